@@ -1,0 +1,32 @@
+import { mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { buildSync } from "esbuild";
+
+const BUNDLES = { cli: "src/main/cli.ts" };
+
+/** Replaces a file in one step, so that a pool running from this folder never sees half of it. */
+function replace(path, write) {
+  const draft = `${path}.${process.pid}`;
+  write(draft);
+  renameSync(draft, path);
+}
+
+function bundle(entryPoints) {
+  const { outputFiles } = buildSync({
+    entryPoints,
+    outdir: "dist",
+    outExtension: { ".js": ".cjs" },
+    bundle: true,
+    packages: "external",
+    platform: "node",
+    target: "node20",
+    // Node starts a CommonJS file faster than a module, and require() keeps each library unloaded until it is used.
+    format: "cjs",
+    supported: { "dynamic-import": false },
+    define: { "import.meta.dirname": "__dirname", "import.meta.filename": "__filename" },
+    write: false,
+  });
+  for (const { path, contents } of outputFiles) replace(path, (draft) => writeFileSync(draft, contents));
+}
+
+mkdirSync("dist", { recursive: true });
+bundle(BUNDLES);

@@ -1,0 +1,50 @@
+export interface SourcePosition {
+  readonly file: string;
+  readonly line?: number;
+}
+
+export interface Complaint {
+  /** A stable name in kebab case, for programs and tests. */
+  readonly code: string;
+  readonly problem: string;
+  readonly cure?: string;
+  readonly at?: SourcePosition;
+}
+
+/** A mistake that the user can mend. It is printed without a stack. */
+export class UserError extends Error {
+  override readonly name = "UserError";
+  readonly complaint: Complaint;
+
+  constructor(complaint: Complaint) {
+    super(describeComplaint(complaint));
+    this.complaint = complaint;
+  }
+
+  get code(): string {
+    return this.complaint.code;
+  }
+}
+
+export function describePosition({ file, line }: SourcePosition): string {
+  return line === undefined ? file : `${file}:${line}`;
+}
+
+export function describeComplaint({ problem, cure, at }: Complaint): string {
+  const cause = at ? `${describePosition(at)}: ${problem}` : problem;
+  return cure ? `${cause}\n  To fix: ${cure}` : cause;
+}
+
+/** States what only a bug in Kuntur could make false. */
+export function invariant(holds: unknown, what: string): asserts holds {
+  if (!holds) throw new Error(`broken invariant: ${what}`);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The name of a failed system call's error, such as `ENOENT`. */
+export function systemCodeOf(error: unknown): string | undefined {
+  return error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : undefined;
+}

@@ -1,0 +1,67 @@
+import { UserError } from "../base/errors.ts";
+import { nearestName } from "../base/nearest.ts";
+import { KUNTUR_VERSION } from "../base/version.ts";
+import { parseArguments, usageError } from "./arguments.ts";
+import type { Command } from "./command.ts";
+import { helpText, twoColumns } from "./help.ts";
+import { print, printError } from "./output.ts";
+
+/** Commands by the name that runs them, such as `condor_q` or `kuntur up`. Each loads only when it is used. */
+export type Catalog = Readonly<Record<string, () => Promise<{ command: Command }>>>;
+
+const HELP_WORD = /^--?h(elp|el|e)?$/;
+
+/** Runs `program`, which is `kuntur` or one of HTCondor's names, and returns the exit status. */
+export async function dispatch(catalog: Catalog, program: string, words: readonly string[]): Promise<number> {
+  try {
+    if (program === "kuntur") return await runSubcommand(catalog, words);
+    return await runCommand(catalog, program, words);
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    printError(`ERROR: ${error.message}\n`);
+    return 1;
+  }
+}
+
+/** `condor_q` is `kuntur q`, and `condor_config_val` is `kuntur config_val`. */
+export function subcommandOf(program: string): string {
+  return program.replace(/^(kuntur |condor_)/, "");
+}
+
+async function runSubcommand(catalog: Catalog, words: readonly string[]): Promise<number> {
+  const [first = "help"] = words;
+  if (first === "--version") {
+    print(`${KUNTUR_VERSION}\n`);
+    return 0;
+  }
+  const programs = new Map(Object.keys(catalog).map((program) => [subcommandOf(program), program]));
+  for (const length of [2, 1]) {
+    const program = programs.get(words.slice(0, length).join(" "));
+    if (program) return runCommand(catalog, program, words.slice(length));
+  }
+  if (first === "help" || HELP_WORD.test(first)) {
+    print(await overview(catalog));
+    return 0;
+  }
+  const nearest =
+    [...programs.keys()].find((name) => name.startsWith(`${first} `)) ?? nearestName(first, programs.keys());
+  throw usageError(`kuntur has no command "${first}"`, nearest ? `did you mean kuntur ${nearest}?` : "see kuntur help");
+}
+
+async function runCommand(catalog: Catalog, program: string, words: readonly string[]): Promise<number> {
+  const load = catalog[program];
+  if (!load) throw usageError(`Kuntur has no command ${program}`, "run kuntur link again to refresh the launchers");
+  const { command } = await load();
+  const options = { ...command.options, help: { help: "Show how the command is used", shortest: 1 } };
+  const args = parseArguments<string>({ ...command, options }, words);
+  if (!args.has("help")) return command.run(args);
+  print(helpText(program, command));
+  return 0;
+}
+
+async function overview(catalog: Catalog): Promise<string> {
+  const rows: [string, string][] = [];
+  for (const [program, load] of Object.entries(catalog))
+    rows.push([subcommandOf(program), (await load()).command.summary]);
+  return `Usage: kuntur COMMAND [ARGUMENT]...\n\n${twoColumns(rows)}\n\nAdd --help to a command for its options.\n`;
+}
