@@ -1,0 +1,40 @@
+import { UserError } from "../../base/errors.ts";
+
+const WORD = /(?:'[^']*'|[^ \t\r\n'])+|'/g;
+const QUOTED_PART = /'((?:[^']|'')*)'/g;
+
+/** Splits on white space. Single quotes group, and a doubled one within them stands for itself. */
+export function splitQuotedWords(text: string): string[] {
+  const words = text.match(WORD) ?? [];
+  if (!text.includes("'")) return words;
+  if (words.includes("'")) {
+    throw new UserError({
+      code: "unbalanced-quote",
+      problem: `a single quote is never closed in: ${text}`,
+      cure: "close it; for a literal one, double it within single quotes, as in 'it''s'",
+    });
+  }
+  return words.map((word) => word.replace(QUOTED_PART, (_, inner: string) => inner.replaceAll("''", "'")));
+}
+
+/** The inverse of `splitQuotedWords`. Like HTCondor, it quotes only the characters that need it. */
+export function joinQuotedWords(words: readonly string[]): string {
+  const quote = (run: string): string => `'${run.replaceAll("'", "''")}'`;
+  return words.map((word) => (word === "" ? "''" : word.replace(/[ \t\r\n']+/g, quote))).join(" ");
+}
+
+/** Takes off the double quotes that select the quoted syntax, within which `""` stands for one. */
+export function withoutOuterQuotes(text: string): string {
+  const [, inner = "", closing, rest] = /^"([^"]*(?:""[^"]*)*)("?)(.*)$/s.exec(text) ?? [];
+  if (closing && !rest?.trim()) return inner.replaceAll('""', '"');
+  throw new UserError({
+    code: "unbalanced-quote",
+    problem: closing ? `text follows the closing double quote in: ${text}` : `no double quote closes: ${text}`,
+    cure: 'put one pair of double quotes around the whole value, and write "" for a literal one',
+  });
+}
+
+/** Wraps words in the quoted syntax of `arguments` and `environment`. */
+export function quoteForSubmitFile(words: readonly string[]): string {
+  return `"${joinQuotedWords(words).replaceAll('"', '""').replaceAll("$", "$(DOLLAR)")}"`;
+}
