@@ -1,0 +1,22 @@
+export type Cancel = () => void;
+
+/** Time as the roles see it: the machine's in production, a virtual one in the simulation. */
+export interface Clock {
+  nowMs(): number;
+  after(delayMs: number, action: () => void): Cancel;
+  /** Runs `action` once the input that has already arrived is handled. */
+  soon(action: () => void): void;
+}
+
+export function secondsOf(ms: number): number {
+  return Math.floor(ms / 1000);
+}
+
+export function every(clock: Clock, intervalMs: number, action: () => void): Cancel {
+  const tick = (): void => {
+    cancel = clock.after(intervalMs, tick);
+    action();
+  };
+  let cancel = clock.after(intervalMs, tick);
+  return () => cancel();
+}

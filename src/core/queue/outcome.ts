@@ -1,0 +1,71 @@
+import type { Effort, Exit } from "../../languages/joblog/events.ts";
+
+/** Names one attempt at one job, across the pool and for ever: `EPOCH-SERIAL`. */
+export type RunId = string;
+
+/** HTCondor's `HoldReasonCode` values, for the causes that Kuntur has. */
+export const HoldCode = {
+  userRequest: 1,
+  jobPolicy: 3,
+  failedToCreateProcess: 6,
+  unableToOpenOutput: 7,
+  unableToOpenInput: 8,
+  transferOutputError: 12,
+  transferInputError: 13,
+  iwdError: 14,
+  submittedOnHold: 15,
+  unableToInitUserLog: 22,
+  failedToAccessUserAccount: 23,
+  systemPolicy: 26,
+  jobDurationExceeded: 46,
+  jobExecuteExceeded: 47,
+} as const;
+
+/** Why a job is held. The subcode is the errno where a system call failed. */
+export interface Hold {
+  readonly code: number;
+  readonly subcode: number;
+  readonly reason: string;
+}
+
+/** What a run has used so far. The job sent `bytesSent` and received `bytesReceived`. */
+export interface Usage extends Effort {
+  readonly peakResidentKiB: number;
+  readonly diskKiB: number;
+}
+
+export const NO_USAGE: Usage = {
+  userSeconds: 0,
+  systemSeconds: 0,
+  bytesSent: 0,
+  bytesReceived: 0,
+  peakResidentKiB: 0,
+  diskKiB: 0,
+};
+
+export type Ending =
+  /** The job ended by itself. */
+  | { readonly kind: "exited"; readonly exit: Exit }
+  /** The job cannot run, or its output cannot return, until its owner mends something. */
+  | { readonly kind: "failed"; readonly hold: Hold }
+  /** Kuntur ended the job. */
+  | { readonly kind: "stopped"; readonly reason: string }
+  /** The result is unknown through no fault of the job's, as when its shim died. */
+  | { readonly kind: "lost"; readonly reason: string }
+  /** The machine would not or could not begin the run. */
+  | { readonly kind: "refused"; readonly reason: string };
+
+export interface Outcome {
+  readonly ending: Ending;
+  readonly usage: Usage;
+  /** Output waits at the access point, to be published if this run counts and discarded if not. */
+  readonly staged: boolean;
+}
+
+export interface StopOrder {
+  readonly reason: string;
+  /** How long the job has between its kill signal and SIGKILL. With 0 it gets SIGKILL at once. */
+  readonly graceSeconds: number;
+  /** Stage what the job has printed, so that its owner can see where it was. */
+  readonly returnStreams: boolean;
+}

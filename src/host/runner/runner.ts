@@ -1,0 +1,41 @@
+import type { Outcome, RunId, StopOrder, Usage } from "../../core/queue/outcome.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
+
+export interface RunOrder {
+  readonly run: RunId;
+  readonly job: ClassAd;
+  /** The ad of the slot that the job gets: the dynamic one, if it was carved from another. */
+  readonly slot: ClassAd;
+  /** The access point that has the job's files. */
+  readonly accessPoint: string;
+  /** The job is killed when this long has passed since the last `renewLease`, even if the agent is gone. */
+  readonly leaseSeconds: number;
+  /** Kept with the run and handed back by `adopt`. */
+  readonly note: string;
+}
+
+export type RunReport =
+  | { readonly kind: "started"; readonly atMs: number }
+  | { readonly kind: "usage"; readonly usage: Usage }
+  /** Comes once for each run, when all its processes are dead and its output is staged. */
+  | { readonly kind: "ended"; readonly atMs: number; readonly outcome: Outcome };
+
+export interface AdoptedRun {
+  readonly run: RunId;
+  readonly note: string;
+}
+
+/** Takes runs from an order to an outcome: sandbox, inputs, processes, outputs. No method throws or reports at once. */
+export interface Runner {
+  /**
+   * Called once, first. Takes over every run that an earlier agent began and did not release, and then reports each
+   * one's start and end again, as far as they have happened.
+   */
+  adopt(report: (run: RunId, report: RunReport) => void): AdoptedRun[];
+  start(order: RunOrder): void;
+  /** Works in every phase. A second order can shorten the grace. An unknown or ended run is left alone. */
+  stop(run: RunId, order: StopOrder): void;
+  /** The outcome is committed, so the sandbox and the record of an ended run can go. */
+  release(run: RunId): void;
+  renewLease(): void;
+}

@@ -1,0 +1,24 @@
+/** Who is at the other end of a link. */
+export interface Peer {
+  readonly account: string;
+  readonly uid: number;
+}
+
+export interface LinkListener {
+  /** Whatever arrives is unchecked until its receiver has validated it. */
+  message(message: unknown): void;
+  /** Called once, unless this end closed the link itself. */
+  closed(reason: string): void;
+}
+
+/** Messages in order, both ways. What is sent after the link has closed is dropped. */
+export interface Link<Out> {
+  readonly peer: Peer;
+  /** Messages wait until there is a listener. A later one replaces it. */
+  listen(listener: LinkListener): void;
+  send(message: Out): void;
+  /** Delivers what was sent, then closes. */
+  close(): void;
+}
+
+export type Dial<Out> = () => Promise<Link<Out>>;

@@ -1,0 +1,16 @@
+import { z } from "zod";
+import type { AdRecord } from "../languages/classad/index.ts";
+
+function isField(field: unknown): boolean {
+  if (typeof field !== "object") return ["string", "number", "boolean"].includes(typeof field);
+  return field !== null && "expr" in field && typeof field.expr === "string";
+}
+
+/** Checked in place: a submission has tens of thousands of records, and `z.record` would copy each. */
+export const adRecord = z.custom<AdRecord>(
+  (record) =>
+    typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField),
+  "expected an ad",
+);
+
+export const count = z.int().nonnegative();

@@ -1,0 +1,120 @@
+// Commands import only the types of this file: loading zod would double their start-up time.
+import { z } from "zod";
+import type { AdRecord } from "../languages/classad/index.ts";
+import type { JobId } from "../languages/joblog/events.ts";
+import { adRecord, count } from "./records.ts";
+
+/** An expression in the syntax of command lines. */
+const constraint = z.string();
+
+const selection = z.object({
+  /** Jobs that any of these names; all jobs if absent. An owner is a bare account or `USER@DOMAIN`. */
+  targets: z
+    .array(z.union([z.object({ cluster: count, proc: count.optional() }), z.object({ owner: z.string() })]))
+    .optional(),
+  /** Must hold as well. */
+  constraint: constraint.optional(),
+  /** Only the caller's own jobs. */
+  mine: z.boolean().optional(),
+});
+
+/** Long answers come a page at a time, so that the manager keeps answering others. A page may be empty. */
+const paging = {
+  /** These attributes and all that they refer to; whole ads if absent. */
+  projection: z.array(z.string()).optional(),
+  /** The most rows for this page. */
+  limit: count.optional(),
+  /** The `next` of the page before. */
+  after: z.string().optional(),
+};
+
+const jobAction = z.enum(["hold", "release", "remove", "forceRemove"]);
+
+export const adType = z.enum(["Machine", "Scheduler", "Submitter", "Negotiator", "Collector", "DaemonMaster"]);
+
+/** Asked of the manager. */
+export const poolRequest = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("queryAds"), type: adType.optional(), constraint: constraint.optional(), ...paging }),
+]);
+
+/** Asked of an access point, about its own jobs. */
+export const queueRequest = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("reserveCluster") }),
+  /** Sends part of a large cluster ahead of `submit`. */
+  z.object({ kind: z.literal("stageJobs"), cluster: count, firstProc: count, jobs: z.array(adRecord) }),
+  /** Queues all the clusters or none. A reserved id is used once, so sending this again is safe. */
+  z.object({
+    kind: z.literal("submit"),
+    clusters: z.array(z.object({ id: count, template: adRecord, stagedCount: count, jobs: z.array(adRecord) })).min(1),
+  }),
+  /** In order of job id. */
+  z.object({ kind: z.literal("queryJobs"), selection, ...paging }),
+  z.object({ kind: z.literal("groupJobs"), selection, ...paging }),
+  /** Newest first. `since` ends the scan, before the first job that it is true of. */
+  z.object({
+    kind: z.literal("queryHistory"),
+    selection,
+    oldestFirst: z.boolean().optional(),
+    since: constraint.optional(),
+    ...paging,
+  }),
+  /** The reason is recorded with ` (by user NAME)` after it. */
+  z.object({
+    kind: z.literal("actOnJobs"),
+    action: jobAction,
+    selection,
+    reason: z.string(),
+    subcode: z.int().optional(),
+  }),
+  /** Changes every selected job or none; a refusal is an error. */
+  z.object({ kind: z.literal("editJobs"), selection, set: adRecord, dryRun: z.boolean().optional() }),
+]);
+
+export type Selection = z.infer<typeof selection>;
+export type JobAction = z.infer<typeof jobAction>;
+export type AdType = z.infer<typeof adType>;
+export type PoolRequest = z.infer<typeof poolRequest>;
+export type QueueRequest = z.infer<typeof queueRequest>;
+export type Request = PoolRequest | QueueRequest;
+export type RequestOf<Kind extends Request["kind"]> = Extract<Request, { kind: Kind }>;
+
+export interface Page<Row> {
+  readonly rows: Row[];
+  /** Absent on the last page. */
+  readonly next?: string;
+}
+
+/** How many jobs have each `JobStatus`, which is the index. */
+export type StatusCounts = number[];
+
+/** Selected jobs that follow each other in one cluster and share a `JobBatchName`. A page's end may split a group. */
+export interface JobGroup {
+  /** The first job's ad, projected. */
+  readonly ad: AdRecord;
+  readonly firstProc: number;
+  readonly lastProc: number;
+  readonly counts: StatusCounts;
+}
+
+/** The whole queue of the access point, whatever was selected. */
+export interface QueueTotals {
+  readonly mine: StatusCounts;
+  readonly all: StatusCounts;
+}
+
+export type ActionVerdict = "done" | "alreadyDone" | "wrongState" | "denied";
+
+export interface Answers {
+  queryAds: Page<AdRecord>;
+  reserveCluster: { cluster: number };
+  stageJobs: Record<string, never>;
+  submit: { warnings: string[] };
+  queryJobs: Page<AdRecord> & { totals: QueueTotals };
+  groupJobs: Page<JobGroup> & { totals: QueueTotals };
+  queryHistory: Page<AdRecord>;
+  /** All zeros means that no job was selected. */
+  actOnJobs: Record<ActionVerdict, number>;
+  editJobs: { jobs: JobId[] };
+}
+
+export type AnswerTo<R extends Request> = Answers[R["kind"]];
