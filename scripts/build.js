@@ -1,5 +1,6 @@
 import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
+import { buildNative } from "./build-native.js";
 
 const BUNDLES = { cli: "src/main/cli.ts" };
 
@@ -29,4 +30,5 @@ function bundle(entryPoints) {
 }
 
 mkdirSync("dist", { recursive: true });
+buildNative();
 bundle(BUNDLES);

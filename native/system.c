@@ -1,0 +1,129 @@
+// The few system calls that Node lacks, as an addon. src/host/system.ts is its only caller.
+#define _GNU_SOURCE
+#define NAPI_VERSION 8
+#include <dirent.h>
+#include <errno.h>
+#include <node_api.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+static napi_value throw_errno(napi_env env, const char *call, int number) {
+  napi_throw_error(env, call, strerror(number));
+  return NULL;
+}
+
+static napi_value argument(napi_env env, napi_callback_info call) {
+  size_t count = 1;
+  napi_value value;
+  napi_get_cb_info(env, call, &count, &value, NULL, NULL);
+  return value;
+}
+
+static int64_t integer_of(napi_env env, napi_value value) {
+  int64_t integer = -1;
+  napi_get_value_int64(env, value, &integer);
+  return integer;
+}
+
+static napi_value new_number(napi_env env, uint32_t number) {
+  napi_value value;
+  napi_create_uint32(env, number, &value);
+  return value;
+}
+
+static napi_value new_string(napi_env env, const char *text) {
+  napi_value value;
+  napi_create_string_utf8(env, text, NAPI_AUTO_LENGTH, &value);
+  return value;
+}
+
+static napi_value peer_uid(napi_env env, napi_callback_info call) {
+  struct ucred peer;
+  socklen_t size = sizeof peer;
+  if (getsockopt(integer_of(env, argument(env, call)), SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+    return throw_errno(env, "getsockopt", errno);
+  // A TCP socket answers too, with an id that nobody has.
+  if (peer.uid == (uid_t)-1) return throw_errno(env, "getsockopt", ENODATA);
+  return new_number(env, peer.uid);
+}
+
+// Takes a name or a user id.
+static napi_value account(napi_env env, napi_callback_info call) {
+  napi_value key = argument(env, call), result;
+  char name[512], strings[65536];
+  size_t length;
+  struct passwd entry, *found = NULL;
+  int error = 0;
+  if (napi_get_value_string_utf8(env, key, name, sizeof name, &length) != napi_ok)
+    error = getpwuid_r(integer_of(env, key), &entry, strings, sizeof strings, &found);
+  else if (strlen(name) == length && length < sizeof name - 8)  // neither a NUL nor the buffer cut it short
+    error = getpwnam_r(name, &entry, strings, sizeof strings, &found);
+  if (error && error != ENOENT && error != ESRCH) return throw_errno(env, "getpwent", error);
+  if (!found) return NULL;
+  napi_create_object(env, &result);
+  napi_set_named_property(env, result, "name", new_string(env, found->pw_name));
+  napi_set_named_property(env, result, "uid", new_number(env, found->pw_uid));
+  napi_set_named_property(env, result, "gid", new_number(env, found->pw_gid));
+  napi_set_named_property(env, result, "home", new_string(env, found->pw_dir));
+  return result;
+}
+
+static napi_value try_lock(napi_env env, napi_callback_info call) {
+  bool locked = flock(integer_of(env, argument(env, call)), LOCK_EX | LOCK_NB) == 0;
+  if (!locked && errno != EWOULDBLOCK) return throw_errno(env, "flock", errno);
+  napi_value result;
+  napi_get_boolean(env, locked, &result);
+  return result;
+}
+
+static napi_value become_subreaper(napi_env env, napi_callback_info call) {
+  (void)call;
+  return prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ? throw_errno(env, "prctl", errno) : NULL;
+}
+
+static bool is_listed(napi_env env, napi_value list, pid_t pid) {
+  uint32_t count = 0;
+  napi_get_array_length(env, list, &count);
+  for (uint32_t index = 0; index < count; index++) {
+    napi_value item;
+    napi_get_element(env, list, index, &item);
+    if (integer_of(env, item) == pid) return true;
+  }
+  return false;
+}
+
+static napi_value reap_orphans(napi_env env, napi_callback_info call) {
+  napi_value spared = argument(env, call);
+  for (;;) {
+    siginfo_t first = {0};
+    if (waitid(P_ALL, 0, &first, WEXITED | WNOHANG | WNOWAIT) < 0 || first.si_pid == 0) return NULL;
+    if (is_listed(env, spared, first.si_pid)) break;
+    waitpid(first.si_pid, NULL, WNOHANG);
+  }
+  // A spared child hides those behind it from waitid, so ask after every process in turn.
+  DIR *processes = opendir("/proc");
+  if (!processes) return throw_errno(env, "opendir", errno);
+  for (struct dirent *entry; (entry = readdir(processes));) {
+    pid_t pid = atoi(entry->d_name);
+    if (pid > 0 && !is_listed(env, spared, pid)) waitpid(pid, NULL, WNOHANG);
+  }
+  closedir(processes);
+  return NULL;
+}
+
+NAPI_MODULE_INIT() {
+  const napi_property_descriptor functions[] = {
+      {.utf8name = "peerUid", .method = peer_uid},
+      {.utf8name = "account", .method = account},
+      {.utf8name = "tryLock", .method = try_lock},
+      {.utf8name = "becomeSubreaper", .method = become_subreaper},
+      {.utf8name = "reapOrphans", .method = reap_orphans},
+  };
+  napi_define_properties(env, exports, sizeof functions / sizeof *functions, functions);
+  return exports;
+}

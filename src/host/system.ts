@@ -1,0 +1,69 @@
+import type { Socket } from "node:net";
+import { UserError } from "../base/errors.ts";
+import { distFile } from "./paths.ts";
+
+export interface Account {
+  readonly name: string;
+  readonly uid: number;
+  readonly gid: number;
+  readonly home: string;
+}
+
+/** What native/system.c exports. */
+interface Addon {
+  peerUid(fd: number): number;
+  account(nameOrUid: string | number): Account | undefined;
+  tryLock(fd: number): boolean;
+  becomeSubreaper(): void;
+  reapOrphans(spared: readonly number[]): void;
+}
+
+const loaded: { exports?: Addon } = {};
+
+function addon(): Addon {
+  if (loaded.exports) return loaded.exports;
+  const path = distFile("system.node");
+  try {
+    const module = { exports: Object.create(null) };
+    process.dlopen(module, path);
+    loaded.exports = module.exports;
+    return module.exports;
+  } catch (error) {
+    throw new UserError({
+      code: "addon-unusable",
+      problem: `cannot load ${path}: ${error instanceof Error ? error.message : String(error)}`,
+      cure: "build Kuntur on this kind of machine with `npm run build`",
+    });
+  }
+}
+
+/** The kernel's word on who is at the other end of a connected Unix socket. Throws for any other socket. */
+export function peerUid(socket: Socket): number {
+  const handle: unknown = Reflect.get(socket, "_handle");
+  const fd = typeof handle === "object" && handle !== null && "fd" in handle ? handle.fd : undefined;
+  if (typeof fd !== "number") throw new Error("the socket is closed");
+  return addon().peerUid(fd);
+}
+
+export function accountById(uid: number): Account | undefined {
+  return addon().account(uid);
+}
+
+export function accountByName(name: string): Account | undefined {
+  return addon().account(name);
+}
+
+/** Takes an exclusive `flock`, which lasts until the file is closed, or says that another has it. */
+export function tryLock(fd: number): boolean {
+  return addon().tryLock(fd);
+}
+
+/** Makes this process the parent of every descendant whose own parent dies. */
+export function becomeSubreaper(): void {
+  addon().becomeSubreaper();
+}
+
+/** Collects the children that have exited, except those listed: Node must collect the ones that it started. */
+export function reapOrphans(spared: readonly number[]): void {
+  addon().reapOrphans(spared);
+}
