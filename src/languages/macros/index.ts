@@ -1,0 +1,8 @@
+/** What configuration files and submit files share: lines, conditions, includes and `$(...)` macros. */
+export { Expander, type MacroScope } from "./expander.ts";
+export type { IncludeHost } from "./includes.ts";
+export { MACRO_LIMITS } from "./limits.ts";
+export { type Line, LineReader, type Source } from "./lines.ts";
+export { excerpt, located } from "./mistakes.ts";
+export { type Assignment, type ReadingContext, readStatements, type Statement } from "./statements.ts";
+export { namesIn, parseTemplate, type Template } from "./template.ts";
