@@ -1,0 +1,31 @@
+/**
+ * Remembers what `make` returned for a text, up to a total weight. Entries that were not asked for while half of that
+ * weight went by are dropped, so those in steady use keep their identity.
+ */
+export class TextCache<Item> {
+  private recent = new Map<string, Item>();
+  private older = new Map<string, Item>();
+  private weight = 0;
+
+  constructor(
+    private readonly make: (text: string) => Item,
+    private readonly maxWeight: number,
+    private readonly weigh: (text: string, item: Item) => number = (text) => text.length + 32,
+  ) {}
+
+  get(text: string): Item {
+    return this.recent.get(text) ?? this.admit(text);
+  }
+
+  private admit(text: string): Item {
+    const item = this.older.get(text) ?? this.make(text);
+    if (this.weight > this.maxWeight / 2) {
+      this.older = this.recent;
+      this.recent = new Map();
+      this.weight = 0;
+    }
+    this.weight += this.weigh(text, item);
+    this.recent.set(text, item);
+    return item;
+  }
+}

@@ -1,0 +1,124 @@
+import { Attributes, isExpr, type Stored, toStored } from "./attributes.ts";
+import { programOf } from "./compiler.ts";
+import { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
+import { type Expr, literal } from "./expr.ts";
+import { type AdRecord, fieldToStored, putField, storedToField } from "./field.ts";
+import { withBudget } from "./limits.ts";
+import { keyOf } from "./names.ts";
+import { type Datum, List, run, Scope } from "./runtime.ts";
+import { ERROR, type Scalar, toBoolean, toNumber } from "./scalar.ts";
+
+export type Value = Scalar | ListValue | ClassAd;
+
+export class ListValue {
+  constructor(
+    /** As written: `{1 + 1}` holds the sum, not 2. */
+    readonly items: readonly Expr[],
+    private readonly evaluateItems: () => Value[] = () => items.map((item) => evaluate(item)),
+  ) {}
+
+  static of(values: readonly Value[]): ListValue {
+    return new ListValue(values.map(literal));
+  }
+
+  /** The items, each evaluated in the ad where the list was found. */
+  values(): Value[] {
+    return this.evaluateItems();
+  }
+}
+
+export class ClassAd extends Attributes {
+  declare readonly parent: ClassAd | undefined;
+
+  // oxlint-disable-next-line no-useless-constructor -- it narrows the parent's type
+  constructor(parent?: ClassAd) {
+    super(parent);
+  }
+
+  static fromRecord(record: Readonly<AdRecord>, parent?: ClassAd): ClassAd {
+    const ad = new ClassAd(parent);
+    const names = Object.keys(record);
+    const shape = names.reduce((shorter, name) => shorter.with(name), ad.shape);
+    if (shape.size === names.length) {
+      ad.shape = shape;
+      ad.values = Object.values(record).map(fieldToStored);
+    } else {
+      ad.assign(record); // some name is there in two spellings
+    }
+    return ad;
+  }
+
+  setValue(name: string, value: Value): void {
+    this.store(name, toStored(literal(value)));
+  }
+
+  assign(record: Readonly<AdRecord>): void {
+    for (const name of Object.keys(record)) {
+      const field = record[name];
+      if (field !== undefined) this.store(name, fieldToStored(field));
+    }
+  }
+
+  evaluate(name: string, target?: ClassAd, environment?: Environment): Value {
+    const stored = this.find(keyOf(name));
+    return stored !== undefined && isExpr(stored) ? evaluate(stored, this, target, environment) : stored;
+  }
+
+  /** The value of an integer, a real or a boolean. */
+  number(name: string, target?: ClassAd, environment?: Environment): number | undefined {
+    return toNumber(this.evaluate(name, target, environment));
+  }
+
+  string(name: string, target?: ClassAd, environment?: Environment): string | undefined {
+    const value = this.evaluate(name, target, environment);
+    return typeof value === "string" ? value : undefined;
+  }
+
+  /** A number counts as true unless it is zero. */
+  boolean(name: string, target?: ClassAd, environment?: Environment): boolean | undefined {
+    return toBoolean(this.evaluate(name, target, environment));
+  }
+
+  /** With inherited attributes; only those in `names`, if given. */
+  toRecord(names?: Iterable<string>): AdRecord {
+    if (!names && !this.parent) return this.ownRecord();
+    const record: AdRecord = {};
+    for (const name of names ?? this.names()) {
+      const key = keyOf(name);
+      const stored = this.find(key);
+      if (stored !== undefined) putField(record, (names && this.spellingOf(key)) ?? name, storedToField(stored));
+    }
+    return record;
+  }
+
+  ownRecord(): AdRecord {
+    const record: AdRecord = {};
+    this.values.forEach((stored: Stored, slot) => {
+      putField(record, this.shape.nameAt(slot), storedToField(stored));
+    });
+    return record;
+  }
+}
+
+const NO_ATTRIBUTES = new Attributes();
+
+/** Never throws: a cycle, or more work than the limits allow, gives `ERROR`. */
+export function evaluate(expr: Expr, my?: ClassAd, target?: ClassAd, environment = SYSTEM_ENVIRONMENT): Value {
+  if (expr.kind === "literal") return expr.value;
+  const program = programOf(expr);
+  const scope = Scope.facing(my ?? NO_ATTRIBUTES, target, environment);
+  return withBudget(() => toValue(run(program, scope)), ERROR);
+}
+
+function toValue(datum: Datum): Value {
+  if (typeof datum !== "object") return datum;
+  if (datum instanceof List) {
+    const { items } = datum;
+    const evaluateItems = (): Value[] => datum.values().map(toValue);
+    return new ListValue(items, () => withBudget(evaluateItems, undefined) ?? items.map(() => ERROR));
+  }
+  if (!(datum instanceof Scope)) return datum;
+  const ad = new ClassAd();
+  for (const [name, expr] of datum.entries()) ad.set(name, expr);
+  return ad;
+}

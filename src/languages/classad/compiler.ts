@@ -1,0 +1,186 @@
+import { attributesOf, Finder, isExpr, type Stored } from "./attributes.ts";
+import { childrenOf, type Expr, type ExprOf } from "./expr.ts";
+import { choose } from "./functions/builtin.ts";
+import { findBuiltin } from "./functions/catalog.ts";
+import { spend, spendOnText } from "./limits.ts";
+import { keyOf } from "./names.ts";
+import { BINARY, truthOf, UNARY } from "./operators.ts";
+import { type Code, ComputedList, type Datum, List, type Program, run, Scope, WrittenList } from "./runtime.ts";
+import { ERROR } from "./scalar.ts";
+
+/** Names that mean something when no ad defines them. */
+const IMPLICIT = new Map<string, Code>([
+  ["my", (scope) => scope],
+  ["self", (scope) => scope],
+  ["target", (scope) => scope.target],
+  ["other", (scope) => scope.target],
+  ["parent", (scope) => scope.outer],
+  ["root", (scope) => scope.root],
+  ["toplevel", (scope) => scope.root],
+  ["currenttime", (scope) => Math.floor(scope.environment.nowSeconds())],
+]);
+const CALL_STEPS = 6;
+
+const programs = new WeakMap<Expr, Program>();
+const fail: Code = () => ERROR;
+
+/** Compiles an expression to closures, once. */
+export function programOf(expr: Expr): Program {
+  let program = programs.get(expr);
+  if (!program) {
+    program = compile(expr);
+    programs.set(expr, program);
+  }
+  return program;
+}
+
+function compile(expr: Expr): Program {
+  if (expr.kind === "list") return { expr, code: compileList(expr), steps: 2, height: 2 };
+  if (expr.kind === "record") return { expr, code: compileRecord(expr), steps: 2, height: 2 };
+  const children = childrenOf(expr).map(compile);
+  let steps = expr.kind === "call" ? CALL_STEPS : 1;
+  let height = 0;
+  for (const child of children) {
+    steps += child.steps;
+    height = Math.max(height, child.height);
+  }
+  // A call takes more of the stack than an operator does.
+  return { expr, code: codeFor(expr, children), steps, height: height + (expr.kind === "call" ? 2 : 1) };
+}
+
+function codeFor(expr: Exclude<Expr, { kind: "list" | "record" }>, children: readonly Program[]): Code {
+  const codes = children.map((child) => child.code);
+  const [first = fail, second = fail, third = fail] = codes;
+  switch (expr.kind) {
+    case "literal":
+      return constant(expr.value);
+    case "attribute":
+      return compileAttribute(expr);
+    case "select":
+      return compileSelect(first, keyOf(expr.name));
+    case "index":
+      return compileIndex(first, second);
+    case "unary":
+      return compileUnary(UNARY[expr.operator], first);
+    case "binary":
+      return compileBinary(expr, first, second);
+    case "logical":
+      return compileLogical(expr.operator === "||", codes);
+    case "conditional":
+      return choose(first, second, third);
+    case "parentheses":
+      return first;
+    case "call": {
+      const builtin = findBuiltin(expr.name);
+      const fits = builtin && children.length >= builtin.least && children.length <= builtin.most;
+      return fits ? builtin.compile(children, programOf) : fail;
+    }
+  }
+}
+
+function constant(value: Datum): Code {
+  return () => value;
+}
+
+function valueIn(scope: Scope, stored: Stored): Datum {
+  return isExpr(stored) ? run(programOf(stored), scope) : stored;
+}
+
+function compileAttribute(expr: ExprOf<"attribute">): Code {
+  const key = keyOf(expr.name);
+  const finder = new Finder(key);
+  const implicit = IMPLICIT.get(key);
+  const lookUp = (start: Scope, otherwise: Code | undefined): Datum => {
+    for (let scope: Scope | undefined = start; scope; scope = scope.outer) {
+      const stored = finder.find(scope.ad);
+      if (stored !== undefined) return valueIn(scope, stored);
+      if (scope.outer) spend(1);
+    }
+    return otherwise?.(start);
+  };
+  switch (expr.scope) {
+    case "my":
+      return (scope) => lookUp(scope, implicit);
+    case "root":
+      return (scope) => lookUp(scope.root, implicit);
+    case "target":
+      return (scope) => scope.target && lookUp(scope.target, implicit);
+    case "bare": {
+      const otherwise = implicit ?? compileAttribute({ ...expr, scope: "target" });
+      return (scope) => lookUp(scope, otherwise);
+    }
+  }
+}
+
+function select(base: Datum, key: string): Datum {
+  if (base instanceof List) return new ComputedList(base.values().map((item) => selectInAd(item, key)));
+  return selectInAd(base, key);
+}
+
+function selectInAd(base: Datum, key: string): Datum {
+  if (!(base instanceof Scope)) return base === undefined ? undefined : ERROR;
+  for (let scope: Scope | undefined = base; scope; scope = scope.outer) {
+    spend(2);
+    const stored = scope.ad.find(key);
+    if (stored !== undefined) return valueIn(scope, stored);
+  }
+  return IMPLICIT.get(key)?.(base);
+}
+
+function compileSelect(base: Code, key: string): Code {
+  return (scope) => select(base(scope), key);
+}
+
+function compileIndex(baseCode: Code, indexCode: Code): Code {
+  return (scope) => {
+    const base = baseCode(scope);
+    const index = indexCode(scope);
+    if (base === ERROR || index === ERROR) return ERROR;
+    if (base === undefined || index === undefined) return undefined;
+    if (base instanceof List) {
+      return typeof index === "number" && index >= 0 && index < base.length ? base.at(index) : ERROR;
+    }
+    if (!(base instanceof Scope) || typeof index !== "string") return ERROR;
+    spendOnText(index.length);
+    const stored = base.ad.find(keyOf(index));
+    return stored === undefined ? undefined : valueIn(base, stored);
+  };
+}
+
+function compileUnary(operation: (operand: Datum) => Datum, operand: Code): Code {
+  return (scope) => operation(operand(scope));
+}
+
+function compileBinary(expr: ExprOf<"binary">, left: Code, right: Code): Code {
+  if (expr.operator === "?:") return (scope) => left(scope) ?? right(scope);
+  const operation = BINARY[expr.operator];
+  if (expr.right.kind !== "literal") return (scope) => operation(left(scope), right(scope));
+  const { value } = expr.right;
+  return (scope) => operation(left(scope), value);
+}
+
+/** `decisive` is the value that settles the matter: true for `||`, false for `&&`. */
+function compileLogical(decisive: boolean, operands: readonly Code[]): Code {
+  const neutral = !decisive;
+  return (scope) => {
+    let result: boolean | undefined = neutral;
+    for (const operand of operands) {
+      const value = operand(scope);
+      if (value === neutral) continue;
+      const truth = truthOf(value);
+      if (truth === decisive || truth === ERROR) return truth;
+      if (truth === undefined) result = undefined;
+    }
+    return result;
+  };
+}
+
+function compileList({ items }: ExprOf<"list">): Code {
+  const compiled = items.map(compile);
+  return (scope) => new WrittenList(items, compiled, scope);
+}
+
+function compileRecord({ entries }: ExprOf<"record">): Code {
+  const ad = attributesOf(entries);
+  return (scope) => scope.nest(ad);
+}

@@ -1,0 +1,87 @@
+import { lowerAscii } from "../bytes.ts";
+import { childrenOf, type Expr, literal } from "../expr.ts";
+import { spend, spendOnText } from "../limits.ts";
+import { printExpr } from "../printer.ts";
+import { parseRealPrefix } from "../reals.ts";
+import { type Datum, List, Scope } from "../runtime.ts";
+import { AbsoluteTime, ERROR, isInteger, Real, RelativeTime, toBoolean, toNumber, truncate } from "../scalar.ts";
+import { formatAbsoluteTime, formatRelativeTime } from "../time.ts";
+import { type Builtin, type Builtins, choose, strict } from "./builtin.ts";
+
+const PRINT_STEPS = 12;
+const PRINT_REAL_STEPS = 100;
+
+/** As `real()` converts. */
+export function convertToNumber(value: Datum): number | undefined {
+  if (typeof value === "string") return parseRealPrefix(value);
+  return value instanceof AbsoluteTime || value instanceof RelativeTime ? value.seconds : toNumber(value);
+}
+
+/** As `string()` converts. */
+export function convertToString(value: Datum): string {
+  if (typeof value === "string") return value;
+  if (value instanceof AbsoluteTime) return formatAbsoluteTime(value);
+  if (value instanceof RelativeTime) return formatRelativeTime(value);
+  const expr = literal(value);
+  spendOnPrinting(expr);
+  return printExpr(expr, "new");
+}
+
+/** Paid in advance, since a list that holds one long string many times would print far larger than it is. */
+export function spendOnPrinting(expr: Expr): void {
+  spend(PRINT_STEPS);
+  if (expr.kind === "literal" && typeof expr.value === "string") spend(expr.value.length * 2);
+  else if (expr.kind === "literal" && typeof expr.value === "object") spend(PRINT_REAL_STEPS);
+  else if ("name" in expr) spendOnText(expr.name.length);
+  else if (expr.kind === "record") for (const [name] of expr.entries) spendOnText(name.length);
+  for (const child of childrenOf(expr)) spendOnPrinting(child);
+}
+
+function predicate(holds: (value: Datum) => boolean): Builtin {
+  return {
+    least: 1,
+    most: 1,
+    compile:
+      ([arg]) =>
+      (scope) =>
+        holds(arg?.code(scope)),
+  };
+}
+
+function convertToBoolean(value: Datum): Datum {
+  if (typeof value === "string") {
+    const word = lowerAscii(value);
+    return word === "true" ? true : word === "false" ? false : undefined;
+  }
+  return value instanceof RelativeTime ? value.seconds !== 0 : (toBoolean(value) ?? ERROR);
+}
+
+export const TYPE_FUNCTIONS: Builtins = {
+  isundefined: predicate((value) => value === undefined),
+  iserror: predicate((value) => value === ERROR),
+  isstring: predicate((value) => typeof value === "string"),
+  isinteger: predicate(isInteger),
+  isreal: predicate((value) => value instanceof Real),
+  isboolean: predicate((value) => typeof value === "boolean"),
+  islist: predicate((value) => value instanceof List),
+  isclassad: predicate((value) => value instanceof Scope),
+  isabstime: predicate((value) => value instanceof AbsoluteTime),
+  isreltime: predicate((value) => value instanceof RelativeTime),
+  int: strict(1, 1, ([value]) => {
+    if (isInteger(value)) return value;
+    const number = convertToNumber(value);
+    return number === undefined ? ERROR : truncate(number);
+  }),
+  real: strict(1, 1, ([value]) => {
+    const number = convertToNumber(value);
+    return number === undefined ? ERROR : new Real(number);
+  }),
+  string: strict(1, 1, ([value]) => convertToString(value)),
+  bool: strict(1, 1, ([value]) => convertToBoolean(value)),
+  ifthenelse: {
+    least: 3,
+    most: 3,
+    compile: ([condition, ifTrue, ifFalse]) =>
+      condition && ifTrue && ifFalse ? choose(condition.code, ifTrue.code, ifFalse.code) : () => ERROR,
+  },
+};

@@ -1,0 +1,43 @@
+/** Characters in one expression. */
+export const MAX_EXPRESSION_LENGTH = 1 << 20;
+/** Brackets, calls, conditionals and prefix operators inside one another. */
+export const MAX_NESTING = 400;
+/** Operands in one run of operators other than `&&` and `||`, which may be of any length, plus the nesting. */
+export const MAX_HEIGHT = 1000;
+/** The heights of all the expressions that are being evaluated at once, through attributes that refer to others. */
+const MAX_EVALUATION_DEPTH = 1500;
+/** A step is about the work of one operator. */
+const MAX_STEPS = 1_000_000;
+const CHARACTERS_PER_STEP = 4;
+
+/** Ends a whole evaluation, so that `isError` cannot hide a cycle. It is made once, since a stack trace is costly. */
+export const EXHAUSTED = new RangeError("the expression refers to itself or needs too much work");
+
+/** What the evaluation under way has left. Evaluation is synchronous, so one record serves all. */
+export const budget = { steps: MAX_STEPS, depth: MAX_EVALUATION_DEPTH };
+
+export function spend(steps: number): void {
+  budget.steps -= steps;
+  if (budget.steps < 0) throw EXHAUSTED;
+}
+
+/** Pays for reading or making text, which also bounds the size of any string. */
+export function spendOnText(characters: number): void {
+  spend(Math.ceil(characters / CHARACTERS_PER_STEP));
+}
+
+/** Runs `work` on a fresh budget, and gives `fallback` if that runs out. */
+export function withBudget<Output>(work: () => Output, fallback: Output): Output {
+  const { steps, depth } = budget;
+  budget.steps = MAX_STEPS;
+  budget.depth = MAX_EVALUATION_DEPTH;
+  try {
+    return work();
+  } catch (error) {
+    if (error === EXHAUSTED) return fallback;
+    throw error;
+  } finally {
+    budget.steps = steps;
+    budget.depth = depth;
+  }
+}
