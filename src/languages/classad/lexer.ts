@@ -62,9 +62,7 @@ export class Lexer {
   constructor(
     readonly text: string,
     private readonly syntax: Syntax,
-  ) {
-    this.advance();
-  }
+  ) {}
 
   advance(): void {
     const followsOperand = this.token === "literal" || this.token === "name" || ")]}".includes(this.token);

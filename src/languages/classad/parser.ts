@@ -20,21 +20,29 @@ const SIMPLIFY = "split it into several attributes, or use member() with a list"
 
 /** Throws a `UserError` with the code "classad-syntax". */
 export function parseExpr(text: string, syntax: Syntax = "old"): Expr {
+  return parseNested(text, syntax, 0);
+}
+
+/** Parses an expression that stands inside `nesting` lists or ads. */
+export function parseNested(text: string, syntax: Syntax, nesting: number): Expr {
   if (text.length > MAX_EXPRESSION_LENGTH) {
     const problem = `an expression has ${text.length} characters, and the limit is ${MAX_EXPRESSION_LENGTH}`;
     throw new UserError({ code: "classad-syntax", problem, cure: "keep bulk data in a file" });
   }
   const lexer = new Lexer(text, syntax);
-  const parser = new Parser(lexer);
+  const parser = new Parser(lexer, nesting);
   const expr = parser.whole();
   if (lexer.token !== "end") parser.expected("an operator");
   return expr;
 }
 
 export class Parser {
-  private nesting = 0;
-
-  constructor(private readonly lexer: Lexer) {}
+  constructor(
+    private readonly lexer: Lexer,
+    private nesting = 0,
+  ) {
+    lexer.advance();
+  }
 
   /** An expression that is safe to walk by recursion. */
   whole(): Expr {

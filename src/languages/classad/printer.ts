@@ -55,10 +55,6 @@ export function printExactly(expr: Expr): string {
   return print(expr, STYLES.exact);
 }
 
-export function printName(name: string, syntax: Syntax): string {
-  return nameIn(name, STYLES[syntax]);
-}
-
 /** The escapes of the new syntax, which leave only printable ASCII. */
 export function escapeText(text: string, quote: string): string {
   return toBytes(text).replace(/[^ -~]|["'\\]/g, (byte) => {
