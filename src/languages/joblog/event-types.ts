@@ -1,0 +1,15 @@
+import type { EventBody } from "./events.ts";
+
+/** Each kind's number in a log, and its `MyType` in the XML form. */
+export const EVENT_TYPES: Readonly<Record<EventBody["kind"], { readonly number: number; readonly name: string }>> = {
+  submit: { number: 0, name: "SubmitEvent" },
+  execute: { number: 1, name: "ExecuteEvent" },
+  evicted: { number: 4, name: "JobEvictedEvent" },
+  terminated: { number: 5, name: "JobTerminatedEvent" },
+  imageSize: { number: 6, name: "JobImageSizeEvent" },
+  exception: { number: 7, name: "ShadowExceptionEvent" },
+  aborted: { number: 9, name: "JobAbortedEvent" },
+  held: { number: 12, name: "JobHeldEvent" },
+  released: { number: 13, name: "JobReleaseEvent" },
+  reconnectFailed: { number: 24, name: "JobReconnectFailedEvent" },
+};

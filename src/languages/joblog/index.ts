@@ -1,0 +1,4 @@
+export type { Effort, EventBody, Exit, JobId, LogEvent, LogFormat, ResourceRow } from "./events.ts";
+export { formatEvent } from "./format.ts";
+export { LogReader, type ReadEvent } from "./reader.ts";
+export { EVENT_END, EventSplitter } from "./splitter.ts";
