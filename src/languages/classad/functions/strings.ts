@@ -5,20 +5,24 @@ import { ERROR, isInteger } from "../scalar.ts";
 import { allStrings, type Builtin, type Builtins, eager, MANY, strict } from "./builtin.ts";
 import { convertToString } from "./types.ts";
 
-const NON_ASCII_STEPS_PER_CHARACTER = 12;
+const NON_ASCII_STEPS_PER_CHARACTER = 6;
 
-/** `toBytes`, paying for the way there and back. */
 export function bytesOf(text: string): string {
   if (isAscii(text)) return text;
   spend(text.length * NON_ASCII_STEPS_PER_CHARACTER);
   return toBytes(text);
 }
 
+export function textOf(bytes: string): string {
+  if (!isAscii(bytes)) spend(bytes.length * NON_ASCII_STEPS_PER_CHARACTER);
+  return fromBytes(bytes);
+}
+
 function concatenate(values: readonly Datum[], separator: string): string {
   const parts = values.map(convertToString);
   spendOnText(parts.reduce((length, part) => length + part.length + separator.length, 0));
   // By way of bytes, so that the halves of a character come together again.
-  return fromBytes(bytesOf(parts.join(separator)));
+  return textOf(bytesOf(parts.join(separator)));
 }
 
 function strcat(values: Datum[]): Datum {
@@ -40,7 +44,7 @@ function join(values: Datum[]): Datum {
 function substr([text, offset, length]: Datum[]): Datum {
   if (typeof text !== "string" || !isInteger(offset) || !(length === undefined || isInteger(length))) return ERROR;
   const rest = bytesOf(text).slice(Number(offset));
-  return fromBytes(length === undefined ? rest : rest.slice(0, Number(length)));
+  return textOf(length === undefined ? rest : rest.slice(0, Number(length)));
 }
 
 function size([value]: Datum[]): Datum {
@@ -72,7 +76,7 @@ function split(values: Datum[]): Datum {
     start = at + 1;
   }
   if (start < text.length) items.push(text.slice(start));
-  return new ComputedList(items.map(fromBytes));
+  return new ComputedList(items.map(textOf));
 }
 
 function splitAtSign(withoutSign: (name: string) => string[]): Builtin {

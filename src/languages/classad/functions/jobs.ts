@@ -1,0 +1,81 @@
+import { compareIgnoringCase } from "../bytes.ts";
+import { spend } from "../limits.ts";
+import type { Datum, Scope } from "../runtime.ts";
+import { ERROR } from "../scalar.ts";
+import { allStrings, type Builtins, eager, MANY, strict } from "./builtin.ts";
+import { splitList } from "./string-lists.ts";
+
+const STEPS_PER_CHARACTER = 4;
+const LOOKUP_STEPS = 2000;
+
+/** Words are separated by blanks. Single quotes group, and within them two stand for one. */
+function splitWords(text: string): string[] | undefined {
+  if (text.split("'").length % 2 === 0) return undefined;
+  const words = text.match(/(?:[^ \t\r\n']+|'[^']*')+/g) ?? [];
+  return words.map((word) => word.replace(/'((?:[^']+|'')*)'/g, (_, inner: string) => inner.replaceAll("''", "'")));
+}
+
+function quoteWord(word: string): string {
+  return word.replace(/[ \t\r\n']+/g, (special) => `'${special.replaceAll("'", "''")}'`);
+}
+
+/** Settings such as `A=1` in the quoted syntax, by name; the last setting of a name wins. */
+function formatEnvironment(settings: readonly (string | undefined)[]): Datum {
+  const byName = new Map<string, string>();
+  for (const setting of settings) {
+    const equals = setting?.indexOf("=") ?? -1;
+    if (setting === undefined || equals < 1) return ERROR;
+    byName.set(setting.slice(0, equals), setting);
+  }
+  return [...byName]
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .map(([, setting]) => quoteWord(setting))
+    .join(" ");
+}
+
+function envV1ToV2([text]: Datum[]): Datum {
+  if (typeof text !== "string") return ERROR;
+  spend(text.length * STEPS_PER_CHARACTER);
+  return formatEnvironment(
+    text
+      .split(/[;\n]/)
+      .map((setting) => setting.trimStart())
+      .filter(Boolean),
+  );
+}
+
+function mergeEnvironment(values: Datum[]): Datum {
+  const texts = values.filter((value) => value !== undefined);
+  if (!allStrings(texts)) return ERROR;
+  for (const text of texts) spend(text.length * STEPS_PER_CHARACTER);
+  return formatEnvironment(texts.flatMap(splitWords));
+}
+
+function userHome([user, fallback]: Datum[], { environment }: Scope): Datum {
+  spend(LOOKUP_STEPS);
+  const home = typeof user === "string" ? environment.homeOf?.(user) : undefined;
+  if (home !== undefined) return home;
+  if (typeof fallback === "string" && fallback !== "") return fallback;
+  return typeof user === "string" || user === undefined ? undefined : ERROR;
+}
+
+function userMap(values: Datum[], { environment }: Scope): Datum {
+  const [map, user, preferred, fallback] = values;
+  if (map === ERROR || user === ERROR) return ERROR;
+  if (typeof map !== "string" || typeof user !== "string") return fallback;
+  spend(LOOKUP_STEPS);
+  const mapped = environment.mapUser?.(map, user);
+  if (mapped === undefined) return fallback;
+  if (values.length === 2) return mapped;
+  const groups = splitList(mapped);
+  const isPreferred = (group: string): boolean =>
+    typeof preferred === "string" && compareIgnoringCase(group, preferred) === 0;
+  return groups.find(isPreferred) ?? groups[0] ?? fallback;
+}
+
+export const JOB_FUNCTIONS: Builtins = {
+  envv1tov2: strict(1, 1, envV1ToV2),
+  mergeenvironment: eager(0, MANY, mergeEnvironment),
+  userhome: eager(1, 2, userHome),
+  usermap: eager(2, 4, userMap),
+};

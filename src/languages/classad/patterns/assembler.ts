@@ -1,0 +1,167 @@
+import {
+  type Anchor,
+  type ByteSet,
+  type GroupLabel,
+  type Lookaround,
+  type PatternNode,
+  type PatternTree,
+  refusePattern,
+} from "./tree.ts";
+
+const MAX_INSTRUCTIONS = 40_000;
+
+/** Registers hold each group's start and end, then positions that are noted along the way. */
+export type Instruction =
+  | { op: "byte"; set: ByteSet; next: Instruction }
+  /** As many bytes of the set as there are, giving them back one by one. */
+  | { op: "span"; set: ByteSet; least: number; most: number; next: Instruction }
+  | { op: "fork"; next: Instruction; otherwise: Instruction }
+  | { op: "note"; register: number; next: Instruction }
+  | { op: "close"; group: number; startRegister: number; next: Instruction }
+  /** Leaves a loop whose last round matched nothing. */
+  | { op: "progress"; register: number; next: Instruction; otherwise: Instruction }
+  | { op: "anchor"; anchor: Anchor; next: Instruction }
+  | { op: "back"; length: number; next: Instruction }
+  | { op: "atomic"; body: Instruction; next: Instruction }
+  | { op: "look"; body: Instruction; next: Instruction; otherwise: Instruction }
+  | { op: "isSet"; group: number; next: Instruction; otherwise: Instruction }
+  | { op: "same"; group: number; ignoreCase: boolean; next: Instruction }
+  | { op: "call"; group: number; next: Instruction }
+  | { op: "accept" }
+  | { op: "fail" };
+
+export interface Assembly {
+  /** Where each group begins; the first is the whole pattern. */
+  readonly entries: readonly Instruction[];
+  readonly registerCount: number;
+  readonly size: number;
+}
+
+const ACCEPT: Instruction = { op: "accept" };
+export const FAIL: Instruction = { op: "fail" };
+
+export function assemble(tree: PatternTree): Assembly {
+  const assembler = new Assembler(tree);
+  assembler.emit({ kind: "group", number: 0, body: tree.root }, ACCEPT);
+  return assembler;
+}
+
+/** Works from the end of the pattern backwards, since each instruction points to the next. */
+class Assembler implements Assembly {
+  readonly entries: Instruction[] = [];
+  registerCount: number;
+  size = 0;
+
+  constructor(private readonly tree: PatternTree) {
+    this.registerCount = 3 * (tree.groupCount + 1);
+  }
+
+  emit(node: PatternNode, next: Instruction): Instruction {
+    if (++this.size > MAX_INSTRUCTIONS) refusePattern();
+    switch (node.kind) {
+      case "byte":
+        return { op: "byte", set: node.set, next };
+      case "sequence":
+        return node.parts.reduceRight((rest, part) => this.emit(part, rest), next);
+      case "choice":
+        return anyOf(node.options.toReversed().map((option) => this.emit(option, next)));
+      case "repeat":
+        return this.repeat(node, next);
+      case "group": {
+        const startRegister = this.startRegisterOf(node.number);
+        const body = this.emit(node.body, { op: "close", group: node.number, startRegister, next });
+        const entry: Instruction = { op: "note", register: startRegister, next: body };
+        this.entries[node.number] = entry;
+        return entry;
+      }
+      case "atomic":
+        return { op: "atomic", body: this.emit(node.body, ACCEPT), next };
+      case "anchor":
+        return { op: "anchor", anchor: node.anchor, next };
+      case "look":
+        return this.look(node, next, FAIL);
+      case "backreference":
+        return { op: "same", group: this.numberOf(node.group), ignoreCase: node.ignoreCase, next };
+      case "recursion":
+        return { op: "call", group: this.numberOf(node.group), next };
+      case "conditional": {
+        const [otherwise, ifTrue] = [this.emit(node.ifFalse, next), this.emit(node.ifTrue, next)];
+        if (typeof node.test === "object") return this.look(node.test, ifTrue, otherwise);
+        return { op: "isSet", group: this.numberOf(node.test), next: ifTrue, otherwise };
+      }
+      case "restart":
+        return { op: "note", register: this.startRegisterOf(0), next };
+    }
+  }
+
+  private startRegisterOf(group: number): number {
+    return 2 * (this.tree.groupCount + 1) + group;
+  }
+
+  private numberOf(label: GroupLabel): number {
+    const number = typeof label === "number" ? label : this.tree.groupNumbers.get(label);
+    return number !== undefined && number <= this.tree.groupCount ? number : refusePattern();
+  }
+
+  private repeat({ body, least, most, greedy }: PatternNode & { kind: "repeat" }, next: Instruction): Instruction {
+    if (body.kind === "byte" && (greedy || least === most)) return { op: "span", set: body.set, least, most, next };
+    const fork = (more: Instruction): Instruction =>
+      greedy ? { op: "fork", next: more, otherwise: next } : { op: "fork", next, otherwise: more };
+    let entry = next;
+    let required = least;
+    if (most === Number.POSITIVE_INFINITY) {
+      const register = this.registerCount++;
+      const roundEnd: Instruction = { op: "progress", register, next, otherwise: next };
+      const round: Instruction = { op: "note", register, next: this.emit(body, roundEnd) };
+      roundEnd.next = fork(round);
+      entry = least > 0 ? round : roundEnd.next;
+      required--;
+    } else {
+      for (let optional = least; optional < most; optional++) entry = fork(this.emit(body, entry));
+    }
+    for (; required > 0; required--) entry = this.emit(body, entry);
+    // A group that is never passed through may still be called.
+    if (most === 0) this.emit(body, FAIL);
+    return entry;
+  }
+
+  private look({ body, behind, negated }: Lookaround, holds: Instruction, fails: Instruction): Instruction {
+    const stepBack = (option: PatternNode): Instruction => ({
+      op: "back",
+      length: widthOf(option),
+      next: this.emit(option, ACCEPT),
+    });
+    const options = body.kind === "choice" ? body.options : [body];
+    const test = behind ? anyOf(options.toReversed().map(stepBack)) : this.emit(body, ACCEPT);
+    return { op: "look", body: test, next: negated ? fails : holds, otherwise: negated ? holds : fails };
+  }
+}
+
+/** The options come last first. */
+function anyOf(options: Instruction[]): Instruction {
+  return options.reduce((otherwise, next) => ({ op: "fork", next, otherwise }));
+}
+
+/** A lookbehind must have a fixed width. */
+function widthOf(node: PatternNode): number {
+  switch (node.kind) {
+    case "byte":
+      return 1;
+    case "sequence":
+      return node.parts.reduce((width, part) => width + widthOf(part), 0);
+    case "choice": {
+      const [width = 0, ...others] = node.options.map(widthOf);
+      return others.every((other) => other === width) ? width : refusePattern();
+    }
+    case "repeat":
+      return node.least === node.most ? node.least * widthOf(node.body) : refusePattern();
+    case "group":
+    case "atomic":
+      return widthOf(node.body);
+    case "anchor":
+    case "look":
+      return 0;
+    default:
+      return refusePattern();
+  }
+}
