@@ -1,0 +1,3 @@
+import type { Family } from "./knob.ts";
+
+export const MISSING_FAMILIES: readonly Family[] = [];

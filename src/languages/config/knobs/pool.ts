@@ -1,0 +1,100 @@
+import { acted, harmless, missing, type Topic } from "./knob.ts";
+
+const restart = true;
+
+export const FILES: Topic = {
+  title: "Files and folders",
+  role: "all",
+  knobs: [
+    acted("LOCAL_CONFIG_DIR", "list", "Folders whose files are read next, in byte order"),
+    acted("LOCAL_CONFIG_DIR_EXCLUDE_REGEXP", "text", "Names in those folders to pass over", {
+      default: String.raw`^((\..*)|(.*\.pl)|(.*\.py)|(.*\.sh)|(.*~)|(#.*)|(.*\.rpmsave)|(.*\.rpmnew)|(.*\.dpkg-old)|(.*\.dpkg-dist)|(.*\.cfsaved))$`,
+    }),
+    acted("LOCAL_CONFIG_FILE", "list", "Files read after those folders, or one command followed by a bar"),
+    acted("REQUIRE_LOCAL_CONFIG_FILE", "boolean", "Whether an absent local file is an error", { default: "true" }),
+    acted("USER_CONFIG_FILE", "path", "A user's own file, read last; relative to ~/.condor", {
+      default: "user_config",
+    }),
+    acted("AUTO_USE_<Template>", "boolean", "Applies a template, such as ROLE_Submit, after all files"),
+    acted("LOCAL_DIR", "path", "Parent of this machine's working folders", { default: "$(TILDE)", restart }),
+    acted("LOG", "path", "Folder of the daemons' logs", { default: "$(LOCAL_DIR)/log", restart }),
+    acted("SPOOL", "path", "Folder of the store, with queue and history", { default: "$(LOCAL_DIR)/spool", restart }),
+    acted("EXECUTE", "path", "Folder of the jobs' sandboxes", { default: "$(LOCAL_DIR)/execute", restart }),
+    acted("LOCK", "path", "Folder of lock files", { default: "$(LOG)", restart }),
+    acted("RUN", "path", "Folder of what lasts only while the daemons run", { default: "$(LOCK)", restart }),
+    acted("MASTER_LOG", "path", "The supervisor's log", { default: "$(LOG)/MasterLog", restart }),
+    acted("COLLECTOR_LOG", "path", "The manager's log", { default: "$(LOG)/CollectorLog", restart }),
+    acted("SCHEDD_LOG", "path", "The access point's log", { default: "$(LOG)/SchedLog", restart }),
+    acted("STARTD_LOG", "path", "The agent's log", { default: "$(LOG)/StartLog", restart }),
+  ],
+};
+
+export const POOL: Topic = {
+  title: "The pool and its names",
+  role: "all",
+  knobs: [
+    acted("CONDOR_HOST", "text", "The manager's machine", { restart }),
+    acted("COLLECTOR_HOST", "text", "The manager's address, as HOST[:PORT]", { default: "$(CONDOR_HOST)", restart }),
+    acted("NETWORK_HOSTNAME", "text", "This machine's name, in place of the system's", { restart }),
+    acted("DEFAULT_DOMAIN_NAME", "text", "Added to a host name that has no dot", { restart }),
+    acted("NO_DNS", "boolean", "Makes the host name from the IP address", { default: "false", restart }),
+    acted("NETWORK_INTERFACE", "list", "The address or interface that gives IP_ADDRESS", { default: "*", restart }),
+    acted("UID_DOMAIN", "text", "Machines that agree on it share accounts", { default: "$(FULL_HOSTNAME)", restart }),
+    acted("FILESYSTEM_DOMAIN", "text", "Machines that agree on it share files", {
+      default: "$(FULL_HOSTNAME)",
+      restart,
+    }),
+    acted("CONDOR_IDS", "text", "UID.GID of the pool's account, if that is not condor", { restart }),
+    acted("ARCH", "text", "The Arch that slots advertise and jobs ask for; detected"),
+    acted("OPSYS", "text", "The OpSys that slots advertise and jobs ask for; detected"),
+    acted("DETECTED_MEMORY", "integer", "The machine's memory in MiB; detected", { restart }),
+    acted("COUNT_HYPERTHREAD_CPUS", "boolean", "Whether DETECTED_CPUS counts threads", { default: "true", restart }),
+    missing("ENABLE_RUNTIME_CONFIG", "boolean", "Allows condor_config_val -rset", { default: "false" }),
+    missing("ENABLE_PERSISTENT_CONFIG", "boolean", "Allows condor_config_val -set", { default: "false" }),
+    missing("PERSISTENT_CONFIG_DIR", "path", "Where -set keeps its values"),
+    missing("SETTABLE_ATTRS_<Level>", "list", "The knobs that may be set remotely at that access level"),
+    harmless("NEGOTIATOR_LOG", "path", "Matching is logged in COLLECTOR_LOG", { default: "$(LOG)/NegotiatorLog" }),
+    harmless("COLLECTOR_NAME", "text", "It only labels the pool", { default: "My Pool - $(CONDOR_HOST)" }),
+  ],
+};
+
+export const SUPERVISOR: Topic = {
+  title: "Daemons",
+  role: "supervisor",
+  knobs: [
+    acted("DAEMON_LIST", "list", "The roles to run: COLLECTOR, NEGOTIATOR, SCHEDD, STARTD", { default: "MASTER" }),
+    acted("SHUTDOWN_GRACEFUL_TIMEOUT", "integer", "Seconds before a graceful stop turns fast", { default: "1800" }),
+    acted("SHUTDOWN_FAST_TIMEOUT", "integer", "Seconds before a fast stop turns to SIGKILL", { default: "300" }),
+  ],
+};
+
+export const COMMANDS: Topic = {
+  title: "Commands and submit files",
+  role: "commands",
+  knobs: [
+    acted("KUNTUR_COMMAND_PATIENCE", "number", "Seconds that a command waits out a restart", { default: "20" }),
+    acted("DEFAULT_UNIVERSE", "text", "The universe of a job that names none; vanilla if unset"),
+    acted("JOB_DEFAULT_REQUESTCPUS", "job expression", "Cores for a job that asks for none", { default: "1" }),
+    acted("JOB_DEFAULT_REQUESTMEMORY", "job expression", "MiB for a job that asks for none", { default: "128" }),
+    acted("JOB_DEFAULT_REQUESTDISK", "job expression", "KiB of disk for a job that asks for none", {
+      default: "MAX({1024, (TransferInputSizeMB+1) * 1.25}) * 1024",
+    }),
+    acted("JOB_DEFAULT_REQUEST<Name>", "job expression", "The same for another resource"),
+    acted("JOB_DEFAULT_LEASE_DURATION", "integer", "Seconds that a job runs on out of contact", { default: "2400" }),
+    acted("JOB_DEFAULT_NOTIFICATION", "text", "The notification of a job that sets none"),
+    acted("DEFAULT_JOB_MAX_RETRIES", "integer", "max_retries when only retry_until is given", { default: "2" }),
+    acted("SUBMIT_ATTRS", "list", "Knobs copied into every job as attributes"),
+    acted("SUBMIT_EXPRS", "list", "An older name of SUBMIT_ATTRS"),
+    acted("APPEND_REQUIREMENTS", "job expression", "Joined to every job's requirements"),
+    acted("APPEND_REQ_VANILLA", "job expression", "Takes its place in the vanilla universe"),
+    acted("DEFAULT_RANK", "job expression", "The rank of a job that sets none"),
+    acted("DEFAULT_RANK_VANILLA", "job expression", "Takes its place in the vanilla universe"),
+    acted("APPEND_RANK", "job expression", "Added to every job's rank"),
+    acted("APPEND_RANK_VANILLA", "job expression", "Takes its place in the vanilla universe"),
+    acted("SUBMIT_ALLOW_GETENV", "boolean", "Whether getenv = true is allowed", { default: "true" }),
+    acted("SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES", "text", "should_transfer_files for a job that sets none"),
+    acted("SUBMIT_REQUEST_MISSING_UNITS", "text", "warn or error, for a memory or disk request with no unit"),
+    acted("CONTAINER_SHARED_FS", "list", "Folders whose images are not transferred", { default: "/cvmfs" }),
+    acted("NICE_USER_ACCOUNTING_GROUP_NAME", "text", "The group of nice_user jobs", { default: "nice-user" }),
+  ],
+};

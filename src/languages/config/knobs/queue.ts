@@ -1,0 +1,108 @@
+import { acted, missing, restriction, type Topic } from "./knob.ts";
+
+const UNLIMITED = "2147483647";
+const restart = true;
+const isPositive = (value: string): boolean => !(Number(value) <= 0);
+
+export const QUEUE: Topic = {
+  title: "The queue",
+  role: "access point",
+  knobs: [
+    acted("SCHEDD_NAME", "text", "The access point's name, if not the machine's", { restart }),
+    acted("QUEUE_SUPER_USERS", "list", "Who may act on anyone's jobs", { default: "root, condor" }),
+    acted("QUEUE_ALL_USERS_TRUSTED", "boolean", "Lets everyone act on anyone's jobs", { default: "false" }),
+    acted("IMMUTABLE_JOB_ATTRS", "list", "Attributes that nobody may edit"),
+    acted("PROTECTED_JOB_ATTRS", "list", "Attributes that only a queue superuser may edit"),
+    acted("MAX_JOBS_PER_SUBMISSION", "integer", "The most jobs in one submission", { default: "1000000" }),
+    acted("MAX_JOBS_PER_OWNER", "integer", "The most queued jobs of one user", { default: "10000000" }),
+    acted("MAX_JOBS_SUBMITTED", "integer", "The most queued jobs", { default: UNLIMITED }),
+    acted("MAX_JOBS_RUNNING", "integer", "The most running jobs", { default: UNLIMITED }),
+    acted("PERIODIC_EXPR_INTERVAL", "integer", "Seconds between looks at periodic expressions", { default: "60" }),
+    ...["HOLD", "RELEASE", "REMOVE"].flatMap((action) => {
+      const name = `SYSTEM_PERIODIC_${action}`;
+      const verb = action.toLowerCase();
+      return [
+        acted(name, "job expression", `When to ${verb} a job`),
+        acted(`${name}_REASON`, "job expression", "The reason to record"),
+        acted(`${name}_SUBCODE`, "job expression", "The subcode to record"),
+        acted(`${name}_NAMES`, "list", `Further rules for when to ${verb}`),
+        acted(`${name}_<Name>`, "job expression", "One of those rules, or its _REASON or _SUBCODE"),
+      ];
+    }),
+    missing("SYSTEM_PERIODIC_VACATE", "job expression", "When to evict a job"),
+    missing("SYSTEM_PERIODIC_VACATE_<Name>", "text", "Further rules for when to evict"),
+    missing("START_LOCAL_UNIVERSE", "expression", "When a local job may start", {
+      default: "TotalLocalJobsRunning < 200",
+    }),
+    missing("START_SCHEDULER_UNIVERSE", "expression", "When a scheduler job may start", {
+      default: "TotalSchedulerJobsRunning < 500",
+    }),
+    restriction("START_VANILLA_UNIVERSE", "expression", "Keeps jobs off some slots", {
+      restrictsIf: (value) => value.toLowerCase() !== "true",
+    }),
+    restriction("SUBMIT_REQUIREMENT_NAMES", "list", "Rules that a job must meet to be queued"),
+    restriction("JOB_TRANSFORM_NAMES", "list", "Rewrites that every job undergoes"),
+    restriction("ALLOW_SUBMIT_FROM_KNOWN_USERS_ONLY", "boolean", "Admits only registered users", { default: "false" }),
+    restriction("SUBMIT_MAX_PROCS_IN_CLUSTER", "integer", "Limits a cluster's jobs; use MAX_JOBS_PER_SUBMISSION", {
+      restrictsIf: isPositive,
+    }),
+    restriction("MAX_TRANSFER_INPUT_MB", "expression", "Limits a job's input", {
+      default: "-1",
+      restrictsIf: isPositive,
+    }),
+    restriction("MAX_TRANSFER_OUTPUT_MB", "expression", "Limits a job's output", {
+      default: "-1",
+      restrictsIf: isPositive,
+    }),
+    restriction("SYSTEM_MAX_RELEASES", "integer", "Limits how often a job is released", {
+      restrictsIf: (value) => !(Number(value) < 0),
+    }),
+    restriction("LIMIT_DIRECTORY_ACCESS", "list", "Confines the files that jobs read and write here"),
+  ],
+};
+
+export const MATCHING: Topic = {
+  title: "Matching and history",
+  role: "manager",
+  knobs: [
+    acted("CLASSAD_LIFETIME", "integer", "Seconds that a silent machine stays listed", { default: "900" }),
+    acted("KUNTUR_HISTORY_MAX_JOBS", "integer", "The most finished jobs to remember", { default: "2000000" }),
+    acted("KUNTUR_HISTORY_MAX_DAYS", "number", "Days to remember a finished job; 0 is no limit", { default: "0" }),
+    acted("NEGOTIATOR_PRE_JOB_RANK", "slot expression", "Orders slots ahead of the job's rank", {
+      default: "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory",
+    }),
+    acted("NEGOTIATOR_POST_JOB_RANK", "slot expression", "Orders slots that the job ranks alike", {
+      default:
+        "(RemoteOwner =?= UNDEFINED) * (ifthenElse(isUndefined(KFlops), 1000, Kflops) - SlotID - 1.0e10*(Offline=?=True))",
+    }),
+    acted("NEGOTIATOR_SLOT_CONSTRAINT", "slot expression", "The only slots that are matched"),
+    missing("NEGOTIATOR_NAME", "text", "Tells several negotiators apart", { restart }),
+    missing("PRIORITY_HALFLIFE", "number", "Seconds in which past usage fades by half", { default: "86400" }),
+    missing("DEFAULT_PRIO_FACTOR", "number", "A new user's priority factor", { default: "1000" }),
+    missing("NICE_USER_PRIO_FACTOR", "number", "The factor of nice_user jobs", { default: "1e10" }),
+    missing("REMOTE_PRIO_FACTOR", "number", "The factor of users from other domains", { default: "1e7" }),
+    missing("NEGOTIATOR_CONSIDER_PREEMPTION", "boolean", "Whether busy slots are candidates", { default: "true" }),
+    missing("NEGOTIATOR_CONSIDER_EARLY_PREEMPTION", "boolean", "Whether retiring slots are", { default: "false" }),
+    missing("ALLOW_PSLOT_PREEMPTION", "boolean", "Lets one job displace several", { default: "false" }),
+    missing("PREEMPTION_REQUIREMENTS", "slot expression", "When priority may preempt", { default: "False" }),
+    missing("PREEMPTION_RANK", "slot expression", "Orders the victims", {
+      default: "(RemoteUserPrio * 1000000) - ifThenElse(isUndefined(TotalJobRuntime), 0, TotalJobRuntime)",
+    }),
+    missing("GROUP_NAMES", "list", "The accounting groups"),
+    missing("GROUP_QUOTA_DYNAMIC_<Group>", "number", "A group's quota, as a fraction"),
+    missing("GROUP_QUOTA_<Group>", "number", "A group's quota, in slot weight"),
+    missing("GROUP_PRIO_FACTOR_<Group>", "number", "The priority factor of a group's users"),
+    missing("GROUP_ACCEPT_SURPLUS", "boolean", "Lets groups use unused quota", { default: "false" }),
+    missing("GROUP_ACCEPT_SURPLUS_<Group>", "boolean", "The same for one group"),
+    missing("GROUP_AUTOREGROUP", "boolean", "Lets groups compete for what is left", { default: "false" }),
+    missing("GROUP_AUTOREGROUP_<Group>", "boolean", "The same for one group"),
+    missing("CONCURRENCY_LIMIT_DEFAULT", "number", "A concurrency limit with no knob of its own", {
+      default: "2308032",
+    }),
+    missing("CONCURRENCY_LIMIT_DEFAULT_<Name>", "number", "The same for one set of limits"),
+    missing("<Name>_LIMIT", "text", "A concurrency limit"),
+    restriction("NEGOTIATOR_JOB_CONSTRAINT", "job expression", "The only jobs that are matched"),
+    restriction("NEGOTIATOR_SUBMITTER_CONSTRAINT", "expression", "The only users who are matched"),
+    restriction("COLLECTOR_REQUIREMENTS", "expression", "The only ads that are accepted"),
+  ],
+};

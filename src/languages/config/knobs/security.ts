@@ -1,0 +1,37 @@
+import { acted, harmless, restriction, type Topic } from "./knob.ts";
+
+const LEVELS = {
+  READ: "query the pool",
+  WRITE: "submit jobs and act on their own",
+  ADMINISTRATOR: "give orders to daemons",
+  CONFIG: "change a daemon's configuration",
+  DAEMON: "act as one of the pool's daemons",
+  NEGOTIATOR: "act as the negotiator",
+  ADVERTISE_STARTD: "offer slots",
+  ADVERTISE_SCHEDD: "join as an access point",
+  ADVERTISE_MASTER: "join as a supervisor",
+};
+
+const PRIVATE_LINK = "Links are Unix sockets, private to their two ends, and the kernel names the caller";
+
+export const SECURITY: Topic = {
+  title: "Security",
+  role: "all",
+  knobs: [
+    ...Object.entries(LEVELS).flatMap(([level, what]) => [
+      acted(`ALLOW_${level}`, "list", `Who may ${what}`),
+      acted(`DENY_${level}`, "list", "Who may not, even if allowed"),
+    ]),
+    acted("ALLOW_<Level>_<SUBSYS>", "list", "Takes the place of a level's ALLOW list for one daemon"),
+    acted("DENY_<Level>_<SUBSYS>", "list", "Takes the place of a level's DENY list for one daemon"),
+    restriction("HOSTDENY_<Level>", "list", "An obsolete way to shut hosts out; write DENY_ instead"),
+    restriction("SEC_<Context>_AUTHENTICATION_METHODS", "list", "Ways to prove identity; Kuntur needs FS among them", {
+      restrictsIf: (value) => !/(^|[\s,])FS($|[\s,])/i.test(value),
+    }),
+    harmless("SEC_<Context>_AUTHENTICATION", "text", PRIVATE_LINK),
+    harmless("SEC_<Context>_ENCRYPTION", "text", PRIVATE_LINK),
+    harmless("SEC_<Context>_INTEGRITY", "text", PRIVATE_LINK),
+    harmless("SEC_<Context>_NEGOTIATION", "text", PRIVATE_LINK),
+    harmless("SEC_<Context>_CRYPTO_METHODS", "list", PRIVATE_LINK),
+  ],
+};

@@ -1,0 +1,128 @@
+import type { SourcePosition } from "../../base/errors.ts";
+import { type Assignment, Expander, type MacroScope } from "../macros/index.ts";
+import type { ConfigHost, Facts } from "./host.ts";
+import { defaultOf, namesWithDefaults } from "./knobs/table.ts";
+
+export interface Definition {
+  /** As first spelled, with any prefix. */
+  readonly name: string;
+  /** Unexpanded, except for mentions of itself. */
+  readonly value: string;
+  readonly source: "file" | "environment" | "detected" | "default";
+  readonly at?: SourcePosition;
+  /** The template that made it, such as `ROLE:Execute`. */
+  readonly template?: string;
+  /** Words between the name and the equals sign, which were dropped. */
+  readonly stray?: string;
+}
+
+const SUBSYSTEM_FLAGS = [
+  "Master",
+  "Collector",
+  "Negotiator",
+  "Schedd",
+  "Shadow",
+  "Startd",
+  "Starter",
+  "Submit",
+  "Tool",
+];
+
+/** The definitions that one subsystem has read, over the host's facts, over the defaults. */
+export class Settings implements MacroScope {
+  readonly macros = new Expander(this);
+  /** Every definition in the order read, also those replaced later. */
+  readonly history: Definition[] = [];
+  readonly #definitions = new Map<string, Definition>();
+  /** In lower case, the most specific first. */
+  readonly #prefixes: readonly string[];
+  readonly #fixedFacts: Facts;
+  readonly #detecting = new Set<string>();
+
+  constructor(
+    private readonly host: ConfigHost,
+    readonly subsystem: string,
+    readonly localName: string | undefined,
+  ) {
+    const local = localName === undefined ? [] : [`${subsystem}.${localName}.`, `${localName}.`];
+    this.#prefixes = [...local, `${subsystem}.`, ""].map((prefix) => prefix.toLowerCase());
+    const flags = SUBSYSTEM_FLAGS.map((name) => name.toUpperCase()).map((name) => [
+      `IS${name}`,
+      () => String(name === subsystem.toUpperCase()),
+    ]);
+    this.#fixedFacts = {
+      ...host.fixedFacts,
+      ...Object.fromEntries(flags),
+      SUBSYSTEM: () => subsystem,
+      LOCALNAME: () => localName ?? subsystem,
+    };
+  }
+
+  define(assignment: Omit<Assignment, "kind">, source: "file" | "environment", template?: string): void {
+    const key = assignment.name.toLowerCase();
+    const isSelf = (mentioned: string): boolean => this.#prefixes.some((prefix) => prefix + mentioned === key);
+    const value = this.macros.resolveSelf(assignment.value, isSelf);
+    const name = this.#definitions.get(key)?.name ?? assignment.name;
+    const definition: Definition = { name, value, source, at: assignment.at, template, stray: assignment.stray };
+    this.history.push(definition);
+    if (!this.isFixed(name)) this.#definitions.set(key, definition);
+  }
+
+  /** The definition in force for a name, given this subsystem's prefixes. */
+  find(name: string): Definition | undefined {
+    const key = name.toLowerCase();
+    for (const prefix of this.#prefixes) {
+      const definition = this.#definitions.get(prefix + key);
+      if (definition) return definition;
+    }
+    return this.#detect(name.toUpperCase()) ?? defaultOf(key);
+  }
+
+  /** The definitions of files and the environment that were not replaced. */
+  definitions(): Definition[] {
+    return [...this.#definitions.values()];
+  }
+
+  /** Every name that has a value without being defined. */
+  builtInNames(): string[] {
+    return [...Object.keys(this.#fixedFacts), ...Object.keys(this.host.facts), ...namesWithDefaults()];
+  }
+
+  isFixed(name: string): boolean {
+    return Object.hasOwn(this.#fixedFacts, name.toUpperCase());
+  }
+
+  /** The expanded value; an empty one is undefined. */
+  get(name: string): string | undefined {
+    const definition = this.find(name);
+    if (!definition?.value.includes("$")) return definition?.value || undefined;
+    return this.macros.macro(name, definition.at) || undefined;
+  }
+
+  lookup(key: string): string | undefined {
+    return this.find(key)?.value;
+  }
+
+  environment(name: string): string | undefined {
+    return Object.hasOwn(this.host.environment, name) ? this.host.environment[name] : undefined;
+  }
+
+  random(): number {
+    return this.host.random();
+  }
+
+  /** A fact is worked out from knobs, and those may mention it: to them it is as if none were set. */
+  #detect(name: string): Definition | undefined {
+    const detect = this.#fixedFacts[name] ?? this.host.facts[name];
+    if (!detect) return undefined;
+    if (this.#detecting.has(name)) return { name, value: String(detect(() => undefined) ?? ""), source: "detected" };
+    this.#detecting.add(name);
+    try {
+      const macros = new Expander(this);
+      const value = detect((knob) => macros.macro(knob, this.#definitions.get(knob.toLowerCase())?.at) || undefined);
+      return value === undefined ? undefined : { name, value: String(value), source: "detected" };
+    } finally {
+      this.#detecting.delete(name);
+    }
+  }
+}

@@ -1,0 +1,78 @@
+import { append, type Category, word } from "./template.ts";
+
+const joinPool = (role: string) => (host?: string) =>
+  `
+  ${word(host) && `CONDOR_HOST = ${host}`}
+  use SECURITY : get_htcondor_idtokens
+  use ROLE : ${role}`;
+
+export const ROLES: Category = {
+  CentralManager: () => append("DAEMON_LIST", "COLLECTOR NEGOTIATOR"),
+  Execute: () => append("DAEMON_LIST", "STARTD"),
+  Submit: () => append("DAEMON_LIST", "SCHEDD"),
+  Personal: () => `
+    CONDOR_HOST = 127.0.0.1
+    COLLECTOR_HOST = $(CONDOR_HOST):0
+    DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR STARTD SCHEDD
+    RunBenchmarks = 0`,
+  get_htcondor_central_manager: joinPool("CentralManager"),
+  get_htcondor_execute: joinPool("Execute"),
+  get_htcondor_submit: (host) => `${joinPool("Submit")(host)}\n${append("ALLOW_WRITE", "*")}`,
+};
+
+const ADMIT_FLOCKING = `
+  ALLOW_NEGOTIATOR_SCHEDD = $(ALLOW_NEGOTIATOR) $(FLOCK_NEGOTIATOR_HOSTS)
+  ALLOW_READ_COLLECTOR = $(ALLOW_READ) $(FLOCK_FROM)
+  ALLOW_READ_STARTD = $(ALLOW_READ) $(FLOCK_FROM)
+  ALLOW_WRITE_COLLECTOR = $(ALLOW_WRITE) $(FLOCK_FROM)
+  ALLOW_WRITE_STARTD = $(ALLOW_WRITE) $(FLOCK_FROM)`;
+
+const trust = (manager: string, thisMachine: string): string => `
+  ALLOW_READ = *
+  ALLOW_WRITE = ${thisMachine}
+  ALLOW_DAEMON = ${thisMachine}
+  ALLOW_ADMINISTRATOR = ${manager}
+  ALLOW_NEGOTIATOR = ${manager}
+  ${ADMIT_FLOCKING}`;
+
+const recommended = (): string => `
+  use SECURITY : Strong
+  SEC_READ_AUTHENTICATION = OPTIONAL
+  SEC_READ_ENCRYPTION = OPTIONAL
+  SEC_READ_INTEGRITY = OPTIONAL
+  ALLOW_READ = *
+  ALLOW_WRITE = *
+  ALLOW_DAEMON = condor@*  condor_pool@*
+  ALLOW_NEGOTIATOR = condor@* condor_pool@*
+  ALLOW_ADMINISTRATOR = condor@* condor_pool@* root@*
+  SECURITY_MODEL = 9.0`;
+
+export const SECURITY_MODELS: Category = {
+  With_Authentication: () => `
+    SEC_DEFAULT_AUTHENTICATION = required
+    SEC_DEFAULT_INTEGRITY = required`,
+  Strong: () => `
+    use SECURITY : With_Authentication
+    SEC_DEFAULT_ENCRYPTION = required`,
+  Host_Based: () => `
+    ${trust("$(CONDOR_HOST)", "$(FULL_HOSTNAME) $(IPV4_ADDRESS) $(IPV6_ADDRESS)")}
+    LEGACY_ALLOW_SEMANTICS = true`,
+  User_Based: () => `
+    use SECURITY : With_Authentication
+    authuser = $(authuser:condor)
+    ${trust("$(authuser)@$(CONDOR_HOST)", "$(authuser)@$(FULL_HOSTNAME) $(authuser)@$(IP_ADDRESS)")}`,
+  Recommended: recommended,
+  Recommended_v9_0: recommended,
+  Recommended_v24_0: recommended,
+  get_htcondor_idtokens: () => `
+    use SECURITY : Strong
+    TRUST_DOMAIN = $(CONDOR_HOST)
+    SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS, FS
+    SEC_READ_AUTHENTICATION_METHODS = IDTOKENS, FS, ANONYMOUS
+    SEC_CLIENT_AUTHENTICATION_METHODS = IDTOKENS, FS, ANONYMOUS
+    ALLOW_READ = *
+    ALLOW_WRITE = condor@$(TRUST_DOMAIN)
+    ALLOW_DAEMON = condor@$(TRUST_DOMAIN)
+    ALLOW_NEGOTIATOR = condor@$(TRUST_DOMAIN)
+    ALLOW_ADMINISTRATOR = root@* condor@$(TRUST_DOMAIN)`,
+};
