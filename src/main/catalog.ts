@@ -1,5 +1,13 @@
 import type { Catalog } from "../cli/dispatch.ts";
 
 export const catalog: Catalog = {
+  condor_q: () => import("../cli/commands/q.ts"),
+  condor_status: () => import("../cli/commands/status.ts"),
+  condor_history: () => import("../cli/commands/history.ts"),
+  condor_rm: () => import("../cli/commands/rm.ts"),
+  condor_hold: () => import("../cli/commands/hold.ts"),
+  condor_release: () => import("../cli/commands/release.ts"),
+  condor_qedit: () => import("../cli/commands/qedit.ts"),
+  condor_prio: () => import("../cli/commands/prio.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
 };

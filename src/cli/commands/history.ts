@@ -1,0 +1,145 @@
+import { type ClassAd, parseAds } from "../../languages/classad/index.ts";
+import type { Selection } from "../../protocol/requests.ts";
+import type { Arguments } from "../arguments.ts";
+import { defineCommand } from "../command.ts";
+import { COMMAND, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
+import { isJobId, parseTarget, selectionOf, selects, TARGET_OPERANDS, targetConstraint } from "../jobs/targets.ts";
+import { readText } from "../listing/ad-files.ts";
+import { type AdColumn, dateColumn, numberColumn, tableListing } from "../listing/columns.ts";
+import { type Projection, parseGiven, satisfies } from "../listing/expressions.ts";
+import { JOB_ID_ATTRIBUTES, jobIdOf } from "../listing/job-id.ts";
+import { type AdPages, printListing } from "../listing/listing.ts";
+import {
+  addedColumnsOf,
+  LISTING_DETAILS,
+  LISTING_OPTIONS,
+  screenWidthOf,
+  scriptListingOf,
+} from "../listing/options.ts";
+import { duration } from "../listing/text.ts";
+import { pagesOf } from "../pool.ts";
+import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
+
+interface Scan {
+  readonly selection: Selection;
+  readonly oldestFirst: boolean;
+  /** The scan ends before the first job that this is true of. */
+  readonly since: string | undefined;
+  readonly limit: number | undefined;
+}
+
+const COLUMNS: readonly AdColumn[] = [
+  { heading: " ID", width: 12, projection: JOB_ID_ATTRIBUTES, cell: jobIdOf },
+  OWNER,
+  SUBMITTED,
+  numberColumn("  RUN_TIME  ", "RemoteWallClockTime", duration),
+  STATUS,
+  dateColumn("  COMPLETED", "CompletionDate"),
+  COMMAND,
+];
+
+/** In HTCondor's history files, a line of this form follows each ad. */
+const BANNER = /^\*\*\*.*$/gm;
+const ONLY_FINISHED_JOBS = "the history holds one ad per finished job; each run and transfer is in the job's log";
+
+export const command = defineCommand({
+  summary: "List the jobs that have left the queue, newest first",
+  operands: TARGET_OPERANDS,
+  details: LISTING_DETAILS,
+  options: {
+    ...QUEUE_OPTIONS,
+    constraint: { help: "Only jobs of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
+    limit: { help: "At most N jobs", values: ["N"], shortest: 3, aliases: { match: 1 } },
+    scanlimit: { help: "Look at no more than N jobs", values: ["N"], shortest: 4 },
+    since: { help: "Stop at this job, or at the first of which EXPR is true", values: ["JOB|EXPR"], shortest: 3 },
+    completedsince: { help: "Stop at the first job that completed by this Unix time", values: ["TIME"], shortest: 3 },
+    forwards: { help: "Oldest first", shortest: 4 },
+    backwards: { help: "Newest first, which is the default", shortest: 1 },
+    file: {
+      help: "Read the jobs from a file of ads, such as a history file of HTCondor's",
+      values: ["FILE"],
+      shortest: 2,
+    },
+    ...LISTING_OPTIONS,
+    local: { help: "Ask this machine's access point, which is the default", shortest: 3 },
+    schedd: { help: "List the history of jobs, which is the default", shortest: 3 },
+    "no-librarian": { help: "Changes nothing: there is no librarian", shortest: 4 },
+    startd: { help: "select a machine's jobs with -constraint on LastRemoteHost", shortest: 3, unsupported: true },
+    epochs: { help: ONLY_FINISHED_JOBS, modifiers: "d", shortest: 2, unsupported: true },
+    "transfer-history": { help: ONLY_FINISHED_JOBS, modifiers: "TYPES", shortest: 2, unsupported: true },
+    directory: { help: ONLY_FINISHED_JOBS, shortest: 3, unsupported: true },
+    daemon: {
+      help: "daemons' ads are not kept; condor_status -schedd shows the present",
+      shortest: 2,
+      unsupported: true,
+    },
+    userlog: { help: "follow a job log with condor_wait -status", shortest: 1, unsupported: true },
+    search: { help: "read each of the files with -file", shortest: 2, unsupported: true },
+    extract: { help: "save the output of -forwards -long, which -file can read", shortest: 2, unsupported: true },
+  },
+  async run(args) {
+    if (args.has("version")) return printVersion();
+    const scan: Scan = {
+      selection: selectionOf(args),
+      oldestFirst: args.given.findLast(({ name }) => name === "forwards" || name === "backwards")?.name === "forwards",
+      since: sinceOf(args),
+      limit: limitOf(args, "limit"),
+    };
+    const session = new Session(args);
+    const listing =
+      scriptListingOf(args, session, "printed") ??
+      tableListing([...COLUMNS, ...addedColumnsOf(args, session)], {
+        screenWidth: screenWidthOf(args),
+        heading: "always",
+      });
+    await printListing(listing, jobsOf(args, session, scan, listing.projection));
+    return 0;
+  },
+});
+
+/** Zero and below mean no limit. */
+function limitOf(args: Arguments, name: string): number | undefined {
+  const limit = args.integer(name) ?? 0;
+  return limit > 0 ? limit : undefined;
+}
+
+function sinceOf(args: Arguments): string | undefined {
+  const stops = args.given.flatMap(({ name, values: [text = ""] }) => {
+    if (name !== "since" && name !== "completedsince") return [];
+    if (name === "since" && isJobId(text)) return [targetConstraint(parseTarget(text))];
+    parseGiven(text, `the value of -${name}`);
+    return [name === "since" ? `(${text})` : `CompletionDate > 0 && CompletionDate <= (${text})`];
+  });
+  return stops.join(" || ") || undefined;
+}
+
+function jobsOf(args: Arguments, session: Session, scan: Scan, projection: Projection): AdPages {
+  const scanLimit = limitOf(args, "scanlimit");
+  const file = args.value("file");
+  if (file !== undefined) {
+    const jobs = parseAds(readText(file).replace(BANNER, ""), "auto", file);
+    return scanHere([(scan.oldestFirst ? jobs : jobs.reverse()).slice(0, scanLimit)], scan, session);
+  }
+  if (scanLimit === undefined) return scanAtAccessPoint(session, scan, projection);
+  const everything = { ...scan, selection: {}, since: undefined, limit: scanLimit };
+  return scanHere(scanAtAccessPoint(session, everything, undefined), scan, session);
+}
+
+async function* scanAtAccessPoint(session: Session, scan: Scan, attributes: Projection): AsyncGenerator<ClassAd[]> {
+  const queue = await session.queue();
+  const request = { kind: "queryHistory" as const, ...scan, projection: attributes && [...attributes] };
+  yield* adsOf(pagesOf((paging) => queue.call({ ...request, ...paging }), scan.limit));
+}
+
+async function* scanHere(pages: AdPages, scan: Scan, { environment }: Session): AsyncGenerator<ClassAd[]> {
+  const isSelected = selects(scan.selection, environment);
+  const endsScan = satisfies(scan.since ?? "false", environment);
+  let wanted = scan.limit ?? Number.POSITIVE_INFINITY;
+  for await (const jobs of pages) {
+    const end = jobs.findIndex(endsScan);
+    const selected = (end < 0 ? jobs : jobs.slice(0, end)).filter(isSelected).slice(0, wanted);
+    yield selected;
+    wanted -= selected.length;
+    if (end >= 0 || wanted === 0) return;
+  }
+}

@@ -1,0 +1,92 @@
+import type { ClassAd } from "../../languages/classad/index.ts";
+import type { RequestOf } from "../../protocol/requests.ts";
+import { defineCommand } from "../command.ts";
+import { readAdFile } from "../listing/ad-files.ts";
+import { tableListing } from "../listing/columns.ts";
+import { allOf, satisfies, unionOf } from "../listing/expressions.ts";
+import type { Evaluation } from "../listing/fields.ts";
+import { type AdPages, gather, type Listing, printListing } from "../listing/listing.ts";
+import { addedColumnsOf, LISTING_DETAILS, screenWidthOf, scriptListingOf } from "../listing/options.ts";
+import { print } from "../output.ts";
+import { printVersion, Session } from "../session.ts";
+import { COMPACT_ATTRIBUTES, compactText } from "../status/compact.ts";
+import { OPTIONS, type StatusArguments } from "../status/options.ts";
+import { orderOf } from "../status/order.ts";
+import { conditionsOf, viewOf } from "../status/selection.ts";
+import { summaryText } from "../status/summary.ts";
+import type { View } from "../status/view.ts";
+
+type AdQuery = Omit<RequestOf<"queryAds">, "kind">;
+
+export const command = defineCommand({
+  summary: "List the pool's slots, daemons or submitters",
+  operands: "[MACHINE | SLOT]...",
+  details: LISTING_DETAILS,
+  options: OPTIONS,
+  async run(args) {
+    if (args.has("version")) return printVersion();
+    const session = new Session(args);
+    const view = viewOf(args);
+    const order = orderOf(args, session.environment);
+    const evaluation = evaluationOf(args, session);
+    const script = scriptListingOf(args, evaluation);
+    const listing = script ?? tableOf(args, view, evaluation);
+
+    const conditions = [view.constraint, ...conditionsOf(args), ...(order?.constraints ?? [])];
+    const query: AdQuery = {
+      type: view.type,
+      constraint: isCompact(args, view) ? compactConstraint(conditions, !script) : allOf(conditions),
+      projection: unionOf([listing.projection, order ? order.projection : []]),
+      limit: args.integer("limit", 0) || undefined,
+    };
+    if (args.has("diagnose")) {
+      print(`${JSON.stringify(query, undefined, 2)}\n`);
+      return 0;
+    }
+    const pages = pagesOf(args, session, query);
+    await printListing(listing, order ? [order.sort(await gather(pages))] : pages);
+    return 0;
+  },
+});
+
+function evaluationOf(args: StatusArguments, { environment }: Session): Evaluation {
+  const file = args.all("target").at(-1);
+  return { environment, target: file && readAdFile(file)[0] };
+}
+
+function pagesOf(args: StatusArguments, session: Session, query: AdQuery): AdPages {
+  const file = args.all("ads").at(-1);
+  if (!file) return session.poolAds(query);
+  return [readAdFile(file).filter(satisfies(query.constraint, session.environment)).slice(0, query.limit)];
+}
+
+function isCompact(args: StatusArguments, view: View): boolean {
+  return args.has("compact") && view.type === "Machine";
+}
+
+/** The table sums up a machine's dynamic slots, so it needs them all. Any other output leaves them out. */
+function compactConstraint(conditions: readonly (string | undefined)[], foldsSlots: boolean): string | undefined {
+  if (!foldsSlots) return allOf([...conditions, "DynamicSlot =!= true"]);
+  const constraint = allOf(conditions);
+  return constraint && `DynamicSlot =?= true || (${constraint})`;
+}
+
+/** The summary needs every ad, so they are kept until the end. */
+function tableOf(args: StatusArguments, view: View, evaluation: Evaluation): Listing {
+  const added = addedColumnsOf(args, evaluation);
+  const table = tableListing([...view.columns, ...added], { screenWidth: screenWidthOf(args), heading: "spaced" });
+  const onlyTotals = args.has("totals");
+  const compact = isCompact(args, view);
+  const pages: (readonly ClassAd[])[] = [];
+  return {
+    projection: unionOf([table.projection, compact ? COMPACT_ATTRIBUTES : (view.summary?.projection ?? [])]),
+    page(ads) {
+      pages.push(ads);
+      return compact || onlyTotals ? "" : table.page(ads);
+    },
+    end() {
+      if (compact) return compactText(pages.flat(), added, onlyTotals);
+      return view.summary ? summaryText(view.summary, pages.flat()) : "";
+    },
+  };
+}

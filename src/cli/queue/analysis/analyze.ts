@@ -1,0 +1,102 @@
+import { UserError } from "../../../base/errors.ts";
+import { type ClassAd, printValue } from "../../../languages/classad/index.ts";
+import { usageError } from "../../arguments.ts";
+import { readAdFile } from "../../listing/ad-files.ts";
+import { allOf, satisfies } from "../../listing/expressions.ts";
+import { jobIdOf } from "../../listing/job-id.ts";
+import { gather } from "../../listing/listing.ts";
+import { printAdText } from "../../listing/text.ts";
+import type { Session } from "../../session.ts";
+import type { QueueArguments } from "../options.ts";
+import { type Presenter, titleOf } from "../presenters.ts";
+import { sourceOfJobs } from "../sources.ts";
+import { autoclustersOf, type Kind, kindsOf } from "./kinds.ts";
+import { isUnmatchable, prospectsOf } from "./matches.ts";
+import { jobReport, slotReport } from "./reports.ts";
+import { jobSummary, slotSummary } from "./summaries.ts";
+
+const QUALIFIERS = ["summary", "reverse", "priority"] as const;
+
+type Qualifier = (typeof QUALIFIERS)[number];
+
+export async function analysisPresenter(args: QueueArguments, session: Session): Promise<Presenter> {
+  const qualifiers = qualifiersOf(args);
+  const slots = await slotsOf(args, session);
+  const { environment } = session;
+
+  function* analysisOf(jobs: readonly ClassAd[]): Generator<string> {
+    if (args.has("unmatchable")) {
+      for (const kind of unmatchableKinds(jobs, slots, session)) {
+        yield `No slots match jobs : ${kind.map(jobIdOf).join(" ")}\n`;
+      }
+    } else if (qualifiers.has("reverse")) {
+      const kinds = kindsOf(jobs, slots);
+      const isDetailed = !qualifiers.has("summary") && (args.has("better-analyze") || slots.length === 1);
+      if (isDetailed) for (const slot of slots) yield `\n${slotReport(slot, kinds, environment)}`;
+      else yield slotSummary(kinds, slots, environment);
+    } else if (qualifiers.has("summary")) {
+      const showsMembers = !args.has("jobads") || jobs.every((job) => job.has("AutoClusterId"));
+      const kinds = args.has("jobads") ? autoclustersOf(jobs) : kindsOf(jobs, slots);
+      yield jobSummary(kinds, slots, showsMembers, environment);
+    } else {
+      const style = { isThorough: args.has("better-analyze"), namesSlots: args.has("verbose") };
+      for (const job of jobs) yield jobReport(job, slots, style, environment);
+    }
+  }
+
+  return {
+    async show(source) {
+      const jobs = await gather(source.jobs(undefined));
+      printAdText(`${titleOf(source)}\n`);
+      if (jobs.length > 0) for (const text of analysisOf(jobs)) printAdText(text);
+    },
+  };
+}
+
+/** Passes on only the jobs that no slot would ever match. */
+export async function onlyUnmatchable(inner: Presenter, args: QueueArguments, session: Session): Promise<Presenter> {
+  const slots = await slotsOf(args, session);
+  return {
+    ...inner,
+    async show(source) {
+      const jobs = await gather(source.jobs(undefined));
+      const unmatchable = new Set(unmatchableKinds(jobs, slots, session).flat());
+      const inOrder = jobs.filter((job) => unmatchable.has(job));
+      await inner.show(sourceOfJobs(source.title, inOrder));
+    },
+  };
+}
+
+function unmatchableKinds(jobs: readonly ClassAd[], slots: readonly ClassAd[], { environment }: Session): Kind[] {
+  return kindsOf(jobs, slots).filter(([job]) => isUnmatchable(prospectsOf(job, slots, environment)));
+}
+
+function qualifiersOf(args: QueueArguments): Set<Qualifier> {
+  const words = [...args.all("analyze"), ...args.all("better-analyze")].flatMap(({ modifiers }) =>
+    modifiers.split(","),
+  );
+  const qualifiers = new Set(words.filter((word) => word !== "").map(qualifierOf));
+  if (args.has("reverse-analyze")) qualifiers.add("reverse");
+  if (!qualifiers.has("priority")) return qualifiers;
+  const problem = "Kuntur's analysis does not consider user priorities";
+  throw new UserError({ code: "unsupported-option", problem, cure: "leave out :priority" });
+}
+
+function qualifierOf(word: string): Qualifier {
+  const qualifier = QUALIFIERS.find((known) => known.startsWith(word));
+  if (!qualifier) throw usageError(`an analysis has no qualifier "${word}"`, "use summary, reverse or both");
+  return qualifier;
+}
+
+/** A dynamic slot ends with its job, so it is left out unless it is asked for by name. */
+async function slotsOf(args: QueueArguments, session: Session): Promise<ClassAd[]> {
+  const machines = args.all("machine").map(({ values: [name] }) => printValue(name));
+  const named = machines.map((name) => `Name == ${name} || (Machine == ${name} && DynamicSlot =!= true)`);
+  const constraints = args.all("mconstraint").flatMap(({ values }) => values);
+  const file = args.all("slotads").at(-1);
+  if (named.length > 0) constraints.push(named.join(" || "));
+  else if (!file) constraints.push("DynamicSlot =!= true");
+  const constraint = allOf(constraints);
+  if (file) return readAdFile(file).filter(satisfies(constraint, session.environment));
+  return gather(session.poolAds({ type: "Machine", constraint }));
+}

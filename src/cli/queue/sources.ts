@@ -1,0 +1,169 @@
+import { UserError } from "../../base/errors.ts";
+import { emptyTally } from "../../core/queue/job.ts";
+import { ClassAd, printValue } from "../../languages/classad/index.ts";
+import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../../protocol/requests.ts";
+import { selects } from "../jobs/targets.ts";
+import { readAdFile } from "../listing/ad-files.ts";
+import { allOf, type Projection, unionOf } from "../listing/expressions.ts";
+import { procOf } from "../listing/job-id.ts";
+import { type AdPages, gather } from "../listing/listing.ts";
+import { printError } from "../output.ts";
+import { type Connection, pagesOf } from "../pool.ts";
+import type { Session } from "../session.ts";
+import type { QueueArguments } from "./options.ts";
+
+/** Neighbouring jobs of one cluster, counted by status. */
+export interface Group {
+  readonly ad: ClassAd;
+  readonly firstProc: number;
+  readonly lastProc: number;
+  readonly counts: StatusCounts;
+}
+
+export interface WholeQueue extends QueueTotals {
+  /** Present if only this user's jobs were selected. */
+  readonly user?: string;
+}
+
+/** The selected jobs of one access point or file. */
+export interface JobSource {
+  readonly title: string;
+  jobs(projection: Projection): AdPages;
+  groups(projection: Projection): AsyncIterable<readonly Group[]>;
+  /** Known once the jobs of an access point have been read. */
+  readonly wholeQueue?: WholeQueue;
+}
+
+export interface JobQuery {
+  readonly selection: Selection;
+  readonly limit: number | undefined;
+}
+
+interface AccessPoint {
+  readonly name: string;
+  readonly submitter?: string;
+}
+
+/** An access point that cannot be reached is reported and comes as undefined, so that the others are still listed. */
+export async function* sourcesOf(
+  args: QueueArguments,
+  session: Session,
+  query: JobQuery,
+): AsyncGenerator<JobSource | undefined> {
+  const file = args.all("jobads").at(-1);
+  if (file) {
+    const jobs = readAdFile(file).filter(selects(query.selection, session.environment));
+    yield sourceOfJobs(`Jobads: ${file.values[0]}`, jobs.slice(0, query.limit));
+    return;
+  }
+  const accessPoints = await accessPointsOf(args, session);
+  if (!accessPoints) yield await openQueue(args, session, query);
+  for (const accessPoint of accessPoints ?? []) {
+    yield await openQueue(args, session, query, accessPoint).catch((error: unknown) => {
+      if (!(error instanceof UserError)) throw error;
+      printError(`\n-- Failed to fetch ads from: ${accessPoint.name}\n${error.message}\n`);
+      return undefined;
+    });
+  }
+}
+
+export function sourceOfJobs(title: string, jobs: readonly ClassAd[]): JobSource {
+  return { title, jobs: () => [jobs], groups: () => oneGroupEach([jobs]) };
+}
+
+/** Undefined where the command line asks for this machine's queue. */
+async function accessPointsOf(args: QueueArguments, session: Session): Promise<AccessPoint[] | undefined> {
+  const names = args.all("name").flatMap(({ values }) => values);
+  const submitter = args.value("submitter");
+  if (submitter !== undefined) return accessPointsOfSubmitter(submitter, names, session);
+  if (args.has("global") || args.has("schedd-constraint")) {
+    const constraint = allOf(args.all("schedd-constraint").flatMap(({ values }) => values));
+    const ads = await gather(session.poolAds({ type: "Scheduler", constraint, projection: ["Name"] }));
+    if (ads.length === 0) throw noRecordOf("such an access point", "condor_status -schedd");
+    return ads.map((ad) => ({ name: ad.string("Name") ?? "" }));
+  }
+  return names.length > 1 ? names.map((name) => ({ name })) : undefined;
+}
+
+async function accessPointsOfSubmitter(user: string, names: string[], session: Session): Promise<AccessPoint[]> {
+  const constraint = `${user.includes("@") ? "Name" : "splitUserName(Name)[0]"} == ${printValue(user)}`;
+  const ads = await gather(session.poolAds({ type: "Submitter", constraint, projection: ["Name", "ScheddName"] }));
+  if (ads.length === 0) throw noRecordOf(`the submitter ${user}`, "condor_status -submitters");
+  const found = ads.map((ad) => ({ name: ad.string("ScheddName") ?? "", submitter: ad.string("Name") }));
+  return found.filter(({ name }) => names.length === 0 || names.includes(name));
+}
+
+function noRecordOf(what: string, listing: string): UserError {
+  const problem = `the collector has no record of ${what}`;
+  return new UserError({ code: "no-such-queue", problem, cure: `${listing} lists those that it knows` });
+}
+
+async function openQueue(
+  args: QueueArguments,
+  session: Session,
+  { selection, limit }: JobQuery,
+  { name, submitter }: Partial<AccessPoint> = {},
+): Promise<JobSource> {
+  const queue = await session.queue(name);
+  const { about } = queue;
+  if (submitter !== undefined) {
+    const constraint = allOf([selection.constraint, submitterConstraint(submitter)]);
+    const title = `Submitter: ${submitter} : ${about.address} : ${about.name}`;
+    return new LiveSource(title, queue, { selection: { ...selection, constraint }, limit });
+  }
+  const asksForOthers = args.has("allusers") || selection.targets !== undefined;
+  const mine = !asksForOthers && session.config.boolean("CONDOR_Q_ONLY_MY_JOBS", true) && !session.isSuperUser(queue);
+  return new LiveSource(`Schedd: ${about.name} : ${about.address}`, queue, {
+    selection: { ...selection, mine },
+    limit,
+  });
+}
+
+/** A job in an accounting group competes under the group's name, and not under its owner's. */
+function submitterConstraint(submitter: string): string {
+  return `(AccountingGroup ?: Owner) == ${printValue(submitter.replace(/@[^@]*$/, ""))}`;
+}
+
+class LiveSource implements JobSource {
+  wholeQueue: WholeQueue | undefined;
+
+  constructor(
+    readonly title: string,
+    private readonly queue: Connection<QueueRequest>,
+    private readonly query: JobQuery,
+  ) {}
+
+  async *jobs(attributes: Projection): AsyncGenerator<ClassAd[]> {
+    const { selection, limit } = this.query;
+    const request = { kind: "queryJobs" as const, selection, projection: attributes && [...attributes] };
+    for await (const { rows, totals } of pagesOf((paging) => this.queue.call({ ...request, ...paging }), limit)) {
+      this.note(totals);
+      yield rows.map((record) => ClassAd.fromRecord(record));
+    }
+  }
+
+  async *groups(attributes: Projection): AsyncGenerator<Group[]> {
+    const { selection, limit } = this.query;
+    // The limit counts jobs, and a group may hold any number of them.
+    if (limit !== undefined) return yield* oneGroupEach(this.jobs(unionOf([attributes, ["ProcId", "JobStatus"]])));
+    const request = { kind: "groupJobs" as const, selection, projection: attributes && [...attributes] };
+    for await (const { rows, totals } of pagesOf((paging) => this.queue.call({ ...request, ...paging }))) {
+      this.note(totals);
+      yield rows.map((group) => ({ ...group, ad: ClassAd.fromRecord(group.ad) }));
+    }
+  }
+
+  private note(totals: QueueTotals): void {
+    const user = this.query.selection.mine ? this.queue.about.account.replace(/@.*/, "") : undefined;
+    this.wholeQueue = { ...totals, user };
+  }
+}
+
+async function* oneGroupEach(pages: AdPages): AsyncGenerator<Group[]> {
+  for await (const jobs of pages) {
+    yield jobs.map((ad) => {
+      const counts = emptyTally().map((_, status) => Number(status === ad.number("JobStatus")));
+      return { ad, firstProc: procOf(ad), lastProc: procOf(ad), counts };
+    });
+  }
+}

@@ -1,0 +1,98 @@
+import { getOrAdd } from "../../base/maps.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
+import type { AdColumn } from "../listing/columns.ts";
+import { type Column, Table } from "../listing/table.ts";
+import { STATE_SUMMARY } from "./slot-views.ts";
+import { summaryText, sumOf } from "./summary.ts";
+
+export const COMPACT_ATTRIBUTES = [
+  ...STATE_SUMMARY.projection,
+  "Machine",
+  "OpSysShortName",
+  "OpSysMajorVer",
+  "Activity",
+  "PartitionableSlot",
+  "DynamicSlot",
+  "Cpus",
+  "Memory",
+  "GPUs",
+  "TotalGPUs",
+  "TotalLoadAvg",
+  "TotalCpus",
+  "RecentJobStarts",
+];
+
+/** The slots of one machine. */
+type Machine = readonly [ClassAd, ...ClassAd[]];
+
+const SHORT_ARCHES: Readonly<Record<string, string>> = { X86_64: "x64", INTEL: "x86" };
+const RECENT_MINUTES = 20;
+
+const COLUMNS: readonly Column<Machine>[] = [
+  { heading: "Machine", cell: ([slot]) => slot.string("Machine") ?? "" },
+  { heading: "Platform", width: 12, cell: ([slot]) => platformOf(slot) },
+  figure("Slots", 0, (slots) => slots.filter((slot) => !slot.boolean("PartitionableSlot")).length),
+  figure("Cpus", 0, (slots) => sumOf(slots, "Cpus")),
+  figure("Gpus", 0, ([slot]) => slot.number("TotalGPUs") ?? 0),
+  figure(" TotalGb", 2, (slots) => sumOf(slots, "Memory") / 1024),
+  figure("FreCpu", 0, (slots) => sumOf(slots.filter(isFree), "Cpus")),
+  figure(" FreeGb ", 2, (slots) => sumOf(slots.filter(isFree), "Memory") / 1024),
+  figure("CpuLoad", 2, ([slot]) => (slot.number("TotalLoadAvg") ?? 0) / (slot.number("TotalCpus") || 1)),
+  { heading: "ST", cell: stateCodeOf },
+  figure("Jobs/Min", 2, (slots) => sumOf(slots.filter(isConfigured), "RecentJobStarts") / RECENT_MINUTES),
+  figure(
+    "MaxSlotGb",
+    2,
+    (slots) => Math.max(0, ...slots.filter(isTaken).map((slot) => sumOf([slot], "Memory"))) / 1024,
+  ),
+];
+
+/** Dynamic slots are folded into their machine, and dropped if no other slot of it was selected. */
+export function compactText(slots: readonly ClassAd[], added: readonly AdColumn[], onlyTotals: boolean): string {
+  const byName = new Map<string | undefined, ClassAd[]>();
+  for (const slot of slots) getOrAdd(byName, slot.string("Machine"), () => []).push(slot);
+  const machines = [...byName.values()].flatMap((members): Machine[] => {
+    const first = members.find(isConfigured);
+    return first ? [[first, ...members.filter((slot) => slot !== first)]] : [];
+  });
+  const summary = summaryText({ ...STATE_SUMMARY, lineOf: platformOf }, machines.flat());
+  if (onlyTotals || machines.length === 0) return summary;
+  const addedColumns = added.map((column): Column<Machine> => ({ ...column, cell: ([slot]) => column.cell(slot) }));
+  const table = new Table([...COLUMNS, ...addedColumns]);
+  const lines = table.lines(machines);
+  return `${table.heading()}\n${lines.join("")}${summary}`;
+}
+
+function platformOf(slot: ClassAd): string {
+  const arch = slot.string("Arch") ?? "";
+  const system = slot.string("OpSysShortName") ?? slot.string("OpSys") ?? "";
+  return `${Object.hasOwn(SHORT_ARCHES, arch) ? SHORT_ARCHES[arch] : arch}/${system}${slot.number("OpSysMajorVer") ?? ""}`;
+}
+
+/** The initials of the state and the activity, each a star where the slots differ. A used-up slot has no say. */
+function stateCodeOf(slots: Machine): string {
+  const withCpus = slots.filter((slot) => slot.number("Cpus") !== 0);
+  const initial = (attribute: string): string => {
+    const [only = "#", another] = new Set(
+      (withCpus.length > 0 ? withCpus : slots).map((slot) => slot.string(attribute)),
+    );
+    return another === undefined ? only.charAt(0) : "*";
+  };
+  return initial("State") + initial("Activity").toLowerCase();
+}
+
+function isConfigured(slot: ClassAd): boolean {
+  return !slot.boolean("DynamicSlot");
+}
+
+function isFree(slot: ClassAd): boolean {
+  return slot.string("State") === "Unclaimed";
+}
+
+function isTaken(slot: ClassAd): boolean {
+  return slot.string("State") === "Claimed";
+}
+
+function figure(heading: string, decimals: number, of: (slots: Machine) => number): Column<Machine> {
+  return { heading, align: "right", cell: (slots) => of(slots).toFixed(decimals) };
+}

@@ -1,0 +1,50 @@
+import { getOrAdd } from "../../base/maps.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
+import { type Column, Table } from "../listing/table.ts";
+import { compareNaturally } from "./order.ts";
+
+export interface Measure {
+  readonly heading: string;
+  of(ads: readonly ClassAd[]): number | string;
+}
+
+/** The table of totals below a listing. */
+export interface Summary {
+  /** The attributes that it reads. */
+  readonly projection: readonly string[];
+  /** Names the line that an ad is counted in. Without it, there is only the line for all. */
+  readonly lineOf?: (ad: ClassAd) => string | undefined;
+  readonly measures: readonly Measure[];
+}
+
+type Line = readonly [name: string, ads: readonly ClassAd[]];
+
+const NAME_WIDTH = 14;
+
+export function sumOf(ads: readonly ClassAd[], attribute: string): number {
+  return ads.reduce((sum, ad) => sum + (ad.number(attribute) ?? 0), 0);
+}
+
+export function sumMeasure(heading: string, attribute = heading.trim()): Measure {
+  return { heading, of: (ads) => sumOf(ads, attribute) };
+}
+
+export function summaryText({ lineOf, measures }: Summary, ads: readonly ClassAd[]): string {
+  if (ads.length === 0) return "";
+  const groups = new Map<string, ClassAd[]>();
+  if (lineOf) for (const ad of ads) getOrAdd(groups, lineOf(ad) ?? "undefined", () => []).push(ad);
+  const columns: Column<Line>[] = [
+    { heading: "", width: NAME_WIDTH, align: "right", cell: ([name]) => name },
+    ...measures.map(
+      (measure): Column<Line> => ({
+        heading: measure.heading,
+        align: "right",
+        cell: ([, members]) => String(measure.of(members)),
+      }),
+    ),
+  ];
+  const table = new Table(columns);
+  const lines = table.lines([...[...groups].sort(([a], [b]) => compareNaturally(a, b)), ["Total", ads]]);
+  const total = lines.pop();
+  return `\n${table.heading()}\n${lines.join("")}\n${total}`;
+}
