@@ -1,6 +1,7 @@
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
+import { classAdEnvironment } from "../host/classad-environment.ts";
 import { loadConfig } from "../host/config.ts";
-import { type AdRecord, ClassAd, type Environment, SYSTEM_ENVIRONMENT } from "../languages/classad/index.ts";
+import { type AdRecord, ClassAd, type Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Page, PoolRequest, QueueRequest, Request, RequestOf } from "../protocol/requests.ts";
 import type { Arguments } from "./arguments.ts";
@@ -28,7 +29,7 @@ export function printVersion(): number {
 /** The configuration, and the daemons that `-pool` and `-name` point to. Nothing is contacted until it is needed. */
 export class Session {
   readonly config: Config = loadConfig();
-  readonly environment: Environment = SYSTEM_ENVIRONMENT;
+  readonly environment: Environment = classAdEnvironment(this.config);
   private manager: Promise<Connection<PoolRequest>> | undefined;
 
   constructor(private readonly args: Arguments) {}
