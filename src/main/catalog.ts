@@ -10,4 +10,5 @@ export const catalog: Catalog = {
   condor_qedit: () => import("../cli/commands/qedit.ts"),
   condor_prio: () => import("../cli/commands/prio.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
+  condor_config_val: () => import("../cli/commands/config-val.ts"),
 };
