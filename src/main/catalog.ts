@@ -9,6 +9,7 @@ export const catalog: Catalog = {
   condor_release: () => import("../cli/commands/release.ts"),
   condor_qedit: () => import("../cli/commands/qedit.ts"),
   condor_prio: () => import("../cli/commands/prio.ts"),
+  condor_submit: () => import("../cli/commands/submit.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
   condor_config_val: () => import("../cli/commands/config-val.ts"),
 };

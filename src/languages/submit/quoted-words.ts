@@ -5,7 +5,7 @@ const QUOTED_PART = /'((?:[^']|'')*)'/g;
 
 /** Splits on white space. Single quotes group, and a doubled one within them stands for itself. */
 export function splitQuotedWords(text: string): string[] {
-  const words = text.match(WORD) ?? [];
+  const words: string[] = text.match(WORD) ?? [];
   if (!text.includes("'")) return words;
   if (words.includes("'")) {
     throw new UserError({

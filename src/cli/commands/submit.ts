@@ -1,0 +1,114 @@
+import { writeFileSync } from "node:fs";
+import { type Complaint, describeComplaint, messageOf, UserError } from "../../base/errors.ts";
+import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { type Arguments, usageError } from "../arguments.ts";
+import { defineCommand } from "../command.ts";
+import { print, printError } from "../output.ts";
+import { QUEUE_OPTIONS, Session } from "../session.ts";
+import { submissionOf, submitFilesOf } from "../submit/command-line.ts";
+import { prepareSubmission } from "../submit/prepare.ts";
+import { adsReport, progressLine, terseReport, totalsReport, verboseReport } from "../submit/reports.ts";
+import { submitClusters } from "../submit-clusters.ts";
+
+const NO_SPOOL = "jobs read their files where they are; submit on the access point itself, and keep the files there";
+
+export const command = defineCommand({
+  summary: "Queue the jobs that a submit file describes",
+  operands: "[NAME=VALUE]... [FILE | -]",
+  details:
+    "NAME=VALUE counts as the file's first line. Without a file and without -queue, the description comes from " +
+    "standard input. Either all jobs are queued or none. Warnings go to standard error, after the job ids.",
+  options: {
+    append: { help: "Add this line just before each queue statement", values: ["LINE"], shortest: 1 },
+    queue: { help: "Supply the queue statement that the description lacks", rest: "WORD", shortest: 1 },
+    file: { help: "Read this submit file, even if its name holds an equals sign", values: ["FILE"], shortest: 1 },
+    "batch-name": { help: "Group the jobs under this name in condor_q", values: ["NAME"], shortest: 1 },
+    "batch-id": { help: "Set the JobBatchId attribute", values: ["ID"], shortest: 7 },
+    terse: { help: "Print only the range of job ids", shortest: 1 },
+    verbose: { help: "Print each job's ad; the default if FILE is -", shortest: 1 },
+    unused: { help: "Turn the warnings of unused lines off, or on if the site has turned them off", shortest: 1 },
+    disable: { help: "Do not check input, output and log files", shortest: 1 },
+    "allow-crlf-script": { help: "Only warn of a script with Windows line endings", shortest: 2 },
+    "dry-run": {
+      help: "Queue nothing, but write the job ads to FILE, or to standard output for -",
+      values: ["FILE"],
+      modifiers: "cluster=ID",
+      shortest: 2,
+    },
+    dump: { help: "Like -dry-run", values: ["FILE"], shortest: 2 },
+    maxjobs: { help: "Refuse to queue more than this many jobs", values: ["COUNT"], shortest: 3 },
+    "single-cluster": { help: "Refuse to make more than one cluster", shortest: 2 },
+    factory: { help: "Submit for late materialization, as max_materialize does", shortest: 2 },
+    name: QUEUE_OPTIONS.name,
+    pool: QUEUE_OPTIONS.pool,
+    debug: QUEUE_OPTIONS.debug,
+    addr: QUEUE_OPTIONS.addr,
+    spool: { help: NO_SPOOL, shortest: 1, unsupported: true },
+    remote: { help: NO_SPOOL, shortest: 1, unsupported: true },
+    interactive: { help: "there are no interactive jobs; queue a script instead", shortest: 1, unsupported: true },
+    password: { help: "callers are known by their Unix account; leave the option out", shortest: 2, unsupported: true },
+    capabilities: { help: "every access point takes the same submit commands", shortest: 3, unsupported: true },
+  },
+  async run(args) {
+    const session = new Session(args);
+    const adsFile = args.value("dry-run") ?? args.value("dump");
+    const warnings = await (adsFile === undefined ? submit(args, session) : preview(args, session, adsFile));
+    const toggles = args.all("unused").length;
+    const showsUnused = session.config.boolean("WARN_ON_UNUSED_SUBMIT_FILE_MACROS", true) === (toggles % 2 === 0);
+    for (const warning of warnings) {
+      if (showsUnused || warning.code !== "unused-line") printError(`WARNING: ${describeComplaint(warning)}\n`);
+    }
+    return 0;
+  },
+});
+
+async function submit(args: Arguments, session: Session): Promise<Complaint[]> {
+  let queue: Awaited<ReturnType<Session["queue"]>> | undefined;
+  const { clusters, warnings } = await prepareSubmission(submissionOf(args), session.config, async () => {
+    queue ??= await session.queue();
+    return (await queue.call({ kind: "reserveCluster" })).cluster;
+  });
+  const poolWarnings = queue ? await submitClusters(queue, clusters) : [];
+  reportSubmitted(args, clusters);
+  return [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem }))];
+}
+
+function reportSubmitted(args: Arguments, clusters: readonly ClusterDraft[]): void {
+  if (args.has("terse")) {
+    print(terseReport(clusters));
+  } else if (args.has("verbose") || submitFilesOf(args).includes("-")) {
+    if (!submitFilesOf(args).includes("-")) print("Submitting job(s)\n");
+    for (const piece of verboseReport(clusters)) print(piece);
+    print("\n");
+  } else {
+    print(progressLine("Submitting job(s)", clusters) + totalsReport("submitted", clusters));
+  }
+}
+
+async function preview(args: Arguments, session: Session, adsFile: string): Promise<Complaint[]> {
+  let nextId = firstPreviewId(args);
+  const submission = { ...submissionOf(args), purpose: "preview" } as const;
+  const { clusters, warnings } = await prepareSubmission(submission, session.config, async () => nextId++);
+  const [heading, verb] = args.has("dry-run") ? ["Dry-Run job(s)", "dry-run"] : ["Storing job ClassAd(s)", "submitted"];
+  if (adsFile !== "-") writeAds(adsFile, adsReport(clusters));
+  const ads = adsFile === "-" ? adsReport(clusters) : "";
+  if (args.has("terse")) print(ads + terseReport(clusters));
+  else print(progressLine(heading, adsFile === "-" ? [] : clusters) + ads + totalsReport(verb, clusters));
+  return warnings;
+}
+
+function firstPreviewId(args: Arguments): number {
+  const modifiers = args.all("dry-run").at(-1)?.modifiers || "cluster=1";
+  const id = /^cluster=(\d{1,9})$/.exec(modifiers)?.[1];
+  if (id === undefined) throw usageError(`-dry-run does not know "${modifiers}"`, "write -dry-run:cluster=ID");
+  return Number(id);
+}
+
+function writeAds(file: string, ads: string): void {
+  try {
+    writeFileSync(file, ads);
+  } catch (error) {
+    const problem = `cannot write ${file}: ${messageOf(error)}`;
+    throw new UserError({ code: "unwritable-file", problem, cure: "check its folder and its permissions" });
+  }
+}

@@ -1,0 +1,91 @@
+import { accessSync, closeSync, constants, openSync, readdirSync, readSync, type Stats, statSync } from "node:fs";
+import { basename, dirname } from "node:path";
+import { systemCodeOf } from "../../base/errors.ts";
+import type { SubmitFiles } from "../../languages/submit/index.ts";
+
+const HEAD_BYTES = 512;
+const ACCESS_MODES = { read: constants.R_OK, write: constants.W_OK, run: constants.X_OK };
+
+/** After this many names were missing from one folder, as new output files are, one listing answers for the rest. */
+const MISSES_BEFORE_LISTING = 16;
+
+/** The real files, each asked about only once, since a question to a network file system is slow. */
+export function diskFiles(): SubmitFiles {
+  const stat = cached(statFinder());
+  const list = cached((folder) => attempt(() => readdirSync(folder)) ?? []);
+  const allows = cached((question) => {
+    const mode = Number(question[0]);
+    return attempt(() => accessSync(question.slice(1), mode) ?? true) ?? false;
+  });
+  const sizeKiB = cached((path): number => {
+    const stats = stat(path);
+    return stats?.isDirectory() ? folderKiB(path) : Math.ceil((stats?.size ?? 0) / 1024);
+  });
+  return {
+    kindOf(path) {
+      const stats = stat(path);
+      return stats && (stats.isDirectory() ? "folder" : "file");
+    },
+    allows: (path, use) => allows(`${ACCESS_MODES[use]}${path}`),
+    sizeKiB,
+    head: cached((path) => (stat(path)?.isFile() && attempt(() => readHead(path))) || ""),
+    list,
+  };
+}
+
+function statFinder(): (path: string) => Stats | undefined {
+  const misses = new Map<string, number>();
+  const namesIn = cached((folder) => attempt(() => new Set(readdirSync(folder))));
+  return (path) => {
+    const folder = dirname(path);
+    const missCount = misses.get(folder) ?? 0;
+    const name = basename(path);
+    const isListed = name !== "." && name !== ".." && name !== "" && missCount >= MISSES_BEFORE_LISTING;
+    if (isListed && namesIn(folder)?.has(name) === false) return undefined;
+    const stats = statOf(path);
+    if (!stats) misses.set(folder, missCount + 1);
+    return stats;
+  };
+}
+
+function statOf(path: string): Stats | undefined {
+  return attempt(() => statSync(path, { throwIfNoEntry: false }));
+}
+
+/** Links to folders are not followed, so a circle of them cannot keep the walk going. */
+function folderKiB(folder: string): number {
+  let totalKiB = 0;
+  for (const entry of attempt(() => readdirSync(folder, { withFileTypes: true })) ?? []) {
+    const path = `${folder}/${entry.name}`;
+    totalKiB += entry.isDirectory() ? folderKiB(path) : Math.ceil((statOf(path)?.size ?? 0) / 1024);
+  }
+  return totalKiB;
+}
+
+function readHead(path: string): string {
+  const descriptor = openSync(path, "r");
+  try {
+    const buffer = Buffer.alloc(HEAD_BYTES);
+    return buffer.toString("latin1", 0, readSync(descriptor, buffer));
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+/** Undefined if the system refuses. */
+function attempt<Result>(call: () => Result): Result | undefined {
+  try {
+    return call();
+  } catch (error) {
+    if (systemCodeOf(error) === undefined) throw error;
+    return undefined;
+  }
+}
+
+function cached<Answer>(find: (key: string) => Answer): (key: string) => Answer {
+  const answers = new Map<string, Answer>();
+  return (key) => {
+    if (!answers.has(key)) answers.set(key, find(key));
+    return answers.get(key) as Answer;
+  };
+}

@@ -1,0 +1,89 @@
+import { type Complaint, invariant } from "../../base/errors.ts";
+import type { AdRecord } from "../classad/index.ts";
+import type { Batch, Description } from "./description.ts";
+import { initialAttributes } from "./initial-attributes.ts";
+import type { SubmitOptions, Submitter } from "./job.ts";
+import { stepsFor, UNDEFINED_FIELD } from "./steps/index.ts";
+import { type Attribute, type Attributes, sameField, type Translation, Translator } from "./translator.ts";
+import { unusedLines } from "./unused.ts";
+import { Variables } from "./variables.ts";
+
+export interface ClusterDraft {
+  readonly id: number;
+  /** The cluster's ad, which is that of its first job. */
+  readonly template: AdRecord;
+  /** How each job differs from the template; `undefined` masks an attribute. ProcId is the index. */
+  readonly jobs: AdRecord[];
+}
+
+export interface Drafts {
+  readonly clusters: ClusterDraft[];
+  readonly warnings: Complaint[];
+}
+
+/** Makes the ads of all jobs. `ids` has one id for each of the description's clusters. */
+export function draftClusters(
+  description: Description,
+  ids: readonly number[],
+  submitter: Submitter,
+  options: SubmitOptions,
+): Drafts {
+  const { submitFile, warnings } = description;
+  const variables = new Variables(submitter, submitFile, description.asked);
+  const fields = Object.entries(initialAttributes(submitter, submitFile));
+  const initial: Attributes = new Map(fields.map(([name, field]) => [name.toLowerCase(), { name, field }]));
+  const clusters = description.clusters.map((batches, index) => {
+    const id = ids[index];
+    invariant(id !== undefined, "each cluster has an id");
+    variables.cluster = id;
+    initial.set("clusterid", { name: "ClusterId", field: id });
+    return draftCluster(id, batches, { submitter, options, variables, warnings, initial });
+  });
+  return { clusters, warnings: [...warnings.list(), ...unusedLines(description, variables.asked)] };
+}
+
+function draftCluster(id: number, batches: readonly Batch[], translation: Translation): ClusterDraft {
+  const { variables, initial } = translation;
+  const initialNames = Array.from(initial.values(), ({ name }) => name);
+  const jobs: AdRecord[] = [];
+  let template: Attributes | undefined;
+  for (const { definitions, rows, jobsPerRow, at, variables: itemNames } of batches) {
+    for (const definition of definitions) variables.define(definition);
+    variables.bindItems(itemNames, at);
+    let translator: Translator | undefined;
+    let shared: Attributes = new Map();
+    for (const { index, values } of rows) {
+      for (let step = 0; step < jobsPerRow; step++) {
+        variables.place = { proc: jobs.length, step, row: index, values };
+        const own = translator?.differences();
+        if (!translator || !template) {
+          translator = new Translator(translation, stepsFor(variables.names(), initialNames), at);
+          template ??= translator.first;
+          shared = changesBetween(template, translator.first);
+        }
+        jobs.push(recordOver(template, own && shared.size === 0 ? own : new Map([...shared, ...(own ?? [])])));
+      }
+    }
+  }
+  return { id, template: recordOver(new Map(), template ?? initial), jobs };
+}
+
+function changesBetween(before: Attributes, after: Attributes): Attributes {
+  const changes = new Map<string, Attribute>();
+  for (const [key, { name }] of before) if (!after.has(key)) changes.set(key, { name, field: undefined });
+  for (const [key, attribute] of after) {
+    if (!sameField(attribute.field, before.get(key)?.field)) changes.set(key, attribute);
+  }
+  return changes;
+}
+
+function recordOver(template: Attributes, attributes: Attributes): AdRecord {
+  let record: AdRecord = {};
+  for (const [key, { name, field }] of attributes) {
+    if (sameField(field, template.get(key)?.field)) continue;
+    // Assignment would take this one name as an order, while a computed key is only a key.
+    if (name === "__proto__") record = { ...record, [name]: field ?? UNDEFINED_FIELD };
+    else record[name] = field ?? UNDEFINED_FIELD;
+  }
+  return record;
+}

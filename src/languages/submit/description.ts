@@ -1,0 +1,206 @@
+import { type SourcePosition, UserError } from "../../base/errors.ts";
+import {
+  type Assignment,
+  type IncludeHost,
+  located,
+  MACRO_LIMITS,
+  readStatements,
+  type Source,
+  type Statement,
+} from "../macros/index.ts";
+import { plainSpaces } from "../text.ts";
+import type { Submitter } from "./job.ts";
+import { doubtAbout, mendPastedText } from "./pasted-text.ts";
+import { checkRow, readItems, sliceRange, splitRow } from "./queue-items.ts";
+import { parseQueueStatement } from "./queue-statement.ts";
+import { templateSources } from "./templates.ts";
+import { type Definition, Variables } from "./variables.ts";
+import { Warnings } from "./warnings.ts";
+
+export interface DescriptionText {
+  readonly source: Source;
+  /** What `$(SUBMIT_FILE)` stands for; absent if the description is not in a file. */
+  readonly submitFile?: string;
+  /** Lines that count as coming first, so that the description overrides them. */
+  readonly prepended?: readonly string[];
+  /** Lines that count as coming just before each queue statement. */
+  readonly appended?: readonly string[];
+  /** The arguments of a queue statement, for a description that has none. */
+  readonly queue?: string;
+  /** The most jobs to accept, and what sets that limit. */
+  readonly limit: { readonly jobs: number; readonly name: string };
+}
+
+/** A queue statement that queues at least one job. */
+export interface Batch {
+  /** All that were made since the batch before. */
+  readonly definitions: readonly Definition[];
+  readonly variables: readonly string[];
+  readonly rows: readonly { readonly index: number; readonly values: readonly string[] }[];
+  readonly jobsPerRow: number;
+  readonly at: SourcePosition;
+}
+
+/** A description with its conditions decided and its files and items read. Only the cluster ids are still missing. */
+export interface Description {
+  readonly submitFile?: string;
+  /** A new cluster starts wherever the `executable` line has changed. */
+  readonly clusters: readonly (readonly Batch[])[];
+  /** The lower-case names that conditions, includes and queue statements asked for. */
+  readonly asked: ReadonlySet<string>;
+  readonly warnings: Warnings;
+}
+
+type QueueLine = Extract<Statement, { kind: "queue" }>;
+
+const COMMAND_LINE = "command line";
+const NO_ITEMS: Batch["rows"] = [{ index: 0, values: [] }];
+
+/** `host` reads standard input for the path `-`. */
+export function readDescription(text: DescriptionText, submitter: Submitter, host: IncludeHost): Description {
+  return new DescriptionReader(text, submitter, host).read();
+}
+
+class DescriptionReader {
+  readonly #variables: Variables;
+  readonly #warnings = new Warnings();
+  readonly #clusters: Batch[][] = [];
+  #definitions: Definition[] = [];
+  #executable: string | undefined;
+  #queueCount = 0;
+  #jobCount = 0;
+
+  constructor(
+    private readonly text: DescriptionText,
+    private readonly submitter: Submitter,
+    private readonly host: IncludeHost,
+  ) {
+    this.#variables = new Variables(submitter, text.submitFile);
+  }
+
+  read(): Description {
+    const { source, submitFile, prepended = [], queue } = this.text;
+    this.#readLines(prepended);
+    this.#readSource(source, 0);
+    if (queue !== undefined && this.#queueCount > 0) {
+      const problem = "-queue was given, but the description has a queue statement of its own";
+      throw new UserError({ code: "two-queues", problem, cure: "keep one of the two", at: { file: source.file } });
+    }
+    if (queue !== undefined) this.#readSource({ file: COMMAND_LINE, text: `queue ${queue}` }, 0);
+    if (this.#queueCount === 0) {
+      const cure = "end it with a line such as: queue 1";
+      throw new UserError({ code: "no-queue", problem: "no queue statement", cure, at: { file: source.file } });
+    }
+    this.#warnOfTrailingLines();
+    return { submitFile, clusters: this.#clusters, asked: this.#variables.asked, warnings: this.#warnings };
+  }
+
+  #readLines(lines: readonly string[]): void {
+    if (lines.length > 0) this.#readSource({ file: COMMAND_LINE, text: lines.join("\n") }, 1);
+  }
+
+  /** Only the description itself, at depth 0, may queue jobs. */
+  #readSource({ file, text }: Source, depth: number): void {
+    const context = { dialect: "submit", macros: this.#variables.macros, host: this.host } as const;
+    for (const statement of readStatements({ file, text: mendPastedText(text) }, context)) {
+      try {
+        if (statement.kind === "queue" && (depth > 0 || statement.at.file !== file)) throw misplacedQueue();
+        this.#take(statement, depth);
+      } catch (error) {
+        throw located(error, statement.at);
+      }
+    }
+  }
+
+  #take(statement: Statement, depth: number): void {
+    switch (statement.kind) {
+      case "assignment":
+        return this.#assign(statement);
+      case "queue":
+        return this.#queue(statement);
+      case "warning":
+        return this.#warnings.add({ code: "warning-statement", problem: statement.message, at: statement.at });
+      case "use":
+        if (depth >= MACRO_LIMITS.includeDepth) {
+          const cure = "look for a template that uses itself";
+          throw new UserError({ code: "macro-limit", problem: "templates are nested too deeply", cure });
+        }
+        for (const source of templateSources(statement, this.submitter.config)) this.#readSource(source, depth + 1);
+    }
+  }
+
+  #assign(assignment: Assignment): void {
+    const { stray, at } = assignment;
+    if (stray !== undefined) {
+      const [problem, cure] = [`"${assignment.name} ${stray}" is not a valid name`, "join its words with _"];
+      throw new UserError({ code: "syntax", problem, cure });
+    }
+    this.#warnings.add(doubtAbout(assignment));
+    const name = assignment.name.replace(/^\+/, "MY.");
+    const value = this.#variables.macros.resolveSelf(assignment.value, (key) => key === name.toLowerCase());
+    this.#variables.define({ name, value, at });
+    this.#definitions.push({ name, value, at });
+  }
+
+  #queue(line: QueueLine): void {
+    this.#queueCount++;
+    this.#readLines(this.text.appended ?? []);
+    const { variables, rows, jobsPerRow } = this.#jobsOf(line);
+    if (rows.length * jobsPerRow === 0) {
+      this.#warnings.add({ code: "no-jobs", problem: "this queue statement queues no jobs", at: line.at });
+      return;
+    }
+    const executable = this.#variables.definitionOf("executable")?.value;
+    if (this.#clusters.length === 0 || executable !== this.#executable) this.#clusters.push([]);
+    this.#clusters.at(-1)?.push({ definitions: this.#definitions, variables, rows, jobsPerRow, at: line.at });
+    this.#executable = executable;
+    this.#definitions = [];
+  }
+
+  #jobsOf({ text, lines, at }: QueueLine): Pick<Batch, "variables" | "rows" | "jobsPerRow"> {
+    const { count: jobsPerRow, items: clause } = parseQueueStatement(plainSpaces(this.#variables.macros.expand(text)));
+    if (!clause) {
+      this.#countJobs(jobsPerRow);
+      return { variables: [], rows: NO_ITEMS, jobsPerRow };
+    }
+    const { variables, slice, keyword } = clause;
+    const context = { submitter: this.submitter, host: this.host, lines, warnings: this.#warnings, at };
+    const items = readItems(clause, context);
+    const { first, count } = sliceRange(slice, items.length);
+    this.#countJobs(count * jobsPerRow);
+    const rows = Array.from({ length: jobsPerRow > 0 ? count : 0 }, (_, position) => {
+      const index = first + position * slice.step;
+      const item = items[index] ?? "";
+      const values = splitRow(item, variables.length);
+      if (keyword === "from" && values.length < variables.length) checkRow(item, variables, context);
+      return { index, values };
+    });
+    return { variables, rows, jobsPerRow };
+  }
+
+  #countJobs(count: number): void {
+    const { jobs, name } = this.text.limit;
+    this.#jobCount += count;
+    if (this.#jobCount <= jobs) return;
+    throw new UserError({
+      code: "too-many-jobs",
+      problem: `this makes ${this.#jobCount} jobs, but ${name} allows ${jobs} in one submission`,
+      cure: `submit them in parts, for example with a slice such as [0:${jobs}], or raise ${name}`,
+    });
+  }
+
+  #warnOfTrailingLines(): void {
+    const [first] = this.#definitions;
+    if (!first || this.#warnings.list().some(({ code }) => code === "no-jobs")) return;
+    const problem = `${first.name} has no effect, since no queue statement follows it`;
+    this.#warnings.add({ code: "after-queue", problem, cure: "move it above the queue statement", at: first.at });
+  }
+}
+
+function misplacedQueue(): UserError {
+  return new UserError({
+    code: "bad-queue",
+    problem: "a queue statement cannot be in an included file or a template",
+    cure: "move it to the submit file itself",
+  });
+}

@@ -1,0 +1,9 @@
+/** Submit descriptions: `readDescription` reads one, and `draftClusters` turns it into job ads. */
+export { type ClusterDraft, type Drafts, draftClusters } from "./clusters.ts";
+export { type Description, type DescriptionText, readDescription } from "./description.ts";
+export type { SubmitFiles, SubmitOptions, Submitter } from "./job.ts";
+export { argumentsOf } from "./job-arguments.ts";
+export { environmentOf } from "./job-environment.ts";
+export { expandMatchMacros } from "./match-macros.ts";
+export { quoteForSubmitFile } from "./quoted-words.ts";
+export { parseRemaps } from "./remaps.ts";

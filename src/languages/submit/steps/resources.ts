@@ -1,0 +1,87 @@
+import { nearestName } from "../../../base/nearest.ts";
+import type { Field } from "../../classad/index.ts";
+import type { Job, Setting, Step } from "../job.ts";
+import { badValue, commaList, expressionOf, KIB, MIB, parseSize, sizeOf } from "../values.ts";
+import { isIn } from "./universe.ts";
+
+const STANDARD_RESOURCES = ["cpus", "memory", "disk", "gpus"];
+const SIZED_RESOURCES = [
+  { resource: "Memory", unitBytes: MIB, unit: "MB" },
+  { resource: "Disk", unitBytes: KIB, unit: "KB" },
+] as const;
+type SizedResource = (typeof SIZED_RESOURCES)[number];
+
+export const standardResourceSteps: readonly Step[] = [
+  (job) => setRequest(job, "Cpus", expressionOf),
+  (job) => setRequest(job, "GPUs", expressionOf),
+  ...SIZED_RESOURCES.flatMap((sized): Step[] => [
+    (job) => setSizedRequest(job, sized),
+    (job) => setRetries(job, sized),
+  ]),
+];
+
+/** The resource that a command such as `request_licenses` asks for. HTCondor ignores `request_cpu` and `request_gpu`. */
+export function customResourceOf(command: string): string | undefined {
+  const resource = /^request_([^_.][^.]+)$/i.exec(command)?.[1];
+  return resource === undefined || /^(cpus?|gpus?|memory|disk)$/i.test(resource) ? undefined : resource;
+}
+
+export function customResourceStep(resource: string): Step {
+  return (job) => {
+    const setting = job.command(`request_${resource}`);
+    if (!setting) return;
+    const meant =
+      STANDARD_RESOURCES.find((name) => name.startsWith(resource.toLowerCase())) ??
+      nearestName(resource, STANDARD_RESOURCES);
+    const cure = meant && `did you mean request_${meant}?`;
+    if (cure) job.warn(badValue(setting, `this asks for a custom resource named ${resource}`, cure).complaint);
+    job.set(`Request${resource}`, expressionOf(setting, cure ?? "write a number or an expression, without units"));
+  };
+}
+
+function setRequest(job: Job, resource: string, fieldOf: (setting: Setting) => Field): void {
+  const attribute = `Request${resource}`;
+  const setting = job.command(`request_${resource.toLowerCase()}`, attribute) ?? siteDefault(job, attribute);
+  if (setting && setting.text.toLowerCase() !== "undefined") job.set(attribute, fieldOf(setting));
+}
+
+function siteDefault(job: Job, attribute: string): Setting | undefined {
+  if (job.get(attribute) !== undefined || isForeign(job)) return undefined;
+  const { config } = job.submitter;
+  const name = `JOB_DEFAULT_${attribute.toUpperCase()}`;
+  const text = attribute === "RequestMemory" && isIn(job, "vm") ? "MY.JobVMMemory" : config.get(name);
+  return text === undefined ? undefined : { name, text, at: config.originOf(name) ?? job.positionOf() };
+}
+
+/** Whether the job goes to a batch system that knows nothing of ClassAds. */
+export function isForeign(job: Job): boolean {
+  const resource = job.get("GridResource");
+  return isIn(job, "grid") && typeof resource === "string" && !/^condor\b/i.test(resource);
+}
+
+function setSizedRequest(job: Job, { resource, unitBytes, unit }: SizedResource): void {
+  setRequest(job, resource, (setting) => {
+    const policy = job.submitter.config.get("SUBMIT_REQUEST_MISSING_UNITS");
+    if (policy && /^request/i.test(setting.name) && /^[-+]?[\d.]+$/.test(setting.text)) {
+      const error = badValue(setting, "this site asks for a unit", `write ${setting.text} ${unit}, if that is meant`);
+      if (policy.toLowerCase() === "error") throw error;
+      job.warn(error.complaint);
+    }
+    return sizeOf(setting, unitBytes);
+  });
+}
+
+function setRetries(job: Job, { resource, unitBytes }: SizedResource): void {
+  const command = `retry_request_${resource.toLowerCase()}`;
+  for (const part of ["Increase", "Max"]) {
+    const setting = job.command(`${command}_${part.toLowerCase()}`);
+    if (setting) job.set(`RetryRequest${resource}${part}`, sizeOf(setting, unitBytes));
+  }
+  const setting = job.command(command);
+  if (!setting) return;
+  const sizes = commaList(setting.text).map((text) => parseSize(text, unitBytes) ?? 0);
+  if (sizes.some((size, index) => size <= (sizes[index - 1] ?? 0))) {
+    throw badValue(setting, "these must be sizes, each larger than the last", "write, for example, 4 GB, 16 GB");
+  }
+  job.set(`RetryRequest${resource}`, expressionOf({ ...setting, text: `{${sizes.join(",")}}` }));
+}

@@ -1,0 +1,148 @@
+import { type Complaint, UserError } from "../../../base/errors.ts";
+import type { Field } from "../../classad/index.ts";
+import type { Job, Step } from "../job.ts";
+import { booleanOf } from "../values.ts";
+import { CRON_FIELDS } from "./scheduling.ts";
+import { UNIVERSE } from "./universe.ts";
+
+interface Gap {
+  /** What Kuntur lacks, to follow "Kuntur does not". */
+  readonly lacks: string;
+  /** Refuse a job that would run wrongly without a word; only warn if it still does its work. */
+  readonly response: "refuse" | "warn";
+  /** Commands, each with the attribute that shows its use. Judging by attributes also catches `+Name` lines. */
+  readonly signs: Readonly<Record<string, string>>;
+  /** By default, any value but false, 0 and the empty string counts as use. */
+  readonly isUsed?: (field: Field) => boolean;
+}
+
+const isUrl = (field: Field): boolean => typeof field === "string" && field.includes("://");
+
+/** What a submit file can ask for that the daemons do not act on. A row goes when its feature arrives. */
+const GAPS: readonly Gap[] = [
+  {
+    lacks: "run jobs outside the vanilla universe",
+    response: "refuse",
+    signs: { universe: "JobUniverse" },
+    isUsed: (field) => field !== UNIVERSE.vanilla,
+  },
+  {
+    lacks: "transfer files by URL",
+    response: "refuse",
+    signs: {
+      executable: "Cmd",
+      input: "In",
+      output: "Out",
+      error: "Err",
+      transfer_input_files: "TransferInput",
+      transfer_output_remaps: "TransferOutputRemaps",
+      output_destination: "OutputDestination",
+    },
+    isUsed: isUrl,
+  },
+  refuse("run containers", {
+    docker_image: "DockerImage",
+    container_image: "ContainerImage",
+    "MY.SingularityImage": "SingularityImage",
+  }),
+  refuse("run transfer plug-ins", { transfer_plugins: "TransferPlugins", public_input_files: "PublicInputFiles" }),
+  refuse("send output to another folder than initialdir, except by remaps", { output_directory: "OutputDirectory" }),
+  refuse("start jobs at a set time", { deferral_time: "DeferralTime", ...Object.fromEntries(CRON_FIELDS) }),
+  refuse("restart jobs from checkpoints", {
+    checkpoint_exit_code: "WantFTOnCheckpoint",
+    transfer_checkpoint_files: "TransferCheckpoint",
+    checkpoint_destination: "CheckpointDestination",
+  }),
+  refuse("skip jobs", { noop_job: "IsNoopJob", skip_if_dataflow: "SkipIfDataflow" }),
+  refuse("encrypt sandboxes or single files", {
+    encrypt_execute_directory: "EncryptExecuteDirectory",
+    encrypt_input_files: "EncryptInputFiles",
+    encrypt_output_files: "EncryptOutputFiles",
+  }),
+  refuse("hand credentials to jobs", {
+    use_oauth_services: "OAuthServicesNeeded",
+    x509userproxy: "x509userproxy",
+    scitokens_file: "ScitokensFile",
+  }),
+  refuse("change a job's working folder or group", {
+    remote_initialdir: "RemoteIwd",
+    primary_unix_group: "PrimaryUnixGroup",
+  }),
+  {
+    lacks: "keep the files of an evicted job, which starts afresh",
+    response: "warn",
+    signs: { when_to_transfer_output: "WhenToTransferOutput" },
+    isUsed: (field) => field === "ON_EXIT_OR_EVICT",
+  },
+  warn("send e-mail", { notification: "JobNotification" }),
+  warn("share the pool by accounting group", {
+    accounting_group: "AcctGroup",
+    accounting_group_user: "AccountingGroup",
+  }),
+  warn("enforce concurrency limits", { concurrency_limits: "ConcurrencyLimits" }),
+  warn("raise a request after a job outgrows it", {
+    retry_request_memory: "RetryRequestMemory",
+    retry_request_memory_increase: "RetryRequestMemoryIncrease",
+    retry_request_memory_max: "RetryRequestMemoryMax",
+    retry_request_disk: "RetryRequestDisk",
+  }),
+  warn("limit the size of transfers", {
+    max_transfer_input_mb: "MaxTransferInputMB",
+    max_transfer_output_mb: "MaxTransferOutputMB",
+  }),
+  warn("space out job starts", { next_job_start_delay: "NextJobStartDelay" }),
+  warn("serve condor_chirp", { want_io_proxy: "WantIOProxy" }),
+  warn("record these details of a run", {
+    job_machine_attrs: "JobMachineAttrs",
+    match_list_length: "LastMatchListLength",
+    job_ad_information_attrs: "JobAdInformationAttrs",
+    ulog_execute_attrs: "UserLogExecuteEventAttrs",
+    submit_event_notes_attrs: "SubmitEventNotesAttrs",
+    manifest: "ManifestDesired",
+    manifest_dir: "ManifestDir",
+    starter_debug: "JobStarterDebug",
+    starter_log: "JobStarterLog",
+  }),
+];
+
+function refuse(lacks: string, signs: Gap["signs"]): Gap {
+  return { lacks, response: "refuse", signs };
+}
+
+function warn(lacks: string, signs: Gap["signs"]): Gap {
+  return { lacks, response: "warn", signs };
+}
+
+export const supportSteps: readonly Step[] = [
+  ...GAPS.flatMap((gap) => Object.entries(gap.signs).map(([command, attribute]) => gapStep(gap, command, attribute))),
+  checkCredentialFlags,
+];
+
+function gapStep({ lacks, response, isUsed = Boolean }: Gap, command: string, attribute: string): Step {
+  return (job) => {
+    if (job.options.purpose !== "run") return;
+    const field = job.get(attribute);
+    if (field === undefined || !isUsed(field)) return;
+    const at = job.positionOf(command, attribute, `MY.${attribute}`);
+    if (response === "refuse") throw new UserError({ ...refusal(command, lacks), at });
+    job.warn({ code: `not acted on: ${lacks}`, problem: `${command} is ignored: Kuntur does not ${lacks}`, at });
+  };
+}
+
+/** These two find their file by convention, so they leave no attribute to judge by. */
+function checkCredentialFlags(job: Job): void {
+  for (const command of ["use_x509userproxy", "use_scitokens"]) {
+    const setting = job.command(command);
+    if (setting && !/^auto$/i.test(setting.text) && booleanOf(setting) && job.options.purpose === "run") {
+      throw new UserError({ ...refusal(command, "hand credentials to jobs"), at: setting.at });
+    }
+  }
+}
+
+function refusal(command: string, lacks: string): Complaint {
+  return {
+    code: "unsupported-command",
+    problem: `Kuntur does not ${lacks}, which ${command} asks for`,
+    cure: `change or remove ${command}; the job would not run as it is described`,
+  };
+}
