@@ -2,7 +2,7 @@ import { attributesOf, Finder, isExpr, type Stored } from "./attributes.ts";
 import { childrenOf, type Expr, type ExprOf } from "./expr.ts";
 import { choose } from "./functions/builtin.ts";
 import { findBuiltin } from "./functions/catalog.ts";
-import { spend, spendOnText } from "./limits.ts";
+import { descend, spend, spendOnText } from "./limits.ts";
 import { keyOf } from "./names.ts";
 import { BINARY, truthOf, UNARY } from "./operators.ts";
 import { type Code, ComputedList, type Datum, List, type Program, run, Scope, WrittenList } from "./runtime.ts";
@@ -113,11 +113,7 @@ function compileAttribute(expr: ExprOf<"attribute">): Code {
 }
 
 function select(base: Datum, key: string): Datum {
-  if (base instanceof List) return new ComputedList(base.values().map((item) => selectInAd(item, key)));
-  return selectInAd(base, key);
-}
-
-function selectInAd(base: Datum, key: string): Datum {
+  if (base instanceof List) return new ComputedList(base.values().map((item) => descend(() => select(item, key))));
   if (!(base instanceof Scope)) return base === undefined ? undefined : ERROR;
   for (let scope: Scope | undefined = base; scope; scope = scope.outer) {
     spend(2);

@@ -32,7 +32,6 @@ export type ExprOf<Kind extends Expr["kind"]> = Extract<Expr, { kind: Kind }>;
 
 /** A greater number binds more tightly. */
 export const PRECEDENCE = {
-  "?:": 0,
   "||": 1,
   "&&": 2,
   "|": 3,
@@ -54,6 +53,8 @@ export const PRECEDENCE = {
   "*": 10,
   "/": 10,
   "%": 10,
+  // Tighter even than a prefix operator.
+  "?:": 12,
 } as const;
 
 const TRUE: Expr = { kind: "literal", value: true };

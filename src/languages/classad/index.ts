@@ -1,3 +1,4 @@
+export { toBytes } from "./bytes.ts";
 export { ClassAd, evaluate, ListValue, type Value } from "./classad.ts";
 export { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
 export { childrenOf, conjuncts, type Expr, type ExprOf, literal, type Syntax, withoutParentheses } from "./expr.ts";
@@ -7,3 +8,4 @@ export { parseExpr } from "./parser.ts";
 export { printExpr, printValue } from "./printer.ts";
 export { type References, referencesOf } from "./references.ts";
 export { AbsoluteTime, ERROR, isTrue, Real, RelativeTime, toNumber } from "./scalar.ts";
+export { UserMap } from "./user-map.ts";

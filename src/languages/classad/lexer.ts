@@ -129,13 +129,13 @@ export class Lexer {
     return true;
   }
 
-  /** Strings side by side are one string. */
+  /** In the new syntax, strings side by side are one string. */
   private readString(): void {
     let text = "";
     do {
       text += this.readQuoted('"');
       this.skipBlanks();
-    } while (this.text[this.end] === '"');
+    } while (this.syntax === "new" && this.text[this.end] === '"');
     this.setLiteral(text);
   }
 

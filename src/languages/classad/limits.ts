@@ -9,6 +9,7 @@ const MAX_EVALUATION_DEPTH = 1500;
 /** A step is about the work of one operator. */
 const MAX_STEPS = 1_000_000;
 const CHARACTERS_PER_STEP = 4;
+const DESCENT_HEIGHT = 4;
 
 /** Ends a whole evaluation, so that `isError` cannot hide a cycle. It is made once, since a stack trace is costly. */
 export const EXHAUSTED = new RangeError("the expression refers to itself or needs too much work");
@@ -19,6 +20,15 @@ export const budget = { steps: MAX_STEPS, depth: MAX_EVALUATION_DEPTH };
 export function spend(steps: number): void {
   budget.steps -= steps;
   if (budget.steps < 0) throw EXHAUSTED;
+}
+
+/** For walking a value that may hold itself, as the list `L = {L}` does. */
+export function descend<Output>(work: () => Output): Output {
+  budget.depth -= DESCENT_HEIGHT;
+  if (budget.depth < 0) throw EXHAUSTED;
+  const output = work();
+  budget.depth += DESCENT_HEIGHT;
+  return output;
 }
 
 /** Pays for reading or making text, which also bounds the size of any string. */

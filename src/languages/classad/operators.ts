@@ -36,7 +36,7 @@ export const UNARY: Readonly<Record<UnaryOperator, (operand: Datum) => Datum>> =
     return operand instanceof RelativeTime ? new RelativeTime(-operand.seconds) : misfit(operand, 0);
   },
   "+": (operand) =>
-    typeof operand === "boolean" || typeof operand === "string" || isComposite(operand) ? ERROR : operand,
+    isInteger(operand) || operand instanceof Real || operand instanceof RelativeTime ? operand : misfit(operand, 0),
   "~": (operand) => (isInteger(operand) ? wrapInteger(~BigInt(operand)) : misfit(operand, 0)),
 };
 
@@ -63,7 +63,7 @@ export const BINARY: Readonly<Record<Exclude<BinaryOperator, "?:">, Operation>> 
   "|": bitwise((a, b) => a | b),
   "^": bitwise((a, b) => a ^ b),
   "<<": bitwise((a, b) => a << (b & 63n)),
-  ">>": bitwise((a, b) => a >> (b & 63n)),
+  ">>": bitwise((a, b) => a >> (a < 0n && b > 63n ? 63n : b & 63n)),
   ">>>": bitwise((a, b) => BigInt.asUintN(64, a) >> (b & 63n)),
 };
 
@@ -116,9 +116,11 @@ function calculateTimes(operator: Arithmetic, a: Datum, b: Datum): AbsoluteTime 
     if (operator === "+") return a instanceof RelativeTime ? calculateTimes("+", b, a) : undefined;
     return a instanceof AbsoluteTime ? new RelativeTime(a.seconds - b.seconds) : undefined;
   }
-  const [span, scale] = operator === "*" && b instanceof RelativeTime ? [b, toNumber(a)] : [a, toNumber(b)];
+  const [span, factor] = operator === "*" && b instanceof RelativeTime ? [b, a] : [a, b];
+  const scale = typeof factor === "boolean" ? undefined : toNumber(factor);
   if (operator === "%" || !(span instanceof RelativeTime) || scale === undefined) return undefined;
-  return new RelativeTime(operator === "*" ? span.seconds * scale : span.seconds / scale);
+  const seconds = operator === "*" ? span.seconds * scale : span.seconds / scale;
+  return Number.isFinite(seconds) ? new RelativeTime(seconds) : undefined;
 }
 
 function isLess(a: Integer, b: Integer): boolean {

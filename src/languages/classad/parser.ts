@@ -13,7 +13,7 @@ import {
 import { Lexer } from "./lexer.ts";
 import { MAX_EXPRESSION_LENGTH, MAX_HEIGHT, MAX_NESTING } from "./limits.ts";
 import { keyOf } from "./names.ts";
-import { parseAbsoluteTime, parseRelativeTime } from "./time.ts";
+import { parseAbsoluteTime } from "./time.ts";
 
 const INFIX = new Map(Object.entries(PRECEDENCE));
 const SIMPLIFY = "split it into several attributes, or use member() with a list";
@@ -58,7 +58,7 @@ export class Parser {
   entries(value: () => Expr): Entry[] {
     const entries: Entry[] = [];
     while (!this.accept("]")) {
-      if (this.accept(";")) continue;
+      if (entries.length > 0 && this.accept(";")) continue;
       const name = this.name();
       this.expect("=");
       entries.push([name, value()]);
@@ -94,8 +94,8 @@ export class Parser {
   }
 
   private conditional(condition: Expr): Expr {
-    if (this.accept("?:")) return { kind: "binary", operator: "?:", left: condition, right: this.expression() };
     if (!this.accept("?")) return condition;
+    // Written with a space, ?: binds as loosely as a conditional.
     if (this.accept(":")) return { kind: "binary", operator: "?:", left: condition, right: this.expression() };
     const ifTrue = this.expression();
     this.expect(":");
@@ -121,14 +121,19 @@ export class Parser {
 
   private unary(): Expr {
     const operator = this.lexer.token;
-    if (operator !== "-" && operator !== "+" && operator !== "!" && operator !== "~") {
-      return this.postfix(this.primary());
+    if (operator === "-" || operator === "+" || operator === "!" || operator === "~") {
+      this.lexer.advance();
+      return { kind: "unary", operator, operand: this.nestedUnary() };
     }
-    this.lexer.advance();
+    const left = this.postfix(this.primary());
+    return this.accept("?:") ? { kind: "binary", operator: "?:", left, right: this.nestedUnary() } : left;
+  }
+
+  private nestedUnary(): Expr {
     this.descend();
-    const operand = this.unary();
+    const expr = this.unary();
     this.nesting--;
-    return { kind: "unary", operator, operand };
+    return expr;
   }
 
   private postfix(primary: Expr): Expr {
@@ -162,7 +167,7 @@ export class Parser {
     const items: Expr[] = [];
     if (this.accept(bracket)) return items;
     do items.push(this.expression());
-    while (this.accept(","));
+    while (this.accept(",") || (bracket === ")" && this.accept(";")));
     this.expect(bracket);
     return items;
   }
@@ -182,16 +187,12 @@ function selection(base: Expr, name: string): Expr {
   return { kind: "select", base, name };
 }
 
-/** Times have no literals of their own: they are written as calls. */
+/** A date has no literal of its own: it is written as a call. */
 function call(name: string, args: Expr[]): Expr {
   const [only] = args;
-  if (args.length === 1 && only?.kind === "literal" && typeof only.value === "string") {
-    const key = keyOf(name);
-    const parse = key === "abstime" ? parseAbsoluteTime : key === "reltime" ? parseRelativeTime : undefined;
-    const time = parse?.(only.value);
-    if (time) return literal(time);
-  }
-  return { kind: "call", name, args };
+  const text = args.length === 1 && only?.kind === "literal" && keyOf(name) === "abstime" ? only.value : undefined;
+  const time = typeof text === "string" ? parseAbsoluteTime(text) : undefined;
+  return time ? literal(time) : { kind: "call", name, args };
 }
 
 function isTallerThan(expr: Expr, height: number): boolean {

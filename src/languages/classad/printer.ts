@@ -80,7 +80,8 @@ function print(expr: Expr, style: Style): string {
       return style.prefix(expr.operator) + operand(expr.operand, UNARY_PRECEDENCE, style);
     case "binary": {
       const { operator, left, right } = expr;
-      if (operator === "?:") return `${operand(left, 1, style)} ?: ${print(right, style)}`;
+      if (operator === "?:")
+        return `${operand(left, POSTFIX_PRECEDENCE, style)} ?: ${operand(right, UNARY_PRECEDENCE, style)}`;
       const word = operator === "=?=" ? style.identity[0] : operator === "=!=" ? style.identity[1] : operator;
       return `${operand(left, PRECEDENCE[operator], style)} ${word} ${operand(right, PRECEDENCE[operator] + 1, style)}`;
     }

@@ -12,6 +12,8 @@ export interface Builtin {
   readonly volatileBelow?: number;
   /** It may read attributes that its arguments do not name. */
   readonly opaque?: true;
+  /** The few names that HTCondor takes in one letter case only. */
+  readonly spelling?: string;
   compile(args: readonly Program[], programOf: (expr: Expr) => Program): Code;
 }
 
@@ -45,6 +47,14 @@ export function strict(least: number, most: number, apply: (values: Datum[], sco
   return eager(least, most, (values, scope) => {
     if (values.includes(undefined)) return undefined;
     return values.includes(ERROR) ? ERROR : apply(values, scope);
+  });
+}
+
+/** The same, but an error among the arguments wins. */
+export function errorFirst(least: number, most: number, apply: (values: Datum[]) => Datum): Builtin {
+  return eager(least, most, (values) => {
+    if (values.includes(ERROR)) return ERROR;
+    return values.includes(undefined) ? undefined : apply(values);
   });
 }
 

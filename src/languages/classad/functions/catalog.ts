@@ -26,5 +26,6 @@ const BUILTINS: Builtins = {
 
 export function findBuiltin(name: string): Builtin | undefined {
   const key = keyOf(name);
-  return Object.hasOwn(BUILTINS, key) ? BUILTINS[key] : undefined;
+  const builtin = Object.hasOwn(BUILTINS, key) ? BUILTINS[key] : undefined;
+  return (builtin?.spelling ?? name) === name ? builtin : undefined;
 }

@@ -38,7 +38,7 @@ function envV1ToV2([text]: Datum[]): Datum {
   spend(text.length * STEPS_PER_CHARACTER);
   return formatEnvironment(
     text
-      .split(/[;\n]/)
+      .split(text.startsWith("|") ? /[|\n]/ : /[;\n]/)
       .map((setting) => setting.trimStart())
       .filter(Boolean),
   );

@@ -30,7 +30,8 @@ function sum(numbers: Datum[]): Datum {
 function extreme(beats: Operation): Builtin {
   return summary((numbers) => {
     const best = numbers.reduce((leader, item) => (beats(item, leader) === true ? item : leader), numbers[0]);
-    return numbers.some((item) => item instanceof Real) ? new Real(toNumber(best) ?? 0) : best;
+    if (numbers.some((item) => item instanceof Real)) return new Real(toNumber(best) ?? 0);
+    return typeof best === "boolean" && numbers.length > 1 ? Number(best) : best;
   });
 }
 

@@ -1,3 +1,4 @@
+import { BINARY } from "../operators.ts";
 import { type Datum, List, type Scope } from "../runtime.ts";
 import { ERROR, isInteger, Real, toNumber, truncate } from "../scalar.ts";
 import { type Builtin, type Builtins, eager, MANY } from "./builtin.ts";
@@ -42,8 +43,8 @@ function roundUpToMultiple(value: Datum, wanted: number, step: Datum): Datum {
   const size = convertToNumber(step);
   if (size === undefined) return ERROR;
   if (Math.abs(size) < 1e-8) return value;
-  const multiple = Math.ceil(wanted / size) * size;
-  return isInteger(value) && isInteger(step) ? truncate(multiple) : new Real(multiple);
+  if (!isInteger(value) || !isInteger(step)) return new Real(Math.ceil(wanted / size) * size);
+  return BINARY["*"](BINARY["/"](BINARY["+"](value, BINARY["-"](step, 1)), step), step);
 }
 
 function random(values: Datum[], { environment }: Scope): Datum {

@@ -1,6 +1,5 @@
 import { UserError } from "../../../base/errors.ts";
 import { isExpr } from "../attributes.ts";
-import { compareIgnoringCase } from "../bytes.ts";
 import { TextCache } from "../cache.ts";
 import { childrenOf, type Expr, literal } from "../expr.ts";
 import { MAX_NESTING, spend } from "../limits.ts";
@@ -64,26 +63,33 @@ function unparse(expr: Expr, scope: Scope): Datum {
 }
 
 /** The names that `start` needs from outside its ad, directly or through other attributes. */
-function unresolvedNames(start: Expr, scope: Scope): string[] {
+function unresolvedNames(start: Expr, { ad }: Scope): string[] {
   const missing = new Map<string, string>();
   const followed = new Set<string>();
   const pending = [start];
   for (let expr = pending.pop(); expr; expr = pending.pop()) {
     spend(NAME_STEPS);
-    for (const child of childrenOf(expr)) pending.push(child);
-    if (expr.kind !== "attribute") continue;
-    const key = keyOf(expr.name);
-    const definition = expr.scope === "target" ? undefined : scope.ad.get(expr.name);
-    if (!definition) missing.set(key, expr.name);
-    else if (!followed.has(key)) pending.push(definition);
+    const reference = expr.kind === "select" ? expr.base : expr;
+    if (reference.kind !== "attribute") {
+      for (const child of childrenOf(expr)) pending.push(child);
+      continue;
+    }
+    const key = keyOf(reference.name);
+    const definition = reference.scope === "target" ? undefined : ad.get(key);
+    if (definition && !followed.has(key)) pending.push(definition);
     if (definition) followed.add(key);
+    else if (key !== "currenttime") {
+      const name = expr.kind === "select" ? `${reference.name}.${expr.name}` : reference.name;
+      spend(NAME_STEPS + name.length);
+      missing.set(keyOf(reference.scope === "target" ? `target.${name}` : name), name);
+    }
   }
-  for (const name of missing.values()) spend(NAME_STEPS + name.length);
-  return [...missing.values()].sort(compareIgnoringCase);
+  return [...missing].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, name]) => name);
 }
 
 function unresolved(expr: Expr, patternCode: Code | undefined, scope: Scope): Datum {
-  const definition = expr.kind === "attribute" ? scope.ad.get(expr.name) : undefined;
+  if (expr.kind !== "attribute") return ERROR;
+  const definition = scope.ad.get(expr.name);
   if (!definition) return undefined;
   const names = unresolvedNames(definition, scope);
   if (!patternCode) return names.join(",");

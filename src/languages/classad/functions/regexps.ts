@@ -4,7 +4,7 @@ import { compilePattern, type Pattern } from "../patterns/pattern.ts";
 import type { Captures } from "../patterns/tree.ts";
 import { type Datum, List } from "../runtime.ts";
 import { ERROR } from "../scalar.ts";
-import { allStrings, type Builtin, type Builtins, eager, strict } from "./builtin.ts";
+import { allStrings, type Builtin, type Builtins, eager, errorFirst } from "./builtin.ts";
 import { splitList } from "./string-lists.ts";
 import { bytesOf, textOf } from "./strings.ts";
 
@@ -49,10 +49,10 @@ function stringListRegexpMember(values: Datum[]): Datum {
 
 /** With the option `f`, the text around the matches is kept; with `g`, every match is replaced. */
 function substitution(impliedOptions: string): Builtin {
-  return strict(3, 4, (values) => {
+  return errorFirst(3, 4, (values) => {
     if (!allStrings(values)) return ERROR;
     const [source, text = "", replacement = "", given = ""] = values;
-    const options = lowerAscii(impliedOptions ? given.replace(/[fg]/gi, "") + impliedOptions : given);
+    const options = lowerAscii(given + impliedOptions);
     const pattern = patternOf(source, options);
     if (!pattern) return ERROR;
     const subject = bytesOf(text);
@@ -63,11 +63,11 @@ function substitution(impliedOptions: string): Builtin {
     for (let found = pattern.search(subject); found; ) {
       const [start = 0, end = 0] = found;
       const expanded = expand(template, subject, found, pattern.groupCount);
-      if (expanded === undefined) return ERROR;
+      // HTCondor cannot step past an empty match at the very end.
+      if (expanded === undefined || (isGlobal && start === subject.length)) return ERROR;
       result += keepsRest ? subject.slice(copied, start) + expanded : expanded;
       copied = end;
-      const from = end === start ? end + 1 : end;
-      found = isGlobal && from <= subject.length ? pattern.search(subject, from) : undefined;
+      found = isGlobal ? pattern.search(subject, end === start ? end + 1 : end) : undefined;
     }
     if (keepsRest) result += subject.slice(copied);
     return textOf(result);
@@ -89,8 +89,8 @@ function expand(template: string[], subject: string, found: Captures, groupCount
 }
 
 export const REGEXP_FUNCTIONS: Builtins = {
-  regexp: strict(2, 3, regexp),
-  regexpmember: strict(2, 3, regexpMember),
+  regexp: errorFirst(2, 3, regexp),
+  regexpmember: errorFirst(2, 3, regexpMember),
   stringlist_regexpmember: eager(2, 4, stringListRegexpMember),
   regexps: substitution(""),
   replace: substitution("f"),

@@ -3,19 +3,18 @@ import { spend } from "../limits.ts";
 import { parseRealPrefix } from "../reals.ts";
 import type { Datum } from "../runtime.ts";
 import { ERROR, Real, truncate } from "../scalar.ts";
-import { allStrings, type Builtin, type Builtins, eager, strict } from "./builtin.ts";
+import { allStrings, type Builtin, type Builtins, eager, errorFirst } from "./builtin.ts";
 
 const ITEM_STEPS = 6;
 
 /** The items between separators, without the blanks around them. Empty ones are dropped. */
 export function splitList(list: string, separators = ", "): string[] {
-  spend(list.length >> 1);
+  spend(ITEM_STEPS + ((list.length + separators.length) >> 1));
   const items: string[] = [];
-  const isSeparator =
-    separators.length > 8 ? Set.prototype.has.bind(new Set(separators)) : (c: string) => separators.includes(c);
+  const isSeparator = new Set(separators);
   let start = 0;
   for (let at = 0; at <= list.length; at++) {
-    if (at < list.length && !isSeparator(list.charAt(at))) continue;
+    if (at < list.length && !isSeparator.has(list.charAt(at))) continue;
     const item = trimBlanks(list, start, at);
     if (item !== "") items.push(item);
     start = at + 1;
@@ -31,7 +30,7 @@ function trimBlanks(text: string, start: number, end: number): string {
   return text.slice(from, to);
 }
 
-export function isBlank(code: number): boolean {
+function isBlank(code: number): boolean {
   return code === 0x20 || (code >= 0x09 && code <= 0x0d);
 }
 
@@ -64,7 +63,7 @@ function lenient(
     const texts = values.map((value) => value ?? "");
     if (!allStrings(texts)) return ERROR;
     if (values[0] === undefined && values[1] === undefined) return undefined;
-    const [first = "", second = "", separators] = texts;
+    const [first = "", second = "", separators = ", \t\r\n"] = texts;
     return holds(first, (list) => splitList(list, separators).map(fold), second);
   });
 }
@@ -76,13 +75,15 @@ function membership(fold: (text: string) => string): Builtin {
 function subset(fold: (text: string) => string): Builtin {
   return lenient(fold, (some, itemsOf, all) => {
     const available = new Set(itemsOf(all));
-    return itemsOf(some).every((item) => available.has(item));
+    const wanted = itemsOf(some);
+    return wanted.length === 0 ? some === "" : wanted.every((item) => available.has(item));
   });
 }
 
 function intersect(values: Datum[]): Datum {
   if (!allStrings(values)) return ERROR;
-  const [first = "", second = "", separators] = values;
+  const [first = "", second = ""] = values;
+  const separators = values[2] || undefined;
   const available = new Set(splitList(second, separators));
   return splitList(first, separators).some((item) => available.has(item));
 }
@@ -97,5 +98,5 @@ export const STRING_LIST_FUNCTIONS: Builtins = {
   stringlistimember: membership(lowerAscii),
   stringlistsubsetmatch: subset(String),
   stringlistisubsetmatch: subset(lowerAscii),
-  stringlistsintersect: strict(2, 3, intersect),
+  stringlistsintersect: errorFirst(2, 3, intersect),
 };

@@ -18,8 +18,10 @@ export function textOf(bytes: string): string {
   return fromBytes(bytes);
 }
 
+/** Separators begin after the first part that is not empty. */
 function concatenate(values: readonly Datum[], separator: string): string {
-  const parts = values.map(convertToString);
+  const texts = values.map(convertToString);
+  const parts = texts.slice(texts.findIndex(Boolean));
   spendOnText(parts.reduce((length, part) => length + part.length + separator.length, 0));
   // By way of bytes, so that the halves of a character come together again.
   return textOf(bytesOf(parts.join(separator)));
@@ -65,14 +67,9 @@ function split(values: Datum[]): Datum {
   for (let at = 0; at < text.length; at++) {
     const character = text.charAt(at);
     if (!isSeparator.has(character)) continue;
-    if (at > start) {
-      items.push(text.slice(start, at));
-      previous = "";
-    }
-    if (!/\s/.test(character)) {
-      if (character === previous) items.push("");
-      previous = character;
-    }
+    if (at > start) items.push(text.slice(start, at));
+    else if (character === previous) items.push("");
+    if (!/[ \t-\r]/.test(character)) previous = character;
     start = at + 1;
   }
   if (start < text.length) items.push(text.slice(start));

@@ -21,19 +21,23 @@ function instant(seconds: number | undefined, offsetSeconds?: number): AbsoluteT
 
 function absTime(values: Datum[], scope: Scope): Datum {
   spend(CALENDAR_STEPS);
-  const [when = now(scope), zone] = values;
-  const offset = convertToNumber(zone);
-  if (zone !== undefined && offset === undefined) return ERROR;
-  const time = typeof when === "string" ? parseAbsoluteTime(when) : when;
-  if (time instanceof AbsoluteTime) return instant(time.seconds, offset ?? time.offsetSeconds);
-  return typeof time === "boolean" ? ERROR : instant(convertToNumber(time), offset);
+  const [when, zone] = values.length === 0 ? [now(scope)] : values;
+  const offset = zone instanceof AbsoluteTime ? undefined : secondsIn(zone);
+  if (values.length === 2 && offset === undefined) return ERROR;
+  if (typeof when === "string") return values.length === 1 ? (parseAbsoluteTime(when) ?? ERROR) : when;
+  return when === undefined || when instanceof AbsoluteTime ? when : instant(secondsIn(when), offset);
 }
 
+/** From text, HTCondor gives the seconds as a real. */
 function relTime([span]: Datum[]): Datum {
   spend(CALENDAR_STEPS);
-  if (typeof span === "string") return parseRelativeTime(span) ?? ERROR;
-  const seconds = typeof span === "boolean" ? undefined : convertToNumber(span);
-  return seconds === undefined ? ERROR : new RelativeTime(seconds);
+  const seconds = typeof span === "string" ? parseRelativeTime(span)?.seconds : secondsIn(span);
+  if (seconds === undefined || !Number.isFinite(seconds)) return ERROR;
+  return typeof span === "string" ? new Real(seconds) : new RelativeTime(seconds);
+}
+
+function secondsIn(value: Datum): number | undefined {
+  return typeof value === "boolean" || typeof value === "string" ? undefined : convertToNumber(value);
 }
 
 function formatTime(values: Datum[], scope: Scope): Datum {
@@ -46,8 +50,8 @@ function formatTime(values: Datum[], scope: Scope): Datum {
 
 function interval([value]: Datum[]): Datum {
   spend(CALENDAR_STEPS);
-  const total = toNumber(value);
-  if (total === undefined) return ERROR;
+  const total = convertToNumber(value);
+  if (total === undefined || !Number.isFinite(total)) return ERROR;
   const [days, hours, minutes, seconds] = splitSpan(Math.trunc(total));
   const padded = (part: number): string => twoDigits(Math.abs(part));
   if (days !== 0) return `${days}+${padded(hours)}:${padded(minutes)}:${padded(seconds)}`;
@@ -57,7 +61,7 @@ function interval([value]: Datum[]): Datum {
 
 export const TIME_FUNCTIONS: Builtins = {
   time: { ...eager(0, 0, (_, scope) => now(scope)), volatileBelow: 1 },
-  abstime: { ...strict(0, 2, absTime), volatileBelow: 1 },
+  abstime: { ...eager(0, 2, absTime), volatileBelow: 1 },
   reltime: strict(1, 1, relTime),
   formattime: { ...eager(0, 2, formatTime), volatileBelow: 1 },
   interval: eager(1, 1, interval),

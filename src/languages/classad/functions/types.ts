@@ -21,7 +21,7 @@ export function convertToNumber(value: Datum): number | undefined {
 export function convertToString(value: Datum): string {
   if (typeof value === "string") return value;
   if (value instanceof AbsoluteTime) return formatAbsoluteTime(value);
-  if (value instanceof RelativeTime) return formatRelativeTime(value);
+  if (value instanceof RelativeTime) return formatRelativeTime(new RelativeTime(Math.trunc(value.seconds)));
   const expr = literal(value);
   spendOnPrinting(expr);
   return printExpr(expr, "new");

@@ -17,6 +17,12 @@ function endOfDigits(text: string, from: number): number {
   return at;
 }
 
+function leadingZeros(text: string, from: number): number {
+  let at = from;
+  while (text[at] === "0" && isDigit(text, at + 1)) at++;
+  return at - from;
+}
+
 /** Orders by byte, except that runs of digits count as numbers, and as fractions if they start with a zero. */
 function compareVersions(leftValue: Datum, rightValue: Datum): number {
   const left = bytesOf(convertToString(leftValue));
@@ -28,15 +34,13 @@ function compareVersions(leftValue: Datum, rightValue: Datum): number {
   let start = at;
   while (isDigit(left, start - 1)) start--;
   if (!isDigit(left, start) || !isDigit(right, start)) return difference;
-  if (left[start] !== "0" && right[start] !== "0")
-    return Math.sign(endOfDigits(left, at) - endOfDigits(right, at)) || difference;
-  const isAfterZeros = /^0+$/.test(left.slice(start, at));
-  if (isAfterZeros && isDigit(left, at) !== isDigit(right, at)) return isDigit(left, at) ? -1 : 1;
-  return difference;
+  const [leftZeros, rightZeros] = [leadingZeros(left, start), leadingZeros(right, start)];
+  if (leftZeros > 0 || rightZeros > 0) return rightZeros - leftZeros || difference;
+  return endOfDigits(left, at) - endOfDigits(right, at) || difference;
 }
 
-function comparison(holds: (order: number) => Datum): Builtin {
-  return strict(2, 2, ([left, right]) => holds(compareVersions(left, right)));
+function comparison(spelling: string, holds: (order: number) => boolean): Builtin {
+  return { ...strict(2, 2, ([left, right]) => holds(compareVersions(left, right))), spelling };
 }
 
 function inRange([version, least, most]: Datum[]): Datum {
@@ -46,11 +50,11 @@ function inRange([version, least, most]: Datum[]): Datum {
 }
 
 export const VERSION_FUNCTIONS: Builtins = {
-  versioncmp: comparison((order) => order),
-  versiongt: comparison((order) => order > 0),
-  versionge: comparison((order) => order >= 0),
-  versionlt: comparison((order) => order < 0),
-  versionle: comparison((order) => order <= 0),
-  versioneq: comparison((order) => order === 0),
+  versioncmp: strict(2, 2, ([left, right]) => compareVersions(left, right)),
+  versiongt: comparison("versionGT", (order) => order > 0),
+  versionge: comparison("versionGE", (order) => order >= 0),
+  versionlt: comparison("versionLT", (order) => order < 0),
+  versionle: comparison("versionLE", (order) => order <= 0),
+  versioneq: comparison("versionEQ", (order) => order === 0),
   version_in_range: eager(3, 3, inRange),
 };

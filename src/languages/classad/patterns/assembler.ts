@@ -9,6 +9,8 @@ import {
 } from "./tree.ts";
 
 const MAX_INSTRUCTIONS = 40_000;
+const MAX_LOOKBEHIND_WIDTH = 65_535;
+const MAX_LOOKBEHIND_SPREAD = 255;
 
 /** Registers hold each group's start and end, then positions that are noted along the way. */
 export type Instruction =
@@ -18,7 +20,7 @@ export type Instruction =
   | { op: "fork"; next: Instruction; otherwise: Instruction }
   | { op: "note"; register: number; next: Instruction }
   | { op: "close"; group: number; startRegister: number; next: Instruction }
-  /** Leaves a loop whose last round matched nothing. */
+  /** Goes `otherwise` if still at the noted position, as after a round of a loop that matched nothing. */
   | { op: "progress"; register: number; next: Instruction; otherwise: Instruction }
   | { op: "anchor"; anchor: Anchor; next: Instruction }
   | { op: "back"; length: number; next: Instruction }
@@ -126,14 +128,22 @@ class Assembler implements Assembly {
   }
 
   private look({ body, behind, negated }: Lookaround, holds: Instruction, fails: Instruction): Instruction {
-    const stepBack = (option: PatternNode): Instruction => ({
-      op: "back",
-      length: widthOf(option),
-      next: this.emit(option, ACCEPT),
-    });
-    const options = body.kind === "choice" ? body.options : [body];
-    const test = behind ? anyOf(options.toReversed().map(stepBack)) : this.emit(body, ACCEPT);
+    const test = behind ? this.behind(body) : this.emit(body, ACCEPT);
     return { op: "look", body: test, next: negated ? fails : holds, otherwise: negated ? holds : fails };
+  }
+
+  /** Steps back by each width that `body` can have, and accepts a match that ends where it set out. */
+  private behind(body: PatternNode): Instruction {
+    const [least, most] = widthsOf(body);
+    if (most > least + MAX_LOOKBEHIND_SPREAD) refusePattern();
+    const register = this.registerCount++;
+    const next = this.emit(body, { op: "progress", register, next: FAIL, otherwise: ACCEPT });
+    const steps = Array.from(
+      { length: most - least + 1 },
+      (_, extra): Instruction => ({ op: "back", length: least + extra, next }),
+    );
+    this.size += steps.length;
+    return { op: "note", register, next: anyOf(steps) };
   }
 }
 
@@ -142,25 +152,24 @@ function anyOf(options: Instruction[]): Instruction {
   return options.reduce((otherwise, next) => ({ op: "fork", next, otherwise }));
 }
 
-/** A lookbehind must have a fixed width. */
-function widthOf(node: PatternNode): number {
+function widthsOf(node: PatternNode): [least: number, most: number] {
   switch (node.kind) {
     case "byte":
-      return 1;
+      return [1, 1];
     case "sequence":
-      return node.parts.reduce((width, part) => width + widthOf(part), 0);
-    case "choice": {
-      const [width = 0, ...others] = node.options.map(widthOf);
-      return others.every((other) => other === width) ? width : refusePattern();
+      return node.parts.map(widthsOf).reduce(([a, b], [c, d]) => [a + c, b + d], [0, 0]);
+    case "choice":
+      return node.options.map(widthsOf).reduce(([a, b], [c, d]) => [Math.min(a, c), Math.max(b, d)]);
+    case "repeat": {
+      const [least, most] = widthsOf(node.body);
+      return most * node.most > MAX_LOOKBEHIND_WIDTH ? refusePattern() : [least * node.least, most * node.most || 0];
     }
-    case "repeat":
-      return node.least === node.most ? node.least * widthOf(node.body) : refusePattern();
     case "group":
     case "atomic":
-      return widthOf(node.body);
+      return widthsOf(node.body);
     case "anchor":
     case "look":
-      return 0;
+      return [0, 0];
     default:
       return refusePattern();
   }

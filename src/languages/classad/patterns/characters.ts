@@ -72,7 +72,7 @@ export class CharacterReader {
   }
 
   private member(ignoreCase: boolean): number | ByteSet {
-    const posix = this.take(/\[:(\^)?(\w*):\]/y);
+    const posix = this.take(/\[:(\^)?([\w<>]*):\]/y);
     if (!posix) return this.accept("\\") ? this.escaped() : this.next().charCodeAt(0);
     const [, caret, name = ""] = posix;
     return posixClass(ignoreCase && (name === "upper" || name === "lower") ? "alpha" : name, caret !== undefined);

@@ -1,5 +1,5 @@
 import { CharacterReader } from "./characters.ts";
-import { anyByte, escapeClass, singleByte } from "./sets.ts";
+import { anyByte, escapeClass, singleByte, wordBytes } from "./sets.ts";
 import {
   type Anchor,
   type GroupLabel,
@@ -21,7 +21,7 @@ const ANCHOR_ESCAPES: Readonly<Record<string, Anchor>> = {
   B: "notWordBoundary",
   G: "searchStart",
 };
-const QUANTIFIER = /([*+?])|\{(\d+)(,(\d*))?\}/y;
+const QUANTIFIER = /([*+?])|\{(\d+|(?=,\d))(,(\d*))?\}/y;
 
 /** Reads PCRE syntax. `source` has one character for each byte; `flags` are the letters that `(?...)` takes. */
 export function parsePattern(source: string, flags: string): PatternTree {
@@ -126,7 +126,7 @@ class PatternParser extends CharacterReader {
       case "$":
         return { kind: "anchor", anchor: this.has("m") ? "lineEnd" : "endOrFinalNewline" };
       case "[":
-        return { kind: "byte", set: this.bracketed(this.has("i")) };
+        return this.wordEdge() ?? { kind: "byte", set: this.bracketed(this.has("i")) };
       case "(":
         return this.group();
       case "\\":
@@ -134,6 +134,19 @@ class PatternParser extends CharacterReader {
       default:
         return this.byte(character.charCodeAt(0));
     }
+  }
+
+  /** `[[:<:]]` and `[[:>:]]` */
+  private wordEdge(): PatternNode | undefined {
+    const side = this.take(/\[:([<>]):\]\]/y)?.[1];
+    if (!side) return undefined;
+    const word: PatternNode = {
+      kind: "look",
+      behind: side === ">",
+      negated: false,
+      body: { kind: "byte", set: wordBytes() },
+    };
+    return { kind: "sequence", parts: [{ kind: "anchor", anchor: "wordBoundary" }, word] };
   }
 
   private byte(code: number): PatternNode {
