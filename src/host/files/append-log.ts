@@ -1,22 +1,12 @@
 import { constants, fstatSync, openSync } from "node:fs";
-import { systemCodeOf } from "../../base/errors.ts";
+import { constants as system } from "node:os";
 import { EVENT_END, EventSplitter, formatEvent } from "../../languages/joblog/index.ts";
 import { pacer, piecesOf, syncData, withFile, writeAll } from "./disk.ts";
 import { holdFor } from "./problems.ts";
 import type { LogAppend, LogCursor, LogResult } from "./user-files.ts";
 
 const APPEND = constants.O_WRONLY | constants.O_APPEND | constants.O_CREAT | constants.O_NONBLOCK | constants.O_NOCTTY;
-const PASSING_ERRNOS = new Set([
-  "EAGAIN",
-  "EIO",
-  "EMFILE",
-  "ENFILE",
-  "ENOMEM",
-  "ENOSPC",
-  "EDQUOT",
-  "ESTALE",
-  "ETIMEDOUT",
-]);
+const PASSING_ERRORS = ["EAGAIN", "EDQUOT", "EIO", "EMFILE", "ENFILE", "ENOMEM", "ENOSPC", "ESTALE"] as const;
 
 type Recovery = { kind: "complete"; offset: number } | { kind: "lacking"; bytes: Buffer };
 
@@ -26,9 +16,8 @@ export async function appendLog(append: LogAppend): Promise<LogResult> {
     return { kind: "written", cursor };
   } catch (error) {
     const hold = holdFor("writeLog", append.path, error);
-    return PASSING_ERRNOS.has(systemCodeOf(error) ?? "")
-      ? { kind: "delayed", reason: hold.reason }
-      : { kind: "failed", hold };
+    const mayPass = PASSING_ERRORS.some((name) => system.errno[name] === hold.subcode);
+    return mayPass ? { kind: "delayed", reason: hold.reason } : { kind: "failed", hold };
   }
 }
 

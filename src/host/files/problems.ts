@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 import { getSystemErrorMap } from "node:util";
-import { systemCodeOf, UserError } from "../../base/errors.ts";
+import { UserError } from "../../base/errors.ts";
 import { type Hold, HoldCode } from "../../core/queue/outcome.ts";
 
 type ErrorName = keyof typeof constants.errno;
@@ -69,10 +69,12 @@ export function holdFor(step: Step, path: string, error: unknown): Hold {
   });
   if (error instanceof FileProblem) return hold(constants.errno[error.code], error.message, error.cure);
   if (!(error instanceof Error && "errno" in error && typeof error.errno === "number")) throw error;
-  const name = systemCodeOf(error) ?? "";
-  const words = getSystemErrorMap().get(error.errno)?.[1] ?? name;
+  const errno = Math.abs(error.errno);
+  // Node's own table lacks some, such as EDQUOT and ESTALE.
+  const name = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0] ?? "unknown error";
+  const words = getSystemErrorMap().get(-errno)?.[1] ?? name;
   const problem = words.charAt(0).toUpperCase() + words.slice(1);
-  return hold(Math.abs(error.errno), problem, name === "ENOENT" ? ifMissing : CURES[name]);
+  return hold(errno, problem, name === "ENOENT" ? ifMissing : CURES[name]);
 }
 
 /** For a job whose ad does not say what to transfer in a way that Kuntur can follow. */

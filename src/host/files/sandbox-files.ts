@@ -23,6 +23,8 @@ export interface Snapshot {
   readonly outputs?: readonly string[];
   /** What returns in their place when the job fails, if it transfers only on success. */
   readonly onFailure?: { readonly successCode: number; readonly outputs: readonly string[] };
+  /** The standard streams that are sent as they grow, and so are not staged. */
+  readonly streamed: readonly string[];
   readonly stamps: readonly (readonly [name: string, stamp: string])[];
 }
 

@@ -7,6 +7,8 @@ export interface RunFiles {
   readonly run: RunId;
   /** The job's whole ad, as the manager has it. */
   readonly job: AdRecord;
+  /** What `$$(Name)` in the job's file names reads, if they are not expanded yet. The same for all of a run's calls. */
+  readonly slot?: AdRecord;
 }
 
 /** Where a job log ended after the last events that the manager knows to be in it. */
@@ -34,7 +36,7 @@ export type LogResult =
 export interface UserFiles {
   /** Serves one connection from the agent of a run: sends inputs, stages outputs or appends to a stream. */
   serve(files: RunFiles, channel: Duplex): Promise<void>;
-  /** Moves a run's staged output into place. */
+  /** Moves a run's staged output into place. What cannot be moved stays staged, so `discard` follows a hold. */
   publish(files: RunFiles): Promise<Hold | undefined>;
   discard(files: RunFiles): Promise<void>;
   appendLog(append: LogAppend): Promise<LogResult>;

@@ -1,0 +1,111 @@
+import { type ChildProcess, fork } from "node:child_process";
+import { Duplex } from "node:stream";
+import { distFile } from "../paths.ts";
+import type { Account } from "../system.ts";
+import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
+import { type TunnelFrame, Tunnels } from "./tunnels.ts";
+
+const IDLE_MS = 30_000;
+
+/** The daemon's end of a user's helper. The process starts with the first call, and again after it has gone. */
+export class Helper {
+  private current: HelperProcess | undefined;
+
+  constructor(
+    private readonly account: Account,
+    private readonly idleMs = IDLE_MS,
+  ) {}
+
+  /** Rejects if the process dies first. */
+  async call<Name extends keyof Calls>(
+    name: Name,
+    ...values: Parameters<Calls[Name]>
+  ): Promise<Awaited<ReturnType<Calls[Name]>>> {
+    if (!this.current?.isUsable) this.current = new HelperProcess(this.account, this.idleMs);
+    return (await this.current.call(name, values)) as Awaited<ReturnType<Calls[Name]>>;
+  }
+}
+
+class HelperProcess {
+  private readonly child: ChildProcess;
+  private readonly tunnels = new Tunnels((frame) => this.send(frame));
+  private readonly waiting = new Map<number, (answer: AnswerFrame) => void>();
+  private readonly idleTimer: NodeJS.Timeout;
+  private lastId = 0;
+  private hasFailed = false;
+
+  constructor(
+    private readonly account: Account,
+    idleMs: number,
+  ) {
+    // It starts as root, so that Kuntur's files need not be readable by the user, and drops its rights by itself.
+    this.child = fork(distFile("user-helper.cjs"), [account.name, String(account.uid), String(account.gid)], {
+      cwd: "/",
+      env: { TZ: process.env.TZ },
+      execArgv: [],
+      serialization: "advanced",
+      stdio: ["ignore", "ignore", "inherit", "ipc"],
+    });
+    this.child.on("message", (frame: AnswerFrame | TunnelFrame) => {
+      if (frame.kind === "returned" || frame.kind === "threw") this.waiting.get(frame.id)?.(frame);
+      else this.tunnels.receive(frame);
+    });
+    this.child.on("error", (error) => this.fail(error.message));
+    this.child.on("exit", (code, signal) => this.fail(`it ended with ${signal ?? `status ${code}`}`));
+    this.idleTimer = setTimeout(
+      () => this.waiting.size === 0 && this.isUsable && this.child.disconnect(),
+      idleMs,
+    ).unref();
+  }
+
+  get isUsable(): boolean {
+    return !this.hasFailed && this.child.connected;
+  }
+
+  async call(name: keyof Calls, values: readonly unknown[]): Promise<unknown> {
+    const id = ++this.lastId;
+    const last = values.at(-1);
+    const channel = last instanceof Duplex ? last : undefined;
+    const answered = new Promise<AnswerFrame>((resolve) => this.waiting.set(id, resolve));
+    this.holdDaemonOpen(true);
+    this.send({ kind: "call", id, name, values: channel ? values.slice(0, -1) : values, hasChannel: Boolean(channel) });
+    const tunnel = channel && connect(channel, this.tunnels.create(id));
+    const answer = await answered;
+    tunnel?.destroy();
+    channel?.destroy();
+    this.waiting.delete(id);
+    if (this.waiting.size === 0) {
+      this.holdDaemonOpen(false);
+      this.idleTimer.refresh();
+    }
+    if (answer.kind === "threw") throw new Error(answer.problem);
+    return answer.value;
+  }
+
+  private holdDaemonOpen(holds: boolean): void {
+    for (const handle of [this.child, this.child.channel]) holds ? handle?.ref() : handle?.unref();
+  }
+
+  /** A failure to send means that the process is going, which is dealt with when it has gone. */
+  private send(frame: CallFrame | TunnelFrame): void {
+    if (this.isUsable) this.child.send(frame, () => {});
+  }
+
+  private fail(cause: string): void {
+    this.hasFailed = true;
+    const problem = `the helper process for ${this.account.name} failed: ${cause}`;
+    for (const [id, answer] of this.waiting) answer({ kind: "threw", id, problem });
+  }
+}
+
+/** However the channel closes, the helper gets what had arrived and then the end. */
+function connect(channel: Duplex, tunnel: Duplex): Duplex {
+  const end = (): void => {
+    channel.unpipe(tunnel);
+    tunnel.unpipe(channel).resume().end();
+  };
+  channel.on("error", end).on("close", end);
+  channel.pipe(tunnel).pipe(channel);
+  if (channel.destroyed) end();
+  return tunnel;
+}

@@ -1,0 +1,25 @@
+import { FileProblem } from "./problems.ts";
+
+export const STDOUT_NAME = "_condor_stdout";
+export const STDERR_NAME = "_condor_stderr";
+
+/** The source of the files that return without being listed. No listed name is empty. */
+export const DETECTED = "";
+
+/** Begins the name of everything that is staged. Such names are never transferred, in either direction. */
+export const STAGING_PREFIX = ".kuntur-staging-";
+
+/** Refuses a name from a peer, unless it stays below the folder that it is joined to. */
+export function checkName(name: string): void {
+  const isPlain = (part: string): boolean => !/^\.{0,2}$/.test(part) && !part.startsWith(STAGING_PREFIX);
+  if (name.includes("\0") || !name.split("/").every(isPlain)) throw refusal(name);
+}
+
+export function refusal(name: string): FileProblem {
+  const problem = `The other machine sent ${JSON.stringify(name)}, which is not among the job's files`;
+  return new FileProblem("EPERM", problem, "release the job, and tell the administrator if this happens again");
+}
+
+export function below(folder: string, name: string): string {
+  return folder === "" || name === "" ? folder + name : `${folder}/${name}`;
+}

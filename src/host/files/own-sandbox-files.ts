@@ -1,0 +1,50 @@
+import { chownSync, mkdirSync, writeFileSync } from "node:fs";
+import type { Duplex } from "node:stream";
+import type { Hold } from "../../core/queue/outcome.ts";
+import type { Account } from "../system.ts";
+import { converse } from "./conversation.ts";
+import { fetchInputs } from "./fetch-inputs.ts";
+import type { SandboxFiles } from "./sandbox-files.ts";
+import { followStreams, stageOutputs } from "./send-outputs.ts";
+import { diskUsageKiB, removeTree } from "./trees.ts";
+
+/** The agent's side, with the rights of this process. */
+export const ownSandboxFiles: SandboxFiles = {
+  create: async (folder, files) => createSandbox(folder, files),
+  fetchInputs: (folder, job, channel) => converse(channel, (peer) => fetchInputs(peer, folder, job)),
+  followStreams: (folder, inputs, channel, signal) =>
+    untilAborted(signal, channel, () => converse(channel, (peer) => followStreams(peer, folder, inputs))),
+  stageOutputs: (folder, inputs, scope, channel) =>
+    converse(channel, (peer) => stageOutputs(peer, folder, inputs, scope)),
+  diskUsageKiB,
+  remove: removeTree,
+};
+
+/** The folder changes hands last, so root never writes where the user can plant a link. */
+export function createSandbox(folder: string, files: Readonly<Record<string, string>>, owner?: Account): void {
+  mkdirSync(folder, 0o700);
+  for (const [name, text] of Object.entries(files)) {
+    writeFileSync(`${folder}/${name}`, text, { flag: "wx", mode: 0o644 });
+    if (owner) chownSync(`${folder}/${name}`, owner.uid, owner.gid);
+  }
+  if (owner) chownSync(folder, owner.uid, owner.gid);
+}
+
+/** Stops `work` by closing its channel. */
+export async function untilAborted(
+  signal: AbortSignal,
+  channel: Duplex,
+  work: () => Promise<Hold | undefined>,
+): Promise<Hold | undefined> {
+  const close = (): void => void channel.destroy();
+  signal.addEventListener("abort", close);
+  if (signal.aborted) close();
+  try {
+    return await work();
+  } catch (error) {
+    if (signal.aborted) return undefined;
+    throw error;
+  } finally {
+    signal.removeEventListener("abort", close);
+  }
+}

@@ -1,0 +1,130 @@
+import { constants, fstatSync, lstatSync, openSync, statSync } from "node:fs";
+import { isAbsolute } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import type { Hold } from "../../core/queue/outcome.ts";
+import type { Exit } from "../../languages/joblog/events.ts";
+import { BrokenChannel, type Conversation } from "./conversation.ts";
+import { withFile } from "./disk.ts";
+import { DETECTED } from "./names.ts";
+import { Problems } from "./problems.ts";
+import type { Inputs, OutputScope, Staged } from "./sandbox-files.ts";
+import { exactPieces, TreeSender } from "./send-tree.ts";
+import { detectOutputs } from "./snapshot.ts";
+
+const STREAM_POLL_MS = 200;
+
+export async function stageOutputs(
+  peer: Conversation,
+  folder: string,
+  inputs: Inputs,
+  scope: OutputScope,
+): Promise<Staged> {
+  const problems = new Problems("readOutput");
+  const sender = new TreeSender(peer, problems);
+  let streamedBytes = 0;
+  await peer.say({ kind: "upload", resumes: inputs.streamed });
+  if (inputs.streamed) {
+    const offsets = await hearOffsets(peer, inputs);
+    if (!(offsets instanceof Map)) return { bytes: 0, hold: offsets };
+    await sendGrowth(peer, folder, offsets, problems);
+    for (const offset of offsets.values()) streamedBytes += offset;
+  }
+
+  const listed = listedFor(inputs, scope);
+  if (!listed) await problems.attempt(folder, () => sendDetected(peer, sender, folder, inputs));
+  for (const source of [...(listed ?? []), ...stagedStreams(folder, inputs)]) {
+    await peer.say({ kind: "output", source });
+    await sender.send(isAbsolute(source) ? source : `${folder}/${source}`, "");
+  }
+  await peer.say({ kind: "end" });
+
+  const { hold: refused } = await peer.expect("done");
+  const hold = problems.first ?? refused;
+  return {
+    bytes: sender.bytes + streamedBytes,
+    hold: hold && scope.kind === "everything" ? withExit(hold, scope.exit) : hold,
+  };
+}
+
+/** Ends only with a hold, or by throwing when the channel closes. */
+export async function followStreams(peer: Conversation, folder: string, inputs: Inputs): Promise<Hold | undefined> {
+  await peer.say({ kind: "follow" });
+  const offsets = await hearOffsets(peer, inputs);
+  if (!(offsets instanceof Map)) return offsets;
+  const problems = new Problems("readOutput");
+  const verdict = peer.expect("done");
+  const over = new AbortController();
+  verdict.catch(() => {}).finally(() => over.abort());
+  while (!over.signal.aborted) {
+    await sendGrowth(peer, folder, offsets, problems);
+    if (problems.first) return problems.first;
+    await setTimeout(STREAM_POLL_MS, undefined, { signal: over.signal }).catch(() => {});
+  }
+  return (await verdict).hold;
+}
+
+async function hearOffsets(peer: Conversation, inputs: Inputs): Promise<Map<string, number> | Hold> {
+  const heard = await peer.hear();
+  if (heard.kind === "done" && heard.hold) return heard.hold;
+  if (heard.kind !== "offsets") throw new BrokenChannel(`expected offsets, but got ${heard.kind}`);
+  return new Map(heard.offsets.filter(([stream]) => inputs.snapshot.streamed.includes(stream)));
+}
+
+async function sendGrowth(
+  peer: Conversation,
+  folder: string,
+  offsets: Map<string, number>,
+  problems: Problems,
+): Promise<void> {
+  for (const [stream, sent] of offsets) {
+    const path = `${folder}/${stream}`;
+    await problems.attempt(path, async () => {
+      if ((statSync(path, { throwIfNoEntry: false })?.size ?? sent) === sent) return;
+      await withFile(openSync(path, constants.O_RDONLY | constants.O_NONBLOCK), async (file) => {
+        const { size } = fstatSync(file);
+        // The job has emptied the file and begun again.
+        const offset = size < sent ? 0 : sent;
+        await peer.say({ kind: "append", stream, offset });
+        await peer.sendFile({ name: "", mode: 0o644, size: size - offset }, exactPieces(file, offset, size));
+        offsets.set(stream, size);
+      });
+    });
+  }
+}
+
+/** Undefined if the outputs are to be detected. */
+function listedFor({ snapshot }: Inputs, scope: OutputScope): readonly string[] | undefined {
+  if (scope.kind === "streams") return [];
+  const { onFailure, outputs } = snapshot;
+  const succeeded = scope.exit.kind === "code" && scope.exit.code === onFailure?.successCode;
+  return onFailure && !succeeded ? onFailure.outputs : outputs;
+}
+
+async function sendDetected(peer: Conversation, sender: TreeSender, folder: string, inputs: Inputs): Promise<void> {
+  const names = detectOutputs(folder, inputs);
+  if (names.length === 0) return;
+  await peer.say({ kind: "output", source: DETECTED });
+  await peer.sendFolder("", 0o700);
+  for (const name of names) await sender.send(`${folder}/${name}`, name);
+}
+
+/** A stream's file is missing if the job never began or has cleaned up after itself. Neither is worth a hold. */
+function stagedStreams(folder: string, { stdout, stderr, snapshot }: Inputs): string[] {
+  return [...new Set([stdout, stderr])]
+    .filter((name) => name !== undefined)
+    .filter((name) => !snapshot.streamed.includes(name) && !isMissing(`${folder}/${name}`));
+}
+
+function isMissing(path: string): boolean {
+  try {
+    return !lstatSync(path, { throwIfNoEntry: false });
+  } catch {
+    return false;
+  }
+}
+
+function withExit(hold: Hold, exit: Exit): Hold {
+  const how = exit.kind === "code" ? `exited with code ${exit.code}` : `was killed by signal ${exit.signal}`;
+  const advice = exit.kind === "code" && exit.code === 0 ? "" : ", so look at its standard error first";
+  return { ...hold, reason: `${hold.reason} The job ${how}${advice}.` };
+}

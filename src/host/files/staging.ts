@@ -1,0 +1,72 @@
+/**
+ * Each of a run's outputs is staged under a hidden name that follows from the run and the output, beside its
+ * destination or else in the job's Iwd. So there is no record to keep, and publishing a file is one rename.
+ */
+import { createHash } from "node:crypto";
+import { lstatSync, readlinkSync, realpathSync, type Stats, statSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { systemCodeOf } from "../../base/errors.ts";
+import type { RunId } from "../../core/queue/outcome.ts";
+import { STAGING_PREFIX } from "./names.ts";
+import type { Output, Plan } from "./plan.ts";
+import { FileProblem } from "./problems.ts";
+import { removeTree } from "./trees.ts";
+
+const MOST_LINKS = 40;
+const STICKY = 0o1000;
+
+/** Where an output may be staged, best first. */
+export function stagingPlaces(run: RunId, plan: Plan, output: Output): string[] {
+  const digest = createHash("sha256").update(`${plan.identity}\0${run}\0${output.source}`).digest("hex");
+  const name = STAGING_PREFIX + digest.slice(0, 24);
+  return [...new Set([...foldersNear(output), plan.iwd].map((folder) => join(folder, name)))];
+}
+
+export function findStaged(run: RunId, plan: Plan, output: Output): { path: string; stats: Stats }[] {
+  return stagingPlaces(run, plan, output).flatMap((path) => {
+    const stats = statsIfThere(path);
+    return stats && !isForeign(path, stats) ? [{ path, stats }] : [];
+  });
+}
+
+export async function removeStaged(run: RunId, plan: Plan, output: Output): Promise<void> {
+  for (const { path } of findStaged(run, plan, output)) await removeTree(path);
+}
+
+/** Follows a path that is a link to where it leads, even if nothing is there yet. */
+export function followLinks(start: string): { path: string; stats: Stats | undefined } {
+  let path = start;
+  for (let links = 0; links < MOST_LINKS; links++) {
+    const stats = lstatSync(path, { throwIfNoEntry: false });
+    if (!stats?.isSymbolicLink()) return { path, stats };
+    path = resolve(realpathSync.native(dirname(path)), readlinkSync(path));
+  }
+  throw new FileProblem("ELOOP", "Too many levels of symbolic links", "remove the link that leads back to itself");
+}
+
+/** A folder may come to exist between staging and publishing, so the list for one includes the list for none. */
+function foldersNear({ destination }: Output): string[] {
+  try {
+    const { path, stats } = followLinks(destination);
+    // Within a folder that exists, renames work even if it is a mount point or its parent is read-only.
+    if (stats?.isDirectory()) return [path, dirname(path)];
+    return !stats || stats.isFile() ? [dirname(path)] : [];
+  } catch {
+    // Publishing will meet the same fault, and report it.
+    return [];
+  }
+}
+
+function statsIfThere(path: string): Stats | undefined {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false });
+  } catch (error) {
+    if (systemCodeOf(error) === "ENOTDIR" || systemCodeOf(error) === "EACCES") return undefined;
+    throw error;
+  }
+}
+
+/** In a folder such as /tmp, anybody can make a file of any name. */
+function isForeign(path: string, stats: Stats): boolean {
+  return stats.uid !== process.geteuid?.() && (statSync(dirname(path)).mode & STICKY) !== 0;
+}
