@@ -1,0 +1,53 @@
+import { appendFileSync, mkdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs";
+import { expect, test, vi } from "vitest";
+import { readTree, startRun } from "./fixture.ts";
+
+test("streamed output grows while the job runs, and a reconnect neither repeats nor loses a byte", async () => {
+  const run = await startRun({ Out: "out", StreamOut: true, Err: "err" }, { out: "from an earlier run" });
+  const inputs = await run.fetch();
+  const print = (text: string): void => appendFileSync(`${run.folder}/_condor_stdout`, text);
+  const shows = (text: string) => vi.waitUntil(() => readFileSync(`${run.iwd}/out`, "utf8") === text, 20_000);
+  const ended = new AbortController();
+  const follow = () => run.sandbox.followStreams(run.folder, inputs, run.dial(), ended.signal);
+  const inode = statSync(`${run.iwd}/out`).ino;
+
+  const first = follow();
+  print("one ");
+  await shows("one ");
+  run.served.at(-1)?.socket.destroy();
+  await expect(first).rejects.toThrow(/broke off/);
+
+  print("two ");
+  const second = follow();
+  await shows("one two ");
+  ended.abort();
+  expect(await second).toBeUndefined();
+
+  print("three");
+  appendFileSync(`${run.folder}/_condor_stderr`, "staged");
+  expect(await run.stage(inputs)).toEqual({ bytes: 19 });
+  await run.stage(inputs);
+  await run.user.publish(run.files);
+  expect(readTree(run.iwd)).toEqual({ out: "one two three", err: "staged" });
+  expect(statSync(`${run.iwd}/out`).ino).toBe(inode);
+});
+
+test("a copy that cannot be written is a hold", async () => {
+  const run = await startRun({ Out: "logs/out", StreamOut: true });
+  const inputs = await run.fetch();
+  rmSync(`${run.iwd}/logs`, { recursive: true });
+  appendFileSync(`${run.folder}/_condor_stdout`, "text");
+  const hold = await run.sandbox.followStreams(run.folder, inputs, run.dial(), new AbortController().signal);
+  expect(hold).toEqual({ code: 12, subcode: 2, reason: expect.stringContaining("logs/out") });
+});
+
+test("a stream to a device is staged, and one to a folder holds the job before it starts", async () => {
+  const [device, folder] = [
+    await startRun({ Out: "out", StreamOut: true }),
+    await startRun({ Out: "out", StreamOut: true }),
+  ];
+  symlinkSync("/dev/null", `${device.iwd}/out`);
+  mkdirSync(`${folder.iwd}/out`);
+  expect((await device.fetch()).streamed).toBe(false);
+  expect(await folder.fetchHold()).toMatchObject({ code: 12, subcode: 21 });
+});
