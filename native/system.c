@@ -3,6 +3,8 @@
 #define NAPI_VERSION 8
 #include <dirent.h>
 #include <errno.h>
+#include <grp.h>
+#include <limits.h>
 #include <node_api.h>
 #include <pwd.h>
 #include <stdlib.h>
@@ -73,6 +75,20 @@ static napi_value account(napi_env env, napi_callback_info call) {
   return result;
 }
 
+static napi_value groups(napi_env env, napi_callback_info call) {
+  napi_value owner = argument(env, call), field, result;
+  char name[512] = "";
+  napi_get_named_property(env, owner, "name", &field);
+  napi_get_value_string_utf8(env, field, name, sizeof name, NULL);
+  napi_get_named_property(env, owner, "gid", &field);
+  gid_t ids[NGROUPS_MAX];
+  int count = NGROUPS_MAX;
+  if (getgrouplist(name, integer_of(env, field), ids, &count) < 0) return throw_errno(env, "getgrouplist", ERANGE);
+  napi_create_array(env, &result);
+  for (int index = 0; index < count; index++) napi_set_element(env, result, index, new_number(env, ids[index]));
+  return result;
+}
+
 static napi_value try_lock(napi_env env, napi_callback_info call) {
   bool locked = flock(integer_of(env, argument(env, call)), LOCK_EX | LOCK_NB) == 0;
   if (!locked && errno != EWOULDBLOCK) return throw_errno(env, "flock", errno);
@@ -120,6 +136,7 @@ NAPI_MODULE_INIT() {
   const napi_property_descriptor functions[] = {
       {.utf8name = "peerUid", .method = peer_uid},
       {.utf8name = "account", .method = account},
+      {.utf8name = "groups", .method = groups},
       {.utf8name = "tryLock", .method = try_lock},
       {.utf8name = "becomeSubreaper", .method = become_subreaper},
       {.utf8name = "reapOrphans", .method = reap_orphans},

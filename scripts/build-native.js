@@ -1,5 +1,5 @@
 import { spawnSync } from "node:child_process";
-import { existsSync, renameSync, rmSync, statSync } from "node:fs";
+import { existsSync, readdirSync, renameSync, rmSync, statSync } from "node:fs";
 import headers from "node-api-headers";
 
 const COMMON_FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-s"];
@@ -10,9 +10,16 @@ const ADDON = {
   flagSets: [["-shared", "-fPIC", `-I${headers.include_dir}`]],
 };
 
+const SHIM = {
+  output: "dist/kuntur-shim",
+  inputs: readdirSync("native/shim").map((name) => `native/shim/${name}`),
+  // A static program forks faster and takes less memory per job, but not every machine has a static C library.
+  flagSets: [["-static"], []],
+};
+
 /** Compiles whatever in native/ is newer than its product in dist/. */
 export function buildNative() {
-  for (const target of [ADDON]) if (!isUpToDate(target)) compile(target);
+  for (const target of [ADDON, SHIM]) if (!isUpToDate(target)) compile(target);
 }
 
 function isUpToDate({ output, inputs }) {

@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { UserError } from "../base/errors.ts";
+import { messageOf, UserError } from "../base/errors.ts";
 import { distFile } from "./paths.ts";
 
 export interface Account {
@@ -13,6 +13,7 @@ export interface Account {
 interface Addon {
   peerUid(fd: number): number;
   account(nameOrUid: string | number): Account | undefined;
+  groups(account: Account): number[];
   tryLock(fd: number): boolean;
   becomeSubreaper(): void;
   reapOrphans(spared: readonly number[]): void;
@@ -31,7 +32,7 @@ function addon(): Addon {
   } catch (error) {
     throw new UserError({
       code: "addon-unusable",
-      problem: `cannot load ${path}: ${error instanceof Error ? error.message : String(error)}`,
+      problem: `cannot load ${path}: ${messageOf(error)}`,
       cure: "build Kuntur on this kind of machine with `npm run build`",
     });
   }
@@ -51,6 +52,11 @@ export function accountById(uid: number): Account | undefined {
 
 export function accountByName(name: string): Account | undefined {
   return addon().account(name);
+}
+
+/** The ids of every group that an account is in, its own included. */
+export function groupsOf(account: Account): number[] {
+  return addon().groups(account);
 }
 
 /** Takes an exclusive `flock`, which lasts until the file is closed, or says that another has it. */

@@ -1,0 +1,49 @@
+// How a subreaper finds what a job has left behind.
+#include "shim.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct kin {
+  pid_t parent, group, session;
+};
+
+static bool read_kin(pid_t pid, struct kin *kin) {
+  char path[32], text[256];
+  snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  ssize_t bytes = read(fd, text, sizeof text - 1);
+  close(fd);
+  if (bytes <= 0) return false;
+  text[bytes] = '\0';
+  // The command's name, in parentheses, may itself hold any character.
+  const char *name_end = strrchr(text, ')');
+  return name_end && sscanf(name_end, ") %*c %d %d %d", &kin->parent, &kin->group, &kin->session) == 3;
+}
+
+// Kills every child outside our session, which jobs leave and shims do not, and says whether there was one.
+//
+// Until we reap a child, nothing else can get its pid or its group's. Its own children become ours as it dies, so the
+// caller repeats this until none is left. Signalling the whole group catches those that are forking meanwhile.
+bool kill_job_children(void) {
+  DIR *processes = opendir("/proc");
+  if (!processes) return true;
+  pid_t self = getpid(), session = getsid(0);
+  bool found = false;
+  for (struct dirent *entry; (entry = readdir(processes));) {
+    pid_t pid = atoi(entry->d_name);
+    struct kin kin;
+    if (pid <= 0 || !read_kin(pid, &kin) || kin.parent != self || kin.session == session) continue;
+    if (kin.group > 1) kill(-kin.group, SIGKILL);
+    kill(pid, SIGKILL);
+    found = true;
+  }
+  closedir(processes);
+  return found;
+}

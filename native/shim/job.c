@@ -1,0 +1,87 @@
+// The steps between a shim's fork and the job's exec.
+#include "shim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int report_fd;
+
+// The head of the executable lets the agent name a missing interpreter without touching the user's files itself.
+static _Noreturn void fail(const char *step, const char *executable) {
+  struct start_failure failure = {.number = errno, .head_bytes = -1};
+  snprintf(failure.step, sizeof failure.step, "%s", step);
+  int fd = executable ? open(executable, O_RDONLY | O_NONBLOCK | O_NOCTTY) : -1;
+  if (fd >= 0) failure.head_bytes = read(fd, failure.head, sizeof failure.head);
+  _exit(write(report_fd, &failure, sizeof failure) < 0 ? 126 : 127);
+}
+
+static void require(bool done, const char *step) {
+  if (!done) fail(step, NULL);
+}
+
+static bool set_soft_limit(int resource, rlim_t value) {
+  struct rlimit limit;
+  if (getrlimit(resource, &limit) < 0) return false;
+  limit.rlim_cur = value < limit.rlim_max ? value : limit.rlim_max;
+  return setrlimit(resource, &limit) == 0;
+}
+
+// Linux ignores the limit on file locks, but hands it down through fork, exec and setsid, and shows it in /proc.
+// That makes it a mark by which an agent can find the job's processes after their shim has died.
+static bool take_mark(int64_t mark) { return set_soft_limit(RLIMIT_LOCKS, mark); }
+
+static bool take_limits(const struct launch *launch) {
+  umask(launch->umask);
+  errno = 0;
+  if (launch->niceness > 0 && nice(launch->niceness) == -1 && errno != 0) return false;
+  if (launch->stack_bytes > 0 && !set_soft_limit(RLIMIT_STACK, launch->stack_bytes)) return false;
+  return set_soft_limit(RLIMIT_CORE, launch->core_bytes);
+}
+
+static bool take_identity(const struct launch *launch) {
+  if (launch->uid < 0) return true;
+  size_t count = 0;
+  while (launch->groups[count]) count++;
+  gid_t groups[count + 1];
+  for (size_t index = 0; index < count; index++) groups[index] = strtoul(launch->groups[index], NULL, 10);
+  return setgroups(count, groups) == 0 && setgid(launch->gid) == 0 && setuid(launch->uid) == 0;
+}
+
+static bool open_as(int stream, const char *path, int flags) {
+  int fd = open(path, flags | O_CLOEXEC | O_NOCTTY, 0666);
+  return fd >= 0 && dup2(fd, stream) == stream;
+}
+
+void become_job(const struct launch *launch, int record_fd, int failure_fd) {
+  report_fd = failure_fd;
+  require(take_mark(launch->mark), "limits");
+  require(setsid() >= 0, "session");
+  // Only now that this process can be found may the record's lock depend on the shim alone.
+  close(record_fd);
+  close(AGENT_FD);
+
+  // Whatever needs root, such as joining a cgroup, belongs here.
+  require(take_limits(launch), "limits");
+  require(take_identity(launch), "identity");
+
+  // From here on a step may hang on the user's files, so the kill signal must get through.
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+
+  // Both streams append, so that they can share a file.
+  int writing = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND;
+  require(chdir(launch->folder) == 0, "folder");
+  require(open_as(STDIN_FILENO, launch->input, O_RDONLY), "input");
+  require(open_as(STDOUT_FILENO, launch->output, writing), "output");
+  require(open_as(STDERR_FILENO, launch->error, writing), "error");
+  execve(launch->executable, launch->arguments, launch->environment);
+  fail("execute", launch->executable);
+}

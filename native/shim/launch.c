@@ -1,0 +1,70 @@
+// A launch is its length in eight hex digits, then fields that each end in NUL. A list begins with its count.
+#include "shim.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+// One mapping holds the text and the lists that point into it, so that a shim can give all of it back.
+static char *mapping, *cursor, *text_end, **free_pointer;
+static size_t mapping_bytes;
+
+static bool receive(char *into, size_t bytes) {
+  for (ssize_t count; bytes > 0; into += count, bytes -= count)
+    if ((count = recv(AGENT_FD, into, bytes, MSG_WAITALL)) <= 0) return false;
+  return true;
+}
+
+static char *next_text(void) {
+  if (cursor >= text_end) abort();
+  char *text = cursor;
+  cursor += strlen(text) + 1;
+  return text;
+}
+
+static int64_t next_number(void) { return strtoll(next_text(), NULL, 10); }
+
+static char **next_list(void) {
+  char **list = free_pointer;
+  for (int64_t count = next_number(); count > 0; count--) *free_pointer++ = next_text();
+  *free_pointer++ = NULL;
+  return list;
+}
+
+// False once the agent has gone.
+bool read_launch(struct launch *launch) {
+  char length[9] = {0};
+  if (!receive(length, 8)) return false;
+  size_t bytes = strtoul(length, NULL, 16), words = bytes / sizeof(char *) + 1;
+  // Every field takes a byte at least, so there are no more pointers than bytes. Untouched pages cost nothing.
+  mapping_bytes = (words + bytes) * sizeof(char *);
+  mapping = mmap(NULL, mapping_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) abort();
+  if (!receive(mapping, bytes)) return false;
+  cursor = mapping;
+  text_end = mapping + bytes;
+  free_pointer = (char **)mapping + words;
+
+  launch->run = next_text();
+  launch->lease_ms = next_number();
+  launch->mark = next_number();
+  launch->uid = next_number();
+  launch->gid = next_number();
+  launch->niceness = next_number();
+  launch->umask = next_number();
+  launch->core_bytes = next_number();
+  launch->stack_bytes = next_number();
+  launch->folder = next_text();
+  launch->input = next_text();
+  launch->output = next_text();
+  launch->error = next_text();
+  launch->executable = next_text();
+  launch->groups = next_list();
+  launch->arguments = next_list();
+  launch->environment = next_list();
+  return true;
+}
+
+// Frees the texts and lists of the last launch. Its numbers stay valid.
+void forget_launch(void) { munmap(mapping, mapping_bytes); }

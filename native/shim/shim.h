@@ -1,0 +1,49 @@
+// The shim starts jobs and sees them to their end. It holds no policy: the agent spells out every launch.
+// docs/running-jobs.md describes the lines of a run's record, through which the two talk.
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+// A socket to the agent. The fork server reads launches from it, and every shim writes news to it.
+#define AGENT_FD 3
+
+// In the order in which src/host/shim/launch.ts sends it.
+struct launch {
+  const char *run;
+  int64_t lease_ms;  // 0 for none
+  int64_t mark;
+  int64_t uid, gid;  // -1 to stay as we are
+  int64_t niceness, umask, core_bytes, stack_bytes;
+  const char *folder, *input, *output, *error, *executable;
+  char **groups, **arguments, **environment;
+};
+
+// What a job's first process tells its shim if it cannot become the job.
+struct start_failure {
+  char step[16];
+  int number;
+  int head_bytes;  // -1 if the executable cannot be read
+  unsigned char head[128];
+};
+
+// launch.c
+bool read_launch(struct launch *launch);
+void forget_launch(void);
+
+// job.c
+_Noreturn void become_job(const struct launch *launch, int record_fd, int failure_fd);
+
+// supervise.c
+_Noreturn void supervise(const struct launch *launch, int record_fd, int signal_fd);
+
+// record.c
+void open_record(const char *run, int fd);
+void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void announce(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool has_news(void);
+void send_news(int flags);
+bool next_stop(int *signal, int64_t *grace_ms);
+
+// children.c
+bool kill_job_children(void);

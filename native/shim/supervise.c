@@ -1,0 +1,190 @@
+// One shim: the parent of one job, and the subreaper of all that descends from it. It needs no agent to keep its
+// deadlines, and it writes the job's end only when none of the job's processes is left.
+#include "shim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NEVER INT64_MAX
+#define LONGEST_NAP_MS 3600000
+
+struct job {
+  pid_t pid;
+  int failure_fd;  // -1 once the exec has succeeded or failed
+  struct start_failure failure;
+  int status;
+  const char *interference;  // why we signalled the job, if we did
+  bool killed;
+  int64_t lease_ms, lease_ends_ms, grace_ends_ms;
+};
+
+static int64_t milliseconds(struct timespec time) { return time.tv_sec * INT64_C(1000) + time.tv_nsec / 1000000; }
+
+static int64_t microseconds(struct timeval time) { return time.tv_sec * INT64_C(1000000) + time.tv_usec; }
+
+static int64_t now_ms(clockid_t clock) {
+  struct timespec time;
+  clock_gettime(clock, &time);
+  return milliseconds(time);
+}
+
+static _Noreturn void leave(void) {
+  send_news(0);
+  _exit(0);
+}
+
+static _Noreturn void leave_unstarted(const struct start_failure *failure) {
+  char head[2 * sizeof failure->head + 1] = {failure->head_bytes < 0 ? '-' : '\0'};
+  for (int index = 0; index < failure->head_bytes; index++) sprintf(head + 2 * index, "%02x", failure->head[index]);
+  announce("failed %s %d %s\n", failure->step, failure->number, head);
+  leave();
+}
+
+static _Noreturn void leave_ended(const char *cause, int status) {
+  struct rusage usage;
+  getrusage(RUSAGE_CHILDREN, &usage);
+  announce("exit %" PRId64 " %s %d %" PRId64 " %" PRId64 " %ld\n", now_ms(CLOCK_REALTIME), cause, status,
+           microseconds(usage.ru_utime), microseconds(usage.ru_stime), usage.ru_maxrss);
+  leave();
+}
+
+static struct job start_job(const struct launch *launch, int record_fd) {
+  int ends[2];
+  pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+  if (pid < 0) leave_unstarted(&(struct start_failure){.step = "fork", .number = errno, .head_bytes = -1});
+  if (pid == 0) become_job(launch, record_fd, ends[1]);
+  close(ends[1]);
+  forget_launch();
+  return (struct job){
+      .pid = pid,
+      .failure_fd = ends[0],
+      .lease_ms = launch->lease_ms,
+      .lease_ends_ms = launch->lease_ms > 0 ? now_ms(CLOCK_MONOTONIC) + launch->lease_ms : NEVER,
+      .grace_ends_ms = NEVER,
+  };
+}
+
+// The pipe closes with nothing in it when the exec succeeds, or when we kill the process before that.
+static void learn_start(struct job *job) {
+  if (job->failure_fd < 0) return;
+  if (read(job->failure_fd, &job->failure, sizeof job->failure) <= 0 && !job->interference)
+    announce("start %" PRId64 " %d\n", now_ms(CLOCK_REALTIME), job->pid);
+  close(job->failure_fd);
+  job->failure_fd = -1;
+}
+
+// Reaps the orphans that have died, but not the job itself: while it is a zombie, its group's id cannot be reused.
+static bool has_exited(const struct job *job) {
+  for (;;) {
+    siginfo_t child = {0};
+    if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 || child.si_pid == job->pid) return true;
+    if (child.si_pid == 0) return false;
+    waitpid(child.si_pid, NULL, __WALL);
+  }
+}
+
+static void interfere(struct job *job, const char *why, int signal) {
+  struct pollfd start = {.fd = job->failure_fd, .events = POLLIN};
+  if (poll(&start, 1, 0) > 0) learn_start(job);
+  if (!job->interference) job->interference = why;
+  kill(job->pid, signal);
+  if (signal == SIGKILL) job->killed = true;
+}
+
+// Each kind of order in the record is acted on here. Only the first stop sends the kill signal.
+static void obey_orders(struct job *job) {
+  int signal;
+  int64_t grace_ms;
+  while (next_stop(&signal, &grace_ms)) {
+    if (!job->interference && grace_ms > 0) interfere(job, "stop", signal);
+    int64_t ends_ms = now_ms(CLOCK_MONOTONIC) + grace_ms;
+    if (ends_ms < job->grace_ends_ms) job->grace_ends_ms = ends_ms;
+  }
+}
+
+// The agent sets the lease file's time by the monotonic clock, so that setting the date kills no job.
+static bool lease_has_ended(struct job *job, int64_t at_ms) {
+  struct stat lease;
+  if (at_ms >= job->lease_ends_ms && stat(".lease", &lease) == 0) {
+    int64_t renewed_ms = milliseconds(lease.st_mtim);
+    bool is_from_this_boot = renewed_ms <= now_ms(CLOCK_MONOTONIC) + 1;
+    if (is_from_this_boot) job->lease_ends_ms = renewed_ms + job->lease_ms;
+  }
+  return at_ms >= job->lease_ends_ms;
+}
+
+// Returns how long it is until the next deadline.
+static int keep_deadlines(struct job *job) {
+  int64_t at_ms = now_ms(CLOCK_MONOTONIC);
+  if (!job->killed && at_ms >= job->grace_ends_ms) interfere(job, "stop", SIGKILL);
+  if (!job->killed && lease_has_ended(job, at_ms)) interfere(job, "lease", SIGKILL);
+  int64_t next_ms = job->grace_ends_ms < job->lease_ends_ms ? job->grace_ends_ms : job->lease_ends_ms;
+  return job->killed || next_ms - at_ms > LONGEST_NAP_MS ? LONGEST_NAP_MS : next_ms - at_ms;
+}
+
+// Returns the signal that ended the wait, or 0.
+static int await_event(struct job *job, int signal_fd, int timeout_ms) {
+  struct pollfd watched[] = {
+      {.fd = signal_fd, .events = POLLIN},
+      {.fd = job->failure_fd, .events = POLLIN},
+      {.fd = has_news() ? AGENT_FD : -1, .events = POLLOUT},
+  };
+  struct signalfd_siginfo signal = {0};
+  poll(watched, 3, timeout_ms);
+  if (watched[1].revents) learn_start(job);
+  return watched[0].revents && read(signal_fd, &signal, sizeof signal) > 0 ? signal.ssi_signo : 0;
+}
+
+// An exit is looked for before any order or deadline, so a job that has ended by itself keeps its result.
+static void await_exit(struct job *job, int signal_fd) {
+  for (int signal = 0; !has_exited(job); signal = await_event(job, signal_fd, keep_deadlines(job))) {
+    if (signal == SIGURG) obey_orders(job);
+    if (signal == SIGTERM) interfere(job, "signal", SIGKILL);
+    // A frozen agent must not hold up the deadlines.
+    send_news(MSG_DONTWAIT);
+  }
+  learn_start(job);
+}
+
+// Most jobs leave nothing outside their own group, and then /proc is never searched.
+static void end_descendants(struct job *job) {
+  kill(-job->pid, SIGKILL);
+  waitpid(job->pid, &job->status, 0);
+  for (int round = 0;; round++) {
+    pid_t reaped;
+    while ((reaped = waitpid(-1, NULL, WNOHANG | __WALL)) > 0) continue;
+    if (reaped < 0) return;
+    if (round > 0) kill_job_children();
+    // A process that is stuck in the kernel may take hours to die.
+    poll(NULL, 0, round < 1000 ? 2 + round : 1000);
+  }
+}
+
+void supervise(const struct launch *launch, int record_fd, int signal_fd) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  setpgid(0, 0);
+  open_record(launch->run, record_fd);
+  // The agent appends a stop and then looks for this line, so either it can wake us or we see the stop now.
+  note("shim %d\n", getpid());
+  int signal;
+  int64_t grace_ms;
+  if (next_stop(&signal, &grace_ms)) leave_ended("stop", 0);
+
+  struct job job = start_job(launch, record_fd);
+  await_exit(&job, signal_fd);
+  end_descendants(&job);
+  if (job.failure.number != 0) leave_unstarted(&job.failure);
+  leave_ended(job.interference ? job.interference : "self", job.status);
+}

@@ -1,0 +1,154 @@
+import { join } from "node:path";
+import { messageOf } from "../../base/errors.ts";
+import type { Log } from "../../base/log.ts";
+import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { newMark } from "../shim/orphans.ts";
+import { RecordFolder } from "../shim/record-folder.ts";
+import { Shims } from "../shim/shims.ts";
+import { EarlyEnd, oneLine } from "./early-end.ts";
+import { Identities } from "./identity.ts";
+import { expandedJob } from "./job-ads.ts";
+import { killSignalOf, namesOf } from "./launch-plan.ts";
+import { Run, type RunServices } from "./run.ts";
+import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
+import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
+import { filesOf, type Scratch, scratchFor, strayScratches } from "./scratch.ts";
+import { settingsOf } from "./settings.ts";
+import { type Dial, Transfers } from "./transfers.ts";
+import { UsageSampler } from "./usage-sampler.ts";
+
+export interface RunnerOptions {
+  /** Read for each job, so that a reconfig applies. Only `SPOOL` is read once. */
+  readonly config: () => Config;
+  readonly log: Log;
+  /** Opens a channel to a run's files. A `UserError` means that the run is superseded; any other error is retried. */
+  readonly dial: Dial;
+}
+
+export interface ClosableRunner extends Runner {
+  /** Lets go of everything as a crash would: jobs carry on, and another runner can adopt them. */
+  close(): void;
+}
+
+/** Runs jobs as real processes on this machine. */
+export function createRunner(options: RunnerOptions): ClosableRunner {
+  return new ProcessRunner(options);
+}
+
+class ProcessRunner implements ClosableRunner {
+  private readonly runs = new Map<RunId, Run>();
+  private readonly identities = new Identities();
+  private readonly config: () => Config;
+  private readonly services: RunServices;
+  private listener: RunServices["report"] | undefined;
+
+  constructor({ config, log, dial }: RunnerOptions) {
+    const records = new RecordFolder(join(config().string("SPOOL"), "runs"));
+    this.config = config;
+    this.services = {
+      records,
+      shims: new Shims(records, log),
+      transfers: new Transfers(dial, log),
+      sampler: new UsageSampler(log),
+      log,
+      report: (run, report) => this.listener?.(run, report),
+    };
+  }
+
+  adopt(report: (run: RunId, report: RunReport) => void): AdoptedRun[] {
+    this.listener = report;
+    this.tolerate("cannot take over the runs of the last agent", () => {
+      for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.resume(run));
+      const { execute } = settingsOf(this.config());
+      for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.remove(stray);
+    });
+    return Array.from(this.runs, ([run, { header }]) => ({ run, note: header.note }));
+  }
+
+  start(order: RunOrder): void {
+    if (this.runs.has(order.run)) return;
+    try {
+      this.begin(order);
+    } catch (error) {
+      const outcome = { ending: this.endingOfError(order, error), usage: NO_USAGE, staged: false };
+      setImmediate(() => this.services.report(order.run, { kind: "ended", atMs: Date.now(), outcome }));
+    }
+  }
+
+  stop(run: RunId, order: StopOrder): void {
+    this.runs.get(run)?.stop(order);
+  }
+
+  release(id: RunId): void {
+    const run = this.runs.get(id);
+    if (!run?.hasEnded) return;
+    this.runs.delete(id);
+    this.tolerate("cannot remove a run's record", () => this.services.records.remove(id));
+    void this.remove(run.header.scratch);
+  }
+
+  renewLease(): void {
+    this.services.transfers.renewLease();
+    this.tolerate("cannot renew the jobs' lease", () => this.services.records.renewLease());
+  }
+
+  close(): void {
+    this.listener = undefined;
+    for (const run of this.runs.values()) run.abandon();
+    this.runs.clear();
+    this.services.shims.close();
+    this.services.sampler.close();
+  }
+
+  private begin({ run: id, job: queuedJob, slot, accessPoint, leaseSeconds, note }: RunOrder): void {
+    const settings = settingsOf(this.config());
+    const identity = this.identities.of(queuedJob, settings);
+    const job = expandedJob(queuedJob, slot);
+    const header: RunHeader = {
+      note,
+      accessPoint,
+      leaseSeconds,
+      mark: newMark(),
+      killSignal: killSignalOf(job),
+      slotName: slot.string("Name") ?? "the machine",
+      scratch: scratchFor(settings.execute, id, identity.account),
+      names: namesOf(job),
+    };
+    this.services.records.create(id, entryLine("run", header));
+    const run = new Run(id, header, this.services);
+    this.runs.set(id, run);
+    run.begin({ job, slot, settings, identity });
+  }
+
+  private resume(id: RunId): void {
+    const record = parseRunRecord(this.services.records.read(id));
+    // Nothing is launched before its header is whole.
+    if (!record) return this.services.records.remove(id);
+    const run = new Run(id, record.run, this.services);
+    this.runs.set(id, run);
+    run.resume(record);
+  }
+
+  private endingOfError({ run }: RunOrder, error: unknown): Ending {
+    if (error instanceof EarlyEnd) return error.ending;
+    this.services.log.error({ run, error: messageOf(error) }, "cannot begin a run");
+    return { kind: "refused", reason: `Cannot begin the run: ${oneLine(error)}` };
+  }
+
+  private async remove(scratch: Scratch): Promise<void> {
+    try {
+      await filesOf(scratch).remove(scratch.path);
+    } catch (error) {
+      this.services.log.warn({ folder: scratch.path, error: messageOf(error) }, "cannot remove a scratch folder");
+    }
+  }
+
+  private tolerate(message: string, action: () => void): void {
+    try {
+      action();
+    } catch (error) {
+      this.services.log.error({ error: messageOf(error) }, message);
+    }
+  }
+}

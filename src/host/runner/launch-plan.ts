@@ -1,0 +1,96 @@
+import { constants } from "node:os";
+import { resolve } from "node:path";
+import { HoldCode } from "../../core/queue/outcome.ts";
+import { type ClassAd, evaluate, toNumber } from "../../languages/classad/index.ts";
+import { argumentsOf } from "../../languages/submit/job-arguments.ts";
+import type { Inputs } from "../files/sandbox-files.ts";
+import type { Launch } from "../shim/launch.ts";
+import { holdFor, holdingMistakes } from "./early-end.ts";
+import { buildEnvironment } from "./environment.ts";
+import type { Identity } from "./identity.ts";
+import type { JobNames, RunHeader } from "./run-record.ts";
+import type { Settings } from "./settings.ts";
+
+const NOTHING = "/dev/null";
+const JOB_UMASK = 0o022;
+const NICEST = 19;
+const HIGHEST_SIGNAL = 64;
+const SIGNALS = new Map(Object.entries(constants.signals));
+
+/** A job, with its `$$()` filled in, and the circumstances in which it is to run. */
+export interface Placement {
+  readonly job: ClassAd;
+  readonly slot: ClassAd;
+  readonly settings: Settings;
+  readonly identity: Identity;
+}
+
+/** Whether the job runs on copies of its files in its scratch folder, or on the files themselves. */
+export function needsSandbox(job: ClassAd, settings: Settings): boolean {
+  const wish = job.string("ShouldTransferFiles")?.toUpperCase();
+  if (wish !== "IF_NEEDED") return wish === "YES";
+  return job.string("FileSystemDomain")?.toLowerCase() !== settings.fileSystemDomain;
+}
+
+export function namesOf(job: ClassAd): JobNames {
+  return {
+    folder: job.string("Iwd") ?? "",
+    executable: job.string("Cmd") ?? "",
+    input: job.string("In") || NOTHING,
+    output: job.string("Out") || NOTHING,
+    error: job.string("Err") || NOTHING,
+  };
+}
+
+/** `KillSig` is a number, or a name with or without its `SIG`. */
+export function killSignalOf(job: ClassAd): number {
+  const value = job.evaluate("KillSig");
+  const name = typeof value === "string" ? value.toUpperCase().replace(/^(SIG)?/, "SIG") : "";
+  const signal = SIGNALS.get(name) ?? (typeof value === "string" ? Number(value) : (toNumber(value) ?? 0));
+  return Number.isInteger(signal) && signal > 0 && signal <= HIGHEST_SIGNAL ? signal : constants.signals.SIGTERM;
+}
+
+/** `inputs` is what arrived in the sandbox, if the job has one. */
+export function planLaunch(placement: Placement, header: RunHeader, inputs: Inputs | undefined): Launch {
+  const { job, slot, settings, identity } = placement;
+  const scratch = header.scratch.path;
+  const { names } = header;
+  const folder = inputs ? scratch : names.folder;
+  const executable = resolve("/", folder, inputs?.executable ?? names.executable);
+  const surroundings = { slot, settings, account: identity.account, scratch, workingFolder: folder };
+  const launch = holdingMistakes(HoldCode.failedToCreateProcess, () => ({
+    leaseSeconds: header.leaseSeconds,
+    mark: header.mark,
+    credentials: identity.credentials,
+    niceness: nicenessOf(placement),
+    umask: JOB_UMASK,
+    coreBytes: coreBytesOf(job),
+    stackBytes: job.number("StackSize") ?? 0,
+    folder,
+    input: inputs?.stdin ?? names.input,
+    output: inputs?.stdout ?? names.output,
+    error: inputs?.stderr ?? names.error,
+    executable,
+    arguments: [executable, ...argumentsOf(job)],
+    environment: buildEnvironment(job, surroundings),
+  }));
+  refuseNuls([folder, launch.input, launch.output, launch.error], launch.arguments, launch.environment);
+  return launch;
+}
+
+function nicenessOf({ job, slot, settings }: Placement): number {
+  const wanted = settings.niceness && toNumber(evaluate(settings.niceness, job, slot));
+  return Math.min(NICEST, Math.max(0, Math.trunc(wanted || 0)));
+}
+
+/** A negative size asks for no limit. */
+function coreBytesOf(job: ClassAd): number {
+  const bytes = job.number("CoreSize") ?? 0;
+  return bytes < 0 ? Number.POSITIVE_INFINITY : bytes;
+}
+
+function refuseNuls(...lists: (readonly string[])[]): void {
+  if (!lists.some((texts) => texts.some((text) => text.includes("\0")))) return;
+  const reason = "A file name, argument or environment variable of the job holds a NUL, which Linux cannot pass on";
+  throw holdFor(HoldCode.failedToCreateProcess, constants.errno.EINVAL, reason);
+}

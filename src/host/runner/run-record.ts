@@ -1,0 +1,68 @@
+import type { Hold, Outcome, StopOrder } from "../../core/queue/outcome.ts";
+import type { Inputs } from "../files/sandbox-files.ts";
+import { factsOf } from "../shim/facts.ts";
+import type { Scratch } from "./scratch.ts";
+
+/** The first line of a record: all that a later agent needs to finish the run without the job's ad. */
+export interface RunHeader {
+  readonly note: string;
+  readonly accessPoint: string;
+  readonly leaseSeconds: number;
+  readonly mark: number;
+  readonly killSignal: number;
+  readonly slotName: string;
+  readonly scratch: Scratch;
+  /** The job's own names for what it needs, to word a failure to start. */
+  readonly names: JobNames;
+}
+
+export interface JobNames {
+  readonly folder: string;
+  readonly executable: string;
+  readonly input: string;
+  readonly output: string;
+  readonly error: string;
+}
+
+export interface Stop extends StopOrder {
+  /** Set when the runner itself stops a job for something that its owner must mend. */
+  readonly hold?: Hold;
+}
+
+export interface RunEnd {
+  readonly atMs: number;
+  readonly outcome: Outcome;
+}
+
+/** The lines that the agent writes, each a word and JSON. A `stop` has the shim's two numbers in between. */
+interface Entries {
+  readonly run: RunHeader;
+  readonly inputs: Inputs;
+  readonly stop: Stop;
+  readonly end: RunEnd;
+}
+
+export interface RunRecord extends Partial<Entries> {
+  readonly run: RunHeader;
+  readonly startedAtMs?: number;
+}
+
+export function entryLine<Word extends keyof Entries>(word: Word, entry: Entries[Word]): string {
+  return `${word} ${JSON.stringify(entry)}`;
+}
+
+/** Undefined if not even the header was written. */
+export function parseRunRecord(lines: readonly string[]): RunRecord | undefined {
+  const entry = <Word extends keyof Entries>(word: Word): Entries[Word] | undefined => {
+    const line = lines.findLast((candidate) => candidate.startsWith(`${word} `));
+    try {
+      return line === undefined ? undefined : JSON.parse(line.slice(line.indexOf("{")));
+    } catch {
+      // A full disk can cut a line short.
+      return undefined;
+    }
+  };
+  const run = entry("run");
+  const startedAtMs = factsOf(lines).start?.atMs;
+  return run && { run, inputs: entry("inputs"), stop: entry("stop"), end: entry("end"), startedAtMs };
+}

@@ -1,0 +1,250 @@
+import type { Log } from "../../base/log.ts";
+import { type Ending, NO_USAGE, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import type { Inputs, OutputScope } from "../files/sandbox-files.ts";
+import type { JobExit } from "../shim/facts.ts";
+import type { TreeUsage } from "../shim/processes.ts";
+import type { RecordFolder } from "../shim/record-folder.ts";
+import type { ShimEnd, Shims } from "../shim/shims.ts";
+import { EarlyEnd, oneLine } from "./early-end.ts";
+import { printJob, printSlot } from "./job-ads.ts";
+import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
+import { entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
+import type { RunReport } from "./runner.ts";
+import { SandboxLink } from "./sandbox-link.ts";
+import { filesOf, JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
+import { endingOfFailure } from "./start-failure.ts";
+import type { Transfers } from "./transfers.ts";
+import type { Sampled, UsageSampler } from "./usage-sampler.ts";
+
+/** How long a stopped run's output may take to return: as long as the grace, within these bounds. */
+const HURRIED_SECONDS = { least: 10, most: 3600 };
+
+/** What a machine's runs share. */
+export interface RunServices {
+  readonly records: RecordFolder;
+  readonly shims: Shims;
+  readonly transfers: Transfers;
+  readonly sampler: UsageSampler;
+  readonly log: Log;
+  report(run: RunId, report: RunReport): void;
+}
+
+/** One run, from its record's first line to its outcome. Each step is recorded, so that another agent can go on. */
+export class Run implements Sampled {
+  private phase: "preparing" | "running" | "returning" | "ended" | "abandoned" = "preparing";
+  private usage: Usage = NO_USAGE;
+  private isStaged = false;
+  private endedAtMs: number | undefined;
+  private stopOrder: Stop | undefined;
+  private inputs: Inputs | undefined;
+  private link: SandboxLink | undefined;
+  private following: Promise<void> | undefined;
+
+  constructor(
+    private readonly id: RunId,
+    readonly header: RunHeader,
+    private readonly services: RunServices,
+  ) {}
+
+  get hasEnded(): boolean {
+    return this.phase === "ended";
+  }
+
+  begin(placement: Placement): void {
+    void this.follow(this.launch(placement));
+  }
+
+  resume({ inputs, stop, end, startedAtMs }: RunRecord): void {
+    if (end) {
+      this.phase = "ended";
+      queueMicrotask(() => {
+        if (startedAtMs !== undefined) this.services.report(this.id, { kind: "started", atMs: startedAtMs });
+        this.services.report(this.id, { kind: "ended", ...end });
+      });
+      return;
+    }
+    if (inputs) {
+      this.link = new SandboxLink(this.id, this.header, this.services.transfers);
+      this.takeInputs(inputs);
+    }
+    this.phase = "running";
+    void this.follow(this.services.shims.attach(this.id, this.header.mark, (atMs) => this.started(atMs)));
+    // The last agent may have died between recording a stop and waking the shim.
+    if (stop) this.stop(stop);
+  }
+
+  stop(order: Stop): void {
+    const first = this.stopOrder ?? order;
+    const returnStreams = first.returnStreams && order.returnStreams;
+    this.stopOrder = { ...first, graceSeconds: Math.min(first.graceSeconds, order.graceSeconds), returnStreams };
+    if (this.phase === "preparing") this.link?.callOff();
+    if (this.phase === "returning") this.hurry(order);
+    if (this.phase !== "running") return;
+    this.services.shims.stop(this.id, this.header.killSignal, order.graceSeconds, JSON.stringify(this.stopOrder));
+  }
+
+  /** Leaves the job and its record as they are, for the next agent. */
+  abandon(): void {
+    this.phase = "abandoned";
+    this.link?.callOff();
+  }
+
+  shimPid(): number | undefined {
+    return this.services.shims.pidOf(this.id);
+  }
+
+  async sample(tree: TreeUsage): Promise<void> {
+    const diskKiB = await this.measureDisk();
+    if (this.phase !== "running") return;
+    // A process that is reaped during the survey can be missed, and no figure may go down for that.
+    this.usage = {
+      ...this.usage,
+      userSeconds: Math.max(this.usage.userSeconds, tree.userSeconds),
+      systemSeconds: Math.max(this.usage.systemSeconds, tree.systemSeconds),
+      peakResidentKiB: Math.max(this.usage.peakResidentKiB, tree.residentKiB),
+      diskKiB,
+    };
+    this.services.report(this.id, { kind: "usage", usage: this.usage });
+  }
+
+  private async follow(shimEnd: Promise<ShimEnd>): Promise<void> {
+    let ending: Ending;
+    try {
+      ending = await this.conclude(await shimEnd);
+    } catch (error) {
+      ending = this.endingOfError(error);
+    }
+    if (this.phase === "abandoned") return;
+    const outcome = { ending, usage: this.usage, staged: this.isStaged };
+    this.finish({ atMs: this.endedAtMs ?? Date.now(), outcome });
+  }
+
+  private async launch(placement: Placement): Promise<ShimEnd> {
+    const { job, slot, settings } = placement;
+    const { scratch } = this.header;
+    await filesOf(scratch).create(scratch.path, { [JOB_AD_FILE]: printJob(job), [MACHINE_AD_FILE]: printSlot(slot) });
+    if (needsSandbox(job, settings)) await this.fetchInputs(placement);
+    this.requireWanted();
+    const launch = planLaunch(placement, this.header, this.inputs);
+    this.phase = "running";
+    return this.services.shims.launch(this.id, launch, (atMs) => this.started(atMs));
+  }
+
+  private async fetchInputs({ job }: Placement): Promise<void> {
+    this.requireWanted();
+    this.link = new SandboxLink(this.id, this.header, this.services.transfers);
+    const fetched = await this.link.fetchInputs(job);
+    this.requireWanted();
+    if (fetched?.kind !== "fetched") throw new EarlyEnd(fetched ?? this.stoppedEnding());
+    this.services.records.append(this.id, entryLine("inputs", fetched.inputs));
+    this.takeInputs(fetched.inputs);
+  }
+
+  private requireWanted(): void {
+    if (this.stopOrder || this.phase === "abandoned") throw new EarlyEnd(this.stoppedEnding());
+  }
+
+  private takeInputs(inputs: Inputs): void {
+    this.inputs = inputs;
+    this.usage = { ...this.usage, bytesReceived: inputs.bytes };
+  }
+
+  private started(atMs: number): void {
+    this.services.sampler.add(this);
+    if (this.link && this.inputs?.streamed) this.following = this.followStreams(this.link, this.inputs);
+    this.services.report(this.id, { kind: "started", atMs });
+  }
+
+  private async followStreams(link: SandboxLink, inputs: Inputs): Promise<void> {
+    const atOnce = { graceSeconds: 0, returnStreams: false };
+    try {
+      const hold = await link.followStreams(inputs);
+      if (hold && this.phase === "running") this.stop({ ...atOnce, reason: hold.reason, hold });
+    } catch (error) {
+      if (this.phase === "running") this.stop({ ...atOnce, reason: oneLine(error) });
+    }
+  }
+
+  private async conclude(end: ShimEnd): Promise<Ending> {
+    this.phase = "returning";
+    this.services.sampler.delete(this);
+    this.link?.endStreams();
+    if (this.following) await this.following;
+    switch (end.kind) {
+      case "exit":
+        return this.concludeExit(end);
+      case "failed":
+        return endingOfFailure(end, this.header, this.inputs);
+      case "vanished":
+        return { kind: "lost", reason: "The job's shim died, so the job was killed" };
+      case "unlaunched":
+        return { kind: "lost", reason: "The agent or its fork server died before the job was launched" };
+    }
+  }
+
+  private async concludeExit(end: JobExit): Promise<Ending> {
+    const { exit, userSeconds, systemSeconds } = end;
+    const peakResidentKiB = Math.max(this.usage.peakResidentKiB, end.peakResidentKiB);
+    const diskKiB = this.inputs ? await this.measureDisk() : this.usage.diskKiB;
+    this.usage = { ...this.usage, userSeconds, systemSeconds, peakResidentKiB, diskKiB };
+    this.endedAtMs = end.atMs;
+
+    if (end.cause === "self") {
+      return (await this.stageOutputs({ kind: "everything", exit })) ?? { kind: "exited", exit };
+    }
+    if (end.cause === "lease") return { kind: "lost", reason: "The job's lease ended, so the job was killed" };
+    if (!this.stopOrder && end.cause === "signal") {
+      return { kind: "lost", reason: "The job's shim got SIGTERM, so the job was killed" };
+    }
+    // The streams are a courtesy: the run was stopped, whether or not they arrive.
+    if (this.stopOrder?.returnStreams) await this.stageOutputs({ kind: "streams" }).catch(() => {});
+    return this.stoppedEnding();
+  }
+
+  /** Gives an ending only if the output did not all return. */
+  private async stageOutputs(scope: OutputScope): Promise<Ending | undefined> {
+    if (!this.link || !this.inputs) return undefined;
+    if (this.stopOrder) this.hurry(this.stopOrder);
+    const staged = await this.link.stageOutputs(this.inputs, scope);
+    if (!staged) return this.stoppedEnding();
+    this.isStaged = true;
+    this.usage = { ...this.usage, bytesSent: staged.bytes };
+    return staged.hold && { kind: "failed", hold: staged.hold };
+  }
+
+  private hurry({ graceSeconds }: Stop): void {
+    this.link?.hurry(Math.min(HURRIED_SECONDS.most, Math.max(HURRIED_SECONDS.least, graceSeconds)));
+  }
+
+  private async measureDisk(): Promise<number> {
+    const { scratch } = this.header;
+    const diskKiB = await filesOf(scratch)
+      .diskUsageKiB(scratch.path)
+      .catch(() => 0);
+    return Math.max(this.usage.diskKiB, diskKiB);
+  }
+
+  private stoppedEnding(): EarlyEnd["ending"] {
+    const { hold, reason = "The run was stopped" } = this.stopOrder ?? {};
+    return hold ? { kind: "failed", hold } : { kind: "stopped", reason };
+  }
+
+  private endingOfError(error: unknown): Ending {
+    if (error instanceof EarlyEnd) return error.ending;
+    this.services.log.error({ run: this.id, error: oneLine(error) }, "a run failed on this machine");
+    if (this.phase === "preparing") return { kind: "refused", reason: `Cannot prepare the job: ${oneLine(error)}` };
+    return { kind: "lost", reason: `Cannot return the job's output: ${oneLine(error)}` };
+  }
+
+  private finish(end: RunEnd): void {
+    this.phase = "ended";
+    // In the commonest case the shim's last line says it all.
+    const isDerivable = !this.inputs && end.outcome.ending.kind === "exited";
+    try {
+      if (!isDerivable) this.services.records.append(this.id, entryLine("end", end));
+    } catch (error) {
+      this.services.log.warn({ run: this.id, error: oneLine(error) }, "cannot record a run's end");
+    }
+    this.services.report(this.id, { kind: "ended", ...end });
+  }
+}

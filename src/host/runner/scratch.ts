@@ -1,0 +1,36 @@
+import { lstatSync, mkdirSync, readdirSync } from "node:fs";
+import { resolve } from "node:path";
+import type { RunId } from "../../core/queue/outcome.ts";
+import { forAccount } from "../files/for-account.ts";
+import type { SandboxFiles } from "../files/sandbox-files.ts";
+import { type Account, accountById } from "../system.ts";
+
+export const JOB_AD_FILE = ".job.ad";
+export const MACHINE_AD_FILE = ".machine.ad";
+const PREFIX = "run_";
+
+/** A run's folder in EXECUTE, and the only account with whose rights it is touched. */
+export interface Scratch {
+  readonly path: string;
+  readonly account: Account;
+}
+
+export function scratchFor(execute: string, run: RunId, account: Account): Scratch {
+  return { path: resolve(execute, PREFIX + run), account };
+}
+
+export function filesOf({ account }: Scratch): SandboxFiles {
+  return forAccount(account).sandbox;
+}
+
+/** The folders of runs that have no record, as after a power cut. Makes EXECUTE if it is missing. */
+export function strayScratches(execute: string, recorded: ReadonlySet<RunId>): Scratch[] {
+  mkdirSync(execute, { recursive: true });
+  const runs = readdirSync(execute).flatMap((name) => (name.startsWith(PREFIX) ? name.slice(PREFIX.length) : []));
+  return runs.flatMap((run) => {
+    const status = recorded.has(run) ? undefined : lstatSync(resolve(execute, PREFIX + run), { throwIfNoEntry: false });
+    if (!status?.isDirectory()) return [];
+    const { uid, gid } = status;
+    return scratchFor(execute, run, accountById(uid) ?? { name: String(uid), uid, gid, home: "/" });
+  });
+}

@@ -1,0 +1,62 @@
+/** Everything that a shim needs to start a job. No text may hold a NUL. */
+export interface Launch {
+  /** 0 for no lease. */
+  readonly leaseSeconds: number;
+  readonly mark: number;
+  /** Absent if the job runs as the agent does. */
+  readonly credentials?: Credentials;
+  readonly niceness: number;
+  readonly umask: number;
+  readonly coreBytes: number;
+  /** 0 to keep the agent's limit. */
+  readonly stackBytes: number;
+  /** The working folder, to which the next four may be relative. */
+  readonly folder: string;
+  readonly input: string;
+  readonly output: string;
+  readonly error: string;
+  readonly executable: string;
+  /** The first is the program's name. */
+  readonly arguments: readonly string[];
+  /** Each is `NAME=VALUE`. */
+  readonly environment: readonly string[];
+}
+
+export interface Credentials {
+  readonly uid: number;
+  readonly gid: number;
+  readonly groups: readonly number[];
+}
+
+/** The message that native/shim/launch.c reads. */
+export function encodeLaunch(name: string, launch: Launch): string {
+  const { credentials } = launch;
+  const fields = [
+    name,
+    wholeNumber(launch.leaseSeconds * 1000),
+    launch.mark,
+    credentials?.uid ?? -1,
+    credentials?.gid ?? -1,
+    launch.niceness,
+    launch.umask,
+    wholeNumber(launch.coreBytes),
+    wholeNumber(launch.stackBytes),
+    launch.folder,
+    launch.input,
+    launch.output,
+    launch.error,
+    launch.executable,
+  ];
+  const lists = [credentials?.groups ?? [], launch.arguments, launch.environment].map(encodeList);
+  const body = `${fields.join("\0")}\0${lists.join("")}`;
+  return Buffer.byteLength(body).toString(16).padStart(8, "0") + body;
+}
+
+function encodeList(items: readonly (string | number)[]): string {
+  return items.length === 0 ? "0\0" : `${items.length}\0${items.join("\0")}\0`;
+}
+
+/** A number that prints as plain digits, and to which the shim can add without overflow. */
+export function wholeNumber(value: number): number {
+  return value > 0 ? Math.min(Math.ceil(value), Number.MAX_SAFE_INTEGER) : 0;
+}

@@ -1,0 +1,86 @@
+import {
+  closeSync,
+  constants,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  unlinkSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname } from "node:path";
+import { systemCodeOf } from "../../base/errors.ts";
+import { tryLock } from "../system.ts";
+
+const LEASE_FILE = ".lease";
+const RECORD_NAME = /^\w[\w.-]{0,63}$/;
+
+/**
+ * The files that an agent shares with its shims: one record per run, to which both append lines, and the lease.
+ * Nothing is synced to disk, because whatever loses the page cache ends the jobs too.
+ */
+export class RecordFolder {
+  constructor(readonly path: string) {}
+
+  /** Makes the folder if need be, and lists the records in it. */
+  open(): string[] {
+    mkdirSync(dirname(this.path), { recursive: true });
+    mkdirSync(this.path, { recursive: true, mode: 0o700 });
+    writeFileSync(this.pathOf(LEASE_FILE), "", { flag: "a" });
+    return readdirSync(this.path).filter((name) => RECORD_NAME.test(name));
+  }
+
+  create(name: string, firstLine: string): void {
+    if (!RECORD_NAME.test(name)) throw new Error(`"${name}" cannot name a run`);
+    writeFileSync(this.pathOf(name), `${firstLine}\n`, { encoding: "utf8", flag: "wx" });
+  }
+
+  append(name: string, line: string): void {
+    const fd = openSync(this.pathOf(name), constants.O_WRONLY | constants.O_APPEND);
+    try {
+      writeFileSync(fd, `${line}\n`);
+    } finally {
+      closeSync(fd);
+    }
+  }
+
+  /** The whole lines of a record. */
+  read(name: string): string[] {
+    return unlessMissing(() => readFileSync(this.pathOf(name), "utf8").split("\n").slice(0, -1)) ?? [];
+  }
+
+  /** A record is locked for as long as its shim lives. */
+  isLocked(name: string): boolean {
+    const fd = unlessMissing(() => openSync(this.pathOf(name), "r"));
+    if (fd === undefined) return false;
+    try {
+      return !tryLock(fd);
+    } finally {
+      closeSync(fd);
+    }
+  }
+
+  remove(name: string): void {
+    if (RECORD_NAME.test(name)) unlessMissing(() => unlinkSync(this.pathOf(name)));
+  }
+
+  /** Stamps the lease with the monotonic clock. That works on a full disk, and setting the date kills no job. */
+  renewLease(): void {
+    const seconds = Number(process.hrtime.bigint()) / 1e9;
+    utimesSync(this.pathOf(LEASE_FILE), seconds, seconds);
+  }
+
+  private pathOf(name: string): string {
+    return `${this.path}/${name}`;
+  }
+}
+
+function unlessMissing<Result>(action: () => Result): Result | undefined {
+  try {
+    return action();
+  } catch (error) {
+    if (systemCodeOf(error) === "ENOENT") return undefined;
+    throw error;
+  }
+}
