@@ -87,7 +87,7 @@ export const command = defineCommand({
     };
     const session = new Session(args);
     const listing =
-      scriptListingOf(args, session, "printed") ??
+      scriptListingOf(args, session, { printsEmptyList: true }) ??
       tableListing([...COLUMNS, ...addedColumnsOf(args, session)], {
         screenWidth: screenWidthOf(args),
         heading: "always",

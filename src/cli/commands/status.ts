@@ -29,7 +29,7 @@ export const command = defineCommand({
     const view = viewOf(args);
     const order = orderOf(args, session.environment);
     const evaluation = evaluationOf(args, session);
-    const script = scriptListingOf(args, evaluation);
+    const script = scriptListingOf(args, evaluation, { ignoresJobIds: true });
     const listing = script ?? tableOf(args, view, evaluation);
 
     const conditions = [view.constraint, ...conditionsOf(args), ...(order?.constraints ?? [])];

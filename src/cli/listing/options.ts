@@ -6,7 +6,7 @@ import { automaticColumns, chosenFieldsListing } from "./chosen-fields.ts";
 import type { AdColumn } from "./columns.ts";
 import type { Evaluation } from "./fields.ts";
 import type { Listing } from "./listing.ts";
-import { type EmptyList, type WholeAdFormat, wholeAdsListing } from "./whole-ads.ts";
+import { type WholeAdFormat, wholeAdsListing } from "./whole-ads.ts";
 
 /** The forms of output that `condor_q`, `condor_status` and `condor_history` share. */
 export const LISTING_OPTIONS = {
@@ -35,18 +35,28 @@ space and leaves a blank line before each ad.
 
 -format takes one conversion of printf, or %v (any value), %V (strings quoted), %r (unevaluated), %T or %Y.`;
 
+/** Where HTCondor's commands differ from each other. */
+interface Habits {
+  /** `-json` of no ads prints an empty list, and not nothing. */
+  readonly printsEmptyList?: boolean;
+  /** The ads are not jobs, so `-af:j` adds no id. */
+  readonly ignoresJobIds?: boolean;
+}
+
 /** The form that the user chose in place of the command's table, if any. */
 export function scriptListingOf(
   args: Arguments,
   evaluation: Evaluation,
-  emptyList: EmptyList = "omitted",
+  { printsEmptyList = false, ignoresJobIds = false }: Habits = {},
 ): Listing | undefined {
-  const fieldOptions = args.given.filter(({ name }) => name === "autoformat" || name === "format");
+  const fieldOptions = args.given
+    .filter(({ name }) => name === "autoformat" || name === "format")
+    .map((option) => (ignoresJobIds ? { ...option, modifiers: option.modifiers.replaceAll("j", "") } : option));
   const fields = fieldOptions.length > 0 ? chosenFieldsListing(fieldOptions, evaluation) : undefined;
   const format = wholeAdFormatOf(args.given);
   if (!format) return fields;
   const named = args.all("attributes").flatMap(({ values }) => values.join().match(/[^\s,]+/g) ?? []);
-  return wholeAdsListing(format, named.length > 0 ? named : fields?.projection, emptyList);
+  return wholeAdsListing(format, named.length > 0 ? named : fields?.projection, printsEmptyList);
 }
 
 /** The columns that `-aaf` adds to a table. */

@@ -4,10 +4,7 @@ import type { Listing } from "./listing.ts";
 
 export type WholeAdFormat = AdFormat | "jsonl";
 
-/** For no ads at all, `condor_history` prints an empty JSON list where the other commands print nothing. */
-export type EmptyList = "omitted" | "printed";
-
-export function wholeAdsListing(format: WholeAdFormat, attributes: Projection, emptyList: EmptyList): Listing {
+export function wholeAdsListing(format: WholeAdFormat, attributes: Projection, printsEmptyList: boolean): Listing {
   // The pool also sends the attributes that the chosen ones refer to.
   const trimmed = (ad: ClassAd): ClassAd => (attributes ? ClassAd.fromRecord(ad.toRecord(attributes)) : ad);
   if (format === "jsonl") {
@@ -24,7 +21,7 @@ export function wholeAdsListing(format: WholeAdFormat, attributes: Projection, e
     },
     end() {
       if (hasBegun) return writer.end;
-      return format === "xml" || emptyList === "printed" ? writer.begin + writer.end : "";
+      return format === "xml" || printsEmptyList ? writer.begin + writer.end : "";
     },
   };
 }

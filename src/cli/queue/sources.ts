@@ -40,7 +40,8 @@ export interface JobQuery {
 }
 
 interface AccessPoint {
-  readonly name: string;
+  /** This machine's if absent. */
+  readonly name?: string;
   readonly submitter?: string;
 }
 
@@ -61,7 +62,7 @@ export async function* sourcesOf(
   for (const accessPoint of accessPoints ?? []) {
     yield await openQueue(args, session, query, accessPoint).catch((error: unknown) => {
       if (!(error instanceof UserError)) throw error;
-      printError(`\n-- Failed to fetch ads from: ${accessPoint.name}\n${error.message}\n`);
+      printError(`\n-- Failed to fetch ads from: ${accessPoint.name ?? "this machine"}\n${error.message}\n`);
       return undefined;
     });
   }
@@ -88,6 +89,8 @@ async function accessPointsOf(args: QueueArguments, session: Session): Promise<A
 async function accessPointsOfSubmitter(user: string, names: string[], session: Session): Promise<AccessPoint[]> {
   const constraint = `${user.includes("@") ? "Name" : "splitUserName(Name)[0]"} == ${printValue(user)}`;
   const ads = await gather(session.poolAds({ type: "Submitter", constraint, projection: ["Name", "ScheddName"] }));
+  // A submitter's ad goes with the last job, but whoever watches their own jobs should then see an empty queue.
+  if (ads.length === 0 && user === session.config.get("USERNAME")) return [{ name: names[0], submitter: user }];
   if (ads.length === 0) throw noRecordOf(`the submitter ${user}`, "condor_status -submitters");
   const found = ads.map((ad) => ({ name: ad.string("ScheddName") ?? "", submitter: ad.string("Name") }));
   return found.filter(({ name }) => names.length === 0 || names.includes(name));
@@ -102,7 +105,7 @@ async function openQueue(
   args: QueueArguments,
   session: Session,
   { selection, limit }: JobQuery,
-  { name, submitter }: Partial<AccessPoint> = {},
+  { name, submitter }: AccessPoint = {},
 ): Promise<JobSource> {
   const queue = await session.queue(name);
   const { about } = queue;
@@ -119,9 +122,10 @@ async function openQueue(
   });
 }
 
-/** A job in an accounting group competes under the group's name, and not under its owner's. */
+/** A submitter is a user, or a user within an accounting group. */
 function submitterConstraint(submitter: string): string {
-  return `(AccountingGroup ?: Owner) == ${printValue(submitter.replace(/@[^@]*$/, ""))}`;
+  const name = printValue(submitter.replace(/@[^@]*$/, ""));
+  return `Owner =?= ${name} || AccountingGroup =?= ${name}`;
 }
 
 class LiveSource implements JobSource {

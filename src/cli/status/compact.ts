@@ -2,7 +2,7 @@ import { getOrAdd } from "../../base/maps.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { AdColumn } from "../listing/columns.ts";
 import { type Column, Table } from "../listing/table.ts";
-import { STATE_SUMMARY } from "./slot-views.ts";
+import { STATE_SUMMARY, stateCodeOf } from "./slot-views.ts";
 import { summaryText, sumOf } from "./summary.ts";
 
 export const COMPACT_ATTRIBUTES = [
@@ -38,7 +38,7 @@ const COLUMNS: readonly Column<Machine>[] = [
   figure("FreCpu", 0, (slots) => sumOf(slots.filter(isFree), "Cpus")),
   figure(" FreeGb ", 2, (slots) => sumOf(slots.filter(isFree), "Memory") / 1024),
   figure("CpuLoad", 2, ([slot]) => (slot.number("TotalLoadAvg") ?? 0) / (slot.number("TotalCpus") || 1)),
-  { heading: "ST", cell: stateCodeOf },
+  { heading: "ST", cell: machineStateOf },
   figure("Jobs/Min", 2, (slots) => sumOf(slots.filter(isConfigured), "RecentJobStarts") / RECENT_MINUTES),
   figure(
     "MaxSlotGb",
@@ -69,16 +69,10 @@ function platformOf(slot: ClassAd): string {
   return `${Object.hasOwn(SHORT_ARCHES, arch) ? SHORT_ARCHES[arch] : arch}/${system}${slot.number("OpSysMajorVer") ?? ""}`;
 }
 
-/** The initials of the state and the activity, each a star where the slots differ. A used-up slot has no say. */
-function stateCodeOf(slots: Machine): string {
+/** A used-up partitionable slot has no say. */
+function machineStateOf(slots: Machine): string {
   const withCpus = slots.filter((slot) => slot.number("Cpus") !== 0);
-  const initial = (attribute: string): string => {
-    const [only = "#", another] = new Set(
-      (withCpus.length > 0 ? withCpus : slots).map((slot) => slot.string(attribute)),
-    );
-    return another === undefined ? only.charAt(0) : "*";
-  };
-  return initial("State") + initial("Activity").toLowerCase();
+  return stateCodeOf(withCpus.length > 0 ? withCpus : slots);
 }
 
 function isConfigured(slot: ClassAd): boolean {

@@ -23,6 +23,19 @@ export const DAEMON_VIEWS = {
       measures: [" TotalRunningJobs", "     TotalIdleJobs", "     TotalHeldJobs"].map((name) => sumMeasure(name)),
     },
   },
+  run: {
+    type: "Scheduler",
+    constraint: "TotalRunningJobs > 0",
+    columns: [
+      NAME,
+      numberColumn("TotalJobs", "TotalJobAds"),
+      numberColumn("Shadows", "TotalRunningJobs"),
+      numberColumn("ActiveDAGs", "TotalSchedulerJobsRunning"),
+      numberColumn("IdleDAGs", "TotalSchedulerJobsIdle"),
+      numberColumn("RcntDone", "RecentJobsCompleted"),
+      numberColumn("RcntStart", "RecentJobsStarted"),
+    ],
+  },
   submitters: {
     type: "Submitter",
     columns: [NAME, MACHINE, ...JOB_COUNTS.map((heading) => numberColumn(heading, heading.trim()))],

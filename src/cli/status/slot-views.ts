@@ -78,7 +78,7 @@ const STATES: View = {
     numberColumn(" Mem ", "Memory"),
     LOAD,
     { ...numberColumn("  KbdIdle", "KeyboardIdle", duration), width: 12 },
-    { ...STATE, heading: "State" },
+    STATE,
     { ...elapsedColumn("  StateTime", "EnteredCurrentState"), width: 12 },
     valueColumn("Activ ", "Activity"),
     ACTIVITY_TIME,
@@ -124,14 +124,14 @@ const GPUS: View = {
   type: "Machine",
   constraint: "GPUs > 0 || (PartitionableSlot && TotalSlotGPUs > 0)",
   columns: [
-    NAME,
-    STATE,
+    { ...NAME, width: 0 },
+    { heading: "ST", projection: ["State", "Activity"], cell: (slot) => stateCodeOf([slot]) },
     optionalText("User", "RemoteUser"),
     numberColumn("GPUs", "GPUs"),
     numberColumn("GPU-Memory", "GPUs_GlobalMemoryMb", (mib) => readableSize(mib * 2 ** 20)),
     optionalText("GPU-Name", "GPUs_DeviceName"),
   ],
-  summary: STATE_SUMMARY,
+  summary: STATES.summary,
 };
 
 export const SLOT_VIEWS = {
@@ -142,6 +142,15 @@ export const SLOT_VIEWS = {
   server: SERVER,
   gpus: GPUS,
 } satisfies Record<string, View>;
+
+/** The initials of the state and the activity, such as `Cb`, each a star where the slots differ. */
+export function stateCodeOf(slots: readonly ClassAd[]): string {
+  const initial = (attribute: string): string => {
+    const [only = "#", ...others] = new Set(slots.map((slot) => slot.string(attribute)));
+    return others.length === 0 ? only.charAt(0) : "*";
+  };
+  return initial("State") + initial("Activity").toLowerCase();
+}
 
 function platformOf(slot: ClassAd): string {
   return `${slot.string("Arch")}/${slot.string("OpSys")}`;
