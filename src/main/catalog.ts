@@ -10,6 +10,8 @@ export const catalog: Catalog = {
   condor_qedit: () => import("../cli/commands/qedit.ts"),
   condor_prio: () => import("../cli/commands/prio.ts"),
   condor_submit: () => import("../cli/commands/submit.ts"),
+  condor_wait: () => import("../cli/commands/wait.ts"),
+  classad_eval: () => import("../cli/commands/classad-eval.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
   condor_config_val: () => import("../cli/commands/config-val.ts"),
 };

@@ -2,3 +2,4 @@ export type { Effort, EventBody, Exit, JobId, LogEvent, LogFormat, ResourceRow }
 export { formatEvent } from "./format.ts";
 export { LogReader, type ReadEvent } from "./reader.ts";
 export { EVENT_END, EventSplitter } from "./splitter.ts";
+export { type Transcription, transcribe } from "./transcribe.ts";

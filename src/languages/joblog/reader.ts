@@ -1,6 +1,7 @@
 import { EVENT_TYPES } from "./event-types.ts";
 import type { EventBody, Exit, JobId, LogFormat } from "./events.ts";
 import { EVENT_END, EventSplitter } from "./splitter.ts";
+import type { Attribute } from "./xml-format.ts";
 
 /** What a reader makes of an event, whether Kuntur or HTCondor wrote it. */
 export interface ReadEvent extends JobId {
@@ -21,7 +22,7 @@ export interface ReadEvent extends JobId {
 type Details = Pick<ReadEvent, "host" | "exit" | "reason">;
 
 const HEADER = /^(\d{3}) \((\d+)\.(-?\d+)\.(-?\d+)\) /gm;
-const ATTRIBUTE = /^ {4}<a n="(\w+)">(?:<[sir]>([^<]*)|<b v="(\w))/gm;
+const ATTRIBUTE = /^ {4}<a n="(\w+)">(?:<s>([^<]*)|<[ir]>([^<]*)|<b v="(\w))/gm;
 const CHARACTERS: Readonly<Record<string, string>> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
 const KINDS = new Map(Object.entries(EVENT_TYPES).map(([kind, { number }]) => [number, kind as EventBody["kind"]]));
 
@@ -66,16 +67,24 @@ function textDetails(kind: ReadEvent["kind"], text: string): Details {
   }
 }
 
+/** The plain attributes of an XML event, without those of the ads inside it. */
+export function xmlAttributes(text: string): Attribute[] {
+  return Array.from(text.matchAll(ATTRIBUTE), ([, name = "", string, number, flag]) => {
+    if (string === undefined) return [name, number === undefined ? flag === "t" : Number(number)];
+    return [name, string.replace(/&(amp|lt|gt|quot|apos);/g, (entity, word: string) => CHARACTERS[word] ?? entity)];
+  });
+}
+
 function readXml(record: string): ReadEvent | undefined {
   const text = record.slice(record.lastIndexOf("\n<c>\n") + 1);
-  const values = new Map<string | undefined, string | undefined>();
-  for (const [, name, value, flag] of text.matchAll(ATTRIBUTE)) values.set(name, value ?? flag);
-  if (!values.has("EventTypeNumber") || !values.has("Cluster")) return undefined;
-  const integer = (name: string): number => Number(values.get(name) ?? 0);
-  const number = integer("EventTypeNumber");
+  const values = new Map(xmlAttributes(text));
+  const [number, cluster, proc, subproc] = ["EventTypeNumber", "Cluster", "Proc", "Subproc"].map((name) =>
+    values.get(name),
+  );
+  if (typeof number !== "number" || typeof cluster !== "number") return undefined;
   const kind = KINDS.get(number) ?? "other";
-  const job = { cluster: integer("Cluster"), proc: integer("Proc"), subproc: integer("Subproc") };
-  return { number, kind, ...job, format: "xml", text, ...xmlDetails(kind, (name) => unescaped(values.get(name))) };
+  const job = { cluster, proc: Number(proc ?? 0), subproc: Number(subproc ?? 0) };
+  return { number, kind, ...job, format: "xml", text, ...xmlDetails(kind, (name) => values.get(name)?.toString()) };
 }
 
 function xmlDetails(kind: ReadEvent["kind"], value: (name: string) => string | undefined): Details {
@@ -84,7 +93,7 @@ function xmlDetails(kind: ReadEvent["kind"], value: (name: string) => string | u
     case "execute":
       return { host: value("SubmitHost") ?? value("ExecuteHost") };
     case "terminated": {
-      const code = value("TerminatedNormally") === "t" ? value("ReturnValue") : undefined;
+      const code = value("TerminatedNormally") === "true" ? value("ReturnValue") : undefined;
       return { exit: exitOf(code, value("TerminatedBySignal"), value("CoreFile") !== undefined) };
     }
     case "held":
@@ -95,10 +104,6 @@ function xmlDetails(kind: ReadEvent["kind"], value: (name: string) => string | u
     default:
       return {};
   }
-}
-
-function unescaped(text: string | undefined): string | undefined {
-  return text?.replace(/&(amp|lt|gt|quot|apos);/g, (entity, name: string) => CHARACTERS[name] ?? entity);
 }
 
 function exitOf(code: string | undefined, signal: string | undefined, dumpedCore: boolean): Exit | undefined {

@@ -8,8 +8,8 @@ const UNITS = new Map([
 ]);
 
 export function formatText(event: LogEvent): string {
-  const job = `${padded(event.cluster, 3)}.${padded(event.proc, 3)}.000`;
-  return `${padded(EVENT_TYPES[event.kind].number, 3)} (${job}) ${localTime(event.atMs)} ${body(event)}...\n`;
+  const job = `${padded(event.cluster, 3)}.${padded(event.proc, 3)}`;
+  return `${padded(EVENT_TYPES[event.kind].number, 3)} (${job}.000) ${localTime(event.atMs)} ${body(event)}...\n`;
 }
 
 function body(event: LogEvent): string {
@@ -24,7 +24,7 @@ function body(event: LogEvent): string {
         cpuLines(event.run, "Run") +
         byteLines(event.run, "Run") +
         (event.exit ? exitLines(event.exit) : "") +
-        (event.reason ? detail(event.reason) : "") +
+        (event.reason || event.exit ? detail(event.reason ?? "") : "") +
         resourceTable(event.resources)
       );
     case "terminated":

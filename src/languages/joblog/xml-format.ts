@@ -5,6 +5,17 @@ import { cpuTime, localTime, NO_CPU_TIME, oneLine, padded } from "./phrases.ts";
 const NOTE_NAMES = ["LogNotes", "UserNotes", "Warnings"];
 const ENTITIES: Readonly<Record<string, string>> = { "&": "&amp;", "<": "&lt;", ">": "&gt;" };
 
+export type Attribute = readonly [name: string, value: string | number | boolean | undefined];
+
+/** An event from its attributes, less those without a value. */
+export function xmlOf(attributes: readonly Attribute[]): string {
+  const lines = attributes.map(([name, value]) => {
+    if (typeof value === "number") return amount(name, value);
+    return typeof value === "boolean" ? flag(name, value) : text(name, value);
+  });
+  return `<c>\n${lines.join("")}</c>\n`;
+}
+
 export function formatXml(event: LogEvent): string {
   const { number, name } = EVENT_TYPES[event.kind];
   const time = `${localTime(event.atMs).replace(" ", "T")}.${padded(Math.floor(event.atMs % 1000), 3)}`;
