@@ -2,7 +2,7 @@ import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
 import { buildNative } from "./build-native.js";
 
-const BUNDLES = { cli: "src/main/cli.ts", "user-helper": "src/main/user-helper.ts" };
+const BUNDLES = { cli: "src/main/cli.ts", daemon: "src/main/daemon.ts", "user-helper": "src/main/user-helper.ts" };
 
 /** Replaces a file in one step, so that a pool running from this folder never sees half of it. */
 function replace(path, write) {

@@ -20,3 +20,30 @@ export function every(clock: Clock, intervalMs: number, action: () => void): Can
   let cancel = clock.after(intervalMs, tick);
   return () => cancel();
 }
+
+/** A view of a clock whose timers can all be cancelled at once, when the role that set them ends. */
+export function stoppable(clock: Clock): Clock & { stop(): void } {
+  const timers = new Set<Cancel>();
+  let stopped = false;
+  return {
+    nowMs: () => clock.nowMs(),
+    soon: (action) => clock.soon(() => stopped || action()),
+    after(delayMs, action) {
+      if (stopped) return () => {};
+      const cancelTimer = clock.after(delayMs, () => {
+        timers.delete(cancel);
+        action();
+      });
+      const cancel = (): void => {
+        timers.delete(cancel);
+        cancelTimer();
+      };
+      timers.add(cancel);
+      return cancel;
+    },
+    stop() {
+      stopped = true;
+      for (const cancel of timers) cancel();
+    },
+  };
+}

@@ -1,6 +1,10 @@
 import type { Catalog } from "../cli/dispatch.ts";
 
 export const catalog: Catalog = {
+  "kuntur up": () => import("../cli/commands/up.ts"),
+  "kuntur down": () => import("../cli/commands/down.ts"),
+  "kuntur link": async () => ({ command: (await import("../cli/link.ts")).linkCommand(Object.keys(catalog)) }),
+  condor_master: () => import("./master-command.ts"),
   condor_q: () => import("../cli/commands/q.ts"),
   condor_status: () => import("../cli/commands/status.ts"),
   condor_history: () => import("../cli/commands/history.ts"),

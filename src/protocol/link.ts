@@ -16,9 +16,11 @@ export interface Link<Out> {
   readonly peer: Peer;
   /** Messages wait until there is a listener. A later one replaces it. */
   listen(listener: LinkListener): void;
+  /** Holds messages back until the next `listen`. */
+  pause(): void;
   send(message: Out): void;
   /** Delivers what was sent, then closes. */
   close(): void;
 }
 
-export type Dial<Out> = () => Promise<Link<Out>>;
+export type Dial = () => Promise<Link<unknown>>;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { AdRecord } from "../languages/classad/index.ts";
+import type { AdRecord, Field } from "../languages/classad/index.ts";
 
 function isField(field: unknown): boolean {
   if (typeof field !== "object") return ["string", "number", "boolean"].includes(typeof field);
@@ -12,5 +12,7 @@ export const adRecord = z.custom<AdRecord>(
     typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField),
   "expected an ad",
 );
+
+export const field = z.custom<Field>(isField, "expected a value or an expression");
 
 export const count = z.int().nonnegative();

@@ -1,0 +1,51 @@
+import type { Clock } from "../base/clock.ts";
+import { messageOf } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import { type Hold, HoldCode, type RunId } from "../core/queue/outcome.ts";
+import type { UserFiles } from "../host/files/user-files.ts";
+import type { FromAccessPoint, OwnedRunFiles } from "../protocol/access-messages.ts";
+
+const MOST_ATTEMPTS = 5;
+const RETRY_MS = 1000;
+
+/** Moves the output of the run that the manager has chosen into place, and clears away that of the others. */
+export class Publisher {
+  private readonly underWay = new Set<RunId>();
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly log: Log,
+    private readonly filesOf: (owner: string) => UserFiles,
+    private readonly report: (message: FromAccessPoint) => void,
+  ) {}
+
+  async publish(files: OwnedRunFiles): Promise<void> {
+    const { run } = files;
+    if (this.underWay.has(run)) return;
+    this.underWay.add(run);
+    const hold = await this.moveIntoPlace(files);
+    this.underWay.delete(run);
+    this.report({ kind: "published", run, hold });
+  }
+
+  async discard({ owner, run, job }: OwnedRunFiles): Promise<void> {
+    try {
+      await this.filesOf(owner).discard({ run, job });
+    } catch (error) {
+      this.log.warn({ owner, run, problem: messageOf(error) }, "cannot remove staged output");
+    }
+  }
+
+  /** A user's problem comes back as a hold. A rejection means that the process that acts for them has died. */
+  private async moveIntoPlace({ owner, run, job }: OwnedRunFiles): Promise<Hold | undefined> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await this.filesOf(owner).publish({ run, job });
+      } catch (error) {
+        const reason = `Cannot put the job's output in place: ${messageOf(error)}`;
+        if (attempt === MOST_ATTEMPTS) return { code: HoldCode.transferOutputError, subcode: 0, reason };
+        await new Promise<void>((resolve) => this.clock.after(RETRY_MS, resolve));
+      }
+    }
+  }
+}

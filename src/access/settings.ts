@@ -1,0 +1,47 @@
+import { toField } from "../languages/classad/index.ts";
+import type { Config } from "../languages/config/index.ts";
+import type { QueueSettings } from "../protocol/access-messages.ts";
+import { Authorization } from "../protocol/authorization.ts";
+
+export interface AccessSettings {
+  readonly authorization: Authorization;
+  /** Accounts, or `ACCOUNT@DOMAIN`. */
+  readonly superUsers: readonly string[];
+  readonly trustsAllUsers: boolean;
+  readonly queue: QueueSettings;
+}
+
+export function accessSettingsOf(config: Config): AccessSettings {
+  const limit = (knob: string): number => {
+    const most = config.integer(knob, -1);
+    return most < 0 ? Number.MAX_SAFE_INTEGER : most;
+  };
+  return {
+    authorization: new Authorization(config, "SCHEDD"),
+    superUsers: config.list("QUEUE_SUPER_USERS"),
+    trustsAllUsers: config.boolean("QUEUE_ALL_USERS_TRUSTED", false),
+    queue: {
+      host: config.string("FULL_HOSTNAME"),
+      domain: config.string("UID_DOMAIN"),
+      mostJobsPerSubmission: limit("MAX_JOBS_PER_SUBMISSION"),
+      mostJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),
+      mostJobs: limit("MAX_JOBS_SUBMITTED"),
+      mostRunning: limit("MAX_JOBS_RUNNING"),
+      immutableAttributes: config.list("IMMUTABLE_JOB_ATTRS"),
+      protectedAttributes: config.list("PROTECTED_JOB_ATTRS"),
+      systemRules: (["hold", "release", "remove"] as const).flatMap((action) => systemRules(config, action)),
+    },
+  };
+}
+
+/** The rules that `SYSTEM_PERIODIC_X_NAMES` lists come before the unnamed one. */
+function systemRules(config: Config, action: "hold" | "release" | "remove"): QueueSettings["systemRules"] {
+  const family = `SYSTEM_PERIODIC_${action.toUpperCase()}`;
+  return [...config.list(`${family}_NAMES`).map((name) => `${family}_${name}`), family].flatMap((name) => {
+    const [when, reason, subcode] = ["", "_REASON", "_SUBCODE"].map((suffix) => {
+      const expr = config.expr(name + suffix);
+      return expr && toField(expr);
+    });
+    return when === undefined || when === false ? [] : { action, name, when, reason, subcode };
+  });
+}

@@ -1,0 +1,20 @@
+import { loadConfig } from "../../host/config.ts";
+import { requirePersonalPool, startPersonalPool } from "../background-pool.ts";
+import { defineCommand } from "../command.ts";
+import { print } from "../output.ts";
+
+export const command = defineCommand({
+  summary: "Start a personal pool on this machine",
+  details:
+    "It needs no config file, listens on no network port, and serves only you. Its queue, history and logs are kept in " +
+    "$KUNTUR_HOME, by default ~/.local/state/kuntur.",
+  options: {},
+  async run() {
+    const config = loadConfig();
+    requirePersonalPool(config, "start that pool with condor_master, or unset CONDOR_CONFIG");
+    const started = await startPersonalPool(config);
+    print(`Your pool is ${started ? "up" : "up already"}, with its files in ${config.string("LOCAL_DIR")}.\n`);
+    print("Submit to it with `kuntur submit` or `kuntur run`, and stop it with `kuntur down`.\n");
+    return 0;
+  },
+});

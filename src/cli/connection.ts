@@ -1,0 +1,94 @@
+import { messageOf, UserError } from "../base/errors.ts";
+import { greet } from "../protocol/dialling.ts";
+import { MANAGER_AWAY, PROTOCOL_VERSION, type Reply, type Welcome } from "../protocol/greeting.ts";
+import type { AnswerTo, Request } from "../protocol/requests.ts";
+import type { SocketLink } from "../protocol/socket-link.ts";
+
+/** An idle connection does not keep the process alive. */
+export interface Connection<R extends Request> {
+  /** The daemon's name and address, and the caller's account as the daemon knows it. */
+  readonly about: Welcome;
+  /** Waits out a restart. A refusal is thrown as a `UserError`. */
+  call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>>;
+}
+
+export interface Route {
+  dial(): Promise<SocketLink<unknown>>;
+  /** How long to go on trying. */
+  patienceMs(wasConnected: boolean): number;
+  unreachable(cause: string): UserError;
+}
+
+const RETRY_MS = 50;
+/** A daemon that accepts a connection and then says nothing is frozen or overloaded. */
+const LONGEST_SILENCE_MS = 120_000;
+
+export async function openConnection<R extends Request>(route: Route): Promise<Connection<R>> {
+  let link: SocketLink<unknown> | undefined;
+  let lastCall: Promise<unknown> = Promise.resolve();
+  let lastId = 0;
+
+  const connect = async (): Promise<[SocketLink<unknown>, Welcome]> => {
+    const dialled = await route.dial();
+    const welcome = await whileWaiting(dialled, greet(dialled, { protocol: PROTOCOL_VERSION, role: "client" }));
+    link = dialled;
+    return [dialled, welcome];
+  };
+
+  const attempt = async (request: R): Promise<unknown> => {
+    const current = link ?? (await connect())[0];
+    link = undefined;
+    const { answer, complaint } = await whileWaiting(current, exchange(current, ++lastId, request));
+    link = current;
+    if (complaint) throw complaint.code === MANAGER_AWAY ? new Error(complaint.problem) : new UserError(complaint);
+    return answer;
+  };
+
+  const [, about] = await patiently(route, false, connect);
+  return {
+    about,
+    call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>> {
+      const answer = lastCall.then(() => patiently(route, true, () => attempt(request)));
+      lastCall = answer.catch(() => {});
+      return answer as Promise<AnswerTo<Sent>>;
+    },
+  };
+}
+
+function exchange(link: SocketLink<unknown>, id: number, request: Request): Promise<Reply> {
+  return new Promise((resolve, reject) => {
+    link.send({ id, request });
+    link.listen({
+      message(reply) {
+        link.pause();
+        resolve(reply as Reply);
+      },
+      closed: (reason) => reject(new Error(reason)),
+    });
+  });
+}
+
+async function whileWaiting<Result>({ socket }: SocketLink<unknown>, answer: Promise<Result>): Promise<Result> {
+  const timer = setTimeout(() => socket.destroy(new Error("it does not answer")), LONGEST_SILENCE_MS);
+  socket.unref();
+  try {
+    return await answer;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** Tries again after anything but a refusal, until the route's patience ends. */
+async function patiently<Result>(route: Route, wasConnected: boolean, attempt: () => Promise<Result>): Promise<Result> {
+  let failingSinceMs: number | undefined;
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (error instanceof UserError) throw error;
+      failingSinceMs ??= Date.now();
+      if (Date.now() - failingSinceMs >= route.patienceMs(wasConnected)) throw route.unreachable(messageOf(error));
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  }
+}

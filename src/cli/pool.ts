@@ -1,0 +1,85 @@
+import { existsSync } from "node:fs";
+import { UserError } from "../base/errors.ts";
+import { dialLocally } from "../host/local-socket.ts";
+import { isPersonalPool, isPoolAccount, supervisorPidFile } from "../host/pool-account.ts";
+import type { Config } from "../languages/config/index.ts";
+import { accessPointAddress, accessPointNameOf, managerAddress, poolAddress } from "../protocol/addresses.ts";
+import type { Page, PoolRequest, QueueRequest, Request } from "../protocol/requests.ts";
+import { type Connection, openConnection } from "./connection.ts";
+
+export type { Connection };
+
+export interface Endpoint {
+  /** As given by `-pool`; by default `COLLECTOR_HOST`. */
+  readonly pool?: string;
+  /** As given by `-name`; by default this machine's access point. */
+  readonly name?: string;
+}
+
+/** Covers a service manager's stop and start, between which nothing shows that a pool is meant to be running. */
+const SHORT_PATIENCE_MS = 2000;
+
+export async function connectToQueue(config: Config, endpoint: Endpoint = {}): Promise<Connection<QueueRequest>> {
+  const name = endpoint.name === undefined ? accessPointNameOf(config) : await locate(config, endpoint);
+  return connectTo(config, "access point", accessPointAddress(poolAddress(config, endpoint.pool), name));
+}
+
+export async function connectToPool(config: Config, endpoint: Endpoint = {}): Promise<Connection<PoolRequest>> {
+  return connectTo(config, "manager", managerAddress(poolAddress(config, endpoint.pool)));
+}
+
+/** Follows a paged answer to its end, or until `limit` rows have come. */
+export async function* pagesOf<Answer extends Page<unknown>>(
+  fetch: (paging: { after?: string; limit?: number }) => Promise<Answer>,
+  limit?: number,
+): AsyncGenerator<Answer> {
+  let after: string | undefined;
+  let wanted = limit;
+  do {
+    const page = await fetch({ after, limit: wanted });
+    yield page;
+    after = page.next;
+    if (wanted !== undefined) wanted -= page.rows.length;
+  } while (after !== undefined && (wanted === undefined || wanted > 0));
+}
+
+/** An access point answers to its name and to its host's, in full or short. */
+async function locate(config: Config, { pool, name = "" }: Endpoint): Promise<string> {
+  const manager = await connectToPool(config, { pool });
+  const known: string[] = [];
+  const request = { kind: "queryAds" as const, type: "Scheduler" as const, projection: ["Name"] };
+  for await (const { rows } of pagesOf((paging) => manager.call({ ...request, ...paging }))) {
+    known.push(...rows.flatMap(({ Name }) => (typeof Name === "string" ? Name : [])));
+  }
+  const wanted = name.toLowerCase();
+  const found =
+    known.find((candidate) => candidate.toLowerCase() === wanted) ??
+    known.find((candidate) =>
+      `${candidate.toLowerCase().replace(/.*@/, "")}.`.startsWith(`${wanted.replace(/.*@/, "")}.`),
+    );
+  if (found) return found;
+  const cure = known.length > 0 ? `name one of: ${known.join(", ")}` : "start one, with SCHEDD in DAEMON_LIST";
+  throw new UserError({ code: "no-such-access-point", problem: `Can't find address for schedd ${name}`, cure });
+}
+
+function connectTo<R extends Request>(config: Config, daemon: string, address: string): Promise<Connection<R>> {
+  const personal = isPersonalPool(config);
+  const isMeantToRun = (): boolean => existsSync(supervisorPidFile(config));
+  return openConnection({
+    dial: () => dialLocally(address, (uid) => isPoolAccount(config, uid)),
+    patienceMs: (wasConnected) => {
+      if (wasConnected || isMeantToRun()) return 1000 * config.number("KUNTUR_COMMAND_PATIENCE");
+      return personal ? 0 : SHORT_PATIENCE_MS;
+    },
+    unreachable: (cause) =>
+      new UserError({
+        code: "no-pool",
+        problem: personal
+          ? "no pool is running, and none is configured"
+          : `cannot reach the pool's ${daemon}: ${cause}`,
+        cure: personal
+          ? "start a pool of your own with `kuntur up`, or set CONDOR_CONFIG to use a site's"
+          : `start the pool with condor_master; if it is running, see DAEMON_LIST and the logs in ${config.string("LOG")}`,
+      }),
+  });
+}

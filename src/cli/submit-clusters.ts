@@ -1,0 +1,54 @@
+import { UserError } from "../base/errors.ts";
+import { charactersIn } from "../core/queue/ad-size.ts";
+import type { AdRecord } from "../languages/classad/index.ts";
+import type { ClusterDraft } from "../languages/submit/index.ts";
+import { STAGED_JOBS_LOST } from "../protocol/greeting.ts";
+import type { QueueRequest } from "../protocol/requests.ts";
+import type { Connection } from "./pool.ts";
+
+/** Each message is one piece of work for the manager, so none may be large. */
+const MOST_JOBS_PER_MESSAGE = 5000;
+const MOST_CHARACTERS_PER_MESSAGE = 4_000_000;
+const MOST_ATTEMPTS = 5;
+
+/** Queues all of the clusters or none, and returns the pool's warnings. */
+export async function submitClusters(
+  queue: Connection<QueueRequest>,
+  drafts: readonly ClusterDraft[],
+): Promise<string[]> {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await send(queue, drafts);
+    } catch (error) {
+      if (!(error instanceof UserError && error.code === STAGED_JOBS_LOST && attempt < MOST_ATTEMPTS)) throw error;
+    }
+  }
+}
+
+async function send(queue: Connection<QueueRequest>, drafts: readonly ClusterDraft[]): Promise<string[]> {
+  const clusters = [];
+  for (const draft of drafts) {
+    const parts = partsOf(draft.jobs);
+    const jobs = (draft === drafts.at(-1) && parts.pop()) || [];
+    let stagedCount = 0;
+    for (const part of parts) {
+      await queue.call({ kind: "stageJobs", cluster: draft.id, firstProc: stagedCount, jobs: part });
+      stagedCount += part.length;
+    }
+    clusters.push({ id: draft.id, template: draft.template, stagedCount, jobs });
+  }
+  return (await queue.call({ kind: "submit", clusters })).warnings;
+}
+
+function partsOf(jobs: readonly AdRecord[]): AdRecord[][] {
+  const parts: AdRecord[][] = [];
+  let part: AdRecord[] = [];
+  let characters = 0;
+  for (const job of jobs) {
+    if (part.length === 0) parts.push(part);
+    part.push(job);
+    characters += charactersIn(job);
+    if (part.length === MOST_JOBS_PER_MESSAGE || characters > MOST_CHARACTERS_PER_MESSAGE) [part, characters] = [[], 0];
+  }
+  return parts;
+}

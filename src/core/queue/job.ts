@@ -1,0 +1,75 @@
+import type { ClassAd } from "../../languages/classad/index.ts";
+import type { LogEvent } from "../../languages/joblog/events.ts";
+import type { Claim } from "../slots/offer.ts";
+import type { Outcome, RunId, StopOrder } from "./outcome.ts";
+
+/** The values of the `JobStatus` attribute. */
+export const Status = { idle: 1, running: 2, removed: 3, completed: 4, held: 5 } as const;
+export type Status = (typeof Status)[keyof typeof Status];
+
+/** How many jobs have each status, which is the index. */
+export type Tally = number[];
+
+export function emptyTally(): Tally {
+  return [0, 0, 0, 0, 0, 0, 0, 0];
+}
+
+export interface Cluster {
+  readonly id: number;
+  readonly accessPoint: string;
+  readonly owner: string;
+  /** What all its jobs have in common. It does not change once the cluster is queued. */
+  readonly template: ClassAd;
+  /** By `ProcId`, with gaps where jobs have left. */
+  readonly jobs: (Job | undefined)[];
+  /** Jobs from this `ProcId` on are stored, but wait for late materialization. */
+  revealed: number;
+  readonly tally: Tally;
+}
+
+export interface Job {
+  readonly cluster: Cluster;
+  readonly proc: number;
+  readonly ad: ClassAd;
+  status: Status;
+  /** A held or removed job keeps its run until the processes are gone. */
+  run: Run | undefined;
+  /** Its events that are not yet in its log. */
+  undelivered: number;
+}
+
+/** One attempt at a job. It is stored in this form, so a change to it needs a migration. */
+export interface Run {
+  readonly id: RunId;
+  readonly cluster: number;
+  readonly proc: number;
+  readonly machine: string;
+  readonly slotName: string;
+  readonly claim: Claim;
+  /** Who is charged for the claim, and how much. */
+  readonly submitter: string;
+  readonly weight: number;
+  readonly leaseSeconds: number;
+  readonly vacateSeconds: number;
+  readonly matchedAtMs: number;
+  executingSinceMs?: number;
+  /** The log tells of a hold or a removal only after the eviction that it causes, so those events wait here. */
+  stopping?: { readonly order: StopOrder; readonly deferred: LogEvent[] };
+  /** Set from when the result is committed, and the claim given up, until the output is in place. */
+  publishing?: { readonly outcome: Outcome; readonly endedAtMs: number };
+}
+
+export function idOf({ cluster, proc }: Job): string {
+  return `${cluster.id}.${proc}`;
+}
+
+export function isFinished({ status }: Job): boolean {
+  return status === Status.completed || status === Status.removed;
+}
+
+/** The name under which a job competes for the pool. */
+export function submitterOf(job: ClassAd): string {
+  const user = job.string("User") ?? "";
+  const group = job.string("AccountingGroup");
+  return group ? group + user.slice(user.lastIndexOf("@")) : user;
+}

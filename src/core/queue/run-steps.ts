@@ -1,0 +1,165 @@
+import { secondsOf } from "../../base/clock.ts";
+import { type AdRecord, type Environment, exprField, realField } from "../../languages/classad/index.ts";
+import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblog/events.ts";
+import { type Job, type Run, Status } from "./job.ts";
+import type { Outcome, Usage } from "./outcome.ts";
+import { exitVerdict } from "./policy.ts";
+import { held, plus, type Step } from "./transitions.ts";
+
+const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");
+const NOTABLE_GROWTH = 1.1;
+const WHILE_RUNNING = ["RemoteHost", "RemoteSlotID", "ShadowBday"];
+
+export function matched(job: Readonly<Job>, run: Readonly<Run>): Step {
+  const now = secondsOf(run.matchedAtMs);
+  const set: AdRecord = {
+    RemoteHost: run.slotName,
+    RemoteSlotID: run.claim.slotId,
+    CurrentHosts: 1,
+    LastMatchTime: now,
+    ShadowBday: now,
+    JobCurrentStartDate: now,
+    NumJobMatches: plus(job, "NumJobMatches", 1),
+    NumShadowStarts: plus(job, "NumShadowStarts", 1),
+    JobRunCount: plus(job, "JobRunCount", 1),
+  };
+  for (const [name, amount] of Object.entries(run.claim.resources)) set[`${name}Provisioned`] = amount;
+  const lastStart = job.ad.number("JobCurrentStartDate");
+  if (lastStart !== undefined) set.JobLastStartDate = lastStart;
+  return { status: Status.running, set };
+}
+
+export function executing(job: Readonly<Job>, run: Readonly<Run>, atMs: number): Step {
+  return {
+    set: {
+      JobStartDate: job.ad.number("JobStartDate") ?? secondsOf(run.matchedAtMs),
+      JobCurrentStartExecutingDate: secondsOf(atMs),
+      NumJobStarts: plus(job, "NumJobStarts", 1),
+    },
+    log: [{ kind: "execute", host: `<${run.machine}>`, slotName: run.slotName }],
+  };
+}
+
+/** A sample from a running job. The log hears of it when its memory has grown notably. */
+export function sampled(job: Readonly<Job>, usage: Usage): Step {
+  const residentKiB = usage.peakResidentKiB;
+  const grown = residentKiB > NOTABLE_GROWTH * (job.ad.number("ResidentSetSize") ?? 0);
+  const event = {
+    kind: "imageSize",
+    imageKiB: residentKiB,
+    memoryMiB: Math.ceil(residentKiB / 1024),
+    residentKiB,
+  } as const;
+  return { set: usageAttributes(job, usage), log: grown ? [event] : [] };
+}
+
+/** The first half of a run's end: what happened. `concluded` then decides what follows, from the updated ad. */
+export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usage }: Outcome, endedAtMs: number): Step {
+  if (ending.kind === "refused") {
+    const uncounted = { NumShadowStarts: plus(job, "NumShadowStarts", -1), JobRunCount: plus(job, "JobRunCount", -1) };
+    return { set: { ...uncounted, CurrentHosts: 0, LastRejMatchReason: ending.reason }, unset: WHILE_RUNNING };
+  }
+  const seconds = Math.max(0, secondsOf(endedAtMs) - secondsOf(run.matchedAtMs));
+  const set = usageAttributes(job, usage);
+  set.CurrentHosts = 0;
+  set.LastRemoteHost = run.slotName;
+  set.LastRemoteWallClockTime = realField(seconds);
+  set.RemoteWallClockTime = realField(plus(job, "RemoteWallClockTime", seconds));
+  set.CumulativeSlotTime = realField(plus(job, "CumulativeSlotTime", seconds * run.weight));
+  set.CumulativeRemoteUserCpu = realField(plus(job, "CumulativeRemoteUserCpu", usage.userSeconds));
+  set.CumulativeRemoteSysCpu = realField(plus(job, "CumulativeRemoteSysCpu", usage.systemSeconds));
+  // The job's ad counts bytes from the access point's side.
+  set.BytesSent = realField(plus(job, "BytesSent", usage.bytesReceived));
+  set.BytesRecvd = realField(plus(job, "BytesRecvd", usage.bytesSent));
+  if (ending.kind !== "exited" || run.stopping) {
+    set.LastVacateTime = secondsOf(endedAtMs);
+    return { set, unset: WHILE_RUNNING };
+  }
+  const { exit } = ending;
+  set.CommittedTime = plus(job, "CommittedTime", seconds);
+  set.CommittedSlotTime = realField(plus(job, "CommittedSlotTime", seconds * run.weight));
+  set.NumJobCompletions = plus(job, "NumJobCompletions", 1);
+  set.ExitBySignal = exit.kind === "signal";
+  if (exit.kind === "code") set.ExitCode = exit.code;
+  else Object.assign(set, { ExitSignal: exit.signal, JobCoreDumped: exit.dumpedCore });
+  return { set, unset: [...WHILE_RUNNING, exit.kind === "code" ? "ExitSignal" : "ExitCode"] };
+}
+
+export function concluded(job: Readonly<Job>, run: Readonly<Run>, { ending, usage }: Outcome, env: Environment): Step {
+  const eviction = (reason: string): EventBody[] =>
+    run.executingSinceMs === undefined
+      ? []
+      : [{ kind: "evicted", run: effortOf(usage), resources: resourceRows(job, run, usage, env), reason }];
+  if (run.stopping) {
+    return {
+      status: job.status === Status.running ? Status.idle : undefined,
+      log: eviction(run.stopping.order.reason),
+    };
+  }
+  switch (ending.kind) {
+    case "exited":
+      return afterExit(job, ending.exit, effortOf(usage), resourceRows(job, run, usage, env), env);
+    case "failed":
+      return held(job, ending.hold);
+    case "stopped":
+    case "lost":
+      return { status: Status.idle, log: eviction(ending.reason) };
+    case "refused":
+      return { status: Status.idle };
+  }
+}
+
+function afterExit(job: Readonly<Job>, exit: Exit, run: Effort, resources: ResourceRow[], env: Environment): Step {
+  const verdict = exitVerdict(job.ad, env);
+  switch (verdict.kind) {
+    case "hold":
+      return held(job, verdict.hold);
+    case "runAgain":
+      return { status: Status.idle, log: [{ kind: "evicted", run, resources, exit, reason: verdict.reason }] };
+    case "complete":
+      return {
+        status: Status.completed,
+        set: { CompletionDate: env.nowSeconds() },
+        log: [{ kind: "terminated", exit, run, total: totalEffort(job), resources }],
+      };
+  }
+}
+
+function usageAttributes(job: Readonly<Job>, usage: Usage): AdRecord {
+  const set: AdRecord = { RemoteUserCpu: realField(usage.userSeconds), RemoteSysCpu: realField(usage.systemSeconds) };
+  if (usage.peakResidentKiB > 0) {
+    set.ResidentSetSize = usage.peakResidentKiB;
+    set.MemoryUsage = MEMORY_USAGE;
+    set.ImageSize = Math.max(usage.peakResidentKiB, job.ad.number("ImageSize") ?? 0);
+  }
+  if (usage.diskKiB > (job.ad.number("DiskUsage") ?? 0)) set.DiskUsage = usage.diskKiB;
+  return set;
+}
+
+function effortOf({ userSeconds, systemSeconds, bytesSent, bytesReceived }: Usage): Effort {
+  return { userSeconds, systemSeconds, bytesSent, bytesReceived };
+}
+
+function totalEffort({ ad }: Readonly<Job>): Effort {
+  return {
+    userSeconds: ad.number("CumulativeRemoteUserCpu") ?? 0,
+    systemSeconds: ad.number("CumulativeRemoteSysCpu") ?? 0,
+    bytesSent: ad.number("BytesRecvd") ?? 0,
+    bytesReceived: ad.number("BytesSent") ?? 0,
+  };
+}
+
+function resourceRows({ ad }: Readonly<Job>, run: Readonly<Run>, usage: Usage, env: Environment): ResourceRow[] {
+  const seconds = Math.max(1, env.nowSeconds() - secondsOf(run.executingSinceMs ?? run.matchedAtMs));
+  const used: Record<string, number | undefined> = {
+    Cpus: Math.round((100 * (usage.userSeconds + usage.systemSeconds)) / seconds) / 100,
+    Memory: Math.ceil(usage.peakResidentKiB / 1024),
+    Disk: ad.number("DiskUsage"),
+  };
+  return Object.entries(run.claim.resources).map(([name, allocated]) => ({
+    name,
+    used: used[name],
+    requested: ad.number(`Request${name}`, undefined, env) ?? 0,
+    allocated,
+  }));
+}

@@ -1,0 +1,73 @@
+import type { AdRecord } from "../../languages/classad/index.ts";
+import type { EventBody } from "../../languages/joblog/events.ts";
+import { isFinished, type Job, Status } from "./job.ts";
+import { type Hold, HoldCode } from "./outcome.ts";
+
+/** What an event does to a job. The caller applies it, commits it, and only then acts on it. */
+export interface Step {
+  readonly status?: Status;
+  readonly set?: AdRecord;
+  readonly unset?: readonly string[];
+  readonly log?: readonly EventBody[];
+  /** Ends the job's run, if it has one. */
+  readonly stop?: { readonly reason: string; readonly returnStreams: boolean };
+}
+
+export type Declined = "alreadyDone" | "wrongState";
+
+const HOLD_ATTRIBUTES = ["HoldReason", "HoldReasonCode", "HoldReasonSubCode"];
+
+export function holdJob(job: Readonly<Job>, hold: Hold): Step | Declined {
+  if (job.status === Status.held) return "alreadyDone";
+  return isFinished(job) ? "wrongState" : held(job, hold);
+}
+
+export function held(job: Readonly<Job>, { code, subcode, reason }: Hold): Step {
+  const byUser = code === HoldCode.userRequest;
+  return {
+    status: Status.held,
+    set: {
+      HoldReason: reason,
+      HoldReasonCode: code,
+      HoldReasonSubCode: subcode,
+      NumHolds: plus(job, "NumHolds", 1),
+      NumSystemHolds: plus(job, "NumSystemHolds", byUser ? 0 : 1),
+    },
+    unset: ["ReleaseReason"],
+    log: [{ kind: "held", reason, code, subcode }],
+    stop: { reason, returnStreams: !byUser },
+  };
+}
+
+export function releaseJob(job: Readonly<Job>, reason: string): Step | Declined {
+  if (job.status !== Status.held) return "wrongState";
+  const lastHold = Object.entries(job.ad.toRecord(HOLD_ATTRIBUTES)).map(
+    ([name, field]) => [`Last${name}`, field] as const,
+  );
+  return {
+    status: Status.idle,
+    set: { ...Object.fromEntries(lastHold), ReleaseReason: reason },
+    unset: HOLD_ATTRIBUTES,
+    log: [{ kind: "released", reason }],
+  };
+}
+
+export function removeJob(job: Readonly<Job>, reason: string): Step | Declined {
+  if (job.status === Status.removed) return "alreadyDone";
+  return {
+    status: Status.removed,
+    set: { RemoveReason: reason },
+    // A completed job that was left in the queue has had its last event.
+    log: job.status === Status.completed ? [] : [{ kind: "aborted", reason }],
+    stop: { reason, returnStreams: false },
+  };
+}
+
+/** Lets a removed job go that its own `leave_in_queue` would keep. */
+export function forceRemoveJob(job: Readonly<Job>): Step | Declined {
+  return job.status === Status.removed ? { set: { LeaveJobInQueue: false } } : "wrongState";
+}
+
+export function plus(job: Readonly<Job>, counter: string, amount: number): number {
+  return (job.ad.number(counter) ?? 0) + amount;
+}

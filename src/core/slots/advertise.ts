@@ -1,0 +1,135 @@
+import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
+import { type AdRecord, exprField, type Field, realField, toField } from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { type Inventory, inventoryOf } from "./inventory.ts";
+import { planSlots, type SlotPlan } from "./layout.ts";
+import { type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+
+const TEXT_KNOBS: Readonly<Record<string, string>> = {
+  Machine: "FULL_HOSTNAME",
+  Arch: "ARCH",
+  OpSys: "OPSYS",
+  OpSysAndVer: "OPSYSANDVER",
+  OpSysLegacy: "OPSYSLEGACY",
+  OpSysLongName: "OPSYSLONGNAME",
+  OpSysName: "OPSYSNAME",
+  OpSysShortName: "OPSYSSHORTNAME",
+  UidDomain: "UID_DOMAIN",
+  FileSystemDomain: "FILESYSTEM_DOMAIN",
+};
+
+const EXPRESSION_KNOBS: Readonly<Record<string, string>> = {
+  Start: "START",
+  Rank: "RANK",
+  SlotWeight: "SLOT_WEIGHT",
+  MachineMaxVacateTime: "MachineMaxVacateTime",
+  WithinResourceLimits: "WithinResourceLimits",
+  DetectedCpus: "DETECTED_CPUS",
+  DetectedMemory: "DETECTED_MEMORY",
+  OpSysMajorVer: "OPSYSMAJORVER",
+  OpSysVer: "OPSYSVER",
+};
+
+/** What follows `slotN@` in the names of a machine's slots. */
+export function machineNameOf(config: Config): string {
+  const host = config.string("FULL_HOSTNAME");
+  const name = config.get("STARTD_NAME") ?? host;
+  return name === host || name.includes("@") ? name : `${name}@${host}`;
+}
+
+export function offersOf(config: Config, freeDiskKiB: number): SlotOffer[] {
+  const inventory = inventoryOf(config, freeDiskKiB);
+  const plans = planSlots(config, inventory);
+  const shared = { ...machineAttributes(config, inventory), TotalSlots: plans.length };
+  const rounding = fieldsOf(
+    Object.keys(inventory.resources).map((name) => [name, `MODIFY_REQUEST_EXPR_REQUEST${name}`]),
+    (knob) => knobField(config, knob),
+  );
+  return plans.map((plan) => ({
+    id: plan.id,
+    partitionable: plan.partitionable,
+    resources: plan.resources,
+    assets: plan.assets,
+    rounding,
+    ad: { ...shared, ...configuredAttributes(config, plan), ...slotAttributes(config, plan) },
+  }));
+}
+
+function machineAttributes(config: Config, { resources }: Inventory): AdRecord {
+  return {
+    MyType: "Machine",
+    TargetType: "Job",
+    CondorVersion: CONDOR_VERSION_BANNER,
+    CondorPlatform: CONDOR_PLATFORM_BANNER,
+    ...fieldsOf(Object.entries(TEXT_KNOBS), (knob) => config.get(knob)),
+    ...prefixed("Total", withGpus(resources)),
+    MachineResources: Object.keys(resources).join(" "),
+    HasFileTransfer: true,
+    HasReconnect: true,
+    State: "Unclaimed",
+    Activity: "Idle",
+    Start: true,
+    Rank: realField(0),
+    CurrentRank: realField(0),
+    SlotWeight: exprField("Cpus"),
+    Requirements: exprField("START && (WithinResourceLimits)"),
+    WithinResourceLimits: withinResourceLimits(resources),
+  };
+}
+
+function withinResourceLimits(resources: Resources): Field {
+  const clauses = Object.keys(withGpus(resources)).map((name) =>
+    STANDARD_RESOURCES.includes(name)
+      ? `MY.${name} > 0 && TARGET.Request${name} <= MY.${name}`
+      : `(TARGET.Request${name} =?= undefined || MY.${name} >= TARGET.Request${name})`,
+  );
+  return exprField(`(${clauses.join(" && ")})`);
+}
+
+/** A knob can be set for one slot, as `SLOT2_START`, or for one type of slot, as `SLOT_TYPE_1_START`. */
+function configuredAttributes(config: Config, { id, typeId }: SlotPlan): AdRecord {
+  const prefixes = [`SLOT${id}_`, `SLOT_TYPE_${typeId}_`, ""];
+  const listed = prefixes
+    .flatMap((prefix) => config.list(`${prefix}STARTD_ATTRS`))
+    .map((name) => [name, name] as const);
+  return fieldsOf([...Object.entries(EXPRESSION_KNOBS), ...listed], (knob) => {
+    const specific = prefixes.find((prefix) => config.get(prefix + knob) !== undefined);
+    return specific === undefined ? undefined : knobField(config, specific + knob);
+  });
+}
+
+function slotAttributes(config: Config, { id, typeId, partitionable, resources, assets }: SlotPlan): AdRecord {
+  return {
+    Name: `slot${id}@${machineNameOf(config)}`,
+    SlotID: id,
+    SlotTypeID: typeId,
+    SlotType: partitionable ? "Partitionable" : "Static",
+    ...(partitionable && { PartitionableSlot: true }),
+    ...withGpus(resources),
+    ...prefixed("TotalSlot", withGpus(resources)),
+    ...Object.fromEntries(Object.entries(assets).map(([name, ids]) => [`Assigned${name}`, ids.join(",")])),
+  };
+}
+
+/** Every slot says how many GPUs it has, so that a job that asks for one is refused rather than left undefined. */
+function withGpus(resources: Resources): Resources {
+  return Object.keys(resources).some((name) => name.toLowerCase() === "gpus") ? resources : { ...resources, GPUs: 0 };
+}
+
+function prefixed(prefix: string, resources: Resources): AdRecord {
+  return Object.fromEntries(Object.entries(resources).map(([name, amount]) => [prefix + name, amount]));
+}
+
+function knobField(config: Config, knob: string): Field | undefined {
+  const expr = config.expr(knob);
+  return expr && toField(expr);
+}
+
+function fieldsOf(knobs: readonly (readonly [string, string])[], read: (knob: string) => Field | undefined): AdRecord {
+  const record: AdRecord = {};
+  for (const [attribute, knob] of knobs) {
+    const field = read(knob);
+    if (field !== undefined) record[attribute] = field;
+  }
+  return record;
+}

@@ -1,0 +1,147 @@
+import { ClassAd, type Environment, type Expr, evaluate, fromField, toNumber } from "../../languages/classad/index.ts";
+import type { RunId } from "../queue/outcome.ts";
+import { type Claim, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+
+export interface Shortage {
+  readonly kind: "short";
+  readonly resource: string;
+  readonly wanted: number;
+  readonly free: number;
+}
+
+interface Stock {
+  readonly name: string;
+  readonly requestAttribute: string;
+  /** What a job gets even if it asks for less, so that no job is free. */
+  readonly least: number;
+  readonly rounding: Expr | undefined;
+  free: number;
+}
+
+/** A slot and the claims on it. The manager and the agent each keep one, so they count alike. */
+export class Slot {
+  /** What the agent advertises, whatever runs. */
+  readonly offeredAd: ClassAd;
+  /** What a job is matched against: a partitionable slot's resources are those still free. */
+  readonly ad: ClassAd;
+  readonly name: string;
+  readonly claims = new Map<RunId, Claim>();
+  private readonly stocks: Stock[];
+
+  constructor(readonly offer: SlotOffer) {
+    this.offeredAd = ClassAd.fromRecord(offer.ad);
+    this.ad = new ClassAd(this.offeredAd);
+    this.name = this.offeredAd.string("Name") ?? `slot${offer.id}`;
+    this.stocks = Object.entries(offer.resources).map(([name, free]) => {
+      const rounding = offer.rounding[name];
+      return {
+        name,
+        requestAttribute: `Request${name}`,
+        least: STANDARD_RESOURCES.includes(name) ? 1 : 0,
+        rounding: rounding === undefined ? undefined : fromField(rounding),
+        free,
+      };
+    });
+    this.advertiseFree();
+  }
+
+  get hasRoom(): boolean {
+    return this.offer.partitionable ? this.stocks.every(({ free, least }) => free >= least) : this.claims.size === 0;
+  }
+
+  /** Only claims from an earlier layout can bring this about. Disk is left out: it is measured anew at each start. */
+  get isOverbooked(): boolean {
+    return this.stocks.some(({ name, free }) => free < 0 && name !== "Disk");
+  }
+
+  shortageFor(job: ClassAd, env: Environment): Shortage | undefined {
+    for (const stock of this.stocks) {
+      const wanted = this.requestOf(job, stock, env);
+      if (wanted > stock.free) return { kind: "short", resource: stock.name, wanted, free: stock.free };
+    }
+    return undefined;
+  }
+
+  /** The claim that a job would get, given that nothing is short. */
+  claimFor(job: ClassAd, env: Environment): Claim {
+    const { id: slotId, partitionable, resources, assets } = this.offer;
+    if (!partitionable) return { slotId, resources, assets };
+    const granted: Record<string, number> = {};
+    for (const stock of this.stocks) {
+      const wanted = this.requestOf(job, stock, env);
+      const rounded = (stock.rounding && toNumber(evaluate(stock.rounding, job, this.ad, env))) || 0;
+      granted[stock.name] = Math.min(stock.free, Math.max(wanted, Math.ceil(rounded)));
+    }
+    const assigned = Object.keys(assets).map((name) => [name, this.freeAssets(name).slice(0, granted[name])] as const);
+    return { slotId, dynamicId: this.unusedDynamicId(), resources: granted, assets: Object.fromEntries(assigned) };
+  }
+
+  /** Whether a claim that was worked out elsewhere can be booked here. */
+  canBook(claim: Claim): boolean {
+    return this.hasRoom && this.stocks.every(({ name, free }) => (claim.resources[name] ?? 0) <= free);
+  }
+
+  book(run: RunId, claim: Claim): void {
+    this.claims.set(run, claim);
+    this.adjust(claim, -1);
+  }
+
+  unbook(run: RunId): void {
+    const claim = this.claims.get(run);
+    if (!claim) return;
+    this.claims.delete(run);
+    this.adjust(claim, 1);
+  }
+
+  nameOf({ dynamicId }: Claim): string {
+    return dynamicId === undefined ? this.name : this.name.replace("@", `_${dynamicId}@`);
+  }
+
+  /** The slot as the claim's job has it. */
+  adOf(claim: Claim): ClassAd {
+    const ad = new ClassAd(this.offeredAd);
+    if (claim.dynamicId === undefined) return ad;
+    ad.assign({
+      Name: this.nameOf(claim),
+      SlotType: "Dynamic",
+      DynamicSlot: true,
+      PartitionableSlot: false,
+      DSlotId: claim.dynamicId,
+      ParentSlotId: claim.slotId,
+    });
+    for (const [name, amount] of Object.entries(claim.resources)) {
+      ad.setValue(name, amount);
+      ad.setValue(`TotalSlot${name}`, amount);
+    }
+    for (const [name, ids] of Object.entries(claim.assets)) ad.setValue(`Assigned${name}`, ids.join(","));
+    return ad;
+  }
+
+  private requestOf(job: ClassAd, stock: Stock, env: Environment): number {
+    return Math.max(stock.least, Math.ceil(job.number(stock.requestAttribute, this.ad, env) || 0));
+  }
+
+  private adjust(claim: Claim, sign: 1 | -1): void {
+    for (const stock of this.stocks) stock.free += sign * (claim.resources[stock.name] ?? 0);
+    this.advertiseFree();
+  }
+
+  private advertiseFree(): void {
+    if (!this.offer.partitionable) return;
+    for (const { name, free } of this.stocks) this.ad.setValue(name, Math.max(0, free));
+    this.ad.setValue("NumDynamicSlots", this.claims.size);
+  }
+
+  private freeAssets(name: string): string[] {
+    const taken = new Set([...this.claims.values()].flatMap((claim) => claim.assets[name] ?? []));
+    return (this.offer.assets[name] ?? []).filter((id) => !taken.has(id));
+  }
+
+  private unusedDynamicId(): number {
+    const used = new Set<number | undefined>();
+    for (const { dynamicId } of this.claims.values()) used.add(dynamicId);
+    let id = 1;
+    while (used.has(id)) id++;
+    return id;
+  }
+}

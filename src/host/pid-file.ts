@@ -1,0 +1,37 @@
+import { closeSync, constants, ftruncateSync, openSync, readFileSync, statSync, writeSync } from "node:fs";
+import { systemCodeOf } from "../base/errors.ts";
+import { tryLock } from "./system.ts";
+
+/** Locks the file for as long as this process lives, and writes its id there. False if another process has it. */
+export function claimPidFile(path: string): boolean {
+  const descriptor = openSync(path, constants.O_RDWR | constants.O_CREAT | constants.O_NOFOLLOW, 0o644);
+  if (!tryLock(descriptor)) {
+    closeSync(descriptor);
+    return false;
+  }
+  ftruncateSync(descriptor);
+  writeSync(descriptor, `${process.pid}\n`);
+  return true;
+}
+
+/** The process that has claimed the file. An id that a crash left behind is never returned, since it may be reused. */
+export function holderOf(path: string): number | undefined {
+  try {
+    const pid = Number.parseInt(readFileSync(path, "utf8"), 10);
+    const { ino } = statSync(path, { bigint: true });
+    // Trying the lock would answer too, but could make a starting daemon take this process for a rival.
+    const lock = new RegExp(`FLOCK +ADVISORY +WRITE +${pid} +\\w+:\\w+:${ino} `);
+    return lock.test(readFileSync("/proc/locks", "utf8")) ? pid : undefined;
+  } catch (error) {
+    if (systemCodeOf(error) === "ENOENT") return undefined;
+    throw error;
+  }
+}
+
+export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal);
+  } catch (error) {
+    if (systemCodeOf(error) !== "ESRCH") throw error;
+  }
+}

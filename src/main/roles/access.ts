@@ -1,0 +1,36 @@
+import { AccessPoint } from "../../access/access-point.ts";
+import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import { systemClock } from "../../host/clock.ts";
+import { forAccount } from "../../host/files/for-account.ts";
+import type { UserFiles } from "../../host/files/user-files.ts";
+import { dialLocally, listenLocally } from "../../host/local-socket.ts";
+import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid } from "../../host/pool-account.ts";
+import { accountByName } from "../../host/system.ts";
+import { accessPointAddress, accessPointNameOf, managerAddress, poolAddress } from "../../protocol/addresses.ts";
+import type { StartRole } from "./running-role.ts";
+
+export const start: StartRole = async (config, log) => {
+  const pool = poolAddress(config);
+  const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
+  const filesByOwner = new Map<string, UserFiles>();
+  const accessPoint = new AccessPoint({
+    config,
+    clock: systemClock,
+    log,
+    dial: () => dialLocally(managerAddress(pool), isTrusted),
+    rootMaySubmit: isPersonalPool(config),
+    isOwnAccount,
+    filesOf: (owner) => getOrAdd(filesByOwner, owner, () => filesOf(owner)),
+  });
+  const address = accessPointAddress(pool, accessPointNameOf(config));
+  await listenLocally(address, isTrusted, (link) => accessPoint.accept(link, () => link.detach()));
+  return { reconfigure: (next) => accessPoint.reconfigure(next), shutDown: () => accessPoint.stop() };
+};
+
+/** As in HTCondor, a pool that is not root does everything as its own account, whoever submitted. */
+function filesOf(owner: string): UserFiles {
+  const account = ownUid() === 0 ? accountByName(owner) : ownAccount();
+  if (!account) throw new UserError({ code: "no-such-account", problem: `this machine has no account ${owner}` });
+  return forAccount(account).user;
+}

@@ -1,0 +1,116 @@
+import { UserError } from "../base/errors.ts";
+import type { RunId } from "../core/queue/outcome.ts";
+import { type FromAgent, fromAgent, SILENCE_LIMIT_MS, type ToAgent } from "../protocol/agent-messages.ts";
+import type { Link } from "../protocol/link.ts";
+import { follow } from "../protocol/serving.ts";
+import type { Context } from "./context.ts";
+import type { Machines, PoolMachine } from "./machines.ts";
+import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "./runs.ts";
+
+/** The manager's end of the agents' links: what they report, and what follows when they fall silent. */
+export class AgentSessions {
+  constructor(
+    private readonly context: Context,
+    private readonly machines: Machines,
+    private readonly runs: Runs,
+  ) {}
+
+  serve(name: string, link: Link<ToAgent>): void {
+    let machine: PoolMachine | undefined;
+    const handle = (message: FromAgent): void => {
+      if (message.kind === "hello" && !machine) machine = this.join(name, link);
+      if (!machine) throw new UserError({ code: "no-hello", problem: "an agent must begin with hello" });
+      machine.lastHeardMs = this.context.clock.nowMs();
+      this.handle(machine, message);
+    };
+    follow(link, fromAgent, handle, (reason) => {
+      if (machine) this.unlink(machine, reason);
+      else this.context.log.warn({ machine: name, reason }, "turned an agent away");
+    });
+  }
+
+  /** Closes silent links, ends the runs whose leases are over, and forgets machines that have been gone for long. */
+  checkSilences(): void {
+    const { clock, settings } = this.context;
+    for (const machine of this.machines.all) {
+      const silentMs = clock.nowMs() - machine.lastHeardMs;
+      if (machine.link && silentMs > SILENCE_LIMIT_MS) this.unlink(machine, "it fell silent");
+      if (machine.link && silentMs <= 1000 * SHORTEST_LEASE_SECONDS) continue;
+      for (const attempt of this.runs.on(machine)) {
+        const { leaseSeconds } = attempt.run;
+        if (silentMs <= 1000 * leaseSeconds) continue;
+        if (machine.link) this.unlink(machine, "it fell silent");
+        this.runs.giveUp(
+          attempt,
+          `nothing was heard from ${machine.name} for the job's lease of ${leaseSeconds} seconds`,
+        );
+      }
+      const isUnlisted = silentMs > settings.adLifetimeMs || machine.slots.length === 0;
+      if (machine.link || !isUnlisted) continue;
+      if (this.runs.on(machine).length === 0) this.machines.forget(machine);
+      else if (machine.slots.length > 0) this.machines.layOut(machine, []);
+    }
+  }
+
+  private join(name: string, link: Link<ToAgent>): PoolMachine {
+    const machine = this.machines.named(name);
+    // Two agents of one name would each take the other's runs for lost.
+    if (machine.link) throw new UserError({ code: "name-taken", problem: `another agent is linked as ${name}` });
+    this.context.log.info({ machine: name }, "a machine joined");
+    this.machines.setLink(machine, link);
+    return machine;
+  }
+
+  private unlink(machine: PoolMachine, reason: string): void {
+    this.context.log.warn({ machine: machine.name, reason }, "lost the link to a machine");
+    machine.link?.close();
+    this.machines.setLink(machine, undefined);
+  }
+
+  private handle(machine: PoolMachine, message: FromAgent): void {
+    const { machines, runs } = this;
+    const attempt = "run" in message ? this.attemptOn(machine, message.run) : undefined;
+    switch (message.kind) {
+      case "hello":
+        machines.layOut(machine, message.slots);
+        machines.takeReadings(machine, message.readings);
+        machines.send(machine, { kind: "pong" });
+        return this.reconcile(machine, message.runs);
+      case "slots":
+        return machines.layOut(machine, message.slots);
+      case "readings":
+        return machines.takeReadings(machine, message.readings);
+      case "ping":
+        return machines.send(machine, { kind: "pong" });
+      case "started":
+        return attempt && runs.started(attempt, message.atMs);
+      case "usage":
+        return attempt && runs.sample(attempt, message.usage);
+      case "ended":
+        if (attempt) return runs.ended(attempt, message.outcome, message.atMs);
+        machines.unbook(machine, message.run);
+        return machines.send(machine, { kind: "release", run: message.run });
+    }
+  }
+
+  /** Brings the two ends to agree on what runs there. */
+  private reconcile(machine: PoolMachine, reported: Extract<FromAgent, { kind: "hello" }>["runs"]): void {
+    const known = new Set(reported.map(({ run }) => run));
+    for (const id of [...machine.claims.keys()].filter((id) => !known.has(id))) {
+      const attempt = this.attemptOn(machine, id);
+      if (attempt) this.runs.giveUp(attempt, `${machine.name} has no record of the job`);
+      else this.machines.unbook(machine, id);
+    }
+    for (const { run: id, claim } of reported) {
+      const run = this.attemptOn(machine, id)?.run;
+      if (run?.stopping) this.machines.send(machine, { kind: "stop", run: id, order: run.stopping.order });
+      if (!run && claim) this.runs.disown(machine, id, claim, "the job has moved on");
+    }
+  }
+
+  /** An agent speaks only for its own runs. */
+  private attemptOn(machine: PoolMachine, id: RunId): Attempt | undefined {
+    const attempt = this.runs.find(id);
+    return attempt?.run.machine === machine.name ? attempt : undefined;
+  }
+}

@@ -1,0 +1,21 @@
+import type { Clock } from "../base/clock.ts";
+import type { Log } from "../base/log.ts";
+import type { Matchmaker } from "../core/matching/matchmaker.ts";
+import type { Queue } from "../core/queue/queue.ts";
+import type { Environment } from "../languages/classad/index.ts";
+import type { Store } from "../store/store.ts";
+import type { Journal } from "./journal.ts";
+import type { ManagerSettings } from "./settings.ts";
+
+/** What every part of the manager works with. */
+export interface Context {
+  readonly clock: Clock;
+  readonly env: Environment;
+  readonly log: Log;
+  readonly store: Store;
+  readonly journal: Journal;
+  readonly queue: Queue;
+  readonly matchmaker: Matchmaker;
+  /** Replaced by a reconfig. */
+  settings: ManagerSettings;
+}

@@ -1,0 +1,88 @@
+import type { Clock } from "../base/clock.ts";
+import type { Change, PastJob, Store } from "../store/store.ts";
+
+export interface JournalHooks {
+  /** The last chance to add to a commit. */
+  beforeCommit(): void;
+  /** What is in memory can no longer be trusted. The journal has dropped its effects and does nothing more. */
+  failed(error: unknown): void;
+}
+
+/**
+ * Decide, commit, then act. State changes in memory at once and is noted here; whatever anyone outside could see of
+ * it waits for the commit. All that happens while one commit is under way goes into the next.
+ */
+export class Journal {
+  private changes = new Map<unknown, () => Change>();
+  private history: PastJob[] = [];
+  private effects: (() => void)[] = [];
+  private state: "loading" | "resting" | "due" | "committing" | "closed" = "loading";
+  private wanted = false;
+
+  constructor(
+    private readonly store: Store,
+    private readonly clock: Clock,
+    private readonly hooks: JournalHooks,
+  ) {}
+
+  /** Nothing is committed before this, while the state is only partly loaded. */
+  open(): void {
+    this.state = "resting";
+    this.wake();
+  }
+
+  /** `describe` is called when the commit is made, and only the last one given for a subject. */
+  save(subject: unknown, describe: () => Change): void {
+    this.changes.set(subject, describe);
+    this.wake();
+  }
+
+  archive(job: PastJob): void {
+    this.history.push(job);
+    this.wake();
+  }
+
+  afterCommit(effect: () => void): void {
+    this.effects.push(effect);
+    this.wake();
+  }
+
+  committed(): Promise<void> {
+    return new Promise((resolve) => this.afterCommit(resolve));
+  }
+
+  wake(): void {
+    this.wanted = true;
+    if (this.state !== "resting") return;
+    this.state = "due";
+    this.clock.soon(() => void this.commit());
+  }
+
+  close(): void {
+    this.state = "closed";
+  }
+
+  private async commit(): Promise<void> {
+    if (this.isClosed()) return;
+    this.state = "committing";
+    try {
+      this.hooks.beforeCommit();
+      const { changes, history, effects } = this;
+      [this.changes, this.history, this.effects, this.wanted] = [new Map(), [], [], false];
+      if (changes.size > 0)
+        await this.store.commit({ changes: Array.from(changes.values(), (describe) => describe()), history });
+      if (this.isClosed()) return;
+      for (const effect of effects) effect();
+    } catch (error) {
+      if (this.isClosed()) return;
+      this.close();
+      return this.hooks.failed(error);
+    }
+    this.state = "resting";
+    if (this.wanted) this.wake();
+  }
+
+  private isClosed(): boolean {
+    return this.state === "closed";
+  }
+}

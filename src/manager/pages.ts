@@ -1,0 +1,39 @@
+import type { Clock } from "../base/clock.ts";
+import { closureOf } from "../core/closure.ts";
+import { charactersIn } from "../core/queue/ad-size.ts";
+import type { AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { Slice } from "./slice.ts";
+
+const MOST_ROWS = 10_000;
+const MOST_CHARACTERS = 2_000_000;
+
+/** Keeps one page of an answer within a slice of time and a size, and projects its ads. */
+export class PageBudget {
+  private readonly slice: Slice;
+  private readonly projection: readonly string[] | undefined;
+  private rowsLeft: number;
+  private charactersLeft = MOST_CHARACTERS;
+  private isFresh = true;
+
+  constructor(clock: Clock, request: { readonly projection?: readonly string[]; readonly limit?: number }) {
+    this.slice = new Slice(clock);
+    this.projection = request.projection?.map((name) => name.toLowerCase());
+    this.rowsLeft = Math.min(MOST_ROWS, request.limit ?? MOST_ROWS);
+  }
+
+  /** Asked before each candidate. The first one always gets its turn, so that every page makes headway. */
+  allowsMore(): boolean {
+    const hasTime = this.isFresh || !this.slice.isOver;
+    this.isFresh = false;
+    return hasTime && this.rowsLeft > 0 && this.charactersLeft > 0;
+  }
+
+  /** The attributes asked for and those that they refer to, so that the caller can evaluate them. */
+  project(ad: ClassAd): AdRecord {
+    const closure = this.projection && closureOf(ad, this.projection);
+    const record = ad.toRecord(closure && !closure.opaque ? closure.names : undefined);
+    this.rowsLeft--;
+    this.charactersLeft -= charactersIn(record);
+    return record;
+  }
+}

@@ -1,0 +1,38 @@
+import { requestNames, requestsOf, whyNoSlotFits } from "../core/matching/feasibility.ts";
+import { type Cluster, idOf } from "../core/queue/job.ts";
+import type { Resources } from "../core/slots/offer.ts";
+import type { Context } from "./context.ts";
+import type { Machines } from "./machines.ts";
+import { Slice } from "./slice.ts";
+
+const MOST_WARNINGS = 3;
+
+/** Points out new jobs that no machine is large enough for, as far as one slice of time allows. */
+export function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
+  const sizes = slotSizes(machines);
+  if (sizes.length === 0) return [];
+  const slice = new Slice(clock);
+  const seen = new Set<string>();
+  const warnings: string[] = [];
+  for (const cluster of clusters) {
+    const names = requestNames(cluster.template);
+    for (const job of cluster.jobs) {
+      if (!job) continue;
+      const requests = requestsOf(job.ad, names, env);
+      const key = [...requests].join();
+      const cause = seen.has(key) ? undefined : whyNoSlotFits(requests, sizes);
+      seen.add(key);
+      if (cause) warnings.push(`job ${idOf(job)} is queued, but cannot start in this pool as it is now: ${cause}`);
+      if (warnings.length === MOST_WARNINGS || slice.isOver) return warnings;
+    }
+  }
+  return warnings;
+}
+
+function slotSizes(machines: Machines): Resources[] {
+  const sizes = new Map<string, Resources>();
+  for (const machine of machines.all) {
+    for (const { offer } of machine.slots) sizes.set(JSON.stringify(offer.resources), offer.resources);
+  }
+  return [...sizes.values()];
+}

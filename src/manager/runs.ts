@@ -1,0 +1,231 @@
+import { invariant } from "../base/errors.ts";
+import { idOf, type Job, type Run, Status, submitterOf } from "../core/queue/job.ts";
+import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../core/queue/outcome.ts";
+import { accounted, concluded, executing, matched, sampled } from "../core/queue/run-steps.ts";
+import type { Slot } from "../core/slots/slot.ts";
+import type { OwnedRunFiles } from "../protocol/access-messages.ts";
+import type { AccessPoints } from "./access-points.ts";
+import type { Context } from "./context.ts";
+import { type Jobs, templateRecordOf } from "./jobs.ts";
+import type { Machines, PoolMachine } from "./machines.ts";
+import type { Outbox } from "./outbox.ts";
+
+/** A run that counts, and its job. */
+export interface Attempt {
+  readonly run: Run;
+  readonly job: Job;
+}
+
+const DEFAULT_LEASE_SECONDS = 2400;
+export const SHORTEST_LEASE_SECONDS = 20;
+const MOST_TEMPLATES_PER_LINK = 32;
+const REFUSAL_PAUSE_MS = 10_000;
+
+/** The runs that count: at most one for each job. What is reported of any other changes nothing. */
+export class Runs {
+  private readonly attempts = new Map<RunId, Attempt>();
+  private epoch = 0;
+  private lastSerial = 0;
+
+  constructor(
+    private readonly context: Context,
+    private readonly jobs: Jobs,
+    private readonly machines: Machines,
+    private readonly accessPoints: AccessPoints,
+    private readonly outbox: Outbox,
+  ) {}
+
+  /** No earlier manager may have had this epoch. */
+  async load(epoch: number): Promise<void> {
+    this.epoch = epoch;
+    await this.context.store.scan("runs", (_key, run) => {
+      const job = this.context.queue.job(run);
+      invariant(job, `run ${run.id} has a job`);
+      this.attach(job, run);
+    });
+  }
+
+  find(id: RunId): Attempt | undefined {
+    return this.attempts.get(id);
+  }
+
+  /** Those that hold a claim there. */
+  on(machine: PoolMachine): Attempt[] {
+    return [...machine.claims.keys()].flatMap((id) => this.attempts.get(id) ?? []);
+  }
+
+  start(job: Job, slot: Slot): void {
+    const { env, clock } = this.context;
+    const machine = this.machines.of(slot);
+    invariant(machine, "a slot on offer has a machine");
+    const claim = slot.claimFor(job.ad, env);
+    const claimed = slot.adOf(claim);
+    const mostVacateSeconds = claimed.number("MachineMaxVacateTime", job.ad, env) || 0;
+    const run: Run = {
+      id: `${this.epoch}-${++this.lastSerial}`,
+      cluster: job.cluster.id,
+      proc: job.proc,
+      machine: machine.name,
+      slotName: slot.nameOf(claim),
+      claim,
+      submitter: submitterOf(job.ad),
+      weight: within(0, claimed.number("SlotWeight", undefined, env) ?? 1),
+      leaseSeconds: within(
+        SHORTEST_LEASE_SECONDS,
+        job.ad.number("JobLeaseDuration", undefined, env) || DEFAULT_LEASE_SECONDS,
+      ),
+      vacateSeconds: within(
+        0,
+        Math.min(mostVacateSeconds, job.ad.number("JobMaxVacateTime", claimed, env) ?? mostVacateSeconds),
+      ),
+      matchedAtMs: clock.nowMs(),
+    };
+    this.attach(job, run);
+    this.jobs.saveRun(run);
+    this.jobs.apply(job, matched(job, run));
+    this.order(machine, job, run);
+  }
+
+  started({ job, run }: Attempt, atMs: number): void {
+    if (run.executingSinceMs !== undefined || run.publishing) return;
+    run.executingSinceMs = this.plausible(run, atMs);
+    this.jobs.saveRun(run);
+    this.jobs.apply(job, executing(job, run, run.executingSinceMs));
+  }
+
+  /** Samples reach the store only with the job's next real change. */
+  sample({ job, run }: Attempt, usage: Usage): void {
+    if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage));
+  }
+
+  /** The claim is free at once. The job moves on when its output, if it has any, is in place. */
+  ended(attempt: Attempt, outcome: Outcome, atMs: number): void {
+    const { job, run } = attempt;
+    if (run.publishing) return;
+    const endedAtMs = this.plausible(run, atMs);
+    if (outcome.ending.kind === "refused") this.pauseAfterRefusal(attempt, outcome.ending.reason);
+    this.machines.unbook(this.machines.named(run.machine), run.id);
+    this.context.matchmaker.lineup.charge(run.submitter, -run.weight);
+    if (!outcome.staged) return this.finish(attempt, outcome, endedAtMs);
+    run.publishing = { outcome, endedAtMs };
+    this.jobs.saveRun(run);
+    this.accessPoints.send(job.cluster.accessPoint, { kind: "publish", ...filesOf(attempt) });
+  }
+
+  published(attempt: Attempt, hold: Hold | undefined): void {
+    if (!attempt.run.publishing) return;
+    const { outcome, endedAtMs } = attempt.run.publishing;
+    const ending: Ending = hold && outcome.ending.kind === "exited" ? { kind: "failed", hold } : outcome.ending;
+    this.finish(attempt, { ...outcome, ending, staged: hold === undefined }, endedAtMs);
+  }
+
+  republish(accessPoint: string): void {
+    for (const attempt of this.attempts.values()) {
+      if (!attempt.run.publishing || attempt.job.cluster.accessPoint !== accessPoint) continue;
+      this.accessPoints.send(accessPoint, { kind: "publish", ...filesOf(attempt) });
+    }
+  }
+
+  /** Ends a run without its agent's word. The claim stays booked if `stillHeld`, until the agent reports the end. */
+  giveUp(attempt: Attempt, reason: string, stillHeld = false): void {
+    const { id, machine, claim, publishing } = attempt.run;
+    if (publishing) return;
+    this.context.log.warn({ job: idOf(attempt.job), machine, reason }, "gave a run up");
+    this.ended(
+      attempt,
+      { ending: { kind: "lost", reason }, usage: NO_USAGE, staged: false },
+      this.context.clock.nowMs(),
+    );
+    if (stillHeld) this.disown(this.machines.named(machine), id, claim, reason);
+  }
+
+  /** A run that does not count takes up room until it has been killed. */
+  disown(machine: PoolMachine, id: RunId, claim: Run["claim"], reason: string): void {
+    if (!machine.claims.has(id)) this.machines.book(machine, id, claim);
+    this.machines.send(machine, { kind: "stop", run: id, order: { reason, graceSeconds: 0, returnStreams: false } });
+  }
+
+  private attach(job: Job, run: Run): void {
+    job.run = run;
+    this.attempts.set(run.id, { run, job });
+    if (run.publishing) return;
+    this.machines.book(this.machines.named(run.machine), run.id, run.claim);
+    this.context.matchmaker.lineup.charge(run.submitter, run.weight);
+  }
+
+  private order(machine: PoolMachine, { cluster, ad }: Job, { id, claim, leaseSeconds, vacateSeconds }: Run): void {
+    const { templates } = machine;
+    if (!templates.has(cluster.id)) {
+      const [forget] = templates.size < MOST_TEMPLATES_PER_LINK ? [] : templates;
+      if (forget !== undefined) templates.delete(forget);
+      templates.add(cluster.id);
+      this.machines.send(machine, {
+        kind: "template",
+        cluster: cluster.id,
+        template: templateRecordOf(cluster),
+        forget,
+      });
+    }
+    this.machines.send(machine, {
+      kind: "start",
+      run: id,
+      cluster: cluster.id,
+      attributes: ad.ownRecord(),
+      claim,
+      accessPoint: cluster.accessPoint,
+      leaseSeconds,
+      vacateSeconds,
+    });
+  }
+
+  private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number): void {
+    const { job, run } = attempt;
+    const { journal, env, matchmaker } = this.context;
+    if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt);
+    job.run = undefined;
+    this.attempts.delete(run.id);
+    journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
+    this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
+    this.jobs.change(job, concluded(job, run, outcome, env));
+    for (const event of run.stopping?.deferred ?? [])
+      this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
+    this.jobs.apply(job, {});
+    matchmaker.reconsider();
+    this.machines.send(this.machines.named(run.machine), { kind: "release", run: run.id });
+  }
+
+  /** An upload that was cut short may have left part of the output at the access point. */
+  private discardStaging(attempt: Attempt): void {
+    const { ad, cluster } = attempt.job;
+    if (attempt.run.executingSinceMs === undefined || ad.string("ShouldTransferFiles")?.toUpperCase() === "NO") return;
+    const message = { kind: "discard" as const, ...filesOf(attempt) };
+    if (!this.accessPoints.send(cluster.accessPoint, message))
+      this.accessPoints.named(cluster.accessPoint).postponed.push(message);
+  }
+
+  private pauseAfterRefusal({ job, run }: Attempt, reason: string): void {
+    const { log, matchmaker, clock, journal } = this.context;
+    log.warn({ job: idOf(job), slot: run.slotName, reason }, "a machine refused a job");
+    const slot = this.machines.named(run.machine).slotOf(run.claim);
+    if (!slot || job.status !== Status.running) return;
+    const allowAgain = matchmaker.keepApart(job, slot);
+    clock.after(REFUSAL_PAUSE_MS, () => {
+      allowAgain();
+      journal.wake();
+    });
+  }
+
+  /** The agent's clock may differ from this one. */
+  private plausible(run: Run, atMs: number): number {
+    return Math.max(run.executingSinceMs ?? run.matchedAtMs, Math.min(atMs, this.context.clock.nowMs()));
+  }
+}
+
+export function filesOf({ run, job }: Attempt): OwnedRunFiles {
+  return { run: run.id, owner: job.cluster.owner, job: { ...templateRecordOf(job.cluster), ...job.ad.ownRecord() } };
+}
+
+/** Numbers from users' expressions may be anything, and these must survive JSON and timers. */
+function within(least: number, amount: number): number {
+  return Math.min(Math.max(least, amount || 0), 1e9);
+}

@@ -1,0 +1,34 @@
+import type { MatchPolicy } from "../core/matching/judge.ts";
+import type { Config } from "../languages/config/index.ts";
+import { poolAddress } from "../protocol/addresses.ts";
+import { Authorization } from "../protocol/authorization.ts";
+
+export interface ManagerSettings {
+  readonly host: string;
+  readonly address: string;
+  readonly authorization: Authorization;
+  /** False without a `NEGOTIATOR` in `DAEMON_LIST`: jobs are queued, but none starts. */
+  readonly negotiates: boolean;
+  readonly matchPolicy: MatchPolicy;
+  readonly adLifetimeMs: number;
+  readonly historyMostJobs: number;
+  readonly historyMostDays: number;
+}
+
+export function managerSettingsOf(config: Config): ManagerSettings {
+  const negotiator = config.forSubsystem("NEGOTIATOR");
+  return {
+    host: config.string("FULL_HOSTNAME"),
+    address: poolAddress(config),
+    authorization: new Authorization(config, "COLLECTOR"),
+    negotiates: config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "NEGOTIATOR"),
+    matchPolicy: {
+      slotConstraint: negotiator.expr("NEGOTIATOR_SLOT_CONSTRAINT"),
+      preJobRank: negotiator.expr("NEGOTIATOR_PRE_JOB_RANK"),
+      postJobRank: negotiator.expr("NEGOTIATOR_POST_JOB_RANK"),
+    },
+    adLifetimeMs: 1000 * config.integer("CLASSAD_LIFETIME"),
+    historyMostJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),
+    historyMostDays: config.number("KUNTUR_HISTORY_MAX_DAYS"),
+  };
+}

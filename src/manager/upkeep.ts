@@ -1,0 +1,59 @@
+import { isFinished, type Job } from "../core/queue/job.ts";
+import { periodicStep } from "../core/queue/policy.ts";
+import type { AccessPoints } from "./access-points.ts";
+import type { Context } from "./context.ts";
+import type { Jobs } from "./jobs.ts";
+import { Slice } from "./slice.ts";
+
+const DAY_MS = 86_400_000;
+const HISTORY_ROWS_PER_PRUNE = 2000;
+/** A chore rests this many times as long as it took, so that a large queue costs a bounded share of the time. */
+const REST_RATIO = 20;
+
+/** Repeats a chore until the manager's clock is stopped. */
+export function repeat({ clock, log }: Context, leastRestMs: number, chore: () => void | Promise<void>): void {
+  const run = async (): Promise<void> => {
+    const startMs = clock.nowMs();
+    try {
+      await chore();
+    } catch (error) {
+      log.error({ err: error }, "a chore failed");
+    }
+    const restMs = Math.min(60 * leastRestMs, Math.max(leastRestMs, REST_RATIO * (clock.nowMs() - startMs)));
+    clock.after(restMs, () => void run());
+  };
+  clock.after(leastRestMs, () => void run());
+}
+
+/** Evaluates the periodic expressions of jobs and of their access points. */
+export async function applyPeriodicPolicy(context: Context, jobs: Jobs, accessPoints: AccessPoints): Promise<void> {
+  const slice = new Slice(context.clock);
+  for (const job of jobsUnderPolicy(context, jobs, accessPoints)) {
+    const step = periodicStep(job, accessPoints.named(job.cluster.accessPoint).systemRules, context.env);
+    if (step) jobs.apply(job, step);
+    else if (isFinished(job)) jobs.settle(job);
+    if (slice.isOver) await slice.next();
+  }
+}
+
+function* jobsUnderPolicy({ queue }: Context, jobs: Jobs, accessPoints: AccessPoints): Generator<Job> {
+  const ruled = new Set(
+    [...accessPoints.all].filter(({ systemRules }) => systemRules.length > 0).map(({ name }) => name),
+  );
+  for (const job of jobs.watched) if (!ruled.has(job.cluster.accessPoint)) yield job;
+  for (const cluster of ruled.size > 0 ? queue.clustersFrom(0) : []) {
+    for (let proc = 0; ruled.has(cluster.accessPoint) && proc < cluster.revealed; proc++) {
+      const job = cluster.jobs[proc];
+      if (job) yield job;
+    }
+  }
+}
+
+export async function pruneHistory({ store, clock, settings }: Context): Promise<void> {
+  const { historyMostJobs: mostJobs, historyMostDays } = settings;
+  const leftSinceMs = historyMostDays > 0 ? clock.nowMs() - historyMostDays * DAY_MS : 0;
+  const slice = new Slice(clock);
+  while ((await store.pruneHistory({ mostJobs, leftSinceMs }, HISTORY_ROWS_PER_PRUNE)) === HISTORY_ROWS_PER_PRUNE) {
+    await slice.next();
+  }
+}

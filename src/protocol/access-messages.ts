@@ -1,0 +1,96 @@
+import { z } from "zod";
+import type { LogEvent } from "../languages/joblog/events.ts";
+import { effort, exit, hold, runId } from "./outcomes.ts";
+import { adRecord, count, field } from "./records.ts";
+import { queueRequest } from "./requests.ts";
+
+/** An access point's knobs that the manager applies on its behalf. */
+const queueSettings = z.object({
+  host: z.string(),
+  domain: z.string(),
+  mostJobsPerSubmission: count,
+  mostJobsPerOwner: count,
+  mostJobs: count,
+  mostRunning: count,
+  immutableAttributes: z.array(z.string()),
+  protectedAttributes: z.array(z.string()),
+  systemRules: z.array(
+    z.object({
+      action: z.enum(["hold", "release", "remove"]),
+      name: z.string(),
+      when: field,
+      reason: field.optional(),
+      subcode: field.optional(),
+    }),
+  ),
+});
+
+const caller = z.object({ account: z.string(), isSuperUser: z.boolean() });
+const cursor = z.object({ inode: z.string(), offset: count });
+const complaint = z.object({ code: z.string(), problem: z.string(), cure: z.string().optional() });
+
+const resources = z.array(
+  z.object({ name: z.string(), used: z.number().optional(), requested: z.number(), allocated: z.number() }),
+);
+const event = z.object({ cluster: count, proc: count, atMs: z.number() });
+const reason = z.string();
+
+const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
+  event.extend({ kind: z.literal("submit"), host: z.string(), notes: z.array(z.string()).optional() }),
+  event.extend({ kind: z.literal("execute"), host: z.string(), slotName: z.string() }),
+  event.extend({
+    kind: z.literal("evicted"),
+    run: effort,
+    resources,
+    exit: exit.optional(),
+    reason: reason.optional(),
+  }),
+  event.extend({ kind: z.literal("terminated"), exit, run: effort, total: effort, resources }),
+  event.extend({ kind: z.literal("imageSize"), imageKiB: z.number(), memoryMiB: z.number(), residentKiB: z.number() }),
+  event.extend({ kind: z.literal("held"), reason, code: z.number(), subcode: z.number() }),
+  event.extend({ kind: z.literal("reconnectFailed"), reason, slotName: z.string() }),
+  event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),
+]);
+
+export const runFiles = z.object({ run: runId, owner: z.string(), job: adRecord });
+
+export const fromAccessPoint = z.discriminatedUnion("kind", [
+  /** Comes first, and again after a reconfig. */
+  z.object({ kind: z.literal("settings"), settings: queueSettings }),
+  z.object({ kind: z.literal("call"), id: count, caller, request: queueRequest }),
+  /** Answered with the run's files, if it is still the one that counts. */
+  z.object({ kind: z.literal("findRun"), id: count, run: runId }),
+  /** These events are in the log at `path`, or, with a hold, never can be. */
+  z.object({
+    kind: z.literal("logged"),
+    serials: z.array(count),
+    path: z.string(),
+    cursor: cursor.optional(),
+    hold: hold.optional(),
+  }),
+  z.object({ kind: z.literal("published"), run: runId, hold: hold.optional() }),
+]);
+
+export const toAccessPoint = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("answer"), id: count, answer: z.unknown().optional(), complaint: complaint.optional() }),
+  z.object({
+    kind: z.literal("log"),
+    serial: count,
+    owner: z.string(),
+    path: z.string(),
+    format: z.enum(["text", "xml"]),
+    event: logEvent,
+    jobCount: count,
+    /** Set on an event that an earlier link may have carried. */
+    recover: z.object({ cursor: cursor.optional() }).optional(),
+  }),
+  runFiles.extend({ kind: z.literal("publish") }),
+  runFiles.extend({ kind: z.literal("discard") }),
+]);
+
+export type QueueSettings = z.infer<typeof queueSettings>;
+export type Caller = z.infer<typeof caller>;
+export type OwnedRunFiles = z.infer<typeof runFiles>;
+export type FromAccessPoint = z.infer<typeof fromAccessPoint>;
+export type ToAccessPoint = z.infer<typeof toAccessPoint>;
+export type LogDelivery = Extract<ToAccessPoint, { kind: "log" }>;

@@ -1,0 +1,41 @@
+import type { Complaint } from "../base/errors.ts";
+
+/** Raised whenever a message changes so that an older peer would misread it. */
+export const PROTOCOL_VERSION = 1;
+
+/** The first message on every link, from the end that dialled. */
+export type Greeting = { readonly protocol: number } & (
+  | { readonly role: "client" }
+  | { readonly role: "agent" | "access"; readonly name: string }
+  /** What follows on this connection is the transfer's own protocol. */
+  | { readonly role: "transfer"; readonly run: string }
+);
+
+export interface Welcome {
+  readonly name: string;
+  readonly address: string;
+  /** The caller's account, as the listener knows it. */
+  readonly account: string;
+}
+
+export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: Complaint };
+
+export interface Call<Request> {
+  readonly id: number;
+  readonly request: Request;
+}
+
+export interface Reply {
+  readonly id: number;
+  readonly answer?: unknown;
+  readonly complaint?: Complaint;
+}
+
+/** The complaint of a call that never got its answer from the manager, and may be made again. */
+export const MANAGER_AWAY = "manager-away";
+
+/** The complaint of a submission whose staged jobs went with a restart, and must be sent again. */
+export const STAGED_JOBS_LOST = "staged-jobs-lost";
+
+/** The complaint of a transfer for a run that no longer counts. */
+export const RUN_SUPERSEDED = "run-superseded";

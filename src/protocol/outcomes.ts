@@ -1,0 +1,40 @@
+import { z } from "zod";
+import type { Hold, Outcome, StopOrder, Usage } from "../core/queue/outcome.ts";
+import { count } from "./records.ts";
+
+const amount = z.number().nonnegative();
+
+/** Run ids become file names. */
+export const runId = z.string().regex(/^\d{1,16}-\d{1,16}$/);
+
+export const hold: z.ZodType<Hold> = z.object({ code: z.int(), subcode: z.int(), reason: z.string() });
+
+export const exit = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("code"), code: z.int() }),
+  z.object({ kind: z.literal("signal"), signal: count, dumpedCore: z.boolean() }),
+]);
+
+export const effort = z.object({
+  userSeconds: amount,
+  systemSeconds: amount,
+  bytesSent: amount,
+  bytesReceived: amount,
+});
+
+export const usage: z.ZodType<Usage> = effort.extend({ peakResidentKiB: amount, diskKiB: amount });
+
+export const outcome: z.ZodType<Outcome> = z.object({
+  ending: z.discriminatedUnion("kind", [
+    z.object({ kind: z.literal("exited"), exit }),
+    z.object({ kind: z.literal("failed"), hold }),
+    z.object({ kind: z.enum(["stopped", "lost", "refused"]), reason: z.string() }),
+  ]),
+  usage,
+  staged: z.boolean(),
+});
+
+export const stopOrder: z.ZodType<StopOrder> = z.object({
+  reason: z.string(),
+  graceSeconds: amount,
+  returnStreams: z.boolean(),
+});

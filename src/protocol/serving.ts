@@ -1,0 +1,116 @@
+import { z } from "zod";
+import { type Complaint, messageOf, UserError } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import { type Greeting, type GreetingReply, PROTOCOL_VERSION, type Reply, type Welcome } from "./greeting.ts";
+import type { Link } from "./link.ts";
+import { runId } from "./outcomes.ts";
+import { count } from "./records.ts";
+
+const versioned = z.object({ protocol: count });
+
+const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
+  versioned.extend({ role: z.literal("client") }),
+  versioned.extend({ role: z.enum(["agent", "access"]), name: z.string().min(1) }),
+  versioned.extend({ role: z.literal("transfer"), run: runId }),
+]);
+
+export interface Admission {
+  readonly welcome: Omit<Welcome, "account">;
+  /** Takes the link over, once the welcome is on its way. */
+  serve(): void;
+}
+
+/** Reads a new link's greeting, and welcomes the caller or tells it why not. `admit` refuses by throwing. */
+export function receive(
+  link: Link<GreetingReply>,
+  log: Log,
+  admit: (greeting: Greeting) => Admission | Promise<Admission>,
+): void {
+  const answer = async (message: unknown): Promise<void> => {
+    link.pause();
+    try {
+      const { welcome, serve } = await admit(readGreeting(message));
+      link.send({ welcome: { ...welcome, account: link.peer.account } });
+      serve();
+    } catch (error) {
+      const complaint = complaintOf(error, log);
+      log.warn({ account: link.peer.account, problem: complaint.problem }, "refused a caller");
+      link.send({ complaint });
+      link.close();
+    }
+  };
+  link.listen({ message: (message) => void answer(message), closed() {} });
+}
+
+function readGreeting(message: unknown): Greeting {
+  const { protocol } = validated(versioned, message);
+  if (protocol === PROTOCOL_VERSION) return validated(greeting, message);
+  throw new UserError({
+    code: "protocol-mismatch",
+    problem: `the caller speaks version ${protocol} of Kuntur's protocol, and the daemon version ${PROTOCOL_VERSION}`,
+    cure: "use the same release of Kuntur at both ends, and restart the daemons after an upgrade",
+  });
+}
+
+export function validated<Data>(schema: z.ZodType<Data>, data: unknown): Data {
+  const result = schema.safeParse(data);
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  throw new UserError({
+    code: "malformed-message",
+    problem: `malformed message: ${issue?.path.join(".")}: ${issue?.message}`,
+  });
+}
+
+/** Passes on well-formed messages. A peer that sends another kind, or one that `handle` rejects, loses its link. */
+export function follow<In>(
+  link: Link<never>,
+  schema: z.ZodType<In>,
+  handle: (message: In) => void,
+  closed: (reason: string) => void,
+): void {
+  const message = (data: unknown): void => {
+    try {
+      handle(validated(schema, data));
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      link.close();
+      closed(error.message);
+    }
+  };
+  link.listen({ message, closed });
+}
+
+const call = z.object({ id: count, request: z.unknown() });
+
+/** Answers a client's calls one at a time, so that no caller can pile work up. */
+export function serveCalls<Request>(
+  link: Link<Reply>,
+  schema: z.ZodType<Request>,
+  log: Log,
+  answer: (request: Request) => Promise<unknown>,
+): void {
+  const handle = ({ id, request }: z.infer<typeof call>): void => {
+    link.pause();
+    void replyTo(id, log, () => answer(validated(schema, request))).then((reply) => {
+      link.send(reply);
+      listen();
+    });
+  };
+  const listen = (): void => follow(link, call, handle, () => {});
+  listen();
+}
+
+export async function replyTo(id: number, log: Log, answer: () => unknown): Promise<Reply> {
+  try {
+    return { id, answer: await answer() };
+  } catch (error) {
+    return { id, complaint: complaintOf(error, log) };
+  }
+}
+
+function complaintOf(error: unknown, log: Log): Complaint {
+  if (error instanceof UserError) return error.complaint;
+  log.error({ err: error }, "a request failed");
+  return { code: "internal", problem: `the daemon failed: ${messageOf(error)}`, cure: "its log has the details" };
+}

@@ -1,0 +1,25 @@
+/** Schema N is what the first N of these make. A released one never changes: append another. */
+export const MIGRATIONS: readonly string[] = [
+  `
+  CREATE TABLE counters (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE reservations (cluster INTEGER PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE clusters (cluster INTEGER PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE jobs (cluster INTEGER, proc INTEGER, body TEXT NOT NULL, PRIMARY KEY (cluster, proc)) WITHOUT ROWID;
+  CREATE TABLE runs (run TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
+  CREATE TABLE events (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE log_cursors (access_point TEXT, path TEXT, body TEXT NOT NULL, PRIMARY KEY (access_point, path)) WITHOUT ROWID;
+
+  CREATE TABLE history (
+    serial INTEGER PRIMARY KEY,
+    cluster INTEGER NOT NULL,
+    proc INTEGER NOT NULL,
+    access_point TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    left_at_ms INTEGER NOT NULL,
+    attributes TEXT NOT NULL
+  );
+  CREATE INDEX history_by_job ON history (cluster, proc);
+  CREATE INDEX history_by_owner ON history (owner);
+  CREATE TABLE history_templates (cluster INTEGER PRIMARY KEY, template TEXT NOT NULL);
+  `,
+];

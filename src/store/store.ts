@@ -1,0 +1,80 @@
+import type { Run } from "../core/queue/job.ts";
+import type { AdRecord } from "../languages/classad/index.ts";
+import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
+
+/** The tables of current state: for each, what names a row and what it holds. Changing one needs a migration. */
+export interface Tables {
+  counters: { key: [name: "epoch" | "cluster"]; body: number };
+  /** Cluster ids that were handed out lately. */
+  reservations: { key: [cluster: number]; body: { accessPoint: string; owner: string; atMs: number; used: boolean } };
+  /** A cluster's jobs count only once this row exists, so they can be written ahead of it in several commits. */
+  clusters: {
+    key: [cluster: number];
+    body: { accessPoint: string; owner: string; template: AdRecord; size: number; revealed: number };
+  };
+  jobs: { key: [cluster: number, proc: number]; body: AdRecord };
+  runs: { key: [run: string]; body: Run };
+  /** Events that are not yet in a job log. */
+  events: { key: [serial: number]; body: PendingEvent };
+  log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };
+}
+
+export interface PendingEvent {
+  readonly accessPoint: string;
+  readonly owner: string;
+  readonly path: string;
+  readonly format: LogFormat;
+  readonly event: LogEvent;
+  /** The event stands for this many jobs in a row, from its own on. */
+  readonly jobCount: number;
+}
+
+export type Table = keyof Tables;
+export type KeyOf<T extends Table> = Tables[T]["key"];
+export type BodyOf<T extends Table> = Tables[T]["body"];
+
+/** Writes a row, or deletes it if there is no body. */
+export type Change = { [T in Table]: { table: T; key: KeyOf<T>; body: BodyOf<T> | undefined } }[Table];
+
+export interface PastJob {
+  readonly cluster: number;
+  readonly proc: number;
+  readonly accessPoint: string;
+  readonly owner: string;
+  readonly leftAtMs: number;
+  /** The same object for the jobs of one cluster, within a batch or an answer. */
+  readonly template: AdRecord;
+  readonly attributes: AdRecord;
+}
+
+export interface Batch {
+  readonly changes: readonly Change[];
+  readonly history: readonly PastJob[];
+}
+
+export interface HistoryQuery {
+  readonly accessPoint: string;
+  /** Found by index. Without it, all jobs. */
+  readonly only?: { readonly cluster?: number; readonly proc?: number; readonly owner?: string };
+  readonly oldestFirst: boolean;
+  readonly afterSerial?: number;
+  readonly limit: number;
+}
+
+export interface Retention {
+  readonly mostJobs: number;
+  readonly leftSinceMs: number;
+}
+
+/** The manager's durable state. It makes one call at a time, apart from reading the history. */
+export interface Store {
+  /** Visits a table's rows in order of their keys. */
+  scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void>;
+  /** Applies all of the batch or none, and resolves once that would outlive a power cut. */
+  commit(batch: Batch): Promise<void>;
+  /** In the order in which the jobs left the queue, which their serials follow. */
+  history(query: HistoryQuery): Promise<(PastJob & { readonly serial: number })[]>;
+  /** Deletes up to `limit` of the oldest jobs that are past the retention, and says how many. */
+  pruneHistory(retention: Retention, limit: number): Promise<number>;
+  close(): Promise<void>;
+}
