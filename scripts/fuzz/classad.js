@@ -27,10 +27,8 @@ export const seeds = [
   '<classads><c><a n="a"><i>1</i></a><a n="b"><l><s>x&amp;</s><b v="t"/><e>a &lt; 2</e></l></a></c></classads>',
 ];
 
-export const tokens = [
-  ...["&&", "||", "?:", "=?=", " is ", "+", "-", "*", "/", "!", ".", "MY.", "TARGET.", "Loop", "Name", "Cards"],
-  ...["undefined", "error", "strcat(", "eval(", "string(", "(?:", "(?=", "*+", "{999}", "|", "<l>", "</l>", "<c>"],
-];
+export const tokens = `&& || ?: =?= + - * / ! . MY. TARGET. Loop Name Cards undefined error strcat( eval( string(
+  (?: (?= *+ {999} | <l> </l> <c>`.split(/\s+/);
 
 const environment = { nowSeconds: () => 1_700_000_000, random: () => 0.5 };
 const [job, slot] = parseAds(

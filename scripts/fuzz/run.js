@@ -17,10 +17,9 @@ const HANG_MS = 20_000;
 const MAX_INPUT_LENGTH = 200_000;
 const MAX_CORPUS_SIZE = 2000;
 const MAX_FINDINGS = 10;
-const COMMON_TOKENS = [
-  ..."\0\t\n\r \"'\\#$=,:;()[]{}\u00a0\u201c\ufeffé🦅",
-  ...["-1", "0", "2147483648", "9223372036854775808", "1e999", "__proto__", "constructor"],
-];
+const COMMON_TOKENS = Array.from("\0\t\n\r \"'\\#$=,:;()[]{}\u00a0\u201c\ufeffé🦅").concat(
+  "-1 0 2147483648 9223372036854775808 1e999 __proto__ constructor".split(" "),
+);
 
 /** Mulberry32, giving whole numbers below `bound`. */
 function seededRandom(seed) {

@@ -17,7 +17,8 @@ export class TextCache<Item> {
     return this.recent.get(text) ?? this.admit(text);
   }
 
-  private admit(text: string): Item {
+  private admit(given: string): Item {
+    const text = intern(given);
     const item = this.older.get(text) ?? this.make(text);
     if (this.weight > this.maxWeight / 2) {
       this.older = this.recent;
@@ -28,4 +29,11 @@ export class TextCache<Item> {
     this.recent.set(text, item);
     return item;
   }
+}
+
+/** The engine's own copy of a string: it compares by address, and is no slice that keeps a whole file alive. */
+export function intern(text: string): string {
+  const holder: Record<string, true> = Object.create(null);
+  holder[text] = true;
+  return Object.keys(holder)[0] ?? text;
 }

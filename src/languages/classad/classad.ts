@@ -1,4 +1,4 @@
-import { Attributes, isExpr, type Stored, toStored } from "./attributes.ts";
+import { Attributes, isExpr, toStored } from "./attributes.ts";
 import { programOf } from "./compiler.ts";
 import { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
 import { type Expr, literal } from "./expr.ts";
@@ -93,7 +93,7 @@ export class ClassAd extends Attributes {
 
   ownRecord(): AdRecord {
     const record: AdRecord = {};
-    this.values.forEach((stored: Stored, slot) => {
+    this.values.forEach((stored, slot) => {
       putField(record, this.shape.nameAt(slot), storedToField(stored));
     });
     return record;

@@ -57,6 +57,8 @@ export class Lexer {
   name = "";
   /** Where the token begins. */
   start = 0;
+  /** How many tokens have been read. */
+  count = 0;
   private end = 0;
 
   constructor(
@@ -68,6 +70,7 @@ export class Lexer {
     const followsOperand = this.token === "literal" || this.token === "name" || ")]}".includes(this.token);
     this.skipBlanks();
     this.start = this.end;
+    this.count++;
     const first = this.text[this.start];
     if (first === undefined) this.token = "end";
     else if (first === '"') this.readString();

@@ -1,5 +1,9 @@
+import { childrenOf, type Expr } from "./expr.ts";
+
 /** Characters in one expression. */
 export const MAX_EXPRESSION_LENGTH = 1 << 20;
+/** Names, literals and operators in one expression. This bounds the time to parse and compile it. */
+export const MAX_TOKENS = 100_000;
 /** Brackets, calls, conditionals and prefix operators inside one another. */
 export const MAX_NESTING = 400;
 /** Operands in one run of operators other than `&&` and `||`, which may be of any length, plus the nesting. */
@@ -7,9 +11,11 @@ export const MAX_HEIGHT = 1000;
 /** The heights of all the expressions that are being evaluated at once, through attributes that refer to others. */
 const MAX_EVALUATION_DEPTH = 1500;
 /** A step is about the work of one operator. */
-const MAX_STEPS = 1_000_000;
+const MAX_STEPS = 500_000;
 const CHARACTERS_PER_STEP = 4;
 const DESCENT_HEIGHT = 4;
+const PRINT_STEPS = 12;
+const PRINT_REAL_STEPS = 100;
 
 /** Ends a whole evaluation, so that `isError` cannot hide a cycle. It is made once, since a stack trace is costly. */
 export const EXHAUSTED = new RangeError("the expression refers to itself or needs too much work");
@@ -50,4 +56,14 @@ export function withBudget<Output>(work: () => Output, fallback: Output): Output
     budget.steps = steps;
     budget.depth = depth;
   }
+}
+
+/** Paid in advance, since a list that holds one long string many times would print far larger than it is. */
+export function spendOnPrinting(expr: Expr): void {
+  spend(PRINT_STEPS);
+  if (expr.kind === "literal" && typeof expr.value === "string") spend(expr.value.length * 2);
+  else if (expr.kind === "literal" && typeof expr.value === "object") spend(PRINT_REAL_STEPS);
+  else if ("name" in expr) spendOnText(expr.name.length);
+  else if (expr.kind === "record") for (const [name] of expr.entries) spendOnText(name.length);
+  for (const child of childrenOf(expr)) spendOnPrinting(child);
 }

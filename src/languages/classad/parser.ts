@@ -11,7 +11,7 @@ import {
   type Syntax,
 } from "./expr.ts";
 import { Lexer } from "./lexer.ts";
-import { MAX_EXPRESSION_LENGTH, MAX_HEIGHT, MAX_NESTING } from "./limits.ts";
+import { MAX_EXPRESSION_LENGTH, MAX_HEIGHT, MAX_NESTING, MAX_TOKENS } from "./limits.ts";
 import { keyOf } from "./names.ts";
 import { parseAbsoluteTime } from "./time.ts";
 
@@ -37,6 +37,8 @@ export function parseNested(text: string, syntax: Syntax, nesting: number): Expr
 }
 
 export class Parser {
+  private tokenLimit = MAX_TOKENS;
+
   constructor(
     private readonly lexer: Lexer,
     private nesting = 0,
@@ -46,9 +48,10 @@ export class Parser {
 
   /** An expression that is safe to walk by recursion. */
   whole(): Expr {
-    const from = this.lexer.start;
+    const from = this.lexer.count;
+    this.tokenLimit = from + MAX_TOKENS;
     const expr = this.expression();
-    if (this.lexer.start - from > MAX_HEIGHT && isTallerThan(expr, MAX_HEIGHT)) {
+    if (this.lexer.count - from > MAX_HEIGHT && isTallerThan(expr, MAX_HEIGHT)) {
       this.lexer.fail(`more than ${MAX_HEIGHT} operators are chained`, SIMPLIFY);
     }
     return expr;
@@ -145,6 +148,8 @@ export class Parser {
   }
 
   private primary(): Expr {
+    if (this.lexer.count > this.tokenLimit)
+      this.lexer.fail(`an expression has more than ${MAX_TOKENS} parts`, SIMPLIFY);
     const { value, name } = this.lexer;
     if (this.accept("literal")) return { kind: "literal", value };
     if (this.accept("name")) {

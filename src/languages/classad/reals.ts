@@ -41,6 +41,7 @@ function formatExponent(exponent: number): string {
 /** C rounds an exact tie to the even digit, where JavaScript rounds it up. */
 function scientific(real: number): [mantissa: string, exponent: number] {
   const mayTie = /[02468]5e/.test(real.toExponential(DIGITS));
+  // oxlint-disable-next-line oxc/number-arg-out-of-range -- up to 100 digits are allowed since ES2018
   const tie = mayTie ? /^(-?\d\.\d{15})50*(e.*)$/.exec(real.toExponential(100)) : null;
   const [mantissa = "", exponent] = (tie ? `${tie[1]}${tie[2]}` : real.toExponential(DIGITS - 1)).split("e");
   return [mantissa, Number(exponent)];

@@ -1,7 +1,7 @@
 import type { Attributes } from "./attributes.ts";
 import type { Environment } from "./environment.ts";
 import { type Entry, type Expr, literal } from "./expr.ts";
-import { budget, EXHAUSTED, spend } from "./limits.ts";
+import { budget, EXHAUSTED, spend, spendOnPrinting } from "./limits.ts";
 import type { Scalar } from "./scalar.ts";
 
 /** A value during evaluation, when lists and ads still know where they were written. */
@@ -97,8 +97,11 @@ export class ComputedList extends List {
   }
 
   get items(): readonly Expr[] {
-    spend(this.length * 2);
-    return this.results.map(literal);
+    return this.results.map((result) => {
+      const item = literal(result);
+      spendOnPrinting(item);
+      return item;
+    });
   }
 
   at(index: number): Datum {

@@ -1,3 +1,4 @@
+import { intern } from "./cache.ts";
 import { keyOf } from "./names.ts";
 
 /** In table entries. Past it all transitions are forgotten, and shapes live only as long as ads have them. */
@@ -42,7 +43,7 @@ export class Shape {
   /** The shape with `name` added last, or this one if it has the name already. */
   with(name: string): Shape {
     const known = name === this.firstName ? this.firstTransition : this.otherTransitions?.get(name);
-    return known ?? (this.slotOf(keyOf(name)) < 0 ? this.extend(name) : this);
+    return known ?? (this.slotOf(keyOf(name)) < 0 ? this.extend(intern(name)) : this);
   }
 
   without(slot: number): Shape {

@@ -2,7 +2,7 @@ import { UserError } from "../../../base/errors.ts";
 import { isExpr } from "../attributes.ts";
 import { TextCache } from "../cache.ts";
 import { childrenOf, type Expr, literal } from "../expr.ts";
-import { MAX_NESTING, spend } from "../limits.ts";
+import { MAX_NESTING, spend, spendOnPrinting } from "../limits.ts";
 import { keyOf } from "../names.ts";
 import { parseNested } from "../parser.ts";
 import { printExpr } from "../printer.ts";
@@ -10,7 +10,7 @@ import { type Code, ComputedList, type Datum, List, type Program, run, Scope } f
 import { ERROR, isTrue } from "../scalar.ts";
 import type { Builtin, Builtins } from "./builtin.ts";
 import { matches, patternOf } from "./regexps.ts";
-import { convertToString, spendOnPrinting } from "./types.ts";
+import { convertToString } from "./types.ts";
 
 const PARSE_STEPS = 200;
 const PARSE_STEPS_PER_CHARACTER = 40;

@@ -62,7 +62,7 @@ function substitution(impliedOptions: string): Builtin {
     let copied = 0;
     for (let found = pattern.search(subject); found; ) {
       const [start = 0, end = 0] = found;
-      const expanded = expand(template, subject, found, pattern.groupCount);
+      const expanded = expand(template, subject, found);
       // HTCondor cannot step past an empty match at the very end.
       if (expanded === undefined || (isGlobal && start === subject.length)) return ERROR;
       result += keepsRest ? subject.slice(copied, start) + expanded : expanded;
@@ -75,8 +75,8 @@ function substitution(impliedOptions: string): Builtin {
 }
 
 /** `template` has text and group numbers in turn. Undefined if it names a group after the last that matched. */
-function expand(template: string[], subject: string, found: Captures, groupCount: number): string | undefined {
-  const lastMatched = found.slice(0, 2 * groupCount + 2).findLastIndex((position) => position >= 0) >> 1;
+function expand(template: string[], subject: string, found: Captures): string | undefined {
+  const lastMatched = found.findLastIndex((position) => position >= 0) >> 1;
   let expanded = "";
   for (const [index, part] of template.entries()) {
     const group = index % 2 === 0 ? undefined : Number(part);

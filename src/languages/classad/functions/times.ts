@@ -30,7 +30,7 @@ function absTime(values: Datum[], scope: Scope): Datum {
 
 /** From text, HTCondor gives the seconds as a real. */
 function relTime([span]: Datum[]): Datum {
-  spend(CALENDAR_STEPS);
+  spend(CALENDAR_STEPS + (typeof span === "string" ? (span.length ** 2) >> 3 : 0));
   const seconds = typeof span === "string" ? parseRelativeTime(span)?.seconds : secondsIn(span);
   if (seconds === undefined || !Number.isFinite(seconds)) return ERROR;
   return typeof span === "string" ? new Real(seconds) : new RelativeTime(seconds);

@@ -1,15 +1,12 @@
 import { lowerAscii } from "../bytes.ts";
-import { childrenOf, type Expr, literal } from "../expr.ts";
-import { spend, spendOnText } from "../limits.ts";
+import { literal } from "../expr.ts";
+import { spendOnPrinting } from "../limits.ts";
 import { printExpr } from "../printer.ts";
 import { parseRealPrefix } from "../reals.ts";
 import { type Datum, List, Scope } from "../runtime.ts";
 import { AbsoluteTime, ERROR, isInteger, Real, RelativeTime, toBoolean, toNumber, truncate } from "../scalar.ts";
 import { formatAbsoluteTime, formatRelativeTime } from "../time.ts";
 import { type Builtin, type Builtins, choose, strict } from "./builtin.ts";
-
-const PRINT_STEPS = 12;
-const PRINT_REAL_STEPS = 100;
 
 /** As `real()` converts. */
 export function convertToNumber(value: Datum): number | undefined {
@@ -25,16 +22,6 @@ export function convertToString(value: Datum): string {
   const expr = literal(value);
   spendOnPrinting(expr);
   return printExpr(expr, "new");
-}
-
-/** Paid in advance, since a list that holds one long string many times would print far larger than it is. */
-export function spendOnPrinting(expr: Expr): void {
-  spend(PRINT_STEPS);
-  if (expr.kind === "literal" && typeof expr.value === "string") spend(expr.value.length * 2);
-  else if (expr.kind === "literal" && typeof expr.value === "object") spend(PRINT_REAL_STEPS);
-  else if ("name" in expr) spendOnText(expr.name.length);
-  else if (expr.kind === "record") for (const [name] of expr.entries) spendOnText(name.length);
-  for (const child of childrenOf(expr)) spendOnPrinting(child);
 }
 
 function predicate(holds: (value: Datum) => boolean): Builtin {

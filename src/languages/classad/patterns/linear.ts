@@ -4,7 +4,7 @@ import { EXHAUSTED, spend } from "../limits.ts";
 import type { Anchor, ByteSet, Captures, PatternNode, PatternTree } from "./tree.ts";
 
 const MAX_COUNT = 1000;
-const COMPILE_STEPS_PER_NODE = 1000;
+const COMPILE_STEPS_PER_NODE = 500;
 const MATCH_STEPS_PER_NODE_AND_BYTE = 3;
 const ANCHORS: Readonly<Record<Anchor, string | undefined>> = {
   start: "\\A",

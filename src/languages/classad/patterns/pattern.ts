@@ -6,7 +6,8 @@ import { searchLinearly } from "./linear.ts";
 import { parsePattern } from "./parser.ts";
 import { BAD_PATTERN, type Captures, type PatternTree } from "./tree.ts";
 
-const COMPILE_STEPS_PER_BYTE = 20;
+const COMPILE_STEPS = 100;
+const COMPILE_STEPS_PER_BYTE = 15;
 const COMPILE_STEPS_PER_INSTRUCTION = 4;
 const REFUSAL_STEPS = 50_000;
 const SEARCH_STEPS = 8;
@@ -28,7 +29,7 @@ export class Pattern {
   search(subject: string, from = 0): Captures | undefined {
     const allowance = budget.steps >> 1;
     const backtracker = new Backtracker(this.assembly, subject, allowance);
-    const found = backtracker.search(from);
+    const found = backtracker.search(from)?.slice(0, 2 * (this.groupCount + 1));
     spend(SEARCH_STEPS + Math.ceil(allowance - backtracker.steps));
     return backtracker.steps >= 0 ? found : searchLinearly(this.tree, subject, from);
   }
@@ -55,7 +56,7 @@ const patterns = new TextCache(
  * value never depends on what the cache holds.
  */
 export function compilePattern(bytes: string, options: string): Pattern | undefined {
-  spend(bytes.length * COMPILE_STEPS_PER_BYTE);
+  spend(COMPILE_STEPS + bytes.length * COMPILE_STEPS_PER_BYTE);
   const flags = options === "" ? "" : ["i", "m", "s", "x"].filter((flag) => options.includes(flag)).join("");
   const pattern = patterns.get(`${flags}:${bytes}`);
   if (pattern === "oversized") spend(REFUSAL_STEPS);
