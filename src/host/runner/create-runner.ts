@@ -13,7 +13,8 @@ import { killSignalOf, namesOf } from "./launch-plan.ts";
 import { Run, type RunServices } from "./run.ts";
 import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
-import { filesOf, type Scratch, scratchFor, strayScratches } from "./scratch.ts";
+import { scratchFor, strayScratches } from "./scratch.ts";
+import { ScratchFolders } from "./scratch-folders.ts";
 import { settingsOf } from "./settings.ts";
 import { type Dial, Transfers } from "./transfers.ts";
 import { UsageSampler } from "./usage-sampler.ts";
@@ -50,6 +51,7 @@ class ProcessRunner implements ClosableRunner {
       records,
       shims: new Shims(records, log),
       transfers: new Transfers(dial, log),
+      folders: new ScratchFolders(log),
       sampler: new UsageSampler(log),
       log,
       report: (run, report) => this.listener?.(run, report),
@@ -61,7 +63,7 @@ class ProcessRunner implements ClosableRunner {
     this.tolerate("cannot take over the runs of the last agent", () => {
       for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.resume(run));
       const { execute } = settingsOf(this.config());
-      for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.remove(stray);
+      for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.services.folders.remove(stray);
     });
     return Array.from(this.runs, ([run, { header }]) => ({ run, note: header.note }));
   }
@@ -85,7 +87,7 @@ class ProcessRunner implements ClosableRunner {
     if (!run?.hasEnded) return;
     this.runs.delete(id);
     this.tolerate("cannot remove a run's record", () => this.services.records.remove(id));
-    void this.remove(run.header.scratch);
+    void this.services.folders.release(run.header.scratch);
   }
 
   renewLease(): void {
@@ -98,6 +100,7 @@ class ProcessRunner implements ClosableRunner {
     for (const run of this.runs.values()) run.abandon();
     this.runs.clear();
     this.services.shims.close();
+    this.services.folders.close();
     this.services.sampler.close();
   }
 
@@ -134,14 +137,6 @@ class ProcessRunner implements ClosableRunner {
     if (error instanceof EarlyEnd) return error.ending;
     this.services.log.error({ run, error: messageOf(error) }, "cannot begin a run");
     return { kind: "refused", reason: `Cannot begin the run: ${oneLine(error)}` };
-  }
-
-  private async remove(scratch: Scratch): Promise<void> {
-    try {
-      await filesOf(scratch).remove(scratch.path);
-    } catch (error) {
-      this.services.log.warn({ folder: scratch.path, error: messageOf(error) }, "cannot remove a scratch folder");
-    }
   }
 
   private tolerate(message: string, action: () => void): void {

@@ -1,4 +1,4 @@
-import { ClassAd, type Expr, type Field, fromField, printExpr } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd, type Expr, type Field, fromField, printExpr } from "../../languages/classad/index.ts";
 import { expandMatchMacros } from "../../languages/submit/match-macros.ts";
 import { holdingMistakes } from "./early-end.ts";
 
@@ -11,11 +11,13 @@ interface Shared {
   /** By lower-case name. */
   readonly lines: ReadonlyMap<string, string>;
   readonly namesWithMacros: readonly string[];
+  /** The lines that the last job did not override. The next one nearly always overrides the same names. */
+  lastText?: { readonly without: string; readonly text: string };
 }
 
 const NO_CLUSTER = new ClassAd();
 const clusters = new WeakMap<ClassAd, Shared>();
-/** One machine's slots agree on nearly everything, so each attribute's last line is kept. */
+/** A machine's slots agree on nearly everything and change little, so each attribute's last line is kept. */
 const slotLines = new Map<string, { readonly field: Field; readonly line: string }>();
 
 /** The job's ad with every `$$()` filled in from the slot. */
@@ -37,23 +39,47 @@ export function expandedJob(job: ClassAd, slot: ClassAd): ClassAd {
 /** The text of `.job.ad`. */
 export function printJob(job: ClassAd): string {
   const own = Object.entries(job.ownRecord());
-  const overridden = new Set(own.map(([name]) => name.toLowerCase()));
-  const lines = own.map(([name, field]) => lineOf(name, fromField(field)));
-  for (const [key, line] of sharedBy(job).lines) if (!overridden.has(key)) lines.push(line);
-  return lines.join("");
+  const ownLines = own.map(([name, field]) => lineOf(name, fromField(field)));
+  return (
+    ownLines.join("") +
+    inheritedText(
+      sharedBy(job),
+      own.map(([name]) => name),
+    )
+  );
+}
+
+function inheritedText(shared: Shared, ownNames: readonly string[]): string {
+  const without = ownNames.join(" ");
+  if (shared.lastText?.without !== without) {
+    const overridden = new Set(ownNames.map((name) => name.toLowerCase()));
+    const lines = [...shared.lines].filter(([key]) => !overridden.has(key));
+    shared.lastText = { without, text: lines.map(([, line]) => line).join("") };
+  }
+  return shared.lastText.text;
 }
 
 /** The text of `.machine.ad`. */
 export function printSlot(slot: ClassAd): string {
   if (slotLines.size > REMEMBERED_SLOT_LINES) slotLines.clear();
-  const lines = Object.entries(slot.toRecord()).map(([name, field]) => {
-    const last = slotLines.get(name);
-    if (last && isSameField(last.field, field)) return last.line;
-    const line = lineOf(name, fromField(field));
-    slotLines.set(name, { field, line });
-    return line;
-  });
-  return lines.join("");
+  const [own, inherited] = [slot.ownRecord(), slot.parent?.toRecord() ?? {}];
+  const inheritedNames = Object.keys(inherited).filter((name) => !slot.hasOwn(name));
+  return slotText(own, Object.keys(own)) + slotText(inherited, inheritedNames);
+}
+
+function slotText(record: AdRecord, names: readonly string[]): string {
+  let text = "";
+  for (const name of names) {
+    const field = record[name];
+    if (field === undefined) continue;
+    let last = slotLines.get(name);
+    if (!last || !isSameField(last.field, field)) {
+      last = { field, line: lineOf(name, fromField(field)) };
+      slotLines.set(name, last);
+    }
+    text += last.line;
+  }
+  return text;
 }
 
 function sharedBy(job: ClassAd): Shared {

@@ -11,7 +11,8 @@ import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
 import { entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
 import { SandboxLink } from "./sandbox-link.ts";
-import { filesOf, JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
+import { filesOf } from "./scratch.ts";
+import type { ScratchFolders } from "./scratch-folders.ts";
 import { endingOfFailure } from "./start-failure.ts";
 import type { Transfers } from "./transfers.ts";
 import type { Sampled, UsageSampler } from "./usage-sampler.ts";
@@ -24,6 +25,7 @@ export interface RunServices {
   readonly records: RecordFolder;
   readonly shims: Shims;
   readonly transfers: Transfers;
+  readonly folders: ScratchFolders;
   readonly sampler: UsageSampler;
   readonly log: Log;
   report(run: RunId, report: RunReport): void;
@@ -121,8 +123,7 @@ export class Run implements Sampled {
 
   private async launch(placement: Placement): Promise<ShimEnd> {
     const { job, slot, settings } = placement;
-    const { scratch } = this.header;
-    await filesOf(scratch).create(scratch.path, { [JOB_AD_FILE]: printJob(job), [MACHINE_AD_FILE]: printSlot(slot) });
+    await this.services.folders.create(this.header.scratch, printJob(job), printSlot(slot));
     if (needsSandbox(job, settings)) await this.fetchInputs(placement);
     this.requireWanted();
     const launch = planLaunch(placement, this.header, this.inputs);
@@ -177,8 +178,10 @@ export class Run implements Sampled {
         return endingOfFailure(end, this.header, this.inputs);
       case "vanished":
         return { kind: "lost", reason: "The job's shim died, so the job was killed" };
+      case "unserved":
+        return { kind: "refused", reason: "The fork server, kuntur-shim, does not run: see the agent's log" };
       case "unlaunched":
-        return { kind: "lost", reason: "The agent or its fork server died before the job was launched" };
+        return { kind: "lost", reason: "The agent went before the job was launched" };
     }
   }
 

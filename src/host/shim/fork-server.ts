@@ -1,6 +1,5 @@
 import { spawn } from "node:child_process";
 import { Socket } from "node:net";
-import { invariant } from "../../base/errors.ts";
 import { distFile } from "../paths.ts";
 import { type Fact, parseFact } from "./facts.ts";
 
@@ -30,11 +29,14 @@ export class ForkServer {
       detached: true,
       stdio: ["ignore", "ignore", "ignore", "pipe"],
     });
-    child.on("error", (error) => this.end(error.message));
-    child.on("exit", (code, signal) => this.end(`it ended with ${signal ?? `status ${code}`}`));
     child.unref();
     const socket = child.stdio?.[3];
-    invariant(socket instanceof Socket, "the fork server has a socket");
+    if (!(socket instanceof Socket)) {
+      child.on("error", () => {});
+      throw new Error("there are no descriptors left for a fork server");
+    }
+    child.on("error", (error) => this.end(error.message));
+    child.on("exit", (code, signal) => this.end(`it ended with ${signal ?? `status ${code}`}`));
     this.socket = socket.setEncoding("latin1").on("data", (text: string) => this.receive(text));
     // A broken socket means a dead server, which "exit" reports.
     socket.on("error", () => {});

@@ -17,6 +17,9 @@ export type ShimEnd =
   | StartFailure
   /** The shim died, and the job's processes have been killed. */
   | { readonly kind: "vanished" }
+  /** No fork server lived long enough to launch it. */
+  | { readonly kind: "unserved" }
+  /** An earlier agent went before it had launched the run. */
   | { readonly kind: "unlaunched" };
 
 interface Watch {
@@ -177,7 +180,7 @@ export class Shims {
     }
     this.forget(name);
     if (hasBegun) void this.orphans.kill(watch.mark).then(() => watch.onEnd({ kind: "vanished" }));
-    else watch.onEnd({ kind: "unlaunched" });
+    else watch.onEnd({ kind: watch.launch ? "unserved" : "unlaunched" });
   }
 
   /** A passing shortage, of descriptors say, must not end the agent. The next check tries again. */

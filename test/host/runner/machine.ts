@@ -73,6 +73,11 @@ export class Machine {
     this.config = configFromText(`${folders}\nUID_DOMAIN = pool.test\nFILESYSTEM_DOMAIN = pool.test\n${knobs}`);
   }
 
+  makePersonal(): void {
+    this.configure("");
+    Object.defineProperty(this.config, "files", { value: [] });
+  }
+
   /** A new agent, which has heard no report yet. */
   restart(): AdoptedRun[] {
     this.runner?.close();

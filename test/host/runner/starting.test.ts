@@ -1,5 +1,5 @@
 import { mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { constants, getPriority } from "node:os";
+import { constants, getPriority, userInfo } from "node:os";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { accountByName, groupsOf } from "../../../src/host/system.ts";
@@ -7,6 +7,7 @@ import { type AdRecord, parseAds } from "../../../src/languages/classad/index.ts
 import { IS_ROOT, Machine, OWNER, until } from "./machine.ts";
 
 const { EACCES, EINVAL, ENOENT, ENOEXEC } = constants.errno;
+const OWN_ACCOUNT = { Owner: userInfo().username, User: `${userInfo().username}@pool.test` };
 const SUCCESS = { kind: "exited", exit: { kind: "code", code: 0 } };
 
 async function environmentSeen(machine: Machine, job: AdRecord, slot: AdRecord = {}): Promise<Record<string, string>> {
@@ -71,6 +72,32 @@ describe("a job on a shared file system", () => {
       expect(machine.read("out")).toBe("700\n");
       machine.runner.release(run);
     }
+    await until(() => machine.leftovers().length === 0);
+  });
+
+  test.each([
+    "true",
+    "mkdir -p a/b; touch a/b/c; chmod 0 a",
+    "touch $(printf '\\377')",
+    "chmod 777 .",
+    "ln .job.ad $KEPT",
+    "cp .job.ad $KEPT; ln -sf $KEPT .job.ad",
+    "rm .machine.ad; mkfifo .machine.ad",
+  ])("gets a clean scratch folder, whatever the job before did to its own: %s", async (mischief) => {
+    const machine = new Machine();
+    const cluster = machine.cluster(OWN_ACCOUNT);
+    machine.makePersonal();
+    const first = machine.script(`KEPT=$PWD/kept; cd $TMPDIR; ${mischief}`, { Long: "x".repeat(5000) }, { cluster });
+    expect(await machine.ending(first)).toEqual(SUCCESS);
+    const kept = machine.read("kept");
+    machine.runner.release(first);
+    await new Promise(setImmediate);
+    const body = "cd $TMPDIR; stat -c %a .; LC_ALL=C ls -A; grep -c xxxxxxxx .job.ad; grep ^Cpus .machine.ad";
+    const second = machine.script(body, {}, { cluster, machine: { Cpus: 9 } });
+    await machine.outcome(second);
+    expect(machine.read("out")).toBe("700\n.job.ad\n.machine.ad\n0\nCpus = 9\n");
+    expect(machine.read("kept")).toBe(kept);
+    machine.runner.release(second);
     await until(() => machine.leftovers().length === 0);
   });
 
@@ -192,8 +219,7 @@ describe.runIf(IS_ROOT)("under root", () => {
     const machine = new Machine();
     const run = (Owner: string) =>
       machine.ending(machine.start({ Cmd: "/bin/true", Owner, User: `${Owner}@pool.test` }));
-    machine.configure("");
-    Object.defineProperty(machine.config, "files", { value: [] });
+    machine.makePersonal();
     expect(await run("root")).toEqual(SUCCESS);
     machine.configure("");
     Object.defineProperty(machine.config, "files", { value: ["/etc/condor/condor_config"] });
