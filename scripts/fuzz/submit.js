@@ -22,21 +22,9 @@ export const seeds = [
 ];
 
 export const tokens = [
-  ...["\nqueue ", " in ", " from ", " matching ", "[1:", "$(", "$$(", "$$([", "$(Item)", "$INT(", "\\\n", "''", '""'],
-  ...[
-    "\n+",
-    "\nMY.",
-    "\nrequest_",
-    "\nshell = ",
-    "\nrank = ",
-    "\nuniverse = ",
-    "\ninitialdir = ",
-    "://",
-    "*",
-    "/",
-    "|",
-  ],
-];
+  ["\nqueue ", " in ", " from ", " matching ", "[1:", "$(", "$$(", "$$([", "$(Item)", "$INT(", "\\\n", "''", '""', "|"],
+  ["\n+", "\nMY.", "\nrequest_", "\nshell = ", "\nrank = ", "\nuniverse = ", "\ninitialdir = ", "://", "*", "/"],
+].flat();
 
 const contents = new Map([
   ["/home/run.sh", "#!/bin/sh\n"],

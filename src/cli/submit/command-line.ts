@@ -18,8 +18,8 @@ export function submissionOf(args: Arguments): Submission {
     prepended: [...(args.has("factory") ? ["max_materialize = 0"] : []), ...args.operands.filter(isAssignment)],
     appended: [
       ...appended.filter((line) => !isQueueLine(line)),
-      ...valuesOf("batch-name").map((name) => `batch_name = ${name}`),
-      ...valuesOf("batch-id").map((id) => `batch_id = ${id}`),
+      ...valuesOf("batch-name").map((name) => `MY.JobBatchName = ${quoted(name)}`),
+      ...valuesOf("batch-id").map((id) => `MY.JobBatchId = ${quoted(id)}`),
     ],
     queue: queues[0],
     maxJobs: args.integer("maxjobs"),
@@ -31,6 +31,10 @@ export function submissionOf(args: Arguments): Submission {
 
 export function submitFilesOf(args: Arguments): string[] {
   return [...args.all("file").flatMap(({ values }) => values), ...args.operands.filter((word) => !isAssignment(word))];
+}
+
+function quoted(name: string): string {
+  return /^".*"$/.test(name) ? name : `"${name.replaceAll('"', '\\"')}"`;
 }
 
 function isAssignment(word: string): boolean {

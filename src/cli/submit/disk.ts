@@ -1,5 +1,4 @@
 import { accessSync, closeSync, constants, openSync, readdirSync, readSync, type Stats, statSync } from "node:fs";
-import { basename, dirname } from "node:path";
 import { systemCodeOf } from "../../base/errors.ts";
 import type { SubmitFiles } from "../../languages/submit/index.ts";
 
@@ -11,7 +10,7 @@ const MISSES_BEFORE_LISTING = 16;
 
 /** The real files, each asked about only once, since a question to a network file system is slow. */
 export function diskFiles(): SubmitFiles {
-  const stat = cached(statFinder());
+  const stat = statFinder();
   const list = cached((folder) => attempt(() => readdirSync(folder)) ?? []);
   const allows = cached((question) => {
     const mode = Number(question[0]);
@@ -34,16 +33,18 @@ export function diskFiles(): SubmitFiles {
 }
 
 function statFinder(): (path: string) => Stats | undefined {
-  const misses = new Map<string, number>();
-  const namesIn = cached((folder) => attempt(() => new Set(readdirSync(folder))));
+  const folders = cached((): { misses: number; names?: Set<string> } => ({ misses: 0 }));
+  const known = new Map<string, Stats | undefined>();
   return (path) => {
-    const folder = dirname(path);
-    const missCount = misses.get(folder) ?? 0;
-    const name = basename(path);
-    const isListed = name !== "." && name !== ".." && name !== "" && missCount >= MISSES_BEFORE_LISTING;
-    if (isListed && namesIn(folder)?.has(name) === false) return undefined;
+    const nameStart = path.lastIndexOf("/") + 1;
+    const folder = folders(path.slice(0, nameStart));
+    if (folder.names && !folder.names.has(path.slice(nameStart))) return undefined;
+    if (known.has(path)) return known.get(path);
     const stats = statOf(path);
-    if (!stats) misses.set(folder, missCount + 1);
+    known.set(path, stats);
+    if (!stats && ++folder.misses === MISSES_BEFORE_LISTING) {
+      folder.names = attempt(() => new Set(["", ".", "..", ...readdirSync(path.slice(0, nameStart))]));
+    }
     return stats;
   };
 }

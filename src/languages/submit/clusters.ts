@@ -3,7 +3,7 @@ import type { AdRecord } from "../classad/index.ts";
 import type { Batch, Description } from "./description.ts";
 import { initialAttributes } from "./initial-attributes.ts";
 import type { SubmitOptions, Submitter } from "./job.ts";
-import { stepsFor, UNDEFINED_FIELD } from "./steps/index.ts";
+import { hasOwnStep, stepsFor, UNDEFINED_FIELD } from "./steps/index.ts";
 import { type Attribute, type Attributes, sameField, type Translation, Translator } from "./translator.ts";
 import { unusedLines } from "./unused.ts";
 import { Variables } from "./variables.ts";
@@ -30,7 +30,7 @@ export function draftClusters(
 ): Drafts {
   const { submitFile, warnings } = description;
   const variables = new Variables(submitter, submitFile, description.asked);
-  const fields = Object.entries(initialAttributes(submitter, submitFile));
+  const fields = Object.entries(initialAttributes(submitter, submitFile, warnings));
   const initial: Attributes = new Map(fields.map(([name, field]) => [name.toLowerCase(), { name, field }]));
   const clusters = description.clusters.map((batches, index) => {
     const id = ids[index];
@@ -47,25 +47,36 @@ function draftCluster(id: number, batches: readonly Batch[], translation: Transl
   const initialNames = Array.from(initial.values(), ({ name }) => name);
   const jobs: AdRecord[] = [];
   let template: Attributes | undefined;
-  for (const { definitions, rows, jobsPerRow, at, variables: itemNames } of batches) {
-    for (const definition of definitions) variables.define(definition);
-    variables.bindItems(itemNames, at);
-    let translator: Translator | undefined;
-    let shared: Attributes = new Map();
-    for (const { index, values } of rows) {
-      for (let step = 0; step < jobsPerRow; step++) {
-        variables.place = { proc: jobs.length, step, row: index, values };
-        const own = translator?.differences();
-        if (!translator || !template) {
-          translator = new Translator(translation, stepsFor(variables.names(), initialNames), at);
+  let translator: Translator | undefined;
+  /** How the translator's first job differs from the template. */
+  let shared: Attributes = new Map();
+  for (const [position, batch] of batches.entries()) {
+    if (needsOtherSteps(batch, batches[position - 1], variables)) translator = undefined;
+    for (const definition of batch.definitions) variables.define(definition);
+    variables.bindItems(batch.variables, batch.at);
+    translator?.moveOn(batch);
+    for (const { index: row, values } of batch.rows) {
+      for (let step = 0; step < batch.jobsPerRow; step++) {
+        variables.place = { proc: jobs.length, step, row, values };
+        if (translator && template) {
+          const own = translator.differences();
+          jobs.push(recordOver(template, shared.size === 0 ? own : new Map([...shared, ...own])));
+        } else {
+          translator = new Translator(translation, stepsFor(variables.names(), initialNames), batch);
           template ??= translator.first;
           shared = changesBetween(template, translator.first);
+          jobs.push(recordOver(template, shared));
         }
-        jobs.push(recordOver(template, own && shared.size === 0 ? own : new Map([...shared, ...(own ?? [])])));
       }
     }
   }
   return { id, template: recordOver(new Map(), template ?? initial), jobs };
+}
+
+/** Generated files have thousands of queue statements that set the same few commands, and those share a translator. */
+function needsOtherSteps(batch: Batch, previous: Batch | undefined, variables: Variables): boolean {
+  if (batch.variables.join() !== previous?.variables.join()) return true;
+  return batch.definitions.some(({ name }) => hasOwnStep(name) && !variables.definitionOf(name));
 }
 
 function changesBetween(before: Attributes, after: Attributes): Attributes {
@@ -79,11 +90,11 @@ function changesBetween(before: Attributes, after: Attributes): Attributes {
 
 function recordOver(template: Attributes, attributes: Attributes): AdRecord {
   let record: AdRecord = {};
-  for (const [key, { name, field }] of attributes) {
-    if (sameField(field, template.get(key)?.field)) continue;
+  attributes.forEach(({ name, field }, key) => {
+    if (sameField(field, template.get(key)?.field)) return;
     // Assignment would take this one name as an order, while a computed key is only a key.
     if (name === "__proto__") record = { ...record, [name]: field ?? UNDEFINED_FIELD };
     else record[name] = field ?? UNDEFINED_FIELD;
-  }
+  });
   return record;
 }

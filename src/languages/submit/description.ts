@@ -172,7 +172,7 @@ class DescriptionReader {
       const index = first + position * slice.step;
       const item = items[index] ?? "";
       const values = splitRow(item, variables.length);
-      if (keyword === "from" && values.length < variables.length) checkRow(item, variables, context);
+      if (keyword === "from") checkRow(item, values, variables, context);
       return { index, values };
     });
     return { variables, rows, jobsPerRow };

@@ -41,7 +41,7 @@ function nameFinder(part: string, files: SubmitFiles): (folder: string) => strin
 }
 
 /** Matches `*`, `?` and `[a-z]`. It backs up only to the latest star, so no pattern takes exponential time. */
-export function wildcardMatcher(pattern: string): (name: string) => boolean {
+function wildcardMatcher(pattern: string): (name: string) => boolean {
   const tokens = (pattern.match(TOKEN) ?? []).map(tokenOf);
   return (name) => {
     const characters = Array.from(name);

@@ -66,3 +66,10 @@ export function textOf(job: Job, attribute: string): string | undefined {
   const field = job.get(attribute);
   return typeof field === "string" ? field : undefined;
 }
+
+/** A knob that stands in for a command. */
+export function siteSetting(job: Job, name: string): Setting | undefined {
+  const { config } = job.submitter;
+  const text = config.get(name);
+  return text === undefined ? undefined : { name, text, at: config.originOf(name) ?? job.positionOf() };
+}

@@ -51,13 +51,23 @@ export function splitRow(row: string, variableCount: number): string[] {
   return rest === "" ? values : [...values, rest];
 }
 
-export function checkRow(row: string, variables: readonly string[], { warnings, at }: ItemContext): void {
-  const missing = variables[splitRow(row, variables.length).length];
-  if (missing === undefined) return;
-  const problem = `the row "${excerpt(row)}" has no value for ${missing}`;
+/** Spots the rows that a spreadsheet has cut in another way than `splitRow`. */
+export function checkRow(
+  row: string,
+  values: readonly string[],
+  variables: readonly string[],
+  { warnings, at }: ItemContext,
+): void {
+  const missing = variables[values.length];
   const cure = "separate the values with commas or spaces";
-  if (row.includes(";")) throw new UserError({ code: "short-row", problem, cure: `${cure}, not semicolons` });
-  warnings.add({ code: "short-row", problem: `${problem}, which stays empty`, cure, at });
+  if (missing !== undefined) {
+    const problem = `the row "${excerpt(row)}" has no value for ${missing}`;
+    if (row.includes(";")) throw new UserError({ code: "short-row", problem, cure: `${cure}, not semicolons` });
+    warnings.add({ code: "short-row", problem: `${problem}, which stays empty`, cure, at });
+  } else if (values.length > 1 && /^"|;$/.test(values[0] ?? "")) {
+    const problem = `in the row ${excerpt(row)}, quotes and semicolons are part of the values`;
+    warnings.add({ code: "odd-row", problem, cure: `${cure} alone; only the last value may hold either`, at });
+  }
 }
 
 function linesUpToClosing(lines: LineReader): string[] {

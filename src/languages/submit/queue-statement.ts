@@ -26,7 +26,7 @@ export interface QueueStatement {
 
 const KEYWORD = /(?<![^\s(])(in|from|matching)(?![^\s(])/i;
 const VARIABLE = /^[A-Za-z_][\w.]*$/;
-const SLICE = /^\[(-?\d*)(?::(-?\d*))?(?::(-?\d*))?\]\s*/;
+const SLICE = /^\[([-+]?\d+)?(?::([-+]?\d+)?)?(?::([-+]?\d+)?)?\]\s*/;
 const KIND = /^(files|dirs|any)(?![^\s([])\s*/i;
 
 /** Parses what follows the word `queue`, with its macros already expanded. */

@@ -14,13 +14,18 @@ export function splitQuotedWords(text: string): string[] {
       cure: "close it; for a literal one, double it within single quotes, as in 'it''s'",
     });
   }
-  return words.map((word) => word.replace(QUOTED_PART, (_, inner: string) => inner.replaceAll("''", "'")));
+  const unquote = (_: string, inner: string): string => inner.replaceAll("''", "'");
+  return words.map((word) => (word.includes("'") ? word.replace(QUOTED_PART, unquote) : word));
 }
 
 /** The inverse of `splitQuotedWords`. Like HTCondor, it quotes only the characters that need it. */
 export function joinQuotedWords(words: readonly string[]): string {
-  const quote = (run: string): string => `'${run.replaceAll("'", "''")}'`;
-  return words.map((word) => (word === "" ? "''" : word.replace(/[ \t\r\n']+/g, quote))).join(" ");
+  return words.map(quoteWord).join(" ");
+}
+
+function quoteWord(word: string): string {
+  if (word === "") return "''";
+  return /[ \t\r\n']/.test(word) ? word.replaceAll("'", "''").replace(/[ \t\r\n']+/g, "'$&'") : word;
 }
 
 /** Takes off the double quotes that select the quoted syntax, within which `""` stands for one. */

@@ -1,8 +1,10 @@
 import type { Complaint, SourcePosition } from "../../base/errors.ts";
 import type { Field } from "../classad/index.ts";
+import { keyOf } from "../classad/names.ts";
 import { located } from "../macros/index.ts";
+import type { Batch } from "./description.ts";
 import type { Job, Setting, Step, SubmitOptions, Submitter } from "./job.ts";
-import type { Variables } from "./variables.ts";
+import { PER_JOB_VARIABLES, type Variables } from "./variables.ts";
 import type { Warnings } from "./warnings.ts";
 
 export interface Attribute {
@@ -27,8 +29,8 @@ export function sameField(a: Field | undefined, b: Field | undefined): boolean {
 }
 
 /**
- * Translates the jobs of one queue statement. The first job takes every step, which shows what each one reads. A later
- * job takes only the steps that read a per-job variable, and those that read an attribute which has thereby changed.
+ * Translates a run of similar jobs. The first job takes every step, which shows what each one reads. A later job takes
+ * only the steps that read a variable which varies, and those that read an attribute which has thereby changed.
  */
 export class Translator implements Job {
   readonly submitter: Submitter;
@@ -38,13 +40,13 @@ export class Translator implements Job {
   /** Where `set` writes: `first`, or how the present job differs from it. */
   #target: Attributes;
   readonly #forced = new Set<string>();
-  readonly #readers = new Map<string, number[]>();
-  /** For each step, what it set for the first job. */
-  readonly #written: string[][] = [];
-  /** For each step, 1 if it must run for every job. */
-  readonly #varying: Uint8Array;
-  /** For each step, 1 if it must run for the present job. */
-  readonly #due: Uint8Array;
+  readonly #variableReaders = new Map<string, number[]>();
+  readonly #attributeReaders = new Map<string, number[]>();
+  /** For each step, the attributes that it set for the first job, as they were before it. */
+  readonly #undo: [string, Attribute][][] = [];
+  /** The steps that run for every job, in order. */
+  #varying: readonly number[] = [];
+  #queuedAt: SourcePosition;
   #running = 0;
   #touched: string[] = [];
   #latest: Setting | undefined;
@@ -52,35 +54,44 @@ export class Translator implements Job {
   constructor(
     private readonly translation: Translation,
     private readonly steps: readonly Step[],
-    private readonly queuedAt: SourcePosition,
+    batch: Batch,
   ) {
-    const { variables } = translation;
+    const { variables, initial } = translation;
     this.submitter = translation.submitter;
     this.options = translation.options;
-    this.first = this.#target = new Map(translation.initial);
-    this.#varying = new Uint8Array(steps.length);
-    this.#due = new Uint8Array(steps.length);
+    this.first = this.#target = new Map(initial);
+    this.#queuedAt = batch.at;
+    variables.onRead = (key) => this.#noteReader(this.#variableReaders, key);
     for (let index = 0; index < steps.length; index++) {
-      const { variedCount } = variables;
-      this.#touched = [];
       this.#run(index);
-      this.#written.push(this.#touched);
-      this.#varying[index] = Number(variables.variedCount !== variedCount);
+      const before = (key: string): Attribute => initial.get(key) ?? { name: this.#spelling(key), field: undefined };
+      this.#undo.push(this.#touched.map((key) => [key, before(key)]));
     }
+    variables.onRead = undefined;
+    this.#letVary([...PER_JOB_VARIABLES, ...batch.variables]);
+  }
+
+  /** Goes on to the jobs of a later queue statement. */
+  moveOn(batch: Batch): void {
+    this.#queuedAt = batch.at;
+    this.#letVary(batch.definitions.map(({ name }) => name));
   }
 
   /** How the job that the variables now describe differs from the first. */
   differences(): Attributes {
     const changes: Attributes = new Map();
     this.#target = changes;
-    this.#due.set(this.#varying);
-    for (let index = this.#due.indexOf(1); index >= 0; index = this.#due.indexOf(1, index + 1)) {
-      this.#touched = [];
-      for (const key of this.#written[index] ?? []) this.#write(key, this.translation.initial.get(key)?.field);
+    let due = this.#varying;
+    for (let position = 0; position < due.length; position++) {
+      const index = due[position] ?? 0;
+      const undo = this.#undo[index] ?? [];
+      for (const entry of undo) changes.set(entry[0], entry[1]);
       this.#run(index);
+      for (const entry of undo) this.#touch(entry[0]);
       for (const key of this.#touched) {
-        if (sameField(changes.get(key)?.field, this.first.get(key)?.field)) continue;
-        for (const reader of this.#readers.get(key) ?? []) this.#due[reader] = 1;
+        const readers = this.#attributeReaders.get(key);
+        if (readers && !sameField(changes.get(key)?.field, this.first.get(key)?.field))
+          due = merged(due, readers, index);
       }
     }
     return changes;
@@ -97,41 +108,56 @@ export class Translator implements Job {
   }
 
   positionOf(...names: readonly string[]): SourcePosition {
-    return names.map((name) => this.translation.variables.definitionOf(name)).find(Boolean)?.at ?? this.queuedAt;
+    return names.map((name) => this.translation.variables.definitionOf(name)).find(Boolean)?.at ?? this.#queuedAt;
   }
 
   get(attribute: string): Field | undefined {
-    const key = attribute.toLowerCase();
-    if (this.#target !== this.first) return (this.#target.get(key) ?? this.first.get(key))?.field;
-    const readers = this.#readers.get(key);
-    if (!readers) this.#readers.set(key, [this.#running]);
-    else if (readers.at(-1) !== this.#running) readers.push(this.#running);
-    return this.first.get(key)?.field;
+    const key = keyOf(attribute);
+    if (this.#target === this.first) this.#noteReader(this.#attributeReaders, key);
+    return (this.#target.get(key) ?? this.first.get(key))?.field;
   }
 
   set(attribute: string, field: Field | undefined): void {
-    const key = attribute.toLowerCase();
-    if (field !== undefined && !this.#forced.has(key)) this.#write(key, field, attribute);
+    if (field !== undefined && !this.#forced.has(keyOf(attribute))) this.#write(attribute, field);
   }
 
   force(attribute: string, field: Field): void {
-    const key = attribute.toLowerCase();
-    this.#forced.add(key);
-    this.#write(key, field, attribute);
+    this.#forced.add(keyOf(attribute));
+    this.#write(attribute, field);
   }
 
   warn(complaint: Complaint): void {
     this.translation.warnings.add(complaint);
   }
 
-  #write(key: string, field: Field | undefined, name = key): void {
-    this.#target.set(key, { name: this.first.get(key)?.name ?? name, field });
+  #write(attribute: string, field: Field): void {
+    const key = keyOf(attribute);
+    this.#target.set(key, { name: this.#spelling(key, attribute), field });
+    this.#touch(key);
+  }
+
+  #spelling(key: string, fallback = key): string {
+    return this.first.get(key)?.name ?? fallback;
+  }
+
+  #touch(key: string): void {
     if (!this.#touched.includes(key)) this.#touched.push(key);
+  }
+
+  #noteReader(readers: Map<string, number[]>, key: string): void {
+    const steps = readers.get(key);
+    if (!steps) readers.set(key, [this.#running]);
+    else if (steps.at(-1) !== this.#running) steps.push(this.#running);
+  }
+
+  #letVary(names: readonly string[]): void {
+    for (const name of names) this.#varying = merged(this.#varying, this.#variableReaders.get(keyOf(name)) ?? [], -1);
   }
 
   /** A mistake that names no line is put down to the command that was read last. */
   #run(index: number): void {
     this.#running = index;
+    this.#touched = [];
     this.#latest = undefined;
     try {
       this.steps[index]?.(this);
@@ -141,6 +167,17 @@ export class Translator implements Job {
   }
 
   #blamed(): SourcePosition {
-    return this.#latest?.at ?? this.queuedAt;
+    return this.#latest?.at ?? this.#queuedAt;
   }
+}
+
+/** Adds to sorted steps those of `more` that come after `done`. */
+function merged(steps: readonly number[], more: readonly number[], done: number): readonly number[] {
+  let all = steps;
+  for (const step of more) {
+    if (step <= done || all.includes(step)) continue;
+    const later = all.findIndex((other) => other > step);
+    all = all.toSpliced(later < 0 ? all.length : later, 0, step);
+  }
+  return all;
 }

@@ -5,6 +5,7 @@ import type { Definition } from "./variables.ts";
 
 /** Past this many, the rest would only bury the first. */
 const MOST_REPORTED = 20;
+const LONGEST_COMMAND = 60;
 
 /** DAGMan sets these for every node, whether or not the description wants them. */
 const WORKFLOW_VARIABLES = new Set(["dag_node_name", "dag_status", "failed_count", "job", "retry", "dag_parent_names"]);
@@ -28,6 +29,7 @@ export function unusedLines(description: Description, asked: ReadonlySet<string>
 }
 
 function adviceFor(key: string, asked: ReadonlySet<string>): string | undefined {
+  if (key.length > LONGEST_COMMAND) return undefined;
   if (/^(require_gpus|gpus_m)/.test(key) && !asked.has("require_gpus")) return "it counts only with request_gpus";
   if (key === "machine_count") return "it counts only in the parallel universe; for more cores, set request_cpus";
   const meant = [`request_${key}`, `request_${key}s`].find((name) => asked.has(name)) ?? nearestName(key, asked);

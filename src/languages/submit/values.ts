@@ -37,6 +37,8 @@ export function integerOf(setting: Setting): number {
 
 /** The value of arithmetic that needs no ad, such as `2 * 8`. A boolean counts as 0 or 1. */
 export function constantNumber(text: string): number | undefined {
+  // An expression may not have leading zeros.
+  if (/^\d+$/.test(text)) return Number(text);
   try {
     return toNumber(evaluate(parseUserExpr(text)));
   } catch (error) {

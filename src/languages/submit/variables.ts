@@ -1,4 +1,5 @@
 import type { SourcePosition } from "../../base/errors.ts";
+import { keyOf } from "../classad/names.ts";
 import { Expander } from "../macros/index.ts";
 import type { Setting, Submitter } from "./job.ts";
 
@@ -19,6 +20,12 @@ export interface JobPlace {
   readonly values: readonly string[];
 }
 
+/** No macro can have this name. It is reported as read when a random number is drawn. */
+const RANDOM = "$random";
+
+/** What may differ from job to job, besides the variables of the queue statement. */
+export const PER_JOB_VARIABLES = ["process", "procid", "step", "row", "itemindex", RANDOM];
+
 const CONFIG_VARIABLES = new Set(["arch", "opsys", "opsysver", "opsysandver", "opsysmajorver", "spool"]);
 
 /** The macros of a description at one queue statement, with those that the statement sets for each job. */
@@ -26,8 +33,8 @@ export class Variables {
   readonly macros: Expander;
   /** The lower-case names that anything has asked for, whether or not they were defined. */
   readonly asked: Set<string>;
-  /** Counts lookups whose answer may differ for the next job. */
-  variedCount = 0;
+  /** Is told of each lower-case name that is asked for. */
+  onRead: ((key: string) => void) | undefined;
   cluster = 1;
   place: JobPlace = { proc: 0, step: 0, row: 0, values: [] };
   readonly #definitions = new Map<string, Definition>();
@@ -42,22 +49,25 @@ export class Variables {
     this.macros = new Expander({
       lookup: (key) => this.#lookup(key),
       environment: (name) => (Object.hasOwn(submitter.environment, name) ? submitter.environment[name] : undefined),
-      random: () => this.#varying(submitter.random()),
+      random: () => {
+        this.onRead?.(RANDOM);
+        return submitter.random();
+      },
       workingDirectory: submitter.folder,
     });
   }
 
   define(definition: Definition): void {
-    this.#definitions.set(definition.name.toLowerCase(), definition);
+    this.#definitions.set(keyOf(definition.name), definition);
   }
 
   /** Hides the definitions of these names behind `place.values`, until the next call. */
   bindItems(names: readonly string[], at: SourcePosition): void {
-    this.#items = new Map(names.map((name, index) => [name.toLowerCase(), { name, value: "", at, index }]));
+    this.#items = new Map(names.map((name, index) => [keyOf(name), { name, value: "", at, index }]));
   }
 
   definitionOf(name: string): Definition | undefined {
-    const key = name.toLowerCase();
+    const key = keyOf(name);
     return this.#items.get(key) ?? this.#definitions.get(key);
   }
 
@@ -66,10 +76,10 @@ export class Variables {
   }
 
   setting(name: string): Setting | undefined {
-    const key = name.toLowerCase();
+    const key = keyOf(name);
     const definition = this.#items.get(key) ?? this.#definitions.get(key);
     if (!definition) {
-      this.asked.add(key);
+      if (this.onRead) this.#note(key);
       return undefined;
     }
     const text = this.macros.macro(key, definition.at)?.trim();
@@ -77,10 +87,10 @@ export class Variables {
   }
 
   #lookup(key: string): string | undefined {
-    this.asked.add(key);
+    this.#note(key);
     const item = this.#items.get(key);
-    if (item) return this.#varying(this.place.values[item.index] ?? "");
-    if (key === "process" || key === "procid") return this.#varying(`${this.place.proc}`);
+    if (item) return this.place.values[item.index] ?? "";
+    if (key === "process" || key === "procid") return `${this.place.proc}`;
     if (key === "cluster" || key === "clusterid") return `${this.cluster}`;
     return this.#definitions.get(key)?.value ?? this.#automatic(key);
   }
@@ -88,10 +98,10 @@ export class Variables {
   #automatic(key: string): string | undefined {
     switch (key) {
       case "step":
-        return this.#varying(`${this.place.step}`);
+        return `${this.place.step}`;
       case "row":
       case "itemindex":
-        return this.#varying(`${this.place.row}`);
+        return `${this.place.row}`;
       case "jobid":
         return "$(ClusterId).$(ProcId)";
       case "joblistid":
@@ -111,9 +121,9 @@ export class Variables {
     }
   }
 
-  #varying<Answer>(answer: Answer): Answer {
-    this.variedCount++;
-    return answer;
+  #note(key: string): void {
+    this.asked.add(key);
+    this.onRead?.(key);
   }
 }
 

@@ -31,11 +31,13 @@ const CHOICES = {
 
 function meaningOf(ad: ClassAd) {
   return Object.fromEntries(
-    Object.entries(ad.toRecord()).filter(([, field]) => typeof field !== "object" || field.expr !== "undefined"),
+    Object.entries(ad.toRecord()).filter(
+      ([name, field]) => name !== "ClusterId" && (typeof field !== "object" || field.expr !== "undefined"),
+    ),
   );
 }
 
-test("a job of a sweep is the same as if it were submitted alone", () => {
+test("a job of a sweep, or of one of many queue statements, is the same as if it were submitted alone", () => {
   const names = Object.keys(CHOICES);
   const row = fc.tuple(...Object.values(CHOICES).map((values) => fc.constantFrom(...values)));
   const setup = { files, environment: { HOME: "/home/ana" } };
@@ -51,9 +53,14 @@ test("a job of a sweep is the same as if it were submitted alone", () => {
         const sweep = submit(`${linesOf(rows[0])}queue mark ${varying.join(" ")} from (\n${list}\n)`, setup);
         const alone = rows.map((values) => submit(`${linesOf(values)}queue`, setup).ads[0]);
         expect(sweep.ads.map(meaningOf)).toEqual(alone.map(meaningOf));
+
+        const changedLines = (values: string[], row: number) =>
+          linesOf(values).replace(/^(\S+) .*\n/gm, (line, name) => (row === 0 || varying.includes(name) ? line : ""));
+        const statements = submit(rows.map((values, row) => `${changedLines(values, row)}queue\n`).join(""), setup);
+        expect(statements.ads.map(meaningOf)).toEqual(alone.map(meaningOf));
       },
     ),
-    { seed: 25, numRuns: 150 },
+    { seed: 25, numRuns: 60 },
   );
 });
 

@@ -28,6 +28,7 @@ describe("commands", () => {
     ["transfer_input_files = data , run.sh,", { TransferInput: '"data,run.sh"', TransferInputSizeMB: "3" }],
     ['transfer_output_files = ""', { TransferOutput: '""' }],
     ["when_to_transfer_output = on_exit_or_evict", { ShouldTransferFiles: '"YES"' }],
+    ["transfer_executable = yes\npriority = 007", { Cmd: '"/home/ana/run.sh"', JobPrio: "7" }],
     ["hold = 2 > 1", { JobStatus: "5", HoldReasonCode: "15" }],
     ["kill_sig = 10\nprio = -2 * 2", { KillSig: '"SIGUSR1"', JobPrio: "-4" }],
     ["priority = 1\n+JobPrio = 9\n+Gone =", { JobPrio: "9", Gone: "undefined" }],

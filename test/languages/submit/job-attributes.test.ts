@@ -11,7 +11,7 @@ import {
 import { submit } from "./fixture.ts";
 
 test("any words survive the trip through a submit file", () => {
-  const piece = fc.constantFrom(..."a ñ\t'\"\\#$()=;*", "$(Process)", "$ENV(HOME)");
+  const piece = fc.constantFrom(..."a ñ\t'\"\\#$()=;*".split(""), "$(Process)", "$ENV(HOME)");
   fc.assert(
     fc.property(fc.array(fc.string({ unit: piece })), (words) => {
       expect(argumentsOf(submit(`arguments = ${quoteForSubmitFile(words)}\nqueue`).ads[0])).toEqual(words);

@@ -55,6 +55,10 @@ describe("queue statements", () => {
     expect(warnings).toMatchObject([{ code: "short-row" }]);
   });
 
+  test.each(['"New York", 3', "paris; 3"])("the row %s draws a warning", (row) => {
+    expect(submit(`queue x, y from (\n${row}\n)`).warnings[0]).toMatchObject({ code: "odd-row" });
+  });
+
   test("a pattern that matches nothing queues nothing, and says so", () => {
     const { clusters, warnings } = submit("queue matching *.dat");
     expect(clusters).toEqual([]);
@@ -98,6 +102,7 @@ describe("the rest of a description", () => {
     ["request_cpu = 4", /did you mean request_cpus\?/],
     ["memory = 4", /did you mean request_memory\?/],
     ["request_mem = 4", /did you mean request_memory\?/],
+    ["transfer_executable = no", /write false/],
     ["outptu = o", /did you mean output\?/],
     ["require_gpus = Capability > 7", /only with request_gpus/],
     ["arguments = one\u00a0two", /plain spaces/],

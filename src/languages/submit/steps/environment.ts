@@ -1,4 +1,3 @@
-import { wildcardMatcher } from "../glob.ts";
 import type { Job, Step } from "../job.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../job-environment.ts";
 import { joinQuotedWords, withoutOuterQuotes } from "../quoted-words.ts";
@@ -54,10 +53,16 @@ function inheritedVariables(job: Job): [string, string][] {
 
 function nameFilter(list: string): (name: string) => boolean {
   const patterns = list.toLowerCase().match(/[^\s,;]+/g) ?? [];
-  const wanted = patterns.filter((pattern) => !pattern.startsWith("!")).map(wildcardMatcher);
-  const unwanted = patterns.filter((pattern) => pattern.startsWith("!")).map((text) => wildcardMatcher(text.slice(1)));
+  const wanted = patterns.filter((pattern) => !pattern.startsWith("!"));
+  const unwanted = patterns.filter((pattern) => pattern.startsWith("!")).map((pattern) => pattern.slice(1));
   return (name) => {
-    const fits = (matches: (name: string) => boolean): boolean => matches(name.toLowerCase());
+    const fits = (pattern: string): boolean => nameFits(name.toLowerCase(), pattern);
     return (wanted.length === 0 || wanted.some(fits)) && !unwanted.some(fits);
   };
+}
+
+/** As in HTCondor, what follows the star may be anywhere in the rest of the name. */
+function nameFits(name: string, pattern: string): boolean {
+  const [start = "", inside] = pattern.split("*");
+  return inside === undefined ? name === start : name.startsWith(start) && name.includes(inside, start.length);
 }

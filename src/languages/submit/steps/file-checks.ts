@@ -1,4 +1,4 @@
-import { UserError } from "../../../base/errors.ts";
+import { type Complaint, UserError } from "../../../base/errors.ts";
 import { type Job, type Step, textOf } from "../job.ts";
 import { baseName, folderOf, fullPath, isKnownNow, NULL_FILE } from "../paths.ts";
 import { booleanOf, commaList } from "../values.ts";
@@ -25,8 +25,8 @@ function wantsChecks(job: Job): boolean {
   return !(skip && booleanOf(skip)) && job.options.purpose === "run" && !job.options.skipFileChecks;
 }
 
-function fileError(job: Job, command: string, problem: string, cure: string): UserError {
-  return new UserError({ code: "job-file", problem, cure, at: job.positionOf(command) });
+function fileComplaint(job: Job, command: string, problem: string, cure: string): Complaint {
+  return { code: "job-file", problem, cure, at: job.positionOf(command) };
 }
 
 function checkProgram(job: Job): void {
@@ -35,11 +35,13 @@ function checkProgram(job: Job): void {
   if (job.get("TransferExecutable") === false || files.kindOf(path) !== "file") return;
   if (job.get("ShouldTransferFiles") !== "YES" && !files.allows(path, "run")) {
     const problem = `${path} is not executable, so it cannot be run in place on a shared file system`;
-    job.warn(fileError(job, "executable", problem, `run chmod +x ${path}`).complaint);
+    job.warn(fileComplaint(job, "executable", problem, `run chmod +x ${path}`));
   }
   if (files.head(path).startsWith("\xEF\xBB\xBF#!")) {
     const problem = `${path} starts with a byte order mark, which hides its #! line from Linux`;
-    throw fileError(job, "executable", problem, "save it as UTF-8 without a byte order mark, or run dos2unix on it");
+    throw new UserError(
+      fileComplaint(job, "executable", problem, "save it as UTF-8 without a byte order mark, or run dos2unix on it"),
+    );
   }
 }
 
@@ -61,10 +63,10 @@ function checkReadable(job: Job, command: string, name: string): void {
   if (!isKnownNow(name) || files.allows(path, "read")) return;
   const cause = files.kindOf(path) ? "you may not read it" : "it does not exist";
   const cure = listAdvice(name) ?? `correct the name or provide the file; ${SKIP_ADVICE}`;
-  const error = fileError(job, command, `cannot use ${path} as input: ${cause}`, cure);
+  const complaint = fileComplaint(job, command, `cannot use ${path} as input: ${cause}`, cure);
   // A job may well be held until something else has made its input.
-  if (startsHeld(job)) job.warn(error.complaint);
-  else throw error;
+  if (startsHeld(job)) job.warn(complaint);
+  else throw new UserError(complaint);
 }
 
 function listAdvice(name: string): string | undefined {
@@ -84,9 +86,9 @@ function checkStream(job: Job, command: string, attribute: string, transferAttri
   // File transfer makes the folders that it needs, but a job that writes in place cannot start without them.
   if (mode === "YES" || job.submitter.files.kindOf(folderOf(path)) === "folder") return;
   const problem = `the folder ${folderOf(path)} does not exist, so the job cannot start on a shared file system`;
-  const error = fileError(job, command, problem, "create it, or set should_transfer_files = YES");
-  if (mode === "NO" && !startsHeld(job)) throw error;
-  job.warn(error.complaint);
+  const complaint = fileComplaint(job, command, problem, "create it, or set should_transfer_files = YES");
+  if (mode === "NO" && !startsHeld(job)) throw new UserError(complaint);
+  job.warn(complaint);
 }
 
 function checkLog(job: Job): void {
@@ -97,7 +99,9 @@ function checkLog(job: Job): void {
 function checkWritable(job: Job, command: string, path: string): void {
   const obstacle = obstacleToWriting(job, path);
   if (obstacle === undefined) return;
-  throw fileError(job, command, `cannot write ${path}: ${obstacle}`, `choose another file; ${SKIP_ADVICE}`);
+  throw new UserError(
+    fileComplaint(job, command, `cannot write ${path}: ${obstacle}`, `choose another file; ${SKIP_ADVICE}`),
+  );
 }
 
 function obstacleToWriting(job: Job, path: string): string | undefined {
@@ -123,7 +127,9 @@ function checkInputNames(job: Job): void {
     if (rival === undefined || withoutDots(rival) === withoutDots(path)) continue;
     if ([rival, path].every((source) => job.submitter.files.kindOf(source) === "folder")) continue;
     const problem = `${rival} and ${path} would both arrive as ${baseName(path)}, and one would be lost`;
-    throw fileError(job, "transfer_input_files", problem, "rename one, or set preserve_relative_paths = true");
+    throw new UserError(
+      fileComplaint(job, "transfer_input_files", problem, "rename one, or set preserve_relative_paths = true"),
+    );
   }
 }
 

@@ -66,6 +66,11 @@ export function stepsFor(commands: readonly string[], siteAttributes: readonly s
   ];
 }
 
+/** Whether `stepsFor` makes a step for this command only if it is defined. */
+export function hasOwnStep(command: string): boolean {
+  return /^my\./i.test(command) || customResourceOf(command) !== undefined;
+}
+
 function distinctInOrder(names: readonly string[]): string[] {
   const spellings = new Map(names.map((name) => [name.toLowerCase(), name]));
   return [...spellings].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, name]) => name);

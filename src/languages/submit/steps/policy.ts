@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 import { namesIn, operand, parseField } from "../expression-text.ts";
-import type { Job, Setting } from "../job.ts";
+import { type Job, type Setting, siteSetting } from "../job.ts";
 import { badValue, booleanOf, constantNumber, expressionOf, integerOf } from "../values.ts";
 import { isIn, runsOnSlot } from "./universe.ts";
 
@@ -73,16 +73,16 @@ function signalOf(setting: Setting): string {
 }
 
 export function setLease(job: Job): void {
-  const setting = job.command("job_lease_duration", "JobLeaseDuration");
-  const lease = setting && expressionOf(setting);
-  if (setting && typeof lease === "number" && lease !== 0 && lease < SHORTEST_LEASE_SECONDS) {
-    job.warn(badValue(setting, `raised to ${SHORTEST_LEASE_SECONDS} seconds`, "ask for that or more").complaint);
-    job.set("JobLeaseDuration", SHORTEST_LEASE_SECONDS);
-  } else if (setting) {
-    job.set("JobLeaseDuration", lease);
-  } else if (runsOnSlot(job) && job.get("JobLeaseDuration") === undefined) {
-    job.set("JobLeaseDuration", job.submitter.config.integer("JOB_DEFAULT_LEASE_DURATION", 2400));
+  const wantsDefault = runsOnSlot(job) && job.get("JobLeaseDuration") === undefined;
+  const own = job.command("job_lease_duration", "JobLeaseDuration");
+  const setting = own ?? (wantsDefault ? siteSetting(job, "JOB_DEFAULT_LEASE_DURATION") : undefined);
+  if (!setting) return;
+  const lease = expressionOf(setting);
+  const isTooShort = typeof lease === "number" && lease > 0 && lease < SHORTEST_LEASE_SECONDS;
+  if (isTooShort && own) {
+    job.warn(badValue(own, `raised to ${SHORTEST_LEASE_SECONDS} seconds`, "ask for that or more").complaint);
   }
+  job.set("JobLeaseDuration", isTooShort ? SHORTEST_LEASE_SECONDS : lease);
 }
 
 export function setCheckpointing(job: Job): void {

@@ -3,7 +3,7 @@ import { type Job, type Setting, textOf } from "../job.ts";
 import { splitPlainArguments } from "../job-arguments.ts";
 import { fullPath, isKnownNow, schemeOf } from "../paths.ts";
 import { joinQuotedWords, splitQuotedWords, withoutOuterQuotes } from "../quoted-words.ts";
-import { badValue, booleanOf, commentAdvice, KIB, parseSize } from "../values.ts";
+import { badValue, commentAdvice, KIB, parseSize } from "../values.ts";
 import { hasImage, isIn } from "./universe.ts";
 
 export function setInitialFolder(job: Job): void {
@@ -43,12 +43,18 @@ function setNamedExecutable(job: Job, executable: Setting): void {
   const { folder, files } = job.submitter;
   const choice = job.command("transfer_executable", "TransferExecutable");
   const isElsewhere = isIn(job, "vm") || (hasImage(job) && executable.text.startsWith("/"));
-  const transfers = choice ? booleanOf(choice) : !isElsewhere;
+  const transfers = choice ? wantsTransfer(job, choice) : !isElsewhere;
   const path = schemeOf(executable.text) ? executable.text : fullPath(folder, executable.text);
   if (transfers && isKnownNow(path)) checkExecutable(job, executable, path);
   const sizeKiB = files.kindOf(path) === "file" ? files.sizeKiB(path) : 0;
   if (isIn(job, "java")) setProgram(job, "java", false, sizeKiB);
   else setProgram(job, transfers ? path : executable.text, transfers, sizeKiB);
+}
+
+/** Unlike other booleans, this one takes any word, and only its first letter counts. */
+function wantsTransfer(job: Job, choice: Setting): boolean {
+  if (/^(no?|0)$/i.test(choice.text)) job.warn(badValue(choice, "this counts as true", "write false").complaint);
+  return !/^f/i.test(choice.text);
 }
 
 function setProgram(job: Job, path: string, transfers: boolean, sizeKiB: number): void {

@@ -1,6 +1,6 @@
 import { nearestName } from "../../../base/nearest.ts";
 import type { Field } from "../../classad/index.ts";
-import type { Job, Setting, Step } from "../job.ts";
+import { type Job, type Setting, type Step, siteSetting } from "../job.ts";
 import { badValue, commaList, expressionOf, KIB, MIB, parseSize, sizeOf } from "../values.ts";
 import { isIn } from "./universe.ts";
 
@@ -47,10 +47,9 @@ function setRequest(job: Job, resource: string, fieldOf: (setting: Setting) => F
 
 function siteDefault(job: Job, attribute: string): Setting | undefined {
   if (job.get(attribute) !== undefined || isForeign(job)) return undefined;
-  const { config } = job.submitter;
-  const name = `JOB_DEFAULT_${attribute.toUpperCase()}`;
-  const text = attribute === "RequestMemory" && isIn(job, "vm") ? "MY.JobVMMemory" : config.get(name);
-  return text === undefined ? undefined : { name, text, at: config.originOf(name) ?? job.positionOf() };
+  if (attribute !== "RequestMemory" || !isIn(job, "vm"))
+    return siteSetting(job, `JOB_DEFAULT_${attribute.toUpperCase()}`);
+  return { name: attribute, text: "MY.JobVMMemory", at: job.positionOf("vm_memory") };
 }
 
 /** Whether the job goes to a batch system that knows nothing of ClassAds. */

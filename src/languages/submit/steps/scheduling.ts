@@ -1,7 +1,7 @@
 import { realField } from "../../classad/index.ts";
 import { parseField } from "../expression-text.ts";
-import type { Job, Setting } from "../job.ts";
-import { badValue, booleanOf, choiceOf, constantNumber, expressionOf, integerOf, wordList } from "../values.ts";
+import { type Job, type Setting, siteSetting } from "../job.ts";
+import { badValue, booleanOf, choiceOf, expressionOf, integerOf, wordList } from "../values.ts";
 import { isIn } from "./universe.ts";
 
 const NOTIFICATIONS = { Never: 0, Always: 1, Complete: 2, Error: 3, Start: 4 };
@@ -31,9 +31,8 @@ function siteKnob(job: Job, name: string): string | undefined {
 }
 
 export function setNotification(job: Job): void {
-  const name = "JOB_DEFAULT_NOTIFICATION";
-  const fallback = { name, text: job.submitter.config.get(name) ?? "Never", at: job.positionOf() };
-  job.set("JobNotification", choiceOf(job.command("notification", "JobNotification") ?? fallback, NOTIFICATIONS));
+  const setting = job.command("notification", "JobNotification") ?? siteSetting(job, "JOB_DEFAULT_NOTIFICATION");
+  job.set("JobNotification", setting ? choiceOf(setting, NOTIFICATIONS) : NOTIFICATIONS.Never);
 }
 
 export function setAccounting(job: Job): void {
@@ -85,9 +84,11 @@ export function setDeferral(job: Job): void {
 }
 
 function setSeconds(job: Job, attribute: string, setting: Setting | undefined, fallback?: number): void {
-  if (setting && (constantNumber(setting.text) ?? 0) < 0)
-    throw badValue(setting, "this is negative", "write 0 or more");
-  job.set(attribute, setting ? expressionOf(setting) : fallback);
+  const field = setting ? expressionOf(setting) : fallback;
+  if (setting && typeof field !== "object" && !(Number.isInteger(field) && Number(field) >= 0)) {
+    throw badValue(setting, "this must be a number of seconds", "write a whole number of 0 or more, or an expression");
+  }
+  job.set(attribute, field);
 }
 
 export function setMaterialization(job: Job): void {

@@ -1,13 +1,12 @@
 import { type Job, type Setting, textOf } from "../job.ts";
 import { fullPath, isKnownNow, NULL_FILE, schemeOf } from "../paths.ts";
 import { parseRemaps } from "../remaps.ts";
-import { badValue, booleanOf, choiceOf, commaList, KIB, unquoted } from "../values.ts";
+import { badValue, choiceOf, commaList, KIB, unquoted } from "../values.ts";
 import { imageToTransfer } from "./container.ts";
 import { initialFolderOf } from "./program.ts";
 import { isIn } from "./universe.ts";
 
-const MODES = { YES: "YES", NO: "NO", IF_NEEDED: "IF_NEEDED", TRUE: "YES", FALSE: "NO" } as const;
-const DEFAULT_MODES = new Map<string, string>([...Object.entries(MODES), ["ALWAYS", "YES"], ["NEVER", "NO"]]);
+const MODES = { YES: "YES", NO: "NO", IF_NEEDED: "IF_NEEDED", TRUE: "YES", FALSE: "NO", ALWAYS: "YES", NEVER: "NO" };
 const MOMENTS = { ON_EXIT: "ON_EXIT", ON_EXIT_OR_EVICT: "ON_EXIT_OR_EVICT", ON_SUCCESS: "ON_SUCCESS", NEVER: "NEVER" };
 
 export function setTransferMode(job: Job): void {
@@ -15,15 +14,16 @@ export function setTransferMode(job: Job): void {
   const modeSetting = job.command("should_transfer_files", "ShouldTransferFiles");
   const momentSetting = job.command("when_to_transfer_output", "WhenToTransferOutput");
   const moment = momentSetting && choiceOf(momentSetting, MOMENTS);
-  const siteMode = DEFAULT_MODES.get(config.string("SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES").toUpperCase());
+  const siteWord = config.string("SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES").toUpperCase();
+  const siteMode = Object.entries(MODES).find(([word]) => word === siteWord)?.[1];
   const impliedMode = moment === "ON_EXIT_OR_EVICT" || isIn(job, "vm") ? "YES" : (siteMode ?? "IF_NEEDED");
   const mode = modeSetting ? choiceOf(modeSetting, MODES) : impliedMode;
-  if (momentSetting && moment !== "NEVER" && mode === "NO") throw needsTransfer(momentSetting);
+  if (momentSetting && mode === "NO") throw needsTransfer(momentSetting);
   if (momentSetting && moment === "ON_EXIT_OR_EVICT" && mode === "IF_NEEDED") {
     throw badValue(momentSetting, "this cannot go with IF_NEEDED", "set should_transfer_files = YES");
   }
   const executable = job.command("transfer_executable", "TransferExecutable");
-  if (executable && mode === "NO" && booleanOf(executable)) throw needsTransfer(executable);
+  if (executable && mode === "NO" && /^true$/i.test(executable.text)) throw needsTransfer(executable);
   job.set("ShouldTransferFiles", mode);
   if (mode !== "NO") job.set("WhenToTransferOutput", moment === undefined || moment === "NEVER" ? "ON_EXIT" : moment);
   if (job.get("ShouldTransferFiles") !== "YES") job.set("FileSystemDomain", config.string("FILESYSTEM_DOMAIN"));
@@ -32,6 +32,9 @@ export function setTransferMode(job: Job): void {
 export function setInputFiles(job: Job): void {
   const listed = fileList(job, job.command("transfer_input_files", "TransferInputFiles"));
   const image = imageToTransfer(job);
+  if (image !== undefined && job.get("ShouldTransferFiles") === "NO") {
+    throw needsTransfer({ name: "container_image", text: image, at: job.positionOf("container_image") });
+  }
   const paths = image === undefined || listed.includes(image) ? listed : [...listed, image];
   if (paths.length > 0) job.set("TransferInput", paths.join(","));
 }
@@ -47,7 +50,7 @@ export function setRemaps(job: Job): void {
   const remaps = unquoted(setting.text);
   if (remaps === setting.text) throw badValue(setting, "this must be a quoted string", "put double quotes around it");
   if (job.options.purpose === "run") parseRemaps(remaps);
-  job.set("TransferOutputRemaps", remaps);
+  job.set("TransferOutputRemaps", remaps || undefined);
 }
 
 export function setOutputDestination(job: Job): void {
@@ -86,9 +89,8 @@ export function setPluginMethods(job: Job): void {
 }
 
 function fileList(job: Job, setting: Setting | undefined): string[] {
-  const paths = !setting || setting.text === '""' ? [] : commaList(setting.text);
-  if (setting && paths.length > 0 && job.get("ShouldTransferFiles") === "NO") throw needsTransfer(setting);
-  return paths;
+  if (setting && job.get("ShouldTransferFiles") === "NO") throw needsTransfer(setting);
+  return !setting || setting.text === '""' ? [] : commaList(setting.text);
 }
 
 function needsTransfer(setting: Setting): Error {

@@ -1,4 +1,4 @@
-import type { Job, Setting } from "../job.ts";
+import { type Job, type Setting, siteSetting } from "../job.ts";
 import { badValue, choiceOf, integerOf, unquoted } from "../values.ts";
 
 export const UNIVERSE = { vanilla: 5, scheduler: 7, grid: 9, java: 10, parallel: 11, local: 12, vm: 13 } as const;
@@ -21,8 +21,8 @@ export function hasImage(job: Job): boolean {
 }
 
 export function setUniverse(job: Job): void {
-  const fallback = job.submitter.config.get("DEFAULT_UNIVERSE") ?? "vanilla";
-  const setting = job.command("universe", "JobUniverse") ?? { name: "universe", text: fallback, at: job.positionOf() };
+  const chosen = job.command("universe", "JobUniverse") ?? siteSetting(job, "DEFAULT_UNIVERSE");
+  const setting = chosen ?? { name: "universe", text: "vanilla", at: job.positionOf() };
   const universe = Object.values(UNIVERSE).find((id) => `${id}` === setting.text) ?? choiceOf(setting, UNIVERSE_WORDS);
   job.set("JobUniverse", universe);
   if (universe === UNIVERSE.vanilla) setImageKind(job, setting);
