@@ -18,4 +18,5 @@ export const catalog: Catalog = {
   classad_eval: () => import("../cli/commands/classad-eval.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
   condor_config_val: () => import("../cli/commands/config-val.ts"),
+  "kuntur config check": () => import("../cli/commands/config-check.ts"),
 };

@@ -33,6 +33,8 @@ export class Settings implements MacroScope {
   readonly macros = new Expander(this);
   /** Every definition in the order read, also those replaced later. */
   readonly history: Definition[] = [];
+  /** The lower-case names that have been looked up, as by `if` and `include` lines. */
+  readonly consulted = new Set<string>();
   readonly #definitions = new Map<string, Definition>();
   /** In lower case, the most specific first. */
   readonly #prefixes: readonly string[];
@@ -61,7 +63,9 @@ export class Settings implements MacroScope {
   define(assignment: Omit<Assignment, "kind">, source: "file" | "environment", template?: string): void {
     const key = assignment.name.toLowerCase();
     const isSelf = (mentioned: string): boolean => this.#prefixes.some((prefix) => prefix + mentioned === key);
+    const wasConsulted = this.consulted.has(key);
     const value = this.macros.resolveSelf(assignment.value, isSelf);
+    if (!wasConsulted) this.consulted.delete(key);
     const name = this.#definitions.get(key)?.name ?? assignment.name;
     const definition: Definition = { name, value, source, at: assignment.at, template, stray: assignment.stray };
     this.history.push(definition);
@@ -100,6 +104,7 @@ export class Settings implements MacroScope {
   }
 
   lookup(key: string): string | undefined {
+    this.consulted.add(key);
     return this.find(key)?.value;
   }
 

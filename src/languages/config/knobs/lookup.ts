@@ -1,3 +1,4 @@
+import { ACCESS_LEVELS } from "./security.ts";
 import { allKnobs, type ListedKnob } from "./table.ts";
 
 export const SUBSYSTEMS: readonly string[] = `
@@ -7,13 +8,13 @@ export const SUBSYSTEMS: readonly string[] = `
   .trim()
   .split(/\s+/);
 
-const LEVELS = "READ|WRITE|ADMINISTRATOR|CONFIG|DAEMON|NEGOTIATOR|OWNER|ADVERTISE_(?:STARTD|SCHEDD|MASTER)";
-const PLACEHOLDERS: Readonly<Record<string, string>> = {
-  N: "\\d+",
-  SUBSYS: SUBSYSTEMS.join("|"),
+const LEVELS = [...Object.keys(ACCESS_LEVELS), "OWNER"];
+const CHOICES: Readonly<Record<string, readonly string[]>> = {
+  SUBSYS: SUBSYSTEMS,
   Level: LEVELS,
-  Context: `DEFAULT|CLIENT|${LEVELS}`,
+  Context: ["DEFAULT", "CLIENT", ...LEVELS],
 };
+const SLOT_PREFIX = /^SLOT(?:_TYPE_)?\d+_/i;
 
 interface Index {
   readonly exact: ReadonlyMap<string, ListedKnob>;
@@ -25,12 +26,31 @@ let built: Index | undefined;
 /** The row of the table for a name without a prefix. A row for the very name wins, and then the first pattern. */
 export function findKnob(name: string): ListedKnob | undefined {
   const { exact, patterns } = index();
-  return exact.get(name.toLowerCase()) ?? patterns.find(([pattern]) => pattern.test(name))?.[1];
+  const knob = exact.get(name.toLowerCase()) ?? patterns.find(([pattern]) => pattern.test(name))?.[1];
+  if (knob || !SLOT_PREFIX.test(name)) return knob;
+  const general = exact.get(withoutSlotPrefix(name).toLowerCase());
+  return general?.role === "agent" ? general : undefined;
 }
 
-/** The names that are not patterns. */
-export function knobNames(): string[] {
-  return Array.from(index().exact.values(), ({ name }) => name);
+/** `SLOT2_START` and `SLOT_TYPE_1_START` are `START` for some of the slots. */
+export function withoutSlotPrefix(name: string): string {
+  return name.replace(SLOT_PREFIX, "");
+}
+
+/** The real names that `name` might misspell: those of the table, with patterns filled in to resemble it. */
+export function likelyNames(name: string): string[] {
+  const { exact, patterns } = index();
+  const fillers: Record<string, readonly string[]> = { ...CHOICES, N: [/\d+/.exec(name)?.[0] ?? "1"] };
+  const lastWord = name.slice(name.lastIndexOf("_") + 1);
+  const fill = (pattern: string): string[] => {
+    const [placeholder, kind = ""] = /<(\w+)>/.exec(pattern) ?? [];
+    if (placeholder === undefined) return [pattern];
+    return (fillers[kind] ?? [lastWord]).flatMap((filler) => fill(pattern.replace(placeholder, filler)));
+  };
+  const names = Array.from(exact.values(), (knob) => knob.name);
+  const slotPrefix = SLOT_PREFIX.exec(name)?.[0];
+  const filled = patterns.flatMap(([, knob]) => (knob.name.startsWith("<Name>") ? [] : fill(knob.name)));
+  return [...names, ...filled, ...(slotPrefix ? names.map((general) => slotPrefix + general) : [])];
 }
 
 function index(): Index {
@@ -45,6 +65,8 @@ function index(): Index {
 }
 
 function patternOf(name: string): RegExp {
-  const source = name.replace(/<(\w+)>/g, (_, placeholder: string) => `(?:${PLACEHOLDERS[placeholder] ?? "[\\w.]+"})`);
+  const source = name.replace(/<(\w+)>/g, (_, kind: string) =>
+    kind === "N" ? "\\d{1,9}" : `(?:${CHOICES[kind]?.join("|") ?? "[\\w.]{1,200}"})`,
+  );
   return new RegExp(`^${source}$`, "i");
 }

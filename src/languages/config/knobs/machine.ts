@@ -20,12 +20,8 @@ export const SLOTS: Topic = {
     missing("MACHINE_RESOURCE_INVENTORY_<Name>", "text", "A program that detects a resource", { restart }),
     acted("MACHINE_RESOURCE_<Name>", "text", "A custom resource: a count, or a list of ids", { restart }),
     acted("STARTD_ATTRS", "list", "Knobs copied into every slot ad, as expressions"),
-    acted("SLOT<N>_STARTD_ATTRS", "list", "The same for one slot"),
-    acted("SLOT_TYPE_<N>_STARTD_ATTRS", "list", "The same for one type of slot"),
     restriction("SLOT<N>_USER", "text", "Runs a slot's jobs under an account of their own"),
     missing("SLOT<N>_EXECUTE", "path", "A slot's own folder for sandboxes", { restart }),
-    acted("SLOT<N>_<Name>", "text", "A policy knob or an advertised knob, for one slot"),
-    acted("SLOT_TYPE_<N>_<Name>", "text", "The same for one type of slot"),
     acted("SLOT_WEIGHT", "slot expression", "What a slot's use costs", { default: "Cpus" }),
     acted("MODIFY_REQUEST_EXPR_REQUESTCPUS", "expression", "Rounds a job's cores", {
       default: "quantize(RequestCpus,{1})",
@@ -36,6 +32,7 @@ export const SLOTS: Topic = {
     acted("MODIFY_REQUEST_EXPR_REQUESTDISK", "expression", "Rounds a job's disk", {
       default: "quantize(RequestDisk,{1024})",
     }),
+    acted("MODIFY_REQUEST_EXPR_REQUEST<Name>", "expression", "Rounds its request for a custom resource"),
     restriction("MAX_NUM_CPUS", "integer", "Caps the detected cores; use NUM_CPUS", {
       restrictsIf: (value) => Number(value) !== 0,
     }),

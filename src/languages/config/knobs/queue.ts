@@ -57,6 +57,10 @@ export const QUEUE: Topic = {
     restriction("SYSTEM_MAX_RELEASES", "integer", "Limits how often a job is released", {
       restrictsIf: (value) => !(Number(value) < 0),
     }),
+    restriction("SECURE_JOB_ATTRS", "list", "Attributes that users may not set; use PROTECTED_JOB_ATTRS"),
+    restriction("SYSTEM_SECURE_JOB_ATTRS", "list", "The built-in part of that list"),
+    restriction("SYSTEM_PROTECTED_JOB_ATTRS", "list", "Built-in protected attributes; use PROTECTED_JOB_ATTRS"),
+    restriction("SYSTEM_IMMUTABLE_JOB_ATTRS", "list", "Built-in immutable attributes; use IMMUTABLE_JOB_ATTRS"),
     restriction("LIMIT_DIRECTORY_ACCESS", "list", "Confines the files that jobs read and write here"),
   ],
 };

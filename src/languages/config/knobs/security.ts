@@ -1,6 +1,7 @@
 import { acted, harmless, restriction, type Topic } from "./knob.ts";
 
-const LEVELS = {
+/** With what each level lets its holders do. */
+export const ACCESS_LEVELS = {
   READ: "query the pool",
   WRITE: "submit jobs and act on their own",
   ADMINISTRATOR: "give orders to daemons",
@@ -18,7 +19,7 @@ export const SECURITY: Topic = {
   title: "Security",
   role: "all",
   knobs: [
-    ...Object.entries(LEVELS).flatMap(([level, what]) => [
+    ...Object.entries(ACCESS_LEVELS).flatMap(([level, what]) => [
       acted(`ALLOW_${level}`, "list", `Who may ${what}`),
       acted(`DENY_${level}`, "list", "Who may not, even if allowed"),
     ]),

@@ -1,0 +1,88 @@
+import { describeComplaint, describePosition, UserError } from "../../base/errors.ts";
+import { offersOf } from "../../core/slots/advertise.ts";
+import { configHost, findRootFile } from "../../host/config.ts";
+import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../../languages/config/check/index.ts";
+import type { Config, ConfigHost } from "../../languages/config/index.ts";
+import { defineCommand } from "../command.ts";
+import { print } from "../output.ts";
+
+const AMPLE_DISK_KIB = 2 ** 40;
+
+export const command = defineCommand({
+  summary: "Find mistakes in configuration files, and list the knobs that Kuntur does not act on",
+  operands: "[FILE...]",
+  details:
+    "The files are read in order as one configuration, with the files that they name. Without any, this machine's " +
+    "configuration is checked. The exit status is 1 if there is an error.",
+  options: {
+    strict: { help: "Also exit with 1 for a warning, or for an ignored knob that matters" },
+    json: { help: "Print the report as JSON" },
+  },
+  run(args) {
+    const report = check(args.operands);
+    print(args.has("json") ? `${JSON.stringify(report, undefined, 2)}\n` : describeReport(report));
+    const hasDoubts = report.findings.length > 0 || report.ignored.some(({ matters }) => matters);
+    return report.findings.some(({ severity }) => severity === "error") || (args.has("strict") && hasDoubts) ? 1 : 0;
+  },
+});
+
+function check(operands: readonly string[]): Report & { files: readonly string[] } {
+  const root = operands[0] ?? findRootFile(process.env);
+  const files = operands.length > 0 || root === undefined ? operands : [root];
+  const host = operands.length > 0 ? impersonalHost(root) : configHost(process.env, root);
+  const { config, ...report } = checkConfig(host, files);
+  const slots = report.findings.some(({ severity }) => severity === "error")
+    ? []
+    : checkSlots(config.forSubsystem("STARTD"));
+  return { files, ...report, findings: [...report.findings, ...slots] };
+}
+
+/** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */
+function impersonalHost(root: string | undefined): ConfigHost {
+  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^_condor_/i.test(name)));
+  return { ...configHost(env, root), userFolder: () => undefined };
+}
+
+/** Only a warning, since the files may be meant for a larger machine than this one. */
+function checkSlots(config: Config): Finding[] {
+  try {
+    offersOf(config, AMPLE_DISK_KIB);
+    return [];
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    return [{ ...error.complaint, severity: "warning", problem: `on this machine, ${error.complaint.problem}` }];
+  }
+}
+
+function describeReport({ files, findings, ignored, isCutShort }: Report & { files: readonly string[] }): string {
+  const mattering = ignored.filter(({ matters }) => matters);
+  const errors = findings.filter(({ severity }) => severity === "error").length;
+  const totals = [
+    counted(errors, "error"),
+    counted(findings.length - errors, "warning"),
+    `${counted(ignored.length, "knob")} not acted on, of which ${mattering.length} ${mattering.length === 1 ? "matters" : "matter"}`,
+  ];
+  const paragraphs = [
+    files.length === 0 && "No configuration file was found, so the settings of a personal pool apply.",
+    findings
+      .map((finding) => describeComplaint({ ...finding, problem: `${finding.severity}: ${finding.problem}` }))
+      .join("\n"),
+    isCutShort && "There may be more. Mend these, and check again.",
+    describeIgnored("Not acted on, and it matters:", mattering),
+    describeIgnored(
+      "Not acted on, and harmless:",
+      ignored.filter(({ matters }) => !matters),
+    ),
+    `${totals.join(", ")}.`,
+  ];
+  return `${paragraphs.filter(Boolean).join("\n\n")}\n`;
+}
+
+function describeIgnored(heading: string, knobs: readonly IgnoredKnob[]): string {
+  const lines = knobs.map(({ name, note, at }) => `  ${at ? `${describePosition(at)}: ` : ""}${name}: ${note}`);
+  return lines.length > 0 ? [heading, ...lines].join("\n") : "";
+}
+
+function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}

@@ -1,0 +1,51 @@
+import { type Complaint, UserError } from "../../../base/errors.ts";
+import type { Config } from "../config.ts";
+import type { ListedKnob } from "../knobs/table.ts";
+import type { Definition } from "../settings.ts";
+
+export interface Finding extends Complaint {
+  /** An error stops a daemon or keeps all jobs from running. A warning is likely a mistake, but may be meant. */
+  readonly severity: "error" | "warning";
+}
+
+/** One of the site's definitions, as the daemon that reads it sees it. */
+export interface Setting {
+  /** Without a subsystem or a local name. */
+  readonly name: string;
+  readonly definition: Definition;
+  /** Undefined for a name of the site's own. */
+  readonly knob: ListedKnob | undefined;
+  readonly config: Config;
+}
+
+export function warning({ definition }: Setting, code: string, problem: string, cure: string): Finding {
+  return { severity: "warning", code, problem, cure, at: definition.at };
+}
+
+export function error({ definition }: Setting, code: string, problem: string, cure: string): Finding {
+  return { severity: "error", code, problem, cure, at: definition.at };
+}
+
+/** Runs a check that reads values. A bad value that it meets is its finding, unless a limit was passed. */
+export function guarded(check: () => readonly Finding[]): readonly Finding[] {
+  try {
+    return check();
+  } catch (caught) {
+    if (!(caught instanceof UserError) || caught.code === "macro-limit") throw caught;
+    return [{ ...caught.complaint, severity: "error" }];
+  }
+}
+
+/** What `read` gives, or undefined if it meets a bad value, which the check of that value reports. */
+export function ifValid<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (caught) {
+    if (!(caught instanceof UserError) || caught.code === "macro-limit") throw caught;
+    return undefined;
+  }
+}
+
+export function lowerCaseSet(names: Iterable<string>): Set<string> {
+  return new Set(Array.from(names, (name) => name.toLowerCase()));
+}

@@ -1,0 +1,48 @@
+import type { SourcePosition } from "../../../base/errors.ts";
+import type { ListedKnob } from "../knobs/table.ts";
+import { isRestricting, restrictionComplaint } from "../restrictions.ts";
+import type { Finding, Setting } from "./finding.ts";
+import { itemsOf } from "./site.ts";
+
+/** A knob of HTCondor's that the site sets and Kuntur does not act on. */
+export interface IgnoredKnob {
+  readonly name: string;
+  readonly matters: boolean;
+  /** What is lost or, if nothing, why not. */
+  readonly note: string;
+  readonly at?: SourcePosition;
+}
+
+const DAEMONS_COVERED = /^(MASTER|COLLECTOR|NEGOTIATOR|SCHEDD|STARTD|SHARED_PORT|PROCD)$/i;
+const SWITCH = /^(ENABLE|USE|NEGOTIATOR_CONSIDER)_/i;
+
+export function checkRestriction({ name, knob, config, definition }: Setting): Finding[] {
+  if (!knob || !isRestricting(knob, name, config)) return [];
+  return [{ ...restrictionComplaint(knob, name, config), at: definition.at, severity: "error" }];
+}
+
+export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
+  const { knob, definition } = setting;
+  const { at, template } = definition;
+  const name = template ? `${definition.name} (use ${template})` : definition.name;
+  if (knob?.name === "DAEMON_LIST") {
+    const others = itemsOf(setting).filter((daemon) => !DAEMONS_COVERED.test(daemon));
+    return others.map((daemon) => ({ name: `${daemon} in DAEMON_LIST`, matters: true, note: "It is not started", at }));
+  }
+  if (!knob || knob.support === "acted") return [];
+  if (knob.support === "harmless") return [{ name, matters: false, note: knob.help, at }];
+  if (knob.support === "restriction") {
+    const matters = checkRestriction(setting).length > 0;
+    return [
+      { name, matters, note: matters ? "A restriction: the daemon will not run" : "This value restricts nothing", at },
+    ];
+  }
+  const matters = !asksForNothing(knob, itemsOf(setting).join(" ").toLowerCase());
+  return [{ name, matters, note: matters ? knob.help : "This value asks for nothing that Kuntur lacks", at }];
+}
+
+function asksForNothing(knob: ListedKnob, value: string): boolean {
+  const isDefault = value === knob.default?.toLowerCase();
+  if (value === "" || (value === "false" && (isDefault || SWITCH.test(knob.name)))) return true;
+  return isDefault && knob.role === "agent" && knob.type === "slot expression";
+}

@@ -1,0 +1,122 @@
+import { UserError } from "../../../base/errors.ts";
+import { nearestName } from "../../../base/nearest.ts";
+import type { Expr } from "../../classad/index.ts";
+import { excerpt, namesIn, parseTemplate } from "../../macros/index.ts";
+import { hasCurlyQuotes, plainSpaces } from "../../text.ts";
+import type { KnobType } from "../knobs/knob.ts";
+import { SUBSYSTEMS } from "../knobs/lookup.ts";
+import type { Definition } from "../settings.ts";
+import { checkAttributes } from "./attributes.ts";
+import { checkClauses } from "./clauses.ts";
+import { error, type Finding, type Setting, warning } from "./finding.ts";
+import { isAdvertised, itemsOf, type Site } from "./site.ts";
+
+/** HTCondor reads `MY.Disk >= 1` as setting `MY.Disk`, and `A += 1` as `A = 1`, and says nothing. */
+export function checkOperator({ name, stray, at }: Definition): Finding[] {
+  if (stray === undefined) return [];
+  const cure =
+    stray === "+"
+      ? `to append, write ${name} = $(${name}) ...`
+      : "write NAME = VALUE; if the line continues the one above, end that one with \\";
+  const problem = `this line sets ${excerpt(name)}, and "${excerpt(stray)}" before the = is dropped`;
+  return [{ severity: "error", code: "syntax", problem, cure, at }];
+}
+
+export function checkValue(setting: Setting, site: Site): Finding[] {
+  const { name, config, definition } = setting;
+  if (config.settings.isFixed(name)) {
+    const cure = /HOSTNAME$/i.test(name) ? "set NETWORK_HOSTNAME instead" : "remove the line";
+    return [warning(setting, "fixed-knob", `${name} is detected, and setting it has no effect`, cure)];
+  }
+  const text = config.string(name);
+  if (text.trim() === "") return [];
+  const type = typeOf(setting, site);
+  if (type === "integer" || type === "number") config.number(name);
+  else if (type === "boolean") config.boolean(name);
+  else if (type?.endsWith("expression")) return checkExpression(setting, type, site);
+  else if (type && /\s#/.test(text) && !definition.value.includes("\n")) {
+    const problem = `the # in ${name} starts no comment: what follows is part of the value`;
+    return [warning(setting, "comment-in-value", problem, "move the comment to a line of its own")];
+  }
+  if (/(^|_)STARTD_ATTRS$|^SUBMIT_ATTRS$/i.test(name)) return checkListedKnobs(setting, site);
+  return /^DAEMON_LIST$/i.test(name) ? checkDaemons(setting) : [];
+}
+
+/** A value that is read only at the start, yet follows a knob that can be set while the daemon runs. */
+export function checkRestart(setting: Setting, site: Site): Finding[] {
+  const { name, knob, config } = setting;
+  if (!knob?.restart) return [];
+  const sources = new Set([name.toLowerCase()]);
+  for (const source of sources) {
+    for (const further of namesIn(parseTemplate(config.settings.lookup(source) ?? ""))) sources.add(further);
+  }
+  const settable = [...sources].find((source) => site.isSettable(source));
+  if (settable === undefined) return [];
+  const cause = config.settings.find(settable)?.name ?? settable;
+  const subject =
+    settable === name.toLowerCase() ? `${name} is settable` : `${name} follows the settable knob ${cause}`;
+  const cure = "restart the daemon after each change, or state the policy in START or WithinResourceLimits";
+  return [warning(setting, "needs-restart", `${subject}, but a change takes effect only at a restart`, cure)];
+}
+
+function typeOf(setting: Setting, site: Site): KnobType | undefined {
+  if (setting.knob && setting.knob.type !== "text") return setting.knob.type;
+  if (isAdvertised(setting, site)) return "slot expression";
+  return site.jobKnobs.has(setting.name.toLowerCase()) ? "job expression" : setting.knob?.type;
+}
+
+function checkExpression(setting: Setting, type: KnobType, site: Site): Finding[] {
+  let expr: Expr | undefined;
+  try {
+    expr = setting.config.expr(setting.name);
+  } catch (caught) {
+    if (!(caught instanceof UserError)) throw caught;
+    const { problem, cure = "mend the expression" } = caught.complaint;
+    return [error(setting, "bad-expression", problem, likelyCure(setting.config.string(setting.name)) ?? cure)];
+  }
+  if (!expr) return [];
+  return [
+    ...checkTypography(setting),
+    ...checkAttributes(setting, expr, type, site),
+    ...checkClauses(setting, expr, site),
+  ];
+}
+
+function likelyCure(text: string): string | undefined {
+  const code = text.replace(/"[^"]*"/g, '""').trim();
+  const unclosed = code.split("(").length - code.split(")").length;
+  if (code.includes("#")) return "move the comment to a line of its own: after a value, # is part of it";
+  if (/[&|+*/,<>=?:(-]$/.test(code)) return "if the expression goes on in the next line, end this one with \\";
+  if (unclosed !== 0)
+    return `${unclosed > 0 ? "close" : "open"} ${Math.abs(unclosed)} more parenthes${Math.abs(unclosed) > 1 ? "es" : "is"}`;
+  return /^[\w\s/.-]+$/.test(code) ? "put text in double quotes" : undefined;
+}
+
+/** Outside quotes such characters are mended on reading. Inside, they may be meant. */
+function checkTypography(setting: Setting): Finding[] {
+  const { value } = setting.definition;
+  if (plainSpaces(value) === value && !hasCurlyQuotes(value)) return [];
+  const problem = `a string in ${setting.name} holds a non-breaking space or a curly quote, which matches only itself`;
+  return [warning(setting, "odd-character", problem, "type it again as a plain one, unless it is meant")];
+}
+
+function checkListedKnobs(setting: Setting, site: Site): Finding[] {
+  const defined = site.settings.map(({ name }) => name);
+  return itemsOf(setting).flatMap((item) => {
+    const name = item.replace(/^(\+|MY\.)/i, "");
+    const isSet = (other: string): boolean => `_${other}`.toLowerCase().endsWith(`_${name.toLowerCase()}`);
+    if (setting.config.settings.find(name) || defined.some(isSet) || site.isSettable(name)) return [];
+    const nearest = nearestName(name, defined);
+    const problem = `${setting.name} lists ${excerpt(name)}, which is not defined`;
+    return [warning(setting, "undefined-macro", problem, nearest ? `did you mean ${nearest}?` : "give it a value")];
+  });
+}
+
+function checkDaemons(setting: Setting): Finding[] {
+  return itemsOf(setting).flatMap((daemon) => {
+    if (SUBSYSTEMS.includes(daemon.toUpperCase()) || setting.config.settings.find(daemon)) return [];
+    const nearest = nearestName(daemon, SUBSYSTEMS);
+    const problem = `DAEMON_LIST names ${excerpt(daemon)}, which is no daemon`;
+    return [warning(setting, "unknown-daemon", problem, nearest ? `did you mean ${nearest}?` : "remove it")];
+  });
+}
