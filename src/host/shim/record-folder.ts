@@ -33,7 +33,13 @@ export class RecordFolder {
 
   create(name: string, firstLine: string): void {
     if (!RECORD_NAME.test(name)) throw new Error(`"${name}" cannot name a run`);
-    writeFileSync(this.pathOf(name), `${firstLine}\n`, { encoding: "utf8", flag: "wx" });
+    try {
+      writeFileSync(this.pathOf(name), `${firstLine}\n`, { encoding: "utf8", flag: "wx" });
+    } catch (error) {
+      // A full disk leaves an empty file.
+      if (systemCodeOf(error) !== "EEXIST") this.remove(name);
+      throw error;
+    }
   }
 
   append(name: string, line: string): void {
