@@ -8,6 +8,8 @@ import { type Message, message } from "./messages.ts";
 const MESSAGE_NAME = "message";
 const FILE_PREFIX = "files";
 const LONGEST_MESSAGE_BYTES = 16 << 20;
+/** Without an error of ours, each stream that is destroyed builds one, at more cost than a small file. */
+const OVER = new Error("the transfer is over");
 const ZEROS = Buffer.alloc(64 * 1024);
 
 /** A name is "" for the thing that the last message announced, or a relative path. It is unchecked on arrival. */
@@ -43,7 +45,7 @@ export async function converse<Result>(
   try {
     return await talk(peer);
   } finally {
-    peer.hangUp("the transfer is over");
+    peer.hangUp(OVER.message);
   }
 }
 
@@ -94,10 +96,9 @@ export class Conversation {
 
   /** Has the last word, and leaves it to the peer to hang up: closing first could lose what is still on its way. */
   async conclude(hold: Hold | undefined): Promise<void> {
-    await untilBroken(async () => {
-      await this.say({ kind: "done", hold });
-      for (;;) await this.hear();
-    });
+    await untilBroken(() => this.say({ kind: "done", hold }));
+    this.channel.removeAllListeners("data").resume();
+    if (this.cause === undefined) await new Promise((resolve) => this.outgoing.once("close", () => resolve(undefined)));
   }
 
   /** Skips what is left of the previous file. */
@@ -127,15 +128,15 @@ export class Conversation {
   hangUp(cause: string): void {
     this.cause ??= cause;
     this.channel.destroy();
-    this.outgoing.destroy();
-    this.incoming.destroy();
+    this.outgoing.destroy(OVER);
+    this.incoming.destroy(OVER);
   }
 
   /** What has arrived can still be heard. */
   private peerLeft(cause: string): void {
     if (this.cause !== undefined) return;
     this.cause = cause;
-    this.outgoing.destroy();
+    this.outgoing.destroy(OVER);
     this.incoming.end(undefined);
   }
 

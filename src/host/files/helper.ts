@@ -83,7 +83,7 @@ class HelperProcess {
   }
 
   private holdDaemonOpen(holds: boolean): void {
-    for (const handle of [this.child, this.child.channel]) holds ? handle?.ref() : handle?.unref();
+    for (const handle of [this.child, this.child.channel]) handle?.[holds ? "ref" : "unref"]();
   }
 
   /** A failure to send means that the process is going, which is dealt with when it has gone. */

@@ -29,7 +29,7 @@ export const message = z.discriminatedUnion("kind", [
   layout,
   z.object({ kind: z.literal("follow") }),
   z.object({ kind: z.literal("offsets"), offsets: z.array(z.tuple([z.string(), z.int().nonnegative()])) }),
-  z.object({ kind: z.literal("append"), stream: z.string(), offset: z.int().nonnegative() }),
+  z.object({ kind: z.literal("append"), stream: z.string(), offset: z.int().nonnegative(), restarts: z.boolean() }),
   z.object({ kind: z.literal("upload"), resumes: z.boolean() }),
   z.object({ kind: z.literal("output"), source: z.string() }),
   z.object({ kind: z.literal("end") }),
@@ -37,4 +37,5 @@ export const message = z.discriminatedUnion("kind", [
 ]);
 
 export type Message = z.infer<typeof message>;
+export type Append = Extract<Message, { kind: "append" }>;
 export type Layout = z.infer<typeof layout>;

@@ -28,7 +28,7 @@ export async function receiveOutputs(
   await stage.clear();
   try {
     for (let heard = await peer.hear(); heard.kind !== "end"; heard = await peer.hear()) {
-      if (heard.kind === "append") await copies.append(peer, heard.stream, heard.offset);
+      if (heard.kind === "append") await copies.append(peer, heard);
       else if (heard.kind === "output") await stage.begin(heard.source);
       else if (isEntry(heard)) await stage.add(heard);
       else throw new BrokenChannel(`unexpected ${heard.kind} among the outputs`);

@@ -83,8 +83,9 @@ async function sendGrowth(
       await withFile(openSync(path, constants.O_RDONLY | constants.O_NONBLOCK), async (file) => {
         const { size } = fstatSync(file);
         // The job has emptied the file and begun again.
-        const offset = size < sent ? 0 : sent;
-        await peer.say({ kind: "append", stream, offset });
+        const restarts = size < sent;
+        const offset = restarts ? 0 : sent;
+        await peer.say({ kind: "append", stream, offset, restarts });
         await peer.sendFile({ name: "", mode: 0o644, size: size - offset }, exactPieces(file, offset, size));
         offsets.set(stream, size);
       });

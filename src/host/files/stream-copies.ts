@@ -4,6 +4,7 @@ import { dirname } from "node:path";
 import type { Hold } from "../../core/queue/outcome.ts";
 import { type Conversation, untilBroken } from "./conversation.ts";
 import { syncData, withFile, writeAll } from "./disk.ts";
+import type { Append } from "./messages.ts";
 import { refusal } from "./names.ts";
 import type { Plan, StandardStream } from "./plan.ts";
 import { Problems } from "./problems.ts";
@@ -31,10 +32,7 @@ export async function receiveStreams(peer: Conversation, plan: Plan): Promise<Ho
   const copies = new StreamCopies(plan, problems);
   await peer.say({ kind: "offsets", offsets: await copies.offsets() });
   await untilBroken(async () => {
-    while (!problems.first) {
-      const { stream, offset } = await peer.expect("append");
-      await copies.append(peer, stream, offset);
-    }
+    while (!problems.first) await copies.append(peer, await peer.expect("append"));
   });
   return problems.first;
 }
@@ -60,12 +58,12 @@ export class StreamCopies {
   }
 
   /** Writing at an offset makes it harmless if an old connection delivers the same bytes late. */
-  async append(peer: Conversation, source: string, offset: number): Promise<void> {
+  async append(peer: Conversation, { stream: source, offset, restarts }: Append): Promise<void> {
     const { pieces } = await peer.expect("file");
     const destination = this.streams.find((stream) => stream.source === source)?.destination;
     await this.problems.attempt(destination ?? source, () => {
       if (destination === undefined) throw refusal(source);
-      return withFile(openSync(destination, WRITE, 0o644), async (copy) => {
+      return withFile(openSync(destination, restarts ? WRITE | constants.O_TRUNC : WRITE, 0o644), async (copy) => {
         let position = offset;
         for await (const piece of pieces) {
           await writeAll(copy, piece, position);

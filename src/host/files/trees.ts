@@ -27,10 +27,7 @@ async function clear(folder: Buffer, top: string, pace: () => Promise<void> | un
   for (const name of unlocking(folder, () => namesIn(folder))) {
     let path = Buffer.concat([folder, SLASH, name]);
     await pace();
-    if (!unlocking(folder, () => lstatSync(path)).isDirectory()) {
-      unlocking(folder, () => unlinkSync(path));
-      continue;
-    }
+    if (unlocking(folder, () => unlinkUnlessFolder(path))) continue;
     if (path.length > LONGEST_FOLDER_PATH) {
       const shorter = Buffer.from(`${top}/${randomUUID()}`);
       for (const locked of [top, folder, path]) chmodSync(locked, 0o700);
@@ -39,6 +36,17 @@ async function clear(folder: Buffer, top: string, pace: () => Promise<void> | un
     }
     await clear(path, top, pace);
     unlocking(folder, () => rmdirSync(path));
+  }
+}
+
+/** Most entries are files, so trying costs fewer calls than asking first. */
+function unlinkUnlessFolder(path: Buffer): boolean {
+  try {
+    unlinkSync(path);
+    return true;
+  } catch (error) {
+    if (systemCodeOf(error) !== "EISDIR") throw error;
+    return false;
   }
 }
 

@@ -1,9 +1,11 @@
 import { Duplex } from "node:stream";
 
+const WINDOW_BYTES = 1 << 20;
+
 export type TunnelFrame = { readonly id: number } & (
   | { readonly kind: "data"; readonly pieces: readonly Uint8Array[] }
-  /** The last data has been read, so more may come. */
-  | { readonly kind: "more" }
+  /** This many bytes have been read, so as many more may come. */
+  | { readonly kind: "read"; readonly bytes: number }
   | { readonly kind: "end" }
 );
 
@@ -27,46 +29,60 @@ export class Tunnels {
   }
 }
 
-/** One batch is under way at a time, so a slow channel holds up neither memory nor the other channels. */
+/** Only a window's worth is under way, so a slow channel holds up neither memory nor the other channels. */
 class Tunnel extends Duplex {
-  private delivered: (() => void) | undefined;
-  private owesMore = false;
+  private sentUnreadBytes = 0;
+  private readUnreportedBytes = 0;
+  private blockedWrite: (() => void) | undefined;
 
   constructor(
     private readonly id: number,
     private readonly send: (frame: TunnelFrame) => void,
   ) {
-    super({ highWaterMark: 256 * 1024 });
+    super({ highWaterMark: WINDOW_BYTES / 4 });
   }
 
   receive(frame: TunnelFrame): void {
     switch (frame.kind) {
       case "data":
-        this.owesMore = true;
+        this.readUnreportedBytes += lengthOf(frame.pieces);
         if (frame.pieces.map((piece) => this.push(piece)).every(Boolean)) this._read();
         return;
-      case "more": {
-        const { delivered } = this;
-        this.delivered = undefined;
-        return delivered?.();
-      }
+      case "read":
+        this.sentUnreadBytes -= frame.bytes;
+        return this.releaseWrite();
       case "end":
         this.push(null);
     }
   }
 
   override _read(): void {
-    if (this.owesMore) this.send({ kind: "more", id: this.id });
-    this.owesMore = false;
+    if (this.readUnreportedBytes < WINDOW_BYTES / 2) return;
+    this.send({ kind: "read", id: this.id, bytes: this.readUnreportedBytes });
+    this.readUnreportedBytes = 0;
   }
 
-  override _writev(batch: { chunk: Buffer }[], delivered: () => void): void {
-    this.delivered = delivered;
-    this.send({ kind: "data", id: this.id, pieces: batch.map(({ chunk }) => chunk) });
+  override _writev(batch: { chunk: Buffer }[], done: () => void): void {
+    const pieces = batch.map(({ chunk }) => chunk);
+    this.send({ kind: "data", id: this.id, pieces });
+    this.sentUnreadBytes += lengthOf(pieces);
+    this.blockedWrite = done;
+    this.releaseWrite();
   }
 
   override _final(done: () => void): void {
     this.send({ kind: "end", id: this.id });
     done();
   }
+
+  private releaseWrite(): void {
+    if (this.sentUnreadBytes >= WINDOW_BYTES) return;
+    const done = this.blockedWrite;
+    this.blockedWrite = undefined;
+    done?.();
+  }
+}
+
+function lengthOf(pieces: readonly Uint8Array[]): number {
+  return pieces.reduce((sum, piece) => sum + piece.length, 0);
 }

@@ -8,8 +8,8 @@ const UNITS = new Map([
 ]);
 
 export function formatText(event: LogEvent): string {
-  const job = `${padded(event.cluster, 3)}.${padded(event.proc, 3)}`;
-  return `${padded(EVENT_TYPES[event.kind].number, 3)} (${job}.000) ${localTime(event.atMs)} ${body(event)}...\n`;
+  const job = `${padded(event.cluster, 3)}.${padded(event.proc, 3)}.000`;
+  return `${padded(EVENT_TYPES[event.kind].number, 3)} (${job}) ${localTime(event.atMs)} ${body(event)}...\n`;
 }
 
 function body(event: LogEvent): string {

@@ -14,7 +14,7 @@ describe.each(["text", "xml"] as const)("appending %s", (format) => {
   const textOf = (...procs: number[]): string => procs.map((proc) => formatEvent(released(proc), format)).join("");
   const append = (path: string, procs: number[], recover?: { cursor?: LogCursor }) =>
     appendLog({ path, format, events: procs.map(released), recover });
-  const logWith = (text: string | Buffer): string => {
+  const logWith = (text: string): string => {
     const path = `${scratchFolder()}/log`;
     writeFileSync(path, text);
     return path;

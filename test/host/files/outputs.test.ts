@@ -29,8 +29,14 @@ describe("outputs", () => {
     );
     await run.complete({ ...STREAMS, job: "x", changed: "2", fresh: "f", ".hidden": "h", "sub/no": "", ".job.ad": "" });
     expect(readTree(run.iwd)).toEqual({
-      ...{ job: "j", "in/same": "s", "in/changed": "1" },
-      ...{ changed: "2", fresh: "f", ".hidden": "h", "logs/o": "out", e: "err" },
+      job: "j",
+      "in/same": "s",
+      "in/changed": "1",
+      changed: "2",
+      fresh: "f",
+      ".hidden": "h",
+      "logs/o": "out",
+      e: "err",
     });
   });
 

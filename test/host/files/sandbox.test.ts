@@ -71,13 +71,13 @@ describe.each(NOBODY ? [ME, NOBODY] : [ME])("as $name", (account) => {
       TransferOutputRemaps: "big=back",
     });
     writeFileSync(`${run.iwd}/big`, "start");
-    truncateSync(`${run.iwd}/big`, 400 * MIB);
+    truncateSync(`${run.iwd}/big`, 256 * MIB);
     await sandbox.diskUsageKiB(run.folder);
     const pids = [process.pid, ...helperPids()];
     const before = pids.map(peakMiB);
     expect(await run.complete({})).toBeUndefined();
     execFileSync("cmp", ["big", "back"], { cwd: run.iwd });
-    expect(Math.max(...pids.map((pid, at) => peakMiB(pid) - (before[at] ?? 0)))).toBeLessThan(200);
+    expect(Math.max(...pids.map((pid, at) => peakMiB(pid) - (before[at] ?? 0)))).toBeLessThan(160);
   });
 
   test("following streams stops on the signal", async () => {

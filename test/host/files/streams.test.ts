@@ -1,6 +1,6 @@
 import { appendFileSync, mkdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { expect, test, vi } from "vitest";
-import { readTree, startRun } from "./fixture.ts";
+import { readTree, startRun, writeTree } from "./fixture.ts";
 
 test("streamed output grows while the job runs, and a reconnect neither repeats nor loses a byte", async () => {
   const run = await startRun({ Out: "out", StreamOut: true, Err: "err" }, { out: "from an earlier run" });
@@ -30,6 +30,16 @@ test("streamed output grows while the job runs, and a reconnect neither repeats 
   await run.user.publish(run.files);
   expect(readTree(run.iwd)).toEqual({ out: "one two three", err: "staged" });
   expect(statSync(`${run.iwd}/out`).ino).toBe(inode);
+});
+
+test("a job that empties its output file empties the copy", async () => {
+  const run = await startRun({ Out: "out", StreamOut: true });
+  const inputs = await run.fetch();
+  for (const text of ["long at first", "short"]) {
+    writeTree(run.folder, { _condor_stdout: text });
+    await run.stage(inputs);
+  }
+  expect(readTree(run.iwd)).toEqual({ out: "short" });
 });
 
 test("a copy that cannot be written is a hold", async () => {

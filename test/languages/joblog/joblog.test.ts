@@ -114,8 +114,16 @@ describe.each(["text", "xml"] as const)("reading %s", (format) => {
     const log = [terminated, ...everyKind("<é & x>")].map((one) => formatEvent(one, format)).join("");
     expect(read(log).map(({ exit, reason, host }) => exit ?? reason ?? host)).toEqual([
       { kind: "code", code: 3 },
-      ...["<é & x>", "<é & x>", undefined, { kind: "signal", signal: 11, dumpedCore: true }, undefined],
-      ...["<é & x>", "<é & x>", "<é & x>", "<é & x>", undefined],
+      "<é & x>",
+      "<é & x>",
+      undefined,
+      { kind: "signal", signal: 11, dumpedCore: true },
+      undefined,
+      "<é & x>",
+      "<é & x>",
+      "<é & x>",
+      "<é & x>",
+      undefined,
     ]);
   });
 
@@ -132,8 +140,15 @@ describe.each(["text", "xml"] as const)("reading %s", (format) => {
       JSON.parse(transcribe(one, style, 1999)),
     );
     expect(hold).toEqual({
-      ...{ MyType: "JobHeldEvent", EventTypeNumber: 12, EventTime: "2026-03-01T14:05:09" },
-      ...{ Cluster: 7, Proc: 1234, Subproc: 0, HoldReason: "a < b", HoldReasonCode: 13, HoldReasonSubCode: 2 },
+      MyType: "JobHeldEvent",
+      EventTypeNumber: 12,
+      EventTime: "2026-03-01T14:05:09",
+      Cluster: 7,
+      Proc: 1234,
+      Subproc: 0,
+      HoldReason: "a < b",
+      HoldReasonCode: 13,
+      HoldReasonSubCode: 2,
     });
     expect(end).toMatchObject({ TerminatedNormally: true, ReturnValue: 3, SentBytes: 10 });
   });
