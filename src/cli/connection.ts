@@ -1,6 +1,6 @@
 import { messageOf, UserError } from "../base/errors.ts";
-import { greet } from "../protocol/dialling.ts";
-import { MANAGER_AWAY, PROTOCOL_VERSION, type Reply, type Welcome } from "../protocol/greeting.ts";
+import { exchange, greet } from "../protocol/dialling.ts";
+import { MANAGER_AWAY, PROTOCOL_VERSION, type Welcome } from "../protocol/greeting.ts";
 import type { AnswerTo, Request } from "../protocol/requests.ts";
 import type { SocketLink } from "../protocol/socket-link.ts";
 
@@ -38,7 +38,7 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
   const attempt = async (request: R): Promise<unknown> => {
     const current = link ?? (await connect())[0];
     link = undefined;
-    const { answer, complaint } = await whileWaiting(current, exchange(current, ++lastId, request));
+    const { answer, complaint } = await whileWaiting(current, exchange(current, { id: ++lastId, request }));
     link = current;
     if (complaint) throw complaint.code === MANAGER_AWAY ? new Error(complaint.problem) : new UserError(complaint);
     return answer;
@@ -53,19 +53,6 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
       return answer as Promise<AnswerTo<Sent>>;
     },
   };
-}
-
-function exchange(link: SocketLink<unknown>, id: number, request: Request): Promise<Reply> {
-  return new Promise((resolve, reject) => {
-    link.send({ id, request });
-    link.listen({
-      message(reply) {
-        link.pause();
-        resolve(reply as Reply);
-      },
-      closed: (reason) => reject(new Error(reason)),
-    });
-  });
 }
 
 async function whileWaiting<Result>({ socket }: SocketLink<unknown>, answer: Promise<Result>): Promise<Result> {

@@ -25,6 +25,11 @@ export class Journal {
     private readonly hooks: JournalHooks,
   ) {}
 
+  /** All is committed, and the scheduler has nothing left to look at. */
+  get isResting(): boolean {
+    return this.state === "resting";
+  }
+
   /** Nothing is committed before this, while the state is only partly loaded. */
   open(): void {
     this.state = "resting";

@@ -43,7 +43,7 @@ export interface ManagerOptions {
 export class Manager {
   readonly context: Context;
   readonly machines: Machines;
-  private readonly accessPoints: AccessPoints;
+  readonly accessPoints: AccessPoints;
   private readonly outbox: Outbox;
   private readonly jobs: Jobs;
   private readonly runs: Runs;

@@ -1,18 +1,27 @@
 import { UserError } from "../base/errors.ts";
-import type { Greeting, GreetingReply, Welcome } from "./greeting.ts";
+import type { Call, Greeting, GreetingReply, Reply, Welcome } from "./greeting.ts";
 import type { Link } from "./link.ts";
 
 /** Greets on a new link and leaves it paused. A refusal is a `UserError`; any other error is worth another try. */
-export function greet(link: Link<Greeting>, greeting: Greeting): Promise<Welcome> {
+export async function greet(link: Link<Greeting>, greeting: Greeting): Promise<Welcome> {
+  const reply = (await sendAndWait(link, greeting)) as GreetingReply;
+  if ("welcome" in reply) return reply.welcome;
+  link.close();
+  throw new UserError(reply.complaint);
+}
+
+export function exchange<Request>(link: Link<Call<Request>>, call: Call<Request>): Promise<Reply> {
+  return sendAndWait(link, call) as Promise<Reply>;
+}
+
+/** What comes back is taken on trust: the dialler has checked whose daemon it is talking to. */
+function sendAndWait<Out>(link: Link<Out>, message: Out): Promise<unknown> {
   return new Promise((resolve, reject) => {
-    link.send(greeting);
+    link.send(message);
     link.listen({
-      message(message) {
+      message(reply) {
         link.pause();
-        const reply = message as GreetingReply;
-        if ("welcome" in reply) return resolve(reply.welcome);
-        link.close();
-        reject(new UserError(reply.complaint));
+        resolve(reply);
       },
       closed: (reason) => reject(new Error(reason)),
     });

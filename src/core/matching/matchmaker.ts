@@ -77,6 +77,11 @@ export class Matchmaker {
     };
   }
 
+  /** Whether the slot's agent has lately refused any job. */
+  isWary(slot: Slot): boolean {
+    return (this.refusals.get(slot)?.size ?? 0) > 0;
+  }
+
   reconsider(): void {
     this.stirred = true;
   }

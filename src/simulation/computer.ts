@@ -1,0 +1,100 @@
+import type { Cancel, Clock } from "../base/clock.ts";
+import { type Ending, NO_USAGE, type RunId } from "../core/queue/outcome.ts";
+import type { Runner, RunOrder, RunReport } from "../host/runner/runner.ts";
+import type { Disk } from "./disk.ts";
+
+export interface Process {
+  readonly order: RunOrder;
+  readonly reports: RunReport[];
+  isAlive: boolean;
+  cancelEnd: Cancel;
+}
+
+/** A run's exit code tells it from the job's other runs. */
+export function exitCodeOf(run: RunId): number {
+  return run.split("-").reduce((sum, part) => 31 * sum + Number(part), 0) % 251;
+}
+
+/**
+ * A machine's processes, which outlive its agents. A job runs for its `RunsForSeconds`, takes `StopsInSeconds` to obey
+ * its kill signal, and stages output if it has `ShouldTransferFiles = "YES"`.
+ */
+export class Computer {
+  readonly processes = new Map<RunId, Process>();
+  /** Every run that ever began here. */
+  readonly launched: RunOrder[] = [];
+  private leaseRenewedMs = 0;
+  private notify: (run: RunId, report: RunReport) => void = () => {};
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly disk: Disk,
+  ) {}
+
+  get living(): Process[] {
+    return [...this.processes.values()].filter(({ isAlive }) => isAlive);
+  }
+
+  runnerFor(agentClock: Clock): Runner {
+    return {
+      adopt: (report) => {
+        this.notify = (run, made) => agentClock.soon(() => report(run, made));
+        for (const [run, { reports }] of this.processes) for (const made of reports) this.notify(run, made);
+        return [...this.processes].map(([run, { order }]) => ({ run, note: order.note }));
+      },
+      start: (order) => this.start(order),
+      stop: (run, { reason, graceSeconds }) => {
+        const process = this.processes.get(run);
+        const seconds = Math.min(graceSeconds, process?.order.job.number("StopsInSeconds") ?? 0);
+        if (process) this.clock.after(1000 * seconds, () => this.end(process, { kind: "stopped", reason }));
+      },
+      release: (run) => void this.processes.delete(run),
+      renewLease: () => {
+        this.leaseRenewedMs = this.clock.nowMs();
+      },
+    };
+  }
+
+  killShim(process: Process): void {
+    this.end(process, { kind: "lost", reason: "its shim died" });
+  }
+
+  /** A reboot with a fresh disk. The agent must be dead. */
+  wipe(): void {
+    for (const process of this.processes.values()) process.isAlive = false;
+    this.processes.clear();
+  }
+
+  private start(order: RunOrder): void {
+    const exit = { kind: "code", code: exitCodeOf(order.run) } as const;
+    const cancelEnd = this.clock.after(1000 * (order.job.number("RunsForSeconds") ?? 0), () =>
+      this.end(process, { kind: "exited", exit }),
+    );
+    const process: Process = { order, reports: [], isAlive: true, cancelEnd };
+    this.processes.set(order.run, process);
+    this.launched.push(order);
+    this.report(process, { kind: "started", atMs: this.clock.nowMs() });
+    this.enforceLease(process);
+  }
+
+  private enforceLease(process: Process): void {
+    if (!process.isAlive) return;
+    const leftMs = this.leaseRenewedMs + 1000 * process.order.leaseSeconds - this.clock.nowMs();
+    if (leftMs > 0) this.clock.after(leftMs, () => this.enforceLease(process));
+    else this.end(process, { kind: "stopped", reason: "its lease ended" });
+  }
+
+  private end(process: Process, ending: Ending): void {
+    if (!process.isAlive) return;
+    process.isAlive = false;
+    process.cancelEnd();
+    const staged = ending.kind === "exited" && process.order.job.string("ShouldTransferFiles") === "YES";
+    if (staged) this.disk.staged.add(process.order.run);
+    this.report(process, { kind: "ended", atMs: this.clock.nowMs(), outcome: { ending, usage: NO_USAGE, staged } });
+  }
+
+  private report(process: Process, report: RunReport): void {
+    process.reports.push(report);
+    this.notify(process.order.run, report);
+  }
+}

@@ -1,0 +1,51 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Clock } from "../base/clock.ts";
+import { getOrAdd } from "../base/maps.ts";
+import type { RunId } from "../core/queue/outcome.ts";
+import type { LogAppend, LogResult, UserFiles } from "../host/files/user-files.ts";
+import type { LogEvent } from "../languages/joblog/events.ts";
+import type { Random } from "./random.ts";
+import { delay } from "./virtual-clock.ts";
+
+/** Users' files at an access point. An output is just the id of the run that made it. */
+export class Disk {
+  readonly logs = new Map<string, LogEvent[]>();
+  readonly staged = new Set<RunId>();
+  /** By job id. */
+  private readonly outputs = new Map<string, RunId>();
+  isFull = false;
+
+  constructor(private readonly random: Random) {}
+
+  /** Each call takes effect at once and returns later, so that the caller can crash in between. */
+  filesFor(clock: Clock): UserFiles {
+    const later = <Result>(result: Result): Promise<Result> =>
+      delay(clock, this.random.between(0, 4)).then(() => result);
+    return {
+      serve: () => Promise.reject(new Error("simulated runs stage their output directly")),
+      publish: ({ run, job }) => {
+        if (this.staged.delete(run)) this.outputs.set(JSON.stringify([job.ClusterId, job.ProcId]), run);
+        return later(undefined);
+      },
+      discard: ({ run }) => later(void this.staged.delete(run)),
+      appendLog: (append) => later(this.append(append)),
+    };
+  }
+
+  outputOf(cluster: number, proc: number): RunId | undefined {
+    return this.outputs.get(JSON.stringify([cluster, proc]));
+  }
+
+  private append({ path, events, recover }: LogAppend): LogResult {
+    const log = getOrAdd(this.logs, path, () => []);
+    let present = 0;
+    let offset = recover ? (recover.cursor?.offset ?? 0) : log.length;
+    for (; offset < log.length && present < events.length; offset++) {
+      if (isDeepStrictEqual(log[offset], events[present])) present++;
+    }
+    const missing = events.slice(present);
+    log.push(...(this.isFull ? missing.slice(0, missing.length >> 1) : missing));
+    if (this.isFull && missing.length > 0) return { kind: "delayed", reason: "the disk is full" };
+    return { kind: "written", cursor: { inode: path, offset: offset + missing.length } };
+  }
+}

@@ -1,0 +1,68 @@
+import { getOrAdd } from "../base/maps.ts";
+import type { Batch, BodyOf, HistoryQuery, KeyOf, PastJob, Retention, Store, Table } from "../store/store.ts";
+
+type Key = readonly (string | number)[];
+
+function compareKeys(a: Key, b: Key): number {
+  const index = a.findIndex((part, index) => part !== b[index]);
+  return index < 0 ? 0 : (a[index] ?? 0) < (b[index] ?? 0) ? -1 : 1;
+}
+
+/** A store that keeps its rows as JSON in memory, so that nothing is shared with the manager that wrote them. */
+export class MemoryStore implements Store {
+  past: (PastJob & { readonly serial: number })[] = [];
+  private readonly tables = new Map<Table, Map<string, string>>();
+
+  row<T extends Table>(table: T, key: KeyOf<T>): BodyOf<T> | undefined {
+    const json = this.rowsOf(table).get(JSON.stringify(key));
+    return json === undefined ? undefined : JSON.parse(json);
+  }
+
+  has<T extends Table>(table: T, key: KeyOf<T>): boolean {
+    return this.rowsOf(table).has(JSON.stringify(key));
+  }
+
+  sizeOf(table: Table): number {
+    return this.rowsOf(table).size;
+  }
+
+  async scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
+    const rows = [...this.rowsOf(table)].map(([key, body]): [KeyOf<T>, BodyOf<T>] => [
+      JSON.parse(key),
+      JSON.parse(body),
+    ]);
+    for (const [key, body] of rows.sort(([a], [b]) => compareKeys(a, b))) visit(key, body);
+  }
+
+  async commit({ changes, history }: Batch): Promise<void> {
+    const rows = changes.map(({ table, key, body }) => [table, JSON.stringify(key), JSON.stringify(body)] as const);
+    const past: PastJob[] = JSON.parse(JSON.stringify(history));
+    for (const [table, key, body] of rows) {
+      if (body === undefined) this.rowsOf(table).delete(key);
+      else this.rowsOf(table).set(key, body);
+    }
+    for (const job of past) this.past.push({ ...job, serial: (this.past.at(-1)?.serial ?? 0) + 1 });
+  }
+
+  async history({ accessPoint, only, oldestFirst, afterSerial, limit }: HistoryQuery): Promise<typeof this.past> {
+    const wanted = Object.entries({ accessPoint, ...only }).filter(([, value]) => value !== undefined);
+    return (oldestFirst ? this.past : this.past.toReversed())
+      .filter(({ serial }) => afterSerial === undefined || (oldestFirst ? serial > afterSerial : serial < afterSerial))
+      .filter((job) => wanted.every(([name, value]) => Reflect.get(job, name) === value))
+      .slice(0, limit);
+  }
+
+  async pruneHistory({ mostJobs, leftSinceMs }: Retention, limit: number): Promise<number> {
+    const before = this.past.length;
+    this.past = this.past.filter(
+      ({ leftAtMs }, index) => index >= limit || (index >= before - mostJobs && leftAtMs >= leftSinceMs),
+    );
+    return before - this.past.length;
+  }
+
+  async close(): Promise<void> {}
+
+  private rowsOf(table: Table): Map<string, string> {
+    return getOrAdd(this.tables, table, () => new Map());
+  }
+}

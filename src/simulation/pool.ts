@@ -1,0 +1,217 @@
+import { AccessPoint } from "../access/access-point.ts";
+import { Agent } from "../agent/agent.ts";
+import { type Clock, secondsOf, stoppable } from "../base/clock.ts";
+import { invariant, messageOf } from "../base/errors.ts";
+import { type Log, silentLog } from "../base/log.ts";
+import type { AdRecord, Environment } from "../languages/classad/index.ts";
+import { type Config, configFromText } from "../languages/config/index.ts";
+import { Manager } from "../manager/manager.ts";
+import type { AnswerTo, PoolRequest, QueueRequest } from "../protocol/requests.ts";
+import type { Batch, Store } from "../store/store.ts";
+import { callPatiently } from "./client.ts";
+import { Computer } from "./computer.ts";
+import { Disk } from "./disk.ts";
+import { Invariants } from "./invariants.ts";
+import { MemoryStore } from "./memory-store.ts";
+import { Network, type Node } from "./network.ts";
+import { Random } from "./random.ts";
+import { delay, VirtualClock } from "./virtual-clock.ts";
+
+export interface PoolPlan {
+  readonly seed?: number;
+  /** HTCondor configuration for every role. */
+  readonly config?: string;
+  /** For each machine's name, its further configuration. */
+  readonly machines: Readonly<Record<string, string>>;
+}
+
+const START_MS = Date.UTC(2030, 0, 1);
+const FREE_DISK_KIB = 2 ** 30;
+const DAEMON = { account: "condor", uid: 100 };
+const BASE_CONFIG =
+  "CONDOR_HOST = 127.0.0.1\nDAEMON_LIST = COLLECTOR NEGOTIATOR\nUID_DOMAIN = pool.test\nALLOW_WRITE = *";
+
+/**
+ * The real manager, access point and agents on a virtual clock, network, store and launcher. Roles go by the names
+ * `manager`, `access` and those of the machines. The invariants are checked after every event.
+ */
+export class SimulatedPool {
+  readonly clock = new VirtualClock(START_MS);
+  readonly random: Random;
+  readonly network: Network;
+  readonly store = new MemoryStore();
+  readonly disk: Disk;
+  readonly computers = new Map<string, Computer>();
+  readonly agents = new Map<string, Agent>();
+  manager: Manager | undefined;
+  /** The next commit fails, and the manager with it. */
+  failsNextCommit = false;
+  commitCount = 0;
+  private readonly invariants = new Invariants(this);
+  private readonly lives = new Map<string, { stop(): void }>();
+  private readonly env: Environment;
+  private readonly faults: unknown[] = [];
+  private readonly log: Log = {
+    ...silentLog,
+    error: (fields, message) => this.faults.push(new Error(message, { cause: fields })),
+  };
+
+  constructor(private readonly plan: PoolPlan) {
+    this.random = new Random(plan.seed ?? 1);
+    this.network = new Network(this.clock, this.random);
+    this.disk = new Disk(this.random);
+    this.env = { nowSeconds: () => secondsOf(this.clock.nowMs()), random: () => this.random.next() };
+    for (const name of Object.keys(plan.machines)) this.computers.set(name, new Computer(this.clock, this.disk));
+    for (const role of this.roles) this.start(role);
+  }
+
+  get roles(): string[] {
+    return ["manager", "access", ...this.computers.keys()];
+  }
+
+  /** Does nothing if the role is running. `config` replaces a machine's own from the plan. */
+  start(role: string, config = this.plan.machines[role] ?? ""): void {
+    if (this.lives.has(role)) return;
+    const clock = stoppable(this.clock);
+    this.lives.set(role, clock);
+    const node: Node = { name: role, peer: DAEMON, clock };
+    const parts = { config: this.configOf(role, config), clock, log: this.log, env: this.env, isOwnAccount: isDaemon };
+    const dial = (): ReturnType<Network["dial"]> => this.network.dial(node, "manager");
+    const computer = this.computers.get(role);
+    if (computer) {
+      const runner = computer.runnerFor(clock);
+      this.agents.set(
+        role,
+        new Agent({ ...parts, dial, runner, freeDiskKiB: FREE_DISK_KIB, takeReadings: () => ({}) }),
+      );
+    } else if (role === "access") {
+      const accessPoint = new AccessPoint({
+        ...parts,
+        dial,
+        rootMaySubmit: false,
+        filesOf: () => this.disk.filesFor(clock),
+      });
+      this.network.attach({ ...node, accept: (link) => accessPoint.accept(link, refuseTransfer) });
+    } else {
+      const failed = (error: unknown): void => this.managerFailed(error);
+      this.track(
+        Manager.start({ ...parts, store: this.storeFor(clock), failed }).then((manager) => {
+          if (this.lives.get(role) !== clock) return;
+          this.manager = manager;
+          this.network.attach({ ...node, accept: (link) => manager.accept(link) });
+        }),
+      );
+    }
+  }
+
+  /** As `kill -9` does. */
+  crash(role: string): void {
+    this.lives.get(role)?.stop();
+    this.lives.delete(role);
+    this.agents.delete(role);
+    this.network.detach(role);
+    if (role === "manager") this.manager = undefined;
+  }
+
+  configOf(role: string, own = ""): Config {
+    return configFromText([BASE_CONFIG, `FULL_HOSTNAME = ${role}`, this.plan.config, own].join("\n"));
+  }
+
+  ask<Sent extends QueueRequest | PoolRequest>(account: string, request: Sent): Promise<AnswerTo<Sent>> {
+    const user: Node = { name: `user ${account}`, peer: { account, uid: 1000 }, clock: this.clock };
+    return callPatiently(this.network, user, request.kind === "queryAds" ? "manager" : "access", request);
+  }
+
+  /** Resolves with the cluster's id once the pool has acknowledged it. */
+  async submit(account: string, template: AdRecord, jobs: readonly AdRecord[]): Promise<number> {
+    const { cluster: id } = await this.ask(account, { kind: "reserveCluster" });
+    const defaults = {
+      Requirements: true,
+      RequestCpus: 1,
+      RequestMemory: 128,
+      RequestDisk: 1024,
+      UserLog: `/${account}.log`,
+    };
+    await this.ask(account, {
+      kind: "submit",
+      clusters: [{ id, template: { ...defaults, ...template }, stagedCount: 0, jobs: [...jobs] }],
+    });
+    this.invariants.acknowledged(id, jobs.length);
+    return id;
+  }
+
+  /** Lets work go on beside the clock. If it fails, so does the simulation. */
+  track(work: Promise<unknown>): void {
+    work.catch((error: unknown) => this.faults.push(error));
+  }
+
+  async advance(seconds: number): Promise<void> {
+    await this.runUntil(() => false, seconds);
+  }
+
+  /** Says whether the condition came to hold within that much virtual time. */
+  async runUntil(condition: () => boolean, seconds: number): Promise<boolean> {
+    const limitMs = this.clock.nowMs() + 1000 * seconds;
+    try {
+      await new Promise(setImmediate);
+      while (!condition()) {
+        if (!(await this.clock.step(limitMs))) return false;
+        if (this.faults.length > 0) throw this.faults[0];
+        this.invariants.check();
+      }
+      return true;
+    } catch (cause) {
+      const when = `${(this.clock.nowMs() - START_MS) / 1000} s`;
+      throw new Error(`the simulation with seed ${this.plan.seed ?? 1} failed at ${when}: ${messageOf(cause)}`, {
+        cause,
+      });
+    }
+  }
+
+  /** Runs the clock until the work is done, and returns its result. */
+  async outcomeOf<Result>(work: Promise<Result>): Promise<Result> {
+    let isSettled = false;
+    const settle = (): boolean => (isSettled = true);
+    work.then(settle, settle);
+    invariant(await this.runUntil(() => isSettled, 3600), "a call is answered within an hour");
+    return work;
+  }
+
+  /** A commit lands part of the way through its time, so a crash can come before it or between it and its effects. */
+  private storeFor(clock: Clock): Store {
+    const { store, random } = this;
+    const commit = async (batch: Batch): Promise<void> => {
+      this.commitCount++;
+      const frozen: Batch = JSON.parse(JSON.stringify(batch));
+      await delay(clock, random.between(0, 2));
+      if (this.failsNextCommit) throw new DiskFailure();
+      this.invariants.committing(frozen);
+      await store.commit(frozen);
+      await delay(clock, random.between(0, 2));
+    };
+    return {
+      commit,
+      scan: (table, visit) => store.scan(table, visit),
+      history: (query) => store.history(query),
+      pruneHistory: (retention, limit) => store.pruneHistory(retention, limit),
+      close: () => store.close(),
+    };
+  }
+
+  private managerFailed(error: unknown): void {
+    if (!(error instanceof DiskFailure)) this.faults.push(error);
+    this.failsNextCommit = false;
+    this.crash("manager");
+    this.clock.after(50, () => this.start("manager"));
+  }
+}
+
+class DiskFailure extends Error {}
+
+function isDaemon({ uid }: { uid: number }): boolean {
+  return uid === DAEMON.uid;
+}
+
+function refuseTransfer(): never {
+  throw new Error("simulated runs stage their output directly");
+}
