@@ -86,32 +86,36 @@ function valueIn(scope: Scope, stored: Stored): Datum {
   return isExpr(stored) ? run(programOf(stored), scope) : stored;
 }
 
-function compileAttribute(expr: ExprOf<"attribute">): Code {
-  const key = keyOf(expr.name);
+function compileAttribute({ scope: home, name }: ExprOf<"attribute">): Code {
+  const key = keyOf(name);
   const finder = new Finder(key);
   const implicit = IMPLICIT.get(key);
-  const lookUp = (start: Scope, otherwise: Code | undefined): Datum => {
-    for (let scope: Scope | undefined = start; scope; scope = scope.outer) {
-      const stored = finder.find(scope.ad);
-      if (stored !== undefined) return valueIn(scope, stored);
-      if (scope.outer) spend(1);
-    }
-    return otherwise?.(start);
-  };
-  switch (expr.scope) {
+  switch (home) {
     case "my":
-      return (scope) => lookUp(scope, implicit);
+      return (scope) => lookUp(finder, scope, implicit);
     case "root":
-      return (scope) => lookUp(scope.root, implicit);
+      return (scope) => lookUp(finder, scope.root, implicit);
     case "target":
-      return (scope) => scope.target && lookUp(scope.target, implicit);
+      return (scope) => scope.target && lookUp(finder, scope.target, implicit);
     case "bare": {
-      const otherwise = implicit ?? compileAttribute({ ...expr, scope: "target" });
-      return (scope) => lookUp(scope, otherwise);
+      const targetFinder = new Finder(key);
+      const inTarget: Code = (scope) => scope.target && lookUp(targetFinder, scope.target, undefined);
+      return (scope) => lookUp(finder, scope, implicit ?? inTarget);
     }
   }
 }
 
+/** Searches from an ad outwards, through the ads that it is nested in. */
+function lookUp(finder: Finder, start: Scope, otherwise: Code | undefined): Datum {
+  for (let scope: Scope | undefined = start; scope; scope = scope.outer) {
+    const stored = finder.find(scope.ad);
+    if (stored !== undefined) return valueIn(scope, stored);
+    if (scope.outer) spend(1);
+  }
+  return otherwise?.(start);
+}
+
+/** From a list, it gives the list of what each item has under that name. */
 function select(base: Datum, key: string): Datum {
   if (base instanceof List) return new ComputedList(base.values().map((item) => descend(() => select(item, key))));
   if (!(base instanceof Scope)) return base === undefined ? undefined : ERROR;

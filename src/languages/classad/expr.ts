@@ -27,7 +27,7 @@ export type Expr =
   | { readonly kind: "list"; readonly items: readonly Expr[] }
   | { readonly kind: "record"; readonly entries: readonly Entry[] };
 
-export type AttributeScope = "bare" | "my" | "target" | "root";
+type AttributeScope = "bare" | "my" | "target" | "root";
 export type ExprOf<Kind extends Expr["kind"]> = Extract<Expr, { kind: Kind }>;
 
 /** A greater number binds more tightly. */

@@ -4,7 +4,7 @@ import type { Syntax } from "./expr.ts";
 import { ERROR, Real, type Scalar, wrapInteger } from "./scalar.ts";
 
 const BLANKS = /[ \t-\r]+|\/\/[^\n]*|\/\*[\s\S]*?\*\//y;
-const NUMBER = /-?(?:\d+(\.\d*)?|(\.\d+))([eE][-+]?\d*)?/y;
+const NUMBER = /-?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d*)?/y;
 const WORD = /[A-Za-z_]\w*/y;
 const SYMBOL = /=[?!]=|>>>|[=!<>]=|<<|>>|&&|\|\||\?:|[-+*/%<>=!~&|^?:;,.()[\]{}]/y;
 const ESCAPE = /\\(?:([0-3][0-7]{0,2}|[4-7][0-7]?)|([\s\S]))/g;
@@ -76,7 +76,7 @@ export class Lexer {
     else if (first === '"') this.readString();
     else if (first === "'") this.readQuotedName();
     else if (this.readWord() || (!(first === "-" && followsOperand) && this.readNumber())) return;
-    else this.token = this.take(SYMBOL)?.[0] ?? this.refuseCharacter();
+    else this.token = this.take(SYMBOL) ?? this.refuseCharacter();
   }
 
   fail(problem: string, cure?: string): never {
@@ -92,11 +92,12 @@ export class Lexer {
     return `'${this.text.slice(this.start, Math.min(this.end, this.start + EXCERPT_LENGTH)).trim()}'`;
   }
 
-  private take(pattern: RegExp): RegExpExecArray | null {
-    pattern.lastIndex = this.end;
-    const found = pattern.exec(this.text);
-    if (found) this.end = pattern.lastIndex;
-    return found;
+  private take(pattern: RegExp): string | undefined {
+    const from = this.end;
+    pattern.lastIndex = from;
+    if (!pattern.test(this.text)) return undefined;
+    this.end = pattern.lastIndex;
+    return this.text.slice(from, this.end);
   }
 
   private skipBlanks(): void {
@@ -110,7 +111,7 @@ export class Lexer {
   }
 
   private readWord(): boolean {
-    const word = this.take(WORD)?.[0];
+    const word = this.take(WORD);
     if (word === undefined) return false;
     const lower = word.toLowerCase();
     this.name = word;
@@ -120,13 +121,12 @@ export class Lexer {
   }
 
   private readNumber(): boolean {
-    const found = this.take(NUMBER);
-    if (!found) return false;
-    const [digits, fraction, bareFraction, exponent] = found;
-    if (fraction === "." || (exponent && !/\d$/.test(exponent))) {
+    const digits = this.take(NUMBER);
+    if (digits === undefined) return false;
+    const isReal = /[.eE]/.test(digits);
+    if (isReal && /\D$|\.\D/.test(digits)) {
       this.fail(`the number ${this.describeToken()} is incomplete`, "put a digit after its point or exponent");
     }
-    const isReal = (fraction ?? bareFraction ?? exponent) !== undefined;
     if (!isReal && /^-?0\d/.test(digits)) this.fail("an integer starts with 0", "drop the zero, or quote the text");
     this.setLiteral(isReal ? new Real(Number(digits)) : parseInteger(digits));
     return true;

@@ -61,7 +61,7 @@ export class Parser {
   entries(value: () => Expr): Entry[] {
     const entries: Entry[] = [];
     while (!this.accept("]")) {
-      if (entries.length > 0 && this.accept(";")) continue;
+      if (this.accept(";")) continue;
       const name = this.name();
       this.expect("=");
       entries.push([name, value()]);

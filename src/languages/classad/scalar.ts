@@ -22,8 +22,7 @@ export type Integer = number | bigint;
 
 export type Scalar = undefined | typeof ERROR | boolean | Integer | Real | string | AbsoluteTime | RelativeTime;
 
-export const MIN_INTEGER = -(2n ** 63n);
-export const MAX_INTEGER = 2n ** 63n - 1n;
+const MIN_INTEGER = -(2n ** 63n);
 
 export function isInteger(value: unknown): value is Integer {
   return typeof value === "number" || typeof value === "bigint";

@@ -83,6 +83,11 @@ test.each<[AdFormat, string]>([
   expect(() => parseAds(text, format, "pool.ads")).toThrow(/^pool\.ads:3: expected/);
 });
 
+test("a JSON string is an expression only if its slash is escaped", () => {
+  const [ad] = parseAds(String.raw`{"Text": "/Expr(1+1)/", "Sum": "\/Expr(1+1)\/"}`, "json");
+  expect([ad?.evaluate("Text"), ad?.evaluate("Sum")]).toEqual(["/Expr(1+1)/", 2]);
+});
+
 test("endless nesting is refused", () => {
   expect(() => parseAds(`{"a":${"[".repeat(50_000)}`, "json")).toThrow("levels of nesting");
   expect(() => parseAds(`<c><a n="a">${"<l>".repeat(50_000)}`, "xml")).toThrow("levels of nesting");

@@ -68,8 +68,10 @@ export class JsonReader extends Scanner implements AdReader {
     if (this.accept("{")) return recordOf(this.members(nesting + 1));
     if (this.accept("[")) return { kind: "list", items: this.sequence("]", () => this.value(nesting + 1)) };
     if (this.peek() === '"') {
+      // Only the needless escape tells an expression from a string that looks like one.
+      const isMarked = this.json.startsWith('"\\/', this.offset);
       const text = this.string();
-      const marked = MARKED_EXPRESSION.exec(text)?.[1];
+      const marked = isMarked ? MARKED_EXPRESSION.exec(text)?.[1] : undefined;
       return marked === undefined ? literal(text) : parseNested(marked, "new", nesting - 1);
     }
     const number = this.take(NUMBER);
