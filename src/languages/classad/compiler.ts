@@ -44,8 +44,9 @@ function compile(expr: Expr): Program {
     steps += child.steps;
     height = Math.max(height, child.height);
   }
-  // A call takes more of the stack than an operator does.
-  return { expr, code: codeFor(expr, children), steps, height: height + (expr.kind === "call" ? 2 : 1) };
+  // These take more of the stack than an operator does.
+  height += expr.kind === "call" || expr.kind === "attribute" ? 2 : 1;
+  return { expr, code: codeFor(expr, children), steps, height };
 }
 
 function codeFor(expr: Exclude<Expr, { kind: "list" | "record" }>, children: readonly Program[]): Code {
