@@ -14,6 +14,7 @@ import {
 } from "../../languages/submit/index.ts";
 import { decodeUserText, MAX_TEXT_BYTES, tooLarge } from "../../languages/text.ts";
 import { diskFiles } from "./disk.ts";
+import { makeLogFolders } from "./log-folders.ts";
 
 export interface Submission extends Pick<DescriptionText, "prepended" | "appended" | "queue">, Partial<SubmitOptions> {
   /** The file `-` is standard input. A text's name stands for it in messages. */
@@ -32,8 +33,8 @@ const host: IncludeHost = {
 };
 
 /**
- * Turns a description into job ads, and prints nothing. It calls `reserveCluster` once for each cluster, and only after
- * the description has been read. A mistake is thrown as a `UserError`.
+ * Turns a description into job ads, makes the folders of their logs, and prints nothing. It calls `reserveCluster` once
+ * for each cluster, and only after the description has been read. A mistake is thrown as a `UserError`.
  */
 export async function prepareSubmission(
   submission: Submission,
@@ -55,11 +56,14 @@ export async function prepareSubmission(
   while (ids.length < description.clusters.length) ids.push(await reserveCluster());
   // HTCondor skips the checks by default to save time, but here they are cheap, so only a site's own word counts.
   const siteSkips = config.isSet("SUBMIT_SKIP_FILECHECKS") && config.boolean("SUBMIT_SKIP_FILECHECKS");
-  return draftClusters(description, ids, submitter, {
-    purpose: submission.purpose ?? "run",
+  const { purpose = "run" } = submission;
+  const drafts = draftClusters(description, ids, submitter, {
+    purpose,
     skipFileChecks: submission.skipFileChecks || siteSkips,
     allowCrlfScript: submission.allowCrlfScript,
   });
+  if (purpose === "run") makeLogFolders(drafts.clusters);
+  return drafts;
 }
 
 function thisSubmitter(config: Config): Submitter {

@@ -1,4 +1,4 @@
-import { type Complaint, invariant } from "../../base/errors.ts";
+import { type Complaint, invariant, type SourcePosition, UserError } from "../../base/errors.ts";
 import type { AdRecord } from "../classad/index.ts";
 import type { Batch, Description } from "./description.ts";
 import { initialAttributes } from "./initial-attributes.ts";
@@ -21,6 +21,10 @@ export interface Drafts {
   readonly warnings: Complaint[];
 }
 
+/** For the records of all jobs together, which must fit in the memory of one process. */
+const MOST_RECORD_CHARACTERS = 512 * 1024 * 1024;
+const CHARACTERS_PER_ATTRIBUTE = 32;
+
 /** Makes the ads of all jobs. `ids` has one id for each of the description's clusters. */
 export function draftClusters(
   description: Description,
@@ -32,17 +36,18 @@ export function draftClusters(
   const variables = new Variables(submitter, submitFile, description.asked);
   const fields = Object.entries(initialAttributes(submitter, submitFile, warnings));
   const initial: Attributes = new Map(fields.map(([name, field]) => [name.toLowerCase(), { name, field }]));
+  const budget = new Budget();
   const clusters = description.clusters.map((batches, index) => {
     const id = ids[index];
     invariant(id !== undefined, "each cluster has an id");
     variables.cluster = id;
     initial.set("clusterid", { name: "ClusterId", field: id });
-    return draftCluster(id, batches, { submitter, options, variables, warnings, initial });
+    return draftCluster(id, batches, { submitter, options, variables, warnings, initial }, budget);
   });
   return { clusters, warnings: [...warnings.list(), ...unusedLines(description, variables.asked)] };
 }
 
-function draftCluster(id: number, batches: readonly Batch[], translation: Translation): ClusterDraft {
+function draftCluster(id: number, batches: readonly Batch[], translation: Translation, budget: Budget): ClusterDraft {
   const { variables, initial } = translation;
   const initialNames = Array.from(initial.values(), ({ name }) => name);
   const jobs: AdRecord[] = [];
@@ -60,7 +65,9 @@ function draftCluster(id: number, batches: readonly Batch[], translation: Transl
         variables.place = { proc: jobs.length, step, row, values };
         if (translator && template) {
           const own = translator.differences();
-          jobs.push(recordOver(template, shared.size === 0 ? own : new Map([...shared, ...own])));
+          const record = recordOver(template, shared.size === 0 ? own : new Map([...shared, ...own]));
+          budget.charge(record, batch.at);
+          jobs.push(record);
         } else {
           translator = new Translator(translation, stepsFor(variables.names(), initialNames), batch);
           template ??= translator.first;
@@ -71,6 +78,25 @@ function draftCluster(id: number, batches: readonly Batch[], translation: Transl
     }
   }
   return { id, template: recordOver(new Map(), template ?? initial), jobs };
+}
+
+class Budget {
+  #characters = 0;
+
+  charge(record: AdRecord, at: SourcePosition): void {
+    for (const name in record) {
+      const field = record[name];
+      const text = typeof field === "object" ? field.expr : field;
+      this.#characters += CHARACTERS_PER_ATTRIBUTE + (typeof text === "string" ? text.length : 0);
+    }
+    if (this.#characters <= MOST_RECORD_CHARACTERS) return;
+    throw new UserError({
+      code: "submission-too-large",
+      problem: `what differs between these jobs is past the limit of ${MOST_RECORD_CHARACTERS / 2 ** 20} MiB`,
+      cure: "submit them in parts; if environment differs between jobs, have getenv name only what they need",
+      at,
+    });
+  }
 }
 
 /** Generated files have thousands of queue statements that set the same few commands, and those share a translator. */

@@ -39,7 +39,7 @@ export function withoutOuterQuotes(text: string): string {
   });
 }
 
-/** Wraps words in the quoted syntax of `arguments` and `environment`. */
+/** Wraps words in the quoted syntax of `arguments` and `environment`. That syntax cannot hold a line break. */
 export function quoteForSubmitFile(words: readonly string[]): string {
   return `"${joinQuotedWords(words).replaceAll('"', '""').replaceAll("$", "$(DOLLAR)")}"`;
 }

@@ -1,5 +1,5 @@
 import { spawnSync } from "node:child_process";
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
@@ -63,6 +63,14 @@ test("a cluster id is reserved only once the description has been read", async (
     prepareSubmission({ from: { name: "text", text } }, configFromText(""), async () => ++reserved);
   await expect(prepare("executable = /bin/sh\nqueue\nqueue 2000000000")).rejects.toThrow(/MAX_JOBS_PER_SUBMISSION/);
   expect((await prepare("executable = /bin/sh\nqueue")).clusters).toMatchObject([{ id: 1 }]);
+});
+
+test("a log's folder is made for a real submission only", async () => {
+  const from = { name: "text", text: `executable = /bin/sh\nlog = ${folder}/logs/$(Process)/log\nqueue 2` };
+  await prepareSubmission({ from, purpose: "preview" }, configFromText(""), async () => 1);
+  expect(existsSync(join(folder, "logs"))).toBe(false);
+  await prepareSubmission({ from }, configFromText(""), async () => 1);
+  expect(existsSync(join(folder, "logs/1"))).toBe(true);
 });
 
 test("the disk answers truly after many misses in one folder, and survives a circle of links", () => {

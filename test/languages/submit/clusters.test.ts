@@ -75,6 +75,11 @@ test("a command that a later queue statement clears is masked", () => {
   expect(jobs.slice(1)).toEqual(Array(2).fill({ PeriodicHold: { expr: "undefined" } }));
 });
 
+test("jobs whose differences would not fit in memory are refused", () => {
+  const text = `big = ${"x".repeat(1 << 20)}\ndescription = $(big)$(Process)\nqueue 1000`;
+  expect(() => submit(text)).toThrow(/job.sub:4: .*limit of 512 MiB/);
+});
+
 test("a random macro is drawn afresh for each job", () => {
   expect(new Set(submit("+Seed = $RANDOM_INTEGER(1, 1000000000000)\nqueue 5").column("Seed")).size).toBe(5);
 });

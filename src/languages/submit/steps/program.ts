@@ -88,8 +88,8 @@ function checkExecutable(job: Job, executable: Setting, path: string): void {
 }
 
 export function setArguments(job: Job): void {
-  const setting = job.command("arguments", "Args", "arguments2");
   const shell = job.command("shell");
+  const setting = job.command("arguments", "Args", "arguments2");
   if (shell && setting) throw badValue(setting, "shell is set too", "put the arguments in the shell command");
   if (shell) job.set("Arguments", joinQuotedWords(["-c", shell.text]));
   else if (setting) setWords(job, setting, "Args", "Arguments");

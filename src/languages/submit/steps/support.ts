@@ -89,7 +89,21 @@ const GAPS: readonly Gap[] = [
     max_transfer_input_mb: "MaxTransferInputMB",
     max_transfer_output_mb: "MaxTransferOutputMB",
   }),
+  warn("evict jobs by their own policy", { periodic_vacate: "PeriodicVacate" }),
+  warn("let a job choose how it is stopped, except by kill_sig and job_max_vacate_time", {
+    want_graceful_removal: "WantGracefulRemoval",
+    remove_kill_sig: "RemoveKillSig",
+    hold_kill_sig: "HoldKillSig",
+    kill_sig_timeout: "KillSigTimeout",
+  }),
+  {
+    lacks: "let a job choose its account",
+    response: "warn",
+    signs: { run_as_owner: "RunAsOwner" },
+    isUsed: (field) => field === false,
+  },
   warn("space out job starts", { next_job_start_delay: "NextJobStartDelay" }),
+  warn("stream input, which is copied when the job starts", { stream_input: "StreamIn" }),
   warn("serve condor_chirp", { want_io_proxy: "WantIOProxy" }),
   warn("record these details of a run", {
     job_machine_attrs: "JobMachineAttrs",

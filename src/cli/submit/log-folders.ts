@@ -1,0 +1,20 @@
+import { mkdirSync } from "node:fs";
+import { dirname } from "node:path";
+import { messageOf, UserError } from "../../base/errors.ts";
+import type { ClusterDraft } from "../../languages/submit/index.ts";
+
+/** As in HTCondor, a job log may name a folder that does not exist yet. */
+export function makeLogFolders(clusters: readonly ClusterDraft[]): void {
+  const folders = new Set<string>();
+  for (const { UserLog: path } of clusters.flatMap(({ template, jobs }) => [template, ...jobs])) {
+    if (typeof path === "string" && !path.includes("$$(")) folders.add(dirname(path));
+  }
+  for (const folder of folders) {
+    try {
+      mkdirSync(folder, { recursive: true });
+    } catch (error) {
+      const problem = `cannot make the folder of the job log: ${messageOf(error)}`;
+      throw new UserError({ code: "job-file", problem, cure: "set log to a file that you may write" });
+    }
+  }
+}
