@@ -39,9 +39,10 @@ describe("in a pool of one user", () => {
 
   test("one unknown job fails the command, and the others are still removed", async () => {
     const id = await pool.submit(`${WAITING}queue`);
+    expect(await pool.run(["rm", `${id}.`])).toEqual(failed("Couldn't find/remove"));
     expect(await pool.run(["rm", "999.0", `${id}.0`, "-totals"])).toEqual({
       status: 1,
-      stdout: `Job ${id}.0 marked for removal\n1 Succeeded, 0 Failed, 1 Not Found, 0 Bad Status, 0 Already Done, 0 Permission Denied\n`,
+      stdout: `1 Succeeded, 0 Failed, 1 Not Found, 0 Bad Status, 0 Already Done, 0 Permission Denied\nJob ${id}.0 marked for removal\n`,
       stderr: "\nJob 999.0 not found\n",
     });
     expect(await pool.run(["rm", "999"])).toEqual(failed("Couldn't find/remove all jobs in cluster 999"));

@@ -10,7 +10,9 @@ import { printVersion, Session } from "../session.ts";
 export const command = defineCommand({
   summary: "List the jobs in the queue, or explain why they do not run",
   operands: TARGET_OPERANDS,
-  details: `You see your own jobs, unless you name jobs or users, add -allusers or are a queue superuser.\n\n${LISTING_DETAILS}`,
+  details: `You see your own jobs, unless you name jobs or users, add -allusers or are a queue superuser.
+
+${LISTING_DETAILS}`,
   options: OPTIONS,
   async run(args) {
     if (args.has("version")) return printVersion();

@@ -78,20 +78,19 @@ export async function actOnJobs(args: Arguments, { action, subcode, onlyIf }: Or
   const scopes = scopesOf(args, onlyIf);
   const reason = args.value("reason") ?? `via ${wording.program}`;
   const queue = await new Session(args).queue();
-  const results: Verdicts[] = [];
-  let status = 0;
+  const results: { scope: Scope; verdicts: Verdicts }[] = [];
   for (const scope of scopes) {
     const selection = { ...scope.selection, constraint: allOf([scope.selection.constraint, onlyIf]) };
-    const verdicts = await queue.call({ kind: "actOnJobs", action, selection, reason, subcode });
-    results.push(verdicts);
-    if (!report(scope, verdicts, wording)) status = 1;
+    results.push({ scope, verdicts: await queue.call({ kind: "actOnJobs", action, selection, reason, subcode }) });
   }
-  if (args.has("totals")) print(totalsLine(results));
-  return status;
+  if (args.has("totals")) print(totalsLine(results.map(({ verdicts }) => verdicts)));
+  const successes = results.map(({ scope, verdicts }) => report(scope, verdicts, wording));
+  return successes.includes(false) ? 1 : 0;
 }
 
 function scopesOf(args: Arguments, onlyIf: string | undefined): Scope[] {
-  const targets = args.operands.map(parseTarget);
+  // `12.$PROC` with an empty variable must not take the whole cluster.
+  const targets = args.operands.map((word): Target => (word.endsWith(".") ? { owner: word } : parseTarget(word)));
   const constraint = allOf(constraintsOf(args));
   const namesJobs = targets.length > 0 || constraint !== undefined;
   if (args.has("all") && namesJobs) throw usageError("-all cannot be combined with job ids, users or a constraint");
@@ -159,6 +158,13 @@ function selectedCountOf({ done, alreadyDone, wrongState, denied }: Verdicts): n
 function totalsLine(all: readonly Verdicts[]): string {
   const sum = (verdict: keyof Verdicts): number => all.reduce((total, verdicts) => total + verdicts[verdict], 0);
   const notFound = all.filter((verdicts) => selectedCountOf(verdicts) === 0).length;
-  const failures = `${sum("wrongState")} Bad Status, ${sum("alreadyDone")} Already Done, ${sum("denied")} Permission Denied`;
-  return `${sum("done")} Succeeded, 0 Failed, ${notFound} Not Found, ${failures}\n`;
+  const counts = [
+    `${sum("done")} Succeeded`,
+    "0 Failed",
+    `${notFound} Not Found`,
+    `${sum("wrongState")} Bad Status`,
+    `${sum("alreadyDone")} Already Done`,
+    `${sum("denied")} Permission Denied`,
+  ];
+  return `${counts.join(", ")}\n`;
 }

@@ -25,7 +25,6 @@ export const COMPACT_ATTRIBUTES = [
 /** The slots of one machine. */
 type Machine = readonly [ClassAd, ...ClassAd[]];
 
-const SHORT_ARCHES: Readonly<Record<string, string>> = { X86_64: "x64", INTEL: "x86" };
 const RECENT_MINUTES = 20;
 
 const COLUMNS: readonly Column<Machine>[] = [
@@ -66,7 +65,7 @@ export function compactText(slots: readonly ClassAd[], added: readonly AdColumn[
 function platformOf(slot: ClassAd): string {
   const arch = slot.string("Arch") ?? "";
   const system = slot.string("OpSysShortName") ?? slot.string("OpSys") ?? "";
-  return `${Object.hasOwn(SHORT_ARCHES, arch) ? SHORT_ARCHES[arch] : arch}/${system}${slot.number("OpSysMajorVer") ?? ""}`;
+  return `${arch === "X86_64" ? "x64" : arch}/${system}${slot.number("OpSysMajorVer") ?? ""}`;
 }
 
 /** A used-up partitionable slot has no say. */

@@ -50,10 +50,11 @@ export function jobReport(job: ClassAd, slots: readonly ClassAd[], style: Report
   const status = STATUS_WORDS[job.number("JobStatus") ?? 0];
   const holdReason = job.number("JobStatus") === JOB_STATUS.held ? job.string("HoldReason") : undefined;
   const prospects = prospectsOf(job, slots, env);
+  const poolSize = `${slots.length} slots on ${machineCountOf(slots)} machines`;
   return paragraphs([
     ...(style.isThorough || !status ? requirementsOf(job, `job ${name}`, slots, "Slots", env) : []),
     [
-      `${label} Run analysis summary ignoring user priority.  Of ${slots.length} slots on ${machineCountOf(slots)} machines,`,
+      `${label} Run analysis summary ignoring user priority.  Of ${poolSize},`,
       ...prospectLines(prospects, style.namesSlots),
     ],
     status ? [`${label} Job is ${status}.`] : adviceOn(prospects),
@@ -65,13 +66,14 @@ export function slotReport(slot: ClassAd, kinds: readonly Kind[], env: Environme
   const name = slot.string("Name") ?? "";
   const jobCount = kinds.flat().length;
   const { bySlot, byJob, byBoth } = jobMatchesOf(slot, kinds, env);
+  const percent = ((100 * byBoth) / jobCount).toFixed(2);
   const representatives = kinds.map(([job]) => job);
   return paragraphs([
     [`-- Slot: ${name} : Analyzing matches for ${jobCount} Jobs in ${kinds.length} autoclusters`],
     ...requirementsOf(slot, "this slot", representatives, "Clusters", env),
     [
       `${name}: Run analysis summary of ${jobCount} jobs.`,
-      `${String(byBoth).padStart(5)} (${((100 * byBoth) / jobCount).toFixed(2)} %) match both slot and job requirements.`,
+      `${String(byBoth).padStart(5)} (${percent} %) match both slot and job requirements.`,
       `${String(bySlot).padStart(5)} match the requirements of this slot.`,
       `${String(byJob).padStart(5)} have job requirements that match this slot.`,
     ],
