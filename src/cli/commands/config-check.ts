@@ -21,8 +21,9 @@ export const command = defineCommand({
   run(args) {
     const report = check(args.operands);
     print(args.has("json") ? `${JSON.stringify(report, undefined, 2)}\n` : describeReport(report));
+    const hasErrors = report.isCutShort || report.findings.some(({ severity }) => severity === "error");
     const hasDoubts = report.findings.length > 0 || report.ignored.some(({ matters }) => matters);
-    return report.findings.some(({ severity }) => severity === "error") || (args.has("strict") && hasDoubts) ? 1 : 0;
+    return hasErrors || (args.has("strict") && hasDoubts) ? 1 : 0;
   },
 });
 
@@ -30,11 +31,7 @@ function check(operands: readonly string[]): Report & { files: readonly string[]
   const root = operands[0] ?? findRootFile(process.env);
   const files = operands.length > 0 || root === undefined ? operands : [root];
   const host = operands.length > 0 ? impersonalHost(root) : configHost(process.env, root);
-  const { config, ...report } = checkConfig(host, files);
-  const slots = report.findings.some(({ severity }) => severity === "error")
-    ? []
-    : checkSlots(config.forSubsystem("STARTD"));
-  return { files, ...report, findings: [...report.findings, ...slots] };
+  return { files, ...checkConfig(host, files, checkSlots) };
 }
 
 /** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */
@@ -46,7 +43,7 @@ function impersonalHost(root: string | undefined): ConfigHost {
 /** Only a warning, since the files may be meant for a larger machine than this one. */
 function checkSlots(config: Config): Finding[] {
   try {
-    offersOf(config, AMPLE_DISK_KIB);
+    offersOf(config.forSubsystem("STARTD"), AMPLE_DISK_KIB);
     return [];
   } catch (error) {
     if (!(error instanceof UserError)) throw error;

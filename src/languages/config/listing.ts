@@ -1,11 +1,11 @@
 /** The texts that `condor_config_val` prints, in HTCondor's layouts, which scripts parse. */
 import { UserError } from "../../base/errors.ts";
 import { evaluate, printValue } from "../classad/index.ts";
-import { excerpt } from "../macros/index.ts";
 import type { Config } from "./config.ts";
 import { defaultOf } from "./knobs/table.ts";
 import type { Definition } from "./settings.ts";
 import { templateNames, templateSources } from "./templates/table.ts";
+import { patternOf } from "./values.ts";
 
 export type View = "expanded" | "raw" | "default" | "evaluate";
 
@@ -51,7 +51,7 @@ export function dump(config: Config, patterns: readonly string[], view: View, is
     isVerbose && note("default", valueText(config, definition.name, "default")),
   ];
   const section = (pattern: string): (string | false)[] => {
-    const matcher = patternOf(pattern);
+    const matcher = patternOf(`(?i)${pattern}`);
     const matching = definitions.filter(({ name }) => matcher.test(name) || matcher.test(name.replace(/.*\./, "")));
     return ["", pattern !== "" && `# Parameters with names that match ${pattern}:`, ...matching.flatMap(entry)];
   };
@@ -93,7 +93,10 @@ export function describeFiles({ files: [root, ...local] }: Config): string {
 /** `choice` is `CATEGORY`, to list its templates, or `CATEGORY:TEMPLATE`, to show one. */
 export function describeTemplate(config: Config, choice: string, isExpanded: boolean): string {
   const [category = "", ...template] = choice.split(":");
-  const sources = templateSources(category, template.join(":"));
+  const sources = templateSources(
+    category,
+    template.join(":").replace(/^\w+$/, (name) => withPlaceholders(category, name)),
+  );
   if (sources.length === 0) {
     return linesOf([`use ${category.toUpperCase()} accepts`, ...templateNames(category).map((name) => `  ${name}`)]);
   }
@@ -103,6 +106,18 @@ export function describeTemplate(config: Config, choice: string, isExpanded: boo
       return [`use ${file} is`, ...lines.map((line) => line.trim() !== "" && `\t${line.trim()}`)];
     }),
   );
+}
+
+/** A template that cannot do without arguments is shown with `$(1)`, `$(2)`... for them. */
+function withPlaceholders(category: string, name: string): string {
+  try {
+    templateSources(category, name);
+    return name;
+  } catch (error) {
+    if (error instanceof UserError && error.code === "template-argument")
+      return `${name}($(1), $(2), $(3), $(4), $(5))`;
+    throw error;
+  }
 }
 
 function evaluated(config: Config, name: string): string | undefined {
@@ -136,15 +151,6 @@ function inForce({ settings }: Config): Definition[] {
     if (definition) byKey.set(definition.name.toLowerCase(), definition);
   }
   return [...byKey].sort(([left], [right]) => (left < right ? -1 : 1)).map(([, definition]) => definition);
-}
-
-function patternOf(pattern: string): RegExp {
-  try {
-    return new RegExp(pattern, "i");
-  } catch {
-    const problem = `"${excerpt(pattern)}" is not a valid regular expression`;
-    throw new UserError({ code: "usage", problem, cure: "give a part of a name, or use .* for any text" });
-  }
 }
 
 function placeOf({ source, at, template }: Definition): string {

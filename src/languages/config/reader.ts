@@ -5,7 +5,7 @@ import { Config } from "./config.ts";
 import type { ConfigHost } from "./host.ts";
 import { Settings } from "./settings.ts";
 import { hasTemplate, templateSources } from "./templates/table.ts";
-import { booleanOf, listOf } from "./values.ts";
+import { booleanOf, listOf, patternOf } from "./values.ts";
 
 /** Who reads the configuration, and so which prefixed knobs apply. */
 export interface Identity {
@@ -94,10 +94,9 @@ class ConfigReader {
     const knob = "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP";
     const pattern = this.#settings.get(knob);
     try {
-      return pattern ? new RegExp(pattern.replace(/^\(\?i\)/, ""), pattern.startsWith("(?i)") ? "i" : "") : undefined;
-    } catch {
-      const problem = `${knob} is not a valid regular expression`;
-      throw new UserError({ code: "bad-knob", problem, cure: "check its brackets", at: this.#settings.find(knob)?.at });
+      return pattern ? patternOf(pattern) : undefined;
+    } catch (error) {
+      throw located(error, this.#settings.find(knob)?.at);
     }
   }
 

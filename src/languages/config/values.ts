@@ -2,6 +2,12 @@ import { UserError } from "../../base/errors.ts";
 import { type Expr, evaluate, parseExpr, toNumber } from "../classad/index.ts";
 import { excerpt } from "../macros/index.ts";
 
+export const MOVE_COMMENT = "move the comment to a line of its own: after a value, # is part of it";
+
+const POSIX_CLASSES = new Map(
+  Object.entries({ digit: "0-9", lower: "a-z", upper: "A-Z", alpha: "A-Za-z", alnum: "A-Za-z0-9", space: "\\s" }),
+);
+
 export function listOf(text: string): string[] {
   return text.split(/[,\s]+/).filter(Boolean);
 }
@@ -32,6 +38,19 @@ export function booleanOf(name: string, text: string): boolean {
   throw badValue(name, text, "true or false", "write true or false");
 }
 
+/** A regular expression, with the bits of PCRE that are usual in one for names. */
+export function patternOf(text: string): RegExp {
+  const source = text
+    .replace(/^\(\?i\)/, "")
+    .replace(/\[:(\w+):\]/g, (whole, name: string) => POSIX_CLASSES.get(name) ?? whole);
+  try {
+    return new RegExp(source, text.startsWith("(?i)") ? "i" : "");
+  } catch {
+    const problem = `"${excerpt(text)}" is not a valid regular expression`;
+    throw new UserError({ code: "bad-pattern", problem, cure: "check its brackets, and write .* for any text" });
+  }
+}
+
 function constantOf(text: string): number | undefined {
   try {
     return toNumber(evaluate(parseExpr(text)));
@@ -45,6 +64,6 @@ function badValue(name: string, text: string, wanted: string, cure: string): Use
   return new UserError({
     code: "bad-knob",
     problem: `${name} must be ${wanted}, not "${excerpt(text)}"`,
-    cure: text.includes("#") ? "move the comment to a line of its own: after a value, # is part of it" : cure,
+    cure: text.includes("#") ? MOVE_COMMENT : cure,
   });
 }

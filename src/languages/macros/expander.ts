@@ -32,6 +32,9 @@ export class Expander {
     if (!text.includes("$")) return text;
     if (this.#nesting++ === 0) this.#steps = 0;
     try {
+      if (this.#nesting > MACRO_LIMITS.expansionDepth) {
+        throw pastLimit(`macros refer to macros more than ${MACRO_LIMITS.expansionDepth} deep`, "shorten the chain");
+      }
       return this.#expandTemplate(this.#templateOf(text));
     } catch (error) {
       throw located(error, at);
@@ -93,9 +96,6 @@ export class Expander {
         problem: `macros refer to each other in a circle: ${circle}`,
         cure: "give one of them a value that does not depend on the others",
       });
-    }
-    if (this.#chain.length >= MACRO_LIMITS.expansionDepth) {
-      throw pastLimit(`macros refer to macros more than ${MACRO_LIMITS.expansionDepth} deep`, "shorten the chain");
     }
     this.#chain.push(key);
   }

@@ -1,7 +1,7 @@
 /** `$F<letters>(path)`: picks parts of a path, and quotes them. */
 export function pathParts(letters: string, text: string, workingDirectory?: string): string {
   const has = (letter: string): boolean => letters.includes(letter);
-  let path = unquoted(text, has("a"));
+  let path = unquoted(text);
   if (has("f") && workingDirectory && !path.startsWith("/")) {
     path = `${workingDirectory.replace(/\/$/, "")}/${path.replace(/^\.\//, "")}`;
   }
@@ -16,8 +16,8 @@ export function baseName(path: string, suffix = ""): string {
   return suffix !== "" && name.endsWith(suffix) ? name.slice(0, -suffix.length) : name;
 }
 
-function unquoted(text: string, alsoSingle: boolean): string {
-  const isQuoted = text.length > 1 && text[0] === text.at(-1) && (text[0] === '"' || (alsoSingle && text[0] === "'"));
+function unquoted(text: string): string {
+  const isQuoted = text.length > 1 && text[0] === text.at(-1) && (text[0] === '"' || text[0] === "'");
   return isQuoted ? text.slice(1, -1) : text;
 }
 

@@ -11,7 +11,8 @@ type MacroFunction = (inside: string, macros: Expander) => string;
 const FUNCTIONS: Readonly<Record<string, MacroFunction>> = {
   ENV(inside, macros) {
     const [name, fallback] = cut(inside, ":");
-    return macros.scope.environment(name) ?? fallback ?? "UNDEFINED";
+    const value = macros.scope.environment(name);
+    return value === undefined ? (fallback ?? "UNDEFINED") : macros.expand(value);
   },
   INT(inside, macros) {
     const [item, format] = cut(inside, ",");
@@ -19,7 +20,8 @@ const FUNCTIONS: Readonly<Record<string, MacroFunction>> = {
   },
   REAL(inside, macros) {
     const [item, format] = cut(inside, ",");
-    return formatReal(format ?? "%.16G", Number(numberOf(item, macros)));
+    const text = formatReal(format || "%.16G", Number(numberOf(item, macros)));
+    return format && !text.includes(".") ? `${text}.0` : text;
   },
   STRING(inside, macros) {
     const [item, format] = cut(inside, ",");
@@ -30,7 +32,7 @@ const FUNCTIONS: Readonly<Record<string, MacroFunction>> = {
   EVAL(inside, macros) {
     const result = tryEvaluate(textOf(inside, macros));
     if (!result) return "";
-    return typeof result.value === "string" ? result.value : printValue(result.value);
+    return typeof result.value === "string" ? result.value : printValue(result.value, "new");
   },
   CHOICE(inside, macros) {
     const [index, list] = cut(inside, ",");

@@ -19,7 +19,7 @@ export interface Assignment {
 
 export type Statement =
   | Assignment
-  /** `use CATEGORY : TEMPLATES`, expanded. */
+  /** `use CATEGORY : TEMPLATES`. Macros in the arguments of the templates are left for later. */
   | { readonly kind: "use"; readonly category: string; readonly templates: string; readonly at: SourcePosition }
   | { readonly kind: "warning"; readonly message: string; readonly at: SourcePosition }
   /** `text` is what follows the keyword, unexpanded. Take any inline items from `lines` before going on. */
@@ -91,20 +91,20 @@ function* readLine(line: Line, lines: LineReader, reading: Reading, depth: numbe
     return;
   }
   const options = macros.expand(before).trim();
-  const target = macros.expand(after).trim();
+  const target = (): string => macros.expand(after).trim();
   switch (keyword.toLowerCase()) {
     case "use":
-      return yield { kind: "use", category: options, templates: plainSpaces(target), at };
+      return yield { kind: "use", category: options, templates: plainSpaces(after).trim(), at };
     case "warning":
-      return yield { kind: "warning", message: target, at };
+      return yield { kind: "warning", message: target(), at };
     case "error":
       throw new UserError({
         code: "error-statement",
-        problem: target || "the file stops here with an error statement",
+        problem: target() || "the file stops here with an error statement",
       });
     default: {
       checkIncludeLimits(++reading.includes, depth);
-      const included = fetchInclude(options, target, host);
+      const included = fetchInclude(options, target(), host);
       if (included) yield* readFile(included, reading, depth + 1);
     }
   }

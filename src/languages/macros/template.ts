@@ -28,7 +28,7 @@ export interface Call {
 }
 
 const OPENING =
-  /\$(ENV|INT|REAL|STRING|EVAL|CHOICE|SUBSTR|RANDOM_CHOICE|RANDOM_INTEGER|DIRNAME|BASENAME|F[fpduwnxbqaFPDUWNXBQA]{0,32})?\(/g;
+  /\$\$|\$(ENV|INT|REAL|STRING|EVAL|CHOICE|SUBSTR|RANDOM_CHOICE|RANDOM_INTEGER|DIRNAME|BASENAME|F[fpduwnxbqaFPDUWNXBQA]{0,32})?\(/g;
 
 /** HTCondor takes no other characters in a fallback, except between parentheses: `$(A:x-y)` is plain text. */
 const REFERENCE = /^([\w./]*)(?::((?:[\w./$ ,\\:]|\([^)]*\)+)*))?$/;
@@ -45,12 +45,12 @@ export function parseTemplate(text: string): Template {
     const range = text.slice(start, end);
     const parts: Part[] = [];
     let done = 0;
-    for (let found = find(range, 0); found; found = find(range, Math.max(done, found.index + 1))) {
+    for (let found = find(range, 0); found; found = find(range, Math.max(done, found.index + found[0].length))) {
+      // `$$(X)` waits for the match with a machine, though macros within it are expanded now.
+      if (found[0] === "$$") continue;
       const open = start + found.index + found[0].length;
       const close = closings.get(open - 1);
-      // `$$(X)` waits for the match with a machine, though macros within it are expanded now.
-      const isDeferred = found[0] === "$(" && dollarsBefore(range, found.index, done) === 1;
-      const part = close === undefined || isDeferred ? undefined : parseMacro(found[1], open, close, depth + 1);
+      const part = close === undefined ? undefined : parseMacro(found[1], open, close, depth + 1);
       if (close === undefined || !part) continue;
       if (found.index > done) parts.push(range.slice(done, found.index));
       parts.push(part);
@@ -66,8 +66,9 @@ export function parseTemplate(text: string): Template {
   }
 
   function parseMacro(call: string | undefined, open: number, close: number, depth: number): Part | undefined {
-    if (call) return { kind: "call", name: call, inside: parseRange(open, close, depth) };
     const inside = text.slice(open, close);
+    if (call === "ENV" && !inside.includes("$") && !REFERENCE.test(inside)) return undefined;
+    if (call) return { kind: "call", name: call, inside: parseRange(open, close, depth) };
     const [, name, fallback] = REFERENCE.exec(inside) ?? [];
     if (name === undefined) {
       return /^[\w./]*\$/.test(inside) ? { kind: "computed", inside: parseRange(open, close, depth) } : undefined;
@@ -100,12 +101,6 @@ function printPart(part: Part): string {
   if (typeof part === "string") return part;
   if (part.kind === "reference") return `$(${part.name}${part.fallback ? `:${printTemplate(part.fallback)}` : ""})`;
   return `$${part.kind === "call" ? part.name : ""}(${printTemplate(part.inside)})`;
-}
-
-/** Counts up to two. */
-function dollarsBefore(text: string, index: number, least: number): number {
-  if (index - 1 < least || text[index - 1] !== "$") return 0;
-  return index - 2 >= least && text[index - 2] === "$" ? 2 : 1;
 }
 
 /** Where each "(" is closed. One pass, so that text full of unclosed ones costs no more than any other. */

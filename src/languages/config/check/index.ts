@@ -1,5 +1,4 @@
 /** The linter behind `kuntur config check`. */
-
 import type { Config } from "../config.ts";
 import type { ConfigHost } from "../host.ts";
 import { readConfig } from "../reader.ts";
@@ -12,42 +11,73 @@ import { checkOperator, checkRestart, checkValue } from "./values.ts";
 export type { Finding, IgnoredKnob };
 
 export interface Report {
-  /** In the order of the files and their lines. */
+  /** Both lists are in the order of the files and their lines. */
   readonly findings: readonly Finding[];
   readonly ignored: readonly IgnoredKnob[];
   /** There were so many findings that the check ended early. */
   readonly isCutShort: boolean;
 }
 
-const CHECKS = [checkName, checkMacros, checkValue, checkRestart, checkRestriction];
-const MAX_FINDINGS = 200;
+/** A check that needs more than the language knows. It runs only on a configuration with no errors. */
+type FurtherCheck = (config: Config) => readonly Finding[];
 
-export function checkConfig(host: ConfigHost, roots: readonly string[]): Report & { readonly config: Config } {
-  // Each subsystem reads the files for itself, and mostly meets the same mistakes.
-  const findings = new Map<string, Finding>();
-  const add = (found: readonly Finding[]): void => {
-    for (const finding of found) {
-      if (findings.size < MAX_FINDINGS) findings.set(JSON.stringify([finding.at, finding.problem]), finding);
-    }
-  };
-  const config = readConfig(host, { files: roots, onMistake: (mistake) => add([{ ...mistake, severity: "error" }]) });
-  const site = surveySite(config);
-  add(config.warnings.map((complaint) => ({ ...complaint, severity: "warning" })));
-  add(site.history.flatMap(checkOperator));
-  const ignored: IgnoredKnob[] = [];
-  for (const setting of site.settings) {
-    if (findings.size >= MAX_FINDINGS) break;
-    if (setting.definition.stray !== undefined) continue;
-    for (const check of CHECKS) add(guarded(() => check(setting, site)));
-    ignored.push(...(ifValid(() => ignoredKnobsOf(setting)) ?? []));
+const CHECKS = [checkName, checkMacros, checkValue, checkRestart, checkRestriction];
+const MAX_FINDINGS = 100;
+
+class TooManyFindings extends Error {}
+
+export function checkConfig(host: ConfigHost, roots: readonly string[], furtherCheck?: FurtherCheck): Report {
+  const report = new ReportBuilder();
+  try {
+    const config = readConfig(host, {
+      files: roots,
+      onMistake: (mistake) => report.add([{ ...mistake, severity: "error" }]),
+    });
+    checkSettings(config, report);
+    if (furtherCheck && !report.hasErrors()) report.add(furtherCheck(config));
+  } catch (error) {
+    if (!(error instanceof TooManyFindings)) throw error;
   }
-  const files = [...new Set([...config.files, ...site.history.map(({ at }) => at?.file)])];
-  const byPosition = ({ at: left }: Finding | IgnoredKnob, { at: right }: Finding | IgnoredKnob): number =>
-    files.indexOf(left?.file) - files.indexOf(right?.file) || (left?.line ?? 0) - (right?.line ?? 0);
-  return {
-    config,
-    findings: [...findings.values()].sort(byPosition),
-    ignored: ignored.sort(byPosition),
-    isCutShort: findings.size >= MAX_FINDINGS,
-  };
+  return report.finish();
+}
+
+function checkSettings(config: Config, report: ReportBuilder): void {
+  const site = surveySite(config);
+  report.files = [...new Set([...config.files, ...site.history.flatMap(({ at }) => at?.file ?? [])])];
+  report.add(config.warnings.map((complaint) => ({ ...complaint, severity: "warning" })));
+  report.add(site.history.flatMap(checkOperator));
+  for (const setting of site.settings.filter(({ definition }) => definition.stray === undefined)) {
+    for (const check of CHECKS) report.add(guarded(() => check(setting, site)));
+    report.ignored.push(...(ifValid(() => ignoredKnobsOf(setting)) ?? []));
+  }
+}
+
+class ReportBuilder {
+  /** In the order read. */
+  files: readonly string[] = [];
+  readonly ignored: IgnoredKnob[] = [];
+  readonly #findings = new Map<string, Finding>();
+
+  /** Each subsystem reads the files for itself and mostly meets the same mistakes, so repeats are dropped. */
+  add(findings: readonly Finding[]): void {
+    for (const finding of findings) {
+      this.#findings.set(JSON.stringify([finding.at, finding.problem]), finding);
+      if (this.#findings.size >= MAX_FINDINGS) throw new TooManyFindings();
+    }
+  }
+
+  hasErrors(): boolean {
+    return [...this.#findings.values()].some(({ severity }) => severity === "error");
+  }
+
+  finish(): Report {
+    const rankOf = ({ at }: Finding | IgnoredKnob): number => this.files.indexOf(at?.file ?? "");
+    const byPosition = (left: Finding | IgnoredKnob, right: Finding | IgnoredKnob): number =>
+      rankOf(left) - rankOf(right) || (left.at?.line ?? 0) - (right.at?.line ?? 0);
+    return {
+      findings: [...this.#findings.values()].sort(byPosition),
+      ignored: this.ignored.toSorted(byPosition),
+      isCutShort: this.#findings.size >= MAX_FINDINGS,
+    };
+  }
 }

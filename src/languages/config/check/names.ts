@@ -1,19 +1,17 @@
 import { nearestName } from "../../../base/nearest.ts";
 import { excerpt, parseTemplate } from "../../macros/index.ts";
 import { findKnob, likelyNames, SUBSYSTEMS } from "../knobs/lookup.ts";
-import { defaultOf } from "../knobs/table.ts";
 import { type Finding, type Setting, warning } from "./finding.ts";
 import { isAdvertised, type Site } from "./site.ts";
 
 /** A name that is no knob and that nothing uses is a slip, or is left over. */
 export function checkName(setting: Setting, site: Site): Finding[] {
-  const { name, knob, definition, config } = setting;
+  const { name, knob, definition } = setting;
   if (definition.template || definition.source === "environment") return [];
   if (knob) return checkOpenPattern(setting);
   const key = name.toLowerCase();
-  const isBuiltIn = defaultOf(key) || config.settings.builtInNames().includes(name.toUpperCase());
   const isOfOwnDaemon = [...site.localNames].some((local) => key === local || key.startsWith(`${local}_`));
-  if (isBuiltIn || isOfOwnDaemon || site.mentioned.has(key) || isAdvertised(setting, site)) return [];
+  if (site.builtIn.has(key) || isOfOwnDaemon || site.mentioned.has(key) || isAdvertised(setting, site)) return [];
   if (SUBSYSTEMS.includes(name.toUpperCase())) return [];
   if (name.includes(".")) return checkPrefix(setting, site);
   const nearest = nearestName(name, likelyNames(name)) ?? nearestName(name, site.mentioned)?.toUpperCase();
@@ -24,18 +22,18 @@ export function checkName(setting: Setting, site: Site): Finding[] {
 /** Macros that expand to nothing because they are not defined, and what looks like a macro but is not taken as one. */
 export function checkMacros(setting: Setting, site: Site): Finding[] {
   const { name, definition, config } = setting;
-  if (definition.template) return [];
+  // A value of many lines is usually a transform, whose macros are expanded later, with names of its own.
+  if (definition.template || definition.value.includes("\n")) return [];
   return parseTemplate(definition.value).flatMap((part) => {
     if (typeof part === "string") {
       const [unexpanded] = /(?<!\$)\$\([^)]{0,80}\)?|\$\{\w+\}/.exec(part) ?? [];
-      if (unexpanded === undefined || definition.value.includes("\n")) return [];
+      if (unexpanded === undefined) return [];
       const cure = "write $(NAME) or $(NAME:DEFAULT), with no punctuation in the default but . / , and _";
       return [warning(setting, "not-a-macro", `in ${name}, ${unexpanded} is left as it is`, cure)];
     }
-    if (part.kind !== "reference" || part.fallback || part.key === "dollar" || definition.value.includes("\n"))
-      return [];
+    if (part.kind !== "reference" || part.fallback || part.key === "dollar") return [];
     const isDefined = config.settings.find(part.key) || site.settings.some((other) => isNamed(other, part.key));
-    if (isDefined || findKnob(part.name) || site.isSettable(part.name)) return [];
+    if (isDefined || site.builtIn.has(part.key) || findKnob(part.name) || site.isSettable(part.name)) return [];
     const nearest = nearestName(part.name, [...config.names(), ...config.settings.builtInNames()]);
     const cure = nearest ? `did you mean $(${nearest})?` : `define it, or write $(${part.name}:) if it may be absent`;
     return [warning(setting, "undefined-macro", `${name} uses $(${part.name}), which is not defined`, cure)];

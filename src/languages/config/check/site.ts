@@ -14,6 +14,7 @@ export interface Site {
   readonly history: readonly Definition[];
   /** Names that a macro, a list of names or a daemon's arguments mention. */
   readonly mentioned: ReadonlySet<string>;
+  readonly builtIn: ReadonlySet<string>;
   readonly localNames: ReadonlySet<string>;
   /** The knobs that become attributes of slots, and of jobs. */
   readonly slotKnobs: ReadonlySet<string>;
@@ -62,6 +63,7 @@ export function surveySite(config: Config): Site {
     settings,
     history,
     localNames,
+    builtIn: lowerCaseSet(config.settings.builtInNames()),
     customResources,
     mentioned: lowerCaseSet([...macros, ...listedIn(/_(ATTRS|EXPRS|NAMES|LIST)$|^SETTABLE_ATTRS_/i), ...jobKnobs]),
     slotKnobs: lowerCaseSet(slotKnobs),

@@ -6,6 +6,7 @@ import { hasCurlyQuotes, plainSpaces } from "../../text.ts";
 import type { KnobType } from "../knobs/knob.ts";
 import { SUBSYSTEMS } from "../knobs/lookup.ts";
 import type { Definition } from "../settings.ts";
+import { MOVE_COMMENT } from "../values.ts";
 import { checkAttributes } from "./attributes.ts";
 import { checkClauses } from "./clauses.ts";
 import { error, type Finding, type Setting, warning } from "./finding.ts";
@@ -34,12 +35,23 @@ export function checkValue(setting: Setting, site: Site): Finding[] {
   if (type === "integer" || type === "number") config.number(name);
   else if (type === "boolean") config.boolean(name);
   else if (type?.endsWith("expression")) return checkExpression(setting, type, site);
-  else if (type && /\s#/.test(text) && !definition.value.includes("\n")) {
+  else if (type) return [...checkText(setting, text), ...checkItems(setting, site)];
+  return [];
+}
+
+function checkText(setting: Setting, text: string): Finding[] {
+  const { name, knob } = setting;
+  if (/\s#/.test(text) && !text.includes("\n")) {
     const problem = `the # in ${name} starts no comment: what follows is part of the value`;
-    return [warning(setting, "comment-in-value", problem, "move the comment to a line of its own")];
+    return [warning(setting, "comment-in-value", problem, MOVE_COMMENT)];
   }
-  if (/(^|_)STARTD_ATTRS$|^SUBMIT_ATTRS$/i.test(name)) return checkListedKnobs(setting, site);
-  return /^DAEMON_LIST$/i.test(name) ? checkDaemons(setting) : [];
+  if (knob?.support !== "acted" || !/^".*"$/.test(text) || /ENVIRONMENT$/i.test(name)) return [];
+  return [warning(setting, "quoted-value", `the quotes in ${name} are part of the value`, "remove them")];
+}
+
+function checkItems(setting: Setting, site: Site): Finding[] {
+  if (/(^|_)STARTD_ATTRS$|^SUBMIT_ATTRS$/i.test(setting.name)) return checkListedKnobs(setting, site);
+  return setting.knob?.name === "DAEMON_LIST" ? checkDaemons(setting) : [];
 }
 
 /** A value that is read only at the start, yet follows a knob that can be set while the daemon runs. */
@@ -85,7 +97,7 @@ function checkExpression(setting: Setting, type: KnobType, site: Site): Finding[
 function likelyCure(text: string): string | undefined {
   const code = text.replace(/"[^"]*"/g, '""').trim();
   const unclosed = code.split("(").length - code.split(")").length;
-  if (code.includes("#")) return "move the comment to a line of its own: after a value, # is part of it";
+  if (code.includes("#")) return MOVE_COMMENT;
   if (/[&|+*/,<>=?:(-]$/.test(code)) return "if the expression goes on in the next line, end this one with \\";
   if (unclosed !== 0)
     return `${unclosed > 0 ? "close" : "open"} ${Math.abs(unclosed)} more parenthes${Math.abs(unclosed) > 1 ? "es" : "is"}`;

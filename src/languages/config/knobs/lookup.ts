@@ -14,7 +14,9 @@ const CHOICES: Readonly<Record<string, readonly string[]>> = {
   Level: LEVELS,
   Context: ["DEFAULT", "CLIENT", ...LEVELS],
 };
-const SLOT_PREFIX = /^SLOT(?:_TYPE_)?\d+_/i;
+const SLOT_PREFIX = /^SLOT(?:_TYPE_)?\d+_(?!SLOT\d|SLOT_TYPE)/i;
+/** A pattern with less than this much fixed text at its start resembles almost any name. */
+const TELLING_START = /^(?!\w{0,8}<Name>)/;
 
 interface Index {
   readonly exact: ReadonlyMap<string, ListedKnob>;
@@ -28,8 +30,8 @@ export function findKnob(name: string): ListedKnob | undefined {
   const { exact, patterns } = index();
   const knob = exact.get(name.toLowerCase()) ?? patterns.find(([pattern]) => pattern.test(name))?.[1];
   if (knob || !SLOT_PREFIX.test(name)) return knob;
-  const general = exact.get(withoutSlotPrefix(name).toLowerCase());
-  return general?.role === "agent" ? general : undefined;
+  const general = findKnob(withoutSlotPrefix(name));
+  return general?.role === "agent" || general?.support === "missing" ? general : undefined;
 }
 
 /** `SLOT2_START` and `SLOT_TYPE_1_START` are `START` for some of the slots. */
@@ -49,7 +51,7 @@ export function likelyNames(name: string): string[] {
   };
   const names = Array.from(exact.values(), (knob) => knob.name);
   const slotPrefix = SLOT_PREFIX.exec(name)?.[0];
-  const filled = patterns.flatMap(([, knob]) => (knob.name.startsWith("<Name>") ? [] : fill(knob.name)));
+  const filled = patterns.flatMap(([, knob]) => (TELLING_START.test(knob.name) ? fill(knob.name) : []));
   return [...names, ...filled, ...(slotPrefix ? names.map((general) => slotPrefix + general) : [])];
 }
 

@@ -1,15 +1,15 @@
-import { append, type Category, rest, type Template, word } from "./template.ts";
+import { append, type Category, required, rest, type Template, word } from "./template.ts";
 
 function cronJob(daemon: string | undefined, name: string | undefined, knobs: Record<string, string>): string {
   const lines = Object.entries(knobs)
     .filter(([, value]) => value !== "")
-    .map(([knob, value]) => `${word(daemon)}_${word(name)}_${knob} = ${value}`);
-  return [append(`${word(daemon)}_JOBLIST`, word(name)), ...lines].join("\n");
+    .map(([knob, value]) => `${required(daemon)}_${required(name)}_${knob} = ${value}`);
+  return [append(`${required(daemon)}_JOBLIST`, required(name)), ...lines].join("\n");
 }
 
-const command = ([program, ...args]: string[]): Record<string, string> => ({
-  EXECUTABLE: word(program),
-  ARGS: rest(args),
+const command = ([program, args]: string[]): Record<string, string> => ({
+  EXECUTABLE: required(program),
+  ARGS: word(args),
 });
 
 const oneShot: Template = (daemon, name, ...args) =>
@@ -25,8 +25,8 @@ const slots = (type: string, count: string, share: string, isPartitionable: bool
   SLOT_TYPE_${type}_PARTITIONABLE = ${isPartitionable}`;
 
 const userMap: Template = (name, file) => `
-  ${append("SCHEDD_CLASSAD_USER_MAP_NAMES", word(name))}
-  CLASSAD_USER_MAPFILE_${word(name)} = ${word(file)}`;
+  ${append("SCHEDD_CLASSAD_USER_MAP_NAMES", required(name))}
+  CLASSAD_USER_MAPFILE_${required(name)} = ${required(file)}`;
 
 /** Names for the conditions that desktop policies are written in. */
 const POLICY_TERMS = `
@@ -62,7 +62,7 @@ export const FEATURES: Category = {
     MACHINE_RESOURCE_INVENTORY_GPUs = $(LIBEXEC)/condor_gpu_discovery ${rest(options)} -properties $(GPU_DISCOVERY_EXTRA)
     use FEATURE : GPUsMonitor`,
   GPUsMonitor: () => `
-    use FEATURE : Monitor(GPUs, WaitForExit, 300, $(DOLLAR)(GPU_MONITOR), SUM:GPUs, PEAK:GPUsMemory)
+    use FEATURE : Monitor(GPUs, WaitForExit, 300, $(GPU_MONITOR), SUM:GPUs, PEAK:GPUsMemory)
     ${append("STARTD_JOB_ATTRS", "GPUsUsage GPUsMemoryUsage")}`,
   Monitor: (resource, mode, period, program, ...metrics) =>
     cronJob("STARTD_CRON", `${word(resource)}_MONITOR`, {
@@ -93,8 +93,8 @@ export const FEATURES: Category = {
   ScheddUserMapFile: userMap,
   SetJobAttrFromUserMap: (target, source, map, file) => `
     ${word(file) && userMap(word(map), word(file))}
-    ${append("JOB_TRANSFORM_NAMES", `Set${word(target)}`)}
-    JOB_TRANSFORM_Set${word(target)} = EVALSET ${word(target)} userMap("${word(map)}", ${word(source)}, ${word(target)})`,
+    ${append("JOB_TRANSFORM_NAMES", `Set${required(target)}`)}
+    JOB_TRANSFORM_Set${required(target)} = EVALSET ${required(target)} userMap("${word(map)}", ${word(source)}, ${required(target)})`,
   AssignAccountingGroup: (file) => `
     ${userMap("AssignAccountingGroup", word(file))}
     ${append("IMMUTABLE_JOB_ATTRS", "AcctGroup AcctGroupUser AccountingGroup")}
@@ -107,6 +107,20 @@ export const FEATURES: Category = {
   OAuth: () => `
     DAEMON_LIST = $(DAEMON_LIST),CREDMON_OAUTH
     SEC_CREDENTIAL_DIRECTORY_OAUTH = /var/lib/condor/oauth_credentials`,
+
+  KRB: () => append("DAEMON_LIST", "CREDD CREDMON_KRB"),
+  Adstash: () => append("DAEMON_LIST", "ADSTASH"),
+  Ganglia: () => append("DAEMON_LIST", "GANGLIAD"),
+  Librarian: () => "USING_LIBRARIAN = true",
+  HPC_Annex: () => "HPC_ANNEX_ENABLED = true",
+  ChildCollector: (number) => `
+    COLLECTOR${required(number)} = $(COLLECTOR)
+    ${append("DAEMON_LIST", `COLLECTOR${required(number)}`)}`,
+  CommonCloudAttributesAWS: () =>
+    oneShot("STARTD_CRON", "CloudAttributes", "$(LIBEXEC)/common-cloud-attributes-aws.py"),
+  CommonCloudAttributesGoogle: () =>
+    oneShot("STARTD_CRON", "CloudAttributes", "$(LIBEXEC)/common-cloud-attributes-google.py"),
+  JobsHaveInstanceIDs: () => append("SYSTEM_JOB_MACHINE_ATTRS", "InstanceID"),
 
   Policy_Expr_Fragments: () => POLICY_TERMS,
   UWCS_Desktop_Policy_Values: () =>

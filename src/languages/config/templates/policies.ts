@@ -1,26 +1,24 @@
 import { DESKTOP_POLICY } from "./features.ts";
-import { append, type Category, rest, type Template, word } from "./template.ts";
+import { append, type Category, required, rest, type Template, word } from "./template.ts";
 
 const preemptIf: Template = (knob) => `
-  PREEMPT = $(${word(knob)}) || $(PREEMPT:false)
-  MAXJOBRETIREMENTTIME = ifthenelse($(${word(knob)}),-1,$(MAXJOBRETIREMENTTIME:0))
-  WANT_SUSPEND = $(${word(knob)}) =!= true && $(WANT_SUSPEND:false)`;
+  PREEMPT = $(${required(knob)}) || $(PREEMPT:false)
+  MAXJOBRETIREMENTTIME = ifthenelse($(${required(knob)}),-1,$(MAXJOBRETIREMENTTIME:0))
+  WANT_SUSPEND = $(${required(knob)}) =!= true && $(WANT_SUSPEND:false)`;
 
 const holdIf: Template = (knob, subcode, ...reason) => `
-  ${preemptIf(word(knob))}
+  ${preemptIf(required(knob))}
   if defined WANT_HOLD
-    WANT_HOLD = (JobUniverse != 1 && $(${word(knob)})) || $(WANT_HOLD)
+    WANT_HOLD = (JobUniverse != 1 && $(${required(knob)})) || $(WANT_HOLD)
   else
-    WANT_HOLD = (JobUniverse != 1 && $(${word(knob)}))
+    WANT_HOLD = (JobUniverse != 1 && $(${required(knob)}))
   endif
-  WANT_HOLD_SUBCODE = ifThenElse($(${word(knob)}), ${word(subcode, "0")} , $(WANT_HOLD_SUBCODE:UNDEFINED))
-  WANT_HOLD_REASON = ifThenElse($(${word(knob)}), "${rest(reason)}", $(WANT_HOLD_REASON:UNDEFINED))`;
+  WANT_HOLD_SUBCODE = ifThenElse($(${required(knob)}), ${word(subcode, "0")} , $(WANT_HOLD_SUBCODE:UNDEFINED))
+  WANT_HOLD_REASON = ifThenElse($(${required(knob)}), "${rest(reason)}", $(WANT_HOLD_REASON:UNDEFINED))`;
 
-/** The site may set `HOLD_REASON_<KIND>` and `HOLD_SUBCODE_<KIND>` for a hold of its own wording. */
+/** Later lines may set `HOLD_REASON_<KIND>` and `HOLD_SUBCODE_<KIND>` to word the hold differently. */
 const holdFor = (knob: string, kind: string, subcode: number, reason: string): string => `
-  if ! defined HOLD_REASON_${kind}
-    HOLD_REASON_${kind} = ${reason}
-  endif
+  HOLD_REASON_${kind} = ${reason}
   ${holdIf(knob, `$(HOLD_SUBCODE_${kind}:${subcode})`, `$(HOLD_REASON_${kind})`)}`;
 
 const PUBLISH_CPUS_USAGE = `
@@ -66,6 +64,8 @@ export const POLICIES: Category = {
     WANT_SUSPEND = False
     WANT_VACATE = True
     MaxJobRetirementTime = 2147483647
+    CLAIM_WORKLIFE = 1200
+    PREEMPTION_REQUIREMENTS = False
     NEGOTIATOR_CONSIDER_PREEMPTION = False`,
   Desktop: () => desktop("Policy_Expr_Fragments", (knob) => DESKTOP_POLICY[knob]),
   UWCS_Desktop: () => desktop("UWCS_Desktop_Policy_Values", (knob) => `$(UWCS_${knob})`),

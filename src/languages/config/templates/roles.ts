@@ -61,6 +61,7 @@ export const SECURITY_MODELS: Category = {
     use SECURITY : With_Authentication
     authuser = $(authuser:condor)
     ${trust("$(authuser)@$(CONDOR_HOST)", "$(authuser)@$(FULL_HOSTNAME) $(authuser)@$(IP_ADDRESS)")}`,
+  FIPS: () => "SEC_DEFAULT_CRYPTO_METHODS = AES",
   Recommended: recommended,
   Recommended_v9_0: recommended,
   Recommended_v24_0: recommended,

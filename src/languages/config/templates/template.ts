@@ -1,3 +1,5 @@
+import { UserError } from "../../../base/errors.ts";
+
 /**
  * Gives the configuration lines that `use CATEGORY : NAME(ARGUMENT, ...)` stands for. The arguments come untrimmed, so
  * that a last one which holds commas can be joined again as it was written.
@@ -10,6 +12,15 @@ export type Category = Readonly<Record<string, Template>>;
 /** An argument, or `fallback` if it is blank or absent. */
 export function word(argument: string | undefined, fallback = ""): string {
   return argument?.trim() || fallback;
+}
+
+export function required(argument: string | undefined): string {
+  if (word(argument) !== "") return word(argument);
+  throw new UserError({
+    code: "template-argument",
+    problem: "the template needs more arguments",
+    cure: "give them in parentheses after its name",
+  });
 }
 
 /** The remaining arguments as one. */

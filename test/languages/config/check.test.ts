@@ -1,0 +1,130 @@
+import { expect, test } from "vitest";
+import { checkConfig, type Report } from "../../../src/languages/config/check/index.ts";
+import { templateNames } from "../../../src/languages/config/templates/table.ts";
+
+function check(text: string): Report {
+  const host = {
+    environment: {},
+    facts: { DETECTED_CPUS: () => 8, DETECTED_CORES: () => 8, FULL_HOSTNAME: () => "node" },
+    fixedFacts: { HOSTNAME: () => "node" },
+    read: (path: string) => (path === "site" ? Buffer.from(text) : undefined),
+    run: () => Buffer.alloc(0),
+    write: () => {},
+    filesIn: () => [],
+    userFolder: () => undefined,
+    random: () => 0,
+  };
+  return checkConfig(host, ["site"]);
+}
+
+const findingsOf = (text: string) =>
+  check(text).findings.map(({ severity, code, at }) => `${at?.line} ${severity} ${code}`);
+
+const NIGHT_POLICY = String.raw`Night = false
+STARTD_ATTRS = Night
+STARTD.SETTABLE_ATTRS_CONFIG = Ni*
+WithinResourceLimits = RequestDisk <= Disk && \
+  MY.Cpus - ifThenElse(Night && PartitionableSlot =?= true, 4, 0) >= TARGET.RequestCpus && \
+  MY.Memory >= TARGET.RequestMemory
+`;
+
+test("a sound configuration has no findings", () => {
+  const more = `
+    MEMORY_LIMIT = 4096
+    STARTD.Team = "physics"
+    START = TARGET.RequestMemory <= $(MEMORY_LIMIT) && TARGET.ProjectCode == $(Team) && RequestCpus >= 8
+    SLOT2_Night = true
+    HasScratch = true
+    if $(HasScratch)
+      EXECUTE = /scratch
+    endif
+    DAEMON_LIST = MASTER SECOND
+    SECOND = $(NEGOTIATOR)
+    SECOND_ARGS = -local-name second
+    second.NEGOTIATOR_SLOT_CONSTRAINT = MY.Hall == "east"
+    GROUP_QUOTA_group_a.b = 4`;
+  expect(findingsOf(NIGHT_POLICY + more)).toEqual([]);
+});
+
+test.each([
+  ["a lost backslash", "RequestCpus && \\", "RequestCpus &&", ["4 error bad-expression", "6 error syntax"]],
+  ["an unclosed parenthesis", "4, 0)", "4, 0", ["4 error bad-expression"]],
+  ["a backwards comparison", "RequestDisk <=", "RequestDisk >=", ["4 error impossible-clause"]],
+  ["cores held back twice", " && PartitionableSlot =?= true", "", ["4 warning refused-claim"]],
+  ["a misspelled attribute", "MY.Memory", "MY.Memroy", ["4 warning unknown-attribute"]],
+  ["an omitted resource", /$/, "MACHINE_RESOURCE_Licences = 2", ["4 warning omitted-resource"]],
+  [
+    "a count that follows a settable knob",
+    /$/,
+    "N = $(Night) ? 2 : 8\nNUM_CPUS = $INT(N)",
+    ["8 warning needs-restart"],
+  ],
+])("the linter finds %s", (_, right, wrong, findings) => {
+  expect(findingsOf(NIGHT_POLICY.replace(right, () => wrong))).toEqual(findings);
+});
+
+test.each([
+  ["NUM_CPU = 2", "did you mean NUM_CPUS?"],
+  ["NUM_SLOT_TYPE_3 = 2", "did you mean NUM_SLOTS_TYPE_3?"],
+  ["SLOT_TYPE_2_PARTITONABLE = true", "did you mean SLOT_TYPE_2_PARTITIONABLE?"],
+  ["SEC_DEFAULT_ENCRIPTION = required", "did you mean SEC_DEFAULT_ENCRYPTION?"],
+  ["JOB_DEFAULT_REQUESTMEMROY = 1", "did you mean JOB_DEFAULT_REQUESTMEMORY?"],
+  ["STRATD.RANK = 1", "did you mean STARTD.RANK?"],
+  ["DAEMON_LIST = MASTER STARD", "did you mean STARTD?"],
+  ["LOG = $(LOCAL_DRI)/log", "did you mean $(LOCAL_DIR)?"],
+  ["START = TARGET.RequestMemroy < 10", "did you mean TARGET.RequestMemory?"],
+  ["START = MY.RequestCpus < 2", "did you mean TARGET.RequestCpus?"],
+  ["SYSTEM_PERIODIC_HOLD = NumJobStart > 3", "did you mean NumJobStarts?"],
+  ["START = Owner == zbigniew", 'put it in quotes: "zbigniew"'],
+  ["START = Healthy\nHealthy = true", "add Healthy to STARTD_ATTRS"],
+  ["START = regex(Owner)", "check its spelling"],
+  ["START = TARGET.RequestMemory <= 16", "MiB of memory"],
+  ["START = RequestCpus > 4 && RequestCpus < 2", "did you mean ||"],
+  ["STARTD_ATTRS = Scratch\nScratch = /big/disk", "put text in double quotes"],
+  ["STARTD_ATTRS += Rack", "to append"],
+  ["MEMORY = 16GB", "without units"],
+  ["CONDOR_HOST = cm # the manager", "move the comment"],
+  ['CONDOR_HOST = "cm"', "remove them"],
+  ["LOG = $(ROOT:/var/condor-logs)", "no punctuation"],
+  ['START = Owner == "a\u00a0b"', "type it again"],
+  ["HOSTNAME = other", "NETWORK_HOSTNAME"],
+  ["USER_JOB_WRAPPER = /wrap", "remove it"],
+])("%j gets the cure %j", (text, cure) => {
+  expect(check(text).findings[0]?.cure).toContain(cure);
+});
+
+test("reading goes on after a syntax error, and ends when there are too many", () => {
+  expect(findingsOf("one\nA : 1\nuse ROLE : None\nRANK = $(A) +")).toEqual([
+    "1 error syntax",
+    "3 error unknown-template",
+    "4 error bad-expression",
+  ]);
+  expect(check("junk\n".repeat(5000))).toMatchObject({ isCutShort: true, findings: { length: 100 } });
+});
+
+test("the migration report says which ignored knobs matter", () => {
+  const { ignored } = check(`
+    NUM_CPUS = 4
+    NEGOTIATOR_INTERVAL = 20
+    FLOCK_TO = other.pool
+    ENABLE_URL_TRANSFERS = false
+    DAEMON_LIST = MASTER, SHARED_PORT, ROOSTER
+    NO_JOB_NETWORKING = true
+    USE_PID_NAMESPACES = false`);
+  expect(ignored.map(({ name, matters }) => [name, matters])).toEqual([
+    ["NEGOTIATOR_INTERVAL", false],
+    ["FLOCK_TO", true],
+    ["ENABLE_URL_TRANSFERS", false],
+    ["ROOSTER in DAEMON_LIST", true],
+    ["NO_JOB_NETWORKING", true],
+    ["USE_PID_NAMESPACES", false],
+  ]);
+});
+
+test.each(["ROLE", "FEATURE", "POLICY", "SECURITY"])("every %s template passes the linter", (category) => {
+  for (const name of templateNames(category)) {
+    const args = /_If$/.test(name) ? "(SmallJob, 1, text)" : "(1, 2, 3, 4)";
+    const { findings } = check(`use ${category} : ${name}${args}`);
+    expect([name, findings.filter(({ code }) => code !== "unenforceable-restriction")]).toEqual([name, []]);
+  }
+});

@@ -1,0 +1,119 @@
+import { describe, expect, test } from "vitest";
+import { printExpr } from "../../../src/languages/classad/index.ts";
+import { configFromText, unenforceableRestrictions } from "../../../src/languages/config/index.ts";
+
+test("macros expand late, but a knob's mention of itself at once", () => {
+  const config = configFromText("A = $(B)\nB = 1\nb = $(B) 2\nSTART = $(START) && Healthy\nLOCAL_DIR = /pool");
+  expect(["A", "START", "SCHEDD_LOG"].map((name) => config.get(name))).toEqual([
+    "1 2",
+    "True && Healthy",
+    "/pool/log/SchedLog",
+  ]);
+});
+
+test("the most specific prefix wins, and conditions are decided anew for each subsystem", () => {
+  const config = configFromText(`
+    A = plain
+    STARTD.A = $(A) startd
+    second.A = local
+    B = <$(A)>
+    if $(IsSchedd)
+      B = schedd
+    endif`);
+  expect(config.get("B")).toBe("<plain>");
+  expect(config.forSubsystem("STARTD").get("B")).toBe("<plain startd>");
+  expect(config.forSubsystem("STARTD", "Second").get("B")).toBe("<local>");
+  expect(config.forSubsystem("SCHEDD").get("B")).toBe("schedd");
+});
+
+test("names lose the prefix that applies, and only what the site gives a value is set", () => {
+  const config = configFromText("STARTD.MACHINE_RESOURCE_Bolts = 2\nSCHEDD.X = 1\nRANK =", { subsystem: "STARTD" });
+  expect(config.names()).toEqual(["MACHINE_RESOURCE_Bolts", "SCHEDD.X", "RANK"]);
+  expect(["machine_resource_bolts", "RANK", "START"].map((name) => config.isSet(name))).toEqual([true, false, false]);
+});
+
+test("typed values may be expressions, and an emptied one falls back", () => {
+  const config = configFromText("N = 7 * $(MINUTE) / 8.0\nB = $(N) > 1\nL = a,b  c\nE = Cpus>1\nCLASSAD_LIFETIME =");
+  expect([config.integer("N"), config.number("N"), config.boolean("B")]).toEqual([52, 52.5, true]);
+  expect(config.list("L")).toEqual(["a", "b", "c"]);
+  expect(printExpr(config.expr("E")!)).toBe("Cpus > 1");
+  expect([config.integer("CLASSAD_LIFETIME"), config.integer("Absent", 5)]).toEqual([900, 5]);
+});
+
+test("a bad value is refused with its knob and line", () => {
+  const config = configFromText("MEMORY = 4GB\nNO_DNS = maybe\nSTART = (true\nDISK = 5 # KiB");
+  expect(() => config.integer("MEMORY")).toThrow('condor_config:1: MEMORY must be a number, not "4GB"');
+  expect(() => config.boolean("NO_DNS")).toThrow("condor_config:2: NO_DNS must be true or false");
+  expect(() => config.expr("START")).toThrow("condor_config:3: START is not a valid expression");
+  expect(() => config.integer("DISK")).toThrow("move the comment");
+});
+
+test("text pasted from a web page reads like typed text", () => {
+  expect(configFromText("START\u00a0=\u00a0Owner\u00a0==\u00a0“ana”").get("START")).toBe('Owner == "ana"');
+});
+
+test.each([
+  ["NETWORK_HOSTNAME = a.b.c", "a.b.c a"],
+  ["NETWORK_HOSTNAME = a\nDEFAULT_DOMAIN_NAME = .site", "a.site a"],
+  ["NO_DNS = true\nDEFAULT_DOMAIN_NAME = site", "127-0-0-1.site 127-0-0-1"],
+  ["NETWORK_HOSTNAME = $(HOSTNAME)-2.site", "node-2.site node-2"],
+])("the host's name follows %j", (text, names) => {
+  expect(configFromText(`${text}\nNames = $(UID_DOMAIN) $(HOSTNAME)`).get("Names")).toBe(names);
+});
+
+describe("templates", () => {
+  test("several may share a line, and their values are put down to it", () => {
+    const config = configFromText("\nuse role : CentralManager, submit\nAUTO_USE_ROLE_Execute = true");
+    expect(config.list("DAEMON_LIST")).toEqual(["MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"]);
+    expect(configFromText("\nuse SECURITY : Strong").originOf("SEC_DEFAULT_INTEGRITY")?.line).toBe(2);
+  });
+
+  test("arguments keep their commas and expand late", () => {
+    const config = configFromText("use FEATURE : StaticSlots(2, $(N), cpus=1, memory=10%)\nN = min({3, 4})");
+    expect([config.integer("NUM_SLOTS_TYPE_2"), config.get("SLOT_TYPE_2")]).toEqual([3, "cpus=1, memory=10%"]);
+  });
+
+  test("hold policies add to each other", () => {
+    const config = configFromText("A = x\nB = y\nuse POLICY : Want_Hold_If(A, 1, one) Want_Hold_If(B, 2, two)");
+    expect(config.get("PREEMPT")).toBe("y || x || False");
+    expect(config.get("WANT_HOLD_REASON")).toBe('ifThenElse(y, "two", ifThenElse(x, "one", UNDEFINED))');
+  });
+
+  test.each([
+    ["use ROLE : Exekute", "did you mean Execute?"],
+    ["use ROLES : Execute", "did you mean ROLE?"],
+    ["use POLICY : Preempt_If", "needs more arguments"],
+    ["use FEATURE : GPUs(-a", "do not pair up"],
+  ])("%s is refused", (text, message) => {
+    expect(() => configFromText(text)).toThrow(message);
+  });
+});
+
+describe("restrictions that cannot be enforced", () => {
+  const stopped = (text: string) =>
+    ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"].filter(
+      (name) => unenforceableRestrictions(configFromText(text), name).length > 0,
+    );
+
+  test.each([
+    ["SUBMIT_REQUIREMENT_NAMES = Small", ["SCHEDD"]],
+    ["use FEATURE : AssignAccountingGroup(/map)", ["SCHEDD"]],
+    ["STARTER.USER_JOB_WRAPPER = /wrap", ["STARTD"]],
+    ["SLOT3_USER = slot3", ["STARTD"]],
+    ["NEGOTIATOR.NEGOTIATOR_JOB_CONSTRAINT = Approved", ["COLLECTOR"]],
+    ["SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, FS_REMOTE", ["SCHEDD"]],
+    ["SEC_DEFAULT_AUTHENTICATION_METHODS = SSL", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
+  ])("%s stops %j", (text, daemons) => {
+    expect(stopped(text)).toEqual(daemons);
+  });
+
+  test("values that restrict nothing stop nothing", () => {
+    const text = `
+      USER_JOB_WRAPPER =
+      STARTD_ENFORCE_DISK_LIMITS = false
+      START_VANILLA_UNIVERSE = True
+      MAX_TRANSFER_INPUT_MB = -1
+      use SECURITY : get_htcondor_idtokens`;
+    expect(stopped(text)).toEqual([]);
+  });
+});
