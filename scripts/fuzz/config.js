@@ -15,16 +15,9 @@ export const seeds = [
 
 export const tokens = [
   ..."$( $$( $INT( $F( $CHOICE( $EVAL( $(A) $(B) %s %99d @=x @x \\\n STARTD. SLOT1_ && || MY. TARGET.".split(" "),
-  ...[
-    "\nif ",
-    "\nelse\n",
-    "\nendif\n",
-    "\ninclude : root\n",
-    "\nuse POLICY : ",
-    "\nA = $(A)$(A)\n",
-    "\nB = $(A)$(A)\n",
-  ],
-  ...["\nLOCAL_CONFIG_FILE = ", "\nDAEMON_LIST = ", "\nSTART = "],
+  ..."if |else\n|endif\n|include : root\n|use POLICY : |A = $(A)$(A)\n|B = $(A)$(A)\n|LOCAL_CONFIG_FILE = |START = "
+    .split("|")
+    .map((line) => `\n${line}`),
 ];
 
 export function fuzz(text) {

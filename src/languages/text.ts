@@ -51,10 +51,9 @@ export function hasCurlyQuotes(text: string): boolean {
 /** Mends the spaces and quotes of an expression, but leaves alone what stands between straight double quotes. */
 export function plainExpression(text: string): string {
   if (!/[\u00a0-\uffff]/.test(text)) return text;
-  return text.replace(
-    /("(?:[^"\\]|\\.)*")|[^"]+/gs,
-    (piece, quoted?: string) => quoted ?? straightQuotes(plainSpaces(piece)),
-  );
+  const pieces = text.split(/(?<!\\)"/);
+  const isQuoted = (index: number): boolean => index % 2 === 1 && index < pieces.length - 1;
+  return pieces.map((piece, index) => (isQuoted(index) ? piece : straightQuotes(plainSpaces(piece)))).join('"');
 }
 
 function decode(bytes: Buffer, file: string): string {

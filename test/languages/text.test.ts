@@ -38,4 +38,5 @@ test("a binary file is refused", () => {
 
 test("an expression's typography is mended, except within straight quotes", () => {
   expect(plainExpression('A\u00a0== “x” && B == "it’s\u00a0so"')).toBe('A == "x" && B == "it’s\u00a0so"');
+  expect(plainExpression('A == "half”')).toBe('A == "half"');
 });

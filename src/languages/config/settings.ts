@@ -39,7 +39,7 @@ export class Settings implements MacroScope {
   /** In lower case, the most specific first. */
   readonly #prefixes: readonly string[];
   readonly #fixedFacts: Facts;
-  readonly #detecting = new Set<string>();
+  readonly #readForFacts = new Set<string>();
 
   constructor(
     private readonly host: ConfigHost,
@@ -116,18 +116,19 @@ export class Settings implements MacroScope {
     return this.host.random();
   }
 
-  /** A fact is worked out from knobs, and those may mention it: to them it is as if none were set. */
   #detect(name: string): Definition | undefined {
-    const detect = this.#fixedFacts[name] ?? this.host.facts[name];
-    if (!detect) return undefined;
-    if (this.#detecting.has(name)) return { name, value: String(detect(() => undefined) ?? ""), source: "detected" };
-    this.#detecting.add(name);
+    const value = (this.#fixedFacts[name] ?? this.host.facts[name])?.((knob) => this.#readForFact(knob));
+    return value === undefined ? undefined : { name, value: String(value), source: "detected" };
+  }
+
+  /** A fact depends on knobs, which may mention it, as in `NETWORK_HOSTNAME = $(HOSTNAME)-ib`. There they are unset. */
+  #readForFact(knob: string): string | undefined {
+    if (this.#readForFacts.has(knob)) return undefined;
+    this.#readForFacts.add(knob);
     try {
-      const macros = new Expander(this);
-      const value = detect((knob) => macros.macro(knob, this.#definitions.get(knob.toLowerCase())?.at) || undefined);
-      return value === undefined ? undefined : { name, value: String(value), source: "detected" };
+      return new Expander(this).macro(knob) || undefined;
     } finally {
-      this.#detecting.delete(name);
+      this.#readForFacts.delete(knob);
     }
   }
 }

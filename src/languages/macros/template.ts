@@ -30,13 +30,13 @@ export interface Call {
 const OPENING =
   /\$\$|\$(ENV|INT|REAL|STRING|EVAL|CHOICE|SUBSTR|RANDOM_CHOICE|RANDOM_INTEGER|DIRNAME|BASENAME|F[fpduwnxbqaFPDUWNXBQA]{0,32})?\(/g;
 
+const NAME = /[\w./]*/y;
 /** HTCondor takes no other characters in a fallback, except between parentheses: `$(A:x-y)` is plain text. */
-const REFERENCE = /^([\w./]*)(?::((?:[\w./$ ,\\:]|\([^)]*\)+)*))?$/;
+const FALLBACK = /[\w./$ ,\\:]*/y;
 
 export function parseTemplate(text: string): Template {
   if (!text.includes("$")) return text === "" ? [] : [text];
   const closings = matchParentheses(text);
-  const openings = new RegExp(OPENING);
 
   function parseRange(start: number, end: number, depth: number): Part[] {
     if (depth > MACRO_LIMITS.expansionDepth) {
@@ -61,21 +61,28 @@ export function parseTemplate(text: string): Template {
   }
 
   function find(range: string, from: number): RegExpExecArray | null {
-    openings.lastIndex = from;
-    return openings.exec(range);
+    OPENING.lastIndex = from;
+    return OPENING.exec(range);
   }
 
   function parseMacro(call: string | undefined, open: number, close: number, depth: number): Part | undefined {
-    const inside = text.slice(open, close);
-    if (call === "ENV" && !inside.includes("$") && !REFERENCE.test(inside)) return undefined;
+    const nameEnd = endOf(NAME, text, open);
+    const isPlain = nameEnd === close || (text[nameEnd] === ":" && isFallback(nameEnd + 1, close));
+    const isComputed = text[nameEnd] === "$";
+    if (!isPlain && !isComputed && (call === undefined || call === "ENV")) return undefined;
     if (call) return { kind: "call", name: call, inside: parseRange(open, close, depth) };
-    const [, name, fallback] = REFERENCE.exec(inside) ?? [];
-    if (name === undefined) {
-      return /^[\w./]*\$/.test(inside) ? { kind: "computed", inside: parseRange(open, close, depth) } : undefined;
-    }
+    if (isComputed) return { kind: "computed", inside: parseRange(open, close, depth) };
+    const name = text.slice(open, nameEnd);
     const reference: Reference = { kind: "reference", name, key: name.toLowerCase() };
-    if (fallback === undefined) return reference;
-    return { ...reference, fallback: parseRange(close - fallback.length, close, depth) };
+    return nameEnd === close ? reference : { ...reference, fallback: parseRange(nameEnd + 1, close, depth) };
+  }
+
+  function isFallback(start: number, close: number): boolean {
+    let index = endOf(FALLBACK, text, start);
+    for (let partner = closings.get(index); partner !== undefined; partner = closings.get(index)) {
+      index = endOf(FALLBACK, text, partner + 1);
+    }
+    return index === close;
   }
 
   return parseRange(0, text.length, 0);
@@ -101,6 +108,11 @@ function printPart(part: Part): string {
   if (typeof part === "string") return part;
   if (part.kind === "reference") return `$(${part.name}${part.fallback ? `:${printTemplate(part.fallback)}` : ""})`;
   return `$${part.kind === "call" ? part.name : ""}(${printTemplate(part.inside)})`;
+}
+
+function endOf(run: RegExp, text: string, start: number): number {
+  run.lastIndex = start;
+  return start + (run.exec(text)?.[0].length ?? 0);
 }
 
 /** Where each "(" is closed. One pass, so that text full of unclosed ones costs no more than any other. */

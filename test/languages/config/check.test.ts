@@ -109,6 +109,7 @@ test("the migration report says which ignored knobs matter", () => {
     FLOCK_TO = other.pool
     ENABLE_URL_TRANSFERS = false
     DAEMON_LIST = MASTER, SHARED_PORT, ROOSTER
+    STARTER.JOB_RENICE_INCREMENT = 5
     NO_JOB_NETWORKING = true
     USE_PID_NAMESPACES = false`);
   expect(ignored.map(({ name, matters }) => [name, matters])).toEqual([
@@ -116,6 +117,7 @@ test("the migration report says which ignored knobs matter", () => {
     ["FLOCK_TO", true],
     ["ENABLE_URL_TRANSFERS", false],
     ["ROOSTER in DAEMON_LIST", true],
+    ["STARTER.JOB_RENICE_INCREMENT", true],
     ["NO_JOB_NETWORKING", true],
     ["USE_PID_NAMESPACES", false],
   ]);
@@ -123,7 +125,7 @@ test("the migration report says which ignored knobs matter", () => {
 
 test.each(["ROLE", "FEATURE", "POLICY", "SECURITY"])("every %s template passes the linter", (category) => {
   for (const name of templateNames(category)) {
-    const args = /_If$/.test(name) ? "(SmallJob, 1, text)" : "(1, 2, 3, 4)";
+    const args = name.endsWith("_If") ? "(SmallJob, 1, text)" : "(1, 2, 3, 4)";
     const { findings } = check(`use ${category} : ${name}${args}`);
     expect([name, findings.filter(({ code }) => code !== "unenforceable-restriction")]).toEqual([name, []]);
   }

@@ -6,7 +6,7 @@ import { type Finding, guarded, ifValid } from "./finding.ts";
 import { checkRestriction, type IgnoredKnob, ignoredKnobsOf } from "./migration.ts";
 import { checkMacros, checkName } from "./names.ts";
 import { surveySite } from "./site.ts";
-import { checkOperator, checkRestart, checkValue } from "./values.ts";
+import { checkFixed, checkOperator, checkRestart, checkValue } from "./values.ts";
 
 export type { Finding, IgnoredKnob };
 
@@ -45,7 +45,7 @@ function checkSettings(config: Config, report: ReportBuilder): void {
   const site = surveySite(config);
   report.files = [...new Set([...config.files, ...site.history.flatMap(({ at }) => at?.file ?? [])])];
   report.add(config.warnings.map((complaint) => ({ ...complaint, severity: "warning" })));
-  report.add(site.history.flatMap(checkOperator));
+  report.add(site.history.flatMap((definition) => [...checkOperator(definition), ...checkFixed(definition, config)]));
   for (const setting of site.settings.filter(({ definition }) => definition.stray === undefined)) {
     for (const check of CHECKS) report.add(guarded(() => check(setting, site)));
     report.ignored.push(...(ifValid(() => ignoredKnobsOf(setting)) ?? []));

@@ -14,6 +14,7 @@ export interface IgnoredKnob {
 }
 
 const DAEMONS_COVERED = /^(MASTER|COLLECTOR|NEGOTIATOR|SCHEDD|STARTD|SHARED_PORT|PROCD)$/i;
+const READ_PREFIX = /^(MASTER|COLLECTOR|SCHEDD|STARTD|TOOL|SUBMIT)\.|^NEGOTIATOR\.NEGOTIATOR_/i;
 const SWITCH = /^(ENABLE|USE|NEGOTIATOR_CONSIDER)_/i;
 
 export function checkRestriction({ name, knob, config, definition }: Setting): Finding[] {
@@ -29,7 +30,11 @@ export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
     const others = itemsOf(setting).filter((daemon) => !DAEMONS_COVERED.test(daemon));
     return others.map((daemon) => ({ name: `${daemon} in DAEMON_LIST`, matters: true, note: "It is not started", at }));
   }
-  if (!knob || knob.support === "acted") return [];
+  if (!knob) return [];
+  if (knob.support === "acted") {
+    const isRead = READ_PREFIX.test(definition.name) || definition.name.length === setting.name.length;
+    return isRead ? [] : [{ name, matters: true, note: "No role reads it under this prefix", at }];
+  }
   if (knob.support === "harmless") return [{ name, matters: false, note: knob.help, at }];
   if (knob.support === "restriction") {
     const matters = checkRestriction(setting).length > 0;

@@ -3,6 +3,7 @@ import { nearestName } from "../../../base/nearest.ts";
 import type { Expr } from "../../classad/index.ts";
 import { excerpt, namesIn, parseTemplate } from "../../macros/index.ts";
 import { hasCurlyQuotes, plainSpaces } from "../../text.ts";
+import type { Config } from "../config.ts";
 import type { KnobType } from "../knobs/knob.ts";
 import { SUBSYSTEMS } from "../knobs/lookup.ts";
 import type { Definition } from "../settings.ts";
@@ -23,12 +24,14 @@ export function checkOperator({ name, stray, at }: Definition): Finding[] {
   return [{ severity: "error", code: "syntax", problem, cure, at }];
 }
 
+export function checkFixed({ name, at }: Definition, config: Config): Finding[] {
+  if (!config.settings.isFixed(name)) return [];
+  const cure = /HOSTNAME$/i.test(name) ? "set NETWORK_HOSTNAME instead" : "remove the line";
+  return [{ severity: "warning", code: "fixed-knob", problem: `${name} is detected, so this has no effect`, cure, at }];
+}
+
 export function checkValue(setting: Setting, site: Site): Finding[] {
-  const { name, config, definition } = setting;
-  if (config.settings.isFixed(name)) {
-    const cure = /HOSTNAME$/i.test(name) ? "set NETWORK_HOSTNAME instead" : "remove the line";
-    return [warning(setting, "fixed-knob", `${name} is detected, and setting it has no effect`, cure)];
-  }
+  const { name, config } = setting;
   const text = config.string(name);
   if (text.trim() === "") return [];
   const type = typeOf(setting, site);

@@ -1,4 +1,4 @@
-import { acted, missing, restriction, type Topic } from "./knob.ts";
+import { acted, harmless, missing, restriction, type Topic } from "./knob.ts";
 
 const UNLIMITED = "2147483647";
 const restart = true;
@@ -17,7 +17,9 @@ export const QUEUE: Topic = {
     acted("MAX_JOBS_PER_OWNER", "integer", "The most queued jobs of one user", { default: "10000000" }),
     acted("MAX_JOBS_SUBMITTED", "integer", "The most queued jobs", { default: UNLIMITED }),
     acted("MAX_JOBS_RUNNING", "integer", "The most running jobs", { default: UNLIMITED }),
-    acted("PERIODIC_EXPR_INTERVAL", "integer", "Seconds between looks at periodic expressions", { default: "60" }),
+    harmless("PERIODIC_EXPR_INTERVAL", "integer", "Periodic expressions are tried every second", {
+      default: "60",
+    }),
     ...["HOLD", "RELEASE", "REMOVE"].flatMap((action) => {
       const name = `SYSTEM_PERIODIC_${action}`;
       const verb = action.toLowerCase();
