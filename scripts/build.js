@@ -2,7 +2,8 @@ import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
 import { buildNative } from "./build-native.js";
 
-const BUNDLES = { cli: "src/main/cli.ts", daemon: "src/main/daemon.ts", "user-helper": "src/main/user-helper.ts" };
+const LIBRARIES = { classad: "src/main/classad-library.ts" };
+const PROGRAMS = { cli: "src/main/cli.ts", daemon: "src/main/daemon.ts", "user-helper": "src/main/user-helper.ts" };
 
 /** Replaces a file in one step, so that a pool running from this folder never sees half of it. */
 function replace(path, write) {
@@ -11,24 +12,27 @@ function replace(path, write) {
   renameSync(draft, path);
 }
 
-function bundle(entryPoints) {
+function bundle(entryPoints, options) {
   const { outputFiles } = buildSync({
     entryPoints,
     outdir: "dist",
-    outExtension: { ".js": ".cjs" },
     bundle: true,
     packages: "external",
     platform: "node",
     target: "node20",
-    // Node starts a CommonJS file faster than a module, and require() keeps each library unloaded until it is used.
-    format: "cjs",
-    supported: { "dynamic-import": false },
-    define: { "import.meta.dirname": "__dirname", "import.meta.filename": "__filename" },
     write: false,
+    ...options,
   });
   for (const { path, contents } of outputFiles) replace(path, (draft) => writeFileSync(draft, contents));
 }
 
 mkdirSync("dist", { recursive: true });
 buildNative();
-bundle(BUNDLES);
+bundle(PROGRAMS, {
+  // Node starts a CommonJS file faster than a module, and require() keeps each library unloaded until it is used.
+  format: "cjs",
+  outExtension: { ".js": ".cjs" },
+  supported: { "dynamic-import": false },
+  define: { "import.meta.dirname": "__dirname", "import.meta.filename": "__filename" },
+});
+bundle(LIBRARIES, { format: "esm" });

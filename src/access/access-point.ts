@@ -88,14 +88,14 @@ export class AccessPoint {
     if (greeting.role !== "transfer")
       throw new UserError({ code: "wrong-daemon", problem: "this is an access point, not the manager" });
     if (!options.isOwnAccount(peer)) this.settings.authorization.require(peer.account, "DAEMON");
-    const { owner, run, job } = validated(
+    const { owner, ...runOfJob } = validated(
       runFiles,
       await this.ask((id) => ({ kind: "findRun", id, run: greeting.run })),
     );
     const files = options.filesOf(owner);
     const broke = (error: unknown): void =>
-      options.log.warn({ run, problem: messageOf(error) }, "a transfer broke off");
-    return { welcome, serve: () => void files.serve({ run, job }, detach()).catch(broke) };
+      options.log.warn({ run: greeting.run, problem: messageOf(error) }, "a transfer broke off");
+    return { welcome, serve: () => void files.serve(runOfJob, detach()).catch(broke) };
   }
 
   private async forward(peer: Peer, request: QueueRequest): Promise<unknown> {

@@ -28,19 +28,19 @@ export class Publisher {
     this.report({ kind: "published", run, hold });
   }
 
-  async discard({ owner, run, job }: OwnedRunFiles): Promise<void> {
+  async discard({ owner, ...files }: OwnedRunFiles): Promise<void> {
     try {
-      await this.filesOf(owner).discard({ run, job });
+      await this.filesOf(owner).discard(files);
     } catch (error) {
-      this.log.warn({ owner, run, problem: messageOf(error) }, "cannot remove staged output");
+      this.log.warn({ owner, run: files.run, problem: messageOf(error) }, "cannot remove staged output");
     }
   }
 
   /** A user's problem comes back as a hold. A rejection means that the process that acts for them has died. */
-  private async moveIntoPlace({ owner, run, job }: OwnedRunFiles): Promise<Hold | undefined> {
+  private async moveIntoPlace({ owner, ...files }: OwnedRunFiles): Promise<Hold | undefined> {
     for (let attempt = 1; ; attempt++) {
       try {
-        return await this.filesOf(owner).publish({ run, job });
+        return await this.filesOf(owner).publish(files);
       } catch (error) {
         const reason = `Cannot put the job's output in place: ${messageOf(error)}`;
         if (attempt === MOST_ATTEMPTS) return { code: HoldCode.transferOutputError, subcode: 0, reason };

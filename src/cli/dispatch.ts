@@ -24,7 +24,7 @@ export async function dispatch(catalog: Catalog, program: string, words: readonl
 }
 
 /** `condor_q` is `kuntur q`, and `condor_config_val` is `kuntur config_val`. */
-export function subcommandOf(program: string): string {
+function subcommandOf(program: string): string {
   return program.replace(/^(kuntur |condor_)/, "");
 }
 

@@ -12,11 +12,11 @@ interface Knobs {
 const MAX_REMEMBERED_HOMES = 10_000;
 
 /**
- * Gives expressions the real clock, this machine's accounts, and the user maps that `subsystem` is configured with.
+ * Gives expressions the real clock, this machine's accounts, and the user maps that the `subsystems` are configured with.
  * The maps are read here, so that a faulty one is reported at once and evaluation never touches a file.
  */
-export function classAdEnvironment(config: Knobs, subsystem = "TOOL"): Environment {
-  const names = config.list(`${subsystem}_CLASSAD_USER_MAP_NAMES`);
+export function classAdEnvironment(config: Knobs, subsystems = ["TOOL"]): Environment {
+  const names = subsystems.flatMap((subsystem) => config.list(`${subsystem}_CLASSAD_USER_MAP_NAMES`));
   const maps = new Map(names.map((name) => [name.toLowerCase(), readUserMap(config, name)]));
   const homes = new Map<string, string | undefined>();
   return {

@@ -1,6 +1,7 @@
 import type { Catalog } from "../cli/dispatch.ts";
 
 export const catalog: Catalog = {
+  "kuntur run": () => import("../cli/commands/run.ts"),
   "kuntur up": () => import("../cli/commands/up.ts"),
   "kuntur down": () => import("../cli/commands/down.ts"),
   "kuntur link": async () => ({ command: (await import("../cli/link.ts")).linkCommand(Object.keys(catalog)) }),

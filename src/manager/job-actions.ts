@@ -4,6 +4,7 @@ import { checkEdit, checkSize } from "../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../core/queue/job.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
 import { type Declined, forceRemoveJob, holdJob, releaseJob, removeJob, type Step } from "../core/queue/transitions.ts";
+import { type AdRecord, literal, toField } from "../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../protocol/requests.ts";
 import type { Asker } from "./access-points.ts";
 import type { Context } from "./context.ts";
@@ -52,8 +53,18 @@ export class JobActions {
       selected.push(job);
     });
     const present = selected.filter((job) => job.cluster.jobs[job.proc] === job);
-    if (!dryRun) for (const job of present) this.jobs.apply(job, { set });
+    if (!dryRun) for (const job of present) this.set(job, set);
     return { jobs: present.map(({ cluster, proc }) => ({ cluster: cluster.id, proc })) };
+  }
+
+  private set(job: Job, set: AdRecord): void {
+    const { run, ad } = job;
+    if (run) {
+      const before = Object.keys(set).map((name) => [name, toField(ad.get(name) ?? literal(undefined))] as const);
+      run.unedited = { ...Object.fromEntries(before), ...run.unedited };
+      this.jobs.saveRun(run);
+    }
+    this.jobs.apply(job, { set });
   }
 
   /** Removing a whole cluster also ends its late materialization. */

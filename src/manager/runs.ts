@@ -1,8 +1,9 @@
 import { invariant } from "../base/errors.ts";
-import { idOf, type Job, type Run, Status, submitterOf } from "../core/queue/job.ts";
+import { type Cluster, idOf, type Job, type Run, Status, submitterOf } from "../core/queue/job.ts";
 import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../core/queue/outcome.ts";
 import { accounted, concluded, executing, matched, sampled } from "../core/queue/run-steps.ts";
 import type { Slot } from "../core/slots/slot.ts";
+import type { AdRecord } from "../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../protocol/access-messages.ts";
 import type { AccessPoints } from "./access-points.ts";
 import type { Context } from "./context.ts";
@@ -83,7 +84,9 @@ export class Runs {
     this.attach(job, run);
     this.jobs.saveRun(run);
     this.jobs.apply(job, matched(job, run));
-    this.order(machine, job, run);
+    const attributes = job.ad.ownRecord();
+    if ([templateRecordOf(job.cluster), attributes].some(hasMatchMacros)) run.slotAd = claimed.toRecord();
+    this.order(machine, job.cluster, attributes, run);
   }
 
   started({ job, run }: Attempt, atMs: number): void {
@@ -153,7 +156,12 @@ export class Runs {
     this.context.matchmaker.lineup.charge(run.submitter, run.weight);
   }
 
-  private order(machine: PoolMachine, { cluster, ad }: Job, { id, claim, leaseSeconds, vacateSeconds }: Run): void {
+  private order(
+    machine: PoolMachine,
+    cluster: Cluster,
+    attributes: AdRecord,
+    { id, claim, leaseSeconds, vacateSeconds }: Run,
+  ): void {
     const { templates } = machine;
     if (!templates.has(cluster.id)) {
       const [forget] = templates.size < MOST_TEMPLATES_PER_LINK ? [] : templates;
@@ -170,7 +178,7 @@ export class Runs {
       kind: "start",
       run: id,
       cluster: cluster.id,
-      attributes: ad.ownRecord(),
+      attributes,
       claim,
       accessPoint: cluster.accessPoint,
       leaseSeconds,
@@ -222,7 +230,12 @@ export class Runs {
 }
 
 export function filesOf({ run, job }: Attempt): OwnedRunFiles {
-  return { run: run.id, owner: job.cluster.owner, job: { ...templateRecordOf(job.cluster), ...job.ad.ownRecord() } };
+  const record = { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
+  return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
+}
+
+function hasMatchMacros(record: AdRecord): boolean {
+  return Object.values(record).some((field) => typeof field === "string" && field.includes("$$("));
 }
 
 /** Numbers from users' expressions may be anything, and these must survive JSON and timers. */

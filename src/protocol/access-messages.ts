@@ -52,7 +52,7 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),
 ]);
 
-export const runFiles = z.object({ run: runId, owner: z.string(), job: adRecord });
+export const runFiles = z.object({ run: runId, owner: z.string(), job: adRecord, slot: adRecord.optional() });
 
 export const fromAccessPoint = z.discriminatedUnion("kind", [
   /** Comes first, and again after a reconfig. */

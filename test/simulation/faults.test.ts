@@ -1,12 +1,7 @@
 import { expect, test } from "vitest";
 import { ALL_FAULTS, runWithFaults } from "../../src/simulation/faults.ts";
 import { SimulatedPool } from "../../src/simulation/pool.ts";
-
-/** `SEEDS=17` replays one run, and `SEEDS=1-5000` searches further. */
-function seeds(usual) {
-  const [first, last = first] = (process.env.SEEDS ?? usual).split("-").map(Number);
-  return Array.from({ length: last - first + 1 }, (_, index) => first + index);
-}
+import { seeds } from "../support/simulation.ts";
 
 const MACHINES = {
   wide: "NUM_CPUS = 6\nMEMORY = 2048",

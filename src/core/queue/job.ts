@@ -1,4 +1,4 @@
-import type { ClassAd } from "../../languages/classad/index.ts";
+import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { LogEvent } from "../../languages/joblog/events.ts";
 import type { Claim } from "../slots/offer.ts";
 import type { Outcome, RunId, StopOrder } from "./outcome.ts";
@@ -52,6 +52,10 @@ export interface Run {
   readonly leaseSeconds: number;
   readonly vacateSeconds: number;
   readonly matchedAtMs: number;
+  /** The slot's ad, kept only if the job has `$$()` in it, which the names of its files may depend on. */
+  slotAd?: AdRecord;
+  /** What attributes were before they were edited during the run. Its files go by the ad that it began with. */
+  unedited?: AdRecord;
   executingSinceMs?: number;
   /** The log tells of a hold or a removal only after the eviction that it causes, so those events wait here. */
   stopping?: { readonly order: StopOrder; readonly deferred: LogEvent[] };

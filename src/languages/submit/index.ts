@@ -5,5 +5,5 @@ export type { SubmitFiles, SubmitOptions, Submitter } from "./job.ts";
 export { argumentsOf } from "./job-arguments.ts";
 export { environmentOf } from "./job-environment.ts";
 export { expandMatchMacros } from "./match-macros.ts";
-export { joinQuotedWords, quoteForSubmitFile } from "./quoted-words.ts";
+export { joinQuotedWords } from "./quoted-words.ts";
 export { parseRemaps } from "./remaps.ts";

@@ -38,8 +38,3 @@ export function withoutOuterQuotes(text: string): string {
     cure: 'put one pair of double quotes around the whole value, and write "" for a literal one',
   });
 }
-
-/** Wraps words in the quoted syntax of `arguments` and `environment`. That syntax cannot hold a line break. */
-export function quoteForSubmitFile(words: readonly string[]): string {
-  return `"${joinQuotedWords(words).replaceAll('"', '""').replaceAll("$", "$(DOLLAR)")}"`;
-}

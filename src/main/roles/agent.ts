@@ -1,13 +1,13 @@
 import type { Duplex } from "node:stream";
 import { Agent } from "../../agent/agent.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
+import { classAdEnvironment } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
 import { ensureFolder } from "../../host/folders.ts";
 import { dialLocally } from "../../host/local-socket.ts";
 import { isPoolAccount } from "../../host/pool-account.ts";
 import { freeDiskKiB, takeReadings } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
-import { SYSTEM_ENVIRONMENT } from "../../languages/classad/index.ts";
 import { accessPointAddress, managerAddress, poolAddress } from "../../protocol/addresses.ts";
 import { greet } from "../../protocol/dialling.ts";
 import { PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/greeting.ts";
@@ -30,10 +30,11 @@ export const start: StartRole = async (config, log) => {
   };
 
   ensureFolder(config, "SPOOL");
+  const env = classAdEnvironment(config, ["STARTD"]);
   const agent = new Agent({
     config,
     clock: systemClock,
-    env: SYSTEM_ENVIRONMENT,
+    env,
     log,
     dial: () => dialLocally(managerAddress(pool), isTrusted),
     freeDiskKiB: freeDiskKiB(ensureFolder(config, "EXECUTE")),
@@ -42,7 +43,9 @@ export const start: StartRole = async (config, log) => {
   });
   return {
     reconfigure(next) {
+      const nextEnv = classAdEnvironment(next, ["STARTD"]);
       agent.reconfigure(next);
+      Object.assign(env, nextEnv);
       current = next;
     },
     shutDown: (pace) => agent.shutDown(pace),

@@ -1,14 +1,16 @@
 import { closeSync, openSync } from "node:fs";
 import { join } from "node:path";
+import { classAdEnvironment } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
 import { ensureFolder } from "../../host/folders.ts";
 import { listenLocally } from "../../host/local-socket.ts";
 import { isOwnAccount, isPoolAccount } from "../../host/pool-account.ts";
-import { SYSTEM_ENVIRONMENT } from "../../languages/classad/index.ts";
 import { Manager } from "../../manager/manager.ts";
 import { managerAddress, poolAddress } from "../../protocol/addresses.ts";
 import { openSqliteStore } from "../../store/sqlite-store.ts";
 import type { StartRole } from "./running-role.ts";
+
+const EVALUATES_FOR = ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"];
 
 export const start: StartRole = async (config, log) => {
   const path = join(ensureFolder(config, "SPOOL"), "kuntur.sqlite");
@@ -19,10 +21,11 @@ export const start: StartRole = async (config, log) => {
     log.error({ err: error }, "a commit failed, so the manager will start afresh from the store");
     process.exit(1);
   };
+  const env = classAdEnvironment(config, EVALUATES_FOR);
   const manager = await Manager.start({
     config,
     clock: systemClock,
-    env: SYSTEM_ENVIRONMENT,
+    env,
     log,
     store,
     isOwnAccount,
@@ -31,7 +34,11 @@ export const start: StartRole = async (config, log) => {
   const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
   await listenLocally(managerAddress(poolAddress(config)), isTrusted, (link) => manager.accept(link));
   return {
-    reconfigure: (next) => manager.reconfigure(next),
+    reconfigure(next) {
+      const nextEnv = classAdEnvironment(next, EVALUATES_FOR);
+      manager.reconfigure(next);
+      Object.assign(env, nextEnv);
+    },
     async shutDown() {
       await manager.stop();
       await store.close();

@@ -34,7 +34,7 @@ test("userMap() reads the maps that the subsystem is configured with", () => {
     CLASSAD_USER_MAPDATA_Inline = * bo acoustics`,
   );
   const valueFor = (subsystem: string, text: string) =>
-    evaluate(parseExpr(text), undefined, undefined, classAdEnvironment(config, subsystem));
+    evaluate(parseExpr(text), undefined, undefined, classAdEnvironment(config, [subsystem]));
 
   expect(valueFor("SCHEDD", 'userMap("groups", "ann", "LASERS")')).toBe("lasers");
   expect(valueFor("SCHEDD", 'userMap("Groups", "ann", "art")')).toBe("optics");

@@ -3,10 +3,10 @@ import { expect, test } from "vitest";
 import { ClassAd } from "../../../src/languages/classad/index.ts";
 import {
   argumentsOf,
+  joinQuotedWords,
   environmentOf,
   expandMatchMacros,
   parseRemaps,
-  quoteForSubmitFile,
 } from "../../../src/languages/submit/index.ts";
 import { submit } from "./fixture.ts";
 
@@ -14,7 +14,8 @@ test("any words survive the trip through a submit file", () => {
   const piece = fc.constantFrom(..."a ñ\t'\"\\#$()=;*".split(""), "$(Process)", "$ENV(HOME)");
   fc.assert(
     fc.property(fc.array(fc.string({ unit: piece })), (words) => {
-      expect(argumentsOf(submit(`arguments = ${quoteForSubmitFile(words)}\nqueue`).ads[0])).toEqual(words);
+      const quoted = joinQuotedWords(words).replaceAll('"', '""').replaceAll("$", "$(DOLLAR)");
+      expect(argumentsOf(submit(`arguments = "${quoted}"\nqueue`).ads[0])).toEqual(words);
     }),
     { seed: 25 },
   );

@@ -1,0 +1,54 @@
+/** Imports point down this list. Folders that share a line do not import each other. */
+const LAYERS = [
+  ["main"],
+  ["cli"],
+  ["simulation"],
+  ["manager", "access", "agent", "supervisor"],
+  ["host", "store"],
+  ["protocol"],
+  ["core"],
+  ["languages"],
+  ["base"],
+];
+
+const folders = (names) => `^src/(${names.join("|")})/`;
+
+const direction = LAYERS.flatMap((layer, index) =>
+  layer.map((name) => ({
+    name,
+    barred: [...LAYERS.slice(0, index).flat(), ...layer.filter((other) => other !== name)],
+  })),
+)
+  .filter(({ barred }) => barred.length > 0)
+  .map(({ name, barred }) => ({
+    name: `${name}-imports-only-from-below`,
+    severity: "error",
+    from: { path: folders([name]) },
+    to: { path: folders(barred) },
+  }));
+
+const WITHOUT_IO = ["simulation", "manager", "access", "agent", "supervisor", "core", "languages", "base"];
+
+module.exports = {
+  forbidden: [
+    ...direction,
+    {
+      name: "no-cycles",
+      severity: "error",
+      from: {},
+      to: { circular: true, viaOnly: { dependencyTypesNot: ["type-only"] } },
+    },
+    { name: "no-unresolved", severity: "error", from: {}, to: { couldNotResolve: true } },
+    {
+      name: "io-is-passed-in",
+      severity: "error",
+      from: { path: folders(WITHOUT_IO) },
+      to: { path: "^(fs|net|child_process|http|https|tls)(/|$)|^src/(host|store)/", dependencyTypesNot: ["type-only"] },
+    },
+  ],
+  options: {
+    doNotFollow: { path: "node_modules" },
+    tsPreCompilationDeps: true,
+    tsConfig: { fileName: "tsconfig.json" },
+  },
+};

@@ -1,0 +1,155 @@
+import { relative } from "node:path";
+import { describeComplaint } from "../../base/errors.ts";
+import { loadConfig } from "../../host/config.ts";
+import { isPersonalPool } from "../../host/pool-account.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import type { ClusterDraft } from "../../languages/submit/index.ts";
+import type { QueueRequest } from "../../protocol/requests.ts";
+import { type Arguments, usageError } from "../arguments.ts";
+import { startPersonalPool } from "../background-pool.ts";
+import { defineCommand } from "../command.ts";
+import { printError } from "../output.ts";
+import { type Connection, connectToPool, connectToQueue } from "../pool.ts";
+import { BareCommand, generousMemoryMiB } from "../run/bare-command.ts";
+import { type Failure, failuresOf } from "../run/failures.ts";
+import { type Counts, Progress } from "../run/progress.ts";
+import { selectionOf, watchJobs } from "../run/watch.ts";
+import { prepareSubmission, type Submission } from "../submit/prepare.ts";
+import { submitClusters } from "../submit-clusters.ts";
+
+const MOST_FAILURES_LISTED = 20;
+const INTERRUPTED_STATUS = 130;
+
+interface Submitted {
+  readonly queue: Connection<QueueRequest>;
+  readonly clusters: readonly ClusterDraft[];
+}
+
+export const command = defineCommand({
+  summary: "Run a submit file's jobs, or one command, and wait for the end",
+  operands: "[NAME=VALUE]... FILE | -- COMMAND [ARGUMENT]...",
+  details:
+    "If no pool is configured, this starts your personal one and leaves it up. It shows progress, names the jobs that " +
+    "failed, and then exits 1. A command runs in the current folder with your environment and, by default, half of the " +
+    "largest machine's memory, up to 8 GiB; its output and exit status are passed on. Interrupting removes the jobs.",
+  options: {
+    cpus: { help: "Request this many cores for each job", values: ["COUNT"] },
+    memory: { help: "Request this much memory for each job, such as 2GB", values: ["SIZE"] },
+    append: { help: "Add this line to the description, before each queue statement", values: ["LINE"] },
+  },
+  run(args) {
+    const config = loadConfig();
+    const { operands, literalCount } = args;
+    const file = operands.at(-1);
+    if (literalCount && literalCount === operands.length) return runCommand(args, config);
+    const settings = operands.slice(0, -1);
+    if (file === undefined || literalCount !== undefined || settings.some((word) => !word.includes("="))) {
+      throw usageError(
+        "name one submit file, or a command after --",
+        "for example: kuntur run sweep.sub, or kuntur run -- ls -l",
+      );
+    }
+    return runFile(args, config, { from: { file }, prepended: settings });
+  },
+});
+
+async function runFile(args: Arguments, config: Config, submission: Submission): Promise<number> {
+  const submitted = await submit(config, { ...submission, appended: appendedLines(args) });
+  if (!submitted) return 0;
+  const progress = new Progress();
+  const { counts, failures } = await follow(config, submitted, (counts) => progress.show(counts));
+  progress.show(counts, true);
+  if (!failures) return INTERRUPTED_STATUS;
+  for (const failure of failures.slice(0, MOST_FAILURES_LISTED)) {
+    const see = failure.errorFile ? `; see ${relative(".", failure.errorFile)}` : "";
+    printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}${see}\n`);
+  }
+  if (failures.length > MOST_FAILURES_LISTED) printError(`... and ${failures.length - MOST_FAILURES_LISTED} more.\n`);
+  const queued = new Set(failures.flatMap(({ isQueued, cluster }) => (isQueued ? cluster : [])));
+  if (queued.size > 0)
+    printError(`Some are still in the queue; \`kuntur rm ${[...queued].join(" ")}\` removes them.\n`);
+  const jobs = counts.total === 1 ? "job" : "jobs";
+  printError(
+    failures.length > 0
+      ? `${failures.length} of ${counts.total} ${jobs} failed.\n`
+      : `${counts.total} ${jobs} succeeded.\n`,
+  );
+  return failures.length > 0 ? 1 : 0;
+}
+
+async function runCommand(args: Arguments, config: Config): Promise<number> {
+  const bare = new BareCommand(args.operands, isPersonalPool(config));
+  try {
+    await ensurePool(config);
+    const text = bare.description(await generousMemoryMiB(await connectToPool(config)));
+    const submitted = await submit(
+      config,
+      { from: { text, name: "the command line" }, appended: appendedLines(args) },
+      bare.attributes(),
+    );
+    if (!submitted) return 0;
+    const { failures } = await follow(config, submitted, () => bare.showNewOutput());
+    bare.showNewOutput();
+    if (!failures) return INTERRUPTED_STATUS;
+    const [failure] = failures;
+    if (!failure) return 0;
+    printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}\n`);
+    if (failure.isQueued) await remove(submitted, "kuntur run gave up");
+    return failure.exitStatus || 1;
+  } finally {
+    bare.cleanUp();
+  }
+}
+
+function appendedLines(args: Arguments): string[] {
+  return args.given.map(({ name, values: [value = ""] }) => (name === "append" ? value : `request_${name} = ${value}`));
+}
+
+async function ensurePool(config: Config): Promise<void> {
+  if (isPersonalPool(config) && (await startPersonalPool(config)))
+    printError("Started your personal pool; `kuntur down` stops it.\n");
+}
+
+/** The pool is started only once the description has been read. Nothing is returned if it has no jobs. */
+async function submit(
+  config: Config,
+  submission: Submission,
+  overrides: AdRecord = {},
+): Promise<Submitted | undefined> {
+  let queue: Connection<QueueRequest> | undefined;
+  const drafts = await prepareSubmission(submission, config, async () => {
+    if (!queue) await ensurePool(config);
+    queue ??= await connectToQueue(config);
+    return (await queue.call({ kind: "reserveCluster" })).cluster;
+  });
+  const clusters = drafts.clusters.map((cluster) => ({ ...cluster, template: { ...cluster.template, ...overrides } }));
+  const poolWarnings = queue ? await submitClusters(queue, clusters) : ["the description queues no jobs"];
+  for (const warning of [...drafts.warnings.map(describeComplaint), ...poolWarnings])
+    printError(`WARNING: ${warning}\n`);
+  return queue && { queue, clusters };
+}
+
+/** There are no failures to tell of if the user interrupts. */
+async function follow(
+  config: Config,
+  submitted: Submitted,
+  update: (counts: Counts) => void,
+): Promise<{ counts: Counts; failures?: Failure[] }> {
+  const interruption = new AbortController();
+  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => interruption.abort());
+  const counts = await watchJobs({
+    ...submitted,
+    isPersonal: isPersonalPool(config),
+    signal: interruption.signal,
+    update,
+  });
+  if (!interruption.signal.aborted)
+    return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };
+  await remove(submitted, "kuntur run was interrupted");
+  return { counts };
+}
+
+async function remove({ queue, clusters }: Submitted, reason: string): Promise<void> {
+  await queue.call({ kind: "actOnJobs", action: "remove", selection: selectionOf(clusters), reason });
+}

@@ -1,0 +1,48 @@
+import type { Command } from "./command.ts";
+import type { Catalog } from "./dispatch.ts";
+import { optionSynopsis, usageLine } from "./help.ts";
+
+const INTRODUCTION = `# Commands
+
+<!-- Made from the commands' tables by \`npm run docs\`. -->
+
+Each of HTCondor's commands is also a subcommand: \`condor_q\` is \`kuntur q\`. Options take one dash or two, and those of
+HTCondor's commands can be shortened as in HTCondor. \`-help\` prints a command's part of this page. A mistake is
+reported on standard error, with exit status 1.`;
+
+/** The command reference, in Markdown. */
+export async function commandReference(catalog: Catalog): Promise<string> {
+  const commands = await Promise.all(
+    Object.entries(catalog).map(async ([program, load]) => [program, (await load()).command] as const),
+  );
+  const index = commands.map(
+    ([program, { summary }]) => `| [\`${program}\`](#${program.replaceAll(" ", "-")}) | ${prose(summary)} |`,
+  );
+  const sections = commands.map(([program, command]) => section(program, command));
+  return `${[INTRODUCTION, ["| Command | Does |", "|---|---|", ...index].join("\n"), ...sections].join("\n\n")}\n`;
+}
+
+function section(program: string, command: Command): string {
+  const options = Object.entries(command.options);
+  const rows = options
+    .filter(([, option]) => !option.unsupported)
+    .map(
+      ([name, option]) =>
+        `| \`${optionSynopsis(program, name, option).replaceAll("|", "\\|")}\` | ${prose(option.help)} |`,
+    );
+  const refused = options.filter(([, option]) => option.unsupported).map(([name]) => `\`-${name}\``);
+  return [
+    `## ${program}`,
+    `    ${usageLine(program, command)}`,
+    prose(`${command.summary}. ${command.details ?? ""}`.trim()),
+    rows.length > 0 && ["| Option | Meaning |", "|---|---|", ...rows].join("\n"),
+    refused.length > 0 && `Refused, with the reason: ${refused.join(", ")}.`,
+  ]
+    .filter(Boolean)
+    .join("\n\n");
+}
+
+/** Help is plain text, apart from what stands in backquotes. */
+function prose(text: string): string {
+  return text.replace(/`[^`]*`|[|*<$]/g, (found) => (found.length > 1 ? found : `\\${found}`));
+}

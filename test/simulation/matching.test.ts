@@ -1,0 +1,95 @@
+import { expect, test } from "vitest";
+import { expr, simulate } from "../support/simulation.ts";
+
+const cores = (count, more = "") => `NUM_CPUS = ${count}\nMEMORY = 8192\n${more}`;
+const withSpeed = (count, speed) => cores(count, `STARTD_ATTRS = Speed\nSpeed = ${speed}`);
+
+test("both sides' requirements must hold", async () => {
+  const pool = await simulate({ slow: withSpeed(4, 1), picky: `${withSpeed(4, 9)}\nSTART = TARGET.Team =?= "red"` });
+  await pool.queue([{ Team: "blue" }, { Team: "red" }], { Requirements: expr("TARGET.Speed > 5") });
+  expect(await pool.jobValues("RemoteHost")).toEqual([undefined, "slot1_1@picky"]);
+});
+
+test("the pool's first rank beats the job's, which beats the pool's last", async () => {
+  const config = 'NEGOTIATOR_PRE_JOB_RANK = Machine != "shunned"\nNEGOTIATOR_POST_JOB_RANK = Machine == "tiebreak"';
+  const machines = {
+    fast: withSpeed(1, 5),
+    shunned: withSpeed(1, 9),
+    plain: withSpeed(1, 1),
+    tiebreak: withSpeed(1, 1),
+  };
+  const pool = await simulate(machines, config);
+  await pool.queue(4, { Rank: expr("TARGET.Speed") });
+  expect(await pool.jobValues("RemoteHost")).toEqual(
+    ["fast", "tiebreak", "plain", "shunned"].map((name) => `slot1_1@${name}`),
+  );
+});
+
+test("by default the fullest machine that fits is filled first", async () => {
+  const pool = await simulate({ big: cores(8), small: cores(2) });
+  await pool.queue(3);
+  expect([pool.startsOn("small"), pool.startsOn("big")]).toEqual([["1.0", "1.1"], ["1.2"]]);
+});
+
+test("jobs start by priority and then by age, whatever their shapes", async () => {
+  const pool = await simulate({ node: cores(1) });
+  await pool.queue(1, { RunsForSeconds: 10 });
+  await pool.queue([{ RequestMemory: 200 }, { JobPrio: 5 }, { JobPrio: -1 }, {}], { RunsForSeconds: 1 });
+  await pool.queue([{ JobPrio: 5, RequestMemory: 300 }, {}], { RunsForSeconds: 1 });
+  await pool.call({ kind: "editJobs", selection: { targets: [{ cluster: 3, proc: 1 }] }, set: { JobPrio: 9 } });
+  await pool.advance(30);
+  expect(pool.startsOn("node")).toEqual(["1.0", "3.1", "2.1", "3.0", "2.0", "2.3", "2.2"]);
+});
+
+test("a job that fits nowhere holds up none behind it, and starts when a machine for it joins", async () => {
+  const pool = await simulate({ node: cores(2), late: withSpeed(4, 3) });
+  pool.crash("late");
+  await pool.queue([{ RequestCpus: 4 }, {}]);
+  expect(await pool.jobValues("JobStatus")).toEqual([1, 2]);
+
+  pool.start("late");
+  await pool.advance(0.1);
+  expect(await pool.jobValues("JobStatus")).toEqual([2, 2]);
+});
+
+test("jobs that looked alike are told apart when a new machine reads more of them", async () => {
+  const pool = await simulate({ idle: cores(1, "START = false"), late: cores(4, "START = TARGET.Team == 2") });
+  pool.crash("late");
+  pool.crash("manager");
+  pool.start("manager");
+  await pool.queue([{ Team: 1 }, { Team: 2 }]);
+  pool.start("late");
+  await pool.advance(1);
+  expect(pool.startsOn("late")).toEqual(["1.1"]);
+});
+
+test("requirements that read the clock come true without any other event", async () => {
+  const pool = await simulate({ node: cores(1) });
+  await pool.queue(1, { Requirements: expr("time() - QDate >= 100") });
+  await pool.advance(98);
+  expect(pool.startsOn("node")).toEqual([]);
+  await pool.advance(3);
+  expect(pool.startsOn("node")).toEqual(["1.0"]);
+});
+
+test("a job that the agent refuses goes to another machine, and its log says nothing of it", async () => {
+  const pool = await simulate({ fickle: cores(1, "START = DynamicSlot =!= true"), roomy: cores(8) });
+  await pool.queue(1);
+  expect(await pool.jobValues("RemoteHost")).toEqual(["slot1_1@roomy"]);
+  expect(pool.story()).toEqual(["submit", "execute"]);
+});
+
+test("users share the cores, whoever came first", async () => {
+  const pool = await simulate({ node: cores(4) });
+  await pool.queue(40, { RunsForSeconds: 10 }, "ann");
+  await pool.queue(40, { RunsForSeconds: 10 }, "bob");
+  await pool.advance(15);
+  expect(await pool.jobValues("Owner", "JobStatus == 2")).toEqual(["ann", "ann", "bob", "bob"]);
+});
+
+test("MAX_JOBS_RUNNING is kept, and the next job starts when one ends", async () => {
+  const pool = await simulate({ node: cores(8) }, "MAX_JOBS_RUNNING = 2");
+  await pool.queue([{ RunsForSeconds: 5 }, {}, {}, {}]);
+  await pool.advance(10);
+  expect(await pool.jobValues("JobStatus")).toEqual([2, 2, 1]);
+});

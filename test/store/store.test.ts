@@ -1,0 +1,140 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterEach, beforeEach, describe, expect, test } from "vitest";
+import { MemoryStore } from "../../src/simulation/memory-store.ts";
+import { MIGRATIONS } from "../../src/store/migrations.ts";
+import { openSqliteStore } from "../../src/store/sqlite-store.ts";
+
+let folder;
+let path;
+
+beforeEach(() => {
+  folder = mkdtempSync(join(tmpdir(), "kuntur-store-"));
+  path = join(folder, "kuntur.sqlite");
+});
+afterEach(() => rmSync(folder, { recursive: true }));
+
+const job = (cluster, proc, body) => ({ table: "jobs", key: [cluster, proc], body });
+const commit = (store, changes, history = []) => store.commit({ changes, history });
+
+function past(cluster, proc, more = {}) {
+  const attributes = { ProcId: proc };
+  return {
+    cluster,
+    proc,
+    accessPoint: "ap",
+    owner: "ann",
+    leftAtMs: 1000,
+    template: { ClusterId: cluster },
+    attributes,
+    ...more,
+  };
+}
+
+async function rowsOf(store, table) {
+  const rows = [];
+  await store.scan(table, (key, body) => rows.push([...key, body]));
+  return rows;
+}
+
+async function idsIn(store, query = {}) {
+  const jobs = await store.history({ accessPoint: "ap", oldestFirst: false, limit: 100, ...query });
+  return jobs.map(({ cluster, proc }) => `${cluster}.${proc}`);
+}
+
+describe.each([
+  ["SQLite", () => openSqliteStore(path)],
+  ["the simulation's store", () => new MemoryStore()],
+])("%s", (_name, open) => {
+  let store;
+  beforeEach(() => {
+    store = open();
+  });
+  afterEach(() => store.close());
+
+  test("keeps the last version of each row, in order of key", async () => {
+    await commit(store, [job(10, 0, { A: 1 }), job(2, 10, { A: 2 }), job(2, 9, { A: 3 }), job(3, 0, { A: 4 })]);
+    await commit(store, [job(2, 9, { A: "'; DROP TABLE jobs; --\0ñ" }), job(3, 0, undefined)]);
+
+    expect(await rowsOf(store, "jobs")).toEqual([
+      [2, 9, { A: "'; DROP TABLE jobs; --\0ñ" }],
+      [2, 10, { A: 2 }],
+      [10, 0, { A: 1 }],
+    ]);
+  });
+
+  test("applies nothing of a batch that fails half way, and goes on working", async () => {
+    await expect(commit(store, [job(1, 0, { A: 1 }), job(1, 1, { A: 1n })])).rejects.toThrow("BigInt");
+    await commit(store, [job(2, 0, {})]);
+
+    expect(await rowsOf(store, "jobs")).toEqual([[2, 0, {}]]);
+  });
+
+  test("finds past jobs by id, owner and access point, a page at a time", async () => {
+    await commit(
+      store,
+      [],
+      [past(1, 1), past(2, 0, { owner: "bob" }), past(1, 0), past(3, 0, { accessPoint: "other" })],
+    );
+    const [newest] = await store.history({ accessPoint: "ap", oldestFirst: false, limit: 1 });
+
+    expect(newest).toMatchObject(past(1, 0));
+    expect(await idsIn(store, { afterSerial: newest.serial })).toEqual(["2.0", "1.1"]);
+    expect(await idsIn(store, { oldestFirst: true, limit: 2 })).toEqual(["1.1", "2.0"]);
+    expect(await idsIn(store, { only: { cluster: 1 } })).toEqual(["1.0", "1.1"]);
+    expect(await idsIn(store, { only: { cluster: 1, proc: 1 } })).toEqual(["1.1"]);
+    expect(await idsIn(store, { only: { owner: "bob" } })).toEqual(["2.0"]);
+  });
+
+  test("prunes the oldest history by count and by age, and keeps the templates that are still needed", async () => {
+    await commit(store, [], [past(1, 0), past(2, 0), past(2, 1), past(2, 2, { leftAtMs: 5000 })]);
+
+    expect(await store.pruneHistory({ mostJobs: 2, leftSinceMs: 0 }, 1)).toBe(1);
+    expect(await store.pruneHistory({ mostJobs: 2, leftSinceMs: 0 }, 100)).toBe(1);
+    expect(await idsIn(store)).toEqual(["2.2", "2.1"]);
+    expect(await store.pruneHistory({ mostJobs: 2, leftSinceMs: 2000 }, 100)).toBe(1);
+    await commit(store, [], [past(1, 1)]);
+    const left = await store.history({ accessPoint: "ap", oldestFirst: true, limit: 9 });
+    expect(left.map(({ template }) => template)).toEqual([{ ClusterId: 2 }, { ClusterId: 1 }]);
+  });
+});
+
+describe("a SQLite file", () => {
+  test("is brought up to date by the migrations that it lacks, and then refuses an older Kuntur", async () => {
+    const first = openSqliteStore(path);
+    await commit(first, [job(1, 0, { A: 1 })]);
+    await first.close();
+
+    const migrations = [...MIGRATIONS, "UPDATE jobs SET proc = proc + 1"];
+    await openSqliteStore(path, migrations).close();
+    const migrated = openSqliteStore(path, migrations);
+    expect(await rowsOf(migrated, "jobs")).toEqual([[1, 1, { A: 1 }]]);
+    await migrated.close();
+
+    expect(() => openSqliteStore(path)).toThrow(/has schema \d+, but this Kuntur reads only up to/);
+  });
+
+  test("is left as it was by a migration that fails", async () => {
+    const first = openSqliteStore(path);
+    await commit(first, [job(1, 0, {})]);
+    await first.close();
+
+    expect(() => openSqliteStore(path, [...MIGRATIONS, "DELETE FROM jobs; NONSENSE"])).toThrow("cannot open the store");
+
+    const reopened = openSqliteStore(path);
+    expect(await rowsOf(reopened, "jobs")).toHaveLength(1);
+    await reopened.close();
+  });
+
+  test("serves one manager at a time", async () => {
+    const first = openSqliteStore(path);
+    expect(() => openSqliteStore(path)).toThrow("another manager has it open");
+    await first.close();
+  });
+
+  test("that is something else is named, not overwritten", () => {
+    writeFileSync(path, "not a database, but somebody's notes\n".repeat(100));
+    expect(() => openSqliteStore(path)).toThrow(`cannot open the store ${path}`);
+  });
+});

@@ -1,0 +1,40 @@
+import { ClassAd, exprField } from "../../src/languages/classad/index.ts";
+import { SimulatedPool } from "../../src/simulation/pool.ts";
+
+export { exprField as expr };
+
+/** `SEEDS=17` replays one run, and `SEEDS=1-5000` searches further. */
+export function seeds(usual) {
+  const [first, last = first] = (process.env.SEEDS ?? usual).split("-").map(Number);
+  return Array.from({ length: last - first + 1 }, (_, index) => first + index);
+}
+
+/** A simulated pool whose machines have joined, with calls that run the clock until they are answered. */
+export async function simulate(machines, config = "") {
+  const pool = new SimulatedPool({ machines, config });
+  await pool.advance(1);
+  const ask = (request, user = "ann") => pool.outcomeOf(pool.ask(user, request));
+  const rows = async (request) => (await ask(request)).rows.map((row) => ClassAd.fromRecord(row));
+  const values = (ads, name) => ads.map((ad) => ad.evaluate(name));
+  return Object.assign(pool, {
+    call: ask,
+    /** Jobs run for an hour unless they say otherwise. `jobs` is a count, or what differs for each. */
+    async queue(jobs, template = {}, user = "ann") {
+      const records = Array.isArray(jobs) ? jobs : Array.from({ length: jobs }, () => ({}));
+      const cluster = await pool.outcomeOf(pool.submit(user, { RunsForSeconds: 3600, ...template }, records));
+      await pool.advance(0.1);
+      return cluster;
+    },
+    act: (action, target, user = "ann") =>
+      ask({ kind: "actOnJobs", action, selection: { targets: [target] }, reason: "test" }, user),
+    jobValues: async (name, constraint = undefined) =>
+      values(await rows({ kind: "queryJobs", selection: { constraint } }), name),
+    pastValues: async (name) => values(await rows({ kind: "queryHistory", selection: {}, oldestFirst: true }), name),
+    slotValues: async (name, constraint = undefined) =>
+      values(await rows({ kind: "queryAds", type: "Machine", constraint }), name),
+    /** Job ids in the order in which they started on a machine. */
+    startsOn: (machine) =>
+      pool.computers.get(machine).launched.map(({ job }) => `${job.number("ClusterId")}.${job.number("ProcId")}`),
+    story: (user = "ann") => (pool.disk.logs.get(`/${user}.log`) ?? []).map(({ kind }) => kind),
+  });
+}
