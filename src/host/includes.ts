@@ -1,5 +1,4 @@
 import { closeSync, openSync, readSync, renameSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import type { IncludeHost } from "../languages/macros/index.ts";
 import { MAX_TEXT_BYTES, tooLarge } from "../languages/text.ts";
@@ -22,7 +21,7 @@ export const includeHost: IncludeHost = {
 
   run(commandLine) {
     // Few files run commands, and the module is slow to load.
-    const { spawnSync } = createRequire("/")("node:child_process") as typeof import("node:child_process");
+    const { spawnSync } = process.getBuiltinModule("node:child_process");
     const [program = "", ...words] = wordsOf(commandLine);
     const failure = (reason: string): UserError =>
       new UserError({

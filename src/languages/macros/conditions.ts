@@ -120,9 +120,9 @@ function isDefined(text: string, context: ConditionContext): boolean | undefined
   return /^[\w./]+$/.test(text) ? Boolean(context.macros.scope.lookup(text.toLowerCase())) : undefined;
 }
 
-/** A version of two numbers equals every release in its series. */
+/** A version of two numbers equals every release in its series. What follows the version is passed over. */
 function versionHolds(text: string): boolean | undefined {
-  const [, operator, version] = /^([<>=!]=|[<>=])\s*v?(\d+\.\d+(?:\.\d+)?)$/i.exec(text) ?? [];
+  const [, operator, version] = /^([<>=!]=|[<>=])\s*v?(\d+\.\d+(?:\.\d+)?)(?!\w)/i.exec(text) ?? [];
   if (operator === undefined || version === undefined) return undefined;
   const own = CONDOR_VERSION.split(".");
   const differences = version.split(".").map((number, index) => Number(own[index]) - Number(number));
