@@ -24,7 +24,8 @@ export function checkMacros(setting: Setting, site: Site): Finding[] {
   const { name, definition, config } = setting;
   // A value of many lines is usually a transform, whose macros are expanded later, with names of its own.
   if (definition.template || definition.value.includes("\n")) return [];
-  return parseTemplate(definition.value).flatMap((part) => {
+  const parts = new Map(parseTemplate(definition.value).map((part) => [JSON.stringify(part), part]));
+  return [...parts.values()].flatMap((part) => {
     if (typeof part === "string") {
       const [unexpanded] = /(?<!\$)\$\([^)]{0,80}\)?|\$\{\w+\}/.exec(part) ?? [];
       if (unexpanded === undefined) return [];
