@@ -1,4 +1,4 @@
-// How a subreaper finds what a job has left behind.
+// How a subreaper finds a job's processes.
 #include "shim.h"
 
 #include <dirent.h>
@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define MOST_SWEEPS 50
 
 struct kin {
   pid_t parent, group, session;
@@ -46,4 +48,34 @@ bool kill_job_children(void) {
   }
   closedir(processes);
   return found;
+}
+
+static bool descends_from(pid_t ancestor, pid_t pid) {
+  for (struct kin kin; pid > 1 && read_kin(pid, &kin); pid = kin.parent)
+    if (kin.parent == ancestor) return true;
+  return false;
+}
+
+// Returns the sum of the pids that it found, by which two sweeps can be compared.
+static int64_t sweep_descendants(int signal) {
+  DIR *processes = opendir("/proc");
+  if (!processes) return 0;
+  pid_t self = getpid();
+  int64_t sum = 0;
+  for (struct dirent *entry; (entry = readdir(processes));) {
+    pid_t pid = atoi(entry->d_name);
+    if (descends_from(self, pid) && kill(pid, signal) == 0) sum += pid;
+  }
+  closedir(processes);
+  return sum;
+}
+
+// A sweep can miss a process that is born meanwhile. One that has been sent SIGSTOP bears no more, so the sweeps soon
+// agree. Any other signal is sent once.
+void signal_descendants(int signal) {
+  int64_t found = sweep_descendants(signal);
+  for (int sweeps = 1; signal == SIGSTOP && sweeps < MOST_SWEEPS; sweeps++) {
+    int64_t found_before = found;
+    if ((found = sweep_descendants(signal)) == found_before) return;
+  }
 }

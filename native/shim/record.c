@@ -1,4 +1,4 @@
-// A shim's run record: it appends what happens, and reads the stop orders that the agent appends.
+// A shim's run record: it appends what happens, and reads the orders that the agent appends.
 #include "shim.h"
 
 #include <errno.h>
@@ -74,8 +74,13 @@ static const char *next_line(void) {
   return line;
 }
 
-bool next_stop(int *signal, int64_t *grace_ms) {
-  for (const char *line; (line = next_line());)
-    if (strncmp(line, "stop ", 5) == 0 && sscanf(line + 5, "%d %" SCNd64, signal, grace_ms) == 2) return true;
+bool next_order(struct order *order) {
+  for (const char *line; (line = next_line());) {
+    if (strcmp(line, "suspend") == 0) order->kind = SUSPEND;
+    else if (strcmp(line, "resume") == 0) order->kind = RESUME;
+    else if (sscanf(line, "stop %d %" SCNd64, &order->signal, &order->grace_ms) == 2) order->kind = STOP;
+    else continue;
+    return true;
+  }
   return false;
 }

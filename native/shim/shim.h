@@ -27,6 +27,13 @@ struct start_failure {
   unsigned char head[128];
 };
 
+// A line that the agent has appended to the record.
+struct order {
+  enum { STOP, SUSPEND, RESUME } kind;
+  int signal;  // this and the grace are a stop's
+  int64_t grace_ms;
+};
+
 // launch.c
 bool read_launch(struct launch *launch);
 void forget_launch(void);
@@ -43,7 +50,8 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void announce(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool has_news(void);
 void send_news(int flags);
-bool next_stop(int *signal, int64_t *grace_ms);
+bool next_order(struct order *order);
 
 // children.c
 bool kill_job_children(void);
+void signal_descendants(int signal);

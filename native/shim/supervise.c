@@ -26,7 +26,7 @@ struct job {
   struct start_failure failure;
   int status;
   const char *interference;  // why we signalled the job, if we did
-  bool killed;
+  bool killed, suspended, should_be_suspended;
   int64_t lease_ms, lease_ends_ms, grace_ends_ms;
 };
 
@@ -60,7 +60,7 @@ static _Noreturn void leave_ended(const char *cause, int status) {
   leave();
 }
 
-static struct job start_job(const struct launch *launch, int record_fd) {
+static struct job start_job(const struct launch *launch, int record_fd, bool should_be_suspended) {
   int ends[2];
   pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
   if (pid < 0) leave_unstarted(&(struct start_failure){.step = "fork", .number = errno, .head_bytes = -1});
@@ -70,6 +70,7 @@ static struct job start_job(const struct launch *launch, int record_fd) {
   return (struct job){
       .pid = pid,
       .failure_fd = ends[0],
+      .should_be_suspended = should_be_suspended,
       .lease_ms = launch->lease_ms,
       .lease_ends_ms = launch->lease_ms > 0 ? now_ms(CLOCK_MONOTONIC) + launch->lease_ms : NEVER,
       .grace_ends_ms = NEVER,
@@ -95,21 +96,29 @@ static bool has_exited(const struct job *job) {
   }
 }
 
+// A job is suspended only between its exec and the first signal that is to end it.
+static void settle_suspension(struct job *job) {
+  bool suspended = job->should_be_suspended && job->failure_fd < 0 && !job->interference;
+  if (suspended != job->suspended) signal_descendants(suspended ? SIGSTOP : SIGCONT);
+  job->suspended = suspended;
+}
+
 static void interfere(struct job *job, const char *why, int signal) {
   struct pollfd start = {.fd = job->failure_fd, .events = POLLIN};
   if (poll(&start, 1, 0) > 0) learn_start(job);
   if (!job->interference) job->interference = why;
+  settle_suspension(job);
   kill(job->pid, signal);
   if (signal == SIGKILL) job->killed = true;
 }
 
 // Each kind of order in the record is acted on here. Only the first stop sends the kill signal.
 static void obey_orders(struct job *job) {
-  int signal;
-  int64_t grace_ms;
-  while (next_stop(&signal, &grace_ms)) {
-    if (!job->interference && grace_ms > 0) interfere(job, "stop", signal);
-    int64_t ends_ms = now_ms(CLOCK_MONOTONIC) + grace_ms;
+  for (struct order order; next_order(&order);) {
+    job->should_be_suspended = order.kind == SUSPEND;
+    if (order.kind != STOP) continue;
+    if (!job->interference && order.grace_ms > 0) interfere(job, "stop", order.signal);
+    int64_t ends_ms = now_ms(CLOCK_MONOTONIC) + order.grace_ms;
     if (ends_ms < job->grace_ends_ms) job->grace_ends_ms = ends_ms;
   }
 }
@@ -152,6 +161,7 @@ static void await_exit(struct job *job, int signal_fd) {
   for (int signal = 0; !has_exited(job); signal = await_event(job, signal_fd, keep_deadlines(job))) {
     if (signal == SIGURG) obey_orders(job);
     if (signal == SIGTERM) interfere(job, "signal", SIGKILL);
+    settle_suspension(job);
     // A frozen agent must not hold up the deadlines.
     send_news(MSG_DONTWAIT);
   }
@@ -176,13 +186,13 @@ void supervise(const struct launch *launch, int record_fd, int signal_fd) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   setpgid(0, 0);
   open_record(launch->run, record_fd);
-  // The agent appends a stop and then looks for this line, so either it can wake us or we see the stop now.
+  // The agent appends an order and then looks for this line, so either it can wake us or we see the order now.
   note("shim %d\n", getpid());
-  int signal;
-  int64_t grace_ms;
-  if (next_stop(&signal, &grace_ms)) leave_ended("stop", 0);
+  struct order order = {.kind = RESUME};
+  while (next_order(&order))
+    if (order.kind == STOP) leave_ended("stop", 0);
 
-  struct job job = start_job(launch, record_fd);
+  struct job job = start_job(launch, record_fd, order.kind == SUSPEND);
   await_exit(&job, signal_fd);
   end_descendants(&job);
   if (job.failure.number != 0) leave_unstarted(&job.failure);

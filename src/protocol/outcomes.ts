@@ -37,4 +37,5 @@ export const stopOrder: z.ZodType<StopOrder> = z.object({
   reason: z.string(),
   graceSeconds: amount,
   returnStreams: z.boolean(),
+  cause: z.enum(["remove", "hold"]).optional(),
 });

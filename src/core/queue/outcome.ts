@@ -17,6 +17,7 @@ export const HoldCode = {
   unableToInitUserLog: 22,
   failedToAccessUserAccount: 23,
   systemPolicy: 26,
+  jobOutOfResources: 34,
   jobDurationExceeded: 46,
   jobExecuteExceeded: 47,
 } as const;
@@ -68,4 +69,6 @@ export interface StopOrder {
   readonly graceSeconds: number;
   /** Stage what the job has printed, so that its owner can see where it was. */
   readonly returnStreams: boolean;
+  /** A job can ask for a kill signal of its own for each of these. */
+  readonly cause?: "remove" | "hold";
 }

@@ -9,7 +9,7 @@ import { Shims } from "../shim/shims.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { Identities } from "./identity.ts";
 import { expandedJob } from "./job-ads.ts";
-import { killSignalOf, namesOf } from "./launch-plan.ts";
+import { killSignalsOf, namesOf } from "./launch-plan.ts";
 import { Run, type RunServices } from "./run.ts";
 import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
@@ -61,7 +61,7 @@ class ProcessRunner implements ClosableRunner {
   adopt(report: (run: RunId, report: RunReport) => void): AdoptedRun[] {
     this.listener = report;
     this.tolerate("cannot take over the runs of the last agent", () => {
-      for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.resume(run));
+      for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.takeOver(run));
       const { execute } = settingsOf(this.config());
       for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.services.folders.remove(stray);
     });
@@ -80,6 +80,14 @@ class ProcessRunner implements ClosableRunner {
 
   stop(run: RunId, order: StopOrder): void {
     this.runs.get(run)?.stop(order);
+  }
+
+  suspend(run: RunId): void {
+    this.runs.get(run)?.tell("suspend");
+  }
+
+  resume(run: RunId): void {
+    this.runs.get(run)?.tell("resume");
   }
 
   release(id: RunId): void {
@@ -107,15 +115,16 @@ class ProcessRunner implements ClosableRunner {
   private begin({ run: id, job: queuedJob, slot, accessPoint, leaseSeconds, note }: RunOrder): void {
     const settings = settingsOf(this.config());
     const identity = this.identities.of(queuedJob, settings);
-    const job = expandedJob(queuedJob, slot);
+    const scratch = scratchFor(settings.execute, id, identity.account);
+    const job = expandedJob(queuedJob, slot, scratch.path);
     const header: RunHeader = {
       note,
       accessPoint,
       leaseSeconds,
       mark: newMark(),
-      killSignal: killSignalOf(job),
+      killSignals: killSignalsOf(job),
       slotName: slot.string("Name") ?? "the machine",
-      scratch: scratchFor(settings.execute, id, identity.account),
+      scratch,
       names: namesOf(job),
     };
     this.services.records.create(id, entryLine("run", header));
@@ -124,13 +133,13 @@ class ProcessRunner implements ClosableRunner {
     run.begin({ job, slot, settings, identity });
   }
 
-  private resume(id: RunId): void {
+  private takeOver(id: RunId): void {
     const record = parseRunRecord(this.services.records.read(id));
     // Nothing is launched before its header is whole.
     if (!record) return this.services.records.remove(id);
     const run = new Run(id, record.run, this.services);
     this.runs.set(id, run);
-    run.resume(record);
+    run.takeOver(record);
   }
 
   private endingOfError({ run }: RunOrder, error: unknown): Ending {

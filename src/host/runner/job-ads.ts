@@ -20,17 +20,19 @@ const clusters = new WeakMap<ClassAd, Shared>();
 /** A machine's slots agree on nearly everything and change little, so each attribute's last line is kept. */
 const slotLines = new Map<string, { readonly field: Field; readonly line: string }>();
 
-/** The job's ad with every `$$()` filled in from the slot. */
-export function expandedJob(job: ClassAd, slot: ClassAd): ClassAd {
+/** The job's ad with every `$$()` filled in from the slot, and `$$(CondorScratchDir)` with `scratch`. */
+export function expandedJob(job: ClassAd, slot: ClassAd, scratch: string): ClassAd {
   const own = job.ownRecord();
   const ownNames = Object.keys(own).filter((name) => hasMacro(own[name]));
   const names = [...sharedBy(job).namesWithMacros, ...ownNames];
   if (names.length === 0) return job;
   const expanded = ClassAd.fromRecord(own, job.parent);
+  const place = new ClassAd(slot);
+  place.setValue("CondorScratchDir", scratch);
   for (const name of names) {
     const text = job.string(name);
     if (!hasMacro(text)) continue;
-    const value = holdingMistakes(UNEXPANDED_MACRO, () => expandMatchMacros(text, job, slot));
+    const value = holdingMistakes(UNEXPANDED_MACRO, () => expandMatchMacros(text, job, place));
     expanded.setValue(name, value);
   }
   return expanded;

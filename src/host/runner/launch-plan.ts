@@ -8,7 +8,7 @@ import type { Launch } from "../shim/launch.ts";
 import { holdFor, holdingMistakes } from "./early-end.ts";
 import { buildEnvironment } from "./environment.ts";
 import type { Identity } from "./identity.ts";
-import type { JobNames, RunHeader } from "./run-record.ts";
+import type { JobNames, KillSignals, RunHeader } from "./run-record.ts";
 import type { Settings } from "./settings.ts";
 
 const NOTHING = "/dev/null";
@@ -42,12 +42,17 @@ export function namesOf(job: ClassAd): JobNames {
   };
 }
 
-/** `KillSig` is a number, or a name with or without its `SIG`. */
-export function killSignalOf(job: ClassAd): number {
-  const value = job.evaluate("KillSig");
+export function killSignalsOf(job: ClassAd): KillSignals {
+  const other = signalOf(job, "KillSig") ?? constants.signals.SIGTERM;
+  return { remove: signalOf(job, "RemoveKillSig") ?? other, hold: signalOf(job, "HoldKillSig") ?? other, other };
+}
+
+/** A signal is given as a number, or as a name with or without its `SIG`. */
+function signalOf(job: ClassAd, attribute: string): number | undefined {
+  const value = job.evaluate(attribute);
   const name = typeof value === "string" ? value.toUpperCase().replace(/^(SIG)?/, "SIG") : "";
   const signal = SIGNALS.get(name) ?? (typeof value === "string" ? Number(value) : (toNumber(value) ?? 0));
-  return Number.isInteger(signal) && signal > 0 && signal <= HIGHEST_SIGNAL ? signal : constants.signals.SIGTERM;
+  return Number.isInteger(signal) && signal > 0 && signal <= HIGHEST_SIGNAL ? signal : undefined;
 }
 
 /** `inputs` is what arrived in the sandbox, if the job has one. */

@@ -9,12 +9,15 @@ export interface RunHeader {
   readonly accessPoint: string;
   readonly leaseSeconds: number;
   readonly mark: number;
-  readonly killSignal: number;
+  readonly killSignals: KillSignals;
   readonly slotName: string;
   readonly scratch: Scratch;
   /** The job's own names for what it needs, to word a failure to start. */
   readonly names: JobNames;
 }
+
+/** The signal that asks the job to end, by the cause of the stop. */
+export type KillSignals = Readonly<Record<"remove" | "hold" | "other", number>>;
 
 export interface JobNames {
   readonly folder: string;

@@ -38,6 +38,7 @@ export class Run implements Sampled {
   private isStaged = false;
   private endedAtMs: number | undefined;
   private stopOrder: Stop | undefined;
+  private lastTold: "suspend" | "resume" | undefined;
   private inputs: Inputs | undefined;
   private link: SandboxLink | undefined;
   private following: Promise<void> | undefined;
@@ -56,7 +57,7 @@ export class Run implements Sampled {
     void this.follow(this.launch(placement));
   }
 
-  resume({ inputs, stop, end, startedAtMs }: RunRecord): void {
+  takeOver({ inputs, stop, end, startedAtMs }: RunRecord): void {
     if (end) {
       this.phase = "ended";
       queueMicrotask(() => {
@@ -82,7 +83,14 @@ export class Run implements Sampled {
     if (this.phase === "preparing") this.link?.callOff();
     if (this.phase === "returning") this.hurry(order);
     if (this.phase !== "running") return;
-    this.services.shims.stop(this.id, this.header.killSignal, order.graceSeconds, JSON.stringify(this.stopOrder));
+    const signal = this.header.killSignals[first.cause ?? "other"];
+    this.services.shims.stop(this.id, signal, order.graceSeconds, JSON.stringify(this.stopOrder));
+  }
+
+  tell(order: "suspend" | "resume"): void {
+    if (order === this.lastTold || (this.phase !== "preparing" && this.phase !== "running")) return;
+    this.lastTold = order;
+    this.services.shims.tell(this.id, order);
   }
 
   /** Leaves the job and its record as they are, for the next agent. */

@@ -35,6 +35,12 @@ export interface Runner {
   start(order: RunOrder): void;
   /** Works in every phase. A second order can shorten the grace. An unknown or ended run is left alone. */
   stop(run: RunId, order: StopOrder): void;
+  /**
+   * Stops all the job's processes with SIGSTOP; one that has not started yet is suspended as it starts. That lasts, also
+   * across agents, until `resume` or `stop`. Both calls are safe to repeat, and leave a run that is ending alone.
+   */
+  suspend(run: RunId): void;
+  resume(run: RunId): void;
   /** The outcome is committed, so the sandbox and the record of an ended run can go. */
   release(run: RunId): void;
   renewLease(): void;

@@ -78,6 +78,12 @@ export class Shims {
     }
   }
 
+  /** Has the shim stop or continue all the job's processes. It may be said before the launch. */
+  tell(name: string, order: "suspend" | "resume"): void {
+    this.tolerate(name, () => this.records.append(name, order));
+    this.wake(name, "SIGURG");
+  }
+
   /** Undefined until the shim has begun. */
   pidOf(name: string): number | undefined {
     const watch = this.watches.get(name);

@@ -46,6 +46,21 @@ describe("a stop", () => {
     expect(machine.read("out")).toBe("ready\nsaved\n");
   });
 
+  test.each([
+    ["remove", "USR1"],
+    ["hold", "HUP"],
+    [undefined, "USR2"],
+  ] as const)("for the cause %s sends %s", async (cause, signal) => {
+    const machine = new Machine();
+    const traps = 'for name in USR1 USR2 HUP; do trap "echo $name; exit" $name; done';
+    const signals = { KillSig: "SIGUSR2", RemoveKillSig: "SIGUSR1", HoldKillSig: 1 };
+    const run = machine.script(`${traps}; echo ready; ${AWAIT_GATE}`, signals);
+    await until(() => machine.read("out"));
+    machine.runner.stop(run, { ...GENTLY, cause });
+    await machine.ending(run);
+    expect(machine.read("out")).toBe(`ready\n${signal}\n`);
+  });
+
   test("can have its grace shortened by a second one", async () => {
     const machine = new Machine();
     const run = machine.script(`trap 'echo deaf' TERM; echo ready; ${AWAIT_GATE}`);

@@ -136,6 +136,11 @@ describe("the environment", () => {
     expect(Object.keys(seen).filter((name) => /^(PATH|VITEST|CUDA)/.test(name))).toEqual([]);
   });
 
+  test("can name the scratch folder", async () => {
+    const seen = await environmentSeen(new Machine(), { Environment: "LIB=$$(CondorScratchDir)/$$(OpSys)" });
+    expect(seen.LIB).toBe(`${seen._CONDOR_SCRATCH_DIR}/LINUX`);
+  });
+
   test.each([
     [{ AssignedGPUs: "CUDA0, CUDA2" }, "0,2"],
     [{ AssignedGPUs: "GPU-1a2b" }, "GPU-1a2b"],

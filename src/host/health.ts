@@ -1,0 +1,32 @@
+import { freemem } from "node:os";
+import type { Config } from "../languages/config/index.ts";
+import { figureIn, readKernelFile } from "./cgroups/files.ts";
+import { cgroupHeadroomBytes } from "./cgroups/headroom.ts";
+import { freeDiskKiB } from "./readings.ts";
+
+export interface Health {
+  /** Of `EXECUTE`. 0 if that cannot be reached. */
+  readonly freeDiskKiB: number;
+  /** What can be had without swapping: on the machine, or under the agent's own cgroup limit if that is nearer. */
+  readonly availableMemoryMiB: number;
+  /** The share of the last 10 seconds in which all work waited for memory. 0 if the kernel does not tell. */
+  readonly memoryStallPercent: number;
+}
+
+/** Reads a few of the kernel's files, and never throws. */
+export function healthOf(config: Config): Health {
+  const availableKiB = figureIn(readKernelFile("/proc/meminfo"), "MemAvailable") ?? freemem() / 1024;
+  return {
+    freeDiskKiB: freeScratchKiB(config),
+    availableMemoryMiB: Math.floor(Math.min(availableKiB, cgroupHeadroomBytes() / 1024) / 1024),
+    memoryStallPercent: Number(/^full avg10=([\d.]+)/m.exec(readKernelFile("/proc/pressure/memory"))?.[1] ?? 0),
+  };
+}
+
+function freeScratchKiB(config: Config): number {
+  try {
+    return freeDiskKiB(config.string("EXECUTE"));
+  } catch {
+    return 0;
+  }
+}
