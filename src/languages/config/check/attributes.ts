@@ -1,8 +1,7 @@
-import { nearestName } from "../../../base/nearest.ts";
 import { findBuiltin } from "../../classad/functions/catalog.ts";
 import { childrenOf, type Expr, type ExprOf } from "../../classad/index.ts";
 import type { KnobType } from "../knobs/knob.ts";
-import { error, type Finding, type Setting, warning } from "./finding.ts";
+import { error, type Finding, type Setting, suggest, warning } from "./finding.ts";
 import type { Site } from "./site.ts";
 
 /** Names that are made up from other names, such as `Slot2_State` and `MachineAttrCpus0`. */
@@ -63,7 +62,7 @@ function cureFor(
   if (isAmong(other)) return `did you mean ${scope === "target" ? "MY" : "TARGET"}.${name}?`;
   const isOwnPolicy = isMySlot && scope !== "target" && (knob?.role ?? "agent") === "agent";
   if (isOwnPolicy && config.isSet(name)) return `add ${name} to STARTD_ATTRS, or write $(${name})`;
-  const nearest = nearestName(name, visible);
+  const nearest = suggest(name, visible);
   if (nearest) return `did you mean ${prefix}${nearest}?`;
   if (isOwnPolicy && scope !== "bare") return "define it and add it to STARTD_ATTRS";
   return scope === "bare" && isCompared ? `if it is text, put it in quotes: "${name}"` : undefined;

@@ -1,4 +1,5 @@
 import { type Complaint, UserError } from "../../../base/errors.ts";
+import { nearestName } from "../../../base/nearest.ts";
 import type { Config } from "../config.ts";
 import type { ListedKnob } from "../knobs/table.ts";
 import type { Definition } from "../settings.ts";
@@ -48,4 +49,11 @@ export function ifValid<T>(read: () => T): T | undefined {
 
 export function lowerCaseSet(names: Iterable<string>): Set<string> {
   return new Set(Array.from(names, (name) => name.toLowerCase()));
+}
+
+const LONGEST_MISSPELLING = 80;
+
+/** The real name that `name` misspells. A longer one than any real name is not compared, which would be slow. */
+export function suggest(name: string, realNames: Iterable<string>): string | undefined {
+  return name.length > LONGEST_MISSPELLING ? undefined : nearestName(name, realNames);
 }

@@ -1,7 +1,6 @@
-import { nearestName } from "../../../base/nearest.ts";
 import { excerpt, parseTemplate } from "../../macros/index.ts";
 import { findKnob, likelyNames, SUBSYSTEMS } from "../knobs/lookup.ts";
-import { type Finding, type Setting, warning } from "./finding.ts";
+import { type Finding, type Setting, suggest, warning } from "./finding.ts";
 import { isAdvertised, type Site } from "./site.ts";
 
 /** A name that is no knob and that nothing uses is a slip, or is left over. */
@@ -14,7 +13,7 @@ export function checkName(setting: Setting, site: Site): Finding[] {
   if (site.builtIn.has(key) || isOfOwnDaemon || site.mentioned.has(key) || isAdvertised(setting, site)) return [];
   if (SUBSYSTEMS.includes(name.toUpperCase())) return [];
   if (name.includes(".")) return checkPrefix(setting, site);
-  const nearest = nearestName(name, likelyNames(name)) ?? nearestName(name, site.mentioned)?.toUpperCase();
+  const nearest = suggest(name, likelyNames(name)) ?? suggest(name, site.mentioned)?.toUpperCase();
   const cure = nearest ? `did you mean ${nearest}?` : "remove it or, to advertise it, add it to STARTD_ATTRS";
   return [warning(setting, "unknown-knob", `${excerpt(name)} is not a knob, and nothing here uses it`, cure)];
 }
@@ -35,7 +34,7 @@ export function checkMacros(setting: Setting, site: Site): Finding[] {
     if (part.kind !== "reference" || part.fallback || part.key === "dollar") return [];
     const isDefined = config.settings.find(part.key) || site.settings.some((other) => isNamed(other, part.key));
     if (isDefined || site.builtIn.has(part.key) || findKnob(part.name) || site.isSettable(part.name)) return [];
-    const nearest = nearestName(part.name, [...config.names(), ...config.settings.builtInNames()]);
+    const nearest = suggest(part.name, [...config.names(), ...config.settings.builtInNames()]);
     const cure = nearest ? `did you mean $(${nearest})?` : `define it, or write $(${part.name}:) if it may be absent`;
     return [warning(setting, "undefined-macro", `${name} uses $(${part.name}), which is not defined`, cure)];
   });
@@ -51,7 +50,7 @@ function checkOpenPattern(setting: Setting): Finding[] {
   if (knob?.support !== "acted" || !knob.name.endsWith("<Name>") || /gpus$/i.test(name)) return [];
   const stem = knob.name.slice(0, -"<Name>".length);
   const neighbours = likelyNames("").filter((other) => other.startsWith(stem) && other !== stem);
-  const ending = nearestName(
+  const ending = suggest(
     name.slice(stem.length),
     neighbours.map((other) => other.slice(stem.length)),
   );
@@ -62,7 +61,7 @@ function checkOpenPattern(setting: Setting): Finding[] {
 function checkPrefix(setting: Setting, site: Site): Finding[] {
   const [prefix = "", ...rest] = setting.name.split(".");
   if (site.localNames.has(prefix.toLowerCase())) return [];
-  const nearest = nearestName(prefix, SUBSYSTEMS);
+  const nearest = suggest(prefix, SUBSYSTEMS);
   const cure = nearest ? `did you mean ${nearest}.${rest.join(".")}?` : "use a subsystem, or a daemon's -local-name";
   return [
     warning(

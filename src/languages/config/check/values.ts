@@ -1,5 +1,4 @@
 import { UserError } from "../../../base/errors.ts";
-import { nearestName } from "../../../base/nearest.ts";
 import type { Expr } from "../../classad/index.ts";
 import { excerpt, namesIn, parseTemplate } from "../../macros/index.ts";
 import { hasCurlyQuotes, plainSpaces } from "../../text.ts";
@@ -10,7 +9,7 @@ import type { Definition } from "../settings.ts";
 import { MOVE_COMMENT } from "../values.ts";
 import { checkAttributes } from "./attributes.ts";
 import { checkClauses } from "./clauses.ts";
-import { error, type Finding, type Setting, warning } from "./finding.ts";
+import { error, type Finding, type Setting, suggest, warning } from "./finding.ts";
 import { isAdvertised, itemsOf, type Site } from "./site.ts";
 
 /** HTCondor reads `MY.Disk >= 1` as setting `MY.Disk`, and `A += 1` as `A = 1`, and says nothing. */
@@ -121,7 +120,7 @@ function checkListedKnobs(setting: Setting, site: Site): Finding[] {
     const name = item.replace(/^(\+|MY\.)/i, "");
     const isSet = (other: string): boolean => `_${other}`.toLowerCase().endsWith(`_${name.toLowerCase()}`);
     if (setting.config.settings.find(name) || defined.some(isSet) || site.isSettable(name)) return [];
-    const nearest = nearestName(name, defined);
+    const nearest = suggest(name, defined);
     const problem = `${setting.name} lists ${excerpt(name)}, which is not defined`;
     return [warning(setting, "undefined-macro", problem, nearest ? `did you mean ${nearest}?` : "give it a value")];
   });
@@ -130,7 +129,7 @@ function checkListedKnobs(setting: Setting, site: Site): Finding[] {
 function checkDaemons(setting: Setting): Finding[] {
   return itemsOf(setting).flatMap((daemon) => {
     if (SUBSYSTEMS.includes(daemon.toUpperCase()) || setting.config.settings.find(daemon)) return [];
-    const nearest = nearestName(daemon, SUBSYSTEMS);
+    const nearest = suggest(daemon, SUBSYSTEMS);
     const problem = `DAEMON_LIST names ${excerpt(daemon)}, which is no daemon`;
     return [warning(setting, "unknown-daemon", problem, nearest ? `did you mean ${nearest}?` : "remove it")];
   });
