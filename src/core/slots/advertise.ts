@@ -1,7 +1,15 @@
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { type AdRecord, exprField, type Field, realField, toField } from "../../languages/classad/index.ts";
+import {
+  type AdRecord,
+  exprField,
+  type Field,
+  fromField,
+  realField,
+  referencesOf,
+  toField,
+} from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { type Inventory, inventoryOf } from "./inventory.ts";
+import { type Discovered, type Inventory, inventoryOf } from "./inventory.ts";
 import { planSlots, type SlotPlan } from "./layout.ts";
 import { type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
 
@@ -30,6 +38,21 @@ const EXPRESSION_KNOBS: Readonly<Record<string, string>> = {
   OpSysVer: "OPSYSVER",
 };
 
+/** Every job that runs in a slot is of the vanilla universe, so the `_VANILLA` form of these knobs wins. */
+const POLICY_KNOBS: Readonly<Record<string, string>> = {
+  MaxJobRetirementTime: "MAXJOBRETIREMENTTIME",
+  Preempt: "PREEMPT",
+  Suspend: "SUSPEND",
+  Continue: "CONTINUE",
+  Kill: "KILL",
+  WantSuspend: "WANT_SUSPEND",
+  WantVacate: "WANT_VACATE",
+  WantHold: "WANT_HOLD",
+  WantHoldReason: "WANT_HOLD_REASON",
+  WantHoldSubCode: "WANT_HOLD_SUBCODE",
+  IsOwner: "IS_OWNER",
+};
+
 /** What follows `slotN@` in the names of a machine's slots. */
 export function machineNameOf(config: Config): string {
   const host = config.string("FULL_HOSTNAME");
@@ -37,8 +60,8 @@ export function machineNameOf(config: Config): string {
   return name === host || name.includes("@") ? name : `${name}@${host}`;
 }
 
-export function offersOf(config: Config, freeDiskKiB: number): SlotOffer[] {
-  const inventory = inventoryOf(config, freeDiskKiB);
+export function offersOf(config: Config, freeDiskKiB: number, discovered: Discovered = {}): SlotOffer[] {
+  const inventory = inventoryOf(config, freeDiskKiB, discovered);
   const plans = planSlots(config, inventory);
   const shared = { ...machineAttributes(config, inventory), TotalSlots: plans.length };
   const rounding = fieldsOf(
@@ -64,6 +87,7 @@ function machineAttributes(config: Config, { resources }: Inventory): AdRecord {
     ...fieldsOf(Object.entries(TEXT_KNOBS), (knob) => config.get(knob)),
     ...prefixed("Total", withGpus(resources)),
     MachineResources: Object.keys(resources).join(" "),
+    StartdJobAttrs: config.list("STARTD_JOB_ATTRS").join(","),
     HasFileTransfer: true,
     HasReconnect: true,
     State: "Unclaimed",
@@ -92,10 +116,28 @@ function configuredAttributes(config: Config, { id, typeId }: SlotPlan): AdRecor
   const listed = prefixes
     .flatMap((prefix) => config.list(`${prefix}STARTD_ATTRS`))
     .map((name) => [name, name] as const);
-  return fieldsOf([...Object.entries(EXPRESSION_KNOBS), ...listed], (knob) => {
-    const specific = prefixes.find((prefix) => config.get(prefix + knob) !== undefined);
-    return specific === undefined ? undefined : knobField(config, specific + knob);
+  const read = (...knobs: string[]): Field | undefined => {
+    const names = knobs.flatMap((knob) => prefixes.map((prefix) => prefix + knob));
+    const specific = names.find((name) => config.get(name) !== undefined);
+    return specific === undefined ? undefined : knobField(config, specific);
+  };
+  const attributes = {
+    ...fieldsOf([...Object.entries(EXPRESSION_KNOBS), ...listed], read),
+    ...fieldsOf(Object.entries(POLICY_KNOBS), (knob) => read(`${knob}_VANILLA`, knob)),
+  };
+  return { ...policyAliases(attributes), ...attributes };
+}
+
+/** Policies refer to each other by the knob's name, as in `PREEMPT = SUSPEND && !WANT_SUSPEND`. */
+function policyAliases(attributes: AdRecord): AdRecord {
+  const mentioned = Object.values(attributes).flatMap((field) => {
+    const { my, bare } = referencesOf(fromField(field));
+    return [...my, ...bare];
   });
+  const aliases = Object.entries(POLICY_KNOBS)
+    .filter(([, knob]) => knob.includes("_") && mentioned.includes(knob.toLowerCase()))
+    .map(([attribute, knob]) => [knob, exprField(`MY.${attribute}`)]);
+  return Object.fromEntries(aliases);
 }
 
 function slotAttributes(config: Config, { id, typeId, partitionable, resources, assets }: SlotPlan): AdRecord {

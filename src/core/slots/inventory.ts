@@ -1,4 +1,5 @@
 import { UserError } from "../../base/errors.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Assets, Resources } from "./offer.ts";
 
@@ -7,10 +8,13 @@ export interface Inventory {
   readonly assets: Assets;
 }
 
+/** By resource, the ad that its inventory program printed. */
+export type Discovered = Readonly<Record<string, AdRecord>>;
+
 const CUSTOM_RESOURCE = /^MACHINE_RESOURCE_(?!NAMES$|INVENTORY_)(\w+)$/i;
 
 /** All that a machine has to give to jobs. */
-export function inventoryOf(config: Config, freeDiskKiB: number): Inventory {
+export function inventoryOf(config: Config, freeDiskKiB: number, _discovered: Discovered = {}): Inventory {
   const memory = config.integer("MEMORY", config.integer("DETECTED_MEMORY")) - config.integer("RESERVED_MEMORY", 0);
   const disk = config.integer("DISK", freeDiskKiB) - 1024 * config.integer("RESERVED_DISK", 0);
   const resources: Record<string, number> = {
