@@ -24,6 +24,10 @@ export function managerAddress(pool: string): string {
   return `${pool}/manager`;
 }
 
+export function supervisorAddress(pool: string, host: string): string {
+  return `${pool}/supervisor/${host.toLowerCase()}`;
+}
+
 export function accessPointAddress(pool: string, name: string): string {
   return `${pool}/access/${name.toLowerCase()}`;
 }

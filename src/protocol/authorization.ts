@@ -20,7 +20,9 @@ const INCLUDED_IN = {
   ADMINISTRATOR: [],
   DAEMON: [],
   ADVERTISE_STARTD: [],
+  CONFIG: [],
   ADVERTISE_SCHEDD: [],
+  ADVERTISE_MASTER: [],
 } as const;
 
 /** `ALLOW_*` and `DENY_*` as one daemon reads them, for callers on its own machine. Nobody is allowed by default. */

@@ -6,7 +6,7 @@ export const PROTOCOL_VERSION = 1;
 /** The first message on every link, from the end that dialled. */
 export type Greeting = { readonly protocol: number } & (
   | { readonly role: "client" }
-  | { readonly role: "agent" | "access"; readonly name: string }
+  | { readonly role: "agent" | "access" | "supervisor"; readonly name: string }
   /** What follows on this connection is the transfer's own protocol. */
   | { readonly role: "transfer"; readonly run: string }
 );

@@ -10,7 +10,7 @@ const versioned = z.object({ protocol: count });
 
 const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
   versioned.extend({ role: z.literal("client") }),
-  versioned.extend({ role: z.enum(["agent", "access"]), name: z.string().min(1) }),
+  versioned.extend({ role: z.enum(["agent", "access", "supervisor"]), name: z.string().min(1) }),
   versioned.extend({ role: z.literal("transfer"), run: runId }),
 ]);
 

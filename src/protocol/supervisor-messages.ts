@@ -1,0 +1,88 @@
+// Commands import only the types of this file: loading zod would double their start-up time.
+import { z } from "zod";
+import { count } from "./records.ts";
+
+const MOST_NAME_LENGTH = 256;
+const MOST_VALUE_LENGTH = 65_536;
+const MOST_OPERANDS = 1000;
+
+const name = z.string().min(1).max(MOST_NAME_LENGTH);
+
+/** A name from `DAEMON_LIST`, in any letter case. */
+const daemon = name;
+
+/** What becomes of running jobs: they finish, get their vacate time, or are killed. */
+export const pace = z.enum(["peaceful", "graceful", "fast"]);
+
+export const configQuery = z.object({
+  form: z.enum(["values", "dump", "summary", "files"]),
+  /** Knobs for `values`, and patterns for `dump`. */
+  operands: z.array(name).max(MOST_OPERANDS),
+  view: z.enum(["expanded", "raw", "default", "evaluate"]),
+  verbose: z.boolean(),
+  trace: z.boolean(),
+});
+
+/** Asked of a machine's supervisor. Without a daemon, a request is for all that it runs. */
+export const daemonRequest = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("on"), daemon: daemon.optional() }),
+  z.object({ kind: z.literal("off"), daemon: daemon.optional(), pace }),
+  /** Without a pace, the jobs keep running. */
+  z.object({ kind: z.literal("restart"), daemon: daemon.optional(), pace: pace.optional() }),
+  z.object({ kind: z.literal("reconfig"), daemon: daemon.optional() }),
+  z.object({ kind: z.literal("readConfig"), daemon, query: configQuery }),
+  /** Without a value, it takes an earlier one back. */
+  z.object({
+    kind: z.literal("setConfig"),
+    daemon,
+    lasting: z.enum(["runtime", "persistent"]),
+    knob: name,
+    value: z.string().max(MOST_VALUE_LENGTH).optional(),
+  }),
+]);
+
+/** Asked of the manager, which passes it on with the caller's account. The host's own `ALLOW_*` decide. */
+export const relayRequest = z.object({ kind: z.literal("relay"), host: name, request: daemonRequest });
+
+export const complaint = z.object({
+  code: z.string(),
+  problem: z.string(),
+  cure: z.string().optional(),
+  at: z.object({ file: z.string(), line: z.number().optional() }).optional(),
+});
+
+/** Answers are for people, so they are the same for every request. */
+export const daemonAnswer = z.object({
+  output: z.string().optional(),
+  /** Worth knowing, though the request was carried out. */
+  notes: z.array(z.string()).optional(),
+  /** The parts that were not carried out, and why. */
+  failures: z.array(z.string()).optional(),
+});
+
+export const reply = z.object({ id: count, answer: daemonAnswer.optional(), complaint: complaint.optional() });
+
+export const toSupervisor = z.object({
+  id: count,
+  /** Absent when the manager asks on its own authority. */
+  caller: z.object({ account: z.string(), host: z.string() }).optional(),
+  request: daemonRequest,
+  /** The caller has been told of a failure by then, so a supervisor that wakes later must not act. */
+  deadlineMs: z.number().optional(),
+});
+
+export const fromSupervisor = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("hello"), startedAtMs: z.number(), pid: count }),
+  reply.extend({ kind: z.literal("reply") }),
+]);
+
+export type Pace = z.infer<typeof pace>;
+export type ConfigQuery = z.infer<typeof configQuery>;
+export type DaemonRequest = z.infer<typeof daemonRequest>;
+export type DaemonAnswer = z.infer<typeof daemonAnswer>;
+export type RelayRequest = z.infer<typeof relayRequest>;
+export type ToSupervisor = z.infer<typeof toSupervisor>;
+export type FromSupervisor = z.infer<typeof fromSupervisor>;
+
+/** `host` is the full name of the machine that answered. */
+export type RelayAnswer = DaemonAnswer & { readonly host: string };
