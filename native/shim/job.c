@@ -67,7 +67,8 @@ void become_job(const struct launch *launch, int record_fd, int failure_fd) {
   close(record_fd);
   close(AGENT_FD);
 
-  // Whatever needs root, such as joining a cgroup, belongs here.
+  // Whatever needs root belongs here.
+  require(join_cgroup(launch), "cgroup");
   require(take_limits(launch), "limits");
   require(take_identity(launch), "identity");
 

@@ -63,6 +63,9 @@ bool read_launch(struct launch *launch) {
   launch->groups = next_list();
   launch->arguments = next_list();
   launch->environment = next_list();
+  launch->birthplace = next_text();
+  launch->kill_count_file = next_text();
+  launch->member_files = next_list();
   return true;
 }
 

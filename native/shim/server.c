@@ -79,7 +79,8 @@ static bool reap_children(int signal_fd) {
 
 static bool has_children(void) { return waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0; }
 
-int main(void) {
+int main(int count, char **words) {
+  if (count > 4 && strcmp(words[1], "deny-devices") == 0) return deny_devices(count - 2, words + 2);
   struct stat agent;
   if (fstat(AGENT_FD, &agent) < 0 || !S_ISSOCK(agent.st_mode)) {
     fputs("kuntur-shim is started by Kuntur's agent, not by hand.\n", stderr);

@@ -17,6 +17,9 @@ struct launch {
   int64_t niceness, umask, core_bytes, stack_bytes;
   const char *folder, *input, *output, *error, *executable;
   char **groups, **arguments, **environment;
+  // All three are empty if the job has no cgroup.
+  const char *birthplace, *kill_count_file;
+  char **member_files;
 };
 
 // What a job's first process tells its shim if it cannot become the job.
@@ -40,6 +43,14 @@ void forget_launch(void);
 
 // job.c
 _Noreturn void become_job(const struct launch *launch, int record_fd, int failure_fd);
+
+// cgroup.c
+pid_t fork_job(const struct launch *launch);
+bool join_cgroup(const struct launch *launch);
+bool has_lost_process(int kill_count_fd);
+
+// devices.c
+int deny_devices(int count, char **words);
 
 // supervise.c
 _Noreturn void supervise(const struct launch *launch, int record_fd, int signal_fd);

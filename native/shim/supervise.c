@@ -19,15 +19,17 @@
 
 #define NEVER INT64_MAX
 #define LONGEST_NAP_MS 3600000
+#define MEMORY_CHECK_MS 1000
 
 struct job {
   pid_t pid;
   int failure_fd;  // -1 once the exec has succeeded or failed
   struct start_failure failure;
+  int kill_count_fd;  // -1 without a cgroup
   int status;
   const char *interference;  // why we signalled the job, if we did
   bool killed, suspended, should_be_suspended;
-  int64_t lease_ms, lease_ends_ms, grace_ends_ms;
+  int64_t lease_ms, lease_ends_ms, grace_ends_ms, memory_check_ms;
 };
 
 static int64_t milliseconds(struct timespec time) { return time.tv_sec * INT64_C(1000) + time.tv_nsec / 1000000; }
@@ -62,18 +64,21 @@ static _Noreturn void leave_ended(const char *cause, int status) {
 
 static struct job start_job(const struct launch *launch, int record_fd, bool should_be_suspended) {
   int ends[2];
-  pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+  pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork_job(launch);
   if (pid < 0) leave_unstarted(&(struct start_failure){.step = "fork", .number = errno, .head_bytes = -1});
   if (pid == 0) become_job(launch, record_fd, ends[1]);
   close(ends[1]);
+  int kill_count_fd = *launch->kill_count_file ? open(launch->kill_count_file, O_RDONLY | O_CLOEXEC) : -1;
   forget_launch();
   return (struct job){
       .pid = pid,
       .failure_fd = ends[0],
+      .kill_count_fd = kill_count_fd,
       .should_be_suspended = should_be_suspended,
       .lease_ms = launch->lease_ms,
       .lease_ends_ms = launch->lease_ms > 0 ? now_ms(CLOCK_MONOTONIC) + launch->lease_ms : NEVER,
       .grace_ends_ms = NEVER,
+      .memory_check_ms = kill_count_fd < 0 ? NEVER : now_ms(CLOCK_MONOTONIC) + MEMORY_CHECK_MS,
   };
 }
 
@@ -134,12 +139,21 @@ static bool lease_has_ended(struct job *job, int64_t at_ms) {
   return at_ms >= job->lease_ends_ms;
 }
 
+// In cgroup v1 the kernel kills only the largest process, and the rest would carry on without it.
+static bool has_run_out_of_memory(struct job *job, int64_t at_ms) {
+  if (at_ms < job->memory_check_ms) return false;
+  job->memory_check_ms = at_ms + MEMORY_CHECK_MS;
+  return has_lost_process(job->kill_count_fd);
+}
+
 // Returns how long it is until the next deadline.
 static int keep_deadlines(struct job *job) {
   int64_t at_ms = now_ms(CLOCK_MONOTONIC);
   if (!job->killed && at_ms >= job->grace_ends_ms) interfere(job, "stop", SIGKILL);
   if (!job->killed && lease_has_ended(job, at_ms)) interfere(job, "lease", SIGKILL);
+  if (!job->killed && has_run_out_of_memory(job, at_ms)) interfere(job, "memory", SIGKILL);
   int64_t next_ms = job->grace_ends_ms < job->lease_ends_ms ? job->grace_ends_ms : job->lease_ends_ms;
+  if (job->memory_check_ms < next_ms) next_ms = job->memory_check_ms;
   return job->killed || next_ms - at_ms > LONGEST_NAP_MS ? LONGEST_NAP_MS : next_ms - at_ms;
 }
 
@@ -196,5 +210,6 @@ void supervise(const struct launch *launch, int record_fd, int signal_fd) {
   await_exit(&job, signal_fd);
   end_descendants(&job);
   if (job.failure.number != 0) leave_unstarted(&job.failure);
-  leave_ended(job.interference ? job.interference : "self", job.status);
+  if (job.interference) leave_ended(job.interference, job.status);
+  leave_ended(has_lost_process(job.kill_count_fd) ? "memory" : "self", job.status);
 }

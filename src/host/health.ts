@@ -1,7 +1,7 @@
 import { freemem } from "node:os";
 import type { Config } from "../languages/config/index.ts";
-import { figureIn, readKernelFile } from "./cgroups/files.ts";
 import { cgroupHeadroomBytes } from "./cgroups/headroom.ts";
+import { figureIn, readKernelFile } from "./kernel-files.ts";
 import { freeDiskKiB } from "./readings.ts";
 
 export interface Health {

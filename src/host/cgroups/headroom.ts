@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import { figureIn, readKernelFile } from "./files.ts";
+import { figureIn, readKernelFile } from "../kernel-files.ts";
 import { type Membership, ownCgroup } from "./membership.ts";
 
 const V1 = { limit: "memory.limit_in_bytes", usage: "memory.usage_in_bytes", prefix: "total_" };

@@ -3,9 +3,11 @@ import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { discardWithBase, type JobCgroups } from "../cgroups/job-cgroups.ts";
 import { newMark } from "../shim/orphans.ts";
 import { RecordFolder } from "../shim/record-folder.ts";
 import { Shims } from "../shim/shims.ts";
+import { cgroupLimitsOf, memoryTermsOf, openCgroups } from "./confinement.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { Identities } from "./identity.ts";
 import { expandedJob } from "./job-ads.ts";
@@ -15,12 +17,12 @@ import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
 import { scratchFor, strayScratches } from "./scratch.ts";
 import { ScratchFolders } from "./scratch-folders.ts";
-import { settingsOf } from "./settings.ts";
+import { type Settings, settingsOf } from "./settings.ts";
 import { type Dial, Transfers } from "./transfers.ts";
 import { UsageSampler } from "./usage-sampler.ts";
 
 export interface RunnerOptions {
-  /** Read for each job, so that a reconfig applies. Only `SPOOL` is read once. */
+  /** Read for each job, so that a reconfig applies. Only `SPOOL` and `BASE_CGROUP` are read once. */
   readonly config: () => Config;
   readonly log: Log;
   /** Opens a channel to a run's files. A `UserError` means that the run is superseded; any other error is retried. */
@@ -32,7 +34,7 @@ export interface ClosableRunner extends Runner {
   close(): void;
 }
 
-/** Runs jobs as real processes on this machine. */
+/** Runs jobs as real processes on this machine. Throws a `UserError` if a knob's value is bad. */
 export function createRunner(options: RunnerOptions): ClosableRunner {
   return new ProcessRunner(options);
 }
@@ -42,11 +44,19 @@ class ProcessRunner implements ClosableRunner {
   private readonly identities = new Identities();
   private readonly config: () => Config;
   private readonly services: RunServices;
+  private current: { readonly config: Config; readonly settings: Settings };
+  private cgroups: JobCgroups | undefined;
+  /** An agent that leaves may be the last, so only the cgroups of live jobs stay. */
+  private readonly closeCgroups = (): void => {
+    for (const run of this.runs.values()) if (run.hasEnded) this.releaseCgroup(run.header, false);
+    this.cgroups?.close();
+  };
   private listener: RunServices["report"] | undefined;
 
   constructor({ config, log, dial }: RunnerOptions) {
     const records = new RecordFolder(join(config().string("SPOOL"), "runs"));
     this.config = config;
+    this.current = { config: config(), settings: settingsOf(config()) };
     this.services = {
       records,
       shims: new Shims(records, log),
@@ -60,9 +70,12 @@ class ProcessRunner implements ClosableRunner {
 
   adopt(report: (run: RunId, report: RunReport) => void): AdoptedRun[] {
     this.listener = report;
+    process.on("exit", this.closeCgroups);
     this.tolerate("cannot take over the runs of the last agent", () => {
       for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.takeOver(run));
-      const { execute } = settingsOf(this.config());
+      this.cgroups = openCgroups(this.config(), this.services.records.path, this.services.log);
+      this.cgroups?.removeStrays([...this.runs.values()].flatMap(({ header }) => header.cgroup ?? []));
+      const { execute } = this.settings();
       for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.services.folders.remove(stray);
     });
     return Array.from(this.runs, ([run, { header }]) => ({ run, note: header.note }));
@@ -96,6 +109,8 @@ class ProcessRunner implements ClosableRunner {
     this.runs.delete(id);
     this.tolerate("cannot remove a run's record", () => this.services.records.remove(id));
     void this.services.folders.release(run.header.scratch);
+    // Only now that no record names the cgroup may another run have it.
+    this.releaseCgroup(run.header, run.hasExitedByItself);
   }
 
   renewLease(): void {
@@ -105,6 +120,8 @@ class ProcessRunner implements ClosableRunner {
 
   close(): void {
     this.listener = undefined;
+    process.off("exit", this.closeCgroups);
+    this.closeCgroups();
     for (const run of this.runs.values()) run.abandon();
     this.runs.clear();
     this.services.shims.close();
@@ -112,11 +129,28 @@ class ProcessRunner implements ClosableRunner {
     this.services.sampler.close();
   }
 
+  private settings(): Settings {
+    const config = this.config();
+    if (config !== this.current.config) {
+      this.current = { ...this.current, config };
+      this.tolerate("jobs keep the last good settings", () => {
+        this.current = { config, settings: settingsOf(config) };
+      });
+    }
+    return this.current.settings;
+  }
+
+  private releaseCgroup({ cgroup }: RunHeader, isReusable: boolean): void {
+    if (cgroup && this.cgroups?.owns(cgroup)) this.cgroups.giveBack(cgroup, isReusable);
+    else if (cgroup) discardWithBase(cgroup, this.services.log);
+  }
+
   private begin({ run: id, job: queuedJob, slot, accessPoint, leaseSeconds, note }: RunOrder): void {
-    const settings = settingsOf(this.config());
+    const settings = this.settings();
     const identity = this.identities.of(queuedJob, settings);
     const scratch = scratchFor(settings.execute, id, identity.account);
     const job = expandedJob(queuedJob, slot, scratch.path);
+    const memory = memoryTermsOf(job, slot, settings.limits);
     const header: RunHeader = {
       note,
       accessPoint,
@@ -126,8 +160,15 @@ class ProcessRunner implements ClosableRunner {
       slotName: slot.string("Name") ?? "the machine",
       scratch,
       names: namesOf(job),
+      memory,
+      cgroup: this.cgroups?.take(cgroupLimitsOf(memory, slot, settings.limits)),
     };
-    this.services.records.create(id, entryLine("run", header));
+    try {
+      this.services.records.create(id, entryLine("run", header));
+    } catch (error) {
+      this.releaseCgroup(header, true);
+      throw error;
+    }
     const run = new Run(id, header, this.services);
     this.runs.set(id, run);
     run.begin({ job, slot, settings, identity });

@@ -1,6 +1,7 @@
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { environmentOf } from "../../languages/submit/job-environment.ts";
 import type { Account } from "../system.ts";
+import { assignedGpusOf } from "./gpus.ts";
 import { JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
 import type { Settings } from "./settings.ts";
 
@@ -43,7 +44,7 @@ export function buildEnvironment(job: ClassAd, surroundings: Surroundings): stri
   variables.set("_CONDOR_JOB_IWD", workingFolder);
   variables.set("_CONDOR_JOB_AD", `${scratch}/${JOB_AD_FILE}`);
   variables.set("_CONDOR_MACHINE_AD", `${scratch}/${MACHINE_AD_FILE}`);
-  for (const [name, value] of gpuVariables(slot)) variables.set(name, value);
+  for (const [name, value] of [...assetVariables(slot), ...gpuVariables(slot)]) variables.set(name, value);
 
   return Array.from(variables, ([name, value]) => `${name}=${value}`);
 }
@@ -62,10 +63,18 @@ function slotNameOf(slot: ClassAd): string {
   return /^[^@]+(?=@)/.exec(slot.string("Name") ?? "")?.[0] ?? `slot${slot.number("SlotID") ?? 1}`;
 }
 
+/** Tells the job which ones it has of each resource that is handed out by id. */
+function assetVariables(slot: ClassAd): [string, string][] {
+  return (slot.string("MachineResources")?.split(" ") ?? []).flatMap((name): [string, string][] => {
+    const ids = slot.string(`Assigned${name}`);
+    return ids && slot.number(name) !== 0 ? [[`_CONDOR_Assigned${name}`, ids]] : [];
+  });
+}
+
 /** Where the pool hands out GPUs, a job sees only its own. */
 function gpuVariables(slot: ClassAd): [string, string][] {
-  const assigned = slot.string("AssignedGPUs")?.match(/[^\s,]+/g) ?? [];
-  if (assigned.length === 0 && !slot.number("TotalGPUs")) return [];
+  const assigned = assignedGpusOf(slot);
+  if (!assigned) return [];
   const devices = assigned.map((id) => id.replace(/^(CUDA|OCL)(?=\d+$)/, "")).join(",");
   return [
     ["_CONDOR_AssignedGPUs", assigned.join(",") || NO_SUCH_GPU],

@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { type ClassAd, evaluate, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf } from "../../languages/submit/job-arguments.ts";
+import { accessTo } from "../cgroups/cgroup.ts";
 import type { Inputs } from "../files/sandbox-files.ts";
 import type { Launch } from "../shim/launch.ts";
 import { holdFor, holdingMistakes } from "./early-end.ts";
@@ -78,6 +79,7 @@ export function planLaunch(placement: Placement, header: RunHeader, inputs: Inpu
     executable,
     arguments: [executable, ...argumentsOf(job)],
     environment: buildEnvironment(job, surroundings),
+    cgroup: header.cgroup && accessTo(header.cgroup),
   }));
   refuseNuls([folder, launch.input, launch.output, launch.error], launch.arguments, launch.environment);
   return launch;

@@ -1,6 +1,9 @@
 import type { Hold, Outcome, StopOrder } from "../../core/queue/outcome.ts";
+import type { Cgroup } from "../cgroups/cgroup.ts";
 import type { Inputs } from "../files/sandbox-files.ts";
 import { factsOf } from "../shim/facts.ts";
+import type { MemoryTerms } from "./confinement.ts";
+import type { Peak } from "./memory-meter.ts";
 import type { Scratch } from "./scratch.ts";
 
 /** The first line of a record: all that a later agent needs to finish the run without the job's ad. */
@@ -12,6 +15,8 @@ export interface RunHeader {
   readonly killSignals: KillSignals;
   readonly slotName: string;
   readonly scratch: Scratch;
+  readonly memory: MemoryTerms;
+  readonly cgroup?: Cgroup;
   /** The job's own names for what it needs, to word a failure to start. */
   readonly names: JobNames;
 }
@@ -38,9 +43,10 @@ export interface RunEnd {
 }
 
 /** The lines that the agent writes, each a word and JSON. A `stop` has the shim's two numbers in between. */
-interface Entries {
+export interface Entries {
   readonly run: RunHeader;
   readonly inputs: Inputs;
+  readonly peak: Peak;
   readonly stop: Stop;
   readonly end: RunEnd;
 }
@@ -67,5 +73,7 @@ export function parseRunRecord(lines: readonly string[]): RunRecord | undefined 
   };
   const run = entry("run");
   const startedAtMs = factsOf(lines).start?.atMs;
-  return run && { run, inputs: entry("inputs"), stop: entry("stop"), end: entry("end"), startedAtMs };
+  return (
+    run && { run, inputs: entry("inputs"), peak: entry("peak"), stop: entry("stop"), end: entry("end"), startedAtMs }
+  );
 }

@@ -1,14 +1,18 @@
 import type { Log } from "../../base/log.ts";
 import { type Ending, NO_USAGE, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import { hasReachedLimit, killMembers } from "../cgroups/cgroup.ts";
 import type { Inputs, OutputScope } from "../files/sandbox-files.ts";
 import type { JobExit } from "../shim/facts.ts";
-import type { TreeUsage } from "../shim/processes.ts";
+import type { ProcessTree } from "../shim/processes.ts";
 import type { RecordFolder } from "../shim/record-folder.ts";
 import type { ShimEnd, Shims } from "../shim/shims.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
+import { isNews, isWorthRecording } from "./growth.ts";
 import { printJob, printSlot } from "./job-ads.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
-import { entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
+import { overLimitHold, victimEnding } from "./memory-holds.ts";
+import { MemoryMeter, type Peak } from "./memory-meter.ts";
+import { type Entries, entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
 import { SandboxLink } from "./sandbox-link.ts";
 import { filesOf } from "./scratch.ts";
@@ -34,7 +38,11 @@ export interface RunServices {
 /** One run, from its record's first line to its outcome. Each step is recorded, so that another agent can go on. */
 export class Run implements Sampled {
   private phase: "preparing" | "running" | "returning" | "ended" | "abandoned" = "preparing";
-  private usage: Usage = NO_USAGE;
+  private usage: Omit<Usage, "peakResidentKiB"> = NO_USAGE;
+  private readonly memory: MemoryMeter;
+  private recordedPeak: Peak;
+  private reported = { usedKiB: 0, atMs: performance.now() };
+  private ending: Ending | undefined;
   private isStaged = false;
   private endedAtMs: number | undefined;
   private stopOrder: Stop | undefined;
@@ -47,17 +55,24 @@ export class Run implements Sampled {
     private readonly id: RunId,
     readonly header: RunHeader,
     private readonly services: RunServices,
-  ) {}
+  ) {
+    this.memory = new MemoryMeter(header.memory, header.cgroup);
+    this.recordedPeak = this.memory.peak;
+  }
 
   get hasEnded(): boolean {
     return this.phase === "ended";
+  }
+
+  get hasExitedByItself(): boolean {
+    return this.ending?.kind === "exited";
   }
 
   begin(placement: Placement): void {
     void this.follow(this.launch(placement));
   }
 
-  takeOver({ inputs, stop, end, startedAtMs }: RunRecord): void {
+  takeOver({ inputs, peak, stop, end, startedAtMs }: RunRecord): void {
     if (end) {
       this.phase = "ended";
       queueMicrotask(() => {
@@ -66,6 +81,7 @@ export class Run implements Sampled {
       });
       return;
     }
+    if (peak) this.memory.peak = this.recordedPeak = peak;
     if (inputs) {
       this.link = new SandboxLink(this.id, this.header, this.services.transfers);
       this.takeInputs(inputs);
@@ -103,18 +119,42 @@ export class Run implements Sampled {
     return this.services.shims.pidOf(this.id);
   }
 
-  async sample(tree: TreeUsage): Promise<void> {
-    const diskKiB = await this.measureDisk();
+  async sample(tree: ProcessTree): Promise<void> {
     if (this.phase !== "running") return;
     // A process that is reaped during the survey can be missed, and no figure may go down for that.
-    this.usage = {
-      ...this.usage,
-      userSeconds: Math.max(this.usage.userSeconds, tree.userSeconds),
-      systemSeconds: Math.max(this.usage.systemSeconds, tree.systemSeconds),
-      peakResidentKiB: Math.max(this.usage.peakResidentKiB, tree.residentKiB),
-      diskKiB,
-    };
-    this.services.report(this.id, { kind: "usage", usage: this.usage });
+    const userSeconds = Math.max(this.usage.userSeconds, tree.userSeconds);
+    const systemSeconds = Math.max(this.usage.systemSeconds, tree.systemSeconds);
+    this.usage = { ...this.usage, userSeconds, systemSeconds };
+    await this.memory.measure(tree.pids);
+    if (this.phase !== "running") return;
+    const { peak, isOverLimit } = this.memory;
+    const mustStop = isOverLimit && this.stopOrder?.graceSeconds !== 0;
+    if (mustStop || isWorthRecording(this.recordedPeak, peak)) {
+      this.recordedPeak = peak;
+      this.record("peak", peak);
+    }
+    if (mustStop) {
+      const hold = overLimitHold(this.header, peak.usedKiB, "agent");
+      this.stop({ reason: hold.reason, hold, graceSeconds: 0, returnStreams: true });
+    }
+    const silentMs = performance.now() - this.reported.atMs;
+    if (isNews(this.reported.usedKiB, peak.usedKiB, silentMs, this.header.memory.slotMiB)) this.reportUsage();
+  }
+
+  async takeStock(): Promise<void> {
+    const diskKiB = await this.measureDisk();
+    if (this.phase !== "running") return;
+    this.usage = { ...this.usage, diskKiB };
+    this.reportUsage();
+  }
+
+  private reportUsage(): void {
+    this.reported = { usedKiB: this.memory.peak.usedKiB, atMs: performance.now() };
+    this.services.report(this.id, { kind: "usage", usage: this.wholeUsage() });
+  }
+
+  private wholeUsage(): Usage {
+    return { ...this.usage, peakResidentKiB: this.memory.peak.usedKiB };
   }
 
   private async follow(shimEnd: Promise<ShimEnd>): Promise<void> {
@@ -125,7 +165,7 @@ export class Run implements Sampled {
       ending = this.endingOfError(error);
     }
     if (this.phase === "abandoned") return;
-    const outcome = { ending, usage: this.usage, staged: this.isStaged };
+    const outcome = { ending, usage: this.wholeUsage(), staged: this.isStaged };
     this.finish({ atMs: this.endedAtMs ?? Date.now(), outcome });
   }
 
@@ -185,6 +225,7 @@ export class Run implements Sampled {
       case "failed":
         return endingOfFailure(end, this.header, this.inputs);
       case "vanished":
+        if (this.header.cgroup) await killMembers(this.header.cgroup);
         return { kind: "lost", reason: "The job's shim died, so the job was killed" };
       case "unserved":
         return { kind: "refused", reason: "The fork server, kuntur-shim, does not run: see the agent's log" };
@@ -195,13 +236,17 @@ export class Run implements Sampled {
 
   private async concludeExit(end: JobExit): Promise<Ending> {
     const { exit, userSeconds, systemSeconds } = end;
-    const peakResidentKiB = Math.max(this.usage.peakResidentKiB, end.peakResidentKiB);
+    this.memory.noteExit(end.peakResidentKiB);
     const diskKiB = this.inputs ? await this.measureDisk() : this.usage.diskKiB;
-    this.usage = { ...this.usage, userSeconds, systemSeconds, peakResidentKiB, diskKiB };
+    this.usage = { ...this.usage, userSeconds, systemSeconds, diskKiB };
     this.endedAtMs = end.atMs;
 
     if (end.cause === "self") {
       return (await this.stageOutputs({ kind: "everything", exit })) ?? { kind: "exited", exit };
+    }
+    if (end.cause === "memory") {
+      await this.stageOutputs({ kind: "streams" }).catch(() => {});
+      return this.endingOfKernelKill();
     }
     if (end.cause === "lease") return { kind: "lost", reason: "The job's lease ended, so the job was killed" };
     if (!this.stopOrder && end.cause === "signal") {
@@ -240,6 +285,14 @@ export class Run implements Sampled {
     return hold ? { kind: "failed", hold } : { kind: "stopped", reason };
   }
 
+  private endingOfKernelKill(): Ending {
+    const { cgroup, memory } = this.header;
+    const isAtFault = cgroup && memory.limitMiB !== undefined && hasReachedLimit(cgroup);
+    if (!isAtFault) return victimEnding(this.header, this.memory.peak.usedKiB);
+    this.memory.noteRefusal();
+    return { kind: "failed", hold: overLimitHold(this.header, this.memory.peak.usedKiB, "kernel") };
+  }
+
   private endingOfError(error: unknown): Ending {
     if (error instanceof EarlyEnd) return error.ending;
     this.services.log.error({ run: this.id, error: oneLine(error) }, "a run failed on this machine");
@@ -249,13 +302,19 @@ export class Run implements Sampled {
 
   private finish(end: RunEnd): void {
     this.phase = "ended";
+    this.ending = end.outcome.ending;
     // In the commonest case the shim's last line says it all.
     const isDerivable = !this.inputs && end.outcome.ending.kind === "exited";
-    try {
-      if (!isDerivable) this.services.records.append(this.id, entryLine("end", end));
-    } catch (error) {
-      this.services.log.warn({ run: this.id, error: oneLine(error) }, "cannot record a run's end");
-    }
+    if (!isDerivable) this.record("end", end);
     this.services.report(this.id, { kind: "ended", ...end });
+  }
+
+  /** For the lines that only a later agent would miss. */
+  private record<Word extends "peak" | "end">(word: Word, entry: Entries[Word]): void {
+    try {
+      this.services.records.append(this.id, entryLine(word, entry));
+    } catch (error) {
+      this.services.log.warn({ run: this.id, line: word, error: oneLine(error) }, "cannot add to a run's record");
+    }
   }
 }

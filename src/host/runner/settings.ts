@@ -1,6 +1,7 @@
 import type { Expr } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
+import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
 
 /** What the configuration says about running jobs. */
 export interface Settings {
@@ -13,6 +14,7 @@ export interface Settings {
   readonly threadVariables: readonly string[];
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
+  readonly limits: LimitSettings;
 }
 
 const known = new WeakMap<Config, Settings>();
@@ -28,6 +30,7 @@ export function settingsOf(config: Config): Settings {
     threadVariables: config.list("STARTER_NUM_THREADS_ENV_VARS"),
     setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),
     niceness: config.expr("JOB_RENICE_INCREMENT"),
+    limits: limitSettingsOf(config),
   };
   known.set(config, settings);
   return settings;

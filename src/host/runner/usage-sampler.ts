@@ -1,33 +1,42 @@
+import { setImmediate as yieldTurn } from "node:timers/promises";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { surveyProcesses, type TreeUsage } from "../shim/processes.ts";
+import { type ProcessTree, surveyProcesses } from "../shim/processes.ts";
 
-const FIRST_SAMPLE_MS = 2000;
-const LONGEST_INTERVAL_MS = 120_000;
-const SHORTEST_TICK_MS = 1000;
-/** A survey reads every process, so with more jobs there are fewer, and their share of the CPU stays the same. */
-const TICK_MS_PER_RUN = 15;
+const FIRST_SAMPLE_MS = 300;
+/** A survey reads every process, so on a crowded machine there are fewer, but never too few to catch a greedy job. */
+const REST = { shortestMs: 1000, longestMs: 4000, perSurvey: 50 };
+const STOCKTAKING = { firstMs: 2000, longestIntervalMs: 120_000 };
+const RUNS_PER_TURN = 50;
 
 export interface Sampled {
   shimPid(): number | undefined;
-  sample(tree: TreeUsage): Promise<void>;
+  /** Measures CPU time and memory. */
+  sample(tree: ProcessTree): Promise<void>;
+  /** Measures the disk, which can take long, and reports everything. */
+  takeStock(): Promise<void>;
 }
 
 interface Schedule {
-  intervalMs: number;
-  dueMs: number;
+  /** Both are infinite while that work is under way, so that a slow job delays neither itself nor others. */
+  sampleMs: number;
+  stockMs: number;
+  stockIntervalMs: number;
 }
 
-/** Samples each running job soon after its start, and then half as often each time. Short jobs cost it nothing. */
+/** Samples each running job every second or so, and takes stock half as often each time. Short jobs cost it nothing. */
 export class UsageSampler {
   private readonly schedules = new Map<Sampled, Schedule>();
+  private stocktaking = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly log: Log) {}
 
   add(run: Sampled): void {
-    this.schedules.set(run, { intervalMs: FIRST_SAMPLE_MS, dueMs: performance.now() + FIRST_SAMPLE_MS });
-    this.timer ??= this.nextTick();
+    const nowMs = performance.now();
+    const { firstMs } = STOCKTAKING;
+    this.schedules.set(run, { sampleMs: nowMs + FIRST_SAMPLE_MS, stockMs: nowMs + firstMs, stockIntervalMs: firstMs });
+    this.timer ??= this.tickAfter(2 * FIRST_SAMPLE_MS);
   }
 
   delete(run: Sampled): void {
@@ -39,31 +48,48 @@ export class UsageSampler {
     clearTimeout(this.timer);
   }
 
-  private nextTick(): NodeJS.Timeout {
-    const delayMs = Math.max(SHORTEST_TICK_MS, TICK_MS_PER_RUN * this.schedules.size);
+  private tickAfter(delayMs: number): NodeJS.Timeout {
     return setTimeout(() => void this.tick(), delayMs).unref();
   }
 
   private async tick(): Promise<void> {
-    try {
-      await this.sampleDue();
-    } catch (error) {
-      this.log.warn({ error: messageOf(error) }, "cannot sample the jobs' usage");
-    }
-    this.timer = this.schedules.size > 0 ? this.nextTick() : undefined;
+    const startedMs = performance.now();
+    await this.tolerate(this.sampleDue(startedMs));
+    const restMs = Math.min(
+      REST.longestMs,
+      Math.max(REST.shortestMs, REST.perSurvey * (performance.now() - startedMs)),
+    );
+    this.timer = this.schedules.size > 0 ? this.tickAfter(restMs) : undefined;
   }
 
-  private async sampleDue(): Promise<void> {
-    const nowMs = performance.now();
-    const due = [...this.schedules].filter(([, { dueMs }]) => dueMs <= nowMs);
+  private async sampleDue(nowMs: number): Promise<void> {
+    const due = [...this.schedules].filter(([, { sampleMs }]) => sampleMs <= nowMs);
     if (due.length === 0) return;
-    const usageBelow = await surveyProcesses();
-    for (const [run, schedule] of due) {
-      schedule.intervalMs = Math.min(2 * schedule.intervalMs, LONGEST_INTERVAL_MS);
-      schedule.dueMs = nowMs + schedule.intervalMs;
+    const treeBelow = await surveyProcesses();
+    for (const [index, [run, schedule]] of due.entries()) {
       const pid = run.shimPid();
-      const tree = pid === undefined ? undefined : usageBelow(pid);
-      if (tree) await run.sample(tree);
+      const tree = pid === undefined ? undefined : treeBelow(pid);
+      if (tree) void this.sample(run, schedule, tree);
+      if ((index + 1) % RUNS_PER_TURN === 0) await yieldTurn();
     }
+  }
+
+  private async sample(run: Sampled, schedule: Schedule, tree: ProcessTree): Promise<void> {
+    schedule.sampleMs = Number.POSITIVE_INFINITY;
+    await this.tolerate(run.sample(tree));
+    schedule.sampleMs = 0;
+    if (schedule.stockMs > performance.now()) return;
+    schedule.stockMs = Number.POSITIVE_INFINITY;
+    this.stocktaking = this.stocktaking.then(() => this.takeStock(run, schedule));
+  }
+
+  private async takeStock(run: Sampled, schedule: Schedule): Promise<void> {
+    if (this.schedules.has(run)) await this.tolerate(run.takeStock());
+    schedule.stockIntervalMs = Math.min(2 * schedule.stockIntervalMs, STOCKTAKING.longestIntervalMs);
+    schedule.stockMs = performance.now() + schedule.stockIntervalMs;
+  }
+
+  private tolerate(work: Promise<void>): Promise<void> {
+    return work.catch((error) => this.log.warn({ error: messageOf(error) }, "cannot sample the jobs' usage"));
   }
 }

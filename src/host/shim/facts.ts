@@ -4,7 +4,7 @@ import type { Exit } from "../../languages/joblog/events.ts";
 export interface JobExit {
   readonly kind: "exit";
   readonly atMs: number;
-  /** `self`, or why the shim signalled the job: a `stop` order, the end of the `lease`, or a `signal` to the shim. */
+  /** `self`, a `stop` order, the end of the `lease`, a `signal` to the shim, or the kernel's kill for lack of `memory`. */
   readonly cause: string;
   readonly exit: Exit;
   readonly userSeconds: number;

@@ -20,6 +20,16 @@ export interface Launch {
   readonly arguments: readonly string[];
   /** Each is `NAME=VALUE`. */
   readonly environment: readonly string[];
+  readonly cgroup?: CgroupAccess;
+}
+
+/** How to put a job in a cgroup, and to learn that the kernel has killed for lack of memory there. */
+export interface CgroupAccess {
+  /** In v2 a process can be born in its cgroup, which spares it a wait of milliseconds. Empty in v1. */
+  readonly birthplace: string;
+  /** Otherwise it joins by writing to each of these. */
+  readonly memberFiles: readonly string[];
+  readonly killCountFile: string;
 }
 
 export interface Credentials {
@@ -30,7 +40,7 @@ export interface Credentials {
 
 /** The message that native/shim/launch.c reads. */
 export function encodeLaunch(name: string, launch: Launch): string {
-  const { credentials } = launch;
+  const { credentials, cgroup } = launch;
   const fields = [
     name,
     wholeNumber(launch.leaseSeconds * 1000),
@@ -48,7 +58,8 @@ export function encodeLaunch(name: string, launch: Launch): string {
     launch.executable,
   ];
   const lists = [credentials?.groups ?? [], launch.arguments, launch.environment].map(encodeList);
-  const body = `${fields.join("\0")}\0${lists.join("")}`;
+  const access = `${cgroup?.birthplace ?? ""}\0${cgroup?.killCountFile ?? ""}\0${encodeList(cgroup?.memberFiles ?? [])}`;
+  const body = `${fields.join("\0")}\0${lists.join("")}${access}`;
   return Buffer.byteLength(body).toString(16).padStart(8, "0") + body;
 }
 

@@ -1,5 +1,6 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { setImmediate as yieldTurn } from "node:timers/promises";
+import { readKernelFile } from "../kernel-files.ts";
 
 /** Linux reports CPU time in these units on every architecture that Node runs on. */
 const TICKS_PER_SECOND = 100;
@@ -15,10 +16,11 @@ export interface ProcessStatus {
   readonly systemSeconds: number;
 }
 
-export interface TreeUsage {
+export interface ProcessTree {
   readonly userSeconds: number;
   readonly systemSeconds: number;
-  readonly residentKiB: number;
+  /** Without the shim. */
+  readonly pids: readonly number[];
 }
 
 /** Calls `visit` with every pid on the machine, and lets other work run in between. */
@@ -33,11 +35,7 @@ export async function forEachProcess(visit: (pid: number) => void): Promise<void
 
 /** Empty if the process has gone. */
 export function readProcessFile(pid: number, name: string): string {
-  try {
-    return readFileSync(`/proc/${pid}/${name}`, "utf8");
-  } catch {
-    return "";
-  }
+  return readKernelFile(`/proc/${pid}/${name}`);
 }
 
 export function statusOf(pid: number): ProcessStatus | undefined {
@@ -57,7 +55,7 @@ export function statusOf(pid: number): ProcessStatus | undefined {
 }
 
 /** Reads the process table once, and returns a function that adds up what descends from a shim. */
-export async function surveyProcesses(): Promise<(shimPid: number) => TreeUsage | undefined> {
+export async function surveyProcesses(): Promise<(shimPid: number) => ProcessTree | undefined> {
   const byPid = new Map<number, ProcessStatus>();
   const byParent = new Map<number, ProcessStatus[]>();
   await forEachProcess((pid) => {
@@ -72,19 +70,14 @@ export async function surveyProcesses(): Promise<(shimPid: number) => TreeUsage 
     const shim = byPid.get(shimPid);
     if (!shim) return undefined;
     const tree = new Set([shim]);
-    const usage = { userSeconds: 0, systemSeconds: 0, residentKiB: 0 };
+    const usage = { userSeconds: 0, systemSeconds: 0 };
     for (const member of tree) {
       for (const child of byParent.get(member.pid) ?? []) tree.add(child);
       usage.userSeconds += member.userSeconds;
       usage.systemSeconds += member.systemSeconds;
-      if (member !== shim) usage.residentKiB += residentKiBOf(member.pid);
     }
-    return usage;
+    return { ...usage, pids: Array.from(tree, ({ pid }) => pid).slice(1) };
   };
-}
-
-function residentKiBOf(pid: number): number {
-  return Number(/^VmRSS:\s*(\d+)/m.exec(readProcessFile(pid, "status"))?.[1] ?? 0);
 }
 
 /** Does nothing if the process has gone or is not ours to signal. */

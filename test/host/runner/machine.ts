@@ -11,7 +11,6 @@ import {
 import { tmpdir, userInfo } from "node:os";
 import { join } from "node:path";
 import { onTestFinished, vi } from "vitest";
-import { silentLog } from "../../../src/base/log.ts";
 import type { Outcome, RunId } from "../../../src/core/queue/outcome.ts";
 import { type ClosableRunner, createRunner } from "../../../src/host/runner/create-runner.ts";
 import type { AdoptedRun, RunOrder, RunReport } from "../../../src/host/runner/runner.ts";
@@ -54,6 +53,7 @@ export class Machine {
   readonly home = join(this.root, "home");
   readonly execute = join(this.root, "execute");
   readonly jobs = new Map<RunId, ClassAd>();
+  readonly logged: string[] = [];
   dial: Dial = () => Promise.reject(new Error("there is no access point"));
   config!: Config;
   runner!: ClosableRunner;
@@ -82,7 +82,9 @@ export class Machine {
   restart(): AdoptedRun[] {
     this.runner?.close();
     this.reports = [];
-    this.runner = createRunner({ config: () => this.config, log: silentLog, dial: (...words) => this.dial(...words) });
+    const write = (fields: object, message: string) => void this.logged.push(`${message} ${JSON.stringify(fields)}`);
+    const log = { info: write, warn: write, error: write };
+    this.runner = createRunner({ config: () => this.config, log, dial: (...words) => this.dial(...words) });
     return this.runner.adopt((run, report) => this.reports.push([run, report]));
   }
 

@@ -1,48 +1,13 @@
-import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { type Duplex, PassThrough } from "node:stream";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { UserError } from "../../../src/base/errors.ts";
-import type { RunId } from "../../../src/core/queue/outcome.ts";
-import { forAccount } from "../../../src/host/files/for-account.ts";
+import { AccessPoint } from "./access-point.ts";
 import { AT_ONCE, AWAIT_GATE, isAlive, Machine, OWNER, until } from "./machine.ts";
 
 const SANDBOXED = { ShouldTransferFiles: "YES" };
 const SUCCESS = { kind: "exited", exit: { kind: "code", code: 0 } };
-
-/** Serves the machine's runs from its home folder, over real sockets. */
-class AccessPoint {
-  isUp = true;
-  refusals = 0;
-  private readonly files = forAccount(OWNER).user;
-  private dials = 0;
-
-  constructor(private readonly machine: Machine) {
-    machine.dial = (_, run) => this.accept(run);
-  }
-
-  publish(run: RunId) {
-    return this.files.publish(this.filesOf(run));
-  }
-
-  private filesOf(run: RunId) {
-    return { run, job: this.machine.jobs.get(run)?.toRecord() ?? {} };
-  }
-
-  private async accept(run: RunId): Promise<Duplex> {
-    if (!this.isUp) throw new Error(`restarting (${++this.refusals})`);
-    const path = join(this.machine.root, `socket${++this.dials}`);
-    const server = createServer({ allowHalfOpen: true }).listen(path);
-    const client = connect({ path, allowHalfOpen: true }).on("error", () => {});
-    const [channel] = await once(server, "connection");
-    server.close();
-    onTestFinished(() => void channel.destroy());
-    this.files.serve(this.filesOf(run), channel).catch(() => {});
-    return client;
-  }
-}
 
 function pool() {
   const machine = new Machine();

@@ -136,6 +136,11 @@ describe("the environment", () => {
     expect(Object.keys(seen).filter((name) => /^(PATH|VITEST|CUDA)/.test(name))).toEqual([]);
   });
 
+  test("names the slot's share of a custom resource", async () => {
+    const slot = { MachineResources: "Cpus Cogs", Cogs: 2, AssignedCogs: "a,c" };
+    expect((await environmentSeen(new Machine(), {}, slot))._CONDOR_AssignedCogs).toBe("a,c");
+  });
+
   test("can name the scratch folder", async () => {
     const seen = await environmentSeen(new Machine(), { Environment: "LIB=$$(CondorScratchDir)/$$(OpSys)" });
     expect(seen.LIB).toBe(`${seen._CONDOR_SCRATCH_DIR}/LINUX`);
@@ -145,6 +150,7 @@ describe("the environment", () => {
     [{ AssignedGPUs: "CUDA0, CUDA2" }, "0,2"],
     [{ AssignedGPUs: "GPU-1a2b" }, "GPU-1a2b"],
     [{ TotalGPUs: 4 }, "10000"],
+    [{ TotalGPUs: 1, GPUs: 0, AssignedGPUs: "CUDA0" }, "10000"],
   ])("shows only the slot's GPUs: %j", async (slot, visible) => {
     const seen = await environmentSeen(new Machine(), { Environment: "CUDA_VISIBLE_DEVICES=1" }, slot);
     expect(seen.CUDA_VISIBLE_DEVICES).toBe(visible);
@@ -190,12 +196,20 @@ describe("a job that cannot start", () => {
     mkdirSync(machine.execute);
     expect(await machine.ending(machine.start({ Cmd: "/bin/true" }))).toEqual(SUCCESS);
   });
+});
 
-  test("is refused if a knob is bad", async () => {
-    const machine = new Machine();
-    machine.configure("STARTER_JOB_ENVIRONMENT = oops");
-    const ending = await machine.ending(machine.start({ Cmd: "/bin/true" }));
-    expect(ending).toEqual({ kind: "refused", reason: expect.stringContaining("oops") });
+describe("a bad knob", () => {
+  test.each([
+    ["STARTER_JOB_ENVIRONMENT = oops", "oops"],
+    ["CGROUP_MEMORY_LIMIT_POLICY = soft", "set it to hard or none"],
+    ["CGROUP_MEMORY_LIMIT_POLICY = custom", "no limit is given"],
+  ])("keeps a runner from starting, and costs a running one no job: %s", async (knob, complaint) => {
+    const machine = new Machine("STARTER_JOB_ENVIRONMENT = SITE=good");
+    machine.configure(knob);
+    expect((await environmentSeen(machine, {})).SITE).toBe("good");
+    expect(machine.logged.at(-1)).toContain(complaint);
+    expect(() => machine.restart()).toThrow(complaint);
+    machine.configure("");
   });
 });
 
