@@ -1,68 +1,65 @@
-import { z } from "zod";
 import { type Clock, every } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { NO_USAGE, type RunId } from "../core/queue/outcome.ts";
+import { considerStart } from "../core/matching/last-word.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine } from "../core/slots/machine.ts";
-import { showOccupant } from "../core/slots/occupancy.ts";
 import type { SlotOffer } from "../core/slots/offer.ts";
-import type { Runner, RunReport } from "../host/runner/runner.ts";
-import { type AdRecord, ClassAd, type Environment } from "../languages/classad/index.ts";
+import type { Health } from "../host/health.ts";
+import type { Runner } from "../host/runner/runner.ts";
+import { type AdRecord, ClassAd, type Environment, realField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import {
-  claim,
-  type FromAgent,
-  PING_INTERVAL_MS,
-  SILENCE_LIMIT_MS,
-  type ToAgent,
-  toAgent,
-} from "../protocol/agent-messages.ts";
+import { type FromAgent, type StartOrder, type ToAgent, toAgent } from "../protocol/agent-messages.ts";
 import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
 import type { Dial } from "../protocol/link.ts";
+import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { Uplink } from "../protocol/uplink.ts";
-import { considerStart } from "./last-word.ts";
+import { healthLimitsOf, SelfDefence } from "./self-defence.ts";
+import { Tenants } from "./tenants.ts";
 
 export interface AgentOptions {
   readonly config: Config;
   readonly clock: Clock;
+  readonly timing?: Timing;
   readonly env: Environment;
   readonly log: Log;
   readonly dial: Dial;
   readonly runner: Runner;
   readonly freeDiskKiB: number;
+  /** Finds devices, such as GPUs. */
+  readonly discover?: (config: Config) => Parameters<typeof offersOf>[2];
   /** Slot attributes that change by themselves, such as the load. */
   takeReadings(): AdRecord;
+  takeHealth(): Health;
 }
 
-/** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
-const runNote = z.object({ claim, vacateSeconds: z.number() });
+type Publication = (slot: ClassAd) => AdRecord | undefined;
 
-interface LocalRun {
-  readonly vacateSeconds: number;
-  /** Its start and its end, which each new link hears again. */
-  readonly reports: FromAgent[];
-}
-
-const READINGS_INTERVAL_MS = 30_000;
 /** How long a departing agent waits for the manager to commit its last reports. */
 const FAREWELL_MS = 3000;
+const LEAVING = "it is shutting down";
 
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */
 export class Agent {
-  readonly machine = new Machine();
-  private readonly runs = new Map<RunId, LocalRun>();
-  private readonly templates = new Map<number, ClassAd>();
+  private readonly machine = new Machine();
+  private readonly tenants: Tenants;
+  private readonly defence: SelfDefence;
+  private readonly timing: Timing;
   private readonly uplink: Uplink<ToAgent, FromAgent>;
+  private readonly templates = new Map<number, ClassAd>();
+  private readonly publications = new Map<string, Publication>();
   private offers: SlotOffer[] = [];
-  private readings: AdRecord;
   private lastHeardMs = 0;
-  private checkDeparture: (() => void) | undefined;
+  /** The evidence of a freeze, until the manager has answered a message that carried it. */
+  private freeze: string | undefined;
+  private departure: { pace: "peaceful" | "graceful" | "fast"; check(): void } | undefined;
 
   constructor(private readonly options: AgentOptions) {
-    const { config, clock, log, dial, runner } = options;
-    this.readings = options.takeReadings();
-    this.layOut(offersOf(config, options.freeDiskKiB));
+    const { config, clock, log, dial } = options;
+    this.timing = options.timing ?? REAL_TIMING;
+    this.tenants = new Tenants(options, this.machine, (message) => this.tell(message));
+    this.defence = new SelfDefence(healthLimitsOf(config));
+    this.layOut(config);
     this.uplink = new Uplink({
       clock,
       log,
@@ -73,130 +70,164 @@ export class Agent {
       message: (message) => this.handle(message),
       lost: () => this.templates.clear(),
     });
-    for (const { run, note } of runner.adopt((run, report) => this.report(run, report))) {
-      const { claim, vacateSeconds } = runNote.parse(JSON.parse(note));
-      this.runs.set(run, { vacateSeconds, reports: [] });
-      this.machine.book(run, claim);
-    }
-    if (this.runs.size > 0) log.info({ runs: this.runs.size }, "adopted the runs of an earlier agent");
-    every(clock, PING_INTERVAL_MS, () => this.ping());
-    every(clock, READINGS_INTERVAL_MS, () => this.refreshReadings());
+    this.tenants.adopt();
+    if (this.tenants.size > 0) log.info({ runs: this.tenants.size }, "adopted the runs of an earlier agent");
+    this.tick();
+    every(clock, this.timing.tickMs, () => this.tick());
+    every(clock, this.timing.pingMs, () => this.ping());
+    every(clock, this.timing.readingsMs, () => this.refreshReadings());
   }
 
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
-    if (this.checkDeparture) return;
-    this.layOut(offersOf(config, this.options.freeDiskKiB));
-    this.uplink.send({ kind: "slots", slots: this.offers });
+    const limits = healthLimitsOf(config);
+    this.layOut(config);
+    this.defence.limits = limits;
+    this.tell({ kind: "slots", slots: this.offers });
+    this.refreshReadings();
   }
 
-  /** Evicts every job, and resolves when they are gone. Called again with `fast`, it cuts the grace short. */
-  shutDown(pace: "graceful" | "fast"): Promise<void> {
-    const { runner, clock } = this.options;
-    this.layOut([]);
-    this.uplink.send({ kind: "slots", slots: [] });
-    for (const [run, { vacateSeconds }] of this.runs) {
-      runner.stop(run, {
-        reason: "the machine is shutting down",
-        graceSeconds: pace === "fast" ? 0 : vacateSeconds,
-        returnStreams: false,
-      });
-    }
+  /** Replaces the slot attributes that come from one source, such as a cron job. */
+  publish(source: string, attributesFor: Publication): void {
+    this.publications.set(source, attributesFor);
+    this.refreshReadings();
+  }
+
+  /** Takes no more jobs, evicts those that run unless it is peaceful, and resolves when they are gone. */
+  shutDown(pace: "peaceful" | "graceful" | "fast"): Promise<void> {
     return new Promise((resolve) => {
-      this.checkDeparture = () => {
-        if (this.machine.claims.size > 0) return;
-        if (this.runs.size > 0 && this.uplink.isUp) clock.after(FAREWELL_MS, resolve);
-        else resolve();
+      const earlier = this.departure;
+      const leave = (): void => {
+        this.uplink.send({ kind: "slots", slots: [] });
+        this.uplink.close();
+        resolve();
       };
-      this.checkDeparture();
+      const check = (): void => {
+        earlier?.check();
+        if (this.machine.claims.size > 0) return;
+        if (this.tenants.size > 0 && this.uplink.isUp) this.options.clock.after(FAREWELL_MS, leave);
+        else leave();
+      };
+      this.departure = { pace, check };
+      if (pace !== "peaceful") this.tenants.evictAll("the machine is shutting down", pace === "fast");
+      this.tell(this.condition);
     });
   }
 
-  /** Leaves the jobs running, for another agent to adopt. */
-  stop(): void {
-    this.uplink.close();
+  private get condition(): Extract<FromAgent, { kind: "condition" }> {
+    return { kind: "condition", unfit: this.departure ? LEAVING : this.defence.complaint, freeze: this.freeze };
+  }
+
+  private tell(message: FromAgent): void {
+    this.uplink.send(message);
+    this.departure?.check();
   }
 
   private sayHello(): void {
     this.lastHeardMs = this.options.clock.nowMs();
-    const runs = [...this.runs.keys()].map((run) => ({ run, claim: this.machine.claims.get(run) }));
-    this.uplink.send({ kind: "hello", slots: this.offers, readings: this.readings, runs });
-    for (const { reports } of this.runs.values()) for (const report of reports) this.uplink.send(report);
+    const { runs, reports } = this.tenants.recap();
+    const { unfit, freeze } = this.condition;
+    this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, unfit, freeze });
+    for (const report of reports) this.uplink.send(report);
   }
 
   private handle(message: ToAgent): void {
-    const { runner, clock } = this.options;
-    this.lastHeardMs = clock.nowMs();
+    const { tenants } = this;
+    this.lastHeardMs = this.options.clock.nowMs();
     switch (message.kind) {
       case "pong":
-        return runner.renewLease();
+        return this.options.runner.renewLease();
+      case "freezeNoted":
+        this.freeze = undefined;
+        return;
+      case "notices":
+        return this.machine.show({ notices: message.notices });
       case "template":
         if (message.forget !== undefined) this.templates.delete(message.forget);
         return void this.templates.set(message.cluster, ClassAd.fromRecord(message.template));
       case "start":
         return this.start(message);
+      case "ad":
+        return tenants.setAd(message.run, this.adOf(message));
+      case "retire":
+        return this.departure && this.departure.pace !== "peaceful"
+          ? undefined
+          : tenants.giveNotice(message.run, message.reason);
       case "stop":
-        return runner.stop(message.run, message.order);
+        return tenants.stop(message.run, message.order);
       case "release":
-        return this.release(message.run);
+        tenants.release(message.run);
+        return this.departure?.check();
     }
   }
 
-  private start(order: Extract<ToAgent, { kind: "start" }>): void {
-    const { run, claim, accessPoint, leaseSeconds, vacateSeconds } = order;
-    const { runner, clock, env } = this.options;
-    const template = this.templates.get(order.cluster);
-    if (!template)
-      throw new UserError({ code: "no-template", problem: `the template of cluster ${order.cluster} never came` });
-    const job = ClassAd.fromRecord(order.attributes, template);
-    const answer = considerStart(this.machine, job, claim, env);
-    this.runs.set(run, { vacateSeconds, reports: [] });
-    if (answer.kind === "refused") {
-      return this.report(run, {
-        kind: "ended",
-        atMs: clock.nowMs(),
-        outcome: { ending: answer, usage: NO_USAGE, staged: false },
-      });
+  private start(order: StartOrder): void {
+    const job = this.adOf(order);
+    const { unfit } = this.condition;
+    const answer = unfit
+      ? ({ kind: "refused", reason: unfit } as const)
+      : considerStart(this.machine, job, order.claim, this.options.env);
+    if (answer.kind === "refused") this.tenants.refuse(order.run, answer);
+    else this.tenants.start(order, job, answer.slot);
+  }
+
+  private adOf({ cluster, attributes }: { cluster: number; attributes: AdRecord }): ClassAd {
+    const template = this.templates.get(cluster);
+    if (template) return ClassAd.fromRecord(attributes, template);
+    throw new UserError({ code: "no-template", problem: `the template of cluster ${cluster} never came` });
+  }
+
+  private tick(): void {
+    const { defence, options } = this;
+    const before = defence.complaint;
+    const freeze = defence.tick(options.takeHealth(), options.clock.nowMs(), this.timing.tickMs);
+    this.freeze = freeze ?? this.freeze;
+    if (freeze || defence.complaint !== before) {
+      options.log.warn(
+        { complaint: defence.complaint, freeze },
+        defence.complaint ? "starting no jobs" : "fit to start jobs",
+      );
+      this.tell(this.condition);
     }
-    this.machine.book(run, claim);
-    showOccupant(answer.slot, job, "Busy", clock.nowMs(), env);
-    const note: z.infer<typeof runNote> = { claim, vacateSeconds };
-    runner.start({ run, job, slot: answer.slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
-  }
-
-  private report(run: RunId, report: RunReport): void {
-    const message = { ...report, run };
-    if (report.kind !== "usage") this.runs.get(run)?.reports.push(message);
-    if (report.kind === "ended") this.machine.unbook(run);
-    this.uplink.send(message);
-    this.checkDeparture?.();
-  }
-
-  /** The manager also releases runs that it has given up on, and those are not over until their end is reported. */
-  private release(run: RunId): void {
-    if (this.machine.claims.has(run) || !this.runs.delete(run)) return;
-    this.options.runner.release(run);
-    this.checkDeparture?.();
+    this.tenants.reviewAll();
   }
 
   private ping(): void {
-    if (this.options.clock.nowMs() - this.lastHeardMs > SILENCE_LIMIT_MS) this.uplink.redial("the manager fell silent");
+    if (this.options.clock.nowMs() - this.lastHeardMs > this.timing.silenceMs)
+      this.uplink.redial("the manager fell silent");
     this.uplink.send({ kind: "ping" });
   }
 
   private refreshReadings(): void {
-    this.readings = this.options.takeReadings();
-    this.showReadings();
-    this.uplink.send({ kind: "readings", readings: this.readings });
+    const before = JSON.stringify(this.machine.readings);
+    this.takeReadings();
+    const { readings } = this.machine;
+    if (JSON.stringify(readings) !== before) this.uplink.send({ kind: "readings", readings });
   }
 
-  private layOut(offers: SlotOffer[]): void {
-    this.offers = offers;
-    this.machine.layOut(offers);
-    this.showReadings();
+  /** An idle slot's `LoadAvg` is the load that is not the jobs', which is what a desktop's policy asks about. */
+  private takeReadings(): void {
+    const taken = this.options.takeReadings();
+    const { load } = this.tenants;
+    const otherLoad = Math.max(0, (ClassAd.fromRecord(taken).number("TotalLoadAvg") ?? 0) - load);
+    const shared = {
+      ...taken,
+      LoadAvg: realField(otherLoad),
+      CondorLoadAvg: realField(0),
+      TotalCondorLoadAvg: realField(load),
+    };
+    const published = this.machine.slots.map(({ offer, offeredAd }) => {
+      const records = [...this.publications.values()].map((attributesFor) => attributesFor(offeredAd));
+      return [offer.id, Object.assign({}, ...records)];
+    });
+    this.machine.show({
+      readings: { shared, bySlot: this.publications.size > 0 ? Object.fromEntries(published) : {} },
+    });
   }
 
-  private showReadings(): void {
-    for (const slot of this.machine.slots) slot.offeredAd.assign(this.readings);
+  private layOut(config: Config): void {
+    this.offers = offersOf(config, this.options.freeDiskKiB, this.options.discover?.(config));
+    this.machine.layOut(this.offers);
+    this.takeReadings();
   }
 }

@@ -10,27 +10,18 @@ import {
 } from "../protocol/access-messages.ts";
 import { RUN_SUPERSEDED } from "../protocol/greeting.ts";
 import type { Link } from "../protocol/link.ts";
-import type { QueueRequest } from "../protocol/requests.ts";
 import { follow, replyTo } from "../protocol/serving.ts";
-import type { AccessPoint, AccessPoints, Asker } from "./access-points.ts";
+import type { AccessPoint } from "./access-points.ts";
 import type { Context } from "./context.ts";
-import type { Jobs } from "./jobs.ts";
-import type { Outbox } from "./outbox.ts";
-import { type Attempt, filesOf, type Runs } from "./runs.ts";
-
-export interface AccessSessionParts {
-  readonly accessPoints: AccessPoints;
-  readonly jobs: Jobs;
-  readonly runs: Runs;
-  readonly outbox: Outbox;
-  answer(asker: Asker, request: QueueRequest): unknown;
-}
+import type { Parts } from "./parts.ts";
+import { answerQueue } from "./requests.ts";
+import { type Attempt, filesOf } from "./runs.ts";
 
 /** The manager's end of the access points' links. Each speaks only for its own jobs. */
 export class AccessSessions {
   constructor(
     private readonly context: Context,
-    private readonly parts: AccessSessionParts,
+    private readonly parts: Parts,
   ) {}
 
   serve(name: string, link: Link<ToAccessPoint>): void {
@@ -60,7 +51,7 @@ export class AccessSessions {
     switch (message.kind) {
       case "call":
         return this.reply(link, message.id, () =>
-          this.parts.answer({ ...message.caller, accessPoint: name, settings }, message.request),
+          answerQueue(this.context, this.parts, { ...message.caller, accessPoint: name, settings }, message.request),
         );
       case "findRun":
         return this.reply(link, message.id, () => this.filesToServe(name, message.run));

@@ -1,11 +1,15 @@
 import { UserError } from "../base/errors.ts";
 import type { RunId } from "../core/queue/outcome.ts";
-import { type FromAgent, fromAgent, SILENCE_LIMIT_MS, type ToAgent } from "../protocol/agent-messages.ts";
+import { type FromAgent, fromAgent, type ToAgent } from "../protocol/agent-messages.ts";
 import type { Link } from "../protocol/link.ts";
 import { follow } from "../protocol/serving.ts";
+import type { AutoQuarantine } from "./auto-quarantine.ts";
 import type { Context } from "./context.ts";
 import type { Machines, PoolMachine } from "./machines.ts";
+import type { Orders } from "./orders.ts";
 import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "./runs.ts";
+
+const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
 
 /** The manager's end of the agents' links: what they report, and what follows when they fall silent. */
 export class AgentSessions {
@@ -13,6 +17,8 @@ export class AgentSessions {
     private readonly context: Context,
     private readonly machines: Machines,
     private readonly runs: Runs,
+    private readonly orders: Orders,
+    private readonly autoQuarantine: AutoQuarantine,
   ) {}
 
   serve(name: string, link: Link<ToAgent>): void {
@@ -21,6 +27,10 @@ export class AgentSessions {
       if (message.kind === "hello" && !machine) machine = this.join(name, link);
       if (!machine) throw new UserError({ code: "no-hello", problem: "an agent must begin with hello" });
       machine.lastHeardMs = this.context.clock.nowMs();
+      if (machine.unlisted.size > 0) {
+        machine.unlisted.clear();
+        this.machines.reoffer(machine);
+      }
       this.handle(machine, message);
     };
     follow(link, fromAgent, handle, (reason) => {
@@ -31,11 +41,11 @@ export class AgentSessions {
 
   /** Closes silent links, ends the runs whose leases are over, and forgets machines that have been gone for long. */
   checkSilences(): void {
-    const { clock, settings } = this.context;
+    const { clock, settings, timing } = this.context;
     for (const machine of this.machines.all) {
       const silentMs = clock.nowMs() - machine.lastHeardMs;
-      if (machine.link && silentMs > SILENCE_LIMIT_MS) this.unlink(machine, "it fell silent");
-      if (machine.link && silentMs <= 1000 * SHORTEST_LEASE_SECONDS) continue;
+      if (machine.link && silentMs > timing.silenceMs) this.unlink(machine, "it fell silent");
+      if (machine.link && silentMs <= Math.max(2 * timing.pingMs, 1000 * SHORTEST_LEASE_SECONDS)) continue;
       for (const attempt of this.runs.on(machine)) {
         const { leaseSeconds } = attempt.run;
         if (silentMs <= 1000 * leaseSeconds) continue;
@@ -45,10 +55,10 @@ export class AgentSessions {
           `nothing was heard from ${machine.name} for the job's lease of ${leaseSeconds} seconds`,
         );
       }
-      const isUnlisted = silentMs > settings.adLifetimeMs || machine.slots.length === 0;
-      if (machine.link || !isUnlisted) continue;
-      if (this.runs.on(machine).length === 0) this.machines.forget(machine);
-      else if (machine.slots.length > 0) this.machines.layOut(machine, []);
+      if (machine.link) continue;
+      if (silentMs > settings.adLifetimeMs && machine.slots.length > 0) this.machines.layOut(machine, []);
+      const isNeeded = (): boolean => machine.claims.size > 0 || this.orders.of(machine).some(({ ended }) => !ended);
+      if (silentMs > MEMORY_OF_MACHINES_MS && !isNeeded()) this.machines.forget(machine);
     }
   }
 
@@ -57,6 +67,7 @@ export class AgentSessions {
     // Two agents of one name would each take the other's runs for lost.
     if (machine.link) throw new UserError({ code: "name-taken", problem: `another agent is linked as ${name}` });
     this.context.log.info({ machine: name }, "a machine joined");
+    this.machines.remember(machine);
     this.machines.setLink(machine, link);
     return machine;
   }
@@ -65,6 +76,8 @@ export class AgentSessions {
     this.context.log.warn({ machine: machine.name, reason }, "lost the link to a machine");
     machine.link?.close();
     this.machines.setLink(machine, undefined);
+    // If superseded runs are still there, the agent's next hello books them again.
+    for (const id of [...machine.claims.keys()]) if (!this.runs.find(id)) this.machines.unbook(machine, id);
   }
 
   private handle(machine: PoolMachine, message: FromAgent): void {
@@ -73,13 +86,20 @@ export class AgentSessions {
     switch (message.kind) {
       case "hello":
         machines.layOut(machine, message.slots);
-        machines.takeReadings(machine, message.readings);
+        machines.show(machine, { readings: message.readings });
         machines.send(machine, { kind: "pong" });
-        return this.reconcile(machine, message.runs);
+        this.reconcile(machine, message.runs);
+        this.orders.agentJoined(machine);
+        return this.takeCondition(machine, message);
+      case "condition":
+        return this.takeCondition(machine, message);
+      case "activity":
+        return attempt && runs.changedActivity(attempt, message.activity, message.atMs);
       case "slots":
-        return machines.layOut(machine, message.slots);
+        machines.layOut(machine, message.slots);
+        return this.orders.enforce(machine);
       case "readings":
-        return machines.takeReadings(machine, message.readings);
+        return machines.show(machine, { readings: message.readings });
       case "ping":
         return machines.send(machine, { kind: "pong" });
       case "started":
@@ -87,10 +107,18 @@ export class AgentSessions {
       case "usage":
         return attempt && runs.sample(attempt, message.usage);
       case "ended":
-        if (attempt) return runs.ended(attempt, message.outcome, message.atMs);
+        if (attempt) return runs.reportedEnd(attempt, message.outcome, message.atMs);
         machines.unbook(machine, message.run);
         return machines.send(machine, { kind: "release", run: message.run });
     }
+  }
+
+  private takeCondition(machine: PoolMachine, { unfit, freeze }: { unfit?: string; freeze?: string }): void {
+    machine.unfit = unfit;
+    this.machines.reoffer(machine);
+    if (freeze === undefined) return;
+    this.autoQuarantine.impose(machine, freeze);
+    this.machines.send(machine, { kind: "freezeNoted" });
   }
 
   /** Brings the two ends to agree on what runs there. */
@@ -101,11 +129,19 @@ export class AgentSessions {
       if (attempt) this.runs.giveUp(attempt, `${machine.name} has no record of the job`);
       else this.machines.unbook(machine, id);
     }
-    for (const { run: id, claim } of reported) {
-      const run = this.attemptOn(machine, id)?.run;
-      if (run?.stopping) this.machines.send(machine, { kind: "stop", run: id, order: run.stopping.order });
-      if (!run && claim) this.runs.disown(machine, id, claim, "the job has moved on");
+    for (const { run: id, claim, needsAd } of reported) {
+      const attempt = this.attemptOn(machine, id);
+      if (!claim) continue;
+      if (attempt) this.remind(machine, attempt, needsAd);
+      else this.runs.disown(machine, id, claim, "the job has moved on");
     }
+  }
+
+  private remind(machine: PoolMachine, attempt: Attempt, needsAd: boolean): void {
+    const { id, notice, stopping, unedited } = attempt.run;
+    if (needsAd || unedited) this.runs.sendAd(attempt);
+    this.machines.send(machine, { kind: "retire", run: id, reason: notice?.reason });
+    if (stopping) this.machines.send(machine, { kind: "stop", run: id, order: stopping.order });
   }
 
   /** An agent speaks only for its own runs. */

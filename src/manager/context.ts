@@ -3,6 +3,7 @@ import type { Log } from "../base/log.ts";
 import type { Matchmaker } from "../core/matching/matchmaker.ts";
 import type { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
+import type { Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Journal } from "./journal.ts";
 import type { ManagerSettings } from "./settings.ts";
@@ -16,6 +17,9 @@ export interface Context {
   readonly journal: Journal;
   readonly queue: Queue;
   readonly matchmaker: Matchmaker;
+  readonly timing: Timing;
+  /** The names in `DAEMON_LIST` that live in the manager and that `condor_off` has stopped. */
+  switchedOff: ReadonlySet<string>;
   /** Replaced by a reconfig. */
   settings: ManagerSettings;
 }

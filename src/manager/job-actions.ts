@@ -3,7 +3,15 @@ import { charactersIn } from "../core/queue/ad-size.ts";
 import { checkEdit, checkSize } from "../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../core/queue/job.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
-import { type Declined, forceRemoveJob, holdJob, releaseJob, removeJob, type Step } from "../core/queue/transitions.ts";
+import {
+  type Declined,
+  forceRemoveJob,
+  holdJob,
+  releaseJob,
+  removeJob,
+  type Step,
+  vacateJob,
+} from "../core/queue/transitions.ts";
 import { type AdRecord, literal, toField } from "../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../protocol/requests.ts";
 import type { Asker } from "./access-points.ts";
@@ -65,6 +73,7 @@ export class JobActions {
       this.jobs.saveRun(run);
     }
     this.jobs.apply(job, { set });
+    if (run) this.runs.sendAd({ job, run });
   }
 
   /** Removing a whole cluster also ends its late materialization. */
@@ -99,6 +108,9 @@ function stepFor(job: Job, { account }: Asker, request: RequestOf<"actOnJobs">):
       return releaseJob(job, reason);
     case "remove":
       return removeJob(job, reason);
+    case "vacate":
+    case "vacateFast":
+      return vacateJob(job, reason, request.action === "vacateFast");
     case "forceRemove":
       return forceRemoveJob(job);
   }

@@ -99,11 +99,7 @@ export class Jobs {
       this.context.queue.setStatus(job, status);
     }
     const { run } = job;
-    if (stop && run && !run.stopping) {
-      run.stopping = { order: { ...stop, graceSeconds: run.vacateSeconds }, deferred: [] };
-      this.machines.send(this.machines.named(run.machine), { kind: "stop", run: run.id, order: run.stopping.order });
-      this.saveRun(run);
-    }
+    if (stop && run) this.stop(run, stop);
     for (const body of log) {
       const event = { ...body, cluster: job.cluster.id, proc: job.proc, atMs };
       if (run?.stopping && body.kind !== "execute") {
@@ -144,6 +140,18 @@ export class Jobs {
 
   erase(job: Job): void {
     this.context.journal.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
+  }
+
+  /** A run that is stopping already can only be hurried. */
+  private stop(run: Run, { fast, ...stop }: NonNullable<Step["stop"]>): void {
+    const graceSeconds = fast ? 0 : run.vacateSeconds;
+    if (run.stopping && run.stopping.order.graceSeconds <= graceSeconds) return;
+    run.stopping = {
+      order: { ...(run.stopping?.order ?? stop), graceSeconds },
+      deferred: run.stopping?.deferred ?? [],
+    };
+    this.machines.send(this.machines.named(run.machine), { kind: "stop", run: run.id, order: run.stopping.order });
+    this.saveRun(run);
   }
 
   private grow(cluster: Cluster): void {

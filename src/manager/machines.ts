@@ -1,20 +1,35 @@
 import { secondsOf } from "../base/clock.ts";
+import { UserError } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
+import { nearestName } from "../base/nearest.ts";
+import type { OrderOf } from "../core/orders/order.ts";
 import type { RunId } from "../core/queue/outcome.ts";
 import { Machine } from "../core/slots/machine.ts";
 import type { Claim, SlotOffer } from "../core/slots/offer.ts";
 import type { Slot } from "../core/slots/slot.ts";
-import type { AdRecord } from "../languages/classad/index.ts";
 import type { ToAgent } from "../protocol/agent-messages.ts";
 import type { Link } from "../protocol/link.ts";
 import type { Context } from "./context.ts";
 
-/** A machine as the manager knows it. After a restart it has claims before its agent has brought any slots. */
+/** Why a machine starts no job at all. */
+export type Obstacle =
+  | { readonly kind: "ordered"; readonly order: OrderOf<"quarantine" | "drain"> }
+  | { readonly kind: "unfit"; readonly reason: string }
+  | { readonly kind: "unreachable" | "misfits" };
+
+/** A machine as the manager knows it. It has no slots before its agent has joined, or after it has been gone a while. */
 export class PoolMachine extends Machine {
   link: Link<ToAgent> | undefined;
   /** The clusters whose templates the agent has had over this link, oldest first. */
   readonly templates = new Set<number>();
-  readings: AdRecord = {};
+  /** The names of slots that were invalidated, until the agent next speaks. */
+  readonly unlisted = new Set<string>();
+  /** The agent's own reason to start nothing. */
+  unfit: string | undefined;
+  /** The orders in force. Of several caps, the lowest. */
+  orders: { drain?: OrderOf<"drain">; cap?: OrderOf<"cap">; quarantine?: OrderOf<"quarantine"> } = {};
+  /** Its drain has a `START` of its own, and still waits for jobs from before. */
+  takesBackfill = false;
 
   constructor(
     readonly name: string,
@@ -22,10 +37,24 @@ export class PoolMachine extends Machine {
   ) {
     super();
   }
+
+  get host(): string {
+    return this.name.slice(this.name.lastIndexOf("@") + 1);
+  }
+
+  get obstacle(): Obstacle | undefined {
+    const order = this.orders.quarantine ?? (this.takesBackfill ? undefined : this.orders.drain);
+    if (order) return { kind: "ordered", order };
+    if (!this.link || this.unlisted.size > 0) return { kind: "unreachable" };
+    if (this.unfit) return { kind: "unfit", reason: this.unfit };
+    return this.hasMisfits ? { kind: "misfits" } : undefined;
+  }
 }
 
-/** The pool's machines. It keeps the matchmaker told of which slots can take a job. */
+/** The pool's machines, those that have gone included. It keeps the matchmaker told of which slots can take a job. */
 export class Machines {
+  /** Machines under a drain whose claims have changed, so that the drain may have moved on. */
+  readonly stirredDrains = new Set<PoolMachine>();
   private readonly byName = new Map<string, PoolMachine>();
   private readonly bySlot = new WeakMap<Slot, PoolMachine>();
 
@@ -35,16 +64,55 @@ export class Machines {
     return this.byName.values();
   }
 
+  async load(): Promise<void> {
+    await this.context.store.scan("machines", ([name]) => this.named(name));
+  }
+
   named(name: string): PoolMachine {
     return getOrAdd(this.byName, name, () => new PoolMachine(name, this.context.clock.nowMs()));
+  }
+
+  /** The machine that a person means: by its name or its host's, in full or short, or by one of its slots. */
+  find(given: string): PoolMachine {
+    const wanted = given.toLowerCase().replace(/^slot[\d_]+@/, "");
+    const all = [...this.all];
+    const spellings = [
+      ({ name }: PoolMachine): string => name,
+      ({ host }: PoolMachine): string => host,
+      ({ name }: PoolMachine): string => name.replace(/\.[^@]*$/, ""),
+    ];
+    for (const spell of spellings) {
+      const [found, rival] = all.filter((machine) => spell(machine).toLowerCase() === wanted);
+      if (found && !rival) return found;
+      if (found && rival) {
+        throw new UserError({
+          code: "ambiguous-machine",
+          problem: `${given} could be ${found.name} or ${rival.name}`,
+          cure: "give the full name",
+        });
+      }
+    }
+    const nearest = nearestName(
+      wanted,
+      spellings.flatMap((spell) => all.map(spell)),
+    );
+    const cure = nearest ? `did you mean ${nearest}?` : "condor_status lists the machines";
+    throw new UserError({ code: "no-such-machine", problem: `no machine is called ${given}`, cure });
   }
 
   of(slot: Slot): PoolMachine | undefined {
     return this.bySlot.get(slot);
   }
 
-  forget(machine: PoolMachine): void {
-    this.byName.delete(machine.name);
+  /** A machine is remembered across restarts, so that it can be given orders while it is away. */
+  remember({ name }: PoolMachine): void {
+    const body = { joinedAtMs: this.context.clock.nowMs() };
+    this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body }));
+  }
+
+  forget({ name }: PoolMachine): void {
+    this.byName.delete(name);
+    this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body: undefined }));
   }
 
   setLink(machine: PoolMachine, link: Link<ToAgent> | undefined): void {
@@ -66,12 +134,11 @@ export class Machines {
       this.bySlot.set(slot, machine);
       this.markIdle(slot);
     }
-    this.takeReadings(machine, machine.readings);
+    this.reoffer(machine);
   }
 
-  takeReadings(machine: PoolMachine, readings: AdRecord): void {
-    for (const slot of machine.slots) slot.offeredAd.assign(readings);
-    machine.readings = readings;
+  show(machine: PoolMachine, change: Parameters<Machine["show"]>[0]): void {
+    machine.show(change);
     this.reoffer(machine);
   }
 
@@ -89,7 +156,7 @@ export class Machines {
 
   reoffer(machine: PoolMachine, slots: readonly Slot[] = machine.slots): void {
     const { matchmaker, journal } = this.context;
-    const takesJobs = machine.link !== undefined && !machine.hasMisfits;
+    const takesJobs = machine.obstacle === undefined;
     for (const slot of slots) {
       if (takesJobs) matchmaker.offer(slot);
       else matchmaker.withdraw(slot);
@@ -100,8 +167,10 @@ export class Machines {
   private changeClaims(machine: PoolMachine, claim: Claim, change: () => void): void {
     const hadMisfits = machine.hasMisfits;
     change();
+    if (machine.orders.drain) this.stirredDrains.add(machine);
     const slot = machine.slotOf(claim);
-    this.reoffer(machine, slot && hadMisfits === machine.hasMisfits ? [slot] : machine.slots);
+    const concernsOneSlot = slot && !machine.isCapped && hadMisfits === machine.hasMisfits;
+    this.reoffer(machine, concernsOneSlot ? [slot] : machine.slots);
   }
 
   private markIdle({ ad }: Slot): void {

@@ -5,31 +5,27 @@ import { Matchmaker } from "../core/matching/matchmaker.ts";
 import { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
+import type { Level } from "../protocol/authorization.ts";
 import type { Greeting } from "../protocol/greeting.ts";
 import type { Link, Peer } from "../protocol/link.ts";
-import { type Answers, poolRequest, type QueueRequest } from "../protocol/requests.ts";
+import { type PoolRequest, poolRequest } from "../protocol/requests.ts";
 import { type Admission, receive, serveCalls } from "../protocol/serving.ts";
+import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
-import { AccessPoints, type Asker } from "./access-points.ts";
 import { AccessSessions } from "./access-sessions.ts";
 import { AgentSessions } from "./agent-sessions.ts";
 import type { Context } from "./context.ts";
-import { JobActions } from "./job-actions.ts";
-import { groupJobs, queryHistory, queryJobs } from "./job-queries.ts";
-import { Jobs } from "./jobs.ts";
+import { defragment } from "./defragmenter.ts";
 import { Journal } from "./journal.ts";
-import { Machines } from "./machines.ts";
-import { Outbox } from "./outbox.ts";
-import { PoolAds } from "./pool-ads.ts";
-import { Runs } from "./runs.ts";
-import { Scheduler } from "./scheduler.ts";
+import { assemble, type Parts } from "./parts.ts";
+import { answerPool } from "./requests.ts";
 import { managerSettingsOf } from "./settings.ts";
-import { Submissions } from "./submissions.ts";
 import { applyPeriodicPolicy, pruneHistory, repeat } from "./upkeep.ts";
 
 export interface ManagerOptions {
   readonly config: Config;
   readonly clock: Clock;
+  readonly timing?: Timing;
   readonly env: Environment;
   readonly log: Log;
   readonly store: Store;
@@ -39,18 +35,10 @@ export interface ManagerOptions {
   failed(error: unknown): void;
 }
 
-/** The pool's one durable truth: jobs, claims and machines. This class only wires the parts together. */
+/** The pool's one durable truth: jobs, claims, machines and orders. This class starts the parts and lets callers in. */
 export class Manager {
   readonly context: Context;
-  readonly machines: Machines;
-  readonly accessPoints: AccessPoints;
-  private readonly outbox: Outbox;
-  private readonly jobs: Jobs;
-  private readonly runs: Runs;
-  private readonly scheduler: Scheduler;
-  private readonly submissions: Submissions;
-  private readonly actions: JobActions;
-  private readonly ads: PoolAds;
+  readonly parts: Parts;
   private readonly agentSessions: AgentSessions;
   private readonly accessSessions: AccessSessions;
 
@@ -62,47 +50,18 @@ export class Manager {
   }
 
   private constructor(private readonly options: ManagerOptions) {
-    const { clock, env, log, store } = options;
+    const { clock, env, log, store, timing = REAL_TIMING } = options;
     const settings = managerSettingsOf(options.config);
     const journal = new Journal(store, clock, {
-      beforeCommit: () => this.scheduler.pass(),
+      beforeCommit: () => this.parts.scheduler.pass(),
       failed: (error) => options.failed(error),
     });
-    const context = {
-      clock,
-      env,
-      log,
-      store,
-      journal,
-      settings,
-      queue: new Queue(),
-      matchmaker: new Matchmaker(settings.matchPolicy),
-    };
-    const machines = new Machines(context);
-    const accessPoints = new AccessPoints(context);
-    const outbox = new Outbox(context, accessPoints);
-    const jobs = new Jobs(context, machines, outbox);
-    const runs = new Runs(context, jobs, machines, accessPoints, outbox);
-    [this.context, this.machines, this.accessPoints, this.outbox, this.jobs, this.runs] = [
-      context,
-      machines,
-      accessPoints,
-      outbox,
-      jobs,
-      runs,
-    ];
-    this.scheduler = new Scheduler(context, jobs, runs, accessPoints);
-    this.submissions = new Submissions(context, jobs, machines, outbox);
-    this.actions = new JobActions(context, jobs, runs);
-    this.ads = new PoolAds(context, machines, accessPoints, runs);
-    this.agentSessions = new AgentSessions(context, machines, runs);
-    this.accessSessions = new AccessSessions(context, {
-      accessPoints,
-      jobs,
-      runs,
-      outbox,
-      answer: (asker, request) => this.answer(asker, request),
-    });
+    const [queue, matchmaker] = [new Queue(), new Matchmaker(settings.matchPolicy)];
+    this.context = { clock, timing, env, log, store, journal, settings, queue, matchmaker, switchedOff: new Set() };
+    this.parts = assemble(this.context);
+    const { machines, runs, orders, autoQuarantine } = this.parts;
+    this.agentSessions = new AgentSessions(this.context, machines, runs, orders, autoQuarantine);
+    this.accessSessions = new AccessSessions(this.context, this.parts);
   }
 
   accept(link: Link<unknown>): void {
@@ -111,9 +70,16 @@ export class Manager {
 
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
+    const { machines } = this.parts;
     this.context.settings = managerSettingsOf(config);
     this.context.matchmaker.setPolicy(this.context.settings.matchPolicy);
-    for (const machine of this.machines.all) this.machines.reoffer(machine);
+    for (const machine of machines.all) machines.reoffer(machine);
+  }
+
+  /** Takes all the names in `DAEMON_LIST` that are off. Negotiators and the defragmenter among them rest. */
+  switchOff(daemons: readonly string[]): void {
+    this.context.switchedOff = new Set(daemons.map((daemon) => daemon.toUpperCase()));
+    this.context.journal.wake();
   }
 
   /** Commits what is left, and then does nothing more. */
@@ -124,15 +90,18 @@ export class Manager {
 
   private async load(): Promise<void> {
     const { store, journal, clock } = this.context;
+    const { submissions, machines, jobs, runs, outbox, orders } = this.parts;
     const counters = new Map<string, number>();
     await store.scan("counters", ([name], value) => counters.set(name, value));
     // Taken from the clock, so that run ids stay unique even if the store is lost or restored from a backup.
     const epoch = Math.max((counters.get("epoch") ?? 0) + 1, secondsOf(clock.nowMs()));
-    await this.submissions.load(counters.get("cluster") ?? 0);
-    const jobs = await this.jobs.load();
-    await this.runs.load(epoch);
-    await this.outbox.load();
-    for (const job of jobs) this.jobs.settle(job);
+    await submissions.load(counters.get("cluster") ?? 0);
+    await machines.load();
+    const queued = await jobs.load();
+    await runs.load(epoch);
+    await outbox.load();
+    await orders.load();
+    for (const job of queued) jobs.settle(job);
     journal.save("epoch", () => ({ table: "counters", key: ["epoch"], body: epoch }));
     journal.open();
     await journal.committed();
@@ -140,62 +109,49 @@ export class Manager {
 
   private beginChores(): void {
     const { context } = this;
-    repeat(context, 1000, () => this.scheduler.timePassed());
-    repeat(context, 1000, () => applyPeriodicPolicy(context, this.jobs, this.accessPoints));
+    const { tickMs } = context.timing;
+    const { scheduler, jobs, accessPoints, autoQuarantine, machines, orders, slotAds, submissions, outbox } =
+      this.parts;
+    repeat(context, tickMs, () => scheduler.timePassed());
+    repeat(context, tickMs, () => applyPeriodicPolicy(context, jobs, accessPoints));
     // What arrived while this process stood still is read first, lest the agents be blamed for its own silence.
-    repeat(context, 1000, () => context.clock.soon(() => this.agentSessions.checkSilences()));
-    repeat(context, 5000, () => pruneHistory(context));
-    repeat(context, 60_000, () => {
-      this.submissions.dropOldReservations();
-      this.outbox.dropOldCursors();
+    repeat(context, tickMs, () => context.clock.soon(() => this.agentSessions.checkSilences()));
+    repeat(context, tickMs, () => autoQuarantine.review());
+    repeat(context, tickMs, () => defragment(context, machines, orders, slotAds));
+    repeat(context, 5 * tickMs, () => pruneHistory(context));
+    repeat(context, 60 * tickMs, () => {
+      submissions.dropOldReservations();
+      outbox.dropOldCursors();
+      orders.dropOldOrders();
     });
   }
 
   private admit(link: Link<unknown>, greeting: Greeting): Admission {
     const { authorization, host, address } = this.context.settings;
-    const welcome = { name: host, address: `<${address}>` };
-    const requireOfDaemon = (level: "ADVERTISE_STARTD" | "ADVERTISE_SCHEDD"): void => {
-      if (!this.options.isOwnAccount(link.peer)) authorization.require(link.peer.account, level);
+    const { account } = link.peer;
+    const admitted = (level: Level, serve: () => void): Admission => {
+      if (level === "READ" || !this.options.isOwnAccount(link.peer)) authorization.require(account, level);
+      return { welcome: { name: host, address: `<${address}>` }, serve };
     };
     switch (greeting.role) {
       case "client":
-        authorization.require(link.peer.account, "READ");
-        return {
-          welcome,
-          serve: () => serveCalls(link, poolRequest, this.context.log, async (request) => this.ads.query(request)),
-        };
+        return admitted("READ", () =>
+          serveCalls(link, poolRequest, this.context.log, (request) => this.answer(account, request)),
+        );
       case "agent":
-        requireOfDaemon("ADVERTISE_STARTD");
-        return { welcome, serve: () => this.agentSessions.serve(greeting.name, link) };
+        return admitted("ADVERTISE_STARTD", () => this.agentSessions.serve(greeting.name, link));
       case "access":
-        requireOfDaemon("ADVERTISE_SCHEDD");
-        return { welcome, serve: () => this.accessSessions.serve(greeting.name, link) };
+        return admitted("ADVERTISE_SCHEDD", () => this.accessSessions.serve(greeting.name, link));
+      case "supervisor":
+        return admitted("ADVERTISE_MASTER", () => this.parts.supervisors.serve(greeting.name, link));
       case "transfer":
         throw new UserError({ code: "wrong-daemon", problem: "files go to an access point, not to the manager" });
     }
   }
 
-  private answer(
-    asker: Asker,
-    request: QueueRequest,
-  ): Answers[QueueRequest["kind"]] | Promise<Answers[QueueRequest["kind"]]> {
-    switch (request.kind) {
-      case "reserveCluster":
-        return this.submissions.reserve(asker);
-      case "stageJobs":
-        return this.submissions.stage(asker, request);
-      case "submit":
-        return this.submissions.submit(asker, request);
-      case "queryJobs":
-        return queryJobs(this.context, asker, request);
-      case "groupJobs":
-        return groupJobs(this.context, asker, request);
-      case "queryHistory":
-        return queryHistory(this.context, asker, request);
-      case "actOnJobs":
-        return this.actions.act(asker, request);
-      case "editJobs":
-        return this.actions.edit(asker, request);
-    }
+  private async answer(account: string, request: PoolRequest): Promise<unknown> {
+    const answer = await answerPool(this.context, this.parts, account, request);
+    await this.context.journal.committed();
+    return answer;
   }
 }

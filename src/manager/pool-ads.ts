@@ -1,17 +1,17 @@
-import { secondsOf } from "../base/clock.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
+import { accepts } from "../core/matching/judge.ts";
 import { Status, type Tally } from "../core/queue/job.ts";
 import { sumOf } from "../core/queue/queue.ts";
-import { showOccupant } from "../core/slots/occupancy.ts";
-import type { Slot } from "../core/slots/slot.ts";
-import { type AdRecord, ClassAd, ListValue } from "../languages/classad/index.ts";
-import type { AdType, Answers, RequestOf } from "../protocol/requests.ts";
+import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import type { Answers, RequestOf } from "../protocol/requests.ts";
 import type { AccessPoint, AccessPoints } from "./access-points.ts";
+import { AdvertisedAds } from "./advertised-ads.ts";
 import type { Context } from "./context.ts";
-import type { Machines, PoolMachine } from "./machines.ts";
+import type { Machines } from "./machines.ts";
 import { PageBudget } from "./pages.ts";
-import type { Runs } from "./runs.ts";
 import { constraintTest } from "./selector.ts";
+import type { SlotAds } from "./slot-ads.ts";
+import type { Supervisors } from "./supervisors.ts";
 
 /** Ads that are made together, under a key that keeps its place among the others from page to page. */
 interface Source {
@@ -19,26 +19,45 @@ interface Source {
   ads(): ClassAd[];
 }
 
-const ROLLED_UP = [
-  "Name",
-  "Cpus",
-  "Memory",
-  "Disk",
-  "State",
-  "Activity",
-  "RemoteUser",
-  "RemoteOwner",
-  "AccountingGroup",
-];
-
 /** HTCondor's picture of a pool. Nobody sends these ads: they are made from the manager's state when asked for. */
 export class PoolAds {
+  private readonly advertised: AdvertisedAds;
+
   constructor(
     private readonly context: Context,
-    private readonly machines: Machines,
-    private readonly accessPoints: AccessPoints,
-    private readonly runs: Runs,
-  ) {}
+    private readonly parts: {
+      readonly machines: Machines;
+      readonly accessPoints: AccessPoints;
+      readonly slotAds: SlotAds;
+      readonly supervisors: Supervisors;
+    },
+  ) {
+    this.advertised = new AdvertisedAds(context);
+  }
+
+  advertise({ type, ads }: RequestOf<"advertise">): Answers["advertise"] {
+    this.advertised.add(type, ads);
+    return {};
+  }
+
+  invalidate({ type, query }: RequestOf<"invalidate">): Answers["invalidate"] {
+    const { machines, slotAds } = this.parts;
+    const queryAd = ClassAd.fromRecord(query);
+    const name = queryAd.string("Name")?.toLowerCase();
+    const isMeant = (ad: ClassAd): boolean =>
+      name === undefined ? accepts(queryAd, ad, this.context.env) : ad.string("Name")?.toLowerCase() === name;
+    const isOfType = (other: string): boolean => ["generic", "any", other.toLowerCase()].includes(type.toLowerCase());
+    const advertised = this.advertised.all.filter((entry) => isOfType(entry.type) && isMeant(entry.ad));
+    for (const entry of advertised) this.advertised.remove(entry);
+    let removed = advertised.length;
+    for (const machine of type.toLowerCase() === "machine" ? machines.all : []) {
+      const slots = slotAds.of(machine).filter(isMeant);
+      for (const ad of slots) machine.unlisted.add(ad.string("Name") ?? "");
+      if (slots.length > 0) machines.reoffer(machine);
+      removed += slots.length;
+    }
+    return { removed };
+  }
 
   query(request: RequestOf<"queryAds">): Answers["queryAds"] {
     const { clock, env } = this.context;
@@ -57,42 +76,27 @@ export class PoolAds {
     return { rows };
   }
 
-  private sources(wanted: AdType | undefined): Source[] {
+  private sources(wanted: string | undefined): Source[] {
     const { host, negotiates } = this.context.settings;
-    const linked = [...this.accessPoints.all].filter(({ link, settings }) => link && settings);
+    const { machines, accessPoints, slotAds, supervisors } = this.parts;
+    const linked = [...accessPoints.all].filter(({ link, settings }) => link && settings);
     const sources: Source[] = [];
     const add = <Item extends { name: string }>(
-      type: AdType,
+      type: string,
       items: Iterable<Item>,
       ads: (item: Item) => ClassAd[],
     ): void => {
-      if (wanted !== undefined && wanted !== type) return;
+      if (wanted !== undefined && wanted.toLowerCase() !== type.toLowerCase()) return;
       for (const item of items) sources.push({ key: `${type} ${item.name}`, ads: () => ads(item) });
     };
-    add("Machine", this.machines.all, (machine) => machine.slots.flatMap((slot) => this.slotAds(machine, slot)));
+    add("Machine", machines.all, (machine) => slotAds.of(machine));
+    add("DaemonMaster", [{ name: "" }], () => supervisors.ads());
+    for (const { type, name, ad } of this.advertised.all) add(type, [{ name: `${name} advertised` }], () => [ad]);
     add("Scheduler", linked, (accessPoint) => [this.schedulerAd(accessPoint)]);
     add("Submitter", linked, (accessPoint) => this.submitterAds(accessPoint));
     add("Collector", [{ name: host }], () => [this.daemonAd("Collector", host, host)]);
     add("Negotiator", negotiates ? [{ name: host }] : [], () => [this.daemonAd("Negotiator", host, host)]);
     return sources;
-  }
-
-  private slotAds(machine: PoolMachine, slot: Slot): ClassAd[] {
-    const { env } = this.context;
-    const times = { MyCurrentTime: env.nowSeconds(), LastHeardFrom: secondsOf(machine.lastHeardMs) };
-    const claimed = [...slot.claims].map(([id, claim]) => {
-      const ad = slot.adOf(claim);
-      const attempt = this.runs.find(id);
-      if (attempt)
-        showOccupant(ad, attempt.job.ad, attempt.run.stopping ? "Vacating" : "Busy", attempt.run.matchedAtMs, env);
-      else ad.assign({ State: "Preempting", Activity: "Killing", EnteredCurrentActivity: times.LastHeardFrom });
-      ad.assign(times);
-      return ad;
-    });
-    const own = ClassAd.fromRecord(times, slot.ad);
-    if (!slot.offer.partitionable) return claimed.length > 0 ? claimed.slice(0, 1) : [own];
-    for (const name of ROLLED_UP) own.setValue(`Child${name}`, ListValue.of(claimed.map((ad) => ad.evaluate(name))));
-    return [own, ...claimed];
   }
 
   private schedulerAd({ name, settings }: AccessPoint): ClassAd {
@@ -117,7 +121,7 @@ export class PoolAds {
     });
   }
 
-  private daemonAd(type: AdType, name: string, host: string): ClassAd {
+  private daemonAd(type: string, name: string, host: string): ClassAd {
     const now = this.context.env.nowSeconds();
     return ClassAd.fromRecord({
       MyType: type,

@@ -1,8 +1,10 @@
 import { invariant } from "../base/errors.ts";
-import { type Cluster, idOf, type Job, type Run, Status, submitterOf } from "../core/queue/job.ts";
+import type { Result } from "../core/orders/watchdog.ts";
+import { type Cluster, idOf, type Job, type Run, Status, submitterOf, tenancyOf } from "../core/queue/job.ts";
 import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../core/queue/outcome.ts";
-import { accounted, concluded, executing, matched, sampled } from "../core/queue/run-steps.ts";
+import { accounted, concluded, executing, matched, pausedOrResumed, sampled } from "../core/queue/run-steps.ts";
 import type { Slot } from "../core/slots/slot.ts";
+import { type Activity, entering } from "../core/slots/tenancy.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../protocol/access-messages.ts";
 import type { AccessPoints } from "./access-points.ts";
@@ -25,6 +27,8 @@ const REFUSAL_PAUSE_MS = 10_000;
 /** The runs that count: at most one for each job. What is reported of any other changes nothing. */
 export class Runs {
   private readonly attempts = new Map<RunId, Attempt>();
+  /** Hears how each run ended, by its agent's word. */
+  onResult: (result: Result) => void = () => {};
   private epoch = 0;
   private lastSerial = 0;
 
@@ -35,6 +39,10 @@ export class Runs {
     private readonly accessPoints: AccessPoints,
     private readonly outbox: Outbox,
   ) {}
+
+  get all(): Iterable<Attempt> {
+    return this.attempts.values();
+  }
 
   /** No earlier manager may have had this epoch. */
   async load(epoch: number): Promise<void> {
@@ -80,13 +88,26 @@ export class Runs {
         Math.min(mostVacateSeconds, job.ad.number("JobMaxVacateTime", claimed, env) ?? mostVacateSeconds),
       ),
       matchedAtMs: clock.nowMs(),
+      drainId: machine.orders.drain?.id,
     };
     this.attach(job, run);
     this.jobs.saveRun(run);
     this.jobs.apply(job, matched(job, run));
     const attributes = job.ad.ownRecord();
     if ([templateRecordOf(job.cluster), attributes].some(hasMatchMacros)) run.slotAd = claimed.toRecord();
-    this.order(machine, job.cluster, attributes, run);
+    this.sendTemplate(machine, job.cluster);
+    const { id, leaseSeconds, vacateSeconds } = run;
+    const { id: cluster, accessPoint } = job.cluster;
+    this.machines.send(machine, {
+      kind: "start",
+      run: id,
+      cluster,
+      attributes,
+      claim,
+      accessPoint,
+      leaseSeconds,
+      vacateSeconds,
+    });
   }
 
   started({ job, run }: Attempt, atMs: number): void {
@@ -96,13 +117,56 @@ export class Runs {
     this.jobs.apply(job, executing(job, run, run.executingSinceMs));
   }
 
+  changedActivity({ job, run }: Attempt, activity: Activity, atMs: number): void {
+    const before = { ...tenancyOf(run), activity: run.activity?.activity ?? "Busy" };
+    if (run.publishing || activity === before.activity) return;
+    const { sinceMs, suspendedMs } = entering(before, activity, this.plausible(run, atMs));
+    run.activity = { activity, sinceMs, suspendedMs };
+    this.jobs.saveRun(run);
+    this.jobs.apply(job, pausedOrResumed(job, activity === "Suspended", sinceMs));
+  }
+
+  /** The agent evicts the job when its retirement is over. Without a notice, it may stay after all. */
+  giveNotice({ run }: Attempt, notice: Run["notice"]): void {
+    run.notice = notice;
+    this.jobs.saveRun(run);
+    this.machines.send(this.machines.named(run.machine), { kind: "retire", run: run.id, reason: notice?.reason });
+  }
+
+  /** Without regard to retirement. */
+  evict({ job }: Attempt, reason: string, fast: boolean): void {
+    this.jobs.change(job, { stop: { reason, returnStreams: false, fast } });
+  }
+
+  sendAd({ job: { cluster, ad }, run }: Attempt): void {
+    const machine = this.machines.named(run.machine);
+    this.sendTemplate(machine, cluster);
+    this.machines.send(machine, { kind: "ad", run: run.id, cluster: cluster.id, attributes: ad.ownRecord() });
+  }
+
+  reportedEnd(attempt: Attempt, outcome: Outcome, atMs: number): void {
+    const { job, run } = attempt;
+    const lastedMs = this.plausible(run, atMs) - (run.executingSinceMs ?? Number.POSITIVE_INFINITY);
+    const { cluster, proc } = job;
+    if (!run.publishing)
+      this.onResult({
+        machine: run.machine,
+        cluster,
+        proc,
+        ending: outcome.ending,
+        lastedMs,
+        atMs: this.context.clock.nowMs(),
+      });
+    this.ended(attempt, outcome, atMs);
+  }
+
   /** Samples reach the store only with the job's next real change. */
   sample({ job, run }: Attempt, usage: Usage): void {
-    if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage));
+    if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
   }
 
   /** The claim is free at once. The job moves on when its output, if it has any, is in place. */
-  ended(attempt: Attempt, outcome: Outcome, atMs: number): void {
+  private ended(attempt: Attempt, outcome: Outcome, atMs: number): void {
     const { job, run } = attempt;
     if (run.publishing) return;
     const endedAtMs = this.plausible(run, atMs);
@@ -156,34 +220,13 @@ export class Runs {
     this.context.matchmaker.lineup.charge(run.submitter, run.weight);
   }
 
-  private order(
-    machine: PoolMachine,
-    cluster: Cluster,
-    attributes: AdRecord,
-    { id, claim, leaseSeconds, vacateSeconds }: Run,
-  ): void {
+  private sendTemplate(machine: PoolMachine, cluster: Cluster): void {
     const { templates } = machine;
-    if (!templates.has(cluster.id)) {
-      const [forget] = templates.size < MOST_TEMPLATES_PER_LINK ? [] : templates;
-      if (forget !== undefined) templates.delete(forget);
-      templates.add(cluster.id);
-      this.machines.send(machine, {
-        kind: "template",
-        cluster: cluster.id,
-        template: templateRecordOf(cluster),
-        forget,
-      });
-    }
-    this.machines.send(machine, {
-      kind: "start",
-      run: id,
-      cluster: cluster.id,
-      attributes,
-      claim,
-      accessPoint: cluster.accessPoint,
-      leaseSeconds,
-      vacateSeconds,
-    });
+    if (templates.has(cluster.id)) return;
+    const [forget] = templates.size < MOST_TEMPLATES_PER_LINK ? [] : templates;
+    if (forget !== undefined) templates.delete(forget);
+    templates.add(cluster.id);
+    this.machines.send(machine, { kind: "template", cluster: cluster.id, template: templateRecordOf(cluster), forget });
   }
 
   private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number): void {
@@ -193,6 +236,7 @@ export class Runs {
     job.run = undefined;
     this.attempts.delete(run.id);
     journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
+    this.jobs.change(job, pausedOrResumed(job, false, endedAtMs));
     this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
     this.jobs.change(job, concluded(job, run, outcome, env));
     for (const event of run.stopping?.deferred ?? [])

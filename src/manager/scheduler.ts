@@ -2,6 +2,7 @@ import { type Job, Status } from "../core/queue/job.ts";
 import type { AccessPoints } from "./access-points.ts";
 import type { Context } from "./context.ts";
 import type { Jobs } from "./jobs.ts";
+import type { Orders } from "./orders.ts";
 import type { Runs } from "./runs.ts";
 import { Slice } from "./slice.ts";
 
@@ -14,12 +15,14 @@ export class Scheduler {
     private readonly jobs: Jobs,
     private readonly runs: Runs,
     private readonly accessPoints: AccessPoints,
+    private readonly orders: Orders,
   ) {}
 
   pass(): void {
     const { matchmaker, settings, env, clock, journal } = this.context;
+    this.orders.advanceDrains();
     this.jobs.growClusters();
-    if (!settings.negotiates) return;
+    if (!settings.negotiates || this.context.switchedOff.has("NEGOTIATOR")) return;
     const slice = new Slice(clock);
     this.isCaughtUp = matchmaker.match({
       env,

@@ -2,6 +2,7 @@ import type { MatchPolicy } from "../core/matching/judge.ts";
 import type { Config } from "../languages/config/index.ts";
 import { poolAddress } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
+import { type DefragSettings, defragSettingsOf } from "./defragmenter.ts";
 
 export interface ManagerSettings {
   readonly host: string;
@@ -10,6 +11,9 @@ export interface ManagerSettings {
   /** False without a `NEGOTIATOR` in `DAEMON_LIST`: jobs are queued, but none starts. */
   readonly negotiates: boolean;
   readonly matchPolicy: MatchPolicy;
+  /** Absent without `DEFRAG` in `DAEMON_LIST`. */
+  readonly defrag?: DefragSettings;
+  readonly autoQuarantine: { readonly failures: number; readonly mostFraction: number; readonly seconds: number };
   readonly adLifetimeMs: number;
   readonly historyMostJobs: number;
   readonly historyMostDays: number;
@@ -26,6 +30,14 @@ export function managerSettingsOf(config: Config): ManagerSettings {
       slotConstraint: negotiator.expr("NEGOTIATOR_SLOT_CONSTRAINT"),
       preJobRank: negotiator.expr("NEGOTIATOR_PRE_JOB_RANK"),
       postJobRank: negotiator.expr("NEGOTIATOR_POST_JOB_RANK"),
+    },
+    defrag: config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "DEFRAG")
+      ? defragSettingsOf(config.forSubsystem("DEFRAG"))
+      : undefined,
+    autoQuarantine: {
+      failures: config.integer("KUNTUR_AUTO_QUARANTINE_FAILURES"),
+      mostFraction: config.number("KUNTUR_AUTO_QUARANTINE_MAX_FRACTION"),
+      seconds: config.number("KUNTUR_AUTO_QUARANTINE_SECONDS"),
     },
     adLifetimeMs: 1000 * config.integer("CLASSAD_LIFETIME"),
     historyMostJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),

@@ -31,14 +31,14 @@ const GATHERING_PAUSE_MS = 50;
 
 const AFTER_DRAIN = {
   reconfig: { kind: "reconfig", daemon: "STARTD" },
-  restart: { kind: "restart", daemon: "STARTD" },
+  restart: { kind: "restart", daemon: "STARTD", peaceful: false },
   exit: { kind: "off", daemon: "STARTD", pace: "graceful" },
 } as const satisfies Record<string, DaemonRequest>;
 
 /** The machines' supervisors, to which the manager passes commands such as `condor_off`. */
 export class Supervisors {
-  /** These two are by host, in lower case. */
-  private readonly sessions = new Map<string, Session>();
+  private readonly sessions = new Set<Session>();
+  /** By host, in lower case. */
   private readonly postponed = new Map<string, DaemonRequest>();
   private readonly gatheredAtMs: number;
 
@@ -48,10 +48,8 @@ export class Supervisors {
 
   serve(name: string, link: Link<ToSupervisor>): void {
     const key = name.toLowerCase();
-    const earlier = this.sessions.get(key);
-    if (earlier) this.end(earlier, "another supervisor took its name");
     const session: Session = { host: name, link, calls: new PendingCalls(this.context.clock) };
-    this.sessions.set(key, session);
+    this.sessions.add(session);
     const handle = (message: FromSupervisor): void => {
       if (message.kind === "hello") session.hello = message;
       else session.calls.settle(message);
@@ -65,7 +63,7 @@ export class Supervisors {
   ads(): ClassAd[] {
     const { env, settings } = this.context;
     const now = env.nowSeconds();
-    return [...this.sessions.values()].map(({ host, hello }) =>
+    return [...this.sessions].map(({ host, hello }) =>
       ClassAd.fromRecord({
         MyType: "DaemonMaster",
         Name: host,
@@ -115,27 +113,25 @@ export class Supervisors {
   }
 
   private end(session: Session, reason: string): void {
-    session.link.close();
-    this.sessions.delete(session.host.toLowerCase());
+    this.sessions.delete(session);
     session.calls.failAll({ code: "no-answer", problem: `lost the condor_master of ${session.host}: ${reason}` });
   }
 
   private named(name: string): Session[] {
-    const host = hostOf(name);
-    const exact = this.sessions.get(host);
-    return exact
-      ? [exact]
-      : [...this.sessions].flatMap(([key, session]) => (key.startsWith(`${host}.`) ? session : []));
+    const wanted = hostOf(name);
+    const fitting = [...this.sessions].filter(({ host }) => `${host.toLowerCase()}.`.startsWith(`${wanted}.`));
+    const exact = fitting.filter(({ host }) => host.length === wanted.length);
+    return exact.length > 0 ? exact : fitting;
   }
 
   private theOneNamed(name: string): Session {
     const [session, ...others] = this.named(name);
     if (session && others.length === 0) return session;
     if (session) {
-      const cure = `name one of: ${[session, ...others].map(({ host }) => host).join(", ")}`;
+      const cure = `name one of ${[session, ...others].map(({ host }) => host).join(", ")}, or give the command on the machine`;
       throw new UserError({ code: "ambiguous-machine", problem: `${name} fits more than one machine`, cure });
     }
-    const spellings = [...this.sessions.keys()].flatMap((host) => [host, host.replace(/\..*/, "")]);
+    const spellings = [...this.sessions].flatMap(({ host }) => [host, host.replace(/\..*/, "")]);
     const nearest = nearestName(hostOf(name), spellings);
     throw new UserError({
       code: "no-such-machine",

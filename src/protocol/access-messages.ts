@@ -49,6 +49,7 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   event.extend({ kind: z.literal("imageSize"), imageKiB: z.number(), memoryMiB: z.number(), residentKiB: z.number() }),
   event.extend({ kind: z.literal("held"), reason, code: z.number(), subcode: z.number() }),
   event.extend({ kind: z.literal("reconnectFailed"), reason, slotName: z.string() }),
+  event.extend({ kind: z.enum(["suspended", "unsuspended"]) }),
   event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),
 ]);
 

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Claim, SlotOffer } from "../core/slots/offer.ts";
+import { ACTIVITIES } from "../core/slots/tenancy.ts";
 import { outcome, runId, stopOrder, usage } from "./outcomes.ts";
 import { adRecord, count } from "./records.ts";
 
@@ -17,19 +18,26 @@ const offer: z.ZodType<SlotOffer> = z.object({
   ad: adRecord,
 });
 
+const readings = z.object({ shared: adRecord, bySlot: z.record(z.string(), adRecord) });
+
+/** Why the agent starts nothing, and the evidence that its machine has just come back from a freeze. */
+const condition = { unfit: z.string().optional(), freeze: z.string().optional() };
+
 export const fromAgent = z.discriminatedUnion("kind", [
   /** Comes first. It lists every run that is not yet released, with its claim unless it has ended. */
   z.object({
     kind: z.literal("hello"),
     slots: z.array(offer),
-    readings: adRecord,
-    runs: z.array(z.object({ run: runId, claim: claim.optional() })),
+    readings,
+    ...condition,
+    runs: z.array(z.object({ run: runId, claim: claim.optional(), needsAd: z.boolean() })),
   }),
-  /** Replaces the machine's slots. With none, it takes no more jobs. */
+  /** Replaces the machine's slots. With none, the agent is leaving. */
   z.object({ kind: z.literal("slots"), slots: z.array(offer) }),
-  /** Attributes of every slot that change by themselves, such as the load. */
-  z.object({ kind: z.literal("readings"), readings: adRecord }),
+  z.object({ kind: z.literal("readings"), readings }),
+  z.object({ kind: z.literal("condition"), ...condition }),
   z.object({ kind: z.literal("started"), run: runId, atMs: z.number() }),
+  z.object({ kind: z.literal("activity"), run: runId, activity: z.enum(ACTIVITIES), atMs: z.number() }),
   z.object({ kind: z.literal("usage"), run: runId, usage }),
   /** Sent again on each new link until the run is released. */
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),
@@ -49,6 +57,13 @@ export const toAgent = z.discriminatedUnion("kind", [
     leaseSeconds: z.number().positive(),
     vacateSeconds: z.number().nonnegative(),
   }),
+  /** The job's ad as it is now, after an edit or for an agent that has adopted the run. */
+  z.object({ kind: z.literal("ad"), run: runId, cluster: count, attributes: adRecord }),
+  /** Slot attributes that follow from the machine's orders. */
+  z.object({ kind: z.literal("notices"), notices: adRecord }),
+  /** The job must leave when its retirement is over. Without a reason, it may stay after all. */
+  z.object({ kind: z.literal("retire"), run: runId, reason: z.string().optional() }),
+  z.object({ kind: z.literal("freezeNoted") }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
   z.object({ kind: z.literal("release"), run: runId }),
   /** Answers `hello` and `ping`, and renews the lease of every run. */
@@ -57,7 +72,4 @@ export const toAgent = z.discriminatedUnion("kind", [
 
 export type FromAgent = z.infer<typeof fromAgent>;
 export type ToAgent = z.infer<typeof toAgent>;
-
-export const PING_INTERVAL_MS = 4000;
-/** A link that has been silent for this long is closed. Its runs go on until their leases end. */
-export const SILENCE_LIMIT_MS = 30_000;
+export type StartOrder = Extract<ToAgent, { kind: "start" }>;

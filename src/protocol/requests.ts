@@ -1,8 +1,10 @@
 // Commands import only the types of this file: loading zod would double their start-up time.
 import { z } from "zod";
+import type { Order } from "../core/orders/order.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import { adRecord, count } from "./records.ts";
+import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 
 /** An expression in the syntax of command lines. */
 const constraint = z.string();
@@ -28,13 +30,53 @@ const paging = {
   after: z.string().optional(),
 };
 
-const jobAction = z.enum(["hold", "release", "remove", "forceRemove"]);
+const jobAction = z.enum(["hold", "release", "remove", "forceRemove", "vacate", "vacateFast"]);
 
-export const adType = z.enum(["Machine", "Scheduler", "Submitter", "Negotiator", "Collector", "DaemonMaster"]);
+/** A machine's name in full or short, or the name of one of its slots. One that fits no machine is an error. */
+const machine = z.string();
+const machines = z.union([z.object({ name: machine }), z.object({ constraint })]);
+const reason = z.string().max(4096).optional();
 
-/** Asked of the manager. */
+/** Asked of the manager. Queries need `READ`, advertising `DAEMON`, and the rest `ADMINISTRATOR`. */
 export const poolRequest = z.discriminatedUnion("kind", [
-  z.object({ kind: z.literal("queryAds"), type: adType.optional(), constraint: constraint.optional(), ...paging }),
+  /** `type` is a `MyType`, such as `Machine`. */
+  z.object({ kind: z.literal("queryAds"), type: z.string().optional(), constraint: constraint.optional(), ...paging }),
+  /** The ads are listed for `CLASSAD_LIFETIME`, and never claimed. Each needs a `Name`. */
+  z.object({ kind: z.literal("advertise"), type: z.string(), ads: z.array(adRecord) }),
+  /** Unlists the ads with the query's `Name`, or else those that meet its `Requirements`, until their next update. */
+  z.object({ kind: z.literal("invalidate"), type: z.string(), query: adRecord }),
+  z.object({
+    kind: z.literal("drain"),
+    machine,
+    speed: z.enum(["graceful", "quick", "fast"]),
+    start: constraint.optional(),
+    check: constraint.optional(),
+    onCompletion: z.enum(["nothing", "resume", "reconfig", "restart", "exit"]),
+    reason,
+  }),
+  /** Gives one order to each machine, in place of any cap with the same window. */
+  z.object({
+    kind: z.literal("cap"),
+    machines,
+    cpus: z.number().nonnegative(),
+    isPercent: z.boolean(),
+    fromMs: z.number().optional(),
+    untilMs: z.number().optional(),
+    reason,
+  }),
+  z.object({ kind: z.literal("quarantine"), machine, requeue: z.boolean(), reason }),
+  /** With an `id`, it is an error if an order of that kind stands but has another. */
+  z.object({
+    kind: z.literal("lift"),
+    order: z.enum(["drain", "cap", "quarantine"]),
+    machines,
+    id: z.string().optional(),
+  }),
+  /** Newest first. */
+  z.object({ kind: z.literal("queryOrders"), machine: machine.optional(), withEnded: z.boolean(), ...paging }),
+  /** Evicts the jobs of a machine, or of just the slot named. Unless it is fast, they keep their retirement time. */
+  z.object({ kind: z.literal("vacate"), machines, fast: z.boolean() }),
+  relayRequest,
 ]);
 
 /** Asked of an access point, about its own jobs. */
@@ -72,7 +114,6 @@ export const queueRequest = z.discriminatedUnion("kind", [
 
 export type Selection = z.infer<typeof selection>;
 export type JobAction = z.infer<typeof jobAction>;
-export type AdType = z.infer<typeof adType>;
 export type PoolRequest = z.infer<typeof poolRequest>;
 export type QueueRequest = z.infer<typeof queueRequest>;
 export type Request = PoolRequest | QueueRequest;
@@ -106,6 +147,16 @@ export type ActionVerdict = "done" | "alreadyDone" | "wrongState" | "denied";
 
 export interface Answers {
   queryAds: Page<AdRecord>;
+  advertise: Record<string, never>;
+  invalidate: { removed: number };
+  drain: { orders: Order[] };
+  cap: { orders: Order[] };
+  quarantine: { orders: Order[]; requeued: JobId[] };
+  /** The orders that it ended, which may be none. */
+  lift: { orders: Order[] };
+  queryOrders: Page<Order>;
+  relay: RelayAnswer;
+  vacate: { jobs: JobId[] };
   reserveCluster: { cluster: number };
   stageJobs: Record<string, never>;
   submit: { warnings: string[] };

@@ -1,5 +1,6 @@
 import type { Cancel, Clock } from "../base/clock.ts";
 import { type Ending, NO_USAGE, type RunId } from "../core/queue/outcome.ts";
+import type { Health } from "../host/health.ts";
 import type { Runner, RunOrder, RunReport } from "../host/runner/runner.ts";
 import type { Disk } from "./disk.ts";
 
@@ -7,10 +8,14 @@ export interface Process {
   readonly order: RunOrder;
   readonly reports: RunReport[];
   isAlive: boolean;
+  isSuspended: boolean;
+  /** How long it has still to run, from `resumedMs` on. */
+  leftMs: number;
+  resumedMs: number;
   cancelEnd: Cancel;
 }
 
-/** A run's exit code tells it from the job's other runs. */
+/** Unless the job has an `ExitsWith`, a run's exit code tells it from the job's other runs. */
 export function exitCodeOf(run: RunId): number {
   return run.split("-").reduce((sum, part) => 31 * sum + Number(part), 0) % 251;
 }
@@ -23,6 +28,9 @@ export class Computer {
   readonly processes = new Map<RunId, Process>();
   /** Every run that ever began here. */
   readonly launched: RunOrder[] = [];
+  health: Health = { freeDiskKiB: 2 ** 30, availableMemoryMiB: 2 ** 20, memoryStallPercent: 0 };
+  /** Every job dies at once here. */
+  isBroken = false;
   private leaseRenewedMs = 0;
   private notify: (run: RunId, report: RunReport) => void = () => {};
 
@@ -48,6 +56,8 @@ export class Computer {
         const seconds = Math.min(graceSeconds, process?.order.job.number("StopsInSeconds") ?? 0);
         if (process) this.clock.after(1000 * seconds, () => this.end(process, { kind: "stopped", reason }));
       },
+      suspend: (run) => this.setSuspended(run, true),
+      resume: (run) => this.setSuspended(run, false),
       release: (run) => void this.processes.delete(run),
       renewLease: () => {
         this.leaseRenewedMs = this.clock.nowMs();
@@ -66,15 +76,37 @@ export class Computer {
   }
 
   private start(order: RunOrder): void {
-    const exit = { kind: "code", code: exitCodeOf(order.run) } as const;
-    const cancelEnd = this.clock.after(1000 * (order.job.number("RunsForSeconds") ?? 0), () =>
-      this.end(process, { kind: "exited", exit }),
-    );
-    const process: Process = { order, reports: [], isAlive: true, cancelEnd };
+    const leftMs = this.isBroken ? 0 : 1000 * (order.job.number("RunsForSeconds") ?? 0);
+    const process: Process = {
+      order,
+      reports: [],
+      isAlive: true,
+      isSuspended: true,
+      leftMs,
+      resumedMs: 0,
+      cancelEnd() {},
+    };
     this.processes.set(order.run, process);
     this.launched.push(order);
     this.report(process, { kind: "started", atMs: this.clock.nowMs() });
+    this.setSuspended(order.run, false);
     this.enforceLease(process);
+  }
+
+  private setSuspended(run: RunId, isSuspended: boolean): void {
+    const process = this.processes.get(run);
+    if (!process?.isAlive || process.isSuspended === isSuspended) return;
+    process.isSuspended = isSuspended;
+    process.cancelEnd();
+    if (isSuspended) {
+      process.leftMs -= this.clock.nowMs() - process.resumedMs;
+    } else {
+      const code = this.isBroken ? 127 : (process.order.job.number("ExitsWith") ?? exitCodeOf(run));
+      process.resumedMs = this.clock.nowMs();
+      process.cancelEnd = this.clock.after(process.leftMs, () =>
+        this.end(process, { kind: "exited", exit: { kind: "code", code } }),
+      );
+    }
   }
 
   private enforceLease(process: Process): void {

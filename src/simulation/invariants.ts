@@ -104,7 +104,10 @@ export class Invariants {
     const previous = this.lastLogged.get(id);
     invariant((previous === undefined) === (event.kind === "submit"), `job ${id} has one submit event, its first`);
     invariant(!isLast(previous), `job ${id} has no event after it has ended`);
-    invariant(event.kind !== "terminated" || previous === "execute", `job ${id} ran just before it terminated`);
+    invariant(
+      event.kind !== "terminated" || previous === "execute" || previous === "unsuspended",
+      `job ${id} ran just before it terminated`,
+    );
     this.lastLogged.set(id, event.kind);
     const output = this.world.disk.outputOf(event.cluster, event.proc);
     if (event.kind !== "terminated" || output === undefined) return;
@@ -131,7 +134,7 @@ function checkNotOverbooked(name: string, { living }: Computer): void {
   }
 }
 
-function checkUsage({ context, machines }: Manager, jobs: readonly Job[]): void {
+function checkUsage({ context, parts: { machines } }: Manager, jobs: readonly Job[]): void {
   const usage = new Map<string, number>();
   for (const job of jobs) {
     const { run } = job;
@@ -149,10 +152,10 @@ function checkUsage({ context, machines }: Manager, jobs: readonly Job[]): void 
 }
 
 /** The scheduler looks only at what has changed. A sweep over every pair must find nothing that it has missed. */
-function checkNothingWaitsInVain({ context, machines, accessPoints }: Manager, jobs: readonly Job[]): void {
+function checkNothingWaitsInVain({ context, parts: { machines, accessPoints } }: Manager, jobs: readonly Job[]): void {
   const { matchmaker, settings, env, queue } = context;
   const slots = [...machines.all]
-    .filter((machine) => machine.link && !machine.hasMisfits)
+    .filter((machine) => !machine.obstacle)
     .flatMap((machine) => machine.slots.filter((slot) => slot.hasRoom && !matchmaker.isWary(slot)));
   for (const job of slots.length > 0 ? jobs : []) {
     const { accessPoint } = job.cluster;

@@ -6,7 +6,7 @@ import { type Log, silentLog } from "../base/log.ts";
 import type { AdRecord, Environment } from "../languages/classad/index.ts";
 import { type Config, configFromText } from "../languages/config/index.ts";
 import { Manager } from "../manager/manager.ts";
-import type { AnswerTo, PoolRequest, QueueRequest } from "../protocol/requests.ts";
+import { type AnswerTo, type PoolRequest, poolRequest, type QueueRequest } from "../protocol/requests.ts";
 import type { Batch, Store } from "../store/store.ts";
 import { callPatiently } from "./client.ts";
 import { Computer } from "./computer.ts";
@@ -29,7 +29,7 @@ const START_MS = Date.UTC(2030, 0, 1);
 const FREE_DISK_KIB = 2 ** 30;
 const DAEMON = { account: "condor", uid: 100 };
 const BASE_CONFIG =
-  "CONDOR_HOST = 127.0.0.1\nDAEMON_LIST = COLLECTOR NEGOTIATOR\nUID_DOMAIN = pool.test\nALLOW_WRITE = *";
+  "CONDOR_HOST = 127.0.0.1\nDAEMON_LIST = COLLECTOR NEGOTIATOR\nUID_DOMAIN = pool.test\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = admin@*\nALLOW_DAEMON = admin@*";
 
 /**
  * The real manager, access point and agents on a virtual clock, network, store and launcher. Roles go by the names
@@ -82,7 +82,14 @@ export class SimulatedPool {
       const runner = computer.runnerFor(clock);
       this.agents.set(
         role,
-        new Agent({ ...parts, dial, runner, freeDiskKiB: FREE_DISK_KIB, takeReadings: () => ({}) }),
+        new Agent({
+          ...parts,
+          dial,
+          runner,
+          freeDiskKiB: FREE_DISK_KIB,
+          takeReadings: () => ({}),
+          takeHealth: () => computer.health,
+        }),
       );
     } else if (role === "access") {
       const accessPoint = new AccessPoint({
@@ -119,7 +126,7 @@ export class SimulatedPool {
 
   ask<Sent extends QueueRequest | PoolRequest>(account: string, request: Sent): Promise<AnswerTo<Sent>> {
     const user: Node = { name: `user ${account}`, peer: { account, uid: 1000 }, clock: this.clock };
-    return callPatiently(this.network, user, request.kind === "queryAds" ? "manager" : "access", request);
+    return callPatiently(this.network, user, poolRequest.safeParse(request).success ? "manager" : "access", request);
   }
 
   /** Resolves with the cluster's id once the pool has acknowledged it. */

@@ -6,6 +6,8 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE clusters (cluster INTEGER PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE jobs (cluster INTEGER, proc INTEGER, body TEXT NOT NULL, PRIMARY KEY (cluster, proc)) WITHOUT ROWID;
   CREATE TABLE runs (run TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
+  CREATE TABLE machines (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE orders (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE events (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE log_cursors (access_point TEXT, path TEXT, body TEXT NOT NULL, PRIMARY KEY (access_point, path)) WITHOUT ROWID;
 

@@ -11,6 +11,8 @@ const KEY_COLUMNS: Readonly<Record<Table, readonly string[]>> = {
   clusters: ["cluster"],
   jobs: ["cluster", "proc"],
   runs: ["run"],
+  machines: ["name"],
+  orders: ["id"],
   events: ["serial"],
   log_cursors: ["access_point", "path"],
 };

@@ -1,3 +1,4 @@
+import type { Order } from "../core/orders/order.ts";
 import type { Run } from "../core/queue/job.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
@@ -14,6 +15,9 @@ export interface Tables {
   };
   jobs: { key: [cluster: number, proc: number]; body: AdRecord };
   runs: { key: [run: string]; body: Run };
+  /** Every machine that has joined and is not yet forgotten. */
+  machines: { key: [name: string]; body: { joinedAtMs: number } };
+  orders: { key: [id: number]; body: Order };
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };
   log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };

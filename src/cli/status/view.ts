@@ -1,5 +1,4 @@
 import { type ClassAd, SYSTEM_ENVIRONMENT } from "../../languages/classad/index.ts";
-import type { AdType } from "../../protocol/requests.ts";
 import type { AdColumn } from "../listing/columns.ts";
 import { duration } from "../listing/text.ts";
 import type { Summary } from "./summary.ts";
@@ -7,7 +6,7 @@ import type { Summary } from "./summary.ts";
 /** Which ads `condor_status` asks for, and the table that it makes of them. */
 export interface View {
   /** Every type if absent. */
-  readonly type?: AdType;
+  readonly type?: string;
   readonly constraint?: string;
   readonly columns: readonly AdColumn[];
   readonly summary?: Summary;

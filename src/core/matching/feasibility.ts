@@ -5,10 +5,14 @@ import { type Resources, STANDARD_RESOURCES } from "../slots/offer.ts";
 const UNITS: Readonly<Record<string, string>> = { memory: " MiB", disk: " KiB" };
 /** These start with `Request` but ask for no resource. */
 const NOT_A_RESOURCE = /^Request(ed[A-Z]|VirtualMemory$)/;
+/** Each evaluation is bounded, but a job may have thousands of requests, and the manager cannot pause between them. */
+const MOST_COMPUTED_REQUESTS = 8;
 
 /** What a job asks for, by resource in lower case. Requests that depend on the slot are left out. */
 export function requestsOf(job: ClassAd, names: readonly string[], env: Environment): Map<string, number> {
-  const amounts = names.map(
+  const isLiteral = (name: string): boolean => job.get(name)?.kind === "literal";
+  const computed = names.filter((name) => !isLiteral(name)).slice(0, MOST_COMPUTED_REQUESTS);
+  const amounts = [...names.filter(isLiteral), ...computed].map(
     (name) => [name.slice("request".length).toLowerCase(), job.number(name, undefined, env) ?? 0] as const,
   );
   return new Map(amounts.filter(([, amount]) => amount > 0));

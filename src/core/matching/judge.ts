@@ -19,7 +19,9 @@ export interface MatchPolicy {
 export type Rank = readonly [number, number, number];
 
 export type Refusal =
-  { readonly kind: "slotConstraint" } | { readonly kind: "requirements"; readonly side: "job" | "slot" } | Shortage;
+  | { readonly kind: "slotConstraint" | "capped" }
+  | { readonly kind: "requirements"; readonly side: "job" | "slot" }
+  | Shortage;
 
 export type Verdict = { readonly kind: "fits"; readonly rank: Rank } | Refusal;
 
@@ -28,6 +30,8 @@ export function judge(job: ClassAd, slot: Slot, policy: MatchPolicy, env: Enviro
   if (slotConstraint && !isTrue(evaluate(slotConstraint, slot.ad, undefined, env))) return { kind: "slotConstraint" };
   const shortage = slot.shortageFor(job, env);
   if (shortage) return shortage;
+  if (slot.allowedCpus < Number.POSITIVE_INFINITY && slot.cpusFor(job, env) > slot.allowedCpus)
+    return { kind: "capped" };
   if (!accepts(job, slot.ad, env)) return { kind: "requirements", side: "job" };
   if (!accepts(slot.ad, job, env)) return { kind: "requirements", side: "slot" };
   const poolRank = (rank: Expr | undefined): number => (rank && toNumber(evaluate(rank, slot.ad, job, env))) || 0;

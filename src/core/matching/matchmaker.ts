@@ -26,7 +26,8 @@ export class Matchmaker {
   private readonly signatures = new Signatures();
   private readonly vacancies = new Vacancies();
   private readonly unsorted = new Set<Job>();
-  private studied = new WeakSet<Slot>();
+  /** The revision of each slot whose expressions have been looked through. */
+  private studied = new WeakMap<Slot, number>();
   private readonly volatileSlots = new Set<Slot>();
   /** By slot, the signatures that its agent has refused. */
   private readonly refusals = new WeakMap<Slot, Set<string>>();
@@ -38,7 +39,7 @@ export class Matchmaker {
   /** Takes effect for each slot when it is next offered. */
   setPolicy(policy: MatchPolicy): void {
     this.policy = policy;
-    this.studied = new WeakSet();
+    this.studied = new WeakMap();
   }
 
   /** Also after a change to a job that is waiting already. */
@@ -53,8 +54,8 @@ export class Matchmaker {
 
   /** The slot is new, or its ad or its claims have changed. */
   offer(slot: Slot): void {
-    if (!this.studied.has(slot)) this.study(slot);
-    if (slot.hasRoom) this.vacancies.open(slot);
+    if (this.studied.get(slot) !== slot.revision) this.study(slot);
+    if (slot.hasRoom && slot.allowedCpus > 0) this.vacancies.open(slot);
     else this.vacancies.close(slot);
     this.stirred = true;
   }
@@ -144,7 +145,7 @@ export class Matchmaker {
 
   /** A job can refer to any attribute of a slot, so all of them count, not only those that its policy reads. */
   private study(slot: Slot): void {
-    this.studied.add(slot);
+    this.studied.set(slot, slot.revision);
     const exprs: Expr[] = [...[...slot.ad.entries()].map(([, expr]) => expr), ...Object.values(this.policy)].filter(
       (expr) => expr !== undefined && expr.kind !== "literal",
     );

@@ -1,10 +1,11 @@
 import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { LogEvent } from "../../languages/joblog/events.ts";
 import type { Claim } from "../slots/offer.ts";
+import type { Tenancy } from "../slots/tenancy.ts";
 import type { Outcome, RunId, StopOrder } from "./outcome.ts";
 
 /** The values of the `JobStatus` attribute. */
-export const Status = { idle: 1, running: 2, removed: 3, completed: 4, held: 5 } as const;
+export const Status = { idle: 1, running: 2, removed: 3, completed: 4, held: 5, suspended: 7 } as const;
 export type Status = (typeof Status)[keyof typeof Status];
 
 /** How many jobs have each status, which is the index. */
@@ -56,7 +57,13 @@ export interface Run {
   slotAd?: AdRecord;
   /** What attributes were before they were edited during the run. Its files go by the ad that it began with. */
   unedited?: AdRecord;
+  /** The drain that let it in as backfill. */
+  readonly drainId?: number;
   executingSinceMs?: number;
+  /** The agent's last word on what the job is doing. */
+  activity?: Pick<Tenancy, "activity" | "sinceMs" | "suspendedMs">;
+  /** The job must leave when its retirement is over. */
+  notice?: { readonly cause: "drain" | "vacate" | "preemption"; readonly reason: string };
   /** The log tells of a hold or a removal only after the eviction that it causes, so those events wait here. */
   stopping?: { readonly order: StopOrder; readonly deferred: LogEvent[] };
   /** Set from when the result is committed, and the claim given up, until the output is in place. */
@@ -65,6 +72,10 @@ export interface Run {
 
 export function idOf({ cluster, proc }: Job): string {
   return `${cluster.id}.${proc}`;
+}
+
+export function isActive({ status }: Job): boolean {
+  return status === Status.running || status === Status.suspended;
 }
 
 export function isFinished({ status }: Job): boolean {
@@ -76,4 +87,21 @@ export function submitterOf(job: ClassAd): string {
   const user = job.string("User") ?? "";
   const group = job.string("AccountingGroup");
   return group ? group + user.slice(user.lastIndexOf("@")) : user;
+}
+
+/** What the manager has ordered shows at once, ahead of the agent's word on it. */
+export function tenancyOf({ matchedAtMs, activity: reported, stopping, notice }: Run): Tenancy {
+  const tenancy = {
+    activity: "Busy" as const,
+    sinceMs: matchedAtMs,
+    startedMs: matchedAtMs,
+    suspendedMs: 0,
+    ...reported,
+  };
+  if (stopping)
+    return {
+      ...tenancy,
+      activity: stopping.order.graceSeconds > 0 && reported?.activity !== "Killing" ? "Vacating" : "Killing",
+    };
+  return notice && tenancy.activity === "Busy" ? { ...tenancy, activity: "Retiring" } : tenancy;
 }

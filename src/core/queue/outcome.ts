@@ -14,6 +14,7 @@ export const HoldCode = {
   transferInputError: 13,
   iwdError: 14,
   submittedOnHold: 15,
+  machinePolicy: 21,
   unableToInitUserLog: 22,
   failedToAccessUserAccount: 23,
   systemPolicy: 26,

@@ -8,7 +8,7 @@ import {
   printExpr,
   toNumber,
 } from "../../languages/classad/index.ts";
-import { isFinished, type Job, Status } from "./job.ts";
+import { isActive, isFinished, type Job, Status } from "./job.ts";
 import { type Hold, HoldCode } from "./outcome.ts";
 import { held, releaseJob, removeJob, type Step } from "./transitions.ts";
 
@@ -82,7 +82,7 @@ function ownRule(ad: ClassAd, action: Rule["action"], name: string): Rule | unde
 function concerns({ action }: Rule, job: Readonly<Job>): boolean {
   switch (action) {
     case "hold":
-      return job.status === Status.idle || job.status === Status.running;
+      return job.status === Status.idle || isActive(job);
     case "release":
       return job.status === Status.held && job.ad.number("HoldReasonCode") !== HoldCode.userRequest;
     case "remove":

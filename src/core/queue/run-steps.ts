@@ -1,7 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
-import { type AdRecord, type Environment, exprField, realField } from "../../languages/classad/index.ts";
+import { type AdRecord, type ClassAd, type Environment, exprField, realField } from "../../languages/classad/index.ts";
 import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblog/events.ts";
-import { type Job, type Run, Status } from "./job.ts";
+import { isActive, type Job, type Run, Status } from "./job.ts";
 import type { Outcome, Usage } from "./outcome.ts";
 import { exitVerdict } from "./policy.ts";
 import { held, plus, type Step } from "./transitions.ts";
@@ -40,8 +40,24 @@ export function executing(job: Readonly<Job>, run: Readonly<Run>, atMs: number):
   };
 }
 
+/** Follows the agent's word on whether the job is suspended. */
+export function pausedOrResumed(job: Readonly<Job>, isSuspended: boolean, atMs: number): Step {
+  const now = secondsOf(atMs);
+  if (isSuspended && job.status === Status.running) {
+    const set = { TotalSuspensions: plus(job, "TotalSuspensions", 1), LastSuspensionTime: now };
+    return { status: Status.suspended, set, log: [{ kind: "suspended" }] };
+  }
+  const since = job.ad.number("LastSuspensionTime");
+  if (isSuspended || !since) return {};
+  const set = {
+    CumulativeSuspensionTime: plus(job, "CumulativeSuspensionTime", Math.max(0, now - since)),
+    LastSuspensionTime: 0,
+  };
+  return job.status === Status.suspended ? { status: Status.running, set, log: [{ kind: "unsuspended" }] } : { set };
+}
+
 /** A sample from a running job. The log hears of it when its memory has grown notably. */
-export function sampled(job: Readonly<Job>, usage: Usage): Step {
+export function sampled(job: Readonly<Job>, usage: Usage, nowSeconds: number): Step {
   const residentKiB = usage.peakResidentKiB;
   const grown = residentKiB > NOTABLE_GROWTH * (job.ad.number("ResidentSetSize") ?? 0);
   const event = {
@@ -50,7 +66,7 @@ export function sampled(job: Readonly<Job>, usage: Usage): Step {
     memoryMiB: Math.ceil(residentKiB / 1024),
     residentKiB,
   } as const;
-  return { set: usageAttributes(job, usage), log: grown ? [event] : [] };
+  return { set: usageAttributes(job.ad, usage, nowSeconds), log: grown ? [event] : [] };
 }
 
 /** The first half of a run's end: what happened. `concluded` then decides what follows, from the updated ad. */
@@ -60,7 +76,7 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
     return { set: { ...uncounted, CurrentHosts: 0, LastRejMatchReason: ending.reason }, unset: WHILE_RUNNING };
   }
   const seconds = Math.max(0, secondsOf(endedAtMs) - secondsOf(run.matchedAtMs));
-  const set = usageAttributes(job, usage);
+  const set = usageAttributes(job.ad, usage, secondsOf(endedAtMs));
   set.CurrentHosts = 0;
   set.LastRemoteHost = run.slotName;
   set.LastRemoteWallClockTime = realField(seconds);
@@ -92,7 +108,7 @@ export function concluded(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
       : [{ kind: "evicted", run: effortOf(usage), resources: resourceRows(job, run, usage, env), reason }];
   if (run.stopping) {
     return {
-      status: job.status === Status.running ? Status.idle : undefined,
+      status: isActive(job) ? Status.idle : undefined,
       log: eviction(run.stopping.order.reason),
     };
   }
@@ -125,14 +141,16 @@ function afterExit(job: Readonly<Job>, exit: Exit, run: Effort, resources: Resou
   }
 }
 
-function usageAttributes(job: Readonly<Job>, usage: Usage): AdRecord {
+export function usageAttributes(job: ClassAd, usage: Usage, nowSeconds: number): AdRecord {
   const set: AdRecord = { RemoteUserCpu: realField(usage.userSeconds), RemoteSysCpu: realField(usage.systemSeconds) };
+  const seconds = Math.max(1, nowSeconds - (job.number("JobCurrentStartDate") ?? nowSeconds));
+  set.CpusUsage = realField(Math.round((1000 * (usage.userSeconds + usage.systemSeconds)) / seconds) / 1000);
   if (usage.peakResidentKiB > 0) {
     set.ResidentSetSize = usage.peakResidentKiB;
     set.MemoryUsage = MEMORY_USAGE;
-    set.ImageSize = Math.max(usage.peakResidentKiB, job.ad.number("ImageSize") ?? 0);
+    set.ImageSize = Math.max(usage.peakResidentKiB, job.number("ImageSize") ?? 0);
   }
-  if (usage.diskKiB > (job.ad.number("DiskUsage") ?? 0)) set.DiskUsage = usage.diskKiB;
+  if (usage.diskKiB > (job.number("DiskUsage") ?? 0)) set.DiskUsage = usage.diskKiB;
   return set;
 }
 
@@ -150,9 +168,8 @@ function totalEffort({ ad }: Readonly<Job>): Effort {
 }
 
 function resourceRows({ ad }: Readonly<Job>, run: Readonly<Run>, usage: Usage, env: Environment): ResourceRow[] {
-  const seconds = Math.max(1, env.nowSeconds() - secondsOf(run.executingSinceMs ?? run.matchedAtMs));
   const used: Record<string, number | undefined> = {
-    Cpus: Math.round((100 * (usage.userSeconds + usage.systemSeconds)) / seconds) / 100,
+    Cpus: ad.number("CpusUsage"),
     Memory: Math.ceil(usage.peakResidentKiB / 1024),
     Disk: ad.number("DiskUsage"),
   };

@@ -1,7 +1,7 @@
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
-import { isFinished, type Job, Status } from "./job.ts";
-import { type Hold, HoldCode } from "./outcome.ts";
+import { isActive, isFinished, type Job, Status } from "./job.ts";
+import { type Hold, HoldCode, type StopOrder } from "./outcome.ts";
 
 /** What an event does to a job. The caller applies it, commits it, and only then acts on it. */
 export interface Step {
@@ -10,7 +10,7 @@ export interface Step {
   readonly unset?: readonly string[];
   readonly log?: readonly EventBody[];
   /** Ends the job's run, if it has one. */
-  readonly stop?: { readonly reason: string; readonly returnStreams: boolean };
+  readonly stop?: Omit<StopOrder, "graceSeconds"> & { readonly fast?: boolean };
 }
 
 export type Declined = "alreadyDone" | "wrongState";
@@ -35,7 +35,7 @@ export function held(job: Readonly<Job>, { code, subcode, reason }: Hold): Step 
     },
     unset: ["ReleaseReason"],
     log: [{ kind: "held", reason, code, subcode }],
-    stop: { reason, returnStreams: !byUser },
+    stop: { reason, returnStreams: !byUser, cause: "hold" },
   };
 }
 
@@ -59,8 +59,12 @@ export function removeJob(job: Readonly<Job>, reason: string): Step | Declined {
     set: { RemoveReason: reason },
     // A completed job that was left in the queue has had its last event.
     log: job.status === Status.completed ? [] : [{ kind: "aborted", reason }],
-    stop: { reason, returnStreams: false },
+    stop: { reason, returnStreams: false, cause: "remove" },
   };
+}
+
+export function vacateJob(job: Readonly<Job>, reason: string, fast: boolean): Step | Declined {
+  return isActive(job) && !job.run?.publishing ? { stop: { reason, returnStreams: false, fast } } : "wrongState";
 }
 
 /** Lets a removed job go that its own `leave_in_queue` would keep. */

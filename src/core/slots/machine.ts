@@ -1,20 +1,42 @@
+import type { AdRecord } from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
 import type { Claim, SlotOffer } from "./offer.ts";
 import { Slot } from "./slot.ts";
 
+/** Slot attributes that change by themselves, such as the load and what cron jobs find. */
+export interface Readings {
+  readonly shared: AdRecord;
+  /** By slot id. */
+  readonly bySlot: Readonly<Record<string, AdRecord>>;
+}
+
 /** A machine's slots and claims. Claims outlive a change of layout, since their jobs do. */
 export class Machine {
   readonly claims = new Map<RunId, Claim>();
+  slots: readonly Slot[] = [];
+  readings: Readings = { shared: {}, bySlot: {} };
+  /** Slot attributes that come from the operators' orders, and beat all others. */
+  notices: AdRecord = {};
   private slotsById = new Map<number, Slot>();
   private misfits = false;
-
-  get slots(): Slot[] {
-    return [...this.slotsById.values()];
-  }
+  private mostCpus = Number.POSITIVE_INFINITY;
+  private claimedCpus = 0;
 
   /** While claims from an earlier layout do not fit the present one, what is free is unknown and nothing may start. */
   get hasMisfits(): boolean {
     return this.misfits;
+  }
+
+  get heldCpus(): number {
+    return this.claimedCpus;
+  }
+
+  get isCapped(): boolean {
+    return this.mostCpus < Number.POSITIVE_INFINITY;
+  }
+
+  get totalCpus(): number {
+    return this.slots.reduce((sum, { offer }) => sum + (offer.resources.Cpus ?? 0), 0);
   }
 
   slotOf({ slotId }: Claim): Slot | undefined {
@@ -22,16 +44,29 @@ export class Machine {
   }
 
   layOut(offers: readonly SlotOffer[]): void {
-    this.slotsById = new Map(offers.map((offer) => [offer.id, new Slot(offer)]));
+    this.slots = offers.map((offer) => new Slot(offer));
+    this.slotsById = new Map(this.slots.map((slot) => [slot.offer.id, slot]));
     this.misfits = false;
-    for (const [run, claim] of this.claims) this.book(run, claim);
+    for (const [run, claim] of this.claims) this.bookInSlot(run, claim);
+    this.show({});
+    this.cap(this.mostCpus);
+  }
+
+  show({ readings = this.readings, notices = this.notices }: { readings?: Readings; notices?: AdRecord }): void {
+    [this.readings, this.notices] = [readings, notices];
+    for (const slot of this.slots) slot.show({ ...readings.shared, ...readings.bySlot[slot.offer.id] }, notices);
+  }
+
+  /** Limits the cores that claims hold on the whole machine. */
+  cap(mostCpus: number): void {
+    this.mostCpus = mostCpus;
+    for (const slot of this.slots) slot.allowedCpus = mostCpus - this.claimedCpus;
   }
 
   book(run: RunId, claim: Claim): void {
     this.claims.set(run, claim);
-    const slot = this.slotOf(claim);
-    slot?.book(run, claim);
-    if (!slot || slot.isOverbooked) this.misfits = true;
+    this.bookInSlot(run, claim);
+    this.countCpus(claim, 1);
   }
 
   unbook(run: RunId): void {
@@ -40,5 +75,17 @@ export class Machine {
     this.claims.delete(run);
     this.slotOf(claim)?.unbook(run);
     this.misfits &&= [...this.claims.values()].some((other) => this.slotOf(other)?.isOverbooked ?? true);
+    this.countCpus(claim, -1);
+  }
+
+  private bookInSlot(run: RunId, claim: Claim): void {
+    const slot = this.slotOf(claim);
+    slot?.book(run, claim);
+    if (!slot || slot.isOverbooked) this.misfits = true;
+  }
+
+  private countCpus({ resources }: Claim, sign: 1 | -1): void {
+    this.claimedCpus += sign * (resources.Cpus ?? 0);
+    if (this.isCapped) this.cap(this.mostCpus);
   }
 }

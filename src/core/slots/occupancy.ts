@@ -1,37 +1,48 @@
 import { secondsOf } from "../../base/clock.ts";
 import { type ClassAd, type Environment, realField } from "../../languages/classad/index.ts";
 import { submitterOf } from "../queue/job.ts";
+import { ranMs, type Tenancy } from "./tenancy.ts";
 
 const COPIED_FROM_JOB = [
   "GlobalJobId",
-  "AccountingGroup",
   "JobUniverse",
+  "NiceUser",
   "ImageSize",
   "DiskUsage",
   "MemoryUsage",
   "ResidentSetSize",
 ];
 
-export type Activity = "Busy" | "Vacating";
-
 /** Adds to a claim's ad who holds it and what the job is doing. */
-export function showOccupant(slot: ClassAd, job: ClassAd, activity: Activity, sinceMs: number, env: Environment): void {
-  const since = secondsOf(sinceMs);
+export function showOccupant(slot: ClassAd, job: ClassAd, tenancy: Tenancy, env: Environment): void {
+  const { activity, sinceMs, startedMs } = tenancy;
+  const nowMs = 1000 * env.nowSeconds();
+  const isPreempting = activity === "Vacating" || activity === "Killing";
+  const ranSeconds = Math.max(0, Math.ceil(ranMs(tenancy, nowMs) / 1000));
   const user = job.string("User") ?? "";
+  const load = job.number("CpusUsage") ?? 0;
   slot.assign({
-    State: activity === "Busy" ? "Claimed" : "Preempting",
+    State: isPreempting ? "Preempting" : "Claimed",
     Activity: activity,
-    EnteredCurrentState: since,
-    EnteredCurrentActivity: since,
-    JobStart: since,
-    TotalJobRunTime: env.nowSeconds() - since,
+    JobState: activity === "Suspended" ? "Suspended" : "Running",
+    EnteredCurrentState: secondsOf(isPreempting ? sinceMs : startedMs),
+    EnteredCurrentActivity: secondsOf(sinceMs),
+    JobStart: secondsOf(startedMs),
+    TotalJobRunTime: ranSeconds,
+    TotalClaimRunTime: ranSeconds,
+    TotalJobSuspendTime: Math.max(0, secondsOf(nowMs - startedMs) - ranSeconds),
     JobId: `${job.number("ClusterId")}.${job.number("ProcId")}`,
     RemoteUser: user,
     RemoteOwner: user,
-    CurrentRank: realField(slot.number("Rank", job, env) ?? 0),
+    ClientMachine: job.string("GlobalJobId")?.split("#")[0] ?? "",
+    CurrentRank: realField(slot.number("Rank", job, env) || 0),
+    CondorLoadAvg: realField(load),
+    LoadAvg: realField(load + (slot.number("LoadAvg") ?? 0)),
   });
-  for (const name of COPIED_FROM_JOB) {
-    const value = name === "AccountingGroup" && job.has(name) ? submitterOf(job) : job.evaluate(name, undefined, env);
-    if (typeof value === "string" || typeof value === "number") slot.setValue(name, value);
+  if (job.has("AccountingGroup")) slot.setValue("AccountingGroup", submitterOf(job));
+  if (!slot.has("CpusUsage")) slot.assign({ CpusUsage: realField(load) });
+  for (const name of [...COPIED_FROM_JOB, ...(slot.string("StartdJobAttrs")?.match(/\w+/g) ?? [])]) {
+    const value = job.evaluate(name, undefined, env);
+    if (value !== undefined) slot.setValue(name, value);
   }
 }

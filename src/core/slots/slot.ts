@@ -1,4 +1,12 @@
-import { ClassAd, type Environment, type Expr, evaluate, fromField, toNumber } from "../../languages/classad/index.ts";
+import {
+  type AdRecord,
+  ClassAd,
+  type Environment,
+  type Expr,
+  evaluate,
+  fromField,
+  toNumber,
+} from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
 import { type Claim, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
 
@@ -20,17 +28,24 @@ interface Stock {
 
 /** A slot and the claims on it. The manager and the agent each keep one, so they count alike. */
 export class Slot {
-  /** What the agent advertises, whatever runs. */
+  /** What the agent advertises, whatever runs and whatever is ordered. */
   readonly offeredAd: ClassAd;
+  /** The same under the operators' orders. */
+  readonly orderedAd: ClassAd;
   /** What a job is matched against: a partitionable slot's resources are those still free. */
   readonly ad: ClassAd;
   readonly name: string;
   readonly claims = new Map<RunId, Claim>();
+  /** How many more cores the machine's cap lets jobs hold. */
+  allowedCpus = Number.POSITIVE_INFINITY;
+  /** Goes up whenever the expressions in its ads may have changed. */
+  revision = 0;
   private readonly stocks: Stock[];
 
   constructor(readonly offer: SlotOffer) {
-    this.offeredAd = ClassAd.fromRecord(offer.ad);
-    this.ad = new ClassAd(this.offeredAd);
+    this.offeredAd = new ClassAd(ClassAd.fromRecord(offer.ad));
+    this.orderedAd = new ClassAd(this.offeredAd);
+    this.ad = new ClassAd(this.orderedAd);
     this.name = this.offeredAd.string("Name") ?? `slot${offer.id}`;
     this.stocks = Object.entries(offer.resources).map(([name, free]) => {
       const rounding = offer.rounding[name];
@@ -54,6 +69,17 @@ export class Slot {
     return this.stocks.some(({ name, free }) => free < 0 && name !== "Disk");
   }
 
+  show(readings: AdRecord, notices: AdRecord): void {
+    const changed = [replaceOwn(this.offeredAd, readings), replaceOwn(this.orderedAd, notices)];
+    if (changed.includes(true)) this.revision++;
+  }
+
+  /** The fewest cores that a job would hold here. */
+  cpusFor(job: ClassAd, env: Environment): number {
+    const stock = this.offer.partitionable && this.stocks.find(({ name }) => name === "Cpus");
+    return stock ? this.requestOf(job, stock, env) : (this.offer.resources.Cpus ?? 0);
+  }
+
   shortageFor(job: ClassAd, env: Environment): Shortage | undefined {
     for (const stock of this.stocks) {
       const wanted = this.requestOf(job, stock, env);
@@ -70,7 +96,10 @@ export class Slot {
     for (const stock of this.stocks) {
       const wanted = this.requestOf(job, stock, env);
       const rounded = (stock.rounding && toNumber(evaluate(stock.rounding, job, this.ad, env))) || 0;
-      granted[stock.name] = Math.min(stock.free, Math.max(wanted, Math.ceil(rounded)));
+      granted[stock.name] = Math.min(
+        stock.name === "Cpus" ? Math.min(stock.free, this.allowedCpus) : stock.free,
+        Math.max(wanted, Math.ceil(rounded)),
+      );
     }
     const assigned = Object.keys(assets).map((name) => [name, this.freeAssets(name).slice(0, granted[name])] as const);
     return { slotId, dynamicId: this.unusedDynamicId(), resources: granted, assets: Object.fromEntries(assigned) };
@@ -99,7 +128,7 @@ export class Slot {
 
   /** The slot as the claim's job has it. */
   adOf(claim: Claim): ClassAd {
-    const ad = new ClassAd(this.offeredAd);
+    const ad = new ClassAd(this.orderedAd);
     if (claim.dynamicId === undefined) return ad;
     ad.assign({
       Name: this.nameOf(claim),
@@ -144,4 +173,16 @@ export class Slot {
     while (used.has(id)) id++;
     return id;
   }
+}
+
+/** Says whether an expression came, went or changed. Plain values refer to nothing, so they do not count. */
+function replaceOwn(ad: ClassAd, record: AdRecord): boolean {
+  const before = ad.ownRecord();
+  const expressionsIn = (fields: AdRecord): string =>
+    JSON.stringify(
+      Object.entries(fields).filter(([, field]) => typeof field === "object" && !/^[\d.]+$/.test(field.expr)),
+    );
+  for (const name of Object.keys(before)) if (!Object.hasOwn(record, name)) ad.delete(name);
+  ad.assign(record);
+  return expressionsIn(before) !== expressionsIn(record) || Object.keys(before).length !== Object.keys(record).length;
 }

@@ -9,6 +9,8 @@ export const EVENT_TYPES: Readonly<Record<EventBody["kind"], { readonly number: 
   imageSize: { number: 6, name: "JobImageSizeEvent" },
   exception: { number: 7, name: "ShadowExceptionEvent" },
   aborted: { number: 9, name: "JobAbortedEvent" },
+  suspended: { number: 10, name: "JobSuspendedEvent" },
+  unsuspended: { number: 11, name: "JobUnsuspendedEvent" },
   held: { number: 12, name: "JobHeldEvent" },
   released: { number: 13, name: "JobReleaseEvent" },
   reconnectFailed: { number: 24, name: "JobReconnectFailedEvent" },

@@ -47,6 +47,11 @@ function body(event: LogEvent): string {
       return `Shadow exception!\n${detail(event.reason)}${byteLines({ bytesSent: 0, bytesReceived: 0 }, "Run")}`;
     case "aborted":
       return `Job was aborted.\n${detail(event.reason)}`;
+    case "suspended":
+      // Readers need the line, and nothing counts the processes.
+      return "Job was suspended.\n\tNumber of processes actually suspended: 1\n";
+    case "unsuspended":
+      return "Job was unsuspended.\n";
     case "held":
       return `Job was held.\n${detail(event.reason)}\tCode ${event.code} Subcode ${event.subcode}\n`;
     case "released":

@@ -62,6 +62,10 @@ function body(event: LogEvent): string {
     case "aborted":
     case "released":
       return text("Reason", event.reason);
+    case "suspended":
+      return amount("NumberOfPIDs", 1);
+    case "unsuspended":
+      return "";
     case "held":
       return (
         text("HoldReason", event.reason) +

@@ -1,13 +1,20 @@
 import type { Duplex } from "node:stream";
 import { Agent } from "../../agent/agent.ts";
+import { Cron } from "../../agent/cron.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
+import { offersOf } from "../../core/slots/advertise.ts";
 import { classAdEnvironment } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
+import { discoverResources } from "../../host/discovery.ts";
 import { ensureFolder } from "../../host/folders.ts";
+import { healthOf } from "../../host/health.ts";
 import { dialLocally } from "../../host/local-socket.ts";
 import { isPoolAccount } from "../../host/pool-account.ts";
+import { startProbe } from "../../host/probe.ts";
+import { probeAccountOf } from "../../host/probe-account.ts";
 import { freeDiskKiB, takeReadings } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
 import { accessPointAddress, managerAddress, poolAddress } from "../../protocol/addresses.ts";
 import { greet } from "../../protocol/dialling.ts";
 import { PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/greeting.ts";
@@ -31,23 +38,41 @@ export const start: StartRole = async (config, log) => {
 
   ensureFolder(config, "SPOOL");
   const env = classAdEnvironment(config, ["STARTD"]);
+  const diskKiB = freeDiskKiB(ensureFolder(config, "EXECUTE"));
+  // Only at the start, so that a driver that hangs later costs a reconfig neither time nor devices.
+  const discovered = await discoverResources(config, log);
   const agent = new Agent({
     config,
     clock: systemClock,
     env,
     log,
     dial: () => dialLocally(managerAddress(pool), isTrusted),
-    freeDiskKiB: freeDiskKiB(ensureFolder(config, "EXECUTE")),
+    freeDiskKiB: diskKiB,
+    discover: () => discovered,
     runner: createRunner({ config: () => current, log, dial: dialTransfer }),
     takeReadings,
+    takeHealth: () => healthOf(current),
   });
+  const cron = new Cron({
+    clock: systemClock,
+    env,
+    log,
+    startProbe: (program, listener) => startProbe(program, listener, probeAccountOf(current)),
+    machineAd: () => ClassAd.fromRecord({ ...offersOf(current, diskKiB, discovered)[0]?.ad, ...takeReadings() }),
+    publish: (source, attributesFor) => agent.publish(source, attributesFor),
+  });
+  cron.configure(config);
   return {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
       agent.reconfigure(next);
       Object.assign(env, nextEnv);
       current = next;
+      cron.configure(next);
     },
-    shutDown: (pace) => agent.shutDown(pace),
+    shutDown(pace) {
+      cron.stop();
+      return agent.shutDown(pace);
+    },
   };
 };

@@ -1,4 +1,4 @@
-import { acted, missing, restriction, type Topic } from "./knob.ts";
+import { acted, harmless, missing, restriction, type Topic } from "./knob.ts";
 
 const restart = true;
 
@@ -17,8 +17,17 @@ export const SLOTS: Topic = {
     acted("NUM_SLOTS_TYPE_<N>", "integer", "How many slots there are of that type", { restart }),
     acted("SLOT_TYPE_<N>_PARTITIONABLE", "boolean", "Whether jobs carve their own slots from it", { restart }),
     acted("MACHINE_RESOURCE_NAMES", "list", "If set, the only custom resources that count", { restart }),
-    missing("MACHINE_RESOURCE_INVENTORY_<Name>", "text", "A program that detects a resource", { restart }),
+    acted("MACHINE_RESOURCE_INVENTORY_<Name>", "text", "A program that detects a resource", { restart }),
     acted("MACHINE_RESOURCE_<Name>", "text", "A custom resource: a count, or a list of ids", { restart }),
+    acted("STARTD_DETECT_GPUS", "text", "Options for finding GPUs with nvidia-smi, or false", {
+      default: "-properties $(GPU_DISCOVERY_EXTRA)",
+      restart,
+    }),
+    acted("GPU_DISCOVERY_EXTRA", "text", "Further options for that, such as -divide 2", { restart }),
+    acted("KUNTUR_DISCOVERY_TIMEOUT", "number", "Seconds that finding GPUs and other resources may take", {
+      default: "20",
+      restart,
+    }),
     acted("STARTD_ATTRS", "list", "Knobs copied into every slot ad, as expressions"),
     restriction("SLOT<N>_USER", "text", "Runs a slot's jobs under an account of their own"),
     missing("SLOT<N>_EXECUTE", "path", "A slot's own folder for sandboxes", { restart }),
@@ -36,7 +45,7 @@ export const SLOTS: Topic = {
     restriction("MAX_NUM_CPUS", "integer", "Caps the detected cores; use NUM_CPUS", {
       restrictsIf: (value) => Number(value) !== 0,
     }),
-    restriction("OFFLINE_MACHINE_RESOURCE_<Name>", "list", "Withholds some devices; leave them out of the resource"),
+    acted("OFFLINE_MACHINE_RESOURCE_<Name>", "list", "Ids of devices that no new job gets"),
   ],
 };
 
@@ -65,8 +74,34 @@ export const POLICY: Topic = {
       acted(`${knob}_VANILLA`, "slot expression", `Takes the place of ${knob}`),
     ),
     acted("STARTD_JOB_ATTRS", "list", "Attributes of a running job that are copied into its slot's ad"),
-    missing("CLAIM_WORKLIFE", "integer", "Seconds that a claim takes further jobs", { default: "1200" }),
+    harmless("CLAIM_WORKLIFE", "integer", "Every job is matched afresh, at no cost in time", { default: "1200" }),
     missing("DEFAULT_DRAINING_START_EXPR", "slot expression", "START during a drain"),
+  ],
+};
+
+export const CRON: Topic = {
+  title: "Machine probes",
+  role: "agent",
+  knobs: [
+    acted("STARTD_CRON_JOBLIST", "list", "Names of programs whose output goes into the slot ads"),
+    acted("STARTD_CRON_<Name>_EXECUTABLE", "path", "The program"),
+    acted("STARTD_CRON_<Name>_ARGS", "text", "Its arguments"),
+    acted("STARTD_CRON_<Name>_ENV", "text", "Variables added to its environment"),
+    acted("STARTD_CRON_<Name>_CWD", "path", "Its working folder"),
+    acted("STARTD_CRON_<Name>_MODE", "text", "Periodic, WaitForExit or OneShot; by default the first"),
+    acted("STARTD_CRON_<Name>_PERIOD", "text", "The time between its runs, such as 30s, 5m or 1h"),
+    acted("STARTD_CRON_<Name>_PREFIX", "text", "Goes before the name of each of its attributes"),
+    acted("STARTD_CRON_<Name>_SLOTS", "list", "The numbers of the only slots that take its attributes"),
+    acted("STARTD_CRON_<Name>_CONDITION", "expression", "Must be true of the machine for a run to start"),
+    acted("STARTD_CRON_<Name>_KILL", "boolean", "Whether a run is killed when the next is due"),
+    acted("STARTD_CRON_<Name>_RECONFIG", "boolean", "Whether a reconfig sends it SIGHUP"),
+    acted("STARTD_CRON_<Name>_RECONFIG_RERUN", "boolean", "Whether a reconfig runs it again"),
+    acted("STARTD_CRON_CONFIG_VAL", "path", "Passed to each of them, as a variable of this name"),
+    harmless("STARTD_CRON_AUTOPUBLISH", "text", "Their output always reaches the manager at once"),
+    harmless("STARTD_CRON_LOG_NON_ZERO_EXIT", "boolean", "Their failures are always logged"),
+    harmless("STARTD_CRON_MAX_JOB_LOAD", "number", "Each runs when it is due"),
+    harmless("STARTD_CRON_<Name>_JOB_LOAD", "number", "It runs when it is due"),
+    missing("STARTD_CRON_<Name>_METRICS", "list", "Makes it a monitor of usage, and those are not run"),
   ],
 };
 
@@ -82,8 +117,24 @@ export const JOBS: Topic = {
     }),
     acted("STARTER_SETS_HOME_ENV", "boolean", "Whether jobs are given HOME", { default: "true" }),
     acted("JOB_RENICE_INCREMENT", "expression", "The niceness of jobs", { default: "0" }),
-    missing("CGROUP_MEMORY_LIMIT_POLICY", "text", "Whether a job over its memory is held", { default: "hard" }),
-    missing("BASE_CGROUP", "text", "The cgroup that holds the jobs", { default: "htcondor", restart }),
+    acted("CGROUP_MEMORY_LIMIT_POLICY", "text", "A job's memory limit: hard (its slot's), custom or none", {
+      default: "hard",
+    }),
+    acted("CGROUP_HARD_MEMORY_LIMIT_EXPR", "slot expression", "The custom limit, in MiB"),
+    acted("DISABLE_SWAP_FOR_JOB", "boolean", "If false, a job may swap beyond its memory limit", { default: "true" }),
+    acted("STARTER_ALWAYS_HOLD_ON_OOM", "boolean", "If false, a job that a machine out of memory kills runs again", {
+      default: "true",
+    }),
+    acted("BASE_CGROUP", "text", "Names the cgroup that holds the jobs; empty for none", {
+      default: "htcondor",
+      restart,
+    }),
+    acted("KUNTUR_JOB_MAX_PROCESSES", "integer", "Processes and threads in a job's cgroup; 0 is no limit", {
+      default: "20000",
+    }),
+    acted("STARTER_HIDE_GPU_DEVICES", "boolean", "Whether a job's cgroup denies it other GPUs", { default: "true" }),
+    harmless("CREATE_CGROUP_WITHOUT_ROOT", "boolean", "Cgroups are used wherever they can be made"),
+    harmless("USE_PSS", "boolean", "Pages that a job's processes share always count once"),
     missing("MOUNT_UNDER_SCRATCH", "text", "Folders that each job has its own copy of", { default: '"/tmp,/var/tmp"' }),
     restriction("USER_JOB_WRAPPER", "path", "A program that every job must run under"),
     restriction("STARTER_JOB_HOOK_KEYWORD", "text", "Hooks that every job must pass"),

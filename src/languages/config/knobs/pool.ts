@@ -1,4 +1,4 @@
-import { acted, harmless, missing, type Topic } from "./knob.ts";
+import { acted, harmless, type Topic } from "./knob.ts";
 
 const restart = true;
 
@@ -39,23 +39,21 @@ export const POOL: Topic = {
     acted("DEFAULT_DOMAIN_NAME", "text", "Added to a host name that has no dot", { restart }),
     acted("NO_DNS", "boolean", "Makes the host name from the IP address", { default: "false", restart }),
     acted("NETWORK_INTERFACE", "list", "The address or interface that gives IP_ADDRESS", { default: "*", restart }),
-    acted("UID_DOMAIN", "text", "Machines that agree on it share accounts", { default: "$(FULL_HOSTNAME)", restart }),
-    acted("FILESYSTEM_DOMAIN", "text", "Machines that agree on it share files", {
-      default: "$(FULL_HOSTNAME)",
-      restart,
-    }),
+    acted("UID_DOMAIN", "text", "Machines that agree on it share accounts", { default: "$(FULL_HOSTNAME)" }),
+    acted("FILESYSTEM_DOMAIN", "text", "Machines that agree on it share files", { default: "$(FULL_HOSTNAME)" }),
     acted("CONDOR_IDS", "text", "UID.GID of the pool's account, if that is not condor", { restart }),
     acted("ARCH", "text", "The Arch that slots advertise and jobs ask for; detected"),
     acted("OPSYS", "text", "The OpSys that slots advertise and jobs ask for; detected"),
-    acted("DETECTED_MEMORY", "integer", "The machine's memory in MiB; detected", { restart }),
-    acted("COUNT_HYPERTHREAD_CPUS", "boolean", "Whether DETECTED_CPUS counts threads", { default: "true", restart }),
+    acted("DETECTED_MEMORY", "integer", "The machine's memory in MiB; detected"),
+    acted("COUNT_HYPERTHREAD_CPUS", "boolean", "Whether DETECTED_CPUS counts threads", { default: "true" }),
     acted("<SUBSYS>_CLASSAD_USER_MAP_NAMES", "list", "The maps that userMap() knows in that subsystem"),
     acted("CLASSAD_USER_MAPFILE_<Name>", "path", "The file of one map"),
     acted("CLASSAD_USER_MAPDATA_<Name>", "text", "Its lines, in place of a file"),
-    missing("ENABLE_RUNTIME_CONFIG", "boolean", "Allows condor_config_val -rset", { default: "false" }),
-    missing("ENABLE_PERSISTENT_CONFIG", "boolean", "Allows condor_config_val -set", { default: "false" }),
-    missing("PERSISTENT_CONFIG_DIR", "path", "Where -set keeps its values"),
-    missing("SETTABLE_ATTRS_<Level>", "list", "The knobs that may be set remotely at that access level"),
+    acted("ENABLE_RUNTIME_CONFIG", "boolean", "Allows condor_config_val -rset", { default: "false" }),
+    acted("ENABLE_PERSISTENT_CONFIG", "boolean", "Allows condor_config_val -set", { default: "false" }),
+    acted("PERSISTENT_CONFIG_DIR", "path", "Where -set keeps its values"),
+    acted("SETTABLE_ATTRS_<Level>", "list", "The knobs that may be set remotely at that access level"),
+    acted("<SUBSYS>_SETTABLE_ATTRS_<Level>", "list", "Takes the place of that list for one daemon"),
     harmless("NEGOTIATOR_LOG", "path", "Matching is logged in COLLECTOR_LOG", { default: "$(LOG)/NegotiatorLog" }),
     harmless("COLLECTOR_NAME", "text", "It only labels the pool", { default: "My Pool - $(CONDOR_HOST)" }),
   ],

@@ -1,7 +1,8 @@
 import { HARMLESS_FAMILIES } from "./harmless.ts";
 import type { Family, Knob, Role, Topic } from "./knob.ts";
-import { JOBS, POLICY, SLOTS } from "./machine.ts";
+import { CRON, JOBS, POLICY, SLOTS } from "./machine.ts";
 import { MISSING_FAMILIES } from "./missing.ts";
+import { AUTOMATIC_ORDERS, SELF_DEFENCE } from "./operations.ts";
 import { COMMANDS, FILES, POOL, SUPERVISOR } from "./pool.ts";
 import { MATCHING, QUEUE } from "./queue.ts";
 import { SECURITY } from "./security.ts";
@@ -17,7 +18,10 @@ export const TOPICS: readonly Topic[] = [
   MATCHING,
   SLOTS,
   POLICY,
+  CRON,
   JOBS,
+  SELF_DEFENCE,
+  AUTOMATIC_ORDERS,
 ];
 export const FAMILIES: readonly Family[] = [...MISSING_FAMILIES, ...HARMLESS_FAMILIES];
 

@@ -1,12 +1,12 @@
-import { accepts } from "../core/matching/judge.ts";
-import type { Machine } from "../core/slots/machine.ts";
-import type { Claim } from "../core/slots/offer.ts";
-import type { ClassAd, Environment } from "../languages/classad/index.ts";
+import type { ClassAd, Environment } from "../../languages/classad/index.ts";
+import type { Machine } from "../slots/machine.ts";
+import type { Claim } from "../slots/offer.ts";
+import { accepts } from "./judge.ts";
 
 export type StartAnswer =
   { readonly kind: "accepted"; readonly slot: ClassAd } | { readonly kind: "refused"; readonly reason: string };
 
-/** The manager matched the job against what it last heard. This decides by how the machine stands now. */
+/** The manager matched the job against what it last heard. With this the agent decides by how the machine stands now. */
 export function considerStart(machine: Machine, job: ClassAd, claim: Claim, env: Environment): StartAnswer {
   const slot = machine.slotOf(claim);
   if (!slot) return refused("the slot is gone");

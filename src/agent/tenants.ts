@@ -1,0 +1,181 @@
+import { z } from "zod";
+import type { Clock } from "../base/clock.ts";
+import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../core/queue/outcome.ts";
+import { usageAttributes } from "../core/queue/run-steps.ts";
+import type { Machine } from "../core/slots/machine.ts";
+import { showOccupant } from "../core/slots/occupancy.ts";
+import { entering, hasPolicy, reviewTenancy, type Tenancy } from "../core/slots/tenancy.ts";
+import type { Runner, RunReport } from "../host/runner/runner.ts";
+import type { ClassAd, Environment } from "../languages/classad/index.ts";
+import { claim, type FromAgent, type StartOrder } from "../protocol/agent-messages.ts";
+
+/** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
+const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number() });
+
+interface Tenant {
+  readonly vacateSeconds: number;
+  /** An adopted run has no ad, and so no policy, until the manager has sent it. */
+  job: ClassAd | undefined;
+  tenancy: Tenancy;
+  /** The latest of each kind, which each new link hears again. */
+  readonly reports: Partial<Record<"started" | "activity" | "ended", FromAgent>>;
+}
+
+interface TenantsOptions {
+  readonly clock: Clock;
+  readonly env: Environment;
+  readonly runner: Runner;
+}
+
+/** The runs on a machine, from their start until the manager releases them, under the machine's policy. */
+export class Tenants {
+  private readonly tenants = new Map<RunId, Tenant>();
+
+  constructor(
+    private readonly options: TenantsOptions,
+    private readonly machine: Machine,
+    private readonly tell: (message: FromAgent) => void,
+  ) {}
+
+  get size(): number {
+    return this.tenants.size;
+  }
+
+  /** The cores that the jobs keep busy. */
+  get load(): number {
+    return [...this.machine.claims.keys()].reduce(
+      (sum, run) => sum + (this.tenants.get(run)?.job?.number("CpusUsage") ?? 0),
+      0,
+    );
+  }
+
+  adopt(): void {
+    const { runner, clock } = this.options;
+    for (const { run, note } of runner.adopt((run, report) => this.report(run, report))) {
+      const { claim, vacateSeconds, startedMs } = runNote.parse(JSON.parse(note));
+      const activity = { kind: "activity", run, activity: "Busy", atMs: clock.nowMs() } as const;
+      this.tenants.set(run, { vacateSeconds, job: undefined, tenancy: busySince(startedMs), reports: { activity } });
+      this.machine.book(run, claim);
+      // Whether it was suspended is not known here. If it should be, the policy will say so again.
+      runner.resume(run);
+    }
+  }
+
+  /** What `hello` says of the runs, and the reports that follow it. */
+  recap(): { runs: Extract<FromAgent, { kind: "hello" }>["runs"]; reports: FromAgent[] } {
+    const all = [...this.tenants];
+    return {
+      runs: all.map(([run, { job }]) => ({ run, claim: this.machine.claims.get(run), needsAd: !job })),
+      reports: all.flatMap(([, { reports }]) =>
+        [reports.started, reports.activity, reports.ended].filter((report) => report !== undefined),
+      ),
+    };
+  }
+
+  start({ run, claim, accessPoint, leaseSeconds, vacateSeconds }: StartOrder, job: ClassAd, slot: ClassAd): void {
+    const { runner, clock, env } = this.options;
+    const note: z.infer<typeof runNote> = { claim, vacateSeconds, startedMs: clock.nowMs() };
+    const tenancy = busySince(note.startedMs);
+    this.tenants.set(run, { vacateSeconds, job, tenancy, reports: {} });
+    this.machine.book(run, claim);
+    showOccupant(slot, job, tenancy, env);
+    runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
+  }
+
+  refuse(run: RunId, ending: Ending): void {
+    const atMs = this.options.clock.nowMs();
+    this.tenants.set(run, { vacateSeconds: 0, job: undefined, tenancy: busySince(atMs), reports: {} });
+    this.report(run, { kind: "ended", atMs, outcome: { ending, usage: NO_USAGE, staged: false } });
+  }
+
+  setAd(run: RunId, job: ClassAd): void {
+    const tenant = this.tenants.get(run);
+    if (tenant) tenant.job = job;
+    this.review(run);
+  }
+
+  /** Asks a job to leave when its retirement is over, or, without a reason, withdraws that. */
+  giveNotice(run: RunId, notice: string | undefined): void {
+    const tenant = this.tenants.get(run);
+    if (tenant) tenant.tenancy = { ...tenant.tenancy, notice };
+    this.review(run);
+  }
+
+  stop(run: RunId, order: StopOrder): void {
+    const tenant = this.tenants.get(run);
+    if (tenant)
+      tenant.tenancy = entering(
+        tenant.tenancy,
+        order.graceSeconds > 0 ? "Vacating" : "Killing",
+        this.options.clock.nowMs(),
+      );
+    this.options.runner.stop(run, order);
+  }
+
+  evictAll(reason: string, fast: boolean): void {
+    for (const [run, { job, vacateSeconds }] of this.tenants) {
+      if (job && !fast) this.giveNotice(run, reason);
+      else this.stop(run, { reason, graceSeconds: fast ? 0 : vacateSeconds, returnStreams: false });
+    }
+  }
+
+  /** The manager also releases runs that it has given up on, and those are not over until their end is reported. */
+  release(run: RunId): void {
+    if (!this.machine.claims.has(run) && this.tenants.delete(run)) this.options.runner.release(run);
+  }
+
+  reviewAll(): void {
+    for (const run of this.machine.claims.keys()) this.review(run);
+  }
+
+  private review(run: RunId): void {
+    const { clock, env } = this.options;
+    const [tenant, claim] = [this.tenants.get(run), this.machine.claims.get(run)];
+    if (!tenant?.job || !claim) return;
+    const { job, tenancy, vacateSeconds } = tenant;
+    const slot = this.machine.slotOf(claim) ?? this.machine.slots[0];
+    if (!slot || (tenancy.activity === "Busy" && tenancy.notice === undefined && !hasPolicy(slot.ad))) return;
+    const ad = slot.adOf(claim);
+    showOccupant(ad, job, tenancy, env);
+    tenant.tenancy = reviewTenancy(tenancy, ad, job, { nowMs: clock.nowMs(), vacateSeconds, env });
+    if (tenant.tenancy.activity !== tenancy.activity) this.enact(run, tenant, ad.string("Name") ?? "the slot");
+  }
+
+  private enact(run: RunId, tenant: Tenant, slotName: string): void {
+    const { runner } = this.options;
+    const { activity, sinceMs, notice, preempted, hold } = tenant.tenancy;
+    if (activity === "Suspended") runner.suspend(run);
+    else if (activity === "Busy" || activity === "Retiring") runner.resume(run);
+    else {
+      const reason =
+        hold?.reason ?? (preempted ? `PREEMPT is true in ${slotName}` : (notice ?? `KILL is true in ${slotName}`));
+      const graceSeconds = activity === "Vacating" ? tenant.vacateSeconds : 0;
+      runner.stop(run, { reason, graceSeconds, returnStreams: hold !== undefined, cause: hold && "hold" });
+    }
+    tenant.reports.activity = { kind: "activity", run, activity, atMs: sinceMs };
+    this.tell(tenant.reports.activity);
+  }
+
+  private report(run: RunId, report: RunReport): void {
+    const tenant = this.tenants.get(run);
+    if (!tenant) return;
+    if (report.kind === "usage") {
+      tenant.job?.assign(usageAttributes(tenant.job, report.usage, this.options.env.nowSeconds()));
+      this.tell({ ...report, run });
+      return this.review(run);
+    }
+    const message = { ...withHold(report, tenant.tenancy), run };
+    tenant.reports[report.kind] = message;
+    if (report.kind === "ended") this.machine.unbook(run);
+    this.tell(message);
+  }
+}
+
+function busySince(startedMs: number): Tenancy {
+  return { activity: "Busy", sinceMs: startedMs, startedMs, suspendedMs: 0 };
+}
+
+function withHold(report: RunReport, { hold }: Tenancy): RunReport {
+  if (!hold || report.kind !== "ended" || report.outcome.ending.kind !== "stopped") return report;
+  return { ...report, outcome: { ...report.outcome, ending: { kind: "failed", hold } } };
+}

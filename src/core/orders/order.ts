@@ -1,0 +1,42 @@
+export type DrainSpeed = "graceful" | "quick" | "fast";
+export type AfterDrain = "nothing" | "resume" | "reconfig" | "restart" | "exit";
+
+export type Instruction =
+  | {
+      readonly kind: "drain";
+      readonly speed: DrainSpeed;
+      /** Replaces `START` while jobs from before the drain remain. */
+      readonly start?: string;
+      readonly onCompletion: AfterDrain;
+    }
+  | { readonly kind: "cap"; readonly cpus: number; readonly isPercent: boolean }
+  | { readonly kind: "quarantine" };
+
+/** What an operator, or Kuntur itself, has said of one machine. It is stored in this form, and kept after its end. */
+export type Order = Instruction & {
+  readonly id: number;
+  readonly machine: string;
+  /** An account, or one of `AUTOMATIC`. */
+  readonly author: string;
+  readonly reason: string;
+  readonly atMs: number;
+  readonly fromMs?: number;
+  readonly untilMs?: number;
+  /** When a drain left its machine empty. */
+  completedAtMs?: number;
+  ended?: { readonly atMs: number; readonly by: string };
+};
+
+export type OrderOf<Kind extends Order["kind"]> = Extract<Order, { kind: Kind }>;
+
+/** Authors that are not people. No account has a space in its name. */
+export const AUTOMATIC = { watchdog: "the watchdog", defragmenter: "the defragmenter", clock: "the clock" } as const;
+
+export function isInForce({ fromMs = 0, untilMs = Number.POSITIVE_INFINITY, ended }: Order, nowMs: number): boolean {
+  return !ended && fromMs <= nowMs && nowMs < untilMs;
+}
+
+/** A percentage rounds down. */
+export function coresUnder({ cpus, isPercent }: OrderOf<"cap">, totalCpus: number): number {
+  return isPercent ? Math.floor((totalCpus * cpus) / 100) : cpus;
+}

@@ -1,0 +1,78 @@
+import { type ClassAd, type Environment, isTrue } from "../../languages/classad/index.ts";
+import { type Hold, HoldCode } from "../queue/outcome.ts";
+
+export const ACTIVITIES = ["Busy", "Suspended", "Retiring", "Vacating", "Killing"] as const;
+export type Activity = (typeof ACTIVITIES)[number];
+
+/** A job's stay in a slot, as the machine's policy sees it. */
+export interface Tenancy {
+  readonly activity: Activity;
+  readonly sinceMs: number;
+  readonly startedMs: number;
+  /** In suspensions that are over. That time does not count against retirement. */
+  readonly suspendedMs: number;
+  /** Why the manager or a shutdown wants the slot back. That can be withdrawn while the job is retiring. */
+  readonly notice?: string;
+  /** `PREEMPT` has been true, which cannot be withdrawn. */
+  readonly preempted?: true;
+  /** Set with the eviction if the policy wants the job held. */
+  readonly hold?: Hold;
+}
+
+const TRIGGERS = ["Preempt", "Suspend", "Kill"];
+
+/** False if nothing but a notice can ever disturb a job in this slot. */
+export function hasPolicy(slot: ClassAd): boolean {
+  return TRIGGERS.map((name) => slot.get(name)).some((expr) => expr && (expr.kind !== "literal" || isTrue(expr.value)));
+}
+
+/** How long a job is safe from eviction, counted from its start. A job can only ask for less than the machine gives. */
+export function retirementSeconds(slot: ClassAd, job: ClassAd, env: Environment): number {
+  const given = slot.number("MaxJobRetirementTime", job, env) || 0;
+  return Math.max(0, Math.min(given, job.number("MaxJobRetirementTime", slot, env) ?? given));
+}
+
+/** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the tenancy as it stands. */
+export function reviewTenancy(
+  tenancy: Tenancy,
+  slot: ClassAd,
+  job: ClassAd,
+  { nowMs, vacateSeconds, env }: { nowMs: number; vacateSeconds: number; env: Environment },
+): Tenancy {
+  const holds = (name: string): boolean => isTrue(slot.evaluate(name, job, env));
+  if (tenancy.activity === "Killing") return tenancy;
+  if (tenancy.activity === "Vacating") return holds("Kill") ? entering(tenancy, "Killing", nowMs) : tenancy;
+
+  const wasSuspended = tenancy.activity === "Suspended";
+  const suspends = wasSuspended ? slot.has("Continue") && !holds("Continue") : holds("WantSuspend") && holds("Suspend");
+  const mayPreempt = wasSuspended ? suspends : !holds("WantSuspend");
+  const next =
+    !tenancy.preempted && mayPreempt && holds("Preempt") ? { ...tenancy, preempted: true as const } : tenancy;
+  if (!next.preempted && next.notice === undefined) return entering(next, suspends ? "Suspended" : "Busy", nowMs);
+
+  // The kill signal comes one vacate time early, so that the job is gone when its retirement ends.
+  const isGentle = !slot.has("WantVacate") || holds("WantVacate");
+  const leftSeconds = retirementSeconds(slot, job, env) - ranMs(next, nowMs) / 1000;
+  if (leftSeconds > (isGentle && !wasSuspended ? vacateSeconds : 0))
+    return entering(next, suspends ? "Suspended" : "Retiring", nowMs);
+  const hold = next.preempted && holds("WantHold") ? holdBy(slot, job, env) : undefined;
+  return entering({ ...next, hold }, isGentle ? "Vacating" : "Killing", nowMs);
+}
+
+export function entering(tenancy: Tenancy, activity: Activity, nowMs: number): Tenancy {
+  if (activity === tenancy.activity) return tenancy;
+  return { ...tenancy, activity, sinceMs: nowMs, suspendedMs: nowMs - tenancy.startedMs - ranMs(tenancy, nowMs) };
+}
+
+export function ranMs({ activity, sinceMs, startedMs, suspendedMs }: Tenancy, nowMs: number): number {
+  return (activity === "Suspended" ? sinceMs : nowMs) - startedMs - suspendedMs;
+}
+
+function holdBy(slot: ClassAd, job: ClassAd, env: Environment): Hold {
+  const reason = slot.string("WantHoldReason", job, env) || "the machine's policy put the job on hold (WANT_HOLD)";
+  return {
+    code: HoldCode.machinePolicy,
+    subcode: Math.trunc(slot.number("WantHoldSubCode", job, env) || 0),
+    reason: `Error from ${slot.string("Name")}: ${reason}`,
+  };
+}

@@ -1,0 +1,54 @@
+import { AccessPoints } from "./access-points.ts";
+import { AutoQuarantine } from "./auto-quarantine.ts";
+import type { Context } from "./context.ts";
+import { JobActions } from "./job-actions.ts";
+import { Jobs } from "./jobs.ts";
+import { Machines } from "./machines.ts";
+import { OperatorDesk } from "./operator-desk.ts";
+import { Orders } from "./orders.ts";
+import { Outbox } from "./outbox.ts";
+import { PoolAds } from "./pool-ads.ts";
+import { Runs } from "./runs.ts";
+import { Scheduler } from "./scheduler.ts";
+import { SlotAds } from "./slot-ads.ts";
+import { Submissions } from "./submissions.ts";
+import { Supervisors } from "./supervisors.ts";
+
+export interface Parts {
+  readonly machines: Machines;
+  readonly accessPoints: AccessPoints;
+  readonly supervisors: Supervisors;
+  readonly outbox: Outbox;
+  readonly jobs: Jobs;
+  readonly runs: Runs;
+  readonly orders: Orders;
+  readonly autoQuarantine: AutoQuarantine;
+  readonly slotAds: SlotAds;
+  readonly scheduler: Scheduler;
+  readonly submissions: Submissions;
+  readonly actions: JobActions;
+  readonly desk: OperatorDesk;
+  readonly ads: PoolAds;
+}
+
+/** Each part knows only those made before it. */
+export function assemble(context: Context): Parts {
+  const machines = new Machines(context);
+  const accessPoints = new AccessPoints(context);
+  const supervisors = new Supervisors(context);
+  const outbox = new Outbox(context, accessPoints);
+  const jobs = new Jobs(context, machines, outbox);
+  const runs = new Runs(context, jobs, machines, accessPoints, outbox);
+  const orders = new Orders(context, machines, runs, (host, action) => supervisors.afterDrain(host, action));
+  const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);
+  const slotAds = new SlotAds(context, runs);
+  runs.onResult = (result) => autoQuarantine.note(result);
+  return {
+    ...{ machines, accessPoints, supervisors, outbox, jobs, runs, orders, autoQuarantine, slotAds },
+    scheduler: new Scheduler(context, jobs, runs, accessPoints, orders),
+    submissions: new Submissions(context, jobs, machines, outbox),
+    actions: new JobActions(context, jobs, runs),
+    desk: new OperatorDesk(context, machines, orders, runs, slotAds),
+    ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
+  };
+}

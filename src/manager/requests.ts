@@ -1,0 +1,82 @@
+import type { Level } from "../protocol/authorization.ts";
+import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts";
+import type { Asker } from "./access-points.ts";
+import type { Context } from "./context.ts";
+import { groupJobs, queryHistory, queryJobs } from "./job-queries.ts";
+import type { Parts } from "./parts.ts";
+
+/** What a caller needs. A relayed request is judged again by the machine that it is for. */
+const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
+  queryAds: "READ",
+  queryOrders: "READ",
+  relay: "READ",
+  advertise: "DAEMON",
+  invalidate: "DAEMON",
+  drain: "ADMINISTRATOR",
+  cap: "ADMINISTRATOR",
+  quarantine: "ADMINISTRATOR",
+  lift: "ADMINISTRATOR",
+  vacate: "ADMINISTRATOR",
+};
+
+/** A request made of the manager itself. */
+export async function answerPool(
+  context: Context,
+  parts: Parts,
+  account: string,
+  request: PoolRequest,
+): Promise<Answers[PoolRequest["kind"]]> {
+  const { ads, desk, supervisors } = parts;
+  const isOfSlots = "type" in request && LEVELS[request.kind] === "DAEMON" && request.type === "Machine";
+  context.settings.authorization.require(account, isOfSlots ? "ADVERTISE_STARTD" : LEVELS[request.kind]);
+  switch (request.kind) {
+    case "queryAds":
+      return ads.query(request);
+    case "advertise":
+      return ads.advertise(request);
+    case "invalidate":
+      return ads.invalidate(request);
+    case "relay":
+      return supervisors.relay(account, request);
+    case "queryOrders":
+      return desk.list(request);
+    case "drain":
+      return desk.drain(account, request);
+    case "cap":
+      return desk.cap(account, request);
+    case "quarantine":
+      return desk.quarantine(account, request);
+    case "lift":
+      return desk.lift(account, request);
+    case "vacate":
+      return desk.vacate(account, request);
+  }
+}
+
+/** A request that an access point has authorized and passed on. */
+export async function answerQueue(
+  context: Context,
+  parts: Parts,
+  asker: Asker,
+  request: QueueRequest,
+): Promise<Answers[QueueRequest["kind"]]> {
+  const { submissions, actions } = parts;
+  switch (request.kind) {
+    case "reserveCluster":
+      return submissions.reserve(asker);
+    case "stageJobs":
+      return submissions.stage(asker, request);
+    case "submit":
+      return submissions.submit(asker, request);
+    case "queryJobs":
+      return queryJobs(context, asker, request);
+    case "groupJobs":
+      return groupJobs(context, asker, request);
+    case "queryHistory":
+      return queryHistory(context, asker, request);
+    case "actOnJobs":
+      return actions.act(asker, request);
+    case "editJobs":
+      return actions.edit(asker, request);
+  }
+}

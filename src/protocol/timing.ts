@@ -1,0 +1,11 @@
+/** How often the roles look at what only time can change. A simulation of weeks stretches these. */
+export interface Timing {
+  /** For policy expressions, leases and the machine's health. */
+  readonly tickMs: number;
+  readonly pingMs: number;
+  readonly readingsMs: number;
+  /** A link that has been silent for this long is closed. Its runs go on until their leases end. */
+  readonly silenceMs: number;
+}
+
+export const REAL_TIMING: Timing = { tickMs: 1000, pingMs: 4000, readingsMs: 5000, silenceMs: 30_000 };
