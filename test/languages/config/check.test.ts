@@ -42,6 +42,10 @@ test("a sound configuration has no findings", () => {
     SECOND = $(NEGOTIATOR)
     SECOND_ARGS = -local-name second
     second.NEGOTIATOR_SLOT_CONSTRAINT = MY.Hall == "east"
+    JOB_DEFAULT_REQUESTMEMORY = 2GB
+    SYSTEM_PERIODIC_HOLD_NAMES = a
+    SYSTEM_PERIODIC_HOLD_a = NumJobStarts > 10
+    SYSTEM_PERIODIC_HOLD_a_REASON = "too many starts"
     GROUP_QUOTA_group_a.b = 4`;
   expect(findingsOf(NIGHT_POLICY + more)).toEqual([]);
 });

@@ -46,9 +46,11 @@ function isNamed({ name }: Setting, key: string): boolean {
 
 /** A pattern such as `JOB_DEFAULT_REQUEST<Name>` also takes in misspellings of its neighbours. */
 function checkOpenPattern(setting: Setting): Finding[] {
-  const { name, knob } = setting;
+  const { name, knob, config } = setting;
   if (knob?.support !== "acted" || !knob.name.endsWith("<Name>") || /gpus$/i.test(name)) return [];
   const stem = knob.name.slice(0, -"<Name>".length);
+  const ownPart = `${name.slice(stem.length)}_`.toLowerCase();
+  if (config.list(`${stem}NAMES`).some((listed) => ownPart.startsWith(`${listed.toLowerCase()}_`))) return [];
   const neighbours = likelyNames("").filter((other) => other.startsWith(stem) && other !== stem);
   const ending = suggest(
     name.slice(stem.length),

@@ -32,13 +32,18 @@ export function checkFixed({ name, at }: Definition, config: Config): Finding[] 
 export function checkValue(setting: Setting, site: Site): Finding[] {
   const { name, config } = setting;
   const text = config.string(name);
-  if (text.trim() === "") return [];
+  if (text.trim() === "" || isDefaultSize(name, text)) return [];
   const type = typeOf(setting, site);
   if (type === "integer" || type === "number") config.number(name);
   else if (type === "boolean") config.boolean(name);
   else if (type?.endsWith("expression")) return checkExpression(setting, type, site);
   else if (type) return [...checkText(setting, text), ...checkItems(setting, site)];
   return [];
+}
+
+/** These stand in for submit commands, so they may have a unit. */
+function isDefaultSize(name: string, text: string): boolean {
+  return /^JOB_DEFAULT_REQUEST(MEMORY|DISK)$/i.test(name) && /^\d+(\.\d*)?\s*[KMGT]B?$/i.test(text);
 }
 
 function checkText(setting: Setting, text: string): Finding[] {
