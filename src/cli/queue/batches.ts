@@ -17,6 +17,8 @@ export const BATCH_ATTRIBUTES = [
   "JobBatchName",
   "TotalSubmitProcs",
   "JobMaterializeNextProcId",
+  "JobMaterializeLimit",
+  "JobMaterializeMaxIdle",
   "DAGManJobId",
   "DAG_NodesTotal",
   "DAG_NodesDone",
@@ -28,7 +30,8 @@ interface Batch {
   readonly ad: ClassAd;
   readonly name: string;
   readonly counts: StatusCounts;
-  readonly clusters: Map<number, ClassAd>;
+  /** The last group of each. */
+  readonly clusters: Map<number, Group>;
   first?: JobId;
   last?: JobId;
 }
@@ -45,12 +48,13 @@ export class Batches {
   private readonly byKey = new Map<string, Batch>();
   private readonly outermostDags = new Map<number, number>();
 
-  add({ ad, firstProc, lastProc, counts }: Group): void {
+  add(group: Group): void {
+    const { ad, firstProc, lastProc, counts } = group;
     const cluster = clusterOf(ad);
     const batch = this.batchOf(ad);
     if (runsDag(ad)) return;
     addCounts(batch.counts, counts);
-    batch.clusters.set(cluster, ad);
+    batch.clusters.set(cluster, group);
     batch.first ??= { cluster, proc: firstProc };
     batch.last = { cluster, proc: lastProc };
   }
@@ -91,17 +95,24 @@ function runsDag(ad: ClassAd): boolean {
 
 function doneCountOf(batch: Batch, hasWholeClusters: boolean): number {
   const { jobs, completed } = namedCounts(batch.counts);
-  const everQueued = sumOver(batch, (ad) => ad.number("JobMaterializeNextProcId") ?? submittedCountOf(ad));
+  const everQueued = sumOver(batch, everQueuedCountOf);
   const departed = hasWholeClusters ? Math.max(0, everQueued - jobs) : 0;
   return batch.ad.number("DAG_NodesDone") ?? completed + departed;
 }
 
-function submittedCountOf(ad: ClassAd): number {
+/** Jobs materialize in order, so those after the last one in the queue may be yet to come. */
+function everQueuedCountOf(group: Group): number {
+  const { ad, lastProc } = group;
+  const isLate = ad.has("JobMaterializeLimit") || ad.has("JobMaterializeMaxIdle");
+  return ad.number("JobMaterializeNextProcId") ?? (isLate ? lastProc + 1 : submittedCountOf(group));
+}
+
+function submittedCountOf({ ad }: Group): number {
   return ad.number("TotalSubmitProcs") ?? 0;
 }
 
-function sumOver({ clusters }: Batch, count: (ad: ClassAd) => number): number {
-  return [...clusters.values()].reduce((sum, ad) => sum + count(ad), 0);
+function sumOver({ clusters }: Batch, count: (group: Group) => number): number {
+  return [...clusters.values()].reduce((sum, group) => sum + count(group), 0);
 }
 
 function rangeOf({ ad, first, last }: Batch): string {

@@ -31,6 +31,11 @@ Total for query: 4 jobs; 0 completed, 0 removed, 1 idle, 1 running, 2 held, 0 su
 `);
 });
 
+test("jobs that are yet to materialize do not count as done", () => {
+  const jobs = [1, 2].map((proc) => job(1, proc, 1, { TotalSubmitProcs: 100, JobMaterializeMaxIdle: 2 }));
+  expect(squeezed(queue([], jobs))[1]).toBe("ana ID: 1 1/2 00:00 1 _ 2 100 1.1-2");
+});
+
 test("jobs that a query leaves out do not count as done", () => {
   expect(squeezed(queue(["1.3"]))[1]).toBe("ana ID: 1 1/2 00:00 _ _ 1 4 1.3");
 });
