@@ -28,11 +28,17 @@ export function printVersion(): number {
 
 /** The configuration, and the daemons that `-pool` and `-name` point to. Nothing is contacted until it is needed. */
 export class Session {
-  readonly config: Config = loadConfig();
-  readonly environment: Environment = classAdEnvironment(this.config);
+  readonly config: Config;
+  readonly environment: Environment;
   private manager: Promise<Connection<PoolRequest>> | undefined;
 
-  constructor(private readonly args: Arguments) {}
+  constructor(
+    private readonly args: Arguments,
+    subsystem: "TOOL" | "SUBMIT" = "TOOL",
+  ) {
+    this.config = loadConfig({ subsystem });
+    this.environment = classAdEnvironment(this.config);
+  }
 
   async queue(name = this.args.value("name")): Promise<Connection<QueueRequest>> {
     return this.traced(await connectToQueue(this.config, { pool: this.args.value("pool"), name }));

@@ -39,7 +39,7 @@ export const command = defineCommand({
     append: { help: "Add this line to the description, before each queue statement", values: ["LINE"] },
   },
   run(args) {
-    const config = loadConfig();
+    const config = loadConfig({ subsystem: "SUBMIT" });
     const { operands, literalCount } = args;
     const file = operands.at(-1);
     if (literalCount && literalCount === operands.length) return runCommand(args, config);

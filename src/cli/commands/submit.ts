@@ -8,6 +8,7 @@ import { QUEUE_OPTIONS, Session } from "../session.ts";
 import { submissionOf, submitFilesOf } from "../submit/command-line.ts";
 import { prepareSubmission } from "../submit/prepare.ts";
 import { adsReport, progressLine, terseReport, totalsReport, verboseReport } from "../submit/reports.ts";
+import { unmetRequirements } from "../submit/unmet-requirements.ts";
 import { submitClusters } from "../submit-clusters.ts";
 
 const NO_SPOOL = "jobs read their files where they are; submit on the access point itself, and keep the files there";
@@ -50,7 +51,7 @@ export const command = defineCommand({
     capabilities: { help: "every access point takes the same submit commands", shortest: 3, unsupported: true },
   },
   async run(args) {
-    const session = new Session(args);
+    const session = new Session(args, "SUBMIT");
     const adsFile = args.value("dry-run") ?? args.value("dump");
     const warnings = await (adsFile === undefined ? submit(args, session) : preview(args, session, adsFile));
     const toggles = args.all("unused").length;
@@ -64,13 +65,15 @@ export const command = defineCommand({
 
 async function submit(args: Arguments, session: Session): Promise<Complaint[]> {
   let queue: Awaited<ReturnType<Session["queue"]>> | undefined;
-  const { clusters, warnings } = await prepareSubmission(submissionOf(args), session.config, async () => {
+  const drafts = await prepareSubmission(submissionOf(args), session.config, async () => {
     queue ??= await session.queue();
     return (await queue.call({ kind: "reserveCluster" })).cluster;
   });
+  const { clusters, warnings, hasOwnRequirements } = drafts;
   const poolWarnings = queue ? await submitClusters(queue, clusters) : [];
   reportSubmitted(args, clusters);
-  return [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem }))];
+  const unmet = hasOwnRequirements ? await unmetRequirements(clusters, session) : [];
+  return [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem })), ...unmet];
 }
 
 function reportSubmitted(args: Arguments, clusters: readonly ClusterDraft[]): void {

@@ -8,7 +8,7 @@ import {
   toNumber,
   type Value,
 } from "../../languages/classad/index.ts";
-import { formatInteger, formatReal } from "../../languages/macros/formats.ts";
+import { formatInteger, formatReal } from "../../languages/macros/index.ts";
 import { usageError } from "../arguments.ts";
 import { type Projection, parseGiven, projectionOf } from "./expressions.ts";
 import { duration, shortDate } from "./text.ts";

@@ -1,4 +1,4 @@
-import { toBytes } from "../../languages/classad/bytes.ts";
+import { toBytes } from "../../languages/classad/index.ts";
 import { print } from "../output.ts";
 
 // Also the marks that reorder text or break lines, with which one user's job could pose as another's row.

@@ -24,7 +24,7 @@ export function submissionOf(args: Arguments): Submission {
     queue: queues[0],
     maxJobs: args.integer("maxjobs"),
     singleCluster: args.has("single-cluster"),
-    skipFileChecks: args.has("disable"),
+    fileChecks: args.has("disable") ? "skip" : undefined,
     allowCrlfScript: args.has("allow-crlf-script"),
   };
 }

@@ -1,6 +1,6 @@
 import { mkdirSync } from "node:fs";
 import { dirname } from "node:path";
-import { messageOf, UserError } from "../../base/errors.ts";
+import { systemCodeOf } from "../../base/errors.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 
 /** As in HTCondor, a job log may name a folder that does not exist yet. */
@@ -13,8 +13,8 @@ export function makeLogFolders(clusters: readonly ClusterDraft[]): void {
     try {
       mkdirSync(folder, { recursive: true });
     } catch (error) {
-      const problem = `cannot make the folder of the job log: ${messageOf(error)}`;
-      throw new UserError({ code: "job-file", problem, cure: "set log to a file that you may write" });
+      // The file checks have told of it, and the job will be held for it.
+      if (systemCodeOf(error) === undefined) throw error;
     }
   }
 }

@@ -54,16 +54,16 @@ export async function prepareSubmission(
   }
   const ids: number[] = [];
   while (ids.length < description.clusters.length) ids.push(await reserveCluster());
-  // HTCondor skips the checks by default to save time, but here they are cheap, so only a site's own word counts.
-  const siteSkips = config.isSet("SUBMIT_SKIP_FILECHECKS") && config.boolean("SUBMIT_SKIP_FILECHECKS");
-  const { purpose = "run" } = submission;
-  const drafts = draftClusters(description, ids, submitter, {
-    purpose,
-    skipFileChecks: submission.skipFileChecks || siteSkips,
-    allowCrlfScript: submission.allowCrlfScript,
-  });
+  const { purpose = "run", fileChecks = siteFileChecks(config), allowCrlfScript } = submission;
+  const drafts = draftClusters(description, ids, submitter, { purpose, fileChecks, allowCrlfScript });
   if (purpose === "run") makeLogFolders(drafts.clusters);
   return drafts;
+}
+
+/** HTCondor skips the checks by default to save time. Here they are cheap, so only a site's own word silences them. */
+function siteFileChecks(config: Config): SubmitOptions["fileChecks"] {
+  if (!config.isSet("SUBMIT_SKIP_FILECHECKS")) return "warn";
+  return config.boolean("SUBMIT_SKIP_FILECHECKS") ? "skip" : "refuse";
 }
 
 function thisSubmitter(config: Config): Submitter {

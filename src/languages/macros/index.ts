@@ -1,5 +1,6 @@
 /** What configuration files and submit files share: lines, conditions, includes and `$(...)` macros. */
 export { Expander, type MacroScope } from "./expander.ts";
+export { formatInteger, formatReal } from "./formats.ts";
 export type { IncludeHost } from "./includes.ts";
 export { MACRO_LIMITS } from "./limits.ts";
 export { type Line, LineReader, type Source } from "./lines.ts";

@@ -19,6 +19,8 @@ export interface ClusterDraft {
 export interface Drafts {
   readonly clusters: ClusterDraft[];
   readonly warnings: Complaint[];
+  /** Whether the user adds to the generated `Requirements`. */
+  readonly hasOwnRequirements: boolean;
 }
 
 /** For the records of all jobs together, which must fit in the memory of one process. */
@@ -44,7 +46,11 @@ export function draftClusters(
     initial.set("clusterid", { name: "ClusterId", field: id });
     return draftCluster(id, batches, { submitter, options, variables, warnings, initial }, budget);
   });
-  return { clusters, warnings: [...warnings.list(), ...unusedLines(description, variables.asked)] };
+  return {
+    clusters,
+    warnings: [...warnings.list(), ...unusedLines(description, variables.asked)],
+    hasOwnRequirements: ["requirements", "MY.Requirements"].some((name) => variables.definitionOf(name)?.value),
+  };
 }
 
 function draftCluster(id: number, batches: readonly Batch[], translation: Translation, budget: Budget): ClusterDraft {

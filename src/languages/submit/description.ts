@@ -163,15 +163,15 @@ class DescriptionReader {
       this.#countJobs(jobsPerRow);
       return { variables: [], rows: NO_ITEMS, jobsPerRow };
     }
-    const { variables, slice, keyword } = clause;
+    const { slice, keyword } = clause;
     const context = { submitter: this.submitter, host: this.host, lines, warnings: this.#warnings, at };
-    const items = readItems(clause, context);
+    const { variables, items } = readItems(clause, context);
     const { first, count } = sliceRange(slice, items.length);
     this.#countJobs(count * jobsPerRow);
     const rows = Array.from({ length: jobsPerRow > 0 ? count : 0 }, (_, position) => {
       const index = first + position * slice.step;
       const item = items[index] ?? "";
-      const values = splitRow(item, variables.length);
+      const values = splitRow(item, variables.length, clause);
       if (keyword === "from") checkRow(item, values, variables, context);
       return { index, values };
     });

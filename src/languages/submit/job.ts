@@ -27,9 +27,10 @@ export interface Submitter {
 }
 
 export interface SubmitOptions {
-  /** A preview is what HTCondor would queue. Jobs to run must also be within Kuntur's means and have their files. */
+  /** A preview is what HTCondor would queue. Jobs to run must also be within Kuntur's means. */
   readonly purpose: "preview" | "run";
-  readonly skipFileChecks?: boolean;
+  /** What a missing input or an unwritable output leads to; by default a warning. */
+  readonly fileChecks?: "skip" | "warn" | "refuse";
   readonly allowCrlfScript?: boolean;
 }
 

@@ -3,9 +3,12 @@ import { excerpt, type IncludeHost, type LineReader } from "../macros/index.ts";
 import { decodeUserText } from "../text.ts";
 import { matchingPaths } from "./glob.ts";
 import type { Submitter } from "./job.ts";
-import { badQueue, type ItemClause, type Slice } from "./queue-statement.ts";
+import { badQueue, type ItemClause, type Slice, variablesIn } from "./queue-statement.ts";
 import { wordList } from "./values.ts";
 import type { Warnings } from "./warnings.ts";
+
+const UP_TO_COMMA = /^([^,]*),?\s*/;
+const UP_TO_COMMA_OR_SPACE = /^([^\s,]*)\s*,?\s*/;
 
 export interface ItemContext {
   readonly submitter: Submitter;
@@ -17,8 +20,14 @@ export interface ItemContext {
   readonly at: SourcePosition;
 }
 
-/** All the items of a queue statement, before any slice. */
-export function readItems(clause: ItemClause, context: ItemContext): string[] {
+/** The variables of a queue statement, and all its items, before any slice. */
+export function readItems(clause: ItemClause, context: ItemContext): { variables: readonly string[]; items: string[] } {
+  const items = listedItems(clause, context);
+  const heading = clause.isTable ? items.shift() : undefined;
+  return { variables: heading === undefined ? clause.variables : variablesIn(heading), items };
+}
+
+function listedItems(clause: ItemClause, context: ItemContext): string[] {
   const lines = clause.form === "open" ? [clause.text, ...linesUpToClosing(context.lines)] : [clause.text];
   switch (clause.keyword) {
     case "in":
@@ -36,16 +45,16 @@ export function sliceRange({ start = 0, end, step }: Slice, length: number): { f
   return { first: clamp(start), count: Math.max(0, Math.ceil((clamp(end ?? length) - clamp(start)) / step)) };
 }
 
-/** Cuts a row into one value for each variable, at commas and spaces. The last variable takes what remains. */
-export function splitRow(row: string, variableCount: number): string[] {
+/** Cuts a row into one value for each variable. The last variable takes what remains. */
+export function splitRow(row: string, variableCount: number, { isTable }: ItemClause): string[] {
   if (variableCount === 1) return [row];
   // Programs that write rows use the ASCII unit separator, so that values may hold both.
   if (row.includes("\x1f")) return row.split("\x1f").map((value) => value.trim());
   const values: string[] = [];
   let rest = row;
   while (values.length < variableCount - 1 && rest !== "") {
-    const [taken = "", value = ""] = /^([^\s,]*)\s*,?\s*/.exec(rest) ?? [];
-    values.push(value);
+    const [taken = "", value = ""] = (isTable ? UP_TO_COMMA : UP_TO_COMMA_OR_SPACE).exec(rest) ?? [];
+    values.push(value.trimEnd());
     rest = rest.slice(taken.length);
   }
   return rest === "" ? values : [...values, rest];

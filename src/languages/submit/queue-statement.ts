@@ -1,4 +1,5 @@
 import { UserError } from "../../base/errors.ts";
+import { excerpt } from "../macros/index.ts";
 import { commentAdvice, constantNumber, wordList } from "./values.ts";
 
 /** Python's `[start:end:step]`, except that `[n]` means `[n:]`. */
@@ -12,6 +13,8 @@ export interface ItemClause {
   readonly keyword: "in" | "from" | "matching";
   readonly variables: readonly string[];
   readonly only?: "files" | "dirs";
+  /** `from table`: the first row names the variables, and only commas separate values. */
+  readonly isTable?: boolean;
   readonly slice: Slice;
   /** `text` is all there is, is all there is between parentheses, or is the start of a list that later lines continue. */
   readonly form: "bare" | "enclosed" | "open";
@@ -27,6 +30,7 @@ export interface QueueStatement {
 const KEYWORD = /(?<![^\s(])(in|from|matching)(?![^\s(])/i;
 const VARIABLE = /^[A-Za-z_][\w.]*$/;
 const SLICE = /^\[([-+]?\d+)?(?::([-+]?\d+)?)?(?::([-+]?\d+)?)?\]\s*/;
+const TABLE = /^table\s+/i;
 const KIND = /^(files|dirs|any)(?![^\s([])\s*/i;
 
 /** Parses what follows the word `queue`, with its macros already expanded. */
@@ -45,6 +49,15 @@ export function badQueue(problem: string, cure: string): UserError {
   return new UserError({ code: "bad-queue", problem: `invalid queue statement: ${problem}`, cure });
 }
 
+/** The variables that the heading of a table names. */
+export function variablesIn(heading: string): string[] {
+  const names = heading.split(",").map((name) => name.trim());
+  const odd = names.find((name) => !VARIABLE.test(name));
+  if (odd === undefined) return names;
+  const cure = "start the table with a row of names, separated by commas";
+  throw badQueue(`the table's heading holds "${excerpt(odd)}", which cannot name a variable`, cure);
+}
+
 function parseCount(text: string): number {
   const count = text === "" ? 1 : constantNumber(text);
   if (count !== undefined && count >= 0) return Math.trunc(count);
@@ -61,7 +74,10 @@ function splitHead(head: string): { countText: string; variables: string[] } {
   return { countText: head.slice(0, countEnd).trim(), variables: variables.length > 0 ? variables : ["Item"] };
 }
 
-function takeSelection(keyword: string, text: string): Pick<ItemClause, "only" | "slice"> & { rest: string } {
+function takeSelection(
+  keyword: string,
+  text: string,
+): Pick<ItemClause, "only" | "isTable" | "slice"> & { rest: string } {
   let rest = text;
   const take = (pattern: RegExp): string[] | undefined => {
     const found = pattern.exec(rest) ?? undefined;
@@ -69,9 +85,11 @@ function takeSelection(keyword: string, text: string): Pick<ItemClause, "only" |
     return found;
   };
   if (keyword !== "matching") {
+    const takeTable = (): boolean => keyword === "from" && take(TABLE) !== undefined;
+    const isTableFirst = takeTable();
     const slice = take(SLICE);
     if (!slice && rest.startsWith("[")) throw badQueue(`"${rest}" starts with a bad slice`, "write [START:END:STEP]");
-    return { slice: sliceOf(slice), rest };
+    return { isTable: isTableFirst || takeTable(), slice: sliceOf(slice), rest };
   }
   const kindFirst = take(KIND);
   // In `[12].dat` the brackets belong to the pattern.

@@ -1,20 +1,26 @@
 import { expect, test } from "vitest";
-import { submit } from "./fixture.ts";
+import { describeComplaint } from "../../../src/base/errors.ts";
+import { type Setup, submit } from "./fixture.ts";
 
 const files = { "mon/a.csv": "1", "tue/a.csv": "2", "in.0": "", "locked/x": "", "bom.sh": "\xEF\xBB\xBF#!/bin/sh\n" };
-const run = (commands: string) => submit(`${commands}\nqueue 2`, { files, purpose: "run" });
+const run = (commands: string, fileChecks?: Setup["fileChecks"]) =>
+  submit(`${commands}\nqueue 2`, { files, purpose: "run", fileChecks });
 
 test.each([
   ["input = in.$(Process)", /in.1 as input: it does not exist/],
   ["transfer_input_files = locked/x", /may not read it/],
   ["transfer_input_files = mon/*.csv", /wildcards/],
-  ["transfer_input_files = mon/a.csv, tue/a.csv", /both arrive as a.csv/],
-  ["transfer_input_files = mon/, tue/", /both arrive as a.csv/],
   ["output = mon", /names a folder/],
   ["error = locked/new/err", /may not create files in \/home\/ana\/locked/],
   ["log = in.0/log", /in.0 is not a folder/],
-  ["output = new/out\nshould_transfer_files = no", /folder \/home\/ana\/new does not exist/],
-  ["executable = bom.sh", /byte order mark/],
+  ["output = new/out.$(Process)", /folder \/home\/ana\/new does not exist/],
+])("%j is queued with a warning, unless the site insists on its files", (commands, message) => {
+  expect(run(commands).warnings.map(describeComplaint)).toEqual([expect.stringMatching(message)]);
+  expect(run(commands, "skip").warnings).toEqual([]);
+  expect(() => run(commands, "refuse")).toThrow(/^job.sub:2: .*skip_filechecks/s);
+});
+
+test.each([
   ["universe = local", /outside the vanilla universe/],
   ["container_image = docker://debian", /does not run containers/],
   ["transfer_input_files = osdf:///a", /by URL/],
@@ -30,14 +36,23 @@ test.each([
 test.each([
   ["notification = error", /does not send e-mail/],
   ["accounting_group = physics", /accounting group/],
-  ["input = later\nhold = true", /does not exist/],
-  ["output = new/out.$(Process)", /shared file system/],
+  ["transfer_input_files = mon/a.csv, tue/a.csv", /both arrive as a.csv/],
+  ["transfer_input_files = mon/, tue/", /both arrive as a.csv/],
+  ["executable = bom.sh", /byte order mark/],
+  ["executable = mon", /is a folder/],
+  ["copy_to_spool = true", /read when each job starts/],
+  ['request_memory = "2GB"', /not a number/],
+  ["request_memory = $(size)GB", /not a number/],
+  ["request_cpus = cores", /not a number/],
 ])("%j is queued with one warning", (commands, problem) => {
   expect(run(commands).warnings).toMatchObject([{ problem: expect.stringMatching(problem), at: { line: 2 } }]);
 });
 
 test.each([
   "notification = never",
+  "copy_to_spool = false",
+  "request_cpus = Cores\n+Cores = 2",
+  "request_cpus = TotalCpus",
   "input = later\nskip_filechecks = true",
   "transfer_input_files = data.$$(OpSys)",
   "transfer_input_files = mon/a.csv, mon/a.csv",

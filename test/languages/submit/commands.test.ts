@@ -25,7 +25,7 @@ describe("commands", () => {
     ["executable =\nshell = ls | wc", { Cmd: '"/bin/sh"', Arguments: `"-c ls' '|' 'wc"` }],
     ["request_memory = 2.5 gb\nrequest_disk = 1500.1", { RequestMemory: "2560", RequestDisk: "1501" }],
     ["RequestMemory = 2 * RequestCpus", { RequestMemory: "2 * RequestCpus" }],
-    ["transfer_input_files = data , run.sh,", { TransferInput: '"data,run.sh"', TransferInputSizeMB: "3" }],
+    ["transfer_input_files = data , run.sh,", { TransferInput: '"data,run.sh"', TransferInputSizeMB: "4" }],
     ['transfer_output_files = ""', { TransferOutput: '""' }],
     ["when_to_transfer_output = on_exit_or_evict", { ShouldTransferFiles: '"YES"' }],
     ["transfer_executable = yes\npriority = 007", { Cmd: '"/home/ana/run.sh"', JobPrio: "7" }],

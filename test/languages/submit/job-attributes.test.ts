@@ -3,9 +3,9 @@ import { expect, test } from "vitest";
 import { ClassAd } from "../../../src/languages/classad/index.ts";
 import {
   argumentsOf,
-  joinQuotedWords,
   environmentOf,
   expandMatchMacros,
+  joinQuotedWords,
   parseRemaps,
 } from "../../../src/languages/submit/index.ts";
 import { submit } from "./fixture.ts";
@@ -35,6 +35,15 @@ test("match macros read the slot, then the job, then their default", () => {
   const text = "$$(Name) $$(Share) $$(Rack:none) $$([Memory / (Share + 1)]) $$(DOLLARDOLLAR) $$";
   expect(expandMatchMacros(text, job, slot)).toBe("slot1 4 none 200 $$ $$");
   expect(() => expandMatchMacros("$$(Rack)", job, slot)).toThrow("Cannot expand $$ expression (Rack)");
+});
+
+test("match macros cannot tie up the machine that fills them in", () => {
+  const job = ClassAd.fromRecord({ Big: "x".repeat(100_000) });
+  const expand = (text: string) => expandMatchMacros(text, job, new ClassAd());
+  for (const unclosed of ["$$([".repeat(250_000), "$$(a:".repeat(250_000)]) expect(expand(unclosed)).toBe(unclosed);
+  expect(expand("$$([1])".repeat(1000))).toBe("1".repeat(1000));
+  expect(() => expand("$$(Big)".repeat(1000))).toThrow(/grow to/);
+  expect(() => expand(Array.from({ length: 101 }, (_, n) => `$$([${n}])`).join())).toThrow(/100 different/);
 });
 
 test("a remap may escape its separators", () => {

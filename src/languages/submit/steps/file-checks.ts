@@ -2,12 +2,12 @@ import { type Complaint, UserError } from "../../../base/errors.ts";
 import { type Job, type Step, textOf } from "../job.ts";
 import { baseName, folderOf, fullPath, isKnownNow, NULL_FILE } from "../paths.ts";
 import { booleanOf, commaList } from "../values.ts";
-import { startsHeld } from "./policy.ts";
 import { initialFolderOf } from "./program.ts";
 
-const SKIP_ADVICE = "to submit anyway, set skip_filechecks = true";
-
-/** Finds now what would otherwise put the job on hold after its wait in the queue. */
+/**
+ * Finds now what would otherwise put the job on hold after its wait in the queue. The job is still queued, as in
+ * HTCondor: a workflow may make the files before it starts.
+ */
 export const fileCheckSteps: readonly Step[] = [
   checkProgram,
   checkStandardInput,
@@ -22,11 +22,17 @@ export const fileCheckSteps: readonly Step[] = [
 
 function wantsChecks(job: Job): boolean {
   const skip = job.command("skip_filechecks");
-  return !(skip && booleanOf(skip)) && job.options.purpose === "run" && !job.options.skipFileChecks;
+  return !(skip && booleanOf(skip)) && job.options.purpose === "run" && job.options.fileChecks !== "skip";
 }
 
 function fileComplaint(job: Job, command: string, problem: string, cure: string): Complaint {
   return { code: "job-file", problem, cure, at: job.positionOf(command) };
+}
+
+/** For the findings that HTCondor also refuses, where a site has turned its checks on. */
+function warnOrRefuse(job: Job, complaint: Complaint): void {
+  if (job.options.fileChecks !== "refuse") return job.warn(complaint);
+  throw new UserError({ ...complaint, cure: `${complaint.cure}; to submit anyway, set skip_filechecks = true` });
 }
 
 function checkProgram(job: Job): void {
@@ -39,9 +45,8 @@ function checkProgram(job: Job): void {
   }
   if (files.head(path).startsWith("\xEF\xBB\xBF#!")) {
     const problem = `${path} starts with a byte order mark, which hides its #! line from Linux`;
-    throw new UserError(
-      fileComplaint(job, "executable", problem, "save it as UTF-8 without a byte order mark, or run dos2unix on it"),
-    );
+    const cure = "save it as UTF-8 without a byte order mark, or run dos2unix on it";
+    job.warn({ ...fileComplaint(job, "executable", problem, cure), code: "marked-script" });
   }
 }
 
@@ -62,11 +67,8 @@ function checkReadable(job: Job, command: string, name: string): void {
   const path = fullPath(initialFolderOf(job), name);
   if (!isKnownNow(name) || files.allows(path, "read")) return;
   const cause = files.kindOf(path) ? "you may not read it" : "it does not exist";
-  const cure = listAdvice(name) ?? `correct the name or provide the file; ${SKIP_ADVICE}`;
-  const complaint = fileComplaint(job, command, `cannot use ${path} as input: ${cause}`, cure);
-  // A job may well be held until something else has made its input.
-  if (startsHeld(job)) job.warn(complaint);
-  else throw new UserError(complaint);
+  const cure = listAdvice(name) ?? "correct the name, or provide the file before the job starts";
+  warnOrRefuse(job, fileComplaint(job, command, `cannot use ${path} as input: ${cause}`, cure));
 }
 
 function listAdvice(name: string): string | undefined {
@@ -86,9 +88,7 @@ function checkStream(job: Job, command: string, attribute: string, transferAttri
   // File transfer makes the folders that it needs, but a job that writes in place cannot start without them.
   if (mode === "YES" || job.submitter.files.kindOf(folderOf(path)) === "folder") return;
   const problem = `the folder ${folderOf(path)} does not exist, so the job cannot start on a shared file system`;
-  const complaint = fileComplaint(job, command, problem, "create it, or set should_transfer_files = YES");
-  if (mode === "NO" && !startsHeld(job)) throw new UserError(complaint);
-  job.warn(complaint);
+  warnOrRefuse(job, fileComplaint(job, command, problem, "create it, or set should_transfer_files = YES"));
 }
 
 function checkLog(job: Job): void {
@@ -99,9 +99,7 @@ function checkLog(job: Job): void {
 function checkWritable(job: Job, command: string, path: string): void {
   const obstacle = obstacleToWriting(job, path);
   if (obstacle === undefined) return;
-  throw new UserError(
-    fileComplaint(job, command, `cannot write ${path}: ${obstacle}`, `choose another file; ${SKIP_ADVICE}`),
-  );
+  warnOrRefuse(job, fileComplaint(job, command, `cannot write ${path}: ${obstacle}`, "choose another file"));
 }
 
 function obstacleToWriting(job: Job, path: string): string | undefined {
@@ -126,10 +124,9 @@ function checkInputNames(job: Job): void {
     sources.set(baseName(path), path);
     if (rival === undefined || withoutDots(rival) === withoutDots(path)) continue;
     if ([rival, path].every((source) => job.submitter.files.kindOf(source) === "folder")) continue;
-    const problem = `${rival} and ${path} would both arrive as ${baseName(path)}, and one would be lost`;
-    throw new UserError(
-      fileComplaint(job, "transfer_input_files", problem, "rename one, or set preserve_relative_paths = true"),
-    );
+    const problem = `${rival} and ${path} would both arrive as ${baseName(path)}, so a transfer will hold the job`;
+    const cure = "rename one, or set preserve_relative_paths = true";
+    job.warn({ ...fileComplaint(job, "transfer_input_files", problem, cure), code: "same-name-inputs" });
   }
 }
 

@@ -18,10 +18,6 @@ export function setStatus(job: Job): void {
   job.set("HoldReasonCode", HOLD_CODE_SUBMITTED_ON_HOLD);
 }
 
-export function startsHeld(job: Job): boolean {
-  return job.get("JobStatus") === STATUS_HELD;
-}
-
 /** Retries are not a mechanism of their own: they become clauses of OnExitRemove. */
 export function setExitPolicy(job: Job): void {
   const hold = job.command("on_exit_hold", "OnExitHold");

@@ -76,7 +76,7 @@ function checkExecutable(job: Job, executable: Setting, path: string): void {
     throw badValue(executable, `Executable file ${path} does not exist`, commentAdvice(executable) ?? cure);
   }
   if (kind === "folder") {
-    if (job.options.purpose === "run") throw badValue(executable, `${path} is a folder`, "name the program within it");
+    job.warn(badValue(executable, `${path} is a folder`, "name the program within it").complaint);
   } else if (files.sizeKiB(path) === 0) {
     throw badValue(executable, `Executable file ${path} has zero length`, "write or copy the program again");
   } else if (/^#![^\n]*\r\n/.test(files.head(path))) {

@@ -1,5 +1,7 @@
 import { nearestName } from "../../../base/nearest.ts";
+import { jobAttributeNames, slotAttributeNames } from "../../attributes.ts";
 import type { Field } from "../../classad/index.ts";
+import { keyOf } from "../../classad/names.ts";
 import { type Job, type Setting, type Step, siteSetting } from "../job.ts";
 import { badValue, commaList, expressionOf, KIB, MIB, parseSize, sizeOf } from "../values.ts";
 import { isIn } from "./universe.ts";
@@ -42,7 +44,21 @@ export function customResourceStep(resource: string): Step {
 function setRequest(job: Job, resource: string, fieldOf: (setting: Setting) => Field): void {
   const attribute = `Request${resource}`;
   const setting = job.command(`request_${resource.toLowerCase()}`, attribute) ?? siteDefault(job, attribute);
-  if (setting && setting.text.toLowerCase() !== "undefined") job.set(attribute, fieldOf(setting));
+  if (!setting || setting.text.toLowerCase() === "undefined") return;
+  const field = fieldOf(setting);
+  const cure = slipIn(job, field);
+  if (cure) job.warn(badValue(setting, "this is not a number, so no machine can meet it", cure).complaint);
+  job.set(attribute, field);
+}
+
+/** Quotes, a forgotten `$()` and an empty macro before a unit all leave a valid expression. */
+function slipIn(job: Job, field: Field): string | undefined {
+  if (typeof field === "string") return "leave out the quotes";
+  const name = typeof field === "object" && /^[A-Za-z_]\w*$/.test(field.expr) ? field.expr : undefined;
+  if (name === undefined || job.get(name) !== undefined) return undefined;
+  if (/^[KMGT]B?$/i.test(name)) return "put a number before the unit, or define the macro that stands there";
+  const isKnown = [...jobAttributeNames(), ...slotAttributeNames()].some((known) => keyOf(known) === keyOf(name));
+  return isKnown ? undefined : `write a number, or $(${name}) if ${name} is a macro`;
 }
 
 function siteDefault(job: Job, attribute: string): Setting | undefined {

@@ -46,7 +46,6 @@ const GAPS: readonly Gap[] = [
     "MY.SingularityImage": "SingularityImage",
   }),
   refuse("run transfer plug-ins", { transfer_plugins: "TransferPlugins", public_input_files: "PublicInputFiles" }),
-  refuse("send output to another folder than initialdir, except by remaps", { output_directory: "OutputDirectory" }),
   refuse("start jobs at a set time", { deferral_time: "DeferralTime", ...Object.fromEntries(CRON_FIELDS) }),
   refuse("restart jobs from checkpoints", {
     checkpoint_exit_code: "WantFTOnCheckpoint",
@@ -129,6 +128,7 @@ function warn(lacks: string, signs: Gap["signs"]): Gap {
 export const supportSteps: readonly Step[] = [
   ...GAPS.flatMap((gap) => Object.entries(gap.signs).map(([command, attribute]) => gapStep(gap, command, attribute))),
   checkCredentialFlags,
+  checkSpooling,
 ];
 
 function gapStep({ lacks, response, isUsed = Boolean }: Gap, command: string, attribute: string): Step {
@@ -150,6 +150,13 @@ function checkCredentialFlags(job: Job): void {
       throw new UserError({ ...refusal(command, "hand credentials to jobs"), at: setting.at });
     }
   }
+}
+
+function checkSpooling(job: Job): void {
+  const setting = job.command("copy_to_spool");
+  if (!setting || !booleanOf(setting) || job.options.purpose !== "run") return;
+  const problem = "copy_to_spool is ignored: the executable is read when each job starts";
+  job.warn({ code: "not acted on: spooling", problem, cure: "leave it in place until the jobs end", at: setting.at });
 }
 
 function refusal(command: string, lacks: string): Complaint {

@@ -71,7 +71,7 @@ export function setInputSize(job: Job): void {
     totalKiB += job.submitter.files.sizeKiB(fullPath(initialFolderOf(job), path));
   }
   job.set("DiskUsage", totalKiB);
-  job.set("TransferInputSizeMB", Math.floor(totalKiB / KIB));
+  job.set("TransferInputSizeMB", Math.ceil(totalKiB / KIB));
 }
 
 /** Lists the URL schemes that the machine must handle, leaving out those that the job brings a plug-in for. */

@@ -1,0 +1,84 @@
+import { type Complaint, UserError } from "../../base/errors.ts";
+import { nearestName } from "../../base/nearest.ts";
+import { slotAttributeNames } from "../../languages/attributes.ts";
+import {
+  ClassAd,
+  conjuncts,
+  type Expr,
+  evaluate,
+  isTrue,
+  printExpr,
+  referencesOf,
+} from "../../languages/classad/index.ts";
+import { excerpt } from "../../languages/macros/index.ts";
+import type { ClusterDraft } from "../../languages/submit/index.ts";
+import type { Session } from "../session.ts";
+
+/** In a larger pool, to be sure that no slot will do would keep the user waiting. */
+const MOST_SLOTS = 5000;
+const MOST_CLAUSES = 50;
+/** These change as jobs come and go. The manager judges requests, by what each slot would have if it were empty. */
+const PASSING = /^(request.*|cpus|memory|disk|gpus|availablegpus|state|activity|.*loadavg|.*idle|remote.*|child.*)$/;
+
+interface Clause {
+  readonly expr: Expr;
+  readonly job: ClassAd;
+  readonly cluster: number;
+  readonly slotNames: readonly string[];
+}
+
+/** Points out the clauses of each cluster's first job that no slot meets. The jobs are queued, so nothing here may fail. */
+export async function unmetRequirements(clusters: readonly ClusterDraft[], session: Session): Promise<Complaint[]> {
+  let unmet = clusters.slice(0, MOST_CLAUSES).flatMap(lastingClausesOf).slice(0, MOST_CLAUSES);
+  if (unmet.length === 0) return [];
+  const projection = [...new Set(unmet.flatMap(({ slotNames }) => slotNames))];
+  const slots: ClassAd[] = [];
+  try {
+    for await (const page of session.poolAds({ type: "Machine", projection, limit: MOST_SLOTS })) {
+      unmet = unmet.filter((clause) => !page.some((slot) => mayMeet(slot, clause, session)));
+      slots.push(...page);
+      if (unmet.length === 0 || slots.length >= MOST_SLOTS) return [];
+    }
+  } catch (error) {
+    if (error instanceof UserError) return [];
+    throw error;
+  }
+  return slots.length === 0 ? [] : unmet.map((clause) => complaintAbout(clause, slots));
+}
+
+function lastingClausesOf({ id, template }: ClusterDraft): Clause[] {
+  const job = ClassAd.fromRecord(template);
+  const requirements = job.get("Requirements");
+  return (requirements ? conjuncts(requirements) : []).flatMap((expr) => {
+    const { my, target, bare, volatile, opaque } = referencesOf(expr);
+    const slotNames = [...target, ...bare.filter((name) => !job.has(name))];
+    const isLasting = !volatile && !opaque && ![...my, ...target, ...bare].some((name) => PASSING.test(name));
+    const isPlain = [...my, ...bare].every((name) => standsAlone(job.get(name)));
+    return slotNames.length > 0 && isLasting && isPlain ? [{ expr, job, cluster: id, slotNames }] : [];
+  });
+}
+
+function mayMeet(slot: ClassAd, { expr, job, slotNames }: Clause, { environment }: Session): boolean {
+  return !slotNames.every((name) => standsAlone(slot.get(name))) || isTrue(evaluate(expr, job, slot, environment));
+}
+
+/** Only the attributes that a clause names are fetched, so one that reads others cannot be judged. */
+function standsAlone(expr: Expr | undefined): boolean {
+  if (!expr) return true;
+  const { my, target, bare, volatile, opaque } = referencesOf(expr);
+  return my.length + target.length + bare.length === 0 && !volatile && !opaque;
+}
+
+function complaintAbout({ expr, cluster, slotNames }: Clause, slots: readonly ClassAd[]): Complaint {
+  const clause = excerpt(printExpr(expr));
+  const absent = slotNames.find((name) => !slots.some((slot) => slot.has(name)));
+  const nearest = absent && nearestName(absent, slotAttributeNames());
+  return {
+    code: "unmet-requirement",
+    problem: `job ${cluster}.0 is queued, but cannot start in this pool as it is now: no machine meets ${clause}`,
+    cure:
+      nearest && nearest.toLowerCase() !== absent
+        ? `did you mean ${nearest}?`
+        : `see what the machines have with condor_status -af Name ${slotNames.join(" ")}`,
+  };
+}
