@@ -4,6 +4,7 @@ import type { ClusterDraft } from "../../languages/submit/index.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
 import { type Connection, pagesOf } from "../pool.ts";
 import type { Counts } from "./progress.ts";
+import { anyWaitsForTime } from "./waiting.ts";
 
 export interface Watch {
   readonly queue: Connection<QueueRequest>;
@@ -32,7 +33,11 @@ export async function watchJobs(watch: Watch): Promise<Counts> {
     watch.update(counts);
     if (counts.running > 0 || (idle > 0 && (anythingRuns || !watch.isPersonal))) lastMovedMs = Date.now();
     const mayStillMove = counts.running + idle > 0 || (counts.held > 0 && mayBeReleased);
-    if (!mayStillMove || Date.now() - lastMovedMs > STALL_MS || watch.signal.aborted) return counts;
+    if (!mayStillMove || watch.signal.aborted) return counts;
+    if (Date.now() - lastMovedMs > STALL_MS) {
+      if (!(await anyWaitsForTime(watch.queue, selectionOf(watch.clusters)))) return counts;
+      lastMovedMs = Date.now();
+    }
     await sleep(pauseMs);
   }
 }

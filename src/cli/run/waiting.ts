@@ -1,0 +1,35 @@
+import { Status } from "../../core/queue/job.ts";
+import { HoldCode } from "../../core/queue/outcome.ts";
+import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
+import type { QueueRequest, Selection } from "../../protocol/requests.ts";
+import { type Connection, pagesOf } from "../pool.ts";
+
+const DAY_SECONDS = 86_400;
+const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };
+
+/** Whether one of the jobs needs only patience: it is to be released later, or asks not to start yet. */
+export async function anyWaitsForTime(queue: Connection<QueueRequest>, selection: Selection): Promise<boolean> {
+  for await (const { rows } of pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))) {
+    if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;
+  }
+  return false;
+}
+
+function waitsForTime(ad: ClassAd): boolean {
+  const requirements = ad.get("Requirements");
+  switch (ad.number("JobStatus")) {
+    case Status.held:
+      return (
+        ad.number("HoldReasonCode") !== HoldCode.userRequest &&
+        isTrue(ad.evaluate("PeriodicRelease", undefined, TOMORROW))
+      );
+    case Status.idle:
+      return (
+        requirements !== undefined &&
+        referencesOf(requirements).volatile &&
+        ad.evaluate("Requirements", undefined, TOMORROW) !== false
+      );
+    default:
+      return false;
+  }
+}
