@@ -7,7 +7,7 @@ import { print, printError } from "../output.ts";
 import { printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 import { constraintsOf, parseTarget, type Target, targetConstraint } from "./targets.ts";
 
-/** What `condor_rm`, `condor_hold` and `condor_release` share. */
+/** What `condor_rm`, `condor_hold`, `condor_release` and `condor_vacate_job` share. */
 export const ACTION_OPTIONS = {
   all: { help: "Every job that you may act on", shortest: 1 },
   constraint: { help: "The jobs of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
@@ -68,6 +68,20 @@ const WORDINGS: Readonly<Record<JobAction, Wording>> = {
     done: "removed locally (remote state unknown)",
     alreadyDone: "already marked for forced removal",
     wrongState: "not in `X' state to be forcibly removed",
+  },
+  vacate: {
+    program: "condor_vacate_job",
+    verb: "vacate",
+    done: "vacated",
+    alreadyDone: "not running to be vacated",
+    wrongState: "not running to be vacated",
+  },
+  vacateFast: {
+    program: "condor_vacate_job",
+    verb: "fast-vacate",
+    done: "fast-vacated",
+    alreadyDone: "not running to be fast-vacated",
+    wrongState: "not running to be fast-vacated",
   },
 };
 

@@ -1,0 +1,65 @@
+import { UserError } from "../../base/errors.ts";
+import { type Arguments, usageError } from "../arguments.ts";
+import { defineCommand } from "../command.ts";
+import { constraintsOf } from "../jobs/targets.ts";
+import { allOf } from "../listing/expressions.ts";
+import { capSize, machinesOf, windowOf } from "../orders/describe.ts";
+import { lift, type Machines, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
+import { connectToManager } from "../orders/manager.ts";
+import { isoTime, parseTime } from "../orders/times.ts";
+
+export const command = defineCommand({
+  summary: "Limit the cores that jobs may hold on a machine",
+  operands: "[MACHINE]",
+  details:
+    "Nothing is evicted: no job starts that would take the machine over its cap. A cap outlives restarts, and " +
+    "replaces one with the same times. Times are ISO 8601 with a zone, such as 2031-03-01T06:00:00Z.",
+  options: {
+    cpus: { help: "The most cores, or a percentage of each machine's, rounded down", values: ["N|N%"] },
+    constraint: { help: "Each machine that now has a slot of which EXPR is true", values: ["EXPR"] },
+    from: { help: "When the cap begins; by default at once", values: ["TIME"] },
+    until: { help: "When it ends; by default when it is lifted", values: ["TIME"] },
+    reason: { help: "Record why, for kuntur why and kuntur orders", values: ["TEXT"] },
+    lift: { help: "End the machine's caps, also those still to come" },
+    ...ORDER_OPTIONS,
+  },
+  async run(args) {
+    const machines = machinesNamed(args);
+    if (args.has("lift")) return lift(args, "cap", machines);
+    const cap = { ...sizeOf(args.value("cpus")), ...timesOf(args), reason: reasonOf(args) };
+    const { orders } = await (await connectToManager(args)).call({ kind: "cap", machines, ...cap });
+    if (orders.length === 0) {
+      const cure = "try it with condor_status -constraint";
+      throw new UserError({ code: "no-such-machine", problem: "no machine meets the constraint", cure });
+    }
+    const terms = [capSize(cap), windowOf(cap)].filter(Boolean).join(" ");
+    const sentence = `Capped ${machinesOf(orders)} at ${terms}; running jobs may finish.`;
+    return report(args, orders, `${sentence} ${undoing(args, "cap", machines)}`);
+  },
+});
+
+function machinesNamed(args: Arguments): Machines {
+  const constraint = allOf(constraintsOf(args));
+  if (constraint === undefined) return { name: oneMachine(args, "name one machine, or give --constraint") };
+  if (args.operands.length > 0) throw usageError("a machine's name cannot be combined with --constraint");
+  return { constraint };
+}
+
+function sizeOf(text: string | undefined): { cpus: number; isPercent: boolean } {
+  if (text === undefined) throw usageError("--cpus is missing", "add --cpus 8, --cpus 50% or --lift");
+  const cpus = Number.parseFloat(text);
+  if (/^\d{1,9}$/.test(text)) return { cpus, isPercent: false };
+  if (/^\d+(\.\d+)?%$/.test(text) && cpus <= 100) return { cpus, isPercent: true };
+  throw usageError(`--cpus cannot be "${text}"`, "give a whole number of cores, or a percentage from 0% to 100%");
+}
+
+function timesOf(args: Arguments): { fromMs?: number; untilMs?: number } {
+  const [fromMs, untilMs] = ["from", "until"].map((option) => {
+    const text = args.value(option);
+    return text === undefined ? undefined : parseTime(text, `--${option}`);
+  });
+  const earliestMs = Math.max(Date.now(), fromMs ?? 0);
+  if (untilMs === undefined || untilMs > earliestMs) return { fromMs, untilMs };
+  const fault = earliestMs === fromMs ? "is not after --from" : "has already passed";
+  throw usageError(`--until ${fault}, so the cap would never hold`, `give a time after ${isoTime(earliestMs)}`);
+}

@@ -1,0 +1,63 @@
+import type { Order } from "../../core/orders/order.ts";
+import type { Arguments } from "../arguments.ts";
+import { defineCommand } from "../command.ts";
+import { type Column, tableText } from "../listing/table.ts";
+import { capSize, type Standing, standingOf, windowOf } from "../orders/describe.ts";
+import { ORDER_OPTIONS, oneMachine, printAsJson } from "../orders/giving.ts";
+import { connectToManager } from "../orders/manager.ts";
+import { isoTime } from "../orders/times.ts";
+import { print } from "../output.ts";
+import { pagesOf } from "../pool.ts";
+
+export const command = defineCommand({
+  summary: "List drains, caps and quarantines, with who gave them, when and why",
+  operands: "[MACHINE]",
+  details: "Those in force come first, then those to come, then past ones; the newest first in each. Times are in UTC.",
+  options: { current: { help: "Leave out past orders" }, ...ORDER_OPTIONS },
+  async run(args) {
+    const all = await fetchOrders(args);
+    const nowMs = Date.now();
+    const standings: Standing[] = args.has("current") ? ["in force", "coming"] : ["in force", "coming", "past"];
+    const orders = standings.flatMap((standing) => all.filter((order) => standingOf(order, nowMs) === standing));
+    if (args.has("json")) printAsJson(orders);
+    else print(orders.length > 0 ? tableText(columnsAt(nowMs), orders) : "No drains, caps or quarantines.\n");
+    return 0;
+  },
+});
+
+async function fetchOrders(args: Arguments): Promise<Order[]> {
+  const machine = args.operands.length > 0 ? oneMachine(args) : undefined;
+  const manager = await connectToManager(args);
+  const request = { kind: "queryOrders", machine, withEnded: !args.has("current") } as const;
+  const pages: Order[][] = [];
+  for await (const { rows } of pagesOf((paging) => manager.call({ ...request, ...paging }))) pages.push(rows);
+  return pages.flat();
+}
+
+function columnsAt(nowMs: number): Column<Order>[] {
+  return [
+    { heading: "ID", align: "right", cell: ({ id }) => String(id) },
+    { heading: "MACHINE", cell: ({ machine }) => machine },
+    { heading: "STATE", cell: (order) => standingOf(order, nowMs) },
+    { heading: "ORDER", cell: termsOf },
+    { heading: "BY", cell: ({ author }) => author },
+    { heading: "GIVEN", cell: ({ atMs }) => isoTime(atMs) },
+    { heading: "ENDED", cell: ({ ended }) => (ended ? `${isoTime(ended.atMs)} by ${ended.by}` : "-") },
+    { heading: "REASON", cell: ({ reason }) => reason },
+  ];
+}
+
+function termsOf(order: Order): string {
+  return `${instructionOf(order)} ${windowOf(order)}`.trimEnd();
+}
+
+function instructionOf(order: Order): string {
+  switch (order.kind) {
+    case "drain":
+      return `${order.speed} drain${order.completedAtMs === undefined ? "" : ", complete"}`;
+    case "cap":
+      return `cap at ${capSize(order)}`;
+    case "quarantine":
+      return "quarantine";
+  }
+}

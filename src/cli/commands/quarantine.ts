@@ -1,0 +1,29 @@
+import { defineCommand } from "../command.ts";
+import { counted, machinesOf } from "../orders/describe.ts";
+import { lift, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
+import { connectToManager } from "../orders/manager.ts";
+
+export const command = defineCommand({
+  summary: "Start no more jobs on a machine, whether or not it answers",
+  operands: "MACHINE",
+  details: "The manager keeps the quarantine, so it holds when the machine wakes or restarts, until it is lifted.",
+  options: {
+    reason: { help: "Record why, for kuntur why and kuntur orders", values: ["TEXT"] },
+    requeue: { help: "Put its running jobs back in the queue now, rather than let them finish" },
+    lift: { help: "End the quarantine" },
+    ...ORDER_OPTIONS,
+  },
+  async run(args) {
+    const machine = oneMachine(args);
+    if (args.has("lift")) return lift(args, "quarantine", { name: machine });
+    const order = { machine, requeue: args.has("requeue"), reason: reasonOf(args) };
+    const { orders, requeued } = await (await connectToManager(args)).call({ kind: "quarantine", ...order });
+    const jobs = order.requeue
+      ? `${counted(requeued.length, "job")} went back to the queue`
+      : "running jobs may finish";
+    const sentence = `Quarantined ${machinesOf(orders)}: nothing starts there, and ${jobs}.`;
+    return report(args, orders, `${sentence} ${undoing(args, "quarantine", { name: machine })}`, {
+      requeued: requeued.map(({ cluster, proc }) => `${cluster}.${proc}`),
+    });
+  },
+});

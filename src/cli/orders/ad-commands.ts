@@ -1,0 +1,42 @@
+import { nearestName } from "../../base/nearest.ts";
+import { usageError } from "../arguments.ts";
+
+export interface AdCommand {
+  readonly kind: "advertise" | "invalidate";
+  /** The `MyType` that it acts on. A generic command leaves that to each ad. */
+  readonly type?: string;
+}
+
+const AD_TYPES: Readonly<Record<string, string>> = {
+  STARTD: "Machine",
+  SCHEDD: "Scheduler",
+  MASTER: "DaemonMaster",
+  NEGOTIATOR: "Negotiator",
+  COLLECTOR: "Collector",
+  SUBMITTOR: "Submitter",
+  ACCOUNTING: "Accounting",
+  LICENSE: "License",
+  STORAGE: "Storage",
+  GRID: "Grid",
+  HAD: "HAD",
+  GATEWAY: "Gateway",
+  CKPT_SRVR: "CkptServer",
+};
+
+export function adCommandNamed(name: string): AdCommand {
+  const commands = new Map<string, AdCommand>([
+    ["UPDATE_AD_GENERIC", { kind: "advertise" }],
+    ["INVALIDATE_ADS_GENERIC", { kind: "invalidate" }],
+    ["UPDATE_STARTD_AD_WITH_ACK", { kind: "advertise", type: "Machine" }],
+    ["UPDATE_OWN_SUBMITTOR_AD", { kind: "advertise", type: "Submitter" }],
+  ]);
+  for (const [word, type] of Object.entries(AD_TYPES)) {
+    commands.set(`UPDATE_${word}_AD`, { kind: "advertise", type });
+    commands.set(`INVALIDATE_${word}_ADS`, { kind: "invalidate", type });
+  }
+  const command = commands.get(name.toUpperCase());
+  if (command) return command;
+  const nearest = nearestName(name, commands.keys());
+  const cure = nearest ? `did you mean ${nearest}?` : `use one of ${[...commands.keys()].sort().join(", ")}`;
+  throw usageError(`Unknown command name ${name}`, cure);
+}

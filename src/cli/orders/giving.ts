@@ -1,0 +1,68 @@
+import type { Order } from "../../core/orders/order.ts";
+import type { RequestOf } from "../../protocol/requests.ts";
+import { type Arguments, usageError } from "../arguments.ts";
+import type { Option } from "../command.ts";
+import { printable } from "../listing/text.ts";
+import { print } from "../output.ts";
+import { POOL_OPTIONS } from "../session.ts";
+import { machinesOf, orderAsJson } from "./describe.ts";
+import { connectToManager } from "./manager.ts";
+
+export type Machines = RequestOf<"lift">["machines"];
+
+const LONGEST_REASON = 4096;
+
+/** What Kuntur's own commands for orders share. */
+export const ORDER_OPTIONS = {
+  json: { help: "Print the orders as JSON" },
+  pool: POOL_OPTIONS.pool,
+  debug: POOL_OPTIONS.debug,
+} as const satisfies Record<string, Option>;
+
+export function oneMachine({ operands }: Arguments, cure = "name one machine, as condor_status lists it"): string {
+  const [machine] = operands;
+  if (machine && operands.length === 1) return machine;
+  throw usageError(operands.length > 1 ? "more than one machine is named" : "no machine is named", cure);
+}
+
+export function reasonOf(args: Arguments): string | undefined {
+  const reason = args.value("reason");
+  if ((reason?.length ?? 0) <= LONGEST_REASON) return reason;
+  throw usageError(`the reason is longer than ${LONGEST_REASON} characters`, "shorten it");
+}
+
+/** Ends every cap, or the quarantine, of these machines. To find none is no failure, so scripts can repeat it. */
+export async function lift(args: Arguments, order: "cap" | "quarantine", machines: Machines): Promise<number> {
+  const extra = ["cpus", "from", "until", "requeue", "reason"].find((name) => args.has(name));
+  if (extra) throw usageError(`--lift cannot be combined with --${extra}`);
+  const { orders } = await (await connectToManager(args)).call({ kind: "lift", order, machines });
+  const subject = "name" in machines ? machines.name : "any machine that meets the constraint";
+  const sentence =
+    orders.length > 0
+      ? `Lifted the ${order}${orders.length > 1 ? "s" : ""} on ${machinesOf(orders)}.`
+      : `There is no ${order} on ${subject}, so nothing changed.`;
+  return report(args, orders, sentence);
+}
+
+/** The command line that undoes an order, ready to paste. */
+export function undoing(args: Arguments, order: "cap" | "quarantine", machines: Machines): string {
+  const pool = args.value("pool");
+  const target = "name" in machines ? [machines.name] : ["--constraint", machines.constraint];
+  const words = ["kuntur", order, ...target, "--lift", ...(pool === undefined ? [] : ["--pool", pool])];
+  return `To undo: ${words.map(shellWord).join(" ")}`;
+}
+
+export function report(args: Arguments, orders: readonly Order[], sentence: string, more: object = {}): number {
+  if (args.has("json")) printAsJson(orders, more);
+  else print(`${printable(sentence)}\n`);
+  return 0;
+}
+
+export function printAsJson(orders: readonly Order[], more: object = {}): void {
+  const nowMs = Date.now();
+  print(`${JSON.stringify({ orders: orders.map((order) => orderAsJson(order, nowMs)), ...more }, undefined, 2)}\n`);
+}
+
+function shellWord(word: string): string {
+  return /^[\w.@:/-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
