@@ -95,3 +95,15 @@ test("claims that a new layout has no place for close the machine until they end
   machine.unbook("1-1");
   expect(machine.hasMisfits).toBe(false);
 });
+
+test("each slot's ad has its policy, in which the vanilla form of a knob wins", () => {
+  const [first, second] = offers(`
+    NUM_SLOTS = 2
+    PREEMPT = !WANT_SUSPEND
+    SLOT2_WANT_SUSPEND = true
+    KILL = false
+    KILL_VANILLA = true
+    STARTD_JOB_ATTRS = Owner Project`).map(({ ad }) => ClassAd.fromRecord(ad));
+  expect([first.evaluate("Preempt"), second.evaluate("Preempt")]).toEqual([true, false]);
+  expect(first.toRecord()).toMatchObject({ Kill: true, MaxJobRetirementTime: 0, StartdJobAttrs: "Owner,Project" });
+});

@@ -1,6 +1,7 @@
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import {
   type AdRecord,
+  ClassAd,
   exprField,
   type Field,
   fromField,
@@ -9,9 +10,10 @@ import {
   toField,
 } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { type Discovered, type Inventory, inventoryOf } from "./inventory.ts";
+import { deviceAttribute, holdingAttributes, nestedAd } from "./devices.ts";
+import { type Device, type Discovered, type Inventory, inventoryOf } from "./inventory.ts";
 import { planSlots, type SlotPlan } from "./layout.ts";
-import { type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+import { type Assets, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
 
 const TEXT_KNOBS: Readonly<Record<string, string>> = {
   Machine: "FULL_HOSTNAME",
@@ -63,7 +65,11 @@ export function machineNameOf(config: Config): string {
 export function offersOf(config: Config, freeDiskKiB: number, discovered: Discovered = {}): SlotOffer[] {
   const inventory = inventoryOf(config, freeDiskKiB, discovered);
   const plans = planSlots(config, inventory);
-  const shared = { ...machineAttributes(config, inventory), TotalSlots: plans.length };
+  const shared = {
+    ...inventory.attributes,
+    ...machineAttributes(config, onlineTotals(inventory)),
+    TotalSlots: plans.length,
+  };
   const rounding = fieldsOf(
     Object.keys(inventory.resources).map((name) => [name, `MODIFY_REQUEST_EXPR_REQUEST${name}`]),
     (knob) => knobField(config, knob),
@@ -72,13 +78,42 @@ export function offersOf(config: Config, freeDiskKiB: number, discovered: Discov
     id: plan.id,
     partitionable: plan.partitionable,
     resources: plan.resources,
-    assets: plan.assets,
+    assets: assetsOf(plan),
     rounding,
-    ad: { ...shared, ...configuredAttributes(config, plan), ...slotAttributes(config, plan) },
+    ad: {
+      ...shared,
+      ...configuredAttributes(config, plan),
+      ...deviceAttributes(plan),
+      ...slotAttributes(config, plan),
+    },
   }));
 }
 
-function machineAttributes(config: Config, { resources }: Inventory): AdRecord {
+function onlineIds(devices: readonly Device[]): string[] {
+  return devices.filter(({ isOffline }) => !isOffline).map(({ id }) => id);
+}
+
+function onlineTotals({ resources, devices }: Inventory): Resources {
+  return {
+    ...resources,
+    ...Object.fromEntries(Object.entries(devices).map(([name, all]) => [name, onlineIds(all).length])),
+  };
+}
+
+function assetsOf({ devices }: SlotPlan): Assets {
+  return Object.fromEntries(Object.entries(devices).map(([name, held]) => [name, onlineIds(held)]));
+}
+
+function deviceAttributes({ devices }: SlotPlan): AdRecord {
+  const ad = new ClassAd();
+  for (const [name, held] of Object.entries(devices)) {
+    for (const { id, properties } of held) ad.set(deviceAttribute(name, id), nestedAd(properties));
+    ad.assign(holdingAttributes(ad, name, onlineIds(held)));
+  }
+  return ad.toRecord();
+}
+
+function machineAttributes(config: Config, resources: Resources): AdRecord {
   return {
     MyType: "Machine",
     TargetType: "Job",
@@ -140,7 +175,7 @@ function policyAliases(attributes: AdRecord): AdRecord {
   return Object.fromEntries(aliases);
 }
 
-function slotAttributes(config: Config, { id, typeId, partitionable, resources, assets }: SlotPlan): AdRecord {
+function slotAttributes(config: Config, { id, typeId, partitionable, resources }: SlotPlan): AdRecord {
   return {
     Name: `slot${id}@${machineNameOf(config)}`,
     SlotID: id,
@@ -149,7 +184,6 @@ function slotAttributes(config: Config, { id, typeId, partitionable, resources, 
     ...(partitionable && { PartitionableSlot: true }),
     ...withGpus(resources),
     ...prefixed("TotalSlot", withGpus(resources)),
-    ...Object.fromEntries(Object.entries(assets).map(([name, ids]) => [`Assigned${name}`, ids.join(",")])),
   };
 }
 

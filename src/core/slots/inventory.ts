@@ -1,20 +1,33 @@
 import { UserError } from "../../base/errors.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import type { Assets, Resources } from "./offer.ts";
+import { asAttributeName, propertiesIn } from "./devices.ts";
+import type { Resources } from "./offer.ts";
+
+export interface Device {
+  readonly id: string;
+  readonly properties: ClassAd;
+  /** It keeps its place in the layout, so that the others keep theirs, but no job gets it. */
+  readonly isOffline: boolean;
+}
 
 export interface Inventory {
   readonly resources: Resources;
-  readonly assets: Assets;
+  /** For the resources that have ids. */
+  readonly devices: Readonly<Record<string, readonly Device[]>>;
+  /** What every slot says of them, such as `DetectedGPUs`. */
+  readonly attributes: AdRecord;
 }
 
 /** By resource, the ad that its inventory program printed. */
 export type Discovered = Readonly<Record<string, AdRecord>>;
 
-const CUSTOM_RESOURCE = /^MACHINE_RESOURCE_(?!NAMES$|INVENTORY_)(\w+)$/i;
+export const GPU_DISCOVERY = "condor_gpu_discovery";
+
+const CUSTOM_RESOURCE = /^MACHINE_RESOURCE_(?!NAMES$)(?:INVENTORY_)?(\w+)$/i;
 
 /** All that a machine has to give to jobs. */
-export function inventoryOf(config: Config, freeDiskKiB: number, _discovered: Discovered = {}): Inventory {
+export function inventoryOf(config: Config, freeDiskKiB: number, discovered: Discovered = {}): Inventory {
   const memory = config.integer("MEMORY", config.integer("DETECTED_MEMORY")) - config.integer("RESERVED_MEMORY", 0);
   const disk = config.integer("DISK", freeDiskKiB) - 1024 * config.integer("RESERVED_DISK", 0);
   const resources: Record<string, number> = {
@@ -22,23 +35,64 @@ export function inventoryOf(config: Config, freeDiskKiB: number, _discovered: Di
     Memory: atLeastOne(config, "MEMORY", memory),
     Disk: Math.max(0, disk),
   };
-  const assets: Record<string, string[]> = {};
+  const devices: Record<string, Device[]> = {};
+  const attributes: AdRecord = {};
   for (const name of customResourceNames(config)) {
-    const knob = `MACHINE_RESOURCE_${name}`;
-    const ids = config.list(knob);
-    if (/^[\d(][\d\s.+*/()-]*$/.test(config.string(knob)) && !/\d\s+\d/.test(config.string(knob))) {
-      resources[name] = Math.floor(config.number(knob));
-    } else if (ids.length > 0) {
-      resources[name] = ids.length;
-      assets[name] = ids;
-    }
+    const isDiscovered = inventoryCommandOf(config, name) !== undefined;
+    const report = isDiscovered ? ClassAd.fromRecord(discovered[name] ?? {}) : configuredReport(config, name);
+    const found = devicesIn(report, name, config.list(`OFFLINE_MACHINE_RESOURCE_${name}`));
+    const amount = found.length || Math.floor(report.number(`Detected${name}`) ?? -1);
+    if (!(amount >= 0 && Number.isSafeInteger(amount))) continue;
+    resources[name] = amount;
+    if (found.length > 0) devices[name] = found;
+    Object.assign(attributes, flatAttributes(report), offlineAttribute(name, found));
   }
-  return { resources, assets };
+  return { resources, devices, attributes };
 }
 
-function customResourceNames(config: Config): string[] {
+/** GPUs are looked for even where the configuration does not mention them. */
+export function customResourceNames(config: Config): string[] {
   const listed = config.list("MACHINE_RESOURCE_NAMES");
-  return listed.length > 0 ? listed : config.names().flatMap((name) => CUSTOM_RESOURCE.exec(name)?.[1] ?? []);
+  const defined = config.names().flatMap((name) => CUSTOM_RESOURCE.exec(name)?.[1] ?? []);
+  const names = listed.length > 0 ? listed : [...defined, "GPUs"];
+  return [...new Map(names.map((name) => [name.toLowerCase(), /^gpus$/i.test(name) ? "GPUs" : name])).values()];
+}
+
+/** The command line that discovers a resource, unless the configuration gives the resource outright. */
+export function inventoryCommandOf(config: Config, name: string): string | undefined {
+  if (config.get(`MACHINE_RESOURCE_${name}`) !== undefined) return undefined;
+  const command = config.get(`MACHINE_RESOURCE_INVENTORY_${name}`);
+  if (command !== undefined || name !== "GPUs") return command;
+  const options = config.string("STARTD_DETECT_GPUS").trim();
+  return /^(false|0|)$/i.test(options) ? undefined : `${GPU_DISCOVERY} ${options.replace(/^(true|1)$/i, "")}`;
+}
+
+/** `MACHINE_RESOURCE_<name>`, as an inventory program would have printed it. */
+function configuredReport(config: Config, name: string): ClassAd {
+  const knob = `MACHINE_RESOURCE_${name}`;
+  const text = config.string(knob);
+  const isCount = /^[\d(][\d\s.+*/()-]*$/.test(text) && !/\d\s+\d/.test(text);
+  const detected = isCount ? Math.floor(config.number(knob)) : config.list(knob).join(", ");
+  return ClassAd.fromRecord({ [`Detected${name}`]: detected });
+}
+
+function devicesIn(report: ClassAd, resource: string, withheld: readonly string[]): Device[] {
+  const idsIn = (attribute: string): string[] => report.string(attribute)?.match(/[^\s,]+/g) ?? [];
+  const offline = new Set([...withheld, ...idsIn(`Offline${resource}`)]);
+  return idsIn(`Detected${resource}`).map((id) => {
+    const properties = ClassAd.fromRecord({ Id: id, ...propertiesIn(report, "Common").toRecord() });
+    properties.assign(propertiesIn(report, asAttributeName(id)).toRecord());
+    return { id, properties, isOffline: offline.has(id) };
+  });
+}
+
+function flatAttributes(report: ClassAd): AdRecord {
+  return report.toRecord(report.names().filter((name) => report.get(name)?.kind !== "record"));
+}
+
+function offlineAttribute(resource: string, devices: readonly Device[]): AdRecord {
+  const ids = new Set(devices.filter(({ isOffline }) => isOffline).map(({ id }) => id));
+  return ids.size > 0 ? { [`Offline${resource}`]: [...ids].join(",") } : {};
 }
 
 function atLeastOne(config: Config, knob: string, amount: number): number {

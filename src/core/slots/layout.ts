@@ -1,7 +1,8 @@
 import { UserError } from "../../base/errors.ts";
+import { type Expr, evaluate, isTrue, parseExpr } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import type { Inventory } from "./inventory.ts";
-import type { Assets, Resources } from "./offer.ts";
+import { type Device, type Inventory, inventoryCommandOf } from "./inventory.ts";
+import type { Resources } from "./offer.ts";
 
 export interface SlotPlan {
   readonly id: number;
@@ -9,7 +10,8 @@ export interface SlotPlan {
   readonly typeId: number;
   readonly partitionable: boolean;
   readonly resources: Resources;
-  readonly assets: Assets;
+  /** Offline ones too, which `resources` does not count. */
+  readonly devices: Inventory["devices"];
 }
 
 interface SlotType {
@@ -18,24 +20,49 @@ interface SlotType {
   readonly partitionable: boolean;
   /** A resource that is absent is `auto`: such slots share what the others leave. */
   readonly amounts: ReadonlyMap<string, number>;
+  /** By resource, which of its devices will do. */
+  readonly choices: ReadonlyMap<string, Expr>;
 }
 
 const MOST_SLOTS = 10_000;
 const SLOT_COUNT = /^NUM_SLOTS_TYPE_(\d+)$/i;
+/** As in `GPUs = 2 : Capability >= 8.0`. What follows the colon runs to the end of its line. */
+const DEVICE_CHOICE = /\b(\w+)(\s*=\s*[^\s,:]+)[ \t]*:(.*)/g;
 const FIRST_LETTERS: Readonly<Record<string, string>> = { c: "Cpus", r: "Memory", m: "Memory", d: "Disk" };
 
 /** Divides a machine into slots as `SLOT_TYPE_N` and `NUM_SLOTS` ask; by default into one partitionable slot. */
 export function planSlots(config: Config, inventory: Inventory): SlotPlan[] {
   const types = configuredTypes(config, inventory.resources);
-  const autoShares = autoSharesOf(config, types, inventory.resources);
-  const unassigned = Object.entries(inventory.assets).map(([name, ids]) => [name, ids.slice()] as const);
-  return types
+  const autoShares = autoSharesOf(config, types, inventory);
+  const slots = types
     .flatMap((type) => Array.from({ length: type.count }, () => type))
-    .map(({ typeId, partitionable, amounts }, index) => {
-      const resources = { ...autoShares, ...Object.fromEntries(amounts) };
-      const assets = Object.fromEntries(unassigned.map(([name, ids]) => [name, ids.splice(0, resources[name])]));
-      return { id: index + 1, typeId, partitionable, resources, assets };
-    });
+    .map((type) => ({
+      type,
+      resources: { ...autoShares, ...Object.fromEntries(type.amounts) },
+      devices: {} as Record<string, Device[]>,
+    }));
+  for (const [name, all] of Object.entries(inventory.devices)) {
+    let left = all;
+    const isChoosy = ({ type }: { type: SlotType }): number => Number(type.choices.has(name));
+    for (const { type, resources, devices } of slots.toSorted((a, b) => isChoosy(b) - isChoosy(a))) {
+      const taken = left.filter((device) => isChosen(device, type.choices.get(name))).slice(0, resources[name]);
+      left = left.filter((device) => !taken.includes(device));
+      devices[name] = taken;
+      resources[name] = taken.filter(({ isOffline }) => !isOffline).length;
+    }
+  }
+  return slots.map(({ type: { typeId, partitionable }, ...share }, index) => ({
+    id: index + 1,
+    typeId,
+    partitionable,
+    ...share,
+  }));
+}
+
+/** A choice is a condition on a device's properties, or else a string of ids. */
+function isChosen({ id, properties }: Device, choice: Expr | undefined): boolean {
+  const value = choice ? evaluate(choice, properties) : true;
+  return typeof value === "string" ? value.split(/[\s,]+/).includes(id) : isTrue(value);
 }
 
 function configuredTypes(config: Config, totals: Resources): SlotType[] {
@@ -49,11 +76,12 @@ function configuredTypes(config: Config, totals: Resources): SlotType[] {
       count: slotCount(config, `NUM_SLOTS_TYPE_${typeId}`),
       partitionable: config.boolean(`SLOT_TYPE_${typeId}_PARTITIONABLE`, false),
       amounts: amountsOf(config, `SLOT_TYPE_${typeId}`, totals),
+      choices: choicesOf(config, `SLOT_TYPE_${typeId}`, totals),
     }))
     .filter(({ count }) => count > 0);
   if (types.length > 0) return types;
   const count = slotCount(config, "NUM_SLOTS");
-  return [{ typeId: 0, count: count || 1, partitionable: count === 0, amounts: new Map() }];
+  return [{ typeId: 0, count: count || 1, partitionable: count === 0, amounts: new Map(), choices: new Map() }];
 }
 
 function slotCount(config: Config, knob: string): number {
@@ -68,6 +96,7 @@ function amountsOf(config: Config, knob: string, totals: Resources): Map<string,
   let otherwise = "auto";
   for (const part of config
     .string(knob)
+    .replace(DEVICE_CHOICE, "$1$2")
     .replace(/\s*=\s*/g, "=")
     .split(/[,\s]+/)
     .filter(Boolean)) {
@@ -88,12 +117,29 @@ function amountsOf(config: Config, knob: string, totals: Resources): Map<string,
   return amounts;
 }
 
+function choicesOf(config: Config, knob: string, totals: Resources): Map<string, Expr> {
+  const choices = new Map<string, Expr>();
+  for (const [, name = "", , text = ""] of config.string(knob).matchAll(DEVICE_CHOICE)) {
+    const resource = resourceNamed(config, knob, name, totals);
+    try {
+      choices.set(resource, parseExpr(text));
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      const cure = `put "${name} = N : CONDITION" on a line of its own, or last`;
+      throw layoutError(config, knob, `in ${knob}, ${error.complaint.problem}`, cure);
+    }
+  }
+  return choices;
+}
+
 function resourceNamed(config: Config, knob: string, name: string, totals: Resources): string {
   const lower = name.toLowerCase();
-  const resource = Object.keys(totals).find((known) => known.toLowerCase() === lower) ?? FIRST_LETTERS[lower[0] ?? ""];
+  const resource = Object.keys(totals).find((known) => known.toLowerCase() === lower);
   if (resource) return resource;
   // Sites share one slot type among machines with and without GPUs, and swap is not handed out.
-  if (/^(s|v|gpus$)/.test(lower)) return name;
+  if (/^(s|v|gpus$)/.test(lower) || inventoryCommandOf(config, name) !== undefined) return name;
+  const abbreviated = FIRST_LETTERS[lower[0] ?? ""];
+  if (abbreviated) return abbreviated;
   throw layoutError(config, knob, `${knob} names the unknown resource "${name}"`, `define MACHINE_RESOURCE_${name}`);
 }
 
@@ -103,7 +149,11 @@ function amountOf(share: string, total: number): number {
   return below === undefined ? Number(share) : (total * Number(above)) / Number(below);
 }
 
-function autoSharesOf(config: Config, types: readonly SlotType[], totals: Resources): Resources {
+function autoSharesOf(
+  config: Config,
+  types: readonly SlotType[],
+  { resources: totals, devices }: Inventory,
+): Resources {
   const shareOf = (resource: string, total: number): number => {
     let left = total;
     let sharers = 0;
@@ -113,6 +163,8 @@ function autoSharesOf(config: Config, types: readonly SlotType[], totals: Resour
     }
     const missing = (resource === "Cpus" ? sharers : 0) - left;
     if (missing <= 0) return Math.floor(left / Math.max(1, sharers));
+    // A device that has failed since the layout was written must not keep the whole machine out of the pool.
+    if (Object.hasOwn(devices, resource) && inventoryCommandOf(config, resource) !== undefined) return 0;
     const typeId = types.at(-1)?.typeId;
     const problem = `the slots need ${total + missing} ${resource}, but the machine has ${total}`;
     const cure = "make the slots fewer or smaller, or raise NUM_CPUS, MEMORY or DISK";

@@ -1,0 +1,121 @@
+import { UserError } from "../../base/errors.ts";
+import { type AdRecord, ClassAd, type Environment, type Expr, isTrue } from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { splitPlainArguments } from "../../languages/submit/job-arguments.ts";
+import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
+import { splitQuotedWords, withoutOuterQuotes } from "../../languages/submit/quoted-words.ts";
+
+export interface Program {
+  readonly executable: string;
+  readonly args: readonly string[];
+  /** Added to the agent's own. */
+  readonly environment?: Readonly<Record<string, string>>;
+  readonly folder?: string;
+}
+
+/** One entry of `STARTD_CRON_JOBLIST`. */
+export interface CronJob {
+  readonly name: string;
+  readonly program: Program;
+  readonly mode: (typeof MODES)[number];
+  /** From start to start or, for `WaitForExit`, from an exit to the next start. */
+  readonly periodMs: number;
+  readonly prefix: string;
+  /** If empty, all. */
+  readonly slotIds: readonly number[];
+  readonly condition: Expr | undefined;
+  readonly killsWhenLate: boolean;
+  readonly hangsUpAtReconfig: boolean;
+  readonly rerunsAtReconfig: boolean;
+}
+
+const MODES = ["Periodic", "WaitForExit", "OneShot", "OnDemand"] as const;
+const UNIT_SECONDS: Readonly<Record<string, number>> = { s: 1, m: 60, h: 3600 };
+/** Timers cannot wait much longer. */
+const LONGEST_PERIOD_SECONDS = 24 * 86_400;
+const SELECTORS = ["SlotMergeConstraint", "SlotName", "Name", "SlotTypeId", "SlotId"];
+/** A slot is found by these, so no script may change them. */
+const IDENTITY = ["MyType", "Machine", "SlotType", "PartitionableSlot", "DynamicSlot"];
+
+/** Throws a `UserError` if the job's knobs make no sense. */
+export function cronJobOf(config: Config, name: string): CronJob {
+  const knob = (suffix: string): string => `STARTD_CRON_${name}_${suffix}`;
+  const mode = MODES.find((known) => known.toLowerCase() === (config.get(knob("MODE")) ?? "Periodic").toLowerCase());
+  if (!mode) throw badKnob(config, knob("MODE"), "write Periodic, WaitForExit or OneShot");
+  const prefix = config.string(knob("PREFIX")).replace(/^"(.*)"$/, "$1");
+  if (!/^\w*$/.test(prefix)) throw badKnob(config, knob("PREFIX"), "use letters, digits and underscores");
+  const slotIds = config.list(knob("SLOTS")).map(Number);
+  if (!slotIds.every(Number.isInteger)) throw badKnob(config, knob("SLOTS"), "list slot numbers, as in 1, 2");
+  return {
+    name,
+    program: programOf(config, knob),
+    mode,
+    periodMs: 1000 * periodSecondsOf(config, knob("PERIOD"), mode),
+    prefix,
+    slotIds,
+    condition: config.expr(knob("CONDITION")),
+    killsWhenLate: config.boolean(knob("KILL"), false),
+    hangsUpAtReconfig: config.boolean(knob("RECONFIG"), false),
+    rerunsAtReconfig: config.boolean(knob("RECONFIG_RERUN"), false),
+  };
+}
+
+/** As a job's `arguments`: single quotes group words only if the whole stands in double quotes. */
+export function commandWords(text: string): string[] {
+  return text.startsWith('"') ? splitQuotedWords(withoutOuterQuotes(text)) : splitPlainArguments(text);
+}
+
+/** What a job's ads add to one slot. An ad that names its slots wins over one for all. */
+export function attributesFor(
+  job: CronJob,
+  ads: readonly ClassAd[],
+  slot: ClassAd,
+  env: Environment,
+): AdRecord | undefined {
+  if (job.slotIds.length > 0 && !job.slotIds.includes(slot.number("SlotID") ?? 0)) return undefined;
+  const isAimed = (ad: ClassAd): boolean => SELECTORS.some((name) => ad.has(name));
+  const chosen = [...ads.filter((ad) => !isAimed(ad)), ...ads.filter((ad) => isAimed(ad) && selects(ad, slot, env))];
+  if (chosen.length === 0) return undefined;
+  const merged = new ClassAd();
+  for (const ad of chosen) merged.assign(ad.toRecord());
+  for (const name of [...SELECTORS, ...IDENTITY]) merged.delete(name);
+  return merged.toRecord();
+}
+
+function selects(ad: ClassAd, slot: ClassAd, env: Environment): boolean {
+  if (ad.has("SlotMergeConstraint")) return isTrue(ad.evaluate("SlotMergeConstraint", slot, env));
+  const name = ad.string("SlotName") ?? ad.string("Name");
+  if (name !== undefined) return (slot.string("Name") ?? "").toLowerCase().startsWith(name.toLowerCase());
+  const attribute = ad.has("SlotTypeId") ? "SlotTypeId" : "SlotId";
+  return ad.number(attribute) === slot.number(attribute);
+}
+
+function programOf(config: Config, knob: (suffix: string) => string): Program {
+  const executable = config.get(knob("EXECUTABLE"));
+  if (executable === undefined) throw badKnob(config, knob("EXECUTABLE"), "give the program's full path");
+  const text = config.string(knob("ENV"));
+  const variables = text.startsWith('"')
+    ? parseQuotedEnvironment(withoutOuterQuotes(text))
+    : parsePlainEnvironment(text);
+  const configVal = config.get("STARTD_CRON_CONFIG_VAL");
+  if (configVal !== undefined) variables.set("STARTD_CRON_CONFIG_VAL", configVal);
+  return {
+    executable,
+    args: commandWords(config.string(knob("ARGS"))),
+    environment: Object.fromEntries(variables),
+    folder: config.get(knob("CWD")),
+  };
+}
+
+function periodSecondsOf(config: Config, knob: string, mode: CronJob["mode"]): number {
+  const [, count, unit = ""] = /^(\d+)\s*([smh])$/i.exec(config.string(knob)) ?? [];
+  const seconds = count ? Number(count) * (UNIT_SECONDS[unit.toLowerCase()] ?? 1) : config.number(knob, 0);
+  if (mode === "Periodic" && seconds <= 0) throw badKnob(config, knob, "give a period, such as 30s, 5m or 1h");
+  return Math.min(LONGEST_PERIOD_SECONDS, Math.max(1, seconds));
+}
+
+function badKnob(config: Config, knob: string, cure: string): UserError {
+  const value = config.get(knob);
+  const problem = value === undefined ? `${knob} is not set` : `${knob} cannot be "${value}"`;
+  return new UserError({ code: "bad-cron-job", problem, cure, at: config.originOf(knob) });
+}

@@ -1,0 +1,84 @@
+// A device is a resource with an id, such as a GPU. A slot's ad holds a nested ad of properties for each of its devices.
+import {
+  type AdRecord,
+  ClassAd,
+  type Environment,
+  type Expr,
+  evaluate,
+  parseExpr,
+  printExpr,
+  toField,
+} from "../../languages/classad/index.ts";
+
+export function asAttributeName(id: string): string {
+  return id.replace(/\W/g, "_");
+}
+
+/** `GPUs_GPU_1a2b3c4d`. */
+export function deviceAttribute(resource: string, id: string): string {
+  return `${resource}_${asAttributeName(id)}`;
+}
+
+export function nestedAd(properties: ClassAd): Expr {
+  return { kind: "record", entries: [...properties.entries()] };
+}
+
+/** Empty unless the attribute is a nested ad. */
+export function propertiesIn(ad: ClassAd, attribute: string): ClassAd {
+  const properties = new ClassAd();
+  const nested = ad.get(attribute);
+  if (nested?.kind === "record") for (const [name, expr] of nested.entries) properties.set(name, expr);
+  return properties;
+}
+
+/** The value of `AvailableGPUs`. */
+export function deviceList(resource: string, ids: readonly string[]): Expr {
+  const reference = (id: string): Expr => ({
+    kind: "attribute",
+    scope: "bare",
+    prefix: "",
+    name: deviceAttribute(resource, id),
+  });
+  return { kind: "list", items: ids.map(reference) };
+}
+
+/** What a slot says of the devices that it holds: which they are, and the properties that all of them share. */
+export function holdingAttributes(slot: ClassAd, resource: string, ids: readonly string[]): AdRecord {
+  const [first, ...others] = ids.map((id) => propertiesIn(slot, deviceAttribute(resource, id)));
+  const isShared = ([name, expr]: readonly [string, Expr]): boolean =>
+    name.toLowerCase() !== "id" &&
+    others.every((other) => {
+      const theirs = other.get(name);
+      return theirs !== undefined && printExpr(theirs) === printExpr(expr);
+    });
+  const shared = [...(first?.entries() ?? [])].filter(isShared);
+  return {
+    ...Object.fromEntries(shared.map(([name, expr]) => [`${resource}_${name}`, toField(expr)])),
+    [`Assigned${resource}`]: ids.join(","),
+    [`Available${resource}`]: toField(deviceList(resource, ids)),
+  };
+}
+
+/** Those of the slot's devices that meet the job's `Require<resource>`, if it has one. */
+export function suitableDevices(
+  job: ClassAd,
+  slot: ClassAd,
+  resource: string,
+  ids: readonly string[],
+  env: Environment,
+): readonly string[] {
+  if (!job.has(`Require${resource}`)) return ids;
+  const candidate = new ClassAd(slot);
+  const count = parseExpr(`countMatches(MY.Require${resource}, TARGET.Available${resource})`);
+  return ids.filter((id) => {
+    candidate.set(`Available${resource}`, deviceList(resource, [id]));
+    return evaluate(count, job, candidate, env) === 1;
+  });
+}
+
+/** An id is listed several times where jobs share a device, so each one taken cancels only one. */
+export function withoutTaken(ids: readonly string[], taken: readonly string[]): string[] {
+  const left = [...ids];
+  for (const id of taken) if (left.includes(id)) left.splice(left.indexOf(id), 1);
+  return left;
+}
