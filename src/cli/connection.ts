@@ -17,6 +17,8 @@ export interface Route {
   /** How long to go on trying. */
   patienceMs(wasConnected: boolean): number;
   unreachable(cause: string): UserError;
+  /** If given, a daemon that is silent for this long is given up at once. */
+  readonly silenceLimitMs?: number;
 }
 
 const RETRY_MS = 50;
@@ -30,7 +32,7 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
 
   const connect = async (): Promise<[SocketLink<unknown>, Welcome]> => {
     const dialled = await route.dial();
-    const welcome = await whileWaiting(dialled, greet(dialled, { protocol: PROTOCOL_VERSION, role: "client" }));
+    const welcome = await whileWaiting(route, dialled, greet(dialled, { protocol: PROTOCOL_VERSION, role: "client" }));
     link = dialled;
     return [dialled, welcome];
   };
@@ -38,7 +40,7 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
   const attempt = async (request: R): Promise<unknown> => {
     const current = link ?? (await connect())[0];
     link = undefined;
-    const { answer, complaint } = await whileWaiting(current, exchange(current, { id: ++lastId, request }));
+    const { answer, complaint } = await whileWaiting(route, current, exchange(current, { id: ++lastId, request }));
     link = current;
     if (complaint) throw complaint.code === MANAGER_AWAY ? new Error(complaint.problem) : new UserError(complaint);
     return answer;
@@ -55,11 +57,18 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
   };
 }
 
-async function whileWaiting<Result>({ socket }: SocketLink<unknown>, answer: Promise<Result>): Promise<Result> {
-  const timer = setTimeout(() => socket.destroy(new Error("it does not answer")), LONGEST_SILENCE_MS);
+async function whileWaiting<Result>(
+  route: Route,
+  { socket }: SocketLink<unknown>,
+  answer: Promise<Result>,
+): Promise<Result> {
+  const silence = new Error("it does not answer, and may be frozen");
+  const timer = setTimeout(() => socket.destroy(silence), route.silenceLimitMs ?? LONGEST_SILENCE_MS);
   socket.unref();
   try {
     return await answer;
+  } catch (error) {
+    throw route.silenceLimitMs !== undefined && socket.errored === silence ? route.unreachable(silence.message) : error;
   } finally {
     clearTimeout(timer);
   }

@@ -1,11 +1,12 @@
 import { existsSync } from "node:fs";
 import { UserError } from "../base/errors.ts";
+import { readSupervisorAddress } from "../host/daemon-address.ts";
 import { dialLocally } from "../host/local-socket.ts";
 import { isPersonalPool, isPoolAccount, supervisorPidFile } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";
 import { accessPointAddress, accessPointNameOf, managerAddress, poolAddress } from "../protocol/addresses.ts";
-import type { Page, PoolRequest, QueueRequest, Request } from "../protocol/requests.ts";
-import { type Connection, openConnection } from "./connection.ts";
+import type { Page, PoolRequest, QueueRequest, Request, RequestOf } from "../protocol/requests.ts";
+import { type Connection, openConnection, type Route } from "./connection.ts";
 
 export type { Connection };
 
@@ -18,14 +19,35 @@ export interface Endpoint {
 
 /** Covers a service manager's stop and start, between which nothing shows that a pool is meant to be running. */
 const SHORT_PATIENCE_MS = 2000;
+/** Commands to daemons are given when something is amiss, so they say soon that one is away or frozen. */
+const CONTROL_PATIENCE_MS = 5000;
+const CONTROL_SILENCE_MS = 8000;
 
 export async function connectToQueue(config: Config, endpoint: Endpoint = {}): Promise<Connection<QueueRequest>> {
   const name = endpoint.name === undefined ? accessPointNameOf(config) : await locate(config, endpoint);
-  return connectTo(config, "access point", accessPointAddress(poolAddress(config, endpoint.pool), name));
+  return openConnection(routeTo(config, "access point", accessPointAddress(poolAddress(config, endpoint.pool), name)));
 }
 
 export async function connectToPool(config: Config, endpoint: Endpoint = {}): Promise<Connection<PoolRequest>> {
-  return connectTo(config, "manager", managerAddress(poolAddress(config, endpoint.pool)));
+  return openConnection(routeToManager(config, endpoint));
+}
+
+/** The manager, for passing commands on to other machines' supervisors. */
+export async function connectToRelay(config: Config, endpoint: Endpoint): Promise<Connection<PoolRequest>> {
+  return openConnection(impatient(routeToManager(config, endpoint)));
+}
+
+/** This machine's own supervisor. */
+export function connectToSupervisor(config: Config): Promise<Connection<RequestOf<"relay">>> {
+  const dial: Route["dial"] = async () =>
+    dialLocally(readSupervisorAddress(config), (uid) => isPoolAccount(config, uid));
+  const unreachable = (cause: string): UserError =>
+    new UserError({
+      code: "no-supervisor",
+      problem: `Can't connect to local master: ${cause}`,
+      cure: `start ${isPersonalPool(config) ? "your pool with `kuntur up`" : "condor_master"}, if it is not running`,
+    });
+  return openConnection(impatient({ dial, unreachable, patienceMs: patienceOf(config) }));
 }
 
 /** Follows a paged answer to its end, or until `limit` rows have come. */
@@ -62,15 +84,27 @@ async function locate(config: Config, { pool, name = "" }: Endpoint): Promise<st
   throw new UserError({ code: "no-such-access-point", problem: `Can't find address for schedd ${name}`, cure });
 }
 
-function connectTo<R extends Request>(config: Config, daemon: string, address: string): Promise<Connection<R>> {
+function impatient(route: Route): Route {
+  const patienceMs = (wasConnected: boolean): number => Math.min(CONTROL_PATIENCE_MS, route.patienceMs(wasConnected));
+  return { ...route, patienceMs, silenceLimitMs: CONTROL_SILENCE_MS };
+}
+
+function patienceOf(config: Config): Route["patienceMs"] {
+  return (wasConnected) => {
+    if (wasConnected || existsSync(supervisorPidFile(config))) return 1000 * config.number("KUNTUR_COMMAND_PATIENCE");
+    return isPersonalPool(config) ? 0 : SHORT_PATIENCE_MS;
+  };
+}
+
+function routeToManager(config: Config, { pool }: Endpoint): Route {
+  return routeTo(config, "manager", managerAddress(poolAddress(config, pool)));
+}
+
+function routeTo(config: Config, daemon: string, address: string): Route {
   const personal = isPersonalPool(config);
-  const isMeantToRun = (): boolean => existsSync(supervisorPidFile(config));
-  return openConnection({
+  return {
     dial: () => dialLocally(address, (uid) => isPoolAccount(config, uid)),
-    patienceMs: (wasConnected) => {
-      if (wasConnected || isMeantToRun()) return 1000 * config.number("KUNTUR_COMMAND_PATIENCE");
-      return personal ? 0 : SHORT_PATIENCE_MS;
-    },
+    patienceMs: patienceOf(config),
     unreachable: (cause) =>
       new UserError({
         code: "no-pool",
@@ -81,5 +115,5 @@ function connectTo<R extends Request>(config: Config, daemon: string, address: s
           ? "start a pool of your own with `kuntur up`, or set CONDOR_CONFIG to use a site's"
           : `start the pool with condor_master; if it is running, see DAEMON_LIST and the logs in ${config.string("LOG")}`,
       }),
-  });
+  };
 }

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
-import { type Config, type ConfigHost, type Identity, readConfig } from "../languages/config/index.ts";
+import { type Config, type ConfigHost, type ReadOptions, readConfig } from "../languages/config/index.ts";
 import { condorHome, fixedFacts, overridableFacts, ownHome } from "./facts.ts";
 import { includeHost } from "./includes.ts";
 import { personalPoolSettings } from "./personal-pool.ts";
@@ -9,10 +9,10 @@ import { personalPoolSettings } from "./personal-pool.ts";
 const STANDARD_FILES = ["/etc/condor/condor_config", "/usr/local/etc/condor_config"];
 
 /** This machine's configuration or, if it has none, that of the user's personal pool. */
-export function loadConfig(options: Identity & { readonly env?: NodeJS.ProcessEnv } = {}): Config {
-  const { env = process.env, ...identity } = options;
+export function loadConfig(options: Omit<ReadOptions, "files"> & { readonly env?: NodeJS.ProcessEnv } = {}): Config {
+  const { env = process.env, ...rest } = options;
   const root = findRootFile(env);
-  return readConfig(configHost(env, root), { ...identity, files: root === undefined ? [] : [root] });
+  return readConfig(configHost(env, root), { ...rest, files: root === undefined ? [] : [root] });
 }
 
 export function findRootFile(env: NodeJS.ProcessEnv): string | undefined {

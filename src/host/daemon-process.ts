@@ -1,46 +1,60 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, openSync, writeSync } from "node:fs";
-import type { Readable } from "node:stream";
+import type { Socket } from "node:net";
 import { UserError } from "../base/errors.ts";
 
-/** A daemon tells whoever started it that it is up, or why it gives up, on this descriptor. */
-const REPORT_DESCRIPTOR = 3;
+/** A daemon talks to whoever started it on this descriptor, which is one of a pair of sockets. */
+export const PARENT_DESCRIPTOR = 3;
 const REPORT_VARIABLE = "KUNTUR_REPORT_START";
 const READY = "ready";
 
-export interface DaemonProcess {
+interface SpawnOptions {
+  /** Takes what the process prints, such as the stack of a crash. */
+  readonly outputFile?: string;
+  readonly detached?: boolean;
+}
+
+export interface NodeProcess {
   readonly child: ChildProcess;
-  readonly ready: Promise<void>;
+  /** Missing if the process could not be made. */
+  readonly socket: Socket | undefined;
+  /** Says how it ended. */
   readonly exited: Promise<string>;
 }
 
-/** Starts Node.js on a script. What it prints, such as the stack of a crash, goes to the file, if there is one. */
-export function spawnDaemon(
-  args: readonly string[],
-  options: { outputFile?: string; detached?: boolean },
-): DaemonProcess {
+/** Starts Node.js on a script. */
+export function spawnNode(args: readonly string[], options: SpawnOptions, wantsReport = false): NodeProcess {
   const output = options.outputFile === undefined ? "inherit" : openSync(options.outputFile, "a");
   const child = spawn(process.execPath, args, {
     stdio: ["ignore", output, output, "pipe"],
     detached: options.detached,
-    env: { ...process.env, [REPORT_VARIABLE]: "1" },
+    env: { ...process.env, [REPORT_VARIABLE]: wantsReport ? "1" : undefined },
   });
   if (output !== "inherit") closeSync(output);
   const exited = new Promise<string>((resolve) => {
     child.once("exit", (status, signal) => resolve(signal ?? `status ${status}`));
     child.on("error", (error) => resolve(error.message));
   });
-  const ready = reportOf(child.stdio[REPORT_DESCRIPTOR] as Readable | undefined).then(async (report) => {
+  return { child, socket: (child.stdio?.[PARENT_DESCRIPTOR] ?? undefined) as Socket | undefined, exited };
+}
+
+/** Starts a daemon that says when it is up, or why it gives up, and nothing more. */
+export function spawnDaemon(
+  args: readonly string[],
+  options: SpawnOptions,
+): { readonly child: ChildProcess; readonly ready: Promise<void> } {
+  const { child, socket, exited } = spawnNode(args, options, true);
+  const ready = reportOf(socket).then(async (report) => {
     if (report === READY) return;
     const problem =
       report || `a daemon ended while starting, with ${await exited}; see ${options.outputFile ?? "above"}`;
     throw new UserError({ code: "daemon-failed", problem });
   });
-  return { child, ready, exited };
+  return { child, ready };
 }
 
-async function reportOf(stream: Readable | undefined): Promise<string> {
-  const chunks: Buffer[] = await (stream?.toArray() ?? Promise.resolve([])).catch(() => []);
+async function reportOf(socket: Socket | undefined): Promise<string> {
+  const chunks: Buffer[] = await (socket?.toArray() ?? Promise.resolve([])).catch(() => []);
   return Buffer.concat(chunks).toString();
 }
 
@@ -49,8 +63,8 @@ export function reportStart(problem?: string): void {
   if (!process.env[REPORT_VARIABLE]) return;
   delete process.env[REPORT_VARIABLE];
   try {
-    writeSync(REPORT_DESCRIPTOR, problem ?? READY);
-    closeSync(REPORT_DESCRIPTOR);
+    writeSync(PARENT_DESCRIPTOR, problem ?? READY);
+    closeSync(PARENT_DESCRIPTOR);
   } catch {
     // Whoever started this daemon has gone, and it carries on without them.
   }

@@ -1,14 +1,29 @@
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { invariant, messageOf, UserError } from "../base/errors.ts";
-import { loadDaemonConfig } from "../host/daemon-config.ts";
+import { invariant, UserError } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import { loadDaemonConfig, persistKnob } from "../host/daemon-config.ts";
+import { linkToParent } from "../host/daemon-link.ts";
 import { openLog } from "../host/daemon-log.ts";
-import { reportStart } from "../host/daemon-process.ts";
 import { ensureFolder } from "../host/folders.ts";
 import { claimPidFile, holderOf, signalIfAlive } from "../host/pid-file.ts";
-import { DAEMON_NAMES, ROLES, type Role } from "../supervisor/roles.ts";
-import type { Pace } from "../supervisor/supervisor.ts";
+import {
+  type FromRole,
+  type RoleAnswer,
+  type RoleRequest,
+  type Stop,
+  type ToRole,
+  toRole,
+} from "../protocol/role-messages.ts";
+import { follow, replyTo } from "../protocol/serving.ts";
+import { LiveConfig } from "../supervisor/live-config.ts";
+import { MAIN_DAEMON, ROLES, type Role } from "../supervisor/roles.ts";
 import type { RunningRole, StartRole } from "./roles/running-role.ts";
+
+interface Started {
+  readonly config: LiveConfig;
+  readonly running: RunningRole;
+}
 
 const STARTERS: Readonly<Record<Role, () => Promise<{ start: StartRole }>>> = {
   manager: () => import("./roles/manager.ts"),
@@ -20,42 +35,65 @@ const TAKEOVER_ATTEMPTS = 500;
 const TAKEOVER_PAUSE_MS = 20;
 
 /** The process of one role. Its standard output is its log. */
-function main(role: Role): void {
+function main(role: Role, switchedOff: readonly string[]): void {
   const log = openLog(role);
-  const [subsystem] = DAEMON_NAMES[role];
-  const running = (async (): Promise<RunningRole> => {
-    const config = loadDaemonConfig(subsystem);
-    await takeOver(join(ensureFolder(config, "LOCK"), `kuntur-${role}.pid`));
-    return (await STARTERS[role]()).start(config, log);
-  })().catch((error: unknown) => {
+  const supervisor = linkToParent<FromRole>();
+  const started = start(role, log, switchedOff).catch((error: unknown) => {
     if (!(error instanceof UserError)) throw error;
     log.error({ problem: error.message }, "cannot start");
-    reportStart(error.message);
+    supervisor.send({ kind: "gaveUp", problem: error.message });
+    supervisor.close();
     process.exit(1);
   });
+  void started.then(() => {
+    log.info({}, "started");
+    supervisor.send({ kind: "started" });
+  });
 
-  const reconfigure = async (): Promise<void> => {
-    try {
-      (await running).reconfigure(loadDaemonConfig(subsystem));
-      log.info({}, "reconfigured");
-    } catch (error) {
-      log.error({ problem: messageOf(error) }, "the configuration has an error, so the last good settings stay");
-    }
-  };
-  const shutDown = async (pace: Pace): Promise<void> => {
-    await (await running).shutDown(pace);
-    log.info({ pace }, "stopped");
+  const stop = async (how: Stop): Promise<void> => {
+    const { running } = await started;
+    if (how !== "handOver") await running.shutDown(how);
+    else if (role !== "agent") await running.shutDown("fast");
+    log.info({ how }, "stopped");
     process.exit(0);
   };
-  process.on("SIGHUP", () => void reconfigure());
-  process.on("SIGTERM", () => void shutDown("graceful"));
-  process.on("SIGQUIT", () => void shutDown("fast"));
+  const handle = async (message: ToRole): Promise<void> => {
+    if (message.kind === "stop") return stop(message.how);
+    const reply = await replyTo(message.id, log, async () => answer(await started, message.request));
+    supervisor.send({ kind: "reply", ...reply });
+  };
+  // A role outlives a supervisor that is killed.
+  follow(supervisor, toRole, (message) => void handle(message), ignore);
+
+  process.on("SIGHUP", () => void started.then((parts) => answer(parts, { kind: "reconfigure" })).catch(ignore));
+  process.on("SIGTERM", () => void stop("graceful"));
+  process.on("SIGQUIT", () => void stop("fast"));
   // A terminal sends this to all the roles at once, but they must stop in the supervisor's order.
-  process.on("SIGINT", () => {});
-  void running.then(() => {
-    log.info({}, "started");
-    reportStart();
-  });
+  process.on("SIGINT", ignore);
+}
+
+async function start(role: Role, log: Log, switchedOff: readonly string[]): Promise<Started> {
+  const config = new LiveConfig(
+    { role, load: (runtime) => loadDaemonConfig(MAIN_DAEMON[role], runtime), persist: persistKnob },
+    log,
+  );
+  config.logWarnings();
+  await takeOver(join(ensureFolder(config.current, "LOCK"), `kuntur-${role}.pid`));
+  return { config, running: await (await STARTERS[role]()).start(config.current, log, switchedOff) };
+}
+
+function answer({ config, running }: Started, request: RoleRequest): RoleAnswer {
+  switch (request.kind) {
+    case "reconfigure":
+      return config.reload((next) => running.reconfigure(next));
+    case "switchOff":
+      running.switchOff?.(request.daemons);
+      return {};
+    case "readConfig":
+      return config.read(request.caller, request.identity, request.query);
+    case "setConfig":
+      return config.edit(request.caller, request.identity, request.edit);
+  }
 }
 
 /** Roles outlive a supervisor that is killed. Those of the next one replace them, which costs no job. */
@@ -74,6 +112,9 @@ async function takeOver(pidFile: string): Promise<void> {
   }
 }
 
-const role = ROLES.find((name) => name === process.argv[2]);
+function ignore(): void {}
+
+const [name, ...switchedOff] = process.argv.slice(2);
+const role = ROLES.find((candidate) => candidate === name);
 invariant(role, "the supervisor names a role");
-main(role);
+main(role, switchedOff);

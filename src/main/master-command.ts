@@ -9,7 +9,7 @@ import { supervise } from "./supervise.ts";
 export const command = defineCommand({
   summary: "Start the roles that DAEMON_LIST asks for, and keep them running",
   details:
-    "SIGTERM stops the jobs gracefully and then the roles; SIGQUIT does so at once. SIGHUP rereads the configuration. " +
+    "SIGTERM stops the jobs gracefully and then the roles; SIGQUIT does so at once. SIGHUP is condor_reconfig. " +
     "In the background, the command returns when every role is up.",
   options: {
     foreground: { help: "Stay in the foreground", shortest: 1 },

@@ -1,18 +1,27 @@
-import { rmSync, writeFileSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import { writeFileSync } from "node:fs";
 import { messageOf, UserError } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
-import { systemClock } from "../host/clock.ts";
-import { loadDaemonConfig } from "../host/daemon-config.ts";
-import { openLog } from "../host/daemon-log.ts";
-import { reportStart, spawnDaemon } from "../host/daemon-process.ts";
-import { ensureFolder, logFileOf } from "../host/folders.ts";
+import { systemClock as clock } from "../host/clock.ts";
+import { loadDaemonConfig, persistKnob } from "../host/daemon-config.ts";
+import { SupervisorFiles } from "../host/daemon-files.ts";
+import { linkToChild } from "../host/daemon-link.ts";
+import { reportStart, spawnNode } from "../host/daemon-process.ts";
+import { dialLocally, listenLocally } from "../host/local-socket.ts";
 import { distFile } from "../host/paths.ts";
-import { claimPidFile, holderOf } from "../host/pid-file.ts";
-import { supervisorPidFile } from "../host/pool-account.ts";
+import { isPoolAccount } from "../host/pool-account.ts";
 import { becomeSubreaper, reapOrphans } from "../host/system.ts";
 import type { Config } from "../languages/config/index.ts";
-import { DAEMON_NAMES, type Role } from "../supervisor/roles.ts";
-import { type Pace, type RoleProcess, Supervisor } from "../supervisor/supervisor.ts";
+import { managerAddress, poolAddress } from "../protocol/addresses.ts";
+import type { Link } from "../protocol/link.ts";
+import { receive, serveCalls } from "../protocol/serving.ts";
+import { type RelayAnswer, type RelayRequest, relayRequest } from "../protocol/supervisor-messages.ts";
+import { Control } from "../supervisor/control.ts";
+import { LiveConfig } from "../supervisor/live-config.ts";
+import { linkToManager } from "../supervisor/manager-link.ts";
+import { MAIN_DAEMON } from "../supervisor/roles.ts";
+import { Supervisor } from "../supervisor/supervisor.ts";
 
 export interface SuperviseOptions {
   readonly logToTerminal: boolean;
@@ -21,65 +30,101 @@ export interface SuperviseOptions {
   readonly lifetimeMs?: number;
 }
 
-const SIGNALS = { graceful: "SIGTERM", fast: "SIGQUIT", reconfigure: "SIGHUP", kill: "SIGKILL" } as const;
-
 /** Makes this process the supervisor. Resolves when it has been told to stop, and everything has. */
 export async function supervise({ logToTerminal, pidFile, lifetimeMs }: SuperviseOptions): Promise<void> {
-  let config = loadDaemonConfig("MASTER");
-  const ownPidFile = claimSupervision(config);
-  const log = openLog("supervisor", logToTerminal ? undefined : logFileOf(config, "MASTER"));
-  const children = new Set<number>();
-  const launch = (role: Role): RoleProcess => {
-    const outputFile = logToTerminal ? undefined : logFileOf(config, DAEMON_NAMES[role][0]);
-    const { child, ready, exited } = spawnDaemon([distFile("daemon.cjs"), role], { outputFile });
-    const { pid = 0 } = child;
-    children.add(pid);
-    void exited.then(() => children.delete(pid));
-    return { ready, exited, tell: (order) => void child.kill(SIGNALS[order]) };
-  };
-  const supervisor = new Supervisor({ config, clock: systemClock, log, launch });
-
-  // The shims of an agent that dies come here rather than to init, and so stay within the pool's process tree.
-  becomeSubreaper();
-  process.on("SIGCHLD", () => reapOrphans([...children]));
-  process.on("SIGHUP", () => {
-    try {
-      config = loadDaemonConfig("MASTER");
-      supervisor.reconfigure(config);
-    } catch (error) {
-      log.error({ problem: messageOf(error) }, "the configuration has an error, so the last good settings stay");
-    }
-  });
-  const stopped = new Promise<void>((resolve) => {
-    const stop = (pace: Pace): void => resolve(supervisor.shutDown(pace));
-    process.on("SIGTERM", () => stop("graceful"));
-    process.on("SIGQUIT", () => stop("fast"));
-    process.on("SIGINT", () => stop("fast"));
-    if (lifetimeMs !== undefined) systemClock.after(lifetimeMs, () => stop("graceful"));
-  });
-
-  const idle = setInterval(() => {}, 2 ** 30);
+  // Nobody can guess this name, and so nobody can take it first.
+  const address = `supervisor/${randomUUID()}`;
+  const files = new SupervisorFiles(address, logToTerminal);
+  const { log } = files;
+  const config = new LiveConfig(
+    { role: "supervisor", load: (runtime) => loadDaemonConfig("MASTER", runtime), persist: persistKnob },
+    log,
+  );
+  files.moveTo(config.current);
   try {
+    config.logWarnings();
     if (pidFile) writePidFile(pidFile);
-    await supervisor.start();
-    log.info({ version: KUNTUR_VERSION }, "started");
-    reportStart();
-    await stopped;
-    log.info({}, "stopped");
+    const supervisor = supervisorOf(config, files);
+    if (lifetimeMs !== undefined) clock.after(lifetimeMs, () => supervisor.shutDown("graceful"));
+    await run(supervisor, config, files);
   } finally {
-    clearInterval(idle);
-    rmSync(ownPidFile, { force: true });
+    files.remove();
   }
 }
 
-function claimSupervision(config: Config): string {
-  ensureFolder(config, "LOCK");
-  const path = supervisorPidFile(config);
-  if (claimPidFile(path)) return path;
-  throw new UserError({
-    code: "already-running",
-    problem: `a condor_master is running already, as process ${holderOf(path) ?? "unknown"}`,
-    cure: "stop it with SIGTERM first, or give this one another LOCAL_DIR",
+async function run(supervisor: Supervisor, config: LiveConfig, files: SupervisorFiles): Promise<void> {
+  const { log, address } = files;
+  const startAfresh = (): void => {
+    config.startAfresh((next) => {
+      files.moveTo(next);
+      supervisor.reconfigure(next);
+    });
+    // The answer to the command may still have to go down the old link.
+    clock.soon(() => {
+      uplink.close();
+      uplink = joinPool(config.current, control, log);
+    });
+  };
+  const control = new Control({ clock, log, supervisor, config, startAfresh });
+  process.on("SIGHUP", () => void control.answer(undefined, { kind: "reconfig" }).catch(() => {}));
+  process.on("SIGTERM", () => supervisor.shutDown("graceful"));
+  process.on("SIGQUIT", () => supervisor.shutDown("fast"));
+  process.on("SIGINT", () => supervisor.shutDown("fast"));
+
+  const isTrusted = (uid: number): boolean => isPoolAccount(config.current, uid);
+  const server = await listenLocally(address, isTrusted, (link) => serveCommands(link, config, control, log));
+  let uplink = joinPool(config.current, control, log);
+  try {
+    await supervisor.start();
+    log.info({ version: KUNTUR_VERSION }, "started");
+    reportStart();
+    await supervisor.stopped;
+    log.info({}, "stopped");
+  } finally {
+    server.close();
+    uplink.close();
+  }
+}
+
+function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {
+  const children = new Set<number>();
+  // The shims of an agent that dies come here rather than to init, and so stay within the pool's process tree.
+  becomeSubreaper();
+  process.on("SIGCHLD", () => reapOrphans([...children]));
+  return new Supervisor({
+    config: config.current,
+    clock,
+    log: files.log,
+    launch(role, switchedOff) {
+      const logFile = files.logFileOf(config.current, MAIN_DAEMON[role]);
+      const spawned = spawnNode([distFile("daemon.cjs"), role, ...switchedOff], { outputFile: logFile });
+      const { child, exited } = spawned;
+      const { pid = 0 } = child;
+      children.add(pid);
+      void exited.then(() => children.delete(pid));
+      return { link: linkToChild(spawned), exited, logFile, kill: () => void child.kill("SIGKILL") };
+    },
+  });
+}
+
+function joinPool(config: Config, control: Control, log: Log): { close(): void } {
+  const dial = async (): Promise<Link<unknown>> =>
+    dialLocally(managerAddress(poolAddress(config)), (uid) => isPoolAccount(config, uid));
+  return linkToManager({ clock, log, dial, control, host: config.string("FULL_HOSTNAME"), pid: process.pid });
+}
+
+/** Commands on this machine send what they would send to the manager, and so work while that is off. */
+function serveCommands(link: Link<unknown>, config: LiveConfig, control: Control, log: Log): void {
+  const host = config.current.string("FULL_HOSTNAME");
+  const caller = { account: link.peer.account, host };
+  const answer = async ({ request }: RelayRequest): Promise<RelayAnswer> => ({
+    ...(await control.answer(caller, request)),
+    host,
+  });
+  receive(link, log, ({ role }) => {
+    if (role !== "client") throw new UserError({ code: "wrong-daemon", problem: "a supervisor takes only commands" });
+    config.authorize(caller, { subsystem: "MASTER" }, "READ");
+    return { welcome: { name: host, address: `<${host}>` }, serve: () => serveCalls(link, relayRequest, log, answer) };
   });
 }
 

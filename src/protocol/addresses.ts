@@ -24,10 +24,6 @@ export function managerAddress(pool: string): string {
   return `${pool}/manager`;
 }
 
-export function supervisorAddress(pool: string, host: string): string {
-  return `${pool}/supervisor/${host.toLowerCase()}`;
-}
-
 export function accessPointAddress(pool: string, name: string): string {
   return `${pool}/access/${name.toLowerCase()}`;
 }

@@ -33,6 +33,8 @@ export class Authorization {
   constructor(
     private readonly config: Config,
     private readonly subsystem: string,
+    /** Another name of the caller's machine: the manager's, for a command that it has relayed. */
+    callerHost?: string,
   ) {
     this.domain = config.string("UID_DOMAIN");
     this.hosts = [
@@ -40,6 +42,7 @@ export class Authorization {
       "127.0.0.1",
       "::1",
       ...["FULL_HOSTNAME", "HOSTNAME", "IP_ADDRESS"].map((knob) => config.string(knob)),
+      ...(callerHost === undefined ? [] : [callerHost]),
     ];
   }
 

@@ -25,9 +25,9 @@ export interface Call<Request> {
   readonly request: Request;
 }
 
-export interface Reply {
+export interface Reply<Answer = unknown> {
   readonly id: number;
-  readonly answer?: unknown;
+  readonly answer?: Answer;
   readonly complaint?: Complaint;
 }
 

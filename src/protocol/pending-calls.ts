@@ -1,14 +1,10 @@
 import type { Clock } from "../base/clock.ts";
 import { type Complaint, UserError } from "../base/errors.ts";
-
-interface Outcome<Answer> {
-  readonly answer?: Answer;
-  readonly complaint?: Complaint;
-}
+import type { Reply } from "./greeting.ts";
 
 /** Calls that are under way on one link, and may be answered in any order. */
 export class PendingCalls<Answer> {
-  private readonly waiting = new Map<number, (outcome: Outcome<Answer>) => void>();
+  private readonly waiting = new Map<number, (reply: Reply<Answer>) => void>();
   private lastId = 0;
 
   constructor(private readonly clock: Clock) {}
@@ -27,7 +23,7 @@ export class PendingCalls<Answer> {
     });
   }
 
-  settle(reply: Outcome<Answer> & { readonly id: number }): void {
+  settle(reply: Reply<Answer>): void {
     this.waiting.get(reply.id)?.(reply);
     this.waiting.delete(reply.id);
   }

@@ -101,7 +101,11 @@ export function serveCalls<Request>(
   listen();
 }
 
-export async function replyTo(id: number, log: Log, answer: () => unknown): Promise<Reply> {
+export async function replyTo<Answer>(
+  id: number,
+  log: Log,
+  answer: () => Answer | Promise<Answer>,
+): Promise<Reply<Answer>> {
   try {
     return { id, answer: await answer() };
   } catch (error) {

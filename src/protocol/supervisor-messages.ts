@@ -4,7 +4,7 @@ import { count } from "./records.ts";
 
 const MOST_NAME_LENGTH = 256;
 const MOST_VALUE_LENGTH = 65_536;
-const MOST_OPERANDS = 1000;
+const MOST_OPERANDS = 256;
 
 const name = z.string().min(1).max(MOST_NAME_LENGTH);
 
@@ -23,28 +23,31 @@ export const configQuery = z.object({
   trace: z.boolean(),
 });
 
+/** Without a value, it takes an earlier one back. */
+export const knobEdit = z.object({
+  lasting: z.enum(["runtime", "persistent"]),
+  knob: name,
+  value: z.string().max(MOST_VALUE_LENGTH).optional(),
+});
+
+/** Who has given a command, and on which machine. */
+export const caller = z.object({ account: z.string(), host: z.string() });
+
 /** Asked of a machine's supervisor. Without a daemon, a request is for all that it runs. */
-export const daemonRequest = z.discriminatedUnion("kind", [
+const daemonRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("on"), daemon: daemon.optional() }),
   z.object({ kind: z.literal("off"), daemon: daemon.optional(), pace }),
-  /** Without a pace, the jobs keep running. */
-  z.object({ kind: z.literal("restart"), daemon: daemon.optional(), pace: pace.optional() }),
+  /** Jobs keep running through it, unless it is peaceful and waits for them to end. */
+  z.object({ kind: z.literal("restart"), daemon: daemon.optional(), peaceful: z.boolean() }),
   z.object({ kind: z.literal("reconfig"), daemon: daemon.optional() }),
   z.object({ kind: z.literal("readConfig"), daemon, query: configQuery }),
-  /** Without a value, it takes an earlier one back. */
-  z.object({
-    kind: z.literal("setConfig"),
-    daemon,
-    lasting: z.enum(["runtime", "persistent"]),
-    knob: name,
-    value: z.string().max(MOST_VALUE_LENGTH).optional(),
-  }),
+  z.object({ kind: z.literal("setConfig"), daemon, edit: knobEdit }),
 ]);
 
 /** Asked of the manager, which passes it on with the caller's account. The host's own `ALLOW_*` decide. */
 export const relayRequest = z.object({ kind: z.literal("relay"), host: name, request: daemonRequest });
 
-export const complaint = z.object({
+const complaint = z.object({
   code: z.string(),
   problem: z.string(),
   cure: z.string().optional(),
@@ -65,7 +68,7 @@ export const reply = z.object({ id: count, answer: daemonAnswer.optional(), comp
 export const toSupervisor = z.object({
   id: count,
   /** Absent when the manager asks on its own authority. */
-  caller: z.object({ account: z.string(), host: z.string() }).optional(),
+  caller: caller.optional(),
   request: daemonRequest,
   /** The caller has been told of a failure by then, so a supervisor that wakes later must not act. */
   deadlineMs: z.number().optional(),
@@ -77,6 +80,8 @@ export const fromSupervisor = z.discriminatedUnion("kind", [
 ]);
 
 export type Pace = z.infer<typeof pace>;
+export type Caller = z.infer<typeof caller>;
+export type KnobEdit = z.infer<typeof knobEdit>;
 export type ConfigQuery = z.infer<typeof configQuery>;
 export type DaemonRequest = z.infer<typeof daemonRequest>;
 export type DaemonAnswer = z.infer<typeof daemonAnswer>;

@@ -1,124 +1,148 @@
-import type { Cancel, Clock } from "../base/clock.ts";
-import { messageOf } from "../base/errors.ts";
+import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
-import { ROLES, type Role, rolesOf } from "./roles.ts";
-
-export type Pace = "graceful" | "fast";
-
-export interface RoleProcess {
-  /** Rejects, with the role's own words, if it gives up while starting. */
-  readonly ready: Promise<void>;
-  /** Says how it ended. */
-  readonly exited: Promise<string>;
-  /** `kill` costs no job: whatever the role was doing, its successor takes over. */
-  tell(order: Pace | "reconfigure" | "kill"): void;
-}
+import type { Pace } from "../protocol/supervisor-messages.ts";
+import { type Order, Post } from "./post.ts";
+import { type Launched, RoleProcess } from "./role-process.ts";
+import { type Daemon, daemonsOf, MAIN_DAEMON, ROLES, type Role, unknownDaemonsOf } from "./roles.ts";
 
 export interface SupervisorOptions {
   readonly config: Config;
   readonly clock: Clock;
   readonly log: Log;
-  launch(role: Role): RoleProcess;
+  launch(role: Role, switchedOff: readonly string[]): Launched;
 }
 
-interface Post {
-  process?: RoleProcess;
-  cancelRestart?: Cancel;
-  restartDelayMs: number;
+interface Settings {
+  readonly daemons: readonly Daemon[];
+  readonly timeoutsMs: Readonly<Record<"graceful" | "fast", number>>;
 }
 
-const FIRST_RESTART_DELAY_MS = 50;
-const LONGEST_RESTART_DELAY_MS = 30_000;
-/** A role that has run for this long is not in a crash loop. */
-const STEADY_MS = 5000;
-
-/** Keeps the roles that `DAEMON_LIST` asks for running. */
+/** Keeps running the roles that `DAEMON_LIST` asks for, less those that are switched off. */
 export class Supervisor {
-  private readonly posts = new Map<Role, Post>();
-  private readonly leaving = new Set<RoleProcess>();
-  private config: Config;
-  private pace: Pace | undefined;
-  private departure: Promise<void> | undefined;
+  readonly posts: Readonly<Record<Role, Post>>;
+  /** Resolves when everything has stopped, after `shutDown`. */
+  readonly stopped: Promise<void>;
+  private readonly off = new Set<string>();
+  private settings: Settings;
+  private isDeparting = false;
+  private finish = (): void => {};
 
   constructor(private readonly options: SupervisorOptions) {
-    this.config = options.config;
+    this.settings = this.settingsOf(options.config);
+    this.posts = { agent: this.postOf("agent"), access: this.postOf("access"), manager: this.postOf("manager") };
+    this.stopped = new Promise((resolve) => {
+      this.finish = resolve;
+    });
+  }
+
+  get daemons(): readonly Daemon[] {
+    return this.settings.daemons;
+  }
+
+  get switchedOff(): string[] {
+    return [...this.off];
+  }
+
+  get isShuttingDown(): boolean {
+    return this.isDeparting;
   }
 
   /** Resolves when every role is up. If one cannot start, the others are ended, and running jobs are left alone. */
   async start(): Promise<void> {
-    this.staff();
+    this.staff(ROLES, "graceful");
+    this.advance();
     try {
-      await Promise.all([...this.posts.values()].flatMap(({ process }) => process?.ready ?? []));
+      await Promise.all(ROLES.flatMap((role) => this.posts[role].process?.ready ?? []));
     } catch (error) {
-      if (!this.departure) await Promise.all(ROLES.map((role) => this.dismiss(role, "kill")));
+      if (!this.isDeparting) this.shutDown("kill");
+      await this.stopped;
       throw error;
     }
   }
 
+  /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
-    if (this.departure) return;
-    this.config = config;
-    for (const { process } of this.posts.values()) process?.tell("reconfigure");
-    this.staff();
+    const before = ROLES.filter((role) => this.wants(role));
+    this.settings = this.settingsOf(config);
+    for (const name of this.off) if (!this.daemons.some((daemon) => daemon.name === name)) this.off.delete(name);
+    const affected = ROLES.filter((role) => this.wants(role) || before.includes(role));
+    this.staff(affected, "graceful");
   }
 
-  /** Stops the jobs and then the roles. A second call can make it fast. */
-  shutDown(pace: Pace): Promise<void> {
-    if (this.pace !== "fast") this.pace = pace;
-    if (pace === "fast") for (const process of this.leaving) this.hurry(process, pace);
-    this.departure ??= (async () => {
-      for (const role of ROLES) await this.dismiss(role, this.pace ?? pace);
-    })();
-    return this.departure;
+  wants(role: Role): boolean {
+    if (this.isDeparting || this.off.has(MAIN_DAEMON[role])) return false;
+    return this.daemons.some((daemon) => daemon.role === role && !this.off.has(daemon.name));
   }
 
-  private staff(): void {
-    const { roles, unknown } = rolesOf(this.config);
-    if (unknown.length > 0)
-      this.options.log.warn({ daemons: unknown }, "DAEMON_LIST names daemons that Kuntur does not have");
-    for (const role of ROLES) {
-      if (!roles.includes(role)) void this.dismiss(role, "graceful");
-      else if (!this.posts.has(role)) this.launch(role, { restartDelayMs: FIRST_RESTART_DELAY_MS });
+  switchOn(daemons: readonly Daemon[]): void {
+    for (const { name } of daemons) this.off.delete(name);
+    for (const role of rolesOf(daemons)) if (this.wants(role)) this.posts[role].fill();
+  }
+
+  switchOff(daemons: readonly Daemon[], pace: Pace): void {
+    for (const { name } of daemons) this.off.add(name);
+    this.staff(rolesOf(daemons), pace);
+  }
+
+  /** No job is lost: a new agent adopts them, unless the restart is peaceful and waits for them to end. */
+  restart(roles: readonly Role[], isPeaceful: boolean): void {
+    const posts = ROLES.filter((role) => roles.includes(role)).map((role) => this.posts[role]);
+    for (const [index, post] of posts.entries())
+      post.renew(isPeaceful && post === this.posts.agent ? "peaceful" : "handOver", posts.slice(0, index));
+  }
+
+  /** Stops the jobs and then the roles. A second call can make it faster. */
+  shutDown(order: Pace | "kill"): void {
+    this.isDeparting = true;
+    this.staff(ROLES, order);
+  }
+
+  private staff(roles: readonly Role[], order: Order): void {
+    const leaving: Post[] = [];
+    for (const role of roles) {
+      const post = this.posts[role];
+      if (this.wants(role)) {
+        post.fill();
+      } else {
+        post.vacate(order === "peaceful" && role !== "agent" ? "graceful" : order, [...leaving]);
+        leaving.push(post);
+      }
     }
   }
 
-  private launch(role: Role, post: Post): void {
+  private advance(): void {
+    for (const role of ROLES) this.posts[role].advance();
+    if (this.isDeparting && ROLES.every((role) => this.posts[role].isVacant)) this.finish();
+  }
+
+  private postOf(role: Role): Post {
     const { clock, log } = this.options;
-    const startedMs = clock.nowMs();
-    const process = this.options.launch(role);
-    post.process = process;
-    this.posts.set(role, post);
-    process.ready.catch((error: unknown) => log.error({ role, problem: messageOf(error) }, "a role could not start"));
-    void process.exited.then((how) => {
-      post.process = undefined;
-      if (this.posts.get(role) !== post) return;
-      if (clock.nowMs() - startedMs >= STEADY_MS) post.restartDelayMs = FIRST_RESTART_DELAY_MS;
-      log.error({ role, how, delayMs: post.restartDelayMs }, "a role ended, and will be started again");
-      post.cancelRestart = clock.after(post.restartDelayMs, () => this.launch(role, post));
-      post.restartDelayMs = Math.min(LONGEST_RESTART_DELAY_MS, 2 * post.restartDelayMs);
+    return new Post({
+      role,
+      clock,
+      log,
+      launch: () => new RoleProcess(this.options.launch(role, this.switchedOff), clock),
+      timeoutMs: (pace) => this.settings.timeoutsMs[pace],
+      // Not at once: the answer to a command that stops the manager may have to pass through it first.
+      changed: () => clock.soon(() => this.advance()),
     });
   }
 
-  private async dismiss(role: Role, order: Pace | "kill"): Promise<void> {
-    const { process, cancelRestart } = this.posts.get(role) ?? {};
-    this.posts.delete(role);
-    cancelRestart?.();
-    if (!process) return;
-    this.leaving.add(process);
-    if (order === "kill") process.tell(order);
-    else this.hurry(process, order);
-    await process.exited;
-    this.leaving.delete(process);
+  private settingsOf(config: Config): Settings {
+    const unknown = unknownDaemonsOf(config);
+    if (unknown.length > 0)
+      this.options.log.warn({ daemons: unknown }, "DAEMON_LIST names daemons that Kuntur does not have");
+    return {
+      daemons: daemonsOf(config),
+      timeoutsMs: {
+        graceful: 1000 * config.integer("SHUTDOWN_GRACEFUL_TIMEOUT"),
+        fast: 1000 * config.integer("SHUTDOWN_FAST_TIMEOUT"),
+      },
+    };
   }
+}
 
-  /** A role that outstays a graceful stop gets a fast one, and one that outstays that is killed. */
-  private hurry(process: RoleProcess, pace: Pace): void {
-    process.tell(pace);
-    const seconds = this.config.integer(pace === "fast" ? "SHUTDOWN_FAST_TIMEOUT" : "SHUTDOWN_GRACEFUL_TIMEOUT");
-    const cancel = this.options.clock.after(1000 * seconds, () =>
-      pace === "fast" ? process.tell("kill") : this.hurry(process, "fast"),
-    );
-    void process.exited.then(cancel);
-  }
+export function rolesOf(daemons: readonly Daemon[]): Role[] {
+  return ROLES.filter((role) => daemons.some((daemon) => daemon.role === role));
 }

@@ -1,34 +1,22 @@
 import { posix } from "node:path";
 import { describeComplaint } from "../../base/errors.ts";
-import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
+import { CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { loadConfig } from "../../host/config.ts";
 import { includeHost } from "../../host/includes.ts";
 import type { Config } from "../../languages/config/index.ts";
 import {
   describeFiles,
-  describeKnob,
   describeTemplate,
   dump,
+  knobText,
   summary,
-  trace,
   type View,
   valueText,
 } from "../../languages/config/listing.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { defineCommand, type Option } from "../command.ts";
+import { DAEMON_FLAGS, theOneOf, VERSION_TEXT } from "../daemons/options.ts";
 import { print, printError } from "../output.ts";
-
-const ofDaemon = (shortest: number, values?: string[]): Option => ({
-  help: "running daemons cannot be asked yet; add -subsystem NAME to see what one reads from the files",
-  shortest,
-  values,
-  unsupported: true,
-});
-
-const remoteEdit: Option = {
-  help: "knobs cannot be set remotely yet; edit the file, and send the daemon SIGHUP",
-  unsupported: true,
-};
 
 const options = {
   verbose: { help: "Also show where each value was set, and its unexpanded text", shortest: 1 },
@@ -53,31 +41,38 @@ const options = {
     modifiers: "FLAGS",
     unsupported: true,
   },
-  name: ofDaemon(1, ["NAME"]),
-  pool: ofDaemon(1, ["HOST"]),
-  address: ofDaemon(1, ["ADDRESS"]),
-  master: ofDaemon(3),
-  collector: ofDaemon(3),
-  negotiator: ofDaemon(3),
-  schedd: ofDaemon(2),
-  startd: ofDaemon(2),
-  used: ofDaemon(2),
-  unused: ofDaemon(3),
-  set: remoteEdit,
-  unset: remoteEdit,
-  rset: remoteEdit,
-  runset: remoteEdit,
+  name: { help: "Ask the running daemon on this machine; by default its master", shortest: 1, values: ["HOST"] },
+  pool: { help: "Find it through this manager", shortest: 1, values: ["HOST"] },
+  address: { help: "name the host with -name", shortest: 1, values: ["ADDRESS"], unsupported: true },
+  master: { help: "Ask the running supervisor", shortest: 3 },
+  collector: { help: "Ask the running manager", shortest: 3 },
+  negotiator: { help: "Ask the running manager, as its negotiator", shortest: 3 },
+  schedd: { help: "Ask the running access point", shortest: 2 },
+  startd: { help: "Ask the running agent", shortest: 2 },
+  used: { help: "reads are not counted; kuntur config check lists the ignored knobs", shortest: 2, unsupported: true },
+  unused: { help: "kuntur config check lists the ignored knobs", shortest: 3, unsupported: true },
+  set: { help: "Give a running daemon these 'NAME = VALUE' operands for good, from its next reconfig" },
+  unset: { help: "Take back what -set gave these knobs" },
+  rset: { help: "Like -set, but only until the daemon restarts" },
+  runset: { help: "Take back what -rset gave these knobs" },
 } satisfies Record<string, Option>;
 
 type Given = Arguments<keyof typeof options>;
 
+const EDIT_FLAGS = ["set", "unset", "rset", "runset"] as const;
+const LIVE_OPTIONS = ["name", "pool", ...DAEMON_FLAGS, ...EDIT_FLAGS] as const;
+const FILE_OPTIONS = ["macro", "writeconfig", "root-config"] as const;
+
 export const command = defineCommand({
   summary: "Print the values of configuration knobs, and where they come from",
   operands: "[KNOB... | use CATEGORY[:TEMPLATE]]",
-  details: "The exit status is 1 if a knob is not defined. An empty one counts as not defined.",
+  details:
+    "It reads the files, unless an option names a running daemon. " +
+    "The exit status is 1 if a knob is not defined. An empty one counts as not defined.",
   options,
   run(args) {
-    if (args.has("version")) return say(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
+    if (args.has("version")) return say(VERSION_TEXT);
+    if (LIVE_OPTIONS.some((name) => args.has(name))) return askDaemon(args);
     const config = configFor(args);
     for (const warning of config.warnings) printError(`WARNING: ${describeComplaint(warning)}\n`);
     if (args.has("config")) print(describeFiles(config));
@@ -95,6 +90,30 @@ export const command = defineCommand({
 function say(text: string): number {
   print(text);
   return 0;
+}
+
+async function askDaemon(args: Given): Promise<number> {
+  const forFiles = FILE_OPTIONS.find((name) => args.has(name));
+  if (forFiles) throw usageError(`-${forFiles} works on the files, and not with a running daemon`);
+  const flagged = theOneOf(
+    DAEMON_FLAGS.filter((flag) => args.has(flag)),
+    "kind of daemon",
+  );
+  const daemon = args.value("local-name") ?? flagged ?? args.value("subsystem") ?? "master";
+  const target = { daemon, name: args.value("name"), pool: args.value("pool") };
+  if (target.pool && !target.name && flagged !== "collector" && flagged !== "negotiator")
+    throw usageError("with -pool, name a machine with -name");
+  // Reading the files is the common case, and needs none of this.
+  const { editLive, readLive } = await import("../daemons/live-values.ts");
+  const edit = theOneOf(
+    EDIT_FLAGS.filter((flag) => args.has(flag)),
+    "of -set, -unset, -rset and -runset",
+  );
+  if (edit) return editLive(target, edit, args.operands);
+  const form = args.has("config") ? "files" : args.has("summary") ? "summary" : args.has("dump") ? "dump" : "values";
+  const operands = form === "values" ? namesOf(args) : [...args.operands];
+  const view = viewOf(args, form === "dump" ? "raw" : "expanded");
+  return readLive(target, { form, operands, view, verbose: args.has("verbose"), trace: args.has("trace") });
 }
 
 function configFor(args: Given): Config {
@@ -126,9 +145,14 @@ function expandOperands(config: Config, args: Given): number {
   return say(texts.map((text) => `${isPath ? posix.normalize(text) : text}\n`).join(""));
 }
 
-function printOperands(config: Config, args: Given): number {
+function namesOf(args: Given): string[] {
   const names = [...(args.has("tilde") ? ["TILDE"] : []), ...args.operands];
   if (names.length === 0 && !args.has("config")) throw usageError("name a knob, or add -dump to list them all");
+  return names;
+}
+
+function printOperands(config: Config, args: Given): number {
+  const names = namesOf(args);
   const view = viewOf(args, "expanded");
   let status = 0;
   for (let name = names.shift(); name !== undefined; name = names.shift()) {
@@ -137,14 +161,11 @@ function printOperands(config: Config, args: Given): number {
       print(describeTemplate(config, template, args.has("expanded")));
       continue;
     }
-    const value = valueText(config, name, view);
-    if (args.has("trace")) print(trace(config, name));
-    if (value === undefined) {
+    print(knobText(config, name, { view, verbose: args.has("verbose"), trace: args.has("trace") }));
+    if (valueText(config, name, view) === undefined) {
       printError(`Not defined: ${name.toUpperCase()}\n`);
       status = 1;
     }
-    if (args.has("verbose")) print(describeKnob(config, name, view));
-    else if (value !== undefined) print(`${value}\n`);
   }
   return status;
 }

@@ -22,7 +22,14 @@ export function valueText(config: Config, name: string, view: View): string | un
   }
 }
 
-export function describeKnob(config: Config, name: string, view: View): string {
+/** All that is printed for one knob that was asked for by name. */
+export function knobText(config: Config, name: string, how: { view: View; verbose: boolean; trace: boolean }): string {
+  const history = how.trace ? trace(config, name) : "";
+  if (how.verbose) return history + describeKnob(config, name, how.view);
+  return history + linesOf([valueText(config, name, how.view) ?? false]);
+}
+
+function describeKnob(config: Config, name: string, view: View): string {
   const definition = config.settings.find(name);
   if (!definition) return "";
   const value = valueText(config, name, view);
@@ -35,13 +42,19 @@ export function describeKnob(config: Config, name: string, view: View): string {
   ]);
 }
 
-export function trace(config: Config, name: string): string {
+function trace(config: Config, name: string): string {
   const keys = [name, config.settings.find(name)?.name].map((spelling) => spelling?.toLowerCase());
   const history = config.settings.history.filter((definition) => keys.includes(definition.name.toLowerCase()));
   return linesOf(history.map((definition) => note(placeOf(definition), `${definition.name} = ${definition.value}`)));
 }
 
-export function dump(config: Config, patterns: readonly string[], view: View, isVerbose: boolean): string {
+export function dump(
+  config: Config,
+  patterns: readonly string[],
+  view: View,
+  isVerbose: boolean,
+  compile: (pattern: string) => { test(name: string): boolean } = patternOf,
+): string {
   const definitions = inForce(config);
   const entry = (definition: Definition): (string | false)[] => [
     assignment(definition.name, valueOrMistake(config, definition.name, view)),
@@ -51,7 +64,7 @@ export function dump(config: Config, patterns: readonly string[], view: View, is
     isVerbose && note("default", valueText(config, definition.name, "default")),
   ];
   const section = (pattern: string): (string | false)[] => {
-    const matcher = patternOf(`(?i)${pattern}`);
+    const matcher = compile(`(?i)${pattern}`);
     const matching = definitions.filter(({ name }) => matcher.test(name) || matcher.test(name.replace(/.*\./, "")));
     return ["", pattern !== "" && `# Parameters with names that match ${pattern}:`, ...matching.flatMap(entry)];
   };

@@ -3,6 +3,7 @@ import { located, readStatements, type Source, type Statement } from "../macros/
 import { decodeUserText, plainExpression } from "../text.ts";
 import { Config } from "./config.ts";
 import type { ConfigHost } from "./host.ts";
+import { indexFileOf, type Overrides, overrideKeyOf, persistentOverrides } from "./overrides.ts";
 import { Settings } from "./settings.ts";
 import { hasTemplate, templateSources } from "./templates/table.ts";
 import { booleanOf, listOf, patternOf } from "./values.ts";
@@ -19,6 +20,8 @@ export interface ReadOptions extends Identity {
   readonly files: readonly string[];
   /** If given, it is told of each mistake, and reading goes on. */
   readonly onMistake?: (complaint: Complaint) => void;
+  /** The runtime values, for a daemon. Only then are the persistent ones read too. */
+  readonly overrides?: Overrides;
 }
 
 /** Stands for the root file when only the environment is to be read. */
@@ -65,6 +68,7 @@ class ConfigReader {
     else if (files.length > 0) this.#readFiles(files);
     this.#readEnvironment();
     this.#useAutomaticTemplates();
+    if (this.options.overrides) this.#override(this.options.overrides);
     const forSubsystem = (subsystem: string, localName?: string): Config =>
       new ConfigReader(this.host, { ...this.options, subsystem, localName }).read();
     return new Config(this.#settings, this.#files, this.#warnings, forSubsystem);
@@ -145,6 +149,20 @@ class ConfigReader {
         if (booleanOf(name, this.#settings.get(name) ?? "false")) this.#use(category, template, at);
       });
     }
+  }
+
+  /** These come last, so that no `include` or `use` can depend on them. */
+  #override(runtime: Overrides): void {
+    const settings = this.#settings;
+    const daemon = overrideKeyOf(settings);
+    const knob = "ENABLE_PERSISTENT_CONFIG";
+    this.#attempt(knob, () => {
+      const folder = booleanOf(knob, settings.get(knob) ?? "false") && settings.get("PERSISTENT_CONFIG_DIR");
+      const persistent = folder ? persistentOverrides(this.host, indexFileOf(folder, daemon)) : [];
+      for (const override of persistent) settings.define(override, "file");
+    });
+    for (const { knob: name, value } of runtime.filter((override) => override.daemon === daemon))
+      settings.define({ name, value, at: { file: "condor_config_val -rset" } }, "runtime");
   }
 
   /** The file may be absent unless there is a cure for that. */

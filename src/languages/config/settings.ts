@@ -8,7 +8,7 @@ export interface Definition {
   readonly name: string;
   /** Unexpanded, except for mentions of itself. */
   readonly value: string;
-  readonly source: "file" | "environment" | "detected" | "default";
+  readonly source: "file" | "environment" | "runtime" | "detected" | "default";
   readonly at?: SourcePosition;
   /** The template that made it, such as `ROLE:Execute`. */
   readonly template?: string;
@@ -60,7 +60,7 @@ export class Settings implements MacroScope {
     };
   }
 
-  define(assignment: Omit<Assignment, "kind">, source: "file" | "environment", template?: string): void {
+  define(assignment: Omit<Assignment, "kind">, source: "file" | "environment" | "runtime", template?: string): void {
     const key = assignment.name.toLowerCase();
     const isSelf = (mentioned: string): boolean => this.#prefixes.some((prefix) => prefix + mentioned === key);
     const wasConsulted = this.consulted.has(key);

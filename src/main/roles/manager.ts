@@ -12,7 +12,7 @@ import type { StartRole } from "./running-role.ts";
 
 const EVALUATES_FOR = ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"];
 
-export const start: StartRole = async (config, log) => {
+export const start: StartRole = async (config, log, switchedOff) => {
   const path = join(ensureFolder(config, "SPOOL"), "kuntur.sqlite");
   // Jobs' ads hold users' environments, which only ALLOW_READ may give away.
   closeSync(openSync(path, "a", 0o600));
@@ -31,6 +31,7 @@ export const start: StartRole = async (config, log) => {
     isOwnAccount,
     failed,
   });
+  manager.switchOff(switchedOff);
   const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
   await listenLocally(managerAddress(poolAddress(config)), isTrusted, (link) => manager.accept(link));
   return {
@@ -39,6 +40,7 @@ export const start: StartRole = async (config, log) => {
       manager.reconfigure(next);
       Object.assign(env, nextEnv);
     },
+    switchOff: (daemons) => manager.switchOff(daemons),
     async shutDown() {
       await manager.stop();
       await store.close();

@@ -1,0 +1,102 @@
+import { UserError } from "../../base/errors.ts";
+import type { DaemonRequest } from "../../protocol/supervisor-messages.ts";
+import { usageError } from "../arguments.ts";
+import { print, printError } from "../output.ts";
+import { DAEMON_FLAGS, type TargetArguments, theOneOf, VERSION_TEXT } from "./options.ts";
+import { daemonNamed, hostOf, Supervisors } from "./targets.ts";
+
+export interface Order {
+  readonly request: Exclude<DaemonRequest, { kind: "readConfig" | "setConfig" }>;
+  /** HTCondor's name for the command, which scripts may look for. */
+  readonly title: string;
+}
+
+/** Enough that a few frozen machines do not hold the others up. */
+const MOST_AT_ONCE = 32;
+
+/** Sends an order to each machine that the arguments name, and returns the exit status. */
+export async function sendOrder(
+  args: TargetArguments,
+  orderFor: (daemon: string | undefined) => Order,
+): Promise<number> {
+  if (args.has("version")) {
+    print(VERSION_TEXT);
+    return 0;
+  }
+  const daemon = theOneOf(
+    [...DAEMON_FLAGS.filter((flag) => args.has(flag)), ...valuesOf(args, "daemon").map((name) => name.toLowerCase())],
+    "kind of daemon",
+  );
+  const order = orderFor(daemon);
+  const supervisors = new Supervisors(args.value("pool"));
+  let status = 0;
+  for (const wave of await inWaves(await targetsOf(args, supervisors, order), supervisors)) {
+    const work = async (): Promise<void> => {
+      while (wave.length > 0) if (!(await deliver(supervisors, wave.shift(), order))) status = 1;
+    };
+    await Promise.all(Array.from({ length: MOST_AT_ONCE }, work));
+  }
+  return status;
+}
+
+function valuesOf(args: TargetArguments, option: "name" | "daemon" | "constraint"): string[] {
+  return args.all(option).flatMap(({ values }) => values);
+}
+
+/** `undefined` stands for this machine. */
+async function targetsOf(
+  args: TargetArguments,
+  supervisors: Supervisors,
+  { request }: Order,
+): Promise<(string | undefined)[]> {
+  const names = [...valuesOf(args, "name"), ...args.operands];
+  const constraints = valuesOf(args, "constraint");
+  if (args.has("all") || constraints.length > 0) {
+    if (names.length > 0) throw usageError("name machines, or give -all or -constraint, but not both");
+    const constraint = constraints.map((text) => `(${text})`).join(" && ") || undefined;
+    // A daemon that is off has no ad to be found by.
+    const daemon = request.kind === "on" ? undefined : request.daemon;
+    const hosts = await supervisors.hostsWith(daemon, constraint);
+    if (hosts.length > 0) return hosts;
+    const sought = constraint ? `constraint '${constraints.join(" && ")}'` : "-all";
+    const problem = `Can't find addresses for ${daemon ?? "master"}'s for ${sought}`;
+    throw new UserError({ code: "no-such-machine", problem, cure: "see what there is with condor_status -any" });
+  }
+  if (names.length > 0) return [...new Set(names)];
+  if (args.has("pool")) throw usageError("with -pool, name a machine, or give -all or -constraint");
+  return [request.kind === "reconfig" ? await supervisors.homeOf(request.daemon) : undefined];
+}
+
+/** The manager relays for the others, so an order that may stop it goes there last. */
+async function inWaves(targets: (string | undefined)[], supervisors: Supervisors): Promise<(string | undefined)[][]> {
+  if (targets.length < 2) return [targets];
+  const manager = await supervisors.managerHost().catch(() => undefined);
+  // With the manager off, an order for this machine may be what starts it.
+  const goesFirst = (name: string | undefined = ""): boolean =>
+    manager === undefined ? supervisors.isThisMachine(name) : !`${hostOf(manager)}.`.startsWith(`${hostOf(name)}.`);
+  return [targets.filter(goesFirst), targets.filter((name) => !goesFirst(name))];
+}
+
+async function deliver(supervisors: Supervisors, name: string | undefined, order: Order): Promise<boolean> {
+  const { request } = order;
+  const where = name === undefined ? "" : `${name}: `;
+  try {
+    const daemon = request.daemon && daemonNamed(request.daemon, name);
+    const { host, notes = [], failures = [] } = await supervisors.send(name, { ...request, daemon });
+    if (failures.length === 0) print(receipt(order, name && host));
+    for (const note of notes) printError(`${where}${note}\n`);
+    for (const failure of failures) printError(`ERROR: ${where}${failure}\n`);
+    return failures.length === 0;
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    printError(`ERROR: ${name !== undefined && error.complaint.problem.includes(name) ? "" : where}${error.message}\n`);
+    return false;
+  }
+}
+
+function receipt({ title, request: { kind, daemon } }: Order, host: string | undefined): string {
+  const isForMaster = kind === "on" || kind === "off";
+  const recipient = isForMaster ? "master" : (daemon ?? "master");
+  const subject = isForMaster && daemon ? ` for "${daemon}"` : "";
+  return `Sent "${title}" command${subject} to ${host ? `${recipient} ${host}` : `local ${recipient}`}\n`;
+}

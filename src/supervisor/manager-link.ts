@@ -1,0 +1,46 @@
+import type { Clock } from "../base/clock.ts";
+import type { Log } from "../base/log.ts";
+import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
+import type { Dial } from "../protocol/link.ts";
+import { replyTo } from "../protocol/serving.ts";
+import { type FromSupervisor, type ToSupervisor, toSupervisor } from "../protocol/supervisor-messages.ts";
+import { Uplink } from "../protocol/uplink.ts";
+import type { Control } from "./control.ts";
+
+export interface ManagerLinkOptions {
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly dial: Dial;
+  readonly host: string;
+  readonly pid: number;
+  readonly control: Control;
+}
+
+/** Lists this machine with the manager, and answers the commands that it relays from others. */
+export function linkToManager({ clock, log, dial, host, pid, control }: ManagerLinkOptions): { close(): void } {
+  const startedAtMs = clock.nowMs();
+  let linksLost = 0;
+  const answer = async ({
+    id,
+    caller,
+    request,
+    deadlineMs = Number.POSITIVE_INFINITY,
+  }: ToSupervisor): Promise<void> => {
+    if (clock.nowMs() > deadlineMs) return log.warn({ caller, request }, "dropped a command whose caller has given up");
+    const lostBefore = linksLost;
+    const reply = await replyTo(id, log, () => control.answer(caller, request));
+    // On another link, the id would stand for another call.
+    if (linksLost === lostBefore) uplink.send({ kind: "reply", ...reply });
+  };
+  const uplink: Uplink<ToSupervisor, FromSupervisor> = new Uplink({
+    clock,
+    log,
+    dial,
+    greeting: { protocol: PROTOCOL_VERSION, role: "supervisor", name: host },
+    schema: toSupervisor,
+    connected: () => uplink.send({ kind: "hello", startedAtMs, pid }),
+    message: (message) => void answer(message),
+    lost: () => void linksLost++,
+  });
+  return uplink;
+}
