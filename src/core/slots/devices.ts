@@ -7,6 +7,7 @@ import {
   evaluate,
   parseExpr,
   printExpr,
+  referencesOf,
   toField,
 } from "../../languages/classad/index.ts";
 
@@ -74,6 +75,11 @@ export function suitableDevices(
     candidate.set(`Available${resource}`, deviceList(resource, [id]));
     return evaluate(count, job, candidate, env) === 1;
   });
+}
+
+export function testsDevicesItself(job: ClassAd, resource: string): boolean {
+  const requirements = job.get("Requirements");
+  return requirements !== undefined && referencesOf(requirements).my.includes(`require${resource.toLowerCase()}`);
 }
 
 /** An id is listed several times where jobs share a device, so each one taken cancels only one. */

@@ -8,6 +8,7 @@ import {
   toNumber,
 } from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
+import { deviceList, holdingAttributes, suitableDevices, testsDevicesItself, withoutTaken } from "./devices.ts";
 import { type Claim, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
 
 export interface Shortage {
@@ -83,7 +84,8 @@ export class Slot {
   shortageFor(job: ClassAd, env: Environment): Shortage | undefined {
     for (const stock of this.stocks) {
       const wanted = this.requestOf(job, stock, env);
-      if (wanted > stock.free) return { kind: "short", resource: stock.name, wanted, free: stock.free };
+      const free = wanted > 0 ? this.freeFor(job, stock, env) : stock.free;
+      if (wanted > free) return { kind: "short", resource: stock.name, wanted, free };
     }
     return undefined;
   }
@@ -101,13 +103,21 @@ export class Slot {
         Math.max(wanted, Math.ceil(rounded)),
       );
     }
-    const assigned = Object.keys(assets).map((name) => [name, this.freeAssets(name).slice(0, granted[name])] as const);
-    return { slotId, dynamicId: this.unusedDynamicId(), resources: granted, assets: Object.fromEntries(assigned) };
+    const assigned: Record<string, readonly string[]> = {};
+    for (const name of Object.keys(assets)) {
+      const ids = granted[name] ? this.assetsFor(job, name, env).slice(0, granted[name]) : [];
+      assigned[name] = ids;
+      granted[name] = ids.length;
+    }
+    return { slotId, dynamicId: this.unusedDynamicId(), resources: granted, assets: assigned };
   }
 
   /** Whether a claim that was worked out elsewhere can be booked here. */
   canBook(claim: Claim): boolean {
-    return this.hasRoom && this.stocks.every(({ name, free }) => (claim.resources[name] ?? 0) <= free);
+    const hasAssets = Object.entries(claim.assets).every(
+      ([name, ids]) => withoutTaken(ids, this.freeAssets(name)).length === 0,
+    );
+    return this.hasRoom && hasAssets && this.stocks.every(({ name, free }) => (claim.resources[name] ?? 0) <= free);
   }
 
   book(run: RunId, claim: Claim): void {
@@ -142,7 +152,7 @@ export class Slot {
       ad.setValue(name, amount);
       ad.setValue(`TotalSlot${name}`, amount);
     }
-    for (const [name, ids] of Object.entries(claim.assets)) ad.setValue(`Assigned${name}`, ids.join(","));
+    for (const [name, ids] of Object.entries(claim.assets)) ad.assign(holdingAttributes(ad, name, ids));
     return ad;
   }
 
@@ -150,20 +160,40 @@ export class Slot {
     return Math.max(stock.least, Math.ceil(job.number(stock.requestAttribute, this.ad, env) || 0));
   }
 
+  /** Unsuitable devices are best refused by a clause of the job's, which says more than a shortage. An edit may drop it. */
+  private freeFor(job: ClassAd, { name, free }: Stock, env: Environment): number {
+    if (!Object.hasOwn(this.offer.assets, name) || testsDevicesItself(job, name)) return free;
+    return Math.min(free, this.assetsFor(job, name, env).length);
+  }
+
   private adjust(claim: Claim, sign: 1 | -1): void {
-    for (const stock of this.stocks) stock.free += sign * (claim.resources[stock.name] ?? 0);
+    for (const stock of this.stocks) stock.free += sign * this.amountHeld(claim, stock.name);
     this.advertiseFree();
+  }
+
+  /** A device that went offline under its job is no longer part of the stock. */
+  private amountHeld({ resources, assets }: Claim, name: string): number {
+    const ids = assets[name];
+    if (!ids) return resources[name] ?? 0;
+    const offline = this.offeredAd.string(`Offline${name}`)?.split(",") ?? [];
+    return ids.filter((id) => !offline.includes(id)).length;
   }
 
   private advertiseFree(): void {
     if (!this.offer.partitionable) return;
     for (const { name, free } of this.stocks) this.ad.setValue(name, Math.max(0, free));
+    for (const name of Object.keys(this.offer.assets))
+      this.ad.set(`Available${name}`, deviceList(name, this.freeAssets(name)));
     this.ad.setValue("NumDynamicSlots", this.claims.size);
   }
 
   private freeAssets(name: string): string[] {
-    const taken = new Set([...this.claims.values()].flatMap((claim) => claim.assets[name] ?? []));
-    return (this.offer.assets[name] ?? []).filter((id) => !taken.has(id));
+    const taken = [...this.claims.values()].flatMap((claim) => claim.assets[name] ?? []);
+    return withoutTaken(this.offer.assets[name] ?? [], taken);
+  }
+
+  private assetsFor(job: ClassAd, name: string, env: Environment): readonly string[] {
+    return suitableDevices(job, this.ad, name, this.freeAssets(name), env);
   }
 
   private unusedDynamicId(): number {

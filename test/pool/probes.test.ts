@@ -1,0 +1,38 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { NVIDIA_SMI } from "../support/nvidia-smi.ts";
+import { isAlive, preparePool, until } from "../support/pool.ts";
+
+let pool: ReturnType<typeof preparePool>;
+
+beforeAll(async () => {
+  pool = preparePool({ knobs: { START: "Healthy =?= true", STARTD_CRON_JOBLIST: "health" } });
+  pool.write("bin/nvidia-smi", NVIDIA_SMI);
+  pool.write("health", "#!/bin/sh\nsleep 600 & echo $$ $! >pids\nprintf 'Healthy = true\\n-\\n'\nwait\n");
+  Object.assign(pool.env, {
+    PATH: `${pool.path("bin")}:${pool.env.PATH}`,
+    _CONDOR_STARTD_CRON_health_EXECUTABLE: pool.path("health"),
+    _CONDOR_STARTD_CRON_health_CWD: pool.work,
+    _CONDOR_STARTD_CRON_health_MODE: "WaitForExit",
+  });
+  await pool.start();
+});
+afterAll(() => pool.stop());
+
+test("a cron job opens the machine, and a job sees only the GPU that meets its needs", async () => {
+  const needs = "gpus_minimum_capability = 7.5\ngpus_minimum_memory = 16G\ngpus_minimum_runtime = 12.1";
+  const program = "executable = /usr/bin/printenv\narguments = CUDA_VISIBLE_DEVICES\noutput = $(Process).out";
+  const id = await pool.submit(`${program}\nrequest_gpus = 1\n${needs}\nqueue 2`);
+  for (const proc of [0, 1]) {
+    await pool.finished(`${id}.${proc}`, "ExitCode");
+    expect(pool.read(`${proc}.out`)).toBe("GPU-bbbb2222\n");
+  }
+});
+
+test("a cron job and its children die with an agent that is killed, and the next agent runs it anew", async () => {
+  const pids = (await until(() => pool.read("pids"))).trim().split(" ");
+  expect(pids.map(isAlive)).toEqual([true, true]);
+  process.kill(pool.pidOf("agent"), "SIGKILL");
+  await until(() => !pids.some(isAlive));
+  await until(() => !pool.read("pids").startsWith(pids[0]));
+  await until(async () => (await pool.output(["status", "-af", "Healthy"])) === "true");
+});
