@@ -51,6 +51,7 @@ test.each([
 test.each([
   "notification = never",
   "copy_to_spool = false",
+  "remove_kill_sig = SIGUSR1\nhold_kill_sig = SIGUSR2",
   "request_cpus = Cores\n+Cores = 2",
   "request_cpus = TotalCpus",
   "input = later\nskip_filechecks = true",

@@ -89,10 +89,8 @@ const GAPS: readonly Gap[] = [
     max_transfer_output_mb: "MaxTransferOutputMB",
   }),
   warn("evict jobs by their own policy", { periodic_vacate: "PeriodicVacate" }),
-  warn("let a job choose how it is stopped, except by kill_sig and job_max_vacate_time", {
+  warn("let a job choose how it is stopped, except by its signals and job_max_vacate_time", {
     want_graceful_removal: "WantGracefulRemoval",
-    remove_kill_sig: "RemoveKillSig",
-    hold_kill_sig: "HoldKillSig",
     kill_sig_timeout: "KillSigTimeout",
   }),
   {
