@@ -10,7 +10,7 @@ import { EarlyEnd, oneLine } from "./early-end.ts";
 import { isNews, isWorthRecording } from "./growth.ts";
 import { printJob, printSlot } from "./job-ads.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
-import { overLimitHold, victimEnding } from "./memory-holds.ts";
+import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
 import { MemoryMeter, type Peak } from "./memory-meter.ts";
 import { type Entries, entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
@@ -134,7 +134,7 @@ export class Run implements Sampled {
       this.record("peak", peak);
     }
     if (mustStop) {
-      const hold = overLimitHold(this.header, peak.usedKiB, "agent");
+      const hold = overLimitHold(this.header, peak.usedKiB);
       this.stop({ reason: hold.reason, hold, graceSeconds: 0, returnStreams: true });
     }
     const silentMs = performance.now() - this.reported.atMs;
@@ -290,7 +290,7 @@ export class Run implements Sampled {
     const isAtFault = cgroup && memory.limitMiB !== undefined && hasReachedLimit(cgroup);
     if (!isAtFault) return victimEnding(this.header, this.memory.peak.usedKiB);
     this.memory.noteRefusal();
-    return { kind: "failed", hold: overLimitHold(this.header, this.memory.peak.usedKiB, "kernel") };
+    return { kind: "failed", hold: refusedMemoryHold(this.header) };
   }
 
   private endingOfError(error: unknown): Ending {
