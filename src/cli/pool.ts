@@ -5,7 +5,7 @@ import { dialLocally } from "../host/local-socket.ts";
 import { isPersonalPool, isPoolAccount, supervisorPidFile } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";
 import { accessPointAddress, accessPointNameOf, managerAddress, poolAddress } from "../protocol/addresses.ts";
-import type { Page, PoolRequest, QueueRequest, Request, RequestOf } from "../protocol/requests.ts";
+import type { Page, PoolRequest, QueueRequest, RequestOf } from "../protocol/requests.ts";
 import { type Connection, openConnection, type Route } from "./connection.ts";
 
 export type { Connection };

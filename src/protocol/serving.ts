@@ -17,7 +17,7 @@ const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
 export interface Admission {
   readonly welcome: Omit<Welcome, "account">;
   /** Takes the link over, once the welcome is on its way. */
-  serve(): void;
+  readonly serve: () => void;
 }
 
 /** Reads a new link's greeting, and welcomes the caller or tells it why not. `admit` refuses by throwing. */

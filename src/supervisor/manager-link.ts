@@ -40,7 +40,9 @@ export function linkToManager({ clock, log, dial, host, pid, control }: ManagerL
     schema: toSupervisor,
     connected: () => uplink.send({ kind: "hello", startedAtMs, pid }),
     message: (message) => void answer(message),
-    lost: () => void linksLost++,
+    lost() {
+      linksLost++;
+    },
   });
   return uplink;
 }

@@ -12,7 +12,7 @@ export interface PostOptions {
   readonly clock: Clock;
   readonly log: Log;
   launch(): RoleProcess;
-  timeoutMs(pace: "graceful" | "fast"): number;
+  readonly timeoutMs: (pace: "graceful" | "fast") => number;
   /** Asks for `advance` to be called soon, on this post and on those that wait for it. */
   changed(): void;
 }

@@ -10,10 +10,9 @@ afterEach(async () => {
   await pool.stop();
 });
 
-const jobTest = test.skipIf(!canSubmit);
 const ROLES = ["manager", "access", "agent"];
 
-jobTest("condor_restart replaces every role and keeps the job", async () => {
+test.skipIf(!canSubmit)("condor_restart replaces every role and keeps the job", async () => {
   pool = await startOpenPool();
   const job = await startWaitingJob(pool);
   const before = ROLES.map(pool.pidOf);
@@ -26,20 +25,23 @@ jobTest("condor_restart replaces every role and keeps the job", async () => {
   expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
 });
 
-jobTest("condor_off evicts the jobs and stops the roles, and condor_on works with the manager off", async () => {
-  pool = await startOpenPool();
-  const processes = [await startWaitingJob(pool), ...ROLES.map(pool.pidOf)];
+test.skipIf(!canSubmit)(
+  "condor_off evicts the jobs and stops the roles, and condor_on works with the manager off",
+  async () => {
+    pool = await startOpenPool();
+    const processes = [await startWaitingJob(pool), ...ROLES.map(pool.pidOf)];
 
-  expect(await pool.output(["off"])).toBe('Sent "Kill-All-Daemons" command to local master');
-  await until(() => !processes.some(isAlive));
-  expect((await pool.run(["config_val", "-startd", "START"])).stderr).toContain("STARTD is switched off");
-  pool.write("gate", "");
-  await pool.output(["on"]);
+    expect(await pool.output(["off"])).toBe('Sent "Kill-All-Daemons" command to local master');
+    await until(() => !processes.some(isAlive));
+    expect((await pool.run(["config_val", "-startd", "START"])).stderr).toContain("STARTD is switched off");
+    pool.write("gate", "");
+    await pool.output(["on"]);
 
-  expect(await pool.finished("1.0", "NumJobStarts")).toBe("2");
-});
+    expect(await pool.finished("1.0", "NumJobStarts")).toBe("2");
+  },
+);
 
-jobTest("a peaceful stop outlives a crash of the agent, and lets the job finish", async () => {
+test.skipIf(!canSubmit)("a peaceful stop outlives a crash of the agent, and lets the job finish", async () => {
   pool = await startOpenPool();
   await startWaitingJob(pool);
   const master = pool.pidOf("master");
@@ -55,7 +57,7 @@ jobTest("a peaceful stop outlives a crash of the agent, and lets the job finish"
   expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
 });
 
-jobTest("condor_on calls a peaceful stop off, and -fast cuts one short", async () => {
+test.skipIf(!canSubmit)("condor_on calls a peaceful stop off, and -fast cuts one short", async () => {
   pool = await startOpenPool();
   const job = await startWaitingJob(pool);
 
@@ -70,7 +72,7 @@ jobTest("condor_on calls a peaceful stop off, and -fast cuts one short", async (
   expect(isAlive(job)).toBe(false);
 });
 
-jobTest("the roles take commands while a peaceful restart waits for the job", async () => {
+test.skipIf(!canSubmit)("the roles take commands while a peaceful restart waits for the job", async () => {
   pool = await startOpenPool();
   await startWaitingJob(pool);
   const before = ROLES.map(pool.pidOf);
@@ -84,7 +86,7 @@ jobTest("the roles take commands while a peaceful restart waits for the job", as
   expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
 });
 
-jobTest("a negotiator that is off matches nothing, even after the manager crashes", async () => {
+test.skipIf(!canSubmit)("a negotiator that is off matches nothing, even after the manager crashes", async () => {
   pool = await startOpenPool();
   await pool.output(["off", "-subsystem", "negotiator"]);
   await pool.submit("executable = /bin/true\nqueue");
@@ -97,7 +99,7 @@ jobTest("a negotiator that is off matches nothing, even after the manager crashe
   expect(await pool.finished("1.0", "ExitCode")).toBe("0");
 });
 
-jobTest("a reconfig with an error names it, and neither it nor a restart costs the job", async () => {
+test.skipIf(!canSubmit)("a reconfig with an error names it, and neither it nor a restart costs the job", async () => {
   pool = await startOpenPool();
   const processes = [await startWaitingJob(pool), ...ROLES.map(pool.pidOf)];
 
@@ -131,6 +133,14 @@ test("a reconfig names the changes that need a restart, even one that moves the 
   await pool.output(["restart"]);
   await until(() => pool.output(["status", "-master", "-af", "Name"]));
   expect((await pool.run(["reconfig"])).stderr).not.toContain("condor_restart");
+});
+
+test("a slot's size changes at a reconfig, with no call for a restart", async () => {
+  pool = await startOpenPool();
+  pool.configure(`${OPEN}\nSLOT_TYPE_1 = cpus=3, memory=1000\nNUM_SLOTS_TYPE_1 = 1`);
+
+  expect(await pool.run(["reconfig"])).toMatchObject({ status: 0, stderr: "" });
+  await until(async () => (await pool.output(["status", "-af", "Cpus", "Memory"])) === "3 1000");
 });
 
 test("condor_on says why a role cannot start", async () => {
@@ -184,7 +194,7 @@ test("a frozen machine fails the command, and drops it when it wakes", async () 
   expect(await pool.output(["config_val", "-name", "worker", "-startd", "NUM_CPUS"])).toBe("4");
 });
 
-jobTest("condor_restart replaces a frozen role", async () => {
+test.skipIf(!canSubmit)("condor_restart replaces a frozen role", async () => {
   pool = await startOpenPool();
   const job = await startWaitingJob(pool);
   const agent = pool.pidOf("agent");
