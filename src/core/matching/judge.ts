@@ -30,7 +30,7 @@ export function judge(job: ClassAd, slot: Slot, policy: MatchPolicy, env: Enviro
   if (slotConstraint && !isTrue(evaluate(slotConstraint, slot.ad, undefined, env))) return { kind: "slotConstraint" };
   const shortage = slot.shortageFor(job, env);
   if (shortage) return shortage;
-  if (slot.allowedCpus < Number.POSITIVE_INFINITY && slot.cpusFor(job, env) > slot.allowedCpus)
+  if (slot.allowedCpus < Number.POSITIVE_INFINITY && !slot.allows(slot.needOf(job, env).Cpus ?? 0))
     return { kind: "capped" };
   if (!accepts(job, slot.ad, env)) return { kind: "requirements", side: "job" };
   if (!accepts(slot.ad, job, env)) return { kind: "requirements", side: "slot" };

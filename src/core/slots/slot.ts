@@ -9,7 +9,7 @@ import {
 } from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
 import { deviceList, holdingAttributes, suitableDevices, testsDevicesItself, withoutTaken } from "./devices.ts";
-import { type Claim, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+import { type Claim, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
 
 export interface Shortage {
   readonly kind: "short";
@@ -39,6 +39,8 @@ export class Slot {
   readonly claims = new Map<RunId, Claim>();
   /** How many more cores the machine's cap lets jobs hold. */
   allowedCpus = Number.POSITIVE_INFINITY;
+  /** Free, but kept for jobs that are waiting for the rest of what they need. */
+  withheld: Resources = {};
   /** Goes up whenever the expressions in its ads may have changed. */
   revision = 0;
   private readonly stocks: Stock[];
@@ -75,17 +77,26 @@ export class Slot {
     if (changed.includes(true)) this.revision++;
   }
 
-  /** The fewest cores that a job would hold here. */
-  cpusFor(job: ClassAd, env: Environment): number {
-    const stock = this.offer.partitionable && this.stocks.find(({ name }) => name === "Cpus");
-    return stock ? this.requestOf(job, stock, env) : (this.offer.resources.Cpus ?? 0);
+  /** The least that a job would hold here. */
+  needOf(job: ClassAd, env: Environment): Resources {
+    if (!this.offer.partitionable) return this.offer.resources;
+    return Object.fromEntries(this.stocks.map((stock) => [stock.name, this.requestOf(job, stock, env)]));
+  }
+
+  /** What a job could have of each resource now, the cap aside. */
+  get available(): Resources {
+    return Object.fromEntries(this.stocks.map((stock) => [stock.name, this.availableOf(stock)]));
+  }
+
+  /** Whether the machine's cap leaves room for this many more cores. */
+  allows(cpus: number): boolean {
+    return cpus <= this.allowedCpus - (this.withheld.Cpus ?? 0);
   }
 
   shortageFor(job: ClassAd, env: Environment): Shortage | undefined {
     for (const stock of this.stocks) {
-      const wanted = this.requestOf(job, stock, env);
-      const free = wanted > 0 ? this.freeFor(job, stock, env) : stock.free;
-      if (wanted > free) return { kind: "short", resource: stock.name, wanted, free };
+      const [wanted, free] = [this.requestOf(job, stock, env), this.availableOf(stock)];
+      if (wanted > Math.max(0, free)) return { kind: "short", resource: stock.name, wanted, free };
     }
     return undefined;
   }
@@ -98,10 +109,11 @@ export class Slot {
     for (const stock of this.stocks) {
       const wanted = this.requestOf(job, stock, env);
       const rounded = (stock.rounding && toNumber(evaluate(stock.rounding, job, this.ad, env))) || 0;
-      granted[stock.name] = Math.min(
-        stock.name === "Cpus" ? Math.min(stock.free, this.allowedCpus) : stock.free,
-        Math.max(wanted, Math.ceil(rounded)),
+      const most = Math.min(
+        this.availableOf(stock),
+        stock.name === "Cpus" ? this.allowedCpus : Number.POSITIVE_INFINITY,
       );
+      granted[stock.name] = Math.max(wanted, Math.min(most, Math.ceil(rounded)));
     }
     const assigned: Record<string, readonly string[]> = {};
     for (const name of Object.keys(assets)) {
@@ -154,6 +166,10 @@ export class Slot {
     }
     for (const [name, ids] of Object.entries(claim.assets)) ad.assign(holdingAttributes(ad, name, ids));
     return ad;
+  }
+
+  private availableOf({ name, free }: Stock): number {
+    return free - (this.withheld[name] ?? 0);
   }
 
   private requestOf(job: ClassAd, stock: Stock, env: Environment): number {
