@@ -95,7 +95,8 @@ export class Slot {
 
   shortageFor(job: ClassAd, env: Environment): Shortage | undefined {
     for (const stock of this.stocks) {
-      const [wanted, free] = [this.requestOf(job, stock, env), this.availableOf(stock)];
+      const wanted = this.requestOf(job, stock, env);
+      const free = wanted > 0 ? this.freeFor(job, stock, env) : this.availableOf(stock);
       if (wanted > Math.max(0, free)) return { kind: "short", resource: stock.name, wanted, free };
     }
     return undefined;
@@ -177,7 +178,8 @@ export class Slot {
   }
 
   /** Unsuitable devices are best refused by a clause of the job's, which says more than a shortage. An edit may drop it. */
-  private freeFor(job: ClassAd, { name, free }: Stock, env: Environment): number {
+  private freeFor(job: ClassAd, stock: Stock, env: Environment): number {
+    const [name, free] = [stock.name, this.availableOf(stock)];
     if (!Object.hasOwn(this.offer.assets, name) || testsDevicesItself(job, name)) return free;
     return Math.min(free, this.assetsFor(job, name, env).length);
   }
