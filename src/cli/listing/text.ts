@@ -45,6 +45,6 @@ export function readableSize(bytes: number): string {
   return `${(bytes / 1024 ** power).toFixed(1)} ${SIZE_UNITS[power]}`;
 }
 
-function twoDigits(number: number): string {
+export function twoDigits(number: number): string {
   return String(number).padStart(2, "0");
 }
