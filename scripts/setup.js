@@ -84,8 +84,8 @@ function undoLinkToClone() {
 
 /** That link also displaces the dependencies, which npm had unpacked by then. */
 function restoreDependencies() {
-  const { paths } = createRequire(import.meta.filename).resolve;
-  const isThere = (name) => paths(name).some((folder) => existsSync(join(folder, name)));
+  const { resolve } = createRequire(import.meta.filename);
+  const isThere = (name) => resolve.paths(name).some((folder) => existsSync(join(folder, name)));
   if (isCheckout || Object.keys(readJson("package.json").dependencies).every(isThere)) return;
   npm(["install", "--no-save", "--no-package-lock", "--ignore-scripts", "--omit=dev", "--omit=optional"]);
 }

@@ -27,7 +27,7 @@ export interface AccessPointOptions {
   filesOf(owner: string): UserFiles;
 }
 
-const READING: ReadonlySet<QueueRequest["kind"]> = new Set(["queryJobs", "groupJobs", "queryHistory"]);
+const READING: ReadonlySet<QueueRequest["kind"]> = new Set(["queryJobs", "groupJobs", "queryHistory", "whyJob"]);
 const MANAGER_IS_AWAY = { code: MANAGER_AWAY, problem: "it has no link to the manager" };
 
 /** Where users and their files meet the pool. It keeps no state: it vouches for callers, and acts for the manager. */

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Clock } from "../base/clock.ts";
+import { amountOf } from "../core/queue/numbers.ts";
 import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../core/queue/outcome.ts";
 import { usageAttributes } from "../core/queue/run-steps.ts";
 import type { Machine } from "../core/slots/machine.ts";
@@ -44,7 +45,7 @@ export class Tenants {
   /** The cores that the jobs keep busy. */
   get load(): number {
     return [...this.machine.claims.keys()].reduce(
-      (sum, run) => sum + (this.tenants.get(run)?.job?.number("CpusUsage") ?? 0),
+      (sum, run) => sum + amountOf(this.tenants.get(run)?.job?.number("CpusUsage")),
       0,
     );
   }

@@ -4,6 +4,13 @@ import { systemCodeOf } from "../base/errors.ts";
 const FULL_PIPE_PAUSE_MS = 2;
 const BROKEN_PIPE_STATUS = 141;
 
+let readerHasGone = (): void => process.exit(BROKEN_PIPE_STATUS);
+
+/** For a command that has something to clean up. What it prints from then on is dropped. */
+export function whenReaderHasGone(action: () => void): void {
+  readerHasGone = action;
+}
+
 export function print(text: string | Uint8Array): void {
   writeAll(1, text);
 }
@@ -20,7 +27,7 @@ function writeAll(descriptor: number, text: string | Uint8Array): void {
       written += writeSync(descriptor, bytes, written);
     } catch (error) {
       const code = systemCodeOf(error);
-      if (code === "EPIPE") process.exit(BROKEN_PIPE_STATUS);
+      if (code === "EPIPE" || code === "EIO") return readerHasGone();
       if (code !== "EAGAIN") throw error;
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, FULL_PIPE_PAUSE_MS);
     }

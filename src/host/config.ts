@@ -35,7 +35,8 @@ export function configHost(env: NodeJS.ProcessEnv, root: string | undefined): Co
     filesIn,
     userFolder() {
       const home = process.geteuid?.() === 0 ? undefined : ownHome(env);
-      return home && `${home}/.condor`;
+      // After `su`, HOME may be a folder that this account cannot enter.
+      return home && existsSync(`${home}/.condor`) ? `${home}/.condor` : undefined;
     },
     random: Math.random,
   };

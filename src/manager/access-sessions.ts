@@ -43,8 +43,7 @@ export class AccessSessions {
     const { name, settings } = accessPoint;
     if (message.kind === "settings") {
       this.parts.accessPoints.configure(accessPoint, message.settings);
-      this.context.matchmaker.reconsider();
-      return this.context.journal.wake();
+      return this.context.negotiators.reconsider();
     }
     if (!settings)
       throw new UserError({ code: "no-settings", problem: "an access point must begin with its settings" });

@@ -77,7 +77,7 @@ export class AgentSessions {
     machine.link?.close();
     this.machines.setLink(machine, undefined);
     // If superseded runs are still there, the agent's next hello books them again.
-    for (const id of [...machine.claims.keys()]) if (!this.runs.find(id)) this.machines.unbook(machine, id);
+    for (const id of machine.claims.keys()) if (!this.runs.find(id)) this.machines.unbook(machine, id);
   }
 
   private handle(machine: PoolMachine, message: FromAgent): void {

@@ -1,11 +1,11 @@
 import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
-import type { Matchmaker } from "../core/matching/matchmaker.ts";
 import type { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Journal } from "./journal.ts";
+import type { Negotiators } from "./negotiators.ts";
 import type { ManagerSettings } from "./settings.ts";
 
 /** What every part of the manager works with. */
@@ -16,7 +16,7 @@ export interface Context {
   readonly store: Store;
   readonly journal: Journal;
   readonly queue: Queue;
-  readonly matchmaker: Matchmaker;
+  readonly negotiators: Negotiators;
   readonly timing: Timing;
   /** The names in `DAEMON_LIST` that live in the manager and that `condor_off` has stopped. */
   switchedOff: ReadonlySet<string>;

@@ -46,9 +46,17 @@ function scan(
   const ServerTime = env.nowSeconds();
   for (const job of selector.candidates(queue, { cluster, proc })) {
     if (!budget.allowsMore()) return { next: idOf(job), totals };
-    if (selector.meetsConstraint(job.ad)) visit(job, () => budget.project(ClassAd.fromRecord({ ServerTime }, job.ad)));
+    if (selector.meetsConstraint(job.ad)) visit(job, () => budget.project(presented(job, ServerTime)));
   }
   return { totals };
+}
+
+function presented({ ad, cluster }: Job, ServerTime: number): ClassAd {
+  const isGrowing = cluster.revealed < cluster.jobs.length;
+  return ClassAd.fromRecord(
+    isGrowing ? { ServerTime, JobMaterializeNextProcId: cluster.revealed } : { ServerTime },
+    ad,
+  );
 }
 
 export async function queryHistory(

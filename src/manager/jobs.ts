@@ -115,10 +115,10 @@ export class Jobs {
   settle(job: Job): void {
     const { cluster } = job;
     if (cluster.jobs[job.proc] !== job) return;
-    const { matchmaker, env, journal } = this.context;
-    if (job.status === Status.idle && !job.run) matchmaker.enqueue(job);
-    else matchmaker.dequeue(job);
-    const isDone = isFinished(job) && !job.run && job.undelivered === 0;
+    const { negotiators, env, journal } = this.context;
+    if (job.status === Status.idle && !job.run) negotiators.enqueue(job);
+    else negotiators.dequeue(job);
+    const isDone = isFinished(job) && !job.run && (job.undelivered === 0 || isForcedOut(job));
     if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
     else if (needsWatching(job)) this.watched.add(job);
     else this.watched.delete(job);
@@ -156,8 +156,8 @@ export class Jobs {
 
   private grow(cluster: Cluster): void {
     const { template, tally } = cluster;
-    const mostJobs = template.number("JobMaterializeLimit") ?? Number.POSITIVE_INFINITY;
-    const mostIdle = template.number("JobMaterializeMaxIdle") ?? Number.POSITIVE_INFINITY;
+    const mostJobs = template.number("JobMaterializeLimit") || Number.POSITIVE_INFINITY;
+    const mostIdle = template.number("JobMaterializeMaxIdle") || Number.POSITIVE_INFINITY;
     const waiting = (): number => (tally[Status.idle] ?? 0) + (tally[Status.held] ?? 0);
     const jobs = this.revealUpTo(
       cluster,
@@ -207,6 +207,11 @@ export class Jobs {
       return { table: "clusters", key: [id], body: isSpent(cluster) ? undefined : body };
     });
   }
+}
+
+/** Its events still go to its log if they ever can, but a full disk no longer keeps it in the queue. */
+function isForcedOut({ status, ad }: Job): boolean {
+  return status === Status.removed && ad.boolean("RemovedByForce") === true;
 }
 
 function isSpent({ revealed, jobs, tally }: Cluster): boolean {

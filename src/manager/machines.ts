@@ -51,10 +51,12 @@ export class PoolMachine extends Machine {
   }
 }
 
-/** The pool's machines, those that have gone included. It keeps the matchmaker told of which slots can take a job. */
+/** The pool's machines, those that have gone included. It keeps the negotiators told of which slots can take a job. */
 export class Machines {
   /** Machines under a drain whose claims have changed, so that the drain may have moved on. */
   readonly stirredDrains = new Set<PoolMachine>();
+  /** Counts the changes of layout. */
+  layouts = 0;
   private readonly byName = new Map<string, PoolMachine>();
   private readonly bySlot = new WeakMap<Slot, PoolMachine>();
 
@@ -129,7 +131,8 @@ export class Machines {
   layOut(machine: PoolMachine, offers: readonly SlotOffer[]): void {
     const outdated = machine.slots;
     machine.layOut(offers);
-    for (const slot of outdated) this.context.matchmaker.withdraw(slot);
+    this.layouts++;
+    for (const slot of outdated) this.context.negotiators.withdraw(slot);
     for (const slot of machine.slots) {
       this.bySlot.set(slot, machine);
       this.markIdle(slot);
@@ -155,11 +158,11 @@ export class Machines {
   }
 
   reoffer(machine: PoolMachine, slots: readonly Slot[] = machine.slots): void {
-    const { matchmaker, journal } = this.context;
+    const { negotiators, journal } = this.context;
     const takesJobs = machine.obstacle === undefined;
     for (const slot of slots) {
-      if (takesJobs) matchmaker.offer(slot);
-      else matchmaker.withdraw(slot);
+      if (takesJobs) negotiators.offer(slot);
+      else negotiators.withdraw(slot);
     }
     journal.wake();
   }

@@ -1,7 +1,6 @@
 import { type Clock, secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { Matchmaker } from "../core/matching/matchmaker.ts";
 import { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -17,7 +16,9 @@ import { AgentSessions } from "./agent-sessions.ts";
 import type { Context } from "./context.ts";
 import { defragment } from "./defragmenter.ts";
 import { Journal } from "./journal.ts";
+import { Negotiators } from "./negotiators.ts";
 import { assemble, type Parts } from "./parts.ts";
+import { forgetIdleAccounts } from "./priorities.ts";
 import { answerPool } from "./requests.ts";
 import { managerSettingsOf } from "./settings.ts";
 import { applyPeriodicPolicy, pruneHistory, repeat } from "./upkeep.ts";
@@ -56,8 +57,8 @@ export class Manager {
       beforeCommit: () => this.parts.scheduler.pass(),
       failed: (error) => options.failed(error),
     });
-    const [queue, matchmaker] = [new Queue(), new Matchmaker(settings.matchPolicy)];
-    this.context = { clock, timing, env, log, store, journal, settings, queue, matchmaker, switchedOff: new Set() };
+    const [queue, negotiators] = [new Queue(), new Negotiators(clock, env, journal)];
+    this.context = { clock, timing, env, log, store, journal, settings, queue, negotiators, switchedOff: new Set() };
     this.parts = assemble(this.context);
     const { machines, runs, orders, autoQuarantine } = this.parts;
     this.agentSessions = new AgentSessions(this.context, machines, runs, orders, autoQuarantine);
@@ -70,16 +71,14 @@ export class Manager {
 
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
-    const { machines } = this.parts;
     this.context.settings = managerSettingsOf(config);
-    this.context.matchmaker.setPolicy(this.context.settings.matchPolicy);
-    for (const machine of machines.all) machines.reoffer(machine);
+    this.parts.scheduler.setUp();
   }
 
   /** Takes all the names in `DAEMON_LIST` that are off. Negotiators and the defragmenter among them rest. */
   switchOff(daemons: readonly string[]): void {
     this.context.switchedOff = new Set(daemons.map((daemon) => daemon.toUpperCase()));
-    this.context.journal.wake();
+    this.context.negotiators.reconsider();
   }
 
   /** Commits what is left, and then does nothing more. */
@@ -96,12 +95,14 @@ export class Manager {
     // Taken from the clock, so that run ids stay unique even if the store is lost or restored from a backup.
     const epoch = Math.max((counters.get("epoch") ?? 0) + 1, secondsOf(clock.nowMs()));
     await submissions.load(counters.get("cluster") ?? 0);
+    await this.context.negotiators.load(store);
     await machines.load();
     const queued = await jobs.load();
     await runs.load(epoch);
     await outbox.load();
     await orders.load();
     for (const job of queued) jobs.settle(job);
+    this.parts.scheduler.setUp();
     journal.save("epoch", () => ({ table: "counters", key: ["epoch"], body: epoch }));
     journal.open();
     await journal.committed();
@@ -116,13 +117,16 @@ export class Manager {
     repeat(context, tickMs, () => applyPeriodicPolicy(context, jobs, accessPoints));
     // What arrived while this process stood still is read first, lest the agents be blamed for its own silence.
     repeat(context, tickMs, () => context.clock.soon(() => this.agentSessions.checkSilences()));
+    repeat(context, tickMs, () => this.parts.roomMaker.review());
     repeat(context, tickMs, () => autoQuarantine.review());
     repeat(context, tickMs, () => defragment(context, machines, orders, slotAds));
+    repeat(context, tickMs, () => context.clock.soon(() => submissions.dropAbandonedStaging()));
     repeat(context, 5 * tickMs, () => pruneHistory(context));
     repeat(context, 60 * tickMs, () => {
       submissions.dropOldReservations();
       outbox.dropOldCursors();
       orders.dropOldOrders();
+      forgetIdleAccounts(context);
     });
   }
 

@@ -34,7 +34,7 @@ export class Orders {
   /** After the runs are loaded. */
   async load(): Promise<void> {
     await this.context.store.scan("orders", (_key, order) => this.track(order));
-    for (const machine of [...this.byMachine.keys()]) this.enforce(this.machines.named(machine));
+    for (const machine of this.byMachine.keys()) this.enforce(this.machines.named(machine));
   }
 
   /** Oldest first, ended ones included. */

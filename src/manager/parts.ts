@@ -8,6 +8,8 @@ import { OperatorDesk } from "./operator-desk.ts";
 import { Orders } from "./orders.ts";
 import { Outbox } from "./outbox.ts";
 import { PoolAds } from "./pool-ads.ts";
+import { Reservations } from "./reservations.ts";
+import { RoomMaker } from "./room-maker.ts";
 import { Runs } from "./runs.ts";
 import { Scheduler } from "./scheduler.ts";
 import { SlotAds } from "./slot-ads.ts";
@@ -24,6 +26,8 @@ export interface Parts {
   readonly orders: Orders;
   readonly autoQuarantine: AutoQuarantine;
   readonly slotAds: SlotAds;
+  readonly reservations: Reservations;
+  readonly roomMaker: RoomMaker;
   readonly scheduler: Scheduler;
   readonly submissions: Submissions;
   readonly actions: JobActions;
@@ -42,10 +46,23 @@ export function assemble(context: Context): Parts {
   const orders = new Orders(context, machines, runs, (host, action) => supervisors.afterDrain(host, action));
   const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);
   const slotAds = new SlotAds(context, runs);
+  const reservations = new Reservations(context, machines, runs);
+  const scheduler = new Scheduler(context, { jobs, runs, machines, accessPoints, orders, reservations });
+  const roomMaker = new RoomMaker(context, { machines, runs, slotAds, reservations, scheduler });
   runs.onResult = (result) => autoQuarantine.note(result);
   return {
-    ...{ machines, accessPoints, supervisors, outbox, jobs, runs, orders, autoQuarantine, slotAds },
-    scheduler: new Scheduler(context, jobs, runs, accessPoints, orders),
+    machines,
+    accessPoints,
+    supervisors,
+    outbox,
+    jobs,
+    runs,
+    orders,
+    autoQuarantine,
+    slotAds,
+    reservations,
+    scheduler,
+    roomMaker,
     submissions: new Submissions(context, jobs, machines, outbox),
     actions: new JobActions(context, jobs, runs),
     desk: new OperatorDesk(context, machines, orders, runs, slotAds),

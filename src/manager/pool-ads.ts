@@ -1,6 +1,7 @@
+import { getOrAdd } from "../base/maps.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
 import { accepts } from "../core/matching/judge.ts";
-import { Status, type Tally } from "../core/queue/job.ts";
+import { emptyTally, Status, submitterOf, type Tally } from "../core/queue/job.ts";
 import { sumOf } from "../core/queue/queue.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../protocol/requests.ts";
@@ -9,6 +10,7 @@ import { AdvertisedAds } from "./advertised-ads.ts";
 import type { Context } from "./context.ts";
 import type { Machines } from "./machines.ts";
 import { PageBudget } from "./pages.ts";
+import { accountingAds } from "./priorities.ts";
 import { constraintTest } from "./selector.ts";
 import type { SlotAds } from "./slot-ads.ts";
 import type { Supervisors } from "./supervisors.ts";
@@ -77,7 +79,7 @@ export class PoolAds {
   }
 
   private sources(wanted: string | undefined): Source[] {
-    const { host, negotiates } = this.context.settings;
+    const { host } = this.context.settings;
     const { machines, accessPoints, slotAds, supervisors } = this.parts;
     const linked = [...accessPoints.all].filter(({ link, settings }) => link && settings);
     const sources: Source[] = [];
@@ -95,7 +97,13 @@ export class PoolAds {
     add("Scheduler", linked, (accessPoint) => [this.schedulerAd(accessPoint)]);
     add("Submitter", linked, (accessPoint) => this.submitterAds(accessPoint));
     add("Collector", [{ name: host }], () => [this.daemonAd("Collector", host, host)]);
-    add("Negotiator", negotiates ? [{ name: host }] : [], () => [this.daemonAd("Negotiator", host, host)]);
+    const negotiators = this.context.negotiators.all.map((negotiator) => ({
+      name: negotiator.settings.name,
+      negotiator,
+    }));
+    const running = negotiators.filter(({ negotiator }) => !this.context.switchedOff.has(negotiator.settings.daemon));
+    add("Negotiator", running, ({ name }) => [this.daemonAd("Negotiator", name, host)]);
+    add("Accounting", negotiators, ({ negotiator }) => accountingAds(this.context, negotiator));
     return sources;
   }
 
@@ -112,13 +120,19 @@ export class PoolAds {
   }
 
   private submitterAds({ name, settings }: AccessPoint): ClassAd[] {
-    const { queue } = this.context;
-    return queue.ownersAt(name).flatMap((owner) => {
-      const tally = queue.tally(name, owner);
-      const ad = this.daemonAd("Submitter", `${owner}@${settings?.domain}`, settings?.host ?? name);
-      ad.assign({ ScheddName: name, ...jobCounts("", tally) });
-      return sumOf(tally) > 0 ? ad : [];
-    });
+    const tallies = new Map<string, Tally>();
+    for (const { accessPoint, jobs, revealed } of this.context.queue.clustersFrom(0)) {
+      for (const job of accessPoint === name ? jobs.slice(0, revealed) : []) {
+        const tally = job && getOrAdd(tallies, submitterOf(job.ad), emptyTally);
+        if (tally) tally[job.status] = (tally[job.status] ?? 0) + 1;
+      }
+    }
+    return [...tallies].map(([submitter, tally]) =>
+      ClassAd.fromRecord(
+        { ScheddName: name, ...jobCounts("", tally) },
+        this.daemonAd("Submitter", submitter, settings?.host ?? name),
+      ),
+    );
   }
 
   private daemonAd(type: string, name: string, host: string): ClassAd {

@@ -4,11 +4,16 @@ import type { Asker } from "./access-points.ts";
 import type { Context } from "./context.ts";
 import { groupJobs, queryHistory, queryJobs } from "./job-queries.ts";
 import type { Parts } from "./parts.ts";
+import { setAccount } from "./priorities.ts";
+import { whyJob } from "./why/job.ts";
+import { whyMachine } from "./why/machine.ts";
 
 /** What a caller needs. A relayed request is judged again by the machine that it is for. */
 const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   queryAds: "READ",
   queryOrders: "READ",
+  whyMachine: "READ",
+  setAccount: "ADMINISTRATOR",
   relay: "READ",
   advertise: "DAEMON",
   invalidate: "DAEMON",
@@ -19,6 +24,13 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   vacate: "ADMINISTRATOR",
 };
 
+const ADVERTISING = new Map<string, Level>([
+  ["Machine", "ADVERTISE_STARTD"],
+  ["Scheduler", "ADVERTISE_SCHEDD"],
+  ["Submitter", "ADVERTISE_SCHEDD"],
+  ["DaemonMaster", "ADVERTISE_MASTER"],
+]);
+
 /** A request made of the manager itself. */
 export async function answerPool(
   context: Context,
@@ -27,8 +39,11 @@ export async function answerPool(
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {
   const { ads, desk, supervisors } = parts;
-  const isOfSlots = "type" in request && LEVELS[request.kind] === "DAEMON" && request.type === "Machine";
-  context.settings.authorization.require(account, isOfSlots ? "ADVERTISE_STARTD" : LEVELS[request.kind]);
+  const isAdvertising = request.kind === "advertise" || request.kind === "invalidate";
+  context.settings.authorization.require(
+    account,
+    (isAdvertising && ADVERTISING.get(request.type)) || LEVELS[request.kind],
+  );
   switch (request.kind) {
     case "queryAds":
       return ads.query(request);
@@ -36,6 +51,10 @@ export async function answerPool(
       return ads.advertise(request);
     case "invalidate":
       return ads.invalidate(request);
+    case "whyMachine":
+      return whyMachine(context, parts, request.machine);
+    case "setAccount":
+      return setAccount(context, request);
     case "relay":
       return supervisors.relay(account, request);
     case "queryOrders":
@@ -74,6 +93,8 @@ export async function answerQueue(
       return groupJobs(context, asker, request);
     case "queryHistory":
       return queryHistory(context, asker, request);
+    case "whyJob":
+      return whyJob(context, parts, asker, request);
     case "actOnJobs":
       return actions.act(asker, request);
     case "editJobs":

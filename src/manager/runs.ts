@@ -1,9 +1,10 @@
 import { invariant } from "../base/errors.ts";
+import type { Match } from "../core/matching/matchmaker.ts";
 import type { Result } from "../core/orders/watchdog.ts";
-import { type Cluster, idOf, type Job, type Run, Status, submitterOf, tenancyOf } from "../core/queue/job.ts";
+import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../core/queue/job.ts";
+import { amountOf } from "../core/queue/numbers.ts";
 import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../core/queue/outcome.ts";
 import { accounted, concluded, executing, matched, pausedOrResumed, sampled } from "../core/queue/run-steps.ts";
-import type { Slot } from "../core/slots/slot.ts";
 import { type Activity, entering } from "../core/slots/tenancy.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../protocol/access-messages.ts";
@@ -21,6 +22,7 @@ export interface Attempt {
 
 const DEFAULT_LEASE_SECONDS = 2400;
 export const SHORTEST_LEASE_SECONDS = 20;
+const LONGEST_WAIT_SECONDS = 1e9;
 const MOST_TEMPLATES_PER_LINK = 32;
 const REFUSAL_PAUSE_MS = 10_000;
 
@@ -63,12 +65,10 @@ export class Runs {
     return [...machine.claims.keys()].flatMap((id) => this.attempts.get(id) ?? []);
   }
 
-  start(job: Job, slot: Slot): void {
-    const { env, clock } = this.context;
+  start({ job, slot, claim, claimed, charge }: Match): void {
+    const { env, clock, negotiators } = this.context;
     const machine = this.machines.of(slot);
     invariant(machine, "a slot on offer has a machine");
-    const claim = slot.claimFor(job.ad, env);
-    const claimed = slot.adOf(claim);
     const mostVacateSeconds = claimed.number("MachineMaxVacateTime", job.ad, env) || 0;
     const run: Run = {
       id: `${this.epoch}-${++this.lastSerial}`,
@@ -77,8 +77,8 @@ export class Runs {
       machine: machine.name,
       slotName: slot.nameOf(claim),
       claim,
-      submitter: submitterOf(job.ad),
-      weight: within(0, claimed.number("SlotWeight", undefined, env) ?? 1),
+      charge,
+      negotiators: negotiators.chargingFor(claimed),
       leaseSeconds: within(
         SHORTEST_LEASE_SECONDS,
         job.ad.number("JobLeaseDuration", undefined, env) || DEFAULT_LEASE_SECONDS,
@@ -91,6 +91,7 @@ export class Runs {
       drainId: machine.orders.drain?.id,
     };
     this.attach(job, run);
+    negotiators.charge(run);
     this.jobs.saveRun(run);
     this.jobs.apply(job, matched(job, run));
     const attributes = job.ad.ownRecord();
@@ -110,6 +111,18 @@ export class Runs {
     });
   }
 
+  /** Enters a claim in books that have been opened afresh. Its preemptor is forgotten, so it may stay if it still can. */
+  recharge(attempt: Attempt): void {
+    const { run } = attempt;
+    if (run.publishing) return;
+    const { negotiators } = this.context;
+    const slot = this.machines.named(run.machine).slotOf(run.claim);
+    const charging = slot ? negotiators.chargingFor(slot.adOf(run.claim)) : run.negotiators;
+    if (charging.join() !== run.negotiators.join()) this.jobs.saveRun(Object.assign(run, { negotiators: charging }));
+    negotiators.restore(run);
+    if (run.notice?.cause === "preemption") this.giveNotice(attempt, undefined);
+  }
+
   started({ job, run }: Attempt, atMs: number): void {
     if (run.executingSinceMs !== undefined || run.publishing) return;
     run.executingSinceMs = this.plausible(run, atMs);
@@ -123,7 +136,9 @@ export class Runs {
     const { sinceMs, suspendedMs } = entering(before, activity, this.plausible(run, atMs));
     run.activity = { activity, sinceMs, suspendedMs };
     this.jobs.saveRun(run);
-    this.jobs.apply(job, pausedOrResumed(job, activity === "Suspended", sinceMs));
+    const step = pausedOrResumed(job, activity === "Suspended", sinceMs);
+    // A job that is woken only to be evicted has nothing to tell of that.
+    this.jobs.apply(job, activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step);
   }
 
   /** The agent evicts the job when its retirement is over. Without a notice, it may stay after all. */
@@ -172,7 +187,8 @@ export class Runs {
     const endedAtMs = this.plausible(run, atMs);
     if (outcome.ending.kind === "refused") this.pauseAfterRefusal(attempt, outcome.ending.reason);
     this.machines.unbook(this.machines.named(run.machine), run.id);
-    this.context.matchmaker.lineup.charge(run.submitter, -run.weight);
+    this.context.negotiators.discharge(run, endedAtMs);
+    this.context.negotiators.reconsider();
     if (!outcome.staged) return this.finish(attempt, outcome, endedAtMs);
     run.publishing = { outcome, endedAtMs };
     this.jobs.saveRun(run);
@@ -215,9 +231,7 @@ export class Runs {
   private attach(job: Job, run: Run): void {
     job.run = run;
     this.attempts.set(run.id, { run, job });
-    if (run.publishing) return;
-    this.machines.book(this.machines.named(run.machine), run.id, run.claim);
-    this.context.matchmaker.lineup.charge(run.submitter, run.weight);
+    if (!run.publishing) this.machines.book(this.machines.named(run.machine), run.id, run.claim);
   }
 
   private sendTemplate(machine: PoolMachine, cluster: Cluster): void {
@@ -231,18 +245,18 @@ export class Runs {
 
   private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number): void {
     const { job, run } = attempt;
-    const { journal, env, matchmaker } = this.context;
+    const { journal, env, negotiators } = this.context;
     if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt);
     job.run = undefined;
     this.attempts.delete(run.id);
     journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
-    this.jobs.change(job, pausedOrResumed(job, false, endedAtMs));
+    this.jobs.change(job, { ...pausedOrResumed(job, false, endedAtMs), log: [] });
     this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
     this.jobs.change(job, concluded(job, run, outcome, env));
     for (const event of run.stopping?.deferred ?? [])
       this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
     this.jobs.apply(job, {});
-    matchmaker.reconsider();
+    negotiators.reconsider();
     this.machines.send(this.machines.named(run.machine), { kind: "release", run: run.id });
   }
 
@@ -256,13 +270,13 @@ export class Runs {
   }
 
   private pauseAfterRefusal({ job, run }: Attempt, reason: string): void {
-    const { log, matchmaker, clock, journal } = this.context;
+    const { log, negotiators, clock, journal } = this.context;
     log.warn({ job: idOf(job), slot: run.slotName, reason }, "a machine refused a job");
     const slot = this.machines.named(run.machine).slotOf(run.claim);
     if (!slot || job.status !== Status.running) return;
-    const allowAgain = matchmaker.keepApart(job, slot);
+    const pauses = negotiators.all.map(({ matchmaker }) => matchmaker.keepApart(job, slot));
     clock.after(REFUSAL_PAUSE_MS, () => {
-      allowAgain();
+      for (const end of pauses) end();
       journal.wake();
     });
   }
@@ -282,7 +296,6 @@ function hasMatchMacros(record: AdRecord): boolean {
   return Object.values(record).some((field) => typeof field === "string" && field.includes("$$("));
 }
 
-/** Numbers from users' expressions may be anything, and these must survive JSON and timers. */
-function within(least: number, amount: number): number {
-  return Math.min(Math.max(least, amount || 0), 1e9);
+function within(leastSeconds: number, seconds: number): number {
+  return Math.min(amountOf(seconds, leastSeconds), LONGEST_WAIT_SECONDS);
 }

@@ -1,48 +1,100 @@
+import { isInPartition } from "../core/matching/judge.ts";
 import { type Job, Status } from "../core/queue/job.ts";
 import type { AccessPoints } from "./access-points.ts";
 import type { Context } from "./context.ts";
 import type { Jobs } from "./jobs.ts";
+import type { Machines } from "./machines.ts";
+import type { Negotiator } from "./negotiators.ts";
 import type { Orders } from "./orders.ts";
+import type { Reservations } from "./reservations.ts";
 import type { Runs } from "./runs.ts";
 import { Slice } from "./slice.ts";
 
-/** Runs the matchmaker ahead of every commit, so that an agent's next job travels with the answer to its last exit. */
+interface SchedulerParts {
+  readonly jobs: Jobs;
+  readonly runs: Runs;
+  readonly machines: Machines;
+  readonly accessPoints: AccessPoints;
+  readonly orders: Orders;
+  readonly reservations: Reservations;
+}
+
+/** Runs the negotiators ahead of every commit, so that an agent's next job travels with the answer to its last exit. */
 export class Scheduler {
-  private isCaughtUp = true;
+  /** The last pass found nothing more to start. */
+  isCaughtUp = true;
+  private weighedLayouts = -1;
 
   constructor(
     private readonly context: Context,
-    private readonly jobs: Jobs,
-    private readonly runs: Runs,
-    private readonly accessPoints: AccessPoints,
-    private readonly orders: Orders,
+    private readonly parts: SchedulerParts,
   ) {}
 
+  /** Sets the negotiators up from the settings, the claims, the slots and the queue: at the start, and at a reconfig. */
+  setUp(): void {
+    const { negotiators, settings, queue } = this.context;
+    const { reservations, runs, machines } = this.parts;
+    for (const reservation of reservations.all) reservations.cancel(reservation);
+    negotiators.configure(settings.negotiators);
+    for (const attempt of runs.all) runs.recharge(attempt);
+    for (const machine of machines.all) machines.reoffer(machine);
+    for (const { jobs, revealed } of queue.clustersFrom(0)) {
+      for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle && !job.run) negotiators.enqueue(job);
+    }
+    this.weighedLayouts = -1;
+  }
+
   pass(): void {
-    const { matchmaker, settings, env, clock, journal } = this.context;
-    this.orders.advanceDrains();
-    this.jobs.growClusters();
-    if (!settings.negotiates || this.context.switchedOff.has("NEGOTIATOR")) return;
-    const slice = new Slice(clock);
-    this.isCaughtUp = matchmaker.match({
-      env,
-      outOfTime: () => slice.isOver,
-      mayStart: (job) => this.mayStart(job),
-      start: (job, slot) => this.runs.start(job, slot),
-    });
-    if (!this.isCaughtUp || this.jobs.hasGrowingClusters) journal.afterCommit(() => journal.wake());
+    const { negotiators, clock, journal } = this.context;
+    const { orders, jobs, reservations, runs } = this.parts;
+    orders.advanceDrains();
+    jobs.growClusters();
+    this.weighPool();
+    reservations.review((job, negotiator) => this.isOn(negotiator) && this.mayStart(job));
+    this.isCaughtUp = true;
+    for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
+      const slice = new Slice(clock);
+      const isDone = negotiator.matchmaker.match({
+        outOfTime: () => slice.isOver,
+        mayStart: (job) => this.mayStart(job),
+        start: (match) => runs.start(match),
+      });
+      this.isCaughtUp &&= isDone;
+    }
+    const hasStarted = reservations.all.some(({ job }) => job.run);
+    if (!this.isCaughtUp || jobs.hasGrowingClusters || hasStarted) journal.afterCommit(() => journal.wake());
   }
 
   /** Verdicts are not outdated while a round is still working them out, or a slow one would never end. */
   timePassed(): void {
     if (!this.isCaughtUp) return;
-    this.context.matchmaker.timePassed();
+    for (const { matchmaker } of this.context.negotiators.all) matchmaker.timePassed();
     this.context.journal.wake();
   }
 
+  isOn({ settings }: Negotiator): boolean {
+    return !this.context.switchedOff.has(settings.daemon);
+  }
+
   /** An access point's limit is unknown until it has been linked, so its jobs wait for that. */
-  private mayStart({ cluster: { accessPoint } }: Job): boolean {
-    const mostRunning = this.accessPoints.named(accessPoint).settings?.mostRunning ?? 0;
-    return (this.context.queue.tally(accessPoint)[Status.running] ?? 0) < mostRunning;
+  mayStart({ cluster: { accessPoint } }: Job): boolean {
+    const mostRunning = this.parts.accessPoints.named(accessPoint).settings?.mostRunning ?? 0;
+    const tally = this.context.queue.tally(accessPoint);
+    return (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0) < mostRunning;
+  }
+
+  /** Quotas are shares of the weight of all a negotiator's slots. */
+  private weighPool(): void {
+    const { negotiators, env } = this.context;
+    const { machines } = this.parts;
+    if (this.weighedLayouts === machines.layouts) return;
+    this.weighedLayouts = machines.layouts;
+    const ads = [...machines.all].flatMap(({ slots }) => slots.map(({ offeredAd }) => offeredAd));
+    for (const { settings, books, matchmaker } of negotiators.all) {
+      const own = ads.filter((ad) => isInPartition(ad, settings.matching, env));
+      books.setPoolWeight(own.reduce((sum, ad) => sum + Math.max(0, ad.number("SlotWeight", undefined, env) || 0), 0));
+      matchmaker.lineup.refresh();
+      matchmaker.reconsider();
+    }
   }
 }

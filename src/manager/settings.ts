@@ -1,4 +1,4 @@
-import type { MatchPolicy } from "../core/matching/judge.ts";
+import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiators.ts";
 import type { Config } from "../languages/config/index.ts";
 import { poolAddress } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
@@ -8,9 +8,8 @@ export interface ManagerSettings {
   readonly host: string;
   readonly address: string;
   readonly authorization: Authorization;
-  /** False without a `NEGOTIATOR` in `DAEMON_LIST`: jobs are queued, but none starts. */
-  readonly negotiates: boolean;
-  readonly matchPolicy: MatchPolicy;
+  /** With none, jobs are queued but never start. */
+  readonly negotiators: readonly NegotiatorSettings[];
   /** Absent without `DEFRAG` in `DAEMON_LIST`. */
   readonly defrag?: DefragSettings;
   readonly autoQuarantine: { readonly failures: number; readonly mostFraction: number; readonly seconds: number };
@@ -20,17 +19,11 @@ export interface ManagerSettings {
 }
 
 export function managerSettingsOf(config: Config): ManagerSettings {
-  const negotiator = config.forSubsystem("NEGOTIATOR");
   return {
     host: config.string("FULL_HOSTNAME"),
     address: poolAddress(config),
     authorization: new Authorization(config, "COLLECTOR"),
-    negotiates: config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "NEGOTIATOR"),
-    matchPolicy: {
-      slotConstraint: negotiator.expr("NEGOTIATOR_SLOT_CONSTRAINT"),
-      preJobRank: negotiator.expr("NEGOTIATOR_PRE_JOB_RANK"),
-      postJobRank: negotiator.expr("NEGOTIATOR_POST_JOB_RANK"),
-    },
+    negotiators: negotiatorSettingsOf(config),
     defrag: config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "DEFRAG")
       ? defragSettingsOf(config.forSubsystem("DEFRAG"))
       : undefined,

@@ -17,6 +17,10 @@ import { requestWarnings } from "./request-warnings.ts";
 type Reservation = BodyOf<"reservations">;
 
 const RESERVATION_LIFETIME_MS = 2 * 3600_000;
+/** Staged jobs count against their owner's limits, so those of a submit that was interrupted must not linger. */
+const STAGING_PATIENCE_MS = 5000;
+const LOG_PATIENCE_MS = 15_000;
+const LOG_IS_STUCK = "the jobs are queued, but their log cannot be written yet; see whether its disk is full";
 
 /**
  * Takes clusters in. An id is reserved first, since submit files can use it, and it doubles as the key that makes a
@@ -26,6 +30,7 @@ export class Submissions {
   /** Oldest first. */
   private readonly reservations = new Map<number, Reservation>();
   private readonly staged = new Map<number, Cluster>();
+  private readonly lastStagedMs = new Map<string, number>();
   private lastCluster = 0;
 
   constructor(
@@ -68,8 +73,21 @@ export class Submissions {
       this.jobs.open(cluster);
     }
     const warnings = requestWarnings(this.context, this.machines, clusters);
-    await this.outbox.whenAnnounced(new Set(drafts.map(({ id }) => id)));
-    return { warnings };
+    const isLogged = await new Promise<boolean>((resolve) => {
+      const cancel = this.context.clock.after(LOG_PATIENCE_MS, () => resolve(false));
+      void this.outbox.whenAnnounced(new Set(drafts.map(({ id }) => id))).then(() => {
+        cancel();
+        resolve(true);
+      });
+    });
+    return { warnings: isLogged ? warnings : [...warnings, LOG_IS_STUCK] };
+  }
+
+  /** A submit that was only slow is told so, and sends its jobs again. */
+  dropAbandonedStaging(): void {
+    const sinceMs = this.context.clock.nowMs() - STAGING_PATIENCE_MS;
+    for (const { id, owner } of this.staged.values())
+      if ((this.lastStagedMs.get(owner) ?? 0) < sinceMs) this.abandon(id);
   }
 
   dropOldReservations(): void {
@@ -86,11 +104,12 @@ export class Submissions {
     if (firstProc > cluster.jobs.length) {
       throw new UserError({
         code: STAGED_JOBS_LOST,
-        problem: "the manager restarted during the submission",
+        problem: "the manager restarted, or gave up waiting, during the submission",
         cure: "submit again",
       });
     }
     this.staged.set(id, cluster);
+    this.lastStagedMs.set(asker.account, this.context.clock.nowMs());
     this.truncate(cluster, firstProc);
     this.checkLimits(asker, firstProc + records.length, records.length);
     const queuedAt = secondsOf(this.reservationOf(asker, id).atMs);

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { LogEvent } from "../languages/joblog/events.ts";
-import { effort, exit, hold, runId } from "./outcomes.ts";
+import { exit, hold, runId } from "./outcomes.ts";
 import { adRecord, count, field } from "./records.ts";
 import { queueRequest } from "./requests.ts";
 
@@ -29,8 +29,11 @@ const caller = z.object({ account: z.string(), isSuperUser: z.boolean() });
 const cursor = z.object({ inode: z.string(), offset: count });
 const complaint = z.object({ code: z.string(), problem: z.string(), cure: z.string().optional() });
 
+/** An event is stored and sent until it is written, so refusing one for a bad figure would block its link for good. */
+const figure = z.number().catch(0);
+const effort = z.object({ userSeconds: figure, systemSeconds: figure, bytesSent: figure, bytesReceived: figure });
 const resources = z.array(
-  z.object({ name: z.string(), used: z.number().optional(), requested: z.number(), allocated: z.number() }),
+  z.object({ name: z.string(), used: figure.optional(), requested: figure, allocated: figure }),
 );
 const event = z.object({ cluster: count, proc: count, atMs: z.number() });
 const reason = z.string();
@@ -46,8 +49,8 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
     reason: reason.optional(),
   }),
   event.extend({ kind: z.literal("terminated"), exit, run: effort, total: effort, resources }),
-  event.extend({ kind: z.literal("imageSize"), imageKiB: z.number(), memoryMiB: z.number(), residentKiB: z.number() }),
-  event.extend({ kind: z.literal("held"), reason, code: z.number(), subcode: z.number() }),
+  event.extend({ kind: z.literal("imageSize"), imageKiB: figure, memoryMiB: figure, residentKiB: figure }),
+  event.extend({ kind: z.literal("held"), reason, code: figure, subcode: figure }),
   event.extend({ kind: z.literal("reconnectFailed"), reason, slotName: z.string() }),
   event.extend({ kind: z.enum(["suspended", "unsuspended"]) }),
   event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),

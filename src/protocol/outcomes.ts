@@ -14,7 +14,7 @@ export const exit = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("signal"), signal: count, dumpedCore: z.boolean() }),
 ]);
 
-export const effort = z.object({
+const effort = z.object({
   userSeconds: amount,
   systemSeconds: amount,
   bytesSent: amount,

@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Order } from "../core/orders/order.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
+import type { JobExplanation, MachineExplanation } from "./explanations.ts";
 import { adRecord, count } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 
@@ -76,6 +77,21 @@ export const poolRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("queryOrders"), machine: machine.optional(), withEnded: z.boolean(), ...paging }),
   /** Evicts the jobs of a machine, or of just the slot named. Unless it is fast, they keep their retirement time. */
   z.object({ kind: z.literal("vacate"), machines, fast: z.boolean() }),
+  z.object({ kind: z.literal("whyMachine"), machine }),
+  /**
+   * Changes one account, or with no `user` every account, in the books of one negotiator or of all. The books are read
+   * as ads of the type `Accounting`.
+   */
+  z.object({
+    kind: z.literal("setAccount"),
+    negotiator: z.string().optional(),
+    user: z.string().min(1).max(256).optional(),
+    change: z.union([
+      /** A floor of 0 or a negative ceiling is none. `usage` is weighted, in seconds, and the times are Unix times. */
+      z.object({ set: z.enum(["factor", "priority", "floor", "ceiling", "usage", "begin", "last"]), to: z.number() }),
+      z.object({ set: z.enum(["reset", "deleted"]) }),
+    ]),
+  }),
   relayRequest,
 ]);
 
@@ -100,6 +116,7 @@ export const queueRequest = z.discriminatedUnion("kind", [
     since: constraint.optional(),
     ...paging,
   }),
+  z.object({ kind: z.literal("whyJob"), cluster: count, proc: count }),
   /** The reason is recorded with ` (by user NAME)` after it. */
   z.object({
     kind: z.literal("actOnJobs"),
@@ -155,6 +172,9 @@ export interface Answers {
   /** The orders that it ended, which may be none. */
   lift: { orders: Order[] };
   queryOrders: Page<Order>;
+  whyMachine: MachineExplanation;
+  whyJob: JobExplanation;
+  setAccount: { changed: number };
   relay: RelayAnswer;
   vacate: { jobs: JobId[] };
   reserveCluster: { cluster: number };

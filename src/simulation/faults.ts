@@ -27,6 +27,9 @@ const FAULTS = {
     pool.network.isolate(machine);
     pool.clock.after(pool.random.between(1000, 60_000), () => pool.network.rejoin(machine));
   },
+  freezeMachine(pool: SimulatedPool): void {
+    pool.freeze(pool.random.pick([...pool.computers.keys()]) ?? "", pool.random.between(1, 60));
+  },
   killShim(pool: SimulatedPool): void {
     const computer = pool.random.pick([...pool.computers.values()]);
     const process = pool.random.pick(computer?.living ?? []);

@@ -2,12 +2,13 @@ import { isDeepStrictEqual } from "node:util";
 import { invariant } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
 import { closureOf } from "../core/closure.ts";
-import { judge } from "../core/matching/judge.ts";
-import { idOf, type Job, Status } from "../core/queue/job.ts";
+import { judge, takesUp } from "../core/matching/judge.ts";
+import { isInForce, type Order } from "../core/orders/order.ts";
+import { idOf, isActive, type Job, type Run, Status } from "../core/queue/job.ts";
 import { STANDARD_RESOURCES } from "../core/slots/offer.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
-import type { Batch } from "../store/store.ts";
+import type { Batch, Change } from "../store/store.ts";
 import { type Computer, exitCodeOf } from "./computer.ts";
 import type { Disk } from "./disk.ts";
 import type { MemoryStore } from "./memory-store.ts";
@@ -27,6 +28,9 @@ export class Invariants {
   private readonly lastLogged = new Map<string, LogEvent["kind"]>();
   private readonly archived = new Set<string>();
   private readonly clusterSizes = new Map<number, number>();
+  private readonly orders = new Map<number, Order>();
+  /** The runs that hold a claim, as committed. */
+  private readonly claims = new Map<string, Run>();
   private storeHasChanged = false;
 
   constructor(private readonly world: World) {}
@@ -38,6 +42,7 @@ export class Invariants {
 
   committing({ changes, history }: Batch): void {
     this.storeHasChanged = true;
+    this.checkStarts(changes);
     for (const change of changes) {
       if (change.table === "clusters" && change.body) this.clusterSizes.set(change.key[0], change.body.size);
       if (change.table !== "events" || !change.body) continue;
@@ -45,11 +50,11 @@ export class Invariants {
       const { committed } = getOrAdd(this.logs, path, () => ({ committed: [], verified: 0 }));
       for (let index = 0; index < jobCount; index++) committed.push({ ...event, proc: event.proc + index });
     }
-    for (const { cluster, proc, template } of history) {
+    for (const { cluster, proc, template, attributes } of history) {
       const id = `${cluster}.${proc}`;
       invariant(!this.archived.has(id), `job ${id} enters the history once`);
       invariant(
-        !template.UserLog || isLast(this.lastLogged.get(id)),
+        !template.UserLog || attributes.RemovedByForce || isLast(this.lastLogged.get(id)),
         `job ${id} leaves the queue after its last event is written`,
       );
       this.archived.add(id);
@@ -68,6 +73,37 @@ export class Invariants {
     );
     checkUsage(manager, jobs);
     if (manager.context.journal.isResting) checkNothingWaitsInVain(manager, jobs);
+  }
+
+  /** An order binds every start that is committed after it. One that shares its commit may have come first. */
+  private checkStarts(changes: readonly Change[]): void {
+    const earlier = new Set(this.orders.keys());
+    const starts: Run[] = [];
+    for (const { table, key, body } of changes) {
+      if (table === "orders" && body) this.orders.set(body.id, body);
+      if (table !== "runs") continue;
+      if (body && !body.publishing && !this.claims.has(body.id)) starts.push(body);
+      if (body && !body.publishing) this.claims.set(body.id, body);
+      else this.claims.delete(key[0]);
+    }
+    for (const { id, machine, matchedAtMs, drainId } of starts) {
+      const held = [...this.claims.values()].reduce(
+        (sum, run) => sum + (run.machine === machine ? (run.claim.resources.Cpus ?? 0) : 0),
+        0,
+      );
+      for (const order of this.orders.values()) {
+        if (order.machine !== machine || !earlier.has(order.id) || !isInForce(order, matchedAtMs)) continue;
+        invariant(order.kind !== "quarantine", `run ${id} does not start under a quarantine`);
+        invariant(
+          order.kind !== "drain" || (order.start !== undefined && drainId === order.id),
+          `run ${id} starts during a drain only as backfill`,
+        );
+        invariant(
+          order.kind !== "cap" || order.isPercent || held <= order.cpus,
+          `run ${id} does not start above a cap`,
+        );
+      }
+    }
   }
 
   private checkNoJobIsLost(): void {
@@ -105,7 +141,7 @@ export class Invariants {
     invariant((previous === undefined) === (event.kind === "submit"), `job ${id} has one submit event, its first`);
     invariant(!isLast(previous), `job ${id} has no event after it has ended`);
     invariant(
-      event.kind !== "terminated" || previous === "execute" || previous === "unsuspended",
+      event.kind !== "terminated" || previous === "execute" || previous?.endsWith("suspended"),
       `job ${id} ran just before it terminated`,
     );
     this.lastLogged.set(id, event.kind);
@@ -135,34 +171,50 @@ function checkNotOverbooked(name: string, { living }: Computer): void {
 }
 
 function checkUsage({ context, parts: { machines } }: Manager, jobs: readonly Job[]): void {
-  const usage = new Map<string, number>();
   for (const job of jobs) {
     const { run } = job;
-    invariant(job.status !== Status.running || run, `running job ${idOf(job)} has a run`);
-    if (!run) continue;
+    invariant(!isActive(job) || run, `running job ${idOf(job)} has a run`);
     invariant(
-      machines.named(run.machine).claims.has(run.id) === !run.publishing,
-      `run ${run.id} holds a claim until it ends`,
+      !run || machines.named(run.machine).claims.has(run.id) === !run.publishing,
+      `run ${run?.id} holds a claim until it ends`,
     );
-    usage.set(run.submitter, (usage.get(run.submitter) ?? 0) + (run.publishing ? 0 : run.weight));
   }
-  for (const [submitter, weight] of usage) {
-    invariant(context.matchmaker.lineup.usageOf(submitter) === weight, `the usage of ${submitter} equals their claims`);
+  for (const { settings, books } of context.negotiators.all) {
+    const runs = jobs.flatMap(({ run }) =>
+      run && !run.publishing && run.negotiators.includes(settings.daemon) ? run : [],
+    );
+    for (const name of new Set([
+      ...runs.map(({ charge }) => charge.submitter),
+      ...[...books.all].map(({ name }) => name),
+    ])) {
+      const weight = runs.reduce((sum, { charge }) => sum + (charge.submitter === name ? charge.weight : 0), 0);
+      invariant(books.find(name)?.weight === weight, `the usage of ${name} equals their claims`);
+    }
   }
 }
 
 /** The scheduler looks only at what has changed. A sweep over every pair must find nothing that it has missed. */
-function checkNothingWaitsInVain({ context, parts: { machines, accessPoints } }: Manager, jobs: readonly Job[]): void {
-  const { matchmaker, settings, env, queue } = context;
+function checkNothingWaitsInVain(
+  { context: { negotiators, env }, parts: { machines, scheduler } }: Manager,
+  jobs: readonly Job[],
+): void {
   const slots = [...machines.all]
     .filter((machine) => !machine.obstacle)
-    .flatMap((machine) => machine.slots.filter((slot) => slot.hasRoom && !matchmaker.isWary(slot)));
-  for (const job of slots.length > 0 ? jobs : []) {
-    const { accessPoint } = job.cluster;
-    if (job.status !== Status.idle || job.run || closureOf(job.ad, ["requirements"]).volatile) continue;
-    if ((queue.tally(accessPoint)[Status.running] ?? 0) >= (accessPoints.named(accessPoint).settings?.mostRunning ?? 0))
-      continue;
-    const slot = slots.find((slot) => judge(job.ad, slot, settings.matchPolicy, env).kind === "fits");
-    invariant(!slot, `job ${idOf(job)} does not wait while ${slot?.name} would take it`);
+    .flatMap((machine) => machine.slots.filter((slot) => slot.hasRoom));
+  for (const { settings, matchmaker, books } of negotiators.all.filter((negotiator) => scheduler.isOn(negotiator))) {
+    for (const job of slots.length > 0 ? jobs : []) {
+      if (job.status !== Status.idle || job.run || !scheduler.mayStart(job) || !takesUp(job.ad, settings.matching, env))
+        continue;
+      const slot = slots.find(
+        (slot) =>
+          !matchmaker.isWary(slot) &&
+          judge(job.ad, slot, settings.matching, env).kind === "fits" &&
+          !books.boundOn(matchmaker.matchOf(job, slot).charge),
+      );
+      invariant(
+        !slot || closureOf(job.ad, ["requirements"]).volatile,
+        `job ${idOf(job)} does not wait while ${slot?.name} would take it`,
+      );
+    }
   }
 }

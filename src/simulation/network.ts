@@ -47,8 +47,8 @@ export class Network {
 
   /** Breaks the node's links, and loses what is on its way. */
   cut(name: string): void {
-    for (const end of [...this.ends]) {
-      if (end.node.name === name || end.other?.node.name === name) end.receive({ closedBecause: "the link was cut" });
+    for (const end of this.ends) {
+      if (end.node.name === name || end.other?.node.name === name) end.break();
     }
   }
 
@@ -66,7 +66,8 @@ export class Network {
     if (!to || !this.connects(from.node, to.node)) return;
     const nowMs = this.clock.nowMs();
     to.lastArrivalMs = Math.max(to.lastArrivalMs, nowMs + this.random.between(0, LONGEST_LATENCY_MS));
-    to.node.clock.after(to.lastArrivalMs - nowMs, () => to.receive(arrival));
+    to.underWay.push(arrival);
+    to.node.clock.after(to.lastArrivalMs - nowMs, () => to.receive(to.underWay.shift() ?? arrival));
   }
 
   forget(end: End): void {
@@ -81,6 +82,8 @@ export class Network {
 class End implements Link<unknown> {
   other: End | undefined;
   lastArrivalMs = 0;
+  /** In order, however the receiver's timers are put off. */
+  readonly underWay: Arrival[] = [];
   private listener: LinkListener | undefined;
   private readonly inbox: Arrival[] = [];
   private isOpen = true;
@@ -110,6 +113,12 @@ class End implements Link<unknown> {
     if (this.isOpen) this.network.carry(this, { closedBecause: "the other end closed the link" });
     this.isOpen = false;
     this.network.forget(this);
+  }
+
+  /** The listener hears of it when its node next runs. */
+  break(): void {
+    this.inbox.push({ closedBecause: "the link was cut" });
+    this.node.clock.soon(() => this.deliver());
   }
 
   receive(arrival: Arrival): void {

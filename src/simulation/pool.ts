@@ -1,12 +1,13 @@
 import { AccessPoint } from "../access/access-point.ts";
 import { Agent } from "../agent/agent.ts";
-import { type Clock, secondsOf, stoppable } from "../base/clock.ts";
+import { type Cancel, type Clock, secondsOf, stoppable } from "../base/clock.ts";
 import { invariant, messageOf } from "../base/errors.ts";
 import { type Log, silentLog } from "../base/log.ts";
 import type { AdRecord, Environment } from "../languages/classad/index.ts";
 import { type Config, configFromText } from "../languages/config/index.ts";
 import { Manager } from "../manager/manager.ts";
 import { type AnswerTo, type PoolRequest, poolRequest, type QueueRequest } from "../protocol/requests.ts";
+import type { Timing } from "../protocol/timing.ts";
 import type { Batch, Store } from "../store/store.ts";
 import { callPatiently } from "./client.ts";
 import { Computer } from "./computer.ts";
@@ -19,6 +20,7 @@ import { delay, VirtualClock } from "./virtual-clock.ts";
 
 export interface PoolPlan {
   readonly seed?: number;
+  readonly timing?: Timing;
   /** HTCondor configuration for every role. */
   readonly config?: string;
   /** For each machine's name, its further configuration. */
@@ -49,6 +51,7 @@ export class SimulatedPool {
   commitCount = 0;
   private readonly invariants = new Invariants(this);
   private readonly lives = new Map<string, { stop(): void }>();
+  private readonly frozenUntilMs = new Map<string, number>();
   private readonly env: Environment;
   private readonly faults: unknown[] = [];
   private readonly log: Log = {
@@ -72,10 +75,17 @@ export class SimulatedPool {
   /** Does nothing if the role is running. `config` replaces a machine's own from the plan. */
   start(role: string, config = this.plan.machines[role] ?? ""): void {
     if (this.lives.has(role)) return;
-    const clock = stoppable(this.clock);
+    const clock = stoppable(this.freezable(role));
     this.lives.set(role, clock);
     const node: Node = { name: role, peer: DAEMON, clock };
-    const parts = { config: this.configOf(role, config), clock, log: this.log, env: this.env, isOwnAccount: isDaemon };
+    const parts = {
+      config: this.configOf(role, config),
+      clock,
+      timing: this.plan.timing,
+      log: this.log,
+      env: this.env,
+      isOwnAccount: isDaemon,
+    };
     const dial = (): ReturnType<Network["dial"]> => this.network.dial(node, "manager");
     const computer = this.computers.get(role);
     if (computer) {
@@ -118,6 +128,11 @@ export class SimulatedPool {
     this.agents.delete(role);
     this.network.detach(role);
     if (role === "manager") this.manager = undefined;
+  }
+
+  /** As SIGSTOP does: the role's timers and messages wait, and nobody is told. */
+  freeze(role: string, seconds: number): void {
+    this.frozenUntilMs.set(role, this.clock.nowMs() + 1000 * seconds);
   }
 
   configOf(role: string, own = ""): Config {
@@ -182,6 +197,19 @@ export class SimulatedPool {
     work.then(settle, settle);
     invariant(await this.runUntil(() => isSettled, 3600), "a call is answered within an hour");
     return work;
+  }
+
+  private freezable(role: string): Clock {
+    const after = (delayMs: number, action: () => void): Cancel => {
+      const due = (): void => {
+        const frozenMs = (this.frozenUntilMs.get(role) ?? 0) - this.clock.nowMs();
+        if (frozenMs > 0) cancel = this.clock.after(frozenMs, due);
+        else action();
+      };
+      let cancel = this.clock.after(delayMs, due);
+      return () => cancel();
+    };
+    return { nowMs: () => this.clock.nowMs(), after, soon: (action) => void after(0, action) };
   }
 
   /** A commit lands part of the way through its time, so a crash can come before it or between it and its effects. */

@@ -8,6 +8,7 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE runs (run TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
   CREATE TABLE machines (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE orders (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE accounts (negotiator TEXT, submitter TEXT, body TEXT NOT NULL, PRIMARY KEY (negotiator, submitter)) WITHOUT ROWID;
   CREATE TABLE events (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE log_cursors (access_point TEXT, path TEXT, body TEXT NOT NULL, PRIMARY KEY (access_point, path)) WITHOUT ROWID;
 

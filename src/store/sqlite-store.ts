@@ -13,6 +13,7 @@ const KEY_COLUMNS: Readonly<Record<Table, readonly string[]>> = {
   runs: ["run"],
   machines: ["name"],
   orders: ["id"],
+  accounts: ["negotiator", "submitter"],
   events: ["serial"],
   log_cursors: ["access_point", "path"],
 };

@@ -1,3 +1,4 @@
+import type { AccountRecord } from "../core/accounting/account.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { Run } from "../core/queue/job.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
@@ -17,6 +18,7 @@ export interface Tables {
   runs: { key: [run: string]; body: Run };
   /** Every machine that has joined and is not yet forgotten. */
   machines: { key: [name: string]; body: { joinedAtMs: number } };
+  accounts: { key: [negotiator: string, submitter: string]; body: AccountRecord };
   orders: { key: [id: number]; body: Order };
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };

@@ -66,10 +66,10 @@ describe("kuntur run", () => {
   test("passes a command its words, folder and environment, and passes on its output and status", async () => {
     const word = "a 'b' \"c\" $(d) $$(e)\nñ";
     const script = 'printf "%s|%s|%s" "$1" "$PWD" "$FLAVOUR"; echo oops >&2; exit 3';
-    const result = await pool.run(["run", "--", "sh", "-c", script, "sh", word], { env: { FLAVOUR: "mint" } });
+    const result = await pool.run(["run", "--", "sh", "-c", script, "sh", word], { env: { FLAVOUR: "$$(mint)" } });
     expect(result).toMatchObject({
       status: 3,
-      stdout: `${word}|${pool.work}|mint`,
+      stdout: `${word}|${pool.work}|$$(mint)`,
       stderr: expect.stringContaining("oops\n"),
     });
     expect(await pool.output(["history", "-limit", "1", "-af", "RequestMemory"])).toBe("2048");
@@ -114,6 +114,15 @@ describe("kuntur run", () => {
     child.kill("SIGINT");
     expect(await once(child, "exit")).toEqual([130, null]);
     await until(() => !isAlive(Number(pid)));
+  });
+
+  test("removes its job when nobody reads its output any more", async () => {
+    const script = "echo $$; while sleep 0.05; do echo more; done";
+    const child = spawn(process.execPath, [KUNTUR, "run", "--", "sh", "-c", script], { env: pool.env, cwd: pool.work });
+    const [first] = await once(child.stdout, "data");
+    child.stdout.destroy();
+    expect(await once(child, "exit")).toEqual([130, null]);
+    await until(() => !isAlive(Number.parseInt(first, 10)));
   });
 
   test("names a program that does not exist", async () => {

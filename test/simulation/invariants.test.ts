@@ -4,14 +4,14 @@ import { simulate } from "../support/simulation.ts";
 // Each of these breaks the pool on purpose, to show that the checks can fail.
 test.each([
   ["each committed event once", (pool) => pool.disk.logs.get("/ann.log").push(pool.disk.logs.get("/ann.log")[0])],
-  ["equals their claims", (pool) => pool.manager.context.matchmaker.lineup.charge("ann@pool.test", 1)],
+  ["equals their claims", (pool) => pool.manager.context.negotiators.all[0].books.find("ann@pool.test").hold(1)],
   [
     "is in the queue or the history",
     (pool) => pool.manager.context.journal.save("x", () => ({ table: "jobs", key: [1, 1], body: undefined })),
   ],
   [
     "does not wait while",
-    (pool) => pool.manager.context.matchmaker.dequeue(pool.manager.context.queue.job({ cluster: 1, proc: 1 })),
+    (pool) => pool.manager.context.negotiators.dequeue(pool.manager.context.queue.job({ cluster: 1, proc: 1 })),
   ],
   [
     "has not given out more Cpus",

@@ -181,3 +181,45 @@ test.each([
   expect(warnings).toEqual([expect.stringContaining(warning)]);
   expect(await pool.jobValues("ProcId")).toEqual([0, 1]);
 });
+
+test("no number in a job's ad can upset the pool", async () => {
+  const pool = await simulate(NODE);
+  const names =
+    "BytesSent CumulativeRemoteUserCpu DiskUsage ImageSize OnExitHoldSubCode JobLeaseDuration JobMaxVacateTime NumJobStarts";
+  for (const text of ["-1000", 'real("INF")', 'real("-INF")', 'real("NaN")', "9223372036854775807"]) {
+    const odd = Object.fromEntries(
+      `${names} JobPrio Rank JobMaterializeLimit JobCurrentStartDate`.split(" ").map((name) => [name, expr(text)]),
+    );
+    await pool.queue([{}, { OnExitHold: true }], { ...odd, RunsForSeconds: 1 });
+  }
+  await pool.advance(30);
+  expect([await pool.pastValues("JobStatus"), await pool.jobValues("JobStatus")]).toEqual([
+    Array(5).fill(4),
+    Array(5).fill(5),
+  ]);
+});
+
+test("while a log's disk is full, a submit returns with a warning and a job can be forced out; the events follow", async () => {
+  const pool = await simulate(NODE);
+  pool.disk.isFull = true;
+  const { cluster: id } = await pool.call({ kind: "reserveCluster" });
+  const clusters = [{ id, template: { ...TEMPLATE, UserLog: "/ann.log" }, stagedCount: 0, jobs: [{}] }];
+  expect((await pool.call({ kind: "submit", clusters })).warnings).toEqual([expect.stringContaining("disk is full")]);
+  await pool.act("remove", { cluster: id });
+  expect(await pool.jobValues("JobStatus")).toEqual([3]);
+  await pool.act("forceRemove", { cluster: id });
+  expect(await pool.jobValues("JobStatus")).toEqual([]);
+
+  pool.disk.isFull = false;
+  await pool.advance(5);
+  expect(pool.story()).toEqual(["submit", "aborted"]);
+});
+
+test("the jobs of an interrupted submit soon stop counting against their owner", async () => {
+  const pool = await simulate(NODE, "MAX_JOBS_PER_OWNER = 3");
+  const { cluster } = await pool.call({ kind: "reserveCluster" });
+  await pool.call({ kind: "stageJobs", cluster, firstProc: 0, jobs: [{}, {}] });
+  await pool.advance(7);
+  await pool.queue(3);
+  expect(pool.store.sizeOf("jobs")).toBe(3);
+});

@@ -40,7 +40,7 @@ export const canSwitchUsers =
  * A folder with the environment of a pool that is not yet running. It is a personal pool, where root may submit too,
  * unless `config` gives the text of a config file. `knobs` apply in either case.
  */
-export function preparePool({ knobs = {}, config = undefined } = {}) {
+export function preparePool({ knobs = {}, config } = {}) {
   const home = realpathSync(mkdtempSync(join(tmpdir(), "kuntur-test-")));
   const work = join(home, "work");
   mkdirSync(work);

@@ -9,9 +9,12 @@ export function seeds(usual) {
   return Array.from({ length: last - first + 1 }, (_, index) => first + index);
 }
 
+/** For scenarios of hours and days, in which nothing depends on a second. */
+export const LEISURELY = { tickMs: 60_000, pingMs: 240_000, readingsMs: 3_600_000, silenceMs: 1_800_000 };
+
 /** A simulated pool whose machines have joined, with calls that run the clock until they are answered. */
-export async function simulate(machines, config = "") {
-  const pool = new SimulatedPool({ machines, config });
+export async function simulate(machines, config = "", plan = {}) {
+  const pool = new SimulatedPool({ machines, config, ...plan });
   await pool.advance(1);
   const ask = (request, user = "ann") => pool.outcomeOf(pool.ask(user, request));
   const rows = async (request) => (await ask(request)).rows.map((row) => ClassAd.fromRecord(row));
@@ -27,11 +30,18 @@ export async function simulate(machines, config = "") {
     },
     act: (action, target, user = "ann") =>
       ask({ kind: "actOnJobs", action, selection: { targets: [target] }, reason: "test" }, user),
-    jobValues: async (name, constraint = undefined) =>
-      values(await rows({ kind: "queryJobs", selection: { constraint } }), name),
+    /** A request that only an administrator may make. */
+    order: (request) => ask(request, "admin"),
+    why: (cluster, proc = 0) => ask({ kind: "whyJob", cluster, proc }),
+    /** An attribute of each submitter in the books, by their name without its domain. */
+    async books(name, constraint = "!IsAccountingGroup") {
+      const ads = await rows({ kind: "queryAds", type: "Accounting", constraint });
+      return Object.fromEntries(ads.map((ad) => [ad.string("Name").split("@")[0], ad.number(name)]));
+    },
+    setAccount: (user, set, to) => ask({ kind: "setAccount", user: `${user}@pool.test`, change: { set, to } }, "admin"),
+    jobValues: async (name, constraint) => values(await rows({ kind: "queryJobs", selection: { constraint } }), name),
     pastValues: async (name) => values(await rows({ kind: "queryHistory", selection: {}, oldestFirst: true }), name),
-    slotValues: async (name, constraint = undefined) =>
-      values(await rows({ kind: "queryAds", type: "Machine", constraint }), name),
+    slotValues: async (name, constraint) => values(await rows({ kind: "queryAds", type: "Machine", constraint }), name),
     /** Job ids in the order in which they started on a machine. */
     startsOn: (machine) =>
       pool.computers.get(machine).launched.map(({ job }) => `${job.number("ClusterId")}.${job.number("ProcId")}`),

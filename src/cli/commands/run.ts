@@ -9,7 +9,7 @@ import type { QueueRequest } from "../../protocol/requests.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { startPersonalPool } from "../background-pool.ts";
 import { defineCommand } from "../command.ts";
-import { printError } from "../output.ts";
+import { printError, whenReaderHasGone } from "../output.ts";
 import { type Connection, connectToPool, connectToQueue } from "../pool.ts";
 import { BareCommand, generousMemoryMiB } from "../run/bare-command.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
@@ -86,7 +86,7 @@ async function runCommand(args: Arguments, config: Config): Promise<number> {
     const submitted = await submit(
       config,
       { from: { text, name: "the command line" }, appended: appendedLines(args) },
-      bare.attributes(),
+      (template) => bare.adapt(template),
     );
     if (!submitted) return 0;
     const { failures } = await follow(config, submitted, () => bare.showNewOutput());
@@ -115,7 +115,7 @@ async function ensurePool(config: Config): Promise<void> {
 async function submit(
   config: Config,
   submission: Submission,
-  overrides: AdRecord = {},
+  adapt = (template: AdRecord): AdRecord => template,
 ): Promise<Submitted | undefined> {
   let queue: Connection<QueueRequest> | undefined;
   const drafts = await prepareSubmission(submission, config, async () => {
@@ -123,7 +123,7 @@ async function submit(
     queue ??= await connectToQueue(config);
     return (await queue.call({ kind: "reserveCluster" })).cluster;
   });
-  const clusters = drafts.clusters.map((cluster) => ({ ...cluster, template: { ...cluster.template, ...overrides } }));
+  const clusters = drafts.clusters.map((cluster) => ({ ...cluster, template: adapt(cluster.template) }));
   const poolWarnings = queue ? await submitClusters(queue, clusters) : ["the description queues no jobs"];
   for (const warning of [...drafts.warnings.map(describeComplaint), ...poolWarnings])
     printError(`WARNING: ${warning}\n`);
@@ -137,7 +137,8 @@ async function follow(
   update: (counts: Counts) => void,
 ): Promise<{ counts: Counts; failures?: Failure[] }> {
   const interruption = new AbortController();
-  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => interruption.abort());
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => interruption.abort());
+  whenReaderHasGone(() => interruption.abort());
   const counts = await watchJobs({
     ...submitted,
     isPersonal: isPersonalPool(config),

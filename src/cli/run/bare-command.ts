@@ -58,11 +58,14 @@ export class BareCommand {
   }
 
   /** These go straight into the job's ad, over the description's. In a description, a word could be taken for a macro or end the line. */
-  attributes(): AdRecord {
+  adapt(template: AdRecord): AdRecord {
+    const verbatim = (text: string): string => text.replaceAll("$$(", () => "$$(DOLLARDOLLAR)(");
     return {
+      ...template,
+      ...(typeof template.Environment === "string" && { Environment: verbatim(template.Environment) }),
       Cmd: this.executable,
       Args: "",
-      Arguments: joinQuotedWords(this.words.slice(1)).replaceAll("$$(", () => "$$(DOLLARDOLLAR)("),
+      Arguments: verbatim(joinQuotedWords(this.words.slice(1))),
       JobBatchName: basename(this.executable),
       Out: join(this.folder, "out"),
       Err: join(this.folder, "err"),

@@ -1,9 +1,11 @@
 import { Heap, type HeapItem } from "../../base/heap.ts";
 import { getOrAdd } from "../../base/maps.ts";
-import { type Job, submitterOf } from "../queue/job.ts";
+import type { Books } from "../accounting/books.ts";
+import { idOf, type Job, submitterOf } from "../queue/job.ts";
 import { compareRanks } from "./judge.ts";
 import { Shape } from "./shape.ts";
 import type { Signature } from "./signatures.ts";
+import { Turns } from "./turns.ts";
 
 interface Ticket extends HeapItem {
   readonly job: Job;
@@ -19,10 +21,8 @@ export interface Lane extends HeapItem {
   readonly tickets: Heap<Ticket>;
 }
 
-interface Submitter extends HeapItem {
+interface Submitter {
   readonly name: string;
-  /** The weight of its claims. */
-  usage: number;
   readonly lanes: Map<string, Lane>;
   /** The lanes that are not parked. */
   readonly awake: Heap<Lane>;
@@ -44,14 +44,22 @@ function priorityOf({ ad }: Job): readonly number[] {
   return priority.some(Boolean) ? priority : NO_PRIORITY;
 }
 
-/** Whose turn it is: the submitter who holds least of the pool, and of their jobs the most urgent, then the oldest. */
+/** The idle jobs in the order of their turns: by submitter, and then the most urgent and the oldest first. */
 export class Lineup {
   readonly shapes = new Map<string, Shape>();
   private readonly tickets = new Map<Job, Ticket>();
   private readonly submitters = new Map<string, Submitter>();
-  private readonly turns = new Heap<Submitter>((a, b) => (a.usage === b.usage ? a.name < b.name : a.usage < b.usage));
+  private readonly turns: Turns;
   private readonly parked = new Set<Lane>();
+  private readonly regrouped = new Set<Submitter>();
   private lastShapeId = 0;
+
+  constructor(
+    private readonly books: Books,
+    private readonly nowMs: () => number,
+  ) {
+    this.turns = new Turns(books);
+  }
 
   get jobs(): Iterable<Job> {
     return this.tickets.keys();
@@ -59,17 +67,42 @@ export class Lineup {
 
   /** The lane whose turn it is, and its first job. */
   get first(): Pick<Ticket, "job" | "lane"> | undefined {
-    return this.turns.first?.awake.first?.tickets.first;
+    const name = this.turns.first;
+    return name === undefined ? undefined : this.submitters.get(name)?.awake.first?.tickets.first;
   }
 
-  usageOf(submitter: string): number {
-    return this.submitters.get(submitter)?.usage ?? 0;
+  has(job: Job): boolean {
+    return this.tickets.has(job);
   }
 
-  add(job: Job, signature: Signature): void {
-    const submitter = this.submitterNamed(submitterOf(job.ad));
+  /** Every lane, parked or not, in the order in which they would be served now. */
+  lanesInTurn(): Lane[] {
+    return this.turns
+      .sorted(this.submitters.keys(), this.nowMs())
+      .flatMap((name) =>
+        [...(this.submitters.get(name)?.lanes.values() ?? [])].sort((a, b) => (laneGoesFirst(a, b) ? -1 : 1)),
+      );
+  }
+
+  /** How many of its submitter's jobs come before this one. */
+  jobsAheadOf(job: Job): number {
+    const own = this.tickets.get(job);
+    let ahead = 0;
+    for (const other of own ? this.tickets.values() : [])
+      if (own && other.lane.submitter === own.lane.submitter && goesFirst(other, own)) ahead++;
+    return ahead;
+  }
+
+  /** A job that stands `alone` has a lane to itself, which lets the one behind it be seen. */
+  add(job: Job, signature: Signature, alone: boolean): void {
+    const name = submitterOf(job.ad);
+    const submitter = getOrAdd(this.submitters, name, () => ({
+      name,
+      lanes: new Map(),
+      awake: new Heap(laneGoesFirst),
+    }));
     const shape = getOrAdd(this.shapes, signature.key, () => new Shape(++this.lastShapeId, signature));
-    const key = `${shape.id} ${job.cluster.accessPoint}`;
+    const key = alone ? idOf(job) : `${shape.id} ${job.cluster.accessPoint}`;
     const lane = getOrAdd(submitter.lanes, key, () => {
       shape.lanes++;
       return { key, submitter, shape, tickets: new Heap(goesFirst), heapIndex: -1 };
@@ -89,6 +122,7 @@ export class Lineup {
     if (!lane.tickets.first) {
       this.parked.delete(lane);
       lane.submitter.lanes.delete(lane.key);
+      if (lane.submitter.lanes.size === 0) this.submitters.delete(lane.submitter.name);
       if (--lane.shape.lanes === 0) this.shapes.delete(lane.shape.signature.key);
     }
     this.reorder(lane);
@@ -99,39 +133,48 @@ export class Lineup {
     this.reorder(lane);
   }
 
+  /**
+   * Moves a submitter among those with no group until the next round, and with them all others who may go and whose
+   * quota is used up. False if they are there already.
+   */
+  regroup({ submitter }: Lane): boolean {
+    if (this.regrouped.has(submitter)) return false;
+    for (const other of this.submitters.values()) {
+      const { name } = other;
+      const isStopped = (): boolean => this.books.boundOn({ submitter: name, weight: 1, limits: [] })?.kind === "quota";
+      if (other !== submitter && !(this.books.regroups(name) && isStopped())) continue;
+      this.regrouped.add(other);
+      this.usageChanged(name);
+    }
+    return true;
+  }
+
   wakeAll(): void {
+    for (const submitter of this.regrouped) {
+      this.regrouped.delete(submitter);
+      this.usageChanged(submitter.name);
+    }
     for (const lane of this.parked) {
       this.parked.delete(lane);
       this.reorder(lane);
     }
   }
 
-  charge(name: string, weight: number): void {
-    const submitter = this.submitterNamed(name);
-    // Rounded so that fractional weights add up to nothing again.
-    submitter.usage = Math.round((submitter.usage + weight) * 1e6) / 1e6;
-    this.reorderTurns(submitter);
+  usageChanged(name: string): void {
+    const submitter = this.submitters.get(name);
+    const isRegrouped = submitter !== undefined && this.regrouped.has(submitter);
+    this.turns.update(name, submitter?.awake.first !== undefined, this.nowMs(), isRegrouped);
+  }
+
+  refresh(): void {
+    this.turns.refresh(this.nowMs());
   }
 
   private reorder(lane: Lane): void {
-    if (lane.tickets.first && !this.parked.has(lane)) lane.submitter.awake.place(lane);
-    else lane.submitter.awake.remove(lane);
-    this.reorderTurns(lane.submitter);
-  }
-
-  private reorderTurns(submitter: Submitter): void {
-    if (submitter.awake.first) this.turns.place(submitter);
-    else this.turns.remove(submitter);
-    if (submitter.lanes.size === 0 && submitter.usage === 0) this.submitters.delete(submitter.name);
-  }
-
-  private submitterNamed(name: string): Submitter {
-    return getOrAdd(this.submitters, name, () => ({
-      name,
-      usage: 0,
-      lanes: new Map(),
-      awake: new Heap(laneGoesFirst),
-      heapIndex: -1,
-    }));
+    const { awake, name } = lane.submitter;
+    const wasWaiting = awake.first !== undefined;
+    if (lane.tickets.first && !this.parked.has(lane)) awake.place(lane);
+    else awake.remove(lane);
+    if (wasWaiting !== (awake.first !== undefined)) this.usageChanged(name);
   }
 }

@@ -1,19 +1,31 @@
 import { getOrAdd } from "../../base/maps.ts";
-import { type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
+import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
+import type { Books } from "../accounting/books.ts";
+import { type Charge, chargeFor } from "../accounting/charge.ts";
 import type { Job } from "../queue/job.ts";
+import type { Claim } from "../slots/offer.ts";
 import type { Slot } from "../slots/slot.ts";
-import { judge, type MatchPolicy, type Verdict } from "./judge.ts";
+import { judge, type MatchPolicy, takesUp, type Verdict } from "./judge.ts";
 import { type Lane, Lineup } from "./lineup.ts";
 import { Signatures } from "./signatures.ts";
 import { Vacancies } from "./vacancies.ts";
 
+/** A job, and what it would get and cost in a slot. */
+export interface Match {
+  readonly job: Job;
+  readonly slot: Slot;
+  readonly claim: Claim;
+  /** The claim's own ad. */
+  readonly claimed: ClassAd;
+  readonly charge: Charge;
+}
+
 export interface Pass {
-  readonly env: Environment;
   outOfTime(): boolean;
-  /** A limit apart from the slots. It may only come to allow a job when a run ends or `reconsider` is called. */
+  /** A limit apart from the slots. It may only come to allow a job when `reconsider` is called. */
   mayStart(job: Job): boolean;
-  /** Must book the slot and `offer` it again. */
-  start(job: Job, slot: Slot): void;
+  /** Must book the claim, charge for it, and `offer` the slot again. */
+  start(match: Match): void;
 }
 
 /**
@@ -22,24 +34,27 @@ export interface Pass {
  * round, in which they look at the changed slots alone.
  */
 export class Matchmaker {
-  readonly lineup = new Lineup();
+  readonly lineup: Lineup;
   private readonly signatures = new Signatures();
   private readonly vacancies = new Vacancies();
   private readonly unsorted = new Set<Job>();
   /** The revision of each slot whose expressions have been looked through. */
-  private studied = new WeakMap<Slot, number>();
+  private readonly studied = new WeakMap<Slot, number>();
   private readonly volatileSlots = new Set<Slot>();
   /** By slot, the signatures that its agent has refused. */
   private readonly refusals = new WeakMap<Slot, Set<string>>();
+  private readonly apart = new Set<Job>();
+  private hasSeenSlots = false;
   private stirred = false;
   private midRound = false;
 
-  constructor(private policy: MatchPolicy) {}
-
-  /** Takes effect for each slot when it is next offered. */
-  setPolicy(policy: MatchPolicy): void {
-    this.policy = policy;
-    this.studied = new WeakMap();
+  constructor(
+    private readonly policy: MatchPolicy,
+    private readonly books: Books,
+    private readonly env: Environment,
+    nowMs: () => number,
+  ) {
+    this.lineup = new Lineup(books, nowMs);
   }
 
   /** Also after a change to a job that is waiting already. */
@@ -50,6 +65,15 @@ export class Matchmaker {
 
   dequeue(job: Job): void {
     if (!this.unsorted.delete(job)) this.lineup.remove(job);
+  }
+
+  /** Gives a waiting job a lane of its own, or takes that back. */
+  setApart(job: Job, isApart: boolean): void {
+    if (isApart) this.apart.add(job);
+    else this.apart.delete(job);
+    if (!this.lineup.has(job)) return;
+    this.lineup.remove(job);
+    this.lineup.add(job, this.signatures.of(job), isApart);
   }
 
   /** The slot is new, or its ad or its claims have changed. */
@@ -89,6 +113,7 @@ export class Matchmaker {
 
   /** Outdates the verdicts that depend on the clock. */
   timePassed(): void {
+    this.lineup.refresh();
     for (const slot of this.volatileSlots) this.refresh(slot);
     for (const shape of this.lineup.shapes.values()) {
       if (!shape.signature.volatile) continue;
@@ -99,7 +124,7 @@ export class Matchmaker {
 
   /** Starts all that can start. False if it ran out of time first; the next call goes on from there. */
   match(pass: Pass): boolean {
-    if (this.vacancies.size > 0 && !this.sortArrivals(pass)) return false;
+    if (this.hasSeenSlots && !this.sortArrivals(pass)) return false;
     while (this.vacancies.size > 0) {
       if (this.stirred && !this.midRound) {
         this.stirred = false;
@@ -114,26 +139,59 @@ export class Matchmaker {
     return true;
   }
 
+  matchOf(job: Job, slot: Slot): Match {
+    const claim = slot.claimFor(job.ad, this.env);
+    const claimed = slot.adOf(claim);
+    return { job, slot, claim, claimed, charge: chargeFor(job.ad, claimed, this.env) };
+  }
+
+  /** Whether a free slot would do for the lane's first job, so that nobody need be evicted for it. */
+  hasVacancyFor(lane: Lane, job: Job): boolean {
+    this.catchUp(lane, job, () => false);
+    return this.chooseFor(lane, job, false) !== undefined;
+  }
+
+  /** False if it ran out of time. */
   private takeTurn(lane: Lane, job: Job, pass: Pass): boolean {
-    const { shape } = lane;
-    const verdictOf = (slot: Slot): Verdict | undefined =>
-      this.refusals.get(slot)?.has(shape.signature.key) ? undefined : judge(job.ad, slot, this.policy, pass.env);
-    const allowed = pass.mayStart(job);
-    if (allowed && !shape.catchUp(this.vacancies, verdictOf, () => pass.outOfTime())) return false;
-    const slot = allowed ? shape.bestSlot() : undefined;
-    if (slot) {
+    const isAllowed = pass.mayStart(job);
+    if (isAllowed && !this.catchUp(lane, job, () => pass.outOfTime())) return false;
+    const match = isAllowed ? this.chooseFor(lane, job, false) : undefined;
+    const mayRegroup = isAllowed && !match && this.books.regroups(lane.submitter.name);
+    const pastQuota = mayRegroup ? this.chooseFor(lane, job, true) : undefined;
+    if (pastQuota && this.lineup.regroup(lane)) return true;
+    const chosen = match ?? pastQuota;
+    if (chosen) {
       this.lineup.remove(job);
-      pass.start(job, slot);
+      pass.start(chosen);
     } else {
       this.lineup.park(lane);
     }
     return true;
   }
 
+  private catchUp({ shape }: Lane, job: Job, outOfTime: () => boolean): boolean {
+    const verdictOf = (slot: Slot): Verdict | undefined =>
+      this.refusals.get(slot)?.has(shape.signature.key) ? undefined : judge(job.ad, slot, this.policy, this.env);
+    return shape.catchUp(this.vacancies, verdictOf, outOfTime);
+  }
+
+  /** The best slot within the submitter's bounds. A slot's weight and limits are its own, so a lesser one may do. */
+  private chooseFor({ shape }: Lane, job: Job, pastQuota: boolean): Match | undefined {
+    for (const slot of shape.slotsByRank()) {
+      const match = this.matchOf(job, slot);
+      const bound = this.books.boundOn(match.charge);
+      if (!bound || (pastQuota && bound.kind === "quota")) return match;
+      const isExhausted =
+        bound.used >= bound.most && (bound.kind !== "limit" || job.ad.get("ConcurrencyLimits")?.kind === "literal");
+      if (isExhausted) return undefined;
+    }
+    return undefined;
+  }
+
   private sortArrivals(pass: Pass): boolean {
     for (const job of this.unsorted) {
       this.unsorted.delete(job);
-      this.lineup.add(job, this.signatures.of(job));
+      if (takesUp(job.ad, this.policy, this.env)) this.lineup.add(job, this.signatures.of(job), this.apart.has(job));
       if (pass.outOfTime()) return false;
     }
     return true;
@@ -145,10 +203,14 @@ export class Matchmaker {
 
   /** A job can refer to any attribute of a slot, so all of them count, not only those that its policy reads. */
   private study(slot: Slot): void {
+    this.hasSeenSlots = true;
     this.studied.set(slot, slot.revision);
-    const exprs: Expr[] = [...[...slot.ad.entries()].map(([, expr]) => expr), ...Object.values(this.policy)].filter(
-      (expr) => expr !== undefined && expr.kind !== "literal",
-    );
+    const exprs = [
+      ...[...slot.ad.entries()].map(([, expr]) => expr),
+      this.policy.slotConstraint,
+      this.policy.preJobRank,
+      this.policy.postJobRank,
+    ].filter((expr): expr is Expr => expr !== undefined && expr.kind !== "literal");
     if (exprs.some((expr) => referencesOf(expr).volatile)) this.volatileSlots.add(slot);
     if (this.signatures.learn(slot.ad, exprs, Object.keys(slot.offer.resources))) {
       for (const job of this.lineup.jobs) this.enqueue(job);

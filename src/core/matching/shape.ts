@@ -44,12 +44,14 @@ export class Shape {
     return true;
   }
 
-  bestSlot(): Slot | undefined {
-    for (let best = this.ranking.first; best; best = this.ranking.first) {
-      if (best.vacancy.open) return best.vacancy.slot;
-      this.drop(best.vacancy.slot);
-    }
-    return undefined;
+  /** The best is found at once. The others are sorted only if they are asked for. */
+  *slotsByRank(): Generator<Slot> {
+    while (this.ranking.first && !this.ranking.first.vacancy.open) this.drop(this.ranking.first.vacancy.slot);
+    const best = this.ranking.first;
+    if (!best) return;
+    yield best.vacancy.slot;
+    const others = [...this.candidates.values()].filter((candidate) => candidate !== best && candidate.vacancy.open);
+    for (const { vacancy } of others.sort((a, b) => (isBetter(a, b) ? -1 : 1))) yield vacancy.slot;
   }
 
   forgetVerdicts(): void {

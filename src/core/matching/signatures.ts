@@ -13,7 +13,7 @@ export interface Signature {
 
 /** Works out which job attributes matching can read, and from those each job's signature. */
 export class Signatures {
-  private readonly roots = new Set(["requirements", "rank"]);
+  private readonly roots = new Set(["requirements", "rank", "concurrencylimits"]);
   private slotsAreOpaque = false;
   private ofTemplates = new WeakMap<ClassAd, Signature>();
   private readonly printed = new WeakMap<Expr, string>();
@@ -22,7 +22,8 @@ export class Signatures {
   /** Takes note of what a slot's side reads of jobs. True if that is news, which outdates all signatures. */
   learn(slot: ClassAd, exprs: Iterable<Expr>, resources: Iterable<string>): boolean {
     const before = this.roots.size + Number(this.slotsAreOpaque);
-    for (const resource of resources) this.roots.add(`request${resource.toLowerCase()}`);
+    for (const resource of resources)
+      this.roots.add(`request${resource.toLowerCase()}`).add(`require${resource.toLowerCase()}`);
     for (const expr of exprs) {
       const { target, bare, opaque } = referencesOf(expr);
       for (const name of [...target, ...bare.filter((name) => !slot.has(name))]) this.roots.add(name);

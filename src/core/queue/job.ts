@@ -1,5 +1,6 @@
 import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { LogEvent } from "../../languages/joblog/events.ts";
+import type { Charge } from "../accounting/charge.ts";
 import type { Claim } from "../slots/offer.ts";
 import type { Tenancy } from "../slots/tenancy.ts";
 import type { Outcome, RunId, StopOrder } from "./outcome.ts";
@@ -47,9 +48,9 @@ export interface Run {
   readonly machine: string;
   readonly slotName: string;
   readonly claim: Claim;
-  /** Who is charged for the claim, and how much. */
-  readonly submitter: string;
-  readonly weight: number;
+  readonly charge: Charge;
+  /** Those in whose books it stands, by their names in `DAEMON_LIST`. */
+  negotiators: readonly string[];
   readonly leaseSeconds: number;
   readonly vacateSeconds: number;
   readonly matchedAtMs: number;

@@ -9,6 +9,7 @@ import {
   toNumber,
 } from "../../languages/classad/index.ts";
 import { isActive, isFinished, type Job, Status } from "./job.ts";
+import { codeOf } from "./numbers.ts";
 import { type Hold, HoldCode } from "./outcome.ts";
 import { held, releaseJob, removeJob, type Step } from "./transitions.ts";
 
@@ -103,7 +104,7 @@ function reasonOf({ name, origin, when, reason }: Rule, ad: ClassAd, env: Enviro
 function holdBy(rule: Rule, ad: ClassAd, env: Environment): Hold {
   return {
     code: rule.origin === "job" ? HoldCode.jobPolicy : HoldCode.systemPolicy,
-    subcode: Math.trunc((rule.subcode && toNumber(evaluate(rule.subcode, ad, undefined, env))) || 0),
+    subcode: codeOf(rule.subcode && toNumber(evaluate(rule.subcode, ad, undefined, env))),
     reason: reasonOf(rule, ad, env),
   };
 }

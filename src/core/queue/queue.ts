@@ -34,10 +34,6 @@ export class Queue {
     return [...((owner === undefined ? tallies?.all : tallies?.owners.get(owner)) ?? emptyTally())];
   }
 
-  ownersAt(accessPoint: string): string[] {
-    return [...(this.tallies.get(accessPoint)?.owners.keys() ?? [])];
-  }
-
   add(cluster: Cluster): void {
     this.clusters.splice(this.indexFrom(cluster.id), 0, cluster);
   }

@@ -2,6 +2,7 @@ import { secondsOf } from "../../base/clock.ts";
 import { type AdRecord, type ClassAd, type Environment, exprField, realField } from "../../languages/classad/index.ts";
 import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblog/events.ts";
 import { isActive, type Job, type Run, Status } from "./job.ts";
+import { amountOf } from "./numbers.ts";
 import type { Outcome, Usage } from "./outcome.ts";
 import { exitVerdict } from "./policy.ts";
 import { held, plus, type Step } from "./transitions.ts";
@@ -25,14 +26,14 @@ export function matched(job: Readonly<Job>, run: Readonly<Run>): Step {
   };
   for (const [name, amount] of Object.entries(run.claim.resources)) set[`${name}Provisioned`] = amount;
   const lastStart = job.ad.number("JobCurrentStartDate");
-  if (lastStart !== undefined) set.JobLastStartDate = lastStart;
+  if (lastStart !== undefined) set.JobLastStartDate = amountOf(lastStart);
   return { status: Status.running, set };
 }
 
 export function executing(job: Readonly<Job>, run: Readonly<Run>, atMs: number): Step {
   return {
     set: {
-      JobStartDate: job.ad.number("JobStartDate") ?? secondsOf(run.matchedAtMs),
+      JobStartDate: amountOf(job.ad.number("JobStartDate")) || secondsOf(run.matchedAtMs),
       JobCurrentStartExecutingDate: secondsOf(atMs),
       NumJobStarts: plus(job, "NumJobStarts", 1),
     },
@@ -81,7 +82,7 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
   set.LastRemoteHost = run.slotName;
   set.LastRemoteWallClockTime = realField(seconds);
   set.RemoteWallClockTime = realField(plus(job, "RemoteWallClockTime", seconds));
-  set.CumulativeSlotTime = realField(plus(job, "CumulativeSlotTime", seconds * run.weight));
+  set.CumulativeSlotTime = realField(plus(job, "CumulativeSlotTime", seconds * run.charge.weight));
   set.CumulativeRemoteUserCpu = realField(plus(job, "CumulativeRemoteUserCpu", usage.userSeconds));
   set.CumulativeRemoteSysCpu = realField(plus(job, "CumulativeRemoteSysCpu", usage.systemSeconds));
   // The job's ad counts bytes from the access point's side.
@@ -93,7 +94,7 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
   }
   const { exit } = ending;
   set.CommittedTime = plus(job, "CommittedTime", seconds);
-  set.CommittedSlotTime = realField(plus(job, "CommittedSlotTime", seconds * run.weight));
+  set.CommittedSlotTime = realField(plus(job, "CommittedSlotTime", seconds * run.charge.weight));
   set.NumJobCompletions = plus(job, "NumJobCompletions", 1);
   set.ExitBySignal = exit.kind === "signal";
   if (exit.kind === "code") set.ExitCode = exit.code;
@@ -143,12 +144,12 @@ function afterExit(job: Readonly<Job>, exit: Exit, run: Effort, resources: Resou
 
 export function usageAttributes(job: ClassAd, usage: Usage, nowSeconds: number): AdRecord {
   const set: AdRecord = { RemoteUserCpu: realField(usage.userSeconds), RemoteSysCpu: realField(usage.systemSeconds) };
-  const seconds = Math.max(1, nowSeconds - (job.number("JobCurrentStartDate") ?? nowSeconds));
+  const seconds = amountOf(nowSeconds - (job.number("JobCurrentStartDate") ?? nowSeconds), 1);
   set.CpusUsage = realField(Math.round((1000 * (usage.userSeconds + usage.systemSeconds)) / seconds) / 1000);
   if (usage.peakResidentKiB > 0) {
     set.ResidentSetSize = usage.peakResidentKiB;
     set.MemoryUsage = MEMORY_USAGE;
-    set.ImageSize = Math.max(usage.peakResidentKiB, job.number("ImageSize") ?? 0);
+    set.ImageSize = Math.max(usage.peakResidentKiB, amountOf(job.number("ImageSize")));
   }
   if (usage.diskKiB > (job.number("DiskUsage") ?? 0)) set.DiskUsage = usage.diskKiB;
   return set;
@@ -169,14 +170,14 @@ function totalEffort({ ad }: Readonly<Job>): Effort {
 
 function resourceRows({ ad }: Readonly<Job>, run: Readonly<Run>, usage: Usage, env: Environment): ResourceRow[] {
   const used: Record<string, number | undefined> = {
-    Cpus: ad.number("CpusUsage"),
+    Cpus: amountOf(ad.number("CpusUsage")),
     Memory: Math.ceil(usage.peakResidentKiB / 1024),
-    Disk: ad.number("DiskUsage"),
+    Disk: amountOf(ad.number("DiskUsage")),
   };
   return Object.entries(run.claim.resources).map(([name, allocated]) => ({
     name,
     used: used[name],
-    requested: ad.number(`Request${name}`, undefined, env) ?? 0,
+    requested: amountOf(ad.number(`Request${name}`, undefined, env)),
     allocated,
   }));
 }

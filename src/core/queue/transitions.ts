@@ -1,6 +1,7 @@
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
 import { isActive, isFinished, type Job, Status } from "./job.ts";
+import { amountOf } from "./numbers.ts";
 import { type Hold, HoldCode, type StopOrder } from "./outcome.ts";
 
 /** What an event does to a job. The caller applies it, commits it, and only then acts on it. */
@@ -67,11 +68,11 @@ export function vacateJob(job: Readonly<Job>, reason: string, fast: boolean): St
   return isActive(job) && !job.run?.publishing ? { stop: { reason, returnStreams: false, fast } } : "wrongState";
 }
 
-/** Lets a removed job go that its own `leave_in_queue` would keep. */
+/** Lets a removed job go that its own `leave_in_queue`, or a log that cannot be written, would keep. */
 export function forceRemoveJob(job: Readonly<Job>): Step | Declined {
-  return job.status === Status.removed ? { set: { LeaveJobInQueue: false } } : "wrongState";
+  return job.status === Status.removed ? { set: { LeaveJobInQueue: false, RemovedByForce: true } } : "wrongState";
 }
 
 export function plus(job: Readonly<Job>, counter: string, amount: number): number {
-  return (job.ad.number(counter) ?? 0) + amount;
+  return amountOf(amountOf(job.ad.number(counter)) + amount);
 }

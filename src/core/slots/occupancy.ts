@@ -1,6 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
 import { type ClassAd, type Environment, realField } from "../../languages/classad/index.ts";
 import { submitterOf } from "../queue/job.ts";
+import { amountOf } from "../queue/numbers.ts";
 import { ranMs, type Tenancy } from "./tenancy.ts";
 
 const COPIED_FROM_JOB = [
@@ -20,7 +21,7 @@ export function showOccupant(slot: ClassAd, job: ClassAd, tenancy: Tenancy, env:
   const isPreempting = activity === "Vacating" || activity === "Killing";
   const ranSeconds = Math.max(0, Math.ceil(ranMs(tenancy, nowMs) / 1000));
   const user = job.string("User") ?? "";
-  const load = job.number("CpusUsage") ?? 0;
+  const load = amountOf(job.number("CpusUsage"));
   slot.assign({
     State: isPreempting ? "Preempting" : "Claimed",
     Activity: activity,

@@ -1,4 +1,5 @@
 import { type ClassAd, type Environment, isTrue } from "../../languages/classad/index.ts";
+import { amountOf, codeOf } from "../queue/numbers.ts";
 import { type Hold, HoldCode } from "../queue/outcome.ts";
 
 export const ACTIVITIES = ["Busy", "Suspended", "Retiring", "Vacating", "Killing"] as const;
@@ -29,7 +30,7 @@ export function hasPolicy(slot: ClassAd): boolean {
 /** How long a job is safe from eviction, counted from its start. A job can only ask for less than the machine gives. */
 export function retirementSeconds(slot: ClassAd, job: ClassAd, env: Environment): number {
   const given = slot.number("MaxJobRetirementTime", job, env) || 0;
-  return Math.max(0, Math.min(given, job.number("MaxJobRetirementTime", slot, env) ?? given));
+  return amountOf(Math.min(given, job.number("MaxJobRetirementTime", slot, env) ?? given));
 }
 
 /** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the tenancy as it stands. */
@@ -72,7 +73,7 @@ function holdBy(slot: ClassAd, job: ClassAd, env: Environment): Hold {
   const reason = slot.string("WantHoldReason", job, env) || "the machine's policy put the job on hold (WANT_HOLD)";
   return {
     code: HoldCode.machinePolicy,
-    subcode: Math.trunc(slot.number("WantHoldSubCode", job, env) || 0),
+    subcode: codeOf(slot.number("WantHoldSubCode", job, env)),
     reason: `Error from ${slot.string("Name")}: ${reason}`,
   };
 }

@@ -14,6 +14,7 @@ import { startProbe } from "../../host/probe.ts";
 import { probeAccountOf } from "../../host/probe-account.ts";
 import { freeDiskKiB, takeReadings } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
+import { settingsOf } from "../../host/runner/settings.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { accessPointAddress, managerAddress, poolAddress } from "../../protocol/addresses.ts";
 import { greet } from "../../protocol/dialling.ts";
@@ -65,6 +66,8 @@ export const start: StartRole = async (config, log) => {
   return {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
+      // The runner reads its knobs later, so a fault in them is looked for now.
+      settingsOf(next);
       agent.reconfigure(next);
       Object.assign(env, nextEnv);
       current = next;

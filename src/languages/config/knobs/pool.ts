@@ -1,4 +1,4 @@
-import { acted, harmless, type Topic } from "./knob.ts";
+import { acted, harmless, missing, type Topic } from "./knob.ts";
 
 const restart = true;
 
@@ -64,6 +64,12 @@ export const SUPERVISOR: Topic = {
   role: "supervisor",
   knobs: [
     acted("DAEMON_LIST", "list", "The roles to run: COLLECTOR, NEGOTIATOR, SCHEDD, STARTD", { default: "MASTER" }),
+    acted("NEGOTIATOR", "path", "An entry of DAEMON_LIST with this value is a further negotiator", {
+      default: "$(SBIN)/condor_negotiator",
+    }),
+    missing("NOT_RESPONDING_TIMEOUT", "integer", "A role that hangs is not replaced", { default: "3600" }),
+    missing("MAX_DEFAULT_LOG", "text", "The daemons' logs are not rotated; use logrotate with copytruncate"),
+    missing("MAX_<SUBSYS>_LOG", "text", "The same for one daemon's log"),
     acted("SHUTDOWN_GRACEFUL_TIMEOUT", "integer", "Seconds before a graceful stop turns fast", { default: "1800" }),
     acted("SHUTDOWN_FAST_TIMEOUT", "integer", "Seconds before a fast stop turns to SIGKILL", { default: "300" }),
   ],
@@ -91,9 +97,14 @@ export const COMMANDS: Topic = {
     acted("SYSTEM_SUBMIT_ATTRS", "list", "A further such list"),
     acted("SUBMIT_TEMPLATE_NAMES", "list", "The templates that a submit file may name in use TEMPLATE"),
     acted("SUBMIT_TEMPLATE_<Name>", "text", "The lines of one of them"),
-    acted("SUBMIT_SKIP_FILECHECKS", "boolean", "If false, a job's files are checked at submission", {
-      default: "true",
-    }),
+    acted(
+      "SUBMIT_SKIP_FILECHECKS",
+      "boolean",
+      "Of a job's missing files: unset warns, false refuses, true says nothing",
+      {
+        default: "true",
+      },
+    ),
     acted("WARN_ON_UNUSED_SUBMIT_FILE_MACROS", "boolean", "Warns of lines that have no effect", { default: "true" }),
     acted("SCHEDD_INTERVAL", "integer", "Only copied into deferred jobs, as ScheddInterval; nothing waits for it"),
     acted("APPEND_REQUIREMENTS", "job expression", "Joined to every job's requirements"),

@@ -108,7 +108,8 @@ function obstacleToWriting(job: Job, path: string): string | undefined {
   if (kind === "folder" || path.endsWith("/")) return "it names a folder";
   if (kind === "file") return files.allows(path, "write") ? undefined : "you may not change it";
   let folder = folderOf(path);
-  while (folder !== "/" && files.kindOf(folder) === undefined) folder = folderOf(folder);
+  while (folder !== folderOf(folder) && folder.startsWith("/") && files.kindOf(folder) === undefined)
+    folder = folderOf(folder);
   if (files.kindOf(folder) === "file") return `${folder} is not a folder`;
   return files.allows(folder, "write") ? undefined : `you may not create files in ${folder}`;
 }

@@ -1,0 +1,38 @@
+import { usageError } from "../arguments.ts";
+import { defineCommand } from "../command.ts";
+import { jobExplanationText, machineExplanationText } from "../explanation.ts";
+import { print } from "../output.ts";
+import { connectToPool } from "../pool.ts";
+import { QUEUE_OPTIONS, Session } from "../session.ts";
+
+export const command = defineCommand({
+  summary: "Say why a job is not running, or why a machine takes no jobs",
+  operands: "CLUSTER[.PROC] | MACHINE",
+  details:
+    "For a waiting job it shows how the machines fall away: by requirements, resources, orders, quota, limits, priority " +
+    "and preemption. It also explains running, held and finished jobs. A cluster stands for its first job that is not running.",
+  options: { json: { help: "Print the answer as JSON" }, name: QUEUE_OPTIONS.name, pool: QUEUE_OPTIONS.pool },
+  async run(args) {
+    const [subject, more] = args.operands;
+    if (subject === undefined || more !== undefined)
+      throw usageError("name one job or one machine", "for example: kuntur why 12.0");
+    const session = new Session(args);
+    const show = <Answer>(answer: Answer, asText: (answer: Answer) => string): number => {
+      print(args.has("json") ? `${JSON.stringify(answer, undefined, 2)}\n` : asText(answer));
+      return 0;
+    };
+    const [, cluster, proc] = /^(\d{1,15})(?:\.(\d{1,15}))?$/.exec(subject) ?? [];
+    if (cluster === undefined) {
+      const manager = await connectToPool(session.config, { pool: args.value("pool") });
+      return show(await manager.call({ kind: "whyMachine", machine: subject }), machineExplanationText);
+    }
+    const queue = await session.queue();
+    const selection = { targets: [{ cluster: Number(cluster) }], constraint: "JobStatus != 2" };
+    const first =
+      proc ?? (await queue.call({ kind: "queryJobs", selection, projection: ["ProcId"], limit: 1 })).rows[0]?.ProcId;
+    return show(
+      await queue.call({ kind: "whyJob", cluster: Number(cluster), proc: Number(first ?? 0) }),
+      jobExplanationText,
+    );
+  },
+});

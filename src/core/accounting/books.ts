@@ -1,0 +1,155 @@
+import { getOrAdd } from "../../base/maps.ts";
+import { Account, type AccountRecord, BEST_PRIORITY, freshRecord } from "./account.ts";
+import type { Charge } from "./charge.ts";
+import { type Group, GroupTree, rounded } from "./groups.ts";
+import type { SharingRules } from "./rules.ts";
+
+/** A bound on a submitter that a further claim would pass. */
+export type Bound =
+  | { readonly kind: "ceiling"; readonly most: number; readonly used: number }
+  | { readonly kind: "quota"; readonly group: Group; readonly most: number; readonly used: number }
+  | {
+      readonly kind: "limit";
+      readonly name: string;
+      readonly knob: string;
+      readonly most: number;
+      readonly used: number;
+    };
+
+const SLACK = 1e-6;
+
+/**
+ * One negotiator's books. They are kept from the claims alone. Usage here also counts what is expected: the claims that
+ * reservations are waiting to make, less those that are being evicted for them.
+ */
+export class Books {
+  readonly groups: GroupTree;
+  private readonly accounts = new Map<string, Account>();
+  private readonly expected = new Map<string, number>();
+  private readonly limitsInUse = new Map<string, number>();
+
+  constructor(
+    readonly rules: SharingRules,
+    records: Iterable<readonly [name: string, record: AccountRecord]>,
+  ) {
+    this.groups = new GroupTree(rules.groups);
+    for (const [name, record] of records) this.accounts.set(name, new Account(name, record, rules.halfLifeMs));
+  }
+
+  get all(): Iterable<Account> {
+    return this.accounts.values();
+  }
+
+  find(name: string): Account | undefined {
+    return this.accounts.get(name);
+  }
+
+  account(name: string, nowMs: number): Account {
+    return getOrAdd(this.accounts, name, () => new Account(name, freshRecord(nowMs), this.rules.halfLifeMs));
+  }
+
+  delete(name: string): void {
+    this.accounts.delete(name);
+  }
+
+  setPoolWeight(weight: number): void {
+    this.groups.root.allot(weight, this.rules.mayOversubscribe);
+  }
+
+  /** Counts a claim that the account's record already knows of, as after a restart. */
+  restore(charge: Charge, nowMs: number): void {
+    this.account(charge.submitter, nowMs).hold(charge.weight);
+    this.count(charge, 1);
+  }
+
+  open(charge: Charge, nowMs: number): void {
+    this.account(charge.submitter, nowMs).open(charge.weight, nowMs);
+    this.count(charge, 1);
+  }
+
+  close(charge: Charge, endedAtMs: number, nowMs: number): void {
+    this.account(charge.submitter, nowMs).close(charge.weight, endedAtMs, nowMs);
+    this.count(charge, -1);
+  }
+
+  expect(charge: Charge, sign: 1 | -1): void {
+    adjust(this.expected, charge.submitter, sign * charge.weight);
+    this.count(charge, sign);
+  }
+
+  usageOf(name: string): number {
+    return (this.accounts.get(name)?.weight ?? 0) + (this.expected.get(name) ?? 0);
+  }
+
+  factorOf(name: string): number {
+    const { niceGroup, niceFactor, localDomain, remoteFactor, defaultFactor } = this.rules;
+    const chosen =
+      this.accounts.get(name)?.record.factor ??
+      this.groups.of(name).lineage.find(({ rules }) => rules.factor)?.rules.factor;
+    if (chosen !== undefined) return chosen;
+    if (name.startsWith(`${niceGroup}.`)) return niceFactor;
+    return localDomain && !name.toLowerCase().endsWith(`@${localDomain.toLowerCase()}`) ? remoteFactor : defaultFactor;
+  }
+
+  /** Lower is better. */
+  effectivePriority(name: string, nowMs: number): number {
+    return (this.accounts.get(name)?.priorityAt(nowMs) ?? BEST_PRIORITY) * this.factorOf(name);
+  }
+
+  floorOf(name: string): number {
+    return this.accounts.get(name)?.record.floor ?? 0;
+  }
+
+  /**
+   * Within a group, the next claim goes to the lowest of these, which makes shares settle in inverse proportion to
+   * effective priority. Whoever is under their floor comes before all others.
+   */
+  standingOf(name: string, nowMs: number): number {
+    const usage = this.usageOf(name);
+    const standing = (usage + 1) * this.effectivePriority(name, nowMs);
+    return usage < this.floorOf(name) ? -1 / standing : standing;
+  }
+
+  /** The first bound that the charge would pass, if the `relief` were given up for it. */
+  boundOn(charge: Charge, relief: readonly Charge[] = []): Bound | undefined {
+    const { submitter, weight, limits } = charge;
+    const less = (used: number, part: (other: Charge) => number): number =>
+      relief.reduce((left, other) => left - part(other), used);
+    const ceiling = this.accounts.get(submitter)?.record.ceiling;
+    if (ceiling !== undefined) {
+      const used = less(this.usageOf(submitter), (other) => (other.submitter === submitter ? other.weight : 0));
+      if (used + weight > ceiling + SLACK) return { kind: "ceiling", most: ceiling, used };
+    }
+    for (const [name, amount] of limits) {
+      const { most, knob } = this.rules.limitOf(name);
+      const used = less(
+        this.limitsInUse.get(name) ?? 0,
+        (other) => other.limits.find(([held]) => held === name)?.[1] ?? 0,
+      );
+      if (used + amount > most + SLACK) return { kind: "limit", name, knob, most, used };
+    }
+    for (const group of this.groups.of(submitter).lineage.filter(({ rules }) => !rules.acceptsSurplus)) {
+      const used = less(group.usage, (other) =>
+        this.groups.of(other.submitter).lineage.includes(group) ? other.weight : 0,
+      );
+      if (used + weight > group.quota + SLACK) return { kind: "quota", group, most: group.quota, used };
+    }
+    return undefined;
+  }
+
+  /** With autoregroup, a submitter that its group's quota stops may go on among those who have no group. */
+  regroups(submitter: string): boolean {
+    return this.groups.of(submitter).rules.regroups;
+  }
+
+  private count({ submitter, weight, limits }: Charge, sign: 1 | -1): void {
+    this.groups.of(submitter).use(sign * weight);
+    for (const [name, amount] of limits) adjust(this.limitsInUse, name, sign * amount);
+  }
+}
+
+function adjust(counts: Map<string, number>, name: string, change: number): void {
+  const count = rounded((counts.get(name) ?? 0) + change);
+  if (count === 0) counts.delete(name);
+  else counts.set(name, count);
+}

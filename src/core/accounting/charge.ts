@@ -1,0 +1,29 @@
+import type { ClassAd, Environment } from "../../languages/classad/index.ts";
+import { submitterOf } from "../queue/job.ts";
+
+/** What a claim costs, and whom. */
+export interface Charge {
+  readonly submitter: string;
+  readonly weight: number;
+  /** How much it takes of each concurrency limit, by name in lower case. */
+  readonly limits: readonly (readonly [name: string, amount: number])[];
+}
+
+const MOST_WEIGHT = 1e9;
+
+/** `slot` is the ad of the claim: the dynamic slot, if there is one. */
+export function chargeFor(job: ClassAd, slot: ClassAd, env: Environment): Charge {
+  const weight = Math.min(MOST_WEIGHT, Math.max(0, slot.number("SlotWeight", undefined, env) ?? 1) || 0);
+  return { submitter: submitterOf(job), weight, limits: limitsOf(job.string("ConcurrencyLimits", slot, env)) };
+}
+
+/** Reads `license, database:2`. An amount that is no positive number counts as 1. */
+function limitsOf(text: string | undefined): Charge["limits"] {
+  if (!text) return [];
+  const amounts = new Map<string, number>();
+  for (const [, name = "", given] of text.toLowerCase().matchAll(/([\w.]+)(?:\s*:\s*([^\s,]+))?/g)) {
+    const amount = Number(given);
+    amounts.set(name, (amounts.get(name) ?? 0) + (amount > 0 && amount <= MOST_WEIGHT ? amount : 1));
+  }
+  return [...amounts];
+}

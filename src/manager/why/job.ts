@@ -1,0 +1,191 @@
+import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import { idOf, isActive, type Job, Status, submitterOf } from "../../core/queue/job.ts";
+import { HoldCode } from "../../core/queue/outcome.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
+import type { JobId } from "../../languages/joblog/events.ts";
+import { type FallAway, type JobExplanation, STAGES, type Stage } from "../../protocol/explanations.ts";
+import type { Asker } from "../access-points.ts";
+import type { Context } from "../context.ts";
+import type { Parts } from "../parts.ts";
+import { Slice } from "../slice.ts";
+import { counted, timeOf } from "./phrases.ts";
+import { type Opening, Verdicts } from "./verdicts.ts";
+
+type Story = Pick<JobExplanation, "state" | "summary"> & Partial<JobExplanation>;
+
+const MOST_REASONS = 50;
+
+/** What the job's owner can do, by the last stage that any machine reaches. */
+const ADVICE: Readonly<Record<Stage, (id: string) => string>> = {
+  requirements: (id) => `change the job with condor_qedit ${id}, or ask the pool's administrator`,
+  resources: (id) => `ask for less with condor_qedit ${id}, or wait for other machines`,
+  orders: () => "it can start when that ends",
+  quota: () => "it can start when some of that is given up",
+  limits: () => "it can start when some of those jobs end",
+  priority: () => "it will start in its turn",
+  preemption: () => "it will start when they end",
+};
+
+export async function whyJob(
+  context: Context,
+  parts: Parts,
+  asker: Asker,
+  { cluster, proc }: JobId,
+): Promise<JobExplanation> {
+  const job = context.queue.job({ cluster, proc });
+  const isOurs = job?.cluster.accessPoint === asker.accessPoint;
+  const story = isOurs ? await storyOf(context, parts, job) : await storyOfAbsent(context, asker, { cluster, proc });
+  return { job: { cluster, proc }, details: [], canRun: false, machines: 0, fallAway: [], ...story };
+}
+
+async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story> {
+  const { ad, run } = job;
+  const id = idOf(job);
+  if (job.status === Status.held) return heldStory(id, ad);
+  if (run && isActive(job)) {
+    const doing = run.publishing
+      ? "has ended, and its output is being put in place from"
+      : job.status === Status.suspended
+        ? "is suspended by the policy of"
+        : "is running on";
+    const leaving = run.stopping?.order.reason ?? run.notice?.reason;
+    const details = [
+      `It started at ${timeOf(run.matchedAtMs)}.`,
+      ...(leaving ? [`It is being evicted: ${leaving}.`] : []),
+    ];
+    const isSilent = !parts.machines.named(run.machine).link;
+    if (isSilent)
+      details.push(`The machine is out of touch. After ${run.leaseSeconds} s of silence the job will run elsewhere.`);
+    return { state: "running", summary: `Job ${id} ${doing} ${run.slotName}.`, details };
+  }
+  if (job.status !== Status.idle) return finishedStory(id, ad);
+  if (run) return { state: "waiting", summary: `Job ${id} waits for its last run, on ${run.slotName}, to stop.` };
+  return waitingStory(context, parts, job);
+}
+
+async function storyOfAbsent({ queue, store, journal }: Context, { accessPoint }: Asker, only: JobId): Promise<Story> {
+  const id = `${only.cluster}.${only.proc}`;
+  const cluster = queue.cluster(only.cluster);
+  if (cluster?.accessPoint === accessPoint && only.proc >= cluster.revealed && only.proc < cluster.jobs.length) {
+    const summary = `Job ${id} will enter the queue when earlier jobs of its cluster have made room under max_materialize or max_idle.`;
+    return { state: "waiting", summary };
+  }
+  await journal.committed();
+  const [past] = await store.history({ accessPoint, only, oldestFirst: false, limit: 1 });
+  if (past) return finishedStory(id, ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template)));
+  throw new UserError({
+    code: "no-such-job",
+    problem: `there is no job ${id}, in the queue or in the history`,
+    cure: "condor_q lists your jobs",
+  });
+}
+
+function heldStory(id: string, ad: ClassAd): Story {
+  const code = ad.number("HoldReasonCode");
+  const isByChoice = code === HoldCode.userRequest || code === HoldCode.submittedOnHold;
+  const reason = (ad.string("HoldReason") ?? "no reason was given").replace(/\.$/, "");
+  return {
+    state: "held",
+    summary: `Job ${id} is held: ${reason}; ${isByChoice ? "" : "once that is mended, "}condor_release ${id} lets it run.`,
+    details: [
+      `Hold code ${code}, subcode ${ad.number("HoldReasonSubCode") ?? 0}, since ${timeOf(1000 * (ad.number("EnteredCurrentStatus") ?? 0))}.`,
+    ],
+  };
+}
+
+function finishedStory(id: string, ad: ClassAd): Story {
+  const at = timeOf(1000 * (ad.number("EnteredCurrentStatus") ?? 0));
+  if (ad.number("JobStatus") === Status.removed)
+    return { state: "removed", summary: `Job ${id} was removed at ${at}: ${ad.string("RemoveReason")}.` };
+  const exit = ad.boolean("ExitBySignal")
+    ? `was killed by signal ${ad.number("ExitSignal")}`
+    : `exited with status ${ad.number("ExitCode")}`;
+  const memory = `${ad.number("MemoryUsage") ?? 0} of its ${ad.number("MemoryProvisioned")} MiB of memory`;
+  const details = [
+    `It ran for ${ad.number("LastRemoteWallClockTime")} s on ${ad.string("LastRemoteHost")}, and used ${memory}.`,
+  ];
+  return { state: "completed", summary: `Job ${id} ${exit} at ${at}.`, details };
+}
+
+async function waitingStory(context: Context, parts: Parts, job: Job): Promise<Story> {
+  const verdicts = new Verdicts(context, parts, job);
+  const machines = [...parts.machines.all].filter(({ slots }) => slots.length > 0);
+  const groups = new Map<string, { -readonly [Key in keyof FallAway]: FallAway[Key] }>();
+  const openings: Opening[] = [];
+  const slice = new Slice(context.clock);
+  for (const machine of machines) {
+    const verdict = verdicts.of(machine);
+    if ("slot" in verdict) {
+      openings.push(verdict);
+    } else {
+      const { likeness, ...rest } = verdict;
+      getOrAdd(groups, `${verdict.stage} ${likeness}`, () => ({ ...rest, machines: 0, example: machine.name }))
+        .machines++;
+    }
+    if (slice.isOver) await slice.next();
+  }
+  const fallAway = [...groups.values()].sort(
+    (a, b) => STAGES.indexOf(a.stage) - STAGES.indexOf(b.stage) || b.machines - a.machines,
+  );
+  const free = openings.find(({ stage }) => stage === "free");
+  return {
+    state: "waiting",
+    summary: `Job ${idOf(job)} ${predicament(context, parts, job, free ?? openings[0], fallAway)}.`,
+    details: standing(context, job, fallAway),
+    canRun: free !== undefined,
+    machines: machines.length,
+    fallAway: fallAway.slice(-MOST_REASONS),
+  };
+}
+
+function predicament(
+  context: Context,
+  parts: Parts,
+  job: Job,
+  opening: Opening | undefined,
+  fallAway: readonly FallAway[],
+): string {
+  const reservation = parts.reservations.of(job);
+  if (context.negotiators.all.length === 0)
+    return "cannot start, because the pool has no NEGOTIATOR in its DAEMON_LIST";
+  if (reservation) {
+    const { machine, victims } = reservation;
+    const when =
+      victims.length > 0
+        ? `${victims.map((victim) => idOf(victim.job)).join(", ")}, which it preempts, ${victims.length === 1 ? "has" : "have"} left`
+        : "enough of the cores that are being held back for it have come free";
+    return `will start on ${machine.name} when ${when}`;
+  }
+  if (opening) {
+    const { stage, slot, negotiator } = opening;
+    const can = `can run on ${slot.name}${stage === "free" ? "" : " by preempting"}`;
+    return parts.scheduler.isOn(negotiator)
+      ? `${can}, and is about to`
+      : `${can}, but the negotiator is off; condor_on starts it`;
+  }
+  const nearest = fallAway.find(({ stage }) => stage === fallAway.at(-1)?.stage);
+  if (!nearest) return "cannot start, because the pool has no machines; condor_status shows when one joins";
+  const { stage, reason, machines, example } = nearest;
+  const advice = ADVICE[stage](idOf(job));
+  if (stage === "requirements") return `matches no machine, since ${reason}; ${advice}`;
+  if (stage === "quota" || stage === "limits") return `waits because ${reason}; ${advice}`;
+  const subject = machines === 1 ? `${example} is` : `${counted(machines, "machine")} that would suit it are`;
+  return `${stage === "resources" ? "fits no machine now:" : "waits because"} ${subject} ${reason}; ${advice}`;
+}
+
+/** Where the job stands in line, if it is its turn that it waits for. */
+function standing({ negotiators, clock }: Context, job: Job, fallAway: readonly FallAway[]): string[] {
+  if (!fallAway.some(({ stage }) => stage === "priority" || stage === "preemption")) return [];
+  const submitter = submitterOf(job.ad);
+  return negotiators.all.flatMap(({ settings, books, matchmaker: { lineup } }) => {
+    if (!lineup.has(job)) return [];
+    const order = [...new Set(lineup.lanesInTurn().map((lane) => lane.submitter.name))];
+    const priority = books.effectivePriority(submitter, clock.nowMs()).toFixed(2);
+    return (
+      `${negotiators.all.length > 1 ? `With ${settings.name}, ` : ""}${submitter} has effective priority ${priority}, holds a weight of ` +
+      `${books.find(submitter)?.weight ?? 0}, and is number ${order.indexOf(submitter) + 1} of ${order.length} in line; ` +
+      `${lineup.jobsAheadOf(job)} of their jobs come before this one.`
+    );
+  });
+}

@@ -1,0 +1,65 @@
+import { idOf } from "../../core/queue/job.ts";
+import { printExpr } from "../../languages/classad/index.ts";
+import type { MachineExplanation } from "../../protocol/explanations.ts";
+import type { Context } from "../context.ts";
+import type { PoolMachine } from "../machines.ts";
+import type { Parts } from "../parts.ts";
+import { amountOf, counted, describeObstacle, describeOrder, timeOf } from "./phrases.ts";
+import { Verdicts } from "./verdicts.ts";
+
+const MOST_JOBS_TRIED = 3;
+
+export function whyMachine(context: Context, parts: Parts, name: string): MachineExplanation {
+  const machine = parts.machines.find(name);
+  const attempts = parts.runs.on(machine);
+  const orders = parts.orders.of(machine).filter(({ ended }) => !ended);
+  const start = [...new Set(machine.slots.flatMap(({ ad }) => ad.get("Start") ?? []).map((expr) => printExpr(expr)))];
+  const { drain } = machine.orders;
+  const awaited = attempts.filter(({ run }) => drain && (!machine.takesBackfill || run.drainId !== drain.id));
+  const details = [
+    ...orders.map((order) => `Order ${order.id}, given at ${timeOf(order.atMs)}: ${describeOrder(order)}.`),
+    awaited.length > 0 && `The drain waits for ${awaited.map(({ job }) => idOf(job)).join(", ")}.`,
+    drain?.completedAtMs !== undefined &&
+      `The drain was complete at ${timeOf(drain.completedAtMs)}; condor_drain -cancel reopens the machine.`,
+    !machine.link && `Nothing has been heard from it since ${timeOf(machine.lastHeardMs)} or earlier.`,
+    machine.unfit !== undefined &&
+      machine.obstacle?.kind !== "unfit" &&
+      `It also starts nothing because ${machine.unfit}.`,
+    machine.slots.length > 0 &&
+      `It runs ${counted(attempts.length, "job")} on ${machine.heldCpus} of its ${amountOf(machine.totalCpus, "Cpus")}.`,
+    ...start.map((expr) => `The START in force is ${expr}.`),
+    ...parts.reservations.all
+      .filter((reservation) => reservation.machine === machine)
+      .map(({ job }) => `It keeps room for job ${idOf(job)}.`),
+    ...(machine.obstacle ? [] : refusals(context, parts, machine)),
+  ];
+  return {
+    machine: machine.name,
+    summary: `${machine.name} is ${stateOf(machine)}.`,
+    details: details.filter((line) => line !== false),
+    takesJobs: !machine.obstacle,
+    orders,
+    running: attempts.map(({ run: { cluster, proc } }) => ({ cluster, proc })),
+    start,
+  };
+}
+
+function stateOf({ obstacle, orders: { drain, cap }, slots }: PoolMachine): string {
+  if (obstacle) return describeObstacle(obstacle);
+  if (drain) return `${describeOrder(drain)}, and takes only the jobs that the drain admits`;
+  if (cap) return describeOrder(cap);
+  return slots.some(({ hasRoom }) => hasRoom) ? "open, and has room for more jobs" : "open, and full";
+}
+
+/** Why the jobs at the head of the line are not running in the room that the machine has. */
+function refusals(context: Context, parts: Parts, machine: PoolMachine): string[] {
+  if (!machine.slots.some(({ hasRoom }) => hasRoom)) return [];
+  const waiting = context.negotiators.all
+    .flatMap(({ matchmaker }) => matchmaker.lineup.lanesInTurn())
+    .flatMap(({ tickets }) => tickets.first?.job ?? []);
+  if (waiting.length === 0) return ["No job is waiting."];
+  return [...new Set(waiting)].slice(0, MOST_JOBS_TRIED).flatMap((job) => {
+    const verdict = new Verdicts(context, parts, job).of(machine);
+    return "reason" in verdict ? `Job ${idOf(job)} does not run here: ${verdict.reason}.` : [];
+  });
+}

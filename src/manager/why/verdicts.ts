@@ -1,0 +1,156 @@
+import { chargeFor } from "../../core/accounting/charge.ts";
+import { type Side, unmetClauses } from "../../core/matching/clauses.ts";
+import { accepts, isInPartition, judge, takesUp } from "../../core/matching/judge.ts";
+import { type Hindrance, isEntitlement } from "../../core/matching/preemption.ts";
+import { prospectOf, sizeShortageOf } from "../../core/matching/prospect.ts";
+import { idOf, type Job } from "../../core/queue/job.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
+import { type FallAway, STAGES, type Stage } from "../../protocol/explanations.ts";
+import type { Context } from "../context.ts";
+import type { PoolMachine } from "../machines.ts";
+import type { Negotiator } from "../negotiators.ts";
+import type { Parts } from "../parts.ts";
+import {
+  amountOf,
+  describeBound,
+  describeClause,
+  describeObstacle,
+  describeOrder,
+  ENTITLEMENTS,
+  knobsOf,
+} from "./phrases.ts";
+
+/** Machines with the same `likeness` are counted together. */
+export type Setback = Omit<FallAway, "machines" | "example"> & { readonly likeness: string };
+
+/** A slot would take the job now, or after evictions that the scheduler is about to order. */
+export type Opening = { readonly stage: "free" | "preemptible"; readonly slot: Slot; readonly negotiator: Negotiator };
+
+const NEARNESS: readonly string[] = [...STAGES, "preemptible", "free"];
+
+function setback(stage: Stage, reason: string, more: Partial<Setback> = {}): Setback {
+  return { stage, reason, likeness: reason, ...more };
+}
+
+/** Puts one waiting job to machines, with the functions that the scheduler decides by. */
+export class Verdicts {
+  constructor(
+    private readonly context: Context,
+    private readonly parts: Parts,
+    private readonly job: Job,
+  ) {}
+
+  /** That of the slot which comes nearest to taking the job. */
+  of(machine: PoolMachine): Setback | Opening {
+    const { negotiators, env } = this.context;
+    const verdicts = machine.slots.flatMap((slot) =>
+      negotiators.all
+        .filter(
+          ({ settings: { matching } }) => isInPartition(slot.ad, matching, env) && takesUp(this.job.ad, matching, env),
+        )
+        .map((negotiator) => this.ofSlot(machine, slot, negotiator)),
+    );
+    const knobs = ["NEGOTIATOR_SLOT_CONSTRAINT", "NEGOTIATOR_JOB_CONSTRAINT"];
+    const [nearest] = verdicts.sort((a, b) => NEARNESS.indexOf(b.stage) - NEARNESS.indexOf(a.stage));
+    return nearest ?? setback("requirements", "not matched with this job by any negotiator", { knobs });
+  }
+
+  private ofSlot(machine: PoolMachine, slot: Slot, negotiator: Negotiator): Setback | Opening {
+    const { env } = this.context;
+    const isFree = slot.hasRoom && judge(this.job.ad, slot, negotiator.settings.matching, env).kind === "fits";
+    const unsuited = isFree ? undefined : this.unsuitability(machine, slot);
+    if (unsuited) return unsuited;
+    const { obstacle } = machine;
+    if (obstacle) return setback("orders", describeObstacle(obstacle));
+    const match = isFree ? negotiator.matchmaker.matchOf(this.job, slot) : undefined;
+    const claimed = match?.claimed ?? prospectOf(this.job.ad, slot, env);
+    if (!accepts(claimed, this.job.ad, env))
+      return this.unmet("slot", claimed, "in the dynamic slot that the job would get, ");
+
+    const preemption = this.parts.roomMaker.preemptionOf(this.job, { machine, slot }, negotiator);
+    if (!isFree && !machine.orders.drain && this.parts.scheduler.mayStart(this.job) && preemption.plan())
+      return { stage: "preemptible", slot, negotiator };
+    const { cap } = machine.orders;
+    const isCapped = cap && !isFree && slot.allowedCpus < (slot.needOf(this.job.ad, env).Cpus ?? 0);
+    if (isCapped)
+      return setback("orders", `${describeOrder(cap)}, with ${amountOf(machine.heldCpus, "Cpus")} in use`, {
+        likeness: describeOrder(cap),
+      });
+    const bound = this.boundOn(negotiator, claimed);
+    if (bound) return bound;
+    return isFree ? { stage: "free", slot, negotiator } : this.occupation(slot, preemption.hindrances());
+  }
+
+  /** What would keep the job off the slot even if it were empty. */
+  private unsuitability(machine: PoolMachine, slot: Slot): Setback | undefined {
+    const { env } = this.context;
+    const { ad } = this.job;
+    const { drain } = machine.orders;
+    const shortage = sizeShortageOf(ad, slot, env);
+    const readsSize = ({ values }: { values: object }): boolean =>
+      Object.keys(values).some((name) => name.toLowerCase() === `slot's ${shortage?.resource.toLowerCase()}`);
+    const isOnlySize = (side: Side): boolean =>
+      unmetClauses(side, { job: ad, slot: slot.offeredAd }, env).every(readsSize);
+    if (!accepts(ad, slot.offeredAd, env) && !isOnlySize("job")) return this.unmet("job", slot.offeredAd);
+    if (shortage) {
+      const { resource, wanted, free } = shortage;
+      return setback(
+        "resources",
+        `too small: the job requests ${amountOf(wanted, resource)}, and the slot has ${free} in all`,
+        { likeness: resource },
+      );
+    }
+    const isRefused = !accepts(slot.offeredAd, ad, env);
+    if (!drain || !machine.takesBackfill) return isRefused ? this.unmet("slot", slot.offeredAd) : undefined;
+    if (accepts(slot.orderedAd, ad, env)) return undefined;
+    const { reason, clauses } = this.unmet("slot", slot.orderedAd);
+    return setback("orders", `${describeOrder(drain)}, during which ${reason}`, { clauses });
+  }
+
+  private unmet(side: Side, slot: ClassAd, preface = ""): Setback {
+    const clauses = unmetClauses(side, { job: this.job.ad, slot }, this.context.env);
+    const likeness = `${preface}${side} ${clauses.map(({ clause }) => clause).join()}`;
+    return setback("requirements", preface + clauses.map(describeClause).join("; "), { clauses, likeness });
+  }
+
+  private boundOn({ books }: Negotiator, claimed: ClassAd): Setback | undefined {
+    const charge = chargeFor(this.job.ad, claimed, this.context.env);
+    const bound = books.boundOn(charge);
+    if (bound && !(bound.kind === "quota" && books.regroups(charge.submitter))) {
+      return setback(bound.kind === "limit" ? "limits" : "quota", describeBound(bound, charge.submitter), {
+        knobs: knobsOf(bound),
+      });
+    }
+    if (this.parts.scheduler.mayStart(this.job)) return undefined;
+    const { link } = this.parts.accessPoints.named(this.job.cluster.accessPoint);
+    return link && setback("limits", "the access point runs as many jobs as it may", { knobs: ["MAX_JOBS_RUNNING"] });
+  }
+
+  /** The slot suits the job, and others have it. Knobs are named only if changing them would be enough. */
+  private occupation(slot: Slot, hindrances: readonly Hindrance[]): Setback {
+    const { env } = this.context;
+    const entitlement = hindrances.find(isEntitlement);
+    const keptFor = this.parts.reservations.all.find(
+      (reservation) => reservation.slot === slot && reservation.job !== this.job,
+    );
+    if (keptFor && (entitlement || hindrances.length === 0))
+      return setback("priority", `keeping its room for job ${idOf(keptFor.job)}`);
+    if (entitlement) return setback("priority", ENTITLEMENTS[entitlement]);
+    if (hindrances.length > 0) {
+      const verb = hindrances.length === 1 ? "keeps" : "keep";
+      return setback("preemption", `busy with jobs that ${hindrances.join(" and ")} ${verb} this one from preempting`, {
+        knobs: hindrances,
+      });
+    }
+    const hasRoom = slot.hasRoom && !slot.shortageFor(this.job.ad, env);
+    const side =
+      hasRoom &&
+      (["job", "slot"] as const).find(
+        (side) => unmetClauses(side, { job: this.job.ad, slot: slot.ad }, env).length > 0,
+      );
+    return side
+      ? { ...this.unmet(side, slot.ad, "as it is filled now, "), stage: "resources" }
+      : setback("priority", "busy with other jobs");
+  }
+}
