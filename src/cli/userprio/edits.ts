@@ -1,3 +1,4 @@
+import { BEST_PRIORITY } from "../../core/accounting/account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { type GivenOption, usageError } from "../arguments.ts";
@@ -53,7 +54,9 @@ function editOf(
   refuseGroup(who, config);
   const user = submitterNamed(who, config);
   if (setting) {
-    const to = amountOf(text, setting);
+    const amount = amountOf(text, setting);
+    // Scripts write `-setprio USER 0` for the best priority that there is.
+    const to = setting.set === "priority" ? Math.max(amount, BEST_PRIORITY) : amount;
     const shown = setting.kind === "number" ? to.toFixed(6) : String(to);
     const confirmation = `The ${setting.title} of ${user} was set to ${shown}`;
     return { user, change: { set: setting.set, to }, confirmation };

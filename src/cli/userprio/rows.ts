@@ -7,7 +7,7 @@ export interface Row {
   readonly ad: ClassAd;
 }
 
-export type Arrangement = "hierarchical" | "groupsFirst" | "flat";
+export type Arrangement = "hierarchical" | "groupsFirst" | "flat" | "usersOnly" | "groupsOnly";
 
 type Comparison = (a: ClassAd, b: ClassAd) => number;
 
@@ -23,6 +23,10 @@ export function rowsOf(ads: readonly ClassAd[], arrangement: Arrangement, sortKe
   const sorted = ads.toSorted((a, b) => keyOf(a) - keyOf(b) || byName(a, b));
   const [groups, users] = [sorted.filter(isGroup), sorted.filter((ad) => !isGroup(ad))];
   switch (arrangement) {
+    case "usersOnly":
+      return users.map(plainRow);
+    case "groupsOnly":
+      return groups.sort(byName).map(plainRow);
     case "flat":
       return sorted.map(plainRow);
     case "groupsFirst":

@@ -7,9 +7,12 @@ import type { UserprioArguments } from "./options.ts";
 import { type Arrangement, groupNameOf, rowsOf } from "./rows.ts";
 
 const DAY_SECONDS = 86_400;
+const GROUP_NAME_WIDTH = 22;
 const COLUMN_OPTIONS = ["all", "most", "priority", "usage", "quotas", "surplus"] as const;
 
 type ColumnOption = (typeof COLUMN_OPTIONS)[number];
+
+type Heading = Pick<PriorityColumn, "heading" | "align">;
 
 export function priorityTable(args: UserprioArguments, ads: readonly ClassAd[], nowSeconds: number): string {
   const activeFromSeconds = activeFromOf(args, nowSeconds);
@@ -17,23 +20,15 @@ export function priorityTable(args: UserprioArguments, ads: readonly ClassAd[], 
     (ad) => ad.number("ResourcesUsed") || (ad.number("LastUsageTime") ?? 0) >= activeFromSeconds,
   );
   const users = active.filter((ad) => !isGroup(ad));
-  const asked = COLUMN_OPTIONS.filter((option) => args.has(option));
-  const isAbout = (...options: ColumnOption[]): boolean =>
-    asked.length > 0 && asked.every((option) => options.includes(option));
+  const arrangement = arrangementOf(args, active);
+  const rows = rowsOf(active, arrangement, asksOnlyFor(args, "usage") ? "WeightedAccumulatedUsage" : "Priority");
+  const hasMembers = arrangement !== "usersOnly" && users.some((user) => groupNameOf(user) !== ROOT_GROUP);
+  const columns = columnsOf(args, hasMembers);
 
-  const onlyGroups = isAbout("quotas", "surplus");
-  const hasGroups = active.some((ad) => isGroup(ad) && nameOf(ad) !== ROOT_GROUP);
-  const showsGroups = onlyGroups || (hasGroups && (!isAbout("priority") || args.has("hierarchical")));
-  const arrangement = onlyGroups ? "groupsFirst" : showsGroups ? arrangementOf(args) : "flat";
-  const listed = onlyGroups ? active.filter(isGroup) : showsGroups ? active : users;
-  const rows = rowsOf(listed, arrangement, isAbout("usage") ? "WeightedAccumulatedUsage" : "Priority");
-
-  const columns = columnsOf(asked, showsGroups && users.some((user) => groupNameOf(user) !== ROOT_GROUP));
   const cells = rows.map(({ label, ad }) => [label, ...columns.map((column) => column.cell(ad, nowSeconds))]);
   const totals = columns.map((column) => column.total?.({ users, activeFromSeconds, nowSeconds }) ?? "");
-  const nameColumn = nameColumnOf(onlyGroups, arrangement);
-  const updatedSeconds = ads[0]?.number("LastUpdate") ?? nowSeconds;
-  return `Last Priority Update: ${shortDate(updatedSeconds)}\n${layOut([nameColumn, ...columns], cells, [`Number of users: ${users.length}`, ...totals])}`;
+  const table = layOut([nameColumnOf(arrangement), ...columns], cells, [`Number of users: ${users.length}`, ...totals]);
+  return `Last Priority Update: ${shortDate(ads[0]?.number("LastUpdate") ?? nowSeconds)}\n${table}`;
 }
 
 function activeFromOf(args: UserprioArguments, nowSeconds: number): number {
@@ -49,27 +44,33 @@ function activeFromOf(args: UserprioArguments, nowSeconds: number): number {
   );
 }
 
-function arrangementOf(args: UserprioArguments): Arrangement {
+function arrangementOf(args: UserprioArguments, ads: readonly ClassAd[]): Arrangement {
+  if (asksOnlyFor(args, "quotas", "surplus")) return "groupsOnly";
+  if (!ads.some((ad) => isGroup(ad) && nameOf(ad) !== ROOT_GROUP)) return "usersOnly";
   if (args.has("grouporder")) return "groupsFirst";
-  return args.given.findLast(({ name }) => name === "flat" || name === "hierarchical")?.name === "flat"
-    ? "flat"
-    : "hierarchical";
+  const choice = args.given.findLast(({ name }) => name === "flat" || name === "hierarchical")?.name;
+  if (choice !== "hierarchical" && asksOnlyFor(args, "priority")) return "usersOnly";
+  return choice === "flat" ? "flat" : "hierarchical";
 }
 
-function columnsOf(asked: readonly ColumnOption[], hasGroups: boolean): PriorityColumn[] {
+function asksOnlyFor(args: UserprioArguments, ...options: ColumnOption[]): boolean {
+  const asked = COLUMN_OPTIONS.filter((option) => args.has(option));
+  return asked.length > 0 && asked.every((option) => options.includes(option));
+}
+
+function columnsOf(args: UserprioArguments, hasGroups: boolean): PriorityColumn[] {
+  const isUsual = !COLUMN_OPTIONS.some((option) => args.has(option));
   return COLUMNS.filter(({ shownBy, isUsualForGroups }) => {
-    if (asked.length === 0) return shownBy.includes("most") || (hasGroups && isUsualForGroups);
-    if (asked.includes("all") && (hasGroups || !shownBy.includes("quotas"))) return true;
-    return asked.some((option) => shownBy.includes(option));
+    if (isUsual) return shownBy.includes("most") || (hasGroups && isUsualForGroups);
+    if (args.has("all") && (hasGroups || !shownBy.includes("quotas"))) return true;
+    return shownBy.some((option) => args.has(option));
   });
 }
 
-type Heading = Pick<PriorityColumn, "heading" | "align">;
-
-function nameColumnOf(onlyGroups: boolean, arrangement: Arrangement): Heading {
-  if (onlyGroups) return { heading: ["Group", "Name".padEnd(22)], align: "left" };
-  if (arrangement === "hierarchical") return { heading: ["Group", "  User Name".padEnd(22)], align: "left" };
-  return { heading: ["", "User Name"], align: "left" };
+function nameColumnOf(arrangement: Arrangement): Heading {
+  if (arrangement === "groupsOnly") return { heading: ["Group", "Name".padEnd(GROUP_NAME_WIDTH)], align: "left" };
+  if (arrangement !== "hierarchical") return { heading: ["", "User Name"], align: "left" };
+  return { heading: ["Group", "  User Name".padEnd(GROUP_NAME_WIDTH)], align: "left" };
 }
 
 function layOut(headings: readonly Heading[], rows: readonly string[][], totals: string[]): string {
