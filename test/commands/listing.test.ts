@@ -63,9 +63,16 @@ test("a queue is found by its name, by its submitter and by -global", async () =
 });
 
 test("the analysis tells a job that must wait from one that can never run", async () => {
-  expect(await lines("q", "-analyze", "2.1")).toContain("1 slots would match if drained");
-  expect(await pool.output(["q", "-better-analyze", "4.1"])).toMatch(/ 0 +TARGET\.Memory >= RequestMemory\n/);
+  expect(await lines("q", "-analyze", "-nouserprios", "2.1")).toContain("1 slots would match if drained");
+  expect(await pool.output(["q", "-better-analyze", "-verbose", "4.1"])).toMatch(
+    / 0 +TARGET\.Memory >= RequestMemory\n/,
+  );
   expect((await lines("q", "-analyze:summary", "4")).at(-1)).toMatch(`4.1 ${MANY - 1}/${MANY - 1} 0 0 0 0 0 `);
+});
+
+test.each(["-analyze", "-better-analyze", "-analyze:priority"])("%s gives the answer of kuntur why", async (option) => {
+  const answers = await Promise.all(["3.0", "3.1", "4.1"].map((job) => pool.output(["why", job])));
+  expect((await pool.output(["q", option, "3", "4.1"])).replace(/^-- Schedd.*\n/, "")).toBe(answers.join("\n\n"));
 });
 
 test("condor_status shows slots, machines and daemons", async () => {

@@ -28,13 +28,13 @@ export const OPTIONS = {
   ...LISTING_OPTIONS,
 
   analyze: {
-    help: "Explain why jobs do not run; HOW may hold summary and reverse",
+    help: "Explain each job as kuntur why does; HOW may hold summary and reverse",
     modifiers: "HOW,...",
     shortest: 2,
     aliases: { analyse: 6 },
   },
   "better-analyze": {
-    help: "As -analyze, and test the requirements of running and held jobs too",
+    help: "As -analyze; where slots are tested one by one, also for running and held jobs",
     modifiers: "HOW,...",
     shortest: 2,
     aliases: { "better-analyse": 13 },
@@ -44,13 +44,17 @@ export const OPTIONS = {
   machine: { help: "Analyze only this machine or slot", values: ["NAME"], shortest: 2 },
   mconstraint: { help: "Analyze only slots of which EXPR is true", values: ["EXPR"], shortest: 2 },
   slotads: { help: "Read the slots to analyze from a file of ads", values: ["FILE"], modifiers: "FORM", shortest: 2 },
-  verbose: { help: "Name the slots in an analysis", shortest: 4 },
+  verbose: { help: "Add to an analysis the slots that meet each clause, and name some", shortest: 4 },
+  nouserprios: { help: "Analyze only requirements, whoever's turn it is", shortest: 3 },
 
-  nouserprios: { help: "Changes nothing: the analysis never considers user priorities", shortest: 3 },
   "stream-results": { help: "Changes nothing: jobs are always printed as they arrive", shortest: 2 },
   expert: { help: "Changes nothing: error messages are always short", shortest: 1 },
 
-  userprios: { help: "the analysis ignores user priorities; leave the option out", shortest: 5, unsupported: true },
+  userprios: {
+    help: "the analysis uses the pool's own priorities; leave the option out",
+    shortest: 5,
+    unsupported: true,
+  },
   userlog: { help: "follow a job log with condor_wait -status", shortest: 1, unsupported: true },
   factory: { help: "use -nobatch for the jobs that have materialized", shortest: 4, unsupported: true },
   jobset: { help: "there are no job sets; group jobs with batch_name", shortest: 4, unsupported: true },

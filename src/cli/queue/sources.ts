@@ -32,6 +32,8 @@ export interface JobSource {
   groups(projection: Projection): AsyncIterable<readonly Group[]>;
   /** Known once the jobs of an access point have been read. */
   readonly wholeQueue?: WholeQueue;
+  /** Absent where the jobs are not those of a running pool. */
+  readonly queue?: Connection<QueueRequest>;
 }
 
 export interface JobQuery {
@@ -133,7 +135,7 @@ class LiveSource implements JobSource {
 
   constructor(
     readonly title: string,
-    private readonly queue: Connection<QueueRequest>,
+    readonly queue: Connection<QueueRequest>,
     private readonly query: JobQuery,
   ) {}
 

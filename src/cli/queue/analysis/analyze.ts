@@ -1,15 +1,17 @@
-import { UserError } from "../../../base/errors.ts";
 import { type ClassAd, printValue } from "../../../languages/classad/index.ts";
+import type { QueueRequest } from "../../../protocol/requests.ts";
 import { usageError } from "../../arguments.ts";
+import { jobExplanationText } from "../../explanation.ts";
 import { readAdFile } from "../../listing/ad-files.ts";
 import { allOf, satisfies } from "../../listing/expressions.ts";
-import { jobIdOf } from "../../listing/job-id.ts";
+import { clusterOf, jobIdOf, procOf } from "../../listing/job-id.ts";
 import { gather } from "../../listing/listing.ts";
 import { printAdText } from "../../listing/text.ts";
+import type { Connection } from "../../pool.ts";
 import type { Session } from "../../session.ts";
 import type { QueueArguments } from "../options.ts";
 import { type Presenter, titleOf } from "../presenters.ts";
-import { sourceOfJobs } from "../sources.ts";
+import { type JobSource, sourceOfJobs } from "../sources.ts";
 import { autoclustersOf, type Kind, kindsOf } from "./kinds.ts";
 import { isUnmatchable, prospectsOf } from "./matches.ts";
 import { jobReport, slotReport } from "./reports.ts";
@@ -17,11 +19,20 @@ import { jobSummary, slotSummary } from "./summaries.ts";
 
 const QUALIFIERS = ["summary", "reverse", "priority"] as const;
 
+/** The scheduler explains only its own jobs against its whole pool, so with these the command tests the slots itself. */
+const OWN_ANALYSIS = ["jobads", "slotads", "machine", "mconstraint", "unmatchable", "nouserprios"] as const;
+
 type Qualifier = (typeof QUALIFIERS)[number];
 
 export async function analysisPresenter(args: QueueArguments, session: Session): Promise<Presenter> {
   const qualifiers = qualifiersOf(args);
-  const slots = await slotsOf(args, session);
+  const asksScheduler =
+    !qualifiers.has("summary") && !qualifiers.has("reverse") && !OWN_ANALYSIS.some((name) => args.has(name));
+  if (qualifiers.has("priority") && !asksScheduler) {
+    throw usageError("this form of the analysis does not consider user priorities", "leave out :priority");
+  }
+  const testsSlots = !asksScheduler || args.has("verbose");
+  const slots = testsSlots ? await slotsOf(args, session) : [];
   const { environment } = session;
 
   function* analysisOf(jobs: readonly ClassAd[]): Generator<string> {
@@ -46,11 +57,21 @@ export async function analysisPresenter(args: QueueArguments, session: Session):
 
   return {
     async show(source) {
-      const jobs = await gather(source.jobs(undefined));
+      const jobs = testsSlots ? await gather(source.jobs(undefined)) : [];
       printAdText(`${titleOf(source)}\n`);
+      if (asksScheduler && source.queue) await printExplanations(source, source.queue);
       if (jobs.length > 0) for (const text of analysisOf(jobs)) printAdText(text);
     },
   };
+}
+
+async function printExplanations(source: JobSource, queue: Connection<QueueRequest>): Promise<void> {
+  for await (const jobs of source.jobs(["ClusterId", "ProcId"])) {
+    for (const job of jobs) {
+      const answer = await queue.call({ kind: "whyJob", cluster: clusterOf(job), proc: procOf(job) });
+      printAdText(`${jobExplanationText(answer)}\n`);
+    }
+  }
 }
 
 /** Passes on only the jobs that no slot would ever match. */
@@ -77,9 +98,7 @@ function qualifiersOf(args: QueueArguments): Set<Qualifier> {
   );
   const qualifiers = new Set(words.filter((word) => word !== "").map(qualifierOf));
   if (args.has("reverse-analyze")) qualifiers.add("reverse");
-  if (!qualifiers.has("priority")) return qualifiers;
-  const problem = "Kuntur's analysis does not consider user priorities";
-  throw new UserError({ code: "unsupported-option", problem, cure: "leave out :priority" });
+  return qualifiers;
 }
 
 function qualifierOf(word: string): Qualifier {
