@@ -35,7 +35,6 @@ test.each([
 
 test.each([
   ["notification = error", /does not send e-mail/],
-  ["accounting_group = physics", /accounting group/],
   ["transfer_input_files = mon/a.csv, tue/a.csv", /both arrive as a.csv/],
   ["transfer_input_files = mon/, tue/", /both arrive as a.csv/],
   ["executable = bom.sh", /byte order mark/],
@@ -51,6 +50,8 @@ test.each([
 test.each([
   "notification = never",
   "copy_to_spool = false",
+  "accounting_group = physics\nconcurrency_limits = matlab",
+  "nice_user = true",
   "remove_kill_sig = SIGUSR1\nhold_kill_sig = SIGUSR2",
   "request_cpus = Cores\n+Cores = 2",
   "request_cpus = TotalCpus",

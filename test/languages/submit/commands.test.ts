@@ -33,6 +33,9 @@ describe("commands", () => {
     ["kill_sig = 10\nprio = -2 * 2", { KillSig: '"SIGUSR1"', JobPrio: "-4" }],
     ["priority = 1\n+JobPrio = 9\n+Gone =", { JobPrio: "9", Gone: "undefined" }],
     ["nice_user = true", { AccountingGroup: '"nice-user.ana"', MaxJobRetirementTime: "0" }],
+    ["nice_user = true\naccounting_group_user = bo", { AccountingGroup: '"nice-user.bo"' }],
+    ["accounting_group = lab.theory", { AccountingGroup: '"lab.theory.ana"', AcctGroupUser: '"ana"' }],
+    ["accounting_group_user = bo", { AccountingGroup: '"bo"', AcctGroupUser: '"bo"' }],
     ["concurrency_limits = Zed:2 abc", { ConcurrencyLimits: '"abc,zed:2"' }],
     ["max_idle = 5\nmax_materialize = 4 * 5", { JobMaterializeMaxIdle: "5", JobMaterializeLimit: "20" }],
     [

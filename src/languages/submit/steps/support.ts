@@ -74,10 +74,6 @@ const GAPS: readonly Gap[] = [
     isUsed: (field) => field === "ON_EXIT_OR_EVICT",
   },
   warn("send e-mail", { notification: "JobNotification" }),
-  warn("share the pool by accounting group, so nice_user has no effect either", {
-    accounting_group: "AccountingGroup",
-  }),
-  warn("enforce concurrency limits", { concurrency_limits: "ConcurrencyLimits" }),
   warn("raise a request after a job outgrows it", {
     retry_request_memory: "RetryRequestMemory",
     retry_request_memory_increase: "RetryRequestMemoryIncrease",
