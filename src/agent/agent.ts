@@ -1,6 +1,7 @@
 import { type Clock, every } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
+import { getOrAdd } from "../base/maps.ts";
 import { considerStart } from "../core/matching/last-word.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine } from "../core/slots/machine.ts";
@@ -38,6 +39,13 @@ type Publication = (slot: ClassAd) => AdRecord | undefined;
 /** How long a departing agent waits for the manager to commit its last reports. */
 const FAREWELL_MS = 3000;
 const LEAVING = "it is shutting down";
+
+/** Templates never change, so the agents of a simulation, who are all sent the same record, share one ad. */
+const templateAds = new WeakMap<AdRecord, ClassAd>();
+
+function templateAdOf(record: AdRecord): ClassAd {
+  return getOrAdd(templateAds, record, () => ClassAd.fromRecord(record));
+}
 
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */
 export class Agent {
@@ -144,7 +152,7 @@ export class Agent {
         return this.machine.show({ notices: message.notices });
       case "template":
         if (message.forget !== undefined) this.templates.delete(message.forget);
-        return void this.templates.set(message.cluster, ClassAd.fromRecord(message.template));
+        return void this.templates.set(message.cluster, templateAdOf(message.template));
       case "start":
         return this.start(message);
       case "ad":
@@ -177,7 +185,8 @@ export class Agent {
     throw new UserError({ code: "no-template", problem: `the template of cluster ${cluster} never came` });
   }
 
-  private tick(): void {
+  /** Looks at what time alone can change. A simulation calls this itself, only when that is anything. */
+  tick(): void {
     const { defence, options } = this;
     const before = defence.complaint;
     const freeze = defence.tick(options.takeHealth(), options.clock.nowMs(), this.timing.tickMs);

@@ -165,7 +165,7 @@ export class Tenants {
       this.tell({ ...report, run });
       return this.review(run);
     }
-    const message = { ...withHold(report, tenant.tenancy), run };
+    const message = { run, ...withHold(report, tenant.tenancy) };
     tenant.reports[report.kind] = message;
     if (report.kind === "ended") this.machine.unbook(run);
     this.tell(message);

@@ -101,7 +101,7 @@ export class Jobs {
     const { run } = job;
     if (stop && run) this.stop(run, stop);
     for (const body of log) {
-      const event = { ...body, cluster: job.cluster.id, proc: job.proc, atMs };
+      const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
       if (run?.stopping && body.kind !== "execute") {
         run.stopping.deferred.push(event);
         this.saveRun(run);
@@ -183,7 +183,7 @@ export class Jobs {
     const { cluster, proc, ad } = job;
     const { accessPoint, owner } = cluster;
     const template = templateRecordOf(cluster);
-    journal.archive({
+    journal.archive(() => ({
       cluster: cluster.id,
       proc,
       accessPoint,
@@ -191,7 +191,7 @@ export class Jobs {
       leftAtMs: clock.nowMs(),
       template,
       attributes: ad.ownRecord(),
-    });
+    }));
     this.erase(job);
     this.watched.delete(job);
     queue.removeJob(job);

@@ -38,12 +38,12 @@ export class Journal {
 
   /** `describe` is called when the commit is made, and only the last one given for a subject. */
   save(subject: unknown, describe: () => Change): void {
-    this.changes.set(subject, describe);
+    if (!this.store.keepsNothing) this.changes.set(subject, describe);
     this.wake();
   }
 
-  archive(job: PastJob): void {
-    this.history.push(job);
+  archive(describe: () => PastJob): void {
+    if (!this.store.keepsNothing) this.history.push(describe());
     this.wake();
   }
 

@@ -7,6 +7,8 @@ import { Slice } from "./slice.ts";
 
 const MOST_WARNINGS = 3;
 
+const knownSizes = new WeakMap<Machines, { readonly layouts: number; readonly sizes: Resources[] }>();
+
 /** Points out new jobs that no machine is large enough for, as far as one slice of time allows. */
 export function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
   const sizes = slotSizes(machines);
@@ -30,9 +32,12 @@ export function requestWarnings({ clock, env }: Context, machines: Machines, clu
 }
 
 function slotSizes(machines: Machines): Resources[] {
+  const known = knownSizes.get(machines);
+  if (known?.layouts === machines.layouts) return known.sizes;
   const sizes = new Map<string, Resources>();
   for (const machine of machines.all) {
     for (const { offer } of machine.slots) sizes.set(JSON.stringify(offer.resources), offer.resources);
   }
+  knownSizes.set(machines, { layouts: machines.layouts, sizes: [...sizes.values()] });
   return [...sizes.values()];
 }

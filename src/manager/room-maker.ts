@@ -88,10 +88,13 @@ export class RoomMaker {
   }
 
   private sitesOf({ settings }: Negotiator): Site[] {
-    return [...this.parts.machines.all]
-      .filter((machine) => !machine.obstacle && !machine.orders.drain)
-      .flatMap((machine) => machine.slots.map((slot) => ({ machine, slot })))
-      .filter(({ slot }) => isInPartition(slot.ad, settings.matching, this.context.env));
+    const sites: Site[] = [];
+    for (const machine of this.parts.machines.all) {
+      if (machine.obstacle || machine.orders.drain) continue;
+      for (const slot of machine.slots)
+        if (isInPartition(slot.ad, settings.matching, this.context.env)) sites.push({ machine, slot });
+    }
+    return sites;
   }
 
   private waitingIn(lane: Lane): Job | undefined {

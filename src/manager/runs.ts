@@ -1,4 +1,5 @@
 import { invariant } from "../base/errors.ts";
+import { getOrAdd } from "../base/maps.ts";
 import type { Match } from "../core/matching/matchmaker.ts";
 import type { Result } from "../core/orders/watchdog.ts";
 import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../core/queue/job.ts";
@@ -95,7 +96,7 @@ export class Runs {
     this.jobs.saveRun(run);
     this.jobs.apply(job, matched(job, run));
     const attributes = job.ad.ownRecord();
-    if ([templateRecordOf(job.cluster), attributes].some(hasMatchMacros)) run.slotAd = claimed.toRecord();
+    if (templateHasMatchMacros(job.cluster) || hasMatchMacros(attributes)) run.slotAd = claimed.toRecord();
     this.sendTemplate(machine, job.cluster);
     const { id, leaseSeconds, vacateSeconds } = run;
     const { id: cluster, accessPoint } = job.cluster;
@@ -290,6 +291,12 @@ export class Runs {
 export function filesOf({ run, job }: Attempt): OwnedRunFiles {
   const record = { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
   return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
+}
+
+const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();
+
+function templateHasMatchMacros(cluster: Cluster): boolean {
+  return getOrAdd(templatesWithMatchMacros, cluster, () => hasMatchMacros(templateRecordOf(cluster)));
 }
 
 function hasMatchMacros(record: AdRecord): boolean {

@@ -14,6 +14,8 @@ export interface LinkListener {
 /** Messages in order, both ways. What is sent after the link has closed is dropped. */
 export interface Link<Out> {
   readonly peer: Peer;
+  /** Both ends are in this process, as in a simulation, so its messages need no validation. */
+  readonly isTrusted?: boolean;
   /** Messages wait until there is a listener. A later one replaces it. */
   listen(listener: LinkListener): void;
   /** Holds messages back until the next `listen`. */

@@ -71,7 +71,7 @@ export function follow<In>(
 ): void {
   const message = (data: unknown): void => {
     try {
-      handle(validated(schema, data));
+      handle(link.isTrusted ? (data as In) : validated(schema, data));
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
       link.close();
@@ -92,10 +92,12 @@ export function serveCalls<Request>(
 ): void {
   const handle = ({ id, request }: z.infer<typeof call>): void => {
     link.pause();
-    void replyTo(id, log, () => answer(validated(schema, request))).then((reply) => {
-      link.send(reply);
-      listen();
-    });
+    void replyTo(id, log, () => answer(link.isTrusted ? (request as Request) : validated(schema, request))).then(
+      (reply) => {
+        link.send(reply);
+        listen();
+      },
+    );
   };
   const listen = (): void => follow(link, call, handle, () => {});
   listen();

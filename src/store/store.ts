@@ -74,6 +74,8 @@ export interface Retention {
 
 /** The manager's durable state. It makes one call at a time, apart from reading the history. */
 export interface Store {
+  /** True of a simulation's store, which saves the work of describing what it would drop. */
+  readonly keepsNothing?: boolean;
   /** Visits a table's rows in order of their keys. */
   scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void>;
   /** Applies all of the batch or none, and resolves once that would outlive a power cut. */

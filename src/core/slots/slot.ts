@@ -151,20 +151,20 @@ export class Slot {
 
   /** The slot as the claim's job has it. */
   adOf(claim: Claim): ClassAd {
-    const ad = new ClassAd(this.orderedAd);
-    if (claim.dynamicId === undefined) return ad;
-    ad.assign({
+    if (claim.dynamicId === undefined) return new ClassAd(this.orderedAd);
+    const record: AdRecord = {
       Name: this.nameOf(claim),
       SlotType: "Dynamic",
       DynamicSlot: true,
       PartitionableSlot: false,
       DSlotId: claim.dynamicId,
       ParentSlotId: claim.slotId,
-    });
+    };
     for (const [name, amount] of Object.entries(claim.resources)) {
-      ad.setValue(name, amount);
-      ad.setValue(`TotalSlot${name}`, amount);
+      record[name] = amount;
+      record[`TotalSlot${name}`] = amount;
     }
+    const ad = ClassAd.fromRecord(record, this.orderedAd);
     for (const [name, ids] of Object.entries(claim.assets)) ad.assign(holdingAttributes(ad, name, ids));
     return ad;
   }
@@ -215,11 +215,10 @@ export class Slot {
   }
 
   private unusedDynamicId(): number {
-    const used = new Set<number | undefined>();
-    for (const { dynamicId } of this.claims.values()) used.add(dynamicId);
-    let id = 1;
-    while (used.has(id)) id++;
-    return id;
+    const isUsed: boolean[] = Array(this.claims.size + 1).fill(false);
+    for (const { dynamicId } of this.claims.values())
+      if (dynamicId && dynamicId <= isUsed.length) isUsed[dynamicId - 1] = true;
+    return isUsed.indexOf(false) + 1;
   }
 }
 
