@@ -29,6 +29,7 @@ export const catalog: Catalog = {
   "kuntur cap": () => import("../cli/commands/cap.ts"),
   "kuntur quarantine": () => import("../cli/commands/quarantine.ts"),
   "kuntur orders": () => import("../cli/commands/orders.ts"),
+  "kuntur simulate": () => import("../cli/commands/simulate.ts"),
   condor_advertise: () => import("../cli/commands/advertise.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
   condor_config_val: () => import("../cli/commands/config-val.ts"),
