@@ -49,7 +49,7 @@ function templateAdOf(record: AdRecord): ClassAd {
 
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */
 export class Agent {
-  private readonly machine = new Machine();
+  private readonly machine = new Machine(() => this.options.env.nowSeconds());
   private readonly tenants: Tenants;
   private readonly defence: SelfDefence;
   private readonly timing: Timing;
@@ -117,7 +117,8 @@ export class Agent {
         else leave();
       };
       this.departure = { pace, check };
-      if (pace !== "peaceful") this.tenants.evictAll("the machine is shutting down", pace === "fast");
+      if (pace === "peaceful") this.tenants.awaitAll();
+      else this.tenants.evictAll("the machine is shutting down", pace === "fast");
       this.tell(this.condition);
     });
   }

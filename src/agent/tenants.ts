@@ -5,7 +5,7 @@ import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../core/queue
 import { usageAttributes } from "../core/queue/run-steps.ts";
 import type { Machine } from "../core/slots/machine.ts";
 import { showOccupant } from "../core/slots/occupancy.ts";
-import { entering, hasPolicy, reviewTenancy, type Tenancy } from "../core/slots/tenancy.ts";
+import { entering, hasPolicy, reviewTenancy, type Tenancy, vacateSecondsOf } from "../core/slots/tenancy.ts";
 import type { Runner, RunReport } from "../host/runner/runner.ts";
 import type { ClassAd, Environment } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type StartOrder } from "../protocol/agent-messages.ts";
@@ -14,7 +14,7 @@ import { claim, type FromAgent, type StartOrder } from "../protocol/agent-messag
 const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number() });
 
 interface Tenant {
-  readonly vacateSeconds: number;
+  vacateSeconds: number;
   /** An adopted run has no ad, and so no policy, until the manager has sent it. */
   job: ClassAd | undefined;
   tenancy: Tenancy;
@@ -79,8 +79,8 @@ export class Tenants {
     const tenancy = busySince(note.startedMs);
     this.tenants.set(run, { vacateSeconds, job, tenancy, reports: {} });
     this.machine.book(run, claim);
-    showOccupant(slot, job, tenancy, env);
-    runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
+    if (!runner.keepsNothing) showOccupant(slot, job, tenancy, env);
+    runner.start({ run, job, slot, accessPoint, leaseSeconds, note: runner.keepsNothing ? "" : JSON.stringify(note) });
   }
 
   refuse(run: RunId, ending: Ending): void {
@@ -113,6 +113,11 @@ export class Tenants {
     this.options.runner.stop(run, order);
   }
 
+  awaitAll(): void {
+    for (const tenant of this.tenants.values()) tenant.tenancy = { ...tenant.tenancy, awaited: true };
+    this.reviewAll();
+  }
+
   evictAll(reason: string, fast: boolean): void {
     for (const [run, { job, vacateSeconds }] of this.tenants) {
       if (job && !fast) this.giveNotice(run, reason);
@@ -133,11 +138,14 @@ export class Tenants {
     const { clock, env } = this.options;
     const [tenant, claim] = [this.tenants.get(run), this.machine.claims.get(run)];
     if (!tenant?.job || !claim) return;
-    const { job, tenancy, vacateSeconds } = tenant;
+    const { job, tenancy } = tenant;
     const slot = this.machine.slotOf(claim) ?? this.machine.slots[0];
-    if (!slot || (tenancy.activity === "Busy" && tenancy.notice === undefined && !hasPolicy(slot.ad))) return;
+    const isUndisturbed = tenancy.activity === "Busy" && tenancy.notice === undefined && !tenancy.awaited;
+    if (!slot || (isUndisturbed && !hasPolicy(slot.ad))) return;
     const ad = slot.adOf(claim);
     showOccupant(ad, job, tenancy, env);
+    const vacateSeconds = vacateSecondsOf(ad, job, env);
+    tenant.vacateSeconds = vacateSeconds;
     tenant.tenancy = reviewTenancy(tenancy, ad, job, { nowMs: clock.nowMs(), vacateSeconds, env });
     if (tenant.tenancy.activity !== tenancy.activity) this.enact(run, tenant, ad.string("Name") ?? "the slot");
   }
@@ -153,7 +161,8 @@ export class Tenants {
       const graceSeconds = activity === "Vacating" ? tenant.vacateSeconds : 0;
       runner.stop(run, { reason, graceSeconds, returnStreams: hold !== undefined, cause: hold && "hold" });
     }
-    tenant.reports.activity = { kind: "activity", run, activity, atMs: sinceMs };
+    const processes = activity === "Suspended" ? runner.countProcesses?.(run) : undefined;
+    tenant.reports.activity = { kind: "activity", run, activity, atMs: sinceMs, processes };
     this.tell(tenant.reports.activity);
   }
 

@@ -89,14 +89,16 @@ export class AgentSessions {
         machines.show(machine, { readings: message.readings });
         machines.send(machine, { kind: "pong" });
         this.reconcile(machine, message.runs);
+        runs.reviseVacateTimes(machine);
         this.orders.agentJoined(machine);
         return this.takeCondition(machine, message);
       case "condition":
         return this.takeCondition(machine, message);
       case "activity":
-        return attempt && runs.changedActivity(attempt, message.activity, message.atMs);
+        return attempt && runs.changedActivity(attempt, message);
       case "slots":
         machines.layOut(machine, message.slots);
+        runs.reviseVacateTimes(machine);
         return this.orders.enforce(machine);
       case "readings":
         return machines.show(machine, { readings: message.readings });

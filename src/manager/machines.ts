@@ -1,4 +1,4 @@
-import { secondsOf } from "../base/clock.ts";
+import { type Clock, secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
 import { nearestName } from "../base/nearest.ts";
@@ -30,12 +30,14 @@ export class PoolMachine extends Machine {
   orders: { drain?: OrderOf<"drain">; cap?: OrderOf<"cap">; quarantine?: OrderOf<"quarantine"> } = {};
   /** Its drain has a `START` of its own, and still waits for jobs from before. */
   takesBackfill = false;
+  lastHeardMs: number;
 
   constructor(
     readonly name: string,
-    public lastHeardMs: number,
+    clock: Clock,
   ) {
-    super();
+    super(() => secondsOf(clock.nowMs()));
+    this.lastHeardMs = clock.nowMs();
   }
 
   get host(): string {
@@ -71,7 +73,7 @@ export class Machines {
   }
 
   named(name: string): PoolMachine {
-    return getOrAdd(this.byName, name, () => new PoolMachine(name, this.context.clock.nowMs()));
+    return getOrAdd(this.byName, name, () => new PoolMachine(name, this.context.clock));
   }
 
   /** The machine that a person means: by its name or its host's, in full or short, or by one of its slots. */
@@ -133,10 +135,7 @@ export class Machines {
     machine.layOut(offers);
     this.layouts++;
     for (const slot of outdated) this.context.negotiators.withdraw(slot);
-    for (const slot of machine.slots) {
-      this.bySlot.set(slot, machine);
-      this.markIdle(slot);
-    }
+    for (const slot of machine.slots) this.bySlot.set(slot, machine);
     this.reoffer(machine);
   }
 
@@ -151,10 +150,7 @@ export class Machines {
 
   unbook(machine: PoolMachine, run: RunId): void {
     const claim = machine.claims.get(run);
-    if (!claim) return;
-    const slot = machine.slotOf(claim);
-    if (slot && !slot.offer.partitionable) this.markIdle(slot);
-    this.changeClaims(machine, claim, () => machine.unbook(run));
+    if (claim) this.changeClaims(machine, claim, () => machine.unbook(run));
   }
 
   reoffer(machine: PoolMachine, slots: readonly Slot[] = machine.slots): void {
@@ -174,10 +170,5 @@ export class Machines {
     const slot = machine.slotOf(claim);
     const concernsOneSlot = slot && !machine.isCapped && hadMisfits === machine.hasMisfits;
     this.reoffer(machine, concernsOneSlot ? [slot] : machine.slots);
-  }
-
-  private markIdle({ ad }: Slot): void {
-    const now = secondsOf(this.context.clock.nowMs());
-    ad.assign({ EnteredCurrentState: now, EnteredCurrentActivity: now });
   }
 }

@@ -24,9 +24,11 @@ export class OperatorDesk {
 
   drain(
     author: string,
-    { machine: name, speed, start, check, onCompletion, reason }: RequestOf<"drain">,
+    { machine: name, speed, start, check, onCompletion, reason, key }: RequestOf<"drain">,
   ): Answers["drain"] {
     const machine = this.machines.find(name);
+    const given = key === undefined ? undefined : this.orders.of(machine).find((order) => order.key === key);
+    if (given) return { orders: [given] };
     const [standing] = this.orders.standing(machine, "drain");
     if (standing) {
       const problem = `Draining already in progress on ${machine.name}, as request ${standing.id}: ${standing.reason}`;
@@ -50,7 +52,7 @@ export class OperatorDesk {
         this.orders.give(
           machine,
           { kind: "drain", speed, start, onCompletion },
-          { author, reason: reason ?? `by ${author}` },
+          { author, reason: reason ?? `by ${author}`, key },
         ),
       ],
     };
@@ -95,17 +97,19 @@ export class OperatorDesk {
       { kind: "quarantine" },
       { author, reason: reason ?? standing[0]?.reason ?? `by ${author}` },
     );
-    const attempts = requeue ? this.runs.on(machine) : [];
+    // A job that is only on its way there must not start, and would wait out its lease if the machine is frozen.
+    const attempts = this.runs.on(machine).filter(({ run }) => requeue || run.executingSinceMs === undefined);
     for (const attempt of attempts) this.runs.giveUp(attempt, `${machine.name} was quarantined: ${order.reason}`, true);
     return { orders: [order], requeued: attempts.map(jobIdOf) };
   }
 
   lift(author: string, { order: kind, machines, id }: RequestOf<"lift">): Answers["lift"] {
     const orders: Order[] = this.selected(machines).flatMap((machine) => this.orders.standing(machine, kind));
-    const other = id === undefined ? undefined : orders.find((order) => String(order.id) !== id);
-    if (other) {
-      const problem = `No matching draining request id ${id}: the ${kind} of ${other.machine} is request ${other.id}`;
-      throw new UserError({ code: "wrong-order", problem, cure: "give that id, or none" });
+    const other = orders.find((order) => String(order.id) !== id);
+    if (id !== undefined && (other || orders.length === 0)) {
+      const fact = other ? `the ${kind} of ${other.machine} is request ${other.id}` : `there is no ${kind}`;
+      const problem = `No matching draining request id ${id}: ${fact}`;
+      throw new UserError({ code: "wrong-order", problem, cure: "kuntur orders lists the ids" });
     }
     for (const order of orders) this.orders.end(order, author);
     return { orders };

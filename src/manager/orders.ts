@@ -6,8 +6,9 @@ import { AUTOMATIC, coresUnder, type Instruction, isInForce, type Order, type Or
 import type { Context } from "./context.ts";
 import type { Machines, PoolMachine } from "./machines.ts";
 import type { Runs } from "./runs.ts";
+import type { FollowUpResult, Supervisors } from "./supervisors.ts";
 
-export type Terms = Pick<Order, "author" | "reason" | "fromMs" | "untilMs">;
+export type Terms = Pick<Order, "author" | "reason" | "fromMs" | "untilMs" | "key">;
 
 const MOST_ENDED_ORDERS = 10_000;
 
@@ -17,14 +18,15 @@ export class Orders {
   private readonly orders = new Map<number, Order>();
   private readonly byMachine = new Map<string, Order[]>();
   private readonly alarms = new Map<string, Cancel>();
+  /** Complete drains that are to be followed up, by whether a supervisor is being asked to now. */
+  private readonly followUps = new Map<OrderOf<"drain">, "asking" | "waiting">();
   private lastId = 0;
 
   constructor(
     private readonly context: Context,
     private readonly machines: Machines,
     private readonly runs: Runs,
-    /** Has a machine's supervisor do what its drain was for. */
-    private readonly afterDrain: (host: string, action: "reconfig" | "restart" | "exit") => void,
+    private readonly supervisors: Supervisors,
   ) {}
 
   get all(): Iterable<Order> {
@@ -67,12 +69,16 @@ export class Orders {
     this.enforce(this.machines.named(order.machine));
   }
 
-  /** The agent has joined, so it must hear of its orders, and has done any exit that its drain was for. */
+  /** The agent has joined, so it must hear of its orders, and has done any restart or exit that its drain was for. */
   agentJoined(machine: PoolMachine): void {
     const { drain } = machine.orders;
-    if (drain?.onCompletion === "exit" && drain.completedAtMs !== undefined) this.close(drain, drain.author);
+    if (drain?.followedUpAtMs !== undefined) this.close(drain, drain.author);
     this.enforce(machine);
     this.machines.send(machine, { kind: "notices", notices: machine.notices });
+  }
+
+  supervisorJoined(): void {
+    for (const drain of this.followUps.keys()) this.followUp(drain);
   }
 
   /** Runs ahead of matching, so that no backfill starts once the last original job has ended. */
@@ -134,16 +140,36 @@ export class Orders {
         this.runs.evict(attempt, reason, drain.speed === "fast");
       else if (!attempt.run.notice) this.runs.giveNotice(attempt, { cause: "drain", reason });
     }
-    if (machine.claims.size === 0 && drain.completedAtMs === undefined) this.complete(machine, drain);
+    if (machine.claims.size > 0) return;
+    if (drain.completedAtMs === undefined) {
+      drain.completedAtMs = this.context.clock.nowMs();
+      this.save(drain);
+    }
+    if (drain.onCompletion === "resume") this.close(drain, drain.author);
+    else this.followUp(drain);
   }
 
-  private complete({ host }: PoolMachine, drain: OrderOf<"drain">): void {
+  /** The drain stands until what it was for is done, so that no job starts under the old settings. */
+  private followUp(drain: OrderOf<"drain">): void {
     const { onCompletion: action } = drain;
-    drain.completedAtMs = this.context.clock.nowMs();
+    const isDue = !drain.ended && drain.followedUpAtMs === undefined && this.followUps.get(drain) !== "asking";
+    if (action === "nothing" || action === "resume" || !isDue) return;
+    this.followUps.set(drain, "asking");
+    this.context.journal.afterCommit(() => {
+      const { host } = this.machines.named(drain.machine);
+      void this.supervisors.afterDrain(host, action).then((result) => this.followedUp(drain, result));
+    });
+  }
+
+  /** A machine whose reconfig or restart failed reopens with its last good settings. */
+  private followedUp(drain: OrderOf<"drain">, result: FollowUpResult): void {
+    if (drain.ended) return;
+    if (result === "unreached") return void this.followUps.set(drain, "waiting");
+    this.followUps.delete(drain);
+    const { onCompletion: action } = drain;
+    if (action === "reconfig" || (action === "restart" && result === "failed")) return this.end(drain, drain.author);
+    drain.followedUpAtMs = this.context.clock.nowMs();
     this.save(drain);
-    if (action !== "nothing" && action !== "exit") this.close(drain, drain.author);
-    if (action !== "nothing" && action !== "resume")
-      this.context.journal.afterCommit(() => this.afterDrain(host, action));
   }
 
   private setAlarm(machine: PoolMachine): void {
@@ -163,6 +189,7 @@ export class Orders {
 
   private close(order: Order, by: string): void {
     order.ended = { atMs: this.context.clock.nowMs(), by };
+    if (order.kind === "drain") this.followUps.delete(order);
     this.save(order);
     this.context.log.info({ order }, "an order ended");
   }

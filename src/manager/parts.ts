@@ -43,12 +43,13 @@ export function assemble(context: Context): Parts {
   const outbox = new Outbox(context, accessPoints);
   const jobs = new Jobs(context, machines, outbox);
   const runs = new Runs(context, jobs, machines, accessPoints, outbox);
-  const orders = new Orders(context, machines, runs, (host, action) => supervisors.afterDrain(host, action));
+  const orders = new Orders(context, machines, runs, supervisors);
   const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);
   const slotAds = new SlotAds(context, runs);
   const reservations = new Reservations(context, machines, runs);
   const scheduler = new Scheduler(context, { jobs, runs, machines, accessPoints, orders, reservations });
   const roomMaker = new RoomMaker(context, { machines, runs, slotAds, reservations, scheduler });
+  supervisors.onJoin = () => orders.supervisorJoined();
   runs.onResult = (result) => autoQuarantine.note(result);
   return {
     machines,

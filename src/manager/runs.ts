@@ -6,9 +6,10 @@ import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../co
 import { amountOf } from "../core/queue/numbers.ts";
 import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../core/queue/outcome.ts";
 import { accounted, concluded, executing, matched, pausedOrResumed, sampled } from "../core/queue/run-steps.ts";
-import { type Activity, entering } from "../core/slots/tenancy.ts";
+import { entering, vacateSecondsOf } from "../core/slots/tenancy.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../protocol/access-messages.ts";
+import type { FromAgent } from "../protocol/agent-messages.ts";
 import type { AccessPoints } from "./access-points.ts";
 import type { Context } from "./context.ts";
 import { type Jobs, templateRecordOf } from "./jobs.ts";
@@ -21,9 +22,11 @@ export interface Attempt {
   readonly job: Job;
 }
 
+type ActivityReport = Extract<FromAgent, { kind: "activity" }>;
+
 const DEFAULT_LEASE_SECONDS = 2400;
 export const SHORTEST_LEASE_SECONDS = 20;
-const LONGEST_WAIT_SECONDS = 1e9;
+const LONGEST_LEASE_SECONDS = 1e9;
 const MOST_TEMPLATES_PER_LINK = 32;
 const REFUSAL_PAUSE_MS = 10_000;
 
@@ -70,7 +73,6 @@ export class Runs {
     const { env, clock, negotiators } = this.context;
     const machine = this.machines.of(slot);
     invariant(machine, "a slot on offer has a machine");
-    const mostVacateSeconds = claimed.number("MachineMaxVacateTime", job.ad, env) || 0;
     const run: Run = {
       id: `${this.epoch}-${++this.lastSerial}`,
       cluster: job.cluster.id,
@@ -80,14 +82,8 @@ export class Runs {
       claim,
       charge,
       negotiators: negotiators.chargingFor(claimed),
-      leaseSeconds: within(
-        SHORTEST_LEASE_SECONDS,
-        job.ad.number("JobLeaseDuration", undefined, env) || DEFAULT_LEASE_SECONDS,
-      ),
-      vacateSeconds: within(
-        0,
-        Math.min(mostVacateSeconds, job.ad.number("JobMaxVacateTime", claimed, env) ?? mostVacateSeconds),
-      ),
+      leaseSeconds: leaseSecondsOf(job.ad.number("JobLeaseDuration", undefined, env)),
+      vacateSeconds: vacateSecondsOf(claimed, job.ad, env),
       matchedAtMs: clock.nowMs(),
       drainId: machine.orders.drain?.id,
     };
@@ -112,16 +108,23 @@ export class Runs {
     });
   }
 
-  /** Enters a claim in books that have been opened afresh. Its preemptor is forgotten, so it may stay if it still can. */
-  recharge(attempt: Attempt): void {
-    const { run } = attempt;
+  /** Enters a claim in books that have been opened afresh. */
+  recharge({ run }: Attempt): void {
     if (run.publishing) return;
     const { negotiators } = this.context;
     const slot = this.machines.named(run.machine).slotOf(run.claim);
     const charging = slot ? negotiators.chargingFor(slot.adOf(run.claim)) : run.negotiators;
     if (charging.join() !== run.negotiators.join()) this.jobs.saveRun(Object.assign(run, { negotiators: charging }));
     negotiators.restore(run);
-    if (run.notice?.cause === "preemption") this.giveNotice(attempt, undefined);
+  }
+
+  /** A reconfig reaches the jobs that are running already. */
+  reviseVacateTimes(machine: PoolMachine): void {
+    for (const { job, run } of this.on(machine)) {
+      const claimed = machine.slotOf(run.claim)?.adOf(run.claim);
+      const vacateSeconds = claimed ? vacateSecondsOf(claimed, job.ad, this.context.env) : run.vacateSeconds;
+      if (vacateSeconds !== run.vacateSeconds) this.jobs.saveRun(Object.assign(run, { vacateSeconds }));
+    }
   }
 
   started({ job, run }: Attempt, atMs: number): void {
@@ -131,13 +134,13 @@ export class Runs {
     this.jobs.apply(job, executing(job, run, run.executingSinceMs));
   }
 
-  changedActivity({ job, run }: Attempt, activity: Activity, atMs: number): void {
+  changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {
     const before = { ...tenancyOf(run), activity: run.activity?.activity ?? "Busy" };
     if (run.publishing || activity === before.activity) return;
     const { sinceMs, suspendedMs } = entering(before, activity, this.plausible(run, atMs));
     run.activity = { activity, sinceMs, suspendedMs };
     this.jobs.saveRun(run);
-    const step = pausedOrResumed(job, activity === "Suspended", sinceMs);
+    const step = pausedOrResumed(job, activity === "Suspended", sinceMs, processes);
     // A job that is woken only to be evicted has nothing to tell of that.
     this.jobs.apply(job, activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step);
   }
@@ -146,7 +149,10 @@ export class Runs {
   giveNotice({ run }: Attempt, notice: Run["notice"]): void {
     run.notice = notice;
     this.jobs.saveRun(run);
-    this.machines.send(this.machines.named(run.machine), { kind: "retire", run: run.id, reason: notice?.reason });
+    const machine = this.machines.named(run.machine);
+    this.machines.send(machine, { kind: "retire", run: run.id, reason: notice?.reason });
+    // A drain may have relied on the notice that is withdrawn.
+    if (!notice && machine.orders.drain) this.machines.stirredDrains.add(machine);
   }
 
   /** Without regard to retirement. */
@@ -303,6 +309,6 @@ function hasMatchMacros(record: AdRecord): boolean {
   return Object.values(record).some((field) => typeof field === "string" && field.includes("$$("));
 }
 
-function within(leastSeconds: number, seconds: number): number {
-  return Math.min(amountOf(seconds, leastSeconds), LONGEST_WAIT_SECONDS);
+function leaseSecondsOf(requested: number | undefined): number {
+  return Math.min(amountOf(requested || DEFAULT_LEASE_SECONDS, SHORTEST_LEASE_SECONDS), LONGEST_LEASE_SECONDS);
 }

@@ -24,6 +24,8 @@ interface Session {
   hello?: Extract<FromSupervisor, { kind: "hello" }>;
 }
 
+export type FollowUpResult = "done" | "failed" | "unreached";
+
 const ANSWER_LIMIT_MS = 7000;
 /** Supervisors dial again within this time of a manager's start, and until then an unknown name may be a late one. */
 const GATHERING_MS = 2000;
@@ -37,9 +39,8 @@ const AFTER_DRAIN = {
 
 /** The machines' supervisors, to which the manager passes commands such as `condor_off`. */
 export class Supervisors {
+  onJoin: () => void = () => {};
   private readonly sessions = new Set<Session>();
-  /** By host, in lower case. */
-  private readonly postponed = new Map<string, DaemonRequest>();
   private readonly gatheredAtMs: number;
 
   constructor(private readonly context: Context) {
@@ -47,7 +48,6 @@ export class Supervisors {
   }
 
   serve(name: string, link: Link<ToSupervisor>): void {
-    const key = name.toLowerCase();
     const session: Session = { host: name, link, calls: new PendingCalls(this.context.clock) };
     this.sessions.add(session);
     const handle = (message: FromSupervisor): void => {
@@ -55,9 +55,7 @@ export class Supervisors {
       else session.calls.settle(message);
     };
     follow(link, fromSupervisor, handle, (reason) => this.end(session, reason));
-    const postponed = this.postponed.get(key);
-    this.postponed.delete(key);
-    if (postponed) this.order(session, postponed);
+    this.onJoin();
   }
 
   ads(): ClassAd[] {
@@ -88,20 +86,19 @@ export class Supervisors {
     return { ...answer, host: session.host };
   }
 
-  /** Acts on the machine's agent, on the manager's own authority: now, or when its supervisor is next linked. */
-  afterDrain(host: string, action: keyof typeof AFTER_DRAIN): void {
+  /** Acts on the machine's agent, on the manager's own authority. */
+  async afterDrain(host: string, action: keyof typeof AFTER_DRAIN): Promise<FollowUpResult> {
     const [session] = this.named(host);
-    if (session) this.order(session, AFTER_DRAIN[action]);
-    else this.postponed.set(hostOf(host), AFTER_DRAIN[action]);
-  }
-
-  private order(session: Session, request: DaemonRequest): void {
-    const report = (problem: string): void =>
-      this.context.log.error({ host: session.host, request, problem }, "what was to follow a drain failed");
-    this.ask(session, { request }).then(
-      ({ failures = [] }) => failures.forEach(report),
-      (error: unknown) => report(messageOf(error)),
+    if (!session) return "unreached";
+    const request = AFTER_DRAIN[action];
+    const problems = await this.ask(session, { request }).then(
+      ({ failures = [] }) => failures,
+      (error: unknown) => [messageOf(error)],
     );
+    if (problems.length === 0) return "done";
+    if (!this.sessions.has(session)) return "unreached";
+    this.context.log.warn({ host, request, problems }, "what was to follow a drain failed");
+    return "failed";
   }
 
   private ask({ host, link, calls }: Session, message: Omit<ToSupervisor, "id">): Promise<DaemonAnswer> {

@@ -52,7 +52,8 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   event.extend({ kind: z.literal("imageSize"), imageKiB: figure, memoryMiB: figure, residentKiB: figure }),
   event.extend({ kind: z.literal("held"), reason, code: figure, subcode: figure }),
   event.extend({ kind: z.literal("reconnectFailed"), reason, slotName: z.string() }),
-  event.extend({ kind: z.enum(["suspended", "unsuspended"]) }),
+  event.extend({ kind: z.literal("suspended"), processes: figure }),
+  event.extend({ kind: z.literal("unsuspended") }),
   event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),
 ]);
 

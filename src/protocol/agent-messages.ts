@@ -37,7 +37,13 @@ export const fromAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("readings"), readings }),
   z.object({ kind: z.literal("condition"), ...condition }),
   z.object({ kind: z.literal("started"), run: runId, atMs: z.number() }),
-  z.object({ kind: z.literal("activity"), run: runId, activity: z.enum(ACTIVITIES), atMs: z.number() }),
+  z.object({
+    kind: z.literal("activity"),
+    run: runId,
+    activity: z.enum(ACTIVITIES),
+    atMs: z.number(),
+    processes: z.number().int().nonnegative().optional(),
+  }),
   z.object({ kind: z.literal("usage"), run: runId, usage }),
   /** Sent again on each new link until the run is released. */
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),

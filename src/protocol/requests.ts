@@ -54,6 +54,8 @@ export const poolRequest = z.discriminatedUnion("kind", [
     check: constraint.optional(),
     onCompletion: z.enum(["nothing", "resume", "reconfig", "restart", "exit"]),
     reason,
+    /** Unique to one command, so that the request is safe to send again. */
+    key: z.string().max(64).optional(),
   }),
   /** Gives one order to each machine, in place of any cap with the same window. */
   z.object({

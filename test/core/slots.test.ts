@@ -86,7 +86,7 @@ test("GPUs are assigned by id, and each to one claim at a time", () => {
 });
 
 test("claims that a new layout has no place for close the machine until they end", () => {
-  const machine = new Machine();
+  const machine = new Machine(() => 0);
   machine.layOut(offers("NUM_SLOTS = 2"));
   machine.book("1-1", claimFor(machine.slots[1], {}));
 

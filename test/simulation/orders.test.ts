@@ -1,6 +1,10 @@
 import { expect, test } from "vitest";
+import { silentLog } from "../../src/base/log.ts";
+import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { toSupervisor } from "../../src/protocol/supervisor-messages.ts";
+import { Uplink } from "../../src/protocol/uplink.ts";
 import { runWithFaults } from "../../src/simulation/faults.ts";
-import { seeds, simulate } from "../support/simulation.ts";
+import { expr, seeds, simulate } from "../support/simulation.ts";
 
 const cores = (count, more = "") => `NUM_CPUS = ${count}\nMEMORY = 8192\n${more}`;
 const named = (name) => ({ name });
@@ -77,6 +81,149 @@ test("a job let in by one drain is an ordinary job in the next", async () => {
   await pool.order(drain("node", { start: "false" }));
   await pool.advance(60);
   expect([await pool.slotValues("AcceptedWhileDraining"), await running(pool)]).toEqual([[false, false], 1]);
+});
+
+test("a drain that is sent again after a crash is the same drain, even once it is over", async () => {
+  const pool = await simulate({ node: cores(1) });
+  const request = drain("node", { key: "one command" });
+  await pool.order(request);
+  restart(pool, "manager");
+  expect((await pool.order(request)).orders).toMatchObject([{ id: 1 }]);
+  await expect(pool.order(drain("node", { key: "another" }))).rejects.toThrow("already in progress");
+
+  await pool.order(lift("drain", "node"));
+  await pool.order(request);
+  expect(await standing(pool)).toEqual([]);
+});
+
+test("cancelling by id fails when there is no drain", async () => {
+  const pool = await simulate({ node: cores(1) });
+  await expect(pool.order({ ...lift("drain", "node"), id: "77" })).rejects.toThrow("No matching draining request");
+});
+
+test("a drain evicts a job whose preemption it has called off", async () => {
+  const policy = "NUM_SLOTS = 1\nRANK = TARGET.Liked\nMAXJOBRETIREMENTTIME = 100\nMachineMaxVacateTime = 0";
+  const pool = await simulate({ node: cores(1, policy) }, "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION = true");
+  await pool.queue(1, { Liked: 0 });
+  await pool.queue(1, { Liked: 1 }, "bob");
+  await pool.advance(5);
+  expect(await pool.slotValues("Activity")).toEqual(["Retiring"]);
+  await pool.order(drain("node"));
+  await pool.advance(110);
+  expect([await pool.slotValues("Activity"), await running(pool)]).toEqual([["Idle"], 0]);
+});
+
+test("a vacate time that is changed by a reconfig holds for jobs that run already", async () => {
+  const pool = await simulate({ a: cores(1), b: cores(1) });
+  await pool.queue(2, { StopsInSeconds: 999 });
+  for (const [name, agent] of pool.agents) agent.reconfigure(pool.configOf(name, cores(1, "MachineMaxVacateTime = 5")));
+  await pool.advance(1);
+  await pool.order(drain("a"));
+  await pool.order(drain("b", { speed: "quick" }));
+  await pool.advance(7);
+  expect(await pool.jobValues("JobStatus")).toEqual([1, 1]);
+});
+
+test("a free slot says since when it is in its state and activity, which a reconfig does not change", async () => {
+  const config = cores(2, "MAXJOBRETIREMENTTIME = 3600");
+  const pool = await simulate({ node: config });
+  const tensOfSecondsAgo = async (name) =>
+    Math.round((pool.clock.nowMs() / 1000 - (await pool.slotValues(name))[0]) / 10);
+  await pool.queue(1, { RunsForSeconds: 50 });
+  await pool.advance(20);
+  await pool.order(drain("node"));
+  await pool.advance(40);
+  pool.agents.get("node").reconfigure(pool.configOf("node", config));
+  await pool.advance(0.1);
+  expect([await tensOfSecondsAgo("EnteredCurrentState"), await tensOfSecondsAgo("EnteredCurrentActivity")]).toEqual([
+    4, 1,
+  ]);
+});
+
+test("START can go by how long a slot has been free", async () => {
+  const pool = await simulate({ node: cores(1, "NUM_SLOTS = 1\nSTART = time() - EnteredCurrentState < 20") });
+  await pool.queue(3, { RunsForSeconds: 15 });
+  await pool.advance(70);
+  await pool.queue(1);
+  expect(pool.startsOn("node")).toEqual(["1.0", "1.1", "1.2"]);
+});
+
+test("during a peaceful shutdown jobs are retiring, and are never evicted", async () => {
+  const pool = await simulate({ node: cores(1) });
+  await pool.queue(1, { RunsForSeconds: 30 });
+  pool.track(pool.agents.get("node").shutDown("peaceful"));
+  await pool.advance(20);
+  expect(await pool.slotValues("Activity")).toEqual(["Idle", "Retiring"]);
+  await pool.advance(15);
+  expect(pool.story()).toEqual(["submit", "execute", "terminated"]);
+});
+
+/** Stands in for the condor_master of the machine `node`, and lists what it is asked. */
+async function linkSupervisor(pool, answer = {}) {
+  const node = { name: "master", peer: { account: "condor", uid: 100 }, clock: pool.clock };
+  const requests = [];
+  const uplink = new Uplink({
+    clock: pool.clock,
+    log: silentLog,
+    dial: () => pool.network.dial(node, "manager"),
+    greeting: { protocol: PROTOCOL_VERSION, role: "supervisor", name: "node" },
+    schema: toSupervisor,
+    connected() {},
+    lost() {},
+    message({ id, request }) {
+      requests.push(request.kind);
+      uplink.send({ kind: "reply", id, answer });
+    },
+  });
+  await pool.advance(3);
+  return requests;
+}
+
+test.each([
+  ["reconfig", {}, "reconfig", 1],
+  ["restart", {}, "restart", 0],
+  ["restart", { failures: ["bad knob"] }, "restart", 1],
+  ["exit", {}, "off", 0],
+])(
+  "no job starts between a drain and its %s, which outlives the manager (answer: %j)",
+  async (onCompletion, answer, asked, runningOnceAnswered) => {
+    const pool = await simulate({ node: cores(1) });
+    await pool.queue(1);
+    await pool.order(drain("node", { speed: "fast", onCompletion }));
+    await pool.advance(3);
+    restart(pool, "manager");
+    await pool.advance(5);
+    expect(await running(pool)).toBe(0);
+
+    const requests = await linkSupervisor(pool, answer);
+    expect(await running(pool)).toBe(runningOnceAnswered);
+    restart(pool, "node");
+    await pool.advance(3);
+    expect([requests, await running(pool), await standing(pool)]).toEqual([[asked], 1, []]);
+  },
+);
+
+test("nothing follows a drain that was cancelled before the supervisor could be reached", async () => {
+  const pool = await simulate({ node: cores(1) });
+  await pool.order(drain("node", { onCompletion: "exit" }));
+  await pool.order(lift("drain", "node"));
+  expect(await linkSupervisor(pool)).toEqual([]);
+});
+
+test("a quarantine takes back a job that was sent to a frozen machine and has not started", async () => {
+  const pool = await simulate({ sick: cores(1), well: cores(2) });
+  pool.freeze("sick", 20);
+  await pool.queue(1, { Rank: expr('TARGET.Machine == "sick"') });
+  await pool.advance(10);
+  expect(await pool.jobValues("RemoteHost")).toEqual(["slot1_1@sick"]);
+  await pool.order(quarantine("sick"));
+  await pool.advance(1);
+  expect(pool.startsOn("well")).toEqual(["1.0"]);
+  expect((await pool.call({ kind: "whyMachine", machine: "sick" })).details.join()).toMatch(
+    /Nothing has been heard.*0 jobs on 0 of.*yet to kill what is left of 1 job/,
+  );
+  await pool.advance(15);
+  expect(pool.computers.get("sick").living).toEqual([]);
 });
 
 test("quarantine with requeue moves a frozen machine's jobs at once, and the stale copies die when it wakes", async () => {

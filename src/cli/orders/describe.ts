@@ -36,7 +36,7 @@ export function machinesOf(orders: readonly Order[]): string {
 
 /** An order as `--json` gives it. Absent members are left out. */
 export function orderAsJson(order: Order, nowMs: number): object {
-  const { id, kind, machine, atMs, fromMs, untilMs, completedAtMs, ended, ...rest } = order;
+  const { id, kind, machine, atMs, fromMs, untilMs, completedAtMs, followedUpAtMs, ended, key: _key, ...rest } = order;
   const time = (ms: number | undefined): string | undefined => (ms === undefined ? undefined : isoTime(ms));
   return {
     id,
@@ -48,6 +48,7 @@ export function orderAsJson(order: Order, nowMs: number): object {
     from: time(fromMs),
     until: time(untilMs),
     completedAt: time(completedAtMs),
+    followedUpAt: time(followedUpAtMs),
     endedAt: time(ended?.atMs),
     endedBy: ended?.by,
   };

@@ -22,8 +22,12 @@ export type Order = Instruction & {
   readonly atMs: number;
   readonly fromMs?: number;
   readonly untilMs?: number;
+  /** Tells a request that was sent again from a new one. */
+  readonly key?: string;
   /** When a drain left its machine empty. */
   completedAtMs?: number;
+  /** When the machine's supervisor took on the restart or the exit that a drain was for. */
+  followedUpAtMs?: number;
   ended?: { readonly atMs: number; readonly by: string };
 };
 

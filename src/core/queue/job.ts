@@ -52,7 +52,7 @@ export interface Run {
   /** Those in whose books it stands, by their names in `DAEMON_LIST`. */
   negotiators: readonly string[];
   readonly leaseSeconds: number;
-  readonly vacateSeconds: number;
+  vacateSeconds: number;
   readonly matchedAtMs: number;
   /** The slot's ad, kept only if the job has `$$()` in it, which the names of its files may depend on. */
   slotAd?: AdRecord;
@@ -64,7 +64,7 @@ export interface Run {
   /** The agent's last word on what the job is doing. */
   activity?: Pick<Tenancy, "activity" | "sinceMs" | "suspendedMs">;
   /** The job must leave when its retirement is over. */
-  notice?: { readonly cause: "drain" | "vacate" | "preemption"; readonly reason: string };
+  notice?: { readonly cause: "drain" | "vacate" | "preemption"; readonly reason: string; readonly for?: JobId };
   /** The log tells of a hold or a removal only after the eviction that it causes, so those events wait here. */
   stopping?: { readonly order: StopOrder; readonly deferred: LogEvent[] };
   /** Set from when the result is committed, and the claim given up, until the output is in place. */

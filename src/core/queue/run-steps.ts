@@ -42,11 +42,11 @@ export function executing(job: Readonly<Job>, run: Readonly<Run>, atMs: number):
 }
 
 /** Follows the agent's word on whether the job is suspended. */
-export function pausedOrResumed(job: Readonly<Job>, isSuspended: boolean, atMs: number): Step {
+export function pausedOrResumed(job: Readonly<Job>, isSuspended: boolean, atMs: number, processes = 1): Step {
   const now = secondsOf(atMs);
   if (isSuspended && job.status === Status.running) {
     const set = { TotalSuspensions: plus(job, "TotalSuspensions", 1), LastSuspensionTime: now };
-    return { status: Status.suspended, set, log: [{ kind: "suspended" }] };
+    return { status: Status.suspended, set, log: [{ kind: "suspended", processes }] };
   }
   const since = job.ad.number("LastSuspensionTime");
   if (isSuspended || !since) return {};

@@ -10,6 +10,8 @@ export interface Readings {
   readonly bySlot: Readonly<Record<string, AdRecord>>;
 }
 
+const STAMPS = ["EnteredCurrentState", "EnteredCurrentActivity"];
+
 /** A machine's slots and claims. Claims outlive a change of layout, since their jobs do. */
 export class Machine {
   readonly claims = new Map<RunId, Claim>();
@@ -21,6 +23,8 @@ export class Machine {
   private misfits = false;
   private mostCpus = Number.POSITIVE_INFINITY;
   private claimedCpus = 0;
+
+  constructor(private readonly nowSeconds: () => number) {}
 
   /** While claims from an earlier layout do not fit the present one, what is free is unknown and nothing may start. */
   get hasMisfits(): boolean {
@@ -45,6 +49,8 @@ export class Machine {
 
   layOut(offers: readonly SlotOffer[]): void {
     this.slots = offers.map((offer) => new Slot(offer));
+    this.stamp(this.slots, STAMPS);
+    for (const { ad, offer } of this.slots) ad.assign(this.slotsById.get(offer.id)?.ad.toRecord(STAMPS) ?? {});
     this.slotsById = new Map(this.slots.map((slot) => [slot.offer.id, slot]));
     this.misfits = false;
     for (const [run, claim] of this.claims) this.bookInSlot(run, claim);
@@ -53,6 +59,8 @@ export class Machine {
   }
 
   show({ readings = this.readings, notices = this.notices }: { readings?: Readings; notices?: AdRecord }): void {
+    if (notices.State !== this.notices.State) this.stamp(this.slots, STAMPS);
+    else if (notices.Activity !== this.notices.Activity) this.stamp(this.slots, ["EnteredCurrentActivity"]);
     [this.readings, this.notices] = [readings, notices];
     for (const slot of this.slots) slot.show({ ...readings.shared, ...readings.bySlot[slot.offer.id] }, notices);
   }
@@ -73,9 +81,16 @@ export class Machine {
     const claim = this.claims.get(run);
     if (!claim) return;
     this.claims.delete(run);
-    this.slotOf(claim)?.unbook(run);
+    const slot = this.slotOf(claim);
+    slot?.unbook(run);
+    if (slot && !slot.offer.partitionable) this.stamp([slot], STAMPS);
     this.misfits &&= [...this.claims.values()].some((other) => this.slotOf(other)?.isOverbooked ?? true);
     this.countCpus(claim, -1);
+  }
+
+  private stamp(slots: readonly Slot[], names: readonly string[]): void {
+    const now = this.nowSeconds();
+    for (const { ad } of slots) for (const name of names) ad.setValue(name, now);
   }
 
   private bookInSlot(run: RunId, claim: Claim): void {

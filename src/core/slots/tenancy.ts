@@ -14,12 +14,15 @@ export interface Tenancy {
   readonly suspendedMs: number;
   /** Why the manager or a shutdown wants the slot back. That can be withdrawn while the job is retiring. */
   readonly notice?: string;
+  /** The machine waits for the job to finish, however long that takes, and then shuts down. */
+  readonly awaited?: true;
   /** `PREEMPT` has been true, which cannot be withdrawn. */
   readonly preempted?: true;
   /** Set with the eviction if the policy wants the job held. */
   readonly hold?: Hold;
 }
 
+const MOST_VACATE_SECONDS = 1e9;
 const TRIGGERS = ["Preempt", "Suspend", "Kill"];
 
 /** False if nothing but a notice can ever disturb a job in this slot. */
@@ -31,6 +34,12 @@ export function hasPolicy(slot: ClassAd): boolean {
 export function retirementSeconds(slot: ClassAd, job: ClassAd, env: Environment): number {
   const given = slot.number("MaxJobRetirementTime", job, env) || 0;
   return amountOf(Math.min(given, job.number("MaxJobRetirementTime", slot, env) ?? given));
+}
+
+/** How long a job has between its kill signal and SIGKILL. It can only ask for less than the machine gives. */
+export function vacateSecondsOf(slot: ClassAd, job: ClassAd, env: Environment): number {
+  const given = slot.number("MachineMaxVacateTime", job, env) || 0;
+  return Math.min(amountOf(Math.min(given, job.number("JobMaxVacateTime", slot, env) ?? given)), MOST_VACATE_SECONDS);
 }
 
 /** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the tenancy as it stands. */
@@ -49,7 +58,8 @@ export function reviewTenancy(
   const mayPreempt = wasSuspended ? suspends : !holds("WantSuspend");
   const next =
     !tenancy.preempted && mayPreempt && holds("Preempt") ? { ...tenancy, preempted: true as const } : tenancy;
-  if (!next.preempted && next.notice === undefined) return entering(next, suspends ? "Suspended" : "Busy", nowMs);
+  if (!next.preempted && next.notice === undefined)
+    return entering(next, suspends ? "Suspended" : next.awaited ? "Retiring" : "Busy", nowMs);
 
   // The kill signal comes one vacate time early, so that the job is gone when its retirement ends.
   const isGentle = !slot.has("WantVacate") || holds("WantVacate");

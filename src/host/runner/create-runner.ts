@@ -103,6 +103,10 @@ class ProcessRunner implements ClosableRunner {
     this.runs.get(run)?.tell("resume");
   }
 
+  countProcesses(run: RunId): number | undefined {
+    return this.runs.get(run)?.processCount;
+  }
+
   release(id: RunId): void {
     const run = this.runs.get(id);
     if (!run?.hasEnded) return;

@@ -46,6 +46,7 @@ export class Run implements Sampled {
   private isStaged = false;
   private endedAtMs: number | undefined;
   private stopOrder: Stop | undefined;
+  processCount: number | undefined;
   private lastTold: "suspend" | "resume" | undefined;
   private inputs: Inputs | undefined;
   private link: SandboxLink | undefined;
@@ -121,6 +122,7 @@ export class Run implements Sampled {
 
   async sample(tree: ProcessTree): Promise<void> {
     if (this.phase !== "running") return;
+    this.processCount = tree.pids.length;
     // A process that is reaped during the survey can be missed, and no figure may go down for that.
     const userSeconds = Math.max(this.usage.userSeconds, tree.userSeconds);
     const systemSeconds = Math.max(this.usage.systemSeconds, tree.systemSeconds);

@@ -41,7 +41,8 @@ export type EventBody =
       readonly resources: readonly ResourceRow[];
     }
   | { readonly kind: "imageSize"; readonly imageKiB: number; readonly memoryMiB: number; readonly residentKiB: number }
-  | { readonly kind: "suspended" | "unsuspended" }
+  | { readonly kind: "suspended"; readonly processes: number }
+  | { readonly kind: "unsuspended" }
   | { readonly kind: "exception"; readonly reason: string }
   | { readonly kind: "aborted"; readonly reason: string }
   | { readonly kind: "held"; readonly reason: string; readonly code: number; readonly subcode: number }

@@ -48,8 +48,7 @@ function body(event: LogEvent): string {
     case "aborted":
       return `Job was aborted.\n${detail(event.reason)}`;
     case "suspended":
-      // Readers need the line, and nothing counts the processes.
-      return "Job was suspended.\n\tNumber of processes actually suspended: 1\n";
+      return `Job was suspended.\n\tNumber of processes actually suspended: ${event.processes}\n`;
     case "unsuspended":
       return "Job was unsuspended.\n";
     case "held":

@@ -63,7 +63,7 @@ function body(event: LogEvent): string {
     case "released":
       return text("Reason", event.reason);
     case "suspended":
-      return amount("NumberOfPIDs", 1);
+      return amount("NumberOfPIDs", event.processes);
     case "unsuspended":
       return "";
     case "held":

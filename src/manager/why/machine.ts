@@ -1,3 +1,4 @@
+import type { AfterDrain } from "../../core/orders/order.ts";
 import { idOf } from "../../core/queue/job.ts";
 import { printExpr } from "../../languages/classad/index.ts";
 import type { MachineExplanation } from "../../protocol/explanations.ts";
@@ -9,6 +10,14 @@ import { Verdicts } from "./verdicts.ts";
 
 const MOST_JOBS_TRIED = 3;
 
+const SEQUELS: Readonly<Record<AfterDrain, string>> = {
+  nothing: "condor_drain -cancel reopens the machine",
+  resume: "the machine is about to reopen",
+  reconfig: "the machine reopens when its condor_master has had the agent reconfigured",
+  restart: "the machine reopens when its condor_master has restarted the agent",
+  exit: "its agent was to exit then, and condor_on -startd reopens the machine",
+};
+
 export function whyMachine(context: Context, parts: Parts, name: string): MachineExplanation {
   const machine = parts.machines.find(name);
   const attempts = parts.runs.on(machine);
@@ -16,18 +25,23 @@ export function whyMachine(context: Context, parts: Parts, name: string): Machin
   const start = [...new Set(machine.slots.flatMap(({ ad }) => ad.get("Start") ?? []).map((expr) => printExpr(expr)))];
   const { drain } = machine.orders;
   const awaited = attempts.filter(({ run }) => drain && (!machine.takesBackfill || run.drainId !== drain.id));
+  const isSilent = !machine.link || context.clock.nowMs() - machine.lastHeardMs > 2 * context.timing.pingMs;
+  const cpus = attempts.reduce((sum, { run }) => sum + (run.claim.resources.Cpus ?? 0), 0);
+  const staleCount = machine.claims.size - attempts.length;
   const details = [
     ...orders.map((order) => `Order ${order.id}, given at ${timeOf(order.atMs)}: ${describeOrder(order)}.`),
     awaited.length > 0 && `The drain waits for ${awaited.map(({ job }) => idOf(job)).join(", ")}.`,
     drain?.completedAtMs !== undefined &&
-      `The drain was complete at ${timeOf(drain.completedAtMs)}; condor_drain -cancel reopens the machine.`,
-    !machine.link && `Nothing has been heard from it since ${timeOf(machine.lastHeardMs)} or earlier.`,
-    machine.unfit !== undefined &&
+      `The drain was complete at ${timeOf(drain.completedAtMs)}; ${SEQUELS[drain.onCompletion]}.`,
+    isSilent && `Nothing has been heard from it since ${timeOf(machine.lastHeardMs)} or earlier.`,
+    !isSilent &&
+      machine.unfit !== undefined &&
       machine.obstacle?.kind !== "unfit" &&
       `It also starts nothing because ${machine.unfit}.`,
     machine.slots.length > 0 &&
-      `It runs ${counted(attempts.length, "job")} on ${machine.heldCpus} of its ${amountOf(machine.totalCpus, "Cpus")}.`,
-    ...start.map((expr) => `The START in force is ${expr}.`),
+      `It runs ${counted(attempts.length, "job")} on ${cpus} of its ${amountOf(machine.totalCpus, "Cpus")}.`,
+    staleCount > 0 && `It has yet to kill what is left of ${counted(staleCount, "job")} that went back to the queue.`,
+    ...start.map((expr) => `The START in force is ${expr}${machine.obstacle ? ", but no job is put to it now" : ""}.`),
     ...parts.reservations.all
       .filter((reservation) => reservation.machine === machine)
       .map(({ job }) => `It keeps room for job ${idOf(job)}.`),

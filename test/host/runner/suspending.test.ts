@@ -14,6 +14,7 @@ test("a suspension reaches daemons, can be repeated, and is lifted by the next a
   const pids = await Promise.all(["pid", "daemon", "child"].map((name) => machine.pid(name)));
   machine.runner.suspend(run);
   await until(() => pids.every(isStopped));
+  await until(() => machine.runner.countProcesses(run) === pids.length);
 
   machine.restart();
   machine.runner.suspend(run);
