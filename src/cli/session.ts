@@ -44,9 +44,13 @@ export class Session {
     return this.traced(await connectToQueue(this.config, { pool: this.args.value("pool"), name }));
   }
 
-  async *poolAds(query: Omit<RequestOf<"queryAds">, "kind" | "after">): AsyncGenerator<ClassAd[]> {
+  async pool(): Promise<Connection<PoolRequest>> {
     this.manager ??= connectToPool(this.config, { pool: this.args.value("pool") });
-    const manager = this.traced(await this.manager);
+    return this.traced(await this.manager);
+  }
+
+  async *poolAds(query: Omit<RequestOf<"queryAds">, "kind" | "after">): AsyncGenerator<ClassAd[]> {
+    const manager = await this.pool();
     yield* adsOf(pagesOf((paging) => manager.call({ kind: "queryAds", ...query, ...paging }), query.limit));
   }
 

@@ -6,9 +6,8 @@ import { defineCommand } from "../command.ts";
 import { readText } from "../listing/ad-files.ts";
 import { type AdCommand, adCommandNamed } from "../orders/ad-commands.ts";
 import { counted } from "../orders/describe.ts";
-import { connectToManager } from "../orders/manager.ts";
 import { print } from "../output.ts";
-import { POOL_OPTIONS, printVersion } from "../session.ts";
+import { POOL_OPTIONS, printVersion, Session } from "../session.ts";
 
 /** The manager schedules between requests, so none may keep it long. */
 const CHUNK_CHARACTERS = 256 * 1024;
@@ -34,7 +33,7 @@ export const command = defineCommand({
     const action = adCommandNamed(name);
     const ads = readAds(file, args.has("multiple"));
     const requests = action.kind === "advertise" ? updatesOf(action, ads) : invalidationsOf(action, ads);
-    const manager = await connectToManager(args);
+    const manager = await new Session(args).pool();
     for (const request of requests) await manager.call(request);
     const pool = args.value("pool") ?? manager.about.name;
     print(`Sent ${ads.length} of ${counted(ads.length, "ad")} to ${pool}.\n`);

@@ -5,8 +5,8 @@ import { constraintsOf } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
 import { capSize, machinesOf, windowOf } from "../orders/describe.ts";
 import { lift, type Machines, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
-import { connectToManager } from "../orders/manager.ts";
 import { isoTime, parseTime } from "../orders/times.ts";
+import { Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "Limit the cores that jobs may hold on a machine",
@@ -27,7 +27,8 @@ export const command = defineCommand({
     const machines = machinesNamed(args);
     if (args.has("lift")) return lift(args, "cap", machines);
     const cap = { ...sizeOf(args.value("cpus")), ...timesOf(args), reason: reasonOf(args) };
-    const { orders } = await (await connectToManager(args)).call({ kind: "cap", machines, ...cap });
+    const manager = await new Session(args).pool();
+    const { orders } = await manager.call({ kind: "cap", machines, ...cap });
     if (orders.length === 0) {
       const cure = "try it with condor_status -constraint";
       throw new UserError({ code: "no-such-machine", problem: "no machine meets the constraint", cure });

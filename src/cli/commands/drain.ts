@@ -4,9 +4,8 @@ import { defineCommand } from "../command.ts";
 import { parseGiven } from "../listing/expressions.ts";
 import { machinesOf } from "../orders/describe.ts";
 import { reasonOf } from "../orders/giving.ts";
-import { connectToManager } from "../orders/manager.ts";
 import { print, printError } from "../output.ts";
-import { POOL_OPTIONS, printVersion } from "../session.ts";
+import { POOL_OPTIONS, printVersion, Session } from "../session.ts";
 
 const SPEEDS: readonly DrainSpeed[] = ["graceful", "quick", "fast"];
 const ENDINGS: readonly AfterDrain[] = ["resume", "reconfig", "restart", "exit"];
@@ -56,8 +55,9 @@ async function drain(args: Arguments, machine: string): Promise<number> {
     check: expressionOf(args, "check"),
     onCompletion: lastGiven(args, ENDINGS, "-on-completion") ?? "nothing",
     reason: reasonOf(args),
+    key: `${Date.now()}-${Math.random()}`,
   };
-  const manager = await connectToManager(args);
+  const manager = await new Session(args).pool();
   const { orders } = await manager.call({ kind: "drain", machine, ...terms });
   print(`Sent request to drain the startd ${manager.about.address} with ${machinesOf(orders)}.\n`);
   if (args.has("verbose")) for (const { id } of orders) print(`\tRequest id: ${id}\n`);
@@ -68,7 +68,7 @@ async function cancel(args: Arguments, machine: string): Promise<number> {
   const allowed = ["cancel", "request-id", "verbose", ...Object.keys(POOL_OPTIONS)];
   const idle = args.given.find(({ name }) => !allowed.includes(name));
   if (idle) printError(`Warning: -${idle.name} has no effect with -cancel\n`);
-  const manager = await connectToManager(args);
+  const manager = await new Session(args).pool();
   const id = args.value("request-id");
   const { orders } = await manager.call({ kind: "lift", order: "drain", machines: { name: machine }, id });
   print(`Sent request to cancel draining on ${orders[0]?.machine ?? machine}\n`);

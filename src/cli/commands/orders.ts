@@ -4,10 +4,10 @@ import { defineCommand } from "../command.ts";
 import { type Column, tableText } from "../listing/table.ts";
 import { capSize, type Standing, standingOf, windowOf } from "../orders/describe.ts";
 import { ORDER_OPTIONS, oneMachine, printAsJson } from "../orders/giving.ts";
-import { connectToManager } from "../orders/manager.ts";
 import { isoTime } from "../orders/times.ts";
 import { print } from "../output.ts";
 import { pagesOf } from "../pool.ts";
+import { Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "List drains, caps and quarantines, with who gave them, when and why",
@@ -27,7 +27,7 @@ export const command = defineCommand({
 
 async function fetchOrders(args: Arguments): Promise<Order[]> {
   const machine = args.operands.length > 0 ? oneMachine(args) : undefined;
-  const manager = await connectToManager(args);
+  const manager = await new Session(args).pool();
   const request = { kind: "queryOrders", machine, withEnded: !args.has("current") } as const;
   const pages: Order[][] = [];
   for await (const { rows } of pagesOf((paging) => manager.call({ ...request, ...paging }))) pages.push(rows);

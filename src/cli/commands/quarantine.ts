@@ -1,7 +1,7 @@
 import { defineCommand } from "../command.ts";
 import { counted, machinesOf } from "../orders/describe.ts";
 import { lift, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
-import { connectToManager } from "../orders/manager.ts";
+import { Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "Start no more jobs on a machine, whether or not it answers",
@@ -17,7 +17,8 @@ export const command = defineCommand({
     const machine = oneMachine(args);
     if (args.has("lift")) return lift(args, "quarantine", { name: machine });
     const order = { machine, requeue: args.has("requeue"), reason: reasonOf(args) };
-    const { orders, requeued } = await (await connectToManager(args)).call({ kind: "quarantine", ...order });
+    const manager = await new Session(args).pool();
+    const { orders, requeued } = await manager.call({ kind: "quarantine", ...order });
     const jobs = order.requeue
       ? `${counted(requeued.length, "job")} went back to the queue`
       : "running jobs may finish";

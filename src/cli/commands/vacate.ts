@@ -7,7 +7,6 @@ import { constraintsOf } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
 import { printable } from "../listing/text.ts";
 import type { Machines } from "../orders/giving.ts";
-import { connectToManager } from "../orders/manager.ts";
 import { print, printError } from "../output.ts";
 import type { Connection } from "../pool.ts";
 import { POOL_OPTIONS, printVersion, Session } from "../session.ts";
@@ -41,7 +40,7 @@ export const command = defineCommand({
     }
     const session = new Session(args);
     const recipients = constraint === undefined ? named(session, names) : [await meeting(session, constraint)];
-    const manager = await connectToManager(args);
+    const manager = await session.pool();
     const successes: boolean[] = [];
     for (const recipient of recipients) successes.push(await vacate(manager, recipient, fast));
     return successes.includes(false) ? 1 : 0;

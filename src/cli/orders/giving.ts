@@ -4,9 +4,8 @@ import { type Arguments, usageError } from "../arguments.ts";
 import type { Option } from "../command.ts";
 import { printable } from "../listing/text.ts";
 import { print } from "../output.ts";
-import { POOL_OPTIONS } from "../session.ts";
+import { POOL_OPTIONS, Session } from "../session.ts";
 import { machinesOf, orderAsJson } from "./describe.ts";
-import { connectToManager } from "./manager.ts";
 
 export type Machines = RequestOf<"lift">["machines"];
 
@@ -35,7 +34,8 @@ export function reasonOf(args: Arguments): string | undefined {
 export async function lift(args: Arguments, order: "cap" | "quarantine", machines: Machines): Promise<number> {
   const extra = ["cpus", "from", "until", "requeue", "reason"].find((name) => args.has(name));
   if (extra) throw usageError(`--lift cannot be combined with --${extra}`);
-  const { orders } = await (await connectToManager(args)).call({ kind: "lift", order, machines });
+  const manager = await new Session(args).pool();
+  const { orders } = await manager.call({ kind: "lift", order, machines });
   const subject = "name" in machines ? machines.name : "any machine that meets the constraint";
   const sentence =
     orders.length > 0
