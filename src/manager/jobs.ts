@@ -7,7 +7,7 @@ import type { Step } from "../core/queue/transitions.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { Context } from "./context.ts";
 import type { Machines } from "./machines.ts";
-import type { Outbox } from "./outbox.ts";
+import { hasLog, type Outbox } from "./outbox.ts";
 
 const templateRecords = new WeakMap<Cluster, AdRecord>();
 
@@ -100,6 +100,7 @@ export class Jobs {
     }
     const { run } = job;
     if (stop && run) this.stop(run, stop);
+    if (log.length === 0 || !hasLog(job)) return;
     for (const body of log) {
       const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
       if (run?.stopping && body.kind !== "execute") {

@@ -56,9 +56,9 @@ export class Negotiators {
 
   /** Those whose slots include this one, and who therefore charge for it. */
   chargingFor(slot: ClassAd): string[] {
-    return this.all.flatMap(({ settings }) =>
-      isInPartition(slot, settings.matching, this.env) ? settings.daemon : [],
-    );
+    return this.all
+      .filter(({ settings }) => isInPartition(slot, settings.matching, this.env))
+      .map(({ settings }) => settings.daemon);
   }
 
   restore(run: Run): void {

@@ -19,6 +19,10 @@ const MOST_JOBS_PER_EVENT = 2000;
 /** A log without a cursor is searched from its start after a crash, which is slower but as right. */
 const CURSOR_LIFETIME_MS = 600_000;
 
+export function hasLog(job: Job): boolean {
+  return logsOf(job).length > 0;
+}
+
 function logsOf({ ad }: Job): JobLog[] {
   const logs: JobLog[] = [];
   for (const attribute of ["UserLog", "DAGManNodesLog"]) {

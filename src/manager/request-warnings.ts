@@ -1,3 +1,4 @@
+import { closureOf } from "../core/closure.ts";
 import { requestNames, requestsOf, whyNoSlotFits } from "../core/matching/feasibility.ts";
 import { type Cluster, idOf } from "../core/queue/job.ts";
 import type { Resources } from "../core/slots/offer.ts";
@@ -18,8 +19,17 @@ export function requestWarnings({ clock, env }: Context, machines: Machines, clu
   const warnings: string[] = [];
   for (const cluster of clusters) {
     const names = requestNames(cluster.template);
+    const read = [
+      ...closureOf(
+        cluster.template,
+        names.map((name) => name.toLowerCase()),
+      ).names,
+    ];
+    let hasSeenPlainJob = false;
     for (const job of cluster.jobs) {
-      if (!job) continue;
+      const isPlain = !read.some((name) => job?.ad.hasOwn(name));
+      if (!job || (isPlain && hasSeenPlainJob)) continue;
+      hasSeenPlainJob ||= isPlain;
       const requests = requestsOf(job.ad, names, env);
       const key = [...requests].join();
       const cause = seen.has(key) ? undefined : whyNoSlotFits(requests, sizes);

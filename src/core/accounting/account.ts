@@ -36,16 +36,9 @@ export class Account {
 
   /** The record as it would be brought up to that time. */
   at(nowMs: number): AccountRecord {
-    const { record, claims, weight } = this;
-    const elapsedMs = Math.max(0, nowMs - record.atMs);
-    return {
-      ...record,
-      priority: this.priorityAt(nowMs),
-      atMs: record.atMs + elapsedMs,
-      accumulated: record.accumulated + (claims * elapsedMs) / 1000,
-      weightedAccumulated: record.weightedAccumulated + (weight * elapsedMs) / 1000,
-      lastUseMs: claims > 0 ? nowMs : record.lastUseMs,
-    };
+    const record = { ...this.record };
+    this.bringUp(record, nowMs);
+    return record;
   }
 
   priorityAt(nowMs: number): number {
@@ -54,7 +47,7 @@ export class Account {
   }
 
   advance(nowMs: number): void {
-    Object.assign(this.record, this.at(nowMs));
+    this.bringUp(this.record, nowMs);
   }
 
   /** Counts a claim that the record already knows of. */
@@ -78,6 +71,15 @@ export class Account {
     record.accumulated = Math.max(0, record.accumulated - lateMs / 1000);
     record.weightedAccumulated = Math.max(0, record.weightedAccumulated - (weight * lateMs) / 1000);
     this.hold(weight, -1);
+  }
+
+  private bringUp(record: AccountRecord, nowMs: number): void {
+    const elapsedMs = Math.max(0, nowMs - record.atMs);
+    record.priority = this.priorityAt(nowMs);
+    record.atMs += elapsedMs;
+    record.accumulated += (this.claims * elapsedMs) / 1000;
+    record.weightedAccumulated += (this.weight * elapsedMs) / 1000;
+    if (this.claims > 0) record.lastUseMs = nowMs;
   }
 
   private fading(elapsedMs: number): number {

@@ -78,7 +78,7 @@ export interface Setting {
 /** Whether anything in the slot could ever be preempted under this policy. */
 export function mayPreemptIn(slot: Slot, { isConsidered, requirements }: PreemptionPolicy): boolean {
   const byPriority = requirements !== undefined && (requirements.kind !== "literal" || isTrue(requirements.value));
-  return isConsidered && (byPriority || slot.ad.get("Rank")?.kind !== "literal");
+  return isConsidered && (byPriority || slot.ranksJobs);
 }
 
 /** One waiting job's designs on one slot that has no room for it. */

@@ -18,6 +18,13 @@ export interface Shortage {
   readonly free: number;
 }
 
+/** One string for all slots is found faster than a copy for each. */
+const STANDARD_REQUESTS = new Map([
+  ["Cpus", "RequestCpus"],
+  ["Memory", "RequestMemory"],
+  ["Disk", "RequestDisk"],
+]);
+
 interface Stock {
   readonly name: string;
   readonly requestAttribute: string;
@@ -43,7 +50,11 @@ export class Slot {
   withheld: Resources = {};
   /** Goes up whenever the expressions in its ads may have changed. */
   revision = 0;
+  /** Whether its `Rank` can tell one job from another. */
+  ranksJobs: boolean;
   private readonly stocks: Stock[];
+  /** A count, since a superseded run can come back with an id that has been given out again. */
+  private readonly claimsByDynamicId: number[] = [];
 
   constructor(readonly offer: SlotOffer) {
     this.offeredAd = new ClassAd(ClassAd.fromRecord(offer.ad));
@@ -54,12 +65,13 @@ export class Slot {
       const rounding = offer.rounding[name];
       return {
         name,
-        requestAttribute: `Request${name}`,
+        requestAttribute: STANDARD_REQUESTS.get(name) ?? `Request${name}`,
         least: STANDARD_RESOURCES.includes(name) ? 1 : 0,
         rounding: rounding === undefined ? undefined : fromField(rounding),
         free,
       };
     });
+    this.ranksJobs = hasRank(this.ad);
     this.advertiseFree();
   }
 
@@ -75,6 +87,7 @@ export class Slot {
   show(readings: AdRecord, notices: AdRecord): void {
     const changed = [replaceOwn(this.offeredAd, readings), replaceOwn(this.orderedAd, notices)];
     if (changed.includes(true)) this.revision++;
+    this.ranksJobs = hasRank(this.ad);
   }
 
   /** The least that a job would hold here. */
@@ -185,6 +198,8 @@ export class Slot {
   }
 
   private adjust(claim: Claim, sign: 1 | -1): void {
+    const { dynamicId = 0 } = claim;
+    this.claimsByDynamicId[dynamicId] = (this.claimsByDynamicId[dynamicId] ?? 0) - sign;
     for (const stock of this.stocks) stock.free += sign * this.amountHeld(claim, stock.name);
     this.advertiseFree();
   }
@@ -215,11 +230,14 @@ export class Slot {
   }
 
   private unusedDynamicId(): number {
-    const isUsed: boolean[] = Array(this.claims.size + 1).fill(false);
-    for (const { dynamicId } of this.claims.values())
-      if (dynamicId && dynamicId <= isUsed.length) isUsed[dynamicId - 1] = true;
-    return isUsed.indexOf(false) + 1;
+    let id = 1;
+    while (this.claimsByDynamicId[id]) id++;
+    return id;
   }
+}
+
+function hasRank(ad: ClassAd): boolean {
+  return ad.get("Rank")?.kind !== "literal";
 }
 
 /** Says whether an expression came, went or changed. Plain values refer to nothing, so they do not count. */
