@@ -11,9 +11,9 @@ export interface Work {
   readonly runSeconds: number;
   readonly submittedSeconds: number;
   readonly tallies: readonly Tally[];
-  /** Its latest run. */
-  stay?: Stay;
-  isComplete?: true;
+  progress: "waiting" | "started" | "completed";
+  /** Its run, while that is open. */
+  stay: Stay | undefined;
 }
 
 export type Fate = "completed" | "preempted" | "evicted";
@@ -48,7 +48,14 @@ export class Ledger {
     const submittedSeconds = this.timeline.elapsedSeconds;
     this.clusters.set(
       cluster,
-      runSeconds.map((seconds) => ({ arrival, runSeconds: seconds, submittedSeconds, tallies, stay: undefined })),
+      runSeconds.map((seconds) => ({
+        arrival,
+        runSeconds: seconds,
+        submittedSeconds,
+        tallies,
+        progress: "waiting",
+        stay: undefined,
+      })),
     );
   }
 
@@ -63,8 +70,11 @@ export class Ledger {
     const work = this.clusters.get(job.number("ClusterId") ?? 0)?.[job.number("ProcId") ?? 0];
     invariant(work, "a job that starts was submitted");
     const stay = new Stay(this.timeline, work, cores, [...work.tallies, machines]);
-    if (work.stay) work.stay.end("evicted");
-    else this.noteWait(work, stay.tallies);
+    work.stay?.end("evicted");
+    if (work.progress === "waiting") {
+      work.progress = "started";
+      this.noteWait(work, stay.tallies);
+    }
     work.stay = stay;
     return stay;
   }
@@ -72,7 +82,7 @@ export class Ledger {
   /** Leaving out the jobs that never started would hide starvation. */
   close(): void {
     for (const jobs of this.clusters.values())
-      for (const work of jobs) if (!work.stay) this.noteWait(work, work.tallies);
+      for (const work of jobs) if (work.progress === "waiting") this.noteWait(work, work.tallies);
   }
 
   private noteWait({ submittedSeconds }: Work, tallies: readonly Tally[]): void {
@@ -84,7 +94,6 @@ export class Ledger {
 export class Stay {
   private workedSeconds = 0;
   private workingSinceSeconds: number | undefined;
-  private isOver = false;
 
   constructor(
     private readonly timeline: Timeline,
@@ -94,7 +103,7 @@ export class Stay {
   ) {}
 
   setWorking(isWorking: boolean): void {
-    if (this.isOver || isWorking === (this.workingSinceSeconds !== undefined)) return;
+    if (this.work.stay !== this || isWorking === (this.workingSinceSeconds !== undefined)) return;
     const nowSeconds = this.timeline.elapsedSeconds;
     this.workedSeconds += nowSeconds - (this.workingSinceSeconds ?? nowSeconds);
     this.workingSinceSeconds = isWorking ? nowSeconds : undefined;
@@ -102,15 +111,15 @@ export class Stay {
   }
 
   end(fate: Fate): void {
-    if (this.isOver) return;
+    if (this.work.stay !== this) return;
     this.setWorking(false);
-    this.isOver = true;
+    this.work.stay = undefined;
     for (const tally of this.tallies) {
       if (fate !== "completed") tally.lostCoreSeconds += this.cores * this.workedSeconds;
       if (fate === "preempted") tally.preemptions++;
       else if (fate === "evicted") tally.evictions++;
-      else if (!this.work.isComplete) tally.completed++;
+      else if (this.work.progress !== "completed") tally.completed++;
     }
-    if (fate === "completed") this.work.isComplete = true;
+    if (fate === "completed") this.work.progress = "completed";
   }
 }

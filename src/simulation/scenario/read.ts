@@ -60,7 +60,10 @@ function machinesOf(document: ScenarioDocument, { machines }: ScenarioFile): Mac
       throw document.mistake(path, `this makes more than ${MOST_MACHINES} machines`, "simulate a part of the pool");
     for (const each of hosts.includes(name) ? hosts : [name, ...hosts]) take(path, each);
     return {
-      ...{ name, hosts, cpus, gpus },
+      name,
+      hosts,
+      cpus,
+      gpus,
       memoryMiB: memory ?? cpus * MEMORY_PER_CORE_MIB,
       diskKiB: disk ?? cpus * DISK_PER_CORE_KIB,
       attributes: Object.fromEntries(attributes ?? []),

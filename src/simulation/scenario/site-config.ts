@@ -5,12 +5,13 @@ import type { MachineKind, Passage, Scenario, Variant } from "./scenario.ts";
 
 export const ADMINISTRATOR = "operator";
 
-/** One access point stands for all of a site's, so it does not have the usual limit of one. */
+/** One access point stands for all of a site's, so it lacks the usual limit. No machine here fails jobs at start-up. */
 const DEFAULTS = `CONDOR_HOST = 127.0.0.1
 DAEMON_LIST = COLLECTOR NEGOTIATOR
 UID_DOMAIN = pool
 FILESYSTEM_DOMAIN = pool
-MAX_JOBS_RUNNING = 2000000`;
+MAX_JOBS_RUNNING = 2000000
+KUNTUR_AUTO_QUARANTINE_FAILURES = 0`;
 
 /** A site's own files can be simulated as they are, without their security and the files that they name. */
 const OVERRIDES = [

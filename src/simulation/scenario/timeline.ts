@@ -69,7 +69,7 @@ export class Timeline implements Clock {
     const limitMs = START_MS + Math.round(1000 * seconds);
     for (;;) {
       // The next tick comes once every promise that can settle has done so, and costs no turn of the event loop.
-      await new Promise(process.nextTick);
+      await new Promise((resolve) => process.nextTick(resolve));
       if (this.failure) throw this.failure.error;
       if (this.due.length > 0) this.runDue();
       else if (!this.runTimers(limitMs)) break;
