@@ -176,7 +176,7 @@ export class Agent {
     const answer = unfit
       ? ({ kind: "refused", reason: unfit } as const)
       : considerStart(this.machine, job, order.claim, this.options.env);
-    if (answer.kind === "refused") this.tenants.refuse(order.run, answer);
+    if (answer.kind === "refused") this.tenants.refuse(order.run, answer.reason);
     else this.tenants.start(order, job, answer.slot);
   }
 

@@ -83,7 +83,8 @@ export class Tenants {
     runner.start({ run, job, slot, accessPoint, leaseSeconds, note: runner.keepsNothing ? "" : JSON.stringify(note) });
   }
 
-  refuse(run: RunId, ending: Ending): void {
+  refuse(run: RunId, reason: string): void {
+    const ending: Ending = { kind: "refused", reason, byChoice: true };
     const atMs = this.options.clock.nowMs();
     this.tenants.set(run, { vacateSeconds: 0, job: undefined, tenancy: busySince(atMs), reports: {} });
     this.report(run, { kind: "ended", atMs, outcome: { ending, usage: NO_USAGE, staged: false } });

@@ -1,6 +1,6 @@
 import { getOrAdd } from "../base/maps.ts";
 import { AUTOMATIC } from "../core/orders/order.ts";
-import { type Result, START_UP_MS, Watchdog } from "../core/orders/watchdog.ts";
+import { type Result, type Trial, Watchdog } from "../core/orders/watchdog.ts";
 import type { Cluster } from "../core/queue/job.ts";
 import type { Context } from "./context.ts";
 import type { Machines, PoolMachine } from "./machines.ts";
@@ -8,8 +8,6 @@ import type { Orders } from "./orders.ts";
 import type { Runs } from "./runs.ts";
 
 const DAY_MS = 86_400_000;
-/** Failures older than this no longer accuse a machine. */
-const EVIDENCE_LIFETIME_MS = 600_000;
 const MOST_DOUBLINGS = 5;
 
 /** Quarantines sick machines for a while, within limits that keep a mistake, or a user, from emptying the pool. */
@@ -17,6 +15,8 @@ export class AutoQuarantine {
   private readonly watchdog = new Watchdog();
   /** For each owner, the machine that their jobs alone have had quarantined. */
   private readonly accusedBy = new Map<string, PoolMachine>();
+  private suspects = new Set<string>();
+  private isReviewDue = false;
 
   constructor(
     private readonly context: Context,
@@ -28,19 +28,20 @@ export class AutoQuarantine {
   note(result: Result): void {
     const { failures } = this.context.settings.autoQuarantine;
     // A black hole swallows hundreds of jobs a second, so the next tick would be too late.
-    if (failures > 0 && this.watchdog.note(result, failures)) this.context.clock.soon(() => this.review());
+    const isNews = failures > 0 && (this.watchdog.note(result, failures) || this.suspects.size > 0);
+    if (!isNews || this.isReviewDue) return;
+    this.isReviewDue = true;
+    this.context.clock.soon(() => this.review());
   }
 
   review(): void {
     const { clock, settings } = this.context;
-    let running: Map<Cluster, Set<string>> | undefined;
-    const runningOn = (cluster: Cluster): Set<string> => (running ??= this.pastStartUp()).get(cluster) ?? new Set();
-    const sinceMs = clock.nowMs() - EVIDENCE_LIFETIME_MS;
-    for (const { machine: name, owners, evidence } of this.watchdog.accusations(
-      settings.autoQuarantine.failures,
-      sinceMs,
-      runningOn,
-    )) {
+    this.isReviewDue = false;
+    let trials: Map<Cluster, Trial[]> | undefined;
+    const trialsOf = (cluster: Cluster): Trial[] => (trials ??= this.trials()).get(cluster) ?? [];
+    const { accusations, suspects } = this.watchdog.review(settings.autoQuarantine.failures, clock.nowMs(), trialsOf);
+    this.suspect(suspects.size > 0 ? new Set([...suspects].slice(0, this.ceiling)) : suspects);
+    for (const { machine: name, owners, evidence } of accusations) {
       const [owner, another] = owners;
       const isAlone = owner !== undefined && another === undefined;
       if (isAlone && this.accusedBy.get(owner)?.orders.quarantine?.author === AUTOMATIC.watchdog) continue;
@@ -52,13 +53,13 @@ export class AutoQuarantine {
   /** Says whether it did. Each quarantine of a machine within a day lasts twice as long as the one before. */
   impose(machine: PoolMachine, evidence: string): boolean {
     const { clock, settings, log } = this.context;
-    const { mostFraction, seconds } = settings.autoQuarantine;
+    const { seconds } = settings.autoQuarantine;
     this.watchdog.pardon(machine.name);
-    if (machine.orders.quarantine || mostFraction <= 0) return false;
-    const present = [...this.machines.all].filter(({ slots }) => slots.length > 0);
+    if (machine.orders.quarantine || this.ceiling === 0) return false;
+    const { present } = this;
     const imposed = present.filter(({ orders }) => orders.quarantine?.author === AUTOMATIC.watchdog).length;
     const isTheLast = !present.some((other) => other !== machine && !other.orders.quarantine);
-    if (isTheLast || imposed >= Math.max(1, Math.floor(mostFraction * present.length))) {
+    if (isTheLast || imposed >= this.ceiling) {
       log.warn({ machine: machine.name, evidence }, "a machine looks sick, but too many are quarantined already");
       return false;
     }
@@ -71,13 +72,32 @@ export class AutoQuarantine {
     return true;
   }
 
-  private pastStartUp(): Map<Cluster, Set<string>> {
-    const running = new Map<Cluster, Set<string>>();
-    const sinceMs = this.context.clock.nowMs() - START_UP_MS;
-    for (const { job, run } of this.runs.all) {
-      if ((run.executingSinceMs ?? Number.POSITIVE_INFINITY) <= sinceMs)
-        getOrAdd(running, job.cluster, () => new Set()).add(run.machine);
+  private get present(): PoolMachine[] {
+    return [...this.machines.all].filter(({ slots }) => slots.length > 0);
+  }
+
+  private get ceiling(): number {
+    const { mostFraction } = this.context.settings.autoQuarantine;
+    return mostFraction > 0 ? Math.max(1, Math.floor(mostFraction * this.present.length)) : 0;
+  }
+
+  /** A suspect starts nothing for the few seconds that it takes to know, or it would swallow the whole queue meanwhile. */
+  private suspect(suspects: Set<string>): void {
+    for (const name of new Set([...this.suspects, ...suspects])) {
+      const machine = this.machines.named(name);
+      if (machine.isSuspected === suspects.has(name)) continue;
+      machine.isSuspected = suspects.has(name);
+      this.machines.reoffer(machine);
     }
-    return running;
+    this.suspects = suspects;
+  }
+
+  private trials(): Map<Cluster, Trial[]> {
+    const trials = new Map<Cluster, Trial[]>();
+    for (const { job, run } of this.runs.all) {
+      if (run.executingSinceMs === undefined || run.publishing) continue;
+      getOrAdd(trials, job.cluster, () => []).push({ machine: run.machine, sinceMs: run.executingSinceMs });
+    }
+    return trials;
   }
 }

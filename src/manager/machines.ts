@@ -15,7 +15,7 @@ import type { Context } from "./context.ts";
 export type Obstacle =
   | { readonly kind: "ordered"; readonly order: OrderOf<"quarantine" | "drain"> }
   | { readonly kind: "unfit"; readonly reason: string }
-  | { readonly kind: "unreachable" | "misfits" };
+  | { readonly kind: "unreachable" | "misfits" | "suspected" };
 
 /** A machine as the manager knows it. It has no slots before its agent has joined, or after it has been gone a while. */
 export class PoolMachine extends Machine {
@@ -26,6 +26,10 @@ export class PoolMachine extends Machine {
   readonly unlisted = new Set<string>();
   /** The agent's own reason to start nothing. */
   unfit: string | undefined;
+  /** It has failed job after job, and the same jobs are about to show elsewhere whose fault that is. */
+  isSuspected = false;
+  /** Runs that it could not begin since the last that it did. */
+  faultsInARow = 0;
   /** The orders in force. Of several caps, the lowest. */
   orders: { drain?: OrderOf<"drain">; cap?: OrderOf<"cap">; quarantine?: OrderOf<"quarantine"> } = {};
   /** Its drain has a `START` of its own, and still waits for jobs from before. */
@@ -49,6 +53,7 @@ export class PoolMachine extends Machine {
     if (order) return { kind: "ordered", order };
     if (!this.link || this.unlisted.size > 0) return { kind: "unreachable" };
     if (this.unfit) return { kind: "unfit", reason: this.unfit };
+    if (this.isSuspected) return { kind: "suspected" };
     return this.hasMisfits ? { kind: "misfits" } : undefined;
   }
 }

@@ -29,6 +29,9 @@ export const SHORTEST_LEASE_SECONDS = 20;
 const LONGEST_LEASE_SECONDS = 1e9;
 const MOST_TEMPLATES_PER_LINK = 32;
 const REFUSAL_PAUSE_MS = 10_000;
+/** A fault may pass at once, and if it does not, the watchdog needs to see it a number of times. */
+const FAULT_PAUSE_MS = 100;
+const MOST_QUICK_RETRIES = 30;
 
 /** The runs that count: at most one for each job. What is reported of any other changes nothing. */
 export class Runs {
@@ -129,6 +132,7 @@ export class Runs {
 
   started({ job, run }: Attempt, atMs: number): void {
     if (run.executingSinceMs !== undefined || run.publishing) return;
+    this.machines.named(run.machine).faultsInARow = 0;
     run.executingSinceMs = this.plausible(run, atMs);
     this.jobs.saveRun(run);
     this.jobs.apply(job, executing(job, run, run.executingSinceMs));
@@ -192,7 +196,7 @@ export class Runs {
     const { job, run } = attempt;
     if (run.publishing) return;
     const endedAtMs = this.plausible(run, atMs);
-    if (outcome.ending.kind === "refused") this.pauseAfterRefusal(attempt, outcome.ending.reason);
+    if (outcome.ending.kind === "refused") this.pauseAfterRefusal(attempt, outcome.ending);
     this.machines.unbook(this.machines.named(run.machine), run.id);
     this.context.negotiators.discharge(run, endedAtMs);
     this.context.negotiators.reconsider();
@@ -276,13 +280,15 @@ export class Runs {
       this.accessPoints.named(cluster.accessPoint).postponed.push(message);
   }
 
-  private pauseAfterRefusal({ job, run }: Attempt, reason: string): void {
+  private pauseAfterRefusal({ job, run }: Attempt, { reason, byChoice }: Extract<Ending, { kind: "refused" }>): void {
     const { log, negotiators, clock, journal } = this.context;
     log.warn({ job: idOf(job), slot: run.slotName, reason }, "a machine refused a job");
-    const slot = this.machines.named(run.machine).slotOf(run.claim);
+    const machine = this.machines.named(run.machine);
+    const slot = machine.slotOf(run.claim);
+    const isTriedAgainSoon = !byChoice && ++machine.faultsInARow <= MOST_QUICK_RETRIES;
     if (!slot || job.status !== Status.running) return;
     const pauses = negotiators.all.map(({ matchmaker }) => matchmaker.keepApart(job, slot));
-    clock.after(REFUSAL_PAUSE_MS, () => {
+    clock.after(isTriedAgainSoon ? FAULT_PAUSE_MS : REFUSAL_PAUSE_MS, () => {
       for (const end of pauses) end();
       journal.wake();
     });

@@ -27,7 +27,8 @@ export const outcome: z.ZodType<Outcome> = z.object({
   ending: z.discriminatedUnion("kind", [
     z.object({ kind: z.literal("exited"), exit }),
     z.object({ kind: z.literal("failed"), hold }),
-    z.object({ kind: z.enum(["stopped", "lost", "refused"]), reason: z.string() }),
+    z.object({ kind: z.enum(["stopped", "lost"]), reason: z.string() }),
+    z.object({ kind: z.literal("refused"), reason: z.string(), byChoice: z.boolean().optional() }),
   ]),
   usage,
   staged: z.boolean(),

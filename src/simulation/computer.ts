@@ -31,6 +31,8 @@ export class Computer {
   health: Health = { freeDiskKiB: 2 ** 30, availableMemoryMiB: 2 ** 20, memoryStallPercent: 0 };
   /** Every job dies at once here. */
   isBroken = false;
+  /** No job can even begin here. */
+  hasNoScratch = false;
   private leaseRenewedMs = 0;
   private notify: (run: RunId, report: RunReport) => void = () => {};
 
@@ -87,6 +89,7 @@ export class Computer {
       cancelEnd() {},
     };
     this.processes.set(order.run, process);
+    if (this.hasNoScratch) return this.end(process, { kind: "refused", reason: "EXECUTE cannot be written" });
     this.launched.push(order);
     this.report(process, { kind: "started", atMs: this.clock.nowMs() });
     this.setSuspended(order.run, false);

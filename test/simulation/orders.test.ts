@@ -316,6 +316,28 @@ test("a black hole is quarantined with the evidence, and tried again later", asy
   expect([await standing(pool), await running(pool)]).toEqual([[], 3]);
 });
 
+test("a black hole pauses while the jobs elsewhere are still starting up, rather than swallow the queue", async () => {
+  const pool = await simulate({ hole: cores(1), good: cores(2) });
+  pool.computers.get("hole").isBroken = true;
+  await pool.queue(60, { RunsForSeconds: 600 });
+  await pool.advance(5);
+  expect((await pool.call({ kind: "whyMachine", machine: "hole" })).summary).toContain("pausing");
+  await pool.advance(7);
+  expect(await standing(pool)).toMatchObject([{ machine: "hole" }]);
+  expect(pool.startsOn("hole").length).toBeLessThanOrEqual(11);
+});
+
+test("a machine that cannot begin any job is quarantined, and costs none of them", async () => {
+  const pool = await simulate({ hole: cores(1), good: cores(2) });
+  pool.computers.get("hole").hasNoScratch = true;
+  await pool.queue(12, { RunsForSeconds: 1, ExitsWith: 0 });
+  await pool.advance(8);
+  expect(await standing(pool)).toMatchObject([
+    { machine: "hole", reason: expect.stringContaining("EXECUTE cannot be written") },
+  ]);
+  expect(await pool.pastValues("ExitCode")).toEqual(Array(12).fill(0));
+});
+
 test.each([
   ["all fail", () => 1],
   ["fail from the middle on", (proc) => Number(proc >= 40)],

@@ -21,6 +21,18 @@ export interface Accusation {
   readonly evidence: string;
 }
 
+/** A run that has not ended. */
+export interface Trial {
+  readonly machine: string;
+  readonly sinceMs: number;
+}
+
+export interface Findings {
+  readonly accusations: Accusation[];
+  /** Machines that would be accused if the runs now starting up elsewhere got through. */
+  readonly suspects: Set<string>;
+}
+
 interface TrackRecord {
   successes: number;
   failures: number;
@@ -28,6 +40,9 @@ interface TrackRecord {
   lastSuccessMs: number;
 }
 
+/** Failures older than this no longer accuse a machine. */
+const EVIDENCE_LIFETIME_MS = 600_000;
+const LONGEST_PAUSE_MS = 1.5 * START_UP_MS;
 /** A machine on which more of a cluster's jobs fail than this is no proof that they are sound. */
 const MOST_FAILURES_PER_SUCCESS = 0.1;
 
@@ -40,7 +55,7 @@ export class Watchdog {
   /** True if the machine's streak has just become long enough to look into. */
   note(result: Result, longestStreak: number): boolean {
     const { machine, cluster, proc, ending, lastedMs, atMs } = result;
-    if (ending.kind === "refused" || ending.kind === "stopped") return false;
+    if ((ending.kind === "refused" && ending.byChoice) || ending.kind === "stopped") return false;
     const succeeded =
       lastedMs >= START_UP_MS || (ending.kind === "exited" && ending.exit.kind === "code" && ending.exit.code === 0);
     const byMachine = getOrAdd(this.records, cluster, () => new Map());
@@ -48,8 +63,10 @@ export class Watchdog {
     record[succeeded ? "successes" : "failures"]++;
     record.lastSuccessMs = succeeded ? atMs : 0;
     const before = this.streaks.get(machine)?.length;
-    const earlier =
-      this.streaks.get(machine)?.filter((failure) => failure.cluster !== cluster || failure.proc !== proc) ?? [];
+    // A job that fails again is no further evidence, unless it never got to run.
+    const isRepeat = (failure: Result): boolean =>
+      failure.cluster === cluster && failure.proc === proc && ending.kind !== "refused";
+    const earlier = this.streaks.get(machine)?.filter((failure) => !isRepeat(failure)) ?? [];
     if (succeeded) this.streaks.delete(machine);
     else this.streaks.set(machine, [...earlier, result].slice(-longestStreak));
     return !succeeded && earlier.length + 1 === longestStreak && this.streaks.get(machine)?.length !== before;
@@ -59,26 +76,39 @@ export class Watchdog {
     this.streaks.delete(machine);
   }
 
-  /** `runningOn` gives the machines where jobs of a cluster are now past their start-up. */
-  accusations(
-    longestStreak: number,
-    sinceMs: number,
-    runningOn: (cluster: Cluster) => ReadonlySet<string>,
-  ): Accusation[] {
-    const accusations: Accusation[] = [];
+  review(longestStreak: number, nowMs: number, trialsOf: (cluster: Cluster) => readonly Trial[]): Findings {
+    const findings: Findings = { accusations: [], suspects: new Set() };
     for (const [machine, streak] of this.streaks) {
       const [first, last] = [streak[0], streak.at(-1)];
-      if (!first || !last || last.atMs < sinceMs) this.streaks.delete(machine);
-      if (!first || !last || last.atMs < sinceMs || streak.length < longestStreak) continue;
+      if (!first || !last || nowMs - last.atMs > EVIDENCE_LIFETIME_MS) {
+        this.streaks.delete(machine);
+        continue;
+      }
+      if (streak.length < longestStreak) continue;
       const clusters = [...new Set(streak.map(({ cluster }) => cluster))];
-      const witnesses = clusters.map((cluster) => this.witnesses(cluster, machine, first.atMs, runningOn(cluster)));
-      if (witnesses.some((names) => names.length === 0)) continue;
-      const evidence =
-        `${streak.length} jobs in a row failed at start-up, while jobs of the same clusters ran on ${witnesses[0]?.[0]}; ` +
-        `the last, ${last.cluster.id}.${last.proc}, ${describe(last.ending)}`;
-      accusations.push({ machine, owners: [...new Set(clusters.map(({ owner }) => owner))], evidence });
+      const isThrough = ({ sinceMs }: Trial): boolean => nowMs - sinceMs >= START_UP_MS;
+      const speaksForIt = (trial: Trial): boolean =>
+        trial.machine === machine && trial.sinceMs >= first.atMs && isThrough(trial);
+      if (clusters.some((cluster) => trialsOf(cluster).some(speaksForIt))) continue;
+
+      const witnessIf = (counts: (trial: Trial) => boolean): string | undefined => {
+        const each = clusters.map((cluster) => {
+          const running = new Set(trialsOf(cluster).flatMap((trial) => (counts(trial) ? trial.machine : [])));
+          return this.witnesses(cluster, machine, first.atMs, running)[0];
+        });
+        return each.includes(undefined) ? undefined : each[0];
+      };
+      const witness = witnessIf(isThrough);
+      if (witness !== undefined) {
+        const evidence =
+          `${streak.length} jobs in a row failed at start-up, while jobs of the same clusters ran on ${witness}; ` +
+          `the last, ${last.cluster.id}.${last.proc}, ${describe(last.ending)}`;
+        findings.accusations.push({ machine, owners: [...new Set(clusters.map(({ owner }) => owner))], evidence });
+      } else if (nowMs - last.atMs <= LONGEST_PAUSE_MS && witnessIf(() => true) !== undefined) {
+        findings.suspects.add(machine);
+      }
     }
-    return accusations;
+    return findings;
   }
 
   /** Other machines where the cluster does well. They count only if they are no fewer than those where it does not. */
@@ -93,13 +123,13 @@ export class Watchdog {
     const sound = others.filter(
       (name) => !troubled.has(name) && (running.has(name) || (records.get(name)?.lastSuccessMs ?? 0) >= sinceMs),
     );
-    return sound.length >= troubled.size && !running.has(accused) ? sound : [];
+    return sound.length >= troubled.size ? sound : [];
   }
 }
 
 function describe(ending: Ending): string {
   if (ending.kind === "failed") return `was held: ${ending.hold.reason}`;
-  if (ending.kind !== "exited") return `was lost: ${ending.reason}`;
+  if (ending.kind !== "exited") return `was ${ending.kind}: ${ending.reason}`;
   return ending.exit.kind === "code"
     ? `exited with status ${ending.exit.code}`
     : `died of signal ${ending.exit.signal}`;

@@ -54,8 +54,8 @@ export type Ending =
   | { readonly kind: "stopped"; readonly reason: string }
   /** The result is unknown through no fault of the job's, as when its shim died. */
   | { readonly kind: "lost"; readonly reason: string }
-  /** The machine would not or could not begin the run. */
-  | { readonly kind: "refused"; readonly reason: string };
+  /** The machine could not begin the run or, if it is by choice, would not. */
+  | { readonly kind: "refused"; readonly reason: string; readonly byChoice?: boolean };
 
 export interface Outcome {
   readonly ending: Ending;
