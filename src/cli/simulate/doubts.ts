@@ -18,8 +18,10 @@ export function doubtsAbout(scenario: Scenario): Complaint[] {
 
 function doubtsIn(site: SiteConfig): Complaint[] {
   const { findings, ignored } = checkConfig(hostWith(site.text), [FILE]);
+  const isForNegotiator = (name: string): boolean =>
+    name.includes(".") && site.text.includes(`-local-name ${name.split(".")[0]}`);
   const unheeded = ignored
-    .filter(({ matters }) => matters)
+    .filter(({ name, matters }) => matters && !isForNegotiator(name))
     .map(({ name, note, at }) => ({ code: "ignored-knob", problem: `Kuntur does not act on ${name}: ${note}`, at }));
   return [...findings, ...unheeded].map((complaint) => site.traced(complaint));
 }

@@ -14,7 +14,7 @@ import { timeText } from "./units.ts";
 
 /** The knobs that decide who runs, other than those that the slots' ads show. */
 const SCHEDULING_KNOB =
-  /^(GROUP_|PRIORITY_|PREEMPTION_|NEGOTIATOR_(PRE_|POST_|CONSIDER_|SLOT_|USE_)|CONCURRENCY_LIMIT|SYSTEM_PERIODIC_|MODIFY_REQUEST_|KUNTUR_HOLD_BACK|ALLOW_PSLOT_|UID_DOMAIN$)|_PRIO_FACTOR$|_LIMIT$/i;
+  /^(GROUP_|PRIORITY_|PREEMPTION_|NEGOTIATOR_(PRE_|POST_|CONSIDER_|USE_)|CONCURRENCY_LIMIT|SYSTEM_PERIODIC_|MODIFY_REQUEST_|KUNTUR_HOLD_BACK|ALLOW_PSLOT_|UID_DOMAIN$)|_PRIO_FACTOR$|(?<!^DETECTED_CPUS)_LIMIT$/i;
 
 /** Prints a scenario that replays the pool's recent jobs on the machines that it has now. */
 export async function printPoolScenario(args: Arguments): Promise<void> {
@@ -24,7 +24,9 @@ export async function printPoolScenario(args: Arguments): Promise<void> {
   const session = new Session(args);
   const slots = await collect(session.poolAds({ type: "Machine", constraint: "DynamicSlot =!= true" }));
   if (slots.length === 0) throw lacking("the pool has no machines", "try again when condor_status lists some");
-  const jobs = await pastJobs(session, windowSeconds, attributesRead(slots));
+  const config = schedulingKnobs(session.config.forSubsystem("NEGOTIATOR"));
+  const readByKnobs = config.toLowerCase().match(/\w+/g) ?? [];
+  const jobs = await pastJobs(session, windowSeconds, new Set([...attributesRead(slots), ...readByKnobs]));
   if (jobs.count === 0)
     throw lacking(`no job that was submitted in the last ${since} has completed`, "go further back with --since");
   const accounts = await collect(session.poolAds({ type: "Accounting" }));
@@ -32,8 +34,8 @@ export async function printPoolScenario(args: Arguments): Promise<void> {
     {
       title: `${jobs.count} jobs from the history of ${(await session.queue()).about.name}`,
       duration: timeText(jobs.seconds, 4),
-      config: schedulingKnobs(session.config.forSubsystem("NEGOTIATOR")) || undefined,
-      machines: machineEntries(slots, jobs.namesRead),
+      config: config || undefined,
+      machines: machineEntries(slots, new Set([...jobs.namesRead, ...readByKnobs])),
       users: jobs.userEntries(accounts),
       arrivals: jobs.arrivalEntries(),
     },

@@ -85,6 +85,18 @@ export class Ledger {
       for (const work of jobs) if (work.progress === "waiting") this.noteWait(work, work.tallies);
   }
 
+  /** The first cluster of each arrival of which no job has started. */
+  get unserved(): Map<Arrival, number> {
+    const [firsts, served] = [new Map<Arrival, number>(), new Set<Arrival>()];
+    for (const [cluster, jobs] of this.clusters) {
+      for (const { arrival, progress } of jobs) {
+        if (progress !== "waiting") served.add(arrival);
+        else if (!firsts.has(arrival)) firsts.set(arrival, cluster);
+      }
+    }
+    return new Map([...firsts].filter(([arrival]) => !served.has(arrival)));
+  }
+
   private noteWait({ submittedSeconds }: Work, tallies: readonly Tally[]): void {
     for (const { waitSeconds } of tallies) waitSeconds.push(this.timeline.elapsedSeconds - submittedSeconds);
   }

@@ -1,11 +1,11 @@
-import type { Complaint } from "../../base/errors.ts";
+import { type Complaint, UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
 import type { QueueTotals } from "../../protocol/requests.ts";
 import { CENTRE, FastPool } from "./fast-pool.ts";
 import { Ledger } from "./ledger.ts";
 import { planOrders } from "./orders.ts";
 import type { Account, Capacity, Queued, Report, Result } from "./report.ts";
-import type { MachineKind, Scenario, Variant } from "./scenario.ts";
+import type { MachineKind, Scenario, User, Variant } from "./scenario.ts";
 import { ADMINISTRATOR, SiteConfig } from "./site-config.ts";
 import { rounded, STEPS, type Tally } from "./tally.ts";
 import { Timeline } from "./timeline.ts";
@@ -89,6 +89,7 @@ class Simulation implements Stage {
   private async result(cores: ReadonlyMap<string, number>, idleJobs: readonly number[]): Promise<Result> {
     const { ledger, scenario } = this;
     ledger.close();
+    await this.explainUnserved();
     const { coreSeconds } = ledger.pool;
     const capacityOf = (tally: Tally, hosts: Iterable<string>): Capacity => {
       const total = [...hosts].reduce((sum, host) => sum + (cores.get(host) ?? 0), 0);
@@ -115,6 +116,24 @@ class Simulation implements Stage {
       idleJobs,
       warnings: [...this.warnings.values()],
     };
+  }
+
+  /** A slip in a requirement would otherwise show only as a low share. Once for each user is enough. */
+  private async explainUnserved(): Promise<void> {
+    const told = new Set<User>();
+    for (const [{ user, submit }, cluster] of this.ledger.unserved) {
+      if (told.has(user)) continue;
+      told.add(user);
+      const { summary } = await this.pool
+        .askQueue(user.name, { kind: "whyJob", cluster, proc: 0 })
+        .catch((error: unknown) => {
+          // A policy has removed the job, and no history is kept.
+          if (error instanceof UserError) return { summary: "" };
+          throw error;
+        });
+      const problem = `none of these jobs of ${user.name} started. ${summary}`.trim();
+      this.warn({ code: "never-started", problem, at: submit.at });
+    }
   }
 
   private async accounts(): Promise<Account[]> {

@@ -89,14 +89,13 @@ export class Workload {
     const { cluster: id } = await pool.askQueue(name, { kind: "reserveCluster" });
     ledger.expect(id, arrival, group, runSeconds);
     const cluster = { id, template, stagedCount: 0, jobs: runSeconds.map(() => ({})) };
-    const warn = (code: string, problem: string): void => this.stage.warn({ code, problem, at: arrival.submit.at });
     try {
-      const { warnings } = await pool.askQueue(name, { kind: "submit", clusters: [cluster] });
-      for (const warning of warnings) warn("unfit-job", warning.replace(/^job [\d.]+/, `a job of ${name}`));
+      await pool.askQueue(name, { kind: "submit", clusters: [cluster] });
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
       ledger.refused(id);
-      warn(error.code, `jobs of ${name} were refused: ${error.complaint.problem}`);
+      const problem = `jobs of ${name} were refused: ${error.complaint.problem}`;
+      this.stage.warn({ code: error.code, problem, at: arrival.submit.at });
     }
   }
 }

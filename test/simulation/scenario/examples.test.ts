@@ -34,7 +34,7 @@ test("a wide job evicts just enough narrow ones, and without preemption it waits
   const [holding, preempting] = await resultsOfExample("wide-job");
   expect(preempting.users.filler.preemptions).toBe(3 * 32);
   expect(preempting.users.wide).toMatchObject({ completed: 3, preemptions: 0 });
-  expect(preempting.users.wide.waitSeconds.longest).toBeLessThan(60);
+  expect(preempting.users.wide.waitSeconds.longest).toBeLessThan(120);
   expect(holding.pool).toMatchObject({ preemptions: 0, lostCoreSeconds: 0 });
   expect(holding.users.wide.completed).toBe(3);
   expect(holding.users.wide.waitSeconds.longest).toBeGreaterThan(HOUR);

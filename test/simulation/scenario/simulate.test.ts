@@ -28,7 +28,7 @@ test("a job that never starts counts with its wait until the end, and is warned 
   const { users, warnings } = await run("2h", "{cpus: 4}", "{user: ann, at: 30m, cpus: 8, runs_for: 1h}");
   expect(users.ann).toMatchObject({ idle: 1, share: 0, waitSeconds: { longest: 1.5 * HOUR } });
   expect(warnings).toMatchObject([
-    { problem: expect.stringContaining("a job of ann is queued, but cannot start"), at: { line: 3 } },
+    { problem: expect.stringMatching(/^none of these jobs of ann started.*requests 8 cores/), at: { line: 3 } },
   ]);
 });
 
