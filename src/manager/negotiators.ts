@@ -49,7 +49,7 @@ export class Negotiators {
       return {
         settings,
         books,
-        matchmaker: new Matchmaker(settings.matching, books, this.env, () => this.clock.nowMs()),
+        matchmaker: new Matchmaker(settings.matching, settings.preemption, books, this.env, () => this.clock.nowMs()),
       };
     });
   }
@@ -73,9 +73,9 @@ export class Negotiators {
     this.enter(run, (books, nowMs) => books.close(run.charge, endedAtMs, nowMs));
   }
 
-  expect({ books, matchmaker }: Negotiator, charge: Charge, sign: 1 | -1): void {
-    books.expect(charge, sign);
-    matchmaker.lineup.usageChanged(charge.submitter);
+  expect({ matchmaker }: Negotiator, job: Job, expected: readonly Charge[]): void {
+    matchmaker.setApart(job, expected);
+    this.journal.wake();
   }
 
   /** Stores an account as it now stands in the books, or deletes it if it is gone from them. */

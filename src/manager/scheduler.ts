@@ -34,7 +34,7 @@ export class Scheduler {
   setUp(): void {
     const { negotiators, settings, queue } = this.context;
     const { reservations, runs, machines } = this.parts;
-    for (const reservation of reservations.all) reservations.cancel(reservation);
+    reservations.interruptAll();
     negotiators.configure(settings.negotiators);
     for (const attempt of runs.all) runs.recharge(attempt);
     for (const machine of machines.all) machines.reoffer(machine);
@@ -50,7 +50,7 @@ export class Scheduler {
     orders.advanceDrains();
     jobs.growClusters();
     this.weighPool();
-    reservations.review((job, negotiator) => this.isOn(negotiator) && this.mayStart(job));
+    reservations.review((job) => this.mayStart(job));
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
       const slice = new Slice(clock);
@@ -61,8 +61,8 @@ export class Scheduler {
       });
       this.isCaughtUp &&= isDone;
     }
-    const hasStarted = reservations.all.some(({ job }) => job.run);
-    if (!this.isCaughtUp || jobs.hasGrowingClusters || hasStarted) journal.afterCommit(() => journal.wake());
+    const hasStartedElsewhere = reservations.all.some(({ job }) => job.run);
+    if (!this.isCaughtUp || jobs.hasGrowingClusters || hasStartedElsewhere) journal.afterCommit(() => journal.wake());
   }
 
   /** Verdicts are not outdated while a round is still working them out, or a slow one would never end. */

@@ -16,6 +16,8 @@ export interface FallAway {
   readonly clauses?: readonly UnmetClause[];
   /** Those that stand in the way. */
   readonly knobs?: readonly string[];
+  /** What to do about it, where waiting will not help. */
+  readonly advice?: string;
 }
 
 export interface JobExplanation {

@@ -209,7 +209,7 @@ function checkNothingWaitsInVain(
         (slot) =>
           !matchmaker.isWary(slot) &&
           judge(job.ad, slot, settings.matching, env).kind === "fits" &&
-          !books.boundOn(matchmaker.matchOf(job, slot).charge),
+          !books.boundOn(matchmaker.matchOf(job, slot).charge, matchmaker.expectedFor(job)),
       );
       invariant(
         !slot || closureOf(job.ad, ["requirements"]).volatile,

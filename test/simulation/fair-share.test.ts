@@ -91,7 +91,7 @@ describe("groups", () => {
       everyone,
       [6, 2, 4],
     ],
-    ["dynamic quotas follow the pool's size", DYNAMIC, 61, everyone, [30, 10, 20]],
+    ["dynamic quotas follow the pool's size", DYNAMIC, 30, everyone, [15, 5, 10]],
     ["a surplus stays within a parent that accepts none", SURPLUS_WITHIN, 30, ["physics.lep.l"], [20]],
     [
       "a surplus goes to the nearest group first",
@@ -216,7 +216,7 @@ describe("preemption", () => {
     await pool.advance(50);
     expect([pool.startsOn("node").length, (await pool.why(2)).summary]).toEqual([
       4,
-      "Job 2.0 will start on node when 1.0, 1.1, 1.2, 1.3, which it preempts, have left.",
+      "Job 2.0 will start on node when 1.3, which it preempts, has left.",
     ]);
     await pool.advance(15);
     expect(await inUse(pool)).toEqual({ ann: 0, bob: 4 });

@@ -27,6 +27,7 @@ export class Books {
   private readonly accounts = new Map<string, Account>();
   private readonly expected = new Map<string, number>();
   private readonly limitsInUse = new Map<string, number>();
+  private readonly preemptedAtMs = new Map<string, number>();
 
   constructor(
     readonly rules: SharingRules,
@@ -50,6 +51,7 @@ export class Books {
 
   delete(name: string): void {
     this.accounts.delete(name);
+    this.preemptedAtMs.delete(name);
   }
 
   setPoolWeight(weight: number): void {
@@ -114,7 +116,10 @@ export class Books {
   boundOn(charge: Charge, relief: readonly Charge[] = []): Bound | undefined {
     const { submitter, weight, limits } = charge;
     const less = (used: number, part: (other: Charge) => number): number =>
-      relief.reduce((left, other) => left - part(other), used);
+      Math.max(
+        0,
+        relief.reduce((left, other) => left - part(other), used),
+      );
     const ceiling = this.accounts.get(submitter)?.record.ceiling;
     if (ceiling !== undefined) {
       const used = less(this.usageOf(submitter), (other) => (other.submitter === submitter ? other.weight : 0));
@@ -135,6 +140,30 @@ export class Books {
       if (used + weight > group.quota + SLACK) return { kind: "quota", group, most: group.quota, used };
     }
     return undefined;
+  }
+
+  /** The same, but for a quota that autoregroup gets round. */
+  firmBoundOn(charge: Charge, relief: readonly Charge[] = []): Bound | undefined {
+    const bound = this.boundOn(charge, relief);
+    return bound?.kind === "quota" && this.regroups(charge.submitter) ? undefined : bound;
+  }
+
+  /** The first bound that the charge would pass even if nothing else ran. */
+  lastingBoundOn(charge: Charge): Bound | undefined {
+    const everything = {
+      submitter: charge.submitter,
+      weight: Number.POSITIVE_INFINITY,
+      limits: charge.limits.map(([name]) => [name, Number.POSITIVE_INFINITY] as const),
+    };
+    return this.firmBoundOn(charge, [everything]);
+  }
+
+  notePreempted(submitter: string, nowMs: number): void {
+    this.preemptedAtMs.set(submitter, nowMs);
+  }
+
+  wasPreemptedLately(submitter: string, nowMs: number): boolean {
+    return nowMs - (this.preemptedAtMs.get(submitter) ?? Number.NEGATIVE_INFINITY) < this.rules.halfLifeMs;
   }
 
   /** With autoregroup, a submitter that its group's quota stops may go on among those who have no group. */

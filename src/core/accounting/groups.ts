@@ -52,7 +52,7 @@ export class Group {
       dynamic: Math.max(0, quota - staticTotal) / Math.max(1, sumOf("dynamic")),
     };
     for (const child of this.children)
-      child.allot(rounded(child.rules.quota.amount * scales[child.rules.quota.kind]), mayOversubscribe);
+      child.allot(toHundredths(child.rules.quota.amount * scales[child.rules.quota.kind]), mayOversubscribe);
     this.quota = quota;
     this.ownQuota = Math.max(0, rounded(quota - this.children.reduce((sum, child) => sum + child.quota, 0)));
   }
@@ -132,6 +132,11 @@ export function groupRulesOf(config: Config): GroupRules[] {
       factor: config.number(`GROUP_PRIO_FACTOR_${name}`, 0) || undefined,
     };
   });
+}
+
+/** Two thirds of 30 cores, written 0.66667, must not come out a hair under 20. */
+function toHundredths(quota: number): number {
+  return Math.round(quota * 100) / 100;
 }
 
 /** So that fractional weights add up to nothing again. */

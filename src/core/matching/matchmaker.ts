@@ -7,6 +7,7 @@ import type { Claim } from "../slots/offer.ts";
 import type { Slot } from "../slots/slot.ts";
 import { judge, type MatchPolicy, takesUp, type Verdict } from "./judge.ts";
 import { type Lane, Lineup } from "./lineup.ts";
+import type { PreemptionPolicy } from "./preemption.ts";
 import { Signatures } from "./signatures.ts";
 import { Vacancies } from "./vacancies.ts";
 
@@ -43,13 +44,14 @@ export class Matchmaker {
   private readonly volatileSlots = new Set<Slot>();
   /** By slot, the signatures that its agent has refused. */
   private readonly refusals = new WeakMap<Slot, Set<string>>();
-  private readonly apart = new Set<Job>();
+  private readonly apart = new Map<Job, readonly Charge[]>();
   private hasSeenSlots = false;
   private stirred = false;
   private midRound = false;
 
   constructor(
     private readonly policy: MatchPolicy,
+    private readonly preemption: PreemptionPolicy,
     private readonly books: Books,
     private readonly env: Environment,
     nowMs: () => number,
@@ -67,13 +69,25 @@ export class Matchmaker {
     if (!this.unsorted.delete(job)) this.lineup.remove(job);
   }
 
-  /** Gives a waiting job a lane of its own, or takes that back. */
-  setApart(job: Job, isApart: boolean): void {
-    if (isApart) this.apart.add(job);
+  /**
+   * Says what the books expect of a job that has been promised room; nothing takes that back. Such a job has a lane of
+   * its own, so that the one behind it is seen.
+   */
+  setApart(job: Job, expected: readonly Charge[]): void {
+    const [wasApart, isApart] = [this.apart.has(job), expected.length > 0];
+    for (const charge of this.expectedFor(job)) this.expect(charge, -1);
+    for (const charge of expected) this.expect(charge, 1);
+    if (isApart) this.apart.set(job, expected);
     else this.apart.delete(job);
-    if (!this.lineup.has(job)) return;
+    this.stirred = true;
+    if (wasApart === isApart || !this.lineup.has(job)) return;
     this.lineup.remove(job);
     this.lineup.add(job, this.signatures.of(job), isApart);
+  }
+
+  /** This does not count against the job itself. */
+  expectedFor(job: Job): readonly Charge[] {
+    return this.apart.get(job) ?? [];
   }
 
   /** The slot is new, or its ad or its claims have changed. */
@@ -179,13 +193,18 @@ export class Matchmaker {
   private chooseFor({ shape }: Lane, job: Job, pastQuota: boolean): Match | undefined {
     for (const slot of shape.slotsByRank()) {
       const match = this.matchOf(job, slot);
-      const bound = this.books.boundOn(match.charge);
+      const bound = this.books.boundOn(match.charge, this.expectedFor(job));
       if (!bound || (pastQuota && bound.kind === "quota")) return match;
       const isExhausted =
         bound.used >= bound.most && (bound.kind !== "limit" || job.ad.get("ConcurrencyLimits")?.kind === "literal");
       if (isExhausted) return undefined;
     }
     return undefined;
+  }
+
+  private expect(charge: Charge, sign: 1 | -1): void {
+    this.books.expect(charge, sign);
+    this.lineup.usageChanged(charge.submitter);
   }
 
   private sortArrivals(pass: Pass): boolean {
@@ -210,10 +229,15 @@ export class Matchmaker {
       this.policy.slotConstraint,
       this.policy.preJobRank,
       this.policy.postJobRank,
-    ].filter((expr): expr is Expr => expr !== undefined && expr.kind !== "literal");
+    ].filter(isComputed);
     if (exprs.some((expr) => referencesOf(expr).volatile)) this.volatileSlots.add(slot);
-    if (this.signatures.learn(slot.ad, exprs, Object.keys(slot.offer.resources))) {
+    const ofPreemption = [this.preemption.requirements, this.preemption.rank].filter(isComputed);
+    if (this.signatures.learn(slot.ad, [...exprs, ...ofPreemption], Object.keys(slot.offer.resources))) {
       for (const job of this.lineup.jobs) this.enqueue(job);
     }
   }
+}
+
+function isComputed(expr: Expr | undefined): expr is Expr {
+  return expr !== undefined && expr.kind !== "literal";
 }

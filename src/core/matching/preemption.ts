@@ -1,19 +1,14 @@
 import { getOrAdd } from "../../base/maps.ts";
-import {
-  ClassAd,
-  type Environment,
-  type Expr,
-  evaluate,
-  isTrue,
-  realField,
-  toNumber,
-} from "../../languages/classad/index.ts";
+import { ClassAd, type Environment, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
 import type { Books } from "../accounting/books.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
+import { Contest } from "../accounting/contest.ts";
 import type { Claim, Resources } from "../slots/offer.ts";
 import type { Slot } from "../slots/slot.ts";
+import { gravityOf, type Hindrance } from "./hindrance.ts";
 import { accepts, compareRanks, type MatchPolicy, rankOf } from "./judge.ts";
 import { prospectOf } from "./prospect.ts";
+import { Room } from "./room.ts";
 
 export interface PreemptionPolicy {
   readonly isConsidered: boolean;
@@ -29,48 +24,25 @@ export interface PreemptionPolicy {
 export interface Occupant {
   readonly claim: Claim;
   readonly charge: Charge;
+  /** It is on its way out already, so taking its place costs nothing. */
+  readonly isLeaving: boolean;
   /** Its slot's ad, which takes some work to make. */
   ad(): ClassAd;
 }
 
 export interface Plan<Victim extends Occupant> {
-  readonly kind: "plan";
   readonly victims: readonly Victim[];
-  readonly need: Resources;
-  readonly charge: Charge;
   /** To choose among slots: higher is better, from the left. */
   readonly merit: readonly number[];
-}
-
-/** What no knob changes: the machine likes its job better, or fair share is on that job's side. */
-export type Entitlement = "rank" | "ownJob" | "priority" | "share" | "floor" | "quota";
-
-export type PreemptionKnob =
-  | "NEGOTIATOR_CONSIDER_PREEMPTION"
-  | "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION"
-  | "PREEMPTION_REQUIREMENTS"
-  | "ALLOW_PSLOT_PREEMPTION"
-  | "MAXJOBRETIREMENTTIME";
-
-export type Hindrance = Entitlement | PreemptionKnob;
-
-const ENTITLEMENTS: ReadonlySet<Hindrance> = new Set<Entitlement>([
-  "rank",
-  "ownJob",
-  "priority",
-  "share",
-  "floor",
-  "quota",
-]);
-
-export function isEntitlement(hindrance: Hindrance): hindrance is Entitlement {
-  return ENTITLEMENTS.has(hindrance);
 }
 
 export interface Setting {
   readonly policy: PreemptionPolicy;
   readonly matching: MatchPolicy;
   readonly books: Books;
+  /** What the slot keeps for other jobs, and what the books expect for this one. */
+  readonly kept: Resources;
+  readonly expected: readonly Charge[];
   readonly env: Environment;
   readonly nowMs: number;
 }
@@ -83,10 +55,12 @@ export function mayPreemptIn(slot: Slot, { isConsidered, requirements }: Preempt
 
 /** One waiting job's designs on one slot that has no room for it. */
 export class Preemption<Victim extends Occupant> {
-  private readonly need: Resources;
+  private readonly room: Room;
+  private readonly prospect: ClassAd;
   private readonly charge: Charge;
-  private readonly priority: number;
+  private readonly contest: Contest;
   private readonly views = new Map<Victim, ClassAd>();
+  private readonly likings = new Map<Victim, number>();
 
   constructor(
     private readonly job: ClassAd,
@@ -94,9 +68,11 @@ export class Preemption<Victim extends Occupant> {
     private readonly occupants: readonly Victim[],
     private readonly setting: Setting,
   ) {
-    this.need = slot.needOf(job, setting.env);
-    this.charge = chargeFor(job, prospectOf(job, slot, setting.env), setting.env);
-    this.priority = setting.books.effectivePriority(this.charge.submitter, setting.nowMs);
+    const { books, kept, env, nowMs } = setting;
+    this.room = new Room(job, slot, kept, env);
+    this.prospect = prospectOf(job, slot, env);
+    this.charge = chargeFor(job, this.prospect, env);
+    this.contest = new Contest(books, this.charge, nowMs);
   }
 
   /** The fewest and most fitting jobs to evict. A job that would not fit even then evicts nobody. */
@@ -104,55 +80,45 @@ export class Preemption<Victim extends Occupant> {
     const { policy, matching, env } = this.setting;
     if (!policy.isConsidered) return undefined;
     const candidates = this.inOrder(this.occupants.filter((occupant) => this.hindrancesTo(occupant).next().done));
-    const several = this.takesSeveral
-      ? this.gather(candidates.filter((victim) => !this.isRetiring(victim)))
-      : undefined;
-    const sets = [
-      ...(several ? [several] : []),
-      ...candidates.filter((victim) => this.isLargeEnough(victim)).map((victim) => [victim]),
-    ];
-    const victims = sets.find((set) => this.isFair(set) && this.wouldStart(set));
+    const takesSeveral = policy.takesSeveral && this.slot.offer.partitionable;
+    const several = takesSeveral ? this.gather(candidates.filter((victim) => !this.isRetiring(victim))) : [];
+    const victims = [several, ...this.singlesAmong(candidates)].find((set) => this.isFair(set) && this.wouldStart(set));
     const [first] = victims ?? [];
     if (!victims || !first) return undefined;
-    const isByRank = victims.every((victim) => this.liking(victim) > 0);
+    const evicted = victims.filter(({ isLeaving }) => !isLeaving);
     const merit = [
+      Number(evicted.length === 0),
       ...rankOf(this.job, this.viewOf(first), matching, env),
-      Number(isByRank),
+      Number(victims.every((victim) => this.liking(victim) > 0)),
       this.preemptionRank(first),
-      -victims.length,
+      -evicted.length,
     ];
-    return { kind: "plan", victims, need: this.need, charge: this.charge, merit };
+    return { victims, merit };
   }
 
   /** What is in the way of the evictions that come nearest to being allowed. Empty if evictions would not help. */
   hindrances(): Hindrance[] {
     const { policy } = this.setting;
     const each = new Map(this.occupants.map((occupant) => [occupant, [...this.hindrancesTo(occupant)]]));
-    const weightOf = (found: readonly Hindrance[] = []): number =>
-      found.reduce((sum, one) => sum + (isEntitlement(one) ? 100 : 1), 0);
-    const nearest = this.inOrder(this.occupants).sort((a, b) => weightOf(each.get(a)) - weightOf(each.get(b)));
-    const sets = [
-      this.gather(nearest, false),
-      ...nearest.filter((victim) => this.isLargeEnough(victim)).map((victim) => [victim]),
-    ];
-    const ways = sets.flatMap((victims) => {
-      const [only, more] = victims ?? [];
-      if (!victims || !only || !this.wouldStart(victims)) return [];
-      const found = new Set(victims.flatMap((victim) => each.get(victim) ?? []));
-      if (!this.isFair(victims)) found.add("share");
-      if (!policy.isConsidered) found.add("NEGOTIATOR_CONSIDER_PREEMPTION");
-      if (more || !this.isLargeEnough(only)) {
-        if (!policy.takesSeveral) found.add("ALLOW_PSLOT_PREEMPTION");
-        found.delete("NEGOTIATOR_CONSIDER_EARLY_PREEMPTION");
-        if (victims.some((victim) => this.isRetiring(victim))) found.add("MAXJOBRETIREMENTTIME");
-      }
-      return [[...found]];
-    });
-    return ways.sort((a, b) => weightOf(a) - weightOf(b))[0] ?? [];
-  }
-
-  private get takesSeveral(): boolean {
-    return this.setting.policy.takesSeveral && this.slot.offer.partitionable;
+    const nearest = this.inOrder(this.occupants).sort(
+      (a, b) =>
+        gravityOf(each.get(a)) - gravityOf(each.get(b)) || Number(this.isRetiring(a)) - Number(this.isRetiring(b)),
+    );
+    const sets = [this.gather(nearest), this.gather(nearest, () => true), ...this.singlesAmong(nearest)];
+    const ways = sets
+      .filter((victims) => this.wouldStart(victims))
+      .map((victims) => {
+        const found = new Set(victims.flatMap((victim) => each.get(victim) ?? []));
+        if (!this.isFair(victims)) found.add("share");
+        if (!policy.isConsidered) found.add("NEGOTIATOR_CONSIDER_PREEMPTION");
+        if (victims.length > 1 || this.singlesAmong(victims).length === 0) {
+          if (!policy.takesSeveral) found.add("ALLOW_PSLOT_PREEMPTION");
+          found.delete("NEGOTIATOR_CONSIDER_EARLY_PREEMPTION");
+          if (victims.some((victim) => this.isRetiring(victim))) found.add("MAXJOBRETIREMENTTIME");
+        }
+        return [...found];
+      });
+    return ways.sort((a, b) => gravityOf(a) - gravityOf(b))[0] ?? [];
   }
 
   /** The cheap tests come first, since the scheduler needs only the first that fails. */
@@ -161,8 +127,8 @@ export class Preemption<Victim extends Occupant> {
     const liking = this.liking(victim);
     if (liking < 0) yield "rank";
     if (liking <= 0) {
-      const entitlement = this.entitlementOf(victim);
-      if (entitlement) yield entitlement;
+      const defence = this.contest.defenceOf(victim.charge);
+      if (defence) yield defence;
       if (!policy.requirements || !isTrue(evaluate(policy.requirements, this.viewOf(victim), this.job, env)))
         yield "PREEMPTION_REQUIREMENTS";
     }
@@ -170,117 +136,76 @@ export class Preemption<Victim extends Occupant> {
       yield* ["MAXJOBRETIREMENTTIME", "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION"] as const;
   }
 
-  /** Positive if the machine likes the waiting job better than the running one. */
-  private liking(victim: Victim): number {
-    if (this.slot.ad.get("Rank")?.kind === "literal") return 0;
-    const ad = victim.ad();
-    return (ad.number("Rank", this.job, this.setting.env) || 0) - (ad.number("CurrentRank") ?? 0);
-  }
-
-  private entitlementOf({ charge }: Victim): Entitlement | undefined {
-    const { books, nowMs } = this.setting;
-    if (charge.submitter === this.charge.submitter) return "ownJob";
-    if (this.givesQuotaBack(charge, charge.weight)) return undefined;
-    if (this.forkWith(charge).theirs?.isWithinQuota(0)) return "quota";
-    if (books.effectivePriority(charge.submitter, nowMs) <= this.priority) return "priority";
-    return books.usageOf(charge.submitter) <= books.floorOf(charge.submitter) ? "floor" : undefined;
-  }
-
-  /** Nobody may lose so much that the next free slot would be theirs again by right. */
-  private isFair(victims: readonly Victim[]): boolean {
-    const { books, nowMs } = this.setting;
-    const { submitter, weight } = this.charge;
-    const standing = (books.usageOf(submitter) + weight) * this.priority;
-    const isUnderFloor = books.usageOf(submitter) + weight <= books.floorOf(submitter);
-    const charges = victims.filter((victim) => this.liking(victim) <= 0).map(({ charge }) => charge);
-    const lostWhere = (test: (other: Charge) => boolean): number =>
-      charges.reduce((sum, other) => sum + (test(other) ? other.weight : 0), 0);
-    return charges.every((charge) => {
-      const { theirs } = this.forkWith(charge);
-      const lostByGroup = lostWhere((other) => this.forkWith(other).theirs?.name === theirs?.name) - charge.weight;
-      if (this.givesQuotaBack(charge, lostByGroup + charge.weight)) return true;
-      if (theirs?.isWithinQuota(-lostByGroup)) return false;
-      const left = books.usageOf(charge.submitter) - lostWhere((other) => other.submitter === charge.submitter);
-      return (
-        left >= books.floorOf(charge.submitter) &&
-        (isUnderFloor || standing <= (left + 1) * books.effectivePriority(charge.submitter, nowMs))
-      );
-    });
-  }
-
-  /** The waiting job's group is owed the room, and the victim's is over its quota until the last of the `loss`. */
-  private givesQuotaBack(victim: Charge, loss: number): boolean {
-    const { ours, theirs } = this.forkWith(victim);
-    return (
-      ours !== undefined &&
-      theirs !== undefined &&
-      ours.isWithinQuota(this.charge.weight) &&
-      !theirs.isWithinQuota(victim.weight - loss)
-    );
-  }
-
-  private forkWith(other: Charge): ReturnType<Books["groups"]["fork"]> {
-    return this.setting.books.groups.fork(this.charge.submitter, other.submitter);
-  }
-
-  /** By rising `CurrentRank`, then by falling `PREEMPTION_RANK`. */
+  /** Those who are leaving anyway, and the others by rising `CurrentRank`, then by falling `PREEMPTION_RANK`. */
   private inOrder(victims: readonly Victim[]): Victim[] {
     return victims
-      .map((victim) => ({ victim, rank: [-(victim.ad().number("CurrentRank") ?? 0), this.preemptionRank(victim)] }))
+      .map((victim) => ({
+        victim,
+        rank: [Number(victim.isLeaving), -(victim.ad().number("CurrentRank") ?? 0), this.preemptionRank(victim)],
+      }))
       .sort((a, b) => compareRanks(b.rank, a.rank))
       .map(({ victim }) => victim);
   }
 
-  /** Takes victims in order until the job fits, and then spares each one that is not needed, the last taken first. */
-  private gather(candidates: readonly Victim[], fairly = true): Victim[] | undefined {
+  /**
+   * Takes victims in order until the job fits, and then spares each one that is not needed, the last taken first.
+   * Empty if it never fits.
+   */
+  private gather(candidates: readonly Victim[], isAllowed = (set: Victim[]): boolean => this.isFair(set)): Victim[] {
+    if (!this.makesRoom(candidates)) return [];
     let victims: Victim[] = [];
     for (const candidate of candidates) {
       if (this.makesRoom(victims)) break;
-      if (!fairly || this.isFair([...victims, candidate])) victims.push(candidate);
+      // One who frees nothing that is lacking would only use up what its submitter may fairly lose.
+      const helps = this.room.isHelpedBy(candidate.claim, claimsOf(victims));
+      if (helps && isAllowed([...victims, candidate])) victims.push(candidate);
     }
-    if (!this.makesRoom(victims)) return undefined;
+    if (!this.makesRoom(victims)) return [];
     for (const spared of victims.toReversed()) {
       const others = victims.filter((victim) => victim !== spared);
       if (this.makesRoom(others)) victims = others;
     }
-    return victims.length > 0 ? victims : undefined;
+    return victims;
   }
 
-  private roomAfter(victims: readonly Victim[]): Resources {
-    const room = { ...this.slot.available };
-    for (const { claim } of victims)
-      for (const [name, amount] of Object.entries(claim.resources)) room[name] = (room[name] ?? 0) + amount;
-    return room;
+  private singlesAmong(candidates: readonly Victim[]): Victim[][] {
+    return candidates.filter(({ claim }) => this.room.fitsInto(claim)).map((victim) => [victim]);
   }
 
   private makesRoom(victims: readonly Victim[]): boolean {
-    const room = this.roomAfter(victims);
-    const freedCpus = (room.Cpus ?? 0) - (this.slot.available.Cpus ?? 0);
-    const fits = Object.entries(this.need).every(
-      ([name, amount]) => amount <= Math.max(0, room[name] ?? 0) || (name === "Disk" && !this.slot.offer.partitionable),
-    );
-    return fits && this.slot.allows((this.need.Cpus ?? 0) - freedCpus);
+    return this.room.isEnoughWithout(claimsOf(victims));
   }
 
-  private isLargeEnough(victim: Victim): boolean {
-    const { partitionable } = this.slot.offer;
-    return (
-      (!partitionable ||
-        Object.entries(this.need).every(([name, amount]) => amount <= (victim.claim.resources[name] ?? 0))) &&
-      this.makesRoom([victim])
-    );
+  /** Fair share has no say where the machine prefers the waiting job. */
+  private isFair(victims: readonly Victim[]): boolean {
+    return this.contest.isFair(victims.filter((victim) => this.liking(victim) <= 0).map(({ charge }) => charge));
   }
 
   /** Whether the job would be matched with the slot, and within its bounds, once the victims have gone. */
   private wouldStart(victims: readonly Victim[]): boolean {
-    const { books, env } = this.setting;
-    const ad = this.slot.offer.partitionable ? ClassAd.fromRecord(this.roomAfter(victims), this.slot.ad) : this.slot.ad;
-    const relief = victims.map(({ charge }) => charge);
-    return accepts(this.job, ad, env) && accepts(ad, this.job, env) && !books.boundOn(this.charge, relief);
+    if (victims.length === 0) return false;
+    const { job, setting } = this;
+    const { books, expected, env } = setting;
+    const ad = this.room.adWithout(claimsOf(victims));
+    return (
+      accepts(job, ad, env) &&
+      accepts(ad, job, env) &&
+      accepts(this.prospect, job, env) &&
+      !books.firmBoundOn(this.charge, [...expected, ...victims.map(({ charge }) => charge)])
+    );
+  }
+
+  /** Positive if the machine likes the waiting job better than the running one. */
+  private liking(victim: Victim): number {
+    if (this.slot.ad.get("Rank")?.kind === "literal") return 0;
+    return getOrAdd(this.likings, victim, () => {
+      const ad = victim.ad();
+      return (ad.number("Rank", this.job, this.setting.env) || 0) - (ad.number("CurrentRank") ?? 0);
+    });
   }
 
   private isRetiring(victim: Victim): boolean {
-    return (victim.ad().number("RetirementTimeRemaining") ?? 0) > 0;
+    return !victim.isLeaving && (victim.ad().number("RetirementTimeRemaining") ?? 0) > 0;
   }
 
   private preemptionRank(victim: Victim): number {
@@ -290,26 +215,12 @@ export class Preemption<Victim extends Occupant> {
 
   /** The victim's slot, with what the books say of both submitters. */
   private viewOf(victim: Victim): ClassAd {
-    const { books, nowMs } = this.setting;
-    return getOrAdd(this.views, victim, () => {
-      const view = new ClassAd(victim.ad());
-      for (const [side, { submitter }] of [
-        ["Remote", victim.charge],
-        ["Submitter", this.charge],
-      ] as const) {
-        const group = books.groups.of(submitter);
-        view.assign({
-          [`${side}UserPrio`]: realField(books.effectivePriority(submitter, nowMs)),
-          [`${side}UserResourcesInUse`]: realField(books.usageOf(submitter)),
-          [`${side}Group`]: group.name,
-          [`${side}NegotiatingGroup`]: group.name,
-          [`${side}GroupQuota`]: realField(group.parent ? group.quota : group.ownQuota),
-          [`${side}GroupResourcesInUse`]: realField(group.parent ? group.usage : group.ownUsage),
-          [`${side}Autoregroup`]: false,
-        });
-      }
-      view.assign({ SubmittorPrio: realField(this.priority) });
-      return view;
-    });
+    return getOrAdd(this.views, victim, () =>
+      ClassAd.fromRecord(this.contest.attributesAgainst(victim.charge), victim.ad()),
+    );
   }
+}
+
+function claimsOf(victims: readonly Occupant[]): Claim[] {
+  return victims.map(({ claim }) => claim);
 }

@@ -1,5 +1,7 @@
 import type { ClassAd, Environment } from "../../languages/classad/index.ts";
 import type { Shortage, Slot } from "../slots/slot.ts";
+import { accepts } from "./judge.ts";
+import { heldBy } from "./room.ts";
 
 /** The ad of the claim that a job would get in a slot, once there was room. */
 export function prospectOf(job: ClassAd, slot: Slot, env: Environment): ClassAd {
@@ -14,4 +16,17 @@ export function sizeShortageOf(job: ClassAd, { offer, orderedAd }: Slot, env: En
     if (wanted > free) return { kind: "short", resource, wanted, free };
   }
   return undefined;
+}
+
+export function wouldFitIfEmpty(job: ClassAd, slot: Slot, env: Environment): boolean {
+  const { allowedCpus, claims, orderedAd } = slot;
+  const isOverCap = (): boolean =>
+    (slot.needOf(job, env).Cpus ?? 0) > allowedCpus + heldBy([...claims.values()], "Cpus");
+  return (
+    !sizeShortageOf(job, slot, env) &&
+    (allowedCpus === Number.POSITIVE_INFINITY || !isOverCap()) &&
+    accepts(job, orderedAd, env) &&
+    accepts(orderedAd, job, env) &&
+    accepts(prospectOf(job, slot, env), job, env)
+  );
 }

@@ -1,5 +1,5 @@
 import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
-import type { LogEvent } from "../../languages/joblog/events.ts";
+import type { JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
 import type { Claim } from "../slots/offer.ts";
 import type { Tenancy } from "../slots/tenancy.ts";

@@ -9,10 +9,12 @@ import type { Asker } from "../access-points.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
 import { Slice } from "../slice.ts";
-import { counted, timeOf } from "./phrases.ts";
+import { counted, listed, timeOf } from "./phrases.ts";
 import { type Opening, Verdicts } from "./verdicts.ts";
 
 type Story = Pick<JobExplanation, "state" | "summary"> & Partial<JobExplanation>;
+
+type Reason = Omit<FallAway, "machines"> & { machines: number };
 
 const MOST_REASONS = 50;
 
@@ -24,7 +26,7 @@ const ADVICE: Readonly<Record<Stage, (id: string) => string>> = {
   quota: () => "it can start when some of that is given up",
   limits: () => "it can start when some of those jobs end",
   priority: () => "it will start in its turn",
-  preemption: () => "it will start when they end",
+  preemption: () => "it will start in its turn as jobs end",
 };
 
 export async function whyJob(
@@ -111,7 +113,7 @@ function finishedStory(id: string, ad: ClassAd): Story {
 async function waitingStory(context: Context, parts: Parts, job: Job): Promise<Story> {
   const verdicts = new Verdicts(context, parts, job);
   const machines = [...parts.machines.all].filter(({ slots }) => slots.length > 0);
-  const groups = new Map<string, { -readonly [Key in keyof FallAway]: FallAway[Key] }>();
+  const groups = new Map<string, Reason>();
   const openings: Opening[] = [];
   const slice = new Slice(context.clock);
   for (const machine of machines) {
@@ -144,16 +146,16 @@ function predicament(
   parts: Parts,
   job: Job,
   opening: Opening | undefined,
-  fallAway: readonly FallAway[],
+  fallAway: readonly Reason[],
 ): string {
   const reservation = parts.reservations.of(job);
   if (context.negotiators.all.length === 0)
     return "cannot start, because the pool has no NEGOTIATOR in its DAEMON_LIST";
   if (reservation) {
-    const { machine, victims } = reservation;
+    const { kind, machine, victims } = reservation;
     const when =
-      victims.length > 0
-        ? `${victims.map((victim) => idOf(victim.job)).join(", ")}, which it preempts, ${victims.length === 1 ? "has" : "have"} left`
+      kind === "preemption"
+        ? `${listed(victims.map((victim) => idOf(victim.job)))}, which it preempts, ${victims.length === 1 ? "has" : "have"} left`
         : "enough of the cores that are being held back for it have come free";
     return `will start on ${machine.name} when ${when}`;
   }
@@ -166,11 +168,11 @@ function predicament(
   }
   const nearest = fallAway.find(({ stage }) => stage === fallAway.at(-1)?.stage);
   if (!nearest) return "cannot start, because the pool has no machines; condor_status shows when one joins";
-  const { stage, reason, machines, example } = nearest;
-  const advice = ADVICE[stage](idOf(job));
+  const { stage, reason, machines, example, advice = ADVICE[stage](idOf(job)) } = nearest;
   if (stage === "requirements") return `matches no machine, since ${reason}; ${advice}`;
   if (stage === "quota" || stage === "limits") return `waits because ${reason}; ${advice}`;
-  const subject = machines === 1 ? `${example} is` : `${counted(machines, "machine")} that would suit it are`;
+  const several = `${machines} machines that ${stage === "resources" ? "meet its requirements" : "would suit it"} are`;
+  const subject = machines === 1 ? `${example} is` : several;
   return `${stage === "resources" ? "fits no machine now:" : "waits because"} ${subject} ${reason}; ${advice}`;
 }
 
@@ -185,7 +187,7 @@ function standing({ negotiators, clock }: Context, job: Job, fallAway: readonly 
     return (
       `${negotiators.all.length > 1 ? `With ${settings.name}, ` : ""}${submitter} has effective priority ${priority}, holds a weight of ` +
       `${books.find(submitter)?.weight ?? 0}, and is number ${order.indexOf(submitter) + 1} of ${order.length} in line; ` +
-      `${lineup.jobsAheadOf(job)} of their jobs come before this one.`
+      `this one has ${counted(lineup.jobsAheadOf(job), "job")} of theirs ahead of it.`
     );
   });
 }

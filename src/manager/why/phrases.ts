@@ -1,15 +1,18 @@
 import type { Bound } from "../../core/accounting/books.ts";
+import type { Charge } from "../../core/accounting/charge.ts";
 import type { UnmetClause } from "../../core/matching/clauses.ts";
-import type { Entitlement } from "../../core/matching/preemption.ts";
+import type { Entitlement } from "../../core/matching/hindrance.ts";
 import type { Order } from "../../core/orders/order.ts";
 import type { Obstacle } from "../machines.ts";
 
+const MOST_LISTED = 10;
 const UNITS: Readonly<Record<string, string>> = { Cpus: "cores", Memory: "MiB of memory", Disk: "KiB of disk" };
 
 export const ENTITLEMENTS: Readonly<Record<Entitlement, string>> = {
   ownJob: "busy with the same submitter's other jobs",
   priority: "busy with jobs of submitters whose priority is as good or better",
-  share: "busy with jobs of submitters who have no more than their share",
+  margin: "busy with jobs of submitters whose priority is hardly worse",
+  share: "busy with jobs of submitters who would be left with less than their share",
   floor: "busy with jobs of submitters who are at their floor",
   quota: "busy with jobs of groups that are within their quota",
   rank: "busy with jobs that the machine's RANK prefers",
@@ -17,6 +20,12 @@ export const ENTITLEMENTS: Readonly<Record<Entitlement, string>> = {
 
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function listed(items: readonly string[]): string {
+  const shown =
+    items.length > MOST_LISTED ? [...items.slice(0, MOST_LISTED - 1), `${items.length - MOST_LISTED + 1} more`] : items;
+  return [shown.slice(0, -1).join(", "), shown.at(-1)].filter(Boolean).join(" and ");
 }
 
 export function amountOf(amount: number, resource: string): string {
@@ -53,6 +62,8 @@ export function describeObstacle(obstacle: Obstacle): string {
       return `starting nothing, because ${obstacle.reason}`;
     case "unreachable":
       return "out of touch with the manager";
+    case "suspected":
+      return "pausing for some seconds, after many jobs in a row failed there at start-up";
     case "misfits":
       return "waiting for jobs to end that its new slots have no place for";
   }
@@ -70,8 +81,21 @@ export function describeBound(bound: Bound, submitter: string): string {
   }
 }
 
+export function describeLastingBound(bound: Bound, { submitter, weight, limits }: Charge): string {
+  const most = Number(bound.most.toFixed(2));
+  switch (bound.kind) {
+    case "ceiling":
+      return `the job would take a weight of ${weight}, and the ceiling of ${submitter} is ${most}`;
+    case "quota":
+      return `the job would take a weight of ${weight}, and the group ${bound.group.name} has a quota of ${most} and takes no surplus`;
+    case "limit":
+      return `the job would take ${new Map(limits).get(bound.name)} of the concurrency limit ${bound.name}, which is ${most} in all`;
+  }
+}
+
 export function knobsOf(bound: Bound): string[] {
   if (bound.kind !== "quota") return bound.kind === "limit" ? [bound.knob] : [];
   const { name, rules } = bound.group;
-  return [`GROUP_QUOTA_${rules.quota.kind === "dynamic" ? "DYNAMIC_" : ""}${name}`, `GROUP_ACCEPT_SURPLUS_${name}`];
+  const isDynamic = rules.quota.kind === "dynamic" && rules.quota.amount > 0;
+  return [`GROUP_QUOTA_${isDynamic ? "DYNAMIC_" : ""}${name}`, `GROUP_ACCEPT_SURPLUS_${name}`];
 }

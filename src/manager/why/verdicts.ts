@@ -1,7 +1,7 @@
 import { chargeFor } from "../../core/accounting/charge.ts";
 import { type Side, unmetClauses } from "../../core/matching/clauses.ts";
+import { type Hindrance, isEntitlement } from "../../core/matching/hindrance.ts";
 import { accepts, isInPartition, judge, takesUp } from "../../core/matching/judge.ts";
-import { type Hindrance, isEntitlement } from "../../core/matching/preemption.ts";
 import { prospectOf, sizeShortageOf } from "../../core/matching/prospect.ts";
 import { idOf, type Job } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
@@ -15,14 +15,18 @@ import {
   amountOf,
   describeBound,
   describeClause,
+  describeLastingBound,
   describeObstacle,
   describeOrder,
   ENTITLEMENTS,
   knobsOf,
+  listed,
 } from "./phrases.ts";
 
 /** Machines with the same `likeness` are counted together. */
-export type Setback = Omit<FallAway, "machines" | "example"> & { readonly likeness: string };
+export interface Setback extends Omit<FallAway, "machines" | "example"> {
+  readonly likeness: string;
+}
 
 /** A slot would take the job now, or after evictions that the scheduler is about to order. */
 export type Opening = { readonly stage: "free" | "preemptible"; readonly slot: Slot; readonly negotiator: Negotiator };
@@ -51,9 +55,24 @@ export class Verdicts {
         )
         .map((negotiator) => this.ofSlot(machine, slot, negotiator)),
     );
-    const knobs = ["NEGOTIATOR_SLOT_CONSTRAINT", "NEGOTIATOR_JOB_CONSTRAINT"];
     const [nearest] = verdicts.sort((a, b) => NEARNESS.indexOf(b.stage) - NEARNESS.indexOf(a.stage));
-    return nearest ?? setback("requirements", "not matched with this job by any negotiator", { knobs });
+    return nearest ?? this.exclusion(machine);
+  }
+
+  private exclusion({ slots }: PoolMachine): Setback {
+    const { negotiators, env } = this.context;
+    const isServed = negotiators.all.some(({ settings }) =>
+      slots.some(({ ad }) => isInPartition(ad, settings.matching, env)),
+    );
+    if (negotiators.all.length === 0) return setback("requirements", "the pool has no negotiator");
+    return isServed
+      ? setback("requirements", "the machine's negotiator leaves this job out", {
+          knobs: ["NEGOTIATOR_JOB_CONSTRAINT"],
+        })
+      : setback("requirements", "every negotiator leaves the machine out", {
+          knobs: ["NEGOTIATOR_SLOT_CONSTRAINT"],
+          advice: "ask the pool's administrator",
+        });
   }
 
   private ofSlot(machine: PoolMachine, slot: Slot, negotiator: Negotiator): Setback | Opening {
@@ -68,10 +87,10 @@ export class Verdicts {
     if (!accepts(claimed, this.job.ad, env))
       return this.unmet("slot", claimed, "in the dynamic slot that the job would get, ");
 
-    const preemption = this.parts.roomMaker.preemptionOf(this.job, { machine, slot }, negotiator);
-    if (!isFree && !machine.orders.drain && this.parts.scheduler.mayStart(this.job) && preemption.plan())
+    const preemption = this.parts.roomMaker.preemptor.preemptionOf(this.job, { machine, slot }, negotiator);
+    const { cap, drain } = machine.orders;
+    if (!isFree && !drain && this.parts.scheduler.mayStart(this.job) && preemption.plan())
       return { stage: "preemptible", slot, negotiator };
-    const { cap } = machine.orders;
     const isCapped = cap && !isFree && slot.allowedCpus < (slot.needOf(this.job.ad, env).Cpus ?? 0);
     if (isCapped)
       return setback("orders", `${describeOrder(cap)}, with ${amountOf(machine.heldCpus, "Cpus")} in use`, {
@@ -79,7 +98,9 @@ export class Verdicts {
       });
     const bound = this.boundOn(negotiator, claimed);
     if (bound) return bound;
-    return isFree ? { stage: "free", slot, negotiator } : this.occupation(slot, preemption.hindrances());
+    if (isFree) return { stage: "free", slot, negotiator };
+    if (drain) return setback("orders", `${describeOrder(drain)}, and full`);
+    return this.occupation(slot, preemption.hindrances());
   }
 
   /** What would keep the job off the slot even if it were empty. */
@@ -114,12 +135,15 @@ export class Verdicts {
     return setback("requirements", preface + clauses.map(describeClause).join("; "), { clauses, likeness });
   }
 
-  private boundOn({ books }: Negotiator, claimed: ClassAd): Setback | undefined {
+  private boundOn({ books, matchmaker }: Negotiator, claimed: ClassAd): Setback | undefined {
     const charge = chargeFor(this.job.ad, claimed, this.context.env);
-    const bound = books.boundOn(charge);
-    if (bound && !(bound.kind === "quota" && books.regroups(charge.submitter))) {
-      return setback(bound.kind === "limit" ? "limits" : "quota", describeBound(bound, charge.submitter), {
+    const lasting = books.lastingBoundOn(charge);
+    const bound = lasting ?? books.firmBoundOn(charge, matchmaker.expectedFor(this.job));
+    if (bound) {
+      const reason = lasting ? describeLastingBound(bound, charge) : describeBound(bound, charge.submitter);
+      return setback(bound.kind === "limit" ? "limits" : "quota", reason, {
         knobs: knobsOf(bound),
+        ...(lasting && { advice: "ask for less, or ask the pool's administrator for more" }),
       });
     }
     if (this.parts.scheduler.mayStart(this.job)) return undefined;
@@ -131,15 +155,13 @@ export class Verdicts {
   private occupation(slot: Slot, hindrances: readonly Hindrance[]): Setback {
     const { env } = this.context;
     const entitlement = hindrances.find(isEntitlement);
-    const keptFor = this.parts.reservations.all.find(
-      (reservation) => reservation.slot === slot && reservation.job !== this.job,
-    );
+    const keptFor = this.parts.reservations.in(slot).find(({ job }) => job !== this.job);
     if (keptFor && (entitlement || hindrances.length === 0))
-      return setback("priority", `keeping its room for job ${idOf(keptFor.job)}`);
+      return setback("priority", `keeping room for job ${idOf(keptFor.job)}`);
     if (entitlement) return setback("priority", ENTITLEMENTS[entitlement]);
     if (hindrances.length > 0) {
       const verb = hindrances.length === 1 ? "keeps" : "keep";
-      return setback("preemption", `busy with jobs that ${hindrances.join(" and ")} ${verb} this one from preempting`, {
+      return setback("preemption", `busy with jobs that ${listed(hindrances)} ${verb} this one from preempting`, {
         knobs: hindrances,
       });
     }
@@ -150,7 +172,7 @@ export class Verdicts {
         (side) => unmetClauses(side, { job: this.job.ad, slot: slot.ad }, env).length > 0,
       );
     return side
-      ? { ...this.unmet(side, slot.ad, "as it is filled now, "), stage: "resources" }
+      ? { ...this.unmet(side, slot.ad, "unsuitable as long as other jobs hold a part: "), stage: "resources" }
       : setback("priority", "busy with other jobs");
   }
 }

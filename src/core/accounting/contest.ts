@@ -1,0 +1,108 @@
+import { type AdRecord, realField } from "../../languages/classad/index.ts";
+import type { Books } from "./books.ts";
+import type { Charge } from "./charge.ts";
+import type { GroupTree } from "./groups.ts";
+
+/** Why fair share is on a running job's side. */
+export type Defence = "ownJob" | "priority" | "margin" | "share" | "floor" | "quota";
+
+/**
+ * Whoever has lately been preempted must be this much better to preempt in turn. Each eviction moves two priorities
+ * towards each other, so without a margin near equals would go on taking the last slot from one another.
+ */
+const MARGIN = 1.2;
+
+/** What the books say of a waiting job's claim against those of running jobs. */
+export class Contest {
+  private readonly priority: number;
+
+  constructor(
+    private readonly books: Books,
+    private readonly charge: Charge,
+    private readonly nowMs: number,
+  ) {
+    this.priority = this.priorityOf(charge);
+  }
+
+  defenceOf(victim: Charge): Defence | undefined {
+    const { books } = this;
+    if (victim.submitter === this.charge.submitter) return "ownJob";
+    if (this.givesQuotaBack(victim, victim.weight)) return undefined;
+    if (this.forkWith(victim).theirs?.isWithinQuota(0)) return "quota";
+    const theirs = this.priorityOf(victim);
+    if (theirs <= this.priority) return "priority";
+    if (theirs <= MARGIN * this.priority && books.wasPreemptedLately(this.charge.submitter, this.nowMs))
+      return "margin";
+    return books.usageOf(victim.submitter) <= books.floorOf(victim.submitter) ? "floor" : undefined;
+  }
+
+  /** Nobody may lose so much that the next free slot would be theirs again by right. */
+  isFair(victims: readonly Charge[]): boolean {
+    const { books } = this;
+    const usage = books.usageOf(this.charge.submitter) + this.charge.weight;
+    const isUnderFloor = usage <= books.floorOf(this.charge.submitter);
+    const shareOf = (victim: Charge): string | undefined => this.forkWith(victim).theirs?.name;
+    const lostBySubmitter = weightsBy(victims, ({ submitter }) => submitter);
+    const lostByShare = weightsBy(victims, shareOf);
+    return victims.every((victim) => {
+      const lostByGroup = lostByShare.get(shareOf(victim)) ?? 0;
+      if (this.givesQuotaBack(victim, lostByGroup)) return true;
+      if (this.forkWith(victim).theirs?.isWithinQuota(victim.weight - lostByGroup)) return false;
+      const left = books.usageOf(victim.submitter) - (lostBySubmitter.get(victim.submitter) ?? 0);
+      return (
+        left >= books.floorOf(victim.submitter) &&
+        (isUnderFloor || usage * this.priority <= (left + 1) * this.priorityOf(victim))
+      );
+    });
+  }
+
+  /** What `PREEMPTION_REQUIREMENTS` and `PREEMPTION_RANK` may read of both sides. */
+  attributesAgainst(victim: Charge): AdRecord {
+    return {
+      ...this.attributesOf("Remote", victim),
+      ...this.attributesOf("Submitter", this.charge),
+      SubmittorPrio: realField(this.priority),
+    };
+  }
+
+  private attributesOf(side: string, charge: Charge): AdRecord {
+    const group = this.books.groups.of(charge.submitter);
+    return {
+      [`${side}UserPrio`]: realField(this.priorityOf(charge)),
+      [`${side}UserResourcesInUse`]: realField(this.books.usageOf(charge.submitter)),
+      [`${side}Group`]: group.name,
+      [`${side}NegotiatingGroup`]: group.name,
+      [`${side}GroupQuota`]: realField(group.parent ? group.quota : group.ownQuota),
+      [`${side}GroupResourcesInUse`]: realField(group.parent ? group.usage : group.ownUsage),
+      [`${side}Autoregroup`]: false,
+    };
+  }
+
+  /** The waiting job's group is owed the room, and the victim's is over its quota until the last of the `loss`. */
+  private givesQuotaBack(victim: Charge, loss: number): boolean {
+    const { ours, theirs } = this.forkWith(victim);
+    return (
+      ours !== undefined &&
+      theirs !== undefined &&
+      ours.isWithinQuota(this.charge.weight) &&
+      !theirs.isWithinQuota(victim.weight - loss)
+    );
+  }
+
+  private forkWith({ submitter }: Charge): ReturnType<GroupTree["fork"]> {
+    return this.books.groups.fork(this.charge.submitter, submitter);
+  }
+
+  private priorityOf({ submitter }: Charge): number {
+    return this.books.effectivePriority(submitter, this.nowMs);
+  }
+}
+
+function weightsBy<Key>(charges: readonly Charge[], keyOf: (charge: Charge) => Key): Map<Key, number> {
+  const weights = new Map<Key, number>();
+  for (const charge of charges) {
+    const key = keyOf(charge);
+    weights.set(key, (weights.get(key) ?? 0) + charge.weight);
+  }
+  return weights;
+}

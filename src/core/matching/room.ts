@@ -1,0 +1,88 @@
+import { ClassAd, type Environment } from "../../languages/classad/index.ts";
+import { deviceList, suitableDevices, withoutTaken } from "../slots/devices.ts";
+import type { Claim, Resources } from "../slots/offer.ts";
+import type { Slot } from "../slots/slot.ts";
+
+/** What one job could have of a slot if some of its claims were given up. */
+export class Room {
+  readonly need: Resources;
+  private readonly spare: Resources;
+  private readonly spareUnderCap: number;
+
+  /** `kept` is promised to other jobs. That goes out of what is free now, and nobody is evicted to make it up. */
+  constructor(
+    private readonly job: ClassAd,
+    private readonly slot: Slot,
+    kept: Resources,
+    private readonly env: Environment,
+  ) {
+    const { available, withheld, allowedCpus } = slot;
+    const spareOf = (name: string, free: number): number => Math.max(0, free - (kept[name] ?? 0));
+    this.need = slot.needOf(job, env);
+    this.spare = Object.fromEntries(
+      Object.entries(available).map(([name, amount]) => [name, spareOf(name, amount + (withheld[name] ?? 0))]),
+    );
+    // Nor is anybody evicted to bring a machine down to its cap.
+    this.spareUnderCap = allowedCpus < 0 ? Number.NEGATIVE_INFINITY : spareOf("Cpus", allowedCpus);
+  }
+
+  isEnoughWithout(leaving: readonly Claim[]): boolean {
+    const { offer, claims } = this.slot;
+    const fits = offer.partitionable
+      ? Object.keys(this.need).every((name) => this.hasEnough(leaving, name))
+      : leaving.length === claims.size;
+    return fits && this.isUnderCap(leaving);
+  }
+
+  /** Whether the claim holds anything that would still be lacking. */
+  isHelpedBy(claim: Claim, leaving: readonly Claim[]): boolean {
+    return (
+      !this.isUnderCap(leaving) ||
+      Object.keys(this.need).some((name) => heldBy([claim], name) > 0 && !this.hasEnough(leaving, name))
+    );
+  }
+
+  /** Whether the job could take this one claim's place as it is. */
+  fitsInto(claim: Claim): boolean {
+    const isLargeEnough = Object.entries(this.need).every(([name, amount]) => amount <= (claim.resources[name] ?? 0));
+    return (isLargeEnough || !this.slot.offer.partitionable) && this.isEnoughWithout([claim]);
+  }
+
+  /** The ad that the job would be matched against. */
+  adWithout(leaving: readonly Claim[]): ClassAd {
+    const { offer, ad: present } = this.slot;
+    if (!offer.partitionable) return present;
+    const ad = new ClassAd(present);
+    for (const name of Object.keys(offer.resources)) ad.setValue(name, this.amountWithout(leaving, name));
+    for (const name of Object.keys(offer.assets))
+      ad.set(`Available${name}`, deviceList(name, this.devicesWithout(leaving, name)));
+    return ad;
+  }
+
+  private amountWithout(leaving: readonly Claim[], name: string): number {
+    return (this.spare[name] ?? 0) + heldBy(leaving, name);
+  }
+
+  private isUnderCap(leaving: readonly Claim[]): boolean {
+    return (this.need.Cpus ?? 0) <= this.spareUnderCap + heldBy(leaving, "Cpus");
+  }
+
+  private hasEnough(leaving: readonly Claim[], name: string): boolean {
+    const amount = this.need[name] ?? 0;
+    if (amount > this.amountWithout(leaving, name)) return false;
+    if (amount === 0 || !Object.hasOwn(this.slot.offer.assets, name)) return true;
+    return amount <= suitableDevices(this.job, this.slot.ad, name, this.devicesWithout(leaving, name), this.env).length;
+  }
+
+  private devicesWithout(leaving: readonly Claim[], name: string): string[] {
+    const staying = [...this.slot.claims.values()].filter((claim) => !leaving.includes(claim));
+    return withoutTaken(
+      this.slot.offer.assets[name] ?? [],
+      staying.flatMap(({ assets }) => assets[name] ?? []),
+    );
+  }
+}
+
+export function heldBy(claims: readonly Claim[], resource: string): number {
+  return claims.reduce((sum, { resources }) => sum + (resources[resource] ?? 0), 0);
+}
