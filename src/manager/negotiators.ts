@@ -5,7 +5,7 @@ import { Books } from "../core/accounting/books.ts";
 import type { Charge } from "../core/accounting/charge.ts";
 import { isInPartition } from "../core/matching/judge.ts";
 import { Matchmaker } from "../core/matching/matchmaker.ts";
-import type { NegotiatorSettings } from "../core/matching/negotiators.ts";
+import type { NegotiatorSettings } from "../core/matching/negotiator-settings.ts";
 import type { Job, Run } from "../core/queue/job.ts";
 import type { Slot } from "../core/slots/slot.ts";
 import type { ClassAd, Environment } from "../languages/classad/index.ts";

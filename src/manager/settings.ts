@@ -1,4 +1,4 @@
-import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiators.ts";
+import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiator-settings.ts";
 import type { Config } from "../languages/config/index.ts";
 import { poolAddress } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";

@@ -1,5 +1,4 @@
-import { negotiatorsOf } from "../core/matching/negotiators.ts";
-import type { Config } from "../languages/config/index.ts";
+import { type Config, negotiatorsOf } from "../languages/config/index.ts";
 
 export type Role = "manager" | "access" | "agent";
 

@@ -249,8 +249,11 @@ test("a machine that has gone can be quarantined, a misspelt one gets a suggesti
   await expect(pool.order(quarantine("noed7"))).rejects.toThrow("did you mean node7?");
   await expect(pool.call(lift("quarantine", "node7"))).rejects.toThrow("no ADMINISTRATOR access");
 
-  pool.start("node7.example.org");
   await pool.queue(1);
+  expect((await pool.why(1)).details).toEqual(["node7.example.org is away, and quarantined by admin (out of swap)."]);
+
+  pool.start("node7.example.org");
+  await pool.advance(1);
   expect([await running(pool), await pool.slotValues("QuarantineReason")]).toEqual([0, ["out of swap"]]);
 });
 

@@ -18,10 +18,8 @@ export function doubtsAbout(scenario: Scenario): Complaint[] {
 
 function doubtsIn(site: SiteConfig): Complaint[] {
   const { findings, ignored } = checkConfig(hostWith(site.text), [FILE]);
-  const isForNegotiator = (name: string): boolean =>
-    name.includes(".") && site.text.includes(`-local-name ${name.split(".")[0]}`);
   const unheeded = ignored
-    .filter(({ name, matters }) => matters && !isForNegotiator(name))
+    .filter(({ matters }) => matters)
     .map(({ name, note, at }) => ({ code: "ignored-knob", problem: `Kuntur does not act on ${name}: ${note}`, at }));
   return [...findings, ...unheeded].map((complaint) => site.traced(complaint));
 }

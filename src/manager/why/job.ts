@@ -9,13 +9,14 @@ import type { Asker } from "../access-points.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
 import { Slice } from "../slice.ts";
-import { counted, listed, timeOf } from "./phrases.ts";
+import { counted, describeOrder, listed, timeOf } from "./phrases.ts";
 import { type Opening, Verdicts } from "./verdicts.ts";
 
 type Story = Pick<JobExplanation, "state" | "summary"> & Partial<JobExplanation>;
 
 type Reason = Omit<FallAway, "machines"> & { machines: number };
 
+const MOST_ABSENT_NAMED = 5;
 const MOST_REASONS = 50;
 
 /** What the job's owner can do, by the last stage that any machine reaches. */
@@ -134,7 +135,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
   return {
     state: "waiting",
     summary: `Job ${idOf(job)} ${predicament(context, parts, job, free ?? openings[0], fallAway)}.`,
-    details: standing(context, job, fallAway),
+    details: [...standing(context, job, fallAway), ...absentUnderOrders(parts)],
     canRun: free !== undefined,
     machines: machines.length,
     fallAway: fallAway.slice(-MOST_REASONS),
@@ -190,4 +191,15 @@ function standing({ negotiators, clock }: Context, job: Job, fallAway: readonly 
       `this one has ${counted(lineup.jobsAheadOf(job), "job")} of theirs ahead of it.`
     );
   });
+}
+
+/** A machine that has gone has no slots to try the job on, but it may be the one that the job is waiting for. */
+function absentUnderOrders({ machines }: Parts): string[] {
+  const lines = [...machines.all].flatMap(({ name, slots, obstacle }) =>
+    slots.length === 0 && obstacle?.kind === "ordered" ? `${name} is away, and ${describeOrder(obstacle.order)}.` : [],
+  );
+  const unnamed = lines.length - MOST_ABSENT_NAMED;
+  return unnamed > 0
+    ? [...lines.slice(0, MOST_ABSENT_NAMED), `kuntur orders lists ${unnamed} more such machines.`]
+    : lines;
 }

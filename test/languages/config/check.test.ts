@@ -127,6 +127,17 @@ test("the migration report says which ignored knobs matter", () => {
   ]);
 });
 
+test("a further negotiator and its own knobs count as acted on", () => {
+  const { ignored } = check(`
+    DAEMON_LIST = MASTER NEGOTIATOR GPU DEFRAG
+    GPU = $(NEGOTIATOR)
+    GPU_ARGS = -local-name gpu
+    gpu.PRIORITY_HALFLIFE = 3600
+    NEGOTIATOR.GROUP_NAMES = a
+    gpu.NUM_CPUS = 2`);
+  expect(ignored.filter(({ matters }) => matters).map(({ name }) => name)).toEqual(["gpu.NUM_CPUS"]);
+});
+
 test.each(["ROLE", "FEATURE", "POLICY", "SECURITY"])("every %s template passes the linter", (category) => {
   for (const name of templateNames(category)) {
     const args = name.endsWith("_If") ? "(SmallJob, 1, text)" : "(1, 2, 3, 4)";

@@ -1,5 +1,6 @@
 import type { SourcePosition } from "../../../base/errors.ts";
 import type { ListedKnob } from "../knobs/table.ts";
+import { negotiatorsOf } from "../negotiators.ts";
 import { isRestricting, restrictionComplaint } from "../restrictions.ts";
 import type { Finding, Setting } from "./finding.ts";
 import { itemsOf } from "./site.ts";
@@ -13,8 +14,10 @@ export interface IgnoredKnob {
   readonly at?: SourcePosition;
 }
 
-const DAEMONS_COVERED = /^(MASTER|COLLECTOR|NEGOTIATOR|SCHEDD|STARTD|SHARED_PORT|PROCD)$/i;
-const READ_PREFIX = /^(MASTER|COLLECTOR|SCHEDD|STARTD|TOOL|SUBMIT)\.|^NEGOTIATOR\.NEGOTIATOR_/i;
+const DAEMONS_COVERED = /^(MASTER|COLLECTOR|NEGOTIATOR|SCHEDD|STARTD|DEFRAG|SHARED_PORT|PROCD)$/i;
+const READ_PREFIX = /^(MASTER|COLLECTOR|SCHEDD|STARTD|TOOL|SUBMIT)\.|^DEFRAG\.DEFRAG_/i;
+/** Of the manager's knobs, these are not a negotiator's. */
+const POOL_WIDE = /^(CLASSAD_LIFETIME|KUNTUR_(HISTORY|AUTO)_|DEFRAG_)/i;
 const SWITCH = /^(ENABLE|USE|NEGOTIATOR_CONSIDER)_/i;
 
 export function checkRestriction({ name, knob, config, definition }: Setting): Finding[] {
@@ -27,12 +30,18 @@ export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
   const { at, template } = definition;
   const name = template ? `${definition.name} (use ${template})` : definition.name;
   if (knob?.name === "DAEMON_LIST") {
-    const others = itemsOf(setting).filter((daemon) => !DAEMONS_COVERED.test(daemon));
+    const negotiators = negotiatorsOf(setting.config).map(({ daemon }) => daemon);
+    const others = itemsOf(setting).filter(
+      (daemon) => !DAEMONS_COVERED.test(daemon) && !negotiators.includes(daemon.toUpperCase()),
+    );
     return others.map((daemon) => ({ name: `${daemon} in DAEMON_LIST`, matters: true, note: "It is not started", at }));
   }
   if (!knob) return [];
   if (knob.support === "acted") {
-    const isRead = READ_PREFIX.test(definition.name) || definition.name.length === setting.name.length;
+    const isRead =
+      READ_PREFIX.test(definition.name) ||
+      definition.name.length === setting.name.length ||
+      isReadByNegotiator(setting);
     return isRead ? [] : [{ name, matters: true, note: "No role reads it under this prefix", at }];
   }
   if (knob.support === "harmless") return [{ name, matters: false, note: knob.help, at }];
@@ -44,6 +53,12 @@ export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
   }
   const matters = !asksForNothing(knob, itemsOf(setting).join(" ").toLowerCase());
   return [{ name, matters, note: matters ? knob.help : "This value asks for nothing that Kuntur lacks", at }];
+}
+
+function isReadByNegotiator({ name, knob, definition, config }: Setting): boolean {
+  const prefix = definition.name.slice(0, -name.length - 1).toLowerCase();
+  const prefixes = ["negotiator", ...negotiatorsOf(config).map(({ localName }) => localName?.toLowerCase())];
+  return knob?.role === "manager" && !POOL_WIDE.test(name) && prefixes.includes(prefix);
 }
 
 function asksForNothing(knob: ListedKnob, value: string): boolean {

@@ -1,14 +1,8 @@
 import { UserError } from "../../base/errors.ts";
-import type { Config } from "../../languages/config/index.ts";
+import { type Config, type NegotiatorEntry, negotiatorsOf } from "../../languages/config/index.ts";
 import { type SharingRules, sharingRulesOf } from "../accounting/rules.ts";
 import type { MatchPolicy } from "./judge.ts";
 import type { PreemptionPolicy } from "./preemption.ts";
-
-export interface NegotiatorEntry {
-  /** Its name in `DAEMON_LIST`, in upper case, under which its books are stored. */
-  readonly daemon: string;
-  readonly localName?: string;
-}
 
 export interface NegotiatorSettings extends NegotiatorEntry {
   /** As `condor_status -negotiator` shows it. */
@@ -18,18 +12,6 @@ export interface NegotiatorSettings extends NegotiatorEntry {
   readonly preemption: PreemptionPolicy;
   /** When a wide job has been next for this long, cores are held back for it, up to a share of the pool's. */
   readonly holdBack: { readonly afterMs: number; readonly mostFraction: number };
-}
-
-/** `NEGOTIATOR`, and each other entry of `DAEMON_LIST` that names the same program. */
-export function negotiatorsOf(config: Config): NegotiatorEntry[] {
-  const program = config.get("NEGOTIATOR");
-  const daemons = new Set(config.list("DAEMON_LIST").map((name) => name.toUpperCase()));
-  return [...daemons]
-    .filter((daemon) => daemon === "NEGOTIATOR" || (program !== undefined && config.get(daemon) === program))
-    .map((daemon) => {
-      const [, named] = /-local-name\s+"?([\w.-]+)/.exec(config.string(`${daemon}_ARGS`)) ?? [];
-      return { daemon, localName: named ?? (daemon === "NEGOTIATOR" ? undefined : daemon) };
-    });
 }
 
 export function negotiatorSettingsOf(pool: Config): NegotiatorSettings[] {
