@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../base/errors.ts";
-import { spawnDaemon } from "../host/daemon-process.ts";
+import { spawnDaemon } from "../host/daemon/process.ts";
 import { ensureFolder, logFileOf } from "../host/folders.ts";
 import { distFile } from "../host/paths.ts";
 import { holderOf } from "../host/pid-file.ts";

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { UserError } from "../base/errors.ts";
-import { readSupervisorAddress } from "../host/daemon-address.ts";
+import { readSupervisorAddress } from "../host/daemon/address.ts";
 import { dialLocally } from "../host/local-socket.ts";
 import { isPersonalPool, isPoolAccount, supervisorPidFile } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";

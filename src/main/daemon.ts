@@ -2,9 +2,9 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { invariant, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { loadDaemonConfig, persistKnob } from "../host/daemon-config.ts";
-import { linkToParent } from "../host/daemon-link.ts";
-import { openLog } from "../host/daemon-log.ts";
+import { loadDaemonConfig, persistKnob } from "../host/daemon/config.ts";
+import { linkToParent } from "../host/daemon/link.ts";
+import { openLog } from "../host/daemon/log.ts";
 import { ensureFolder } from "../host/folders.ts";
 import { claimPidFile, holderOf, signalIfAlive } from "../host/pid-file.ts";
 import {

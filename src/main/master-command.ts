@@ -3,7 +3,7 @@ import { UserError } from "../base/errors.ts";
 import { startInBackground } from "../cli/background-pool.ts";
 import { defineCommand } from "../cli/command.ts";
 import { loadConfig } from "../host/config.ts";
-import { reportStart } from "../host/daemon-process.ts";
+import { reportStart } from "../host/daemon/process.ts";
 import { supervise } from "./supervise.ts";
 
 export const command = defineCommand({

@@ -5,7 +5,7 @@ import type { Environment } from "../languages/classad/index.ts";
 import type { Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Journal } from "./journal.ts";
-import type { Negotiators } from "./negotiators.ts";
+import type { Negotiators } from "./scheduling/negotiators.ts";
 import type { ManagerSettings } from "./settings.ts";
 
 /** What every part of the manager works with. */

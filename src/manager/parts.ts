@@ -1,20 +1,20 @@
-import { AccessPoints } from "./access-points.ts";
-import { AutoQuarantine } from "./auto-quarantine.ts";
+import { PoolAds } from "./ads/pool-ads.ts";
+import { SlotAds } from "./ads/slot-ads.ts";
 import type { Context } from "./context.ts";
-import { JobActions } from "./job-actions.ts";
-import { Jobs } from "./jobs.ts";
-import { Machines } from "./machines.ts";
-import { OperatorDesk } from "./operator-desk.ts";
-import { Orders } from "./orders.ts";
-import { Outbox } from "./outbox.ts";
-import { PoolAds } from "./pool-ads.ts";
-import { Reservations } from "./reservations.ts";
-import { RoomMaker } from "./room-maker.ts";
-import { Runs } from "./runs.ts";
-import { Scheduler } from "./scheduler.ts";
-import { SlotAds } from "./slot-ads.ts";
-import { Submissions } from "./submissions.ts";
-import { Supervisors } from "./supervisors.ts";
+import { AccessPoints } from "./links/access-points.ts";
+import { Supervisors } from "./links/supervisors.ts";
+import { AutoQuarantine } from "./machines/auto-quarantine.ts";
+import { Machines } from "./machines/machines.ts";
+import { OperatorDesk } from "./machines/operator-desk.ts";
+import { Orders } from "./machines/orders.ts";
+import { JobActions } from "./queue/job-actions.ts";
+import { Jobs } from "./queue/jobs.ts";
+import { Outbox } from "./queue/outbox.ts";
+import { Runs } from "./queue/runs.ts";
+import { Submissions } from "./queue/submissions.ts";
+import { Reservations } from "./scheduling/reservations.ts";
+import { RoomMaker } from "./scheduling/room-maker.ts";
+import { Scheduler } from "./scheduling/scheduler.ts";
 
 export interface Parts {
   readonly machines: Machines;

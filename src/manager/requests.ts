@@ -1,10 +1,10 @@
 import type { Level } from "../protocol/authorization.ts";
 import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts";
-import type { Asker } from "./access-points.ts";
 import type { Context } from "./context.ts";
-import { groupJobs, queryHistory, queryJobs } from "./job-queries.ts";
+import type { Asker } from "./links/access-points.ts";
 import type { Parts } from "./parts.ts";
-import { setAccount } from "./priorities.ts";
+import { groupJobs, queryHistory, queryJobs } from "./queue/job-queries.ts";
+import { setAccount } from "./scheduling/priorities.ts";
 import { whyJob } from "./why/job.ts";
 import { whyMachine } from "./why/machine.ts";
 

@@ -2,7 +2,7 @@ import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/
 import type { Config } from "../languages/config/index.ts";
 import { poolAddress } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
-import { type DefragSettings, defragSettingsOf } from "./defragmenter.ts";
+import { type DefragSettings, defragSettingsOf } from "./machines/defragmenter.ts";
 
 export interface ManagerSettings {
   readonly host: string;

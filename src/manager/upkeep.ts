@@ -1,8 +1,8 @@
 import { isFinished, type Job } from "../core/queue/job.ts";
 import { periodicStep } from "../core/queue/policy.ts";
-import type { AccessPoints } from "./access-points.ts";
 import type { Context } from "./context.ts";
-import type { Jobs } from "./jobs.ts";
+import type { AccessPoints } from "./links/access-points.ts";
+import type { Jobs } from "./queue/jobs.ts";
 import { Slice } from "./slice.ts";
 
 const DAY_MS = 86_400_000;

@@ -3,7 +3,7 @@ import { idOf } from "../../core/queue/job.ts";
 import { printExpr } from "../../languages/classad/index.ts";
 import type { MachineExplanation } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
-import type { PoolMachine } from "../machines.ts";
+import type { PoolMachine } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
 import { amountOf, counted, describeObstacle, describeOrder, timeOf } from "./phrases.ts";
 import { Verdicts } from "./verdicts.ts";

@@ -3,7 +3,7 @@ import type { Charge } from "../../core/accounting/charge.ts";
 import type { UnmetClause } from "../../core/matching/clauses.ts";
 import type { Entitlement } from "../../core/matching/hindrance.ts";
 import type { Order } from "../../core/orders/order.ts";
-import type { Obstacle } from "../machines.ts";
+import type { Obstacle } from "../machines/machines.ts";
 
 const MOST_LISTED = 10;
 const UNITS: Readonly<Record<string, string>> = { Cpus: "cores", Memory: "MiB of memory", Disk: "KiB of disk" };

@@ -8,9 +8,9 @@ import type { Slot } from "../../core/slots/slot.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { type FallAway, STAGES, type Stage } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
-import type { PoolMachine } from "../machines.ts";
-import type { Negotiator } from "../negotiators.ts";
+import type { PoolMachine } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
+import type { Negotiator } from "../scheduling/negotiators.ts";
 import {
   amountOf,
   describeBound,

@@ -1,0 +1,50 @@
+import { closeSync, fsyncSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { describeComplaint, messageOf, UserError } from "../../base/errors.ts";
+import { type Config, unenforceableRestrictions } from "../../languages/config/index.ts";
+import { INDEX_KNOB, indexFileOf, type Overrides, overrideKeyOf, readIndex } from "../../languages/config/overrides.ts";
+import { loadConfig } from "../config.ts";
+import { ensureFolder } from "../folders.ts";
+import { includeHost } from "../includes.ts";
+
+const FOLDER_KNOB = "PERSISTENT_CONFIG_DIR";
+
+/** A daemon's configuration. One that asks for a restriction that Kuntur cannot enforce is refused. */
+export function loadDaemonConfig(subsystem: string, overrides: Overrides): Config {
+  const config = loadConfig({ subsystem, overrides });
+  const restrictions = unenforceableRestrictions(config, subsystem);
+  if (restrictions.length === 0) return config;
+  throw new UserError({ code: "unenforceable", problem: restrictions.map(describeComplaint).join("\n") });
+}
+
+/** Keeps a value for the daemon's later readings, or drops it. After a crash the change is there whole or not at all. */
+export function persistKnob(config: Config, knob: string, value: string | undefined): void {
+  if (config.get(FOLDER_KNOB) === undefined) {
+    const cure = "set it to a folder that only the pool's account can write, and run condor_reconfig";
+    throw new UserError({ code: "bad-folder", problem: `${FOLDER_KNOB} is not set`, cure });
+  }
+  const index = indexFileOf(ensureFolder(config, FOLDER_KNOB), overrideKeyOf(config.settings));
+  const key = knob.toLowerCase();
+  const others = readIndex(includeHost, index).filter((name) => name.toLowerCase() !== key);
+  try {
+    if (value !== undefined) replaceDurably(`${index}.${key}`, `${knob} = ${value}\n`);
+    replaceDurably(index, `${INDEX_KNOB} = ${(value === undefined ? others : [...others, key]).join(", ")}\n`);
+    if (value === undefined) rmSync(`${index}.${key}`, { force: true });
+  } catch (error) {
+    const problem = `cannot keep ${knob}: ${messageOf(error)}`;
+    throw new UserError({ code: "unwritable-file", problem, cure: `check ${FOLDER_KNOB} and its disk` });
+  }
+}
+
+function replaceDurably(path: string, text: string): void {
+  const draft = `${path}~`;
+  rmSync(draft, { force: true });
+  writeFileSync(draft, text, { flag: "wx", mode: 0o644, flush: true });
+  renameSync(draft, path);
+  const folder = openSync(dirname(path), "r");
+  try {
+    fsyncSync(folder);
+  } finally {
+    closeSync(folder);
+  }
+}

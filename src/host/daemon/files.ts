@@ -1,0 +1,56 @@
+import { rmSync, writeFileSync } from "node:fs";
+import { UserError } from "../../base/errors.ts";
+import { type Log, silentLog } from "../../base/log.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { ensureFolder, logFileOf } from "../folders.ts";
+import { claimPidFile, holderOf } from "../pid-file.ts";
+import { supervisorPidFile } from "../pool-account.ts";
+import { supervisorAddressFile } from "./address.ts";
+import { openLog } from "./log.ts";
+
+/** A supervisor's log, pid file and address file, which stay where they are until a `condor_restart`. */
+export class SupervisorFiles {
+  readonly log: Log = {
+    info: (fields, message) => this.sink.log.info(fields, message),
+    warn: (fields, message) => this.sink.log.warn(fields, message),
+    error: (fields, message) => this.sink.log.error(fields, message),
+  };
+  private sink: { readonly log: Log; readonly file?: string } = { log: silentLog };
+  /** Those of an earlier `LOCK` are among them. */
+  private readonly lockFiles = new Set<string>();
+
+  constructor(
+    readonly address: string,
+    private readonly logToTerminal: boolean,
+  ) {}
+
+  moveTo(config: Config): void {
+    this.claim(config);
+    const file = this.logFileOf(config, "MASTER");
+    if (this.sink.log === silentLog || this.sink.file !== file) this.sink = { log: openLog("supervisor", file), file };
+  }
+
+  logFileOf(config: Config, subsystem: string): string | undefined {
+    return this.logToTerminal ? undefined : logFileOf(config, subsystem);
+  }
+
+  remove(): void {
+    for (const file of this.lockFiles) rmSync(file, { force: true });
+  }
+
+  private claim(config: Config): void {
+    ensureFolder(config, "LOCK");
+    const [pidFile, addressFile] = [supervisorPidFile(config), supervisorAddressFile(config)];
+    if (this.lockFiles.has(pidFile)) return;
+    if (!claimPidFile(pidFile)) {
+      throw new UserError({
+        code: "already-running",
+        problem: `a condor_master is running already, as process ${holderOf(pidFile) ?? "unknown"}`,
+        cure: "stop it with SIGTERM first, or give this one another LOCAL_DIR",
+      });
+    }
+    this.lockFiles.add(addressFile).add(pidFile);
+    rmSync(addressFile, { force: true });
+    writeFileSync(addressFile, `${this.address}\n`, { flag: "wx", mode: 0o644 });
+  }
+}

@@ -1,0 +1,19 @@
+import { Socket } from "node:net";
+import { SocketLink } from "../../protocol/socket-link.ts";
+import { ownAccount } from "../pool-account.ts";
+import { type NodeProcess, PARENT_DESCRIPTOR } from "./process.ts";
+
+const MOST_MESSAGE_MIB = 256;
+
+export function linkToChild<Out>({ socket }: NodeProcess): SocketLink<Out> {
+  return linkOver(socket ?? new Socket().destroy());
+}
+
+export function linkToParent<Out>(): SocketLink<Out> {
+  return linkOver(new Socket({ fd: PARENT_DESCRIPTOR }));
+}
+
+function linkOver<Out>(socket: Socket): SocketLink<Out> {
+  const { name, uid } = ownAccount();
+  return new SocketLink(socket, { account: name, uid }, MOST_MESSAGE_MIB);
+}

@@ -1,0 +1,159 @@
+import { getOrAdd } from "../../base/maps.ts";
+import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
+import { accepts } from "../../core/matching/judge.ts";
+import { emptyTally, Status, submitterOf, type Tally } from "../../core/queue/job.ts";
+import { sumOf } from "../../core/queue/queue.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import type { Answers, RequestOf } from "../../protocol/requests.ts";
+import type { Context } from "../context.ts";
+import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
+import type { Supervisors } from "../links/supervisors.ts";
+import type { Machines } from "../machines/machines.ts";
+import { PageBudget } from "../pages.ts";
+import { constraintTest } from "../queue/selector.ts";
+import { accountingAds } from "../scheduling/priorities.ts";
+import { AdvertisedAds } from "./advertised-ads.ts";
+import type { SlotAds } from "./slot-ads.ts";
+
+/** Ads that are made together, under a key that keeps its place among the others from page to page. */
+interface Source {
+  readonly key: string;
+  ads(): ClassAd[];
+}
+
+/** HTCondor's picture of a pool. Nobody sends these ads: they are made from the manager's state when asked for. */
+export class PoolAds {
+  private readonly advertised: AdvertisedAds;
+
+  constructor(
+    private readonly context: Context,
+    private readonly parts: {
+      readonly machines: Machines;
+      readonly accessPoints: AccessPoints;
+      readonly slotAds: SlotAds;
+      readonly supervisors: Supervisors;
+    },
+  ) {
+    this.advertised = new AdvertisedAds(context);
+  }
+
+  advertise({ type, ads }: RequestOf<"advertise">): Answers["advertise"] {
+    this.advertised.add(type, ads);
+    return {};
+  }
+
+  invalidate({ type, query }: RequestOf<"invalidate">): Answers["invalidate"] {
+    const { machines, slotAds } = this.parts;
+    const queryAd = ClassAd.fromRecord(query);
+    const name = queryAd.string("Name")?.toLowerCase();
+    const isMeant = (ad: ClassAd): boolean =>
+      name === undefined ? accepts(queryAd, ad, this.context.env) : ad.string("Name")?.toLowerCase() === name;
+    const isOfType = (other: string): boolean => ["generic", "any", other.toLowerCase()].includes(type.toLowerCase());
+    const advertised = this.advertised.all.filter((entry) => isOfType(entry.type) && isMeant(entry.ad));
+    for (const entry of advertised) this.advertised.remove(entry);
+    let removed = advertised.length;
+    for (const machine of type.toLowerCase() === "machine" ? machines.all : []) {
+      const slots = slotAds.of(machine).filter(isMeant);
+      for (const ad of slots) machine.unlisted.add(ad.string("Name") ?? "");
+      if (slots.length > 0) machines.reoffer(machine);
+      removed += slots.length;
+    }
+    return { removed };
+  }
+
+  query(request: RequestOf<"queryAds">): Answers["queryAds"] {
+    const { clock, env } = this.context;
+    const meetsConstraint = constraintTest(request.constraint, env);
+    const [, skipped = "0", fromKey = ""] = /^(\d+) (.*)$/s.exec(request.after ?? "") ?? [];
+    const sources = this.sources(request.type).filter(({ key }) => key >= fromKey);
+    const budget = new PageBudget(clock, request);
+    const rows: AdRecord[] = [];
+    for (const source of sources.sort((a, b) => (a.key < b.key ? -1 : 1))) {
+      for (const [index, ad] of source.ads().entries()) {
+        if (source.key === fromKey && index < Number(skipped)) continue;
+        if (!budget.allowsMore()) return { rows, next: `${index} ${source.key}` };
+        if (meetsConstraint(ad)) rows.push(budget.project(ad));
+      }
+    }
+    return { rows };
+  }
+
+  private sources(wanted: string | undefined): Source[] {
+    const { host } = this.context.settings;
+    const { machines, accessPoints, slotAds, supervisors } = this.parts;
+    const linked = [...accessPoints.all].filter(({ link, settings }) => link && settings);
+    const sources: Source[] = [];
+    const add = <Item extends { name: string }>(
+      type: string,
+      items: Iterable<Item>,
+      ads: (item: Item) => ClassAd[],
+    ): void => {
+      if (wanted !== undefined && wanted.toLowerCase() !== type.toLowerCase()) return;
+      for (const item of items) sources.push({ key: `${type} ${item.name}`, ads: () => ads(item) });
+    };
+    add("Machine", machines.all, (machine) => slotAds.of(machine));
+    add("DaemonMaster", [{ name: "" }], () => supervisors.ads());
+    for (const { type, name, ad } of this.advertised.all) add(type, [{ name: `${name} advertised` }], () => [ad]);
+    add("Scheduler", linked, (accessPoint) => [this.schedulerAd(accessPoint)]);
+    add("Submitter", linked, (accessPoint) => this.submitterAds(accessPoint));
+    add("Collector", [{ name: host }], () => [this.daemonAd("Collector", host, host)]);
+    const negotiators = this.context.negotiators.all.map((negotiator) => ({
+      name: negotiator.settings.name,
+      negotiator,
+    }));
+    const running = negotiators.filter(({ negotiator }) => !this.context.switchedOff.has(negotiator.settings.daemon));
+    add("Negotiator", running, ({ name }) => [this.daemonAd("Negotiator", name, host)]);
+    add("Accounting", negotiators, ({ negotiator }) => accountingAds(this.context, negotiator));
+    return sources;
+  }
+
+  private schedulerAd({ name, settings }: AccessPoint): ClassAd {
+    const { queue } = this.context;
+    const tally = queue.tally(name);
+    const ad = this.daemonAd("Scheduler", name, settings?.host ?? name);
+    ad.assign({
+      ...jobCounts("Total", tally),
+      TotalRemovedJobs: tally[Status.removed] ?? 0,
+      TotalJobAds: sumOf(tally),
+    });
+    return ad;
+  }
+
+  private submitterAds({ name, settings }: AccessPoint): ClassAd[] {
+    const tallies = new Map<string, Tally>();
+    for (const { accessPoint, jobs, revealed } of this.context.queue.clustersFrom(0)) {
+      for (const job of accessPoint === name ? jobs.slice(0, revealed) : []) {
+        const tally = job && getOrAdd(tallies, submitterOf(job.ad), emptyTally);
+        if (tally) tally[job.status] = (tally[job.status] ?? 0) + 1;
+      }
+    }
+    return [...tallies].map(([submitter, tally]) =>
+      ClassAd.fromRecord(
+        { ScheddName: name, ...jobCounts("", tally) },
+        this.daemonAd("Submitter", submitter, settings?.host ?? name),
+      ),
+    );
+  }
+
+  private daemonAd(type: string, name: string, host: string): ClassAd {
+    const now = this.context.env.nowSeconds();
+    return ClassAd.fromRecord({
+      MyType: type,
+      Name: name,
+      Machine: host,
+      MyAddress: `<${this.context.settings.address}>`,
+      CondorVersion: CONDOR_VERSION_BANNER,
+      CondorPlatform: CONDOR_PLATFORM_BANNER,
+      MyCurrentTime: now,
+      LastHeardFrom: now,
+    });
+  }
+}
+
+function jobCounts(prefix: string, tally: Tally): AdRecord {
+  return {
+    [`${prefix}RunningJobs`]: tally[Status.running] ?? 0,
+    [`${prefix}IdleJobs`]: tally[Status.idle] ?? 0,
+    [`${prefix}HeldJobs`]: tally[Status.held] ?? 0,
+  };
+}

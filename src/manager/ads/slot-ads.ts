@@ -1,0 +1,100 @@
+import { secondsOf } from "../../base/clock.ts";
+import { tenancyOf } from "../../core/queue/job.ts";
+import { showOccupant } from "../../core/slots/occupancy.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import { ranMs, retirementSeconds } from "../../core/slots/tenancy.ts";
+import { ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
+import type { Context } from "../context.ts";
+import type { PoolMachine } from "../machines/machines.ts";
+import type { Attempt, Runs } from "../queue/runs.ts";
+
+const ROLLED_UP = [
+  "Name",
+  "Cpus",
+  "Memory",
+  "Disk",
+  "State",
+  "Activity",
+  "RemoteUser",
+  "RemoteOwner",
+  "AccountingGroup",
+  "CurrentRank",
+];
+
+/** A machine's slots as HTCondor shows them: one ad for each static, partitionable and dynamic slot. */
+export class SlotAds {
+  constructor(
+    private readonly context: Context,
+    private readonly runs: Runs,
+  ) {}
+
+  of(machine: PoolMachine): ClassAd[] {
+    const ads = machine.slots.flatMap((slot) => this.ofSlot(machine, slot));
+    const shared = {
+      MyCurrentTime: this.context.env.nowSeconds(),
+      LastHeardFrom: secondsOf(machine.lastHeardMs),
+      ...(machine.unfit !== undefined && { UnfitReason: machine.unfit }),
+      ...this.costOfDraining(machine, ads),
+    };
+    for (const ad of ads) ad.assign(shared);
+    return ads.filter((ad) => !machine.unlisted.has(ad.string("Name") ?? ""));
+  }
+
+  occupied(machine: PoolMachine, slot: Slot, { run, job }: Attempt): ClassAd {
+    const { env, clock } = this.context;
+    const ad = slot.adOf(run.claim);
+    const tenancy = tenancyOf(run);
+    showOccupant(ad, job.ad, tenancy, env);
+    ad.assign({
+      AcceptedWhileDraining: run.drainId !== undefined && run.drainId === machine.orders.drain?.id,
+      RetirementTimeRemaining: Math.max(
+        0,
+        Math.ceil(retirementSeconds(ad, job.ad, env) - ranMs(tenancy, clock.nowMs()) / 1000),
+      ),
+    });
+    return ad;
+  }
+
+  private ofSlot(machine: PoolMachine, slot: Slot): ClassAd[] {
+    const claimed = [...slot.claims].map(([id, claim]) => {
+      const attempt = this.runs.find(id);
+      if (attempt) return this.occupied(machine, slot, attempt);
+      const superseded = {
+        State: "Preempting",
+        Activity: "Killing",
+        EnteredCurrentActivity: secondsOf(machine.lastHeardMs),
+      };
+      return ClassAd.fromRecord(superseded, slot.adOf(claim));
+    });
+    if (!slot.offer.partitionable && claimed.length > 0) return claimed.slice(0, 1);
+    const own = new ClassAd(slot.ad);
+    if (!machine.orders.drain && isTrue(own.evaluate("IsOwner", undefined, this.context.env)))
+      own.setValue("State", "Owner");
+    if (!slot.offer.partitionable) return [own];
+    for (const name of ROLLED_UP) own.setValue(`Child${name}`, ListValue.of(claimed.map((ad) => ad.evaluate(name))));
+    return [own, ...claimed];
+  }
+
+  /** Badput is the work that eviction would waste, in core-seconds, if every job ran until it had to stop. */
+  private costOfDraining(machine: PoolMachine, ads: readonly ClassAd[]): Record<string, number> {
+    const now = this.context.env.nowSeconds();
+    const jobs = ads.filter((ad) => ad.has("JobStart"));
+    const vacateSeconds = Math.max(0, ...this.runs.on(machine).map(({ run }) => run.vacateSeconds));
+    const cost = (speed: string, leftSeconds: (ad: ClassAd) => number): [string, number][] => [
+      [`ExpectedMachine${speed}DrainingCompletion`, Math.round(now + Math.max(0, ...jobs.map(leftSeconds)))],
+      [
+        `ExpectedMachine${speed}DrainingBadput`,
+        Math.round(
+          jobs.reduce(
+            (sum, ad) => sum + (ad.number("Cpus") ?? 0) * ((ad.number("TotalJobRunTime") ?? 0) + leftSeconds(ad)),
+            0,
+          ),
+        ),
+      ],
+    ];
+    return Object.fromEntries([
+      ...cost("Graceful", (ad) => Math.max(vacateSeconds, ad.number("RetirementTimeRemaining") ?? 0)),
+      ...cost("Quick", () => vacateSeconds),
+    ]);
+  }
+}

@@ -1,0 +1,57 @@
+import { getOrAdd } from "../../base/maps.ts";
+import type { Rule } from "../../core/queue/policy.ts";
+import { type Field, fromField } from "../../languages/classad/index.ts";
+import type { Caller, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
+import type { Link } from "../../protocol/link.ts";
+import type { Context } from "../context.ts";
+
+/** An access point as the manager knows it. Its jobs are in the queue whether or not it is linked. */
+export interface AccessPoint {
+  readonly name: string;
+  link?: Link<ToAccessPoint>;
+  /** Unknown until it has been linked to this manager. */
+  settings?: QueueSettings;
+  systemRules: readonly Rule[];
+  /** Clean-ups that wait for a link. Losing them leaves only litter. */
+  readonly postponed: ToAccessPoint[];
+}
+
+/** A user who asks something of the queue, and the access point that vouches for them. */
+export interface Asker extends Caller {
+  readonly accessPoint: string;
+  readonly settings: QueueSettings;
+}
+
+export class AccessPoints {
+  private readonly byName = new Map<string, AccessPoint>();
+
+  constructor(private readonly context: Context) {}
+
+  get all(): Iterable<AccessPoint> {
+    return this.byName.values();
+  }
+
+  named(name: string): AccessPoint {
+    return getOrAdd(this.byName, name, () => ({ name, systemRules: [], postponed: [] }));
+  }
+
+  configure(accessPoint: AccessPoint, settings: QueueSettings): void {
+    const optional = (field: Field | undefined): Rule["reason"] => (field === undefined ? undefined : fromField(field));
+    accessPoint.systemRules = settings.systemRules.map(({ action, name, when, reason, subcode }) => ({
+      action,
+      name,
+      origin: "system",
+      when: fromField(when),
+      reason: optional(reason),
+      subcode: optional(subcode),
+    }));
+    accessPoint.settings = settings;
+  }
+
+  /** Sends once the present state is committed. Without a link the message is dropped, and the result is false. */
+  send(name: string, message: ToAccessPoint): boolean {
+    const { link } = this.named(name);
+    if (link) this.context.journal.afterCommit(() => link.send(message));
+    return link !== undefined;
+  }
+}

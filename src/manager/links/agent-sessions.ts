@@ -1,0 +1,154 @@
+import { UserError } from "../../base/errors.ts";
+import type { RunId } from "../../core/queue/outcome.ts";
+import { type FromAgent, fromAgent, type ToAgent } from "../../protocol/agent-messages.ts";
+import type { Link } from "../../protocol/link.ts";
+import { follow } from "../../protocol/serving.ts";
+import type { Context } from "../context.ts";
+import type { AutoQuarantine } from "../machines/auto-quarantine.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
+import type { Orders } from "../machines/orders.ts";
+import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
+
+const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
+
+/** The manager's end of the agents' links: what they report, and what follows when they fall silent. */
+export class AgentSessions {
+  constructor(
+    private readonly context: Context,
+    private readonly machines: Machines,
+    private readonly runs: Runs,
+    private readonly orders: Orders,
+    private readonly autoQuarantine: AutoQuarantine,
+  ) {}
+
+  serve(name: string, link: Link<ToAgent>): void {
+    let machine: PoolMachine | undefined;
+    const handle = (message: FromAgent): void => {
+      if (message.kind === "hello" && !machine) machine = this.join(name, link);
+      if (!machine) throw new UserError({ code: "no-hello", problem: "an agent must begin with hello" });
+      machine.lastHeardMs = this.context.clock.nowMs();
+      if (machine.unlisted.size > 0) {
+        machine.unlisted.clear();
+        this.machines.reoffer(machine);
+      }
+      this.handle(machine, message);
+    };
+    follow(link, fromAgent, handle, (reason) => {
+      if (machine) this.unlink(machine, reason);
+      else this.context.log.warn({ machine: name, reason }, "turned an agent away");
+    });
+  }
+
+  /** Closes silent links, ends the runs whose leases are over, and forgets machines that have been gone for long. */
+  checkSilences(): void {
+    const { clock, settings, timing } = this.context;
+    for (const machine of this.machines.all) {
+      const silentMs = clock.nowMs() - machine.lastHeardMs;
+      if (machine.link && silentMs > timing.silenceMs) this.unlink(machine, "it fell silent");
+      if (machine.link && silentMs <= Math.max(2 * timing.pingMs, 1000 * SHORTEST_LEASE_SECONDS)) continue;
+      for (const attempt of this.runs.on(machine)) {
+        const { leaseSeconds } = attempt.run;
+        if (silentMs <= 1000 * leaseSeconds) continue;
+        if (machine.link) this.unlink(machine, "it fell silent");
+        this.runs.giveUp(
+          attempt,
+          `nothing was heard from ${machine.name} for the job's lease of ${leaseSeconds} seconds`,
+        );
+      }
+      if (machine.link) continue;
+      if (silentMs > settings.adLifetimeMs && machine.slots.length > 0) this.machines.layOut(machine, []);
+      const isNeeded = (): boolean => machine.claims.size > 0 || this.orders.of(machine).some(({ ended }) => !ended);
+      if (silentMs > MEMORY_OF_MACHINES_MS && !isNeeded()) this.machines.forget(machine);
+    }
+  }
+
+  private join(name: string, link: Link<ToAgent>): PoolMachine {
+    const machine = this.machines.named(name);
+    // Two agents of one name would each take the other's runs for lost.
+    if (machine.link) throw new UserError({ code: "name-taken", problem: `another agent is linked as ${name}` });
+    this.context.log.info({ machine: name }, "a machine joined");
+    this.machines.remember(machine);
+    this.machines.setLink(machine, link);
+    return machine;
+  }
+
+  private unlink(machine: PoolMachine, reason: string): void {
+    this.context.log.warn({ machine: machine.name, reason }, "lost the link to a machine");
+    machine.link?.close();
+    this.machines.setLink(machine, undefined);
+    // If superseded runs are still there, the agent's next hello books them again.
+    for (const id of machine.claims.keys()) if (!this.runs.find(id)) this.machines.unbook(machine, id);
+  }
+
+  private handle(machine: PoolMachine, message: FromAgent): void {
+    const { machines, runs } = this;
+    const attempt = "run" in message ? this.attemptOn(machine, message.run) : undefined;
+    switch (message.kind) {
+      case "hello":
+        machines.layOut(machine, message.slots);
+        machines.show(machine, { readings: message.readings });
+        machines.send(machine, { kind: "pong" });
+        this.reconcile(machine, message.runs);
+        runs.reviseVacateTimes(machine);
+        this.orders.agentJoined(machine);
+        return this.takeCondition(machine, message);
+      case "condition":
+        return this.takeCondition(machine, message);
+      case "activity":
+        return attempt && runs.changedActivity(attempt, message);
+      case "slots":
+        machines.layOut(machine, message.slots);
+        runs.reviseVacateTimes(machine);
+        return this.orders.enforce(machine);
+      case "readings":
+        return machines.show(machine, { readings: message.readings });
+      case "ping":
+        return machines.send(machine, { kind: "pong" });
+      case "started":
+        return attempt && runs.started(attempt, message.atMs);
+      case "usage":
+        return attempt && runs.sample(attempt, message.usage);
+      case "ended":
+        if (attempt) return runs.reportedEnd(attempt, message.outcome, message.atMs);
+        machines.unbook(machine, message.run);
+        return machines.send(machine, { kind: "release", run: message.run });
+    }
+  }
+
+  private takeCondition(machine: PoolMachine, { unfit, freeze }: { unfit?: string; freeze?: string }): void {
+    machine.unfit = unfit;
+    this.machines.reoffer(machine);
+    if (freeze === undefined) return;
+    this.autoQuarantine.impose(machine, freeze);
+    this.machines.send(machine, { kind: "freezeNoted" });
+  }
+
+  /** Brings the two ends to agree on what runs there. */
+  private reconcile(machine: PoolMachine, reported: Extract<FromAgent, { kind: "hello" }>["runs"]): void {
+    const known = new Set(reported.map(({ run }) => run));
+    for (const id of [...machine.claims.keys()].filter((id) => !known.has(id))) {
+      const attempt = this.attemptOn(machine, id);
+      if (attempt) this.runs.giveUp(attempt, `${machine.name} has no record of the job`);
+      else this.machines.unbook(machine, id);
+    }
+    for (const { run: id, claim, needsAd } of reported) {
+      const attempt = this.attemptOn(machine, id);
+      if (!claim) continue;
+      if (attempt) this.remind(machine, attempt, needsAd);
+      else this.runs.disown(machine, id, claim, "the job has moved on");
+    }
+  }
+
+  private remind(machine: PoolMachine, attempt: Attempt, needsAd: boolean): void {
+    const { id, notice, stopping, unedited } = attempt.run;
+    if (needsAd || unedited) this.runs.sendAd(attempt);
+    this.machines.send(machine, { kind: "retire", run: id, reason: notice?.reason });
+    if (stopping) this.machines.send(machine, { kind: "stop", run: id, order: stopping.order });
+  }
+
+  /** An agent speaks only for its own runs. */
+  private attemptOn(machine: PoolMachine, id: RunId): Attempt | undefined {
+    const attempt = this.runs.find(id);
+    return attempt?.run.machine === machine.name ? attempt : undefined;
+  }
+}

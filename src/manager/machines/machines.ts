@@ -1,0 +1,179 @@
+import { type Clock, secondsOf } from "../../base/clock.ts";
+import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import { nearestName } from "../../base/nearest.ts";
+import type { OrderOf } from "../../core/orders/order.ts";
+import type { RunId } from "../../core/queue/outcome.ts";
+import { Machine } from "../../core/slots/machine.ts";
+import type { Claim, SlotOffer } from "../../core/slots/offer.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import type { ToAgent } from "../../protocol/agent-messages.ts";
+import type { Link } from "../../protocol/link.ts";
+import type { Context } from "../context.ts";
+
+/** Why a machine starts no job at all. */
+export type Obstacle =
+  | { readonly kind: "ordered"; readonly order: OrderOf<"quarantine" | "drain"> }
+  | { readonly kind: "unfit"; readonly reason: string }
+  | { readonly kind: "unreachable" | "misfits" | "suspected" };
+
+/** A machine as the manager knows it. It has no slots before its agent has joined, or after it has been gone a while. */
+export class PoolMachine extends Machine {
+  link: Link<ToAgent> | undefined;
+  /** The clusters whose templates the agent has had over this link, oldest first. */
+  readonly templates = new Set<number>();
+  /** The names of slots that were invalidated, until the agent next speaks. */
+  readonly unlisted = new Set<string>();
+  /** The agent's own reason to start nothing. */
+  unfit: string | undefined;
+  /** It has failed job after job, and the same jobs are about to show elsewhere whose fault that is. */
+  isSuspected = false;
+  /** Runs that it could not begin since the last that it did. */
+  faultsInARow = 0;
+  /** The orders in force. Of several caps, the lowest. */
+  orders: { drain?: OrderOf<"drain">; cap?: OrderOf<"cap">; quarantine?: OrderOf<"quarantine"> } = {};
+  /** Its drain has a `START` of its own, and still waits for jobs from before. */
+  takesBackfill = false;
+  lastHeardMs: number;
+
+  constructor(
+    readonly name: string,
+    clock: Clock,
+  ) {
+    super(() => secondsOf(clock.nowMs()));
+    this.lastHeardMs = clock.nowMs();
+  }
+
+  get host(): string {
+    return this.name.slice(this.name.lastIndexOf("@") + 1);
+  }
+
+  get obstacle(): Obstacle | undefined {
+    const order = this.orders.quarantine ?? (this.takesBackfill ? undefined : this.orders.drain);
+    if (order) return { kind: "ordered", order };
+    if (!this.link || this.unlisted.size > 0) return { kind: "unreachable" };
+    if (this.unfit) return { kind: "unfit", reason: this.unfit };
+    if (this.isSuspected) return { kind: "suspected" };
+    return this.hasMisfits ? { kind: "misfits" } : undefined;
+  }
+}
+
+/** The pool's machines, those that have gone included. It keeps the negotiators told of which slots can take a job. */
+export class Machines {
+  /** Machines under a drain whose claims have changed, so that the drain may have moved on. */
+  readonly stirredDrains = new Set<PoolMachine>();
+  /** Counts the changes of layout. */
+  layouts = 0;
+  private readonly byName = new Map<string, PoolMachine>();
+  private readonly bySlot = new WeakMap<Slot, PoolMachine>();
+
+  constructor(private readonly context: Context) {}
+
+  get all(): Iterable<PoolMachine> {
+    return this.byName.values();
+  }
+
+  async load(): Promise<void> {
+    await this.context.store.scan("machines", ([name]) => this.named(name));
+  }
+
+  named(name: string): PoolMachine {
+    return getOrAdd(this.byName, name, () => new PoolMachine(name, this.context.clock));
+  }
+
+  /** The machine that a person means: by its name or its host's, in full or short, or by one of its slots. */
+  find(given: string): PoolMachine {
+    const wanted = given.toLowerCase().replace(/^slot[\d_]+@/, "");
+    const all = [...this.all];
+    const spellings = [
+      ({ name }: PoolMachine): string => name,
+      ({ host }: PoolMachine): string => host,
+      ({ name }: PoolMachine): string => name.replace(/\.[^@]*$/, ""),
+    ];
+    for (const spell of spellings) {
+      const [found, rival] = all.filter((machine) => spell(machine).toLowerCase() === wanted);
+      if (found && !rival) return found;
+      if (found && rival) {
+        throw new UserError({
+          code: "ambiguous-machine",
+          problem: `${given} could be ${found.name} or ${rival.name}`,
+          cure: "give the full name",
+        });
+      }
+    }
+    const nearest = nearestName(
+      wanted,
+      spellings.flatMap((spell) => all.map(spell)),
+    );
+    const cure = nearest ? `did you mean ${nearest}?` : "condor_status lists the machines";
+    throw new UserError({ code: "no-such-machine", problem: `no machine is called ${given}`, cure });
+  }
+
+  of(slot: Slot): PoolMachine | undefined {
+    return this.bySlot.get(slot);
+  }
+
+  /** A machine is remembered across restarts, so that it can be given orders while it is away. */
+  remember({ name }: PoolMachine): void {
+    const body = { joinedAtMs: this.context.clock.nowMs() };
+    this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body }));
+  }
+
+  forget({ name }: PoolMachine): void {
+    this.byName.delete(name);
+    this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body: undefined }));
+  }
+
+  setLink(machine: PoolMachine, link: Link<ToAgent> | undefined): void {
+    machine.link = link;
+    machine.templates.clear();
+    this.reoffer(machine);
+  }
+
+  /** Sends once the present state is committed. Without a link the message is dropped. */
+  send({ link }: PoolMachine, message: ToAgent): void {
+    if (link) this.context.journal.afterCommit(() => link.send(message));
+  }
+
+  layOut(machine: PoolMachine, offers: readonly SlotOffer[]): void {
+    const outdated = machine.slots;
+    machine.layOut(offers);
+    this.layouts++;
+    for (const slot of outdated) this.context.negotiators.withdraw(slot);
+    for (const slot of machine.slots) this.bySlot.set(slot, machine);
+    this.reoffer(machine);
+  }
+
+  show(machine: PoolMachine, change: Parameters<Machine["show"]>[0]): void {
+    machine.show(change);
+    this.reoffer(machine);
+  }
+
+  book(machine: PoolMachine, run: RunId, claim: Claim): void {
+    this.changeClaims(machine, claim, () => machine.book(run, claim));
+  }
+
+  unbook(machine: PoolMachine, run: RunId): void {
+    const claim = machine.claims.get(run);
+    if (claim) this.changeClaims(machine, claim, () => machine.unbook(run));
+  }
+
+  reoffer(machine: PoolMachine, slots: readonly Slot[] = machine.slots): void {
+    const { negotiators, journal } = this.context;
+    const takesJobs = machine.obstacle === undefined;
+    for (const slot of slots) {
+      if (takesJobs) negotiators.offer(slot);
+      else negotiators.withdraw(slot);
+    }
+    journal.wake();
+  }
+
+  private changeClaims(machine: PoolMachine, claim: Claim, change: () => void): void {
+    const hadMisfits = machine.hasMisfits;
+    change();
+    if (machine.orders.drain) this.stirredDrains.add(machine);
+    const slot = machine.slotOf(claim);
+    const concernsOneSlot = slot && !machine.isCapped && hadMisfits === machine.hasMisfits;
+    this.reoffer(machine, concernsOneSlot ? [slot] : machine.slots);
+  }
+}

@@ -1,0 +1,117 @@
+import { UserError } from "../../base/errors.ts";
+import { charactersIn } from "../../core/queue/ad-size.ts";
+import { checkEdit, checkSize } from "../../core/queue/admission.ts";
+import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
+import { HoldCode } from "../../core/queue/outcome.ts";
+import {
+  type Declined,
+  forceRemoveJob,
+  holdJob,
+  releaseJob,
+  removeJob,
+  type Step,
+  vacateJob,
+} from "../../core/queue/transitions.ts";
+import { type AdRecord, literal, toField } from "../../languages/classad/index.ts";
+import type { Answers, RequestOf } from "../../protocol/requests.ts";
+import type { Context } from "../context.ts";
+import type { Asker } from "../links/access-points.ts";
+import { Slice } from "../slice.ts";
+import type { Jobs } from "./jobs.ts";
+import type { Runs } from "./runs.ts";
+import { Selector } from "./selector.ts";
+
+const MOST_REASON_CHARACTERS = 4096;
+
+/** What users do to jobs in the queue. A user changes only their own, and a queue super user anyone's. */
+export class JobActions {
+  constructor(
+    private readonly context: Context,
+    private readonly jobs: Jobs,
+    private readonly runs: Runs,
+  ) {}
+
+  async act(asker: Asker, request: RequestOf<"actOnJobs">): Promise<Answers["actOnJobs"]> {
+    const selector = new Selector(request.selection, asker, this.context.env);
+    const verdicts = { done: 0, alreadyDone: 0, wrongState: 0, denied: 0 };
+    if (request.action === "remove") this.dropUnrevealed(asker, selector);
+    await this.eachSelected(selector, (job) => {
+      const step = mayChange(asker, job.cluster) ? stepFor(job, asker, request) : "denied";
+      verdicts[typeof step === "string" ? step : "done"]++;
+      if (typeof step === "string") return;
+      const attempt = request.action === "forceRemove" && job.run && this.runs.find(job.run.id);
+      this.jobs.apply(job, step);
+      if (attempt) this.runs.giveUp(attempt, "the job was removed by force", true);
+    });
+    return verdicts;
+  }
+
+  async edit(asker: Asker, { selection, set, dryRun }: RequestOf<"editJobs">): Promise<Answers["editJobs"]> {
+    checkEdit(set, asker.settings, asker.isSuperUser);
+    const selected: Job[] = [];
+    await this.eachSelected(new Selector(selection, asker, this.context.env), (job) => {
+      if (!mayChange(asker, job.cluster)) {
+        throw new UserError({
+          code: "permission-denied",
+          problem: `Permission denied: job ${idOf(job)} belongs to ${job.cluster.owner}`,
+          cure: "select only your own jobs",
+        });
+      }
+      checkSize(charactersIn({ ...job.ad.ownRecord(), ...set }));
+      selected.push(job);
+    });
+    const present = selected.filter((job) => job.cluster.jobs[job.proc] === job);
+    if (!dryRun) for (const job of present) this.set(job, set);
+    return { jobs: present.map(({ cluster, proc }) => ({ cluster: cluster.id, proc })) };
+  }
+
+  private set(job: Job, set: AdRecord): void {
+    const { run, ad } = job;
+    if (run) {
+      const before = Object.keys(set).map((name) => [name, toField(ad.get(name) ?? literal(undefined))] as const);
+      run.unedited = { ...Object.fromEntries(before), ...run.unedited };
+      this.jobs.saveRun(run);
+    }
+    this.jobs.apply(job, { set });
+    if (run) this.runs.sendAd({ job, run });
+  }
+
+  /** Removing a whole cluster also ends its late materialization. */
+  private dropUnrevealed(asker: Asker, selector: Selector): void {
+    for (const cluster of selector.clusters(this.context.queue)) {
+      if (cluster.revealed === cluster.jobs.length || !mayChange(asker, cluster)) continue;
+      if (selector.namesWhole(cluster.owner, cluster.id) && selector.meetsConstraint(cluster.template)) {
+        this.jobs.dropUnrevealed(cluster);
+      }
+    }
+  }
+
+  private async eachSelected(selector: Selector, visit: (job: Job) => void): Promise<void> {
+    const slice = new Slice(this.context.clock);
+    for (const job of selector.candidates(this.context.queue)) {
+      if (selector.meetsConstraint(job.ad)) visit(job);
+      if (slice.isOver) await slice.next();
+    }
+  }
+}
+
+function mayChange({ account, isSuperUser }: Asker, { owner }: Cluster): boolean {
+  return isSuperUser || owner === account;
+}
+
+function stepFor(job: Job, { account }: Asker, request: RequestOf<"actOnJobs">): Step | Declined {
+  const reason = `${request.reason.slice(0, MOST_REASON_CHARACTERS)} (by user ${account})`;
+  switch (request.action) {
+    case "hold":
+      return holdJob(job, { code: HoldCode.userRequest, subcode: request.subcode ?? 0, reason });
+    case "release":
+      return releaseJob(job, reason);
+    case "remove":
+      return removeJob(job, reason);
+    case "vacate":
+    case "vacateFast":
+      return vacateJob(job, reason, request.action === "vacateFast");
+    case "forceRemove":
+      return forceRemoveJob(job);
+  }
+}

@@ -1,0 +1,93 @@
+import { getOrAdd } from "../../base/maps.ts";
+import { emptyTally, idOf, type Job } from "../../core/queue/job.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
+import type { Context } from "../context.ts";
+import type { Asker } from "../links/access-points.ts";
+import { PageBudget } from "../pages.ts";
+import { constraintTest, Selector } from "./selector.ts";
+
+const HISTORY_ROWS_PER_READ = 500;
+
+export function queryJobs(context: Context, asker: Asker, request: RequestOf<"queryJobs">): Answers["queryJobs"] {
+  const rows: AdRecord[] = [];
+  const rest = scan(context, asker, request, (_job, project) => rows.push(project()));
+  return { rows, ...rest };
+}
+
+export function groupJobs(context: Context, asker: Asker, request: RequestOf<"groupJobs">): Answers["groupJobs"] {
+  const rows: JobGroup[] = [];
+  let open: { first: Job; batchName: string | undefined; group: { lastProc: number; counts: number[] } } | undefined;
+  const rest = scan(context, asker, request, (job, project) => {
+    const batchName = job.ad.string("JobBatchName");
+    if (open?.first.cluster !== job.cluster || open.batchName !== batchName) {
+      const group = { ad: project(), firstProc: job.proc, lastProc: job.proc, counts: emptyTally() };
+      rows.push(group);
+      open = { first: job, batchName, group };
+    }
+    open.group.lastProc = job.proc;
+    open.group.counts[job.status] = (open.group.counts[job.status] ?? 0) + 1;
+  });
+  return { rows, ...rest };
+}
+
+/** Visits the selected jobs of one page. */
+function scan(
+  { queue, clock, env }: Context,
+  asker: Asker,
+  request: RequestOf<"queryJobs" | "groupJobs">,
+  visit: (job: Job, project: () => AdRecord) => void,
+): { next?: string; totals: QueueTotals } {
+  const selector = new Selector(request.selection, asker, env);
+  const budget = new PageBudget(clock, request);
+  const totals = { mine: queue.tally(asker.accessPoint, asker.account), all: queue.tally(asker.accessPoint) };
+  const [cluster = 0, proc = 0] =
+    request.after?.split(".").map((part) => Math.max(0, Number.parseInt(part, 10) || 0)) ?? [];
+  const ServerTime = env.nowSeconds();
+  for (const job of selector.candidates(queue, { cluster, proc })) {
+    if (!budget.allowsMore()) return { next: idOf(job), totals };
+    if (selector.meetsConstraint(job.ad)) visit(job, () => budget.project(presented(job, ServerTime)));
+  }
+  return { totals };
+}
+
+function presented({ ad, cluster }: Job, ServerTime: number): ClassAd {
+  const isGrowing = cluster.revealed < cluster.jobs.length;
+  return ClassAd.fromRecord(
+    isGrowing ? { ServerTime, JobMaterializeNextProcId: cluster.revealed } : { ServerTime },
+    ad,
+  );
+}
+
+export async function queryHistory(
+  { store, journal, clock, env }: Context,
+  asker: Asker,
+  request: RequestOf<"queryHistory">,
+): Promise<Answers["queryHistory"]> {
+  const selector = new Selector(request.selection, asker, env);
+  const isTheEnd = constraintTest(request.since ?? "false", env);
+  let afterSerial = request.after === undefined ? undefined : Number.parseInt(request.after, 10) || 0;
+  // A job that has just left the queue is in the history only once that is committed.
+  await journal.committed();
+  const past = await store.history({
+    accessPoint: asker.accessPoint,
+    only: request.since === undefined ? selector.historyKey : undefined,
+    oldestFirst: request.oldestFirst ?? false,
+    afterSerial,
+    limit: HISTORY_ROWS_PER_READ,
+  });
+  const budget = new PageBudget(clock, request);
+  const templates = new Map<AdRecord, ClassAd>();
+  const rows: AdRecord[] = [];
+  for (const job of past) {
+    if (!budget.allowsMore()) return { rows, next: String(afterSerial) };
+    const ad = ClassAd.fromRecord(
+      job.attributes,
+      getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template)),
+    );
+    if (isTheEnd(ad)) return { rows };
+    if (selector.names(job.owner, job) && selector.meetsConstraint(ad)) rows.push(budget.project(ad));
+    afterSerial = job.serial;
+  }
+  return { rows, next: past.length === HISTORY_ROWS_PER_READ ? String(afterSerial) : undefined };
+}

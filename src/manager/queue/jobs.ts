@@ -1,0 +1,220 @@
+import { secondsOf } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import { type Cluster, emptyTally, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
+import { needsWatching } from "../../core/queue/policy.ts";
+import { sumOf } from "../../core/queue/queue.ts";
+import type { Step } from "../../core/queue/transitions.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import type { Context } from "../context.ts";
+import type { Machines } from "../machines/machines.ts";
+import { hasLog, type Outbox } from "./outbox.ts";
+
+const templateRecords = new WeakMap<Cluster, AdRecord>();
+
+export function templateRecordOf(cluster: Cluster): AdRecord {
+  return getOrAdd(templateRecords, cluster, () => cluster.template.ownRecord());
+}
+
+export function newCluster(id: number, accessPoint: string, owner: string): Cluster {
+  return { id, accessPoint, owner, template: new ClassAd(), jobs: [], revealed: 0, tally: emptyTally() };
+}
+
+export function newJob(cluster: Cluster, proc: number): Job {
+  return { cluster, proc, ad: new ClassAd(cluster.template), status: Status.idle, run: undefined, undelivered: 0 };
+}
+
+/** Carries jobs from their entry into the queue to the history. Every change to one goes through `apply`. */
+export class Jobs {
+  /** Those whose own policy may come to act on them. */
+  readonly watched = new Set<Job>();
+  /** Clusters with jobs still to reveal, and perhaps room for them. */
+  private readonly growing = new Set<Cluster>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly machines: Machines,
+    private readonly outbox: Outbox,
+  ) {}
+
+  get hasGrowingClusters(): boolean {
+    return this.growing.size > 0;
+  }
+
+  /** Fills the queue from the store. The jobs are not settled, since their runs and events are not yet known. */
+  async load(): Promise<Job[]> {
+    const { store, queue, journal } = this.context;
+    const revealedCounts = new Map<Cluster, number>();
+    await store.scan("clusters", ([id], { accessPoint, owner, template, size, revealed }) => {
+      const cluster = newCluster(id, accessPoint, owner);
+      cluster.template.assign(template);
+      cluster.jobs.length = size;
+      queue.add(cluster);
+      revealedCounts.set(cluster, revealed);
+    });
+    await store.scan("jobs", (key, attributes) => {
+      const [id, proc] = key;
+      const cluster = queue.cluster(id);
+      if (!cluster || proc >= cluster.jobs.length)
+        return journal.save(key, () => ({ table: "jobs", key, body: undefined }));
+      const job = newJob(cluster, proc);
+      job.ad.assign(attributes);
+      cluster.jobs[proc] = job;
+    });
+    return [...revealedCounts].flatMap(([cluster, revealed]) =>
+      this.revealUpTo(cluster, () => cluster.revealed < revealed),
+    );
+  }
+
+  /** The cluster's jobs are saved already. With its own row, they all count. */
+  open(cluster: Cluster): void {
+    this.context.queue.add(cluster);
+    this.grow(cluster);
+  }
+
+  /** Late materialization: reveals jobs where others have made room. */
+  growClusters(): void {
+    for (const cluster of this.growing) this.grow(cluster);
+  }
+
+  dropUnrevealed(cluster: Cluster): void {
+    for (const job of cluster.jobs.splice(cluster.revealed)) if (job) this.erase(job);
+    this.saveCluster(cluster);
+  }
+
+  apply(job: Job, step: Step): void {
+    this.change(job, step);
+    this.save(job);
+    this.settle(job);
+  }
+
+  /** `apply` without the saving and settling, for a change that need not last or that another follows at once. */
+  change(job: Job, { status, set, unset = [], log = [], stop }: Step, atMs = this.context.clock.nowMs()): void {
+    if (set) job.ad.assign(set);
+    for (const name of unset) {
+      job.ad.delete(name);
+      if (job.ad.has(name)) job.ad.setValue(name, undefined);
+    }
+    if (status !== undefined && status !== job.status) {
+      job.ad.assign({ JobStatus: status, LastJobStatus: job.status, EnteredCurrentStatus: secondsOf(atMs) });
+      this.context.queue.setStatus(job, status);
+    }
+    const { run } = job;
+    if (stop && run) this.stop(run, stop);
+    if (log.length === 0 || !hasLog(job)) return;
+    for (const body of log) {
+      const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
+      if (run?.stopping && body.kind !== "execute") {
+        run.stopping.deferred.push(event);
+        this.saveRun(run);
+      } else {
+        this.outbox.post(job, event);
+      }
+    }
+  }
+
+  /** Puts a job where its state says that it belongs: in line for a slot, under watch, or in the history. */
+  settle(job: Job): void {
+    const { cluster } = job;
+    if (cluster.jobs[job.proc] !== job) return;
+    const { negotiators, env, journal } = this.context;
+    if (job.status === Status.idle && !job.run) negotiators.enqueue(job);
+    else negotiators.dequeue(job);
+    const isDone = isFinished(job) && !job.run && (job.undelivered === 0 || isForcedOut(job));
+    if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
+    else if (needsWatching(job)) this.watched.add(job);
+    else this.watched.delete(job);
+    if (cluster.revealed < cluster.jobs.length) this.growing.add(cluster);
+    journal.wake();
+  }
+
+  save(job: Job): void {
+    this.context.journal.save(job, () => ({
+      table: "jobs",
+      key: [job.cluster.id, job.proc],
+      body: job.ad.ownRecord(),
+    }));
+  }
+
+  saveRun(run: Run): void {
+    this.context.journal.save(run, () => ({ table: "runs", key: [run.id], body: run }));
+  }
+
+  erase(job: Job): void {
+    this.context.journal.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
+  }
+
+  /** A run that is stopping already can only be hurried. */
+  private stop(run: Run, { fast, ...stop }: NonNullable<Step["stop"]>): void {
+    const graceSeconds = fast ? 0 : run.vacateSeconds;
+    if (run.stopping && run.stopping.order.graceSeconds <= graceSeconds) return;
+    run.stopping = {
+      order: { ...(run.stopping?.order ?? stop), graceSeconds },
+      deferred: run.stopping?.deferred ?? [],
+    };
+    this.machines.send(this.machines.named(run.machine), { kind: "stop", run: run.id, order: run.stopping.order });
+    this.saveRun(run);
+  }
+
+  private grow(cluster: Cluster): void {
+    const { template, tally } = cluster;
+    const mostJobs = template.number("JobMaterializeLimit") || Number.POSITIVE_INFINITY;
+    const mostIdle = template.number("JobMaterializeMaxIdle") || Number.POSITIVE_INFINITY;
+    const waiting = (): number => (tally[Status.idle] ?? 0) + (tally[Status.held] ?? 0);
+    const jobs = this.revealUpTo(
+      cluster,
+      () => sumOf(tally) < Math.max(1, mostJobs) && waiting() < Math.max(1, mostIdle),
+    );
+    this.outbox.announce(jobs, this.context.clock.nowMs());
+    for (const job of jobs) this.settle(job);
+    if (jobs.length > 0) this.saveCluster(cluster);
+    this.growing.delete(cluster);
+  }
+
+  private revealUpTo(cluster: Cluster, hasRoom: () => boolean): Job[] {
+    const jobs: Job[] = [];
+    while (cluster.revealed < cluster.jobs.length && hasRoom()) {
+      const job = this.context.queue.reveal(cluster);
+      if (job) jobs.push(job);
+    }
+    return jobs;
+  }
+
+  private archive(job: Job): void {
+    const { queue, journal, clock } = this.context;
+    const { cluster, proc, ad } = job;
+    const { accessPoint, owner } = cluster;
+    const template = templateRecordOf(cluster);
+    journal.archive(() => ({
+      cluster: cluster.id,
+      proc,
+      accessPoint,
+      owner,
+      leftAtMs: clock.nowMs(),
+      template,
+      attributes: ad.ownRecord(),
+    }));
+    this.erase(job);
+    this.watched.delete(job);
+    queue.removeJob(job);
+    if (isSpent(cluster)) this.saveCluster(cluster);
+  }
+
+  private saveCluster(cluster: Cluster): void {
+    const { queue, journal } = this.context;
+    if (isSpent(cluster)) queue.remove(cluster);
+    journal.save(cluster, () => {
+      const { id, accessPoint, owner, jobs, revealed } = cluster;
+      const body = { accessPoint, owner, template: templateRecordOf(cluster), size: jobs.length, revealed };
+      return { table: "clusters", key: [id], body: isSpent(cluster) ? undefined : body };
+    });
+  }
+}
+
+/** Its events still go to its log if they ever can, but a full disk no longer keeps it in the queue. */
+function isForcedOut({ status, ad }: Job): boolean {
+  return status === Status.removed && ad.boolean("RemovedByForce") === true;
+}
+
+function isSpent({ revealed, jobs, tally }: Cluster): boolean {
+  return revealed >= jobs.length && sumOf(tally) === 0;
+}

@@ -1,0 +1,172 @@
+import type { Job } from "../../core/queue/job.ts";
+import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
+import type { LogDelivery } from "../../protocol/access-messages.ts";
+import type { BodyOf, KeyOf, PendingEvent } from "../../store/store.ts";
+import type { Context } from "../context.ts";
+import type { AccessPoints } from "../links/access-points.ts";
+
+interface JobLog {
+  readonly path: string;
+  readonly format: LogFormat;
+}
+
+interface Cursor {
+  readonly key: KeyOf<"log_cursors">;
+  readonly body: BodyOf<"log_cursors">;
+}
+
+const MOST_JOBS_PER_EVENT = 2000;
+/** A log without a cursor is searched from its start after a crash, which is slower but as right. */
+const CURSOR_LIFETIME_MS = 600_000;
+
+export function hasLog(job: Job): boolean {
+  return logsOf(job).length > 0;
+}
+
+function logsOf({ ad }: Job): JobLog[] {
+  const logs: JobLog[] = [];
+  for (const attribute of ["UserLog", "DAGManNodesLog"]) {
+    const name = ad.string(attribute);
+    if (!name || name === "/dev/null") continue;
+    const path = name.startsWith("/") ? name : `${ad.string("Iwd")}/${name}`;
+    const format = attribute === "UserLog" && ad.boolean("UserLogUseXML") ? "xml" : "text";
+    if (path !== logs[0]?.path) logs.push({ path, format });
+  }
+  return logs;
+}
+
+function cursorName(accessPoint: string, path: string): string {
+  return `cursor ${accessPoint}\0${path}`;
+}
+
+/** Events on their way to job logs. Each is stored with the change that it tells of, and kept until it is written. */
+export class Outbox {
+  private readonly events = new Map<number, PendingEvent>();
+  /** The least recently written first. */
+  private readonly cursors = new Map<string, Cursor>();
+  private readonly watchers = new Set<{ readonly serials: Set<number>; done(): void }>();
+  private lastSerial = 0;
+
+  constructor(
+    private readonly context: Context,
+    private readonly accessPoints: AccessPoints,
+  ) {}
+
+  async load(): Promise<void> {
+    await this.context.store.scan("events", ([serial], pending) => this.track(serial, pending));
+    await this.context.store.scan("log_cursors", (key, body) => this.cursors.set(cursorName(...key), { key, body }));
+  }
+
+  post(job: Job, event: LogEvent): void {
+    for (const log of logsOf(job)) this.add(job, log, event, 1);
+  }
+
+  /** Posts the submit events of jobs that follow each other. Those that read the same are stored as one. */
+  announce(jobs: readonly Job[], atMs: number): void {
+    let run: { first: Job; logs: JobLog[]; notes: string[]; likeness: string; count: number } | undefined;
+    const post = (): void => {
+      if (!run) return;
+      const { first, logs, notes, count } = run;
+      const host = `<${first.cluster.accessPoint}>`;
+      for (const log of logs)
+        this.add(first, log, { kind: "submit", cluster: first.cluster.id, proc: first.proc, atMs, host, notes }, count);
+    };
+    for (const job of jobs) {
+      const logs = logsOf(job);
+      const notes = ["SubmitEventNotes", "SubmitEventUserNotes"].flatMap((name) => job.ad.string(name) ?? []);
+      const likeness = `${logs[0]?.path}\0${logs[0]?.format}\0${logs[1]?.path}\0${notes.join("\0")}`;
+      if (run?.likeness === likeness && run.count < MOST_JOBS_PER_EVENT) {
+        run.count++;
+      } else {
+        post();
+        run = { first: job, logs, notes, likeness, count: 1 };
+      }
+    }
+    post();
+  }
+
+  /** Resolves when the submit events that these clusters have had so far are in their logs. */
+  whenAnnounced(clusters: ReadonlySet<number>): Promise<void> {
+    const serials = new Set<number>();
+    for (const [serial, { event }] of this.events)
+      if (event.kind === "submit" && clusters.has(event.cluster)) serials.add(serial);
+    return new Promise((done) => (serials.size > 0 ? this.watchers.add({ serials, done }) : done()));
+  }
+
+  /** A new link gets all that is undelivered, marked so that the access point first looks what the log has. */
+  resend(accessPoint: string): void {
+    for (const [serial, pending] of this.events) {
+      if (pending.accessPoint !== accessPoint) continue;
+      const cursor = this.cursors.get(cursorName(accessPoint, pending.path))?.body;
+      this.deliver(serial, pending, { cursor });
+    }
+  }
+
+  /** Forgets events that an access point has dealt with, and returns the jobs that they were about. */
+  acknowledge(accessPoint: string, serials: readonly number[]): Job[] {
+    const jobs: Job[] = [];
+    for (const serial of serials) {
+      const pending = this.events.get(serial);
+      if (pending?.accessPoint !== accessPoint) continue;
+      this.events.delete(serial);
+      this.context.journal.save(pending, () => ({ table: "events", key: [serial], body: undefined }));
+      for (const job of this.jobsOf(pending)) {
+        job.undelivered--;
+        jobs.push(job);
+      }
+      for (const watcher of this.watchers) {
+        if (!watcher.serials.delete(serial) || watcher.serials.size > 0) continue;
+        this.watchers.delete(watcher);
+        watcher.done();
+      }
+    }
+    return jobs;
+  }
+
+  moveCursor(accessPoint: string, path: string, position: { inode: string; offset: number }): void {
+    const name = cursorName(accessPoint, path);
+    const cursor: Cursor = { key: [accessPoint, path], body: { ...position, atMs: this.context.clock.nowMs() } };
+    this.cursors.delete(name);
+    this.cursors.set(name, cursor);
+    this.context.journal.save(name, () => ({ table: "log_cursors", ...cursor }));
+  }
+
+  dropOldCursors(): void {
+    const inUse = new Set(Array.from(this.events.values(), ({ accessPoint, path }) => cursorName(accessPoint, path)));
+    for (const [name, { key, body }] of this.cursors) {
+      if (this.context.clock.nowMs() - body.atMs < CURSOR_LIFETIME_MS) return;
+      if (inUse.has(name)) continue;
+      this.cursors.delete(name);
+      this.context.journal.save(name, () => ({ table: "log_cursors", key, body: undefined }));
+    }
+  }
+
+  private add(
+    { cluster: { accessPoint, owner } }: Job,
+    { path, format }: JobLog,
+    event: LogEvent,
+    jobCount: number,
+  ): void {
+    const serial = this.lastSerial + 1;
+    const pending = { accessPoint, owner, path, format, event, jobCount };
+    this.track(serial, pending);
+    this.context.journal.save(pending, () => ({ table: "events", key: [serial], body: pending }));
+    this.deliver(serial, pending);
+  }
+
+  private track(serial: number, pending: PendingEvent): void {
+    this.lastSerial = serial;
+    this.events.set(serial, pending);
+    for (const job of this.jobsOf(pending)) job.undelivered++;
+  }
+
+  private deliver(serial: number, pending: PendingEvent, recover?: LogDelivery["recover"]): void {
+    const { accessPoint, owner, path, format, event, jobCount } = pending;
+    this.accessPoints.send(accessPoint, { kind: "log", serial, owner, path, format, event, jobCount, recover });
+  }
+
+  private jobsOf({ event, jobCount }: PendingEvent): Job[] {
+    const jobs = this.context.queue.cluster(event.cluster)?.jobs.slice(event.proc, event.proc + jobCount) ?? [];
+    return jobs.filter((job) => job !== undefined);
+  }
+}

@@ -1,0 +1,320 @@
+import { invariant } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import type { Match } from "../../core/matching/matchmaker.ts";
+import type { Result } from "../../core/orders/watchdog.ts";
+import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../../core/queue/job.ts";
+import { amountOf } from "../../core/queue/numbers.ts";
+import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import { accounted, concluded, executing, matched, pausedOrResumed, sampled } from "../../core/queue/run-steps.ts";
+import { entering, vacateSecondsOf } from "../../core/slots/tenancy.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
+import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
+import type { FromAgent } from "../../protocol/agent-messages.ts";
+import type { Context } from "../context.ts";
+import type { AccessPoints } from "../links/access-points.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
+import { type Jobs, templateRecordOf } from "./jobs.ts";
+import type { Outbox } from "./outbox.ts";
+
+/** A run that counts, and its job. */
+export interface Attempt {
+  readonly run: Run;
+  readonly job: Job;
+}
+
+type ActivityReport = Extract<FromAgent, { kind: "activity" }>;
+
+const DEFAULT_LEASE_SECONDS = 2400;
+export const SHORTEST_LEASE_SECONDS = 20;
+const LONGEST_LEASE_SECONDS = 1e9;
+const MOST_TEMPLATES_PER_LINK = 32;
+const REFUSAL_PAUSE_MS = 10_000;
+/** A fault may pass at once, and if it does not, the watchdog needs to see it a number of times. */
+const FAULT_PAUSE_MS = 100;
+const MOST_QUICK_RETRIES = 30;
+
+/** The runs that count: at most one for each job. What is reported of any other changes nothing. */
+export class Runs {
+  private readonly attempts = new Map<RunId, Attempt>();
+  /** Hears how each run ended, by its agent's word. */
+  onResult: (result: Result) => void = () => {};
+  private epoch = 0;
+  private lastSerial = 0;
+
+  constructor(
+    private readonly context: Context,
+    private readonly jobs: Jobs,
+    private readonly machines: Machines,
+    private readonly accessPoints: AccessPoints,
+    private readonly outbox: Outbox,
+  ) {}
+
+  get all(): Iterable<Attempt> {
+    return this.attempts.values();
+  }
+
+  /** No earlier manager may have had this epoch. */
+  async load(epoch: number): Promise<void> {
+    this.epoch = epoch;
+    await this.context.store.scan("runs", (_key, run) => {
+      const job = this.context.queue.job(run);
+      invariant(job, `run ${run.id} has a job`);
+      this.attach(job, run);
+    });
+  }
+
+  find(id: RunId): Attempt | undefined {
+    return this.attempts.get(id);
+  }
+
+  /** Those that hold a claim there. */
+  on(machine: PoolMachine): Attempt[] {
+    return [...machine.claims.keys()].flatMap((id) => this.attempts.get(id) ?? []);
+  }
+
+  start({ job, slot, claim, claimed, charge }: Match): void {
+    const { env, clock, negotiators } = this.context;
+    const machine = this.machines.of(slot);
+    invariant(machine, "a slot on offer has a machine");
+    const run: Run = {
+      id: `${this.epoch}-${++this.lastSerial}`,
+      cluster: job.cluster.id,
+      proc: job.proc,
+      machine: machine.name,
+      slotName: slot.nameOf(claim),
+      claim,
+      charge,
+      negotiators: negotiators.chargingFor(claimed),
+      leaseSeconds: leaseSecondsOf(job.ad.number("JobLeaseDuration", undefined, env)),
+      vacateSeconds: vacateSecondsOf(claimed, job.ad, env),
+      matchedAtMs: clock.nowMs(),
+      drainId: machine.orders.drain?.id,
+    };
+    this.attach(job, run);
+    negotiators.charge(run);
+    this.jobs.saveRun(run);
+    this.jobs.apply(job, matched(job, run));
+    const attributes = job.ad.ownRecord();
+    if (templateHasMatchMacros(job.cluster) || hasMatchMacros(attributes)) run.slotAd = claimed.toRecord();
+    this.sendTemplate(machine, job.cluster);
+    const { id, leaseSeconds, vacateSeconds } = run;
+    const { id: cluster, accessPoint } = job.cluster;
+    this.machines.send(machine, {
+      kind: "start",
+      run: id,
+      cluster,
+      attributes,
+      claim,
+      accessPoint,
+      leaseSeconds,
+      vacateSeconds,
+    });
+  }
+
+  /** Enters a claim in books that have been opened afresh. */
+  recharge({ run }: Attempt): void {
+    if (run.publishing) return;
+    const { negotiators } = this.context;
+    const slot = this.machines.named(run.machine).slotOf(run.claim);
+    const charging = slot ? negotiators.chargingFor(slot.adOf(run.claim)) : run.negotiators;
+    if (charging.join() !== run.negotiators.join()) this.jobs.saveRun(Object.assign(run, { negotiators: charging }));
+    negotiators.restore(run);
+  }
+
+  /** A reconfig reaches the jobs that are running already. */
+  reviseVacateTimes(machine: PoolMachine): void {
+    for (const { job, run } of this.on(machine)) {
+      const claimed = machine.slotOf(run.claim)?.adOf(run.claim);
+      const vacateSeconds = claimed ? vacateSecondsOf(claimed, job.ad, this.context.env) : run.vacateSeconds;
+      if (vacateSeconds !== run.vacateSeconds) this.jobs.saveRun(Object.assign(run, { vacateSeconds }));
+    }
+  }
+
+  started({ job, run }: Attempt, atMs: number): void {
+    if (run.executingSinceMs !== undefined || run.publishing) return;
+    this.machines.named(run.machine).faultsInARow = 0;
+    run.executingSinceMs = this.plausible(run, atMs);
+    this.jobs.saveRun(run);
+    this.jobs.apply(job, executing(job, run, run.executingSinceMs));
+  }
+
+  changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {
+    const before = { ...tenancyOf(run), activity: run.activity?.activity ?? "Busy" };
+    if (run.publishing || activity === before.activity) return;
+    const { sinceMs, suspendedMs } = entering(before, activity, this.plausible(run, atMs));
+    run.activity = { activity, sinceMs, suspendedMs };
+    this.jobs.saveRun(run);
+    const step = pausedOrResumed(job, activity === "Suspended", sinceMs, processes);
+    // A job that is woken only to be evicted has nothing to tell of that.
+    this.jobs.apply(job, activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step);
+  }
+
+  /** The agent evicts the job when its retirement is over. Without a notice, it may stay after all. */
+  giveNotice({ run }: Attempt, notice: Run["notice"]): void {
+    run.notice = notice;
+    this.jobs.saveRun(run);
+    const machine = this.machines.named(run.machine);
+    this.machines.send(machine, { kind: "retire", run: run.id, reason: notice?.reason });
+    // A drain may have relied on the notice that is withdrawn.
+    if (!notice && machine.orders.drain) this.machines.stirredDrains.add(machine);
+  }
+
+  /** Without regard to retirement. */
+  evict({ job }: Attempt, reason: string, fast: boolean): void {
+    this.jobs.change(job, { stop: { reason, returnStreams: false, fast } });
+  }
+
+  sendAd({ job: { cluster, ad }, run }: Attempt): void {
+    const machine = this.machines.named(run.machine);
+    this.sendTemplate(machine, cluster);
+    this.machines.send(machine, { kind: "ad", run: run.id, cluster: cluster.id, attributes: ad.ownRecord() });
+  }
+
+  reportedEnd(attempt: Attempt, outcome: Outcome, atMs: number): void {
+    const { job, run } = attempt;
+    const lastedMs = this.plausible(run, atMs) - (run.executingSinceMs ?? Number.POSITIVE_INFINITY);
+    const { cluster, proc } = job;
+    if (!run.publishing)
+      this.onResult({
+        machine: run.machine,
+        cluster,
+        proc,
+        ending: outcome.ending,
+        lastedMs,
+        atMs: this.context.clock.nowMs(),
+      });
+    this.ended(attempt, outcome, atMs);
+  }
+
+  /** Samples reach the store only with the job's next real change. */
+  sample({ job, run }: Attempt, usage: Usage): void {
+    if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
+  }
+
+  /** The claim is free at once. The job moves on when its output, if it has any, is in place. */
+  private ended(attempt: Attempt, outcome: Outcome, atMs: number): void {
+    const { job, run } = attempt;
+    if (run.publishing) return;
+    const endedAtMs = this.plausible(run, atMs);
+    if (outcome.ending.kind === "refused") this.pauseAfterRefusal(attempt, outcome.ending);
+    this.machines.unbook(this.machines.named(run.machine), run.id);
+    this.context.negotiators.discharge(run, endedAtMs);
+    this.context.negotiators.reconsider();
+    if (!outcome.staged) return this.finish(attempt, outcome, endedAtMs);
+    run.publishing = { outcome, endedAtMs };
+    this.jobs.saveRun(run);
+    this.accessPoints.send(job.cluster.accessPoint, { kind: "publish", ...filesOf(attempt) });
+  }
+
+  published(attempt: Attempt, hold: Hold | undefined): void {
+    if (!attempt.run.publishing) return;
+    const { outcome, endedAtMs } = attempt.run.publishing;
+    const ending: Ending = hold && outcome.ending.kind === "exited" ? { kind: "failed", hold } : outcome.ending;
+    this.finish(attempt, { ...outcome, ending, staged: hold === undefined }, endedAtMs);
+  }
+
+  republish(accessPoint: string): void {
+    for (const attempt of this.attempts.values()) {
+      if (!attempt.run.publishing || attempt.job.cluster.accessPoint !== accessPoint) continue;
+      this.accessPoints.send(accessPoint, { kind: "publish", ...filesOf(attempt) });
+    }
+  }
+
+  /** Ends a run without its agent's word. The claim stays booked if `stillHeld`, until the agent reports the end. */
+  giveUp(attempt: Attempt, reason: string, stillHeld = false): void {
+    const { id, machine, claim, publishing } = attempt.run;
+    if (publishing) return;
+    this.context.log.warn({ job: idOf(attempt.job), machine, reason }, "gave a run up");
+    this.ended(
+      attempt,
+      { ending: { kind: "lost", reason }, usage: NO_USAGE, staged: false },
+      this.context.clock.nowMs(),
+    );
+    if (stillHeld) this.disown(this.machines.named(machine), id, claim, reason);
+  }
+
+  /** A run that does not count takes up room until it has been killed. */
+  disown(machine: PoolMachine, id: RunId, claim: Run["claim"], reason: string): void {
+    if (!machine.claims.has(id)) this.machines.book(machine, id, claim);
+    this.machines.send(machine, { kind: "stop", run: id, order: { reason, graceSeconds: 0, returnStreams: false } });
+  }
+
+  private attach(job: Job, run: Run): void {
+    job.run = run;
+    this.attempts.set(run.id, { run, job });
+    if (!run.publishing) this.machines.book(this.machines.named(run.machine), run.id, run.claim);
+  }
+
+  private sendTemplate(machine: PoolMachine, cluster: Cluster): void {
+    const { templates } = machine;
+    if (templates.has(cluster.id)) return;
+    const [forget] = templates.size < MOST_TEMPLATES_PER_LINK ? [] : templates;
+    if (forget !== undefined) templates.delete(forget);
+    templates.add(cluster.id);
+    this.machines.send(machine, { kind: "template", cluster: cluster.id, template: templateRecordOf(cluster), forget });
+  }
+
+  private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number): void {
+    const { job, run } = attempt;
+    const { journal, env, negotiators } = this.context;
+    if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt);
+    job.run = undefined;
+    this.attempts.delete(run.id);
+    journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
+    this.jobs.change(job, { ...pausedOrResumed(job, false, endedAtMs), log: [] });
+    this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
+    this.jobs.change(job, concluded(job, run, outcome, env));
+    for (const event of run.stopping?.deferred ?? [])
+      this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
+    this.jobs.apply(job, {});
+    negotiators.reconsider();
+    this.machines.send(this.machines.named(run.machine), { kind: "release", run: run.id });
+  }
+
+  /** An upload that was cut short may have left part of the output at the access point. */
+  private discardStaging(attempt: Attempt): void {
+    const { ad, cluster } = attempt.job;
+    if (attempt.run.executingSinceMs === undefined || ad.string("ShouldTransferFiles")?.toUpperCase() === "NO") return;
+    const message = { kind: "discard" as const, ...filesOf(attempt) };
+    if (!this.accessPoints.send(cluster.accessPoint, message))
+      this.accessPoints.named(cluster.accessPoint).postponed.push(message);
+  }
+
+  private pauseAfterRefusal({ job, run }: Attempt, { reason, byChoice }: Extract<Ending, { kind: "refused" }>): void {
+    const { log, negotiators, clock, journal } = this.context;
+    log.warn({ job: idOf(job), slot: run.slotName, reason }, "a machine refused a job");
+    const machine = this.machines.named(run.machine);
+    const slot = machine.slotOf(run.claim);
+    const isTriedAgainSoon = !byChoice && ++machine.faultsInARow <= MOST_QUICK_RETRIES;
+    if (!slot || job.status !== Status.running) return;
+    const pauses = negotiators.all.map(({ matchmaker }) => matchmaker.keepApart(job, slot));
+    clock.after(isTriedAgainSoon ? FAULT_PAUSE_MS : REFUSAL_PAUSE_MS, () => {
+      for (const end of pauses) end();
+      journal.wake();
+    });
+  }
+
+  /** The agent's clock may differ from this one. */
+  private plausible(run: Run, atMs: number): number {
+    return Math.max(run.executingSinceMs ?? run.matchedAtMs, Math.min(atMs, this.context.clock.nowMs()));
+  }
+}
+
+export function filesOf({ run, job }: Attempt): OwnedRunFiles {
+  const record = { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
+  return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
+}
+
+const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();
+
+function templateHasMatchMacros(cluster: Cluster): boolean {
+  return getOrAdd(templatesWithMatchMacros, cluster, () => hasMatchMacros(templateRecordOf(cluster)));
+}
+
+function hasMatchMacros(record: AdRecord): boolean {
+  return Object.values(record).some((field) => typeof field === "string" && field.includes("$$("));
+}
+
+function leaseSecondsOf(requested: number | undefined): number {
+  return Math.min(amountOf(requested || DEFAULT_LEASE_SECONDS, SHORTEST_LEASE_SECONDS), LONGEST_LEASE_SECONDS);
+}

@@ -1,0 +1,91 @@
+import { getOrAdd } from "../../base/maps.ts";
+import type { Cluster, Job } from "../../core/queue/job.ts";
+import type { Queue } from "../../core/queue/queue.ts";
+import { type ClassAd, type Environment, evaluate, isTrue, parseExpr } from "../../languages/classad/index.ts";
+import type { JobId } from "../../languages/joblog/events.ts";
+import type { Selection } from "../../protocol/requests.ts";
+import type { HistoryQuery } from "../../store/store.ts";
+import type { Asker } from "../links/access-points.ts";
+
+export function constraintTest(constraint: string | undefined, env: Environment): (ad: ClassAd) => boolean {
+  if (constraint === undefined) return () => true;
+  const expr = parseExpr(constraint);
+  return (ad) => isTrue(evaluate(expr, ad, undefined, env));
+}
+
+/** Finds the jobs that a request means. Ids and owners are looked up; only the constraint is evaluated job by job. */
+export class Selector {
+  readonly meetsConstraint: (ad: ClassAd) => boolean;
+  private readonly wholeClusters = new Set<number>();
+  private readonly procs = new Map<number, Set<number>>();
+  private readonly owners = new Set<string>();
+
+  constructor(
+    private readonly selection: Selection,
+    private readonly asker: Asker,
+    env: Environment,
+  ) {
+    this.meetsConstraint = constraintTest(selection.constraint, env);
+    const domain = `@${asker.settings.domain}`;
+    for (const target of selection.targets ?? []) {
+      if ("owner" in target)
+        this.owners.add(target.owner.endsWith(domain) ? target.owner.slice(0, -domain.length) : target.owner);
+      else if (target.proc === undefined) this.wholeClusters.add(target.cluster);
+      else getOrAdd(this.procs, target.cluster, () => new Set()).add(target.proc);
+    }
+  }
+
+  /** What an index can narrow the history to. */
+  get historyKey(): HistoryQuery["only"] {
+    const { targets = [], mine } = this.selection;
+    const clusters = new Set([...this.wholeClusters, ...this.procs.keys()]);
+    const [target] = targets;
+    if (this.owners.size === 0 && clusters.size === 1 && target && "cluster" in target) {
+      return { cluster: target.cluster, proc: targets.length === 1 ? target.proc : undefined };
+    }
+    if (this.owners.size === 1 && clusters.size === 0) return { owner: [...this.owners][0] };
+    return mine ? { owner: this.asker.account } : undefined;
+  }
+
+  names(owner: string, { cluster, proc }: JobId): boolean {
+    return this.namesWhole(owner, cluster) || (this.mayName(owner) && (this.procs.get(cluster)?.has(proc) ?? false));
+  }
+
+  namesWhole(owner: string, cluster: number): boolean {
+    return (
+      this.mayName(owner) && (!this.selection.targets || this.wholeClusters.has(cluster) || this.owners.has(owner))
+    );
+  }
+
+  *clusters(queue: Queue, fromId = 0): Generator<Cluster> {
+    const byIdAlone = this.selection.targets && this.owners.size === 0;
+    const ids = [...new Set([...this.wholeClusters, ...this.procs.keys()])]
+      .filter((id) => id >= fromId)
+      .sort((a, b) => a - b);
+    for (const cluster of byIdAlone ? ids.flatMap((id) => queue.cluster(id) ?? []) : queue.clustersFrom(fromId)) {
+      if (cluster.accessPoint === this.asker.accessPoint && this.mayName(cluster.owner)) yield cluster;
+    }
+  }
+
+  /** The jobs that are named, in order of id, whether or not they meet the constraint. */
+  *candidates(queue: Queue, from: JobId = { cluster: 0, proc: 0 }): Generator<Job> {
+    for (const cluster of this.clusters(queue, from.cluster)) {
+      const firstProc = cluster.id === from.cluster ? from.proc : 0;
+      if (this.namesWhole(cluster.owner, cluster.id)) {
+        for (let proc = firstProc; proc < cluster.revealed; proc++) {
+          const job = cluster.jobs[proc];
+          if (job) yield job;
+        }
+      } else {
+        for (const proc of [...(this.procs.get(cluster.id) ?? [])].sort((a, b) => a - b)) {
+          const job = queue.job({ cluster: cluster.id, proc });
+          if (job && proc >= firstProc) yield job;
+        }
+      }
+    }
+  }
+
+  private mayName(owner: string): boolean {
+    return !this.selection.mine || owner === this.asker.account;
+  }
+}

@@ -1,0 +1,203 @@
+import { secondsOf } from "../../base/clock.ts";
+import { UserError } from "../../base/errors.ts";
+import { admit } from "../../core/queue/admission.ts";
+import { type Cluster, Status } from "../../core/queue/job.ts";
+import { sumOf } from "../../core/queue/queue.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
+import { STAGED_JOBS_LOST } from "../../protocol/greeting.ts";
+import type { Answers, RequestOf } from "../../protocol/requests.ts";
+import type { BodyOf } from "../../store/store.ts";
+import type { Context } from "../context.ts";
+import type { Asker } from "../links/access-points.ts";
+import type { Machines } from "../machines/machines.ts";
+import { type Jobs, newCluster, newJob } from "./jobs.ts";
+import type { Outbox } from "./outbox.ts";
+import { requestWarnings } from "./request-warnings.ts";
+
+type Reservation = BodyOf<"reservations">;
+
+const RESERVATION_LIFETIME_MS = 2 * 3600_000;
+/** Staged jobs count against their owner's limits, so those of a submit that was interrupted must not linger. */
+const STAGING_PATIENCE_MS = 5000;
+const LOG_PATIENCE_MS = 15_000;
+const LOG_IS_STUCK = "the jobs are queued, but their log cannot be written yet; see whether its disk is full";
+
+/**
+ * Takes clusters in. An id is reserved first, since submit files can use it, and it doubles as the key that makes a
+ * retry safe. Jobs are then staged in as many commits as they need, and one last commit makes them all count.
+ */
+export class Submissions {
+  /** Oldest first. */
+  private readonly reservations = new Map<number, Reservation>();
+  private readonly staged = new Map<number, Cluster>();
+  private readonly lastStagedMs = new Map<string, number>();
+  private lastCluster = 0;
+
+  constructor(
+    private readonly context: Context,
+    private readonly jobs: Jobs,
+    private readonly machines: Machines,
+    private readonly outbox: Outbox,
+  ) {}
+
+  async load(lastCluster: number): Promise<void> {
+    this.lastCluster = lastCluster;
+    await this.context.store.scan("reservations", ([id], reservation) => this.reservations.set(id, reservation));
+  }
+
+  reserve({ accessPoint, account }: Asker): Answers["reserveCluster"] {
+    const id = ++this.lastCluster;
+    this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: id }));
+    this.record(id, { accessPoint, owner: account, atMs: this.context.clock.nowMs(), used: false });
+    return { cluster: id };
+  }
+
+  stage(asker: Asker, { cluster: id, firstProc, jobs }: RequestOf<"stageJobs">): Answers["stageJobs"] {
+    if (!this.reservationOf(asker, id).used) this.abandonOnError([id], () => this.extend(asker, id, firstProc, jobs));
+    return {};
+  }
+
+  async submit(asker: Asker, request: RequestOf<"submit">): Promise<Answers["submit"]> {
+    const drafts = [...new Map(request.clusters.map((draft) => [draft.id, draft])).values()];
+    const fresh = drafts.filter(({ id }) => !this.reservationOf(asker, id).used);
+    const clusters = this.abandonOnError(
+      fresh.map(({ id }) => id),
+      () =>
+        fresh.map(({ id, template, stagedCount, jobs }) =>
+          this.complete(asker, this.extend(asker, id, stagedCount, jobs), template),
+        ),
+    );
+    for (const cluster of clusters) {
+      this.staged.delete(cluster.id);
+      this.record(cluster.id, { ...this.reservationOf(asker, cluster.id), used: true });
+      this.jobs.open(cluster);
+    }
+    const warnings = requestWarnings(this.context, this.machines, clusters);
+    const isLogged = await new Promise<boolean>((resolve) => {
+      const cancel = this.context.clock.after(LOG_PATIENCE_MS, () => resolve(false));
+      void this.outbox.whenAnnounced(new Set(drafts.map(({ id }) => id))).then(() => {
+        cancel();
+        resolve(true);
+      });
+    });
+    return { warnings: isLogged ? warnings : [...warnings, LOG_IS_STUCK] };
+  }
+
+  /** A submit that was only slow is told so, and sends its jobs again. */
+  dropAbandonedStaging(): void {
+    const sinceMs = this.context.clock.nowMs() - STAGING_PATIENCE_MS;
+    for (const { id, owner } of this.staged.values())
+      if ((this.lastStagedMs.get(owner) ?? 0) < sinceMs) this.abandon(id);
+  }
+
+  dropOldReservations(): void {
+    for (const [id, { atMs }] of this.reservations) {
+      if (this.context.clock.nowMs() - atMs < RESERVATION_LIFETIME_MS) return;
+      this.abandon(id);
+      this.record(id, undefined);
+    }
+  }
+
+  /** Replaces the staged jobs from `firstProc` on, which makes a repeated message harmless. */
+  private extend(asker: Asker, id: number, firstProc: number, records: readonly AdRecord[]): Cluster {
+    const cluster = this.staged.get(id) ?? newCluster(id, asker.accessPoint, asker.account);
+    if (firstProc > cluster.jobs.length) {
+      throw new UserError({
+        code: STAGED_JOBS_LOST,
+        problem: "the manager restarted, or gave up waiting, during the submission",
+        cure: "submit again",
+      });
+    }
+    this.staged.set(id, cluster);
+    this.lastStagedMs.set(asker.account, this.context.clock.nowMs());
+    this.truncate(cluster, firstProc);
+    this.checkLimits(asker, firstProc + records.length, records.length);
+    const queuedAt = secondsOf(this.reservationOf(asker, id).atMs);
+    for (const record of records) {
+      const job = newJob(cluster, cluster.jobs.length);
+      admit(job.ad, record);
+      job.ad.setValue("ProcId", job.proc);
+      job.ad.setValue("GlobalJobId", `${asker.accessPoint}#${id}.${job.proc}#${queuedAt}`);
+      cluster.jobs.push(job);
+      this.jobs.save(job);
+    }
+    return cluster;
+  }
+
+  private complete(asker: Asker, cluster: Cluster, template: AdRecord): Cluster {
+    if (cluster.jobs.length === 0)
+      throw new UserError({ code: "empty-cluster", problem: `cluster ${cluster.id} has no jobs` });
+    const queuedAt = secondsOf(this.reservationOf(asker, cluster.id).atMs);
+    cluster.template.assign({ JobStatus: Status.idle, JobPrio: 0, NumJobStarts: 0 });
+    admit(cluster.template, template);
+    cluster.template.assign({
+      MyType: "Job",
+      TargetType: "Machine",
+      ClusterId: cluster.id,
+      Owner: asker.account,
+      User: `${asker.account}@${asker.settings.domain}`,
+      QDate: queuedAt,
+      EnteredCurrentStatus: queuedAt,
+      TotalSubmitProcs: cluster.jobs.length,
+    });
+    return cluster;
+  }
+
+  private checkLimits({ accessPoint, account, settings }: Asker, inCluster: number, arriving: number): void {
+    const { queue } = this.context;
+    const staged = [...this.staged.values()].filter((cluster) => cluster.accessPoint === accessPoint);
+    const total = (owner?: string): number =>
+      staged.reduce(
+        (sum, cluster) => sum + (owner === undefined || cluster.owner === owner ? cluster.jobs.length : 0),
+        arriving + sumOf(queue.tally(accessPoint, owner)),
+      );
+    const limits = [
+      ["MAX_JOBS_PER_SUBMISSION", settings.mostJobsPerSubmission, inCluster],
+      ["MAX_JOBS_PER_OWNER", settings.mostJobsPerOwner, total(account)],
+      ["MAX_JOBS_SUBMITTED", settings.mostJobs, total()],
+    ] as const;
+    for (const [knob, most, count] of limits) {
+      if (count <= most) continue;
+      throw new UserError({
+        code: "too-many-jobs",
+        problem: `the number of jobs would exceed ${knob}, which is ${most}`,
+        cure: `submit fewer at a time, or ask the pool's administrator to raise ${knob}`,
+      });
+    }
+  }
+
+  private abandonOnError<Result>(ids: readonly number[], work: () => Result): Result {
+    try {
+      return work();
+    } catch (error) {
+      for (const id of ids) this.abandon(id);
+      throw error;
+    }
+  }
+
+  private abandon(id: number): void {
+    const cluster = this.staged.get(id);
+    if (cluster) this.truncate(cluster, 0);
+    this.staged.delete(id);
+  }
+
+  private truncate(cluster: Cluster, size: number): void {
+    for (const job of cluster.jobs.splice(size)) if (job) this.jobs.erase(job);
+  }
+
+  private reservationOf({ accessPoint, account }: Asker, id: number): Reservation {
+    const reservation = this.reservations.get(id);
+    if (reservation?.accessPoint === accessPoint && reservation.owner === account) return reservation;
+    throw new UserError({
+      code: "not-reserved",
+      problem: `cluster ${id} is not reserved for ${account}`,
+      cure: "submit again",
+    });
+  }
+
+  private record(id: number, reservation: Reservation | undefined): void {
+    if (reservation) this.reservations.set(id, reservation);
+    else this.reservations.delete(id);
+    this.context.journal.save(`reservation ${id}`, () => ({ table: "reservations", key: [id], body: reservation }));
+  }
+}

@@ -1,0 +1,123 @@
+import type { Clock } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import type { AccountRecord } from "../../core/accounting/account.ts";
+import { Books } from "../../core/accounting/books.ts";
+import type { Charge } from "../../core/accounting/charge.ts";
+import { isInPartition } from "../../core/matching/judge.ts";
+import { Matchmaker } from "../../core/matching/matchmaker.ts";
+import type { NegotiatorSettings } from "../../core/matching/negotiator-settings.ts";
+import type { Job, Run } from "../../core/queue/job.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import type { ClassAd, Environment } from "../../languages/classad/index.ts";
+import type { Store } from "../../store/store.ts";
+import type { Journal } from "../journal.ts";
+
+/** A partition of the pool, with knobs and books of its own. */
+export interface Negotiator {
+  readonly settings: NegotiatorSettings;
+  readonly books: Books;
+  readonly matchmaker: Matchmaker;
+}
+
+/** Tells every negotiator of each job and slot, and keeps their books in the store. */
+export class Negotiators {
+  all: readonly Negotiator[] = [];
+  /** By negotiator and submitter. They outlast a negotiator that a reconfig takes away. */
+  private readonly records = new Map<string, Map<string, AccountRecord>>();
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly env: Environment,
+    private readonly journal: Journal,
+  ) {}
+
+  async load(store: Store): Promise<void> {
+    await store.scan("accounts", ([daemon, name], record) => this.recordsOf(daemon).set(name, record));
+  }
+
+  /** Starts afresh from the records. The caller then brings the claims, slots and jobs again. */
+  configure(all: readonly NegotiatorSettings[]): void {
+    const nowMs = this.clock.nowMs();
+    for (const negotiator of this.all) {
+      for (const account of negotiator.books.all) {
+        account.advance(nowMs);
+        if (account.claims > 0) this.save(negotiator, account.name);
+      }
+    }
+    this.all = all.map((settings) => {
+      const books = new Books(settings.sharing, this.recordsOf(settings.daemon));
+      return {
+        settings,
+        books,
+        matchmaker: new Matchmaker(settings.matching, settings.preemption, books, this.env, () => this.clock.nowMs()),
+      };
+    });
+  }
+
+  /** Those whose slots include this one, and who therefore charge for it. */
+  chargingFor(slot: ClassAd): string[] {
+    return this.all
+      .filter(({ settings }) => isInPartition(slot, settings.matching, this.env))
+      .map(({ settings }) => settings.daemon);
+  }
+
+  restore(run: Run): void {
+    this.enter(run, (books, nowMs) => books.restore(run.charge, nowMs));
+  }
+
+  charge(run: Run): void {
+    this.enter(run, (books, nowMs) => books.open(run.charge, nowMs));
+  }
+
+  discharge(run: Run, endedAtMs: number): void {
+    this.enter(run, (books, nowMs) => books.close(run.charge, endedAtMs, nowMs));
+  }
+
+  expect({ matchmaker }: Negotiator, job: Job, expected: readonly Charge[]): void {
+    matchmaker.setApart(job, expected);
+    this.journal.wake();
+  }
+
+  /** Stores an account as it now stands in the books, or deletes it if it is gone from them. */
+  save({ settings: { daemon }, books }: Negotiator, name: string): void {
+    const body = books.find(name)?.record;
+    if (body) this.recordsOf(daemon).set(name, body);
+    else this.recordsOf(daemon).delete(name);
+    this.journal.save(`account ${daemon} ${name}`, () => ({ table: "accounts", key: [daemon, name], body }));
+  }
+
+  enqueue(job: Job): void {
+    for (const { matchmaker } of this.all) matchmaker.enqueue(job);
+  }
+
+  dequeue(job: Job): void {
+    for (const { matchmaker } of this.all) matchmaker.dequeue(job);
+  }
+
+  offer(slot: Slot): void {
+    for (const { matchmaker } of this.all) matchmaker.offer(slot);
+  }
+
+  withdraw(slot: Slot): void {
+    for (const { matchmaker } of this.all) matchmaker.withdraw(slot);
+  }
+
+  /** Something that held jobs back, other than a slot, may have changed. */
+  reconsider(): void {
+    for (const { matchmaker } of this.all) matchmaker.reconsider();
+    this.journal.wake();
+  }
+
+  private enter({ negotiators, charge }: Run, entry: (books: Books, nowMs: number) => void): void {
+    for (const negotiator of this.all) {
+      if (!negotiators.includes(negotiator.settings.daemon)) continue;
+      entry(negotiator.books, this.clock.nowMs());
+      negotiator.matchmaker.lineup.usageChanged(charge.submitter);
+      this.save(negotiator, charge.submitter);
+    }
+  }
+
+  private recordsOf(daemon: string): Map<string, AccountRecord> {
+    return getOrAdd(this.records, daemon, () => new Map());
+  }
+}

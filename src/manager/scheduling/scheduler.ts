@@ -1,0 +1,100 @@
+import { isInPartition } from "../../core/matching/judge.ts";
+import { type Job, Status } from "../../core/queue/job.ts";
+import type { Context } from "../context.ts";
+import type { AccessPoints } from "../links/access-points.ts";
+import type { Machines } from "../machines/machines.ts";
+import type { Orders } from "../machines/orders.ts";
+import type { Jobs } from "../queue/jobs.ts";
+import type { Runs } from "../queue/runs.ts";
+import { Slice } from "../slice.ts";
+import type { Negotiator } from "./negotiators.ts";
+import type { Reservations } from "./reservations.ts";
+
+interface SchedulerParts {
+  readonly jobs: Jobs;
+  readonly runs: Runs;
+  readonly machines: Machines;
+  readonly accessPoints: AccessPoints;
+  readonly orders: Orders;
+  readonly reservations: Reservations;
+}
+
+/** Runs the negotiators ahead of every commit, so that an agent's next job travels with the answer to its last exit. */
+export class Scheduler {
+  /** The last pass found nothing more to start. */
+  isCaughtUp = true;
+  private weighedLayouts = -1;
+
+  constructor(
+    private readonly context: Context,
+    private readonly parts: SchedulerParts,
+  ) {}
+
+  /** Sets the negotiators up from the settings, the claims, the slots and the queue: at the start, and at a reconfig. */
+  setUp(): void {
+    const { negotiators, settings, queue } = this.context;
+    const { reservations, runs, machines } = this.parts;
+    reservations.interruptAll();
+    negotiators.configure(settings.negotiators);
+    for (const attempt of runs.all) runs.recharge(attempt);
+    for (const machine of machines.all) machines.reoffer(machine);
+    for (const { jobs, revealed } of queue.clustersFrom(0)) {
+      for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle && !job.run) negotiators.enqueue(job);
+    }
+    this.weighedLayouts = -1;
+  }
+
+  pass(): void {
+    const { negotiators, clock, journal } = this.context;
+    const { orders, jobs, reservations, runs } = this.parts;
+    orders.advanceDrains();
+    jobs.growClusters();
+    this.weighPool();
+    reservations.review((job) => this.mayStart(job));
+    this.isCaughtUp = true;
+    for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
+      const slice = new Slice(clock);
+      const isDone = negotiator.matchmaker.match({
+        outOfTime: () => slice.isOver,
+        mayStart: (job) => this.mayStart(job),
+        start: (match) => runs.start(match),
+      });
+      this.isCaughtUp &&= isDone;
+    }
+    const hasStartedElsewhere = reservations.all.some(({ job }) => job.run);
+    if (!this.isCaughtUp || jobs.hasGrowingClusters || hasStartedElsewhere) journal.afterCommit(() => journal.wake());
+  }
+
+  /** Verdicts are not outdated while a round is still working them out, or a slow one would never end. */
+  timePassed(): void {
+    if (!this.isCaughtUp) return;
+    for (const { matchmaker } of this.context.negotiators.all) matchmaker.timePassed();
+    this.context.journal.wake();
+  }
+
+  isOn({ settings }: Negotiator): boolean {
+    return !this.context.switchedOff.has(settings.daemon);
+  }
+
+  /** An access point's limit is unknown until it has been linked, so its jobs wait for that. */
+  mayStart({ cluster: { accessPoint } }: Job): boolean {
+    const mostRunning = this.parts.accessPoints.named(accessPoint).settings?.mostRunning ?? 0;
+    const tally = this.context.queue.tally(accessPoint);
+    return (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0) < mostRunning;
+  }
+
+  /** Quotas are shares of the weight of all a negotiator's slots. */
+  private weighPool(): void {
+    const { negotiators, env } = this.context;
+    const { machines } = this.parts;
+    if (this.weighedLayouts === machines.layouts) return;
+    this.weighedLayouts = machines.layouts;
+    const ads = [...machines.all].flatMap(({ slots }) => slots.map(({ offeredAd }) => offeredAd));
+    for (const { settings, books, matchmaker } of negotiators.all) {
+      const own = ads.filter((ad) => isInPartition(ad, settings.matching, env));
+      books.setPoolWeight(own.reduce((sum, ad) => sum + Math.max(0, ad.number("SlotWeight", undefined, env) || 0), 0));
+      matchmaker.lineup.refresh();
+      matchmaker.reconsider();
+    }
+  }
+}

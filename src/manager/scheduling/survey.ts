@@ -1,0 +1,53 @@
+import { isInPartition } from "../../core/matching/judge.ts";
+import type { Lane } from "../../core/matching/lineup.ts";
+import type { Job } from "../../core/queue/job.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import type { Context } from "../context.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
+import { Slice } from "../slice.ts";
+import type { Negotiator } from "./negotiators.ts";
+import type { Scheduler } from "./scheduler.ts";
+
+export interface Site {
+  readonly machine: PoolMachine;
+  readonly slot: Slot;
+}
+
+/** One negotiator's waiting jobs in their turn, and its slots. Going through them pauses, so either may be outdated. */
+export class Survey {
+  readonly lanes: readonly Lane[];
+  readonly sites: Site[] = [];
+  readonly slice: Slice;
+
+  constructor(
+    private readonly context: Context,
+    private readonly scheduler: Scheduler,
+    machines: Machines,
+    readonly negotiator: Negotiator,
+  ) {
+    this.slice = new Slice(context.clock);
+    this.lanes = negotiator.matchmaker.lineup.lanesInTurn();
+    for (const machine of this.lanes.length > 0 ? machines.all : []) {
+      if (!isOpen(machine)) continue;
+      for (const slot of machine.slots)
+        if (isInPartition(slot.ad, negotiator.settings.matching, context.env)) this.sites.push({ machine, slot });
+    }
+  }
+
+  /** None once the negotiator has been switched off, or replaced by a reconfig. */
+  firstIn(lane: Lane): Job | undefined {
+    const { context, scheduler, negotiator } = this;
+    const job = lane.tickets.first?.job;
+    const isCurrent = context.negotiators.all.includes(negotiator) && scheduler.isOn(negotiator);
+    return job && isCurrent && scheduler.mayStart(job) ? job : undefined;
+  }
+
+  /** A slot whose agent has just refused a job would only waste the room that is made in it. */
+  isUsable({ machine, slot }: Site): boolean {
+    return isOpen(machine) && machine.slots.includes(slot) && !this.negotiator.matchmaker.isWary(slot);
+  }
+}
+
+function isOpen({ obstacle, orders }: PoolMachine): boolean {
+  return !obstacle && !orders.drain;
+}
