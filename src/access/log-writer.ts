@@ -25,6 +25,9 @@ interface Owner {
 const MOST_WRITES_AT_ONCE = 8;
 const MOST_EVENTS_PER_WRITE = 10_000;
 const RETRY_MS = 2000;
+/** A busy log rests this long between writes, since each costs a sync here and a commit at the manager. */
+const GATHER_MS = 20;
+const BUSY_BATCH = 2;
 
 /** Writes the manager's events to job logs: each file in order, and all that waits for one in a single write. */
 export class LogWriter {
@@ -92,15 +95,20 @@ export class LogWriter {
     switch (result.kind) {
       case "written":
         file.cursor = result.cursor;
-        return this.report({ kind: "logged", serials, path, cursor: result.cursor });
+        this.report({ kind: "logged", serials, path, cursor: result.cursor });
+        return batch.length > BUSY_BATCH ? this.pause(GATHER_MS) : undefined;
       case "failed":
         this.log.warn({ owner, path, reason: result.hold.reason }, "cannot write a job log");
         return this.report({ kind: "logged", serials, path, hold: result.hold });
       case "delayed":
         if (!first.recover) this.log.warn({ owner, path, reason: result.reason }, "a job log has to wait");
         file.waiting = [...batch.map((delivery) => ({ ...delivery, recover: recover ?? {} })), ...file.waiting];
-        return new Promise((resolve) => this.clock.after(RETRY_MS, resolve));
+        return this.pause(RETRY_MS);
     }
+  }
+
+  private pause(delayMs: number): Promise<void> {
+    return new Promise((resolve) => this.clock.after(delayMs, resolve));
   }
 }
 

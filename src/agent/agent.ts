@@ -128,7 +128,9 @@ export class Agent {
   }
 
   private tell(message: FromAgent): void {
-    this.uplink.send(message);
+    const { gatherMs } = this.timing;
+    if (gatherMs && message.kind === "started") this.uplink.sendWithin(gatherMs, message);
+    else this.uplink.send(message);
     this.departure?.check();
   }
 

@@ -23,6 +23,14 @@ import { linkToManager } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 
+/**
+ * A role runs much code a little, and the optimizer of Node.js 20 would spend a third of its time compiling it all, on
+ * cores that jobs want. Later engines have a cheaper tier in between, and other flags.
+ */
+const ENGINE_FLAGS = process.versions.v8.startsWith("11.")
+  ? ["--interrupt-budget=1000000", "--always-sparkplug", "--min-semi-space-size=8"]
+  : [];
+
 export interface SuperviseOptions {
   readonly logToTerminal: boolean;
   /** A further file to write the process id to. */
@@ -97,7 +105,9 @@ function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {
     log: files.log,
     launch(role, switchedOff) {
       const logFile = files.logFileOf(config.current, MAIN_DAEMON[role]);
-      const spawned = spawnNode([distFile("daemon.cjs"), role, ...switchedOff], { outputFile: logFile });
+      const spawned = spawnNode([...ENGINE_FLAGS, distFile("daemon.cjs"), role, ...switchedOff], {
+        outputFile: logFile,
+      });
       const { child, exited } = spawned;
       const { pid = 0 } = child;
       children.add(pid);

@@ -6,6 +6,8 @@ export interface Timing {
   readonly readingsMs: number;
   /** A link that has been silent for this long is closed. Its runs go on until their leases end. */
   readonly silenceMs: number;
+  /** How long a job's start may wait to be reported together with something else, which saves the manager a commit. */
+  readonly gatherMs?: number;
 }
 
-export const REAL_TIMING: Timing = { tickMs: 1000, pingMs: 4000, readingsMs: 5000, silenceMs: 30_000 };
+export const REAL_TIMING: Timing = { tickMs: 1000, pingMs: 4000, readingsMs: 5000, silenceMs: 30_000, gatherMs: 20 };

@@ -28,6 +28,8 @@ export class Uplink<In, Out> {
   private cancelRetry: Cancel | undefined;
   private lastProblem = "";
   private closed = false;
+  private readonly gathered: Out[] = [];
+  private cancelGathering: Cancel | undefined;
 
   constructor(private readonly options: UplinkOptions<In>) {
     options.clock.soon(() => void this.connect());
@@ -39,13 +41,22 @@ export class Uplink<In, Out> {
 
   /** Dropped while the link is down: `connected` is the time to say everything again. */
   send(message: Out): void {
+    this.flush();
     this.link?.send(message);
+  }
+
+  /** Goes out ahead of the next message, or alone after the delay. */
+  sendWithin(delayMs: number, message: Out): void {
+    if (!this.link) return;
+    this.gathered.push(message);
+    this.cancelGathering ??= this.options.clock.after(delayMs, () => this.flush());
   }
 
   redial(reason: string): void {
     if (!this.link) return;
     this.link.close();
     this.link = undefined;
+    this.flush();
     this.options.lost();
     this.retry(reason);
   }
@@ -55,6 +66,13 @@ export class Uplink<In, Out> {
     this.cancelRetry?.();
     this.link?.close();
     this.link = undefined;
+  }
+
+  private flush(): void {
+    if (!this.cancelGathering) return;
+    this.cancelGathering();
+    this.cancelGathering = undefined;
+    for (const message of this.gathered.splice(0)) this.link?.send(message);
   }
 
   private async connect(): Promise<void> {
