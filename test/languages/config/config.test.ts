@@ -100,7 +100,7 @@ describe("restrictions that cannot be enforced", () => {
     ["use FEATURE : AssignAccountingGroup(/map)", ["SCHEDD"]],
     ["STARTER.USER_JOB_WRAPPER = /wrap", ["STARTD"]],
     ["SLOT3_USER = slot3", ["STARTD"]],
-    ["NEGOTIATOR.NEGOTIATOR_JOB_CONSTRAINT = Approved", ["COLLECTOR"]],
+    ["NEGOTIATOR.NEGOTIATOR_SUBMITTER_CONSTRAINT = Approved", ["COLLECTOR"]],
     ["SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, FS_REMOTE", ["SCHEDD"]],
     ["SEC_DEFAULT_AUTHENTICATION_METHODS = SSL", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
   ])("%s stops %j", (text, daemons) => {
