@@ -25,4 +25,8 @@ export const MIGRATIONS: readonly string[] = [
   CREATE INDEX history_by_owner ON history (owner);
   CREATE TABLE history_templates (cluster INTEGER PRIMARY KEY, template TEXT NOT NULL);
   `,
+  `
+  CREATE TABLE secrets (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE tokens (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+  `,
 ];

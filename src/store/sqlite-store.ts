@@ -14,6 +14,8 @@ const KEY_COLUMNS: Readonly<Record<Table, readonly string[]>> = {
   machines: ["name"],
   orders: ["id"],
   accounts: ["negotiator", "submitter"],
+  secrets: ["name"],
+  tokens: ["id"],
   events: ["serial"],
   log_cursors: ["access_point", "path"],
 };

@@ -1,6 +1,7 @@
 import type { AccountRecord } from "../core/accounting/account.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { Run } from "../core/queue/job.ts";
+import type { KeyAndCertificate, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
 
@@ -20,6 +21,9 @@ export interface Tables {
   machines: { key: [name: string]; body: { joinedAtMs: number } };
   accounts: { key: [negotiator: string, submitter: string]; body: AccountRecord };
   orders: { key: [id: number]; body: Order };
+  /** The pool's certificate authority. Every manager on this store shares it. */
+  secrets: { key: [name: "authority"]; body: KeyAndCertificate };
+  tokens: { key: [id: string]; body: TokenRecord };
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };
   log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };

@@ -3,11 +3,10 @@ import { join } from "node:path";
 import { classAdEnvironment } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
 import { ensureFolder } from "../../host/folders.ts";
-import { listenLocally } from "../../host/local-socket.ts";
-import { isOwnAccount, isPoolAccount } from "../../host/pool-account.ts";
+import { isOwnAccount } from "../../host/pool-account.ts";
 import { Manager } from "../../manager/manager.ts";
-import { managerAddress, poolAddress } from "../../protocol/addresses.ts";
 import { openSqliteStore } from "../../store/sqlite-store.ts";
+import { openManagerDoors } from "./manager-doors.ts";
 import type { StartRole } from "./running-role.ts";
 
 const EVALUATES_FOR = ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"];
@@ -32,8 +31,7 @@ export const start: StartRole = async (config, log, switchedOff) => {
     failed,
   });
   manager.switchOff(switchedOff);
-  const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
-  await listenLocally(managerAddress(poolAddress(config)), isTrusted, (link) => manager.accept(link));
+  await openManagerDoors(config, manager);
   return {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, EVALUATES_FOR);
