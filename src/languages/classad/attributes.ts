@@ -1,3 +1,4 @@
+import { TextCache } from "./cache.ts";
 import { type Entry, type Expr, literal } from "./expr.ts";
 import { keyOf } from "./names.ts";
 import { Real } from "./scalar.ts";
@@ -6,8 +7,11 @@ import { Shape } from "./shape.ts";
 /** What an ad keeps for an attribute: the commonest literals are kept without their node. */
 export type Stored = boolean | number | string | Real | Expr;
 
-/** An array that grows by itself gains 16 spare slots, which would double the size of a job's ad. */
-const EXACT_GROWTH_LIMIT = 24;
+/** An array that grows by itself gains 16 spare slots, which would double the size of a waiting job's ad. */
+const EXACT_GROWTH_LIMIT = 16;
+
+/** By name as it is spelt. Code that asks for a name mostly asks ads of one shape. */
+const finders = new TextCache((name) => new Finder(keyOf(name)), 1 << 18);
 
 export function isExpr(stored: Stored): stored is Expr {
   return typeof stored === "object" && !(stored instanceof Real);
@@ -34,16 +38,16 @@ export class Attributes {
   constructor(readonly parent?: Attributes) {}
 
   get(name: string): Expr | undefined {
-    const stored = this.find(keyOf(name));
+    const stored = this.findName(name);
     return stored === undefined ? undefined : toExpr(stored);
   }
 
   has(name: string): boolean {
-    return this.find(keyOf(name)) !== undefined;
+    return this.findName(name) !== undefined;
   }
 
   hasOwn(name: string): boolean {
-    return this.shape.slotOf(keyOf(name)) >= 0;
+    return finders.get(name).slotIn(this.shape) >= 0;
   }
 
   set(name: string, expr: Expr): void {
@@ -52,10 +56,10 @@ export class Attributes {
 
   /** Removes the ad's own attribute, so that the parent's, if any, shows again. */
   delete(name: string): boolean {
-    const slot = this.shape.slotOf(keyOf(name));
+    const slot = finders.get(name).slotIn(this.shape);
     if (slot < 0) return false;
     this.shape = this.shape.without(slot);
-    this.values = this.values.toSpliced(slot, 1);
+    this.values.splice(slot, 1);
     return true;
   }
 
@@ -77,6 +81,11 @@ export class Attributes {
   }
 
   /** @internal */
+  findName(name: string): Stored | undefined {
+    return finders.get(name).find(this);
+  }
+
+  /** @internal */
   spellingOf(key: string): string | undefined {
     const slot = this.shape.slotOf(key);
     return this.parent?.spellingOf(key) ?? (slot >= 0 ? this.shape.nameAt(slot) : undefined);
@@ -84,15 +93,26 @@ export class Attributes {
 
   /** @internal */
   store(name: string, stored: Stored): void {
-    const slot = this.shape.slotOf(keyOf(name));
+    const { size } = this.shape;
+    this.put(name, stored);
+    this.trim(size);
+  }
+
+  /** May leave spare slots, for `trim` to take away after the last of several. */
+  protected put(name: string, stored: Stored): void {
+    const { shape } = this;
+    const slot = shape.leadsTo(name) ? -1 : finders.get(name).slotIn(shape);
     if (slot >= 0) {
       this.values[slot] = stored;
-      return;
+    } else {
+      this.shape = shape.with(name);
+      this.values.push(stored);
     }
+  }
+
+  protected trim(formerSize: number): void {
     const { size } = this.shape;
-    this.shape = this.shape.with(name);
-    if (size < EXACT_GROWTH_LIMIT) this.values = this.values.toSpliced(size, 0, stored);
-    else this.values.push(stored);
+    if (size > formerSize && size <= EXACT_GROWTH_LIMIT) this.values = this.values.slice();
   }
 }
 
@@ -110,12 +130,18 @@ export class Finder {
 
   constructor(private readonly key: string) {}
 
-  find(ad: Attributes): Stored | undefined {
-    if (ad.shape !== this.shape) {
-      this.shape = ad.shape;
-      this.slot = ad.shape.slotOf(this.key);
+  /** -1 if the attribute is absent. */
+  slotIn(shape: Shape): number {
+    if (shape !== this.shape) {
+      this.shape = shape;
+      this.slot = shape.slotOf(this.key);
     }
-    if (this.slot >= 0) return ad.values[this.slot];
+    return this.slot;
+  }
+
+  find(ad: Attributes): Stored | undefined {
+    const slot = this.slotIn(ad.shape);
+    if (slot >= 0) return ad.values[slot];
     if (!ad.parent) return undefined;
     this.inParent ??= new Finder(this.key);
     return this.inParent.find(ad.parent);

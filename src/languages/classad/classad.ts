@@ -2,7 +2,7 @@ import { Attributes, isExpr, toStored } from "./attributes.ts";
 import { programOf } from "./compiler.ts";
 import { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
 import { type Expr, literal } from "./expr.ts";
-import { type AdRecord, fieldToStored, putField, storedToField } from "./field.ts";
+import { type AdChanges, type AdRecord, fieldToStored, putField, storedToField } from "./field.ts";
 import { withBudget } from "./limits.ts";
 import { keyOf } from "./names.ts";
 import { type Datum, List, run, Scope } from "./runtime.ts";
@@ -35,32 +35,28 @@ export class ClassAd extends Attributes {
     super(parent);
   }
 
-  static fromRecord(record: Readonly<AdRecord>, parent?: ClassAd): ClassAd {
+  static fromRecord(record: Readonly<AdChanges>, parent?: ClassAd): ClassAd {
     const ad = new ClassAd(parent);
-    const names = Object.keys(record);
-    const shape = names.reduce((shorter, name) => shorter.with(name), ad.shape);
-    if (shape.size === names.length) {
-      ad.shape = shape;
-      ad.values = Object.values(record).map(fieldToStored);
-    } else {
-      ad.assign(record); // some name is there in two spellings
-    }
+    ad.assign(record);
     return ad;
   }
 
   setValue(name: string, value: Value): void {
-    this.store(name, toStored(literal(value)));
+    const isPlain = typeof value === "string" || (typeof value === "number" && Number.isSafeInteger(value));
+    this.store(name, isPlain ? fieldToStored(value) : toStored(literal(value)));
   }
 
-  assign(record: Readonly<AdRecord>): void {
-    for (const name of Object.keys(record)) {
+  assign(record: Readonly<AdChanges>): void {
+    const { size } = this.shape;
+    for (const name in record) {
       const field = record[name];
-      if (field !== undefined) this.store(name, fieldToStored(field));
+      if (field !== undefined) this.put(name, fieldToStored(field));
     }
+    this.trim(size);
   }
 
   evaluate(name: string, target?: ClassAd, environment?: Environment): Value {
-    const stored = this.find(keyOf(name));
+    const stored = this.findName(name);
     return stored !== undefined && isExpr(stored) ? evaluate(stored, this, target, environment) : stored;
   }
 

@@ -3,6 +3,7 @@ import { childrenOf, type Expr, type ExprOf } from "./expr.ts";
 import { choose } from "./functions/builtin.ts";
 import { findBuiltin } from "./functions/catalog.ts";
 import { descend, spend, spendOnText } from "./limits.ts";
+import { remembering } from "./memo.ts";
 import { keyOf } from "./names.ts";
 import { BINARY, truthOf, UNARY } from "./operators.ts";
 import { type Code, ComputedList, type Datum, List, type Program, run, Scope, WrittenList } from "./runtime.ts";
@@ -28,7 +29,8 @@ const fail: Code = () => ERROR;
 export function programOf(expr: Expr): Program {
   let program = programs.get(expr);
   if (!program) {
-    program = compile(expr);
+    const { code, steps, height } = compile(expr);
+    program = { expr, code: remembering(expr, code), steps, height };
     programs.set(expr, program);
   }
   return program;

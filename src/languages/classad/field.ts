@@ -12,6 +12,9 @@ export type Field = boolean | number | string | { readonly expr: string };
 /** An ad as it travels and is stored. */
 export type AdRecord = Record<string, Field>;
 
+/** Attributes on their way into an ad. A real among them is spared being written out and read again. */
+export type AdChanges = Record<string, Field | Real>;
+
 const MAX_CACHED_CHARACTERS = 2 << 20;
 
 const fields = new WeakMap<Expr, Field>();
@@ -44,9 +47,10 @@ export function storedToField(stored: Stored): Field {
   return field;
 }
 
-export function fieldToStored(field: Field): Stored {
-  if (typeof field === "string" || typeof field === "boolean") return field;
-  return typeof field === "number" && Number.isSafeInteger(field) ? field + 0 : toStored(fromField(field));
+export function fieldToStored(field: Field | Real): Stored {
+  if (typeof field === "number" && Number.isSafeInteger(field)) return field + 0;
+  if (typeof field === "string" || typeof field === "boolean" || field instanceof Real) return field;
+  return toStored(fromField(field));
 }
 
 /** Plain assignment would take the name `__proto__` as an order. */

@@ -1,8 +1,9 @@
 export { toBytes } from "./bytes.ts";
+export { intern, TextCache } from "./cache.ts";
 export { ClassAd, evaluate, ListValue, type Value } from "./classad.ts";
 export { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
 export { childrenOf, conjuncts, type Expr, type ExprOf, literal, type Syntax, withoutParentheses } from "./expr.ts";
-export { type AdRecord, exprField, type Field, fromField, realField, toField } from "./field.ts";
+export { type AdChanges, type AdRecord, exprField, type Field, fromField, realField, toField } from "./field.ts";
 export { type AdFormat, type AdWriter, adWriter, parseAds } from "./formats/ads.ts";
 export { parseExpr } from "./parser.ts";
 export { printExpr, printValue } from "./printer.ts";

@@ -20,6 +20,8 @@ export class Shape {
   private firstName: string | undefined;
   private firstTransition: Shape | undefined;
   private otherTransitions: Map<string, Shape> | undefined;
+  /** By the slot that is taken out. */
+  private removals: Map<number, Shape> | undefined;
 
   private constructor(
     private readonly table: Table,
@@ -40,6 +42,11 @@ export class Shape {
     return this.table.names.slice(0, this.size);
   }
 
+  /** A quick way to tell that the name is absent: it is the one that was first added to this shape. */
+  leadsTo(name: string): boolean {
+    return name === this.firstName;
+  }
+
   /** The shape with `name` added last, or this one if it has the name already. */
   with(name: string): Shape {
     const known = name === this.firstName ? this.firstTransition : this.otherTransitions?.get(name);
@@ -47,7 +54,15 @@ export class Shape {
   }
 
   without(slot: number): Shape {
-    return this.names().reduce((shape, name, index) => (index === slot ? shape : shape.with(name)), Shape.empty);
+    const known = this.removals?.get(slot);
+    if (known) return known;
+    const rest = this.names().reduce((shape, name, index) => (index === slot ? shape : shape.with(name)), Shape.empty);
+    this.removals ??= new Map();
+    this.removals.set(slot, rest);
+    Shape.extended.push(this);
+    Shape.weight += TRANSITION_WEIGHT;
+    if (Shape.weight > MAX_REMEMBERED_WEIGHT) Shape.forgetTransitions();
+    return rest;
   }
 
   private extend(name: string): Shape {
@@ -75,7 +90,8 @@ export class Shape {
   }
 
   private static forgetTransitions(): void {
-    for (const shape of Shape.extended) shape.firstName = shape.firstTransition = shape.otherTransitions = undefined;
+    for (const shape of Shape.extended)
+      shape.firstName = shape.firstTransition = shape.otherTransitions = shape.removals = undefined;
     Shape.extended = [];
     Shape.weight = 0;
     Shape.empty = new Shape({ names: [], slots: new Map() }, 0);

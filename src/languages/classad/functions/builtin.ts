@@ -12,6 +12,8 @@ export interface Builtin {
   readonly volatileBelow?: number;
   /** It may read attributes that its arguments do not name. */
   readonly opaque?: true;
+  /** Its value follows from those of its arguments alone, so it may be remembered. */
+  readonly pure?: true;
   /** The few names that HTCondor takes in one letter case only. */
   readonly spelling?: string;
   compile(args: readonly Program[], programOf: (expr: Expr) => Program): Code;

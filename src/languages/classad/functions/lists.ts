@@ -16,11 +16,12 @@ const COMPARISONS = new Map<Datum, Operation>([
 
 /** A function of a list's numbers. Undefined items are skipped. */
 function summary(summarize: (numbers: Datum[]) => Datum): Builtin {
-  return strict(1, 1, ([list]) => {
+  const builtin = strict(1, 1, ([list]) => {
     if (!(list instanceof List)) return ERROR;
     const numbers = list.values().filter((item) => item !== undefined);
     return numbers.every((item) => toNumber(item) !== undefined) ? summarize(numbers) : ERROR;
   });
+  return { ...builtin, pure: true };
 }
 
 function sum(numbers: Datum[]): Datum {

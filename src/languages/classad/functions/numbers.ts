@@ -61,6 +61,6 @@ export const NUMBER_FUNCTIONS: Builtins = {
   ceil: rounding(Math.ceil),
   round: rounding(roundHalfToEven),
   pow: eager(2, 2, power),
-  quantize: eager(2, 2, quantize),
+  quantize: { ...eager(2, 2, quantize), pure: true },
   random: { ...eager(0, 1, random), volatileBelow: MANY },
 };
