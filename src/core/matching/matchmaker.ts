@@ -7,7 +7,7 @@ import type { Claim } from "../slots/offer.ts";
 import type { Slot } from "../slots/slot.ts";
 import { judge, type MatchPolicy, takesUp, type Verdict } from "./judge.ts";
 import { type Lane, Lineup } from "./lineup.ts";
-import type { PreemptionPolicy } from "./preemption.ts";
+import { mayPreemptIn, type PreemptionPolicy } from "./preemption.ts";
 import { Signatures } from "./signatures.ts";
 import { Vacancies } from "./vacancies.ts";
 
@@ -42,6 +42,7 @@ export class Matchmaker {
   /** The revision of each slot whose expressions have been looked through. */
   private readonly studied = new WeakMap<Slot, number>();
   private readonly volatileSlots = new Set<Slot>();
+  private readonly preemptableSlots = new Set<Slot>();
   /** By slot, the signatures that its agent has refused. */
   private readonly refusals = new WeakMap<Slot, Set<string>>();
   private readonly apart = new Map<Job, readonly Charge[]>();
@@ -57,6 +58,11 @@ export class Matchmaker {
     nowMs: () => number,
   ) {
     this.lineup = new Lineup(books, nowMs);
+  }
+
+  /** Whether the policy could ever preempt a job in any of the slots on offer. */
+  get mayPreempt(): boolean {
+    return this.preemptableSlots.size > 0;
   }
 
   /** Also after a change to a job that is waiting already. */
@@ -101,6 +107,7 @@ export class Matchmaker {
   withdraw(slot: Slot): void {
     this.vacancies.close(slot);
     this.volatileSlots.delete(slot);
+    this.preemptableSlots.delete(slot);
     this.studied.delete(slot);
   }
 
@@ -224,6 +231,8 @@ export class Matchmaker {
   private study(slot: Slot): void {
     this.hasSeenSlots = true;
     this.studied.set(slot, slot.revision);
+    if (mayPreemptIn(slot, this.preemption)) this.preemptableSlots.add(slot);
+    else this.preemptableSlots.delete(slot);
     const exprs = [
       ...[...slot.ad.entries()].map(([, expr]) => expr),
       this.policy.slotConstraint,

@@ -62,45 +62,48 @@ export class HoldBack {
   /** A narrow job that stays first, because its few machines are busy, lets the job behind it be next on the others. */
   private async reviewPool(survey: Survey): Promise<void> {
     const { negotiator, lanes, slice } = survey;
-    let sites: readonly Site[] = survey.sites;
+    const passed = new Set<Slot>();
     for (const lane of lanes) {
       if (slice.isOver) await slice.next();
-      const { job, bound } = this.contenderIn(survey, lane, sites) ?? {};
+      const { job, bound } = this.contenderIn(survey, lane, passed) ?? {};
       if (!job || bound) continue;
       if (!this.hasWaitedEnough(job, negotiator)) return;
-      const suitable = new Set(this.suiting(job, sites));
-      if (this.reserve(survey, job, [...suitable], isWide)) return;
-      sites = sites.filter((site) => !suitable.has(site));
+      const suitable = this.suiting(
+        job,
+        survey.sites.filter(({ slot }) => !passed.has(slot)),
+      );
+      if (this.reserve(survey, job, suitable, isWide)) return;
+      for (const { slot } of suitable) passed.add(slot);
     }
   }
 
   /** A full quota comes free bit by bit as a machine does, and the group's narrower jobs would take each bit. */
   private async reviewGroup(survey: Survey, lanes: readonly Lane[]): Promise<void> {
-    const { negotiator, sites, slice } = survey;
+    const { negotiator, slice } = survey;
     const isServed = ({ tickets: { first } }: Lane): boolean =>
       first !== undefined && this.reservations.kindFor(first.job) === "holdBack";
     if (lanes.some(isServed)) return;
     let next: (Contender & { readonly lane: Lane }) | undefined;
     for (const lane of lanes) {
       if (slice.isOver) await slice.next();
-      const contender = this.contenderIn(survey, lane, sites);
+      const contender = this.contenderIn(survey, lane);
       if (!contender) continue;
       next ??= { ...contender, lane };
       if (next.bound?.kind !== "quota" || survey.firstIn(next.lane) !== next.job) return;
       if (contender.weight >= next.weight) continue;
       if (this.hasWaitedEnough(next.job, negotiator))
-        this.reserve(survey, next.job, this.suiting(next.job, sites), () => true);
+        this.reserve(survey, next.job, this.suiting(next.job, survey.sites), () => true);
       return;
     }
   }
 
-  /** The lane's first job, if it could ever start in one of the sites and has no room promised. */
-  private contenderIn(survey: Survey, lane: Lane, sites: readonly Site[]): Contender | undefined {
+  /** The lane's first job, if it could ever start in a slot other than those `passed`, and has no room promised. */
+  private contenderIn(survey: Survey, lane: Lane, passed?: ReadonlySet<Slot>): Contender | undefined {
     const { env } = this.context;
     const { books } = survey.negotiator;
     const job = survey.firstIn(lane);
     if (!job || this.reservations.kindFor(job)) return undefined;
-    const site = sites.find(({ slot }) => wouldFitIfEmpty(job.ad, slot, env));
+    const site = survey.findSite(({ slot }) => !passed?.has(slot) && wouldFitIfEmpty(job.ad, slot, env));
     const charge = site && chargeFor(job.ad, prospectOf(job.ad, site.slot, env), env);
     if (!charge || books.lastingBoundOn(charge)) return undefined;
     return { job, weight: charge.weight, bound: books.firmBoundOn(charge) };

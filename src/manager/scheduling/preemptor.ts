@@ -30,6 +30,7 @@ export class Preemptor {
 
   async review(survey: Survey): Promise<void> {
     const { negotiator } = survey;
+    if (survey.lanes.length === 0 || !negotiator.matchmaker.mayPreempt) return;
     const sites = survey.sites.filter(({ slot }) => mayPreemptIn(slot, negotiator.settings.preemption));
     const ads = new Map<Attempt, ClassAd>();
     const planFor = (job: Job, site: Site): Plan<Victim> | undefined =>

@@ -16,22 +16,28 @@ export interface Site {
 /** One negotiator's waiting jobs in their turn, and its slots. Going through them pauses, so either may be outdated. */
 export class Survey {
   readonly lanes: readonly Lane[];
-  readonly sites: Site[] = [];
   readonly slice: Slice;
+  private allSites: readonly Site[] | undefined;
 
   constructor(
     private readonly context: Context,
     private readonly scheduler: Scheduler,
-    machines: Machines,
+    private readonly machines: Machines,
     readonly negotiator: Negotiator,
   ) {
     this.slice = new Slice(context.clock);
     this.lanes = negotiator.matchmaker.lineup.lanesInTurn();
-    for (const machine of this.lanes.length > 0 ? machines.all : []) {
-      if (!isOpen(machine)) continue;
-      for (const slot of machine.slots)
-        if (isInPartition(slot.ad, negotiator.settings.matching, context.env)) this.sites.push({ machine, slot });
-    }
+  }
+
+  get sites(): readonly Site[] {
+    this.allSites ??= [...this.walk()];
+    return this.allSites;
+  }
+
+  /** Looks no further than it must, so that a review with nothing to do does not go through the whole pool. */
+  findSite(suits: (site: Site) => boolean): Site | undefined {
+    for (const site of this.allSites ?? this.walk()) if (suits(site)) return site;
+    return undefined;
   }
 
   /** None once the negotiator has been switched off, or replaced by a reconfig. */
@@ -45,6 +51,14 @@ export class Survey {
   /** A slot whose agent has just refused a job would only waste the room that is made in it. */
   isUsable({ machine, slot }: Site): boolean {
     return isOpen(machine) && machine.slots.includes(slot) && !this.negotiator.matchmaker.isWary(slot);
+  }
+
+  private *walk(): Generator<Site> {
+    const { matching } = this.negotiator.settings;
+    for (const machine of this.machines.all) {
+      if (!isOpen(machine)) continue;
+      for (const slot of machine.slots) if (isInPartition(slot.ad, matching, this.context.env)) yield { machine, slot };
+    }
   }
 }
 
