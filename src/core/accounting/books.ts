@@ -133,7 +133,8 @@ export class Books {
       );
       if (used + amount > most + SLACK) return { kind: "limit", name, knob, most, used };
     }
-    for (const group of this.groups.of(submitter).lineage.filter(({ rules }) => !rules.acceptsSurplus)) {
+    for (const group of this.groups.of(submitter).lineage) {
+      if (group.rules.acceptsSurplus) continue;
       const used = less(group.usage, (other) =>
         this.groups.of(other.submitter).lineage.includes(group) ? other.weight : 0,
       );

@@ -14,6 +14,8 @@ export interface GroupRules {
 /** An accounting group. Its members are its own submitters and those of its subgroups. */
 export class Group {
   readonly children: Group[] = [];
+  /** Itself and the groups above it, the root left out. */
+  readonly lineage: readonly Group[];
   /** What its members may count on, and the part of that which its subgroups leave to its own submitters. */
   quota = 0;
   ownQuota = 0;
@@ -26,15 +28,11 @@ export class Group {
     readonly parent?: Group,
   ) {
     parent?.children.push(this);
+    this.lineage = parent ? [this, ...parent.lineage] : [];
   }
 
   get name(): string {
     return this.rules.name;
-  }
-
-  /** Itself and the groups above it, the root left out. */
-  get lineage(): Group[] {
-    return this.parent ? [this, ...this.parent.lineage] : [];
   }
 
   use(weight: number): void {

@@ -1,4 +1,4 @@
-import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { type AdRecord, type ClassAd, TextCache } from "../../languages/classad/index.ts";
 import type { JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
 import type { Claim } from "../slots/offer.ts";
@@ -83,11 +83,14 @@ export function isFinished({ status }: Job): boolean {
   return status === Status.completed || status === Status.removed;
 }
 
+/** All the jobs of a submitter share one copy of the name, which the books then find by its address. */
+const submitterNames = new TextCache((name) => name, 1 << 20);
+
 /** The name under which a job competes for the pool. */
 export function submitterOf(job: ClassAd): string {
   const user = job.string("User") ?? "";
   const group = job.string("AccountingGroup");
-  return group ? group + user.slice(user.lastIndexOf("@")) : user;
+  return submitterNames.get(group ? group + user.slice(user.lastIndexOf("@")) : user);
 }
 
 /** What the manager has ordered shows at once, ahead of the agent's word on it. */

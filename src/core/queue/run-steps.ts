@@ -1,6 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
-import { type AdRecord, type ClassAd, type Environment, exprField, realField } from "../../languages/classad/index.ts";
+import { type AdChanges, type ClassAd, type Environment, exprField, Real } from "../../languages/classad/index.ts";
 import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblog/events.ts";
+import { attributesFor } from "../slots/offer.ts";
 import { isActive, type Job, type Run, Status } from "./job.ts";
 import { amountOf } from "./numbers.ts";
 import type { Outcome, Usage } from "./outcome.ts";
@@ -13,7 +14,7 @@ const WHILE_RUNNING = ["RemoteHost", "RemoteSlotID", "ShadowBday"];
 
 export function matched(job: Readonly<Job>, run: Readonly<Run>): Step {
   const now = secondsOf(run.matchedAtMs);
-  const set: AdRecord = {
+  const set: AdChanges = {
     RemoteHost: run.slotName,
     RemoteSlotID: run.claim.slotId,
     CurrentHosts: 1,
@@ -24,7 +25,8 @@ export function matched(job: Readonly<Job>, run: Readonly<Run>): Step {
     NumShadowStarts: plus(job, "NumShadowStarts", 1),
     JobRunCount: plus(job, "JobRunCount", 1),
   };
-  for (const [name, amount] of Object.entries(run.claim.resources)) set[`${name}Provisioned`] = amount;
+  const { resources } = run.claim;
+  for (const name in resources) set[attributesFor(name).provisioned] = resources[name] ?? 0;
   const lastStart = job.ad.number("JobCurrentStartDate");
   if (lastStart !== undefined) set.JobLastStartDate = amountOf(lastStart);
   return { status: Status.running, set };
@@ -80,21 +82,21 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
   const set = usageAttributes(job.ad, usage, secondsOf(endedAtMs));
   set.CurrentHosts = 0;
   set.LastRemoteHost = run.slotName;
-  set.LastRemoteWallClockTime = realField(seconds);
-  set.RemoteWallClockTime = realField(plus(job, "RemoteWallClockTime", seconds));
-  set.CumulativeSlotTime = realField(plus(job, "CumulativeSlotTime", seconds * run.charge.weight));
-  set.CumulativeRemoteUserCpu = realField(plus(job, "CumulativeRemoteUserCpu", usage.userSeconds));
-  set.CumulativeRemoteSysCpu = realField(plus(job, "CumulativeRemoteSysCpu", usage.systemSeconds));
+  set.LastRemoteWallClockTime = new Real(seconds);
+  set.RemoteWallClockTime = new Real(plus(job, "RemoteWallClockTime", seconds));
+  set.CumulativeSlotTime = new Real(plus(job, "CumulativeSlotTime", seconds * run.charge.weight));
+  set.CumulativeRemoteUserCpu = new Real(plus(job, "CumulativeRemoteUserCpu", usage.userSeconds));
+  set.CumulativeRemoteSysCpu = new Real(plus(job, "CumulativeRemoteSysCpu", usage.systemSeconds));
   // The job's ad counts bytes from the access point's side.
-  set.BytesSent = realField(plus(job, "BytesSent", usage.bytesReceived));
-  set.BytesRecvd = realField(plus(job, "BytesRecvd", usage.bytesSent));
+  set.BytesSent = new Real(plus(job, "BytesSent", usage.bytesReceived));
+  set.BytesRecvd = new Real(plus(job, "BytesRecvd", usage.bytesSent));
   if (ending.kind !== "exited" || run.stopping) {
     set.LastVacateTime = secondsOf(endedAtMs);
     return { set, unset: WHILE_RUNNING };
   }
   const { exit } = ending;
   set.CommittedTime = plus(job, "CommittedTime", seconds);
-  set.CommittedSlotTime = realField(plus(job, "CommittedSlotTime", seconds * run.charge.weight));
+  set.CommittedSlotTime = new Real(plus(job, "CommittedSlotTime", seconds * run.charge.weight));
   set.NumJobCompletions = plus(job, "NumJobCompletions", 1);
   set.ExitBySignal = exit.kind === "signal";
   if (exit.kind === "code") set.ExitCode = exit.code;
@@ -142,10 +144,10 @@ function afterExit(job: Readonly<Job>, exit: Exit, run: Effort, resources: Resou
   }
 }
 
-export function usageAttributes(job: ClassAd, usage: Usage, nowSeconds: number): AdRecord {
-  const set: AdRecord = { RemoteUserCpu: realField(usage.userSeconds), RemoteSysCpu: realField(usage.systemSeconds) };
+export function usageAttributes(job: ClassAd, usage: Usage, nowSeconds: number): AdChanges {
+  const set: AdChanges = { RemoteUserCpu: new Real(usage.userSeconds), RemoteSysCpu: new Real(usage.systemSeconds) };
   const seconds = amountOf(nowSeconds - (job.number("JobCurrentStartDate") ?? nowSeconds), 1);
-  set.CpusUsage = realField(Math.round((1000 * (usage.userSeconds + usage.systemSeconds)) / seconds) / 1000);
+  set.CpusUsage = new Real(Math.round((1000 * (usage.userSeconds + usage.systemSeconds)) / seconds) / 1000);
   if (usage.peakResidentKiB > 0) {
     set.ResidentSetSize = usage.peakResidentKiB;
     set.MemoryUsage = MEMORY_USAGE;
@@ -177,7 +179,7 @@ function resourceRows({ ad }: Readonly<Job>, run: Readonly<Run>, usage: Usage, e
   return Object.entries(run.claim.resources).map(([name, allocated]) => ({
     name,
     used: used[name],
-    requested: amountOf(ad.number(`Request${name}`, undefined, env)),
+    requested: amountOf(ad.number(attributesFor(name).request, undefined, env)),
     allocated,
   }));
 }

@@ -1,4 +1,4 @@
-import type { AdRecord } from "../../languages/classad/index.ts";
+import type { AdChanges } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
 import { isActive, isFinished, type Job, Status } from "./job.ts";
 import { amountOf } from "./numbers.ts";
@@ -7,7 +7,7 @@ import { type Hold, HoldCode, type StopOrder } from "./outcome.ts";
 /** What an event does to a job. The caller applies it, commits it, and only then acts on it. */
 export interface Step {
   readonly status?: Status;
-  readonly set?: AdRecord;
+  readonly set?: AdChanges;
   readonly unset?: readonly string[];
   readonly log?: readonly EventBody[];
   /** Ends the job's run, if it has one. */

@@ -9,7 +9,7 @@ import {
 } from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
 import { deviceList, holdingAttributes, suitableDevices, testsDevicesItself, withoutTaken } from "./devices.ts";
-import { type Claim, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+import { adOfOffer, attributesFor, type Claim, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
 
 export interface Shortage {
   readonly kind: "short";
@@ -18,19 +18,13 @@ export interface Shortage {
   readonly free: number;
 }
 
-/** One string for all slots is found faster than a copy for each. */
-const STANDARD_REQUESTS = new Map([
-  ["Cpus", "RequestCpus"],
-  ["Memory", "RequestMemory"],
-  ["Disk", "RequestDisk"],
-]);
-
 interface Stock {
   readonly name: string;
   readonly requestAttribute: string;
   /** What a job gets even if it asks for less, so that no job is free. */
   readonly least: number;
   readonly rounding: Expr | undefined;
+  readonly hasDevices: boolean;
   free: number;
 }
 
@@ -57,7 +51,7 @@ export class Slot {
   private readonly claimsByDynamicId: number[] = [];
 
   constructor(readonly offer: SlotOffer) {
-    this.offeredAd = new ClassAd(ClassAd.fromRecord(offer.ad));
+    this.offeredAd = new ClassAd(adOfOffer(offer));
     this.orderedAd = new ClassAd(this.offeredAd);
     this.ad = new ClassAd(this.orderedAd);
     this.name = this.offeredAd.string("Name") ?? `slot${offer.id}`;
@@ -65,9 +59,10 @@ export class Slot {
       const rounding = offer.rounding[name];
       return {
         name,
-        requestAttribute: STANDARD_REQUESTS.get(name) ?? `Request${name}`,
+        requestAttribute: attributesFor(name).request,
         least: STANDARD_RESOURCES.includes(name) ? 1 : 0,
         rounding: rounding === undefined ? undefined : fromField(rounding),
+        hasDevices: Object.hasOwn(offer.assets, name),
         free,
       };
     });
@@ -173,9 +168,10 @@ export class Slot {
       DSlotId: claim.dynamicId,
       ParentSlotId: claim.slotId,
     };
-    for (const [name, amount] of Object.entries(claim.resources)) {
+    for (const name in claim.resources) {
+      const amount = claim.resources[name] ?? 0;
       record[name] = amount;
-      record[`TotalSlot${name}`] = amount;
+      record[attributesFor(name).slotTotal] = amount;
     }
     const ad = ClassAd.fromRecord(record, this.orderedAd);
     for (const [name, ids] of Object.entries(claim.assets)) ad.assign(holdingAttributes(ad, name, ids));
@@ -193,7 +189,7 @@ export class Slot {
   /** Unsuitable devices are best refused by a clause of the job's, which says more than a shortage. An edit may drop it. */
   private freeFor(job: ClassAd, stock: Stock, env: Environment): number {
     const [name, free] = [stock.name, this.availableOf(stock)];
-    if (!Object.hasOwn(this.offer.assets, name) || testsDevicesItself(job, name)) return free;
+    if (!stock.hasDevices || testsDevicesItself(job, name)) return free;
     return Math.min(free, this.assetsFor(job, name, env).length);
   }
 
@@ -215,8 +211,8 @@ export class Slot {
   private advertiseFree(): void {
     if (!this.offer.partitionable) return;
     for (const { name, free } of this.stocks) this.ad.setValue(name, Math.max(0, free));
-    for (const name of Object.keys(this.offer.assets))
-      this.ad.set(`Available${name}`, deviceList(name, this.freeAssets(name)));
+    for (const { name, hasDevices } of this.stocks)
+      if (hasDevices) this.ad.set(`Available${name}`, deviceList(name, this.freeAssets(name)));
     this.ad.setValue("NumDynamicSlots", this.claims.size);
   }
 

@@ -77,7 +77,8 @@ export class Runs {
     const machine = this.machines.of(slot);
     invariant(machine, "a slot on offer has a machine");
     const run: Run = {
-      id: `${this.epoch}-${++this.lastSerial}`,
+      // Joining gives a flat string, which maps compare faster than the pieces that a template would give.
+      id: [this.epoch, ++this.lastSerial].join("-"),
       cluster: job.cluster.id,
       proc: job.proc,
       machine: machine.name,
@@ -312,7 +313,11 @@ function templateHasMatchMacros(cluster: Cluster): boolean {
 }
 
 function hasMatchMacros(record: AdRecord): boolean {
-  return Object.values(record).some((field) => typeof field === "string" && field.includes("$$("));
+  for (const name in record) {
+    const field = record[name];
+    if (typeof field === "string" && field.includes("$$(")) return true;
+  }
+  return false;
 }
 
 function leaseSecondsOf(requested: number | undefined): number {

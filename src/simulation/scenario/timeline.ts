@@ -14,6 +14,7 @@ const START_MS = Date.UTC(2030, 0, 7);
 /** A virtual clock made for speed: all that is due at one moment runs as a batch, and `soon` needs no timer. */
 export class Timeline implements Clock {
   private readonly moments = new Heap<Moment>((a, b) => a.atMs < b.atMs);
+  /** By the time since the start, which is a small integer and so quick to hash. */
   private readonly momentsByTime = new Map<number, Moment>();
   private due: (() => void)[] = [];
   private currentMs = START_MS;
@@ -29,7 +30,7 @@ export class Timeline implements Clock {
 
   after(delayMs: number, action: () => void): Cancel {
     const atMs = this.currentMs + Math.max(0, delayMs);
-    const { actions } = getOrAdd(this.momentsByTime, atMs, () => {
+    const { actions } = getOrAdd(this.momentsByTime, atMs - START_MS, () => {
       const moment = { atMs, actions: [], heapIndex: -1 };
       this.moments.place(moment);
       return moment;
@@ -90,7 +91,7 @@ export class Timeline implements Clock {
     if (!moment || moment.atMs > limitMs) return false;
     this.currentMs = moment.atMs;
     this.moments.remove(moment);
-    this.momentsByTime.delete(moment.atMs);
+    this.momentsByTime.delete(moment.atMs - START_MS);
     for (const action of moment.actions) action?.();
     // Whoever keeps the means to cancel one action would otherwise keep them all.
     moment.actions.fill(undefined);
