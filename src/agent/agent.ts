@@ -13,10 +13,13 @@ import type { Config } from "../languages/config/index.ts";
 import { type FromAgent, type StartOrder, type ToAgent, toAgent } from "../protocol/agent-messages.ts";
 import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
 import type { Dial } from "../protocol/link.ts";
+import type { Leaving } from "../protocol/role-messages.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { Uplink } from "../protocol/uplink.ts";
+import type { ExitScreen } from "./exit-screen.ts";
 import { healthLimitsOf, SelfDefence } from "./self-defence.ts";
 import { Tenants } from "./tenants.ts";
+import { patienceOf, Uselessness } from "./uselessness.ts";
 
 export interface AgentOptions {
   readonly config: Config;
@@ -26,12 +29,15 @@ export interface AgentOptions {
   readonly log: Log;
   readonly dial: Dial;
   readonly runner: Runner;
+  readonly exits?: ExitScreen;
   readonly freeDiskKiB: number;
   /** Finds devices, such as GPUs. */
   readonly discover?: (config: Config) => Parameters<typeof offersOf>[2];
   /** Slot attributes that change by themselves, such as the load. */
   takeReadings(): AdRecord;
   takeHealth(): Health;
+  /** Asks for the machine to be shut down. */
+  readonly leave?: (why: Leaving) => void;
 }
 
 type Publication = (slot: ClassAd) => AdRecord | undefined;
@@ -52,6 +58,7 @@ export class Agent {
   private readonly machine = new Machine(() => this.options.env.nowSeconds());
   private readonly tenants: Tenants;
   private readonly defence: SelfDefence;
+  private readonly uselessness: Uselessness;
   private readonly timing: Timing;
   private readonly uplink: Uplink<ToAgent, FromAgent>;
   private readonly templates = new Map<number, ClassAd>();
@@ -67,6 +74,7 @@ export class Agent {
     this.timing = options.timing ?? REAL_TIMING;
     this.tenants = new Tenants(options, this.machine, (message) => this.tell(message));
     this.defence = new SelfDefence(healthLimitsOf(config));
+    this.uselessness = new Uselessness(patienceOf(config), clock.nowMs());
     this.layOut(config);
     this.uplink = new Uplink({
       clock,
@@ -88,9 +96,10 @@ export class Agent {
 
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
-    const limits = healthLimitsOf(config);
+    const [limits, patience] = [healthLimitsOf(config), patienceOf(config)];
     this.layOut(config);
     this.defence.limits = limits;
+    this.uselessness.patience = patience;
     this.tell({ kind: "slots", slots: this.offers });
     this.refreshReadings();
   }
@@ -178,8 +187,9 @@ export class Agent {
     const answer = unfit
       ? ({ kind: "refused", reason: unfit } as const)
       : considerStart(this.machine, job, order.claim, this.options.env);
-    if (answer.kind === "refused") this.tenants.refuse(order.run, answer.reason);
-    else this.tenants.start(order, job, answer.slot);
+    if (answer.kind === "refused") return this.tenants.refuse(order.run, answer.reason);
+    this.uselessness.noteWork(this.options.clock.nowMs());
+    this.tenants.start(order, job, answer.slot);
   }
 
   private adOf({ cluster, attributes }: { cluster: number; attributes: AdRecord }): ClassAd {
@@ -202,6 +212,9 @@ export class Agent {
       this.tell(this.condition);
     }
     this.tenants.reviewAll();
+    const use = { isLinked: this.uplink.isUp, hasJobs: this.machine.claims.size > 0 };
+    const leaving = this.uselessness.tick(use, options.clock.nowMs());
+    if (leaving && !this.departure) options.leave?.(leaving);
   }
 
   private ping(): void {

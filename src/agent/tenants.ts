@@ -9,6 +9,7 @@ import { entering, hasPolicy, reviewTenancy, type Tenancy, vacateSecondsOf } fro
 import type { Runner, RunReport } from "../host/runner/runner.ts";
 import type { ClassAd, Environment } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type StartOrder } from "../protocol/agent-messages.ts";
+import type { ExitScreen } from "./exit-screen.ts";
 
 /** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
 const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number() });
@@ -26,6 +27,7 @@ interface TenantsOptions {
   readonly clock: Clock;
   readonly env: Environment;
   readonly runner: Runner;
+  readonly exits?: ExitScreen;
 }
 
 /** The runs on a machine, from their start until the manager releases them, under the machine's policy. */
@@ -51,8 +53,10 @@ export class Tenants {
   }
 
   adopt(): void {
-    const { runner, clock } = this.options;
-    for (const { run, note } of runner.adopt((run, report) => this.report(run, report))) {
+    const { runner, clock, exits } = this.options;
+    const receive = (run: RunId, report: RunReport): void =>
+      exits ? exits.pass(report, (screened) => this.report(run, screened)) : this.report(run, report);
+    for (const { run, note } of runner.adopt(receive)) {
       const { claim, vacateSeconds, startedMs } = runNote.parse(JSON.parse(note));
       const activity = { kind: "activity", run, activity: "Busy", atMs: clock.nowMs() } as const;
       this.tenants.set(run, { vacateSeconds, job: undefined, tenancy: busySince(startedMs), reports: { activity } });

@@ -9,6 +9,7 @@ import { ensureFolder } from "../host/folders.ts";
 import { claimPidFile, holderOf, signalIfAlive } from "../host/pid-file.ts";
 import {
   type FromRole,
+  type Leaving,
   type RoleAnswer,
   type RoleRequest,
   type Stop,
@@ -38,7 +39,8 @@ const TAKEOVER_PAUSE_MS = 20;
 function main(role: Role, switchedOff: readonly string[]): void {
   const log = openLog(role);
   const supervisor = linkToParent<FromRole>();
-  const started = start(role, log, switchedOff).catch((error: unknown) => {
+  const leave = (why: Leaving): void => supervisor.send({ kind: "leave", ...why });
+  const started = start(role, log, switchedOff, leave).catch((error: unknown) => {
     if (!(error instanceof UserError)) throw error;
     log.error({ problem: error.message }, "cannot start");
     supervisor.send({ kind: "gaveUp", problem: error.message });
@@ -72,14 +74,19 @@ function main(role: Role, switchedOff: readonly string[]): void {
   process.on("SIGINT", ignore);
 }
 
-async function start(role: Role, log: Log, switchedOff: readonly string[]): Promise<Started> {
+async function start(
+  role: Role,
+  log: Log,
+  switchedOff: readonly string[],
+  leave: (why: Leaving) => void,
+): Promise<Started> {
   const config = new LiveConfig(
     { role, load: (runtime) => loadDaemonConfig(MAIN_DAEMON[role], runtime), persist: persistKnob },
     log,
   );
   config.logWarnings();
   await takeOver(join(ensureFolder(config.current, "LOCK"), `kuntur-${role}.pid`));
-  return { config, running: await (await STARTERS[role]()).start(config.current, log, switchedOff) };
+  return { config, running: await (await STARTERS[role]()).start(config.current, log, switchedOff, leave) };
 }
 
 function answer({ config, running }: Started, request: RoleRequest): RoleAnswer {

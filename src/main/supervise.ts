@@ -36,10 +36,12 @@ export interface SuperviseOptions {
   /** A further file to write the process id to. */
   readonly pidFile?: string;
   readonly lifetimeMs?: number;
+  /** Is given the supervisor before it starts, to plan its end. */
+  readonly prepare?: (supervisor: Supervisor, log: Log) => void;
 }
 
 /** Makes this process the supervisor. Resolves when it has been told to stop, and everything has. */
-export async function supervise({ logToTerminal, pidFile, lifetimeMs }: SuperviseOptions): Promise<void> {
+export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }: SuperviseOptions): Promise<void> {
   // Nobody can guess this name, and so nobody can take it first.
   const address = `supervisor/${randomUUID()}`;
   const files = new SupervisorFiles(address, logToTerminal);
@@ -54,6 +56,7 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs }: Supervis
     if (pidFile) writePidFile(pidFile);
     const supervisor = supervisorOf(config, files);
     if (lifetimeMs !== undefined) clock.after(lifetimeMs, () => supervisor.shutDown("graceful"));
+    prepare?.(supervisor, log);
     await run(supervisor, config, files);
   } finally {
     files.remove();

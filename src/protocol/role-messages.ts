@@ -24,14 +24,19 @@ const roleAnswer = daemonAnswer.extend({
   awaitingRestart: z.array(z.string()).optional(),
 });
 
+/** Why an agent wants the whole machine to shut down. */
+const leaving = z.object({ reason: z.string(), isFault: z.boolean() });
+
 export const fromRole = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("started") }),
   z.object({ kind: z.literal("gaveUp"), problem: z.string() }),
+  leaving.extend({ kind: z.literal("leave") }),
   reply.extend({ kind: z.literal("reply"), answer: roleAnswer.optional() }),
 ]);
 
 export type RoleRequest = z.infer<typeof roleRequest>;
 export type RoleAnswer = z.infer<typeof roleAnswer>;
+export type Leaving = z.infer<typeof leaving>;
 export type ToRole = z.infer<typeof toRole>;
 export type FromRole = z.infer<typeof fromRole>;
 export type Stop = Extract<ToRole, { kind: "stop" }>["how"];

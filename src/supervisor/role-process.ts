@@ -5,6 +5,7 @@ import { PendingCalls } from "../protocol/pending-calls.ts";
 import {
   type FromRole,
   fromRole,
+  type Leaving,
   type RoleAnswer,
   type RoleRequest,
   type Stop,
@@ -32,6 +33,7 @@ export class RoleProcess {
   constructor(
     private readonly launched: Launched,
     clock: Clock,
+    leave: (why: Leaving) => void,
   ) {
     const { link, exited, logFile } = launched;
     this.exited = exited;
@@ -41,6 +43,7 @@ export class RoleProcess {
       const handle = (message: FromRole): void => {
         if (message.kind === "started") resolve();
         else if (message.kind === "gaveUp") fail(message.problem);
+        else if (message.kind === "leave") leave(message);
         else this.calls.settle(message);
       };
       follow(link, fromRole, handle, () => {

@@ -1,6 +1,7 @@
 import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
+import type { Leaving } from "../protocol/role-messages.ts";
 import type { Pace } from "../protocol/supervisor-messages.ts";
 import { type Order, Post } from "./post.ts";
 import { type Launched, RoleProcess } from "./role-process.ts";
@@ -23,6 +24,8 @@ export class Supervisor {
   readonly posts: Readonly<Record<Role, Post>>;
   /** Resolves when everything has stopped, after `shutDown`. */
   readonly stopped: Promise<void>;
+  /** Set if the machine shuts down at its agent's wish. */
+  leaving: Leaving | undefined;
   private readonly off = new Set<string>();
   private settings: Settings;
   private isDeparting = false;
@@ -98,6 +101,12 @@ export class Supervisor {
     this.staff(ROLES, order);
   }
 
+  private leave({ reason, isFault }: Leaving): void {
+    this.leaving = { reason, isFault };
+    this.options.log.info({ reason }, "shutting down, since the agent is of no use");
+    this.shutDown("graceful");
+  }
+
   private staff(roles: readonly Role[], order: Order): void {
     const leaving: Post[] = [];
     for (const role of roles) {
@@ -122,7 +131,7 @@ export class Supervisor {
       role,
       clock,
       log,
-      launch: () => new RoleProcess(this.options.launch(role, this.switchedOff), clock),
+      launch: () => new RoleProcess(this.options.launch(role, this.switchedOff), clock, (why) => this.leave(why)),
       timeoutMs: (pace) => this.settings.timeoutsMs[pace],
       // Not at once: the answer to a command that stops the manager may have to pass through it first.
       changed: () => clock.soon(() => this.advance()),

@@ -34,6 +34,7 @@ const EXPRESSION_KNOBS: Readonly<Record<string, string>> = {
   SlotWeight: "SLOT_WEIGHT",
   MachineMaxVacateTime: "MachineMaxVacateTime",
   WithinResourceLimits: "WithinResourceLimits",
+  IsTransient: "KUNTUR_TRANSIENT",
   DetectedCpus: "DETECTED_CPUS",
   DetectedMemory: "DETECTED_MEMORY",
   OpSysMajorVer: "OPSYSMAJORVER",

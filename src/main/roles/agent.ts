@@ -1,6 +1,7 @@
 import type { Duplex } from "node:stream";
 import { Agent } from "../../agent/agent.ts";
 import { Cron } from "../../agent/cron.ts";
+import { ExitScreen } from "../../agent/exit-screen.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
 import { classAdEnvironment } from "../../host/classad-environment.ts";
@@ -21,7 +22,7 @@ import { greet } from "../../protocol/dialling.ts";
 import { PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/greeting.ts";
 import type { StartRole } from "./running-role.ts";
 
-export const start: StartRole = async (config, log) => {
+export const start: StartRole = async (config, log, _switchedOff, leave) => {
   let current = config;
   const pool = poolAddress(config);
   const isTrusted = (uid: number): boolean => isPoolAccount(current, uid);
@@ -42,6 +43,8 @@ export const start: StartRole = async (config, log) => {
   const diskKiB = freeDiskKiB(ensureFolder(config, "EXECUTE"));
   // Only at the start, so that a driver that hangs later costs a reconfig neither time nor devices.
   const discovered = await discoverResources(config, log);
+  const exits = config.boolean("KUNTUR_SIGTERM_REACHES_JOBS") ? new ExitScreen(systemClock) : undefined;
+  process.on("SIGTERM", () => exits?.noteSignal());
   const agent = new Agent({
     config,
     clock: systemClock,
@@ -51,6 +54,8 @@ export const start: StartRole = async (config, log) => {
     freeDiskKiB: diskKiB,
     discover: () => discovered,
     runner: createRunner({ config: () => current, log, dial: dialTransfer }),
+    exits,
+    leave,
     takeReadings,
     takeHealth: () => healthOf(current),
   });

@@ -1,5 +1,6 @@
 import type { Log } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
+import type { Leaving } from "../../protocol/role-messages.ts";
 import type { Pace } from "../../protocol/supervisor-messages.ts";
 
 export interface RunningRole {
@@ -9,4 +10,9 @@ export interface RunningRole {
   shutDown(pace: Pace): void | Promise<void>;
 }
 
-export type StartRole = (config: Config, log: Log, switchedOff: readonly string[]) => Promise<RunningRole>;
+export type StartRole = (
+  config: Config,
+  log: Log,
+  switchedOff: readonly string[],
+  leave: (why: Leaving) => void,
+) => Promise<RunningRole>;

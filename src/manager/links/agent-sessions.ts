@@ -58,7 +58,8 @@ export class AgentSessions {
       if (machine.link) continue;
       if (silentMs > settings.adLifetimeMs && machine.slots.length > 0) this.machines.layOut(machine, []);
       const isNeeded = (): boolean => machine.claims.size > 0 || this.orders.of(machine).some(({ ended }) => !ended);
-      if (silentMs > MEMORY_OF_MACHINES_MS && !isNeeded()) this.machines.forget(machine);
+      const isPast = machine.isRemembered ? silentMs > MEMORY_OF_MACHINES_MS : machine.slots.length === 0;
+      if (isPast && !isNeeded()) this.machines.forget(machine);
     }
   }
 
@@ -67,7 +68,6 @@ export class AgentSessions {
     // Two agents of one name would each take the other's runs for lost.
     if (machine.link) throw new UserError({ code: "name-taken", problem: `another agent is linked as ${name}` });
     this.context.log.info({ machine: name }, "a machine joined");
-    this.machines.remember(machine);
     this.machines.setLink(machine, link);
     return machine;
   }
@@ -86,6 +86,7 @@ export class AgentSessions {
     switch (message.kind) {
       case "hello":
         machines.layOut(machine, message.slots);
+        machines.remember(machine);
         machines.show(machine, { readings: message.readings });
         machines.send(machine, { kind: "pong" });
         this.reconcile(machine, message.runs);

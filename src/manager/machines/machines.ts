@@ -7,6 +7,7 @@ import type { RunId } from "../../core/queue/outcome.ts";
 import { Machine } from "../../core/slots/machine.ts";
 import type { Claim, SlotOffer } from "../../core/slots/offer.ts";
 import type { Slot } from "../../core/slots/slot.ts";
+import { isTrue } from "../../languages/classad/index.ts";
 import type { ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Context } from "../context.ts";
@@ -35,6 +36,8 @@ export class PoolMachine extends Machine {
   /** Its drain has a `START` of its own, and still waits for jobs from before. */
   takesBackfill = false;
   lastHeardMs: number;
+  /** It is in the store. Any other machine is forgotten as soon as it has gone. */
+  isRemembered = false;
 
   constructor(
     readonly name: string,
@@ -74,7 +77,9 @@ export class Machines {
   }
 
   async load(): Promise<void> {
-    await this.context.store.scan("machines", ([name]) => this.named(name));
+    await this.context.store.scan("machines", ([name]) => {
+      this.named(name).isRemembered = true;
+    });
   }
 
   named(name: string): PoolMachine {
@@ -113,8 +118,11 @@ export class Machines {
     return this.bySlot.get(slot);
   }
 
-  /** A machine is remembered across restarts, so that it can be given orders while it is away. */
-  remember({ name }: PoolMachine): void {
+  /** A machine is remembered across restarts, so that it can be given orders while it is away, unless it is transient. */
+  remember(machine: PoolMachine): void {
+    const { name, slots } = machine;
+    machine.isRemembered = !slots.some(({ ad }) => isTrue(ad.evaluate("IsTransient")));
+    if (!machine.isRemembered) return;
     const body = { joinedAtMs: this.context.clock.nowMs() };
     this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body }));
   }

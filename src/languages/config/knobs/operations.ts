@@ -15,6 +15,22 @@ export const SELF_DEFENCE: Topic = {
   ],
 };
 
+export const BORROWED_MACHINES: Topic = {
+  title: "Borrowed machines",
+  role: "agent",
+  knobs: [
+    acted("STARTD_NOCLAIM_SHUTDOWN", "integer", "Seconds without a job before condor_master stops; 0 for never", {
+      default: "0",
+    }),
+    acted("KUNTUR_NO_MANAGER_SHUTDOWN", "integer", "The same without a manager, once no job runs", { default: "0" }),
+    acted("KUNTUR_TRANSIENT", "boolean", "Whether the manager forgets the machine as soon as it has gone"),
+    acted("KUNTUR_SIGTERM_REACHES_JOBS", "boolean", "Whether jobs that end as the agent gets SIGTERM run again", {
+      default: "false",
+      restart: true,
+    }),
+  ],
+};
+
 export const AUTOMATIC_ORDERS: Topic = {
   title: "Automatic quarantines and drains",
   role: "manager",

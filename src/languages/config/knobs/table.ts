@@ -2,7 +2,7 @@ import { HARMLESS_FAMILIES } from "./harmless.ts";
 import type { Family, Knob, Role, Topic } from "./knob.ts";
 import { CRON, JOBS, POLICY, SLOTS } from "./machine.ts";
 import { MISSING_FAMILIES } from "./missing.ts";
-import { AUTOMATIC_ORDERS, SELF_DEFENCE } from "./operations.ts";
+import { AUTOMATIC_ORDERS, BORROWED_MACHINES, SELF_DEFENCE } from "./operations.ts";
 import { COMMANDS, FILES, POOL, SUPERVISOR } from "./pool.ts";
 import { MATCHING, QUEUE } from "./queue.ts";
 import { SECURITY } from "./security.ts";
@@ -21,6 +21,7 @@ export const TOPICS: readonly Topic[] = [
   CRON,
   JOBS,
   SELF_DEFENCE,
+  BORROWED_MACHINES,
   AUTOMATIC_ORDERS,
 ];
 export const FAMILIES: readonly Family[] = [...MISSING_FAMILIES, ...HARMLESS_FAMILIES];
