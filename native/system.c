@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <node_api.h>
 #include <pwd.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -102,6 +103,11 @@ static napi_value become_subreaper(napi_env env, napi_callback_info call) {
   return prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ? throw_errno(env, "prctl", errno) : NULL;
 }
 
+static napi_value die_with_parent(napi_env env, napi_callback_info call) {
+  (void)call;
+  return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ? throw_errno(env, "prctl", errno) : NULL;
+}
+
 static bool is_listed(napi_env env, napi_value list, pid_t pid) {
   uint32_t count = 0;
   napi_get_array_length(env, list, &count);
@@ -139,6 +145,7 @@ NAPI_MODULE_INIT() {
       {.utf8name = "groups", .method = groups},
       {.utf8name = "tryLock", .method = try_lock},
       {.utf8name = "becomeSubreaper", .method = become_subreaper},
+      {.utf8name = "dieWithParent", .method = die_with_parent},
       {.utf8name = "reapOrphans", .method = reap_orphans},
   };
   napi_define_properties(env, exports, sizeof functions / sizeof *functions, functions);

@@ -1,6 +1,9 @@
 import type { Health } from "../host/health.ts";
 import type { Config } from "../languages/config/index.ts";
 
+/** A run's record takes a few KiB. */
+const LEAST_SPOOL_MIB = 1;
+
 export interface HealthLimits {
   readonly leastMemoryMiB: number;
   readonly mostStallPercent: number;
@@ -50,7 +53,10 @@ function memoryTroubleOf({ availableMemoryMiB, memoryStallPercent }: Health, lim
   return `it is under memory pressure, and stalls for over ${limits.mostStallPercent}% of the time (KUNTUR_MAX_MEMORY_STALL)`;
 }
 
-function diskTroubleOf({ freeDiskKiB }: Health, { leastDiskKiB }: HealthLimits): string | undefined {
-  if (freeDiskKiB >= leastDiskKiB) return undefined;
-  return `it is short of scratch disk, with under ${leastDiskKiB / 1024} MiB free in EXECUTE (KUNTUR_MIN_FREE_DISK)`;
+function diskTroubleOf({ freeDiskKiB, freeSpoolKiB }: Health, { leastDiskKiB }: HealthLimits): string | undefined {
+  if (freeDiskKiB < leastDiskKiB) {
+    return `it is short of scratch disk, with under ${leastDiskKiB / 1024} MiB free in EXECUTE (KUNTUR_MIN_FREE_DISK)`;
+  }
+  if (freeSpoolKiB >= 1024 * LEAST_SPOOL_MIB) return undefined;
+  return `it cannot record runs, with under ${LEAST_SPOOL_MIB} MiB free in SPOOL`;
 }

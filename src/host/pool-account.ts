@@ -22,6 +22,11 @@ export function isPersonalPool(config: Config): boolean {
   return config.files.length === 0;
 }
 
+/** A machine that the environment alone points to a manager, as in a container, is part of somebody else's pool. */
+export function standsAlone(config: Config): boolean {
+  return isPersonalPool(config) && !config.isSet("COLLECTOR_HOST") && !config.isSet("CONDOR_HOST");
+}
+
 /** Accounts that a pool's daemons may run as: those that could change its configuration or its state anyway. */
 export function isPoolAccount(config: Config, uid: number): boolean {
   if (isOwnAccount({ uid })) return true;

@@ -16,6 +16,7 @@ interface Addon {
   groups(account: Account): number[];
   tryLock(fd: number): boolean;
   becomeSubreaper(): void;
+  dieWithParent(): void;
   reapOrphans(spared: readonly number[]): void;
 }
 
@@ -57,6 +58,16 @@ export function accountByName(name: string): Account | undefined {
 /** The ids of every group that an account is in, its own included. */
 export function groupsOf(account: Account): number[] {
   return addon().groups(account);
+}
+
+/** Root's group opens too much to be handed to a job, even if its owner is in it. */
+export function unprivilegedGroupsOf(account: Account): number[] {
+  return groupsOf(account).filter((gid) => gid !== 0);
+}
+
+/** Has the kernel kill this process when its parent goes. Changing identity afterwards undoes that. */
+export function dieWithParent(): void {
+  addon().dieWithParent();
 }
 
 /** Takes an exclusive `flock`, which lasts until the file is closed, or says that another has it. */

@@ -44,7 +44,8 @@ export const fromAgent = z.discriminatedUnion("kind", [
     atMs: z.number(),
     processes: z.number().int().nonnegative().optional(),
   }),
-  z.object({ kind: z.literal("usage"), run: runId, usage }),
+  /** `delay` says why the run's output cannot return just now. */
+  z.object({ kind: z.literal("usage"), run: runId, usage, delay: z.string().optional() }),
   /** Sent again on each new link until the run is released. */
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),
   z.object({ kind: z.literal("ping") }),

@@ -28,7 +28,7 @@ export class Computer {
   readonly processes = new Map<RunId, Process>();
   /** Every run that ever began here. */
   readonly launched: RunOrder[] = [];
-  health: Health = { freeDiskKiB: 2 ** 30, availableMemoryMiB: 2 ** 20, memoryStallPercent: 0 };
+  health: Health = { freeDiskKiB: 2 ** 30, freeSpoolKiB: 2 ** 30, availableMemoryMiB: 2 ** 20, memoryStallPercent: 0 };
   /** Every job dies at once here. */
   isBroken = false;
   /** No job can even begin here. */

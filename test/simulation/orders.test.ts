@@ -289,6 +289,7 @@ test.each([
   [{ availableMemoryMiB: 10 }, "short of memory"],
   [{ memoryStallPercent: 80 }, "memory pressure"],
   [{ freeDiskKiB: 100 }, "short of scratch disk"],
+  [{ freeSpoolKiB: 100 }, "cannot record runs"],
 ])("a machine with %j starts nothing, says why, and recovers", async (trouble, phrase) => {
   const pool = await simulate({ node: cores(1) });
   const computer = pool.computers.get("node");

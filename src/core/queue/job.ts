@@ -63,6 +63,8 @@ export interface Run {
   executingSinceMs?: number;
   /** The agent's last word on what the job is doing. */
   activity?: Pick<Tenancy, "activity" | "sinceMs" | "suspendedMs">;
+  /** Why its output cannot return just now, by the agent's last word. */
+  delay?: string;
   /** The job must leave when its retirement is over. */
   notice?: { readonly cause: "drain" | "vacate" | "preemption"; readonly reason: string; readonly for?: JobId };
   /** The log tells of a hold or a removal only after the eviction that it causes, so those events wait here. */

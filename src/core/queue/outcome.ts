@@ -50,7 +50,7 @@ export type Ending =
   | { readonly kind: "exited"; readonly exit: Exit }
   /** The job cannot run, or its output cannot return, until its owner mends something. */
   | { readonly kind: "failed"; readonly hold: Hold }
-  /** Kuntur ended the job. */
+  /** Kuntur ended the job, or the machine took away what it needed. */
   | { readonly kind: "stopped"; readonly reason: string }
   /** The result is unknown through no fault of the job's, as when its shim died. */
   | { readonly kind: "lost"; readonly reason: string }

@@ -6,6 +6,7 @@ import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 
 const IDLE_MS = 30_000;
+const WAKE_MS = 1000;
 
 /** The daemon's end of a user's helper. The process starts with the first call, and again after it has gone. */
 export class Helper {
@@ -31,6 +32,7 @@ class HelperProcess {
   private readonly tunnels = new Tunnels((frame) => this.send(frame));
   private readonly waiting = new Map<number, (answer: AnswerFrame) => void>();
   private readonly idleTimer: NodeJS.Timeout;
+  private readonly waker: NodeJS.Timeout;
   private lastId = 0;
   private hasFailed = false;
 
@@ -39,7 +41,7 @@ class HelperProcess {
     idleMs: number,
   ) {
     // It starts as root, so that Kuntur's files need not be readable by the user, and drops its rights by itself.
-    this.child = fork(distFile("user-helper.cjs"), [account.name, String(account.uid), String(account.gid)], {
+    this.child = fork(distFile("user-helper.cjs"), [account.name, account.uid, account.gid, process.pid].map(String), {
       cwd: "/",
       env: { TZ: process.env.TZ },
       execArgv: [],
@@ -50,6 +52,8 @@ class HelperProcess {
       if (frame.kind === "returned" || frame.kind === "threw") this.waiting.get(frame.id)?.(frame);
       else this.tunnels.receive(frame);
     });
+    // Its user may stop it, and a run that waits for a stopped helper would keep its slot whatever anyone orders.
+    this.waker = setInterval(() => this.child.kill("SIGCONT"), WAKE_MS).unref();
     this.child.on("error", (error) => this.fail(error.message));
     this.child.on("exit", (code, signal) => this.fail(`it ended with ${signal ?? `status ${code}`}`));
     this.idleTimer = setTimeout(
@@ -93,6 +97,7 @@ class HelperProcess {
 
   private fail(cause: string): void {
     this.hasFailed = true;
+    clearInterval(this.waker);
     const problem = `the helper process for ${this.account.name} failed: ${cause}`;
     for (const [id, answer] of this.waiting) answer({ kind: "threw", id, problem });
   }

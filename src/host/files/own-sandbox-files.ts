@@ -1,4 +1,4 @@
-import { chownSync, mkdirSync, writeFileSync } from "node:fs";
+import { lchownSync, mkdirSync, writeFileSync } from "node:fs";
 import type { Duplex } from "node:stream";
 import type { Hold } from "../../core/queue/outcome.ts";
 import type { Account } from "../system.ts";
@@ -25,9 +25,9 @@ export function createSandbox(folder: string, files: Readonly<Record<string, str
   mkdirSync(folder, 0o700);
   for (const [name, text] of Object.entries(files)) {
     writeFileSync(`${folder}/${name}`, text, { flag: "wx", mode: 0o644 });
-    if (owner) chownSync(`${folder}/${name}`, owner.uid, owner.gid);
+    if (owner) lchownSync(`${folder}/${name}`, owner.uid, owner.gid);
   }
-  if (owner) chownSync(folder, owner.uid, owner.gid);
+  if (owner) lchownSync(folder, owner.uid, owner.gid);
 }
 
 /** Stops `work` by closing its channel. */

@@ -9,6 +9,7 @@ import { RecordFolder } from "../shim/record-folder.ts";
 import { Shims } from "../shim/shims.ts";
 import { cgroupLimitsOf, memoryTermsOf, openCgroups } from "./confinement.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
+import { blamelessKiBOf, errnoOf, refusalFor } from "./full-disks.ts";
 import { Identities } from "./identity.ts";
 import { expandedJob } from "./job-ads.ts";
 import { killSignalsOf, namesOf } from "./launch-plan.ts";
@@ -151,7 +152,7 @@ class ProcessRunner implements ClosableRunner {
 
   private begin({ run: id, job: queuedJob, slot, accessPoint, leaseSeconds, note }: RunOrder): void {
     const settings = this.settings();
-    const identity = this.identities.of(queuedJob, settings);
+    const identity = this.identities.of({ job: queuedJob, slot, accessPoint }, settings);
     const scratch = scratchFor(settings.execute, id, identity.account);
     const job = expandedJob(queuedJob, slot, scratch.path);
     const memory = memoryTermsOf(job, slot, settings.limits);
@@ -165,6 +166,8 @@ class ProcessRunner implements ClosableRunner {
       scratch,
       names: namesOf(job),
       memory,
+      blamelessKiB: blamelessKiBOf(job, slot),
+      fullDiskSeconds: settings.fullDiskSeconds,
       cgroup: this.cgroups?.take(cgroupLimitsOf(memory, slot, settings.limits)),
     };
     try {
@@ -190,7 +193,7 @@ class ProcessRunner implements ClosableRunner {
   private endingOfError({ run }: RunOrder, error: unknown): Ending {
     if (error instanceof EarlyEnd) return error.ending;
     this.services.log.error({ run, error: messageOf(error) }, "cannot begin a run");
-    return { kind: "refused", reason: `Cannot begin the run: ${oneLine(error)}` };
+    return refusalFor(`Cannot begin the run: ${oneLine(error)}`, errnoOf(error));
   }
 
   private tolerate(message: string, action: () => void): void {

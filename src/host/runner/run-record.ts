@@ -17,6 +17,9 @@ export interface RunHeader {
   readonly scratch: Scratch;
   readonly memory: MemoryTerms;
   readonly cgroup?: Cgroup;
+  /** A job that fails on a full scratch disk runs again if it used no more than this. */
+  readonly blamelessKiB?: number;
+  readonly fullDiskSeconds?: number;
   /** The job's own names for what it needs, to word a failure to start. */
   readonly names: JobNames;
 }

@@ -7,6 +7,7 @@ import type { ProcessTree } from "../shim/processes.ts";
 import type { RecordFolder } from "../shim/record-folder.ts";
 import type { ShimEnd, Shims } from "../shim/shims.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
+import { errnoOf, refusalFor, ScratchWatch } from "./full-disks.ts";
 import { isNews, isWorthRecording } from "./growth.ts";
 import { printJob, printSlot } from "./job-ads.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
@@ -40,6 +41,7 @@ export class Run implements Sampled {
   private phase: "preparing" | "running" | "returning" | "ended" | "abandoned" = "preparing";
   private usage: Omit<Usage, "peakResidentKiB"> = NO_USAGE;
   private readonly memory: MemoryMeter;
+  private readonly scratchWatch: ScratchWatch;
   private recordedPeak: Peak;
   private reported = { usedKiB: 0, atMs: performance.now() };
   private ending: Ending | undefined;
@@ -58,6 +60,7 @@ export class Run implements Sampled {
     private readonly services: RunServices,
   ) {
     this.memory = new MemoryMeter(header.memory, header.cgroup);
+    this.scratchWatch = new ScratchWatch(header);
     this.recordedPeak = this.memory.peak;
   }
 
@@ -84,7 +87,7 @@ export class Run implements Sampled {
     }
     if (peak) this.memory.peak = this.recordedPeak = peak;
     if (inputs) {
-      this.link = new SandboxLink(this.id, this.header, this.services.transfers);
+      this.link = this.newLink();
       this.takeInputs(inputs);
     }
     this.phase = "running";
@@ -123,6 +126,8 @@ export class Run implements Sampled {
   async sample(tree: ProcessTree): Promise<void> {
     if (this.phase !== "running") return;
     this.processCount = tree.pids.length;
+    // A job that has filled the disk may clear up before it ends.
+    if (this.scratchWatch.look()) void this.takeStock();
     // A process that is reaped during the survey can be missed, and no figure may go down for that.
     const userSeconds = Math.max(this.usage.userSeconds, tree.userSeconds);
     const systemSeconds = Math.max(this.usage.systemSeconds, tree.systemSeconds);
@@ -152,7 +157,7 @@ export class Run implements Sampled {
 
   private reportUsage(): void {
     this.reported = { usedKiB: this.memory.peak.usedKiB, atMs: performance.now() };
-    this.services.report(this.id, { kind: "usage", usage: this.wholeUsage() });
+    this.services.report(this.id, { kind: "usage", usage: this.wholeUsage(), delay: this.link?.delay });
   }
 
   private wholeUsage(): Usage {
@@ -183,12 +188,16 @@ export class Run implements Sampled {
 
   private async fetchInputs({ job }: Placement): Promise<void> {
     this.requireWanted();
-    this.link = new SandboxLink(this.id, this.header, this.services.transfers);
+    this.link = this.newLink();
     const fetched = await this.link.fetchInputs(job);
     this.requireWanted();
     if (fetched?.kind !== "fetched") throw new EarlyEnd(fetched ?? this.stoppedEnding());
     this.services.records.append(this.id, entryLine("inputs", fetched.inputs));
     this.takeInputs(fetched.inputs);
+  }
+
+  private newLink(): SandboxLink {
+    return new SandboxLink(this.id, this.header, this.services.transfers, () => this.reportUsage());
   }
 
   private requireWanted(): void {
@@ -239,10 +248,14 @@ export class Run implements Sampled {
   private async concludeExit(end: JobExit): Promise<Ending> {
     const { exit, userSeconds, systemSeconds } = end;
     this.memory.noteExit(end.peakResidentKiB);
-    const diskKiB = this.inputs ? await this.measureDisk() : this.usage.diskKiB;
+    const lackedRoom = end.cause === "self" && this.scratchWatch.mayExplain(exit);
+    const diskKiB = this.inputs || lackedRoom ? await this.measureDisk() : this.usage.diskKiB;
     this.usage = { ...this.usage, userSeconds, systemSeconds, diskKiB };
     this.endedAtMs = end.atMs;
 
+    if (lackedRoom && this.scratchWatch.excuses(diskKiB)) {
+      return { kind: "stopped", reason: "The job failed after the machine's scratch disk had filled up" };
+    }
     if (end.cause === "self") {
       return (await this.stageOutputs({ kind: "everything", exit })) ?? { kind: "exited", exit };
     }
@@ -298,7 +311,7 @@ export class Run implements Sampled {
   private endingOfError(error: unknown): Ending {
     if (error instanceof EarlyEnd) return error.ending;
     this.services.log.error({ run: this.id, error: oneLine(error) }, "a run failed on this machine");
-    if (this.phase === "preparing") return { kind: "refused", reason: `Cannot prepare the job: ${oneLine(error)}` };
+    if (this.phase === "preparing") return refusalFor(`Cannot prepare the job: ${oneLine(error)}`, errnoOf(error));
     return { kind: "lost", reason: `Cannot return the job's output: ${oneLine(error)}` };
   }
 

@@ -16,7 +16,8 @@ export interface RunOrder {
 
 export type RunReport =
   | { readonly kind: "started"; readonly atMs: number }
-  | { readonly kind: "usage"; readonly usage: Usage }
+  /** `delay` says why the run's output cannot return just now. */
+  | { readonly kind: "usage"; readonly usage: Usage; readonly delay?: string }
   /** Comes once for each run, when all its processes are dead and its output is staged. */
   | { readonly kind: "ended"; readonly atMs: number; readonly outcome: Outcome };
 

@@ -1,6 +1,8 @@
 import type { Expr } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
+import { accessPointNameOf } from "../../protocol/addresses.ts";
+import { standsAlone } from "../pool-account.ts";
 import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
 
 /** What the configuration says about running jobs. */
@@ -9,12 +11,23 @@ export interface Settings {
   /** Both domains are in lower case. */
   readonly uidDomain: string;
   readonly fileSystemDomain: string;
-  readonly isPersonalPool: boolean;
+  /** In a pool that is for its owner alone, its access point. Only from there may root's jobs come. */
+  readonly personalAccessPoint: string | undefined;
+  readonly mayRunAsOwner: Expr | undefined;
+  /** The account for jobs that do not run as their owner, by the slot's name without its host. */
+  slotUserOf(slotName: string): SlotUser;
+  /** How long output waits for room at the access point. */
+  readonly fullDiskSeconds: number;
   readonly environment: ReadonlyMap<string, string>;
   readonly threadVariables: readonly string[];
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
   readonly limits: LimitSettings;
+}
+
+interface SlotUser {
+  readonly knob: string;
+  readonly name: string;
 }
 
 const known = new WeakMap<Config, Settings>();
@@ -25,7 +38,10 @@ export function settingsOf(config: Config): Settings {
     execute: config.string("EXECUTE"),
     uidDomain: config.string("UID_DOMAIN").toLowerCase(),
     fileSystemDomain: config.string("FILESYSTEM_DOMAIN").toLowerCase(),
-    isPersonalPool: config.files.length === 0,
+    personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
+    mayRunAsOwner: config.expr("STARTER_ALLOW_RUNAS_OWNER"),
+    slotUserOf: (slotName: string) => slotUserOf(config, slotName),
+    fullDiskSeconds: config.number("KUNTUR_FULL_DISK_PATIENCE"),
     environment: parseEnvironment(config.string("STARTER_JOB_ENVIRONMENT")),
     threadVariables: config.list("STARTER_NUM_THREADS_ENV_VARS"),
     setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),
@@ -34,6 +50,17 @@ export function settingsOf(config: Config): Settings {
   };
   known.set(config, settings);
   return settings;
+}
+
+/** A dynamic slot without an account of its own has that of its parent. */
+function slotUserOf({ settings }: Config, slotName: string): SlotUser {
+  const slot = slotName.toUpperCase();
+  for (const knob of [`${slot}_USER`, `${slot.replace(/_\d+$/, "")}_USER`, "NOBODY_SLOT_USER"]) {
+    const written = settings.find(knob)?.value.replace(/\$\(STARTER_SLOT_NAME\)/gi, slotName);
+    const name = written && settings.macros.expand(written).trim();
+    if (name) return { knob, name };
+  }
+  return { knob: "NOBODY_SLOT_USER", name: "nobody" };
 }
 
 /** The knob is written as a submit file's `environment` is. */

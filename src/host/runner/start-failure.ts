@@ -4,6 +4,7 @@ import { getSystemErrorMap } from "node:util";
 import { type Ending, HoldCode } from "../../core/queue/outcome.ts";
 import type { Inputs } from "../files/sandbox-files.ts";
 import type { StartFailure } from "../shim/facts.ts";
+import { refusalFor } from "./full-disks.ts";
 import type { RunHeader } from "./run-record.ts";
 
 const { E2BIG, EACCES, EAGAIN, EISDIR, ENFILE, ENOENT, ENOEXEC, ENOMEM } = constants.errno;
@@ -20,7 +21,7 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
   const { step, errno } = failure;
   const { names } = header;
   const cause = `${describeErrno(errno)} (errno ${errno})`;
-  const refusal: Ending = { kind: "refused", reason: `Cannot start the job, at the step "${step}": ${cause}` };
+  const refusal = refusalFor(`Cannot start the job, at the step "${step}": ${cause}`, errno);
   const hold = (code: number, problem: string): Ending => ({
     kind: "failed",
     hold: { code, subcode: errno, reason: `Error from ${header.slotName}: ${problem}` },

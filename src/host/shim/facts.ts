@@ -50,6 +50,8 @@ export function parseFact(line: string): Fact | undefined {
       return { kind, step: first, errno: Number(second), head };
     }
     case "exit":
+      // A full disk can cut the line short, and the next line then runs on from it.
+      if (!/^exit \d+ [a-z]+( \d+){4}$/.test(line)) return undefined;
       return {
         kind,
         atMs: Number(first),

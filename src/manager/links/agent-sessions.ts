@@ -108,7 +108,7 @@ export class AgentSessions {
       case "started":
         return attempt && runs.started(attempt, message.atMs);
       case "usage":
-        return attempt && runs.sample(attempt, message.usage);
+        return attempt && runs.sample(attempt, message.usage, message.delay);
       case "ended":
         if (attempt) return runs.reportedEnd(attempt, message.outcome, message.atMs);
         machines.unbook(machine, message.run);

@@ -188,7 +188,8 @@ export class Runs {
   }
 
   /** Samples reach the store only with the job's next real change. */
-  sample({ job, run }: Attempt, usage: Usage): void {
+  sample({ job, run }: Attempt, usage: Usage, delay: string | undefined): void {
+    run.delay = delay;
     if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
   }
 

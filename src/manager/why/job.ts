@@ -57,12 +57,17 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
       `It started at ${timeOf(run.matchedAtMs)}.`,
       ...(leaving ? [`It is being evicted: ${leaving}.`] : []),
     ];
+    if (run.delay && !run.publishing) details.push(`Its output waits for room. ${run.delay}`);
     const isSilent = !parts.machines.named(run.machine).link;
     if (isSilent)
       details.push(`The machine is out of touch. After ${run.leaseSeconds} s of silence the job will run elsewhere.`);
     return { state: "running", summary: `Job ${id} ${doing} ${run.slotName}.`, details };
   }
-  if (job.status !== Status.idle) return finishedStory(id, ad);
+  if (job.status !== Status.idle) {
+    const story = finishedStory(id, ad);
+    const wait = "It leaves the queue once its log is written. If this lasts, see whether the log's disk is full.";
+    return job.undelivered > 0 ? { ...story, details: [...(story.details ?? []), wait] } : story;
+  }
   if (run) return { state: "waiting", summary: `Job ${id} waits for its last run, on ${run.slotName}, to stop.` };
   return waitingStory(context, parts, job);
 }

@@ -19,7 +19,7 @@ export interface HostOptions extends Pick<AgentOptions, "config" | "env" | "log"
 }
 
 export const NEVER_MS = Number.POSITIVE_INFINITY;
-const HEALTHY = { freeDiskKiB: 2 ** 40, availableMemoryMiB: 2 ** 30, memoryStallPercent: 0 };
+const HEALTHY = { freeDiskKiB: 2 ** 40, freeSpoolKiB: 2 ** 40, availableMemoryMiB: 2 ** 30, memoryStallPercent: 0 };
 const UNATTENDED = { TotalLoadAvg: 0, KeyboardIdle: 1_000_000, ConsoleIdle: 1_000_000 };
 
 /**

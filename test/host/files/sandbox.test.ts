@@ -143,6 +143,17 @@ describe.runIf(NOBODY)("a helper", () => {
     expect(readTree(run.iwd)).toEqual({ out: "again" });
   });
 
+  test("carries on after its user has stopped it", async () => {
+    const others = helperPids();
+    const helper = new Helper(nobody, 2000);
+    await helper.call("diskUsageKiB", "/nonexistent");
+    const own = helperPids().filter((pid) => !others.includes(pid));
+    expect(own).toHaveLength(1);
+    process.kill(own[0], "SIGSTOP");
+    expect(await helper.call("diskUsageKiB", "/nonexistent")).toBe(0);
+    await vi.waitUntil(() => !helperPids().includes(own[0]), 20_000);
+  });
+
   test("ends when idle, and comes back when needed", async () => {
     const others = helperPids();
     const helper = new Helper(nobody, 50);

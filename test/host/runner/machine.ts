@@ -73,8 +73,8 @@ export class Machine {
     this.config = configFromText(`${folders}\nUID_DOMAIN = pool.test\nFILESYSTEM_DOMAIN = pool.test\n${knobs}`);
   }
 
-  makePersonal(): void {
-    this.configure("");
+  makePersonal(knobs = ""): void {
+    this.configure(`FULL_HOSTNAME = submit.test\n${knobs}`);
     Object.defineProperty(this.config, "files", { value: [] });
   }
 

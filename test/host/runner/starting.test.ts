@@ -227,6 +227,28 @@ describe.runIf(IS_ROOT)("under root", () => {
     expect(machine.read("out")).toBe(`${accountByName("nobody")?.uid}\n`);
   });
 
+  test.each([
+    ["", { RunAsOwner: false }, "nobody"],
+    ["STARTER_ALLOW_RUNAS_OWNER = false\nNOBODY_SLOT_USER = bin", {}, "bin"],
+    ["STARTER_ALLOW_RUNAS_OWNER = TARGET.Trusted", {}, "nobody"],
+    ["STARTER_ALLOW_RUNAS_OWNER = TARGET.Trusted", { Trusted: true }, "daemon"],
+    ["SLOT1_USER = sys\nNOBODY_SLOT_USER = bin", { User: "daemon@elsewhere.test" }, "sys"],
+    ["SLOT1_2_USER = bin\nSLOT1_USER = sys", { User: "daemon@elsewhere.test" }, "bin"],
+  ])("with %j, a job with %j runs as %s", async (knobs, attributes, name) => {
+    const machine = new Machine(knobs);
+    await machine.outcome(machine.script("id -un", attributes));
+    expect(machine.read("out")).toBe(`${name}\n`);
+  });
+
+  test.each([
+    ["SLOT1_USER = root", '"root" is root or in its group. To fix: set SLOT1_USER'],
+    ["NOBODY_SLOT_USER = no-$(STARTER_SLOT_NAME)", '"no-slot1_2" does not exist. To fix: set NOBODY_SLOT_USER'],
+  ])("with %j, the machine refuses a guest's job", async (knobs, words) => {
+    const machine = new Machine(knobs);
+    const ending = await machine.ending(machine.script("true", { RunAsOwner: false }));
+    expect(ending).toEqual({ kind: "refused", reason: expect.stringContaining(words) });
+  });
+
   test("a job's streams are opened with its owner's rights", async () => {
     const machine = new Machine();
     const Out = machine.write("roots", "kept", 0o600);
@@ -240,7 +262,11 @@ describe.runIf(IS_ROOT)("under root", () => {
       machine.ending(machine.start({ Cmd: "/bin/true", Owner, User: `${Owner}@pool.test` }));
     machine.makePersonal();
     expect(await run("root")).toEqual(SUCCESS);
-    machine.configure("");
+    const foreign = machine.start({ Cmd: "/bin/true", Owner: "root", User: "root@pool.test" }, { accessPoint: "far" });
+    expect(await machine.ending(foreign)).toMatchObject({ hold: { code: 23 } });
+    machine.makePersonal("COLLECTOR_HOST = manager.test");
+    expect(await run("root")).toMatchObject({ hold: { code: 23 } });
+    machine.configure("FULL_HOSTNAME = submit.test");
     Object.defineProperty(machine.config, "files", { value: ["/etc/condor/condor_config"] });
     expect(await run("root")).toMatchObject({ hold: { code: 23 } });
     expect(await run("no-such-user")).toMatchObject({ hold: { code: 23 } });

@@ -99,7 +99,7 @@ describe("restrictions that cannot be enforced", () => {
     ["SUBMIT_REQUIREMENT_NAMES = Small", ["SCHEDD"]],
     ["use FEATURE : AssignAccountingGroup(/map)", ["SCHEDD"]],
     ["STARTER.USER_JOB_WRAPPER = /wrap", ["STARTD"]],
-    ["SLOT3_USER = slot3", ["STARTD"]],
+    ["NAMED_CHROOT = old=/srv/old", ["STARTD"]],
     ["NEGOTIATOR.NEGOTIATOR_SUBMITTER_CONSTRAINT = Approved", ["COLLECTOR"]],
     ["SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, FS_REMOTE", ["SCHEDD"]],
     ["SEC_DEFAULT_AUTHENTICATION_METHODS = SSL", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],

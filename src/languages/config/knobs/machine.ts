@@ -29,7 +29,8 @@ export const SLOTS: Topic = {
       restart,
     }),
     acted("STARTD_ATTRS", "list", "Knobs copied into every slot ad, as expressions"),
-    restriction("SLOT<N>_USER", "text", "Runs a slot's jobs under an account of their own"),
+    acted("SLOT<N>_USER", "text", "The account for a slot's jobs that do not run as their owner"),
+    acted("SLOT<N>_<N>_USER", "text", "The same, for a dynamic slot"),
     missing("SLOT<N>_EXECUTE", "path", "A slot's own folder for sandboxes", { restart }),
     acted("SLOT_WEIGHT", "slot expression", "What a slot's use costs", { default: "Cpus" }),
     acted("MODIFY_REQUEST_EXPR_REQUESTCPUS", "expression", "Rounds a job's cores", {
@@ -138,10 +139,8 @@ export const JOBS: Topic = {
     missing("MOUNT_UNDER_SCRATCH", "text", "Folders that each job has its own copy of", { default: '"/tmp,/var/tmp"' }),
     restriction("USER_JOB_WRAPPER", "path", "A program that every job must run under"),
     restriction("STARTER_JOB_HOOK_KEYWORD", "text", "Hooks that every job must pass"),
-    restriction("STARTER_ALLOW_RUNAS_OWNER", "text", "If false, jobs never run under their owner's account", {
-      restrictsIf: (value) => value.toLowerCase() !== "true",
-    }),
-    restriction("NOBODY_SLOT_USER", "text", "The account for jobs from other domains"),
+    acted("STARTER_ALLOW_RUNAS_OWNER", "slot expression", "Unless true, a job does not run as its owner"),
+    acted("NOBODY_SLOT_USER", "text", "The account for jobs that do not run as their owner, in place of nobody"),
     restriction("STARTD_ENFORCE_DISK_LIMITS", "boolean", "Confines each job to its disk request"),
     restriction("ENCRYPT_EXECUTE_DIRECTORY", "boolean", "Encrypts sandboxes", { default: "false" }),
     restriction("NO_JOB_NETWORKING", "boolean", "Cuts jobs off from the network"),

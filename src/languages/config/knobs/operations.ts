@@ -9,6 +9,9 @@ export const SELF_DEFENCE: Topic = {
       default: "40",
     }),
     acted("KUNTUR_MIN_FREE_DISK", "integer", "Nor with fewer MiB free in EXECUTE", { default: "64" }),
+    acted("KUNTUR_FULL_DISK_PATIENCE", "number", "Seconds that output waits for room before its job is held", {
+      default: "600",
+    }),
     acted("KUNTUR_FREEZE_SECONDS", "number", "Standing still this long while short of memory earns a quarantine", {
       default: "30",
     }),

@@ -89,12 +89,6 @@ const GAPS: readonly Gap[] = [
     want_graceful_removal: "WantGracefulRemoval",
     kill_sig_timeout: "KillSigTimeout",
   }),
-  {
-    lacks: "let a job choose its account",
-    response: "warn",
-    signs: { run_as_owner: "RunAsOwner" },
-    isUsed: (field) => field === false,
-  },
   warn("space out job starts", { next_job_start_delay: "NextJobStartDelay" }),
   warn("stream input, which is copied when the job starts", { stream_input: "StreamIn" }),
   warn("serve condor_chirp", { want_io_proxy: "WantIOProxy" }),
