@@ -1,4 +1,9 @@
-/** Schema N is what the first N of these make. A released one never changes: append another. */
+import { UserError } from "../base/errors.ts";
+
+/**
+ * SQLite's schema N is what the first N of these make. A released one never changes: append another, here and in
+ * postgres/migrations.ts.
+ */
 export const MIGRATIONS: readonly string[] = [
   `
   CREATE TABLE counters (name TEXT PRIMARY KEY, body TEXT NOT NULL);
@@ -30,3 +35,12 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE tokens (id TEXT PRIMARY KEY, body TEXT NOT NULL);
   `,
 ];
+
+export function requireKnownSchema(store: string, schema: number, migrations: readonly string[]): void {
+  if (schema <= migrations.length) return;
+  throw new UserError({
+    code: "store-too-new",
+    problem: `${store} has schema ${schema}, but this Kuntur reads only up to ${migrations.length}`,
+    cure: "install the Kuntur that wrote it, or a later one",
+  });
+}

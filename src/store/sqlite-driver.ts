@@ -1,7 +1,6 @@
 import { createRequire } from "node:module";
 import { messageOf, UserError } from "../base/errors.ts";
-
-export type SqlValue = string | number;
+import type { SqlValue } from "./rows.ts";
 
 /** What `node:sqlite` and `better-sqlite3` have in common. */
 export interface Database {

@@ -1,33 +1,19 @@
 import { messageOf, UserError } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
-import type { AdRecord } from "../languages/classad/index.ts";
-import { MIGRATIONS } from "./migrations.ts";
-import { type Database, openDatabase, type SqlValue, type Statement } from "./sqlite-driver.ts";
+import { MIGRATIONS, requireKnownSchema } from "./migrations.ts";
+import {
+  type HistoryRow,
+  historySql,
+  historyValuesOf,
+  keyNamesOf,
+  keyOf,
+  pastJobsOf,
+  type Row,
+  scanSql,
+  toColumn,
+} from "./rows.ts";
+import { type Database, openDatabase, type Statement } from "./sqlite-driver.ts";
 import type { Batch, BodyOf, Change, HistoryQuery, KeyOf, PastJob, Retention, Store, Table } from "./store.ts";
-
-const KEY_COLUMNS: Readonly<Record<Table, readonly string[]>> = {
-  counters: ["name"],
-  reservations: ["cluster"],
-  clusters: ["cluster"],
-  jobs: ["cluster", "proc"],
-  runs: ["run"],
-  machines: ["name"],
-  orders: ["id"],
-  accounts: ["negotiator", "submitter"],
-  secrets: ["name"],
-  tokens: ["id"],
-  events: ["serial"],
-  log_cursors: ["access_point", "path"],
-};
-
-interface HistoryRow {
-  serial: number;
-  cluster: number;
-  proc: number;
-  owner: string;
-  left_at_ms: number;
-  attributes: string;
-}
 
 /** Opens the store for this process alone, creating it or bringing its schema up to date. */
 export function openSqliteStore(path: string, migrations: readonly string[] = MIGRATIONS): Store {
@@ -52,13 +38,7 @@ export function openSqliteStore(path: string, migrations: readonly string[] = MI
 function migrate(database: Database, path: string, migrations: readonly string[]): void {
   transact(database, () => {
     const [{ user_version: schema }] = database.prepare("PRAGMA user_version").all() as [{ user_version: number }];
-    if (schema > migrations.length) {
-      throw new UserError({
-        code: "store-too-new",
-        problem: `${path} has schema ${schema}, but this Kuntur reads only up to ${migrations.length}`,
-        cure: "install the Kuntur that wrote it, or a later one",
-      });
-    }
+    requireKnownSchema(path, schema, migrations);
     for (const migration of migrations.slice(schema)) database.exec(migration);
     database.exec(`PRAGMA user_version = ${migrations.length}`);
   });
@@ -87,11 +67,8 @@ class SqliteStore implements Store {
   constructor(private readonly database: Database) {}
 
   async scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
-    const columns = KEY_COLUMNS[table];
-    const rows = this.prepared(`SELECT * FROM ${table} ORDER BY ${columns.join(", ")}`).iterate();
-    for (const row of rows as Iterable<Record<string, SqlValue> & { body: string }>) {
-      visit(columns.map((column) => row[column]) as KeyOf<T>, JSON.parse(row.body));
-    }
+    for (const row of this.prepared(scanSql(table)).iterate() as Iterable<Row>)
+      visit(keyOf(table, row), JSON.parse(row.body));
   }
 
   async commit({ changes, history }: Batch): Promise<void> {
@@ -102,29 +79,8 @@ class SqliteStore implements Store {
   }
 
   async history(query: HistoryQuery): Promise<(PastJob & { serial: number })[]> {
-    const { accessPoint, only, oldestFirst, afterSerial, limit } = query;
-    const tests = Object.entries<SqlValue | undefined>({
-      "access_point =": accessPoint,
-      "cluster =": only?.cluster,
-      "proc =": only?.proc,
-      "owner =": only?.owner,
-      [oldestFirst ? "serial >" : "serial <"]: afterSerial,
-    }).filter((test): test is [string, SqlValue] => test[1] !== undefined);
-    const where = tests.map(([test]) => `${test} ?`).join(" AND ");
-    const rows = this.prepared(
-      `SELECT * FROM history WHERE ${where} ORDER BY serial ${oldestFirst ? "ASC" : "DESC"} LIMIT ?`,
-    ).all(...tests.map(([, value]) => value), limit) as HistoryRow[];
-    const templates = new Map<number, AdRecord>();
-    return rows.map(({ serial, cluster, proc, owner, left_at_ms, attributes }) => ({
-      serial,
-      cluster,
-      proc,
-      accessPoint,
-      owner,
-      leftAtMs: left_at_ms,
-      template: getOrAdd(templates, cluster, () => this.templateOf(cluster)),
-      attributes: JSON.parse(attributes),
-    }));
+    const { text, values } = historySql(query, () => "?");
+    return pastJobsOf(this.prepared(text).all(...values) as HistoryRow[], ({ cluster }) => this.templateOf(cluster));
   }
 
   async pruneHistory({ mostJobs, leftSinceMs }: Retention, limit: number): Promise<number> {
@@ -147,7 +103,7 @@ class SqliteStore implements Store {
 
   private write({ table, key, body }: Change): void {
     const { put, remove } = getOrAdd(this.writers, table, () => {
-      const columns = KEY_COLUMNS[table];
+      const columns = keyNamesOf(table);
       return {
         put: this.prepared(
           `INSERT OR REPLACE INTO ${table} (${columns.join(", ")}, body) VALUES (${"?, ".repeat(columns.length)}?)`,
@@ -155,8 +111,8 @@ class SqliteStore implements Store {
         remove: this.prepared(`DELETE FROM ${table} WHERE ${columns.map((column) => `${column} = ?`).join(" AND ")}`),
       };
     });
-    if (body === undefined) remove.run(...key);
-    else put.run(...key, JSON.stringify(body));
+    if (body === undefined) remove.run(...key.map(toColumn));
+    else put.run(...key.map(toColumn), JSON.stringify(body));
   }
 
   private appendHistory(jobs: readonly PastJob[]): void {
@@ -166,17 +122,18 @@ class SqliteStore implements Store {
       "INSERT INTO history (cluster, proc, access_point, owner, left_at_ms, attributes) VALUES (?, ?, ?, ?, ?, ?)",
     );
     let lastCluster: number | undefined;
-    for (const { cluster, proc, accessPoint, owner, leftAtMs, template, attributes } of jobs) {
+    for (const job of jobs) {
+      const { cluster, template } = job;
       if (cluster !== lastCluster && hasTemplate.all(cluster).length === 0)
         addTemplate.run(cluster, JSON.stringify(template));
       lastCluster = cluster;
-      addJob.run(cluster, proc, accessPoint, owner, leftAtMs, JSON.stringify(attributes));
+      addJob.run(...historyValuesOf(job));
     }
   }
 
-  private templateOf(cluster: number): AdRecord {
+  private templateOf(cluster: number): string {
     const [row] = this.prepared("SELECT template FROM history_templates WHERE cluster = ?").all(cluster);
-    return JSON.parse((row as { template: string }).template);
+    return (row as { template: string }).template;
   }
 
   private prepared(sql: string): Statement {

@@ -1,42 +1,28 @@
+import { randomBytes } from "node:crypto";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterEach, beforeEach, describe, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { MemoryStore } from "../../src/simulation/memory-store.ts";
 import { MIGRATIONS } from "../../src/store/migrations.ts";
+import { KEY_COLUMNS, TABLES } from "../../src/store/rows.ts";
 import { openSqliteStore } from "../../src/store/sqlite-store.ts";
+import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
+import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
 
+let postgres;
 let folder;
 let path;
 
+beforeAll(async () => {
+  if (hasPostgres) postgres = await startPostgres();
+});
+afterAll(() => postgres?.stop());
 beforeEach(() => {
   folder = mkdtempSync(join(tmpdir(), "kuntur-store-"));
   path = join(folder, "kuntur.sqlite");
 });
 afterEach(() => rmSync(folder, { recursive: true }));
-
-const job = (cluster, proc, body) => ({ table: "jobs", key: [cluster, proc], body });
-const commit = (store, changes, history = []) => store.commit({ changes, history });
-
-function past(cluster, proc, more = {}) {
-  const attributes = { ProcId: proc };
-  return {
-    cluster,
-    proc,
-    accessPoint: "ap",
-    owner: "ann",
-    leftAtMs: 1000,
-    template: { ClusterId: cluster },
-    attributes,
-    ...more,
-  };
-}
-
-async function rowsOf(store, table) {
-  const rows = [];
-  await store.scan(table, (key, body) => rows.push([...key, body]));
-  return rows;
-}
 
 async function idsIn(store, query = {}) {
   const jobs = await store.history({ accessPoint: "ap", oldestFirst: false, limit: 100, ...query });
@@ -46,12 +32,59 @@ async function idsIn(store, query = {}) {
 describe.each([
   ["SQLite", () => openSqliteStore(path)],
   ["the simulation's store", () => new MemoryStore()],
-])("%s", (_name, open) => {
+  // This collation puts "a" before "B".
+  [POSTGRES, async () => lead(await postgres.createDatabase("TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'"))],
+])("%s", (name, open) => {
   let store;
-  beforeEach(() => {
-    store = open();
+  beforeEach(async ({ skip }) => {
+    skip(name === POSTGRES && !hasPostgres);
+    store = await open();
   });
-  afterEach(() => store.close());
+  afterEach(() => store?.close());
+
+  test("keeps any text, in keys too, and orders keys by their characters' codes", async () => {
+    const long = `/${randomBytes(3072).toString("base64")}`;
+    const paths = ["", "\0", "\0\0", "\u00010000", '"{a,b}\\', long, `${long}x`, "B", "NULL", "a", "ñ", "😀"];
+    const cursor = (path, body) => ({ table: "log_cursors", key: ["ap", path], body });
+    const halves = ["\ud800", "\udfff", "\ufffd"];
+    await commit(
+      store,
+      [...halves, ...paths.toReversed()].map((path) => cursor(path, { path })),
+    );
+    expect(await rowsOf(store, "log_cursors")).toEqual(
+      expect.arrayContaining(halves.map((path) => ["ap", path, { path }])),
+    );
+
+    const odd = past(1, 0, { owner: "a\0\ud800", template: { A: "\0" }, attributes: { B: "\udfff\\u0000" } });
+    await commit(
+      store,
+      halves.map((path) => cursor(path, undefined)),
+      [odd],
+    );
+    expect(await rowsOf(store, "log_cursors")).toEqual(paths.map((path) => ["ap", path, { path }]));
+    expect(await store.history({ accessPoint: "ap", only: { owner: odd.owner }, limit: 9 })).toMatchObject([odd]);
+    expect(await idsIn(store, { only: { cluster: 2 ** 40 }, afterSerial: 1e30 })).toEqual([]);
+  });
+
+  test("writes and deletes in every table, and the last change of a row counts", async () => {
+    const row = (table, id, body) => ({
+      table,
+      key: Object.values(KEY_COLUMNS[table]).map((type) => (type === "text" ? `${id}` : id)),
+      body,
+    });
+    const inAll = (...rows) => TABLES.flatMap((table) => rows.map(([id, body]) => row(table, id, body)));
+    await commit(store, inAll([1, "gone"], [2, "old"]));
+    await commit(store, inAll([1, "again"], [1, undefined], [2, undefined], [2, 0]));
+
+    for (const table of TABLES) expect(await rowsOf(store, table)).toEqual([[...row(table, 2).key, 0]]);
+  });
+
+  test("loads more rows than fit in a page", async () => {
+    const jobs = Array.from({ length: 4001 }, (_, proc) => job(1, proc, proc));
+    await commit(store, jobs);
+
+    expect(await rowsOf(store, "jobs")).toEqual(jobs.map(({ key, body }) => [...key, body]));
+  });
 
   test("keeps the last version of each row, in order of key", async () => {
     await commit(store, [job(10, 0, { A: 1 }), job(2, 10, { A: 2 }), job(2, 9, { A: 3 }), job(3, 0, { A: 4 })]);

@@ -72,6 +72,14 @@ export const MATCHING: Topic = {
   role: "manager",
   knobs: [
     acted("CLASSAD_LIFETIME", "integer", "Seconds that a silent machine stays listed", { default: "900" }),
+    acted("KUNTUR_DATABASE_URL", "text", "The PostgreSQL database that holds the store, in place of SQLite", {
+      restart: true,
+    }),
+    acted("KUNTUR_DATABASE_PASSWORD_FILE", "path", "A file with that database's password", { restart: true }),
+    acted("KUNTUR_LEADER_LEASE", "number", "Seconds of a leader's silence after which a standby takes over", {
+      default: "6",
+      restart: true,
+    }),
     acted("KUNTUR_HISTORY_MAX_JOBS", "integer", "The most finished jobs to remember", { default: "2000000" }),
     acted("KUNTUR_HISTORY_MAX_DAYS", "number", "Days to remember a finished job; 0 is no limit", { default: "0" }),
     acted("NEGOTIATOR_PRE_JOB_RANK", "slot expression", "Orders slots ahead of the job's rank", {

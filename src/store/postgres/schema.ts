@@ -1,0 +1,67 @@
+import { escapeLiteral } from "pg";
+import { UserError } from "../../base/errors.ts";
+import { requireKnownSchema } from "../migrations.ts";
+import { FOUNDATION } from "./migrations.ts";
+import type { Session } from "./session.ts";
+
+interface ServerFacts {
+  readonly encoding: string;
+  readonly fsync: boolean;
+  readonly full_page_writes: boolean;
+  readonly replicas_lag: boolean;
+  readonly founded: boolean;
+}
+
+const FACTS = `SELECT
+  current_setting('server_encoding') AS encoding,
+  current_setting('fsync')::boolean AS fsync,
+  current_setting('full_page_writes')::boolean AS full_page_writes,
+  current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication) AS replicas_lag,
+  to_regclass('kuntur.leader') IS NOT NULL AS founded`;
+
+/** Refuses a server that would lose data, lays the foundation if it is missing, and returns warnings. */
+export async function prepareDatabase(session: Session, url: string, limitMs?: number): Promise<string[]> {
+  const [facts] = (await session.query<ServerFacts>(FACTS, limitMs)) as [ServerFacts];
+  const refuse = (problem: string, cure: string): never => {
+    throw new UserError({ code: "store-unusable", problem: `${url} ${problem}`, cure });
+  };
+  if (facts.encoding !== "UTF8")
+    refuse(`has the encoding ${facts.encoding}`, "make the database with `createdb -E UTF8 -T template0`");
+  if (!facts.fsync) refuse("runs with fsync off, so a power cut could lose jobs", "set fsync = on in postgresql.conf");
+  if (!facts.founded) await session.query(FOUNDATION, limitMs);
+  return [
+    ...(facts.full_page_writes
+      ? []
+      : ["full_page_writes is off: on most file systems a power cut can corrupt the store"]),
+    ...(facts.replicas_lag ? ["synchronous_standby_names is empty: promoting a replica can lose jobs"] : []),
+  ];
+}
+
+export async function schemaOf(
+  session: Session,
+  url: string,
+  migrations: readonly string[],
+  limitMs?: number,
+): Promise<number> {
+  const [row] = await session.query<{ schema: number }>("SELECT schema FROM progress", limitMs);
+  const schema = row?.schema ?? 0;
+  requireKnownSchema(url, schema, migrations);
+  return schema;
+}
+
+/** The migrations go as one message, and so are one transaction that never waits for this process. */
+export async function migrate(
+  session: Session,
+  url: string,
+  holder: string,
+  migrations: readonly string[],
+): Promise<void> {
+  const missing = migrations.slice(await schemaOf(session, url, migrations));
+  if (missing.length === 0) return;
+  const steps = [
+    `SELECT fence(${escapeLiteral(holder)})`,
+    ...missing,
+    `UPDATE progress SET schema = ${migrations.length}`,
+  ];
+  await session.query(steps.join(";\n"));
+}
