@@ -31,6 +31,7 @@ export class Plan {
   readonly iwd: string;
   /** Tells this job from those of other pools, whose runs may have the same names and share a folder with it. */
   readonly identity: string;
+  readonly hasRunBefore: boolean;
   private readonly job: ClassAd;
   private readonly slot: ClassAd;
   private readonly outputFolder: string;
@@ -43,6 +44,7 @@ export class Plan {
     this.iwd = this.text("Iwd") ?? "";
     if (!isAbsolute(this.iwd)) throw badAd("the job's Iwd is not an absolute path", "set it with condor_qedit");
     this.identity = this.job.string("GlobalJobId") ?? "";
+    this.hasRunBefore = (this.job.number("JobRunCount") ?? 0) > 1;
     const outputFolder = this.text("OutputDestination") ?? this.text("OutputDirectory") ?? "";
     this.outputFolder = resolve(this.iwd, local(outputFolder));
     const remaps = parseRemaps(this.text("TransferOutputRemaps") ?? "");

@@ -17,7 +17,7 @@ import { pacer, piecesOf, syncFile, syncFolder, withFile, writeAll } from "./dis
 import { below, DETECTED } from "./names.ts";
 import type { Output, Plan } from "./plan.ts";
 import { FileProblem, Problems } from "./problems.ts";
-import { findStaged, followLinks } from "./staging.ts";
+import { findStaged, followLinks, removeOtherRuns } from "./staging.ts";
 
 const OVERWRITE =
   constants.O_WRONLY | constants.O_CREAT | constants.O_TRUNC | constants.O_NONBLOCK | constants.O_NOCTTY;
@@ -34,6 +34,7 @@ interface Move {
 
 /** A staged file is gone only once it is in place, so a second call finishes what a crash cut short. */
 export async function publish(run: RunId, plan: Plan): Promise<Hold | undefined> {
+  if (plan.hasRunBefore) await removeOtherRuns(run, plan);
   const publisher = new Publisher(plan);
   for (const output of plan.outputs()) await publisher.publishOutput(run, output);
   return publisher.finish();

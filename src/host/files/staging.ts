@@ -1,9 +1,10 @@
 /**
- * Each of a run's outputs is staged under a hidden name that follows from the run and the output, beside its
+ * Each of a run's outputs is staged under a hidden name that follows from the job, the run and the output, beside its
  * destination or else in the job's Iwd. So there is no record to keep, and publishing a file is one rename.
  */
 import { createHash } from "node:crypto";
 import { lstatSync, readlinkSync, realpathSync, type Stats, statSync } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { systemCodeOf } from "../../base/errors.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
@@ -17,9 +18,21 @@ const STICKY = 0o1000;
 
 /** Where an output may be staged, best first. */
 export function stagingPlaces(run: RunId, plan: Plan, output: Output): string[] {
-  const digest = createHash("sha256").update(`${plan.identity}\0${run}\0${output.source}`).digest("hex");
-  const name = STAGING_PREFIX + digest.slice(0, 24);
-  return [...new Set([...foldersNear(output), plan.iwd].map((folder) => join(folder, name)))];
+  const name = stemOf(run, plan) + digestOf(output.source);
+  return stagingFolders(plan, output).map((folder) => join(folder, name));
+}
+
+/**
+ * The order to discard an earlier run's output can be lost, or overtaken by its upload. So the run that counts looks for
+ * what the others left, as far as the folders can be listed.
+ */
+export async function removeOtherRuns(run: RunId, plan: Plan): Promise<void> {
+  const [jobStem, runStem] = [STAGING_PREFIX + digestOf(plan.identity), stemOf(run, plan)];
+  for (const folder of new Set(plan.outputs().flatMap((output) => stagingFolders(plan, output)))) {
+    for (const name of await readdir(folder).catch(() => [])) {
+      if (name.startsWith(jobStem) && !name.startsWith(runStem)) await removeTree(join(folder, name)).catch(() => {});
+    }
+  }
 }
 
 export function findStaged(run: RunId, plan: Plan, output: Output): { path: string; stats: Stats }[] {
@@ -42,6 +55,18 @@ export function followLinks(start: string): { path: string; stats: Stats | undef
     path = resolve(realpathSync.native(dirname(path)), readlinkSync(path));
   }
   throw new FileProblem("ELOOP", "Too many levels of symbolic links", "remove the link that leads back to itself");
+}
+
+function stemOf(run: RunId, plan: Plan): string {
+  return STAGING_PREFIX + digestOf(plan.identity) + digestOf(run);
+}
+
+function digestOf(text: string): string {
+  return createHash("sha256").update(text).digest("hex").slice(0, 16);
+}
+
+function stagingFolders(plan: Plan, output: Output): string[] {
+  return [...new Set([...foldersNear(output), resolve(plan.iwd)])];
 }
 
 /** A folder may come to exist between staging and publishing, so the list for one includes the list for none. */

@@ -131,6 +131,22 @@ describe("staging", () => {
     expect(readTree(run.iwd)).toEqual({ f: "old" });
   });
 
+  test("the run that counts clears what an earlier one left, and leaves other jobs' staging alone", async () => {
+    const run = await startRun({ TransferOutput: "f", GlobalJobId: "mine", JobRunCount: 2 });
+    const inputs = await run.fetch();
+    const stageAs = async (id: string, GlobalJobId: string) => {
+      Object.assign(run.files, { run: id, job: { ...run.files.job, GlobalJobId } });
+      writeTree(run.folder, { f: id });
+      await run.stage(inputs);
+    };
+    await stageAs("given up", "mine");
+    await stageAs("unrelated", "another");
+    await stageAs("counts", "mine");
+    await run.user.publish(run.files);
+    expect(Object.values(readTree(run.iwd)).sort()).toEqual(["counts", "unrelated"]);
+    expect(readFileSync(`${run.iwd}/f`, "utf8")).toBe("counts");
+  });
+
   test("a repeated upload replaces the earlier one, even one that still hangs", async () => {
     const run = await startRun({});
     const inputs = await run.fetch();
