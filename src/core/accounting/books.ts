@@ -16,6 +16,9 @@ export type Bound =
       readonly used: number;
     };
 
+/** The claims that are taken as given up. */
+type Relief = readonly Charge[] | "all";
+
 const SLACK = 1e-6;
 
 /**
@@ -113,13 +116,15 @@ export class Books {
   }
 
   /** The first bound that the charge would pass, if the `relief` were given up for it. */
-  boundOn(charge: Charge, relief: readonly Charge[] = []): Bound | undefined {
+  boundOn(charge: Charge, relief: Relief = []): Bound | undefined {
     const { submitter, weight, limits } = charge;
     const less = (used: number, part: (other: Charge) => number): number =>
-      Math.max(
-        0,
-        relief.reduce((left, other) => left - part(other), used),
-      );
+      relief === "all"
+        ? 0
+        : Math.max(
+            0,
+            relief.reduce((left, other) => left - part(other), used),
+          );
     const ceiling = this.accounts.get(submitter)?.record.ceiling;
     if (ceiling !== undefined) {
       const used = less(this.usageOf(submitter), (other) => (other.submitter === submitter ? other.weight : 0));
@@ -144,19 +149,14 @@ export class Books {
   }
 
   /** The same, but for a quota that autoregroup gets round. */
-  firmBoundOn(charge: Charge, relief: readonly Charge[] = []): Bound | undefined {
+  firmBoundOn(charge: Charge, relief: Relief = []): Bound | undefined {
     const bound = this.boundOn(charge, relief);
     return bound?.kind === "quota" && this.regroups(charge.submitter) ? undefined : bound;
   }
 
   /** The first bound that the charge would pass even if nothing else ran. */
   lastingBoundOn(charge: Charge): Bound | undefined {
-    const everything = {
-      submitter: charge.submitter,
-      weight: Number.POSITIVE_INFINITY,
-      limits: charge.limits.map(([name]) => [name, Number.POSITIVE_INFINITY] as const),
-    };
-    return this.firmBoundOn(charge, [everything]);
+    return this.firmBoundOn(charge, "all");
   }
 
   notePreempted(submitter: string, nowMs: number): void {

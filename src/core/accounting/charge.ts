@@ -10,6 +10,7 @@ export interface Charge {
 }
 
 const MOST_WEIGHT = 1e9;
+const NO_LIMITS: Charge["limits"] = [];
 
 /** `slot` is the ad of the claim: the dynamic slot, if there is one. */
 export function chargeFor(job: ClassAd, slot: ClassAd, env: Environment): Charge {
@@ -19,7 +20,7 @@ export function chargeFor(job: ClassAd, slot: ClassAd, env: Environment): Charge
 
 /** Reads `license, database:2`. An amount that is no positive number counts as 1. */
 function limitsOf(text: string | undefined): Charge["limits"] {
-  if (!text) return [];
+  if (!text) return NO_LIMITS;
   const amounts = new Map<string, number>();
   for (const [, name = "", given] of text.toLowerCase().matchAll(/([\w.]+)(?:\s*:\s*([^\s,]+))?/g)) {
     const amount = Number(given);

@@ -27,9 +27,9 @@ export interface Rule {
 export type ExitVerdict = { kind: "complete" } | { kind: "runAgain"; reason: string } | { kind: "hold"; hold: Hold };
 
 const PERIODIC = [
-  ["hold", "PeriodicHold"],
-  ["release", "PeriodicRelease"],
-  ["remove", "PeriodicRemove"],
+  { action: "hold", name: "PeriodicHold" },
+  { action: "release", name: "PeriodicRelease" },
+  { action: "remove", name: "PeriodicRemove" },
 ] as const;
 
 const DURATIONS = [
@@ -46,14 +46,14 @@ const DURATIONS = [
 export function needsWatching(job: Readonly<Job>): boolean {
   if (isFinished(job)) return true;
   if (job.run && DURATIONS.some(({ attribute }) => job.ad.has(attribute))) return true;
-  return PERIODIC.some(([action, name]) => ownRule(job.ad, action, name));
+  return PERIODIC.some(({ action, name }) => ownRule(job.ad, action, name));
 }
 
 export function periodicStep(job: Readonly<Job>, systemRules: readonly Rule[], env: Environment): Step | undefined {
   if (job.status === Status.removed || job.run?.publishing) return undefined;
   const overrun = overrunOf(job, env);
   if (overrun) return held(job, overrun);
-  const ownRules = PERIODIC.flatMap(([action, name]) => ownRule(job.ad, action, name) ?? []);
+  const ownRules = PERIODIC.flatMap(({ action, name }) => ownRule(job.ad, action, name) ?? []);
   const rule = [...ownRules, ...systemRules].find((rule) => concerns(rule, job) && holds(rule, job.ad, env));
   if (!rule) return undefined;
   if (rule.action === "hold") return held(job, holdBy(rule, job.ad, env));

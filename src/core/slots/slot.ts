@@ -188,7 +188,8 @@ export class Slot {
 
   /** Unsuitable devices are best refused by a clause of the job's, which says more than a shortage. An edit may drop it. */
   private freeFor(job: ClassAd, stock: Stock, env: Environment): number {
-    const [name, free] = [stock.name, this.availableOf(stock)];
+    const { name } = stock;
+    const free = this.availableOf(stock);
     if (!stock.hasDevices || testsDevicesItself(job, name)) return free;
     return Math.min(free, this.assetsFor(job, name, env).length);
   }

@@ -102,12 +102,8 @@ export class Attributes {
   protected put(name: string, stored: Stored): void {
     const { shape } = this;
     const slot = shape.leadsTo(name) ? -1 : finders.get(name).slotIn(shape);
-    if (slot >= 0) {
-      this.values[slot] = stored;
-    } else {
-      this.shape = shape.with(name);
-      this.values.push(stored);
-    }
+    if (slot < 0) this.shape = shape.with(name);
+    this.values[slot < 0 ? shape.size : slot] = stored;
   }
 
   protected trim(formerSize: number): void {
