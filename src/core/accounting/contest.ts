@@ -1,4 +1,4 @@
-import { type AdRecord, realField } from "../../languages/classad/index.ts";
+import { type AdChanges, Real } from "../../languages/classad/index.ts";
 import type { Books } from "./books.ts";
 import type { Charge } from "./charge.ts";
 import type { GroupTree } from "./groups.ts";
@@ -12,9 +12,18 @@ export type Defence = "ownJob" | "priority" | "margin" | "share" | "floor" | "qu
  */
 const MARGIN = 1.2;
 
+interface Standing {
+  readonly priority: Real;
+  readonly usage: Real;
+  readonly group: string;
+  readonly groupQuota: Real;
+  readonly groupUsage: Real;
+}
+
 /** What the books say of a waiting job's claim against those of running jobs. */
 export class Contest {
   private readonly priority: number;
+  private ours: Standing | undefined;
 
   constructor(
     private readonly books: Books,
@@ -57,24 +66,37 @@ export class Contest {
   }
 
   /** What `PREEMPTION_REQUIREMENTS` and `PREEMPTION_RANK` may read of both sides. */
-  attributesAgainst(victim: Charge): AdRecord {
+  attributesAgainst(victim: Charge): AdChanges {
+    const theirs = this.standingOf(victim);
+    this.ours ??= this.standingOf(this.charge);
+    const { ours } = this;
     return {
-      ...this.attributesOf("Remote", victim),
-      ...this.attributesOf("Submitter", this.charge),
-      SubmittorPrio: realField(this.priority),
+      RemoteUserPrio: theirs.priority,
+      RemoteUserResourcesInUse: theirs.usage,
+      RemoteGroup: theirs.group,
+      RemoteNegotiatingGroup: theirs.group,
+      RemoteGroupQuota: theirs.groupQuota,
+      RemoteGroupResourcesInUse: theirs.groupUsage,
+      RemoteAutoregroup: false,
+      SubmitterUserPrio: ours.priority,
+      SubmitterUserResourcesInUse: ours.usage,
+      SubmitterGroup: ours.group,
+      SubmitterNegotiatingGroup: ours.group,
+      SubmitterGroupQuota: ours.groupQuota,
+      SubmitterGroupResourcesInUse: ours.groupUsage,
+      SubmitterAutoregroup: false,
+      SubmittorPrio: ours.priority,
     };
   }
 
-  private attributesOf(side: string, charge: Charge): AdRecord {
+  private standingOf(charge: Charge): Standing {
     const group = this.books.groups.of(charge.submitter);
     return {
-      [`${side}UserPrio`]: realField(this.priorityOf(charge)),
-      [`${side}UserResourcesInUse`]: realField(this.books.usageOf(charge.submitter)),
-      [`${side}Group`]: group.name,
-      [`${side}NegotiatingGroup`]: group.name,
-      [`${side}GroupQuota`]: realField(group.parent ? group.quota : group.ownQuota),
-      [`${side}GroupResourcesInUse`]: realField(group.parent ? group.usage : group.ownUsage),
-      [`${side}Autoregroup`]: false,
+      priority: new Real(this.priorityOf(charge)),
+      usage: new Real(this.books.usageOf(charge.submitter)),
+      group: group.name,
+      groupQuota: new Real(group.parent ? group.quota : group.ownQuota),
+      groupUsage: new Real(group.parent ? group.usage : group.ownUsage),
     };
   }
 

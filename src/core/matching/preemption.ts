@@ -55,7 +55,7 @@ export function mayPreemptIn(slot: Slot, { isConsidered, requirements }: Preempt
 
 /** One waiting job's designs on one slot that has no room for it. */
 export class Preemption<Victim extends Occupant> {
-  private readonly room: Room;
+  private measuredRoom: Room | undefined;
   private readonly prospect: ClassAd;
   private readonly charge: Charge;
   private readonly contest: Contest;
@@ -68,18 +68,24 @@ export class Preemption<Victim extends Occupant> {
     private readonly occupants: readonly Victim[],
     private readonly setting: Setting,
   ) {
-    const { books, kept, env, nowMs } = setting;
-    this.room = new Room(job, slot, kept, env);
+    const { books, env, nowMs } = setting;
     this.prospect = prospectOf(job, slot, env);
     this.charge = chargeFor(job, this.prospect, env);
     this.contest = new Contest(books, this.charge, nowMs);
+  }
+
+  private get room(): Room {
+    this.measuredRoom ??= new Room(this.job, this.slot, this.setting.kept, this.setting.env);
+    return this.measuredRoom;
   }
 
   /** The fewest and most fitting jobs to evict. A job that would not fit even then evicts nobody. */
   plan(): Plan<Victim> | undefined {
     const { policy, matching, env } = this.setting;
     if (!policy.isConsidered) return undefined;
-    const candidates = this.inOrder(this.occupants.filter((occupant) => this.hindrancesTo(occupant).next().done));
+    const unhindered = this.occupants.filter((occupant) => this.hindrancesTo(occupant).next().done);
+    if (unhindered.length === 0) return undefined;
+    const candidates = this.inOrder(unhindered);
     const takesSeveral = policy.takesSeveral && this.slot.offer.partitionable;
     const several = takesSeveral ? this.gather(candidates.filter((victim) => !this.isRetiring(victim))) : [];
     const victims = [several, ...this.singlesAmong(candidates)].find((set) => this.isFair(set) && this.wouldStart(set));
@@ -197,7 +203,7 @@ export class Preemption<Victim extends Occupant> {
 
   /** Positive if the machine likes the waiting job better than the running one. */
   private liking(victim: Victim): number {
-    if (this.slot.ad.get("Rank")?.kind === "literal") return 0;
+    if (!this.slot.ranksJobs) return 0;
     return getOrAdd(this.likings, victim, () => {
       const ad = victim.ad();
       return (ad.number("Rank", this.job, this.setting.env) || 0) - (ad.number("CurrentRank") ?? 0);

@@ -44,6 +44,8 @@ export class Slot {
   withheld: Resources = {};
   /** Goes up whenever the expressions in its ads may have changed. */
   revision = 0;
+  /** Goes up whenever a claim comes or goes. */
+  turnover = 0;
   /** Whether its `Rank` can tell one job from another. */
   ranksJobs: boolean;
   private readonly stocks: Stock[];
@@ -88,12 +90,12 @@ export class Slot {
   /** The least that a job would hold here. */
   needOf(job: ClassAd, env: Environment): Resources {
     if (!this.offer.partitionable) return this.offer.resources;
-    return Object.fromEntries(this.stocks.map((stock) => [stock.name, this.requestOf(job, stock, env)]));
+    return this.amounts((stock) => this.requestOf(job, stock, env));
   }
 
   /** What a job could have of each resource now, the cap aside. */
   get available(): Resources {
-    return Object.fromEntries(this.stocks.map((stock) => [stock.name, this.availableOf(stock)]));
+    return this.amounts((stock) => this.availableOf(stock));
   }
 
   /** Whether the machine's cap leaves room for this many more cores. */
@@ -178,6 +180,12 @@ export class Slot {
     return ad;
   }
 
+  private amounts(amountOf: (stock: Stock) => number): Resources {
+    const amounts: Record<string, number> = {};
+    for (const stock of this.stocks) amounts[stock.name] = amountOf(stock);
+    return amounts;
+  }
+
   private availableOf({ name, free }: Stock): number {
     return free - (this.withheld[name] ?? 0);
   }
@@ -196,6 +204,7 @@ export class Slot {
 
   private adjust(claim: Claim, sign: 1 | -1): void {
     const { dynamicId = 0 } = claim;
+    this.turnover++;
     this.claimsByDynamicId[dynamicId] = (this.claimsByDynamicId[dynamicId] ?? 0) - sign;
     for (const stock of this.stocks) stock.free += sign * this.amountHeld(claim, stock.name);
     this.advertiseFree();

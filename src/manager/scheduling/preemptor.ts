@@ -1,18 +1,15 @@
 import { Heap, type HeapItem } from "../../base/heap.ts";
-import { getOrAdd } from "../../base/maps.ts";
 import { compareRanks } from "../../core/matching/judge.ts";
 import type { Lane } from "../../core/matching/lineup.ts";
-import { mayPreemptIn, type Occupant, type Plan, Preemption } from "../../core/matching/preemption.ts";
-import { type Job, tenancyOf } from "../../core/queue/job.ts";
-import type { ClassAd } from "../../languages/classad/index.ts";
+import { mayPreemptIn, type Plan, Preemption } from "../../core/matching/preemption.ts";
+import type { Job } from "../../core/queue/job.ts";
 import type { SlotAds } from "../ads/slot-ads.ts";
 import type { Context } from "../context.ts";
-import type { Attempt, Runs } from "../queue/runs.ts";
+import type { Runs } from "../queue/runs.ts";
 import type { Negotiator } from "./negotiators.ts";
 import type { Reservations } from "./reservations.ts";
 import type { Site, Survey } from "./survey.ts";
-
-type Victim = Occupant & { readonly attempt: Attempt };
+import { type Victim, Victims } from "./victims.ts";
 
 interface Option extends HeapItem {
   readonly site: Site;
@@ -32,29 +29,22 @@ export class Preemptor {
     const { negotiator } = survey;
     if (survey.lanes.length === 0 || !negotiator.matchmaker.mayPreempt) return;
     const sites = survey.sites.filter(({ slot }) => mayPreemptIn(slot, negotiator.settings.preemption));
-    const ads = new Map<Attempt, ClassAd>();
+    const victims = new Victims(this.parts);
     const planFor = (job: Job, site: Site): Plan<Victim> | undefined =>
-      survey.isUsable(site) ? this.preemptionOf(job, site, negotiator, ads).plan() : undefined;
+      survey.isUsable(site) ? this.preemptionOf(job, site, negotiator, victims).plan() : undefined;
     for (const lane of sites.length > 0 ? survey.lanes : []) await this.serve(survey, lane, sites, planFor);
   }
 
-  /** `ads` saves making an occupant's ad again for each job that is considered. */
   preemptionOf(
     job: Job,
-    { machine, slot }: Site,
+    site: Site,
     { settings, books, matchmaker }: Negotiator,
-    ads = new Map<Attempt, ClassAd>(),
+    victims = new Victims(this.parts),
   ): Preemption<Victim> {
     const { env, clock } = this.context;
-    const { runs, slotAds, reservations } = this.parts;
-    const occupants = [...slot.claims].flatMap(([id, claim]) => {
-      const attempt = runs.find(id);
-      if (!attempt || attempt.run.notice) return [];
-      const { activity } = tenancyOf(attempt.run);
-      const ad = (): ClassAd => getOrAdd(ads, attempt, () => slotAds.occupied(machine, slot, attempt));
-      return { attempt, claim, charge: attempt.run.charge, isLeaving: ["Vacating", "Killing"].includes(activity), ad };
-    });
-    return new Preemption(job.ad, slot, occupants, {
+    const { reservations } = this.parts;
+    const { slot } = site;
+    return new Preemption(job.ad, slot, victims.in(site), {
       policy: settings.preemption,
       matching: settings.matching,
       books,
