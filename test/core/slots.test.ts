@@ -107,3 +107,12 @@ test("each slot's ad has its policy, in which the vanilla form of a knob wins", 
   expect([first.evaluate("Preempt"), second.evaluate("Preempt")]).toEqual([true, false]);
   expect(first.toRecord()).toMatchObject({ Kill: true, MaxJobRetirementTime: 0, StartdJobAttrs: "Owner,Project" });
 });
+
+test.each(["", 'STARTD_ATTRS = machine\nmachine = "alias"'])(
+  "slots that share an ad each show their own offer",
+  (text) => {
+    for (const offer of offers(`NUM_SLOTS = 2\n${text}`)) {
+      expect(new Slot(offer).offeredAd.entries()).toEqual(ClassAd.fromRecord(offer.ad).entries());
+    }
+  },
+);

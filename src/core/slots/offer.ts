@@ -43,7 +43,7 @@ export interface Claim {
 }
 
 /** What tells apart slots that are otherwise alike. Disk is measured, so it is seldom the same twice. */
-const INDIVIDUAL = ["Name", "Machine", "SlotID", "Disk", "TotalDisk", "TotalSlotDisk"];
+const INDIVIDUAL = /^(Name|Machine|SlotID|Disk|TotalDisk|TotalSlotDisk)$/i;
 
 const commonAds = new TextCache((json) => ClassAd.fromRecord(JSON.parse(json)), 1 << 22);
 
@@ -51,9 +51,8 @@ const commonAds = new TextCache((json) => ClassAd.fromRecord(JSON.parse(json)), 
 export function adOfOffer({ ad }: SlotOffer): ClassAd {
   const common = { ...ad };
   const own: AdRecord = {};
-  for (const name of INDIVIDUAL) {
-    const field = ad[name];
-    if (field === undefined) continue;
+  for (const [name, field] of Object.entries(ad)) {
+    if (!INDIVIDUAL.test(name)) continue;
     own[name] = field;
     // This keeps its place in the order of the attributes.
     common[name] = 0;

@@ -2,11 +2,11 @@ import { Attributes, isExpr, toStored } from "./attributes.ts";
 import { programOf } from "./compiler.ts";
 import { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
 import { type Expr, literal } from "./expr.ts";
-import { type AdChanges, type AdRecord, type Field, fieldToStored, putField, storedToField } from "./field.ts";
+import { type AdChanges, type AdRecord, fieldToStored, putField, storedToField } from "./field.ts";
 import { withBudget } from "./limits.ts";
 import { keyOf } from "./names.ts";
 import { type Datum, List, run, Scope } from "./runtime.ts";
-import { ERROR, type Real, type Scalar, toBoolean, toNumber } from "./scalar.ts";
+import { ERROR, type Scalar, toBoolean, toNumber } from "./scalar.ts";
 
 export type Value = Scalar | ListValue | ClassAd;
 
@@ -48,10 +48,8 @@ export class ClassAd extends Attributes {
 
   assign(record: Readonly<AdChanges>): void {
     const { size } = this.shape;
-    const fields = Object.values<Field | Real | undefined>(record);
-    let index = 0;
-    for (const name of Object.keys(record)) {
-      const field = fields[index++];
+    for (const name in record) {
+      const field = record[name];
       if (field !== undefined) this.put(name, fieldToStored(field));
     }
     this.trim(size);

@@ -91,3 +91,15 @@ test("a list's items are evaluated in the ad where it was found", () => {
   const [sum, nested] = list.values();
   expect([sum, (nested as ClassAd).number("k")]).toEqual([3, 5]);
 });
+
+test("a function of one attribute follows it, wherever it is found and whatever it refers to", () => {
+  const ad = ClassAd.fromRecord({ Rounded: exprField("quantize(Size, {10})"), Size: 1 });
+  const seen = [ad.number("Rounded"), ad.number("Rounded")];
+  for (const change of [{ Size: 11 }, { Size: exprField("Base"), Base: 21 }, { Base: 31 }]) {
+    ad.assign(change);
+    seen.push(ad.number("Rounded"));
+  }
+  ad.delete("Size");
+  for (const Size of [41, 51]) seen.push(ad.number("Rounded", ClassAd.fromRecord({ Size })));
+  expect(seen).toEqual([10, 10, 20, 30, 40, 50, 60]);
+});
