@@ -1,33 +1,40 @@
 import type { Duplex } from "node:stream";
-import type { Clock } from "../base/clock.ts";
+import type { Cancel, Clock } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
+import { Turns } from "../base/turns.ts";
+import type { KeyAndCertificate } from "../core/tokens.ts";
 import type { UserFiles } from "../host/files/user-files.ts";
 import type { Config } from "../languages/config/index.ts";
-import { type FromAccessPoint, runFiles, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
-import { accessPointNameOf, poolAddress } from "../protocol/addresses.ts";
+import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
+import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
 import { type Greeting, MANAGER_AWAY, PROTOCOL_VERSION, type Reply, type Welcome } from "../protocol/greeting.ts";
-import type { Dial, Link, Peer } from "../protocol/link.ts";
+import { type Dial, isLocal, type Link, type LocalPeer, type Proof, type RemotePeer } from "../protocol/link.ts";
+import { arrivedFrom, nameOf, type Principal, principal, requireProof } from "../protocol/principal.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
-import { type Admission, receive, serveCalls, validated } from "../protocol/serving.ts";
+import { type Admission, MOST_CALLS_AT_ONCE, receive, serveCalls, validated } from "../protocol/serving.ts";
+import { TokenLinks } from "../protocol/token-links.ts";
 import { Uplink } from "../protocol/uplink.ts";
 import { LogWriter } from "./log-writer.ts";
 import { Publisher } from "./publisher.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
+import { type Client, vouchFor } from "./vouching.ts";
 
 export interface AccessPointOptions {
   readonly config: Config;
   readonly clock: Clock;
   readonly log: Log;
   readonly dial: Dial;
+  /** Starts to listen for other machines, or goes on with a new certificate. */
+  readonly listen?: (credentials: KeyAndCertificate) => Promise<NetworkAddress>;
   /** Only in a pool that is for its owner alone. */
   readonly rootMaySubmit: boolean;
   /** Whether a caller runs as the access point's own account, or as root. */
-  isOwnAccount(peer: Peer): boolean;
+  isOwnAccount(peer: LocalPeer): boolean;
   filesOf(owner: string): UserFiles;
 }
 
-const READING: ReadonlySet<QueueRequest["kind"]> = new Set(["queryJobs", "groupJobs", "queryHistory", "whyJob"]);
+const LISTEN_RETRY_MS = 5000;
 const MANAGER_IS_AWAY = { code: MANAGER_AWAY, problem: "it has no link to the manager" };
 
 /** Where users and their files meet the pool. It keeps no state: it vouches for callers, and acts for the manager. */
@@ -38,6 +45,9 @@ export class AccessPoint {
   private readonly logWriter: LogWriter;
   private readonly publisher: Publisher;
   private readonly unanswered = new Map<number, (reply: Omit<Reply, "id">) => void>();
+  private readonly turns = new Turns(MOST_CALLS_AT_ONCE);
+  private readonly tokenLinks = new TokenLinks();
+  private cancelListening: Cancel | undefined;
   private lastId = 0;
 
   constructor(private readonly options: AccessPointOptions) {
@@ -76,44 +86,66 @@ export class AccessPoint {
   }
 
   private async admit(link: Link<unknown>, detach: () => Duplex, greeting: Greeting): Promise<Admission> {
-    const { welcome, options } = this;
-    const { peer } = link;
-    if (greeting.role === "client") {
-      this.settings.authorization.require(peer.account, "READ");
-      return {
-        welcome,
-        serve: () => serveCalls(link, queueRequest, options.log, (request) => this.forward(peer, request)),
-      };
-    }
-    if (greeting.role !== "transfer")
-      throw new UserError({ code: "wrong-daemon", problem: "this is an access point, not the manager" });
-    if (!options.isOwnAccount(peer)) this.settings.authorization.require(peer.account, "DAEMON");
-    const { owner, ...runOfJob } = validated(
-      runFiles,
-      await this.ask((id) => ({ kind: "findRun", id, run: greeting.run })),
-    );
-    const files = options.filesOf(owner);
-    const broke = (error: unknown): void =>
-      options.log.warn({ run: greeting.run, problem: messageOf(error) }, "a transfer broke off");
-    return { welcome, serve: () => void files.serve(runOfJob, detach()).catch(broke) };
+    if (greeting.role === "client") return this.admitClient(link, greeting);
+    if (greeting.role === "transfer") return this.admitTransfer(link, detach, greeting);
+    throw new UserError({ code: "wrong-daemon", problem: "this is an access point, not the manager" });
   }
 
-  private async forward(peer: Peer, request: QueueRequest): Promise<unknown> {
-    const { authorization, superUsers, trustsAllUsers, queue } = this.settings;
-    const { account } = peer;
-    authorization.require(account, READING.has(request.kind) ? "READ" : "WRITE");
-    if (request.kind === "reserveCluster" && peer.uid === 0 && !this.options.rootMaySubmit) {
-      throw new UserError({
-        code: "root-may-not-submit",
-        problem: "Submitting jobs as user/group 0 (root) is not allowed for security reasons.",
-        cure: "submit as an ordinary user",
+  private async admitClient(link: Link<unknown>, greeting: Extract<Greeting, { role: "client" }>): Promise<Admission> {
+    const { peer } = link;
+    const client: Client = isLocal(peer)
+      ? { principal: { account: peer.account }, isRoot: peer.uid === 0, isOwnAccount: this.options.isOwnAccount(peer) }
+      : { principal: await this.identify(peer, requireProof(greeting.proof)), reader: greeting.reader };
+    const { account } = vouchFor(client, "queryJobs", this.settings, this.options.rootMaySubmit);
+    const name = client.principal.token?.machine === undefined ? account : `${account} on ${nameOf(client.principal)}`;
+    const forward = (request: QueueRequest): Promise<unknown> =>
+      this.turns.take(`${name} ${request.kind}`, async () => {
+        const caller = vouchFor(client, request.kind, this.settings, this.options.rootMaySubmit);
+        return this.ask((id) => ({ kind: "call", id, caller, request }));
       });
+    return {
+      welcome: { ...this.welcome, account },
+      standing: { kind: "user", name },
+      serve: () => serveCalls(link, queueRequest, this.options.log, forward),
+    };
+  }
+
+  private async identify(peer: RemotePeer, proof: Proof): Promise<Principal> {
+    this.tokenLinks.add(proof.token, peer);
+    const holder = await this.ask((id) => ({ kind: "identify", id, proof, binding: peer.binding }));
+    return arrivedFrom(validated(principal, holder), peer);
+  }
+
+  private async admitTransfer(
+    { peer }: Link<unknown>,
+    detach: () => Duplex,
+    { run, ticket }: Extract<Greeting, { role: "transfer" }>,
+  ): Promise<Admission> {
+    const { owner, token, ...files } = validated(
+      foundRun,
+      await this.ask((id) => ({ kind: "findRun", id, run, ticket })),
+    );
+    if (token !== undefined && !isLocal(peer)) this.tokenLinks.add(token, peer);
+    const userFiles = this.options.filesOf(owner);
+    const broke = (error: unknown): void =>
+      this.options.log.warn({ run, problem: messageOf(error) }, "a transfer broke off");
+    return {
+      welcome: { ...this.welcome, account: owner },
+      standing: { kind: "transfer" },
+      serve: () => void userFiles.serve(files, detach()).catch(broke),
+    };
+  }
+
+  /** Until it listens, jobs that have files to move wait for it, so it keeps trying. */
+  private async listen(credentials: KeyAndCertificate): Promise<void> {
+    const { listen, log, clock } = this.options;
+    this.cancelListening?.();
+    try {
+      if (listen) this.uplink.send({ kind: "listening", address: await listen(credentials) });
+    } catch (error) {
+      log.error({ problem: messageOf(error) }, "other machines cannot reach this access point");
+      this.cancelListening = clock.after(LISTEN_RETRY_MS, () => void this.listen(credentials));
     }
-    const isSuperUser =
-      trustsAllUsers ||
-      (peer.uid !== 0 && this.options.isOwnAccount(peer)) ||
-      superUsers.some((name) => name === account || name === `${account}@${queue.domain}`);
-    return this.ask((id) => ({ kind: "call", id, caller: { account, isSuperUser }, request }));
   }
 
   private async ask(question: (id: number) => FromAccessPoint): Promise<unknown> {
@@ -132,6 +164,11 @@ export class AccessPoint {
         return this.unanswered.get(message.id)?.(message);
       case "log":
         return this.logWriter.add(message);
+      case "certificate":
+        return void this.listen(message);
+      case "tokensEnded":
+        for (const token of message.tokens) this.tokenLinks.cut(token);
+        return;
       case "publish":
         return void this.publisher.publish(message);
       case "discard":

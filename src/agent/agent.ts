@@ -17,6 +17,7 @@ import type { Leaving } from "../protocol/role-messages.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { Uplink } from "../protocol/uplink.ts";
 import type { ExitScreen } from "./exit-screen.ts";
+import type { Routes } from "./routes.ts";
 import { healthLimitsOf, SelfDefence } from "./self-defence.ts";
 import { Tenants } from "./tenants.ts";
 import { patienceOf, Uselessness } from "./uselessness.ts";
@@ -30,6 +31,8 @@ export interface AgentOptions {
   readonly dial: Dial;
   readonly runner: Runner;
   readonly exits?: ExitScreen;
+  /** What the runner finds access points by. */
+  readonly routes?: Routes;
   readonly freeDiskKiB: number;
   /** Finds devices, such as GPUs. */
   readonly discover?: (config: Config) => Parameters<typeof offersOf>[2];
@@ -84,7 +87,10 @@ export class Agent {
       schema: toAgent,
       connected: () => this.sayHello(),
       message: (message) => this.handle(message),
-      lost: () => this.templates.clear(),
+      lost: () => {
+        this.templates.clear();
+        options.routes?.unlinked();
+      },
     });
     this.tenants.adopt();
     if (this.tenants.size > 0) log.info({ runs: this.tenants.size }, "adopted the runs of an earlier agent");
@@ -149,6 +155,7 @@ export class Agent {
     const { unfit, freeze } = this.condition;
     this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, unfit, freeze });
     for (const report of reports) this.uplink.send(report);
+    this.options.routes?.linked((message) => this.uplink.send(message));
   }
 
   private handle(message: ToAgent): void {
@@ -157,6 +164,8 @@ export class Agent {
     switch (message.kind) {
       case "pong":
         return this.options.runner.renewLease();
+      case "route":
+        return this.options.routes?.answered(message);
       case "freezeNoted":
         this.freeze = undefined;
         return;

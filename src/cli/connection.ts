@@ -12,8 +12,14 @@ export interface Connection<R extends Request> {
   call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>>;
 }
 
+export interface Dialled {
+  readonly link: SocketLink<unknown>;
+  /** How to greet, if the link is to a supervisor that will pass it on. */
+  readonly as?: { readonly role: "reader"; readonly accessPoint?: string };
+}
+
 export interface Route {
-  dial(): Promise<SocketLink<unknown>>;
+  dial(): Promise<Dialled>;
   /** How long to go on trying. */
   patienceMs(wasConnected: boolean): number;
   unreachable(cause: string): UserError;
@@ -31,8 +37,8 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
   let lastId = 0;
 
   const connect = async (): Promise<[SocketLink<unknown>, Welcome]> => {
-    const dialled = await route.dial();
-    const welcome = await whileWaiting(route, dialled, greet(dialled, { protocol: PROTOCOL_VERSION, role: "client" }));
+    const { link: dialled, as = { role: "client" as const } } = await route.dial();
+    const welcome = await whileWaiting(route, dialled, greet(dialled, { protocol: PROTOCOL_VERSION, ...as }));
     link = dialled;
     return [dialled, welcome];
   };

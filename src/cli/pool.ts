@@ -1,19 +1,18 @@
 import { existsSync } from "node:fs";
 import { UserError } from "../base/errors.ts";
-import { readSupervisorAddress } from "../host/daemon/address.ts";
-import { dialLocally } from "../host/local-socket.ts";
-import { isPersonalPool, isPoolAccount, supervisorPidFile } from "../host/pool-account.ts";
+import { isPersonalPool, supervisorPidFile } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";
-import { accessPointAddress, accessPointNameOf, managerAddress, poolAddress } from "../protocol/addresses.ts";
+import { accessPointNameOf } from "../protocol/addresses.ts";
 import type { Page, PoolRequest, QueueRequest, RequestOf } from "../protocol/requests.ts";
 import { type Connection, openConnection, type Route } from "./connection.ts";
+import { dialAccessPoint, dialManager, dialSupervisor } from "./dialling.ts";
 
 export type { Connection };
 
 export interface Endpoint {
   /** As given by `-pool`; by default `COLLECTOR_HOST`. */
   readonly pool?: string;
-  /** As given by `-name`; by default this machine's access point. */
+  /** As given by `-name`; by default `SCHEDD_HOST`, or else this machine's access point. */
   readonly name?: string;
 }
 
@@ -24,8 +23,9 @@ const CONTROL_PATIENCE_MS = 5000;
 const CONTROL_SILENCE_MS = 8000;
 
 export async function connectToQueue(config: Config, endpoint: Endpoint = {}): Promise<Connection<QueueRequest>> {
-  const name = endpoint.name === undefined ? accessPointNameOf(config) : await locate(config, endpoint);
-  return openConnection(routeTo(config, "access point", accessPointAddress(poolAddress(config, endpoint.pool), name)));
+  const { pool, name: wanted = config.get("SCHEDD_HOST") } = endpoint;
+  const name = wanted === undefined ? accessPointNameOf(config) : await locate(config, { pool, name: wanted });
+  return openConnection(routeTo(config, pool, "access point", () => dialAccessPoint(config, pool, name)));
 }
 
 export async function connectToPool(config: Config, endpoint: Endpoint = {}): Promise<Connection<PoolRequest>> {
@@ -39,8 +39,7 @@ export async function connectToRelay(config: Config, endpoint: Endpoint): Promis
 
 /** This machine's own supervisor. */
 export function connectToSupervisor(config: Config): Promise<Connection<RequestOf<"relay">>> {
-  const dial: Route["dial"] = async () =>
-    dialLocally(readSupervisorAddress(config), (uid) => isPoolAccount(config, uid));
+  const dial: Route["dial"] = async () => ({ link: await dialSupervisor(config) });
   const unreachable = (cause: string): UserError =>
     new UserError({
       code: "no-supervisor",
@@ -97,23 +96,23 @@ function patienceOf(config: Config): Route["patienceMs"] {
 }
 
 function routeToManager(config: Config, { pool }: Endpoint): Route {
-  return routeTo(config, "manager", managerAddress(poolAddress(config, pool)));
+  return routeTo(config, pool, "manager", () => dialManager(config, pool));
 }
 
-function routeTo(config: Config, daemon: string, address: string): Route {
-  const personal = isPersonalPool(config);
-  return {
-    dial: () => dialLocally(address, (uid) => isPoolAccount(config, uid)),
-    patienceMs: patienceOf(config),
-    unreachable: (cause) =>
-      new UserError({
-        code: "no-pool",
-        problem: personal
-          ? "no pool is running, and none is configured"
-          : `cannot reach the pool's ${daemon}: ${cause}`,
-        cure: personal
-          ? "start a pool of your own with `kuntur up`, or set CONDOR_CONFIG to use a site's"
-          : `start the pool with condor_master; if it is running, see DAEMON_LIST and the logs in ${config.string("LOG")}`,
-      }),
+function routeTo(config: Config, pool: string | undefined, daemon: string, dial: Route["dial"]): Route {
+  const unreachable = (cause: string): UserError => {
+    if (isPersonalPool(config) && pool === undefined && !process.env.KUNTUR_TOKEN) {
+      const cure = "start a pool of your own with `kuntur up`, or set CONDOR_CONFIG to use a site's";
+      return new UserError({ code: "no-pool", problem: "no pool is running, and none is configured", cure });
+    }
+    const isHere = pool === undefined && existsSync(config.string("LOG"));
+    return new UserError({
+      code: "no-pool",
+      problem: `cannot reach the pool's ${daemon}: ${cause}`,
+      cure: isHere
+        ? `start the pool with condor_master; if it is running, see DAEMON_LIST and the logs in ${config.string("LOG")}`
+        : "see that its condor_master runs; from another machine you also need a token, in KUNTUR_TOKEN",
+    });
   };
+  return { dial, patienceMs: patienceOf(config), unreachable };
 }

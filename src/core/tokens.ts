@@ -11,12 +11,19 @@ export const SCOPES = [
 ] as const;
 export type Scope = (typeof SCOPES)[number];
 
-/** Whom a token stands for. A machine's name may have `*` for any text, and `domain` is that of its users. */
+/** What a machine that runs jobs needs. An access point needs `ADVERTISE_SCHEDD` as well. */
+export const MACHINE_SCOPES: readonly Scope[] = ["READ", "ADVERTISE_MASTER", "ADVERTISE_STARTD"];
+
+/** A machine's name may have `*` for any text. As an access point, it speaks for the users of `domain` alone. */
+interface Machines {
+  readonly name: string;
+  readonly domain: string;
+}
+
+/** Whom a token stands for. An invitation is good only for getting machines tokens of their own, with its scopes. */
 export type Holder =
   | { readonly kind: "user"; readonly account: string; readonly domain: string }
-  | { readonly kind: "machine"; readonly name: string; readonly domain: string }
-  /** Good only for getting machines of such names tokens of their own, with the same scopes. */
-  | { readonly kind: "invitation"; readonly name: string; readonly domain: string };
+  | ({ readonly kind: "machine" | "invitation" } & Machines);
 
 /** What the pool knows of a token. Only its holder has the private key. */
 export interface TokenRecord {
@@ -27,8 +34,8 @@ export interface TokenRecord {
   readonly note?: string;
   readonly issuedBy: string;
   readonly issuedAtMs: number;
-  /** The id of the invitation that a machine joined with. */
-  readonly invitation?: string;
+  /** The token with which this one was obtained, such as a machine's invitation. */
+  readonly parent?: string;
   readonly expiresAtMs?: number;
   readonly revokedAtMs?: number;
 }
@@ -37,4 +44,13 @@ export interface TokenRecord {
 export interface KeyAndCertificate {
   readonly key: string;
   readonly certificate: string;
+}
+
+export function standingOf(token: TokenRecord, nowMs: number): "valid" | "expired" | "revoked" {
+  if (token.revokedAtMs !== undefined) return "revoked";
+  return nowMs < (token.expiresAtMs ?? Number.POSITIVE_INFINITY) ? "valid" : "expired";
+}
+
+export function describeHolder(holder: Holder): string {
+  return holder.kind === "user" ? `${holder.account}@${holder.domain}` : `${holder.kind} ${holder.name}`;
 }

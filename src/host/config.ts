@@ -6,7 +6,7 @@ import { condorHome, fixedFacts, overridableFacts, ownHome } from "./facts.ts";
 import { includeHost } from "./includes.ts";
 import { personalPoolSettings } from "./personal-pool.ts";
 
-const STANDARD_FILES = ["/etc/condor/condor_config", "/usr/local/etc/condor_config"];
+export const STANDARD_FILES = ["/etc/condor/condor_config", "/usr/local/etc/condor_config"];
 
 /** This machine's configuration or, if it has none, that of the user's personal pool. */
 export function loadConfig(options: Omit<ReadOptions, "files"> & { readonly env?: NodeJS.ProcessEnv } = {}): Config {

@@ -1,14 +1,13 @@
 import { connect, createServer, type Server, type Socket } from "node:net";
 import { systemCodeOf, UserError } from "../base/errors.ts";
-import type { Peer } from "../protocol/link.ts";
+import { CallerLink } from "../protocol/caller-link.ts";
+import type { LocalPeer } from "../protocol/link.ts";
 import { SocketLink } from "../protocol/socket-link.ts";
 import { accountById, peerUid } from "./system.ts";
 
 /** Node.js 20 pads an abstract name with NULs and later ones do not, so only a name of full length suits both. */
 const PATH_BYTES = 108;
 const BACKLOG = 4096;
-/** A daemon may send more than a user, so that whatever it passes on for one fits. */
-const MOST_MESSAGE_MIB = { trusted: 256, other: 32 };
 
 type Trust = (uid: number) => boolean;
 
@@ -19,20 +18,23 @@ function pathOf(address: string): string {
   return name.slice(0, PATH_BYTES - digest.length) + digest;
 }
 
-function linkOver(socket: Socket, isTrusted: Trust): SocketLink<unknown> {
+function peerOf(socket: Socket): LocalPeer {
   const uid = peerUid(socket);
-  const peer: Peer = { uid, account: accountById(uid)?.name ?? `uid${uid}` };
-  return new SocketLink(socket, peer, MOST_MESSAGE_MIB[isTrusted(uid) ? "trusted" : "other"]);
+  return { uid, account: accountById(uid)?.name ?? `uid${uid}` };
 }
 
 /** Listens on an abstract Unix socket, where the kernel tells each end the other's account. */
-export function listenLocally(
-  address: string,
-  isTrusted: Trust,
-  accept: (link: SocketLink<unknown>) => void,
-): Promise<Server> {
+export function listenLocally(address: string, isTrusted: Trust, accept: (link: CallerLink) => void): Promise<Server> {
   return new Promise((resolve, reject) => {
-    const server = createServer((socket) => accept(linkOver(socket, isTrusted)));
+    const server = createServer((socket) => {
+      const peer = peerOf(socket);
+      try {
+        accept(new CallerLink(socket, peer, isTrusted(peer.uid)));
+      } catch (error) {
+        if (!(error instanceof UserError)) throw error;
+        socket.destroy();
+      }
+    });
     server.on("error", (error) => {
       if (systemCodeOf(error) !== "EADDRINUSE") return reject(error);
       const cure = "stop it, or give this pool another COLLECTOR_HOST";
@@ -48,13 +50,13 @@ export function dialLocally(address: string, isTrusted: Trust): Promise<SocketLi
     const socket = connect({ path: pathOf(address) });
     socket.once("error", (error) => reject(new Error(`nothing answers at ${address} (${systemCodeOf(error)})`)));
     socket.once("connect", () => {
-      const link = linkOver(socket, isTrusted);
-      if (isTrusted(link.peer.uid)) return resolve(link);
-      link.close();
+      const peer = peerOf(socket);
+      if (isTrusted(peer.uid)) return resolve(new SocketLink(socket, peer));
+      socket.destroy();
       reject(
         new UserError({
           code: "untrusted-daemon",
-          problem: `${address} is served by ${link.peer.account}, which is not the account of this pool`,
+          problem: `${address} is served by ${peer.account}, which is not the account of this pool`,
           cure: "if that is the pool's account, name it in CONDOR_IDS",
         }),
       );

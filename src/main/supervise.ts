@@ -7,21 +7,22 @@ import { systemClock as clock } from "../host/clock.ts";
 import { loadDaemonConfig, persistKnob } from "../host/daemon/config.ts";
 import { SupervisorFiles } from "../host/daemon/files.ts";
 import { linkToChild } from "../host/daemon/link.ts";
+import { openAuditLog } from "../host/daemon/log.ts";
 import { reportStart, spawnNode } from "../host/daemon/process.ts";
-import { dialLocally, listenLocally } from "../host/local-socket.ts";
+import { listenLocally } from "../host/local-socket.ts";
+import { dialAsRole } from "../host/network/reach.ts";
 import { distFile } from "../host/paths.ts";
 import { isPoolAccount } from "../host/pool-account.ts";
 import { becomeSubreaper, reapOrphans } from "../host/system.ts";
 import type { Config } from "../languages/config/index.ts";
-import { managerAddress, poolAddress } from "../protocol/addresses.ts";
+import { managersOf } from "../protocol/addresses.ts";
 import type { Link } from "../protocol/link.ts";
-import { receive, serveCalls } from "../protocol/serving.ts";
-import { type RelayAnswer, type RelayRequest, relayRequest } from "../protocol/supervisor-messages.ts";
 import { Control } from "../supervisor/control.ts";
 import { LiveConfig } from "../supervisor/live-config.ts";
 import { linkToManager } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
+import { serveCommands } from "./supervisor-door.ts";
 
 /**
  * A role runs much code a little, and the optimizer of Node.js 20 would spend a third of its time compiling it all, on
@@ -76,7 +77,14 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
       uplink = joinPool(config.current, control, log);
     });
   };
-  const control = new Control({ clock, log, supervisor, config, startAfresh });
+  const control = new Control({
+    clock,
+    log,
+    audit: openAuditLog("supervisor", config.current),
+    supervisor,
+    config,
+    startAfresh,
+  });
   process.on("SIGHUP", () => void control.answer(undefined, { kind: "reconfig" }).catch(() => {}));
   process.on("SIGTERM", () => supervisor.shutDown("graceful"));
   process.on("SIGQUIT", () => supervisor.shutDown("fast"));
@@ -121,24 +129,8 @@ function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {
 }
 
 function joinPool(config: Config, control: Control, log: Log): { close(): void } {
-  const dial = async (): Promise<Link<unknown>> =>
-    dialLocally(managerAddress(poolAddress(config)), (uid) => isPoolAccount(config, uid));
+  const dial = async (): Promise<Link<unknown>> => dialAsRole(config, managersOf(config));
   return linkToManager({ clock, log, dial, control, host: config.string("FULL_HOSTNAME"), pid: process.pid });
-}
-
-/** Commands on this machine send what they would send to the manager, and so work while that is off. */
-function serveCommands(link: Link<unknown>, config: LiveConfig, control: Control, log: Log): void {
-  const host = config.current.string("FULL_HOSTNAME");
-  const caller = { account: link.peer.account, host };
-  const answer = async ({ request }: RelayRequest): Promise<RelayAnswer> => ({
-    ...(await control.answer(caller, request)),
-    host,
-  });
-  receive(link, log, ({ role }) => {
-    if (role !== "client") throw new UserError({ code: "wrong-daemon", problem: "a supervisor takes only commands" });
-    config.authorize(caller, { subsystem: "MASTER" }, "READ");
-    return { welcome: { name: host, address: `<${host}>` }, serve: () => serveCalls(link, relayRequest, log, answer) };
-  });
 }
 
 function writePidFile(path: string): void {

@@ -13,6 +13,8 @@ export interface Context {
   readonly clock: Clock;
   readonly env: Environment;
   readonly log: Log;
+  /** For administrative acts. */
+  readonly audit: Log;
   readonly store: Store;
   readonly journal: Journal;
   readonly queue: Queue;

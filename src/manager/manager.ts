@@ -1,23 +1,18 @@
 import { type Clock, secondsOf } from "../base/clock.ts";
-import { UserError } from "../base/errors.ts";
-import type { Log } from "../base/log.ts";
+import { type Log, silentLog } from "../base/log.ts";
 import { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import type { Level } from "../protocol/authorization.ts";
-import type { Greeting } from "../protocol/greeting.ts";
-import type { Link, Peer } from "../protocol/link.ts";
-import { type PoolRequest, poolRequest } from "../protocol/requests.ts";
-import { type Admission, receive, serveCalls } from "../protocol/serving.ts";
+import type { Link, LocalPeer } from "../protocol/link.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Context } from "./context.ts";
 import { Journal } from "./journal.ts";
 import { AccessSessions } from "./links/access-sessions.ts";
 import { AgentSessions } from "./links/agent-sessions.ts";
+import { Gate } from "./links/gate.ts";
 import { defragment } from "./machines/defragmenter.ts";
 import { assemble, type Parts } from "./parts.ts";
-import { answerPool } from "./requests.ts";
 import { Negotiators } from "./scheduling/negotiators.ts";
 import { forgetIdleAccounts } from "./scheduling/priorities.ts";
 import { managerSettingsOf } from "./settings.ts";
@@ -29,9 +24,10 @@ export interface ManagerOptions {
   readonly timing?: Timing;
   readonly env: Environment;
   readonly log: Log;
+  readonly audit?: Log;
   readonly store: Store;
   /** Whether a caller runs as the manager's own account, or as root. Its daemons need no `ALLOW_*` entry. */
-  isOwnAccount(peer: Peer): boolean;
+  isOwnAccount(peer: LocalPeer): boolean;
   /** A commit has failed. The manager has gone quiet, and must be replaced by one that loads the store afresh. */
   failed(error: unknown): void;
 }
@@ -41,7 +37,8 @@ export class Manager {
   readonly context: Context;
   readonly parts: Parts;
   private readonly agentSessions: AgentSessions;
-  private readonly accessSessions: AccessSessions;
+  private readonly gate: Gate;
+  private epoch = 0;
 
   static async start(options: ManagerOptions): Promise<Manager> {
     const manager = new Manager(options);
@@ -50,23 +47,39 @@ export class Manager {
     return manager;
   }
 
-  private constructor(private readonly options: ManagerOptions) {
-    const { clock, env, log, store, timing = REAL_TIMING } = options;
+  private constructor(options: ManagerOptions) {
+    const { clock, env, log, audit = silentLog, store, timing = REAL_TIMING } = options;
     const settings = managerSettingsOf(options.config);
     const journal = new Journal(store, clock, {
       beforeCommit: () => this.parts.scheduler.pass(),
       failed: (error) => options.failed(error),
     });
     const [queue, negotiators] = [new Queue(), new Negotiators(clock, env, journal)];
-    this.context = { clock, timing, env, log, store, journal, settings, queue, negotiators, switchedOff: new Set() };
+    this.context = {
+      clock,
+      timing,
+      env,
+      log,
+      audit,
+      store,
+      journal,
+      settings,
+      queue,
+      negotiators,
+      switchedOff: new Set(),
+    };
     this.parts = assemble(this.context);
-    const { machines, runs, orders, autoQuarantine } = this.parts;
-    this.agentSessions = new AgentSessions(this.context, machines, runs, orders, autoQuarantine);
-    this.accessSessions = new AccessSessions(this.context, this.parts);
+    this.agentSessions = new AgentSessions(this.context, this.parts);
+    this.gate = new Gate(this.context, this.parts, {
+      agentSessions: this.agentSessions,
+      accessSessions: new AccessSessions(this.context, this.parts),
+      epoch: () => this.epoch,
+      isOwnAccount: (peer) => options.isOwnAccount(peer),
+    });
   }
 
   accept(link: Link<unknown>): void {
-    receive(link, this.context.log, (greeting) => this.admit(link, greeting));
+    this.gate.accept(link);
   }
 
   /** Throws, and changes nothing, if the configuration is faulty. */
@@ -94,6 +107,9 @@ export class Manager {
     await store.scan("counters", ([name], value) => counters.set(name, value));
     // Taken from the clock, so that run ids stay unique even if the store is lost or restored from a backup.
     const epoch = Math.max((counters.get("epoch") ?? 0) + 1, secondsOf(clock.nowMs()));
+    this.epoch = epoch;
+    await this.parts.authority.load();
+    await this.parts.tokens.load();
     await submissions.load(counters.get("cluster") ?? 0);
     await this.context.negotiators.load(store);
     await machines.load();
@@ -121,41 +137,14 @@ export class Manager {
     repeat(context, tickMs, () => autoQuarantine.review());
     repeat(context, tickMs, () => defragment(context, machines, orders, slotAds));
     repeat(context, tickMs, () => context.clock.soon(() => submissions.dropAbandonedStaging()));
+    repeat(context, tickMs, () => this.parts.tokens.endExpired());
     repeat(context, 5 * tickMs, () => pruneHistory(context));
     repeat(context, 60 * tickMs, () => {
       submissions.dropOldReservations();
       outbox.dropOldCursors();
       orders.dropOldOrders();
+      this.parts.tokens.forgetOld();
       forgetIdleAccounts(context);
     });
-  }
-
-  private admit(link: Link<unknown>, greeting: Greeting): Admission {
-    const { authorization, host, address } = this.context.settings;
-    const { account } = link.peer;
-    const admitted = (level: Level, serve: () => void): Admission => {
-      if (level === "READ" || !this.options.isOwnAccount(link.peer)) authorization.require(account, level);
-      return { welcome: { name: host, address: `<${address}>` }, serve };
-    };
-    switch (greeting.role) {
-      case "client":
-        return admitted("READ", () =>
-          serveCalls(link, poolRequest, this.context.log, (request) => this.answer(account, request)),
-        );
-      case "agent":
-        return admitted("ADVERTISE_STARTD", () => this.agentSessions.serve(greeting.name, link));
-      case "access":
-        return admitted("ADVERTISE_SCHEDD", () => this.accessSessions.serve(greeting.name, link));
-      case "supervisor":
-        return admitted("ADVERTISE_MASTER", () => this.parts.supervisors.serve(greeting.name, link));
-      case "transfer":
-        throw new UserError({ code: "wrong-daemon", problem: "files go to an access point, not to the manager" });
-    }
-  }
-
-  private async answer(account: string, request: PoolRequest): Promise<unknown> {
-    const answer = await answerPool(this.context, this.parts, account, request);
-    await this.context.journal.committed();
-    return answer;
   }
 }

@@ -15,6 +15,10 @@ import { Submissions } from "./queue/submissions.ts";
 import { Reservations } from "./scheduling/reservations.ts";
 import { RoomMaker } from "./scheduling/room-maker.ts";
 import { Scheduler } from "./scheduling/scheduler.ts";
+import { Authority } from "./security/authority.ts";
+import { Tickets } from "./security/tickets.ts";
+import { TokenDesk } from "./security/token-desk.ts";
+import { Tokens } from "./security/tokens.ts";
 
 export interface Parts {
   readonly machines: Machines;
@@ -33,10 +37,16 @@ export interface Parts {
   readonly actions: JobActions;
   readonly desk: OperatorDesk;
   readonly ads: PoolAds;
+  readonly authority: Authority;
+  readonly tokens: Tokens;
+  readonly tokenDesk: TokenDesk;
+  readonly tickets: Tickets;
 }
 
 /** Each part knows only those made before it. */
 export function assemble(context: Context): Parts {
+  const authority = new Authority(context);
+  const tokens = new Tokens(context);
   const machines = new Machines(context);
   const accessPoints = new AccessPoints(context);
   const supervisors = new Supervisors(context);
@@ -64,6 +74,10 @@ export function assemble(context: Context): Parts {
     reservations,
     scheduler,
     roomMaker,
+    authority,
+    tokens,
+    tokenDesk: new TokenDesk(context, authority, tokens),
+    tickets: new Tickets(),
     submissions: new Submissions(context, jobs, machines, outbox),
     actions: new JobActions(context, jobs, runs),
     desk: new OperatorDesk(context, machines, orders, runs, slotAds),

@@ -1,4 +1,7 @@
+import { UserError } from "../base/errors.ts";
+import { audited } from "../protocol/audit.ts";
 import type { Level } from "../protocol/authorization.ts";
+import { nameOf, type Principal } from "../protocol/principal.ts";
 import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts";
 import type { Context } from "./context.ts";
 import type { Asker } from "./links/access-points.ts";
@@ -22,7 +25,13 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   quarantine: "ADMINISTRATOR",
   lift: "ADMINISTRATOR",
   vacate: "ADMINISTRATOR",
+  issueToken: "ADMINISTRATOR",
+  queryTokens: "ADMINISTRATOR",
+  revokeToken: "ADMINISTRATOR",
+  enrol: "READ",
 };
+
+const ROUTINE: ReadonlySet<PoolRequest["kind"]> = new Set(["advertise", "queryTokens"]);
 
 const ADVERTISING = new Map<string, Level>([
   ["Machine", "ADVERTISE_STARTD"],
@@ -31,19 +40,32 @@ const ADVERTISING = new Map<string, Level>([
   ["DaemonMaster", "ADVERTISE_MASTER"],
 ]);
 
-/** A request made of the manager itself. */
-export async function answerPool(
+/** A request made of the manager itself. Whatever takes more than reading or advertising goes to the audit log. */
+export function answerPool(
   context: Context,
   parts: Parts,
-  account: string,
+  caller: Principal,
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {
-  const { ads, desk, supervisors } = parts;
-  const isAdvertising = request.kind === "advertise" || request.kind === "invalidate";
-  context.settings.authorization.require(
-    account,
-    (isAdvertising && ADVERTISING.get(request.type)) || LEVELS[request.kind],
-  );
+  const isAboutAds = request.kind === "advertise" || request.kind === "invalidate";
+  const level = (isAboutAds && ADVERTISING.get(request.type)) || LEVELS[request.kind];
+  const answer = async (): Promise<Answers[PoolRequest["kind"]]> => {
+    context.settings.authorization.require(caller, level);
+    return carryOut(context, parts, caller, request);
+  };
+  const isRoutine =
+    request.kind === "relay" ? request.request.kind === "readConfig" : level === "READ" || ROUTINE.has(request.kind);
+  return isRoutine ? answer() : audited(context.audit, caller, request, answer);
+}
+
+async function carryOut(
+  context: Context,
+  parts: Parts,
+  caller: Principal,
+  request: PoolRequest,
+): Promise<Answers[PoolRequest["kind"]]> {
+  const { ads, desk, supervisors, tokenDesk } = parts;
+  const account = nameOf(caller);
   switch (request.kind) {
     case "queryAds":
       return ads.query(request);
@@ -56,7 +78,7 @@ export async function answerPool(
     case "setAccount":
       return setAccount(context, request);
     case "relay":
-      return supervisors.relay(account, request);
+      return supervisors.relay(caller, request);
     case "queryOrders":
       return desk.list(request);
     case "drain":
@@ -69,6 +91,18 @@ export async function answerPool(
       return desk.lift(account, request);
     case "vacate":
       return desk.vacate(account, request);
+    case "issueToken":
+      return tokenDesk.issue(caller, request);
+    case "queryTokens":
+      return tokenDesk.list(request);
+    case "revokeToken":
+      return tokenDesk.revoke(request);
+    case "enrol":
+      throw new UserError({
+        code: "no-invitation",
+        problem: "joining takes an invitation",
+        cure: "get one with `kuntur invite`",
+      });
   }
 }
 
@@ -79,7 +113,11 @@ export async function answerQueue(
   asker: Asker,
   request: QueueRequest,
 ): Promise<Answers[QueueRequest["kind"]]> {
-  const { submissions, actions } = parts;
+  const { submissions, actions, tokens } = parts;
+  const { principal, isSuperUser } = asker;
+  if (principal.token) tokens.requireValid(principal.token.id);
+  const auditedIfPrivileged = <Answer>(act: () => Promise<Answer>): Promise<Answer> =>
+    isSuperUser ? audited(context.audit, { hosts: [asker.accessPoint], ...principal }, request, act) : act();
   switch (request.kind) {
     case "reserveCluster":
       return submissions.reserve(asker);
@@ -96,8 +134,8 @@ export async function answerQueue(
     case "whyJob":
       return whyJob(context, parts, asker, request);
     case "actOnJobs":
-      return actions.act(asker, request);
+      return auditedIfPrivileged(() => actions.act(asker, request));
     case "editJobs":
-      return actions.edit(asker, request);
+      return auditedIfPrivileged(() => actions.edit(asker, request));
   }
 }

@@ -1,12 +1,17 @@
 import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiator-settings.ts";
 import type { Config } from "../languages/config/index.ts";
-import { poolAddress } from "../protocol/addresses.ts";
+import { managersOf, networkAddressOf, ownManagerOf, ownNamesOf } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
 import { type DefragSettings, defragSettingsOf } from "./machines/defragmenter.ts";
 
 export interface ManagerSettings {
   readonly host: string;
+  /** Its machine's names and address, as lists on other machines may give them. */
+  readonly names: readonly string[];
+  readonly domain: string;
   readonly address: string;
+  readonly managers: readonly string[];
+  readonly administrators: readonly string[];
   readonly authorization: Authorization;
   /** With none, jobs are queued but never start. */
   readonly negotiators: readonly NegotiatorSettings[];
@@ -21,7 +26,11 @@ export interface ManagerSettings {
 export function managerSettingsOf(config: Config): ManagerSettings {
   return {
     host: config.string("FULL_HOSTNAME"),
-    address: poolAddress(config),
+    names: [...ownNamesOf(config), networkAddressOf(ownManagerOf(config)).host],
+    domain: config.string("UID_DOMAIN"),
+    address: ownManagerOf(config),
+    managers: managersOf(config),
+    administrators: config.list("ALLOW_ADMINISTRATOR"),
     authorization: new Authorization(config, "COLLECTOR"),
     negotiators: negotiatorSettingsOf(config),
     defrag: config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "DEFRAG")

@@ -1,8 +1,10 @@
 import { z } from "zod";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import { exit, hold, runId } from "./outcomes.ts";
-import { adRecord, count, field } from "./records.ts";
+import { principal } from "./principal.ts";
+import { adRecord, count, field, networkAddress } from "./records.ts";
 import { queueRequest } from "./requests.ts";
+import { proof } from "./serving.ts";
 
 /** An access point's knobs that the manager applies on its behalf. */
 const queueSettings = z.object({
@@ -25,7 +27,8 @@ const queueSettings = z.object({
   ),
 });
 
-const caller = z.object({ account: z.string(), isSuperUser: z.boolean() });
+/** `account` owns the caller's jobs, and `principal` is who it has shown itself to be. */
+const caller = z.object({ account: z.string(), isSuperUser: z.boolean(), principal });
 const cursor = z.object({ inode: z.string(), offset: count });
 const complaint = z.object({ code: z.string(), problem: z.string(), cure: z.string().optional() });
 
@@ -59,12 +62,19 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
 
 export const runFiles = z.object({ run: runId, owner: z.string(), job: adRecord, slot: adRecord.optional() });
 
+/** The token is the agent's, if it has one. */
+export const foundRun = runFiles.extend({ token: z.string().optional() });
+
 export const fromAccessPoint = z.discriminatedUnion("kind", [
   /** Comes first, and again after a reconfig. */
   z.object({ kind: z.literal("settings"), settings: queueSettings }),
   z.object({ kind: z.literal("call"), id: count, caller, request: queueRequest }),
-  /** Answered with the run's files, if it is still the one that counts. */
-  z.object({ kind: z.literal("findRun"), id: count, run: runId }),
+  /** Answered with a `FoundRun`, if it is still the one that counts and the ticket is its machine's. */
+  z.object({ kind: z.literal("findRun"), id: count, run: runId, ticket: z.string() }),
+  /** Answered with the `Principal` that a caller's token stands for. */
+  z.object({ kind: z.literal("identify"), id: count, proof, binding: z.string().max(128) }),
+  /** Answers `certificate`. */
+  z.object({ kind: z.literal("listening"), address: networkAddress }),
   /** These events are in the log at `path`, or, with a hold, never can be. */
   z.object({
     kind: z.literal("logged"),
@@ -89,6 +99,10 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
     /** Set on an event that an earlier link may have carried. */
     recover: z.object({ cursor: cursor.optional() }).optional(),
   }),
+  /** Comes once the pool has an authority. With it, the access point listens for other machines. */
+  z.object({ kind: z.literal("certificate"), key: z.string(), certificate: z.string() }),
+  /** Whoever has shown one of these tokens is to be cut off. */
+  z.object({ kind: z.literal("tokensEnded"), tokens: z.array(z.string()) }),
   runFiles.extend({ kind: z.literal("publish") }),
   runFiles.extend({ kind: z.literal("discard") }),
 ]);
@@ -96,6 +110,7 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
 export type QueueSettings = z.infer<typeof queueSettings>;
 export type Caller = z.infer<typeof caller>;
 export type OwnedRunFiles = z.infer<typeof runFiles>;
+export type FoundRun = z.infer<typeof foundRun>;
 export type FromAccessPoint = z.infer<typeof fromAccessPoint>;
 export type ToAccessPoint = z.infer<typeof toAccessPoint>;
 export type LogDelivery = Extract<ToAccessPoint, { kind: "log" }>;

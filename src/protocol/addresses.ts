@@ -2,22 +2,54 @@ import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 
 const DEFAULT_PORT = 9618;
+const HOST_AND_PORT = /^<?(\[.*\]|[^:?]*)(?::(\d+))?(\?[^>]*)?>?$/;
 
-/** The name that a pool's sockets share: its `COLLECTOR_HOST`, spelled one way for all who mean this machine. */
-export function poolAddress(config: Config, given: string | undefined = config.list("COLLECTOR_HOST")[0]): string {
-  if (!given) {
-    throw new UserError({
-      code: "no-collector-host",
-      problem: "the configuration does not say where the pool's manager is",
-      cure: "set CONDOR_HOST or COLLECTOR_HOST",
-      at: config.files[0] ? { file: config.files[0] } : undefined,
-    });
-  }
-  const [, host = given, port = DEFAULT_PORT, rest = ""] =
-    /^<?(\[.*\]|[^:?]*)(?::(\d+))?(\?[^>]*)?>?$/.exec(given) ?? [];
+export interface NetworkAddress {
+  readonly host: string;
+  readonly port: number;
+}
+
+/** The pool's managers, of which one leads: `COLLECTOR_HOST`, with each spelled one way for all who mean it. */
+export function managersOf(config: Config, given?: string): [string, ...string[]] {
+  const [first, ...others] = (given?.split(/[\s,]+/).filter(Boolean) ?? config.list("COLLECTOR_HOST")).map(spelledOut);
+  if (first) return [first, ...others];
+  throw new UserError({
+    code: "no-collector-host",
+    problem: "the configuration does not say where the pool's manager is",
+    cure: "set CONDOR_HOST or COLLECTOR_HOST",
+    at: config.files[0] ? { file: config.files[0] } : undefined,
+  });
+}
+
+/** The name that the sockets of a pool's access points share. */
+export function poolAddress(config: Config, given?: string): string {
+  return managersOf(config, given)[0];
+}
+
+/** Among the pool's managers, the one that is this machine. */
+export function ownManagerOf(config: Config): string {
+  const managers = managersOf(config);
+  const names = ownNamesOf(config).map((name) => name.toLowerCase());
+  return managers.find((manager) => names.includes(networkAddressOf(manager).host)) ?? managers[0];
+}
+
+export function ownNamesOf(config: Config): string[] {
+  return ["FULL_HOSTNAME", "HOSTNAME", "IP_ADDRESS"].map((knob) => config.string(knob));
+}
+
+export function networkAddressOf(text: string): NetworkAddress {
+  const [, host = text, port = DEFAULT_PORT] = HOST_AND_PORT.exec(text) ?? [];
+  return { host: host.replace(/^\[|]$/g, ""), port: Number(port) };
+}
+
+export function formatAddress({ host, port }: NetworkAddress): string {
+  return `${host.includes(":") ? `[${host}]` : host}:${port}`;
+}
+
+function spelledOut(given: string): string {
+  const [, host = given, port = DEFAULT_PORT, rest = ""] = HOST_AND_PORT.exec(given) ?? [];
   const lower = host.toLowerCase();
-  const isThisMachine = lower === "localhost" || lower === "127.0.0.1";
-  return `${isThisMachine ? "127.0.0.1" : lower}:${port}${rest}`;
+  return `${lower === "localhost" ? "127.0.0.1" : lower}:${port}${rest}`;
 }
 
 export function managerAddress(pool: string): string {
@@ -33,4 +65,16 @@ export function accessPointNameOf(config: Config): string {
   const host = config.string("FULL_HOSTNAME");
   const name = config.get("SCHEDD_NAME") ?? host;
   return name === host || name.includes("@") ? name : `${name}@${host}`;
+}
+
+/** A daemon's or a slot's name ends in its host. */
+export function hostOf(name: string): string {
+  return name.slice(name.lastIndexOf("@") + 1).toLowerCase();
+}
+
+/** The names that the pool's authority gives listeners. Addresses change, so callers check these instead. */
+export const MANAGER_SUBJECT = "manager";
+
+export function accessPointSubject(name: string): string {
+  return `access point ${name.toLowerCase()}`;
 }

@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { Claim, SlotOffer } from "../core/slots/offer.ts";
 import { ACTIVITIES } from "../core/slots/tenancy.ts";
 import { outcome, runId, stopOrder, usage } from "./outcomes.ts";
-import { adRecord, count } from "./records.ts";
+import { adRecord, count, networkAddress } from "./records.ts";
 
 const resources = z.record(z.string(), count);
 const assets = z.record(z.string(), z.array(z.string()));
@@ -48,8 +48,16 @@ export const fromAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("usage"), run: runId, usage, delay: z.string().optional() }),
   /** Sent again on each new link until the run is released. */
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),
+  /** Answered with a `route`. */
+  z.object({ kind: z.literal("locate"), id: count, accessPoint: z.string() }),
   z.object({ kind: z.literal("ping") }),
 ]);
+
+/** The ticket opens this machine's sandboxes at one access point, for as long as this link lasts. */
+const route = z.object({
+  ticket: z.string(),
+  network: z.object({ address: networkAddress, authority: z.string() }).optional(),
+});
 
 export const toAgent = z.discriminatedUnion("kind", [
   /** A cluster's template crosses a link once. The manager says which one the agent may forget in return. */
@@ -73,10 +81,13 @@ export const toAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("freezeNoted") }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
   z.object({ kind: z.literal("release"), run: runId }),
+  /** Without an answer, the access point is away. */
+  z.object({ kind: z.literal("route"), id: count, answer: route.optional() }),
   /** Answers `hello` and `ping`, and renews the lease of every run. */
   z.object({ kind: z.literal("pong") }),
 ]);
 
 export type FromAgent = z.infer<typeof fromAgent>;
 export type ToAgent = z.infer<typeof toAgent>;
+export type Route = z.infer<typeof route>;
 export type StartOrder = Extract<ToAgent, { kind: "start" }>;

@@ -1,6 +1,9 @@
 import { BlockList, isIP } from "node:net";
 import { UserError } from "../base/errors.ts";
+import { fitsPattern } from "../base/wildcards.ts";
 import type { Config } from "../languages/config/index.ts";
+import { ownNamesOf } from "./addresses.ts";
+import type { Principal } from "./principal.ts";
 
 export type Level = keyof typeof INCLUDED_IN;
 
@@ -25,62 +28,94 @@ const INCLUDED_IN = {
   ADVERTISE_MASTER: [],
 } as const;
 
-/** `ALLOW_*` and `DENY_*` as one daemon reads them, for callers on its own machine. Nobody is allowed by default. */
+const LOOPBACK = ["localhost", "127.0.0.1", "::1"];
+
+/** `ALLOW_*` and `DENY_*` as one daemon reads them, within a token's scopes. Nobody is allowed by default. */
 export class Authorization {
   private readonly domain: string;
-  private readonly hosts: readonly string[];
+  private readonly ownHosts: readonly string[];
 
   constructor(
     private readonly config: Config,
     private readonly subsystem: string,
-    /** Another name of the caller's machine: the manager's, for a command that it has relayed. */
-    callerHost?: string,
   ) {
     this.domain = config.string("UID_DOMAIN");
-    this.hosts = [
-      "localhost",
-      "127.0.0.1",
-      "::1",
-      ...["FULL_HOSTNAME", "HOSTNAME", "IP_ADDRESS"].map((knob) => config.string(knob)),
-      ...(callerHost === undefined ? [] : [callerHost]),
-    ];
+    this.ownHosts = [...LOOPBACK, ...ownNamesOf(config)];
   }
 
-  /** Throws unless the account has the level. */
-  require(account: string, level: Level): void {
-    if (this.lists("DENY", level, account))
-      throw this.refusal(account, level, `DENY_${level} lists it`, "ask the pool's administrator");
+  /** Throws unless the caller has the level. A machine that asks for something does so for its users, and only reads. */
+  require(caller: Principal, level: Level): void {
+    if (caller.token?.machine !== undefined) {
+      if (level === "READ") return this.requireOfMachine(caller, level);
+      const cure = "give the command on the daemon's own machine, or put a token of your own in KUNTUR_TOKEN";
+      throw this.refusal(caller, level, "its token lets its users only query", cure);
+    }
+    this.requireUnbarred(caller, level);
     const grants = (granting: string): boolean =>
-      this.lists("ALLOW", granting, account) && !this.lists("DENY", granting, account);
-    if ([level, ...INCLUDED_IN[level]].some(grants)) return;
-    throw this.refusal(
-      account,
-      level,
-      `ALLOW_${level} does not list it`,
-      `ask the pool's administrator to add it to ALLOW_${level}`,
-    );
+      this.lists("ALLOW", granting, caller) && !this.lists("DENY", granting, caller);
+    if (![level, ...INCLUDED_IN[level]].some(grants)) throw this.notListed(caller, level);
   }
 
-  private refusal(account: string, level: Level, cause: string, cure: string): UserError {
-    const problem = `permission denied: ${account}@${this.domain} has no ${level} access, since ${cause}`;
+  /** The administrator who invited a machine has named it. A list can still keep it out, by its name or its address. */
+  requireOfMachine(caller: Principal, level: Level): void {
+    this.requireUnbarred(caller, level);
+    const entries = this.entriesOf("ALLOW", level);
+    if (entries.length > 0 && !entries.some(([, host]) => this.isAt(caller, host))) throw this.notListed(caller, level);
+  }
+
+  private requireUnbarred(caller: Principal, level: Level): void {
+    const { token } = caller;
+    const covering: readonly string[] = [level, ...INCLUDED_IN[level], ...(isAdvertising(level) ? ["DAEMON"] : [])];
+    if (token && !token.scopes.some((scope) => covering.includes(scope))) {
+      const cause = `token ${token.id} is limited to ${token.scopes.join(", ")}`;
+      const cure = `ask the pool's administrator for a token with the scope ${level}`;
+      throw this.refusal(caller, level, cause, cure);
+    }
+    if (this.lists("DENY", level, caller))
+      throw this.refusal(caller, level, `DENY_${level} lists it`, "ask the pool's administrator");
+  }
+
+  private notListed(caller: Principal, level: Level): UserError {
+    const cure = `ask the pool's administrator to add it to ALLOW_${level}`;
+    return this.refusal(caller, level, `ALLOW_${level} does not list it`, cure);
+  }
+
+  private refusal(caller: Principal, level: Level, cause: string, cure: string): UserError {
+    const { token, isRemote, hosts: [host] = [] } = caller;
+    const who = token?.machine === undefined ? this.userOf(caller) : `machine ${token.machine}`;
+    const problem = `permission denied: ${who}${isRemote && host ? ` at ${host}` : ""} has no ${level} access, since ${cause}`;
     return new UserError({ code: "permission-denied", problem, cure });
   }
 
-  private lists(verb: "ALLOW" | "DENY", level: string, account: string): boolean {
+  private lists(verb: "ALLOW" | "DENY", level: string, caller: Principal): boolean {
+    return this.entriesOf(verb, level).some(
+      ([user, host]) =>
+        fitsPattern(user.includes("@") ? user : `${user}@*`, this.userOf(caller)) && this.isAt(caller, host),
+    );
+  }
+
+  private entriesOf(verb: "ALLOW" | "DENY", level: string): [user: string, host: string][] {
     const knobs = [
       `${verb}_${level}_${this.subsystem}`,
       `${verb}_${level}`,
-      ...(level.startsWith("ADVERTISE_") ? [`${verb}_DAEMON`] : []),
+      ...(isAdvertising(level) ? [`${verb}_DAEMON`] : []),
     ];
-    const entries = knobs.map((knob) => this.config.list(knob)).find((list) => list.length > 0) ?? [];
-    return entries.some((entry) => {
-      const [user, host] = splitEntry(entry);
-      const isUser = matches(user.includes("@") ? user : `${user}@*`, `${account}@${this.domain}`);
-      return (
-        isUser && this.hosts.some((name) => matches(host.toLowerCase(), name.toLowerCase()) || isInNetwork(host, name))
-      );
-    });
+    return (knobs.map((knob) => this.config.list(knob)).find((list) => list.length > 0) ?? []).map(splitEntry);
   }
+
+  private isAt({ isRemote, hosts = [] }: Principal, host: string): boolean {
+    return [...hosts, ...(isRemote ? [] : this.ownHosts)].some(
+      (name) => fitsPattern(host.toLowerCase(), name.toLowerCase()) || isInNetwork(host, name),
+    );
+  }
+
+  private userOf({ account, domain = this.domain }: Principal): string {
+    return `${account}@${domain}`;
+  }
+}
+
+function isAdvertising(level: string): boolean {
+  return level.startsWith("ADVERTISE_");
 }
 
 /** An entry is `USER/HOST`, a user if it has an `@`, or else a host, which may be a network such as `10.0.0.0/8`. */
@@ -88,11 +123,6 @@ function splitEntry(entry: string): [user: string, host: string] {
   const slash = entry.indexOf("/");
   if (slash >= 0 && !isIP(entry.slice(0, slash))) return [entry.slice(0, slash), entry.slice(slash + 1)];
   return entry.includes("@") ? [entry, "*"] : ["*", entry];
-}
-
-function matches(pattern: string, text: string): boolean {
-  const literals = pattern.split("*").map((part) => part.replace(/[^\w@-]/g, "\\$&"));
-  return new RegExp(`^${literals.join(".*")}$`).test(text);
 }
 
 function isInNetwork(network: string, address: string): boolean {

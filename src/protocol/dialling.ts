@@ -1,13 +1,23 @@
 import { UserError } from "../base/errors.ts";
-import type { Call, Greeting, GreetingReply, Reply, Welcome } from "./greeting.ts";
+import {
+  type Call,
+  type Greeting,
+  type GreetingReply,
+  MANAGER_AWAY,
+  type Reply,
+  TOO_MANY_LINKS,
+  type Welcome,
+} from "./greeting.ts";
 import type { Link } from "./link.ts";
 
 /** Greets on a new link and leaves it paused. A refusal is a `UserError`; any other error is worth another try. */
 export async function greet(link: Link<Greeting>, greeting: Greeting): Promise<Welcome> {
-  const reply = (await sendAndWait(link, greeting)) as GreetingReply;
+  const reply = (await sendAndWait(link, { ...greeting, proof: link.proof })) as GreetingReply;
   if ("welcome" in reply) return reply.welcome;
   link.close();
-  throw new UserError(reply.complaint);
+  throw reply.complaint.code === TOO_MANY_LINKS || reply.complaint.code === MANAGER_AWAY
+    ? new Error(reply.complaint.problem)
+    : new UserError(reply.complaint);
 }
 
 export function exchange<Request>(link: Link<Call<Request>>, call: Call<Request>): Promise<Reply> {

@@ -1,14 +1,20 @@
 import type { Complaint } from "../base/errors.ts";
+import type { Proof } from "./link.ts";
 
 /** Raised whenever a message changes so that an older peer would misread it. */
-export const PROTOCOL_VERSION = 1;
+export const PROTOCOL_VERSION = 2;
 
 /** The first message on every link, from the end that dialled. */
-export type Greeting = { readonly protocol: number } & (
-  | { readonly role: "client" }
+export type Greeting = {
+  readonly protocol: number;
+  readonly proof?: Proof;
+} /** `reader` is the account for whom a supervisor passes queries on. It is taken on trust, and grants nothing. */ & (
+  | { readonly role: "client"; readonly reader?: string }
+  /** Asks a supervisor to pass this connection on, to the manager or to an access point, for queries alone. */
+  | { readonly role: "reader"; readonly accessPoint?: string }
   | { readonly role: "agent" | "access" | "supervisor"; readonly name: string }
-  /** What follows on this connection is the transfer's own protocol. */
-  | { readonly role: "transfer"; readonly run: string }
+  /** What follows on this connection is the transfer's own protocol. The ticket is from the manager. */
+  | { readonly role: "transfer"; readonly run: string; readonly ticket: string }
 );
 
 export interface Welcome {
@@ -16,6 +22,8 @@ export interface Welcome {
   readonly address: string;
   /** The caller's account, as the listener knows it. */
   readonly account: string;
+  /** A manager's. Each new leader has a higher epoch. */
+  readonly leader?: { readonly epoch: number; readonly nowMs: number };
 }
 
 export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: Complaint };
@@ -39,3 +47,6 @@ export const STAGED_JOBS_LOST = "staged-jobs-lost";
 
 /** The complaint of a transfer for a run that no longer counts. */
 export const RUN_SUPERSEDED = "run-superseded";
+
+/** The complaint at a caller who has too many links, and may try again. */
+export const TOO_MANY_LINKS = "too-many-links";

@@ -16,3 +16,5 @@ export const adRecord = z.custom<AdRecord>(
 export const field = z.custom<Field>(isField, "expected a value or an expression");
 
 export const count = z.int().nonnegative();
+
+export const networkAddress = z.object({ host: z.string().min(1).max(256), port: count.max(65_535) });

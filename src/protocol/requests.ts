@@ -6,6 +6,7 @@ import type { JobId } from "../languages/joblog/events.ts";
 import type { JobExplanation, MachineExplanation } from "./explanations.ts";
 import { adRecord, count } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
+import { type TokenAnswers, tokenRequests } from "./token-requests.ts";
 
 /** An expression in the syntax of command lines. */
 const constraint = z.string();
@@ -95,6 +96,7 @@ export const poolRequest = z.discriminatedUnion("kind", [
     ]),
   }),
   relayRequest,
+  ...tokenRequests,
 ]);
 
 /** Asked of an access point, about its own jobs. */
@@ -164,7 +166,7 @@ export interface QueueTotals {
 
 export type ActionVerdict = "done" | "alreadyDone" | "wrongState" | "denied";
 
-export interface Answers {
+export interface Answers extends TokenAnswers {
   queryAds: Page<AdRecord>;
   advertise: Record<string, never>;
   invalidate: { removed: number };

@@ -1,7 +1,8 @@
 /** What passes between a supervisor and the process of one of its roles. */
 import { z } from "zod";
+import { principal } from "./principal.ts";
 import { count } from "./records.ts";
-import { caller, configQuery, daemonAnswer, knobEdit, pace, reply } from "./supervisor-messages.ts";
+import { configQuery, daemonAnswer, knobEdit, pace, reply } from "./supervisor-messages.ts";
 
 /** Whose view of the configuration is meant: one role may stand for several of HTCondor's daemons. */
 const identity = z.object({ subsystem: z.string(), localName: z.string().optional() });
@@ -9,8 +10,8 @@ const identity = z.object({ subsystem: z.string(), localName: z.string().optiona
 export const roleRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("reconfigure") }),
   z.object({ kind: z.literal("switchOff"), daemons: z.array(z.string()) }),
-  z.object({ kind: z.literal("readConfig"), caller: caller.optional(), identity, query: configQuery }),
-  z.object({ kind: z.literal("setConfig"), caller: caller.optional(), identity, edit: knobEdit }),
+  z.object({ kind: z.literal("readConfig"), caller: principal.optional(), identity, query: configQuery }),
+  z.object({ kind: z.literal("setConfig"), caller: principal.optional(), identity, edit: knobEdit }),
 ]);
 
 export const toRole = z.discriminatedUnion("kind", [

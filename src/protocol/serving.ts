@@ -2,20 +2,27 @@ import { z } from "zod";
 import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { type Greeting, type GreetingReply, PROTOCOL_VERSION, type Reply, type Welcome } from "./greeting.ts";
-import type { Link } from "./link.ts";
+import { describePeer, HUNG_UP, type Link, type Standing } from "./link.ts";
 import { runId } from "./outcomes.ts";
 import { count } from "./records.ts";
 
 const versioned = z.object({ protocol: count });
+const name = z.string().min(1).max(256);
+
+export const proof = z.object({ token: z.string().max(64), signature: z.string().max(128) });
+
+const opening = versioned.extend({ proof: proof.optional() });
 
 const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
-  versioned.extend({ role: z.literal("client") }),
-  versioned.extend({ role: z.enum(["agent", "access", "supervisor"]), name: z.string().min(1) }),
-  versioned.extend({ role: z.literal("transfer"), run: runId }),
+  opening.extend({ role: z.literal("client"), reader: name.optional() }),
+  opening.extend({ role: z.literal("reader"), accessPoint: name.optional() }),
+  opening.extend({ role: z.enum(["agent", "access", "supervisor"]), name }),
+  opening.extend({ role: z.literal("transfer"), run: runId, ticket: name }),
 ]);
 
 export interface Admission {
-  readonly welcome: Omit<Welcome, "account">;
+  readonly welcome: Welcome;
+  readonly standing: Standing;
   /** Takes the link over, once the welcome is on its way. */
   readonly serve: () => void;
 }
@@ -29,17 +36,18 @@ export function receive(
   const answer = async (message: unknown): Promise<void> => {
     link.pause();
     try {
-      const { welcome, serve } = await admit(readGreeting(message));
-      link.send({ welcome: { ...welcome, account: link.peer.account } });
+      const { welcome, standing, serve } = await admit(readGreeting(message));
+      link.recognize?.(standing);
+      link.send({ welcome });
       serve();
     } catch (error) {
       const complaint = complaintOf(error, log);
-      log.warn({ account: link.peer.account, problem: complaint.problem }, "refused a caller");
+      log.warn({ caller: describePeer(link.peer), problem: complaint.problem }, "refused a caller");
       link.send({ complaint });
       link.close();
     }
   };
-  link.listen({ message: (message) => void answer(message), closed() {} });
+  link.listen({ message: (message) => void answer(message), closed: (reason) => noteEnd(link, log, reason) });
 }
 
 function readGreeting(message: unknown): Greeting {
@@ -81,6 +89,9 @@ export function follow<In>(
   link.listen({ message, closed });
 }
 
+/** Of one kind, for one user. The rest of that user's wait, so that a flood costs the others little. */
+export const MOST_CALLS_AT_ONCE = 2;
+
 const call = z.object({ id: count, request: z.unknown() });
 
 /** Answers a client's calls one at a time, so that no caller can pile work up. */
@@ -99,7 +110,7 @@ export function serveCalls<Request>(
       },
     );
   };
-  const listen = (): void => follow(link, call, handle, () => {});
+  const listen = (): void => follow(link, call, handle, (reason) => noteEnd(link, log, reason));
   listen();
 }
 
@@ -119,4 +130,8 @@ function complaintOf(error: unknown, log: Log): Complaint {
   if (error instanceof UserError) return error.complaint;
   log.error({ err: error }, "a request failed");
   return { code: "internal", problem: `the daemon failed: ${messageOf(error)}`, cure: "its log has the details" };
+}
+
+function noteEnd({ peer }: Link<never>, log: Log, reason: string): void {
+  if (reason !== HUNG_UP) log.warn({ caller: describePeer(peer), problem: reason }, "dropped a caller");
 }

@@ -1,5 +1,6 @@
 // Commands import only the types of this file: loading zod would double their start-up time.
 import { z } from "zod";
+import { principal } from "./principal.ts";
 import { count } from "./records.ts";
 
 const MOST_NAME_LENGTH = 256;
@@ -29,9 +30,6 @@ export const knobEdit = z.object({
   knob: name,
   value: z.string().max(MOST_VALUE_LENGTH).optional(),
 });
-
-/** Who has given a command, and on which machine. */
-export const caller = z.object({ account: z.string(), host: z.string() });
 
 /** Asked of a machine's supervisor. Without a daemon, a request is for all that it runs. */
 const daemonRequest = z.discriminatedUnion("kind", [
@@ -68,7 +66,7 @@ export const reply = z.object({ id: count, answer: daemonAnswer.optional(), comp
 export const toSupervisor = z.object({
   id: count,
   /** Absent when the manager asks on its own authority. */
-  caller: caller.optional(),
+  caller: principal.optional(),
   request: daemonRequest,
   /** The caller has been told of a failure by then, so a supervisor that wakes later must not act. */
   deadlineMs: z.number().optional(),
@@ -80,7 +78,6 @@ export const fromSupervisor = z.discriminatedUnion("kind", [
 ]);
 
 export type Pace = z.infer<typeof pace>;
-export type Caller = z.infer<typeof caller>;
 export type KnobEdit = z.infer<typeof knobEdit>;
 export type ConfigQuery = z.infer<typeof configQuery>;
 export type DaemonRequest = z.infer<typeof daemonRequest>;

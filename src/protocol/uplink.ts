@@ -3,7 +3,7 @@ import type { Cancel, Clock } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { greet } from "./dialling.ts";
-import type { Greeting } from "./greeting.ts";
+import type { Greeting, Welcome } from "./greeting.ts";
 import type { Dial, Link } from "./link.ts";
 import { follow } from "./serving.ts";
 
@@ -28,6 +28,8 @@ export class Uplink<In, Out> {
   private cancelRetry: Cancel | undefined;
   private lastProblem = "";
   private closed = false;
+  private epoch = 0;
+  private aheadMs = 0;
   private readonly gathered: Out[] = [];
   private cancelGathering: Cancel | undefined;
 
@@ -37,6 +39,11 @@ export class Uplink<In, Out> {
 
   get isUp(): boolean {
     return this.link !== undefined;
+  }
+
+  /** The time by the manager's clock, which may differ from this machine's. */
+  get managerNowMs(): number {
+    return this.options.clock.nowMs() + this.aheadMs;
   }
 
   /** Dropped while the link is down: `connected` is the time to say everything again. */
@@ -80,7 +87,7 @@ export class Uplink<In, Out> {
     let link: Link<unknown>;
     try {
       link = await dial();
-      await greet(link, greeting);
+      this.acceptLeader(link, await greet(link, greeting));
     } catch (error) {
       return this.retry(messageOf(error));
     }
@@ -94,6 +101,17 @@ export class Uplink<In, Out> {
       this.options.message(message);
     };
     follow(link, schema, handle, (reason) => this.redial(reason));
+  }
+
+  /** A deposed leader may answer for a moment yet, but what it orders is void. */
+  private acceptLeader(link: Link<unknown>, { name, leader }: Welcome): void {
+    if (!leader) return;
+    if (leader.epoch < this.epoch) {
+      link.close();
+      throw new Error(`${name} leads in epoch ${leader.epoch}, but another manager has led in ${this.epoch}`);
+    }
+    this.epoch = leader.epoch;
+    this.aheadMs = leader.nowMs - this.options.clock.nowMs();
   }
 
   private retry(problem: string): void {

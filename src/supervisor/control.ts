@@ -2,8 +2,10 @@ import type { Clock } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { nearestName } from "../base/nearest.ts";
+import { audited } from "../protocol/audit.ts";
+import type { Principal } from "../protocol/principal.ts";
 import type { RoleAnswer, RoleRequest } from "../protocol/role-messages.ts";
-import type { Caller, DaemonAnswer, DaemonRequest, Pace } from "../protocol/supervisor-messages.ts";
+import type { DaemonAnswer, DaemonRequest, Pace } from "../protocol/supervisor-messages.ts";
 import type { LiveConfig } from "./live-config.ts";
 import { type Daemon, MAIN_DAEMON, ROLES, type Role } from "./roles.ts";
 import { rolesOf, type Supervisor } from "./supervisor.ts";
@@ -11,6 +13,7 @@ import { rolesOf, type Supervisor } from "./supervisor.ts";
 export interface ControlOptions {
   readonly clock: Clock;
   readonly log: Log;
+  readonly audit: Log;
   readonly supervisor: Supervisor;
   /** The supervisor's own. */
   readonly config: LiveConfig;
@@ -27,11 +30,11 @@ const POLL_MS = 10;
 export class Control {
   constructor(private readonly options: ControlOptions) {}
 
-  async answer(caller: Caller | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
-    const { log } = this.options;
+  async answer(caller: Principal | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
+    const { log, audit } = this.options;
     if (request.kind === "readConfig") return this.carryOut(caller, request);
     try {
-      const answer = await this.carryOut(caller, request);
+      const answer = await audited(audit, caller, request, () => this.carryOut(caller, request));
       log.info({ caller, request, failures: answer.failures }, "took a command");
       return answer;
     } catch (error) {
@@ -40,7 +43,7 @@ export class Control {
     }
   }
 
-  private async carryOut(caller: Caller | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
+  private async carryOut(caller: Principal | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
     const { config, supervisor } = this.options;
     // About knobs, the daemon whose knobs they are has the last word.
     const isAboutKnobs = request.kind === "readConfig" || request.kind === "setConfig";

@@ -1,4 +1,5 @@
 import { UserError } from "../base/errors.ts";
+import { fitsPattern } from "../base/wildcards.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Level } from "../protocol/authorization.ts";
 import type { KnobEdit } from "../protocol/supervisor-messages.ts";
@@ -39,7 +40,7 @@ export function requireSettable(config: Config, { knob, lasting }: KnobEdit, aut
   for (const level of LEVELS) {
     const own = config.list(`${subsystem}_SETTABLE_ATTRS_${level}`);
     const patterns = own.length > 0 ? own : config.list(`SETTABLE_ATTRS_${level}`);
-    if (!patterns.some((pattern) => fits(pattern, knob))) continue;
+    if (!patterns.some((pattern) => fitsPattern(pattern.toLowerCase(), knob.toLowerCase()))) continue;
     try {
       return authorize(level);
     } catch (error) {
@@ -47,9 +48,4 @@ export function requireSettable(config: Config, { knob, lasting }: KnobEdit, aut
     }
   }
   throw refusal;
-}
-
-function fits(pattern: string, knob: string): boolean {
-  const literals = pattern.split("*").map((part) => part.replace(/\W/g, "\\$&"));
-  return new RegExp(`^${literals.join(".*")}$`, "i").test(knob);
 }

@@ -4,8 +4,9 @@ import { getOrAdd } from "../base/maps.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type Overrides, overrideKeyOf } from "../languages/config/overrides.ts";
 import { Authorization, type Level } from "../protocol/authorization.ts";
+import type { Principal } from "../protocol/principal.ts";
 import type { RoleAnswer } from "../protocol/role-messages.ts";
-import type { Caller, ConfigQuery, DaemonAnswer, KnobEdit } from "../protocol/supervisor-messages.ts";
+import type { ConfigQuery, DaemonAnswer, KnobEdit } from "../protocol/supervisor-messages.ts";
 import { changedKnobs, checkValue, needsRestart } from "./config-changes.ts";
 import { answerQuery } from "./config-query.ts";
 import { checkEdit, requireSettable } from "./knob-edits.ts";
@@ -103,17 +104,17 @@ export class LiveConfig {
     this.atStart = this.views;
   }
 
-  authorize(caller: Caller | undefined, identity: Identity, level: Level): void {
+  authorize(caller: Principal | undefined, identity: Identity, level: Level): void {
     if (!caller) return;
-    new Authorization(this.views.of(identity), identity.subsystem, caller.host).require(caller.account, level);
+    new Authorization(this.views.of(identity), identity.subsystem).require(caller, level);
   }
 
-  read(caller: Caller | undefined, identity: Identity, query: ConfigQuery): DaemonAnswer {
+  read(caller: Principal | undefined, identity: Identity, query: ConfigQuery): DaemonAnswer {
     this.authorize(caller, identity, "READ");
     return answerQuery(this.views.of(identity), query);
   }
 
-  edit(caller: Caller | undefined, identity: Identity, edit: KnobEdit): DaemonAnswer {
+  edit(caller: Principal | undefined, identity: Identity, edit: KnobEdit): DaemonAnswer {
     const { knob, value, lasting } = edit;
     const view = this.views.of(identity);
     checkEdit(edit);

@@ -26,7 +26,8 @@ export function linkToManager({ clock, log, dial, host, pid, control }: ManagerL
     request,
     deadlineMs = Number.POSITIVE_INFINITY,
   }: ToSupervisor): Promise<void> => {
-    if (clock.nowMs() > deadlineMs) return log.warn({ caller, request }, "dropped a command whose caller has given up");
+    if (uplink.managerNowMs > deadlineMs)
+      return log.warn({ caller, request }, "dropped a command whose caller has given up");
     const lostBefore = linksLost;
     const reply = await replyTo(id, log, () => control.answer(caller, request));
     // On another link, the id would stand for another call.

@@ -5,7 +5,7 @@ import { Authorization } from "../../src/protocol/authorization.ts";
 function allows(config, account, level) {
   const text = `UID_DOMAIN = pool.test\nFULL_HOSTNAME = node.pool.test\n${config}`;
   try {
-    new Authorization(configFromText(text, { subsystem: "SCHEDD" }), "SCHEDD").require(account, level);
+    new Authorization(configFromText(text, { subsystem: "SCHEDD" }), "SCHEDD").require({ account }, level);
     return true;
   } catch (error) {
     if (error.code !== "permission-denied") throw error;

@@ -1,11 +1,11 @@
 import { execFileSync, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { appendFileSync, chownSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import pg from "pg";
 import { isAlive, until } from "./pool.ts";
+import { freePort } from "./ports.ts";
 
 const DEBIAN = "/usr/lib/postgresql";
 
@@ -112,13 +112,4 @@ export async function startPostgres({
   };
   await server.start();
   return server;
-}
-
-function freePort() {
-  return new Promise((resolve) => {
-    const probe = createServer().listen(0, "127.0.0.1", () => {
-      const { port } = probe.address();
-      probe.close(() => resolve(port));
-    });
-  });
 }

@@ -1,9 +1,10 @@
 import { UserError } from "../../base/errors.ts";
+import { hostOf } from "../../protocol/addresses.ts";
 import type { DaemonRequest } from "../../protocol/supervisor-messages.ts";
 import { usageError } from "../arguments.ts";
 import { print, printError } from "../output.ts";
 import { DAEMON_FLAGS, type TargetArguments, theOneOf, VERSION_TEXT } from "./options.ts";
-import { daemonNamed, hostOf, Supervisors } from "./targets.ts";
+import { daemonNamed, Supervisors } from "./targets.ts";
 
 export interface Order {
   readonly request: Exclude<DaemonRequest, { kind: "readConfig" | "setConfig" }>;

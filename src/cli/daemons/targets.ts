@@ -1,6 +1,7 @@
 import { type Complaint, UserError } from "../../base/errors.ts";
 import { loadConfig } from "../../host/config.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { hostOf } from "../../protocol/addresses.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { DaemonRequest, RelayAnswer } from "../../protocol/supervisor-messages.ts";
 import { type Connection, connectToRelay, connectToSupervisor, pagesOf } from "../pool.ts";
@@ -80,10 +81,6 @@ export class Supervisors {
       throw mistake ? new UserError(mistake) : error;
     });
   }
-}
-
-export function hostOf(name: string): string {
-  return name.slice(name.lastIndexOf("@") + 1).toLowerCase();
 }
 
 /** `-negotiator -name X@HOST` means the negotiator X among those of its host. */

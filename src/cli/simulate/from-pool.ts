@@ -1,9 +1,9 @@
 import { Document, isScalar, visit } from "yaml";
+import { secondsIn } from "../../base/durations.ts";
 import { UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { secondsIn } from "../../simulation/scenario/quantities.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { print } from "../output.ts";
 import { pagesOf } from "../pool.ts";

@@ -1,9 +1,9 @@
-import { closeSync, fsyncSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
+import { rmSync } from "node:fs";
 import { describeComplaint, messageOf, UserError } from "../../base/errors.ts";
 import { type Config, unenforceableRestrictions } from "../../languages/config/index.ts";
 import { INDEX_KNOB, indexFileOf, type Overrides, overrideKeyOf, readIndex } from "../../languages/config/overrides.ts";
 import { loadConfig } from "../config.ts";
+import { replaceDurably } from "../durable-file.ts";
 import { ensureFolder } from "../folders.ts";
 import { includeHost } from "../includes.ts";
 
@@ -33,18 +33,5 @@ export function persistKnob(config: Config, knob: string, value: string | undefi
   } catch (error) {
     const problem = `cannot keep ${knob}: ${messageOf(error)}`;
     throw new UserError({ code: "unwritable-file", problem, cure: `check ${FOLDER_KNOB} and its disk` });
-  }
-}
-
-function replaceDurably(path: string, text: string): void {
-  const draft = `${path}~`;
-  rmSync(draft, { force: true });
-  writeFileSync(draft, text, { flag: "wx", mode: 0o644, flush: true });
-  renameSync(draft, path);
-  const folder = openSync(dirname(path), "r");
-  try {
-    fsyncSync(folder);
-  } finally {
-    closeSync(folder);
   }
 }

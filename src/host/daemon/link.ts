@@ -3,8 +3,6 @@ import { SocketLink } from "../../protocol/socket-link.ts";
 import { ownAccount } from "../pool-account.ts";
 import { type NodeProcess, PARENT_DESCRIPTOR } from "./process.ts";
 
-const MOST_MESSAGE_MIB = 256;
-
 export function linkToChild<Out>({ socket }: NodeProcess): SocketLink<Out> {
   return linkOver(socket ?? new Socket().destroy());
 }
@@ -15,5 +13,5 @@ export function linkToParent<Out>(): SocketLink<Out> {
 
 function linkOver<Out>(socket: Socket): SocketLink<Out> {
   const { name, uid } = ownAccount();
-  return new SocketLink(socket, { account: name, uid }, MOST_MESSAGE_MIB);
+  return new SocketLink(socket, { account: name, uid });
 }

@@ -4,27 +4,32 @@ import { getOrAdd } from "../../base/maps.ts";
 import { systemClock } from "../../host/clock.ts";
 import { forAccount } from "../../host/files/for-account.ts";
 import type { UserFiles } from "../../host/files/user-files.ts";
-import { dialLocally, listenLocally } from "../../host/local-socket.ts";
+import { listenLocally } from "../../host/local-socket.ts";
+import { dialAsRole } from "../../host/network/reach.ts";
 import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid } from "../../host/pool-account.ts";
 import { accountByName } from "../../host/system.ts";
-import { accessPointAddress, accessPointNameOf, managerAddress, poolAddress } from "../../protocol/addresses.ts";
+import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
+import type { CallerLink } from "../../protocol/caller-link.ts";
+import { accessDoor } from "./access-door.ts";
 import type { StartRole } from "./running-role.ts";
 
 export const start: StartRole = async (config, log) => {
   const pool = poolAddress(config);
   const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
   const filesByOwner = new Map<string, UserFiles>();
-  const accessPoint = new AccessPoint({
+  const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.detach());
+  const accessPoint: AccessPoint = new AccessPoint({
     config,
     clock: systemClock,
     log,
-    dial: () => dialLocally(managerAddress(pool), isTrusted),
+    dial: () => dialAsRole(config, managersOf(config)),
+    listen: accessDoor(config, log, accept),
     rootMaySubmit: isPersonalPool(config),
     isOwnAccount,
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => filesOf(owner)),
   });
   const address = accessPointAddress(pool, accessPointNameOf(config));
-  await listenLocally(address, isTrusted, (link) => accessPoint.accept(link, () => link.detach()));
+  await listenLocally(address, isTrusted, accept);
   return { reconfigure: (next) => accessPoint.reconfigure(next), shutDown: () => accessPoint.stop() };
 };
 

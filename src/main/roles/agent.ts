@@ -1,15 +1,14 @@
-import type { Duplex } from "node:stream";
 import { Agent } from "../../agent/agent.ts";
 import { Cron } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
-import { messageOf, UserError } from "../../base/errors.ts";
+import { Routes } from "../../agent/routes.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
 import { classAdEnvironment } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
 import { discoverResources } from "../../host/discovery.ts";
 import { ensureFolder } from "../../host/folders.ts";
 import { healthOf } from "../../host/health.ts";
-import { dialLocally } from "../../host/local-socket.ts";
+import { dialAsRole } from "../../host/network/reach.ts";
 import { isPoolAccount } from "../../host/pool-account.ts";
 import { startProbe } from "../../host/probe.ts";
 import { probeAccountOf } from "../../host/probe-account.ts";
@@ -17,26 +16,14 @@ import { freeDiskKiB, takeReadings } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
 import { settingsOf } from "../../host/runner/settings.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
-import { accessPointAddress, managerAddress, poolAddress } from "../../protocol/addresses.ts";
-import { greet } from "../../protocol/dialling.ts";
-import { PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/greeting.ts";
+import { managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { StartRole } from "./running-role.ts";
+import { transferDial } from "./transfer-dial.ts";
 
 export const start: StartRole = async (config, log, _switchedOff, leave) => {
   let current = config;
-  const pool = poolAddress(config);
-  const isTrusted = (uid: number): boolean => isPoolAccount(current, uid);
-
-  const dialTransfer = async (accessPoint: string, run: string): Promise<Duplex> => {
-    try {
-      const link = await dialLocally(accessPointAddress(pool, accessPoint), isTrusted);
-      await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run });
-      return link.detach();
-    } catch (error) {
-      // The runner gives up on a UserError, and any other refusal may pass.
-      throw error instanceof UserError && error.code === RUN_SUPERSEDED ? error : new Error(messageOf(error));
-    }
-  };
+  const routes = new Routes(systemClock);
+  const dialTransfer = transferDial(poolAddress(config), routes, (uid) => isPoolAccount(current, uid));
 
   ensureFolder(config, "SPOOL");
   const env = classAdEnvironment(config, ["STARTD"]);
@@ -50,7 +37,8 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     clock: systemClock,
     env,
     log,
-    dial: () => dialLocally(managerAddress(pool), isTrusted),
+    dial: () => dialAsRole(current, managersOf(config)),
+    routes,
     freeDiskKiB: diskKiB,
     discover: () => discovered,
     runner: createRunner({ config: () => current, log, dial: dialTransfer }),

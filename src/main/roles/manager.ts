@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Log } from "../../base/log.ts";
 import { classAdEnvironment } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
+import { openAuditLog } from "../../host/daemon/log.ts";
 import { isOwnAccount } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { Manager } from "../../manager/manager.ts";
@@ -59,6 +60,7 @@ class ManagerRole implements RunningRole {
       clock: systemClock,
       env,
       log,
+      audit: openAuditLog("manager", config),
       store,
       isOwnAccount,
       failed,

@@ -4,6 +4,7 @@ import { accepts } from "../../core/matching/judge.ts";
 import { emptyTally, Status, submitterOf, type Tally } from "../../core/queue/job.ts";
 import { sumOf } from "../../core/queue/queue.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { formatAddress } from "../../protocol/addresses.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
@@ -107,7 +108,7 @@ export class PoolAds {
     return sources;
   }
 
-  private schedulerAd({ name, settings }: AccessPoint): ClassAd {
+  private schedulerAd({ name, settings, address }: AccessPoint): ClassAd {
     const { queue } = this.context;
     const tally = queue.tally(name);
     const ad = this.daemonAd("Scheduler", name, settings?.host ?? name);
@@ -115,6 +116,7 @@ export class PoolAds {
       ...jobCounts("Total", tally),
       TotalRemovedJobs: tally[Status.removed] ?? 0,
       TotalJobAds: sumOf(tally),
+      ...(address && { KunturAddress: formatAddress(address) }),
     });
     return ad;
   }

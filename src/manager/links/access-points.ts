@@ -2,6 +2,7 @@ import { getOrAdd } from "../../base/maps.ts";
 import type { Rule } from "../../core/queue/policy.ts";
 import { type Field, fromField } from "../../languages/classad/index.ts";
 import type { Caller, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
+import type { NetworkAddress } from "../../protocol/addresses.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Context } from "../context.ts";
 
@@ -11,6 +12,8 @@ export interface AccessPoint {
   link?: Link<ToAccessPoint>;
   /** Unknown until it has been linked to this manager. */
   settings?: QueueSettings;
+  /** Where it listens for other machines. */
+  address?: NetworkAddress;
   systemRules: readonly Rule[];
   /** Clean-ups that wait for a link. Losing them leaves only litter. */
   readonly postponed: ToAccessPoint[];
@@ -29,6 +32,10 @@ export class AccessPoints {
 
   get all(): Iterable<AccessPoint> {
     return this.byName.values();
+  }
+
+  find(name: string): AccessPoint | undefined {
+    return this.byName.get(name);
   }
 
   named(name: string): AccessPoint {

@@ -3,13 +3,16 @@ import { isFinished } from "../../core/queue/job.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { holdJob } from "../../core/queue/transitions.ts";
 import {
+  type FoundRun,
   type FromAccessPoint,
   fromAccessPoint,
-  type OwnedRunFiles,
+  type QueueSettings,
   type ToAccessPoint,
 } from "../../protocol/access-messages.ts";
+import { accessPointSubject, hostOf } from "../../protocol/addresses.ts";
 import { RUN_SUPERSEDED } from "../../protocol/greeting.ts";
 import type { Link } from "../../protocol/link.ts";
+import { type Principal, principalOf } from "../../protocol/principal.ts";
 import { follow, replyTo } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
@@ -22,13 +25,26 @@ export class AccessSessions {
   constructor(
     private readonly context: Context,
     private readonly parts: Parts,
-  ) {}
+  ) {
+    const { authority, tokens, accessPoints } = parts;
+    authority.onCreated = () => {
+      for (const { name } of accessPoints.all) void this.certify(name);
+    };
+    tokens.onEnded = (ids) => {
+      for (const { name } of accessPoints.all) accessPoints.send(name, { kind: "tokensEnded", tokens: ids });
+    };
+  }
 
-  serve(name: string, link: Link<ToAccessPoint>): void {
+  serve(name: string, link: Link<ToAccessPoint>, caller: Principal): void {
     const accessPoint = this.parts.accessPoints.named(name);
     accessPoint.link?.close();
     accessPoint.link = link;
+    accessPoint.address = undefined;
+    if (caller.token && !speaksFor(caller, accessPoint.settings)) accessPoint.settings = undefined;
     this.context.log.info({ accessPoint: name }, "an access point joined");
+    void this.certify(name);
+    const ended = this.parts.tokens.all.filter((token) => !this.parts.tokens.isValid(token)).map(({ id }) => id);
+    if (ended.length > 0) this.parts.accessPoints.send(name, { kind: "tokensEnded", tokens: ended });
     this.parts.outbox.resend(name);
     this.parts.runs.republish(name);
     for (const message of accessPoint.postponed.splice(0)) this.parts.accessPoints.send(name, message);
@@ -36,7 +52,16 @@ export class AccessSessions {
       this.context.log.warn({ accessPoint: name, reason }, "lost the link to an access point");
       accessPoint.link = undefined;
     };
-    follow(link, fromAccessPoint, (message) => this.handle(accessPoint, link, message), closed);
+    const handle = (message: FromAccessPoint): void => {
+      if (message.kind === "settings" && caller.token) requireOwnDomain(name, caller, message.settings);
+      this.handle(accessPoint, link, message);
+    };
+    follow(link, fromAccessPoint, handle, closed);
+  }
+
+  private async certify(name: string): Promise<void> {
+    const credentials = await this.parts.authority.certify(accessPointSubject(name));
+    if (credentials) this.parts.accessPoints.send(name, { kind: "certificate", ...credentials });
   }
 
   private handle(accessPoint: AccessPoint, link: Link<ToAccessPoint>, message: FromAccessPoint): void {
@@ -53,7 +78,14 @@ export class AccessSessions {
           answerQueue(this.context, this.parts, { ...message.caller, accessPoint: name, settings }, message.request),
         );
       case "findRun":
-        return this.reply(link, message.id, () => this.filesToServe(name, message.run));
+        return this.reply(link, message.id, () => this.findRun(name, message.run, message.ticket));
+      case "identify":
+        return this.reply(link, message.id, () =>
+          principalOf(this.parts.tokens.identify(message.proof, message.binding)),
+        );
+      case "listening":
+        accessPoint.address = message.address;
+        return;
       case "logged":
         return this.logged(name, message);
       case "published": {
@@ -68,10 +100,10 @@ export class AccessSessions {
     void replyTo(id, log, answer).then((reply) => journal.afterCommit(() => link.send({ kind: "answer", ...reply })));
   }
 
-  private filesToServe(accessPoint: string, id: RunId): OwnedRunFiles {
+  private findRun(accessPoint: string, id: RunId, ticket: string): FoundRun {
     const attempt = this.attemptAt(accessPoint, id);
-    if (attempt && !attempt.run.publishing) return filesOf(attempt);
-    throw new UserError({ code: RUN_SUPERSEDED, problem: `run ${id} is over` });
+    if (!attempt || attempt.run.publishing) throw new UserError({ code: RUN_SUPERSEDED, problem: `run ${id} is over` });
+    return { token: this.parts.tickets.check(attempt.run.machine, accessPoint, ticket), ...filesOf(attempt) };
   }
 
   private logged(
@@ -91,4 +123,18 @@ export class AccessSessions {
     const attempt = this.parts.runs.find(id);
     return attempt?.job.cluster.accessPoint === accessPoint ? attempt : undefined;
   }
+}
+
+function speaksFor({ domain }: Principal, settings: QueueSettings | undefined): boolean {
+  return domain?.toLowerCase() === settings?.domain.toLowerCase();
+}
+
+/** Machines run a job under the account of its owner if it is of their domain, so that is not the access point's to choose. */
+function requireOwnDomain(name: string, caller: Principal, settings: QueueSettings): void {
+  if (speaksFor(caller, settings) && settings.host.toLowerCase() === hostOf(name)) return;
+  throw new UserError({
+    code: "wrong-domain",
+    problem: `${name} speaks for the users of ${settings.domain} at ${settings.host}, but its token is for ${caller.domain}`,
+    cure: `set UID_DOMAIN = ${caller.domain} there, or invite it with --domain`,
+  });
 }

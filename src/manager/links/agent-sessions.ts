@@ -1,29 +1,35 @@
 import { UserError } from "../../base/errors.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
-import { type FromAgent, fromAgent, type ToAgent } from "../../protocol/agent-messages.ts";
+import { type FromAgent, fromAgent, type Route, type ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";
+import type { Principal } from "../../protocol/principal.ts";
 import { follow } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
-import type { AutoQuarantine } from "../machines/auto-quarantine.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
+import type { Parts } from "../parts.ts";
 import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
+import { requireOwnSlots } from "../security/own-slots.ts";
 
 const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
 
 /** The manager's end of the agents' links: what they report, and what follows when they fall silent. */
 export class AgentSessions {
+  private readonly machines: Machines;
+  private readonly runs: Runs;
+  private readonly orders: Orders;
+
   constructor(
     private readonly context: Context,
-    private readonly machines: Machines,
-    private readonly runs: Runs,
-    private readonly orders: Orders,
-    private readonly autoQuarantine: AutoQuarantine,
-  ) {}
+    private readonly parts: Parts,
+  ) {
+    ({ machines: this.machines, runs: this.runs, orders: this.orders } = parts);
+  }
 
-  serve(name: string, link: Link<ToAgent>): void {
+  serve(name: string, link: Link<ToAgent>, { token }: Principal): void {
     let machine: PoolMachine | undefined;
     const handle = (message: FromAgent): void => {
+      if (token) requireOwnSlots(name, message);
       if (message.kind === "hello" && !machine) machine = this.join(name, link);
       if (!machine) throw new UserError({ code: "no-hello", problem: "an agent must begin with hello" });
       machine.lastHeardMs = this.context.clock.nowMs();
@@ -31,7 +37,9 @@ export class AgentSessions {
         machine.unlisted.clear();
         this.machines.reoffer(machine);
       }
-      this.handle(machine, message);
+      if (message.kind === "locate")
+        link.send({ kind: "route", id: message.id, answer: this.route(name, token?.id, message.accessPoint) });
+      else this.handle(machine, message);
     };
     follow(link, fromAgent, handle, (reason) => {
       if (machine) this.unlink(machine, reason);
@@ -76,11 +84,20 @@ export class AgentSessions {
     this.context.log.warn({ machine: machine.name, reason }, "lost the link to a machine");
     machine.link?.close();
     this.machines.setLink(machine, undefined);
+    this.parts.tickets.withdraw(machine.name);
     // If superseded runs are still there, the agent's next hello books them again.
     for (const id of machine.claims.keys()) if (!this.runs.find(id)) this.machines.unbook(machine, id);
   }
 
-  private handle(machine: PoolMachine, message: FromAgent): void {
+  private route(machine: string, token: string | undefined, name: string): Route | undefined {
+    const { accessPoints, tickets, authority } = this.parts;
+    const { link, address } = accessPoints.find(name) ?? {};
+    const { certificate } = authority;
+    const network = address && certificate ? { address, authority: certificate } : undefined;
+    return link && { ticket: tickets.issue(machine, token, name), network };
+  }
+
+  private handle(machine: PoolMachine, message: Exclude<FromAgent, { kind: "locate" }>): void {
     const { machines, runs } = this;
     const attempt = "run" in message ? this.attemptOn(machine, message.run) : undefined;
     switch (message.kind) {
@@ -120,7 +137,7 @@ export class AgentSessions {
     machine.unfit = unfit;
     this.machines.reoffer(machine);
     if (freeze === undefined) return;
-    this.autoQuarantine.impose(machine, freeze);
+    this.parts.autoQuarantine.impose(machine, freeze);
     this.machines.send(machine, { kind: "freezeNoted" });
   }
 

@@ -3,8 +3,10 @@ import { messageOf, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/nearest.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
-import type { Link } from "../../protocol/link.ts";
+import { hostOf } from "../../protocol/addresses.ts";
+import { isLocal, type Link } from "../../protocol/link.ts";
 import { PendingCalls } from "../../protocol/pending-calls.ts";
+import type { Principal } from "../../protocol/principal.ts";
 import { follow } from "../../protocol/serving.ts";
 import {
   type DaemonAnswer,
@@ -49,6 +51,12 @@ export class Supervisors {
 
   serve(name: string, link: Link<ToSupervisor>): void {
     const session: Session = { host: name, link, calls: new PendingCalls(this.context.clock) };
+    // A machine that has lost its link may be back before the loss shows here.
+    for (const other of isLocal(link.peer) ? [] : this.sessions) {
+      if (other.host !== name) continue;
+      other.link.close();
+      this.end(other, "it has linked again");
+    }
     this.sessions.add(session);
     const handle = (message: FromSupervisor): void => {
       if (message.kind === "hello") session.hello = message;
@@ -76,13 +84,17 @@ export class Supervisors {
     );
   }
 
-  async relay(account: string, { host, request }: RelayRequest): Promise<RelayAnswer> {
+  async relay(given: Principal, { host, request }: RelayRequest): Promise<RelayAnswer> {
     const { clock, settings } = this.context;
     while (this.named(host).length === 0 && clock.nowMs() < this.gatheredAtMs)
       await new Promise<void>((resolve) => clock.after(GATHERING_PAUSE_MS, resolve));
     const session = this.theOneNamed(host);
     const deadlineMs = clock.nowMs() + ANSWER_LIMIT_MS;
-    const answer = await this.ask(session, { caller: { account, host: settings.host }, request, deadlineMs });
+    const isFar = !isLocal(session.link.peer);
+    const caller = given.isRemote
+      ? given
+      : { ...given, hosts: [...settings.names], ...(isFar && { isRemote: true, domain: settings.domain }) };
+    const answer = await this.ask(session, { caller, request, deadlineMs });
     return { ...answer, host: session.host };
   }
 
@@ -138,9 +150,4 @@ export class Supervisors {
         : "see that its condor_master runs; `condor_status -master` lists those that do",
     });
   }
-}
-
-/** A daemon's or a slot's name ends in its host. */
-function hostOf(name: string): string {
-  return name.slice(name.lastIndexOf("@") + 1).toLowerCase();
 }

@@ -1,18 +1,9 @@
 import { z } from "zod";
+import { NUMBER, secondsIn } from "../../base/durations.ts";
 import type { RunTime } from "./scenario.ts";
 
-const UNIT_SECONDS: readonly (readonly [RegExp, number])[] = [
-  [/^(s|secs?|seconds?)$/, 1],
-  [/^(m|mins?|minutes?)$/, 60],
-  [/^(h|hrs?|hours?)$/, 3600],
-  [/^(d|days?)$/, 86_400],
-  [/^(w|weeks?)$/, 604_800],
-];
-const NUMBER = String.raw`\d+(?:\.\d+)?(?:e[-+]?\d+)?`;
-const TIME_PART = new RegExp(`(${NUMBER}) *([a-z]+) *`, "gy");
 const SIZE = new RegExp(`^(${NUMBER}) *(?:([kmgt])i?b?)?$`);
 const RATE = new RegExp(`^(${NUMBER}) *(?:/|per ) *(.+)$`);
-const LONGEST_SECONDS = 10 * 366 * 86_400;
 
 /** Reads one value from its text, in lower case. `wanted` completes the sentence "write ...". */
 function scalar<Value>(wanted: string, read: (text: string) => Value | undefined): z.ZodType<Value> {
@@ -27,17 +18,6 @@ function scalar<Value>(wanted: string, read: (text: string) => Value | undefined
 function numberIn(text: string, least: number, most: number): number | undefined {
   const number = text === "" ? Number.NaN : Number(text.replaceAll("_", ""));
   return number >= least && number <= most ? number : undefined;
-}
-
-/** A bare number is refused, since people mean seconds, minutes and hours by it. */
-export function secondsIn(text: string): number | undefined {
-  if (text === "0") return 0;
-  let [seconds, length] = [0, 0];
-  for (const [part, amount, unit = ""] of text.slice(0, 100).matchAll(TIME_PART)) {
-    seconds += Number(amount) * (UNIT_SECONDS.find(([spelling]) => spelling.test(unit))?.[1] ?? Number.NaN);
-    length += part.length;
-  }
-  return length > 0 && length === text.length && seconds <= LONGEST_SECONDS ? seconds : undefined;
 }
 
 function spanIn(text: string): number | undefined {

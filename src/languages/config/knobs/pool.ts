@@ -34,7 +34,18 @@ export const POOL: Topic = {
   role: "all",
   knobs: [
     acted("CONDOR_HOST", "text", "The manager's machine", { restart }),
-    acted("COLLECTOR_HOST", "text", "The manager's address, as HOST[:PORT]", { default: "$(CONDOR_HOST)", restart }),
+    acted("COLLECTOR_HOST", "list", "The manager and its standbys, each as HOST[:PORT]", {
+      default: "$(CONDOR_HOST)",
+      restart,
+    }),
+    acted("BIND_ALL_INTERFACES", "boolean", "Whether to listen on every address, or only IP_ADDRESS", {
+      default: "true",
+      restart,
+    }),
+    acted("KUNTUR_ACCESS_PORT", "integer", "An access point's port; by default 9619, or any if that is taken", {
+      restart,
+    }),
+    acted("TCP_FORWARDING_HOST", "text", "Where others reach this access point, if not at IP_ADDRESS", { restart }),
     acted("NETWORK_HOSTNAME", "text", "This machine's name, in place of the system's", { restart }),
     acted("DEFAULT_DOMAIN_NAME", "text", "Added to a host name that has no dot", { restart }),
     acted("NO_DNS", "boolean", "Makes the host name from the IP address", { default: "false", restart }),
@@ -80,6 +91,7 @@ export const COMMANDS: Topic = {
   role: "commands",
   knobs: [
     acted("KUNTUR_COMMAND_PATIENCE", "number", "Seconds that a command waits out a restart", { default: "20" }),
+    acted("SCHEDD_HOST", "text", "The access point that commands use, if not this machine's"),
     acted("CONDOR_Q_ONLY_MY_JOBS", "boolean", "Whether condor_q lists only the caller's jobs", { default: "true" }),
     acted("CONDOR_Q_DASH_BATCH_IS_DEFAULT", "boolean", "Whether condor_q lists batches", { default: "true" }),
     acted("DEFAULT_UNIVERSE", "text", "The universe of a job that names none; vanilla if unset"),

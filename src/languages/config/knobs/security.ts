@@ -13,7 +13,7 @@ export const ACCESS_LEVELS = {
   ADVERTISE_MASTER: "join as a supervisor",
 };
 
-const PRIVATE_LINK = "Links are Unix sockets, private to their two ends, and the kernel names the caller";
+const PRIVATE_LINK = "Every link is authenticated and private: a Unix socket on one machine, and TLS 1.3 between two";
 
 export const SECURITY: Topic = {
   title: "Security",
@@ -25,6 +25,13 @@ export const SECURITY: Topic = {
     ]),
     acted("ALLOW_<Level>_<SUBSYS>", "list", "Takes the place of a level's ALLOW list for one daemon"),
     acted("DENY_<Level>_<SUBSYS>", "list", "Takes the place of a level's DENY list for one daemon"),
+    acted("KUNTUR_TOKEN_FILE", "path", "This machine's token, with which its daemons reach the manager", {
+      default: "$(LOCAL_DIR)/kuntur.token",
+    }),
+    acted("KUNTUR_AUDIT_LOG", "path", "The record of administrative acts", {
+      default: "$(LOG)/AuditLog",
+      restart: true,
+    }),
     restriction("HOSTDENY_<Level>", "list", "An obsolete way to shut hosts out; write DENY_ instead"),
     restriction("SEC_<Context>_AUTHENTICATION_METHODS", "list", "Ways to prove identity; Kuntur needs FS among them", {
       restrictsIf: (value) => !/(^|[\s,])FS($|[\s,])/i.test(value),

@@ -46,8 +46,9 @@ function inheritedVariables(job: Job): [string, string][] {
   }
   const isWanted = all === undefined ? nameFilter(setting.text) : (): boolean => true;
   // Values that span lines, such as exported shell functions, do not survive HTCondor's one-line ads.
+  // The submitter's token stays out, since others can read the ad.
   return Object.entries(job.submitter.environment).flatMap(([name, value]): [string, string][] =>
-    value !== undefined && !value.includes("\n") && isWanted(name) ? [[name, value]] : [],
+    value !== undefined && !value.includes("\n") && name !== "KUNTUR_TOKEN" && isWanted(name) ? [[name, value]] : [],
   );
 }
 

@@ -1,0 +1,21 @@
+const UNIT_SECONDS: readonly (readonly [RegExp, number])[] = [
+  [/^(s|secs?|seconds?)$/, 1],
+  [/^(m|mins?|minutes?)$/, 60],
+  [/^(h|hrs?|hours?)$/, 3600],
+  [/^(d|days?)$/, 86_400],
+  [/^(w|weeks?)$/, 604_800],
+];
+export const NUMBER = String.raw`\d+(?:\.\d+)?(?:e[-+]?\d+)?`;
+const TIME_PART = new RegExp(`(${NUMBER}) *([a-z]+) *`, "gy");
+const LONGEST_SECONDS = 10 * 366 * 86_400;
+
+/** Such as `90s` or `1h30m`, in lower case. A bare number is refused, since people mean seconds, minutes and hours by it. */
+export function secondsIn(text: string): number | undefined {
+  if (text === "0") return 0;
+  let [seconds, length] = [0, 0];
+  for (const [part, amount, unit = ""] of text.slice(0, 100).matchAll(TIME_PART)) {
+    seconds += Number(amount) * (UNIT_SECONDS.find(([spelling]) => spelling.test(unit))?.[1] ?? Number.NaN);
+    length += part.length;
+  }
+  return length > 0 && length === text.length && seconds <= LONGEST_SECONDS ? seconds : undefined;
+}

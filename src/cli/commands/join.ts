@@ -1,0 +1,149 @@
+import { existsSync, mkdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { findRootFile, loadConfig, STANDARD_FILES } from "../../host/config.ts";
+import { replaceDurably } from "../../host/durable-file.ts";
+import { ownHome } from "../../host/facts.ts";
+import { ensureFolder } from "../../host/folders.ts";
+import { dialManagerWith } from "../../host/network/reach.ts";
+import type { TokenSource } from "../../host/network/token-files.ts";
+import { ownAccount, ownUid } from "../../host/pool-account.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { formatAddress, managersOf, networkAddressOf } from "../../protocol/addresses.ts";
+import type { Answers, PoolRequest } from "../../protocol/requests.ts";
+import { formatToken, parseToken, TokenKey } from "../../protocol/token.ts";
+import { usageError } from "../arguments.ts";
+import { startInBackground, supervisorOf } from "../background-pool.ts";
+import { defineCommand } from "../command.ts";
+import { openConnection } from "../connection.ts";
+import { print, printError } from "../output.ts";
+import { configForJoined } from "../tokens/machine-config.ts";
+import { checkedName } from "../tokens/options.ts";
+
+const PATIENCE_MS = 5000;
+
+export const command = defineCommand({
+  summary: "Join this machine to a pool, with the line that kuntur invite printed",
+  operands: "MANAGER[,MANAGER]... TOKEN",
+  details:
+    "The machine gets a token in its own name, in KUNTUR_TOKEN_FILE. If it has no config file, one is written: the one " +
+    "that CONDOR_CONFIG names, or else /etc/condor/condor_config. With - for the token, it is read from standard input, " +
+    "where other users of the machine cannot see it.",
+  options: { "no-start": { help: "Do not start condor_master, as when a service manager will" } },
+  async run(args) {
+    const [given, text, ...rest] = args.operands;
+    if (!given || !text)
+      throw usageError("a manager and a token are needed", "paste the line that `kuntur invite` printed");
+    const invitation: TokenSource = [text === "-" ? readFileSync(0, "utf8") : text + rest.join(""), "the invitation"];
+    parseToken(...invitation);
+    const newFile = missingConfigFile();
+    const present = loadConfig(newFile ? { env: { ...process.env, CONDOR_CONFIG: "ONLY_ENV" } } : {});
+    const managers = managersOf(present, given);
+    // Whatever can fail here does so first, since the machine's name can be claimed only once.
+    if (newFile) makeFolder(dirname(newFile));
+    const localDir = newFile ? makeFolder(newLocalDir()) : undefined;
+    if (!newFile) prepare(present, managers);
+
+    const key = new TokenKey();
+    const enrolled = await enrol(invitation, managers, key, present.string("FULL_HOSTNAME"));
+    if (newFile && localDir) {
+      replaceDurably(newFile, configForJoined(enrolled, managers, localDir, ownAccount().name), 0o644);
+      process.env.CONDOR_CONFIG = newFile;
+      print(`Wrote ${newFile}.\n`);
+    }
+    const config = loadConfig({ subsystem: "MASTER" });
+    replaceDurably(
+      config.string("KUNTUR_TOKEN_FILE"),
+      `${formatToken({ key, authority: enrolled.authority })}\n`,
+      0o600,
+    );
+    print(`Joined as ${config.string("FULL_HOSTNAME")}, with token ${enrolled.record.id}.\n`);
+    for (const warning of warningsAbout(config, enrolled)) printError(`WARNING: ${warning}\n`);
+    if (args.has("no-start") || supervisorOf(config) !== undefined) return 0;
+    await startInBackground(config);
+    print(`Started condor_master, which logs to ${config.string("LOG")}.\n`);
+    return 0;
+  },
+});
+
+async function enrol(
+  invitation: TokenSource,
+  managers: readonly string[],
+  key: TokenKey,
+  host: string,
+): Promise<Answers["enrol"]> {
+  const manager = await openConnection<PoolRequest>({
+    dial: async () => ({ link: await dialManagerWith(invitation, managers) }),
+    patienceMs: () => PATIENCE_MS,
+    unreachable: (cause) =>
+      new UserError({
+        code: "no-pool",
+        problem: `cannot reach the pool's manager: ${cause}`,
+        cure: "see that it runs, and that no firewall is in the way",
+      }),
+  });
+  return manager.call({ kind: "enrol", name: checkedName(host, "a machine"), publicKey: key.publicKey });
+}
+
+/** Where to write a configuration, if the machine has none. */
+function missingConfigFile(): string | undefined {
+  const file = findRootFile(process.env);
+  if (file !== undefined) return file === "ONLY_ENV" || existsSync(file) ? undefined : file;
+  if (ownUid() === 0) return STANDARD_FILES[0];
+  const cure = "run this as root, or set CONDOR_CONFIG to a new file of your own";
+  throw new UserError({
+    code: "no-config",
+    problem: "this machine has no configuration, and this account cannot give it one",
+    cure,
+  });
+}
+
+function newLocalDir(): string {
+  const { env } = process;
+  return (
+    env._CONDOR_LOCAL_DIR ??
+    (ownUid() === 0 ? "/var/lib/kuntur" : join(ownHome(env) ?? "/", ".local/state/kuntur-machine"))
+  );
+}
+
+function makeFolder(path: string): string {
+  try {
+    mkdirSync(path, { recursive: true, mode: 0o755 });
+    return path;
+  } catch (error) {
+    throw new UserError({
+      code: "bad-folder",
+      problem: messageOf(error),
+      cure: "run this as root, or let this account write there",
+    });
+  }
+}
+
+function prepare(config: Config, managers: readonly string[]): void {
+  const spelled = (list: readonly string[]): string[] =>
+    list.map((manager) => formatAddress(networkAddressOf(manager)));
+  ensureFolder(config, "KUNTUR_TOKEN_FILE", dirname(config.string("KUNTUR_TOKEN_FILE")));
+  if (config.list("COLLECTOR_HOST").length === 0) {
+    const cure = `set COLLECTOR_HOST = ${spelled(managers).join(", ")}`;
+    const at = config.files[0] ? { file: config.files[0] } : undefined;
+    throw new UserError({
+      code: "no-collector-host",
+      problem: "this machine's configuration names no manager",
+      cure,
+      at,
+    });
+  }
+  const own = spelled(managersOf(config));
+  if (spelled(managers).some((manager) => !own.includes(manager)))
+    printError(`WARNING: the daemons will look for the manager at ${own.join(", ")}, as COLLECTOR_HOST says here.\n`);
+}
+
+function warningsAbout(config: Config, { record: { scopes, holder } }: Answers["enrol"]): string[] {
+  if (!config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "SCHEDD")) return [];
+  if (!scopes.includes("ADVERTISE_SCHEDD"))
+    return ["its SCHEDD will be refused; that needs an invitation with --access"];
+  const isOfDomain = config.string("UID_DOMAIN").toLowerCase() === holder.domain.toLowerCase();
+  return isOfDomain
+    ? []
+    : [`its SCHEDD will be refused unless UID_DOMAIN is ${holder.domain}; see kuntur invite --domain`];
+}

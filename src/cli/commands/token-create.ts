@@ -1,0 +1,84 @@
+import { MACHINE_SCOPES, SCOPES, type Scope } from "../../core/tokens.ts";
+import { type Arguments, usageError } from "../arguments.ts";
+import { defineCommand } from "../command.ts";
+import { print, printError } from "../output.ts";
+import { Session } from "../session.ts";
+import { type Grant, issueToken } from "../tokens/issue.ts";
+import {
+  asJson,
+  checkedName,
+  describeLifetime,
+  GRANT_OPTIONS,
+  lifetimeMsOf,
+  machinesOf,
+  tokenAsJson,
+} from "../tokens/options.ts";
+
+export const command = defineCommand({
+  summary: "Print a new token for a user, or for machines that cannot run kuntur join",
+  details:
+    "A user keeps theirs in ~/.condor/kuntur.token or in KUNTUR_TOKEN, and a machine in KUNTUR_TOKEN_FILE. A user may do " +
+    "what both the token's scopes and the ALLOW and DENY lists permit. The pool cannot show the token again.",
+  options: {
+    user: { help: "It stands for this user; by default of the manager's UID_DOMAIN", values: ["NAME[@DOMAIN]"] },
+    machine: { help: "It stands for machines of this name, in which * is any text", values: ["NAME"] },
+    scope: { help: `Limit it to these, by default READ,WRITE for a user: ${SCOPES.join(", ")}`, values: ["LEVEL,..."] },
+    lifetime: {
+      help: "Such as 12h, or forever; by default 90d for a user, and forever for a machine",
+      values: ["TIME"],
+    },
+    ...GRANT_OPTIONS,
+  },
+  async run(args) {
+    if (args.has("user") === args.has("machine")) throw usageError("give either --user or --machine");
+    const grant = { ...(args.has("user") ? forUser(args) : forMachine(args)), note: args.value("note") };
+    const { token, record } = await issueToken(await new Session(args).pool(), grant);
+    if (args.has("json")) {
+      print(asJson({ ...tokenAsJson(record), token }));
+      return 0;
+    }
+    printError(`Token ${record.id} has the scopes ${record.scopes.join(", ")}, ${describeLifetime(record)}.\n`);
+    print(`${token}\n`);
+    return 0;
+  },
+});
+
+function forUser(args: Arguments): Grant {
+  if (args.has("access") || args.has("domain")) throw usageError("--access and --domain are for machines");
+  const [account = "", domain, ...more] = (args.value("user") ?? "").split("@");
+  if (more.length > 0) throw usageError("a user's name has at most one @");
+  return {
+    holder: {
+      kind: "user",
+      account: checkedName(account, "an account", /^\w[\w.$-]{0,252}$/),
+      domain: domain === undefined ? undefined : checkedName(domain, "a domain"),
+    },
+    scopes: scopesOf(args) ?? ["READ", "WRITE"],
+    lifetimeMs: lifetimeMsOf(args, "90d"),
+  };
+}
+
+function forMachine(args: Arguments): Grant {
+  const scopes = new Set(scopesOf(args) ?? MACHINE_SCOPES);
+  if (args.has("access")) scopes.add("ADVERTISE_SCHEDD");
+  return {
+    holder: { kind: "machine", ...machinesOf(args) },
+    scopes: [...scopes],
+    lifetimeMs: lifetimeMsOf(args, "forever"),
+  };
+}
+
+function scopesOf(args: Arguments): Scope[] | undefined {
+  if (!args.has("scope")) return undefined;
+  const words = args.all("scope").flatMap(({ values }) =>
+    values
+      .join()
+      .toUpperCase()
+      .split(/\s*,\s*/),
+  );
+  return [...new Set(words)].map((word) => {
+    const scope = SCOPES.find((candidate) => candidate === word);
+    if (!scope) throw usageError(`there is no scope "${word}"`, `choose among ${SCOPES.join(", ")}`);
+    return scope;
+  });
+}

@@ -1,0 +1,34 @@
+import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
+import { defineCommand } from "../command.ts";
+import { type Column, tableText } from "../listing/table.ts";
+import { isoTime } from "../orders/times.ts";
+import { print } from "../output.ts";
+import { pagesOf } from "../pool.ts";
+import { Session } from "../session.ts";
+import { asJson, TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
+
+const COLUMNS: Column<TokenRecord>[] = [
+  { heading: "ID", cell: ({ id }) => id },
+  { heading: "FOR", cell: ({ holder }) => describeHolder(holder) },
+  { heading: "STATE", cell: (token) => standingOf(token, Date.now()) },
+  { heading: "SCOPES", cell: ({ scopes }) => scopes.join() },
+  { heading: "ISSUED", cell: ({ issuedAtMs, issuedBy }) => `${isoTime(issuedAtMs)} by ${issuedBy}` },
+  { heading: "EXPIRES", cell: ({ expiresAtMs }) => (expiresAtMs === undefined ? "-" : isoTime(expiresAtMs)) },
+  { heading: "PARENT", cell: ({ parent }) => parent ?? "-" },
+  { heading: "NOTE", cell: ({ note }) => note ?? "" },
+];
+
+export const command = defineCommand({
+  summary: "List the pool's tokens and invitations",
+  details: "The oldest come first. A token's parent is the one with which it was obtained. Times are in UTC.",
+  options: { all: { help: "Include those that have expired or been revoked in the last 30 days" }, ...TOKEN_OPTIONS },
+  async run(args) {
+    const manager = await new Session(args).pool();
+    const request = { kind: "queryTokens", withEnded: args.has("all") } as const;
+    const tokens: TokenRecord[] = [];
+    for await (const { rows } of pagesOf(({ after }) => manager.call({ ...request, after }))) tokens.push(...rows);
+    if (args.has("json")) print(asJson({ tokens: tokens.map(tokenAsJson) }));
+    else print(tokens.length > 0 ? tableText(COLUMNS, tokens) : "No tokens.\n");
+    return 0;
+  },
+});

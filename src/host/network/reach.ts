@@ -1,0 +1,43 @@
+// How daemons and commands get to each other: by a local socket on one machine, and by TLS between machines.
+// TLS is loaded only when it is needed, which spares commands and small pools its start-up time.
+import type { Config } from "../../languages/config/index.ts";
+import { accessPointSubject, managerAddress, type NetworkAddress } from "../../protocol/addresses.ts";
+import { watchForSilence } from "../../protocol/heartbeat.ts";
+import type { SocketLink } from "../../protocol/socket-link.ts";
+import { dialLocally } from "../local-socket.ts";
+import { isPoolAccount } from "../pool-account.ts";
+import { hasJoined, readMachineToken, type TokenSource } from "./token-files.ts";
+
+/** With a standby to turn to, a silent leader is given up after 10 s. A lone manager may just be busy, and gets 25 s. */
+const BEAT_MS = { withStandby: 2000, alone: 5000 };
+
+/** A role's way to the leading manager. The token is read anew each time, so joining needs no restart. */
+export async function dialAsRole(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {
+  if (!hasJoined(config)) return dialLocalManager(config, managers);
+  const link = await dialManagerWith(readMachineToken(config), managers);
+  watchForSilence(link.socket, managers.length > 1 ? BEAT_MS.withStandby : BEAT_MS.alone, true);
+  return link;
+}
+
+export async function dialLocalManager(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {
+  const [first = "", ...others] = managers;
+  const dialling = dialLocally(managerAddress(first), (uid) => isPoolAccount(config, uid));
+  return others.length > 0 ? dialling.catch(() => dialLocalManager(config, others)) : dialling;
+}
+
+export async function dialManagerWith(token: TokenSource, managers: readonly string[]): Promise<SocketLink<unknown>> {
+  const [{ parseToken }, { dialLeader }] = await Promise.all([
+    import("../../protocol/token.ts"),
+    import("./tls-dial.ts"),
+  ]);
+  return dialLeader(managers, parseToken(...token));
+}
+
+export async function dialAccessPointWith(
+  token: TokenSource,
+  name: string,
+  address: NetworkAddress,
+): Promise<SocketLink<unknown>> {
+  const [{ parseToken }, { dialTls }] = await Promise.all([import("../../protocol/token.ts"), import("./tls-dial.ts")]);
+  return dialTls({ ...parseToken(...token), address, subject: accessPointSubject(name) });
+}

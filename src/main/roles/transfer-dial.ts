@@ -1,0 +1,34 @@
+import type { Routes } from "../../agent/routes.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { dialLocally } from "../../host/local-socket.ts";
+import type { Dial } from "../../host/runner/transfers.ts";
+import { accessPointAddress, accessPointSubject } from "../../protocol/addresses.ts";
+import type { Route } from "../../protocol/agent-messages.ts";
+import { greet } from "../../protocol/dialling.ts";
+import { PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/greeting.ts";
+import type { SocketLink } from "../../protocol/socket-link.ts";
+
+/** An agent's way to a run's files: the local socket of an access point on this machine, and otherwise TLS. */
+export function transferDial(pool: string, routes: Routes, isTrusted: (uid: number) => boolean): Dial {
+  const connect = async (accessPoint: string, { network }: Route): Promise<SocketLink<unknown>> => {
+    try {
+      return await dialLocally(accessPointAddress(pool, accessPoint), isTrusted);
+    } catch (error) {
+      if (!network) throw error;
+      const { dialTls } = await import("../../host/network/tls-dial.ts");
+      return dialTls({ ...network, subject: accessPointSubject(accessPoint) });
+    }
+  };
+  return async (accessPoint, run) => {
+    try {
+      return await routes.take(accessPoint, async (route) => {
+        const link = await connect(accessPoint, route);
+        await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, ticket: route.ticket });
+        return link.detach();
+      });
+    } catch (error) {
+      // The runner gives up on a UserError, and any other refusal may pass.
+      throw error instanceof UserError && error.code === RUN_SUPERSEDED ? error : new Error(messageOf(error));
+    }
+  };
+}

@@ -1,0 +1,20 @@
+import { UserError } from "../../base/errors.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
+import { hostOf } from "../../protocol/addresses.ts";
+import type { FromAgent } from "../../protocol/agent-messages.ts";
+
+/** Throws if an agent's slots would pass for another machine's, and so attract the jobs that ask for that one. */
+export function requireOwnSlots(machine: string, message: FromAgent): void {
+  const offered = "slots" in message ? message.slots.map(({ ad }) => ad) : [];
+  const read = "readings" in message ? [message.readings.shared, ...Object.values(message.readings.bySlot)] : [];
+  for (const ad of [...offered, ...read]) requireOwnNames(machine, ad);
+}
+
+function requireOwnNames(machine: string, ad: AdRecord): void {
+  for (const [attribute, value] of Object.entries(ad)) {
+    if (!/^(name|machine)$/i.test(attribute)) continue;
+    if (typeof value === "string" && hostOf(value) === hostOf(machine)) continue;
+    const problem = `${machine} gives a slot the ${attribute} ${JSON.stringify(value)}, but speaks only for itself`;
+    throw new UserError({ code: "wrong-machine", problem });
+  }
+}

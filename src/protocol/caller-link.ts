@@ -1,0 +1,30 @@
+import type { Socket } from "node:net";
+import { watchForSilence } from "./heartbeat.ts";
+import { describePeer, isLocal, type Peer, type Standing } from "./link.ts";
+import { Ration, STRANGER, USER } from "./rations.ts";
+import { SocketLink } from "./socket-link.ts";
+
+/** Longer than any role's, so that the role is the first to give up. */
+const LISTENER_BEAT_MS = 9000;
+
+/** The listening end of a link, which bounds what its caller can cost. */
+export class CallerLink extends SocketLink<unknown> {
+  /** Throws if too many strangers from that account or address are waiting. The pool's own account has no limits. */
+  constructor(
+    socket: Socket,
+    peer: Peer,
+    private readonly isPoolAccount: boolean,
+  ) {
+    super(socket, peer);
+    if (isPoolAccount) return;
+    this.limitTo(new Ration(`a stranger as ${describePeer(peer)}`, STRANGER));
+    this.startDeadline();
+  }
+
+  recognize(standing: Standing): void {
+    this.limitTo(standing.kind === "user" && !this.isPoolAccount ? new Ration(standing.name, USER) : undefined);
+    if (standing.kind !== "role" || isLocal(this.peer)) return;
+    this.echoesBeats = true;
+    watchForSilence(this.socket, LISTENER_BEAT_MS, false);
+  }
+}

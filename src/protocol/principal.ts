@@ -1,0 +1,52 @@
+import { z } from "zod";
+import { UserError } from "../base/errors.ts";
+import { SCOPES, type TokenRecord } from "../core/tokens.ts";
+import type { Proof, RemotePeer } from "./link.ts";
+
+/** The account that HTCondor's daemons go by, and so the one that sites' lists name. */
+const MACHINE_ACCOUNT = "condor";
+
+/** Who has asked for something, as `ALLOW_*` and `DENY_*` see it. */
+export const principal = z.object({
+  account: z.string(),
+  /** By default the `UID_DOMAIN` of the daemon that judges. */
+  domain: z.string().optional(),
+  /** Its machine's names and addresses. Unless it is remote, those of the judging daemon's machine count too. */
+  hosts: z.array(z.string()).optional(),
+  isRemote: z.boolean().optional(),
+  token: z.object({ id: z.string(), scopes: z.array(z.enum(SCOPES)), machine: z.string().optional() }).optional(),
+});
+
+export type Principal = z.infer<typeof principal>;
+
+/** Whom a token stands for, wherever it is shown. */
+export function principalOf({ id, holder, scopes }: TokenRecord): Principal {
+  if (holder.kind === "invitation") throw onlyForJoining(id);
+  const [account, machine] = holder.kind === "user" ? [holder.account] : [MACHINE_ACCOUNT, holder.name];
+  return { account, domain: holder.domain, isRemote: true, token: { id, scopes: [...scopes], machine } };
+}
+
+/** Adds where the token was shown. A machine goes by the name in its token, so DNS is asked only about users. */
+export async function arrivedFrom(holder: Principal, peer: RemotePeer): Promise<Principal> {
+  const machine = holder.token?.machine;
+  return { ...holder, hosts: [peer.address, ...(machine === undefined ? await peer.names() : [machine])] };
+}
+
+export function onlyForJoining(invitation: string): UserError {
+  const problem = `token ${invitation} is an invitation, which is good only for joining`;
+  return new UserError({ code: "permission-denied", problem, cure: "give it to `kuntur join`" });
+}
+
+export function nameOf({ account, domain, token }: Principal): string {
+  if (token?.machine !== undefined) return `machine ${token.machine}`;
+  return domain === undefined ? account : `${account}@${domain}`;
+}
+
+export function requireProof(proof: Proof | undefined): Proof {
+  if (proof) return proof;
+  throw new UserError({
+    code: "no-token",
+    problem: "a caller from another machine needs a token",
+    cure: "ask the pool's administrator for one, from `kuntur invite` or `kuntur token create`",
+  });
+}

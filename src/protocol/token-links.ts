@@ -1,0 +1,24 @@
+import { getOrAdd } from "../base/maps.ts";
+import type { RemotePeer } from "./link.ts";
+
+/** The live connections of each token, so that they can end with it. */
+export class TokenLinks {
+  private readonly byToken = new Map<string, Set<RemotePeer>>();
+
+  get tokens(): Iterable<string> {
+    return this.byToken.keys();
+  }
+
+  add(token: string, peer: RemotePeer): void {
+    const peers = getOrAdd(this.byToken, token, () => new Set<RemotePeer>());
+    peers.add(peer);
+    peer.whenGone(() => {
+      peers.delete(peer);
+      if (peers.size === 0) this.byToken.delete(token);
+    });
+  }
+
+  cut(token: string): void {
+    for (const peer of this.byToken.get(token) ?? []) peer.cutOff(`its token ${token} has ended`);
+  }
+}

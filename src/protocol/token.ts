@@ -1,0 +1,70 @@
+// A token is a private key and the certificate of the pool's authority. The key never leaves its holder.
+import { createHash, createPrivateKey, createPublicKey, type KeyObject, randomBytes, sign, verify } from "node:crypto";
+import { UserError } from "../base/errors.ts";
+import type { Proof } from "./link.ts";
+
+const SEED_BYTES = 32;
+const ID_DIGITS = 12;
+const CHECK_DIGITS = 8;
+const FORMAT = /^(kuntur1\.[0-9a-f]+\.([\w-]{43})\.([\w-]+))\.([0-9a-f]+)$/;
+/** What comes before the seed of an Ed25519 key in PKCS #8 (RFC 8410). */
+const PKCS8_PREFIX = Buffer.from("302e020100300506032b657004220420", "hex");
+
+export class TokenKey {
+  readonly publicKey: string;
+  private readonly privateKey: KeyObject;
+
+  constructor(readonly seed: Buffer = randomBytes(SEED_BYTES)) {
+    this.privateKey = createPrivateKey({ key: Buffer.concat([PKCS8_PREFIX, seed]), format: "der", type: "pkcs8" });
+    this.publicKey = createPublicKey(this.privateKey).export({ format: "jwk" }).x ?? "";
+  }
+
+  prove(binding: string): Proof {
+    const signature = sign(null, Buffer.from(binding), this.privateKey).toString("base64url");
+    return { token: tokenIdOf(this.publicKey), signature };
+  }
+}
+
+export interface Token {
+  readonly key: TokenKey;
+  /** As PEM. Its holder talks only to daemons that this authority has certified. */
+  readonly authority: string;
+}
+
+export function tokenIdOf(publicKey: string): string {
+  return digestOf(publicKey, ID_DIGITS);
+}
+
+export function isProved({ signature }: Proof, binding: string, publicKey: string): boolean {
+  const key = createPublicKey({ key: { kty: "OKP", crv: "Ed25519", x: publicKey }, format: "jwk" });
+  return verify(null, Buffer.from(binding), key, Buffer.from(signature, "base64url"));
+}
+
+export function formatToken({ key, authority }: Token): string {
+  const certificate = Buffer.from(authority.replace(/-----.*-----/g, ""), "base64").toString("base64url");
+  const body = `kuntur1.${tokenIdOf(key.publicKey)}.${key.seed.toString("base64url")}.${certificate}`;
+  return `${body}.${digestOf(body, CHECK_DIGITS)}`;
+}
+
+/** White space is ignored, since mail and terminals fold so long a line. `source` says where the text is from. */
+export function parseToken(text: string, source: string): Token {
+  const [, body = "", seed = "", certificate = "", check] = FORMAT.exec(text.replace(/\s/g, "")) ?? [];
+  if (check !== digestOf(body, CHECK_DIGITS)) {
+    throw new UserError({
+      code: "bad-token",
+      problem: `${source} is ${text.includes("kuntur1.") ? "cut short or altered" : "not a token of Kuntur's"}`,
+      cure: "copy the whole of what `kuntur invite` or `kuntur token create` printed, from kuntur1 on",
+    });
+  }
+  const lines = Buffer.from(certificate, "base64url")
+    .toString("base64")
+    .replace(/.{1,64}/g, "$&\n");
+  return {
+    key: new TokenKey(Buffer.from(seed, "base64url")),
+    authority: `-----BEGIN CERTIFICATE-----\n${lines}-----END CERTIFICATE-----\n`,
+  };
+}
+
+function digestOf(text: string, digits: number): string {
+  return createHash("sha256").update(text).digest("hex").slice(0, digits);
+}
