@@ -3,7 +3,7 @@ import type { AdRecord, Field } from "../languages/classad/index.ts";
 
 function isField(field: unknown): boolean {
   if (typeof field !== "object") return ["string", "number", "boolean"].includes(typeof field);
-  return field !== null && "expr" in field && typeof field.expr === "string";
+  return field !== null && "expr" in field && typeof field.expr === "string" && Object.keys(field).length === 1;
 }
 
 /** Checked in place: a submission has tens of thousands of records, and `z.record` would copy each. */

@@ -1,0 +1,61 @@
+import { once } from "node:events";
+import { connect, createServer } from "node:net";
+import { expect, test } from "vitest";
+import { z } from "zod";
+import { systemClock } from "../../src/host/clock.ts";
+import { CallerLink } from "../../src/protocol/caller-link.ts";
+import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { watchForSilence } from "../../src/protocol/heartbeat.ts";
+import { receive } from "../../src/protocol/serving.ts";
+import { SocketLink } from "../../src/protocol/socket-link.ts";
+import { Uplink } from "../../src/protocol/uplink.ts";
+import { until } from "../support/pool.ts";
+
+const PEER = { address: "127.0.0.1" };
+
+/** A manager that leads in each of the epochs in turn, one for each link, and a role that keeps a link to it. */
+async function linkTo(epochs, beatMs) {
+  const seen = { problems: [], links: [], connected: 0 };
+  const log = { info() {}, warn: ({ problem }) => seen.problems.push(problem), error() {} };
+  const server = createServer((socket) => {
+    const link = new CallerLink(socket, PEER, false);
+    const welcome = { name: "cm", leader: { epoch: epochs[seen.links.push(link) - 1], nowMs: Date.now() + 3600_000 } };
+    receive(link, log, () => ({
+      welcome,
+      standing: { kind: "role" },
+      serve: () => link.listen({ message() {}, closed() {} }),
+    }));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const dial = async () => {
+    const socket = connect(server.address().port, "127.0.0.1");
+    watchForSilence(socket, beatMs, true);
+    return new SocketLink(socket, PEER);
+  };
+  const greeting = { protocol: PROTOCOL_VERSION, role: "agent", name: "node" };
+  const listener = { connected: () => seen.connected++, message() {}, lost() {} };
+  const uplink = new Uplink({ clock: systemClock, log, dial, greeting, schema: z.unknown(), ...listener });
+  await until(() => uplink.isUp);
+  return Object.assign(seen, { uplink, [Symbol.dispose]: () => [uplink.close(), server.close()] });
+}
+
+test("a role refuses a leader of an earlier epoch, and takes the next that is not", async () => {
+  using role = await linkTo([5, 4, 6], 5000);
+  role.links[0].close();
+  await until(() => role.connected === 2);
+  expect(role.links).toHaveLength(3);
+  expect(role.problems).toContain("cm leads in epoch 4, but another manager has led in 5");
+  expect(role.uplink.managerNowMs - Date.now()).toBeGreaterThan(3500_000);
+});
+
+test("a quiet link is kept while its beats come back, and given up when they do not", async () => {
+  using role = await linkTo([1, 1], 20);
+  const [{ socket }] = role.links;
+  const greetingBytes = socket.bytesRead;
+  await until(() => socket.bytesRead > greetingBytes + 10);
+  expect(role.problems).toEqual([]);
+  socket.pause();
+  await until(() => role.connected === 2);
+  expect(role.problems).toEqual(["the other end fell silent"]);
+  socket.destroy();
+});
