@@ -9,8 +9,8 @@ export function claimPidFile(path: string): boolean {
     closeSync(descriptor);
     return false;
   }
-  ftruncateSync(descriptor);
-  writeSync(descriptor, `${process.pid}\n`);
+  // Written over the old id rather than after emptying the file, so that a restart needs no room on a full disk.
+  ftruncateSync(descriptor, writeSync(descriptor, `${process.pid}\n`));
   return true;
 }
 

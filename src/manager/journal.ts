@@ -18,6 +18,9 @@ export class Journal {
   private effects: (() => void)[] = [];
   private state: "loading" | "resting" | "due" | "committing" | "closed" = "loading";
   private wanted = false;
+  /** The commit under way waits for room on the store's disk. */
+  private isStalled = false;
+  private readonly reports = new Set<() => void>();
 
   constructor(
     private readonly store: Store,
@@ -56,6 +59,18 @@ export class Journal {
     return new Promise((resolve) => this.afterCommit(resolve));
   }
 
+  /** Like `committed`, for an answer that promises nothing. While the disk is full, that is better early than never. */
+  reportable(): Promise<void> {
+    if (this.isStalled) return Promise.resolve();
+    return new Promise((resolve) => {
+      this.reports.add(resolve);
+      this.afterCommit(() => {
+        this.reports.delete(resolve);
+        resolve();
+      });
+    });
+  }
+
   wake(): void {
     this.wanted = true;
     if (this.state !== "resting") return;
@@ -74,8 +89,9 @@ export class Journal {
       this.hooks.beforeCommit();
       const { changes, history, effects } = this;
       [this.changes, this.history, this.effects, this.wanted] = [new Map(), [], [], false];
-      if (changes.size > 0)
-        await this.store.commit({ changes: Array.from(changes.values(), (describe) => describe()), history });
+      const batch = { changes: Array.from(changes.values(), (describe) => describe()), history };
+      if (changes.size > 0) await this.store.commit(batch, () => this.stall());
+      this.isStalled = false;
       if (this.isClosed()) return;
       for (const effect of effects) effect();
     } catch (error) {
@@ -85,6 +101,11 @@ export class Journal {
     }
     this.state = "resting";
     if (this.wanted) this.wake();
+  }
+
+  private stall(): void {
+    this.isStalled = true;
+    for (const report of this.reports) report();
   }
 
   private isClosed(): boolean {

@@ -44,3 +44,15 @@ export function requireKnownSchema(store: string, schema: number, migrations: re
     cure: "install the Kuntur that wrote it, or a later one",
   });
 }
+
+/** For a reader, which cannot migrate. */
+export function requireCurrentSchema(store: string, schema: number, migrations: readonly string[]): void {
+  requireKnownSchema(store, schema, migrations);
+  if (schema === migrations.length) return;
+  throw new UserError({
+    code: "store-too-old",
+    problem:
+      schema === 0 ? `${store} holds no pool` : `${store} has schema ${schema}, which is older than this Kuntur's`,
+    cure: schema === 0 ? "check SPOOL and KUNTUR_DATABASE_URL" : "use the Kuntur that wrote it",
+  });
+}

@@ -1,7 +1,7 @@
 /** How the tables look in SQL, in either database. */
 import { getOrAdd } from "../base/maps.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
-import type { HistoryQuery, KeyOf, PastJob, Table } from "./store.ts";
+import type { Change, HistoryQuery, KeyOf, PastJob, Table } from "./store.ts";
 
 export type SqlValue = string | number;
 
@@ -21,6 +21,8 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
 };
 
 export const TABLES = Object.keys(KEY_COLUMNS) as readonly Table[];
+
+export const TABLES_WITH_HISTORY: readonly string[] = [...TABLES, "history", "history_templates"];
 
 export type Row = Readonly<Record<string, SqlValue>> & { readonly body: string };
 
@@ -61,6 +63,10 @@ export function keyOf<T extends Table>(table: T, row: Row): KeyOf<T> {
     const value = row[name];
     return typeof value === "string" ? fromColumn(value) : value;
   }) as KeyOf<T>;
+}
+
+export function changeOf(table: Table, row: Row): Change {
+  return { table, key: keyOf(table, row), body: JSON.parse(row.body) } as Change;
 }
 
 /** `placeholder` gives the database's way to name the Nth value, from 1. */

@@ -1,6 +1,5 @@
-import { messageOf, UserError } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
-import { MIGRATIONS, requireKnownSchema } from "./migrations.ts";
+import { MIGRATIONS } from "./migrations.ts";
 import {
   type HistoryRow,
   historySql,
@@ -10,72 +9,55 @@ import {
   pastJobsOf,
   type Row,
   scanSql,
+  TABLES_WITH_HISTORY,
   toColumn,
 } from "./rows.ts";
-import { type Database, openDatabase, type Statement } from "./sqlite-driver.ts";
-import type { Batch, BodyOf, Change, HistoryQuery, KeyOf, PastJob, Retention, Store, Table } from "./store.ts";
+import type { Database, Statement } from "./sqlite-driver.ts";
+import { openSqliteFile, rollBack, type SqliteFile, transact } from "./sqlite-file.ts";
+import type {
+  Batch,
+  BodyOf,
+  Change,
+  HistoryQuery,
+  KeyOf,
+  PastJob,
+  ReplaceableStore,
+  Retention,
+  Table,
+} from "./store.ts";
 
-/** Opens the store for this process alone, creating it or bringing its schema up to date. */
-export function openSqliteStore(path: string, migrations: readonly string[] = MIGRATIONS): Store {
-  let database: Database | undefined;
-  try {
-    database = openDatabase(path);
-    database.exec("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
-    migrate(database, path, migrations);
-    return new SqliteStore(database);
-  } catch (error) {
-    database?.close();
-    if (error instanceof UserError) throw error;
-    const inUse = messageOf(error).includes("locked");
-    throw new UserError({
-      code: "store-unusable",
-      problem: `cannot open the store ${path}: ${inUse ? "another manager has it open" : messageOf(error)}`,
-      cure: inUse ? "stop that manager, or give this one another SPOOL" : "check SPOOL, its permissions and its disk",
-    });
-  }
+export function openSqliteStore(path: string, migrations: readonly string[] = MIGRATIONS): ReplaceableStore {
+  return new SqliteStore(openSqliteFile(path, migrations));
 }
 
-function migrate(database: Database, path: string, migrations: readonly string[]): void {
-  transact(database, () => {
-    const [{ user_version: schema }] = database.prepare("PRAGMA user_version").all() as [{ user_version: number }];
-    requireKnownSchema(path, schema, migrations);
-    for (const migration of migrations.slice(schema)) database.exec(migration);
-    database.exec(`PRAGMA user_version = ${migrations.length}`);
-  });
-}
-
-function transact<Result>(database: Database, work: () => Result): Result {
-  database.exec("BEGIN IMMEDIATE");
-  try {
-    const result = work();
-    database.exec("COMMIT");
-    return result;
-  } catch (error) {
-    try {
-      database.exec("ROLLBACK");
-    } catch {
-      // After some errors, such as a full disk, SQLite has rolled back already.
-    }
-    throw error;
-  }
-}
-
-class SqliteStore implements Store {
+class SqliteStore implements ReplaceableStore {
+  private readonly database: Database;
   private readonly statements = new Map<string, Statement>();
   private readonly writers = new Map<Table, { put: Statement; remove: Statement }>();
 
-  constructor(private readonly database: Database) {}
+  constructor(private readonly file: SqliteFile) {
+    this.database = file.database;
+  }
 
   async scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
     for (const row of this.prepared(scanSql(table)).iterate() as Iterable<Row>)
       visit(keyOf(table, row), JSON.parse(row.body));
   }
 
-  async commit({ changes, history }: Batch): Promise<void> {
-    transact(this.database, () => {
-      for (const change of changes) this.write(change);
-      this.appendHistory(history);
-    });
+  async commit(batch: Batch): Promise<void> {
+    transact(this.database, () => this.apply(batch));
+  }
+
+  async replaceWith(batches: AsyncIterable<Batch>): Promise<void> {
+    this.database.exec("BEGIN IMMEDIATE");
+    try {
+      for (const table of TABLES_WITH_HISTORY) this.database.exec(`DELETE FROM ${table}`);
+      for await (const batch of batches) this.apply(batch);
+      this.database.exec("COMMIT");
+    } catch (error) {
+      rollBack(this.database);
+      throw error;
+    }
   }
 
   async history(query: HistoryQuery): Promise<(PastJob & { serial: number })[]> {
@@ -98,7 +80,12 @@ class SqliteStore implements Store {
   }
 
   async close(): Promise<void> {
-    this.database.close();
+    this.file.close();
+  }
+
+  private apply({ changes, history }: Batch): void {
+    for (const change of changes) this.write(change);
+    this.appendHistory(history);
   }
 
   private write({ table, key, body }: Change): void {

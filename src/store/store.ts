@@ -1,3 +1,4 @@
+import type { Complaint } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/account.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { Run } from "../core/queue/job.ts";
@@ -82,11 +83,21 @@ export interface Store {
   readonly keepsNothing?: boolean;
   /** Visits a table's rows in order of their keys. */
   scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void>;
-  /** Applies all of the batch or none, and resolves once that would outlive a power cut. */
-  commit(batch: Batch): Promise<void>;
+  /**
+   * Applies all of the batch or none, and resolves once that would outlive a power cut. Calls `stalled` if it has to
+   * wait for room on its disk.
+   */
+  commit(batch: Batch, stalled?: () => void): Promise<void>;
+  /** Why the store should be given no new jobs, if its disk is nearly full. */
+  shortage?(): Complaint | undefined;
   /** In the order in which the jobs left the queue, which their serials follow. */
   history(query: HistoryQuery): Promise<(PastJob & { readonly serial: number })[]>;
   /** Deletes up to `limit` of the oldest jobs that are past the retention, and says how many. */
   pruneHistory(retention: Retention, limit: number): Promise<number>;
   close(): Promise<void>;
+}
+
+export interface ReplaceableStore extends Store {
+  /** Empties the store and applies the batches, all in one transaction. */
+  replaceWith(batches: AsyncIterable<Batch>): Promise<void>;
 }

@@ -47,7 +47,17 @@ class ManagerRole implements RunningRole {
     this.env = classAdEnvironment(config, EVALUATES_FOR);
   }
 
+  /** One that cannot lead gives the lease back. Its restarts would otherwise keep a sound standby out for ever. */
   async lead(waiting: () => void): Promise<void> {
+    try {
+      await this.takeOffice(waiting);
+    } catch (error) {
+      await this.store?.close();
+      throw error;
+    }
+  }
+
+  private async takeOffice(waiting: () => void): Promise<void> {
     const { log, env } = this;
     const lost = (why: string): void => this.quit({ why }, "this manager no longer leads");
     const store = await acquireStore(this.config, log, { waiting, lost });

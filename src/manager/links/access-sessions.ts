@@ -17,6 +17,7 @@ import { follow, replyTo } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
 import { type Attempt, filesOf } from "../queue/runs.ts";
+import { asksForReport } from "../reports.ts";
 import { answerQueue } from "../requests.ts";
 import type { AccessPoint } from "./access-points.ts";
 
@@ -74,8 +75,12 @@ export class AccessSessions {
       throw new UserError({ code: "no-settings", problem: "an access point must begin with its settings" });
     switch (message.kind) {
       case "call":
-        return this.reply(link, message.id, () =>
-          answerQueue(this.context, this.parts, { ...message.caller, accessPoint: name, settings }, message.request),
+        return this.reply(
+          link,
+          message.id,
+          () =>
+            answerQueue(this.context, this.parts, { ...message.caller, accessPoint: name, settings }, message.request),
+          asksForReport(message.request),
         );
       case "findRun":
         return this.reply(link, message.id, () => this.findRun(name, message.run, message.ticket));
@@ -95,9 +100,13 @@ export class AccessSessions {
     }
   }
 
-  private reply(link: Link<ToAccessPoint>, id: number, answer: () => unknown): void {
+  private reply(link: Link<ToAccessPoint>, id: number, answer: () => unknown, isReport = false): void {
     const { log, journal } = this.context;
-    void replyTo(id, log, answer).then((reply) => journal.afterCommit(() => link.send({ kind: "answer", ...reply })));
+    void replyTo(id, log, answer).then((reply) => {
+      const send = (): void => link.send({ kind: "answer", ...reply });
+      if (isReport || reply.complaint?.code === "store-full") void journal.reportable().then(send);
+      else journal.afterCommit(send);
+    });
   }
 
   private findRun(accessPoint: string, id: RunId, ticket: string): FoundRun {

@@ -17,6 +17,7 @@ import { type PoolRequest, poolRequest } from "../../protocol/requests.ts";
 import { type Admission, MOST_CALLS_AT_ONCE, receive, serveCalls } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
+import { asksForReport } from "../reports.ts";
 import { answerPool } from "../requests.ts";
 import type { AccessSessions } from "./access-sessions.ts";
 import type { AgentSessions } from "./agent-sessions.ts";
@@ -126,7 +127,7 @@ export class Gate {
     const { log, journal } = this.context;
     const answerOnceCommitted = async (request: PoolRequest): Promise<unknown> => {
       const given = await answer(request);
-      await journal.committed();
+      await (asksForReport(request) ? journal.reportable() : journal.committed());
       return given;
     };
     const serve = (): void => serveCalls(link, poolRequest, log, answerOnceCommitted);

@@ -68,7 +68,7 @@ export async function queryHistory(
   const isTheEnd = constraintTest(request.since ?? "false", env);
   let afterSerial = request.after === undefined ? undefined : Number.parseInt(request.after, 10) || 0;
   // A job that has just left the queue is in the history only once that is committed.
-  await journal.committed();
+  await journal.reportable();
   const past = await store.history({
     accessPoint: asker.accessPoint,
     only: request.since === undefined ? selector.historyKey : undefined,

@@ -46,6 +46,7 @@ export class Submissions {
   }
 
   reserve({ accessPoint, account }: Asker): Answers["reserveCluster"] {
+    this.requireRoom();
     const id = ++this.lastCluster;
     this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: id }));
     this.record(id, { accessPoint, owner: account, atMs: this.context.clock.nowMs(), used: false });
@@ -100,6 +101,7 @@ export class Submissions {
 
   /** Replaces the staged jobs from `firstProc` on, which makes a repeated message harmless. */
   private extend(asker: Asker, id: number, firstProc: number, records: readonly AdRecord[]): Cluster {
+    this.requireRoom();
     const cluster = this.staged.get(id) ?? newCluster(id, asker.accessPoint, asker.account);
     if (firstProc > cluster.jobs.length) {
       throw new UserError({
@@ -141,6 +143,11 @@ export class Submissions {
       TotalSubmitProcs: cluster.jobs.length,
     });
     return cluster;
+  }
+
+  private requireRoom(): void {
+    const shortage = this.context.store.shortage?.();
+    if (shortage) throw new UserError(shortage);
   }
 
   private checkLimits({ accessPoint, account, settings }: Asker, inCluster: number, arriving: number): void {

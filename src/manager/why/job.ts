@@ -79,7 +79,7 @@ async function storyOfAbsent({ queue, store, journal }: Context, { accessPoint }
     const summary = `Job ${id} will enter the queue when earlier jobs of its cluster have made room under max_materialize or max_idle.`;
     return { state: "waiting", summary };
   }
-  await journal.committed();
+  await journal.reportable();
   const [past] = await store.history({ accessPoint, only, oldestFirst: false, limit: 1 });
   if (past) return finishedStory(id, ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template)));
   throw new UserError({

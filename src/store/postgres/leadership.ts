@@ -1,19 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import type { Store } from "../store.ts";
 import { type Candidate, Lease } from "./lease.ts";
 import { MIGRATIONS } from "./migrations.ts";
 import { migrate, prepareDatabase, schemaOf } from "./schema.ts";
 import { mayPass, type Server } from "./session.ts";
 import { PostgresStore } from "./store.ts";
 
+/** Another manager leads, or the database is away. */
+type Obstacle = { readonly leader: string } | { readonly problem: string };
+
 export interface LeadOptions extends Candidate {
   readonly server: Server;
   readonly log: Log;
   readonly migrations?: readonly string[];
-  /** Another manager leads, or the database is away. */
-  waiting(): void;
+  /** Called when there is a new reason to wait. It may throw, to give up. */
+  waiting(obstacle: Obstacle): void;
   /** The store commits nothing more, and the manager must go. */
   lost(why: string): void;
 }
@@ -21,7 +23,7 @@ export interface LeadOptions extends Candidate {
 const POLL_MS = 250;
 
 /** Waits for as long as it takes to lead, and then gives the store. Rejects if waiting cannot help. */
-export async function leadPostgresStore(options: LeadOptions): Promise<Store> {
+export async function leadPostgresStore(options: LeadOptions): Promise<PostgresStore> {
   const { server, log, migrations = MIGRATIONS } = options;
   const lease = new Lease(server, options);
   let store: PostgresStore | undefined;
@@ -47,24 +49,31 @@ export function unusable({ url }: Server, error: unknown): UserError {
 }
 
 async function campaign(lease: Lease, options: LeadOptions): Promise<void> {
-  const { server, log, migrations = MIGRATIONS } = options;
-  let lastNews: string | undefined;
-  const isNews = (news: string): boolean => news !== lastNews && Boolean((lastNews = news));
-  for (; ; await sleep(POLL_MS)) {
-    try {
-      const warnings = await prepareDatabase(lease.session, server.url, lease.limitMs);
-      await schemaOf(lease.session, server.url, migrations, lease.limitMs);
-      const rival = await lease.claim();
-      if (!rival) {
-        for (const warning of warnings) log.warn({ warning }, "the database's settings put jobs at risk");
-        return;
-      }
-      if (isNews(rival.leader)) log.info(rival, "standing by");
-    } catch (error) {
-      if (!mayPass(error)) throw error;
-      const problem = messageOf(error);
-      if (isNews(problem)) log.warn({ database: server.url, problem }, "waiting for the database");
-    }
-    options.waiting();
+  const { server, log } = options;
+  for (let last: Obstacle | undefined; ; await sleep(POLL_MS)) {
+    const obstacle = await stand(lease, options);
+    if (!obstacle) return;
+    if (JSON.stringify(obstacle) === JSON.stringify(last)) continue;
+    last = obstacle;
+    if ("leader" in obstacle) log.info(obstacle, "standing by");
+    else log.warn({ database: server.url, ...obstacle }, "waiting for the database");
+    options.waiting(obstacle);
+  }
+}
+
+async function stand(
+  lease: Lease,
+  { server, log, migrations = MIGRATIONS }: LeadOptions,
+): Promise<Obstacle | undefined> {
+  try {
+    const warnings = await prepareDatabase(lease.session, server.url, lease.limitMs);
+    // A manager that could not read the store must not take it from one that can.
+    await schemaOf(lease.session, server.url, migrations, lease.limitMs);
+    const rival = await lease.claim();
+    if (!rival) for (const warning of warnings) log.warn({ warning }, "the database's settings put jobs at risk");
+    return rival;
+  } catch (error) {
+    if (mayPass(error)) return { problem: messageOf(error) };
+    throw error;
   }
 }

@@ -22,7 +22,7 @@ const EXPIRY = "clock_timestamp() + $2 * interval '1 millisecond'";
 const IS_FREE = "(expires_at < clock_timestamp() OR seat = $1)";
 
 /** Ends the sessions of a leader whose lease is over, since a frozen one might hold the lock on its row for ever. */
-export const EVICT = `
+const EVICT = `
   SELECT pg_terminate_backend(pid) FROM leader, pg_stat_activity
   WHERE ${IS_FREE} AND holder <> $2 AND starts_with(application_name, 'kuntur ' || holder || ' ')
     AND datname = current_database() AND usename = current_user`;

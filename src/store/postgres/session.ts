@@ -1,4 +1,5 @@
 import { Client, DatabaseError, type QueryConfig, type QueryResultRow, TypeOverrides, types } from "pg";
+import { UserError } from "../../base/errors.ts";
 
 export interface Server {
   /** Holds no password, so it may be shown. */
@@ -8,7 +9,7 @@ export interface Server {
 }
 
 /** The server was not reached or did not answer, so what was sent may have taken effect or not. */
-export class NoAnswer extends Error {}
+class NoAnswer extends Error {}
 
 /** Failures of connection, resources, locks and shutdown, and a server that is a replica for now. */
 const PASSING_STATES = /^(08|40|53|55P03|57|58|25006)/;
@@ -18,8 +19,12 @@ const CONNECT_LIMIT_MS = 5000;
 const PARSERS = new TypeOverrides();
 PARSERS.setTypeParser(types.builtins.INT8, Number);
 
-export function stateOf(error: unknown): string | undefined {
+function stateOf(error: unknown): string | undefined {
   return error instanceof DatabaseError ? error.code : undefined;
+}
+
+export function isDiskFull(error: unknown): boolean {
+  return stateOf(error) === "53100";
 }
 
 export function mayPass(error: unknown): boolean {
@@ -29,6 +34,7 @@ export function mayPass(error: unknown): boolean {
 /** A connection that is made when it is needed, and made again after it fails. It takes one caller at a time. */
 export class Session {
   private client: Client | undefined;
+  private isInTransaction = false;
   private lastTurn: Promise<unknown> = Promise.resolve();
 
   /** `name` shows in `pg_stat_activity`. `setUp` is run on each new connection. */
@@ -48,15 +54,35 @@ export class Session {
   async query<R extends QueryResultRow>(query: string | QueryConfig, limitMs?: number): Promise<R[]> {
     const timer = limitMs === undefined ? undefined : setTimeout(() => this.drop("no answer in time"), limitMs);
     try {
+      if (this.isInTransaction && !this.client) throw new Error("the connection broke during a transaction");
       const client = this.client ?? (await this.connect());
       return (await client.query<R>(query)).rows;
     } catch (error) {
-      if (error instanceof DatabaseError && !mayPass(error)) throw error;
+      if (error instanceof DatabaseError && (isDiskFull(error) || !mayPass(error))) throw error;
       this.drop();
-      if (error instanceof DatabaseError || !(error instanceof Error) || error.name === "UserError") throw error;
+      if (error instanceof DatabaseError || !(error instanceof Error) || error instanceof UserError) throw error;
       throw new NoAnswer(error.message || String(Reflect.get(error, "code")));
     } finally {
       clearTimeout(timer);
+    }
+  }
+
+  /** From here until `transaction` ends, a broken connection is not made again. */
+  async begin(mode: string, limitMs?: number): Promise<void> {
+    await this.query(`BEGIN ${mode}`, limitMs);
+    this.isInTransaction = true;
+  }
+
+  async transaction(mode: string, work: () => Promise<void>, limitMs?: number): Promise<void> {
+    try {
+      await this.begin(mode, limitMs);
+      await work();
+      await this.query("COMMIT", limitMs);
+    } catch (error) {
+      this.drop();
+      throw error;
+    } finally {
+      this.isInTransaction = false;
     }
   }
 
@@ -88,7 +114,7 @@ export class Session {
     });
     // Among the options above, the URL's lack of a password would override it.
     if (this.server.password) Object.assign(client, { password: this.server.password });
-    // The query under way gets the error too. The client stays, so that the next one fails rather than leave a transaction unawares.
+    // The query under way gets the error too, or else the next one.
     client.on("error", () => {});
     this.client = client;
     try {

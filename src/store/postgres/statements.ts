@@ -1,6 +1,14 @@
 import type { QueryConfig } from "pg";
 import { getOrAdd } from "../../base/maps.ts";
-import { historyValuesOf, KEY_COLUMNS, keyNamesOf, type SqlValue, TABLES, toColumn } from "../rows.ts";
+import {
+  historyValuesOf,
+  KEY_COLUMNS,
+  keyNamesOf,
+  type SqlValue,
+  TABLES,
+  TABLES_WITH_HISTORY,
+  toColumn,
+} from "../rows.ts";
 import type { Batch, Change, Table } from "../store.ts";
 
 /** One kind of write, for any number of rows. */
@@ -11,6 +19,8 @@ interface Step {
   /** `source` is the call of `unnest` that gives the rows. */
   sql(source: string): string;
 }
+
+export const ALL_TABLES = TABLES_WITH_HISTORY.join(", ");
 
 const IF_NEW = "(SELECT is_new FROM gate)";
 

@@ -80,6 +80,10 @@ export const MATCHING: Topic = {
       default: "6",
       restart: true,
     }),
+    acted("KUNTUR_STORE_RESERVE", "integer", "MiB of the store's disk that are set aside for when it is full", {
+      default: "16",
+      restart: true,
+    }),
     acted("KUNTUR_HISTORY_MAX_JOBS", "integer", "The most finished jobs to remember", { default: "2000000" }),
     acted("KUNTUR_HISTORY_MAX_DAYS", "number", "Days to remember a finished job; 0 is no limit", { default: "0" }),
     acted("NEGOTIATOR_PRE_JOB_RANK", "slot expression", "Orders slots ahead of the job's rank", {

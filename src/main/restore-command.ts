@@ -1,0 +1,89 @@
+import { randomUUID } from "node:crypto";
+import { messageOf, UserError } from "../base/errors.ts";
+import { silentLog } from "../base/log.ts";
+import { usageError } from "../cli/arguments.ts";
+import { defineCommand } from "../cli/command.ts";
+import { isoTime } from "../cli/orders/times.ts";
+import { print } from "../cli/output.ts";
+import { loadConfig } from "../host/config.ts";
+import { ensureFolder } from "../host/folders.ts";
+import type { Config } from "../languages/config/index.ts";
+import { checkBackup, readBackup } from "../store/backup/file.ts";
+import { restore } from "../store/backup/restore.ts";
+import { openSqliteStore } from "../store/sqlite-store.ts";
+import type { ReplaceableStore } from "../store/store.ts";
+import { databaseServerOf, sqlitePathOf } from "./store-location.ts";
+
+const SKIPPED_CLUSTERS = 100_000;
+const MOST_SKIPPED_CLUSTERS = 1e9;
+const LEASE_MS = 10_000;
+
+export const command = defineCommand({
+  summary: "Fill the store from a backup",
+  operands: "FILE",
+  details:
+    "Run it on a manager's machine while every manager is stopped. A backup of either kind of store fits the other. " +
+    "The store is replaced whole, or left as it was.",
+  options: {
+    force: { help: "Replace a store that has been used" },
+    "skip-clusters": {
+      help: `Leave this many cluster ids unused, for those handed out since the backup; by default ${SKIPPED_CLUSTERS}`,
+      values: ["N"],
+    },
+    check: { help: "Only read the file, and say what it holds" },
+  },
+  async run(args) {
+    const [file, ...others] = args.operands;
+    if (!file || others.length > 0) throw usageError("name one file to read");
+    const skippedClusters = args.integer("skip-clusters", 0) ?? SKIPPED_CLUSTERS;
+    if (skippedClusters > MOST_SKIPPED_CLUSTERS) throw usageError(`skip at most ${MOST_SKIPPED_CLUSTERS} clusters`);
+    const { takenAtMs, jobs, pastJobs } = await checkBackup(file);
+    print(`${file} is from ${isoTime(takenAtMs)}, with ${jobs} in the queue and ${pastJobs} in the history.\n`);
+    if (args.has("check")) return 0;
+
+    const config = loadConfig({ subsystem: "COLLECTOR" });
+    const name = databaseServerOf(config)?.url ?? sqlitePathOf(config);
+    const store = await takeStore(config);
+    const { nextCluster, unrevokedTokens } = await restore(store, readBackup(file), {
+      name,
+      skippedClusters,
+      mayOverwrite: args.has("force"),
+    })
+      .catch((error: unknown) => {
+        if (error instanceof UserError) throw error;
+        const cure = "see that the store can be reached and its disk has room, and restore again";
+        throw new UserError({ code: "restore-failed", problem: `cannot fill ${name}: ${messageOf(error)}`, cure });
+      })
+      .finally(() => store.close());
+    print(`Restored it to ${name}. The next cluster will be ${nextCluster}.\n`);
+    if (unrevokedTokens > 0)
+      print(`Tokens that stand: ${unrevokedTokens}. Revoke again any that were revoked since the backup.\n`);
+    return 0;
+  },
+});
+
+/** Takes it as a manager would, which keeps managers out meanwhile. */
+async function takeStore(config: Config): Promise<ReplaceableStore> {
+  const server = databaseServerOf(config);
+  if (!server) {
+    ensureFolder(config, "SPOOL");
+    return openSqliteStore(sqlitePathOf(config));
+  }
+  const { leadPostgresStore } = await import("../store/postgres/leadership.ts");
+  return leadPostgresStore({
+    server,
+    log: silentLog,
+    name: `kuntur restore, process ${process.pid}`,
+    seat: randomUUID(),
+    leaseMs: LEASE_MS,
+    lost() {},
+    waiting(cause) {
+      if ("problem" in cause) throw new Error(cause.problem);
+      throw new UserError({
+        code: "store-in-use",
+        problem: `the store ${server.url} is in use by ${cause.leader}`,
+        cure: "stop every manager, standbys first; the lease of one that was killed lasts some seconds more",
+      });
+    },
+  });
+}

@@ -1,0 +1,18 @@
+import type { PoolRequest, QueueRequest } from "../protocol/requests.ts";
+
+type Request = PoolRequest | QueueRequest;
+
+const REPORTS: ReadonlySet<Request["kind"]> = new Set([
+  "queryAds",
+  "queryOrders",
+  "whyMachine",
+  "queryJobs",
+  "groupJobs",
+  "queryHistory",
+  "whyJob",
+]);
+
+/** Whether a request changes nothing, and so can be answered while commits wait for room. */
+export function asksForReport({ kind }: Request): boolean {
+  return REPORTS.has(kind);
+}

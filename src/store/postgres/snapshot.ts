@@ -1,0 +1,39 @@
+import { requireCurrentSchema } from "../migrations.ts";
+import { changeOf, type HistoryRow, pastJobsOf, type Row, TABLES } from "../rows.ts";
+import type { Batch } from "../store.ts";
+import { unusable } from "./leadership.ts";
+import { MIGRATIONS } from "./migrations.ts";
+import { schemaOf } from "./schema.ts";
+import { type Server, Session } from "./session.ts";
+import { ALL_TABLES, withTemplates } from "./statements.ts";
+
+const HISTORY_ROWS_PER_READ = 2000;
+const LIMIT_MS = 120_000;
+
+/** All that the store holds at one moment. It needs no lease, and holds up no commit. */
+export async function* postgresSnapshot(server: Server): AsyncGenerator<Batch> {
+  const session = new Session(server, "kuntur backup");
+  try {
+    const [found] = await session.query<{ progress: unknown }>("SELECT to_regclass('progress') AS progress", LIMIT_MS);
+    requireCurrentSchema(server.url, found?.progress ? await schemaOf(session, server.url, MIGRATIONS) : 0, MIGRATIONS);
+    // A restore truncates, which a snapshot alone would not hide.
+    await session.begin(`ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK ${ALL_TABLES} IN ACCESS SHARE MODE`, LIMIT_MS);
+    for (const table of TABLES) {
+      for await (const rows of session.pages<Row>(`SELECT * FROM ${table}`, LIMIT_MS))
+        yield { changes: rows.map((row) => changeOf(table, row)), history: [] };
+    }
+    const text = withTemplates(
+      `SELECT * FROM history WHERE serial > $1 ORDER BY serial LIMIT ${HISTORY_ROWS_PER_READ}`,
+      true,
+    );
+    for (let after: number | undefined = 0; after !== undefined; ) {
+      const rows: (HistoryRow & { template: string })[] = await session.query({ text, values: [after] }, LIMIT_MS);
+      yield { changes: [], history: pastJobsOf(rows, ({ template }) => template) };
+      after = rows.at(-1)?.serial;
+    }
+  } catch (error) {
+    throw unusable(server, error);
+  } finally {
+    session.drop();
+  }
+}
