@@ -223,3 +223,14 @@ test("the jobs of an interrupted submit soon stop counting against their owner",
   await pool.queue(3);
   expect(pool.store.sizeOf("jobs")).toBe(3);
 });
+
+test("the idle jobs of an access point that is away take no slots, and start when it is back", async () => {
+  const pool = await simulate(NODE);
+  await pool.queue(4, { RunsForSeconds: 10 });
+  pool.crash("access");
+  await pool.advance(60);
+  expect(pool.startsOn("node")).toHaveLength(2);
+  pool.start("access");
+  await pool.advance(5);
+  expect(pool.startsOn("node")).toHaveLength(4);
+});

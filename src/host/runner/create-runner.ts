@@ -119,7 +119,6 @@ class ProcessRunner implements ClosableRunner {
   }
 
   renewLease(): void {
-    this.services.transfers.renewLease();
     this.tolerate("cannot renew the jobs' lease", () => this.services.records.renewLease());
   }
 

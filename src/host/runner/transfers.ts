@@ -23,32 +23,29 @@ export interface Transfer<Result> {
 
 /** Sees transfers through restarts of the access point. */
 export class Transfers {
-  private renewedAtMs = performance.now();
-
   constructor(
     private readonly dial: Dial,
     private readonly log: Log,
   ) {}
 
-  renewLease(): void {
-    this.renewedAtMs = performance.now();
-  }
-
-  /** Undefined if a signal ended it. Throws an `EarlyEnd` if the run is superseded or its lease is over. */
+  /** Undefined if a signal ended it. Throws an `EarlyEnd` if the run is superseded or its access point is away for its lease. */
   async perform<Result>(transfer: Transfer<Result>): Promise<Result | undefined> {
     const { run, header, lastTry, breakOff } = transfer;
-    const beganAtMs = performance.now();
+    let reachedAtMs = performance.now();
+    const attempt = (channel: Duplex): Promise<Result> =>
+      transfer.attempt(channel).finally(() => {
+        reachedAtMs = performance.now();
+      });
     for (let pauseMs = FIRST_PAUSE_MS; !breakOff.aborted; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
       try {
-        return await this.tryOnce(transfer);
+        return await this.tryOnce({ ...transfer, attempt });
       } catch (error) {
         if (error instanceof EarlyEnd) throw error;
         if (lastTry.aborted) break;
-        const unrenewedMs = performance.now() - Math.max(beganAtMs, this.renewedAtMs);
-        if (header.leaseSeconds > 0 && unrenewedMs >= header.leaseSeconds * 1000) {
+        if (header.leaseSeconds > 0 && performance.now() - reachedAtMs >= header.leaseSeconds * 1000) {
           throw new EarlyEnd({
             kind: "lost",
-            reason: `The lease ended while files were in transit: ${oneLine(error)}`,
+            reason: `The access point was out of reach for the job's lease: ${oneLine(error)}`,
           });
         }
         if (pauseMs === FIRST_PAUSE_MS) this.log.warn({ run, error: oneLine(error) }, "a transfer broke; retrying");

@@ -10,7 +10,7 @@ import type { Context } from "../context.ts";
 export interface AccessPoint {
   readonly name: string;
   link?: Link<ToAccessPoint>;
-  /** Unknown until it has been linked to this manager. */
+  /** What it has said on its present link. */
   settings?: QueueSettings;
   /** Where it listens for other machines. */
   address?: NetworkAddress;
@@ -40,6 +40,10 @@ export class AccessPoints {
 
   named(name: string): AccessPoint {
     return getOrAdd(this.byName, name, () => ({ name, systemRules: [], postponed: [] }));
+  }
+
+  setLink(accessPoint: AccessPoint, link: AccessPoint["link"]): void {
+    Object.assign(accessPoint, { link, settings: undefined, address: undefined });
   }
 
   configure(accessPoint: AccessPoint, settings: QueueSettings): void {

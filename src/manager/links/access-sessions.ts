@@ -39,9 +39,7 @@ export class AccessSessions {
   serve(name: string, link: Link<ToAccessPoint>, caller: Principal): void {
     const accessPoint = this.parts.accessPoints.named(name);
     accessPoint.link?.close();
-    accessPoint.link = link;
-    accessPoint.address = undefined;
-    if (caller.token && !speaksFor(caller, accessPoint.settings)) accessPoint.settings = undefined;
+    this.parts.accessPoints.setLink(accessPoint, link);
     this.context.log.info({ accessPoint: name }, "an access point joined");
     void this.certify(name);
     const ended = this.parts.tokens.all.filter((token) => !this.parts.tokens.isValid(token)).map(({ id }) => id);
@@ -51,7 +49,7 @@ export class AccessSessions {
     for (const message of accessPoint.postponed.splice(0)) this.parts.accessPoints.send(name, message);
     const closed = (reason: string): void => {
       this.context.log.warn({ accessPoint: name, reason }, "lost the link to an access point");
-      accessPoint.link = undefined;
+      this.parts.accessPoints.setLink(accessPoint, undefined);
     };
     const handle = (message: FromAccessPoint): void => {
       if (message.kind === "settings" && caller.token) requireOwnDomain(name, caller, message.settings);
@@ -134,13 +132,10 @@ export class AccessSessions {
   }
 }
 
-function speaksFor({ domain }: Principal, settings: QueueSettings | undefined): boolean {
-  return domain?.toLowerCase() === settings?.domain.toLowerCase();
-}
-
 /** Machines run a job under the account of its owner if it is of their domain, so that is not the access point's to choose. */
 function requireOwnDomain(name: string, caller: Principal, settings: QueueSettings): void {
-  if (speaksFor(caller, settings) && settings.host.toLowerCase() === hostOf(name)) return;
+  if (caller.domain?.toLowerCase() === settings.domain.toLowerCase() && settings.host.toLowerCase() === hostOf(name))
+    return;
   throw new UserError({
     code: "wrong-domain",
     problem: `${name} speaks for the users of ${settings.domain} at ${settings.host}, but its token is for ${caller.domain}`,

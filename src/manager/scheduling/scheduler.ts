@@ -76,7 +76,7 @@ export class Scheduler {
     return !this.context.switchedOff.has(settings.daemon);
   }
 
-  /** An access point's limit is unknown until it has been linked, so its jobs wait for that. */
+  /** Without their access point, jobs would only hold slots while they wait for their files. */
   mayStart({ cluster: { accessPoint } }: Job): boolean {
     const mostRunning = this.parts.accessPoints.named(accessPoint).settings?.mostRunning ?? 0;
     const tally = this.context.queue.tally(accessPoint);

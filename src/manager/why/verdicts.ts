@@ -147,8 +147,7 @@ export class Verdicts {
       });
     }
     if (this.parts.scheduler.mayStart(this.job)) return undefined;
-    const { link } = this.parts.accessPoints.named(this.job.cluster.accessPoint);
-    return link && setback("limits", "the access point runs as many jobs as it may", { knobs: ["MAX_JOBS_RUNNING"] });
+    return setback("limits", "the access point runs as many jobs as it may", { knobs: ["MAX_JOBS_RUNNING"] });
   }
 
   /** The slot suits the job, and others have it. Knobs are named only if changing them would be enough. */

@@ -56,10 +56,12 @@ test("both transfers wait out a restart of the access point", async () => {
   expect(await machine.outcome(run)).toMatchObject({ ending: SUCCESS, staged: true });
 });
 
-test("a transfer is given up when the lease ends", async () => {
+test("a transfer is given up when its access point is away for the lease, though the manager is there", async () => {
   const { machine, access } = pool();
   access.isUp = false;
+  const renewing = setInterval(() => machine.runner.renewLease(), 20);
   const ending = await machine.ending(machine.script("true", SANDBOXED, { leaseSeconds: 0.2 }));
+  clearInterval(renewing);
   expect(ending).toEqual({ kind: "lost", reason: expect.stringContaining("lease") });
 });
 
