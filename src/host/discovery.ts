@@ -74,7 +74,7 @@ async function queryGpus(executable: string, run: Run): Promise<{ fields: readon
   throw firstError;
 }
 
-function findProgram(name: string, searchPath: string): string | undefined {
+export function findProgram(name: string, searchPath: string): string | undefined {
   const folders = searchPath.split(delimiter).filter((folder) => isAbsolute(folder));
   return folders.map((folder) => join(folder, name)).find((path) => existsSync(path));
 }

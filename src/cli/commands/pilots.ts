@@ -1,0 +1,57 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { UserError } from "../../base/errors.ts";
+import { openLog } from "../../host/daemon/log.ts";
+import { defineCommand } from "../command.ts";
+import { Factory } from "../pilots/factory.ts";
+import { fleetOf } from "../pilots/fleet.ts";
+import { modelOf } from "../pilots/model.ts";
+import { PILOT_OPTIONS } from "../pilots/options.ts";
+import { POOL_OPTIONS, Session } from "../session.ts";
+
+export const command = defineCommand({
+  summary: "Keep agents running in a Slurm cluster while jobs wait",
+  operands: "[-- SBATCH_OPTION...]",
+  details:
+    "It runs until it is stopped, logs to standard output, and needs ADMINISTRATOR to give each pilot a token. " +
+    "Pilots outlive it, and it finds them again by --name. Times have units, as in 90s, 20m or 1h30m.",
+  options: {
+    max: { help: "The most pilots, pending ones included", values: ["N"] },
+    name: { help: "Tells this fleet from others of the pool; by default slurm", values: ["NAME"] },
+    cpus: { help: "The cores of each pilot; by default 1", values: ["N"] },
+    memory: { help: "Its memory; by default 2G for each core", values: ["SIZE"] },
+    gpus: { help: "Its GPUs", values: ["N"] },
+    "gpu-properties": { help: "What jobs can expect of those, such as [Capability = 8.0]", values: ["AD"] },
+    disk: { help: "The scratch disk that jobs can expect; by default 10G", values: ["SIZE"] },
+    time: { help: "Its time limit; by default 4h", values: ["TIME"] },
+    partition: { help: "Slurm's partition", values: ["NAME"] },
+    ...PILOT_OPTIONS,
+    user: { help: "As root, submit the pilots as this account", values: ["ACCOUNT"] },
+    program: { help: "The kuntur command on the nodes; by default this one, with this Node.js", values: ["PATH"] },
+    logs: { help: "A shared folder for the pilots' logs; by default ~/kuntur-pilots", values: ["DIR"] },
+    wait: { help: "Replace a pilot that has been pending for this long; by default 1d", values: ["TIME"] },
+    interval: { help: "The time between two looks; by default 30s", values: ["TIME"] },
+    "dry-run": { help: "Look once, say what would be done, and change nothing" },
+    pool: POOL_OPTIONS.pool,
+  },
+  async run(args) {
+    const session = new Session(args);
+    const fleet = fleetOf(args, session.config);
+    // Shows a fault in --config or --gpu-properties before anything is asked of anyone.
+    modelOf(fleet, Date.now());
+    const log = openLog("pilots");
+    const factory = new Factory(session, fleet, log);
+    if (args.has("dry-run")) {
+      await factory.look();
+      return 0;
+    }
+    // What fails at the start is likely a mistake. What fails later is likely to pass.
+    await factory.round();
+    for (;;) {
+      await sleep(fleet.intervalMs);
+      await factory.round().catch((error: unknown) => {
+        if (!(error instanceof UserError)) throw error;
+        log.error({ problem: error.message }, "a round failed");
+      });
+    }
+  },
+});

@@ -1,0 +1,130 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { hostname, tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { isatty } from "node:tty";
+import { every } from "../base/clock.ts";
+import { messageOf, UserError } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import { type Arguments, usageError } from "../cli/arguments.ts";
+import { defineCommand } from "../cli/command.ts";
+import { PILOT_OPTIONS, secondsOption, USUAL_IDLE_SECONDS } from "../cli/pilots/options.ts";
+import {
+  configTextOf,
+  gpuKnobsOf,
+  literally,
+  type Pilot,
+  type Timetable,
+  timetableOf,
+} from "../core/pilots/settings.ts";
+import { systemClock } from "../host/clock.ts";
+import { findProgram } from "../host/discovery.ts";
+import { allocationOf, secondsLeftOf } from "../host/slurm/allocation.ts";
+import type { Pace } from "../protocol/supervisor-messages.ts";
+import { parseToken } from "../protocol/token.ts";
+import type { Supervisor } from "../supervisor/supervisor.ts";
+import { supervise } from "./supervise.ts";
+
+const TICK_MS = 250;
+
+export const command = defineCommand({
+  summary: "Lend the Slurm allocation that this runs in to a pool",
+  operands: "MANAGERS",
+  details:
+    "It reads a machine's token from standard input. `kuntur pilots` submits this command, but any batch script can " +
+    "run it. The exit status is 1 if it gave up on the manager.",
+  options: {
+    name: { help: "Its name as a machine, which its token must fit; by default slurm-JOB.NODE", values: ["NAME"] },
+    time: { help: "End after this long, if Slurm's time limit is no sooner", values: ["TIME"] },
+    ...PILOT_OPTIONS,
+  },
+  async run(args) {
+    const pilot = await pilotOf(args);
+    const token = readToken();
+    const folder = makeScratch(args.value("scratch") ?? tmpdir());
+    let supervisor: Supervisor | undefined;
+    try {
+      settleIn(folder, pilot, token);
+      const prepare = (made: Supervisor, log: Log): void => {
+        supervisor = made;
+        if (pilot.timetable) keepTo(pilot.timetable, made, log);
+      };
+      await supervise({ logToTerminal: true, prepare });
+    } finally {
+      rmSync(folder, { recursive: true, force: true });
+    }
+    return process.exit(supervisor?.leaving?.isFault ? 1 : 0);
+  },
+});
+
+async function pilotOf(args: Arguments): Promise<Pilot> {
+  const [managers, ...others] = args.operands;
+  if (managers === undefined || others.length > 0) throw usageError("name the pool's managers, as COLLECTOR_HOST does");
+  const { env } = process;
+  const allocation = allocationOf(env);
+  const [mostSeconds, drainSeconds] = [secondsOption(args, "time"), secondsOption(args, "drain")];
+  const givenSeconds = await secondsLeftOf(allocation, env).catch((error: unknown) => {
+    if (mostSeconds !== undefined) return mostSeconds;
+    const problem = `cannot learn when the allocation ends: ${messageOf(error)}`;
+    throw new UserError({ code: "no-end-time", problem, cure: "give its length with --time" });
+  });
+  const seconds = Math.min(givenSeconds, mostSeconds ?? givenSeconds);
+  const configFile = args.value("config");
+  return {
+    ...allocation,
+    name: args.value("name") ?? `slurm-${allocation.jobId}.${hostname()}`,
+    managers,
+    timetable: Number.isFinite(seconds)
+      ? timetableOf(Date.now(), 1000 * seconds, drainSeconds && 1000 * drainSeconds)
+      : undefined,
+    idleSeconds: secondsOption(args, "idle") ?? USUAL_IDLE_SECONDS,
+    labels: {
+      SlurmJobId: allocation.jobId,
+      SlurmCluster: env.SLURM_CLUSTER_NAME,
+      SlurmPartition: env.SLURM_JOB_PARTITION,
+      SlurmNode: env.SLURMD_NODENAME,
+    },
+    gpuKnobs: gpuKnobsOf(allocation.gpus, findProgram("nvidia-smi", env.PATH ?? "") !== undefined),
+    configFile: configFile && resolve(configFile),
+  };
+}
+
+function readToken(): string {
+  const token = isatty(0) ? "" : readFileSync(0, "utf8");
+  parseToken(token, "what came on standard input");
+  return token;
+}
+
+/** A folder of its own keeps it apart from other pilots on the node. */
+function makeScratch(parent: string): string {
+  try {
+    return mkdtempSync(join(resolve(parent), "kuntur-pilot-"));
+  } catch (error) {
+    throw new UserError({
+      code: "bad-folder",
+      problem: messageOf(error),
+      cure: "name a writable folder with --scratch",
+    });
+  }
+}
+
+/** The node's own HTCondor settings, and those of whoever ran sbatch, are not the pilot's. */
+function settleIn(folder: string, pilot: Pilot, token: string): void {
+  const [tokenFile, configFile] = [join(folder, "token"), join(folder, "condor_config")];
+  writeFileSync(tokenFile, token, { mode: 0o600 });
+  const places = `LOCAL_DIR = ${literally(folder)}\nKUNTUR_TOKEN_FILE = ${literally(tokenFile)}\n`;
+  writeFileSync(configFile, configTextOf(pilot) + places);
+  for (const variable of Object.keys(process.env)) if (/^_CONDOR_/i.test(variable)) delete process.env[variable];
+  process.env.CONDOR_CONFIG = configFile;
+}
+
+function keepTo({ drainAtMs, evictAtMs, killAtMs }: Timetable, supervisor: Supervisor, log: Log): void {
+  const steps = Object.entries({ peaceful: drainAtMs, graceful: evictAtMs, fast: killAtMs }) as [Pace, number][];
+  // One timer cannot span the longest allocations.
+  every(systemClock, TICK_MS, () => {
+    const [pace, atMs] = steps[0] ?? [];
+    if (!pace || !atMs || Date.now() < atMs) return;
+    steps.shift();
+    log.info({ pace }, "shutting down, since the allocation is ending");
+    supervisor.shutDown(pace);
+  });
+}

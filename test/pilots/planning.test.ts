@@ -1,0 +1,113 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { parseArguments } from "../../src/cli/arguments.ts";
+import { command } from "../../src/cli/commands/pilots.ts";
+import { fleetOf } from "../../src/cli/pilots/fleet.ts";
+import { modelOf } from "../../src/cli/pilots/model.ts";
+import { Packing } from "../../src/core/pilots/demand.ts";
+import { planPilots } from "../../src/core/pilots/plan.ts";
+import { gpuKnobsOf } from "../../src/core/pilots/settings.ts";
+import { ownUid } from "../../src/host/pool-account.ts";
+import { allocationOf } from "../../src/host/slurm/allocation.ts";
+import { slurmSecondsIn } from "../../src/host/slurm/slurm.ts";
+import { ClassAd, exprField, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
+import { configFromText } from "../../src/languages/config/index.ts";
+
+const LIMITS = { mostPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
+const pilotsIn = (...phases) => phases.map((phase, n) => ({ name: `p${n}`, id: `${n}`, phase, submittedAtMs: n }));
+function plan(wanted, pilots, more = {}) {
+  const situation = { wanted, pilots, sawAllJobs: true, trouble: undefined, nowMs: 500, ...more };
+  const { submit, cancel } = planPilots(situation, LIMITS);
+  return [submit, ...cancel.map(({ name }) => name)];
+}
+
+test("pilots on their way count against the demand, and all living ones against the limit", () => {
+  expect(plan(3, pilotsIn("pending", "starting"))).toEqual([1]);
+  expect(plan(4, pilotsIn("joined", "joined", "pending", "ended", "failed"))).toEqual([1]);
+});
+
+test("the newest pending pilots are cancelled, unless some jobs went unseen", () => {
+  expect(plan(1, pilotsIn("pending", "pending", "pending"))).toEqual([0, "p1", "p2"]);
+  expect(plan(0, pilotsIn("pending"), { sawAllJobs: false })).toEqual([0]);
+});
+
+test("a pilot whose token would run out is replaced", () => {
+  expect(plan(2, pilotsIn("pending", "pending"), { nowMs: 1000 })).toEqual([1, "p0"]);
+});
+
+test("after failures one pilot at a time is tried, after a pause that doubles", () => {
+  const trouble = { failures: 3, lastAtMs: 100, stage: "running" };
+  expect(plan(4, [], { trouble, nowMs: 499 })).toEqual([0]);
+  expect(plan(4, [], { trouble })).toEqual([1]);
+  expect(plan(4, pilotsIn("starting"), { trouble })).toEqual([0]);
+});
+
+test("a plan that has been carried out leaves nothing to do, and never passes the limit", () => {
+  const phases = fc.array(fc.constantFrom("pending", "starting", "joined", "ended"), { maxLength: 8 });
+  const property = fc.property(fc.nat(6), phases, (wanted, before) => {
+    const [submit, ...cancelled] = plan(wanted, pilotsIn(...before));
+    const after = [...before.filter((_, n) => !cancelled.includes(`p${n}`)), ...Array(submit).fill("pending")];
+    expect(plan(wanted, pilotsIn(...after))).toEqual([0]);
+    expect(!after.includes("pending") || after.filter((phase) => phase !== "ended").length <= 4).toBe(true);
+  });
+  fc.assert(property, { seed: 1 });
+});
+
+function fleet(...words) {
+  const user = ownUid() === 0 ? ["--user=nobody"] : [];
+  const args = parseArguments(command, ["--max=9", "--cpus=4", "--memory=4G", "--time=2h", ...user, ...words]);
+  return fleetOf(args, configFromText("COLLECTOR_HOST = manager"));
+}
+
+function demandOf(attributes, { words = [], openSlots = [] } = {}) {
+  const packing = new Packing(modelOf(fleet(...words), Date.now()), openSlots, 9, SYSTEM_ENVIRONMENT);
+  const job = { Requirements: true, RequestCpus: 1, RequestMemory: 100, RequestDisk: 1, ...attributes };
+  packing.add(ClassAd.fromRecord(job), 10);
+  return packing.demand;
+}
+
+test.each([
+  [{}, 3],
+  [{ RequestCpus: 3 }, 9],
+  [{ RequestMemory: 2000 }, 5],
+  [{ RequestCpus: 5 }, 0],
+  [{ RequestGPUs: 1 }, 0],
+  [{ RequestDisk: 2 ** 30 }, 0],
+  [{ Requirements: exprField("TARGET.HasLicence") }, 0],
+  [{ AllowedJobDuration: 3600 }, 3],
+  [{ AllowedExecuteDuration: 7100 }, 0],
+  [{ BatchRuntime: 60, AllowedJobDuration: 86_400 }, 3],
+])("ten jobs with %j fill %i pilots", (attributes, pilots) => {
+  expect(demandOf(attributes)).toMatchObject({ pilots, misfits: pilots === 0 ? 10 : 0 });
+});
+
+test("jobs are judged by the GPUs' properties", () => {
+  const job = { RequestGPUs: 1, RequireGPUs: exprField("Capability >= 8") };
+  const words = (capability) => ["--gpus=2", `--gpu-properties=[Capability = ${capability}]`];
+  expect([7.5, 8].map((capability) => demandOf(job, { words: words(capability) }).pilots)).toEqual([0, 5]);
+});
+
+test("jobs that wait although a pilot has room call for no other", () => {
+  const openSlots = [ClassAd.fromRecord({ Requirements: true })];
+  expect(demandOf({}, { openSlots })).toMatchObject({ pilots: 0, heldBack: 10 });
+});
+
+test.each([
+  [["--time=30"], /with its unit/],
+  [["--drain=2h"], /no time for jobs/],
+  [["--name=My.Fleet"], /host names/],
+  [["--user=root"], /do not run as root/],
+  [["--", "--qos=low", "script.sh"], /unexpected argument "script.sh"/],
+  [["--config=/no/such/file"], /\/no\/such\/file/],
+])("%j is refused", (words, complaint) => {
+  expect(() => modelOf(fleet(...words), 0)).toThrow(complaint);
+});
+
+test("an allocation is read from Slurm's variables", () => {
+  const env = { SLURM_JOB_ID: "7", SLURM_CPUS_ON_NODE: "4", SLURM_MEM_PER_CPU: "500", CUDA_VISIBLE_DEVICES: "2,3" };
+  expect(allocationOf(env)).toEqual({ jobId: "7", cpus: 4, memoryMiB: 2000, gpus: [] });
+  const { gpus } = allocationOf({ ...env, SLURM_GPUS_ON_NODE: "2" });
+  expect(gpuKnobsOf(gpus, true)).toEqual(["GPU_DISCOVERY_EXTRA = -device 2 -device 3"]);
+  expect(() => allocationOf({})).toThrow(/not inside a Slurm job/);
+  expect(["0:07", "1:00:00", "2-00:00:01", "INVALID"].map(slurmSecondsIn)).toEqual([7, 3600, 172_801, undefined]);
+});
