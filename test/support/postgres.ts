@@ -23,7 +23,7 @@ export const hasPostgres = programs !== undefined;
 export const POSTGRES = hasPostgres ? "PostgreSQL" : "PostgreSQL (skipped: no server is installed)";
 
 /** Runs SQL in a session of its own, and returns the rows. */
-export async function sql(url, text, values = undefined) {
+export async function sql(url, text, values = []) {
   const client = new pg.Client(url).on("error", () => {});
   await client.connect();
   try {

@@ -16,7 +16,9 @@ export function postgresBallast(session: Session, mebibytes: number): Ballast {
   const fill = (table: string): string => `CREATE UNLOGGED TABLE ${table} ${COLUMNS};
     INSERT INTO ${table} SELECT '', '', '', '', '', '', '', '' FROM generate_series(1, ${pages})`;
   const run = <R extends object>(sql: string): Promise<R[]> => session.inTurn(() => session.query<R>(sql, LIMIT_MS));
-  const release = async (): Promise<void> => void (await run("DROP TABLE IF EXISTS ballast"));
+  const release = async (): Promise<void> => {
+    await run("DROP TABLE IF EXISTS ballast");
+  };
   return {
     disk: "the disk of its PostgreSQL server",
     restMs: 3000,
