@@ -120,6 +120,8 @@ describe.each([
 
 test.skipIf(!hasPostgres)(
   `a pool moves from SQLite to ${POSTGRES} with its history, orders, usage and running job`,
+  // It runs some thirty commands, and starts the pool three times.
+  { timeout: 180_000 },
   async () => {
     const pool = preparePool();
     onTestFinished(() => pool.stop());
