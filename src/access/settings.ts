@@ -1,4 +1,4 @@
-import { toField } from "../languages/classad/index.ts";
+import { type Field, literal, toField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { QueueSettings } from "../protocol/access-messages.ts";
 import { Authorization } from "../protocol/authorization.ts";
@@ -16,6 +16,7 @@ export function accessSettingsOf(config: Config): AccessSettings {
     const most = config.integer(knob, -1);
     return most < 0 ? Number.MAX_SAFE_INTEGER : most;
   };
+  const condition = (knob: string): Field => toField(config.expr(knob) ?? literal(true));
   return {
     authorization: new Authorization(config, "SCHEDD"),
     superUsers: config.list("QUEUE_SUPER_USERS"),
@@ -27,6 +28,10 @@ export function accessSettingsOf(config: Config): AccessSettings {
       mostJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),
       mostJobs: limit("MAX_JOBS_SUBMITTED"),
       mostRunning: limit("MAX_JOBS_RUNNING"),
+      localJobs: {
+        start: { local: condition("START_LOCAL_UNIVERSE"), scheduler: condition("START_SCHEDULER_UNIVERSE") },
+        mostSchedulersPerOwner: limit("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER"),
+      },
       immutableAttributes: config.list("IMMUTABLE_JOB_ATTRS"),
       protectedAttributes: config.list("PROTECTED_JOB_ATTRS"),
       systemRules: (["hold", "release", "remove"] as const).flatMap((action) => systemRules(config, action)),

@@ -55,7 +55,7 @@ function main(role: Role, switchedOff: readonly string[]): void {
   const stop = async (how: Stop): Promise<void> => {
     const { running } = await started;
     if (how !== "handOver") await running.shutDown(how);
-    else if (role !== "agent") await running.shutDown("fast");
+    else if (role === "manager") await running.shutDown("fast");
     log.info({ how }, "stopped");
     process.exit(0);
   };

@@ -12,6 +12,7 @@ import { Jobs } from "./queue/jobs.ts";
 import { Outbox } from "./queue/outbox.ts";
 import { Runs } from "./queue/runs.ts";
 import { Submissions } from "./queue/submissions.ts";
+import { LocalStarter } from "./scheduling/local-starter.ts";
 import { Reservations } from "./scheduling/reservations.ts";
 import { RoomMaker } from "./scheduling/room-maker.ts";
 import { Scheduler } from "./scheduling/scheduler.ts";
@@ -33,6 +34,7 @@ export interface Parts {
   readonly reservations: Reservations;
   readonly roomMaker: RoomMaker;
   readonly scheduler: Scheduler;
+  readonly localStarter: LocalStarter;
   readonly submissions: Submissions;
   readonly actions: JobActions;
   readonly desk: OperatorDesk;
@@ -57,7 +59,8 @@ export function assemble(context: Context): Parts {
   const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);
   const slotAds = new SlotAds(context, runs);
   const reservations = new Reservations(context, machines, runs);
-  const scheduler = new Scheduler(context, { jobs, runs, machines, accessPoints, orders, reservations });
+  const localStarter = new LocalStarter(context, { jobs, runs, machines, accessPoints });
+  const scheduler = new Scheduler(context, { jobs, runs, machines, accessPoints, localStarter, orders, reservations });
   const roomMaker = new RoomMaker(context, { machines, runs, slotAds, reservations, scheduler });
   supervisors.onJoin = () => orders.supervisorJoined();
   runs.onResult = (result) => autoQuarantine.note(result);
@@ -73,6 +76,7 @@ export function assemble(context: Context): Parts {
     slotAds,
     reservations,
     scheduler,
+    localStarter,
     roomMaker,
     authority,
     tokens,

@@ -14,6 +14,7 @@ const queueSettings = z.object({
   mostJobsPerOwner: count,
   mostJobs: count,
   mostRunning: count,
+  localJobs: z.object({ start: z.object({ local: field, scheduler: field }), mostSchedulersPerOwner: count }),
   immutableAttributes: z.array(z.string()),
   protectedAttributes: z.array(z.string()),
   systemRules: z.array(

@@ -79,7 +79,7 @@ export async function dialLeader(managers: readonly string[], token: Token): Pro
     }
   };
   return Promise.any(managers.map(keepTrying)).catch(() => {
-    const errors = [...failures.values()];
+    const errors = managers.map((manager) => failures.get(manager));
     throw errors.every((error) => error instanceof UserError) ? errors[0] : new Error(errors.map(messageOf).join("; "));
   });
 }

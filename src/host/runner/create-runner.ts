@@ -18,7 +18,7 @@ import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
 import { scratchFor, strayScratches } from "./scratch.ts";
 import { ScratchFolders } from "./scratch-folders.ts";
-import { type Settings, settingsOf } from "./settings.ts";
+import { localSettingsOf, type Settings, settingsOf } from "./settings.ts";
 import { type Dial, Transfers } from "./transfers.ts";
 import { UsageSampler } from "./usage-sampler.ts";
 
@@ -28,6 +28,8 @@ export interface RunnerOptions {
   readonly log: Log;
   /** Opens a channel to a run's files. A `UserError` means that the run is superseded; any other error is retried. */
   readonly dial: Dial;
+  /** It runs an access point's own jobs, apart from those of any agent on the same machine. */
+  readonly isLocal?: boolean;
 }
 
 export interface ClosableRunner extends Runner {
@@ -44,6 +46,7 @@ class ProcessRunner implements ClosableRunner {
   private readonly runs = new Map<RunId, Run>();
   private readonly identities = new Identities();
   private readonly config: () => Config;
+  private readonly settingsOf: (config: Config) => Settings;
   private readonly services: RunServices;
   private current: { readonly config: Config; readonly settings: Settings };
   private cgroups: JobCgroups | undefined;
@@ -54,10 +57,11 @@ class ProcessRunner implements ClosableRunner {
   };
   private listener: RunServices["report"] | undefined;
 
-  constructor({ config, log, dial }: RunnerOptions) {
-    const records = new RecordFolder(join(config().string("SPOOL"), "runs"));
+  constructor({ config, log, dial, isLocal = false }: RunnerOptions) {
+    const records = new RecordFolder(join(config().string("SPOOL"), isLocal ? "local-runs" : "runs"));
+    this.settingsOf = isLocal ? localSettingsOf : settingsOf;
     this.config = config;
-    this.current = { config: config(), settings: settingsOf(config()) };
+    this.current = { config: config(), settings: this.settingsOf(config()) };
     this.services = {
       records,
       shims: new Shims(records, log),
@@ -74,7 +78,8 @@ class ProcessRunner implements ClosableRunner {
     process.on("exit", this.closeCgroups);
     this.tolerate("cannot take over the runs of the last agent", () => {
       for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.takeOver(run));
-      this.cgroups = openCgroups(this.config(), this.services.records.path, this.services.log);
+      if (!this.settings().isLocal)
+        this.cgroups = openCgroups(this.config(), this.services.records.path, this.services.log);
       this.cgroups?.removeStrays([...this.runs.values()].flatMap(({ header }) => header.cgroup ?? []));
       const { execute } = this.settings();
       for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.services.folders.remove(stray);
@@ -138,7 +143,7 @@ class ProcessRunner implements ClosableRunner {
     if (config !== this.current.config) {
       this.current = { ...this.current, config };
       this.tolerate("jobs keep the last good settings", () => {
-        this.current = { config, settings: settingsOf(config) };
+        this.current = { config, settings: this.settingsOf(config) };
       });
     }
     return this.current.settings;

@@ -39,6 +39,7 @@ export function buildEnvironment(job: ClassAd, surroundings: Surroundings): stri
   for (const [name, value] of requestedVariables(job)) variables.set(name, value);
 
   for (const name of SCRATCH_VARIABLES) variables.set(name, scratch);
+  if (settings.isLocal) variables.set("CONDOR_ID", `${job.number("ClusterId")}.${job.number("ProcId")}`);
   variables.set("BATCH_SYSTEM", "HTCondor");
   variables.set("_CONDOR_SLOT", slotNameOf(slot));
   variables.set("_CONDOR_JOB_IWD", workingFolder);

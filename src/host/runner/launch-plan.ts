@@ -28,6 +28,7 @@ export interface Placement {
 
 /** Whether the job runs on copies of its files in its scratch folder, or on the files themselves. */
 export function needsSandbox(job: ClassAd, settings: Settings): boolean {
+  if (settings.isLocal) return false;
   const wish = job.string("ShouldTransferFiles")?.toUpperCase();
   if (wish !== "IF_NEEDED") return wish === "YES";
   return job.string("FileSystemDomain")?.toLowerCase() !== settings.fileSystemDomain;

@@ -1,5 +1,5 @@
 import type { Expr } from "../../languages/classad/index.ts";
-import type { Config } from "../../languages/config/index.ts";
+import { type Config, configFromText } from "../../languages/config/index.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
 import { standsAlone } from "../pool-account.ts";
@@ -7,6 +7,8 @@ import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
 
 /** What the configuration says about running jobs. */
 export interface Settings {
+  /** The jobs run on their own access point, in their own folders. */
+  readonly isLocal?: boolean;
   readonly execute: string;
   /** Both domains are in lower case. */
   readonly uidDomain: string;
@@ -50,6 +52,17 @@ export function settingsOf(config: Config): Settings {
   };
   known.set(config, settings);
   return settings;
+}
+
+/** For the local and scheduler universes, to which the knobs for slots do not apply. */
+export function localSettingsOf(config: Config): Settings {
+  return {
+    ...settingsOf(configFromText("CGROUP_MEMORY_LIMIT_POLICY = none\nSTARTER_NUM_THREADS_ENV_VARS =")),
+    isLocal: true,
+    execute: config.string("LOCAL_UNIV_EXECUTE"),
+    uidDomain: config.string("UID_DOMAIN").toLowerCase(),
+    personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
+  };
 }
 
 /** A dynamic slot without an account of its own has that of its parent. */

@@ -10,19 +10,23 @@ import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid } from 
 import { accountByName } from "../../host/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
+import type { Dial } from "../../protocol/link.ts";
 import { accessDoor } from "./access-door.ts";
+import { startLocalAgent } from "./local-agent.ts";
 import type { StartRole } from "./running-role.ts";
 
 export const start: StartRole = async (config, log) => {
+  let current = config;
   const pool = poolAddress(config);
   const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
   const filesByOwner = new Map<string, UserFiles>();
+  const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.detach());
   const accessPoint: AccessPoint = new AccessPoint({
     config,
     clock: systemClock,
     log,
-    dial: () => dialAsRole(config, managersOf(config)),
+    dial,
     listen: accessDoor(config, log, accept),
     rootMaySubmit: isPersonalPool(config),
     isOwnAccount,
@@ -30,7 +34,17 @@ export const start: StartRole = async (config, log) => {
   });
   const address = accessPointAddress(pool, accessPointNameOf(config));
   await listenLocally(address, isTrusted, accept);
-  return { reconfigure: (next) => accessPoint.reconfigure(next), shutDown: () => accessPoint.stop() };
+  const localAgent = startLocalAgent(() => current, log, dial);
+  return {
+    reconfigure(next) {
+      accessPoint.reconfigure(next);
+      current = next;
+    },
+    async shutDown(pace) {
+      await localAgent.shutDown(pace);
+      accessPoint.stop();
+    },
+  };
 };
 
 /** As in HTCondor, a pool that is not root does everything as its own account, whoever submitted. */

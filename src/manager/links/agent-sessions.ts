@@ -49,8 +49,13 @@ export class AgentSessions {
 
   /** Closes silent links, ends the runs whose leases are over, and forgets machines that have been gone for long. */
   checkSilences(): void {
+    this.checkSilencesOf(this.machines.all);
+    this.checkSilencesOf(this.machines.local);
+  }
+
+  private checkSilencesOf(machines: Iterable<PoolMachine>): void {
     const { clock, settings, timing } = this.context;
-    for (const machine of this.machines.all) {
+    for (const machine of machines) {
       const silentMs = clock.nowMs() - machine.lastHeardMs;
       if (machine.link && silentMs > timing.silenceMs) this.unlink(machine, "it fell silent");
       if (machine.link && silentMs <= Math.max(2 * timing.pingMs, 1000 * SHORTEST_LEASE_SECONDS)) continue;

@@ -1,8 +1,10 @@
 import { UserError } from "../../base/errors.ts";
 import { Turns } from "../../base/turns.ts";
+import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import type { TokenRecord } from "../../core/tokens.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { audited } from "../../protocol/audit.ts";
+import type { Level } from "../../protocol/authorization.ts";
 import type { Greeting, Welcome } from "../../protocol/greeting.ts";
 import { isLocal, type Link, type LocalPeer, type RemotePeer } from "../../protocol/link.ts";
 import {
@@ -59,8 +61,7 @@ export class Gate {
   private admitLocal(link: Link<unknown>, peer: LocalPeer, greeting: RoleGreeting | { role: "client" }): Admission {
     const caller = { account: peer.account };
     if (greeting.role === "client") return this.admitClient(link, caller, peer.account);
-    if (!this.options.isOwnAccount(peer))
-      this.context.settings.authorization.require(caller, LEVEL_OF_ROLE[greeting.role]);
+    if (!this.options.isOwnAccount(peer)) this.context.settings.authorization.require(caller, levelOf(greeting));
     return this.admitRole(link, caller, greeting);
   }
 
@@ -81,7 +82,7 @@ export class Gate {
     const machine = hostOf(greeting.name);
     tokenDesk.requireName(token, peer, machine);
     const named = { ...caller, hosts: [peer.address, machine] };
-    this.context.settings.authorization.requireOfMachine(named, LEVEL_OF_ROLE[greeting.role]);
+    this.context.settings.authorization.requireOfMachine(named, levelOf(greeting));
     return this.admitRole(link, named, greeting);
   }
 
@@ -139,4 +140,8 @@ export class Gate {
     const leader = { epoch: this.options.epoch(), nowMs: clock.nowMs() };
     return { name: settings.host, address: `<${settings.address}>`, account, leader };
   }
+}
+
+function levelOf({ role, name }: RoleGreeting): Level {
+  return LEVEL_OF_ROLE[role === "agent" && isLocalAgent(name) ? "access" : role];
 }

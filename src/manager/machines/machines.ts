@@ -3,6 +3,7 @@ import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { nearestName } from "../../base/nearest.ts";
 import type { OrderOf } from "../../core/orders/order.ts";
+import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { Machine } from "../../core/slots/machine.ts";
 import type { Claim, SlotOffer } from "../../core/slots/offer.ts";
@@ -38,6 +39,8 @@ export class PoolMachine extends Machine {
   lastHeardMs: number;
   /** It is in the store. Any other machine is forgotten as soon as it has gone. */
   isRemembered = false;
+  /** It is an access point's own agent, which takes no part in matching. */
+  readonly isLocal: boolean;
 
   constructor(
     readonly name: string,
@@ -45,6 +48,7 @@ export class PoolMachine extends Machine {
   ) {
     super(() => secondsOf(clock.nowMs()));
     this.lastHeardMs = clock.nowMs();
+    this.isLocal = isLocalAgent(name);
   }
 
   get host(): string {
@@ -67,13 +71,20 @@ export class Machines {
   readonly stirredDrains = new Set<PoolMachine>();
   /** Counts the changes of layout. */
   layouts = 0;
+  /** Counts the changes to the access points' own agents. */
+  localChanges = 0;
   private readonly byName = new Map<string, PoolMachine>();
+  private readonly localByName = new Map<string, PoolMachine>();
   private readonly bySlot = new WeakMap<Slot, PoolMachine>();
 
   constructor(private readonly context: Context) {}
 
   get all(): Iterable<PoolMachine> {
     return this.byName.values();
+  }
+
+  get local(): Iterable<PoolMachine> {
+    return this.localByName.values();
   }
 
   async load(): Promise<void> {
@@ -83,7 +94,14 @@ export class Machines {
   }
 
   named(name: string): PoolMachine {
-    return getOrAdd(this.byName, name, () => new PoolMachine(name, this.context.clock));
+    return (
+      this.byName.get(name) ??
+      getOrAdd(
+        isLocalAgent(name) ? this.localByName : this.byName,
+        name,
+        () => new PoolMachine(name, this.context.clock),
+      )
+    );
   }
 
   /** The machine that a person means: by its name or its host's, in full or short, or by one of its slots. */
@@ -121,7 +139,7 @@ export class Machines {
   /** A machine is remembered across restarts, so that it can be given orders while it is away, unless it is transient. */
   remember(machine: PoolMachine): void {
     const { name, slots } = machine;
-    machine.isRemembered = !slots.some(({ ad }) => isTrue(ad.evaluate("IsTransient")));
+    machine.isRemembered = !machine.isLocal && !slots.some(({ ad }) => isTrue(ad.evaluate("IsTransient")));
     if (!machine.isRemembered) return;
     const body = { joinedAtMs: this.context.clock.nowMs() };
     this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body }));
@@ -129,6 +147,7 @@ export class Machines {
 
   forget({ name }: PoolMachine): void {
     this.byName.delete(name);
+    this.localByName.delete(name);
     this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body: undefined }));
   }
 
@@ -168,7 +187,8 @@ export class Machines {
 
   reoffer(machine: PoolMachine, slots: readonly Slot[] = machine.slots): void {
     const { negotiators, journal } = this.context;
-    const takesJobs = machine.obstacle === undefined;
+    const takesJobs = !machine.isLocal && machine.obstacle === undefined;
+    if (machine.isLocal) this.localChanges++;
     for (const slot of slots) {
       if (takesJobs) negotiators.offer(slot);
       else negotiators.withdraw(slot);

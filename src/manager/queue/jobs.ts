@@ -1,12 +1,14 @@
 import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { type Cluster, emptyTally, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
+import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { sumOf } from "../../core/queue/queue.ts";
 import type { Step } from "../../core/queue/transitions.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { Machines } from "../machines/machines.ts";
+import { LocalLine } from "./local-line.ts";
 import { hasLog, type Outbox } from "./outbox.ts";
 
 const templateRecords = new WeakMap<Cluster, AdRecord>();
@@ -27,6 +29,7 @@ export function newJob(cluster: Cluster, proc: number): Job {
 export class Jobs {
   /** Those whose own policy may come to act on them. */
   readonly watched = new Set<Job>();
+  readonly waitingLocally = new LocalLine();
   /** Clusters with jobs still to reveal, and perhaps room for them. */
   private readonly growing = new Set<Cluster>();
 
@@ -116,15 +119,25 @@ export class Jobs {
   settle(job: Job): void {
     const { cluster } = job;
     if (cluster.jobs[job.proc] !== job) return;
-    const { negotiators, env, journal } = this.context;
-    if (job.status === Status.idle && !job.run) negotiators.enqueue(job);
-    else negotiators.dequeue(job);
+    const { env, journal } = this.context;
+    this.lineUp(job);
     const isDone = isFinished(job) && !job.run && (job.undelivered === 0 || isForcedOut(job));
     if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
     else if (needsWatching(job)) this.watched.add(job);
     else this.watched.delete(job);
     if (cluster.revealed < cluster.jobs.length) this.growing.add(cluster);
     journal.wake();
+  }
+
+  /** Puts an idle job in line, for a slot or for its access point, and takes any other out. */
+  lineUp(job: Job): void {
+    const { negotiators } = this.context;
+    const isWaiting = job.status === Status.idle && !job.run;
+    const isLocal = isWaiting && localUniverseOf(job.ad) !== undefined;
+    if (isWaiting && !isLocal) negotiators.enqueue(job);
+    else negotiators.dequeue(job);
+    if (isLocal) this.waitingLocally.add(job);
+    else this.waitingLocally.delete(job);
   }
 
   save(job: Job): void {

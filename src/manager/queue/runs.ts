@@ -3,6 +3,7 @@ import { getOrAdd } from "../../base/maps.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import type { Result } from "../../core/orders/watchdog.ts";
 import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../../core/queue/job.ts";
+import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import { amountOf } from "../../core/queue/numbers.ts";
 import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../../core/queue/outcome.ts";
 import { accounted, concluded, executing, matched, pausedOrResumed, sampled } from "../../core/queue/run-steps.ts";
@@ -85,7 +86,7 @@ export class Runs {
       slotName: slot.nameOf(claim),
       claim,
       charge,
-      negotiators: negotiators.chargingFor(claimed),
+      negotiators: machine.isLocal ? [] : negotiators.chargingFor(claimed),
       leaseSeconds: leaseSecondsOf(job.ad.number("JobLeaseDuration", undefined, env)),
       vacateSeconds: vacateSecondsOf(claimed, job.ad, env),
       matchedAtMs: clock.nowMs(),
@@ -114,7 +115,7 @@ export class Runs {
 
   /** Enters a claim in books that have been opened afresh. */
   recharge({ run }: Attempt): void {
-    if (run.publishing) return;
+    if (run.publishing || isLocalAgent(run.machine)) return;
     const { negotiators } = this.context;
     const slot = this.machines.named(run.machine).slotOf(run.claim);
     const charging = slot ? negotiators.chargingFor(slot.adOf(run.claim)) : run.negotiators;
@@ -175,7 +176,7 @@ export class Runs {
     const { job, run } = attempt;
     const lastedMs = this.plausible(run, atMs) - (run.executingSinceMs ?? Number.POSITIVE_INFINITY);
     const { cluster, proc } = job;
-    if (!run.publishing)
+    if (!run.publishing && !isLocalAgent(run.machine))
       this.onResult({
         machine: run.machine,
         cluster,
@@ -288,7 +289,7 @@ export class Runs {
     const machine = this.machines.named(run.machine);
     const slot = machine.slotOf(run.claim);
     const isTriedAgainSoon = !byChoice && ++machine.faultsInARow <= MOST_QUICK_RETRIES;
-    if (!slot || job.status !== Status.running) return;
+    if (!slot || machine.isLocal || job.status !== Status.running) return;
     const pauses = negotiators.all.map(({ matchmaker }) => matchmaker.keepApart(job, slot));
     clock.after(isTriedAgainSoon ? FAULT_PAUSE_MS : REFUSAL_PAUSE_MS, () => {
       for (const end of pauses) end();

@@ -1,5 +1,6 @@
 import { isInPartition } from "../../core/matching/judge.ts";
 import { type Job, Status } from "../../core/queue/job.ts";
+import { localAgentOf } from "../../core/queue/local-jobs.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
@@ -7,6 +8,7 @@ import type { Orders } from "../machines/orders.ts";
 import type { Jobs } from "../queue/jobs.ts";
 import type { Runs } from "../queue/runs.ts";
 import { Slice } from "../slice.ts";
+import type { LocalStarter } from "./local-starter.ts";
 import type { Negotiator } from "./negotiators.ts";
 import type { Reservations } from "./reservations.ts";
 
@@ -15,6 +17,7 @@ interface SchedulerParts {
   readonly runs: Runs;
   readonly machines: Machines;
   readonly accessPoints: AccessPoints;
+  readonly localStarter: LocalStarter;
   readonly orders: Orders;
   readonly reservations: Reservations;
 }
@@ -39,7 +42,7 @@ export class Scheduler {
     for (const attempt of runs.all) runs.recharge(attempt);
     for (const machine of machines.all) machines.reoffer(machine);
     for (const { jobs, revealed } of queue.clustersFrom(0)) {
-      for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle && !job.run) negotiators.enqueue(job);
+      for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle) this.parts.jobs.lineUp(job);
     }
     this.weighedLayouts = -1;
   }
@@ -50,6 +53,7 @@ export class Scheduler {
     orders.advanceDrains();
     jobs.growClusters();
     this.weighPool();
+    this.parts.localStarter.pass();
     reservations.review((job) => this.mayStart(job));
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
@@ -67,6 +71,7 @@ export class Scheduler {
 
   /** Verdicts are not outdated while a round is still working them out, or a slow one would never end. */
   timePassed(): void {
+    this.parts.localStarter.timePassed();
     if (!this.isCaughtUp) return;
     for (const { matchmaker } of this.context.negotiators.all) matchmaker.timePassed();
     this.context.journal.wake();
@@ -78,9 +83,14 @@ export class Scheduler {
 
   /** Without their access point, jobs would only hold slots while they wait for their files. */
   mayStart({ cluster: { accessPoint } }: Job): boolean {
-    const mostRunning = this.parts.accessPoints.named(accessPoint).settings?.mostRunning ?? 0;
+    const mostRunning = this.parts.accessPoints.named(accessPoint).settings?.mostRunning;
+    if (mostRunning === undefined) return false;
     const tally = this.context.queue.tally(accessPoint);
-    return (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0) < mostRunning;
+    const running = (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0);
+    // A DAG must not use up the limit that its own jobs need.
+    return (
+      running < mostRunning || running - this.parts.machines.named(localAgentOf(accessPoint)).claims.size < mostRunning
+    );
   }
 
   /** Quotas are shares of the weight of all a negotiator's slots. */

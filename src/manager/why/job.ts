@@ -1,6 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { idOf, isActive, type Job, Status, submitterOf } from "../../core/queue/job.ts";
+import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
@@ -69,7 +70,7 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
     return job.undelivered > 0 ? { ...story, details: [...(story.details ?? []), wait] } : story;
   }
   if (run) return { state: "waiting", summary: `Job ${id} waits for its last run, on ${run.slotName}, to stop.` };
-  return waitingStory(context, parts, job);
+  return localUniverseOf(ad) ? localStory(parts, job) : waitingStory(context, parts, job);
 }
 
 async function storyOfAbsent({ queue, store, journal }: Context, { accessPoint }: Asker, only: JobId): Promise<Story> {
@@ -87,6 +88,12 @@ async function storyOfAbsent({ queue, store, journal }: Context, { accessPoint }
     problem: `there is no job ${id}, in the queue or in the history`,
     cure: "condor_q lists your jobs",
   });
+}
+
+function localStory({ localStarter }: Parts, job: Job): Story {
+  const hindrance = localStarter.hindranceOf(job);
+  const summary = `Job ${idOf(job)} ${hindrance ? `waits to run on its access point, since ${hindrance.reason}` : "is about to start on its access point"}.`;
+  return { state: "waiting", summary, canRun: !hindrance };
 }
 
 function heldStory(id: string, ad: ClassAd): Story {

@@ -33,11 +33,18 @@ export const QUEUE: Topic = {
     }),
     missing("SYSTEM_PERIODIC_VACATE", "job expression", "When to evict a job"),
     missing("SYSTEM_PERIODIC_VACATE_<Name>", "text", "Further rules for when to evict"),
-    missing("START_LOCAL_UNIVERSE", "expression", "When a local job may start", {
+    acted("START_LOCAL_UNIVERSE", "expression", "When a local job may start", {
       default: "TotalLocalJobsRunning < 200",
     }),
-    missing("START_SCHEDULER_UNIVERSE", "expression", "When a scheduler job may start", {
+    acted("START_SCHEDULER_UNIVERSE", "expression", "When a scheduler job may start", {
       default: "TotalSchedulerJobsRunning < 500",
+    }),
+    acted("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER", "integer", "Scheduler jobs, such as DAGs, that one user may run", {
+      default: "200",
+    }),
+    acted("LOCAL_UNIV_EXECUTE", "path", "Folder of the scratch folders of local and scheduler jobs", {
+      default: "$(SPOOL)/local_univ_execute",
+      restart,
     }),
     restriction("START_VANILLA_UNIVERSE", "expression", "Keeps jobs off some slots", {
       restrictsIf: (value) => value.toLowerCase() !== "true",

@@ -21,10 +21,10 @@ const isUrl = (field: Field): boolean => typeof field === "string" && field.incl
 /** What a submit file can ask for that the daemons do not act on. A row goes when its feature arrives. */
 const GAPS: readonly Gap[] = [
   {
-    lacks: "run jobs outside the vanilla universe",
+    lacks: "run jobs outside the vanilla, local and scheduler universes",
     response: "refuse",
     signs: { universe: "JobUniverse" },
-    isUsed: (field) => field !== UNIVERSE.vanilla,
+    isUsed: (field) => field !== UNIVERSE.vanilla && field !== UNIVERSE.local && field !== UNIVERSE.scheduler,
   },
   {
     lacks: "transfer files by URL",
