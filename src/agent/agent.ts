@@ -14,6 +14,7 @@ import { type FromAgent, type StartOrder, type ToAgent, toAgent } from "../proto
 import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
 import type { Dial } from "../protocol/link.ts";
 import type { Leaving } from "../protocol/role-messages.ts";
+import { replyTo } from "../protocol/serving.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { Uplink } from "../protocol/uplink.ts";
 import type { ExitScreen } from "./exit-screen.ts";
@@ -184,10 +185,17 @@ export class Agent {
           : tenants.giveNotice(message.run, message.reason);
       case "stop":
         return tenants.stop(message.run, message.order);
+      case "peek":
+        return void this.peek(message);
       case "release":
         tenants.release(message.run);
         return this.departure?.check();
     }
+  }
+
+  private async peek({ id, run, peek }: Extract<ToAgent, { kind: "peek" }>): Promise<void> {
+    const { log, runner } = this.options;
+    this.uplink.send({ kind: "peeked", ...(await replyTo(id, log, () => runner.peek?.(run, peek))) });
   }
 
   private start(order: StartOrder): void {

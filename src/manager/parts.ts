@@ -10,6 +10,7 @@ import { Orders } from "./machines/orders.ts";
 import { JobActions } from "./queue/job-actions.ts";
 import { Jobs } from "./queue/jobs.ts";
 import { Outbox } from "./queue/outbox.ts";
+import { Peeks } from "./queue/peeks.ts";
 import { Runs } from "./queue/runs.ts";
 import { Submissions } from "./queue/submissions.ts";
 import { LocalStarter } from "./scheduling/local-starter.ts";
@@ -37,6 +38,7 @@ export interface Parts {
   readonly localStarter: LocalStarter;
   readonly submissions: Submissions;
   readonly actions: JobActions;
+  readonly peeks: Peeks;
   readonly desk: OperatorDesk;
   readonly ads: PoolAds;
   readonly authority: Authority;
@@ -84,6 +86,7 @@ export function assemble(context: Context): Parts {
     tickets: new Tickets(),
     submissions: new Submissions(context, jobs, machines, outbox),
     actions: new JobActions(context, jobs, runs),
+    peeks: new Peeks(context, machines),
     desk: new OperatorDesk(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
   };

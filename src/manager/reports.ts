@@ -10,6 +10,7 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "groupJobs",
   "queryHistory",
   "whyJob",
+  "peekJob",
 ]);
 
 /** Whether a request changes nothing, and so can be answered while commits wait for room. */

@@ -133,6 +133,8 @@ export async function answerQueue(
       return queryHistory(context, asker, request);
     case "whyJob":
       return whyJob(context, parts, asker, request);
+    case "peekJob":
+      return parts.peeks.ask(asker, request);
     case "actOnJobs":
       return auditedIfPrivileged(() => actions.act(asker, request));
     case "editJobs":

@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
-import { adRecord, count, field, networkAddress } from "./records.ts";
+import { adRecord, complaint, count, field, networkAddress } from "./records.ts";
 import { queueRequest } from "./requests.ts";
 import { proof } from "./serving.ts";
 
@@ -31,7 +31,6 @@ const queueSettings = z.object({
 /** `account` owns the caller's jobs, and `principal` is who it has shown itself to be. */
 const caller = z.object({ account: z.string(), isSuperUser: z.boolean(), principal });
 const cursor = z.object({ inode: z.string(), offset: count });
-const complaint = z.object({ code: z.string(), problem: z.string(), cure: z.string().optional() });
 
 /** An event is stored and sent until it is written, so refusing one for a bad figure would block its link for good. */
 const figure = z.number().catch(0);

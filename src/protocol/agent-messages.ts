@@ -2,7 +2,8 @@ import { z } from "zod";
 import type { Claim, SlotOffer } from "../core/slots/offer.ts";
 import { ACTIVITIES } from "../core/slots/tenancy.ts";
 import { outcome, runId, stopOrder, usage } from "./outcomes.ts";
-import { adRecord, count, networkAddress } from "./records.ts";
+import { peek, piece } from "./peeking.ts";
+import { adRecord, complaint, count, networkAddress } from "./records.ts";
 
 const resources = z.record(z.string(), count);
 const assets = z.record(z.string(), z.array(z.string()));
@@ -50,6 +51,7 @@ export const fromAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),
   /** Answered with a `route`. */
   z.object({ kind: z.literal("locate"), id: count, accessPoint: z.string() }),
+  z.object({ kind: z.literal("peeked"), id: count, answer: piece.optional(), complaint: complaint.optional() }),
   z.object({ kind: z.literal("ping") }),
 ]);
 
@@ -80,6 +82,7 @@ export const toAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("retire"), run: runId, reason: z.string().optional() }),
   z.object({ kind: z.literal("freezeNoted") }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
+  z.object({ kind: z.literal("peek"), id: count, run: runId, peek }),
   z.object({ kind: z.literal("release"), run: runId }),
   /** Without an answer, the access point is away. */
   z.object({ kind: z.literal("route"), id: count, answer: route.optional() }),

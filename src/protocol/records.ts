@@ -18,3 +18,5 @@ export const field = z.custom<Field>(isField, "expected a value or an expression
 export const count = z.int().nonnegative();
 
 export const networkAddress = z.object({ host: z.string().min(1).max(256), port: count.max(65_535) });
+
+export const complaint = z.object({ code: z.string(), problem: z.string(), cure: z.string().optional() });

@@ -4,6 +4,7 @@ import type { Order } from "../core/orders/order.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { JobExplanation, MachineExplanation } from "./explanations.ts";
+import { type Peeked, peek } from "./peeking.ts";
 import { adRecord, count } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 import { type TokenAnswers, tokenRequests } from "./token-requests.ts";
@@ -121,6 +122,7 @@ export const queueRequest = z.discriminatedUnion("kind", [
     ...paging,
   }),
   z.object({ kind: z.literal("whyJob"), cluster: count, proc: count }),
+  z.object({ kind: z.literal("peekJob"), cluster: count, proc: count, peek }),
   /** The reason is recorded with ` (by user NAME)` after it. */
   z.object({
     kind: z.literal("actOnJobs"),
@@ -178,6 +180,7 @@ export interface Answers extends TokenAnswers {
   queryOrders: Page<Order>;
   whyMachine: MachineExplanation;
   whyJob: JobExplanation;
+  peekJob: Peeked;
   setAccount: { changed: number };
   relay: RelayAnswer;
   vacate: { jobs: JobId[] };

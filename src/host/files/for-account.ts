@@ -57,6 +57,7 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
     followStreams: (folder, inputs, channel, signal) =>
       untilAborted(signal, channel, () => helper.call("followStreams", folder, inputs, channel)),
     stageOutputs: (folder, inputs, scope, channel) => helper.call("stageOutputs", folder, inputs, scope, channel),
+    readPiece: (path, range) => helper.call("readPiece", path, range),
     diskUsageKiB: (folder) => helper.call("diskUsageKiB", folder),
     async remove(folder) {
       await helper.call("emptyFolder", folder);

@@ -4,6 +4,7 @@ import { messageOf } from "../../base/errors.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import { ownSandboxFiles as sandbox } from "./own-sandbox-files.ts";
 import { OwnUserFiles } from "./own-user-files.ts";
+import { readPiece } from "./read-piece.ts";
 import type { Inputs, OutputScope } from "./sandbox-files.ts";
 import { emptyFolder } from "./trees.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
@@ -23,6 +24,7 @@ const CALLS = {
   stageOutputs: (folder: string, inputs: Inputs, scope: OutputScope, channel: Duplex) =>
     sandbox.stageOutputs(folder, inputs, scope, channel),
   diskUsageKiB: (folder: string) => sandbox.diskUsageKiB(folder),
+  readPiece,
   emptyFolder,
 };
 

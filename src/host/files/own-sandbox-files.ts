@@ -4,6 +4,7 @@ import type { Hold } from "../../core/queue/outcome.ts";
 import type { Account } from "../system.ts";
 import { converse } from "./conversation.ts";
 import { fetchInputs } from "./fetch-inputs.ts";
+import { readPiece } from "./read-piece.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
 import { followStreams, stageOutputs } from "./send-outputs.ts";
 import { diskUsageKiB, removeTree } from "./trees.ts";
@@ -16,6 +17,7 @@ export const ownSandboxFiles: SandboxFiles = {
     untilAborted(signal, channel, () => converse(channel, (peer) => followStreams(peer, folder, inputs))),
   stageOutputs: (folder, inputs, scope, channel) =>
     converse(channel, (peer) => stageOutputs(peer, folder, inputs, scope)),
+  readPiece,
   diskUsageKiB,
   remove: removeTree,
 };

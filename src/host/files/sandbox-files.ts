@@ -2,6 +2,8 @@ import type { Duplex } from "node:stream";
 import type { Hold } from "../../core/queue/outcome.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
+import type { Piece } from "../../protocol/peeking.ts";
+import type { Range } from "./read-piece.ts";
 
 /** What arrived in a sandbox. Plain JSON: keep it with the run, so that a restarted agent can return the output. */
 export interface Inputs {
@@ -58,6 +60,7 @@ export interface SandboxFiles {
    */
   followStreams(folder: string, inputs: Inputs, channel: Duplex, signal: AbortSignal): Promise<Hold | undefined>;
   stageOutputs(folder: string, inputs: Inputs, scope: OutputScope, channel: Duplex): Promise<Staged>;
+  readPiece(path: string, range: Range): Promise<Piece>;
   diskUsageKiB(folder: string): Promise<number>;
   /** Also removes trees that the job made read-only. A missing folder is no error. */
   remove(folder: string): Promise<void>;

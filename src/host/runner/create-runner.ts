@@ -3,7 +3,9 @@ import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
 import type { Config } from "../../languages/config/index.ts";
+import type { Peek, Piece } from "../../protocol/peeking.ts";
 import { discardWithBase, type JobCgroups } from "../cgroups/job-cgroups.ts";
+import { NO_PIECE } from "../files/read-piece.ts";
 import { newMark } from "../shim/orphans.ts";
 import { RecordFolder } from "../shim/record-folder.ts";
 import { Shims } from "../shim/shims.ts";
@@ -13,6 +15,7 @@ import { blamelessKiBOf, errnoOf, refusalFor } from "./full-disks.ts";
 import { Identities } from "./identity.ts";
 import { expandedJob } from "./job-ads.ts";
 import { killSignalsOf, namesOf } from "./launch-plan.ts";
+import { peekAt } from "./peek.ts";
 import { Run, type RunServices } from "./run.ts";
 import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
@@ -111,6 +114,11 @@ class ProcessRunner implements ClosableRunner {
 
   countProcesses(run: RunId): number | undefined {
     return this.runs.get(run)?.processCount;
+  }
+
+  async peek(id: RunId, peek: Peek): Promise<Piece> {
+    const run = this.runs.get(id);
+    return run ? peekAt(run.header, run.inputs, peek) : NO_PIECE;
   }
 
   release(id: RunId): void {

@@ -50,7 +50,7 @@ export class Run implements Sampled {
   private stopOrder: Stop | undefined;
   processCount: number | undefined;
   private lastTold: "suspend" | "resume" | undefined;
-  private inputs: Inputs | undefined;
+  inputs: Inputs | undefined;
   private link: SandboxLink | undefined;
   private following: Promise<void> | undefined;
 

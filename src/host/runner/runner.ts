@@ -1,5 +1,6 @@
 import type { Outcome, RunId, StopOrder, Usage } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
+import type { Peek, Piece } from "../../protocol/peeking.ts";
 
 export interface RunOrder {
   readonly run: RunId;
@@ -46,6 +47,8 @@ export interface Runner {
   resume(run: RunId): void;
   /** As of the latest sample, if there has been one. */
   countProcesses?(run: RunId): number | undefined;
+  /** Reads with the job's own rights. Rejects with a `UserError` if it cannot. */
+  peek?(run: RunId, peek: Peek): Promise<Piece>;
   /** The outcome is committed, so the sandbox and the record of an ended run can go. */
   release(run: RunId): void;
   renewLease(): void;

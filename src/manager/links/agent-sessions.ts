@@ -125,6 +125,8 @@ export class AgentSessions {
         return this.orders.enforce(machine);
       case "readings":
         return machines.show(machine, { readings: message.readings });
+      case "peeked":
+        return this.parts.peeks.answered(machine, message);
       case "ping":
         return machines.send(machine, { kind: "pong" });
       case "started":

@@ -21,7 +21,7 @@ test.each([
 });
 
 test.each([
-  ["universe = local", /outside the vanilla universe/],
+  ["universe = java\narguments = Main", /outside the vanilla, local and scheduler universes/],
   ["container_image = docker://debian", /does not run containers/],
   ["transfer_input_files = osdf:///a", /by URL/],
   ["+DeferralTime = 5", /at a set time/],

@@ -1,0 +1,183 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { isatty } from "node:tty";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { followLog } from "../../host/files/follow-log.ts";
+import { localTime } from "../../languages/joblog/phrases.ts";
+import { type Arguments, usageError } from "../arguments.ts";
+import { defineCommand, type Option } from "../command.ts";
+import { print } from "../output.ts";
+import { type Layout, screenText } from "../watch/screen.ts";
+import { type Source, sourcesOf } from "../watch/sources.ts";
+import { type Counts, isActive, STATES, sumOf, Tracker, totalOf } from "../watch/tracker.ts";
+
+const GROUPINGS = ["batch", "log", "cluster"] as const;
+const CLEAR_SCREEN = "\x1b[H\x1b[J";
+
+interface ExitCondition {
+  readonly text: string;
+  readonly status: number;
+  holds(counts: Counts): boolean;
+}
+
+function switchFor(name: string, what: string, byDefault = "the default"): Record<string, Option> {
+  return { [name]: { help: `Show ${what}, which is ${byDefault}` }, [`no-${name}`]: { help: "Do not" } };
+}
+
+export const command = defineCommand<string>({
+  summary: "Watch jobs make progress",
+  details:
+    "It finds the jobs in the queue once, by default your own, and then follows their logs; a job without one cannot be " +
+    "watched. It runs until it is interrupted, or until a condition of -exit holds.",
+  options: {
+    users: { help: "Watch these users' jobs", rest: "USER", shortest: 1 },
+    clusters: { help: "Watch these clusters, and the nodes of those that are DAGs", rest: "CLUSTER", shortest: 2 },
+    "larger-than": { help: "Watch this cluster and all later ones", values: ["CLUSTER"], shortest: 1 },
+    files: { help: "Watch all the jobs in these logs", rest: "LOG", shortest: 1 },
+    batches: { help: "Watch the jobs with these batch names", rest: "NAME", shortest: 1 },
+    collector: { help: "Use the pool of this central manager", values: ["HOST[:PORT]"], shortest: 4 },
+    schedd: { help: "Use the queue of this access point", values: ["NAME"], shortest: 2 },
+    exit: {
+      help: "End when all, any or none of the jobs are active, done, idle or held, as in all,done,0",
+      values: ["WHICH,STATE[,STATUS]"],
+    },
+    interval: { help: "Look this often; by default 0.5", values: ["SECONDS"], shortest: 1 },
+    groupby: { help: `Give a row to each ${GROUPINGS.join(", ")}`, values: ["WHAT"], shortest: 1 },
+    "summary-type": { help: "totals or percentages", values: ["FORM"] },
+    ...switchFor("display-exited", "rows whose jobs have all ended"),
+    ...switchFor("table", "the table"),
+    ...switchFor("progress", "the bar"),
+    ...switchFor("row-progress", "a bar in each row"),
+    ...switchFor("summary", "the totals"),
+    ...switchFor("updated-at", "the time"),
+    ...switchFor("color", "the bar in colour", "the default on a terminal"),
+    ...switchFor("refresh", "each change in place of the last", "the default on a terminal"),
+    "no-exit-on-key-press": { help: "Changes nothing: only an interrupt ends the command" },
+    "exit-on-key-press": { help: "press Control-C to end it", unsupported: true },
+    abbreviate: { help: "paths are shown in full", unsupported: true },
+    "exited-row-decay": {
+      help: "with -no-display-exited, a row goes as soon as its jobs have ended",
+      unsupported: true,
+    },
+  },
+  async run(args) {
+    const conditions = args.all("exit").map(({ values }) => conditionOf(values.join()));
+    const grouping = choiceOf(args, "groupby", GROUPINGS);
+    const layout = layoutOf(args, grouping.toUpperCase());
+    const intervalMs = 1000 * Number(args.value("interval") ?? 0.5);
+    if (!(intervalMs > 0 && intervalMs <= 86_400_000)) throw usageError("-interval takes seconds, such as 2 or 0.5");
+    const sources = await sourcesOf(args);
+    if (sources.length === 0) {
+      print("No jobs found, exiting...\n");
+      return 0;
+    }
+
+    const tracker = new Tracker();
+    const over = new AbortController();
+    process.once("SIGINT", () => over.abort());
+    const followers = sources.map((source) => follow(source, grouping, tracker, over.signal));
+    const failure = Promise.all(followers.map(({ ended }) => ended));
+    try {
+      await Promise.race([failure, Promise.all(followers.map(({ caughtUp }) => caughtUp))]);
+      for (
+        let shown = "";
+        !over.signal.aborted;
+        await Promise.race([failure, sleep(intervalMs, undefined, { ref: false })])
+      ) {
+        const { rows } = tracker;
+        const text = screenText(
+          rows,
+          isOn(args, "display-exited") ? rows : rows.filter(({ active }) => active.length > 0),
+          layout,
+        );
+        const time = isOn(args, "updated-at") ? `\n\nUpdated at ${localTime(Date.now())}` : "";
+        if (text !== shown) print(`${isOn(args, "refresh", isatty(1)) ? CLEAR_SCREEN : shown && "\n"}${text}${time}\n`);
+        shown = text;
+        const met = conditions.find((condition) => condition.holds(sumOf(rows)));
+        if (!met) continue;
+        print(`Exiting with code ${met.status} because of condition "${met.text}"\n`);
+        return met.status;
+      }
+      return 0;
+    } finally {
+      over.abort();
+    }
+  },
+});
+
+function follow(
+  { path, batches, bornHeld, others }: Source,
+  grouping: (typeof GROUPINGS)[number],
+  tracker: Tracker,
+  signal: AbortSignal,
+): { caughtUp: Promise<void>; ended: Promise<void> } {
+  let announce = (): void => {};
+  const caughtUp = new Promise<void>((resolve) => {
+    announce = resolve;
+  });
+  const read = async (): Promise<void> => {
+    for await (const batch of followLog(path, { signal })) {
+      for (const event of batch.events.filter(({ cluster }) => others || batches.has(cluster))) {
+        const { cluster } = event;
+        const names = {
+          batch: batches.get(cluster) ?? others?.batch ?? `ID: ${cluster}`,
+          log: path,
+          cluster: String(cluster),
+        };
+        const isBornHeld = event.kind === "submit" && bornHeld.has(`${cluster}.${event.proc}`);
+        tracker.note(names[grouping], isBornHeld ? { ...event, kind: "held" } : event);
+      }
+      if (batch.caughtUp) announce();
+    }
+  };
+  const ended = read().catch((error: unknown) => {
+    throw new UserError({
+      code: "log-unreadable",
+      problem: `cannot read a job log: ${messageOf(error)}`,
+      cure: "run this where the jobs were submitted, as their owner",
+    });
+  });
+  return { caughtUp, ended };
+}
+
+function conditionOf(given: string): ExitCondition {
+  const [, which, state, status = "0"] =
+    /^(all|any|none),(active|done|idle|held)(?:,(\d{1,3}))?$/.exec(given.toLowerCase()) ?? [];
+  if (!which)
+    throw usageError(
+      `-exit does not know "${given}"`,
+      "write all, any or none, then active, done, idle or held, as in all,done,0",
+    );
+  const meant = STATES.filter((candidate) => (state === "active" ? isActive(candidate) : candidate === state));
+  return {
+    text: `${which} ${state}`,
+    status: Number(status),
+    holds(counts) {
+      const count = meant.reduce((sum, candidate) => sum + counts[candidate], 0);
+      return which === "any" ? count > 0 : count === (which === "all" ? totalOf(counts) : 0);
+    },
+  };
+}
+
+function layoutOf(args: Arguments, heading: string): Layout {
+  const form = choiceOf(args, "summary-type", ["totals", "percentages"]);
+  return {
+    heading,
+    table: isOn(args, "table"),
+    rowProgress: isOn(args, "row-progress"),
+    progress: isOn(args, "progress"),
+    summary: isOn(args, "summary") ? form : undefined,
+    color: isOn(args, "color", isatty(1)),
+  };
+}
+
+function isOn({ given }: Arguments, name: string, byDefault = true): boolean {
+  const last = given.findLast((option) => option.name === name || option.name === `no-${name}`);
+  return last ? last.name === name : byDefault;
+}
+
+/** The first is the default. */
+function choiceOf<const Word extends string>(args: Arguments, option: string, words: readonly [Word, ...Word[]]): Word {
+  const chosen = words.find((word) => word === (args.value(option) ?? word));
+  if (chosen) return chosen;
+  throw usageError(`-${option} does not know "${args.value(option)}"`, `choose among ${words.join(", ")}`);
+}

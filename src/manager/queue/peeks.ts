@@ -1,0 +1,50 @@
+import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import { idOf, isFinished, Status } from "../../core/queue/job.ts";
+import type { FromAgent } from "../../protocol/agent-messages.ts";
+import type { Peeked, Piece } from "../../protocol/peeking.ts";
+import { PendingCalls } from "../../protocol/pending-calls.ts";
+import type { RequestOf } from "../../protocol/requests.ts";
+import type { Context } from "../context.ts";
+import type { Asker } from "../links/access-points.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
+
+const ANSWER_LIMIT_MS = 7000;
+
+/** Asks a job's machine for a piece of one of its files. Agents listen nowhere, so the way is through the manager. */
+export class Peeks {
+  private readonly calls = new WeakMap<PoolMachine, PendingCalls<Piece>>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly machines: Machines,
+  ) {}
+
+  async ask(asker: Asker, { cluster, proc, peek }: RequestOf<"peekJob">): Promise<Peeked> {
+    const job = this.context.queue.job({ cluster, proc });
+    if (job?.cluster.accessPoint !== asker.accessPoint) return { state: "over" };
+    if (!asker.isSuperUser && job.cluster.owner !== asker.account) {
+      const problem = `Permission denied: job ${idOf(job)} belongs to ${job.cluster.owner}`;
+      throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
+    }
+    const { run } = job;
+    if (!run) return { state: isFinished(job) ? "over" : job.status === Status.held ? "held" : "waiting" };
+    if (run.executingSinceMs === undefined || run.publishing) return { state: "waiting" };
+    const machine = this.machines.named(run.machine);
+    const { link } = machine;
+    const silence = { code: "no-answer", problem: `${machine.name}, where job ${idOf(job)} runs, does not answer` };
+    if (!link) throw new UserError(silence);
+    const calls = getOrAdd(this.calls, machine, () => new PendingCalls<Piece>(this.context.clock));
+    const piece = await calls.call(
+      (id) => link.send({ kind: "peek", id, run: run.id, peek }),
+      ANSWER_LIMIT_MS,
+      silence,
+    );
+    // Its files may have gone meanwhile.
+    return job.run === run && !run.publishing ? { state: "running", run: run.id, ...piece } : { state: "waiting" };
+  }
+
+  answered(machine: PoolMachine, reply: Extract<FromAgent, { kind: "peeked" }>): void {
+    this.calls.get(machine)?.settle(reply);
+  }
+}

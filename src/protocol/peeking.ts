@@ -1,0 +1,23 @@
+// Commands import only the types of this file: loading zod would double their start-up time.
+import { z } from "zod";
+import { count } from "./records.ts";
+
+const MOST_BYTES = 2 ** 20;
+
+/** A part of one of a running job's files. */
+export const peek = z.object({
+  file: z.union([z.enum(["output", "error"]), z.object({ name: z.string().min(1).max(4096) })]),
+  /** Without it, the piece ends where the file does. */
+  from: count.optional(),
+  mostBytes: count.max(MOST_BYTES),
+});
+
+/** A file that is not there yet is empty. One that has shrunk below `from` is read from its start. */
+export const piece = z.object({ from: count, size: count, base64: z.string().max(2 * MOST_BYTES) });
+
+export type Peek = z.infer<typeof peek>;
+export type Piece = z.infer<typeof piece>;
+
+/** A job is `waiting` until its processes have started, and again while its output is put in place. */
+export type Peeked =
+  ({ readonly state: "running"; readonly run: string } & Piece) | { readonly state: "waiting" | "held" | "over" };
