@@ -20,6 +20,8 @@ import { submitClusters } from "../submit-clusters.ts";
 
 const MOST_FAILURES_LISTED = 20;
 const INTERRUPTED_STATUS = 130;
+/** These come first, so that the description can overrule them. */
+const DEFAULT_LINES = ["auto_retry_memory = true"];
 
 interface Submitted {
   readonly queue: Connection<QueueRequest>;
@@ -118,7 +120,8 @@ async function submit(
   adapt = (template: AdRecord): AdRecord => template,
 ): Promise<Submitted | undefined> {
   let queue: Connection<QueueRequest> | undefined;
-  const drafts = await prepareSubmission(submission, config, async () => {
+  const prepended = [...DEFAULT_LINES, ...(submission.prepended ?? [])];
+  const drafts = await prepareSubmission({ ...submission, prepended }, config, async () => {
     if (!queue) await ensurePool(config);
     queue ??= await connectToQueue(config);
     return (await queue.call({ kind: "reserveCluster" })).cluster;

@@ -1,6 +1,6 @@
 import type { Field } from "../../classad/index.ts";
 import type { Setting, Step } from "../job.ts";
-import { badValue, booleanOf, expressionOf, integerOf, unquoted, wordList } from "../values.ts";
+import { badValue, booleanOf, expressionOf, integerOf, MIB, sizeOf, unquoted, wordList } from "../values.ts";
 import { isIn } from "./universe.ts";
 
 type Row = readonly [command: string, attribute: string, fieldOf: (setting: Setting) => Field, alias?: string];
@@ -39,6 +39,8 @@ const PLAIN_COMMANDS: readonly Row[] = [
   ["job_max_vacate_time", "JobMaxVacateTime", expressionOf],
   ["kill_sig_timeout", "KillSigTimeout", integerOf],
   ["want_graceful_removal", "WantGracefulRemoval", expressionOf],
+  ["auto_retry_memory", "AutoRetryMemory", booleanOf],
+  ["auto_retry_memory_max", "AutoRetryMemoryMax", (setting) => sizeOf(setting, MIB)],
   ["keep_claim_idle", "KeepClaimIdle", expressionOf],
   ["next_job_start_delay", "NextJobStartDelay", expressionOf],
   ["noop_job", "IsNoopJob", expressionOf],
