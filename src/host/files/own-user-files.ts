@@ -15,8 +15,10 @@ import type { LogAppend, LogResult, RunFiles, UserFiles } from "./user-files.ts"
 export class OwnUserFiles implements UserFiles {
   /** The latest piece of work on each run's staging. */
   private readonly turns = new Map<RunId, { readonly over: Promise<unknown>; readonly uploader?: Conversation }>();
+  private readonly channels = new Map<Duplex, RunFiles>();
 
   serve(files: RunFiles, channel: Duplex): Promise<void> {
+    this.channels.set(channel, files);
     return converse(channel, async (peer) => {
       const request = await peer.hear();
       const code = request.kind === "fetch" ? HoldCode.transferInputError : HoldCode.transferOutputError;
@@ -33,16 +35,19 @@ export class OwnUserFiles implements UserFiles {
         }
       });
       await peer.conclude(hold);
-    });
+    }).finally(() => this.channels.delete(channel));
   }
 
   publish(files: RunFiles): Promise<Hold | undefined> {
+    const id = files.job.GlobalJobId;
+    this.cutOff(({ run, job }) => run === files.run || (id !== undefined && job.GlobalJobId === id));
     return this.inTurn(files.run, () =>
       withPlan(files, HoldCode.transferOutputError, (plan) => publish(files.run, plan)),
     );
   }
 
   async discard(files: RunFiles): Promise<void> {
+    this.cutOff(({ run }) => run === files.run);
     await this.inTurn(files.run, () =>
       withPlan(files, HoldCode.transferOutputError, async (plan) => {
         const problems = new Problems("writeOutput");
@@ -56,6 +61,11 @@ export class OwnUserFiles implements UserFiles {
 
   appendLog(append: LogAppend): Promise<LogResult> {
     return appendLog(append);
+  }
+
+  /** An agent that was let in and then fell silent may wake at any time, and stage what nobody would clear away. */
+  private cutOff(isOver: (files: RunFiles) => boolean): void {
+    for (const [channel, files] of this.channels) if (isOver(files)) channel.destroy();
   }
 
   /** An upload that is still going when more is asked of its run has been given up by its agent, so it is cut off. */

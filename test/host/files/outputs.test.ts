@@ -16,7 +16,7 @@ import {
 import { describe, expect, test, vi } from "vitest";
 import { type Conversation, converse } from "../../../src/host/files/conversation.ts";
 import { OwnUserFiles } from "../../../src/host/files/own-user-files.ts";
-import { readTree, scratchFolder, startRun, writeTree } from "./fixture.ts";
+import { readTree, SUCCESS, scratchFolder, startRun, writeTree } from "./fixture.ts";
 
 const STREAMS = { _condor_stdout: "out", _condor_stderr: "err" };
 const exited = (code: number) => ({ kind: "everything", exit: { kind: "code", code } }) as const;
@@ -146,6 +146,20 @@ describe("staging", () => {
     expect(Object.values(readTree(run.iwd)).sort()).toEqual(["counts", "unrelated"]);
     expect(readFileSync(`${run.iwd}/f`, "utf8")).toBe("counts");
   });
+
+  test.each(["discard", "publish"] as const)(
+    "an agent that was let in before a %s stages nothing after",
+    async (verb) => {
+      const run = await startRun({ GlobalJobId: "mine" });
+      const inputs = await run.fetch();
+      writeTree(run.folder, { late: "late" });
+      const channel = run.dial().on("error", () => {});
+      await vi.waitUntil(() => run.served.length === 2);
+      await run.user[verb](verb === "publish" ? { ...run.files, run: "a later run" } : run.files);
+      await expect(run.sandbox.stageOutputs(run.folder, inputs, SUCCESS, channel)).rejects.toThrow("broke off");
+      expect(readTree(run.iwd)).toEqual({});
+    },
+  );
 
   test("a repeated upload replaces the earlier one, even one that still hangs", async () => {
     const run = await startRun({});
