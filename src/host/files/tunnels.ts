@@ -3,7 +3,7 @@ import { Duplex } from "node:stream";
 const WINDOW_BYTES = 1 << 20;
 
 export type TunnelFrame = { readonly id: number } & (
-  | { readonly kind: "data"; readonly pieces: readonly Uint8Array[] }
+  | { readonly kind: "data"; readonly bytes: Uint8Array }
   /** This many bytes have been read, so as many more may come. */
   | { readonly kind: "read"; readonly bytes: number }
   | { readonly kind: "end" }
@@ -45,8 +45,8 @@ class Tunnel extends Duplex {
   receive(frame: TunnelFrame): void {
     switch (frame.kind) {
       case "data":
-        this.readUnreportedBytes += lengthOf(frame.pieces);
-        if (frame.pieces.map((piece) => this.push(piece)).every(Boolean)) this._read();
+        this.readUnreportedBytes += frame.bytes.length;
+        if (this.push(frame.bytes)) this._read();
         return;
       case "read":
         this.sentUnreadBytes -= frame.bytes;
@@ -63,11 +63,14 @@ class Tunnel extends Duplex {
   }
 
   override _writev(batch: { chunk: Buffer }[], done: () => void): void {
-    const pieces = batch.map(({ chunk }) => chunk);
-    this.send({ kind: "data", id: this.id, pieces });
-    this.sentUnreadBytes += lengthOf(pieces);
-    this.blockedWrite = done;
-    this.releaseWrite();
+    const bytes = Buffer.concat(batch.map(({ chunk }) => chunk));
+    this.send({ kind: "data", id: this.id, bytes });
+    this.sentUnreadBytes += bytes.length;
+    // TLS delivers 16 KiB at a time, and a frame costs more than copying that. So the rest of this turn's go as one.
+    setImmediate(() => {
+      this.blockedWrite = done;
+      this.releaseWrite();
+    });
   }
 
   override _final(done: () => void): void {
@@ -81,8 +84,4 @@ class Tunnel extends Duplex {
     this.blockedWrite = undefined;
     done?.();
   }
-}
-
-function lengthOf(pieces: readonly Uint8Array[]): number {
-  return pieces.reduce((sum, piece) => sum + piece.length, 0);
 }
