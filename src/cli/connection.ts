@@ -27,7 +27,7 @@ export interface Route {
   readonly silenceLimitMs?: number;
 }
 
-const RETRY_MS = 50;
+const RETRY_MS = { least: 50, most: 1000 };
 /** A daemon that accepts a connection and then says nothing is frozen or overloaded. */
 const LONGEST_SILENCE_MS = 120_000;
 
@@ -90,7 +90,9 @@ async function patiently<Result>(route: Route, wasConnected: boolean, attempt: (
       if (error instanceof UserError) throw error;
       failingSinceMs ??= Date.now();
       if (Date.now() - failingSinceMs >= route.patienceMs(wasConnected)) throw route.unreachable(messageOf(error));
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      // A crowd of waiting commands must not take the cores from the daemon that they wait for.
+      const pauseMs = Math.min(RETRY_MS.most, RETRY_MS.least + (Date.now() - failingSinceMs) / 10);
+      await new Promise((resolve) => setTimeout(resolve, pauseMs));
     }
   }
 }
