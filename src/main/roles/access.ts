@@ -6,7 +6,7 @@ import { forAccount } from "../../host/files/for-account.ts";
 import type { UserFiles } from "../../host/files/user-files.ts";
 import { listenLocally } from "../../host/local-socket.ts";
 import { dialAsRole } from "../../host/network/reach.ts";
-import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid } from "../../host/pool-account.ts";
+import { isOwnAccount, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../host/pool-account.ts";
 import { accountByName } from "../../host/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
@@ -19,6 +19,7 @@ export const start: StartRole = async (config, log) => {
   let current = config;
   const pool = poolAddress(config);
   const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
+  const rootMaySubmit = standsAlone(config);
   const filesByOwner = new Map<string, UserFiles>();
   const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.detach());
@@ -28,9 +29,9 @@ export const start: StartRole = async (config, log) => {
     log,
     dial,
     listen: accessDoor(config, log, accept),
-    rootMaySubmit: isPersonalPool(config),
+    rootMaySubmit,
     isOwnAccount,
-    filesOf: (owner) => getOrAdd(filesByOwner, owner, () => filesOf(owner)),
+    filesOf: (owner) => getOrAdd(filesByOwner, owner, () => filesOf(owner, rootMaySubmit)),
   });
   const address = accessPointAddress(pool, accessPointNameOf(config));
   await listenLocally(address, isTrusted, accept);
@@ -48,8 +49,11 @@ export const start: StartRole = async (config, log) => {
 };
 
 /** As in HTCondor, a pool that is not root does everything as its own account, whoever submitted. */
-function filesOf(owner: string): UserFiles {
+function filesOf(owner: string, rootMaySubmit: boolean): UserFiles {
   const account = ownUid() === 0 ? accountByName(owner) : ownAccount();
   if (!account) throw new UserError({ code: "no-such-account", problem: `this machine has no account ${owner}` });
+  // A token can name an account that is root by another name.
+  if (account.uid === 0 && !rootMaySubmit)
+    throw new UserError({ code: "root-may-not-submit", problem: `${owner} is root, whose files no job may use` });
   return forAccount(account).user;
 }
