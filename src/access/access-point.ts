@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import type { Cancel, Clock } from "../base/clock.ts";
-import { messageOf, UserError } from "../base/errors.ts";
+import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { Turns } from "../base/turns.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
@@ -35,7 +35,6 @@ export interface AccessPointOptions {
 }
 
 const LISTEN_RETRY_MS = 5000;
-const MANAGER_IS_AWAY = { code: MANAGER_AWAY, problem: "it has no link to the manager" };
 
 /** Where users and their files meet the pool. It keeps no state: it vouches for callers, and acts for the manager. */
 export class AccessPoint {
@@ -149,7 +148,7 @@ export class AccessPoint {
   }
 
   private async ask(question: (id: number) => FromAccessPoint): Promise<unknown> {
-    if (!this.uplink.isUp) throw new UserError(MANAGER_IS_AWAY);
+    if (!this.uplink.isUp) throw new UserError(managerIsAway(this.uplink.problem));
     const id = ++this.lastId;
     this.uplink.send(question(id));
     const { answer, complaint } = await new Promise<Omit<Reply, "id">>((resolve) => this.unanswered.set(id, resolve));
@@ -178,6 +177,10 @@ export class AccessPoint {
 
   private linkLost(): void {
     this.logWriter.linkLost();
-    for (const resolve of this.unanswered.values()) resolve({ complaint: MANAGER_IS_AWAY });
+    for (const resolve of this.unanswered.values()) resolve({ complaint: managerIsAway() });
   }
+}
+
+function managerIsAway(cause = ""): Complaint {
+  return { code: MANAGER_AWAY, problem: `it has no link to the manager${cause && `: ${cause}`}` };
 }

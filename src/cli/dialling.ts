@@ -3,7 +3,7 @@
 import { messageOf, UserError } from "../base/errors.ts";
 import { readSupervisorAddress } from "../host/daemon/address.ts";
 import { dialLocally } from "../host/local-socket.ts";
-import { dialAccessPointWith, dialLocalManager, dialManagerWith } from "../host/network/reach.ts";
+import { dialAccessPointWith, dialLocalManager, dialManagerWith, isManagersMachine } from "../host/network/reach.ts";
 import { givenToken, hasJoined, savedToken, type TokenSource } from "../host/network/token-files.ts";
 import { isPoolAccount } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -19,6 +19,9 @@ import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
 import type { Answers } from "../protocol/requests.ts";
 import type { SocketLink } from "../protocol/socket-link.ts";
 import type { Dialled } from "./connection.ts";
+
+const NO_TOKEN =
+  "to reach another machine this one must run `kuntur join`, or you need a token from `kuntur token create --user`";
 
 interface Ways {
   locally(): Promise<SocketLink<unknown>>;
@@ -82,7 +85,11 @@ async function dialBy(config: Config, ways: Ways): Promise<Dialled> {
   } catch (error) {
     const saved = savedToken(process.env);
     if (saved) return { link: await ways.withToken(saved) };
-    if (!ways.bySupervisor || !hasJoined(config)) throw error;
+    if (!ways.bySupervisor) throw error;
+    if (!hasJoined(config))
+      throw error instanceof UserError || isManagersMachine(config)
+        ? error
+        : new Error(`${messageOf(error)}; ${NO_TOKEN}`);
     try {
       return { link: await dialSupervisor(config), as: { role: "reader", ...ways.bySupervisor } };
     } catch (cause) {

@@ -114,10 +114,13 @@ export async function answerQueue(
   request: QueueRequest,
 ): Promise<Answers[QueueRequest["kind"]]> {
   const { submissions, actions, tokens } = parts;
-  const { principal, isSuperUser } = asker;
+  const { principal, isSuperUser, accessPoint } = asker;
   if (principal.token) tokens.requireValid(principal.token.id);
+  // Who has asked is only the access point's word, so the record names that too.
   const auditedIfPrivileged = <Answer>(act: () => Promise<Answer>): Promise<Answer> =>
-    isSuperUser ? audited(context.audit, { hosts: [asker.accessPoint], ...principal }, request, act) : act();
+    isSuperUser
+      ? audited(context.audit, { hosts: [accessPoint], ...principal }, { accessPoint, ...request }, act)
+      : act();
   switch (request.kind) {
     case "reserveCluster":
       return submissions.reserve(asker);

@@ -9,7 +9,7 @@ const MOST_CHARACTERS = 16_384;
 export async function audited<Answer>(
   audit: Log,
   caller: Principal | undefined,
-  request: { readonly kind: string },
+  request: { readonly kind: string; readonly accessPoint?: string },
   act: () => Promise<Answer>,
 ): Promise<Answer> {
   const who = caller ? { by: nameOf(caller), from: caller.hosts?.[0], token: caller.token?.id } : { by: "the pool" };

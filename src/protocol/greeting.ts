@@ -28,6 +28,11 @@ export interface Welcome {
 
 export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: Complaint };
 
+/** The last message to a peer that loses its link for what it has sent. */
+export interface Farewell {
+  readonly farewell: string;
+}
+
 export interface Call<Request> {
   readonly id: number;
   readonly request: Request;
@@ -47,6 +52,9 @@ export const STAGED_JOBS_LOST = "staged-jobs-lost";
 
 /** The complaint of a transfer for a run that no longer counts. */
 export const RUN_SUPERSEDED = "run-superseded";
+
+/** The complaint at a machine that asks for a name which has a token already. */
+export const JOINED_ALREADY = "joined-already";
 
 /** The complaint at a caller who has too many links, and may try again. */
 export const TOO_MANY_LINKS = "too-many-links";

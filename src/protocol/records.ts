@@ -2,7 +2,9 @@ import { z } from "zod";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 
 function isField(field: unknown): boolean {
-  if (typeof field !== "object") return ["string", "number", "boolean"].includes(typeof field);
+  // JSON reads 1e999 as infinity but writes that as null, which would cost whoever passed it on their link.
+  if (typeof field === "number") return Number.isFinite(field);
+  if (typeof field !== "object") return typeof field === "string" || typeof field === "boolean";
   return field !== null && "expr" in field && typeof field.expr === "string" && Object.keys(field).length === 1;
 }
 

@@ -1,13 +1,27 @@
 import { z } from "zod";
 import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { type Greeting, type GreetingReply, PROTOCOL_VERSION, type Reply, type Welcome } from "./greeting.ts";
+import {
+  type Farewell,
+  type Greeting,
+  type GreetingReply,
+  PROTOCOL_VERSION,
+  type Reply,
+  type Welcome,
+} from "./greeting.ts";
 import { describePeer, HUNG_UP, type Link, type Standing } from "./link.ts";
 import { runId } from "./outcomes.ts";
 import { count } from "./records.ts";
 
+const MOST_FAREWELL_CHARACTERS = 1000;
+
 const versioned = z.object({ protocol: count });
-const name = z.string().min(1).max(256);
+/** Names go into certificates and the store's keys, which cannot hold every character. */
+const name = z
+  .string()
+  .min(1)
+  .max(256)
+  .regex(/^\P{C}*$/u, "expected printable text");
 
 export const proof = z.object({ token: z.string().max(64), signature: z.string().max(128) });
 
@@ -70,23 +84,32 @@ export function validated<Data>(schema: z.ZodType<Data>, data: unknown): Data {
   });
 }
 
-/** Passes on well-formed messages. A peer that sends another kind, or one that `handle` rejects, loses its link. */
+/** Passes on well-formed messages. A peer that sends another kind, or one that `handle` rejects, is told why and cut off. */
 export function follow<In>(
   link: Link<never>,
   schema: z.ZodType<In>,
   handle: (message: In) => void,
   closed: (reason: string) => void,
 ): void {
+  const end = (reason: string): void => {
+    link.close();
+    closed(reason);
+  };
   const message = (data: unknown): void => {
+    if (isFarewell(data)) return end(`the other end hung up: ${data.farewell.slice(0, MOST_FAREWELL_CHARACTERS)}`);
     try {
       handle(link.isTrusted ? (data as In) : validated(schema, data));
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      link.close();
-      closed(error.message);
+      (link as Link<Farewell>).send({ farewell: error.message });
+      end(error.message);
     }
   };
   link.listen({ message, closed });
+}
+
+function isFarewell(data: unknown): data is Farewell {
+  return typeof (data as Partial<Farewell> | null)?.farewell === "string";
 }
 
 /** Of one kind, for one user. The rest of that user's wait, so that a flood costs the others little. */

@@ -41,6 +41,11 @@ export class Uplink<In, Out> {
     return this.link !== undefined;
   }
 
+  /** Why it is down, once that is known. */
+  get problem(): string {
+    return this.lastProblem;
+  }
+
   /** The time by the manager's clock, which may differ from this machine's. */
   get managerNowMs(): number {
     return this.options.clock.nowMs() + this.aheadMs;

@@ -39,6 +39,13 @@ describe("a machine that has joined with one command", () => {
     expect(await head.output(["token", "list"])).toMatch(/invitation \* +valid[^]*machine node1\.pool\.test +valid/);
   });
 
+  test("keeps its token if the command is run again", async () => {
+    const token = () => readFileSync(join(node.home, "state/kuntur.token"), "utf8");
+    const before = token();
+    expect(await node.output(invitation)).toContain("Joined already as node1.pool.test");
+    expect(token()).toBe(before);
+  });
+
   test("runs a job whose files cross the network both ways", async () => {
     head.write("in", "text\n".repeat(500_000));
     const job = await head.submit(
@@ -78,6 +85,16 @@ describe("a machine that has joined with one command", () => {
   });
 });
 
+test("a machine that has not joined says so, to its users and in its logs", async () => {
+  const machine = site.machine("new", "use ROLE : get_htcondor_execute\nDAEMON_LIST = MASTER STARTD");
+  expect((await machine.run(["q", "-global"])).stderr).toContain("must run `kuntur join`");
+  await machine.output(["master"]);
+  await until(() => logOf(machine, "StartLog").includes("has not joined the pool"));
+  await machine.output(invitation);
+  await until(async () => (await slots()).includes("slot1@new.pool.test"));
+  await head.output(["off", "-fast", "-master", "new"]);
+});
+
 describe("joining is refused, with the cause", () => {
   test("under a name that is taken, or that the invitation does not cover", async () => {
     expect((await site.machine("node1").run(invitation)).stderr).toContain("node1.pool.test has joined already");
@@ -113,6 +130,7 @@ describe("an agent", () => {
     link.send(hello({ Name: "slot1@a.pool.test", MACHINE: "node1.pool.test" }));
     await closingOf(link);
     expect(logOf(head, "CollectorLog")).toContain("speaks only for itself");
+    await expect(site.link(token, { role: "supervisor", name: "node1.@a.pool.test" })).rejects.toThrow("not the name");
     const client = await site.link(token, { role: "client" });
     const request = { kind: "invalidate", type: "Machine", query: { Name: "slot1@node1.pool.test" } };
     expect(await exchange(client, { id: 1, request })).toMatchObject({ complaint: { code: "permission-denied" } });
@@ -120,6 +138,7 @@ describe("an agent", () => {
 
   test("with a token for many cannot take a name that has its own, or pass a DENY list", async () => {
     const { token } = await site.token("--machine", "*.pool.test");
+    await head.output(["token", "revoke", (await site.token("--machine", "node1.pool.test")).id]);
     await expect(site.link(token, { role: "agent", name: "node1.pool.test" })).rejects.toThrow("has joined already");
     await expect(site.link(token, { role: "agent", name: "barred.pool.test" })).rejects.toThrow(
       "DENY_ADVERTISE_STARTD",
@@ -176,6 +195,7 @@ describe("a second access point", () => {
       "unless UID_DOMAIN is guests.test",
     );
     await until(() => logOf(head, "CollectorLog").includes("but its token is for guests.test"));
+    await until(() => logOf(third, "SchedLog").includes("but its token is for guests.test"));
     expect(await head.output(["status", "-schedd", "-af", "Name"])).not.toContain("submit3");
   });
 

@@ -22,6 +22,7 @@ const plainSocket = () =>
     .on("error", () => {})
     .resume();
 const endOf = (socket) => new Promise((resolve) => socket.once("close", resolve));
+const firstMessageOf = (link) => new Promise((resolve) => link.listen({ message: resolve, closed: resolve }));
 
 async function queueLink(token) {
   const link = await findAndDial([token, "it"], [site.address], "head.pool.test");
@@ -141,6 +142,32 @@ test("a spoiled request gets an answer or a complaint that names the fault", asy
   await expectNoHarm();
 });
 
+test("a number that JSON cannot pass on does not cost the access point its link", async () => {
+  const link = await queueLink(rude);
+  link.socket.write('{"id":1,"request":{"kind":"editJobs","selection":{},"set":{"A":1e999}}}\n');
+  expect(await firstMessageOf(link)).toMatchObject({ complaint: { code: "malformed-message" } });
+  link.close();
+  expect(managerLog()).not.toContain("lost the link to an access point");
+});
+
+test.each(["\0", "\ud800"])("a role's name cannot have %j, which certificates and stores cannot hold", async (odd) => {
+  const { token } = await site.token("--machine", "named", "--access");
+  await expect(site.link(token, { role: "access", name: `${odd}@named` })).rejects.toThrow("expected printable text");
+  await expectNoHarm();
+});
+
+test("a reading that cannot be parsed is refused with the cause, and does not keep its machine out", async () => {
+  const { token } = await site.token("--machine", "reader");
+  const answerTo = async (shared) => {
+    const link = await site.link(token, { role: "agent", name: "reader" });
+    const slot = { id: 1, partitionable: false, resources: {}, assets: {}, rounding: {}, ad: { Start: false } };
+    link.send({ kind: "hello", slots: [slot], readings: { shared, bySlot: {} }, runs: [] });
+    return firstMessageOf(link);
+  };
+  expect(await answerTo({ A: { expr: "(" } })).toHaveProperty("farewell");
+  expect(await answerTo({ A: 1 })).toEqual({ kind: "pong" });
+});
+
 test("a machine's spoiled reports cost at most its own link", async () => {
   const { token } = await site.token("--machine", "odd*");
   const resources = { Cpus: 1, Memory: 1, Disk: 1 };
@@ -163,7 +190,7 @@ test("a machine's spoiled reports cost at most its own link", async () => {
   const survives = async (message) => {
     const link = await site.link(token, { role: "agent", name: `odd${count++}` });
     link.send(message);
-    await new Promise((resolve) => link.listen({ message: resolve, closed: resolve }));
+    await firstMessageOf(link);
     link.close();
   };
   await fc.assert(fc.asyncProperty(spoiled(hello), survives), { seed: 6, numRuns: 250, endOnFailure: true });

@@ -71,7 +71,12 @@ test("an administrator needs both the scope and the list, and every act is on re
     },
     { msg: "setAccount", by: "admin@pool.test", refused: expect.any(String) },
     { msg: "setAccount", by: "admin@pool.test", request: { user: "daemon@pool.test" }, answer: { changed: 1 } },
-    { msg: "actOnJobs", by: "admin@pool.test", request: { action: "remove" }, answer: { done: 1 } },
+    {
+      msg: "actOnJobs",
+      by: "admin@pool.test",
+      request: { action: "remove", accessPoint: "head.pool.test" },
+      answer: { done: 1 },
+    },
   ]);
 });
 

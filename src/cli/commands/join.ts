@@ -5,22 +5,18 @@ import { findRootFile, loadConfig, STANDARD_FILES } from "../../host/config.ts";
 import { replaceDurably } from "../../host/durable-file.ts";
 import { ownHome } from "../../host/facts.ts";
 import { ensureFolder } from "../../host/folders.ts";
-import { dialManagerWith } from "../../host/network/reach.ts";
 import type { TokenSource } from "../../host/network/token-files.ts";
 import { ownAccount, ownUid } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { formatAddress, managersOf, networkAddressOf } from "../../protocol/addresses.ts";
-import type { Answers, PoolRequest } from "../../protocol/requests.ts";
-import { formatToken, parseToken, TokenKey } from "../../protocol/token.ts";
+import type { Answers } from "../../protocol/requests.ts";
+import { formatToken, parseToken } from "../../protocol/token.ts";
 import { usageError } from "../arguments.ts";
 import { startInBackground, supervisorOf } from "../background-pool.ts";
 import { defineCommand } from "../command.ts";
-import { openConnection } from "../connection.ts";
 import { print, printError } from "../output.ts";
+import { enrol } from "../tokens/enrol.ts";
 import { configForJoined } from "../tokens/machine-config.ts";
-import { checkedName } from "../tokens/options.ts";
-
-const PATIENCE_MS = 5000;
 
 export const command = defineCommand({
   summary: "Join this machine to a pool, with the line that kuntur invite printed",
@@ -28,7 +24,7 @@ export const command = defineCommand({
   details:
     "The machine gets a token in its own name, in KUNTUR_TOKEN_FILE. If it has no config file, one is written: the one " +
     "that CONDOR_CONFIG names, or else /etc/condor/condor_config. With - for the token, it is read from standard input, " +
-    "where other users of the machine cannot see it.",
+    "where other users of the machine cannot see it. A machine that has joined already keeps its token.",
   options: { "no-start": { help: "Do not start condor_master, as when a service manager will" } },
   async run(args) {
     const [given, text, ...rest] = args.operands;
@@ -44,8 +40,7 @@ export const command = defineCommand({
     const localDir = newFile ? makeFolder(newLocalDir()) : undefined;
     if (!newFile) prepare(present, managers);
 
-    const key = new TokenKey();
-    const enrolled = await enrol(invitation, managers, key, present.string("FULL_HOSTNAME"));
+    const { key, enrolled, isNew } = await enrol(present, invitation, managers);
     if (newFile && localDir) {
       replaceDurably(newFile, configForJoined(enrolled, managers, localDir, ownAccount().name), 0o644);
       process.env.CONDOR_CONFIG = newFile;
@@ -57,7 +52,7 @@ export const command = defineCommand({
       `${formatToken({ key, authority: enrolled.authority })}\n`,
       0o600,
     );
-    print(`Joined as ${config.string("FULL_HOSTNAME")}, with token ${enrolled.record.id}.\n`);
+    print(`Joined ${isNew ? "" : "already "}as ${config.string("FULL_HOSTNAME")}, with token ${enrolled.record.id}.\n`);
     for (const warning of warningsAbout(config, enrolled)) printError(`WARNING: ${warning}\n`);
     if (args.has("no-start") || supervisorOf(config) !== undefined) return 0;
     await startInBackground(config);
@@ -65,25 +60,6 @@ export const command = defineCommand({
     return 0;
   },
 });
-
-async function enrol(
-  invitation: TokenSource,
-  managers: readonly string[],
-  key: TokenKey,
-  host: string,
-): Promise<Answers["enrol"]> {
-  const manager = await openConnection<PoolRequest>({
-    dial: async () => ({ link: await dialManagerWith(invitation, managers) }),
-    patienceMs: () => PATIENCE_MS,
-    unreachable: (cause) =>
-      new UserError({
-        code: "no-pool",
-        problem: `cannot reach the pool's manager: ${cause}`,
-        cure: "see that it runs, and that no firewall is in the way",
-      }),
-  });
-  return manager.call({ kind: "enrol", name: checkedName(host, "a machine"), publicKey: key.publicKey });
-}
 
 /** Where to write a configuration, if the machine has none. */
 function missingConfigFile(): string | undefined {
@@ -138,12 +114,14 @@ function prepare(config: Config, managers: readonly string[]): void {
     printError(`WARNING: the daemons will look for the manager at ${own.join(", ")}, as COLLECTOR_HOST says here.\n`);
 }
 
-function warningsAbout(config: Config, { record: { scopes, holder } }: Answers["enrol"]): string[] {
+function warningsAbout(config: Config, { record: { id, scopes, holder } }: Answers["enrol"]): string[] {
   if (!config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "SCHEDD")) return [];
-  if (!scopes.includes("ADVERTISE_SCHEDD"))
-    return ["its SCHEDD will be refused; that needs an invitation with --access"];
-  const isOfDomain = config.string("UID_DOMAIN").toLowerCase() === holder.domain.toLowerCase();
+  const domain = config.string("UID_DOMAIN");
+  const isOfDomain = domain.toLowerCase() === holder.domain.toLowerCase();
+  const invite = `kuntur invite --access${isOfDomain ? "" : ` --domain ${domain}`}`;
+  const again = `run \`kuntur token revoke ${id}\` on the manager, and join again with the line from \`${invite}\``;
+  if (!scopes.includes("ADVERTISE_SCHEDD")) return [`its SCHEDD will be refused. To fix: ${again}`];
   return isOfDomain
     ? []
-    : [`its SCHEDD will be refused unless UID_DOMAIN is ${holder.domain}; see kuntur invite --domain`];
+    : [`its SCHEDD will be refused unless UID_DOMAIN is ${holder.domain}. To keep ${domain}, ${again}`];
 }

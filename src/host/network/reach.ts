@@ -1,5 +1,6 @@
 // How daemons and commands get to each other: by a local socket on one machine, and by TLS between machines.
 // TLS is loaded only when it is needed, which spares commands and small pools its start-up time.
+import { UserError } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { accessPointSubject, managerAddress, type NetworkAddress } from "../../protocol/addresses.ts";
 import { watchForSilence } from "../../protocol/heartbeat.ts";
@@ -13,10 +14,23 @@ const BEAT_MS = { withStandby: 2000, alone: 5000 };
 
 /** A role's way to the leading manager. The token is read anew each time, so joining needs no restart. */
 export async function dialAsRole(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {
-  if (!hasJoined(config)) return dialLocalManager(config, managers);
+  if (!hasJoined(config)) {
+    return dialLocalManager(config, managers).catch((error: unknown) => {
+      if (error instanceof UserError || isManagersMachine(config)) throw error;
+      throw new UserError({
+        code: "not-joined",
+        problem: `this machine has not joined the pool: there is no ${config.string("KUNTUR_TOKEN_FILE")}`,
+        cure: "run `kuntur invite` on the manager's machine, and here the line that it prints",
+      });
+    });
+  }
   const link = await dialManagerWith(readMachineToken(config), managers);
   watchForSilence(link.socket, managers.length > 1 ? BEAT_MS.withStandby : BEAT_MS.alone, true);
   return link;
+}
+
+export function isManagersMachine(config: Config): boolean {
+  return config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "COLLECTOR");
 }
 
 export async function dialLocalManager(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {

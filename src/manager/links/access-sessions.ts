@@ -36,26 +36,44 @@ export class AccessSessions {
     };
   }
 
+  /** Until its settings are accepted, an access point is sent nothing and displaces nobody. */
   serve(name: string, link: Link<ToAccessPoint>, caller: Principal): void {
-    const accessPoint = this.parts.accessPoints.named(name);
+    const { log, negotiators } = this.context;
+    const { accessPoints } = this.parts;
+    let accessPoint: AccessPoint | undefined;
+    const handle = (message: FromAccessPoint): void => {
+      if (message.kind === "settings") {
+        if (caller.token) requireOwnDomain(name, caller, message.settings);
+        accessPoint ??= this.join(name, link);
+        accessPoints.configure(accessPoint, message.settings);
+        return negotiators.reconsider();
+      }
+      if (!accessPoint?.settings)
+        throw new UserError({ code: "no-settings", problem: "an access point must begin with its settings" });
+      this.handle(accessPoint, accessPoint.settings, link, message);
+    };
+    follow(link, fromAccessPoint, handle, (reason) => {
+      log.warn(
+        { accessPoint: name, reason },
+        accessPoint ? "lost the link to an access point" : "turned an access point away",
+      );
+      if (accessPoint) accessPoints.setLink(accessPoint, undefined);
+    });
+  }
+
+  private join(name: string, link: Link<ToAccessPoint>): AccessPoint {
+    const { accessPoints, tokens, outbox, runs } = this.parts;
+    const accessPoint = accessPoints.named(name);
     accessPoint.link?.close();
-    this.parts.accessPoints.setLink(accessPoint, link);
+    accessPoints.setLink(accessPoint, link);
     this.context.log.info({ accessPoint: name }, "an access point joined");
     void this.certify(name);
-    const ended = this.parts.tokens.all.filter((token) => !this.parts.tokens.isValid(token)).map(({ id }) => id);
-    if (ended.length > 0) this.parts.accessPoints.send(name, { kind: "tokensEnded", tokens: ended });
-    this.parts.outbox.resend(name);
-    this.parts.runs.republish(name);
-    for (const message of accessPoint.postponed.splice(0)) this.parts.accessPoints.send(name, message);
-    const closed = (reason: string): void => {
-      this.context.log.warn({ accessPoint: name, reason }, "lost the link to an access point");
-      this.parts.accessPoints.setLink(accessPoint, undefined);
-    };
-    const handle = (message: FromAccessPoint): void => {
-      if (message.kind === "settings" && caller.token) requireOwnDomain(name, caller, message.settings);
-      this.handle(accessPoint, link, message);
-    };
-    follow(link, fromAccessPoint, handle, closed);
+    const ended = tokens.all.filter((token) => !tokens.isValid(token)).map(({ id }) => id);
+    if (ended.length > 0) accessPoints.send(name, { kind: "tokensEnded", tokens: ended });
+    outbox.resend(name);
+    runs.republish(name);
+    for (const message of accessPoint.postponed.splice(0)) accessPoints.send(name, message);
+    return accessPoint;
   }
 
   private async certify(name: string): Promise<void> {
@@ -63,14 +81,13 @@ export class AccessSessions {
     if (credentials) this.parts.accessPoints.send(name, { kind: "certificate", ...credentials });
   }
 
-  private handle(accessPoint: AccessPoint, link: Link<ToAccessPoint>, message: FromAccessPoint): void {
-    const { name, settings } = accessPoint;
-    if (message.kind === "settings") {
-      this.parts.accessPoints.configure(accessPoint, message.settings);
-      return this.context.negotiators.reconsider();
-    }
-    if (!settings)
-      throw new UserError({ code: "no-settings", problem: "an access point must begin with its settings" });
+  private handle(
+    accessPoint: AccessPoint,
+    settings: QueueSettings,
+    link: Link<ToAccessPoint>,
+    message: Exclude<FromAccessPoint, { kind: "settings" }>,
+  ): void {
+    const { name } = accessPoint;
     switch (message.kind) {
       case "call":
         return this.reply(
@@ -110,7 +127,10 @@ export class AccessSessions {
   private findRun(accessPoint: string, id: RunId, ticket: string): FoundRun {
     const attempt = this.attemptAt(accessPoint, id);
     if (!attempt || attempt.run.publishing) throw new UserError({ code: RUN_SUPERSEDED, problem: `run ${id} is over` });
-    return { token: this.parts.tickets.check(attempt.run.machine, accessPoint, ticket), ...filesOf(attempt) };
+    const token = this.parts.tickets.check(attempt.run.machine, accessPoint, ticket);
+    // A ticket outlasts its token by a moment, and a transfer begun then would never be cut off.
+    if (token !== undefined) this.parts.tokens.requireValid(token);
+    return { token, ...filesOf(attempt) };
   }
 
   private logged(
@@ -139,6 +159,6 @@ function requireOwnDomain(name: string, caller: Principal, settings: QueueSettin
   throw new UserError({
     code: "wrong-domain",
     problem: `${name} speaks for the users of ${settings.domain} at ${settings.host}, but its token is for ${caller.domain}`,
-    cure: `set UID_DOMAIN = ${caller.domain} there, or invite it with --domain`,
+    cure: `set UID_DOMAIN = ${caller.domain} there, or revoke its token and invite it with --domain ${settings.domain}`,
   });
 }

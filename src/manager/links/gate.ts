@@ -79,7 +79,10 @@ export class Gate {
       const reader = token.holder.kind === "machine" ? greeting.reader : undefined;
       return this.admitClient(link, caller, reader ? `${reader} on ${nameOf(caller)}` : nameOf(caller));
     }
-    const machine = hostOf(greeting.name);
+    // An agent or an access point may be NAME@HOST. A supervisor so named would get the commands for NAME.
+    const machine = greeting.role === "supervisor" ? greeting.name.toLowerCase() : hostOf(greeting.name);
+    if (machine.includes("@"))
+      throw new UserError({ code: "wrong-machine", problem: `${machine} is not the name of a machine` });
     tokenDesk.requireName(token, peer, machine);
     const named = { ...caller, hosts: [peer.address, machine] };
     this.context.settings.authorization.requireOfMachine(named, levelOf(greeting));

@@ -1,6 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { fitsPattern } from "../../base/wildcards.ts";
 import type { Holder, TokenRecord } from "../../core/tokens.ts";
+import { JOINED_ALREADY } from "../../protocol/greeting.ts";
 import type { RemotePeer } from "../../protocol/link.ts";
 import { nameOf, type Principal } from "../../protocol/principal.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
@@ -68,7 +69,7 @@ export class TokenDesk {
     const other = this.tokens.ofMachine(name);
     if (other) {
       const cure = `give this machine another NETWORK_HOSTNAME or, if it replaces that one, run \`kuntur token revoke ${other.id}\``;
-      throw refusal(`a machine named ${name} has joined already`, cure);
+      throw new UserError({ code: JOINED_ALREADY, problem: `a machine named ${name} has joined already`, cure });
     }
     if (name === this.context.settings.host.toLowerCase() && !peer.isThisMachine)
       throw refusal(`${name} is the manager's machine`, "give this machine another NETWORK_HOSTNAME");

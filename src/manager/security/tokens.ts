@@ -1,4 +1,5 @@
 import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
 import { standingOf, type TokenRecord } from "../../core/tokens.ts";
 import type { Proof } from "../../protocol/link.ts";
 import { isProved } from "../../protocol/token.ts";
@@ -17,8 +18,8 @@ export class Tokens {
   private readonly byId = new Map<string, TokenRecord>();
   /** The valid ones that have a lifetime. */
   private readonly expiring = new Map<string, TokenRecord>();
-  /** The newest token of each machine that has one in its own name. */
-  private readonly byMachine = new Map<string, string>();
+  /** The ids of the tokens in each machine's own name. */
+  private readonly byMachine = new Map<string, Set<string>>();
 
   constructor(private readonly context: Context) {}
 
@@ -38,10 +39,10 @@ export class Tokens {
     return standingOf(token, this.context.clock.nowMs()) === "valid";
   }
 
-  /** The valid token that is bound to just this machine. */
+  /** A valid token that is bound to just this machine. */
   ofMachine(name: string): TokenRecord | undefined {
-    const token = this.byId.get(this.byMachine.get(name) ?? "");
-    return token && this.isValid(token) ? token : undefined;
+    const tokens = [...(this.byMachine.get(name) ?? [])].map((id) => this.byId.get(id));
+    return tokens.find((token) => token && this.isValid(token));
   }
 
   /** The token that the caller has proved to hold. Throws unless there is one, and it is valid. */
@@ -97,7 +98,7 @@ export class Tokens {
     this.byId.set(id, token);
     if (isValid && token.expiresAtMs !== undefined) this.expiring.set(id, token);
     else this.expiring.delete(id);
-    if (isValid && holder.kind === "machine") this.byMachine.set(holder.name, id);
+    if (isValid && holder.kind === "machine") getOrAdd(this.byMachine, holder.name, () => new Set<string>()).add(id);
   }
 
   private end(ids: string[]): void {

@@ -1,0 +1,53 @@
+import { UserError } from "../../base/errors.ts";
+import { standingOf } from "../../core/tokens.ts";
+import { dialManagerWith } from "../../host/network/reach.ts";
+import { hasJoined, readMachineToken, type TokenSource } from "../../host/network/token-files.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { JOINED_ALREADY } from "../../protocol/greeting.ts";
+import type { Answers, PoolRequest } from "../../protocol/requests.ts";
+import { parseToken, TokenKey } from "../../protocol/token.ts";
+import { type Connection, openConnection } from "../connection.ts";
+import { checkedName } from "./options.ts";
+
+const PATIENCE_MS = 5000;
+
+export interface Enrolment {
+  readonly key: TokenKey;
+  readonly enrolled: Answers["enrol"];
+  readonly isNew: boolean;
+}
+
+/** Gets this machine a token in its own name, unless it is the one that has that name already. */
+export async function enrol(config: Config, invitation: TokenSource, managers: readonly string[]): Promise<Enrolment> {
+  const name = checkedName(config.string("FULL_HOSTNAME"), "a machine").toLowerCase();
+  const manager = await connectWith(invitation, managers);
+  const enrolWith = async (key: TokenKey, isNew: boolean): Promise<Enrolment> => ({
+    key,
+    enrolled: await manager.call({ kind: "enrol", name, publicKey: key.publicKey }),
+    isNew,
+  });
+  try {
+    return await enrolWith(new TokenKey(), true);
+  } catch (error) {
+    if (!(error instanceof UserError && error.code === JOINED_ALREADY && hasJoined(config))) throw error;
+    // While the name is taken, the manager answers an old key with its record, and cannot register it anew.
+    const earlier = await enrolWith(parseToken(...readMachineToken(config)).key, false);
+    const { record } = earlier.enrolled;
+    const isOwn = record.holder.kind === "machine" && record.holder.name === name;
+    if (isOwn && standingOf(record, Date.now()) === "valid") return earlier;
+    throw error;
+  }
+}
+
+function connectWith(invitation: TokenSource, managers: readonly string[]): Promise<Connection<PoolRequest>> {
+  return openConnection({
+    dial: async () => ({ link: await dialManagerWith(invitation, managers) }),
+    patienceMs: () => PATIENCE_MS,
+    unreachable: (cause) =>
+      new UserError({
+        code: "no-pool",
+        problem: `cannot reach the pool's manager: ${cause}`,
+        cure: "see that it runs, and that no firewall is in the way",
+      }),
+  });
+}
