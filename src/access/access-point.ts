@@ -181,6 +181,8 @@ export class AccessPoint {
   }
 }
 
-function managerIsAway(cause = ""): Complaint {
+/** The cure is the administrator's, and is left to the log. */
+function managerIsAway(problem = ""): Complaint {
+  const [cause] = problem.split("\n");
   return { code: MANAGER_AWAY, problem: `it has no link to the manager${cause && `: ${cause}`}` };
 }

@@ -3,7 +3,7 @@
 import { messageOf, UserError } from "../base/errors.ts";
 import { readSupervisorAddress } from "../host/daemon/address.ts";
 import { dialLocally } from "../host/local-socket.ts";
-import { dialAccessPointWith, dialLocalManager, dialManagerWith, isManagersMachine } from "../host/network/reach.ts";
+import { dialAccessPointWith, dialLocalManager, dialManagerWith, runsHere } from "../host/network/reach.ts";
 import { givenToken, hasJoined, savedToken, type TokenSource } from "../host/network/token-files.ts";
 import { isPoolAccount } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -22,6 +22,7 @@ import type { Dialled } from "./connection.ts";
 
 const NO_TOKEN =
   "to reach another machine this one must run `kuntur join`, or you need a token from `kuntur token create --user`";
+const NO_ACCESS_POINT = "this machine has no SCHEDD in its DAEMON_LIST, so name one with -name or SCHEDD_HOST";
 
 interface Ways {
   locally(): Promise<SocketLink<unknown>>;
@@ -43,8 +44,13 @@ export async function dialAccessPoint(config: Config, pool: string | undefined, 
   const locally = (): Promise<SocketLink<unknown>> =>
     dialLocally(accessPointAddress(poolAddress(config, pool), name), (uid) => isPoolAccount(config, uid));
   // While this machine's own restarts, a way round would lead to it with fewer rights.
-  if (pool === undefined && name === accessPointNameOf(config) && !givenToken(process.env))
-    return { link: await locally() };
+  if (pool === undefined && name === accessPointNameOf(config) && !givenToken(process.env)) {
+    const link = await locally().catch((error: unknown) => {
+      if (error instanceof UserError || runsHere(config, "SCHEDD")) throw error;
+      throw new Error(`${messageOf(error)}; ${NO_ACCESS_POINT}`);
+    });
+    return { link };
+  }
   return dialBy(config, {
     locally,
     withToken: (token) => findAndDial(token, managersOf(config, pool), name),
@@ -87,7 +93,7 @@ async function dialBy(config: Config, ways: Ways): Promise<Dialled> {
     if (saved) return { link: await ways.withToken(saved) };
     if (!ways.bySupervisor) throw error;
     if (!hasJoined(config))
-      throw error instanceof UserError || isManagersMachine(config)
+      throw error instanceof UserError || runsHere(config, "COLLECTOR")
         ? error
         : new Error(`${messageOf(error)}; ${NO_TOKEN}`);
     try {

@@ -88,6 +88,7 @@ describe("a machine that has joined with one command", () => {
 test("a machine that has not joined says so, to its users and in its logs", async () => {
   const machine = site.machine("new", "use ROLE : get_htcondor_execute\nDAEMON_LIST = MASTER STARTD");
   expect((await machine.run(["q", "-global"])).stderr).toContain("must run `kuntur join`");
+  expect((await machine.run(["q"])).stderr).toContain("name one with -name or SCHEDD_HOST");
   await machine.output(["master"]);
   await until(() => logOf(machine, "StartLog").includes("has not joined the pool"));
   await machine.output(invitation);

@@ -5,6 +5,7 @@ import { findRootFile, loadConfig, STANDARD_FILES } from "../../host/config.ts";
 import { replaceDurably } from "../../host/durable-file.ts";
 import { ownHome } from "../../host/facts.ts";
 import { ensureFolder } from "../../host/folders.ts";
+import { runsHere } from "../../host/network/reach.ts";
 import type { TokenSource } from "../../host/network/token-files.ts";
 import { ownAccount, ownUid } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -115,7 +116,7 @@ function prepare(config: Config, managers: readonly string[]): void {
 }
 
 function warningsAbout(config: Config, { record: { id, scopes, holder } }: Answers["enrol"]): string[] {
-  if (!config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "SCHEDD")) return [];
+  if (!runsHere(config, "SCHEDD")) return [];
   const domain = config.string("UID_DOMAIN");
   const isOfDomain = domain.toLowerCase() === holder.domain.toLowerCase();
   const invite = `kuntur invite --access${isOfDomain ? "" : ` --domain ${domain}`}`;

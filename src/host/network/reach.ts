@@ -16,7 +16,7 @@ const BEAT_MS = { withStandby: 2000, alone: 5000 };
 export async function dialAsRole(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {
   if (!hasJoined(config)) {
     return dialLocalManager(config, managers).catch((error: unknown) => {
-      if (error instanceof UserError || isManagersMachine(config)) throw error;
+      if (error instanceof UserError || runsHere(config, "COLLECTOR")) throw error;
       throw new UserError({
         code: "not-joined",
         problem: `this machine has not joined the pool: there is no ${config.string("KUNTUR_TOKEN_FILE")}`,
@@ -29,8 +29,8 @@ export async function dialAsRole(config: Config, managers: readonly string[]): P
   return link;
 }
 
-export function isManagersMachine(config: Config): boolean {
-  return config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "COLLECTOR");
+export function runsHere(config: Config, daemon: string): boolean {
+  return config.list("DAEMON_LIST").some((listed) => listed.toUpperCase() === daemon);
 }
 
 export async function dialLocalManager(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {
