@@ -136,7 +136,9 @@ test("a spoiled request gets an answer or a complaint that names the fault", asy
     },
     { kind: "whyJob", cluster: 1, proc: 0 },
   ];
-  const isHandled = async (request) => (await exchange(link, { id: 1, request })).complaint?.code !== "internal";
+  const isHandled = async (request) => {
+    expect((await exchange(link, { id: 1, request })).complaint?.code).not.toBe("internal");
+  };
   await fc.assert(fc.asyncProperty(fc.oneof(...requests.map(spoiled)), isHandled), { seed: 6, numRuns: 400 });
   link.close();
   await expectNoHarm();
