@@ -9,6 +9,7 @@ import { proof } from "./serving.ts";
 /** An access point's knobs that the manager applies on its behalf. */
 const queueSettings = z.object({
   host: z.string(),
+  ipAddress: z.string().max(256),
   domain: z.string(),
   mostJobsPerSubmission: count,
   mostJobsPerOwner: count,

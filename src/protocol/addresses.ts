@@ -78,3 +78,8 @@ export const MANAGER_SUBJECT = "manager";
 export function accessPointSubject(name: string): string {
   return `access point ${name.toLowerCase()}`;
 }
+
+/** HTCondor's way to write a daemon's address. Without `noUDP`, its clients would send some commands by UDP. */
+export function sinfulOf(address: NetworkAddress, alias: string): string {
+  return `<${formatAddress(address)}?alias=${encodeURIComponent(alias)}&noUDP>`;
+}

@@ -32,14 +32,14 @@ export function matched(job: Readonly<Job>, run: Readonly<Run>): Step {
   return { status: Status.running, set };
 }
 
-export function executing(job: Readonly<Job>, run: Readonly<Run>, atMs: number): Step {
+export function executing(job: Readonly<Job>, run: Readonly<Run>, atMs: number, host = `<${run.machine}>`): Step {
   return {
     set: {
       JobStartDate: amountOf(job.ad.number("JobStartDate")) || secondsOf(run.matchedAtMs),
       JobCurrentStartExecutingDate: secondsOf(atMs),
       NumJobStarts: plus(job, "NumJobStarts", 1),
     },
-    log: [{ kind: "execute", host: `<${run.machine}>`, slotName: run.slotName }],
+    log: [{ kind: "execute", host, slotName: run.slotName }],
   };
 }
 

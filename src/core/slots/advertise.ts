@@ -118,6 +118,8 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
   return {
     MyType: "Machine",
     TargetType: "Job",
+    // In the form that readers of job logs expect, although an agent listens nowhere.
+    MyAddress: `<${config.string("IP_ADDRESS").replace(/.*:.*/, "[$&]")}:0?alias=${config.string("FULL_HOSTNAME")}>`,
     CondorVersion: CONDOR_VERSION_BANNER,
     CondorPlatform: CONDOR_PLATFORM_BANNER,
     ...fieldsOf(Object.entries(TEXT_KNOBS), (knob) => config.get(knob)),

@@ -13,7 +13,7 @@ import type { Dial } from "../../protocol/link.ts";
 
 /** What jobs can ask about. The site's policy for slots is not among them, since these jobs take no slot. */
 const FACTS =
-  "FULL_HOSTNAME ARCH OPSYS OPSYSNAME OPSYSMAJORVER OPSYSANDVER DETECTED_CPUS DETECTED_MEMORY UID_DOMAIN FILESYSTEM_DOMAIN SPOOL";
+  "FULL_HOSTNAME IP_ADDRESS ARCH OPSYS OPSYSNAME OPSYSMAJORVER OPSYSANDVER DETECTED_CPUS DETECTED_MEMORY UID_DOMAIN FILESYSTEM_DOMAIN SPOOL";
 
 /** The agent with which an access point runs the jobs of the local and scheduler universes. */
 export function startLocalAgent(config: () => Config, log: Log, dial: Dial): Agent {

@@ -2,7 +2,7 @@ import { getOrAdd } from "../../base/maps.ts";
 import type { Rule } from "../../core/queue/policy.ts";
 import { type Field, fromField } from "../../languages/classad/index.ts";
 import type { Caller, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
-import type { NetworkAddress } from "../../protocol/addresses.ts";
+import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Context } from "../context.ts";
 
@@ -40,6 +40,12 @@ export class AccessPoints {
 
   named(name: string): AccessPoint {
     return getOrAdd(this.byName, name, () => ({ name, systemRules: [], postponed: [] }));
+  }
+
+  /** As HTCondor writes it. The port is 0 unless it listens. */
+  sinfulOf(name: string): string {
+    const { settings, address = { host: settings?.ipAddress ?? "0.0.0.0", port: 0 } } = this.named(name);
+    return sinfulOf(address, settings?.host ?? hostOf(name));
   }
 
   setLink(accessPoint: AccessPoint, link: AccessPoint["link"]): void {

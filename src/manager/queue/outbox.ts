@@ -67,7 +67,7 @@ export class Outbox {
     const post = (): void => {
       if (!run) return;
       const { first, logs, notes, count } = run;
-      const host = `<${first.cluster.accessPoint}>`;
+      const host = this.accessPoints.sinfulOf(first.cluster.accessPoint);
       for (const log of logs)
         this.add(first, log, { kind: "submit", cluster: first.cluster.id, proc: first.proc, atMs, host, notes }, count);
     };

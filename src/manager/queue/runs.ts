@@ -134,10 +134,11 @@ export class Runs {
 
   started({ job, run }: Attempt, atMs: number): void {
     if (run.executingSinceMs !== undefined || run.publishing) return;
-    this.machines.named(run.machine).faultsInARow = 0;
+    const machine = this.machines.named(run.machine);
+    machine.faultsInARow = 0;
     run.executingSinceMs = this.plausible(run, atMs);
     this.jobs.saveRun(run);
-    this.jobs.apply(job, executing(job, run, run.executingSinceMs));
+    this.jobs.apply(job, executing(job, run, run.executingSinceMs, machine.slots[0]?.ad.string("MyAddress")));
   }
 
   changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {
