@@ -78,7 +78,7 @@ void become_job(const struct launch *launch, int record_fd, int failure_fd) {
   sigprocmask(SIG_SETMASK, &none, NULL);
 
   // Both streams append, so that they can share a file.
-  int writing = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND;
+  int writing = O_WRONLY | O_CREAT | O_APPEND | (launch->keeps_output ? 0 : O_TRUNC);
   require(chdir(launch->folder) == 0, "folder");
   require(open_as(STDIN_FILENO, launch->input, O_RDONLY), "input");
   require(open_as(STDOUT_FILENO, launch->output, writing), "output");

@@ -55,6 +55,7 @@ bool read_launch(struct launch *launch) {
   launch->umask = next_number();
   launch->core_bytes = next_number();
   launch->stack_bytes = next_number();
+  launch->keeps_output = next_number();
   launch->folder = next_text();
   launch->input = next_text();
   launch->output = next_text();

@@ -14,7 +14,7 @@ struct launch {
   int64_t lease_ms;  // 0 for none
   int64_t mark;
   int64_t uid, gid;  // -1 to stay as we are
-  int64_t niceness, umask, core_bytes, stack_bytes;
+  int64_t niceness, umask, core_bytes, stack_bytes, keeps_output;
   const char *folder, *input, *output, *error, *executable;
   char **groups, **arguments, **environment;
   // All three are empty if the job has no cgroup.

@@ -1,10 +1,10 @@
 import type { Duplex } from "node:stream";
-import type { Cancel, Clock } from "../base/clock.ts";
+import { type Cancel, type Clock, every } from "../base/clock.ts";
 import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { Turns } from "../base/turns.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
-import type { UserFiles } from "../host/files/user-files.ts";
+import type { CheckpointSpool, UserFiles } from "../host/files/user-files.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
 import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
@@ -18,6 +18,7 @@ import { Uplink } from "../protocol/uplink.ts";
 import { LogWriter } from "./log-writer.ts";
 import { Publisher } from "./publisher.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
+import { TransferDesk } from "./transfer-desk.ts";
 import { type Client, vouchFor } from "./vouching.ts";
 
 export interface AccessPointOptions {
@@ -32,9 +33,11 @@ export interface AccessPointOptions {
   /** Whether a caller runs as the access point's own account, or as root. */
   isOwnAccount(peer: LocalPeer): boolean;
   filesOf(owner: string): UserFiles;
+  readonly spool?: CheckpointSpool;
 }
 
 const LISTEN_RETRY_MS = 5000;
+const SPOOL_REVIEW_MS = 3_600_000;
 
 /** Where users and their files meet the pool. It keeps no state: it vouches for callers, and acts for the manager. */
 export class AccessPoint {
@@ -43,6 +46,7 @@ export class AccessPoint {
   private readonly uplink: Uplink<ToAccessPoint, FromAccessPoint>;
   private readonly logWriter: LogWriter;
   private readonly publisher: Publisher;
+  private readonly desk: TransferDesk;
   private readonly unanswered = new Map<number, (reply: Omit<Reply, "id">) => void>();
   private readonly turns = new Turns(MOST_CALLS_AT_ONCE);
   private readonly tokenLinks = new TokenLinks();
@@ -57,13 +61,18 @@ export class AccessPoint {
     this.welcome = { name: accessPointNameOf(config), address: `<${poolAddress(config)}>` };
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report);
+    this.desk = new TransferDesk(options, this.settings.transfers, report);
+    if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.desk.reviewSpool());
     this.uplink = new Uplink({
       clock,
       log,
       dial,
       greeting: { protocol: PROTOCOL_VERSION, role: "access", name: this.welcome.name },
       schema: toAccessPoint,
-      connected: () => report({ kind: "settings", settings: this.settings.queue }),
+      connected: () => {
+        report({ kind: "settings", settings: this.settings.queue });
+        this.desk.reviewSpool();
+      },
       message: (message) => this.handle(message),
       lost: () => this.linkLost(),
     });
@@ -77,6 +86,7 @@ export class AccessPoint {
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
     this.settings = accessSettingsOf(config);
+    this.desk.reconfigure(this.settings.transfers);
     this.uplink.send({ kind: "settings", settings: this.settings.queue });
   }
 
@@ -118,20 +128,17 @@ export class AccessPoint {
   private async admitTransfer(
     { peer }: Link<unknown>,
     detach: () => Duplex,
-    { run, ticket }: Extract<Greeting, { role: "transfer" }>,
+    { run, ticket, purpose }: Extract<Greeting, { role: "transfer" }>,
   ): Promise<Admission> {
-    const { owner, token, ...files } = validated(
-      foundRun,
-      await this.ask((id) => ({ kind: "findRun", id, run, ticket })),
-    );
-    if (token !== undefined && !isLocal(peer)) this.tokenLinks.add(token, peer);
-    const userFiles = this.options.filesOf(owner);
-    const broke = (error: unknown): void =>
-      this.options.log.warn({ run, problem: messageOf(error) }, "a transfer broke off");
+    const confirm = (): Promise<unknown> => this.ask((id) => ({ kind: "findRun", id, run, ticket }));
+    const found = validated(foundRun, await confirm());
+    if (found.token !== undefined && !isLocal(peer)) this.tokenLinks.add(found.token, peer);
+    // An owner without an account is refused here, where the agent hears why.
+    this.options.filesOf(found.owner);
     return {
-      welcome: { ...this.welcome, account: owner },
+      welcome: { ...this.welcome, account: found.owner },
       standing: { kind: "transfer" },
-      serve: () => void userFiles.serve(files, detach()).catch(broke),
+      serve: () => this.desk.accept({ found, purpose, channel: detach(), confirm }),
     };
   }
 
@@ -168,6 +175,8 @@ export class AccessPoint {
       case "tokensEnded":
         for (const token of message.tokens) this.tokenLinks.cut(token);
         return;
+      case "left":
+        return void this.desk.clearSpool(message.jobs);
       case "publish":
         return void this.publisher.publish(message);
       case "discard":

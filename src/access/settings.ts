@@ -1,9 +1,16 @@
+import type { RunFiles } from "../host/files/user-files.ts";
 import { type Field, literal, toField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { QueueSettings } from "../protocol/access-messages.ts";
 import { Authorization } from "../protocol/authorization.ts";
 
+export interface TransferSettings {
+  readonly mostAtOnce: { readonly inputs: number; readonly outputs: number };
+  readonly limitsMiB: RunFiles["limitsMiB"];
+}
+
 export interface AccessSettings {
+  readonly transfers: TransferSettings;
   readonly authorization: Authorization;
   /** Accounts, or `ACCOUNT@DOMAIN`. */
   readonly superUsers: readonly string[];
@@ -18,6 +25,7 @@ export function accessSettingsOf(config: Config): AccessSettings {
   };
   const condition = (knob: string): Field => toField(config.expr(knob) ?? literal(true));
   return {
+    transfers: transferSettingsOf(config),
     authorization: new Authorization(config, "SCHEDD"),
     superUsers: config.list("QUEUE_SUPER_USERS"),
     trustsAllUsers: config.boolean("QUEUE_ALL_USERS_TRUSTED", false),
@@ -50,4 +58,13 @@ function systemRules(config: Config, action: "hold" | "release" | "remove"): Que
     });
     return when === undefined || when === false ? [] : { action, name, when, reason, subcode };
   });
+}
+
+function transferSettingsOf(config: Config): TransferSettings {
+  const most = (knob: string): number => Math.max(0, config.integer(knob)) || Number.POSITIVE_INFINITY;
+  const limit = (knob: string): Field => toField(config.expr(knob) ?? literal(-1));
+  return {
+    mostAtOnce: { inputs: most("MAX_CONCURRENT_UPLOADS"), outputs: most("MAX_CONCURRENT_DOWNLOADS") },
+    limitsMiB: { input: limit("MAX_TRANSFER_INPUT_MB"), output: limit("MAX_TRANSFER_OUTPUT_MB") },
+  };
 }

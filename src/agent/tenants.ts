@@ -20,7 +20,7 @@ interface Tenant {
   job: ClassAd | undefined;
   tenancy: Tenancy;
   /** The latest of each kind, which each new link hears again. */
-  readonly reports: Partial<Record<"started" | "activity" | "ended", FromAgent>>;
+  readonly reports: Partial<Record<"started" | "activity" | "checkpoint" | "ended", FromAgent>>;
 }
 
 interface TenantsOptions {
@@ -72,7 +72,7 @@ export class Tenants {
     return {
       runs: all.map(([run, { job }]) => ({ run, claim: this.machine.claims.get(run), needsAd: !job })),
       reports: all.flatMap(([, { reports }]) =>
-        [reports.started, reports.activity, reports.ended].filter((report) => report !== undefined),
+        [reports.started, reports.activity, reports.checkpoint, reports.ended].filter((report) => report !== undefined),
       ),
     };
   }

@@ -8,7 +8,7 @@ import { customResourceNames, type Discovered, GPU_DISCOVERY, inventoryCommandOf
 import { ProbeOutput } from "../core/slots/probe-output.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import { startProbe } from "./probe.ts";
+import { type Ids, startProbe } from "./probe.ts";
 
 /** Gives a program's output, or throws a `UserError`. */
 type Run = (program: Program) => Promise<string>;
@@ -18,7 +18,7 @@ const MOST_OUTPUT_CHARACTERS = 256 * 1024;
 /** Runs the inventory programs, all within one time limit. One that fails costs the machine only its resource. */
 export async function discoverResources(config: Config, log: Log, searchPath = process.env.PATH): Promise<Discovered> {
   const deadlineMs = performance.now() + 1000 * config.number("KUNTUR_DISCOVERY_TIMEOUT");
-  const run: Run = (program) => outputOf(program, deadlineMs - performance.now());
+  const run: Run = (program) => outputOf(program, deadlineMs - performance.now(), "KUNTUR_DISCOVERY_TIMEOUT");
   const discover = async (resource: string): Promise<AdRecord | undefined> => {
     const [executable, ...args] = commandWords(inventoryCommandOf(config, resource) ?? "");
     if (executable === undefined) return undefined;
@@ -80,7 +80,8 @@ export function findProgram(name: string, searchPath: string): string | undefine
 }
 
 /** Does not wait for a killed program to go: one that is stuck in a driver never does. */
-function outputOf(program: Program, timeoutMs: number): Promise<string> {
+/** `knob` is where the time limit comes from. */
+export function outputOf(program: Program, timeoutMs: number, knob: string, account?: Ids): Promise<string> {
   return new Promise((resolve, reject) => {
     let text = "";
     const fail = (how: string, said = ""): void => {
@@ -88,18 +89,22 @@ function outputOf(program: Program, timeoutMs: number): Promise<string> {
       probe.kill();
       reject(failure(`${program.executable} ${how}`, said));
     };
-    const timer = setTimeout(() => fail("did not finish within KUNTUR_DISCOVERY_TIMEOUT"), Math.max(0, timeoutMs));
-    const probe = startProbe(program, {
-      output(more) {
-        text += more;
-        if (text.length > MOST_OUTPUT_CHARACTERS) fail(`printed over ${MOST_OUTPUT_CHARACTERS / 1024} KiB`);
+    const timer = setTimeout(() => fail(`did not finish within ${knob}`), Math.max(0, timeoutMs));
+    const probe = startProbe(
+      program,
+      {
+        output(more) {
+          text += more;
+          if (text.length > MOST_OUTPUT_CHARACTERS) fail(`printed over ${MOST_OUTPUT_CHARACTERS / 1024} KiB`);
+        },
+        ended(end) {
+          clearTimeout(timer);
+          if (end.failure === undefined) resolve(text);
+          else fail(end.failure, end.errors || text);
+        },
       },
-      ended(end) {
-        clearTimeout(timer);
-        if (end.failure === undefined) resolve(text);
-        else fail(end.failure, end.errors || text);
-      },
-    });
+      account,
+    );
   });
 }
 

@@ -63,8 +63,10 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
 
 export const runFiles = z.object({ run: runId, owner: z.string(), job: adRecord, slot: adRecord.optional() });
 
-/** The token is the agent's, if it has one. */
-export const foundRun = runFiles.extend({ token: z.string().optional() });
+const spooledJob = z.object({ owner: z.string(), cluster: count, proc: count });
+
+/** The token is the agent's, if it has one. `spooled` is there if the job may have checkpoints. */
+export const foundRun = runFiles.extend({ token: z.string().optional(), spooled: spooledJob.optional() });
 
 export const fromAccessPoint = z.discriminatedUnion("kind", [
   /** Comes first, and again after a reconfig. */
@@ -84,6 +86,10 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
     cursor: cursor.optional(),
     hold: hold.optional(),
   }),
+  /** A run's transfer waits for its turn or, without a `delay`, has got it. */
+  z.object({ kind: z.literal("queued"), run: runId, delay: z.string().optional() }),
+  /** The jobs that have checkpoints here. Answered with `left`. */
+  z.object({ kind: z.literal("spooled"), jobs: z.array(spooledJob) }),
   z.object({ kind: z.literal("published"), run: runId, hold: hold.optional() }),
 ]);
 
@@ -104,6 +110,8 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("certificate"), key: z.string(), certificate: z.string() }),
   /** Whoever has shown one of these tokens is to be cut off. */
   z.object({ kind: z.literal("tokensEnded"), tokens: z.array(z.string()) }),
+  /** These jobs are no longer in the queue, so their checkpoints can go. */
+  z.object({ kind: z.literal("left"), jobs: z.array(spooledJob) }),
   runFiles.extend({ kind: z.literal("publish") }),
   runFiles.extend({ kind: z.literal("discard") }),
 ]);

@@ -47,6 +47,14 @@ export const fromAgent = z.discriminatedUnion("kind", [
   }),
   /** `delay` says why the run's output cannot return just now. */
   z.object({ kind: z.literal("usage"), run: runId, usage, delay: z.string().optional() }),
+  z.object({
+    kind: z.literal("checkpoint"),
+    run: runId,
+    atMs: z.number(),
+    count,
+    isSaving: z.boolean(),
+    problem: z.string().optional(),
+  }),
   /** Sent again on each new link until the run is released. */
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),
   /** Answered with a `route`. */

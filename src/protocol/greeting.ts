@@ -14,8 +14,11 @@ export type Greeting = {
   | { readonly role: "reader"; readonly accessPoint?: string }
   | { readonly role: "agent" | "access" | "supervisor"; readonly name: string }
   /** What follows on this connection is the transfer's own protocol. The ticket is from the manager. */
-  | { readonly role: "transfer"; readonly run: string; readonly ticket: string }
+  | { readonly role: "transfer"; readonly run: string; readonly ticket: string; readonly purpose: TransferPurpose }
 );
+
+/** Which of the access point's limits a transfer counts against. Checkpoints are outputs. */
+export type TransferPurpose = "inputs" | "outputs" | "streams";
 
 export interface Welcome {
   readonly name: string;

@@ -31,7 +31,12 @@ const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
   opening.extend({ role: z.literal("client"), reader: name.optional() }),
   opening.extend({ role: z.literal("reader"), accessPoint: name.optional() }),
   opening.extend({ role: z.enum(["agent", "access", "supervisor"]), name }),
-  opening.extend({ role: z.literal("transfer"), run: runId, ticket: name }),
+  opening.extend({
+    role: z.literal("transfer"),
+    run: runId,
+    ticket: name,
+    purpose: z.enum(["inputs", "outputs", "streams"]),
+  }),
 ]);
 
 export interface Admission {

@@ -28,6 +28,7 @@ export class Disk {
         return later(undefined);
       },
       discard: ({ run }) => later(void this.staged.delete(run)),
+      removeCheckpoints: () => later(undefined),
       appendLog: (append) => later(this.append(append)),
     };
   }

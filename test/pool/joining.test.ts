@@ -171,7 +171,7 @@ describe("an agent", () => {
       .match(/\d{10}-\d+/g)
       .sort()
       .at(-1);
-    const greeting = { protocol: PROTOCOL_VERSION, role: "transfer", run, ticket };
+    const greeting = { protocol: PROTOCOL_VERSION, role: "transfer", run, ticket, purpose: "inputs" };
     await expect(greet(link, greeting)).rejects.toThrow("the run is another machine's");
     await head.output(["rm", String(job)], asUser);
   });

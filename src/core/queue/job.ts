@@ -3,6 +3,7 @@ import type { JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
 import type { Claim } from "../slots/offer.ts";
 import type { Tenancy } from "../slots/tenancy.ts";
+import type { CheckpointNews } from "./checkpoints.ts";
 import type { Outcome, RunId, StopOrder } from "./outcome.ts";
 
 /** The values of the `JobStatus` attribute. */
@@ -63,7 +64,8 @@ export interface Run {
   executingSinceMs?: number;
   /** The agent's last word on what the job is doing. */
   activity?: Pick<Tenancy, "activity" | "sinceMs" | "suspendedMs">;
-  /** Why its output cannot return just now, by the agent's last word. */
+  checkpoints?: Omit<CheckpointNews, "atMs"> & { readonly savedAtMs?: number };
+  /** Why its files cannot move just now, as a sentence. */
   delay?: string;
   /** The job must leave when its retirement is over. */
   notice?: { readonly cause: "drain" | "vacate" | "preemption"; readonly reason: string; readonly for?: JobId };

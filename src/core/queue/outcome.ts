@@ -18,6 +18,8 @@ export const HoldCode = {
   unableToInitUserLog: 22,
   failedToAccessUserAccount: 23,
   systemPolicy: 26,
+  maxTransferInputSizeExceeded: 32,
+  maxTransferOutputSizeExceeded: 33,
   jobOutOfResources: 34,
   jobDurationExceeded: 46,
   jobExecuteExceeded: 47,

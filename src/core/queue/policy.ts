@@ -8,7 +8,8 @@ import {
   printExpr,
   toNumber,
 } from "../../languages/classad/index.ts";
-import { isActive, isFinished, type Job, Status } from "./job.ts";
+import { executingSinceMs } from "./checkpoints.ts";
+import { isActive, isFinished, type Job, type Run, Status } from "./job.ts";
 import { codeOf } from "./numbers.ts";
 import { type Hold, HoldCode } from "./outcome.ts";
 import { held, releaseJob, removeJob, type Step } from "./transitions.ts";
@@ -33,11 +34,16 @@ const PERIODIC = [
 ] as const;
 
 const DURATIONS = [
-  { attribute: "AllowedJobDuration", what: "job", since: "matchedAtMs", code: HoldCode.jobDurationExceeded },
+  {
+    attribute: "AllowedJobDuration",
+    what: "job",
+    since: (run: Run) => run.matchedAtMs,
+    code: HoldCode.jobDurationExceeded,
+  },
   {
     attribute: "AllowedExecuteDuration",
     what: "execute",
-    since: "executingSinceMs",
+    since: executingSinceMs,
     code: HoldCode.jobExecuteExceeded,
   },
 ] as const;
@@ -113,7 +119,7 @@ function overrunOf({ ad, run, status }: Readonly<Job>, env: Environment): Hold |
   if (!run || status !== Status.running) return undefined;
   for (const { attribute, what, since, code } of DURATIONS) {
     const allowed = ad.number(attribute, undefined, env);
-    const sinceMs = run[since];
+    const sinceMs = since(run);
     if (allowed === undefined || sinceMs === undefined || env.nowSeconds() - secondsOf(sinceMs) <= allowed) continue;
     return { code, subcode: 0, reason: `The job exceeded allowed ${what} duration of ${allowed} seconds` };
   }

@@ -2,6 +2,7 @@ import { secondsOf } from "../../base/clock.ts";
 import { type AdChanges, type ClassAd, type Environment, exprField, Real } from "../../languages/classad/index.ts";
 import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblog/events.ts";
 import { attributesFor } from "../slots/offer.ts";
+import { committed } from "./checkpoints.ts";
 import { isActive, type Job, type Run, Status } from "./job.ts";
 import { amountOf } from "./numbers.ts";
 import type { Outcome, Usage } from "./outcome.ts";
@@ -95,8 +96,7 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
     return { set, unset: WHILE_RUNNING };
   }
   const { exit } = ending;
-  set.CommittedTime = plus(job, "CommittedTime", seconds);
-  set.CommittedSlotTime = new Real(plus(job, "CommittedSlotTime", seconds * run.charge.weight));
+  Object.assign(set, committed(job, run, endedAtMs));
   set.NumJobCompletions = plus(job, "NumJobCompletions", 1);
   set.ExitBySignal = exit.kind === "signal";
   if (exit.kind === "code") set.ExitCode = exit.code;
@@ -105,10 +105,18 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
 }
 
 export function concluded(job: Readonly<Job>, run: Readonly<Run>, { ending, usage }: Outcome, env: Environment): Step {
+  const unkept = run.checkpoints?.problem ? `. Its files were not kept: ${run.checkpoints.problem}` : "";
   const eviction = (reason: string): EventBody[] =>
     run.executingSinceMs === undefined
       ? []
-      : [{ kind: "evicted", run: effortOf(usage), resources: resourceRows(job, run, usage, env), reason }];
+      : [
+          {
+            kind: "evicted",
+            run: effortOf(usage),
+            resources: resourceRows(job, run, usage, env),
+            reason: reason + unkept,
+          },
+        ];
   if (run.stopping) {
     return {
       status: isActive(job) ? Status.idle : undefined,

@@ -14,6 +14,7 @@ import { deviceAttribute, holdingAttributes, nestedAd } from "./devices.ts";
 import { type Device, type Discovered, type Inventory, inventoryOf } from "./inventory.ts";
 import { planSlots, type SlotPlan } from "./layout.ts";
 import { type Assets, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+import { urlAttributes } from "./transfer-methods.ts";
 
 const TEXT_KNOBS: Readonly<Record<string, string>> = {
   Machine: "FULL_HOSTNAME",
@@ -127,6 +128,8 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
     MachineResources: Object.keys(resources).join(" "),
     StartdJobAttrs: config.list("STARTD_JOB_ATTRS").join(","),
     HasFileTransfer: true,
+    HasSelfCheckpointTransfers: true,
+    ...urlAttributes(config),
     HasReconnect: true,
     State: "Unclaimed",
     Activity: "Idle",

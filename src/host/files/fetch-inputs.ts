@@ -1,15 +1,23 @@
-import { closeSync } from "node:fs";
+import { chmodSync, closeSync, mkdirSync, renameSync, statSync } from "node:fs";
+import { dirname } from "node:path";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
-import type { Layout } from "./messages.ts";
+import type { Download, Layout, Offer } from "./messages.ts";
 import { below, checkName, refusal } from "./names.ts";
 import { holdFor } from "./problems.ts";
 import { fillFile, receiveFolder, recreateFile } from "./receive-tree.ts";
-import type { Fetched, Inputs, Snapshot } from "./sandbox-files.ts";
+import type { Arrival, Fetched, Inputs, Settled, Snapshot } from "./sandbox-files.ts";
 import { stampFiles } from "./snapshot.ts";
 
-export async function fetchInputs(peer: Conversation, folder: string, job: AdRecord): Promise<Fetched> {
-  await peer.say({ kind: "fetch" });
+export async function fetchInputs(
+  peer: Conversation,
+  folder: string,
+  job: AdRecord,
+  cacheBytes: number,
+): Promise<Fetched> {
+  await peer.say({ kind: "fetch", cacheBytes });
+  const offers: Offer[] = [];
+  const downloads: Download[] = [];
   let layout: Layout | undefined;
   let bytes = 0;
   let path = folder;
@@ -21,14 +29,41 @@ export async function fetchInputs(peer: Conversation, folder: string, job: AdRec
         bytes += await receive(heard, path);
       } else if (heard.kind === "layout") {
         layout = heard;
+      } else if (heard.kind === "offer" || heard.kind === "download") {
+        checkName(heard.name);
+        if (heard.kind === "offer") offers.push(heard);
+        else downloads.push(heard);
       } else if (heard.kind === "done" && heard.hold) {
         return { kind: "failed", hold: heard.hold };
       } else if (heard.kind === "done" && layout) {
-        return { kind: "fetched", inputs: describe(folder, job, layout, bytes) };
+        const pending = { offers, downloads, plugins: layout.plugins };
+        return { kind: "fetched", inputs: describe(folder, job, layout, bytes), pending };
       } else {
         throw new BrokenChannel(`unexpected ${heard.kind} among the inputs`);
       }
     }
+  } catch (error) {
+    return { kind: "failed", hold: holdFor("writeInput", path, error) };
+  }
+}
+
+export async function settleInputs(folder: string, inputs: Inputs, arrivals: readonly Arrival[]): Promise<Settled> {
+  let { bytes } = inputs;
+  let path = folder;
+  try {
+    for (const { name, mode, temporary } of arrivals) {
+      path = `${folder}/${name}`;
+      if (temporary !== undefined) {
+        mkdirSync(dirname(path), { recursive: true });
+        renameSync(`${folder}/${temporary}`, path);
+      }
+      const stats = statSync(path);
+      // A plug-in may have fetched a whole folder.
+      if (stats.isFile()) chmodSync(path, mode);
+      bytes += stats.size;
+    }
+    const stamps = inputs.snapshot.outputs ? [] : stampFiles(folder, inputs.restored);
+    return { kind: "fetched", inputs: { ...inputs, bytes, snapshot: { ...inputs.snapshot, stamps } } };
   } catch (error) {
     return { kind: "failed", hold: holdFor("writeInput", path, error) };
   }
@@ -49,11 +84,14 @@ async function receive(entry: Entry, path: string): Promise<number> {
 }
 
 function describe(folder: string, job: AdRecord, layout: Layout, bytes: number): Inputs {
-  const { executable, stdin, stdout, stderr, streamed, outputs } = layout;
+  const { executable, stdin, stdout, stderr, streamed, outputs, checkpointFiles, restored, routing } = layout;
   for (const name of [executable, stdin, stdout, stderr, ...streamed]) if (name !== undefined) checkName(name);
+  for (const [, name] of layout.plugins) checkName(name);
   const onFailure = failureRule(ClassAd.fromRecord(job), layout);
-  const snapshot = { outputs, onFailure, streamed, stamps: outputs ? [] : stampFiles(folder) };
-  return { executable, stdin, stdout, stderr, streamed: streamed.length > 0, bytes, snapshot };
+  const stamps = outputs ? [] : stampFiles(folder, restored);
+  const snapshot = { outputs, onFailure, streamed, checkpointFiles, routing, stamps };
+  const uploads = routing && true;
+  return { executable, stdin, stdout, stderr, streamed: streamed.length > 0, bytes, restored, uploads, snapshot };
 }
 
 function failureRule(job: ClassAd, layout: Layout): Snapshot["onFailure"] {

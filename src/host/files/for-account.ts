@@ -1,4 +1,5 @@
 import { rmdirSync } from "node:fs";
+import { PassThrough } from "node:stream";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import type { Account } from "../system.ts";
 import { Helper } from "./helper.ts";
@@ -44,6 +45,7 @@ function userFilesBy(helper: Helper): UserFiles {
     serve: (files, channel) => helper.call("serve", files, channel),
     publish: (files) => helper.call("publish", files),
     discard: (files) => helper.call("discard", files),
+    removeCheckpoints: (spool) => helper.call("removeCheckpoints", spool),
     appendLog: (append) =>
       helper.call("appendLog", append).catch((error: unknown) => ({ kind: "delayed", reason: messageOf(error) })),
   };
@@ -53,11 +55,20 @@ function userFilesBy(helper: Helper): UserFiles {
 function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
   return {
     create: async (folder, files) => createSandbox(folder, files, account),
-    fetchInputs: (folder, job, channel) => helper.call("fetchInputs", folder, job, channel),
+    fetchInputs: (folder, job, channel, cacheBytes = 0) => helper.call("fetchInputs", folder, job, cacheBytes, channel),
+    settleInputs: (folder, inputs, arrivals) => helper.call("settleInputs", folder, inputs, arrivals),
     followStreams: (folder, inputs, channel, signal) =>
       untilAborted(signal, channel, () => helper.call("followStreams", folder, inputs, channel)),
     stageOutputs: (folder, inputs, scope, channel) => helper.call("stageOutputs", folder, inputs, scope, channel),
     readPiece: (path, range) => helper.call("readPiece", path, range),
+    saveCheckpoint: (folder, inputs, channel) => helper.call("saveCheckpoint", folder, inputs, channel),
+    listUploads: (folder, inputs, scope) => helper.call("listUploads", folder, inputs, scope),
+    moveUrls(order, signal) {
+      const lifeline = new PassThrough();
+      return untilAborted(signal, lifeline, () => helper.call("moveUrls", order, lifeline));
+    },
+    briefPlugin: (folder, moves) => helper.call("briefPlugin", folder, moves),
+    debriefPlugin: (folder) => helper.call("debriefPlugin", folder),
     diskUsageKiB: (folder) => helper.call("diskUsageKiB", folder),
     async remove(folder) {
       await helper.call("emptyFolder", folder);

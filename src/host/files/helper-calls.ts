@@ -2,10 +2,12 @@
 import type { Duplex } from "node:stream";
 import { messageOf } from "../../base/errors.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
+import type { UrlOrder } from "../urls/built-in.ts";
+import type { UrlMove } from "../urls/url.ts";
 import { ownSandboxFiles as sandbox } from "./own-sandbox-files.ts";
 import { OwnUserFiles } from "./own-user-files.ts";
 import { readPiece } from "./read-piece.ts";
-import type { Inputs, OutputScope } from "./sandbox-files.ts";
+import type { Arrival, Inputs, OutputScope } from "./sandbox-files.ts";
 import { emptyFolder } from "./trees.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 import type { LogAppend, RunFiles } from "./user-files.ts";
@@ -17,12 +19,26 @@ const CALLS = {
   serve: (files: RunFiles, channel: Duplex) => user.serve(files, channel),
   publish: (files: RunFiles) => user.publish(files),
   discard: (files: RunFiles) => user.discard(files),
+  removeCheckpoints: (spool: string) => user.removeCheckpoints(spool),
   appendLog: (append: LogAppend) => user.appendLog(append),
-  fetchInputs: (folder: string, job: AdRecord, channel: Duplex) => sandbox.fetchInputs(folder, job, channel),
+  fetchInputs: (folder: string, job: AdRecord, cacheBytes: number, channel: Duplex) =>
+    sandbox.fetchInputs(folder, job, channel, cacheBytes),
+  settleInputs: (folder: string, inputs: Inputs, arrivals: readonly Arrival[]) =>
+    sandbox.settleInputs(folder, inputs, arrivals),
   followStreams: (folder: string, inputs: Inputs, channel: Duplex) =>
     sandbox.followStreams(folder, inputs, channel, new AbortController().signal),
   stageOutputs: (folder: string, inputs: Inputs, scope: OutputScope, channel: Duplex) =>
     sandbox.stageOutputs(folder, inputs, scope, channel),
+  saveCheckpoint: (folder: string, inputs: Inputs, channel: Duplex) => sandbox.saveCheckpoint(folder, inputs, channel),
+  listUploads: (folder: string, inputs: Inputs, scope: OutputScope) => sandbox.listUploads(folder, inputs, scope),
+  /** The channel carries nothing. Its end calls the work off. */
+  moveUrls: (order: UrlOrder, channel: Duplex) => {
+    const over = new AbortController();
+    channel.on("end", () => over.abort()).resume();
+    return sandbox.moveUrls(order, over.signal).finally(() => channel.destroy());
+  },
+  briefPlugin: (folder: string, moves: readonly UrlMove[]) => sandbox.briefPlugin(folder, moves),
+  debriefPlugin: (folder: string) => sandbox.debriefPlugin(folder),
   diskUsageKiB: (folder: string) => sandbox.diskUsageKiB(folder),
   readPiece,
   emptyFolder,

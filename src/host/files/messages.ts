@@ -3,7 +3,18 @@ import { z } from "zod";
 const hold = z.object({ code: z.int(), subcode: z.int(), reason: z.string() });
 const names = z.array(z.string()).readonly();
 
-/** What the access point tells an agent about a sandbox, ahead of the input files. */
+const pairs = z.array(z.tuple([z.string(), z.string()])).readonly();
+const file = z.object({ name: z.string(), mode: z.int().min(0).max(0o777) });
+
+/** What decides where outputs go. `destination` is a URL, and so is where each of `streams` goes. */
+const routing = z.object({
+  remaps: pairs,
+  destination: z.string().optional(),
+  keepsPaths: z.boolean(),
+  streams: pairs,
+});
+
+/** What the access point tells an agent about a sandbox. */
 const layout = z.object({
   kind: z.literal("layout"),
   executable: z.string().optional(),
@@ -13,29 +24,46 @@ const layout = z.object({
   streamed: names,
   outputs: names.optional(),
   failureOutputs: names,
+  checkpointFiles: names.optional(),
+  /** The names at the top of the checkpoint that this run begins from. */
+  restored: names.optional(),
+  /** Only if some output goes to a URL. */
+  routing: routing.optional(),
+  /** Methods, each with the name of the job's own plug-in for it. */
+  plugins: pairs,
 });
 
 /**
  * The agent speaks first, and the access point has the last word:
  *
- *     agent:  fetch                                              access point:  layout, FILE..., done
+ *     agent:  fetch                                              access point:  FILE..., layout, (FILE | offer | download)..., done
+ *     agent:  want                                               access point:  (FILE, version)..., done
+ *     agent:  checkpoint, FILE..., end                           access point:  done
  *     agent:  follow, (append, FILE)...                          access point:  offsets, and done only with a hold
  *     agent:  upload, (append, FILE | output, FILE...)..., end   access point:  offsets if it resumes, done
  *
  * The agent waits for the offsets before it appends, so only a job with streamed output pays a second round trip.
  */
 export const message = z.discriminatedUnion("kind", [
-  z.object({ kind: z.literal("fetch") }),
+  z.object({ kind: z.literal("fetch"), cacheBytes: z.number() }),
   layout,
+  file.extend({ kind: z.literal("offer"), size: z.int().nonnegative(), version: z.string() }),
+  file.extend({ kind: z.literal("download"), url: z.string() }),
+  z.object({ kind: z.literal("want"), names }),
+  z.object({ kind: z.literal("version"), name: z.string(), version: z.string() }),
+  z.object({ kind: z.literal("checkpoint") }),
   z.object({ kind: z.literal("follow") }),
   z.object({ kind: z.literal("offsets"), offsets: z.array(z.tuple([z.string(), z.int().nonnegative()])) }),
   z.object({ kind: z.literal("append"), stream: z.string(), offset: z.int().nonnegative(), restarts: z.boolean() }),
   z.object({ kind: z.literal("upload"), resumes: z.boolean() }),
   z.object({ kind: z.literal("output"), source: z.string() }),
-  z.object({ kind: z.literal("end") }),
+  z.object({ kind: z.literal("end"), isSpoiled: z.boolean().optional() }),
   z.object({ kind: z.literal("done"), hold: hold.optional() }),
 ]);
 
 export type Message = z.infer<typeof message>;
 export type Append = Extract<Message, { kind: "append" }>;
 export type Layout = z.infer<typeof layout>;
+export type Routing = z.infer<typeof routing>;
+export type Offer = Extract<Message, { kind: "offer" }>;
+export type Download = Extract<Message, { kind: "download" }>;

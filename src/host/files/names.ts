@@ -2,6 +2,7 @@ import { FileProblem } from "./problems.ts";
 
 export const STDOUT_NAME = "_condor_stdout";
 export const STDERR_NAME = "_condor_stderr";
+export const AD_FILES: readonly string[] = [".job.ad", ".machine.ad", ".update.ad", ".chirp.config"];
 
 /** The source of the files that return without being listed. No listed name is empty. */
 export const DETECTED = "";

@@ -2,22 +2,33 @@ import { lchownSync, mkdirSync, writeFileSync } from "node:fs";
 import type { Duplex } from "node:stream";
 import type { Hold } from "../../core/queue/outcome.ts";
 import type { Account } from "../system.ts";
+import { moveUrls } from "../urls/built-in.ts";
+import { briefPlugin, debriefPlugin } from "../urls/plugin-files.ts";
 import { converse } from "./conversation.ts";
-import { fetchInputs } from "./fetch-inputs.ts";
+import { fetchInputs, settleInputs } from "./fetch-inputs.ts";
+import { listUploads } from "./list-uploads.ts";
 import { readPiece } from "./read-piece.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
+import { sendCheckpoint } from "./send-checkpoint.ts";
 import { followStreams, stageOutputs } from "./send-outputs.ts";
 import { diskUsageKiB, removeTree } from "./trees.ts";
 
 /** The agent's side, with the rights of this process. */
 export const ownSandboxFiles: SandboxFiles = {
   create: async (folder, files) => createSandbox(folder, files),
-  fetchInputs: (folder, job, channel) => converse(channel, (peer) => fetchInputs(peer, folder, job)),
+  fetchInputs: (folder, job, channel, cacheBytes = 0) =>
+    converse(channel, (peer) => fetchInputs(peer, folder, job, cacheBytes)),
+  settleInputs,
   followStreams: (folder, inputs, channel, signal) =>
     untilAborted(signal, channel, () => converse(channel, (peer) => followStreams(peer, folder, inputs))),
   stageOutputs: (folder, inputs, scope, channel) =>
     converse(channel, (peer) => stageOutputs(peer, folder, inputs, scope)),
   readPiece,
+  saveCheckpoint: (folder, inputs, channel) => converse(channel, (peer) => sendCheckpoint(peer, folder, inputs)),
+  listUploads,
+  moveUrls,
+  briefPlugin,
+  debriefPlugin,
   diskUsageKiB,
   remove: removeTree,
 };

@@ -1,14 +1,16 @@
 import type { Duplex } from "node:stream";
 import { type Hold, HoldCode, type RunId } from "../../core/queue/outcome.ts";
 import { appendLog } from "./append-log.ts";
+import { CheckpointStore } from "./checkpoint-store.ts";
 import { BrokenChannel, type Conversation, converse } from "./conversation.ts";
 import { Plan } from "./plan.ts";
 import { holdForAd, Problems } from "./problems.ts";
 import { publish } from "./publish.ts";
 import { receiveOutputs } from "./receive-outputs.ts";
-import { sendInputs } from "./send-inputs.ts";
+import { sendInputs, sendWanted } from "./send-inputs.ts";
 import { removeStaged } from "./staging.ts";
 import { receiveStreams } from "./stream-copies.ts";
+import { removeTree } from "./trees.ts";
 import type { LogAppend, LogResult, RunFiles, UserFiles } from "./user-files.ts";
 
 /** The access point's side, with the rights of this process. */
@@ -21,11 +23,16 @@ export class OwnUserFiles implements UserFiles {
     this.channels.set(channel, files);
     return converse(channel, async (peer) => {
       const request = await peer.hear();
-      const code = request.kind === "fetch" ? HoldCode.transferInputError : HoldCode.transferOutputError;
+      const isInput = request.kind === "fetch" || request.kind === "want";
+      const code = isInput ? HoldCode.transferInputError : HoldCode.transferOutputError;
       const hold = await withPlan(files, code, (plan) => {
         switch (request.kind) {
           case "fetch":
-            return sendInputs(peer, plan);
+            return beginRun(peer, files, plan, request.cacheBytes);
+          case "want":
+            return sendWanted(peer, plan, request.names);
+          case "checkpoint":
+            return this.inTurn(files.run, () => receiveCheckpoint(peer, files, plan), peer);
           case "follow":
             return receiveStreams(peer, plan);
           case "upload":
@@ -59,6 +66,10 @@ export class OwnUserFiles implements UserFiles {
     );
   }
 
+  removeCheckpoints(spool: string): Promise<void> {
+    return removeTree(spool);
+  }
+
   appendLog(append: LogAppend): Promise<LogResult> {
     return appendLog(append);
   }
@@ -81,6 +92,22 @@ export class OwnUserFiles implements UserFiles {
       if (this.turns.get(run) === turn) this.turns.delete(run);
     }
   }
+}
+
+async function beginRun(
+  peer: Conversation,
+  files: RunFiles,
+  plan: Plan,
+  cacheBytes: number,
+): Promise<Hold | undefined> {
+  const checkpoint = files.spool && (await new CheckpointStore(files.spool, plan.identity, files.run).claim());
+  return typeof checkpoint === "object" ? checkpoint : sendInputs(peer, plan, { cacheBytes, checkpoint });
+}
+
+async function receiveCheckpoint(peer: Conversation, { spool, run }: RunFiles, plan: Plan): Promise<Hold | undefined> {
+  if (spool !== undefined) return new CheckpointStore(spool, plan.identity, run).receive(peer);
+  const reason = "The job made a checkpoint, but its ad no longer asks for any. To fix: release it.";
+  return { code: HoldCode.transferOutputError, subcode: 0, reason };
 }
 
 async function withPlan(

@@ -1,17 +1,22 @@
-import { basename, dirname, isAbsolute, normalize, resolve } from "node:path";
+import { basename, isAbsolute, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
-import { ClassAd } from "../../languages/classad/index.ts";
+import { ClassAd, evaluate, fromField, toNumber } from "../../languages/classad/index.ts";
 import { expandMatchMacros } from "../../languages/submit/match-macros.ts";
 import { parseRemaps } from "../../languages/submit/remaps.ts";
+import { fileNameOf, isUrl, urlBelow, withoutSecrets } from "../urls/url.ts";
+import type { Routing } from "./messages.ts";
 import { DETECTED, STDERR_NAME, STDOUT_NAME } from "./names.ts";
+import { landingName, OutputRoutes, trimmed } from "./output-routes.ts";
+import { Quota } from "./quota.ts";
 import type { RunFiles } from "./user-files.ts";
 
-const URL_START = /^[a-z][a-z\d+.-]*:\/\//i;
-
 export interface Input {
+  /** A path or a URL. */
   readonly path: string;
   /** Its name in the sandbox, or "" if it is a folder whose contents go there. */
   readonly name: string;
+  /** Given for what must be a file. */
+  readonly mode?: number;
 }
 
 export interface Output {
@@ -32,39 +37,79 @@ export class Plan {
   /** Tells this job from those of other pools, whose runs may have the same names and share a folder with it. */
   readonly identity: string;
   readonly hasRunBefore: boolean;
+  readonly routes: OutputRoutes;
   private readonly job: ClassAd;
   private readonly slot: ClassAd;
   private readonly outputFolder: string;
-  private readonly remaps: ReadonlyMap<string, string>;
+  private readonly keepsPaths: boolean;
 
   /** This and every method throws a `UserError` if the ad makes no sense. */
-  constructor(files: RunFiles) {
+  constructor(private readonly files: RunFiles) {
     this.job = ClassAd.fromRecord(files.job);
     this.slot = ClassAd.fromRecord(files.slot ?? {});
     this.iwd = this.text("Iwd") ?? "";
     if (!isAbsolute(this.iwd)) throw badAd("the job's Iwd is not an absolute path", "set it with condor_qedit");
     this.identity = this.job.string("GlobalJobId") ?? "";
     this.hasRunBefore = (this.job.number("JobRunCount") ?? 0) > 1;
-    const outputFolder = this.text("OutputDestination") ?? this.text("OutputDirectory") ?? "";
-    this.outputFolder = resolve(this.iwd, local(outputFolder));
+    this.keepsPaths = this.job.boolean("PreserveRelativePaths") === true;
+    const folder = this.text("OutputDestination") ?? this.text("OutputDirectory") ?? "";
+    const destination = isUrl(folder) ? folder : undefined;
+    this.outputFolder = resolve(this.iwd, destination ? "" : folder);
     const remaps = parseRemaps(this.text("TransferOutputRemaps") ?? "");
-    this.remaps = new Map(remaps.map(([from, to]) => [trimmed(from), local(to)] as const).reverse());
+    this.routes = new OutputRoutes({
+      remaps: remaps.map(([from, to]) => [trimmed(from), to]),
+      destination,
+      keepsPaths: this.keepsPaths,
+      streams: [],
+    });
   }
 
   executable(): Input | undefined {
-    return this.singleInput("Cmd", "TransferExecutable");
+    return this.singleInput("Cmd", "TransferExecutable", 0o755);
   }
 
   stdin(): Input | undefined {
-    return this.singleInput("In", "TransferIn");
+    return this.singleInput("In", "TransferIn", 0o644);
   }
 
-  listedInputs(): Input[] {
-    return (this.list("TransferInput") ?? []).map((listed) => ({
-      // `resolve` would drop a closing slash, and take `link/..` for `.`.
-      path: isAbsolute(local(listed)) ? listed : `${this.iwd}/${listed}`,
-      name: this.landingName(listed),
-    }));
+  /** From `transfer_plugins = a,b = FILE; c = FILE`. */
+  plugins(): (Input & { readonly methods: string[] })[] {
+    const entries = (this.text("TransferPlugins") ?? "").split(";").filter((entry) => entry.trim() !== "");
+    return entries.map((entry) => {
+      const [, methods, path] = /^([^=]+)=\s*(\S.*?)\s*$/s.exec(entry) ?? [];
+      if (!methods || !path || isUrl(path)) {
+        throw badAd(`"${withoutSecrets(entry.trim())}" names no plug-in`, "write transfer_plugins = METHOD=FILE");
+      }
+      const file = { path: resolve(this.iwd, path), name: basename(path), mode: 0o755 };
+      return { ...file, methods: methods.split(",").map((method) => method.trim().toLowerCase()) };
+    });
+  }
+
+  /** All of them, in the order in which they are sent. */
+  inputs(): Input[] {
+    const listed = (this.list("TransferInput") ?? []).map((path) =>
+      isUrl(path)
+        ? { path, name: nameForUrl(path) }
+        : // `resolve` would drop a closing slash, and take `link/..` for `.`.
+          { path: isAbsolute(path) ? path : `${this.iwd}/${path}`, name: landingName(path, this.keepsPaths) },
+    );
+    return [this.executable(), this.stdin(), ...this.plugins(), ...listed].filter((input) => input !== undefined);
+  }
+
+  /** The job's own limit comes before the site's. */
+  quota(direction: "input" | "output"): Quota {
+    const own = this.job.number(direction === "input" ? "MaxTransferInputMB" : "MaxTransferOutputMB");
+    const site = this.files.limitsMiB?.[direction];
+    const mostMiB = own ?? (site === undefined ? undefined : toNumber(evaluate(fromField(site), this.job)));
+    return new Quota(direction, mostMiB ?? -1);
+  }
+
+  /** Undefined if no output goes to a URL. */
+  urlRouting(): Routing | undefined {
+    const { routing } = this.routes;
+    const streams = this.allStreams().filter(({ destination }) => isUrl(destination));
+    if (streams.length === 0 && !routing.destination && !routing.remaps.some(([, to]) => isUrl(to))) return undefined;
+    return { ...routing, streams: streams.map(({ source, destination }) => [source, destination]) };
   }
 
   /** Two streams that go to one file are one stream. */
@@ -76,8 +121,13 @@ export class Plan {
     return { stdout: both, stderr: both };
   }
 
+  /** Those that return to the access point. */
   distinctStreams(): StandardStream[] {
-    return [...new Set(Object.values(this.streams()))].filter((stream) => stream !== undefined);
+    return this.allStreams().filter(({ destination }) => !isUrl(destination));
+  }
+
+  checkpointFiles(): string[] | undefined {
+    return this.list("TransferCheckpoint");
   }
 
   listedOutputs(): string[] | undefined {
@@ -92,47 +142,38 @@ export class Plan {
   outputs(): Output[] {
     const sources = new Set([...(this.listedOutputs() ?? [DETECTED]), ...this.failureOutputs()]);
     const files = [...sources].map((source) => {
-      const name = this.landingName(source);
+      const name = landingName(source, this.keepsPaths);
       return { source, name, destination: this.destinationOf(name) };
     });
     return [...files, ...this.distinctStreams()];
   }
 
+  /** What goes to a URL never arrives here, so any place will do for it. */
   destinationOf(name: string): string {
-    return resolve(this.outputFolder, this.remapped(name));
+    const target = this.routes.remapped(name);
+    return resolve(this.outputFolder, isUrl(target) ? name : target);
   }
 
-  isRemapped(name: string): boolean {
-    return this.remaps.has(name);
+  private allStreams(): StandardStream[] {
+    return [...new Set(Object.values(this.streams()))].filter((stream) => stream !== undefined);
   }
 
-  /** The remap of a folder moves all that is in it. */
-  private remapped(name: string): string {
-    const exact = this.remaps.get(name);
-    if (exact !== undefined || !name.includes("/")) return exact ?? name;
-    return `${this.remapped(dirname(name))}/${basename(name)}`;
-  }
-
-  private landingName(listed: string): string {
-    const keepsPath = this.job.boolean("PreserveRelativePaths") && !isAbsolute(listed);
-    const name = keepsPath && !listed.split("/").includes("..") ? trimmed(listed) : listed.split("/").at(-1);
-    return name === undefined || name === "." || name === ".." ? "" : name;
-  }
-
-  private singleInput(attribute: string, switchName: string): Input | undefined {
+  private singleInput(attribute: string, switchName: string, mode: number): Input | undefined {
     const path = this.transferredPath(attribute, switchName);
-    return path === undefined ? undefined : { path, name: basename(path) };
+    return path === undefined ? undefined : { path, name: isUrl(path) ? nameForUrl(path) : basename(path), mode };
   }
 
   private stream(attribute: "Out" | "Err", name: string): StandardStream | undefined {
-    const destination = this.transferredPath(attribute, `Transfer${attribute}`);
-    if (destination === undefined) return undefined;
+    const path = this.transferredPath(attribute, `Transfer${attribute}`);
+    if (path === undefined) return undefined;
+    const destination = path === this.routes.routing.destination ? urlBelow(path, name) : path;
     return { source: name, name, destination, isStreamed: this.job.boolean(`Stream${attribute}`) === true };
   }
 
   private transferredPath(attribute: string, switchName: string): string | undefined {
     const path = this.job.boolean(switchName) === false ? undefined : this.text(attribute);
-    return path && path !== "/dev/null" ? resolve(this.iwd, local(path)) : undefined;
+    if (!path || path === "/dev/null") return undefined;
+    return isUrl(path) ? path : resolve(this.iwd, path);
   }
 
   private list(attribute: string): string[] | undefined {
@@ -148,13 +189,10 @@ export class Plan {
   }
 }
 
-function trimmed(path: string): string {
-  return normalize(path).replace(/\/$/, "");
-}
-
-function local(path: string): string {
-  if (!URL_START.test(path)) return path;
-  throw badAd(`${path} is a URL, and Kuntur transfers only files`, "let the job itself fetch or send it");
+function nameForUrl(url: string): string {
+  const name = fileNameOf(url);
+  if (!/^\.{0,2}$/.test(name)) return name;
+  throw badAd(`${withoutSecrets(url)} does not end in the name of a file`, "list each file by a URL of its own");
 }
 
 function badAd(problem: string, cure: string): UserError {

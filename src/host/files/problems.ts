@@ -27,6 +27,16 @@ const STEPS = {
     opening: "Transfer output files failure at the access point: writing to file",
     ifMissing: "create its folder",
   },
+  readCheckpoint: {
+    code: HoldCode.transferOutputError,
+    opening: "Transfer checkpoint files failure at the execution point: reading from file",
+    ifMissing: "make the job write this file, or take it out of transfer_checkpoint_files",
+  },
+  keepCheckpoint: {
+    code: HoldCode.transferOutputError,
+    opening: "Transfer checkpoint files failure at the access point: writing to",
+    ifMissing: "ask the administrator to check the access point's SPOOL",
+  },
   writeLog: {
     code: HoldCode.unableToInitUserLog,
     opening: "Failed to write the job log",

@@ -76,7 +76,7 @@ class Publisher {
     for (const child of readdirSync(move.staged, { withFileTypes: true })) {
       const name = below(move.name, child.name);
       const destination = this.plan.destinationOf(name);
-      const followsLink = areDetected || this.plan.isRemapped(name);
+      const followsLink = areDetected || this.plan.routes.isRemapped(name);
       const inner = { staged: `${move.staged}/${child.name}`, name, destination, followsLink };
       await this.problems.attempt(destination, () =>
         child.isDirectory() ? this.moveFolder(inner, false) : this.moveFile(inner),
@@ -122,12 +122,13 @@ function inspect({ destination, followsLink }: Move): { path: string; stats: Sta
   return { path: destination, stats: lstatSync(destination, { throwIfNoEntry: false }) };
 }
 
-function copyInto(from: string, to: string): Promise<void> {
+export function copyInto(from: string, to: string, signal?: AbortSignal): Promise<void> {
   const pace = pacer();
-  return withFile(openSync(from, "r"), (source) => {
+  return withFile(openSync(from, constants.O_RDONLY | constants.O_NONBLOCK), (source) => {
     const { size, mode } = fstatSync(source);
     return withFile(openSync(to, OVERWRITE, mode & 0o777), async (target) => {
       for (const piece of piecesOf(source, 0, size)) {
+        signal?.throwIfAborted();
         await writeAll(target, piece);
         await pace();
       }

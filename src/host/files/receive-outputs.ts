@@ -6,6 +6,7 @@ import { syncFile, syncFolder, withFile } from "./disk.ts";
 import { below, checkName, DETECTED, refusal, STDERR_NAME, STDOUT_NAME } from "./names.ts";
 import type { Output, Plan } from "./plan.ts";
 import { Problems } from "./problems.ts";
+import type { Quota } from "./quota.ts";
 import { createFile, fillFile, receiveFolder } from "./receive-tree.ts";
 import { removeStaged, stagingPlaces } from "./staging.ts";
 import { StreamCopies } from "./stream-copies.ts";
@@ -41,6 +42,7 @@ export async function receiveOutputs(
 
 class Stage {
   private readonly outputs: ReadonlyMap<string, Output>;
+  private readonly quota: Quota;
   /** The output that is arriving, and where it is staged once its first entry has come. */
   private current: { readonly output: Output; staging?: string } | undefined;
   private readonly unsyncedFiles: { readonly file: number; readonly path: string; readonly destination: string }[] = [];
@@ -51,6 +53,7 @@ class Stage {
     private readonly plan: Plan,
     private readonly problems: Problems,
   ) {
+    this.quota = plan.quota("output");
     this.outputs = new Map(plan.outputs().map((output) => [output.source, output]));
   }
 
@@ -77,6 +80,11 @@ class Stage {
     const { current } = this;
     if (!current) return;
     const destination = below(current.output.destination, entry.name);
+    const excess = entry.kind === "file" && !isStream(current.output) && this.quota.spend(destination, entry.size);
+    if (excess) {
+      this.problems.first ??= excess;
+      return;
+    }
     await this.problems.attempt(destination, async () => {
       if (entry.kind === "other" || !fits(entry, current.output)) throw refusal(entry.name);
       if (entry.name === "") {
@@ -138,9 +146,13 @@ class Stage {
   }
 }
 
+function isStream({ source }: Output): boolean {
+  return source === STDOUT_NAME || source === STDERR_NAME;
+}
+
 /** A stream is one file, and detected outputs are files at the top of the sandbox. */
 function fits(entry: Entry, output: Output): boolean {
-  if (output.source === STDOUT_NAME || output.source === STDERR_NAME) return entry.kind === "file" && entry.name === "";
+  if (isStream(output)) return entry.kind === "file" && entry.name === "";
   if (entry.name === "") return entry.kind === "folder" || output.name !== "";
   return output.source !== DETECTED || (entry.kind === "file" && !entry.name.includes("/"));
 }

@@ -3,6 +3,10 @@ import type { Hold } from "../../core/queue/outcome.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
 import type { Piece } from "../../protocol/peeking.ts";
+import type { UrlOrder } from "../urls/built-in.ts";
+import type { PluginReport } from "../urls/plugin-files.ts";
+import type { UrlMove } from "../urls/url.ts";
+import type { Download, Layout, Offer, Routing } from "./messages.ts";
 import type { Range } from "./read-piece.ts";
 
 /** What arrived in a sandbox. Plain JSON: keep it with the run, so that a restarted agent can return the output. */
@@ -16,6 +20,10 @@ export interface Inputs {
   /** The job wants its streams sent while it runs: call `followStreams`. */
   readonly streamed: boolean;
   readonly bytes: number;
+  /** The names that came from a checkpoint, if the run begins from one. */
+  readonly restored?: readonly string[];
+  /** Some outputs go to URLs: call `listUploads`. */
+  readonly uploads?: boolean;
   readonly snapshot: Snapshot;
 }
 
@@ -27,11 +35,37 @@ export interface Snapshot {
   readonly onFailure?: { readonly successCode: number; readonly outputs: readonly string[] };
   /** The standard streams that are sent as they grow, and so are not staged. */
   readonly streamed: readonly string[];
+  readonly checkpointFiles?: readonly string[];
+  readonly routing?: Routing;
   readonly stamps: readonly (readonly [name: string, stamp: string])[];
 }
 
-export type Fetched =
+/** The inputs that the access point has only told of. Once they are there, call `settleInputs`. */
+export interface Pending {
+  readonly offers: readonly Offer[];
+  readonly downloads: readonly Download[];
+  readonly plugins: Layout["plugins"];
+}
+
+/** A pending input that is in the sandbox now, perhaps under a `temporary` name at its top. */
+export interface Arrival {
+  readonly name: string;
+  readonly mode: number;
+  readonly temporary?: string;
+}
+
+export interface Uploads {
+  readonly moves: readonly UrlMove[];
+  readonly bytes: number;
+  readonly hold?: Hold;
+}
+
+export type Settled =
   { readonly kind: "fetched"; readonly inputs: Inputs } | { readonly kind: "failed"; readonly hold: Hold };
+
+export type Fetched =
+  | { readonly kind: "fetched"; readonly inputs: Inputs; readonly pending: Pending }
+  | { readonly kind: "failed"; readonly hold: Hold };
 
 export type OutputScope =
   /** The job ended by itself. A hold for a missing output tells how, since a crash is the usual cause. */
@@ -52,8 +86,9 @@ export interface Staged {
 export interface SandboxFiles {
   /** Makes a new folder, for the user alone, with small files such as `.job.ad`. Its parent must exist. */
   create(folder: string, files: Readonly<Record<string, string>>): Promise<void>;
-  /** `job` is the whole ad. The access point decides what is sent, by its own copy. */
-  fetchInputs(folder: string, job: AdRecord, channel: Duplex): Promise<Fetched>;
+  /** `job` is the whole ad. The access point decides what is sent, by its own copy. Large files up to `cacheBytes` are only offered. */
+  fetchInputs(folder: string, job: AdRecord, channel: Duplex, cacheBytes?: number): Promise<Fetched>;
+  settleInputs(folder: string, inputs: Inputs, arrivals: readonly Arrival[]): Promise<Settled>;
   /**
    * Sends the streamed files as they grow, from where the access point's copies end, until `signal` aborts.
    * `stageOutputs` sends the rest, so abort as soon as the job ends.
@@ -61,6 +96,12 @@ export interface SandboxFiles {
   followStreams(folder: string, inputs: Inputs, channel: Duplex, signal: AbortSignal): Promise<Hold | undefined>;
   stageOutputs(folder: string, inputs: Inputs, scope: OutputScope, channel: Duplex): Promise<Staged>;
   readPiece(path: string, range: Range): Promise<Piece>;
+  /** With a hold, the access point keeps the checkpoint that it had. */
+  saveCheckpoint(folder: string, inputs: Inputs, channel: Duplex): Promise<Staged>;
+  listUploads(folder: string, inputs: Inputs, scope: OutputScope): Promise<Uploads>;
+  moveUrls(order: UrlOrder, signal: AbortSignal): Promise<Hold | undefined>;
+  briefPlugin(folder: string, moves: readonly UrlMove[]): Promise<void>;
+  debriefPlugin(folder: string): Promise<PluginReport>;
   diskUsageKiB(folder: string): Promise<number>;
   /** Also removes trees that the job made read-only. A missing folder is no error. */
   remove(folder: string): Promise<void>;

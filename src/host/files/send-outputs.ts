@@ -5,7 +5,8 @@ import type { Hold } from "../../core/queue/outcome.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
 import { BrokenChannel, type Conversation } from "./conversation.ts";
 import { withFile } from "./disk.ts";
-import { DETECTED } from "./names.ts";
+import { below, DETECTED } from "./names.ts";
+import { landingName, OutputRoutes } from "./output-routes.ts";
 import { Problems } from "./problems.ts";
 import type { Inputs, OutputScope, Staged } from "./sandbox-files.ts";
 import { exactPieces, TreeSender } from "./send-tree.ts";
@@ -20,7 +21,12 @@ export async function stageOutputs(
   scope: OutputScope,
 ): Promise<Staged> {
   const problems = new Problems("readOutput");
-  const sender = new TreeSender(peer, problems);
+  const { routing } = inputs.snapshot;
+  const routes = routing && new OutputRoutes(routing);
+  /** The name under which the output that is being sent returns, unless it is a standard stream. */
+  let landing: string | undefined = "";
+  const returns = (name: string): boolean => landing === undefined || routes?.urlOf(below(landing, name)) === undefined;
+  const sender = new TreeSender(peer, problems, (_path, name) => returns(name));
   let streamedBytes = 0;
   await peer.say({ kind: "upload", resumes: inputs.streamed });
   if (inputs.streamed) {
@@ -32,9 +38,11 @@ export async function stageOutputs(
 
   const listed = listedFor(inputs, scope);
   if (!listed) await problems.attempt(folder, () => sendDetected(peer, sender, folder, inputs));
-  for (const source of [...(listed ?? []), ...stagedStreams(folder, inputs)]) {
+  const streams = stagedStreams(folder, inputs);
+  for (const source of [...(listed ?? []), ...streams]) {
+    landing = routing && !streams.includes(source) ? landingName(source, routing.keepsPaths) : undefined;
     await peer.say({ kind: "output", source });
-    await sender.send(isAbsolute(source) ? source : `${folder}/${source}`, "");
+    await sender.send(sourcePath(folder, source), "");
   }
   await peer.say({ kind: "end" });
 
@@ -94,7 +102,7 @@ async function sendGrowth(
 }
 
 /** Undefined if the outputs are to be detected. */
-function listedFor({ snapshot }: Inputs, scope: OutputScope): readonly string[] | undefined {
+export function listedFor({ snapshot }: Inputs, scope: OutputScope): readonly string[] | undefined {
   if (scope.kind === "streams") return [];
   const { onFailure, outputs } = snapshot;
   const succeeded = scope.exit.kind === "code" && scope.exit.code === onFailure?.successCode;
@@ -113,10 +121,15 @@ async function sendDetected(peer: Conversation, sender: TreeSender, folder: stri
 function stagedStreams(folder: string, { stdout, stderr, snapshot }: Inputs): string[] {
   return [...new Set([stdout, stderr])]
     .filter((name) => name !== undefined)
+    .filter((name) => !snapshot.routing?.streams.some(([stream]) => stream === name))
     .filter((name) => !snapshot.streamed.includes(name) && !isMissing(`${folder}/${name}`));
 }
 
-function isMissing(path: string): boolean {
+export function sourcePath(folder: string, source: string): string {
+  return isAbsolute(source) ? source : `${folder}/${source}`;
+}
+
+export function isMissing(path: string): boolean {
   try {
     return !lstatSync(path, { throwIfNoEntry: false });
   } catch {

@@ -1,11 +1,14 @@
 import { constants, fstatSync, lstatSync, openSync, readdirSync, type Stats, statSync } from "node:fs";
-import type { Conversation } from "./conversation.ts";
+import type { Conversation, FileHeader } from "./conversation.ts";
 import { piecesOf, withFile } from "./disk.ts";
 import { below, STAGING_PREFIX } from "./names.ts";
 import { FileProblem, type Problems } from "./problems.ts";
 
 /** Decides whether a file or folder is sent under a name. It may throw a `FileProblem`. */
 export type Admit = (path: string, name: string, stats: Stats) => boolean;
+
+/** Decides how an open file gets across. `send` sends its contents. */
+export type Deliver = (file: number, header: FileHeader, send: () => Promise<void>) => Promise<void>;
 
 /** Sends files and folders by HTCondor's rules: a link to a file is sent as that file, and one to a folder is refused. */
 export class TreeSender {
@@ -15,6 +18,7 @@ export class TreeSender {
     private readonly peer: Conversation,
     private readonly problems: Problems,
     private readonly admit: Admit = () => true,
+    private readonly deliver: Deliver = (_file, _header, send) => send(),
   ) {}
 
   /** `mode` is given for what must be a file. */
@@ -47,7 +51,8 @@ export class TreeSender {
   private sendFile(path: string, name: string, givenMode?: number): Promise<void> {
     return withFile(openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY), async (file) => {
       const { size, mode } = fstatSync(file);
-      await this.peer.sendFile({ name, size, mode: givenMode ?? mode & 0o777 }, exactPieces(file, 0, size));
+      const header = { name, size, mode: givenMode ?? mode & 0o777 };
+      await this.deliver(file, header, () => this.peer.sendFile(header, exactPieces(file, 0, size)));
       this.bytes += size;
     });
   }
@@ -70,7 +75,7 @@ function inspect(path: string): { stats: Stats; isLink: boolean } {
   return own.isSymbolicLink() ? { stats: statSync(path), isLink: true } : { stats: own, isLink: false };
 }
 
-function linkedFolder(): FileProblem {
+export function linkedFolder(): FileProblem {
   const cure = "name the folder itself, or end the link's name with / to transfer the contents";
   return new FileProblem("EISDIR", "Transfer of symlinks to directories is not supported", cure);
 }

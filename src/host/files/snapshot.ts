@@ -1,14 +1,18 @@
 import { readdirSync, type Stats, statSync, utimesSync } from "node:fs";
-import { STAGING_PREFIX, STDERR_NAME, STDOUT_NAME } from "./names.ts";
+import { AD_FILES, STAGING_PREFIX, STDERR_NAME, STDOUT_NAME } from "./names.ts";
 import type { Inputs, Snapshot } from "./sandbox-files.ts";
 
-const NEVER_DETECTED = new Set([STDOUT_NAME, STDERR_NAME, ".job.ad", ".machine.ad", ".update.ad", ".chirp.config"]);
+const NEVER_DETECTED = new Set([STDOUT_NAME, STDERR_NAME, ...AD_FILES]);
 
-/** Each file is first made a second older, or a write within one tick of the kernel's clock could go unseen. */
-export function stampFiles(folder: string): Snapshot["stamps"] {
+/**
+ * Each file is first made a second older, or a write within one tick of the kernel's clock could go unseen.
+ * What is `restored` from a checkpoint gets no stamp, since it is the job's own work.
+ */
+export function stampFiles(folder: string, restored: readonly string[] = []): Snapshot["stamps"] {
+  const unstamped = new Set(restored);
   const earlierSeconds = Math.floor(Date.now() / 1000) - 1;
   return readdirSync(folder, { withFileTypes: true })
-    .filter((entry) => entry.isFile() && !NEVER_DETECTED.has(entry.name))
+    .filter((entry) => entry.isFile() && !NEVER_DETECTED.has(entry.name) && !unstamped.has(entry.name))
     .map(({ name }) => {
       utimesSync(`${folder}/${name}`, earlierSeconds, earlierSeconds);
       return [name, stampOf(statSync(`${folder}/${name}`))];

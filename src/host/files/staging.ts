@@ -61,7 +61,7 @@ function stemOf(run: RunId, plan: Plan): string {
   return STAGING_PREFIX + digestOf(plan.identity) + digestOf(run);
 }
 
-function digestOf(text: string): string {
+export function digestOf(text: string): string {
   return createHash("sha256").update(text).digest("hex").slice(0, 16);
 }
 

@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import type { Hold, RunId } from "../../core/queue/outcome.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
+import type { AdRecord, Field } from "../../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
 
 export interface RunFiles {
@@ -9,6 +9,24 @@ export interface RunFiles {
   readonly job: AdRecord;
   /** What `$$(Name)` in the job's file names reads, if they are not expanded yet. The same for all of a run's calls. */
   readonly slot?: AdRecord;
+  /** The site's limits, for a job that has none of its own. */
+  readonly limitsMiB?: { readonly input?: Field; readonly output?: Field };
+  /** The job's place in the spool, if it may have checkpoints. */
+  readonly spool?: string;
+}
+
+export interface SpooledJob {
+  readonly owner: string;
+  readonly cluster: number;
+  readonly proc: number;
+}
+
+/** Where an access point keeps its jobs' checkpoints. */
+export interface CheckpointSpool {
+  placeOf(job: SpooledJob): string;
+  /** Lets an owner write to the places of their jobs. */
+  admit(owner: string): void;
+  list(): SpooledJob[];
 }
 
 /** Where a job log ended after the last events that the manager knows to be in it. */
@@ -39,5 +57,7 @@ export interface UserFiles {
   /** Moves a run's staged output into place. What cannot be moved stays staged, so `discard` follows a hold. */
   publish(files: RunFiles): Promise<Hold | undefined>;
   discard(files: RunFiles): Promise<void>;
+  /** Removes a job's place in the spool. */
+  removeCheckpoints(spool: string): Promise<void>;
   appendLog(append: LogAppend): Promise<LogResult>;
 }

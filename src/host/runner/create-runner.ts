@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
+import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
@@ -13,9 +14,11 @@ import { cgroupLimitsOf, memoryTermsOf, openCgroups } from "./confinement.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { blamelessKiBOf, errnoOf, refusalFor } from "./full-disks.ts";
 import { Identities } from "./identity.ts";
+import { InputCache } from "./input-cache.ts";
 import { expandedJob } from "./job-ads.ts";
 import { killSignalsOf, namesOf } from "./launch-plan.ts";
 import { peekAt } from "./peek.ts";
+import { Plugins } from "./plugins.ts";
 import { Run, type RunServices } from "./run.ts";
 import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
@@ -31,6 +34,8 @@ export interface RunnerOptions {
   readonly log: Log;
   /** Opens a channel to a run's files. A `UserError` means that the run is superseded; any other error is retried. */
   readonly dial: Dial;
+  /** The site's transfer plug-in for each method. */
+  readonly sitePlugins?: () => ReadonlyMap<string, string>;
   /** It runs an access point's own jobs, apart from those of any agent on the same machine. */
   readonly isLocal?: boolean;
 }
@@ -60,14 +65,18 @@ class ProcessRunner implements ClosableRunner {
   };
   private listener: RunServices["report"] | undefined;
 
-  constructor({ config, log, dial, isLocal = false }: RunnerOptions) {
+  constructor({ config, log, dial, sitePlugins = () => new Map(), isLocal = false }: RunnerOptions) {
     const records = new RecordFolder(join(config().string("SPOOL"), isLocal ? "local-runs" : "runs"));
     this.settingsOf = isLocal ? localSettingsOf : settingsOf;
     this.config = config;
     this.current = { config: config(), settings: this.settingsOf(config()) };
+    const shims = new Shims(records, log);
     this.services = {
       records,
-      shims: new Shims(records, log),
+      shims,
+      plugins: new Plugins(records, shims),
+      sitePlugins,
+      cache: new InputCache(),
       transfers: new Transfers(dial, log),
       folders: new ScratchFolders(log),
       sampler: new UsageSampler(log),
@@ -85,6 +94,7 @@ class ProcessRunner implements ClosableRunner {
         this.cgroups = openCgroups(this.config(), this.services.records.path, this.services.log);
       this.cgroups?.removeStrays([...this.runs.values()].flatMap(({ header }) => header.cgroup ?? []));
       const { execute } = this.settings();
+      InputCache.wipe(execute);
       for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.services.folders.remove(stray);
     });
     return Array.from(this.runs, ([run, { header }]) => ({ run, note: header.note }));
@@ -143,6 +153,7 @@ class ProcessRunner implements ClosableRunner {
     this.runs.clear();
     this.services.shims.close();
     this.services.folders.close();
+    this.services.cache.clear();
     this.services.sampler.close();
   }
 
@@ -179,6 +190,7 @@ class ProcessRunner implements ClosableRunner {
       names: namesOf(job),
       memory,
       blamelessKiB: blamelessKiBOf(job, slot),
+      checkpoints: checkpointRuleOf(job),
       fullDiskSeconds: settings.fullDiskSeconds,
       cgroup: this.cgroups?.take(cgroupLimitsOf(memory, slot, settings.limits)),
     };
@@ -194,6 +206,7 @@ class ProcessRunner implements ClosableRunner {
   }
 
   private takeOver(id: RunId): void {
+    if (this.services.plugins.clearAway(id)) return;
     const record = parseRunRecord(this.services.records.read(id));
     // Nothing is launched before its header is whole.
     if (!record) return this.services.records.remove(id);

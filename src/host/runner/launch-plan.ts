@@ -31,6 +31,8 @@ export function needsSandbox(job: ClassAd, settings: Settings): boolean {
   if (settings.isLocal) return false;
   const wish = job.string("ShouldTransferFiles")?.toUpperCase();
   if (wish !== "IF_NEEDED") return wish === "YES";
+  // URLs are on no shared file system.
+  if (job.has("WantTransferPluginMethods") || job.has("TransferPlugins")) return true;
   return job.string("FileSystemDomain")?.toLowerCase() !== settings.fileSystemDomain;
 }
 
@@ -72,6 +74,7 @@ export function planLaunch(placement: Placement, header: RunHeader, inputs: Inpu
     niceness: nicenessOf(placement),
     umask: JOB_UMASK,
     coreBytes: coreBytesOf(job),
+    keepsOutput: inputs ? inputs.restored !== undefined : job.has("JobLastCheckpointTime"),
     stackBytes: job.number("StackSize") ?? 0,
     folder,
     input: inputs?.stdin ?? names.input,
@@ -94,7 +97,7 @@ function nicenessOf({ job, slot, settings }: Placement): number {
 /** A negative size asks for no limit. */
 function coreBytesOf(job: ClassAd): number {
   const bytes = job.number("CoreSize") ?? 0;
-  return bytes < 0 ? Number.POSITIVE_INFINITY : bytes;
+  return bytes < 0 ? Number.MAX_SAFE_INTEGER : bytes;
 }
 
 function refuseNuls(...lists: (readonly string[])[]): void {

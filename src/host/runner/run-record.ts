@@ -1,10 +1,13 @@
-import type { Hold, Outcome, StopOrder } from "../../core/queue/outcome.ts";
+import type { CheckpointRule } from "../../core/queue/checkpoints.ts";
+import type { Hold, Outcome, StopOrder, Usage } from "../../core/queue/outcome.ts";
 import type { Cgroup } from "../cgroups/cgroup.ts";
 import type { Inputs } from "../files/sandbox-files.ts";
 import { factsOf } from "../shim/facts.ts";
+import type { Launch } from "../shim/launch.ts";
 import type { MemoryTerms } from "./confinement.ts";
 import type { Peak } from "./memory-meter.ts";
 import type { Scratch } from "./scratch.ts";
+import type { UrlSetup } from "./url-mover.ts";
 
 /** The first line of a record: all that a later agent needs to finish the run without the job's ad. */
 export interface RunHeader {
@@ -20,6 +23,7 @@ export interface RunHeader {
   /** A job that fails on a full scratch disk runs again if it used no more than this. */
   readonly blamelessKiB?: number;
   readonly fullDiskSeconds?: number;
+  readonly checkpoints?: CheckpointRule;
   /** The job's own names for what it needs, to word a failure to start. */
   readonly names: JobNames;
 }
@@ -45,10 +49,22 @@ export interface RunEnd {
   readonly outcome: Outcome;
 }
 
+/** What a run had come to when its job last started again from a checkpoint. */
+export interface Restart {
+  readonly count: number;
+  readonly atMs: number;
+  readonly firstStartedAtMs?: number;
+  readonly usage: Omit<Usage, "peakResidentKiB">;
+}
+
 /** The lines that the agent writes, each a word and JSON. A `stop` has the shim's two numbers in between. */
 export interface Entries {
   readonly run: RunHeader;
   readonly inputs: Inputs;
+  readonly urls: UrlSetup;
+  /** Only for a job that is started again after each checkpoint. */
+  readonly relaunch: Launch;
+  readonly restart: Restart;
   readonly peak: Peak;
   readonly stop: Stop;
   readonly end: RunEnd;
@@ -75,8 +91,17 @@ export function parseRunRecord(lines: readonly string[]): RunRecord | undefined 
     }
   };
   const run = entry("run");
-  const startedAtMs = factsOf(lines).start?.atMs;
-  return (
-    run && { run, inputs: entry("inputs"), peak: entry("peak"), stop: entry("stop"), end: entry("end"), startedAtMs }
-  );
+  if (!run) return undefined;
+  const restart = entry("restart");
+  return {
+    run,
+    inputs: entry("inputs"),
+    urls: entry("urls"),
+    relaunch: entry("relaunch"),
+    restart,
+    peak: entry("peak"),
+    stop: entry("stop"),
+    end: entry("end"),
+    startedAtMs: restart?.firstStartedAtMs ?? factsOf(lines).start?.atMs,
+  };
 }

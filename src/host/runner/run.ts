@@ -1,10 +1,13 @@
+import { constants } from "node:os";
+import { invariant } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { type Ending, NO_USAGE, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import { type CheckpointNews, isCheckpointExit } from "../../core/queue/checkpoints.ts";
+import { type Ending, type Hold, NO_USAGE, type RunId, type Usage } from "../../core/queue/outcome.ts";
 import { hasReachedLimit, killMembers } from "../cgroups/cgroup.ts";
 import type { Inputs, OutputScope } from "../files/sandbox-files.ts";
 import type { JobExit } from "../shim/facts.ts";
+import type { Launch } from "../shim/launch.ts";
 import type { ProcessTree } from "../shim/processes.ts";
-import type { RecordFolder } from "../shim/record-folder.ts";
 import type { ShimEnd, Shims } from "../shim/shims.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { errnoOf, refusalFor, ScratchWatch } from "./full-disks.ts";
@@ -13,23 +16,29 @@ import { printJob, printSlot } from "./job-ads.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
 import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
 import { MemoryMeter, type Peak } from "./memory-meter.ts";
-import { type Entries, entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
+import { renewRecord, untilShimHasLeft } from "./restarts.ts";
+import {
+  type Entries,
+  entryLine,
+  type Restart,
+  type RunEnd,
+  type RunHeader,
+  type RunRecord,
+  type Stop,
+} from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
-import { SandboxLink } from "./sandbox-link.ts";
+import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
 import { filesOf } from "./scratch.ts";
 import type { ScratchFolders } from "./scratch-folders.ts";
 import { endingOfFailure } from "./start-failure.ts";
-import type { Transfers } from "./transfers.ts";
 import type { Sampled, UsageSampler } from "./usage-sampler.ts";
 
 /** How long a stopped run's output may take to return: as long as the grace, within these bounds. */
 const HURRIED_SECONDS = { least: 10, most: 3600 };
 
 /** What a machine's runs share. */
-export interface RunServices {
-  readonly records: RecordFolder;
+export interface RunServices extends LinkServices {
   readonly shims: Shims;
-  readonly transfers: Transfers;
   readonly folders: ScratchFolders;
   readonly sampler: UsageSampler;
   readonly log: Log;
@@ -53,6 +62,9 @@ export class Run implements Sampled {
   inputs: Inputs | undefined;
   private link: SandboxLink | undefined;
   private following: Promise<void> | undefined;
+  private startedAtMs: number | undefined;
+  private relaunch: Launch | undefined;
+  private restart: Restart | undefined;
 
   constructor(
     private readonly id: RunId,
@@ -76,7 +88,8 @@ export class Run implements Sampled {
     void this.follow(this.launch(placement));
   }
 
-  takeOver({ inputs, peak, stop, end, startedAtMs }: RunRecord): void {
+  takeOver({ inputs, urls, relaunch, restart, peak, stop, end, startedAtMs }: RunRecord): void {
+    Object.assign(this, { relaunch, restart, startedAtMs });
     if (end) {
       this.phase = "ended";
       queueMicrotask(() => {
@@ -88,7 +101,12 @@ export class Run implements Sampled {
     if (peak) this.memory.peak = this.recordedPeak = peak;
     if (inputs) {
       this.link = this.newLink();
+      this.link.urls = urls;
       this.takeInputs(inputs);
+    }
+    if (restart) {
+      this.usage = restart.usage;
+      queueMicrotask(() => this.reportCheckpoints({ atMs: restart.atMs }));
     }
     this.phase = "running";
     void this.follow(this.services.shims.attach(this.id, this.header.mark, (atMs) => this.started(atMs)));
@@ -108,7 +126,8 @@ export class Run implements Sampled {
   }
 
   tell(order: "suspend" | "resume"): void {
-    if (order === this.lastTold || (this.phase !== "preparing" && this.phase !== "running")) return;
+    const mayRestart = this.phase === "returning" && this.relaunch !== undefined;
+    if (order === this.lastTold || (this.phase !== "preparing" && this.phase !== "running" && !mayRestart)) return;
     this.lastTold = order;
     this.services.shims.tell(this.id, order);
   }
@@ -129,8 +148,9 @@ export class Run implements Sampled {
     // A job that has filled the disk may clear up before it ends.
     if (this.scratchWatch.look()) void this.takeStock();
     // A process that is reaped during the survey can be missed, and no figure may go down for that.
-    const userSeconds = Math.max(this.usage.userSeconds, tree.userSeconds);
-    const systemSeconds = Math.max(this.usage.systemSeconds, tree.systemSeconds);
+    const earlier = this.restart?.usage ?? NO_USAGE;
+    const userSeconds = Math.max(this.usage.userSeconds, earlier.userSeconds + tree.userSeconds);
+    const systemSeconds = Math.max(this.usage.systemSeconds, earlier.systemSeconds + tree.systemSeconds);
     this.usage = { ...this.usage, userSeconds, systemSeconds };
     await this.memory.measure(tree.pids);
     if (this.phase !== "running") return;
@@ -165,9 +185,10 @@ export class Run implements Sampled {
   }
 
   private async follow(shimEnd: Promise<ShimEnd>): Promise<void> {
-    let ending: Ending;
+    let ending: Ending | undefined;
     try {
       ending = await this.conclude(await shimEnd);
+      while (!ending) ending = await this.conclude(await this.launchAgain());
     } catch (error) {
       ending = this.endingOfError(error);
     }
@@ -182,14 +203,29 @@ export class Run implements Sampled {
     if (needsSandbox(job, settings)) await this.fetchInputs(placement);
     this.requireWanted();
     const launch = planLaunch(placement, this.header, this.inputs);
+    if (this.header.checkpoints?.exit) {
+      this.relaunch = { ...launch, keepsOutput: true };
+      this.services.records.append(this.id, entryLine("relaunch", this.relaunch));
+    }
+    return this.launchShim(launch);
+  }
+
+  private launchAgain(): Promise<ShimEnd> {
+    this.requireWanted();
+    invariant(this.relaunch, "a job that restarts has its launch on record");
+    this.endedAtMs = undefined;
+    return this.launchShim(this.relaunch);
+  }
+
+  private launchShim(launch: Launch): Promise<ShimEnd> {
     this.phase = "running";
     return this.services.shims.launch(this.id, launch, (atMs) => this.started(atMs));
   }
 
-  private async fetchInputs({ job }: Placement): Promise<void> {
+  private async fetchInputs(placement: Placement): Promise<void> {
     this.requireWanted();
     this.link = this.newLink();
-    const fetched = await this.link.fetchInputs(job);
+    const fetched = await this.link.fetchInputs(placement);
     this.requireWanted();
     if (fetched?.kind !== "fetched") throw new EarlyEnd(fetched ?? this.stoppedEnding());
     this.services.records.append(this.id, entryLine("inputs", fetched.inputs));
@@ -197,7 +233,7 @@ export class Run implements Sampled {
   }
 
   private newLink(): SandboxLink {
-    return new SandboxLink(this.id, this.header, this.services.transfers, () => this.reportUsage());
+    return new SandboxLink(this.id, this.header, this.services, () => this.reportUsage());
   }
 
   private requireWanted(): void {
@@ -210,9 +246,10 @@ export class Run implements Sampled {
   }
 
   private started(atMs: number): void {
+    this.startedAtMs ??= atMs;
     this.services.sampler.add(this);
     if (this.link && this.inputs?.streamed) this.following = this.followStreams(this.link, this.inputs);
-    this.services.report(this.id, { kind: "started", atMs });
+    this.services.report(this.id, { kind: "started", atMs: this.startedAtMs });
   }
 
   private async followStreams(link: SandboxLink, inputs: Inputs): Promise<void> {
@@ -225,7 +262,8 @@ export class Run implements Sampled {
     }
   }
 
-  private async conclude(end: ShimEnd): Promise<Ending> {
+  /** Gives no ending if the job is to start again. */
+  private async conclude(end: ShimEnd): Promise<Ending | undefined> {
     this.phase = "returning";
     this.services.sampler.delete(this);
     this.link?.endStreams();
@@ -241,12 +279,17 @@ export class Run implements Sampled {
       case "unserved":
         return { kind: "refused", reason: "The fork server, kuntur-shim, does not run: see the agent's log" };
       case "unlaunched":
-        return { kind: "lost", reason: "The agent went before the job was launched" };
+        return this.restart ? undefined : { kind: "lost", reason: "The agent went before the job was launched" };
     }
   }
 
-  private async concludeExit(end: JobExit): Promise<Ending> {
-    const { exit, userSeconds, systemSeconds } = end;
+  private async concludeExit(end: JobExit): Promise<Ending | undefined> {
+    const { exit } = end;
+    const earlier = this.restart?.usage ?? NO_USAGE;
+    const [userSeconds, systemSeconds] = [
+      earlier.userSeconds + end.userSeconds,
+      earlier.systemSeconds + end.systemSeconds,
+    ];
     this.memory.noteExit(end.peakResidentKiB);
     const lackedRoom = end.cause === "self" && this.scratchWatch.mayExplain(exit);
     const diskKiB = this.inputs || lackedRoom ? await this.measureDisk() : this.usage.diskKiB;
@@ -256,6 +299,7 @@ export class Run implements Sampled {
     if (lackedRoom && this.scratchWatch.excuses(diskKiB)) {
       return { kind: "stopped", reason: "The job failed after the machine's scratch disk had filled up" };
     }
+    if (end.cause === "self" && isCheckpointExit(this.header.checkpoints, exit)) return this.restartFromCheckpoint();
     if (end.cause === "self") {
       return (await this.stageOutputs({ kind: "everything", exit })) ?? { kind: "exited", exit };
     }
@@ -267,9 +311,66 @@ export class Run implements Sampled {
     if (!this.stopOrder && end.cause === "signal") {
       return { kind: "lost", reason: "The job's shim got SIGTERM, so the job was killed" };
     }
-    // The streams are a courtesy: the run was stopped, whether or not they arrive.
+    await this.keepFilesOfStopped(end);
+    return this.endAsStopped();
+  }
+
+  /** The streams are a courtesy: the run was stopped, whether or not they arrive. */
+  private async endAsStopped(): Promise<Ending> {
     if (this.stopOrder?.returnStreams) await this.stageOutputs({ kind: "streams" }).catch(() => {});
     return this.stoppedEnding();
+  }
+
+  private async restartFromCheckpoint(): Promise<Ending | undefined> {
+    const hold = await this.saveCheckpoint();
+    if (hold && !this.stopOrder) {
+      await this.stageOutputs({ kind: "streams" }).catch(() => {});
+      return { kind: "failed", hold };
+    }
+    await untilShimHasLeft(this.services.records, this.id);
+    if (this.stopOrder || !this.restart || this.phase === "abandoned") return this.endAsStopped();
+    renewRecord(
+      this.services.records,
+      this.id,
+      { restart: this.restart, peak: this.memory.peak },
+      this.lastTold === "suspend",
+    );
+    return undefined;
+  }
+
+  /** A job that had to be killed may have left its files half written, so its last checkpoint stays. */
+  private async keepFilesOfStopped({ exit }: JobExit): Promise<void> {
+    const { checkpoints } = this.header;
+    const isWanted = checkpoints?.onEviction || isCheckpointExit(checkpoints, exit);
+    if (!isWanted || this.startedAtMs === undefined) return;
+    if (exit.kind === "signal" && exit.signal === constants.signals.SIGKILL) {
+      return this.reportCheckpoints({ problem: "it was killed before it could end by itself" });
+    }
+    await this.saveCheckpoint().catch((error: unknown) => this.reportCheckpoints({ problem: oneLine(error) }));
+  }
+
+  /** Without a sandbox, the job's files are safe where they are. */
+  private async saveCheckpoint(): Promise<Hold | undefined> {
+    if (this.stopOrder?.cause === "remove") return undefined;
+    if (this.link && this.inputs) {
+      this.reportCheckpoints({ isSaving: true });
+      if (this.stopOrder) this.hurry(this.stopOrder);
+      const saved = await this.link.saveCheckpoint(this.inputs);
+      if (!saved || saved.hold) {
+        this.reportCheckpoints({ problem: saved?.hold?.reason ?? "they did not reach the access point in time" });
+        return saved?.hold;
+      }
+      this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + saved.bytes };
+    }
+    const count = (this.restart?.count ?? 0) + 1;
+    this.restart = { count, atMs: Date.now(), firstStartedAtMs: this.startedAtMs, usage: this.usage };
+    this.reportCheckpoints({});
+    return undefined;
+  }
+
+  private reportCheckpoints(news: Partial<CheckpointNews>): void {
+    const count = this.restart?.count ?? 0;
+    this.services.report(this.id, { kind: "checkpoint", atMs: Date.now(), count, isSaving: false, ...news });
   }
 
   /** Gives an ending only if the output did not all return. */
@@ -279,7 +380,7 @@ export class Run implements Sampled {
     const staged = await this.link.stageOutputs(this.inputs, scope);
     if (!staged) return this.stoppedEnding();
     this.isStaged = true;
-    this.usage = { ...this.usage, bytesSent: staged.bytes };
+    this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + staged.bytes };
     return staged.hold && { kind: "failed", hold: staged.hold };
   }
 

@@ -1,3 +1,4 @@
+import type { CheckpointNews } from "../../core/queue/checkpoints.ts";
 import type { Outcome, RunId, StopOrder, Usage } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
@@ -19,6 +20,7 @@ export type RunReport =
   | { readonly kind: "started"; readonly atMs: number }
   /** `delay` says why the run's output cannot return just now. */
   | { readonly kind: "usage"; readonly usage: Usage; readonly delay?: string }
+  | ({ readonly kind: "checkpoint" } & CheckpointNews)
   /** Comes once for each run, when all its processes are dead and its output is staged. */
   | { readonly kind: "ended"; readonly atMs: number; readonly outcome: Outcome };
 

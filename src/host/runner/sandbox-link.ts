@@ -2,13 +2,20 @@ import { constants } from "node:os";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Hold, HoldCode, type RunId } from "../../core/queue/outcome.ts";
-import type { ClassAd } from "../../languages/classad/index.ts";
-import type { Fetched, Inputs, OutputScope, SandboxFiles, Staged } from "../files/sandbox-files.ts";
+import type { TransferPurpose } from "../../protocol/greeting.ts";
+import { converse } from "../files/conversation.ts";
+import { fetchOffered } from "../files/fetch-offered.ts";
+import type { Arrival, Inputs, OutputScope, Pending, SandboxFiles, Settled, Staged } from "../files/sandbox-files.ts";
+import type { RecordFolder } from "../shim/record-folder.ts";
 import { EarlyEnd } from "./early-end.ts";
 import { lacksRoomAtAccessPoint, refusalFor } from "./full-disks.ts";
-import type { RunHeader } from "./run-record.ts";
+import type { InputCache } from "./input-cache.ts";
+import type { Placement } from "./launch-plan.ts";
+import type { Plugins } from "./plugins.ts";
+import { entryLine, type RunHeader } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 import type { Transfers } from "./transfers.ts";
+import { UrlMover, type UrlSetup, urlSetupOf } from "./url-mover.ts";
 
 /** Aborting with a reason of our own saves building an exception and its stack for every job. */
 const CALLED_OFF = new Error("the transfer was called off");
@@ -17,10 +24,20 @@ const WRITE_FAULTS = [constants.errno.ENOSPC, constants.errno.EDQUOT, constants.
 /** Each try sends all the output again, so the pauses grow long. */
 const ROOM_PAUSE_MS = { first: 500, longest: 30_000 };
 
-/** One sandbox's traffic with its access point. Each method gives undefined if it was called off. */
+export interface LinkServices {
+  readonly records: RecordFolder;
+  readonly transfers: Transfers;
+  readonly cache: InputCache;
+  readonly plugins: Plugins;
+  sitePlugins(): ReadonlyMap<string, string>;
+}
+
+/** One sandbox's traffic with its access point, and with URLs. Each method gives undefined if it was called off. */
 export class SandboxLink {
   /** Why the output is waiting, while it is. */
   delay: string | undefined;
+  /** Absent if the job has no URLs. */
+  urls: UrlSetup | undefined;
   private readonly scratch: string;
   private readonly files: SandboxFiles;
   private readonly lastTry = new AbortController();
@@ -31,23 +48,28 @@ export class SandboxLink {
   constructor(
     private readonly run: RunId,
     private readonly header: RunHeader,
-    private readonly transfers: Transfers,
+    private readonly services: LinkServices,
     private readonly onDelay: () => void,
   ) {
     this.scratch = header.scratch.path;
     this.files = filesOf(header.scratch);
   }
 
-  async fetchInputs(job: ClassAd): Promise<Fetched | undefined> {
-    const record = job.toRecord();
+  async fetchInputs(placement: Placement): Promise<Settled | undefined> {
+    const record = placement.job.toRecord();
+    const { cacheBytes } = placement.settings;
     const fetched = await this.awaitingRoom(
-      () => this.perform((channel) => this.files.fetchInputs(this.scratch, record, channel)),
+      () => this.perform("inputs", (channel) => this.files.fetchInputs(this.scratch, record, channel, cacheBytes)),
       (result) => (result.kind === "failed" ? result.hold : undefined),
     );
-    if (fetched?.kind !== "failed") return fetched;
-    const { code, subcode, reason } = fetched.hold;
-    if (code !== HoldCode.transferInputError || !WRITE_FAULTS.includes(subcode)) return fetched;
-    throw new EarlyEnd(refusalFor(reason, subcode));
+    if (fetched?.kind !== "fetched") return fetched && failure(fetched.hold);
+    const { inputs, pending } = fetched;
+    if (inputs.uploads || pending.downloads.length > 0) {
+      this.urls = urlSetupOf(placement, this.scratch, this.services.sitePlugins(), pending.plugins);
+      this.services.records.append(this.run, entryLine("urls", this.urls));
+    }
+    const cached = pending.offers.length > 0 ? await this.takeOffers(placement, inputs, pending) : fetched;
+    return cached?.kind === "fetched" && pending.downloads.length > 0 ? this.download(cached.inputs, pending) : cached;
   }
 
   /** Goes on until `endStreams`, or until the streams cannot be written, and then gives the hold. */
@@ -58,7 +80,7 @@ export class SandboxLink {
     const attempt = (channel: Duplex): Promise<Hold | undefined> =>
       this.files.followStreams(this.scratch, inputs, channel, signal);
     const follow = (): Promise<Hold | undefined> =>
-      this.transfers.perform({ run, header, lastTry: signal, breakOff: signal, attempt });
+      this.services.transfers.perform({ run, header, purpose: "streams", lastTry: signal, breakOff: signal, attempt });
     return this.awaitingRoom(follow, (hold) => hold, signal);
   }
 
@@ -66,10 +88,18 @@ export class SandboxLink {
     this.following?.abort(CALLED_OFF);
   }
 
-  stageOutputs(inputs: Inputs, scope: OutputScope): Promise<Staged | undefined> {
+  async stageOutputs(inputs: Inputs, scope: OutputScope): Promise<Staged | undefined> {
+    const uploaded = inputs.uploads ? await this.upload(inputs, scope) : undefined;
     const stage = (): Promise<Staged | undefined> =>
-      this.perform((channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
-    return scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage();
+      this.perform("outputs", (channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
+    const staged = await (scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage());
+    return staged && uploaded ? { bytes: staged.bytes + uploaded.bytes, hold: staged.hold ?? uploaded.hold } : staged;
+  }
+
+  saveCheckpoint(inputs: Inputs): Promise<Staged | undefined> {
+    const save = (): Promise<Staged | undefined> =>
+      this.perform("outputs", (channel) => this.files.saveCheckpoint(this.scratch, inputs, channel));
+    return this.awaitingRoom(save, ({ hold }) => hold);
   }
 
   /** Allows one more try, which must end within the time given. */
@@ -85,6 +115,39 @@ export class SandboxLink {
     for (const deadline of this.deadlines) clearTimeout(deadline);
   }
 
+  private async takeOffers(
+    { job, settings }: Placement,
+    inputs: Inputs,
+    pending: Pending,
+  ): Promise<Settled | undefined> {
+    const arrivals = await this.services.cache.deliver({
+      user: `${job.string("Owner")}@${this.header.accessPoint}`,
+      scratch: this.header.scratch,
+      offers: pending.offers,
+      mostBytes: settings.cacheBytes,
+      signal: this.breakOff.signal,
+      fetch: (paths) => this.perform("inputs", (channel) => converse(channel, (peer) => fetchOffered(peer, paths))),
+    });
+    if (Array.isArray(arrivals)) return this.files.settleInputs(this.scratch, inputs, arrivals);
+    return arrivals && failure(arrivals);
+  }
+
+  private async download(inputs: Inputs, { downloads }: Pending): Promise<Settled> {
+    const moves = downloads.map(({ url, name }) => ({ url, path: `${this.scratch}/${name}` }));
+    const hold = await this.mover()?.move("download", moves, this.breakOff.signal);
+    const arrivals = downloads.map(({ name, mode }): Arrival => ({ name, mode }));
+    return hold ? { kind: "failed", hold } : this.files.settleInputs(this.scratch, inputs, arrivals);
+  }
+
+  private async upload(inputs: Inputs, scope: OutputScope): Promise<Staged> {
+    const { moves, bytes, hold } = await this.files.listUploads(this.scratch, inputs, scope);
+    return { bytes, hold: (await this.mover()?.move("upload", moves, this.breakOff.signal)) ?? hold };
+  }
+
+  private mover(): UrlMover | undefined {
+    return this.urls && new UrlMover(this.run, this.header, this.urls, this.services.plugins);
+  }
+
   /** A hold would throw the run's work away, so a full disk at the access point is first waited out. */
   private async awaitingRoom<Result>(
     transfer: () => Promise<Result | undefined>,
@@ -96,7 +159,7 @@ export class SandboxLink {
       const result = await transfer();
       const hold = result && holdOf(result);
       if (!hold || !lacksRoomAtAccessPoint(hold) || waitedMs >= patienceMs) return result;
-      this.delay = hold.reason;
+      this.delay = `Its output waits for room. ${hold.reason}`;
       this.onDelay();
       await sleep(Math.min(pauseMs, patienceMs - waitedMs), undefined, { signal }).catch(() => {});
       this.delay = undefined;
@@ -105,8 +168,24 @@ export class SandboxLink {
     }
   }
 
-  private perform<Result>(attempt: (channel: Duplex) => Promise<Result>): Promise<Result | undefined> {
+  private perform<Result>(
+    purpose: TransferPurpose,
+    attempt: (channel: Duplex) => Promise<Result>,
+  ): Promise<Result | undefined> {
     const { run, header, lastTry, breakOff } = this;
-    return this.transfers.perform({ run, header, lastTry: lastTry.signal, breakOff: breakOff.signal, attempt });
+    return this.services.transfers.perform({
+      run,
+      header,
+      purpose,
+      lastTry: lastTry.signal,
+      breakOff: breakOff.signal,
+      attempt,
+    });
   }
+}
+
+function failure(hold: Hold): Settled {
+  const { code, subcode, reason } = hold;
+  if (code !== HoldCode.transferInputError || !WRITE_FAULTS.includes(subcode)) return { kind: "failed", hold };
+  throw new EarlyEnd(refusalFor(reason, subcode));
 }

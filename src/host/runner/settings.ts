@@ -1,3 +1,4 @@
+import { allowsOwnPlugins } from "../../core/slots/transfer-methods.ts";
 import type { Expr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
@@ -20,11 +21,21 @@ export interface Settings {
   slotUserOf(slotName: string): SlotUser;
   /** How long output waits for room at the access point. */
   readonly fullDiskSeconds: number;
+  readonly cacheBytes: number;
+  readonly urls: UrlSettings;
   readonly environment: ReadonlyMap<string, string>;
   readonly threadVariables: readonly string[];
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
   readonly limits: LimitSettings;
+}
+
+interface UrlSettings {
+  readonly areEnabled: boolean;
+  readonly allowsOwnPlugins: boolean;
+  readonly pluginSeconds: number;
+  readonly silenceSeconds: number;
+  readonly retries: number;
 }
 
 interface SlotUser {
@@ -44,6 +55,14 @@ export function settingsOf(config: Config): Settings {
     mayRunAsOwner: config.expr("STARTER_ALLOW_RUNAS_OWNER"),
     slotUserOf: (slotName: string) => slotUserOf(config, slotName),
     fullDiskSeconds: config.number("KUNTUR_FULL_DISK_PATIENCE"),
+    cacheBytes: 2 ** 20 * config.number("KUNTUR_INPUT_CACHE_MB"),
+    urls: {
+      areEnabled: config.boolean("ENABLE_URL_TRANSFERS"),
+      allowsOwnPlugins: allowsOwnPlugins(config),
+      pluginSeconds: config.number("MAX_FILE_TRANSFER_PLUGIN_LIFETIME"),
+      silenceSeconds: Math.max(0, config.number("KUNTUR_URL_TIMEOUT")),
+      retries: config.integer("KUNTUR_URL_RETRIES"),
+    },
     environment: parseEnvironment(config.string("STARTER_JOB_ENVIRONMENT")),
     threadVariables: config.list("STARTER_NUM_THREADS_ENV_VARS"),
     setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),

@@ -3,17 +3,19 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
+import type { TransferPurpose } from "../../protocol/greeting.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import type { RunHeader } from "./run-record.ts";
 
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 5000;
 
-export type Dial = (accessPoint: string, run: RunId) => Promise<Duplex>;
+export type Dial = (accessPoint: string, run: RunId, purpose: TransferPurpose) => Promise<Duplex>;
 
 export interface Transfer<Result> {
   readonly run: RunId;
   readonly header: RunHeader;
+  readonly purpose: TransferPurpose;
   /** After this there is no further try. */
   readonly lastTry: AbortSignal;
   /** This breaks off the try that is under way. */
@@ -68,8 +70,8 @@ export class Transfers {
   }
 
   /** A frozen access point may never answer, and a stop must not wait for it. */
-  private async connect({ run, header, breakOff }: Transfer<unknown>): Promise<Duplex> {
-    const dialling = this.dial(header.accessPoint, run);
+  private async connect({ run, header, purpose, breakOff }: Transfer<unknown>): Promise<Duplex> {
+    const dialling = this.dial(header.accessPoint, run, purpose);
     return new Promise((resolve, reject) => {
       const giveUp = (): void => reject(breakOff.reason);
       breakOff.addEventListener("abort", giveUp);

@@ -10,6 +10,8 @@ export interface Launch {
   readonly coreBytes: number;
   /** 0 to keep the agent's limit. */
   readonly stackBytes: number;
+  /** The standard streams carry on in what their files have, as after a checkpoint. */
+  readonly keepsOutput?: boolean;
   /** The working folder, to which the next four may be relative. */
   readonly folder: string;
   readonly input: string;
@@ -51,6 +53,7 @@ export function encodeLaunch(name: string, launch: Launch): string {
     launch.umask,
     wholeNumber(launch.coreBytes),
     wholeNumber(launch.stackBytes),
+    launch.keepsOutput ? 1 : 0,
     launch.folder,
     launch.input,
     launch.output,

@@ -5,6 +5,7 @@ import {
   openSync,
   readdirSync,
   readFileSync,
+  renameSync,
   unlinkSync,
   utimesSync,
   writeFileSync,
@@ -14,6 +15,7 @@ import { systemCodeOf } from "../../base/errors.ts";
 import { tryLock } from "../system.ts";
 
 const LEASE_FILE = ".lease";
+const DRAFT_FILE = ".draft";
 const RECORD_NAME = /^\w[\w.-]{0,63}$/;
 
 /**
@@ -40,6 +42,12 @@ export class RecordFolder {
       if (systemCodeOf(error) !== "EEXIST") this.remove(name);
       throw error;
     }
+  }
+
+  /** For a record whose shim has ended. */
+  replace(name: string, lines: readonly string[]): void {
+    writeFileSync(this.pathOf(DRAFT_FILE), `${lines.join("\n")}\n`);
+    renameSync(this.pathOf(DRAFT_FILE), this.pathOf(name));
   }
 
   append(name: string, line: string): void {

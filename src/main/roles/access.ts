@@ -2,12 +2,13 @@ import { AccessPoint } from "../../access/access-point.ts";
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { systemClock } from "../../host/clock.ts";
+import { checkpointSpool } from "../../host/files/checkpoint-spool.ts";
 import { forAccount } from "../../host/files/for-account.ts";
 import type { UserFiles } from "../../host/files/user-files.ts";
 import { listenLocally } from "../../host/local-socket.ts";
 import { dialAsRole } from "../../host/network/reach.ts";
 import { isOwnAccount, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../host/pool-account.ts";
-import { accountByName } from "../../host/system.ts";
+import { type Account, accountByName } from "../../host/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { Dial } from "../../protocol/link.ts";
@@ -31,7 +32,8 @@ export const start: StartRole = async (config, log) => {
     listen: accessDoor(config, log, accept),
     rootMaySubmit,
     isOwnAccount,
-    filesOf: (owner) => getOrAdd(filesByOwner, owner, () => filesOf(owner, rootMaySubmit)),
+    filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
+    spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
   });
   const address = accessPointAddress(pool, accessPointNameOf(config));
   await listenLocally(address, isTrusted, accept);
@@ -49,11 +51,11 @@ export const start: StartRole = async (config, log) => {
 };
 
 /** As in HTCondor, a pool that is not root does everything as its own account, whoever submitted. */
-function filesOf(owner: string, rootMaySubmit: boolean): UserFiles {
+function accountOf(owner: string, rootMaySubmit: boolean): Account {
   const account = ownUid() === 0 ? accountByName(owner) : ownAccount();
   if (!account) throw new UserError({ code: "no-such-account", problem: `this machine has no account ${owner}` });
   // A token can name an account that is root by another name.
   if (account.uid === 0 && !rootMaySubmit)
     throw new UserError({ code: "root-may-not-submit", problem: `${owner} is root, whose files no job may use` });
-  return forAccount(account).user;
+  return account;
 }

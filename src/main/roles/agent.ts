@@ -15,6 +15,7 @@ import { probeAccountOf } from "../../host/probe-account.ts";
 import { freeDiskKiB, takeReadings } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
 import { settingsOf } from "../../host/runner/settings.ts";
+import { findSitePlugins } from "../../host/urls/site-plugins.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { StartRole } from "./running-role.ts";
@@ -30,6 +31,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   const diskKiB = freeDiskKiB(ensureFolder(config, "EXECUTE"));
   // Only at the start, so that a driver that hangs later costs a reconfig neither time nor devices.
   const discovered = await discoverResources(config, log);
+  let plugins = await findSitePlugins(config, log);
   const exits = config.boolean("KUNTUR_SIGTERM_REACHES_JOBS") ? new ExitScreen(systemClock) : undefined;
   process.on("SIGTERM", () => exits?.noteSignal());
   const agent = new Agent({
@@ -41,7 +43,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     routes,
     freeDiskKiB: diskKiB,
     discover: () => discovered,
-    runner: createRunner({ config: () => current, log, dial: dialTransfer }),
+    runner: createRunner({ config: () => current, log, dial: dialTransfer, sitePlugins: () => plugins.byMethod }),
     exits,
     leave,
     takeReadings,
@@ -56,6 +58,14 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     publish: (source, attributesFor) => agent.publish(source, attributesFor),
   });
   cron.configure(config);
+  const advertisePlugins = (): void => agent.publish("transfer plug-ins", () => plugins.attributes);
+  if (plugins.byMethod.size > 0) advertisePlugins();
+  const findPluginsAnew = async (next: typeof config): Promise<void> => {
+    const found = await findSitePlugins(next, log);
+    if (next !== current || found.byMethod.size + plugins.byMethod.size === 0) return;
+    plugins = found;
+    advertisePlugins();
+  };
   return {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
@@ -65,6 +75,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       Object.assign(env, nextEnv);
       current = next;
       cron.configure(next);
+      void findPluginsAnew(next);
     },
     shutDown(pace) {
       cron.stop();

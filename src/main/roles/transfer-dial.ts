@@ -19,11 +19,11 @@ export function transferDial(pool: string, routes: Routes, isTrusted: (uid: numb
       return dialTls({ ...network, subject: accessPointSubject(accessPoint) });
     }
   };
-  return async (accessPoint, run) => {
+  return async (accessPoint, run, purpose) => {
     try {
       return await routes.take(accessPoint, async (route) => {
         const link = await connect(accessPoint, route);
-        await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, ticket: route.ticket });
+        await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, purpose, ticket: route.ticket });
         return link.detach();
       });
     } catch (error) {

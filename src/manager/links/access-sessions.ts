@@ -16,7 +16,7 @@ import { type Principal, principalOf } from "../../protocol/principal.ts";
 import { follow, replyTo } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
-import { type Attempt, filesOf } from "../queue/runs.ts";
+import { type Attempt, filesOf, spooledAs } from "../queue/runs.ts";
 import { asksForReport } from "../reports.ts";
 import { answerQueue } from "../requests.ts";
 import type { AccessPoint } from "./access-points.ts";
@@ -30,6 +30,10 @@ export class AccessSessions {
     const { authority, tokens, accessPoints } = parts;
     authority.onCreated = () => {
       for (const { name } of accessPoints.all) void this.certify(name);
+    };
+    parts.jobs.onLeft = (job) => {
+      const spooled = job.ad.has("JobCurrentStartDate") && spooledAs(job);
+      if (spooled) accessPoints.send(job.cluster.accessPoint, { kind: "left", jobs: [spooled] });
     };
     tokens.onEnded = (ids) => {
       for (const { name } of accessPoints.all) accessPoints.send(name, { kind: "tokensEnded", tokens: ids });
@@ -108,6 +112,15 @@ export class AccessSessions {
         return;
       case "logged":
         return this.logged(name, message);
+      case "queued": {
+        const attempt = this.attemptAt(name, message.run);
+        if (attempt) attempt.run.delay = message.delay;
+        return;
+      }
+      case "spooled": {
+        const jobs = message.jobs.filter((job) => !this.context.queue.job(job));
+        return void this.parts.accessPoints.send(name, { kind: "left", jobs });
+      }
       case "published": {
         const attempt = this.attemptAt(name, message.run);
         return attempt && this.parts.runs.published(attempt, message.hold);
@@ -130,7 +143,7 @@ export class AccessSessions {
     const token = this.parts.tickets.check(attempt.run.machine, accessPoint, ticket);
     // A ticket outlasts its token by a moment, and a transfer begun then would never be cut off.
     if (token !== undefined) this.parts.tokens.requireValid(token);
-    return { token, ...filesOf(attempt) };
+    return { token, spooled: spooledAs(attempt.job), ...filesOf(attempt) };
   }
 
   private logged(

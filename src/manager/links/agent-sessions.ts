@@ -131,6 +131,8 @@ export class AgentSessions {
         return machines.send(machine, { kind: "pong" });
       case "started":
         return attempt && runs.started(attempt, message.atMs);
+      case "checkpoint":
+        return attempt && runs.heardOfCheckpoint(attempt, message);
       case "usage":
         return attempt && runs.sample(attempt, message.usage, message.delay);
       case "ended":

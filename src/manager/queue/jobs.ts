@@ -30,6 +30,8 @@ export class Jobs {
   /** Those whose own policy may come to act on them. */
   readonly watched = new Set<Job>();
   readonly waitingLocally = new LocalLine();
+  /** Hears of each job that leaves the queue. */
+  onLeft: (job: Job) => void = () => {};
   /** Clusters with jobs still to reveal, and perhaps room for them. */
   private readonly growing = new Set<Cluster>();
 
@@ -209,6 +211,7 @@ export class Jobs {
     this.erase(job);
     this.watched.delete(job);
     queue.removeJob(job);
+    this.onLeft(job);
     if (isSpent(cluster)) this.saveCluster(cluster);
   }
 

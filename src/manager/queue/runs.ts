@@ -2,12 +2,14 @@ import { invariant } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import type { Result } from "../../core/orders/watchdog.ts";
+import { type CheckpointNews, checkpointed, checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../../core/queue/job.ts";
 import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import { amountOf } from "../../core/queue/numbers.ts";
 import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../../core/queue/outcome.ts";
 import { accounted, concluded, executing, matched, pausedOrResumed, sampled } from "../../core/queue/run-steps.ts";
 import { entering, vacateSecondsOf } from "../../core/slots/tenancy.ts";
+import type { SpooledJob } from "../../host/files/user-files.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
 import type { FromAgent } from "../../protocol/agent-messages.ts";
@@ -150,6 +152,16 @@ export class Runs {
     const step = pausedOrResumed(job, activity === "Suspended", sinceMs, processes);
     // A job that is woken only to be evicted has nothing to tell of that.
     this.jobs.apply(job, activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step);
+  }
+
+  heardOfCheckpoint({ job, run }: Attempt, { count, isSaving, problem, ...news }: CheckpointNews): void {
+    if (run.publishing) return;
+    const atMs = this.plausible(run, news.atMs);
+    const isNew = count > (run.checkpoints?.count ?? 0);
+    const step = isNew && checkpointed(job, run, { count, isSaving, atMs });
+    run.checkpoints = { count, isSaving, problem, savedAtMs: isNew ? atMs : run.checkpoints?.savedAtMs };
+    this.jobs.saveRun(run);
+    if (step) this.jobs.apply(job, step);
   }
 
   /** The agent evicts the job when its retirement is over. Without a notice, it may stay after all. */
@@ -307,6 +319,11 @@ export class Runs {
 export function filesOf({ run, job }: Attempt): OwnedRunFiles {
   const record = { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
   return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
+}
+
+/** Undefined unless the job may have checkpoints at its access point. */
+export function spooledAs({ ad, cluster, proc }: Job): SpooledJob | undefined {
+  return checkpointRuleOf(ad) && { owner: cluster.owner, cluster: cluster.id, proc };
 }
 
 const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();

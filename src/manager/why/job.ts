@@ -58,7 +58,7 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
       `It started at ${timeOf(run.matchedAtMs)}.`,
       ...(leaving ? [`It is being evicted: ${leaving}.`] : []),
     ];
-    if (run.delay && !run.publishing) details.push(`Its output waits for room. ${run.delay}`);
+    if (run.delay && !run.publishing) details.push(run.delay);
     const isSilent = !parts.machines.named(run.machine).link;
     if (isSilent)
       details.push(`The machine is out of touch. After ${run.leaseSeconds} s of silence the job will run elsewhere.`);

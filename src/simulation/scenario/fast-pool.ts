@@ -38,6 +38,7 @@ const NO_FILES: UserFiles = {
   serve: async () => {},
   publish: async () => undefined,
   discard: async () => {},
+  removeCheckpoints: async () => {},
   appendLog: async () => ({ kind: "written", cursor: { inode: "", offset: 0 } }),
 };
 

@@ -134,7 +134,7 @@ describe("holds for inputs", () => {
     [{ TransferInput: "a/f,lost" }, 2, /home\/lost/],
     [{ In: "a" }, 21, /home\/a/],
     [{ TransferInput: "a/f,b/f" }, 17, /b\/f.*a\/f would both be named f/],
-    [{ TransferInput: "https://example.org/f" }, 22, /is a URL/],
+    [{ TransferInput: "https://127.0.0.1/" }, 22, /does not end in the name/],
     [{ TransferInput: "$$(Missing)" }, 22, /Cannot expand/],
     [{ TransferOutputRemaps: "nonsense" }, 22, /NAME = NEW NAME/],
   ])("%j is held with errno %i", async (ad, subcode, reason) => {

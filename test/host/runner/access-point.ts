@@ -1,9 +1,10 @@
 import { once } from "node:events";
-import { connect, createServer } from "node:net";
+import { connect, createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import type { Duplex } from "node:stream";
 import { onTestFinished } from "vitest";
 import type { RunId } from "../../../src/core/queue/outcome.ts";
+import { checkpointSpool } from "../../../src/host/files/checkpoint-spool.ts";
 import { forAccount } from "../../../src/host/files/for-account.ts";
 import { type Machine, OWNER } from "./machine.ts";
 
@@ -12,10 +13,15 @@ export class AccessPoint {
   isUp = true;
   refusals = 0;
   private readonly files = forAccount(OWNER).user;
+  private readonly channels: Socket[] = [];
   private dials = 0;
 
   constructor(private readonly machine: Machine) {
     machine.dial = (_, run) => this.accept(run);
+  }
+
+  get bytesSent(): number {
+    return this.channels.reduce((sum, channel) => sum + channel.bytesWritten, 0);
   }
 
   publish(run: RunId) {
@@ -23,7 +29,12 @@ export class AccessPoint {
   }
 
   private filesOf(run: RunId) {
-    return { run, job: this.machine.jobs.get(run)?.toRecord() ?? {} };
+    const job = this.machine.jobs.get(run);
+    const cluster = job?.number("ClusterId");
+    const spool = checkpointSpool(join(this.machine.root, "spool"), () => OWNER);
+    spool.admit(OWNER.name);
+    const place = cluster === undefined ? undefined : spool.placeOf({ owner: OWNER.name, cluster, proc: 0 });
+    return { run, job: job?.toRecord() ?? {}, spool: place };
   }
 
   private async accept(run: RunId): Promise<Duplex> {
@@ -33,6 +44,7 @@ export class AccessPoint {
     const client = connect({ path, allowHalfOpen: true }).on("error", () => {});
     const [channel] = await once(server, "connection");
     server.close();
+    this.channels.push(channel);
     onTestFinished(() => void channel.destroy());
     this.files.serve(this.filesOf(run), channel).catch(() => {});
     return client;

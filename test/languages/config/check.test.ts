@@ -111,7 +111,7 @@ test("the migration report says which ignored knobs matter", () => {
     NUM_CPUS = 4
     NEGOTIATOR_INTERVAL = 20
     FLOCK_TO = other.pool
-    ENABLE_URL_TRANSFERS = false
+    ENABLE_HTTP_PUBLIC_FILES = false
     DAEMON_LIST = MASTER, SHARED_PORT, ROOSTER
     STARTER.JOB_RENICE_INCREMENT = 5
     NO_JOB_NETWORKING = true
@@ -119,7 +119,7 @@ test("the migration report says which ignored knobs matter", () => {
   expect(ignored.map(({ name, matters }) => [name, matters])).toEqual([
     ["NEGOTIATOR_INTERVAL", false],
     ["FLOCK_TO", true],
-    ["ENABLE_URL_TRANSFERS", false],
+    ["ENABLE_HTTP_PUBLIC_FILES", false],
     ["ROOSTER in DAEMON_LIST", true],
     ["STARTER.JOB_RENICE_INCREMENT", true],
     ["NO_JOB_NETWORKING", true],

@@ -23,9 +23,9 @@ test.each([
 test.each([
   ["universe = java\narguments = Main", /outside the vanilla, local and scheduler universes/],
   ["container_image = docker://debian", /does not run containers/],
-  ["transfer_input_files = osdf:///a", /by URL/],
+  ["should_transfer_files = NO\noutput = https://a.test/out", /names a URL/],
   ["+DeferralTime = 5", /at a set time/],
-  ["checkpoint_exit_code = 85", /checkpoints/],
+  ["checkpoint_destination = s3://a", /checkpoints/],
   ["use_x509userproxy = true", /credentials/],
 ])("%j passes a dry run but is not queued", (commands, message) => {
   expect(submit(`${commands}\nqueue 2`, { files }).ads).toHaveLength(2);

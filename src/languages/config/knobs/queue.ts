@@ -55,14 +55,12 @@ export const QUEUE: Topic = {
     restriction("SUBMIT_MAX_PROCS_IN_CLUSTER", "integer", "Limits a cluster's jobs; use MAX_JOBS_PER_SUBMISSION", {
       restrictsIf: isPositive,
     }),
-    restriction("MAX_TRANSFER_INPUT_MB", "expression", "Limits a job's input", {
-      default: "-1",
-      restrictsIf: isPositive,
+    acted("MAX_TRANSFER_INPUT_MB", "job expression", "Limits the input of a job that sets no limit", { default: "-1" }),
+    acted("MAX_TRANSFER_OUTPUT_MB", "job expression", "The same for output", { default: "-1" }),
+    acted("MAX_CONCURRENT_UPLOADS", "integer", "The most transfers of inputs at a time; 0 for no limit", {
+      default: "100",
     }),
-    restriction("MAX_TRANSFER_OUTPUT_MB", "expression", "Limits a job's output", {
-      default: "-1",
-      restrictsIf: isPositive,
-    }),
+    acted("MAX_CONCURRENT_DOWNLOADS", "integer", "The same for outputs and checkpoints", { default: "100" }),
     restriction("SYSTEM_MAX_RELEASES", "integer", "Limits how often a job is released", {
       restrictsIf: (value) => !(Number(value) < 0),
     }),

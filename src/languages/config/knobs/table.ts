@@ -7,6 +7,7 @@ import { COMMANDS, FILES, POOL, SUPERVISOR } from "./pool.ts";
 import { MATCHING, QUEUE } from "./queue.ts";
 import { SECURITY } from "./security.ts";
 import { TERMS } from "./terms.ts";
+import { TRANSFERS } from "./transfers.ts";
 
 export const TOPICS: readonly Topic[] = [
   FILES,
@@ -20,6 +21,7 @@ export const TOPICS: readonly Topic[] = [
   POLICY,
   CRON,
   JOBS,
+  TRANSFERS,
   SELF_DEFENCE,
   BORROWED_MACHINES,
   AUTOMATIC_ORDERS,

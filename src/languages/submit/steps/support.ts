@@ -16,8 +16,6 @@ interface Gap {
   readonly isUsed?: (field: Field) => boolean;
 }
 
-const isUrl = (field: Field): boolean => typeof field === "string" && field.includes("://");
-
 /** What a submit file can ask for that the daemons do not act on. A row goes when its feature arrives. */
 const GAPS: readonly Gap[] = [
   {
@@ -26,32 +24,14 @@ const GAPS: readonly Gap[] = [
     signs: { universe: "JobUniverse" },
     isUsed: (field) => field !== UNIVERSE.vanilla && field !== UNIVERSE.local && field !== UNIVERSE.scheduler,
   },
-  {
-    lacks: "transfer files by URL",
-    response: "refuse",
-    signs: {
-      executable: "Cmd",
-      input: "In",
-      output: "Out",
-      error: "Err",
-      transfer_input_files: "TransferInput",
-      transfer_output_remaps: "TransferOutputRemaps",
-      output_destination: "OutputDestination",
-    },
-    isUsed: isUrl,
-  },
   refuse("run containers", {
     docker_image: "DockerImage",
     container_image: "ContainerImage",
     "MY.SingularityImage": "SingularityImage",
   }),
-  refuse("run transfer plug-ins", { transfer_plugins: "TransferPlugins", public_input_files: "PublicInputFiles" }),
+  refuse("publish inputs on a web server", { public_input_files: "PublicInputFiles" }),
   refuse("start jobs at a set time", { deferral_time: "DeferralTime", ...Object.fromEntries(CRON_FIELDS) }),
-  refuse("restart jobs from checkpoints", {
-    checkpoint_exit_code: "WantFTOnCheckpoint",
-    transfer_checkpoint_files: "TransferCheckpoint",
-    checkpoint_destination: "CheckpointDestination",
-  }),
+  refuse("keep checkpoints anywhere but at the access point", { checkpoint_destination: "CheckpointDestination" }),
   refuse("skip jobs", { noop_job: "IsNoopJob", skip_if_dataflow: "SkipIfDataflow" }),
   refuse("encrypt sandboxes or single files", {
     encrypt_execute_directory: "EncryptExecuteDirectory",
@@ -67,22 +47,12 @@ const GAPS: readonly Gap[] = [
     remote_initialdir: "RemoteIwd",
     primary_unix_group: "PrimaryUnixGroup",
   }),
-  {
-    lacks: "keep the files of an evicted job, which starts afresh",
-    response: "warn",
-    signs: { when_to_transfer_output: "WhenToTransferOutput" },
-    isUsed: (field) => field === "ON_EXIT_OR_EVICT",
-  },
   warn("send e-mail", { notification: "JobNotification" }),
   warn("raise a request after a job outgrows it", {
     retry_request_memory: "RetryRequestMemory",
     retry_request_memory_increase: "RetryRequestMemoryIncrease",
     retry_request_memory_max: "RetryRequestMemoryMax",
     retry_request_disk: "RetryRequestDisk",
-  }),
-  warn("limit the size of transfers", {
-    max_transfer_input_mb: "MaxTransferInputMB",
-    max_transfer_output_mb: "MaxTransferOutputMB",
   }),
   warn("evict jobs by their own policy", { periodic_vacate: "PeriodicVacate" }),
   warn("let a job choose how it is stopped, except by its signals and job_max_vacate_time", {

@@ -1,3 +1,4 @@
+import { UserError } from "../../../base/errors.ts";
 import { type Job, type Setting, textOf } from "../job.ts";
 import { fullPath, isKnownNow, NULL_FILE, schemeOf } from "../paths.ts";
 import { parseRemaps } from "../remaps.ts";
@@ -79,13 +80,25 @@ export function setPluginMethods(job: Job): void {
   const own = (textOf(job, "TransferPlugins") ?? "")
     .split(";")
     .flatMap((entry) => commaList(entry.split("=")[0] ?? ""));
-  const paths = ["Cmd", "TransferInput", "TransferOutputRemaps", "OutputDestination"]
+  const paths = ["Cmd", "In", "Out", "Err", "TransferInput", "TransferOutputRemaps", "OutputDestination"]
     .map((attribute) => textOf(job, attribute) ?? "")
     .filter((text) => text.includes("://"))
     .flatMap((text) => text.split(/[,;=]/));
   const schemes = new Set(paths.flatMap((path) => schemeOf(path.trim()) ?? []));
+  if (schemes.size > 0 && job.options.purpose === "run") requireSandbox(job);
   const wanted = [...schemes].filter((scheme) => !own.includes(scheme)).sort();
   if (wanted.length > 0) job.set("WantTransferPluginMethods", wanted.join(","));
+}
+
+function requireSandbox(job: Job): void {
+  const isLocal = isIn(job, "local") || isIn(job, "scheduler");
+  if (!isLocal && job.get("ShouldTransferFiles") !== "NO") return;
+  throw new UserError({
+    code: "url-without-transfer",
+    problem: `the job names a URL, but ${isLocal ? "its universe transfers no files" : "should_transfer_files is NO"}`,
+    cure: "use the vanilla universe with should_transfer_files = YES, or let the job itself fetch or send the file",
+    at: job.positionOf(isLocal ? "universe" : "should_transfer_files"),
+  });
 }
 
 function fileList(job: Job, setting: Setting | undefined): string[] {

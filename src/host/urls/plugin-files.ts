@@ -1,0 +1,64 @@
+/** The files by which HTCondor's transfer plug-ins are told what to do, and tell how it went. */
+import { closeSync, constants, mkdirSync, openSync, writeFileSync } from "node:fs";
+import { messageOf } from "../../base/errors.ts";
+import { type ClassAd, parseAds, printValue } from "../../languages/classad/index.ts";
+import { piecesOf } from "../files/disk.ts";
+import { STAGING_PREFIX } from "../files/names.ts";
+import { removeTree } from "../files/trees.ts";
+import type { UrlMove } from "./url.ts";
+
+const FOLDER = `${STAGING_PREFIX}plugin`;
+const MOST_BYTES = 32 << 20;
+const KEPT_PRINTED_CHARACTERS = 500;
+/** So that a plug-in that fills the disk has room to say so. */
+const RESERVED_BYTES = 4096;
+
+export interface PluginReport {
+  readonly results: readonly { readonly url: string; readonly succeeded: boolean; readonly error?: string }[];
+  /** The last of what it printed. */
+  readonly printed: string;
+}
+
+export function pluginFilesIn(sandbox: string): Record<"folder" | "orders" | "results" | "printed", string> {
+  const folder = `${sandbox}/${FOLDER}`;
+  return { folder, orders: `${folder}/in`, results: `${folder}/out`, printed: `${folder}/printed` };
+}
+
+export async function briefPlugin(sandbox: string, moves: readonly UrlMove[]): Promise<void> {
+  const { folder, orders, results } = pluginFilesIn(sandbox);
+  await removeTree(folder);
+  mkdirSync(folder, 0o700);
+  const ads = moves.map(({ url, path }) => `[ Url = ${printValue(url)}; LocalFileName = ${printValue(path)} ]\n`);
+  writeFileSync(orders, ads.join(""), { flag: "wx" });
+  writeFileSync(results, " ".repeat(RESERVED_BYTES), { flag: "wx" });
+}
+
+export async function debriefPlugin(sandbox: string): Promise<PluginReport> {
+  const files = pluginFilesIn(sandbox);
+  const printed = textOf(files.printed).trim().slice(-KEPT_PRINTED_CHARACTERS);
+  const text = textOf(files.results);
+  await removeTree(files.folder);
+  try {
+    return { results: parseAds(text, "auto", "its -outfile").map(resultOf), printed };
+  } catch (error) {
+    return { results: [], printed: `${printed} ${messageOf(error)}`.trim() };
+  }
+}
+
+function resultOf(ad: ClassAd): PluginReport["results"][number] {
+  const succeeded = ad.boolean("TransferSuccess") === true;
+  return { url: ad.string("TransferUrl") ?? "", succeeded, error: ad.string("TransferError") };
+}
+
+/** The plug-in may have removed the file, or put something else in its place. */
+function textOf(path: string): string {
+  let file: number | undefined;
+  try {
+    file = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+    return Buffer.concat([...piecesOf(file, 0, MOST_BYTES)]).toString();
+  } catch {
+    return "";
+  } finally {
+    if (file !== undefined) closeSync(file);
+  }
+}

@@ -1,0 +1,29 @@
+import { expect, test } from "vitest";
+import { checkpointed, committed } from "../../src/core/queue/checkpoints.ts";
+import { type Job, type Run, Status } from "../../src/core/queue/job.ts";
+import { periodicStep } from "../../src/core/queue/policy.ts";
+import { ClassAd, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
+
+function running(checkpoints: Run["checkpoints"]) {
+  const run = { matchedAtMs: 0, executingSinceMs: 0, charge: { weight: 1 }, checkpoints } as Run;
+  const ad = ClassAd.fromRecord({ AllowedExecuteDuration: 100, CommittedTime: checkpoints?.count ? 90 : 0 });
+  return { run, job: { ad, run, status: Status.running } as Job };
+}
+
+test.each([
+  [undefined, 101, 47],
+  [{ count: 1, isSaving: false, savedAtMs: 90_000 }, 190, undefined],
+  [{ count: 1, isSaving: false, savedAtMs: 90_000 }, 191, 47],
+  [{ count: 1, isSaving: true, savedAtMs: 90_000 }, 500, undefined],
+])("allowed_execute_duration counts from the last checkpoint, less transfers: %j at %i", (checkpoints, now, code) => {
+  const step = periodicStep(running(checkpoints).job, [], { ...SYSTEM_ENVIRONMENT, nowSeconds: () => now });
+  expect(step?.set?.HoldReasonCode).toBe(code);
+});
+
+test("time is committed once, by a checkpoint or by the exit", () => {
+  const first = running(undefined);
+  const { set } = checkpointed(first.job, first.run, { atMs: 90_000, count: 1, isSaving: false });
+  expect(set).toMatchObject({ CommittedTime: 90, NumCkpts: 1, JobLastCheckpointTime: 90 });
+  const later = running({ count: 1, isSaving: false, savedAtMs: 90_000 });
+  expect(committed(later.job, later.run, 120_000).CommittedTime).toBe(120);
+});

@@ -1,0 +1,75 @@
+import { existsSync, mkdirSync, readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { canSwitchUsers, preparePool, until } from "../support/pool.ts";
+
+const PLUGIN = `#!/bin/sh
+if [ "$1" = -classad ]; then printf 'MultipleFileSupport = true\\nSupportedMethods = "whoami"\\n'; exit; fi
+id -u >"$(sed 's|.*LocalFileName = "\\(.*\\)".*|\\1|' "$2")"
+echo '[ TransferSuccess = true ]' >"$4"
+`;
+
+const pool = preparePool({
+  config: canSwitchUsers ? "ALLOW_READ = *\nALLOW_WRITE = *" : undefined,
+  knobs: { MAX_CONCURRENT_DOWNLOADS: 1 },
+});
+const user = canSwitchUsers ? { uid: 1, gid: 1 } : {};
+const uid = user.uid ?? process.getuid?.();
+const spooled = () => {
+  const top = join(pool.home, "state/spool/checkpoints");
+  return readdirSync(top).flatMap((owner) => readdirSync(join(top, owner)).map((job) => join(top, owner, job)));
+};
+
+beforeAll(async () => {
+  pool.write("plugin", PLUGIN);
+  pool.env._CONDOR_FILETRANSFER_PLUGINS = `${pool.path("plugin")}, /absent`;
+  await pool.start();
+});
+afterAll(() => pool.stop());
+
+test("a job with URLs matches, and gets a sandbox even on a shared file system", async () => {
+  expect(await pool.output(["status", "-af", "HasFileTransferPluginMethods"])).toBe("file,http,https,whoami");
+  pool.write("cat.sh", "#!/bin/sh\ncat - me >result");
+  pool.write("stdin", "from a URL\n");
+  const lines = [
+    `executable = file://${pool.path("cat.sh")}`,
+    `input = file://${pool.path("stdin")}`,
+    `output = file://${pool.path("sent/out")}`,
+    "transfer_input_files = whoami://host/me",
+    `output_destination = file://${pool.path("sent")}`,
+  ];
+  const job = await pool.submit(`${lines.join("\n")}\nqueue`, user);
+  expect(await pool.finished(job, "ExitCode")).toBe("0");
+  expect([pool.read("sent/result"), pool.read("sent/out")]).toEqual([`from a URL\n${uid}\n`, ""]);
+});
+
+test("a checkpoint outlasts an eviction, and leaves with its job", async () => {
+  const steps = `n=$(($(cat n 2>/dev/null || echo 0) + 1)); echo step $n; echo $n >n
+if [ $n = 2 ]; then touch ${pool.path("reached")}; while [ ! -e ${pool.path("gate")} ]; do sleep 0.05; done; fi`;
+  pool.write("count.sh", `#!/bin/sh\n${steps}\n[ $n = 3 ] || exit 85`);
+  const lines = "checkpoint_exit_code = 85\nshould_transfer_files = YES\nstream_output = true\noutput = count.out";
+  const job = await pool.submit(`executable = count.sh\n${lines}\nlog = count.log\nqueue`, user);
+  await until(() => existsSync(pool.path("reached")));
+  expect(spooled().map((path) => statSync(path).uid)).toEqual([uid]);
+  await pool.output(["vacate_job", "-fast", String(job)], user);
+  await until(async () => (await pool.queued(job, "NumJobStarts")) === "2");
+  pool.write("gate", "");
+  expect(await pool.finished(job, "ExitCode", "NumCkpts", "NumJobStarts")).toBe("0 2 2");
+  expect([pool.read("count.out"), pool.read("n")]).toEqual(["step 1\nstep 2\nstep 3\n", "3\n"]);
+  expect(pool.events("count.log").filter((event) => event !== "006")).toEqual(["000", "001", "004", "001", "005"]);
+  await until(() => spooled().length === 0);
+});
+
+test("an access point that starts clears the checkpoints of jobs that left while it was away", async () => {
+  const top = join(pool.home, "state/spool/checkpoints");
+  mkdirSync(join(top, readdirSync(top)[0] ?? "", "999.0"));
+  process.kill(pool.pidOf("access"), "SIGKILL");
+  await until(() => spooled().length === 0);
+});
+
+test("many jobs pass through one turn", async () => {
+  const lines = "should_transfer_files = YES\noutput = many.$(Process)\nlog = many.log";
+  await pool.submit(`shell = echo $(Process)\n${lines}\nqueue 12`, user);
+  await until(() => pool.events("many.log").filter((event) => event === "005").length === 12);
+  expect(pool.read("many.11")).toBe("11\n");
+});
