@@ -1,4 +1,5 @@
 import { type SourcePosition, UserError } from "../../base/errors.ts";
+import type { Expr, Value } from "../classad/index.ts";
 import { callFunction } from "./functions.ts";
 import { checkLength, MACRO_LIMITS, pastLimit } from "./limits.ts";
 import { located } from "./mistakes.ts";
@@ -11,6 +12,8 @@ export interface MacroScope {
   environment(name: string): string | undefined;
   /** From 0 up to 1, for `$RANDOM_CHOICE` and `$RANDOM_INTEGER`. */
   random(): number;
+  /** Where there is an ad, as in a transform, `$INT(MY.Name)` and its kin evaluate in it. */
+  evaluate?(expr: Expr): Value;
   /** What `$Ff()` puts before a relative path. */
   readonly workingDirectory?: string;
 }

@@ -25,12 +25,11 @@ const FUNCTIONS: Readonly<Record<string, MacroFunction>> = {
   },
   STRING(inside, macros) {
     const [item, format] = cut(inside, ",");
-    const text = textOf(item, macros);
-    const value = tryEvaluate(text)?.value;
-    return formatString(format ?? "%s", typeof value === "string" ? value : text);
+    const value = tryEvaluate(item, macros)?.value;
+    return formatString(format ?? "%s", typeof value === "string" ? value : textOf(item, macros));
   },
   EVAL(inside, macros) {
-    const result = tryEvaluate(textOf(inside, macros));
+    const result = tryEvaluate(inside, macros);
     if (!result) return "";
     return typeof result.value === "string" ? result.value : printValue(result.value, "new");
   },
@@ -104,9 +103,13 @@ function itemsOf(list: string, separator: RegExp, macros: Expander): string[] {
   return items.map((item) => item.trim()).filter(Boolean);
 }
 
-function tryEvaluate(text: string): { value: Value } | undefined {
+function tryEvaluate(operand: string, macros: Expander): { value: Value } | undefined {
+  const { scope } = macros;
+  // As a macro, an attribute that is a string has lost its quotes.
+  const text = scope.evaluate && /^\s*my\./i.test(operand) ? operand : textOf(operand, macros);
   try {
-    return { value: evaluate(parseExpr(plainExpression(text))) };
+    const expr = parseExpr(plainExpression(text));
+    return { value: scope.evaluate ? scope.evaluate(expr) : evaluate(expr) };
   } catch (error) {
     if (error instanceof UserError) return undefined;
     throw error;
@@ -116,7 +119,7 @@ function tryEvaluate(text: string): { value: Value } | undefined {
 function numberOf(operand: string, macros: Expander): number | bigint {
   const text = textOf(operand, macros);
   if (/^\s*-?\d{1,15}\s*$/.test(text)) return Number(text);
-  const value = tryEvaluate(text)?.value;
+  const value = tryEvaluate(operand, macros)?.value;
   const number = typeof value === "bigint" ? value : toNumber(value);
   if (number !== undefined) return number;
   throw misuse(

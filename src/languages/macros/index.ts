@@ -1,4 +1,5 @@
 /** What configuration files and submit files share: lines, conditions, includes and `$(...)` macros. */
+export { Conditionals } from "./conditions.ts";
 export { Expander, type MacroScope } from "./expander.ts";
 export { formatInteger, formatReal } from "./formats.ts";
 export type { IncludeHost } from "./includes.ts";
