@@ -5,6 +5,7 @@ import type { Log } from "../base/log.ts";
 import { Turns } from "../base/turns.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
 import type { CheckpointSpool, UserFiles } from "../host/files/user-files.ts";
+import type { UserMapSource } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
 import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
@@ -34,6 +35,8 @@ export interface AccessPointOptions {
   isOwnAccount(peer: LocalPeer): boolean;
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
+  /** The maps that job transforms and submit requirements can read. */
+  userMapsOf?(config: Config): UserMapSource[];
 }
 
 const LISTEN_RETRY_MS = 5000;
@@ -57,7 +60,7 @@ export class AccessPoint {
     const { config, clock, log, dial } = options;
     const filesOf = (owner: string): UserFiles => options.filesOf(owner);
     const report = (message: FromAccessPoint): void => this.uplink.send(message);
-    this.settings = accessSettingsOf(config);
+    this.settings = accessSettingsOf(config, options.userMapsOf?.(config));
     this.welcome = { name: accessPointNameOf(config), address: `<${poolAddress(config)}>` };
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report);
@@ -85,7 +88,7 @@ export class AccessPoint {
 
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
-    this.settings = accessSettingsOf(config);
+    this.settings = accessSettingsOf(config, this.options.userMapsOf?.(config));
     this.desk.reconfigure(this.settings.transfers);
     this.uplink.send({ kind: "settings", settings: this.settings.queue });
   }

@@ -1,5 +1,7 @@
+import { POLICY_ACTIONS, type Rule } from "../core/queue/policy.ts";
+import { siteRulesIn } from "../core/queue/site-rules.ts";
 import type { RunFiles } from "../host/files/user-files.ts";
-import { type Field, literal, toField } from "../languages/classad/index.ts";
+import { type Field, literal, toField, type UserMapSource, userMapper } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { QueueSettings } from "../protocol/access-messages.ts";
 import { Authorization } from "../protocol/authorization.ts";
@@ -18,7 +20,9 @@ export interface AccessSettings {
   readonly queue: QueueSettings;
 }
 
-export function accessSettingsOf(config: Config): AccessSettings {
+export function accessSettingsOf(config: Config, userMaps: readonly UserMapSource[] = []): AccessSettings {
+  // The manager must never be sent a map that it cannot read.
+  userMapper(userMaps);
   const limit = (knob: string): number => {
     const most = config.integer(knob, -1);
     return most < 0 ? Number.MAX_SAFE_INTEGER : most;
@@ -43,13 +47,15 @@ export function accessSettingsOf(config: Config): AccessSettings {
       },
       immutableAttributes: config.list("IMMUTABLE_JOB_ATTRS"),
       protectedAttributes: config.list("PROTECTED_JOB_ATTRS"),
-      systemRules: (["hold", "release", "remove"] as const).flatMap((action) => systemRules(config, action)),
+      removesGracefully: config.boolean("GRACEFULLY_REMOVE_JOBS"),
+      siteRules: { ...siteRulesIn(config), userMaps },
+      systemRules: POLICY_ACTIONS.flatMap((action) => systemRules(config, action)),
     },
   };
 }
 
 /** The rules that `SYSTEM_PERIODIC_X_NAMES` lists come before the unnamed one. */
-function systemRules(config: Config, action: "hold" | "release" | "remove"): QueueSettings["systemRules"] {
+function systemRules(config: Config, action: Rule["action"]): QueueSettings["systemRules"] {
   const family = `SYSTEM_PERIODIC_${action.toUpperCase()}`;
   return [...config.list(`${family}_NAMES`).map((name) => `${family}_${name}`), family].flatMap((name) => {
     const [when, reason, subcode] = ["", "_REASON", "_SUBCODE"].map((suffix) => {

@@ -183,6 +183,8 @@ export class Agent {
         return this.departure && this.departure.pace !== "peaceful"
           ? undefined
           : tenants.giveNotice(message.run, message.reason);
+      case "pause":
+        return tenants.setPaused(message.run, message.isPaused);
       case "stop":
         return tenants.stop(message.run, message.order);
       case "peek":

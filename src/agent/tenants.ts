@@ -19,6 +19,10 @@ interface Tenant {
   /** An adopted run has no ad, and so no policy, until the manager has sent it. */
   job: ClassAd | undefined;
   tenancy: Tenancy;
+  /** An adopted run is left as it is until the manager has said whether its owner has suspended it. */
+  mayBeStopped?: boolean;
+  /** The manager's word, which takes effect once the job has started. */
+  wantsPause?: boolean;
   /** The latest of each kind, which each new link hears again. */
   readonly reports: Partial<Record<"started" | "activity" | "checkpoint" | "ended", FromAgent>>;
 }
@@ -53,16 +57,19 @@ export class Tenants {
   }
 
   adopt(): void {
-    const { runner, clock, exits } = this.options;
+    const { runner, exits } = this.options;
     const receive = (run: RunId, report: RunReport): void =>
       exits ? exits.pass(report, (screened) => this.report(run, screened)) : this.report(run, report);
     for (const { run, note } of runner.adopt(receive)) {
       const { claim, vacateSeconds, startedMs } = runNote.parse(JSON.parse(note));
-      const activity = { kind: "activity", run, activity: "Busy", atMs: clock.nowMs() } as const;
-      this.tenants.set(run, { vacateSeconds, job: undefined, tenancy: busySince(startedMs), reports: { activity } });
+      this.tenants.set(run, {
+        vacateSeconds,
+        job: undefined,
+        tenancy: busySince(startedMs),
+        reports: {},
+        mayBeStopped: true,
+      });
       this.machine.book(run, claim);
-      // Whether it was suspended is not known here. If it should be, the policy will say so again.
-      runner.resume(run);
     }
   }
 
@@ -107,6 +114,13 @@ export class Tenants {
     this.review(run);
   }
 
+  setPaused(run: RunId, isPaused: boolean): void {
+    const tenant = this.tenants.get(run);
+    if (!tenant) return;
+    tenant.wantsPause = isPaused;
+    this.followPause(run, tenant);
+  }
+
   stop(run: RunId, order: StopOrder): void {
     const tenant = this.tenants.get(run);
     if (tenant)
@@ -137,6 +151,18 @@ export class Tenants {
 
   reviewAll(): void {
     for (const run of this.machine.claims.keys()) this.review(run);
+  }
+
+  /** If the machine's policy wants a job suspended that goes on here, it will say so again. */
+  private followPause(run: RunId, tenant: Tenant): void {
+    const { tenancy, wantsPause: isPaused, mayBeStopped, reports } = tenant;
+    if (isPaused === undefined || (isPaused && !reports.started)) return;
+    const isLeaving = tenancy.activity === "Vacating" || tenancy.activity === "Killing" || reports.ended;
+    if (isLeaving || (isPaused === (tenancy.isPaused ?? false) && !mayBeStopped)) return;
+    tenant.mayBeStopped = false;
+    tenant.tenancy = entering({ ...tenancy, isPaused }, isPaused ? "Suspended" : "Busy", this.options.clock.nowMs());
+    this.enact(run, tenant, "the slot");
+    this.review(run);
   }
 
   private review(run: RunId): void {
@@ -183,6 +209,7 @@ export class Tenants {
     tenant.reports[report.kind] = message;
     if (report.kind === "ended") this.machine.unbook(run);
     this.tell(message);
+    if (report.kind === "started") this.followPause(run, tenant);
   }
 }
 

@@ -1,5 +1,5 @@
 import { UserError } from "../base/errors.ts";
-import { type Environment, SYSTEM_ENVIRONMENT, UserMap } from "../languages/classad/index.ts";
+import { type Environment, SYSTEM_ENVIRONMENT, type UserMapSource, userMapper } from "../languages/classad/index.ts";
 import { decodeUserText } from "../languages/text.ts";
 import { includeHost } from "./includes.ts";
 import { accountByName } from "./system.ts";
@@ -16,8 +16,6 @@ const MAX_REMEMBERED_HOMES = 10_000;
  * The maps are read here, so that a faulty one is reported at once and evaluation never touches a file.
  */
 export function classAdEnvironment(config: Knobs, subsystems = ["TOOL"]): Environment {
-  const names = subsystems.flatMap((subsystem) => config.list(`${subsystem}_CLASSAD_USER_MAP_NAMES`));
-  const maps = new Map(names.map((name) => [name.toLowerCase(), readUserMap(config, name)]));
   const homes = new Map<string, string | undefined>();
   return {
     ...SYSTEM_ENVIRONMENT,
@@ -27,19 +25,20 @@ export function classAdEnvironment(config: Knobs, subsystems = ["TOOL"]): Enviro
       if (!homes.has(user)) homes.set(user, user.includes("\0") ? undefined : accountByName(user)?.home);
       return homes.get(user);
     },
-    mapUser(mapName, input) {
-      const [name = "", subset = "*"] = mapName.split(".", 2);
-      return maps.get(name.toLowerCase())?.lookUp(subset, input);
-    },
+    mapUser: userMapper(subsystems.flatMap((subsystem) => readUserMaps(config, subsystem))),
   };
 }
 
-function readUserMap(config: Knobs, name: string): UserMap {
+export function readUserMaps(config: Knobs, subsystem: string): UserMapSource[] {
+  return config.list(`${subsystem}_CLASSAD_USER_MAP_NAMES`).map((name) => readUserMap(config, name));
+}
+
+function readUserMap(config: Knobs, name: string): UserMapSource {
   const [fileKnob, dataKnob] = [`CLASSAD_USER_MAPFILE_${name}`, `CLASSAD_USER_MAPDATA_${name}`];
   const file = config.get(fileKnob);
-  if (file === undefined) return new UserMap(config.get(dataKnob) ?? "", dataKnob);
+  if (file === undefined) return { name, text: config.get(dataKnob) ?? "", file: dataKnob };
   const bytes = includeHost.read(file);
-  if (bytes) return new UserMap(decodeUserText(bytes, file), file);
+  if (bytes) return { name, text: decodeUserText(bytes, file), file };
   throw new UserError({
     code: "bad-user-map",
     problem: `${fileKnob} names ${file}, which does not exist`,

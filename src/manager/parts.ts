@@ -55,7 +55,7 @@ export function assemble(context: Context): Parts {
   const accessPoints = new AccessPoints(context);
   const supervisors = new Supervisors(context);
   const outbox = new Outbox(context, accessPoints);
-  const jobs = new Jobs(context, machines, outbox);
+  const jobs = new Jobs(context, machines, accessPoints, outbox);
   const runs = new Runs(context, jobs, machines, accessPoints, outbox);
   const orders = new Orders(context, machines, runs, supervisors);
   const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);

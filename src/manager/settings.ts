@@ -18,6 +18,7 @@ export interface ManagerSettings {
   /** Absent without `DEFRAG` in `DAEMON_LIST`. */
   readonly defrag?: DefragSettings;
   readonly autoQuarantine: { readonly failures: number; readonly mostFraction: number; readonly seconds: number };
+  readonly autoMemory: { readonly isOn: boolean; readonly mostMiB: number };
   readonly adLifetimeMs: number;
   readonly historyMostJobs: number;
   readonly historyMostDays: number;
@@ -40,6 +41,10 @@ export function managerSettingsOf(config: Config): ManagerSettings {
       failures: config.integer("KUNTUR_AUTO_QUARANTINE_FAILURES"),
       mostFraction: config.number("KUNTUR_AUTO_QUARANTINE_MAX_FRACTION"),
       seconds: config.number("KUNTUR_AUTO_QUARANTINE_SECONDS"),
+    },
+    autoMemory: {
+      isOn: config.boolean("KUNTUR_AUTO_RETRY_MEMORY"),
+      mostMiB: Math.max(0, config.integer("KUNTUR_AUTO_RETRY_MEMORY_MAX")) || Number.POSITIVE_INFINITY,
     },
     adLifetimeMs: 1000 * config.integer("CLASSAD_LIFETIME"),
     historyMostJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),

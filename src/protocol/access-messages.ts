@@ -1,10 +1,20 @@
 import { z } from "zod";
+import { POLICY_ACTIONS } from "../core/queue/policy.ts";
+import type { SiteRulesRecord } from "../core/queue/site-rules.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
 import { adRecord, complaint, count, field, networkAddress } from "./records.ts";
 import { queueRequest } from "./requests.ts";
 import { proof } from "./serving.ts";
+
+const siteRules: z.ZodType<SiteRulesRecord> = z.object({
+  transforms: z.array(
+    z.object({ knob: z.string(), text: z.string(), knobs: z.array(z.tuple([z.string(), z.string()])) }),
+  ),
+  requirements: z.array(z.object({ name: z.string(), test: field, reason: field.optional(), isWarning: z.boolean() })),
+  userMaps: z.array(z.object({ name: z.string(), text: z.string(), file: z.string() })),
+});
 
 /** An access point's knobs that the manager applies on its behalf. */
 const queueSettings = z.object({
@@ -18,9 +28,11 @@ const queueSettings = z.object({
   localJobs: z.object({ start: z.object({ local: field, scheduler: field }), mostSchedulersPerOwner: count }),
   immutableAttributes: z.array(z.string()),
   protectedAttributes: z.array(z.string()),
+  removesGracefully: z.boolean(),
+  siteRules,
   systemRules: z.array(
     z.object({
-      action: z.enum(["hold", "release", "remove"]),
+      action: z.enum(POLICY_ACTIONS),
       name: z.string(),
       when: field,
       reason: field.optional(),

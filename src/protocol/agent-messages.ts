@@ -88,6 +88,8 @@ export const toAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("notices"), notices: adRecord }),
   /** The job must leave when its retirement is over. Without a reason, it may stay after all. */
   z.object({ kind: z.literal("retire"), run: runId, reason: z.string().optional() }),
+  /** Whether the job's owner wants it suspended. Each new link hears it for every run. */
+  z.object({ kind: z.literal("pause"), run: runId, isPaused: z.boolean() }),
   z.object({ kind: z.literal("freezeNoted") }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
   z.object({ kind: z.literal("peek"), id: count, run: runId, peek }),

@@ -33,7 +33,7 @@ const paging = {
   after: z.string().optional(),
 };
 
-const jobAction = z.enum(["hold", "release", "remove", "forceRemove", "vacate", "vacateFast"]);
+const jobAction = z.enum(["hold", "release", "remove", "forceRemove", "vacate", "vacateFast", "suspend", "continue"]);
 
 /** A machine's name in full or short, or the name of one of its slots. One that fits no machine is an error. */
 const machine = z.string();

@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from "../base/clock.ts";
-import { type Ending, NO_USAGE, type RunId } from "../core/queue/outcome.ts";
+import { type Ending, HoldCode, MEMORY_EXCEEDED, NO_USAGE, type RunId } from "../core/queue/outcome.ts";
 import type { Health } from "../host/health.ts";
 import type { Runner, RunOrder, RunReport } from "../host/runner/runner.ts";
 import type { Disk } from "./disk.ts";
@@ -20,9 +20,16 @@ export function exitCodeOf(run: RunId): number {
   return run.split("-").reduce((sum, part) => 31 * sum + Number(part), 0) % 251;
 }
 
+function outgrowing({ job, slot }: RunOrder): Ending | undefined {
+  const limit = slot.number("Memory") ?? 0;
+  if ((job.number("NeedsMiB") ?? 0) <= limit) return undefined;
+  const reason = `Job has gone over its memory limit of ${limit} MiB`;
+  return { kind: "failed", hold: { code: HoldCode.jobOutOfResources, subcode: MEMORY_EXCEEDED, reason } };
+}
+
 /**
  * A machine's processes, which outlive its agents. A job runs for its `RunsForSeconds`, takes `StopsInSeconds` to obey
- * its kill signal, and stages output if it has `ShouldTransferFiles = "YES"`.
+ * its kill signal, and stages output if it has `ShouldTransferFiles = "YES"`. It fails in a slot smaller than `NeedsMiB`.
  */
 export class Computer {
   readonly processes = new Map<RunId, Process>();
@@ -106,9 +113,8 @@ export class Computer {
     } else {
       const code = this.isBroken ? 127 : (process.order.job.number("ExitsWith") ?? exitCodeOf(run));
       process.resumedMs = this.clock.nowMs();
-      process.cancelEnd = this.clock.after(process.leftMs, () =>
-        this.end(process, { kind: "exited", exit: { kind: "code", code } }),
-      );
+      const ending = outgrowing(process.order) ?? { kind: "exited", exit: { kind: "code", code } };
+      process.cancelEnd = this.clock.after(process.leftMs, () => this.end(process, ending));
     }
   }
 

@@ -4,6 +4,7 @@ import { getOrAdd } from "../base/maps.ts";
 import { closureOf } from "../core/closure.ts";
 import { judge, takesUp } from "../core/matching/judge.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
+import { deferralOf } from "../core/queue/deferral.ts";
 import { idOf, isActive, type Job, type Run, Status } from "../core/queue/job.ts";
 import { STANDARD_RESOURCES } from "../core/slots/offer.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
@@ -28,6 +29,7 @@ export class Invariants {
   private readonly lastLogged = new Map<string, LogEvent["kind"]>();
   private readonly archived = new Set<string>();
   private readonly clusterSizes = new Map<number, number>();
+  private readonly noopClusters = new Set<number>();
   private readonly orders = new Map<number, Order>();
   /** The runs that hold a claim, as committed. */
   private readonly claims = new Map<string, Run>();
@@ -45,6 +47,7 @@ export class Invariants {
     this.checkStarts(changes);
     for (const change of changes) {
       if (change.table === "clusters" && change.body) this.clusterSizes.set(change.key[0], change.body.size);
+      if (change.table === "clusters" && change.body?.template.IsNoopJob) this.noopClusters.add(change.key[0]);
       if (change.table !== "events" || !change.body) continue;
       const { path, event, jobCount } = change.body;
       const { committed } = getOrAdd(this.logs, path, () => ({ committed: [], verified: 0 }));
@@ -58,6 +61,8 @@ export class Invariants {
         `job ${id} leaves the queue after its last event is written`,
       );
       this.archived.add(id);
+      // A cluster of no-op jobs can come and go within one commit.
+      getOrAdd(this.clusterSizes, cluster, () => Number(template.TotalSubmitProcs));
     }
   }
 
@@ -141,7 +146,10 @@ export class Invariants {
     invariant((previous === undefined) === (event.kind === "submit"), `job ${id} has one submit event, its first`);
     invariant(!isLast(previous), `job ${id} has no event after it has ended`);
     invariant(
-      event.kind !== "terminated" || previous === "execute" || previous?.endsWith("suspended"),
+      event.kind !== "terminated" ||
+        previous === "execute" ||
+        previous?.endsWith("suspended") ||
+        this.noopClusters.has(event.cluster),
       `job ${id} ran just before it terminated`,
     );
     this.lastLogged.set(id, event.kind);
@@ -205,6 +213,7 @@ function checkNothingWaitsInVain(
     for (const job of slots.length > 0 ? jobs : []) {
       if (job.status !== Status.idle || job.run || !scheduler.mayStart(job) || !takesUp(job.ad, settings.matching, env))
         continue;
+      if (deferralOf(job.ad, env)?.kind === "early") continue;
       const slot = slots.find(
         (slot) =>
           !matchmaker.isWary(slot) &&

@@ -1,7 +1,7 @@
 import type { Complaint } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/account.ts";
 import type { Order } from "../core/orders/order.ts";
-import type { Run } from "../core/queue/job.ts";
+import type { Cluster, Run } from "../core/queue/job.ts";
 import type { KeyAndCertificate, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
@@ -14,7 +14,10 @@ export interface Tables {
   /** A cluster's jobs count only once this row exists, so they can be written ahead of it in several commits. */
   clusters: {
     key: [cluster: number];
-    body: { accessPoint: string; owner: string; template: AdRecord; size: number; revealed: number };
+    body: { accessPoint: string; owner: string; template: AdRecord; size: number; revealed: number } & Pick<
+      Cluster,
+      "lessons" | "nodeLessons"
+    >;
   };
   jobs: { key: [cluster: number, proc: number]; body: AdRecord };
   runs: { key: [run: string]; body: Run };

@@ -55,3 +55,13 @@ test("config check warns of slots that the machine cannot hold", () => {
   const { stdout } = siteWith("NUM_CPUS = 2\nuse FEATURE : StaticSlots(1, 3, cpus=1)\n")("config check --json site");
   expect(JSON.parse(stdout).findings).toMatchObject([{ code: "bad-slots", severity: "warning", at: { line: 2 } }]);
 });
+
+test("config check finds a broken transform, and passes a sound one", () => {
+  const check = (line: string) =>
+    siteWith(`JOB_TRANSFORM_NAMES = A\nJOB_TRANSFORM_A @=end\n  SET X 1\n  ${line}\n@end\n`)("config check --strict");
+  expect(check("SET Y $(MY.X)").status).toBe(0);
+  expect(check("SET Y 1 +")).toMatchObject({
+    status: 1,
+    stdout: expect.stringContaining("site:2: error: in JOB_TRANSFORM_A:2: "),
+  });
+});

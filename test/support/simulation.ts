@@ -1,5 +1,6 @@
 import { ClassAd, exprField } from "../../src/languages/classad/index.ts";
 import { SimulatedPool } from "../../src/simulation/pool.ts";
+import { submit } from "../languages/submit/fixture.ts";
 
 export { exprField as expr };
 
@@ -47,4 +48,11 @@ export async function simulate(machines, config = "", plan = {}) {
       pool.computers.get(machine).launched.map(({ job }) => `${job.number("ClusterId")}.${job.number("ProcId")}`),
     story: (user = "ann") => (pool.disk.logs.get(`/${user}.log`) ?? []).map(({ kind }) => kind),
   });
+}
+
+/** The attributes that `condor_submit` makes of these commands, but for `Requirements`. */
+export function attributesOf(commands) {
+  const [plain, given] = ["", commands].map((text) => submit(`${text}\nqueue`).clusters[0].template);
+  const differs = ([name, field]) => name !== "Requirements" && JSON.stringify(field) !== JSON.stringify(plain[name]);
+  return Object.fromEntries(Object.entries(given).filter(differs));
 }

@@ -1,4 +1,5 @@
 import { describeComplaint, describePosition, UserError } from "../../base/errors.ts";
+import { siteRulesIn } from "../../core/queue/site-rules.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
 import { configHost, findRootFile } from "../../host/config.ts";
 import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../../languages/config/check/index.ts";
@@ -31,13 +32,23 @@ function check(operands: readonly string[]): Report & { files: readonly string[]
   const root = operands[0] ?? findRootFile(process.env);
   const files = operands.length > 0 || root === undefined ? operands : [root];
   const host = operands.length > 0 ? impersonalHost(root) : configHost(process.env, root);
-  return { files, ...checkConfig(host, files, checkSlots) };
+  return { files, ...checkConfig(host, files, (config) => [...checkSiteRules(config), ...checkSlots(config)]) };
 }
 
 /** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */
 function impersonalHost(root: string | undefined): ConfigHost {
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^_condor_/i.test(name)));
   return { ...configHost(env, root), userFolder: () => undefined };
+}
+
+function checkSiteRules(config: Config): Finding[] {
+  try {
+    siteRulesIn(config.forSubsystem("SCHEDD"));
+    return [];
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    return [{ ...error.complaint, severity: "error" }];
+  }
 }
 
 /** Only a warning, since the files may be meant for a larger machine than this one. */

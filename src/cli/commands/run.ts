@@ -13,6 +13,7 @@ import { printError, whenReaderHasGone } from "../output.ts";
 import { type Connection, connectToPool, connectToQueue } from "../pool.ts";
 import { BareCommand, generousMemoryMiB } from "../run/bare-command.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
+import { growthNote } from "../run/growth.ts";
 import { type Counts, Progress } from "../run/progress.ts";
 import { selectionOf, watchJobs } from "../run/watch.ts";
 import { prepareSubmission, type Submission } from "../submit/prepare.ts";
@@ -34,7 +35,8 @@ export const command = defineCommand({
   details:
     "If no pool is configured, this starts your personal one and leaves it up. It shows progress, names the jobs that " +
     "failed, and then exits 1. A command runs in the current folder with your environment and, by default, half of the " +
-    "largest machine's memory, up to 8 GiB; its output and exit status are passed on. Interrupting removes the jobs.",
+    "largest machine's memory, up to 8 GiB; its output and exit status are passed on. " +
+    "A job that runs out of memory is run again with more. Interrupting removes the jobs.",
   options: {
     cpus: { help: "Request this many cores for each job", values: ["COUNT"] },
     memory: { help: "Request this much memory for each job, such as 2GB", values: ["SIZE"] },
@@ -63,6 +65,7 @@ async function runFile(args: Arguments, config: Config, submission: Submission):
   const { counts, failures } = await follow(config, submitted, (counts) => progress.show(counts));
   progress.show(counts, true);
   if (!failures) return INTERRUPTED_STATUS;
+  printError(await growthNote(submitted.queue, selectionOf(submitted.clusters)));
   for (const failure of failures.slice(0, MOST_FAILURES_LISTED)) {
     const see = failure.errorFile ? `; see ${relative(".", failure.errorFile)}` : "";
     printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}${see}\n`);
@@ -94,6 +97,7 @@ async function runCommand(args: Arguments, config: Config): Promise<number> {
     const { failures } = await follow(config, submitted, () => bare.showNewOutput());
     bare.showNewOutput();
     if (!failures) return INTERRUPTED_STATUS;
+    printError(await growthNote(submitted.queue, selectionOf(submitted.clusters)));
     const [failure] = failures;
     if (!failure) return 0;
     printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}\n`);

@@ -7,7 +7,7 @@ import { print, printError } from "../output.ts";
 import { printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 import { constraintsOf, parseTarget, type Target, targetConstraint } from "./targets.ts";
 
-/** What `condor_rm`, `condor_hold`, `condor_release` and `condor_vacate_job` share. */
+/** What `condor_rm`, `condor_hold`, `condor_release` and their kin share. */
 export const ACTION_OPTIONS = {
   all: { help: "Every job that you may act on", shortest: 1 },
   constraint: { help: "The jobs of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
@@ -75,6 +75,20 @@ const WORDINGS: Readonly<Record<JobAction, Wording>> = {
     done: "vacated",
     alreadyDone: "not running to be vacated",
     wrongState: "not running to be vacated",
+  },
+  suspend: {
+    program: "condor_suspend",
+    verb: "suspend",
+    done: "suspended",
+    alreadyDone: "already suspended",
+    wrongState: "not running to be suspended",
+  },
+  continue: {
+    program: "condor_continue",
+    verb: "continue",
+    done: "continued",
+    alreadyDone: "already running",
+    wrongState: "not suspended by condor_suspend to be continued",
   },
   vacateFast: {
     program: "condor_vacate_job",

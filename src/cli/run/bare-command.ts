@@ -1,4 +1,4 @@
-import { accessSync, closeSync, constants, mkdtempSync, openSync, readSync, rmSync, statSync } from "node:fs";
+import { accessSync, constants, mkdtempSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, delimiter, join, resolve } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
@@ -7,6 +7,7 @@ import { joinQuotedWords } from "../../languages/submit/index.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import { print, printError } from "../output.ts";
 import { type Connection, pagesOf } from "../pool.ts";
+import { FollowedFile } from "./followed-file.ts";
 
 const MOST_DEFAULT_MEMORY_MIB = 8192;
 
@@ -26,7 +27,7 @@ export async function generousMemoryMiB(manager: Connection<PoolRequest>): Promi
 export class BareCommand {
   private readonly executable: string;
   private readonly folder: string;
-  private readonly streams: readonly (readonly [descriptor: number, show: (bytes: Uint8Array) => void])[];
+  private readonly streams: readonly FollowedFile[];
 
   /** On a site's pool the output goes to the current folder, which other machines are likelier to share. */
   constructor(
@@ -41,8 +42,8 @@ export class BareCommand {
       throw new UserError({ code: "no-output-folder", problem, cure: "run it from a folder that you can write to" });
     }
     this.streams = [
-      [openSync(join(this.folder, "out"), "w+"), print],
-      [openSync(join(this.folder, "err"), "w+"), printError],
+      new FollowedFile(join(this.folder, "out"), print),
+      new FollowedFile(join(this.folder, "err"), printError),
     ];
   }
 
@@ -77,15 +78,11 @@ export class BareCommand {
   }
 
   showNewOutput(): void {
-    const buffer = Buffer.allocUnsafe(2 ** 16);
-    for (const [descriptor, show] of this.streams) {
-      for (let count = readSync(descriptor, buffer); count > 0; count = readSync(descriptor, buffer))
-        show(buffer.subarray(0, count));
-    }
+    for (const stream of this.streams) stream.showMore();
   }
 
   cleanUp(): void {
-    for (const [descriptor] of this.streams) closeSync(descriptor);
+    for (const stream of this.streams) stream.close();
     rmSync(this.folder, { recursive: true, force: true });
   }
 }

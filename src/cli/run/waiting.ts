@@ -1,3 +1,4 @@
+import { isDeferred } from "../../core/queue/deferral.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
@@ -24,6 +25,7 @@ function waitsForTime(ad: ClassAd): boolean {
         isTrue(ad.evaluate("PeriodicRelease", undefined, TOMORROW))
       );
     case Status.idle:
+      if (isDeferred(ad)) return true;
       return (
         requirements !== undefined &&
         referencesOf(requirements).volatile &&

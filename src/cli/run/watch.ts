@@ -58,7 +58,10 @@ async function takeStock({ queue, clusters }: Watch): Promise<{ counts: Counts; 
   const [idle, held] = [countOf(Status.idle), countOf(Status.held)];
   // A job that is removed or complete is not over until it has left the queue, unless it has asked to stay.
   const staying = clusters.some(({ template }) => template.LeaveJobInQueue);
-  const running = countOf(Status.running) + (staying ? 0 : countOf(Status.removed) + countOf(Status.completed));
+  const running =
+    countOf(Status.running) +
+    countOf(Status.suspended) +
+    (staying ? 0 : countOf(Status.removed) + countOf(Status.completed));
   let total = 0;
   let unrevealed = 0;
   for (const { id, template, jobs } of clusters) {

@@ -1,6 +1,7 @@
 import { UserError } from "../../base/errors.ts";
-import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd, fromField } from "../../languages/classad/index.ts";
 import { charactersIn } from "./ad-size.ts";
+import { withoutDeferralClause } from "./deferral.ts";
 import { Status } from "./job.ts";
 
 /** Who a job is and whose. Policies trust these, so only Kuntur sets them. */
@@ -29,8 +30,21 @@ export function admit(ad: ClassAd, record: AdRecord): void {
     checkName(name);
     const lower = name.toLowerCase();
     if (VOUCHED_FOR.has(lower)) ad.delete(name);
-    if (lower === "jobstatus" && record[name] !== Status.held) ad.setValue(name, Status.idle);
+    if (lower === "jobstatus") normalizeStatus(ad);
+    const field = record[name];
+    if (lower === "requirements" && typeof field === "object" && field.expr.includes("DeferralTime"))
+      ad.set(name, withoutDeferralClause(fromField(field)));
   }
+}
+
+export function isVouchedFor(name: string): boolean {
+  return VOUCHED_FOR.has(name.toLowerCase());
+}
+
+/** A job enters the queue either held or idle. */
+export function normalizeStatus(ad: ClassAd): void {
+  const status = ad.hasOwn("JobStatus") ? ad.get("JobStatus") : undefined;
+  if (status && !(status.kind === "literal" && status.value === Status.held)) ad.setValue("JobStatus", Status.idle);
 }
 
 /** Throws unless the attributes may be set in jobs that are queued already. */

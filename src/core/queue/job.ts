@@ -28,6 +28,16 @@ export interface Cluster {
   /** Jobs from this `ProcId` on are stored, but wait for late materialization. */
   revealed: number;
   readonly tally: Tally;
+  lessons?: readonly Lesson[];
+  /** In a DAG's own cluster: the lessons of the nodes that have ended most recently. */
+  nodeLessons?: readonly (readonly [node: string, lessons: readonly Lesson[]])[];
+}
+
+/** One job, which first asked for `request`, has outgrown that. Those of its cluster that ask the same get more. */
+export interface Lesson {
+  readonly request: string;
+  readonly mebibytes: number;
+  readonly teacher: string;
 }
 
 export interface Job {
@@ -64,6 +74,8 @@ export interface Run {
   executingSinceMs?: number;
   /** The agent's last word on what the job is doing. */
   activity?: Pick<Tenancy, "activity" | "sinceMs" | "suspendedMs">;
+  /** Why it is to stay suspended, whatever the machine's policy says. */
+  pause?: string;
   checkpoints?: Omit<CheckpointNews, "atMs"> & { readonly savedAtMs?: number };
   /** Why its files cannot move just now, as a sentence. */
   delay?: string;

@@ -14,9 +14,11 @@ export const HoldCode = {
   transferInputError: 13,
   iwdError: 14,
   submittedOnHold: 15,
+  missedDeferralTime: 20,
   machinePolicy: 21,
   unableToInitUserLog: 22,
   failedToAccessUserAccount: 23,
+  invalidCronSettings: 25,
   systemPolicy: 26,
   maxTransferInputSizeExceeded: 32,
   maxTransferOutputSizeExceeded: 33,
@@ -30,6 +32,13 @@ export interface Hold {
   readonly code: number;
   readonly subcode: number;
   readonly reason: string;
+}
+
+/** The subcode that HTCondor's own memory policy gives. */
+export const MEMORY_EXCEEDED = 102;
+
+export function isOutOfMemory({ code, subcode }: Hold): boolean {
+  return subcode === MEMORY_EXCEEDED && (code === HoldCode.jobOutOfResources || code === HoldCode.machinePolicy);
 }
 
 /** What a run has used so far. The job sent `bytesSent` and received `bytesReceived`. */

@@ -1,22 +1,26 @@
 import { secondsOf } from "../../base/clock.ts";
 import {
-  type ClassAd,
+  ClassAd,
   type Environment,
   type Expr,
   evaluate,
   isTrue,
   printExpr,
+  Real,
   toNumber,
 } from "../../languages/classad/index.ts";
 import { executingSinceMs } from "./checkpoints.ts";
 import { isActive, isFinished, type Job, type Run, Status } from "./job.ts";
 import { codeOf } from "./numbers.ts";
 import { type Hold, HoldCode } from "./outcome.ts";
-import { held, releaseJob, removeJob, type Step } from "./transitions.ts";
+import { type Declined, held, plus, releaseJob, removeJob, type Step, vacateJob } from "./transitions.ts";
+
+/** In the order in which they are tried. */
+export const POLICY_ACTIONS = ["vacate", "hold", "release", "remove"] as const;
 
 /** An expression that acts on a job when it is true: one of the job's own, or one of the site's. */
 export interface Rule {
-  readonly action: "hold" | "release" | "remove";
+  readonly action: (typeof POLICY_ACTIONS)[number];
   /** The job attribute or the knob that states it. */
   readonly name: string;
   readonly origin: "job" | "system";
@@ -28,6 +32,7 @@ export interface Rule {
 export type ExitVerdict = { kind: "complete" } | { kind: "runAgain"; reason: string } | { kind: "hold"; hold: Hold };
 
 const PERIODIC = [
+  { action: "vacate", name: "PeriodicVacate" },
   { action: "hold", name: "PeriodicHold" },
   { action: "release", name: "PeriodicRelease" },
   { action: "remove", name: "PeriodicRemove" },
@@ -50,7 +55,7 @@ const DURATIONS = [
 
 /** Whether the passing of time alone can change what the job's own policy says. */
 export function needsWatching(job: Readonly<Job>): boolean {
-  if (isFinished(job)) return true;
+  if (isFinished(job) || job.ad.has("TimerRemove")) return true;
   if (job.run && DURATIONS.some(({ attribute }) => job.ad.has(attribute))) return true;
   return PERIODIC.some(({ action, name }) => ownRule(job.ad, action, name));
 }
@@ -59,25 +64,62 @@ export function periodicStep(job: Readonly<Job>, systemRules: readonly Rule[], e
   if (job.status === Status.removed || job.run?.publishing) return undefined;
   const overrun = overrunOf(job, env);
   if (overrun) return held(job, overrun);
-  const ownRules = PERIODIC.flatMap(({ action, name }) => ownRule(job.ad, action, name) ?? []);
-  const rule = [...ownRules, ...systemRules].find((rule) => concerns(rule, job) && holds(rule, job.ad, env));
+  const removalTime = job.ad.number("TimerRemove", undefined, env) ?? -1;
+  if (removalTime >= 0 && removalTime < env.nowSeconds())
+    return stepOf(removeJob(job, "The time in the job attribute TimerRemove has passed", true));
+  const ad = withRunningTotals(job, env);
+  const rule = periodicRules(ad, systemRules).find((rule) => concerns(rule, job) && holds(rule, ad, env));
   if (!rule) return undefined;
-  if (rule.action === "hold") return held(job, holdBy(rule, job.ad, env));
-  const step = (rule.action === "release" ? releaseJob : removeJob)(job, reasonOf(rule, job.ad, env));
-  return typeof step === "string" ? undefined : step;
+  switch (rule.action) {
+    case "vacate":
+      return stepOf(vacateJob(job, reasonOf(rule, ad, env), false));
+    case "hold":
+      return held(job, holdBy(rule, ad, env));
+    case "release":
+      return stepOf(releaseJob(job, reasonOf(rule, ad, env)));
+    case "remove":
+      return stepOf(removeJob(job, reasonOf(rule, ad, env), true));
+  }
 }
 
-export function exitVerdict(ad: ClassAd, env: Environment): ExitVerdict {
-  const hold = [ownRule(ad, "hold", "PeriodicHold"), ownRule(ad, "hold", "OnExitHold")].find(
-    (rule) => rule && holds(rule, ad, env),
+/** The periodic rules have a last look first, so that a short run cannot slip between two of their rounds. */
+export function exitVerdict(ad: ClassAd, systemRules: readonly Rule[], env: Environment): ExitVerdict {
+  const rule = [...periodicRules(ad, systemRules), ownRule(ad, "hold", "OnExitHold")].find(
+    (rule) => (rule?.action === "hold" || rule?.action === "remove") && holds(rule, ad, env),
   );
-  if (hold) return { kind: "hold", hold: holdBy(hold, ad, env) };
+  if (rule) return rule.action === "hold" ? { kind: "hold", hold: holdBy(rule, ad, env) } : { kind: "complete" };
   const remove = ad.get("OnExitRemove");
   if (!remove || toNumber(evaluate(remove, ad, undefined, env)) !== 0) return { kind: "complete" };
   return {
     kind: "runAgain",
     reason: `The job attribute OnExitRemove expression '${printExpr(remove)}' evaluated to FALSE`,
   };
+}
+
+function periodicRules(ad: ClassAd, systemRules: readonly Rule[]): Rule[] {
+  const rules: Rule[] = [];
+  for (const { action, name } of PERIODIC) {
+    const own = ownRule(ad, action, name);
+    if (own) rules.push(own);
+    for (const rule of systemRules) if (rule.action === action) rules.push(rule);
+  }
+  return rules;
+}
+
+/** The ad's totals are of what is over. Policies, such as Nextflow's time limit, count on them to grow meanwhile. */
+function withRunningTotals(job: Readonly<Job>, env: Environment): ClassAd {
+  const { ad, run } = job;
+  if (!run) return ad;
+  const now = env.nowSeconds();
+  const totals = {
+    RemoteWallClockTime: new Real(plus(job, "RemoteWallClockTime", now - secondsOf(run.matchedAtMs))),
+    CumulativeSuspensionTime: plus(job, "CumulativeSuspensionTime", now - (ad.number("LastSuspensionTime") || now)),
+  };
+  return ClassAd.fromRecord(totals, ad);
+}
+
+function stepOf(step: Step | Declined): Step | undefined {
+  return typeof step === "string" ? undefined : step;
 }
 
 function ownRule(ad: ClassAd, action: Rule["action"], name: string): Rule | undefined {
@@ -88,6 +130,8 @@ function ownRule(ad: ClassAd, action: Rule["action"], name: string): Rule | unde
 
 function concerns({ action }: Rule, job: Readonly<Job>): boolean {
   switch (action) {
+    case "vacate":
+      return isActive(job) && !job.run?.stopping;
     case "hold":
       return job.status === Status.idle || isActive(job);
     case "release":
@@ -115,8 +159,9 @@ function holdBy(rule: Rule, ad: ClassAd, env: Environment): Hold {
   };
 }
 
-function overrunOf({ ad, run, status }: Readonly<Job>, env: Environment): Hold | undefined {
-  if (!run || status !== Status.running) return undefined;
+function overrunOf(job: Readonly<Job>, env: Environment): Hold | undefined {
+  const { ad, run } = job;
+  if (!run || !isActive(job)) return undefined;
   for (const { attribute, what, since, code } of DURATIONS) {
     const allowed = ad.number(attribute, undefined, env);
     const sinceMs = since(run);

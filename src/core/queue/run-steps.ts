@@ -4,9 +4,9 @@ import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblo
 import { attributesFor } from "../slots/offer.ts";
 import { committed } from "./checkpoints.ts";
 import { isActive, type Job, type Run, Status } from "./job.ts";
-import { amountOf } from "./numbers.ts";
-import type { Outcome, Usage } from "./outcome.ts";
-import { exitVerdict } from "./policy.ts";
+import { amountOf, codeOf } from "./numbers.ts";
+import { type Hold, HoldCode, NO_USAGE, type Outcome, type Usage } from "./outcome.ts";
+import { type ExitVerdict, exitVerdict, type Rule } from "./policy.ts";
 import { held, plus, type Step } from "./transitions.ts";
 
 const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");
@@ -104,7 +104,23 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
   return { set, unset: [...WHILE_RUNNING, exit.kind === "code" ? "ExitSignal" : "ExitCode"] };
 }
 
-export function concluded(job: Readonly<Job>, run: Readonly<Run>, { ending, usage }: Outcome, env: Environment): Step {
+/** What becomes of a job that has outgrown its slot, in place of the agent's hold. */
+export type Remedy =
+  | ({ readonly kind: "retry"; readonly reason: string } & Pick<Step, "set" | "unset">)
+  | { readonly kind: "hold"; readonly hold: Hold };
+
+interface Circumstances {
+  readonly env: Environment;
+  readonly systemRules: readonly Rule[];
+  readonly remedy?: Remedy;
+}
+
+export function concluded(
+  job: Readonly<Job>,
+  run: Readonly<Run>,
+  { ending, usage }: Outcome,
+  { env, systemRules, remedy }: Circumstances,
+): Step {
   const unkept = run.checkpoints?.problem ? `. Its files were not kept: ${run.checkpoints.problem}` : "";
   const eviction = (reason: string): EventBody[] =>
     run.executingSinceMs === undefined
@@ -125,19 +141,38 @@ export function concluded(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
   }
   switch (ending.kind) {
     case "exited":
-      return afterExit(job, ending.exit, effortOf(usage), resourceRows(job, run, usage, env), env);
+      return afterExit(
+        job,
+        ending.exit,
+        effortOf(usage),
+        resourceRows(job, run, usage, env),
+        exitVerdict(job.ad, systemRules, env),
+        env,
+      );
     case "failed":
-      return held(job, ending.hold);
+      if (remedy?.kind !== "retry") return held(job, remedy?.hold ?? ending.hold);
+      return { status: Status.idle, set: remedy.set, unset: remedy.unset, log: eviction(remedy.reason) };
     case "stopped":
-    case "lost":
-      return { status: Status.idle, log: eviction(ending.reason) };
+    case "lost": {
+      if (run.pause === undefined) return { status: Status.idle, log: eviction(ending.reason) };
+      // To start it elsewhere would undo the suspension.
+      const reason = `The job was suspended ${run.pause}, and then lost its slot: ${ending.reason}`;
+      const step = held(job, { code: HoldCode.userRequest, subcode: 0, reason });
+      return { ...step, log: [...eviction(ending.reason), ...(step.log ?? [])] };
+    }
     case "refused":
       return { status: Status.idle };
   }
 }
 
-function afterExit(job: Readonly<Job>, exit: Exit, run: Effort, resources: ResourceRow[], env: Environment): Step {
-  const verdict = exitVerdict(job.ad, env);
+function afterExit(
+  job: Readonly<Job>,
+  exit: Exit,
+  run: Effort,
+  resources: ResourceRow[],
+  verdict: ExitVerdict,
+  env: Environment,
+): Step {
   switch (verdict.kind) {
     case "hold":
       return held(job, verdict.hold);
@@ -150,6 +185,20 @@ function afterExit(job: Readonly<Job>, exit: Exit, run: Effort, resources: Resou
         log: [{ kind: "terminated", exit, run, total: totalEffort(job), resources }],
       };
   }
+}
+
+/** `noop_job`: it completes without running. */
+export function skipped(job: Readonly<Job>, env: Environment): Step | undefined {
+  const { ad } = job;
+  if (!ad.boolean("IsNoopJob", undefined, env)) return undefined;
+  const [code, signal] = ["NoopJobExitCode", "NoopJobExitSignal"].map((name) => ad.number(name, undefined, env));
+  const exit: Exit =
+    code === undefined && signal !== undefined
+      ? { kind: "signal", signal: codeOf(amountOf(signal)), dumpedCore: false }
+      : { kind: "code", code: codeOf(code) };
+  const step = afterExit(job, exit, effortOf(NO_USAGE), [], { kind: "complete" }, env);
+  const how: AdChanges = exit.kind === "code" ? { ExitCode: exit.code } : { ExitSignal: exit.signal };
+  return { ...step, set: { ...step.set, ...how, ExitBySignal: exit.kind === "signal" } };
 }
 
 export function usageAttributes(job: ClassAd, usage: Usage, nowSeconds: number): AdChanges {

@@ -12,6 +12,8 @@ export interface Step {
   readonly log?: readonly EventBody[];
   /** Ends the job's run, if it has one. */
   readonly stop?: Omit<StopOrder, "graceSeconds"> & { readonly fast?: boolean };
+  /** Suspends the job's run or, without a reason, lets it go on. */
+  readonly pause?: { readonly reason?: string };
 }
 
 export type Declined = "alreadyDone" | "wrongState";
@@ -53,19 +55,31 @@ export function releaseJob(job: Readonly<Job>, reason: string): Step | Declined 
   };
 }
 
-export function removeJob(job: Readonly<Job>, reason: string): Step | Declined {
+/** A job that a policy removes, as for taking too long, returns what it has printed. */
+export function removeJob(job: Readonly<Job>, reason: string, byPolicy = false): Step | Declined {
   if (job.status === Status.removed) return "alreadyDone";
   return {
     status: Status.removed,
     set: { RemoveReason: reason },
     // A completed job that was left in the queue has had its last event.
     log: job.status === Status.completed ? [] : [{ kind: "aborted", reason }],
-    stop: { reason, returnStreams: false, cause: "remove" },
+    stop: { reason, returnStreams: byPolicy, cause: "remove" },
   };
 }
 
 export function vacateJob(job: Readonly<Job>, reason: string, fast: boolean): Step | Declined {
   return isActive(job) && !job.run?.publishing ? { stop: { reason, returnStreams: false, fast } } : "wrongState";
+}
+
+/** The status follows when the agent has done it. */
+export function suspendJob(job: Readonly<Job>, reason: string): Step | Declined {
+  if (!isActive(job) || job.run?.publishing || job.run?.stopping) return "wrongState";
+  return job.run?.pause === undefined ? { pause: { reason } } : "alreadyDone";
+}
+
+export function continueJob(job: Readonly<Job>): Step | Declined {
+  if (isActive(job) && job.run?.pause !== undefined) return { pause: {} };
+  return job.status === Status.running ? "alreadyDone" : "wrongState";
 }
 
 /** Lets a removed job go that its own `leave_in_queue`, or a log that cannot be written, would keep. */

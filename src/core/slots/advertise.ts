@@ -130,6 +130,7 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
     HasFileTransfer: true,
     HasSelfCheckpointTransfers: true,
     ...urlAttributes(config),
+    HasJobDeferral: true,
     HasReconnect: true,
     State: "Unclaimed",
     Activity: "Idle",

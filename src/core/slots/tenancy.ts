@@ -16,6 +16,8 @@ export interface Tenancy {
   readonly notice?: string;
   /** The machine waits for the job to finish, however long that takes, and then shuts down. */
   readonly awaited?: true;
+  /** By `condor_suspend`, which `CONTINUE` does not undo. */
+  readonly isPaused?: boolean;
   /** `PREEMPT` has been true, which cannot be withdrawn. */
   readonly preempted?: true;
   /** Set with the eviction if the policy wants the job held. */
@@ -39,7 +41,8 @@ export function retirementSeconds(slot: ClassAd, job: ClassAd, env: Environment)
 /** How long a job has between its kill signal and SIGKILL. It can only ask for less than the machine gives. */
 export function vacateSecondsOf(slot: ClassAd, job: ClassAd, env: Environment): number {
   const given = slot.number("MachineMaxVacateTime", job, env) || 0;
-  return Math.min(amountOf(Math.min(given, job.number("JobMaxVacateTime", slot, env) ?? given)), MOST_VACATE_SECONDS);
+  const wanted = job.number("JobMaxVacateTime", slot, env) ?? job.number("KillSigTimeout", slot, env) ?? given;
+  return Math.min(amountOf(Math.min(given, wanted)), MOST_VACATE_SECONDS);
 }
 
 /** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the tenancy as it stands. */
@@ -54,7 +57,9 @@ export function reviewTenancy(
   if (tenancy.activity === "Vacating") return holds("Kill") ? entering(tenancy, "Killing", nowMs) : tenancy;
 
   const wasSuspended = tenancy.activity === "Suspended";
-  const suspends = wasSuspended ? slot.has("Continue") && !holds("Continue") : holds("WantSuspend") && holds("Suspend");
+  const suspends =
+    tenancy.isPaused ||
+    (wasSuspended ? slot.has("Continue") && !holds("Continue") : holds("WantSuspend") && holds("Suspend"));
   const mayPreempt = wasSuspended ? suspends : !holds("WantSuspend");
   const next =
     !tenancy.preempted && mayPreempt && holds("Preempt") ? { ...tenancy, preempted: true as const } : tenancy;
@@ -63,7 +68,9 @@ export function reviewTenancy(
 
   // The kill signal comes one vacate time early, so that the job is gone when its retirement ends.
   const isGentle = !slot.has("WantVacate") || holds("WantVacate");
-  const leftSeconds = retirementSeconds(slot, job, env) - ranMs(next, nowMs) / 1000;
+  // A user's own suspension uses the retirement up, or it could keep a drain waiting for ever.
+  const usedMs = next.isPaused ? nowMs - next.startedMs - next.suspendedMs : ranMs(next, nowMs);
+  const leftSeconds = retirementSeconds(slot, job, env) - usedMs / 1000;
   if (leftSeconds > (isGentle && !wasSuspended ? vacateSeconds : 0))
     return entering(next, suspends ? "Suspended" : "Retiring", nowMs);
   const hold = next.preempted && holds("WantHold") ? holdBy(slot, job, env) : undefined;

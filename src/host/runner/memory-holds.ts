@@ -1,8 +1,6 @@
-import { type Ending, type Hold, HoldCode } from "../../core/queue/outcome.ts";
+import { type Ending, type Hold, HoldCode, MEMORY_EXCEEDED } from "../../core/queue/outcome.ts";
 import type { RunHeader } from "./run-record.ts";
 
-/** The subcode that HTCondor's own memory policy gives. */
-const MEMORY_EXCEEDED = 102;
 const CURE =
   "To fix: raise request_memory and submit again, or raise RequestMemory with condor_qedit and use condor_release";
 

@@ -9,4 +9,4 @@ export { parseExpr } from "./parser.ts";
 export { printExpr, printValue } from "./printer.ts";
 export { type References, referencesOf } from "./references.ts";
 export { AbsoluteTime, ERROR, isTrue, Real, RelativeTime, toNumber } from "./scalar.ts";
-export { UserMap } from "./user-map.ts";
+export { UserMap, type UserMapSource, userMapper } from "./user-map.ts";

@@ -66,3 +66,18 @@ export class UserMap {
     return pattern !== undefined;
   }
 }
+
+export interface UserMapSource {
+  readonly name: string;
+  readonly text: string;
+  readonly file: string;
+}
+
+/** Answers `userMap()`, whose first argument is `NAME` or `NAME.SUBSET`. */
+export function userMapper(sources: readonly UserMapSource[]): (mapName: string, input: string) => string | undefined {
+  const maps = new Map(sources.map(({ name, text, file }) => [name.toLowerCase(), new UserMap(text, file)]));
+  return (mapName, input) => {
+    const [name = "", subset = "*"] = mapName.split(".", 2);
+    return maps.get(name.toLowerCase())?.lookUp(subset, input);
+  };
+}

@@ -1,6 +1,7 @@
 import { AccessPoint } from "../../access/access-point.ts";
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
+import { readUserMaps } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
 import { checkpointSpool } from "../../host/files/checkpoint-spool.ts";
 import { forAccount } from "../../host/files/for-account.ts";
@@ -34,6 +35,7 @@ export const start: StartRole = async (config, log) => {
     isOwnAccount,
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
+    userMapsOf: (config) => readUserMaps(config, "SCHEDD"),
   });
   const address = accessPointAddress(pool, accessPointNameOf(config));
   await listenLocally(address, isTrusted, accept);

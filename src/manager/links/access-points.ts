@@ -1,6 +1,9 @@
+import { invariant } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
+import type { EditRules } from "../../core/queue/admission.ts";
 import type { Rule } from "../../core/queue/policy.ts";
-import { type Field, fromField } from "../../languages/classad/index.ts";
+import { SiteRules } from "../../core/queue/site-rules.ts";
+import { ClassAd, type Field, fromField } from "../../languages/classad/index.ts";
 import type { Caller, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
 import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
 import type { Link } from "../../protocol/link.ts";
@@ -15,6 +18,8 @@ export interface AccessPoint {
   /** Where it listens for other machines. */
   address?: NetworkAddress;
   systemRules: readonly Rule[];
+  /** What it last said, which outlasts its link. */
+  rules?: { readonly site: SiteRules; readonly edits: EditRules; readonly removesGracefully: boolean };
   /** Clean-ups that wait for a link. Losing them leaves only litter. */
   readonly postponed: ToAccessPoint[];
 }
@@ -23,6 +28,7 @@ export interface AccessPoint {
 export interface Asker extends Caller {
   readonly accessPoint: string;
   readonly settings: QueueSettings;
+  readonly siteRules: SiteRules;
 }
 
 export class AccessPoints {
@@ -48,6 +54,12 @@ export class AccessPoints {
     return sinfulOf(address, settings?.host ?? hostOf(name));
   }
 
+  siteRulesOf(name: string): SiteRules {
+    const { rules } = this.named(name);
+    invariant(rules, "an access point begins with its settings");
+    return rules.site;
+  }
+
   setLink(accessPoint: AccessPoint, link: AccessPoint["link"]): void {
     Object.assign(accessPoint, { link, settings: undefined, address: undefined });
   }
@@ -62,6 +74,9 @@ export class AccessPoints {
       reason: optional(reason),
       subcode: optional(subcode),
     }));
+    const { host, domain, siteRules, removesGracefully } = settings;
+    const ad = ClassAd.fromRecord({ MyType: "Scheduler", Name: accessPoint.name, Machine: host, UidDomain: domain });
+    accessPoint.rules = { site: new SiteRules(siteRules, ad, this.context.env), edits: settings, removesGracefully };
     accessPoint.settings = settings;
   }
 

@@ -98,7 +98,12 @@ export class AccessSessions {
           link,
           message.id,
           () =>
-            answerQueue(this.context, this.parts, { ...message.caller, accessPoint: name, settings }, message.request),
+            answerQueue(
+              this.context,
+              this.parts,
+              { ...message.caller, accessPoint: name, settings, siteRules: this.parts.accessPoints.siteRulesOf(name) },
+              message.request,
+            ),
           asksForReport(message.request),
         );
       case "findRun":

@@ -167,7 +167,8 @@ export class AgentSessions {
   }
 
   private remind(machine: PoolMachine, attempt: Attempt, needsAd: boolean): void {
-    const { id, notice, stopping, unedited } = attempt.run;
+    const { id, notice, stopping, unedited, pause } = attempt.run;
+    if (!stopping) this.machines.send(machine, { kind: "pause", run: id, isPaused: pause !== undefined });
     if (needsAd || unedited) this.runs.sendAd(attempt);
     this.machines.send(machine, { kind: "retire", run: id, reason: notice?.reason });
     if (stopping) this.machines.send(machine, { kind: "stop", run: id, order: stopping.order });

@@ -4,12 +4,14 @@ import { checkEdit, checkSize } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import {
+  continueJob,
   type Declined,
   forceRemoveJob,
   holdJob,
   releaseJob,
   removeJob,
   type Step,
+  suspendJob,
   vacateJob,
 } from "../../core/queue/transitions.ts";
 import { type AdRecord, literal, toField } from "../../languages/classad/index.ts";
@@ -58,6 +60,15 @@ export class JobActions {
         });
       }
       checkSize(charactersIn({ ...job.ad.ownRecord(), ...set }));
+      const objection = asker.isSuperUser ? undefined : asker.siteRules.objectionToChange(job.ad, set);
+      if (objection) {
+        const problem = `job ${idOf(job)} cannot be changed so: ${objection}`;
+        throw new UserError({
+          code: "submit-requirement",
+          problem,
+          cure: "keep to that rule, or ask a queue super user",
+        });
+      }
       selected.push(job);
     });
     const present = selected.filter((job) => job.cluster.jobs[job.proc] === job);
@@ -72,7 +83,8 @@ export class JobActions {
       run.unedited = { ...Object.fromEntries(before), ...run.unedited };
       this.jobs.saveRun(run);
     }
-    this.jobs.apply(job, { set });
+    const isResized = Object.keys(set).some((name) => name.toLowerCase() === "requestmemory");
+    this.jobs.apply(job, { set, unset: isResized ? ["OriginalRequestMemory", "MemoryLearnedFrom"] : [] });
     if (run) this.runs.sendAd({ job, run });
   }
 
@@ -111,6 +123,10 @@ function stepFor(job: Job, { account }: Asker, request: RequestOf<"actOnJobs">):
     case "vacate":
     case "vacateFast":
       return vacateJob(job, reason, request.action === "vacateFast");
+    case "suspend":
+      return suspendJob(job, reason);
+    case "continue":
+      return continueJob(job);
     case "forceRemove":
       return forceRemoveJob(job);
   }

@@ -1,13 +1,18 @@
 import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/maps.ts";
+import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
 import { type Cluster, emptyTally, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
 import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { sumOf } from "../../core/queue/queue.ts";
-import type { Step } from "../../core/queue/transitions.ts";
+import { skipped } from "../../core/queue/run-steps.ts";
+import { held, type Step } from "../../core/queue/transitions.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
+import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
+import { Alarms } from "./alarms.ts";
+import { Lessons } from "./lessons.ts";
 import { LocalLine } from "./local-line.ts";
 import { hasLog, type Outbox } from "./outbox.ts";
 
@@ -32,14 +37,20 @@ export class Jobs {
   readonly waitingLocally = new LocalLine();
   /** Hears of each job that leaves the queue. */
   onLeft: (job: Job) => void = () => {};
+  readonly lessons: Lessons;
+  private readonly alarms: Alarms;
   /** Clusters with jobs still to reveal, and perhaps room for them. */
   private readonly growing = new Set<Cluster>();
 
   constructor(
     private readonly context: Context,
     private readonly machines: Machines,
+    private readonly accessPoints: AccessPoints,
     private readonly outbox: Outbox,
-  ) {}
+  ) {
+    this.lessons = new Lessons(context, accessPoints, this);
+    this.alarms = new Alarms(context.clock, (job) => this.settle(job));
+  }
 
   get hasGrowingClusters(): boolean {
     return this.growing.size > 0;
@@ -49,8 +60,9 @@ export class Jobs {
   async load(): Promise<Job[]> {
     const { store, queue, journal } = this.context;
     const revealedCounts = new Map<Cluster, number>();
-    await store.scan("clusters", ([id], { accessPoint, owner, template, size, revealed }) => {
+    await store.scan("clusters", ([id], { accessPoint, owner, template, size, revealed, lessons, nodeLessons }) => {
       const cluster = newCluster(id, accessPoint, owner);
+      if (lessons ?? nodeLessons) Object.assign(cluster, { lessons, nodeLessons });
       cluster.template.assign(template);
       cluster.jobs.length = size;
       queue.add(cluster);
@@ -73,6 +85,7 @@ export class Jobs {
   /** The cluster's jobs are saved already. With its own row, they all count. */
   open(cluster: Cluster): void {
     this.context.queue.add(cluster);
+    this.lessons.inherit(cluster);
     this.grow(cluster);
   }
 
@@ -93,7 +106,7 @@ export class Jobs {
   }
 
   /** `apply` without the saving and settling, for a change that need not last or that another follows at once. */
-  change(job: Job, { status, set, unset = [], log = [], stop }: Step, atMs = this.context.clock.nowMs()): void {
+  change(job: Job, { status, set, unset = [], log = [], stop, pause }: Step, atMs = this.context.clock.nowMs()): void {
     if (set) job.ad.assign(set);
     for (const name of unset) {
       job.ad.delete(name);
@@ -104,7 +117,8 @@ export class Jobs {
       this.context.queue.setStatus(job, status);
     }
     const { run } = job;
-    if (stop && run) this.stop(run, stop);
+    if (stop && run) this.stop(run, { ...stop, fast: stop.fast || (stop.cause && !this.isRemovedGracefully(job)) });
+    if (pause && run) this.pause(run, pause.reason);
     if (log.length === 0 || !hasLog(job)) return;
     for (const body of log) {
       const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
@@ -122,7 +136,10 @@ export class Jobs {
     const { cluster } = job;
     if (cluster.jobs[job.proc] !== job) return;
     const { env, journal } = this.context;
+    const ending = isWaiting(job) ? this.endOfWaiting(job) : undefined;
+    if (ending) return this.apply(job, ending);
     this.lineUp(job);
+    if (cluster.lessons && isFinished(job)) this.lessons.bequeath(cluster);
     const isDone = isFinished(job) && !job.run && (job.undelivered === 0 || isForcedOut(job));
     if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
     else if (needsWatching(job)) this.watched.add(job);
@@ -134,9 +151,13 @@ export class Jobs {
   /** Puts an idle job in line, for a slot or for its access point, and takes any other out. */
   lineUp(job: Job): void {
     const { negotiators } = this.context;
-    const isWaiting = job.status === Status.idle && !job.run;
-    const isLocal = isWaiting && localUniverseOf(job.ad) !== undefined;
-    if (isWaiting && !isLocal) negotiators.enqueue(job);
+    this.alarms.clear(job);
+    // A lesson is stored with the cluster, so this need not be saved.
+    const learning = isWaiting(job) && this.lessons.stepFor(job);
+    if (learning) this.change(job, learning);
+    const isReady = isWaiting(job) && this.keepTime(job);
+    const isLocal = isReady && localUniverseOf(job.ad) !== undefined;
+    if (isReady && !isLocal) negotiators.enqueue(job);
     else negotiators.dequeue(job);
     if (isLocal) this.waitingLocally.add(job);
     else this.waitingLocally.delete(job);
@@ -156,6 +177,37 @@ export class Jobs {
 
   erase(job: Job): void {
     this.context.journal.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
+  }
+
+  /** For a job that is not to run after all. */
+  private endOfWaiting(job: Job): Step | undefined {
+    const { env } = this.context;
+    const deferral = deferralOf(job.ad, env);
+    return skipped(job, env) ?? (deferral?.kind === "missed" ? held(job, deferral.hold) : undefined);
+  }
+
+  /** Says whether the job's time has come, and has it looked at again when that changes. */
+  private keepTime(job: Job): boolean {
+    const deferral = deferralOf(job.ad, this.context.env);
+    if (!deferral) return true;
+    this.alarms.set(job, deferral.kind === "missed" ? 0 : deferral.changesAt);
+    if (deferral.kind !== "missed" && hasSchedule(job.ad)) job.ad.setValue("DeferralTime", deferral.time);
+    return deferral.kind === "due";
+  }
+
+  private isRemovedGracefully({ ad, cluster }: Job): boolean {
+    const { rules } = this.accessPoints.named(cluster.accessPoint);
+    return ad.boolean("WantGracefulRemoval", undefined, this.context.env) ?? rules?.removesGracefully ?? true;
+  }
+
+  private pause(run: Run, reason: string | undefined): void {
+    run.pause = reason;
+    this.saveRun(run);
+    this.machines.send(this.machines.named(run.machine), {
+      kind: "pause",
+      run: run.id,
+      isPaused: reason !== undefined,
+    });
   }
 
   /** A run that is stopping already can only be hurried. */
@@ -180,9 +232,9 @@ export class Jobs {
       () => sumOf(tally) < Math.max(1, mostJobs) && waiting() < Math.max(1, mostIdle),
     );
     this.outbox.announce(jobs, this.context.clock.nowMs());
+    this.growing.delete(cluster);
     for (const job of jobs) this.settle(job);
     if (jobs.length > 0) this.saveCluster(cluster);
-    this.growing.delete(cluster);
   }
 
   private revealUpTo(cluster: Cluster, hasRoom: () => boolean): Job[] {
@@ -215,15 +267,27 @@ export class Jobs {
     if (isSpent(cluster)) this.saveCluster(cluster);
   }
 
-  private saveCluster(cluster: Cluster): void {
+  saveCluster(cluster: Cluster): void {
     const { queue, journal } = this.context;
     if (isSpent(cluster)) queue.remove(cluster);
     journal.save(cluster, () => {
-      const { id, accessPoint, owner, jobs, revealed } = cluster;
-      const body = { accessPoint, owner, template: templateRecordOf(cluster), size: jobs.length, revealed };
+      const { id, accessPoint, owner, jobs, revealed, lessons, nodeLessons } = cluster;
+      const body = {
+        accessPoint,
+        owner,
+        template: templateRecordOf(cluster),
+        size: jobs.length,
+        revealed,
+        lessons,
+        nodeLessons,
+      };
       return { table: "clusters", key: [id], body: isSpent(cluster) ? undefined : body };
     });
   }
+}
+
+function isWaiting({ status, run }: Job): boolean {
+  return status === Status.idle && !run;
 }
 
 /** Its events still go to its log if they ever can, but a full disk no longer keeps it in the queue. */

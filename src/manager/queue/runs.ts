@@ -18,6 +18,7 @@ import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import { type Jobs, templateRecordOf } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
+import { Resizer } from "./resizer.ts";
 
 /** A run that counts, and its job. */
 export interface Attempt {
@@ -41,6 +42,7 @@ export class Runs {
   private readonly attempts = new Map<RunId, Attempt>();
   /** Hears how each run ended, by its agent's word. */
   onResult: (result: Result) => void = () => {};
+  private readonly resizer: Resizer;
   private epoch = 0;
   private lastSerial = 0;
 
@@ -50,7 +52,9 @@ export class Runs {
     private readonly machines: Machines,
     private readonly accessPoints: AccessPoints,
     private readonly outbox: Outbox,
-  ) {}
+  ) {
+    this.resizer = new Resizer(context, machines, accessPoints, jobs.lessons);
+  }
 
   get all(): Iterable<Attempt> {
     return this.attempts.values();
@@ -216,7 +220,8 @@ export class Runs {
     this.machines.unbook(this.machines.named(run.machine), run.id);
     this.context.negotiators.discharge(run, endedAtMs);
     this.context.negotiators.reconsider();
-    if (!outcome.staged) return this.finish(attempt, outcome, endedAtMs);
+    if (!outcome.staged && !this.resizer.mustWaitForRules(job, outcome))
+      return this.finish(attempt, outcome, endedAtMs);
     run.publishing = { outcome, endedAtMs };
     this.jobs.saveRun(run);
     this.accessPoints.send(job.cluster.accessPoint, { kind: "publish", ...filesOf(attempt) });
@@ -226,7 +231,7 @@ export class Runs {
     if (!attempt.run.publishing) return;
     const { outcome, endedAtMs } = attempt.run.publishing;
     const ending: Ending = hold && outcome.ending.kind === "exited" ? { kind: "failed", hold } : outcome.ending;
-    this.finish(attempt, { ...outcome, ending, staged: hold === undefined }, endedAtMs);
+    this.finish(attempt, { ...outcome, ending, staged: outcome.staged && hold === undefined }, endedAtMs);
   }
 
   republish(accessPoint: string): void {
@@ -279,7 +284,9 @@ export class Runs {
     journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
     this.jobs.change(job, { ...pausedOrResumed(job, false, endedAtMs), log: [] });
     this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
-    this.jobs.change(job, concluded(job, run, outcome, env));
+    const { systemRules } = this.accessPoints.named(job.cluster.accessPoint);
+    const remedy = this.resizer.remedyFor(job, run, outcome);
+    this.jobs.change(job, concluded(job, run, outcome, { env, systemRules, remedy }));
     for (const event of run.stopping?.deferred ?? [])
       this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
     this.jobs.apply(job, {});

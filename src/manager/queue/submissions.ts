@@ -13,6 +13,7 @@ import type { Machines } from "../machines/machines.ts";
 import { type Jobs, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import { requestWarnings } from "./request-warnings.ts";
+import { screen } from "./screening.ts";
 
 type Reservation = BodyOf<"reservations">;
 
@@ -31,6 +32,8 @@ export class Submissions {
   private readonly reservations = new Map<number, Reservation>();
   private readonly staged = new Map<number, Cluster>();
   private readonly lastStagedMs = new Map<string, number>();
+  /** Clusters that the site's rules are at work on. Nothing else may touch them until the promise has settled. */
+  private readonly screenings = new Map<number, Promise<unknown>>();
   private lastCluster = 0;
 
   constructor(
@@ -54,12 +57,15 @@ export class Submissions {
   }
 
   stage(asker: Asker, { cluster: id, firstProc, jobs }: RequestOf<"stageJobs">): Answers["stageJobs"] {
-    if (!this.reservationOf(asker, id).used) this.abandonOnError([id], () => this.extend(asker, id, firstProc, jobs));
+    const isClosed = this.reservationOf(asker, id).used || this.screenings.has(id);
+    if (!isClosed) this.abandonOnError([id], () => this.extend(asker, id, firstProc, jobs));
     return {};
   }
 
   async submit(asker: Asker, request: RequestOf<"submit">): Promise<Answers["submit"]> {
     const drafts = [...new Map(request.clusters.map((draft) => [draft.id, draft])).values()];
+    for (let earlier = this.screeningOf(drafts); earlier; earlier = this.screeningOf(drafts))
+      await earlier.catch(() => {});
     const fresh = drafts.filter(({ id }) => !this.reservationOf(asker, id).used);
     const clusters = this.abandonOnError(
       fresh.map(({ id }) => id),
@@ -68,12 +74,10 @@ export class Submissions {
           this.complete(asker, this.extend(asker, id, stagedCount, jobs), template),
         ),
     );
-    for (const cluster of clusters) {
-      this.staged.delete(cluster.id);
-      this.record(cluster.id, { ...this.reservationOf(asker, cluster.id), used: true });
-      this.jobs.open(cluster);
-    }
-    const warnings = requestWarnings(this.context, this.machines, clusters);
+    const warnings: string[] = [];
+    if (asker.siteRules.isEmpty) this.open(asker, clusters);
+    else warnings.push(...(await this.screenAndOpen(asker, clusters)));
+    warnings.push(...requestWarnings(this.context, this.machines, clusters));
     const isLogged = await new Promise<boolean>((resolve) => {
       const cancel = this.context.clock.after(LOG_PATIENCE_MS, () => resolve(false));
       void this.outbox.whenAnnounced(new Set(drafts.map(({ id }) => id))).then(() => {
@@ -88,15 +92,45 @@ export class Submissions {
   dropAbandonedStaging(): void {
     const sinceMs = this.context.clock.nowMs() - STAGING_PATIENCE_MS;
     for (const { id, owner } of this.staged.values())
-      if ((this.lastStagedMs.get(owner) ?? 0) < sinceMs) this.abandon(id);
+      if ((this.lastStagedMs.get(owner) ?? 0) < sinceMs && !this.screenings.has(id)) this.abandon(id);
   }
 
   dropOldReservations(): void {
     for (const [id, { atMs }] of this.reservations) {
       if (this.context.clock.nowMs() - atMs < RESERVATION_LIFETIME_MS) return;
+      if (this.screenings.has(id)) continue;
       this.abandon(id);
       this.record(id, undefined);
     }
+  }
+
+  private open(asker: Asker, clusters: readonly Cluster[]): void {
+    for (const cluster of clusters) {
+      this.staged.delete(cluster.id);
+      this.record(cluster.id, { ...this.reservationOf(asker, cluster.id), used: true });
+      this.jobs.open(cluster);
+    }
+  }
+
+  private screenAndOpen(asker: Asker, clusters: readonly Cluster[]): Promise<string[]> {
+    const work = screen(this.context, this.jobs, asker.siteRules, clusters)
+      .then((warnings) => {
+        this.open(asker, clusters);
+        return warnings;
+      })
+      .finally(() => {
+        for (const { id } of clusters) {
+          this.screenings.delete(id);
+          // Only a refused cluster is still staged.
+          this.abandon(id);
+        }
+      });
+    for (const { id } of clusters) this.screenings.set(id, work);
+    return work;
+  }
+
+  private screeningOf(drafts: readonly { id: number }[]): Promise<unknown> | undefined {
+    return drafts.map(({ id }) => this.screenings.get(id)).find((work) => work !== undefined);
   }
 
   /** Replaces the staged jobs from `firstProc` on, which makes a repeated message harmless. */

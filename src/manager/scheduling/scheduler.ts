@@ -52,6 +52,7 @@ export class Scheduler {
     const { orders, jobs, reservations, runs } = this.parts;
     orders.advanceDrains();
     jobs.growClusters();
+    jobs.lessons.teach();
     this.weighPool();
     this.parts.localStarter.pass();
     reservations.review((job) => this.mayStart(job));
@@ -66,7 +67,8 @@ export class Scheduler {
       this.isCaughtUp &&= isDone;
     }
     const hasStartedElsewhere = reservations.all.some(({ job }) => job.run);
-    if (!this.isCaughtUp || jobs.hasGrowingClusters || hasStartedElsewhere) journal.afterCommit(() => journal.wake());
+    if (!this.isCaughtUp || jobs.hasGrowingClusters || jobs.lessons.isTeaching || hasStartedElsewhere)
+      journal.afterCommit(() => journal.wake());
   }
 
   /** Verdicts are not outdated while a round is still working them out, or a slow one would never end. */

@@ -1,5 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
+import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
 import { idOf, isActive, type Job, Status, submitterOf } from "../../core/queue/job.ts";
 import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
@@ -39,7 +40,9 @@ export async function whyJob(
 ): Promise<JobExplanation> {
   const job = context.queue.job({ cluster, proc });
   const isOurs = job?.cluster.accessPoint === asker.accessPoint;
-  const story = isOurs ? await storyOf(context, parts, job) : await storyOfAbsent(context, asker, { cluster, proc });
+  const story = isOurs
+    ? withResizing(await storyOf(context, parts, job), job.ad)
+    : await storyOfAbsent(context, asker, { cluster, proc });
   return { job: { cluster, proc }, details: [], canRun: false, machines: 0, fallAway: [], ...story };
 }
 
@@ -51,13 +54,14 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
     const doing = run.publishing
       ? "has ended, and its output is being put in place from"
       : job.status === Status.suspended
-        ? "is suspended by the policy of"
+        ? `is suspended ${run.pause === undefined ? "by the policy of" : "on"}`
         : "is running on";
     const leaving = run.stopping?.order.reason ?? run.notice?.reason;
     const details = [
       `It started at ${timeOf(run.matchedAtMs)}.`,
       ...(leaving ? [`It is being evicted: ${leaving}.`] : []),
     ];
+    if (run.pause !== undefined) details.push(`It is to stay suspended ${run.pause}, until condor_continue ${id}.`);
     if (run.delay && !run.publishing) details.push(run.delay);
     const isSilent = !parts.machines.named(run.machine).link;
     if (isSilent)
@@ -70,6 +74,12 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
     return job.undelivered > 0 ? { ...story, details: [...(story.details ?? []), wait] } : story;
   }
   if (run) return { state: "waiting", summary: `Job ${id} waits for its last run, on ${run.slotName}, to stop.` };
+  const deferral = deferralOf(ad, context.env);
+  if (deferral?.kind === "early") {
+    const source = hasSchedule(ad) ? "the next time in its cron schedule" : "its deferral_time";
+    const summary = `Job ${id} waits until ${timeOf(1000 * deferral.time)}, ${source}, and holds no slot meanwhile.`;
+    return { state: "waiting", summary };
+  }
   return localUniverseOf(ad) ? localStory(parts, job) : waitingStory(context, parts, job);
 }
 
@@ -82,12 +92,23 @@ async function storyOfAbsent({ queue, store, journal }: Context, { accessPoint }
   }
   await journal.reportable();
   const [past] = await store.history({ accessPoint, only, oldestFirst: false, limit: 1 });
-  if (past) return finishedStory(id, ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template)));
+  const ad = past && ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template));
+  if (ad) return withResizing(finishedStory(id, ad), ad);
   throw new UserError({
     code: "no-such-job",
     problem: `there is no job ${id}, in the queue or in the history`,
     cure: "condor_q lists your jobs",
   });
+}
+
+function withResizing(story: Story, ad: ClassAd): Story {
+  const [retry, teacher] = [ad.string("LastRetryReason"), ad.string("MemoryLearnedFrom")];
+  const raised = `Its memory request was raised from ${ad.number("OriginalRequestMemory")} to ${ad.number("RequestMemory")} MiB`;
+  const notes = [
+    ...(retry ? [`An earlier run outgrew its slot: ${retry}.`] : []),
+    ...(teacher ? [`${raised}, because job ${teacher} ran out of memory.`] : []),
+  ];
+  return { ...story, details: [...(story.details ?? []), ...notes] };
 }
 
 function localStory({ localStarter }: Parts, job: Job): Story {
@@ -116,6 +137,8 @@ function finishedStory(id: string, ad: ClassAd): Story {
   const exit = ad.boolean("ExitBySignal")
     ? `was killed by signal ${ad.number("ExitSignal")}`
     : `exited with status ${ad.number("ExitCode")}`;
+  if (ad.boolean("IsNoopJob") && !ad.number("NumJobStarts"))
+    return { state: "completed", summary: `Job ${id} did not run, because its noop_job is true.` };
   const memory = `${ad.number("MemoryUsage") ?? 0} of its ${ad.number("MemoryProvisioned")} MiB of memory`;
   const details = [
     `It ran for ${ad.number("LastRemoteWallClockTime")} s on ${ad.string("LastRemoteHost")}, and used ${memory}.`,

@@ -96,8 +96,7 @@ describe("restrictions that cannot be enforced", () => {
     );
 
   test.each([
-    ["SUBMIT_REQUIREMENT_NAMES = Small", ["SCHEDD"]],
-    ["use FEATURE : AssignAccountingGroup(/map)", ["SCHEDD"]],
+    ["LIMIT_DIRECTORY_ACCESS = /data", ["SCHEDD"]],
     ["STARTER.USER_JOB_WRAPPER = /wrap", ["STARTD"]],
     ["NAMED_CHROOT = old=/srv/old", ["STARTD"]],
     ["NEGOTIATOR.NEGOTIATOR_SUBMITTER_CONSTRAINT = Approved", ["COLLECTOR"]],

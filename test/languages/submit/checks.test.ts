@@ -24,7 +24,7 @@ test.each([
   ["universe = java\narguments = Main", /outside the vanilla, local and scheduler universes/],
   ["container_image = docker://debian", /does not run containers/],
   ["should_transfer_files = NO\noutput = https://a.test/out", /names a URL/],
-  ["+DeferralTime = 5", /at a set time/],
+  ["+SkipIfDataflow = true", /skip jobs/],
   ["checkpoint_destination = s3://a", /checkpoints/],
   ["use_x509userproxy = true", /credentials/],
 ])("%j passes a dry run but is not queued", (commands, message) => {

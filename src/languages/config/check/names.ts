@@ -21,8 +21,8 @@ export function checkName(setting: Setting, site: Site): Finding[] {
 /** Macros that expand to nothing because they are not defined, and what looks like a macro but is not taken as one. */
 export function checkMacros(setting: Setting, site: Site): Finding[] {
   const { name, definition, config } = setting;
-  // A value of many lines is usually a transform, whose macros are expanded later, with names of its own.
-  if (definition.template || definition.value.includes("\n")) return [];
+  // A transform's macros are expanded later, with names of its own. A value of many lines is usually one.
+  if (definition.template || /^JOB_TRANSFORM_(?!NAMES$)/i.test(name) || definition.value.includes("\n")) return [];
   const parts = new Map(parseTemplate(definition.value).map((part) => [JSON.stringify(part), part]));
   return [...parts.values()].flatMap((part) => {
     if (typeof part === "string") {

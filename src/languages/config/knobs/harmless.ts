@@ -15,8 +15,7 @@ export const HARMLESS_FAMILIES: readonly Family[] = [
     reason: "It only matters with a restriction, which is reported by itself",
     names: `
       DEFAULT_CONTAINER_IMAGE DISABLE_EXECUTE_DIRECTORY_ENCRYPTION ECRYPTFS_ADD_PASSPHRASE ECRYPTFS_KEY_TIMEOUT
-      ENCRYPT_EXECUTE_DIRECTORY_FILENAMES JOB_TRANSFORM_<Name> LVM_<Name> PER_JOB_NAMESPACES=true SLOT<N>_CPU_AFFINITY
-      SUBMIT_REQUIREMENT_<Name>`,
+      ENCRYPT_EXECUTE_DIRECTORY_FILENAMES LVM_<Name> PER_JOB_NAMESPACES=true SLOT<N>_CPU_AFFINITY`,
   },
   {
     support: "harmless",

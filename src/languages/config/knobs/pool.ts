@@ -119,6 +119,7 @@ export const COMMANDS: Topic = {
     ),
     acted("WARN_ON_UNUSED_SUBMIT_FILE_MACROS", "boolean", "Warns of lines that have no effect", { default: "true" }),
     acted("SCHEDD_INTERVAL", "integer", "Only copied into deferred jobs, as ScheddInterval; nothing waits for it"),
+    acted("ON_EVICT_CHECK_<Name>_REQUIREMENTS", "text", "When retry_request_* raises RequestMemory or RequestDisk"),
     acted("APPEND_REQUIREMENTS", "job expression", "Joined to every job's requirements"),
     acted("APPEND_REQ_VANILLA", "job expression", "Takes its place in the vanilla universe"),
     acted("DEFAULT_RANK", "job expression", "The rank of a job that sets none"),

@@ -1,4 +1,4 @@
-import { acted, harmless, missing, restriction, type Topic } from "./knob.ts";
+import { acted, harmless, restriction, type Topic } from "./knob.ts";
 
 const UNLIMITED = "2147483647";
 const restart = true;
@@ -20,7 +20,7 @@ export const QUEUE: Topic = {
     harmless("PERIODIC_EXPR_INTERVAL", "integer", "Periodic expressions are tried every second", {
       default: "60",
     }),
-    ...["HOLD", "RELEASE", "REMOVE"].flatMap((action) => {
+    ...["HOLD", "RELEASE", "REMOVE", "VACATE"].flatMap((action) => {
       const name = `SYSTEM_PERIODIC_${action}`;
       const verb = action.toLowerCase();
       return [
@@ -31,8 +31,9 @@ export const QUEUE: Topic = {
         acted(`${name}_<Name>`, "job expression", "One of those rules, or its _REASON or _SUBCODE"),
       ];
     }),
-    missing("SYSTEM_PERIODIC_VACATE", "job expression", "When to evict a job"),
-    missing("SYSTEM_PERIODIC_VACATE_<Name>", "text", "Further rules for when to evict"),
+    acted("GRACEFULLY_REMOVE_JOBS", "boolean", "want_graceful_removal for a job that does not set it", {
+      default: "true",
+    }),
     acted("START_LOCAL_UNIVERSE", "expression", "When a local job may start", {
       default: "TotalLocalJobsRunning < 200",
     }),
@@ -49,8 +50,10 @@ export const QUEUE: Topic = {
     restriction("START_VANILLA_UNIVERSE", "expression", "Keeps jobs off some slots", {
       restrictsIf: (value) => value.toLowerCase() !== "true",
     }),
-    restriction("SUBMIT_REQUIREMENT_NAMES", "list", "Rules that a job must meet to be queued"),
-    restriction("JOB_TRANSFORM_NAMES", "list", "Rewrites that every job undergoes"),
+    acted("SUBMIT_REQUIREMENT_NAMES", "list", "Rules that a job must meet to be queued"),
+    acted("SUBMIT_REQUIREMENT_<Name>", "text", "One of those rules, or its _REASON or _IS_WARNING"),
+    acted("JOB_TRANSFORM_NAMES", "list", "Rewrites that every job undergoes"),
+    acted("JOB_TRANSFORM_<Name>", "text", "One of those rewrites"),
     restriction("ALLOW_SUBMIT_FROM_KNOWN_USERS_ONLY", "boolean", "Admits only registered users", { default: "false" }),
     restriction("SUBMIT_MAX_PROCS_IN_CLUSTER", "integer", "Limits a cluster's jobs; use MAX_JOBS_PER_SUBMISSION", {
       restrictsIf: isPositive,
@@ -88,6 +91,12 @@ export const MATCHING: Topic = {
     acted("KUNTUR_STORE_RESERVE", "integer", "MiB of the store's disk that are set aside for when it is full", {
       default: "16",
       restart: true,
+    }),
+    acted("KUNTUR_AUTO_RETRY_MEMORY", "boolean", "auto_retry_memory for a job that does not set it", {
+      default: "false",
+    }),
+    acted("KUNTUR_AUTO_RETRY_MEMORY_MAX", "integer", "MiB up to which such jobs grow; 0 is the largest machine's", {
+      default: "0",
     }),
     acted("KUNTUR_HISTORY_MAX_JOBS", "integer", "The most finished jobs to remember", { default: "2000000" }),
     acted("KUNTUR_HISTORY_MAX_DAYS", "number", "Days to remember a finished job; 0 is no limit", { default: "0" }),

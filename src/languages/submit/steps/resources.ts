@@ -3,7 +3,8 @@ import { jobAttributeNames, slotAttributeNames } from "../../attributes.ts";
 import type { Field } from "../../classad/index.ts";
 import { keyOf } from "../../classad/names.ts";
 import { type Job, type Setting, type Step, siteSetting } from "../job.ts";
-import { badValue, commaList, expressionOf, KIB, MIB, parseSize, sizeOf } from "../values.ts";
+import { badValue, expressionOf, KIB, MIB, sizeOf } from "../values.ts";
+import { setRequestRetries } from "./retries.ts";
 import { isIn } from "./universe.ts";
 
 const STANDARD_RESOURCES = ["cpus", "memory", "disk", "gpus"];
@@ -16,10 +17,12 @@ type SizedResource = (typeof SIZED_RESOURCES)[number];
 export const standardResourceSteps: readonly Step[] = [
   (job) => setRequest(job, "Cpus", expressionOf),
   (job) => setRequest(job, "GPUs", expressionOf),
-  ...SIZED_RESOURCES.flatMap((sized): Step[] => [
-    (job) => setSizedRequest(job, sized),
-    (job) => setRetries(job, sized),
-  ]),
+  ...SIZED_RESOURCES.map(
+    (sized): Step =>
+      (job) =>
+        setSizedRequest(job, sized),
+  ),
+  setRequestRetries,
 ];
 
 /** The resource that a command such as `request_licenses` asks for. HTCondor ignores `request_cpu` and `request_gpu`. */
@@ -84,19 +87,4 @@ function setSizedRequest(job: Job, { resource, unitBytes, unit }: SizedResource)
     }
     return sizeOf(setting, unitBytes);
   });
-}
-
-function setRetries(job: Job, { resource, unitBytes }: SizedResource): void {
-  const command = `retry_request_${resource.toLowerCase()}`;
-  for (const part of ["Increase", "Max"]) {
-    const setting = job.command(`${command}_${part.toLowerCase()}`);
-    if (setting) job.set(`RetryRequest${resource}${part}`, sizeOf(setting, unitBytes));
-  }
-  const setting = job.command(command);
-  if (!setting) return;
-  const sizes = commaList(setting.text).map((text) => parseSize(text, unitBytes) ?? 0);
-  if (sizes.some((size, index) => size <= (sizes[index - 1] ?? 0))) {
-    throw badValue(setting, "these must be sizes, each larger than the last", "write, for example, 4 GB, 16 GB");
-  }
-  job.set(`RetryRequest${resource}`, expressionOf({ ...setting, text: `{${sizes.join(",")}}` }));
 }

@@ -1,4 +1,7 @@
+import { messageOf } from "../../../base/errors.ts";
 import { realField } from "../../classad/index.ts";
+import { CRON_FIELDS, CronSchedule } from "../../cron.ts";
+import { located } from "../../macros/index.ts";
 import { parseField } from "../expression-text.ts";
 import { type Job, type Setting, siteSetting } from "../job.ts";
 import { badValue, booleanOf, choiceOf, expressionOf, integerOf, wordList } from "../values.ts";
@@ -8,14 +11,6 @@ const NOTIFICATIONS = { Never: 0, Always: 1, Complete: 2, Error: 3, Start: 4 };
 const LIMIT = /^[a-z_]\w*(\.[a-z_]\w*)?(:.*)?$/;
 const DEFAULT_PREPARATION_SECONDS = 300;
 const UNLIMITED_JOBS = 2 ** 31 - 1;
-
-export const CRON_FIELDS = [
-  ["cron_minute", "CronMinute"],
-  ["cron_hour", "CronHour"],
-  ["cron_day_of_month", "CronDayOfMonth"],
-  ["cron_month", "CronMonth"],
-  ["cron_day_of_week", "CronDayOfWeek"],
-] as const;
 
 export function setRank(job: Job): void {
   const own = job.command("rank", "preferences");
@@ -68,11 +63,11 @@ export function setConcurrencyLimits(job: Job): void {
 }
 
 export function isDeferred(job: Job): boolean {
-  return job.get("DeferralTime") !== undefined || CRON_FIELDS.some(([, attribute]) => job.get(attribute) !== undefined);
+  return job.get("DeferralTime") !== undefined || CRON_FIELDS.some(({ attribute }) => job.get(attribute) !== undefined);
 }
 
 export function setDeferral(job: Job): void {
-  for (const [command, attribute] of CRON_FIELDS) job.set(attribute, job.command(command, attribute)?.text);
+  setSchedule(job);
   const time = job.command("deferral_time", "DeferralTime");
   if (time && isIn(job, "scheduler")) throw badValue(time, "scheduler jobs cannot wait", "use universe = local");
   setSeconds(job, "DeferralTime", time);
@@ -81,6 +76,19 @@ export function setDeferral(job: Job): void {
   const preparation = job.command("cron_prep_time", "CronPrepTime", "deferral_prep_time", "DeferralPrepTime");
   setSeconds(job, "DeferralPrepTime", preparation, DEFAULT_PREPARATION_SECONDS);
   job.set("ScheddInterval", job.submitter.config.integer("SCHEDD_INTERVAL", 300));
+}
+
+function setSchedule(job: Job): void {
+  const settings = CRON_FIELDS.map(({ command, attribute }) => job.command(command, attribute));
+  const first = settings.find(Boolean);
+  if (!first) return;
+  try {
+    CronSchedule.parse(settings.map((setting) => setting?.text ?? "*"));
+  } catch (error) {
+    const faulty = CRON_FIELDS.findIndex(({ command }) => messageOf(error).startsWith(command));
+    throw located(error, (settings[faulty] ?? first).at);
+  }
+  for (const [index, { attribute }] of CRON_FIELDS.entries()) job.set(attribute, settings[index]?.text);
 }
 
 function setSeconds(job: Job, attribute: string, setting: Setting | undefined, fallback?: number): void {

@@ -2,7 +2,6 @@ import { type Complaint, UserError } from "../../../base/errors.ts";
 import type { Field } from "../../classad/index.ts";
 import type { Job, Step } from "../job.ts";
 import { booleanOf } from "../values.ts";
-import { CRON_FIELDS } from "./scheduling.ts";
 import { UNIVERSE } from "./universe.ts";
 
 interface Gap {
@@ -30,9 +29,8 @@ const GAPS: readonly Gap[] = [
     "MY.SingularityImage": "SingularityImage",
   }),
   refuse("publish inputs on a web server", { public_input_files: "PublicInputFiles" }),
-  refuse("start jobs at a set time", { deferral_time: "DeferralTime", ...Object.fromEntries(CRON_FIELDS) }),
   refuse("keep checkpoints anywhere but at the access point", { checkpoint_destination: "CheckpointDestination" }),
-  refuse("skip jobs", { noop_job: "IsNoopJob", skip_if_dataflow: "SkipIfDataflow" }),
+  refuse("skip jobs whose output is up to date", { skip_if_dataflow: "SkipIfDataflow" }),
   refuse("encrypt sandboxes or single files", {
     encrypt_execute_directory: "EncryptExecuteDirectory",
     encrypt_input_files: "EncryptInputFiles",
@@ -48,17 +46,6 @@ const GAPS: readonly Gap[] = [
     primary_unix_group: "PrimaryUnixGroup",
   }),
   warn("send e-mail", { notification: "JobNotification" }),
-  warn("raise a request after a job outgrows it", {
-    retry_request_memory: "RetryRequestMemory",
-    retry_request_memory_increase: "RetryRequestMemoryIncrease",
-    retry_request_memory_max: "RetryRequestMemoryMax",
-    retry_request_disk: "RetryRequestDisk",
-  }),
-  warn("evict jobs by their own policy", { periodic_vacate: "PeriodicVacate" }),
-  warn("let a job choose how it is stopped, except by its signals and job_max_vacate_time", {
-    want_graceful_removal: "WantGracefulRemoval",
-    kill_sig_timeout: "KillSigTimeout",
-  }),
   warn("space out job starts", { next_job_start_delay: "NextJobStartDelay" }),
   warn("stream input, which is copied when the job starts", { stream_input: "StreamIn" }),
   warn("serve condor_chirp", { want_io_proxy: "WantIOProxy" }),

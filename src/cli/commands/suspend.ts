@@ -1,0 +1,10 @@
+import { defineCommand } from "../command.ts";
+import { ACTION_OPTIONS, actOnJobs } from "../jobs/actions.ts";
+import { TARGET_OPERANDS } from "../jobs/targets.ts";
+
+export const command = defineCommand({
+  summary: "Pause running jobs in their slots, until condor_continue",
+  operands: TARGET_OPERANDS,
+  options: ACTION_OPTIONS,
+  run: (args) => actOnJobs(args, { action: "suspend" }),
+});

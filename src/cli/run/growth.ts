@@ -1,0 +1,21 @@
+import { ClassAd } from "../../languages/classad/index.ts";
+import type { QueueRequest, Selection } from "../../protocol/requests.ts";
+import { type Connection, pagesOf } from "../pool.ts";
+
+const GROWN = "JobStatus == 4 && NumRequestRetries > 0 && OriginalRequestMemory =!= undefined";
+
+/** Tells of the jobs that finished only once they had more memory, if there are any. */
+export async function growthNote(queue: Connection<QueueRequest>, selection: Selection): Promise<string> {
+  const request = {
+    kind: "queryHistory" as const,
+    selection: { ...selection, constraint: GROWN },
+    projection: ["RequestMemory"],
+  };
+  let [count, mostMiB] = [0, 0];
+  for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
+    count += rows.length;
+    for (const row of rows) mostMiB = Math.max(mostMiB, ClassAd.fromRecord(row).number("RequestMemory") ?? 0);
+  }
+  const jobs = count === 1 ? "1 job ran out of memory and was" : `${count} jobs ran out of memory and were`;
+  return count === 0 ? "" : `${jobs} run again with more; --memory ${mostMiB}MB would spare that.\n`;
+}

@@ -1,0 +1,56 @@
+import type { Cancel, Clock } from "../../base/clock.ts";
+import { Heap } from "../../base/heap.ts";
+import type { Job } from "../../core/queue/job.ts";
+import { Slice } from "../slice.ts";
+
+interface Alarm {
+  readonly job: Job;
+  atMs: number;
+  heapIndex: number;
+}
+
+/** The clock may be set, and a timer cannot last a month. */
+const LONGEST_SLEEP_MS = 60_000;
+
+/** At most one time for each job at which it is looked at again. Until then it costs nothing. */
+export class Alarms {
+  private readonly byJob = new Map<Job, Alarm>();
+  private readonly heap = new Heap<Alarm>((a, b) => (a.atMs - b.atMs || a.job.proc - b.job.proc) < 0);
+  private timer: { readonly atMs: number; readonly cancel: Cancel } | undefined;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly ring: (job: Job) => void,
+  ) {}
+
+  set(job: Job, atSeconds: number): void {
+    const alarm = this.byJob.get(job) ?? { job, atMs: 0, heapIndex: -1 };
+    alarm.atMs = 1000 * atSeconds;
+    this.byJob.set(job, alarm);
+    this.heap.place(alarm);
+    this.wind();
+  }
+
+  clear(job: Job): void {
+    const alarm = this.byJob.get(job);
+    if (alarm && this.byJob.delete(job)) this.heap.remove(alarm);
+  }
+
+  private wind(): void {
+    const { first } = this.heap;
+    if (!first || (this.timer && this.timer.atMs <= first.atMs)) return;
+    this.timer?.cancel();
+    const delayMs = Math.min(Math.max(0, first.atMs - this.clock.nowMs()), LONGEST_SLEEP_MS);
+    this.timer = { atMs: this.clock.nowMs() + delayMs, cancel: this.clock.after(delayMs, () => this.ringDue()) };
+  }
+
+  private ringDue(): void {
+    const slice = new Slice(this.clock);
+    this.timer = undefined;
+    for (let due = this.heap.first; due && due.atMs <= this.clock.nowMs() && !slice.isOver; due = this.heap.first) {
+      this.clear(due.job);
+      this.ring(due.job);
+    }
+    this.wind();
+  }
+}
