@@ -73,7 +73,7 @@ function takeOption<Name extends string>(
   isOption: (word: string) => boolean,
 ): GivenOption<Name> {
   const [, spelling = word, separator, suffix = ""] = /^--?([^:=]*)(?:([:=])(.*))?$/s.exec(word) ?? [];
-  const [name, option] = findOption(command, spelling, word);
+  const [name, option] = findOption(command, command.ignoresCase ? spelling.toLowerCase() : spelling, word);
   if (option.unsupported) {
     throw new UserError({ code: "unsupported-option", problem: `Kuntur does not support -${name}`, cure: option.help });
   }

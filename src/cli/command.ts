@@ -27,6 +27,8 @@ export interface Command<Name extends string = string> {
   readonly options: Readonly<Record<Name, Option>>;
   /** Words that look like options but are operands, such as `-5` for `condor_prio`. */
   readonly operandPattern?: RegExp;
+  /** Options may be written in any letter case. The table has them in lower case. */
+  readonly ignoresCase?: true;
   /** Returns the exit status. A thrown `UserError` is printed, and the status is 1. */
   run(args: Arguments<Name>): number | Promise<number>;
 }

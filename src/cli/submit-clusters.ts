@@ -27,9 +27,14 @@ export async function submitClusters(
 
 async function send(queue: Connection<QueueRequest>, drafts: readonly ClusterDraft[]): Promise<string[]> {
   const clusters = [];
+  let [jobsLeft, charactersLeft] = [MOST_JOBS_PER_MESSAGE, MOST_CHARACTERS_PER_MESSAGE];
   for (const draft of drafts) {
     const parts = partsOf(draft.jobs);
-    const jobs = (draft === drafts.at(-1) && parts.pop()) || [];
+    // Last parts go with the final message while that has room, so that many small clusters need only one commit.
+    const last = parts.at(-1) ?? [];
+    jobsLeft -= last.length;
+    charactersLeft -= last.reduce((sum, job) => sum + charactersIn(job), 0);
+    const jobs = (jobsLeft >= 0 && charactersLeft >= 0 && parts.pop()) || [];
     let stagedCount = 0;
     for (const part of parts) {
       await queue.call({ kind: "stageJobs", cluster: draft.id, firstProc: stagedCount, jobs: part });

@@ -123,7 +123,9 @@ export async function answerQueue(
       : act();
   switch (request.kind) {
     case "reserveCluster":
-      return submissions.reserve(asker);
+      return submissions.reserve(asker, request.count);
+    case "revokeClusters":
+      return submissions.revoke(asker, request.clusters);
     case "stageJobs":
       return submissions.stage(asker, request);
     case "submit":

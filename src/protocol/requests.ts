@@ -102,7 +102,10 @@ export const poolRequest = z.discriminatedUnion("kind", [
 
 /** Asked of an access point, about its own jobs. */
 export const queueRequest = z.discriminatedUnion("kind", [
-  z.object({ kind: z.literal("reserveCluster") }),
+  /** With a `count`, that many ids in a row, of which the answer is the first. */
+  z.object({ kind: z.literal("reserveCluster"), count: z.int().min(1).max(1000).optional() }),
+  /** Those of the caller's ids that have not been used can no longer be. */
+  z.object({ kind: z.literal("revokeClusters"), clusters: z.array(count) }),
   /** Sends part of a large cluster ahead of `submit`. */
   z.object({ kind: z.literal("stageJobs"), cluster: count, firstProc: count, jobs: z.array(adRecord) }),
   /** Queues all the clusters or none. A reserved id is used once, so sending this again is safe. */
@@ -185,6 +188,7 @@ export interface Answers extends TokenAnswers {
   relay: RelayAnswer;
   vacate: { jobs: JobId[] };
   reserveCluster: { cluster: number };
+  revokeClusters: Record<string, never>;
   stageJobs: Record<string, never>;
   submit: { warnings: string[] };
   queryJobs: Page<AdRecord> & { totals: QueueTotals };

@@ -12,15 +12,18 @@ import { defineCommand } from "../command.ts";
 import { printError, whenReaderHasGone } from "../output.ts";
 import { type Connection, connectToPool, connectToQueue } from "../pool.ts";
 import { BareCommand, generousMemoryMiB } from "../run/bare-command.ts";
+import { concludeDag, prepareDagToRun } from "../run/dag.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
 import { growthNote } from "../run/growth.ts";
 import { type Counts, Progress } from "../run/progress.ts";
 import { selectionOf, watchJobs } from "../run/watch.ts";
+import { watchDag } from "../run/watch-dag.ts";
 import { prepareSubmission, type Submission } from "../submit/prepare.ts";
 import { submitClusters } from "../submit-clusters.ts";
 
 const MOST_FAILURES_LISTED = 20;
 const INTERRUPTED_STATUS = 130;
+const DAG_FILE = /\.dag$/i;
 /** These come first, so that the description can overrule them. */
 const DEFAULT_LINES = ["auto_retry_memory = true"];
 
@@ -30,13 +33,14 @@ interface Submitted {
 }
 
 export const command = defineCommand({
-  summary: "Run a submit file's jobs, or one command, and wait for the end",
+  summary: "Run a submit file's jobs, a DAG or one command, and wait for the end",
   operands: "[NAME=VALUE]... FILE | -- COMMAND [ARGUMENT]...",
   details:
     "If no pool is configured, this starts your personal one and leaves it up. It shows progress, names the jobs that " +
     "failed, and then exits 1. A command runs in the current folder with your environment and, by default, half of the " +
     "largest machine's memory, up to 8 GiB; its output and exit status are passed on. " +
-    "A job that runs out of memory is run again with more. Interrupting removes the jobs.",
+    "A job that runs out of memory is run again with more. Interrupting removes the jobs. " +
+    "A FILE that ends in .dag is a DAG: settings and options then apply to each node, and a failed run is carried on by the next.",
   options: {
     cpus: { help: "Request this many cores for each job", values: ["COUNT"] },
     memory: { help: "Request this much memory for each job, such as 2GB", values: ["SIZE"] },
@@ -54,6 +58,7 @@ export const command = defineCommand({
         "for example: kuntur run sweep.sub, or kuntur run -- ls -l",
       );
     }
+    if (DAG_FILE.test(file)) return runDag(args, config, file, settings);
     return runFile(args, config, { from: { file }, prepended: settings });
   },
 });
@@ -81,6 +86,24 @@ async function runFile(args: Arguments, config: Config, submission: Submission):
       : `${counts.total} ${jobs} succeeded.\n`,
   );
   return failures.length > 0 ? 1 : 0;
+}
+
+async function runDag(args: Arguments, config: Config, file: string, settings: readonly string[]): Promise<number> {
+  const prepared = prepareDagToRun(file, config, [...DEFAULT_LINES, ...settings], appendedLines(args));
+  const submitted = await submit(config, { from: { file: prepared.files.submit } });
+  if (!submitted) return 0;
+  const progress = new Progress();
+  const signal = interruptionSignal();
+  const outcome = await watchDag({
+    ...submitted,
+    isPersonal: isPersonalPool(config),
+    signal,
+    update: (counts) => progress.show(counts),
+  });
+  progress.show(outcome.counts, true);
+  if (!signal.aborted) return concludeDag(prepared, submitted.clusters[0]?.id, outcome);
+  await remove(submitted, "kuntur run was interrupted");
+  return INTERRUPTED_STATUS;
 }
 
 async function runCommand(args: Arguments, config: Config): Promise<number> {
@@ -143,19 +166,23 @@ async function follow(
   submitted: Submitted,
   update: (counts: Counts) => void,
 ): Promise<{ counts: Counts; failures?: Failure[] }> {
-  const interruption = new AbortController();
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => interruption.abort());
-  whenReaderHasGone(() => interruption.abort());
+  const signal = interruptionSignal();
   const counts = await watchJobs({
     ...submitted,
     isPersonal: isPersonalPool(config),
-    signal: interruption.signal,
+    signal,
     update,
   });
-  if (!interruption.signal.aborted)
-    return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };
+  if (!signal.aborted) return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };
   await remove(submitted, "kuntur run was interrupted");
   return { counts };
+}
+
+function interruptionSignal(): AbortSignal {
+  const interruption = new AbortController();
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => interruption.abort());
+  whenReaderHasGone(() => interruption.abort());
+  return interruption.signal;
 }
 
 async function remove({ queue, clusters }: Submitted, reason: string): Promise<void> {

@@ -27,7 +27,7 @@ export class Progress {
   show(counts: Counts, isLast = false): void {
     const text = describeCounts(counts);
     if (this.onTerminal) {
-      const filled = Math.floor((BAR_WIDTH * counts.done) / counts.total);
+      const filled = Math.floor((BAR_WIDTH * counts.done) / Math.max(1, counts.total));
       const line = `${"█".repeat(filled)}${"░".repeat(BAR_WIDTH - filled)} ${text}`;
       printError(`${CLEAR_LINE}${line.slice(0, (process.stderr.columns || 80) - 1)}${isLast ? "\n" : ""}`);
     } else if (text !== this.shown && (isLast || Date.now() - this.shownAtMs >= PLAIN_LINE_GAP_MS)) {

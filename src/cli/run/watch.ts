@@ -18,7 +18,7 @@ export interface Watch {
 const SHORTEST_PAUSE_MS = 25;
 const LONGEST_PAUSE_MS = 250;
 /** Longer than the manager takes to apply a job's `periodic_release`, or to match it once a slot is free. */
-const STALL_MS = 3000;
+export const STALL_MS = 3000;
 
 export function selectionOf(clusters: readonly ClusterDraft[]): Selection {
   return { targets: clusters.map(({ id }) => ({ cluster: id })) };

@@ -18,6 +18,8 @@ export interface FollowOptions {
   readonly signal?: AbortSignal;
   /** Where to begin, such as the file's size before a submit. */
   readonly offset?: number;
+  /** For a reader to whom a short wait matters more than batches do. */
+  readonly leastGapMs?: number;
 }
 
 /**
@@ -25,6 +27,7 @@ export interface FollowOptions {
  * replaced is read from its start. Throws the system's error if the file cannot be read.
  */
 export async function* followLog(path: string, options: FollowOptions = {}): AsyncGenerator<LogBatch> {
+  const { leastGapMs = LEAST_GAP_MS } = options;
   let log = new OpenLog(path, options.offset ?? 0);
   try {
     for (;;) {
@@ -38,7 +41,7 @@ export async function* followLog(path: string, options: FollowOptions = {}): Asy
         old.close();
         continue;
       }
-      const earlyMs = Math.min(readAtMs + LEAST_GAP_MS - Date.now(), LEAST_GAP_MS);
+      const earlyMs = Math.min(readAtMs + leastGapMs - Date.now(), leastGapMs);
       if (earlyMs > 0) await new Promise((resolve) => setTimeout(resolve, earlyMs));
       await log.change(options.signal);
     }

@@ -8,7 +8,15 @@ const MOST_REPORTED = 20;
 const LONGEST_COMMAND = 60;
 
 /** DAGMan sets these for every node, whether or not the description wants them. */
-const WORKFLOW_VARIABLES = new Set(["dag_node_name", "dag_status", "failed_count", "job", "retry", "dag_parent_names"]);
+const WORKFLOW_VARIABLES = new Set([
+  "dag_node_name",
+  "dag_status",
+  "failed_count",
+  "job",
+  "retry",
+  "dag_parent_names",
+  "dagmanjobid",
+]);
 
 /** Reports the definitions that nothing asked for. What was asked for in vain shows what each may have meant. */
 export function unusedLines(description: Description, asked: ReadonlySet<string>): Complaint[] {

@@ -12,6 +12,7 @@ import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
 import { Alarms } from "./alarms.ts";
+import { DependentRemover } from "./dependents.ts";
 import { Lessons } from "./lessons.ts";
 import { LocalLine } from "./local-line.ts";
 import { hasLog, type Outbox } from "./outbox.ts";
@@ -41,6 +42,7 @@ export class Jobs {
   private readonly alarms: Alarms;
   /** Clusters with jobs still to reveal, and perhaps room for them. */
   private readonly growing = new Set<Cluster>();
+  private readonly dependents: DependentRemover;
 
   constructor(
     private readonly context: Context,
@@ -50,6 +52,7 @@ export class Jobs {
   ) {
     this.lessons = new Lessons(context, accessPoints, this);
     this.alarms = new Alarms(context.clock, (job) => this.settle(job));
+    this.dependents = new DependentRemover(context, this);
   }
 
   get hasGrowingClusters(): boolean {
@@ -103,6 +106,7 @@ export class Jobs {
     this.change(job, step);
     this.save(job);
     this.settle(job);
+    if (step.status === Status.removed) this.dependents.follow(job);
   }
 
   /** `apply` without the saving and settling, for a change that need not last or that another follows at once. */
@@ -265,6 +269,8 @@ export class Jobs {
     queue.removeJob(job);
     this.onLeft(job);
     if (isSpent(cluster)) this.saveCluster(cluster);
+    // A DAG may have submitted more between its removal and its end.
+    if (job.status === Status.removed) this.dependents.follow(job);
   }
 
   saveCluster(cluster: Cluster): void {

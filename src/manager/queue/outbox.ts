@@ -8,6 +8,7 @@ import type { AccessPoints } from "../links/access-points.ts";
 interface JobLog {
   readonly path: string;
   readonly format: LogFormat;
+  readonly isForDag: boolean;
 }
 
 interface Cursor {
@@ -30,7 +31,7 @@ function logsOf({ ad }: Job): JobLog[] {
     if (!name || name === "/dev/null") continue;
     const path = name.startsWith("/") ? name : `${ad.string("Iwd")}/${name}`;
     const format = attribute === "UserLog" && ad.boolean("UserLogUseXML") ? "xml" : "text";
-    if (path !== logs[0]?.path) logs.push({ path, format });
+    if (path !== logs[0]?.path) logs.push({ path, format, isForDag: attribute === "DAGManNodesLog" });
   }
   return logs;
 }
@@ -58,7 +59,7 @@ export class Outbox {
   }
 
   post(job: Job, event: LogEvent): void {
-    for (const log of logsOf(job)) this.add(job, log, event, 1);
+    for (const log of logsOf(job)) if (!log.isForDag || event.kind !== "imageSize") this.add(job, log, event, 1);
   }
 
   /** Posts the submit events of jobs that follow each other. Those that read the same are stored as one. */

@@ -48,12 +48,28 @@ export class Submissions {
     await this.context.store.scan("reservations", ([id], reservation) => this.reservations.set(id, reservation));
   }
 
-  reserve({ accessPoint, account }: Asker): Answers["reserveCluster"] {
+  reserve({ accessPoint, account }: Asker, count = 1): Answers["reserveCluster"] {
     this.requireRoom();
-    const id = ++this.lastCluster;
-    this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: id }));
-    this.record(id, { accessPoint, owner: account, atMs: this.context.clock.nowMs(), used: false });
-    return { cluster: id };
+    const first = this.lastCluster + 1;
+    const last = first + count - 1;
+    this.lastCluster = last;
+    this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: last }));
+    const reservation = { accessPoint, owner: account, atMs: this.context.clock.nowMs(), used: false };
+    for (let id = first; id <= last; id++) this.record(id, reservation);
+    return { cluster: first };
+  }
+
+  async revoke({ accessPoint, account }: Asker, ids: readonly number[]): Promise<Answers["revokeClusters"]> {
+    const clusters = ids.map((id) => ({ id }));
+    for (let earlier = this.screeningOf(clusters); earlier; earlier = this.screeningOf(clusters))
+      await earlier.catch(() => {});
+    for (const id of ids) {
+      const reservation = this.reservations.get(id);
+      if (reservation?.accessPoint !== accessPoint || reservation.owner !== account || reservation.used) continue;
+      this.abandon(id);
+      this.record(id, undefined);
+    }
+    return {};
   }
 
   stage(asker: Asker, { cluster: id, firstProc, jobs }: RequestOf<"stageJobs">): Answers["stageJobs"] {

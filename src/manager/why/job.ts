@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
-import { idOf, isActive, type Job, Status, submitterOf } from "../../core/queue/job.ts";
+import { idOf, isActive, isFinished, type Job, Status, submitterOf } from "../../core/queue/job.ts";
 import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
@@ -11,6 +11,7 @@ import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Parts } from "../parts.ts";
 import { Slice } from "../slice.ts";
+import { dagDetails } from "./dag.ts";
 import { counted, describeOrder, listed, timeOf } from "./phrases.ts";
 import { type Opening, Verdicts } from "./verdicts.ts";
 
@@ -43,7 +44,8 @@ export async function whyJob(
   const story = isOurs
     ? withResizing(await storyOf(context, parts, job), job.ad)
     : await storyOfAbsent(context, asker, { cluster, proc });
-  return { job: { cluster, proc }, details: [], canRun: false, machines: 0, fallAway: [], ...story };
+  const details = [...(story.details ?? []), ...(isOurs && !isFinished(job) ? dagDetails(job.ad) : [])];
+  return { job: { cluster, proc }, canRun: false, machines: 0, fallAway: [], ...story, details };
 }
 
 async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story> {
@@ -143,7 +145,11 @@ function finishedStory(id: string, ad: ClassAd): Story {
   const details = [
     `It ran for ${ad.number("LastRemoteWallClockTime")} s on ${ad.string("LastRemoteHost")}, and used ${memory}.`,
   ];
-  return { state: "completed", summary: `Job ${id} ${exit} at ${at}.`, details };
+  return {
+    state: "completed",
+    summary: `Job ${id} ${exit} at ${at}.`,
+    details: ad.has("DAG_NodesTotal") ? dagDetails(ad) : details,
+  };
 }
 
 async function waitingStory(context: Context, parts: Parts, job: Job): Promise<Story> {

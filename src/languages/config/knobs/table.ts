@@ -1,3 +1,4 @@
+import { DAGS } from "./dags.ts";
 import { HARMLESS_FAMILIES } from "./harmless.ts";
 import type { Family, Knob, Role, Topic } from "./knob.ts";
 import { CRON, JOBS, POLICY, SLOTS } from "./machine.ts";
@@ -16,6 +17,7 @@ export const TOPICS: readonly Topic[] = [
   SECURITY,
   COMMANDS,
   QUEUE,
+  DAGS,
   MATCHING,
   SLOTS,
   POLICY,

@@ -1,0 +1,29 @@
+import { loadConfig } from "../../host/config.ts";
+import { defineCommand } from "../command.ts";
+import { DagManager } from "../dag/manage.ts";
+import { DAG_OPTIONS, valuesOf } from "../dag/options.ts";
+import { printVersion } from "../session.ts";
+
+const FOR_OLD_FILES = "Changes nothing: HTCondor's .condor.sub files pass it";
+
+export const command = defineCommand({
+  summary: "Run a DAG; condor_submit_dag queues this as a job",
+  details:
+    "It exits 0 if the DAG succeeds, 1 if it fails, 2 if it is removed, or as ABORT-DAG-ON says. " +
+    "If it is killed, the next one carries on where it was. Options may be in any letter case.",
+  ignoresCase: true,
+  options: {
+    dag: { help: "Run this DAG file; may be repeated", values: ["FILE"] },
+    lockfile: { help: "Lock this file while running, in place of the DAG's .lock file", values: ["FILE"] },
+    version: { help: "Print the version" },
+    ...DAG_OPTIONS,
+    csdversion: { help: FOR_OLD_FILES, values: ["VERSION"] },
+    p: { help: FOR_OLD_FILES, values: ["PORT"] },
+    f: { help: FOR_OLD_FILES },
+    l: { help: FOR_OLD_FILES, values: ["FOLDER"] },
+  },
+  run(args) {
+    if (args.has("version")) return printVersion();
+    return new DagManager({ dagFiles: valuesOf(args, "dag"), args, config: loadConfig({ subsystem: "DAGMAN" }) }).run();
+  },
+});

@@ -1,0 +1,149 @@
+import { UserError } from "../../base/errors.ts";
+import { NO_EXIT, type WorkflowEvent } from "../../core/workflow/events.ts";
+import type { DagNode } from "../../languages/dag/index.ts";
+import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { submitClusters } from "../submit-clusters.ts";
+import type { DagRun } from "./dag-run.ts";
+import { NodeDrafts } from "./node-drafts.ts";
+
+interface Drafted {
+  readonly node: DagNode;
+  readonly clusters: readonly ClusterDraft[];
+}
+
+interface Outcomes {
+  record(event: WorkflowEvent): void;
+  /** Finds out what has become of these nodes' jobs. */
+  reconcile(nodes: readonly DagNode[]): Promise<void>;
+}
+
+const MOST_NODES_PER_BATCH = 100;
+const MOST_JOBS_PER_BATCH = 5000;
+/** So that the first nodes of a wide level run while the later ones are being read. */
+const LONGEST_DRAFTING_MS = 50;
+/** Well within the life of a reservation. */
+const SPARE_ID_LIFETIME_MS = 600_000;
+const LONGEST_PAUSE_SECONDS = 60;
+
+/** Submits ready nodes, many in one commit. Their cluster ids are on disk before the pool hears of their jobs. */
+export class NodeSubmitter {
+  readonly #drafts: NodeDrafts;
+  #spareIds = { next: 0, end: 0, atMs: 0 };
+  #pausedUntilMs = 0;
+  #refusalsInARow = 0;
+
+  constructor(
+    private readonly run: DagRun,
+    private readonly outcomes: Outcomes,
+  ) {
+    this.#drafts = new NodeDrafts(run);
+  }
+
+  /** The node whose turn it is, if the limits let it go now. */
+  get due(): DagNode | undefined {
+    const { workflow, jobs, settings } = this.run;
+    const hasRoom =
+      settings.throttles.allows("jobs", workflow.counts.queued) &&
+      settings.throttles.allows("idle", jobs.counts.idle + jobs.counts.held);
+    return hasRoom && Date.now() >= this.#pausedUntilMs ? workflow.next : undefined;
+  }
+
+  async submitBatch(): Promise<void> {
+    const { journal, report, settings } = this.run;
+    const batch: Drafted[] = [];
+    const untilMs = Date.now() + LONGEST_DRAFTING_MS;
+    let jobCount = 0;
+    for (let node = this.due; node; node = this.due) {
+      const clusters = await this.#draft(node);
+      if (clusters) batch.push({ node, clusters });
+      for (const { jobs } of clusters ?? []) jobCount += jobs.length;
+      this.#pausedUntilMs = Date.now() + 1000 * settings.submitDelaySeconds;
+      if (batch.length === MOST_NODES_PER_BATCH || jobCount >= MOST_JOBS_PER_BATCH || Date.now() > untilMs) break;
+    }
+    if (batch.length === 0) return;
+    report.flush();
+    journal.sync();
+    await this.#send(batch);
+  }
+
+  /** Nothing is returned if the node has no jobs to submit. */
+  async #draft(node: DagNode): Promise<ClusterDraft[] | undefined> {
+    const { jobs, journal, report } = this.run;
+    this.outcomes.record({ kind: "submitted", node: node.name });
+    report.submitting(node);
+    if (node.isNoop) {
+      const job = { cluster: 0, proc: 0 };
+      report.jobEvent(node, { ...job, kind: "submit" });
+      report.jobEvent(node, { ...job, kind: "terminated", exit: { kind: "code", code: 0 } });
+      this.outcomes.record({ kind: "jobsEnded", node: node.name, result: { value: 0, exits: [0], cluster: 0 } });
+      return undefined;
+    }
+    try {
+      const drafts = await this.#drafts.of(node, () => this.#reserveCluster());
+      const clusters = drafts.map(({ id, template, jobs: { length } }) => ({
+        id,
+        size: length,
+        isLate: "JobMaterializeLimit" in template || "JobMaterializeMaxIdle" in template,
+      }));
+      journal.add({ kind: "clusters", node: node.name, clusters });
+      jobs.add(node, clusters);
+      return drafts;
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      this.#fail(node, error);
+      return undefined;
+    }
+  }
+
+  async #reserveCluster(): Promise<number> {
+    const { queue, workflow, settings } = this.run;
+    if (this.#spareIds.next === this.#spareIds.end || Date.now() - this.#spareIds.atMs > SPARE_ID_LIFETIME_MS) {
+      const count = Math.min(
+        workflow.counts.ready + 1,
+        settings.throttles.get("jobs") || Number.POSITIVE_INFINITY,
+        MOST_NODES_PER_BATCH,
+      );
+      const { cluster } = await queue.call({ kind: "reserveCluster", count });
+      this.#spareIds = { next: cluster, end: cluster + count, atMs: Date.now() };
+    }
+    return this.#spareIds.next++;
+  }
+
+  async #send(batch: readonly Drafted[]): Promise<void> {
+    const { queue, report } = this.run;
+    try {
+      const warnings = await submitClusters(
+        queue,
+        batch.flatMap(({ clusters }) => clusters),
+      );
+      for (const problem of warnings) report.warn({ code: "pool", problem });
+      this.#refusalsInARow = 0;
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      const [first] = batch;
+      // The reservations ran out while the pool was away, so an earlier try may have got through.
+      if (error.code === "not-reserved") await this.outcomes.reconcile(batch.map(({ node }) => node));
+      else if (first && batch.length === 1) this.#refused(first.node, error);
+      else for (const drafted of batch) await this.#send([drafted]);
+    }
+  }
+
+  /** A full queue is worth waiting for, and for as long as other nodes are in it. */
+  #refused(node: DagNode, error: UserError): void {
+    const { workflow, settings, report } = this.run;
+    this.#refusalsInARow = workflow.counts.queued > 1 ? 1 : this.#refusalsInARow + 1;
+    if (error.code !== "too-many-jobs" || this.#refusalsInARow >= settings.mostSubmitAttempts) {
+      report.submitting(node);
+      return this.#fail(node, error);
+    }
+    report.warn({ ...error.complaint, problem: `nodes have to wait, since ${error.complaint.problem}` });
+    this.#pausedUntilMs = Date.now() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), LONGEST_PAUSE_SECONDS);
+    this.outcomes.record({ kind: "withdrawn", node: node.name });
+  }
+
+  #fail(node: DagNode, { message }: UserError): void {
+    this.run.report.say("ERROR: submit attempt failed", message);
+    const result = { value: NO_EXIT.submitFailed, cause: `it could not be submitted: ${message}`, exits: [] };
+    this.outcomes.record({ kind: "jobsEnded", node: node.name, result });
+  }
+}

@@ -1,0 +1,91 @@
+import { excerpt } from "../macros/index.ts";
+import { plainSpaces } from "../text.ts";
+import type { DagNode, Script, Variable } from "./dag.ts";
+import type { Keyword, Statement } from "./statement.ts";
+
+/** What a command does, and to which node. */
+interface NodeSetting {
+  readonly target: string;
+  apply(node: DagNode): void;
+}
+
+/** `prefix` is that of the names in the command's splice. */
+type SettingReader = (statement: Statement, prefix: string) => NodeSetting;
+
+const VARIABLE = /\s*(\+?[\w.]+)\s*=\s*"([^"\\]*(?:\\.[^"\\]*)*)"/y;
+const HIGHEST_STATUS = 255;
+
+export const NODE_SETTINGS: Readonly<Partial<Record<Keyword, SettingReader>>> = {
+  SCRIPT(statement) {
+    const defer = statement.option("DEFER") && {
+      status: statement.integer("the status"),
+      seconds: statement.integer("the delay", 0, 2 ** 21),
+    };
+    const debug = statement.option("DEBUG") && {
+      file: statement.word("a file"),
+      streams: statement.choice("STDOUT", "STDERR", "ALL"),
+    };
+    const kind = statement.choice("PRE", "POST", "HOLD");
+    const target = statement.word("a node");
+    const program = statement.word("a program");
+    const script: Script = { words: [program, ...(plainSpaces(statement.rest()).match(/\S+/g) ?? [])], defer, debug };
+    return { target, apply: (node) => (node.scripts = { ...node.scripts, [kind]: script }) };
+  },
+
+  VARS(statement) {
+    const target = statement.word("a node");
+    const variables = variablesOf(statement);
+    return {
+      target,
+      apply(node) {
+        for (const variable of variables) node.variables.push(variable);
+      },
+    };
+  },
+
+  RETRY: setting((statement) => {
+    const retries = statement.integer("the count", 0);
+    return statement.option("UNLESS-EXIT") ? { retries, unlessExit: statement.integer("the value") } : { retries };
+  }),
+
+  "ABORT-DAG-ON": setting((statement) => {
+    const value = statement.integer("the value");
+    const given = statement.option("RETURN") && statement.integer("the status", 0, HIGHEST_STATUS);
+    return { abortOn: { value, exitStatus: given ?? value & HIGHEST_STATUS } };
+  }),
+
+  PRE_SKIP: setting((statement) => ({ preSkip: statement.integer("the status", 1, HIGHEST_STATUS) })),
+  PRIORITY: setting((statement) => ({ priority: statement.integer("the priority") })),
+  CATEGORY: setting((statement, prefix) => ({ category: categoryOf(statement, prefix) })),
+  DONE: setting(() => ({ isDone: true })),
+};
+
+/** A name that starts with `+` is the same in every splice. */
+export function categoryOf(statement: Statement, prefix: string): string {
+  const name = statement.word("a category");
+  return name.startsWith("+") ? name : prefix + name;
+}
+
+function setting(read: (statement: Statement, prefix: string) => Partial<DagNode>): SettingReader {
+  return (statement, prefix) => {
+    const target = statement.word("a node");
+    const fields = read(statement, prefix);
+    return { target, apply: (node) => Object.assign(node, fields) };
+  };
+}
+
+function variablesOf(statement: Statement): Variable[] {
+  const place = statement.option("PREPEND", "APPEND");
+  const text = statement.rest();
+  if (text === "") throw statement.mistake("VARS sets nothing");
+  const variables: Variable[] = [];
+  for (let offset = 0; offset < text.length; offset = VARIABLE.lastIndex) {
+    VARIABLE.lastIndex = offset;
+    const [, name, value = ""] = VARIABLE.exec(text) ?? [];
+    if (name === undefined) throw statement.unexpected(text.slice(offset).trim());
+    if (/^queue/i.test(name))
+      throw statement.mistake(`a variable's name cannot start with queue, as ${excerpt(name)} does`, "rename it");
+    variables.push({ name: name.replace(/^\+/, "MY."), value: value.replace(/\\(["\\])/g, "$1"), place });
+  }
+  return variables;
+}

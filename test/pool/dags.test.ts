@@ -1,0 +1,163 @@
+import { rmSync } from "node:fs";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { Random } from "../../src/simulation/random.ts";
+import { isAlive, startPool, until } from "../support/pool.ts";
+
+let pool;
+beforeAll(async () => {
+  pool = await startPool({ knobs: { NUM_CPUS: 16 } });
+});
+afterAll(() => pool.stop());
+
+/** A node notes its name, waits while NAME.wait exists, and fails while NAME.fail does. */
+const NODE_SCRIPT = '#!/bin/sh\necho "$*" >> trace\nwhile [ -e "$1.wait" ]; do sleep 0.1; done\n! [ -e "$1.fail" ]\n';
+
+/** A folder of its own, with flow.dag and these other files. */
+function flowIn(folder, dag, others = {}) {
+  const node =
+    "executable = node.sh\narguments = $(JOB) $(more)\nshould_transfer_files = NO\nrequest_memory = 32\nqueue\n";
+  const write = (name, text = "") => pool.write(`${folder}/${name}`, text);
+  for (const [name, text] of Object.entries({ "flow.dag": dag, "node.sh": NODE_SCRIPT, n: node, ...others }))
+    write(name, text);
+  const read = (name) => pool.read(`${folder}/${name}`) ?? "";
+  const cwd = pool.path(folder);
+  const trace = () => read("trace").match(/.+/g) ?? [];
+  return {
+    read,
+    write,
+    trace,
+    delete: (name) => rmSync(`${cwd}/${name}`),
+    run: (...words) => pool.run(words, { cwd }),
+    submit: async (...options) =>
+      Number(/cluster (\d+)/.exec(await pool.output(["submit_dag", ...options, "flow.dag"], { cwd }))[1]),
+    started: (...names) => until(() => names.every((name) => trace().includes(name)), `${names} in ${folder}`),
+    pid: () => Number.parseInt(read("flow.dag.lock"), 10),
+  };
+}
+
+describe.concurrent("a DAG", () => {
+  test("fails with its causes named, and the next kuntur run does only the rest", async () => {
+    const flow = flowIn(
+      "rescue",
+      [
+        "JOB a n\nJOB bad n\nJOB skip n NOOP\nSUBDAG EXTERNAL sub inner.dag\nJOB typo {\nexecutable = later.sh\n}",
+        'VARS a more="x\\\\"\nRETRY bad 1\nSCRIPT POST a node.sh post $JOB $RETURN\nPARENT a CHILD bad skip\nPARENT bad CHILD sub',
+        "DOT flow.dot UPDATE\nNODE_STATUS_FILE status",
+      ].join("\n"),
+      { "bad.fail": "", "inner.dag": "JOB inner n" },
+    );
+    const first = await flow.run("run", "flow.dag");
+    expect(first.status).toBe(1);
+    expect(first.stderr).toMatch(/Node bad failed after 2 tries: Job proc \(\d+\.0\.0\) failed with status 1/);
+    expect(first.stderr).toMatch(/Node typo failed: it could not be submitted: flow.dag:6: .*later.sh does not exist/);
+    expect(flow.trace()).toEqual(["a x\\", "post a 0", "bad", "bad"]);
+    expect(flow.read("flow.dag.rescue001").match(/^DONE .*/gm)).toEqual(["DONE a", "DONE skip"]);
+    expect(flow.read("flow.dag.dagman.out")).toMatch(
+      /Event: ULOG_EXECUTE for HTCondor Node bad \(\d+\.0\.0\)[^]*Retrying node bad \(retry #1 of 1\)/,
+    );
+    expect(flow.read("flow.dot")).toMatch(/"bad \(E\)"[^]*"bad" -> "sub";/);
+    expect(flow.read("status")).toMatch(/NodesFailed = 2;[^]*Node = "sub";\n {2}NodeStatus = 7;/);
+
+    flow.delete("bad.fail");
+    flow.write("later.sh", "#!/bin/sh\n");
+    expect(await flow.run("run", "tag=1", "--append", "+Tag = $(tag)", "flow.dag")).toMatchObject({
+      status: 0,
+      stderr: expect.stringContaining("5 nodes succeeded"),
+    });
+    expect(flow.trace().slice(4)).toEqual(["bad", "inner"]);
+    expect(await pool.output(["history", "-constraint", 'DAGNodeName == "inner"', "-af", "Tag"])).toBe("1");
+  });
+
+  test("with a mistake is refused, and one that has run needs -force", async () => {
+    const flow = flowIn("refused", "JOB a n\nPARENT a CHILD a");
+    expect(await flow.run("submit_dag", "flow.dag")).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining("flow.dag:2: "),
+    });
+    flow.write("flow.dag", "JOB a n\nJOB b n\nABORT-DAG-ON a 1 RETURN 7");
+    flow.write("a.fail");
+    await flow.run("submit_dag", "-No_Submit", "flow.dag");
+    expect((await flow.run("submit_dag", "flow.dag")).stderr).toMatch(/already exists[^]*-force/);
+    const id = await flow.submit("-f", "-MaxJobs", "1");
+    expect(await pool.finished(id, "ExitCode", "DAG_Status", "DAGMan_MaxJobs")).toBe("7 3 1");
+    expect(flow.trace()).toEqual(["a"]);
+    expect(await pool.output(["why", String(id)])).toMatch(/a DAG of 2 nodes[^]*Node a failed/);
+  });
+
+  test("that is removed takes its nodes along, runs its final node and leaves a rescue file", async () => {
+    const flow = flowIn(
+      "removed",
+      'JOB a n\nJOB b n\nPARENT a CHILD b\nRETRY b 3\nFINAL z n\nVARS z more="$(DAG_STATUS)"',
+      { "b.wait": "", "z.fail": "" },
+    );
+    const id = await flow.submit();
+    await flow.started("b");
+    expect((await flow.run("submit_dag", "-f", "flow.dag")).stderr).toContain("is running already");
+    await pool.output(["rm", String(id)]);
+    await pool.finished(id, "JobStatus");
+    expect(flow.trace()).toEqual(["a", "b", "z 4"]);
+    expect(flow.read("flow.dag.rescue001")).toMatch(/\n\nDONE a\n$/);
+  });
+
+  test("loses its sub-DAG's nodes too when it is removed while no condor_dagman runs", async () => {
+    const flow = flowIn("dead", "SUBDAG EXTERNAL sub inner.dag", { "inner.dag": "JOB deep n", "deep.wait": "" });
+    const id = await flow.submit();
+    await flow.started("deep");
+    const selection = ["-constraint", `JobBatchId == "${id}.0"`];
+    expect(await pool.output(["q", "-nobatch", "-dag", ...selection])).toMatch(/ \|-sub .*\n.* {2}\|-deep /);
+    const pids = [flow.pid(), Number.parseInt(flow.read("inner.dag.lock"), 10)];
+    await pool.output(["hold", "-constraint", `${selection[1]} && JobUniverse == 7`]);
+    await until(() => !pids.some(isAlive));
+    await pool.output(["rm", String(id)]);
+    await until(async () => (await pool.output(["q", ...selection, "-af", "ClusterId"])) === "");
+    expect(await pool.output(["history", "-constraint", 'DAGNodeName == "deep"', "-af", "RemoveReason"])).toContain(
+      "OtherJobRemoveRequirements",
+    );
+  });
+
+  test("carries on after a hold, though its log is gone, and stops at a halt file", async () => {
+    const flow = flowIn("held", "JOB one n\nJOB two n\nJOB three n\nPARENT one CHILD two\nPARENT two CHILD three", {
+      "one.wait": "",
+      "two.wait": "",
+    });
+    const id = await flow.submit();
+    await flow.started("one");
+    const pid = flow.pid();
+    await pool.output(["hold", String(id)]);
+    await until(() => !isAlive(pid));
+    flow.delete("one.wait");
+    await until(() => pool.output(["history", "-constraint", `DAGManJobId == ${id}`, "-af", "ClusterId"]));
+    flow.delete("flow.dag.nodes.log");
+    await pool.output(["release", String(id)]);
+    await flow.started("two");
+    flow.write("flow.dag.halt");
+    flow.delete("two.wait");
+    expect(await pool.finished(id, "ExitCode", "DAG_Status", "DAG_NodesDone")).toBe("1 6 2");
+    expect(flow.trace()).toEqual(["one", "two"]);
+  });
+
+  test.for((process.env.SEEDS ?? "1").split(",").map(Number))(
+    "runs each node once, however often it is killed (seed %i)",
+    async (seed) => {
+      const names = Array.from({ length: 24 }, (_, index) => `n${index}`);
+      const edges = names.slice(3).map((name, index) => `PARENT n${index} CHILD ${name}`);
+      const flow = flowIn(`killed${seed}`, [...names.map((name) => `JOB ${name} n`), ...edges].join("\n"));
+      const id = await flow.submit();
+      const random = new Random(seed);
+      const journal = () => flow.read("flow.dag.journal");
+      const killed = new Set();
+      // The journal is watched without a pause, since the moments that matter last a millisecond.
+      while (killed.size < 6 && !journal().includes("finished")) {
+        const pid = await until(() => journal().includes("finished") || (!killed.has(flow.pid()) && flow.pid()));
+        const lines = journal().split("\n").length + random.between(1, 10);
+        while (journal().split("\n").length < lines && !journal().includes("finished")) await new Promise(setImmediate);
+        if (pid === true || !isAlive(pid)) break;
+        process.kill(pid, "SIGKILL");
+        killed.add(pid);
+      }
+      expect(await pool.finished(id, "ExitCode")).toBe("0");
+      expect(killed.size).toBeGreaterThan(1);
+      expect(flow.trace().toSorted()).toEqual(names.toSorted());
+    },
+  );
+});
