@@ -50,7 +50,7 @@ bool kill_job_children(void) {
   return found;
 }
 
-static bool descends_from(pid_t ancestor, pid_t pid) {
+bool descends_from(pid_t ancestor, pid_t pid) {
   for (struct kin kin; pid > 1 && read_kin(pid, &kin); pid = kin.parent)
     if (kin.parent == ancestor) return true;
   return false;

@@ -13,16 +13,22 @@
 
 static int report_fd;
 
+void report_start(void) { close(report_fd); }
+
+void report_failure(const struct start_failure *failure) {
+  _exit(write(report_fd, failure, sizeof *failure) < 0 ? 126 : 127);
+}
+
 // The head of the executable lets the agent name a missing interpreter without touching the user's files itself.
-static _Noreturn void fail(const char *step, const char *executable) {
+void fail(const char *step, const char *executable) {
   struct start_failure failure = {.number = errno, .head_bytes = -1};
   snprintf(failure.step, sizeof failure.step, "%s", step);
   int fd = executable ? open(executable, O_RDONLY | O_NONBLOCK | O_NOCTTY) : -1;
   if (fd >= 0) failure.head_bytes = read(fd, failure.head, sizeof failure.head);
-  _exit(write(report_fd, &failure, sizeof failure) < 0 ? 126 : 127);
+  report_failure(&failure);
 }
 
-static void require(bool done, const char *step) {
+void require(bool done, const char *step) {
   if (!done) fail(step, NULL);
 }
 
@@ -51,7 +57,16 @@ static bool take_identity(const struct launch *launch) {
   while (launch->groups[count]) count++;
   gid_t groups[count + 1];
   for (size_t index = 0; index < count; index++) groups[index] = strtoul(launch->groups[index], NULL, 10);
-  return setgroups(count, groups) == 0 && setgid(launch->gid) == 0 && setuid(launch->uid) == 0;
+  if (setgroups(count, groups) < 0) return false;
+  // Such a keeper only borrows the job's rights, to open its files.
+  if (launch->container.runs_as_agent) return setegid(launch->gid) == 0 && seteuid(launch->uid) == 0;
+  return setgid(launch->gid) == 0 && setuid(launch->uid) == 0;
+}
+
+static void admit_signals(void) {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 static bool open_as(int stream, const char *path, int flags) {
@@ -59,7 +74,7 @@ static bool open_as(int stream, const char *path, int flags) {
   return fd >= 0 && dup2(fd, stream) == stream;
 }
 
-void become_job(const struct launch *launch, int record_fd, int failure_fd) {
+void become_job(const struct launch *launch, struct guest *guest, int record_fd, int failure_fd) {
   report_fd = failure_fd;
   require(take_mark(launch->mark), "limits");
   require(setsid() >= 0, "session");
@@ -69,13 +84,12 @@ void become_job(const struct launch *launch, int record_fd, int failure_fd) {
 
   // Whatever needs root belongs here.
   require(join_cgroup(launch), "cgroup");
-  require(take_limits(launch), "limits");
+  if (guest) umask(launch->umask);
+  else require(take_limits(launch), "limits");
   require(take_identity(launch), "identity");
 
   // From here on a step may hang on the user's files, so the kill signal must get through.
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, NULL);
+  admit_signals();
 
   // Both streams append, so that they can share a file.
   int writing = O_WRONLY | O_CREAT | O_APPEND | (launch->keeps_output ? 0 : O_TRUNC);
@@ -83,6 +97,31 @@ void become_job(const struct launch *launch, int record_fd, int failure_fd) {
   require(open_as(STDIN_FILENO, launch->input, O_RDONLY), "input");
   require(open_as(STDOUT_FILENO, launch->output, writing), "output");
   require(open_as(STDERR_FILENO, launch->error, writing), "error");
-  execve(launch->executable, launch->arguments, launch->environment);
+  if (guest) keep_container(launch, guest);
+  if (!*launch->wrapper) {
+    execve(launch->executable, launch->arguments, launch->environment);
+  } else if (access(launch->executable, X_OK) == 0) {
+    execve(launch->wrapper, launch->arguments, launch->environment);
+    fail("wrapper", NULL);
+  }
   fail("execute", launch->executable);
+}
+
+// Inside a container, the job's variables go on top of the image's, and a bare name is looked for on its PATH.
+void become_guest(const struct launch *launch, int failure_fd) {
+  report_fd = failure_fd;
+  require(setsid() >= 0, "session");
+  require(take_limits(launch), "limits");
+  admit_signals();
+  require(chdir(launch->container.folder) == 0 && setenv("PWD", launch->container.folder, 1) == 0, "folder");
+  for (char **variable = launch->environment; *variable; variable++) putenv(*variable);
+  execvp(launch->executable, launch->arguments);
+  fail("execute", launch->executable);
+}
+
+// Runs a command of a container's runtime. It returns only if that fails.
+void become_helper(char **command, char **environment, int output_fd) {
+  admit_signals();
+  if (chdir("/") < 0 || !open_as(STDIN_FILENO, "/dev/null", O_RDONLY)) return;
+  if (dup2(output_fd, STDOUT_FILENO) >= 0 && dup2(output_fd, STDERR_FILENO) >= 0) execve(*command, command, environment);
 }

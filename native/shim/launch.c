@@ -1,6 +1,7 @@
 // A launch is its length in eight hex digits, then fields that each end in NUL. A list begins with its count.
 #include "shim.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -67,7 +68,26 @@ bool read_launch(struct launch *launch) {
   launch->birthplace = next_text();
   launch->kill_count_file = next_text();
   launch->member_files = next_list();
+  launch->wrapper = next_text();
+  launch->wrapper_error_file = next_text();
+  launch->container.command = next_list();
+  launch->container.removal = next_list();
+  launch->container.environment = next_list();
+  launch->container.mounts = next_list();
+  launch->container.meeting_place = next_text();
+  launch->container.folder = next_text();
+  launch->container.runs_as_agent = next_number();
+  launch->container.limits_memory = next_number();
   return true;
+}
+
+// Sends the last launch on, for read_launch at the other end. The runtime's environment is the agent's, and stays here.
+bool forward_launch(const struct launch *launch, int fd) {
+  for (char **variable = launch->container.environment; *variable; variable++) memset(*variable, '-', strlen(*variable));
+  char length[17];
+  size_t bytes = text_end - mapping;
+  snprintf(length, sizeof length, "%08zx", bytes);
+  return send(fd, length, 8, MSG_NOSIGNAL) == 8 && send(fd, mapping, bytes, MSG_NOSIGNAL) == (ssize_t)bytes;
 }
 
 // Frees the texts and lists of the last launch. Its numbers stay valid.

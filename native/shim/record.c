@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define LINE_BYTES 384
+#define LINE_BYTES (128 + 2 * sizeof(struct start_failure))
 
 static int record_fd;
 static char run_name[80];

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
@@ -20,7 +21,7 @@
 
 #define HUNT_INTERVAL_MS 20
 
-static void close_inherited_descriptors(void) {
+void close_inherited_descriptors(void) {
   fcntl(AGENT_FD, F_SETFD, FD_CLOEXEC);
 #ifdef SYS_close_range
   if (syscall(SYS_close_range, AGENT_FD + 1, ~0U, 0) == 0) return;
@@ -29,7 +30,7 @@ static void close_inherited_descriptors(void) {
 }
 
 // Shims inherit the mask and the descriptor. Jobs inherit the default dispositions.
-static int take_over_signals(void) {
+int take_over_signals(void) {
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, NULL);
@@ -81,6 +82,9 @@ static bool has_children(void) { return waitid(P_ALL, 0, &(siginfo_t){0}, WEXITE
 
 int main(int count, char **words) {
   if (count > 4 && strcmp(words[1], "deny-devices") == 0) return deny_devices(count - 2, words + 2);
+  if (count == 3 && strcmp(words[1], "host") == 0) return host_job(words[2]);
+  // The job with which an agent tests a container runtime.
+  if (count == 3 && strcmp(words[1], "exit") == 0) return atoi(words[2]);
   struct stat agent;
   if (fstat(AGENT_FD, &agent) < 0 || !S_ISSOCK(agent.st_mode)) {
     fputs("kuntur-shim is started by Kuntur's agent, not by hand.\n", stderr);

@@ -3,10 +3,19 @@
 #define _GNU_SOURCE
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/socket.h>
 #include <sys/types.h>
 
 // A socket to the agent. The fork server reads launches from it, and every shim writes news to it.
 #define AGENT_FD 3
+
+// How a job gets into a container. All is empty if it has none.
+struct container {
+  char **command, **removal, **environment;  // the runtime's
+  char **mounts;                             // pairs: a path outside, and one inside
+  const char *meeting_place, *folder;
+  bool runs_as_agent, limits_memory;
+};
 
 // In the order in which src/host/shim/launch.ts sends it.
 struct launch {
@@ -20,6 +29,9 @@ struct launch {
   // All three are empty if the job has no cgroup.
   const char *birthplace, *kill_count_file;
   char **member_files;
+  // Both are empty without a wrapper. With one, the arguments are the wrapper's.
+  const char *wrapper, *wrapper_error_file;
+  struct container container;
 };
 
 // What a job's first process tells its shim if it cannot become the job.
@@ -27,7 +39,20 @@ struct start_failure {
   char step[16];
   int number;
   int head_bytes;  // -1 if the executable cannot be read
-  unsigned char head[128];
+  unsigned char head[1024];  // or the words of a runtime or a wrapper
+};
+
+struct end {
+  uint64_t user_us, system_us, peak_kib;
+  uint16_t status;
+  uint8_t ran_out_of_memory;
+};
+
+// Memory that a shim shares with the keeper of its job's container.
+struct guest {
+  _Atomic bool should_be_suspended, has_ended, is_cleared_up;
+  _Atomic pid_t host;
+  struct end end;
 };
 
 // A line that the agent has appended to the record.
@@ -39,10 +64,31 @@ struct order {
 
 // launch.c
 bool read_launch(struct launch *launch);
+bool forward_launch(const struct launch *launch, int fd);
 void forget_launch(void);
 
+// server.c
+void close_inherited_descriptors(void);
+int take_over_signals(void);
+
 // job.c
-_Noreturn void become_job(const struct launch *launch, int record_fd, int failure_fd);
+_Noreturn void become_job(const struct launch *launch, struct guest *guest, int record_fd, int failure_fd);
+_Noreturn void become_guest(const struct launch *launch, int failure_fd);
+void become_helper(char **command, char **environment, int output_fd);
+void report_start(void);
+_Noreturn void report_failure(const struct start_failure *failure);
+_Noreturn void fail(const char *step, const char *executable);
+void require(bool done, const char *step);
+
+// keeper.c
+_Noreturn void keep_container(const struct launch *launch, struct guest *guest);
+void clear_up_container(const struct launch *launch, const struct guest *guest);
+
+// host.c
+int host_job(const char *meeting_place);
+
+// wrapper.c
+void read_wrapper_failure(const struct launch *launch, struct start_failure *failure);
 
 // cgroup.c
 pid_t fork_job(const struct launch *launch);
@@ -65,4 +111,11 @@ bool next_order(struct order *order);
 
 // children.c
 bool kill_job_children(void);
+bool descends_from(pid_t ancestor, pid_t pid);
 void signal_descendants(int signal);
+
+// reaping.c
+bool has_exited(pid_t pid);
+int end_group(pid_t pid);
+void end_descendants(void);
+struct end measure_end(int status);

@@ -8,12 +8,11 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -26,15 +25,13 @@ struct job {
   int failure_fd;  // -1 once the exec has succeeded or failed
   struct start_failure failure;
   int kill_count_fd;  // -1 without a cgroup
-  int status;
+  struct guest *guest;  // NULL without a container
   const char *interference;  // why we signalled the job, if we did
-  bool killed, suspended, should_be_suspended;
+  bool has_wrapper, killed, suspended, should_be_suspended;
   int64_t lease_ms, lease_ends_ms, grace_ends_ms, memory_check_ms;
 };
 
 static int64_t milliseconds(struct timespec time) { return time.tv_sec * INT64_C(1000) + time.tv_nsec / 1000000; }
-
-static int64_t microseconds(struct timeval time) { return time.tv_sec * INT64_C(1000000) + time.tv_usec; }
 
 static int64_t now_ms(clockid_t clock) {
   struct timespec time;
@@ -54,24 +51,28 @@ static _Noreturn void leave_unstarted(const struct start_failure *failure) {
   leave();
 }
 
-static _Noreturn void leave_ended(const char *cause, int status) {
-  struct rusage usage;
-  getrusage(RUSAGE_CHILDREN, &usage);
-  announce("exit %" PRId64 " %s %d %" PRId64 " %" PRId64 " %ld\n", now_ms(CLOCK_REALTIME), cause, status,
-           microseconds(usage.ru_utime), microseconds(usage.ru_stime), usage.ru_maxrss);
+static _Noreturn void leave_ended(const char *cause, struct end end) {
+  announce("exit %" PRId64 " %s %d %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", now_ms(CLOCK_REALTIME), cause, end.status,
+           end.user_us, end.system_us, end.peak_kib);
   leave();
 }
 
 static struct job start_job(const struct launch *launch, int record_fd, bool should_be_suspended) {
   int ends[2];
-  pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork_job(launch);
+  struct guest *guest = NULL;
+  if (*launch->container.command)
+    guest = mmap(NULL, sizeof *guest, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  pid_t pid = guest == MAP_FAILED || pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork_job(launch);
   if (pid < 0) leave_unstarted(&(struct start_failure){.step = "fork", .number = errno, .head_bytes = -1});
-  if (pid == 0) become_job(launch, record_fd, ends[1]);
+  if (pid == 0) become_job(launch, guest, record_fd, ends[1]);
   close(ends[1]);
   int kill_count_fd = *launch->kill_count_file ? open(launch->kill_count_file, O_RDONLY | O_CLOEXEC) : -1;
-  forget_launch();
+  bool has_wrapper = *launch->wrapper;
+  if (!guest && !has_wrapper) forget_launch();
   return (struct job){
       .pid = pid,
+      .guest = guest,
+      .has_wrapper = has_wrapper,
       .failure_fd = ends[0],
       .kill_count_fd = kill_count_fd,
       .should_be_suspended = should_be_suspended,
@@ -85,33 +86,29 @@ static struct job start_job(const struct launch *launch, int record_fd, bool sho
 // The pipe closes with nothing in it when the exec succeeds, or when we kill the process before that.
 static void learn_start(struct job *job) {
   if (job->failure_fd < 0) return;
-  if (read(job->failure_fd, &job->failure, sizeof job->failure) <= 0 && !job->interference)
+  if (read(job->failure_fd, &job->failure, sizeof job->failure) <= 0 && !job->interference) {
+    pid_t host = job->guest ? job->guest->host : 0;
+    if (host > 0 && !descends_from(getpid(), host)) note("host %d\n", host);
     announce("start %" PRId64 " %d\n", now_ms(CLOCK_REALTIME), job->pid);
+  }
   close(job->failure_fd);
   job->failure_fd = -1;
-}
-
-// Reaps the orphans that have died, but not the job itself: while it is a zombie, its group's id cannot be reused.
-static bool has_exited(const struct job *job) {
-  for (;;) {
-    siginfo_t child = {0};
-    if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 || child.si_pid == job->pid) return true;
-    if (child.si_pid == 0) return false;
-    waitpid(child.si_pid, NULL, __WALL);
-  }
 }
 
 // A job is suspended only between its exec and the first signal that is to end it.
 static void settle_suspension(struct job *job) {
   bool suspended = job->should_be_suspended && job->failure_fd < 0 && !job->interference;
-  if (suspended != job->suspended) signal_descendants(suspended ? SIGSTOP : SIGCONT);
+  if (suspended == job->suspended) return;
   job->suspended = suspended;
+  if (!job->guest) return signal_descendants(suspended ? SIGSTOP : SIGCONT);
+  job->guest->should_be_suspended = suspended;
+  kill(job->pid, SIGCHLD);
 }
 
 static void interfere(struct job *job, const char *why, int signal) {
   struct pollfd start = {.fd = job->failure_fd, .events = POLLIN};
   if (poll(&start, 1, 0) > 0) learn_start(job);
-  if (!job->interference) job->interference = why;
+  if (!job->interference && !(job->guest && job->guest->has_ended)) job->interference = why;
   settle_suspension(job);
   kill(job->pid, signal);
   if (signal == SIGKILL) job->killed = true;
@@ -172,7 +169,7 @@ static int await_event(struct job *job, int signal_fd, int timeout_ms) {
 
 // An exit is looked for before any order or deadline, so a job that has ended by itself keeps its result.
 static void await_exit(struct job *job, int signal_fd) {
-  for (int signal = 0; !has_exited(job); signal = await_event(job, signal_fd, keep_deadlines(job))) {
+  for (int signal = 0; !has_exited(job->pid); signal = await_event(job, signal_fd, keep_deadlines(job))) {
     if (signal == SIGURG) obey_orders(job);
     if (signal == SIGTERM) interfere(job, "signal", SIGKILL);
     settle_suspension(job);
@@ -182,18 +179,16 @@ static void await_exit(struct job *job, int signal_fd) {
   learn_start(job);
 }
 
-// Most jobs leave nothing outside their own group, and then /proc is never searched.
-static void end_descendants(struct job *job) {
-  kill(-job->pid, SIGKILL);
-  waitpid(job->pid, &job->status, 0);
-  for (int round = 0;; round++) {
-    pid_t reaped;
-    while ((reaped = waitpid(-1, NULL, WNOHANG | __WALL)) > 0) continue;
-    if (reaped < 0) return;
-    if (round > 0) kill_job_children();
-    // A process that is stuck in the kernel may take hours to die.
-    poll(NULL, 0, round < 1000 ? 2 + round : 1000);
-  }
+static _Noreturn void conclude(const struct launch *launch, struct job *job, int status) {
+  bool has_result = !job->guest || job->guest->has_ended;
+  // What a runtime has used is not the job's.
+  struct end end = !job->guest ? measure_end(status) : has_result ? job->guest->end : (struct end){.status = SIGKILL};
+  if (job->guest && !job->interference && has_lost_process(job->kill_count_fd)) leave_ended("memory", end);
+  if (job->has_wrapper && !job->interference) read_wrapper_failure(launch, &job->failure);
+  if (job->failure.step[0] && !(job->guest && job->interference)) leave_unstarted(&job->failure);
+  if (job->interference) leave_ended(job->interference, end);
+  if (end.ran_out_of_memory || has_lost_process(job->kill_count_fd)) leave_ended("memory", end);
+  leave_ended(has_result ? "self" : "container", end);
 }
 
 void supervise(const struct launch *launch, int record_fd, int signal_fd) {
@@ -204,12 +199,12 @@ void supervise(const struct launch *launch, int record_fd, int signal_fd) {
   note("shim %d\n", getpid());
   struct order order = {.kind = RESUME};
   while (next_order(&order))
-    if (order.kind == STOP) leave_ended("stop", 0);
+    if (order.kind == STOP) leave_ended("stop", (struct end){0});
 
   struct job job = start_job(launch, record_fd, order.kind == SUSPEND);
   await_exit(&job, signal_fd);
-  end_descendants(&job);
-  if (job.failure.number != 0) leave_unstarted(&job.failure);
-  if (job.interference) leave_ended(job.interference, job.status);
-  leave_ended(has_lost_process(job.kill_count_fd) ? "memory" : "self", job.status);
+  int status = end_group(job.pid);
+  if (job.guest) clear_up_container(launch, job.guest);
+  end_descendants();
+  conclude(launch, &job, status);
 }

@@ -47,7 +47,13 @@ export function preparePool({ knobs = {}, config } = {}) {
   chmodSync(home, 0o755);
   chmodSync(work, 0o777);
   const env = { PATH: process.env.PATH, HOME: work, TZ: "UTC", KUNTUR_HOME: join(home, "state") };
-  for (const [knob, value] of Object.entries({ NUM_CPUS: 4, MEMORY: 4096, DISK: 2 ** 27, ...knobs })) {
+  for (const [knob, value] of Object.entries({
+    NUM_CPUS: 4,
+    MEMORY: 4096,
+    DISK: 2 ** 27,
+    KUNTUR_CONTAINER_RUNTIMES: "",
+    ...knobs,
+  })) {
     env[`_CONDOR_${knob}`] = String(value);
   }
   const configure = (text) => {

@@ -23,6 +23,8 @@ export const HoldCode = {
   maxTransferInputSizeExceeded: 32,
   maxTransferOutputSizeExceeded: 33,
   jobOutOfResources: 34,
+  invalidDockerImage: 35,
+  singularityFailed: 45,
   jobDurationExceeded: 46,
   jobExecuteExceeded: 47,
 } as const;

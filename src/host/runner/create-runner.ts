@@ -6,6 +6,8 @@ import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../../core/qu
 import type { Config } from "../../languages/config/index.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
 import { discardWithBase, type JobCgroups } from "../cgroups/job-cgroups.ts";
+import { chooseContainer } from "../containers/choice.ts";
+import { makesCgroups, type Runtime } from "../containers/runtime.ts";
 import { NO_PIECE } from "../files/read-piece.ts";
 import { newMark } from "../shim/orphans.ts";
 import { RecordFolder } from "../shim/record-folder.ts";
@@ -38,6 +40,7 @@ export interface RunnerOptions {
   readonly sitePlugins?: () => ReadonlyMap<string, string>;
   /** It runs an access point's own jobs, apart from those of any agent on the same machine. */
   readonly isLocal?: boolean;
+  readonly runtimes?: { readonly working: readonly Runtime[] };
 }
 
 export interface ClosableRunner extends Runner {
@@ -55,6 +58,7 @@ class ProcessRunner implements ClosableRunner {
   private readonly identities = new Identities();
   private readonly config: () => Config;
   private readonly settingsOf: (config: Config) => Settings;
+  private readonly runtimes: RunnerOptions["runtimes"];
   private readonly services: RunServices;
   private current: { readonly config: Config; readonly settings: Settings };
   private cgroups: JobCgroups | undefined;
@@ -65,7 +69,8 @@ class ProcessRunner implements ClosableRunner {
   };
   private listener: RunServices["report"] | undefined;
 
-  constructor({ config, log, dial, sitePlugins = () => new Map(), isLocal = false }: RunnerOptions) {
+  constructor({ config, log, dial, sitePlugins = () => new Map(), isLocal = false, runtimes }: RunnerOptions) {
+    this.runtimes = runtimes;
     const records = new RecordFolder(join(config().string("SPOOL"), isLocal ? "local-runs" : "runs"));
     this.settingsOf = isLocal ? localSettingsOf : settingsOf;
     this.config = config;
@@ -179,6 +184,7 @@ class ProcessRunner implements ClosableRunner {
     const scratch = scratchFor(settings.execute, id, identity.account);
     const job = expandedJob(queuedJob, slot, scratch.path);
     const memory = memoryTermsOf(job, slot, settings.limits);
+    const container = chooseContainer({ job, slot }, settings.containers, this.runtimes?.working ?? []);
     const header: RunHeader = {
       note,
       accessPoint,
@@ -187,12 +193,14 @@ class ProcessRunner implements ClosableRunner {
       killSignals: killSignalsOf(job),
       slotName: slot.string("Name") ?? "the machine",
       scratch,
-      names: namesOf(job),
+      names: namesOf(job, container),
       memory,
       blamelessKiB: blamelessKiBOf(job, slot),
       checkpoints: checkpointRuleOf(job),
       fullDiskSeconds: settings.fullDiskSeconds,
-      cgroup: this.cgroups?.take(cgroupLimitsOf(memory, slot, settings.limits)),
+      cgroup: makesCgroups(container?.runtime)
+        ? undefined
+        : this.cgroups?.take(cgroupLimitsOf(memory, slot, settings.limits)),
     };
     try {
       this.services.records.create(id, entryLine("run", header));
@@ -202,7 +210,7 @@ class ProcessRunner implements ClosableRunner {
     }
     const run = new Run(id, header, this.services);
     this.runs.set(id, run);
-    run.begin({ job, slot, settings, identity });
+    run.begin({ job, slot, settings, identity, container });
   }
 
   private takeOver(id: RunId): void {

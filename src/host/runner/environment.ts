@@ -1,6 +1,5 @@
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { environmentOf } from "../../languages/submit/job-environment.ts";
-import type { Account } from "../system.ts";
 import { assignedGpusOf } from "./gpus.ts";
 import { JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
 import type { Settings } from "./settings.ts";
@@ -19,7 +18,7 @@ const NO_SUCH_GPU = "10000";
 interface Surroundings {
   readonly slot: ClassAd;
   readonly settings: Settings;
-  readonly account: Account;
+  readonly home: string;
   readonly scratch: string;
   readonly workingFolder: string;
 }
@@ -28,12 +27,12 @@ const clusterVariables = new WeakMap<ClassAd, ReadonlyMap<string, string>>();
 
 /** Each layer overrides those before it: defaults, the site's variables, the job's, and facts about the run. */
 export function buildEnvironment(job: ClassAd, surroundings: Surroundings): string[] {
-  const { slot, settings, account, scratch, workingFolder } = surroundings;
+  const { slot, settings, home, scratch, workingFolder } = surroundings;
   const variables = new Map<string, string>();
 
   const cpus = String(Math.max(1, Math.floor(slot.number("Cpus") ?? 1)));
   for (const name of settings.threadVariables) variables.set(name, cpus);
-  if (settings.setsHome) variables.set("HOME", account.home);
+  if (settings.setsHome) variables.set("HOME", home);
 
   for (const [name, value] of settings.environment) variables.set(name, value);
   for (const [name, value] of requestedVariables(job)) variables.set(name, value);
@@ -45,9 +44,14 @@ export function buildEnvironment(job: ClassAd, surroundings: Surroundings): stri
   variables.set("_CONDOR_JOB_IWD", workingFolder);
   variables.set("_CONDOR_JOB_AD", `${scratch}/${JOB_AD_FILE}`);
   variables.set("_CONDOR_MACHINE_AD", `${scratch}/${MACHINE_AD_FILE}`);
+  if (settings.wrapper) variables.set("_CONDOR_WRAPPER_ERROR_FILE", wrapperErrorFileIn(scratch));
   for (const [name, value] of [...assetVariables(slot), ...gpuVariables(slot)]) variables.set(name, value);
 
   return Array.from(variables, ([name, value]) => `${name}=${value}`);
+}
+
+export function wrapperErrorFileIn(scratch: string): string {
+  return `${scratch}/.job_wrapper_failure`;
 }
 
 /** With `getenv` there are kilobytes of these, and a cluster's jobs nearly always share them. */

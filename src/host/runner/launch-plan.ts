@@ -4,10 +4,12 @@ import { HoldCode } from "../../core/queue/outcome.ts";
 import { type ClassAd, evaluate, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf } from "../../languages/submit/job-arguments.ts";
 import { accessTo } from "../cgroups/cgroup.ts";
+import type { ContainerChoice } from "../containers/choice.ts";
+import { contain } from "../containers/contain.ts";
 import type { Inputs } from "../files/sandbox-files.ts";
 import type { Launch } from "../shim/launch.ts";
 import { holdFor, holdingMistakes } from "./early-end.ts";
-import { buildEnvironment } from "./environment.ts";
+import { buildEnvironment, wrapperErrorFileIn } from "./environment.ts";
 import type { Identity } from "./identity.ts";
 import type { JobNames, KillSignals, RunHeader } from "./run-record.ts";
 import type { Settings } from "./settings.ts";
@@ -24,6 +26,7 @@ export interface Placement {
   readonly slot: ClassAd;
   readonly settings: Settings;
   readonly identity: Identity;
+  readonly container?: ContainerChoice;
 }
 
 /** Whether the job runs on copies of its files in its scratch folder, or on the files themselves. */
@@ -36,13 +39,14 @@ export function needsSandbox(job: ClassAd, settings: Settings): boolean {
   return job.string("FileSystemDomain")?.toLowerCase() !== settings.fileSystemDomain;
 }
 
-export function namesOf(job: ClassAd): JobNames {
+export function namesOf(job: ClassAd, container: ContainerChoice | undefined): JobNames {
   return {
     folder: job.string("Iwd") ?? "",
     executable: job.string("Cmd") ?? "",
     input: job.string("In") || NOTHING,
     output: job.string("Out") || NOTHING,
     error: job.string("Err") || NOTHING,
+    container: container && { runtime: container.runtime.kind, image: container.image },
   };
 }
 
@@ -59,15 +63,33 @@ function signalOf(job: ClassAd, attribute: string): number | undefined {
   return Number.isInteger(signal) && signal > 0 && signal <= HIGHEST_SIGNAL ? signal : undefined;
 }
 
-/** `inputs` is what arrived in the sandbox, if the job has one. */
-export function planLaunch(placement: Placement, header: RunHeader, inputs: Inputs | undefined): Launch {
+/** `inputs` is what arrived in the sandbox, if the job has one. A container's image may have to be pulled first. */
+export async function planLaunch(
+  placement: Placement,
+  header: RunHeader,
+  inputs: Inputs | undefined,
+  unwanted: { readonly signal: AbortSignal },
+): Promise<Launch> {
+  const bare = planBareLaunch(placement, header, inputs);
+  const { container } = placement;
+  const launch = container
+    ? await contain(bare, { ...placement, container, header, inputs, signal: unwanted.signal })
+    : { ...bare, arguments: bare.wrapper ? [bare.wrapper.program, ...bare.arguments] : bare.arguments };
+  const files = [launch.folder, launch.input, launch.output, launch.error];
+  refuseNuls(files, launch.arguments, launch.environment, launch.container?.command ?? []);
+  return launch;
+}
+
+function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs | undefined): Launch {
   const { job, slot, settings, identity } = placement;
   const scratch = header.scratch.path;
   const { names } = header;
   const folder = inputs ? scratch : names.folder;
   const executable = resolve("/", folder, inputs?.executable ?? names.executable);
-  const surroundings = { slot, settings, account: identity.account, scratch, workingFolder: folder };
-  const launch = holdingMistakes(HoldCode.failedToCreateProcess, () => ({
+  // A container has no home folder but the job's own.
+  const home = placement.container ? scratch : identity.account.home;
+  const surroundings = { slot, settings, home, scratch, workingFolder: folder };
+  return holdingMistakes(HoldCode.failedToCreateProcess, () => ({
     leaseSeconds: header.leaseSeconds,
     mark: header.mark,
     credentials: identity.credentials,
@@ -84,9 +106,8 @@ export function planLaunch(placement: Placement, header: RunHeader, inputs: Inpu
     arguments: [executable, ...argumentsOf(job)],
     environment: buildEnvironment(job, surroundings),
     cgroup: header.cgroup && accessTo(header.cgroup),
+    wrapper: settings.wrapper ? { program: settings.wrapper, errorFile: wrapperErrorFileIn(scratch) } : undefined,
   }));
-  refuseNuls([folder, launch.input, launch.output, launch.error], launch.arguments, launch.environment);
-  return launch;
 }
 
 function nicenessOf({ job, slot, settings }: Placement): number {

@@ -37,6 +37,7 @@ export interface JobNames {
   readonly input: string;
   readonly output: string;
   readonly error: string;
+  readonly container?: { readonly runtime: string; readonly image: string };
 }
 
 export interface Stop extends StopOrder {

@@ -61,6 +61,7 @@ export class Run implements Sampled {
   private lastTold: "suspend" | "resume" | undefined;
   inputs: Inputs | undefined;
   private link: SandboxLink | undefined;
+  private readonly unwanted = new AbortController();
   private following: Promise<void> | undefined;
   private startedAtMs: number | undefined;
   private relaunch: Launch | undefined;
@@ -119,6 +120,7 @@ export class Run implements Sampled {
     const returnStreams = first.returnStreams && order.returnStreams;
     this.stopOrder = { ...first, graceSeconds: Math.min(first.graceSeconds, order.graceSeconds), returnStreams };
     if (this.phase === "preparing") this.link?.callOff();
+    this.unwanted.abort();
     if (this.phase === "returning") this.hurry(order);
     if (this.phase !== "running") return;
     const signal = this.header.killSignals[first.cause ?? "other"];
@@ -135,11 +137,12 @@ export class Run implements Sampled {
   /** Leaves the job and its record as they are, for the next agent. */
   abandon(): void {
     this.phase = "abandoned";
+    this.unwanted.abort();
     this.link?.callOff();
   }
 
   shimPid(): number | undefined {
-    return this.services.shims.pidOf(this.id);
+    return this.services.shims.rootOf(this.id);
   }
 
   async sample(tree: ProcessTree): Promise<void> {
@@ -202,7 +205,9 @@ export class Run implements Sampled {
     await this.services.folders.create(this.header.scratch, printJob(job), printSlot(slot));
     if (needsSandbox(job, settings)) await this.fetchInputs(placement);
     this.requireWanted();
-    const launch = planLaunch(placement, this.header, this.inputs);
+    const launch = await planLaunch(placement, this.header, this.inputs, this.unwanted).finally(() =>
+      this.requireWanted(),
+    );
     if (this.header.checkpoints?.exit) {
       this.relaunch = { ...launch, keepsOutput: true };
       this.services.records.append(this.id, entryLine("relaunch", this.relaunch));
@@ -286,9 +291,11 @@ export class Run implements Sampled {
   private async concludeExit(end: JobExit): Promise<Ending | undefined> {
     const { exit } = end;
     const earlier = this.restart?.usage ?? NO_USAGE;
+    // A container that is killed tells nothing, so the last sample stands.
+    const isUntold = end.userSeconds + end.systemSeconds === 0;
     const [userSeconds, systemSeconds] = [
-      earlier.userSeconds + end.userSeconds,
-      earlier.systemSeconds + end.systemSeconds,
+      isUntold ? this.usage.userSeconds : earlier.userSeconds + end.userSeconds,
+      isUntold ? this.usage.systemSeconds : earlier.systemSeconds + end.systemSeconds,
     ];
     this.memory.noteExit(end.peakResidentKiB);
     const lackedRoom = end.cause === "self" && this.scratchWatch.mayExplain(exit);
@@ -307,6 +314,7 @@ export class Run implements Sampled {
       await this.stageOutputs({ kind: "streams" }).catch(() => {});
       return this.endingOfKernelKill();
     }
+    if (end.cause === "container") return { kind: "lost", reason: "The job's container was killed from outside" };
     if (end.cause === "lease") return { kind: "lost", reason: "The job's lease ended, so the job was killed" };
     if (!this.stopOrder && end.cause === "signal") {
       return { kind: "lost", reason: "The job's shim got SIGTERM, so the job was killed" };
@@ -403,7 +411,7 @@ export class Run implements Sampled {
 
   private endingOfKernelKill(): Ending {
     const { cgroup, memory } = this.header;
-    const isAtFault = cgroup && memory.limitMiB !== undefined && hasReachedLimit(cgroup);
+    const isAtFault = memory.limitMiB !== undefined && (!cgroup || hasReachedLimit(cgroup));
     if (!isAtFault) return victimEnding(this.header, this.memory.peak.usedKiB);
     this.memory.noteRefusal();
     return { kind: "failed", hold: refusedMemoryHold(this.header) };

@@ -1,8 +1,11 @@
+import { isAbsolute } from "node:path";
+import { UserError } from "../../base/errors.ts";
 import { allowsOwnPlugins } from "../../core/slots/transfer-methods.ts";
 import type { Expr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
+import { type ContainerSettings, containerSettingsOf } from "../containers/settings.ts";
 import { standsAlone } from "../pool-account.ts";
 import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
 
@@ -28,6 +31,8 @@ export interface Settings {
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
   readonly limits: LimitSettings;
+  readonly wrapper: string | undefined;
+  readonly containers: ContainerSettings;
 }
 
 interface UrlSettings {
@@ -68,6 +73,8 @@ export function settingsOf(config: Config): Settings {
     setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),
     niceness: config.expr("JOB_RENICE_INCREMENT"),
     limits: limitSettingsOf(config),
+    wrapper: wrapperOf(config),
+    containers: containerSettingsOf(config),
   };
   known.set(config, settings);
   return settings;
@@ -82,6 +89,14 @@ export function localSettingsOf(config: Config): Settings {
     uidDomain: config.string("UID_DOMAIN").toLowerCase(),
     personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
   };
+}
+
+/** A relative path would be looked for among the job's own files. */
+function wrapperOf(config: Config): string | undefined {
+  const path = config.string("USER_JOB_WRAPPER");
+  if (path === "" || isAbsolute(path)) return path || undefined;
+  const problem = `USER_JOB_WRAPPER is "${path}", which is not a full path`;
+  throw new UserError({ code: "bad-knob", problem, cure: "begin it with /", at: config.originOf("USER_JOB_WRAPPER") });
 }
 
 /** A dynamic slot without an account of its own has that of its parent. */

@@ -4,6 +4,7 @@ import { getSystemErrorMap } from "node:util";
 import { type Ending, HoldCode } from "../../core/queue/outcome.ts";
 import type { Inputs } from "../files/sandbox-files.ts";
 import type { StartFailure } from "../shim/facts.ts";
+import { oneLine } from "./early-end.ts";
 import { refusalFor } from "./full-disks.ts";
 import type { RunHeader } from "./run-record.ts";
 
@@ -27,7 +28,18 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
     hold: { code, subcode: errno, reason: `Error from ${header.slotName}: ${problem}` },
   });
   const shown = (name: string): string => (inputs || isAbsolute(name) ? name : join(names.folder, name));
+  const words = oneLine(failure.head?.trim() ?? "");
+  const { container } = names;
 
+  // The number is the runtime's exit code.
+  if (step === "container" && container) {
+    const code = container.runtime === "apptainer" ? HoldCode.singularityFailed : HoldCode.invalidDockerImage;
+    const why = words || `it ended with status ${errno} and said nothing`;
+    return hold(code, `${container.runtime} could not start a container of ${container.image}: ${why}`);
+  }
+  if (step === "wrapper") {
+    return { kind: "refused", reason: `The machine's USER_JOB_WRAPPER failed: ${errno ? cause : words}` };
+  }
   if (SHORTAGES.includes(errno)) return refusal;
   switch (step) {
     case "folder":
@@ -40,9 +52,12 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
       if (inputs?.[inSandbox] !== undefined && errno !== EISDIR) return refusal;
       return hold(code, `Failed to open '${shown(names[step])}' as standard ${step}: ${cause}`);
     }
+    case "inside":
+      return hold(HoldCode.iwdError, `The job's folder cannot be used inside its container: ${cause}`);
     case "execute": {
-      const problem = `Failed to execute '${shown(names.executable)}': ${cause}`;
-      const explanation = explainExecFailure(failure);
+      const inImage = `${names.executable ? `'${names.executable}'` : "the entry point"} in the image ${container?.image}`;
+      const problem = `Failed to execute ${container ? inImage : `'${shown(names.executable)}'`}: ${cause}`;
+      const explanation = explainExecFailure(failure, container ? "the image" : "this machine");
       return hold(HoldCode.failedToCreateProcess, explanation ? `${problem}. ${explanation}` : problem);
     }
     default:
@@ -51,7 +66,7 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
 }
 
 /** The kernel blames the executable when it is the interpreter that is wrong. */
-function explainExecFailure({ errno, head }: StartFailure): string | undefined {
+function explainExecFailure({ errno, head }: StartFailure, place: string): string | undefined {
   if (errno === E2BIG) return "Its arguments and environment are too long. To fix: pass the data in a file";
   if (head === undefined) return undefined;
   const interpreter = /^#![ \t]*([^ \t\n]+)/.exec(head)?.[1];
@@ -59,7 +74,7 @@ function explainExecFailure({ errno, head }: StartFailure): string | undefined {
     return "The script has Windows (CRLF) line endings. To fix: convert it, for example with dos2unix";
   }
   if (errno === ENOENT && interpreter) {
-    return `Its first line names the interpreter ${interpreter}, which this machine lacks. To fix: correct that line`;
+    return `Its first line names the interpreter ${interpreter}, which ${place} lacks. To fix: correct that line`;
   }
   if (errno === ENOENT) return "The file exists, but the loader that it was linked for does not";
   if (errno === EACCES) return "To fix: make it executable with chmod +x";

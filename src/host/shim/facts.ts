@@ -4,7 +4,10 @@ import type { Exit } from "../../languages/joblog/events.ts";
 export interface JobExit {
   readonly kind: "exit";
   readonly atMs: number;
-  /** `self`, a `stop` order, the end of the `lease`, a `signal` to the shim, or the kernel's kill for lack of `memory`. */
+  /**
+   * `self`, a `stop` order, the end of the `lease`, a `signal` to the shim, the kernel's kill for lack of `memory`, or a
+   * `container` that went without a result.
+   */
   readonly cause: string;
   readonly exit: Exit;
   readonly userSeconds: number;
@@ -17,7 +20,7 @@ export interface StartFailure {
   readonly kind: "failed";
   readonly step: string;
   readonly errno: number;
-  /** The first bytes of the executable, if that was the step and the job's user can read it. */
+  /** The first bytes of the executable, if the job's user can read it, or the words of a runtime or a wrapper. */
   readonly head?: string;
 }
 
@@ -25,6 +28,7 @@ export interface StartFailure {
 export type Fact =
   | { readonly kind: "launch" }
   | { readonly kind: "shim"; readonly pid: number }
+  | { readonly kind: "host"; readonly pid: number }
   | { readonly kind: "start"; readonly atMs: number }
   | StartFailure
   | JobExit;
@@ -42,6 +46,7 @@ export function parseFact(line: string): Fact | undefined {
     case "launch":
       return { kind };
     case "shim":
+    case "host":
       return { kind, pid: Number(first) };
     case "start":
       return { kind, atMs: Number(first) };

@@ -23,6 +23,29 @@ export interface Launch {
   /** Each is `NAME=VALUE`. */
   readonly environment: readonly string[];
   readonly cgroup?: CgroupAccess;
+  /** A program that starts the job, and that `arguments` or the container's command begin with. */
+  readonly wrapper?: { readonly program: string; readonly errorFile: string };
+  /** With this, the executable, arguments and environment apply inside. The streams are opened outside. */
+  readonly container?: ContainerLaunch;
+}
+
+export interface ContainerLaunch {
+  /** It must run `kuntur-shim host MEETING_PLACE` in the container. */
+  readonly command: readonly string[];
+  /** Run if that command did not end well. */
+  readonly removal?: readonly string[];
+  /** Of those two commands. */
+  readonly environment: readonly string[];
+  /** They run with the agent's account, not the job's. */
+  readonly runsAsAgent?: boolean;
+  /** The runtime gives the container a cgroup with a memory limit. */
+  readonly limitsMemory?: boolean;
+  /** The job starts only if both paths of each lead to the same file. */
+  readonly mounts: readonly { readonly outside: string; readonly inside: string }[];
+  /** A folder that the shim makes, and that has the same path inside. */
+  readonly meetingPlace: string;
+  /** The working folder inside. */
+  readonly folder: string;
 }
 
 /** How to put a job in a cgroup, and to learn that the kernel has killed for lack of memory there. */
@@ -42,7 +65,7 @@ export interface Credentials {
 
 /** The message that native/shim/launch.c reads. */
 export function encodeLaunch(name: string, launch: Launch): string {
-  const { credentials, cgroup } = launch;
+  const { credentials, cgroup, wrapper, container } = launch;
   const fields = [
     name,
     wholeNumber(launch.leaseSeconds * 1000),
@@ -62,8 +85,19 @@ export function encodeLaunch(name: string, launch: Launch): string {
   ];
   const lists = [credentials?.groups ?? [], launch.arguments, launch.environment].map(encodeList);
   const access = `${cgroup?.birthplace ?? ""}\0${cgroup?.killCountFile ?? ""}\0${encodeList(cgroup?.memberFiles ?? [])}`;
-  const body = `${fields.join("\0")}\0${lists.join("")}${access}`;
+  const wrapping = `${wrapper?.program ?? ""}\0${wrapper?.errorFile ?? ""}\0`;
+  const enclosure = container ? encodeContainer(container) : NO_CONTAINER;
+  const body = `${fields.join("\0")}\0${lists.join("")}${access}${wrapping}${enclosure}`;
   return Buffer.byteLength(body).toString(16).padStart(8, "0") + body;
+}
+
+const NO_CONTAINER = encodeContainer({ command: [], environment: [], mounts: [], meetingPlace: "", folder: "" });
+
+function encodeContainer(container: ContainerLaunch): string {
+  const { command, removal = [], environment, meetingPlace, folder, runsAsAgent, limitsMemory } = container;
+  const mounts = container.mounts.flatMap(({ outside, inside }) => [outside, inside]);
+  const lists = [command, removal, environment, mounts].map(encodeList).join("");
+  return `${lists}${[meetingPlace, folder, runsAsAgent ? 1 : 0, limitsMemory ? 1 : 0].join("\0")}\0`;
 }
 
 function encodeList(items: readonly (string | number)[]): string {

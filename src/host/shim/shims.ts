@@ -31,6 +31,7 @@ interface Watch {
   launch: Launch | undefined;
   attempts: number;
   pid?: number;
+  rootPid?: number;
 }
 
 /**
@@ -82,6 +83,14 @@ export class Shims {
   tell(name: string, order: "suspend" | "resume"): void {
     this.tolerate(name, () => this.records.append(name, order));
     this.wake(name, "SIGURG");
+  }
+
+  /** The process that a started job descends from: its shim, or the first in a container that a daemon has started. */
+  rootOf(name: string): number | undefined {
+    const watch = this.watches.get(name);
+    if (watch)
+      watch.rootPid ??= this.tolerate(name, () => factsOf(this.records.read(name)).host?.pid) ?? this.pidOf(name);
+    return watch?.rootPid;
   }
 
   /** Undefined until the shim has begun. */

@@ -5,6 +5,7 @@ import { Routes } from "../../agent/routes.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
 import { classAdEnvironment } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
+import { Runtimes } from "../../host/containers/runtimes.ts";
 import { discoverResources } from "../../host/discovery.ts";
 import { ensureFolder } from "../../host/folders.ts";
 import { healthOf } from "../../host/health.ts";
@@ -34,6 +35,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   let plugins = await findSitePlugins(config, log);
   const exits = config.boolean("KUNTUR_SIGTERM_REACHES_JOBS") ? new ExitScreen(systemClock) : undefined;
   process.on("SIGTERM", () => exits?.noteSignal());
+  const runtimes = new Runtimes(log);
   const agent = new Agent({
     config,
     clock: systemClock,
@@ -43,7 +45,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     routes,
     freeDiskKiB: diskKiB,
     discover: () => discovered,
-    runner: createRunner({ config: () => current, log, dial: dialTransfer, sitePlugins: () => plugins.byMethod }),
+    runner: createRunner({ config: () => current, log, dial: dialTransfer, sitePlugins: () => plugins.byMethod, runtimes }),
     exits,
     leave,
     takeReadings,
@@ -57,6 +59,8 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     machineAd: () => ClassAd.fromRecord({ ...offersOf(current, diskKiB, discovered)[0]?.ad, ...takeReadings() }),
     publish: (source, attributesFor) => agent.publish(source, attributesFor),
   });
+  const testRuntimes = (): void =>
+    void runtimes.test(current, (found) => agent.publish("container runtimes", () => found));
   cron.configure(config);
   const advertisePlugins = (): void => agent.publish("transfer plug-ins", () => plugins.attributes);
   if (plugins.byMethod.size > 0) advertisePlugins();
@@ -66,6 +70,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     plugins = found;
     advertisePlugins();
   };
+  testRuntimes();
   return {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
@@ -76,6 +81,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       current = next;
       cron.configure(next);
       void findPluginsAnew(next);
+      testRuntimes();
     },
     shutDown(pace) {
       cron.stop();

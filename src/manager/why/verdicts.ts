@@ -22,6 +22,7 @@ import {
   knobsOf,
   listed,
 } from "./phrases.ts";
+import { runtimeLack } from "./runtimes.ts";
 
 /** Machines with the same `likeness` are counted together. */
 export interface Setback extends Omit<FallAway, "machines" | "example"> {
@@ -132,6 +133,11 @@ export class Verdicts {
   private unmet(side: Side, slot: ClassAd, preface = ""): Setback {
     const clauses = unmetClauses(side, { job: this.job.ad, slot }, this.context.env);
     const likeness = `${preface}${side} ${clauses.map(({ clause }) => clause).join()}`;
+    const lack = runtimeLack(
+      clauses.map(({ clause }) => clause),
+      slot,
+    );
+    if (lack) return setback("requirements", lack.reason, { clauses, advice: lack.advice });
     return setback("requirements", preface + clauses.map(describeClause).join("; "), { clauses, likeness });
   }
 

@@ -12,7 +12,7 @@ import { tmpdir, userInfo } from "node:os";
 import { join } from "node:path";
 import { onTestFinished, vi } from "vitest";
 import type { Outcome, RunId } from "../../../src/core/queue/outcome.ts";
-import { type ClosableRunner, createRunner } from "../../../src/host/runner/create-runner.ts";
+import { type ClosableRunner, createRunner, type RunnerOptions } from "../../../src/host/runner/create-runner.ts";
 import type { AdoptedRun, RunOrder, RunReport } from "../../../src/host/runner/runner.ts";
 import type { Dial } from "../../../src/host/runner/transfers.ts";
 import { statusOf } from "../../../src/host/shim/processes.ts";
@@ -59,7 +59,10 @@ export class Machine {
   runner!: ClosableRunner;
   private reports: [RunId, RunReport][] = [];
 
-  constructor(knobs = "") {
+  constructor(
+    knobs = "",
+    private readonly runtimes?: RunnerOptions["runtimes"],
+  ) {
     chmodSync(this.root, 0o755);
     mkdirSync(this.home);
     chmodSync(this.home, 0o777);
@@ -84,7 +87,12 @@ export class Machine {
     this.reports = [];
     const write = (fields: object, message: string) => void this.logged.push(`${message} ${JSON.stringify(fields)}`);
     const log = { info: write, warn: write, error: write };
-    this.runner = createRunner({ config: () => this.config, log, dial: (...words) => this.dial(...words) });
+    this.runner = createRunner({
+      config: () => this.config,
+      log,
+      dial: (...words) => this.dial(...words),
+      runtimes: this.runtimes,
+    });
     return this.runner.adopt((run, report) => this.reports.push([run, report]));
   }
 

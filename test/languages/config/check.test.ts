@@ -92,7 +92,7 @@ test.each([
   ["LOG = $(ROOT:/var/condor-logs)", "no punctuation"],
   ['START = Owner == "a\u00a0b"', "type it again"],
   ["HOSTNAME = other", "NETWORK_HOSTNAME"],
-  ["USER_JOB_WRAPPER = /wrap", "remove it"],
+  ["NAMED_CHROOT = old=/srv/old", "remove it"],
 ])("%j gets the cure %j", (text, cure) => {
   expect(check(text).findings[0]?.cure).toContain(cure);
 });

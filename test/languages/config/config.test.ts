@@ -97,7 +97,7 @@ describe("restrictions that cannot be enforced", () => {
 
   test.each([
     ["LIMIT_DIRECTORY_ACCESS = /data", ["SCHEDD"]],
-    ["STARTER.USER_JOB_WRAPPER = /wrap", ["STARTD"]],
+    ["STARTER.STARTER_JOB_HOOK_KEYWORD = SITE", ["STARTD"]],
     ["NAMED_CHROOT = old=/srv/old", ["STARTD"]],
     ["NEGOTIATOR.NEGOTIATOR_SUBMITTER_CONSTRAINT = Approved", ["COLLECTOR"]],
     ["SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, FS_REMOTE", ["SCHEDD"]],
@@ -108,7 +108,7 @@ describe("restrictions that cannot be enforced", () => {
 
   test("values that restrict nothing stop nothing", () => {
     const text = `
-      USER_JOB_WRAPPER =
+      NAMED_CHROOT =
       STARTD_ENFORCE_DISK_LIMITS = false
       START_VANILLA_UNIVERSE = True
       MAX_TRANSFER_INPUT_MB = -1

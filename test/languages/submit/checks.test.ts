@@ -22,7 +22,6 @@ test.each([
 
 test.each([
   ["universe = java\narguments = Main", /outside the vanilla, local and scheduler universes/],
-  ["container_image = docker://debian", /does not run containers/],
   ["should_transfer_files = NO\noutput = https://a.test/out", /names a URL/],
   ["+SkipIfDataflow = true", /skip jobs/],
   ["checkpoint_destination = s3://a", /checkpoints/],

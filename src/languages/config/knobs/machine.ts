@@ -137,7 +137,7 @@ export const JOBS: Topic = {
     harmless("CREATE_CGROUP_WITHOUT_ROOT", "boolean", "Cgroups are used wherever they can be made"),
     harmless("USE_PSS", "boolean", "Pages that a job's processes share always count once"),
     missing("MOUNT_UNDER_SCRATCH", "text", "Folders that each job has its own copy of", { default: '"/tmp,/var/tmp"' }),
-    restriction("USER_JOB_WRAPPER", "path", "A program that every job must run under"),
+    acted("USER_JOB_WRAPPER", "path", "A program that every job must run under"),
     restriction("STARTER_JOB_HOOK_KEYWORD", "text", "Hooks that every job must pass"),
     acted("STARTER_ALLOW_RUNAS_OWNER", "slot expression", "Unless true, a job does not run as its owner"),
     acted("NOBODY_SLOT_USER", "text", "The account for jobs that do not run as their owner, in place of nobody"),
@@ -149,10 +149,6 @@ export const JOBS: Topic = {
     restriction("ASSIGN_CPU_AFFINITY", "boolean", "Pins jobs to their cores"),
     restriction("ENFORCE_CPU_AFFINITY", "boolean", "Pins slots to listed cores"),
     restriction("NAMED_CHROOT", "list", "Roots that jobs may be confined to"),
-    restriction("USE_DEFAULT_CONTAINER", "boolean", "Runs every job in a container"),
-    restriction("SINGULARITY_JOB", "expression", "Which jobs must run in a container", {
-      restrictsIf: (value) => value.toLowerCase() !== "false",
-    }),
     restriction("STARTER_RLIMIT_AS", "expression", "Limits a job's address space", {
       default: "0",
       restrictsIf: (value) => !(Number(value) <= 0),

@@ -1,3 +1,4 @@
+import { CONTAINERS } from "./containers.ts";
 import { DAGS } from "./dags.ts";
 import { HARMLESS_FAMILIES } from "./harmless.ts";
 import type { Family, Knob, Role, Topic } from "./knob.ts";
@@ -24,6 +25,7 @@ export const TOPICS: readonly Topic[] = [
   CRON,
   JOBS,
   TRANSFERS,
+  CONTAINERS,
   SELF_DEFENCE,
   BORROWED_MACHINES,
   AUTOMATIC_ORDERS,

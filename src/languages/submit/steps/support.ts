@@ -23,11 +23,6 @@ const GAPS: readonly Gap[] = [
     signs: { universe: "JobUniverse" },
     isUsed: (field) => field !== UNIVERSE.vanilla && field !== UNIVERSE.local && field !== UNIVERSE.scheduler,
   },
-  refuse("run containers", {
-    docker_image: "DockerImage",
-    container_image: "ContainerImage",
-    "MY.SingularityImage": "SingularityImage",
-  }),
   refuse("publish inputs on a web server", { public_input_files: "PublicInputFiles" }),
   refuse("keep checkpoints anywhere but at the access point", { checkpoint_destination: "CheckpointDestination" }),
   refuse("skip jobs whose output is up to date", { skip_if_dataflow: "SkipIfDataflow" }),
@@ -45,6 +40,10 @@ const GAPS: readonly Gap[] = [
     remote_initialdir: "RemoteIwd",
     primary_unix_group: "PrimaryUnixGroup",
   }),
+  warn("act on it unless a machine's SINGULARITY_JOB says so; container_image works everywhere", {
+    "MY.SingularityImage": "SingularityImage",
+  }),
+  warn("publish a container's ports", { container_service_names: "ContainerServiceNames" }),
   warn("send e-mail", { notification: "JobNotification" }),
   warn("space out job starts", { next_job_start_delay: "NextJobStartDelay" }),
   warn("stream input, which is copied when the job starts", { stream_input: "StreamIn" }),

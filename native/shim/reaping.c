@@ -1,0 +1,45 @@
+// How a subreaper sees a job to its end.
+#include "shim.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+// Reaps the orphans that have died, but not the job itself: while it is a zombie, its group's id cannot be reused.
+bool has_exited(pid_t pid) {
+  for (;;) {
+    siginfo_t child = {0};
+    if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 || child.si_pid == pid) return true;
+    if (child.si_pid == 0) return false;
+    waitpid(child.si_pid, NULL, __WALL);
+  }
+}
+
+// Returns the wait status of the group's leader.
+int end_group(pid_t pid) {
+  int status = 0;
+  kill(-pid, SIGKILL);
+  waitpid(pid, &status, 0);
+  return status;
+}
+
+// Most jobs leave nothing outside their own group, and then /proc is never searched.
+void end_descendants(void) {
+  for (int round = 0;; round++) {
+    pid_t reaped;
+    while ((reaped = waitpid(-1, NULL, WNOHANG | __WALL)) > 0) continue;
+    if (reaped < 0) return;
+    if (round > 0) kill_job_children();
+    // A process that is stuck in the kernel may take hours to die.
+    poll(NULL, 0, round < 1000 ? 2 + round : 1000);
+  }
+}
+
+static uint64_t microseconds(struct timeval time) { return time.tv_sec * UINT64_C(1000000) + time.tv_usec; }
+
+struct end measure_end(int status) {
+  struct rusage usage;
+  getrusage(RUSAGE_CHILDREN, &usage);
+  return (struct end){microseconds(usage.ru_utime), microseconds(usage.ru_stime), usage.ru_maxrss, status, false};
+}

@@ -1,0 +1,53 @@
+import { dirname } from "node:path";
+import { commandWords } from "../../core/slots/cron-job.ts";
+import { type Apptainer, type Enclosure, HOST_INSIDE, mountOptions } from "./runtime.ts";
+import { type ContainerSettings, type Match, textFor } from "./settings.ts";
+
+/** What `apptainer run` starts. */
+export const RUN_SCRIPT = "/.singularity.d/runscript";
+
+const PREFIXES = ["APPTAINER", "SINGULARITY"];
+const FROM_AGENT = /^((https?|no)_proxy|SSL_CERT_(FILE|DIR))$/i;
+const FROM_JOB = /^(_CONDOR_.*|(APPTAINER|SINGULARITY)(ENV_.*|_DOCKER_(USERNAME|PASSWORD)))$/;
+
+export function apptainerCommand(runtime: Apptainer, enclosure: Enclosure, settings: ContainerSettings): string[] {
+  const { image, mounts, meetingPlace, gpus, options } = enclosure;
+  return [
+    runtime.program,
+    ...settings.verbosity,
+    "exec",
+    ...["--contain", "--ipc", "--cleanenv", "--no-home", "--pwd=/", `--workdir=${meetingPlace}`],
+    ...(runtime.hidesProcesses ? ["--pid"] : []),
+    ...(runtime.sif === "unpacked" ? ["--unsquash"] : []),
+    ...(gpus.length > 0 ? [settings.addsRocm ? "--rocm" : "--nv"] : []),
+    ...mountOptions(runtime, mounts),
+    ...options,
+    ...[image, HOST_INSIDE, "host", meetingPlace],
+  ];
+}
+
+export function apptainerOptions(match: Match, settings: ContainerSettings): string[] {
+  const binds = textFor(settings.binds, match).match(/[^\s,]+/g) ?? [];
+  return [...binds.map((bind) => `--bind=${bind}`), ...commandWords(textFor(settings.apptainerOptions, match))];
+}
+
+/** Apptainer takes options from its environment too, so it gets only a few of the job's variables. */
+export function apptainerEnvironment(
+  { program }: Pick<Apptainer, "program">,
+  meetingPlace: string,
+  jobVariables: readonly string[],
+  { runtimeVariables }: ContainerSettings,
+): string[] {
+  const isPassed = (name: string): boolean => FROM_JOB.test(name) || runtimeVariables.includes(name);
+  return [
+    `PATH=${helperPathOf(program)}`,
+    ...PREFIXES.flatMap((prefix) => [`${prefix}_CACHEDIR=${meetingPlace}`, `${prefix}_TMPDIR=${meetingPlace}`]),
+    ...Object.entries(process.env).flatMap(([name, value]) => (FROM_AGENT.test(name) ? `${name}=${value}` : [])),
+    ...jobVariables.filter((variable) => isPassed(variable.slice(0, variable.indexOf("=")))),
+  ];
+}
+
+/** An installation outside /usr has mksquashfs and its kin beside it. */
+export function helperPathOf(program: string): string {
+  return `${dirname(program)}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin`;
+}

@@ -1,0 +1,129 @@
+import { existsSync, readdirSync, rmSync } from "node:fs";
+import { isAbsolute, join, resolve } from "node:path";
+import type { Log } from "../../base/log.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { findProgram } from "../discovery.ts";
+import { ownUid } from "../pool-account.ts";
+import { oneLine } from "../runner/early-end.ts";
+import { settingsOf } from "../runner/settings.ts";
+import type { Credentials } from "../shim/launch.ts";
+import { accountByName } from "../system.ts";
+import { type Proof, proveApptainer, proveEngine } from "./proofs.ts";
+import type { Runtime } from "./runtime.ts";
+import { TestBench } from "./test-bench.ts";
+
+const KNOBS = { apptainer: "SINGULARITY", docker: "DOCKER", podman: "PODMAN" } as const;
+const FOLDER = ".containers";
+const MOST_REASON_CHARACTERS = 500;
+
+interface Candidate {
+  readonly kind: Runtime["kind"];
+  readonly program: string;
+}
+
+/** The container runtimes that work on this machine. They are tested while the agent already takes other jobs. */
+export class Runtimes {
+  /** In order of preference. */
+  working: readonly Runtime[] = [];
+  private testing: Promise<void> = Promise.resolve();
+  private hasPublished = false;
+
+  constructor(private readonly log: Log) {}
+
+  /** Tests them afresh, and publishes the slots' attributes as they change. Until then the last results hold. */
+  test(config: Config, publish: (attributes: AdRecord) => void): Promise<void> {
+    const candidates = candidatesOf(config);
+    if (candidates.length === 0 && !this.hasPublished) return this.testing;
+    if (!this.hasPublished) publish({ ContainerRuntimesPending: true });
+    this.hasPublished = true;
+    this.testing = this.testing.then(async () => {
+      const proofs = await this.prove(candidates, config);
+      this.working = proofs.flatMap(({ runtime }) => runtime ?? []);
+      publish({ ...offerOf(this.working, settingsOf(config).containers.networks), ...reasonsOf(proofs) });
+    });
+    return this.testing;
+  }
+
+  private async prove(candidates: readonly Candidate[], config: Config): Promise<(Candidate & Proof<Runtime>)[]> {
+    const home = resolve(config.string("EXECUTE"), FOLDER);
+    const proofs = [];
+    for (const candidate of candidates) {
+      const proof = await this.proveOne(candidate, config, home).catch((error) => ({ problem: oneLine(error) }));
+      proofs.push({ ...candidate, ...proof });
+      if (proof.problem) this.log.warn({ ...candidate, ...proof }, "a container runtime failed a test");
+      else this.log.info(proof, "a container runtime works");
+    }
+    return proofs;
+  }
+
+  private async proveOne({ kind, program }: Candidate, config: Config, home: string): Promise<Proof<Runtime>> {
+    const timeoutSeconds = Math.max(1, config.integer("KUNTUR_CONTAINER_TEST_TIMEOUT"));
+    removeEarlierTests(home);
+    const bench = new TestBench(home, testCredentialsOf(config), timeoutSeconds, this.log);
+    const trial = { program, bench, settings: settingsOf(config).containers };
+    try {
+      return await (kind === "apptainer" ? proveApptainer(trial, pidNamespacesOf(config)) : proveEngine(trial, kind));
+    } finally {
+      bench.close();
+    }
+  }
+}
+
+function candidatesOf(config: Config): Candidate[] {
+  return settingsOf(config).containers.runtimes.flatMap((kind) => {
+    const named = config.string(KNOBS[kind]);
+    const names = named || kind !== "apptainer" ? [named] : ["apptainer", "singularity"];
+    const paths = names.map((name) => (!name || isAbsolute(name) ? name : findProgram(name, process.env.PATH ?? "")));
+    const program = paths.find((path) => path && existsSync(path));
+    return program ? { kind, program } : [];
+  });
+}
+
+/** An agent that is stopped in the middle of a test leaves its folder. */
+function removeEarlierTests(home: string): void {
+  const names = existsSync(home) ? readdirSync(home).filter((name) => name.startsWith("test-")) : [];
+  for (const name of names) rmSync(join(home, name), { recursive: true, force: true });
+}
+
+function testCredentialsOf(config: Config): Credentials | undefined {
+  if (ownUid() !== 0) return undefined;
+  const account = accountByName(settingsOf(config).slotUserOf("slot1").name) ?? accountByName("nobody");
+  if (!account?.uid) throw new Error("there is no unprivileged account to test it with: set NOBODY_SLOT_USER");
+  return { uid: account.uid, gid: account.gid, groups: [] };
+}
+
+function pidNamespacesOf(config: Config): boolean[] {
+  const knob = "SINGULARITY_USE_PID_NAMESPACES";
+  return /^(auto)?$/i.test(config.string(knob)) ? [true, false] : [config.boolean(knob)];
+}
+
+/** The attributes that a container job's Requirements ask for. Podman stands for Docker. */
+function offerOf(working: readonly Runtime[], networks: readonly string[]): AdRecord {
+  const apptainer = working.find((runtime) => runtime.kind === "apptainer");
+  const engine = working.find((runtime) => runtime.kind !== "apptainer");
+  return {
+    HasContainer: working.length > 0,
+    HasDockerURL: engine !== undefined || apptainer?.sif !== undefined,
+    ...(apptainer && {
+      HasSingularity: true,
+      HasSandboxImage: true,
+      HasSIF: apptainer.sif !== undefined,
+      HasPidNamespaces: apptainer.hidesProcesses,
+      SingularityVersion: apptainer.version,
+    }),
+    ...(engine && {
+      HasDocker: true,
+      DockerVersion: engine.version,
+      DockerNetworks: ["host", "none", "bridge", ...networks].join(","),
+    }),
+  };
+}
+
+function reasonsOf(proofs: readonly (Candidate & Proof<Runtime>)[]): AdRecord {
+  const reasons = proofs.flatMap(({ kind, program, problem }) => {
+    const name = kind === "apptainer" ? "SingularityOfflineReason" : "DockerOfflineReason";
+    return problem ? [[name, `${program}: ${oneLine(problem).slice(-MOST_REASON_CHARACTERS)}`] as const] : [];
+  });
+  return Object.fromEntries(reasons.reverse());
+}

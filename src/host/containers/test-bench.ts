@@ -1,0 +1,90 @@
+import { createHash } from "node:crypto";
+import { chmodSync, chownSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Log } from "../../base/log.ts";
+import { distFile } from "../paths.ts";
+import type { ContainerLaunch, Credentials } from "../shim/launch.ts";
+import { newMark } from "../shim/orphans.ts";
+import { RecordFolder } from "../shim/record-folder.ts";
+import { Shims } from "../shim/shims.ts";
+import { type Enclosure, HOST_INSIDE } from "./runtime.ts";
+
+/** A code that no runtime exits with by itself. */
+const TEST_EXIT_CODE = 37;
+const MOUNT_POINTS = ["dev", "etc", "proc", "sys", "tmp", "var", "var/tmp"];
+
+/** Says how a runtime is to start a container that holds the given folder. */
+type Plan = (enclosure: Omit<Enclosure, "image">) => Omit<ContainerLaunch, "mounts" | "meetingPlace" | "folder">;
+
+/** Runs a job in a container as a user's would be run. Its image is made here, and the shim is all that it runs. */
+export class TestBench {
+  /** The copy of the shim that jobs use too. */
+  readonly host: string;
+  /** An unpacked image. */
+  readonly image: string;
+  readonly folder: string;
+  private readonly records: RecordFolder;
+  private readonly shims: Shims;
+
+  constructor(
+    home: string,
+    /** Absent if jobs run as the agent does. */
+    readonly credentials: Credentials | undefined,
+    readonly timeoutSeconds: number,
+    log: Log,
+  ) {
+    this.folder = mkdtempSync(join(makeOpenFolder(home), "test-"));
+    chmodSync(this.folder, 0o755);
+    this.host = join(home, "kuntur-shim");
+    this.image = makeOpenFolder(join(this.folder, "image"));
+    for (const name of MOUNT_POINTS) makeOpenFolder(join(this.image, name));
+    // Running containers keep the copy that they have.
+    const copy = join(this.folder, "copy");
+    writeFileSync(copy, readFileSync(distFile("kuntur-shim")));
+    chmodSync(copy, 0o755);
+    renameSync(copy, this.host);
+    this.records = new RecordFolder(join(this.folder, "records"));
+    this.records.open();
+    this.shims = new Shims(this.records, log);
+  }
+
+  /** Tells this agent's containers from those of others on the machine. */
+  get label(): string {
+    return `kuntur.agent=${createHash("sha256").update(this.host).digest("hex").slice(0, 12)}`;
+  }
+
+  /** Resolves to the runtime's complaint, or to undefined if the job ran. */
+  async try(plan: Plan): Promise<string | undefined> {
+    const { credentials } = this;
+    const folder = mkdtempSync(join(this.folder, "job-"));
+    if (credentials) chownSync(folder, credentials.uid, credentials.gid);
+    const place = { mounts: [{ outside: folder, inside: folder }], meetingPlace: join(folder, "meeting") };
+    const mark = newMark();
+    this.records.create(`${mark}`, "test");
+    const launch = {
+      ...{ mark, credentials, folder, niceness: 0, umask: 0o022, coreBytes: 0, stackBytes: 0, environment: [] },
+      ...{ input: "/dev/null", output: "/dev/null", error: "/dev/null" },
+      // Nobody renews this lease.
+      leaseSeconds: this.timeoutSeconds,
+      executable: HOST_INSIDE,
+      arguments: [HOST_INSIDE, "exit", `${TEST_EXIT_CODE}`],
+      container: { ...place, folder, ...plan({ ...place, gpus: [], options: [] }) },
+    };
+    const end = await this.shims.launch(`${mark}`, launch, () => {});
+    if (end.kind === "exit" && end.exit.kind === "code" && end.exit.code === TEST_EXIT_CODE) return undefined;
+    if (end.kind === "failed") return end.head?.trim() || `its test failed at the step "${end.step}" (${end.errno})`;
+    const isLate = end.kind === "exit" && end.cause === "lease";
+    return isLate ? "its test did not end within KUNTUR_CONTAINER_TEST_TIMEOUT" : "its test was killed";
+  }
+
+  close(): void {
+    this.shims.close();
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+}
+
+function makeOpenFolder(path: string): string {
+  mkdirSync(path, { recursive: true });
+  chmodSync(path, 0o755);
+  return path;
+}

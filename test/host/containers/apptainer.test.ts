@@ -1,0 +1,91 @@
+import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { Runtimes } from "../../../src/host/containers/runtimes.ts";
+import { configFromText } from "../../../src/languages/config/index.ts";
+import { AccessPoint } from "../runner/access-point.ts";
+import { Machine } from "../runner/machine.ts";
+import { APPTAINER, buildImages, hasApptainer, UNDER_APPTAINER } from "./apptainer.ts";
+import { exited, held, testLifetime } from "./lifetime.ts";
+
+describe.skipIf(!hasApptainer)(UNDER_APPTAINER, () => {
+  const runtimes = new Runtimes({ info() {}, warn() {}, error() {} });
+  const published = [];
+  let folder;
+  let images;
+  const newMachine = (knobs = "") => new Machine(knobs, runtimes);
+  const inImage = () => ({ ContainerImage: images.unpacked });
+
+  beforeAll(async () => {
+    folder = mkdtempSync(join(tmpdir(), "kuntur-images-"));
+    images = buildImages(folder);
+    const knobs = `EXECUTE = ${folder}\nSINGULARITY = ${APPTAINER}\nKUNTUR_CONTAINER_RUNTIMES = apptainer`;
+    await runtimes.test(configFromText(knobs), (attributes) => published.push(attributes));
+  });
+  afterAll(() => rmSync(folder, { recursive: true, force: true }));
+
+  test("the machine advertises what it has proved", () => {
+    const has = { HasContainer: true, HasSingularity: true, HasSIF: true, HasSandboxImage: true, HasDockerURL: true };
+    expect(published).toMatchObject([{ ContainerRuntimesPending: true }, has]);
+    expect(published[1].SingularityVersion).toMatch(/^apptainer version \d/);
+    expect(published[1]).not.toHaveProperty("HasDocker");
+  });
+
+  testLifetime(newMachine, inImage);
+
+  test("a transferred .sif runs in the target folder, and only the job's own files return", async () => {
+    const machine = newMachine();
+    const accessPoint = new AccessPoint(machine);
+    mkdirSync(join(machine.home, "images"));
+    copyFileSync(images.sif, join(machine.home, "images/-b.sif"));
+    const Cmd = machine.write(
+      "job.sh",
+      "#!/bin/sh\necho $PWD $_CONDOR_SCRATCH_DIR $(cat /etc/image) >/tmp/t\ncat /tmp/t >made",
+    );
+    const job = { Cmd, ShouldTransferFiles: "YES", ContainerImage: "-b.sif", TransferInput: "images/-b.sif" };
+    const run = machine.start({ ...job, ContainerTargetDir: "/srv" });
+    expect(await machine.ending(run)).toEqual(exited(0));
+    await accessPoint.publish(run);
+    expect(machine.read("made")).toBe("/srv /srv busybox\n");
+    expect(readdirSync(machine.home).sort()).toEqual(["err", "images", "job.sh", "made", "out"]);
+  });
+
+  test("on a shared file system, the image and the executable may lie outside an oddly named folder", async () => {
+    const machine = newMachine();
+    const Iwd = join(machine.home, "a, b:c $x");
+    mkdirSync(Iwd);
+    const job = { Iwd, ContainerImage: "busybox", TransferInput: images.unpacked, Out: "../out", Err: "../err" };
+    const Cmd = machine.write("job.sh", "#!/bin/sh\npwd; echo $FROM_IMAGE");
+    expect(await machine.ending(machine.start({ ...job, Cmd }))).toEqual(exited(0));
+    expect(machine.read("out")).toBe(`${Iwd}\nyes\n`);
+  });
+
+  test("without an executable the run script runs, and a bare name is looked for on the image's PATH", async () => {
+    const machine = newMachine();
+    const job = { ...inImage(), TransferExecutable: false };
+    await machine.ending(machine.start({ ...job, Cmd: "", Args: "one two" }));
+    await machine.ending(machine.start({ ...job, Cmd: "cat", Args: "/etc/image", Out: "second" }));
+    expect([machine.read("out"), machine.read("second")]).toEqual(["run script: one two\n", "busybox\n"]);
+  });
+
+  test.each([
+    ["absent.sif", /apptainer could not start .*absent.sif.*no such file/],
+    ["broken.sif", /format not recognized/],
+  ])("%s holds the job, in Apptainer's words", async (ContainerImage, reason) => {
+    const machine = newMachine();
+    machine.write("broken.sif", "not an image\n".repeat(500));
+    expect(await machine.ending(machine.script("", { ContainerImage }))).toMatchObject(held(45, reason));
+  });
+
+  test("a site can put jobs in its own image, with its mounts, options and wrapper", async () => {
+    const machine = newMachine();
+    const wrapper = machine.write("wrap", '#!/bin/sh\nAPPTAINERENV_WRAPPED=wrapped exec "$@"');
+    machine.configure(`SINGULARITY_JOB = TARGET.Boxed\nSINGULARITY_IMAGE_EXPR = "${images.unpacked}"
+      SINGULARITY_BIND_EXPR = "${images.unpacked}/etc:/data"\nSINGULARITY_EXTRA_ARGUMENTS = --env EXTRA=extra
+      USER_JOB_WRAPPER = ${wrapper}`);
+    const run = machine.script("echo $(cat /etc/image /data/image) $EXTRA $WRAPPED", { Boxed: true });
+    expect(await machine.ending(run)).toEqual(exited(0));
+    expect(machine.read("out")).toBe("busybox busybox extra wrapped\n");
+  });
+});
