@@ -16,6 +16,7 @@ import { concludeDag, prepareDagToRun } from "../run/dag.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
 import { growthNote } from "../run/growth.ts";
 import { type Counts, Progress } from "../run/progress.ts";
+import { anyMachineIsTesting } from "../run/waiting.ts";
 import { selectionOf, watchJobs } from "../run/watch.ts";
 import { watchDag } from "../run/watch-dag.ts";
 import { prepareSubmission, type Submission } from "../submit/prepare.ts";
@@ -171,6 +172,7 @@ async function follow(
     ...submitted,
     isPersonal: isPersonalPool(config),
     signal,
+    isMachineTesting: async () => anyMachineIsTesting(await connectToPool(config)),
     update,
   });
   if (!signal.aborted) return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };

@@ -2,7 +2,7 @@ import { isDeferred } from "../../core/queue/deferral.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
-import type { QueueRequest, Selection } from "../../protocol/requests.ts";
+import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
 import { type Connection, pagesOf } from "../pool.ts";
 
 const DAY_SECONDS = 86_400;
@@ -14,6 +14,12 @@ export async function anyWaitsForTime(queue: Connection<QueueRequest>, selection
     if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;
   }
   return false;
+}
+
+/** A machine that has just started takes jobs with images only once it has tested its container runtimes. */
+export async function anyMachineIsTesting(manager: Connection<PoolRequest>): Promise<boolean> {
+  const query = { type: "Machine" as const, constraint: "ContainerRuntimesPending", projection: ["Name"], limit: 1 };
+  return (await manager.call({ kind: "queryAds", ...query })).rows.length > 0;
 }
 
 function waitsForTime(ad: ClassAd): boolean {

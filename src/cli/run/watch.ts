@@ -12,6 +12,7 @@ export interface Watch {
   /** No other machine will come, so jobs that wait while nothing runs would wait for ever. */
   readonly isPersonal: boolean;
   readonly signal: AbortSignal;
+  isMachineTesting(): Promise<boolean>;
   update(counts: Counts): void;
 }
 
@@ -35,7 +36,9 @@ export async function watchJobs(watch: Watch): Promise<Counts> {
     const mayStillMove = counts.running + idle > 0 || (counts.held > 0 && mayBeReleased);
     if (!mayStillMove || watch.signal.aborted) return counts;
     if (Date.now() - lastMovedMs > STALL_MS) {
-      if (!(await anyWaitsForTime(watch.queue, selectionOf(watch.clusters)))) return counts;
+      const isEarly =
+        (await watch.isMachineTesting()) || (await anyWaitsForTime(watch.queue, selectionOf(watch.clusters)));
+      if (!isEarly) return counts;
       lastMovedMs = Date.now();
     }
     await sleep(pauseMs);

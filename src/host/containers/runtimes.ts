@@ -1,20 +1,17 @@
-import { existsSync, readdirSync, rmSync } from "node:fs";
-import { isAbsolute, join, resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { isAbsolute } from "node:path";
 import type { Log } from "../../base/log.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { findProgram } from "../discovery.ts";
-import { ownUid } from "../pool-account.ts";
 import { oneLine } from "../runner/early-end.ts";
+import { Identities, type Identity } from "../runner/identity.ts";
 import { settingsOf } from "../runner/settings.ts";
-import type { Credentials } from "../shim/launch.ts";
-import { accountByName } from "../system.ts";
 import { type Proof, proveApptainer, proveEngine } from "./proofs.ts";
 import type { Runtime } from "./runtime.ts";
 import { TestBench } from "./test-bench.ts";
 
 const KNOBS = { apptainer: "SINGULARITY", docker: "DOCKER", podman: "PODMAN" } as const;
-const FOLDER = ".containers";
 const MOST_REASON_CHARACTERS = 500;
 
 interface Candidate {
@@ -46,10 +43,9 @@ export class Runtimes {
   }
 
   private async prove(candidates: readonly Candidate[], config: Config): Promise<(Candidate & Proof<Runtime>)[]> {
-    const home = resolve(config.string("EXECUTE"), FOLDER);
     const proofs = [];
     for (const candidate of candidates) {
-      const proof = await this.proveOne(candidate, config, home).catch((error) => ({ problem: oneLine(error) }));
+      const proof = await this.proveOne(candidate, config).catch((error) => ({ problem: oneLine(error) }));
       proofs.push({ ...candidate, ...proof });
       if (proof.problem) this.log.warn({ ...candidate, ...proof }, "a container runtime failed a test");
       else this.log.info(proof, "a container runtime works");
@@ -57,10 +53,9 @@ export class Runtimes {
     return proofs;
   }
 
-  private async proveOne({ kind, program }: Candidate, config: Config, home: string): Promise<Proof<Runtime>> {
+  private async proveOne({ kind, program }: Candidate, config: Config): Promise<Proof<Runtime>> {
     const timeoutSeconds = Math.max(1, config.integer("KUNTUR_CONTAINER_TEST_TIMEOUT"));
-    removeEarlierTests(home);
-    const bench = new TestBench(home, testCredentialsOf(config), timeoutSeconds, this.log);
+    const bench = new TestBench(config.string("EXECUTE"), testIdentityOf(config), timeoutSeconds, this.log);
     const trial = { program, bench, settings: settingsOf(config).containers };
     try {
       return await (kind === "apptainer" ? proveApptainer(trial, pidNamespacesOf(config)) : proveEngine(trial, kind));
@@ -80,17 +75,9 @@ function candidatesOf(config: Config): Candidate[] {
   });
 }
 
-/** An agent that is stopped in the middle of a test leaves its folder. */
-function removeEarlierTests(home: string): void {
-  const names = existsSync(home) ? readdirSync(home).filter((name) => name.startsWith("test-")) : [];
-  for (const name of names) rmSync(join(home, name), { recursive: true, force: true });
-}
-
-function testCredentialsOf(config: Config): Credentials | undefined {
-  if (ownUid() !== 0) return undefined;
-  const account = accountByName(settingsOf(config).slotUserOf("slot1").name) ?? accountByName("nobody");
-  if (!account?.uid) throw new Error("there is no unprivileged account to test it with: set NOBODY_SLOT_USER");
-  return { uid: account.uid, gid: account.gid, groups: [] };
+/** That of a job from another domain. */
+function testIdentityOf(config: Config): Identity {
+  return new Identities().of({ job: new ClassAd(), slot: new ClassAd(), accessPoint: "" }, settingsOf(config));
 }
 
 function pidNamespacesOf(config: Config): boolean[] {

@@ -1,9 +1,11 @@
 import { createHash } from "node:crypto";
-import { chmodSync, chownSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { chmodSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
 import type { Log } from "../../base/log.ts";
 import { distFile } from "../paths.ts";
-import type { ContainerLaunch, Credentials } from "../shim/launch.ts";
+import type { Identity } from "../runner/identity.ts";
+import { filesOf, scratchFor } from "../runner/scratch.ts";
+import type { ContainerLaunch } from "../shim/launch.ts";
 import { newMark } from "../shim/orphans.ts";
 import { RecordFolder } from "../shim/record-folder.ts";
 import { Shims } from "../shim/shims.ts";
@@ -27,14 +29,16 @@ export class TestBench {
   private readonly shims: Shims;
 
   constructor(
-    home: string,
-    /** Absent if jobs run as the agent does. */
-    readonly credentials: Credentials | undefined,
+    private readonly execute: string,
+    readonly identity: Identity,
     readonly timeoutSeconds: number,
     log: Log,
   ) {
-    this.folder = mkdtempSync(join(makeOpenFolder(home), "test-"));
-    chmodSync(this.folder, 0o755);
+    const home = makeOpenFolder(resolve(execute, ".containers"));
+    this.folder = join(home, "test");
+    // An agent that is stopped in the middle of a test leaves it.
+    rmSync(this.folder, { recursive: true, force: true });
+    makeOpenFolder(this.folder);
     this.host = join(home, "kuntur-shim");
     this.image = makeOpenFolder(join(this.folder, "image"));
     for (const name of MOUNT_POINTS) makeOpenFolder(join(this.image, name));
@@ -55,11 +59,19 @@ export class TestBench {
 
   /** Resolves to the runtime's complaint, or to undefined if the job ran. */
   async try(plan: Plan): Promise<string | undefined> {
-    const { credentials } = this;
-    const folder = mkdtempSync(join(this.folder, "job-"));
-    if (credentials) chownSync(folder, credentials.uid, credentials.gid);
-    const place = { mounts: [{ outside: folder, inside: folder }], meetingPlace: join(folder, "meeting") };
     const mark = newMark();
+    const scratch = scratchFor(this.execute, `test-${mark}`, this.identity.account);
+    await filesOf(scratch).create(scratch.path, {});
+    try {
+      return await this.tryIn(scratch.path, mark, plan);
+    } finally {
+      await filesOf(scratch).remove(scratch.path);
+    }
+  }
+
+  private async tryIn(folder: string, mark: number, plan: Plan): Promise<string | undefined> {
+    const { credentials } = this.identity;
+    const place = { mounts: [{ outside: folder, inside: folder }], meetingPlace: join(folder, "meeting") };
     this.records.create(`${mark}`, "test");
     const launch = {
       ...{ mark, credentials, folder, niceness: 0, umask: 0o022, coreBytes: 0, stackBytes: 0, environment: [] },

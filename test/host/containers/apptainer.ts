@@ -22,6 +22,8 @@ export function buildImages(folder: string): { unpacked: string; sif: string } {
   for (const name of ["sh", "cat", "id", "sleep", "env"]) symlinkSync("busybox", join(unpacked, "bin", name));
   writeFileSync(join(unpacked, "etc/image"), "busybox\n");
   writeFileSync(join(unpacked, ".singularity.d/env/10-own.sh"), "export FROM_IMAGE=yes\n");
+  // Apptainer passes variables in only to an image that has this.
+  writeFileSync(join(unpacked, ".singularity.d/env/99-base.sh"), "");
   writeFileSync(join(unpacked, ".singularity.d/runscript"), '#!/bin/sh\necho "run script: $*"\n', { mode: 0o755 });
   const env = { PATH: helperPathOf(APPTAINER), TMPDIR: folder };
   execFileSync(APPTAINER, ["--silent", "build", "--disable-cache", sif, unpacked], { env });
