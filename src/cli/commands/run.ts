@@ -98,6 +98,7 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   const outcome = await watchDag({
     ...submitted,
     isPersonal: isPersonalPool(config),
+    isMachineTesting: async () => anyMachineIsTesting(await connectToPool(config)),
     signal,
     update: (counts) => progress.show(counts),
   });

@@ -36,7 +36,7 @@ export function urlSetupOf(
   ownPlugins: Pending["plugins"],
 ): UrlSetup {
   const { areEnabled, allowsOwnPlugins, pluginSeconds, ...terms } = settings.urls;
-  const surroundings = { slot, settings, account: identity.account, scratch, workingFolder: scratch };
+  const surroundings = { slot, settings, home: identity.account.home, scratch, workingFolder: scratch };
   const environment = holdingMistakes(HoldCode.failedToCreateProcess, () => buildEnvironment(job, surroundings));
   const variable = (name: string): string | undefined =>
     environment.find((entry) => entry.startsWith(`${name}=`))?.slice(name.length + 1);

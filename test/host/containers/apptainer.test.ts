@@ -51,6 +51,14 @@ describe.skipIf(!hasApptainer)(UNDER_APPTAINER, () => {
     expect(readdirSync(machine.home).sort()).toEqual(["err", "images", "job.sh", "made", "out"]);
   });
 
+  test("a job that exits to save a checkpoint starts again in its image", async () => {
+    const machine = newMachine();
+    const job = { ...inImage(), WantFTOnCheckpoint: true, SuccessCheckpointExitCode: 85 };
+    const run = machine.script("cat /etc/image; [ -e saved ] || { echo >saved; exit 85; }", job);
+    expect(await machine.ending(run)).toEqual(exited(0));
+    expect(machine.read("out")).toBe("busybox\nbusybox\n");
+  });
+
   test("on a shared file system, the image and the executable may lie outside an oddly named folder", async () => {
     const machine = newMachine();
     const Iwd = join(machine.home, "a, b:c $x");
