@@ -1,4 +1,4 @@
-import { existsSync, lchownSync, mkdirSync, readdirSync } from "node:fs";
+import { chmodSync, existsSync, lchownSync, mkdirSync, readdirSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Account } from "../system.ts";
 import type { CheckpointSpool, SpooledJob } from "./user-files.ts";
@@ -16,7 +16,7 @@ export function checkpointSpool(spool: string, accountOf: (owner: string) => Acc
     placeOf: ({ owner, cluster, proc }) => `${folderOf(owner)}/${cluster}.${proc}`,
     admit(owner) {
       const { uid, gid } = accountOf(owner);
-      mkdirSync(top, { recursive: true, mode: 0o755 });
+      if (mkdirSync(top, { recursive: true }) !== undefined) chmodSync(top, 0o755);
       mkdirSync(folderOf(owner), { recursive: true, mode: 0o700 });
       if (process.geteuid?.() === 0) lchownSync(folderOf(owner), uid, gid);
     },

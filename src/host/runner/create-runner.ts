@@ -63,9 +63,10 @@ class ProcessRunner implements ClosableRunner {
   private current: { readonly config: Config; readonly settings: Settings };
   private cgroups: JobCgroups | undefined;
   /** An agent that leaves may be the last, so only the cgroups of live jobs stay. */
-  private readonly closeCgroups = (): void => {
+  private readonly tidyUp = (): void => {
     for (const run of this.runs.values()) if (run.hasEnded) this.releaseCgroup(run.header, false);
     this.cgroups?.close();
+    this.tolerate("cannot remove the cache of inputs", () => this.services.cache.wipe());
   };
   private listener: RunServices["report"] | undefined;
 
@@ -92,14 +93,14 @@ class ProcessRunner implements ClosableRunner {
 
   adopt(report: (run: RunId, report: RunReport) => void): AdoptedRun[] {
     this.listener = report;
-    process.on("exit", this.closeCgroups);
+    process.on("exit", this.tidyUp);
     this.tolerate("cannot take over the runs of the last agent", () => {
       for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.takeOver(run));
       if (!this.settings().isLocal)
         this.cgroups = openCgroups(this.config(), this.services.records.path, this.services.log);
       this.cgroups?.removeStrays([...this.runs.values()].flatMap(({ header }) => header.cgroup ?? []));
       const { execute } = this.settings();
-      InputCache.wipe(execute);
+      this.services.cache.wipe(execute);
       for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.services.folders.remove(stray);
     });
     return Array.from(this.runs, ([run, { header }]) => ({ run, note: header.note }));
@@ -152,13 +153,12 @@ class ProcessRunner implements ClosableRunner {
 
   close(): void {
     this.listener = undefined;
-    process.off("exit", this.closeCgroups);
-    this.closeCgroups();
+    process.off("exit", this.tidyUp);
+    this.tidyUp();
     for (const run of this.runs.values()) run.abandon();
     this.runs.clear();
     this.services.shims.close();
     this.services.folders.close();
-    this.services.cache.clear();
     this.services.sampler.close();
   }
 

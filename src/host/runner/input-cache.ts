@@ -55,11 +55,15 @@ interface Claim {
 export class InputCache {
   /** The least recently used first. A file that is not to be kept has an entry too, but not here. */
   private readonly entries = new Map<string, Entry>();
+  private readonly folders = new Set<string>();
   private lastSerial = 0;
 
-  /** The files of an earlier agent have no entries. */
-  static wipe(execute: string): void {
-    rmSync(resolve(execute, FOLDER), { recursive: true, force: true });
+  /** Also removes what an earlier agent left in `execute`. */
+  wipe(execute?: string): void {
+    if (execute !== undefined) this.folders.add(resolve(execute, FOLDER));
+    for (const entry of this.entries.values()) clearTimeout(entry.expiry);
+    this.entries.clear();
+    for (const folder of this.folders) if (isPrivate(folder)) rmSync(folder, { recursive: true, force: true });
   }
 
   /** Puts the offered files in the sandbox, under temporary names. */
@@ -72,6 +76,8 @@ export class InputCache {
       const again: Offer[] = [];
       try {
         mkdirSync(folder, { recursive: true, mode: 0o700 });
+        if (!isPrivate(folder)) throw new Error(`${folder} is not the agent's alone, so remove it`);
+        this.folders.add(folder);
         const received = await this.fill(claims, request);
         if (!(received instanceof Map)) return received;
         for (const { offer, entry, mustFetch } of claims) {
@@ -82,19 +88,16 @@ export class InputCache {
           else if (received.has(offer.name)) arrivals.push(this.handOver(entry.path, offer, request.scratch));
         }
       } catch (error) {
-        this.clear();
-        return holdFor("writeInput", request.scratch.path, error);
+        const hold = holdFor("writeInput", request.scratch.path, error);
+        // The disk may be full.
+        for (const entry of this.entries.values()) if (entry.users === 0) this.drop(entry);
+        return hold;
       } finally {
         for (const claim of claims) this.release(claim);
       }
       lacking = again;
     }
     return arrivals;
-  }
-
-  /** Drops all that is not in use. */
-  clear(): void {
-    for (const entry of this.entries.values()) if (entry.users === 0) this.drop(entry);
   }
 
   private claim({ user, mostBytes }: CacheRequest, offer: Offer, folder: string): Claim {
@@ -184,4 +187,9 @@ export class InputCache {
 function stampOf(path: string): string | undefined {
   const stats = lstatSync(path, { throwIfNoEntry: false });
   return stats && `${stats.ino}:${stats.size}:${stats.ctimeMs}`;
+}
+
+function isPrivate(folder: string): boolean {
+  const stats = lstatSync(folder, { throwIfNoEntry: false });
+  return stats !== undefined && stats.isDirectory() && stats.uid === process.geteuid?.() && (stats.mode & 0o077) === 0;
 }

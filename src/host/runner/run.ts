@@ -1,7 +1,5 @@
-import { constants } from "node:os";
-import { invariant } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { type CheckpointNews, isCheckpointExit } from "../../core/queue/checkpoints.ts";
+import { isCheckpointExit } from "../../core/queue/checkpoints.ts";
 import { type Ending, type Hold, NO_USAGE, type RunId, type Usage } from "../../core/queue/outcome.ts";
 import { hasReachedLimit, killMembers } from "../cgroups/cgroup.ts";
 import type { Inputs, OutputScope } from "../files/sandbox-files.ts";
@@ -9,6 +7,7 @@ import type { JobExit } from "../shim/facts.ts";
 import type { Launch } from "../shim/launch.ts";
 import type { ProcessTree } from "../shim/processes.ts";
 import type { ShimEnd, Shims } from "../shim/shims.ts";
+import { Checkpoints } from "./checkpoints.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { errnoOf, refusalFor, ScratchWatch } from "./full-disks.ts";
 import { isNews, isWorthRecording } from "./growth.ts";
@@ -16,16 +15,7 @@ import { printJob, printSlot } from "./job-ads.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
 import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
 import { MemoryMeter, type Peak } from "./memory-meter.ts";
-import { renewRecord, untilShimHasLeft } from "./restarts.ts";
-import {
-  type Entries,
-  entryLine,
-  type Restart,
-  type RunEnd,
-  type RunHeader,
-  type RunRecord,
-  type Stop,
-} from "./run-record.ts";
+import { type Entries, entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
 import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
 import { filesOf } from "./scratch.ts";
@@ -64,8 +54,7 @@ export class Run implements Sampled {
   private readonly unwanted = new AbortController();
   private following: Promise<void> | undefined;
   private startedAtMs: number | undefined;
-  private relaunch: Launch | undefined;
-  private restart: Restart | undefined;
+  private readonly checkpoints: Checkpoints;
 
   constructor(
     private readonly id: RunId,
@@ -75,6 +64,7 @@ export class Run implements Sampled {
     this.memory = new MemoryMeter(header.memory, header.cgroup);
     this.scratchWatch = new ScratchWatch(header);
     this.recordedPeak = this.memory.peak;
+    this.checkpoints = new Checkpoints(id, header, services);
   }
 
   get hasEnded(): boolean {
@@ -89,8 +79,9 @@ export class Run implements Sampled {
     void this.follow(this.launch(placement));
   }
 
-  takeOver({ inputs, urls, relaunch, restart, peak, stop, end, startedAtMs }: RunRecord): void {
-    Object.assign(this, { relaunch, restart, startedAtMs });
+  takeOver(record: RunRecord): void {
+    const { inputs, urls, restart, peak, stop, end, startedAtMs } = record;
+    this.startedAtMs = startedAtMs;
     if (end) {
       this.phase = "ended";
       queueMicrotask(() => {
@@ -105,10 +96,8 @@ export class Run implements Sampled {
       this.link.urls = urls;
       this.takeInputs(inputs);
     }
-    if (restart) {
-      this.usage = restart.usage;
-      queueMicrotask(() => this.reportCheckpoints({ atMs: restart.atMs }));
-    }
+    if (restart) this.usage = restart.usage;
+    this.checkpoints.takeOver(record);
     this.phase = "running";
     void this.follow(this.services.shims.attach(this.id, this.header.mark, (atMs) => this.started(atMs)));
     // The last agent may have died between recording a stop and waking the shim.
@@ -128,7 +117,7 @@ export class Run implements Sampled {
   }
 
   tell(order: "suspend" | "resume"): void {
-    const mayRestart = this.phase === "returning" && this.relaunch !== undefined;
+    const mayRestart = this.phase === "returning" && this.header.checkpoints?.exit !== undefined;
     if (order === this.lastTold || (this.phase !== "preparing" && this.phase !== "running" && !mayRestart)) return;
     this.lastTold = order;
     this.services.shims.tell(this.id, order);
@@ -151,7 +140,7 @@ export class Run implements Sampled {
     // A job that has filled the disk may clear up before it ends.
     if (this.scratchWatch.look()) void this.takeStock();
     // A process that is reaped during the survey can be missed, and no figure may go down for that.
-    const earlier = this.restart?.usage ?? NO_USAGE;
+    const earlier = this.checkpoints.earlierUsage;
     const userSeconds = Math.max(this.usage.userSeconds, earlier.userSeconds + tree.userSeconds);
     const systemSeconds = Math.max(this.usage.systemSeconds, earlier.systemSeconds + tree.systemSeconds);
     this.usage = { ...this.usage, userSeconds, systemSeconds };
@@ -208,18 +197,14 @@ export class Run implements Sampled {
     const launch = await planLaunch(placement, this.header, this.inputs, this.unwanted).finally(() =>
       this.requireWanted(),
     );
-    if (this.header.checkpoints?.exit) {
-      this.relaunch = { ...launch, keepsOutput: true };
-      this.services.records.append(this.id, entryLine("relaunch", this.relaunch));
-    }
+    this.checkpoints.noteLaunch(launch);
     return this.launchShim(launch);
   }
 
   private launchAgain(): Promise<ShimEnd> {
     this.requireWanted();
-    invariant(this.relaunch, "a job that restarts has its launch on record");
     this.endedAtMs = undefined;
-    return this.launchShim(this.relaunch);
+    return this.launchShim(this.checkpoints.relaunch());
   }
 
   private launchShim(launch: Launch): Promise<ShimEnd> {
@@ -284,13 +269,15 @@ export class Run implements Sampled {
       case "unserved":
         return { kind: "refused", reason: "The fork server, kuntur-shim, does not run: see the agent's log" };
       case "unlaunched":
-        return this.restart ? undefined : { kind: "lost", reason: "The agent went before the job was launched" };
+        return this.checkpoints.hasAny
+          ? undefined
+          : { kind: "lost", reason: "The agent went before the job was launched" };
     }
   }
 
   private async concludeExit(end: JobExit): Promise<Ending | undefined> {
     const { exit } = end;
-    const earlier = this.restart?.usage ?? NO_USAGE;
+    const earlier = this.checkpoints.earlierUsage;
     // A container that is killed tells nothing, so the last sample stands.
     const isUntold = end.userSeconds + end.systemSeconds === 0;
     const [userSeconds, systemSeconds] = [
@@ -319,7 +306,9 @@ export class Run implements Sampled {
     if (!this.stopOrder && end.cause === "signal") {
       return { kind: "lost", reason: "The job's shim got SIGTERM, so the job was killed" };
     }
-    await this.keepFilesOfStopped(end);
+    if (this.startedAtMs !== undefined && this.checkpoints.keepsStopped(exit)) {
+      await this.saveCheckpoint().catch((error: unknown) => this.checkpoints.report({ problem: oneLine(error) }));
+    }
     return this.endAsStopped();
   }
 
@@ -335,50 +324,23 @@ export class Run implements Sampled {
       await this.stageOutputs({ kind: "streams" }).catch(() => {});
       return { kind: "failed", hold };
     }
-    await untilShimHasLeft(this.services.records, this.id);
-    if (this.stopOrder || !this.restart || this.phase === "abandoned") return this.endAsStopped();
-    renewRecord(
-      this.services.records,
-      this.id,
-      { restart: this.restart, peak: this.memory.peak },
-      this.lastTold === "suspend",
-    );
+    await this.checkpoints.untilShimHasLeft();
+    if (this.stopOrder || this.phase === "abandoned") return this.endAsStopped();
+    this.checkpoints.renewRecord(this.memory.peak, this.lastTold === "suspend");
     return undefined;
-  }
-
-  /** A job that had to be killed may have left its files half written, so its last checkpoint stays. */
-  private async keepFilesOfStopped({ exit }: JobExit): Promise<void> {
-    const { checkpoints } = this.header;
-    const isWanted = checkpoints?.onEviction || isCheckpointExit(checkpoints, exit);
-    if (!isWanted || this.startedAtMs === undefined) return;
-    if (exit.kind === "signal" && exit.signal === constants.signals.SIGKILL) {
-      return this.reportCheckpoints({ problem: "it was killed before it could end by itself" });
-    }
-    await this.saveCheckpoint().catch((error: unknown) => this.reportCheckpoints({ problem: oneLine(error) }));
   }
 
   /** Without a sandbox, the job's files are safe where they are. */
   private async saveCheckpoint(): Promise<Hold | undefined> {
     if (this.stopOrder?.cause === "remove") return undefined;
     if (this.link && this.inputs) {
-      this.reportCheckpoints({ isSaving: true });
       if (this.stopOrder) this.hurry(this.stopOrder);
-      const saved = await this.link.saveCheckpoint(this.inputs);
-      if (!saved || saved.hold) {
-        this.reportCheckpoints({ problem: saved?.hold?.reason ?? "they did not reach the access point in time" });
-        return saved?.hold;
-      }
+      const saved = await this.checkpoints.send(this.link, this.inputs);
+      if (!saved || saved.hold) return saved?.hold;
       this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + saved.bytes };
     }
-    const count = (this.restart?.count ?? 0) + 1;
-    this.restart = { count, atMs: Date.now(), firstStartedAtMs: this.startedAtMs, usage: this.usage };
-    this.reportCheckpoints({});
+    this.checkpoints.count(this.usage, this.startedAtMs);
     return undefined;
-  }
-
-  private reportCheckpoints(news: Partial<CheckpointNews>): void {
-    const count = this.restart?.count ?? 0;
-    this.services.report(this.id, { kind: "checkpoint", atMs: Date.now(), count, isSaving: false, ...news });
   }
 
   /** Gives an ending only if the output did not all return. */

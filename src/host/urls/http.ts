@@ -30,12 +30,21 @@ export async function httpGet({ url, path }: UrlMove, terms: HttpTerms, signal: 
 }
 
 export async function httpPut({ url, path }: UrlMove, terms: HttpTerms, signal: AbortSignal): Promise<void> {
-  const options = { method: "PUT", signal, headers: { "content-length": statSync(path).size } };
+  const { size } = statSync(path);
+  const options = { method: "PUT", signal, headers: { "content-length": size } };
+  let sentBytes = Promise.resolve(0);
   const response = await follow(url, terms, options, (request) => {
     const file = createReadStream(path).on("error", (error) => request.destroy(error));
+    sentBytes = new Promise((resolve) => file.on("close", () => resolve(file.bytesRead)));
     file.pipe(request.on("close", () => file.destroy()));
   });
-  response.destroy();
+  try {
+    // A server may say yes before it has read the file.
+    if ((await sentBytes) < size) throw networkFailure(new Error("it closed before the whole file had gone"));
+    for await (const _piece of bodyOf(response)) signal.throwIfAborted();
+  } finally {
+    response.destroy();
+  }
 }
 
 type Send = (request: ClientRequest) => void;

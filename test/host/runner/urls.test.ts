@@ -130,6 +130,17 @@ test("outputs go to their URLs and nowhere else, also under a later agent", asyn
   expect(existsSync(`${machine.home}/d`)).toBe(false);
 });
 
+test("a server that answers before it has read an output still gets all of it", async () => {
+  const { run } = pool();
+  let bytes = 0;
+  const host = await serve((request, response) => {
+    response.writeHead(200).flushHeaders();
+    request.on("data", (piece) => (bytes += piece.length)).on("end", () => response.end());
+  });
+  expect(await run("head -c 8000000 /dev/zero >big", { OutputDestination: `http://${host}` })).toEqual(SUCCESS);
+  expect(bytes).toBe(8_000_000);
+});
+
 test("a stop ends a download", async () => {
   const { machine, start } = pool();
   let socket;

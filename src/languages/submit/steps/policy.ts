@@ -83,6 +83,13 @@ export function setLease(job: Job): void {
 
 export function setCheckpointing(job: Job): void {
   const setting = job.command("checkpoint_exit_code", "SuccessCheckpointExitCode");
+  const files = job.command("transfer_checkpoint_files", "TransferCheckpoint");
+  const hasTrigger =
+    setting || job.get("WhenToTransferOutput") === "ON_EXIT_OR_EVICT" || job.command("MY.WantFTOnCheckpoint");
+  if (files && !hasTrigger && job.options.purpose === "run") {
+    const problem = "transfer_checkpoint_files has no effect: nothing makes this job take a checkpoint";
+    job.warn({ code: "no-checkpoints", problem, cure: "set checkpoint_exit_code", at: files.at });
+  }
   if (!setting) return;
   job.set("SuccessCheckpointExitCode", integerOf(setting));
   job.set("WantFTOnCheckpoint", true);

@@ -44,6 +44,9 @@ const GAPS: readonly Gap[] = [
     "MY.SingularityImage": "SingularityImage",
   }),
   warn("publish a container's ports", { container_service_names: "ContainerServiceNames" }),
+  warn("erase what a job printed before its checkpoint", {
+    erase_output_and_error_on_restart: "EraseOutputAndErrorOnRestart",
+  }),
   warn("send e-mail", { notification: "JobNotification" }),
   warn("space out job starts", { next_job_start_delay: "NextJobStartDelay" }),
   warn("stream input, which is copied when the job starts", { stream_input: "StreamIn" }),

@@ -1,0 +1,28 @@
+import { PassThrough } from "node:stream";
+import { expect, test, vi } from "vitest";
+import { TransferDesk } from "../../src/access/transfer-desk.ts";
+import { systemClock } from "../../src/host/clock.ts";
+import { OwnUserFiles } from "../../src/host/files/own-user-files.ts";
+import type { FromAccessPoint } from "../../src/protocol/access-messages.ts";
+
+test("streams take no turn, a wait is reported, and a run that was superseded meanwhile is not served", async () => {
+  const reports: FromAccessPoint[] = [];
+  const log = { info() {}, warn() {}, error() {} };
+  const settings = { mostAtOnce: { inputs: 1, outputs: 1 }, limitsMiB: {} };
+  const options = { clock: systemClock, log, filesOf: () => new OwnUserFiles() };
+  const desk = new TransferDesk(options, settings, (message) => reports.push(message));
+  const open = (run, purpose) => {
+    const channel = new PassThrough();
+    const confirm = () => Promise.reject(new Error("the run is over"));
+    desk.accept({ found: { run, owner: "ann", job: {} }, purpose, channel, confirm });
+    return channel;
+  };
+  const others = [open("1-1", "streams"), open("1-2", "streams"), open("1-3", "inputs")];
+  const [first, second] = [open("1-4", "outputs"), open("1-5", "outputs")];
+  expect(reports).toEqual([{ kind: "queued", run: "1-5", delay: expect.stringContaining("DOWNLOADS = 1") }]);
+  first.destroy();
+  await vi.waitUntil(() => second.destroyed, 30_000);
+  expect(reports.at(-1)).toEqual({ kind: "queued", run: "1-5" });
+  expect(others.map((channel) => channel.destroyed)).toEqual([false, false, false]);
+  for (const channel of others) channel.destroy();
+});
