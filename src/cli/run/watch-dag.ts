@@ -29,7 +29,14 @@ const PROJECTION = [
 ];
 
 /** Follows a DAG, with its sub-DAGs, until it has ended or will not move without help. */
-export async function watchDag({ queue, clusters, isPersonal, signal, update }: Watch): Promise<DagOutcome> {
+export async function watchDag({
+  queue,
+  clusters,
+  isPersonal,
+  signal,
+  update,
+  isMachineTesting,
+}: Watch): Promise<DagOutcome> {
   const id = clusters[0]?.id;
   let lastMovedMs = Date.now();
   for (; ; await sleep(PAUSE_MS)) {
@@ -47,7 +54,8 @@ export async function watchDag({ queue, clusters, isPersonal, signal, update }: 
     if (stock.isBusy || mayStart || stock.waiting.length === 0) lastMovedMs = Date.now();
     if (Date.now() - lastMovedMs <= STALL_MS) continue;
     const waiting = { targets: stock.waiting.map((cluster) => ({ cluster })) };
-    if (!(await anyWaitsForTime(queue, waiting))) return { counts, stuck: await failuresOf(queue, waiting) };
+    const isEarly = (await isMachineTesting()) || (await anyWaitsForTime(queue, waiting));
+    if (!isEarly) return { counts, stuck: await failuresOf(queue, waiting) };
     lastMovedMs = Date.now();
   }
 }

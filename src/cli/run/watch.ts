@@ -12,7 +12,7 @@ export interface Watch {
   /** No other machine will come, so jobs that wait while nothing runs would wait for ever. */
   readonly isPersonal: boolean;
   readonly signal: AbortSignal;
-  isMachineTesting(): Promise<boolean>;
+  readonly isMachineTesting: () => Promise<boolean>;
   update(counts: Counts): void;
 }
 
