@@ -13,7 +13,7 @@ export interface Watch {
   readonly isPersonal: boolean;
   readonly signal: AbortSignal;
   readonly isMachineTesting: () => Promise<boolean>;
-  update(counts: Counts): void;
+  readonly update: (counts: Counts) => void;
 }
 
 const SHORTEST_PAUSE_MS = 25;

@@ -16,13 +16,21 @@ export function apptainerCommand(runtime: Apptainer, enclosure: Enclosure, setti
     runtime.program,
     ...settings.verbosity,
     "exec",
-    ...["--contain", "--ipc", "--cleanenv", "--no-home", "--pwd=/", `--workdir=${meetingPlace}`],
+    "--contain",
+    "--ipc",
+    "--cleanenv",
+    "--no-home",
+    "--pwd=/",
+    `--workdir=${meetingPlace}`,
     ...(runtime.hidesProcesses ? ["--pid"] : []),
     ...(runtime.sif === "unpacked" ? ["--unsquash"] : []),
     ...(gpus.length > 0 ? [settings.addsRocm ? "--rocm" : "--nv"] : []),
     ...mountOptions(runtime, mounts),
     ...options,
-    ...[image, HOST_INSIDE, "host", meetingPlace],
+    image,
+    HOST_INSIDE,
+    "host",
+    meetingPlace,
   ];
 }
 

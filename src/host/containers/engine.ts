@@ -21,16 +21,27 @@ export interface Tenant {
 
 export function engineCommand(engine: Engine, enclosure: Enclosure, tenant: Tenant): string[] {
   return [
-    ...[engine.program, "run", "--rm", "--pull=never", `--name=${tenant.name}`, `--label=${engine.label}`],
-    ...["--log-driver=none", "--no-healthcheck", "--workdir=/", `--entrypoint=${HOST_INSIDE}`],
+    engine.program,
+    "run",
+    "--rm",
+    "--pull=never",
+    `--name=${tenant.name}`,
+    `--label=${engine.label}`,
+    "--log-driver=none",
+    "--no-healthcheck",
+    "--workdir=/",
+    `--entrypoint=${HOST_INSIDE}`,
     // SELinux would deny the container the job's folder and streams.
-    ...["--security-opt=no-new-privileges", "--security-opt=label=disable"],
+    "--security-opt=no-new-privileges",
+    "--security-opt=label=disable",
     ...identityOptions(engine, tenant.credentials),
     ...(engine.makesCgroups ? limitOptions(tenant.limits) : ["--cgroups=disabled"]),
     ...gpuOptions(engine, enclosure.gpus),
     ...mountOptions(engine, enclosure.mounts),
     ...enclosure.options,
-    ...[enclosure.image, "host", enclosure.meetingPlace],
+    enclosure.image,
+    "host",
+    enclosure.meetingPlace,
   ];
 }
 

@@ -74,8 +74,17 @@ export class TestBench {
     const place = { mounts: [{ outside: folder, inside: folder }], meetingPlace: join(folder, "meeting") };
     this.records.create(`${mark}`, "test");
     const launch = {
-      ...{ mark, credentials, folder, niceness: 0, umask: 0o022, coreBytes: 0, stackBytes: 0, environment: [] },
-      ...{ input: "/dev/null", output: "/dev/null", error: "/dev/null" },
+      mark,
+      credentials,
+      folder,
+      niceness: 0,
+      umask: 0o022,
+      coreBytes: 0,
+      stackBytes: 0,
+      environment: [],
+      input: "/dev/null",
+      output: "/dev/null",
+      error: "/dev/null",
       // Nobody renews this lease.
       leaseSeconds: this.timeoutSeconds,
       executable: HOST_INSIDE,

@@ -9,7 +9,7 @@ import { Machine } from "../runner/machine.ts";
 import { APPTAINER, buildImages, hasApptainer, UNDER_APPTAINER } from "./apptainer.ts";
 import { exited, held, testLifetime } from "./lifetime.ts";
 
-describe.skipIf(!hasApptainer)(UNDER_APPTAINER, () => {
+describe.skipIf(!hasApptainer)(`a job ${UNDER_APPTAINER}`, () => {
   const runtimes = new Runtimes({ info() {}, warn() {}, error() {} });
   const published = [];
   let folder;

@@ -31,9 +31,20 @@ describe("under a stand-in for Docker", () => {
     const slot = { Memory: 200, GPUs: 2, AssignedGPUs: "CUDA2,CUDA3" };
     await machine.ending(machine.script("echo $CUDA_VISIBLE_DEVICES", job, { machine: slot }));
     const expected = [
-      ...[`--user=${OWNER.uid}:${OWNER.gid}`, "--memory=204800k", "--memory-swap=204800k", "--cpu-shares=200"],
-      ...['--gpus="device=2,3"', "--cap-drop=all", "--network=none", "--shm-size=204800", "nofile=99", "sha256:abc"],
-      ...["--volume=/data:/data", "--volume=/a:/b:ro", "--rm", "--pull=never"],
+      `--user=${OWNER.uid}:${OWNER.gid}`,
+      "--memory=204800k",
+      "--memory-swap=204800k",
+      "--cpu-shares=200",
+      '--gpus="device=2,3"',
+      "--cap-drop=all",
+      "--network=none",
+      "--shm-size=204800",
+      "nofile=99",
+      "sha256:abc",
+      "--volume=/data:/data",
+      "--volume=/a:/b:ro",
+      "--rm",
+      "--pull=never",
     ];
     expect(standIn.last("run")).toEqual(expect.arrayContaining(expected));
     expect(standIn.last("run")?.join(" ")).not.toMatch(/secret|\/other/);
