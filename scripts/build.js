@@ -3,7 +3,12 @@ import { buildSync } from "esbuild";
 import { buildNative } from "./build-native.js";
 
 const LIBRARIES = { classad: "src/main/classad-library.ts" };
-const PROGRAMS = { cli: "src/main/cli.ts", daemon: "src/main/daemon.ts", "user-helper": "src/main/user-helper.ts" };
+const PROGRAMS = {
+  cli: "src/main/cli.ts",
+  daemon: "src/main/daemon.ts",
+  "user-helper": "src/main/user-helper.ts",
+  "job-factory": "src/main/job-factory.ts",
+};
 
 /** Replaces a file in one step, so that a pool running from this folder never sees half of it. */
 function replace(path, write) {

@@ -1,45 +1,39 @@
 import type { Duplex } from "node:stream";
-import { type Cancel, type Clock, every } from "../base/clock.ts";
-import { type Complaint, messageOf, UserError } from "../base/errors.ts";
+import { every } from "../base/clock.ts";
+import { type Complaint, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { Turns } from "../base/turns.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
 import type { CheckpointSpool, UserFiles } from "../host/files/user-files.ts";
 import type { UserMapSource } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
 import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
+import { type Desk, type Visitor } from "../protocol/desk.ts";
 import { type Greeting, MANAGER_AWAY, PROTOCOL_VERSION, type Reply, type Welcome } from "../protocol/greeting.ts";
-import { type Dial, isLocal, type Link, type LocalPeer, type Proof, type RemotePeer } from "../protocol/link.ts";
-import { arrivedFrom, nameOf, type Principal, principal, requireProof } from "../protocol/principal.ts";
+import { type Dial, isLocal, type Link, type Proof, type RemotePeer } from "../protocol/link.ts";
+import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
-import { type Admission, MOST_CALLS_AT_ONCE, receive, serveCalls, validated } from "../protocol/serving.ts";
+import { type Admission, receive, serveCalls, validated } from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
 import { Uplink } from "../protocol/uplink.ts";
+import { Clients, type ClientsOptions } from "./clients.ts";
 import { LogWriter } from "./log-writer.ts";
 import { Publisher } from "./publisher.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
 import { TransferDesk } from "./transfer-desk.ts";
-import { type Client, vouchFor } from "./vouching.ts";
 
-export interface AccessPointOptions {
+export interface AccessPointOptions extends ClientsOptions {
   readonly config: Config;
-  readonly clock: Clock;
   readonly log: Log;
   readonly dial: Dial;
-  /** Starts to listen for other machines, or goes on with a new certificate. */
-  readonly listen?: (credentials: KeyAndCertificate) => Promise<NetworkAddress>;
-  /** Only in a pool that is for its owner alone. */
-  readonly rootMaySubmit: boolean;
-  /** Whether a caller runs as the access point's own account, or as root. */
-  isOwnAccount(peer: LocalPeer): boolean;
+  /** Its port, unless the pool is a personal one. A certificate opens that to the pool's other machines. */
+  readonly door?: { readonly address: NetworkAddress; present(credentials: KeyAndCertificate): Promise<void> };
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
   /** The maps that job transforms and submit requirements can read. */
   userMapsOf?(config: Config): UserMapSource[];
 }
 
-const LISTEN_RETRY_MS = 5000;
 const SPOOL_REVIEW_MS = 3_600_000;
 
 /** Where users and their files meet the pool. It keeps no state: it vouches for callers, and acts for the manager. */
@@ -51,9 +45,8 @@ export class AccessPoint {
   private readonly publisher: Publisher;
   private readonly desk: TransferDesk;
   private readonly unanswered = new Map<number, (reply: Omit<Reply, "id">) => void>();
-  private readonly turns = new Turns(MOST_CALLS_AT_ONCE);
+  private readonly clients: Clients;
   private readonly tokenLinks = new TokenLinks();
-  private cancelListening: Cancel | undefined;
   private lastId = 0;
 
   constructor(private readonly options: AccessPointOptions) {
@@ -62,6 +55,11 @@ export class AccessPoint {
     const report = (message: FromAccessPoint): void => this.uplink.send(message);
     this.settings = accessSettingsOf(config, options.userMapsOf?.(config));
     this.welcome = { name: accessPointNameOf(config), address: `<${poolAddress(config)}>` };
+    this.clients = new Clients(
+      options,
+      () => this.settings,
+      (caller, request) => this.ask((id) => ({ kind: "call", id, caller, request })),
+    );
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report);
     this.desk = new TransferDesk(options, this.settings.transfers, report);
@@ -73,7 +71,7 @@ export class AccessPoint {
       greeting: { protocol: PROTOCOL_VERSION, role: "access", name: this.welcome.name },
       schema: toAccessPoint,
       connected: () => {
-        report({ kind: "settings", settings: this.settings.queue });
+        this.tellSettings();
         this.desk.reviewSpool();
       },
       message: (message) => this.handle(message),
@@ -86,15 +84,26 @@ export class AccessPoint {
     receive(link, this.options.log, (greeting) => this.admit(link, detach, greeting));
   }
 
+  /** For a front end in this process. Throws unless the visitor may read. */
+  deskFor(visitor: Visitor): Desk<QueueRequest> {
+    return this.clients.deskFor(visitor);
+  }
+
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
     this.settings = accessSettingsOf(config, this.options.userMapsOf?.(config));
     this.desk.reconfigure(this.settings.transfers);
-    this.uplink.send({ kind: "settings", settings: this.settings.queue });
+    this.tellSettings();
   }
 
   stop(): void {
     this.uplink.close();
+  }
+
+  private tellSettings(): void {
+    const { config, door } = this.options;
+    const address = door?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
+    this.uplink.send({ kind: "settings", settings: this.settings.queue, address });
   }
 
   private async admit(link: Link<unknown>, detach: () => Duplex, greeting: Greeting): Promise<Admission> {
@@ -105,16 +114,10 @@ export class AccessPoint {
 
   private async admitClient(link: Link<unknown>, greeting: Extract<Greeting, { role: "client" }>): Promise<Admission> {
     const { peer } = link;
-    const client: Client = isLocal(peer)
-      ? { principal: { account: peer.account }, isRoot: peer.uid === 0, isOwnAccount: this.options.isOwnAccount(peer) }
+    const client = isLocal(peer)
+      ? this.clients.clientOf(peer)
       : { principal: await this.identify(peer, requireProof(greeting.proof)), reader: greeting.reader };
-    const { account } = vouchFor(client, "queryJobs", this.settings, this.options.rootMaySubmit);
-    const name = client.principal.token?.machine === undefined ? account : `${account} on ${nameOf(client.principal)}`;
-    const forward = (request: QueueRequest): Promise<unknown> =>
-      this.turns.take(`${name} ${request.kind}`, async () => {
-        const caller = vouchFor(client, request.kind, this.settings, this.options.rootMaySubmit);
-        return this.ask((id) => ({ kind: "call", id, caller, request }));
-      });
+    const { account, name, forward } = this.clients.admit(client);
     return {
       welcome: { ...this.welcome, account },
       standing: { kind: "user", name },
@@ -145,18 +148,6 @@ export class AccessPoint {
     };
   }
 
-  /** Until it listens, jobs that have files to move wait for it, so it keeps trying. */
-  private async listen(credentials: KeyAndCertificate): Promise<void> {
-    const { listen, log, clock } = this.options;
-    this.cancelListening?.();
-    try {
-      if (listen) this.uplink.send({ kind: "listening", address: await listen(credentials) });
-    } catch (error) {
-      log.error({ problem: messageOf(error) }, "other machines cannot reach this access point");
-      this.cancelListening = clock.after(LISTEN_RETRY_MS, () => void this.listen(credentials));
-    }
-  }
-
   private async ask(question: (id: number) => FromAccessPoint): Promise<unknown> {
     if (!this.uplink.isUp) throw new UserError(managerIsAway(this.uplink.problem));
     const id = ++this.lastId;
@@ -174,7 +165,7 @@ export class AccessPoint {
       case "log":
         return this.logWriter.add(message);
       case "certificate":
-        return void this.listen(message);
+        return void this.options.door?.present(message);
       case "tokensEnded":
         for (const token of message.tokens) this.tokenLinks.cut(token);
         return;

@@ -35,7 +35,6 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
     trustsAllUsers: config.boolean("QUEUE_ALL_USERS_TRUSTED", false),
     queue: {
       host: config.string("FULL_HOSTNAME"),
-      ipAddress: config.string("IP_ADDRESS"),
       domain: config.string("UID_DOMAIN"),
       mostJobsPerSubmission: limit("MAX_JOBS_PER_SUBMISSION"),
       mostJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),

@@ -3,7 +3,8 @@ import { UserError } from "../base/errors.ts";
 import { isPersonalPool, supervisorPidFile } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";
 import { accessPointNameOf } from "../protocol/addresses.ts";
-import type { Page, PoolRequest, QueueRequest, RequestOf } from "../protocol/requests.ts";
+import { pagesOf } from "../protocol/pages.ts";
+import type { PoolRequest, QueueRequest, RequestOf } from "../protocol/requests.ts";
 import { type Connection, openConnection, type Route } from "./connection.ts";
 import { dialAccessPoint, dialManager, dialSupervisor } from "./dialling.ts";
 
@@ -47,21 +48,6 @@ export function connectToSupervisor(config: Config): Promise<Connection<RequestO
       cure: `start ${isPersonalPool(config) ? "your pool with `kuntur up`" : "condor_master"}, if it is not running`,
     });
   return openConnection(impatient({ dial, unreachable, patienceMs: patienceOf(config) }));
-}
-
-/** Follows a paged answer to its end, or until `limit` rows have come. */
-export async function* pagesOf<Answer extends Page<unknown>>(
-  fetch: (paging: { after?: string; limit?: number }) => Promise<Answer>,
-  limit?: number,
-): AsyncGenerator<Answer> {
-  let after: string | undefined;
-  let wanted = limit;
-  do {
-    const page = await fetch({ after, limit: wanted });
-    yield page;
-    after = page.next;
-    if (wanted !== undefined) wanted -= page.rows.length;
-  } while (after !== undefined && (wanted === undefined || wanted > 0));
 }
 
 /** An access point answers to its name and to its host's, in full or short. */

@@ -3,11 +3,12 @@ import { classAdEnvironment } from "../host/classad-environment.ts";
 import { loadConfig } from "../host/config.ts";
 import { type AdRecord, ClassAd, type Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
+import { pagesOf } from "../protocol/pages.ts";
 import type { Page, PoolRequest, QueueRequest, Request, RequestOf } from "../protocol/requests.ts";
 import type { Arguments } from "./arguments.ts";
 import type { Option } from "./command.ts";
 import { print, printError } from "./output.ts";
-import { type Connection, connectToPool, connectToQueue, pagesOf } from "./pool.ts";
+import { type Connection, connectToPool, connectToQueue } from "./pool.ts";
 
 export const POOL_OPTIONS = {
   pool: { help: "Use the pool of this central manager", values: ["HOST[:PORT]"], shortest: 1 },

@@ -3,7 +3,9 @@ import { type Log, silentLog } from "../base/log.ts";
 import { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
+import type { Desk, Visitor } from "../protocol/desk.ts";
 import type { Link, LocalPeer } from "../protocol/link.ts";
+import type { PoolRequest } from "../protocol/requests.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Context } from "./context.ts";
@@ -80,6 +82,11 @@ export class Manager {
 
   accept(link: Link<unknown>): void {
     this.gate.accept(link);
+  }
+
+  /** For a front end in this process. Throws unless the visitor may read. */
+  deskFor(visitor: Visitor): Desk<PoolRequest> {
+    return this.gate.deskFor(visitor);
   }
 
   /** Throws, and changes nothing, if the configuration is faulty. */

@@ -1,4 +1,5 @@
 import { UserError } from "../base/errors.ts";
+import { levelToAdvertise } from "../protocol/ad-types.ts";
 import { audited } from "../protocol/audit.ts";
 import type { Level } from "../protocol/authorization.ts";
 import { nameOf, type Principal } from "../protocol/principal.ts";
@@ -33,13 +34,6 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
 
 const ROUTINE: ReadonlySet<PoolRequest["kind"]> = new Set(["advertise", "queryTokens"]);
 
-const ADVERTISING = new Map<string, Level>([
-  ["Machine", "ADVERTISE_STARTD"],
-  ["Scheduler", "ADVERTISE_SCHEDD"],
-  ["Submitter", "ADVERTISE_SCHEDD"],
-  ["DaemonMaster", "ADVERTISE_MASTER"],
-]);
-
 /** A request made of the manager itself. Whatever takes more than reading or advertising goes to the audit log. */
 export function answerPool(
   context: Context,
@@ -48,7 +42,7 @@ export function answerPool(
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {
   const isAboutAds = request.kind === "advertise" || request.kind === "invalidate";
-  const level = (isAboutAds && ADVERTISING.get(request.type)) || LEVELS[request.kind];
+  const level = isAboutAds ? levelToAdvertise(request.type) : LEVELS[request.kind];
   const answer = async (): Promise<Answers[PoolRequest["kind"]]> => {
     context.settings.authorization.require(caller, level);
     return carryOut(context, parts, caller, request);

@@ -19,7 +19,6 @@ const siteRules: z.ZodType<SiteRulesRecord> = z.object({
 /** An access point's knobs that the manager applies on its behalf. */
 const queueSettings = z.object({
   host: z.string(),
-  ipAddress: z.string().max(256),
   domain: z.string(),
   mostJobsPerSubmission: count,
   mostJobsPerOwner: count,
@@ -81,15 +80,13 @@ const spooledJob = z.object({ owner: z.string(), cluster: count, proc: count });
 export const foundRun = runFiles.extend({ token: z.string().optional(), spooled: spooledJob.optional() });
 
 export const fromAccessPoint = z.discriminatedUnion("kind", [
-  /** Comes first, and again after a reconfig. */
-  z.object({ kind: z.literal("settings"), settings: queueSettings }),
+  /** Comes first, and again after a reconfig. The port is 0 if it listens on none. */
+  z.object({ kind: z.literal("settings"), settings: queueSettings, address: networkAddress }),
   z.object({ kind: z.literal("call"), id: count, caller, request: queueRequest }),
   /** Answered with a `FoundRun`, if it is still the one that counts and the ticket is its machine's. */
   z.object({ kind: z.literal("findRun"), id: count, run: runId, ticket: z.string() }),
   /** Answered with the `Principal` that a caller's token stands for. */
   z.object({ kind: z.literal("identify"), id: count, proof, binding: z.string().max(128) }),
-  /** Answers `certificate`. */
-  z.object({ kind: z.literal("listening"), address: networkAddress }),
   /** These events are in the log at `path`, or, with a hold, never can be. */
   z.object({
     kind: z.literal("logged"),
@@ -118,7 +115,7 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
     /** Set on an event that an earlier link may have carried. */
     recover: z.object({ cursor: cursor.optional() }).optional(),
   }),
-  /** Comes once the pool has an authority. With it, the access point listens for other machines. */
+  /** Comes once the pool has an authority. With it, the access point lets other machines in. */
   z.object({ kind: z.literal("certificate"), key: z.string(), certificate: z.string() }),
   /** Whoever has shown one of these tokens is to be cut off. */
   z.object({ kind: z.literal("tokensEnded"), tokens: z.array(z.string()) }),

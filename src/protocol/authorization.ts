@@ -45,6 +45,8 @@ export class Authorization {
 
   /** Throws unless the caller has the level. A machine that asks for something does so for its users, and only reads. */
   require(caller: Principal, level: Level): void {
+    if (caller.isAnonymous && level !== "READ")
+      throw this.refusal(caller, level, "it has not shown who it is", "authenticate");
     if (caller.token?.machine !== undefined) {
       if (level === "READ") return this.requireOfMachine(caller, level);
       const cure = "give the command on the daemon's own machine, or put a token of your own in KUNTUR_TOKEN";

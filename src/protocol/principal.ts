@@ -13,6 +13,8 @@ export const principal = z.object({
   domain: z.string().optional(),
   /** Its machine's names and addresses. Unless it is remote, those of the judging daemon's machine count too. */
   hosts: z.array(z.string()).optional(),
+  /** It has not shown who it is, and may only read. */
+  isAnonymous: z.boolean().optional(),
   isRemote: z.boolean().optional(),
   token: z.object({ id: z.string(), scopes: z.array(z.enum(SCOPES)), machine: z.string().optional() }).optional(),
 });
@@ -37,7 +39,8 @@ export function onlyForJoining(invitation: string): UserError {
   return new UserError({ code: "permission-denied", problem, cure: "give it to `kuntur join`" });
 }
 
-export function nameOf({ account, domain, token }: Principal): string {
+export function nameOf({ account, domain, token, isAnonymous, hosts }: Principal): string {
+  if (isAnonymous) return `anybody at ${hosts?.[0]}`;
   if (token?.machine !== undefined) return `machine ${token.machine}`;
   return domain === undefined ? account : `${account}@${domain}`;
 }

@@ -133,6 +133,8 @@ export const queueRequest = z.discriminatedUnion("kind", [
     selection,
     reason: z.string(),
     subcode: z.int().optional(),
+    /** Also give the verdict on each job. */
+    itemize: z.boolean().optional(),
   }),
   /** Changes every selected job or none; a refusal is an error. */
   z.object({ kind: z.literal("editJobs"), selection, set: adRecord, dryRun: z.boolean().optional() }),
@@ -195,7 +197,7 @@ export interface Answers extends TokenAnswers {
   groupJobs: Page<JobGroup> & { totals: QueueTotals };
   queryHistory: Page<AdRecord>;
   /** All zeros means that no job was selected. */
-  actOnJobs: Record<ActionVerdict, number>;
+  actOnJobs: Record<ActionVerdict, number> & { jobs?: (JobId & { verdict: ActionVerdict })[] };
   editJobs: { jobs: JobId[] };
 }
 

@@ -49,10 +49,11 @@ beforeAll(async () => {
 });
 afterAll(() => site.stop());
 
-test("what is not TLS is dropped", async () => {
+test("what is in no protocol that the port serves is dropped", async () => {
   await endOf(plainSocket().end("GET / HTTP/1.1\r\n\r\n"));
+  await endOf(plainSocket().end("\x16 is how TLS begins"));
   await expectNoHarm();
-  expect(managerLog()).toContain("no TLS handshake");
+  expect(managerLog()).toMatch(/neither TLS nor[^]*no TLS handshake/);
 });
 
 test("a stranger may say little, and a user not too much", async () => {

@@ -15,6 +15,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 export const KUNTUR = join(import.meta.dirname, "../../bin/kuntur");
 
+const ON_LOOPBACK = "NETWORK_INTERFACE = 127.0.0.1\nBIND_ALL_INTERFACES = false\nKUNTUR_ACCESS_PORT = 0";
+
 /** Waits until `probe` gives something truthy, and returns that. */
 export async function until(probe, what = String(probe)) {
   for (const deadline = Date.now() + 45_000; ; await sleep(25)) {
@@ -58,7 +60,7 @@ export function preparePool({ knobs = {}, config } = {}) {
   }
   const configure = (text) => {
     env.CONDOR_CONFIG = join(home, "condor_config");
-    const base = `LOCAL_DIR = ${home}/state\nCOLLECTOR_HOST = 127.0.0.1:9618?sock=${home.slice(-6)}\nUID_DOMAIN = pool.test`;
+    const base = `LOCAL_DIR = ${home}/state\nCOLLECTOR_HOST = 127.0.0.1:0?sock=${home.slice(-6)}\nUID_DOMAIN = pool.test\n${ON_LOOPBACK}`;
     writeFileSync(env.CONDOR_CONFIG, `${base}\nDAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD\n${text}\n`);
   };
   if (config !== undefined) configure(config);

@@ -6,8 +6,6 @@ import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
 import { isAlive, preparePool, until } from "./pool.ts";
 import { freePort } from "./ports.ts";
 
-const ON_LOOPBACK = "NETWORK_INTERFACE = 127.0.0.1\nBIND_ALL_INTERFACES = false\nKUNTUR_ACCESS_PORT = 0\nNO_DNS = true";
-
 /**
  * A manager with an access point, for other machines to join. All are on loopback, but their local sockets have different
  * names, so they reach each other only by TLS.
@@ -15,7 +13,7 @@ const ON_LOOPBACK = "NETWORK_INTERFACE = 127.0.0.1\nBIND_ALL_INTERFACES = false\
 export async function startSite(config = "") {
   const address = `127.0.0.1:${await freePort()}`;
   const head = preparePool({
-    config: `COLLECTOR_HOST = ${address}?sock=head\nNETWORK_HOSTNAME = head.pool.test\n${ON_LOOPBACK}
+    config: `COLLECTOR_HOST = ${address}?sock=head\nNETWORK_HOSTNAME = head.pool.test\nNO_DNS = true
       DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD
       ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = $(USERNAME)@* admin@pool.test\n${config}`,
   });
@@ -26,7 +24,7 @@ export async function startSite(config = "") {
   /** With no `config`, the machine has no config file yet. */
   const machine = (name, text) => {
     const knobs = { NETWORK_HOSTNAME: `${name}.pool.test` };
-    const other = preparePool({ knobs, config: `COLLECTOR_HOST = ${address}?sock=${name}\n${ON_LOOPBACK}\n${text}` });
+    const other = preparePool({ knobs, config: `COLLECTOR_HOST = ${address}?sock=${name}\nNO_DNS = true\n${text}` });
     if (text === undefined) {
       rmSync(other.env.CONDOR_CONFIG);
       other.env._CONDOR_LOCAL_DIR = join(other.home, "state");

@@ -1,4 +1,5 @@
 import { type ClassAd, parseAds } from "../../languages/classad/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import type { Arguments } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
@@ -17,7 +18,6 @@ import {
   scriptListingOf,
 } from "../listing/options.ts";
 import { duration } from "../listing/text.ts";
-import { pagesOf } from "../pool.ts";
 import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 
 interface Scan {

@@ -9,8 +9,8 @@ import { asJson, describeLifetime, GRANT_OPTIONS, lifetimeMsOf, machinesOf, toke
 export const command = defineCommand({
   summary: "Print the command that joins another machine to this pool",
   details:
-    "The first invitation makes the pool's certificate authority, and from then on the manager and the access points " +
-    "listen on the network. One invitation serves any number of machines, each of which gets a token of its own.",
+    "The first invitation makes the pool's certificate authority, with which the manager and the access points " +
+    "prove who they are. One invitation serves any number of machines, each of which gets a token of its own.",
   options: {
     machine: { help: "Invite only machines of this name, in which * is any text", values: ["NAME"] },
     lifetime: { help: "For how long machines can join with it; by default 24h", values: ["TIME"] },

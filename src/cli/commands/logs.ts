@@ -5,6 +5,7 @@ import { messageOf, UserError } from "../../base/errors.ts";
 import { readPiece } from "../../host/files/read-piece.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { Peeked } from "../../protocol/peeking.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { usageError } from "../arguments.ts";
@@ -12,7 +13,6 @@ import { defineCommand } from "../command.ts";
 import type { Connection } from "../connection.ts";
 import { printable } from "../listing/text.ts";
 import { print, printError } from "../output.ts";
-import { pagesOf } from "../pool.ts";
 import { QUEUE_OPTIONS, Session } from "../session.ts";
 import { JobFile, jobOf } from "../watch/job-file.ts";
 

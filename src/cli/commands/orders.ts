@@ -1,4 +1,5 @@
 import type { Order } from "../../core/orders/order.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { Arguments } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
 import { type Column, tableText } from "../listing/table.ts";
@@ -6,7 +7,6 @@ import { capSize, type Standing, standingOf, windowOf } from "../orders/describe
 import { ORDER_OPTIONS, oneMachine, printAsJson } from "../orders/giving.ts";
 import { isoTime } from "../orders/times.ts";
 import { print } from "../output.ts";
-import { pagesOf } from "../pool.ts";
 import { Session } from "../session.ts";
 
 export const command = defineCommand({

@@ -6,6 +6,7 @@ import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
+import { submitClusters } from "../../protocol/submit-clusters.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { startPersonalPool } from "../background-pool.ts";
 import { defineCommand } from "../command.ts";
@@ -20,7 +21,6 @@ import { anyMachineIsTesting } from "../run/waiting.ts";
 import { selectionOf, watchJobs } from "../run/watch.ts";
 import { watchDag } from "../run/watch-dag.ts";
 import { prepareSubmission, type Submission } from "../submit/prepare.ts";
-import { submitClusters } from "../submit-clusters.ts";
 
 const MOST_FAILURES_LISTED = 20;
 const INTERRUPTED_STATUS = 130;

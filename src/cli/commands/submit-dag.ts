@@ -2,6 +2,7 @@ import { describeComplaint } from "../../base/errors.ts";
 import { loadConfig } from "../../host/config.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
+import { submitClusters } from "../../protocol/submit-clusters.ts";
 import { defineCommand } from "../command.ts";
 import { DAG_OPTIONS } from "../dag/options.ts";
 import { prepareDag } from "../dag/prepare-dag.ts";
@@ -11,7 +12,6 @@ import { type Connection, connectToQueue } from "../pool.ts";
 import { printVersion } from "../session.ts";
 import { prepareSubmission } from "../submit/prepare.ts";
 import { progressLine, totalsReport } from "../submit/reports.ts";
-import { submitClusters } from "../submit-clusters.ts";
 
 const RULE = "-".repeat(71);
 const ONLY_HERE = "a DAG runs where its files are; submit on that access point";

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { type Complaint, describeComplaint, messageOf, UserError } from "../../base/errors.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { submitClusters } from "../../protocol/submit-clusters.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
 import { print, printError } from "../output.ts";
@@ -9,7 +10,6 @@ import { submissionOf, submitFilesOf } from "../submit/command-line.ts";
 import { prepareSubmission } from "../submit/prepare.ts";
 import { adsReport, progressLine, terseReport, totalsReport, verboseReport } from "../submit/reports.ts";
 import { unmetRequirements } from "../submit/unmet-requirements.ts";
-import { submitClusters } from "../submit-clusters.ts";
 
 const NO_SPOOL = "jobs read their files where they are; submit on the access point itself, and keep the files there";
 

@@ -2,7 +2,7 @@ import { UserError } from "../../base/errors.ts";
 import { NO_EXIT, type WorkflowEvent } from "../../core/workflow/events.ts";
 import type { DagNode } from "../../languages/dag/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
-import { submitClusters } from "../submit-clusters.ts";
+import { submitClusters } from "../../protocol/submit-clusters.ts";
 import type { DagRun } from "./dag-run.ts";
 import { NodeDrafts } from "./node-drafts.ts";
 

@@ -4,7 +4,7 @@ import type { JobEvent } from "../../core/workflow/node-jobs.ts";
 import { followLog } from "../../host/files/follow-log.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { DagNode } from "../../languages/dag/index.ts";
-import { pagesOf } from "../pool.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { DagRun } from "./dag-run.ts";
 import type { JournalEntry } from "./journal.ts";
 

@@ -1,5 +1,5 @@
 import { printValue } from "../../languages/classad/index.ts";
-import type { AnswerTo, JobAction, RequestOf, Selection } from "../../protocol/requests.ts";
+import type { ActionVerdict, AnswerTo, JobAction, RequestOf, Selection } from "../../protocol/requests.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import type { Option } from "../command.ts";
 import { allOf } from "../listing/expressions.ts";
@@ -184,7 +184,7 @@ function selectedCountOf({ done, alreadyDone, wrongState, denied }: Verdicts): n
 }
 
 function totalsLine(all: readonly Verdicts[]): string {
-  const sum = (verdict: keyof Verdicts): number => all.reduce((total, verdicts) => total + verdicts[verdict], 0);
+  const sum = (verdict: ActionVerdict): number => all.reduce((total, verdicts) => total + verdicts[verdict], 0);
   const notFound = all.filter((verdicts) => selectedCountOf(verdicts) === 0).length;
   const counts = [
     `${sum("done")} Succeeded`,

@@ -1,4 +1,5 @@
 import { nearestName } from "../../base/nearest.ts";
+import { AD_TYPES } from "../../protocol/ad-types.ts";
 import { usageError } from "../arguments.ts";
 
 export interface AdCommand {
@@ -6,22 +7,6 @@ export interface AdCommand {
   /** The `MyType` that it acts on. A generic command leaves that to each ad. */
   readonly type?: string;
 }
-
-const AD_TYPES: Readonly<Record<string, string>> = {
-  STARTD: "Machine",
-  SCHEDD: "Scheduler",
-  MASTER: "DaemonMaster",
-  NEGOTIATOR: "Negotiator",
-  COLLECTOR: "Collector",
-  SUBMITTOR: "Submitter",
-  ACCOUNTING: "Accounting",
-  LICENSE: "License",
-  STORAGE: "Storage",
-  GRID: "Grid",
-  HAD: "HAD",
-  GATEWAY: "Gateway",
-  CKPT_SRVR: "CkptServer",
-};
 
 export function adCommandNamed(name: string): AdCommand {
   const commands = new Map<string, AdCommand>([

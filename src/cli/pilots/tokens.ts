@@ -1,5 +1,5 @@
 import { MACHINE_SCOPES } from "../../core/tokens.ts";
-import { pagesOf } from "../pool.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { Session } from "../session.ts";
 import { issueToken } from "../tokens/issue.ts";
 import type { Fleet } from "./fleet.ts";

@@ -1,6 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { emptyTally } from "../../core/queue/job.ts";
 import { ClassAd, printValue } from "../../languages/classad/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../../protocol/requests.ts";
 import { selects } from "../jobs/targets.ts";
 import { readAdFile } from "../listing/ad-files.ts";
@@ -8,7 +9,7 @@ import { allOf, type Projection, unionOf } from "../listing/expressions.ts";
 import { procOf } from "../listing/job-id.ts";
 import { type AdPages, gather } from "../listing/listing.ts";
 import { printError } from "../output.ts";
-import { type Connection, pagesOf } from "../pool.ts";
+import type { Connection } from "../pool.ts";
 import type { Session } from "../session.ts";
 import type { QueueArguments } from "./options.ts";
 

@@ -4,9 +4,10 @@ import { basename, delimiter, join, resolve } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import { joinQuotedWords } from "../../languages/submit/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import { print, printError } from "../output.ts";
-import { type Connection, pagesOf } from "../pool.ts";
+import type { Connection } from "../pool.ts";
 import { FollowedFile } from "./followed-file.ts";
 
 const MOST_DEFAULT_MEMORY_MIB = 8192;

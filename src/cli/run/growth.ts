@@ -1,6 +1,7 @@
 import { ClassAd } from "../../languages/classad/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
-import { type Connection, pagesOf } from "../pool.ts";
+import type { Connection } from "../pool.ts";
 
 const GROWN = "JobStatus == 4 && NumRequestRetries > 0 && OriginalRequestMemory =!= undefined";
 

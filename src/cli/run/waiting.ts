@@ -2,8 +2,9 @@ import { isDeferred } from "../../core/queue/deferral.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
-import { type Connection, pagesOf } from "../pool.ts";
+import type { Connection } from "../pool.ts";
 
 const DAY_SECONDS = 86_400;
 const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };

@@ -18,7 +18,11 @@ export function configForJoined(
     "ALLOW_READ = *",
     `ALLOW_ADMINISTRATOR = ${admins.map(literally).join(", ")}`,
     ...(isAccessPoint
-      ? [`UID_DOMAIN = ${record.holder.domain}`, "ALLOW_WRITE = *@$(UID_DOMAIN)"]
+      ? [
+          `UID_DOMAIN = ${record.holder.domain}`,
+          "ALLOW_WRITE = *@$(UID_DOMAIN)",
+          "SEC_DEFAULT_AUTHENTICATION = REQUIRED",
+        ]
       : [
           "# Jobs run as nobody. If this machine has the users' accounts, this runs each as its owner:",
           `# UID_DOMAIN = ${record.holder.domain}`,

@@ -14,6 +14,7 @@ export const HoldCode = {
   transferInputError: 13,
   iwdError: 14,
   submittedOnHold: 15,
+  spoolingInput: 16,
   missedDeferralTime: 20,
   machinePolicy: 21,
   unableToInitUserLog: 22,

@@ -125,6 +125,7 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
     CondorPlatform: CONDOR_PLATFORM_BANNER,
     ...fieldsOf(Object.entries(TEXT_KNOBS), (knob) => config.get(knob)),
     ...prefixed("Total", withGpus(resources)),
+    TotalCpus: realField(resources.Cpus ?? 0),
     MachineResources: Object.keys(resources).join(" "),
     StartdJobAttrs: config.list("STARTD_JOB_ATTRS").join(","),
     HasFileTransfer: true,

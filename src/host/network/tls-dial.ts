@@ -5,7 +5,8 @@ import { getOrAdd } from "../../base/maps.ts";
 import { formatAddress, MANAGER_SUBJECT, type NetworkAddress, networkAddressOf } from "../../protocol/addresses.ts";
 import { SocketLink } from "../../protocol/socket-link.ts";
 import type { Token, TokenKey } from "../../protocol/token.ts";
-import { KEEP_ALIVE_MS, peerOf, TLS_SETTINGS } from "./tls-peer.ts";
+import { KEEP_ALIVE_MS } from "./far-end.ts";
+import { peerOf, TLS_SETTINGS } from "./tls-peer.ts";
 
 const HANDSHAKE_PATIENCE_MS = 15_000;
 const RETRY_MS = 500;

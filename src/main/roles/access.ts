@@ -6,14 +6,22 @@ import { systemClock } from "../../host/clock.ts";
 import { checkpointSpool } from "../../host/files/checkpoint-spool.ts";
 import { forAccount } from "../../host/files/for-account.ts";
 import type { UserFiles } from "../../host/files/user-files.ts";
+import { ensureFolder } from "../../host/folders.ts";
 import { listenLocally } from "../../host/local-socket.ts";
 import { dialAsRole } from "../../host/network/reach.ts";
-import { isOwnAccount, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../host/pool-account.ts";
+import {
+  isOwnAccount,
+  isPersonalPool,
+  isPoolAccount,
+  ownAccount,
+  ownUid,
+  standsAlone,
+} from "../../host/pool-account.ts";
 import { type Account, accountByName } from "../../host/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { Dial } from "../../protocol/link.ts";
-import { accessDoor } from "./access-door.ts";
+import { openAccessDoor } from "./access-door.ts";
 import { startLocalAgent } from "./local-agent.ts";
 import type { StartRole } from "./running-role.ts";
 
@@ -25,12 +33,20 @@ export const start: StartRole = async (config, log) => {
   const filesByOwner = new Map<string, UserFiles>();
   const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.detach());
+  ensureFolder(config, "SPOOL");
+  const door = isPersonalPool(config)
+    ? undefined
+    : await openAccessDoor(
+        () => current,
+        log,
+        () => accessPoint,
+      );
   const accessPoint: AccessPoint = new AccessPoint({
     config,
     clock: systemClock,
     log,
     dial,
-    listen: accessDoor(config, log, accept),
+    door,
     rootMaySubmit,
     isOwnAccount,
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),

@@ -78,7 +78,7 @@ class ManagerRole implements RunningRole {
     this.manager = manager;
     if (this.config !== config) manager.reconfigure(this.config);
     manager.switchOff(this.switchedOff);
-    await openManagerDoors(this.config, manager);
+    await openManagerDoors(() => this.config, manager);
     log.info({}, "leading");
   }
 

@@ -4,7 +4,7 @@ import { accepts } from "../../core/matching/judge.ts";
 import { emptyTally, Status, submitterOf, type Tally } from "../../core/queue/job.ts";
 import { sumOf } from "../../core/queue/queue.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
-import { formatAddress } from "../../protocol/addresses.ts";
+import { formatAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
@@ -116,7 +116,9 @@ export class PoolAds {
       ...jobCounts("Total", tally),
       TotalRemovedJobs: tally[Status.removed] ?? 0,
       TotalJobAds: sumOf(tally),
-      ...(address && { KunturAddress: formatAddress(address) }),
+      MyAddress: this.parts.accessPoints.sinfulOf(name),
+      ScheddIpAddr: this.parts.accessPoints.sinfulOf(name),
+      ...(address?.port && { KunturAddress: formatAddress(address) }),
     });
     return ad;
   }
@@ -129,9 +131,10 @@ export class PoolAds {
         if (tally) tally[job.status] = (tally[job.status] ?? 0) + 1;
       }
     }
+    const address = this.parts.accessPoints.sinfulOf(name);
     return [...tallies].map(([submitter, tally]) =>
       ClassAd.fromRecord(
-        { ScheddName: name, ...jobCounts("", tally) },
+        { ScheddName: name, ScheddIpAddr: address, MyAddress: address, ...jobCounts("", tally) },
         this.daemonAd("Submitter", submitter, settings?.host ?? name),
       ),
     );
@@ -143,7 +146,7 @@ export class PoolAds {
       MyType: type,
       Name: name,
       Machine: host,
-      MyAddress: `<${this.context.settings.address}>`,
+      MyAddress: sinfulOf(networkAddressOf(this.context.settings.address), this.context.settings.host),
       CondorVersion: CONDOR_VERSION_BANNER,
       CondorPlatform: CONDOR_PLATFORM_BANNER,
       MyCurrentTime: now,

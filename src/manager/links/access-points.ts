@@ -15,7 +15,7 @@ export interface AccessPoint {
   link?: Link<ToAccessPoint>;
   /** What it has said on its present link. */
   settings?: QueueSettings;
-  /** Where it listens for other machines. */
+  /** Where it listens. */
   address?: NetworkAddress;
   systemRules: readonly Rule[];
   /** What it last said, which outlasts its link. */
@@ -50,7 +50,7 @@ export class AccessPoints {
 
   /** As HTCondor writes it. The port is 0 unless it listens. */
   sinfulOf(name: string): string {
-    const { settings, address = { host: settings?.ipAddress ?? "0.0.0.0", port: 0 } } = this.named(name);
+    const { settings, address = { host: "0.0.0.0", port: 0 } } = this.named(name);
     return sinfulOf(address, settings?.host ?? hostOf(name));
   }
 

@@ -50,6 +50,7 @@ export class AccessSessions {
         if (caller.token) requireOwnDomain(name, caller, message.settings);
         accessPoint ??= this.join(name, link);
         accessPoints.configure(accessPoint, message.settings);
+        accessPoint.address = message.address;
         return negotiators.reconsider();
       }
       if (!accessPoint?.settings)
@@ -112,9 +113,6 @@ export class AccessSessions {
         return this.reply(link, message.id, () =>
           principalOf(this.parts.tokens.identify(message.proof, message.binding)),
         );
-      case "listening":
-        accessPoint.address = message.address;
-        return;
       case "logged":
         return this.logged(name, message);
       case "queued": {

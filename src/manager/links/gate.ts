@@ -5,6 +5,7 @@ import type { TokenRecord } from "../../core/tokens.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { audited } from "../../protocol/audit.ts";
 import type { Level } from "../../protocol/authorization.ts";
+import { type Desk, principalOfVisitor, type Visitor } from "../../protocol/desk.ts";
 import type { Greeting, Welcome } from "../../protocol/greeting.ts";
 import { isLocal, type Link, type LocalPeer, type RemotePeer } from "../../protocol/link.ts";
 import {
@@ -15,8 +16,8 @@ import {
   principalOf,
   requireProof,
 } from "../../protocol/principal.ts";
-import { type PoolRequest, poolRequest } from "../../protocol/requests.ts";
-import { type Admission, MOST_CALLS_AT_ONCE, receive, serveCalls } from "../../protocol/serving.ts";
+import { type AnswerTo, type PoolRequest, poolRequest } from "../../protocol/requests.ts";
+import { type Admission, MOST_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
 import { asksForReport } from "../reports.ts";
@@ -25,6 +26,7 @@ import type { AccessSessions } from "./access-sessions.ts";
 import type { AgentSessions } from "./agent-sessions.ts";
 
 type RoleGreeting = Extract<Greeting, { name: string }>;
+type Answering = (request: PoolRequest) => Promise<unknown>;
 
 const LEVEL_OF_ROLE = {
   agent: "ADVERTISE_STARTD",
@@ -56,6 +58,21 @@ export class Gate {
         throw new UserError({ code: "wrong-daemon", problem: `the manager serves no ${greeting.role}` });
       return isLocal(peer) ? this.admitLocal(link, peer, greeting) : this.admitRemote(link, peer, greeting);
     });
+  }
+
+  deskFor(visitor: Visitor): Desk<PoolRequest> {
+    const caller = principalOfVisitor(visitor);
+    const name = nameOf(caller);
+    const answer = this.letIn(caller, name);
+    return {
+      name,
+      account: caller.account,
+      isAnonymous: caller.isAnonymous === true,
+      isSuperUser: false,
+      require: (level) => this.context.settings.authorization.require(caller, level),
+      call: async <Sent extends PoolRequest>(request: Sent) =>
+        (await this.onceCommitted(answer, validated(poolRequest, request))) as AnswerTo<Sent>,
+    };
   }
 
   private admitLocal(link: Link<unknown>, peer: LocalPeer, greeting: RoleGreeting | { role: "client" }): Admission {
@@ -100,17 +117,21 @@ export class Gate {
   }
 
   private admitClient(link: Link<unknown>, caller: Principal, name: string): Admission {
+    return this.serveCalls(link, caller.account, name, this.letIn(caller, name));
+  }
+
+  /** Throws unless the caller may read. Returns what answers its requests. */
+  private letIn(caller: Principal, name: string): Answering {
     this.context.settings.authorization.require(caller, "READ");
     const answer = (request: PoolRequest): Promise<unknown> => {
       if (caller.token) this.parts.tokens.requireValid(caller.token.id);
       return answerPool(this.context, this.parts, caller, request);
     };
     // A relayed command waits for another machine, and costs the manager nothing meanwhile.
-    return this.serveCalls(link, caller.account, name, (request) =>
+    return (request) =>
       request.kind === "relay"
         ? answer(request)
-        : this.turns.take(`${name} ${request.kind}`, async () => answer(request)),
-    );
+        : this.turns.take(`${name} ${request.kind}`, async () => answer(request));
   }
 
   private admitInvited(link: Link<unknown>, peer: RemotePeer, invitation: TokenRecord): Admission {
@@ -122,20 +143,17 @@ export class Gate {
     });
   }
 
-  private serveCalls(
-    link: Link<unknown>,
-    account: string,
-    name: string,
-    answer: (request: PoolRequest) => Promise<unknown>,
-  ): Admission {
-    const { log, journal } = this.context;
-    const answerOnceCommitted = async (request: PoolRequest): Promise<unknown> => {
-      const given = await answer(request);
-      await (asksForReport(request) ? journal.reportable() : journal.committed());
-      return given;
-    };
-    const serve = (): void => serveCalls(link, poolRequest, log, answerOnceCommitted);
+  private serveCalls(link: Link<unknown>, account: string, name: string, answer: Answering): Admission {
+    const serve = (): void =>
+      serveCalls(link, poolRequest, this.context.log, (request) => this.onceCommitted(answer, request));
     return { welcome: this.welcome(account), standing: { kind: "user", name }, serve };
+  }
+
+  private async onceCommitted(answer: Answering, request: PoolRequest): Promise<unknown> {
+    const { journal } = this.context;
+    const given = await answer(request);
+    await (asksForReport(request) ? journal.reportable() : journal.committed());
+    return given;
   }
 
   private welcome(account: string): Welcome {

@@ -36,16 +36,19 @@ export class JobActions {
   async act(asker: Asker, request: RequestOf<"actOnJobs">): Promise<Answers["actOnJobs"]> {
     const selector = new Selector(request.selection, asker, this.context.env);
     const verdicts = { done: 0, alreadyDone: 0, wrongState: 0, denied: 0 };
+    const jobs: Answers["actOnJobs"]["jobs"] = request.itemize ? [] : undefined;
     if (request.action === "remove") this.dropUnrevealed(asker, selector);
     await this.eachSelected(selector, (job) => {
       const step = mayChange(asker, job.cluster) ? stepFor(job, asker, request) : "denied";
-      verdicts[typeof step === "string" ? step : "done"]++;
+      const verdict = typeof step === "string" ? step : "done";
+      verdicts[verdict]++;
+      jobs?.push({ cluster: job.cluster.id, proc: job.proc, verdict });
       if (typeof step === "string") return;
       const attempt = request.action === "forceRemove" && job.run && this.runs.find(job.run.id);
       this.jobs.apply(job, step);
       if (attempt) this.runs.giveUp(attempt, "the job was removed by force", true);
     });
-    return verdicts;
+    return jobs ? { ...verdicts, jobs } : verdicts;
   }
 
   async edit(asker: Asker, { selection, set, dryRun }: RequestOf<"editJobs">): Promise<Answers["editJobs"]> {

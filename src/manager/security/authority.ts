@@ -10,7 +10,7 @@ export interface Network {
   listen(credentials: KeyAndCertificate): Promise<void>;
 }
 
-/** The pool's certificate authority. Until there is one, nothing in the pool listens on the network. */
+/** The pool's certificate authority. Until there is one, no other machine can join. */
 export class Authority {
   onCreated: () => void = () => {};
   private own: KeyAndCertificate | undefined;

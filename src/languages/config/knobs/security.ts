@@ -13,7 +13,7 @@ export const ACCESS_LEVELS = {
   ADVERTISE_MASTER: "join as a supervisor",
 };
 
-const PRIVATE_LINK = "Every link is authenticated and private: a Unix socket on one machine, and TLS 1.3 between two";
+const PRIVATE_LINK = "Kuntur's links are Unix sockets or TLS 1.3, and HTCondor's clients get AES";
 
 export const SECURITY: Topic = {
   title: "Security",
@@ -36,9 +36,30 @@ export const SECURITY: Topic = {
     restriction("SEC_<Context>_AUTHENTICATION_METHODS", "list", "Ways to prove identity; Kuntur needs FS among them", {
       restrictsIf: (value) => !/(^|[\s,])FS($|[\s,])/i.test(value),
     }),
-    harmless("SEC_<Context>_AUTHENTICATION", "text", PRIVATE_LINK),
-    harmless("SEC_<Context>_ENCRYPTION", "text", PRIVATE_LINK),
-    harmless("SEC_<Context>_INTEGRITY", "text", PRIVATE_LINK),
+    acted(
+      "SEC_<Context>_AUTHENTICATION",
+      "text",
+      "Unless it is REQUIRED for READ, HTCondor's clients may query anonymously",
+    ),
+    acted("SEC_<Context>_ENCRYPTION", "text", "If REQUIRED, a client of HTCondor's that will not encrypt is refused"),
+    acted("SEC_<Context>_INTEGRITY", "text", "The same"),
+    acted("KUNTUR_WIRE_PROTOCOL", "boolean", "Whether HTCondor's own clients and bindings are served", {
+      default: "true",
+    }),
+    acted("FS_LOCAL_DIR", "path", "Where those make a folder to show who they are; by default /tmp"),
+    acted("TRUST_DOMAIN", "text", "The pool's name, as they are told it", { default: "$(UID_DOMAIN)" }),
+    acted("COLLECTOR_ADDRESS_FILE", "path", "Where they find the manager's address", {
+      default: "$(LOG)/.collector_address",
+      restart: true,
+    }),
+    acted("SCHEDD_ADDRESS_FILE", "path", "Where they find the access point's", {
+      default: "$(SPOOL)/.schedd_address",
+      restart: true,
+    }),
+    acted("SCHEDD_DAEMON_AD_FILE", "path", "Where they find its ad", {
+      default: "$(SPOOL)/.schedd_classad",
+      restart: true,
+    }),
     harmless("SEC_<Context>_NEGOTIATION", "text", PRIVATE_LINK),
     harmless("SEC_<Context>_CRYPTO_METHODS", "list", PRIVATE_LINK),
   ],

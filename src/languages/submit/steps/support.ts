@@ -1,5 +1,5 @@
 import { type Complaint, UserError } from "../../../base/errors.ts";
-import type { Field } from "../../classad/index.ts";
+import type { AdRecord, Field } from "../../classad/index.ts";
 import type { Job, Step } from "../job.ts";
 import { booleanOf } from "../values.ts";
 import { UNIVERSE } from "./universe.ts";
@@ -77,6 +77,22 @@ export const supportSteps: readonly Step[] = [
   checkCredentialFlags,
   checkSpooling,
 ];
+
+const GAPS_BY_ATTRIBUTE = new Map(
+  GAPS.flatMap((gap) =>
+    Object.entries(gap.signs).map(([command, attribute]) => [attribute.toLowerCase(), { gap, command }] as const),
+  ),
+);
+
+/** For attributes that another program has made of a description. Throws a refusal, or returns the warnings. */
+export function gapsIn(record: AdRecord): string[] {
+  return Object.entries(record).flatMap(([attribute, field]) => {
+    const { gap, command = "" } = GAPS_BY_ATTRIBUTE.get(attribute.toLowerCase()) ?? {};
+    if (!gap || !(gap.isUsed ?? Boolean)(field) || (typeof field === "object" && field.expr === "undefined")) return [];
+    if (gap.response === "refuse") throw new UserError(refusal(command, gap.lacks));
+    return `${command} is ignored: Kuntur does not ${gap.lacks}`;
+  });
+}
 
 function gapStep({ lacks, response, isUsed = Boolean }: Gap, command: string, attribute: string): Step {
   return (job) => {

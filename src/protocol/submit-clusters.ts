@@ -2,9 +2,9 @@ import { UserError } from "../base/errors.ts";
 import { charactersIn } from "../core/queue/ad-size.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { ClusterDraft } from "../languages/submit/index.ts";
-import { STAGED_JOBS_LOST } from "../protocol/greeting.ts";
-import type { QueueRequest } from "../protocol/requests.ts";
-import type { Connection } from "./pool.ts";
+import type { Calls } from "./desk.ts";
+import { STAGED_JOBS_LOST } from "./greeting.ts";
+import type { QueueRequest } from "./requests.ts";
 
 /** Each message is one piece of work for the manager, so none may be large. */
 const MOST_JOBS_PER_MESSAGE = 5000;
@@ -12,10 +12,7 @@ const MOST_CHARACTERS_PER_MESSAGE = 4_000_000;
 const MOST_ATTEMPTS = 5;
 
 /** Queues all of the clusters or none, and returns the pool's warnings. */
-export async function submitClusters(
-  queue: Connection<QueueRequest>,
-  drafts: readonly ClusterDraft[],
-): Promise<string[]> {
+export async function submitClusters(queue: Calls<QueueRequest>, drafts: readonly ClusterDraft[]): Promise<string[]> {
   for (let attempt = 1; ; attempt++) {
     try {
       return await send(queue, drafts);
@@ -25,7 +22,7 @@ export async function submitClusters(
   }
 }
 
-async function send(queue: Connection<QueueRequest>, drafts: readonly ClusterDraft[]): Promise<string[]> {
+async function send(queue: Calls<QueueRequest>, drafts: readonly ClusterDraft[]): Promise<string[]> {
   const clusters = [];
   let [jobsLeft, charactersLeft] = [MOST_JOBS_PER_MESSAGE, MOST_CHARACTERS_PER_MESSAGE];
   for (const draft of drafts) {

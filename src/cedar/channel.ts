@@ -1,0 +1,147 @@
+import { createHash, type Hash } from "node:crypto";
+import type { Duplex } from "node:stream";
+import { HUNG_UP } from "../protocol/link.ts";
+import type { Ration } from "../protocol/rations.ts";
+import { Cipher, MOST_OVERHEAD_BYTES } from "./cipher.ts";
+import { encode, Incoming, malformed, type WireValue } from "./values.ts";
+
+const HEADER_BYTES = 5;
+const MOST_PACKET_BYTES = 2 ** 20;
+const SENT_PACKET_BYTES = 64 * 1024;
+
+/** The connection has ended, or has been given up. */
+export class Disconnected extends Error {}
+
+/** Messages over a connection, in packets, in clear and then encrypted. Its ration bounds their size and their time. */
+export class Channel {
+  /** Of what the client has sent and the server still keeps, beyond the message in hand. */
+  keptBytes = 0;
+  private readonly chunks: AsyncIterator<Buffer>;
+  private unread: Buffer = Buffer.alloc(0);
+  private clear = { sent: createHash("sha256"), received: createHash("sha256") };
+  private ciphers: { readonly sending: Cipher; readonly receiving: Cipher } | undefined;
+
+  constructor(
+    private readonly socket: Duplex,
+    private ration: Ration,
+  ) {
+    socket.on("error", () => {});
+    this.chunks = socket[Symbol.asyncIterator]();
+  }
+
+  changeRation(ration: Ration): void {
+    this.ration.giveBack();
+    this.ration = ration;
+  }
+
+  /** What was said to a shared port is no part of the conversation. */
+  forgetHistory(): void {
+    this.clear = { sent: createHash("sha256"), received: createHash("sha256") };
+  }
+
+  encrypt(key: Buffer): void {
+    const [sent, received] = [this.clear.sent, this.clear.received].map((hash: Hash) => hash.digest()) as [
+      Buffer,
+      Buffer,
+    ];
+    this.ciphers = {
+      sending: new Cipher(key, Buffer.concat([sent, received])),
+      receiving: new Cipher(key, Buffer.concat([received, sent])),
+    };
+  }
+
+  /** The next message, which must have arrived whole within the ration's time. */
+  receive(): Promise<Incoming> {
+    return this.inTime("send a message", async () => {
+      const { mostMessageBytes } = this.ration.terms;
+      const payloads: Buffer[] = [];
+      for (let isLast = false, bytes = 0; !isLast; ) {
+        const header = await this.read(HEADER_BYTES);
+        const length = header.readUInt32BE(1);
+        isLast = header[0] === 1;
+        bytes += HEADER_BYTES + length;
+        if (!isLast && header[0] !== 0) throw malformed("it is not in packets");
+        if (length > MOST_PACKET_BYTES + MOST_OVERHEAD_BYTES) throw malformed("a packet is over 1 MiB");
+        if (bytes > mostMessageBytes) throw malformed(`it is over ${mostMessageBytes} bytes`);
+        if (!this.ration.hold(this.keptBytes + bytes)) throw new Disconnected("too much of one caller's is waiting");
+        const payload = await this.read(length);
+        if (!this.ciphers) this.clear.received.update(header).update(payload);
+        payloads.push(this.ciphers?.receiving.open(header, payload) ?? payload);
+      }
+      return new Incoming(Buffer.concat(payloads), this.ciphers !== undefined);
+    });
+  }
+
+  /** Sends a message, or the end of one. */
+  send(...values: WireValue[]): Promise<void> {
+    return this.write(this.packetsOf(values, true));
+  }
+
+  /** Sends part of a message that goes on. */
+  sendPart(values: readonly WireValue[]): Promise<void> {
+    return this.write(values.length > 0 ? this.packetsOf(values, false) : []);
+  }
+
+  /** Sends each as a message of its own. */
+  sendEach(messages: readonly WireValue[]): Promise<void> {
+    return this.write(messages.flatMap((value) => this.packetsOf([value], true)));
+  }
+
+  /** Delivers what was sent, and then closes. */
+  async close(): Promise<void> {
+    const flushed = new Promise((resolve) => (this.socket.destroyed ? resolve(undefined) : this.socket.end(resolve)));
+    await this.inTime("read its answer", () => flushed).catch(() => {});
+    this.socket.destroy();
+    this.ration.giveBack();
+  }
+
+  private packetsOf(values: readonly WireValue[], endsMessage: boolean): Buffer[] {
+    const bytes = encode(values, this.ciphers !== undefined);
+    const packets: Buffer[] = [];
+    for (let at = 0; at === 0 || at < bytes.length; at += SENT_PACKET_BYTES) {
+      const plain = bytes.subarray(at, at + SENT_PACKET_BYTES);
+      const header = Buffer.alloc(HEADER_BYTES);
+      header[0] = Number(endsMessage && at + plain.length === bytes.length);
+      header.writeUInt32BE(plain.length + (this.ciphers?.sending.overheadBytes ?? 0), 1);
+      if (!this.ciphers) this.clear.sent.update(header).update(plain);
+      packets.push(header, this.ciphers?.sending.seal(header, plain) ?? plain);
+    }
+    return packets;
+  }
+
+  private write(packets: readonly Buffer[]): Promise<void> {
+    const written = new Promise<void>((resolve, reject) => {
+      this.socket.write(Buffer.concat(packets), (error) => (error ? reject(new Disconnected(HUNG_UP)) : resolve()));
+    });
+    return this.inTime("read its answer", () => written);
+  }
+
+  private async read(length: number): Promise<Buffer> {
+    const pieces = [this.unread];
+    for (let have = this.unread.length; have < length; ) {
+      const next = await this.chunks.next().catch(() => undefined);
+      if (!next || next.done) throw new Disconnected(HUNG_UP);
+      pieces.push(next.value);
+      have += next.value.length;
+    }
+    const bytes = pieces.length > 1 ? Buffer.concat(pieces) : this.unread;
+    this.unread = bytes.subarray(length);
+    return bytes.subarray(0, length);
+  }
+
+  private async inTime<Result>(what: string, work: () => Promise<Result>): Promise<Result> {
+    const { patienceMs } = this.ration.terms;
+    let timer: NodeJS.Timeout | undefined;
+    const lateness = new Promise<never>((_resolve, reject) => {
+      timer = setTimeout(() => {
+        reject(new Disconnected(`it took over ${patienceMs / 1000} s to ${what}`));
+        this.socket.destroy();
+      }, patienceMs);
+    });
+    try {
+      return await Promise.race([work(), lateness]);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+}

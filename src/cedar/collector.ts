@@ -1,0 +1,78 @@
+import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { AD_TYPES, levelToAdvertise } from "../protocol/ad-types.ts";
+import { pagesOf } from "../protocol/pages.ts";
+import type { PoolRequest } from "../protocol/requests.ts";
+import { nameOfCommand } from "./command-names.ts";
+import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
+import { COURTESIES, type Handler, type Service, type Visit } from "./service.ts";
+import { malformed } from "./values.ts";
+
+interface Update {
+  readonly kind: "advertise" | "invalidate";
+  /** A generic command leaves the type to each ad. */
+  readonly type?: string;
+}
+
+const UPDATES = new Map<string, Update>([
+  ["UPDATE_AD_GENERIC", { kind: "advertise" }],
+  ["INVALIDATE_ADS_GENERIC", { kind: "invalidate" }],
+  ...Object.entries(AD_TYPES).flatMap(([word, type]): [string, Update][] => [
+    [`UPDATE_${word}_AD`, { kind: "advertise", type }],
+    [`INVALIDATE_${word}_ADS`, { kind: "invalidate", type }],
+  ]),
+]);
+
+/** What the manager answers, as HTCondor's collector. */
+export const COLLECTOR: Service<PoolRequest> = {
+  ...COURTESIES,
+  ...Object.fromEntries(Object.entries(AD_TYPES).map(([word, type]) => [`QUERY_${word}_ADS`, querying(type)])),
+  QUERY_ANY_ADS: querying(),
+  QUERY_GENERIC_ADS: querying(),
+  QUERY_MULTIPLE_ADS: querying(),
+  ...Object.fromEntries(Array.from(UPDATES, ([name, update]) => [name, updating(update)])),
+};
+
+/** Without a type, the query names its own. Of several, each may have its own constraint, projection and limit. */
+function querying(fixedType?: string): Handler<PoolRequest> {
+  return {
+    level: "READ",
+    async serve({ channel, desk, opening }) {
+      const query = ClassAd.fromRecord((await opening()).ad());
+      for (const given of fixedType ? [fixedType] : (query.string("TargetType")?.match(/\w+/g) ?? ["Any"])) {
+        const request = {
+          kind: "queryAds" as const,
+          type: /^(any|generic)$/i.test(given) ? undefined : given.replace(/^slot$/i, "Machine"),
+          constraint: constraintOf(query, `${given}Requirements`) ?? constraintOf(query),
+          projection: (projectionOf(query, `${given}Projection`) ?? projectionOf(query))?.concat("MyType"),
+        };
+        const limit = limitOf(query, `${given}LimitResults`) ?? limitOf(query);
+        for await (const { rows } of pagesOf((paging) => desk.call({ ...request, ...paging }), limit))
+          await channel.sendPart(rows.flatMap((ad) => [1, ad]));
+      }
+      await channel.send(0);
+    },
+  };
+}
+
+/** Further updates follow on the same connection. None gets an answer. */
+function updating(first: Update): Handler<PoolRequest> {
+  return {
+    level: levelToAdvertise(first.type),
+    async serve(visit) {
+      await apply(visit, first, (await visit.opening()).ad());
+      for (;;) {
+        const message = await visit.channel.receive();
+        const command = nameOfCommand(message.integer());
+        if (command === "DC_NOP") return;
+        const update = UPDATES.get(command);
+        if (!update) throw malformed(`${command} cannot follow an update`);
+        await apply(visit, update, message.ad());
+      }
+    },
+  };
+}
+
+async function apply({ desk }: Visit<PoolRequest>, { kind, type }: Update, ad: AdRecord): Promise<void> {
+  if (kind === "advertise") await desk.call({ kind, type: type ?? "Generic", ads: [ad] });
+  else await desk.call({ kind, type: type ?? ClassAd.fromRecord(ad).string("TargetType") ?? "Generic", query: ad });
+}

@@ -1,0 +1,97 @@
+import { secondsOf } from "../base/clock.ts";
+import { UserError } from "../base/errors.ts";
+import { emptyTally, Status } from "../core/queue/job.ts";
+import { sumOf } from "../core/queue/queue.ts";
+import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { pagesOf } from "../protocol/pages.ts";
+import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../protocol/requests.ts";
+import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
+import type { Visit } from "./service.ts";
+
+const UNSUPPORTED_FORMS = ["ProjectionIsGroupBy", "QueryDefaultAutocluster", "NoProcAds"];
+
+/** A message for each job, and then the totals. Clients know the last ad by its `Owner` of 0. */
+export async function queryJobs(visit: Visit<QueueRequest>): Promise<void> {
+  const { channel, desk, opening } = visit;
+  const query = ClassAd.fromRecord((await opening()).ad());
+  await endingWithAnyRefusal(visit, async () => {
+    const form = UNSUPPORTED_FORMS.find((name) => query.boolean(name));
+    if (form) throw unsupported(`queries with ${form}`);
+    const isMine = query.has("MyJobs") && query.boolean("MyJobs") !== false && !desk.isSuperUser;
+    const selection = { constraint: constraintOf(query), ...(isMine && ownJobsOf(visit, query)) };
+    const isSummaryOnly = query.boolean("SummaryOnly") === true;
+    const projection = isSummaryOnly ? ["JobStatus"] : projectionOf(query)?.concat("JobStatus", "ServerTime");
+    const selected = emptyTally();
+    let totals: QueueTotals | undefined;
+    for await (const page of pagesOf(
+      (paging) => desk.call({ kind: "queryJobs", selection, projection, ...paging }),
+      limitOf(query),
+    )) {
+      ({ totals } = page);
+      for (const { JobStatus: status } of page.rows)
+        if (typeof status === "number") selected[status] = (selected[status] ?? 0) + 1;
+      if (!isSummaryOnly) await channel.sendEach(page.rows);
+    }
+    return {
+      MyType: "Summary",
+      ServerTime: secondsOf(Date.now()),
+      ...countsOf("", selected),
+      ...countsOf("Allusers", totals?.all ?? []),
+      ...("mine" in selection && { MyName: desk.account, ...countsOf("My", totals?.mine ?? []) }),
+    };
+  });
+}
+
+/** All in one message, newest first. */
+export async function queryHistory(visit: Visit<QueueRequest>): Promise<void> {
+  const { channel, desk, opening } = visit;
+  const query = ClassAd.fromRecord((await opening()).ad());
+  await endingWithAnyRefusal(visit, async () => {
+    const source = query.string("HistoryRecordSource") ?? "JOB";
+    if (!/^(job|schedd)?$/i.test(source)) throw unsupported(`a history of ${source}`);
+    const request = {
+      kind: "queryHistory" as const,
+      selection: { constraint: constraintOf(query) },
+      projection: projectionOf(query),
+      since: constraintOf(query, "Since"),
+      oldestFirst: query.boolean("HistoryReadForwards"),
+    };
+    let count = 0;
+    for await (const { rows } of pagesOf(
+      (paging) => desk.call({ ...request, ...paging }),
+      limitOf(query, "NumJobMatches"),
+    )) {
+      count += rows.length;
+      await channel.sendPart(rows);
+    }
+    return { NumJobMatches: count, AdCount: count, MalformedAds: false };
+  });
+}
+
+/** A client that has not shown who it is says so, which does no harm in a query. */
+function ownJobsOf({ desk }: Visit<QueueRequest>, query: ClassAd): Selection {
+  if (!desk.isAnonymous) return { mine: true };
+  const owner = query.string("Me");
+  return owner ? { targets: [{ owner }] } : {};
+}
+
+async function endingWithAnyRefusal({ channel }: Visit<QueueRequest>, answer: () => Promise<AdRecord>): Promise<void> {
+  try {
+    await channel.send({ Owner: 0, ErrorCode: 0, ...(await answer()) });
+  } catch (error) {
+    if (error instanceof UserError) await channel.send({ Owner: 0, ErrorCode: 1, ErrorString: error.message });
+    throw error;
+  }
+}
+
+function countsOf(prefix: string, counts: StatusCounts): AdRecord {
+  const byStatus = Object.entries(Status).map(([word, status]) => [
+    `${prefix}${word.replace(/./, (letter) => letter.toUpperCase())}`,
+    counts[status] ?? 0,
+  ]);
+  return { [`${prefix}Jobs`]: sumOf(counts), ...Object.fromEntries(byStatus) };
+}
+
+function unsupported(what: string): UserError {
+  return new UserError({ code: "unsupported-command", problem: `Kuntur does not support ${what}` });
+}

@@ -1,0 +1,226 @@
+import { constants } from "node:os";
+import { UserError } from "../base/errors.ts";
+import { type AdRecord, ClassAd, printExpr } from "../languages/classad/index.ts";
+import { pagesOf } from "../protocol/pages.ts";
+import type { QueueRequest, Selection } from "../protocol/requests.ts";
+import { nameOfCommand } from "./command-names.ts";
+import { ITEMS_FILE, type RunFactory } from "./factory.ts";
+import type { Visit } from "./service.ts";
+import { Transaction } from "./transaction.ts";
+import { fieldOf, type Incoming, type WireValue } from "./values.ts";
+
+const { EACCES, EINVAL, ENOENT } = constants.errno;
+const FLAGS = { noAnswer: 2, onlyMyJobs: 16, trial: 32 };
+/** What a call costs to keep, beyond its bytes. */
+const CALL_OVERHEAD_BYTES = 32;
+const CAPABILITIES = { LateMaterialize: true, LateMaterializeVersion: 2, UseJobsets: false };
+const WITH_REASONS = ["NewCluster", "CommitTransaction", "CommitTransactionNoFlags"];
+
+type Answer = readonly WireValue[] | undefined;
+
+/** Serves the calls of `condor_submit`, `condor_qedit` and their kin. A connection that ends abandons its transaction. */
+export class QueueCalls {
+  private transaction: Transaction;
+  private scan: AsyncGenerator<AdRecord> | undefined;
+
+  constructor(
+    private readonly visit: Visit<QueueRequest>,
+    private readonly runFactory: RunFactory,
+  ) {
+    this.transaction = new Transaction(visit.desk, runFactory);
+  }
+
+  async serve(): Promise<void> {
+    const { channel, opening } = this.visit;
+    for (let message = await opening(); ; message = await channel.receive()) {
+      const call = nameOfCommand(message.integer());
+      if (call === "CloseSocket") return;
+      channel.keptBytes += message.size + CALL_OVERHEAD_BYTES;
+      const answer = await this.answer(call, message).catch((error: unknown) => this.refusal(call, error));
+      if (answer) await channel.send(...answer);
+    }
+  }
+
+  private async answer(call: string, message: Incoming): Promise<Answer> {
+    const { transaction } = this;
+    switch (call) {
+      case "GetCapabilities":
+        return [CAPABILITIES];
+      case "BeginTransaction":
+      case "SetAllowProtectedAttrChanges":
+        return [0];
+      case "SetEffectiveOwner":
+        return this.requireSelf(message.string());
+      case "NewCluster":
+        return [await transaction.newCluster()];
+      case "NewProc":
+        return [transaction.newJob(message.integer())];
+      case "DestroyCluster":
+        transaction.dropCluster(message.integer());
+        return [0];
+      case "SetAttribute":
+      case "SetAttribute2":
+        return this.setAttribute(message, call.endsWith("2"));
+      case "SetAttributeByConstraint":
+      case "SetAttributeByConstraint2":
+        return this.setByConstraint(message, call.endsWith("2"));
+      case "DeleteAttribute":
+        await this.set(message.integer(), message.integer(), message.string(), "undefined", 0);
+        return [0];
+      case "SendMaterializeData":
+        return this.takeItems(message);
+      case "SetJobFactory":
+        return this.takeDigest(message);
+      case "CommitTransaction":
+      case "CommitTransactionNoFlags": {
+        this.startAfresh();
+        const warnings = await transaction.commit();
+        return warnings.length > 0 ? [0, { WarningReason: warnings.join("\n") }] : [0];
+      }
+      case "AbortTransaction":
+        this.startAfresh();
+        return [0];
+      default:
+        return this.read(call, message);
+    }
+  }
+
+  private async read(call: string, message: Incoming): Promise<Answer> {
+    switch (call) {
+      case "GetJobAd":
+        return [0, await this.adOf(message)];
+      case "GetAttributeInt":
+      case "GetAttributeString":
+      case "GetAttributeExpr":
+        return [0, valueFor(call, ClassAd.fromRecord(await this.adOf(message)), message.string())];
+      case "GetNextJob":
+        return this.nextJob(message.integer(), {});
+      case "GetNextJobByConstraint":
+        return this.nextJob(message.integer(), { constraint: message.string() || undefined });
+      case "GetJobByConstraint":
+        return this.nextJob(1, { constraint: message.string() || undefined });
+      case "GetAllJobsByConstraint": {
+        const jobs = this.jobs(
+          { constraint: message.string() || undefined },
+          message.string().match(/\S+/g) ?? undefined,
+        );
+        for await (const ad of jobs) await this.visit.channel.sendPart([0, ad]);
+        return [-1, 0];
+      }
+      default:
+        throw new UserError({ code: "unsupported-command", problem: `Kuntur does not support ${call}` });
+    }
+  }
+
+  private refusal(call: string, error: unknown): Answer {
+    if (!(error instanceof UserError) || error.code === "malformed-message") throw error;
+    const { log, desk } = this.visit;
+    const errno = error.code === "no-such-job" ? ENOENT : /denied|locked|may-not/.test(error.code) ? EACCES : EINVAL;
+    if (errno !== ENOENT)
+      log.warn({ caller: desk.name, command: call, problem: error.message }, "refused a client of HTCondor's");
+    return WITH_REASONS.includes(call) ? [-1, errno, { ErrorReason: error.message, ErrorCode: errno }] : [-1, errno];
+  }
+
+  private startAfresh(): void {
+    this.transaction = new Transaction(this.visit.desk, this.runFactory);
+    this.visit.channel.keptBytes = 0;
+  }
+
+  private requireSelf(owner: string): Answer {
+    const { account } = this.visit.desk;
+    if (owner === "" || owner.split("@")[0] === account) return [0];
+    throw new UserError({ code: "permission-denied", problem: `${account} cannot act as ${owner}` });
+  }
+
+  private async setAttribute(message: Incoming, hasFlags: boolean): Promise<Answer> {
+    const [cluster, proc, text, name] = [message.integer(), message.integer(), message.string(), message.string()];
+    const flags = hasFlags ? message.byte() : 0;
+    const setting = this.set(cluster, proc, name, text, flags);
+    if (!(flags & FLAGS.noAnswer)) return setting.then(() => [0]);
+    await setting.catch((error: unknown) => {
+      if (!(error instanceof UserError)) throw error;
+      this.transaction.failure ??= error;
+    });
+    return undefined;
+  }
+
+  private async set(cluster: number, proc: number, name: string, text: string, flags: number): Promise<void> {
+    const field = fieldOf(name, text);
+    const isTrial = (flags & FLAGS.trial) !== 0;
+    const pending = this.transaction.pending(cluster, proc);
+    if (pending && !isTrial) pending.set(name, field);
+    if (pending || (await this.transaction.edit(selectionOf(cluster, proc), name, field, isTrial)) > 0) return;
+    throw noSuchJob();
+  }
+
+  private async setByConstraint(message: Incoming, hasFlags: boolean): Promise<Answer> {
+    const [constraint, text, name] = [message.string(), message.string(), message.string()];
+    const flags = hasFlags ? message.byte() : 0;
+    const mine = (flags & FLAGS.onlyMyJobs) !== 0 && !this.visit.desk.isSuperUser;
+    const count = await this.transaction.edit(
+      { constraint: constraint || undefined, mine },
+      name,
+      fieldOf(name, text),
+      (flags & FLAGS.trial) !== 0,
+    );
+    if (count === 0) throw noSuchJob();
+    return [count];
+  }
+
+  /** The answer names the file that the digest will read them from. */
+  private takeItems(message: Incoming): Answer {
+    const cluster = this.transaction.cluster(message.integer());
+    message.integer();
+    const items = message.rest();
+    cluster.items = items;
+    return [ITEMS_FILE, items.filter((byte) => byte === 10).length, 0];
+  }
+
+  private takeDigest(message: Incoming): Answer {
+    const cluster = this.transaction.cluster(message.integer());
+    message.integer();
+    message.string();
+    cluster.factory = { digest: message.string() };
+    return [0];
+  }
+
+  private async adOf(message: Incoming): Promise<AdRecord> {
+    const [cluster, proc] = [message.integer(), message.integer()];
+    const pending = this.transaction.pending(cluster, proc);
+    if (pending) return Object.fromEntries([...this.transaction.cluster(cluster).template, ...pending]);
+    for await (const ad of this.jobs(selectionOf(cluster, proc), undefined, 1)) return ad;
+    throw noSuchJob();
+  }
+
+  private async nextJob(beginsScan: number, selection: Selection): Promise<Answer> {
+    if (beginsScan || !this.scan) this.scan = this.jobs(selection);
+    const next = await this.scan.next();
+    if (next.done) throw noSuchJob();
+    return [0, next.value];
+  }
+
+  private async *jobs(selection: Selection, projection?: string[], limit?: number): AsyncGenerator<AdRecord> {
+    const request = { kind: "queryJobs" as const, selection, projection };
+    for await (const { rows } of pagesOf((paging) => this.visit.desk.call({ ...request, ...paging }), limit))
+      yield* rows;
+  }
+}
+
+function valueFor(call: string, ad: ClassAd, name: string): WireValue {
+  const [expr, number] = [ad.get(name), ad.number(name) ?? Number.NaN];
+  const integer = Math.abs(number) <= Number.MAX_SAFE_INTEGER ? Math.trunc(number) : undefined;
+  const value =
+    call === "GetAttributeInt" ? integer : call === "GetAttributeString" ? ad.string(name) : expr && printExpr(expr);
+  if (value === undefined) throw noSuchJob();
+  return value;
+}
+
+/** A cluster's own ad does not change once it is queued, so it stands for all its jobs. */
+function selectionOf(cluster: number, proc: number): Selection {
+  if (cluster < 0) throw noSuchJob();
+  return { targets: [proc < 0 ? { cluster } : { cluster, proc }] };
+}
+
+function noSuchJob(): UserError {
+  return new UserError({ code: "no-such-job", problem: "there is no such job or attribute" });
+}

@@ -1,0 +1,99 @@
+import { UserError } from "../base/errors.ts";
+import { HoldCode } from "../core/queue/outcome.ts";
+import type { Field } from "../languages/classad/index.ts";
+import { type ClusterDraft, gapsIn } from "../languages/submit/index.ts";
+import type { Desk } from "../protocol/desk.ts";
+import type { QueueRequest, Selection } from "../protocol/requests.ts";
+import { submitClusters } from "../protocol/submit-clusters.ts";
+import type { Factory, RunFactory } from "./factory.ts";
+
+type Attributes = Map<string, Field>;
+
+interface NewCluster {
+  readonly template: Attributes;
+  readonly jobs: Attributes[];
+  /** For late materialization, what makes the jobs. */
+  factory?: Omit<Factory, "cluster" | "account">;
+  items?: Uint8Array;
+}
+
+/** What a client has asked for since its last commit. Nothing reaches the queue before the next, but a cluster's id. */
+export class Transaction {
+  private readonly clusters = new Map<number, NewCluster>();
+  /** By their selections, as JSON. */
+  private readonly edits = new Map<string, { readonly selection: Selection; readonly set: Attributes }>();
+  /** The first refusal of a call that wanted no answer. */
+  failure: UserError | undefined;
+
+  constructor(
+    private readonly desk: Desk<QueueRequest>,
+    private readonly runFactory: RunFactory,
+  ) {}
+
+  async newCluster(): Promise<number> {
+    const { cluster } = await this.desk.call({ kind: "reserveCluster" });
+    this.clusters.set(cluster, { template: new Map(), jobs: [] });
+    return cluster;
+  }
+
+  newJob(cluster: number): number {
+    return this.cluster(cluster).jobs.push(new Map()) - 1;
+  }
+
+  dropCluster(id: number): void {
+    this.cluster(id);
+    this.clusters.delete(id);
+  }
+
+  cluster(id: number): NewCluster {
+    const cluster = this.clusters.get(id);
+    if (cluster) return cluster;
+    throw new UserError({ code: "no-such-job", problem: `cluster ${id} was not begun in this transaction` });
+  }
+
+  /** The ad of a job or a cluster that is not yet queued. The job -1 is the cluster itself. */
+  pending(id: number, proc: number): Attributes | undefined {
+    const cluster = this.clusters.get(id);
+    return proc < 0 ? cluster?.template : cluster?.jobs[proc];
+  }
+
+  /** Checks the edit now, and says how many jobs it would change. */
+  async edit(selection: Selection, name: string, field: Field, isTrial = false): Promise<number> {
+    const { jobs } = await this.desk.call({ kind: "editJobs", selection, set: { [name]: field }, dryRun: true });
+    const key = JSON.stringify(selection);
+    if (!isTrial) this.edits.set(key, { selection, set: new Map(this.edits.get(key)?.set).set(name, field) });
+    return jobs.length;
+  }
+
+  /** Queues all the new clusters or none, and then makes the edits. Returns the warnings. */
+  async commit(): Promise<string[]> {
+    if (this.failure) throw this.failure;
+    const drafts: ClusterDraft[] = [];
+    for (const [id, cluster] of this.clusters) drafts.push(await this.draftOf(id, cluster));
+    const filled = drafts.filter(({ jobs }) => jobs.length > 0);
+    const warnings = new Set(filled.flatMap(checkedAgainstGaps));
+    for (const warning of filled.length > 0 ? await submitClusters(this.desk, filled) : []) warnings.add(warning);
+    for (const { selection, set } of this.edits.values())
+      await this.desk.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
+    return [...warnings];
+  }
+
+  private async draftOf(id: number, { template, jobs, factory, items }: NewCluster): Promise<ClusterDraft> {
+    const record = Object.fromEntries(template);
+    if (!factory) return { id, template: record, jobs: jobs.map((job) => Object.fromEntries(job)) };
+    const isLate = Object.keys(record).some((name) => /^JobMaterialize(Limit|MaxIdle)$/i.test(name));
+    const made = await this.runFactory({ ...factory, items, cluster: id, account: this.desk.account });
+    return { id, template: isLate ? record : { ...record, JobMaterializeLimit: made.length }, jobs: made };
+  }
+}
+
+/** The client has expanded the description, so what Kuntur cannot do shows only in the attributes. */
+function checkedAgainstGaps({ template, jobs }: ClusterDraft): string[] {
+  return [template, ...jobs].flatMap((record) => {
+    if (record.HoldReasonCode === HoldCode.spoolingInput) {
+      const cure = "submit on the access point, without -spool or -remote, and keep the files there";
+      throw new UserError({ code: "unsupported-command", problem: "Kuntur does not spool input", cure });
+    }
+    return gapsIn(record);
+  });
+}

@@ -1,0 +1,97 @@
+import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import { messageOf, UserError } from "../../base/errors.ts";
+import type { Log } from "../../base/log.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { Ration, STRANGER } from "../../protocol/rations.ts";
+import { KEEP_ALIVE_MS, plainAddress } from "./far-end.ts";
+
+const BACKLOG = 4096;
+
+/** Takes a connection over, with all that has arrived still unread. It refuses by throwing. */
+export type Reception = (socket: Socket) => void | Promise<void>;
+
+export type Protocol = "tls" | "cedar";
+
+/** A daemon's one TCP port. The first byte that a caller sends shows which protocol it speaks. */
+export class Port {
+  private readonly server: Server;
+
+  constructor(
+    private readonly config: Config,
+    private readonly log: Log,
+    private readonly receptions: Readonly<Record<Protocol, Reception>>,
+  ) {
+    const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
+    this.server = createServer(options, (socket) => {
+      const caller = plainAddress(socket.remoteAddress);
+      this.receive(
+        socket.on("error", () => {}),
+        caller,
+      ).catch((error: unknown) => {
+        log.warn({ caller, problem: messageOf(error) }, "dropped a caller");
+        socket.destroy();
+      });
+    });
+  }
+
+  /** Absent until it listens. */
+  get number(): number | undefined {
+    return (this.server.address() as AddressInfo | null)?.port;
+  }
+
+  /** `knob` is what chooses the port. */
+  listen(port: number, knob: string): Promise<void> {
+    const { server, config, log } = this;
+    const host = config.boolean("BIND_ALL_INTERFACES") ? undefined : config.string("IP_ADDRESS");
+    return new Promise((resolve, reject) => {
+      const fail = (error: Error): void => {
+        const cure = `stop what has the port, or change ${knob}${host ? " or NETWORK_INTERFACE" : ""}`;
+        server.off("listening", succeed);
+        reject(
+          new UserError({ code: "address-in-use", problem: `cannot listen on port ${port}: ${error.message}`, cure }),
+        );
+      };
+      const succeed = (): void => {
+        server.off("error", fail).on("error", (error) => log.error({ problem: error.message }, "cannot take a caller"));
+        log.info({ host, port: this.number }, "listening");
+        resolve();
+      };
+      server.once("error", fail).once("listening", succeed).listen({ host, port, backlog: BACKLOG });
+    });
+  }
+
+  private async receive(socket: Socket, caller: string): Promise<void> {
+    const ration = new Ration(`a stranger as ${caller}`, STRANGER);
+    try {
+      const first = await firstByteOf(socket);
+      // One that only hangs up is a health check.
+      if (first === undefined) socket.destroy();
+      else await this.receptions[protocolOf(first)](socket);
+    } finally {
+      ration.giveBack();
+    }
+  }
+}
+
+function firstByteOf(socket: Socket): Promise<number | undefined> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(
+      () => reject(new Error(`it said nothing for ${STRANGER.patienceMs / 1000} s`)),
+      STRANGER.patienceMs,
+    );
+    const settle = (chunk?: Buffer | boolean): void => {
+      clearTimeout(timer);
+      socket.pause().off("data", settle).off("close", settle);
+      if (typeof chunk === "object") socket.unshift(chunk);
+      resolve(typeof chunk === "object" ? chunk[0] : undefined);
+    };
+    socket.on("data", settle).on("close", settle);
+  });
+}
+
+/** A TLS handshake begins with the type of its record, and a packet of HTCondor's with whether it ends a message. */
+function protocolOf(firstByte: number): Protocol {
+  if (firstByte === 0x16) return "tls";
+  if (firstByte <= 1) return "cedar";
+  throw new Error("it speaks neither TLS nor HTCondor's protocol");
+}

@@ -1,0 +1,63 @@
+import type { Socket } from "node:net";
+import { createServer, type Server, type TLSSocket } from "node:tls";
+import { messageOf, systemCodeOf } from "../../base/errors.ts";
+import type { Log } from "../../base/log.ts";
+import type { KeyAndCertificate } from "../../core/tokens.ts";
+import { CallerLink } from "../../protocol/caller-link.ts";
+import { Ration, STRANGER } from "../../protocol/rations.ts";
+import { plainAddress } from "./far-end.ts";
+import { peerOf, TLS_SETTINGS } from "./tls-peer.ts";
+
+/** Shakes hands with Kuntur's own callers. Whoever completes that is still a stranger, until it shows a token. */
+export class TlsReception {
+  private readonly server: Server = createServer({ ...TLS_SETTINGS, handshakeTimeout: STRANGER.patienceMs });
+  /** Connections that have not finished the handshake, by their far ends. */
+  private readonly shaking = new Map<string, Ration>();
+
+  constructor(
+    usesDns: boolean,
+    private readonly log: Log,
+    accept: (link: CallerLink) => void,
+  ) {
+    this.server.on("secureConnection", (socket) => {
+      this.uncount(keyOf(socket));
+      try {
+        accept(new CallerLink(socket, peerOf(socket, usesDns), false));
+      } catch (error) {
+        this.drop(socket, messageOf(error));
+      }
+    });
+    this.server.on("tlsClientError", (error, socket) => {
+      // A caller that only hangs up is one that another manager has answered first.
+      if (systemCodeOf(error) === "ECONNRESET") socket.destroy();
+      else this.drop(socket, `no TLS handshake: ${systemCodeOf(error) ?? error.message}`);
+    });
+  }
+
+  present({ key, certificate }: KeyAndCertificate): void {
+    this.server.setSecureContext({ ...TLS_SETTINGS, key, cert: certificate });
+  }
+
+  /** Throws if too many strangers from that address are waiting. */
+  take(socket: Socket): void {
+    const key = keyOf(socket);
+    this.uncount(key);
+    this.shaking.set(key, new Ration(`a stranger as ${plainAddress(socket.remoteAddress)}`, STRANGER));
+    socket.once("close", () => this.uncount(key));
+    this.server.emit("connection", socket);
+  }
+
+  private uncount(key: string): void {
+    this.shaking.get(key)?.giveBack();
+    this.shaking.delete(key);
+  }
+
+  private drop(socket: TLSSocket, problem: string): void {
+    this.log.warn({ caller: plainAddress(socket.remoteAddress), problem }, "dropped a caller");
+    socket.destroy();
+  }
+}
+
+function keyOf({ remoteAddress, remotePort }: Socket): string {
+  return `${remoteAddress} ${remotePort}`;
+}

@@ -1,0 +1,56 @@
+import type { Socket } from "node:net";
+import type { CedarOptions, CedarServer } from "../../cedar/server.ts";
+import type { KeyAndCertificate } from "../../core/tokens.ts";
+import { farEndOf, plainAddress } from "../../host/network/far-end.ts";
+import { Port } from "../../host/network/port.ts";
+import type { TlsReception } from "../../host/network/tls-reception.ts";
+import type { Config } from "../../languages/config/index.ts";
+import type { CallerLink } from "../../protocol/caller-link.ts";
+import type { Request } from "../../protocol/requests.ts";
+
+export interface FrontDoorOptions<R extends Request> extends Omit<CedarOptions<R>, "service"> {
+  accept(link: CallerLink): void;
+  loadService(): Promise<CedarOptions<R>["service"]>;
+}
+
+/** A role's TCP port, with a front end for each protocol. Each is loaded when it is first needed. */
+export class FrontDoor<R extends Request> {
+  readonly port: Port;
+  private tls: TlsReception | undefined;
+  private cedar: Promise<CedarServer<R>> | undefined;
+
+  constructor(private readonly options: FrontDoorOptions<R>) {
+    this.port = new Port(options.config(), options.log, {
+      tls: (socket) => this.takeTls(socket),
+      cedar: (socket) => this.takeCedar(socket),
+    });
+  }
+
+  /** From the first certificate on, other machines of the pool are let in. */
+  async present(credentials: KeyAndCertificate): Promise<void> {
+    const { config, log } = this.options;
+    const { TlsReception } = await import("../../host/network/tls-reception.ts");
+    this.tls ??= new TlsReception(usesDns(config()), log, (link) => this.options.accept(link));
+    this.tls.present(credentials);
+  }
+
+  private takeTls(socket: Socket): void {
+    if (!this.tls) throw new Error("it has no certificate yet, which the first `kuntur invite` brings");
+    this.tls.take(socket);
+  }
+
+  private async takeCedar(socket: Socket): Promise<void> {
+    const { options } = this;
+    if (!options.config().boolean("KUNTUR_WIRE_PROTOCOL")) throw new Error("KUNTUR_WIRE_PROTOCOL is false");
+    const server = { host: plainAddress(socket.localAddress), port: socket.localPort ?? 0 };
+    const connection = { socket, server, ...farEndOf(socket, usesDns(options.config())) };
+    this.cedar ??= Promise.all([import("../../cedar/server.ts"), options.loadService()]).then(
+      ([{ CedarServer }, service]) => new CedarServer({ ...options, service }),
+    );
+    (await this.cedar).accept(connection);
+  }
+}
+
+function usesDns(config: Config): boolean {
+  return !config.boolean("NO_DNS");
+}

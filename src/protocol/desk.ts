@@ -1,0 +1,35 @@
+import type { Level } from "./authorization.ts";
+import type { LocalPeer } from "./link.ts";
+import type { Principal } from "./principal.ts";
+import type { AnswerTo, Request } from "./requests.ts";
+
+/** Whatever takes requests: a connection to a daemon, or the daemon itself. */
+export interface Calls<R extends Request> {
+  /** Waits out a restart. A refusal is thrown as a `UserError`. */
+  call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>>;
+}
+
+/** Whom a front end has in front of it: an account of this machine, or nobody in particular at some address. */
+export type Visitor = LocalPeer | { readonly hosts: string[]; readonly isThisMachine: boolean };
+
+/** A daemon's requests for one visitor, under the same validation, authorization and turns as for any caller. */
+export interface Desk<R extends Request> extends Calls<R> {
+  /** What its limits are counted under. */
+  readonly name: string;
+  readonly account: string;
+  readonly isAnonymous: boolean;
+  readonly isSuperUser: boolean;
+  /** Throws unless the visitor has the level. Each request is checked anyway; this is for refusing early. */
+  require(level: Level): void;
+}
+
+export function principalOfVisitor(visitor: Visitor): Principal {
+  if ("uid" in visitor) return { account: visitor.account };
+  return {
+    account: "unauthenticated",
+    domain: "unmapped",
+    hosts: visitor.hosts,
+    isRemote: !visitor.isThisMachine,
+    isAnonymous: true,
+  };
+}

@@ -1,0 +1,197 @@
+import { mkdirSync, readFileSync, rmdirSync, symlinkSync, unlinkSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { canSwitchUsers, startPool, until } from "../support/pool.ts";
+import { addressesOf, adsFrom, call, numberOf, openChannel, resumeCommand, startCommand } from "./client.ts";
+
+const ANONYMOUS = { offer: { Authentication: "NEVER" } };
+/** Root may not submit. */
+const OWNER = { uid: process.getuid() === 0 ? 1 : undefined };
+const HELD = { Cmd: '"/bin/true"', Iwd: '"/tmp"', JobStatus: "5", JobUniverse: "5" };
+
+let pool, collector, schedd, dawdler;
+const logOf = (name) => readFileSync(join(pool.home, "state/log", name), "utf8");
+
+async function begin(attributes = HELD, as = OWNER) {
+  const queue = await startCommand(schedd, "QMGMT_WRITE_CMD", as);
+  const { result: cluster } = await call(queue, "NewCluster");
+  for (const [name, text] of Object.entries(attributes)) await call(queue, "SetAttribute", cluster, -1, text, name);
+  return { queue, cluster };
+}
+
+async function submit(attributes) {
+  const { queue, cluster } = await begin(attributes);
+  await call(queue, "NewProc", cluster);
+  const { result, rest } = await call(queue, "CommitTransactionNoFlags");
+  await queue.close();
+  return { cluster, refusal: result < 0 && rest.integer() && rest.ad().ErrorReason };
+}
+
+async function act(order, as = OWNER) {
+  const channel = await startCommand(schedd, "ACT_ON_JOBS", as);
+  await channel.send({ ActionResultType: 1, ...order });
+  const results = (await channel.receive()).ad();
+  await channel.close();
+  return results;
+}
+
+beforeAll(async () => {
+  pool = await startPool({ config: "ALLOW_READ = *\nALLOW_ADMINISTRATOR = *\nALLOW_DAEMON = *" });
+  ({ collector, schedd } = addressesOf(pool));
+  dawdler = await openChannel(collector);
+  dawdler.raw.write(Buffer.of(1, 0));
+});
+afterAll(() => pool.stop());
+
+describe("the handshake", () => {
+  test("names a client by its folder, and lets it resume with the same key", async () => {
+    const first = await startCommand(collector, "QUERY_STARTD_ADS");
+    expect(first.user).toMatch(/^\w+@pool\.test$/);
+    expect(await adsFrom(first, { Projection: "Cpus" })).toEqual([{ MyType: "Machine", Cpus: 4 }]);
+    const second = await resumeCommand(collector, "QUERY_SCHEDD_ADS", first.session);
+    expect(await adsFrom(second, {})).toMatchObject([{ MyAddress: expect.stringContaining(`:${schedd.port}?`) }]);
+    await expect(resumeCommand(collector, "QUERY_ANY_ADS", { Sid: "other" })).rejects.toThrow("SID_NOT_FOUND");
+    const thief = await resumeCommand(collector, "QUERY_ANY_ADS", { ...first.session, key: Buffer.alloc(32) });
+    await expect(adsFrom(thief, {})).rejects.toThrow("closed the connection");
+  });
+
+  test.each([
+    ["a link to another's folder", (path) => [symlinkSync("/root", path), () => unlinkSync(path)][1]],
+    ["a folder that others can enter", (path) => [mkdirSync(path, 0o755), () => rmdirSync(path)][1]],
+    ["nothing", () => () => {}],
+  ])("takes %s for no proof", async (_what, makeFolder) => {
+    await expect(startCommand(schedd, "QMGMT_WRITE_CMD", { makeFolder })).rejects.toThrow("FS failed");
+  });
+
+  test("lets a client without a name query, and never write, whatever the lists say", async () => {
+    const channel = await startCommand(collector, "QUERY_STARTD_ADS", ANONYMOUS);
+    expect([channel.user, (await adsFrom(channel, {})).length]).toEqual(["unauthenticated@unmapped", 1]);
+    await expect(resumeCommand(collector, "UPDATE_AD_GENERIC", channel.session)).rejects.toThrow("DENIED");
+    const reading = await startCommand(schedd, "QMGMT_READ_CMD", ANONYMOUS);
+    expect((await call(reading, "NewCluster")).result).toBe(-1);
+    await reading.close();
+  });
+
+  test("tells a client that offers only IDTOKENS why it is refused", async () => {
+    const offer = { Authentication: "REQUIRED", AuthMethods: "TOKEN" };
+    await expect(startCommand(schedd, "QMGMT_WRITE_CMD", { offer })).rejects.toThrow("takes only FS, not IDTOKENS");
+  });
+
+  test("refuses what is not supported, and logs it by name", async () => {
+    await expect(startCommand(schedd, "SPOOL_JOB_FILES")).rejects.toThrow("does not support SPOOL_JOB_FILES");
+    const { queue } = await begin({});
+    expect((await call(queue, "SendSpoolFile", "name")).result).toBe(-1);
+    await queue.close();
+    await until(() => /SPOOL_JOB_FILES[^]*SendSpoolFile/.test(logOf("SchedLog")));
+  });
+});
+
+test("ads are advertised and invalidated, several on a connection", async () => {
+  const channel = await startCommand(collector, "UPDATE_AD_GENERIC");
+  await channel.send({ MyType: "Sensor", Name: "a" });
+  await channel.send(numberOf("UPDATE_AD_GENERIC"), { MyType: "Sensor", Name: "b" });
+  await channel.send(numberOf("INVALIDATE_ADS_GENERIC"), { TargetType: "Sensor", Name: "a" });
+  await channel.send(numberOf("DC_NOP"));
+  await expect(channel.receive()).rejects.toThrow("closed the connection");
+  const sensors = await adsFrom(await startCommand(collector, "QUERY_GENERIC_ADS"), { TargetType: "Sensor" });
+  expect(sensors).toMatchObject([{ Name: "b" }]);
+});
+
+describe("the queue", () => {
+  test("takes a job under the name of whoever has authenticated", async () => {
+    const { cluster } = await submit({ ...HELD, Owner: '"root"', User: '"root@pool.test"' });
+    const channel = await startCommand(schedd, "QUERY_JOB_ADS_WITH_AUTH", OWNER);
+    await channel.send({ Requirements: { expr: `ClusterId == ${cluster}` }, Projection: "User" });
+    expect((await channel.receive()).ad()).toMatchObject({ User: channel.user });
+    expect((await channel.receive()).ad()).toMatchObject({ Owner: 0, MyType: "Summary", Jobs: 1, Held: 1 });
+    await channel.close();
+  });
+
+  test("keeps nothing of a transaction whose connection drops", async () => {
+    const { cluster: queued } = await submit(HELD);
+    const { queue, cluster } = await begin();
+    await call(queue, "NewProc", cluster);
+    expect((await call(queue, "SetAttribute", queued, 0, "1", "Edited")).result).toBe(0);
+    queue.raw.destroy();
+    await submit(HELD);
+    expect([await pool.queued(cluster, "ProcId"), await pool.queued(queued, "Edited")]).toEqual(["", "undefined"]);
+  });
+
+  test("refuses what Kuntur would not run as described", async () => {
+    expect((await submit({ ...HELD, JobUniverse: "10" })).refusal).toContain("outside the vanilla");
+  });
+
+  test("makes a factory's jobs as there is room", async () => {
+    const { queue, cluster } = await begin({ ...HELD, Tag: '"x"', JobMaterializeLimit: "2" });
+    await call(queue, "SetJobFactory", cluster, 3, "", 'MY.Tag = "$(tag)"\nqueue tag in x, y, z');
+    expect((await call(queue, "CommitTransactionNoFlags")).result).toBe(0);
+    await queue.close();
+    expect(await pool.queued(cluster, "Tag", "TotalSubmitProcs")).toBe("x 3\ny 3");
+  });
+
+  test("reports on each job of an action, and then has it in the history", async () => {
+    const { cluster } = await submit(HELD);
+    const id = `job_${cluster}_0`;
+    expect(await act({ JobAction: 1, ActionIds: `${cluster}.0,999.0` })).toMatchObject({
+      [id]: 4,
+      job_999_0: 2,
+      ActionResult: 0,
+    });
+    expect(await act({ JobAction: 3, ActionIds: `${cluster}.0`, RemoveReason: "tidy" })).toMatchObject({
+      [id]: 1,
+      ActionResult: 1,
+    });
+    await pool.finished(cluster, "JobStatus");
+    const channel = await startCommand(schedd, "QUERY_SCHEDD_HISTORY");
+    await channel.send({ NumJobMatches: 1, Projection: { expr: '{"RemoveReason"}' } });
+    const answer = await channel.receive();
+    expect([answer.ad(), answer.ad()]).toMatchObject([
+      { RemoveReason: expect.stringContaining("tidy") },
+      { Owner: 0, NumJobMatches: 1 },
+    ]);
+    await channel.close();
+  });
+
+  test.skipIf(!canSwitchUsers)("lets no user remove or edit another's job", async () => {
+    const { cluster } = await submit(HELD);
+    const other = { uid: 2 };
+    expect(await act({ JobAction: 3, ActionIds: `${cluster}.0` }, other)).toMatchObject({ [`job_${cluster}_0`]: 5 });
+    expect(await act({ JobAction: 3, ActionConstraint: true }, other)).toMatchObject({ ActionResult: 0 });
+    const { queue } = await begin({}, other);
+    const results = [
+      await call(queue, "SetEffectiveOwner", "daemon"),
+      await call(queue, "SetAttribute", cluster, 0, "1", "A"),
+      await call(queue, "SetAttribute", cluster, -1, "1", "A"),
+      await call(queue, "SetAttributeByConstraint", "true", "1", "A"),
+      await call(queue, "DeleteAttribute", cluster, 0, "Cmd"),
+      await call(queue, "DestroyCluster", cluster),
+      await call(queue, "NewProc", cluster),
+    ];
+    await call(queue, "CommitTransactionNoFlags");
+    await queue.close();
+    expect(results.map(({ result }) => result)).toEqual(Array(7).fill(-1));
+    expect(await pool.queued(cluster, "JobStatus", "A", "Cmd")).toBe("5 undefined /bin/true");
+  });
+});
+
+test("a packet that is too large costs its sender the connection at once, and one that never comes in time", async () => {
+  const channel = await openChannel(collector);
+  channel.raw.write(Buffer.of(1, 0, 1, 0, 0));
+  for (const rude of [channel, dawdler]) await expect(rude.receive()).rejects.toThrow("closed the connection");
+  await until(() => ["over 16384 bytes", "took over 10 s"].every((cause) => logOf("CollectorLog").includes(cause)));
+});
+
+test("the SEC knobs can require a name and encryption, and one knob turns the protocol off", async () => {
+  const reconfigure = async (knobs) => {
+    pool.configure(`ALLOW_READ = *\nALLOW_ADMINISTRATOR = *\n${knobs}`);
+    await pool.output(["reconfig"]);
+  };
+  await reconfigure("SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_ENCRYPTION = REQUIRED");
+  const query = (offer) => startCommand(collector, "QUERY_STARTD_ADS", { offer });
+  await expect(query({ Authentication: "NEVER" })).rejects.toThrow("takes only FS");
+  await expect(query({ Encryption: "NEVER" })).rejects.toThrow("requires encryption");
+  await reconfigure("SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_READ_AUTHENTICATION_METHODS = FS, ANONYMOUS");
+  expect(await adsFrom(await query({ AuthMethods: "ANONYMOUS" }), {})).toHaveLength(1);
+  await reconfigure("KUNTUR_WIRE_PROTOCOL = false");
+  await expect(query({})).rejects.toThrow("closed the connection");
+});
