@@ -35,6 +35,11 @@ export function describeComplaint({ problem, cure, at }: Complaint): string {
   return cure ? `${cause}\n  To fix: ${cure}` : cause;
 }
 
+/** Without the cure, for use within another message. */
+export function causeIn({ complaint }: UserError): string {
+  return describeComplaint({ ...complaint, cure: undefined });
+}
+
 /** States what only a bug in Kuntur could make false. */
 export function invariant(holds: unknown, what: string): asserts holds {
   if (!holds) throw new Error(`broken invariant: ${what}`);

@@ -1,9 +1,8 @@
 import { readFileSync } from "node:fs";
-import { afterAll, test as anyTest, beforeAll, expect } from "vitest";
+import { afterAll, beforeAll, expect, test } from "vitest";
 import { canSubmit, OPEN } from "../support/control.ts";
 import { preparePool, until } from "../support/pool.ts";
 
-const test = anyTest.skipIf(!canSubmit);
 const AS_USER = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : {};
 
 let pool;
@@ -24,20 +23,23 @@ afterAll(() => pool.stop());
 const shell = (script, more = "") =>
   pool.submit(`executable = /bin/sh\narguments = "-c '${script}'"\n${more}\nqueue`, AS_USER);
 
-test("the templates that rely on transforms work, and go on after a reconfig with a broken one", async () => {
-  const groupOf = async (wish) =>
-    pool.finished(await shell("true", `accounting_group = ${wish}`), "AcctGroup", "Project");
-  expect(await groupOf("chemistry")).toBe("chemistry physics");
-  siteConfig("JOB_TRANSFORM_SetProject = SET Project");
-  expect(await pool.run(["reconfig"])).toMatchObject({
-    status: 1,
-    stderr: expect.stringContaining("JOB_TRANSFORM_SetProject"),
-  });
-  siteConfig();
-  expect(await groupOf("biology")).toBe("physics physics");
-});
+test.skipIf(!canSubmit)(
+  "the templates that rely on transforms work, and go on after a reconfig with a broken one",
+  async () => {
+    const groupOf = async (wish) =>
+      pool.finished(await shell("true", `accounting_group = ${wish}`), "AcctGroup", "Project");
+    expect(await groupOf("chemistry")).toBe("chemistry physics");
+    siteConfig("JOB_TRANSFORM_SetProject = SET Project");
+    expect(await pool.run(["reconfig"])).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining("JOB_TRANSFORM_SetProject"),
+    });
+    siteConfig();
+    expect(await groupOf("biology")).toBe("physics physics");
+  },
+);
 
-test("a suspended process stays stopped under a new agent, until condor_continue", async () => {
+test.skipIf(!canSubmit)("a suspended process stays stopped under a new agent, until condor_continue", async () => {
   const job = await shell("echo $$ >pid; exec sleep 600");
   const pid = Number(await until(() => pool.read("pid")));
   const isStopped = () => /\) T /.test(readFileSync(`/proc/${pid}/stat`, "utf8"));
@@ -51,25 +53,31 @@ test("a suspended process stays stopped under a new agent, until condor_continue
   await pool.output(["rm", `${job}`]);
 });
 
-test("a job that its policy removes returns what it printed", async () => {
-  const policy = "periodic_remove = RemoteWallClockTime > 3\nshould_transfer_files = yes\noutput = partial";
-  expect(await pool.finished(await shell("echo so far; exec sleep 600", policy), "JobStatus")).toBe("3");
+test.skipIf(!canSubmit)("a job that its policy removes returns what it printed", async () => {
+  const script = `echo so far; touch ${pool.path("printed")}; exec sleep 600`;
+  const job = await shell(script, "periodic_remove = Late\nshould_transfer_files = yes\noutput = partial");
+  await until(() => pool.read("printed") !== undefined);
+  await pool.output(["qedit", `${job}`, "Late", "true"]);
+  expect(await pool.finished(job, "JobStatus")).toBe("3");
   expect(pool.read("partial")).toBe("so far\n");
 });
 
-test("a local job waits for its deferral time", async () => {
+test.skipIf(!canSubmit)("a local job waits for its deferral time", async () => {
   const job = await shell("true", "universe = local\ndeferral_time = QDate + 2");
   expect(Number(await pool.finished(job, "JobStartDate - QDate"))).toBeGreaterThanOrEqual(2);
 });
 
-test("kuntur run gives a command more memory until it fits, and shows the last run's output whole", async () => {
-  const script = `const limit = /^Memory = (\\d+)/m.exec(fs.readFileSync(process.env._CONDOR_MACHINE_AD, "utf8"))[1];
+test.skipIf(!canSubmit)(
+  "kuntur run gives a command more memory until it fits, and shows the last run's output whole",
+  async () => {
+    const script = `const limit = /^Memory = (\\d+)/m.exec(fs.readFileSync(process.env._CONDOR_MACHINE_AD, "utf8"))[1];
     console.log("began with", limit);
     globalThis.kept = Buffer.alloc(150 << 20, 1);
     if (limit < 200) setTimeout(() => {}, 600_000); else console.log("done");`;
-  expect(await pool.run(["run", "--memory", "128MB", "--", process.execPath, "-e", script], AS_USER)).toMatchObject({
-    status: 0,
-    stdout: expect.stringMatching(/began with (256|512)\ndone\n$/),
-    stderr: expect.stringContaining("1 job ran out of memory and was run again with more"),
-  });
-});
+    expect(await pool.run(["run", "--memory", "128MB", "--", process.execPath, "-e", script], AS_USER)).toMatchObject({
+      status: 0,
+      stdout: expect.stringMatching(/began with (256|512)\ndone\n$/),
+      stderr: expect.stringContaining("1 job ran out of memory and was run again with more"),
+    });
+  },
+);

@@ -58,6 +58,7 @@ describe("automatic memory", () => {
     ["", {}, 128, "limit of 128 MiB"],
     ["KUNTUR_AUTO_RETRY_MEMORY = true", { AutoRetryMemory: false }, 128, "limit of 128 MiB"],
     ["KUNTUR_AUTO_RETRY_MEMORY = true", {}, 3000, "ceiling of 3000 MiB, the most that any machine"],
+    ["PROTECTED_JOB_ATTRS = RequestMemory", AUTO, 128, "protected attribute"],
     ["KUNTUR_AUTO_RETRY_MEMORY_MAX = 384", AUTO, 384, "KUNTUR_AUTO_RETRY_MEMORY_MAX"],
     ["", attributesOf("auto_retry_memory = true\nauto_retry_memory_max = 1 GB"), 1024, "auto_retry_memory_max"],
     ["SUBMIT_REQUIREMENT_NAMES = Small\nSUBMIT_REQUIREMENT_Small = RequestMemory < 600", AUTO, 512, "Small not met"],

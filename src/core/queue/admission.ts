@@ -4,9 +4,9 @@ import { charactersIn } from "./ad-size.ts";
 import { withoutDeferralClause } from "./deferral.ts";
 import { Status } from "./job.ts";
 
-/** Who a job is and whose. Policies trust these, so only Kuntur sets them. */
+/** Who a job is, whose, and what it first asked for. Policies trust these, so only Kuntur sets them. */
 const VOUCHED_FOR = new Set(
-  `ClusterId ProcId GlobalJobId Owner User OsUser MyType TargetType TotalSubmitProcs
+  `ClusterId ProcId GlobalJobId Owner User OsUser MyType TargetType TotalSubmitProcs OriginalRequestMemory MemoryLearnedFrom
    AuthTokenSubject AuthTokenIssuer AuthTokenGroups AuthTokenId AuthTokenScopes
    x509UserProxySubject x509UserProxyEmail x509UserProxyVOName x509UserProxyFirstFQAN x509UserProxyFQAN`
     .toLowerCase()

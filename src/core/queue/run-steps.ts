@@ -3,6 +3,7 @@ import { type AdChanges, type ClassAd, type Environment, exprField, Real } from 
 import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblog/events.ts";
 import { attributesFor } from "../slots/offer.ts";
 import { committed } from "./checkpoints.ts";
+import { deferralOf } from "./deferral.ts";
 import { isActive, type Job, type Run, Status } from "./job.ts";
 import { amountOf, codeOf } from "./numbers.ts";
 import { type Hold, HoldCode, NO_USAGE, type Outcome, type Usage } from "./outcome.ts";
@@ -187,8 +188,14 @@ function afterExit(
   }
 }
 
+/** For a waiting job that is not to run after all. */
+export function endOfWaiting(job: Readonly<Job>, env: Environment): Step | undefined {
+  const deferral = deferralOf(job.ad, env);
+  return skipped(job, env) ?? (deferral?.kind === "missed" ? held(job, deferral.hold) : undefined);
+}
+
 /** `noop_job`: it completes without running. */
-export function skipped(job: Readonly<Job>, env: Environment): Step | undefined {
+function skipped(job: Readonly<Job>, env: Environment): Step | undefined {
   const { ad } = job;
   if (!ad.boolean("IsNoopJob", undefined, env)) return undefined;
   const [code, signal] = ["NoopJobExitCode", "NoopJobExitSignal"].map((name) => ad.number(name, undefined, env));

@@ -1,4 +1,4 @@
-import { describeComplaint, UserError } from "../../base/errors.ts";
+import { causeIn, UserError } from "../../base/errors.ts";
 import {
   type AdChanges,
   ClassAd,
@@ -32,7 +32,7 @@ export function siteRulesIn(config: Config): Omit<SiteRulesRecord, "userMaps"> {
       checkTargets(parseTransform({ file: knob, text }));
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      const problem = `in ${describeComplaint({ ...error.complaint, cure: undefined })}`;
+      const problem = `in ${causeIn(error)}`;
       throw new UserError({ ...error.complaint, problem, at: config.originOf(knob) });
     }
     return { knob, text, knobs: knobsReadBy(text, config) };

@@ -1,21 +1,20 @@
 import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/maps.ts";
-import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
 import { type Cluster, emptyTally, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
 import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { sumOf } from "../../core/queue/queue.ts";
-import { skipped } from "../../core/queue/run-steps.ts";
-import { held, type Step } from "../../core/queue/transitions.ts";
+import { endOfWaiting } from "../../core/queue/run-steps.ts";
+import type { Step } from "../../core/queue/transitions.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
-import { Alarms } from "./alarms.ts";
 import { DependentRemover } from "./dependents.ts";
 import { Lessons } from "./lessons.ts";
 import { LocalLine } from "./local-line.ts";
 import { hasLog, type Outbox } from "./outbox.ts";
+import { Timetable } from "./timetable.ts";
 
 const templateRecords = new WeakMap<Cluster, AdRecord>();
 
@@ -39,7 +38,7 @@ export class Jobs {
   /** Hears of each job that leaves the queue. */
   onLeft: (job: Job) => void = () => {};
   readonly lessons: Lessons;
-  private readonly alarms: Alarms;
+  private readonly timetable: Timetable;
   /** Clusters with jobs still to reveal, and perhaps room for them. */
   private readonly growing = new Set<Cluster>();
   private readonly dependents: DependentRemover;
@@ -51,8 +50,8 @@ export class Jobs {
     private readonly outbox: Outbox,
   ) {
     this.lessons = new Lessons(context, accessPoints, this);
-    this.alarms = new Alarms(context.clock, (job) => this.settle(job));
     this.dependents = new DependentRemover(context, this);
+    this.timetable = new Timetable(context.clock, context.env, (job) => this.settle(job));
   }
 
   get hasGrowingClusters(): boolean {
@@ -140,7 +139,7 @@ export class Jobs {
     const { cluster } = job;
     if (cluster.jobs[job.proc] !== job) return;
     const { env, journal } = this.context;
-    const ending = isWaiting(job) ? this.endOfWaiting(job) : undefined;
+    const ending = isWaiting(job) ? endOfWaiting(job, env) : undefined;
     if (ending) return this.apply(job, ending);
     this.lineUp(job);
     if (cluster.lessons && isFinished(job)) this.lessons.bequeath(cluster);
@@ -155,11 +154,11 @@ export class Jobs {
   /** Puts an idle job in line, for a slot or for its access point, and takes any other out. */
   lineUp(job: Job): void {
     const { negotiators } = this.context;
-    this.alarms.clear(job);
+    this.timetable.clear(job);
     // A lesson is stored with the cluster, so this need not be saved.
     const learning = isWaiting(job) && this.lessons.stepFor(job);
     if (learning) this.change(job, learning);
-    const isReady = isWaiting(job) && this.keepTime(job);
+    const isReady = isWaiting(job) && this.timetable.enter(job);
     const isLocal = isReady && localUniverseOf(job.ad) !== undefined;
     if (isReady && !isLocal) negotiators.enqueue(job);
     else negotiators.dequeue(job);
@@ -181,22 +180,6 @@ export class Jobs {
 
   erase(job: Job): void {
     this.context.journal.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
-  }
-
-  /** For a job that is not to run after all. */
-  private endOfWaiting(job: Job): Step | undefined {
-    const { env } = this.context;
-    const deferral = deferralOf(job.ad, env);
-    return skipped(job, env) ?? (deferral?.kind === "missed" ? held(job, deferral.hold) : undefined);
-  }
-
-  /** Says whether the job's time has come, and has it looked at again when that changes. */
-  private keepTime(job: Job): boolean {
-    const deferral = deferralOf(job.ad, this.context.env);
-    if (!deferral) return true;
-    this.alarms.set(job, deferral.kind === "missed" ? 0 : deferral.changesAt);
-    if (deferral.kind !== "missed" && hasSchedule(job.ad)) job.ad.setValue("DeferralTime", deferral.time);
-    return deferral.kind === "due";
   }
 
   private isRemovedGracefully({ ad, cluster }: Job): boolean {

@@ -1,4 +1,4 @@
-import { describeComplaint, UserError } from "../../base/errors.ts";
+import { causeIn, UserError } from "../../base/errors.ts";
 import { accepts } from "../../core/matching/judge.ts";
 import { charactersIn } from "../../core/queue/ad-size.ts";
 import { checkEdit, checkSize } from "../../core/queue/admission.ts";
@@ -8,6 +8,7 @@ import { nextMemoryMiB, ownCeilingOf, raisedTo, withLesson, withoutLessonOf } fr
 import { type Hold, isOutOfMemory, type Outcome, type Usage } from "../../core/queue/outcome.ts";
 import type { Remedy } from "../../core/queue/run-steps.ts";
 import { plus, type Step } from "../../core/queue/transitions.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
@@ -37,32 +38,24 @@ export class Resizer {
     if (ending.kind !== "failed" || run.stopping) return undefined;
     const { hold } = ending;
     const isAutomatic = isOutOfMemory(hold) && this.lessons.isAutomatic(job);
-    return isAutomatic ? this.automatic(job, run, hold, usage) : this.stated(job, hold);
+    try {
+      return isAutomatic ? this.automatic(job, run, hold, usage) : this.stated(job, hold);
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      return heldSince(hold, `its request cannot be raised: ${causeIn(error)}`);
+    }
   }
 
   private stated(job: Job, hold: Hold): Remedy | undefined {
-    const { ad, cluster } = job;
-    const { rules } = this.accessPoints.named(cluster.accessPoint);
-    if (!rules || !ad.has("TransformOnEvict")) return undefined;
-    try {
-      const larger = requestAfter(hold, ad, this.context.env);
-      if (!larger) {
-        const isSpent = isOutOfMemory(hold) && evictionTransformsOf(ad).includes("RequestMemory");
-        return isSpent ? heldSince(hold, "retry_request_memory has no larger size") : undefined;
-      }
-      const { set, summary } = larger;
-      checkEdit(set, rules.edits, false);
-      checkSize(charactersIn({ ...ad.ownRecord(), ...set }));
-      const objection = rules.site.objectionToChange(ad, set);
-      if (objection) return heldSince(hold, `the pool does not allow ${summary}: ${objection}`);
-      return retry(job, set, `${causeOf(hold)}. It runs again with ${summary}`);
-    } catch (error) {
-      if (!(error instanceof UserError)) throw error;
-      return heldSince(
-        hold,
-        `its request cannot be raised: ${describeComplaint({ ...error.complaint, cure: undefined })}`,
-      );
+    const { ad } = job;
+    if (!ad.has("TransformOnEvict")) return undefined;
+    const larger = requestAfter(hold, ad, this.context.env);
+    if (!larger) {
+      const isSpent = isOutOfMemory(hold) && evictionTransformsOf(ad).includes("RequestMemory");
+      return isSpent ? heldSince(hold, "retry_request_memory has no larger size") : undefined;
     }
+    this.checkChange(job, larger.set);
+    return retry(job, larger.set, `${causeOf(hold)}. It runs again with ${larger.summary}`);
   }
 
   private automatic(job: Job, run: Run, hold: Hold, usage: Usage): Remedy {
@@ -75,11 +68,18 @@ export class Resizer {
     }
     const edited = run.unedited ? (ad.number("RequestMemory", undefined, this.context.env) ?? 0) : 0;
     const mebibytes = Math.min(Math.max(edited, nextMemoryMiB(had, usage.peakResidentKiB / 1024)), ceiling.mebibytes);
-    const set = raisedTo(ad, mebibytes);
-    const objection = this.accessPoints.named(cluster.accessPoint).rules?.site.objectionToChange(ad, set);
-    if (objection) return heldSince(hold, `the pool does not allow RequestMemory = ${mebibytes}: ${objection}`);
+    this.checkChange(job, { RequestMemory: mebibytes }, this.context.settings.autoMemory.isOn);
     this.lessons.revise(cluster, withLesson(cluster.lessons ?? [], job, mebibytes));
-    return retry(job, set, `${causeOf(hold)}. It runs again with RequestMemory = ${mebibytes}`);
+    return retry(job, raisedTo(ad, mebibytes), `${causeOf(hold)}. It runs again with RequestMemory = ${mebibytes}`);
+  }
+
+  /** A retry gives no right that `condor_qedit` would not, to the job's owner or, if it is the pool's wish, to a super user. */
+  private checkChange({ ad, cluster }: Job, set: AdRecord, isPoolsWish = false): void {
+    const { rules } = this.accessPoints.named(cluster.accessPoint);
+    if (rules) checkEdit(set, rules.edits, isPoolsWish);
+    checkSize(charactersIn({ ...ad.ownRecord(), ...set }));
+    const objection = rules?.site.objectionToChange(ad, set);
+    if (objection) throw new UserError({ code: "submit-requirement", problem: objection });
   }
 
   private ceilingOf({ ad }: Job, had: number): Ceiling {

@@ -1,4 +1,4 @@
-import { describeComplaint, UserError } from "../../base/errors.ts";
+import { causeIn, UserError } from "../../base/errors.ts";
 import { charactersIn } from "../../core/queue/ad-size.ts";
 import { checkSize, normalizeStatus } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
@@ -55,7 +55,7 @@ function transformed(job: Job, rules: SiteRules): ClassAd {
     if (!(error instanceof UserError)) throw error;
     throw new UserError({
       code: "transform-failed",
-      problem: `Failed to apply a required job transform to job ${idOf(job)}: ${describeComplaint({ ...error.complaint, cure: undefined })}`,
+      problem: `Failed to apply a required job transform to job ${idOf(job)}: ${causeIn(error)}`,
       cure: "show this to the pool's administrator",
     });
   }

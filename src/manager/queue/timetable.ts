@@ -1,6 +1,8 @@
 import type { Cancel, Clock } from "../../base/clock.ts";
 import { Heap } from "../../base/heap.ts";
+import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
 import type { Job } from "../../core/queue/job.ts";
+import type { Environment } from "../../languages/classad/index.ts";
 import { Slice } from "../slice.ts";
 
 interface Alarm {
@@ -12,28 +14,38 @@ interface Alarm {
 /** The clock may be set, and a timer cannot last a month. */
 const LONGEST_SLEEP_MS = 60_000;
 
-/** At most one time for each job at which it is looked at again. Until then it costs nothing. */
-export class Alarms {
+/** Has each deferred job looked at again when its time comes, or is past. Until then it costs nothing. */
+export class Timetable {
   private readonly byJob = new Map<Job, Alarm>();
   private readonly heap = new Heap<Alarm>((a, b) => (a.atMs - b.atMs || a.job.proc - b.job.proc) < 0);
   private timer: { readonly atMs: number; readonly cancel: Cancel } | undefined;
 
   constructor(
     private readonly clock: Clock,
+    private readonly env: Environment,
     private readonly ring: (job: Job) => void,
   ) {}
 
-  set(job: Job, atSeconds: number): void {
-    const alarm = this.byJob.get(job) ?? { job, atMs: 0, heapIndex: -1 };
-    alarm.atMs = 1000 * atSeconds;
-    this.byJob.set(job, alarm);
-    this.heap.place(alarm);
-    this.wind();
+  /** Says whether a waiting job may start now. */
+  enter(job: Job): boolean {
+    const deferral = deferralOf(job.ad, this.env);
+    if (!deferral) return true;
+    this.set(job, deferral.kind === "missed" ? 0 : deferral.changesAt);
+    if (deferral.kind !== "missed" && hasSchedule(job.ad)) job.ad.setValue("DeferralTime", deferral.time);
+    return deferral.kind === "due";
   }
 
   clear(job: Job): void {
     const alarm = this.byJob.get(job);
     if (alarm && this.byJob.delete(job)) this.heap.remove(alarm);
+  }
+
+  private set(job: Job, atSeconds: number): void {
+    const alarm = this.byJob.get(job) ?? { job, atMs: 0, heapIndex: -1 };
+    alarm.atMs = 1000 * atSeconds;
+    this.byJob.set(job, alarm);
+    this.heap.place(alarm);
+    this.wind();
   }
 
   private wind(): void {
