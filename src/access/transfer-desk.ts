@@ -22,7 +22,7 @@ export interface TransferRequest {
   readonly purpose: TransferPurpose;
   readonly channel: Duplex;
   /** Rejects if the run no longer counts. */
-  confirm(): Promise<unknown>;
+  readonly confirm: () => Promise<unknown>;
 }
 
 /** Serves agents' transfers in turn, and clears the checkpoints of jobs that have left. */

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from "../base/clock.ts";
+import type { Clock } from "../base/clock.ts";
 import { getOrAdd } from "../base/maps.ts";
 
 const CHECK_MS = 5000;
@@ -22,7 +22,7 @@ export class TransferQueue {
   private readonly running = new Map<Transfer, { progress: number; stillChecks: number }>();
   /** The user who was served longest ago comes first. */
   private readonly waiting = new Map<string, Transfer[]>();
-  private cancelCheck: Cancel | undefined;
+  private isCheckDue = false;
 
   constructor(
     private readonly clock: Clock,
@@ -41,7 +41,7 @@ export class TransferQueue {
       return true;
     }
     getOrAdd(this.waiting, transfer.owner, () => []).push(transfer);
-    this.cancelCheck ??= this.clock.after(CHECK_MS, () => this.check());
+    this.planCheck();
     return false;
   }
 
@@ -67,6 +67,12 @@ export class TransferQueue {
     }
   }
 
+  private planCheck(): void {
+    if (this.isCheckDue || this.waiting.size === 0) return;
+    this.isCheckDue = true;
+    this.clock.after(CHECK_MS, () => this.check());
+  }
+
   private check(): void {
     for (const [transfer, seen] of this.running) {
       const progress = transfer.progress();
@@ -74,6 +80,7 @@ export class TransferQueue {
       if (seen.stillChecks >= MOST_STILL_CHECKS) this.running.delete(transfer);
     }
     this.admitWaiting();
-    this.cancelCheck = this.waiting.size > 0 ? this.clock.after(CHECK_MS, () => this.check()) : undefined;
+    this.isCheckDue = false;
+    this.planCheck();
   }
 }

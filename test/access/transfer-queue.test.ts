@@ -13,7 +13,7 @@ function queueOf(most: number) {
     begun: () => [...begun.keys()].join(" "),
     add: (name: string, progress = () => 0) =>
       queue.add({ owner: name.slice(0, -1), progress, run: () => new Promise((end) => begun.set(name, end)) }),
-    async end(name: string) {
+    end: async (name: string) => {
       begun.get(name)?.();
       await setImmediate();
     },

@@ -63,6 +63,7 @@ if [ $n = 2 ]; then touch ${pool.path("reached")}; while [ ! -e ${pool.path("gat
 test("an access point that starts clears the checkpoints of jobs that left while it was away", async () => {
   const top = join(pool.home, "state/spool/checkpoints");
   mkdirSync(join(top, readdirSync(top)[0] ?? "", "999.0"));
+  expect(spooled()).toHaveLength(1);
   process.kill(pool.pidOf("access"), "SIGKILL");
   await until(() => spooled().length === 0);
 });

@@ -1,5 +1,5 @@
 import { constants, createReadStream, existsSync, openSync, readFileSync, statSync } from "node:fs";
-import type { ClientRequest, IncomingMessage, RequestOptions } from "node:http";
+import type { ClientRequest, IncomingMessage } from "node:http";
 import { messageOf, systemCodeOf } from "../../base/errors.ts";
 import { withFile, writeAll } from "../files/disk.ts";
 import { UrlFailure } from "./failure.ts";
@@ -47,10 +47,16 @@ export async function httpPut({ url, path }: UrlMove, terms: HttpTerms, signal: 
   }
 }
 
+interface Asking {
+  readonly method: string;
+  readonly signal: AbortSignal;
+  readonly headers?: Readonly<Record<string, number>>;
+}
+
 type Send = (request: ClientRequest) => void;
 
 /** Credentials are part of a URL, so a redirect to another server leaves them behind. */
-async function follow(start: string, terms: HttpTerms, options: RequestOptions, send: Send): Promise<IncomingMessage> {
+async function follow(start: string, terms: HttpTerms, options: Asking, send: Send): Promise<IncomingMessage> {
   let url = parsed(start);
   for (let redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
     const response = await ask(url, terms, options, send);
@@ -74,7 +80,7 @@ function parsed(text: string, base?: URL): URL {
   throw new UrlFailure({ problem: `${what} is not a valid http or https URL`, subcode: 0 });
 }
 
-async function ask(url: URL, terms: HttpTerms, options: RequestOptions, send: Send): Promise<IncomingMessage> {
+async function ask(url: URL, terms: HttpTerms, options: Asking, send: Send): Promise<IncomingMessage> {
   const isSecure = url.protocol === "https:";
   const client = isSecure ? await import("node:https") : await import("node:http");
   const ca = isSecure ? authoritiesOf(terms) : undefined;

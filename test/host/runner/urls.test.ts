@@ -25,7 +25,7 @@ function pool(knobs = "KUNTUR_URL_RETRIES = 1") {
 async function serve(handler, tls?) {
   const server = (tls ? createSecureServer(tls, handler) : createServer(handler)).listen(0, "127.0.0.1");
   await once(server, "listening");
-  onTestFinished(() => void server.close().closeAllConnections());
+  onTestFinished(() => server.close().closeAllConnections());
   return `127.0.0.1:${(server.address() as { port: number }).port}`;
 }
 
@@ -197,7 +197,7 @@ test.each(["stop", "restart"])("a plug-in and all that it started die with the r
   const child = await machine.pid("child");
   if (cause === "stop") machine.runner.stop(run, AT_ONCE);
   else machine.restart();
-  await machine.outcome(run);
+  expect((await machine.ending(run)).kind).toBe(cause === "stop" ? "stopped" : "lost");
   machine.runner.release(run);
   await until(() => !isAlive(child) && machine.leftovers().length === 0);
 });
