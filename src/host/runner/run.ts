@@ -1,6 +1,6 @@
 import type { Log } from "../../base/log.ts";
 import { isCheckpointExit } from "../../core/queue/checkpoints.ts";
-import { type Ending, type Hold, NO_USAGE, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import type { Ending, Hold, RunId } from "../../core/queue/outcome.ts";
 import { hasReachedLimit, killMembers } from "../cgroups/cgroup.ts";
 import type { Inputs, OutputScope } from "../files/sandbox-files.ts";
 import type { JobExit } from "../shim/facts.ts";
@@ -10,15 +10,13 @@ import type { ShimEnd, Shims } from "../shim/shims.ts";
 import { Checkpoints } from "./checkpoints.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { errnoOf, refusalFor, ScratchWatch } from "./full-disks.ts";
-import { isNews, isWorthRecording } from "./growth.ts";
 import { printJob, printSlot } from "./job-ads.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
 import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
-import { MemoryMeter, type Peak } from "./memory-meter.ts";
+import { RunMeter } from "./run-meter.ts";
 import { type Entries, entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
 import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
-import { filesOf } from "./scratch.ts";
 import type { ScratchFolders } from "./scratch-folders.ts";
 import { endingOfFailure } from "./start-failure.ts";
 import type { Sampled, UsageSampler } from "./usage-sampler.ts";
@@ -38,11 +36,8 @@ export interface RunServices extends LinkServices {
 /** One run, from its record's first line to its outcome. Each step is recorded, so that another agent can go on. */
 export class Run implements Sampled {
   private phase: "preparing" | "running" | "returning" | "ended" | "abandoned" = "preparing";
-  private usage: Omit<Usage, "peakResidentKiB"> = NO_USAGE;
-  private readonly memory: MemoryMeter;
+  private readonly meter: RunMeter;
   private readonly scratchWatch: ScratchWatch;
-  private recordedPeak: Peak;
-  private reported = { usedKiB: 0, atMs: performance.now() };
   private ending: Ending | undefined;
   private isStaged = false;
   private endedAtMs: number | undefined;
@@ -61,9 +56,8 @@ export class Run implements Sampled {
     readonly header: RunHeader,
     private readonly services: RunServices,
   ) {
-    this.memory = new MemoryMeter(header.memory, header.cgroup);
+    this.meter = new RunMeter(header);
     this.scratchWatch = new ScratchWatch(header);
-    this.recordedPeak = this.memory.peak;
     this.checkpoints = new Checkpoints(id, header, services);
   }
 
@@ -90,13 +84,13 @@ export class Run implements Sampled {
       });
       return;
     }
-    if (peak) this.memory.peak = this.recordedPeak = peak;
+    if (peak) this.meter.restorePeak(peak);
     if (inputs) {
       this.link = this.newLink();
       this.link.urls = urls;
       this.takeInputs(inputs);
     }
-    if (restart) this.usage = restart.usage;
+    if (restart) this.meter.usage = restart.usage;
     this.checkpoints.takeOver(record);
     this.phase = "running";
     void this.follow(this.services.shims.attach(this.id, this.header.mark, (atMs) => this.started(atMs)));
@@ -139,41 +133,26 @@ export class Run implements Sampled {
     this.processCount = tree.pids.length;
     // A job that has filled the disk may clear up before it ends.
     if (this.scratchWatch.look()) void this.takeStock();
-    // A process that is reaped during the survey can be missed, and no figure may go down for that.
-    const earlier = this.checkpoints.earlierUsage;
-    const userSeconds = Math.max(this.usage.userSeconds, earlier.userSeconds + tree.userSeconds);
-    const systemSeconds = Math.max(this.usage.systemSeconds, earlier.systemSeconds + tree.systemSeconds);
-    this.usage = { ...this.usage, userSeconds, systemSeconds };
-    await this.memory.measure(tree.pids);
+    this.meter.noteSample(tree, this.checkpoints.earlierUsage);
+    await this.meter.memory.measure(tree.pids);
     if (this.phase !== "running") return;
-    const { peak, isOverLimit } = this.memory;
-    const mustStop = isOverLimit && this.stopOrder?.graceSeconds !== 0;
-    if (mustStop || isWorthRecording(this.recordedPeak, peak)) {
-      this.recordedPeak = peak;
-      this.record("peak", peak);
-    }
+    const mustStop = this.meter.memory.isOverLimit && this.stopOrder?.graceSeconds !== 0;
+    const peak = this.meter.peakToRecord(mustStop);
+    if (peak) this.record("peak", peak);
     if (mustStop) {
-      const hold = overLimitHold(this.header, peak.usedKiB);
+      const hold = overLimitHold(this.header, this.meter.memory.peak.usedKiB);
       this.stop({ reason: hold.reason, hold, graceSeconds: 0, returnStreams: true });
     }
-    const silentMs = performance.now() - this.reported.atMs;
-    if (isNews(this.reported.usedKiB, peak.usedKiB, silentMs, this.header.memory.slotMiB)) this.reportUsage();
+    if (this.meter.hasNews) this.reportUsage();
   }
 
   async takeStock(): Promise<void> {
-    const diskKiB = await this.measureDisk();
-    if (this.phase !== "running") return;
-    this.usage = { ...this.usage, diskKiB };
-    this.reportUsage();
+    await this.meter.measureDisk();
+    if (this.phase === "running") this.reportUsage();
   }
 
   private reportUsage(): void {
-    this.reported = { usedKiB: this.memory.peak.usedKiB, atMs: performance.now() };
-    this.services.report(this.id, { kind: "usage", usage: this.wholeUsage(), delay: this.link?.delay });
-  }
-
-  private wholeUsage(): Usage {
-    return { ...this.usage, peakResidentKiB: this.memory.peak.usedKiB };
+    this.services.report(this.id, { kind: "usage", usage: this.meter.toReport(), delay: this.link?.delay });
   }
 
   private async follow(shimEnd: Promise<ShimEnd>): Promise<void> {
@@ -185,7 +164,7 @@ export class Run implements Sampled {
       ending = this.endingOfError(error);
     }
     if (this.phase === "abandoned") return;
-    const outcome = { ending, usage: this.wholeUsage(), staged: this.isStaged };
+    const outcome = { ending, usage: this.meter.whole, staged: this.isStaged };
     this.finish({ atMs: this.endedAtMs ?? Date.now(), outcome });
   }
 
@@ -232,7 +211,7 @@ export class Run implements Sampled {
 
   private takeInputs(inputs: Inputs): void {
     this.inputs = inputs;
-    this.usage = { ...this.usage, bytesReceived: inputs.bytes };
+    this.meter.noteReceived(inputs.bytes);
   }
 
   private started(atMs: number): void {
@@ -277,20 +256,12 @@ export class Run implements Sampled {
 
   private async concludeExit(end: JobExit): Promise<Ending | undefined> {
     const { exit } = end;
-    const earlier = this.checkpoints.earlierUsage;
-    // A container that is killed tells nothing, so the last sample stands.
-    const isUntold = end.userSeconds + end.systemSeconds === 0;
-    const [userSeconds, systemSeconds] = [
-      isUntold ? this.usage.userSeconds : earlier.userSeconds + end.userSeconds,
-      isUntold ? this.usage.systemSeconds : earlier.systemSeconds + end.systemSeconds,
-    ];
-    this.memory.noteExit(end.peakResidentKiB);
+    this.meter.noteExit(end, this.checkpoints.earlierUsage);
     const lackedRoom = end.cause === "self" && this.scratchWatch.mayExplain(exit);
-    const diskKiB = this.inputs || lackedRoom ? await this.measureDisk() : this.usage.diskKiB;
-    this.usage = { ...this.usage, userSeconds, systemSeconds, diskKiB };
+    if (this.inputs || lackedRoom) await this.meter.measureDisk();
     this.endedAtMs = end.atMs;
 
-    if (lackedRoom && this.scratchWatch.excuses(diskKiB)) {
+    if (lackedRoom && this.scratchWatch.excuses(this.meter.usage.diskKiB)) {
       return { kind: "stopped", reason: "The job failed after the machine's scratch disk had filled up" };
     }
     if (end.cause === "self" && isCheckpointExit(this.header.checkpoints, exit)) return this.restartFromCheckpoint();
@@ -326,7 +297,7 @@ export class Run implements Sampled {
     }
     await this.checkpoints.untilShimHasLeft();
     if (this.stopOrder || this.phase === "abandoned") return this.endAsStopped();
-    this.checkpoints.renewRecord(this.memory.peak, this.lastTold === "suspend");
+    this.checkpoints.renewRecord(this.meter.memory.peak, this.lastTold === "suspend");
     return undefined;
   }
 
@@ -337,9 +308,9 @@ export class Run implements Sampled {
       if (this.stopOrder) this.hurry(this.stopOrder);
       const saved = await this.checkpoints.send(this.link, this.inputs);
       if (!saved || saved.hold) return saved?.hold;
-      this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + saved.bytes };
+      this.meter.noteSent(saved.bytes);
     }
-    this.checkpoints.count(this.usage, this.startedAtMs);
+    this.checkpoints.count(this.meter.usage, this.startedAtMs);
     return undefined;
   }
 
@@ -350,20 +321,12 @@ export class Run implements Sampled {
     const staged = await this.link.stageOutputs(this.inputs, scope);
     if (!staged) return this.stoppedEnding();
     this.isStaged = true;
-    this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + staged.bytes };
+    this.meter.noteSent(staged.bytes);
     return staged.hold && { kind: "failed", hold: staged.hold };
   }
 
   private hurry({ graceSeconds }: Stop): void {
     this.link?.hurry(Math.min(HURRIED_SECONDS.most, Math.max(HURRIED_SECONDS.least, graceSeconds)));
-  }
-
-  private async measureDisk(): Promise<number> {
-    const { scratch } = this.header;
-    const diskKiB = await filesOf(scratch)
-      .diskUsageKiB(scratch.path)
-      .catch(() => 0);
-    return Math.max(this.usage.diskKiB, diskKiB);
   }
 
   private stoppedEnding(): EarlyEnd["ending"] {
@@ -374,8 +337,8 @@ export class Run implements Sampled {
   private endingOfKernelKill(): Ending {
     const { cgroup, memory } = this.header;
     const isAtFault = memory.limitMiB !== undefined && (!cgroup || hasReachedLimit(cgroup));
-    if (!isAtFault) return victimEnding(this.header, this.memory.peak.usedKiB);
-    this.memory.noteRefusal();
+    if (!isAtFault) return victimEnding(this.header, this.meter.memory.peak.usedKiB);
+    this.meter.memory.noteRefusal();
     return { kind: "failed", hold: refusedMemoryHold(this.header) };
   }
 
