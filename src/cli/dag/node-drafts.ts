@@ -3,7 +3,7 @@ import { type Complaint, messageOf, UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { DagNode, Dependency, Variable } from "../../languages/dag/index.ts";
-import type { ClusterDraft } from "../../languages/submit/index.ts";
+import type { ClusterDraft, SimilarDrafter } from "../../languages/submit/index.ts";
 import { Arguments } from "../arguments.ts";
 import { prepareSubmission, type Submission } from "../submit/prepare.ts";
 import type { DagRun } from "./dag-run.ts";
@@ -25,12 +25,17 @@ export class NodeDrafts {
   }
 
   /** A mistake is thrown as a `UserError`. */
-  async of(node: DagNode, reserveCluster: () => Promise<number>): Promise<ClusterDraft[]> {
+  async of(node: DagNode, drafter: SimilarDrafter, reserveCluster: () => Promise<number>): Promise<ClusterDraft[]> {
     const { config, report } = this.run;
     try {
       enter(resolve(this.run.folder, node.folder));
       const parents = this.#parentNames(node);
-      const { clusters, warnings } = await prepareSubmission(this.#submissionOf(node, parents), config, reserveCluster);
+      const { clusters, warnings } = await prepareSubmission(
+        this.#submissionOf(node, parents),
+        config,
+        reserveCluster,
+        drafter.draft.bind(drafter),
+      );
       for (const warning of warnings) {
         // A DAG often gives every node the same variables.
         if (warning.code !== "unused-line" || warning.at?.file !== "command line") report.warn(placed(warning, node));

@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { NO_EXIT, type WorkflowEvent } from "../../core/workflow/events.ts";
 import type { DagNode } from "../../languages/dag/index.ts";
-import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { type ClusterDraft, SimilarDrafter } from "../../languages/submit/index.ts";
 import { submitClusters } from "../../protocol/submit-clusters.ts";
 import type { DagRun } from "./dag-run.ts";
 import { NodeDrafts } from "./node-drafts.ts";
@@ -21,14 +21,14 @@ const MOST_NODES_PER_BATCH = 100;
 const MOST_JOBS_PER_BATCH = 5000;
 /** So that the first nodes of a wide level run while the later ones are being read. */
 const LONGEST_DRAFTING_MS = 50;
-/** Well within the life of a reservation. */
-const SPARE_ID_LIFETIME_MS = 600_000;
+/** Short, since a job's QDate is the time at which its id was reserved. */
+const SPARE_ID_LIFETIME_MS = 2000;
 const LONGEST_PAUSE_SECONDS = 60;
 
 /** Submits ready nodes, many in one commit. Their cluster ids are on disk before the pool hears of their jobs. */
 export class NodeSubmitter {
   readonly #drafts: NodeDrafts;
-  #spareIds = { next: 0, end: 0, atMs: 0 };
+  #spareIds = { first: 0, count: 0, used: 0, atMs: 0 };
   #pausedUntilMs = 0;
   #refusalsInARow = 0;
 
@@ -52,9 +52,10 @@ export class NodeSubmitter {
     const { journal, report, settings } = this.run;
     const batch: Drafted[] = [];
     const untilMs = Date.now() + LONGEST_DRAFTING_MS;
+    const drafter = new SimilarDrafter();
     let jobCount = 0;
     for (let node = this.due; node; node = this.due) {
-      const clusters = await this.#draft(node);
+      const clusters = await this.#draft(node, drafter);
       if (clusters) batch.push({ node, clusters });
       for (const { jobs } of clusters ?? []) jobCount += jobs.length;
       this.#pausedUntilMs = Date.now() + 1000 * settings.submitDelaySeconds;
@@ -67,7 +68,7 @@ export class NodeSubmitter {
   }
 
   /** Nothing is returned if the node has no jobs to submit. */
-  async #draft(node: DagNode): Promise<ClusterDraft[] | undefined> {
+  async #draft(node: DagNode, drafter: SimilarDrafter): Promise<ClusterDraft[] | undefined> {
     const { jobs, journal, report } = this.run;
     this.outcomes.record({ kind: "submitted", node: node.name });
     report.submitting(node);
@@ -79,7 +80,7 @@ export class NodeSubmitter {
       return undefined;
     }
     try {
-      const drafts = await this.#drafts.of(node, () => this.#reserveCluster());
+      const drafts = await this.#drafts.of(node, drafter, () => this.#reserveCluster());
       const clusters = drafts.map(({ id, template, jobs: { length } }) => ({
         id,
         size: length,
@@ -95,18 +96,17 @@ export class NodeSubmitter {
     }
   }
 
+  /** A DAG that uses up its ids quickly reserves more at a time, so that it seldom waits for them and wastes few. */
   async #reserveCluster(): Promise<number> {
-    const { queue, workflow, settings } = this.run;
-    if (this.#spareIds.next === this.#spareIds.end || Date.now() - this.#spareIds.atMs > SPARE_ID_LIFETIME_MS) {
-      const count = Math.min(
-        workflow.counts.ready + 1,
-        settings.throttles.get("jobs") || Number.POSITIVE_INFINITY,
-        MOST_NODES_PER_BATCH,
-      );
-      const { cluster } = await queue.call({ kind: "reserveCluster", count });
-      this.#spareIds = { next: cluster, end: cluster + count, atMs: Date.now() };
-    }
-    return this.#spareIds.next++;
+    const { queue, workflow } = this.run;
+    const spare = this.#spareIds;
+    const isFresh = Date.now() - spare.atMs < SPARE_ID_LIFETIME_MS;
+    if (isFresh && spare.used < spare.count) return spare.first + spare.used++;
+    const { unready, pre, ready } = workflow.counts;
+    const count = Math.min(isFresh ? 4 * spare.count : 1, 1 + unready + pre + ready, MOST_NODES_PER_BATCH);
+    const { cluster } = await queue.call({ kind: "reserveCluster", count });
+    this.#spareIds = { first: cluster, count, used: 1, atMs: Date.now() };
+    return cluster;
   }
 
   async #send(batch: readonly Drafted[]): Promise<void> {

@@ -27,6 +27,8 @@ const STANDARD_INPUT = "standard input";
 const READ_BYTES = 64 * 1024;
 const EMPTY_PIPE_PAUSE_MS = 5;
 
+let ownAccount: string | undefined;
+
 const host: IncludeHost = {
   ...includeHost,
   read: (path) => (path === "-" ? readStandardInput() : includeHost.read(path)),
@@ -40,6 +42,7 @@ export async function prepareSubmission(
   submission: Submission,
   config: Config,
   reserveCluster: () => Promise<number>,
+  draft = draftClusters,
 ): Promise<Drafts> {
   const submitter = thisSubmitter(config);
   const text = { ...submission, ...sourceOf(submission.from), limit: jobLimit(submission, config) };
@@ -55,7 +58,7 @@ export async function prepareSubmission(
   const ids: number[] = [];
   while (ids.length < description.clusters.length) ids.push(await reserveCluster());
   const { purpose = "run", fileChecks = siteFileChecks(config), allowCrlfScript } = submission;
-  const drafts = draftClusters(description, ids, submitter, { purpose, fileChecks, allowCrlfScript });
+  const drafts = draft(description, ids, submitter, { purpose, fileChecks, allowCrlfScript });
   if (purpose === "run") makeLogFolders(drafts.clusters);
   return drafts;
 }
@@ -68,7 +71,7 @@ function siteFileChecks(config: Config): SubmitOptions["fileChecks"] {
 
 function thisSubmitter(config: Config): Submitter {
   return {
-    account: accountName(),
+    account: (ownAccount ??= accountName()),
     folder: process.cwd(),
     environment: process.env,
     nowSeconds: Math.floor(Date.now() / 1000),

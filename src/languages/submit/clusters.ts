@@ -34,21 +34,31 @@ export function draftClusters(
   submitter: Submitter,
   options: SubmitOptions,
 ): Drafts {
-  const { submitFile, warnings } = description;
-  const variables = new Variables(submitter, submitFile, description.asked);
-  const fields = Object.entries(initialAttributes(submitter, submitFile, warnings));
-  const initial: Attributes = new Map(fields.map(([name, field]) => [name.toLowerCase(), { name, field }]));
+  const translation = translationOf(description, submitter, options);
+  const { variables, initial } = translation;
   const budget = new Budget();
   const clusters = description.clusters.map((batches, index) => {
     const id = ids[index];
     invariant(id !== undefined, "each cluster has an id");
     variables.cluster = id;
     initial.set("clusterid", { name: "ClusterId", field: id });
-    return draftCluster(id, batches, { submitter, options, variables, warnings, initial }, budget);
+    return draftCluster(id, batches, translation, budget);
   });
+  return draftsOf(description, clusters, variables);
+}
+
+export function translationOf(description: Description, submitter: Submitter, options: SubmitOptions): Translation {
+  const { submitFile, warnings } = description;
+  const variables = new Variables(submitter, submitFile, description.asked);
+  const fields = Object.entries(initialAttributes(submitter, submitFile, warnings));
+  const initial: Attributes = new Map(fields.map(([name, field]) => [name.toLowerCase(), { name, field }]));
+  return { submitter, options, variables, warnings, initial };
+}
+
+export function draftsOf(description: Description, clusters: ClusterDraft[], variables: Variables): Drafts {
   return {
     clusters,
-    warnings: [...warnings.list(), ...unusedLines(description, variables.asked)],
+    warnings: [...description.warnings.list(), ...unusedLines(description, variables.asked)],
     hasOwnRequirements: ["requirements", "MY.Requirements"].some((name) => variables.definitionOf(name)?.value),
   };
 }
@@ -120,7 +130,7 @@ function changesBetween(before: Attributes, after: Attributes): Attributes {
   return changes;
 }
 
-function recordOver(template: Attributes, attributes: Attributes): AdRecord {
+export function recordOver(template: Attributes, attributes: Attributes): AdRecord {
   let record: AdRecord = {};
   attributes.forEach(({ name, field }, key) => {
     if (sameField(field, template.get(key)?.field)) return;

@@ -8,3 +8,4 @@ export { expandMatchMacros } from "./match-macros.ts";
 export { joinQuotedWords } from "./quoted-words.ts";
 export { parseRemaps } from "./remaps.ts";
 export { gapsIn } from "./steps/support.ts";
+export { SimilarDrafter } from "./similar.ts";

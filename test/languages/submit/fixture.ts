@@ -12,6 +12,8 @@ export interface Setup extends Partial<Omit<DescriptionText, "source">>, Partial
   /** Contents by path below /home/ana. A path that holds "locked" may be neither read nor written. */
   readonly files?: Record<string, string>;
   readonly config?: string;
+  readonly draft?: typeof draftClusters;
+  readonly firstId?: number;
   readonly environment?: Record<string, string>;
 }
 
@@ -53,8 +55,11 @@ export function submit(text: string, setup: Setup = {}) {
   const source = { file: "job.sub", text: `executable = run.sh\n${text}` };
   const limit = { jobs: 20_000, name: "the limit" };
   const description = readDescription({ source, submitFile: "job.sub", limit, ...setup }, submitter, host);
-  const ids = description.clusters.map((_, index) => 7 + index);
-  const { clusters, warnings } = draftClusters(description, ids, submitter, { purpose: "preview", ...setup });
+  const ids = description.clusters.map((_, index) => (setup.firstId ?? 7) + index);
+  const { clusters, warnings } = (setup.draft ?? draftClusters)(description, ids, submitter, {
+    purpose: "preview",
+    ...setup,
+  });
   const ads = clusters.flatMap(({ template, jobs }) => {
     const parent = ClassAd.fromRecord(template);
     return jobs.map((job) => ClassAd.fromRecord(job, parent));
