@@ -30,7 +30,7 @@ function flowIn(folder, dag, others = {}) {
     run: (...words) => pool.run(words, { cwd }),
     submit: async (...options) =>
       Number(/cluster (\d+)/.exec(await pool.output(["submit_dag", ...options, "flow.dag"], { cwd }))[1]),
-    started: (...names) => until(() => names.every((name) => trace().includes(name)), `${names} in ${folder}`),
+    started: (...names) => until(() => names.every((name) => trace().includes(name)), `${names.join()} in ${folder}`),
     pid: () => Number.parseInt(read("flow.dag.lock"), 10),
   };
 }
@@ -104,7 +104,7 @@ describe.concurrent("a DAG", () => {
     const id = await flow.submit();
     await flow.started("deep");
     const selection = ["-constraint", `JobBatchId == "${id}.0"`];
-    expect(await pool.output(["q", "-nobatch", "-dag", ...selection])).toMatch(/ \|-sub .*\n.* {2}\|-deep /);
+    expect(await pool.output(["q", "-nobatch", "-dag", String(id)])).toMatch(/ \|-sub .*\n.* {2}\|-deep /);
     const pids = [flow.pid(), Number.parseInt(flow.read("inner.dag.lock"), 10)];
     await pool.output(["hold", "-constraint", `${selection[1]} && JobUniverse == 7`]);
     await until(() => !pids.some(isAlive));

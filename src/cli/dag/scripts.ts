@@ -108,7 +108,9 @@ export class Scripts {
     if (result.value !== script.defer?.status) return this.ended(node, kind, result);
     this.run.report.say(`Deferring ${kind} script of Node ${node.name} for ${script.defer.seconds} seconds...`);
     this.#deferred.add(task);
-    const resume = (): void => void (this.#deferred.delete(task) && this.#waiting[kind].add(task));
+    const resume = (): void => {
+      if (this.#deferred.delete(task)) this.#waiting[kind].add(task);
+    };
     task.timer = setTimeout(() => this.later(resume), 1000 * script.defer.seconds);
   }
 }

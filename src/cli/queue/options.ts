@@ -21,7 +21,7 @@ export const OPTIONS = {
   hold: { help: "Held jobs and why they are held", shortest: 2, aliases: { held: 4 } },
   "hold-codes": { help: "One line per owner and reason for a hold", shortest: 6 },
   io: { help: "Jobs that have transferred files, and how much" },
-  dag: { help: "With -nobatch, show a DAG node's name in place of its owner", shortest: 2 },
+  dag: { help: "List a named DAG's nodes too; with -nobatch, show a node's name in place of its owner", shortest: 2 },
   cputime: { help: "With -nobatch, show processor time in place of run time", shortest: 2 },
   currentrun: { help: "Run time is that of the current or last run, which is the default", shortest: 3 },
   "cumulative-time": { help: "Run time is the sum over all runs", shortest: 3 },

@@ -11,6 +11,7 @@ import { type AdPages, gather } from "../listing/listing.ts";
 import { printError } from "../output.ts";
 import type { Connection } from "../pool.ts";
 import type { Session } from "../session.ts";
+import { withDagNodes } from "./dag-nodes.ts";
 import type { QueueArguments } from "./options.ts";
 
 /** Neighbouring jobs of one cluster, counted by status. */
@@ -107,17 +108,18 @@ function noRecordOf(what: string, listing: string): UserError {
 async function openQueue(
   args: QueueArguments,
   session: Session,
-  { selection, limit }: JobQuery,
+  { selection: named, limit }: JobQuery,
   { name, submitter }: AccessPoint = {},
 ): Promise<JobSource> {
   const queue = await session.queue(name);
   const { about } = queue;
+  const selection = await withDagNodes(args, queue, named);
   if (submitter !== undefined) {
     const constraint = allOf([selection.constraint, submitterConstraint(submitter)]);
     const title = `Submitter: ${submitter} : ${about.address} : ${about.name}`;
     return new LiveSource(title, queue, { selection: { ...selection, constraint }, limit });
   }
-  const asksForOthers = args.has("allusers") || selection.targets !== undefined;
+  const asksForOthers = args.has("allusers") || named.targets !== undefined;
   const mine = !asksForOthers && session.config.boolean("CONDOR_Q_ONLY_MY_JOBS", true) && !session.isSuperUser(queue);
   return new LiveSource(`Schedd: ${about.name} : ${about.address}`, queue, {
     selection: { ...selection, mine },

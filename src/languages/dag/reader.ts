@@ -15,7 +15,7 @@ export interface DagInput {
 export interface DagReading {
   readonly dag: Dag;
   /** Marks the nodes that a rescue file says are done. It names them in full. */
-  rescue(file: string): void;
+  readonly rescue: (file: string) => void;
 }
 
 const MOST_WARNINGS = 20;
@@ -34,6 +34,8 @@ export function readDag({ files, usesDagFolder }: DagInput, host: DagHost): DagR
   const reading: Reading = { dag, files: new DagFiles(host, warn), byName: new Map(), mentions: 0 };
   for (const [index, file] of files.entries())
     new Scope(reading, files.length > 1 ? `${index}.` : "", usesDagFolder ? posix.dirname(file) : ".").read(file);
+  if (dag.nodes.length === 0)
+    warn({ code: "empty-dag", problem: "the DAG has no nodes", at: { file: files.join(", ") } });
   refuseCycles(dag);
   checkCategories(dag);
   dag.warnings.splice(MOST_WARNINGS);
