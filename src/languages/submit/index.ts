@@ -7,5 +7,5 @@ export { environmentOf } from "./job-environment.ts";
 export { expandMatchMacros } from "./match-macros.ts";
 export { joinQuotedWords } from "./quoted-words.ts";
 export { parseRemaps } from "./remaps.ts";
-export { gapsIn } from "./steps/support.ts";
 export { SimilarDrafter } from "./similar.ts";
+export { gapsIn } from "./steps/support.ts";
