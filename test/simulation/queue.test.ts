@@ -234,3 +234,18 @@ test("the idle jobs of an access point that is away take no slots, and start whe
   await pool.advance(5);
   expect(pool.startsOn("node")).toHaveLength(4);
 });
+
+test("a user who reserves too many clusters loses their own oldest unused one, also over a restart", async () => {
+  const pool = await simulate(NODE);
+  const reserve = async (count, user) => (await pool.call({ kind: "reserveCluster", count }, user)).cluster;
+  const submit = (id, user) =>
+    pool.call({ kind: "submit", clusters: [{ id, template: TEMPLATE, stagedCount: 0, jobs: [{}] }] }, user);
+  const [others, used, oldest] = [await reserve(1, "bob"), await reserve(1), await reserve(1)];
+  await submit(used);
+  pool.crash("manager");
+  pool.start("manager");
+  for (let thousands = 0; thousands < 10; thousands++) await reserve(1000);
+  await expect(submit(oldest)).rejects.toThrow("not reserved for ann");
+  await Promise.all([submit(others, "bob"), submit(used), submit(oldest + 1)]);
+  expect(await pool.jobValues("ClusterId")).toEqual([others, used, oldest + 1]);
+});

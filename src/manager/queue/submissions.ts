@@ -1,5 +1,6 @@
 import { secondsOf } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
 import { admit } from "../../core/queue/admission.ts";
 import { type Cluster, Status } from "../../core/queue/job.ts";
 import { sumOf } from "../../core/queue/queue.ts";
@@ -18,6 +19,7 @@ import { screen } from "./screening.ts";
 type Reservation = BodyOf<"reservations">;
 
 const RESERVATION_LIFETIME_MS = 2 * 3600_000;
+const MOST_UNUSED_RESERVATIONS = 10_000;
 /** Staged jobs count against their owner's limits, so those of a submit that was interrupted must not linger. */
 const STAGING_PATIENCE_MS = 5000;
 const LOG_PATIENCE_MS = 15_000;
@@ -30,6 +32,8 @@ const LOG_IS_STUCK = "the jobs are queued, but their log cannot be written yet; 
 export class Submissions {
   /** Oldest first. */
   private readonly reservations = new Map<number, Reservation>();
+  /** The ids that each user has reserved and not used, oldest first. */
+  private readonly unused = new Map<string, Set<number>>();
   private readonly staged = new Map<number, Cluster>();
   private readonly lastStagedMs = new Map<string, number>();
   /** Clusters that the site's rules are at work on. Nothing else may touch them until the promise has settled. */
@@ -45,7 +49,7 @@ export class Submissions {
 
   async load(lastCluster: number): Promise<void> {
     this.lastCluster = lastCluster;
-    await this.context.store.scan("reservations", ([id], reservation) => this.reservations.set(id, reservation));
+    await this.context.store.scan("reservations", ([id], reservation) => this.remember(id, reservation));
   }
 
   reserve({ accessPoint, account }: Asker, count = 1): Answers["reserveCluster"] {
@@ -56,6 +60,7 @@ export class Submissions {
     this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: last }));
     const reservation = { accessPoint, owner: account, atMs: this.context.clock.nowMs(), used: false };
     for (let id = first; id <= last; id++) this.record(id, reservation);
+    this.dropSurplus(getOrAdd(this.unused, userOf(reservation), () => new Set<number>()));
     return { cluster: first };
   }
 
@@ -66,8 +71,7 @@ export class Submissions {
     for (const id of ids) {
       const reservation = this.reservations.get(id);
       if (reservation?.accessPoint !== accessPoint || reservation.owner !== account || reservation.used) continue;
-      this.abandon(id);
-      this.record(id, undefined);
+      this.drop(id);
     }
     return {};
   }
@@ -114,10 +118,20 @@ export class Submissions {
   dropOldReservations(): void {
     for (const [id, { atMs }] of this.reservations) {
       if (this.context.clock.nowMs() - atMs < RESERVATION_LIFETIME_MS) return;
-      if (this.screenings.has(id)) continue;
-      this.abandon(id);
-      this.record(id, undefined);
+      if (!this.screenings.has(id)) this.drop(id);
     }
+  }
+
+  private dropSurplus(unused: ReadonlySet<number>): void {
+    for (const id of unused) {
+      if (unused.size <= MOST_UNUSED_RESERVATIONS) return;
+      if (!this.screenings.has(id)) this.drop(id);
+    }
+  }
+
+  private drop(id: number): void {
+    this.abandon(id);
+    this.record(id, undefined);
   }
 
   private open(asker: Asker, clusters: readonly Cluster[]): void {
@@ -248,13 +262,27 @@ export class Submissions {
     throw new UserError({
       code: "not-reserved",
       problem: `cluster ${id} is not reserved for ${account}`,
-      cure: "submit again",
+      cure: `submit again, with at most ${MOST_UNUSED_RESERVATIONS} clusters at a time`,
     });
   }
 
   private record(id: number, reservation: Reservation | undefined): void {
-    if (reservation) this.reservations.set(id, reservation);
-    else this.reservations.delete(id);
+    this.remember(id, reservation);
     this.context.journal.save(`reservation ${id}`, () => ({ table: "reservations", key: [id], body: reservation }));
   }
+
+  private remember(id: number, reservation: Reservation | undefined): void {
+    const about = reservation ?? this.reservations.get(id);
+    if (!about) return;
+    if (reservation) this.reservations.set(id, reservation);
+    else this.reservations.delete(id);
+    const unused = getOrAdd(this.unused, userOf(about), () => new Set<number>());
+    if (reservation && !reservation.used) unused.add(id);
+    else unused.delete(id);
+    if (unused.size === 0) this.unused.delete(userOf(about));
+  }
+}
+
+function userOf({ accessPoint, owner }: Reservation): string {
+  return `${owner} at ${accessPoint}`;
 }
