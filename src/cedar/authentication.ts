@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { lstatSync } from "node:fs";
+import { lstatSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { UserError } from "../base/errors.ts";
 import { accountById } from "../host/system.ts";
@@ -32,7 +32,7 @@ async function byFolder(channel: Channel, { folder, server }: Venue): Promise<Lo
   const path = join(folder, `FS_${server.host}_${server.port}_${randomBytes(12).toString("hex")}`);
   await channel.send(path);
   const isMade = (await channel.receive()).integer() === 0;
-  const made = isMade ? lstatSync(path, { throwIfNoEntry: false }) : undefined;
+  const made = isMade && keepsOwnersApart(folder) ? lstatSync(path, { throwIfNoEntry: false }) : undefined;
   // A folder cannot be linked to, and one with no folders in it and no access for others is as the client made it.
   const isGenuine = made?.isDirectory() && (made.mode & 0o777) === 0o700 && made.nlink <= 2;
   await channel.send(isGenuine ? 0 : -1);
@@ -40,9 +40,15 @@ async function byFolder(channel: Channel, { folder, server }: Venue): Promise<Lo
   await channel.receive().catch(() => {});
   await channel.send(0).catch(() => {});
   throw failure(
-    `the client did not make the folder ${path}`,
+    `the folder ${path} is missing, or could be another's`,
     "let both see the same FS_LOCAL_DIR, and give it the sticky bit",
   );
+}
+
+/** Without the sticky bit, whoever can write in the folder can give another's proof the name that they were asked for. */
+function keepsOwnersApart(folder: string): boolean {
+  const mode = statSync(folder, { throwIfNoEntry: false })?.mode ?? 0;
+  return (mode & 0o1000) !== 0 || (mode & 0o022) === 0;
 }
 
 function failure(cause: string, cure?: string): UserError {

@@ -1,4 +1,4 @@
-import { createHash, type Hash } from "node:crypto";
+import { createHash } from "node:crypto";
 import type { Duplex } from "node:stream";
 import { HUNG_UP } from "../protocol/link.ts";
 import type { Ration } from "../protocol/rations.ts";
@@ -7,6 +7,8 @@ import { encode, Incoming, malformed, type WireValue } from "./values.ts";
 
 const HEADER_BYTES = 5;
 const MOST_PACKET_BYTES = 2 ** 20;
+/** What keeping a packet costs, so that a flood of empty ones counts for the memory that it takes. */
+const LEAST_PACKET_COST = 256;
 const SENT_PACKET_BYTES = 64 * 1024;
 
 /** The connection has ended, or has been given up. */
@@ -15,7 +17,7 @@ export class Disconnected extends Error {}
 /** Messages over a connection, in packets, in clear and then encrypted. Its ration bounds their size and their time. */
 export class Channel {
   /** Of what the client has sent and the server still keeps, beyond the message in hand. */
-  keptBytes = 0;
+  private keptBytes = 0;
   private readonly chunks: AsyncIterator<Buffer>;
   private unread: Buffer = Buffer.alloc(0);
   private clear = { sent: createHash("sha256"), received: createHash("sha256") };
@@ -34,16 +36,23 @@ export class Channel {
     this.ration = ration;
   }
 
+  /** Counts what the server keeps for the client against its ration. False if that is now too much. */
+  keep(bytes: number): boolean {
+    this.keptBytes += bytes;
+    return this.ration.hold(this.keptBytes);
+  }
+
+  keepNothing(): void {
+    this.keep(-this.keptBytes);
+  }
+
   /** What was said to a shared port is no part of the conversation. */
   forgetHistory(): void {
     this.clear = { sent: createHash("sha256"), received: createHash("sha256") };
   }
 
   encrypt(key: Buffer): void {
-    const [sent, received] = [this.clear.sent, this.clear.received].map((hash: Hash) => hash.digest()) as [
-      Buffer,
-      Buffer,
-    ];
+    const [sent, received] = [this.clear.sent.digest(), this.clear.received.digest()];
     this.ciphers = {
       sending: new Cipher(key, Buffer.concat([sent, received])),
       receiving: new Cipher(key, Buffer.concat([received, sent])),
@@ -59,7 +68,7 @@ export class Channel {
         const header = await this.read(HEADER_BYTES);
         const length = header.readUInt32BE(1);
         isLast = header[0] === 1;
-        bytes += HEADER_BYTES + length;
+        bytes += Math.max(HEADER_BYTES + length, LEAST_PACKET_COST);
         if (!isLast && header[0] !== 0) throw malformed("it is not in packets");
         if (length > MOST_PACKET_BYTES + MOST_OVERHEAD_BYTES) throw malformed("a packet is over 1 MiB");
         if (bytes > mostMessageBytes) throw malformed(`it is over ${mostMessageBytes} bytes`);

@@ -13,6 +13,8 @@ interface Update {
   readonly type?: string;
 }
 
+const MOST_TYPES_PER_QUERY = 64;
+
 const UPDATES = new Map<string, Update>([
   ["UPDATE_AD_GENERIC", { kind: "advertise" }],
   ["INVALIDATE_ADS_GENERIC", { kind: "invalidate" }],
@@ -38,7 +40,7 @@ function querying(fixedType?: string): Handler<PoolRequest> {
     level: "READ",
     async serve({ channel, desk, opening }) {
       const query = ClassAd.fromRecord((await opening()).ad());
-      for (const given of fixedType ? [fixedType] : (query.string("TargetType")?.match(/\w+/g) ?? ["Any"])) {
+      for (const given of fixedType ? [fixedType] : typesIn(query)) {
         const request = {
           kind: "queryAds" as const,
           type: /^(any|generic)$/i.test(given) ? undefined : given.replace(/^slot$/i, "Machine"),
@@ -52,6 +54,13 @@ function querying(fixedType?: string): Handler<PoolRequest> {
       await channel.send(0);
     },
   };
+}
+
+function typesIn(query: ClassAd): string[] {
+  const types: string[] = [];
+  for (const [type] of query.string("TargetType")?.matchAll(/\w+/g) ?? [])
+    if (types.push(type) > MOST_TYPES_PER_QUERY) throw malformed(`a query names over ${MOST_TYPES_PER_QUERY} types`);
+  return types.length > 0 ? types : ["Any"];
 }
 
 /** Further updates follow on the same connection. None gets an answer. */

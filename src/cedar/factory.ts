@@ -1,11 +1,14 @@
 import { UserError } from "../base/errors.ts";
+import { charactersIn } from "../core/queue/ad-size.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import { configFromText } from "../languages/config/index.ts";
 import { draftClusters, readDescription, type Submitter } from "../languages/submit/index.ts";
+import { USER } from "../protocol/rations.ts";
 
 /** The name under which a digest finds the items that were sent ahead of it. */
 export const ITEMS_FILE = "/items";
 const MOST_JOBS = 2 ** 21;
+const JOB_OVERHEAD_BYTES = 64;
 
 /** A client that asks for late materialization sends the first job's ad, and these for making the others. */
 export interface Factory {
@@ -56,5 +59,19 @@ export function jobsOf({ cluster, account, digest, items }: Factory): AdRecord[]
   // The digest lacks much that goes into Requirements, so the client's stand for all, as in HTCondor.
   const jobs = clusters[0]?.jobs ?? [];
   for (const job of jobs) delete job.Requirements;
+  if (bytesIn(jobs) > USER.mostHeldBytes) throw tooMuchMade();
   return jobs;
+}
+
+/** What a factory's jobs count for in their user's ration. */
+export function bytesIn(jobs: readonly AdRecord[]): number {
+  return jobs.reduce((sum, job) => sum + JOB_OVERHEAD_BYTES + charactersIn(job), 0);
+}
+
+export function tooMuchMade(): UserError {
+  return new UserError({
+    code: "bad-factory",
+    problem: `the jobs that are being submitted come to over ${USER.mostHeldBytes / 2 ** 20} MiB`,
+    cure: "submit fewer jobs at a time",
+  });
 }

@@ -27,7 +27,7 @@ export class QueueCalls {
     private readonly visit: Visit<QueueRequest>,
     private readonly runFactory: RunFactory,
   ) {
-    this.transaction = new Transaction(visit.desk, runFactory);
+    this.transaction = new Transaction(visit, runFactory);
   }
 
   async serve(): Promise<void> {
@@ -35,7 +35,7 @@ export class QueueCalls {
     for (let message = await opening(); ; message = await channel.receive()) {
       const call = nameOfCommand(message.integer());
       if (call === "CloseSocket") return;
-      channel.keptBytes += message.size + CALL_OVERHEAD_BYTES;
+      if (!call.startsWith("Get")) channel.keep(message.size + CALL_OVERHEAD_BYTES);
       const answer = await this.answer(call, message).catch((error: unknown) => this.refusal(call, error));
       if (answer) await channel.send(...answer);
     }
@@ -73,8 +73,7 @@ export class QueueCalls {
         return this.takeDigest(message);
       case "CommitTransaction":
       case "CommitTransactionNoFlags": {
-        this.startAfresh();
-        const warnings = await transaction.commit();
+        const warnings = await transaction.commit().finally(() => this.startAfresh());
         return warnings.length > 0 ? [0, { WarningReason: warnings.join("\n") }] : [0];
       }
       case "AbortTransaction":
@@ -122,8 +121,8 @@ export class QueueCalls {
   }
 
   private startAfresh(): void {
-    this.transaction = new Transaction(this.visit.desk, this.runFactory);
-    this.visit.channel.keptBytes = 0;
+    this.transaction = new Transaction(this.visit, this.runFactory);
+    this.visit.channel.keepNothing();
   }
 
   private requireSelf(owner: string): Answer {

@@ -136,9 +136,10 @@ export class CedarServer<R extends Request> {
   }
 
   private async resume(entry: Entry, offer: ClassAd): Promise<Desk<R>> {
-    const { channel } = entry;
+    const { channel, connection } = entry;
     const session = this.sessions.find(offer.string("Sid") ?? "", Date.now());
-    if (!session) {
+    // FS has shown who a client is on this machine only.
+    if (!session || (session.user && !connection.isThisMachine)) {
       await channel.send({ ReturnCode: "SID_NOT_FOUND" });
       throw new Disconnected("its session has ended, or is from before a restart");
     }

@@ -1,11 +1,12 @@
+import { isDeepStrictEqual } from "node:util";
 import { UserError } from "../base/errors.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
 import type { Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, gapsIn } from "../languages/submit/index.ts";
-import type { Desk } from "../protocol/desk.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
-import type { Factory, RunFactory } from "./factory.ts";
+import { bytesIn, type Factory, type RunFactory, tooMuchMade } from "./factory.ts";
+import type { Visit } from "./service.ts";
 
 type Attributes = Map<string, Field>;
 
@@ -20,18 +21,18 @@ interface NewCluster {
 /** What a client has asked for since its last commit. Nothing reaches the queue before the next, but a cluster's id. */
 export class Transaction {
   private readonly clusters = new Map<number, NewCluster>();
-  /** By their selections, as JSON. */
-  private readonly edits = new Map<string, { readonly selection: Selection; readonly set: Attributes }>();
+  /** In order, since their selections may overlap. */
+  private readonly edits: { readonly selection: Selection; readonly set: Attributes }[] = [];
   /** The first refusal of a call that wanted no answer. */
   failure: UserError | undefined;
 
   constructor(
-    private readonly desk: Desk<QueueRequest>,
+    private readonly visit: Visit<QueueRequest>,
     private readonly runFactory: RunFactory,
   ) {}
 
   async newCluster(): Promise<number> {
-    const { cluster } = await this.desk.call({ kind: "reserveCluster" });
+    const { cluster } = await this.visit.desk.call({ kind: "reserveCluster" });
     this.clusters.set(cluster, { template: new Map(), jobs: [] });
     return cluster;
   }
@@ -59,9 +60,11 @@ export class Transaction {
 
   /** Checks the edit now, and says how many jobs it would change. */
   async edit(selection: Selection, name: string, field: Field, isTrial = false): Promise<number> {
-    const { jobs } = await this.desk.call({ kind: "editJobs", selection, set: { [name]: field }, dryRun: true });
-    const key = JSON.stringify(selection);
-    if (!isTrial) this.edits.set(key, { selection, set: new Map(this.edits.get(key)?.set).set(name, field) });
+    const { jobs } = await this.visit.desk.call({ kind: "editJobs", selection, set: { [name]: field }, dryRun: true });
+    if (isTrial || jobs.length === 0) return jobs.length;
+    const last = this.edits.at(-1);
+    if (last && isDeepStrictEqual(last.selection, selection)) last.set.set(name, field);
+    else this.edits.push({ selection, set: new Map([[name, field]]) });
     return jobs.length;
   }
 
@@ -72,9 +75,9 @@ export class Transaction {
     for (const [id, cluster] of this.clusters) drafts.push(await this.draftOf(id, cluster));
     const filled = drafts.filter(({ jobs }) => jobs.length > 0);
     const warnings = new Set(filled.flatMap(checkedAgainstGaps));
-    for (const warning of filled.length > 0 ? await submitClusters(this.desk, filled) : []) warnings.add(warning);
-    for (const { selection, set } of this.edits.values())
-      await this.desk.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
+    for (const warning of filled.length > 0 ? await submitClusters(this.visit.desk, filled) : []) warnings.add(warning);
+    for (const { selection, set } of this.edits)
+      await this.visit.desk.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
     return [...warnings];
   }
 
@@ -82,7 +85,8 @@ export class Transaction {
     const record = Object.fromEntries(template);
     if (!factory) return { id, template: record, jobs: jobs.map((job) => Object.fromEntries(job)) };
     const isLate = Object.keys(record).some((name) => /^JobMaterialize(Limit|MaxIdle)$/i.test(name));
-    const made = await this.runFactory({ ...factory, items, cluster: id, account: this.desk.account });
+    const made = await this.runFactory({ ...factory, items, cluster: id, account: this.visit.desk.account });
+    if (!this.visit.channel.keep(bytesIn(made))) throw tooMuchMade();
     return { id, template: isLate ? record : { ...record, JobMaterializeLimit: made.length }, jobs: made };
   }
 }

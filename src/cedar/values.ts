@@ -2,6 +2,8 @@ import { UserError } from "../base/errors.ts";
 import { type AdRecord, exprField, type Field, fromField, printExpr } from "../languages/classad/index.ts";
 
 const INTEGER_BYTES = 8;
+/** An ad is parsed in one go, while the daemon does nothing else. */
+const MOST_ATTRIBUTES = 16_384;
 /** Stands for a null pointer where a string is due. */
 const NO_STRING = 0xad;
 /** Comes before an attribute that its sender takes for a secret. */
@@ -43,7 +45,9 @@ export class Incoming {
   /** Throws a `UserError` that names the attribute if one is no expression. */
   ad(): AdRecord {
     const fields: [string, Field][] = [];
-    for (let count = this.integer(); count > 0; count--) {
+    const count = this.integer();
+    if (count > MOST_ATTRIBUTES) throw malformed(`an ad has over ${MOST_ATTRIBUTES} attributes`);
+    while (fields.length < count) {
       const first = this.string();
       const line = first === SECRET_MARK ? this.string() : first;
       const equals = line.indexOf("=");

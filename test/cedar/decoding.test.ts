@@ -128,3 +128,7 @@ test("a job factory sees nothing of the daemon's environment", () => {
   const jobs = jobsOf({ cluster: 1, account: "ann", digest: 'MY.Seen = "$(Process)$ENV(PATH:)"\nqueue 2' });
   expect(jobs).toEqual([{}, { Seen: "1" }]);
 });
+
+test("empty packets count for the memory that they take", async () => {
+  await expect(channelOver(Buffer.alloc(5 * 140_000)).channel.receive()).rejects.toThrow("it is over");
+});

@@ -55,6 +55,13 @@ describe.skipIf(!canRun)("HTCondor's own clients", () => {
       await pool.finished(`${cluster}.0`, "JobStatus");
     });
 
+    test("are warned only of what they ask for and Kuntur lacks", async () => {
+      const textOf = async (command) =>
+        (await real(["submit", "-terse"], { ...OWNER, input: `executable = /bin/true\n${command}\nqueue` })).text;
+      expect(await textOf("notification = never\nstream_input = false")).toMatch(/^\d+\.0 - \d+\.0$/);
+      expect(await textOf("notification = always")).toContain("does not send e-mail");
+    });
+
     test("queue a factory, whose jobs run", async () => {
       const commands =
         "executable = /bin/echo\narguments = $(a) $(b)\noutput = out.$(Cluster).$(Process)\nmax_materialize = 1";

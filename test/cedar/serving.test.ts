@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, rmdirSync, symlinkSync, unlinkSync } from "node:fs";
+import { chmodSync, mkdirSync, readFileSync, rmdirSync, symlinkSync, unlinkSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { canSwitchUsers, startPool, until } from "../support/pool.ts";
@@ -8,6 +8,13 @@ const ANONYMOUS = { offer: { Authentication: "NEVER" } };
 /** Root may not submit. */
 const OWNER = { uid: process.getuid() === 0 ? 1 : undefined };
 const HELD = { Cmd: '"/bin/true"', Iwd: '"/tmp"', JobStatus: "5", JobUniverse: "5" };
+
+const SITE_RULES = `
+  JOB_TRANSFORM_NAMES = Bill
+  JOB_TRANSFORM_Bill = COPY Project Billed
+  SUBMIT_REQUIREMENT_NAMES = Open
+  SUBMIT_REQUIREMENT_Open = Billed =!= "closed"
+  SUBMIT_REQUIREMENT_Open_REASON = "it has ended"`;
 
 let pool, collector, schedd, dawdler;
 const logOf = (name) => readFileSync(join(pool.home, "state/log", name), "utf8");
@@ -36,7 +43,7 @@ async function act(order, as = OWNER) {
 }
 
 beforeAll(async () => {
-  pool = await startPool({ config: "ALLOW_READ = *\nALLOW_ADMINISTRATOR = *\nALLOW_DAEMON = *" });
+  pool = await startPool({ config: `ALLOW_READ = *\nALLOW_ADMINISTRATOR = *\nALLOW_DAEMON = *${SITE_RULES}` });
   ({ collector, schedd } = addressesOf(pool));
   dawdler = await openChannel(collector);
   dawdler.raw.write(Buffer.of(1, 0));
@@ -97,6 +104,14 @@ test("ads are advertised and invalidated, several on a connection", async () => 
   expect(sensors).toMatchObject([{ Name: "b" }]);
 });
 
+test.each([
+  ["over 64 types", { TargetType: "Machine ".repeat(65) }],
+  ["over 16384 attributes", Object.fromEntries(Array.from({ length: 16_385 }, (_, index) => [`A${index}`, 1]))],
+])("a query with %s is refused", async (cause, query) => {
+  await expect(adsFrom(await startCommand(collector, "QUERY_ANY_ADS"), query)).rejects.toThrow("closed the connection");
+  await until(() => logOf("CollectorLog").includes(cause));
+});
+
 describe("the queue", () => {
   test("takes a job under the name of whoever has authenticated", async () => {
     const { cluster } = await submit({ ...HELD, Owner: '"root"', User: '"root@pool.test"' });
@@ -119,6 +134,34 @@ describe("the queue", () => {
 
   test("refuses what Kuntur would not run as described", async () => {
     expect((await submit({ ...HELD, JobUniverse: "10" })).refusal).toContain("outside the vanilla");
+  });
+
+  test("applies the site's transforms and requirements", async () => {
+    const { cluster } = await submit({ ...HELD, Project: '"moss"' });
+    expect(await pool.queued(cluster, "Billed")).toBe("moss");
+    const { cluster: refused, refusal } = await submit({ ...HELD, Project: '"closed"' });
+    expect([refusal, await pool.queued(refused, "ProcId")]).toEqual([expect.stringContaining("it has ended"), ""]);
+  });
+
+  test("makes edits in the order in which they came", async () => {
+    const { cluster } = await submit(HELD);
+    const { queue } = await begin({});
+    for (const [value, proc] of [-1, 0, -1].entries())
+      await call(queue, "SetAttribute", cluster, proc, `${value}`, "A");
+    await call(queue, "CommitTransactionNoFlags");
+    await queue.close();
+    expect(await pool.queued(cluster, "A")).toBe("2");
+  });
+
+  test("counts what all the factories of a transaction make", async () => {
+    const { queue, cluster } = await begin();
+    const digest = `MY.Wide = "$(Process)${"x".repeat(100_000)}"\nqueue 700`;
+    for (const id of [cluster, (await call(queue, "NewCluster")).result])
+      await call(queue, "SetJobFactory", id, 700, "", digest);
+    const { rest } = await call(queue, "CommitTransactionNoFlags");
+    expect(rest.integer() && rest.ad().ErrorReason).toContain("over 128 MiB");
+    expect((await call(queue, "NewCluster")).result).toBeGreaterThan(cluster);
+    await queue.close();
   });
 
   test("makes a factory's jobs as there is room", async () => {
@@ -181,7 +224,7 @@ test("a packet that is too large costs its sender the connection at once, and on
   await until(() => ["over 16384 bytes", "took over 10 s"].every((cause) => logOf("CollectorLog").includes(cause)));
 });
 
-test("the SEC knobs can require a name and encryption, and one knob turns the protocol off", async () => {
+test("the SEC knobs can require a name and encryption, FS needs a sticky folder, and one knob turns the protocol off", async () => {
   const reconfigure = async (knobs) => {
     pool.configure(`ALLOW_READ = *\nALLOW_ADMINISTRATOR = *\n${knobs}`);
     await pool.output(["reconfig"]);
@@ -192,6 +235,13 @@ test("the SEC knobs can require a name and encryption, and one knob turns the pr
   await expect(query({ Encryption: "NEVER" })).rejects.toThrow("requires encryption");
   await reconfigure("SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_READ_AUTHENTICATION_METHODS = FS, ANONYMOUS");
   expect(await adsFrom(await query({ AuthMethods: "ANONYMOUS" }), {})).toHaveLength(1);
+  const folder = join(pool.work, "proofs");
+  mkdirSync(folder);
+  chmodSync(folder, 0o777);
+  await reconfigure(`FS_LOCAL_DIR = ${folder}`);
+  await expect(query({})).rejects.toThrow("FS failed");
+  chmodSync(folder, 0o1777);
+  expect(await adsFrom(await query({}), {})).toHaveLength(1);
   await reconfigure("KUNTUR_WIRE_PROTOCOL = false");
   await expect(query({})).rejects.toThrow("closed the connection");
 });
