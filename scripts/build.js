@@ -1,10 +1,13 @@
+import { execFileSync } from "node:child_process";
+import { createHash } from "node:crypto";
 import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
 import { buildNative } from "./build-native.js";
 
 const LIBRARIES = { classad: "src/main/classad-library.ts" };
 const PROGRAMS = {
-  cli: "src/main/cli.ts",
+  cli: "src/main/cli-loader.ts",
+  commands: "src/main/cli.ts",
   daemon: "src/main/daemon.ts",
   "user-helper": "src/main/user-helper.ts",
   "job-factory": "src/main/job-factory.ts",
@@ -28,7 +31,8 @@ function bundle(entryPoints, options) {
     write: false,
     ...options,
   });
-  for (const { path, contents } of outputFiles) replace(path, (draft) => writeFileSync(draft, contents));
+  for (const { path, text } of outputFiles)
+    replace(path, (draft) => writeFileSync(draft, `// ${createHash("sha256").update(text).digest("hex")}\n${text}`));
 }
 
 mkdirSync("dist", { recursive: true });
@@ -41,3 +45,9 @@ bundle(PROGRAMS, {
   define: { "import.meta.dirname": "__dirname", "import.meta.filename": "__filename" },
 });
 bundle(LIBRARIES, { format: "esm" });
+replace("dist/commands.cache", (draft) =>
+  execFileSync(process.execPath, ["scripts/compile-commands.js", draft], {
+    env: { CONDOR_CONFIG: "ONLY_ENV" },
+    stdio: ["ignore", "ignore", "inherit"],
+  }),
+);
