@@ -22,7 +22,8 @@ export async function authenticate(channel: Channel, method: Method, venue: Venu
   const isOffered = ((await channel.receive()).integer() & METHOD_BITS[method]) !== 0;
   await channel.send(isOffered ? METHOD_BITS[method] : 0);
   if (!isOffered) throw failure(`the client does not go through with ${method}`);
-  const user = method === "FS" ? await byFolder(channel, venue) : void (await channel.send(1));
+  if (method === "ANONYMOUS") await channel.send(1);
+  const user = method === "FS" ? await byFolder(channel, venue) : undefined;
   // The key has been agreed already, so none follows.
   await channel.send(0);
   return user;

@@ -11,7 +11,7 @@ export interface Visit<R extends Request> {
   readonly desk: Desk<R>;
   readonly log: Log;
   /** The command's first message. */
-  opening(): Promise<Incoming>;
+  readonly opening: () => Promise<Incoming>;
 }
 
 export interface Handler<R extends Request> {
