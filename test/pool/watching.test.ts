@@ -89,3 +89,14 @@ test("condor_watch_q counts the jobs of a batch until its condition holds", asyn
   expect(await pool.output(["watch_q", "-batches", "none"])).toContain("No jobs found");
   expect((await pool.run(["watch_q", "-files", "absent.log"])).stderr).toContain("cannot read a job log");
 });
+
+test("condor_watch_q finds the nodes of a DAG that has none in the queue just then", async () => {
+  pool.write("node.sub", "executable = /bin/true\nqueue");
+  pool.write("gate.sh", "touch reached; while [ ! -e open ]; do sleep 0.05; done");
+  pool.write("gated.dag", "JOB a node.sub\nJOB b node.sub\nPARENT a CHILD b\nSCRIPT PRE b /bin/sh gate.sh");
+  await pool.output(["submit_dag", "-batch-name", "gated", "gated.dag"]);
+  await until(() => pool.read("reached") !== undefined);
+  const shown = await pool.output(["watch_q", "-batches", "gated", "-exit", "any,done", "-exit", "none,done"]);
+  pool.write("open", "");
+  expect(shown).toContain("Total: 2 jobs; 1 completed, 1 running");
+});

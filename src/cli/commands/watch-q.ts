@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isatty } from "node:tty";
 import { messageOf, UserError } from "../../base/errors.ts";
@@ -11,6 +12,7 @@ import { type Source, sourcesOf } from "../watch/sources.ts";
 import { type Counts, isActive, STATES, sumOf, Tracker, totalOf } from "../watch/tracker.ts";
 
 const GROUPINGS = ["batch", "log", "cluster"] as const;
+const AWAIT_LOG_MS = 100;
 const CLEAR_SCREEN = "\x1b[H\x1b[J";
 
 interface ExitCondition {
@@ -105,7 +107,7 @@ export const command = defineCommand<string>({
 });
 
 function follow(
-  { path, batches, bornHeld, others }: Source,
+  { path, batches, bornHeld, others, awaitedDag }: Source,
   grouping: (typeof GROUPINGS)[number],
   tracker: Tracker,
   signal: AbortSignal,
@@ -115,8 +117,15 @@ function follow(
     announce = resolve;
   });
   const read = async (): Promise<void> => {
+    while (awaitedDag !== undefined && !existsSync(path)) {
+      announce();
+      await sleep(AWAIT_LOG_MS, undefined, { ref: false });
+      if (signal.aborted) return;
+    }
     for await (const batch of followLog(path, { signal })) {
-      for (const event of batch.events.filter(({ cluster }) => others || batches.has(cluster))) {
+      for (const event of batch.events.filter(({ cluster }) =>
+        others ? cluster > (awaitedDag ?? -1) : batches.has(cluster),
+      )) {
         const { cluster } = event;
         const names = {
           batch: batches.get(cluster) ?? others?.batch ?? `ID: ${cluster}`,

@@ -18,10 +18,13 @@ export interface Source {
   readonly bornHeld: Set<string>;
   /** In a log that was named, and in a DAG's, the other clusters count too. */
   others?: { readonly batch?: string };
+  /** The cluster of a DAG that has no node in the queue. Its log may be yet to come, or be that of an earlier run. */
+  awaitedDag?: number;
 }
 
 const SELECTING = ["users", "clusters", "larger-than", "batches"];
-const PROJECTION = ["ClusterId", "JobBatchName", "Iwd", "UserLog", "DAGManNodesLog"];
+const PROJECTION = ["ClusterId", "JobBatchName", "Iwd", "UserLog", "DAGManNodesLog", "DAG_NodesTotal"];
+const DAG_LOG = /\.dagman\.log$/;
 
 /** The queue is asked once. From then on the logs tell all. */
 export async function sourcesOf(args: Arguments): Promise<Source[]> {
@@ -37,6 +40,7 @@ export async function sourcesOf(args: Arguments): Promise<Source[]> {
   });
   const request = { kind: "groupJobs" as const, selection: selectionOf(args), projection: PROJECTION };
   const unlogged = new Set<number>();
+  const dags: { path: string; cluster: number; batch: string }[] = [];
   for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
     for (const ad of rows.map((row) => ClassAd.fromRecord(row.ad))) {
       const cluster = ad.number("ClusterId") ?? 0;
@@ -47,8 +51,14 @@ export async function sourcesOf(args: Arguments): Promise<Source[]> {
       if (!source) unlogged.add(cluster);
       source?.batches.set(cluster, batch);
       if (source && nodesLog) source.others = { batch };
+      if (source && ad.number("DAG_NodesTotal") !== undefined) {
+        const ownLog = resolve(ad.string("Iwd") ?? "/", ad.string("UserLog") ?? "");
+        if (DAG_LOG.test(ownLog)) dags.push({ path: ownLog.replace(DAG_LOG, ".nodes.log"), cluster, batch });
+      }
     }
   }
+  for (const { path, cluster, batch } of dags)
+    if (!sources.has(path)) Object.assign(sourceAt(path), { others: { batch }, awaitedDag: cluster });
   const { constraint = "true", mine } = request.selection;
   const selection = { mine, constraint: `HoldReasonCode =?= ${HoldCode.submittedOnHold} && (${constraint})` };
   const heldJobs = { kind: "queryJobs" as const, selection, projection: ["ClusterId", "ProcId"] };
