@@ -65,6 +65,7 @@ test.skipIf(!canSubmit)("a job that its policy removes returns what it printed",
 test.skipIf(!canSubmit)("a local job waits for its deferral time", async () => {
   const job = await shell("true", "universe = local\ndeferral_time = QDate + 2");
   expect(Number(await pool.finished(job, "JobStartDate - QDate"))).toBeGreaterThanOrEqual(2);
+  expect(await pool.output(["why", `${job}.0`])).toMatch(/used \d+ MiB of memory/);
 });
 
 test.skipIf(!canSubmit)(

@@ -137,8 +137,9 @@ export function isMissing(path: string): boolean {
   }
 }
 
+/** A failure comes first: it is the likelier cause, and a terminal shows only the start of a reason. */
 function withExit(hold: Hold, exit: Exit): Hold {
   const how = exit.kind === "code" ? `exited with code ${exit.code}` : `was killed by signal ${exit.signal}`;
-  const advice = exit.kind === "code" && exit.code === 0 ? "" : ", so look at its standard error first";
-  return { ...hold, reason: `${hold.reason} The job ${how}${advice}.` };
+  if (exit.kind === "code" && exit.code === 0) return { ...hold, reason: `${hold.reason} The job ${how}.` };
+  return { ...hold, reason: `The job ${how}, so look at its standard error first. ${hold.reason}` };
 }

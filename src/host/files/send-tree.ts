@@ -1,4 +1,4 @@
-import { constants, fstatSync, lstatSync, openSync, readdirSync, type Stats, statSync } from "node:fs";
+import { constants, fstatSync, lstatSync, openSync, readdirSync, readlinkSync, type Stats, statSync } from "node:fs";
 import type { Conversation, FileHeader } from "./conversation.ts";
 import { piecesOf, withFile } from "./disk.ts";
 import { below, STAGING_PREFIX } from "./names.ts";
@@ -72,7 +72,14 @@ function inspect(path: string): { stats: Stats; isLink: boolean } {
     throw new FileProblem("EILSEQ", "Its name is not valid UTF-8", "rename it, or pack it in an archive");
   }
   const own = lstatSync(path);
-  return own.isSymbolicLink() ? { stats: statSync(path), isLink: true } : { stats: own, isLink: false };
+  if (!own.isSymbolicLink()) return { stats: own, isLink: false };
+  const stats = statSync(path, { throwIfNoEntry: false });
+  if (stats) return { stats, isLink: true };
+  throw new FileProblem(
+    "ENOENT",
+    `It is a link to ${readlinkSync(path)}, which does not exist`,
+    "mend or remove the link",
+  );
 }
 
 export function linkedFolder(): FileProblem {

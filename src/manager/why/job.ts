@@ -141,7 +141,8 @@ function finishedStory(id: string, ad: ClassAd): Story {
     : `exited with status ${ad.number("ExitCode")}`;
   if (ad.boolean("IsNoopJob") && !ad.number("NumJobStarts"))
     return { state: "completed", summary: `Job ${id} did not run, because its noop_job is true.` };
-  const memory = `${ad.number("MemoryUsage") ?? 0} of its ${ad.number("MemoryProvisioned")} MiB of memory`;
+  const provided = ad.number("MemoryProvisioned");
+  const memory = `${ad.number("MemoryUsage") ?? 0}${provided ? ` of its ${provided}` : ""} MiB of memory`;
   const details = [
     `It ran for ${ad.number("LastRemoteWallClockTime")} s on ${ad.string("LastRemoteHost")}, and used ${memory}.`,
   ];

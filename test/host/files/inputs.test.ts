@@ -91,6 +91,13 @@ describe("inputs", () => {
     expect(await bad.fetchHold()).toMatchObject({ code: 13, subcode: 21 });
   });
 
+  test("a link that leads nowhere is named as one", async () => {
+    const run = await startRun({ TransferInput: "d" }, { "d/": "" });
+    symlinkSync("gone", `${run.iwd}/d/link`);
+    const reason = expect.stringMatching(/d\/link: .*link to gone, which does not exist/);
+    expect(await run.fetchHold()).toEqual({ code: 13, subcode: 2, reason });
+  });
+
   test("match macros in names are expanded", async () => {
     const run = await startRun({ Cmd: "job.$$(OpSys)" }, { "job.LINUX": "" });
     expect((await run.fetch()).executable).toBe("job.LINUX");

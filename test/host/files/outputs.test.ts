@@ -92,7 +92,7 @@ describe("outputs", () => {
   test("a missing output is a hold that tells of the crash, and the rest still returns", async () => {
     const run = await startRun({ TransferOutput: "lost,kept", Err: "err" });
     const hold = await run.complete({ ...STREAMS, kept: "k" }, exited(73));
-    expect(hold).toEqual({ code: 12, subcode: 2, reason: expect.stringMatching(/lost.*exited with code 73/) });
+    expect(hold).toEqual({ code: 12, subcode: 2, reason: expect.stringMatching(/^The job exited with code 73.*lost/) });
     expect(readTree(run.iwd)).toEqual({ kept: "k", err: "err" });
   });
 

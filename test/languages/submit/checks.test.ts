@@ -14,6 +14,7 @@ test.each([
   ["error = locked/new/err", /may not create files in \/home\/ana\/locked/],
   ["log = in.0/log", /in.0 is not a folder/],
   ["output = new/out.$(Process)", /folder \/home\/ana\/new does not exist/],
+  ["output = new/out\nuniverse = local\nshould_transfer_files = YES", /cannot start\n.*create it$/],
 ])("%j is queued with a warning, unless the site insists on its files", (commands, message) => {
   expect(run(commands).warnings.map(describeComplaint)).toEqual([expect.stringMatching(message)]);
   expect(run(commands, "skip").warnings).toEqual([]);

@@ -3,6 +3,7 @@ import { type Job, type Step, textOf } from "../job.ts";
 import { baseName, folderOf, fullPath, isKnownNow, NULL_FILE } from "../paths.ts";
 import { booleanOf, commaList } from "../values.ts";
 import { initialFolderOf } from "./program.ts";
+import { runsOnSlot } from "./universe.ts";
 
 /**
  * Finds now what would otherwise put the job on hold after its wait in the queue. The job is still queued, as in
@@ -84,11 +85,13 @@ function checkStream(job: Job, command: string, attribute: string, transferAttri
   if (!isKnownNow(name)) return;
   const path = fullPath(initialFolderOf(job), name);
   checkWritable(job, command, path);
-  const mode = job.get("ShouldTransferFiles");
+  const canTransfer = runsOnSlot(job);
+  const isTransferred = canTransfer && job.get("ShouldTransferFiles") === "YES";
   // File transfer makes the folders that it needs, but a job that writes in place cannot start without them.
-  if (mode === "YES" || job.submitter.files.kindOf(folderOf(path)) === "folder") return;
-  const problem = `the folder ${folderOf(path)} does not exist, so the job cannot start on a shared file system`;
-  warnOrRefuse(job, fileComplaint(job, command, problem, "create it, or set should_transfer_files = YES"));
+  if (isTransferred || job.submitter.files.kindOf(folderOf(path)) === "folder") return;
+  const problem = `the folder ${folderOf(path)} does not exist, so the job cannot start${canTransfer ? " on a shared file system" : ""}`;
+  const cure = canTransfer ? "create it, or set should_transfer_files = YES" : "create it";
+  warnOrRefuse(job, fileComplaint(job, command, problem, cure));
 }
 
 function checkLog(job: Job): void {
