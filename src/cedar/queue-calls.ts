@@ -30,13 +30,15 @@ export class QueueCalls {
     this.transaction = new Transaction(visit, runFactory);
   }
 
-  async serve(): Promise<void> {
+  async serve(level: "READ" | "WRITE"): Promise<void> {
     const { channel, opening } = this.visit;
     for (let message = await opening(); ; message = await channel.receive()) {
       const call = nameOfCommand(message.integer());
       if (call === "CloseSocket") return;
       if (!call.startsWith("Get")) channel.keep(message.size + CALL_OVERHEAD_BYTES);
-      const answer = await this.answer(call, message).catch((error: unknown) => this.refusal(call, error));
+      const answer = await (level === "WRITE" ? this.answer(call, message) : this.read(call, message)).catch(
+        (error: unknown) => this.refusal(call, error),
+      );
       if (answer) await channel.send(...answer);
     }
   }
@@ -44,13 +46,9 @@ export class QueueCalls {
   private async answer(call: string, message: Incoming): Promise<Answer> {
     const { transaction } = this;
     switch (call) {
-      case "GetCapabilities":
-        return [CAPABILITIES];
       case "BeginTransaction":
       case "SetAllowProtectedAttrChanges":
         return [0];
-      case "SetEffectiveOwner":
-        return this.requireSelf(message.string());
       case "NewCluster":
         return [await transaction.newCluster()];
       case "NewProc":
@@ -86,6 +84,10 @@ export class QueueCalls {
 
   private async read(call: string, message: Incoming): Promise<Answer> {
     switch (call) {
+      case "GetCapabilities":
+        return [CAPABILITIES];
+      case "SetEffectiveOwner":
+        return this.requireSelf(message.string());
       case "GetJobAd":
         return [0, await this.adOf(message)];
       case "GetAttributeInt":
@@ -107,7 +109,7 @@ export class QueueCalls {
         return [-1, 0];
       }
       default:
-        throw new UserError({ code: "unsupported-command", problem: `Kuntur does not support ${call}` });
+        throw new UserError({ code: "unsupported-command", problem: `Kuntur does not support ${call} here` });
     }
   }
 

@@ -3,18 +3,21 @@ import type { RunFactory } from "./factory.ts";
 import { actOnJobs } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
 import { QueueCalls } from "./queue-calls.ts";
-import { COURTESIES, type Service, type Visit } from "./service.ts";
+import { COURTESIES, type Handler, type Service } from "./service.ts";
 
 /** What an access point answers, as HTCondor's schedd. */
 export function schedd(runFactory: RunFactory): Service<QueueRequest> {
-  const serveCalls = (visit: Visit<QueueRequest>): Promise<void> => new QueueCalls(visit, runFactory).serve();
+  const callsAt = (level: "READ" | "WRITE"): Handler<QueueRequest> => ({
+    level,
+    serve: (visit) => new QueueCalls(visit, runFactory).serve(level),
+  });
   return {
     ...COURTESIES,
     QUERY_JOB_ADS: { level: "READ", serve: queryJobs },
     QUERY_JOB_ADS_WITH_AUTH: { level: "READ", serve: queryJobs },
     QUERY_SCHEDD_HISTORY: { level: "READ", serve: queryHistory },
-    QMGMT_READ_CMD: { level: "READ", serve: serveCalls },
-    QMGMT_WRITE_CMD: { level: "WRITE", serve: serveCalls },
+    QMGMT_READ_CMD: callsAt("READ"),
+    QMGMT_WRITE_CMD: callsAt("WRITE"),
     ACT_ON_JOBS: { level: "WRITE", serve: actOnJobs },
     // Whatever it would ask to be looked at has been already.
     RESCHEDULE: COURTESIES.DC_NOP_WRITE,
