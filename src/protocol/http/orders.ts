@@ -1,0 +1,99 @@
+import { z } from "zod";
+import { constraint, flag, givenTime, paging, reason, time } from "./common.ts";
+import { jobId } from "./jobs.ts";
+
+const kind = z.enum(["drain", "cap", "quarantine"]);
+const speed = z.enum(["graceful", "quick", "fast"]);
+const onCompletion = z.enum(["nothing", "resume", "reconfig", "restart", "exit"]);
+const machine = z.string().min(1).max(256);
+
+/** The same form as `kuntur orders --json` prints. */
+export const order = z
+  .object({
+    id: z.int(),
+    kind,
+    machine: z.string(),
+    state: z.enum(["in force", "coming", "past"]),
+    author: z.string(),
+    reason: z.string(),
+    givenAt: time,
+    endedAt: time.optional(),
+    endedBy: z.string().optional(),
+    cpus: z.number().optional().describe("Of a cap"),
+    isPercent: z.boolean().optional(),
+    from: time.optional(),
+    until: time.optional(),
+    speed: speed.optional().describe("Of a drain"),
+    start: z.string().optional(),
+    onCompletion: onCompletion.optional(),
+    completedAt: time.optional(),
+    followedUpAt: time.optional(),
+  })
+  .meta({ id: "Order" });
+
+/** Of `GET /orders`, newest first. */
+export const orderQuery = paging.extend({
+  machine: machine.optional(),
+  ended: flag.optional().describe("Also list those that are past"),
+});
+
+const machines = { machine: machine.optional(), constraint: constraint.optional() };
+const ONE_TARGET = "expected either a `machine` or a `constraint`";
+const hasOneTarget = (given: { machine?: string; constraint?: string }): boolean =>
+  (given.machine === undefined) !== (given.constraint === undefined);
+
+/** Of `POST /orders` and `POST /orders/preview`. */
+export const orderRequest = z
+  .discriminatedUnion("kind", [
+    z.strictObject({
+      kind: z.literal("drain"),
+      machine,
+      speed: speed.default("graceful"),
+      onCompletion: onCompletion.default("nothing"),
+      reason: reason.optional(),
+    }),
+    z
+      .strictObject({
+        kind: z.literal("cap"),
+        ...machines,
+        cpus: z.number().nonnegative(),
+        isPercent: z.boolean().default(false),
+        from: givenTime.optional(),
+        until: givenTime.optional(),
+        reason: reason.optional(),
+      })
+      .refine(hasOneTarget, ONE_TARGET),
+    z.strictObject({
+      kind: z.literal("quarantine"),
+      machine,
+      requeue: z.boolean().default(false).describe("Put its running jobs back in the queue at once"),
+      reason: reason.optional(),
+    }),
+  ])
+  .meta({ id: "OrderRequest" });
+
+/** Of `POST /orders/lift`. It ends all of these machines' orders of the kind, and to find none is no error. */
+export const liftRequest = z.strictObject({ kind, ...machines }).refine(hasOneTarget, ONE_TARGET);
+
+/** The orders that were given, or lifted. */
+export const ordersResult = z.object({ orders: z.array(order) });
+
+export const orderPreview = z
+  .object({
+    summary: z.string().describe("What would happen, in a sentence or two"),
+    machines: z.array(z.string()),
+    runningJobs: z.int(),
+    effect: z
+      .enum(["finish", "retire", "evict", "kill"])
+      .describe("Those jobs run to their end, run for their retirement time, are asked to leave now, or are killed"),
+    owners: z.array(z.object({ owner: z.string(), jobs: z.int() })).describe("Most jobs first"),
+    examples: z.array(jobId).describe("The first 20 of those jobs"),
+  })
+  .meta({ id: "OrderPreview" });
+
+export type Order = z.infer<typeof order>;
+export type OrderQuery = Partial<z.infer<typeof orderQuery>>;
+export type OrderRequest = z.input<typeof orderRequest>;
+export type LiftRequest = z.infer<typeof liftRequest>;
+export type OrdersResult = z.infer<typeof ordersResult>;
+export type OrderPreview = z.infer<typeof orderPreview>;
