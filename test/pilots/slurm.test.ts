@@ -75,7 +75,7 @@ describe.skipIf(lacking).concurrent("pilots in Slurm", { timeout: 180_000 }, () 
       "Machine",
       ...shape,
     ]);
-    expect(slots).toMatch(/^(gpu-\w+\.pilot 2 1024 1 node 6\n?){2}$/);
+    expect(slots).toMatch(/^(gpu-\w+\.pilot 2\.0 1024 1 node 6\n?){2}$/);
     expect(await slurm.run(["sh", "-c", "cat /proc/[0-9]*/cmdline 2>/dev/null; scontrol show jobs"])).not.toMatch(
       /kuntur1\.\w{12}\./,
     );
