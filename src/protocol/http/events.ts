@@ -7,11 +7,11 @@ import { machineState } from "./pool.ts";
 
 export const TOPICS = ["jobs", "machines", "orders"] as const;
 
-const listOf = <Item extends z.ZodType<string, string>>(item: Item): z.ZodType<z.infer<Item>[], string> =>
+const listOf = <Item extends string>(item: z.ZodType<Item, string>): z.ZodType<Item[], string> =>
   z
     .string()
     .transform((text) => text.split(","))
-    .pipe(z.array(item as z.ZodType<z.infer<Item>, string>));
+    .pipe(z.array(item));
 
 export const eventQuery = z.strictObject({
   topics: listOf(z.enum(TOPICS)).optional().describe("Some of jobs, machines and orders, with commas; by default all"),
