@@ -6,6 +6,7 @@
 #include <grp.h>
 #include <limits.h>
 #include <node_api.h>
+#include <poll.h>
 #include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -13,7 +14,9 @@
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 static napi_value throw_errno(napi_env env, const char *call, int number) {
   napi_throw_error(env, call, strerror(number));
@@ -53,6 +56,30 @@ static napi_value peer_uid(napi_env env, napi_callback_info call) {
   // A TCP socket answers too, with an id that nobody has.
   if (peer.uid == (uid_t)-1) return throw_errno(env, "getsockopt", ENODATA);
   return new_number(env, peer.uid);
+}
+
+// Returns a descriptor that does not block, or an errno negated.
+static napi_value connect_to(napi_env env, napi_callback_info call) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  char path[sizeof address.sun_path + 1] = {0};
+  napi_get_value_string_latin1(env, argument(env, call), path, sizeof path, NULL);
+  memcpy(address.sun_path, path, sizeof address.sun_path);
+  int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  int outcome = fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -errno : fd;
+  if (outcome < 0 && fd >= 0) close(fd);
+  napi_value result;
+  napi_create_int32(env, outcome, &result);
+  return result;
+}
+
+// Takes a descriptor, poll's events and milliseconds, and returns the events that came.
+static napi_value poll_one(napi_env env, napi_callback_info call) {
+  size_t count = 3;
+  napi_value values[3];
+  napi_get_cb_info(env, call, &count, values, NULL, NULL);
+  struct pollfd watched = {.fd = integer_of(env, values[0]), .events = integer_of(env, values[1])};
+  poll(&watched, 1, integer_of(env, values[2]));
+  return new_number(env, watched.revents);
 }
 
 // Takes a name or a user id.
@@ -141,6 +168,8 @@ static napi_value reap_orphans(napi_env env, napi_callback_info call) {
 NAPI_MODULE_INIT() {
   const napi_property_descriptor functions[] = {
       {.utf8name = "peerUid", .method = peer_uid},
+      {.utf8name = "connect", .method = connect_to},
+      {.utf8name = "poll", .method = poll_one},
       {.utf8name = "account", .method = account},
       {.utf8name = "groups", .method = groups},
       {.utf8name = "tryLock", .method = try_lock},

@@ -1,4 +1,5 @@
 import { messageOf, UserError } from "../base/errors.ts";
+import type { CommandLink } from "../host/command-link.ts";
 import { exchange, greet } from "../protocol/dialling.ts";
 import { MANAGER_AWAY, PROTOCOL_VERSION, type Welcome } from "../protocol/greeting.ts";
 import type { AnswerTo, Request } from "../protocol/requests.ts";
@@ -12,8 +13,10 @@ export interface Connection<R extends Request> {
   call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>>;
 }
 
+type DaemonLink = CommandLink | SocketLink<unknown>;
+
 export interface Dialled {
-  readonly link: SocketLink<unknown>;
+  readonly link: DaemonLink;
   /** How to greet, if the link is to a supervisor that will pass it on. */
   readonly as?: { readonly role: "reader"; readonly accessPoint?: string };
 }
@@ -30,13 +33,14 @@ export interface Route {
 const RETRY_MS = { least: 50, most: 1000 };
 /** A daemon that accepts a connection and then says nothing is frozen or overloaded. */
 const LONGEST_SILENCE_MS = 120_000;
+const SILENCE = "it does not answer, and may be frozen";
 
 export async function openConnection<R extends Request>(route: Route): Promise<Connection<R>> {
-  let link: SocketLink<unknown> | undefined;
+  let link: DaemonLink | undefined;
   let lastCall: Promise<unknown> = Promise.resolve();
   let lastId = 0;
 
-  const connect = async (): Promise<[SocketLink<unknown>, Welcome]> => {
+  const connect = async (): Promise<[DaemonLink, Welcome]> => {
     const { link: dialled, as = { role: "client" as const } } = await route.dial();
     const welcome = await whileWaiting(route, dialled, greet(dialled, { protocol: PROTOCOL_VERSION, ...as }));
     link = dialled;
@@ -63,18 +67,18 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
   };
 }
 
-async function whileWaiting<Result>(
-  route: Route,
-  { socket }: SocketLink<unknown>,
-  answer: Promise<Result>,
-): Promise<Result> {
-  const silence = new Error("it does not answer, and may be frozen");
-  const timer = setTimeout(() => socket.destroy(silence), route.silenceLimitMs ?? LONGEST_SILENCE_MS);
-  socket.unref();
+async function whileWaiting<Result>(route: Route, link: DaemonLink, answer: Promise<Result>): Promise<Result> {
+  let wasSilent = false;
+  const timer = setTimeout(() => {
+    wasSilent = true;
+    if ("socket" in link) link.socket.destroy(new Error(SILENCE));
+    else link.cutOff(SILENCE);
+  }, route.silenceLimitMs ?? LONGEST_SILENCE_MS);
+  if ("socket" in link) link.socket.unref();
   try {
     return await answer;
   } catch (error) {
-    throw route.silenceLimitMs !== undefined && socket.errored === silence ? route.unreachable(silence.message) : error;
+    throw wasSilent && route.silenceLimitMs !== undefined ? route.unreachable(SILENCE) : error;
   } finally {
     clearTimeout(timer);
   }

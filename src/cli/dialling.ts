@@ -1,8 +1,8 @@
 // The ways from a command to a daemon. A token in KUNTUR_TOKEN is always used. Otherwise a daemon on this machine knows
 // the caller from the kernel, and one elsewhere by the caller's saved token or, for queries, by the machine's.
 import { messageOf, UserError } from "../base/errors.ts";
+import { type CommandLink, dialAsCommand } from "../host/command-link.ts";
 import { readSupervisorAddress } from "../host/daemon/address.ts";
-import { dialLocally } from "../host/local-socket.ts";
 import { dialAccessPointWith, dialLocalManager, dialManagerWith, runsHere } from "../host/network/reach.ts";
 import { givenToken, hasJoined, savedToken, type TokenSource } from "../host/network/token-files.ts";
 import { isPoolAccount } from "../host/pool-account.ts";
@@ -25,7 +25,7 @@ const NO_TOKEN =
 const NO_ACCESS_POINT = "this machine has no SCHEDD in its DAEMON_LIST, so name one with -name or SCHEDD_HOST";
 
 interface Ways {
-  locally(): Promise<SocketLink<unknown>>;
+  locally(): Promise<CommandLink>;
   withToken(token: TokenSource): Promise<SocketLink<unknown>>;
   /** What to ask of this machine's supervisor, if it can pass queries on to the daemon. */
   readonly bySupervisor?: { readonly accessPoint?: string };
@@ -34,15 +34,15 @@ interface Ways {
 export function dialManager(config: Config, pool: string | undefined): Promise<Dialled> {
   const managers = managersOf(config, pool);
   return dialBy(config, {
-    locally: () => dialLocalManager(config, managers),
+    locally: () => dialLocalManager(config, managers, dialAsCommand),
     withToken: (token) => dialManagerWith(token, managers),
     bySupervisor: pool === undefined ? {} : undefined,
   });
 }
 
 export async function dialAccessPoint(config: Config, pool: string | undefined, name: string): Promise<Dialled> {
-  const locally = (): Promise<SocketLink<unknown>> =>
-    dialLocally(accessPointAddress(poolAddress(config, pool), name), (uid) => isPoolAccount(config, uid));
+  const locally = (): Promise<CommandLink> =>
+    dialAsCommand(accessPointAddress(poolAddress(config, pool), name), (uid) => isPoolAccount(config, uid));
   // While this machine's own restarts, a way round would lead to it with fewer rights.
   if (pool === undefined && name === accessPointNameOf(config) && !givenToken(process.env)) {
     const link = await locally().catch((error: unknown) => {
@@ -58,8 +58,8 @@ export async function dialAccessPoint(config: Config, pool: string | undefined, 
   });
 }
 
-export function dialSupervisor(config: Config): Promise<SocketLink<unknown>> {
-  return dialLocally(readSupervisorAddress(config), (uid) => isPoolAccount(config, uid));
+export function dialSupervisor(config: Config): Promise<CommandLink> {
+  return dialAsCommand(readSupervisorAddress(config), (uid) => isPoolAccount(config, uid));
 }
 
 /** Asks the manager where an access point listens, and dials it there. */

@@ -11,6 +11,15 @@ export type Catalog = Readonly<Record<string, () => Promise<{ command: Command }
 
 const HELP_WORD = /^--?h(elp|el|e)?$/;
 
+/** What every launcher calls, with the name of the command that it stands for. */
+export type Main = (program: string) => Promise<void>;
+
+export function mainOf(catalog: Catalog): Main {
+  return async (program) => {
+    process.exitCode = await dispatch(catalog, program, process.argv.slice(2));
+  };
+}
+
 /** Runs `program`, which is `kuntur` or one of HTCondor's names, and returns the exit status. */
 export async function dispatch(catalog: Catalog, program: string, words: readonly string[]): Promise<number> {
   try {

@@ -70,7 +70,8 @@ function refuseToReplace(path: string): void {
 /** JavaScript rather than shell, which would alter the environment that `getenv` copies. It runs as either module type. */
 function writeLauncher(path: string, program: string): void {
   const bundle = JSON.stringify(distFile("cli.cjs"));
-  const call = `process.getBuiltinModule("node:module").createRequire(${bundle})(${bundle}).main(${JSON.stringify(program)});`;
+  const load = `typeof require === "function" ? require : process.getBuiltinModule("node:module").createRequire(${bundle})`;
+  const call = `(${load})(${bundle}).main(${JSON.stringify(program)});`;
   const draft = `${path}.${process.pid}`;
   writeFileSync(draft, `#!${interpreter()}\n${MARK}\n${call}\n`);
   chmodSync(draft, 0o755);

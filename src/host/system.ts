@@ -12,6 +12,8 @@ export interface Account {
 /** What native/system.c exports. */
 interface Addon {
   peerUid(fd: number): number;
+  connect(path: string): number;
+  poll(fd: number, events: number, timeoutMs: number): number;
   account(nameOrUid: string | number): Account | undefined;
   groups(account: Account): number[];
   tryLock(fd: number): boolean;
@@ -19,6 +21,8 @@ interface Addon {
   dieWithParent(): void;
   reapOrphans(spared: readonly number[]): void;
 }
+
+const [POLLIN, POLLOUT] = [1, 4];
 
 const loaded: { exports?: Addon } = {};
 
@@ -44,7 +48,24 @@ export function peerUid(socket: Socket): number {
   const handle: unknown = Reflect.get(socket, "_handle");
   const fd = typeof handle === "object" && handle !== null && "fd" in handle ? handle.fd : undefined;
   if (typeof fd !== "number") throw new Error("the socket is closed");
+  return peerUidOf(fd);
+}
+
+export function peerUidOf(fd: number): number {
   return addon().peerUid(fd);
+}
+
+/** Connects to an abstract Unix socket. Gives a descriptor that does not block, or the name of the error. */
+export function connectTo(path: string): number | string {
+  const outcome = addon().connect(path);
+  return outcome >= 0 ? outcome : process.getBuiltinModule("node:util").getSystemErrorName(outcome);
+}
+
+/** Blocks until there is something to read, which may be the end or an error, or room to write if that is wanted. */
+export function awaitDescriptor(fd: number, wantsRoom: boolean, mostMs: number): "readable" | "writable" | undefined {
+  const events = addon().poll(fd, wantsRoom ? POLLIN | POLLOUT : POLLIN, mostMs);
+  if (events === 0) return undefined;
+  return events === POLLOUT ? "writable" : "readable";
 }
 
 export function accountById(uid: number): Account | undefined {

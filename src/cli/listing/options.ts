@@ -9,6 +9,8 @@ import type { Listing } from "./listing.ts";
 import { type WholeAdFormat, wholeAdsListing } from "./whole-ads.ts";
 
 /** The forms of output that `condor_q`, `condor_status` and `condor_history` share. */
+const NULL_DEVICE = 0x103;
+
 export const LISTING_OPTIONS = {
   autoformat: {
     help: "Print these attributes or expressions, one line per ad",
@@ -73,8 +75,9 @@ export function screenWidthOf(args: Arguments): number | undefined {
 }
 
 function terminalWidth(): number | undefined {
-  // To touch process.stdout loads Node's streams, which a pipe has no need of.
-  const columns = fstatSync(1).isCharacterDevice() ? process.stdout.columns : 0;
+  // To touch process.stdout loads Node's streams, which a pipe or /dev/null has no need of.
+  const output = fstatSync(1);
+  const columns = output.isCharacterDevice() && output.rdev !== NULL_DEVICE ? process.stdout.columns : 0;
   return columns > 0 ? columns - 1 : undefined;
 }
 

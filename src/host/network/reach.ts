@@ -1,11 +1,11 @@
 // How daemons and commands get to each other: by a local socket on one machine, and by TLS between machines.
-// TLS is loaded only when it is needed, which spares commands and small pools its start-up time.
+// Each is loaded only when it is needed, which spares commands and small pools its start-up time.
 import { UserError } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { accessPointSubject, managerAddress, type NetworkAddress } from "../../protocol/addresses.ts";
 import { watchForSilence } from "../../protocol/heartbeat.ts";
 import type { SocketLink } from "../../protocol/socket-link.ts";
-import { dialLocally } from "../local-socket.ts";
+import type { Trust } from "../local-address.ts";
 import { isPoolAccount } from "../pool-account.ts";
 import { hasJoined, readMachineToken, type TokenSource } from "./token-files.ts";
 
@@ -15,7 +15,8 @@ const BEAT_MS = { withStandby: 2000, alone: 5000 };
 /** A role's way to the leading manager. The token is read anew each time, so joining needs no restart. */
 export async function dialAsRole(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {
   if (!hasJoined(config)) {
-    return dialLocalManager(config, managers).catch((error: unknown) => {
+    const { dialLocally } = await import("../local-socket.ts");
+    return dialLocalManager(config, managers, dialLocally).catch((error: unknown) => {
       if (error instanceof UserError || runsHere(config, "COLLECTOR")) throw error;
       throw new UserError({
         code: "not-joined",
@@ -33,10 +34,14 @@ export function runsHere(config: Config, daemon: string): boolean {
   return config.list("DAEMON_LIST").some((listed) => listed.toUpperCase() === daemon);
 }
 
-export async function dialLocalManager(config: Config, managers: readonly string[]): Promise<SocketLink<unknown>> {
+export async function dialLocalManager<Dialled>(
+  config: Config,
+  managers: readonly string[],
+  dial: (address: string, isTrusted: Trust) => Promise<Dialled>,
+): Promise<Dialled> {
   const [first = "", ...others] = managers;
-  const dialling = dialLocally(managerAddress(first), (uid) => isPoolAccount(config, uid));
-  return others.length > 0 ? dialling.catch(() => dialLocalManager(config, others)) : dialling;
+  const dialling = dial(managerAddress(first), (uid) => isPoolAccount(config, uid));
+  return others.length > 0 ? dialling.catch(() => dialLocalManager(config, others, dial)) : dialling;
 }
 
 export async function dialManagerWith(token: TokenSource, managers: readonly string[]): Promise<SocketLink<unknown>> {

@@ -1,4 +1,3 @@
-import { createRequire } from "node:module";
 import type * as Re2 from "re2js";
 import { EXHAUSTED, spend } from "../limits.ts";
 import type { Anchor, ByteSet, Captures, PatternNode, PatternTree } from "./tree.ts";
@@ -26,7 +25,7 @@ export function searchLinearly(tree: PatternTree, subject: string, from: number)
   // The two disagree on where lines start and end when the last one is closed by a newline.
   if (subject.endsWith("\n") && /\\z|\^\)/.test(source)) throw EXHAUSTED;
   spend(size * (COMPILE_STEPS_PER_NODE + MATCH_STEPS_PER_NODE_AND_BYTE * (subject.length - from)));
-  const { RE2JS } = createRequire(import.meta.filename)("re2js") as typeof Re2;
+  const { RE2JS } = process.getBuiltinModule("node:module").createRequire(import.meta.filename)("re2js") as typeof Re2;
   const matcher = RE2JS.compile(source).matcher(subject);
   if (matcher.groupCount() !== tree.groupCount) throw EXHAUSTED;
   if (!matcher.find(from)) return undefined;

@@ -1,0 +1,42 @@
+// The commands' bundles, as src/main/cli-loader.ts loads them: each a function, with V8's compiled code beside it.
+import { execFileSync } from "node:child_process";
+import { AS_PROGRAM, bundle } from "./bundling.js";
+
+/** Scripts and workflow tools run these all the time, so each gets a bundle with only what it needs. */
+const REHEARSALS = {
+  q: "q",
+  status: "status",
+  history: "history",
+  rm: "rm -constraint false",
+  submit: "submit -dry-run /dev/null executable=/bin/sh arguments=$(Item) request_memory=1 log=/dev/null -queue in a,b",
+  submit_dag: "submit_dag -help",
+  dagman: "dagman -help",
+};
+
+const AS_FUNCTION = {
+  ...AS_PROGRAM,
+  banner: { js: "(function (module, require, __filename, __dirname) {" },
+  footer: { js: "})" },
+};
+
+export function buildCommands() {
+  bundle({ entryPoints: { commands: "src/main/cli.ts" }, ...AS_FUNCTION });
+  rehearse("why 1");
+  for (const [name, line] of Object.entries(REHEARSALS)) {
+    const contents = `
+      import * as only from "./cli/commands/${name.replace("_", "-")}.ts";
+      import { mainOf } from "./cli/dispatch.ts";
+      export const main = mainOf({ condor_${name}: async () => only });`;
+    const outfile = `dist/condor_${name}.cjs`;
+    bundle({ ...AS_FUNCTION, stdin: { contents, resolveDir: "src" }, outdir: undefined, outfile });
+    rehearse(line);
+  }
+}
+
+function rehearse(line) {
+  execFileSync(process.execPath, ["scripts/rehearse.js", ...line.split(" ")], {
+    // A user's own configuration could point to a real pool.
+    env: { CONDOR_CONFIG: "scripts/rehearsal.config", HOME: "/nonexistent" },
+    stdio: ["ignore", "ignore", "inherit"],
+  });
+}

@@ -1,0 +1,25 @@
+import { createHash } from "node:crypto";
+import { renameSync, writeFileSync } from "node:fs";
+import { buildSync } from "esbuild";
+
+/** Node starts a CommonJS file faster than a module, and require() keeps each library unloaded until it is used. */
+export const AS_PROGRAM = {
+  format: "cjs",
+  outExtension: { ".js": ".cjs" },
+  supported: { "dynamic-import": false },
+  define: { "import.meta.dirname": "__dirname", "import.meta.filename": "__filename" },
+};
+
+/** Replaces a file in one step, so that a pool running from this folder never sees half of it. */
+function replaceFile(path, contents) {
+  const draft = `${path}.${process.pid}`;
+  writeFileSync(draft, contents);
+  renameSync(draft, path);
+}
+
+/** Writes bundles for Node.js, each with a digest of itself as its first line. */
+export function bundle(options) {
+  const common = { outdir: "dist", bundle: true, packages: "external", platform: "node", target: "node20" };
+  for (const { path, text } of buildSync({ ...common, ...options, write: false }).outputFiles)
+    replaceFile(path, `// ${createHash("sha256").update(text).digest("hex")}\n${text}`);
+}
