@@ -125,6 +125,11 @@ static napi_value try_lock(napi_env env, napi_callback_info call) {
   return result;
 }
 
+static napi_value send_output_to(napi_env env, napi_callback_info call) {
+  int fd = integer_of(env, argument(env, call));
+  return dup2(fd, STDOUT_FILENO) < 0 || dup2(fd, STDERR_FILENO) < 0 ? throw_errno(env, "dup2", errno) : NULL;
+}
+
 static napi_value become_subreaper(napi_env env, napi_callback_info call) {
   (void)call;
   return prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ? throw_errno(env, "prctl", errno) : NULL;
@@ -173,6 +178,7 @@ NAPI_MODULE_INIT() {
       {.utf8name = "account", .method = account},
       {.utf8name = "groups", .method = groups},
       {.utf8name = "tryLock", .method = try_lock},
+      {.utf8name = "sendOutputTo", .method = send_output_to},
       {.utf8name = "becomeSubreaper", .method = become_subreaper},
       {.utf8name = "dieWithParent", .method = die_with_parent},
       {.utf8name = "reapOrphans", .method = reap_orphans},

@@ -17,6 +17,7 @@ interface Addon {
   account(nameOrUid: string | number): Account | undefined;
   groups(account: Account): number[];
   tryLock(fd: number): boolean;
+  sendOutputTo(fd: number): void;
   becomeSubreaper(): void;
   dieWithParent(): void;
   reapOrphans(spared: readonly number[]): void;
@@ -94,6 +95,11 @@ export function dieWithParent(): void {
 /** Takes an exclusive `flock`, which lasts until the file is closed, or says that another has it. */
 export function tryLock(fd: number): boolean {
   return addon().tryLock(fd);
+}
+
+/** Makes an open file this process's standard output and error. */
+export function sendOutputTo(fd: number): void {
+  addon().sendOutputTo(fd);
 }
 
 /** Makes this process the parent of every descendant whose own parent dies. */

@@ -1,10 +1,10 @@
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { invariant, UserError } from "../base/errors.ts";
-import type { Log } from "../base/log.ts";
 import { loadDaemonConfig, persistKnob } from "../host/daemon/config.ts";
 import { linkToParent } from "../host/daemon/link.ts";
-import { openLog } from "../host/daemon/log.ts";
+import { type DaemonLog, openDaemonLog } from "../host/daemon/log.ts";
+import { takeOutputFile } from "../host/daemon/process.ts";
 import { ensureFolder } from "../host/folders.ts";
 import { claimPidFile, holderOf, signalIfAlive } from "../host/pid-file.ts";
 import {
@@ -37,10 +37,11 @@ const TAKEOVER_PAUSE_MS = 20;
 
 /** The process of one role. Its standard output is its log. */
 function main(role: Role, switchedOff: readonly string[]): void {
-  const log = openLog(role);
+  const output = openDaemonLog(role, MAIN_DAEMON[role], takeOutputFile(), true);
+  const { log } = output;
   const supervisor = linkToParent<FromRole>();
   const leave = (why: Leaving): void => supervisor.send({ kind: "leave", ...why });
-  const started = start(role, log, switchedOff, leave).catch((error: unknown) => {
+  const started = start(role, output, switchedOff, leave).catch((error: unknown) => {
     if (!(error instanceof UserError)) throw error;
     log.error({ problem: error.message }, "cannot start");
     supervisor.send({ kind: "gaveUp", problem: error.message });
@@ -76,16 +77,18 @@ function main(role: Role, switchedOff: readonly string[]): void {
 
 async function start(
   role: Role,
-  log: Log,
+  output: DaemonLog,
   switchedOff: readonly string[],
   leave: (why: Leaving) => void,
 ): Promise<Started> {
+  const { log } = output;
   const config = new LiveConfig(
     { role, load: (runtime) => loadDaemonConfig(MAIN_DAEMON[role], runtime), persist: persistKnob },
     log,
   );
-  config.logWarnings();
   await takeOver(join(ensureFolder(config.current, "LOCK"), `kuntur-${role}.pid`));
+  output.takeOver(() => config.current);
+  config.logWarnings();
   return { config, running: await (await STARTERS[role]()).start(config.current, log, switchedOff, leave) };
 }
 

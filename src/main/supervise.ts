@@ -45,9 +45,9 @@ export interface SuperviseOptions {
 export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }: SuperviseOptions): Promise<void> {
   // Nobody can guess this name, and so nobody can take it first.
   const address = `supervisor/${randomUUID()}`;
-  const files = new SupervisorFiles(address, logToTerminal);
+  const files = new SupervisorFiles(address, logToTerminal, () => config.current);
   const { log } = files;
-  const config = new LiveConfig(
+  const config: LiveConfig = new LiveConfig(
     { role: "supervisor", load: (runtime) => loadDaemonConfig("MASTER", runtime), persist: persistKnob },
     log,
   );
@@ -80,7 +80,7 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
   const control = new Control({
     clock,
     log,
-    audit: openAuditLog("supervisor", config.current),
+    audit: openAuditLog("supervisor", () => config.current),
     supervisor,
     config,
     startAfresh,

@@ -1,6 +1,7 @@
 import { rmSync } from "node:fs";
 import { describeComplaint, messageOf, UserError } from "../../base/errors.ts";
 import { type Config, unenforceableRestrictions } from "../../languages/config/index.ts";
+import { logRulesOf } from "../../languages/config/log-rules.ts";
 import { INDEX_KNOB, indexFileOf, type Overrides, overrideKeyOf, readIndex } from "../../languages/config/overrides.ts";
 import { loadConfig } from "../config.ts";
 import { replaceDurably } from "../durable-file.ts";
@@ -12,6 +13,8 @@ const FOLDER_KNOB = "PERSISTENT_CONFIG_DIR";
 /** A daemon's configuration. One that asks for a restriction that Kuntur cannot enforce is refused. */
 export function loadDaemonConfig(subsystem: string, overrides: Overrides): Config {
   const config = loadConfig({ subsystem, overrides });
+  // A log reads these at each line, when it is too late to refuse them.
+  for (const log of [subsystem, "KUNTUR_AUDIT"]) logRulesOf(config, log);
   const restrictions = unenforceableRestrictions(config, subsystem);
   if (restrictions.length === 0) return config;
   throw new UserError({ code: "unenforceable", problem: restrictions.map(describeComplaint).join("\n") });

@@ -6,7 +6,8 @@ import { ensureFolder, logFileOf } from "../folders.ts";
 import { claimPidFile, holderOf } from "../pid-file.ts";
 import { supervisorPidFile } from "../pool-account.ts";
 import { supervisorAddressFile } from "./address.ts";
-import { openLog } from "./log.ts";
+import { openDaemonLog } from "./log.ts";
+import { takeOutputFile } from "./process.ts";
 
 /** A supervisor's log, pid file and address file, which stay where they are until a `condor_restart`. */
 export class SupervisorFiles {
@@ -18,16 +19,21 @@ export class SupervisorFiles {
   private sink: { readonly log: Log; readonly file?: string } = { log: silentLog };
   /** Those of an earlier `LOCK` are among them. */
   private readonly lockFiles = new Set<string>();
+  private readonly outputIsLog = takeOutputFile() !== undefined;
 
   constructor(
     readonly address: string,
     private readonly logToTerminal: boolean,
+    private readonly current: () => Config,
   ) {}
 
   moveTo(config: Config): void {
     this.claim(config);
     const file = this.logFileOf(config, "MASTER");
-    if (this.sink.log === silentLog || this.sink.file !== file) this.sink = { log: openLog("supervisor", file), file };
+    if (this.sink.log !== silentLog && this.sink.file === file) return;
+    const opened = openDaemonLog("supervisor", "MASTER", file, this.outputIsLog);
+    opened.takeOver(this.current);
+    this.sink = { log: opened.log, file };
   }
 
   logFileOf(config: Config, subsystem: string): string | undefined {

@@ -6,6 +6,7 @@ import { UserError } from "../../base/errors.ts";
 /** A daemon talks to whoever started it on this descriptor, which is one of a pair of sockets. */
 export const PARENT_DESCRIPTOR = 3;
 const REPORT_VARIABLE = "KUNTUR_REPORT_START";
+const OUTPUT_VARIABLE = "KUNTUR_OUTPUT_FILE";
 const READY = "ready";
 
 interface SpawnOptions {
@@ -28,7 +29,7 @@ export function spawnNode(args: readonly string[], options: SpawnOptions, wantsR
   const child = spawn(process.execPath, args, {
     stdio: ["ignore", output, output, "pipe"],
     detached: options.detached,
-    env: { ...process.env, [REPORT_VARIABLE]: wantsReport ? "1" : undefined },
+    env: { ...process.env, [REPORT_VARIABLE]: wantsReport ? "1" : undefined, [OUTPUT_VARIABLE]: options.outputFile },
   });
   if (output !== "inherit") closeSync(output);
   const exited = new Promise<string>((resolve) => {
@@ -36,6 +37,13 @@ export function spawnNode(args: readonly string[], options: SpawnOptions, wantsR
     child.on("error", (error) => resolve(error.message));
   });
   return { child, socket: (child.stdio?.[PARENT_DESCRIPTOR] ?? undefined) as Socket | undefined, exited };
+}
+
+/** The `outputFile` that this process was started with. It answers once, so that no child inherits the answer. */
+export function takeOutputFile(): string | undefined {
+  const path = process.env[OUTPUT_VARIABLE];
+  delete process.env[OUTPUT_VARIABLE];
+  return path;
 }
 
 /** Starts a daemon that says when it is up, or why it gives up, and nothing more. */

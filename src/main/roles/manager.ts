@@ -70,7 +70,7 @@ class ManagerRole implements RunningRole {
       clock: systemClock,
       env,
       log,
-      audit: openAuditLog("manager", config),
+      audit: openAuditLog("manager", () => this.config),
       store,
       isOwnAccount,
       failed,

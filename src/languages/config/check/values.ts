@@ -5,6 +5,7 @@ import { hasCurlyQuotes, plainSpaces } from "../../text.ts";
 import type { Config } from "../config.ts";
 import type { KnobType } from "../knobs/knob.ts";
 import { SUBSYSTEMS } from "../knobs/lookup.ts";
+import { logLimitOf } from "../log-rules.ts";
 import type { Definition } from "../settings.ts";
 import { MOVE_COMMENT } from "../values.ts";
 import { checkAttributes } from "./attributes.ts";
@@ -36,6 +37,7 @@ export function checkValue(setting: Setting, site: Site): Finding[] {
   const type = typeOf(setting, site);
   if (type === "integer" || type === "number") config.number(name);
   else if (type === "boolean") config.boolean(name);
+  else if (type === "size or time") logLimitOf(config, name);
   else if (type?.endsWith("expression")) return checkExpression(setting, type, site);
   else if (type) return [...checkText(setting, text), ...checkItems(setting, site)];
   return [];

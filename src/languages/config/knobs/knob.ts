@@ -2,7 +2,16 @@ export type Role = "all" | "supervisor" | "manager" | "access point" | "agent" |
 
 /** An expression's type says whose ad `MY` is: a slot's, with a job as `TARGET`, or a job's. */
 export type KnobType =
-  "text" | "path" | "list" | "integer" | "number" | "boolean" | "expression" | "slot expression" | "job expression";
+  | "text"
+  | "path"
+  | "list"
+  | "integer"
+  | "number"
+  | "boolean"
+  | "size or time"
+  | "expression"
+  | "slot expression"
+  | "job expression";
 
 /** What Kuntur does about a knob of HTCondor's. */
 export type Support =

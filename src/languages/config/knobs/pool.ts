@@ -26,6 +26,10 @@ export const FILES: Topic = {
     acted("COLLECTOR_LOG", "path", "The manager's log", { default: "$(LOG)/CollectorLog", restart }),
     acted("SCHEDD_LOG", "path", "The access point's log", { default: "$(LOG)/SchedLog", restart }),
     acted("STARTD_LOG", "path", "The agent's log", { default: "$(LOG)/StartLog", restart }),
+    acted("MAX_DEFAULT_LOG", "size or time", "When a daemon's log is rotated; 0 is never", { default: "10 Mb" }),
+    acted("MAX_<SUBSYS>_LOG", "size or time", "Takes its place for one of those four logs"),
+    acted("MAX_NUM_<SUBSYS>_LOG", "integer", "How many rotated files of that log are kept; by default 1"),
+    acted("TRUNC_<SUBSYS>_LOG_ON_OPEN", "boolean", "Empties that log whenever its daemon starts"),
   ],
 };
 
@@ -79,8 +83,6 @@ export const SUPERVISOR: Topic = {
       default: "$(SBIN)/condor_negotiator",
     }),
     missing("NOT_RESPONDING_TIMEOUT", "integer", "A role that hangs is not replaced", { default: "3600" }),
-    missing("MAX_DEFAULT_LOG", "text", "The daemons' logs are not rotated; use logrotate with copytruncate"),
-    missing("MAX_<SUBSYS>_LOG", "text", "The same for one daemon's log"),
     acted("SHUTDOWN_GRACEFUL_TIMEOUT", "integer", "Seconds before a graceful stop turns fast", { default: "1800" }),
     acted("SHUTDOWN_FAST_TIMEOUT", "integer", "Seconds before a fast stop turns to SIGKILL", { default: "300" }),
   ],

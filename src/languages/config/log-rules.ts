@@ -1,0 +1,53 @@
+import { UserError } from "../../base/errors.ts";
+import { excerpt } from "../macros/index.ts";
+import type { Config } from "./config.ts";
+import { MOVE_COMMENT } from "./values.ts";
+
+/** How far a log may grow. Zero is no limit. */
+export interface LogLimit {
+  readonly unit: "bytes" | "seconds";
+  readonly amount: number;
+}
+
+export interface LogRules {
+  readonly limit: LogLimit;
+  /** How many rotated files stay. */
+  readonly kept: number;
+}
+
+/** The first that fits counts. Only its case tells a lone `m`, a minute, from `M`. */
+const UNITS: readonly (readonly [RegExp, LogLimit["unit"], number])[] = [
+  [/^(b|$)/i, "bytes", 1],
+  [/^k/i, "bytes", 2 ** 10],
+  [/^m$/, "seconds", 60],
+  [/^(m$|mi?b)/i, "bytes", 2 ** 20],
+  [/^mi/i, "seconds", 60],
+  [/^g/i, "bytes", 2 ** 30],
+  [/^t/i, "bytes", 2 ** 40],
+  [/^s/i, "seconds", 1],
+  [/^h/i, "seconds", 3600],
+  [/^d/i, "seconds", 86_400],
+  [/^w/i, "seconds", 604_800],
+];
+
+/** `log` is a subsystem, or `KUNTUR_AUDIT`. */
+export function logRulesOf(config: Config, log: string): LogRules {
+  const own = `MAX_${log}_LOG`;
+  return {
+    limit: logLimitOf(config, config.get(own) === undefined ? "MAX_DEFAULT_LOG" : own),
+    kept: Math.max(1, config.integer(`MAX_NUM_${log}_LOG`, 1)),
+  };
+}
+
+export function logLimitOf(config: Config, knob: string): LogLimit {
+  const text = config.get(knob) ?? "0";
+  const [, digits, suffix = ""] = /^\s*(\d{1,15})\s*([a-z]*)\s*$/i.exec(text) ?? [];
+  const [, unit, factor = 0] = UNITS.find(([spelling]) => spelling.test(suffix)) ?? [];
+  if (digits !== undefined && unit !== undefined) return { unit, amount: Number(digits) * factor };
+  throw new UserError({
+    code: "bad-knob",
+    problem: `${knob} must be a size or a time, not "${excerpt(text)}"`,
+    cure: text.includes("#") ? MOVE_COMMENT : "give a whole number and a unit, such as 10 Mb or 1 Day; 0 is no limit",
+    at: config.originOf(knob),
+  });
+}
