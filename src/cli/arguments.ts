@@ -73,7 +73,7 @@ function takeOption<Name extends string>(
   isOption: (word: string) => boolean,
 ): GivenOption<Name> {
   const [, spelling = word, separator, suffix = ""] = /^--?([^:=]*)(?:([:=])(.*))?$/s.exec(word) ?? [];
-  const [name, option] = findOption(command, command.ignoresCase ? spelling.toLowerCase() : spelling, word);
+  const [name, option] = findOption(command, spelling) ?? refuseOption(command, spelling, word);
   if (option.unsupported) {
     throw new UserError({ code: "unsupported-option", problem: `Kuntur does not support -${name}`, cure: option.help });
   }
@@ -92,18 +92,23 @@ function takeOption<Name extends string>(
   return { name, values, modifiers: separator === ":" ? suffix : "" };
 }
 
-function findOption<Name extends string>(command: Command<Name>, spelling: string, word: string): [Name, Option] {
+/** The option that a word without its dashes names or abbreviates. */
+export function findOption<Name extends string>(command: Command<Name>, given: string): [Name, Option] | undefined {
+  const spelling = command.ignoresCase ? given.toLowerCase() : given;
   const options = Object.entries(command.options) as [Name, Option][];
   const namesOf = ([name, option]: [Name, Option]): [string, number][] => [
     [name, option.shortest ?? name.length],
     ...Object.entries(option.aliases ?? {}),
   ];
-  const found =
+  return (
     options.find((entry) => namesOf(entry).some(([name]) => name === spelling)) ??
     options.find((entry) =>
       namesOf(entry).some(([name, least]) => spelling.length >= least && name.startsWith(spelling)),
-    );
-  if (found) return found;
-  const nearest = nearestName(spelling, Object.keys(command.options));
+    )
+  );
+}
+
+function refuseOption(command: Command, spelling: string, word: string): never {
+  const nearest = nearestName(command.ignoresCase ? spelling.toLowerCase() : spelling, Object.keys(command.options));
   throw usageError(`unrecognized argument ${word}`, nearest && `did you mean -${nearest}?`);
 }

@@ -3,7 +3,7 @@ import { nearestName } from "../base/nearest.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
 import { parseArguments, usageError } from "./arguments.ts";
 import type { Command } from "./command.ts";
-import { helpText, twoColumns } from "./help.ts";
+import { HELP_OPTION, helpText, twoColumns } from "./help.ts";
 import { print, printError } from "./output.ts";
 
 /** Commands by the name that runs them, such as `condor_q` or `kuntur up`. Each loads only when it is used. */
@@ -33,8 +33,13 @@ export async function dispatch(catalog: Catalog, program: string, words: readonl
 }
 
 /** `condor_q` is `kuntur q`, and `condor_config_val` is `kuntur config_val`. */
-function subcommandOf(program: string): string {
+export function subcommandOf(program: string): string {
   return program.replace(/^(kuntur |condor_)/, "");
+}
+
+/** The names that a shell runs, given those of a catalog. */
+export function programsOf(names: readonly string[]): string[] {
+  return ["kuntur", ...names.filter((name) => !name.startsWith("kuntur "))];
 }
 
 async function runSubcommand(catalog: Catalog, words: readonly string[]): Promise<number> {
@@ -61,7 +66,7 @@ async function runCommand(catalog: Catalog, program: string, words: readonly str
   const load = catalog[program];
   if (!load) throw usageError(`Kuntur has no command ${program}`, "run kuntur link again to refresh the launchers");
   const { command } = await load();
-  const options = { ...command.options, help: { help: "Show how the command is used", shortest: 1 } };
+  const options = { ...command.options, help: HELP_OPTION };
   const args = parseArguments<string>({ ...command, options }, words);
   if (!args.has("help")) return command.run(args);
   print(helpText(program, command));

@@ -1,8 +1,14 @@
 import type { Command, Option } from "./command.ts";
 
+export const HELP_OPTION: Option = { help: "Show how the command is used", shortest: 1 };
+
 /** HTCondor's commands are documented with one dash and Kuntur's own with two. Both accept either. */
+export function dashesOf(program: string): string {
+  return program.startsWith("kuntur") ? "--" : "-";
+}
+
 export function optionSynopsis(program: string, name: string, option: Option): string {
-  const dashes = program.startsWith("kuntur") ? "--" : "-";
+  const dashes = dashesOf(program);
   const modifiers = option.modifiers ? `[:${option.modifiers}]` : "";
   const names = [name, ...Object.keys(option.aliases ?? {})].map((spelling) => dashes + spelling).join(", ");
   return [names + modifiers, ...(option.values ?? []), ...(option.rest ? [`${option.rest}...`] : [])].join(" ");

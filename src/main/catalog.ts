@@ -6,6 +6,9 @@ export const catalog: Catalog = {
   "kuntur down": () => import("../cli/commands/down.ts"),
   "kuntur why": () => import("../cli/commands/why.ts"),
   "kuntur link": async () => ({ command: (await import("../cli/link.ts")).linkCommand(Object.keys(catalog)) }),
+  "kuntur completion": async () => ({
+    command: (await import("../cli/commands/completion.ts")).completionCommand(catalog),
+  }),
   condor_master: () => import("./master-command.ts"),
   condor_on: () => import("../cli/commands/on.ts"),
   condor_off: () => import("../cli/commands/off.ts"),

@@ -1,0 +1,29 @@
+import { usageError } from "../arguments.ts";
+import { type Command, defineCommand } from "../command.ts";
+import { SCRIPTS } from "../completion/scripts.ts";
+import { suggest } from "../completion/suggest.ts";
+import { type Catalog, programsOf } from "../dispatch.ts";
+import { print } from "../output.ts";
+
+export function completionCommand(catalog: Catalog): Command {
+  return defineCommand({
+    summary: "Print the script with which a shell completes kuntur and HTCondor's commands",
+    operands: [...SCRIPTS.keys()].join(" | "),
+    details:
+      "Put `source <(kuntur completion bash)` in ~/.bashrc, `source <(kuntur completion zsh)` after compinit in ~/.zshrc, " +
+      "or `kuntur completion fish | source` in ~/.config/fish/config.fish. It completes commands, options, files and knobs, " +
+      "and also job ids and machines if the pool answers within a second.",
+    options: { suggest: { help: "For those scripts: list what may end the command line that follows --" } },
+    async run(args) {
+      if (args.has("suggest")) {
+        print(await suggest(catalog, args.operands));
+        // A pool that has not answered would otherwise keep the shell waiting.
+        return process.exit(0);
+      }
+      const script = args.operands.length === 1 ? SCRIPTS.get(args.operands.join()) : undefined;
+      if (!script) throw usageError("name one shell: bash, zsh or fish", "for example: kuntur completion bash");
+      print(script(programsOf(Object.keys(catalog))));
+      return 0;
+    },
+  });
+}
