@@ -2,7 +2,8 @@ import { existsSync, mkdirSync, readFileSync, readlinkSync, statSync, writeFileS
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { preparePool } from "../support/pool.ts";
 
-const pool = preparePool({ config: "TRUNC_STARTD_LOG_ON_OPEN = true" });
+const OPEN = "ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_DAEMON = *\nALLOW_ADMINISTRATOR = *";
+const pool = preparePool({ config: `${OPEN}\nTRUNC_STARTD_LOG_ON_OPEN = true` });
 const log = (name) => `${pool.home}/state/log/${name}`;
 beforeAll(() => {
   mkdirSync(log(""), { recursive: true });
@@ -17,7 +18,7 @@ test("only the log that is to be truncated starts empty", () => {
 });
 
 test("a limit that is neither a size nor a time is refused", async () => {
-  pool.configure("MAX_SCHEDD_LOG = 1.5 Gb");
+  pool.configure(`${OPEN}\nMAX_SCHEDD_LOG = 1.5 Gb`);
   for (const words of [["reconfig"], ["config", "check"]]) {
     const { status, stdout, stderr } = await pool.run(words);
     expect([status, stdout + stderr]).toEqual([1, expect.stringContaining("MAX_SCHEDD_LOG must be a size or a time")]);
@@ -25,7 +26,7 @@ test("a limit that is neither a size nor a time is refused", async () => {
 });
 
 test("after a reconfig each log follows its own limit", async () => {
-  pool.configure("MAX_DEFAULT_LOG = 50 Bytes\nMAX_SCHEDD_LOG = 1 Mb\nMAX_NUM_KUNTUR_AUDIT_LOG = 1");
+  pool.configure(`${OPEN}\nMAX_DEFAULT_LOG = 50 Bytes\nMAX_SCHEDD_LOG = 1 Mb\nMAX_NUM_KUNTUR_AUDIT_LOG = 1`);
   await pool.output(["reconfig"]);
   const names = ["MasterLog", "CollectorLog", "SchedLog", "StartLog", "AuditLog"];
   expect(names.filter((name) => !existsSync(log(`${name}.old`)))).toEqual(["SchedLog"]);

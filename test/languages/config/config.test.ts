@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { printExpr } from "../../../src/languages/classad/index.ts";
 import { configFromText, unenforceableRestrictions } from "../../../src/languages/config/index.ts";
+import { logRulesOf } from "../../../src/languages/config/log-rules.ts";
 
 test("macros expand late, but a knob's mention of itself at once", () => {
   const config = configFromText("A = $(B)\nB = 1\nb = $(B) 2\nSTART = $(START) && Healthy\nLOCAL_DIR = /pool");
@@ -114,5 +115,22 @@ describe("restrictions that cannot be enforced", () => {
       MAX_TRANSFER_INPUT_MB = -1
       use SECURITY : get_htcondor_idtokens`;
     expect(stopped(text)).toEqual([]);
+  });
+});
+
+test.each([
+  ["", "bytes", 10 * 2 ** 20],
+  ["4096", "bytes", 4096],
+  ["2 kb", "bytes", 2048],
+  ["1M", "bytes", 2 ** 20],
+  ["1 MiB", "bytes", 2 ** 20],
+  ["1m", "seconds", 60],
+  ["2 MIN", "seconds", 120],
+  ["1 Day", "seconds", 86_400],
+  ["1 Wk", "seconds", 604_800],
+])("a log's limit of '%s' is in %s", (text, unit, amount) => {
+  expect(logRulesOf(configFromText(`MAX_STARTD_LOG = ${text}`), "STARTD")).toEqual({
+    limit: { unit, amount },
+    kept: 1,
   });
 });
