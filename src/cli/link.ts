@@ -13,18 +13,19 @@ import { messageOf, UserError } from "../base/errors.ts";
 import { distFile } from "../host/paths.ts";
 import { usageError } from "./arguments.ts";
 import { type Command, defineCommand } from "./command.ts";
-import { print } from "./output.ts";
+import { programsOf } from "./dispatch.ts";
+import { JSON_OPTION, printResult } from "./json.ts";
 
 const MARK = "// Written by kuntur link.";
 
 export function linkCommand(programs: readonly string[]): Command {
-  const names = ["kuntur", ...programs.filter((program) => !program.startsWith("kuntur "))];
+  const names = programsOf(programs);
   return defineCommand({
     summary: "Write launchers for kuntur and every HTCondor command into a folder",
     operands: "DIR",
     details:
       "Put the folder first on PATH, and HTCondor's commands are Kuntur's, for anyone who can read the installation.",
-    options: { force: { help: "Replace files of these names that are not Kuntur's launchers" } },
+    options: { force: { help: "Replace files of these names that are not Kuntur's launchers" }, ...JSON_OPTION },
     run(args) {
       const [given, ...others] = args.operands;
       if (given === undefined || others.length > 0)
@@ -43,8 +44,7 @@ export function linkCommand(programs: readonly string[]): Command {
           cure: "name a folder that you can write to",
         });
       }
-      print(`Linked ${names.length} commands into ${folder}.\n`);
-      return 0;
+      return printResult(args, { folder, commands: names }, `Linked ${names.length} commands into ${folder}.\n`);
     },
   });
 }

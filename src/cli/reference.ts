@@ -8,7 +8,10 @@ const INTRODUCTION = `# Commands
 
 Each of HTCondor's commands is also a subcommand: \`condor_q\` is \`kuntur q\`. Options take one dash or two, and those of
 HTCondor's commands can be shortened as in HTCondor. \`-help\` prints a command's part of this page. A mistake is
-reported on standard error, with exit status 1.`;
+reported on standard error, with exit status 1.
+
+A command that reports takes \`--json\`. Standard output then holds one JSON value and nothing else; progress, warnings and
+errors stay on standard error, as text. [\`kuntur completion\`](#kuntur-completion) teaches a shell all of these commands.`;
 
 /** The command reference, in Markdown. */
 export async function commandReference(catalog: Catalog): Promise<string> {

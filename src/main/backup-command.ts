@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
 import { usageError } from "../cli/arguments.ts";
 import { defineCommand } from "../cli/command.ts";
-import { print } from "../cli/output.ts";
+import { JSON_OPTION, printResult } from "../cli/json.ts";
 import { loadConfig } from "../host/config.ts";
 import { writeBackup } from "../store/backup/file.ts";
 import { sqliteSnapshot } from "../store/sqlite-snapshot.ts";
@@ -18,6 +18,7 @@ export const command = defineCommand({
   options: {
     force: { help: "Replace the file if it exists" },
     sqlite: { help: "Read the SQLite store in SPOOL, even if KUNTUR_DATABASE_URL is set" },
+    ...JSON_OPTION,
   },
   async run(args) {
     const [file, ...others] = args.operands;
@@ -29,8 +30,8 @@ export const command = defineCommand({
       ? (await import("../store/postgres/snapshot.ts")).postgresSnapshot(server)
       : sqliteSnapshot(sqlitePathOf(config));
     const { jobs, pastJobs } = await writeBackup(file, snapshot);
-    print(`Wrote ${file}, with ${jobs} in the queue and ${pastJobs} in the history.\n`);
-    return 0;
+    const text = `Wrote ${file}, with ${jobs} in the queue and ${pastJobs} in the history.\n`;
+    return printResult(args, { file, jobs, pastJobs }, text);
   },
 });
 

@@ -3,8 +3,8 @@ import { messageOf, UserError } from "../base/errors.ts";
 import { silentLog } from "../base/log.ts";
 import { usageError } from "../cli/arguments.ts";
 import { defineCommand } from "../cli/command.ts";
+import { JSON_OPTION, narrator, printResult } from "../cli/json.ts";
 import { isoTime } from "../cli/orders/times.ts";
-import { print } from "../cli/output.ts";
 import { loadConfig } from "../host/config.ts";
 import { ensureFolder } from "../host/folders.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -31,6 +31,7 @@ export const command = defineCommand({
       values: ["N"],
     },
     check: { help: "Only read the file, and say what it holds" },
+    ...JSON_OPTION,
   },
   async run(args) {
     const [file, ...others] = args.operands;
@@ -38,8 +39,9 @@ export const command = defineCommand({
     const skippedClusters = args.integer("skip-clusters", 0) ?? SKIPPED_CLUSTERS;
     if (skippedClusters > MOST_SKIPPED_CLUSTERS) throw usageError(`skip at most ${MOST_SKIPPED_CLUSTERS} clusters`);
     const { takenAtMs, jobs, pastJobs } = await checkBackup(file);
-    print(`${file} is from ${isoTime(takenAtMs)}, with ${jobs} in the queue and ${pastJobs} in the history.\n`);
-    if (args.has("check")) return 0;
+    const backup = { file, takenAt: isoTime(takenAtMs), jobs, pastJobs };
+    narrator(args)(`${file} is from ${backup.takenAt}, with ${jobs} in the queue and ${pastJobs} in the history.\n`);
+    if (args.has("check")) return printResult(args, backup, "");
 
     const config = loadConfig({ subsystem: "COLLECTOR" });
     const name = databaseServerOf(config)?.url ?? sqlitePathOf(config);
@@ -55,10 +57,12 @@ export const command = defineCommand({
         throw new UserError({ code: "restore-failed", problem: `cannot fill ${name}: ${messageOf(error)}`, cure });
       })
       .finally(() => store.close());
-    print(`Restored it to ${name}. The next cluster will be ${nextCluster}.\n`);
-    if (unrevokedTokens > 0)
-      print(`Tokens that stand: ${unrevokedTokens}. Revoke again any that were revoked since the backup.\n`);
-    return 0;
+    const tokens = `Tokens that stand: ${unrevokedTokens}. Revoke again any that were revoked since the backup.\n`;
+    return printResult(
+      args,
+      { ...backup, store: name, nextCluster, unrevokedTokens },
+      `Restored it to ${name}. The next cluster will be ${nextCluster}.\n${unrevokedTokens > 0 ? tokens : ""}`,
+    );
   },
 });
 

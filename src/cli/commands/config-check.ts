@@ -5,7 +5,7 @@ import { configHost, findRootFile } from "../../host/config.ts";
 import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../../languages/config/check/index.ts";
 import type { Config, ConfigHost } from "../../languages/config/index.ts";
 import { defineCommand } from "../command.ts";
-import { print } from "../output.ts";
+import { printResult } from "../json.ts";
 
 const AMPLE_DISK_KIB = 2 ** 40;
 
@@ -21,7 +21,7 @@ export const command = defineCommand({
   },
   run(args) {
     const report = check(args.operands);
-    print(args.has("json") ? `${JSON.stringify(report, undefined, 2)}\n` : describeReport(report));
+    printResult(args, report, describeReport(report));
     const hasErrors = report.isCutShort || report.findings.some(({ severity }) => severity === "error");
     const hasDoubts = report.findings.length > 0 || report.ignored.some(({ matters }) => matters);
     return hasErrors || (args.has("strict") && hasDoubts) ? 1 : 0;

@@ -16,6 +16,7 @@ import {
 import { type Arguments, usageError } from "../arguments.ts";
 import { defineCommand, type Option } from "../command.ts";
 import { DAEMON_FLAGS, theOneOf, VERSION_TEXT } from "../daemons/options.ts";
+import { asJson } from "../json.ts";
 import { print, printError } from "../output.ts";
 
 const options = {
@@ -34,6 +35,7 @@ const options = {
   subsystem: { help: "Read the files as this daemon does", shortest: 3, values: ["NAME"] },
   "local-name": { help: "Read them as the daemon with this local name does", shortest: 3, values: ["NAME"] },
   "root-config": { help: "Start from this file, in place of CONDOR_CONFIG", shortest: 4, values: ["FILE"] },
+  json: { help: "Print the named knobs as a JSON object, with null for one that is not defined" },
   tilde: { help: "Print the home folder of the account condor", shortest: 2 },
   version: { help: "Print the version", shortest: 4 },
   debug: {
@@ -61,7 +63,8 @@ type Given = Arguments<keyof typeof options>;
 
 const EDIT_FLAGS = ["set", "unset", "rset", "runset"] as const;
 const LIVE_OPTIONS = ["name", "pool", ...DAEMON_FLAGS, ...EDIT_FLAGS] as const;
-const FILE_OPTIONS = ["macro", "writeconfig", "root-config"] as const;
+const FILE_OPTIONS = ["macro", "writeconfig", "root-config", "json"] as const;
+const TEXT_OPTIONS = ["verbose", "trace", "config", "writeconfig", "summary", "dump", "macro"] as const;
 
 export const command = defineCommand({
   summary: "Print the values of configuration knobs, and where they come from",
@@ -75,6 +78,7 @@ export const command = defineCommand({
     if (LIVE_OPTIONS.some((name) => args.has(name))) return askDaemon(args);
     const config = configFor(args);
     for (const warning of config.warnings) printError(`WARNING: ${describeComplaint(warning)}\n`);
+    if (args.has("json")) return printAsJson(config, args);
     if (args.has("config")) print(describeFiles(config));
     if (args.has("writeconfig")) return writeConfig(config, args);
     if (args.has("summary")) {
@@ -149,6 +153,14 @@ function namesOf(args: Given): string[] {
   const names = [...(args.has("tilde") ? ["TILDE"] : []), ...args.operands];
   if (names.length === 0 && !args.has("config")) throw usageError("name a knob, or add -dump to list them all");
   return names;
+}
+
+function printAsJson(config: Config, args: Given): number {
+  const forText = TEXT_OPTIONS.find((name) => args.has(name));
+  if (forText) throw usageError(`-json cannot be combined with -${forText}`);
+  const values = namesOf(args).map((name) => [name, valueText(config, name, viewOf(args, "expanded")) ?? null]);
+  print(asJson(Object.fromEntries(values)));
+  return values.some(([, value]) => value === null) ? 1 : 0;
 }
 
 function printOperands(config: Config, args: Given): number {

@@ -1,10 +1,11 @@
 import { MACHINE_SCOPES } from "../../core/tokens.ts";
 import { formatAddress, networkAddressOf } from "../../protocol/addresses.ts";
 import { defineCommand } from "../command.ts";
+import { asJson } from "../json.ts";
 import { print, printError } from "../output.ts";
 import { Session } from "../session.ts";
 import { issueToken } from "../tokens/issue.ts";
-import { asJson, describeLifetime, GRANT_OPTIONS, lifetimeMsOf, machinesOf, tokenAsJson } from "../tokens/options.ts";
+import { describeLifetime, GRANT_OPTIONS, lifetimeMsOf, machinesOf, tokenAsJson } from "../tokens/options.ts";
 
 export const command = defineCommand({
   summary: "Print the command that joins another machine to this pool",

@@ -15,7 +15,8 @@ import { formatToken, parseToken } from "../../protocol/token.ts";
 import { usageError } from "../arguments.ts";
 import { startInBackground, supervisorOf } from "../background-pool.ts";
 import { defineCommand } from "../command.ts";
-import { print, printError } from "../output.ts";
+import { JSON_OPTION, narrator, printResult } from "../json.ts";
+import { printError } from "../output.ts";
 import { enrol } from "../tokens/enrol.ts";
 import { configForJoined } from "../tokens/machine-config.ts";
 
@@ -26,8 +27,9 @@ export const command = defineCommand({
     "The machine gets a token in its own name, in KUNTUR_TOKEN_FILE. If it has no config file, one is written: the one " +
     "that CONDOR_CONFIG names, or else /etc/condor/condor_config. With - for the token, it is read from standard input, " +
     "where other users of the machine cannot see it. A machine that has joined already keeps its token.",
-  options: { "no-start": { help: "Do not start condor_master, as when a service manager will" } },
+  options: { "no-start": { help: "Do not start condor_master, as when a service manager will" }, ...JSON_OPTION },
   async run(args) {
+    const tell = narrator(args);
     const [given, text, ...rest] = args.operands;
     if (!given || !text)
       throw usageError("a manager and a token are needed", "paste the line that `kuntur invite` printed");
@@ -45,7 +47,7 @@ export const command = defineCommand({
     if (newFile && localDir) {
       replaceDurably(newFile, configForJoined(enrolled, managers, localDir, ownAccount().name), 0o644);
       process.env.CONDOR_CONFIG = newFile;
-      print(`Wrote ${newFile}.\n`);
+      tell(`Wrote ${newFile}.\n`);
     }
     const config = loadConfig({ subsystem: "MASTER" });
     replaceDurably(
@@ -53,12 +55,16 @@ export const command = defineCommand({
       `${formatToken({ key, authority: enrolled.authority })}\n`,
       0o600,
     );
-    print(`Joined ${isNew ? "" : "already "}as ${config.string("FULL_HOSTNAME")}, with token ${enrolled.record.id}.\n`);
+    const machine = config.string("FULL_HOSTNAME");
+    tell(`Joined ${isNew ? "" : "already "}as ${machine}, with token ${enrolled.record.id}.\n`);
     for (const warning of warningsAbout(config, enrolled)) printError(`WARNING: ${warning}\n`);
-    if (args.has("no-start") || supervisorOf(config) !== undefined) return 0;
-    await startInBackground(config);
-    print(`Started condor_master, which logs to ${config.string("LOG")}.\n`);
-    return 0;
+    const started = !args.has("no-start") && supervisorOf(config) === undefined;
+    if (started) await startInBackground(config);
+    return printResult(
+      args,
+      { machine, tokenId: enrolled.record.id, isNew, writtenConfig: newFile, started },
+      started ? `Started condor_master, which logs to ${config.string("LOG")}.\n` : "",
+    );
   },
 });
 

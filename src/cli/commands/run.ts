@@ -10,12 +10,14 @@ import { submitClusters } from "../../protocol/submit-clusters.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { startPersonalPool } from "../background-pool.ts";
 import { defineCommand } from "../command.ts";
+import { printResult } from "../json.ts";
 import { printError, whenReaderHasGone } from "../output.ts";
 import { type Connection, connectToPool, connectToQueue } from "../pool.ts";
 import { BareCommand, generousMemoryMiB } from "../run/bare-command.ts";
 import { concludeDag, prepareDagToRun } from "../run/dag.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
 import { growthNote } from "../run/growth.ts";
+import { dagOutcomeAsJson, outcomeAsJson } from "../run/outcome.ts";
 import { type Counts, Progress } from "../run/progress.ts";
 import { anyMachineIsTesting } from "../run/waiting.ts";
 import { selectionOf, watchJobs } from "../run/watch.ts";
@@ -46,6 +48,7 @@ export const command = defineCommand({
     cpus: { help: "Request this many cores for each job", values: ["COUNT"] },
     memory: { help: "Request this much memory for each job, such as 2GB", values: ["SIZE"] },
     append: { help: "Add this line to the description, before each queue statement", values: ["LINE"] },
+    json: { help: "At the end of a file's jobs or of a DAG, print the counts and every failure as JSON" },
   },
   run(args) {
     const config = loadConfig({ subsystem: "SUBMIT" });
@@ -66,7 +69,7 @@ export const command = defineCommand({
 
 async function runFile(args: Arguments, config: Config, submission: Submission): Promise<number> {
   const submitted = await submit(config, { ...submission, appended: appendedLines(args) });
-  if (!submitted) return 0;
+  if (!submitted) return printResult(args, outcomeAsJson([], { total: 0, done: 0, running: 0, held: 0 }, []), "");
   const progress = new Progress();
   const { counts, failures } = await follow(config, submitted, (counts) => progress.show(counts));
   progress.show(counts, true);
@@ -86,6 +89,7 @@ async function runFile(args: Arguments, config: Config, submission: Submission):
       ? `${failures.length} of ${counts.total} ${jobs} failed.\n`
       : `${counts.total} ${jobs} succeeded.\n`,
   );
+  printResult(args, outcomeAsJson(submitted.clusters, counts, failures), "");
   return failures.length > 0 ? 1 : 0;
 }
 
@@ -103,12 +107,16 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
     update: (counts) => progress.show(counts),
   });
   progress.show(outcome.counts, true);
-  if (!signal.aborted) return concludeDag(prepared, submitted.clusters[0]?.id, outcome);
+  if (!signal.aborted) {
+    printResult(args, dagOutcomeAsJson(submitted.clusters, outcome, prepared.files.report), "");
+    return concludeDag(prepared, submitted.clusters[0]?.id, outcome);
+  }
   await remove(submitted, "kuntur run was interrupted");
   return INTERRUPTED_STATUS;
 }
 
 async function runCommand(args: Arguments, config: Config): Promise<number> {
+  if (args.has("json")) throw usageError("--json is for a submit file or a DAG: a command's output is its own");
   const bare = new BareCommand(args.operands, isPersonalPool(config));
   try {
     await ensurePool(config);
@@ -134,7 +142,9 @@ async function runCommand(args: Arguments, config: Config): Promise<number> {
 }
 
 function appendedLines(args: Arguments): string[] {
-  return args.given.map(({ name, values: [value = ""] }) => (name === "append" ? value : `request_${name} = ${value}`));
+  return args.given
+    .filter(({ name }) => name !== "json")
+    .map(({ name, values: [value = ""] }) => (name === "append" ? value : `request_${name} = ${value}`));
 }
 
 async function ensurePool(config: Config): Promise<void> {

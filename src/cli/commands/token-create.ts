@@ -1,11 +1,11 @@
 import { MACHINE_SCOPES, SCOPES, type Scope } from "../../core/tokens.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
+import { asJson } from "../json.ts";
 import { print, printError } from "../output.ts";
 import { Session } from "../session.ts";
 import { type Grant, issueToken } from "../tokens/issue.ts";
 import {
-  asJson,
   checkedName,
   describeLifetime,
   GRANT_OPTIONS,

@@ -1,11 +1,12 @@
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import { defineCommand } from "../command.ts";
+import { asJson } from "../json.ts";
 import { type Column, tableText } from "../listing/table.ts";
 import { isoTime } from "../orders/times.ts";
 import { print } from "../output.ts";
 import { Session } from "../session.ts";
-import { asJson, TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
+import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
 
 const COLUMNS: Column<TokenRecord>[] = [
   { heading: "ID", cell: ({ id }) => id },

@@ -1,9 +1,10 @@
 import { describeHolder, type TokenRecord } from "../../core/tokens.ts";
 import { usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
+import { asJson } from "../json.ts";
 import { print } from "../output.ts";
 import { Session } from "../session.ts";
-import { asJson, TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
+import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
 
 export const command = defineCommand({
   summary: "End tokens, and cut the links that use them",

@@ -1,20 +1,24 @@
 import { loadConfig } from "../../host/config.ts";
 import { requirePersonalPool, startPersonalPool } from "../background-pool.ts";
 import { defineCommand } from "../command.ts";
-import { print } from "../output.ts";
+import { JSON_OPTION, printResult } from "../json.ts";
 
 export const command = defineCommand({
   summary: "Start a personal pool on this machine",
   details:
     "It needs no config file, listens on no network port, and serves only you. Its queue, history and logs are kept in " +
     "$KUNTUR_HOME, by default ~/.local/state/kuntur.",
-  options: {},
-  async run() {
+  options: JSON_OPTION,
+  async run(args) {
     const config = loadConfig();
     requirePersonalPool(config, "start that pool with condor_master, or unset CONDOR_CONFIG");
     const started = await startPersonalPool(config);
-    print(`Your pool is ${started ? "up" : "up already"}, with its files in ${config.string("LOCAL_DIR")}.\n`);
-    print("Submit to it with `kuntur submit` or `kuntur run`, and stop it with `kuntur down`.\n");
-    return 0;
+    const folder = config.string("LOCAL_DIR");
+    return printResult(
+      args,
+      { started, folder },
+      `Your pool is ${started ? "up" : "up already"}, with its files in ${folder}.\n` +
+        "Submit to it with `kuntur submit` or `kuntur run`, and stop it with `kuntur down`.\n",
+    );
   },
 });

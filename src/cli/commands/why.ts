@@ -1,8 +1,8 @@
 import { usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
 import { jobExplanationText, machineExplanationText } from "../explanation.ts";
+import { printResult } from "../json.ts";
 import { orderAsJson } from "../orders/describe.ts";
-import { print } from "../output.ts";
 import { QUEUE_OPTIONS, Session } from "../session.ts";
 
 export const command = defineCommand({
@@ -17,22 +17,18 @@ export const command = defineCommand({
     if (subject === undefined || more !== undefined)
       throw usageError("name one job or one machine", "for example: kuntur why 12.0");
     const session = new Session(args);
-    const show = (json: object, text: string): number => {
-      print(args.has("json") ? `${JSON.stringify(json, undefined, 2)}\n` : text);
-      return 0;
-    };
     const [, cluster, proc] = /^(\d{1,15})(?:\.(\d{1,15}))?$/.exec(subject) ?? [];
     if (cluster === undefined) {
       const manager = await session.pool();
       const answer = await manager.call({ kind: "whyMachine", machine: subject });
       const orders = answer.orders.map((order) => orderAsJson(order, Date.now()));
-      return show({ ...answer, orders }, machineExplanationText(answer));
+      return printResult(args, { ...answer, orders }, machineExplanationText(answer));
     }
     const queue = await session.queue();
     const selection = { targets: [{ cluster: Number(cluster) }], constraint: "JobStatus != 2" };
     const first =
       proc ?? (await queue.call({ kind: "queryJobs", selection, projection: ["ProcId"], limit: 1 })).rows[0]?.ProcId;
     const answer = await queue.call({ kind: "whyJob", cluster: Number(cluster), proc: Number(first ?? 0) });
-    return show(answer, jobExplanationText(answer));
+    return printResult(args, answer, jobExplanationText(answer));
   },
 });

@@ -2,6 +2,7 @@ import type { Order } from "../../core/orders/order.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import type { Option } from "../command.ts";
+import { asJson } from "../json.ts";
 import { printable } from "../listing/text.ts";
 import { print } from "../output.ts";
 import { POOL_OPTIONS, Session } from "../session.ts";
@@ -60,7 +61,7 @@ export function report(args: Arguments, orders: readonly Order[], sentence: stri
 
 export function printAsJson(orders: readonly Order[], more: object = {}): void {
   const nowMs = Date.now();
-  print(`${JSON.stringify({ orders: orders.map((order) => orderAsJson(order, nowMs)), ...more }, undefined, 2)}\n`);
+  print(asJson({ orders: orders.map((order) => orderAsJson(order, nowMs)), ...more }));
 }
 
 function shellWord(word: string): string {

@@ -2,11 +2,12 @@ import { secondsIn } from "../../base/durations.ts";
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import type { Option } from "../command.ts";
+import { JSON_OPTION } from "../json.ts";
 import { isoTime } from "../orders/times.ts";
 import { POOL_OPTIONS } from "../session.ts";
 
 export const TOKEN_OPTIONS = {
-  json: { help: "Print the result as JSON" },
+  ...JSON_OPTION,
   pool: POOL_OPTIONS.pool,
 } as const satisfies Record<string, Option>;
 
@@ -62,8 +63,4 @@ export function tokenAsJson(token: TokenRecord): object {
     expires,
     revoked,
   };
-}
-
-export function asJson(data: object): string {
-  return `${JSON.stringify(data, undefined, 2)}\n`;
 }
