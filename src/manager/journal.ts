@@ -1,5 +1,5 @@
-import type { Clock } from "../base/clock.ts";
-import type { Change, PastJob, Store } from "../store/store.ts";
+import type { Cancel, Clock } from "../base/clock.ts";
+import type { Batch, Change, PastJob, Store } from "../store/store.ts";
 
 export interface JournalHooks {
   /** The last chance to add to a commit. */
@@ -7,6 +7,9 @@ export interface JournalHooks {
   /** What is in memory can no longer be trusted. The journal has dropped its effects and does nothing more. */
   failed(error: unknown): void;
 }
+
+/** How long changes that nobody waits for may stay uncommitted, in the hope of sharing a commit with others. */
+const LINGER_MS = 100;
 
 /**
  * Decide, commit, then act. State changes in memory at once and is noted here; whatever anyone outside could see of
@@ -20,6 +23,7 @@ export class Journal {
   private wanted = false;
   /** The commit under way waits for room on the store's disk. */
   private isStalled = false;
+  private cancelLingering: Cancel | undefined;
   private readonly reports = new Set<() => void>();
 
   constructor(
@@ -28,7 +32,7 @@ export class Journal {
     private readonly hooks: JournalHooks,
   ) {}
 
-  /** All is committed, and the scheduler has nothing left to look at. */
+  /** Nothing waits for a commit, and the scheduler has nothing left to look at. */
   get isResting(): boolean {
     return this.state === "resting";
   }
@@ -80,6 +84,7 @@ export class Journal {
 
   close(): void {
     this.state = "closed";
+    this.cancelLingering?.();
   }
 
   private async commit(): Promise<void> {
@@ -87,10 +92,11 @@ export class Journal {
     this.state = "committing";
     try {
       this.hooks.beforeCommit();
-      const { changes, history, effects } = this;
-      [this.changes, this.history, this.effects, this.wanted] = [new Map(), [], [], false];
-      const batch = { changes: Array.from(changes.values(), (describe) => describe()), history };
-      if (changes.size > 0) await this.store.commit(batch, () => this.stall());
+      const { effects } = this;
+      this.effects = [];
+      this.wanted = false;
+      if (this.changes.size > 0 && effects.length === 0) this.linger();
+      else if (this.changes.size > 0) await this.store.commit(this.takeBatch(), () => this.stall());
       this.isStalled = false;
       if (this.isClosed()) return;
       for (const effect of effects) effect();
@@ -101,6 +107,19 @@ export class Journal {
     }
     this.state = "resting";
     if (this.wanted) this.wake();
+  }
+
+  private linger(): void {
+    this.cancelLingering ??= this.clock.after(LINGER_MS, () => void this.committed());
+  }
+
+  private takeBatch(): Batch {
+    const { changes, history } = this;
+    this.changes = new Map();
+    this.history = [];
+    this.cancelLingering?.();
+    this.cancelLingering = undefined;
+    return { changes: Array.from(changes.values(), (describe) => describe()), history };
   }
 
   private stall(): void {

@@ -8,12 +8,13 @@ function isField(field: unknown): boolean {
   return field !== null && "expr" in field && typeof field.expr === "string" && Object.keys(field).length === 1;
 }
 
-/** Checked in place: a submission has tens of thousands of records, and `z.record` would copy each. */
-export const adRecord = z.custom<AdRecord>(
-  (record) =>
-    typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField),
-  "expected an ad",
-);
+function isAd(record: unknown): boolean {
+  return typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField);
+}
+
+/** Checked in place: a submission has tens of thousands of records, and `z.record` and `z.array` would copy each. */
+export const adRecord = z.custom<AdRecord>(isAd, "expected an ad");
+export const adRecords = z.custom<AdRecord[]>((list) => Array.isArray(list) && list.every(isAd), "expected ads");
 
 export const field = z.custom<Field>(isField, "expected a value or an expression");
 

@@ -5,7 +5,7 @@ import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { JobExplanation, MachineExplanation } from "./explanations.ts";
 import { type Peeked, peek } from "./peeking.ts";
-import { adRecord, count } from "./records.ts";
+import { adRecord, adRecords, count } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 import { type TokenAnswers, tokenRequests } from "./token-requests.ts";
 
@@ -107,11 +107,11 @@ export const queueRequest = z.discriminatedUnion("kind", [
   /** Those of the caller's ids that have not been used can no longer be. */
   z.object({ kind: z.literal("revokeClusters"), clusters: z.array(count) }),
   /** Sends part of a large cluster ahead of `submit`. */
-  z.object({ kind: z.literal("stageJobs"), cluster: count, firstProc: count, jobs: z.array(adRecord) }),
+  z.object({ kind: z.literal("stageJobs"), cluster: count, firstProc: count, jobs: adRecords }),
   /** Queues all the clusters or none. A reserved id is used once, so sending this again is safe. */
   z.object({
     kind: z.literal("submit"),
-    clusters: z.array(z.object({ id: count, template: adRecord, stagedCount: count, jobs: z.array(adRecord) })).min(1),
+    clusters: z.array(z.object({ id: count, template: adRecord, stagedCount: count, jobs: adRecords })).min(1),
   }),
   /** In order of job id. */
   z.object({ kind: z.literal("queryJobs"), selection, ...paging }),

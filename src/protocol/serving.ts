@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
+import { getOrAdd } from "../base/maps.ts";
 import {
   type Farewell,
   type Greeting,
@@ -89,6 +90,13 @@ export function validated<Data>(schema: z.ZodType<Data>, data: unknown): Data {
   });
 }
 
+const compiledSchemas = new WeakMap<z.ZodType, z.ZodType>();
+
+/** The same checks as one function, which is several times as quick but takes some milliseconds to make. */
+function compiled<Data>(schema: z.ZodType<Data>): z.ZodType<Data> {
+  return getOrAdd(compiledSchemas, schema, () => z.compile(schema)) as z.ZodType<Data>;
+}
+
 /** Passes on well-formed messages. A peer that sends another kind, or one that `handle` rejects, is told why and cut off. */
 export function follow<In>(
   link: Link<never>,
@@ -96,6 +104,7 @@ export function follow<In>(
   handle: (message: In) => void,
   closed: (reason: string) => void,
 ): void {
+  const quickSchema = link.isTrusted ? undefined : compiled(schema);
   const end = (reason: string): void => {
     link.close();
     closed(reason);
@@ -103,7 +112,7 @@ export function follow<In>(
   const message = (data: unknown): void => {
     if (isFarewell(data)) return end(`the other end hung up: ${data.farewell.slice(0, MOST_FAREWELL_CHARACTERS)}`);
     try {
-      handle(link.isTrusted ? (data as In) : validated(schema, data));
+      handle(quickSchema ? validated(quickSchema, data) : (data as In));
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
       (link as Link<Farewell>).send({ farewell: error.message });

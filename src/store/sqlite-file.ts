@@ -71,7 +71,7 @@ function migrate(database: Database, path: string, migrations: readonly string[]
   });
 }
 
-export function transact<Result>(database: Database, work: () => Result): Result {
+export function transact<Result>(database: Pick<Database, "exec">, work: () => Result): Result {
   database.exec("BEGIN IMMEDIATE");
   try {
     const result = work();
@@ -83,7 +83,7 @@ export function transact<Result>(database: Database, work: () => Result): Result
   }
 }
 
-export function rollBack(database: Database): void {
+export function rollBack(database: Pick<Database, "exec">): void {
   try {
     database.exec("ROLLBACK");
   } catch {

@@ -45,7 +45,7 @@ class SqliteStore implements ReplaceableStore {
   }
 
   async commit(batch: Batch): Promise<void> {
-    transact(this.database, () => this.apply(batch));
+    this.transact(() => this.apply(batch));
   }
 
   async replaceWith(batches: AsyncIterable<Batch>): Promise<void> {
@@ -66,7 +66,7 @@ class SqliteStore implements ReplaceableStore {
   }
 
   async pruneHistory({ mostJobs, leftSinceMs }: Retention, limit: number): Promise<number> {
-    return transact(this.database, () => {
+    return this.transact(() => {
       const pruned = this.prepared(
         `DELETE FROM history WHERE serial IN (SELECT serial FROM history ORDER BY serial LIMIT ?)
            AND (serial <= (SELECT max(serial) FROM history) - ? OR left_at_ms < ?) RETURNING cluster`,
@@ -83,9 +83,13 @@ class SqliteStore implements ReplaceableStore {
     this.file.close();
   }
 
+  private transact<Result>(work: () => Result): Result {
+    return transact({ exec: (sql) => this.prepared(sql).run() }, work);
+  }
+
   private apply({ changes, history }: Batch): void {
     for (const change of changes) this.write(change);
-    this.appendHistory(history);
+    if (history.length > 0) this.appendHistory(history);
   }
 
   private write({ table, key, body }: Change): void {
@@ -93,13 +97,14 @@ class SqliteStore implements ReplaceableStore {
       const columns = keyNamesOf(table);
       return {
         put: this.prepared(
-          `INSERT OR REPLACE INTO ${table} (${columns.join(", ")}, body) VALUES (${"?, ".repeat(columns.length)}?)`,
+          `INSERT OR REPLACE INTO ${table} (body, ${columns.join(", ")}) VALUES (?${", ?".repeat(columns.length)})`,
         ),
         remove: this.prepared(`DELETE FROM ${table} WHERE ${columns.map((column) => `${column} = ?`).join(" AND ")}`),
       };
     });
-    if (body === undefined) remove.run(...key.map(toColumn));
-    else put.run(...key.map(toColumn), JSON.stringify(body));
+    const values = key.map(toColumn);
+    if (body === undefined) remove.run(...values);
+    else put.run(JSON.stringify(body), ...values);
   }
 
   private appendHistory(jobs: readonly PastJob[]): void {

@@ -50,6 +50,11 @@ export class Attributes {
     return finders.get(name).slotIn(this.shape) >= 0;
   }
 
+  /** True only if both have the same attributes of their own, whatever the values. Quick, so it may miss that. */
+  hasNamesOf(other: Attributes): boolean {
+    return this.shape === other.shape;
+  }
+
   set(name: string, expr: Expr): void {
     this.store(name, toStored(expr));
   }
@@ -136,7 +141,7 @@ export class Finder {
   }
 
   find(ad: Attributes): Stored | undefined {
-    const slot = this.slotIn(ad.shape);
+    const slot = ad.shape === this.shape ? this.slot : this.slotIn(ad.shape);
     if (slot >= 0) return ad.values[slot];
     if (!ad.parent) return undefined;
     this.inParent ??= new Finder(this.key);

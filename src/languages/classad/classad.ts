@@ -89,8 +89,9 @@ export class ClassAd extends Attributes {
 
   ownRecord(): AdRecord {
     const record: AdRecord = {};
-    this.values.forEach((stored, slot) => {
-      putField(record, this.shape.nameAt(slot), storedToField(stored));
+    this.shape.names().forEach((name, slot) => {
+      const stored = this.values[slot] ?? false;
+      putField(record, name, typeof stored === "object" ? storedToField(stored) : stored);
     });
     return record;
   }

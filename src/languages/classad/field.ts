@@ -16,6 +16,8 @@ export type AdRecord = Record<string, Field>;
 export type AdChanges = Record<string, Field | Real>;
 
 const MAX_CACHED_CHARACTERS = 2 << 20;
+/** By far the commonest real. */
+const ZERO: Field = { expr: formatExactReal(0) };
 
 const fields = new WeakMap<Expr, Field>();
 const parsed = new TextCache((text) => parseExpr(text, "new"), MAX_CACHED_CHARACTERS);
@@ -34,6 +36,7 @@ export function exprField(oldSyntaxText: string): Field {
 }
 
 export function realField(real: number): Field {
+  if (Object.is(real, 0)) return ZERO;
   return Number.isFinite(real) && !Number.isInteger(real) ? real : { expr: formatExactReal(real) };
 }
 

@@ -122,14 +122,13 @@ export class Jobs {
     const { run } = job;
     if (stop && run) this.stop(run, { ...stop, fast: stop.fast || (stop.cause && !this.isRemovedGracefully(job)) });
     if (pause && run) this.pause(run, pause.reason);
-    if (log.length === 0 || !hasLog(job)) return;
     for (const body of log) {
       const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
-      if (run?.stopping && body.kind !== "execute") {
+      if (!run?.stopping || body.kind === "execute") {
+        this.outbox.post(job, event);
+      } else if (hasLog(job)) {
         run.stopping.deferred.push(event);
         this.saveRun(run);
-      } else {
-        this.outbox.post(job, event);
       }
     }
   }
@@ -214,10 +213,8 @@ export class Jobs {
     const mostJobs = template.number("JobMaterializeLimit") || Number.POSITIVE_INFINITY;
     const mostIdle = template.number("JobMaterializeMaxIdle") || Number.POSITIVE_INFINITY;
     const waiting = (): number => (tally[Status.idle] ?? 0) + (tally[Status.held] ?? 0);
-    const jobs = this.revealUpTo(
-      cluster,
-      () => sumOf(tally) < Math.max(1, mostJobs) && waiting() < Math.max(1, mostIdle),
-    );
+    const hasRoom = (): boolean => sumOf(tally) < Math.max(1, mostJobs) && waiting() < Math.max(1, mostIdle);
+    const jobs = this.revealUpTo(cluster, Math.min(mostJobs, mostIdle) < cluster.jobs.length ? hasRoom : () => true);
     this.outbox.announce(jobs, this.context.clock.nowMs());
     this.growing.delete(cluster);
     for (const job of jobs) this.settle(job);

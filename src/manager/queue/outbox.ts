@@ -1,3 +1,4 @@
+import { alikeIn } from "../../core/queue/likeness.ts";
 import type { Job } from "../../core/queue/job.ts";
 import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
 import type { LogDelivery } from "../../protocol/access-messages.ts";
@@ -16,6 +17,8 @@ interface Cursor {
   readonly body: BodyOf<"log_cursors">;
 }
 
+const NOTES = ["SubmitEventNotes", "SubmitEventUserNotes"];
+const SUBMIT_EVENT_ATTRIBUTES = ["UserLog", "DAGManNodesLog", "Iwd", "UserLogUseXML", ...NOTES];
 const MOST_JOBS_PER_EVENT = 2000;
 /** A log without a cursor is searched from its start after a crash, which is slower but as right. */
 const CURSOR_LIFETIME_MS = 600_000;
@@ -72,9 +75,14 @@ export class Outbox {
       for (const log of logs)
         this.add(first, log, { kind: "submit", cluster: first.cluster.id, proc: first.proc, atMs, host, notes }, count);
     };
+    const readsAsBefore = alikeIn(SUBMIT_EVENT_ATTRIBUTES);
     for (const job of jobs) {
+      if (readsAsBefore(job) && run && run.count < MOST_JOBS_PER_EVENT) {
+        run.count++;
+        continue;
+      }
       const logs = logsOf(job);
-      const notes = ["SubmitEventNotes", "SubmitEventUserNotes"].flatMap((name) => job.ad.string(name) ?? []);
+      const notes = NOTES.flatMap((name) => job.ad.string(name) ?? []);
       const likeness = `${logs[0]?.path}\0${logs[0]?.format}\0${logs[1]?.path}\0${notes.join("\0")}`;
       if (run?.likeness === likeness && run.count < MOST_JOBS_PER_EVENT) {
         run.count++;

@@ -144,7 +144,8 @@ export class Runs {
     machine.faultsInARow = 0;
     run.executingSinceMs = this.plausible(run, atMs);
     this.jobs.saveRun(run);
-    this.jobs.apply(job, executing(job, run, run.executingSinceMs, machine.slots[0]?.ad.string("MyAddress")));
+    this.jobs.change(job, executing(job, run, run.executingSinceMs, machine.slots[0]?.ad.string("MyAddress")));
+    this.jobs.save(job);
   }
 
   changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {

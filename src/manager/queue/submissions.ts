@@ -182,8 +182,7 @@ export class Submissions {
     for (const record of records) {
       const job = newJob(cluster, cluster.jobs.length);
       admit(job.ad, record);
-      job.ad.setValue("ProcId", job.proc);
-      job.ad.setValue("GlobalJobId", `${asker.accessPoint}#${id}.${job.proc}#${queuedAt}`);
+      job.ad.assign({ ProcId: job.proc, GlobalJobId: `${asker.accessPoint}#${id}.${job.proc}#${queuedAt}` });
       cluster.jobs.push(job);
       this.jobs.save(job);
     }
