@@ -99,6 +99,51 @@ describe.concurrent("a DAG", () => {
     expect(flow.read("flow.dag.rescue001")).toMatch(/\n\nDONE a\n$/);
   });
 
+  test("names the cause within a sub-DAG that fails, and shows its report for its own job", async () => {
+    const flow = flowIn("within", "SUBDAG EXTERNAL sub inner.dag", {
+      "inner.dag": "JOB deep n",
+      "deep.wait": "",
+      "deep.fail": "",
+    });
+    const id = String(await flow.submit());
+    await flow.started("deep");
+    expect(await flow.run("tail", "-maxbytes", "9999", id)).toEqual({
+      status: 0,
+      stdout: expect.stringContaining("Submitting HTCondor Node sub"),
+      stderr: expect.stringContaining("within/flow.dag.dagman.out"),
+    });
+    const following = flow.run("logs", "-f", id);
+    flow.delete("deep.wait");
+    expect((await following).stdout).toBe(flow.read("flow.dag.dagman.out"));
+    expect(await pool.finished(id, "KunturDagFailures")).toMatch(
+      /^Node sub failed: .* status 1; in its DAG: Node deep failed: .* status 1; see \S+within\/inner.dag.dagman.out$/,
+    );
+  });
+
+  test("runs a deferred script again, keeps a script's output, and runs one when a job is held", async () => {
+    const dag = [
+      "JOB a {\nexecutable = /bin/true\n}\nJOB b n",
+      "SCRIPT DEFER 4 1 DEBUG pre.txt STDERR PRE a second-try.sh",
+      "SCRIPT DEBUG post.txt ALL POST a second-try.sh",
+      "SCRIPT HOLD b node.sh held $JOB",
+    ];
+    const flow = flowIn("scripts", dag.join("\n"), {
+      "second-try.sh": "#!/bin/sh\necho out; echo err >&2\n[ -e tried ] || { touch tried; exit 4; }\n",
+      "b.wait": "",
+    });
+    const id = await flow.submit();
+    await flow.started("b");
+    const b = ["-constraint", `DAGManJobId == ${id} && DAGNodeName == "b"`];
+    await pool.output(["hold", ...b]);
+    await flow.started("held b");
+    flow.delete("b.wait");
+    await pool.output(["release", ...b]);
+    expect(await pool.finished(id, "ExitCode")).toBe("0");
+    expect(flow.read("flow.dag.dagman.out")).toContain("Deferring PRE script of Node a for 1 seconds");
+    expect(flow.read("pre.txt")).toMatch(/^(\*\*\* Node=a Type=PRE .*\nerr\n){2}$/);
+    expect(flow.read("post.txt")).toMatch(/^\*\*\* Node=a Type=POST .*\nout\nerr\n$/);
+  });
+
   test("loses its sub-DAG's nodes too when it is removed while no condor_dagman runs", async () => {
     const flow = flowIn("dead", "SUBDAG EXTERNAL sub inner.dag", { "inner.dag": "JOB deep n", "deep.wait": "" });
     const id = await flow.submit();

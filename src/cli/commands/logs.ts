@@ -3,18 +3,17 @@ import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { readPiece } from "../../host/files/read-piece.ts";
-import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
-import { pagesOf } from "../../protocol/pages.ts";
-import type { Peeked } from "../../protocol/peeking.ts";
+import type { Peek, Peeked } from "../../protocol/peeking.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
 import type { Connection } from "../connection.ts";
+import { adOf } from "../jobs/one-job.ts";
 import { printable } from "../listing/text.ts";
 import { print, printError } from "../output.ts";
 import { QUEUE_OPTIONS, Session } from "../session.ts";
-import { JobFile, jobOf } from "../watch/job-file.ts";
+import { dagReportOf, JobFile, jobOf } from "../watch/job-file.ts";
 
 const PAUSE_MS = 250;
 const STREAMS = [
@@ -27,7 +26,7 @@ export const command = defineCommand({
   operands: "CLUSTER[.PROC]",
   details:
     "While the job runs, that comes from its machine, and afterwards from the files that it names. Each stream goes to " +
-    "this command's own. The exit status is 1 if the job is held.",
+    "this command's own. For a DAG's own job it prints the .dagman.out. The exit status is 1 if the job is held.",
   options: {
     follow: { help: "Wait for the job to start, and keep printing until it ends", shortest: 1 },
     name: QUEUE_OPTIONS.name,
@@ -66,8 +65,14 @@ async function summaryOf(queue: Connection<QueueRequest>, job: JobId): Promise<s
 async function streamsOf(
   queue: Connection<QueueRequest>,
   job: JobId,
-): Promise<((typeof STREAMS)[number] & { path: string })[]> {
-  const ad = await adOf(queue, job);
+): Promise<{ file: Peek["file"]; path: string; show: typeof print }[]> {
+  const ad = await adOf(queue, job, ["Iwd", "Out", "Err", "KunturDagReport"]);
+  if (!ad) {
+    const problem = `there is no job ${job.cluster}.${job.proc}, in the queue or in the history`;
+    throw new UserError({ code: "no-such-job", problem, cure: "condor_q lists your jobs" });
+  }
+  const report = dagReportOf(ad);
+  if (report) return [{ ...report, show: print }];
   const streams = STREAMS.map((stream) => ({
     ...stream,
     path: resolve(ad.string("Iwd") ?? "/", ad.string(stream.attribute) || "/dev/null"),
@@ -76,18 +81,6 @@ async function streamsOf(
   if (kept.length > 0) return kept;
   const problem = `job ${job.cluster}.${job.proc} keeps neither its standard output nor its standard error`;
   throw new UserError({ code: "no-streams", problem, cure: "add output = FILE and error = FILE to its submit file" });
-}
-
-async function adOf(queue: Connection<QueueRequest>, job: JobId): Promise<ClassAd> {
-  for (const kind of ["queryJobs", "queryHistory"] as const) {
-    const request = { kind, selection: { targets: [job] }, projection: ["Iwd", "Out", "Err"] };
-    for await (const {
-      rows: [row],
-    } of pagesOf((paging) => queue.call({ ...request, ...paging }), 1))
-      if (row) return ClassAd.fromRecord(row);
-  }
-  const problem = `there is no job ${job.cluster}.${job.proc}, in the queue or in the history`;
-  throw new UserError({ code: "no-such-job", problem, cure: "condor_q lists your jobs" });
 }
 
 async function showReturned(path: string, file: JobFile): Promise<void> {

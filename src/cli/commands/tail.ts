@@ -3,9 +3,10 @@ import { UserError } from "../../base/errors.ts";
 import type { Peek, Peeked } from "../../protocol/peeking.ts";
 import { usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
+import { adOf } from "../jobs/one-job.ts";
 import { print } from "../output.ts";
 import { printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
-import { JobFile, jobOf } from "../watch/job-file.ts";
+import { dagReportOf, JobFile, jobOf } from "../watch/job-file.ts";
 
 const PAUSE_MS = 500;
 const USUAL_BYTES = 1024;
@@ -17,7 +18,7 @@ export const command = defineCommand({
   operands: "CLUSTER[.PROC] [FILE]...",
   details:
     "A FILE is any in the job's working folder. With -follow nothing is skipped, and the command ends when the run does. " +
-    "Only the job's owner and queue super users may look.",
+    "A DAG's own job shows its .dagman.out. Only the job's owner and queue super users may look.",
   options: {
     maxbytes: { help: `Print so much of each file's end; by default ${USUAL_BYTES}`, values: ["COUNT"], shortest: 1 },
     "auto-retry": { help: "Wait for the job to start", shortest: 2 },
@@ -32,8 +33,9 @@ export const command = defineCommand({
     const wanted: Peek["file"][] = args.operands.slice(1).map((name) => ({ name }));
     if (args.has("stderr")) wanted.unshift("error");
     if (wanted.length === 0 && args.has("no-stdout")) throw usageError("-no-stdout leaves nothing to print");
-    if (wanted.length === 0) wanted.push("output");
     const queue = await new Session(args).queue();
+    if (wanted.length === 0)
+      wanted.push(dagReportOf(await adOf(queue, job, ["Iwd", "KunturDagReport"]))?.file ?? "output");
     const files = wanted.map(
       (file) => new JobFile(queue, job, file, print, args.integer("maxbytes", 0) ?? USUAL_BYTES),
     );

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { invariant } from "../../base/errors.ts";
 import { removerOf } from "../../core/queue/dependents.ts";
-import { type Effect, NO_EXIT, type Result, type WorkflowEvent } from "../../core/workflow/events.ts";
+import { type Effect, type JobsResult, NO_EXIT, type Result, type WorkflowEvent } from "../../core/workflow/events.ts";
 import type { JobEvent } from "../../core/workflow/node-jobs.ts";
 import { followLog } from "../../host/files/follow-log.ts";
 import type { DagNode, ScriptKind } from "../../languages/dag/index.ts";
@@ -11,6 +11,7 @@ import { NodeSubmitter } from "./node-submitter.ts";
 import { ProgressNotes } from "./progress-notes.ts";
 import { traceAbsent } from "./recovery.ts";
 import { Scripts } from "./scripts.ts";
+import { subdagFailure } from "./subdag-failure.ts";
 
 /** Drives a workflow to its end. Whatever happens waits in the inbox, and one pass after another deals with it. */
 export class Runner {
@@ -18,6 +19,7 @@ export class Runner {
   readonly #submitter: NodeSubmitter;
   readonly #notes: ProgressNotes;
   readonly #removals: { clusters: readonly number[]; reason: string }[] = [];
+  readonly #failedSubdags: { node: DagNode; cluster: number; result: JobsResult }[] = [];
   #isHalted = false;
 
   constructor(
@@ -44,6 +46,7 @@ export class Runner {
       this.#follow(ending.signal).catch((error: unknown) => this.inbox.fail(error));
       for (;;) {
         this.inbox.work();
+        await this.#endFailedSubdags();
         this.#heedHalt();
         await this.#removeJobs();
         if (workflow.isOver) break;
@@ -81,6 +84,7 @@ export class Runner {
     const { workflow, jobs } = this.run;
     const { absent, events } = await traceAbsent(this.run, nodes);
     for (const event of events) this.#see(event);
+    await this.#endFailedSubdags();
     for (const node of absent.filter((candidate) => workflow.stateOf(candidate).stage === "queued")) {
       const result = { value: NO_EXIT.removed, cause: "its jobs have left the queue, and nothing says how", exits: [] };
       this.#record(
@@ -115,7 +119,18 @@ export class Runner {
       this.#removals.push({ clusters: doomed, reason: `another job of the DAG node ${node.name} has failed` });
     if (!result) return;
     if (result.value === 0) report.say(`Node ${node.name} job completed`);
-    this.#record({ kind: "jobsEnded", node: node.name, result });
+    if (result.value > 0 && node.work.kind === "subdag")
+      this.#failedSubdags.push({ node, cluster: event.cluster, result });
+    else this.#record({ kind: "jobsEnded", node: node.name, result });
+  }
+
+  async #endFailedSubdags(): Promise<void> {
+    for (const { node, cluster, result } of this.#failedSubdags.splice(0)) {
+      const cause = [result.cause, ...(await subdagFailure(this.run.queue, cluster))].join("; ");
+      // The DAG may have been stopped since.
+      if (this.run.jobs.clustersOf(node).some(({ id }) => id === cluster))
+        this.#record({ kind: "jobsEnded", node: node.name, result: { ...result, cause } });
+    }
   }
 
   #scriptEnded(node: DagNode, kind: ScriptKind, result: Result): void {

@@ -1,9 +1,13 @@
+import { relative } from "node:path";
+import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import type { Peek, Peeked, Piece } from "../../protocol/peeking.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import type { Connection } from "../connection.ts";
 import { parseTarget } from "../jobs/targets.ts";
+import { printable } from "../listing/text.ts";
+import { printError } from "../output.ts";
 
 export const MOST_BYTES_PER_PEEK = 2 ** 20;
 
@@ -12,6 +16,15 @@ export function jobOf({ operands: [word] }: Arguments): JobId {
   const target = word === undefined ? undefined : parseTarget(word);
   if (target && "cluster" in target) return { cluster: target.cluster, proc: target.proc ?? 0 };
   throw usageError(word === undefined ? "no job is named" : `${word} is not a job`, "name one, such as 12.3");
+}
+
+/** A DAG's own job prints nothing, so its .dagman.out is named, and shown if it lies where it can be looked at. */
+export function dagReportOf(ad: ClassAd | undefined): { file: Peek["file"]; path: string } | undefined {
+  const path = ad?.string("KunturDagReport");
+  if (path === undefined) return undefined;
+  printError(`This job runs a DAG, which reports to ${printable(path)}\n`);
+  const name = relative(ad?.string("Iwd") ?? "/", path);
+  return name.startsWith("../") ? undefined : { file: { name }, path };
 }
 
 /** One file of a job, and how far it has been shown. */
