@@ -60,7 +60,7 @@ function ensureSqlite() {
   if (!isCheckout) {
     const { optionalDependencies: dependencies, allowScripts } = readJson("package.json");
     writeFileSync("dist/package.json", JSON.stringify({ type: "module", dependencies, allowScripts }));
-    // Nested, or its old tar-stream would hide the one that Kuntur needs.
+    // Nested, so that none of its own dependencies can hide one of Kuntur's.
     npm(["install", "--ignore-scripts", "--install-strategy=nested"], { folder });
   } else if (!existsSync("node_modules/better-sqlite3")) {
     install();

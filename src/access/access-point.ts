@@ -136,7 +136,11 @@ export class AccessPoint {
     detach: () => Duplex,
     { run, ticket, purpose }: Extract<Greeting, { role: "transfer" }>,
   ): Promise<Admission> {
-    const confirm = (): Promise<unknown> => this.ask((id) => ({ kind: "findRun", id, run, ticket }));
+    // A site's limit that is an expression can read any attribute.
+    const wantsWholeAd = Object.values(this.settings.transfers.limitsMiB ?? {}).some(
+      (limit) => typeof limit === "object",
+    );
+    const confirm = (): Promise<unknown> => this.ask((id) => ({ kind: "findRun", id, run, ticket, wantsWholeAd }));
     const found = validated(foundRun, await confirm());
     if (found.token !== undefined && !isLocal(peer)) this.tokenLinks.add(found.token, peer);
     // An owner without an account is refused here, where the agent hears why.

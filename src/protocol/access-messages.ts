@@ -84,7 +84,7 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("settings"), settings: queueSettings, address: networkAddress }),
   z.object({ kind: z.literal("call"), id: count, caller, request: queueRequest }),
   /** Answered with a `FoundRun`, if it is still the one that counts and the ticket is its machine's. */
-  z.object({ kind: z.literal("findRun"), id: count, run: runId, ticket: z.string() }),
+  z.object({ kind: z.literal("findRun"), id: count, run: runId, ticket: z.string(), wantsWholeAd: z.boolean() }),
   /** Answered with the `Principal` that a caller's token stands for. */
   z.object({ kind: z.literal("identify"), id: count, proof, binding: z.string().max(128) }),
   /** These events are in the log at `path`, or, with a hold, never can be. */

@@ -1,8 +1,10 @@
 import type { Socket } from "node:net";
+import { UserError } from "../base/errors.ts";
 import { watchForSilence } from "./heartbeat.ts";
 import { describePeer, isLocal, type Peer, type Standing } from "./link.ts";
 import { Ration, STRANGER, USER } from "./rations.ts";
 import { SocketLink } from "./socket-link.ts";
+import { TransferChannel } from "./transfer-channel.ts";
 
 /** Longer than any role's, so that the role is the first to give up. */
 const LISTENER_BEAT_MS = 9000;
@@ -19,6 +21,19 @@ export class CallerLink extends SocketLink<unknown> {
     if (isPoolAccount) return;
     this.limitTo(new Ration(`a stranger as ${describePeer(peer)}`, STRANGER));
     this.startDeadline();
+  }
+
+  /** Gives the socket to one transfer. After that its caller is a stranger again, on the link that `next` gets. */
+  toTransfer(next: (link: CallerLink) => void): TransferChannel {
+    const { socket, peer, isPoolAccount } = this;
+    return new TransferChannel(this.detach(), () => {
+      try {
+        next(new CallerLink(socket, peer, isPoolAccount));
+      } catch (error) {
+        if (!(error instanceof UserError)) throw error;
+        socket.destroy();
+      }
+    });
   }
 
   recognize(standing: Standing): void {

@@ -27,14 +27,7 @@ export class SocketLink<Out> implements Link<Out> {
     readonly peer: Peer,
     readonly proof?: Proof,
   ) {
-    socket.on("data", this.onData);
-    socket.on("drain", () => this.deliver());
-    socket.on("error", (error) => this.end(HANG_UP_CODES.has(systemCodeOf(error)) ? HUNG_UP : error.message));
-    socket.on("close", () => {
-      // A call that is still being worked on counts against its caller until the listener is back.
-      if (this.closed) this.limitTo(undefined);
-      this.end(HUNG_UP);
-    });
+    socket.on("data", this.onData).on("drain", this.onDrain).on("error", this.onError).on("close", this.onClose);
   }
 
   listen(listener: LinkListener): void {
@@ -65,7 +58,8 @@ export class SocketLink<Out> implements Link<Out> {
   detach(): Socket {
     this.flush();
     this.closed = true;
-    this.socket.pause().off("data", this.onData);
+    this.socket.pause().off("data", this.onData).off("drain", this.onDrain);
+    if (!this.ration) this.socket.off("error", this.onError).off("close", this.onClose);
     if (this.socket.destroyed) this.limitTo(undefined);
     if (this.unread.length > 0) this.socket.unshift(Buffer.concat(this.unread));
     return this.socket;
@@ -96,6 +90,17 @@ export class SocketLink<Out> implements Link<Out> {
     this.unread.push(chunk);
     if (this.isListening) this.deliver();
     else this.socket.pause();
+  };
+
+  private readonly onDrain = (): void => this.deliver();
+
+  private readonly onError = (error: Error): void =>
+    this.end(HANG_UP_CODES.has(systemCodeOf(error)) ? HUNG_UP : error.message);
+
+  private readonly onClose = (): void => {
+    // A call that is still being worked on counts against its caller until the listener is back.
+    if (this.closed) this.limitTo(undefined);
+    this.end(HUNG_UP);
   };
 
   /** A rationed caller who does not read its answers is not heard either, or they would pile up. */

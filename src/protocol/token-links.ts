@@ -11,6 +11,7 @@ export class TokenLinks {
 
   add(token: string, peer: RemotePeer): void {
     const peers = getOrAdd(this.byToken, token, () => new Set<RemotePeer>());
+    if (peers.has(peer)) return;
     peers.add(peer);
     peer.whenGone(() => {
       peers.delete(peer);

@@ -6,6 +6,7 @@ import { centralFaults, lapses, machineFaults } from "./faults.ts";
 import { COMMON_KNOBS, Site } from "./site.ts";
 import { Workload } from "./workload.ts";
 
+const AGENTS_OWN = [".lease", ".containers"];
 const SEED = Number(process.env.SEED ?? 1);
 const JOBS = 2000;
 
@@ -123,10 +124,9 @@ describe(`${JOBS} jobs under the faults of seed ${SEED}`, () => {
     expect(await workload.ask("status", "-af", "Cpus")).toEqual(site.machines.map(() => [`${COMMON_KNOBS.NUM_CPUS}`]));
     expect(await workload.ask("status", "-af", "Start")).toEqual(site.machines.map(() => ["true"]));
     expect(await workload.accessPoint.output(["orders"])).not.toContain("node");
-    const leftovers = ({ scratch, spool }) => [...readdirSync(scratch.path), ...readdirSync(`${spool.path}/runs`)];
-    await expect
-      .poll(() => site.machines.flatMap(leftovers), { timeout: 30_000 })
-      .toEqual(site.machines.map(() => ".lease"));
+    const leftovers = ({ scratch, spool }) =>
+      [...readdirSync(scratch.path), ...readdirSync(`${spool.path}/runs`)].filter((name) => !AGENTS_OWN.includes(name));
+    await expect.poll(() => site.machines.flatMap(leftovers), { timeout: 30_000 }).toEqual([]);
     await expect.poll(() => workloads.flatMap((each) => each.staging()), { timeout: 30_000 }).toEqual([]);
   });
 });

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { afterEach, expect, test } from "vitest";
 import { z } from "zod";
 import { silentLog } from "../../src/base/log.ts";
+import { dialAsCommand } from "../../src/host/command-link.ts";
 import { dialLocally, listenLocally } from "../../src/host/local-socket.ts";
 import { exchange, greet } from "../../src/protocol/dialling.ts";
 import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
@@ -77,4 +78,18 @@ test("a second listener at an address is told what to change", async () => {
   const address = randomUUID();
   await serve(address);
   await expect(serve(address)).rejects.toThrow("COLLECTOR_HOST");
+});
+
+test("a command's link carries long messages both ways, and says when its daemon is absent, untrusted or gone", async () => {
+  const address = randomUUID();
+  await expect(dialAsCommand(address, () => true)).rejects.toThrow("nothing answers at");
+  const echo = (link) => link.listen({ message: (text) => (text ? link.send(text) : link.close()), closed() {} });
+  opened.push(await listenLocally(address, () => true, echo));
+  await expect(dialAsCommand(address, () => false)).rejects.toThrow("not the account of this pool");
+
+  const link = await dialAsCommand(address, () => true);
+  const long = "€\n".repeat(500_000);
+  expect(await exchange(link, long)).toBe(long);
+  expect(await exchange(link, "short")).toBe("short");
+  await expect(exchange(link, "")).rejects.toThrow("the other end closed the connection");
 });

@@ -2,13 +2,14 @@ import { randomUUID } from "node:crypto";
 import { closeSync, mkdirSync, openSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Hold, RunId } from "../../core/queue/outcome.ts";
-import { BrokenChannel, type Conversation, isEntry } from "./conversation.ts";
+import { type Conversation, isEntry } from "./conversation.ts";
 import { syncFile, syncFolder, withFile } from "./disk.ts";
 import { checkName, refusal } from "./names.ts";
 import { Problems } from "./problems.ts";
 import { fillFile, receiveFolder, recreateFile } from "./receive-tree.ts";
 import { digestOf } from "./staging.ts";
 import { removeTree } from "./trees.ts";
+import { BrokenChannel } from "./wire.ts";
 
 const SYNCED_TOGETHER = 32;
 
@@ -102,7 +103,6 @@ async function receiveDraft(peer: Conversation, draft: string, problems: Problem
     if (problems.first || (entry.kind === "folder" && entry.name === "")) continue;
     const path = `${draft}/${entry.name}`;
     await problems.attempt(path, async () => {
-      if (entry.kind === "other") throw refusal(entry.name);
       checkName(entry.name);
       for (let inner = path; !paths.has(inner) && inner.length > draft.length; inner = dirname(inner)) paths.add(inner);
       if (entry.kind === "folder") return receiveFolder(path, entry.mode);

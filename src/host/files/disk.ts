@@ -12,6 +12,8 @@ const TURN_MS = 5;
 const FULL_PIPE_PAUSE_MS = 10;
 const FULL_PIPE_PATIENCE_MS = 30_000;
 
+const folderSyncs = new Map<string, { readonly current: Promise<void>; next?: Promise<void> }>();
+
 export const syncData: (descriptor: number) => Promise<void> = promisify(fdatasync);
 export const syncFile: (descriptor: number) => Promise<void> = promisify(fsync);
 
@@ -64,7 +66,19 @@ export async function withFile<Result>(
 }
 
 /** Makes a folder's names durable. Folders that cannot be read, and some file systems, offer no way to. */
-export async function syncFolder(path: string): Promise<void> {
+export function syncFolder(path: string): Promise<void> {
+  const syncs = folderSyncs.get(path);
+  if (syncs) {
+    // The one under way may have missed the caller's change. All who come meanwhile share the next.
+    const after = (): Promise<void> => syncFolder(path);
+    return (syncs.next ??= syncs.current.then(after, after));
+  }
+  const current = syncNames(path).finally(() => folderSyncs.delete(path));
+  folderSyncs.set(path, { current });
+  return current;
+}
+
+async function syncNames(path: string): Promise<void> {
   try {
     await withFile(openSync(path, "r"), syncFile);
   } catch (error) {

@@ -1,13 +1,17 @@
 import { chmodSync, closeSync, mkdirSync, renameSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
-import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
+import { type Conversation, type Entry, isEntry } from "./conversation.ts";
 import type { Download, Layout, Offer } from "./messages.ts";
-import { below, checkName, refusal } from "./names.ts";
+import { below, checkName } from "./names.ts";
 import { holdFor } from "./problems.ts";
 import { fillFile, receiveFolder, recreateFile } from "./receive-tree.ts";
 import type { Arrival, Fetched, Inputs, Settled, Snapshot } from "./sandbox-files.ts";
 import { stampFiles } from "./snapshot.ts";
+import { BrokenChannel } from "./wire.ts";
+
+/** All that is read of the job here. */
+export const FAILURE_RULE_ATTRIBUTES = ["WhenToTransferOutput", "JobSuccessExitCode"];
 
 export async function fetchInputs(
   peer: Conversation,
@@ -70,7 +74,6 @@ export async function settleInputs(folder: string, inputs: Inputs, arrivals: rea
 }
 
 async function receive(entry: Entry, path: string): Promise<number> {
-  if (entry.kind === "other") throw refusal(entry.name);
   if (entry.kind === "folder" && entry.name === "") return 0;
   checkName(entry.name);
   if (entry.kind === "folder") {

@@ -1,8 +1,9 @@
 import { closeSync } from "node:fs";
 import type { Hold } from "../../core/queue/outcome.ts";
-import { BrokenChannel, type Conversation } from "./conversation.ts";
+import type { Conversation } from "./conversation.ts";
 import { holdFor } from "./problems.ts";
 import { fillFile, recreateFile } from "./receive-tree.ts";
+import { BrokenChannel } from "./wire.ts";
 
 /** The names that arrived, each with its version unless it was changing. */
 export type Received = Map<string, string | undefined>;

@@ -4,7 +4,9 @@ const hold = z.object({ code: z.int(), subcode: z.int(), reason: z.string() });
 const names = z.array(z.string()).readonly();
 
 const pairs = z.array(z.tuple([z.string(), z.string()])).readonly();
+/** A name is "" for the thing that the last message announced, or a relative path. Its receiver must check it. */
 const file = z.object({ name: z.string(), mode: z.int().min(0).max(0o777) });
+const folder = file.extend({ kind: z.literal("folder") });
 
 /** What decides where outputs go. `destination` is a URL, and so is where each of `streams` goes. */
 const routing = z.object({
@@ -44,7 +46,9 @@ const layout = z.object({
  *
  * The agent waits for the offsets before it appends, so only a job with streamed output pays a second round trip.
  */
-export const message = z.discriminatedUnion("kind", [
+export const frame = z.discriminatedUnion("kind", [
+  folder,
+  file.extend({ kind: z.literal("file"), size: z.int().nonnegative() }),
   z.object({ kind: z.literal("fetch"), cacheBytes: z.number() }),
   layout,
   file.extend({ kind: z.literal("offer"), size: z.int().nonnegative(), version: z.string() }),
@@ -61,7 +65,10 @@ export const message = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("done"), hold: hold.optional() }),
 ]);
 
-export type Message = z.infer<typeof message>;
+export type Frame = z.infer<typeof frame>;
+export type Folder = z.infer<typeof folder>;
+export type FileHeader = Omit<Extract<Frame, { kind: "file" }>, "kind">;
+export type Message = Exclude<Frame, { kind: "file" | "folder" }>;
 export type Append = Extract<Message, { kind: "append" }>;
 export type Layout = z.infer<typeof layout>;
 export type Routing = z.infer<typeof routing>;

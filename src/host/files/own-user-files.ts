@@ -2,7 +2,7 @@ import type { Duplex } from "node:stream";
 import { type Hold, HoldCode, type RunId } from "../../core/queue/outcome.ts";
 import { appendLog } from "./append-log.ts";
 import { CheckpointStore } from "./checkpoint-store.ts";
-import { BrokenChannel, type Conversation, converse } from "./conversation.ts";
+import { type Conversation, converse } from "./conversation.ts";
 import { Plan } from "./plan.ts";
 import { holdForAd, Problems } from "./problems.ts";
 import { publish } from "./publish.ts";
@@ -12,6 +12,7 @@ import { removeStaged } from "./staging.ts";
 import { receiveStreams } from "./stream-copies.ts";
 import { removeTree } from "./trees.ts";
 import type { LogAppend, LogResult, RunFiles, UserFiles } from "./user-files.ts";
+import { BrokenChannel } from "./wire.ts";
 
 /** The access point's side, with the rights of this process. */
 export class OwnUserFiles implements UserFiles {

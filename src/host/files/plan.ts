@@ -1,5 +1,6 @@
 import { basename, isAbsolute, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
+import type { FileAttribute } from "../../core/queue/file-attributes.ts";
 import { ClassAd, evaluate, fromField, toNumber } from "../../languages/classad/index.ts";
 import { expandMatchMacros } from "../../languages/submit/match-macros.ts";
 import { parseRemaps } from "../../languages/submit/remaps.ts";
@@ -49,9 +50,9 @@ export class Plan {
     this.slot = ClassAd.fromRecord(files.slot ?? {});
     this.iwd = this.text("Iwd") ?? "";
     if (!isAbsolute(this.iwd)) throw badAd("the job's Iwd is not an absolute path", "set it with condor_qedit");
-    this.identity = this.job.string("GlobalJobId") ?? "";
-    this.hasRunBefore = (this.job.number("JobRunCount") ?? 0) > 1;
-    this.keepsPaths = this.job.boolean("PreserveRelativePaths") === true;
+    this.identity = this.job.string(known("GlobalJobId")) ?? "";
+    this.hasRunBefore = (this.job.number(known("JobRunCount")) ?? 0) > 1;
+    this.keepsPaths = this.job.boolean(known("PreserveRelativePaths")) === true;
     const folder = this.text("OutputDestination") ?? this.text("OutputDirectory") ?? "";
     const destination = isUrl(folder) ? folder : undefined;
     this.outputFolder = resolve(this.iwd, destination ? "" : folder);
@@ -98,7 +99,7 @@ export class Plan {
 
   /** The job's own limit comes before the site's. */
   quota(direction: "input" | "output"): Quota {
-    const own = this.job.number(direction === "input" ? "MaxTransferInputMB" : "MaxTransferOutputMB");
+    const own = this.job.number(known(direction === "input" ? "MaxTransferInputMB" : "MaxTransferOutputMB"));
     const site = this.files.limitsMiB?.[direction];
     const mostMiB = own ?? (site === undefined ? undefined : toNumber(evaluate(fromField(site), this.job)));
     return new Quota(direction, mostMiB ?? -1);
@@ -158,7 +159,7 @@ export class Plan {
     return [...new Set(Object.values(this.streams()))].filter((stream) => stream !== undefined);
   }
 
-  private singleInput(attribute: string, switchName: string, mode: number): Input | undefined {
+  private singleInput(attribute: FileAttribute, switchName: FileAttribute, mode: number): Input | undefined {
     const path = this.transferredPath(attribute, switchName);
     return path === undefined ? undefined : { path, name: isUrl(path) ? nameForUrl(path) : basename(path), mode };
   }
@@ -167,26 +168,31 @@ export class Plan {
     const path = this.transferredPath(attribute, `Transfer${attribute}`);
     if (path === undefined) return undefined;
     const destination = path === this.routes.routing.destination ? urlBelow(path, name) : path;
-    return { source: name, name, destination, isStreamed: this.job.boolean(`Stream${attribute}`) === true };
+    return { source: name, name, destination, isStreamed: this.job.boolean(known(`Stream${attribute}`)) === true };
   }
 
-  private transferredPath(attribute: string, switchName: string): string | undefined {
+  private transferredPath(attribute: FileAttribute, switchName: FileAttribute): string | undefined {
     const path = this.job.boolean(switchName) === false ? undefined : this.text(attribute);
     if (!path || path === "/dev/null") return undefined;
     return isUrl(path) ? path : resolve(this.iwd, path);
   }
 
-  private list(attribute: string): string[] | undefined {
+  private list(attribute: FileAttribute): string[] | undefined {
     const names = this.text(attribute)?.split(",");
     return names && [...new Set(names.map((name) => name.trim()))].filter((name) => name !== "");
   }
 
-  private text(attribute: string): string | undefined {
+  private text(attribute: FileAttribute): string | undefined {
     const written = this.job.string(attribute, this.slot);
     const text = written && expandMatchMacros(written, this.job, this.slot);
     if (text?.includes("\0")) throw badAd(`${attribute} has a NUL character in it`, "correct it with condor_qedit");
     return text;
   }
+}
+
+/** The manager may send no others. */
+function known(attribute: FileAttribute): string {
+  return attribute;
 }
 
 function nameForUrl(url: string): string {

@@ -1,7 +1,7 @@
 import { chmodSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Hold, RunId } from "../../core/queue/outcome.ts";
-import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
+import { type Conversation, type Entry, isEntry } from "./conversation.ts";
 import { syncFile, syncFolder, withFile } from "./disk.ts";
 import { below, checkName, DETECTED, refusal, STDERR_NAME, STDOUT_NAME } from "./names.ts";
 import type { Output, Plan } from "./plan.ts";
@@ -11,6 +11,7 @@ import { createFile, fillFile, receiveFolder } from "./receive-tree.ts";
 import { removeStaged, stagingPlaces } from "./staging.ts";
 import { StreamCopies } from "./stream-copies.ts";
 import { removeTree } from "./trees.ts";
+import { BrokenChannel } from "./wire.ts";
 
 /** Files that are synced together share a commit of the file system's journal. */
 const MOST_UNSYNCED_FILES = 32;
@@ -86,7 +87,7 @@ class Stage {
       return;
     }
     await this.problems.attempt(destination, async () => {
-      if (entry.kind === "other" || !fits(entry, current.output)) throw refusal(entry.name);
+      if (!fits(entry, current.output)) throw refusal(entry.name);
       if (entry.name === "") {
         const places = stagingPlaces(this.run, this.plan, current.output);
         current.staging = await this.createRoot(places, entry, destination);
@@ -101,11 +102,7 @@ class Stage {
     });
   }
 
-  private async createRoot(
-    places: string[],
-    entry: Exclude<Entry, { kind: "other" }>,
-    destination: string,
-  ): Promise<string> {
+  private async createRoot(places: string[], entry: Entry, destination: string): Promise<string> {
     if (entry.kind === "folder") {
       const [path] = inFirstPlace(places, (place) => mkdirSync(place, 0o700));
       chmodSync(path, entry.mode | 0o700);

@@ -3,7 +3,7 @@ import { isAbsolute } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import type { Hold } from "../../core/queue/outcome.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
-import { BrokenChannel, type Conversation } from "./conversation.ts";
+import type { Conversation } from "./conversation.ts";
 import { withFile } from "./disk.ts";
 import { below, DETECTED } from "./names.ts";
 import { landingName, OutputRoutes } from "./output-routes.ts";
@@ -11,6 +11,7 @@ import { Problems } from "./problems.ts";
 import type { Inputs, OutputScope, Staged } from "./sandbox-files.ts";
 import { exactPieces, TreeSender } from "./send-tree.ts";
 import { detectOutputs } from "./snapshot.ts";
+import { BrokenChannel } from "./wire.ts";
 
 const STREAM_POLL_MS = 200;
 

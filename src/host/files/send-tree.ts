@@ -1,6 +1,7 @@
 import { constants, fstatSync, lstatSync, openSync, readdirSync, readlinkSync, type Stats, statSync } from "node:fs";
-import type { Conversation, FileHeader } from "./conversation.ts";
+import type { Conversation } from "./conversation.ts";
 import { piecesOf, withFile } from "./disk.ts";
+import type { FileHeader } from "./messages.ts";
 import { below, STAGING_PREFIX } from "./names.ts";
 import { FileProblem, type Problems } from "./problems.ts";
 

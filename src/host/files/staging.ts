@@ -2,11 +2,12 @@
  * Each of a run's outputs is staged under a hidden name that follows from the job, the run and the output, beside its
  * destination or else in the job's Iwd. So there is no record to keep, and publishing a file is one rename.
  */
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { lstatSync, readlinkSync, realpathSync, type Stats, statSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { systemCodeOf } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { STAGING_PREFIX } from "./names.ts";
 import type { Output, Plan } from "./plan.ts";
@@ -16,10 +17,13 @@ import { removeTree } from "./trees.ts";
 const MOST_LINKS = 40;
 const STICKY = 0o1000;
 
+/** A plan is of one run. */
+const stems = new WeakMap<Plan, string>();
+
 /** Where an output may be staged, best first. */
 export function stagingPlaces(run: RunId, plan: Plan, output: Output): string[] {
   const name = stemOf(run, plan) + digestOf(output.source);
-  return stagingFolders(plan, output).map((folder) => join(folder, name));
+  return stagingFolders(plan, output).map((folder) => (folder === "/" ? `/${name}` : `${folder}/${name}`));
 }
 
 /**
@@ -58,11 +62,11 @@ export function followLinks(start: string): { path: string; stats: Stats | undef
 }
 
 function stemOf(run: RunId, plan: Plan): string {
-  return STAGING_PREFIX + digestOf(plan.identity) + digestOf(run);
+  return getOrAdd(stems, plan, () => STAGING_PREFIX + digestOf(plan.identity) + digestOf(run));
 }
 
 export function digestOf(text: string): string {
-  return createHash("sha256").update(text).digest("hex").slice(0, 16);
+  return hash("sha256", text).slice(0, 16);
 }
 
 function stagingFolders(plan: Plan, output: Output): string[] {

@@ -14,10 +14,10 @@ import { RecordFolder } from "../shim/record-folder.ts";
 import { Shims } from "../shim/shims.ts";
 import { cgroupLimitsOf, memoryTermsOf, openCgroups } from "./confinement.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
+import { expandedJob } from "./expanded-job.ts";
 import { blamelessKiBOf, errnoOf, refusalFor } from "./full-disks.ts";
 import { Identities } from "./identity.ts";
 import { InputCache } from "./input-cache.ts";
-import { expandedJob } from "./job-ads.ts";
 import { killSignalsOf, namesOf } from "./launch-plan.ts";
 import { peekAt } from "./peek.ts";
 import { Plugins } from "./plugins.ts";
@@ -141,7 +141,7 @@ class ProcessRunner implements ClosableRunner {
     const run = this.runs.get(id);
     if (!run?.hasEnded) return;
     this.runs.delete(id);
-    this.tolerate("cannot remove a run's record", () => this.services.records.remove(id));
+    this.tolerate("cannot remove a run's record", () => this.services.records.retire(id));
     void this.services.folders.release(run.header.scratch);
     // Only now that no record names the cgroup may another run have it.
     this.releaseCgroup(run.header, run.hasExitedByItself);

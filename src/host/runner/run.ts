@@ -7,10 +7,10 @@ import type { JobExit } from "../shim/facts.ts";
 import type { Launch } from "../shim/launch.ts";
 import type { ProcessTree } from "../shim/processes.ts";
 import type { ShimEnd, Shims } from "../shim/shims.ts";
+import { printAd } from "./ad-files.ts";
 import { Checkpoints } from "./checkpoints.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { errnoOf, refusalFor, ScratchWatch } from "./full-disks.ts";
-import { printJob, printSlot } from "./job-ads.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
 import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
 import { RunMeter } from "./run-meter.ts";
@@ -170,7 +170,7 @@ export class Run implements Sampled {
 
   private async launch(placement: Placement): Promise<ShimEnd> {
     const { job, slot, settings } = placement;
-    await this.services.folders.create(this.header.scratch, printJob(job), printSlot(slot));
+    await this.services.folders.create(this.header.scratch, printAd(job), printAd(slot));
     if (needsSandbox(job, settings)) await this.fetchInputs(placement);
     this.requireWanted();
     const launch = await planLaunch(placement, this.header, this.inputs, this.unwanted).finally(() =>

@@ -7,6 +7,7 @@ import {
   openSync,
   readdirSync,
   renameSync,
+  unlinkSync,
   writeSync,
 } from "node:fs";
 import { dirname } from "node:path";
@@ -15,6 +16,7 @@ import type { Log } from "../../base/log.ts";
 import { filesOf, JOB_AD_FILE, MACHINE_AD_FILE, type Scratch } from "./scratch.ts";
 
 const SPARE_LIFE_MS = 200;
+const AD_FILES = [JOB_AD_FILE, MACHINE_AD_FILE];
 const MOST_NAMES_TO_CLEAR = 16;
 
 /**
@@ -70,12 +72,15 @@ function isOurs({ account }: Scratch): boolean {
 async function clearForReuse(scratch: Scratch): Promise<boolean> {
   const { path } = scratch;
   if (lstatSync(path).mode !== (constants.S_IFDIR | 0o700)) return false;
-  const extras = (): string[] => readdirSync(path).filter((name) => name !== JOB_AD_FILE && name !== MACHINE_AD_FILE);
-  const names = extras();
-  if (names.length > MOST_NAMES_TO_CLEAR) return false;
-  for (const name of names) await filesOf(scratch).remove(`${path}/${name}`);
-  // A name that is not UTF-8 is still there.
-  return names.length === 0 || extras().length === 0;
+  const extras = readdirSync(path, { withFileTypes: true }).filter(({ name }) => !AD_FILES.includes(name));
+  if (extras.length > MOST_NAMES_TO_CLEAR) return false;
+  for (const extra of extras) {
+    // A name that is not UTF-8 cannot be given back.
+    if (extra.name.includes("\uFFFD")) return false;
+    if (extra.isDirectory()) await filesOf(scratch).remove(`${path}/${extra.name}`);
+    else unlinkSync(`${path}/${extra.name}`);
+  }
+  return true;
 }
 
 function reuse(spare: string, path: string, jobAd: string, machineAd: string): boolean {

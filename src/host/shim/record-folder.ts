@@ -1,14 +1,17 @@
 import {
   closeSync,
   constants,
+  ftruncateSync,
   mkdirSync,
   openSync,
   readdirSync,
   readFileSync,
   renameSync,
+  unlink,
   unlinkSync,
   utimesSync,
   writeFileSync,
+  writeSync,
 } from "node:fs";
 import { dirname } from "node:path";
 import { systemCodeOf } from "../../base/errors.ts";
@@ -16,6 +19,9 @@ import { tryLock } from "../system.ts";
 
 const LEASE_FILE = ".lease";
 const DRAFT_FILE = ".draft";
+const SPARE_PREFIX = ".spare-";
+const MOST_SPARES = 16;
+const SPARE_LIFE_MS = 200;
 const RECORD_NAME = /^\w[\w.-]{0,63}$/;
 
 /**
@@ -23,6 +29,11 @@ const RECORD_NAME = /^\w[\w.-]{0,63}$/;
  * Nothing is synced to disk, because whatever loses the page cache ends the jobs too.
  */
 export class RecordFolder {
+  /** Files of records that are over. Making and removing a file can cost as much as all else in a short job's start. */
+  private readonly spares: string[] = [];
+  private lastSpare = 0;
+  private sweep: NodeJS.Timeout | undefined;
+
   constructor(readonly path: string) {}
 
   /** Makes the folder if need be, and lists the records in it. */
@@ -30,11 +41,15 @@ export class RecordFolder {
     mkdirSync(dirname(this.path), { recursive: true });
     mkdirSync(this.path, { recursive: true, mode: 0o700 });
     writeFileSync(this.pathOf(LEASE_FILE), "", { flag: "a" });
-    return readdirSync(this.path).filter((name) => RECORD_NAME.test(name));
+    const names = readdirSync(this.path);
+    for (const name of names) if (name.startsWith(SPARE_PREFIX)) unlessMissing(() => unlinkSync(this.pathOf(name)));
+    return names.filter((name) => RECORD_NAME.test(name));
   }
 
   create(name: string, firstLine: string): void {
     if (!RECORD_NAME.test(name)) throw new Error(`"${name}" cannot name a run`);
+    const spare = this.spares.shift();
+    if (spare !== undefined && reuse(spare, this.pathOf(name), `${firstLine}\n`)) return;
     try {
       writeFileSync(this.pathOf(name), `${firstLine}\n`, { encoding: "utf8", flag: "wx" });
     } catch (error) {
@@ -79,14 +94,48 @@ export class RecordFolder {
     if (RECORD_NAME.test(name)) unlessMissing(() => unlinkSync(this.pathOf(name)));
   }
 
+  /** Like `remove`, but keeps the file a moment for another record. */
+  retire(name: string): void {
+    if (this.spares.length >= MOST_SPARES) return this.remove(name);
+    const spare = this.pathOf(SPARE_PREFIX + ++this.lastSpare);
+    unlessMissing(() => {
+      renameSync(this.pathOf(name), spare);
+      this.spares.push(spare);
+    });
+    this.sweep ??= setTimeout(() => this.removeSpares(), SPARE_LIFE_MS).unref();
+  }
+
   /** Stamps the lease with the monotonic clock. That works on a full disk, and setting the date kills no job. */
   renewLease(): void {
     const seconds = Number(process.hrtime.bigint()) / 1e9;
     utimesSync(this.pathOf(LEASE_FILE), seconds, seconds);
   }
 
+  private removeSpares(): void {
+    this.sweep = undefined;
+    for (const spare of this.spares.splice(0)) unlink(spare, () => {});
+  }
+
   private pathOf(name: string): string {
     return `${this.path}/${name}`;
+  }
+}
+
+/** Declines, and removes, a file whose shim has not left yet. */
+function reuse(spare: string, path: string, text: string): boolean {
+  try {
+    const fd = openSync(spare, constants.O_WRONLY);
+    try {
+      if (!tryLock(fd) || writeSync(fd, text) !== Buffer.byteLength(text)) throw new Error("it cannot be written");
+      ftruncateSync(fd, Buffer.byteLength(text));
+    } finally {
+      closeSync(fd);
+    }
+    renameSync(spare, path);
+    return true;
+  } catch {
+    unlessMissing(() => unlinkSync(spare));
+    return false;
   }
 }
 

@@ -9,6 +9,7 @@ import { distFile } from "../../host/paths.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { accessPointNameOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
+import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { FrontDoor } from "./front-door.ts";
 
@@ -21,12 +22,13 @@ export async function openAccessDoor(
   config: () => Config,
   log: Log,
   accessPoint: () => AccessPoint,
+  accept: (link: CallerLink) => void,
 ): Promise<Pick<FrontDoor<QueueRequest>, "present"> & { readonly address: NetworkAddress }> {
   const factories = new Turns(1);
   const door = new FrontDoor<QueueRequest>({
     config,
     log,
-    accept: (link) => accessPoint().accept(link, () => link.detach()),
+    accept,
     deskFor: (visitor) => accessPoint().deskFor(visitor),
     loadService: async () =>
       (await import("../../cedar/schedd.ts")).schedd((factory) =>

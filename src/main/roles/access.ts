@@ -32,7 +32,7 @@ export const start: StartRole = async (config, log) => {
   const rootMaySubmit = standsAlone(config);
   const filesByOwner = new Map<string, UserFiles>();
   const dial: Dial = () => dialAsRole(current, managersOf(config));
-  const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.detach());
+  const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.toTransfer(accept));
   ensureFolder(config, "SPOOL");
   const door = isPersonalPool(config)
     ? undefined
@@ -40,6 +40,7 @@ export const start: StartRole = async (config, log) => {
         () => current,
         log,
         () => accessPoint,
+        accept,
       );
   const accessPoint: AccessPoint = new AccessPoint({
     config,

@@ -7,9 +7,12 @@ import type { Route } from "../../protocol/agent-messages.ts";
 import { greet } from "../../protocol/dialling.ts";
 import { PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/greeting.ts";
 import type { SocketLink } from "../../protocol/socket-link.ts";
+import { SpareLinks } from "../../protocol/spare-links.ts";
+import { TransferChannel } from "../../protocol/transfer-channel.ts";
 
 /** An agent's way to a run's files: the local socket of an access point on this machine, and otherwise TLS. */
 export function transferDial(pool: string, routes: Routes, isTrusted: (uid: number) => boolean): Dial {
+  const spares = new SpareLinks();
   const connect = async (accessPoint: string, { network }: Route): Promise<SocketLink<unknown>> => {
     try {
       return await dialLocally(accessPointAddress(pool, accessPoint), isTrusted);
@@ -22,9 +25,9 @@ export function transferDial(pool: string, routes: Routes, isTrusted: (uid: numb
   return async (accessPoint, run, purpose) => {
     try {
       return await routes.take(accessPoint, async (route) => {
-        const link = await connect(accessPoint, route);
+        const link = spares.take(accessPoint) ?? (await connect(accessPoint, route));
         await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, purpose, ticket: route.ticket });
-        return link.detach();
+        return new TransferChannel(link.detach(), () => spares.keep(accessPoint, link));
       });
     } catch (error) {
       // The runner gives up on a UserError, and any other refusal may pass.

@@ -108,7 +108,7 @@ export class AccessSessions {
           asksForReport(message.request),
         );
       case "findRun":
-        return this.reply(link, message.id, () => this.findRun(name, message.run, message.ticket));
+        return this.reply(link, message.id, () => this.findRun(name, message));
       case "identify":
         return this.reply(link, message.id, () =>
           principalOf(this.parts.tokens.identify(message.proof, message.binding)),
@@ -140,13 +140,16 @@ export class AccessSessions {
     });
   }
 
-  private findRun(accessPoint: string, id: RunId, ticket: string): FoundRun {
+  private findRun(
+    accessPoint: string,
+    { run: id, ticket, wantsWholeAd }: Extract<FromAccessPoint, { kind: "findRun" }>,
+  ): FoundRun {
     const attempt = this.attemptAt(accessPoint, id);
     if (!attempt || attempt.run.publishing) throw new UserError({ code: RUN_SUPERSEDED, problem: `run ${id} is over` });
     const token = this.parts.tickets.check(attempt.run.machine, accessPoint, ticket);
     // A ticket outlasts its token by a moment, and a transfer begun then would never be cut off.
     if (token !== undefined) this.parts.tokens.requireValid(token);
-    return { token, spooled: spooledAs(attempt.job), ...filesOf(attempt) };
+    return { token, spooled: spooledAs(attempt.job), ...filesOf(attempt, wantsWholeAd) };
   }
 
   private logged(

@@ -3,6 +3,7 @@ import { getOrAdd } from "../../base/maps.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import type { Result } from "../../core/orders/watchdog.ts";
 import { type CheckpointNews, checkpointed, checkpointRuleOf } from "../../core/queue/checkpoints.ts";
+import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
 import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../../core/queue/job.ts";
 import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import { amountOf } from "../../core/queue/numbers.ts";
@@ -324,8 +325,9 @@ export class Runs {
   }
 }
 
-export function filesOf({ run, job }: Attempt): OwnedRunFiles {
-  const record = { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
+export function filesOf({ run, job }: Attempt, wantsWholeAd = false): OwnedRunFiles {
+  const few = wantsWholeAd || run.unedited ? undefined : fileAttributesOf(job.ad);
+  const record = few ?? { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
   return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
 }
 
