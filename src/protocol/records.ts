@@ -9,7 +9,9 @@ function isField(field: unknown): boolean {
 }
 
 function isAd(record: unknown): boolean {
-  return typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField);
+  return (
+    typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField)
+  );
 }
 
 /** Checked in place: a submission has tens of thousands of records, and `z.record` and `z.array` would copy each. */

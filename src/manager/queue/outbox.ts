@@ -1,5 +1,5 @@
-import { alikeIn } from "../../core/queue/likeness.ts";
 import type { Job } from "../../core/queue/job.ts";
+import { alikeIn } from "../../core/queue/likeness.ts";
 import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
 import type { LogDelivery } from "../../protocol/access-messages.ts";
 import type { BodyOf, KeyOf, PendingEvent } from "../../store/store.ts";
