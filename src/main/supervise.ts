@@ -22,15 +22,8 @@ import { LiveConfig } from "../supervisor/live-config.ts";
 import { linkToManager } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
+import { engineFlagsOf } from "./engine-flags.ts";
 import { serveCommands } from "./supervisor-door.ts";
-
-/**
- * A role runs much code a little, and the optimizer of Node.js 20 would spend a third of its time compiling it all, on
- * cores that jobs want. Later engines have a cheaper tier in between, and other flags.
- */
-const ENGINE_FLAGS = process.versions.v8.startsWith("11.")
-  ? ["--interrupt-budget=1000000", "--always-sparkplug", "--min-semi-space-size=8"]
-  : [];
 
 export interface SuperviseOptions {
   readonly logToTerminal: boolean;
@@ -116,7 +109,7 @@ function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {
     log: files.log,
     launch(role, switchedOff) {
       const logFile = files.logFileOf(config.current, MAIN_DAEMON[role]);
-      const spawned = spawnNode([...ENGINE_FLAGS, distFile("daemon.cjs"), role, ...switchedOff], {
+      const spawned = spawnNode([...engineFlagsOf(role), distFile("daemon.cjs"), role, ...switchedOff], {
         outputFile: logFile,
       });
       const { child, exited } = spawned;

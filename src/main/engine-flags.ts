@@ -1,0 +1,24 @@
+import { totalmem } from "node:os";
+import type { Role } from "../supervisor/roles.ts";
+
+/**
+ * A role runs much code a little, and the optimizer of Node.js 20 would spend a third of its time compiling it all, on
+ * cores that jobs want. Later engines have a cheaper tier in between, and other flags.
+ */
+const COMPILER_FLAGS = process.versions.v8.startsWith("11.")
+  ? ["--interrupt-budget=1000000", "--always-sparkplug", "--min-semi-space-size=8"]
+  : [];
+
+/**
+ * The manager holds the whole queue. By itself the engine would end it at 2 or 4 GiB, whatever the machine has, and
+ * would let garbage pile up to three times what is alive.
+ */
+function heapFlags(): string[] {
+  const memoryMiB = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY) / 2 ** 20;
+  return [`--max-old-space-size=${Math.floor(0.75 * memoryMiB)}`, "--heap-growing-percent=40"];
+}
+
+/** What Node.js is started with for a role. */
+export function engineFlagsOf(role: Role): string[] {
+  return role === "manager" ? [...COMPILER_FLAGS, ...heapFlags()] : COMPILER_FLAGS;
+}
