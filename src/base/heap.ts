@@ -13,6 +13,11 @@ export class Heap<Item extends HeapItem> {
     return this.items[0];
   }
 
+  /** In no order. */
+  get all(): readonly Item[] {
+    return this.items;
+  }
+
   /** Adds the item, or moves it after its key has changed. */
   place(item: Item): void {
     if (item.heapIndex < 0) item.heapIndex = this.items.push(item) - 1;

@@ -7,7 +7,11 @@ const RUN = join(import.meta.dirname, "../../bench/run.js");
 const bench = (...words) => promisify(execFile)(process.execPath, [RUN, ...words]);
 
 // Two are slow at any size, and left out: `takeover` waits for leases to run out, and `simulate` ticks through a week.
-test.each([["dag", 0.001]])("the benchmark %s proves its work at a scale of %d", async (name, scale) => {
+test.each([
+  ["dag", 0.001],
+  ["matching", 0.02],
+  ["large-pool", 0.002],
+])("the benchmark %s proves its work at a scale of %d", async (name, scale) => {
   const { stdout } = await bench(name, "--proofs-only", `--scale=${scale}`);
   expect(stdout).toMatch(/\d (s|ms|MiB)$/m);
 });

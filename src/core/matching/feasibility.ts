@@ -23,12 +23,14 @@ export function requestNames(job: ClassAd): string[] {
 }
 
 /** Says why the requests would fit none of these slots even if they were empty; nothing if one would do. */
-export function whyNoSlotFits(requests: ReadonlyMap<string, number>, slots: readonly Resources[]): string | undefined {
-  const sizes = slots.map(
-    (slot) => new Map(Object.entries(slot).map(([name, amount]) => [name.toLowerCase(), amount])),
-  );
+export function whyNoSlotFits(requests: ReadonlyMap<string, number>, slots: Iterable<Resources>): string | undefined {
   const wanted = [...requests];
-  if (sizes.some((size) => wanted.every(([name, amount]) => amount <= (size.get(name) ?? 0)))) return undefined;
+  const sizes: Map<string, number>[] = [];
+  for (const slot of slots) {
+    const size = new Map(Object.entries(slot).map(([name, amount]) => [name.toLowerCase(), amount]));
+    if (wanted.every(([name, amount]) => amount <= (size.get(name) ?? 0))) return undefined;
+    sizes.push(size);
+  }
   for (const [name, amount] of wanted) {
     const most = sizes.reduce((most, size) => Math.max(most, size.get(name) ?? 0), 0);
     if (most === 0) {

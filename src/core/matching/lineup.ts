@@ -87,9 +87,10 @@ export class Lineup {
   /** How many of its submitter's jobs come before this one. */
   jobsAheadOf(job: Job): number {
     const own = this.tickets.get(job);
+    if (!own) return 0;
     let ahead = 0;
-    for (const other of own ? this.tickets.values() : [])
-      if (own && other.lane.submitter === own.lane.submitter && goesFirst(other, own)) ahead++;
+    for (const { tickets } of own.lane.submitter.lanes.values())
+      for (const other of tickets.all) if (goesFirst(other, own)) ahead++;
     return ahead;
   }
 
@@ -101,11 +102,12 @@ export class Lineup {
       lanes: new Map(),
       awake: new Heap(laneGoesFirst),
     }));
-    const shape = getOrAdd(this.shapes, signature.key, () => new Shape(++this.lastShapeId, signature));
+    const shape = getOrAdd(this.shapes, signature.key, () => new Shape(++this.lastShapeId, signature, job.ad));
     const key = alone ? idOf(job) : `${shape.id} ${job.cluster.accessPoint}`;
     const lane = getOrAdd(submitter.lanes, key, () => {
-      shape.lanes++;
-      return { key, submitter, shape, tickets: new Heap(goesFirst), heapIndex: -1 };
+      const made = { key, submitter, shape, tickets: new Heap(goesFirst), heapIndex: -1 };
+      shape.lanes.add(made);
+      return made;
     });
     const ticket = { job, priority: priorityOf(job), lane, heapIndex: -1 };
     this.tickets.set(job, ticket);
@@ -123,7 +125,8 @@ export class Lineup {
       this.parked.delete(lane);
       lane.submitter.lanes.delete(lane.key);
       if (lane.submitter.lanes.size === 0) this.submitters.delete(lane.submitter.name);
-      if (--lane.shape.lanes === 0) this.shapes.delete(lane.shape.signature.key);
+      lane.shape.lanes.delete(lane);
+      if (lane.shape.lanes.size === 0) this.shapes.delete(lane.shape.signature.key);
     }
     this.reorder(lane);
   }

@@ -1,13 +1,16 @@
 import { getOrAdd } from "../../base/maps.ts";
+import { Rota } from "../../base/rota.ts";
 import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
 import type { Books } from "../accounting/books.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
 import type { Job } from "../queue/job.ts";
 import type { Claim } from "../slots/offer.ts";
 import type { Slot } from "../slots/slot.ts";
-import { judge, type MatchPolicy, takesUp, type Verdict } from "./judge.ts";
+import { judge, type MatchPolicy, takesUp } from "./judge.ts";
 import { type Lane, Lineup } from "./lineup.ts";
 import { mayPreemptIn, type PreemptionPolicy } from "./preemption.ts";
+import { Ranker } from "./ranker.ts";
+import type { Examiner, Shape } from "./shape.ts";
 import { Signatures } from "./signatures.ts";
 import { Vacancies } from "./vacancies.ts";
 
@@ -22,7 +25,7 @@ export interface Match {
 }
 
 export interface Pass {
-  outOfTime(): boolean;
+  readonly outOfTime: () => boolean;
   /** A limit apart from the slots. It may only come to allow a job when `reconsider` is called. */
   mayStart(job: Job): boolean;
   /** Must book the claim, charge for it, and `offer` the slot again. */
@@ -32,7 +35,8 @@ export interface Pass {
 /**
  * Pairs idle jobs with slots. Changes only mark work, and `match` does it in rounds: each lane in turn takes the best
  * slots for its shape until none is left, and is then parked. A change to a slot wakes the parked lanes for the next
- * round, in which they look at the changed slots alone.
+ * round, in which they look at the changed slots alone. A round ends early when no shape has a slot, so in a full pool
+ * the lanes stay awake, and a job's end costs one turn however many of them there are.
  */
 export class Matchmaker {
   readonly lineup: Lineup;
@@ -46,6 +50,10 @@ export class Matchmaker {
   /** By slot, the signatures that its agent has refused. */
   private readonly refusals = new WeakMap<Slot, Set<string>>();
   private readonly apart = new Map<Job, readonly Charge[]>();
+  private readonly examiner: Examiner;
+  private readonly rota: Rota<Shape>;
+  /** No shape had a slot at the last look, and no job has come since. */
+  private isDry = false;
   private hasSeenSlots = false;
   private stirred = false;
   private midRound = false;
@@ -58,6 +66,13 @@ export class Matchmaker {
     nowMs: () => number,
   ) {
     this.lineup = new Lineup(books, nowMs);
+    this.examiner = {
+      vacancies: this.vacancies,
+      ranker: new Ranker(policy, env),
+      verdictOf: (job, slot, { key }) =>
+        this.refusals.get(slot)?.has(key) ? undefined : judge(job, slot, policy, env),
+    };
+    this.rota = new Rota(this.lineup.shapes);
   }
 
   /** Whether the policy could ever preempt a job in any of the slots on offer. */
@@ -104,6 +119,14 @@ export class Matchmaker {
     this.stirred = true;
   }
 
+  /** Whether it must hear of these slots again, now that the attributes of these names have changed. */
+  isSwayedBy(slots: readonly Slot[], names: readonly string[]): boolean {
+    return (
+      slots.some((slot) => this.studied.get(slot) !== slot.revision) ||
+      names.some((name) => this.signatures.mayReadOfSlots(name))
+    );
+  }
+
   withdraw(slot: Slot): void {
     this.vacancies.close(slot);
     this.volatileSlots.delete(slot);
@@ -146,15 +169,16 @@ export class Matchmaker {
   /** Starts all that can start. False if it ran out of time first; the next call goes on from there. */
   match(pass: Pass): boolean {
     if (this.hasSeenSlots && !this.sortArrivals(pass)) return false;
-    while (this.vacancies.size > 0) {
+    while (this.vacancies.size > 0 && (this.stirred || !this.isDry)) {
       if (this.stirred && !this.midRound) {
-        this.stirred = false;
+        [this.stirred, this.isDry] = [false, false];
         this.lineup.wakeAll();
       }
       const turn = this.lineup.first;
       this.midRound = turn !== undefined;
-      if (turn && (!this.takeTurn(turn.lane, turn.job, pass) || pass.outOfTime())) return false;
-      if (!turn && !this.stirred) break;
+      if (turn && !this.takeTurn(turn.lane, turn.job, pass)) return false;
+      if (this.isDry || (!turn && !this.stirred)) break;
+      if (pass.outOfTime()) return false;
     }
     this.midRound = false;
     return true;
@@ -167,45 +191,48 @@ export class Matchmaker {
   }
 
   /** Whether a free slot would do for the lane's first job, so that nobody need be evicted for it. */
-  hasVacancyFor(lane: Lane, job: Job): boolean {
-    this.catchUp(lane, job, () => false);
-    return this.chooseFor(lane, job, false) !== undefined;
+  hasVacancyFor({ shape }: Lane, job: Job): boolean {
+    return this.chooseFor(shape, job, false, () => false) !== undefined;
   }
 
   /** False if it ran out of time. */
   private takeTurn(lane: Lane, job: Job, pass: Pass): boolean {
+    const { shape, submitter } = lane;
     const isAllowed = pass.mayStart(job);
-    if (isAllowed && !this.catchUp(lane, job, () => pass.outOfTime())) return false;
-    const match = isAllowed ? this.chooseFor(lane, job, false) : undefined;
-    const mayRegroup = isAllowed && !match && this.books.regroups(lane.submitter.name);
-    const pastQuota = mayRegroup ? this.chooseFor(lane, job, true) : undefined;
-    if (pastQuota && this.lineup.regroup(lane)) return true;
-    const chosen = match ?? pastQuota;
-    if (chosen) {
+    const match = isAllowed ? this.chooseFor(shape, job, false, pass.outOfTime) : undefined;
+    const mayRegroup = isAllowed && !match && this.books.regroups(submitter.name);
+    const chosen = mayRegroup ? this.chooseFor(shape, job, true, pass.outOfTime) : match;
+    if (chosen === "late") return false;
+    if (!chosen) {
+      if (isAllowed && !this.hasAnyShapeASlot(shape, pass)) [this.stirred, this.isDry] = [false, true];
+      else this.lineup.park(lane);
+    } else if (!mayRegroup || !this.lineup.regroup(lane)) {
       this.lineup.remove(job);
       pass.start(chosen);
-    } else {
-      this.lineup.park(lane);
     }
     return true;
   }
 
-  private catchUp({ shape }: Lane, job: Job, outOfTime: () => boolean): boolean {
-    const verdictOf = (slot: Slot): Verdict | undefined =>
-      this.refusals.get(slot)?.has(shape.signature.key) ? undefined : judge(job.ad, slot, this.policy, this.env);
-    return shape.catchUp(this.vacancies, verdictOf, outOfTime);
+  /** Also true if there was no time to find out. */
+  private hasAnyShapeASlot(likeliest: Shape, pass: Pass): boolean {
+    const isHopeful = (shape: Shape): boolean =>
+      !shape.catchUp(this.examiner, pass.outOfTime) || shape.shortlist.best !== undefined;
+    return isHopeful(likeliest) || this.rota.some(isHopeful);
   }
 
   /** The best slot within the submitter's bounds. A slot's weight and limits are its own, so a lesser one may do. */
-  private chooseFor({ shape }: Lane, job: Job, pastQuota: boolean): Match | undefined {
-    for (const slot of shape.slotsByRank()) {
-      const match = this.matchOf(job, slot);
-      const bound = this.books.boundOn(match.charge, this.expectedFor(job));
-      if (!bound || (pastQuota && bound.kind === "quota")) return match;
-      const isExhausted =
-        bound.used >= bound.most && (bound.kind !== "limit" || job.ad.get("ConcurrencyLimits")?.kind === "literal");
-      if (isExhausted) return undefined;
-    }
+  private chooseFor(shape: Shape, job: Job, pastQuota: boolean, outOfTime: () => boolean): Match | "late" | undefined {
+    do {
+      if (!shape.catchUp(this.examiner, outOfTime)) return "late";
+      for (const slot of shape.shortlist.slots()) {
+        const match = this.matchOf(job, slot);
+        const bound = this.books.boundOn(match.charge, this.expectedFor(job));
+        if (!bound || (pastQuota && bound.kind === "quota")) return match;
+        const isExhausted =
+          bound.used >= bound.most && (bound.kind !== "limit" || job.ad.get("ConcurrencyLimits")?.kind === "literal");
+        if (isExhausted) return undefined;
+      }
+    } while (shape.widen());
     return undefined;
   }
 
@@ -217,6 +244,7 @@ export class Matchmaker {
   private sortArrivals(pass: Pass): boolean {
     for (const job of this.unsorted) {
       this.unsorted.delete(job);
+      this.isDry = false;
       if (takesUp(job.ad, this.policy, this.env)) this.lineup.add(job, this.signatures.of(job), this.apart.has(job));
       if (pass.outOfTime()) return false;
     }

@@ -1,20 +1,30 @@
+import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Slot } from "../slots/slot.ts";
+import type { Size } from "./size.ts";
 
-/** A slot with room, as it stood at one moment. A change to the slot makes a new vacancy. */
-export interface Vacancy {
+/** A slot with room, and how much, as it stood at one moment. A change to the slot makes a new vacancy. */
+export interface Vacancy extends Size {
   readonly slot: Slot;
   readonly serial: number;
   open: boolean;
+  /** Stands for the slot's ad, with its own copies of the `outlined` attributes. */
+  outline: ClassAd;
+  outlined: readonly string[] | undefined;
 }
 
 /** The slots with room, in order of their last change, so that a shape can look at just those that it has not seen. */
 export class Vacancies {
   private readonly current = new Map<Slot, Vacancy>();
-  private journal: Vacancy[] = [];
+  private entries: Vacancy[] = [];
   private lastSerial = 0;
 
   get size(): number {
     return this.current.size;
+  }
+
+  /** Oldest first, with some that have closed among them. */
+  get journal(): readonly Vacancy[] {
+    return this.entries;
   }
 
   has(slot: Slot): boolean {
@@ -22,23 +32,42 @@ export class Vacancies {
   }
 
   open(slot: Slot): void {
-    this.close(slot);
-    const vacancy = { slot, serial: ++this.lastSerial, open: true };
+    const earlier = this.current.get(slot);
+    const { Cpus: cpus = Infinity, Memory: memory = Infinity, Disk: disk = Infinity } = slot.available;
+    const vacancy = {
+      slot,
+      serial: ++this.lastSerial,
+      open: true,
+      cpus,
+      memory,
+      disk,
+      outline: slot.ad,
+      outlined: undefined,
+    };
     this.current.set(slot, vacancy);
-    this.journal.push(vacancy);
+    this.entries.push(vacancy);
+    if (earlier) this.retire(earlier);
   }
 
   close(slot: Slot): void {
     const vacancy = this.current.get(slot);
-    if (!vacancy) return;
-    vacancy.open = false;
-    this.current.delete(slot);
-    if (this.journal.length > 2 * this.current.size + 64) this.journal = this.journal.filter(({ open }) => open);
+    if (vacancy && this.current.delete(slot)) this.retire(vacancy);
   }
 
-  /** Oldest first. */
-  since(serial: number): Vacancy[] {
-    const seen = this.journal.findLastIndex((vacancy) => vacancy.serial <= serial);
-    return this.journal.slice(seen + 1).filter(({ open }) => open);
+  /** Where the journal goes on after this serial. */
+  indexAfter(serial: number): number {
+    const { entries } = this;
+    let low = Math.max(0, entries.length - (this.lastSerial - serial));
+    for (let high = entries.length; low < high; ) {
+      const middle = (low + high) >> 1;
+      if ((entries[middle]?.serial ?? 0) <= serial) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  private retire(vacancy: Vacancy): void {
+    vacancy.open = false;
+    if (this.entries.length > 2 * this.current.size + 64) this.entries = this.entries.filter(({ open }) => open);
   }
 }

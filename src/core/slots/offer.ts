@@ -43,7 +43,7 @@ export interface Claim {
 }
 
 /** What tells apart slots that are otherwise alike. Disk is measured, so it is seldom the same twice. */
-const INDIVIDUAL = /^(Name|Machine|SlotID|Disk|TotalDisk|TotalSlotDisk)$/i;
+const INDIVIDUAL = /^(Name|Machine|MyAddress|FileSystemDomain|SlotID|Disk|TotalDisk|TotalSlotDisk)$/i;
 
 const commonAds = new TextCache((json) => ClassAd.fromRecord(JSON.parse(json)), 1 << 22);
 

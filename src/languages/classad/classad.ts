@@ -75,6 +75,17 @@ export class ClassAd extends Attributes {
     return toBoolean(this.evaluate(name, target, environment));
   }
 
+  /** An ad that reads as this one does now, and finds these attributes without going through its parents. */
+  withCopiesOf(names: readonly string[]): ClassAd {
+    const ad = new ClassAd(this);
+    for (const name of names) {
+      const stored = this.findName(name);
+      if (stored !== undefined) ad.put(name, stored);
+    }
+    ad.trim(0);
+    return ad;
+  }
+
   /** With inherited attributes; only those in `names`, if given. */
   toRecord(names?: Iterable<string>): AdRecord {
     if (!names && !this.parent) return this.ownRecord();
@@ -105,6 +116,30 @@ export function evaluate(expr: Expr, my?: ClassAd, target?: ClassAd, environment
   const program = programOf(expr);
   const scope = Scope.facing(my ?? NO_ATTRIBUTES, target, environment);
   return withBudget(() => toValue(run(program, scope)), ERROR);
+}
+
+/**
+ * For evaluating one expression to a number over and over, between the ad that is `fixed` in its `role` and a different
+ * other ad each time. It sets up once what `evaluate` would for each.
+ */
+export function numberAgainst(
+  expr: Expr | undefined,
+  fixed: ClassAd,
+  role: "my" | "target",
+  environment: Environment,
+): (other: ClassAd) => number | undefined {
+  if (!expr || expr.kind === "literal") {
+    const constant = toNumber(expr?.value);
+    return () => constant;
+  }
+  const program = programOf(expr);
+  const near = Scope.facing(fixed, fixed, environment);
+  const far = near.target ?? near;
+  const work = (): Datum => run(program, role === "my" ? near : far);
+  return (other) => {
+    far.ad = other;
+    return toNumber(withBudget(work, ERROR));
+  };
 }
 
 function toValue(datum: Datum): Value {

@@ -1,6 +1,6 @@
 export { toBytes } from "./bytes.ts";
 export { intern, TextCache } from "./cache.ts";
-export { ClassAd, evaluate, ListValue, type Value } from "./classad.ts";
+export { ClassAd, evaluate, ListValue, numberAgainst, type Value } from "./classad.ts";
 export { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
 export { childrenOf, conjuncts, type Expr, type ExprOf, literal, type Syntax, withoutParentheses } from "./expr.ts";
 export { type AdChanges, type AdRecord, exprField, type Field, fromField, realField, toField } from "./field.ts";

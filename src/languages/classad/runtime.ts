@@ -29,7 +29,7 @@ export function run(program: Program, scope: Scope): Datum {
 /** An ad in its place: inside `outer`, if it is nested, and facing `target`. */
 export class Scope {
   constructor(
-    readonly ad: Attributes,
+    public ad: Attributes,
     readonly outer: Scope | undefined,
     public target: Scope | undefined,
     readonly environment: Environment,

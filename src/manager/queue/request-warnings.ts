@@ -8,12 +8,9 @@ import { Slice } from "../slice.ts";
 
 const MOST_WARNINGS = 3;
 
-const knownSizes = new WeakMap<Machines, { readonly layouts: number; readonly sizes: Resources[] }>();
-
 /** Points out new jobs that no machine is large enough for, as far as one slice of time allows. */
 export function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
-  const sizes = slotSizes(machines);
-  if (sizes.length === 0) return [];
+  if (slotSizes(machines).next().done) return [];
   const slice = new Slice(clock);
   const seen = new Set<string>();
   const warnings: string[] = [];
@@ -32,7 +29,7 @@ export function requestWarnings({ clock, env }: Context, machines: Machines, clu
       hasSeenPlainJob ||= isPlain;
       const requests = requestsOf(job.ad, names, env);
       const key = [...requests].join();
-      const cause = seen.has(key) ? undefined : whyNoSlotFits(requests, sizes);
+      const cause = seen.has(key) ? undefined : whyNoSlotFits(requests, slotSizes(machines));
       seen.add(key);
       if (cause) warnings.push(`job ${idOf(job)} is queued, but cannot start in this pool as it is now: ${cause}`);
       if (warnings.length === MOST_WARNINGS || slice.isOver) return warnings;
@@ -41,13 +38,6 @@ export function requestWarnings({ clock, env }: Context, machines: Machines, clu
   return warnings;
 }
 
-function slotSizes(machines: Machines): Resources[] {
-  const known = knownSizes.get(machines);
-  if (known?.layouts === machines.layouts) return known.sizes;
-  const sizes = new Map<string, Resources>();
-  for (const machine of machines.all) {
-    for (const { offer } of machine.slots) sizes.set(JSON.stringify(offer.resources), offer.resources);
-  }
-  knownSizes.set(machines, { layouts: machines.layouts, sizes: [...sizes.values()] });
-  return [...sizes.values()];
+function* slotSizes(machines: Machines): Generator<Resources> {
+  for (const { slots } of machines.all) for (const { offer } of slots) yield offer.resources;
 }

@@ -1,4 +1,5 @@
 import { lowerAscii } from "../bytes.ts";
+import { TextCache } from "../cache.ts";
 import { spend } from "../limits.ts";
 import { parseRealPrefix } from "../reals.ts";
 import type { Datum } from "../runtime.ts";
@@ -7,11 +8,13 @@ import { allStrings, type Builtin, type Builtins, eager, errorFirst } from "./bu
 
 const ITEM_STEPS = 6;
 
+const separatorSets = new TextCache((separators) => new Set(separators), 1 << 12);
+
 /** The items between separators, without the blanks around them. Empty ones are dropped. */
 export function splitList(list: string, separators = ", "): string[] {
   spend(ITEM_STEPS + ((list.length + separators.length) >> 1));
   const items: string[] = [];
-  const isSeparator = new Set(separators);
+  const isSeparator = separatorSets.get(separators);
   let start = 0;
   for (let at = 0; at <= list.length; at++) {
     if (at < list.length && !isSeparator.has(list.charAt(at))) continue;
