@@ -171,7 +171,7 @@ export class Agent {
         this.freeze = undefined;
         return;
       case "notices":
-        return this.machine.show({ notices: message.notices });
+        return void this.machine.show({ notices: message.notices });
       case "template":
         if (message.forget !== undefined) this.templates.delete(message.forget);
         return void this.templates.set(message.cluster, templateAdOf(message.template));

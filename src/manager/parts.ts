@@ -58,7 +58,7 @@ export function assemble(context: Context): Parts {
   const jobs = new Jobs(context, machines, accessPoints, outbox);
   const runs = new Runs(context, jobs, machines, accessPoints, outbox);
   const orders = new Orders(context, machines, runs, supervisors);
-  const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);
+  const autoQuarantine = new AutoQuarantine(context, machines, orders);
   const slotAds = new SlotAds(context, runs);
   const reservations = new Reservations(context, machines, runs);
   const localStarter = new LocalStarter(context, { jobs, runs, machines, accessPoints });

@@ -93,3 +93,56 @@ test("MAX_JOBS_RUNNING is kept, and the next job starts when one ends", async ()
   await pool.advance(10);
   expect(await pool.jobValues("JobStatus")).toEqual([2, 2, 1]);
 });
+
+test("a machine's readings are heeded once a job reads them, and its other readings cost no verdict", async () => {
+  const pool = await simulate({ node: cores(1) });
+  const { machines } = pool.manager.parts;
+  const [{ matchmaker }] = pool.manager.context.negotiators.all;
+  const node = machines.named("node");
+  const report = async (shared) => {
+    machines.takeReadings(node, { shared, bySlot: {} });
+    await pool.advance(0.1);
+  };
+  await report({ Heat: 90, Noise: 1 });
+  await pool.queue(1, { Requirements: expr("Heat < Tolerance"), Tolerance: 50 });
+  expect(["Heat", "Noise"].map((name) => matchmaker.isSwayedBy(node.slots, [name]))).toEqual([true, false]);
+  expect(pool.startsOn("node")).toEqual([]);
+
+  await report({ Heat: 40, Noise: 1 });
+  expect(pool.startsOn("node")).toEqual(["1.0"]);
+});
+
+test("jobs take the machines in the order of their rank, however many there are", async () => {
+  const speeds = Array.from({ length: 30 }, (_, index) => (7 * index) % 30);
+  const pool = await simulate(Object.fromEntries(speeds.map((speed) => [`m${speed}`, withSpeed(1, speed)])));
+  await pool.queue(25, { Rank: expr("TARGET.Speed"), Requirements: expr("TARGET.Speed % 5 != 0") });
+  const suitable = speeds.filter((speed) => speed % 5 !== 0).sort((a, b) => b - a);
+  expect(await pool.jobValues("RemoteHost")).toEqual([...suitable.map((speed) => `slot1_1@m${speed}`), undefined]);
+});
+
+test("a job that its quota keeps off the best machines finds the one that is small enough", async () => {
+  const whole = (count, speed) => `${withSpeed(count, speed)}\nNUM_SLOTS = 1\nSLOT_TYPE_1 = 100%\nNUM_SLOTS_TYPE_1 = 1`;
+  const large = Array.from({ length: 12 }, (_, index) => [`m${index}`, whole(4, 10 + index)]);
+  const config = "NEGOTIATOR_PRE_JOB_RANK = 0\nGROUP_NAMES = g\nGROUP_QUOTA_g = 3";
+  const pool = await simulate({ ...Object.fromEntries(large), small: whole(2, 1) }, config);
+  await pool.queue(1, { Rank: expr("TARGET.Speed"), AccountingGroup: "g.ann" });
+  expect(await pool.jobValues("RemoteHost")).toEqual(["slot1@small"]);
+});
+
+test("submitters' ads count each job under its own group", async () => {
+  const pool = await simulate({ node: cores(1) });
+  await pool.queue(2);
+  await pool.queue([{}, { AccountingGroup: "g.ann" }]);
+  await pool.queue(2, { AccountingGroup: "h.ann" });
+  await pool.call({
+    kind: "editJobs",
+    selection: { targets: [{ cluster: 3, proc: 1 }] },
+    set: { AccountingGroup: "g.ann" },
+  });
+  const { rows } = await pool.call({ kind: "queryAds", type: "Submitter" });
+  expect(rows.map(({ Name, RunningJobs, IdleJobs }) => `${Name} ${RunningJobs} ${IdleJobs}`).sort()).toEqual([
+    "ann@pool.test 1 2",
+    "g.ann@pool.test 0 2",
+    "h.ann@pool.test 0 1",
+  ]);
+});

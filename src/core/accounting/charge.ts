@@ -9,7 +9,7 @@ export interface Charge {
   readonly limits: readonly (readonly [name: string, amount: number])[];
 }
 
-const MOST_WEIGHT = 1e9;
+export const MOST_WEIGHT = 1e9;
 const NO_LIMITS: Charge["limits"] = [];
 
 /** `slot` is the ad of the claim: the dynamic slot, if there is one. */

@@ -28,6 +28,8 @@ export interface Cluster {
   /** Jobs from this `ProcId` on are stored, but wait for late materialization. */
   revealed: number;
   readonly tally: Tally;
+  /** Some job of it has had an `AccountingGroup` of its own. */
+  hasOwnGroups?: true;
   lessons?: readonly Lesson[];
   /** In a DAG's own cluster: the lessons of the nodes that have ended most recently. */
   nodeLessons?: readonly (readonly [node: string, lessons: readonly Lesson[]])[];
@@ -107,6 +109,10 @@ export function submitterOf(job: ClassAd): string {
   const user = job.string("User") ?? "";
   const group = job.string("AccountingGroup");
   return submitterNames.get(group ? group + user.slice(user.lastIndexOf("@")) : user);
+}
+
+export function hasOneSubmitter({ template, hasOwnGroups }: Cluster): boolean {
+  return !hasOwnGroups && (template.get("AccountingGroup")?.kind ?? "literal") === "literal";
 }
 
 /** What the manager has ordered shows at once, ahead of the agent's word on it. */

@@ -58,11 +58,17 @@ export class Machine {
     this.cap(this.mostCpus);
   }
 
-  show({ readings = this.readings, notices = this.notices }: { readings?: Readings; notices?: AdRecord }): void {
+  /** Returns the names of the readings that have changed in any slot. */
+  show({ readings = this.readings, notices = this.notices }: { readings?: Readings; notices?: AdRecord }): string[] {
     if (notices.State !== this.notices.State) this.stamp(this.slots, STAMPS);
     else if (notices.Activity !== this.notices.Activity) this.stamp(this.slots, ["EnteredCurrentActivity"]);
     [this.readings, this.notices] = [readings, notices];
-    for (const slot of this.slots) slot.show({ ...readings.shared, ...readings.bySlot[slot.offer.id] }, notices);
+    const changed: string[] = [];
+    for (const slot of this.slots) {
+      const own = readings.bySlot[slot.offer.id];
+      for (const name of slot.show(own ? { ...readings.shared, ...own } : readings.shared, notices)) changed.push(name);
+    }
+    return changed;
   }
 
   /** Limits the cores that claims hold on the whole machine. */

@@ -10,6 +10,7 @@ import {
 import type { RunId } from "../queue/outcome.ts";
 import { deviceList, holdingAttributes, suitableDevices, testsDevicesItself, withoutTaken } from "./devices.ts";
 import { adOfOffer, attributesFor, type Claim, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+import { replaceShown } from "./shown.ts";
 
 export interface Shortage {
   readonly kind: "short";
@@ -49,6 +50,7 @@ export class Slot {
   /** Whether its `Rank` can tell one job from another. */
   ranksJobs: boolean;
   private readonly stocks: Stock[];
+  private shown: { readonly readings: AdRecord; readonly notices: AdRecord } = { readings: {}, notices: {} };
   /** A count, since a superseded run can come back with an id that has been given out again. */
   private readonly claimsByDynamicId: number[] = [];
 
@@ -81,10 +83,14 @@ export class Slot {
     return this.stocks.some(({ name, free }) => free < 0 && name !== "Disk");
   }
 
-  show(readings: AdRecord, notices: AdRecord): void {
-    const changed = [replaceOwn(this.offeredAd, readings), replaceOwn(this.orderedAd, notices)];
-    if (changed.includes(true)) this.revision++;
+  /** Returns the names of the readings that differ from the last. */
+  show(readings: AdRecord, notices: AdRecord): readonly string[] {
+    const read = replaceShown(this.offeredAd, this.shown.readings, readings);
+    const ordered = replaceShown(this.orderedAd, this.shown.notices, notices);
+    this.shown = { readings, notices };
+    if (read.altersReferences || ordered.altersReferences) this.revision++;
     this.ranksJobs = hasRank(this.ad);
+    return read.names;
   }
 
   /** The least that a job would hold here. */
@@ -244,16 +250,4 @@ export class Slot {
 
 function hasRank(ad: ClassAd): boolean {
   return ad.get("Rank")?.kind !== "literal";
-}
-
-/** Says whether an expression came, went or changed. Plain values refer to nothing, so they do not count. */
-function replaceOwn(ad: ClassAd, record: AdRecord): boolean {
-  const before = ad.ownRecord();
-  const expressionsIn = (fields: AdRecord): string =>
-    JSON.stringify(
-      Object.entries(fields).filter(([, field]) => typeof field === "object" && !/^[\d.]+$/.test(field.expr)),
-    );
-  for (const name of Object.keys(before)) if (!Object.hasOwn(record, name)) ad.delete(name);
-  ad.assign(record);
-  return expressionsIn(before) !== expressionsIn(record) || Object.keys(before).length !== Object.keys(record).length;
 }

@@ -1,7 +1,7 @@
 import { getOrAdd } from "../../base/maps.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { accepts } from "../../core/matching/judge.ts";
-import { emptyTally, Status, submitterOf, type Tally } from "../../core/queue/job.ts";
+import { emptyTally, hasOneSubmitter, Status, submitterOf, type Tally } from "../../core/queue/job.ts";
 import { sumOf } from "../../core/queue/queue.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import { formatAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
@@ -43,7 +43,7 @@ export class PoolAds {
     return {};
   }
 
-  invalidate({ type, query }: RequestOf<"invalidate">): Answers["invalidate"] {
+  async invalidate({ type, query }: RequestOf<"invalidate">): Promise<Answers["invalidate"]> {
     const { machines, slotAds } = this.parts;
     const queryAd = ClassAd.fromRecord(query);
     const name = queryAd.string("Name")?.toLowerCase();
@@ -53,8 +53,8 @@ export class PoolAds {
     const advertised = this.advertised.all.filter((entry) => isOfType(entry.type) && isMeant(entry.ad));
     for (const entry of advertised) this.advertised.remove(entry);
     let removed = advertised.length;
-    for (const machine of type.toLowerCase() === "machine" ? machines.all : []) {
-      const slots = slotAds.of(machine).filter(isMeant);
+    for await (const [machine, ads] of slotAds.ofEach(type.toLowerCase() === "machine" ? machines.all : [])) {
+      const slots = ads.filter(isMeant);
       for (const ad of slots) machine.unlisted.add(ad.string("Name") ?? "");
       if (slots.length > 0) machines.reoffer(machine);
       removed += slots.length;
@@ -125,11 +125,14 @@ export class PoolAds {
 
   private submitterAds({ name, settings }: AccessPoint): ClassAd[] {
     const tallies = new Map<string, Tally>();
-    for (const { accessPoint, jobs, revealed } of this.context.queue.clustersFrom(0)) {
-      for (const job of accessPoint === name ? jobs.slice(0, revealed) : []) {
-        const tally = job && getOrAdd(tallies, submitterOf(job.ad), emptyTally);
-        if (tally) tally[job.status] = (tally[job.status] ?? 0) + 1;
-      }
+    const count = (ad: ClassAd, status: number, jobs: number): void => {
+      const tally = jobs > 0 && getOrAdd(tallies, submitterOf(ad), emptyTally);
+      if (tally) tally[status] = (tally[status] ?? 0) + jobs;
+    };
+    for (const cluster of this.context.queue.clustersFrom(0)) {
+      if (cluster.accessPoint !== name) continue;
+      if (hasOneSubmitter(cluster)) cluster.tally.forEach((jobs, status) => count(cluster.template, status, jobs));
+      else for (const job of cluster.jobs.slice(0, cluster.revealed)) if (job) count(job.ad, job.status, 1);
     }
     const address = this.parts.accessPoints.sinfulOf(name);
     return [...tallies].map(([submitter, tally]) =>

@@ -7,6 +7,7 @@ import { ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
 import type { Attempt, Runs } from "../queue/runs.ts";
+import { Slice } from "../slice.ts";
 
 const ROLLED_UP = [
   "Name",
@@ -38,6 +39,15 @@ export class SlotAds {
     };
     for (const ad of ads) ad.assign(shared);
     return ads.filter((ad) => !machine.unlisted.has(ad.string("Name") ?? ""));
+  }
+
+  /** Goes through the ads of many machines, and lets others in meanwhile: a large pool has a million. */
+  async *ofEach(machines: Iterable<PoolMachine>): AsyncGenerator<[PoolMachine, ClassAd[]]> {
+    const slice = new Slice(this.context.clock);
+    for (const machine of [...machines]) {
+      yield [machine, this.of(machine)];
+      if (slice.isOver) await slice.next();
+    }
   }
 
   occupied(machine: PoolMachine, slot: Slot, { run, job }: Attempt): ClassAd {

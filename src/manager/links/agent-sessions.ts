@@ -59,21 +59,29 @@ export class AgentSessions {
       const silentMs = clock.nowMs() - machine.lastHeardMs;
       if (machine.link && silentMs > timing.silenceMs) this.unlink(machine, "it fell silent");
       if (machine.link && silentMs <= Math.max(2 * timing.pingMs, 1000 * SHORTEST_LEASE_SECONDS)) continue;
-      for (const attempt of this.runs.on(machine)) {
-        const { leaseSeconds } = attempt.run;
-        if (silentMs <= 1000 * leaseSeconds) continue;
-        if (machine.link) this.unlink(machine, "it fell silent");
-        this.runs.giveUp(
-          attempt,
-          `nothing was heard from ${machine.name} for the job's lease of ${leaseSeconds} seconds`,
-        );
-      }
+      if (silentMs > Math.max(1000 * SHORTEST_LEASE_SECONDS, machine.shortestLeaseMs))
+        this.endLeases(machine, silentMs);
       if (machine.link) continue;
       if (silentMs > settings.adLifetimeMs && machine.slots.length > 0) this.machines.layOut(machine, []);
       const isNeeded = (): boolean => machine.claims.size > 0 || this.orders.of(machine).some(({ ended }) => !ended);
       const isPast = machine.isRemembered ? silentMs > MEMORY_OF_MACHINES_MS : machine.slots.length === 0;
       if (isPast && !isNeeded()) this.machines.forget(machine);
     }
+  }
+
+  private endLeases(machine: PoolMachine, silentMs: number): void {
+    let shortestMs = Number.POSITIVE_INFINITY;
+    for (const attempt of this.runs.on(machine)) {
+      const { leaseSeconds } = attempt.run;
+      shortestMs = Math.min(shortestMs, 1000 * leaseSeconds);
+      if (silentMs <= 1000 * leaseSeconds) continue;
+      if (machine.link) this.unlink(machine, "it fell silent");
+      this.runs.giveUp(
+        attempt,
+        `nothing was heard from ${machine.name} for the job's lease of ${leaseSeconds} seconds`,
+      );
+    }
+    if (!machine.link) machine.shortestLeaseMs = shortestMs;
   }
 
   private join(name: string, link: Link<ToAgent>): PoolMachine {
@@ -124,7 +132,7 @@ export class AgentSessions {
         runs.reviseVacateTimes(machine);
         return this.orders.enforce(machine);
       case "readings":
-        return machines.show(machine, { readings: message.readings });
+        return machines.takeReadings(machine, message.readings);
       case "peeked":
         return this.parts.peeks.answered(machine, message);
       case "ping":

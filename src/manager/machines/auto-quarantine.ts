@@ -3,7 +3,6 @@ import { AUTOMATIC } from "../../core/orders/order.ts";
 import { type Result, type Trial, Watchdog } from "../../core/orders/watchdog.ts";
 import type { Cluster } from "../../core/queue/job.ts";
 import type { Context } from "../context.ts";
-import type { Runs } from "../queue/runs.ts";
 import type { Machines, PoolMachine } from "./machines.ts";
 import type { Orders } from "./orders.ts";
 
@@ -22,7 +21,6 @@ export class AutoQuarantine {
     private readonly context: Context,
     private readonly machines: Machines,
     private readonly orders: Orders,
-    private readonly runs: Runs,
   ) {}
 
   note(result: Result): void {
@@ -37,8 +35,8 @@ export class AutoQuarantine {
   review(): void {
     const { clock, settings } = this.context;
     this.isReviewDue = false;
-    let trials: Map<Cluster, Trial[]> | undefined;
-    const trialsOf = (cluster: Cluster): Trial[] => (trials ??= this.trials()).get(cluster) ?? [];
+    const trials = new Map<Cluster, Trial[]>();
+    const trialsOf = (cluster: Cluster): Trial[] => getOrAdd(trials, cluster, () => trialsIn(cluster));
     const { accusations, suspects } = this.watchdog.review(settings.autoQuarantine.failures, clock.nowMs(), trialsOf);
     this.suspect(suspects.size > 0 ? new Set([...suspects].slice(0, this.ceiling)) : suspects);
     for (const { machine: name, owners, evidence } of accusations) {
@@ -91,13 +89,14 @@ export class AutoQuarantine {
     }
     this.suspects = suspects;
   }
+}
 
-  private trials(): Map<Cluster, Trial[]> {
-    const trials = new Map<Cluster, Trial[]>();
-    for (const { job, run } of this.runs.all) {
-      if (run.executingSinceMs === undefined || run.publishing) continue;
-      getOrAdd(trials, job.cluster, () => []).push({ machine: run.machine, sinceMs: run.executingSinceMs });
-    }
-    return trials;
+function trialsIn({ jobs }: Cluster): Trial[] {
+  const trials: Trial[] = [];
+  for (const job of jobs) {
+    const run = job?.run;
+    if (run?.executingSinceMs !== undefined && !run.publishing)
+      trials.push({ machine: run.machine, sinceMs: run.executingSinceMs });
   }
+  return trials;
 }

@@ -54,39 +54,43 @@ export function defragSettingsOf(config: Config): DefragSettings {
 }
 
 /** Drains machines now and then, so that wide jobs find room. Its drains are ordinary orders. */
-export function defragment(context: Context, machines: Machines, orders: Orders, slotAds: SlotAds): void {
+export async function defragment(
+  context: Context,
+  machines: Machines,
+  orders: Orders,
+  slotAds: SlotAds,
+): Promise<void> {
   const { settings, env, clock, switchedOff } = context;
   const { defrag } = settings;
   if (!defrag || switchedOff.has("DEFRAG")) return;
   const holds = (expr: Expr | undefined, ad: ClassAd): boolean =>
     expr !== undefined && isTrue(evaluate(expr, ad, undefined, env));
-  const partitionable = (machine: PoolMachine): ClassAd[] =>
-    slotAds.of(machine).filter((ad) => ad.boolean("PartitionableSlot"));
+  const partitionable = (ads: ClassAd[]): ClassAd[] => ads.filter((ad) => ad.boolean("PartitionableSlot"));
+  const isOpen = ({ obstacle, orders }: PoolMachine): boolean => !obstacle && !orders.drain;
   const isOurs = ({ orders }: PoolMachine): boolean => orders.drain?.author === AUTOMATIC.defragmenter;
 
   for (const machine of [...machines.all].filter(isOurs)) {
     const { drain } = machine.orders;
-    if (drain && partitionable(machine).some((ad) => holds(defrag.shouldCancel, ad)))
+    if (drain && partitionable(slotAds.of(machine)).some((ad) => holds(defrag.shouldCancel, ad)))
       orders.end(drain, AUTOMATIC.defragmenter);
   }
 
   const lastMs = [...orders.all].findLast(({ author }) => author === AUTOMATIC.defragmenter)?.atMs ?? 0;
   const isDue = defrag.machinesPerHour * (clock.nowMs() - lastMs) >= HOUR_MS;
   if (!isDue || [...machines.all].filter(isOurs).length >= defrag.mostDraining) return;
-  const surveyed = [...machines.all].map((machine) => ({ machine, ads: partitionable(machine) }));
-  const fragmented = surveyed.filter(({ ads }) => !ads.some((ad) => holds(defrag.isWhole, ad)));
-  if (surveyed.length - fragmented.length >= defrag.mostWhole) return;
-  const [best] = fragmented
-    .filter(({ machine }) => !machine.obstacle && !machine.orders.drain)
-    .flatMap(({ machine, ads }) =>
-      ads.filter((ad) => !defrag.requirements || holds(defrag.requirements, ad)).map((ad) => ({ machine, ad })),
-    )
-    .map(({ machine, ad }) => ({
-      machine,
-      rank: (defrag.rank && toNumber(evaluate(defrag.rank, ad, undefined, env))) || 0,
-    }))
-    .sort((a, b) => b.rank - a.rank);
-  if (!best) return;
+  let wholeCount = 0;
+  let best: { readonly machine: PoolMachine; readonly rank: number } | undefined;
+  for await (const [machine, all] of slotAds.ofEach(machines.all)) {
+    const ads = partitionable(all);
+    const isWhole = ads.some((ad) => holds(defrag.isWhole, ad));
+    if (isWhole) wholeCount++;
+    for (const ad of isWhole || !isOpen(machine) ? [] : ads) {
+      if (defrag.requirements && !holds(defrag.requirements, ad)) continue;
+      const rank = (defrag.rank && toNumber(evaluate(defrag.rank, ad, undefined, env))) || 0;
+      if (!best || rank > best.rank) best = { machine, rank };
+    }
+  }
+  if (!best || wholeCount >= defrag.mostWhole || !isOpen(best.machine)) return;
   const instruction = { kind: "drain", speed: defrag.speed, start: defrag.start, onCompletion: "resume" } as const;
   orders.give(best.machine, instruction, {
     author: AUTOMATIC.defragmenter,

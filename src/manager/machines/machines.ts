@@ -5,13 +5,14 @@ import { nearestName } from "../../base/nearest.ts";
 import type { OrderOf } from "../../core/orders/order.ts";
 import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
-import { Machine } from "../../core/slots/machine.ts";
+import { Machine, type Readings } from "../../core/slots/machine.ts";
 import type { Claim, SlotOffer } from "../../core/slots/offer.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { isTrue } from "../../languages/classad/index.ts";
 import type { ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Context } from "../context.ts";
+import type { Negotiator } from "../scheduling/negotiators.ts";
 
 /** Why a machine starts no job at all. */
 export type Obstacle =
@@ -37,6 +38,8 @@ export class PoolMachine extends Machine {
   /** Its drain has a `START` of its own, and still waits for jobs from before. */
   takesBackfill = false;
   lastHeardMs: number;
+  /** While it has no link, the shortest lease of its runs, once that has been looked up. */
+  shortestLeaseMs = 0;
   /** It is in the store. Any other machine is forgotten as soon as it has gone. */
   isRemembered = false;
   /** It is an access point's own agent, which takes no part in matching. */
@@ -69,8 +72,8 @@ export class PoolMachine extends Machine {
 export class Machines {
   /** Machines under a drain whose claims have changed, so that the drain may have moved on. */
   readonly stirredDrains = new Set<PoolMachine>();
-  /** Counts the changes of layout. */
-  layouts = 0;
+  /** Those whose slots have been replaced since the scheduler last weighed them. */
+  readonly laidOut = new Set<PoolMachine>();
   /** Counts the changes to the access points' own agents. */
   localChanges = 0;
   private readonly byName = new Map<string, PoolMachine>();
@@ -153,6 +156,7 @@ export class Machines {
 
   setLink(machine: PoolMachine, link: Link<ToAgent> | undefined): void {
     machine.link = link;
+    machine.shortestLeaseMs = 0;
     machine.templates.clear();
     this.reoffer(machine);
   }
@@ -165,7 +169,7 @@ export class Machines {
   layOut(machine: PoolMachine, offers: readonly SlotOffer[]): void {
     const outdated = machine.slots;
     machine.layOut(offers);
-    this.layouts++;
+    this.laidOut.add(machine);
     for (const slot of outdated) this.context.negotiators.withdraw(slot);
     for (const slot of machine.slots) this.bySlot.set(slot, machine);
     this.reoffer(machine);
@@ -174,6 +178,13 @@ export class Machines {
   show(machine: PoolMachine, change: Parameters<Machine["show"]>[0]): void {
     machine.show(change);
     this.reoffer(machine);
+  }
+
+  /** Every machine sends these every few seconds, and in most pools they have no bearing on matching. */
+  takeReadings(machine: PoolMachine, readings: Readings): void {
+    const changed = machine.show({ readings });
+    const matters = ({ matchmaker }: Negotiator): boolean => matchmaker.isSwayedBy(machine.slots, changed);
+    if (machine.isLocal || this.context.negotiators.all.some(matters)) this.reoffer(machine);
   }
 
   book(machine: PoolMachine, run: RunId, claim: Claim): void {

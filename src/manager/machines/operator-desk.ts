@@ -58,7 +58,10 @@ export class OperatorDesk {
     };
   }
 
-  cap(author: string, { machines, cpus, isPercent, fromMs, untilMs, reason }: RequestOf<"cap">): Answers["cap"] {
+  async cap(
+    author: string,
+    { machines, cpus, isPercent, fromMs, untilMs, reason }: RequestOf<"cap">,
+  ): Promise<Answers["cap"]> {
     if (isPercent ? cpus > 100 : !Number.isSafeInteger(cpus)) {
       throw new UserError({
         code: "usage",
@@ -73,7 +76,8 @@ export class OperatorDesk {
         cure: "give an --until that is later than --from, and than now",
       });
     }
-    const orders = this.selected(machines).map((machine) => {
+    const selected = "name" in machines ? [this.machines.find(machines.name)] : await this.meeting(machines);
+    const orders = selected.map((machine) => {
       const replaced = this.orders
         .standing(machine, "cap")
         .filter((cap) => cap.fromMs === fromMs && cap.untilMs === untilMs);
@@ -103,8 +107,9 @@ export class OperatorDesk {
     return { orders: [order], requeued: attempts.map(jobIdOf) };
   }
 
-  lift(author: string, { order: kind, machines, id }: RequestOf<"lift">): Answers["lift"] {
-    const orders: Order[] = this.selected(machines).flatMap((machine) => this.orders.standing(machine, kind));
+  async lift(author: string, { order: kind, machines, id }: RequestOf<"lift">): Promise<Answers["lift"]> {
+    const selected = "name" in machines ? [this.machines.find(machines.name)] : await this.meeting(machines);
+    const orders: Order[] = selected.flatMap((machine) => this.orders.standing(machine, kind));
     const other = orders.find((order) => String(order.id) !== id);
     if (id !== undefined && (other || orders.length === 0)) {
       const fact = other ? `the ${kind} of ${other.machine} is request ${other.id}` : `there is no ${kind}`;
@@ -123,8 +128,9 @@ export class OperatorDesk {
     return { rows, next: rows.length < wanted.length ? String(rows.at(-1)?.id) : undefined };
   }
 
-  vacate(author: string, { machines, fast }: RequestOf<"vacate">): Answers["vacate"] {
-    const attempts = this.selected(machines).flatMap((machine) => this.occupants(machine, machines));
+  async vacate(author: string, { machines, fast }: RequestOf<"vacate">): Promise<Answers["vacate"]> {
+    const selected = "name" in machines ? [this.machines.find(machines.name)] : await this.meeting(machines);
+    const attempts = selected.flatMap((machine) => this.occupants(machine, machines));
     for (const attempt of attempts) {
       const reason = `${attempt.run.slotName} was vacated by ${author}`;
       if (fast) this.runs.evict(attempt, reason, true);
@@ -167,15 +173,15 @@ export class OperatorDesk {
     });
   }
 
-  /** A constraint selects the machines that have a slot that meets it now. */
-  private selected(machines: RequestOf<"cap">["machines"]): PoolMachine[] {
-    if ("name" in machines) return [this.machines.find(machines.name)];
-    const meets = constraintTest(machines.constraint, this.context.env);
-    const found = [...this.machines.all].filter((machine) => this.slotAds.of(machine).some(meets));
+  /** The machines that have a slot that meets it now. A name needs no such pause, so orders by name keep their order. */
+  private async meeting({ constraint }: { constraint: string }): Promise<PoolMachine[]> {
+    const meets = constraintTest(constraint, this.context.env);
+    const found: PoolMachine[] = [];
+    for await (const [machine, ads] of this.slotAds.ofEach(this.machines.all)) if (ads.some(meets)) found.push(machine);
     if (found.length > 0) return found;
     throw new UserError({
       code: "no-such-machine",
-      problem: `no machine meets ${machines.constraint}`,
+      problem: `no machine meets ${constraint}`,
       cure: "try it with condor_status -constraint",
     });
   }

@@ -137,6 +137,7 @@ export class Jobs {
   settle(job: Job): void {
     const { cluster } = job;
     if (cluster.jobs[job.proc] !== job) return;
+    if (job.ad.hasOwn("AccountingGroup")) cluster.hasOwnGroups = true;
     const { env, journal } = this.context;
     const ending = isWaiting(job) ? endOfWaiting(job, env) : undefined;
     if (ending) return this.apply(job, ending);

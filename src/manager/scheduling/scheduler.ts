@@ -1,4 +1,3 @@
-import { isInPartition } from "../../core/matching/judge.ts";
 import { type Job, Status } from "../../core/queue/job.ts";
 import { localAgentOf } from "../../core/queue/local-jobs.ts";
 import type { Context } from "../context.ts";
@@ -10,6 +9,7 @@ import type { Runs } from "../queue/runs.ts";
 import { Slice } from "../slice.ts";
 import type { LocalStarter } from "./local-starter.ts";
 import type { Negotiator } from "./negotiators.ts";
+import { PoolWeight } from "./pool-weight.ts";
 import type { Reservations } from "./reservations.ts";
 
 interface SchedulerParts {
@@ -26,7 +26,7 @@ interface SchedulerParts {
 export class Scheduler {
   /** The last pass found nothing more to start. */
   isCaughtUp = true;
-  private weighedLayouts = -1;
+  private weights: readonly PoolWeight[] = [];
 
   constructor(
     private readonly context: Context,
@@ -44,7 +44,8 @@ export class Scheduler {
     for (const { jobs, revealed } of queue.clustersFrom(0)) {
       for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle) this.parts.jobs.lineUp(job);
     }
-    this.weighedLayouts = -1;
+    this.weights = negotiators.all.map((negotiator) => new PoolWeight(this.context, negotiator));
+    for (const weight of this.weights) weight.update(machines.all);
   }
 
   pass(): void {
@@ -95,18 +96,10 @@ export class Scheduler {
     );
   }
 
-  /** Quotas are shares of the weight of all a negotiator's slots. */
   private weighPool(): void {
-    const { negotiators, env } = this.context;
-    const { machines } = this.parts;
-    if (this.weighedLayouts === machines.layouts) return;
-    this.weighedLayouts = machines.layouts;
-    const ads = [...machines.all].flatMap(({ slots }) => slots.map(({ offeredAd }) => offeredAd));
-    for (const { settings, books, matchmaker } of negotiators.all) {
-      const own = ads.filter((ad) => isInPartition(ad, settings.matching, env));
-      books.setPoolWeight(own.reduce((sum, ad) => sum + Math.max(0, ad.number("SlotWeight", undefined, env) || 0), 0));
-      matchmaker.lineup.refresh();
-      matchmaker.reconsider();
-    }
+    const { laidOut } = this.parts.machines;
+    if (laidOut.size === 0) return;
+    for (const weight of this.weights) weight.update(laidOut);
+    laidOut.clear();
   }
 }

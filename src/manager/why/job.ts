@@ -177,7 +177,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
   return {
     state: "waiting",
     summary: `Job ${idOf(job)} ${predicament(context, parts, job, free ?? openings[0], fallAway)}.`,
-    details: [...standing(context, job, fallAway), ...absentUnderOrders(parts)],
+    details: [...standing(context, job, fallAway), ...sampling(verdicts), ...absentUnderOrders(parts)],
     canRun: free !== undefined,
     machines: machines.length,
     fallAway: fallAway.slice(-MOST_REASONS),
@@ -233,6 +233,12 @@ function standing({ negotiators, clock }: Context, job: Job, fallAway: readonly 
       `this one has ${counted(lineup.jobsAheadOf(job), "job")} of theirs ahead of it.`
     );
   });
+}
+
+function sampling({ preemptions: { tried, untried } }: Verdicts): string[] {
+  return untried > 0
+    ? [`Preemption was looked into for ${tried} of the ${tried + untried} busy slots that suit it.`]
+    : [];
 }
 
 /** A machine that has gone has no slots to try the job on, but it may be the one that the job is waiting for. */

@@ -2,6 +2,7 @@ import { chargeFor } from "../../core/accounting/charge.ts";
 import { type Side, unmetClauses } from "../../core/matching/clauses.ts";
 import { type Hindrance, isEntitlement } from "../../core/matching/hindrance.ts";
 import { accepts, isInPartition, judge, takesUp } from "../../core/matching/judge.ts";
+import { mayPreemptIn, type Preemption } from "../../core/matching/preemption.ts";
 import { prospectOf, sizeShortageOf } from "../../core/matching/prospect.ts";
 import { idOf, type Job } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
@@ -11,6 +12,7 @@ import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
+import type { Victim } from "../scheduling/victims.ts";
 import {
   amountOf,
   describeBound,
@@ -34,12 +36,19 @@ export type Opening = { readonly stage: "free" | "preemptible"; readonly slot: S
 
 const NEARNESS: readonly string[] = [...STAGES, "preemptible", "free"];
 
+/** Trying to preempt costs far more than all the rest, so in a large pool the first machines stand for the others. */
+const MOST_CLAIMS_TRIED = 1000;
+
 function setback(stage: Stage, reason: string, more: Partial<Setback> = {}): Setback {
   return { stage, reason, likeness: reason, ...more };
 }
 
 /** Puts one waiting job to machines, with the functions that the scheduler decides by. */
 export class Verdicts {
+  /** Of the busy slots that would suit the job, how many it has been tried against, and how many not. */
+  readonly preemptions = { tried: 0, untried: 0 };
+  private claimsLeft = MOST_CLAIMS_TRIED;
+
   constructor(
     private readonly context: Context,
     private readonly parts: Parts,
@@ -88,9 +97,10 @@ export class Verdicts {
     if (!accepts(claimed, this.job.ad, env))
       return this.unmet("slot", claimed, "in the dynamic slot that the job would get, ");
 
-    const preemption = this.parts.roomMaker.preemptor.preemptionOf(this.job, { machine, slot }, negotiator);
+    const preemption = isFree ? undefined : this.preemptionIn(machine, slot, negotiator);
     const { cap, drain } = machine.orders;
-    if (!isFree && !drain && this.parts.scheduler.mayStart(this.job) && preemption.plan())
+    const mayPreempt = !drain && mayPreemptIn(slot, negotiator.settings.preemption);
+    if (mayPreempt && this.parts.scheduler.mayStart(this.job) && preemption?.plan())
       return { stage: "preemptible", slot, negotiator };
     const isCapped = cap && !isFree && slot.allowedCpus < (slot.needOf(this.job.ad, env).Cpus ?? 0);
     if (isCapped)
@@ -101,7 +111,14 @@ export class Verdicts {
     if (bound) return bound;
     if (isFree) return { stage: "free", slot, negotiator };
     if (drain) return setback("orders", `${describeOrder(drain)}, and full`);
-    return this.occupation(slot, preemption.hindrances());
+    this.preemptions[preemption ? "tried" : "untried"]++;
+    return this.occupation(slot, preemption?.hindrances() ?? []);
+  }
+
+  private preemptionIn(machine: PoolMachine, slot: Slot, negotiator: Negotiator): Preemption<Victim> | undefined {
+    if (this.claimsLeft <= 0) return undefined;
+    this.claimsLeft -= slot.claims.size;
+    return this.parts.roomMaker.preemptor.preemptionOf(this.job, { machine, slot }, negotiator);
   }
 
   /** What would keep the job off the slot even if it were empty. */
