@@ -5,6 +5,7 @@ export const catalog: Catalog = {
   "kuntur up": () => import("../cli/commands/up.ts"),
   "kuntur down": () => import("../cli/commands/down.ts"),
   "kuntur why": () => import("../cli/commands/why.ts"),
+  "kuntur console": () => import("../cli/commands/console.ts"),
   "kuntur link": async () => ({ command: (await import("../cli/link.ts")).linkCommand(Object.keys(catalog)) }),
   "kuntur completion": async () => ({
     command: (await import("../cli/commands/completion.ts")).completionCommand(catalog),
@@ -44,6 +45,7 @@ export const catalog: Catalog = {
   "kuntur token create": () => import("../cli/commands/token-create.ts"),
   "kuntur token list": () => import("../cli/commands/token-list.ts"),
   "kuntur token revoke": () => import("../cli/commands/token-revoke.ts"),
+  "kuntur authority": () => import("../cli/commands/authority.ts"),
   "kuntur pilots": () => import("../cli/commands/pilots.ts"),
   "kuntur pilot": () => import("./pilot-command.ts"),
   "kuntur simulate": () => import("../cli/commands/simulate.ts"),

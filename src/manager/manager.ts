@@ -117,6 +117,7 @@ export class Manager {
     this.epoch = epoch;
     await this.parts.authority.load();
     await this.parts.tokens.load();
+    await this.parts.sessions.load();
     await submissions.load(counters.get("cluster") ?? 0);
     await this.context.negotiators.load(store);
     await machines.load();
@@ -151,6 +152,7 @@ export class Manager {
       outbox.dropOldCursors();
       orders.dropOldOrders();
       this.parts.tokens.forgetOld();
+      this.parts.sessions.forgetOld();
       forgetIdleAccounts(context);
     });
   }

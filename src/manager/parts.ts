@@ -18,6 +18,7 @@ import { Reservations } from "./scheduling/reservations.ts";
 import { RoomMaker } from "./scheduling/room-maker.ts";
 import { Scheduler } from "./scheduling/scheduler.ts";
 import { Authority } from "./security/authority.ts";
+import { Sessions } from "./security/sessions.ts";
 import { Tickets } from "./security/tickets.ts";
 import { TokenDesk } from "./security/token-desk.ts";
 import { Tokens } from "./security/tokens.ts";
@@ -44,6 +45,7 @@ export interface Parts {
   readonly authority: Authority;
   readonly tokens: Tokens;
   readonly tokenDesk: TokenDesk;
+  readonly sessions: Sessions;
   readonly tickets: Tickets;
 }
 
@@ -83,6 +85,7 @@ export function assemble(context: Context): Parts {
     authority,
     tokens,
     tokenDesk: new TokenDesk(context, authority, tokens),
+    sessions: new Sessions(context, tokens),
     tickets: new Tickets(),
     submissions: new Submissions(context, jobs, machines, outbox),
     actions: new JobActions(context, jobs, runs),

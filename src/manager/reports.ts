@@ -6,6 +6,7 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "queryAds",
   "queryOrders",
   "whyMachine",
+  "signIn",
   "queryJobs",
   "groupJobs",
   "queryHistory",

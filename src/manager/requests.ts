@@ -18,6 +18,8 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   queryOrders: "READ",
   whyMachine: "READ",
   setAccount: "ADMINISTRATOR",
+  signIn: "READ",
+  authority: "READ",
   relay: "READ",
   advertise: "DAEMON",
   invalidate: "DAEMON",
@@ -71,6 +73,10 @@ async function carryOut(
       return whyMachine(context, parts, request.machine);
     case "setAccount":
       return setAccount(context, request);
+    case "signIn":
+      return parts.sessions.invite(caller, request);
+    case "authority":
+      return { certificate: await parts.authority.establish() };
     case "relay":
       return supervisors.relay(caller, request);
     case "queryOrders":

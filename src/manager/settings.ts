@@ -20,6 +20,7 @@ export interface ManagerSettings {
   readonly autoQuarantine: { readonly failures: number; readonly mostFraction: number; readonly seconds: number };
   readonly autoMemory: { readonly isOn: boolean; readonly mostMiB: number };
   readonly adLifetimeMs: number;
+  readonly sessionLifetimeMs: number;
   readonly historyMostJobs: number;
   readonly historyMostDays: number;
 }
@@ -47,6 +48,7 @@ export function managerSettingsOf(config: Config): ManagerSettings {
       mostMiB: Math.max(0, config.integer("KUNTUR_AUTO_RETRY_MEMORY_MAX")) || Number.POSITIVE_INFINITY,
     },
     adLifetimeMs: 1000 * config.integer("CLASSAD_LIFETIME"),
+    sessionLifetimeMs: 1000 * config.integer("KUNTUR_SESSION_SECONDS"),
     historyMostJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),
     historyMostDays: config.number("KUNTUR_HISTORY_MAX_DAYS"),
   };

@@ -9,8 +9,9 @@ export interface Calls<R extends Request> {
   call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>>;
 }
 
-/** Whom a front end has in front of it: an account of this machine, or nobody in particular at some address. */
-export type Visitor = LocalPeer | { readonly hosts: string[]; readonly isThisMachine: boolean };
+/** Whom a front end has in front of it: an account of this machine, somebody known by a token or a session, or nobody in particular. */
+export type Visitor =
+  LocalPeer | { readonly principal: Principal } | { readonly hosts: string[]; readonly isThisMachine: boolean };
 
 /** A daemon's requests for one visitor, under the same validation, authorization and turns as for any caller. */
 export interface Desk<R extends Request> extends Calls<R> {
@@ -24,6 +25,7 @@ export interface Desk<R extends Request> extends Calls<R> {
 }
 
 export function principalOfVisitor(visitor: Visitor): Principal {
+  if ("principal" in visitor) return visitor.principal;
   if ("uid" in visitor) return { account: visitor.account };
   return {
     account: "unauthenticated",

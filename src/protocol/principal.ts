@@ -9,6 +9,8 @@ const MACHINE_ACCOUNT = "condor";
 /** Who has asked for something, as `ALLOW_*` and `DENY_*` see it. */
 export const principal = z.object({
   account: z.string(),
+  /** The kernel's word, about a caller on the manager's machine. */
+  uid: z.int().optional(),
   /** By default the `UID_DOMAIN` of the daemon that judges. */
   domain: z.string().optional(),
   /** Its machine's names and addresses. Unless it is remote, those of the judging daemon's machine count too. */
@@ -29,7 +31,7 @@ export function principalOf({ id, holder, scopes }: TokenRecord): Principal {
 }
 
 /** Adds where the token was shown. A machine goes by the name in its token, so DNS is asked only about users. */
-export async function arrivedFrom(holder: Principal, peer: RemotePeer): Promise<Principal> {
+export async function arrivedFrom(holder: Principal, peer: Pick<RemotePeer, "address" | "names">): Promise<Principal> {
   const machine = holder.token?.machine;
   return { ...holder, hosts: [peer.address, ...(machine === undefined ? await peer.names() : [machine])] };
 }

@@ -96,6 +96,10 @@ export const poolRequest = z.discriminatedUnion("kind", [
       z.object({ set: z.enum(["reset", "deleted"]) }),
     ]),
   }),
+  /** Gives a code that `POST /api/v1/session` takes once. By default it is for HTTP only if the caller is local. */
+  z.object({ kind: z.literal("signIn"), secure: z.boolean().optional() }),
+  /** Makes the pool's authority, if there is none. */
+  z.object({ kind: z.literal("authority") }),
   relayRequest,
   ...tokenRequests,
 ]);
@@ -187,6 +191,8 @@ export interface Answers extends TokenAnswers {
   whyJob: JobExplanation;
   peekJob: Peeked;
   setAccount: { changed: number };
+  signIn: { origin: string; code: string; expiresAtMs: number; name: string; isReadOnly: boolean };
+  authority: { certificate: string };
   relay: RelayAnswer;
   vacate: { jobs: JobId[] };
   reserveCluster: { cluster: number };

@@ -34,6 +34,9 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE secrets (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE tokens (id TEXT PRIMARY KEY, body TEXT NOT NULL);
   `,
+  `
+  CREATE TABLE sessions (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+  `,
 ];
 
 export function requireKnownSchema(store: string, schema: number, migrations: readonly string[]): void {

@@ -16,6 +16,7 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
   accounts: { negotiator: "text", submitter: "text" },
   secrets: { name: "text" },
   tokens: { id: "text" },
+  sessions: { id: "text" },
   events: { serial: "bigint" },
   log_cursors: { access_point: "text", path: "text" },
 };

@@ -5,6 +5,7 @@ import type { Cluster, Run } from "../core/queue/job.ts";
 import type { KeyAndCertificate, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
+import type { Principal } from "../protocol/principal.ts";
 
 /** The tables of current state: for each, what names a row and what it holds. Changing one needs a migration. */
 export interface Tables {
@@ -28,6 +29,8 @@ export interface Tables {
   /** The pool's certificate authority. Every manager on this store shares it. */
   secrets: { key: [name: "authority"]; body: KeyAndCertificate };
   tokens: { key: [id: string]; body: TokenRecord };
+  /** The console's, by the digest of each one's secret. */
+  sessions: { key: [digest: string]; body: { principal: Principal; origin: string; expiresAtMs: number } };
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };
   log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };

@@ -54,6 +54,7 @@ export function preparePool({ knobs = {}, config } = {}) {
     MEMORY: 4096,
     DISK: 2 ** 27,
     KUNTUR_CONTAINER_RUNTIMES: "",
+    KUNTUR_PERSONAL_HTTP_PORT: 0,
     ...knobs,
   })) {
     env[`_CONDOR_${knob}`] = String(value);

@@ -9,7 +9,7 @@ const DNS_PATIENCE_MS = 3000;
 
 export type FarEnd = Pick<RemotePeer, "address" | "isThisMachine" | "names">;
 
-export function farEndOf(socket: Socket, usesDns: boolean): FarEnd {
+export function farEndOf(socket: Pick<Socket, "remoteAddress" | "localAddress">, usesDns: boolean): FarEnd {
   const address = plainAddress(socket.remoteAddress);
   const isLoopback = address === "::1" || address.startsWith("127.");
   return {

@@ -10,7 +10,7 @@ const BACKLOG = 4096;
 /** Takes a connection over, with all that has arrived still unread. It refuses by throwing. */
 export type Reception = (socket: Socket) => void | Promise<void>;
 
-export type Protocol = "tls" | "cedar";
+export type Protocol = "tls" | "cedar" | "http";
 
 /** A daemon's one TCP port. The first byte that a caller sends shows which protocol it speaks. */
 export class Port {
@@ -19,7 +19,7 @@ export class Port {
   constructor(
     private readonly config: Config,
     private readonly log: Log,
-    private readonly receptions: Readonly<Record<Protocol, Reception>>,
+    private readonly receptions: Readonly<Partial<Record<Protocol, Reception>>>,
   ) {
     const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
     this.server = createServer(options, (socket) => {
@@ -40,9 +40,9 @@ export class Port {
   }
 
   /** `knob` is what chooses the port. */
-  listen(port: number, knob: string): Promise<void> {
+  listen(port: number, knob: string, only?: string): Promise<void> {
     const { server, config, log } = this;
-    const host = config.boolean("BIND_ALL_INTERFACES") ? undefined : config.string("IP_ADDRESS");
+    const host = only ?? (config.boolean("BIND_ALL_INTERFACES") ? undefined : config.string("IP_ADDRESS"));
     return new Promise((resolve, reject) => {
       const fail = (error: Error): void => {
         const cure = `stop what has the port, or change ${knob}${host ? " or NETWORK_INTERFACE" : ""}`;
@@ -65,8 +65,11 @@ export class Port {
     try {
       const first = await firstByteOf(socket);
       // One that only hangs up is a health check.
-      if (first === undefined) socket.destroy();
-      else await this.receptions[protocolOf(first)](socket);
+      if (first === undefined) return void socket.destroy();
+      const protocol = protocolOf(first);
+      const reception = protocol && this.receptions[protocol];
+      if (!reception) throw new Error("it speaks neither TLS nor HTCondor's protocol, nor HTTP to a manager");
+      await reception(socket);
     } finally {
       ration.giveBack();
     }
@@ -89,9 +92,9 @@ function firstByteOf(socket: Socket): Promise<number | undefined> {
   });
 }
 
-/** A TLS handshake begins with the type of its record, and a packet of HTCondor's with whether it ends a message. */
-function protocolOf(firstByte: number): Protocol {
+/** TLS begins with the type of its record, HTCondor's packet with whether it ends a message, and HTTP with a method. */
+function protocolOf(firstByte: number): Protocol | undefined {
   if (firstByte === 0x16) return "tls";
   if (firstByte <= 1) return "cedar";
-  throw new Error("it speaks neither TLS nor HTCondor's protocol");
+  return /[A-Z]/.test(String.fromCharCode(firstByte)) ? "http" : undefined;
 }

@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { createServer, type Server, type TLSSocket } from "node:tls";
+import { createServer, type SecureContext, type Server, type TLSSocket } from "node:tls";
 import { messageOf, systemCodeOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import type { KeyAndCertificate } from "../../core/tokens.ts";
@@ -8,9 +8,18 @@ import { Ration, STRANGER } from "../../protocol/rations.ts";
 import { plainAddress } from "./far-end.ts";
 import { peerOf, TLS_SETTINGS } from "./tls-peer.ts";
 
-/** Shakes hands with Kuntur's own callers. Whoever completes that is still a stranger, until it shows a token. */
+/** Takes the callers that do not ask for Kuntur's own protocol. */
+export interface HttpsReception {
+  take(socket: Socket): Promise<void>;
+  siteCertificate(): SecureContext | undefined;
+}
+
+const [OWN_PROTOCOL] = TLS_SETTINGS.ALPNProtocols;
+const HTTP = "http/1.1";
+
+/** Shakes hands with callers. Whoever completes that is still a stranger, until it shows a token. */
 export class TlsReception {
-  private readonly server: Server = createServer({ ...TLS_SETTINGS, handshakeTimeout: STRANGER.patienceMs });
+  private readonly server: Server;
   /** Connections that have not finished the handshake, by their far ends. */
   private readonly shaking = new Map<string, Ration>();
 
@@ -18,9 +27,37 @@ export class TlsReception {
     usesDns: boolean,
     private readonly log: Log,
     accept: (link: CallerLink) => void,
+    https?: HttpsReception,
   ) {
+    this.server = createServer({
+      minVersion: TLS_SETTINGS.minVersion,
+      handshakeTimeout: STRANGER.patienceMs,
+      ALPNCallback(this: TLSSocket, { protocols }) {
+        if (!https || protocols.some((name) => name === OWN_PROTOCOL))
+          return protocols.find((name) => name === OWN_PROTOCOL);
+        try {
+          const certificate = https.siteCertificate();
+          if (certificate) this.setKeyCert(certificate);
+          return protocols.find((name) => name === HTTP);
+        } catch (error) {
+          return void log.error({ problem: messageOf(error) }, "cannot serve HTTPS");
+        }
+      },
+      // Kuntur's own callers send no name, and some clients of HTTPS name no protocol.
+      SNICallback(_name, use) {
+        try {
+          use(null, https?.siteCertificate());
+        } catch (error) {
+          use(error as Error);
+        }
+      },
+    });
     this.server.on("secureConnection", (socket) => {
       this.uncount(keyOf(socket));
+      if (https && socket.alpnProtocol !== OWN_PROTOCOL)
+        return void https
+          .take(socket.on("error", () => {}))
+          .catch((error: unknown) => this.drop(socket, messageOf(error)));
       try {
         accept(new CallerLink(socket, peerOf(socket, usesDns), false));
       } catch (error) {

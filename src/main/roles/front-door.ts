@@ -3,40 +3,49 @@ import type { CedarOptions, CedarServer } from "../../cedar/server.ts";
 import type { KeyAndCertificate } from "../../core/tokens.ts";
 import { farEndOf, plainAddress } from "../../host/network/far-end.ts";
 import { Port } from "../../host/network/port.ts";
-import type { TlsReception } from "../../host/network/tls-reception.ts";
+import type { HttpsReception, TlsReception } from "../../host/network/tls-reception.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { Request } from "../../protocol/requests.ts";
 
 export interface FrontDoorOptions<R extends Request> extends Omit<CedarOptions<R>, "service"> {
   accept(link: CallerLink): void;
+  /** Only the manager serves HTTP. */
+  readonly web?: HttpsReception;
   loadService(): Promise<CedarOptions<R>["service"]>;
 }
 
 /** A role's TCP port, with a front end for each protocol. Each is loaded when it is first needed. */
 export class FrontDoor<R extends Request> {
   readonly port: Port;
-  private tls: TlsReception | undefined;
+  private tls: Promise<TlsReception> | undefined;
   private cedar: Promise<CedarServer<R>> | undefined;
 
   constructor(private readonly options: FrontDoorOptions<R>) {
     this.port = new Port(options.config(), options.log, {
       tls: (socket) => this.takeTls(socket),
       cedar: (socket) => this.takeCedar(socket),
+      http: options.web && ((socket) => options.web?.take(socket)),
     });
   }
 
   /** From the first certificate on, other machines of the pool are let in. */
   async present(credentials: KeyAndCertificate): Promise<void> {
-    const { config, log } = this.options;
-    const { TlsReception } = await import("../../host/network/tls-reception.ts");
-    this.tls ??= new TlsReception(usesDns(config()), log, (link) => this.options.accept(link));
-    this.tls.present(credentials);
+    (await this.loadTls()).present(credentials);
   }
 
-  private takeTls(socket: Socket): void {
-    if (!this.tls) throw new Error("it has no certificate yet, which the first `kuntur invite` brings");
-    this.tls.take(socket);
+  private loadTls(): Promise<TlsReception> {
+    const { config, log, web } = this.options;
+    this.tls ??= import("../../host/network/tls-reception.ts").then(
+      ({ TlsReception }) => new TlsReception(usesDns(config()), log, (link) => this.options.accept(link), web),
+    );
+    return this.tls;
+  }
+
+  private async takeTls(socket: Socket): Promise<void> {
+    if (!this.tls && !this.options.web?.siteCertificate())
+      throw new Error("it has no certificate yet, which the first `kuntur invite` brings");
+    (await this.loadTls()).take(socket);
   }
 
   private async takeCedar(socket: Socket): Promise<void> {

@@ -4,24 +4,34 @@ import { listenLocally } from "../../host/local-socket.ts";
 import { isPersonalPool, isPoolAccount } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Manager } from "../../manager/manager.ts";
-import type { Network } from "../../manager/security/authority.ts";
-import { managerAddress, networkAddressOf, ownManagerOf, sinfulOf } from "../../protocol/addresses.ts";
+import {
+  MANAGER_SUBJECT,
+  managerAddress,
+  managersOf,
+  networkAddressOf,
+  ownManagerOf,
+  ownNamesOf,
+  sinfulOf,
+} from "../../protocol/addresses.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import { FrontDoor } from "./front-door.ts";
+import { WebDoor } from "./web-door.ts";
 
 /** Lets callers in. Only a manager that leads does this, so whoever answers is the one to talk to. */
 export async function openManagerDoors(config: () => Config, manager: Manager): Promise<void> {
-  if (!isPersonalPool(config())) await openPort(config, manager);
+  const web = new WebDoor(config, manager);
+  await (isPersonalPool(config()) ? web.openPersonally() : openPort(config, manager, web));
   const isTrusted = (uid: number): boolean => isPoolAccount(config(), uid);
   await listenLocally(managerAddress(ownManagerOf(config())), isTrusted, (link) => manager.accept(link));
 }
 
-async function openPort(config: () => Config, manager: Manager): Promise<void> {
+async function openPort(config: () => Config, manager: Manager, web: WebDoor): Promise<void> {
   const { log } = manager.context;
   const { port } = networkAddressOf(ownManagerOf(config()));
   const door = new FrontDoor<PoolRequest>({
     config,
     log,
+    web,
     accept: (link) => manager.accept(link),
     deskFor: (visitor) => manager.deskFor(visitor),
     loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
@@ -37,11 +47,15 @@ async function openPort(config: () => Config, manager: Manager): Promise<void> {
     log.error({ problem: messageOf(error) }, "only Kuntur's commands on this machine can reach the manager"),
   );
 
+  web.inviteTo(() => listen().then(() => door.port.number ?? port));
+
   // The library for certificates is slow to load, and a pool of one machine never needs it.
-  const certificates = (): Promise<Omit<Network, "listen">> => import("../../host/network/certificates.ts");
+  const certificates = (): Promise<typeof import("../../host/network/certificates.ts")> =>
+    import("../../host/network/certificates.ts");
   await manager.parts.authority.openTo({
     createAuthority: async () => (await certificates()).createAuthority(),
-    certify: async (authority, subject) => (await certificates()).certify(authority, subject),
+    certify: async (authority, subject) =>
+      (await certificates()).certify(authority, subject, subject === MANAGER_SUBJECT ? hostsOf(config()) : []),
     async listen(credentials) {
       if (port === 0) {
         const problem = "COLLECTOR_HOST has the port 0, at which no other machine can find the manager";
@@ -51,4 +65,10 @@ async function openPort(config: () => Config, manager: Manager): Promise<void> {
       await door.present(credentials);
     },
   });
+}
+
+/** What a client of HTTPS may know the manager by. */
+function hostsOf(config: Config): string[] {
+  const managers = managersOf(config).map((manager) => networkAddressOf(manager).host);
+  return [...new Set([...managers, ...ownNamesOf(config), "localhost", "127.0.0.1", "::1"])];
 }

@@ -76,7 +76,7 @@ export class Gate {
   }
 
   private admitLocal(link: Link<unknown>, peer: LocalPeer, greeting: RoleGreeting | { role: "client" }): Admission {
-    const caller = { account: peer.account };
+    const caller = { account: peer.account, uid: peer.uid };
     if (greeting.role === "client") return this.admitClient(link, caller, peer.account);
     if (!this.options.isOwnAccount(peer)) this.context.settings.authorization.require(caller, levelOf(greeting));
     return this.admitRole(link, caller, greeting);

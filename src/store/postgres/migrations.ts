@@ -76,4 +76,8 @@ export const MIGRATIONS: readonly string[] = [
   CREATE INDEX history_by_owner ON history (owner, serial);
   CREATE TABLE history_templates (cluster bigint PRIMARY KEY, template text NOT NULL);
   `,
+  `
+  CREATE TABLE sessions (id key, body text NOT NULL);
+  CREATE UNIQUE INDEX ON sessions (digest(id));
+  `,
 ];

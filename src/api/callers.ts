@@ -1,0 +1,65 @@
+import type { FastifyReply, FastifyRequest } from "fastify";
+import { invariant, UserError } from "../base/errors.ts";
+import { SESSION_PREFIX } from "../manager/security/sessions.ts";
+import type { Desk } from "../protocol/desk.ts";
+import { arrivedFrom, type Principal, principalOf } from "../protocol/principal.ts";
+import type { PoolRequest } from "../protocol/requests.ts";
+import { parseToken } from "../protocol/token.ts";
+import type { Pool } from "./api.ts";
+import { type Origin, originOf, rationRequest, requirePrivacy } from "./connections.ts";
+
+interface Credential {
+  readonly principal: Principal;
+  readonly expiresAtMs?: number;
+  /** Its secret, if it is a session. */
+  readonly session?: string;
+  /** Throws once it has ended. */
+  confirm(): void;
+}
+
+/** Who has sent a request. */
+export interface Caller extends Credential {
+  readonly desk: Desk<PoolRequest>;
+}
+
+const BINDING = "bearer";
+const callers = new WeakMap<FastifyRequest, Caller>();
+
+export function callerOf(request: FastifyRequest): Caller {
+  const caller = callers.get(request);
+  invariant(caller, "only a route that needs a token asks for its caller");
+  return caller;
+}
+
+/** Throws unless the request bears a token or a session that is good, of somebody who may read. */
+export async function authenticate(pool: Pool, request: FastifyRequest, reply: FastifyReply): Promise<Caller> {
+  const secret = /^Bearer +(.+)$/i.exec(request.headers.authorization ?? "")?.[1];
+  if (secret === undefined) {
+    throw new UserError({
+      code: "no-token",
+      problem: "this request needs a token",
+      cure: "send Authorization: Bearer TOKEN, with one from `kuntur token create --user`",
+    });
+  }
+  const origin = originOf(pool.config(), request);
+  requirePrivacy(origin);
+  const credential = secret.startsWith(SESSION_PREFIX) ? asSession(pool, secret) : await asToken(pool, secret, origin);
+  const desk = pool.manager.deskFor(credential);
+  rationRequest(desk.name, request, reply);
+  const caller = { ...credential, desk };
+  callers.set(request, caller);
+  return caller;
+}
+
+function asSession({ manager }: Pool, secret: string): Credential {
+  const { sessions } = manager.parts;
+  const { principal, expiresAtMs } = sessions.identify(secret);
+  return { principal, expiresAtMs, session: secret, confirm: () => void sessions.identify(secret) };
+}
+
+async function asToken({ manager }: Pool, text: string, origin: Origin): Promise<Credential> {
+  const { tokens } = manager.parts;
+  const token = tokens.identify(parseToken(text, "the bearer token").key.prove(BINDING), BINDING);
+  const principal = await arrivedFrom(principalOf(token), origin);
+  return { principal, expiresAtMs: token.expiresAtMs, confirm: () => void tokens.requireValid(token.id) };
+}

@@ -1,0 +1,72 @@
+import type { Socket } from "node:net";
+import { type FastifyRequest, fastify } from "fastify";
+import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from "fastify-type-provider-zod";
+import { UserError } from "../base/errors.ts";
+import { API_ROOT } from "../protocol/http/common.ts";
+import { STRANGER, USER } from "../protocol/rations.ts";
+import type { App, Pool, Routes } from "./api.ts";
+import { authenticate } from "./callers.ts";
+import { rationConnection } from "./connections.ts";
+import { answerError } from "./errors.ts";
+import { describeApi } from "./openapi.ts";
+import { sessionRoutes } from "./routes/sessions.ts";
+
+/** Under `/api/v1`, for callers who have a token and may read. `callerOf` says who that is. */
+const API_ROUTES: readonly Routes[] = [sessionRoutes];
+
+/** At the root, for anybody. */
+const OPEN_ROUTES: readonly Routes[] = [];
+
+const SECURITY_HEADERS = {
+  "content-security-policy":
+    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+  "x-content-type-options": "nosniff",
+  "referrer-policy": "no-referrer",
+  "cross-origin-opener-policy": "same-origin",
+  "cross-origin-resource-policy": "same-origin",
+  "cache-control": "no-store",
+};
+
+/** Returns what takes a connection over. The manager's port has told already that it speaks HTTP. */
+export async function startHttp(pool: Pool): Promise<(socket: Socket) => void> {
+  const { log } = pool.manager.context;
+  const app: App = fastify({
+    bodyLimit: 2 ** 20,
+    requestTimeout: USER.patienceMs,
+    connectionTimeout: 2 * USER.patienceMs,
+    http: { headersTimeout: STRANGER.patienceMs, connectionsCheckingInterval: 1000 },
+    routerOptions: { maxParamLength: 512 },
+    frameworkErrors: (error, _request, reply) => answerError(error, reply.headers(SECURITY_HEADERS), log),
+  }).withTypeProvider<ZodTypeProvider>();
+  app.setValidatorCompiler(validatorCompiler).setSerializerCompiler(serializerCompiler);
+  app.removeContentTypeParser("text/plain");
+  app.setErrorHandler((error, _request, reply) => answerError(error, reply, log)).setNotFoundHandler(noSuchRoute);
+  app.addHook("onRequest", async (_request, reply) => void reply.headers(SECURITY_HEADERS));
+
+  for (const routes of OPEN_ROUTES) routes(app, pool);
+  await app.register(
+    async (api: App) => {
+      api.addHook("onRequest", async (request, reply) => {
+        if (!request.routeOptions.config.isPublic) await authenticate(pool, request, reply);
+      });
+      await describeApi(api);
+      for (const routes of API_ROUTES) routes(api, pool);
+      api.setNotFoundHandler(noSuchRoute);
+    },
+    { prefix: API_ROOT },
+  );
+  await app.ready();
+  // Node times slow requests out only on a server that has said this.
+  app.server.emit("listening");
+  return (socket) => {
+    if (socket.destroyed) return;
+    rationConnection(pool.config(), socket);
+    app.server.emit("connection", socket);
+    socket.resume();
+  };
+}
+
+function noSuchRoute({ method, url }: FastifyRequest): never {
+  const problem = `there is no route ${method} ${url.slice(0, 200)}`;
+  throw new UserError({ code: "no-such-route", problem, cure: `${API_ROOT}/openapi.json lists them` });
+}

@@ -1,0 +1,16 @@
+import { defineCommand } from "../command.ts";
+import { print } from "../output.ts";
+import { POOL_OPTIONS, Session } from "../session.ts";
+
+export const command = defineCommand({
+  summary: "Print the certificate of the pool's authority, with which to check the manager's HTTPS",
+  details:
+    "It is PEM, for `curl --cacert`, `NODE_EXTRA_CA_CERTS` or a browser. A pool that has no authority makes one.",
+  options: { json: { help: "Print it as JSON" }, pool: POOL_OPTIONS.pool },
+  async run(args) {
+    const manager = await new Session(args).pool();
+    const answer = await manager.call({ kind: "authority" });
+    print(`${args.has("json") ? JSON.stringify(answer, undefined, 2) : answer.certificate.trim()}\n`);
+    return 0;
+  },
+});
