@@ -13,6 +13,7 @@ import { accessPointSubject, hostOf } from "../../protocol/addresses.ts";
 import { RUN_SUPERSEDED } from "../../protocol/greeting.ts";
 import type { Link } from "../../protocol/link.ts";
 import { type Principal, principalOf } from "../../protocol/principal.ts";
+import type { QueueRequest } from "../../protocol/requests.ts";
 import { follow, replyTo } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
@@ -105,7 +106,7 @@ export class AccessSessions {
               { ...message.caller, accessPoint: name, settings, siteRules: this.parts.accessPoints.siteRulesOf(name) },
               message.request,
             ),
-          asksForReport(message.request),
+          message.request,
         );
       case "findRun":
         return this.reply(link, message.id, () => this.findRun(name, message));
@@ -131,11 +132,13 @@ export class AccessSessions {
     }
   }
 
-  private reply(link: Link<ToAccessPoint>, id: number, answer: () => unknown, isReport = false): void {
+  private reply(link: Link<ToAccessPoint>, id: number, answer: () => unknown, request?: QueueRequest): void {
     const { log, journal } = this.context;
     void replyTo(id, log, answer).then((reply) => {
       const send = (): void => link.send({ kind: "answer", ...reply });
-      if (isReport || reply.complaint?.code === "store-full") void journal.reportable().then(send);
+      if (request?.kind === "stageJobs") send();
+      else if ((request && asksForReport(request)) || reply.complaint?.code === "store-full")
+        void journal.reportable().then(send);
       else journal.afterCommit(send);
     });
   }

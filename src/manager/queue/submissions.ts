@@ -39,6 +39,7 @@ export class Submissions {
   /** Clusters that the site's rules are at work on. Nothing else may touch them until the promise has settled. */
   private readonly screenings = new Map<number, Promise<unknown>>();
   private lastCluster = 0;
+  private lastPartStored: Promise<void> | undefined;
 
   constructor(
     private readonly context: Context,
@@ -76,9 +77,13 @@ export class Submissions {
     return {};
   }
 
-  stage(asker: Asker, { cluster: id, firstProc, jobs }: RequestOf<"stageJobs">): Answers["stageJobs"] {
+  /** The answer promises nothing, so it waits only for the part before. The next part arrives while this one is stored. */
+  async stage(asker: Asker, { cluster: id, firstProc, jobs }: RequestOf<"stageJobs">): Promise<Answers["stageJobs"]> {
     const isClosed = this.reservationOf(asker, id).used || this.screenings.has(id);
     if (!isClosed) this.abandonOnError([id], () => this.extend(asker, id, firstProc, jobs));
+    const partBefore = this.lastPartStored;
+    this.lastPartStored = this.context.journal.committed();
+    await partBefore;
     return {};
   }
 
