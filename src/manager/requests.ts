@@ -7,7 +7,8 @@ import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts
 import type { Context } from "./context.ts";
 import type { Asker } from "./links/access-points.ts";
 import type { Parts } from "./parts.ts";
-import { groupJobs, queryHistory, queryJobs } from "./queue/job-queries.ts";
+import { queryHistory } from "./queue/history-queries.ts";
+import { groupJobs, queryJobs } from "./queue/job-queries.ts";
 import { setAccount } from "./scheduling/priorities.ts";
 import { whyJob } from "./why/job.ts";
 import { whyMachine } from "./why/machine.ts";

@@ -6,7 +6,8 @@ import type { Jobs } from "./queue/jobs.ts";
 import { Slice } from "./slice.ts";
 
 const DAY_MS = 86_400_000;
-const HISTORY_ROWS_PER_PRUNE = 2000;
+/** So few that a query which arrives meanwhile waits only a few milliseconds. */
+const HISTORY_ROWS_PER_PRUNE = 250;
 /** A chore rests this many times as long as it took, so that a large queue costs a bounded share of the time. */
 const REST_RATIO = 20;
 

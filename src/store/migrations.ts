@@ -37,6 +37,7 @@ export const MIGRATIONS: readonly string[] = [
   `
   CREATE TABLE sessions (id TEXT PRIMARY KEY, body TEXT NOT NULL);
   `,
+  "CREATE INDEX history_by_cluster ON history (cluster)",
 ];
 
 export function requireKnownSchema(store: string, schema: number, migrations: readonly string[]): void {

@@ -1,13 +1,10 @@
-import { getOrAdd } from "../../base/maps.ts";
 import { emptyTally, idOf, type Job } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import { PageBudget } from "../pages.ts";
-import { constraintTest, Selector } from "./selector.ts";
-
-const HISTORY_ROWS_PER_READ = 500;
+import { Selector } from "./selector.ts";
 
 export function queryJobs(context: Context, asker: Asker, request: RequestOf<"queryJobs">): Answers["queryJobs"] {
   const rows: AdRecord[] = [];
@@ -57,37 +54,4 @@ function presented({ ad, cluster }: Job, ServerTime: number): ClassAd {
     isGrowing ? { ServerTime, JobMaterializeNextProcId: cluster.revealed } : { ServerTime },
     ad,
   );
-}
-
-export async function queryHistory(
-  { store, journal, clock, env }: Context,
-  asker: Asker,
-  request: RequestOf<"queryHistory">,
-): Promise<Answers["queryHistory"]> {
-  const selector = new Selector(request.selection, asker, env);
-  const isTheEnd = constraintTest(request.since ?? "false", env);
-  let afterSerial = request.after === undefined ? undefined : Number.parseInt(request.after, 10) || 0;
-  // A job that has just left the queue is in the history only once that is committed.
-  await journal.reportable();
-  const past = await store.history({
-    accessPoint: asker.accessPoint,
-    only: request.since === undefined ? selector.historyKey : undefined,
-    oldestFirst: request.oldestFirst ?? false,
-    afterSerial,
-    limit: HISTORY_ROWS_PER_READ,
-  });
-  const budget = new PageBudget(clock, request);
-  const templates = new Map<AdRecord, ClassAd>();
-  const rows: AdRecord[] = [];
-  for (const job of past) {
-    if (!budget.allowsMore()) return { rows, next: String(afterSerial) };
-    const ad = ClassAd.fromRecord(
-      job.attributes,
-      getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template)),
-    );
-    if (isTheEnd(ad)) return { rows };
-    if (selector.names(job.owner, job) && selector.meetsConstraint(ad)) rows.push(budget.project(ad));
-    afterSerial = job.serial;
-  }
-  return { rows, next: past.length === HISTORY_ROWS_PER_READ ? String(afterSerial) : undefined };
 }

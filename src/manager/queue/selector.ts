@@ -1,5 +1,6 @@
 import { getOrAdd } from "../../base/maps.ts";
 import type { Cluster, Job } from "../../core/queue/job.ts";
+import { type IdPattern, idsPinnedBy } from "../../core/queue/pinned-ids.ts";
 import type { Queue } from "../../core/queue/queue.ts";
 import { type ClassAd, type Environment, evaluate, isTrue, parseExpr } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
@@ -35,16 +36,15 @@ export class Selector {
     }
   }
 
-  /** What an index can narrow the history to. */
-  get historyKey(): HistoryQuery["only"] {
-    const { targets = [], mine } = this.selection;
-    const clusters = new Set([...this.wholeClusters, ...this.procs.keys()]);
-    const [target] = targets;
-    if (this.owners.size === 0 && clusters.size === 1 && target && "cluster" in target) {
-      return { cluster: target.cluster, proc: targets.length === 1 ? target.proc : undefined };
-    }
-    if (this.owners.size === 1 && clusters.size === 0) return { owner: [...this.owners][0] };
-    return mine ? { owner: this.asker.account } : undefined;
+  /** What indexes can narrow the history to: no job has two of these keys. None if it cannot be narrowed. */
+  get historyKeys(): HistoryQuery["only"][] {
+    const { targets, mine, constraint } = this.selection;
+    const named = (targets ?? [{}]).map((target): IdPattern => ("owner" in target ? {} : target));
+    const pinned = constraint === undefined ? [{}] : idsPinnedBy(parseExpr(constraint));
+    const byId = [named, pinned].find((patterns) => patterns.every(({ cluster }) => cluster !== undefined));
+    if (byId) return withoutOverlaps(byId);
+    if (targets?.every((target) => "owner" in target)) return Array.from(this.owners, (owner) => ({ owner }));
+    return mine ? [{ owner: this.asker.account }] : [];
   }
 
   names(owner: string, { cluster, proc }: JobId): boolean {
@@ -88,4 +88,10 @@ export class Selector {
   private mayName(owner: string): boolean {
     return !this.selection.mine || owner === this.asker.account;
   }
+}
+
+function withoutOverlaps(patterns: readonly IdPattern[]): IdPattern[] {
+  const wholeClusters = new Set(patterns.filter(({ proc }) => proc === undefined).map(({ cluster }) => cluster));
+  const needed = patterns.filter(({ cluster, proc }) => proc === undefined || !wholeClusters.has(cluster));
+  return [...new Map(needed.map(({ cluster, proc }) => [`${cluster}.${proc}`, { cluster, proc }])).values()];
 }

@@ -80,4 +80,5 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE sessions (id key, body text NOT NULL);
   CREATE UNIQUE INDEX ON sessions (digest(id));
   `,
+  "CREATE INDEX history_by_cluster ON history (cluster, serial)",
 ];

@@ -1,0 +1,77 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { simulate } from "../support/simulation.ts";
+
+/** Three clusters, whose jobs end in turn. The last is longer than a page. */
+async function poolWithHistory() {
+  const pool = await simulate({});
+  const sizes = [3, 200, 600];
+  for (const size of sizes) await pool.queue(size, { Requirements: false });
+  for (const constraint of ["ProcId % 2 == 0", "true"])
+    await pool.call({ kind: "actOnJobs", action: "remove", selection: { constraint }, reason: "test" });
+  await pool.advance(1);
+  expect(pool.store.past).toHaveLength(803);
+  return pool;
+}
+
+async function idsOf(pool, request) {
+  const ids = [];
+  let after;
+  do {
+    const { rows, next } = await pool.call({
+      kind: "queryHistory",
+      projection: ["ClusterId", "ProcId"],
+      ...request,
+      after,
+    });
+    ids.push(...rows.map(({ ClusterId, ProcId }) => `${ClusterId}.${ProcId}`));
+    after = next;
+  } while (after !== undefined);
+  return ids;
+}
+
+test("a constraint on ids is looked up, and finds what a pass over the history finds", async () => {
+  const pool = await poolWithHistory();
+  const { constraint } = fc.letrec((tie) => ({
+    constraint: fc.oneof(
+      { maxDepth: 3 },
+      fc
+        .tuple(
+          fc.constantFrom("ClusterId", "MY.clusterid", "ProcId", "TARGET.ClusterId"),
+          fc.constantFrom("==", "==", "=?=", "!="),
+          fc.constantFrom("1", "2", "3", "4", "2.0", "true"),
+        )
+        .map((words) => words.join(" ")),
+      fc
+        .tuple(tie("constraint"), fc.constantFrom("&&", "||", "||", "&& !"), tie("constraint"))
+        .map(([left, operator, right]) => `(${left}) ${operator}(${right})`),
+    ),
+  }));
+  const agrees = async (text, oldestFirst) => {
+    const passedOver = await idsOf(pool, { selection: { constraint: text }, since: "false", oldestFirst });
+    expect(await idsOf(pool, { selection: { constraint: text }, oldestFirst })).toEqual(passedOver);
+  };
+  await fc.assert(fc.asyncProperty(constraint, fc.boolean(), agrees), {
+    seed: 1,
+    numRuns: 40,
+    examples: [["ClusterId == 3 || ClusterId == 2 || ClusterId == 2 && ProcId == 1", false]],
+  });
+});
+
+test("jobs that are named by id or by a constraint are the only ones read", async () => {
+  const pool = await poolWithHistory();
+  const history = pool.store.history.bind(pool.store);
+  let rowsRead = 0;
+  pool.store.history = async (query) => {
+    const rows = await history(query);
+    rowsRead += rows.length;
+    return rows;
+  };
+  const targets = [
+    { cluster: 3, proc: 7 },
+    { cluster: 2, proc: 9 },
+  ];
+  expect(await idsOf(pool, { selection: { targets } })).toEqual(["3.7", "2.9"]);
+  expect(await idsOf(pool, { selection: { constraint: "(3 == ClusterId) && ProcId =?= 8" } })).toEqual(["3.8"]);
+  expect(rowsRead).toBe(3);
+});
