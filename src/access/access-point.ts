@@ -13,7 +13,7 @@ import { type Greeting, MANAGER_AWAY, PROTOCOL_VERSION, type Reply, type Welcome
 import { type Dial, isLocal, type Link, type Proof, type RemotePeer } from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
-import { type Admission, receive, serveCalls, validated } from "../protocol/serving.ts";
+import { type Admission, compiled, receive, serveCalls, validated } from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
 import { Uplink } from "../protocol/uplink.ts";
 import { Clients, type ClientsOptions } from "./clients.ts";
@@ -141,7 +141,7 @@ export class AccessPoint {
       (limit) => typeof limit === "object",
     );
     const confirm = (): Promise<unknown> => this.ask((id) => ({ kind: "findRun", id, run, ticket, wantsWholeAd }));
-    const found = validated(foundRun, await confirm());
+    const found = validated(compiled(foundRun), await confirm());
     if (found.token !== undefined && !isLocal(peer)) this.tokenLinks.add(found.token, peer);
     // An owner without an account is refused here, where the agent hears why.
     this.options.filesOf(found.owner);

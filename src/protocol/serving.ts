@@ -71,8 +71,8 @@ export function receive(
 }
 
 function readGreeting(message: unknown): Greeting {
-  const { protocol } = validated(versioned, message);
-  if (protocol === PROTOCOL_VERSION) return validated(greeting, message);
+  const { protocol } = validated(compiled(versioned), message);
+  if (protocol === PROTOCOL_VERSION) return validated(compiled(greeting), message);
   throw new UserError({
     code: "protocol-mismatch",
     problem: `the caller speaks version ${protocol} of Kuntur's protocol, and the daemon version ${PROTOCOL_VERSION}`,
@@ -93,7 +93,7 @@ export function validated<Data>(schema: z.ZodType<Data>, data: unknown): Data {
 const compiledSchemas = new WeakMap<z.ZodType, z.ZodType>();
 
 /** The same checks as one function, which is several times as quick but takes some milliseconds to make. */
-function compiled<Data>(schema: z.ZodType<Data>): z.ZodType<Data> {
+export function compiled<Data>(schema: z.ZodType<Data>): z.ZodType<Data> {
   return getOrAdd(compiledSchemas, schema, () => z.compile(schema)) as z.ZodType<Data>;
 }
 

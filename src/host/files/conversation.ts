@@ -1,5 +1,6 @@
 import type { Duplex } from "node:stream";
 import type { Hold } from "../../core/queue/outcome.ts";
+import { compiled } from "../../protocol/serving.ts";
 import { pacer } from "./disk.ts";
 import { type FileHeader, type Folder, type Frame, frame, type Message } from "./messages.ts";
 import { BrokenChannel, Wire } from "./wire.ts";
@@ -118,7 +119,7 @@ export class Conversation {
 
 function parseFrame(bytes: Buffer): Frame {
   try {
-    return frame.parse(JSON.parse(bytes.toString()));
+    return compiled(frame).parse(JSON.parse(bytes.toString()));
   } catch {
     throw new BrokenChannel("a message is malformed");
   }

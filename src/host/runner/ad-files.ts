@@ -1,4 +1,4 @@
-import { type ClassAd, printExpr } from "../../languages/classad/index.ts";
+import { type ClassAd, printExpr, Real } from "../../languages/classad/index.ts";
 
 const REMEMBERED_LINES = 10_000;
 
@@ -34,7 +34,7 @@ function linesOf(ad: ClassAd, names: readonly string[]): string {
   const lines = names.map((name) => {
     const value = ad.findName(name);
     let last = lastLines.get(name);
-    if (!last || last.value !== value) {
+    if (!last || !isSame(last.value, value)) {
       const expr = ad.get(name);
       last = { value, line: expr ? `${name} = ${printExpr(expr)}\n` : "" };
       lastLines.set(name, last);
@@ -42,6 +42,10 @@ function linesOf(ad: ClassAd, names: readonly string[]): string {
     return last.line;
   });
   return lines.join("");
+}
+
+function isSame(a: unknown, b: unknown): boolean {
+  return a === b || (a instanceof Real && b instanceof Real && Object.is(a.value, b.value));
 }
 
 function stateOf({ shape, values, parent }: ClassAd): unknown[] {

@@ -109,7 +109,12 @@ export class AccessSessions {
           message.request,
         );
       case "findRun":
-        return this.reply(link, message.id, () => this.findRun(name, message));
+        return void replyTo(message.id, this.context.log, () => this.findRun(name, message)).then((reply) => {
+          const send = (): void => link.send({ kind: "answer", ...reply });
+          // An agent hears of a run only once it is committed, so only a refusal can rest on what is not.
+          if (reply.complaint) this.context.journal.afterCommit(send);
+          else send();
+        });
       case "identify":
         return this.reply(link, message.id, () =>
           principalOf(this.parts.tokens.identify(message.proof, message.binding)),
