@@ -50,7 +50,7 @@ beforeAll(async () => {
 afterAll(() => site.stop());
 
 test("what is in no protocol that the port serves is dropped", async () => {
-  await endOf(plainSocket().end("GET / HTTP/1.1\r\n\r\n"));
+  await endOf(plainSocket().end("?\r\n"));
   await endOf(plainSocket().end("\x16 is how TLS begins"));
   await expectNoHarm();
   expect(managerLog()).toMatch(/neither TLS nor[^]*no TLS handshake/);

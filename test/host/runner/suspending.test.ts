@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { AT_ONCE, AWAIT_GATE, Machine, until } from "./machine.ts";
+import { AT_ONCE, Machine, until } from "./machine.ts";
 
 const EXITED = { kind: "exited", exit: { kind: "code", code: 0 } };
 
@@ -27,7 +27,8 @@ test("a suspension reaches daemons, can be repeated, and is lifted by the next a
 
 test("a job that is suspended before its launch starts, stands still, and can then finish", async () => {
   const machine = new Machine();
-  const run = machine.script(AWAIT_GATE);
+  // A shell that is caught in vfork waits for its stopped child, and never shows as stopped itself.
+  const run = machine.script("while [ ! -e $GATE ]; do :; done");
   machine.runner.suspend(run);
   const job = Number(await until(() => /^start \d+ (\d+)/m.exec(machine.record(run))?.[1]));
   await until(() => isStopped(job));
