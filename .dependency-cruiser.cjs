@@ -1,7 +1,7 @@
 /** Imports point down this list. Folders that share a line do not import each other. */
 const LAYERS = [
   ["main"],
-  ["cli", "cedar", "api"],
+  ["cli", "cedar", "api", "web"],
   ["simulation"],
   ["manager", "access", "agent", "supervisor"],
   ["host", "store"],
@@ -37,6 +37,12 @@ module.exports = {
       severity: "error",
       from: {},
       to: { circular: true, viaOnly: { dependencyTypesNot: ["type-only"] } },
+    },
+    {
+      name: "the-console-imports-only-types",
+      severity: "error",
+      from: { path: folders(["web"]) },
+      to: { path: "^src/(?!web/)", dependencyTypesNot: ["type-only"] },
     },
     { name: "no-unresolved", severity: "error", from: {}, to: { couldNotResolve: true } },
     {

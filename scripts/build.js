@@ -1,5 +1,6 @@
 import { mkdirSync } from "node:fs";
 import { buildCommands } from "./build-commands.js";
+import { buildConsole } from "./build-console.js";
 import { buildNative } from "./build-native.js";
 import { AS_PROGRAM, bundle } from "./bundling.js";
 
@@ -11,8 +12,9 @@ const PROGRAMS = {
   "job-factory": "src/main/job-factory.ts",
 };
 
-mkdirSync("dist", { recursive: true });
+mkdirSync("dist/console", { recursive: true });
 buildNative();
 bundle({ entryPoints: PROGRAMS, ...AS_PROGRAM });
 buildCommands();
+buildConsole();
 bundle({ entryPoints: LIBRARIES, format: "esm" });

@@ -11,7 +11,7 @@ export const AS_PROGRAM = {
 };
 
 /** Replaces a file in one step, so that a pool running from this folder never sees half of it. */
-function replaceFile(path, contents) {
+export function replaceFile(path, contents) {
   const draft = `${path}.${process.pid}`;
   writeFileSync(draft, contents);
   renameSync(draft, path);

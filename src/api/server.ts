@@ -7,6 +7,7 @@ import { STRANGER, USER } from "../protocol/rations.ts";
 import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
 import { rationConnection } from "./connections.ts";
+import { consoleRoutes } from "./console-files.ts";
 import { answerError } from "./errors.ts";
 import { describeApi } from "./openapi.ts";
 import { sessionRoutes } from "./routes/sessions.ts";
@@ -15,7 +16,7 @@ import { sessionRoutes } from "./routes/sessions.ts";
 const API_ROUTES: readonly Routes[] = [sessionRoutes];
 
 /** At the root, for anybody. */
-const OPEN_ROUTES: readonly Routes[] = [];
+const OPEN_ROUTES: readonly Routes[] = [consoleRoutes];
 
 const SECURITY_HEADERS = {
   "content-security-policy":

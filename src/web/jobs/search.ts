@@ -1,0 +1,36 @@
+import type { Job, JobQuery, Page } from "../../protocol/http/index.ts";
+import { get, withParams } from "../data/client.ts";
+import { quoted } from "../ui/words.ts";
+
+export const PAGE_JOBS = 50;
+
+const NAMING = ["Owner", "JobBatchName", "DAGNodeName", "Cmd", "Args", "Arguments"];
+const SEARCHED = `strcat(${NAMING.map((name) => `${name} ?: ""`).join(', " ", ')})`;
+/** An attribute and a comparison, or a call. */
+const EXPRESSION = /^[!( ]*[A-Za-z_][\w.]*(\(|\s*([<>]|[=!]=|=[?!]=|&&|\|\|)|\s+is(nt)?\s+(undefined|true|false|"))/;
+
+export function isJobId(text: string): boolean {
+  return /^\d{1,15}\.\d{1,15}$/.test(text);
+}
+
+/** What a search asks of the pool: a cluster, a constraint, or else words, of which quotes make phrases. */
+export function queryOf(text: string): JobQuery {
+  if (text === "") return {};
+  if (/^\d{1,15}$/.test(text)) return { cluster: Number(text) };
+  if (EXPRESSION.test(text) || /^\(.*\)$/s.test(text)) return { constraint: text };
+  const words = Array.from(text.matchAll(/"([^"]+)"|\S+/g), ([word, phrase]) => phrase ?? word);
+  const patterns = words.map((word) => quoted(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")));
+  return { constraint: patterns.map((pattern) => `regexp(${pattern}, ${SEARCHED}, "i")`).join(" && ") };
+}
+
+/** The manager cuts a long search short, so that one full page may take several requests. */
+export async function findJobs(path: string, query: JobQuery, signal: AbortSignal): Promise<Page<Job>> {
+  const items: Job[] = [];
+  for (let { after } = query; ; ) {
+    const params = { ...query, after, limit: PAGE_JOBS - items.length, attributes: "DAGNodeName" };
+    const page = await get<Page<Job>>(withParams(path, params), signal);
+    items.push(...page.items);
+    if (page.next === null || items.length >= PAGE_JOBS) return { items, next: page.next };
+    after = page.next;
+  }
+}

@@ -1,0 +1,101 @@
+import type { ReactNode } from "react";
+import type { Machine, MachineWhy, Order, Page as PageOf } from "../../protocol/http/index.ts";
+import { withParams } from "../data/client.ts";
+import { useLoaded, useReading } from "../data/reading.ts";
+import { JobTable } from "../jobs/job-table.tsx";
+import { findJobs } from "../jobs/search.ts";
+import { Details } from "../jobs/why.tsx";
+import { Attributes } from "../ui/attributes.tsx";
+import { Paged } from "../ui/controls.tsx";
+import { Page, Panel } from "../ui/layout.tsx";
+import { Meter } from "../ui/meter.tsx";
+import { Empty, Loaded } from "../ui/outcomes.tsx";
+import { StateOfMachine } from "../ui/state.tsx";
+import { Ago } from "../ui/time.tsx";
+import { number, size } from "../ui/words.ts";
+import { MachineActions, Orders } from "./orders.tsx";
+
+const LIVE = { topics: ["jobs", "machines", "orders"] } as const;
+
+function Resources({ machine: { cpus, memoryMiB, gpus } }: { machine: Machine }): ReactNode {
+  const meter = (label: string, { claimed, total, cap }: Machine["cpus"], format: typeof number): ReactNode => {
+    const text = `${format(claimed)} of ${format(total)}${cap === undefined ? "" : `, capped at ${format(cap)}`}`;
+    return <Meter label={label} text={text} value={claimed} scale={total} mark={cap} />;
+  };
+  return (
+    <Panel title="In use">
+      {meter("Cores", cpus, number)}
+      {meter("Memory", memoryMiB, size)}
+      {gpus.total > 0 && meter("GPUs", gpus, number)}
+    </Panel>
+  );
+}
+
+function SomeJobs({ ids }: { ids: readonly string[] }): ReactNode {
+  const constraint = ids.map((id) => `ClusterId==${id.replace(".", "&&ProcId==")}`).join("||");
+  const jobs = useLoaded("jobs", (signal) => findJobs("/jobs", { constraint }, signal), { version: constraint });
+  return <Loaded reading={jobs}>{({ items }) => <JobTable jobs={items} without="Machine" />}</Loaded>;
+}
+
+function RunningJobs({ ids }: { ids: readonly string[] }): ReactNode {
+  return (
+    <Panel title="Jobs on it">
+      {ids.length === 0 ? (
+        <Empty title="Nothing runs here now" />
+      ) : (
+        <Paged rows={ids}>{(some) => <SomeJobs ids={some} />}</Paged>
+      )}
+    </Panel>
+  );
+}
+
+export function MachinePage({ name }: { name: string }): ReactNode {
+  const path = `/machines/${encodeURIComponent(name)}`;
+  const reading = useReading<Machine>(`${path}?attributes=*`, LIVE);
+  const why = useReading<MachineWhy>(`${path}/why`, LIVE);
+  const orders = useReading<PageOf<Order>>(withParams("/orders", { machine: name, ended: true, limit: 10 }), {
+    topics: ["orders"],
+  });
+  const { data } = reading;
+  return (
+    <Page
+      title={data?.name ?? name}
+      summary={
+        data && (
+          <span className="row">
+            <StateOfMachine state={data.state} />·
+            <span>
+              last heard <Ago at={data.lastHeardAt} />
+            </span>
+          </span>
+        )
+      }
+      actions={data && why.data && <MachineActions machine={data} orders={why.data.orders} />}
+    >
+      <Loaded reading={reading}>
+        {(machine) => (
+          <div className="with-aside">
+            <div className="stack">
+              <Panel title="Where it stands">
+                <Loaded reading={why}>
+                  {({ summary, details, takesJobs }) => (
+                    <>
+                      <p className={`note lead ${takesJobs ? "good" : "warning"}`}>{summary}</p>
+                      <Details lines={details} />
+                    </>
+                  )}
+                </Loaded>
+              </Panel>
+              {why.data && <RunningJobs ids={why.data.running} />}
+              <Attributes title="Attributes of its first slot" ad={machine.attributes} />
+            </div>
+            <div className="stack">
+              <Resources machine={machine} />
+              <Orders reading={orders} />
+            </div>
+          </div>
+        )}
+      </Loaded>
+    </Page>
+  );
+}

@@ -1,0 +1,69 @@
+import { afterAll, afterEach, beforeAll, expect } from "vitest";
+import { CHROMIUM, launchBrowser, signInLink } from "../support/browser.ts";
+import { until } from "../support/pool.ts";
+
+export const lacksBrowser = !CHROMIUM;
+if (lacksBrowser) console.warn("Skipping the tests of the console, which need chromium on the PATH.");
+
+/** Waits until some visible text within `scope` matches. */
+export async function sees(scope, text) {
+  await scope.getByText(text).filter({ visible: true }).first().waitFor();
+}
+
+export const button = (scope, name) => scope.getByRole("button", { name, exact: true });
+export const panel = (page, name) => page.getByRole("region", { name, exact: true });
+export const hasFocus = (locator) => until(() => locator.evaluate((element) => element === document.activeElement));
+
+/**
+ * Gives the tests of a suite a browser. Each test also fails if a page asks another origin for anything, throws, opens an
+ * alert or logs an error, of which a refusal by the API is none.
+ */
+export function useBrowser() {
+  let browser;
+  let faults = [];
+  beforeAll(async () => {
+    browser = await launchBrowser();
+  });
+  afterEach(async () => {
+    for (const context of browser.contexts()) await context.close();
+    const found = faults;
+    faults = [];
+    expect(found).toEqual([]);
+  });
+  afterAll(() => browser.close());
+
+  const unwatched = async (options = {}) => {
+    const context = await browser.newContext(options);
+    context.setDefaultTimeout(30_000);
+    return context.newPage();
+  };
+
+  const open = async (address, options = {}) => {
+    const page = await unwatched(options);
+    const { origin } = new URL(address);
+    page.on("request", (request) => request.url().startsWith(`${origin}/`) || faults.push(request.url()));
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on("dialog", (dialog) => faults.push(dialog.message()));
+    page.on("console", (message) => {
+      const isRefusal = message.text().startsWith("Failed to load") && message.location().url.includes("/api/v1/");
+      if (message.type() === "error" && !isRefusal) faults.push(message.text());
+    });
+    await page.goto(address);
+    return page;
+  };
+
+  return {
+    open,
+    /** Signs in with a new link, and goes to `place`. */
+    visit: async (pool, place = "", options = {}) => {
+      const page = await open(await signInLink(pool), options);
+      await sees(page, /^Live$/);
+      await goTo(page, place);
+      return page;
+    },
+  };
+}
+
+export function goTo(page, place) {
+  return page.goto(new URL(`#/${place}`, page.url()).href);
+}
