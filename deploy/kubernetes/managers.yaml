@@ -58,7 +58,7 @@ spec:
           ports:
             - name: manager
               containerPort: 9618
-          # A standby listens on no port, so this asks the role itself. Were it unready, no update could pass it.
+          # A standby listens on no port, so this asks the role, not /readyz. Were it unready, no update could pass it.
           readinessProbe:
             exec:
               command: [condor_config_val, -collector, DAEMON_LIST]

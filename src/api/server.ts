@@ -9,14 +9,16 @@ import { authenticate } from "./callers.ts";
 import { rationConnection } from "./connections.ts";
 import { consoleRoutes } from "./console-files.ts";
 import { answerError } from "./errors.ts";
+import { monitoringRoutes } from "./metrics/routes.ts";
 import { describeApi } from "./openapi.ts";
 import { sessionRoutes } from "./routes/sessions.ts";
+import { viewRoutes } from "./views/routes.ts";
 
 /** Under `/api/v1`, for callers who have a token and may read. `callerOf` says who that is. */
-const API_ROUTES: readonly Routes[] = [sessionRoutes];
+const API_ROUTES: readonly Routes[] = [sessionRoutes, viewRoutes];
 
 /** At the root, for anybody. */
-const OPEN_ROUTES: readonly Routes[] = [consoleRoutes];
+const OPEN_ROUTES: readonly Routes[] = [consoleRoutes, monitoringRoutes];
 
 const SECURITY_HEADERS = {
   "content-security-policy":

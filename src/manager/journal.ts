@@ -22,7 +22,10 @@ export class Journal {
   private state: "loading" | "resting" | "due" | "committing" | "closed" = "loading";
   private wanted = false;
   /** The commit under way waits for room on the store's disk. */
-  private isStalled = false;
+  isStalled = false;
+  /** Starts to time something, and returns what ends that. */
+  stopwatch: ((what: "pass" | "commit") => () => void) | undefined;
+  private writingSinceMs: number | undefined;
   private cancelLingering: Cancel | undefined;
   private readonly reports = new Set<() => void>();
 
@@ -35,6 +38,11 @@ export class Journal {
   /** Nothing waits for a commit, and the scheduler has nothing left to look at. */
   get isResting(): boolean {
     return this.state === "resting";
+  }
+
+  /** How long the store has had the commit that is under way. */
+  get waitedMs(): number {
+    return this.writingSinceMs === undefined ? 0 : Math.max(0, this.clock.nowMs() - this.writingSinceMs);
   }
 
   /** Nothing is committed before this, while the state is only partly loaded. */
@@ -91,12 +99,14 @@ export class Journal {
     if (this.isClosed()) return;
     this.state = "committing";
     try {
+      const endPass = this.stopwatch?.("pass");
       this.hooks.beforeCommit();
+      endPass?.();
       const { effects } = this;
       this.effects = [];
       this.wanted = false;
       if (this.changes.size > 0 && effects.length === 0) this.linger();
-      else if (this.changes.size > 0) await this.store.commit(this.takeBatch(), () => this.stall());
+      else if (this.changes.size > 0) await this.write();
       this.isStalled = false;
       if (this.isClosed()) return;
       for (const effect of effects) effect();
@@ -107,6 +117,14 @@ export class Journal {
     }
     this.state = "resting";
     if (this.wanted) this.wake();
+  }
+
+  private async write(): Promise<void> {
+    const endCommit = this.stopwatch?.("commit");
+    this.writingSinceMs = this.clock.nowMs();
+    await this.store.commit(this.takeBatch(), () => this.stall());
+    this.writingSinceMs = undefined;
+    endCommit?.();
   }
 
   private linger(): void {

@@ -7,6 +7,7 @@ import { AutoQuarantine } from "./machines/auto-quarantine.ts";
 import { Machines } from "./machines/machines.ts";
 import { OperatorDesk } from "./machines/operator-desk.ts";
 import { Orders } from "./machines/orders.ts";
+import { Overview } from "./overview/overview.ts";
 import { JobActions } from "./queue/job-actions.ts";
 import { Jobs } from "./queue/jobs.ts";
 import { Outbox } from "./queue/outbox.ts";
@@ -47,6 +48,7 @@ export interface Parts {
   readonly tokenDesk: TokenDesk;
   readonly sessions: Sessions;
   readonly tickets: Tickets;
+  readonly overview: Overview;
 }
 
 /** Each part knows only those made before it. */
@@ -68,7 +70,7 @@ export function assemble(context: Context): Parts {
   const roomMaker = new RoomMaker(context, { machines, runs, slotAds, reservations, scheduler });
   supervisors.onJoin = () => orders.supervisorJoined();
   runs.onResult = (result) => autoQuarantine.note(result);
-  return {
+  const parts = {
     machines,
     accessPoints,
     supervisors,
@@ -93,4 +95,5 @@ export function assemble(context: Context): Parts {
     desk: new OperatorDesk(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
   };
+  return { ...parts, overview: new Overview(context, parts) };
 }

@@ -18,6 +18,10 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   queryAds: "READ",
   queryOrders: "READ",
   whyMachine: "READ",
+  viewPool: "READ",
+  viewMachines: "READ",
+  viewShares: "READ",
+  viewVitals: "READ",
   setAccount: "ADMINISTRATOR",
   signIn: "READ",
   authority: "READ",
@@ -72,6 +76,14 @@ async function carryOut(
       return ads.invalidate(request);
     case "whyMachine":
       return whyMachine(context, parts, request.machine);
+    case "viewPool":
+      return parts.overview.pool(request.span);
+    case "viewMachines":
+      return parts.overview.machineMap();
+    case "viewShares":
+      return parts.overview.shares();
+    case "viewVitals":
+      return parts.overview.vitals();
     case "setAccount":
       return setAccount(context, request);
     case "signIn":

@@ -4,10 +4,12 @@ import type { Order } from "../core/orders/order.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { JobExplanation, MachineExplanation } from "./explanations.ts";
+import type { MachineMapView, PoolView, SharesView } from "./http/views.ts";
 import { type Peeked, peek } from "./peeking.ts";
 import { adRecord, adRecords, count } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 import { type TokenAnswers, tokenRequests } from "./token-requests.ts";
+import type { Vitals } from "./vitals.ts";
 
 /** An expression in the syntax of command lines. */
 const constraint = z.string();
@@ -82,6 +84,10 @@ export const poolRequest = z.discriminatedUnion("kind", [
   /** Evicts the jobs of a machine, or of just the slot named. Unless it is fast, they keep their retirement time. */
   z.object({ kind: z.literal("vacate"), machines, fast: z.boolean() }),
   z.object({ kind: z.literal("whyMachine"), machine }),
+  z.object({ kind: z.literal("viewPool"), span: z.enum(["hour", "day", "week"]) }),
+  z.object({ kind: z.literal("viewMachines") }),
+  z.object({ kind: z.literal("viewShares") }),
+  z.object({ kind: z.literal("viewVitals") }),
   /**
    * Changes one account, or with no `user` every account, in the books of one negotiator or of all. The books are read
    * as ads of the type `Accounting`.
@@ -189,6 +195,10 @@ export interface Answers extends TokenAnswers {
   queryOrders: Page<Order>;
   whyMachine: MachineExplanation;
   whyJob: JobExplanation;
+  viewPool: PoolView;
+  viewMachines: MachineMapView;
+  viewShares: SharesView;
+  viewVitals: Vitals;
   peekJob: Peeked;
   setAccount: { changed: number };
   signIn: { origin: string; code: string; expiresAtMs: number; name: string; isReadOnly: boolean };

@@ -1,5 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
+import { GRAPH_ATTRIBUTE, graphOf, NODES_ATTRIBUTE, nodesOf } from "../../core/workflow/picture.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
 import type { Connection } from "../pool.ts";
@@ -64,8 +65,10 @@ export async function publishProgress(run: DagRun, withThrottles: boolean): Prom
   const { workflow, jobs, settings, ownJob, report } = run;
   const { counts } = workflow;
   const throttles = THROTTLE_NAMES.map((name) => [THROTTLES[name][2], settings.throttles.get(name) ?? 0] as const);
+  const graph = graphOf(workflow.dag);
   try {
     await ownJob?.set({
+      ...(graph !== undefined && { [GRAPH_ATTRIBUTE]: graph, [NODES_ATTRIBUTE]: nodesOf(workflow, jobs) }),
       ...Object.fromEntries(withThrottles ? throttles : []),
       DAG_AdUpdateTime: Math.floor(Date.now() / 1000),
       DAG_Status: workflow.status,

@@ -34,6 +34,12 @@ export class Queue {
     return [...((owner === undefined ? tallies?.all : tallies?.owners.get(owner)) ?? emptyTally())];
   }
 
+  /** Of all access points together. */
+  poolTally(): Tally {
+    const tallies = [...this.tallies.values()];
+    return emptyTally().map((_, status) => tallies.reduce((sum, { all }) => sum + (all[status] ?? 0), 0));
+  }
+
   add(cluster: Cluster): void {
     this.clusters.splice(this.indexFrom(cluster.id), 0, cluster);
   }

@@ -68,11 +68,12 @@ export class NodeJobs {
     return this.#attempts.get(node)?.clusters.some(({ phases }) => phases.length > 0) ?? false;
   }
 
-  /** How many of the node's jobs are in the queue, and how many of those are held. */
-  tallyOf(node: DagNode): { queued: number; held: number } {
+  /** How many of the node's jobs are in the queue, and how many of those are held or running. */
+  tallyOf(node: DagNode): { queued: number; held: number; running: number } {
     const phases = this.#attempts.get(node)?.clusters.flatMap((cluster) => cluster.phases) ?? [];
     return {
       queued: phases.filter((phase) => phase !== "ended").length,
+      running: phases.filter((phase) => phase === "running").length,
       held: phases.filter((phase) => phase === "held").length,
     };
   }

@@ -34,6 +34,7 @@ export class SlotAds {
     const shared = {
       MyCurrentTime: this.context.env.nowSeconds(),
       LastHeardFrom: secondsOf(machine.lastHeardMs),
+      ...(!machine.link && { OutOfTouch: true }),
       ...(machine.unfit !== undefined && { UnfitReason: machine.unfit }),
       ...this.costOfDraining(machine, ads),
     };

@@ -5,11 +5,15 @@ import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { sumOf } from "../../core/queue/queue.ts";
 import { endOfWaiting } from "../../core/queue/run-steps.ts";
+import { TIMELINE, timelineAfter } from "../../core/queue/timeline.ts";
 import type { Step } from "../../core/queue/transitions.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import type { EventBody } from "../../languages/joblog/events.ts";
+import type { Vitals } from "../../protocol/vitals.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
+import { Holds } from "../overview/holds.ts";
 import { DependentRemover } from "./dependents.ts";
 import { Lessons } from "./lessons.ts";
 import { LocalLine } from "./local-line.ts";
@@ -34,6 +38,8 @@ export function newJob(cluster: Cluster, proc: number): Job {
 export class Jobs {
   /** Those whose own policy may come to act on them. */
   readonly watched = new Set<Job>();
+  readonly holds = new Holds();
+  readonly eventCounts: Vitals["events"] = {};
   readonly waitingLocally = new LocalLine();
   /** Hears of each job that leaves the queue. */
   onLeft: (job: Job) => void = () => {};
@@ -110,6 +116,7 @@ export class Jobs {
 
   /** `apply` without the saving and settling, for a change that need not last or that another follows at once. */
   change(job: Job, { status, set, unset = [], log = [], stop, pause }: Step, atMs = this.context.clock.nowMs()): void {
+    for (const event of log) this.remember(job, event, atMs);
     if (set) job.ad.assign(set);
     for (const name of unset) {
       job.ad.delete(name);
@@ -142,6 +149,7 @@ export class Jobs {
     const ending = isWaiting(job) ? endOfWaiting(job, env) : undefined;
     if (ending) return this.apply(job, ending);
     this.lineUp(job);
+    this.holds.note(job);
     if (cluster.lessons && isFinished(job)) this.lessons.bequeath(cluster);
     const isDone = isFinished(job) && !job.run && (job.undelivered === 0 || isForcedOut(job));
     if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
@@ -180,6 +188,12 @@ export class Jobs {
 
   erase(job: Job): void {
     this.context.journal.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
+  }
+
+  private remember(job: Job, event: EventBody, atMs: number): void {
+    this.eventCounts[event.kind] = (this.eventCounts[event.kind] ?? 0) + 1;
+    const timeline = timelineAfter(job, event, atMs);
+    if (timeline !== undefined) job.ad.setValue(TIMELINE, timeline);
   }
 
   private isRemovedGracefully({ ad, cluster }: Job): boolean {

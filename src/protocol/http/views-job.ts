@@ -24,12 +24,23 @@ export const jobView = z.object({
   dag: z.object({ job: z.string(), node: z.string() }).optional().describe("The DAG that it is a node of"),
 });
 
-const nodeState = z.enum(["unready", "ready", "pre", "idle", "running", "held", "post", "done", "failed", "futile"]);
+export const nodeState = z.enum([
+  "unready",
+  "ready",
+  "pre",
+  "idle",
+  "running",
+  "held",
+  "post",
+  "done",
+  "failed",
+  "futile",
+]);
 
 const dagNode = z.object({
   name: z.string(),
   state: nodeState,
-  job: z.string().optional().describe("The id of the first job of its latest try"),
+  job: z.string().optional().describe("The id of a job of its latest try"),
   retries: z.int(),
 });
 

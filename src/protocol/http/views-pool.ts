@@ -15,7 +15,7 @@ const totals = z.object({
   gpus: resource,
 });
 
-/** Columns of one length, oldest first. Recent points are closer together, and each is the mean of its stretch. */
+/** Columns of one length, oldest first. Each point is the mean of its stretch, but the last, which is now. */
 const series = z.object({
   unixSeconds: column,
   cpusTotal: column,

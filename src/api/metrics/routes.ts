@@ -1,0 +1,77 @@
+import type { FastifyReply, FastifyRequest } from "fastify";
+import type { Registry } from "prom-client";
+import { every } from "../../base/clock.ts";
+import { UserError } from "../../base/errors.ts";
+import type { Config } from "../../languages/config/index.ts";
+import type { Context } from "../../manager/context.ts";
+import type { Desk } from "../../protocol/desk.ts";
+import type { PoolRequest } from "../../protocol/requests.ts";
+import type { Pool, Routes } from "../api.ts";
+import { authenticate } from "../callers.ts";
+import { type Origin, originOf, rationRequest } from "../connections.ts";
+
+/** A commit that takes longer than this means that submissions and starts are stuck. */
+const SLOWEST_COMMIT_MS = 10_000;
+const PATIENCE_MS = 2000;
+
+/** For Prometheus, load balancers and probes. */
+export const monitoringRoutes: Routes = (app, pool) => {
+  const { journal } = pool.manager.context;
+  let own: Registry | undefined;
+
+  app.get("/healthz", async () => "ok\n");
+
+  app.get("/readyz", async (_request, reply) => {
+    if (journal.isStalled) return reply.code(503).send("the store's disk is full\n");
+    if (journal.waitedMs > SLOWEST_COMMIT_MS) return reply.code(503).send("the store does not answer\n");
+    return "ok\n";
+  });
+
+  app.get("/metrics", async (request, reply) => {
+    const desk = await deskOf(pool, request, reply);
+    const vitals = await unlessStuck(pool.manager.context, desk.call({ kind: "viewVitals" }));
+    // A pool that nobody scrapes need not load the library, nor pay for its measuring.
+    const { poolMetrics } = await import("./pool-metrics.ts");
+    const { measureManager } = await import("./process-metrics.ts");
+    own ??= measureManager(journal);
+    const registries = vitals ? [poolMetrics(vitals), own] : [own];
+    const texts = await Promise.all(registries.map((registry) => registry.metrics()));
+    return reply.type(own.contentType).send(texts.join("\n"));
+  });
+};
+
+/** An answer waits for the commit under way, and a scrape must be able to tell that this is stuck. */
+function unlessStuck<Answer>({ clock, journal }: Context, answer: Promise<Answer>): Promise<Answer | undefined> {
+  return new Promise((resolve, reject) => {
+    const cancel = every(clock, PATIENCE_MS / 4, () => {
+      if (journal.isStalled || journal.waitedMs < PATIENCE_MS) return;
+      cancel();
+      resolve(undefined);
+    });
+    void answer.then(resolve, reject).finally(cancel);
+  });
+}
+
+async function deskOf(pool: Pool, request: FastifyRequest, reply: FastifyReply): Promise<Desk<PoolRequest>> {
+  if (request.headers.authorization !== undefined) return (await authenticate(pool, request, reply)).desk;
+  const origin = originOf(pool.config(), request);
+  if (!admitsAnonymous(pool.config(), origin)) {
+    throw new UserError({
+      code: "no-token",
+      problem: "the pool's SEC_* knobs allow no anonymous query on this connection",
+      cure: "send Authorization: Bearer TOKEN, with one from `kuntur token create --user`",
+    });
+  }
+  const { address, isThisMachine } = origin;
+  const desk = pool.manager.deskFor({ hosts: [address, ...(await origin.names())], isThisMachine });
+  rationRequest(desk.name, request, reply);
+  return desk;
+}
+
+/** The rule for HTCondor's clients that do not say who they are. */
+function admitsAnonymous(config: Config, { isPrivate }: Origin): boolean {
+  const site = (feature: string): string =>
+    (config.get(`SEC_READ_${feature}`) ?? config.string(`SEC_DEFAULT_${feature}`)).toUpperCase();
+  if (!isPrivate && [site("ENCRYPTION"), site("INTEGRITY")].includes("REQUIRED")) return false;
+  return site("AUTHENTICATION") !== "REQUIRED" || /\bANONYMOUS\b/.test(site("AUTHENTICATION_METHODS"));
+}

@@ -1,0 +1,56 @@
+import { Books } from "../accounting/books.ts";
+import type { Charge } from "../accounting/charge.ts";
+import { Turns } from "./turns.ts";
+
+/** A larger pool is dealt out in larger pieces. */
+const MOST_DEALS = 20_000;
+
+/**
+ * Deals an empty pool out to those who want it, by the scheduler's own turns and bounds, at the priorities of this
+ * moment. What each then holds in `books` is their entitlement.
+ */
+export class Dealing {
+  readonly books: Books;
+  private readonly turns: Turns;
+  private readonly piece: number;
+  private readonly regrouped = new Set<string>();
+
+  constructor(
+    real: Books,
+    private readonly demands: ReadonlyMap<string, number>,
+    private readonly nowMs: number,
+  ) {
+    const records = [...demands.keys()].flatMap((name) => {
+      const record = real.find(name)?.at(nowMs);
+      return record ? [[name, record] as const] : [];
+    });
+    const weight = real.groups.root.quota;
+    this.books = new Books(real.rules, records);
+    this.books.setPoolWeight(weight);
+    this.piece = Math.max(1, Math.floor(weight / MOST_DEALS));
+    this.turns = new Turns(this.books);
+    for (const name of demands.keys()) this.turns.update(name, true, nowMs);
+  }
+
+  /** Gives one turn. False once the pool is gone, or nobody may have more. */
+  deal(): boolean {
+    const { books, turns, regrouped } = this;
+    const { quota, usage } = books.groups.root;
+    const submitter = turns.first;
+    if (submitter === undefined || usage >= quota) return false;
+    const wanted = (this.demands.get(submitter) ?? 0) - books.usageOf(submitter);
+    const charge = this.withinBounds({ submitter, weight: Math.min(this.piece, wanted, quota - usage), limits: [] });
+    const joinsUngrouped = !charge && !regrouped.has(submitter) && books.regroups(submitter);
+    if (charge) books.expect(charge, 1);
+    if (joinsUngrouped) regrouped.add(submitter);
+    turns.update(submitter, charge !== undefined || joinsUngrouped, this.nowMs, regrouped.has(submitter));
+    return true;
+  }
+
+  /** The charge, or as much of it in whole units as the bounds leave room for. */
+  private withinBounds(charge: Charge): Charge | undefined {
+    if (charge.weight < 1e-6) return undefined;
+    const bound = this.regrouped.has(charge.submitter) ? this.books.firmBoundOn(charge) : this.books.boundOn(charge);
+    return bound ? this.withinBounds({ ...charge, weight: Math.floor(bound.most - bound.used) }) : charge;
+  }
+}

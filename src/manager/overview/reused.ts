@@ -1,0 +1,24 @@
+import type { Clock } from "../../base/clock.ts";
+
+const REST_RATIO = 10;
+const LONGEST_REST_MS = 60_000;
+
+/**
+ * Shares one run of `work` among all who ask, and reuses its result for ten times as long as it took. So a small pool's
+ * answers are always fresh, and a large pool's cost a bounded share of the time, however many people are looking.
+ */
+export function reused<Result>(clock: Clock, work: () => Promise<Result>): () => Promise<Result> {
+  let latest: Promise<Result> | undefined;
+  let rest: { readonly fromMs: number; readonly lengthMs: number } | undefined;
+  return () => {
+    const startMs = clock.nowMs();
+    const isStale = rest && (startMs < rest.fromMs || startMs >= rest.fromMs + rest.lengthMs);
+    if (latest && !isStale) return latest;
+    rest = undefined;
+    latest = work().finally(() => {
+      const fromMs = clock.nowMs();
+      rest = { fromMs, lengthMs: Math.min(LONGEST_REST_MS, REST_RATIO * (fromMs - startMs)) };
+    });
+    return latest;
+  };
+}

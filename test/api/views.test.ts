@@ -1,0 +1,72 @@
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { apiAt, signIn } from "../support/api.ts";
+import { startPool, until } from "../support/pool.ts";
+import { alerts, hasPromtool, promtool } from "../support/prometheus.ts";
+
+const TRUE = "executable = /bin/true\nshould_transfer_files = yes";
+
+let pool;
+let api;
+beforeAll(async () => {
+  pool = await startPool();
+  api = await signIn(pool);
+});
+afterAll(() => pool.stop());
+
+const scrape = async (client = api) =>
+  (await fetch(`${client.origin}/metrics`, { headers: { authorization: `Bearer ${client.token}` } })).text();
+
+test("the metrics count what has happened, and have all that the alerts use", async () => {
+  await scrape();
+  await pool.finished(await pool.submit(`${TRUE}\nqueue`), "ExitCode");
+  await pool.submit("executable = /bin/true\nhold = true\nqueue 2");
+  await pool.submit("executable = /bin/true\nrequest_cpus = 99\nqueue 3");
+  await until(async () => (await scrape()).includes("kuntur_unmatchable_jobs 3"));
+  const text = await scrape();
+  expect(text.split("\n")).toEqual(
+    expect.arrayContaining([
+      'kuntur_jobs{state="idle"} 3',
+      'kuntur_held_jobs{cause="submitted_on_hold"} 2',
+      "kuntur_job_starts_total 1",
+      "kuntur_job_completions_total 1",
+      'kuntur_machines{state="open"} 1',
+      'kuntur_access_points{state="away"} 0',
+      "kuntur_cores 4",
+    ]),
+  );
+  for (const what of ["commit", "scheduling_pass"])
+    expect(text).toMatch(RegExp(`_${what}_duration_seconds_count [1-9]`));
+  const used = alerts.flatMap(({ expr }) => expr.match(/\b(kuntur|nodejs|process)_\w+/g) ?? []);
+  expect(used).not.toEqual([]);
+  for (const name of used) expect(text).toMatch(RegExp(`^${name}[ {]`, "m"));
+});
+
+test.skipIf(!hasPromtool)("Prometheus finds no fault in the metrics", async () => {
+  expect(promtool(["check", "metrics"], await scrape())).toEqual({ status: 0, said: "" });
+});
+
+test("the views of the pool need a token, and the health routes none", async () => {
+  for (const view of ["pool", "machines", "shares"]) {
+    expect((await api.get(`/views/${view}`)).status).toBe(200);
+    expect((await apiAt(api.origin).get(`/views/${view}`)).status).toBe(401);
+  }
+  expect((await api.get("/views/pool", { span: "year" })).status).toBe(400);
+  for (const path of ["healthz", "readyz"]) expect(await (await fetch(`${api.origin}/${path}`)).text()).toBe("ok\n");
+});
+
+test("without a token, the metrics follow the rule for anonymous queries", async () => {
+  const site = await startPool({ config: "ALLOW_READ = *\nSEC_READ_AUTHENTICATION = OPTIONAL" });
+  onTestFinished(() => site.stop());
+  const client = await signIn(site);
+  const status = async () => (await fetch(`${client.origin}/metrics`)).status;
+  expect(await status()).toBe(200);
+  for (const [knobs, expected] of [
+    ["SEC_READ_AUTHENTICATION = REQUIRED\nSEC_READ_AUTHENTICATION_METHODS = FS", 401],
+    ["DENY_READ = unauthenticated@*/*", 403],
+  ]) {
+    site.configure(`ALLOW_READ = *\n${knobs}`);
+    process.kill(site.pidOf("master"), "SIGHUP");
+    await until(async () => (await status()) === expected, `a ${expected}`);
+    expect(await scrape(client)).toContain("kuntur_cores");
+  }
+});
