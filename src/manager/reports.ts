@@ -22,3 +22,8 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
 export function asksForReport({ kind }: Request): boolean {
   return REPORTS.has(kind);
 }
+
+/** Staged jobs are no promise, and the history is read from what is committed already. */
+export function needsNoCommit({ kind }: Request): boolean {
+  return kind === "stageJobs" || kind === "queryHistory";
+}

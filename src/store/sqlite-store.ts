@@ -97,7 +97,8 @@ class SqliteStore implements ReplaceableStore {
       const columns = keyNamesOf(table);
       return {
         put: this.prepared(
-          `INSERT OR REPLACE INTO ${table} (body, ${columns.join(", ")}) VALUES (?${", ?".repeat(columns.length)})`,
+          `INSERT INTO ${table} (body, ${columns.join(", ")}) VALUES (?${", ?".repeat(columns.length)})
+           ON CONFLICT DO UPDATE SET body = excluded.body`,
         ),
         remove: this.prepared(`DELETE FROM ${table} WHERE ${columns.map((column) => `${column} = ?`).join(" AND ")}`),
       };

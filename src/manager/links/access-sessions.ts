@@ -18,7 +18,7 @@ import { follow, replyTo } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
 import { type Attempt, filesOf, spooledAs } from "../queue/runs.ts";
-import { asksForReport } from "../reports.ts";
+import { asksForReport, needsNoCommit } from "../reports.ts";
 import { answerQueue } from "../requests.ts";
 import type { AccessPoint } from "./access-points.ts";
 
@@ -141,7 +141,7 @@ export class AccessSessions {
     const { log, journal } = this.context;
     void replyTo(id, log, answer).then((reply) => {
       const send = (): void => link.send({ kind: "answer", ...reply });
-      if (request?.kind === "stageJobs") send();
+      if (request && needsNoCommit(request)) send();
       else if ((request && asksForReport(request)) || reply.complaint?.code === "store-full")
         void journal.reportable().then(send);
       else journal.afterCommit(send);
