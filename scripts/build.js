@@ -9,6 +9,7 @@ const PROGRAMS = {
   cli: "src/main/cli-loader.ts",
   daemon: "src/main/daemon.ts",
   "user-helper": "src/main/user-helper.ts",
+  drafter: "src/main/drafter.ts",
   "job-factory": "src/main/job-factory.ts",
 };
 

@@ -13,10 +13,11 @@ import { type Greeting, MANAGER_AWAY, PROTOCOL_VERSION, type Reply, type Welcome
 import { type Dial, isLocal, type Link, type Proof, type RemotePeer } from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
-import { type Admission, compiled, receive, serveCalls, validated } from "../protocol/serving.ts";
+import { type Admission, compiled, receive, replyTo, serveCalls, validated } from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
 import { Uplink } from "../protocol/uplink.ts";
 import { Clients, type ClientsOptions } from "./clients.ts";
+import { type AsUser, Errands } from "./errands.ts";
 import { LogWriter } from "./log-writer.ts";
 import { Publisher } from "./publisher.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
@@ -30,6 +31,8 @@ export interface AccessPointOptions extends ClientsOptions {
   readonly door?: { readonly address: NetworkAddress; present(credentials: KeyAndCertificate): Promise<void> };
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
+  /** For callers of the manager's HTTP API. */
+  readonly asUser?: AsUser;
   /** The maps that job transforms and submit requirements can read. */
   userMapsOf?(config: Config): UserMapSource[];
 }
@@ -47,6 +50,8 @@ export class AccessPoint {
   private readonly unanswered = new Map<number, (reply: Omit<Reply, "id">) => void>();
   private readonly clients: Clients;
   private readonly tokenLinks = new TokenLinks();
+  private readonly errands: Errands | undefined;
+  private links = 0;
   private lastId = 0;
 
   constructor(private readonly options: AccessPointOptions) {
@@ -60,6 +65,7 @@ export class AccessPoint {
       () => this.settings,
       (caller, request) => this.ask((id) => ({ kind: "call", id, caller, request })),
     );
+    this.errands = options.asUser && new Errands(options.asUser);
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report);
     this.desk = new TransferDesk(options, this.settings.transfers, report);
@@ -166,6 +172,8 @@ export class AccessPoint {
     switch (message.kind) {
       case "answer":
         return this.unanswered.get(message.id)?.(message);
+      case "errand":
+        return void this.runErrand(message);
       case "log":
         return this.logWriter.add(message);
       case "certificate":
@@ -182,7 +190,18 @@ export class AccessPoint {
     }
   }
 
+  private async runErrand({ id, principal, errand }: Extract<ToAccessPoint, { kind: "errand" }>): Promise<void> {
+    const { links } = this;
+    const { account, uid } = principal;
+    const reply = await replyTo(id, this.options.log, () =>
+      this.errands?.run(this.deskFor(uid === undefined ? { principal } : { account, uid }), errand),
+    );
+    // On a later link, the id would be another errand's.
+    if (links === this.links) this.uplink.send({ kind: "errandDone", ...reply });
+  }
+
   private linkLost(): void {
+    this.links++;
     this.logWriter.linkLost();
     for (const resolve of this.unanswered.values()) resolve({ complaint: managerIsAway() });
   }

@@ -11,11 +11,28 @@ import { consoleRoutes } from "./console-files.ts";
 import { answerError } from "./errors.ts";
 import { monitoringRoutes } from "./metrics/routes.ts";
 import { describeApi } from "./openapi.ts";
+import { eventRoutes } from "./routes/events.ts";
+import { jobChangeRoutes } from "./routes/job-changes.ts";
+import { jobFileRoutes } from "./routes/job-files.ts";
+import { jobRoutes } from "./routes/jobs.ts";
+import { machineRoutes } from "./routes/machines.ts";
+import { orderRoutes } from "./routes/orders.ts";
 import { sessionRoutes } from "./routes/sessions.ts";
+import { userRoutes } from "./routes/users.ts";
 import { viewRoutes } from "./views/routes.ts";
 
 /** Under `/api/v1`, for callers who have a token and may read. `callerOf` says who that is. */
-const API_ROUTES: readonly Routes[] = [sessionRoutes, viewRoutes];
+const API_ROUTES: readonly Routes[] = [
+  sessionRoutes,
+  jobRoutes,
+  jobChangeRoutes,
+  jobFileRoutes,
+  machineRoutes,
+  userRoutes,
+  orderRoutes,
+  eventRoutes,
+  viewRoutes,
+];
 
 /** At the root, for anybody. */
 const OPEN_ROUTES: readonly Routes[] = [consoleRoutes, monitoringRoutes];

@@ -47,3 +47,8 @@ export function stoppable(clock: Clock): Clock & { stop(): void } {
     },
   };
 }
+
+/** In UTC, to the second. */
+export function isoTime(ms: number): string {
+  return new Date(ms).toISOString().replace(/\.\d+Z$/, "Z");
+}

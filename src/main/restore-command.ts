@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
+import { isoTime } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { silentLog } from "../base/log.ts";
 import { usageError } from "../cli/arguments.ts";
 import { defineCommand } from "../cli/command.ts";
 import { JSON_OPTION, narrator, printResult } from "../cli/json.ts";
-import { isoTime } from "../cli/orders/times.ts";
 import { loadConfig } from "../host/config.ts";
 import { ensureFolder } from "../host/folders.ts";
 import type { Config } from "../languages/config/index.ts";

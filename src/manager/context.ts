@@ -4,6 +4,7 @@ import type { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
+import type { Feed } from "./feed.ts";
 import type { Journal } from "./journal.ts";
 import type { Negotiators } from "./scheduling/negotiators.ts";
 import type { ManagerSettings } from "./settings.ts";
@@ -17,6 +18,7 @@ export interface Context {
   readonly audit: Log;
   readonly store: Store;
   readonly journal: Journal;
+  readonly feed: Feed;
   readonly queue: Queue;
   readonly negotiators: Negotiators;
   readonly timing: Timing;

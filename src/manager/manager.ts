@@ -9,6 +9,7 @@ import type { PoolRequest } from "../protocol/requests.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Context } from "./context.ts";
+import { Feed } from "./feed.ts";
 import { Journal } from "./journal.ts";
 import { AccessSessions } from "./links/access-sessions.ts";
 import { AgentSessions } from "./links/agent-sessions.ts";
@@ -65,6 +66,7 @@ export class Manager {
       audit,
       store,
       journal,
+      feed: new Feed(clock, journal),
       settings,
       queue,
       negotiators,

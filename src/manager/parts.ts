@@ -3,6 +3,7 @@ import { SlotAds } from "./ads/slot-ads.ts";
 import type { Context } from "./context.ts";
 import { AccessPoints } from "./links/access-points.ts";
 import { Supervisors } from "./links/supervisors.ts";
+import { Visits } from "./links/visits.ts";
 import { AutoQuarantine } from "./machines/auto-quarantine.ts";
 import { Machines } from "./machines/machines.ts";
 import { OperatorDesk } from "./machines/operator-desk.ts";
@@ -41,6 +42,7 @@ export interface Parts {
   readonly submissions: Submissions;
   readonly actions: JobActions;
   readonly peeks: Peeks;
+  readonly visits: Visits;
   readonly desk: OperatorDesk;
   readonly ads: PoolAds;
   readonly authority: Authority;
@@ -91,6 +93,7 @@ export function assemble(context: Context): Parts {
     tickets: new Tickets(),
     submissions: new Submissions(context, jobs, machines, outbox),
     actions: new JobActions(context, jobs, runs),
+    visits: new Visits(context, accessPoints),
     peeks: new Peeks(context, machines),
     desk: new OperatorDesk(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),

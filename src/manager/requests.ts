@@ -136,7 +136,7 @@ export async function answerQueue(
       : act();
   switch (request.kind) {
     case "reserveCluster":
-      return submissions.reserve(asker, request.count);
+      return submissions.reserve(asker, request);
     case "revokeClusters":
       return submissions.revoke(asker, request.clusters);
     case "stageJobs":

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { POLICY_ACTIONS } from "../core/queue/policy.ts";
 import type { SiteRulesRecord } from "../core/queue/site-rules.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
+import { errand } from "./errands.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
 import { adRecord, complaint, count, field, networkAddress } from "./records.ts";
@@ -99,6 +100,12 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("queued"), run: runId, delay: z.string().optional() }),
   /** The jobs that have checkpoints here. Answered with `left`. */
   z.object({ kind: z.literal("spooled"), jobs: z.array(spooledJob) }),
+  z.object({
+    kind: z.literal("errandDone"),
+    id: count,
+    answer: z.unknown().optional(),
+    complaint: complaint.optional(),
+  }),
   z.object({ kind: z.literal("published"), run: runId, hold: hold.optional() }),
 ]);
 
@@ -121,6 +128,8 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("tokensEnded"), tokens: z.array(z.string()) }),
   /** These jobs are no longer in the queue, so their checkpoints can go. */
   z.object({ kind: z.literal("left"), jobs: z.array(spooledJob) }),
+  /** A principal has a `uid` only if the manager is on this machine. */
+  z.object({ kind: z.literal("errand"), id: count, principal, errand }),
   runFiles.extend({ kind: z.literal("publish") }),
   runFiles.extend({ kind: z.literal("discard") }),
 ]);

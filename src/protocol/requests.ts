@@ -110,10 +110,34 @@ export const poolRequest = z.discriminatedUnion("kind", [
   ...tokenRequests,
 ]);
 
+/** The reason is recorded with ` (by user NAME)` after it. */
+export const actOnJobs = z.object({
+  kind: z.literal("actOnJobs"),
+  action: jobAction,
+  selection,
+  reason: z.string(),
+  subcode: z.int().optional(),
+  /** Also give the verdict on each job. */
+  itemize: z.boolean().optional(),
+});
+
+/** Changes every selected job or none; a refusal is an error. */
+export const editJobs = z.object({
+  kind: z.literal("editJobs"),
+  selection,
+  set: adRecord,
+  dryRun: z.boolean().optional(),
+});
+
 /** Asked of an access point, about its own jobs. */
 export const queueRequest = z.discriminatedUnion("kind", [
   /** With a `count`, that many ids in a row, of which the answer is the first. */
-  z.object({ kind: z.literal("reserveCluster"), count: z.int().min(1).max(1000).optional() }),
+  z.object({
+    kind: z.literal("reserveCluster"),
+    count: z.int().min(1).max(1000).optional(),
+    /** In place of a count: the same key gets the same id again. The digest is of the whole submission. */
+    key: z.object({ name: z.string().max(128), digest: z.string().max(64), index: count }).optional(),
+  }),
   /** Those of the caller's ids that have not been used can no longer be. */
   z.object({ kind: z.literal("revokeClusters"), clusters: z.array(count) }),
   /** Sends part of a large cluster ahead of `submit`. */
@@ -136,18 +160,8 @@ export const queueRequest = z.discriminatedUnion("kind", [
   }),
   z.object({ kind: z.literal("whyJob"), cluster: count, proc: count }),
   z.object({ kind: z.literal("peekJob"), cluster: count, proc: count, peek }),
-  /** The reason is recorded with ` (by user NAME)` after it. */
-  z.object({
-    kind: z.literal("actOnJobs"),
-    action: jobAction,
-    selection,
-    reason: z.string(),
-    subcode: z.int().optional(),
-    /** Also give the verdict on each job. */
-    itemize: z.boolean().optional(),
-  }),
-  /** Changes every selected job or none; a refusal is an error. */
-  z.object({ kind: z.literal("editJobs"), selection, set: adRecord, dryRun: z.boolean().optional() }),
+  actOnJobs,
+  editJobs,
 ]);
 
 export type Selection = z.infer<typeof selection>;
@@ -205,7 +219,8 @@ export interface Answers extends TokenAnswers {
   authority: { certificate: string };
   relay: RelayAnswer;
   vacate: { jobs: JobId[] };
-  reserveCluster: { cluster: number };
+  /** `queued` is there if the key's submission has been made already. */
+  reserveCluster: { cluster: number; queued?: { cluster: number; count: number }[] };
   revokeClusters: Record<string, never>;
   stageJobs: Record<string, never>;
   submit: { warnings: string[] };

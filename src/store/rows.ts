@@ -82,7 +82,7 @@ export function historySql(
     "owner =": only?.owner,
     [oldestFirst ? "serial >" : "serial <"]: afterSerial,
   }).filter((test): test is [string, SqlValue] => test[1] !== undefined);
-  const where = tests.map(([test], index) => `${test} ${placeholder(index + 1)}`).join(" AND ");
+  const where = tests.map(([test], index) => `${test} ${placeholder(index + 1)}`).join(" AND ") || "true";
   const order = `ORDER BY serial ${oldestFirst ? "ASC" : "DESC"} LIMIT ${placeholder(tests.length + 1)}`;
   const values = tests.map(([, value]) => (typeof value === "number" ? withinBigint(value) : toColumn(value)));
   return { text: `SELECT * FROM history WHERE ${where} ${order}`, values: [...values, limit] };

@@ -11,7 +11,19 @@ import type { Principal } from "../protocol/principal.ts";
 export interface Tables {
   counters: { key: [name: "epoch" | "cluster"]; body: number };
   /** Cluster ids that were handed out lately. */
-  reservations: { key: [cluster: number]; body: { accessPoint: string; owner: string; atMs: number; used: boolean } };
+  reservations: {
+    key: [cluster: number];
+    body: {
+      accessPoint: string;
+      owner: string;
+      atMs: number;
+      used: boolean;
+      /** The caller's own name for the submission, and which of its clusters this is. */
+      key?: { name: string; digest: string; index: number };
+      /** How many jobs it was used for. */
+      size?: number;
+    };
+  };
   /** A cluster's jobs count only once this row exists, so they can be written ahead of it in several commits. */
   clusters: {
     key: [cluster: number];
@@ -70,7 +82,8 @@ export interface Batch {
 }
 
 export interface HistoryQuery {
-  readonly accessPoint: string;
+  /** By default, all of them. */
+  readonly accessPoint?: string;
   /** Found by index. Without it, all jobs. */
   readonly only?: { readonly cluster?: number; readonly proc?: number; readonly owner?: string };
   readonly oldestFirst: boolean;

@@ -1,3 +1,4 @@
+import { isoTime } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
@@ -5,7 +6,7 @@ import { constraintsOf } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
 import { capSize, machinesOf, windowOf } from "../orders/describe.ts";
 import { lift, type Machines, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
-import { isoTime, parseTime } from "../orders/times.ts";
+import { parseTime } from "../orders/times.ts";
 import { Session } from "../session.ts";
 
 export const command = defineCommand({

@@ -1,11 +1,12 @@
+import { isoTime } from "../../base/clock.ts";
 import type { Order } from "../../core/orders/order.ts";
+import { type Standing, standingOf } from "../../protocol/http/order-json.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Arguments } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
 import { type Column, tableText } from "../listing/table.ts";
-import { capSize, type Standing, standingOf, windowOf } from "../orders/describe.ts";
+import { capSize, windowOf } from "../orders/describe.ts";
 import { ORDER_OPTIONS, oneMachine, printAsJson } from "../orders/giving.ts";
-import { isoTime } from "../orders/times.ts";
 import { print } from "../output.ts";
 import { Session } from "../session.ts";
 

@@ -1,9 +1,9 @@
+import { isoTime } from "../../base/clock.ts";
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import { defineCommand } from "../command.ts";
 import { asJson } from "../json.ts";
 import { type Column, tableText } from "../listing/table.ts";
-import { isoTime } from "../orders/times.ts";
 import { print } from "../output.ts";
 import { Session } from "../session.ts";
 import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";

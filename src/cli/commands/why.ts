@@ -1,8 +1,8 @@
+import { orderAsJson } from "../../protocol/http/order-json.ts";
 import { usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
 import { jobExplanationText, machineExplanationText } from "../explanation.ts";
 import { printResult } from "../json.ts";
-import { orderAsJson } from "../orders/describe.ts";
 import { QUEUE_OPTIONS, Session } from "../session.ts";
 
 export const command = defineCommand({

@@ -1,4 +1,5 @@
 import type { Order } from "../../core/orders/order.ts";
+import { orderAsJson } from "../../protocol/http/order-json.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import type { Option } from "../command.ts";
@@ -6,7 +7,7 @@ import { asJson } from "../json.ts";
 import { printable } from "../listing/text.ts";
 import { print } from "../output.ts";
 import { POOL_OPTIONS, Session } from "../session.ts";
-import { machinesOf, orderAsJson } from "./describe.ts";
+import { machinesOf } from "./describe.ts";
 
 export type Machines = RequestOf<"lift">["machines"];
 

@@ -1,3 +1,4 @@
+import { isoTime } from "../../base/clock.ts";
 import { usageError } from "../arguments.ts";
 
 const ISO_TIME =
@@ -18,9 +19,4 @@ export function parseTime(text: string, option: string): number {
   }
   const offsetMinutes = (sign === "-" ? -1 : 1) * (60 * Number(zoneHours ?? 0) + Number(zoneMinutes ?? 0));
   return wallClockMs + Math.round(1000 * Number(`0.${fraction}`)) - 60_000 * offsetMinutes;
-}
-
-/** In UTC, to the second. */
-export function isoTime(ms: number): string {
-  return new Date(ms).toISOString().replace(/\.\d+Z$/, "Z");
 }

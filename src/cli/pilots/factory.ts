@@ -1,8 +1,8 @@
+import { isoTime } from "../../base/clock.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { afterFailure, type Plan, planPilots, retryAtMs, type Sighting, type Trouble } from "../../core/pilots/plan.ts";
 import { Slurm, type SlurmJob } from "../../host/slurm/slurm.ts";
-import { isoTime } from "../orders/times.ts";
 import type { Session } from "../session.ts";
 import type { Fleet } from "./fleet.ts";
 import { sightingsOf } from "./sightings.ts";

@@ -21,6 +21,8 @@ export interface Submission extends Pick<DescriptionText, "prepended" | "appende
   readonly from: { readonly file: string } | { readonly text: string; readonly name: string };
   readonly maxJobs?: number;
   readonly singleCluster?: boolean;
+  /** What it gets in place of this process's files, commands and environment. */
+  readonly confinement?: { readonly host: IncludeHost; readonly submitter: Partial<Submitter> };
 }
 
 const STANDARD_INPUT = "standard input";
@@ -44,9 +46,9 @@ export async function prepareSubmission(
   reserveCluster: () => Promise<number>,
   draft = draftClusters,
 ): Promise<Drafts> {
-  const submitter = thisSubmitter(config);
+  const submitter = { ...thisSubmitter(config), ...submission.confinement?.submitter };
   const text = { ...submission, ...sourceOf(submission.from), limit: jobLimit(submission, config) };
-  const description = readDescription(text, submitter, host);
+  const description = readDescription(text, submitter, submission.confinement?.host ?? host);
   if (submission.singleCluster && description.clusters.length > 1) {
     throw new UserError({
       code: "several-clusters",

@@ -1,9 +1,9 @@
+import { isoTime } from "../../base/clock.ts";
 import { secondsIn } from "../../base/durations.ts";
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import type { Option } from "../command.ts";
 import { JSON_OPTION } from "../json.ts";
-import { isoTime } from "../orders/times.ts";
 import { POOL_OPTIONS } from "../session.ts";
 
 export const TOKEN_OPTIONS = {

@@ -22,6 +22,7 @@ import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "
 import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { Dial } from "../../protocol/link.ts";
 import { openAccessDoor } from "./access-door.ts";
+import { draftAs } from "./drafter-process.ts";
 import { startLocalAgent } from "./local-agent.ts";
 import type { StartRole } from "./running-role.ts";
 
@@ -51,6 +52,11 @@ export const start: StartRole = async (config, log) => {
     rootMaySubmit,
     isOwnAccount,
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
+    asUser: {
+      draft: (owner, submission, reserve) => draftAs(accountOf(owner, rootMaySubmit), submission, reserve),
+      readPiece: async (owner, path, range) =>
+        forAccount(accountOf(owner, rootMaySubmit)).sandbox.readPiece(path, range),
+    },
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
     userMapsOf: (config) => readUserMaps(config, "SCHEDD"),
   });

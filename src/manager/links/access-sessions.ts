@@ -63,6 +63,7 @@ export class AccessSessions {
         { accessPoint: name, reason },
         accessPoint ? "lost the link to an access point" : "turned an access point away",
       );
+      this.parts.visits.linkLost(link);
       if (accessPoint) accessPoints.setLink(accessPoint, undefined);
     });
   }
@@ -70,6 +71,7 @@ export class AccessSessions {
   private join(name: string, link: Link<ToAccessPoint>): AccessPoint {
     const { accessPoints, tokens, outbox, runs } = this.parts;
     const accessPoint = accessPoints.named(name);
+    if (accessPoint.link) this.parts.visits.linkLost(accessPoint.link);
     accessPoint.link?.close();
     accessPoints.setLink(accessPoint, link);
     this.context.log.info({ accessPoint: name }, "an access point joined");
@@ -119,6 +121,8 @@ export class AccessSessions {
         return this.reply(link, message.id, () =>
           principalOf(this.parts.tokens.identify(message.proof, message.binding)),
         );
+      case "errandDone":
+        return this.parts.visits.answered(link, message);
       case "logged":
         return this.logged(name, message);
       case "queued": {

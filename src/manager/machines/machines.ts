@@ -199,6 +199,7 @@ export class Machines {
   reoffer(machine: PoolMachine, slots: readonly Slot[] = machine.slots): void {
     const { negotiators, journal } = this.context;
     const takesJobs = !machine.isLocal && machine.obstacle === undefined;
+    this.context.feed.machine(machine);
     if (machine.isLocal) this.localChanges++;
     for (const slot of slots) {
       if (takesJobs) negotiators.offer(slot);

@@ -29,15 +29,7 @@ export class OperatorDesk {
     const machine = this.machines.find(name);
     const given = key === undefined ? undefined : this.orders.of(machine).find((order) => order.key === key);
     if (given) return { orders: [given] };
-    const [standing] = this.orders.standing(machine, "drain");
-    if (standing) {
-      const problem = `Draining already in progress on ${machine.name}, as request ${standing.id}: ${standing.reason}`;
-      throw new UserError({
-        code: "already-draining",
-        problem,
-        cure: `end that first, with condor_drain -cancel ${machine.name}`,
-      });
-    }
+    this.requireUndrained(machine);
     if (start !== undefined) parseExpr(start);
     if (start !== undefined && speed !== "graceful") {
       throw new UserError({
@@ -62,20 +54,7 @@ export class OperatorDesk {
     author: string,
     { machines, cpus, isPercent, fromMs, untilMs, reason }: RequestOf<"cap">,
   ): Promise<Answers["cap"]> {
-    if (isPercent ? cpus > 100 : !Number.isSafeInteger(cpus)) {
-      throw new UserError({
-        code: "usage",
-        problem: `${cpus} is no cap`,
-        cure: "give a whole number of cores, or up to 100%",
-      });
-    }
-    if (untilMs !== undefined && untilMs <= Math.max(fromMs ?? 0, this.context.clock.nowMs())) {
-      throw new UserError({
-        code: "usage",
-        problem: "the cap would be over before it began",
-        cure: "give an --until that is later than --from, and than now",
-      });
-    }
+    this.checkCap({ cpus, isPercent, fromMs, untilMs });
     const selected = "name" in machines ? [this.machines.find(machines.name)] : await this.meeting(machines);
     const orders = selected.map((machine) => {
       const replaced = this.orders
@@ -139,6 +118,35 @@ export class OperatorDesk {
     return { jobs: attempts.map(jobIdOf) };
   }
 
+  requireUndrained(machine: PoolMachine): void {
+    const [standing] = this.orders.standing(machine, "drain");
+    if (standing) {
+      const problem = `Draining already in progress on ${machine.name}, as request ${standing.id}: ${standing.reason}`;
+      throw new UserError({
+        code: "already-draining",
+        problem,
+        cure: `end that first, with condor_drain -cancel ${machine.name}`,
+      });
+    }
+  }
+
+  checkCap({ cpus, isPercent, fromMs, untilMs }: Omit<RequestOf<"cap">, "kind" | "machines">): void {
+    if (isPercent ? cpus > 100 : !Number.isSafeInteger(cpus)) {
+      throw new UserError({
+        code: "usage",
+        problem: `${cpus} is no cap`,
+        cure: "give a whole number of cores, or up to 100%",
+      });
+    }
+    if (untilMs !== undefined && untilMs <= Math.max(fromMs ?? 0, this.context.clock.nowMs())) {
+      throw new UserError({
+        code: "usage",
+        problem: "the cap would be over before it began",
+        cure: "give an --until that is later than --from, and than now",
+      });
+    }
+  }
+
   /** The runs in the slots that are named, or that meet the constraint. */
   private occupants(machine: PoolMachine, given: RequestOf<"vacate">["machines"]): Attempt[] {
     const attempts = this.runs.on(machine);
@@ -174,7 +182,7 @@ export class OperatorDesk {
   }
 
   /** The machines that have a slot that meets it now. A name needs no such pause, so orders by name keep their order. */
-  private async meeting({ constraint }: { constraint: string }): Promise<PoolMachine[]> {
+  async meeting({ constraint }: { constraint: string }): Promise<PoolMachine[]> {
     const meets = constraintTest(constraint, this.context.env);
     const found: PoolMachine[] = [];
     for await (const [machine, ads] of this.slotAds.ofEach(this.machines.all)) if (ads.some(meets)) found.push(machine);

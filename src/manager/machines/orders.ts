@@ -208,6 +208,7 @@ export class Orders {
   }
 
   private save(order: Order): void {
+    this.context.feed.order(order);
     this.context.journal.save(order, () => ({ table: "orders", key: [order.id], body: order }));
   }
 }

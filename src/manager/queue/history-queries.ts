@@ -3,9 +3,8 @@ import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { HistoryQuery, Store } from "../../store/store.ts";
 import type { Context } from "../context.ts";
-import type { Asker } from "../links/access-points.ts";
 import { PageBudget } from "../pages.ts";
-import { constraintTest, Selector } from "./selector.ts";
+import { constraintTest, type Reader, Selector } from "./selector.ts";
 
 const ROWS_PER_READ = 500;
 /** With more, one pass over the history is the better way. */
@@ -13,7 +12,7 @@ const MOST_LOOKUPS = 250;
 
 export async function queryHistory(
   { store, journal, clock, env }: Context,
-  asker: Asker,
+  asker: Reader,
   request: RequestOf<"queryHistory">,
 ): Promise<Answers["queryHistory"]> {
   const selector = new Selector(request.selection, asker, env);

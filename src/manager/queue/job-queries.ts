@@ -2,17 +2,16 @@ import { emptyTally, idOf, type Job } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
-import type { Asker } from "../links/access-points.ts";
 import { PageBudget } from "../pages.ts";
-import { Selector } from "./selector.ts";
+import { type Reader, Selector } from "./selector.ts";
 
-export function queryJobs(context: Context, asker: Asker, request: RequestOf<"queryJobs">): Answers["queryJobs"] {
+export function queryJobs(context: Context, asker: Reader, request: RequestOf<"queryJobs">): Answers["queryJobs"] {
   const rows: AdRecord[] = [];
   const rest = scan(context, asker, request, (_job, project) => rows.push(project()));
   return { rows, ...rest };
 }
 
-export function groupJobs(context: Context, asker: Asker, request: RequestOf<"groupJobs">): Answers["groupJobs"] {
+export function groupJobs(context: Context, asker: Reader, request: RequestOf<"groupJobs">): Answers["groupJobs"] {
   const rows: JobGroup[] = [];
   let open: { first: Job; batchName: string | undefined; group: { lastProc: number; counts: number[] } } | undefined;
   const rest = scan(context, asker, request, (job, project) => {
@@ -31,13 +30,14 @@ export function groupJobs(context: Context, asker: Asker, request: RequestOf<"gr
 /** Visits the selected jobs of one page. */
 function scan(
   { queue, clock, env }: Context,
-  asker: Asker,
+  asker: Reader,
   request: RequestOf<"queryJobs" | "groupJobs">,
   visit: (job: Job, project: () => AdRecord) => void,
 ): { next?: string; totals: QueueTotals } {
   const selector = new Selector(request.selection, asker, env);
   const budget = new PageBudget(clock, request);
-  const totals = { mine: queue.tally(asker.accessPoint, asker.account), all: queue.tally(asker.accessPoint) };
+  const { accessPoint = "", account } = asker;
+  const totals = { mine: queue.tally(accessPoint, account), all: queue.tally(accessPoint) };
   const [cluster = 0, proc = 0] =
     request.after?.split(".").map((part) => Math.max(0, Number.parseInt(part, 10) || 0)) ?? [];
   const ServerTime = env.nowSeconds();

@@ -125,6 +125,7 @@ export class Jobs {
     if (status !== undefined && status !== job.status) {
       job.ad.assign({ JobStatus: status, LastJobStatus: job.status, EnteredCurrentStatus: secondsOf(atMs) });
       this.context.queue.setStatus(job, status);
+      this.context.feed.job("job", job);
     }
     const { run } = job;
     if (stop && run) this.stop(run, { ...stop, fast: stop.fast || (stop.cause && !this.isRemovedGracefully(job)) });
@@ -230,6 +231,7 @@ export class Jobs {
     const waiting = (): number => (tally[Status.idle] ?? 0) + (tally[Status.held] ?? 0);
     const hasRoom = (): boolean => sumOf(tally) < Math.max(1, mostJobs) && waiting() < Math.max(1, mostIdle);
     const jobs = this.revealUpTo(cluster, Math.min(mostJobs, mostIdle) < cluster.jobs.length ? hasRoom : () => true);
+    this.context.feed.submitted(jobs);
     this.outbox.announce(jobs, this.context.clock.nowMs());
     this.growing.delete(cluster);
     for (const job of jobs) this.settle(job);
@@ -262,6 +264,7 @@ export class Jobs {
     this.erase(job);
     this.watched.delete(job);
     queue.removeJob(job);
+    this.context.feed.job("archived", job);
     this.onLeft(job);
     if (isSpent(cluster)) this.saveCluster(cluster);
     // A DAG may have submitted more between its removal and its end.

@@ -6,7 +6,13 @@ import { type ClassAd, type Environment, evaluate, isTrue, parseExpr } from "../
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import type { HistoryQuery } from "../../store/store.ts";
-import type { Asker } from "../links/access-points.ts";
+
+/** Whose request it is. Without an access point, it is about the jobs of all. */
+export interface Reader {
+  readonly account: string;
+  readonly accessPoint?: string;
+  readonly settings: { readonly domain: string };
+}
 
 export function constraintTest(constraint: string | undefined, env: Environment): (ad: ClassAd) => boolean {
   if (constraint === undefined) return () => true;
@@ -23,7 +29,7 @@ export class Selector {
 
   constructor(
     private readonly selection: Selection,
-    private readonly asker: Asker,
+    private readonly asker: Reader,
     env: Environment,
   ) {
     this.meetsConstraint = constraintTest(selection.constraint, env);
@@ -63,7 +69,8 @@ export class Selector {
       .filter((id) => id >= fromId)
       .sort((a, b) => a - b);
     for (const cluster of byIdAlone ? ids.flatMap((id) => queue.cluster(id) ?? []) : queue.clustersFrom(fromId)) {
-      if (cluster.accessPoint === this.asker.accessPoint && this.mayName(cluster.owner)) yield cluster;
+      if (cluster.accessPoint === (this.asker.accessPoint ?? cluster.accessPoint) && this.mayName(cluster.owner))
+        yield cluster;
     }
   }
 

@@ -15,6 +15,7 @@ import { type Jobs, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import { requestWarnings } from "./request-warnings.ts";
 import { screen } from "./screening.ts";
+import { SubmissionKeys } from "./submission-keys.ts";
 
 type Reservation = BodyOf<"reservations">;
 
@@ -38,6 +39,7 @@ export class Submissions {
   private readonly lastStagedMs = new Map<string, number>();
   /** Clusters that the site's rules are at work on. Nothing else may touch them until the promise has settled. */
   private readonly screenings = new Map<number, Promise<unknown>>();
+  private readonly keys = new SubmissionKeys();
   private lastCluster = 0;
   private lastPartStored: Promise<void> | undefined;
 
@@ -53,13 +55,15 @@ export class Submissions {
     await this.context.store.scan("reservations", ([id], reservation) => this.remember(id, reservation));
   }
 
-  reserve({ accessPoint, account }: Asker, count = 1): Answers["reserveCluster"] {
+  reserve({ accessPoint, account }: Asker, { count = 1, key }: RequestOf<"reserveCluster">): Answers["reserveCluster"] {
+    const reservation = { accessPoint, owner: account, atMs: this.context.clock.nowMs(), used: false, key };
+    const earlier = key && this.keys.recall(reservation);
+    if (earlier) return earlier;
     this.requireRoom();
     const first = this.lastCluster + 1;
     const last = first + count - 1;
     this.lastCluster = last;
     this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: last }));
-    const reservation = { accessPoint, owner: account, atMs: this.context.clock.nowMs(), used: false };
     for (let id = first; id <= last; id++) this.record(id, reservation);
     this.dropSurplus(getOrAdd(this.unused, userOf(reservation), () => new Set<number>()));
     return { cluster: first };
@@ -142,7 +146,7 @@ export class Submissions {
   private open(asker: Asker, clusters: readonly Cluster[]): void {
     for (const cluster of clusters) {
       this.staged.delete(cluster.id);
-      this.record(cluster.id, { ...this.reservationOf(asker, cluster.id), used: true });
+      this.record(cluster.id, { ...this.reservationOf(asker, cluster.id), used: true, size: cluster.jobs.length });
       this.jobs.open(cluster);
     }
   }
@@ -278,6 +282,7 @@ export class Submissions {
   private remember(id: number, reservation: Reservation | undefined): void {
     const about = reservation ?? this.reservations.get(id);
     if (!about) return;
+    this.keys.note(id, about, reservation !== undefined);
     if (reservation) this.reservations.set(id, reservation);
     else this.reservations.delete(id);
     const unused = getOrAdd(this.unused, userOf(about), () => new Set<number>());

@@ -36,7 +36,7 @@ const ADVICE: Readonly<Record<Stage, (id: string) => string>> = {
 export async function whyJob(
   context: Context,
   parts: Parts,
-  asker: Asker,
+  asker: Pick<Asker, "accessPoint">,
   { cluster, proc }: JobId,
 ): Promise<JobExplanation> {
   const job = context.queue.job({ cluster, proc });
@@ -85,7 +85,11 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
   return localUniverseOf(ad) ? localStory(parts, job) : waitingStory(context, parts, job);
 }
 
-async function storyOfAbsent({ queue, store, journal }: Context, { accessPoint }: Asker, only: JobId): Promise<Story> {
+async function storyOfAbsent(
+  { queue, store, journal }: Context,
+  { accessPoint }: Pick<Asker, "accessPoint">,
+  only: JobId,
+): Promise<Story> {
   const id = `${only.cluster}.${only.proc}`;
   const cluster = queue.cluster(only.cluster);
   if (cluster?.accessPoint === accessPoint && only.proc >= cluster.revealed && only.proc < cluster.jobs.length) {

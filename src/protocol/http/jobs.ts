@@ -74,7 +74,11 @@ export const jobEditResult = z.object({ edited: z.int() });
 /** Of `GET /jobs/ID/output`. */
 export const outputQuery = z.strictObject({
   stream: z.enum(["stdout", "stderr"]).default("stdout"),
-  offset: z.coerce.number().int().default(0).describe("In bytes. A negative one gives the end of the file."),
+  offset: z.coerce
+    .number()
+    .int()
+    .default(0)
+    .describe("In bytes. A negative one gives so many from the end, within the limit."),
   limit: z.coerce
     .number()
     .int()

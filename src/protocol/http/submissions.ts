@@ -1,6 +1,10 @@
 import { z } from "zod";
 
-const value = z.union([z.string().regex(/^[^\r\n\0]*$/, "expected one line"), z.number(), z.boolean()]);
+const value = z.union([
+  z.string().regex(/^[\P{Cc}\t]*(?<!\\)$/u, "expected one line, with no \\ at its end"),
+  z.number(),
+  z.boolean(),
+]);
 const commandName = z.string().regex(/^\+?[A-Za-z_][\w.]*$/, "expected the name of a submit command");
 const variableName = z.string().regex(/^[A-Za-z_]\w*$/, "expected the name of a variable");
 
@@ -13,7 +17,7 @@ export const submission = z
     folder: z
       .string()
       .max(4096)
-      .regex(/^\/[^\0]*$/, "expected an absolute path")
+      .regex(/^\/\P{Cc}*$/u, "expected an absolute path")
       .describe("At the access point"),
     items: z.array(z.record(variableName, value)).min(1).optional().describe("The variables of each job"),
     count: z.int().min(1).optional().describe("How many jobs to queue for each item; by default 1"),

@@ -1,0 +1,57 @@
+import {
+  ClassAd,
+  type Environment,
+  type Expr,
+  ListValue,
+  printExpr,
+  Real,
+  type Value,
+} from "../languages/classad/index.ts";
+import type { AttributeValue } from "../protocol/http/index.ts";
+
+/** An ad can refer to itself. */
+const MOST_DEPTH = 8;
+const MOST_VALUES = 10_000;
+
+/** The names in an `attributes` parameter; undefined for all. */
+export function namesIn(attributes = ""): string[] | undefined {
+  const names = attributes.split(/[\s,]+/).filter(Boolean);
+  return names.includes("*") ? undefined : names;
+}
+
+/** Under the names as they were asked for. */
+export function attributesOf(
+  ad: ClassAd,
+  names: readonly string[] | undefined,
+  env: Environment,
+): Record<string, AttributeValue> {
+  let valuesLeft = MOST_VALUES;
+  const jsonOf = (value: Value, depth: number): AttributeValue => {
+    if (typeof value === "string" || typeof value === "boolean" || typeof value === "number") return value;
+    if (typeof value === "bigint") return Number(value);
+    if (value instanceof Real) return Number.isFinite(value.value) ? value.value : null;
+    if (depth > MOST_DEPTH || valuesLeft-- <= 0) return null;
+    if (value instanceof ListValue) return value.values().map((item) => jsonOf(item, depth + 1));
+    if (!(value instanceof ClassAd)) return null;
+    const members = Object.keys(value.toRecord());
+    return Object.fromEntries(members.map((name) => [name, jsonOf(value.evaluate(name, undefined, env), depth + 1)]));
+  };
+  const entries = (names ?? Object.keys(ad.toRecord())).flatMap((name): [string, AttributeValue][] => {
+    const expr = ad.get(name);
+    if (!expr) return [];
+    const value = jsonOf(ad.evaluate(name, undefined, env), 0);
+    return [[name, isConstant(expr) ? value : { expr: printExpr(expr, "old"), value }]];
+  });
+  return Object.fromEntries(entries);
+}
+
+function isConstant(expr: Expr): boolean {
+  if (expr.kind === "list") return expr.items.every(isConstant);
+  if (expr.kind === "record") return expr.entries.every(([, member]) => isConstant(member));
+  return expr.kind === "literal" || (expr.kind === "unary" && expr.operand.kind === "literal");
+}
+
+export function finiteIn(ad: ClassAd, name: string): number | undefined {
+  const value = ad.number(name);
+  return Number.isFinite(value) ? value : undefined;
+}

@@ -1,0 +1,114 @@
+import { z } from "zod";
+import { coresUnder } from "../../core/orders/order.ts";
+import type { Resources } from "../../core/slots/offer.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
+import { machineStateOf } from "../../manager/feed.ts";
+import type { PoolMachine } from "../../manager/machines/machines.ts";
+import { constraintTest } from "../../manager/queue/selector.ts";
+import { Slice } from "../../manager/slice.ts";
+import { listQuery, pageOf, projection } from "../../protocol/http/common.ts";
+import type { ListQuery, Machine } from "../../protocol/http/index.ts";
+import { orderAsJson } from "../../protocol/http/order-json.ts";
+import { machine as machineSchema } from "../../protocol/http/pool.ts";
+import { machineWhy } from "../../protocol/http/why.ts";
+import type { Page } from "../../protocol/requests.ts";
+import type { Routes } from "../api.ts";
+import { attributesOf, namesIn } from "../attributes.ts";
+import { callerOf } from "../callers.ts";
+import { fillPage } from "../paging.ts";
+import { inTurn } from "../pool-queue.ts";
+
+export const machineRoutes: Routes = (app, { manager }) => {
+  const { clock, env } = manager.context;
+  const { machines, slotAds, runs } = manager.parts;
+  const params = z.object({ name: z.string() });
+
+  const present = (machine: PoolMachine, attributes: string | undefined, slot?: ClassAd): Machine => {
+    const ad = slot ?? (attributes ? slotAds.of(machine)[0] : undefined);
+    const { cap } = machine.orders;
+    return {
+      name: machine.name,
+      state: machineStateOf(machine),
+      cpus: { ...resourceOf(machine, "Cpus"), cap: cap && coresUnder(cap, machine.totalCpus) },
+      memoryMiB: resourceOf(machine, "Memory"),
+      gpus: resourceOf(machine, "GPUs"),
+      runningJobs: runs.on(machine).length,
+      lastHeardAt: new Date(machine.lastHeardMs).toISOString(),
+      attributes: ad ? attributesOf(ad, namesIn(attributes), env) : {},
+    };
+  };
+
+  const scan = ({ constraint, attributes, after = "", limit }: ListQuery): Page<Machine> => {
+    const meets = constraintTest(constraint, env);
+    const rest = [...machines.all].filter(({ name }) => name > after).sort((a, b) => (a.name < b.name ? -1 : 1));
+    const slice = new Slice(clock);
+    const rows: Machine[] = [];
+    for (const machine of rest) {
+      const slot = constraint === undefined ? undefined : slotAds.of(machine).find(meets);
+      if (constraint === undefined || slot) rows.push(present(machine, attributes, slot));
+      if ((rows.length === limit || slice.isOver) && machine !== rest.at(-1)) return { rows, next: machine.name };
+    }
+    return { rows };
+  };
+
+  app.get(
+    "/machines",
+    {
+      schema: {
+        operationId: "listMachines",
+        summary: "The machines, in order of name",
+        querystring: listQuery,
+        response: { 200: pageOf(machineSchema) },
+      },
+    },
+    (request) =>
+      fillPage(
+        request.query,
+        (paging) => inTurn(manager, callerOf(request), "machines", () => scan({ ...request.query, ...paging })),
+        (machine) => machine,
+      ),
+  );
+
+  app.get(
+    "/machines/:name",
+    {
+      schema: {
+        operationId: "getMachine",
+        summary: "One machine",
+        params,
+        querystring: projection,
+        response: { 200: machineSchema },
+      },
+    },
+    (request) =>
+      inTurn(manager, callerOf(request), "machines", () =>
+        present(machines.find(request.params.name), request.query.attributes),
+      ),
+  );
+
+  app.get(
+    "/machines/:name/why",
+    {
+      schema: {
+        operationId: "explainMachine",
+        summary: "Whether a machine takes jobs, and why not",
+        params,
+        response: { 200: machineWhy },
+      },
+    },
+    async (request) => {
+      const why = await callerOf(request).desk.call({ kind: "whyMachine", machine: request.params.name });
+      return {
+        ...why,
+        orders: why.orders.map((order) => orderAsJson(order, clock.nowMs())),
+        running: why.running.map(({ cluster, proc }) => `${cluster}.${proc}`),
+      };
+    },
+  );
+};
+
+function resourceOf({ slots, claims }: PoolMachine, name: string): Machine["gpus"] {
+  const sum = (holders: readonly { resources: Resources }[]): number =>
+    holders.reduce((total, { resources }) => total + (resources[name] ?? 0), 0);
+  return { total: sum(slots.map(({ offer }) => offer)), claimed: sum([...claims.values()]) };
+}

@@ -1,0 +1,111 @@
+import type { z } from "zod";
+import type { Order as StoredOrder } from "../../core/orders/order.ts";
+import { type OrderAsked, previewOrder } from "../../manager/machines/order-preview.ts";
+import { pageOf } from "../../protocol/http/common.ts";
+import type { Order } from "../../protocol/http/index.ts";
+import { orderAsJson } from "../../protocol/http/order-json.ts";
+import {
+  liftRequest,
+  order,
+  orderPreview,
+  orderQuery,
+  orderRequest,
+  ordersResult,
+} from "../../protocol/http/orders.ts";
+import type { RequestOf } from "../../protocol/requests.ts";
+import type { Routes } from "../api.ts";
+import { callerOf } from "../callers.ts";
+import { fillPage } from "../paging.ts";
+import { inTurn } from "../pool-queue.ts";
+
+export const orderRoutes: Routes = (app, { manager }) => {
+  const present = (stored: StoredOrder): Order => orderAsJson(stored, manager.context.clock.nowMs());
+
+  app.get(
+    "/orders",
+    {
+      schema: {
+        operationId: "listOrders",
+        summary: "Drains, caps and quarantines, newest first",
+        querystring: orderQuery,
+        response: { 200: pageOf(order) },
+      },
+    },
+    (request) => {
+      const { machine, ended: withEnded = false } = request.query;
+      return fillPage(
+        request.query,
+        (paging) => callerOf(request).desk.call({ kind: "queryOrders", machine, withEnded, ...paging }),
+        present,
+      );
+    },
+  );
+
+  app.post(
+    "/orders",
+    {
+      schema: {
+        operationId: "giveOrder",
+        summary: "Drain, cap or quarantine",
+        body: orderRequest,
+        response: { 201: ordersResult },
+      },
+    },
+    async (request, reply) => {
+      const { orders } = await callerOf(request).desk.call(requestFor(request.body));
+      return reply.code(201).send({ orders: orders.map(present) });
+    },
+  );
+
+  app.post(
+    "/orders/preview",
+    {
+      schema: {
+        operationId: "previewOrder",
+        summary: "Say what an order would do, and do nothing",
+        body: orderRequest,
+        response: { 200: orderPreview },
+      },
+    },
+    (request) => {
+      const caller = callerOf(request);
+      caller.desk.require("ADMINISTRATOR");
+      return inTurn(manager, caller, "preview", () => previewOrder(manager.parts, requestFor(request.body)));
+    },
+  );
+
+  app.post(
+    "/orders/lift",
+    {
+      schema: {
+        operationId: "liftOrders",
+        summary: "End machines' orders of one kind",
+        body: liftRequest,
+        response: { 200: ordersResult },
+      },
+    },
+    async (request) => {
+      const lift = { kind: "lift", order: request.body.kind, machines: machinesIn(request.body) } as const;
+      return { orders: (await callerOf(request).desk.call(lift)).orders.map(present) };
+    },
+  );
+};
+
+function requestFor(given: z.output<typeof orderRequest>): OrderAsked {
+  if (given.kind !== "cap") return given;
+  const { kind, cpus, isPercent, reason } = given;
+  const [fromMs, untilMs] = [given.from, given.until].map((time) =>
+    time === undefined ? undefined : Date.parse(time),
+  );
+  return { kind, machines: machinesIn(given), cpus, isPercent, fromMs, untilMs, reason };
+}
+
+function machinesIn({
+  machine = "",
+  constraint,
+}: {
+  machine?: string;
+  constraint?: string;
+}): RequestOf<"cap">["machines"] {
+  return constraint === undefined ? { name: machine } : { constraint };
+}

@@ -1,0 +1,35 @@
+import { UserError } from "../../base/errors.ts";
+import type { Submission as Sent } from "../../protocol/http/index.ts";
+import type { Submission } from "./prepare.ts";
+
+const ITEMS_FILE = "the-items";
+/** Ends each row, so that one with only an empty value still counts. */
+const ROW_END = "KunturRowEnd";
+
+/** A submission that has come over HTTP. It reads no file, runs no command and sees no environment. */
+export function sentSubmission({ description, items, count }: Sent, account: string): Submission {
+  const text =
+    typeof description === "string"
+      ? description.replace(/^\uFEFF/, "").replaceAll("\r\n", "\n")
+      : Object.entries(description)
+          .map(([name, value]) => `${name} = ${value}\n`)
+          .join("");
+  const variables = [...new Set(items?.flatMap((item) => Object.keys(item)))];
+  const rowOf = (item: NonNullable<Sent["items"]>[number]): string =>
+    `${variables.map((name) => (Object.hasOwn(item, name) ? item[name] : "")).join("\x1f")}\x1f.\n`;
+  const read = (path: string): Uint8Array =>
+    items && path === ITEMS_FILE ? Buffer.from(items.map(rowOf).join("")) : refuse();
+  return {
+    from: { text, name: "description" },
+    queue: items ? `${count ?? 1} ${[...variables, ROW_END].join(",")} from ${ITEMS_FILE}` : count?.toString(),
+    confinement: { host: { read, run: refuse, write: refuse }, submitter: { account, environment: {} } },
+  };
+}
+
+function refuse(): never {
+  throw new UserError({
+    code: "no-host",
+    problem: "a description that is sent over HTTP cannot read files or run commands",
+    cure: "put their text in the description, and send rows as `items`",
+  });
+}

@@ -1,0 +1,62 @@
+/** The process in which an access point expands one submission that has come over HTTP. */
+import { once } from "node:events";
+import { describeComplaint, invariant, systemCodeOf, UserError } from "../base/errors.ts";
+import { prepareSubmission } from "../cli/submit/prepare.ts";
+import { sentSubmission } from "../cli/submit/sent.ts";
+import { loadConfig } from "../host/config.ts";
+import { type Account, dieWithParent, unprivilegedGroupsOf } from "../host/system.ts";
+import type { Submission } from "../protocol/http/index.ts";
+import type { FromDrafter } from "./roles/drafter-process.ts";
+
+// The user may signal this process, and Node's answer to SIGUSR1 is a debugger.
+process.on("SIGUSR1", () => {});
+
+async function draft({ account, submission }: { account: Account; submission: Submission }): Promise<FromDrafter> {
+  const config = loadConfig({ subsystem: "SUBMIT" });
+  become(account);
+  enter(submission.folder);
+  let reserved = 0;
+  const reserve = async (): Promise<number> => {
+    send({ reserve: reserved++ });
+    return (await once(process, "message"))[0] as number;
+  };
+  const sent = sentSubmission(submission, account.name);
+  const { clusters, warnings } = await prepareSubmission(sent, config, reserve).catch((error: unknown) => {
+    if (!(error instanceof UserError && error.code === "no-queue")) throw error;
+    return prepareSubmission({ ...sent, queue: "1" }, config, reserve);
+  });
+  return { drafted: { clusters, warnings: warnings.map(describeComplaint) } };
+}
+
+function become(account: Account): void {
+  if (process.geteuid?.() !== account.uid) {
+    process.setgroups?.(unprivilegedGroupsOf(account));
+    process.setgid?.(account.gid);
+    process.setuid?.(account.uid);
+  }
+  invariant(process.geteuid?.() === account.uid, "the drafter runs as its user");
+  process.umask(0o022);
+  dieWithParent();
+}
+
+function enter(folder: string): void {
+  try {
+    process.chdir(folder);
+  } catch (error) {
+    const problem = `cannot enter the folder ${folder}: ${systemCodeOf(error)}`;
+    throw new UserError({ code: "bad-folder", problem, cure: "name a folder of yours at the access point" });
+  }
+}
+
+function send(message: FromDrafter): void {
+  process.send?.(message);
+}
+
+// This also keeps the process until its answer has been taken.
+process.on("disconnect", () => process.exit());
+process.once("message", (order: Parameters<typeof draft>[0]) => {
+  draft(order).then(send, (error: unknown) => {
+    if (!(error instanceof UserError)) throw error;
+    send({ complaint: error.complaint });
+  });
+});

@@ -1,0 +1,107 @@
+import { randomBytes } from "node:crypto";
+import type { Cancel, Clock } from "../base/clock.ts";
+import type { Order } from "../core/orders/order.ts";
+import type { Job } from "../core/queue/job.ts";
+import type { MachineState, PoolEvent } from "../protocol/http/index.ts";
+import { jobStandingOf } from "../protocol/http/job-standing.ts";
+import { orderAsJson } from "../protocol/http/order-json.ts";
+import type { Journal } from "./journal.ts";
+import type { PoolMachine } from "./machines/machines.ts";
+
+const MOST_EVENTS = 20_000;
+/** For so long after the last reader has gone, it can come back and miss nothing. */
+const LINGER_MS = 5 * 60_000;
+
+export function machineStateOf({ orders, link, obstacle }: PoolMachine): MachineState {
+  if (orders.quarantine) return "quarantined";
+  if (!link || obstacle?.kind === "unreachable") return "unreachable";
+  if (orders.drain) return "draining";
+  return obstacle ? "unfit" : "open";
+}
+
+/** The latest events since recording began, numbered from 1. Readers keep only their places in it. */
+export class Recording {
+  readonly id = randomBytes(6).toString("hex");
+  readonly machineStates = new WeakMap<PoolMachine, MachineState>();
+  last = 0;
+  private readonly ring: PoolEvent[] = [];
+
+  /** Whether all that follows this place is still here. */
+  continues(place: number): boolean {
+    return place <= this.last && place >= this.last - MOST_EVENTS;
+  }
+
+  at(place: number): PoolEvent | undefined {
+    return this.ring[(place - 1) % MOST_EVENTS];
+  }
+
+  add(event: PoolEvent): void {
+    this.ring[this.last++ % MOST_EVENTS] = event;
+  }
+}
+
+/** Tells of changes once they are committed. While nobody listens, it records nothing. */
+export class Feed {
+  private recording: Recording | undefined;
+  private readonly readers = new Set<() => void>();
+  private cancelStop: Cancel | undefined;
+  private isWaking = false;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly journal: Journal,
+  ) {}
+
+  /** `wake` is called when there is more to read. */
+  subscribe(wake: () => void): { recording: Recording; leave: Cancel } {
+    this.cancelStop?.();
+    this.readers.add(wake);
+    const leave = (): void => {
+      if (!this.readers.delete(wake) || this.readers.size > 0) return;
+      this.cancelStop = this.clock.after(LINGER_MS, () => {
+        this.recording = undefined;
+      });
+    };
+    return { recording: (this.recording ??= new Recording()), leave };
+  }
+
+  submitted(jobs: readonly Job[]): void {
+    const [first] = jobs;
+    if (!this.recording || !first) return;
+    const { id: cluster, owner } = first.cluster;
+    this.publish({ type: "submitted", at: this.now(), cluster, firstProc: first.proc, count: jobs.length, owner });
+  }
+
+  job(type: "job" | "archived", { ad }: Job): void {
+    if (this.recording) this.publish({ type, at: this.now(), job: jobStandingOf(ad) });
+  }
+
+  /** Its state may have changed. The first mention of a machine is passed on in any case. */
+  machine(machine: PoolMachine): void {
+    if (!this.recording || machine.isLocal) return;
+    const state = machineStateOf(machine);
+    if (this.recording.machineStates.get(machine) === state) return;
+    this.recording.machineStates.set(machine, state);
+    this.publish({ type: "machine", at: this.now(), machine: machine.name, state });
+  }
+
+  order(order: Order): void {
+    if (this.recording) this.publish({ type: "order", at: this.now(), order: orderAsJson(order, this.clock.nowMs()) });
+  }
+
+  private publish(event: PoolEvent): void {
+    this.journal.afterCommit(() => {
+      this.recording?.add(event);
+      if (this.isWaking) return;
+      this.isWaking = true;
+      this.clock.soon(() => {
+        this.isWaking = false;
+        for (const wake of this.readers) wake();
+      });
+    });
+  }
+
+  private now(): string {
+    return new Date(this.clock.nowMs()).toISOString();
+  }
+}

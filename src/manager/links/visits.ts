@@ -1,0 +1,57 @@
+import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import type { FromAccessPoint } from "../../protocol/access-messages.ts";
+import type { Errand, ErrandAnswers } from "../../protocol/errands.ts";
+import { isLocal, type Link } from "../../protocol/link.ts";
+import { PendingCalls } from "../../protocol/pending-calls.ts";
+import type { Principal } from "../../protocol/principal.ts";
+import type { Context } from "../context.ts";
+import type { AccessPoints } from "./access-points.ts";
+
+const ANSWER_LIMIT_MS = 110_000;
+
+/** Takes errands to access points. Each judges its caller for itself, and asks the manager as it would for any other. */
+export class Visits {
+  private readonly calls = new WeakMap<Link<never>, PendingCalls<unknown>>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly accessPoints: AccessPoints,
+  ) {}
+
+  async ask<Sent extends Errand>(
+    name: string,
+    principal: Principal,
+    errand: Sent,
+  ): Promise<ErrandAnswers[Sent["kind"]]> {
+    const { link } = this.accessPoints.find(name) ?? {};
+    if (!link) throw new UserError(away(`the access point ${name} is out of touch`));
+    if (principal.uid !== undefined && !isLocal(link.peer)) {
+      throw new UserError({
+        code: "permission-denied",
+        problem: `permission denied: an account of the manager's machine is nobody at the access point ${name}`,
+        cure: "use a token from `kuntur token create --user`, or sign in with one in KUNTUR_TOKEN",
+      });
+    }
+    const calls = getOrAdd(this.calls, link, () => new PendingCalls<unknown>(this.context.clock));
+    const silence = away(`the access point ${name} does not answer`);
+    const answer = await calls.call(
+      (id) => link.send({ kind: "errand", id, principal, errand }),
+      ANSWER_LIMIT_MS,
+      silence,
+    );
+    return answer as ErrandAnswers[Sent["kind"]];
+  }
+
+  answered(link: Link<never>, reply: Extract<FromAccessPoint, { kind: "errandDone" }>): void {
+    this.calls.get(link)?.settle(reply);
+  }
+
+  linkLost(link: Link<never>): void {
+    this.calls.get(link)?.failAll(away("the link to the access point broke before it had answered"));
+  }
+}
+
+function away(problem: string): UserError["complaint"] {
+  return { code: "access-point-away", problem, cure: "try again; send a submission with the same Idempotency-Key" };
+}

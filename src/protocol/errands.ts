@@ -1,0 +1,28 @@
+import { z } from "zod";
+import type { Submitted } from "./http/index.ts";
+import { submission } from "./http/submissions.ts";
+import { type Piece, peek } from "./peeking.ts";
+import { count } from "./records.ts";
+import { type Answers, actOnJobs, editJobs } from "./requests.ts";
+
+/** What a caller of the manager's HTTP API asks of an access point, which judges it as it would its own caller's. */
+export const errand = z.discriminatedUnion("kind", [
+  actOnJobs,
+  editJobs,
+  z.object({ kind: z.literal("submitText"), submission, key: z.string().optional() }),
+  /** From the job's machine while it runs, and afterwards from the file that it names. */
+  z.object({
+    kind: z.literal("readOutput"),
+    cluster: count,
+    proc: count,
+    peek: peek.extend({ file: z.enum(["output", "error"]) }),
+  }),
+]);
+
+export type Errand = z.infer<typeof errand>;
+export type ErrandOf<Kind extends Errand["kind"]> = Extract<Errand, { kind: Kind }>;
+
+export interface ErrandAnswers extends Pick<Answers, "actOnJobs" | "editJobs"> {
+  submitText: Omit<Submitted, "accessPoint">;
+  readOutput: { state: "waiting" | "running" | "held" | "finished"; piece?: Piece };
+}

@@ -1,0 +1,134 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { signIn } from "../support/api.ts";
+import { startPool, until } from "../support/pool.ts";
+
+let pool;
+let api;
+beforeAll(async () => {
+  pool = await startPool();
+  api = await signIn(pool);
+});
+afterAll(() => pool.stop());
+
+const send = (description, more = {}, headers = {}) =>
+  api.post("/jobs", { description, folder: pool.work, ...more }, headers);
+const submit = async (...request) => {
+  const { status, body } = await send(...request);
+  expect(body).toHaveProperty("clusters");
+  expect(status).toBe(201);
+  return body.clusters[0].cluster;
+};
+const HELD = { executable: "/bin/true", hold: true };
+
+test("a sweep runs, its events tell of it, and its output and history can be read", async () => {
+  const stream = await api.follow({ topics: "jobs" });
+  const items = [{ word: "né, no" }, { word: "" }];
+  const { body } = await send(
+    { executable: "/bin/echo", arguments: "say $(word)", output: "$(Process).out" },
+    { items },
+  );
+  expect(body).toMatchObject({ clusters: [{ count: 2 }], warnings: [] });
+  const [{ cluster }] = body.clusters;
+  await until(() => stream.events.filter(({ type }) => type === "archived").length === 2);
+  stream.close();
+  expect(stream.events.slice(0, 2)).toMatchObject([{ type: "ready" }, { type: "submitted", cluster, count: 2 }]);
+  const own = stream.events.filter(({ type, job }) => type === "job" && job.proc === 0);
+  expect(own.map(({ job }) => [job.state, job.exitCode])).toEqual([
+    ["running", undefined],
+    ["completed", 0],
+  ]);
+
+  const output = async (query) => (await api.get(`/jobs/${cluster}.0/output`, query)).body;
+  expect(await output({ limit: 6 })).toMatchObject({ state: "finished", data: "say n", nextOffset: 5, size: 12 });
+  expect((await output({ offset: 5 })).data).toBe("é, no\n");
+  expect((await output({ offset: -3 })).data).toBe("no\n");
+  expect((await api.get("/history", { cluster })).body.items).toHaveLength(2);
+  expect((await api.get(`/jobs/${cluster}.1`)).body).toMatchObject({ inQueue: false, state: "completed", exitCode: 0 });
+  expect((await api.get("/users")).body.items).toMatchObject([{ priorityFactor: 1000 }]);
+
+  const resumed = await api.follow({ jobs: `${cluster}.0` }, { "last-event-id": own[0].id });
+  await until(() => resumed.events.some(({ type }) => type === "archived"));
+  resumed.close();
+  expect(resumed.events.filter(({ type }) => type !== "machine").map(({ type }) => type)).toEqual([
+    "ready",
+    "job",
+    "archived",
+  ]);
+});
+
+test("a stream that cannot resume says so", async () => {
+  const stream = await api.follow({}, { "last-event-id": "0123456789ab-7" });
+  expect(await until(() => stream.events[0])).toMatchObject({ type: "reset" });
+  stream.close();
+});
+
+test("pages are full, and attributes are natural JSON", async () => {
+  const cluster = await submit({ ...HELD, "+Tags": '{"a", 2.0}', "+Twice": "2 * ProcId" }, { count: 9 });
+  const query = { cluster, constraint: "ProcId % 2 == 0", limit: 3, attributes: "Tags,Twice,Absent" };
+  const first = (await api.get("/jobs", query)).body;
+  const second = (await api.get("/jobs", { ...query, after: first.next })).body;
+  expect([first, second].map(({ items }) => items.map(({ proc }) => proc))).toEqual([
+    [0, 2, 4],
+    [6, 8],
+  ]);
+  expect(second.next).toBeNull();
+  expect(first.items[1].attributes).toEqual({ Tags: ["a", 2], Twice: { expr: "2 * ProcId", value: 4 } });
+  expect((await api.get(`/jobs/${cluster}.0`, { attributes: "*" })).body.attributes.Cmd).toBe("/bin/true");
+  for (const bad of [{ constraint: "1 +" }, { limit: 0 }, { ownr: "x" }])
+    expect((await api.get("/jobs", bad)).status).toBe(400);
+});
+
+test("a running job can be read, previewed, held, edited, explained and removed", async () => {
+  pool.write("talk", "#!/bin/sh\necho begun\nexec sleep 600\n");
+  const id = `${await submit("executable = talk\r\noutput = talk.out\r\nqueue")}.0`;
+  await until(async () => (await api.get(`/jobs/${id}/output`)).body.data === "begun\n");
+  const [{ name, cpus }] = (await api.get("/machines", { constraint: "TotalCpus == 4" })).body.items;
+  expect(cpus).toEqual({ total: 4, claimed: 1 });
+  const preview = await api.post("/orders/preview", { kind: "drain", machine: name, speed: "fast" });
+  expect(preview.body).toMatchObject({ machines: [name], effect: "kill", examples: [id], owners: [{ jobs: 1 }] });
+  expect((await api.get("/orders")).body.items).toEqual([]);
+
+  const jobs = [id];
+  expect((await api.post("/jobs/release", { jobs })).status).toBe(409);
+  expect((await api.post("/jobs/hold", { jobs, reason: "enough" })).body.done).toBe(1);
+  expect((await api.post("/jobs/edit", { jobs, set: { RequestMemory: { expr: "2 * 50" } } })).body).toEqual({
+    edited: 1,
+  });
+  expect((await api.get(`/jobs/${id}`)).body).toMatchObject({ hold: { code: 1 }, requested: { memoryMiB: 100 } });
+  expect((await api.get(`/jobs/${id}/why`)).body.summary).toContain("enough");
+  expect((await api.post("/jobs/remove", { constraint: 'regexp("talk", Cmd)' })).body.done).toBe(1);
+  expect((await api.post("/jobs/remove", { jobs: ["999"] })).status).toBe(404);
+  expect((await api.post("/jobs/remove", {})).status).toBe(400);
+});
+
+test("a cap takes hold, is told of, and is lifted", async () => {
+  const [{ name }] = (await api.get("/machines")).body.items;
+  const stream = await api.follow({ topics: "orders" });
+  expect((await api.post("/orders", { kind: "cap", machine: name, cpus: 50, isPercent: true })).status).toBe(201);
+  expect((await api.get(`/machines/${name}`)).body.cpus.cap).toBe(2);
+  expect((await api.get(`/machines/${name}/why`)).body.orders).toMatchObject([{ kind: "cap", state: "in force" }]);
+  await api.post("/orders/lift", { kind: "cap", machine: name });
+  await until(() => stream.events.length === 3);
+  stream.close();
+  expect(stream.events.map(({ order }) => order?.state)).toEqual([undefined, "in force", "past"]);
+});
+
+test("a description reads no file, runs no command and sees no environment", async () => {
+  pool.write("rows", "a\n");
+  for (const line of ["include : rows", "include command : touch ran", "queue x from rows", "queue x from touch ran |"])
+    expect((await send(`executable = /bin/true\n${line}\n`)).body.error.code).toBe("no-host");
+  expect(pool.read("ran")).toBeUndefined();
+  const cluster = await submit({ ...HELD, getenv: true, arguments: "$ENV(KUNTUR_HOME:none)" });
+  const { body } = await api.get(`/jobs/${cluster}.0`, { attributes: "*" });
+  expect(JSON.stringify(body)).not.toContain(pool.env.KUNTUR_HOME);
+});
+
+test("a retry with the same key queues nothing more, even after a restart", async () => {
+  const key = { "idempotency-key": "once" };
+  const [cluster, twin] = await Promise.all([submit(HELD, { count: 2 }, key), submit(HELD, { count: 2 }, key)]);
+  expect(twin).toBe(cluster);
+  process.kill(pool.pidOf("manager"), "SIGKILL");
+  const again = await until(async () => (await send(HELD, { count: 2 }, key).catch(() => {}))?.body.clusters);
+  expect(again).toEqual([{ cluster, count: 2 }]);
+  expect((await send(HELD, { count: 3 }, key)).status).toBe(409);
+});
