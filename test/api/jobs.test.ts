@@ -24,7 +24,7 @@ test("a sweep runs, its events tell of it, and its output and history can be rea
   const stream = await api.follow({ topics: "jobs" });
   const items = [{ word: "né, no" }, { word: "" }];
   const { body } = await send(
-    { executable: "/bin/echo", arguments: "say $(word)", output: "$(Process).out" },
+    { executable: "/bin/echo", arguments: "say $(word)", output: "$(Process).out", should_transfer_files: "YES" },
     { items },
   );
   expect(body).toMatchObject({ clusters: [{ count: 2 }], warnings: [] });
@@ -80,8 +80,10 @@ test("pages are full, and attributes are natural JSON", async () => {
 
 test("a running job can be read, previewed, held, edited, explained and removed", async () => {
   pool.write("talk", "#!/bin/sh\necho begun\nexec sleep 600\n");
-  const id = `${await submit("executable = talk\r\noutput = talk.out\r\nqueue")}.0`;
-  await until(async () => (await api.get(`/jobs/${id}/output`)).body.data === "begun\n");
+  const id = `${await submit("executable = talk\r\noutput = talk.out\r\nshould_transfer_files = YES\r\nqueue")}.0`;
+  await expect
+    .poll(async () => (await api.get(`/jobs/${id}/output`)).body, { timeout: 45_000 })
+    .toMatchObject({ data: "begun\n" });
   const [{ name, cpus }] = (await api.get("/machines", { constraint: "TotalCpus == 4" })).body.items;
   expect(cpus).toEqual({ total: 4, claimed: 1 });
   const preview = await api.post("/orders/preview", { kind: "drain", machine: name, speed: "fast" });

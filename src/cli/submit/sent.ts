@@ -3,8 +3,6 @@ import type { Submission as Sent } from "../../protocol/http/index.ts";
 import type { Submission } from "./prepare.ts";
 
 const ITEMS_FILE = "the-items";
-/** Ends each row, so that one with only an empty value still counts. */
-const ROW_END = "KunturRowEnd";
 
 /** A submission that has come over HTTP. It reads no file, runs no command and sees no environment. */
 export function sentSubmission({ description, items, count }: Sent, account: string): Submission {
@@ -14,14 +12,16 @@ export function sentSubmission({ description, items, count }: Sent, account: str
       : Object.entries(description)
           .map(([name, value]) => `${name} = ${value}\n`)
           .join("");
-  const variables = [...new Set(items?.flatMap((item) => Object.keys(item)))];
+  const [first = "Item", ...others] = new Set(items?.flatMap((item) => Object.keys(item)));
+  // With two at least, each row has a separator, and so one with only an empty value still counts.
+  const variables = [first, ...(others.length > 0 ? others : [first])];
   const rowOf = (item: NonNullable<Sent["items"]>[number]): string =>
-    `${variables.map((name) => (Object.hasOwn(item, name) ? item[name] : "")).join("\x1f")}\x1f.\n`;
+    `${variables.map((name) => (Object.hasOwn(item, name) ? item[name] : "")).join("\x1f")}\n`;
   const read = (path: string): Uint8Array =>
     items && path === ITEMS_FILE ? Buffer.from(items.map(rowOf).join("")) : refuse();
   return {
     from: { text, name: "description" },
-    queue: items ? `${count ?? 1} ${[...variables, ROW_END].join(",")} from ${ITEMS_FILE}` : count?.toString(),
+    queue: items ? `${count ?? 1} ${variables.join(",")}, from ${ITEMS_FILE}` : count?.toString(),
     confinement: { host: { read, run: refuse, write: refuse }, submitter: { account, environment: {} } },
   };
 }
