@@ -4,7 +4,7 @@ import { buildConsole } from "./build-console.js";
 import { buildNative } from "./build-native.js";
 import { AS_PROGRAM, bundle } from "./bundling.js";
 
-const LIBRARIES = { classad: "src/main/classad-library.ts" };
+const LIBRARIES = { classad: "src/main/classad-library.ts", sdk: "src/main/sdk-library.ts" };
 const PROGRAMS = {
   cli: "src/main/cli-loader.ts",
   daemon: "src/main/daemon.ts",

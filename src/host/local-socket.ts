@@ -1,6 +1,7 @@
-import { connect, createServer, type Server } from "node:net";
+import { connect, createServer, type Server, type Socket } from "node:net";
 import { systemCodeOf, UserError } from "../base/errors.ts";
 import { CallerLink } from "../protocol/caller-link.ts";
+import type { LocalPeer } from "../protocol/link.ts";
 import { SocketLink } from "../protocol/socket-link.ts";
 import { localPeer, nothingAnswers, socketPathOf, type Trust, untrustedDaemon } from "./local-address.ts";
 import { peerUid } from "./system.ts";
@@ -9,11 +10,15 @@ const BACKLOG = 4096;
 
 /** Listens on an abstract Unix socket, where the kernel tells each end the other's account. */
 export function listenLocally(address: string, isTrusted: Trust, accept: (link: CallerLink) => void): Promise<Server> {
+  return serveLocally(address, (socket, peer) => accept(new CallerLink(socket, peer, isTrusted(peer.uid))));
+}
+
+/** The same for any protocol. `accept` refuses by throwing a `UserError`. */
+export function serveLocally(address: string, accept: (socket: Socket, peer: LocalPeer) => void): Promise<Server> {
   return new Promise((resolve, reject) => {
     const server = createServer((socket) => {
-      const peer = localPeer(peerUid(socket));
       try {
-        accept(new CallerLink(socket, peer, isTrusted(peer.uid)));
+        accept(socket, localPeer(peerUid(socket)));
       } catch (error) {
         if (!(error instanceof UserError)) throw error;
         socket.destroy();
@@ -28,13 +33,18 @@ export function listenLocally(address: string, isTrusted: Trust, accept: (link: 
   });
 }
 
-export function dialLocally(address: string, isTrusted: Trust): Promise<SocketLink<unknown>> {
+export async function dialLocally(address: string, isTrusted: Trust): Promise<SocketLink<unknown>> {
+  const { socket, peer } = await connectLocally(address, isTrusted);
+  return new SocketLink(socket, peer);
+}
+
+export function connectLocally(address: string, isTrusted: Trust): Promise<{ socket: Socket; peer: LocalPeer }> {
   return new Promise((resolve, reject) => {
     const socket = connect({ path: socketPathOf(address) });
     socket.once("error", (error) => reject(nothingAnswers(address, systemCodeOf(error))));
     socket.once("connect", () => {
       const peer = localPeer(peerUid(socket));
-      if (isTrusted(peer.uid)) return resolve(new SocketLink(socket, peer));
+      if (isTrusted(peer.uid)) return resolve({ socket, peer });
       socket.destroy();
       reject(untrustedDaemon(address, peer));
     });

@@ -56,6 +56,11 @@ export function managerAddress(pool: string): string {
   return `${pool}/manager`;
 }
 
+/** Where a manager serves its HTTP API to programs on its machine. */
+export function httpAddress(pool: string): string {
+  return `${pool}/http`;
+}
+
 export function accessPointAddress(pool: string, name: string): string {
   return `${pool}/access/${name.toLowerCase()}`;
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { connect, createSecureContext, type SecureContext } from "node:tls";
+import { type ConnectionOptions, connect, createSecureContext, type SecureContext } from "node:tls";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { formatAddress, MANAGER_SUBJECT, type NetworkAddress, networkAddressOf } from "../../protocol/addresses.ts";
@@ -30,11 +30,7 @@ export function dialTls(
     const socket = connect({
       ...TLS_SETTINGS,
       ...address,
-      secureContext: getOrAdd(contexts, authority, () => createSecureContext({ ...TLS_SETTINGS, ca: authority })),
-      // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot unpin the authority.
-      rejectUnauthorized: true,
-      checkServerIdentity: (_host, { subject: { CN } }) =>
-        CN === subject ? undefined : new Error(`it is certified as ${String(CN)}, not as ${subject}`),
+      ...pinnedTo(authority, subject),
     });
     const giveUp = (): void => void socket.destroy(new Error("no answer"));
     const timer = setTimeout(giveUp, HANDSHAKE_PATIENCE_MS);
@@ -85,7 +81,18 @@ export async function dialLeader(managers: readonly string[], token: Token): Pro
   });
 }
 
-function impostor(where: string, error: Error): UserError {
+/** Believes this one authority, and only a listener to which it has given this name. */
+export function pinnedTo(authority: string, subject: string): ConnectionOptions {
+  return {
+    secureContext: getOrAdd(contexts, authority, () => createSecureContext({ ...TLS_SETTINGS, ca: authority })),
+    // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot unpin the authority.
+    rejectUnauthorized: true,
+    checkServerIdentity: (_host, { subject: { CN } }) =>
+      CN === subject ? undefined : new Error(`it is certified as ${String(CN)}, not as ${subject}`),
+  };
+}
+
+export function impostor(where: string, error: Error): UserError {
   return new UserError({
     code: "untrusted-daemon",
     problem: `what answers at ${where} is not the daemon of this token's pool: ${error.message}`,

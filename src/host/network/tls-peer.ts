@@ -4,6 +4,9 @@ import { farEndOf } from "./far-end.ts";
 
 export const TLS_SETTINGS = { minVersion: "TLSv1.3" as const, ALPNProtocols: ["kuntur"] };
 
+/** Asks for HTTP/1.1 under the pool's own certificate, even where a site has given the manager another for browsers. */
+export const PINNED_HTTP = "kuntur-http/1.1";
+
 const BINDING_BYTES = 32;
 
 export function peerOf(socket: TLSSocket, usesDns: boolean): RemotePeer {

@@ -1,0 +1,6 @@
+// The package's root export. What stands here is promised for ever.
+export { connect } from "../sdk/connect.ts";
+export { JobHeldError, KunturError } from "../sdk/errors.ts";
+export type { Pool } from "../sdk/pool.ts";
+export type { Job, JobStatus, Machine, Order, PoolEvent, Submitted, User } from "../sdk/records.ts";
+export type { ConnectOptions, NewOrder, Submission } from "../sdk/requests.ts";

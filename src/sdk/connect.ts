@@ -1,0 +1,20 @@
+import { poolOver } from "./client.ts";
+import { asKunturError } from "./failures.ts";
+import type { Pool } from "./pool.ts";
+import type { ConnectOptions } from "./requests.ts";
+import { routesFor } from "./routes.ts";
+import { Transport } from "./transport.ts";
+
+const PATIENCE_MS = { connecting: 2000, later: 20_000 };
+
+/** Resolves once the pool has answered, and knows the caller. */
+export async function connect(options: ConnectOptions = {}): Promise<Pool> {
+  const { patienceMs, signal } = options;
+  try {
+    const transport = new Transport(routesFor(options), patienceMs ?? PATIENCE_MS.later);
+    await transport.json({ path: "/me", signal, patienceMs: patienceMs ?? PATIENCE_MS.connecting });
+    return poolOver(transport);
+  } catch (error) {
+    throw asKunturError(error);
+  }
+}

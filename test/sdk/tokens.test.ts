@@ -1,0 +1,53 @@
+import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
+import { createAuthority } from "../../src/host/network/certificates.ts";
+import { connect } from "../../src/main/sdk-library.ts";
+import { formatToken, parseToken } from "../../src/protocol/token.ts";
+import { freePort } from "../support/ports.ts";
+import { startSite } from "../support/site.ts";
+import { all } from "./support.ts";
+
+let site, token, url;
+beforeAll(async () => {
+  site = await startSite();
+  ({ token } = await site.token("--user", "alice"));
+  url = `https://${site.address}`;
+});
+afterEach(() => vi.unstubAllEnvs());
+afterAll(() => site.stop());
+
+const ordersBy = async (options) => all((await connect(options)).orders());
+
+test("a URL and a token connect, over HTTPS or HTTP, and to whichever manager answers", async () => {
+  const standby = `127.0.0.1:${await freePort()}`;
+  for (const given of [url, `http://${site.address}/`, [standby, site.address]])
+    expect(await ordersBy({ url: given, token: `${token}\n` })).toEqual([]);
+});
+
+test("so do KUNTUR_TOKEN and KUNTUR_URL, or the token and the configuration", async () => {
+  vi.stubEnv("KUNTUR_TOKEN", token);
+  vi.stubEnv("KUNTUR_URL", url);
+  expect(await ordersBy()).toEqual([]);
+  vi.stubEnv("KUNTUR_URL", undefined);
+  vi.stubEnv("CONDOR_CONFIG", site.head.env.CONDOR_CONFIG);
+  const order = (await connect()).order({ kind: "quarantine", machine: "any" });
+  await expect(order).rejects.toMatchObject({ status: 403, problem: expect.stringContaining("alice") });
+});
+
+test("only the token's own authority is believed, whatever Node.js is told", async () => {
+  vi.stubEnv("NODE_TLS_REJECT_UNAUTHORIZED", "0");
+  const other = formatToken({ ...parseToken(token, ""), authority: (await createAuthority()).certificate });
+  await expect(connect({ url, token: other })).rejects.toMatchObject({ name: "KunturError", code: "untrusted-daemon" });
+});
+
+test("a token that is missing, cut short or revoked is refused, and its stream ends", async () => {
+  vi.stubEnv("HOME", site.head.work);
+  await expect(connect({ url })).rejects.toMatchObject({ code: "no-token" });
+  await expect(connect({ url, token: token.slice(0, -3) })).rejects.toMatchObject({ code: "bad-token" });
+  const bob = await site.token("--user", "bob");
+  const pool = await connect({ url, token: bob.token });
+  const listening = async () => {
+    for await (const _ of pool.events({ topics: ["orders"] })) await site.head.output(["token", "revoke", bob.id]);
+  };
+  await expect(listening()).rejects.toMatchObject({ name: "KunturError" });
+  await expect(all(pool.orders())).rejects.toMatchObject({ status: 401 });
+});
