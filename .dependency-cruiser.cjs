@@ -1,7 +1,7 @@
 /** Imports point down this list. Folders that share a line do not import each other. */
 const LAYERS = [
   ["main"],
-  ["cli", "cedar", "api", "web"],
+  ["cli", "cedar", "api", "web", "sdk"],
   ["simulation"],
   ["manager", "access", "agent", "supervisor"],
   ["host", "store"],

@@ -6,7 +6,7 @@ import { arrivedFrom, type Principal, principalOf } from "../protocol/principal.
 import type { PoolRequest } from "../protocol/requests.ts";
 import { parseToken } from "../protocol/token.ts";
 import type { Pool } from "./api.ts";
-import { type Origin, originOf, rationRequest, requirePrivacy } from "./connections.ts";
+import { localPeerOf, type Origin, originOf, rationRequest, requirePrivacy } from "./connections.ts";
 
 interface Credential {
   readonly principal: Principal;
@@ -31,8 +31,19 @@ export function callerOf(request: FastifyRequest): Caller {
   return caller;
 }
 
-/** Throws unless the request bears a token or a session that is good, of somebody who may read. */
+/** Throws unless the request is from somebody who may read, as a token, a session or the local socket shows. */
 export async function authenticate(pool: Pool, request: FastifyRequest, reply: FastifyReply): Promise<Caller> {
+  const credential = await credentialOf(pool, request);
+  const desk = pool.manager.deskFor(credential);
+  rationRequest(desk.name, request, reply);
+  const caller = { ...credential, desk };
+  callers.set(request, caller);
+  return caller;
+}
+
+async function credentialOf(pool: Pool, request: FastifyRequest): Promise<Credential> {
+  const peer = localPeerOf(request);
+  if (peer) return { principal: { account: peer.account, uid: peer.uid }, confirm() {} };
   const secret = /^Bearer +(.+)$/i.exec(request.headers.authorization ?? "")?.[1];
   if (secret === undefined) {
     throw new UserError({
@@ -43,12 +54,7 @@ export async function authenticate(pool: Pool, request: FastifyRequest, reply: F
   }
   const origin = originOf(pool.config(), request);
   requirePrivacy(origin);
-  const credential = secret.startsWith(SESSION_PREFIX) ? asSession(pool, secret) : await asToken(pool, secret, origin);
-  const desk = pool.manager.deskFor(credential);
-  rationRequest(desk.name, request, reply);
-  const caller = { ...credential, desk };
-  callers.set(request, caller);
-  return caller;
+  return secret.startsWith(SESSION_PREFIX) ? asSession(pool, secret) : asToken(pool, secret, origin);
 }
 
 function asSession({ manager }: Pool, secret: string): Credential {

@@ -4,6 +4,7 @@ import { UserError } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
 import { farEndOf, plainAddress } from "../host/network/far-end.ts";
 import type { Config } from "../languages/config/index.ts";
+import type { LocalPeer } from "../protocol/link.ts";
 import { Ration, STRANGER, USER } from "../protocol/rations.ts";
 
 /** Where a request has come from. */
@@ -16,16 +17,24 @@ export interface Origin {
 }
 
 const rations = new WeakMap<Socket, Set<Ration>>();
+const localPeers = new WeakMap<Socket, LocalPeer>();
 const lookups = new WeakMap<Socket, { readonly address: string; readonly names: Promise<string[]> }>();
 
 /** Throws if its address has too many. A proxy's connections are those of all its callers, and it must bound them. */
-export function rationConnection(config: Config, socket: Socket): void {
+export function rationConnection(config: Config, socket: Socket, peer?: LocalPeer): void {
   const own = new Set<Ration>();
-  if (!isProxy(config, socket)) own.add(new Ration(`HTTP from ${plainAddress(socket.remoteAddress)}`, STRANGER));
+  const from = peer?.account ?? plainAddress(socket.remoteAddress);
+  if (!isProxy(config, socket)) own.add(new Ration(`HTTP from ${from}`, STRANGER));
+  if (peer) localPeers.set(socket, peer);
   rations.set(socket, own);
   socket.once("close", () => {
     for (const ration of own) ration.giveBack();
   });
+}
+
+/** The kernel's word on a caller who came by the local socket, which no web page can reach. */
+export function localPeerOf({ socket }: FastifyRequest): LocalPeer | undefined {
+  return localPeers.get(socket);
 }
 
 /** Until it is answered, a request counts as one of its user's links, and its body as bytes that they hold. */

@@ -3,6 +3,7 @@ import { type FastifyRequest, fastify } from "fastify";
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from "fastify-type-provider-zod";
 import { UserError } from "../base/errors.ts";
 import { API_ROOT } from "../protocol/http/common.ts";
+import type { LocalPeer } from "../protocol/link.ts";
 import { STRANGER, USER } from "../protocol/rations.ts";
 import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
@@ -48,7 +49,7 @@ const SECURITY_HEADERS = {
 };
 
 /** Returns what takes a connection over. The manager's port has told already that it speaks HTTP. */
-export async function startHttp(pool: Pool): Promise<(socket: Socket) => void> {
+export async function startHttp(pool: Pool): Promise<(socket: Socket, peer?: LocalPeer) => void> {
   const { log } = pool.manager.context;
   const app: App = fastify({
     bodyLimit: 2 ** 20,
@@ -78,9 +79,9 @@ export async function startHttp(pool: Pool): Promise<(socket: Socket) => void> {
   await app.ready();
   // Node times slow requests out only on a server that has said this.
   app.server.emit("listening");
-  return (socket) => {
+  return (socket, peer) => {
     if (socket.destroyed) return;
-    rationConnection(pool.config(), socket);
+    rationConnection(pool.config(), socket, peer);
     app.server.emit("connection", socket);
     socket.resume();
   };

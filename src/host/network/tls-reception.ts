@@ -6,7 +6,7 @@ import type { KeyAndCertificate } from "../../core/tokens.ts";
 import { CallerLink } from "../../protocol/caller-link.ts";
 import { Ration, STRANGER } from "../../protocol/rations.ts";
 import { plainAddress } from "./far-end.ts";
-import { peerOf, TLS_SETTINGS } from "./tls-peer.ts";
+import { PINNED_HTTP, peerOf, TLS_SETTINGS } from "./tls-peer.ts";
 
 /** Takes the callers that do not ask for Kuntur's own protocol. */
 export interface HttpsReception {
@@ -35,6 +35,7 @@ export class TlsReception {
       ALPNCallback(this: TLSSocket, { protocols }) {
         if (!https || protocols.some((name) => name === OWN_PROTOCOL))
           return protocols.find((name) => name === OWN_PROTOCOL);
+        if (protocols.includes(PINNED_HTTP)) return PINNED_HTTP;
         try {
           const certificate = https.siteCertificate();
           if (certificate) this.setKeyCert(certificate);

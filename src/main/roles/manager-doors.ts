@@ -1,10 +1,11 @@
 import { messageOf, UserError } from "../../base/errors.ts";
 import { writeAddressFile } from "../../host/daemon/address-files.ts";
-import { listenLocally } from "../../host/local-socket.ts";
+import { listenLocally, serveLocally } from "../../host/local-socket.ts";
 import { isPersonalPool, isPoolAccount } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Manager } from "../../manager/manager.ts";
 import {
+  httpAddress,
   MANAGER_SUBJECT,
   managerAddress,
   managersOf,
@@ -22,6 +23,10 @@ export async function openManagerDoors(config: () => Config, manager: Manager): 
   const web = new WebDoor(config, manager);
   await (isPersonalPool(config()) ? web.openPersonally() : openPort(config, manager, web));
   const isTrusted = (uid: number): boolean => isPoolAccount(config(), uid);
+  await serveLocally(httpAddress(ownManagerOf(config())), (socket, peer) => {
+    socket.on("error", () => {});
+    web.take(socket, peer).catch(() => socket.destroy());
+  });
   await listenLocally(managerAddress(ownManagerOf(config())), isTrusted, (link) => manager.accept(link));
 }
 

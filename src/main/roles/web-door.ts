@@ -7,13 +7,14 @@ import { isPersonalPool } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { formatAddress, networkAddressOf, ownManagerOf } from "../../protocol/addresses.ts";
+import type { LocalPeer } from "../../protocol/link.ts";
 
 const LOOPBACK = "127.0.0.1";
 const PORT_KNOB = "KUNTUR_PERSONAL_HTTP_PORT";
 
 /** The manager's HTTP front end, which is loaded for its first caller. */
 export class WebDoor {
-  private reception: Promise<(socket: Socket) => void> | undefined;
+  private reception: Promise<(socket: Socket, peer?: LocalPeer) => void> | undefined;
   private personalPort: Promise<number> | undefined;
   private site: { readonly config: Config; readonly context: SecureContext | undefined } | undefined;
 
@@ -22,10 +23,11 @@ export class WebDoor {
     private readonly manager: Manager,
   ) {}
 
-  async take(socket: Socket): Promise<void> {
+  /** `peer` is given for a caller on the local socket. */
+  async take(socket: Socket, peer?: LocalPeer): Promise<void> {
     const { config, manager } = this;
     this.reception ??= import("../../api/server.ts").then(({ startHttp }) => startHttp({ config, manager }));
-    (await this.reception)(socket);
+    (await this.reception)(socket, peer);
   }
 
   /** The site's own certificate, if it has one. A reconfig reads it afresh. */
