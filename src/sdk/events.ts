@@ -27,6 +27,7 @@ export async function* eventsOf(transport: Transport, options: EventOptions): As
     for await (const { id, data } of messagesIn(response)) {
       signal?.throwIfAborted();
       lastId = id ?? lastId;
+      if (data === undefined) continue;
       const event: SentEvent = JSON.parse(data);
       if (event.type === "ended") throw new KunturError(event.error);
       if (event.type !== "ready") {
@@ -44,7 +45,7 @@ function concerns(event: PoolEvent, ids: ReadonlySet<string>): boolean {
 }
 
 /** Server-sent events, as the pool writes them. They end with the connection, however that ends. */
-async function* messagesIn(response: Readable): AsyncGenerator<{ id?: string; data: string }> {
+async function* messagesIn(response: Readable): AsyncGenerator<{ id?: string; data?: string }> {
   let unread = "";
   try {
     for await (const piece of response.setEncoding("utf8")) {
@@ -54,7 +55,7 @@ async function* messagesIn(response: Readable): AsyncGenerator<{ id?: string; da
         const [id, data] = [/(?:^|\n)id: ?([^\n]*)/, /(?:^|\n)data: ?([^\n]*)/].map(
           (field) => field.exec(message)?.[1],
         );
-        if (data) yield { id, data };
+        yield { id, data };
       }
     }
   } catch {
