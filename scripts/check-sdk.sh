@@ -13,7 +13,7 @@ trap '"$kuntur" down --fast; rm -rf "$work"' EXIT
 cd "$work"
 cp "$checkout/test/sdk/outside.mts" .
 
-"$checkout/node_modules/.bin/tsc" outside.mts --ignoreConfig --target es2022 --module nodenext --types '' --listFiles \
+"$checkout/node_modules/.bin/tsc" outside.mts --ignoreConfig --target es2022 --module nodenext --listFiles \
   --strict --exactOptionalPropertyTypes --noUncheckedIndexedAccess --skipLibCheck false >read || { grep -v '^/' read; exit 1; }
 if grep -Ev '/typescript/lib/|/kuntur/dist/types/(sdk/|main/sdk-library)|outside\.mts$' read; then
   echo "The SDK's types must not need the files above." >&2

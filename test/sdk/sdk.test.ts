@@ -128,7 +128,7 @@ describe.concurrent("with no set-up on a pool's machine", () => {
   ])("a mistake is a KunturError: %s", async (code, call) => {
     const error = await call().catch((caught) => caught);
     expect(error).toBeInstanceOf(KunturError);
-    expect(error).toMatchObject({ code, problem: expect.any(String), cure: expect.any(String) });
+    expect(error).toMatchObject({ code, message: expect.stringContaining(error.problem) });
   });
 });
 

@@ -1,19 +1,32 @@
+import { execFile } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { promisify } from "node:util";
 import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
-import { createAuthority } from "../../src/host/network/certificates.ts";
+import { certify, createAuthority } from "../../src/host/network/certificates.ts";
 import { connect } from "../../src/main/sdk-library.ts";
 import { formatToken, parseToken } from "../../src/protocol/token.ts";
 import { freePort } from "../support/ports.ts";
 import { startSite } from "../support/site.ts";
 import { all } from "./support.ts";
 
+const folder = mkdtempSync(join(tmpdir(), "kuntur-test-"));
 let site, token, url;
 beforeAll(async () => {
-  site = await startSite();
+  const authority = await createAuthority();
+  const { key, certificate } = await certify(authority, "the site", ["127.0.0.1"]);
+  writeFileSync(`${folder}/authority.pem`, authority.certificate);
+  writeFileSync(`${folder}/site.pem`, `${certificate}\n${key}`);
+  site = await startSite(`KUNTUR_HTTPS_CERTIFICATE = ${folder}/site.pem`);
   ({ token } = await site.token("--user", "alice"));
   url = `https://${site.address}`;
 });
 afterEach(() => vi.unstubAllEnvs());
-afterAll(() => site.stop());
+afterAll(() => {
+  rmSync(folder, { recursive: true });
+  return site.stop();
+});
 
 const ordersBy = async (options) => all((await connect(options)).orders());
 
@@ -37,6 +50,15 @@ test("only the token's own authority is believed, whatever Node.js is told", asy
   vi.stubEnv("NODE_TLS_REJECT_UNAUTHORIZED", "0");
   const other = formatToken({ ...parseToken(token, ""), authority: (await createAuthority()).certificate });
   await expect(connect({ url, token: other })).rejects.toMatchObject({ name: "KunturError", code: "untrusted-daemon" });
+});
+
+test("with trust in the system's authorities, the site's own certificate must have one of them", async () => {
+  await expect(connect({ url, token, trust: "system" })).rejects.toMatchObject({ code: "untrusted-daemon" });
+  const program = 'import { connect } from "kuntur"; await connect({ trust: "system" }); console.log("connected");';
+  const env = { KUNTUR_URL: url, KUNTUR_TOKEN: token, NODE_EXTRA_CA_CERTS: `${folder}/authority.pem` };
+  const words = ["--input-type=module", "--eval", program];
+  const { stdout } = await promisify(execFile)(process.execPath, words, { env, cwd: import.meta.dirname });
+  expect(stdout).toBe("connected\n");
 });
 
 test("a token that is missing, cut short or revoked is refused, and its stream ends", async () => {
