@@ -12,7 +12,7 @@ const LEFT_UNDONE = /^(too-many-(links|bytes)|store-full|access-point-away)$/;
 export class NotDone extends Error {}
 
 export function asKunturError(error: unknown): unknown {
-  return error instanceof UserError ? new KunturError({ ...error.complaint, cause: error }) : error;
+  return error instanceof UserError ? new KunturError(error.complaint) : error;
 }
 
 export async function refusalIn(response: IncomingMessage): Promise<KunturError> {

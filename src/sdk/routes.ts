@@ -62,7 +62,7 @@ function overNetwork(url: URL, source: TokenSource | undefined, trust: ConnectOp
   }
   const checks =
     trust === "system"
-      ? { servername: isIP(host) ? undefined : host, rejectUnauthorized: true }
+      ? { servername: isIP(host) ? undefined : host, rejectUnauthorized: true, ALPNProtocols: ["http/1.1"] }
       : { ...pinnedTo(authority, MANAGER_SUBJECT), ALPNProtocols: [PINNED_HTTP, "http/1.1"] };
   const settings = { ...checks, host, port: Number(url.port || 443) };
   return { url, token, dial: () => opened(connectSecurely(settings), "secureConnect", url) };
