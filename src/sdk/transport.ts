@@ -38,7 +38,7 @@ const RETRY_MS = { least: 50, most: 2000 };
 /** HTTP calls that wait out a restart or a takeover. */
 export class Transport {
   private readonly turns = new Turns(MOST_AT_ONCE);
-  private readonly ways: { route: Route; shared: Agent; fresh: Agent }[];
+  private ways: { route: Route; shared: Agent; fresh: Agent }[];
 
   constructor(
     routes: readonly Route[],
@@ -64,7 +64,7 @@ export class Transport {
     let failingSinceMs: number | undefined;
     for (;;) {
       let failure: unknown;
-      for (const way of [...this.ways]) {
+      for (const way of this.ways) {
         try {
           const answer = await this.inTurn(signal, async () => {
             // A kept connection may prove dead only after the request has gone into it.
@@ -72,7 +72,7 @@ export class Transport {
             if ((response.statusCode ?? 0) >= 300) throw await refusalIn(response);
             return read(response);
           });
-          this.ways.unshift(...this.ways.splice(this.ways.indexOf(way), 1));
+          this.ways = [way, ...this.ways.filter((other) => other !== way)];
           return answer;
         } catch (error) {
           signal?.throwIfAborted();
@@ -118,7 +118,7 @@ function agentFor(route: Route, keepAlive: boolean): Agent {
 function send({ url, token }: Route, agent: Agent, call: Call): Promise<IncomingMessage> {
   const { query = {}, body, signal, silenceMs = SILENCE_MS } = call;
   const given = Object.entries(query).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]]));
-  const search = given.length > 0 ? `?${new URLSearchParams(Object.fromEntries(given))}` : "";
+  const search = given.length > 0 ? `?${new URLSearchParams(Object.fromEntries(given)).toString()}` : "";
   const headers = {
     host: url.host,
     ...(token && { authorization: `Bearer ${token}` }),

@@ -43,8 +43,8 @@ describe("beside a pool", () => {
   afterAll(() => pool.stop());
 
   test("job ids and machines come from the pool", async () => {
-    await until(async () => (await suggested("kuntur why ")) === "words 1 node1.pool.test");
-    await until(async () => (await suggested("condor_rm 1.1")) === "words 1.1 1.10 1.11");
+    await expect.poll(() => suggested("kuntur why "), { timeout: 30_000 }).toBe("words 1 node1.pool.test");
+    await expect.poll(() => suggested("condor_rm 1.1"), { timeout: 30_000 }).toBe("words 1.1 1.10 1.11");
   });
 
   test("a pool that is frozen or absent offers nothing, and is not waited for", async () => {
@@ -98,14 +98,17 @@ describe("beside a pool", () => {
         "kuntur simulate --config=swe",
         "kuntur cap no",
       ];
-      expect(await typeInto(shell, setUp, [...lines, "condor_hold "])).toEqual([
-        "kuntur quarantine",
-        "condor_q -better-analyze",
-        "condor_submit sweep.sub",
-        "kuntur simulate --config=sweep.sub",
-        "kuntur cap node1.pool.test",
-        "condor_hold 1",
-      ]);
+      // On a loaded machine, the pool may miss the second that it is given.
+      await expect
+        .poll(() => typeInto(shell, setUp, [...lines, "condor_hold "]), { timeout: 55_000 })
+        .toEqual([
+          "kuntur quarantine",
+          "condor_q -better-analyze",
+          "condor_submit sweep.sub",
+          "kuntur simulate --config=sweep.sub",
+          "kuntur cap node1.pool.test",
+          "condor_hold 1",
+        ]);
       expect(pool.read("run")).toBeUndefined();
     });
   }

@@ -19,7 +19,7 @@ afterAll(() => pool.stop());
 
 async function json(words, status = 0) {
   const result = await pool.run([...words.split(" "), "--json"]);
-  expect(result, result.stderr).toMatchObject({ status });
+  expect(result).toMatchObject({ status });
   return JSON.parse(result.stdout);
 }
 

@@ -23,11 +23,13 @@ const queued: Job[] = [];
 for await (const job of pool.jobs({ state: "held", signal })) queued.push(job);
 check(queued.length === 1 && (await pool.remove(held)).done === 1, "the queue lists it, and it can be removed");
 
-let last: PoolEvent | undefined;
-for await (last of pool.events({ topics: ["orders"], signal })) {
-  if (last.type === "order") break;
+const events: PoolEvent[] = [];
+for await (const event of pool.events({ topics: ["orders"], signal })) {
+  events.push(event);
+  if (event.type === "order") break;
   for await (const { name } of pool.machines()) await pool.order({ kind: "cap", machine: name, cpus: 1 });
 }
+const last = events.at(-1);
 check(last?.type === "order" && last.order.cpus === 1, "an order shows among the events");
 
 // @ts-expect-error The types are exact enough to refuse this, and so is the pool.

@@ -38,7 +38,10 @@ async function gated(name) {
 
 describe.concurrent("with no set-up on a pool's machine", () => {
   test("the example runs its sweep", async () => {
-    cpSync(join(ROOT, "examples/sweep"), local.path("sweep"), { recursive: true, filter: (p) => !/results$/.test(p) });
+    cpSync(join(ROOT, "examples/sweep"), local.path("sweep"), {
+      recursive: true,
+      filter: (p) => !p.endsWith("results"),
+    });
     mkdirSync(local.path("node_modules"));
     symlinkSync(ROOT, local.path("node_modules/kuntur"));
     const { stdout } = await promisify(execFile)(process.execPath, [local.path("sweep/sweep.mjs")], { env: local.env });

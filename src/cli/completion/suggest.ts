@@ -67,12 +67,12 @@ function optionsOf(program: string, { options }: Command, start: string): Sugges
 async function valuesFor({ placeholder, values }: Position, start: string): Promise<Answer> {
   const names = new Set(placeholder.match(/[A-Z_]+/g));
   const has = (...wanted: string[]): boolean => wanted.some((name) => names.has(name));
-  const lists = await Promise.all([
-    /^[a-z]+( \| [a-z]+)+$/.test(placeholder) ? placeholder.split(" | ").map((word) => ({ word })) : [],
-    has("KNOB") ? knobs() : [],
-    has("CLUSTER") ? jobIds(start, values) : [],
-    has("MACHINE") || placeholder === "[HOST]..." ? machineNames(start, values) : [],
-  ]);
+  const choices = /^[a-z]+( \| [a-z]+)+$/.test(placeholder) ? placeholder.split(" | ").map((word) => ({ word })) : [];
+  const askers = [
+    ...(has("CLUSTER") ? [jobIds] : []),
+    ...(has("MACHINE") || placeholder === "[HOST]..." ? [machineNames] : []),
+  ];
+  const lists = [choices, has("KNOB") ? knobs() : [], ...(await Promise.all(askers.map((ask) => ask(start, values))))];
   const kind = has("FILE", "LOG", "PATH", "SCENARIO") ? "files" : has("DIR", "FOLDER") ? "folders" : "words";
   return { kind, suggestions: lists.flat() };
 }

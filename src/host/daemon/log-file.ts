@@ -57,7 +57,8 @@ export class LogFile {
       this.followName();
       this.rotateIfDue();
       if (!this.append(line)) {
-        this.retry ??= setTimeout(() => {
+        if (this.retry) return;
+        this.retry = setTimeout(() => {
           this.retry = undefined;
           this.flush();
         }, RETRY_MS).unref();
