@@ -44,7 +44,7 @@ test("a constraint on ids is looked up, and finds what a pass over the history f
         .map((words) => words.join(" ")),
       fc
         .tuple(tie("constraint"), fc.constantFrom("&&", "||", "||", "&& !"), tie("constraint"))
-        .map(([left, operator, right]) => `(${left}) ${operator}(${right})`),
+        .map((parts) => `(${parts[0] as string}) ${parts[1]}(${parts[2] as string})`),
     ),
   }));
   const agrees = async (text, oldestFirst) => {
