@@ -88,7 +88,9 @@ export class Fleet {
         const end = (): void => report(run, { kind: "ended", atMs: clock.nowMs(), outcome: SUCCESS });
         clock.after(Math.round(MEAN_JOB_MS * (0.5 + Math.random())), end);
       },
-      stop: () => void this.stops++,
+      stop: () => {
+        this.stops++;
+      },
       renewLease: () => void this.answered.add(name),
       suspend: ignore,
       resume: ignore,

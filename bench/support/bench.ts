@@ -9,12 +9,12 @@ export interface Bench {
   /** An empty folder on disk, which is removed afterwards. */
   readonly folder: string;
   /** A count of the full size at this scale, and at least 1. */
-  sized(count: number): number;
+  readonly sized: (count: number) => number;
   /** The path by which Node.js runs `bench/programs/NAME.ts`. */
-  program(name: string): string;
+  readonly program: (name: string) => string;
   /** Prints a figure beside its target. A miss fails the run, unless that is only for the proofs. */
-  figure(label: string, value: number, unit: string, target?: Target): void;
-  note(text: string): void;
+  readonly figure: (label: string, value: number, unit: string, target?: Target) => void;
+  readonly note: (text: string) => void;
 }
 
 interface Settings {
