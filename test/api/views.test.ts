@@ -1,4 +1,6 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { dagViewOf } from "../../src/api/views/dag.ts";
+import { ClassAd } from "../../src/languages/classad/index.ts";
 import { apiAt, signIn } from "../support/api.ts";
 import { startPool, until } from "../support/pool.ts";
 import { alerts, hasPromtool, promtool } from "../support/prometheus.ts";
@@ -69,4 +71,40 @@ test("without a token, the metrics follow the rule for anonymous queries", async
     await until(async () => (await status()) === expected, `a ${expected}`);
     expect(await scrape(client)).toContain("kuntur_cores");
   }
+});
+
+test("a DAG is a graph while it runs and after it has ended", async () => {
+  pool.write("now", `${TRUE}\nrequest_memory = 32\nqueue`);
+  pool.write("later", `${TRUE}\nrequirements = false\nqueue`);
+  pool.write("flow.dag", "JOB a now\nJOB b later\nJOB c now\nPARENT a CHILD b c\nPARENT b CHILD c");
+  const dag = /cluster (\d+)/.exec(await pool.output(["submit_dag", "flow.dag"]))[1];
+  const graphWhen = (states) =>
+    until(async () => {
+      const { graph } = (await api.get(`/views/jobs/${dag}.0/dag`)).body;
+      return graph?.nodes.map(({ state }) => state).join() === states && graph;
+    }, states);
+  const { nodes, edges } = await graphWhen("done,idle,unready");
+  await pool.output(["hold", nodes[1].job]);
+  await graphWhen("done,held,unready");
+  expect(edges.map(String)).toEqual(["0,1", "0,2", "1,2"]);
+  await pool.output(["rm", nodes[1].job]);
+  await pool.finished(dag, "ClusterId");
+  await graphWhen("done,failed,futile");
+
+  const { body } = await api.get(`/views/jobs/${nodes[0].job}`);
+  expect(body).toMatchObject({ isDag: false, dag: { job: `${dag}.0`, node: "a" } });
+  expect(body.timeline.map(({ kind }) => kind)).toEqual(["submitted", "started", "completed"]);
+  expect(body.resources[1]).toMatchObject({ name: "memory", requested: 32 });
+  for (const path of [`${nodes[0].job}/dag`, "9999.0"]) expect((await api.get(`/views/jobs/${path}`)).status).toBe(404);
+});
+
+test("a DAG that is too large to draw, or whose picture is spoilt, has its counts", () => {
+  const counts = { DAG_NodesTotal: 900, DAG_NodesDone: 890, DAG_NodesQueued: 10, DAG_JobsRunning: 4 };
+  const spoilt = { KunturDagGraph: '{"names":["a"],"edges":[[0,5]]}', KunturDagNodes: '[["done",1,0]]' };
+  for (const more of [{}, spoilt, { ...spoilt, KunturDagNodes: "[" }])
+    expect(dagViewOf(ClassAd.fromRecord({ ...counts, ...more }))).toEqual({
+      total: 900,
+      counts: { done: 890, running: 4, idle: 6 },
+      whyNoGraph: expect.stringContaining("500 nodes"),
+    });
 });

@@ -1,10 +1,20 @@
 import { z } from "zod";
+import { UserError } from "../../base/errors.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
+import type { Manager } from "../../manager/manager.ts";
+import { jobId } from "../../protocol/http/jobs.ts";
+import { dagView, jobView } from "../../protocol/http/views-job.ts";
 import { machineMapView, poolView, span } from "../../protocol/http/views-pool.ts";
 import { sharesView } from "../../protocol/http/views-shares.ts";
 import type { Routes } from "../api.ts";
 import { callerOf } from "../callers.ts";
+import { inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";
+import { dagViewOf } from "./dag.ts";
+import { isDag, jobViewOf } from "./job.ts";
 
-export const viewRoutes: Routes = (app) => {
+export const viewRoutes: Routes = (app, { manager }) => {
+  const params = z.object({ id: jobId });
+
   app.get(
     "/views/pool",
     {
@@ -28,4 +38,34 @@ export const viewRoutes: Routes = (app) => {
     { schema: { summary: "Usage against entitlement", response: { 200: sharesView } } },
     (request) => callerOf(request).desk.call({ kind: "viewShares" }),
   );
+
+  app.get(
+    "/views/jobs/:id",
+    { schema: { summary: "A job's timeline and its use of resources", params, response: { 200: jobView } } },
+    (request) =>
+      inTurn(manager, callerOf(request), "view", async () => jobViewOf(await adOf(manager, request.params.id))),
+  );
+
+  app.get(
+    "/views/jobs/:id/dag",
+    { schema: { summary: "The nodes and edges of the DAG that a job runs", params, response: { 200: dagView } } },
+    (request) =>
+      inTurn(manager, callerOf(request), "view", async () => {
+        const { id } = request.params;
+        const ad = await adOf(manager, id);
+        if (isDag(ad)) return dagViewOf(ad);
+        const cure = "give the id that condor_submit_dag printed";
+        throw new UserError({ code: "no-such-dag", problem: `job ${id} runs no DAG`, cure });
+      }),
+  );
 };
+
+async function adOf({ context: { queue, journal, store } }: Manager, id: string): Promise<ClassAd> {
+  const only = parseJobId(id);
+  const queued = queue.job(only);
+  if (queued) return queued.ad;
+  await journal.reportable();
+  const [past] = await store.history({ only, oldestFirst: false, limit: 1 });
+  if (!past) throw noSuchJob(id);
+  return ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template));
+}

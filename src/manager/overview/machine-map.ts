@@ -3,10 +3,10 @@ import { coresUnder } from "../../core/orders/order.ts";
 import type { Run } from "../../core/queue/job.ts";
 import type { MachineMapView, MapMachine } from "../../protocol/http/views.ts";
 import type { Context } from "../context.ts";
+import { machineStateOf } from "../feed.ts";
 import type { PoolMachine } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
 import { Slice } from "../slice.ts";
-import { stateOf } from "./totals.ts";
 
 type Share = MapMachine["claims"][number];
 
@@ -35,7 +35,7 @@ export async function machineMap({ clock }: Context, { machines, runs }: Parts):
   const slice = new Slice(clock);
   for (const machine of [...machines.all].sort((a, b) => naturalOrder.compare(a.name, b.name))) {
     const { name, totalCpus: cpus } = machine;
-    rows.push({ name, state: stateOf(machine), cpus, claims: sharesOn(machine), ...ordersOn(machine) });
+    rows.push({ name, state: machineStateOf(machine), cpus, claims: sharesOn(machine), ...ordersOn(machine) });
     if (slice.isOver) await slice.next();
   }
   return { users: Array.from(users, ([name, { cpus }]) => ({ name, cpus })), machines: rows };

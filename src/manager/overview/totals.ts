@@ -1,17 +1,10 @@
 import { Status } from "../../core/queue/job.ts";
 import type { Resources } from "../../core/slots/offer.ts";
-import type { MachineState } from "../../protocol/http/index.ts";
 import type { PoolTotals } from "../../protocol/http/views.ts";
 import type { Context } from "../context.ts";
-import type { Machines, PoolMachine } from "../machines/machines.ts";
+import { machineStateOf } from "../feed.ts";
+import type { Machines } from "../machines/machines.ts";
 import { Slice } from "../slice.ts";
-
-export function stateOf({ orders, link, unlisted, obstacle }: PoolMachine): MachineState {
-  if (orders.quarantine) return "quarantined";
-  if (!link || unlisted.size > 0) return "unreachable";
-  if (orders.drain) return "draining";
-  return obstacle ? "unfit" : "open";
-}
 
 /** The access points' own agents count for their jobs, but not for their resources. */
 export async function totalsOf({ clock, queue }: Context, machines: Machines): Promise<PoolTotals> {
@@ -25,7 +18,7 @@ export async function totalsOf({ clock, queue }: Context, machines: Machines): P
   };
   const slice = new Slice(clock);
   for (const machine of machines.all) {
-    states[stateOf(machine)]++;
+    states[machineStateOf(machine)]++;
     for (const { offer } of machine.slots) add("total", offer.resources);
     for (const { resources } of machine.claims.values()) add("claimed", resources);
     if (slice.isOver) await slice.next();
