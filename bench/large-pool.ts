@@ -17,14 +17,25 @@ async function measure(folder: string, users: number, churnSeconds: number) {
   };
   try {
     await pool.open();
-    const emptyMib = manager.memory.mib;
-    const queueing = await timed(() => pool.queue());
-    const idleJobBytes = ((manager.memory.mib - emptyMib) * 2 ** 20) / queueing.result;
-    const filling = await timed(() => pool.fill());
+    const filling = await timed(() => pool.queue(1));
+    const queueing = await timed(() => pool.queue(2));
     const churning = await timed(() => pool.churn(churnSeconds));
     const { peakMib } = manager.memory;
     const restarting = { ...(await pool.restart()), cpuSeconds: manager.cpuSeconds, peakMib: manager.memory.peakMib };
-    return { pool, queueing, idleJobBytes, filling, churning, peakMib, restarting };
+    return { pool, queueing, filling, churning, peakMib, restarting };
+  } finally {
+    await pool.site.close();
+  }
+}
+
+/** In a manager that has done nothing else, so that it has no spare memory. Without a machine it would line up no job. */
+async function measureIdleJob(folder: string, users: number): Promise<number> {
+  const pool = new LargePool(folder, users);
+  try {
+    await pool.open(1);
+    const emptyMib = pool.site.manager.memory.mib;
+    const count = await pool.queue(2);
+    return ((pool.site.manager.memory.mib - emptyMib) * 2 ** 20) / count;
   } finally {
     await pool.site.close();
   }
@@ -32,16 +43,17 @@ async function measure(folder: string, users: number, churnSeconds: number) {
 
 export default async function largePool({ scale, sized, folder, figure, note }: Bench): Promise<void> {
   const churnSeconds = Math.min(CHURN_SECONDS, sized(3 * CHURN_SECONDS));
+  const idleJobBytes = await measureIdleJob(folder, sized(1000));
   const tenth = 100 * scale >= 1 ? await measure(folder, sized(100), churnSeconds / 6) : undefined;
   const whole = await measure(folder, sized(1000), churnSeconds);
   const { pool, queueing, filling, churning, restarting } = whole;
   const { refillsMs, whysMs } = churning.result;
   note(
-    `${pool.machineCount} machines, ${pool.runningCount} running of ${queueing.result} jobs, ${pool.userCount} users`,
+    `${pool.machineCount} machines, ${pool.runningCount} running and ${queueing.result} idle jobs, ${pool.userCount} users`,
   );
   figure("Queueing: jobs a second", queueing.result / queueing.seconds, "/s");
   figure("Queueing: CPU for a job", (1e6 * queueing.cpuSeconds) / queueing.result, "µs");
-  figure("Resident memory for an idle job", whole.idleJobBytes, "B", { atMost: 1024 });
+  figure("Resident memory for an idle job", idleJobBytes, "B", { atMost: 1024 });
   figure("Filling the pool: starts a second", pool.runningCount / filling.seconds, "/s");
   figure("Filling the pool: CPU for a start", (1e6 * filling.cpuSeconds) / pool.runningCount, "µs");
   figure("Steady: jobs that end and are replaced", refillsMs.length / churning.seconds, "/s");

@@ -9,7 +9,6 @@ import type { StandIn } from "./stand-in.ts";
 import { accountOf, clusterOf, JOBS_PER_CLUSTER, JOBS_PER_MACHINE, machineOf } from "./workload.ts";
 
 const MACHINES_PER_USER = 10;
-const CLUSTERS_PER_USER = 5;
 const SUBMITS_AT_ONCE = 4;
 /** With 10,000 machines, 200 jobs end in a second. */
 const MS_BETWEEN_ENDS_ON_A_MACHINE = 50_000;
@@ -47,32 +46,26 @@ export class LargePool {
     };
   }
 
-  /** A manager puts no job in line before it has seen a slot, so one machine is there from the start. */
-  async open(): Promise<void> {
-    this.site.add(...machineOf(0));
+  async open(machineCount = this.machineCount): Promise<void> {
+    for (let index = 0; index < machineCount; index++) this.site.add(...machineOf(index));
     await this.site.joined();
   }
 
-  /** Returns how many jobs it queued. */
-  async queue(): Promise<number> {
+  /** Each user submits this many clusters. One of each user's fills the pool. Returns how many jobs that is. */
+  async queue(clusters: number): Promise<number> {
     const users = Array.from({ length: this.userCount }).keys();
     const submitInTurn = async () => {
       for (const user of users) {
         const draft = clusterOf(user);
-        for (let count = 0; count < CLUSTERS_PER_USER; count++)
+        for (let count = 0; count < clusters; count++)
           this.lastClusters[user] = await this.site.submit(accountOf(user), draft);
       }
     };
     await Promise.all(Array.from({ length: SUBMITS_AT_ONCE }, submitInTurn));
-    this.counts.submitted = this.userCount * CLUSTERS_PER_USER * JOBS_PER_CLUSTER;
-    await this.prove(JOBS_PER_MACHINE);
-    return this.counts.submitted;
-  }
-
-  /** All the other machines join at once. */
-  async fill(): Promise<void> {
-    for (let index = 1; index < this.machineCount; index++) this.site.add(...machineOf(index));
-    await this.prove(this.runningCount);
+    const count = this.userCount * clusters * JOBS_PER_CLUSTER;
+    this.counts.submitted += count;
+    await this.prove(JOBS_PER_MACHINE * this.site.machines.length);
+    return count;
   }
 
   /** Jobs end at random, and as many are submitted. Machines report as agents do, and a user asks `why` every second. */

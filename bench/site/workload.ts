@@ -6,7 +6,7 @@ import type { ClusterDraft } from "../../src/languages/submit/index.ts";
 import { draftOf } from "./drafts.ts";
 
 export const JOBS_PER_MACHINE = 50;
-export const JOBS_PER_CLUSTER = 300;
+export const JOBS_PER_CLUSTER = 500;
 
 /** A machine rounds every request up to this. */
 const CLAIM_MIB = 2560;

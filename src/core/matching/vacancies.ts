@@ -10,6 +10,8 @@ export interface Vacancy extends Size {
   /** Stands for the slot's ad, with its own copies of the `outlined` attributes. */
   outline: ClassAd;
   outlined: readonly string[] | undefined;
+  /** Before and after the job's, for any job that they read nothing of. */
+  poolRanks: readonly [number, number] | undefined;
 }
 
 /** The slots with room, in order of their last change, so that a shape can look at just those that it has not seen. */
@@ -42,7 +44,7 @@ export class Vacancies {
       memory,
       disk,
       outline: slot.ad,
-      outlined: undefined,
+      outlined: undefined, poolRanks: undefined,
     };
     this.current.set(slot, vacancy);
     this.entries.push(vacancy);
