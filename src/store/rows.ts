@@ -56,14 +56,16 @@ export function keyNamesOf(table: Table): string[] {
 }
 
 export function scanSql(table: Table): string {
-  return `SELECT * FROM ${table} ORDER BY ${keyNamesOf(table).join(", ")}`;
+  const key = keyNamesOf(table).join(", ");
+  return `SELECT ${key}, body FROM ${table} ORDER BY ${key}`;
 }
 
 export function keyOf<T extends Table>(table: T, row: Row): KeyOf<T> {
-  return keyNamesOf(table).map((name) => {
-    const value = row[name];
-    return typeof value === "string" ? fromColumn(value) : value;
-  }) as KeyOf<T>;
+  return keyFrom<T>(keyNamesOf(table).map((name) => row[name]));
+}
+
+export function keyFrom<T extends Table>(columns: readonly (SqlValue | undefined)[]): KeyOf<T> {
+  return columns.map((value) => (typeof value === "string" ? fromColumn(value) : value)) as KeyOf<T>;
 }
 
 export function changeOf(table: Table, row: Row): Change {

@@ -13,6 +13,14 @@ export interface Statement {
   run(...values: SqlValue[]): unknown;
   all(...values: SqlValue[]): unknown[];
   iterate(...values: SqlValue[]): Iterable<unknown>;
+  /** Only `better-sqlite3` has it. Rows then come as arrays, which it makes in half the time. */
+  raw?(): Statement;
+}
+
+/** Each row's values, in the order of the columns. */
+export function* valuesFrom(statement: Statement): Generator<SqlValue[]> {
+  for (const row of (statement.raw?.() ?? statement).iterate())
+    yield Array.isArray(row) ? row : Object.values(row as Record<string, SqlValue>);
 }
 
 type Driver = new (path: string) => Database;

@@ -4,15 +4,14 @@ import {
   type HistoryRow,
   historySql,
   historyValuesOf,
+  keyFrom,
   keyNamesOf,
-  keyOf,
   pastJobsOf,
-  type Row,
   scanSql,
   TABLES_WITH_HISTORY,
   toColumn,
 } from "./rows.ts";
-import type { Database, Statement } from "./sqlite-driver.ts";
+import { type Database, type Statement, valuesFrom } from "./sqlite-driver.ts";
 import { openSqliteFile, rollBack, type SqliteFile, transact } from "./sqlite-file.ts";
 import type {
   Batch,
@@ -40,8 +39,10 @@ class SqliteStore implements ReplaceableStore {
   }
 
   async scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
-    for (const row of this.prepared(scanSql(table)).iterate() as Iterable<Row>)
-      visit(keyOf(table, row), JSON.parse(row.body));
+    for (const columns of valuesFrom(this.prepared(scanSql(table)))) {
+      const body = JSON.parse(String(columns.pop()));
+      visit(keyFrom<T>(columns), body);
+    }
   }
 
   async commit(batch: Batch): Promise<void> {

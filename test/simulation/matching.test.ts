@@ -146,3 +146,10 @@ test("submitters' ads count each job under its own group", async () => {
     "h.ann@pool.test 0 1",
   ]);
 });
+
+test("a rank of the pool's that reads the job is worked out for each job", async () => {
+  const machines = Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8].map((speed) => [`m${speed}`, withSpeed(1, speed)]));
+  const pool = await simulate(machines, "NEGOTIATOR_PRE_JOB_RANK = -Speed * (Haste ?: 1)");
+  await pool.queue([{}, { Haste: -1 }, { Team: 1, RequestMemory: 200 }]);
+  expect(await pool.jobValues("RemoteHost")).toEqual(["slot1_1@m1", "slot1_1@m8", "slot1_1@m2"]);
+});

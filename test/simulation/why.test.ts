@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { expr, simulate } from "../support/simulation.ts";
+import { expr, LEISURELY, simulate } from "../support/simulation.ts";
 
 const cores = (count, more = "") => `NUM_CPUS = ${count}\nMEMORY = 65536\n${more}`;
 
@@ -53,4 +53,12 @@ test("retirement is not blamed where enough jobs have none", async () => {
   await pool.queue([{ Shield: 1000 }, {}, {}]);
   await pool.queue(1, { RequestCpus: 2 }, "bob");
   expect((await pool.why(2)).fallAway[0].knobs).toEqual(["ALLOW_PSLOT_PREEMPTION"]);
+});
+
+test("in a large pool, preemption is looked into on the first machines only, and the answer says so", async () => {
+  const pool = await simulate({ a: cores(520, "MEMORY = 66560"), b: cores(520, "MEMORY = 66560"), c: cores(2) }, "", { timing: LEISURELY });
+  await pool.queue(1042, { RequestMemory: 1, RequestDisk: 1 });
+  const { machines, fallAway, details } = await pool.why(await pool.queue(1, {}, "bob"));
+  expect([machines, fallAway.reduce((sum, { machines }) => sum + machines, 0)]).toEqual([3, 3]);
+  expect(details).toContain("Preemption was looked into for 2 of the 3 busy slots that suit it.");
 });

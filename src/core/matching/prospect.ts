@@ -1,4 +1,5 @@
 import type { ClassAd, Environment } from "../../languages/classad/index.ts";
+import { attributesFor } from "../slots/offer.ts";
 import type { Shortage, Slot } from "../slots/slot.ts";
 import { accepts } from "./judge.ts";
 import { heldBy } from "./room.ts";
@@ -11,8 +12,9 @@ export function prospectOf(job: ClassAd, slot: Slot, env: Environment): ClassAd 
 
 /** What a job asks for that the slot has too little of even when it is empty. */
 export function sizeShortageOf(job: ClassAd, { offer, orderedAd }: Slot, env: Environment): Shortage | undefined {
-  for (const [resource, free] of Object.entries(offer.resources)) {
-    const wanted = job.number(`Request${resource}`, orderedAd, env) ?? 0;
+  for (const resource in offer.resources) {
+    const free = offer.resources[resource] ?? 0;
+    const wanted = job.number(attributesFor(resource).request, orderedAd, env) ?? 0;
     if (wanted > free) return { kind: "short", resource, wanted, free };
   }
   return undefined;

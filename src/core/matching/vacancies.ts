@@ -44,7 +44,8 @@ export class Vacancies {
       memory,
       disk,
       outline: slot.ad,
-      outlined: undefined, poolRanks: undefined,
+      outlined: undefined,
+      poolRanks: undefined,
     };
     this.current.set(slot, vacancy);
     this.entries.push(vacancy);

@@ -141,9 +141,9 @@ export class Machines {
 
   /** A machine is remembered across restarts, so that it can be given orders while it is away, unless it is transient. */
   remember(machine: PoolMachine): void {
-    const { name, slots } = machine;
+    const { name, slots, isRemembered: wasRemembered } = machine;
     machine.isRemembered = !machine.isLocal && !slots.some(({ ad }) => isTrue(ad.evaluate("IsTransient")));
-    if (!machine.isRemembered) return;
+    if (!machine.isRemembered || wasRemembered) return;
     const body = { joinedAtMs: this.context.clock.nowMs() };
     this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body }));
   }

@@ -13,7 +13,7 @@ import type { Parts } from "../parts.ts";
 import { Slice } from "../slice.ts";
 import { dagDetails } from "./dag.ts";
 import { counted, describeOrder, listed, timeOf } from "./phrases.ts";
-import { type Opening, Verdicts } from "./verdicts.ts";
+import { type Opening, type Setback, Verdicts } from "./verdicts.ts";
 
 type Story = Pick<JobExplanation, "state" | "summary"> & Partial<JobExplanation>;
 
@@ -168,9 +168,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
     if ("slot" in verdict) {
       openings.push(verdict);
     } else {
-      const { likeness, ...rest } = verdict;
-      getOrAdd(groups, `${verdict.stage} ${likeness}`, () => ({ ...rest, machines: 0, example: machine.name }))
-        .machines++;
+      getOrAdd(groups, `${verdict.stage} ${verdict.likeness}`, () => reasonOf(verdict, machine.name)).machines++;
     }
     if (slice.isOver) await slice.next();
   }
@@ -186,6 +184,10 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
     machines: machines.length,
     fallAway: fallAway.slice(-MOST_REASONS),
   };
+}
+
+function reasonOf({ likeness: _likeness, ...setback }: Setback, example: string): Reason {
+  return { ...setback, machines: 0, example };
 }
 
 function predicament(

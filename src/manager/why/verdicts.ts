@@ -58,14 +58,15 @@ export class Verdicts {
   /** That of the slot which comes nearest to taking the job. */
   of(machine: PoolMachine): Setback | Opening {
     const { negotiators, env } = this.context;
-    const verdicts = machine.slots.flatMap((slot) =>
-      negotiators.all
-        .filter(
-          ({ settings: { matching } }) => isInPartition(slot.ad, matching, env) && takesUp(this.job.ad, matching, env),
-        )
-        .map((negotiator) => this.ofSlot(machine, slot, negotiator)),
-    );
-    const [nearest] = verdicts.sort((a, b) => NEARNESS.indexOf(b.stage) - NEARNESS.indexOf(a.stage));
+    let nearest: Setback | Opening | undefined;
+    for (const slot of machine.slots) {
+      for (const negotiator of negotiators.all) {
+        const { matching } = negotiator.settings;
+        if (!isInPartition(slot.ad, matching, env) || !takesUp(this.job.ad, matching, env)) continue;
+        const verdict = this.ofSlot(machine, slot, negotiator);
+        if (!nearest || NEARNESS.indexOf(verdict.stage) > NEARNESS.indexOf(nearest.stage)) nearest = verdict;
+      }
+    }
     return nearest ?? this.exclusion(machine);
   }
 
