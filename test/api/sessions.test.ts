@@ -38,3 +38,17 @@ test("a session outlasts the manager, and ends when it is signed out", async () 
   expect((await api.call("DELETE", "/session")).status).toBe(204);
   expect(await api.get("/me")).toMatchObject({ status: 401, body: { error: { code: "session-ended" } } });
 });
+
+test("a body that is too large, or not JSON, is refused", async () => {
+  const { origin } = await signIn(pool);
+  expect((await apiAt(origin).post("/session", { code: "x".repeat(20_000) })).status).toBe(413);
+  expect((await apiAt(origin).post("/session", { code: "x" }, { "content-type": "text/plain" })).status).toBe(415);
+});
+
+test("a user has only so many requests under way, and gets them back", async () => {
+  const api = await signIn(pool);
+  const streams = await Promise.all(Array.from({ length: 128 }, () => api.follow()));
+  expect((await api.get("/me")).status).toBe(429);
+  for (const stream of streams) stream.close();
+  await until(async () => (await api.get("/me")).status === 200);
+});
