@@ -17,7 +17,9 @@ export async function describeApi(api: App): Promise<void> {
       },
       security: [{ token: [] }],
     },
-    transform({ schema = {}, ...document }) {
+    transform(document) {
+      // A route may have no schema, whatever the plugin's types say.
+      const schema = { ...document.schema };
       const response = { ...(schema.response as object | undefined), default: errorBody };
       const marks = {
         ...(document.route.config?.isPublic && { security: [] }),

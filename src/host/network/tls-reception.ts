@@ -41,7 +41,8 @@ export class TlsReception {
           if (certificate) this.setKeyCert(certificate);
           return protocols.find((name) => name === HTTP);
         } catch (error) {
-          return void log.error({ problem: messageOf(error) }, "cannot serve HTTPS");
+          log.error({ problem: messageOf(error) }, "cannot serve HTTPS");
+          return undefined;
         }
       },
       // Kuntur's own callers send no name, and some clients of HTTPS name no protocol.
