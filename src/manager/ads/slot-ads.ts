@@ -45,7 +45,7 @@ export class SlotAds {
   /** Goes through the ads of many machines, and lets others in meanwhile: a large pool has a million. */
   async *ofEach(machines: Iterable<PoolMachine>): AsyncGenerator<[PoolMachine, ClassAd[]]> {
     const slice = new Slice(this.context.clock);
-    for (const machine of [...machines]) {
+    for (const machine of machines) {
       yield [machine, this.of(machine)];
       if (slice.isOver) await slice.next();
     }
