@@ -14,6 +14,10 @@ const WITHOUT_JSON = {
   "they print a screen, ClassAd text or a script": ["condor_watch_q", "classad_eval", "kuntur completion"],
 };
 
+const COMMANDS = await Promise.all(
+  Object.entries(catalog).map(async ([program, load]) => ({ program, ...(await load()).command })),
+);
+
 const pool = preparePool();
 afterAll(() => pool.stop());
 
@@ -23,12 +27,8 @@ async function json(words, status = 0) {
   return JSON.parse(result.stdout);
 }
 
-test("every command takes --json, or is listed here with the reason", async () => {
-  const lacking = [];
-  for (const [program, load] of Object.entries(catalog)) {
-    const { json: option } = (await load()).command.options;
-    if (!option || option.unsupported) lacking.push(program);
-  }
+test("every command takes --json, or is listed here with the reason", () => {
+  const lacking = COMMANDS.filter(({ options: { json } }) => !json || json.unsupported).map(({ program }) => program);
   expect(lacking.toSorted()).toEqual(Object.values(WITHOUT_JSON).flat().toSorted());
 });
 
