@@ -56,7 +56,9 @@ test("retirement is not blamed where enough jobs have none", async () => {
 });
 
 test("in a large pool, preemption is looked into on the first machines only, and the answer says so", async () => {
-  const pool = await simulate({ a: cores(520, "MEMORY = 66560"), b: cores(520, "MEMORY = 66560"), c: cores(2) }, "", { timing: LEISURELY });
+  const pool = await simulate({ a: cores(520, "MEMORY = 66560"), b: cores(520, "MEMORY = 66560"), c: cores(2) }, "", {
+    timing: LEISURELY,
+  });
   await pool.queue(1042, { RequestMemory: 1, RequestDisk: 1 });
   const { machines, fallAway, details } = await pool.why(await pool.queue(1, {}, "bob"));
   expect([machines, fallAway.reduce((sum, { machines }) => sum + machines, 0)]).toEqual([3, 3]);

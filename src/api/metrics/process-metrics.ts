@@ -13,8 +13,8 @@ export function measureManager(journal: Journal): Registry {
   // These gauges are named as if they were counters, which Prometheus's linter refuses.
   for (const what of ["handles", "requests", "resources"]) registry.removeSingleMetric(`nodejs_active_${what}_total`);
 
-  const gauge = (name: string, help: string, read: () => number): void =>
-    void new Gauge({
+  const gauge = (name: string, help: string, read: () => number): Gauge =>
+    new Gauge({
       name: `kuntur_${name}`,
       help,
       registers,

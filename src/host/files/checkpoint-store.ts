@@ -4,7 +4,7 @@ import { dirname } from "node:path";
 import type { Hold, RunId } from "../../core/queue/outcome.ts";
 import { type Conversation, isEntry } from "./conversation.ts";
 import { syncFile, syncFolder, withFile } from "./disk.ts";
-import { checkName, refusal } from "./names.ts";
+import { checkName } from "./names.ts";
 import { Problems } from "./problems.ts";
 import { fillFile, receiveFolder, recreateFile } from "./receive-tree.ts";
 import { digestOf } from "./staging.ts";

@@ -32,7 +32,7 @@ export class RecordFolder {
   /** Files of records that are over. Making and removing a file can cost as much as all else in a short job's start. */
   private readonly spares: string[] = [];
   private lastSpare = 0;
-  private sweep: NodeJS.Timeout | undefined;
+  private isSweepDue = false;
 
   constructor(readonly path: string) {}
 
@@ -102,7 +102,8 @@ export class RecordFolder {
       renameSync(this.pathOf(name), spare);
       this.spares.push(spare);
     });
-    this.sweep ??= setTimeout(() => this.removeSpares(), SPARE_LIFE_MS).unref();
+    if (!this.isSweepDue) setTimeout(() => this.removeSpares(), SPARE_LIFE_MS).unref();
+    this.isSweepDue = true;
   }
 
   /** Stamps the lease with the monotonic clock. That works on a full disk, and setting the date kills no job. */
@@ -112,7 +113,7 @@ export class RecordFolder {
   }
 
   private removeSpares(): void {
-    this.sweep = undefined;
+    this.isSweepDue = false;
     for (const spare of this.spares.splice(0)) unlink(spare, () => {});
   }
 

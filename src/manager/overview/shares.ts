@@ -61,7 +61,9 @@ async function figuresOf(
     byUser.set(name, { ...nothing(), usage: weight, runningJobs: claims });
     if (weight > 0) demands.set(name, weight);
   }
-  for (const shape of [...matchmaker.lineup.shapes.values()]) {
+  // A copy, since shapes come and go during the pauses.
+  const shapes = [...matchmaker.lineup.shapes.values()];
+  for (const shape of shapes) {
     let cpus: number | undefined;
     for (const { submitter, tickets } of shape.lanes) {
       cpus ??= hopeless.has(shape) ? 0 : Math.max(1, tickets.first?.job.ad.number("RequestCpus", undefined, env) || 1);
