@@ -20,7 +20,7 @@ export function buildConsole() {
     bundle: true,
     minify: true,
     format: "esm",
-    target: ["chrome123", "firefox120", "safari17.5"],
+    target: ["chrome123", "firefox124", "safari17.5"],
     legalComments: "none",
     metafile: true,
     write: false,

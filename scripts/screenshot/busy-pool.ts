@@ -60,8 +60,9 @@ export async function fillPool(site) {
   await submit("climate", "ensemble", "forecast", 8, 12, spread);
   await submit("genomics", "cohort-7", "align", 4, 18, spread);
   await submit("vision", "segmenter", "train", 6, 8, spread);
-  await submit("optics", "lens-sweep", "trace", 2, 36, { ...spread, seconds: 90 });
-  await submit("climate", "downscale", "forecast", 16, 20);
+  await submit("optics", "lens-sweep", "trace", 2, 22, spread);
+  await submit("optics", "mirrors", "trace", 4, 40, { seconds: "$RANDOM_INTEGER(20,70)" });
+  await submit("climate", "downscale", "forecast", 16, 6);
   await submit("vision", "large-model", "train", 8, 3, { more: "request_memory = 900GB" });
   await submit("optics", "coatings", "trace", 1, 5, { more: "hold = true" });
   return as("ops");

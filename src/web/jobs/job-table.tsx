@@ -9,6 +9,8 @@ import { User } from "../ui/user.tsx";
 import { number, shortHost, size } from "../ui/words.ts";
 
 export function commandOf(job: Job): string {
+  const dag = /\bdagman .*-Dag (\S+)/.exec(job.arguments)?.[1];
+  if (dag) return `runs the DAG ${dag}`;
   return `${job.executable.replace(/.*\//s, "")} ${job.arguments}`.trim();
 }
 
@@ -21,6 +23,8 @@ export function JobLink({ id }: { id: string }): ReactNode {
 }
 
 export function MachineLink({ name, label = name }: { name: string; label?: string }): ReactNode {
+  // An access point's own jobs run on no machine of the pool.
+  if (name.startsWith("schedd@")) return <span className="quiet">access point</span>;
   return (
     <a href={hrefOf.machine(name)} title={name}>
       {label}

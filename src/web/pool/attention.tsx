@@ -24,8 +24,8 @@ function Entry({ kind, sentence, example, detail, constraint }: Concern): ReactN
     <li>
       <State tone={TONES[kind]} />
       <div>
-        <a className="name" href={all}>
-          {sentence}
+        <a className="name bare" href={all}>
+          {sentence} <span aria-hidden="true">›</span>
         </a>
         <p className="quiet small clamped">
           {isOfJobs ? <JobLink id={example} /> : <MachineLink name={example} label={shortHost(example)} />}

@@ -1,0 +1,245 @@
+import { createServer } from "node:http";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { signInLink } from "../support/browser.ts";
+import { startPool, until } from "../support/pool.ts";
+import { button, goTo, hasFocus, lacksBrowser, panel, sees, useBrowser } from "./visit.ts";
+
+const MACHINE = "node1.pool.test";
+const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
+const sleeper = (more = "", count = 1) => `executable = /bin/sleep\narguments = 600\n${more}\nqueue ${count}`;
+
+describe.skipIf(lacksBrowser)("the console", () => {
+  const { open, visit } = useBrowser();
+  let pool, stuck, dag;
+  const queued = (cluster) => pool.output(["q", String(cluster), "-af", "JobStatus"]);
+  const submitFor = async (description) => {
+    const cluster = await pool.submit(description);
+    onTestFinished(async () => {
+      await pool.run(["rm", String(cluster)]);
+      await until(async () => (await queued(cluster)) === "");
+    });
+    return cluster;
+  };
+
+  beforeAll(async () => {
+    pool = await startPool({ knobs: { NETWORK_HOSTNAME: MACHINE, NO_DNS: true, ALLOW_READ: "*", ALLOW_WRITE: "*" } });
+    stuck = await pool.submit(sleeper("batch_name = giant model\nrequest_memory = 900GB"));
+    pool.write("quick.sub", "executable = /bin/true\nqueue");
+    pool.write("held.sub", sleeper("hold = true"));
+    const nodes = "JOB first quick.sub\nJOB left quick.sub\nJOB right held.sub\nJOB last quick.sub";
+    pool.write("diamond.dag", `${nodes}\nPARENT first CHILD left right\nPARENT left right CHILD last\n`);
+    dag = (await pool.output(["submit_dag", "diamond.dag"])).match(/cluster (\d+)/)[1];
+  });
+  afterAll(() => pool.stop());
+
+  test("finds a stuck job, and says why it waits", async () => {
+    const page = await visit(pool);
+    await page.getByRole("link", { name: "Jobs", exact: true }).click();
+    await page.getByRole("searchbox").fill("GIANT model");
+    await page.keyboard.press("Enter");
+    await sees(page, "1 job, in order of id");
+    await page.reload();
+    await sees(page, "1 job, in order of id");
+    await page.getByRole("link", { name: `${stuck}.0` }).click();
+    const { summary } = JSON.parse(await pool.output(["why", `${stuck}.0`, "--json"]));
+    expect(await panel(page, "Why it waits").locator(".lead").textContent()).toBe(summary);
+    await sees(panel(page, "Used and requested"), "900 GiB requested");
+
+    await goTo(page, "");
+    await panel(page, "Needs attention").getByRole("link", { name: /fit no machine/ }).click();
+    await sees(page.getByRole("table"), "giant model");
+  });
+
+  test("caps a machine after saying what will happen, and the cap takes hold", async () => {
+    const page = await visit(pool, "machines");
+    await page.getByRole("link", { name: /node1/ }).click();
+    await button(page, "Cap").click();
+    const dialog = page.getByRole("dialog");
+    await dialog.getByLabel("Cores that jobs may use").fill("1");
+    await dialog.getByLabel("Reason").fill("one power feed");
+    await sees(dialog, "What will happen");
+    expect(await pool.output(["orders", "--current"])).not.toContain("cap at");
+    await button(dialog, "Cap").click();
+    await sees(panel(page, "Orders"), "one power feed");
+
+    const cluster = await submitFor(sleeper("", 3));
+    await sees(panel(page, "In use"), "1 of 4, capped at 1");
+    expect(await queued(cluster)).toBe("2\n1\n1");
+    await sees(panel(page, "Jobs on it"), `${cluster}.0`);
+
+    await button(page, "Lift the cap").click();
+    await button(dialog, "Lift").click();
+    await sees(panel(page, "In use"), /^3 of 4$/);
+  });
+
+  test("shows markup in a job's name and output as text, and follows the output", async () => {
+    pool.write(
+      "talk",
+      `#!/bin/sh\necho '${MARKUP}'\nuntil [ -e ${pool.path("go")} ]; do sleep 0.1; done\necho later\nsleep 600`,
+    );
+    const cluster = await submitFor(`executable = talk\nbatch_name = ${MARKUP}\noutput = talk.out\nqueue`);
+    const page = await visit(pool, `jobs?q=${encodeURIComponent(MARKUP)}`);
+    await sees(page.getByRole("table"), MARKUP);
+    expect(await page.locator("main :is(img, b)").count()).toBe(0);
+    await page.getByRole("link", { name: `${cluster}.0` }).click();
+    await sees(panel(page, "Output"), MARKUP);
+    pool.write("go", "");
+    await sees(panel(page, "Output"), "later");
+    expect(await panel(page, "Output").locator("pre").textContent()).toBe(`${MARKUP}\nlater\n`);
+    expect(await page.locator("main :is(img, b)").count()).toBe(0);
+  });
+
+  test("updates by itself, with few requests for many events, and pages", async () => {
+    const page = await visit(pool, "jobs?q=Wave%3D%3D1&state=held");
+    await sees(page, "No job in the queue matches");
+    const asked = [];
+    page.on("request", (request) => request.url().includes("/jobs?") && asked.push(request));
+    const startMs = Date.now();
+    const cluster = await submitFor(sleeper("+Wave = 1\nrequirements = false", 120));
+    await pool.output(["hold", String(cluster)]);
+    await sees(page, "50 jobs on this page");
+    expect(asked.length).toBeLessThanOrEqual(2 + (Date.now() - startMs) / 1000);
+    await button(page, "Next").click();
+    await sees(page, `${cluster}.99`);
+    await button(page, "Previous").click();
+    await sees(page, `${cluster}.49`);
+    await page.getByRole("searchbox").fill("Wave == (");
+    await page.keyboard.press("Enter");
+    await page.getByRole("alert").waitFor();
+  });
+
+  test("holds, releases and removes a job by keyboard alone", async () => {
+    const cluster = await submitFor(sleeper());
+    const page = await visit(pool, "jobs");
+    const { keyboard } = page;
+    await page.reload();
+    await page.getByRole("table").waitFor();
+    await keyboard.press("Tab");
+    await hasFocus(page.getByRole("link", { name: "Skip to the content" }));
+    await keyboard.press("Enter");
+    await hasFocus(page.getByRole("main"));
+    await keyboard.type(`/${cluster}.0\n`);
+    await button(page, "Hold").waitFor();
+    await keyboard.press("Tab");
+    await keyboard.press("Enter");
+    await sees(page.getByRole("dialog"), `Hold job ${cluster}.0?`);
+    await keyboard.press("Escape");
+    await hasFocus(button(page, "Hold"));
+    await keyboard.type("\nwrong input\n");
+    await sees(panel(page, "Why it is held"), "wrong input");
+    await hasFocus(button(page, "Release"));
+    await keyboard.type("\n\n");
+    await hasFocus(button(page, "Hold"));
+    await keyboard.press("Tab");
+    await keyboard.type("\n\n");
+    expect(await pool.finished(cluster, "JobStatus")).toBe("3");
+    await sees(panel(page, "Timeline"), "Removed");
+  });
+
+  test("draws a DAG, with parents before their children", async () => {
+    const page = await visit(pool, `jobs/${dag}.0`);
+    const nodes = panel(page, "Nodes");
+    await sees(nodes, "2 of 4 done");
+    const [first, left, right, last] = await Promise.all(
+      ["first", "left", "right", "last"].map(async (name) => (await nodes.getByTitle(name).boundingBox()).x),
+    );
+    expect([first < left, left === right, right < last]).toEqual([true, true, true]);
+    expect(await nodes.locator(".arrow").count()).toBe(4);
+    await nodes.getByRole("link", { name: "right Held" }).click();
+    await sees(panel(page, "About"), `${dag}.0`);
+  });
+
+  test("fits every page on a narrow screen, in the dark", async () => {
+    await submitFor(sleeper(`batch_name = ${"long".repeat(60)}`));
+    const page = await visit(pool, "", { viewport: { width: 375, height: 700 }, colorScheme: "dark" });
+    const places = ["machines", "machines?as=list", `machines/${MACHINE}`, "jobs", `jobs/${stuck}.0`, `jobs/${dag}.0`];
+    for (const place of [...places, "shares", ""]) {
+      await goTo(page, place);
+      await page.waitForFunction(() => document.querySelector(".panel") && !document.querySelector(".loading"));
+      expect([place, await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth)]).toEqual([
+        place,
+        true,
+      ]);
+      expect(await page.getByRole("alert").allTextContents()).toEqual([]);
+    }
+    await button(page, "Use the light theme").click();
+    await page.reload();
+    await button(page, "Use the dark theme").waitFor();
+  });
+
+  test("tells someone who may not act why not", async () => {
+    const { token } = JSON.parse(await pool.output(["token", "create", "--json", "--user", "daemon"]));
+    const page = await open(new URL(`#/jobs/${stuck}.0`, await signInLink(pool)).href);
+    await page.getByText("Use a token instead").click();
+    await page.getByLabel("Token").fill(token);
+    await page.keyboard.press("Enter");
+    await sees(page, /Only \w+ or an administrator may change this job/);
+    expect(await button(page, "Remove").isDisabled()).toBe(true);
+    await goTo(page, `machines/${MACHINE}`);
+    await sees(page, "Giving orders takes ADMINISTRATOR access");
+    await goTo(page, "jobs/99999.0");
+    await sees(page.getByRole("alert"), "There is no job 99999.0");
+  });
+
+  test("takes a link once, and ends the session on signing out", async () => {
+    const link = await signInLink(pool);
+    const page = await open(link);
+    await sees(page, "Needs attention");
+    expect(page.url()).not.toContain("code");
+    await sees(await open(link), "This link has expired");
+
+    const copy = await open(page.url(), { storageState: await page.context().storageState() });
+    await sees(copy, "Needs attention");
+    await button(page, "Sign out").click();
+    await sees(page, "You are signed out");
+    await sees(copy, "Your session has ended");
+  });
+
+  test("lets a page of another origin trigger nothing, nor frame it", async () => {
+    const page = await visit(pool);
+    const { origin } = new URL(page.url());
+    const body = JSON.stringify({ jobs: [`${stuck}.0`] });
+    const site = createServer((_request, response) => response.setHeader("content-type", "text/html").end("<body>"));
+    await new Promise((listening) => site.listen(0, "127.0.0.1", listening));
+    onTestFinished(() => void site.close());
+    const other = await page.context().newPage();
+    await other.goto(`http://127.0.0.1:${site.address().port}`);
+
+    const address = `${origin}/api/v1/jobs/remove`;
+    const post = (options) =>
+      other.evaluate(
+        ([to, sent]) =>
+          fetch(to, sent).then(
+            ({ type }) => type,
+            () => "refused",
+          ),
+        [address, { method: "POST", credentials: "include", body, ...options }],
+      );
+    await post({ mode: "no-cors" });
+    expect(await post({ headers: { "content-type": "application/json" } })).toBe("refused");
+    const framing = other.waitForEvent("console", (message) => message.text().includes("frame-ancestors"));
+    await other.setContent(`<iframe src="${origin}/"></iframe><form method="post" action="${address}"><button>`);
+    await framing;
+    const [answer] = await Promise.all([other.waitForResponse(address), other.getByRole("button").click()]);
+    expect(answer.status()).toBe(401);
+    expect(await queued(stuck)).toBe("1");
+  });
+
+  test("says when the manager is gone, and carries on when it is back", async () => {
+    const page = await visit(pool, "jobs");
+    await sees(page, "giant model");
+    const [master, manager] = [pool.pidOf("master"), pool.pidOf("manager")];
+    process.kill(master, "SIGSTOP");
+    try {
+      process.kill(manager, "SIGKILL");
+      await sees(page.getByRole("alert"), "The manager does not answer");
+      await sees(page, "giant model");
+    } finally {
+      process.kill(master, "SIGCONT");
+    }
+    await submitFor(sleeper("batch_name = afterwards"));
+    await sees(page, "afterwards");
+    await sees(page, /^Live$/);
+    expect(await page.getByRole("alert").count()).toBe(0);
+  });
+});
