@@ -3,7 +3,7 @@ import { launchBrowser, signInLink } from "../../test/support/browser.ts";
 import { fillPool, startEmptyPool } from "./busy-pool.ts";
 
 /** For the charts to have something to show. */
-const HISTORY_MS = 150_000;
+const HISTORY_MS = 120_000;
 
 const site = await startEmptyPool();
 const browser = await launchBrowser();

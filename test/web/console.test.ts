@@ -1,7 +1,8 @@
 import { createServer } from "node:http";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { signInLink } from "../support/browser.ts";
-import { startPool, until } from "../support/pool.ts";
+import { canSwitchUsers, startPool, until } from "../support/pool.ts";
+import { startSite } from "../support/site.ts";
 import { button, goTo, hasFocus, lacksBrowser, panel, sees, useBrowser } from "./visit.ts";
 
 const MACHINE = "node1.pool.test";
@@ -22,7 +23,7 @@ describe.skipIf(lacksBrowser)("the console", () => {
   };
 
   beforeAll(async () => {
-    pool = await startPool({ knobs: { NETWORK_HOSTNAME: MACHINE, NO_DNS: true, ALLOW_READ: "*", ALLOW_WRITE: "*" } });
+    pool = await startPool({ knobs: { NETWORK_HOSTNAME: MACHINE, NO_DNS: true } });
     stuck = await pool.submit(sleeper("batch_name = giant model\nrequest_memory = 900GB"));
     pool.write("quick.sub", "executable = /bin/true\nqueue");
     pool.write("held.sub", sleeper("hold = true"));
@@ -46,7 +47,9 @@ describe.skipIf(lacksBrowser)("the console", () => {
     await sees(panel(page, "Used and requested"), "900 GiB requested");
 
     await goTo(page, "");
-    await panel(page, "Needs attention").getByRole("link", { name: /fit no machine/ }).click();
+    await panel(page, "Needs attention")
+      .getByRole("link", { name: /fit no machine/ })
+      .click();
     await sees(page.getByRole("table"), "giant model");
   });
 
@@ -167,15 +170,20 @@ describe.skipIf(lacksBrowser)("the console", () => {
     await button(page, "Use the dark theme").waitFor();
   });
 
-  test("tells someone who may not act why not", async () => {
-    const { token } = JSON.parse(await pool.output(["token", "create", "--json", "--user", "daemon"]));
-    const page = await open(new URL(`#/jobs/${stuck}.0`, await signInLink(pool)).href);
+  test("tells someone who may not act why not", async ({ skip }) => {
+    skip(process.getuid() === 0 && !canSwitchUsers, "root may not submit, and no other account can run this checkout");
+    const site = await startSite("DAEMON_LIST = $(DAEMON_LIST) STARTD");
+    onTestFinished(() => site.stop());
+    const cluster = await site.head.submit(sleeper("hold = true"), canSwitchUsers ? { uid: 65534, gid: 65534 } : {});
+    const { token } = await site.token("--user", "daemon");
+    const page = await open(`http://${site.address}/#/jobs/${cluster}.0`);
     await page.getByText("Use a token instead").click();
     await page.getByLabel("Token").fill(token);
     await page.keyboard.press("Enter");
     await sees(page, /Only \w+ or an administrator may change this job/);
     expect(await button(page, "Remove").isDisabled()).toBe(true);
-    await goTo(page, `machines/${MACHINE}`);
+    await goTo(page, "machines");
+    await page.getByRole("link", { name: /^head/ }).click();
     await sees(page, "Giving orders takes ADMINISTRATOR access");
     await goTo(page, "jobs/99999.0");
     await sees(page.getByRole("alert"), "There is no job 99999.0");

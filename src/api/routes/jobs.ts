@@ -1,6 +1,8 @@
 import { z } from "zod";
 import { Status } from "../../core/queue/job.ts";
+import { type IdPattern, idsPinnedBy } from "../../core/queue/pinned-ids.ts";
 import { type AdRecord, ClassAd, type Environment, parseExpr } from "../../languages/classad/index.ts";
+import type { JobId } from "../../languages/joblog/events.ts";
 import { queryHistory } from "../../manager/queue/history-queries.ts";
 import { queryJobs } from "../../manager/queue/job-queries.ts";
 import { whyJob } from "../../manager/why/job.ts";
@@ -92,14 +94,16 @@ export const jobRoutes: Routes = (app, { manager }) => {
 
 function selectionOf({ cluster, owner, state, constraint }: JobQuery): Selection {
   // By itself first, so that a mistake is reported in the caller's own text.
-  if (constraint !== undefined) parseExpr(constraint);
+  const pinned: readonly IdPattern[] = constraint === undefined ? [{}] : idsPinnedBy(parseExpr(constraint));
+  // Ids that a constraint names are looked up, which spares a scan of the queue.
+  const named = pinned.every((id): id is JobId => "cluster" in id && "proc" in id) ? [...pinned] : undefined;
   const tests = [
     state && `JobStatus == ${Status[state]}`,
     cluster !== undefined && owner !== undefined && `Owner =?= ${JSON.stringify(owner)}`,
     constraint && `(${constraint}\n)`,
   ].filter(Boolean);
   const target = cluster === undefined ? owner && { owner } : { cluster };
-  return { targets: target ? [target] : undefined, constraint: tests.join(" && ") || undefined };
+  return { targets: target ? [target] : named, constraint: tests.join(" && ") || undefined };
 }
 
 function jobOf(record: AdRecord, inQueue: boolean, names: string[] | undefined, env: Environment): Job {

@@ -32,6 +32,12 @@ function Box({ nodes, x, y }: { nodes: readonly DagNode[]; x: number; y: number 
   );
 }
 
+/** A graph that does not fit opens where the work is. */
+function showTheFront(frame: HTMLElement | null): void {
+  const front = frame?.querySelector(".node:not(.done)")?.parentElement;
+  if (frame && front) frame.scrollTo(front.offsetLeft - BOX.width / 2, front.offsetTop - frame.clientHeight / 2);
+}
+
 export function GraphDrawing({ graph: { nodes, edges } }: { graph: DagGraph }): ReactNode {
   // A DAG keeps its shape while its nodes' states change.
   const drawing = useMemo(() => draw(nodes.length, edges), [nodes.length, edges.length]);
@@ -39,6 +45,7 @@ export function GraphDrawing({ graph: { nodes, edges } }: { graph: DagGraph }): 
   const { width, height, boxes, arrows } = drawing;
   return (
     <div
+      ref={showTheFront}
       className="graph scrolls"
       tabIndex={0}
       role="group"

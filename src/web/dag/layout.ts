@@ -68,7 +68,8 @@ export function draw(count: number, edges: readonly Edge[]): Drawing | undefined
   for (const [node, box] of boxOf.entries()) (members[box] ??= []).push(node);
   const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 14, ranksep: 48, edgesep: 8, marginx: 4, marginy: 4 });
   for (const box of members.keys()) graph.setNode(String(box), { ...BOX });
-  for (const [parent, child] of edges) graph.setEdge(String(boxOf[parent]), String(boxOf[child]), {});
+  // The layout stacks a parent's children from the bottom up.
+  for (const [parent, child] of edges.toReversed()) graph.setEdge(String(boxOf[parent]), String(boxOf[child]), {});
   if (members.length > MOST_BOXES || graph.edgeCount() > MOST_ARROWS) return undefined;
   layout(graph, { disableOptimalOrderHeuristic: members.length > MOST_SINGLE });
 

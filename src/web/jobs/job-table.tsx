@@ -46,7 +46,7 @@ const COLUMNS: Column<Job>[] = [
   { title: "Job", cell: ({ id }) => <JobLink id={id} /> },
   { title: "State", cell: (job) => <StateOfJob job={job} /> },
   { title: "Since", look: "number wide-only", cell: ({ stateSince }) => <Since at={stateSince} /> },
-  { title: "Owner", cell: ({ owner }) => <User name={owner} /> },
+  { title: "Owner", look: "wide-only", cell: ({ owner }) => <User name={owner} /> },
   { title: "Name", look: "fills", cell: (job) => <Description job={job} /> },
   { title: "Cores", look: "number wide-only", cell: ({ requested }) => number(requested.cpus ?? 1) },
   {

@@ -69,7 +69,7 @@ function StreamText({ job, stream }: { job: Job; stream: Stream }): ReactNode {
   const tail = useRef<Tail>(undefined);
   const reading = useLoaded(path, async (signal) => (tail.current = await extend(path, stream, tail.current, signal)), {
     version: job.state,
-    everyMs: job.state === "running" ? 1500 : 15_000,
+    everyMs: job.state === "running" && tail.current ? 1500 : 15_000,
   });
   if (reading.failure && [400, 403, 404, 409].includes(reading.failure.status) && !reading.data) {
     return <Empty title="No output to show">{sentence(reading.failure.message)}</Empty>;

@@ -1,6 +1,5 @@
 import type { Job, JobQuery, Page } from "../../protocol/http/index.ts";
 import { get, withParams } from "../data/client.ts";
-import { quoted } from "../ui/words.ts";
 
 export const PAGE_JOBS = 50;
 
@@ -13,14 +12,18 @@ export function isJobId(text: string): boolean {
   return /^\d{1,15}\.\d{1,15}$/.test(text);
 }
 
+/** Punctuation goes by its code, which means nothing to a regular expression or to a ClassAd string. */
+function patternOf(word: string): string {
+  return word.replace(/[!-/:-@[-`{-~]/g, (sign) => `\\x${sign.charCodeAt(0).toString(16)}`);
+}
+
 /** What a search asks of the pool: a cluster, a constraint, or else words, of which quotes make phrases. */
 export function queryOf(text: string): JobQuery {
   if (text === "") return {};
   if (/^\d{1,15}$/.test(text)) return { cluster: Number(text) };
   if (EXPRESSION.test(text) || /^\(.*\)$/s.test(text)) return { constraint: text };
   const words = Array.from(text.matchAll(/"([^"]+)"|\S+/g), ([word, phrase]) => phrase ?? word);
-  const patterns = words.map((word) => quoted(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")));
-  return { constraint: patterns.map((pattern) => `regexp(${pattern}, ${SEARCHED}, "i")`).join(" && ") };
+  return { constraint: words.map((word) => `regexp("${patternOf(word)}", ${SEARCHED}, "i")`).join(" && ") };
 }
 
 /** The manager cuts a long search short, so that one full page may take several requests. */

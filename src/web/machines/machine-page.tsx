@@ -80,7 +80,9 @@ export function MachinePage({ name }: { name: string }): ReactNode {
                 <Loaded reading={why}>
                   {({ summary, details, takesJobs }) => (
                     <>
-                      <p className={`note lead ${takesJobs && machine.cpus.cap === undefined ? "good" : "warning"}`}>{summary}</p>
+                      <p className={`note lead ${takesJobs && machine.cpus.cap === undefined ? "good" : "warning"}`}>
+                        {summary}
+                      </p>
                       <Details lines={details} />
                     </>
                   )}

@@ -6,7 +6,8 @@ import { Cards, type MapProps } from "./cards.tsx";
 import { Cell, type Users } from "./cores.tsx";
 import { Mosaic } from "./mosaic.tsx";
 
-const MOST_LISTED_USERS = 12;
+/** As many as there are colours. */
+const MOST_LISTED_USERS = 9;
 
 export function useMap(): Reading<MachineMapView> {
   return useReading("/views/machines", { topics: ["jobs", "machines", "orders"] });
