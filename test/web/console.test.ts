@@ -148,7 +148,7 @@ describe.skipIf(lacksBrowser)("the console", () => {
     );
     expect([first < left, left === right, right < last]).toEqual([true, true, true]);
     expect(await nodes.locator(".arrow").count()).toBe(4);
-    await nodes.getByRole("link", { name: "right Held" }).click();
+    await nodes.getByRole("link", { name: /^right/ }).click();
     await sees(panel(page, "About"), `${dag}.0`);
   });
 
