@@ -152,6 +152,19 @@ describe.skipIf(lacksBrowser)("the console", () => {
     await sees(panel(page, "About"), `${dag}.0`);
   });
 
+  test("lets the keyboard find one machine on the map of 10,000", async () => {
+    const page = await visit(pool, "jobs");
+    const machines = Array.from({ length: 10_000 }, (_, n) => ({ name: `n${n}`, state: "open", cpus: 8, claims: [] }));
+    machines[9998].name = MACHINE;
+    await page.route("**/views/machines", (route) => route.fulfill({ json: { users: [], machines } }));
+    await goTo(page, "machines");
+    for (const key of ["End", "ArrowLeft"]) await page.getByRole("application").press(key);
+    await sees(page.getByRole("status"), "node1");
+    await page.keyboard.press("Enter");
+    await panel(page, "In use").waitFor();
+    expect(await page.getByRole("heading", { level: 1 }).textContent()).toBe(MACHINE);
+  });
+
   test("fits every page on a narrow screen, in the dark", async () => {
     await submitFor(sleeper(`batch_name = ${"long".repeat(60)}`));
     const page = await visit(pool, "", { viewport: { width: 375, height: 700 }, colorScheme: "dark" });
