@@ -75,6 +75,25 @@ describe.skipIf(lacksBrowser)("the console", () => {
     await sees(panel(page, "In use"), /^3 of 4$/);
   });
 
+  test.each([
+    ["Drain", "drain"],
+    ["Quarantine", "quarantine"],
+  ])("%s closes a machine once it is confirmed, until it is lifted", async (verb, kind) => {
+    const page = await visit(pool, `machines/${MACHINE}`);
+    const dialog = page.getByRole("dialog");
+    await button(page, verb).click();
+    await dialog.getByLabel("Reason").fill(`for the ${kind}`);
+    await sees(dialog, "What will happen");
+    await button(dialog, verb).click();
+    await sees(panel(page, "Orders"), `for the ${kind}`);
+
+    const cluster = await submitFor(sleeper());
+    expect(await pool.output(["why", `${cluster}.0`])).toContain(`for the ${kind}`);
+    await button(page, `Lift the ${kind}`).click();
+    await button(dialog, "Lift").click();
+    await until(async () => (await queued(cluster)) === "2");
+  });
+
   test("shows markup in a job's name and output as text, and follows the output", async () => {
     pool.write(
       "talk",
