@@ -84,6 +84,7 @@ export default async function memory({ sized, folder, program, figure, note }) {
       atMost: MOST_RESIDENT_GROWTH_MIB,
     });
     if (last.heapMib === undefined) continue;
+    note(`  by round: ${series.map(({ residentMib }) => residentMib.toFixed(0)).join(" ")}`);
     figure(`${name}: growth of the live heap`, last.heapMib - first.heapMib, "MiB", { atMost: MOST_HEAP_GROWTH_MIB });
     note(`  by round: ${series.map(({ heapMib }) => heapMib.toFixed(1)).join(" ")}`);
   }
