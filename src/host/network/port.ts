@@ -1,4 +1,5 @@
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -67,6 +68,7 @@ export class Port {
       // One that only hangs up is a health check.
       if (first === undefined) return void socket.destroy();
       const protocol = protocolOf(first);
+      if (protocol === "tls" && (await hasHungUp(socket))) return void socket.destroy();
       const reception = protocol && this.receptions[protocol];
       if (!reception) throw new Error("it speaks neither TLS nor HTCondor's protocol, nor HTTP to a manager");
       await reception(socket);
@@ -74,6 +76,20 @@ export class Port {
       ration.giveBack();
     }
   }
+}
+
+/**
+ * When a whole pool dials at once, callers give up while they wait in the backlog, and dial again. Shaking hands with
+ * those that have gone would keep the backlog full for ever.
+ */
+async function hasHungUp(socket: Socket): Promise<boolean> {
+  const opening: Buffer = socket.read();
+  // The end of the stream is read in the turn after its last bytes.
+  await nextTurn();
+  await nextTurn();
+  if (socket.readableEnded || socket.destroyed) return true;
+  socket.unshift(opening);
+  return false;
 }
 
 function firstByteOf(socket: Socket): Promise<number | undefined> {
