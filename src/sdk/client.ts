@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import type * as Api from "../protocol/http/index.ts";
 import { eventsOf } from "./events.ts";
 import { idsOf, jobPath } from "./ids.ts";
+import { JobEvents } from "./job-events.ts";
 import type { Pool } from "./pool.ts";
 import { itemsOf, outputOf } from "./reading.ts";
 import type { JobQuery, OrderQuery } from "./requests.ts";
@@ -14,6 +15,7 @@ const MOST_IDS = 10_000;
 
 /** Each request and each answer passes through its type in the API, so the two cannot drift apart. */
 export function poolOver(transport: Transport): Pool {
+  const jobEvents = new JobEvents(transport);
   const list = <Item>(path: string, { signal, ...query }: JobQuery | OrderQuery = {}): AsyncIterable<Item> =>
     itemsOf(transport, { path, query, signal });
 
@@ -41,7 +43,7 @@ export function poolOver(transport: Transport): Pool {
       const headers = { "idempotency-key": encodeURIComponent(key) };
       return transport.json<Api.Submitted>({ path: "/jobs", body, headers, signal });
     },
-    wait: async (jobs, options = {}) => new Wait(transport, jobs, options).run(),
+    wait: async (jobs, options = {}) => new Wait(transport, jobs, options).run(jobEvents),
     events: (options = {}) => eventsOf(transport, options),
 
     job: async (id, { attributes, signal } = {}) =>

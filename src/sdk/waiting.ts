@@ -1,8 +1,8 @@
 import { getOrAdd } from "../base/maps.ts";
 import type { Job } from "../protocol/http/index.ts";
 import { JobHeldError, KunturError } from "./errors.ts";
-import { eventsOf } from "./events.ts";
 import { clusterOf, idsOf, jobPath } from "./ids.ts";
+import type { JobEvents } from "./job-events.ts";
 import { itemsOf } from "./reading.ts";
 import type { JobStatus, PoolEvent } from "./records.ts";
 import type { Jobs, WaitOptions } from "./requests.ts";
@@ -40,11 +40,11 @@ export class Wait {
     this.patient = { signal: options.signal, patienceMs: Number.POSITIVE_INFINITY };
   }
 
-  async run(): Promise<JobStatus[]> {
+  async run(events: JobEvents): Promise<JobStatus[]> {
     const { signal } = this.options;
     signal?.throwIfAborted();
     if (this.wanted.size === 0) return [];
-    for await (const event of eventsOf(this.transport, { topics: ["jobs"], jobs: [...this.wanted], signal })) {
+    for await (const event of events.about([...this.wanted], signal)) {
       await this.heed(event);
       if (this.pending.size === 0 && !(await this.mayShowMore())) break;
     }

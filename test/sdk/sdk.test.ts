@@ -135,6 +135,21 @@ describe.concurrent("with no set-up on a pool's machine", () => {
   });
 });
 
+test("a program can wait for each of many jobs by itself", async () => {
+  const [{ cluster }] = (await submit(HELD, { count: 150 })).clusters;
+  const ids = Array.from({ length: 150 }, (_, proc) => `${cluster}.${proc}`);
+  const waits = ids.map((id) => pool.wait(id, { onHold: "wait" }));
+  const stop = new AbortController();
+  const abandoned = pool.wait(cluster, { onHold: "wait", signal: stop.signal }).catch((error) => error);
+  await pool.remove(ids.at(-1));
+  expect(await waits.at(-1)).toMatchObject([{ state: "removed" }]);
+  expect(await pool.wait(ids.at(-1))).toMatchObject([{ state: "removed" }]);
+  stop.abort("enough");
+  expect(await abandoned).toBe("enough");
+  await pool.remove(cluster);
+  expect((await Promise.all(waits)).flat()).toMatchObject(ids.map((id) => ({ id, state: "removed" })));
+});
+
 test("orders are given, listed and lifted, and a stream that drops misses none of it", async () => {
   const events = (await connect({ url: relay.url })).events({ topics: ["orders"] });
   const next = async () => (await events.next()).value;
