@@ -7,6 +7,7 @@ import { ClassAd } from "../languages/classad/index.ts";
 import type { ClusterDraft } from "../languages/submit/index.ts";
 import type { Desk } from "../protocol/desk.ts";
 import type { Errand, ErrandAnswers, ErrandOf } from "../protocol/errands.ts";
+import { MANAGER_AWAY } from "../protocol/greeting.ts";
 import type { Submission } from "../protocol/http/index.ts";
 import type { Piece } from "../protocol/peeking.ts";
 import type { Answers, QueueRequest } from "../protocol/requests.ts";
@@ -48,14 +49,24 @@ export class Errands {
     // This comes first, so that no process is started for somebody who may not submit.
     const first = await reserve(0);
     if (first.queued) return { clusters: first.queued, warnings: [] };
-    const { clusters, warnings } = await this.asUser.draft(desk.account, submission, async (index) =>
-      index === 0 ? first.cluster : (await reserve(index)).cluster,
-    );
-    const poolWarnings = clusters.length > 0 ? await submitClusters(desk, clusters) : [];
-    return {
-      clusters: clusters.map(({ id, jobs }) => ({ cluster: id, count: jobs.length })),
-      warnings: [...warnings, ...poolWarnings],
-    };
+    const ids = [first.cluster];
+    try {
+      const { clusters, warnings } = await this.asUser.draft(
+        desk.account,
+        submission,
+        async (index) => (ids[index] ??= (await reserve(index)).cluster),
+      );
+      const poolWarnings = clusters.length > 0 ? await submitClusters(desk, clusters) : [];
+      return {
+        clusters: clusters.map(({ id, jobs }) => ({ cluster: id, count: jobs.length })),
+        warnings: [...warnings, ...poolWarnings],
+      };
+    } catch (error) {
+      // This frees the key for the mended description. Ids that have been used stay as they are.
+      if (key !== undefined && error instanceof UserError && error.code !== MANAGER_AWAY)
+        await desk.call({ kind: "revokeClusters", clusters: ids }).catch(() => {});
+      throw error;
+    }
   }
 
   private async readOutput(

@@ -1,25 +1,53 @@
+import type { Clock } from "../base/clock.ts";
+import { Slice } from "../manager/slice.ts";
 import type { Page } from "../protocol/http/index.ts";
 import type { Page as Rows } from "../protocol/requests.ts";
 
 /** A page is cut short by these alone. */
 const MOST_SEARCH_MS = 2000;
 const MOST_CHARACTERS = 4_000_000;
+const ROWS_PER_FETCH = 250;
 
 /** Fills one page from the manager's own, each of which ends with a slice of its time, and may be empty. */
 export async function fillPage<Row, Item>(
+  clock: Clock,
   { limit, after: first }: { readonly limit: number; readonly after?: string },
-  fetch: (paging: { limit: number; after?: string }) => Promise<Rows<Row>>,
+  fetch: (paging: { limit: number; after?: string }) => Rows<Row> | Promise<Rows<Row>>,
   present: (row: Row) => Item,
 ): Promise<Page<Item>> {
   const endMs = performance.now() + MOST_SEARCH_MS;
+  const slice = new Slice(clock);
   const items: Item[] = [];
-  let [after, characters] = [first, 0];
-  do {
-    const { rows, next } = await fetch({ limit: Math.min(250, limit - items.length), after });
-    const more = rows.map(present);
-    items.push(...more);
-    characters += JSON.stringify(more).length;
-    after = next;
-  } while (after !== undefined && items.length < limit && characters < MOST_CHARACTERS && performance.now() < endMs);
-  return { items, next: after ?? null };
+  let [after, characters, mostRows] = [first, 0, ROWS_PER_FETCH];
+  for (;;) {
+    const { rows, next } = await fetch({ limit: Math.min(mostRows, limit - items.length), after });
+    const more = await presentAll(rows, present, slice);
+    if (more) {
+      items.push(...more.items);
+      characters += more.characters;
+      after = next;
+      if (after === undefined || items.length >= limit || characters >= MOST_CHARACTERS || performance.now() >= endMs)
+        return { items, next: after ?? null };
+    } else mostRows = 1;
+    if (slice.isOver) await slice.next();
+  }
+}
+
+/** Users' expressions can make rows slow or huge. Then it gives up, since a page can end only where a fetch does. */
+async function presentAll<Row, Item>(
+  rows: readonly Row[],
+  present: (row: Row) => Item,
+  slice: Slice,
+): Promise<{ items: Item[]; characters: number } | undefined> {
+  const endMs = performance.now() + MOST_SEARCH_MS;
+  const items: Item[] = [];
+  let characters = 0;
+  for (const row of rows) {
+    if (items.length > 0 && (characters > 2 * MOST_CHARACTERS || performance.now() > endMs)) return undefined;
+    if (slice.isOver) await slice.next();
+    const item = present(row);
+    items.push(item);
+    characters += JSON.stringify(item).length;
+  }
+  return { items, characters };
 }

@@ -22,6 +22,10 @@ async function draft({ account, submission }: { account: Account; submission: Su
   };
   const sent = sentSubmission(submission, account.name);
   const { clusters, warnings } = await prepareSubmission(sent, config, reserve).catch((error: unknown) => {
+    if (error instanceof UserError && error.code === "two-queues") {
+      const problem = "`items` or `count` was given, but the description has a queue statement of its own";
+      throw new UserError({ ...error.complaint, problem });
+    }
     if (!(error instanceof UserError && error.code === "no-queue")) throw error;
     return prepareSubmission({ ...sent, queue: "1" }, config, reserve);
   });

@@ -74,7 +74,7 @@ test("pages are full, and attributes are natural JSON", async () => {
   expect(second.next).toBeNull();
   expect(first.items[1].attributes).toEqual({ Tags: ["a", 2], Twice: { expr: "2 * ProcId", value: 4 } });
   expect((await api.get(`/jobs/${cluster}.0`, { attributes: "*" })).body.attributes.Cmd).toBe("/bin/true");
-  for (const bad of [{ constraint: "1 +" }, { limit: 0 }, { ownr: "x" }])
+  for (const bad of [{ constraint: "1 +" }, { limit: 0 }, { ownr: "x" }, { after: "null" }])
     expect((await api.get("/jobs", bad)).status).toBe(400);
 });
 
@@ -123,6 +123,29 @@ test("a description reads no file, runs no command and sees no environment", asy
   const cluster = await submit({ ...HELD, getenv: true, arguments: "$ENV(KUNTUR_HOME:none)" });
   const { body } = await api.get(`/jobs/${cluster}.0`, { attributes: "*" });
   expect(JSON.stringify(body)).not.toContain(pool.env.KUNTUR_HOME);
+});
+
+test("a refused submission says why in the API's terms, and leaves its key free", async () => {
+  const key = { "idempotency-key": "mended" };
+  const { body } = await send("executable = /bin/true\nqueue", { count: 2 }, key);
+  expect(body.error.problem).toContain("`count`");
+  await submit(HELD, { count: 2 }, key);
+});
+
+test("expressions that make huge values cost neither the manager's memory nor a job of the list", async () => {
+  const doubling = Array.from({ length: 12 }, (_, n) => [`+S${n + 1}`, `strcat(S${n}, S${n})`]);
+  const copies = Array.from({ length: 200 }, (_, n) => [`+Copy${n}`, "S12"]);
+  const wasteful = { ...HELD, "+S0": '"0123456789"', ...Object.fromEntries([...doubling, ...copies]), "+Last": 7 };
+  const cluster = await submit(wasteful, { count: 14 });
+  const procs = [];
+  for (let after; after !== null; ) {
+    const { body } = await api.get("/jobs", { cluster, attributes: "*", ...(after && { after }) });
+    expect(JSON.stringify(body).length).toBeLessThan(6_000_000);
+    expect(body.items[0].attributes).toMatchObject({ Copy199: { expr: "S12", value: null }, Last: 7 });
+    procs.push(...body.items.map(({ proc }) => proc));
+    after = body.next;
+  }
+  expect(procs).toEqual(Array.from({ length: 14 }, (_, proc) => proc));
 });
 
 test("a retry with the same key queues nothing more, even after a restart", async () => {

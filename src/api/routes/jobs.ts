@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
 import { type IdPattern, idsPinnedBy } from "../../core/queue/pinned-ids.ts";
 import { type AdRecord, ClassAd, type Environment, parseExpr } from "../../languages/classad/index.ts";
@@ -34,17 +35,16 @@ export const jobRoutes: Routes = (app, { manager }) => {
     const names = namesIn(query.attributes);
     const reader = { account: caller.principal.account, settings: context.settings };
     const asked = { selection, projection: names && [...FIELD_ATTRIBUTES, ...names] };
-    return fillPage(
-      { limit: query.limit ?? 1, after: query.after },
-      (paging) =>
-        inQueue
-          ? inTurn(manager, caller, "jobs", () =>
-              queryJobs(context, reader, { kind: "queryJobs", ...asked, ...paging }),
-            )
-          : inTurn(manager, caller, "history", () =>
-              queryHistory(context, reader, { kind: "queryHistory", ...asked, ...paging }),
-            ),
-      (record) => jobOf(record, inQueue, names, context.env),
+    return inTurn(manager, caller, `${query.limit ? "list" : "one"} of ${inQueue ? "jobs" : "history"}`, () =>
+      fillPage(
+        context.clock,
+        { limit: query.limit ?? 1, after: checkedPlace(query.after, inQueue) },
+        (paging) =>
+          inQueue
+            ? queryJobs(context, reader, { kind: "queryJobs", ...asked, ...paging })
+            : queryHistory(context, reader, { kind: "queryHistory", ...asked, ...paging }),
+        (record) => jobOf(record, inQueue, names, context.env),
+      ),
     );
   };
 
@@ -91,6 +91,12 @@ export const jobRoutes: Routes = (app, { manager }) => {
       }),
   );
 };
+
+function checkedPlace(after: string | undefined, inQueue: boolean): string | undefined {
+  if (after === undefined || (inQueue ? /^\d+\.\d+$/ : /^\d+$/).test(after)) return after;
+  const cure = "give the `next` of the page before, or leave it out";
+  throw new UserError({ code: "bad-request", problem: "`after` is no place in this list", cure });
+}
 
 function selectionOf({ cluster, owner, state, constraint }: JobQuery): Selection {
   // By itself first, so that a mistake is reported in the caller's own text.

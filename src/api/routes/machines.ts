@@ -63,6 +63,7 @@ export const machineRoutes: Routes = (app, { manager }) => {
     },
     (request) =>
       fillPage(
+        clock,
         request.query,
         (paging) => inTurn(manager, callerOf(request), "machines", () => scan({ ...request.query, ...paging })),
         (machine) => machine,

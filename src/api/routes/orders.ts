@@ -34,6 +34,7 @@ export const orderRoutes: Routes = (app, { manager }) => {
     (request) => {
       const { machine, ended: withEnded = false } = request.query;
       return fillPage(
+        manager.context.clock,
         request.query,
         (paging) => callerOf(request).desk.call({ kind: "queryOrders", machine, withEnded, ...paging }),
         present,

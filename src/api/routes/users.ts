@@ -22,6 +22,7 @@ export const userRoutes: Routes = (app, { manager }) => {
       parseExpr(given);
       const constraint = `!IsAccountingGroup && (${given}\n)`;
       return fillPage(
+        manager.context.clock,
         request.query,
         (paging) => callerOf(request).desk.call({ kind: "queryAds", type: "Accounting", constraint, ...paging }),
         (record) => {

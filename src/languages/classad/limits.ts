@@ -23,6 +23,13 @@ export const EXHAUSTED = new RangeError("the expression refers to itself or need
 /** What the evaluation under way has left. Evaluation is synchronous, so one record serves all. */
 export const budget = { steps: MAX_STEPS, depth: MAX_EVALUATION_DEPTH };
 
+const ended = { steps: 0 };
+
+/** By all evaluations that have ended, so that a caller can bound the sum of its own. */
+export function stepsSpent(): number {
+  return ended.steps;
+}
+
 export function spend(steps: number): void {
   budget.steps -= steps;
   if (budget.steps < 0) throw EXHAUSTED;
@@ -53,6 +60,7 @@ export function withBudget<Output>(work: () => Output, fallback: Output): Output
     if (error === EXHAUSTED) return fallback;
     throw error;
   } finally {
+    ended.steps += MAX_STEPS - budget.steps;
     budget.steps = steps;
     budget.depth = depth;
   }

@@ -12,7 +12,10 @@ const variableName = z.string().regex(/^[A-Za-z_]\w*$/, "expected the name of a 
 export const submission = z
   .strictObject({
     description: z
-      .union([z.string(), z.record(commandName, value)])
+      .union(
+        [z.string(), z.record(commandName, value)],
+        "expected text, or commands with a string, a number or a boolean each",
+      )
       .describe("A submit file's text, or its commands. Without a queue statement, `items` and `count` make one."),
     folder: z
       .string()
