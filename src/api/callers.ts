@@ -6,7 +6,8 @@ import { arrivedFrom, type Principal, principalOf } from "../protocol/principal.
 import type { PoolRequest } from "../protocol/requests.ts";
 import { parseToken } from "../protocol/token.ts";
 import type { Pool } from "./api.ts";
-import { localPeerOf, type Origin, originOf, rationRequest, requirePrivacy } from "./connections.ts";
+import { localPeerOf, type Origin, originOf, requirePrivacy } from "./connections.ts";
+import { rationRequest } from "./request-rations.ts";
 
 interface Credential {
   readonly principal: Principal;

@@ -1,11 +1,10 @@
 import { isIP, type Socket } from "node:net";
-import type { FastifyReply, FastifyRequest } from "fastify";
+import type { FastifyRequest } from "fastify";
 import { UserError } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
 import { farEndOf, plainAddress } from "../host/network/far-end.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { LocalPeer } from "../protocol/link.ts";
-import { Ration, STRANGER, USER } from "../protocol/rations.ts";
+import { Ration, STRANGER } from "../protocol/rations.ts";
 
 /** Where a request has come from. */
 export interface Origin {
@@ -16,44 +15,20 @@ export interface Origin {
   names(): Promise<string[]>;
 }
 
-const rations = new WeakMap<Socket, Set<Ration>>();
 const localPeers = new WeakMap<Socket, LocalPeer>();
 const lookups = new WeakMap<Socket, { readonly address: string; readonly names: Promise<string[]> }>();
 
 /** Throws if its address has too many. A proxy's connections are those of all its callers, and it must bound them. */
 export function rationConnection(config: Config, socket: Socket, peer?: LocalPeer): void {
-  const own = new Set<Ration>();
-  const from = peer?.account ?? plainAddress(socket.remoteAddress);
-  if (!isProxy(config, socket)) own.add(new Ration(`HTTP from ${from}`, STRANGER));
   if (peer) localPeers.set(socket, peer);
-  rations.set(socket, own);
-  socket.once("close", () => {
-    for (const ration of own) ration.giveBack();
-  });
+  if (isProxy(config, socket)) return;
+  const ration = new Ration(`HTTP from ${peer?.account ?? plainAddress(socket.remoteAddress)}`, STRANGER);
+  socket.once("close", () => ration.giveBack());
 }
 
 /** The kernel's word on a caller who came by the local socket, which no web page can reach. */
 export function localPeerOf({ socket }: FastifyRequest): LocalPeer | undefined {
   return localPeers.get(socket);
-}
-
-/** Until it is answered, a request counts as one of its user's links, and its body as bytes that they hold. */
-export function rationRequest(
-  name: string,
-  { socket, headers, routeOptions }: FastifyRequest,
-  reply: FastifyReply,
-): void {
-  if (socket.destroyed) throw new UserError({ code: "hung-up", problem: "the caller has hung up" });
-  const ration = new Ration(name, USER);
-  const own = getOrAdd(rations, socket, () => new Set<Ration>()).add(ration);
-  reply.raw.once("close", () => {
-    ration.giveBack();
-    own.delete(ration);
-  });
-  const stated = headers["transfer-encoding"] ? Number.POSITIVE_INFINITY : Number(headers["content-length"] ?? 0);
-  if (ration.hold(Math.min(stated, routeOptions.bodyLimit))) return;
-  const problem = `${name} is sending over ${USER.mostHeldBytes / 2 ** 20} MiB at once`;
-  throw new UserError({ code: "too-many-bytes", problem, cure: "send fewer requests at a time" });
 }
 
 /** A proxy's own address would give each of its callers the rights of its machine, so it must say who they are. */

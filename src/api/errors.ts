@@ -1,4 +1,6 @@
-import type { FastifyError, FastifyReply } from "fastify";
+import { STATUS_CODES } from "node:http";
+import type { Socket } from "node:net";
+import type { ConnectionError, FastifyError, FastifyReply } from "fastify";
 import { causeIn, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { API_ROOT } from "../protocol/http/common.ts";
@@ -9,11 +11,21 @@ const STATUSES: readonly (readonly [RegExp, number])[] = [
   [/^(no-token|bad-token|token-ended|session-ended|bad-code)$/, 401],
   [/^(permission-denied|root-may-not-submit|needs-tls)$/, 403],
   [/^no-such-/, 404],
+  [/^wrong-method$/, 405],
   [/^(already-draining|wrong-state|key-reused)$/, 409],
   [/^too-many-(links|bytes)$/, 429],
   [/^internal$/, 500],
   [/^(store-full|no-answer|manager-away|access-point-away)$/, 503],
 ];
+
+/** By Node's code, for what never became a request. */
+const UNREADABLE: Readonly<Record<string, readonly [number, ErrorBody["error"]]>> = {
+  HPE_HEADER_OVERFLOW: [
+    431,
+    { code: "too-large", problem: "the URL and the headers have over 16 KiB", cure: "shorten the query" },
+  ],
+  ERR_HTTP_REQUEST_TIMEOUT: [408, { code: "too-slow", problem: "the request took too long to arrive" }],
+};
 
 export function bodyOf(error: UserError): ErrorBody {
   return { error: { code: error.code, problem: causeIn(error), cure: error.complaint.cure } };
@@ -24,6 +36,14 @@ export function answerError(error: unknown, reply: FastifyReply, log: Log): void
   if (status === 401) reply.header("www-authenticate", "Bearer");
   if (status === 429 || status === 503) reply.header("retry-after", "1");
   void reply.code(status).type("application/json").send(JSON.stringify(body));
+}
+
+export function answerUnreadable({ code }: ConnectionError, socket: Socket): void {
+  const [status, error] = UNREADABLE[code] ?? [400, { code: "bad-request", problem: "the request is not valid HTTP" }];
+  const body = JSON.stringify({ error });
+  const head = `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nconnection: close\r\ncontent-type: application/json`;
+  if (socket.writable) socket.write(`${head}\r\ncontent-length: ${body.length}\r\n\r\n${body}`);
+  socket.destroy();
 }
 
 function statusOf({ code }: UserError): number {

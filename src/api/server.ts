@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { type FastifyRequest, fastify } from "fastify";
+import { type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from "fastify-type-provider-zod";
 import { UserError } from "../base/errors.ts";
 import { API_ROOT } from "../protocol/http/common.ts";
@@ -9,9 +9,10 @@ import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
 import { rationConnection } from "./connections.ts";
 import { consoleRoutes } from "./console-files.ts";
-import { answerError } from "./errors.ts";
+import { answerError, answerUnreadable } from "./errors.ts";
 import { monitoringRoutes } from "./metrics/routes.ts";
 import { describeApi } from "./openapi.ts";
+import { rationWork } from "./request-rations.ts";
 import { eventRoutes } from "./routes/events.ts";
 import { jobChangeRoutes } from "./routes/job-changes.ts";
 import { jobFileRoutes } from "./routes/job-files.ts";
@@ -57,12 +58,18 @@ export async function startHttp(pool: Pool): Promise<(socket: Socket, peer?: Loc
     connectionTimeout: 2 * USER.patienceMs,
     http: { headersTimeout: STRANGER.patienceMs, connectionsCheckingInterval: 1000 },
     routerOptions: { maxParamLength: 512 },
+    clientErrorHandler: answerUnreadable,
     frameworkErrors: (error, _request, reply) => answerError(error, reply.headers(SECURITY_HEADERS), log),
   }).withTypeProvider<ZodTypeProvider>();
   app.setValidatorCompiler(validatorCompiler).setSerializerCompiler(serializerCompiler);
   app.removeContentTypeParser("text/plain");
   app.setErrorHandler((error, _request, reply) => answerError(error, reply, log)).setNotFoundHandler(noSuchRoute);
-  app.addHook("onRequest", async (_request, reply) => void reply.headers(SECURITY_HEADERS));
+  app.addHook("onRoute", rationWork);
+  app.addHook("onRequest", async ({ method, headers }, reply) => {
+    reply.headers(SECURITY_HEADERS);
+    // Many clients say this of every request, and Fastify would then demand a body.
+    if (method === "DELETE" && !Number(headers["content-length"])) delete headers["content-type"];
+  });
 
   for (const routes of OPEN_ROUTES) routes(app, pool);
   await app.register(
@@ -87,7 +94,12 @@ export async function startHttp(pool: Pool): Promise<(socket: Socket, peer?: Loc
   };
 }
 
-function noSuchRoute({ method, url }: FastifyRequest): never {
+function noSuchRoute({ method, url, server }: FastifyRequest, reply: FastifyReply): never {
   const problem = `there is no route ${method} ${url.slice(0, 200)}`;
+  const allowed = ["GET", "POST", "DELETE"].filter((other) => server.findRoute({ method: other, url }));
+  if (allowed.length > 0) {
+    reply.header("allow", allowed.join(", "));
+    throw new UserError({ code: "wrong-method", problem, cure: `use ${allowed.join(" or ")}` });
+  }
   throw new UserError({ code: "no-such-route", problem, cure: `${API_ROOT}/openapi.json lists them` });
 }

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { apiAt, signIn } from "../support/api.ts";
 import { startPool, until } from "../support/pool.ts";
@@ -45,10 +46,55 @@ test("a body that is too large, or not JSON, is refused", async () => {
   expect((await apiAt(origin).post("/session", { code: "x" }, { "content-type": "text/plain" })).status).toBe(415);
 });
 
-test("a user has only so many requests under way, and gets them back", async () => {
+test("answers may gain members, requests may not, and no schema is idle", async () => {
+  const { body } = await (await signIn(pool)).get("/openapi.json");
+  const { SubmissionInput, Job } = body.components.schemas;
+  expect(SubmissionInput.additionalProperties).toBe(false);
+  expect(JSON.stringify([Job, body.paths["/api/v1/jobs"].get])).not.toContain('"additionalProperties":false');
+  for (const name of Object.keys(body.components.schemas)) expect(JSON.stringify(body)).toContain(`/schemas/${name}"`);
+});
+
+test("a wrong method and a long URL get the usual kind of error, and signing out needs no body", async () => {
   const api = await signIn(pool);
-  const streams = await Promise.all(Array.from({ length: 128 }, () => api.follow()));
-  expect((await api.get("/me")).status).toBe(429);
+  const wrong = await api.call("PUT", "/jobs?limit=1", {});
+  expect([wrong.status, wrong.headers.get("allow"), wrong.body.error.code]).toEqual([405, "GET, POST", "wrong-method"]);
+  expect((await api.get("/nothing")).status).toBe(404);
+  const long = await api.get("/jobs", { constraint: "1".repeat(17_000) });
+  expect([long.status, long.body.error.code]).toEqual([431, "too-large"]);
+  const headers = { "content-type": "application/json" };
+  expect((await api.call("DELETE", "/session", undefined, { headers })).status).toBe(204);
+});
+
+test("a user has only so many streams, which leave room for requests", async () => {
+  const api = await signIn(pool);
+  const streams = await Promise.all(Array.from({ length: 96 }, () => api.follow()));
+  expect((await api.get("/events")).status).toBe(429);
+  expect((await api.get("/me")).status).toBe(200);
   for (const stream of streams) stream.close();
+  await until(async () => {
+    const { status, close } = await api.follow();
+    close();
+    return status === 200;
+  });
+});
+
+test("requests count until their work is over, though their caller hangs up", async () => {
+  const api = await signIn(pool);
+  const hold = (signal) => api.call("POST", "/jobs/hold", { constraint: "true" }, { signal });
+  await until(async () => (await hold()).status === 200);
+  const [access, gone] = [pool.pidOf("access"), new AbortController()];
+  setMaxListeners(0, gone.signal);
+  process.kill(access, "SIGSTOP");
+  const patient = [hold(), hold()];
+  const crowd = Array.from({ length: 127 }, () => hold(gone.signal).catch(() => {}));
+  try {
+    expect((await Promise.race([...patient, ...crowd])).status).toBe(429);
+    gone.abort();
+    await Promise.all(crowd);
+    expect((await api.get("/me")).status).toBe(429);
+  } finally {
+    process.kill(access, "SIGKILL");
+  }
+  expect((await Promise.all(patient)).map(({ body }) => body.error.code)).toContain("no-answer");
   await until(async () => (await api.get("/me")).status === 200);
 });

@@ -41,7 +41,7 @@ export function apiAt(origin, token) {
           }
         }
       };
-      return { events, ended: read().catch(() => {}), close: () => over.abort() };
+      return { status: response.status, events, ended: read().catch(() => {}), close: () => over.abort() };
     },
   };
 }

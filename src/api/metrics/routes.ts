@@ -8,7 +8,8 @@ import type { Desk } from "../../protocol/desk.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { Pool, Routes } from "../api.ts";
 import { authenticate } from "../callers.ts";
-import { type Origin, originOf, rationRequest } from "../connections.ts";
+import { type Origin, originOf } from "../connections.ts";
+import { rationRequest } from "../request-rations.ts";
 
 /** A commit that takes longer than this means that submissions and starts are stuck. */
 const SLOWEST_COMMIT_MS = 10_000;

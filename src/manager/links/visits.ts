@@ -25,7 +25,7 @@ export class Visits {
     errand: Sent,
   ): Promise<ErrandAnswers[Sent["kind"]]> {
     const { link } = this.accessPoints.find(name) ?? {};
-    if (!link) throw new UserError(away(`the access point ${name} is out of touch`));
+    if (!link) throw new UserError(trouble("access-point-away", `the access point ${name} is out of touch`));
     if (principal.uid !== undefined && !isLocal(link.peer)) {
       throw new UserError({
         code: "permission-denied",
@@ -34,7 +34,7 @@ export class Visits {
       });
     }
     const calls = getOrAdd(this.calls, link, () => new PendingCalls<unknown>(this.context.clock));
-    const silence = away(`the access point ${name} does not answer`);
+    const silence = trouble("no-answer", `the access point ${name} does not answer`);
     const answer = await calls.call(
       (id) => link.send({ kind: "errand", id, principal, errand }),
       ANSWER_LIMIT_MS,
@@ -48,10 +48,11 @@ export class Visits {
   }
 
   linkLost(link: Link<never>): void {
-    this.calls.get(link)?.failAll(away("the link to the access point broke before it had answered"));
+    this.calls.get(link)?.failAll(trouble("no-answer", "the link to the access point broke before it had answered"));
   }
 }
 
-function away(problem: string): UserError["complaint"] {
-  return { code: "access-point-away", problem, cure: "try again; send a submission with the same Idempotency-Key" };
+/** After `no-answer`, the errand may have been carried out. */
+function trouble(code: "access-point-away" | "no-answer", problem: string): UserError["complaint"] {
+  return { code, problem, cure: "try again; send a submission with the same Idempotency-Key" };
 }
