@@ -1,9 +1,8 @@
-import { addAbortListener } from "node:events";
 import { Readable } from "node:stream";
 import { getOrAdd } from "../base/maps.ts";
 import { eventsOf } from "./events.ts";
 import type { PoolEvent } from "./records.ts";
-import type { Transport } from "./transport.ts";
+import { onAbort, type Transport } from "./transport.ts";
 
 /** The pool narrows these to their jobs. It gives a user only so many, and a program may have a wait for each job. */
 const MOST_OWN_STREAMS = 4;
@@ -50,7 +49,7 @@ class SharedStream {
 
   async *about(ids: readonly string[], signal: AbortSignal | undefined): AsyncGenerator<PoolEvent> {
     const reader = new Readable({ objectMode: true, read() {} });
-    const listening = signal && addAbortListener(signal, () => reader.destroy());
+    const listening = onAbort(signal, () => reader.destroy());
     this.readers.add(reader);
     for (const id of ids) getOrAdd(this.byId, id, () => new Set<Readable>()).add(reader);
     if (this.ready) reader.push(this.ready);

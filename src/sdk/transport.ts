@@ -1,4 +1,4 @@
-import { addAbortListener } from "node:events";
+import { addAbortListener, setMaxListeners } from "node:events";
 import { Agent, type IncomingMessage, request } from "node:http";
 import type { Socket } from "node:net";
 import { text } from "node:stream/consumers";
@@ -91,13 +91,20 @@ export class Transport {
   private inTurn<Answer>(signal: AbortSignal | undefined, attempt: () => Promise<Answer>): Promise<Answer> {
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
-      const listening = signal && addAbortListener(signal, () => reject(signal.reason));
+      const listening = onAbort(signal, () => reject(signal?.reason));
       void this.turns
         .take("", () => (signal?.aborted ? Promise.reject(signal.reason) : attempt()))
         .then(resolve, reject)
         .finally(() => listening?.[Symbol.dispose]());
     });
   }
+}
+
+export function onAbort(signal: AbortSignal | undefined, listener: () => void): Disposable | undefined {
+  if (!signal) return undefined;
+  // One signal may serve many calls, which Node.js would warn of as a leak.
+  setMaxListeners(0, signal);
+  return addAbortListener(signal, listener);
 }
 
 export async function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {

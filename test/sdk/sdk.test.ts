@@ -92,10 +92,13 @@ describe.concurrent("with no set-up on a pool's machine", () => {
     expect(await all(pool.machines())).toMatchObject([{ name: "node1", cpus: { total: 8 } }]);
   });
 
-  test("a crowd of calls takes turns", async () => {
+  test("a crowd of calls takes turns, and can share a signal", async () => {
+    const warn = vi.spyOn(process, "emitWarning");
+    const { signal } = new AbortController();
     const id = firstOf(await submit(HELD));
     const impatient = await connect({ patienceMs: 0 });
-    expect(await Promise.all(Array.from({ length: 200 }, () => impatient.job(id)))).toHaveLength(200);
+    expect(await Promise.all(Array.from({ length: 200 }, () => impatient.job(id, { signal })))).toHaveLength(200);
+    expect(warn).not.toHaveBeenCalled();
   });
 
   test("output is what there is so far, or is followed to the end", async () => {
