@@ -51,7 +51,9 @@ afterAll(() => site.stop());
 
 test("what is in no protocol that the port serves is dropped", async () => {
   await endOf(plainSocket().end("?\r\n"));
-  await endOf(plainSocket().end("\x16 is how TLS begins"));
+  const garbled = plainSocket();
+  garbled.write("\x16 is how TLS begins");
+  await endOf(garbled);
   await expectNoHarm();
   expect(managerLog()).toMatch(/neither TLS nor[^]*no TLS handshake/);
 });
