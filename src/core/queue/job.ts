@@ -131,3 +131,8 @@ export function tenancyOf({ matchedAtMs, activity: reported, stopping, notice }:
     };
   return notice && tenancy.activity === "Busy" ? { ...tenancy, activity: "Retiring" } : tenancy;
 }
+
+/** An agent's clock may differ from the manager's. */
+export function plausibleTimeIn(run: Run, reportedMs: number, nowMs: number): number {
+  return Math.max(run.executingSinceMs ?? run.matchedAtMs, Math.min(reportedMs, nowMs));
+}

@@ -8,6 +8,7 @@ import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Parts } from "../parts.ts";
+import { RunProgress } from "../queue/run-progress.ts";
 import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
 import { requireOwnSlots } from "../security/own-slots.ts";
 
@@ -18,12 +19,14 @@ export class AgentSessions {
   private readonly machines: Machines;
   private readonly runs: Runs;
   private readonly orders: Orders;
+  private readonly progress: RunProgress;
 
   constructor(
     private readonly context: Context,
     private readonly parts: Parts,
   ) {
     ({ machines: this.machines, runs: this.runs, orders: this.orders } = parts);
+    this.progress = new RunProgress(context, parts.jobs, parts.machines);
   }
 
   serve(name: string, link: Link<ToAgent>, { token }: Principal): void {
@@ -111,7 +114,7 @@ export class AgentSessions {
   }
 
   private handle(machine: PoolMachine, message: Exclude<FromAgent, { kind: "locate" }>): void {
-    const { machines, runs } = this;
+    const { machines, runs, progress } = this;
     const attempt = "run" in message ? this.attemptOn(machine, message.run) : undefined;
     switch (message.kind) {
       case "hello":
@@ -126,7 +129,7 @@ export class AgentSessions {
       case "condition":
         return this.takeCondition(machine, message);
       case "activity":
-        return attempt && runs.changedActivity(attempt, message);
+        return attempt && progress.changedActivity(attempt, message);
       case "slots":
         machines.layOut(machine, message.slots);
         runs.reviseVacateTimes(machine);
@@ -138,11 +141,11 @@ export class AgentSessions {
       case "ping":
         return machines.send(machine, { kind: "pong" });
       case "started":
-        return attempt && runs.started(attempt, message.atMs);
+        return attempt && progress.started(attempt, message.atMs);
       case "checkpoint":
-        return attempt && runs.heardOfCheckpoint(attempt, message);
+        return attempt && progress.heardOfCheckpoint(attempt, message);
       case "usage":
-        return attempt && runs.sample(attempt, message.usage, message.delay);
+        return attempt && progress.sample(attempt, message.usage, message.delay);
       case "ended":
         if (attempt) return runs.reportedEnd(attempt, message.outcome, message.atMs);
         machines.unbook(machine, message.run);

@@ -1,33 +1,25 @@
 import { invariant } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import type { Result } from "../../core/orders/watchdog.ts";
-import { type CheckpointNews, checkpointed, checkpointRuleOf } from "../../core/queue/checkpoints.ts";
-import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
-import { type Cluster, idOf, type Job, type Run, Status, tenancyOf } from "../../core/queue/job.ts";
+import { type Cluster, idOf, type Job, plausibleTimeIn, type Run, Status } from "../../core/queue/job.ts";
 import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import { amountOf } from "../../core/queue/numbers.ts";
-import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId, type Usage } from "../../core/queue/outcome.ts";
-import { accounted, concluded, executing, matched, pausedOrResumed, sampled } from "../../core/queue/run-steps.ts";
-import { entering, vacateSecondsOf } from "../../core/slots/tenancy.ts";
-import type { SpooledJob } from "../../host/files/user-files.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
-import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
-import type { FromAgent } from "../../protocol/agent-messages.ts";
+import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId } from "../../core/queue/outcome.ts";
+import { accounted, concluded, matched, pausedOrResumed } from "../../core/queue/run-steps.ts";
+import { vacateSecondsOf } from "../../core/slots/tenancy.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import { type Jobs, templateRecordOf } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import { Resizer } from "./resizer.ts";
+import { filesOf, mayNameSlot } from "./run-files.ts";
 
 /** A run that counts, and its job. */
 export interface Attempt {
   readonly run: Run;
   readonly job: Job;
 }
-
-type ActivityReport = Extract<FromAgent, { kind: "activity" }>;
 
 const DEFAULT_LEASE_SECONDS = 2400;
 export const SHORTEST_LEASE_SECONDS = 20;
@@ -104,7 +96,7 @@ export class Runs {
     this.jobs.saveRun(run);
     this.jobs.apply(job, matched(job, run));
     const attributes = job.ad.ownRecord();
-    if (templateHasMatchMacros(job.cluster) || hasMatchMacros(attributes)) run.slotAd = claimed.toRecord();
+    if (mayNameSlot(job.cluster, attributes)) run.slotAd = claimed.toRecord();
     this.sendTemplate(machine, job.cluster);
     const { id, leaseSeconds, vacateSeconds } = run;
     const { id: cluster, accessPoint } = job.cluster;
@@ -139,37 +131,6 @@ export class Runs {
     }
   }
 
-  started({ job, run }: Attempt, atMs: number): void {
-    if (run.executingSinceMs !== undefined || run.publishing) return;
-    const machine = this.machines.named(run.machine);
-    machine.faultsInARow = 0;
-    run.executingSinceMs = this.plausible(run, atMs);
-    this.jobs.saveRun(run);
-    this.jobs.change(job, executing(job, run, run.executingSinceMs, machine.slots[0]?.ad.string("MyAddress")));
-    this.jobs.save(job);
-  }
-
-  changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {
-    const before = { ...tenancyOf(run), activity: run.activity?.activity ?? "Busy" };
-    if (run.publishing || activity === before.activity) return;
-    const { sinceMs, suspendedMs } = entering(before, activity, this.plausible(run, atMs));
-    run.activity = { activity, sinceMs, suspendedMs };
-    this.jobs.saveRun(run);
-    const step = pausedOrResumed(job, activity === "Suspended", sinceMs, processes);
-    // A job that is woken only to be evicted has nothing to tell of that.
-    this.jobs.apply(job, activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step);
-  }
-
-  heardOfCheckpoint({ job, run }: Attempt, { count, isSaving, problem, ...news }: CheckpointNews): void {
-    if (run.publishing) return;
-    const atMs = this.plausible(run, news.atMs);
-    const isNew = count > (run.checkpoints?.count ?? 0);
-    const step = isNew && checkpointed(job, run, { count, isSaving, atMs });
-    run.checkpoints = { count, isSaving, problem, savedAtMs: isNew ? atMs : run.checkpoints?.savedAtMs };
-    this.jobs.saveRun(run);
-    if (step) this.jobs.apply(job, step);
-  }
-
   /** The agent evicts the job when its retirement is over. Without a notice, it may stay after all. */
   giveNotice({ run }: Attempt, notice: Run["notice"]): void {
     run.notice = notice;
@@ -193,7 +154,8 @@ export class Runs {
 
   reportedEnd(attempt: Attempt, outcome: Outcome, atMs: number): void {
     const { job, run } = attempt;
-    const lastedMs = this.plausible(run, atMs) - (run.executingSinceMs ?? Number.POSITIVE_INFINITY);
+    const lastedMs =
+      plausibleTimeIn(run, atMs, this.context.clock.nowMs()) - (run.executingSinceMs ?? Number.POSITIVE_INFINITY);
     const { cluster, proc } = job;
     if (!run.publishing && !isLocalAgent(run.machine))
       this.onResult({
@@ -207,17 +169,11 @@ export class Runs {
     this.ended(attempt, outcome, atMs);
   }
 
-  /** Samples reach the store only with the job's next real change. */
-  sample({ job, run }: Attempt, usage: Usage, delay: string | undefined): void {
-    run.delay = delay;
-    if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
-  }
-
   /** The claim is free at once. The job moves on when its output, if it has any, is in place. */
   private ended(attempt: Attempt, outcome: Outcome, atMs: number): void {
     const { job, run } = attempt;
     if (run.publishing) return;
-    const endedAtMs = this.plausible(run, atMs);
+    const endedAtMs = plausibleTimeIn(run, atMs, this.context.clock.nowMs());
     if (outcome.ending.kind === "refused") this.pauseAfterRefusal(attempt, outcome.ending);
     this.machines.unbook(this.machines.named(run.machine), run.id);
     this.context.negotiators.discharge(run, endedAtMs);
@@ -318,36 +274,6 @@ export class Runs {
       journal.wake();
     });
   }
-
-  /** The agent's clock may differ from this one. */
-  private plausible(run: Run, atMs: number): number {
-    return Math.max(run.executingSinceMs ?? run.matchedAtMs, Math.min(atMs, this.context.clock.nowMs()));
-  }
-}
-
-export function filesOf({ run, job }: Attempt, wantsWholeAd = false): OwnedRunFiles {
-  const few = wantsWholeAd || run.unedited ? undefined : fileAttributesOf(job.ad);
-  const record = few ?? { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
-  return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
-}
-
-/** Undefined unless the job may have checkpoints at its access point. */
-export function spooledAs({ ad, cluster, proc }: Job): SpooledJob | undefined {
-  return checkpointRuleOf(ad) && { owner: cluster.owner, cluster: cluster.id, proc };
-}
-
-const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();
-
-function templateHasMatchMacros(cluster: Cluster): boolean {
-  return getOrAdd(templatesWithMatchMacros, cluster, () => hasMatchMacros(templateRecordOf(cluster)));
-}
-
-function hasMatchMacros(record: AdRecord): boolean {
-  for (const name in record) {
-    const field = record[name];
-    if (typeof field === "string" && field.includes("$$(")) return true;
-  }
-  return false;
 }
 
 function leaseSecondsOf(requested: number | undefined): number {

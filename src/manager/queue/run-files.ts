@@ -1,0 +1,38 @@
+import { getOrAdd } from "../../base/maps.ts";
+import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
+import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
+import type { Cluster, Job, Run } from "../../core/queue/job.ts";
+import type { SpooledJob } from "../../host/files/user-files.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
+import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
+import { templateRecordOf } from "./jobs.ts";
+
+const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();
+
+/** What an access point needs to know to move a run's files. */
+export function filesOf({ run, job }: { readonly run: Run; readonly job: Job }, wantsWholeAd = false): OwnedRunFiles {
+  const few = wantsWholeAd || run.unedited ? undefined : fileAttributesOf(job.ad);
+  const record = few ?? { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
+  return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
+}
+
+/** Undefined unless the job may have checkpoints at its access point. */
+export function spooledAs({ ad, cluster, proc }: Job): SpooledJob | undefined {
+  return checkpointRuleOf(ad) && { owner: cluster.owner, cluster: cluster.id, proc };
+}
+
+/** Whether the names of a job's files may depend on its slot, through `$$(...)`. */
+export function mayNameSlot(cluster: Cluster, ownAttributes: AdRecord): boolean {
+  return (
+    getOrAdd(templatesWithMatchMacros, cluster, () => hasMatchMacros(templateRecordOf(cluster))) ||
+    hasMatchMacros(ownAttributes)
+  );
+}
+
+function hasMatchMacros(record: AdRecord): boolean {
+  for (const name in record) {
+    const field = record[name];
+    if (typeof field === "string" && field.includes("$$(")) return true;
+  }
+  return false;
+}
