@@ -16,19 +16,23 @@ export class CallerLink extends SocketLink<unknown> {
     socket: Socket,
     peer: Peer,
     private readonly isPoolAccount: boolean,
+    caller = "a stranger",
   ) {
     super(socket, peer);
     if (isPoolAccount) return;
-    this.limitTo(new Ration(`a stranger as ${describePeer(peer)}`, STRANGER));
+    this.limitTo(new Ration(`${caller} as ${describePeer(peer)}`, STRANGER));
     this.startDeadline();
   }
 
-  /** Gives the socket to one transfer. After that its caller is a stranger again, on the link that `next` gets. */
+  /**
+   * Gives the socket to one transfer. After that its caller is a stranger again, on the link that `next` gets. Such links
+   * are counted apart, or the idle ones of a site behind one address would keep its new callers out.
+   */
   toTransfer(next: (link: CallerLink) => void): TransferChannel {
     const { socket, peer, isPoolAccount } = this;
     return new TransferChannel(this.detach(), () => {
       try {
-        next(new CallerLink(socket, peer, isPoolAccount));
+        next(new CallerLink(socket, peer, isPoolAccount, "a past transfer's caller"));
       } catch (error) {
         if (!(error instanceof UserError)) throw error;
         socket.destroy();

@@ -61,8 +61,8 @@ export class TransferChannel extends Duplex {
   }
 
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
-    // With bytes still to go, this is an abort, and the other end may be frozen.
-    if (error || this.socket.writableLength > 0) this.socket.destroy();
+    // With bytes still to go, this is an abort, and the other end may be frozen. TLS is slow to write even the end.
+    if (error || (!this.hasSaidEnd && this.socket.writableLength > 0)) this.socket.destroy();
     this.sayEnd();
     if (this.hasHeardEnd) this.free();
     else if (!this.socket.destroyed) {

@@ -25,9 +25,18 @@ export function transferDial(pool: string, routes: Routes, isTrusted: (uid: numb
   return async (accessPoint, run, purpose) => {
     try {
       return await routes.take(accessPoint, async (route) => {
-        const link = spares.take(accessPoint) ?? (await connect(accessPoint, route));
-        await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, purpose, ticket: route.ticket });
-        return new TransferChannel(link.detach(), () => spares.keep(accessPoint, link));
+        const open = async (link: SocketLink<unknown>): Promise<TransferChannel> => {
+          await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, purpose, ticket: route.ticket });
+          return new TransferChannel(link.detach(), () => spares.keep(accessPoint, link));
+        };
+        const spare = spares.take(accessPoint);
+        try {
+          if (spare) return await open(spare);
+        } catch (error) {
+          // The other end may just have closed it, and this may be an evicted job's last try.
+          if (error instanceof UserError) throw error;
+        }
+        return open(await connect(accessPoint, route));
       });
     } catch (error) {
       // The runner gives up on a UserError, and any other refusal may pass.
