@@ -10,8 +10,13 @@ import type { Arrival, Fetched, Inputs, Settled, Snapshot } from "./sandbox-file
 import { stampFiles } from "./snapshot.ts";
 import { BrokenChannel } from "./wire.ts";
 
-/** All that is read of the job here. */
-export const FAILURE_RULE_ATTRIBUTES = ["WhenToTransferOutput", "JobSuccessExitCode"];
+/** All that is read of the job here, as values, since an expression could refer to the rest. */
+export function failureRuleRecordOf(job: ClassAd): AdRecord {
+  return {
+    WhenToTransferOutput: job.string("WhenToTransferOutput") ?? "",
+    JobSuccessExitCode: job.number("JobSuccessExitCode") ?? 0,
+  };
+}
 
 export async function fetchInputs(
   peer: Conversation,

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Hold, HoldCode, type RunId } from "../../core/queue/outcome.ts";
 import type { TransferPurpose } from "../../protocol/greeting.ts";
 import { converse } from "../files/conversation.ts";
-import { FAILURE_RULE_ATTRIBUTES } from "../files/fetch-inputs.ts";
+import { failureRuleRecordOf } from "../files/fetch-inputs.ts";
 import { fetchOffered } from "../files/fetch-offered.ts";
 import type { Arrival, Inputs, OutputScope, Pending, SandboxFiles, Settled, Staged } from "../files/sandbox-files.ts";
 import type { RecordFolder } from "../shim/record-folder.ts";
@@ -57,7 +57,7 @@ export class SandboxLink {
   }
 
   async fetchInputs(placement: Placement): Promise<Settled | undefined> {
-    const record = placement.job.toRecord(FAILURE_RULE_ATTRIBUTES);
+    const record = failureRuleRecordOf(placement.job);
     const { cacheBytes } = placement.settings;
     const fetched = await this.awaitingRoom(
       () => this.perform("inputs", (channel) => this.files.fetchInputs(this.scratch, record, channel, cacheBytes)),

@@ -128,3 +128,10 @@ test("streamed output arrives while the job runs, and whole across a restart of 
   await access.publish(run);
   expect(machine.read("out")).toBe("first\nlast\n");
 });
+
+test("the code that counts as success can refer to the job's other attributes", async () => {
+  const { machine } = pool();
+  const rule = { WhenToTransferOutput: "ON_SUCCESS", JobSuccessExitCode: { expr: "Good" }, Good: 3 };
+  const run = machine.script("exit 3", { ...SANDBOXED, ...rule, TransferOutput: "absent" });
+  expect(await machine.ending(run)).toMatchObject({ hold: { reason: expect.stringContaining("absent") } });
+});
