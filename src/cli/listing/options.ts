@@ -8,9 +8,9 @@ import type { Evaluation } from "./fields.ts";
 import type { Listing } from "./listing.ts";
 import { type WholeAdFormat, wholeAdsListing } from "./whole-ads.ts";
 
-/** The forms of output that `condor_q`, `condor_status` and `condor_history` share. */
 const NULL_DEVICE = 0x103;
 
+/** The forms of output that `condor_q`, `condor_status` and `condor_history` share. */
 export const LISTING_OPTIONS = {
   autoformat: {
     help: "Print these attributes or expressions, one line per ad",
