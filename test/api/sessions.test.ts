@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { Sessions } from "../../src/manager/security/sessions.ts";
 import { apiAt, signIn } from "../support/api.ts";
 import { startPool, until } from "../support/pool.ts";
 
@@ -19,6 +20,22 @@ test("a personal pool's link is on loopback, and works once", async () => {
     status: 401,
     body: { error: { code: "bad-code" } },
   });
+});
+
+test("a link lasts five minutes, and its session as long as the pool says", async () => {
+  let nowMs = 0;
+  const context = { clock: { nowMs: () => nowMs }, settings: { sessionLifetimeMs: 1000 }, journal: { save() {} } };
+  const sessions = new Sessions(context);
+  sessions.openTo(async () => "http://127.0.0.1");
+  const link = () => sessions.invite({ account: "alice" }, {});
+  const [prompt, late] = [await link(), await link()];
+  nowMs = 5 * 60_000 - 1;
+  const { secret } = sessions.open(prompt.code);
+  nowMs += 1;
+  expect(() => sessions.open(late.code)).toThrow("has expired");
+  expect(sessions.identify(secret).principal.account).toBe("alice");
+  nowMs += 999;
+  expect(() => sessions.identify(secret)).toThrow("has expired");
 });
 
 test("only the description of the API is public", async () => {
