@@ -25,6 +25,7 @@ const overHttps = (options) =>
 
 beforeAll(async () => {
   site = await startSite(`SUBMIT_REQUIREMENT_NAMES = Small\nSUBMIT_REQUIREMENT_Small = RequestCpus < 9
+    QUEUE_SUPER_USERS = bin
     include ifexist : $(LOCAL_DIR)/more.conf`);
   head = site.head;
   origin = `http://${site.address}`;
@@ -46,6 +47,32 @@ test("another user's job can be seen, and neither changed nor read", async () =>
   expect((await owner.post("/jobs/remove", { jobs: [id] })).body.done).toBe(1);
   await head.finished(id, "Owner");
   expect(await codeOf(other.get(`/jobs/${id}/output`))).toEqual([403, "permission-denied"]);
+});
+
+test("a queue super user may change another's job, and an administrator need not be one", async () => {
+  const [keeper, admin] = [await apiFor("bin"), await apiFor("admin", "--scope", "ADMINISTRATOR")];
+  const id = `${(await owner.post("/jobs", held())).body.clusters[0].cluster}.0`;
+  expect((await admin.get("/me")).body).toMatchObject({ levels: { 2: "ADMINISTRATOR" }, isSuperUser: false });
+  expect((await admin.post("/jobs/remove", { jobs: [id] })).body.error.cure).toContain("QUEUE_SUPER_USERS");
+  expect((await keeper.get("/me")).body).toMatchObject({ levels: ["READ", "WRITE"], isSuperUser: true });
+  expect((await keeper.post("/jobs/remove", { constraint: `ClusterId == ${id}` })).body.done).toBe(1);
+});
+
+test("every route but the sign-in needs a token, and every change to orders an administrator", async () => {
+  const stranger = apiAt(origin);
+  const { paths } = (await stranger.get("/openapi.json")).body;
+  const open = [];
+  for (const [path, operations] of Object.entries(paths))
+    for (const method of Object.keys(operations)) {
+      const { status } = await stranger.call(method, path.replace("/api/v1", "").replace(/\{\w+}/, "1.0"));
+      if (status !== 401) open.push(`${method} ${path}`);
+    }
+  expect(open.filter((route) => !route.endsWith("openapi.json"))).toEqual(["post /api/v1/session"]);
+  for (const path of ["/orders", "/orders/lift", "/orders/preview"])
+    for (const order of [{ kind: "drain" }, { kind: "quarantine" }, { kind: "cap", cpus: 1 }]) {
+      const body = { ...(path === "/orders/lift" ? { kind: order.kind } : order), machine: "any" };
+      expect(await codeOf(owner.post(path, body))).toEqual([403, "permission-denied"]);
+    }
 });
 
 test("scopes, levels and the site's requirements hold, and refusals are audited", async () => {

@@ -204,15 +204,20 @@ describe.skipIf(lacksBrowser)("the console", () => {
 
   test("tells someone who may not act why not", async ({ skip }) => {
     skip(process.getuid() === 0 && !canSwitchUsers, "root may not submit, and no other account can run this checkout");
-    const site = await startSite("DAEMON_LIST = $(DAEMON_LIST) STARTD");
+    const site = await startSite("DAEMON_LIST = $(DAEMON_LIST) STARTD\nQUEUE_SUPER_USERS = bin");
     onTestFinished(() => site.stop());
     const cluster = await site.head.submit(sleeper("hold = true"), canSwitchUsers ? { uid: 65534, gid: 65534 } : {});
-    const { token } = await site.token("--user", "daemon");
     const page = await open(`http://${site.address}/#/jobs/${cluster}.0`);
-    await page.getByText("Use a token instead").click();
-    await page.getByLabel("Token").fill(token);
-    await page.keyboard.press("Enter");
-    await sees(page, /Only \w+ or an administrator may change this job/);
+    const signInAs = async (user) => {
+      await page.getByText("Use a token instead").click();
+      await page.getByLabel("Token").fill((await site.token("--user", user)).token);
+      await page.keyboard.press("Enter");
+    };
+    await signInAs("bin");
+    expect(await button(page, "Remove").isDisabled()).toBe(false);
+    await button(page, "Sign out").click();
+    await signInAs("daemon");
+    await sees(page, /Only \w+ or a queue super user may change this job/);
     expect(await button(page, "Remove").isDisabled()).toBe(true);
     await goTo(page, "machines");
     await page.getByRole("link", { name: /^head/ }).click();

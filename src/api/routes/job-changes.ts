@@ -45,7 +45,7 @@ export const jobChangeRoutes: Routes = (app, { manager }) => {
           throw new UserError({
             code: "permission-denied",
             problem: "Permission denied: that is another user's job",
-            cure: "name jobs of your own",
+            cure: "name jobs of your own, or ask somebody in QUEUE_SUPER_USERS",
           });
         if (result.wrongState > 0)
           throw new UserError({ code: "wrong-state", problem: `no job that is named is in a state to ${action}` });

@@ -1,8 +1,10 @@
 import { z } from "zod";
 import { UserError } from "../../base/errors.ts";
 import { KUNTUR_VERSION } from "../../base/version.ts";
+import { isOwnAccount } from "../../host/pool-account.ts";
+import type { Config } from "../../languages/config/index.ts";
 import { caller, session, signIn } from "../../protocol/http/sessions.ts";
-import { nameOf } from "../../protocol/principal.ts";
+import { nameOf, type Principal } from "../../protocol/principal.ts";
 import { STRANGER } from "../../protocol/rations.ts";
 import type { Routes } from "../api.ts";
 import { callerOf } from "../callers.ts";
@@ -28,6 +30,7 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
         name: nameOf({ ...principal, domain: principal.domain ?? domain }),
         account: principal.account,
         levels,
+        isSuperUser: levels.includes("WRITE") && isSuperUser(config(), principal, domain),
         expiresAt: expiresAtMs === undefined ? undefined : new Date(expiresAtMs).toISOString(),
         pool: {
           name: host,
@@ -79,3 +82,13 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
     },
   );
 };
+
+/** Decides only what a client offers. The access point decides what the caller may do. */
+function isSuperUser(config: Config, { account, uid, domain }: Principal, ownDomain: string): boolean {
+  if (domain !== undefined && domain.toLowerCase() !== ownDomain.toLowerCase()) return false;
+  return (
+    config.boolean("QUEUE_ALL_USERS_TRUSTED", false) ||
+    (uid !== undefined && uid !== 0 && isOwnAccount({ uid })) ||
+    config.list("QUEUE_SUPER_USERS").some((name) => name === account || name === `${account}@${ownDomain}`)
+  );
+}

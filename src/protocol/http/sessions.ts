@@ -9,6 +9,7 @@ export const caller = z
     levels: z
       .array(z.enum(["READ", "WRITE", "ADMINISTRATOR"]))
       .describe("As the manager judges. Each access point judges changes to its jobs for itself."),
+    isSuperUser: z.boolean().describe("The manager's `QUEUE_*` knobs let the caller change anybody's jobs"),
     expiresAt: time.optional(),
     pool: z.object({ name: z.string(), version: z.string(), accessPoints: z.array(z.string()) }),
   })

@@ -38,10 +38,12 @@ function consequence(action: Action, { job, isDag }: Subject): string {
   }
 }
 
-function refusalOf({ levels, account }: Caller, { owner }: Job): string | undefined {
-  if (levels.includes("ADMINISTRATOR")) return undefined;
+function refusalOf({ levels, account, isSuperUser, pool }: Caller, { owner, accessPoint }: Job): string | undefined {
   if (!levels.includes("WRITE")) return "You may only look: changing a job takes WRITE access.";
-  return owner === account ? undefined : `Only ${owner} or an administrator may change this job.`;
+  // An access point on another machine has super users of its own, so an administrator may try.
+  const mayTry = levels.includes("ADMINISTRATOR") && accessPoint !== pool.name;
+  if (owner === account || isSuperUser || mayTry) return undefined;
+  return `Only ${owner} or a queue super user may change this job.`;
 }
 
 function ActionDialog({ action, onClose, ...subject }: Subject & { action: Action; onClose: () => void }): ReactNode {
