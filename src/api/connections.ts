@@ -3,6 +3,7 @@ import type { FastifyRequest } from "fastify";
 import { UserError } from "../base/errors.ts";
 import { farEndOf, plainAddress } from "../host/network/far-end.ts";
 import type { Config } from "../languages/config/index.ts";
+import { managersOf, networkAddressOf, ownNamesOf } from "../protocol/addresses.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import { Ration, STRANGER } from "../protocol/rations.ts";
 
@@ -64,6 +65,23 @@ export function requirePrivacy({ isPrivate, address }: Origin): void {
     problem: `a credential came from or through ${address} without HTTPS to the manager, so others may have read it`,
     cure: "revoke it, and use https://; if a TLS proxy stands in front, list its address in KUNTUR_HTTP_PROXIES",
   });
+}
+
+/**
+ * Another site can point its own name at the manager, and its page may then read what needs no token. Browsers always
+ * state a language and scrapers do not, so those may use any alias.
+ */
+export function mayBeRebound(config: Config, { headers }: FastifyRequest): boolean {
+  if (headers["accept-language"] === undefined) return false;
+  const { host } = networkAddressOf(headers.host?.toLowerCase() ?? "");
+  const published = config.get("KUNTUR_HTTP_URL") ?? "";
+  const names = [
+    "localhost",
+    ...ownNamesOf(config),
+    ...managersOf(config).map((manager) => networkAddressOf(manager).host),
+    URL.canParse(published) ? new URL(published).hostname : undefined,
+  ];
+  return !isIP(host) && !names.some((name) => name?.toLowerCase() === host);
 }
 
 function isProxy(config: Config, { remoteAddress }: Socket): boolean {

@@ -1,3 +1,4 @@
+import { get } from "node:http";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { dagViewOf } from "../../src/api/views/dag.ts";
 import { ClassAd } from "../../src/languages/classad/index.ts";
@@ -62,6 +63,19 @@ test("without a token, the metrics follow the rule for anonymous queries", async
   const client = await signIn(site);
   const status = async () => (await fetch(`${client.origin}/metrics`)).status;
   expect(await status()).toBe(200);
+  // A page whose site has pointed its own name at the manager is of the same origin, as its browser sees it.
+  const browser = { "accept-language": "en" };
+  for (const [headers, expected] of [
+    [{ ...browser, host: "other.example:9618" }, 401],
+    [{ ...browser, host: "other.example", authorization: `Bearer ${client.token}` }, 200],
+    [{ ...browser, host: "LocalHost:9618" }, 200],
+    [{ ...browser, host: "[::1]:9618" }, 200],
+    [{ ...browser, host: await site.output(["config_val", "FULL_HOSTNAME"]) }, 200],
+    [{ host: "alias.example:9618" }, 200],
+  ]) {
+    const answer = await new Promise((resolve) => get(`${client.origin}/metrics`, { headers, agent: false }, resolve));
+    expect([headers.host, answer.resume().statusCode]).toEqual([headers.host, expected]);
+  }
   for (const [knobs, expected] of [
     ["SEC_READ_AUTHENTICATION = REQUIRED\nSEC_READ_AUTHENTICATION_METHODS = FS", 401],
     ["DENY_READ = unauthenticated@*/*", 403],
@@ -75,7 +89,7 @@ test("without a token, the metrics follow the rule for anonymous queries", async
 
 test("a DAG is a graph while it runs and after it has ended", async () => {
   pool.write("now", `${TRUE}\nrequest_memory = 32\nqueue`);
-  pool.write("later", `${TRUE}\nrequirements = false\nqueue`);
+  pool.write("later", `${TRUE}\nrequirements = false\nhold = true\nqueue`);
   pool.write("flow.dag", "JOB a now\nJOB b later\nJOB c now\nPARENT a CHILD b c\nPARENT b CHILD c");
   const dag = /cluster (\d+)/.exec(await pool.output(["submit_dag", "flow.dag"]))[1];
   const graphWhen = (states) =>
@@ -83,7 +97,10 @@ test("a DAG is a graph while it runs and after it has ended", async () => {
       const { graph } = (await api.get(`/views/jobs/${dag}.0/dag`)).body;
       return graph?.nodes.map(({ state }) => state).join() === states && graph;
     }, states);
-  const { nodes, edges } = await graphWhen("done,idle,unready");
+  const { nodes, edges } = await graphWhen("done,held,unready");
+  expect((await api.get(`/views/jobs/${dag}.0/dag`)).body.counts).toEqual({ done: 1, held: 1, unready: 1 });
+  await pool.output(["release", nodes[1].job]);
+  await graphWhen("done,idle,unready");
   await pool.output(["hold", nodes[1].job]);
   await graphWhen("done,held,unready");
   expect(edges.map(String)).toEqual(["0,1", "0,2", "1,2"]);
@@ -102,7 +119,7 @@ test("a DAG that is too large to draw, or whose picture is spoilt, has its count
   const counts = { DAG_NodesTotal: 900, DAG_NodesDone: 890, DAG_NodesQueued: 10, DAG_JobsRunning: 4 };
   const spoilt = { KunturDagGraph: '{"names":["a"],"edges":[[0,5]]}', KunturDagNodes: '[["done",1,0]]' };
   for (const more of [{}, spoilt, { ...spoilt, KunturDagNodes: "[" }])
-    expect(dagViewOf(ClassAd.fromRecord({ ...counts, ...more }))).toEqual({
+    expect(dagViewOf(ClassAd.fromRecord({ ...counts, ...more }), () => false)).toEqual({
       total: 900,
       counts: { done: 890, running: 4, idle: 6 },
       whyNoGraph: expect.stringContaining("500 nodes"),

@@ -8,7 +8,7 @@ import type { Desk } from "../../protocol/desk.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { Pool, Routes } from "../api.ts";
 import { authenticate } from "../callers.ts";
-import { type Origin, originOf } from "../connections.ts";
+import { mayBeRebound, type Origin, originOf } from "../connections.ts";
 import { rationRequest } from "../request-rations.ts";
 
 /** A commit that takes longer than this means that submissions and starts are stuck. */
@@ -61,6 +61,13 @@ async function deskOf(pool: Pool, request: FastifyRequest, reply: FastifyReply):
       code: "no-token",
       problem: "the pool's SEC_* knobs allow no anonymous query on this connection",
       cure: "send Authorization: Bearer TOKEN, with one from `kuntur token create --user`",
+    });
+  }
+  if (mayBeRebound(pool.config(), request)) {
+    throw new UserError({
+      code: "no-token",
+      problem: "a browser without a token must call the manager by a name that the pool knows",
+      cure: "use its address, or its name in COLLECTOR_HOST",
     });
   }
   const { address, isThisMachine } = origin;

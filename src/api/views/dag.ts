@@ -15,9 +15,12 @@ const TOO_LARGE =
   `A DAG is drawn only up to ${MOST_PICTURED.nodes} nodes and ${MOST_PICTURED.edges} edges. ` +
   "The DOT command in a DAG file writes a graph of any size.";
 
+/** Whether a cluster's first job is held. A job that is submitted on hold logs no event that would tell its DAG. */
+type IsHeld = (cluster: number) => boolean;
+
 /** From what `condor_dagman` last put in its own job's ad. */
-export function dagViewOf(ad: ClassAd): DagView {
-  const graph = graphIn(ad);
+export function dagViewOf(ad: ClassAd, isHeld: IsHeld): DagView {
+  const graph = graphIn(ad, isHeld);
   if (!graph) {
     const whyNoGraph = ad.has("DAG_NodesTotal") ? TOO_LARGE : "The DAG has not reported on its nodes.";
     return { total: countIn(ad, "NodesTotal"), counts: countsIn(ad), whyNoGraph };
@@ -27,14 +30,14 @@ export function dagViewOf(ad: ClassAd): DagView {
   return { total: graph.nodes.length, counts, graph };
 }
 
-function graphIn(ad: ClassAd): DagView["graph"] {
+function graphIn(ad: ClassAd, isHeld: IsHeld): DagView["graph"] {
   const graph = parsed(ad.string(GRAPH_ATTRIBUTE), storedGraph);
   const rows = parsed(ad.string(NODES_ATTRIBUTE), storedNodes);
   if (!graph || rows?.length !== graph.names.length || graph.edges.flat().some((end) => end >= rows.length))
     return undefined;
   const nodes = rows.map(([state, cluster, retries], at) => ({
     name: graph.names[at] ?? "",
-    state,
+    state: state === "idle" && isHeld(cluster) ? "held" : state,
     job: cluster > 0 ? `${cluster}.0` : undefined,
     retries,
   }));

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { UserError } from "../../base/errors.ts";
+import { Status } from "../../core/queue/job.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { jobId } from "../../protocol/http/jobs.ts";
@@ -14,6 +15,7 @@ import { isDag, jobViewOf } from "./job.ts";
 
 export const viewRoutes: Routes = (app, { manager }) => {
   const params = z.object({ id: jobId });
+  const isHeld = (cluster: number): boolean => manager.context.queue.job({ cluster, proc: 0 })?.status === Status.held;
 
   app.get(
     "/views/pool",
@@ -53,7 +55,7 @@ export const viewRoutes: Routes = (app, { manager }) => {
       inTurn(manager, callerOf(request), "view", async () => {
         const { id } = request.params;
         const ad = await adOf(manager, id);
-        if (isDag(ad)) return dagViewOf(ad);
+        if (isDag(ad)) return dagViewOf(ad, isHeld);
         const cure = "give the id that condor_submit_dag printed";
         throw new UserError({ code: "no-such-dag", problem: `job ${id} runs no DAG`, cure });
       }),
