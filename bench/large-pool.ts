@@ -20,9 +20,10 @@ async function measure(folder: string, users: number, churnSeconds: number) {
     const filling = await timed(() => pool.queue(1));
     const queueing = await timed(() => pool.queue(2));
     const churning = await timed(() => pool.churn(churnSeconds));
+    const reconfiguring = await pool.reconfigure();
     const { peakMib } = manager.memory;
     const restarting = { ...(await pool.restart()), cpuSeconds: manager.cpuSeconds, peakMib: manager.memory.peakMib };
-    return { pool, queueing, filling, churning, peakMib, restarting };
+    return { pool, queueing, filling, churning, reconfiguring, peakMib, restarting };
   } finally {
     await pool.site.close();
   }
@@ -46,7 +47,7 @@ export default async function largePool({ scale, sized, folder, figure, note }: 
   const idleJobBytes = await measureIdleJob(folder, sized(1000));
   const tenth = 100 * scale >= 1 ? await measure(folder, sized(100), churnSeconds / 6) : undefined;
   const whole = await measure(folder, sized(1000), churnSeconds);
-  const { pool, queueing, filling, churning, restarting } = whole;
+  const { pool, queueing, filling, churning, reconfiguring, restarting } = whole;
   const { refillsMs, whysMs } = churning.result;
   note(
     `${pool.machineCount} machines, ${pool.runningCount} running and ${queueing.result} idle jobs, ${pool.userCount} users`,
@@ -63,6 +64,8 @@ export default async function largePool({ scale, sized, folder, figure, note }: 
   figure("Steady: refilling a slot, longest", percentile(refillsMs, 1), "ms");
   figure("Steady: why, median", percentile(whysMs, 0.5), "ms");
   figure("Steady: why, 99th percentile", percentile(whysMs, 0.99), "ms", { atMost: 500 });
+  figure("A reconfig: until the manager answers", reconfiguring.silentSeconds, "s");
+  figure("A reconfig: until a job starts", reconfiguring.refillSeconds, "s");
   figure("Peak resident memory", whole.peakMib, "MiB", { atMost: 3072 });
   figure("After kill -9: until a job starts", restarting.firstStartSeconds, "s", { atMost: 30 });
   figure("After kill -9: until every machine is back and full", restarting.recoverySeconds, "s");

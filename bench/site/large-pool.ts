@@ -14,6 +14,7 @@ const SUBMITS_AT_ONCE = 4;
 const MS_BETWEEN_ENDS_ON_A_MACHINE = 50_000;
 /** How often an agent reports the usage of a job that has run for some minutes. */
 const USAGE_INTERVAL_MS = 120_000;
+const SIGNAL_MS = 100;
 
 /** A pool with twice as many jobs waiting as running, through its life: each method is a stage, which proves its work. */
 export class LargePool {
@@ -93,6 +94,20 @@ export class LargePool {
     await this.prove(this.runningCount);
     assert.equal(this.refillsMs.length, counts.ended);
     return { refillsMs: [...this.refillsMs], whysMs: await Promise.all(whys) };
+  }
+
+  /** Ends a job once the manager has begun on a reconfig. Returns how long it was silent, and how long the slot stood empty. */
+  async reconfigure(): Promise<{ silentSeconds: number; refillSeconds: number }> {
+    const { site } = this;
+    const startMs = performance.now();
+    const elapsed = () => (performance.now() - startMs) / 1000;
+    site.manager.reconfigure();
+    await sleep(SIGNAL_MS);
+    for (const machine of site.machines.slice(0, 1)) this.endJobOn(machine);
+    await site.queueOf(accountOf(0)).call({ kind: "reserveCluster" });
+    const silentSeconds = elapsed();
+    await until(() => this.counts.started - this.counts.ended === this.runningCount);
+    return { silentSeconds, refillSeconds: elapsed() };
   }
 
   /** Kills the manager, and ends a job on one machine in a hundred while it is away. */

@@ -66,6 +66,10 @@ export class ManagerProcess {
     });
   }
 
+  reconfigure(): void {
+    this.process?.child.kill("SIGHUP");
+  }
+
   async kill(): Promise<void> {
     const running = this.process;
     [this.process, this.listening] = [undefined, undefined];

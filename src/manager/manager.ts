@@ -19,6 +19,7 @@ import { assemble, type Parts } from "./parts.ts";
 import { Negotiators } from "./scheduling/negotiators.ts";
 import { forgetIdleAccounts } from "./scheduling/priorities.ts";
 import { managerSettingsOf } from "./settings.ts";
+import { Slice } from "./slice.ts";
 import { applyPeriodicPolicy, pruneHistory, repeat } from "./upkeep.ts";
 
 export interface ManagerOptions {
@@ -94,7 +95,7 @@ export class Manager {
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
     this.context.settings = managerSettingsOf(config);
-    this.parts.scheduler.setUp();
+    this.parts.scheduler.reconfigure();
   }
 
   /** Takes all the names in `DAEMON_LIST` that are off. Negotiators and the defragmenter among them rest. */
@@ -127,8 +128,13 @@ export class Manager {
     await runs.load(epoch);
     await outbox.load();
     await orders.load();
-    for (const job of queued) jobs.settle(job);
     this.parts.scheduler.setUp();
+    // The lease on the store must be renewed meanwhile.
+    const slice = new Slice(clock);
+    for (const job of queued) {
+      jobs.settle(job);
+      if (slice.isOver) await slice.next();
+    }
     journal.save("epoch", () => ({ table: "counters", key: ["epoch"], body: epoch }));
     journal.open();
     await journal.committed();

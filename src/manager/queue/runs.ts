@@ -85,7 +85,7 @@ export class Runs {
       slotName: slot.nameOf(claim),
       claim,
       charge,
-      negotiators: machine.isLocal ? [] : negotiators.chargingFor(claimed),
+      negotiators: machine.isLocal ? [] : negotiators.chargingFor(() => claimed),
       leaseSeconds: leaseSecondsOf(job.ad.number("JobLeaseDuration", undefined, env)),
       vacateSeconds: vacateSecondsOf(claimed, job.ad, env),
       matchedAtMs: clock.nowMs(),
@@ -117,7 +117,7 @@ export class Runs {
     if (run.publishing || isLocalAgent(run.machine)) return;
     const { negotiators } = this.context;
     const slot = this.machines.named(run.machine).slotOf(run.claim);
-    const charging = slot ? negotiators.chargingFor(slot.adOf(run.claim)) : run.negotiators;
+    const charging = slot ? negotiators.chargingFor(() => slot.adOf(run.claim)) : run.negotiators;
     if (charging.join() !== run.negotiators.join()) this.jobs.saveRun(Object.assign(run, { negotiators: charging }));
     negotiators.restore(run);
   }

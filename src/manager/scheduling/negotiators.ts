@@ -38,12 +38,8 @@ export class Negotiators {
   /** Starts afresh from the records. The caller then brings the claims, slots and jobs again. */
   configure(all: readonly NegotiatorSettings[]): void {
     const nowMs = this.clock.nowMs();
-    for (const negotiator of this.all) {
-      for (const account of negotiator.books.all) {
-        account.advance(nowMs);
-        if (account.claims > 0) this.save(negotiator, account.name);
-      }
-    }
+    for (const { books } of this.all) for (const account of books.all) account.advance(nowMs);
+    this.saveBusyAccounts();
     this.all = all.map((settings) => {
       const books = new Books(settings.sharing, this.recordsOf(settings.daemon));
       return {
@@ -54,15 +50,22 @@ export class Negotiators {
     });
   }
 
-  /** Those whose slots include this one, and who therefore charge for it. */
-  chargingFor(slot: ClassAd): string[] {
+  /** Those whose slots include this one, and who therefore charge for it. Its ad is made only if one of them asks. */
+  chargingFor(adOfSlot: () => ClassAd): string[] {
     return this.all
-      .filter(({ settings }) => isInPartition(slot, settings.matching, this.env))
+      .filter(({ settings: { matching } }) => !matching.slotConstraint || isInPartition(adOfSlot(), matching, this.env))
       .map(({ settings }) => settings.daemon);
   }
 
-  restore(run: Run): void {
-    this.enter(run, (books, nowMs) => books.restore(run.charge, nowMs));
+  /** For books that have just been opened. `saveBusyAccounts` follows the last. */
+  restore({ negotiators, charge }: Run): void {
+    for (const { settings, books } of this.all)
+      if (negotiators.includes(settings.daemon)) books.restore(charge, this.clock.nowMs());
+  }
+
+  saveBusyAccounts(): void {
+    for (const negotiator of this.all)
+      for (const { name, claims } of negotiator.books.all) if (claims > 0) this.save(negotiator, name);
   }
 
   charge(run: Run): void {

@@ -33,19 +33,24 @@ export class Scheduler {
     private readonly parts: SchedulerParts,
   ) {}
 
-  /** Sets the negotiators up from the settings, the claims, the slots and the queue: at the start, and at a reconfig. */
+  /** Sets the negotiators up from the settings, the claims and the slots. They know of no idle job yet. */
   setUp(): void {
-    const { negotiators, settings, queue } = this.context;
+    const { negotiators, settings } = this.context;
     const { reservations, runs, machines } = this.parts;
     reservations.interruptAll();
     negotiators.configure(settings.negotiators);
     for (const attempt of runs.all) runs.recharge(attempt);
+    negotiators.saveBusyAccounts();
     for (const machine of machines.all) machines.reoffer(machine);
-    for (const { jobs, revealed } of queue.clustersFrom(0)) {
-      for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle) this.parts.jobs.lineUp(job);
-    }
     this.weights = negotiators.all.map((negotiator) => new PoolWeight(this.context, negotiator));
     for (const weight of this.weights) weight.update(machines.all);
+  }
+
+  reconfigure(): void {
+    this.setUp();
+    for (const { jobs, revealed } of this.context.queue.clustersFrom(0)) {
+      for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle) this.parts.jobs.lineUp(job);
+    }
   }
 
   pass(): void {
