@@ -1,18 +1,12 @@
-import type * as Levenshtein from "fastest-levenshtein";
-
-let levenshtein: typeof Levenshtein | undefined;
+import { levenshtein } from "./libraries.ts";
 
 /** The candidate that `name` most likely misspells, ignoring letter case; none if all are too far off. */
 export function nearestName(name: string, candidates: Iterable<string>): string | undefined {
-  // Loaded only now, since every command could need it and few do.
-  levenshtein ??= process.getBuiltinModule("node:module").createRequire(import.meta.filename)(
-    "fastest-levenshtein",
-  ) as typeof Levenshtein;
   const wanted = name.toLowerCase();
   let nearest: string | undefined;
   let shortest = (wanted.length < 5 ? 1 : wanted.length < 16 ? 2 : 3) + 1;
   for (const candidate of candidates) {
-    const edits = levenshtein.distance(wanted, candidate.toLowerCase());
+    const edits = levenshtein().distance(wanted, candidate.toLowerCase());
     if (edits < shortest) [nearest, shortest] = [candidate, edits];
   }
   return nearest;

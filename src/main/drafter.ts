@@ -1,6 +1,7 @@
 /** The process in which an access point expands one submission that has come over HTTP. */
 import { once } from "node:events";
 import { describeComplaint, invariant, systemCodeOf, UserError } from "../base/errors.ts";
+import { loadLibraries } from "../base/libraries.ts";
 import { prepareSubmission } from "../cli/submit/prepare.ts";
 import { sentSubmission } from "../cli/submit/sent.ts";
 import { loadConfig } from "../host/config.ts";
@@ -34,6 +35,7 @@ async function draft({ account, submission }: { account: Account; submission: Su
 
 function become(account: Account): void {
   if (process.geteuid?.() !== account.uid) {
+    loadLibraries();
     process.setgroups?.(unprivilegedGroupsOf(account));
     process.setgid?.(account.gid);
     process.setuid?.(account.uid);

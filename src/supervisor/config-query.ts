@@ -1,6 +1,5 @@
-import { createRequire } from "node:module";
-import type * as Re2 from "re2js";
 import { messageOf, UserError } from "../base/errors.ts";
+import { re2 } from "../base/libraries.ts";
 import type { Config } from "../languages/config/index.ts";
 import { describeFiles, dump, knobText, summary, valueText } from "../languages/config/listing.ts";
 import type { ConfigQuery, DaemonAnswer } from "../protocol/supervisor-messages.ts";
@@ -28,7 +27,7 @@ export function answerQuery(config: Config, query: ConfigQuery): DaemonAnswer {
 /** Anyone who may read can send a pattern, so it must not be able to keep the daemon busy. */
 function linearPattern(pattern: string): { test(name: string): boolean } {
   // Loaded only now, since few daemons are ever asked.
-  const { RE2JS } = createRequire(import.meta.filename)("re2js") as typeof Re2;
+  const { RE2JS } = re2();
   try {
     const compiled = RE2JS.compile(pattern);
     return { test: (name) => compiled.matcher(name).find() };

@@ -1,4 +1,4 @@
-import type * as Re2 from "re2js";
+import { re2 } from "../../../base/libraries.ts";
 import { EXHAUSTED, spend } from "../limits.ts";
 import type { Anchor, ByteSet, Captures, PatternNode, PatternTree } from "./tree.ts";
 
@@ -25,8 +25,7 @@ export function searchLinearly(tree: PatternTree, subject: string, from: number)
   // The two disagree on where lines start and end when the last one is closed by a newline.
   if (subject.endsWith("\n") && /\\z|\^\)/.test(source)) throw EXHAUSTED;
   spend(size * (COMPILE_STEPS_PER_NODE + MATCH_STEPS_PER_NODE_AND_BYTE * (subject.length - from)));
-  const { RE2JS } = process.getBuiltinModule("node:module").createRequire(import.meta.filename)("re2js") as typeof Re2;
-  const matcher = RE2JS.compile(source).matcher(subject);
+  const matcher = re2().RE2JS.compile(source).matcher(subject);
   if (matcher.groupCount() !== tree.groupCount) throw EXHAUSTED;
   if (!matcher.find(from)) return undefined;
   return Array.from({ length: tree.groupCount + 1 }, (_, group) => [matcher.start(group), matcher.end(group)]).flat();

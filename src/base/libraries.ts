@@ -1,0 +1,17 @@
+import type * as Levenshtein from "fastest-levenshtein";
+import type * as Re2 from "re2js";
+
+/** Every command could need these and few do, so each is loaded at its first use. */
+function onDemand<Library>(name: string): () => Library {
+  let library: Library | undefined;
+  return () => (library ??= process.getBuiltinModule("node:module").createRequire(import.meta.filename)(name));
+}
+
+export const levenshtein: () => typeof Levenshtein = onDemand("fastest-levenshtein");
+export const re2: () => typeof Re2 = onDemand("re2js");
+
+/** For a process that is about to become a user, who may not be able to read the installation. */
+export function loadLibraries(): void {
+  levenshtein();
+  re2();
+}
