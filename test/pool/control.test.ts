@@ -167,7 +167,8 @@ test("commands reach another machine through the manager, and that machine decid
     "worker.pool.test",
     "node.pool.test",
   ]);
-  expect(await worker.output(["config_val", "-negotiator", "FULL_HOSTNAME"])).toBe("node.pool.test");
+  const askRestarted = async () => (await worker.run(["config_val", "-negotiator", "FULL_HOSTNAME"])).stdout.trim();
+  expect(await until(askRestarted)).toBe("node.pool.test");
 
   worker.configure("ALLOW_READ = *");
   await worker.output(["reconfig"]);

@@ -103,7 +103,8 @@ describe.concurrent("with no set-up on a pool's machine", () => {
 
   test("output is what there is so far, or is followed to the end", async () => {
     const { id, open } = await gated("followed");
-    expect(await text(pool.output(id))).toBe("début\n");
+    // The job may write before the manager hears that it has started.
+    expect(await until(() => text(pool.output(id)))).toBe("début\n");
     const followed = text(pool.output(id, { follow: true }));
     open();
     expect(await followed).toBe("début\nfin\n");
