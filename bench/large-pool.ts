@@ -4,7 +4,7 @@ import { LargePool } from "./site/large-pool.ts";
 import type { Bench } from "./support/bench.ts";
 import { percentile } from "./support/measures.ts";
 
-const CHURN_SECONDS = 60;
+const CHURN_SECONDS = 120;
 const MOST_GROWTH = 10;
 
 async function measure(folder: string, users: number, churnSeconds: number) {

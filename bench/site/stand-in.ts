@@ -48,7 +48,7 @@ export class StandIn {
 
   /** A busy machine's load is never the same twice. */
   sendReadings(): void {
-    this.uplink.send({ kind: "readings", readings: { shared: this.readings(), bySlot: {} } });
+    this.uplink.sendWithNext({ kind: "readings", readings: { shared: this.readings(), bySlot: {} } });
   }
 
   /** Of each job in turn. */
@@ -58,7 +58,7 @@ export class StandIn {
       this.usageTurn = this.running.keys();
       run = this.usageTurn.next().value;
     }
-    if (run !== undefined) this.uplink.send({ kind: "usage", run, usage: someUsage() });
+    if (run !== undefined) this.uplink.sendWithNext({ kind: "usage", run, usage: someUsage() });
   }
 
   endOldestJob(): void {

@@ -76,7 +76,7 @@ export class Agent {
   constructor(private readonly options: AgentOptions) {
     const { config, clock, log, dial } = options;
     this.timing = options.timing ?? REAL_TIMING;
-    this.tenants = new Tenants(options, this.machine, (message) => this.tell(message));
+    this.tenants = new Tenants(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
     this.defence = new SelfDefence(healthLimitsOf(config));
     this.uselessness = new Uselessness(patienceOf(config), clock.nowMs());
     this.layOut(config);
@@ -98,7 +98,7 @@ export class Agent {
     this.tick();
     every(clock, this.timing.tickMs, () => this.tick());
     every(clock, this.timing.pingMs, () => this.ping());
-    every(clock, this.timing.readingsMs, () => this.refreshReadings());
+    every(clock, this.timing.readingsMs, () => this.refreshReadings(true));
   }
 
   /** Throws, and changes nothing, if the configuration is faulty. */
@@ -143,9 +143,11 @@ export class Agent {
     return { kind: "condition", unfit: this.departure ? LEAVING : this.defence.complaint, freeze: this.freeze };
   }
 
-  private tell(message: FromAgent): void {
+  /** What is routine can wait for the next ping. */
+  private tell(message: FromAgent, isRoutine = false): void {
     const { gatherMs } = this.timing;
-    if (gatherMs && message.kind === "started") this.uplink.sendWithin(gatherMs, message);
+    if (gatherMs && isRoutine) this.uplink.sendWithNext(message);
+    else if (gatherMs && message.kind === "started") this.uplink.sendWithin(gatherMs, message);
     else this.uplink.send(message);
     this.departure?.check();
   }
@@ -242,11 +244,11 @@ export class Agent {
     this.uplink.send({ kind: "ping" });
   }
 
-  private refreshReadings(): void {
+  private refreshReadings(isRoutine = false): void {
     const before = JSON.stringify(this.machine.readings);
     this.takeReadings();
     const { readings } = this.machine;
-    if (JSON.stringify(readings) !== before) this.uplink.send({ kind: "readings", readings });
+    if (JSON.stringify(readings) !== before) this.tell({ kind: "readings", readings }, isRoutine);
   }
 
   /** An idle slot's `LoadAvg` is the load that is not the jobs', which is what a desktop's policy asks about. */

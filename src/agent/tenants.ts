@@ -8,7 +8,7 @@ import { showOccupant } from "../core/slots/occupancy.ts";
 import { entering, hasPolicy, reviewTenancy, type Tenancy, vacateSecondsOf } from "../core/slots/tenancy.ts";
 import type { Runner, RunReport } from "../host/runner/runner.ts";
 import type { ClassAd, Environment } from "../languages/classad/index.ts";
-import { claim, type FromAgent, type StartOrder } from "../protocol/agent-messages.ts";
+import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protocol/agent-messages.ts";
 import type { ExitScreen } from "./exit-screen.ts";
 
 /** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
@@ -41,7 +41,7 @@ export class Tenants {
   constructor(
     private readonly options: TenantsOptions,
     private readonly machine: Machine,
-    private readonly tell: (message: FromAgent) => void,
+    private readonly tell: (message: FromAgent, isRoutine?: boolean) => void,
   ) {}
 
   get size(): number {
@@ -74,10 +74,15 @@ export class Tenants {
   }
 
   /** What `hello` says of the runs, and the reports that follow it. */
-  recap(): { runs: Extract<FromAgent, { kind: "hello" }>["runs"]; reports: FromAgent[] } {
+  recap(): { runs: HeldRun[]; reports: FromAgent[] } {
     const all = [...this.tenants];
     return {
-      runs: all.map(([run, { job }]) => ({ run, claim: this.machine.claims.get(run), needsAd: !job })),
+      runs: all.map(([run, { job, mayBeStopped, wantsPause, tenancy }]) => ({
+        run,
+        claim: this.machine.claims.get(run),
+        needsAd: !job,
+        isDisturbed: mayBeStopped || wantsPause || tenancy.notice !== undefined || undefined,
+      })),
       reports: all.flatMap(([, { reports }]) =>
         [reports.started, reports.activity, reports.checkpoint, reports.ended].filter((report) => report !== undefined),
       ),
@@ -202,7 +207,8 @@ export class Tenants {
     if (!tenant) return;
     if (report.kind === "usage") {
       tenant.job?.assign(usageAttributes(tenant.job, report.usage, this.options.env.nowSeconds()));
-      this.tell({ ...report, run });
+      const { isRoutine, ...news } = report;
+      this.tell({ ...news, run }, isRoutine);
       return this.review(run);
     }
     const message = { run, ...withHold(report, tenant.tenancy) };

@@ -15,7 +15,7 @@ const COMPILER_FLAGS = process.versions.v8.startsWith("11.")
  */
 function heapFlags(): string[] {
   const memoryMiB = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY) / 2 ** 20;
-  return [`--max-old-space-size=${Math.floor(0.75 * memoryMiB)}`, "--heap-growing-percent=40"];
+  return [`--max-old-space-size=${Math.floor(0.75 * memoryMiB)}`, "--heap-growing-percent=60"];
 }
 
 /** What Node.js is started with for a role. */

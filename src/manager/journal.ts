@@ -40,6 +40,11 @@ export class Journal {
     return this.state === "resting";
   }
 
+  /** Neither closed nor waiting for the store. */
+  get isFree(): boolean {
+    return this.state === "resting" || this.state === "due";
+  }
+
   /** How long the store has had the commit that is under way. */
   get waitedMs(): number {
     return this.writingSinceMs === undefined ? 0 : Math.max(0, this.clock.nowMs() - this.writingSinceMs);

@@ -24,6 +24,14 @@ const readings = z.object({ shared: adRecord, bySlot: z.record(z.string(), adRec
 /** Why the agent starts nothing, and the evidence that its machine has just come back from a freeze. */
 const condition = { unfit: z.string().optional(), freeze: z.string().optional() };
 
+const heldRun = z.object({
+  run: runId,
+  claim: claim.optional(),
+  needsAd: z.boolean(),
+  /** It has or may have a pause or a notice, so the agent must also be told if there is none. */
+  isDisturbed: z.boolean().optional(),
+});
+
 export const fromAgent = z.discriminatedUnion("kind", [
   /** Comes first. It lists every run that is not yet released, with its claim unless it has ended. */
   z.object({
@@ -31,7 +39,7 @@ export const fromAgent = z.discriminatedUnion("kind", [
     slots: z.array(offer),
     readings,
     ...condition,
-    runs: z.array(z.object({ run: runId, claim: claim.optional(), needsAd: z.boolean() })),
+    runs: z.array(heldRun),
   }),
   /** Replaces the machine's slots. With none, the agent is leaving. */
   z.object({ kind: z.literal("slots"), slots: z.array(offer) }),
@@ -88,7 +96,7 @@ export const toAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("notices"), notices: adRecord }),
   /** The job must leave when its retirement is over. Without a reason, it may stay after all. */
   z.object({ kind: z.literal("retire"), run: runId, reason: z.string().optional() }),
-  /** Whether the job's owner wants it suspended. Each new link hears it for every run. */
+  /** Whether the job's owner wants it suspended. */
   z.object({ kind: z.literal("pause"), run: runId, isPaused: z.boolean() }),
   z.object({ kind: z.literal("freezeNoted") }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
@@ -102,5 +110,6 @@ export const toAgent = z.discriminatedUnion("kind", [
 
 export type FromAgent = z.infer<typeof fromAgent>;
 export type ToAgent = z.infer<typeof toAgent>;
+export type HeldRun = z.infer<typeof heldRun>;
 export type Route = z.infer<typeof route>;
 export type StartOrder = Extract<ToAgent, { kind: "start" }>;

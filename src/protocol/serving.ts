@@ -10,7 +10,7 @@ import {
   type Reply,
   type Welcome,
 } from "./greeting.ts";
-import { describePeer, HUNG_UP, type Link, type Standing } from "./link.ts";
+import { describePeer, HUNG_UP, type Link, type LinkListener, type Standing } from "./link.ts";
 import { runId } from "./outcomes.ts";
 import { count } from "./records.ts";
 
@@ -104,6 +104,16 @@ export function follow<In>(
   handle: (message: In) => void,
   closed: (reason: string) => void,
 ): void {
+  link.listen(followerOf(link, schema, handle, closed));
+}
+
+/** What `follow` listens with. */
+export function followerOf<In>(
+  link: Link<never>,
+  schema: z.ZodType<In>,
+  handle: (message: In) => void,
+  closed: (reason: string) => void,
+): LinkListener {
   const quickSchema = link.isTrusted ? undefined : compiled(schema);
   const end = (reason: string): void => {
     link.close();
@@ -119,7 +129,7 @@ export function follow<In>(
       end(error.message);
     }
   };
-  link.listen({ message, closed });
+  return { message, closed };
 }
 
 function isFarewell(data: unknown): data is Farewell {

@@ -6,7 +6,10 @@ export interface Timing {
   readonly readingsMs: number;
   /** A link that has been silent for this long is closed. Its runs go on until their leases end. */
   readonly silenceMs: number;
-  /** How long a job's start may wait to be reported together with something else, which saves the manager a commit. */
+  /**
+   * How long a job's start may wait to be reported together with something else, which saves the manager a commit.
+   * Without it, no report waits.
+   */
   readonly gatherMs?: number;
 }
 

@@ -64,6 +64,11 @@ export class Uplink<In, Out> {
     this.cancelGathering ??= this.options.clock.after(delayMs, () => this.flush());
   }
 
+  /** Goes out ahead of the next message. To the manager, reading a message costs about as much as handling it. */
+  sendWithNext(message: Out): void {
+    if (this.link) this.gathered.push(message);
+  }
+
   redial(reason: string): void {
     if (!this.link) return;
     this.link.close();
@@ -81,8 +86,8 @@ export class Uplink<In, Out> {
   }
 
   private flush(): void {
-    if (!this.cancelGathering) return;
-    this.cancelGathering();
+    if (this.gathered.length === 0) return;
+    this.cancelGathering?.();
     this.cancelGathering = undefined;
     for (const message of this.gathered.splice(0)) this.link?.send(message);
   }

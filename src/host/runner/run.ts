@@ -146,13 +146,13 @@ export class Run implements Sampled {
     if (this.meter.hasNews) this.reportUsage();
   }
 
-  async takeStock(): Promise<void> {
+  async takeStock(isRoutine = false): Promise<void> {
     await this.meter.measureDisk();
-    if (this.phase === "running") this.reportUsage();
+    if (this.phase === "running") this.reportUsage(isRoutine);
   }
 
-  private reportUsage(): void {
-    this.services.report(this.id, { kind: "usage", usage: this.meter.toReport(), delay: this.link?.delay });
+  private reportUsage(isRoutine?: boolean): void {
+    this.services.report(this.id, { kind: "usage", usage: this.meter.toReport(), delay: this.link?.delay, isRoutine });
   }
 
   private async follow(shimEnd: Promise<ShimEnd>): Promise<void> {

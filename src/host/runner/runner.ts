@@ -19,7 +19,8 @@ export interface RunOrder {
 export type RunReport =
   | { readonly kind: "started"; readonly atMs: number }
   /** `delay` says why the run's output cannot return just now. */
-  | { readonly kind: "usage"; readonly usage: Usage; readonly delay?: string }
+  /** A routine report tells only of the time that has passed in a long run. */
+  | { readonly kind: "usage"; readonly usage: Usage; readonly delay?: string; readonly isRoutine?: boolean }
   | ({ readonly kind: "checkpoint" } & CheckpointNews)
   /** Comes once for each run, when all its processes are dead and its output is staged. */
   | { readonly kind: "ended"; readonly atMs: number; readonly outcome: Outcome };

@@ -14,7 +14,7 @@ export interface Sampled {
   /** Measures CPU time and memory. */
   sample(tree: ProcessTree): Promise<void>;
   /** Measures the disk, which can take long, and reports everything. */
-  takeStock(): Promise<void>;
+  takeStock(isRoutine: boolean): Promise<void>;
 }
 
 interface Schedule {
@@ -84,7 +84,8 @@ export class UsageSampler {
   }
 
   private async takeStock(run: Sampled, schedule: Schedule): Promise<void> {
-    if (this.schedules.has(run)) await this.tolerate(run.takeStock());
+    const isRoutine = schedule.stockIntervalMs === STOCKTAKING.longestIntervalMs;
+    if (this.schedules.has(run)) await this.tolerate(run.takeStock(isRoutine));
     schedule.stockIntervalMs = Math.min(2 * schedule.stockIntervalMs, STOCKTAKING.longestIntervalMs);
     schedule.stockMs = performance.now() + schedule.stockIntervalMs;
   }

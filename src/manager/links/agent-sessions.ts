@@ -1,9 +1,9 @@
 import { UserError } from "../../base/errors.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
-import { type FromAgent, fromAgent, type Route, type ToAgent } from "../../protocol/agent-messages.ts";
+import { type FromAgent, fromAgent, type HeldRun, type Route, type ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Principal } from "../../protocol/principal.ts";
-import { follow } from "../../protocol/serving.ts";
+import { followerOf } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
@@ -11,6 +11,7 @@ import type { Parts } from "../parts.ts";
 import { RunProgress } from "../queue/run-progress.ts";
 import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
 import { requireOwnSlots } from "../security/own-slots.ts";
+import { Turnstile } from "./turnstile.ts";
 
 const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
 
@@ -20,6 +21,7 @@ export class AgentSessions {
   private readonly runs: Runs;
   private readonly orders: Orders;
   private readonly progress: RunProgress;
+  private readonly hellos: Turnstile;
 
   constructor(
     private readonly context: Context,
@@ -27,6 +29,7 @@ export class AgentSessions {
   ) {
     ({ machines: this.machines, runs: this.runs, orders: this.orders } = parts);
     this.progress = new RunProgress(context, parts.jobs, parts.machines);
+    this.hellos = new Turnstile(context.clock);
   }
 
   serve(name: string, link: Link<ToAgent>, { token }: Principal): void {
@@ -44,10 +47,19 @@ export class AgentSessions {
         link.send({ kind: "route", id: message.id, answer: this.route(name, token?.id, message.accessPoint) });
       else this.handle(machine, message);
     };
-    follow(link, fromAgent, handle, (reason) => {
+    const follower = followerOf(link, fromAgent, handle, (reason) => {
       if (machine) this.unlink(machine, reason);
       else this.context.log.warn({ machine: name, reason }, "turned an agent away");
     });
+    // After a restart a whole pool says hello at once, which would keep all other work waiting for many seconds.
+    const awaitTurn = (hello: unknown): void => {
+      link.pause();
+      this.hellos.pass(() => {
+        follower.message(hello);
+        link.listen(follower);
+      });
+    };
+    link.listen({ ...follower, message: awaitTurn });
   }
 
   /** Closes silent links, ends the runs whose leases are over, and forgets machines that have been gone for long. */
@@ -139,6 +151,8 @@ export class AgentSessions {
       case "peeked":
         return this.parts.peeks.answered(machine, message);
       case "ping":
+        // A pong depends on no change, and in a large pool it would leave none the time to share a commit.
+        if (this.context.journal.isFree) return machine.link?.send({ kind: "pong" });
         return machines.send(machine, { kind: "pong" });
       case "started":
         return attempt && progress.started(attempt, message.atMs);
@@ -162,26 +176,28 @@ export class AgentSessions {
   }
 
   /** Brings the two ends to agree on what runs there. */
-  private reconcile(machine: PoolMachine, reported: Extract<FromAgent, { kind: "hello" }>["runs"]): void {
+  private reconcile(machine: PoolMachine, reported: readonly HeldRun[]): void {
     const known = new Set(reported.map(({ run }) => run));
     for (const id of [...machine.claims.keys()].filter((id) => !known.has(id))) {
       const attempt = this.attemptOn(machine, id);
       if (attempt) this.runs.giveUp(attempt, `${machine.name} has no record of the job`);
       else this.machines.unbook(machine, id);
     }
-    for (const { run: id, claim, needsAd } of reported) {
+    for (const held of reported) {
+      const { run: id, claim } = held;
       const attempt = this.attemptOn(machine, id);
       if (!claim) continue;
-      if (attempt) this.remind(machine, attempt, needsAd);
+      if (attempt) this.remind(machine, attempt, held);
       else this.runs.disown(machine, id, claim, "the job has moved on");
     }
   }
 
-  private remind(machine: PoolMachine, attempt: Attempt, needsAd: boolean): void {
+  private remind(machine: PoolMachine, attempt: Attempt, { needsAd, isDisturbed }: HeldRun): void {
     const { id, notice, stopping, unedited, pause } = attempt.run;
-    if (!stopping) this.machines.send(machine, { kind: "pause", run: id, isPaused: pause !== undefined });
+    const isPaused = pause !== undefined;
+    if (!stopping && (isPaused || isDisturbed)) this.machines.send(machine, { kind: "pause", run: id, isPaused });
     if (needsAd || unedited) this.runs.sendAd(attempt);
-    this.machines.send(machine, { kind: "retire", run: id, reason: notice?.reason });
+    if (notice || isDisturbed) this.machines.send(machine, { kind: "retire", run: id, reason: notice?.reason });
     if (stopping) this.machines.send(machine, { kind: "stop", run: id, order: stopping.order });
   }
 

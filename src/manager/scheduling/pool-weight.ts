@@ -24,7 +24,7 @@ export class PoolWeight {
       else this.byMachine.delete(machine);
     }
     books.setPoolWeight(this.total);
-    matchmaker.lineup.refresh();
+    if (books.rules.groups.length > 0) matchmaker.lineup.refresh();
     matchmaker.reconsider();
   }
 

@@ -22,6 +22,9 @@ interface SchedulerParts {
   readonly reservations: Reservations;
 }
 
+/** Long enough that many starts share a commit. */
+const MATCHING_MS = 20;
+
 /** Runs the negotiators ahead of every commit, so that an agent's next job travels with the answer to its last exit. */
 export class Scheduler {
   /** The last pass found nothing more to start. */
@@ -64,7 +67,7 @@ export class Scheduler {
     reservations.review((job) => this.mayStart(job));
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
-      const slice = new Slice(clock);
+      const slice = new Slice(clock, MATCHING_MS);
       const isDone = negotiator.matchmaker.match({
         outOfTime: () => slice.isOver,
         mayStart: (job) => this.mayStart(job),
