@@ -15,7 +15,7 @@ const PEER = { address: "127.0.0.1" };
 
 /** A manager that leads in each of the epochs in turn, one for each link, and a role that keeps a link to it. */
 async function linkTo(epochs, beatMs) {
-  const seen = { problems: [], links: [], connected: 0 };
+  const seen = { problems: [], links: [], messages: [], connected: 0 };
   const log = { info() {}, warn: ({ problem }) => seen.problems.push(problem), error() {} };
   const server = createServer((socket) => {
     const link = new CallerLink(socket, PEER, false);
@@ -23,7 +23,7 @@ async function linkTo(epochs, beatMs) {
     receive(link, log, () => ({
       welcome,
       standing: { kind: "role" },
-      serve: () => link.listen({ message() {}, closed() {} }),
+      serve: () => link.listen({ message: (message) => seen.messages.push(message), closed() {} }),
     }));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -38,6 +38,17 @@ async function linkTo(epochs, beatMs) {
   await until(() => uplink.isUp);
   return Object.assign(seen, { uplink, [Symbol.dispose]: () => [uplink.close(), server.close()] });
 }
+
+test("a message that can wait goes out ahead of the next, and not on a later link", async () => {
+  using role = await linkTo([1, 1], 5000);
+  role.uplink.sendWithNext("outdated");
+  role.links[0].close();
+  await until(() => role.connected === 2);
+  role.uplink.sendWithNext("routine");
+  role.uplink.send("urgent");
+  await until(() => role.messages.includes("urgent"));
+  expect(role.messages).toEqual(["routine", "urgent"]);
+});
 
 test("a role refuses a leader of an earlier epoch, and takes the next that is not", async () => {
   using role = await linkTo([5, 4, 6], 5000);

@@ -1,6 +1,6 @@
 import { constants, fstatSync, openSync } from "node:fs";
 import { constants as system } from "node:os";
-import { EVENT_END, EventSplitter, formatEvent } from "../../languages/joblog/index.ts";
+import { EVENT_END, EventSplitter, formatEvents } from "../../languages/joblog/index.ts";
 import { pacer, piecesOf, syncData, withFile, writeAll } from "./disk.ts";
 import { holdFor } from "./problems.ts";
 import type { LogAppend, LogCursor, LogResult } from "./user-files.ts";
@@ -22,7 +22,7 @@ export async function appendLog(append: LogAppend): Promise<LogResult> {
 }
 
 async function appendTo(log: number, append: LogAppend): Promise<LogCursor> {
-  const texts = append.events.map((event) => formatEvent(event, append.format));
+  const texts = formatEvents(append.events, append.format);
   const recovery = append.recover && (await recover(log, append, texts));
   if (recovery?.kind !== "complete") await writeAll(log, recovery?.bytes ?? Buffer.from(texts.join("")));
   const stats = fstatSync(log, { bigint: true });

@@ -7,9 +7,11 @@ const UNITS = new Map([
   ["Memory", " (MB)"],
 ]);
 
-export function formatText(event: LogEvent): string {
-  const job = `${padded(event.cluster, 3)}.${padded(event.proc, 3)}.000`;
-  return `${padded(EVENT_TYPES[event.kind].number, 3)} (${job}) ${localTime(event.atMs)} ${body(event)}...\n`;
+/** Gives the event's text for any job of its cluster. */
+export function textOf(event: LogEvent): (proc: number) => string {
+  const before = `${padded(EVENT_TYPES[event.kind].number, 3)} (${padded(event.cluster, 3)}.`;
+  const after = `.000) ${localTime(event.atMs)} ${body(event)}...\n`;
+  return (proc) => before + padded(proc, 3) + after;
 }
 
 function body(event: LogEvent): string {

@@ -3,6 +3,7 @@ import { describe, expect, test } from "vitest";
 import {
   type EventBody,
   formatEvent,
+  formatEvents,
   type LogEvent,
   LogReader,
   transcribe,
@@ -163,4 +164,11 @@ test("events that only HTCondor writes, old dates and nested ads are read", () =
     { kind: "other", number: 40, cluster: 12, proc: 3 },
     { kind: "aborted", cluster: 4, proc: 1 },
   ]);
+});
+
+test("events that are formatted together read as each would alone", () => {
+  const submit = event({ kind: "submit", host: "here", notes: ["a note"] });
+  const changes = [{ proc: 5 }, { cluster: 8 }, { atMs: AT_MS + 1000 }, { host: "there" }, { notes: [] }];
+  const events = [...changes.flatMap((change) => [submit, { ...submit, ...change }]), held, submit];
+  expect(formatEvents(events, "text")).toEqual(events.map((one) => formatEvent(one, "text")));
 });
