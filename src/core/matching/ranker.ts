@@ -1,4 +1,11 @@
-import { type ClassAd, type Environment, numberAgainst, referencesOf } from "../../languages/classad/index.ts";
+import {
+  type ClassAd,
+  type Environment,
+  formulaOf,
+  inputFrom,
+  numberAgainst,
+  referencesOf,
+} from "../../languages/classad/index.ts";
 import type { MatchPolicy, Rank } from "./judge.ts";
 import type { Vacancy } from "./vacancies.ts";
 
@@ -6,11 +13,11 @@ const MOST_NAMES = 16;
 
 /**
  * Ranks vacancy after vacancy as `rankOf` would, but sooner. Most of that time would go on fetching slots' ads from
- * memory, so each vacancy gets an outline: a small ad in front of its slot's, with copies of what jobs' ranks read.
+ * memory. A job's rank is mostly arithmetic on a few whole numbers, so each vacancy keeps copies of those.
  * And the pool's ranks are the same for nearly all jobs, so a vacancy keeps those.
  */
 export class Ranker {
-  private names: readonly string[] = [];
+  private readonly names: string[] = [];
   /** What the pool's ranks may read of either side. Undefined if their values depend on more. */
   private readonly poolReads: { readonly slot: string[]; readonly job: string[] } | undefined;
 
@@ -30,7 +37,7 @@ export class Ranker {
   for(job: ClassAd): (vacancy: Vacancy) => Rank {
     const { policy, env } = this;
     const own = job.get("Rank");
-    if (own) this.learn([...referencesOf(own).target, ...referencesOf(own).bare]);
+    const formula = own && own.kind !== "literal" ? formulaOf(own, job, (name) => this.placeOf(name)) : undefined;
     const before = numberAgainst(policy.preJobRank, job, "target", env);
     const ofJob = numberAgainst(own, job, "my", env);
     const after = numberAgainst(policy.postJobRank, job, "target", env);
@@ -38,12 +45,12 @@ export class Ranker {
     const isOrdinary = ofSlots.length > 0 && ofJobs.every((name) => !job.has(name));
     const rank: [number, number, number] = [0, 0, 0];
     return (vacancy) => {
-      const ad = this.outlineOf(vacancy);
+      const quick = formula ? formula(this.inputsOf(vacancy)) : Number.NaN;
       const known = isOrdinary ? vacancy.poolRanks : undefined;
-      rank[0] = known ? known[0] : before(ad) || 0;
-      rank[1] = ofJob(ad) || 0;
-      rank[2] = known ? known[1] : after(ad) || 0;
-      if (isOrdinary && !known && this.hasPlainValues(ad)) vacancy.poolRanks = [rank[0], rank[2]];
+      rank[0] = known ? known[0] : before(vacancy.slot.ad) || 0;
+      rank[1] = (Number.isNaN(quick) ? ofJob(vacancy.slot.ad) : quick) || 0;
+      rank[2] = known ? known[1] : after(vacancy.slot.ad) || 0;
+      if (isOrdinary && !known && this.hasPlainValues(vacancy.slot.ad)) vacancy.poolRanks = [rank[0], rank[2]];
       return rank;
     };
   }
@@ -53,16 +60,15 @@ export class Ranker {
     return this.poolReads?.slot.every((name) => (slot.get(name)?.kind ?? "literal") === "literal") ?? false;
   }
 
-  private learn(read: readonly string[]): void {
-    const news = read.filter((name) => !this.names.includes(name)).slice(0, MOST_NAMES - this.names.length);
-    if (news.length > 0) this.names = [...this.names, ...news];
+  private placeOf(name: string): number | undefined {
+    const { names } = this;
+    if (!names.includes(name) && names.length < MOST_NAMES) names.push(name);
+    return names.includes(name) ? names.indexOf(name) : undefined;
   }
 
-  private outlineOf(vacancy: Vacancy): ClassAd {
-    if (vacancy.outlined !== this.names) {
-      vacancy.outlined = this.names;
-      vacancy.outline = vacancy.slot.ad.withCopiesOf(this.names);
-    }
-    return vacancy.outline;
+  private inputsOf(vacancy: Vacancy): readonly number[] {
+    if (vacancy.inputs.length < this.names.length)
+      vacancy.inputs = this.names.map((name) => inputFrom(vacancy.slot.ad, name));
+    return vacancy.inputs;
   }
 }

@@ -1,4 +1,3 @@
-import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Slot } from "../slots/slot.ts";
 import type { Size } from "./size.ts";
 
@@ -7,12 +6,13 @@ export interface Vacancy extends Size {
   readonly slot: Slot;
   readonly serial: number;
   open: boolean;
-  /** Stands for the slot's ad, with its own copies of the `outlined` attributes. */
-  outline: ClassAd;
-  outlined: readonly string[] | undefined;
+  /** What jobs' ranks read of the slot, as the ranker has copied it so far. */
+  inputs: readonly number[];
   /** Before and after the job's, for any job that they read nothing of. */
   poolRanks: readonly [number, number] | undefined;
 }
+
+const NO_INPUTS: readonly number[] = [];
 
 /** The slots with room, in order of their last change, so that a shape can look at just those that it has not seen. */
 export class Vacancies {
@@ -43,8 +43,7 @@ export class Vacancies {
       cpus,
       memory,
       disk,
-      outline: slot.ad,
-      outlined: undefined,
+      inputs: NO_INPUTS,
       poolRanks: undefined,
     };
     this.current.set(slot, vacancy);

@@ -75,17 +75,6 @@ export class ClassAd extends Attributes {
     return toBoolean(this.evaluate(name, target, environment));
   }
 
-  /** An ad that reads as this one does now, and finds these attributes without going through its parents. */
-  withCopiesOf(names: readonly string[]): ClassAd {
-    const ad = new ClassAd(this);
-    for (const name of names) {
-      const stored = this.findName(name);
-      if (stored !== undefined) ad.put(name, stored);
-    }
-    ad.trim(0);
-    return ad;
-  }
-
   /** With inherited attributes; only those in `names`, if given. */
   toRecord(names?: Iterable<string>): AdRecord {
     if (!names && !this.parent) return this.ownRecord();

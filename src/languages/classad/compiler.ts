@@ -25,6 +25,10 @@ const CALL_STEPS = 6;
 const programs = new WeakMap<Expr, Program>();
 const fail: Code = () => ERROR;
 
+export function isImplicit(key: string): boolean {
+  return IMPLICIT.has(key);
+}
+
 /** Compiles an expression to closures, once. */
 export function programOf(expr: Expr): Program {
   let program = programs.get(expr);

@@ -5,6 +5,7 @@ export { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
 export { childrenOf, conjuncts, type Expr, type ExprOf, literal, type Syntax, withoutParentheses } from "./expr.ts";
 export { type AdChanges, type AdRecord, exprField, type Field, fromField, realField, toField } from "./field.ts";
 export { type AdFormat, type AdWriter, adWriter, parseAds } from "./formats/ads.ts";
+export { formulaOf, inputFrom } from "./formula.ts";
 export { stepsSpent } from "./limits.ts";
 export { parseExpr } from "./parser.ts";
 export { printExpr, printValue } from "./printer.ts";
