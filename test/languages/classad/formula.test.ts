@@ -30,7 +30,7 @@ test("a formula gives what evaluation does, or nothing", () => {
       { depthSize: "small" },
       value,
       name,
-      fc.tuple(tie("text"), fc.constantFrom(..."+-*/"), tie("text")).map((parts) => `-(${parts.join(" ")})`),
+      fc.tuple(tie("text"), fc.constantFrom("+", "-", "*", "/"), tie("text")).map((parts) => `-(${parts.join(" ")})`),
     ),
   }));
   let answered = 0;
