@@ -1,13 +1,21 @@
 import { totalmem } from "node:os";
 import type { Role } from "../supervisor/roles.ts";
 
+const IS_NODE_20 = process.versions.v8.startsWith("11.");
+
 /**
  * A role runs much code a little, and the optimizer of Node.js 20 would spend a third of its time compiling it all, on
  * cores that jobs want. Later engines have a cheaper tier in between, and other flags.
  */
-const COMPILER_FLAGS = process.versions.v8.startsWith("11.")
+const COMPILER_FLAGS = IS_NODE_20
   ? ["--interrupt-budget=1000000", "--always-sparkplug", "--min-semi-space-size=8"]
   : [];
+
+/**
+ * Between turns of the event loop, Node.js 20 would mark a large heap for seconds on end while callers wait. This leaves
+ * the marking to the engine's other threads. In later engines the flag changes nothing.
+ */
+const MARKING_FLAGS = IS_NODE_20 ? ["--no-incremental-marking-task"] : [];
 
 /**
  * The manager holds the whole queue. By itself the engine would end it at 2 or 4 GiB, whatever the machine has, and
@@ -20,5 +28,5 @@ function heapFlags(): string[] {
 
 /** What Node.js is started with for a role. */
 export function engineFlagsOf(role: Role): string[] {
-  return role === "manager" ? [...COMPILER_FLAGS, ...heapFlags()] : COMPILER_FLAGS;
+  return role === "manager" ? [...COMPILER_FLAGS, ...MARKING_FLAGS, ...heapFlags()] : COMPILER_FLAGS;
 }
