@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { compareRanks, judge } from "../../src/core/matching/judge.ts";
+import { compareRanks, judge, rankOf } from "../../src/core/matching/judge.ts";
 import { Slot } from "../../src/core/slots/slot.ts";
 import { ClassAd, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { Random } from "../../src/simulation/random.ts";
@@ -7,7 +7,7 @@ import { expr, seeds, simulate } from "../support/simulation.ts";
 
 const USERS = ["ann", "bob", "cat"];
 
-function randomMachines(random) {
+function randomMachines(random, count = random.between(2, 6)) {
   const machine = () =>
     [
       `NUM_CPUS = ${random.pick([2, 4, 8])}\nMEMORY = ${random.pick([1024, 2048, 4096])}`,
@@ -15,7 +15,7 @@ function randomMachines(random) {
       `STARTD_ATTRS = Speed\nSpeed = ${random.between(1, 4)}`,
       `START = ${random.pick(["true", "true", "TARGET.Team =!= 1", 'TARGET.Owner != "bob"'])}`,
     ].join("\n");
-  return Object.fromEntries(Array.from({ length: random.between(2, 6) }, (_, index) => [`m${index}`, machine()]));
+  return Object.fromEntries(Array.from({ length: count }, (_, index) => [`m${index}`, machine()]));
 }
 
 function randomJobs(random, count) {
@@ -24,7 +24,16 @@ function randomJobs(random, count) {
     RequestMemory: random.pick([100, 300, 900]),
     Team: random.between(0, 2),
     JobPrio: random.between(0, 1),
-    Requirements: expr(random.pick(["true", "true", "TARGET.Speed >= 2", "TARGET.Speed != Team", "TARGET.Cpus != 2"])),
+    Requirements: expr(
+      random.pick([
+        "true",
+        "true",
+        "TARGET.Speed >= 2",
+        "TARGET.Speed == 1 && TARGET.Cpus > 2",
+        "TARGET.Speed != Team",
+        "TARGET.Cpus != 2",
+      ]),
+    ),
     Rank: expr(random.pick(["0", "TARGET.Speed", "-TARGET.Memory"])),
   }));
 }
@@ -48,9 +57,9 @@ function naivePlacements(pool) {
     const passed = [];
     for (let job = waiting.sort(byTurn).shift(); job; job = waiting.sort(byTurn).shift()) {
       const [best] = slots
-        .map((slot) => ({ slot, verdict: slot.hasRoom && judge(job.ad, slot, settings.matching, SYSTEM_ENVIRONMENT) }))
-        .filter(({ verdict }) => verdict.kind === "fits")
-        .sort((a, b) => compareRanks(b.verdict.rank, a.verdict.rank) || (a.slot.name < b.slot.name ? -1 : 1));
+        .filter((slot) => slot.hasRoom && judge(job.ad, slot, settings.matching, SYSTEM_ENVIRONMENT).kind === "fits")
+        .map((slot) => ({ slot, rank: rankOf(job.ad, slot.ad, settings.matching, SYSTEM_ENVIRONMENT) }))
+        .sort((a, b) => compareRanks(b.rank, a.rank) || (a.slot.name < b.slot.name ? -1 : 1));
       if (!best) {
         const isAlike = (other) => other.cluster === job.cluster && likenessOf(other) === likenessOf(job);
         passed.push(job, ...waiting.filter(isAlike));
@@ -78,11 +87,14 @@ async function placementsIn(pool) {
 
 test.each(seeds("1-30"))("seed %i: the matchmaker picks what trying every pair picks", async (seed) => {
   const random = new Random(seed);
-  const pool = await simulate(randomMachines(random), random.pick(["", "NEGOTIATOR_PRE_JOB_RANK = 0"]), { seed });
+  // Some pools outgrow the shapes' shortlists.
+  const scale = seed % 5 === 0 ? 12 : 1;
+  const machines = randomMachines(random, scale * random.between(2, 6));
+  const pool = await simulate(machines, random.pick(["", "NEGOTIATOR_PRE_JOB_RANK = 0"]), { seed });
   pool.manager.switchOff(["NEGOTIATOR"]);
   for (const user of USERS) {
     await pool.setAccount(user, "factor", random.pick([100, 230, 1000]));
-    await pool.queue(randomJobs(random, random.between(3, 15)), {}, user);
+    await pool.queue(randomJobs(random, Math.min(60, scale * random.between(3, 15))), {}, user);
   }
   const expected = naivePlacements(pool);
 

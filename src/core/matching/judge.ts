@@ -25,7 +25,7 @@ export type Refusal =
   | { readonly kind: "requirements"; readonly side: "job" | "slot" }
   | Shortage;
 
-export type Verdict = { readonly kind: "fits"; readonly rank: Rank } | Refusal;
+export type Verdict = { readonly kind: "fits" } | Refusal;
 
 export function judge(job: ClassAd, slot: Slot, policy: MatchPolicy, env: Environment): Verdict {
   if (!isInPartition(slot.ad, policy, env)) return { kind: "otherPartition" };
@@ -35,7 +35,7 @@ export function judge(job: ClassAd, slot: Slot, policy: MatchPolicy, env: Enviro
     return { kind: "capped" };
   if (!accepts(job, slot.ad, env)) return { kind: "requirements", side: "job" };
   if (!accepts(slot.ad, job, env)) return { kind: "requirements", side: "slot" };
-  return { kind: "fits", rank: rankOf(job, slot.ad, policy, env) };
+  return { kind: "fits" };
 }
 
 export function isInPartition(slot: ClassAd, { slotConstraint }: MatchPolicy, env: Environment): boolean {

@@ -69,8 +69,7 @@ export class Matchmaker {
     this.examiner = {
       vacancies: this.vacancies,
       ranker: new Ranker(policy, env),
-      verdictOf: (job, slot, { key }) =>
-        this.refusals.get(slot)?.has(key) ? undefined : judge(job, slot, policy, env),
+      fits: (job, slot, { key }) => !this.refusals.get(slot)?.has(key) && judge(job, slot, policy, env).kind === "fits",
     };
     this.rota = new Rota(this.lineup.shapes);
   }
@@ -215,8 +214,7 @@ export class Matchmaker {
 
   /** Also true if there was no time to find out. */
   private hasAnyShapeASlot(likeliest: Shape, pass: Pass): boolean {
-    const isHopeful = (shape: Shape): boolean =>
-      !shape.catchUp(this.examiner, pass.outOfTime) || shape.shortlist.best !== undefined;
+    const isHopeful = (shape: Shape): boolean => !shape.catchUp(this.examiner, pass.outOfTime) || shape.hasSlot;
     return isHopeful(likeliest) || this.rota.some(isHopeful);
   }
 
@@ -224,7 +222,7 @@ export class Matchmaker {
   private chooseFor(shape: Shape, job: Job, pastQuota: boolean, outOfTime: () => boolean): Match | "late" | undefined {
     do {
       if (!shape.catchUp(this.examiner, outOfTime)) return "late";
-      for (const slot of shape.shortlist.slots()) {
+      for (const slot of shape.slots(this.examiner)) {
         const match = this.matchOf(job, slot);
         const bound = this.books.boundOn(match.charge, this.expectedFor(job));
         if (!bound || (pastQuota && bound.kind === "quota")) return match;

@@ -41,16 +41,24 @@ export class Ranker {
     const before = numberAgainst(policy.preJobRank, job, "target", env);
     const ofJob = numberAgainst(own, job, "my", env);
     const after = numberAgainst(policy.postJobRank, job, "target", env);
-    const { slot: ofSlots = [], job: ofJobs = [] } = this.poolReads ?? {};
-    const isOrdinary = ofSlots.length > 0 && ofJobs.every((name) => !job.has(name));
+    const constant = !own || own.kind === "literal" ? ofJob(job) || 0 : undefined;
+    const isOrdinary = this.poolReads?.job.every((name) => !job.has(name)) ?? false;
+    const ownRankOf = (vacancy: Vacancy): number => {
+      const quick = formula ? formula(this.inputsOf(vacancy)) : Number.NaN;
+      return (Number.isNaN(quick) ? ofJob(vacancy.slot.ad) : quick) || 0;
+    };
     const rank: [number, number, number] = [0, 0, 0];
     return (vacancy) => {
-      const quick = formula ? formula(this.inputsOf(vacancy)) : Number.NaN;
-      const known = isOrdinary ? vacancy.poolRanks : undefined;
-      rank[0] = known ? known[0] : before(vacancy.slot.ad) || 0;
-      rank[1] = (Number.isNaN(quick) ? ofJob(vacancy.slot.ad) : quick) || 0;
-      rank[2] = known ? known[1] : after(vacancy.slot.ad) || 0;
-      if (isOrdinary && !known && this.hasPlainValues(vacancy.slot.ad)) vacancy.poolRanks = [rank[0], rank[2]];
+      rank[1] = constant ?? ownRankOf(vacancy);
+      if (isOrdinary && vacancy.preJobRank !== undefined) {
+        rank[0] = vacancy.preJobRank;
+        rank[2] = vacancy.postJobRank;
+        return rank;
+      }
+      const { ad } = vacancy.slot;
+      rank[0] = before(ad) || 0;
+      rank[2] = after(ad) || 0;
+      if (isOrdinary && this.hasPlainValues(ad)) [vacancy.preJobRank, , vacancy.postJobRank] = rank;
       return rank;
     };
   }

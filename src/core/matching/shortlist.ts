@@ -1,17 +1,18 @@
 import { Heap, type HeapItem } from "../../base/heap.ts";
-import type { Slot } from "../slots/slot.ts";
 import { compareRanks, type Rank } from "./judge.ts";
 import type { Vacancy } from "./vacancies.ts";
 
-interface Candidate extends HeapItem {
+export interface Candidate extends HeapItem {
   readonly vacancy: Vacancy;
   readonly rank: Rank;
+  /** Otherwise it is listed for its rank alone. */
+  isKnownToFit: boolean;
 }
 
 /** Equal ranks go by the slot's name, so that the choice does not depend on the order of past events. */
 function beats(vacancy: Vacancy, rank: Rank, other: Candidate): boolean {
   const difference = compareRanks(rank, other.rank);
-  return difference === 0 ? vacancy.slot.name < other.vacancy.slot.name : difference > 0;
+  return difference === 0 ? vacancy.name < other.vacancy.name : difference > 0;
 }
 
 function isBetter(a: Candidate, b: Candidate): boolean {
@@ -31,27 +32,27 @@ export class Shortlist {
     return this.cut !== undefined;
   }
 
-  get best(): Slot | undefined {
+  get best(): Candidate | undefined {
     const { ranking } = this;
     while (ranking.first && !ranking.first.vacancy.open) ranking.remove(ranking.first);
-    return ranking.first?.vacancy.slot;
+    return ranking.first;
   }
 
   /** The best is found at once. The others are sorted only if they are asked for. */
-  *slots(): Generator<Slot> {
+  *inOrder(): Generator<Candidate> {
     const { best } = this;
     if (!best) return;
     yield best;
-    for (const { vacancy } of this.sorted().slice(1)) yield vacancy.slot;
+    yield* this.sorted().filter((candidate) => candidate !== best);
   }
 
   wouldTake(vacancy: Vacancy, rank: Rank): boolean {
     return !this.cut || beats(vacancy, rank, this.cut);
   }
 
-  add(vacancy: Vacancy, rank: Rank): void {
-    this.ranking.place({ vacancy, rank, heapIndex: -1 });
-    if (this.ranking.all.length <= 2 * this.length) return;
+  add(vacancy: Vacancy, rank: Rank, isKnownToFit: boolean): void {
+    this.ranking.place({ vacancy, rank, isKnownToFit, heapIndex: -1 });
+    if (this.ranking.all.length < 2 * this.length) return;
     const sorted = this.sorted();
     if (sorted.length > this.length) this.cut = sorted[this.length - 1];
     this.ranking = new Heap(isBetter);
@@ -59,6 +60,10 @@ export class Shortlist {
       candidate.heapIndex = -1;
       this.ranking.place(candidate);
     }
+  }
+
+  remove(candidate: Candidate): void {
+    this.ranking.remove(candidate);
   }
 
   private sorted(): Candidate[] {

@@ -8,10 +8,6 @@ export interface Size {
   readonly disk: number;
 }
 
-export function isWithin(need: Size, spare: Size): boolean {
-  return need.memory <= spare.memory && need.cpus <= spare.cpus && need.disk <= spare.disk;
-}
-
 /** The least that a job asks of any slot. A request that can depend on the slot, or on the time, counts as none. */
 export function leastNeedOf(job: ClassAd): Size {
   const request = (name: string): number => (isSettled(job, name) && job.number(name)) || 0;
