@@ -4,7 +4,8 @@ import { LargePool } from "./site/large-pool.ts";
 import type { Bench } from "./support/bench.ts";
 import { percentile } from "./support/measures.ts";
 
-const CHURN_SECONDS = 120;
+/** Long enough for several full collections of the manager's heap. They make the tail, and come minutes apart. */
+const CHURN_SECONDS = 600;
 const MOST_GROWTH = 10;
 
 async function measure(folder: string, users: number, churnSeconds: number) {
@@ -43,9 +44,9 @@ async function measureIdleJob(folder: string, users: number): Promise<number> {
 }
 
 export default async function largePool({ scale, sized, folder, figure, note }: Bench): Promise<void> {
-  const churnSeconds = Math.min(CHURN_SECONDS, sized(3 * CHURN_SECONDS));
+  const churnSeconds = Math.min(CHURN_SECONDS, sized(CHURN_SECONDS));
   const idleJobBytes = await measureIdleJob(folder, sized(1000));
-  const tenth = 100 * scale >= 1 ? await measure(folder, sized(100), churnSeconds / 6) : undefined;
+  const tenth = 100 * scale >= 1 ? await measure(folder, sized(100), churnSeconds / 10) : undefined;
   const whole = await measure(folder, sized(1000), churnSeconds);
   const { pool, queueing, filling, churning, reconfiguring, restarting } = whole;
   const { refillsMs, whysMs } = churning.result;
