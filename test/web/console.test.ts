@@ -158,6 +158,22 @@ describe.skipIf(lacksBrowser)("the console", () => {
     await sees(panel(page, "Timeline"), "Removed");
   });
 
+  test.each(["button", "Escape"])("opens a dialog again in the frame in which its %s dismissed it", async (way) => {
+    const page = await visit(pool, `jobs/${stuck}.0`);
+    await button(page, "Hold").click();
+    await page.getByRole("dialog").waitFor();
+    const isOpen = await page.evaluate(async (way) => {
+      const dialog = document.querySelector("dialog");
+      const closed = new Promise((resolve) => dialog.addEventListener("close", resolve));
+      if (way === "Escape") dialog.requestClose();
+      else dialog.querySelector("button").click();
+      document.activeElement.click();
+      await closed;
+      return document.querySelector("dialog")?.open;
+    }, way);
+    expect(isOpen).toBe(true);
+  });
+
   test("draws a DAG, with parents before their children", async () => {
     const page = await visit(pool, `jobs/${dag}.0`);
     const nodes = panel(page, "Nodes");

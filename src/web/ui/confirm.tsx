@@ -1,4 +1,5 @@
 import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
+import { flushSync } from "react-dom";
 import { asFailure, type Failure } from "../data/client.ts";
 import { announceChange } from "../data/live.ts";
 import { Problem, tell } from "./outcomes.tsx";
@@ -20,12 +21,19 @@ export function Confirm({ title, verb, act, onClose, children }: ConfirmProps): 
   const [failure, setFailure] = useState<Failure>();
   useLayoutEffect(() => dialog.current?.showModal(), []);
 
+  /** The browser's `close` event comes a frame after the focus is back, and would undo a key pressed in between. */
+  function close(): void {
+    if (!dialog.current) return;
+    dialog.current.close();
+    flushSync(onClose);
+  }
+
   async function confirm(): Promise<void> {
     if (!act || isBusy) return;
     setBusy(true);
     try {
       tell(await act());
-      dialog.current?.close();
+      close();
     } catch (error) {
       setFailure(asFailure(error));
     }
@@ -34,7 +42,7 @@ export function Confirm({ title, verb, act, onClose, children }: ConfirmProps): 
   }
 
   return (
-    <dialog ref={dialog} aria-labelledby={id} onClose={onClose}>
+    <dialog ref={dialog} aria-labelledby={id} onCancel={close} onClose={onClose}>
       <form
         className="stack"
         onSubmit={(event) => {
@@ -46,7 +54,7 @@ export function Confirm({ title, verb, act, onClose, children }: ConfirmProps): 
         {children}
         {failure && <Problem failure={failure} />}
         <footer className="row">
-          <button type="button" onClick={() => dialog.current?.close()}>
+          <button type="button" onClick={close}>
             Cancel
           </button>
           <button type="submit" className="primary" aria-disabled={!act || isBusy}>
