@@ -9,7 +9,7 @@ import { draftOf } from "./site/drafts.ts";
 import { Site, until } from "./site/site.ts";
 import type { Bench } from "./support/bench.ts";
 
-/** What HTCondor's negotiator usually takes on two cores. It varies by machine, so a fair ratio runs the two in turn. */
+/** A nominal time for HTCondor's negotiator. The real one varies by machine, so a fair ratio runs the two in turn. */
 const REFERENCE_CPU_SECONDS = 9;
 const KNOBS = "NEGOTIATOR_PRE_JOB_RANK = 0\nNEGOTIATOR_POST_JOB_RANK = 0";
 const PACKAGES = ["gcc", "python", "root", "cuda"];
