@@ -29,6 +29,20 @@ export function fromBytes(bytes: string): string {
   );
 }
 
+/** The text of a file's name or a variable, with every byte kept. */
+export function decodeBytes(bytes: Buffer): string {
+  return fromBytes(bytes.toString("latin1"));
+}
+
+export function encodeBytes(text: string): Buffer {
+  return Buffer.from(toBytes(text), "latin1");
+}
+
+/** A path as `node:fs` must be given it, which would turn a stray byte in a string into U+FFFD. */
+export function systemPath(path: string): string | Buffer {
+  return STRAY_BYTE.test(path) ? encodeBytes(path) : path;
+}
+
 export function lowerAscii(text: string): string {
   return isAscii(text) ? text.toLowerCase() : flipCase(text, 0x41);
 }

@@ -1,4 +1,4 @@
-export { toBytes } from "./bytes.ts";
+export { decodeBytes, encodeBytes, systemPath, toBytes } from "./bytes.ts";
 export { intern, TextCache } from "./cache.ts";
 export { ClassAd, evaluate, ListValue, numberAgainst, type Value } from "./classad.ts";
 export { type Environment, SYSTEM_ENVIRONMENT } from "./environment.ts";
