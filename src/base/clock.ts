@@ -2,7 +2,10 @@ export type Cancel = () => void;
 
 /** Time as the roles see it: the machine's in production, a virtual one in the simulation. */
 export interface Clock {
+  /** The time of day, which can be stepped. It is for dates that are stored or shown. */
   nowMs(): number;
+  /** For leases, timeouts and pauses. It never steps, stands still while the machine sleeps, and has no fixed origin. */
+  monotonicMs(): number;
   after(delayMs: number, action: () => void): Cancel;
   /** Runs `action` once the input that has already arrived is handled. */
   soon(action: () => void): void;
@@ -27,6 +30,7 @@ export function stoppable(clock: Clock): Clock & { stop(): void } {
   let stopped = false;
   return {
     nowMs: () => clock.nowMs(),
+    monotonicMs: () => clock.monotonicMs(),
     soon: (action) => clock.soon(() => stopped || action()),
     after(delayMs, action) {
       if (stopped) return () => {};

@@ -209,7 +209,12 @@ export class SimulatedPool {
       let cancel = this.clock.after(delayMs, due);
       return () => cancel();
     };
-    return { nowMs: () => this.clock.nowMs(), after, soon: (action) => void after(0, action) };
+    return {
+      nowMs: () => this.clock.nowMs(),
+      monotonicMs: () => this.clock.monotonicMs(),
+      after,
+      soon: (action) => void after(0, action),
+    };
   }
 
   /** A commit lands part of the way through its time, so a crash can come before it or between it and its effects. */

@@ -10,10 +10,16 @@ interface Timer extends HeapItem {
 export class VirtualClock implements Clock {
   private readonly timers = new Heap<Timer>((a, b) => (a.atMs - b.atMs || a.serial - b.serial) < 0);
   private lastSerial = 0;
+  /** How far the time of day has been set forward or back. */
+  steppedMs = 0;
 
   constructor(private currentMs: number) {}
 
   nowMs(): number {
+    return this.currentMs + this.steppedMs;
+  }
+
+  monotonicMs(): number {
     return this.currentMs;
   }
 

@@ -28,6 +28,10 @@ export class Timeline implements Clock {
     return this.currentMs;
   }
 
+  monotonicMs(): number {
+    return this.nowMs();
+  }
+
   after(delayMs: number, action: () => void): Cancel {
     const atMs = this.currentMs + Math.max(0, delayMs);
     const { actions } = getOrAdd(this.momentsByTime, atMs - START_MS, () => {
