@@ -73,7 +73,13 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),
 ]);
 
-export const runFiles = z.object({ run: runId, owner: z.string(), job: adRecord, slot: adRecord.optional() });
+export const runFiles = z.object({
+  run: runId,
+  owner: z.string(),
+  job: adRecord,
+  slot: adRecord.optional(),
+  receipt: z.string().optional(),
+});
 
 const spooledJob = z.object({ owner: z.string(), cluster: count, proc: count });
 

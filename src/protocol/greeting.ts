@@ -2,7 +2,7 @@ import type { Complaint } from "../base/errors.ts";
 import type { Proof } from "./link.ts";
 
 /** Raised whenever a message changes so that an older peer would misread it. */
-export const PROTOCOL_VERSION = 3;
+export const PROTOCOL_VERSION = 4;
 
 /** The first message on every link, from the end that dialled. */
 export type Greeting = {

@@ -32,6 +32,7 @@ export const outcome: z.ZodType<Outcome> = z.object({
   ]),
   usage,
   staged: z.boolean(),
+  receipt: z.string().optional(),
 });
 
 export const stopOrder: z.ZodType<StopOrder> = z.object({

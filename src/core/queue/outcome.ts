@@ -76,6 +76,8 @@ export interface Outcome {
   readonly usage: Usage;
   /** Output waits at the access point, to be published if this run counts and discarded if not. */
   readonly staged: boolean;
+  /** The access point's own account of what it staged, which it checks as it publishes. */
+  readonly receipt?: string;
 }
 
 export interface StopOrder {

@@ -74,6 +74,7 @@ export type OutputScope =
 /** Whatever could be staged is, even with a hold: the run's outcome is `staged` either way. */
 export interface Staged {
   readonly bytes: number;
+  readonly receipt?: string;
   readonly hold?: Hold;
 }
 

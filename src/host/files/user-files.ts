@@ -9,6 +9,8 @@ export interface RunFiles {
   readonly job: AdRecord;
   /** What `$$(Name)` in the job's file names reads, if they are not expanded yet. The same for all of a run's calls. */
   readonly slot?: AdRecord;
+  /** For `publish`: what staging gave the agent as its receipt. */
+  readonly receipt?: string;
   /** The site's limits, for a job that has none of its own. */
   readonly limitsMiB?: { readonly input?: Field; readonly output?: Field };
   /** The job's place in the spool, if it may have checkpoints. */

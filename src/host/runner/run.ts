@@ -2,7 +2,7 @@ import type { Log } from "../../base/log.ts";
 import { isCheckpointExit } from "../../core/queue/checkpoints.ts";
 import type { Ending, Hold, RunId } from "../../core/queue/outcome.ts";
 import { hasReachedLimit, killMembers } from "../cgroups/cgroup.ts";
-import type { Inputs, OutputScope } from "../files/sandbox-files.ts";
+import type { Inputs, OutputScope, Staged } from "../files/sandbox-files.ts";
 import type { JobExit } from "../shim/facts.ts";
 import type { Launch } from "../shim/launch.ts";
 import type { ProcessTree } from "../shim/processes.ts";
@@ -39,7 +39,7 @@ export class Run implements Sampled {
   private readonly meter: RunMeter;
   private readonly scratchWatch: ScratchWatch;
   private ending: Ending | undefined;
-  private isStaged = false;
+  private staged: Staged | undefined;
   private endedAtMs: number | undefined;
   private stopOrder: Stop | undefined;
   processCount: number | undefined;
@@ -164,7 +164,12 @@ export class Run implements Sampled {
       ending = this.endingOfError(error);
     }
     if (this.phase === "abandoned") return;
-    const outcome = { ending, usage: this.meter.whole, staged: this.isStaged };
+    const outcome = {
+      ending,
+      usage: this.meter.whole,
+      staged: this.staged !== undefined,
+      receipt: this.staged?.receipt,
+    };
     this.finish({ atMs: this.endedAtMs ?? Date.now(), outcome });
   }
 
@@ -320,7 +325,7 @@ export class Run implements Sampled {
     if (this.stopOrder) this.hurry(this.stopOrder);
     const staged = await this.link.stageOutputs(this.inputs, scope);
     if (!staged) return this.stoppedEnding();
-    this.isStaged = true;
+    this.staged = staged;
     this.meter.noteSent(staged.bytes);
     return staged.hold && { kind: "failed", hold: staged.hold };
   }

@@ -94,7 +94,9 @@ export class SandboxLink {
     const stage = (): Promise<Staged | undefined> =>
       this.perform("outputs", (channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
     const staged = await (scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage());
-    return staged && uploaded ? { bytes: staged.bytes + uploaded.bytes, hold: staged.hold ?? uploaded.hold } : staged;
+    return staged && uploaded
+      ? { ...staged, bytes: staged.bytes + uploaded.bytes, hold: staged.hold ?? uploaded.hold }
+      : staged;
   }
 
   saveCheckpoint(inputs: Inputs): Promise<Staged | undefined> {

@@ -13,7 +13,13 @@ const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();
 export function filesOf({ run, job }: { readonly run: Run; readonly job: Job }, wantsWholeAd = false): OwnedRunFiles {
   const few = wantsWholeAd || run.unedited ? undefined : fileAttributesOf(job.ad);
   const record = few ?? { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
-  return { run: run.id, owner: job.cluster.owner, job: record, slot: run.slotAd };
+  return {
+    run: run.id,
+    owner: job.cluster.owner,
+    job: record,
+    slot: run.slotAd,
+    receipt: run.publishing?.outcome.receipt,
+  };
 }
 
 /** Undefined unless the job may have checkpoints at its access point. */
