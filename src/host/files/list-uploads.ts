@@ -11,7 +11,7 @@ import { detectOutputs } from "./snapshot.ts";
 /** The outputs that go to URLs. One that is missing is left to `stageOutputs` to complain of. */
 export async function listUploads(folder: string, inputs: Inputs, scope: OutputScope): Promise<Uploads> {
   const { routing } = inputs.snapshot;
-  if (!routing) return { moves: [], bytes: 0 };
+  if (!routing || scope.kind === "named") return { moves: [], bytes: 0 };
   const routes = new OutputRoutes(routing);
   const problems = new Problems("readOutput");
   const moves: UrlMove[] = [];
@@ -32,7 +32,7 @@ export async function listUploads(folder: string, inputs: Inputs, scope: OutputS
       }
     });
   for (const [stream, url] of routing.streams) await visit(`${folder}/${stream}`, stream, url);
-  for (const source of listedFor(inputs, scope) ?? detectOutputs(folder, inputs)) {
+  for (const source of listedFor(inputs, scope) ?? detectOutputs(folder, inputs).files) {
     const name = landingName(source, routing.keepsPaths);
     await visit(sourcePath(folder, source), name, routes.urlOf(name));
   }

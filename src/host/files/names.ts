@@ -7,6 +7,9 @@ export const AD_FILES: readonly string[] = [".job.ad", ".machine.ad", ".update.a
 /** The source of the files that return without being listed. No listed name is empty. */
 export const DETECTED = "";
 
+/** At the top of a sandbox, such names are Kuntur's own and never output. */
+export const OWN_PREFIX = ".kuntur-";
+
 /** Begins the name of everything that is staged. Such names are never transferred, in either direction. */
 export const STAGING_PREFIX = ".kuntur-staging-";
 

@@ -22,6 +22,8 @@ export interface Inputs {
   readonly bytes: number;
   /** The names that came from a checkpoint, if the run begins from one. */
   readonly restored?: readonly string[];
+  /** As in `Staged`, for the folders of inputs. */
+  readonly skipped?: readonly string[];
   /** Some outputs go to URLs: call `listUploads`. */
   readonly uploads?: boolean;
   readonly snapshot: Snapshot;
@@ -69,12 +71,19 @@ export type Fetched =
 
 export type OutputScope =
   /** The job ended by itself. A hold for a missing output tells how, since a crash is the usual cause. */
-  { readonly kind: "everything"; readonly exit: Exit } | { readonly kind: "streams" };
+  | { readonly kind: "everything"; readonly exit: Exit }
+  | { readonly kind: "streams" }
+  /** Just these paths of the sandbox, which the access point's ad must list. Nothing goes to a URL or a streamed file. */
+  | { readonly kind: "named"; readonly names: readonly string[] };
 
 /** Whatever could be staged is, even with a hold: the run's outcome is `staged` either way. */
 export interface Staged {
   readonly bytes: number;
   readonly receipt?: string;
+  /** Without a list of outputs: the folders at the top of the sandbox that have a file that the job made or changed. */
+  readonly leftBehind?: readonly string[];
+  /** Entries that nobody named and that cannot be transferred, each as "NAME (why)". The owner is to be told. */
+  readonly skipped?: readonly string[];
   readonly hold?: Hold;
 }
 

@@ -16,7 +16,7 @@ export async function sendCheckpoint(peer: Conversation, folder: string, inputs:
     sources.filter((source) => source !== undefined).filter((source) => !isMissing(sourcePath(folder, source)));
   await peer.say({ kind: "checkpoint" });
   await problems.attempt(folder, async () => {
-    const files = checkpointFiles ?? existing(outputs ?? detectOutputs(folder, inputs));
+    const files = checkpointFiles ?? existing(outputs ?? detectOutputs(folder, inputs).files);
     for (const source of new Set([...files, ...existing([inputs.stdout, inputs.stderr])])) {
       await sender.send(sourcePath(folder, source), landingName(source, true));
     }

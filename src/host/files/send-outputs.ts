@@ -10,7 +10,7 @@ import { landingName, OutputRoutes } from "./output-routes.ts";
 import { Problems } from "./problems.ts";
 import type { Inputs, OutputScope, Staged } from "./sandbox-files.ts";
 import { exactPieces, TreeSender } from "./send-tree.ts";
-import { detectOutputs } from "./snapshot.ts";
+import { changedFolders, detectOutputs } from "./snapshot.ts";
 import { BrokenChannel } from "./wire.ts";
 
 const STREAM_POLL_MS = 200;
@@ -22,15 +22,17 @@ export async function stageOutputs(
   scope: OutputScope,
 ): Promise<Staged> {
   const problems = new Problems("readOutput");
-  const { routing } = inputs.snapshot;
+  const isNamed = scope.kind === "named";
+  const routing = isNamed ? undefined : inputs.snapshot.routing;
+  const resumes = inputs.streamed && !isNamed;
   const routes = routing && new OutputRoutes(routing);
   /** The name under which the output that is being sent returns, unless it is a standard stream. */
   let landing: string | undefined = "";
   const returns = (name: string): boolean => landing === undefined || routes?.urlOf(below(landing, name)) === undefined;
   const sender = new TreeSender(peer, problems, (_path, name) => returns(name));
   let streamedBytes = 0;
-  await peer.say({ kind: "upload", resumes: inputs.streamed });
-  if (inputs.streamed) {
+  await peer.say({ kind: "upload", resumes });
+  if (resumes) {
     const offsets = await hearOffsets(peer, inputs);
     if (!(offsets instanceof Map)) return { bytes: 0, hold: offsets };
     await sendGrowth(peer, folder, offsets, problems);
@@ -38,8 +40,15 @@ export async function stageOutputs(
   }
 
   const listed = listedFor(inputs, scope);
-  if (!listed) await problems.attempt(folder, () => sendDetected(peer, sender, folder, inputs));
-  const streams = stagedStreams(folder, inputs);
+  let leftBehind: string[] = [];
+  if (!listed) {
+    await problems.attempt(folder, async () => {
+      const { files, folders } = detectOutputs(folder, inputs);
+      leftBehind = changedFolders(folder, inputs, folders);
+      await sendDetected(peer, sender, folder, files);
+    });
+  }
+  const streams = isNamed ? [] : stagedStreams(folder, inputs);
   for (const source of [...(listed ?? []), ...streams]) {
     landing = routing && !streams.includes(source) ? landingName(source, routing.keepsPaths) : undefined;
     await peer.say({ kind: "output", source });
@@ -51,6 +60,7 @@ export async function stageOutputs(
   const hold = problems.first ?? refused;
   return {
     bytes: sender.bytes + streamedBytes,
+    leftBehind: leftBehind.length > 0 ? leftBehind : undefined,
     hold: hold && scope.kind === "everything" ? withExit(hold, scope.exit) : hold,
   };
 }
@@ -105,13 +115,13 @@ async function sendGrowth(
 /** Undefined if the outputs are to be detected. */
 export function listedFor({ snapshot }: Inputs, scope: OutputScope): readonly string[] | undefined {
   if (scope.kind === "streams") return [];
+  if (scope.kind === "named") return scope.names;
   const { onFailure, outputs } = snapshot;
   const succeeded = scope.exit.kind === "code" && scope.exit.code === onFailure?.successCode;
   return onFailure && !succeeded ? onFailure.outputs : outputs;
 }
 
-async function sendDetected(peer: Conversation, sender: TreeSender, folder: string, inputs: Inputs): Promise<void> {
-  const names = detectOutputs(folder, inputs);
+async function sendDetected(peer: Conversation, sender: TreeSender, folder: string, names: string[]): Promise<void> {
   if (names.length === 0) return;
   await peer.say({ kind: "output", source: DETECTED });
   await peer.sendFolder("", 0o700);

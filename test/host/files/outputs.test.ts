@@ -40,6 +40,24 @@ describe("outputs", () => {
     });
   });
 
+  test("folders with the job's own work are named as left behind, and return when asked for", async () => {
+    const run = await startRun(
+      { TransferInput: "same,edited,thinned", Out: "out" },
+      { "same/a/f": "f", "edited/a/f": "f", "thinned/f": "f", "thinned/g": "g" },
+    );
+    const inputs = await run.fetch();
+    writeTree(run.folder, { ...STREAMS, "edited/a/f": "g", "new/a/f": "n", "empty/a/": "", ".kuntur-tmp/f": "" });
+    rmSync(`${run.folder}/thinned/f`);
+    expect((await run.stage(inputs)).leftBehind?.toSorted()).toEqual(["edited", "new"]);
+    await run.user.discard(run.files);
+
+    const Iwd = scratchFolder();
+    Object.assign(run.files, { job: { Iwd, TransferOutput: "new", Out: "out" } });
+    await run.stage(inputs, { kind: "named", names: ["new"] });
+    await run.user.publish(run.files);
+    expect(readTree(Iwd)).toEqual({ "new/a/f": "n" });
+  });
+
   test("listed files and folders return under their base names, merging with what is there", async () => {
     const run = await startRun(
       { TransferOutput: "a/b/c, plots, flat/, void" },
