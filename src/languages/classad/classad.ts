@@ -41,6 +41,22 @@ export class ClassAd extends Attributes {
     return ad;
   }
 
+  /** Its own attributes, over another parent. */
+  copy(parent?: ClassAd): ClassAd {
+    const ad = new ClassAd(parent);
+    ad.shape = this.shape;
+    ad.values = this.values.slice();
+    return ad;
+  }
+
+  /** Visits those of its own attributes that can hold text: strings and expressions. */
+  forEachText(visit: (name: string, value: string | Expr) => void): void {
+    for (let slot = 0; slot < this.shape.size; slot++) {
+      const stored = this.values[slot] ?? false;
+      if (typeof stored === "string" || isExpr(stored)) visit(this.shape.nameAt(slot), stored);
+    }
+  }
+
   setValue(name: string, value: Value): void {
     const isPlain = typeof value === "string" || (typeof value === "number" && Number.isSafeInteger(value));
     this.store(name, isPlain ? fieldToStored(value) : toStored(literal(value)));

@@ -1,29 +1,49 @@
 import { causeIn, UserError } from "../../base/errors.ts";
+import { ChargedNames } from "../../core/accounting/charged-name.ts";
 import { charactersIn } from "../../core/queue/ad-size.ts";
 import { checkSize, normalizeStatus } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import type { SiteRules } from "../../core/queue/site-rules.ts";
 import { type AdRecord, ClassAd, type Field, literal, toField } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
+import type { Asker } from "../links/access-points.ts";
 import { Slice } from "../slice.ts";
 import type { Jobs } from "./jobs.ts";
 
 const MOST_WARNINGS = 10;
 const UNDEFINED = toField(literal(undefined));
 
+export function chargedNamesIn({ negotiators }: Context): ChargedNames {
+  return new ChargedNames(negotiators.all.map(({ settings }) => settings.sharing));
+}
+
+/** False if `screen` would neither change nor refuse anything. */
+export function needsScreening(context: Context, asker: Asker, clusters: readonly Cluster[]): boolean {
+  if (!asker.siteRules.isEmpty) return true;
+  if (asker.isSuperUser) return false;
+  const names = chargedNamesIn(context);
+  return clusters.some(
+    ({ template, jobs, owner }) =>
+      !names.allows(template, owner) || jobs.some((job) => job && !names.allows(job.ad, owner)),
+  );
+}
+
 /**
- * Puts each job of clusters that are not yet queued through the site's transforms and requirements, and returns the
- * warnings. What the transforms do to a cluster's first job goes into its template; the others keep what differs.
+ * Puts each job of clusters that are not yet queued through the site's transforms and requirements, corrects whom it is
+ * charged to, and returns the warnings. What changes in a cluster's first job goes into its template; the others keep
+ * what differs.
  */
 export async function screen(
-  { clock }: Context,
+  context: Context,
   jobs: Jobs,
   rules: SiteRules,
   clusters: readonly Cluster[],
+  isSuperUser = true,
 ): Promise<string[]> {
-  const slice = new Slice(clock);
+  const slice = new Slice(context.clock);
+  const names = isSuperUser ? undefined : chargedNamesIn(context);
   const warnings = new Set<string>();
-  for (const { template, jobs: members } of clusters) {
+  for (const { template, owner, jobs: members } of clusters) {
     let shared: ClassAd | undefined;
     let sharedChanges: AdRecord = {};
     for (const job of members.filter((job) => job !== undefined)) {
@@ -32,6 +52,8 @@ export async function screen(
         if (!isWarning) throw refusal(job, reason);
         if (warnings.size < MOST_WARNINGS) warnings.add(reason);
       }
+      const recharged = names?.correct(ad, owner);
+      if (recharged && warnings.size < MOST_WARNINGS) warnings.add(recharged);
       const changes = ad.ownRecord();
       checkSize(charactersIn(changes));
       if (!shared) [shared, sharedChanges] = [ClassAd.fromRecord(changes, template), changes];

@@ -28,6 +28,12 @@ export const SECURITY: Topic = {
     acted("KUNTUR_TOKEN_FILE", "path", "This machine's token, with which its daemons reach the manager", {
       default: "$(LOCAL_DIR)/kuntur.token",
     }),
+    acted(
+      "KUNTUR_SHARE_POOL_ACCOUNT",
+      "boolean",
+      "Lets a daemon that is not root run other users' jobs, and open their files, as its own account",
+      { default: "false" },
+    ),
     acted("MAX_KUNTUR_AUDIT_LOG", "size or time", "When the audit log is rotated", { default: "$(MAX_DEFAULT_LOG)" }),
     acted("MAX_NUM_KUNTUR_AUDIT_LOG", "integer", "How many rotated audit logs are kept", { default: "10" }),
     acted("KUNTUR_AUDIT_LOG", "path", "The record of administrative acts", {
