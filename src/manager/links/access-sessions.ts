@@ -172,7 +172,8 @@ export class AccessSessions {
     const { outbox, jobs } = this.parts;
     if (cursor) outbox.moveCursor(accessPoint, path, cursor);
     for (const job of new Set(outbox.acknowledge(accessPoint, serials))) {
-      const step = hold && holdJob(job, hold);
+      // Trouble with the log keeps a job from starting, but never costs a run.
+      const step = hold && !job.run && holdJob(job, hold);
       if (typeof step === "object") jobs.apply(job, step);
       else if (isFinished(job)) jobs.settle(job);
     }
