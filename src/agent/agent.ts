@@ -78,7 +78,7 @@ export class Agent {
     this.timing = options.timing ?? REAL_TIMING;
     this.tenants = new Tenants(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
     this.defence = new SelfDefence(healthLimitsOf(config));
-    this.uselessness = new Uselessness(patienceOf(config), clock.nowMs());
+    this.uselessness = new Uselessness(patienceOf(config), clock.monotonicMs());
     this.layOut(config);
     this.uplink = new Uplink({
       clock,
@@ -153,7 +153,7 @@ export class Agent {
   }
 
   private sayHello(): void {
-    this.lastHeardMs = this.options.clock.nowMs();
+    this.lastHeardMs = this.options.clock.monotonicMs();
     const { runs, reports } = this.tenants.recap();
     const { unfit, freeze } = this.condition;
     this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, unfit, freeze });
@@ -163,7 +163,7 @@ export class Agent {
 
   private handle(message: ToAgent): void {
     const { tenants } = this;
-    this.lastHeardMs = this.options.clock.nowMs();
+    this.lastHeardMs = this.options.clock.monotonicMs();
     switch (message.kind) {
       case "pong":
         return this.options.runner.renewLease();
@@ -209,7 +209,7 @@ export class Agent {
       ? ({ kind: "refused", reason: unfit } as const)
       : considerStart(this.machine, job, order.claim, this.options.env);
     if (answer.kind === "refused") return this.tenants.refuse(order.run, answer.reason);
-    this.uselessness.noteWork(this.options.clock.nowMs());
+    this.uselessness.noteWork(this.options.clock.monotonicMs());
     this.tenants.start(order, job, answer.slot);
   }
 
@@ -223,7 +223,7 @@ export class Agent {
   tick(): void {
     const { defence, options } = this;
     const before = defence.complaint;
-    const freeze = defence.tick(options.takeHealth(), options.clock.nowMs(), this.timing.tickMs);
+    const freeze = defence.tick(options.takeHealth(), options.clock.monotonicMs(), this.timing.tickMs);
     this.freeze = freeze ?? this.freeze;
     if (freeze || defence.complaint !== before) {
       options.log.warn(
@@ -234,12 +234,12 @@ export class Agent {
     }
     this.tenants.reviewAll();
     const use = { isLinked: this.uplink.isUp, hasJobs: this.machine.claims.size > 0 };
-    const leaving = this.uselessness.tick(use, options.clock.nowMs());
+    const leaving = this.uselessness.tick(use, options.clock.monotonicMs());
     if (leaving && !this.departure) options.leave?.(leaving);
   }
 
   private ping(): void {
-    if (this.options.clock.nowMs() - this.lastHeardMs > this.timing.silenceMs)
+    if (this.options.clock.monotonicMs() - this.lastHeardMs > this.timing.silenceMs)
       this.uplink.redial("the manager fell silent");
     this.uplink.send({ kind: "ping" });
   }

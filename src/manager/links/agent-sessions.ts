@@ -38,7 +38,7 @@ export class AgentSessions {
       if (token) requireOwnSlots(name, message);
       if (message.kind === "hello" && !machine) machine = this.join(name, link);
       if (!machine) throw new UserError({ code: "no-hello", problem: "an agent must begin with hello" });
-      machine.lastHeardMs = this.context.clock.nowMs();
+      machine.noteHeard();
       if (machine.unlisted.size > 0) {
         machine.unlisted.clear();
         this.machines.reoffer(machine);
@@ -69,9 +69,9 @@ export class AgentSessions {
   }
 
   private checkSilencesOf(machines: Iterable<PoolMachine>): void {
-    const { clock, settings, timing } = this.context;
+    const { settings, timing } = this.context;
     for (const machine of machines) {
-      const silentMs = clock.nowMs() - machine.lastHeardMs;
+      const { silentMs } = machine;
       if (machine.link && silentMs > timing.silenceMs) this.unlink(machine, "it fell silent");
       if (machine.link && silentMs <= Math.max(2 * timing.pingMs, 1000 * SHORTEST_LEASE_SECONDS)) continue;
       if (silentMs > Math.max(1000 * SHORTEST_LEASE_SECONDS, machine.shortestLeaseMs))

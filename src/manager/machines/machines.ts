@@ -37,7 +37,8 @@ export class PoolMachine extends Machine {
   orders: { drain?: OrderOf<"drain">; cap?: OrderOf<"cap">; quarantine?: OrderOf<"quarantine"> } = {};
   /** Its drain has a `START` of its own, and still waits for jobs from before. */
   takesBackfill = false;
-  lastHeardMs: number;
+  /** On the monotonic clock. */
+  private heardAtMs: number;
   /** While it has no link, the shortest lease of its runs, once that has been looked up. */
   shortestLeaseMs = 0;
   /** It is in the store. Any other machine is forgotten as soon as it has gone. */
@@ -47,11 +48,24 @@ export class PoolMachine extends Machine {
 
   constructor(
     readonly name: string,
-    clock: Clock,
+    private readonly clock: Clock,
   ) {
     super(() => secondsOf(clock.nowMs()));
-    this.lastHeardMs = clock.nowMs();
+    this.heardAtMs = clock.monotonicMs();
     this.isLocal = isLocalAgent(name);
+  }
+
+  noteHeard(): void {
+    this.heardAtMs = this.clock.monotonicMs();
+  }
+
+  get silentMs(): number {
+    return this.clock.monotonicMs() - this.heardAtMs;
+  }
+
+  /** The time of day, for showing. */
+  get lastHeardMs(): number {
+    return Math.round(this.clock.nowMs() - this.silentMs);
   }
 
   get host(): string {
