@@ -9,16 +9,14 @@ import { nameOf } from "../protocol/principal.ts";
 import { type AnswerTo, type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import { MOST_CALLS_AT_ONCE, validated } from "../protocol/serving.ts";
 import type { AccessSettings } from "./settings.ts";
-import { type Client, vouchFor } from "./vouching.ts";
+import { type Client, type Privileges, vouchFor } from "./vouching.ts";
 
 /** HTCondor's clients give up after 20 s. */
 const VISITOR_PATIENCE_MS = 15_000;
 const RETRY_MS = 200;
 
-export interface ClientsOptions {
+export interface ClientsOptions extends Privileges {
   readonly clock: Clock;
-  /** Only in a pool that is for its owner alone. */
-  readonly rootMaySubmit: boolean;
   /** Whether a caller runs as the access point's own account, or as root. */
   isOwnAccount(peer: LocalPeer): boolean;
 }
@@ -47,8 +45,7 @@ export class Clients {
 
   /** Throws unless the client may read. Each of its requests is judged again, by the settings of the time. */
   admit(client: Client): Admitted {
-    const vouch = (kind: QueueRequest["kind"]): Caller =>
-      vouchFor(client, kind, this.settings(), this.options.rootMaySubmit);
+    const vouch = (kind: QueueRequest["kind"]): Caller => vouchFor(client, kind, this.settings(), this.options);
     const reader = vouch("queryJobs");
     const name = rationNameOf(reader);
     const forward = (request: QueueRequest): Promise<unknown> =>
@@ -69,11 +66,11 @@ export class Clients {
 
   private async patiently(attempt: () => Promise<unknown>): Promise<unknown> {
     const { clock } = this.options;
-    for (const endMs = clock.nowMs() + VISITOR_PATIENCE_MS; ; ) {
+    for (const endMs = clock.monotonicMs() + VISITOR_PATIENCE_MS; ; ) {
       try {
         return await attempt();
       } catch (error) {
-        if (!(error instanceof UserError && error.code === MANAGER_AWAY && clock.nowMs() < endMs)) throw error;
+        if (!(error instanceof UserError && error.code === MANAGER_AWAY && clock.monotonicMs() < endMs)) throw error;
         await new Promise<void>((resolve) => clock.after(RETRY_MS, resolve));
       }
     }

@@ -14,9 +14,8 @@ export interface TransferSettings {
 export interface AccessSettings {
   readonly transfers: TransferSettings;
   readonly authorization: Authorization;
-  /** Accounts, or `ACCOUNT@DOMAIN`. */
-  readonly superUsers: readonly string[];
-  readonly trustsAllUsers: boolean;
+  /** Whether other users' jobs may use the account of an access point that is not root. */
+  readonly sharesAccount: boolean;
   readonly queue: QueueSettings;
 }
 
@@ -31,11 +30,11 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
   return {
     transfers: transferSettingsOf(config),
     authorization: new Authorization(config, "SCHEDD"),
-    superUsers: config.list("QUEUE_SUPER_USERS"),
-    trustsAllUsers: config.boolean("QUEUE_ALL_USERS_TRUSTED", false),
+    sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     queue: {
       host: config.string("FULL_HOSTNAME"),
       domain: config.string("UID_DOMAIN"),
+      superUsers: superUsersOf(config),
       mostJobsPerSubmission: limit("MAX_JOBS_PER_SUBMISSION"),
       mostJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),
       mostJobs: limit("MAX_JOBS_SUBMITTED"),
@@ -51,6 +50,16 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       systemRules: POLICY_ACTIONS.flatMap((action) => systemRules(config, action)),
     },
   };
+}
+
+/** An entry of the knob is an account, or `ACCOUNT@DOMAIN`. It has no wildcards. */
+function superUsersOf(config: Config): string[] {
+  if (config.boolean("QUEUE_ALL_USERS_TRUSTED", false)) return ["*"];
+  const domain = `@${config.string("UID_DOMAIN")}`;
+  return config
+    .list("QUEUE_SUPER_USERS")
+    .map((entry) => (entry.endsWith(domain) ? entry.slice(0, -domain.length) : entry))
+    .filter((account) => account !== "*");
 }
 
 /** The rules that `SYSTEM_PERIODIC_X_NAMES` lists come before the unnamed one. */

@@ -13,6 +13,14 @@ export interface Client {
   readonly reader?: string;
 }
 
+/** What follows from how the access point was started. */
+export interface Privileges {
+  /** Only in a pool that is for its owner alone. */
+  readonly rootMaySubmit: boolean;
+  /** Its account, unless it runs as root. It opens the files of every job with that account's rights. */
+  readonly unprivilegedAccount?: string;
+}
+
 const READING: ReadonlySet<QueueRequest["kind"]> = new Set(["queryJobs", "groupJobs", "queryHistory", "whyJob"]);
 
 /** Throws unless the client may make such a request. Otherwise says whom the manager is to take it for. */
@@ -20,9 +28,9 @@ export function vouchFor(
   client: Client,
   kind: QueueRequest["kind"],
   settings: AccessSettings,
-  rootMaySubmit: boolean,
+  { rootMaySubmit, unprivilegedAccount }: Privileges,
 ): Caller {
-  const { authorization, superUsers, trustsAllUsers, queue } = settings;
+  const { authorization, sharesAccount, queue } = settings;
   const { principal, reader } = client;
   const { account, domain = queue.domain, token } = principal;
   const isReading = READING.has(kind);
@@ -49,8 +57,20 @@ export function vouchFor(
     });
   }
   const isSuperUser =
-    trustsAllUsers ||
     (!isRoot && client.isOwnAccount === true) ||
-    superUsers.some((name) => name === account || name === `${account}@${queue.domain}`);
+    (queue.superUsers ?? []).some((name) => name === "*" || name === account);
+  // An edit could point a job that is queued already at the pool's own files.
+  if (!sharesAccount && (kind === "reserveCluster" || (kind === "editJobs" && !isSuperUser)))
+    requireOwnAccount(account, unprivilegedAccount);
   return { principal, account, isSuperUser };
+}
+
+/** Throws if work for this user would be done with the rights of another account. */
+export function requireOwnAccount(account: string, unprivilegedAccount: string | undefined): void {
+  if (unprivilegedAccount === undefined || account === unprivilegedAccount) return;
+  throw new UserError({
+    code: "permission-denied",
+    problem: `permission denied: this access point runs as ${unprivilegedAccount} and not as root, so the jobs of ${account} would get the rights of ${unprivilegedAccount}`,
+    cure: `submit as ${unprivilegedAccount}, or ask the pool's administrator to start condor_master as root, or to set KUNTUR_SHARE_POOL_ACCOUNT = true if all users may act as ${unprivilegedAccount}`,
+  });
 }

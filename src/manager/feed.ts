@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import type { Cancel, Clock } from "../base/clock.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { Job } from "../core/queue/job.ts";
+import { publicAd } from "../core/queue/secrets.ts";
 import type { MachineState, PoolEvent } from "../protocol/http/index.ts";
 import { jobStandingOf } from "../protocol/http/job-standing.ts";
 import { orderAsJson } from "../protocol/http/order-json.ts";
@@ -40,7 +41,7 @@ export class Recording {
   }
 }
 
-/** Tells of changes once they are committed. While nobody listens, it records nothing. */
+/** Tells of changes once they are committed, and the same to all readers. While nobody listens, it records nothing. */
 export class Feed {
   private recording: Recording | undefined;
   private readonly readers = new Set<() => void>();
@@ -73,7 +74,7 @@ export class Feed {
   }
 
   job(type: "job" | "archived", { ad }: Job): void {
-    if (this.recording) this.publish({ type, at: this.now(), job: jobStandingOf(ad) });
+    if (this.recording) this.publish({ type, at: this.now(), job: jobStandingOf(publicAd(ad)) });
   }
 
   /** Its state may have changed. The first mention of a machine is passed on in any case. */

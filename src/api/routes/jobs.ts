@@ -6,6 +6,7 @@ import { type AdRecord, ClassAd, type Environment, parseExpr } from "../../langu
 import type { JobId } from "../../languages/joblog/events.ts";
 import { queryHistory } from "../../manager/queue/history-queries.ts";
 import { queryJobs } from "../../manager/queue/job-queries.ts";
+import { poolReader } from "../../manager/queue/readers.ts";
 import { whyJob } from "../../manager/why/job.ts";
 import { pageOf, projection } from "../../protocol/http/common.ts";
 import type { Job, JobQuery, Page } from "../../protocol/http/index.ts";
@@ -33,7 +34,7 @@ export const jobRoutes: Routes = (app, { manager }) => {
 
   const search = (caller: Caller, inQueue: boolean, selection: Selection, query: JobQuery): Promise<Page<Job>> => {
     const names = namesIn(query.attributes);
-    const reader = { account: caller.principal.account, settings: context.settings };
+    const reader = poolReader(context, parts.accessPoints, caller.principal);
     const asked = { selection, projection: names && [...FIELD_ATTRIBUTES, ...names] };
     return inTurn(manager, caller, `${query.limit ? "list" : "one"} of ${inQueue ? "jobs" : "history"}`, () =>
       fillPage(

@@ -3,12 +3,13 @@ import { UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { Manager } from "../../manager/manager.ts";
+import { poolReader, viewFor } from "../../manager/queue/readers.ts";
 import { jobId } from "../../protocol/http/jobs.ts";
 import { dagView, jobView } from "../../protocol/http/views-job.ts";
 import { machineMapView, poolView, span } from "../../protocol/http/views-pool.ts";
 import { sharesView } from "../../protocol/http/views-shares.ts";
 import type { Routes } from "../api.ts";
-import { callerOf } from "../callers.ts";
+import { type Caller, callerOf } from "../callers.ts";
 import { inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";
 import { dagViewOf } from "./dag.ts";
 import { isDag, jobViewOf } from "./job.ts";
@@ -45,7 +46,9 @@ export const viewRoutes: Routes = (app, { manager }) => {
     "/views/jobs/:id",
     { schema: { summary: "A job's timeline and its use of resources", params, response: { 200: jobView } } },
     (request) =>
-      inTurn(manager, callerOf(request), "view", async () => jobViewOf(await adOf(manager, request.params.id))),
+      inTurn(manager, callerOf(request), "view", async () =>
+        jobViewOf(await adOf(manager, callerOf(request), request.params.id)),
+      ),
   );
 
   app.get(
@@ -54,7 +57,7 @@ export const viewRoutes: Routes = (app, { manager }) => {
     (request) =>
       inTurn(manager, callerOf(request), "view", async () => {
         const { id } = request.params;
-        const ad = await adOf(manager, id);
+        const ad = await adOf(manager, callerOf(request), id);
         if (isDag(ad)) return dagViewOf(ad, isHeld);
         const cure = "give the id that condor_submit_dag printed";
         throw new UserError({ code: "no-such-dag", problem: `job ${id} runs no DAG`, cure });
@@ -62,12 +65,14 @@ export const viewRoutes: Routes = (app, { manager }) => {
   );
 };
 
-async function adOf({ context: { queue, journal, store } }: Manager, id: string): Promise<ClassAd> {
+async function adOf({ context, parts }: Manager, { principal }: Caller, id: string): Promise<ClassAd> {
+  const { queue, journal, store } = context;
+  const view = viewFor(poolReader(context, parts.accessPoints, principal));
   const only = parseJobId(id);
   const queued = queue.job(only);
-  if (queued) return queued.ad;
+  if (queued) return view(queued.ad, queued.cluster.accessPoint);
   await journal.reportable();
   const [past] = await store.history({ only, oldestFirst: false, limit: 1 });
   if (!past) throw noSuchJob(id);
-  return ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template));
+  return view(ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template)), past.accessPoint);
 }

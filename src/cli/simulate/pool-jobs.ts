@@ -1,6 +1,7 @@
 import { getOrAdd } from "../../base/maps.ts";
 import { closureOf } from "../../core/closure.ts";
 import { submitterOf } from "../../core/queue/job.ts";
+import { publicAd } from "../../core/queue/secrets.ts";
 import { type ClassAd, printExpr, referencesOf } from "../../languages/classad/index.ts";
 import { timeText } from "./units.ts";
 
@@ -39,7 +40,8 @@ export class PastJobs {
 
   add(job: ClassAd): void {
     const [user, queuedSeconds] = [job.string("Owner") ?? "", job.number("QDate") ?? 0];
-    const terms = this.termsOf(job);
+    // A scenario is made to be passed around, whoever has exported it.
+    const terms = this.termsOf(publicAd(job));
     const key = JSON.stringify([user, queuedSeconds, terms]);
     const { runs } = getOrAdd(this.batches, key, () => ({
       user,

@@ -1,5 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { type AdRecord, ClassAd, fromField } from "../../languages/classad/index.ts";
+import { gapsIn } from "../../languages/submit/index.ts";
 import { charactersIn } from "./ad-size.ts";
 import { withoutDeferralClause } from "./deferral.ts";
 import { Status } from "./job.ts";
@@ -51,6 +52,7 @@ export function normalizeStatus(ad: ClassAd): void {
 /** Throws unless the attributes may be set in jobs that are queued already. */
 export function checkEdit(set: AdRecord, rules: EditRules, bySuperUser: boolean): void {
   ClassAd.fromRecord(set);
+  gapsIn(set);
   const lists = (names: readonly string[], name: string): boolean =>
     names.some((listed) => listed.toLowerCase() === name);
   for (const name of Object.keys(set)) {

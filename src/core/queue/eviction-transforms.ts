@@ -1,6 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { type AdRecord, ClassAd, type Environment, printValue } from "../../languages/classad/index.ts";
 import { applyTransform, parseTransform } from "../../languages/transform/index.ts";
+import { attributesBehindCharge } from "../accounting/charged-name.ts";
 import { isVouchedFor } from "./admission.ts";
 import type { Hold } from "./outcome.ts";
 
@@ -28,13 +29,15 @@ export function requestAfter(hold: Hold, job: ClassAd, env: Environment): Larger
     { VacateReason: hold.reason, VacateReasonCode: hold.code, VacateReasonSubCode: hold.subcode },
     job,
   );
+  const decidesCharge = attributesBehindCharge(job);
+  const isFixed = (name: string): boolean => isVouchedFor(name) || decidesCharge(name);
   for (const name of evictionTransformsOf(job).slice(0, MOST_TRANSFORMS)) {
     const file = `TransformBody_${name}`;
     const text = job.string(file)?.replaceAll(LINE_SEPARATOR, "\n") ?? "";
     if (text.split("\n").length > MOST_LINES || /\$\w*\(/.test(text))
       throw new UserError({ code: "bad-transform", problem: `${file} has macros, or more than ${MOST_LINES} lines` });
     const ad = new ClassAd(evicted);
-    applyTransform(parseTransform({ file, text }), ad, { env, isFixed: isVouchedFor });
+    applyTransform(parseTransform({ file, text }), ad, { env, isFixed });
     const set = ad.ownRecord();
     const changed = Object.keys(set).filter((key) => {
       const amount = /^request/i.test(key) ? ad.number(key, undefined, env) : undefined;

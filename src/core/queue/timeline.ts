@@ -2,6 +2,7 @@ import { secondsOf } from "../../base/clock.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
 import { isActive, type Job, Status } from "./job.ts";
+import { maskUrls } from "./secrets.ts";
 
 // An ad tells of a job's latest start and its present state. What an eviction or the end of a hold would wipe out goes
 // into one more attribute, so a job that runs straight through has none. Its first line has two counts, of the starts
@@ -31,12 +32,11 @@ export function timelineAfter(job: Readonly<Job>, event: EventBody, atMs: number
   const { moments, omitted } = middleOf(job.ad);
   if (event.kind === "released" || event.kind === "evicted")
     moments.push({ seconds: secondsOf(atMs), kind: event.kind, detail: event.reason ?? "" });
-  const lines = moments
-    .slice(-MOST_MOMENTS)
-    .map(
-      ({ seconds, kind, detail }) =>
-        `${seconds} ${kind} ${detail.slice(0, MOST_DETAIL_CHARACTERS).replaceAll("\n", " ")}`,
-    );
+  const lines = moments.slice(-MOST_MOMENTS).map(
+    ({ seconds, kind, detail }) =>
+      // A URL that is cut short can no longer be told from its credentials.
+      `${seconds} ${kind} ${maskUrls(detail).slice(0, MOST_DETAIL_CHARACTERS).replaceAll("\n", " ")}`,
+  );
   return [`${job.ad.number("NumJobStarts") ?? 0} ${omitted + moments.length - lines.length}`, ...lines].join("\n");
 }
 

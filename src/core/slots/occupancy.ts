@@ -2,6 +2,7 @@ import { secondsOf } from "../../base/clock.ts";
 import { type ClassAd, type Environment, realField } from "../../languages/classad/index.ts";
 import { submitterOf } from "../queue/job.ts";
 import { amountOf } from "../queue/numbers.ts";
+import { publicAd } from "../queue/secrets.ts";
 import { ranMs, type Tenancy } from "./tenancy.ts";
 
 const COPIED_FROM_JOB = [
@@ -42,7 +43,14 @@ export function showOccupant(slot: ClassAd, job: ClassAd, tenancy: Tenancy, env:
   });
   if (job.has("AccountingGroup")) slot.setValue("AccountingGroup", submitterOf(job));
   if (!slot.has("CpusUsage")) slot.assign({ CpusUsage: realField(load) });
-  for (const name of [...COPIED_FROM_JOB, ...(slot.string("StartdJobAttrs")?.match(/\w+/g) ?? [])]) {
+  copy(COPIED_FROM_JOB, job, slot, env);
+  const wanted = slot.string("StartdJobAttrs")?.match(/\w+/g);
+  // Anyone may read a slot's ad.
+  if (wanted) copy(wanted, publicAd(job), slot, env);
+}
+
+function copy(names: readonly string[], job: ClassAd, slot: ClassAd, env: Environment): void {
+  for (const name of names) {
     const value = job.evaluate(name, undefined, env);
     if (value !== undefined) slot.setValue(name, value);
   }

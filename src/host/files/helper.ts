@@ -1,20 +1,25 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { Duplex } from "node:stream";
 import { distFile } from "../paths.ts";
-import type { Account } from "../system.ts";
+import { type Account, accountByName, groupsOf } from "../system.ts";
 import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 
 const IDLE_MS = 30_000;
 const WAKE_MS = 1000;
+const REVIEW_MS = 15_000;
 
-/** The daemon's end of a user's helper. The process starts with the first call, and again after it has gone. */
+/**
+ * The daemon's end of a user's helper. The process starts with the first call, and again after it has gone. It is ended,
+ * however busy, once its account's ids or groups have changed.
+ */
 export class Helper {
   private current: HelperProcess | undefined;
 
   constructor(
     private readonly account: Account,
     private readonly idleMs = IDLE_MS,
+    private readonly reviewMs = REVIEW_MS,
   ) {}
 
   /** Rejects if the process dies first. */
@@ -22,7 +27,7 @@ export class Helper {
     name: Name,
     ...values: Parameters<Calls[Name]>
   ): Promise<Awaited<ReturnType<Calls[Name]>>> {
-    if (!this.current?.isUsable) this.current = new HelperProcess(this.account, this.idleMs);
+    if (!this.current?.isUsable) this.current = new HelperProcess(this.account, this.idleMs, this.reviewMs);
     return (await this.current.call(name, values)) as Awaited<ReturnType<Calls[Name]>>;
   }
 }
@@ -33,13 +38,21 @@ class HelperProcess {
   private readonly waiting = new Map<number, (answer: AnswerFrame) => void>();
   private readonly idleTimer: NodeJS.Timeout;
   private readonly waker: NodeJS.Timeout;
+  private readonly reviewer: NodeJS.Timeout;
   private lastId = 0;
   private hasFailed = false;
 
   constructor(
     private readonly account: Account,
     idleMs: number,
+    reviewMs: number,
   ) {
+    const rights = rightsOf(account);
+    this.reviewer = setInterval(() => {
+      if ((rightsOf(account) ?? rights) === rights) return;
+      // Its calls fail only when it has gone, so that none is repeated while it is still at work.
+      this.child.kill("SIGKILL");
+    }, reviewMs).unref();
     // It starts as root, so that Kuntur's files need not be readable by the user, and drops its rights by itself.
     this.child = fork(distFile("user-helper.cjs"), [account.name, account.uid, account.gid, process.pid].map(String), {
       cwd: "/",
@@ -98,8 +111,19 @@ class HelperProcess {
   private fail(cause: string): void {
     this.hasFailed = true;
     clearInterval(this.waker);
+    clearInterval(this.reviewer);
     const problem = `the helper process for ${this.account.name} failed: ${cause}`;
     for (const [id, answer] of this.waiting) answer({ kind: "threw", id, problem });
+  }
+}
+
+/** What the user database says of an account, as text to compare. Nothing while the database is out of reach. */
+function rightsOf(account: Account): string | undefined {
+  try {
+    const entry = accountByName(account.name);
+    return JSON.stringify([entry?.uid, entry?.gid, groupsOf(account).sort((a, b) => a - b)]);
+  } catch {
+    return undefined;
   }
 }
 

@@ -1,4 +1,5 @@
 import { AccessPoint } from "../../access/access-point.ts";
+import { requireOwnAccount } from "../../access/vouching.ts";
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { readUserMaps } from "../../host/classad-environment.ts";
@@ -26,12 +27,17 @@ import { draftAs } from "./drafter-process.ts";
 import { startLocalAgent } from "./local-agent.ts";
 import type { StartRole } from "./running-role.ts";
 
+/** A look-up may go to a directory server, so a burst of jobs shares one. */
+const REMEMBER_ACCOUNTS_MS = 10_000;
+
 export const start: StartRole = async (config, log) => {
   let current = config;
   const pool = poolAddress(config);
   const isTrusted = (uid: number): boolean => isPoolAccount(config, uid);
   const rootMaySubmit = standsAlone(config);
   const filesByOwner = new Map<string, UserFiles>();
+  setInterval(() => filesByOwner.clear(), REMEMBER_ACCOUNTS_MS).unref();
+  const unprivilegedAccount = ownUid() === 0 ? undefined : ownAccount().name;
   const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.toTransfer(accept));
   ensureFolder(config, "SPOOL");
@@ -50,12 +56,15 @@ export const start: StartRole = async (config, log) => {
     dial,
     door,
     rootMaySubmit,
+    unprivilegedAccount,
     isOwnAccount,
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
     asUser: {
       draft: (owner, submission, reserve) => draftAs(accountOf(owner, rootMaySubmit), submission, reserve),
-      readPiece: async (owner, path, range) =>
-        forAccount(accountOf(owner, rootMaySubmit)).sandbox.readPiece(path, range),
+      async readPiece(owner, path, range) {
+        if (!current.boolean("KUNTUR_SHARE_POOL_ACCOUNT")) requireOwnAccount(owner, unprivilegedAccount);
+        return forAccount(accountOf(owner, rootMaySubmit)).sandbox.readPiece(path, range);
+      },
     },
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
     userMapsOf: (config) => readUserMaps(config, "SCHEDD"),
@@ -75,7 +84,7 @@ export const start: StartRole = async (config, log) => {
   };
 };
 
-/** As in HTCondor, a pool that is not root does everything as its own account, whoever submitted. */
+/** A pool that is not root does everything as its own account, so `vouchFor` decides who may submit to it. */
 function accountOf(owner: string, rootMaySubmit: boolean): Account {
   const account = ownUid() === 0 ? accountByName(owner) : ownAccount();
   if (!account) throw new UserError({ code: "no-such-account", problem: `this machine has no account ${owner}` });

@@ -1,6 +1,7 @@
 import { getOrAdd } from "../../base/maps.ts";
 import { type Cluster, idOf, type Job, Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { maskUrls, publicAd } from "../../core/queue/secrets.ts";
 import { printExpr, printValue } from "../../languages/classad/index.ts";
 import type { Concern } from "../../protocol/http/views.ts";
 import type { Context } from "../context.ts";
@@ -60,7 +61,7 @@ export function holdConcerns({ byCause }: Holds): Concern[] {
         count: jobs.size,
         sentence: `${are(jobs.size)} held ${HELD[cause]}.`,
         example: idOf(example),
-        detail: example.ad.string("HoldReason")?.slice(0, MOST_DETAIL_CHARACTERS) ?? "",
+        detail: publicAd(example.ad).string("HoldReason")?.slice(0, MOST_DETAIL_CHARACTERS) ?? "",
         constraint: `JobStatus == ${Status.held} && ${isOfCause}`,
       },
     ];
@@ -78,7 +79,7 @@ export function hopelessConcerns(context: Context, parts: Parts, all: readonly H
       count: jobs.count,
       sentence: `${are(jobs.count)} waiting, and would fit no machine of the pool even if it were empty.`,
       example: idOf(jobs.example),
-      detail: detail.slice(0, MOST_DETAIL_CHARACTERS),
+      detail: maskUrls(detail).slice(0, MOST_DETAIL_CHARACTERS),
       constraint: `JobStatus == ${Status.idle} && ${byIds(jobs) ?? bySignature(jobs)}`,
     };
   });
@@ -97,14 +98,18 @@ function byIds({ shape, example, count }: HopelessJobs): string | undefined {
   return ids.length === 1 ? `ClusterId == ${ids[0]}` : `member(ClusterId, {${ids.join(", ")}})`;
 }
 
+/** All readers get the same text, so it leaves out the attributes that hold secrets. */
 function bySignature({ shape, example: { ad } }: HopelessJobs): string {
+  const shown = publicAd(ad);
   const clauses = shape.signature.names.flatMap((name) => {
     const expr = ad.get(name);
     if (!/^[a-z_]\w*$/.test(name)) return [];
+    const seen = shown.get(name);
+    if ((expr && printExpr(expr)) !== (seen && printExpr(seen))) return [];
     if (!expr) return `MY.${name} =?= undefined`;
     return expr.kind === "literal"
       ? `${name} =?= ${printExpr(expr)}`
       : `unparse(${name}) =?= ${printValue(printExpr(expr))}`;
   });
-  return clauses.join(" && ");
+  return clauses.join(" && ") || "true";
 }

@@ -4,7 +4,8 @@ import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { HistoryQuery, Store } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import { PageBudget } from "../pages.ts";
-import { constraintTest, type Reader, Selector } from "./selector.ts";
+import type { Reader } from "./readers.ts";
+import { constraintTest, Selector } from "./selector.ts";
 
 const ROWS_PER_READ = 500;
 /** With more, one pass over the history is the better way. */
@@ -35,8 +36,9 @@ export async function queryHistory(
       job.attributes,
       getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template)),
     );
-    if (isTheEnd(ad)) return { rows };
-    if (selector.names(job.owner, job) && selector.meetsConstraint(ad)) rows.push(budget.project(ad));
+    if (request.since !== undefined && isTheEnd(selector.view(ad, job.accessPoint))) return { rows };
+    if (selector.names(job.owner, job) && selector.meetsConstraint(ad, job.accessPoint))
+      rows.push(budget.project(selector.view(ad, job.accessPoint)));
     afterSerial = job.serial;
   }
   return { rows, next: hasMore ? String(afterSerial) : undefined };

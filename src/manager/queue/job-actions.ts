@@ -21,6 +21,7 @@ import type { Asker } from "../links/access-points.ts";
 import { Slice } from "../slice.ts";
 import type { Jobs } from "./jobs.ts";
 import type { Runs } from "./runs.ts";
+import { chargedNamesIn } from "./screening.ts";
 import { Selector } from "./selector.ts";
 
 const MOST_REASON_CHARACTERS = 4096;
@@ -53,6 +54,7 @@ export class JobActions {
 
   async edit(asker: Asker, { selection, set, dryRun }: RequestOf<"editJobs">): Promise<Answers["editJobs"]> {
     checkEdit(set, asker.settings, asker.isSuperUser);
+    const names = asker.isSuperUser ? undefined : chargedNamesIn(this.context);
     const selected: Job[] = [];
     await this.eachSelected(new Selector(selection, asker, this.context.env), (job) => {
       if (!mayChange(asker, job.cluster)) {
@@ -63,6 +65,7 @@ export class JobActions {
         });
       }
       checkSize(charactersIn({ ...job.ad.ownRecord(), ...set }));
+      names?.checkEdit(job.ad, set, job.cluster.owner);
       const objection = asker.isSuperUser ? undefined : asker.siteRules.objectionToChange(job.ad, set);
       if (objection) {
         const problem = `job ${idOf(job)} cannot be changed so: ${objection}`;
@@ -95,7 +98,10 @@ export class JobActions {
   private dropUnrevealed(asker: Asker, selector: Selector): void {
     for (const cluster of selector.clusters(this.context.queue)) {
       if (cluster.revealed === cluster.jobs.length || !mayChange(asker, cluster)) continue;
-      if (selector.namesWhole(cluster.owner, cluster.id) && selector.meetsConstraint(cluster.template)) {
+      if (
+        selector.namesWhole(cluster.owner, cluster.id) &&
+        selector.meetsConstraint(cluster.template, cluster.accessPoint)
+      ) {
         this.jobs.dropUnrevealed(cluster);
       }
     }
@@ -104,7 +110,7 @@ export class JobActions {
   private async eachSelected(selector: Selector, visit: (job: Job) => void): Promise<void> {
     const slice = new Slice(this.context.clock);
     for (const job of selector.candidates(this.context.queue)) {
-      if (selector.meetsConstraint(job.ad)) visit(job);
+      if (selector.meetsConstraint(job.ad, job.cluster.accessPoint)) visit(job);
       if (slice.isOver) await slice.next();
     }
   }

@@ -3,7 +3,8 @@ import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import { PageBudget } from "../pages.ts";
-import { type Reader, Selector } from "./selector.ts";
+import type { Reader } from "./readers.ts";
+import { Selector } from "./selector.ts";
 
 export function queryJobs(context: Context, asker: Reader, request: RequestOf<"queryJobs">): Answers["queryJobs"] {
   const rows: AdRecord[] = [];
@@ -14,8 +15,12 @@ export function queryJobs(context: Context, asker: Reader, request: RequestOf<"q
 export function groupJobs(context: Context, asker: Reader, request: RequestOf<"groupJobs">): Answers["groupJobs"] {
   const rows: JobGroup[] = [];
   let open: { first: Job; batchName: string | undefined; group: { lastProc: number; counts: number[] } } | undefined;
-  const rest = scan(context, asker, request, (job, project) => {
-    const batchName = job.ad.string("JobBatchName");
+  const rest = scan(context, asker, request, (job, project, selector) => {
+    const name = job.ad.get("JobBatchName");
+    // A plain name needs no view, which would cost a copy of each ad.
+    const isPlain =
+      !name || (name.kind === "literal" && !(typeof name.value === "string" && name.value.includes("://")));
+    const batchName = (isPlain ? job.ad : selector.view(job.ad, job.cluster.accessPoint)).string("JobBatchName");
     if (open?.first.cluster !== job.cluster || open.batchName !== batchName) {
       const group = { ad: project(), firstProc: job.proc, lastProc: job.proc, counts: emptyTally() };
       rows.push(group);
@@ -32,7 +37,7 @@ function scan(
   { queue, clock, env }: Context,
   asker: Reader,
   request: RequestOf<"queryJobs" | "groupJobs">,
-  visit: (job: Job, project: () => AdRecord) => void,
+  visit: (job: Job, project: () => AdRecord, selector: Selector) => void,
 ): { next?: string; totals: QueueTotals } {
   const selector = new Selector(request.selection, asker, env);
   const budget = new PageBudget(clock, request);
@@ -43,12 +48,17 @@ function scan(
   const ServerTime = env.nowSeconds();
   for (const job of selector.candidates(queue, { cluster, proc })) {
     if (!budget.allowsMore()) return { next: idOf(job), totals };
-    if (selector.meetsConstraint(job.ad)) visit(job, () => budget.project(presented(job, ServerTime)));
+    if (!selector.meetsConstraint(job.ad, job.cluster.accessPoint)) continue;
+    visit(
+      job,
+      () => budget.project(presented(job, selector.view(job.ad, job.cluster.accessPoint), ServerTime)),
+      selector,
+    );
   }
   return { totals };
 }
 
-function presented({ ad, cluster }: Job, ServerTime: number): ClassAd {
+function presented({ cluster }: Job, ad: ClassAd, ServerTime: number): ClassAd {
   const isGrowing = cluster.revealed < cluster.jobs.length;
   return ClassAd.fromRecord(
     isGrowing ? { ServerTime, JobMaterializeNextProcId: cluster.revealed } : { ServerTime },

@@ -5,6 +5,7 @@ import { checkSize, normalizeStatus } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import type { SiteRules } from "../../core/queue/site-rules.ts";
 import { type AdRecord, ClassAd, type Field, literal, toField } from "../../languages/classad/index.ts";
+import { gapsIn } from "../../languages/submit/index.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import { Slice } from "../slice.ts";
@@ -55,6 +56,7 @@ export async function screen(
       const recharged = names?.correct(ad, owner);
       if (recharged && warnings.size < MOST_WARNINGS) warnings.add(recharged);
       const changes = ad.ownRecord();
+      gapsIn(changes);
       checkSize(charactersIn(changes));
       if (!shared) [shared, sharedChanges] = [ClassAd.fromRecord(changes, template), changes];
       if (keepDifferences(job.ad, ad, shared, Object.keys({ ...sharedChanges, ...changes }))) jobs.save(job);

@@ -6,13 +6,7 @@ import { type ClassAd, type Environment, evaluate, isTrue, parseExpr } from "../
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import type { HistoryQuery } from "../../store/store.ts";
-
-/** Whose request it is. Without an access point, it is about the jobs of all. */
-export interface Reader {
-  readonly account: string;
-  readonly accessPoint?: string;
-  readonly settings: { readonly domain: string };
-}
+import { type JobView, type Reader, viewFor } from "./readers.ts";
 
 export function constraintTest(constraint: string | undefined, env: Environment): (ad: ClassAd) => boolean {
   if (constraint === undefined) return () => true;
@@ -22,7 +16,9 @@ export function constraintTest(constraint: string | undefined, env: Environment)
 
 /** Finds the jobs that a request means. Ids and owners are looked up; only the constraint is evaluated job by job. */
 export class Selector {
-  readonly meetsConstraint: (ad: ClassAd) => boolean;
+  /** Whatever of a job goes back to the asker must go through this. */
+  readonly view: JobView;
+  private readonly test: (ad: ClassAd) => boolean;
   private readonly wholeClusters = new Set<number>();
   private readonly procs = new Map<number, Set<number>>();
   private readonly owners = new Set<string>();
@@ -32,7 +28,8 @@ export class Selector {
     private readonly asker: Reader,
     env: Environment,
   ) {
-    this.meetsConstraint = constraintTest(selection.constraint, env);
+    this.view = viewFor(asker);
+    this.test = constraintTest(selection.constraint, env);
     const domain = `@${asker.settings.domain}`;
     for (const target of selection.targets ?? []) {
       if ("owner" in target)
@@ -51,6 +48,11 @@ export class Selector {
     if (byId) return withoutOverlaps(byId);
     if (targets?.every((target) => "owner" in target)) return Array.from(this.owners, (owner) => ({ owner }));
     return mine ? [{ owner: this.asker.account }] : [];
+  }
+
+  /** By what the asker may see of the ad. */
+  meetsConstraint(ad: ClassAd, accessPoint: string): boolean {
+    return this.selection.constraint === undefined || this.test(this.view(ad, accessPoint));
   }
 
   names(owner: string, { cluster, proc }: JobId): boolean {

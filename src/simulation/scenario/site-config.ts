@@ -17,6 +17,8 @@ KUNTUR_AUTO_QUARANTINE_FAILURES = 0`;
 const OVERRIDES = [
   "DAEMON_LIST = $(DAEMON_LIST) NEGOTIATOR",
   "LOCAL_CONFIG_FILE =",
+  // A scenario's jobs are charged as it says.
+  "QUEUE_ALL_USERS_TRUSTED = true",
   ...["READ", "WRITE", "ADMINISTRATOR"].flatMap((level) => [`ALLOW_${level} = *`, `DENY_${level} =`]),
 ].join("\n");
 
