@@ -52,6 +52,7 @@ const SLOT_ATTRIBUTES = `
   WithinResourceLimits`;
 
 const JOB_ATTRIBUTES = `
+  KunturFailedMachines KunturKeptRun KunturKeptUntil KunturLeftFolders KunturPauseSeconds KunturQuickFailures KunturQuickRuns
   AutoRetryMemory AutoRetryMemoryMax LastRetryReason MemoryLearnedFrom NumRequestRetries OriginalRequestMemory
   Absent AccountingGroup AcctGroup AcctGroupUser ActivationDuration ActivationExecutionDuration ActivationSetupDuration
   ActivationTeardownDuration AllowedExecuteDuration AllowedJobDuration AllRemoteHosts Args Arguments AuthTokenGroups

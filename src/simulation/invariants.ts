@@ -6,6 +6,7 @@ import { judge, takesUp } from "../core/matching/judge.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
 import { deferralOf } from "../core/queue/deferral.ts";
 import { idOf, isActive, type Job, type Run, Status } from "../core/queue/job.ts";
+import { pauseOf } from "../core/queue/retries.ts";
 import { STANDARD_RESOURCES } from "../core/slots/offer.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
@@ -203,7 +204,7 @@ function checkUsage({ context, parts: { machines } }: Manager, jobs: readonly Jo
 
 /** The scheduler looks only at what has changed. A sweep over every pair must find nothing that it has missed. */
 function checkNothingWaitsInVain(
-  { context: { negotiators, env }, parts: { machines, scheduler } }: Manager,
+  { context: { negotiators, env, clock }, parts: { machines, scheduler } }: Manager,
   jobs: readonly Job[],
 ): void {
   const slots = [...machines.all]
@@ -213,7 +214,7 @@ function checkNothingWaitsInVain(
     for (const job of slots.length > 0 ? jobs : []) {
       if (job.status !== Status.idle || job.run || !scheduler.mayStart(job) || !takesUp(job.ad, settings.matching, env))
         continue;
-      if (deferralOf(job.ad, env)?.kind === "early") continue;
+      if (deferralOf(job.ad, env)?.kind === "early" || pauseOf(job.ad, clock.nowMs() - 1)) continue;
       const slot = slots.find(
         (slot) =>
           !matchmaker.isWary(slot) &&

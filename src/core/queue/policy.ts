@@ -13,7 +13,8 @@ import { executingSinceMs } from "./checkpoints.ts";
 import { isActive, isFinished, type Job, type Run, Status } from "./job.ts";
 import { codeOf } from "./numbers.ts";
 import { type Hold, HoldCode } from "./outcome.ts";
-import { type Declined, held, plus, releaseJob, removeJob, type Step, vacateJob } from "./transitions.ts";
+import { afterQuickEnd, pauseOf, START_UP_MS } from "./retries.ts";
+import { type Declined, held, plus, released, removeJob, type Step } from "./transitions.ts";
 
 /** In the order in which they are tried. */
 export const POLICY_ACTIONS = ["vacate", "hold", "release", "remove"] as const;
@@ -60,7 +61,12 @@ export function needsWatching(job: Readonly<Job>): boolean {
   return PERIODIC.some(({ action, name }) => ownRule(job.ad, action, name));
 }
 
-export function periodicStep(job: Readonly<Job>, systemRules: readonly Rule[], env: Environment): Step | undefined {
+export function periodicStep(
+  job: Readonly<Job>,
+  systemRules: readonly Rule[],
+  env: Environment,
+  maxPauseSeconds = 300,
+): Step | undefined {
   if (job.status === Status.removed || job.run?.publishing) return undefined;
   const overrun = overrunOf(job, env);
   if (overrun) return held(job, overrun);
@@ -68,15 +74,15 @@ export function periodicStep(job: Readonly<Job>, systemRules: readonly Rule[], e
   if (removalTime >= 0 && removalTime < env.nowSeconds())
     return stepOf(removeJob(job, "The time in the job attribute TimerRemove has passed", true));
   const ad = withRunningTotals(job, env);
-  const rule = periodicRules(ad, systemRules).find((rule) => concerns(rule, job) && holds(rule, ad, env));
+  const rule = periodicRules(ad, systemRules).find((rule) => concerns(rule, job, env) && holds(rule, ad, env));
   if (!rule) return undefined;
   switch (rule.action) {
     case "vacate":
-      return stepOf(vacateJob(job, reasonOf(rule, ad, env), false));
+      return { stop: { reason: reasonOf(rule, ad, env), returnStreams: false } };
     case "hold":
-      return held(job, holdBy(rule, ad, env));
+      return heldAutomatically(job, holdBy(rule, ad, env), env, maxPauseSeconds);
     case "release":
-      return stepOf(releaseJob(job, reasonOf(rule, ad, env)));
+      return released(job, reasonOf(rule, ad, env));
     case "remove":
       return stepOf(removeJob(job, reasonOf(rule, ad, env), true));
   }
@@ -128,14 +134,27 @@ function ownRule(ad: ClassAd, action: Rule["action"], name: string): Rule | unde
   return { action, name, origin: "job", when, reason: ad.get(`${name}Reason`), subcode: ad.get(`${name}SubCode`) };
 }
 
-function concerns({ action }: Rule, job: Readonly<Job>): boolean {
+/** A hold that follows a release at once counts as a quick failure, or the two would fill the log with no run between. */
+export function heldAutomatically(job: Readonly<Job>, hold: Hold, env: Environment, maxPauseSeconds: number): Step {
+  const { status, ad } = job;
+  const step = held(job, hold);
+  const idleMs = 1000 * (env.nowSeconds() - (ad.number("EnteredCurrentStatus") ?? 0));
+  if (status !== Status.idle || ad.number("LastJobStatus") !== Status.held || idleMs >= START_UP_MS) return step;
+  return { ...step, set: { ...step.set, ...afterQuickEnd(ad, true, env, maxPauseSeconds) } };
+}
+
+function concerns({ action }: Rule, job: Readonly<Job>, env: Environment): boolean {
   switch (action) {
     case "vacate":
       return isActive(job) && !job.run?.stopping;
     case "hold":
       return job.status === Status.idle || isActive(job);
     case "release":
-      return job.status === Status.held && job.ad.number("HoldReasonCode") !== HoldCode.userRequest;
+      return (
+        job.status === Status.held &&
+        job.ad.number("HoldReasonCode") !== HoldCode.userRequest &&
+        !pauseOf(job.ad, 1000 * env.nowSeconds())
+      );
     case "remove":
       return true;
   }

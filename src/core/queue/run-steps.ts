@@ -8,6 +8,7 @@ import { isActive, type Job, type Run, Status } from "./job.ts";
 import { amountOf, codeOf } from "./numbers.ts";
 import { type Hold, HoldCode, NO_USAGE, type Outcome, type Usage } from "./outcome.ts";
 import { type ExitVerdict, exitVerdict, type Rule } from "./policy.ts";
+import { afterRun } from "./retries.ts";
 import { held, plus, type Step } from "./transitions.ts";
 
 const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");
@@ -96,13 +97,18 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
     set.LastVacateTime = secondsOf(endedAtMs);
     return { set, unset: WHILE_RUNNING };
   }
-  const { exit } = ending;
-  Object.assign(set, committed(job, run, endedAtMs));
+  const exit = exited(job, run, ending.exit, endedAtMs);
+  return { set: Object.assign(set, exit.set), unset: [...WHILE_RUNNING, ...(exit.unset ?? [])] };
+}
+
+/** The part of `accounted` that only a run whose exit counts has. */
+export function exited(job: Readonly<Job>, run: Readonly<Run>, exit: Exit, endedAtMs: number): Step {
+  const set = committed(job, run, endedAtMs);
   set.NumJobCompletions = plus(job, "NumJobCompletions", 1);
   set.ExitBySignal = exit.kind === "signal";
   if (exit.kind === "code") set.ExitCode = exit.code;
   else Object.assign(set, { ExitSignal: exit.signal, JobCoreDumped: exit.dumpedCore });
-  return { set, unset: [...WHILE_RUNNING, exit.kind === "code" ? "ExitSignal" : "ExitCode"] };
+  return { set, unset: [exit.kind === "code" ? "ExitSignal" : "ExitCode"] };
 }
 
 /** What becomes of a job that has outgrown its slot, in place of the agent's hold. */
@@ -114,9 +120,24 @@ interface Circumstances {
   readonly env: Environment;
   readonly systemRules: readonly Rule[];
   readonly remedy?: Remedy;
+  readonly maxPauseSeconds?: number;
 }
 
 export function concluded(
+  job: Readonly<Job>,
+  run: Readonly<Run>,
+  outcome: Outcome,
+  circumstances: Circumstances,
+): Step {
+  const { env, remedy, maxPauseSeconds = 300 } = circumstances;
+  const step = nextState(job, run, outcome, circumstances);
+  // A larger request is a change that may well help, and there are only so many of them.
+  if (step.status === Status.completed || job.status === Status.removed || remedy?.kind === "retry") return step;
+  const { set, unset = [] } = afterRun(job, run, outcome.ending, env, maxPauseSeconds);
+  return { ...step, set: { ...step.set, ...set }, unset: [...(step.unset ?? []), ...unset] };
+}
+
+function nextState(
   job: Readonly<Job>,
   run: Readonly<Run>,
   { ending, usage }: Outcome,

@@ -3,6 +3,7 @@ import type { EventBody } from "../../languages/joblog/events.ts";
 import { isActive, isFinished, type Job, Status } from "./job.ts";
 import { amountOf } from "./numbers.ts";
 import { type Hold, HoldCode, type StopOrder } from "./outcome.ts";
+import { mayBeDelayed, PAUSE_ATTRIBUTES } from "./retries.ts";
 
 /** What an event does to a job. The caller applies it, commits it, and only then acts on it. */
 export interface Step {
@@ -42,8 +43,14 @@ export function held(job: Readonly<Job>, { code, subcode, reason }: Hold): Step 
   };
 }
 
+/** A user's release also ends the pause of a job that keeps failing, whether it is held or idle. */
 export function releaseJob(job: Readonly<Job>, reason: string): Step | Declined {
+  if (job.status === Status.idle && mayBeDelayed(job.ad)) return { unset: PAUSE_ATTRIBUTES };
   if (job.status !== Status.held) return "wrongState";
+  return { ...released(job, reason), unset: [...HOLD_ATTRIBUTES, ...PAUSE_ATTRIBUTES] };
+}
+
+export function released(job: Readonly<Job>, reason: string): Step {
   const lastHold = Object.entries(job.ad.toRecord(HOLD_ATTRIBUTES)).map(
     ([name, field]) => [`Last${name}`, field] as const,
   );
@@ -67,8 +74,10 @@ export function removeJob(job: Readonly<Job>, reason: string, byPolicy = false):
   };
 }
 
+/** What a user does again and again is no loop to slow down. */
 export function vacateJob(job: Readonly<Job>, reason: string, fast: boolean): Step | Declined {
-  return isActive(job) && !job.run?.publishing ? { stop: { reason, returnStreams: false, fast } } : "wrongState";
+  if (!isActive(job) || job.run?.publishing) return "wrongState";
+  return { stop: { reason, returnStreams: false, fast }, unset: PAUSE_ATTRIBUTES };
 }
 
 /** The status follows when the agent has done it. */

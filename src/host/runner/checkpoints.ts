@@ -13,6 +13,8 @@ import type { RunReport } from "./runner.ts";
 import type { SandboxLink } from "./sandbox-link.ts";
 
 const POLL_MS = 5;
+/** After this many restarts in a row that came sooner, a job restarts at most once in the interval. */
+const QUICK_RESTARTS = { free: 100, intervalMs: 1000 };
 /** The lines of a record that outlast a launch. */
 const LASTING_LINE = /^(run|inputs|urls|relaunch) /;
 
@@ -25,6 +27,8 @@ interface Services {
 export class Checkpoints {
   private launch: Launch | undefined;
   private last: Restart | undefined;
+  private quickRestarts = 0;
+  private restartedAtMs = performance.now();
 
   constructor(
     private readonly run: RunId,
@@ -84,6 +88,14 @@ export class Checkpoints {
   report(news: Partial<CheckpointNews>): void {
     const count = this.last?.count ?? 0;
     this.services.report(this.run, { kind: "checkpoint", atMs: Date.now(), count, isSaving: false, ...news });
+  }
+
+  /** Keeps a job that does nothing but ask for checkpoints from keeping its access point and the manager busy. */
+  async pace(): Promise<void> {
+    const earlyMs = this.restartedAtMs + QUICK_RESTARTS.intervalMs - performance.now();
+    this.quickRestarts = earlyMs > 0 ? this.quickRestarts + 1 : 0;
+    if (this.quickRestarts > QUICK_RESTARTS.free) await sleep(earlyMs);
+    this.restartedAtMs = performance.now();
   }
 
   /** A shim's news goes by the run's name, so all that the last one had to say must be heard before the next begins. */

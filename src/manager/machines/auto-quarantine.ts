@@ -3,6 +3,7 @@ import { AUTOMATIC } from "../../core/orders/order.ts";
 import { type Result, type Trial, Watchdog } from "../../core/orders/watchdog.ts";
 import type { Cluster } from "../../core/queue/job.ts";
 import type { Context } from "../context.ts";
+import type { Runs } from "../queue/runs.ts";
 import type { Machines, PoolMachine } from "./machines.ts";
 import type { Orders } from "./orders.ts";
 
@@ -21,6 +22,7 @@ export class AutoQuarantine {
     private readonly context: Context,
     private readonly machines: Machines,
     private readonly orders: Orders,
+    readonly runs?: Runs,
   ) {}
 
   note(result: Result): void {

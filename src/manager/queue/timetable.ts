@@ -2,6 +2,7 @@ import type { Cancel, Clock } from "../../base/clock.ts";
 import { Heap } from "../../base/heap.ts";
 import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
 import type { Job } from "../../core/queue/job.ts";
+import { pauseOf } from "../../core/queue/retries.ts";
 import type { Environment } from "../../languages/classad/index.ts";
 import { Slice } from "../slice.ts";
 
@@ -14,10 +15,12 @@ interface Alarm {
 /** The clock may be set, and a timer cannot last a month. */
 const LONGEST_SLEEP_MS = 60_000;
 
-/** Has each deferred job looked at again when its time comes, or is past. Until then it costs nothing. */
+/** Has each deferred or pausing job looked at again when its time comes, or is past. Until then it costs nothing. */
 export class Timetable {
   private readonly byJob = new Map<Job, Alarm>();
   private readonly heap = new Heap<Alarm>((a, b) => (a.atMs - b.atMs || a.job.proc - b.job.proc) < 0);
+  /** These have plain timers, which a change to the time of day does not move. */
+  private readonly pausing = new Map<Job, Cancel>();
   private timer: { readonly atMs: number; readonly cancel: Cancel } | undefined;
 
   constructor(
@@ -28,6 +31,14 @@ export class Timetable {
 
   /** Says whether a waiting job may start now. */
   enter(job: Job): boolean {
+    const pause = pauseOf(job.ad, this.clock.nowMs());
+    if (pause) {
+      this.pausing.set(
+        job,
+        this.clock.after(pause.leftMs, () => this.ring(job)),
+      );
+      return false;
+    }
     const deferral = deferralOf(job.ad, this.env);
     if (!deferral) return true;
     this.set(job, deferral.kind === "missed" ? 0 : deferral.changesAt);
@@ -36,6 +47,8 @@ export class Timetable {
   }
 
   clear(job: Job): void {
+    this.pausing.get(job)?.();
+    this.pausing.delete(job);
     const alarm = this.byJob.get(job);
     if (alarm && this.byJob.delete(job)) this.heap.remove(alarm);
   }

@@ -2,6 +2,7 @@ import { type Job, Status } from "../../core/queue/job.ts";
 import { localAgentOf } from "../../core/queue/local-jobs.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
+import type { AutoQuarantine } from "../machines/auto-quarantine.ts";
 import type { Machines } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Jobs } from "../queue/jobs.ts";
@@ -20,6 +21,7 @@ interface SchedulerParts {
   readonly localStarter: LocalStarter;
   readonly orders: Orders;
   readonly reservations: Reservations;
+  readonly autoQuarantine?: AutoQuarantine;
 }
 
 /** Long enough that many starts share a commit. */

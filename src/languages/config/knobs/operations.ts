@@ -35,7 +35,7 @@ export const BORROWED_MACHINES: Topic = {
 };
 
 export const AUTOMATIC_ORDERS: Topic = {
-  title: "Automatic quarantines and drains",
+  title: "Automatic pauses, quarantines and drains",
   role: "manager",
   knobs: [
     acted(
@@ -50,6 +50,14 @@ export const AUTOMATIC_ORDERS: Topic = {
     acted("KUNTUR_AUTO_QUARANTINE_MAX_FRACTION", "number", "The share of machines that may be under one; 0 for none", {
       default: "0.1",
     }),
+    acted(
+      "KUNTUR_MAX_RETRY_PAUSE",
+      "integer",
+      "The longest pause, in seconds, of a job or node that keeps failing at once",
+      {
+        default: "300",
+      },
+    ),
     harmless("DEFRAG", "path", "The defragmenter is part of the manager; name it in DAEMON_LIST"),
     harmless("DEFRAG_INTERVAL", "integer", "The defragmenter acts when a drain is due", { default: "600" }),
     harmless("DEFRAG_UPDATE_INTERVAL", "integer", "The defragmenter sends no ad", { default: "300" }),

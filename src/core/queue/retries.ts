@@ -1,0 +1,131 @@
+import { secondsOf } from "../../base/clock.ts";
+import { type AdChanges, type AdRecord, ClassAd, type Environment } from "../../languages/classad/index.ts";
+import { deferralOf, hasSchedule } from "./deferral.ts";
+import type { Job, Run } from "./job.ts";
+import { amountOf } from "./numbers.ts";
+import type { Ending } from "./outcome.ts";
+
+// A job that runs again carries two things in its ad, so that they outlast the manager: a pause, which grows while its
+// runs keep ending at once, and the machines on which it has failed. A job that runs straight through has neither.
+
+/** A job that lasts this long has got through its start-up, however it ends. */
+export const START_UP_MS = 10_000;
+
+const FAILED_MACHINES = "KunturFailedMachines";
+const QUICK_RUNS = "KunturQuickRuns";
+const QUICK_FAILURES = "KunturQuickFailures";
+/** While a job has this, even as 0, it may also wait for a machine on which it has not failed. */
+const PAUSE_SECONDS = "KunturPauseSeconds";
+/** HTCondor's name, for which `condor_q` shows the status `Ic`. */
+const PAUSE_END = "JobCoolDownExpiration";
+
+/** Without these, the job starts at once, and its next failure counts as its first. */
+export const PAUSE_ATTRIBUTES: readonly string[] = [QUICK_RUNS, QUICK_FAILURES, PAUSE_SECONDS, PAUSE_END];
+
+const FIRST_PAUSES_SECONDS = [0, 0, 1, 4];
+const PAUSE_GROWTH_SECONDS = 10;
+/** Quick runs that are no failures may be meant, so they are slowed later and more gently. */
+const FREE_QUICK_RUNS = 20;
+const QUICK_RUNS_PER_SECOND_OF_PAUSE = 4;
+const MAX_FAILED_MACHINES = 8;
+
+interface Changes {
+  readonly set?: AdChanges;
+  readonly unset?: readonly string[];
+}
+
+export interface Pause {
+  readonly leftMs: number;
+  readonly untilMs: number;
+  readonly quickRuns: number;
+}
+
+/** After this many quick failures in a row: 0, 1, 4, 10, 20, 30 and so on. Five retries thus span 35 s. */
+export function pauseSecondsAfter(failures: number, maxSeconds: number): number {
+  const seconds = FIRST_PAUSES_SECONDS[failures] ?? PAUSE_GROWTH_SECONDS * (failures + 1 - FIRST_PAUSES_SECONDS.length);
+  return Math.max(0, Math.min(seconds, maxSeconds));
+}
+
+/** The pause that the job is in, if any. */
+export function pauseOf(ad: ClassAd, nowMs: number): Pause | undefined {
+  const seconds = ad.number(PAUSE_SECONDS);
+  if (!seconds) return undefined;
+  const untilMs = 1000 * amountOf(ad.number(PAUSE_END));
+  const leftMs = untilMs - nowMs;
+  // More time left than there ever was means that the clock has been set back.
+  if (leftMs <= 0 || leftMs > 1000 * (amountOf(seconds) + 1)) return undefined;
+  return { leftMs, untilMs, quickRuns: amountOf(ad.number(QUICK_RUNS)) };
+}
+
+/** Whether its failures may be keeping an idle job from starting. */
+export function mayBeDelayed(ad: ClassAd): boolean {
+  return Boolean(ad.number(PAUSE_SECONDS)) || waitsForOtherMachines(ad);
+}
+
+export function waitsForOtherMachines(ad: ClassAd): boolean {
+  return ad.has(FAILED_MACHINES) && ad.number(PAUSE_SECONDS) !== undefined;
+}
+
+/** The attributes of a job that has failed on these machines. */
+export function avoiding(machines: readonly string[]): AdRecord {
+  return machines.length > 0 ? { [FAILED_MACHINES]: machines.join(), [PAUSE_SECONDS]: 0 } : {};
+}
+
+/** What a run's end means for the next run. */
+export function afterRun(
+  { ad }: Readonly<Job>,
+  run: Readonly<Run>,
+  ending: Ending,
+  env: Environment,
+  maxPauseSeconds: number,
+): Changes {
+  if (ending.kind === "refused" && ending.byChoice) return {};
+  const hasFailedThere = !run.stopping && isFailure(ending, ad);
+  const machines = hasFailedThere ? avoiding(withMachine(failedMachinesOf(ad), run.machine)) : {};
+  const hasLasted = env.nowSeconds() - secondsOf(run.matchedAtMs) > START_UP_MS / 1000;
+  if (hasLasted || keepsItsOwnTime(ad, env)) return { set: machines, unset: [QUICK_RUNS, QUICK_FAILURES, PAUSE_END] };
+  if (run.notice) return { set: machines };
+  const hasFailed = run.stopping !== undefined || (hasFailedThere && (ending.kind !== "refused" || hasExecuted(run)));
+  return { set: { ...machines, ...afterQuickEnd(ad, hasFailed, env, maxPauseSeconds) } };
+}
+
+export function afterQuickEnd(ad: ClassAd, hasFailed: boolean, env: Environment, maxPauseSeconds: number): AdChanges {
+  const runs = amountOf(ad.number(QUICK_RUNS)) + 1;
+  const failures = amountOf(ad.number(QUICK_FAILURES)) + Number(hasFailed);
+  const gentle = Math.min(Math.floor((runs - FREE_QUICK_RUNS) / QUICK_RUNS_PER_SECOND_OF_PAUSE), maxPauseSeconds);
+  const seconds = Math.max(gentle, pauseSecondsAfter(hasFailed ? failures : 0, maxPauseSeconds));
+  const counts = { [QUICK_RUNS]: runs, [QUICK_FAILURES]: failures };
+  return seconds > 0 ? { ...counts, [PAUSE_SECONDS]: seconds, [PAUSE_END]: env.nowSeconds() + seconds } : counts;
+}
+
+/** The latest last. */
+export function failedMachinesOf(ad: ClassAd): string[] {
+  return ad.string(FAILED_MACHINES)?.split(",", MAX_FAILED_MACHINES) ?? [];
+}
+
+export function withMachine(machines: readonly string[], machine: string): string[] {
+  return [...machines.filter((other) => other !== machine), machine].slice(-MAX_FAILED_MACHINES);
+}
+
+/** `slot1_2@node7` is on `node7`. */
+export function machineOfSlot(slotName: string): string {
+  return slotName.slice(slotName.indexOf("@") + 1);
+}
+
+export function isFailure(ending: Ending, ad: ClassAd): boolean {
+  if (ending.kind !== "exited") return ending.kind !== "stopped";
+  return ending.exit.kind !== "code" || ending.exit.code !== (ad.number("JobSuccessExitCode") ?? 0);
+}
+
+function hasExecuted({ executingSinceMs }: Readonly<Run>): boolean {
+  return executingSinceMs !== undefined;
+}
+
+/** A cron schedule, or a deferral time that moves on with each run, spaces the runs already. */
+function keepsItsOwnTime(ad: ClassAd, env: Environment): boolean {
+  if (hasSchedule(ad)) return true;
+  if (!ad.has("DeferralTime")) return false;
+  const now = env.nowSeconds();
+  const deferral = deferralOf(ClassAd.fromRecord({ EnteredCurrentStatus: now }, ad), env);
+  return deferral?.kind === "early" && deferral.time - now >= START_UP_MS / 1000;
+}
