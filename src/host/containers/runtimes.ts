@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { isAbsolute } from "node:path";
 import type { Log } from "../../base/log.ts";
-import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { type AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { findProgram } from "../discovery.ts";
 import { oneLine } from "../runner/early-end.ts";
-import { Identities, type Identity } from "../runner/identity.ts";
+import { Identities } from "../runner/identity.ts";
 import { settingsOf } from "../runner/settings.ts";
 import { type Proof, proveApptainer, proveEngine } from "./proofs.ts";
 import type { Runtime } from "./runtime.ts";
@@ -55,7 +55,8 @@ export class Runtimes {
 
   private async proveOne({ kind, program }: Candidate, config: Config): Promise<Proof<Runtime>> {
     const timeoutSeconds = Math.max(1, config.integer("KUNTUR_CONTAINER_TEST_TIMEOUT"));
-    const bench = new TestBench(config.string("EXECUTE"), testIdentityOf(config), timeoutSeconds, this.log);
+    const identity = new Identities().ofTest(settingsOf(config));
+    const bench = new TestBench(config.string("EXECUTE"), identity, timeoutSeconds, this.log);
     const trial = { program, bench, settings: settingsOf(config).containers };
     try {
       return await (kind === "apptainer" ? proveApptainer(trial, pidNamespacesOf(config)) : proveEngine(trial, kind));
@@ -73,11 +74,6 @@ function candidatesOf(config: Config): Candidate[] {
     const program = paths.find((path) => path && existsSync(path));
     return program ? { kind, program } : [];
   });
-}
-
-/** That of a job from another domain. */
-function testIdentityOf(config: Config): Identity {
-  return new Identities().of({ job: new ClassAd(), slot: new ClassAd(), accessPoint: "" }, settingsOf(config));
 }
 
 function pidNamespacesOf(config: Config): boolean[] {

@@ -8,6 +8,7 @@ import { accessPointNameOf } from "../../protocol/addresses.ts";
 import { type ContainerSettings, containerSettingsOf } from "../containers/settings.ts";
 import { standsAlone } from "../pool-account.ts";
 import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
+import { accountNamedBy, guestRangeOf, type IdRange } from "./guests.ts";
 
 /** What the configuration says about running jobs. */
 export interface Settings {
@@ -21,7 +22,10 @@ export interface Settings {
   readonly personalAccessPoint: string | undefined;
   readonly mayRunAsOwner: Expr | undefined;
   /** The account for jobs that do not run as their owner, by the slot's name without its host. */
-  slotUserOf(slotName: string): SlotUser;
+  slotUserOf(slotName: string): SlotUser | undefined;
+  readonly guestRange: IdRange;
+  /** An agent that is not root runs other users' jobs too. */
+  readonly sharesAccount: boolean;
   /** How long output waits for room at the access point. */
   readonly fullDiskSeconds: number;
   readonly cacheBytes: number;
@@ -59,6 +63,8 @@ export function settingsOf(config: Config): Settings {
     personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
     mayRunAsOwner: config.expr("STARTER_ALLOW_RUNAS_OWNER"),
     slotUserOf: (slotName: string) => slotUserOf(config, slotName),
+    guestRange: guestRangeOf(config),
+    sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     fullDiskSeconds: config.number("KUNTUR_FULL_DISK_PATIENCE"),
     cacheBytes: 2 ** 20 * config.number("KUNTUR_INPUT_CACHE_MB"),
     urls: {
@@ -85,6 +91,8 @@ export function localSettingsOf(config: Config): Settings {
   return {
     ...settingsOf(configFromText("CGROUP_MEMORY_LIMIT_POLICY = none\nSTARTER_NUM_THREADS_ENV_VARS =")),
     isLocal: true,
+    guestRange: guestRangeOf(config),
+    sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     execute: config.string("LOCAL_UNIV_EXECUTE"),
     uidDomain: config.string("UID_DOMAIN").toLowerCase(),
     personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
@@ -100,14 +108,13 @@ function wrapperOf(config: Config): string | undefined {
 }
 
 /** A dynamic slot without an account of its own has that of its parent. */
-function slotUserOf({ settings }: Config, slotName: string): SlotUser {
+function slotUserOf(config: Config, slotName: string): SlotUser | undefined {
   const slot = slotName.toUpperCase();
   for (const knob of [`${slot}_USER`, `${slot.replace(/_\d+$/, "")}_USER`, "NOBODY_SLOT_USER"]) {
-    const written = settings.find(knob)?.value.replace(/\$\(STARTER_SLOT_NAME\)/gi, slotName);
-    const name = written && settings.macros.expand(written).trim();
+    const name = accountNamedBy(config, knob, slotName);
     if (name) return { knob, name };
   }
-  return { knob: "NOBODY_SLOT_USER", name: "nobody" };
+  return undefined;
 }
 
 /** The knob is written as a submit file's `environment` is. */

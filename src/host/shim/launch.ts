@@ -61,6 +61,8 @@ export interface Credentials {
   readonly uid: number;
   readonly gid: number;
   readonly groups: readonly number[];
+  /** The name of an account that the machine's user database lacks. */
+  readonly guestName?: string;
 }
 
 /** The message that native/shim/launch.c reads. */

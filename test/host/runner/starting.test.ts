@@ -2,7 +2,7 @@ import { mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { constants, getPriority, userInfo } from "node:os";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { accountByName, groupsOf } from "../../../src/host/system.ts";
+import { groupsOf } from "../../../src/host/system.ts";
 import { type AdRecord, parseAds } from "../../../src/languages/classad/index.ts";
 import { IS_ROOT, Machine, OWNER, until } from "./machine.ts";
 
@@ -221,16 +221,16 @@ describe.runIf(IS_ROOT)("under root", () => {
     expect(statSync(join(machine.home, "out")).uid).toBe(OWNER.uid);
   });
 
-  test("a job from another domain runs as nobody, even if it says that it is root's", async () => {
+  test("a job from another domain runs as a guest, even if it says that it is root's", async () => {
     const machine = new Machine();
     await machine.outcome(machine.script("id -u", { Owner: "root", User: "root@elsewhere.test" }));
-    expect(machine.read("out")).toBe(`${accountByName("nobody")?.uid}\n`);
+    expect(Number(machine.read("out"))).toBeGreaterThan(60_000);
   });
 
   test.each([
-    ["", { RunAsOwner: false }, "nobody"],
+    ["NOBODY_SLOT_USER = nobody", { RunAsOwner: false }, "nobody"],
     ["STARTER_ALLOW_RUNAS_OWNER = false\nNOBODY_SLOT_USER = bin", {}, "bin"],
-    ["STARTER_ALLOW_RUNAS_OWNER = TARGET.Trusted", {}, "nobody"],
+    ["STARTER_ALLOW_RUNAS_OWNER = TARGET.Trusted\nSLOT1_USER = nobody", {}, "nobody"],
     ["STARTER_ALLOW_RUNAS_OWNER = TARGET.Trusted", { Trusted: true }, "daemon"],
     ["SLOT1_USER = sys\nNOBODY_SLOT_USER = bin", { User: "daemon@elsewhere.test" }, "sys"],
     ["SLOT1_2_USER = bin\nSLOT1_USER = sys", { User: "daemon@elsewhere.test" }, "bin"],
