@@ -1,5 +1,13 @@
 import { UserError } from "../base/errors.ts";
-import { type AdRecord, exprField, type Field, fromField, printExpr } from "../languages/classad/index.ts";
+import {
+  type AdRecord,
+  decodeBytes,
+  encodeBytes,
+  exprField,
+  type Field,
+  fromField,
+  printExpr,
+} from "../languages/classad/index.ts";
 
 const INTEGER_BYTES = 8;
 /** An ad is parsed in one go, while the daemon does nothing else. */
@@ -39,7 +47,7 @@ export class Incoming {
     const length = this.hasLengths ? this.integer() : this.bytes.indexOf(0, this.at) + 1 - this.at;
     if (length < 1) throw malformed("a string has no end");
     const bytes = this.take(length);
-    return bytes[0] === NO_STRING ? "" : bytes.toString("utf8", 0, length - 1);
+    return bytes[0] === NO_STRING ? "" : decodeBytes(bytes.subarray(0, length - 1));
   }
 
   /** Throws a `UserError` that names the attribute if one is no expression. */
@@ -92,7 +100,7 @@ export function encode(values: readonly WireValue[], hasLengths: boolean): Buffe
       pieces.push(bytes);
     } else if (typeof value === "string") {
       // A NUL would end the string early, and what follows would pass for further values.
-      const bytes = Buffer.from(`${value.replaceAll("\0", "\uFFFD")}\0`);
+      const bytes = encodeBytes(`${value.replaceAll("\0", "\uFFFD")}\0`);
       if (hasLengths) put(bytes.length);
       pieces.push(bytes);
     } else {

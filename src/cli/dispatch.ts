@@ -1,6 +1,7 @@
 import { UserError } from "../base/errors.ts";
 import { nearestName } from "../base/nearest.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
+import { commandWords } from "../host/invocation.ts";
 import { parseArguments, usageError } from "./arguments.ts";
 import type { Command } from "./command.ts";
 import { HELP_OPTION, helpText, twoColumns } from "./help.ts";
@@ -16,7 +17,7 @@ export type Main = (program: string) => Promise<void>;
 
 export function mainOf(catalog: Catalog): Main {
   return async (program) => {
-    process.exitCode = await dispatch(catalog, program, process.argv.slice(2));
+    process.exitCode = await dispatch(catalog, program, commandWords());
   };
 }
 

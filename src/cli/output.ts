@@ -1,5 +1,6 @@
 import { writeSync } from "node:fs";
 import { systemCodeOf } from "../base/errors.ts";
+import { systemPath } from "../languages/classad/bytes.ts";
 
 const FULL_PIPE_PAUSE_MS = 2;
 const BROKEN_PIPE_STATUS = 141;
@@ -21,7 +22,8 @@ export function printError(text: string | Uint8Array): void {
 
 /** Blocking writes keep the two streams in order and memory bounded, and spare loading Node's stream modules. */
 function writeAll(descriptor: number, text: string | Uint8Array): void {
-  const bytes = typeof text === "string" ? Buffer.from(text) : text;
+  const exact = typeof text === "string" ? systemPath(text) : text;
+  const bytes = typeof exact === "string" ? Buffer.from(exact) : exact;
   for (let written = 0; written < bytes.length; ) {
     try {
       written += writeSync(descriptor, bytes, written);

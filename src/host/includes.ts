@@ -1,5 +1,6 @@
 import { closeSync, openSync, readSync, renameSync, writeFileSync } from "node:fs";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
+import { systemPath } from "../languages/classad/bytes.ts";
 import type { IncludeHost } from "../languages/macros/index.ts";
 import { MAX_TEXT_BYTES, tooLarge } from "../languages/text.ts";
 
@@ -30,6 +31,7 @@ export const includeHost: IncludeHost = {
         cure: "try it by hand; it is run without a shell",
       });
     if (program === "") throw failure("is empty");
+    if (systemPath(commandLine) !== commandLine) throw failure("is not valid UTF-8, and so must be put in a script");
     const result = spawnSync(program, words, { stdio: ["ignore", "pipe", "inherit"], maxBuffer: MAX_TEXT_BYTES });
     if (result.error) throw failure(`could not be run: ${result.error.message}`);
     if (result.status !== 0) throw failure(`ended with ${result.signal ?? `status ${result.status}`}`);
@@ -40,8 +42,8 @@ export const includeHost: IncludeHost = {
     // Another command that starts meanwhile must not read half a cache.
     const draft = `${path}.${process.pid}~`;
     try {
-      writeFileSync(draft, bytes, { flag: "wx" });
-      renameSync(draft, path);
+      writeFileSync(systemPath(draft), bytes, { flag: "wx" });
+      renameSync(systemPath(draft), systemPath(path));
     } catch (error) {
       const problem = `cannot write ${path}: ${messageOf(error)}`;
       throw new UserError({ code: "unwritable-file", problem, cure: "check its folder and its permissions" });
@@ -51,7 +53,7 @@ export const includeHost: IncludeHost = {
 
 /** Stops at the limit even for a pipe or a device, whose size is not known beforehand. */
 function readBounded(path: string): Uint8Array {
-  const descriptor = openSync(path, "r");
+  const descriptor = openSync(systemPath(path), "r");
   try {
     let buffer = Buffer.allocUnsafe(FIRST_READ_BYTES);
     for (let length = 0; length <= MAX_TEXT_BYTES; ) {

@@ -1,4 +1,6 @@
-import { UserError } from "../base/errors.ts";
+import { isUtf8 } from "node:buffer";
+import { type Complaint, UserError } from "../base/errors.ts";
+import { decodeBytes, systemPath } from "./classad/bytes.ts";
 
 /** The most that one configuration, submit, item or DAG file may hold. */
 export const MAX_TEXT_BYTES = 256 * 1024 * 1024;
@@ -11,8 +13,17 @@ const SNIFFED_BYTES = 512;
 
 /** Reads a file as people save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ending. */
 export function decodeUserText(bytes: Uint8Array, file: string): string {
+  const text = decodeKeepingBytes(bytes, file);
+  const doubt = doubtAboutEncoding(text, file);
+  if (!doubt) return text;
+  const problem = "this line is not valid UTF-8; the file may be in an older encoding such as Latin-1 or Windows-1252";
+  throw new UserError({ ...doubt, problem, cure: conversionOf(file) });
+}
+
+/** The same, for text that names files: a byte that is not UTF-8 stays that byte. */
+export function decodeKeepingBytes(bytes: Uint8Array, file: string): string {
   if (bytes.length > MAX_TEXT_BYTES) throw tooLarge(file);
-  const text = decode(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length), file);
+  const text = decode(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length));
   if (text.includes("\0")) {
     throw new UserError({
       code: "not-text",
@@ -56,15 +67,13 @@ export function plainExpression(text: string): string {
   return pieces.map((piece, index) => (isQuoted(index) ? piece : straightQuotes(plainSpaces(piece)))).join('"');
 }
 
-function decode(bytes: Buffer, file: string): string {
+function decode(bytes: Buffer): string {
   const order = utf16OrderOf(bytes);
   if (order) {
     const units = Buffer.from(bytes.subarray(0, bytes.length & ~1));
     return (order === "big" ? units.swap16() : units).toString("utf16le");
   }
-  const text = bytes.toString("utf8");
-  if (!text.includes("\ufffd") || Buffer.from(text).equals(bytes)) return text;
-  return allowOnlyInComments(text, file);
+  return isUtf8(bytes) ? bytes.toString() : decodeBytes(bytes);
 }
 
 /** Without a mark, UTF-16 shows in the zero that accompanies each ASCII character. */
@@ -80,13 +89,18 @@ function utf16OrderOf(bytes: Buffer): "little" | "big" | undefined {
 }
 
 /** Bytes that are not UTF-8 do no harm in a comment. Anywhere else, to name their encoding would be a guess. */
-function allowOnlyInComments(text: string, file: string): string {
-  const index = text.split(/\r\n?|\n/).findIndex((line) => line.includes("\ufffd") && !/^\s*#/.test(line));
-  if (index < 0) return text;
-  throw new UserError({
+export function doubtAboutEncoding(text: string, file: string): Complaint | undefined {
+  if (systemPath(text) === text) return undefined;
+  const index = text.split("\n").findIndex((line) => systemPath(line) !== line && !/^\s*#/.test(line));
+  if (index < 0) return undefined;
+  return {
     code: "not-utf8",
-    problem: "this line is not valid UTF-8; the file may be in an older encoding such as Latin-1 or Windows-1252",
-    cure: `save it as UTF-8, for example with: iconv -f WINDOWS-1252 -t UTF-8 ${file}`,
+    problem: "this line is not valid UTF-8, and the jobs get its bytes as they are",
+    cure: `that is right for a file's name; if it is text in an older encoding, ${conversionOf(file)}`,
     at: { file, line: index + 1 },
-  });
+  };
+}
+
+function conversionOf(file: string): string {
+  return `save it as UTF-8, for example with: iconv -f WINDOWS-1252 -t UTF-8 ${file}`;
 }

@@ -1,5 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { type Complaint, describeComplaint, messageOf, UserError } from "../../base/errors.ts";
+import { encodeBytes, systemPath } from "../../languages/classad/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 import { submitClusters } from "../../protocol/submit-clusters.ts";
 import { type Arguments, usageError } from "../arguments.ts";
@@ -109,7 +110,7 @@ function firstPreviewId(args: Arguments): number {
 
 function writeAds(file: string, ads: string): void {
   try {
-    writeFileSync(file, ads);
+    writeFileSync(systemPath(file), encodeBytes(ads));
   } catch (error) {
     const problem = `cannot write ${file}: ${messageOf(error)}`;
     throw new UserError({ code: "unwritable-file", problem, cure: "check its folder and its permissions" });

@@ -1,5 +1,6 @@
 import { accessSync, closeSync, constants, openSync, readdirSync, readSync, type Stats, statSync } from "node:fs";
 import { systemCodeOf } from "../../base/errors.ts";
+import { decodeBytes, fromBytes, systemPath } from "../../languages/classad/bytes.ts";
 import type { SubmitFiles } from "../../languages/submit/index.ts";
 
 const HEAD_BYTES = 512;
@@ -11,10 +12,10 @@ const MISSES_BEFORE_LISTING = 16;
 /** The real files, each asked about only once, since a question to a network file system is slow. */
 export function diskFiles(): SubmitFiles {
   const stat = statFinder();
-  const list = cached((folder) => attempt(() => readdirSync(folder)) ?? []);
+  const list = cached((folder) => namesIn(folder) ?? []);
   const allows = cached((question) => {
     const mode = Number(question[0]);
-    return attempt(() => accessSync(question.slice(1), mode) ?? true) ?? false;
+    return attempt(() => accessSync(systemPath(question.slice(1)), mode) ?? true) ?? false;
   });
   const sizeKiB = cached((path): number => {
     const stats = stat(path);
@@ -43,28 +44,34 @@ function statFinder(): (path: string) => Stats | undefined {
     const stats = statOf(path);
     known.set(path, stats);
     if (!stats && ++folder.misses === MISSES_BEFORE_LISTING) {
-      folder.names = attempt(() => new Set(["", ".", "..", ...readdirSync(path.slice(0, nameStart))]));
+      const names = namesIn(path.slice(0, nameStart));
+      folder.names = names && new Set(["", ".", "..", ...names]);
     }
     return stats;
   };
 }
 
+function namesIn(folder: string): string[] | undefined {
+  return attempt(() => readdirSync(systemPath(folder), "latin1").map(fromBytes));
+}
+
 function statOf(path: string): Stats | undefined {
-  return attempt(() => statSync(path, { throwIfNoEntry: false }));
+  return attempt(() => statSync(systemPath(path), { throwIfNoEntry: false }));
 }
 
 /** Links to folders are not followed, so a circle of them cannot keep the walk going. */
 function folderKiB(folder: string): number {
   let totalKiB = 0;
-  for (const entry of attempt(() => readdirSync(folder, { withFileTypes: true })) ?? []) {
-    const path = `${folder}/${entry.name}`;
+  const entries = attempt(() => readdirSync(systemPath(folder), { withFileTypes: true, encoding: "buffer" }));
+  for (const entry of entries ?? []) {
+    const path = `${folder}/${decodeBytes(entry.name)}`;
     totalKiB += entry.isDirectory() ? folderKiB(path) : Math.ceil((statOf(path)?.size ?? 0) / 1024);
   }
   return totalKiB;
 }
 
 function readHead(path: string): string {
-  const descriptor = openSync(path, "r");
+  const descriptor = openSync(systemPath(path), "r");
   try {
     const buffer = Buffer.alloc(HEAD_BYTES);
     return buffer.toString("latin1", 0, readSync(descriptor, buffer));

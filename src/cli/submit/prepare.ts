@@ -2,6 +2,7 @@ import { readSync } from "node:fs";
 import { userInfo } from "node:os";
 import { systemCodeOf, UserError } from "../../base/errors.ts";
 import { includeHost } from "../../host/includes.ts";
+import { currentEnvironment, currentFolder } from "../../host/invocation.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { IncludeHost } from "../../languages/macros/index.ts";
 import {
@@ -12,7 +13,7 @@ import {
   type SubmitOptions,
   type Submitter,
 } from "../../languages/submit/index.ts";
-import { decodeUserText, MAX_TEXT_BYTES, tooLarge } from "../../languages/text.ts";
+import { decodeKeepingBytes, MAX_TEXT_BYTES, tooLarge } from "../../languages/text.ts";
 import { diskFiles } from "./disk.ts";
 import { makeLogFolders } from "./log-folders.ts";
 
@@ -22,7 +23,7 @@ export interface Submission extends Pick<DescriptionText, "prepended" | "appende
   readonly maxJobs?: number;
   readonly singleCluster?: boolean;
   /** What it gets in place of this process's files, commands and environment. */
-  readonly confinement?: { readonly host: IncludeHost; readonly submitter: Partial<Submitter> };
+  readonly confinement?: { readonly host: IncludeHost; readonly submitter: Pick<Submitter, "account" | "environment"> };
 }
 
 const STANDARD_INPUT = "standard input";
@@ -46,7 +47,10 @@ export async function prepareSubmission(
   reserveCluster: () => Promise<number>,
   draft = draftClusters,
 ): Promise<Drafts> {
-  const submitter = { ...thisSubmitter(config), ...submission.confinement?.submitter };
+  const submitter: Submitter = {
+    ...thisSubmitter(config),
+    ...(submission.confinement?.submitter ?? { environment: currentEnvironment() }),
+  };
   const text = { ...submission, ...sourceOf(submission.from), limit: jobLimit(submission, config) };
   const description = readDescription(text, submitter, submission.confinement?.host ?? host);
   if (submission.singleCluster && description.clusters.length > 1) {
@@ -71,11 +75,10 @@ function siteFileChecks(config: Config): SubmitOptions["fileChecks"] {
   return config.boolean("SUBMIT_SKIP_FILECHECKS") ? "skip" : "refuse";
 }
 
-function thisSubmitter(config: Config): Submitter {
+function thisSubmitter(config: Config): Omit<Submitter, "environment"> {
   return {
     account: (ownAccount ??= accountName()),
-    folder: process.cwd(),
-    environment: process.env,
+    folder: currentFolder(),
     nowSeconds: Math.floor(Date.now() / 1000),
     config,
     files: diskFiles(),
@@ -101,7 +104,7 @@ function sourceOf(from: Submission["from"]): Pick<DescriptionText, "source" | "s
   }
   const submitFile = from.file === "-" ? undefined : from.file;
   const file = submitFile ?? STANDARD_INPUT;
-  return { source: { file, text: decodeUserText(bytes, file) }, submitFile };
+  return { source: { file, text: decodeKeepingBytes(bytes, file) }, submitFile };
 }
 
 function jobLimit({ maxJobs = 0 }: Submission, config: Config): DescriptionText["limit"] {

@@ -8,10 +8,10 @@ import {
   type Source,
   type Statement,
 } from "../macros/index.ts";
-import { plainSpaces } from "../text.ts";
+import { doubtAboutEncoding, plainSpaces } from "../text.ts";
 import type { Submitter } from "./job.ts";
 import { doubtAbout, mendPastedText } from "./pasted-text.ts";
-import { checkRow, readItems, sliceRange, splitRow } from "./queue-items.ts";
+import { readItems, sliceRange } from "./queue-items.ts";
 import { parseQueueStatement } from "./queue-statement.ts";
 import { templateSources } from "./templates.ts";
 import { type Definition, Variables } from "./variables.ts";
@@ -80,6 +80,7 @@ class DescriptionReader {
 
   read(): Description {
     const { source, submitFile, prepended = [], queue } = this.text;
+    this.#warnings.add(doubtAboutEncoding(source.text, source.file));
     this.#readLines(prepended);
     this.#readSource(source, 0);
     if (queue !== undefined && this.#queueCount > 0) {
@@ -163,19 +164,21 @@ class DescriptionReader {
       this.#countJobs(jobsPerRow);
       return { variables: [], rows: NO_ITEMS, jobsPerRow };
     }
-    const { slice, keyword } = clause;
-    const context = { submitter: this.submitter, host: this.host, lines, warnings: this.#warnings, at };
-    const { variables, items } = readItems(clause, context);
-    const { first, count } = sliceRange(slice, items.length);
+    const { slice } = clause;
+    const items = readItems(clause, {
+      submitter: this.submitter,
+      host: this.host,
+      lines,
+      warnings: this.#warnings,
+      at,
+    });
+    const { first, count } = sliceRange(slice, items.count);
     this.#countJobs(count * jobsPerRow);
     const rows = Array.from({ length: jobsPerRow > 0 ? count : 0 }, (_, position) => {
       const index = first + position * slice.step;
-      const item = items[index] ?? "";
-      const values = splitRow(item, variables.length, clause);
-      if (keyword === "from") checkRow(item, values, variables, context);
-      return { index, values };
+      return { index, values: items.valuesOf(index) };
     });
-    return { variables, rows, jobsPerRow };
+    return { variables: items.variables, rows, jobsPerRow };
   }
 
   #countJobs(count: number): void {

@@ -16,28 +16,33 @@ const CLASSES = new Map([
 ]);
 
 /** The paths that a shell pattern matches, sorted, with a slash after each folder. */
-export function matchingPaths(pattern: string, folder: string, files: SubmitFiles): string[] {
+export function matchingPaths(
+  pattern: string,
+  folder: string,
+  files: SubmitFiles,
+  noteUnreadable: (folder: string) => void,
+): string[] {
   let paths = [pattern.startsWith("/") ? "/" : ""];
   const parts = pattern.split("/").filter((part) => part !== "");
   for (const [index, part] of parts.entries()) {
     const mustBeFolder = index < parts.length - 1 || pattern.endsWith("/");
-    const namesIn = nameFinder(part, files);
+    const matches = /[*?[\\]/.test(part) ? wildcardMatcher(part) : undefined;
+    const namesIn = (parent: string): string[] => {
+      if (!matches) return [part];
+      const names = files.list(parent);
+      if (names.length === 0 && !files.allows(parent, "read")) noteUnreadable(parent);
+      return names.filter((name) => (!name.startsWith(".") || part.startsWith(".")) && matches(name));
+    };
     paths = paths.flatMap((parent) =>
       namesIn(fullPath(folder, parent)).flatMap((name) => {
         const kind = files.kindOf(fullPath(folder, parent + name));
         if (kind === "folder") return [`${parent}${name}/`];
-        return kind === "file" && !mustBeFolder ? [parent + name] : [];
+        // As in a shell, a wildcard also matches a link that leads nowhere.
+        return (kind === "file" || matches) && !mustBeFolder ? [parent + name] : [];
       }),
     );
   }
   return paths.sort();
-}
-
-function nameFinder(part: string, files: SubmitFiles): (folder: string) => string[] {
-  if (!/[*?[\\]/.test(part)) return () => [part];
-  const matches = wildcardMatcher(part);
-  return (folder) =>
-    files.list(folder).filter((name) => (!name.startsWith(".") || part.startsWith(".")) && matches(name));
 }
 
 /** Matches `*`, `?` and `[a-z]`. It backs up only to the latest star, so no pattern takes exponential time. */

@@ -4,7 +4,7 @@ export { type Description, type DescriptionText, readDescription } from "./descr
 export type { SubmitFiles, SubmitOptions, Submitter } from "./job.ts";
 export { argumentsOf } from "./job-arguments.ts";
 export { environmentOf } from "./job-environment.ts";
-export { expandMatchMacros } from "./match-macros.ts";
+export { expandMatchMacros, withoutMatchMacros } from "./match-macros.ts";
 export { joinQuotedWords } from "./quoted-words.ts";
 export { parseRemaps } from "./remaps.ts";
 export { SimilarDrafter } from "./similar.ts";

@@ -27,6 +27,11 @@ export function expandMatchMacros(text: string, job: ClassAd, slot: ClassAd): st
   });
 }
 
+/** Text that `expandMatchMacros` gives back as it is. */
+export function withoutMatchMacros(text: string): string {
+  return text.replaceAll("$$(", () => "$$(DOLLARDOLLAR)(");
+}
+
 function textOf(value: Value): string | undefined {
   if (value === undefined || value === ERROR) return undefined;
   return typeof value === "string" ? value : printValue(value);

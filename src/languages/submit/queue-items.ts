@@ -1,13 +1,14 @@
 import { type SourcePosition, UserError } from "../../base/errors.ts";
-import { excerpt, type IncludeHost, type LineReader } from "../macros/index.ts";
-import { decodeUserText } from "../text.ts";
+import { excerpt, type IncludeHost, type Line, type LineReader } from "../macros/index.ts";
+import { decodeKeepingBytes, doubtAboutEncoding } from "../text.ts";
 import { matchingPaths } from "./glob.ts";
 import type { Submitter } from "./job.ts";
-import { badQueue, type ItemClause, type Slice, variablesIn } from "./queue-statement.ts";
+import { withoutMatchMacros } from "./match-macros.ts";
+import { badQueue, type ItemClause, type Slice } from "./queue-statement.ts";
+import { readTable, type Table } from "./table.ts";
 import { wordList } from "./values.ts";
 import type { Warnings } from "./warnings.ts";
 
-const UP_TO_COMMA = /^([^,]*),?\s*/;
 const UP_TO_COMMA_OR_SPACE = /^([^\s,]*)\s*,?\s*/;
 
 export interface ItemContext {
@@ -20,22 +21,56 @@ export interface ItemContext {
   readonly at: SourcePosition;
 }
 
-/** The variables of a queue statement, and all its items, before any slice. */
-export function readItems(clause: ItemClause, context: ItemContext): { variables: readonly string[]; items: string[] } {
+/** All the items of a queue statement, before any slice. */
+export interface Items {
+  readonly variables: readonly string[];
+  readonly count: number;
+  valuesOf(index: number): readonly string[];
+}
+
+export function readItems(clause: ItemClause, context: ItemContext): Items {
+  if (clause.isTable) {
+    const { variables, rows } = tableOf(clause, context);
+    return { variables, count: rows.length, valuesOf: (index) => rows[index] ?? [] };
+  }
+  const { variables, keyword } = clause;
   const items = listedItems(clause, context);
-  const heading = clause.isTable ? items.shift() : undefined;
-  return { variables: heading === undefined ? clause.variables : variablesIn(heading), items };
+  return {
+    variables,
+    count: items.length,
+    valuesOf(index) {
+      const item = items[index] ?? "";
+      const values = splitRow(item, variables.length);
+      if (keyword === "from") checkRow(item, values, variables, context);
+      return values;
+    },
+  };
+}
+
+function tableOf(clause: ItemClause, context: ItemContext): Table {
+  if (clause.form === "bare") return readTable({ file: clause.text, text: textFrom(clause.text, context) });
+  const { file, line = 1 } = context.at;
+  const lines = [clause.text];
+  // Each row keeps its line's number, for messages.
+  if (clause.form === "open")
+    for (const { text, at } of linesUpToClosing(context.lines)) lines[(at.line ?? 0) - line] = text;
+  return readTable({ file, text: lines.join("\n") }, line - 1);
 }
 
 function listedItems(clause: ItemClause, context: ItemContext): string[] {
-  const lines = clause.form === "open" ? [clause.text, ...linesUpToClosing(context.lines)] : [clause.text];
+  const lines = [
+    clause.text,
+    ...(clause.form === "open" ? linesUpToClosing(context.lines) : []).map(({ text }) => text),
+  ];
   switch (clause.keyword) {
     case "in":
       return lines.flatMap(wordList);
     case "matching":
       return matchingItems(lines.flatMap(wordList), clause.only, context);
     case "from":
-      return (clause.form === "bare" ? rowsFrom(clause.text, context.host) : lines).filter((row) => /[^\s,]/.test(row));
+      return (clause.form === "bare" ? textFrom(clause.text, context).split("\n") : lines)
+        .map((row) => row.trim())
+        .filter((row) => /[^\s,]/.test(row));
   }
 }
 
@@ -46,22 +81,22 @@ export function sliceRange({ start = 0, end, step }: Slice, length: number): { f
 }
 
 /** Cuts a row into one value for each variable. The last variable takes what remains. */
-export function splitRow(row: string, variableCount: number, { isTable }: ItemClause): string[] {
+function splitRow(row: string, variableCount: number): string[] {
   if (variableCount === 1) return [row];
   // Programs that write rows use the ASCII unit separator, so that values may hold both.
   if (row.includes("\x1f")) return row.split("\x1f").map((value) => value.trim());
   const values: string[] = [];
   let rest = row;
   while (values.length < variableCount - 1 && rest !== "") {
-    const [taken = "", value = ""] = (isTable ? UP_TO_COMMA : UP_TO_COMMA_OR_SPACE).exec(rest) ?? [];
-    values.push(value.trimEnd());
+    const [taken = "", value = ""] = UP_TO_COMMA_OR_SPACE.exec(rest) ?? [];
+    values.push(value);
     rest = rest.slice(taken.length);
   }
   return rest === "" ? values : [...values, rest];
 }
 
 /** Spots the rows that a spreadsheet has cut in another way than `splitRow`. */
-export function checkRow(
+function checkRow(
   row: string,
   values: readonly string[],
   variables: readonly string[],
@@ -69,44 +104,58 @@ export function checkRow(
 ): void {
   const missing = variables[values.length];
   const cure = "separate the values with commas or spaces";
+  const orTable = "for a CSV file with a heading, write queue from table";
   if (missing !== undefined) {
     const problem = `the row "${excerpt(row)}" has no value for ${missing}`;
-    if (row.includes(";")) throw new UserError({ code: "short-row", problem, cure: `${cure}, not semicolons` });
+    if (row.includes(";"))
+      throw new UserError({ code: "short-row", problem, cure: `${cure}, not semicolons; ${orTable}` });
     warnings.add({ code: "short-row", problem: `${problem}, which stays empty`, cure, at });
-  } else if (values.length > 1 && /^"|;$/.test(values[0] ?? "")) {
+  } else if (!row.includes("\x1f") && values.slice(0, -1).some((value) => /^"|;$/.test(value))) {
     const problem = `in the row ${excerpt(row)}, quotes and semicolons are part of the values`;
-    warnings.add({ code: "odd-row", problem, cure: `${cure} alone; only the last value may hold either`, at });
+    warnings.add({ code: "odd-row", problem, cure: `${cure} alone; ${orTable}`, at });
   }
 }
 
-function linesUpToClosing(lines: LineReader): string[] {
-  const found: string[] = [];
+function linesUpToClosing(lines: LineReader): Line[] {
+  const found: Line[] = [];
   for (let line = lines.next(); line; line = lines.next()) {
     if (line.text.startsWith(")")) return found;
-    found.push(line.text);
+    found.push(line);
   }
   throw badQueue("the list is never closed", "end the statement with ), or put ) at the start of a later line");
 }
 
-function rowsFrom(source: string, host: IncludeHost): string[] {
+function textFrom(source: string, { host, warnings }: ItemContext): string {
   const bytes = source.endsWith("|") ? host.run(source.slice(0, -1).trim()) : host.read(source);
   if (!bytes) {
     const cure = "name it without quotes, relative to the folder that you submit from";
     throw new UserError({ code: "missing-items", problem: `the item file ${source} does not exist`, cure });
   }
-  return decodeUserText(bytes, source)
-    .split("\n")
-    .map((row) => row.trim());
+  const text = decodeKeepingBytes(bytes, source);
+  warnings.add(doubtAboutEncoding(text, source));
+  return text;
 }
 
 function matchingItems(patterns: readonly string[], only: ItemClause["only"], context: ItemContext): string[] {
   const { submitter, warnings, at } = context;
+  const noteUnreadable = (folder: string): void => {
+    const problem = `you may not read the folder ${folder}, so nothing in it is matched`;
+    warnings.add({ code: "unreadable-folder", problem, cure: "check its permissions", at });
+  };
   const items = patterns.flatMap((pattern) => {
-    const paths = matchingPaths(pattern, submitter.folder, submitter.files).filter(
+    const paths = matchingPaths(pattern, submitter.folder, submitter.files, noteUnreadable).filter(
       (path) => only === undefined || path.endsWith("/") === (only === "dirs"),
     );
     if (paths.length === 0) warnings.add({ code: `no match: ${pattern}`, problem: `nothing matches ${pattern}`, at });
     return paths;
   });
-  return [...new Set(items)];
+  const padded = items.find((path) => path !== path.trim());
+  if (padded !== undefined) {
+    const problem = `the name "${padded}" starts or ends with white space, which a command's value loses`;
+    warnings.add({ code: "padded-name", problem, cure: "rename the file", at });
+  }
+  // A file's name is no macro, whatever it looks like.
+  return Array.from(new Set(items), (path) =>
+    /\$\w*\(/.test(path) ? withoutMatchMacros(path).replaceAll("$", "$(DOLLAR)") : path,
+  );
 }

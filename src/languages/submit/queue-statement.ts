@@ -1,5 +1,4 @@
 import { UserError } from "../../base/errors.ts";
-import { excerpt } from "../macros/index.ts";
 import { commentAdvice, constantNumber, wordList } from "./values.ts";
 
 /** Python's `[start:end:step]`, except that `[n]` means `[n:]`. */
@@ -13,7 +12,7 @@ export interface ItemClause {
   readonly keyword: "in" | "from" | "matching";
   readonly variables: readonly string[];
   readonly only?: "files" | "dirs";
-  /** `from table`: the first row names the variables, and only commas separate values. */
+  /** `from table`: the items are CSV, whose first row names the variables. */
   readonly isTable?: boolean;
   readonly slice: Slice;
   /** `text` is all there is, is all there is between parentheses, or is the start of a list that later lines continue. */
@@ -49,13 +48,8 @@ export function badQueue(problem: string, cure: string): UserError {
   return new UserError({ code: "bad-queue", problem: `invalid queue statement: ${problem}`, cure });
 }
 
-/** The variables that the heading of a table names. */
-export function variablesIn(heading: string): string[] {
-  const names = heading.split(",").map((name) => name.trim());
-  const odd = names.find((name) => !VARIABLE.test(name));
-  if (odd === undefined) return names;
-  const cure = "start the table with a row of names, separated by commas";
-  throw badQueue(`the table's heading holds "${excerpt(odd)}", which cannot name a variable`, cure);
+export function isVariableName(name: string): boolean {
+  return VARIABLE.test(name);
 }
 
 function parseCount(text: string): number {

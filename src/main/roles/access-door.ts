@@ -6,6 +6,7 @@ import { Turns } from "../../base/turns.ts";
 import type { RunFactory } from "../../cedar/factory.ts";
 import { writeAddressFile, writeAdFile } from "../../host/daemon/address-files.ts";
 import { distFile } from "../../host/paths.ts";
+import type { Account } from "../../host/system.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { accessPointNameOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
@@ -23,6 +24,7 @@ export async function openAccessDoor(
   log: Log,
   accessPoint: () => AccessPoint,
   accept: (link: CallerLink) => void,
+  _accountOf?: (owner: string) => Account,
 ): Promise<Pick<FrontDoor<QueueRequest>, "present"> & { readonly address: NetworkAddress }> {
   const factories = new Turns(1);
   const door = new FrontDoor<QueueRequest>({

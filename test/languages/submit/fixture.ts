@@ -1,4 +1,4 @@
-import { ClassAd, printExpr } from "../../../src/languages/classad/index.ts";
+import { ClassAd, encodeBytes, printExpr } from "../../../src/languages/classad/index.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 import {
   type DescriptionText,
@@ -48,7 +48,7 @@ export function submit(text: string, setup: Setup = {}) {
   };
   const host = {
     read: (path: string) =>
-      contents.has(`${HOME}/${path}`) ? Buffer.from(contents.get(`${HOME}/${path}`) ?? "") : undefined,
+      contents.has(`${HOME}/${path}`) ? encodeBytes(contents.get(`${HOME}/${path}`) ?? "") : undefined,
     run: (commandLine: string) => Buffer.from(commandLine.split(" ").slice(1).join("\n")),
     write: () => {},
   };

@@ -8,7 +8,7 @@ const files = {
   "in/.hidden.csv": "",
   "in/old.csv/x": "",
   "rows.txt": "\ufeffmonday , 3\r\n\r\n,\r\ntuesday\t4, or 5\r\n",
-  "table.csv": "y,x\r\nNew York , 3, 4\r\nLima,5\r\n",
+  "table.csv": 'y,x\r\nNew York , "3, 4"\r\nLima,5\r\n',
   "short.txt": "a b\nc\n",
   "semicolons.txt": "a;1\n",
   "queues.inc": "queue\n",

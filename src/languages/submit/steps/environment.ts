@@ -1,5 +1,6 @@
 import type { Job, Step } from "../job.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../job-environment.ts";
+import { withoutMatchMacros } from "../match-macros.ts";
 import { joinQuotedWords, withoutOuterQuotes } from "../quoted-words.ts";
 import { badValue, constantNumber } from "../values.ts";
 
@@ -45,10 +46,11 @@ function inheritedVariables(job: Job): [string, string][] {
     job.warn(badValue(setting, "this copies only a variable of that name", "write true to copy all").complaint);
   }
   const isWanted = all === undefined ? nameFilter(setting.text) : (): boolean => true;
-  // Values that span lines, such as exported shell functions, do not survive HTCondor's one-line ads.
-  // The submitter's token stays out, since others can read the ad.
+  // An exported shell function is no variable, and the submitter's token is not for jobs.
   return Object.entries(job.submitter.environment).flatMap(([name, value]): [string, string][] =>
-    value !== undefined && !value.includes("\n") && name !== "KUNTUR_TOKEN" && isWanted(name) ? [[name, value]] : [],
+    value !== undefined && !name.startsWith("BASH_FUNC_") && name !== "KUNTUR_TOKEN" && isWanted(name)
+      ? [[name, withoutMatchMacros(value)]]
+      : [],
   );
 }
 
