@@ -121,7 +121,8 @@ export class CedarServer<R extends Request> {
     const desk = await this.admitOrTell(entry, user, refusal, { User, Sid: "none", ValidCommands: "" });
     // Without a key, a session's id would be all that anybody needs to take it over.
     const Sid =
-      exchange && this.sessions.add(user?.account ?? connection.address, { key: exchange.key, user }, Date.now());
+      exchange &&
+      this.sessions.add(user?.account ?? connection.address, { key: exchange.key, user }, performance.now());
     const valid = Object.entries(this.options.service).flatMap(([name, { level }]) =>
       Sid && (user || level === "READ") ? name : [],
     );
@@ -137,7 +138,7 @@ export class CedarServer<R extends Request> {
 
   private async resume(entry: Entry, offer: ClassAd): Promise<Desk<R>> {
     const { channel, connection } = entry;
-    const session = this.sessions.find(offer.string("Sid") ?? "", Date.now());
+    const session = this.sessions.find(offer.string("Sid") ?? "", performance.now());
     // FS has shown who a client is on this machine only.
     if (!session || (session.user && !connection.isThisMachine)) {
       await channel.send({ ReturnCode: "SID_NOT_FOUND" });

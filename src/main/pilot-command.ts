@@ -13,6 +13,7 @@ import {
   gpuKnobsOf,
   literally,
   type Pilot,
+  SHARED_ACCOUNT_NOTICE,
   type Timetable,
   timetableOf,
 } from "../core/pilots/settings.ts";
@@ -31,7 +32,8 @@ export const command = defineCommand({
   operands: "MANAGERS",
   details:
     "It reads a machine's token from standard input. `kuntur pilots` submits this command, but any batch script can " +
-    "run it. The exit status is 1 if it gave up on the manager.",
+    "run it. The exit status is 1 if it gave up on the manager. Every user's jobs run as this account, and can read " +
+    "its files and each other's.",
   options: {
     name: { help: "Its name as a machine, which its token must fit; by default slurm-JOB.NODE", values: ["NAME"] },
     time: { help: "End after this long, if Slurm's time limit is no sooner", values: ["TIME"] },
@@ -46,6 +48,7 @@ export const command = defineCommand({
       settleIn(folder, pilot, token);
       const prepare = (made: Supervisor, log: Log): void => {
         supervisor = made;
+        log.warn({ notice: SHARED_ACCOUNT_NOTICE }, "pilots share one account");
         if (pilot.timetable) keepTo(pilot.timetable, made, log);
       };
       await supervise({ logToTerminal: true, prepare });
@@ -119,10 +122,12 @@ function settleIn(folder: string, pilot: Pilot, token: string): void {
 
 function keepTo({ drainAtMs, evictAtMs, killAtMs }: Timetable, supervisor: Supervisor, log: Log): void {
   const steps = Object.entries({ peaceful: drainAtMs, graceful: evictAtMs, fast: killAtMs }) as [Pace, number][];
+  // Slurm's limit does not move when this node's clock is set.
+  const originMs = Date.now() - systemClock.monotonicMs();
   // One timer cannot span the longest allocations.
   every(systemClock, TICK_MS, () => {
     const [pace, atMs] = steps[0] ?? [];
-    if (!pace || !atMs || Date.now() < atMs) return;
+    if (!pace || !atMs || originMs + systemClock.monotonicMs() < atMs) return;
     steps.shift();
     log.info({ pace }, "shutting down, since the allocation is ending");
     supervisor.shutDown(pace);

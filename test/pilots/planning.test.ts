@@ -16,7 +16,7 @@ import { configFromText } from "../../src/languages/config/index.ts";
 const LIMITS = { mostPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
 const pilotsIn = (...phases) => phases.map((phase, n) => ({ name: `p${n}`, id: `${n}`, phase, submittedAtMs: n }));
 function plan(wanted, pilots, more = {}) {
-  const situation = { wanted, pilots, sawAllJobs: true, trouble: undefined, nowMs: 500, ...more };
+  const situation = { wanted, pilots, sawAllJobs: true, trouble: undefined, nowMs: 500, monotonicMs: 500, ...more };
   const { submit, cancel } = planPilots(situation, LIMITS);
   return [submit, ...cancel.map(({ name }) => name)];
 }
@@ -37,7 +37,7 @@ test("a pilot whose token would run out is replaced", () => {
 
 test("after failures one pilot at a time is tried, after a pause that doubles", () => {
   const trouble = { failures: 3, lastAtMs: 100, stage: "running" };
-  expect(plan(4, [], { trouble, nowMs: 499 })).toEqual([0]);
+  expect(plan(4, [], { trouble, monotonicMs: 499 })).toEqual([0]);
   expect(plan(4, [], { trouble })).toEqual([1]);
   expect(plan(4, pilotsIn("starting"), { trouble })).toEqual([0]);
 });

@@ -32,7 +32,8 @@ export const command = defineCommand({
       return 0;
     }
     printError(
-      `Run this on each new machine, and keep it secret. It is invitation ${record.id}, good ${describeLifetime(record)}.\n`,
+      `Run this on each new machine, and keep it secret. It is invitation ${record.id}, good ${describeLifetime(record)}.\n` +
+        "Where other users could see a command line, give the line to `kuntur join -` on standard input.\n",
     );
     if (addresses.startsWith("127."))
       printError("WARNING: COLLECTOR_HOST is a loopback address, which no other machine can reach.\n");

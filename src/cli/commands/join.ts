@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { isatty } from "node:tty";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { findRootFile, loadConfig, STANDARD_FILES } from "../../host/config.ts";
 import { replaceDurably } from "../../host/durable-file.ts";
@@ -22,18 +23,15 @@ import { configForJoined } from "../tokens/machine-config.ts";
 
 export const command = defineCommand({
   summary: "Join this machine to a pool, with the line that kuntur invite printed",
-  operands: "MANAGER[,MANAGER]... TOKEN",
+  operands: "MANAGER[,MANAGER]... TOKEN | -",
   details:
     "The machine gets a token in its own name, in KUNTUR_TOKEN_FILE. If it has no config file, one is written: the one " +
-    "that CONDOR_CONFIG names, or else /etc/condor/condor_config. With - for the token, it is read from standard input, " +
-    "where other users of the machine cannot see it. A machine that has joined already keeps its token.",
+    "that CONDOR_CONFIG names, or else /etc/condor/condor_config. Other users of the machine can see a command line, so " +
+    "prefer standard input: - alone reads the whole line from there, and - for the token reads the token. A machine that has joined already keeps its token.",
   options: { "no-start": { help: "Do not start condor_master, as when a service manager will" }, ...JSON_OPTION },
   async run(args) {
     const tell = narrator(args);
-    const [given, text, ...rest] = args.operands;
-    if (!given || !text)
-      throw usageError("a manager and a token are needed", "paste the line that `kuntur invite` printed");
-    const invitation: TokenSource = [text === "-" ? readFileSync(0, "utf8") : text + rest.join(""), "the invitation"];
+    const { given, invitation } = invitationIn(args.operands);
     parseToken(...invitation);
     const newFile = missingConfigFile();
     const present = loadConfig(newFile ? { env: { ...process.env, CONDOR_CONFIG: "ONLY_ENV" } } : {});
@@ -57,7 +55,8 @@ export const command = defineCommand({
     );
     const machine = config.string("FULL_HOSTNAME");
     tell(`Joined ${isNew ? "" : "already "}as ${machine}, with token ${enrolled.record.id}.\n`);
-    for (const warning of warningsAbout(config, enrolled)) printError(`WARNING: ${warning}\n`);
+    for (const warning of [...warningsAbout(config, enrolled), ...accountWarnings(config)])
+      printError(`WARNING: ${warning}\n`);
     const started = !args.has("no-start") && supervisorOf(config) === undefined;
     if (started) await startInBackground(config);
     return printResult(
@@ -67,6 +66,35 @@ export const command = defineCommand({
     );
   },
 });
+
+function invitationIn(operands: readonly string[]): { given: string; invitation: TokenSource } {
+  // This takes a token off the command line that `ps` shows.
+  process.title = "kuntur join";
+  const isPiped = operands.length === 1 && operands[0] === "-";
+  const [given, text, ...rest] = isPiped ? wordsOfLine(readInput()) : operands;
+  if (!given || !text)
+    throw usageError("a manager and a token are needed", "give `kuntur join -` the line that `kuntur invite` printed");
+  return { given, invitation: [text === "-" ? readInput() : text + rest.join(""), "the invitation"] };
+}
+
+function readInput(): string {
+  if (isatty(0)) printError("Paste it, and then press Enter and Ctrl-D.\n");
+  return readFileSync(0, "utf8");
+}
+
+/** Of the line that `kuntur invite` prints, which has an IPv6 address in quotes. */
+function wordsOfLine(line: string): string[] {
+  return line.replace(/^\s*kuntur\s+join\s/, "").match(/[^\s']+/g) ?? [];
+}
+
+function accountWarnings(config: Config): string[] {
+  if (ownUid() === 0 || config.boolean("KUNTUR_SHARE_POOL_ACCOUNT")) return [];
+  const { name } = ownAccount();
+  return [
+    `unless condor_master starts as root, this machine takes only the jobs of ${name}. ` +
+      `To let every user's jobs run as ${name}, and read that account's files, set KUNTUR_SHARE_POOL_ACCOUNT = true`,
+  ];
+}
 
 /** Where to write a configuration, if the machine has none. */
 function missingConfigFile(): string | undefined {

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
+import { SHARED_ACCOUNT_NOTICE } from "../../core/pilots/settings.ts";
 import { openLog } from "../../host/daemon/log.ts";
 import { defineCommand } from "../command.ts";
 import { Factory } from "../pilots/factory.ts";
@@ -13,7 +14,8 @@ export const command = defineCommand({
   operands: "[-- SBATCH_OPTION...]",
   details:
     "It runs until it is stopped, logs to standard output, and needs ADMINISTRATOR to give each pilot a token. " +
-    "Pilots outlive it, and it finds them again by --name. Times have units, as in 90s, 20m or 1h30m.",
+    "Pilots outlive it, and it finds them again by --name. Times have units, as in 90s, 20m or 1h30m. " +
+    "Every user's jobs run as the pilots' account, and can read its files and each other's.",
   options: {
     max: { help: "The most pilots, pending ones included", values: ["N"] },
     name: { help: "Tells this fleet from others of the pool; by default slurm", values: ["NAME"] },
@@ -39,6 +41,7 @@ export const command = defineCommand({
     // Shows a fault in --config or --gpu-properties before anything is asked of anyone.
     modelOf(fleet, Date.now());
     const log = openLog("pilots");
+    log.warn({ notice: SHARED_ACCOUNT_NOTICE }, "pilots share one account");
     const factory = new Factory(session, fleet, log);
     if (args.has("dry-run")) {
       await factory.look();

@@ -37,7 +37,10 @@ export class Factory {
     const pilots = sightingsOf(this.fleet, await this.slurm.jobs(), findings.joined);
     await this.learnFrom(pilots);
     const situation = { pilots, wanted: findings.demand.pilots, sawAllJobs: findings.silences.length === 0 };
-    const plan = planPilots({ ...situation, trouble: this.trouble, nowMs: Date.now() }, this.fleet);
+    const plan = planPilots(
+      { ...situation, trouble: this.trouble, nowMs: Date.now(), monotonicMs: performance.now() },
+      this.fleet,
+    );
     this.report(pilots, findings, plan);
     return { pilots, plan };
   }
@@ -86,8 +89,9 @@ export class Factory {
   }
 
   private backOff(stage: Trouble["stage"], cause: string): void {
-    this.trouble = afterFailure(this.trouble, stage, Date.now());
-    const fields = { cause, failures: this.trouble.failures, until: isoTime(retryAtMs(this.trouble, this.fleet)) };
+    this.trouble = afterFailure(this.trouble, stage, performance.now());
+    const pauseMs = retryAtMs(this.trouble, this.fleet) - this.trouble.lastAtMs;
+    const fields = { cause, failures: this.trouble.failures, until: isoTime(Date.now() + pauseMs) };
     this.log.error(fields, `${stage === "submitting" ? "cannot submit a pilot" : "a pilot died young"}; pausing`);
   }
 

@@ -24,7 +24,7 @@ export function configForJoined(
           "SEC_DEFAULT_AUTHENTICATION = REQUIRED",
         ]
       : [
-          "# Jobs run as nobody. If this machine has the users' accounts, this runs each as its owner:",
+          "# Jobs run in a guest account, one for each user. If this machine has the users' accounts, this runs each as its owner:",
           `# UID_DOMAIN = ${record.holder.domain}`,
         ]),
   ];

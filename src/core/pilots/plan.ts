@@ -18,6 +18,7 @@ export interface Limits {
 /** Failures since a pilot last joined. */
 export interface Trouble {
   readonly failures: number;
+  /** On the monotonic clock. */
   readonly lastAtMs: number;
   /** Of the last one. */
   readonly stage: "submitting" | "running";
@@ -30,7 +31,9 @@ export interface Situation {
   /** False if an access point did not answer, so that more may be wanted. */
   readonly sawAllJobs: boolean;
   readonly trouble: Trouble | undefined;
+  /** The time of day, in which the batch system says when a pilot was submitted. */
   readonly nowMs: number;
+  readonly monotonicMs: number;
 }
 
 export interface Plan {
@@ -40,7 +43,10 @@ export interface Plan {
 
 const LONGEST_PAUSE_MS = 1_800_000;
 
-export function planPilots({ pilots, wanted, sawAllJobs, trouble, nowMs }: Situation, limits: Limits): Plan {
+export function planPilots(
+  { pilots, wanted, sawAllJobs, trouble, nowMs, monotonicMs }: Situation,
+  limits: Limits,
+): Plan {
   const inPhase = (phase: Sighting["phase"]): Sighting[] => pilots.filter((pilot) => pilot.phase === phase);
   const isStale = ({ submittedAtMs }: Sighting): boolean => nowMs - submittedAtMs >= limits.longestWaitMs;
   // The oldest are the nearest to their start, so the newest are cancelled first.
@@ -53,12 +59,12 @@ export function planPilots({ pilots, wanted, sawAllJobs, trouble, nowMs }: Situa
   const missing = Math.max(0, needed - pending.length);
   if (!trouble) return { submit: missing, cancel };
   // One pilot at a time finds out whether the trouble is over.
-  const mayTry = nowMs >= retryAtMs(trouble, limits) && pending.length + starting === 0;
+  const mayTry = monotonicMs >= retryAtMs(trouble, limits) && pending.length + starting === 0;
   return { submit: mayTry ? Math.min(1, missing) : 0, cancel };
 }
 
-export function afterFailure(trouble: Trouble | undefined, stage: Trouble["stage"], nowMs: number): Trouble {
-  return { failures: (trouble?.failures ?? 0) + 1, lastAtMs: nowMs, stage };
+export function afterFailure(trouble: Trouble | undefined, stage: Trouble["stage"], monotonicMs: number): Trouble {
+  return { failures: (trouble?.failures ?? 0) + 1, lastAtMs: monotonicMs, stage };
 }
 
 export function retryAtMs({ failures, lastAtMs }: Trouble, { firstPauseMs }: Limits): number {

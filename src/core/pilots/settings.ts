@@ -28,6 +28,10 @@ export interface Pilot {
   readonly configFile: string | undefined;
 }
 
+export const SHARED_ACCOUNT_NOTICE =
+  "every user's jobs run as the pilots' account, and can read its files and each other's; to take only that account's " +
+  "jobs, set KUNTUR_SHARE_POOL_ACCOUNT = false in --config";
+
 const LONGEST_USUAL_DRAIN_MS = 1_800_000;
 const LONGEST_EVICTION_MS = 120_000;
 const UNLINKED_SECONDS = 300;
@@ -54,6 +58,8 @@ export function configTextOf(pilot: Pilot): string {
     `KUNTUR_NO_MANAGER_SHUTDOWN = ${UNLINKED_SECONDS}`,
     "KUNTUR_TRANSIENT = true",
     "KUNTUR_SIGTERM_REACHES_JOBS = true",
+    // A pilot has no root, and is there for the pool's users.
+    "KUNTUR_SHARE_POOL_ACCOUNT = true",
     "USER_CONFIG_FILE =",
     "ALLOW_READ = *",
     ...pilot.gpuKnobs,

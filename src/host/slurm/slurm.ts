@@ -15,10 +15,11 @@ export interface SlurmJob {
 const TIME_LIMIT_MS = 120_000;
 const LOG_LINES = 5;
 /**
- * sbatch copies its environment into the job, where the pool's users could read it. The rest would change what squeue lists
- * and what scancel cancels.
+ * All that Slurm's commands get of this process's environment. sbatch copies its own into the job, where the pool's users
+ * could read it. `--export=NONE` would not do: it has Slurm log in as the account, which may have no shell.
  */
-const WITHHELD = /^(KUNTUR_|_CONDOR_|CONDOR_CONFIG$|PG|SQUEUE_|SCANCEL_)/i;
+const PASSED =
+  /^(PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TZ|SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)|SBATCH_\w+)$/;
 
 /** Slurm's commands and the pilots' logs, as one account has them. Each failure is a `UserError`. */
 export class Slurm {
@@ -51,7 +52,13 @@ export class Slurm {
 
   /** The script goes by standard input, so that it is in no file of ours. Returns the job's id. */
   async submit(options: readonly string[], script: string): Promise<string> {
-    return (await this.run("sbatch", [...options, "--parsable"], script)).trim().replace(/;.*/, "");
+    const named = options.flatMap((option, index) => {
+      const list = options[index - 1] === "--export" ? option : /^--export=(.*)/s.exec(option)?.[1];
+      return list?.split(",") ?? [];
+    });
+    // That is sbatch's own credential, so only a list of the others keeps it from the job.
+    const limit = process.env.SLURM_JWT === undefined ? [] : ["--export=PATH,HOME,USER,LOGNAME"];
+    return (await this.run("sbatch", [...limit, ...options, "--parsable"], script, named)).trim().replace(/;.*/, "");
   }
 
   /** Spares a job that has started in the meantime. */
@@ -67,9 +74,12 @@ export class Slurm {
     return (await this.run("tail", ["-n", String(LOG_LINES), "--", path])).trim().slice(-2000);
   }
 
-  private run(program: string, words: readonly string[], input = ""): Promise<string> {
+  /** `named` are further variables, which the site has asked to pass on. */
+  private run(program: string, words: readonly string[], input = "", named: readonly string[] = []): Promise<string> {
     const { name, uid, gid, home } = this.account ?? {};
-    const inherited = Object.entries(process.env).filter(([variable]) => !WITHHELD.test(variable));
+    const inherited = Object.entries(process.env).filter(
+      ([variable]) => PASSED.test(variable) || named.includes(variable),
+    );
     const identity = this.account && { HOME: home, USER: name, LOGNAME: name };
     const env = { ...Object.fromEntries(inherited), ...identity, SLURM_TIME_FORMAT: "%s" };
     const options = { env, uid, gid, cwd: "/", timeout: TIME_LIMIT_MS, maxBuffer: 2 ** 28 };

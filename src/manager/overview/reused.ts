@@ -9,15 +9,14 @@ const LONGEST_REST_MS = 60_000;
  */
 export function reused<Result>(clock: Clock, work: () => Promise<Result>): () => Promise<Result> {
   let latest: Promise<Result> | undefined;
-  let rest: { readonly fromMs: number; readonly lengthMs: number } | undefined;
+  let staleAtMs = Number.POSITIVE_INFINITY;
   return () => {
-    const startMs = clock.nowMs();
-    const isStale = rest && (startMs < rest.fromMs || startMs >= rest.fromMs + rest.lengthMs);
-    if (latest && !isStale) return latest;
-    rest = undefined;
+    const startMs = clock.monotonicMs();
+    if (latest && startMs < staleAtMs) return latest;
+    staleAtMs = Number.POSITIVE_INFINITY;
     latest = work().finally(() => {
-      const fromMs = clock.nowMs();
-      rest = { fromMs, lengthMs: Math.min(LONGEST_REST_MS, REST_RATIO * (fromMs - startMs)) };
+      const fromMs = clock.monotonicMs();
+      staleAtMs = fromMs + Math.min(LONGEST_REST_MS, REST_RATIO * (fromMs - startMs));
     });
     return latest;
   };

@@ -3,6 +3,7 @@ import { charactersIn } from "../../core/queue/ad-size.ts";
 import { checkEdit, checkSize } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { PAUSE_ATTRIBUTES } from "../../core/queue/retries.ts";
 import {
   continueJob,
   type Declined,
@@ -90,7 +91,11 @@ export class JobActions {
       this.jobs.saveRun(run);
     }
     const isResized = Object.keys(set).some((name) => name.toLowerCase() === "requestmemory");
-    this.jobs.apply(job, { set, unset: isResized ? ["OriginalRequestMemory", "MemoryLearnedFrom"] : [] });
+    const unset = [
+      ...(isResized ? ["OriginalRequestMemory", "MemoryLearnedFrom"] : []),
+      ...(run ? [] : PAUSE_ATTRIBUTES),
+    ];
+    this.jobs.apply(job, { set, unset });
     if (run) this.runs.sendAd({ job, run });
   }
 
