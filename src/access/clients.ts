@@ -5,7 +5,7 @@ import type { Caller } from "../protocol/access-messages.ts";
 import { type Desk, principalOfVisitor, type Visitor } from "../protocol/desk.ts";
 import { MANAGER_AWAY } from "../protocol/greeting.ts";
 import type { LocalPeer } from "../protocol/link.ts";
-import { nameOf } from "../protocol/principal.ts";
+import { guestRefusal, nameOf } from "../protocol/principal.ts";
 import { type AnswerTo, type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import { MOST_CALLS_AT_ONCE, validated } from "../protocol/serving.ts";
 import type { AccessSettings } from "./settings.ts";
@@ -19,6 +19,8 @@ export interface ClientsOptions extends Privileges {
   readonly clock: Clock;
   /** Whether a caller runs as the access point's own account, or as root. */
   isOwnAccount(peer: LocalPeer): boolean;
+  /** Whether a caller is the job of a user who has no account on this machine. */
+  isGuest?(peer: LocalPeer): boolean;
 }
 
 interface Admitted extends Caller {
@@ -40,7 +42,9 @@ export class Clients {
   clientOf(visitor: Visitor): Client {
     const principal = principalOfVisitor(visitor);
     if (!("uid" in visitor)) return { principal };
-    return { principal, isRoot: visitor.uid === 0, isOwnAccount: this.options.isOwnAccount(visitor) };
+    const isOwnAccount = this.options.isOwnAccount(visitor);
+    if (!isOwnAccount && this.options.isGuest?.(visitor)) throw guestRefusal(visitor.account);
+    return { principal, isRoot: visitor.uid === 0, isOwnAccount };
   }
 
   /** Throws unless the client may read. Each of its requests is judged again, by the settings of the time. */

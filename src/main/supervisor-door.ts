@@ -4,11 +4,14 @@ import type { Log } from "../base/log.ts";
 import { findAndDial } from "../cli/dialling.ts";
 import { dialManagerWith } from "../host/network/reach.ts";
 import { readMachineToken } from "../host/network/token-files.ts";
+import { isOwnAccount } from "../host/pool-account.ts";
+import { isGuestAccount } from "../host/runner/guests.ts";
 import { managersOf } from "../protocol/addresses.ts";
 import type { CallerLink } from "../protocol/caller-link.ts";
 import { greet } from "../protocol/dialling.ts";
 import { MANAGER_AWAY, PROTOCOL_VERSION } from "../protocol/greeting.ts";
-import { describePeer } from "../protocol/link.ts";
+import { describePeer, isLocal } from "../protocol/link.ts";
+import { guestRefusal } from "../protocol/principal.ts";
 import { type Admission, receive, serveCalls } from "../protocol/serving.ts";
 import { type RelayAnswer, type RelayRequest, relayRequest } from "../protocol/supervisor-messages.ts";
 import type { Control } from "../supervisor/control.ts";
@@ -35,13 +38,15 @@ export function serveCommands(link: CallerLink, config: LiveConfig, control: Con
   });
 }
 
-/** Lends a user without a token the machine's own, which the far end allows nothing but queries. */
+/** Lends a user without a token the machine's own, which the far end allows nothing but queries. A guest's job is no user. */
 async function passOn(
   link: CallerLink,
   { current }: LiveConfig,
   account: string,
   accessPoint?: string,
 ): Promise<Admission> {
+  const { peer } = link;
+  if (isLocal(peer) && !isOwnAccount(peer) && isGuestAccount(current, peer.uid)) throw guestRefusal(account);
   try {
     const token = readMachineToken(current);
     const far = await (accessPoint === undefined

@@ -41,6 +41,15 @@ export function onlyForJoining(invitation: string): UserError {
   return new UserError({ code: "permission-denied", problem, cure: "give it to `kuntur join`" });
 }
 
+export function guestRefusal(account: string): UserError {
+  const problem = `permission denied: ${account} is a guest account for jobs, which may not use this machine's access to the pool`;
+  return new UserError({
+    code: "permission-denied",
+    problem,
+    cure: "give the job a token of your own in KUNTUR_TOKEN",
+  });
+}
+
 export function nameOf({ account, domain, token, isAnonymous, hosts }: Principal): string {
   if (isAnonymous) return `anybody at ${hosts?.[0]}`;
   if (token?.machine !== undefined) return `machine ${token.machine}`;

@@ -10,6 +10,7 @@ import type { UserFiles } from "../../host/files/user-files.ts";
 import { ensureFolder } from "../../host/folders.ts";
 import { listenLocally } from "../../host/local-socket.ts";
 import { dialAsRole } from "../../host/network/reach.ts";
+import { hasJoined } from "../../host/network/token-files.ts";
 import {
   isOwnAccount,
   isPersonalPool,
@@ -18,6 +19,7 @@ import {
   ownUid,
   standsAlone,
 } from "../../host/pool-account.ts";
+import { isGuestAccount } from "../../host/runner/guests.ts";
 import { type Account, accountByName } from "../../host/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
@@ -38,6 +40,7 @@ export const start: StartRole = async (config, log) => {
   const filesByOwner = new Map<string, UserFiles>();
   setInterval(() => filesByOwner.clear(), REMEMBER_ACCOUNTS_MS).unref();
   const unprivilegedAccount = ownUid() === 0 ? undefined : ownAccount().name;
+  const isJoined = hasJoined(config);
   const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.toTransfer(accept));
   ensureFolder(config, "SPOOL");
@@ -48,6 +51,7 @@ export const start: StartRole = async (config, log) => {
         log,
         () => accessPoint,
         accept,
+        (owner) => accountOf(owner, rootMaySubmit),
       );
   const accessPoint: AccessPoint = new AccessPoint({
     config,
@@ -58,6 +62,8 @@ export const start: StartRole = async (config, log) => {
     rootMaySubmit,
     unprivilegedAccount,
     isOwnAccount,
+    // A slot's named account is an ordinary user here, unless its queries would travel on the machine's token.
+    isGuest: ({ uid, account }) => (account === `uid${uid}` || isJoined) && isGuestAccount(current, uid),
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
     asUser: {
       draft: (owner, submission, reserve) => draftAs(accountOf(owner, rootMaySubmit), submission, reserve),
