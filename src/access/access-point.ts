@@ -2,6 +2,7 @@ import type { Duplex } from "node:stream";
 import { every } from "../base/clock.ts";
 import { type Complaint, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
+import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
 import type { CheckpointSpool, UserFiles } from "../host/files/user-files.ts";
 import type { UserMapSource } from "../languages/classad/index.ts";
@@ -15,7 +16,7 @@ import { arrivedFrom, type Principal, principal, requireProof } from "../protoco
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import { type Admission, compiled, receive, replyTo, serveCalls, validated } from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
-import { Uplink } from "../protocol/uplink.ts";
+import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import { Clients, type ClientsOptions } from "./clients.ts";
 import { type AsUser, Errands } from "./errands.ts";
 import { LogWriter } from "./log-writer.ts";
@@ -27,6 +28,9 @@ export interface AccessPointOptions extends ClientsOptions {
   readonly config: Config;
   readonly log: Log;
   readonly dial: Dial;
+  readonly storeMemory?: StoreMemory;
+  /** The highest cluster id that was used here before Kuntur. */
+  readonly lastForeignCluster?: number;
   /** Its port, unless the pool is a personal one. A certificate opens that to the pool's other machines. */
   readonly door?: { readonly address: NetworkAddress; present(credentials: KeyAndCertificate): Promise<void> };
   filesOf(owner: string): UserFiles;
@@ -63,18 +67,20 @@ export class AccessPoint {
     this.clients = new Clients(
       options,
       () => this.settings,
-      (caller, request) => this.ask((id) => ({ kind: "call", id, caller, request })),
+      (caller, request) => this.askForUser((id) => ({ kind: "call", id, caller, request })),
     );
     this.errands = options.asUser && new Errands(options.asUser);
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report);
     this.desk = new TransferDesk(options, this.settings.transfers, report);
     if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.desk.reviewSpool());
+    const firstCluster = Math.max(initialClusterOf(config), (options.lastForeignCluster ?? 0) + 1);
     this.uplink = new Uplink({
       clock,
       log,
       dial,
-      greeting: { protocol: PROTOCOL_VERSION, role: "access", name: this.welcome.name },
+      greeting: { protocol: PROTOCOL_VERSION, role: "access", name: this.welcome.name, firstCluster },
+      storeMemory: options.storeMemory,
       schema: toAccessPoint,
       connected: () => {
         this.tellSettings();
@@ -133,7 +139,7 @@ export class AccessPoint {
 
   private async identify(peer: RemotePeer, proof: Proof): Promise<Principal> {
     this.tokenLinks.add(proof.token, peer);
-    const holder = await this.ask((id) => ({ kind: "identify", id, proof, binding: peer.binding }));
+    const holder = await this.askForUser((id) => ({ kind: "identify", id, proof, binding: peer.binding }));
     return arrivedFrom(validated(principal, holder), peer);
   }
 
@@ -156,6 +162,13 @@ export class AccessPoint {
       standing: { kind: "transfer" },
       serve: () => this.desk.accept({ found, purpose, channel: detach(), confirm }),
     };
+  }
+
+  /** A command is told at once what waiting cannot mend. A transfer waits on, so that no output is given up. */
+  private async askForUser(question: (id: number) => FromAccessPoint): Promise<unknown> {
+    const refusal = this.uplink.isUp ? undefined : await this.uplink.refusal();
+    if (refusal) throw new UserError(refusal);
+    return this.ask(question);
   }
 
   private async ask(question: (id: number) => FromAccessPoint): Promise<unknown> {

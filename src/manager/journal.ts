@@ -47,7 +47,7 @@ export class Journal {
 
   /** How long the store has had the commit that is under way. */
   get waitedMs(): number {
-    return this.writingSinceMs === undefined ? 0 : Math.max(0, this.clock.nowMs() - this.writingSinceMs);
+    return this.writingSinceMs === undefined ? 0 : this.clock.monotonicMs() - this.writingSinceMs;
   }
 
   /** Nothing is committed before this, while the state is only partly loaded. */
@@ -126,7 +126,7 @@ export class Journal {
 
   private async write(): Promise<void> {
     const endCommit = this.stopwatch?.("commit");
-    this.writingSinceMs = this.clock.nowMs();
+    this.writingSinceMs = this.clock.monotonicMs();
     await this.store.commit(this.takeBatch(), () => this.stall());
     this.writingSinceMs = undefined;
     endCommit?.();

@@ -43,6 +43,7 @@ export class Manager {
   private readonly agentSessions: AgentSessions;
   private readonly gate: Gate;
   private epoch = 0;
+  private storeId = "";
 
   static async start(options: ManagerOptions): Promise<Manager> {
     const manager = new Manager(options);
@@ -78,7 +79,7 @@ export class Manager {
     this.gate = new Gate(this.context, this.parts, {
       agentSessions: this.agentSessions,
       accessSessions: new AccessSessions(this.context, this.parts),
-      epoch: () => this.epoch,
+      leader: () => ({ epoch: this.epoch, store: this.storeId }),
       isOwnAccount: (peer) => options.isOwnAccount(peer),
     });
   }

@@ -1,4 +1,5 @@
 import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiator-settings.ts";
+import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import type { Config } from "../languages/config/index.ts";
 import { managersOf, networkAddressOf, ownManagerOf, ownNamesOf } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
@@ -19,6 +20,8 @@ export interface ManagerSettings {
   readonly defrag?: DefragSettings;
   readonly autoQuarantine: { readonly failures: number; readonly mostFraction: number; readonly seconds: number };
   readonly autoMemory: { readonly isOn: boolean; readonly mostMiB: number };
+  readonly maxRetryPauseSeconds: number;
+  readonly initialCluster: number;
   readonly adLifetimeMs: number;
   readonly sessionLifetimeMs: number;
   readonly historyMostJobs: number;
@@ -47,6 +50,8 @@ export function managerSettingsOf(config: Config): ManagerSettings {
       isOn: config.boolean("KUNTUR_AUTO_RETRY_MEMORY"),
       mostMiB: Math.max(0, config.integer("KUNTUR_AUTO_RETRY_MEMORY_MAX")) || Number.POSITIVE_INFINITY,
     },
+    maxRetryPauseSeconds: config.integer("KUNTUR_MAX_RETRY_PAUSE"),
+    initialCluster: initialClusterOf(config),
     adLifetimeMs: 1000 * config.integer("CLASSAD_LIFETIME"),
     sessionLifetimeMs: 1000 * config.integer("KUNTUR_SESSION_SECONDS"),
     historyMostJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),

@@ -11,18 +11,16 @@ export class Slice {
     private readonly clock: Clock,
     private readonly lengthMs = SLICE_MS,
   ) {
-    this.endsAtMs = clock.nowMs() + lengthMs;
+    this.endsAtMs = clock.monotonicMs() + lengthMs;
   }
 
   get isOver(): boolean {
-    const leftMs = this.endsAtMs - this.clock.nowMs();
-    // More time left than there ever was means that the clock has been set back.
-    return leftMs <= 0 || leftMs > this.lengthMs;
+    return this.clock.monotonicMs() >= this.endsAtMs;
   }
 
   /** Lets waiting input through, then starts afresh. */
   async next(): Promise<void> {
     await new Promise<void>((resolve) => this.clock.soon(resolve));
-    this.endsAtMs = this.clock.nowMs() + this.lengthMs;
+    this.endsAtMs = this.clock.monotonicMs() + this.lengthMs;
   }
 }

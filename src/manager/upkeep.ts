@@ -14,13 +14,13 @@ const REST_RATIO = 20;
 /** Repeats a chore until the manager's clock is stopped. */
 export function repeat({ clock, log }: Context, leastRestMs: number, chore: () => void | Promise<void>): void {
   const run = async (): Promise<void> => {
-    const startMs = clock.nowMs();
+    const startMs = clock.monotonicMs();
     try {
       await chore();
     } catch (error) {
       log.error({ err: error }, "a chore failed");
     }
-    const restMs = Math.min(60 * leastRestMs, Math.max(leastRestMs, REST_RATIO * (clock.nowMs() - startMs)));
+    const restMs = Math.min(60 * leastRestMs, Math.max(leastRestMs, REST_RATIO * (clock.monotonicMs() - startMs)));
     clock.after(restMs, () => void run());
   };
   clock.after(leastRestMs, () => void run());
@@ -30,7 +30,12 @@ export function repeat({ clock, log }: Context, leastRestMs: number, chore: () =
 export async function applyPeriodicPolicy(context: Context, jobs: Jobs, accessPoints: AccessPoints): Promise<void> {
   const slice = new Slice(context.clock);
   for (const job of jobsUnderPolicy(context, jobs, accessPoints)) {
-    const step = periodicStep(job, accessPoints.named(job.cluster.accessPoint).systemRules, context.env);
+    const step = periodicStep(
+      job,
+      accessPoints.named(job.cluster.accessPoint).systemRules,
+      context.env,
+      context.settings.maxRetryPauseSeconds,
+    );
     if (step) jobs.apply(job, step);
     else if (isFinished(job)) jobs.settle(job);
     if (slice.isOver) await slice.next();

@@ -12,7 +12,8 @@ export type Greeting = {
   | { readonly role: "client"; readonly reader?: string }
   /** Asks a supervisor to pass this connection on, to the manager or to an access point, for queries alone. */
   | { readonly role: "reader"; readonly accessPoint?: string }
-  | { readonly role: "agent" | "access" | "supervisor"; readonly name: string }
+  /** An access point's `firstCluster` is the lowest id that the pool may hand out from now on. */
+  | { readonly role: "agent" | "access" | "supervisor"; readonly name: string; readonly firstCluster?: number }
   /** What follows on this connection is the transfer's own protocol. The ticket is from the manager. */
   | { readonly role: "transfer"; readonly run: string; readonly ticket: string; readonly purpose: TransferPurpose }
 );
@@ -25,8 +26,8 @@ export interface Welcome {
   readonly address: string;
   /** The caller's account, as the listener knows it. */
   readonly account: string;
-  /** A manager's. Each new leader has a higher epoch. */
-  readonly leader?: { readonly epoch: number; readonly nowMs: number };
+  /** A manager's. Each new leader has a higher epoch. `store` is the identity of its store. */
+  readonly leader?: { readonly epoch: number; readonly nowMs: number; readonly store: string };
 }
 
 export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: Complaint };
@@ -49,6 +50,12 @@ export interface Reply<Answer = unknown> {
 
 /** The complaint of a call that never got its answer from the manager, and may be made again. */
 export const MANAGER_AWAY = "manager-away";
+
+/** The complaint of a manager whose store is gone or damaged. Only an administrator can help. */
+export const STORE_LOST = "store-lost";
+
+/** The complaint of a role whose manager has another store than the one that the role remembers. */
+export const WRONG_STORE = "wrong-store";
 
 /** The complaint of a submission whose staged jobs went with a restart, and must be sent again. */
 export const STAGED_JOBS_LOST = "staged-jobs-lost";

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { getOrAdd } from "../base/maps.ts";
+import { MAX_CLUSTER } from "../core/queue/cluster-ids.ts";
 import {
   type Farewell,
   type Greeting,
@@ -31,7 +32,11 @@ const opening = versioned.extend({ proof: proof.optional() });
 const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
   opening.extend({ role: z.literal("client"), reader: name.optional() }),
   opening.extend({ role: z.literal("reader"), accessPoint: name.optional() }),
-  opening.extend({ role: z.enum(["agent", "access", "supervisor"]), name }),
+  opening.extend({
+    role: z.enum(["agent", "access", "supervisor"]),
+    name,
+    firstCluster: count.max(MAX_CLUSTER).optional(),
+  }),
   opening.extend({
     role: z.literal("transfer"),
     run: runId,

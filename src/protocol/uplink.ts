@@ -1,11 +1,18 @@
 import type { z } from "zod";
 import type { Cancel, Clock } from "../base/clock.ts";
-import { messageOf } from "../base/errors.ts";
+import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { greet } from "./dialling.ts";
-import type { Greeting, Welcome } from "./greeting.ts";
+import { type Farewell, type Greeting, STORE_LOST, type Welcome, WRONG_STORE } from "./greeting.ts";
 import type { Dial, Link } from "./link.ts";
 import { follow } from "./serving.ts";
+
+/** Which store this machine belongs to. It outlives the role's process. */
+export interface StoreMemory {
+  /** The identity in each copy of the memory. There is none on a machine that has not met a store. */
+  recall(): string[];
+  remember(id: string): void;
+}
 
 export interface UplinkOptions<In> {
   readonly clock: Clock;
@@ -13,6 +20,8 @@ export interface UplinkOptions<In> {
   readonly dial: Dial;
   readonly greeting: Greeting;
   readonly schema: z.ZodType<In>;
+  /** With it, a manager that has another store is refused, since it would kill this role's jobs as unknown. */
+  readonly storeMemory?: StoreMemory;
   connected(): void;
   message(message: In): void;
   lost(): void;
@@ -20,6 +29,11 @@ export interface UplinkOptions<In> {
 
 const FIRST_RETRY_MS = 20;
 const LONGEST_RETRY_MS = 1000;
+/** A manager logs each role that turns away from it. */
+const WRONG_STORE_RETRY_MS = 5000;
+const WRONG_STORE_CURE =
+  "give the manager this pool's store again, with `kuntur restore` if it was lost. " +
+  "To give up this machine's jobs and work for that manager, run `kuntur forget-store` here";
 
 /** A role's link to the manager, dialled again whenever it is lost. */
 export class Uplink<In, Out> {
@@ -27,6 +41,9 @@ export class Uplink<In, Out> {
   private retryMs = FIRST_RETRY_MS;
   private cancelRetry: Cancel | undefined;
   private lastProblem = "";
+  private lastRefusal: Complaint | undefined;
+  private attempt: Promise<void> | undefined;
+  private store: string | undefined;
   private closed = false;
   private epoch = 0;
   private aheadMs = 0;
@@ -44,6 +61,12 @@ export class Uplink<In, Out> {
   /** Why it is down, once that is known. */
   get problem(): string {
     return this.lastProblem;
+  }
+
+  /** Why waiting for a link is of no use, if so. It dials again first, in case the trouble has just been mended. */
+  async refusal(): Promise<Complaint | undefined> {
+    if (this.lastRefusal) await this.connect();
+    return this.lastRefusal;
   }
 
   /** The time by the manager's clock, which may differ from this machine's. */
@@ -80,6 +103,7 @@ export class Uplink<In, Out> {
 
   close(): void {
     this.closed = true;
+    this.lastRefusal = undefined;
     this.cancelRetry?.();
     this.link?.close();
     this.link = undefined;
@@ -92,15 +116,25 @@ export class Uplink<In, Out> {
     for (const message of this.gathered.splice(0)) this.link?.send(message);
   }
 
-  private async connect(): Promise<void> {
+  private connect(): Promise<void> {
+    this.cancelRetry?.();
+    this.attempt ??= this.dialAndGreet().finally(() => {
+      this.attempt = undefined;
+    });
+    return this.attempt;
+  }
+
+  private async dialAndGreet(): Promise<void> {
     const { dial, greeting, schema, log } = this.options;
     let link: Link<unknown>;
     try {
       link = await dial();
       this.acceptLeader(link, await greet(link, greeting));
     } catch (error) {
-      return this.retry(messageOf(error));
+      this.lastRefusal = this.refusalIn(error);
+      return this.retry(messageOf(this.lastRefusal ? new UserError(this.lastRefusal) : error));
     }
+    this.lastRefusal = undefined;
     if (this.closed) return link.close();
     log.info({}, "linked to the manager");
     this.link = link;
@@ -116,6 +150,7 @@ export class Uplink<In, Out> {
   /** A deposed leader may answer for a moment yet, but what it orders is void. */
   private acceptLeader(link: Link<unknown>, { name, leader }: Welcome): void {
     if (!leader) return;
+    this.acceptStore(link, name, leader.store);
     if (leader.epoch < this.epoch) {
       link.close();
       throw new Error(`${name} leads in epoch ${leader.epoch}, but another manager has led in ${this.epoch}`);
@@ -124,11 +159,44 @@ export class Uplink<In, Out> {
     this.aheadMs = leader.nowMs - this.options.clock.nowMs();
   }
 
+  private acceptStore(link: Link<Farewell>, manager: string, store: string): void {
+    const { storeMemory } = this.options;
+    try {
+      const own = storeMemory?.recall().find((id) => id !== store);
+      if (own) {
+        link.send({ farewell: `it belongs to the store ${own}, and this manager has ${store}` });
+        const problem = `the manager ${manager} has the store ${store}, but this machine belongs to the store ${own}`;
+        throw new UserError({ code: WRONG_STORE, problem, cure: WRONG_STORE_CURE });
+      }
+      storeMemory?.remember(store);
+    } catch (error) {
+      link.close();
+      throw error;
+    }
+    // The epochs of two stores have nothing to do with each other.
+    if (store !== this.store) this.epoch = 0;
+    this.store = store;
+  }
+
+  private refusalIn(error: unknown): Complaint | undefined {
+    if (!(error instanceof UserError)) return undefined;
+    if (error.code === STORE_LOST || error.code === WRONG_STORE) return error.complaint;
+    // The pool's key is in the store, so over TLS a manager without that store cannot even say what is wrong.
+    if (error.code !== "untrusted-daemon" || !this.options.storeMemory) return undefined;
+    return {
+      code: WRONG_STORE,
+      problem: `${error.complaint.problem}. That manager may have lost its store, or have another`,
+      cure: "see its CollectorLog, and use `kuntur restore` there. To move this machine to that pool, run `kuntur join` here",
+    };
+  }
+
   private retry(problem: string): void {
     if (this.closed) return;
-    if (problem !== this.lastProblem) this.options.log.warn({ problem }, "no link to the manager");
+    const { clock, log } = this.options;
+    if (problem !== this.lastProblem) log[this.lastRefusal ? "error" : "warn"]({ problem }, "no link to the manager");
     this.lastProblem = problem;
-    this.cancelRetry = this.options.clock.after(this.retryMs, () => void this.connect());
+    const delayMs = this.lastRefusal?.code === WRONG_STORE ? WRONG_STORE_RETRY_MS : this.retryMs;
+    this.cancelRetry = clock.after(delayMs, () => void this.connect());
     this.retryMs = Math.min(LONGEST_RETRY_MS, 1.3 * this.retryMs);
   }
 }

@@ -2,10 +2,14 @@ import { describeComplaint, describePosition, UserError } from "../../base/error
 import { siteRulesIn } from "../../core/queue/site-rules.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
 import { configHost, findRootFile } from "../../host/config.ts";
+import { describeLeftovers, findLeftovers } from "../../host/htcondor-spool.ts";
 import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../../languages/config/check/index.ts";
 import type { Config, ConfigHost } from "../../languages/config/index.ts";
 import { defineCommand } from "../command.ts";
 import { printResult } from "../json.ts";
+
+/** `leftovers` tells of a queue that HTCondor left, where that is no cause for a warning. */
+type FullReport = Report & { readonly files: readonly string[]; readonly leftovers?: string };
 
 const AMPLE_DISK_KIB = 2 ** 40;
 
@@ -28,11 +32,24 @@ export const command = defineCommand({
   },
 });
 
-function check(operands: readonly string[]): Report & { files: readonly string[] } {
+function check(operands: readonly string[]): FullReport {
   const root = operands[0] ?? findRootFile(process.env);
   const files = operands.length > 0 || root === undefined ? operands : [root];
   const host = operands.length > 0 ? impersonalHost(root) : configHost(process.env, root);
-  return { files, ...checkConfig(host, files, (config) => [...checkSiteRules(config), ...checkSlots(config)]) };
+  let leftovers: string | undefined;
+  const checkSpool = (config: Config): Finding[] => {
+    const found = findLeftovers(config);
+    if (found && found.waiting.size + found.unreadable.length > 0)
+      return [{ code: "htcondor-queue", severity: "warning", problem: describeLeftovers(found) }];
+    leftovers = found && describeLeftovers(found);
+    return [];
+  };
+  const report = checkConfig(host, files, (config) => [
+    ...checkSiteRules(config),
+    ...checkSlots(config),
+    ...checkSpool(config),
+  ]);
+  return { files, ...report, leftovers };
 }
 
 /** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */
@@ -62,7 +79,7 @@ function checkSlots(config: Config): Finding[] {
   }
 }
 
-function describeReport({ files, findings, ignored, isCutShort }: Report & { files: readonly string[] }): string {
+function describeReport({ files, findings, ignored, isCutShort, leftovers }: FullReport): string {
   const mattering = ignored.filter(({ matters }) => matters);
   const errors = findings.filter(({ severity }) => severity === "error").length;
   const totals = [
@@ -76,6 +93,7 @@ function describeReport({ files, findings, ignored, isCutShort }: Report & { fil
       .map((finding) => describeComplaint({ ...finding, problem: `${finding.severity}: ${finding.problem}` }))
       .join("\n"),
     isCutShort && "There may be more. Mend these, and check again.",
+    leftovers,
     describeIgnored("Not acted on, and it matters:", mattering),
     describeIgnored(
       "Not acted on, and harmless:",

@@ -37,7 +37,7 @@ const LEVEL_OF_ROLE = {
 export interface GateOptions {
   readonly agentSessions: AgentSessions;
   readonly accessSessions: AccessSessions;
-  readonly epoch: () => number;
+  readonly leader: () => { readonly epoch: number; readonly store: string };
   isOwnAccount(peer: LocalPeer): boolean;
 }
 
@@ -106,13 +106,16 @@ export class Gate {
     return this.admitRole(link, named, greeting);
   }
 
-  private admitRole(link: Link<unknown>, caller: Principal, { role, name }: RoleGreeting): Admission {
+  private admitRole(link: Link<unknown>, caller: Principal, { role, name, firstCluster }: RoleGreeting): Admission {
     const { agentSessions, accessSessions } = this.options;
     const sessions = { agent: agentSessions, access: accessSessions, supervisor: this.parts.supervisors }[role];
     return {
       welcome: this.welcome(caller.account),
       standing: { kind: "role" },
-      serve: () => sessions.serve(name, link, caller),
+      serve: () => {
+        if (role === "access" && firstCluster) this.parts.submissions.skipTo(firstCluster, `${name} asks for it`);
+        sessions.serve(name, link, caller);
+      },
     };
   }
 
@@ -158,7 +161,7 @@ export class Gate {
 
   private welcome(account: string): Welcome {
     const { settings, clock } = this.context;
-    const leader = { epoch: this.options.epoch(), nowMs: clock.nowMs() };
+    const leader = { ...this.options.leader(), nowMs: clock.nowMs() };
     return { name: settings.host, address: `<${settings.address}>`, account, leader };
   }
 }

@@ -14,12 +14,14 @@ import type { Machines } from "../machines/machines.ts";
 import { type Jobs, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import { requestWarnings } from "./request-warnings.ts";
-import { screen } from "./screening.ts";
+import { needsScreening, screen } from "./screening.ts";
 import { SubmissionKeys } from "./submission-keys.ts";
 
 type Reservation = BodyOf<"reservations">;
 
 const RESERVATION_LIFETIME_MS = 2 * 3600_000;
+/** The age of a reservation from before a restart is known only by the time of day, which may have been stepped. */
+const MIN_LIFETIME_AFTER_RESTART_MS = 30 * 60_000;
 const MOST_UNUSED_RESERVATIONS = 10_000;
 /** Staged jobs count against their owner's limits, so those of a submit that was interrupted must not linger. */
 const STAGING_PATIENCE_MS = 5000;
@@ -33,6 +35,8 @@ const LOG_IS_STUCK = "the jobs are queued, but their log cannot be written yet; 
 export class Submissions {
   /** Oldest first. */
   private readonly reservations = new Map<number, Reservation>();
+  /** When each of them runs out, by the monotonic clock. */
+  private readonly reservationEndsMs = new Map<number, number>();
   /** The ids that each user has reserved and not used, oldest first. */
   private readonly unused = new Map<string, Set<number>>();
   private readonly staged = new Map<number, Cluster>();
@@ -52,7 +56,18 @@ export class Submissions {
 
   async load(lastCluster: number): Promise<void> {
     this.lastCluster = lastCluster;
-    await this.context.store.scan("reservations", ([id], reservation) => this.remember(id, reservation));
+    const { store, clock } = this.context;
+    await store.scan("reservations", ([id], reservation) => {
+      const leftMs = RESERVATION_LIFETIME_MS - Math.max(0, clock.nowMs() - reservation.atMs);
+      this.remember(id, reservation, Math.max(MIN_LIFETIME_AFTER_RESTART_MS, leftMs));
+    });
+  }
+
+  /** No lower id is handed out from now on. `why` is for the log. */
+  skipTo(firstCluster: number, why: string): void {
+    if (firstCluster <= this.lastCluster + 1) return;
+    this.context.log.info({ nextCluster: firstCluster, why }, "skipped cluster ids");
+    this.setLastCluster(firstCluster - 1);
   }
 
   reserve({ accessPoint, account }: Asker, { count = 1, key }: RequestOf<"reserveCluster">): Answers["reserveCluster"] {
@@ -62,8 +77,7 @@ export class Submissions {
     this.requireRoom();
     const first = this.lastCluster + 1;
     const last = first + count - 1;
-    this.lastCluster = last;
-    this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: last }));
+    this.setLastCluster(last);
     for (let id = first; id <= last; id++) this.record(id, reservation);
     this.dropSurplus(getOrAdd(this.unused, userOf(reservation), () => new Set<number>()));
     return { cluster: first };
@@ -104,7 +118,7 @@ export class Submissions {
         ),
     );
     const warnings: string[] = [];
-    if (asker.siteRules.isEmpty) this.open(asker, clusters);
+    if (!needsScreening(this.context, asker, clusters)) this.open(asker, clusters);
     else warnings.push(...(await this.screenAndOpen(asker, clusters)));
     warnings.push(...requestWarnings(this.context, this.machines, clusters));
     const isLogged = await new Promise<boolean>((resolve) => {
@@ -119,16 +133,22 @@ export class Submissions {
 
   /** A submit that was only slow is told so, and sends its jobs again. */
   dropAbandonedStaging(): void {
-    const sinceMs = this.context.clock.nowMs() - STAGING_PATIENCE_MS;
+    const sinceMs = this.context.clock.monotonicMs() - STAGING_PATIENCE_MS;
     for (const { id, owner } of this.staged.values())
-      if ((this.lastStagedMs.get(owner) ?? 0) < sinceMs && !this.screenings.has(id)) this.abandon(id);
+      if ((this.lastStagedMs.get(owner) ?? sinceMs) < sinceMs && !this.screenings.has(id)) this.abandon(id);
   }
 
   dropOldReservations(): void {
-    for (const [id, { atMs }] of this.reservations) {
-      if (this.context.clock.nowMs() - atMs < RESERVATION_LIFETIME_MS) return;
+    const nowMs = this.context.clock.monotonicMs();
+    for (const [id, endsMs] of this.reservationEndsMs) {
+      if (nowMs < endsMs) return;
       if (!this.screenings.has(id)) this.drop(id);
     }
+  }
+
+  private setLastCluster(last: number): void {
+    this.lastCluster = last;
+    this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: last }));
   }
 
   private dropSurplus(unused: ReadonlySet<number>): void {
@@ -152,7 +172,7 @@ export class Submissions {
   }
 
   private screenAndOpen(asker: Asker, clusters: readonly Cluster[]): Promise<string[]> {
-    const work = screen(this.context, this.jobs, asker.siteRules, clusters)
+    const work = screen(this.context, this.jobs, asker.siteRules, clusters, asker.isSuperUser)
       .then((warnings) => {
         this.open(asker, clusters);
         return warnings;
@@ -184,7 +204,7 @@ export class Submissions {
       });
     }
     this.staged.set(id, cluster);
-    this.lastStagedMs.set(asker.account, this.context.clock.nowMs());
+    this.lastStagedMs.set(asker.account, this.context.clock.monotonicMs());
     this.truncate(cluster, firstProc);
     this.checkLimits(asker, firstProc + records.length, records.length);
     const queuedAt = secondsOf(this.reservationOf(asker, id).atMs);
@@ -279,12 +299,14 @@ export class Submissions {
     this.context.journal.save(`reservation ${id}`, () => ({ table: "reservations", key: [id], body: reservation }));
   }
 
-  private remember(id: number, reservation: Reservation | undefined): void {
+  private remember(id: number, reservation: Reservation | undefined, lifetimeMs = RESERVATION_LIFETIME_MS): void {
     const about = reservation ?? this.reservations.get(id);
     if (!about) return;
     this.keys.note(id, about, reservation !== undefined);
     if (reservation) this.reservations.set(id, reservation);
     else this.reservations.delete(id);
+    if (reservation) getOrAdd(this.reservationEndsMs, id, () => this.context.clock.monotonicMs() + lifetimeMs);
+    else this.reservationEndsMs.delete(id);
     const unused = getOrAdd(this.unused, userOf(about), () => new Set<number>());
     if (reservation && !reservation.used) unused.add(id);
     else unused.delete(id);

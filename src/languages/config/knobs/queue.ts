@@ -9,6 +9,14 @@ export const QUEUE: Topic = {
   role: "access point",
   knobs: [
     acted("SCHEDD_NAME", "text", "The access point's name, if not the machine's", { restart }),
+    acted("SCHEDD_CLUSTER_INITIAL_VALUE", "integer", "The lowest id that the pool gives a new cluster", {
+      default: "1",
+      restart,
+    }),
+    acted("JOB_QUEUE_LOG", "path", "The queue that HTCondor left, after whose last id Kuntur's go on", {
+      default: "$(SPOOL)/job_queue.log",
+      restart,
+    }),
     acted("QUEUE_SUPER_USERS", "list", "Who may act on anyone's jobs", { default: "root, condor" }),
     acted("QUEUE_ALL_USERS_TRUSTED", "boolean", "Lets everyone act on anyone's jobs", { default: "false" }),
     acted("IMMUTABLE_JOB_ATTRS", "list", "Attributes that nobody may edit"),
@@ -98,7 +106,12 @@ export const MATCHING: Topic = {
     acted("KUNTUR_AUTO_RETRY_MEMORY_MAX", "integer", "MiB up to which such jobs grow; 0 is the largest machine's", {
       default: "0",
     }),
-    acted("KUNTUR_HISTORY_MAX_JOBS", "integer", "The most finished jobs to remember", { default: "2000000" }),
+    acted(
+      "KUNTUR_HISTORY_MAX_JOBS",
+      "integer",
+      "The most finished jobs to remember; whoever has the most loses first",
+      { default: "2000000" },
+    ),
     acted("KUNTUR_HISTORY_MAX_DAYS", "number", "Days to remember a finished job; 0 is no limit", { default: "0" }),
     acted("NEGOTIATOR_PRE_JOB_RANK", "slot expression", "Orders slots ahead of the job's rank", {
       default: "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory",

@@ -1,0 +1,136 @@
+// Reads what HTCondor's schedd left on this machine: the ids that it used, and the jobs that were still queued.
+import { closeSync, fstatSync, openSync, readdirSync, readSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { messageOf, systemCodeOf } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import { MAX_CLUSTER } from "../core/queue/cluster-ids.ts";
+import type { Config } from "../languages/config/index.ts";
+
+export interface Leftovers {
+  readonly queueLog: string;
+  /** The highest cluster id that HTCondor handed out, or 0. */
+  lastCluster: number;
+  /** How many queued jobs each user has, counting those that are not yet materialized. */
+  readonly waiting: Map<string, number>;
+  readonly unreadable: string[];
+}
+
+interface QueuedCluster {
+  owner?: string;
+  size?: number;
+  materialized?: number;
+  readonly procs: Set<string>;
+}
+
+const CHUNK_BYTES = 2 ** 20;
+/** Ids grow with time, so the end of the history has the highest. */
+const HISTORY_TAIL_BYTES = 32 * 2 ** 20;
+const MAX_HISTORY_FILES = 3;
+const MAX_OWNERS_NAMED = 20;
+
+/** The records of the queue's log that matter here: 101 makes an ad, 102 destroys one, and 103 sets an attribute. */
+const RECORD =
+  /^(?:(10[12]) (\d+)\.(-?\d+)|103 (\d+)\.(-?\d+) (Owner|NextClusterNum|TotalSubmitProcs|JobMaterializeNextProcId) (.*))/gm;
+const PAST_CLUSTER = /^ClusterId = (\d+)$/gm;
+
+/** Nothing if HTCondor has not used this machine's queue. */
+export function findLeftovers(config: Config): Leftovers | undefined {
+  const schedd = config.forSubsystem("SCHEDD");
+  const queueLog = schedd.string("JOB_QUEUE_LOG");
+  const found: Leftovers = { queueLog, lastCluster: 0, waiting: new Map(), unreadable: [] };
+  const attempt = (read: () => void): void => {
+    try {
+      read();
+    } catch (error) {
+      if (systemCodeOf(error) !== "ENOENT") found.unreadable.push(messageOf(error));
+    }
+  };
+  attempt(() => readQueue(found));
+  attempt(() => readHistory(found, schedd.get("HISTORY") || join(schedd.string("SPOOL"), "history")));
+  return found.lastCluster > 0 || found.unreadable.length > 0 ? found : undefined;
+}
+
+/** For an access point that starts. Returns HTCondor's last cluster id, or 0. */
+export function reportLeftovers(config: Config, log: Log): number {
+  const found = findLeftovers(config);
+  if (!found) return 0;
+  const level = found.waiting.size + found.unreadable.length > 0 ? "warn" : "info";
+  log[level]({ found: describeLeftovers(found) }, "HTCondor has used this machine's queue");
+  return found.lastCluster;
+}
+
+export function describeLeftovers({ queueLog, lastCluster, waiting, unreadable }: Leftovers): string {
+  const owners = [...waiting].sort(([, a], [, b]) => b - a);
+  const total = owners.reduce((sum, [, jobs]) => sum + jobs, 0);
+  const named = owners.slice(0, MAX_OWNERS_NAMED).map(([owner, jobs]) => `${jobs} of ${owner}`);
+  if (owners.length > named.length) named.push(`the rest of ${owners.length - named.length} other users`);
+  return [
+    total > 0 &&
+      `HTCondor left ${total} ${total === 1 ? "job" : "jobs"} in ${queueLog} (${named.join(", ")}). ` +
+        "Kuntur does not take them over: submit them again, or let HTCondor finish them.",
+    total === 0 && unreadable.length === 0 && `HTCondor left no jobs in ${queueLog}.`,
+    lastCluster > 0 && `Cluster ids go on after HTCondor's last, ${lastCluster}.`,
+    unreadable.length > 0 &&
+      `What HTCondor left cannot all be read (${unreadable.join("; ")}), so jobs may wait there and ids may be used again. ` +
+        "Let the pool's account read it, or set SCHEDD_CLUSTER_INITIAL_VALUE above HTCondor's last id.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+function noteCluster(found: Leftovers, id: number): void {
+  if (id > found.lastCluster && id < MAX_CLUSTER) found.lastCluster = id;
+}
+
+function readQueue(found: Leftovers): void {
+  const clusters = new Map<number, QueuedCluster>();
+  for (const lines of linesIn(found.queueLog)) {
+    for (const [, operation, adCluster, adProc, setCluster, setProc, name, value = ""] of lines.matchAll(RECORD)) {
+      const [id, proc = ""] = [Number(adCluster ?? setCluster), adProc ?? setProc];
+      noteCluster(found, name === "NextClusterNum" && id === 0 ? Number(value) - 1 : id);
+      // Cluster 0 holds the queue's header and its users. Below -1 are job sets.
+      if (id === 0 || Number(proc) < -1) continue;
+      if (operation === "101" && !clusters.has(id)) clusters.set(id, { procs: new Set() });
+      const cluster = clusters.get(id);
+      if (!cluster) continue;
+      if (operation === "102" && proc === "-1") clusters.delete(id);
+      else if (operation === "102") cluster.procs.delete(proc);
+      else if (operation === "101" && proc !== "-1") cluster.procs.add(proc);
+      else if (name === "Owner") cluster.owner = Buffer.from(value.replaceAll('"', ""), "latin1").toString();
+      else if (name === "TotalSubmitProcs") cluster.size = Number(value);
+      else if (name === "JobMaterializeNextProcId") cluster.materialized = Number(value);
+    }
+  }
+  for (const { owner = "an unknown user", size = 0, materialized = size, procs } of clusters.values()) {
+    const jobs = procs.size + Math.max(0, size - materialized || 0);
+    if (jobs > 0) found.waiting.set(owner, (found.waiting.get(owner) ?? 0) + jobs);
+  }
+}
+
+/** A rotated file has the time of its rotation in its name. */
+function readHistory(found: Leftovers, path: string): void {
+  const [folder, current] = [dirname(path), basename(path)];
+  const names = readdirSync(folder);
+  const rotated = names.filter((name) => name.replace(/\.\d{8}T\d{6}$/, "") === current && name !== current).sort();
+  for (const name of [...rotated, ...names.filter((name) => name === current)].slice(-MAX_HISTORY_FILES))
+    for (const lines of linesIn(join(folder, name), HISTORY_TAIL_BYTES))
+      for (const [, id] of lines.matchAll(PAST_CLUSTER)) noteCluster(found, Number(id));
+}
+
+/** Whole lines, many at a time, since a queue's log can have gigabytes. */
+function* linesIn(path: string, tailBytes = Number.POSITIVE_INFINITY): Generator<string> {
+  const descriptor = openSync(path, "r");
+  try {
+    const { size } = fstatSync(descriptor);
+    const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+    let rest = "";
+    for (let position = Math.max(0, size - tailBytes); position < size; position += CHUNK_BYTES) {
+      const text = rest + chunk.toString("latin1", 0, readSync(descriptor, chunk, 0, CHUNK_BYTES, position));
+      const end = text.lastIndexOf("\n") + 1;
+      rest = text.slice(end, end + CHUNK_BYTES);
+      yield text.slice(0, end);
+    }
+  } finally {
+    closeSync(descriptor);
+  }
+}
