@@ -1,5 +1,6 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { invariant, UserError } from "../base/errors.ts";
+import { localPeer } from "../host/local-address.ts";
 import { SESSION_PREFIX } from "../manager/security/sessions.ts";
 import type { Desk } from "../protocol/desk.ts";
 import { arrivedFrom, type Principal, principalOf } from "../protocol/principal.ts";
@@ -60,8 +61,15 @@ async function credentialOf(pool: Pool, request: FastifyRequest): Promise<Creden
 
 function asSession({ manager }: Pool, secret: string): Credential {
   const { sessions } = manager.parts;
-  const { principal, expiresAtMs } = sessions.identify(secret);
-  return { principal, expiresAtMs, session: secret, confirm: () => void sessions.identify(secret) };
+  const identify = (): ReturnType<typeof sessions.identify> => {
+    const session = sessions.identify(secret);
+    const { account, uid } = session.principal;
+    if (uid === undefined || localPeer(uid).account === account) return session;
+    const problem = `the manager's machine no longer has the account ${account}`;
+    throw new UserError({ code: "session-ended", problem, cure: "sign in again with `kuntur console`" });
+  };
+  const { principal, expiresAtMs } = identify();
+  return { principal, expiresAtMs, session: secret, confirm: () => void identify() };
 }
 
 async function asToken({ manager }: Pool, text: string, origin: Origin): Promise<Credential> {

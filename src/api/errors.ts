@@ -15,7 +15,7 @@ const STATUSES: readonly (readonly [RegExp, number])[] = [
   [/^(already-draining|wrong-state|key-reused)$/, 409],
   [/^too-many-(links|bytes)$/, 429],
   [/^internal$/, 500],
-  [/^(store-full|no-answer|manager-away|access-point-away)$/, 503],
+  [/^(store-full|store-lost|wrong-store|no-answer|manager-away|access-point-away)$/, 503],
 ];
 
 /** By Node's code, for what never became a request. */

@@ -3,6 +3,7 @@ import type { Duplex } from "node:stream";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { CONDOR_VERSION_BANNER } from "../base/version.ts";
+import { localPeer } from "../host/local-address.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { NetworkAddress } from "../protocol/addresses.ts";
@@ -139,8 +140,9 @@ export class CedarServer<R extends Request> {
   private async resume(entry: Entry, offer: ClassAd): Promise<Desk<R>> {
     const { channel, connection } = entry;
     const session = this.sessions.find(offer.string("Sid") ?? "", performance.now());
-    // FS has shown who a client is on this machine only.
-    if (!session || (session.user && !connection.isThisMachine)) {
+    // FS has shown who a client is on this machine only, and for as long as it has that account.
+    const { user } = session ?? {};
+    if (!session || (user && !(connection.isThisMachine && localPeer(user.uid).account === user.account))) {
       await channel.send({ ReturnCode: "SID_NOT_FOUND" });
       throw new Disconnected("its session has ended, or is from before a restart");
     }

@@ -9,6 +9,7 @@ import { ensureFolder } from "../../host/folders.ts";
 import { runsHere } from "../../host/network/reach.ts";
 import type { TokenSource } from "../../host/network/token-files.ts";
 import { ownAccount, ownUid } from "../../host/pool-account.ts";
+import { adoptStore } from "../../host/store-memory.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { formatAddress, managersOf, networkAddressOf } from "../../protocol/addresses.ts";
 import type { Answers } from "../../protocol/requests.ts";
@@ -48,6 +49,7 @@ export const command = defineCommand({
       tell(`Wrote ${newFile}.\n`);
     }
     const config = loadConfig({ subsystem: "MASTER" });
+    if (isNew) adoptStore(config);
     replaceDurably(
       config.string("KUNTUR_TOKEN_FILE"),
       `${formatToken({ key, authority: enrolled.authority })}\n`,

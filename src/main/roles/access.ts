@@ -8,6 +8,7 @@ import { checkpointSpool } from "../../host/files/checkpoint-spool.ts";
 import { forAccount } from "../../host/files/for-account.ts";
 import type { UserFiles } from "../../host/files/user-files.ts";
 import { ensureFolder } from "../../host/folders.ts";
+import { reportLeftovers } from "../../host/htcondor-spool.ts";
 import { listenLocally } from "../../host/local-socket.ts";
 import { dialAsRole } from "../../host/network/reach.ts";
 import { hasJoined } from "../../host/network/token-files.ts";
@@ -20,6 +21,7 @@ import {
   standsAlone,
 } from "../../host/pool-account.ts";
 import { isGuestAccount } from "../../host/runner/guests.ts";
+import { storeMemoryOf } from "../../host/store-memory.ts";
 import { type Account, accountByName } from "../../host/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
@@ -73,6 +75,8 @@ export const start: StartRole = async (config, log) => {
       },
     },
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
+    storeMemory: storeMemoryOf(config, log),
+    lastForeignCluster: reportLeftovers(config, log),
     userMapsOf: (config) => readUserMaps(config, "SCHEDD"),
   });
   const address = accessPointAddress(pool, accessPointNameOf(config));

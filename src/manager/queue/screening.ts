@@ -39,7 +39,7 @@ export async function screen(
   jobs: Jobs,
   rules: SiteRules,
   clusters: readonly Cluster[],
-  isSuperUser = true,
+  isSuperUser: boolean,
 ): Promise<string[]> {
   const slice = new Slice(context.clock);
   const names = isSuperUser ? undefined : chargedNamesIn(context);
