@@ -1,12 +1,13 @@
 import { UserError } from "../../base/errors.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
+import { gapsIn } from "../../languages/submit/index.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import { type Arguments, usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
 import { constraintsOf, isJobId, parseTarget, targetConstraint } from "../jobs/targets.ts";
 import { readAdFile } from "../listing/ad-files.ts";
 import { allOf, parseGiven } from "../listing/expressions.ts";
-import { print } from "../output.ts";
+import { print, printError } from "../output.ts";
 import { printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 
 interface CommandLine {
@@ -41,6 +42,8 @@ Every edit is made to every selected job, or none is made.`,
     const line = commandLineOf(args);
     const selection = selectionOf(args, line);
     const edits = editsOf(args, line.edits);
+    const set = edits.toRecord();
+    const warnings = gapsIn(set);
     const session = new Session(args);
     const queue = await session.queue();
     const dryRun = args.has("dry-run");
@@ -48,7 +51,7 @@ Every edit is made to every selected job, or none is made.`,
     const { jobs } = await queue.call({
       kind: "editJobs",
       selection: { ...selection, mine },
-      set: edits.toRecord(),
+      set,
       dryRun,
     });
     if (jobs.length === 0) {
@@ -58,6 +61,7 @@ Every edit is made to every selected job, or none is made.`,
     for (const name of edits.names()) {
       print(`${dryRun ? "Can " : ""}Set attribute "${name}" for ${jobs.length} matching jobs.\n`);
     }
+    for (const warning of warnings) printError(`WARNING: ${warning}\n`);
     return 0;
   },
 });

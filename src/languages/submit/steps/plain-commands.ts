@@ -3,7 +3,7 @@ import type { Setting, Step } from "../job.ts";
 import { badValue, booleanOf, expressionOf, integerOf, MIB, sizeOf, unquoted, wordList } from "../values.ts";
 import { isIn } from "./universe.ts";
 
-type Row = readonly [command: string, attribute: string, fieldOf: (setting: Setting) => Field, alias?: string];
+type Row = readonly [command: string, attribute: string, fieldOf: (setting: Setting) => Field, ...aliases: string[]];
 
 const asText = (setting: Setting): string => setting.text;
 const asName = (setting: Setting): string => unquoted(setting.text);
@@ -69,13 +69,20 @@ const PLAIN_COMMANDS: readonly Row[] = [
   ["checkpoint_destination", "CheckpointDestination", asText],
   ["transfer_plugins", "TransferPlugins", asName],
   ["public_input_files", "PublicInputFiles", asText],
+  ["transfer_common_input", "CommonInputFiles", asName, "common_input_files"],
   ["encrypt_input_files", "EncryptInputFiles", asText],
   ["encrypt_output_files", "EncryptOutputFiles", asText],
   ["dont_encrypt_input_files", "DontEncryptInputFiles", asText],
   ["dont_encrypt_output_files", "DontEncryptOutputFiles", asText],
   ["encrypt_execute_directory", "EncryptExecuteDirectory", booleanOf],
-  ["aws_access_key_id_file", "EC2AccessKeyId", asText, "s3_access_key_id_file"],
-  ["aws_secret_access_key_file", "EC2SecretAccessKey", asText, "s3_secret_access_key_file"],
+  ["aws_access_key_id_file", "EC2AccessKeyId", asText, "s3_access_key_id_file", "gs_access_key_id_file"],
+  [
+    "aws_secret_access_key_file",
+    "EC2SecretAccessKey",
+    asText,
+    "s3_secret_access_key_file",
+    "gs_secret_access_key_file",
+  ],
   ["aws_region", "AWSRegion", asText],
 
   ["coresize", "CoreSize", integerOf, "core_size"],
@@ -85,13 +92,16 @@ const PLAIN_COMMANDS: readonly Row[] = [
   ["load_profile", "LoadProfile", booleanOf],
   ["primary_unix_group", "PrimaryUnixGroup", asName],
   ["want_job_networking", "WantJobNetworking", booleanOf],
-  ["use_oauth_services", "OAuthServicesNeeded", asList],
+  ["use_oauth_services", "OAuthServicesNeeded", asList, "UseOAuthServices"],
   ["x509userproxy", "x509userproxy", asText],
   ["scitokens_file", "ScitokensFile", asText],
+  ["tool_daemon_cmd", "ToolDaemonCmd", asText],
+  ["suspend_job_at_exec", "SuspendJobAtExec", booleanOf],
 
   ["docker_network_type", "DockerNetworkType", asText],
   ["docker_pull_policy", "DockerPullPolicy", asText],
   ["docker_override_entrypoint", "DockerOverrideEntrypoint", booleanOf],
+  ["docker_send_credentials", "DockerSendCredentials", booleanOf],
   ["container_target_dir", "ContainerTargetDir", asName],
   ["container_is_common", "ContainerIsCommon", booleanOf],
   ["mount_under_scratch", "MountUnderScratch", asName],
@@ -107,9 +117,9 @@ const PLAIN_COMMANDS: readonly Row[] = [
 
 export const plainCommandSteps: readonly Step[] = [
   ...PLAIN_COMMANDS.map(
-    ([command, attribute, fieldOf, alias]): Step =>
+    ([command, attribute, fieldOf, ...aliases]): Step =>
       (job) => {
-        const setting = job.command(command, attribute) ?? (alias ? job.command(alias) : undefined);
+        const setting = job.command(command, attribute, ...aliases);
         if (setting) job.set(attribute, fieldOf(setting));
       },
   ),

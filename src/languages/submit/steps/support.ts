@@ -1,66 +1,158 @@
+/**
+ * What a job can ask for that the daemons do not act on. Jobs are judged by their attributes, so one table serves submit
+ * commands, `+Name` lines, ads that HTCondor's clients have made, and edits. A row goes when its feature arrives.
+ */
 import { type Complaint, UserError } from "../../../base/errors.ts";
 import type { AdRecord, Field } from "../../classad/index.ts";
 import type { Job, Step } from "../job.ts";
 import { booleanOf } from "../values.ts";
-import { UNIVERSE } from "./universe.ts";
+import { hasImage, UNIVERSE } from "./universe.ts";
 
 interface Gap {
   /** What Kuntur lacks, to follow "Kuntur does not". */
   readonly lacks: string;
-  /** Refuse a job that would run wrongly without a word; only warn if it still does its work. */
+  /** Refuse what restricts, hides or encrypts, or what a right result needs. Warn if the job still does its work. */
   readonly response: "refuse" | "warn";
-  /** Commands, each with the attribute that shows its use. Judging by attributes also catches `+Name` lines. */
+  /** Attributes, each with the commands that set it, if any do. */
   readonly signs: Readonly<Record<string, string>>;
   /** By default, any value but false, 0 and the empty string counts as use. */
   readonly isUsed?: (field: Field) => boolean;
+  readonly cure?: string;
 }
 
-/** What a submit file can ask for that the daemons do not act on. A row goes when its feature arrives. */
+const NO_CREDENTIALS = "hand credentials to jobs";
+const always = (): boolean => true;
+
 const GAPS: readonly Gap[] = [
   {
-    lacks: "run jobs outside the vanilla, local and scheduler universes",
-    response: "refuse",
-    signs: { universe: "JobUniverse" },
+    ...refuse("run jobs outside the vanilla, local and scheduler universes", { JobUniverse: "universe" }),
     isUsed: (field) => field !== UNIVERSE.vanilla && field !== UNIVERSE.local && field !== UNIVERSE.scheduler,
   },
-  refuse("publish inputs on a web server", { public_input_files: "PublicInputFiles" }),
-  refuse("keep checkpoints anywhere but at the access point", { checkpoint_destination: "CheckpointDestination" }),
-  refuse("skip jobs whose output is up to date", { skip_if_dataflow: "SkipIfDataflow" }),
+  refuse("start several jobs together", { WantParallelScheduling: "" }),
+  refuse("publish inputs on a web server", { PublicInputFiles: "public_input_files" }),
+  {
+    ...refuse("keep a separate list of common inputs", {
+      CommonInputFiles: "transfer_common_input common_input_files",
+      _x_common_input_catalogs: "",
+    }),
+    cure: "list the files in transfer_input_files and leave container_is_common out; machines cache large inputs",
+  },
+  refuse("keep checkpoints anywhere but at the access point", { CheckpointDestination: "checkpoint_destination" }),
+  refuse("skip jobs whose output is up to date", { SkipIfDataflow: "skip_if_dataflow" }),
   refuse("encrypt sandboxes or single files", {
-    encrypt_execute_directory: "EncryptExecuteDirectory",
-    encrypt_input_files: "EncryptInputFiles",
-    encrypt_output_files: "EncryptOutputFiles",
+    EncryptExecuteDirectory: "encrypt_execute_directory",
+    EncryptInputFiles: "encrypt_input_files",
+    EncryptOutputFiles: "encrypt_output_files",
   }),
-  refuse("hand credentials to jobs", {
-    use_oauth_services: "OAuthServicesNeeded",
+  refuse(NO_CREDENTIALS, {
+    OAuthServicesNeeded: "use_oauth_services UseOAuthServices",
     x509userproxy: "x509userproxy",
-    scitokens_file: "ScitokensFile",
+    ScitokensFile: "scitokens_file",
+    DockerSendCredentials: "docker_send_credentials",
+    SendCredential: "",
   }),
-  refuse("change a job's working folder or group", {
-    remote_initialdir: "RemoteIwd",
-    primary_unix_group: "PrimaryUnixGroup",
+  {
+    ...refuse("sign s3:// and gs:// URLs", {
+      EC2AccessKeyId: "aws_access_key_id_file s3_access_key_id_file gs_access_key_id_file",
+      EC2SecretAccessKey: "aws_secret_access_key_file s3_secret_access_key_file gs_secret_access_key_file",
+    }),
+    cure: "leave the keys out, and name presigned https URLs or bring a plug-in with transfer_plugins",
+  },
+  refuse("change a job's working folder, root folder or group", {
+    RemoteIwd: "remote_initialdir",
+    RequestedChroot: "",
+    PrimaryUnixGroup: "primary_unix_group",
   }),
+  refuse("leave it to a wrapper to find the executable", { PreserveRelativeExecutable: "" }),
+  {
+    ...refuse("run other programs before, beside or after a job", {
+      PreCmd: "",
+      PostCmd: "",
+      HookKeyword: "",
+      ToolDaemonCmd: "tool_daemon_cmd",
+    }),
+    cure: "call them from a script that is the job's executable",
+  },
+  refuse("stop a job at its start for a debugger", { SuspendJobAtExec: "suspend_job_at_exec" }),
+  refuse("run interactive jobs", { InteractiveJob: "" }),
+
   warn("act on it unless a machine's SINGULARITY_JOB says so; container_image works everywhere", {
-    "MY.SingularityImage": "SingularityImage",
+    SingularityImage: "",
   }),
-  warn("publish a container's ports", { container_service_names: "ContainerServiceNames" }),
+  warn("publish a container's ports", { ContainerServiceNames: "container_service_names" }),
+  {
+    ...warn("treat an image differently from other inputs, of which machines cache the large ones", {
+      ContainerIsCommon: "container_is_common",
+    }),
+    isUsed: always,
+  },
+  {
+    ...warn("cut a job off from the network, or have machines that do", { WantJobNetworking: "want_job_networking" }),
+    isUsed: (field) => field !== true,
+  },
+  warn("sign s3:// and gs:// URLs", { AWSRegion: "aws_region" }),
+  warn(NO_CREDENTIALS, { DelegateJobGSICredentialsLifetime: "delegate_job_GSI_credentials_lifetime" }),
+  warn("send files between machines unencrypted", {
+    DontEncryptInputFiles: "dont_encrypt_input_files",
+    DontEncryptOutputFiles: "dont_encrypt_output_files",
+  }),
   warn("erase what a job printed before its checkpoint", {
-    erase_output_and_error_on_restart: "EraseOutputAndErrorOnRestart",
+    EraseOutputAndErrorOnRestart: "erase_output_and_error_on_restart",
   }),
-  warn("send e-mail", { notification: "JobNotification" }),
-  warn("space out job starts", { next_job_start_delay: "NextJobStartDelay" }),
-  warn("stream input, which is copied when the job starts", { stream_input: "StreamIn" }),
-  warn("serve condor_chirp", { want_io_proxy: "WantIOProxy" }),
+  warn("signal a job to take a checkpoint", { WantCheckpointSignal: "", CheckpointSig: "" }),
+  warn("bring back the sandbox of a job that is removed", { SpoolOnEvict: "" }),
+  warn("flush the access point's NFS cache", { IwdFlushNFSCache: "" }),
+  warn("send e-mail", {
+    JobNotification: "notification",
+    NotifyUser: "notify_user",
+    EmailAttributes: "email_attributes",
+  }),
+  warn("space out job starts", { NextJobStartDelay: "next_job_start_delay" }),
+  warn("keep a slot idle for a later job", { KeepClaimIdle: "keep_claim_idle" }),
+  warn("group jobs in sets; batch_name groups them in condor_q", { JobSetName: "jobset" }),
+  warn("spare a node's jobs when their DAG is removed", { DAGLifetimeJob: "" }),
+  warn("stream input, which is copied when the job starts", { StreamIn: "stream_input" }),
+  warn("serve condor_chirp", { WantIOProxy: "want_io_proxy", WantRemoteUpdates: "", WantDelayedUpdates: "" }),
   warn("record these details of a run", {
-    job_machine_attrs: "JobMachineAttrs",
-    match_list_length: "LastMatchListLength",
-    job_ad_information_attrs: "JobAdInformationAttrs",
-    ulog_execute_attrs: "UserLogExecuteEventAttrs",
-    submit_event_notes_attrs: "SubmitEventNotesAttrs",
-    manifest: "ManifestDesired",
-    manifest_dir: "ManifestDir",
-    starter_debug: "JobStarterDebug",
-    starter_log: "JobStarterLog",
+    JobMachineAttrs: "job_machine_attrs",
+    JobMachineAttrsHistoryLength: "job_machine_attrs_history_length",
+    LastMatchListLength: "match_list_length",
+    JobAdInformationAttrs: "job_ad_information_attrs",
+    UserLogExecuteEventAttrs: "ulog_execute_attrs",
+    SubmitEventNotesAttrs: "submit_event_notes_attrs",
+    ManifestDesired: "manifest",
+    ManifestDir: "manifest_dir",
+    JobStarterDebug: "starter_debug",
+    JobStarterLog: "starter_log",
+    StarterUserLog: "",
+  }),
+  warn("run jobs on Windows", { LoadProfile: "load_profile" }),
+  warn("pass jobs to other pools or batch systems", {
+    GridResource: "grid_resource",
+    BatchQueue: "batch_queue",
+    BatchProject: "batch_project",
+    BatchRuntime: "batch_runtime",
+    BatchExtraSubmitArgs: "batch_extra_submit_args",
+    Nonessential: "",
+    FlockTo: "",
+  }),
+  warn("have the Java, parallel, standard or VM universe, where it counts", {
+    JarFiles: "jar_files",
+    JavaVMArgs: "java_vm_args",
+    JavaVMArguments: "java_vm_arguments java_vm_args",
+    JobVM_VCPUS: "vm_vcpus",
+    JobVMNetworking: "vm_networking",
+    JobVMCheckpoint: "vm_checkpoint",
+    ParallelShutdownPolicy: "",
+    WantParallelSchedulingGroups: "",
+    ParallelScriptShadow: "parallel_script_shadow",
+    ParallelScriptStarter: "parallel_script_starter",
+    FileRemaps: "file_remaps",
+    AppendFiles: "append_files",
+    CompressFiles: "compress_files",
+    FetchFiles: "fetch_files",
+    LocalFiles: "local_files",
+    BufferFiles: "buffer_files",
   }),
 ];
 
@@ -72,60 +164,105 @@ function warn(lacks: string, signs: Gap["signs"]): Gap {
   return { lacks, response: "warn", signs };
 }
 
-export const supportSteps: readonly Step[] = [
-  ...GAPS.flatMap((gap) => Object.entries(gap.signs).map(([command, attribute]) => gapStep(gap, command, attribute))),
-  checkCredentialFlags,
-  checkSpooling,
-];
+interface Sign {
+  readonly gap: Gap;
+  readonly attribute: string;
+  readonly commands: readonly string[];
+}
 
-const GAPS_BY_ATTRIBUTE = new Map(
+/** By the attribute's name in lower case. */
+const SIGNS: ReadonlyMap<string, Sign> = new Map(
   GAPS.flatMap((gap) =>
-    Object.entries(gap.signs).map(([command, attribute]) => [attribute.toLowerCase(), { gap, command }] as const),
+    Object.entries(gap.signs).map(([attribute, commands]): [string, Sign] => [
+      attribute.toLowerCase(),
+      { gap, attribute, commands: commands.match(/\S+/g) ?? [] },
+    ]),
   ),
 );
 
-/** For attributes that another program has made of a description. Throws a refusal, or returns the warnings. */
+export const supportSteps: readonly Step[] = [checkGaps, checkCredentialFlags, checkNetwork, checkIgnoredCommands].map(
+  (check) => (job) => {
+    if (job.options.purpose === "run") check(job);
+  },
+);
+
+/** For attributes that come without a description. Throws a refusal, or returns the warnings. */
 export function gapsIn(record: AdRecord): string[] {
-  return Object.entries(record).flatMap(([attribute, field]) => {
-    const { gap, command = "" } = GAPS_BY_ATTRIBUTE.get(attribute.toLowerCase()) ?? {};
-    if (!gap || !(gap.isUsed ?? Boolean)(field) || (typeof field === "object" && field.expr === "undefined")) return [];
-    if (gap.response === "refuse") throw new UserError(refusal(command, gap.lacks));
-    return `${command} is ignored: Kuntur does not ${gap.lacks}`;
-  });
+  const warnings: string[] = [];
+  for (const name in record) {
+    const sign = SIGNS.get(name.toLowerCase());
+    if (!sign || !isUsed(sign, record[name])) continue;
+    const { gap, attribute, commands } = sign;
+    const named = commands[0] === undefined || commands[0] === attribute ? attribute : `${commands[0]} (${attribute})`;
+    if (gap.response === "refuse") throw new UserError(refusal(named, gap));
+    warnings.push(ignored(named, gap));
+  }
+  return warnings;
 }
 
-function gapStep({ lacks, response, isUsed = Boolean }: Gap, command: string, attribute: string): Step {
-  return (job) => {
-    if (job.options.purpose !== "run") return;
-    const field = job.get(attribute);
-    if (field === undefined || !isUsed(field)) return;
-    const at = job.positionOf(command, attribute, `MY.${attribute}`);
-    if (response === "refuse") throw new UserError({ ...refusal(command, lacks), at });
-    job.warn({ code: `not acted on: ${lacks}`, problem: `${command} is ignored: Kuntur does not ${lacks}`, at });
-  };
+function isUsed({ gap }: Sign, field: Field | undefined): boolean {
+  if (field === undefined || (typeof field === "object" && /^undefined$/i.test(field.expr))) return false;
+  return (gap.isUsed ?? Boolean)(field);
 }
 
-/** These two find their file by convention, so they leave no attribute to judge by. */
-function checkCredentialFlags(job: Job): void {
-  for (const command of ["use_x509userproxy", "use_scitokens"]) {
-    const setting = job.command(command);
-    if (setting && !/^auto$/i.test(setting.text) && booleanOf(setting) && job.options.purpose === "run") {
-      throw new UserError({ ...refusal(command, "hand credentials to jobs"), at: setting.at });
-    }
+function checkGaps(job: Job): void {
+  for (const sign of SIGNS.values()) {
+    const { gap, attribute, commands } = sign;
+    if (!isUsed(sign, job.get(attribute))) continue;
+    const spellings = [`MY.${attribute}`, ...commands, attribute];
+    const named = job.command(...spellings)?.name ?? commands[0] ?? attribute;
+    const at = job.positionOf(...spellings);
+    if (gap.response === "refuse") throw new UserError({ ...refusal(named, gap), at });
+    job.warn({ code: `not acted on: ${attribute}`, problem: ignored(named, gap), at });
   }
 }
 
-function checkSpooling(job: Job): void {
-  const setting = job.command("copy_to_spool");
-  if (!setting || !booleanOf(setting) || job.options.purpose !== "run") return;
-  const problem = "copy_to_spool is ignored: the executable is read when each job starts";
-  job.warn({ code: "not acted on: spooling", problem, cure: "leave it in place until the jobs end", at: setting.at });
+/** These find their file by convention, so they leave no attribute to judge by. */
+function checkCredentialFlags(job: Job): void {
+  for (const command of ["use_x509userproxy", "use_scitokens", "use_scitoken"]) {
+    const setting = job.command(command);
+    if (!setting) continue;
+    const [gap, at] = [{ lacks: NO_CREDENTIALS }, setting.at];
+    if (/^auto$/i.test(setting.text)) job.warn({ code: "not acted on: tokens", problem: ignored(command, gap), at });
+    else if (booleanOf(setting)) throw new UserError({ ...refusal(command, gap), at });
+  }
 }
 
-function refusal(command: string, lacks: string): Complaint {
+function checkNetwork(job: Job): void {
+  if (job.get("DockerNetworkType") !== "none" || hasImage(job)) return;
+  const gap = { lacks: "cut a job without a container off from the network", cure: "give the job a container_image" };
+  const at = job.positionOf("docker_network_type", "MY.DockerNetworkType");
+  throw new UserError({ ...refusal("docker_network_type", gap), at });
+}
+
+/** These leave no attribute either. */
+function checkIgnoredCommands(job: Job): void {
+  const spooling = job.command("copy_to_spool");
+  if (spooling && booleanOf(spooling)) {
+    const problem = "copy_to_spool is ignored: the executable is read when each job starts";
+    job.warn({
+      code: "not acted on: spooling",
+      problem,
+      cure: "leave it in place until the jobs end",
+      at: spooling.at,
+    });
+  }
+  const checks = job.command("on_evict_checks");
+  if (checks) {
+    const problem = ignored("on_evict_checks", { lacks: "take transforms from a submit file" });
+    const cure = "to ask for more after an eviction, set retry_request_memory or retry_request_disk";
+    job.warn({ code: "not acted on: eviction checks", problem, cure, at: checks.at });
+  }
+}
+
+function ignored(command: string, { lacks }: Pick<Gap, "lacks">): string {
+  return `${command} is ignored: Kuntur does not ${lacks}`;
+}
+
+function refusal(command: string, { lacks, cure }: Pick<Gap, "lacks" | "cure">): Complaint {
   return {
     code: "unsupported-command",
     problem: `Kuntur does not ${lacks}, which ${command} asks for`,
-    cure: `change or remove ${command}; the job would not run as it is described`,
+    cure: cure ?? `change or remove ${command}; the job would not run as it is described`,
   };
 }
