@@ -1,9 +1,11 @@
 import { basename, resolve } from "node:path";
+import { systemCodeOf } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { type Hold, HoldCode, type RunId } from "../../core/queue/outcome.ts";
 import { BUILT_IN_METHODS } from "../../core/slots/transfer-methods.ts";
 import { schemeOf } from "../../languages/submit/paths.ts";
 import { accessTo } from "../cgroups/cgroup.ts";
+import { statIfThere } from "../files/byte-paths.ts";
 import type { Pending } from "../files/sandbox-files.ts";
 import type { Credentials } from "../shim/launch.ts";
 import type { UrlTerms } from "../urls/built-in.ts";
@@ -113,12 +115,29 @@ export class UrlMover {
     const { results, printed } = await filesOf(scratch).debriefPlugin(scratch.path);
 
     const failed = results.find(({ succeeded }) => !succeeded);
-    if (!failure && !failed && results.length >= moves.length) return undefined;
     const done = new Set(results.filter(({ succeeded }) => succeeded).map(({ url }) => url));
+    // A plug-in may leave a URL out of its result or rewrite it, but two results for one URL stand for no other.
+    const asked = new Set(moves.map(({ url }) => url));
+    const unanswered =
+      moves.filter(({ url }) => !done.has(url)).length - results.filter(({ url }) => !asked.has(url)).length;
+    if (!failure && !failed && unanswered <= 0) {
+      const absent = direction === "download" ? moves.find(({ path }) => isAbsent(path)) : undefined;
+      const problem = `The plug-in ${basename(plugin)} reported success, but left no file`;
+      return absent && holdForUrl(direction, absent.url, { problem, subcode: 0 });
+    }
     const move = moves.find(({ url }) => url === failed?.url) ?? moves.find(({ url }) => !done.has(url)) ?? moves[0];
     const how = failure ?? (failed ? "failed" : "gave no result for it");
     const said = moves.reduce((text, { url }) => withoutSecrets(text, url), failed?.error ?? printed);
     const problem = `The plug-in ${basename(plugin)} ${how}${said && `: ${said}`}`;
     return holdForUrl(direction, move?.url ?? "", { problem, subcode: status });
+  }
+}
+
+function isAbsent(path: string): boolean {
+  try {
+    return statIfThere(path) === undefined;
+  } catch (error) {
+    // Root may be shut out of a sandbox on a network file system.
+    return systemCodeOf(error) !== "EACCES";
   }
 }

@@ -1,19 +1,22 @@
 /** The `http`, `https` and `file` methods. They run where the job's files are touched, so with the job's rights. */
 import { randomUUID } from "node:crypto";
-import { mkdirSync, renameSync, rmSync, statSync } from "node:fs";
+import { closeSync, constants, readSync, rmSync } from "node:fs";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { messageOf } from "../../base/errors.ts";
 import type { Hold } from "../../core/queue/outcome.ts";
+import { systemPath } from "../../languages/classad/bytes.ts";
+import { makeFolders, open, rename, stat } from "../files/byte-paths.ts";
 import { STAGING_PREFIX } from "../files/names.ts";
 import { copyInto } from "../files/publish.ts";
 import { followLinks } from "../files/staging.ts";
 import { holdForUrl, UrlFailure, type UrlProblem } from "./failure.ts";
 import { type HttpTerms, httpGet, httpPut } from "./http.ts";
-import type { Direction, UrlMove } from "./url.ts";
+import { type Direction, escapeStrayBytes, type UrlMove, unescaped } from "./url.ts";
 
 const PAUSE_MS = { first: 1000, longest: 60_000 };
+const FILE = { download: fileGet, upload: filePut };
+const HTTP = { download: httpGet, upload: httpPut };
 
 export interface UrlTerms extends HttpTerms {
   /** How many more tries follow a fault that may pass. */
@@ -29,10 +32,8 @@ export interface UrlOrder {
 /** Stops at the first file that fails. After an abort the result means nothing. */
 export async function moveUrls({ direction, moves, terms }: UrlOrder, signal: AbortSignal): Promise<Hold | undefined> {
   for (const move of moves) {
-    const attempt = (): Promise<void> =>
-      /^file:/i.test(move.url)
-        ? copyFile(direction, move, signal)
-        : (direction === "download" ? httpGet : httpPut)(move, terms, signal);
+    const methods = /^file:/i.test(move.url) ? FILE : HTTP;
+    const attempt = (): Promise<void> => methods[direction](move, terms, signal);
     const problem = await persistently(attempt, terms.retries, signal);
     if (problem) return holdForUrl(direction, move.url, problem);
   }
@@ -71,21 +72,45 @@ function fileProblem(error: unknown): UrlProblem {
   };
 }
 
-/** A file that is sent appears whole or not at all. */
-async function copyFile(direction: Direction, { url, path }: UrlMove, signal: AbortSignal): Promise<void> {
-  const far = fileURLToPath(url);
-  if (direction === "download") {
-    if (!statSync(far).isFile()) throw new UrlFailure({ problem: "It is not a regular file", subcode: 0 });
-    return copyInto(far, path, signal);
+function pathOf(url: string): string {
+  const { hostname, pathname } = new URL(escapeStrayBytes(url));
+  if (hostname === "") return unescaped(pathname);
+  const cure = "write file:///PATH, with three slashes";
+  throw new UrlFailure({ problem: `It names the host ${hostname}`, subcode: 0, cure });
+}
+
+async function fileGet({ url, path }: UrlMove, _terms: UrlTerms, signal: AbortSignal): Promise<void> {
+  const source = pathOf(url);
+  const before = stat(source);
+  if (!before.isFile()) throw new UrlFailure({ problem: "It is not a regular file", subcode: 0 });
+  await copyInto(source, path, signal);
+  const [after, { size }] = [stat(source), stat(path)];
+  if (after.ino === before.ino && after.mtimeMs === before.mtimeMs && after.size === size && endsAt(source, size))
+    return;
+  const problem = "It changed while it was copied, or its size is not that of its contents";
+  throw new UrlFailure({ problem, subcode: 0, cure: "release the job once the file is complete" }, 0);
+}
+
+/** Files such as those in /proc hold more than their size says. */
+function endsAt(path: string, size: number): boolean {
+  const file = open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  try {
+    return readSync(file, Buffer.alloc(1), 0, 1, size) === 0;
+  } finally {
+    closeSync(file);
   }
-  const { path: destination, stats } = followLinks(far);
+}
+
+/** The file appears whole or not at all. */
+async function filePut({ url, path }: UrlMove, _terms: UrlTerms, signal: AbortSignal): Promise<void> {
+  const { path: destination, stats } = followLinks(pathOf(url));
   if (stats && !stats.isFile()) return copyInto(path, destination, signal);
-  mkdirSync(dirname(destination), { recursive: true });
+  makeFolders(dirname(destination));
   const draft = `${dirname(destination)}/${STAGING_PREFIX}${randomUUID()}`;
   try {
     await copyInto(path, draft, signal);
-    renameSync(draft, destination);
+    rename(draft, destination);
   } finally {
-    rmSync(draft, { force: true });
+    rmSync(systemPath(draft), { force: true });
   }
 }

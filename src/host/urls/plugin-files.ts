@@ -1,6 +1,7 @@
 /** The files by which HTCondor's transfer plug-ins are told what to do, and tell how it went. */
 import { closeSync, constants, mkdirSync, openSync, writeFileSync } from "node:fs";
 import { messageOf } from "../../base/errors.ts";
+import { decodeBytes, encodeBytes } from "../../languages/classad/bytes.ts";
 import { type ClassAd, parseAds, printValue } from "../../languages/classad/index.ts";
 import { piecesOf } from "../files/disk.ts";
 import { STAGING_PREFIX } from "../files/names.ts";
@@ -29,13 +30,13 @@ export async function briefPlugin(sandbox: string, moves: readonly UrlMove[]): P
   await removeTree(folder);
   mkdirSync(folder, 0o700);
   const ads = moves.map(({ url, path }) => `[ Url = ${printValue(url)}; LocalFileName = ${printValue(path)} ]\n`);
-  writeFileSync(orders, ads.join(""), { flag: "wx" });
+  writeFileSync(orders, encodeBytes(ads.join("")), { flag: "wx" });
   writeFileSync(results, " ".repeat(RESERVED_BYTES), { flag: "wx" });
 }
 
 export async function debriefPlugin(sandbox: string): Promise<PluginReport> {
   const files = pluginFilesIn(sandbox);
-  const printed = textOf(files.printed).trim().slice(-KEPT_PRINTED_CHARACTERS);
+  const printed = lastWordsOf(textOf(files.printed).trim());
   const text = textOf(files.results);
   await removeTree(files.folder);
   try {
@@ -45,9 +46,17 @@ export async function debriefPlugin(sandbox: string): Promise<PluginReport> {
   }
 }
 
+/** Whole words only, since the secrets of a URL that was cut in two could not be found. */
+function lastWordsOf(text: string): string {
+  return text.length > KEPT_PRINTED_CHARACTERS ? text.slice(-KEPT_PRINTED_CHARACTERS).replace(/^\S*\s*/, "") : text;
+}
+
 function resultOf(ad: ClassAd): PluginReport["results"][number] {
-  const succeeded = ad.boolean("TransferSuccess") === true;
-  return { url: ad.string("TransferUrl") ?? "", succeeded, error: ad.string("TransferError") };
+  const url = ad.string("TransferUrl") ?? "";
+  // A plug-in may take any 2xx status for success.
+  if (ad.number("TransferHTTPStatusCode") === 202)
+    return { url, succeeded: false, error: "the server answered only 202 Accepted" };
+  return { url, succeeded: ad.boolean("TransferSuccess") === true, error: ad.string("TransferError") };
 }
 
 /** The plug-in may have removed the file, or put something else in its place. */
@@ -55,7 +64,7 @@ function textOf(path: string): string {
   let file: number | undefined;
   try {
     file = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
-    return Buffer.concat([...piecesOf(file, 0, MOST_BYTES)]).toString();
+    return decodeBytes(Buffer.concat([...piecesOf(file, 0, MOST_BYTES)]));
   } catch {
     return "";
   } finally {

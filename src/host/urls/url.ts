@@ -1,4 +1,8 @@
+import { fromBytes, toBytes } from "../../languages/classad/bytes.ts";
+
 const PARTS = /^([a-z][\w+.-]*:\/\/)(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(.*)$/is;
+/** The first form is a password with a `/`, `?` or `#` that should have been escaped. What follows its colon is no port. */
+const ANY_CREDENTIALS = /:\/\/(?:[^\s/:@[]+:(?!\d*(?:[/?#\s,]|$))[^\s@]{1,500}|[^\s/?#]+)@/g;
 
 /** One file to fetch from a URL, or to send to one. */
 export interface UrlMove {
@@ -21,22 +25,43 @@ export function fileNameOf(url: string): string {
 export function urlBelow(url: string, name: string): string {
   const { path, query } = partsOf(url);
   const folder = url.slice(0, url.length - query.length - path.length) + path.replace(/\/$/, "");
-  return `${folder}/${name.split("/").map(encodeURIComponent).join("/")}${query}`;
+  return `${folder}/${name.split("/").map(escaped).join("/")}${query}`;
 }
 
-/** Takes the credentials and the query of `url` out of a text, which may quote them in any way. */
+/** Like `encodeURIComponent`, which throws on a byte that is not UTF-8. */
+function escaped(name: string): string {
+  return toBytes(name).replace(
+    /[^\w.!~*'()-]/g,
+    (byte) => `%${Buffer.from(byte, "latin1").toString("hex").toUpperCase()}`,
+  );
+}
+
+export function unescaped(text: string): string {
+  return fromBytes(
+    toBytes(text).replace(/%([\da-f]{2})/gi, (_, hex: string) => Buffer.from(hex, "hex").toString("latin1")),
+  );
+}
+
+/** The URL parser would turn a byte that is not UTF-8 into U+FFFD. */
+export function escapeStrayBytes(url: string): string {
+  return url.replace(/[\udc80-\udcff]/gu, escaped);
+}
+
+/** Takes the credentials and the query of `url` out of a text, which may quote them in any way, and those of other URLs. */
 export function withoutSecrets(text: string, url: string = text): string {
   const { credentials, query } = partsOf(url);
   const password = credentials.slice(credentials.indexOf(":") + 1);
-  const hide = (rest: string, [secret, mask]: readonly [string, string]): string =>
+  const values = query.split(/[?&#]/).map((pair) => pair.slice(pair.indexOf("=") + 1));
+  // A short word would be found where it is no secret.
+  const words = [password, ...values].flatMap((word) => [word, unescaped(word)]).filter((word) => word.length >= 6);
+  const hide = (rest: string, secret: string, mask: string): string =>
     secret.length > 1 ? rest.replaceAll(secret, mask) : rest;
-  const secrets = [
-    [`${credentials}@`, ""],
-    [query, "?..."],
-    // A short word would be found where it is no secret.
-    [password.length >= 6 ? password : "", "..."],
-  ] as const;
-  return secrets.reduce(hide, text).replace(/(:\/\/[^\s?]*)\?(?!\.\.\.)[^\s"')]+/g, "$1?...");
+  const bare = hide(hide(text, `${credentials}@`, ""), query, "?...")
+    .replace(ANY_CREDENTIALS, "://")
+    .replace(/(:\/\/[^\s?]*)\?(?!\.\.\.)[^\s"')]+/g, "$1?...");
+  // The URL itself stays readable, even if its query repeats a part of it.
+  const shown = hide(url.slice(0, url.length - query.length), `${credentials}@`, "");
+  return words.filter((word) => !shown.includes(word)).reduce((rest, word) => hide(rest, word, "..."), bare);
 }
 
 function partsOf(url: string): { credentials: string; path: string; query: string } {

@@ -180,6 +180,9 @@ test.each([
   ],
   ["#!/bin/sh\necho crashed >&2; exit 3", "exited with status 3: crashed"],
   ["#!/bin/sh\nexit 0", "gave no result"],
+  ["#!/bin/sh\ntouch x; echo '[TransferSuccess=false]' >$4", "plugin failed"],
+  ["#!/bin/sh\necho '[TransferSuccess=true]' >$4", "reported success, but left no file"],
+  ["#!/bin/sh\ntouch x; echo '[TransferSuccess=true; TransferHTTPStatusCode=202]' >$4", "only 202"],
   ["#!/absent\n", 'could not be run (ENOENT; its first line asks for "/absent")'],
   ["#!/bin/sh\nsleep 100", "ran longer than"],
 ])("a plug-in's failure is told: %j", async (plugin, cause) => {
