@@ -1,5 +1,7 @@
 export type Cancel = () => void;
 
+const SMALLEST_STEP_MS = 2000;
+
 /** Time as the roles see it: the machine's in production, a virtual one in the simulation. */
 export interface Clock {
   /** The time of day, which can be stepped. It is for dates that are stored or shown. */
@@ -22,6 +24,17 @@ export function every(clock: Clock, intervalMs: number, action: () => void): Can
   };
   let cancel = clock.after(intervalMs, tick);
   return () => cancel();
+}
+
+/** Returns what tells how far the time of day has jumped since it was last asked: it was set, or the machine slept. */
+export function stepDetector(clock: Clock): () => number {
+  let offsetMs = clock.nowMs() - clock.monotonicMs();
+  return () => {
+    const stepMs = clock.nowMs() - clock.monotonicMs() - offsetMs;
+    if (Math.abs(stepMs) < SMALLEST_STEP_MS) return 0;
+    offsetMs += stepMs;
+    return Math.round(stepMs);
+  };
 }
 
 /** A view of a clock whose timers can all be cancelled at once, when the role that set them ends. */
