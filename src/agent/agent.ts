@@ -10,13 +10,19 @@ import type { Health } from "../host/health.ts";
 import type { Runner } from "../host/runner/runner.ts";
 import { type AdRecord, ClassAd, type Environment, realField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import { type FromAgent, type StartOrder, type ToAgent, toAgent } from "../protocol/agent-messages.ts";
+import {
+  type DeliveryOrder,
+  type FromAgent,
+  type StartOrder,
+  type ToAgent,
+  toAgent,
+} from "../protocol/agent-messages.ts";
 import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
 import type { Dial } from "../protocol/link.ts";
 import type { Leaving } from "../protocol/role-messages.ts";
 import { replyTo } from "../protocol/serving.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
-import { Uplink } from "../protocol/uplink.ts";
+import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import type { ExitScreen } from "./exit-screen.ts";
 import type { Routes } from "./routes.ts";
 import { healthLimitsOf, SelfDefence } from "./self-defence.ts";
@@ -30,6 +36,7 @@ export interface AgentOptions {
   readonly env: Environment;
   readonly log: Log;
   readonly dial: Dial;
+  readonly storeMemory?: StoreMemory;
   readonly runner: Runner;
   readonly exits?: ExitScreen;
   /** What the runner finds access points by. */
@@ -84,6 +91,7 @@ export class Agent {
       clock,
       log,
       dial,
+      storeMemory: options.storeMemory,
       greeting: { protocol: PROTOCOL_VERSION, role: "agent", name: machineNameOf(config) },
       schema: toAgent,
       connected: () => this.sayHello(),
@@ -156,7 +164,8 @@ export class Agent {
     this.lastHeardMs = this.options.clock.monotonicMs();
     const { runs, reports } = this.tenants.recap();
     const { unfit, freeze } = this.condition;
-    this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, unfit, freeze });
+    const kept = this.options.runner.keptRuns?.();
+    this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, kept, unfit, freeze });
     for (const report of reports) this.uplink.send(report);
     this.options.routes?.linked((message) => this.uplink.send(message));
   }
@@ -191,8 +200,10 @@ export class Agent {
         return tenants.stop(message.run, message.order);
       case "peek":
         return void this.peek(message);
+      case "deliver":
+        return void this.deliver(message);
       case "release":
-        tenants.release(message.run);
+        tenants.release(message.run, message.keep);
         return this.departure?.check();
     }
   }
@@ -200,6 +211,13 @@ export class Agent {
   private async peek({ id, run, peek }: Extract<ToAgent, { kind: "peek" }>): Promise<void> {
     const { log, runner } = this.options;
     this.uplink.send({ kind: "peeked", ...(await replyTo(id, log, () => runner.peek?.(run, peek))) });
+  }
+
+  private async deliver(order: DeliveryOrder): Promise<void> {
+    // The manager may have died between committing the run's end and releasing it.
+    this.tenants.release(order.run, true);
+    const delivery = await this.options.runner.deliver?.(order);
+    if (delivery) this.uplink.send({ kind: "delivered", id: order.id, run: order.run, delivery });
   }
 
   private start(order: StartOrder): void {

@@ -108,10 +108,13 @@ export class CronTask {
 
   private publishSoon(): void {
     const { clock, env, publish } = this.services;
-    const waitMs = Math.min(PUBLICATION_GAP_MS, Math.max(0, this.publishedAtMs + PUBLICATION_GAP_MS - clock.nowMs()));
+    const waitMs = Math.min(
+      PUBLICATION_GAP_MS,
+      Math.max(0, this.publishedAtMs + PUBLICATION_GAP_MS - clock.monotonicMs()),
+    );
     this.cancelPublication ??= clock.after(waitMs, () => {
       this.cancelPublication = undefined;
-      this.publishedAtMs = clock.nowMs();
+      this.publishedAtMs = clock.monotonicMs();
       const {
         job,
         output: { ads },

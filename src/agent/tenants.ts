@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Clock } from "../base/clock.ts";
+import { type Clock, stepDetector } from "../base/clock.ts";
 import { amountOf } from "../core/queue/numbers.ts";
 import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../core/queue/outcome.ts";
 import { usageAttributes } from "../core/queue/run-steps.ts";
@@ -37,12 +37,15 @@ interface TenantsOptions {
 /** The runs on a machine, from their start until the manager releases them, under the machine's policy. */
 export class Tenants {
   private readonly tenants = new Map<RunId, Tenant>();
+  private readonly clockStepMs: () => number;
 
   constructor(
     private readonly options: TenantsOptions,
     private readonly machine: Machine,
     private readonly tell: (message: FromAgent, isRoutine?: boolean) => void,
-  ) {}
+  ) {
+    this.clockStepMs = stepDetector(options.clock);
+  }
 
   get size(): number {
     return this.tenants.size;
@@ -91,6 +94,7 @@ export class Tenants {
 
   start({ run, claim, accessPoint, leaseSeconds, vacateSeconds }: StartOrder, job: ClassAd, slot: ClassAd): void {
     const { runner, clock, env } = this.options;
+    this.followClock();
     const note: z.infer<typeof runNote> = { claim, vacateSeconds, startedMs: clock.nowMs() };
     const tenancy = busySince(note.startedMs);
     this.tenants.set(run, { vacateSeconds, job, tenancy, reports: {} });
@@ -150,8 +154,10 @@ export class Tenants {
   }
 
   /** The manager also releases runs that it has given up on, and those are not over until their end is reported. */
-  release(run: RunId): void {
-    if (!this.machine.claims.has(run) && this.tenants.delete(run)) this.options.runner.release(run);
+  release(run: RunId, keep?: boolean): void {
+    if (this.machine.claims.has(run)) return;
+    this.tenants.delete(run);
+    this.options.runner.release(run, keep);
   }
 
   reviewAll(): void {
@@ -172,6 +178,7 @@ export class Tenants {
 
   private review(run: RunId): void {
     const { clock, env } = this.options;
+    this.followClock();
     const [tenant, claim] = [this.tenants.get(run), this.machine.claims.get(run)];
     if (!tenant?.job || !claim) return;
     const { job, tenancy } = tenant;
@@ -184,6 +191,15 @@ export class Tenants {
     tenant.vacateSeconds = vacateSeconds;
     tenant.tenancy = reviewTenancy(tenancy, ad, job, { nowMs: clock.nowMs(), vacateSeconds, env });
     if (tenant.tenancy.activity !== tenancy.activity) this.enact(run, tenant, ad.string("Name") ?? "the slot");
+  }
+
+  /** Time that never passed must not use up a job's retirement or vacate time. */
+  private followClock(): void {
+    const stepMs = this.clockStepMs();
+    for (const tenant of stepMs === 0 ? [] : this.tenants.values()) {
+      const { sinceMs, startedMs } = tenant.tenancy;
+      tenant.tenancy = { ...tenant.tenancy, sinceMs: sinceMs + stepMs, startedMs: startedMs + stepMs };
+    }
   }
 
   private enact(run: RunId, tenant: Tenant, slotName: string): void {

@@ -21,6 +21,11 @@ export function readKernelFile(path: string): string {
   }
 }
 
+/** Changes whenever the machine starts. */
+export function bootId(): string {
+  return readKernelFile("/proc/sys/kernel/random/boot_id").trim();
+}
+
 /** Throws `ENOENT` if the kernel has no such file. */
 export function writeKernelFile(path: string, value: string | number): void {
   const fd = openSync(path, constants.O_WRONLY);

@@ -33,6 +33,7 @@ export const catalog: Catalog = {
   condor_watch_q: () => import("../cli/commands/watch-q.ts"),
   condor_tail: () => import("../cli/commands/tail.ts"),
   "kuntur logs": () => import("../cli/commands/logs.ts"),
+  "kuntur fetch": () => import("../cli/commands/fetch.ts"),
   classad_eval: () => import("../cli/commands/classad-eval.ts"),
   condor_vacate_job: () => import("../cli/commands/vacate-job.ts"),
   condor_vacate: () => import("../cli/commands/vacate.ts"),

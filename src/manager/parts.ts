@@ -9,6 +9,7 @@ import { Machines } from "./machines/machines.ts";
 import { OperatorDesk } from "./machines/operator-desk.ts";
 import { Orders } from "./machines/orders.ts";
 import { Overview } from "./overview/overview.ts";
+import { Fetches } from "./queue/fetches.ts";
 import { JobActions } from "./queue/job-actions.ts";
 import { Jobs } from "./queue/jobs.ts";
 import { Outbox } from "./queue/outbox.ts";
@@ -42,6 +43,7 @@ export interface Parts {
   readonly submissions: Submissions;
   readonly actions: JobActions;
   readonly peeks: Peeks;
+  readonly fetches: Fetches;
   readonly visits: Visits;
   readonly desk: OperatorDesk;
   readonly ads: PoolAds;
@@ -64,11 +66,20 @@ export function assemble(context: Context): Parts {
   const jobs = new Jobs(context, machines, accessPoints, outbox);
   const runs = new Runs(context, jobs, machines, accessPoints, outbox);
   const orders = new Orders(context, machines, runs, supervisors);
-  const autoQuarantine = new AutoQuarantine(context, machines, orders);
+  const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);
   const slotAds = new SlotAds(context, runs);
   const reservations = new Reservations(context, machines, runs);
   const localStarter = new LocalStarter(context, { jobs, runs, machines, accessPoints });
-  const scheduler = new Scheduler(context, { jobs, runs, machines, accessPoints, localStarter, orders, reservations });
+  const scheduler = new Scheduler(context, {
+    jobs,
+    runs,
+    machines,
+    accessPoints,
+    localStarter,
+    orders,
+    reservations,
+    autoQuarantine,
+  });
   const roomMaker = new RoomMaker(context, { machines, runs, slotAds, reservations, scheduler });
   supervisors.onJoin = () => orders.supervisorJoined();
   runs.onResult = (result) => autoQuarantine.note(result);
@@ -95,6 +106,7 @@ export function assemble(context: Context): Parts {
     actions: new JobActions(context, jobs, runs),
     visits: new Visits(context, accessPoints),
     peeks: new Peeks(context, machines),
+    fetches: new Fetches(context, runs.keptOutputs, runs.deliveries),
     desk: new OperatorDesk(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
   };

@@ -153,6 +153,8 @@ export async function answerQueue(
       return whyJob(context, parts, asker, request);
     case "peekJob":
       return parts.peeks.ask(asker, request);
+    case "fetchFolders":
+      return parts.fetches.ask(asker, request);
     case "actOnJobs":
       return auditedIfPrivileged(() => actions.act(asker, request));
     case "editJobs":

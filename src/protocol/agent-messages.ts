@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Claim, SlotOffer } from "../core/slots/offer.ts";
 import { ACTIVITIES } from "../core/slots/tenancy.ts";
-import { outcome, runId, stopOrder, usage } from "./outcomes.ts";
+import { hold, leftovers, outcome, runId, stopOrder, usage } from "./outcomes.ts";
 import { peek, piece } from "./peeking.ts";
 import { adRecord, complaint, count, networkAddress } from "./records.ts";
 
@@ -32,6 +32,19 @@ const heldRun = z.object({
   isDisturbed: z.boolean().optional(),
 });
 
+/** What came of an order to stage a kept sandbox's files. */
+const delivery = z.discriminatedUnion("kind", [
+  z.object({
+    kind: z.literal("staged"),
+    bytes: count,
+    receipt: z.string().optional(),
+    hold: hold.optional(),
+    lacksOutput: z.boolean().optional(),
+    leftovers: leftovers.optional(),
+  }),
+  z.object({ kind: z.literal("failed"), reason: z.string() }),
+]);
+
 export const fromAgent = z.discriminatedUnion("kind", [
   /** Comes first. It lists every run that is not yet released, with its claim unless it has ended. */
   z.object({
@@ -40,6 +53,8 @@ export const fromAgent = z.discriminatedUnion("kind", [
     readings,
     ...condition,
     runs: z.array(heldRun),
+    /** The released runs whose undelivered output it keeps. */
+    kept: z.array(runId).optional(),
   }),
   /** Replaces the machine's slots. With none, the agent is leaving. */
   z.object({ kind: z.literal("slots"), slots: z.array(offer) }),
@@ -65,6 +80,7 @@ export const fromAgent = z.discriminatedUnion("kind", [
   }),
   /** Sent again on each new link until the run is released. */
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),
+  z.object({ kind: z.literal("delivered"), id: z.string(), run: runId, delivery }),
   /** Answered with a `route`. */
   z.object({ kind: z.literal("locate"), id: count, accessPoint: z.string() }),
   z.object({ kind: z.literal("peeked"), id: count, answer: piece.optional(), complaint: complaint.optional() }),
@@ -101,7 +117,17 @@ export const toAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("freezeNoted") }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
   z.object({ kind: z.literal("peek"), id: count, run: runId, peek }),
-  z.object({ kind: z.literal("release"), run: runId }),
+  /** With `keep`, the run's undelivered output stays on the machine until a release without it. */
+  z.object({ kind: z.literal("release"), run: runId, keep: z.boolean().optional() }),
+  /** Stages a kept run's output, or just the files named, by the job's ad as it is now. Safe to repeat. */
+  z.object({
+    kind: z.literal("deliver"),
+    id: z.string(),
+    run: runId,
+    job: adRecord,
+    slot: adRecord.optional(),
+    names: z.array(z.string()).optional(),
+  }),
   /** Without an answer, the access point is away. */
   z.object({ kind: z.literal("route"), id: count, answer: route.optional() }),
   /** Answers `hello` and `ping`, and renews the lease of every run. */
@@ -112,4 +138,6 @@ export type FromAgent = z.infer<typeof fromAgent>;
 export type ToAgent = z.infer<typeof toAgent>;
 export type HeldRun = z.infer<typeof heldRun>;
 export type Route = z.infer<typeof route>;
+export type Delivery = z.infer<typeof delivery>;
+export type DeliveryOrder = Extract<ToAgent, { kind: "deliver" }>;
 export type StartOrder = Extract<ToAgent, { kind: "start" }>;

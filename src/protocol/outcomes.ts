@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Hold, Outcome, StopOrder, Usage } from "../core/queue/outcome.ts";
+import type { Hold, Leftovers, Outcome, StopOrder, Usage } from "../core/queue/outcome.ts";
 import { count } from "./records.ts";
 
 const amount = z.number().nonnegative();
@@ -23,6 +23,12 @@ const effort = z.object({
 
 export const usage: z.ZodType<Usage> = effort.extend({ peakResidentKiB: amount, diskKiB: amount });
 
+export const leftovers: z.ZodType<Leftovers> = z.object({
+  folders: z.array(z.string()),
+  keptUntilMs: amount.optional(),
+  skipped: z.array(z.string()),
+});
+
 export const outcome: z.ZodType<Outcome> = z.object({
   ending: z.discriminatedUnion("kind", [
     z.object({ kind: z.literal("exited"), exit }),
@@ -33,6 +39,8 @@ export const outcome: z.ZodType<Outcome> = z.object({
   usage,
   staged: z.boolean(),
   receipt: z.string().optional(),
+  undelivered: z.object({ exit, lacksOutput: z.boolean().optional() }).optional(),
+  leftovers: leftovers.optional(),
 });
 
 export const stopOrder: z.ZodType<StopOrder> = z.object({

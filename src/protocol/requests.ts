@@ -160,6 +160,17 @@ export const queueRequest = z.discriminatedUnion("kind", [
   }),
   z.object({ kind: z.literal("whyJob"), cluster: count, proc: count }),
   z.object({ kind: z.literal("peekJob"), cluster: count, proc: count, peek }),
+  /** Brings these paths, or all the folders, from what the job left on its machine. Ask again until it is done. */
+  z.object({
+    kind: z.literal("fetchFolders"),
+    cluster: count,
+    proc: count,
+    paths: z.array(z.string().max(4096)).max(1000),
+    into: z.string().max(4096).optional(),
+    force: z.boolean(),
+    /** Unique to one command. */
+    key: z.string().max(64),
+  }),
   actOnJobs,
   editJobs,
 ]);
@@ -214,6 +225,7 @@ export interface Answers extends TokenAnswers {
   viewShares: SharesView;
   viewVitals: Vitals;
   peekJob: Peeked;
+  fetchFolders: { fetched?: { folder: string; names: string[]; bytes: number; skipped: string[] } };
   setAccount: { changed: number };
   signIn: { origin: string; code: string; expiresAtMs: number; name: string; isReadOnly: boolean };
   authority: { certificate: string };

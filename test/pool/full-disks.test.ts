@@ -68,6 +68,41 @@ describe.skipIf(!canMount)("with small disks, which only root can mount", () => 
     expect(await pool.finished(job, "ExitCode", "NumJobStarts")).toBe("1 1");
   });
 
+  test("an exit code of 0 is not believed after the scratch disk was full for a while", async () => {
+    const wait = (gate) => `until [ -e ${pool.path(gate)} ]; do sleep 0.05; done`;
+    pool.write(
+      "cut.sh",
+      `#!/bin/sh\n${wait("full")}\nhead -c 100000 /dev/zero >cut\ntouch ${pool.path("tried")}\n${wait("room")}\n`,
+    );
+    const job = await pool.submit(`executable = cut.sh\nlog = cut.log\n${TRANSFERRED}\nqueue`);
+    await until(() => pool.events("cut.log").includes("001"));
+    const makeRoom = fill(disks.scratch);
+    pool.write("full", "");
+    await until(() => pool.read("tried") === "");
+    await unfitFor("scratch disk");
+    makeRoom();
+    pool.write("room", "");
+    expect(await pool.finished(job, "ExitCode", "NumJobStarts")).toBe("0 2");
+    expect(pool.read("cut")).toHaveLength(100_000);
+  });
+
+  test("a job that fills the scratch disk itself and exits with 0 is held, and returns nothing", async () => {
+    pool.write("careless.sh", "#!/bin/sh\ncat /dev/zero >half\nexit 0\n");
+    const job = await pool.submit(`executable = careless.sh\n${TRANSFERRED}\nqueue`);
+    await until(async () => (await pool.queued(job, "HoldReasonCode", "HoldReasonSubCode")) === "34 104");
+    expect(pool.read("half")).toBeUndefined();
+  });
+
+  test("kept folders give way before the scratch disk runs short", async () => {
+    pool.write("leave.sh", "#!/bin/sh\nmkdir left\nhead -c 2M /dev/zero >left/data\n");
+    const job = await pool.submit(`executable = leave.sh\n${TRANSFERRED}\nqueue`);
+    await pool.finished(job, "ExitCode");
+    expect((await pool.run(["fetch", String(job)])).status).toBe(0);
+    writeFileSync(`${disks.scratch}/neighbour`, Buffer.alloc(3 << 20));
+    await until(async () => (await pool.run(["fetch", String(job)])).stderr.includes("no longer has"));
+    rmSync(`${disks.scratch}/neighbour`);
+  });
+
   test("output waits for room on its owner's disk, and its job is held only when patience ends", async () => {
     const echo = (name, more) =>
       `executable = /bin/echo\narguments = kept\noutput = small/${name}\n${TRANSFERRED}\n${more}`;

@@ -1,10 +1,10 @@
 import { type AdRecord, type ClassAd, TextCache } from "../../languages/classad/index.ts";
-import type { JobId, LogEvent } from "../../languages/joblog/events.ts";
+import type { Exit, JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
 import type { Claim } from "../slots/offer.ts";
 import type { Tenancy } from "../slots/tenancy.ts";
 import type { CheckpointNews } from "./checkpoints.ts";
-import type { Outcome, RunId, StopOrder } from "./outcome.ts";
+import type { Outcome, RunId, StopOrder, Usage } from "./outcome.ts";
 
 /** The values of the `JobStatus` attribute. */
 export const Status = { idle: 1, running: 2, removed: 3, completed: 4, held: 5, suspended: 7 } as const;
@@ -87,7 +87,19 @@ export interface Run {
   stopping?: { readonly order: StopOrder; readonly deferred: LogEvent[] };
   /** Set from when the result is committed, and the claim given up, until the output is in place. */
   publishing?: { readonly outcome: Outcome; readonly endedAtMs: number };
+  /** Set once the run is over, for as long as its machine keeps its undelivered output. */
+  readonly kept?: {
+    readonly exit: Exit;
+    readonly usage: Usage;
+    readonly endedAtMs: number;
+    /** What the job ran on. */
+    readonly recipe: string;
+    /** The job's list of outputs, if the sandbox lacks one of them. */
+    readonly lackingList?: string;
+  };
 }
+
+export type KeptRun = Run & Required<Pick<Run, "kept">>;
 
 export function idOf({ cluster, proc }: Job): string {
   return `${cluster.id}.${proc}`;

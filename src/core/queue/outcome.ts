@@ -71,6 +71,16 @@ export type Ending =
   /** The machine could not begin the run or, if it is by choice, would not. */
   | { readonly kind: "refused"; readonly reason: string; readonly byChoice?: boolean };
 
+/** What a run made and did not return, though nothing went wrong. */
+export interface Leftovers {
+  /** The folders that default transfer left behind. */
+  readonly folders: readonly string[];
+  /** Until when the machine keeps them. Absent if it keeps none. */
+  readonly keptUntilMs?: number;
+  /** Stray entries that cannot be transferred, each with the reason. */
+  readonly skipped: readonly string[];
+}
+
 export interface Outcome {
   readonly ending: Ending;
   readonly usage: Usage;
@@ -78,6 +88,9 @@ export interface Outcome {
   readonly staged: boolean;
   /** The access point's own account of what it staged, which it checks as it publishes. */
   readonly receipt?: string;
+  /** The job ended by itself, but its output has not all returned, perhaps because the sandbox lacks some. */
+  readonly undelivered?: { readonly exit: Exit; readonly lacksOutput?: boolean };
+  readonly leftovers?: Leftovers;
 }
 
 export interface StopOrder {

@@ -2,22 +2,26 @@ import { join } from "node:path";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
-import { type Ending, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
+import { type Ending, type Leftovers, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
 import type { Config } from "../../languages/config/index.ts";
+import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
 import { discardWithBase, type JobCgroups } from "../cgroups/job-cgroups.ts";
 import { chooseContainer } from "../containers/choice.ts";
 import { makesCgroups, type Runtime } from "../containers/runtime.ts";
 import { NO_PIECE } from "../files/read-piece.ts";
+import type { Inputs, Staged } from "../files/sandbox-files.ts";
 import { newMark } from "../shim/orphans.ts";
 import { RecordFolder } from "../shim/record-folder.ts";
 import { Shims } from "../shim/shims.ts";
 import { cgroupLimitsOf, memoryTermsOf, openCgroups } from "./confinement.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { expandedJob } from "./expanded-job.ts";
-import { blamelessKiBOf, errnoOf, refusalFor } from "./full-disks.ts";
+import { blamelessKiBOf, errnoOf, refusalFor, ScratchWatch } from "./full-disks.ts";
 import { Identities } from "./identity.ts";
 import { InputCache } from "./input-cache.ts";
+import { KeptDeliveries } from "./kept-deliveries.ts";
+import { type KeepLimits, KeptSandboxes, keepLimitsOf } from "./kept-sandboxes.ts";
 import { killSignalsOf, namesOf } from "./launch-plan.ts";
 import { peekAt } from "./peek.ts";
 import { Plugins } from "./plugins.ts";
@@ -60,7 +64,9 @@ class ProcessRunner implements ClosableRunner {
   private readonly settingsOf: (config: Config) => Settings;
   private readonly runtimes: RunnerOptions["runtimes"];
   private readonly services: RunServices;
-  private current: { readonly config: Config; readonly settings: Settings };
+  private readonly kept: KeptSandboxes;
+  private readonly deliveries: KeptDeliveries;
+  private current: { readonly config: Config; readonly settings: Settings; readonly keepLimits: KeepLimits };
   private cgroups: JobCgroups | undefined;
   /** An agent that leaves may be the last, so only the cgroups of live jobs stay. */
   private readonly tidyUp = (): void => {
@@ -75,7 +81,7 @@ class ProcessRunner implements ClosableRunner {
     const records = new RecordFolder(join(config().string("SPOOL"), isLocal ? "local-runs" : "runs"));
     this.settingsOf = isLocal ? localSettingsOf : settingsOf;
     this.config = config;
-    this.current = { config: config(), settings: this.settingsOf(config()) };
+    this.current = { config: config(), settings: this.settingsOf(config()), keepLimits: keepLimitsOf(config()) };
     const shims = new Shims(records, log);
     this.services = {
       records,
@@ -86,9 +92,15 @@ class ProcessRunner implements ClosableRunner {
       transfers: new Transfers(dial, log),
       folders: new ScratchFolders(log),
       sampler: new UsageSampler(log),
+      scratchWatch: isLocal ? undefined : new ScratchWatch(),
       log,
       report: (run, report) => this.listener?.(run, report),
+      leftoversOf: (inputs, staged) => this.leftoversOf(inputs, staged),
     };
+    const promisedKiB = (): number =>
+      [...this.runs.values()].reduce((sum, { header }) => sum + (header.blamelessKiB ?? 0), 0);
+    this.kept = new KeptSandboxes(log, () => this.keepLimits(), promisedKiB);
+    this.deliveries = new KeptDeliveries(this.kept, this.services);
   }
 
   adopt(report: (run: RunId, report: RunReport) => void): AdoptedRun[] {
@@ -101,6 +113,7 @@ class ProcessRunner implements ClosableRunner {
       this.cgroups?.removeStrays([...this.runs.values()].flatMap(({ header }) => header.cgroup ?? []));
       const { execute } = this.settings();
       this.services.cache.wipe(execute);
+      this.kept.open(execute);
       for (const stray of strayScratches(execute, new Set(this.runs.keys()))) void this.services.folders.remove(stray);
     });
     return Array.from(this.runs, ([run, { header }]) => ({ run, note: header.note }));
@@ -137,14 +150,28 @@ class ProcessRunner implements ClosableRunner {
     return run ? peekAt(run.header, run.inputs, peek) : NO_PIECE;
   }
 
-  release(id: RunId): void {
+  release(id: RunId, keep = false): void {
     const run = this.runs.get(id);
+    if (!run && !keep) {
+      this.deliveries.callOff(id);
+      this.tolerate("cannot keep a run's folders", () => this.kept.dropOutput(id));
+    }
     if (!run?.hasEnded) return;
     this.runs.delete(id);
+    const leavings = run.leavings(keep);
+    if (leavings && !this.kept.find(id)) this.tolerate("cannot keep a run's files", () => this.kept.keep(leavings));
     this.tolerate("cannot remove a run's record", () => this.services.records.retire(id));
-    void this.services.folders.release(run.header.scratch);
+    void this.services.folders.release(run.header.scratch).finally(() => this.identities.release(id));
     // Only now that no record names the cgroup may another run have it.
     this.releaseCgroup(run.header, run.hasExitedByItself);
+  }
+
+  keptRuns(): RunId[] {
+    return this.kept.undelivered;
+  }
+
+  deliver(order: DeliveryOrder): Promise<Delivery> {
+    return this.deliveries.deliver(order);
   }
 
   renewLease(): void {
@@ -160,6 +187,9 @@ class ProcessRunner implements ClosableRunner {
     this.services.shims.close();
     this.services.folders.close();
     this.services.sampler.close();
+    this.services.scratchWatch?.close();
+    this.deliveries.close();
+    this.kept.close();
   }
 
   private settings(): Settings {
@@ -167,10 +197,22 @@ class ProcessRunner implements ClosableRunner {
     if (config !== this.current.config) {
       this.current = { ...this.current, config };
       this.tolerate("jobs keep the last good settings", () => {
-        this.current = { config, settings: this.settingsOf(config) };
+        this.current = { config, settings: this.settingsOf(config), keepLimits: keepLimitsOf(config) };
       });
     }
     return this.current.settings;
+  }
+
+  private keepLimits(): KeepLimits {
+    this.settings();
+    return this.current.keepLimits;
+  }
+
+  private leftoversOf(inputs: Inputs, { leftBehind: folders = [], skipped = [] }: Staged): Leftovers | undefined {
+    if (folders.length + skipped.length === 0 && !inputs.skipped?.length) return undefined;
+    const { folderMs, maxFolderKiB } = this.keepLimits();
+    const keptUntilMs = folders.length > 0 && folderMs > 0 && maxFolderKiB > 0 ? Date.now() + folderMs : undefined;
+    return { folders, keptUntilMs, skipped: [...(inputs.skipped ?? []), ...skipped] };
   }
 
   private releaseCgroup({ cgroup }: RunHeader, isReusable: boolean): void {
@@ -188,6 +230,7 @@ class ProcessRunner implements ClosableRunner {
     const header: RunHeader = {
       note,
       accessPoint,
+      user: job.string("User"),
       leaseSeconds,
       mark: newMark(),
       killSignals: killSignalsOf(job),
@@ -196,6 +239,7 @@ class ProcessRunner implements ClosableRunner {
       names: namesOf(job, container),
       memory,
       blamelessKiB: blamelessKiBOf(job, slot),
+      successCode: job.number("JobSuccessExitCode"),
       checkpoints: checkpointRuleOf(job),
       fullDiskSeconds: settings.fullDiskSeconds,
       cgroup: makesCgroups(container?.runtime)
@@ -208,6 +252,7 @@ class ProcessRunner implements ClosableRunner {
       this.releaseCgroup(header, true);
       throw error;
     }
+    this.identities.claim(id, scratch.account);
     const run = new Run(id, header, this.services);
     this.runs.set(id, run);
     run.begin({ job, slot, settings, identity, container });
@@ -218,6 +263,7 @@ class ProcessRunner implements ClosableRunner {
     const record = parseRunRecord(this.services.records.read(id));
     // Nothing is launched before its header is whole.
     if (!record) return this.services.records.remove(id);
+    this.identities.claim(id, record.run.scratch.account);
     const run = new Run(id, record.run, this.services);
     this.runs.set(id, run);
     run.takeOver(record);

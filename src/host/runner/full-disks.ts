@@ -2,15 +2,20 @@ import { constants } from "node:os";
 import { dirname } from "node:path";
 import { type Ending, type Hold, HoldCode } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import type { Exit } from "../../languages/joblog/events.ts";
 import { roomKiB } from "../health.ts";
 import type { RunHeader } from "./run-record.ts";
+import type { Scratch } from "./scratch.ts";
 
 const NO_ROOM: readonly number[] = [constants.errno.ENOSPC, constants.errno.EDQUOT];
 /** Some file systems refuse writes a little before their last block is gone. */
 const FULL_BELOW_KIB = 1024;
 /** A job that fills disks outside its scratch folder must not go round the pool for ever. */
 const MOST_EXCUSED_STARTS = 5;
+const LOOK_MS = { shortest: 10, longest: 1000 };
+/** 4 GiB a second, which no look should let fill the disk unseen. */
+const FASTEST_KIB_PER_MS = 4096;
+/** The subcode that HTCondor's own disk policy gives. */
+const DISK_EXCEEDED = 104;
 
 /**
  * A full disk is a state that passes, and that the agent watches. So its refusals count as made by choice: held against
@@ -35,26 +40,57 @@ export function blamelessKiBOf(job: ClassAd, slot: ClassAd): number | undefined 
   return (job.number("NumJobStarts") ?? 0) < MOST_EXCUSED_STARTS ? slot.number("Disk") : undefined;
 }
 
-/** Tells a job that failed for want of the scratch disk that it was promised from one that failed by itself. */
+/**
+ * Looks at the scratch disk while jobs run, the more often the nearer it is to full. A job that meets a full disk may
+ * clear up and exit with 0, and nothing else would tell that its files are cut short.
+ */
 export class ScratchWatch {
-  private wasFull = false;
+  private readonly watchers = new Map<() => void, string>();
+  private timer: NodeJS.Timeout | undefined;
+  private lastRoomKiB = 0;
 
-  constructor(private readonly header: RunHeader) {}
-
-  /** True when the disk is first seen to be full. */
-  look(): boolean {
-    if (this.wasFull) return false;
-    this.wasFull = roomKiB(dirname(this.header.scratch.path)) < FULL_BELOW_KIB;
-    return this.wasFull;
+  /** Calls `onFull` at most once, and returns what ends the watch after one last look. */
+  watch({ path }: Scratch, onFull: () => void): () => void {
+    this.watchers.set(onFull, dirname(path));
+    this.schedule();
+    return () => {
+      if (this.watchers.has(onFull)) this.look(dirname(path));
+      this.watchers.delete(onFull);
+    };
   }
 
-  mayExplain(exit: Exit): boolean {
-    if (exit.kind === "code" && exit.code === 0) return false;
-    this.look();
-    return this.wasFull;
+  close(): void {
+    this.watchers.clear();
+    clearTimeout(this.timer);
   }
 
-  excuses(usedKiB: number): boolean {
-    return usedKiB <= (this.header.blamelessKiB ?? -1);
+  private schedule(): void {
+    if (this.timer || this.watchers.size === 0) return;
+    const delayMs = Math.min(LOOK_MS.longest, Math.max(LOOK_MS.shortest, this.lastRoomKiB / FASTEST_KIB_PER_MS));
+    this.timer = setTimeout(() => {
+      this.timer = undefined;
+      for (const folder of new Set(this.watchers.values())) this.look(folder);
+      this.schedule();
+    }, delayMs).unref();
   }
+
+  private look(folder: string): void {
+    this.lastRoomKiB = roomKiB(folder);
+    if (this.lastRoomKiB >= FULL_BELOW_KIB) return;
+    for (const [onFull, watched] of this.watchers) if (watched === folder && this.watchers.delete(onFull)) onFull();
+  }
+}
+
+/** What a job's own exit counts for after the disk was full. Undefined if it stands: a failure that is the job's own. */
+export function endingAfterFullDisk(header: RunHeader, usedKiB: number, claimsSuccess: boolean): Ending | undefined {
+  const { blamelessKiB, slotName } = header;
+  if (usedKiB <= (blamelessKiB ?? -1)) {
+    const how = claimsSuccess ? "job's files may be cut short, since" : "job failed after";
+    return { kind: "stopped", reason: `The ${how} the machine's scratch disk had filled up` };
+  }
+  if (!claimsSuccess) return undefined;
+  const reason =
+    `Error from ${slotName}: The scratch disk was full while the job ran, so its files may be cut short and were not ` +
+    `returned. It used ${Math.ceil(usedKiB / 1024)} MiB. To fix: raise RequestDisk with condor_qedit and use condor_release`;
+  return { kind: "failed", hold: { code: HoldCode.jobOutOfResources, subcode: DISK_EXCEEDED, reason } };
 }

@@ -13,6 +13,8 @@ import type { UrlSetup } from "./url-mover.ts";
 export interface RunHeader {
   readonly note: string;
   readonly accessPoint: string;
+  /** The job's `User`. */
+  readonly user?: string;
   readonly leaseSeconds: number;
   readonly mark: number;
   readonly killSignals: KillSignals;
@@ -20,8 +22,9 @@ export interface RunHeader {
   readonly scratch: Scratch;
   readonly memory: MemoryTerms;
   readonly cgroup?: Cgroup;
-  /** A job that fails on a full scratch disk runs again if it used no more than this. */
+  /** A job that meets a full scratch disk runs again if it used no more than this. */
   readonly blamelessKiB?: number;
+  readonly successCode?: number;
   readonly fullDiskSeconds?: number;
   readonly checkpoints?: CheckpointRule;
   /** The job's own names for what it needs, to word a failure to start. */
@@ -67,6 +70,8 @@ export interface Entries {
   readonly relaunch: Launch;
   readonly restart: Restart;
   readonly peak: Peak;
+  /** The scratch disk was seen to be full. */
+  readonly full: { readonly atMs: number };
   readonly stop: Stop;
   readonly end: RunEnd;
 }
@@ -101,6 +106,7 @@ export function parseRunRecord(lines: readonly string[]): RunRecord | undefined 
     relaunch: entry("relaunch"),
     restart,
     peak: entry("peak"),
+    full: entry("full"),
     stop: entry("stop"),
     end: entry("end"),
     startedAtMs: restart?.firstStartedAtMs ?? factsOf(lines).start?.atMs,

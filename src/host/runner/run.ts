@@ -1,6 +1,7 @@
 import type { Log } from "../../base/log.ts";
 import { isCheckpointExit } from "../../core/queue/checkpoints.ts";
-import type { Ending, Hold, RunId } from "../../core/queue/outcome.ts";
+import type { Ending, Hold, Outcome, RunId } from "../../core/queue/outcome.ts";
+import type { Exit } from "../../languages/joblog/events.ts";
 import { hasReachedLimit, killMembers } from "../cgroups/cgroup.ts";
 import type { Inputs, OutputScope, Staged } from "../files/sandbox-files.ts";
 import type { JobExit } from "../shim/facts.ts";
@@ -10,7 +11,8 @@ import type { ShimEnd, Shims } from "../shim/shims.ts";
 import { printAd } from "./ad-files.ts";
 import { Checkpoints } from "./checkpoints.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
-import { errnoOf, refusalFor, ScratchWatch } from "./full-disks.ts";
+import { endingAfterFullDisk, errnoOf, refusalFor, type ScratchWatch } from "./full-disks.ts";
+import type { Leavings } from "./kept-sandboxes.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
 import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
 import { RunMeter } from "./run-meter.ts";
@@ -29,6 +31,8 @@ export interface RunServices extends LinkServices {
   readonly shims: Shims;
   readonly folders: ScratchFolders;
   readonly sampler: UsageSampler;
+  /** Absent for an access point's own jobs, which do not work in their scratch folders. */
+  readonly scratchWatch?: ScratchWatch;
   readonly log: Log;
   report(run: RunId, report: RunReport): void;
 }
@@ -37,8 +41,11 @@ export interface RunServices extends LinkServices {
 export class Run implements Sampled {
   private phase: "preparing" | "running" | "returning" | "ended" | "abandoned" = "preparing";
   private readonly meter: RunMeter;
-  private readonly scratchWatch: ScratchWatch;
-  private ending: Ending | undefined;
+  private hasMetFullDisk = false;
+  private endDiskWatch: (() => void) | undefined;
+  private outcome: Outcome | undefined;
+  /** Set once the job has ended by itself with a result that counts. */
+  private exit: Exit | undefined;
   private staged: Staged | undefined;
   private endedAtMs: number | undefined;
   private stopOrder: Stop | undefined;
@@ -57,7 +64,6 @@ export class Run implements Sampled {
     private readonly services: RunServices,
   ) {
     this.meter = new RunMeter(header);
-    this.scratchWatch = new ScratchWatch(header);
     this.checkpoints = new Checkpoints(id, header, services);
   }
 
@@ -66,7 +72,18 @@ export class Run implements Sampled {
   }
 
   get hasExitedByItself(): boolean {
-    return this.ending?.kind === "exited";
+    return this.outcome?.ending.kind === "exited";
+  }
+
+  /** What stays on the machine after the run's release, if anything does. */
+  leavings(keepsOutput: boolean): Leavings | undefined {
+    const { id, header, inputs, outcome } = this;
+    if (!inputs || !outcome) return undefined;
+    const { ending, undelivered, leftovers, usage } = outcome;
+    const folders = leftovers?.keptUntilMs === undefined ? [] : leftovers.folders;
+    const exit = keepsOutput ? (ending.kind === "exited" ? ending.exit : undelivered?.exit) : undefined;
+    if (!exit && folders.length === 0) return undefined;
+    return { run: id, header, inputs, urls: this.link?.urls, exit, folders, kiB: usage.diskKiB };
   }
 
   begin(placement: Placement): void {
@@ -74,10 +91,17 @@ export class Run implements Sampled {
   }
 
   takeOver(record: RunRecord): void {
-    const { inputs, urls, restart, peak, stop, end, startedAtMs } = record;
+    const { inputs, urls, restart, peak, full, stop, end, startedAtMs } = record;
     this.startedAtMs = startedAtMs;
+    this.hasMetFullDisk = full !== undefined;
+    if (inputs) {
+      this.link = this.newLink();
+      this.link.urls = urls;
+      this.takeInputs(inputs);
+    }
     if (end) {
       this.phase = "ended";
+      this.outcome = end.outcome;
       queueMicrotask(() => {
         if (startedAtMs !== undefined) this.services.report(this.id, { kind: "started", atMs: startedAtMs });
         this.services.report(this.id, { kind: "ended", ...end });
@@ -85,14 +109,9 @@ export class Run implements Sampled {
       return;
     }
     if (peak) this.meter.restorePeak(peak);
-    if (inputs) {
-      this.link = this.newLink();
-      this.link.urls = urls;
-      this.takeInputs(inputs);
-    }
     if (restart) this.meter.usage = restart.usage;
     this.checkpoints.takeOver(record);
-    this.phase = "running";
+    this.noteRunning();
     void this.follow(this.services.shims.attach(this.id, this.header.mark, (atMs) => this.started(atMs)));
     // The last agent may have died between recording a stop and waking the shim.
     if (stop) this.stop(stop);
@@ -131,8 +150,6 @@ export class Run implements Sampled {
   async sample(tree: ProcessTree): Promise<void> {
     if (this.phase !== "running") return;
     this.processCount = tree.pids.length;
-    // A job that has filled the disk may clear up before it ends.
-    if (this.scratchWatch.look()) void this.takeStock();
     this.meter.noteSample(tree, this.checkpoints.earlierUsage);
     await this.meter.memory.measure(tree.pids);
     if (this.phase !== "running") return;
@@ -164,11 +181,14 @@ export class Run implements Sampled {
       ending = this.endingOfError(error);
     }
     if (this.phase === "abandoned") return;
+    const { exit, inputs, staged } = this;
     const outcome = {
       ending,
       usage: this.meter.whole,
-      staged: this.staged !== undefined,
-      receipt: this.staged?.receipt,
+      staged: staged !== undefined,
+      receipt: staged?.receipt,
+      undelivered: inputs && exit && ending.kind !== "exited" ? { exit } : undefined,
+      leftovers: inputs && staged && this.services.leftoversOf(inputs, staged),
     };
     this.finish({ atMs: this.endedAtMs ?? Date.now(), outcome });
   }
@@ -192,8 +212,18 @@ export class Run implements Sampled {
   }
 
   private launchShim(launch: Launch): Promise<ShimEnd> {
-    this.phase = "running";
+    this.noteRunning();
     return this.services.shims.launch(this.id, launch, (atMs) => this.started(atMs));
+  }
+
+  private noteRunning(): void {
+    this.phase = "running";
+    this.endDiskWatch = this.services.scratchWatch?.watch(this.header.scratch, () => {
+      this.hasMetFullDisk = true;
+      this.record("full", { atMs: Date.now() });
+      // A job that has filled the disk may clear up before it ends.
+      void this.takeStock();
+    });
   }
 
   private async fetchInputs(placement: Placement): Promise<void> {
@@ -222,14 +252,14 @@ export class Run implements Sampled {
   private started(atMs: number): void {
     this.startedAtMs ??= atMs;
     this.services.sampler.add(this);
-    if (this.link && this.inputs?.streamed) this.following = this.followStreams(this.link, this.inputs);
+    if (this.link && this.inputs?.streamed) this.following = this.followStreams(this.link, this.inputs, atMs);
     this.services.report(this.id, { kind: "started", atMs: this.startedAtMs });
   }
 
-  private async followStreams(link: SandboxLink, inputs: Inputs): Promise<void> {
+  private async followStreams(link: SandboxLink, inputs: Inputs, startedAtMs: number): Promise<void> {
     const atOnce = { graceSeconds: 0, returnStreams: false };
     try {
-      const hold = await link.followStreams(inputs);
+      const hold = await link.followStreams(inputs, startedAtMs);
       if (hold && this.phase === "running") this.stop({ ...atOnce, reason: hold.reason, hold });
     } catch (error) {
       if (this.phase === "running") this.stop({ ...atOnce, reason: oneLine(error) });
@@ -240,6 +270,7 @@ export class Run implements Sampled {
   private async conclude(end: ShimEnd): Promise<Ending | undefined> {
     this.phase = "returning";
     this.services.sampler.delete(this);
+    this.endDiskWatch?.();
     this.link?.endStreams();
     if (this.following) await this.following;
     switch (end.kind) {
@@ -262,17 +293,10 @@ export class Run implements Sampled {
   private async concludeExit(end: JobExit): Promise<Ending | undefined> {
     const { exit } = end;
     this.meter.noteExit(end, this.checkpoints.earlierUsage);
-    const lackedRoom = end.cause === "self" && this.scratchWatch.mayExplain(exit);
-    if (this.inputs || lackedRoom) await this.meter.measureDisk();
+    if (this.inputs || this.hasMetFullDisk) await this.meter.measureDisk();
     this.endedAtMs = end.atMs;
 
-    if (lackedRoom && this.scratchWatch.excuses(this.meter.usage.diskKiB)) {
-      return { kind: "stopped", reason: "The job failed after the machine's scratch disk had filled up" };
-    }
-    if (end.cause === "self" && isCheckpointExit(this.header.checkpoints, exit)) return this.restartFromCheckpoint();
-    if (end.cause === "self") {
-      return (await this.stageOutputs({ kind: "everything", exit })) ?? { kind: "exited", exit };
-    }
+    if (end.cause === "self") return this.concludeOwnExit(exit);
     if (end.cause === "memory") {
       await this.stageOutputs({ kind: "streams" }).catch(() => {});
       return this.endingOfKernelKill();
@@ -282,10 +306,20 @@ export class Run implements Sampled {
     if (!this.stopOrder && end.cause === "signal") {
       return { kind: "lost", reason: "The job's shim got SIGTERM, so the job was killed" };
     }
-    if (this.startedAtMs !== undefined && this.checkpoints.keepsStopped(exit)) {
+    if (this.startedAtMs !== undefined && !this.hasMetFullDisk && this.checkpoints.keepsStopped(exit)) {
       await this.saveCheckpoint().catch((error: unknown) => this.checkpoints.report({ problem: oneLine(error) }));
     }
     return this.endAsStopped();
+  }
+
+  private async concludeOwnExit(exit: Exit): Promise<Ending | undefined> {
+    const isCheckpoint = isCheckpointExit(this.header.checkpoints, exit);
+    const claimsSuccess = isCheckpoint || (exit.kind === "code" && [0, this.header.successCode].includes(exit.code));
+    const distrust = this.hasMetFullDisk && endingAfterFullDisk(this.header, this.meter.usage.diskKiB, claimsSuccess);
+    if (distrust) return distrust;
+    if (isCheckpoint) return this.restartFromCheckpoint();
+    this.exit = exit;
+    return (await this.stageOutputs({ kind: "everything", exit })) ?? { kind: "exited", exit };
   }
 
   /** The streams are a courtesy: the run was stopped, whether or not they arrive. */
@@ -300,6 +334,7 @@ export class Run implements Sampled {
       await this.stageOutputs({ kind: "streams" }).catch(() => {});
       return { kind: "failed", hold };
     }
+    await this.checkpoints.pace();
     await this.checkpoints.untilShimHasLeft();
     if (this.stopOrder || this.phase === "abandoned") return this.endAsStopped();
     this.checkpoints.renewRecord(this.meter.memory.peak, this.lastTold === "suspend");
@@ -356,7 +391,7 @@ export class Run implements Sampled {
 
   private finish(end: RunEnd): void {
     this.phase = "ended";
-    this.ending = end.outcome.ending;
+    this.outcome = end.outcome;
     // In the commonest case the shim's last line says it all.
     const isDerivable = !this.inputs && end.outcome.ending.kind === "exited";
     if (!isDerivable) this.record("end", end);
@@ -364,7 +399,7 @@ export class Run implements Sampled {
   }
 
   /** For the lines that only a later agent would miss. */
-  private record<Word extends "peak" | "end">(word: Word, entry: Entries[Word]): void {
+  private record<Word extends "peak" | "full" | "end">(word: Word, entry: Entries[Word]): void {
     try {
       this.services.records.append(this.id, entryLine(word, entry));
     } catch (error) {

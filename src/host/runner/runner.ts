@@ -1,6 +1,7 @@
 import type { CheckpointNews } from "../../core/queue/checkpoints.ts";
 import type { Outcome, RunId, StopOrder, Usage } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
+import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
 
 export interface RunOrder {
@@ -52,7 +53,12 @@ export interface Runner {
   countProcesses?(run: RunId): number | undefined;
   /** Reads with the job's own rights. Rejects with a `UserError` if it cannot. */
   peek?(run: RunId, peek: Peek): Promise<Piece>;
-  /** The outcome is committed, so the sandbox and the record of an ended run can go. */
-  release(run: RunId): void;
+  /**
+   * The outcome is committed, so the record of an ended run can go, and its sandbox but for the folders that were left
+   * behind. With `keep`, all the sandbox stays until the run is released again.
+   */
+  release(run: RunId, keep?: boolean): void;
+  keptRuns?(): RunId[];
+  deliver?(order: DeliveryOrder): Promise<Delivery>;
   renewLease(): void;
 }

@@ -1,7 +1,7 @@
 import { constants } from "node:os";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Hold, HoldCode, type RunId } from "../../core/queue/outcome.ts";
+import { type Hold, HoldCode, type Leftovers, type RunId } from "../../core/queue/outcome.ts";
 import type { TransferPurpose } from "../../protocol/greeting.ts";
 import { converse } from "../files/conversation.ts";
 import { failureRuleRecordOf } from "../files/fetch-inputs.ts";
@@ -24,6 +24,7 @@ const CALLED_OFF = new Error("the transfer was called off");
 const WRITE_FAULTS = [constants.errno.ENOSPC, constants.errno.EDQUOT, constants.errno.EROFS];
 /** Each try sends all the output again, so the pauses grow long. */
 const ROOM_PAUSE_MS = { first: 500, longest: 30_000 };
+const STREAM_START_MS = 2000;
 
 export interface LinkServices {
   readonly records: RecordFolder;
@@ -31,6 +32,7 @@ export interface LinkServices {
   readonly cache: InputCache;
   readonly plugins: Plugins;
   sitePlugins(): ReadonlyMap<string, string>;
+  leftoversOf(inputs: Inputs, staged: Staged): Leftovers | undefined;
 }
 
 /** One sandbox's traffic with its access point, and with URLs. Each method gives undefined if it was called off. */
@@ -73,8 +75,11 @@ export class SandboxLink {
     return cached?.kind === "fetched" && pending.downloads.length > 0 ? this.download(cached.inputs, pending) : cached;
   }
 
-  /** Goes on until `endStreams`, or until the streams cannot be written, and then gives the hold. */
-  followStreams(inputs: Inputs): Promise<Hold | undefined> {
+  /**
+   * Goes on until `endStreams`. It gives a hold only if the streams cannot be written from the start. Later trouble is
+   * waited out, since the machine has all that the job prints and a hold would throw its work away.
+   */
+  async followStreams(inputs: Inputs, startedAtMs: number): Promise<Hold | undefined> {
     this.following = new AbortController();
     const { run, header } = this;
     const { signal } = this.following;
@@ -82,7 +87,13 @@ export class SandboxLink {
       this.files.followStreams(this.scratch, inputs, channel, signal);
     const follow = (): Promise<Hold | undefined> =>
       this.services.transfers.perform({ run, header, purpose: "streams", lastTry: signal, breakOff: signal, attempt });
-    return this.awaitingRoom(follow, (hold) => hold, signal);
+    for (let pauseMs = ROOM_PAUSE_MS.first; ; pauseMs = Math.min(2 * pauseMs, ROOM_PAUSE_MS.longest)) {
+      const hold = await follow();
+      const isAtStart = pauseMs === ROOM_PAUSE_MS.first && Date.now() - startedAtMs < STREAM_START_MS;
+      if (!hold || (isAtStart && !lacksRoomAtAccessPoint(hold))) return hold;
+      await this.pause(`Its streamed output waits. ${hold.reason}`, pauseMs, signal);
+      if (signal.aborted) return undefined;
+    }
   }
 
   endStreams(): void {
@@ -151,24 +162,28 @@ export class SandboxLink {
     return this.urls && new UrlMover(this.run, this.header, this.urls, this.services.plugins);
   }
 
-  /** A hold would throw the run's work away, so a full disk at the access point is first waited out. */
+  /** A full disk at the access point often passes by itself, so it is waited out before the job is held. */
   private async awaitingRoom<Result>(
     transfer: () => Promise<Result | undefined>,
     holdOf: (result: Result) => Hold | undefined,
-    signal = this.lastTry.signal,
   ): Promise<Result | undefined> {
+    const { signal } = this.lastTry;
     const patienceMs = 1000 * (this.header.fullDiskSeconds ?? 0);
     for (let pauseMs = ROOM_PAUSE_MS.first, waitedMs = 0; ; pauseMs = Math.min(2 * pauseMs, ROOM_PAUSE_MS.longest)) {
       const result = await transfer();
       const hold = result && holdOf(result);
       if (!hold || !lacksRoomAtAccessPoint(hold) || waitedMs >= patienceMs) return result;
-      this.delay = `Its output waits for room. ${hold.reason}`;
-      this.onDelay();
-      await sleep(Math.min(pauseMs, patienceMs - waitedMs), undefined, { signal }).catch(() => {});
-      this.delay = undefined;
+      await this.pause(`Its output waits for room. ${hold.reason}`, Math.min(pauseMs, patienceMs - waitedMs), signal);
       waitedMs += pauseMs;
       if (signal.aborted) return undefined;
     }
+  }
+
+  private async pause(why: string, ms: number, signal: AbortSignal): Promise<void> {
+    this.delay = why;
+    this.onDelay();
+    await sleep(ms, undefined, { signal }).catch(() => {});
+    this.delay = undefined;
   }
 
   private perform<Result>(

@@ -13,7 +13,8 @@ import {
 import { dirname } from "node:path";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { filesOf, JOB_AD_FILE, MACHINE_AD_FILE, type Scratch } from "./scratch.ts";
+import { encodeBytes } from "../../languages/classad/index.ts";
+import { filesOf, isOurs, JOB_AD_FILE, MACHINE_AD_FILE, type Scratch } from "./scratch.ts";
 
 const SPARE_LIFE_MS = 200;
 const AD_FILES = [JOB_AD_FILE, MACHINE_AD_FILE];
@@ -64,10 +65,6 @@ export class ScratchFolders {
   }
 }
 
-function isOurs({ account }: Scratch): boolean {
-  return account.uid === process.geteuid?.();
-}
-
 /** Leaves only the two ad files, or says that the folder is not worth keeping. */
 async function clearForReuse(scratch: Scratch): Promise<boolean> {
   const { path } = scratch;
@@ -100,9 +97,10 @@ function rewrite(path: string, text: string): boolean {
   try {
     const before = fstatSync(fd);
     if (!before.isFile() || before.nlink !== 1) return false;
-    const bytes = writeSync(fd, text);
+    const content = encodeBytes(text);
+    const bytes = writeSync(fd, content);
     if (bytes < before.size) ftruncateSync(fd, bytes);
-    return bytes === Buffer.byteLength(text);
+    return bytes === content.length;
   } finally {
     closeSync(fd);
   }

@@ -19,6 +19,10 @@ export function scratchFor(execute: string, run: RunId, account: Account): Scrat
   return { path: resolve(execute, PREFIX + run), account };
 }
 
+export function isOurs({ account }: Scratch): boolean {
+  return account.uid === process.geteuid?.();
+}
+
 export function filesOf({ account }: Scratch): SandboxFiles {
   return forAccount(account).sandbox;
 }

@@ -4,7 +4,7 @@ import type { EditRules } from "../../core/queue/admission.ts";
 import type { Rule } from "../../core/queue/policy.ts";
 import { SiteRules } from "../../core/queue/site-rules.ts";
 import { ClassAd, type Field, fromField } from "../../languages/classad/index.ts";
-import type { Caller, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
+import type { Caller, OwnedRunFiles, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
 import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Context } from "../context.ts";
@@ -78,6 +78,12 @@ export class AccessPoints {
     const ad = ClassAd.fromRecord({ MyType: "Scheduler", Name: accessPoint.name, Machine: host, UidDomain: domain });
     accessPoint.rules = { site: new SiteRules(siteRules, ad, this.context.env), edits: settings, removesGracefully };
     accessPoint.settings = settings;
+  }
+
+  /** Has what is left of a run's staged output removed, now or when the access point is back. */
+  discard(name: string, files: OwnedRunFiles): void {
+    const message = { kind: "discard" as const, ...files };
+    if (!this.send(name, message)) this.named(name).postponed.push(message);
   }
 
   /** Sends once the present state is committed. Without a link the message is dropped, and the result is false. */

@@ -80,8 +80,9 @@ export class AccessSessions {
     const ended = tokens.all.filter((token) => !tokens.isValid(token)).map(({ id }) => id);
     if (ended.length > 0) accessPoints.send(name, { kind: "tokensEnded", tokens: ended });
     outbox.resend(name);
-    runs.republish(name);
     for (const message of accessPoint.postponed.splice(0)) accessPoints.send(name, message);
+    runs.republish(name);
+    runs.deliveries.resend({ accessPoint: name });
     return accessPoint;
   }
 
@@ -137,7 +138,10 @@ export class AccessSessions {
       }
       case "published": {
         const attempt = this.attemptAt(name, message.run);
-        return attempt && this.parts.runs.published(attempt, message.hold);
+        const { runs } = this.parts;
+        return attempt
+          ? runs.published(attempt, message.hold)
+          : runs.deliveries.published(name, message.run, message.hold);
       }
     }
   }
@@ -158,11 +162,18 @@ export class AccessSessions {
     { run: id, ticket, wantsWholeAd }: Extract<FromAccessPoint, { kind: "findRun" }>,
   ): FoundRun {
     const attempt = this.attemptAt(accessPoint, id);
-    if (!attempt || attempt.run.publishing) throw new UserError({ code: RUN_SUPERSEDED, problem: `run ${id} is over` });
-    const token = this.parts.tickets.check(attempt.run.machine, accessPoint, ticket);
+    const found =
+      attempt && !attempt.run.publishing
+        ? {
+            machine: attempt.run.machine,
+            files: { spooled: spooledAs(attempt.job), ...filesOf(attempt, wantsWholeAd) },
+          }
+        : this.parts.runs.deliveries.staging(accessPoint, id);
+    if (!found) throw new UserError({ code: RUN_SUPERSEDED, problem: `run ${id} is over` });
+    const token = this.parts.tickets.check(found.machine, accessPoint, ticket);
     // A ticket outlasts its token by a moment, and a transfer begun then would never be cut off.
     if (token !== undefined) this.parts.tokens.requireValid(token);
-    return { token, spooled: spooledAs(attempt.job), ...filesOf(attempt, wantsWholeAd) };
+    return { token, ...found.files };
   }
 
   private logged(

@@ -66,6 +66,7 @@ export class AgentSessions {
   checkSilences(): void {
     this.checkSilencesOf(this.machines.all);
     this.checkSilencesOf(this.machines.local);
+    this.runs.deliveries.checkSilences();
   }
 
   private checkSilencesOf(machines: Iterable<PoolMachine>): void {
@@ -135,6 +136,8 @@ export class AgentSessions {
         machines.show(machine, { readings: message.readings });
         machines.send(machine, { kind: "pong" });
         this.reconcile(machine, message.runs);
+        for (const run of message.kept ?? []) if (!runs.find(run)) this.release(machine, run);
+        runs.deliveries.resend({ machine: machine.name });
         runs.reviseVacateTimes(machine);
         this.orders.agentJoined(machine);
         return this.takeCondition(machine, message);
@@ -148,6 +151,8 @@ export class AgentSessions {
         return this.orders.enforce(machine);
       case "readings":
         return machines.takeReadings(machine, message.readings);
+      case "delivered":
+        return runs.deliveries.staged(machine, message);
       case "peeked":
         return this.parts.peeks.answered(machine, message);
       case "ping":
@@ -163,8 +168,12 @@ export class AgentSessions {
       case "ended":
         if (attempt) return runs.reportedEnd(attempt, message.outcome, message.atMs);
         machines.unbook(machine, message.run);
-        return machines.send(machine, { kind: "release", run: message.run });
+        return this.release(machine, message.run);
     }
+  }
+
+  private release(machine: PoolMachine, run: RunId): void {
+    this.machines.send(machine, { kind: "release", run, keep: this.runs.keptOutputs.find(run) && true });
   }
 
   private takeCondition(machine: PoolMachine, { unfit, freeze }: { unfit?: string; freeze?: string }): void {

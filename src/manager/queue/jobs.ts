@@ -1,6 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { type Cluster, emptyTally, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
+import { KEPT_RUN } from "../../core/queue/leftovers.ts";
 import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { sumOf } from "../../core/queue/queue.ts";
@@ -43,6 +44,8 @@ export class Jobs {
   readonly waitingLocally = new LocalLine();
   /** Hears of each job that leaves the queue. */
   onLeft: (job: Job) => void = () => {};
+  /** Hears of each change to a job whose output is kept, and says whether that is being delivered. */
+  reviewKeptOutput: (job: Job, isReady: boolean) => boolean = () => false;
   readonly lessons: Lessons;
   private readonly timetable: Timetable;
   /** Clusters with jobs still to reveal, and perhaps room for them. */
@@ -167,7 +170,8 @@ export class Jobs {
     // A lesson is stored with the cluster, so this need not be saved.
     const learning = isWaiting(job) && this.lessons.stepFor(job);
     if (learning) this.change(job, learning);
-    const isReady = isWaiting(job) && this.timetable.enter(job);
+    const isDue = isWaiting(job) && this.timetable.enter(job);
+    const isReady = !(job.ad.hasOwn(KEPT_RUN) && this.reviewKeptOutput(job, isDue)) && isDue;
     const isLocal = isReady && localUniverseOf(job.ad) !== undefined;
     if (isReady && !isLocal) negotiators.enqueue(job);
     else negotiators.dequeue(job);

@@ -1,7 +1,10 @@
+import { stepDetector } from "../../base/clock.ts";
 import { invariant } from "../../base/errors.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import type { Result } from "../../core/orders/watchdog.ts";
+import { clockStepped } from "../../core/queue/clock-step.ts";
 import { type Cluster, idOf, type Job, plausibleTimeIn, type Run, Status } from "../../core/queue/job.ts";
+import { leaving } from "../../core/queue/leftovers.ts";
 import { isLocalAgent } from "../../core/queue/local-jobs.ts";
 import { amountOf } from "../../core/queue/numbers.ts";
 import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId } from "../../core/queue/outcome.ts";
@@ -10,7 +13,9 @@ import { vacateSecondsOf } from "../../core/slots/tenancy.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
+import { Deliveries, hasVanished } from "./deliveries.ts";
 import { type Jobs, templateRecordOf } from "./jobs.ts";
+import { KeptOutputs } from "./kept-outputs.ts";
 import type { Outbox } from "./outbox.ts";
 import { Resizer } from "./resizer.ts";
 import { filesOf, mayNameSlot } from "./run-files.ts";
@@ -35,7 +40,10 @@ export class Runs {
   private readonly attempts = new Map<RunId, Attempt>();
   /** Hears how each run ended, by its agent's word. */
   onResult: (result: Result) => void = () => {};
+  readonly deliveries: Deliveries;
+  readonly keptOutputs: KeptOutputs;
   private readonly resizer: Resizer;
+  private readonly clockStepMs: () => number;
   private epoch = 0;
   private lastSerial = 0;
 
@@ -47,6 +55,9 @@ export class Runs {
     private readonly outbox: Outbox,
   ) {
     this.resizer = new Resizer(context, machines, accessPoints, jobs.lessons);
+    this.clockStepMs = stepDetector(context.clock);
+    this.deliveries = new Deliveries(context, machines, accessPoints);
+    this.keptOutputs = new KeptOutputs(context, jobs, machines, accessPoints, this.deliveries);
   }
 
   get all(): Iterable<Attempt> {
@@ -56,10 +67,12 @@ export class Runs {
   /** No earlier manager may have had this epoch. */
   async load(epoch: number): Promise<void> {
     this.epoch = epoch;
+    this.deliveries.open(epoch);
     await this.context.store.scan("runs", (_key, run) => {
       const job = this.context.queue.job(run);
       invariant(job, `run ${run.id} has a job`);
-      this.attach(job, run);
+      if (run.kept) this.keptOutputs.restore({ ...run, kept: run.kept });
+      else this.attach(job, run);
     });
   }
 
@@ -74,6 +87,7 @@ export class Runs {
 
   start({ job, slot, claim, claimed, charge }: Match): void {
     const { env, clock, negotiators } = this.context;
+    this.followClock();
     const machine = this.machines.of(slot);
     invariant(machine, "a slot on offer has a machine");
     const run: Run = {
@@ -152,7 +166,24 @@ export class Runs {
     this.machines.send(machine, { kind: "ad", run: run.id, cluster: cluster.id, attributes: ad.ownRecord() });
   }
 
+  /** Call it before anything is judged or charged by how long a run has lasted. */
+  followClock(): void {
+    const stepMs = this.clockStepMs();
+    if (stepMs === 0) return;
+    const { log, negotiators } = this.context;
+    log.warn({ seconds: Math.round(stepMs / 1000) }, "the clock was stepped, or the machine slept");
+    for (const { job, run } of this.attempts.values()) {
+      if (run.publishing) continue;
+      const [dates, step] = clockStepped(job, run, stepMs);
+      this.jobs.saveRun(Object.assign(run, dates));
+      this.jobs.apply(job, step);
+    }
+    for (const { books } of negotiators.all) for (const { record } of books.all) record.atMs += stepMs;
+    negotiators.saveBusyAccounts();
+  }
+
   reportedEnd(attempt: Attempt, outcome: Outcome, atMs: number): void {
+    this.followClock();
     const { job, run } = attempt;
     const lastedMs =
       plausibleTimeIn(run, atMs, this.context.clock.nowMs()) - (run.executingSinceMs ?? Number.POSITIVE_INFINITY);
@@ -188,8 +219,12 @@ export class Runs {
   published(attempt: Attempt, hold: Hold | undefined): void {
     if (!attempt.run.publishing) return;
     const { outcome, endedAtMs } = attempt.run.publishing;
-    const ending: Ending = hold && outcome.ending.kind === "exited" ? { kind: "failed", hold } : outcome.ending;
-    this.finish(attempt, { ...outcome, ending, staged: outcome.staged && hold === undefined }, endedAtMs);
+    const { ending } = outcome;
+    if (!hold) return this.finish(attempt, outcome, endedAtMs);
+    const failure: Partial<Outcome> =
+      ending.kind === "exited" ? { ending: { kind: "failed", hold }, undelivered: { exit: ending.exit } } : {};
+    const needsNoOwner = ending.kind === "exited" && hasVanished(hold);
+    this.finish(attempt, { ...outcome, ...failure, staged: false }, endedAtMs, needsNoOwner);
   }
 
   republish(accessPoint: string): void {
@@ -233,32 +268,39 @@ export class Runs {
     this.machines.send(machine, { kind: "template", cluster: cluster.id, template: templateRecordOf(cluster), forget });
   }
 
-  private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number): void {
+  /** With `deliversAgain`, output that did not arrive is sent once more without a hold. */
+  private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number, deliversAgain = false): void {
     const { job, run } = attempt;
-    const { journal, env, negotiators } = this.context;
+    const { journal, env, negotiators, settings } = this.context;
     if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt);
     job.run = undefined;
     this.attempts.delete(run.id);
-    journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
+    const keep = this.keptOutputs.keep(job, run, outcome, endedAtMs);
+    if (!keep) journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
+    this.machines.send(this.machines.named(run.machine), { kind: "release", run: run.id, keep: keep || undefined });
+    const left = outcome.ending.kind === "refused" ? undefined : leaving(job, run, outcome.leftovers);
+    if (left) this.jobs.change(job, left);
     this.jobs.change(job, { ...pausedOrResumed(job, false, endedAtMs), log: [] });
     this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
     const { systemRules } = this.accessPoints.named(job.cluster.accessPoint);
     const remedy = this.resizer.remedyFor(job, run, outcome);
-    this.jobs.change(job, concluded(job, run, outcome, { env, systemRules, remedy }));
+    if (keep && deliversAgain && !run.stopping) this.jobs.change(job, { status: Status.idle });
+    else
+      this.jobs.change(
+        job,
+        concluded(job, run, outcome, { env, systemRules, remedy, maxPauseSeconds: settings.maxRetryPauseSeconds }),
+      );
     for (const event of run.stopping?.deferred ?? [])
       this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
     this.jobs.apply(job, {});
     negotiators.reconsider();
-    this.machines.send(this.machines.named(run.machine), { kind: "release", run: run.id });
   }
 
   /** An upload that was cut short may have left part of the output at the access point. */
   private discardStaging(attempt: Attempt): void {
     const { ad, cluster } = attempt.job;
     if (attempt.run.executingSinceMs === undefined || ad.string("ShouldTransferFiles")?.toUpperCase() === "NO") return;
-    const message = { kind: "discard" as const, ...filesOf(attempt) };
-    if (!this.accessPoints.send(cluster.accessPoint, message))
-      this.accessPoints.named(cluster.accessPoint).postponed.push(message);
+    this.accessPoints.discard(cluster.accessPoint, filesOf(attempt));
   }
 
   private pauseAfterRefusal({ job, run }: Attempt, { reason, byChoice }: Extract<Ending, { kind: "refused" }>): void {

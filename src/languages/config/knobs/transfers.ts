@@ -1,7 +1,7 @@
 import { acted, type Topic } from "./knob.ts";
 
 export const TRANSFERS: Topic = {
-  title: "URLs and the cache of inputs",
+  title: "URLs, the cache of inputs and kept folders",
   role: "agent",
   knobs: [
     acted("ENABLE_URL_TRANSFERS", "boolean", "Lets jobs fetch and send files by URL", { default: "true" }),
@@ -16,5 +16,9 @@ export const TRANSFERS: Topic = {
       default: "false",
     }),
     acted("KUNTUR_INPUT_CACHE_MB", "integer", "MiB of inputs to keep for later jobs; 0 for none", { default: "10240" }),
+    acted("KUNTUR_KEEP_FOLDERS_HOURS", "number", "Hours to keep the folders that jobs leave behind; 0 for none", {
+      default: "72",
+    }),
+    acted("KUNTUR_KEEP_FOLDERS_MB", "integer", "MiB that those folders may take in all", { default: "102400" }),
   ],
 };

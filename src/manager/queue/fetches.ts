@@ -1,0 +1,117 @@
+import { isAbsolute, normalize, resolve } from "node:path";
+import { UserError } from "../../base/errors.ts";
+import { getOrAdd } from "../../base/maps.ts";
+import { KEPT_RUN, leftFoldersOf, listField } from "../../core/queue/leftovers.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
+import type { JobId } from "../../languages/joblog/events.ts";
+import type { Answers, RequestOf } from "../../protocol/requests.ts";
+import type { Context } from "../context.ts";
+import type { Asker } from "../links/access-points.ts";
+import type { Deliveries } from "./deliveries.ts";
+import type { KeptOutputs } from "./kept-outputs.ts";
+
+/** A command takes a long silence for a frozen daemon, so it is told to ask again. */
+const ANSWER_WITHIN_MS = 5000;
+const REMEMBER_MS = 60_000;
+const PATIENCE_MS = 10_000;
+/** What would send the files anywhere but to the folder asked for. */
+const ROUTING = ["Out", "Err", "StreamOut", "StreamErr", "TransferOutputRemaps", "OutputDestination", "FailureFiles"];
+
+type Request = RequestOf<"fetchFolders">;
+type Fetched = Required<Answers["fetchFolders"]>["fetched"];
+
+/** Serves `kuntur fetch`: brings what a job left on its machine to the access point, with its owner's rights. */
+export class Fetches {
+  private readonly byKey = new Map<string, Promise<Fetched>>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly keptOutputs: KeptOutputs,
+    private readonly deliveries: Deliveries,
+  ) {}
+
+  async ask(asker: Asker, request: Request): Promise<Answers["fetchFolders"]> {
+    const { clock } = this.context;
+    const key = `${asker.accessPoint} ${asker.account} ${request.key}`;
+    const fetching = getOrAdd(this.byKey, key, () =>
+      this.fetch(asker, request).finally(() => clock.after(REMEMBER_MS, () => this.byKey.delete(key))),
+    );
+    const later = new Promise<undefined>((resolve) => clock.after(ANSWER_WITHIN_MS, () => resolve(undefined)));
+    return { fetched: await Promise.race([fetching, later]) };
+  }
+
+  private async fetch(asker: Asker, request: Request): Promise<Fetched> {
+    const id = `${request.cluster}.${request.proc}`;
+    const { ad, owner } = await this.find(asker, request);
+    const kept = this.keptOutputs.find(ad.string(KEPT_RUN) ?? "");
+    const left = leftFoldersOf(ad);
+    const place = kept ? { run: kept.id, machine: kept.machine } : left.place;
+    const names = request.paths.length > 0 ? request.paths.map(inSandbox) : left.names;
+    if (!place || names.length === 0) throw nothingKept(id, left.names, kept !== undefined);
+    if (this.deliveries.isUnderway(place.run)) {
+      const problem = `files of job ${id} are on their way already`;
+      throw new UserError({ code: "fetch-under-way", problem, cure: "try again when they have arrived" });
+    }
+    const folder = resolve(ad.string("Iwd") ?? "/", request.into ?? ad.string("OutputDirectory") ?? "");
+    const job = ClassAd.fromRecord(ad.toRecord());
+    for (const name of ROUTING) job.delete(name);
+    job.assign({
+      TransferOutput: listField(names),
+      PreserveRelativePaths: true,
+      OutputDirectory: folder,
+      KunturKeepExisting: !request.force,
+      // Its staging must not be taken for that of the job, which may be running again.
+      GlobalJobId: `${ad.string("GlobalJobId")} fetch`,
+      JobRunCount: 1,
+    });
+    const files = { run: place.run, owner, job: job.toRecord() };
+    const order = { machine: place.machine, accessPoint: asker.accessPoint, files, names, patienceMs: PATIENCE_MS };
+    return new Promise((resolve, reject) => {
+      const fail = (cause: string, cure?: string): void =>
+        reject(new UserError({ code: "fetch-failed", problem: `cannot fetch the files of job ${id}: ${cause}`, cure }));
+      this.deliveries.start(order, (result) => {
+        if (result.kind === "failed") fail(result.reason, "try again later, or run the job with transfer_output_files");
+        else if (result.lacksOutput) fail(`${names.join(", ")} is not all there`, `it left ${left.names.join(", ")}`);
+        else if (result.hold) fail(result.hold.reason);
+        else resolve({ folder, names, bytes: result.bytes, skipped: [...(result.leftovers?.skipped ?? [])] });
+      });
+    });
+  }
+
+  private async find(asker: Asker, { cluster, proc }: JobId): Promise<{ ad: ClassAd; owner: string }> {
+    const { queue, journal, store } = this.context;
+    const { accessPoint } = asker;
+    const job = queue.job({ cluster, proc });
+    if (!job) await journal.reportable();
+    const [past] = job
+      ? []
+      : await store.history({ accessPoint, only: { cluster, proc }, oldestFirst: false, limit: 1 });
+    const found =
+      job?.cluster.accessPoint === accessPoint
+        ? { ad: job.ad, owner: job.cluster.owner }
+        : past && { ad: ClassAd.fromRecord({ ...past.template, ...past.attributes }), owner: past.owner };
+    if (!found) {
+      const problem = `there is no job ${cluster}.${proc}, in the queue or in the history`;
+      throw new UserError({ code: "no-such-job", problem, cure: "condor_history lists your past jobs" });
+    }
+    if (asker.isSuperUser || found.owner === asker.account) return found;
+    const problem = `Permission denied: job ${cluster}.${proc} belongs to ${found.owner}`;
+    throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
+  }
+}
+
+function inSandbox(path: string): string {
+  const name = normalize(path).replace(/\/+$/, "");
+  if (!isAbsolute(path) && !/^\.{0,2}(\/|$)/.test(name) && !name.includes("\0")) return name;
+  const problem = `${path} is not in the job's folder`;
+  throw new UserError({ code: "outside-sandbox", problem, cure: "give a relative name without .." });
+}
+
+function nothingKept(id: string, names: readonly string[], hasKeptOutput: boolean): UserError {
+  const [problem, cure] = hasKeptOutput
+    ? [`job ${id} left no folders, but its output is kept`, "use condor_release, or name the files to fetch"]
+    : names.length > 0
+      ? [`the machine of job ${id} did not keep ${names.join(", ")}`, "name the folders in transfer_output_files"]
+      : [`job ${id} has left no folders on a machine`, "kuntur why tells what became of it"];
+  return new UserError({ code: "nothing-kept", problem, cure });
+}

@@ -1,0 +1,160 @@
+import { chmodSync, existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { canSwitchUsers, preparePool, until } from "../support/pool.ts";
+
+// Root may write anywhere, so under root the jobs are another account's.
+const pool = preparePool({ config: canSwitchUsers ? "ALLOW_READ = *\nALLOW_WRITE = *" : undefined });
+const user = canSwitchUsers ? { uid: 1, gid: 1 } : {};
+const keptFolder = `${pool.home}/state/execute/.kuntur-kept`;
+const keptCount = () =>
+  (existsSync(keptFolder) ? readdirSync(keptFolder) : []).filter((n) => n.endsWith(".json")).length;
+
+beforeAll(() => pool.start());
+afterAll(() => pool.stop());
+
+/** Each job has a folder of its own, which anybody may write to. */
+function submit(name, script, ...lines) {
+  pool.write(`${name}/job.sh`, `#!/bin/sh\n${script}\n`);
+  chmodSync(pool.path(name), 0o777);
+  const description = ["executable = job.sh", "should_transfer_files = YES", "log = log", ...lines, "queue"];
+  return pool.submit(description.join("\n"), { ...user, cwd: pool.path(name) });
+}
+
+const ask = (...words) => pool.run(words.map(String), user);
+const heldTimes = (job, count) => until(async () => (await pool.queued(job, "JobStatus", "NumHolds")) === `5 ${count}`);
+
+/** A job whose result cannot be written until `open` is called. */
+async function blocked(name, script = "echo answer >result", ...lines) {
+  mkdirSync(pool.path(`${name}/locked`), { recursive: true, mode: 0o555 });
+  const job = await submit(name, script, 'transfer_output_remaps = "result = locked/result"', ...lines);
+  await heldTimes(job, 1);
+  return { job, open: () => chmodSync(pool.path(`${name}/locked`), 0o777) };
+}
+
+async function restart(role) {
+  const pid = pool.pidOf(role);
+  process.kill(pid, "SIGKILL");
+  await until(() => pool.pidOf(role) !== pid);
+}
+
+describe("output that cannot be delivered", () => {
+  test("is delivered on release without another run, also after a release that came too early", async () => {
+    const before = keptCount();
+    const { job, open } = await blocked("early", "echo answer >result; echo said; exit 3", "output = out");
+    await ask("release", job);
+    await heldTimes(job, 2);
+    open();
+    await ask("release", job);
+    expect(await pool.finished(job, "JobStatus", "ExitCode", "NumJobStarts", "NumJobCompletions")).toBe("4 3 1 1");
+    expect([pool.read("early/locked/result"), pool.read("early/out")]).toEqual(["answer\n", "said\n"]);
+    expect(
+      pool
+        .events("early/log")
+        .filter((event) => event !== "006")
+        .join(" "),
+    ).toBe("000 001 012 013 012 013 005");
+    await until(() => keptCount() === before);
+  });
+
+  test("outlasts restarts of the agent and the manager", async () => {
+    const { job, open } = await blocked("restarts");
+    await until(() => keptCount() > 0);
+    await restart("agent");
+    await restart("manager");
+    open();
+    await ask("release", job);
+    expect(await pool.finished(job, "ExitCode", "NumJobStarts")).toBe("0 1");
+    expect(pool.read("restarts/locked/result")).toBe("answer\n");
+  });
+
+  test("goes where an edit has sent it", async () => {
+    const { job } = await blocked("edited");
+    await ask("qedit", job, "TransferOutputRemaps", '"result = elsewhere"');
+    await ask("release", job);
+    expect(await pool.finished(job, "NumJobStarts")).toBe("1");
+    expect(pool.read("edited/elsewhere")).toBe("answer\n");
+  });
+
+  test("is not taken for the result of other arguments", async () => {
+    const { job, open } = await blocked("changed", "echo $1 >result", "arguments = old");
+    open();
+    await ask("qedit", job, "Args", '"new"');
+    await ask("release", job);
+    expect(await pool.finished(job, "NumJobStarts")).toBe("2");
+    expect(pool.read("changed/locked/result")).toBe("new\n");
+  });
+
+  test("is made again if the machine has lost it", async () => {
+    const { job, open } = await blocked("lost");
+    await until(() => keptCount() > 0);
+    rmSync(keptFolder, { recursive: true });
+    open();
+    await ask("release", job);
+    expect(await pool.finished(job, "ExitCode", "NumJobStarts")).toBe("0 2");
+    expect(pool.read("lost/locked/result")).toBe("answer\n");
+  });
+
+  test("can be fetched, and goes when its job is removed", async () => {
+    const { job } = await blocked("removed");
+    expect((await ask("fetch", job, "result")).status).toBe(0);
+    expect(pool.read("removed/result")).toBe("answer\n");
+    const before = keptCount();
+    await ask("rm", job);
+    await until(() => keptCount() === before - 1);
+  });
+
+  test("a missing output means another run, unless its name is mended", async () => {
+    const job = await submit("typo", "echo answer >result", "transfer_output_files = reslut");
+    await heldTimes(job, 1);
+    await ask("release", job);
+    await heldTimes(job, 2);
+    await ask("qedit", job, "TransferOutput", '"result"');
+    await ask("release", job);
+    expect(await pool.finished(job, "NumJobStarts")).toBe("2");
+    expect(pool.read("typo/result")).toBe("answer\n");
+  });
+});
+
+describe("folders that stay behind", () => {
+  const MAKE =
+    "mkdir -p results/deep 'a, b' empty; echo $1 >results/deep/model; echo x >results/notes; echo y >'a, b/f'";
+
+  test("are named, and fetched whole or in part", async () => {
+    const job = await submit("left", MAKE, "arguments = weights");
+    expect(await pool.finished(job, "size(KunturLeftFolders)")).toBe("2");
+    expect((await ask("why", `${job}.0`)).stdout).toContain("results");
+    expect((await ask("fetch", job, "results/deep/model")).stdout).toBe(`${pool.path("left/results/deep/model")}\n`);
+    expect([pool.read("left/results/deep/model"), pool.read("left/results/notes")]).toEqual(["weights\n", undefined]);
+    expect(await ask("fetch", job)).toMatchObject({ status: 0, stderr: "" });
+    expect([pool.read("left/results/notes"), pool.read("left/a, b/f")]).toEqual(["x\n", "y\n"]);
+  });
+
+  test("replace no other job's files unless that is asked for", async () => {
+    const [first, second] = [await submit("two", MAKE, "arguments = 1"), await submit("two", MAKE, "arguments = 2")];
+    for (const job of [first, second]) await pool.finished(job, "ExitCode");
+    await ask("fetch", first);
+    expect(await ask("fetch", second)).toMatchObject({ status: 1, stderr: expect.stringContaining("--force") });
+    await ask("fetch", second, "results", "--into", "second");
+    expect([pool.read("two/results/deep/model"), pool.read("second/results/deep/model")]).toEqual(["1\n", "2\n"]);
+    await ask("fetch", second, "--force");
+    expect(pool.read("two/results/deep/model")).toBe("2\n");
+    expect(readdirSync(pool.path("two")).filter((name) => name.startsWith("."))).toEqual([]);
+  });
+
+  test("are all that is kept, and only for their owner", async () => {
+    const job = await submit("private", MAKE);
+    await pool.finished(job, "ExitCode");
+    for (const path of ["job.sh", "../x", "/etc/passwd"]) expect((await ask("fetch", job, path)).status).toBe(1);
+    if (!canSwitchUsers) return;
+    const { stderr } = await pool.run(["fetch", String(job)], { uid: 65534, gid: 65534 });
+    expect(stderr).toContain("Permission denied");
+  });
+
+  test("a job that leaves none has nothing kept", async () => {
+    const before = keptCount();
+    const job = await submit("tidy", "echo answer >result; mkdir empty");
+    expect(await pool.finished(job, "KunturLeftFolders")).toBe("undefined");
+    expect((await ask("fetch", job)).stderr).toContain("has left no folders");
+    expect(keptCount()).toBe(before);
+  });
+});
