@@ -1,7 +1,8 @@
-import type { Clock } from "../base/clock.ts";
+import type { Cancel, Clock } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { getOrAdd } from "../base/maps.ts";
+import type { Hold } from "../core/queue/outcome.ts";
 import type { LogCursor, LogResult, UserFiles } from "../host/files/user-files.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { FromAccessPoint, LogDelivery } from "../protocol/access-messages.ts";
@@ -12,6 +13,8 @@ interface LogFile {
   isBusy: boolean;
   /** Where the last write for the present link ended. */
   cursor?: LogCursor;
+  /** Set while the file cannot be opened. The first `told` of the waiting events have been reported as stuck. */
+  stuck?: { readonly sinceMs: number; told: number; cancelRetry?: Cancel };
 }
 
 interface Owner {
@@ -25,6 +28,10 @@ interface Owner {
 const MOST_WRITES_AT_ONCE = 8;
 const MOST_EVENTS_PER_WRITE = 10_000;
 const RETRY_MS = 2000;
+const LONGEST_RETRY_MS = 60_000;
+/** How long, and how many, events wait for a log that cannot be opened. */
+const STUCK_LIFETIME_MS = 86_400_000;
+const MAX_STUCK_EVENTS = 100_000;
 /** A busy log rests this long between writes, since each costs a sync here and a commit at the manager. */
 const GATHER_MS = 20;
 const BUSY_BATCH = 2;
@@ -51,17 +58,23 @@ export class LogWriter {
     }));
     const file = getOrAdd(owner.files, path, () => ({ path, waiting: [], isBusy: false }));
     file.waiting.push(delivery);
-    if (file.isBusy || owner.ready.has(file)) return;
-    owner.ready.add(file);
-    if (owner.ready.size === 1) this.clock.soon(() => this.startWrites(owner));
+    this.schedule(owner, file);
   }
 
   /** The next link brings again whatever was not acknowledged, and says from where to look for it. */
   linkLost(): void {
     this.linkSerial++;
     for (const { files } of this.owners.values()) {
-      for (const file of files.values()) [file.waiting, file.cursor] = [[], undefined];
+      for (const file of files.values()) [file.waiting, file.cursor, file.stuck] = [[], undefined, undefined];
     }
+  }
+
+  private schedule(owner: Owner, file: LogFile): void {
+    // The retry of a file that has since been dealt with.
+    if (owner.files.get(file.path) !== file || file.isBusy || owner.ready.has(file)) return;
+    file.stuck?.cancelRetry?.();
+    owner.ready.add(file);
+    if (owner.ready.size === 1) this.clock.soon(() => this.startWrites(owner));
   }
 
   private startWrites(owner: Owner): void {
@@ -73,7 +86,11 @@ export class LogWriter {
       void this.write(owner.name, file).then(() => {
         owner.writing--;
         file.isBusy = false;
-        if (file.waiting.length > 0) owner.ready.add(file);
+        const { stuck } = file;
+        if (stuck && stuck.told === file.waiting.length) {
+          const pauseMs = Math.min(LONGEST_RETRY_MS, RETRY_MS + (this.clock.monotonicMs() - stuck.sinceMs) / 10);
+          stuck.cancelRetry = this.clock.after(pauseMs, () => this.schedule(owner, file));
+        } else if (file.waiting.length > 0) owner.ready.add(file);
         else owner.files.delete(file.path);
         this.startWrites(owner);
       });
@@ -83,7 +100,7 @@ export class LogWriter {
   private async write(owner: string, file: LogFile): Promise<void> {
     const { linkSerial } = this;
     const { path } = file;
-    const batch = takeBatch(file.waiting);
+    const batch = file.stuck ? file.waiting.splice(0, 1) : takeBatch(file.waiting);
     const [first] = batch;
     if (!first) return;
     const recover = first.recover && { cursor: file.cursor ?? first.recover.cursor };
@@ -91,20 +108,40 @@ export class LogWriter {
       this.filesOf(owner).appendLog({ path, format: first.format, events: batch.flatMap(eventsOf), recover });
     const result = await append().catch((error: unknown): LogResult => ({ kind: "delayed", reason: messageOf(error) }));
     if (linkSerial !== this.linkSerial) return;
-    const serials = batch.map(({ serial }) => serial);
+    if (result.kind !== "written") {
+      file.waiting = [...batch.map((delivery) => ({ ...delivery, recover: recover ?? {} })), ...file.waiting];
+    }
     switch (result.kind) {
       case "written":
-        file.cursor = result.cursor;
-        this.report({ kind: "logged", serials, path, cursor: result.cursor });
+        [file.cursor, file.stuck] = [result.cursor, undefined];
+        this.report({ kind: "logged", serials: serialsOf(batch), path, cursor: result.cursor });
         return batch.length > BUSY_BATCH ? this.pause(GATHER_MS) : undefined;
       case "failed":
-        this.log.warn({ owner, path, reason: result.hold.reason }, "cannot write a job log");
-        return this.report({ kind: "logged", serials, path, hold: result.hold });
+        return this.reportStuck(owner, file, result.hold);
       case "delayed":
         if (!first.recover) this.log.warn({ owner, path, reason: result.reason }, "a job log has to wait");
-        file.waiting = [...batch.map((delivery) => ({ ...delivery, recover: recover ?? {} })), ...file.waiting];
+        file.stuck = undefined;
         return this.pause(RETRY_MS);
     }
+  }
+
+  /** No job waits for a log that only its owner can mend, but the events do. */
+  private reportStuck(owner: string, file: LogFile, hold: Hold): void {
+    const { path, waiting } = file;
+    const nowMs = this.clock.monotonicMs();
+    if (!file.stuck) this.log.warn({ owner, path, reason: hold.reason }, "cannot write a job log, so its events wait");
+    const stuck = (file.stuck ??= { sinceMs: nowMs, told: 0 });
+    const untold = waiting.slice(stuck.told);
+    if (untold.length > 0) this.report({ kind: "logged", serials: serialsOf(untold), path, hold });
+    stuck.told = waiting.length;
+    if (nowMs - stuck.sinceMs < STUCK_LIFETIME_MS && waiting.length <= MAX_STUCK_EVENTS) return;
+    const clusters = [...new Set(waiting.map(({ event }) => event.cluster))];
+    this.log.error(
+      { owner, path, events: waiting.length, clusters, reason: hold.reason },
+      "gave up a job log's events",
+    );
+    this.report({ kind: "logged", serials: serialsOf(waiting), path });
+    [file.waiting, file.stuck] = [[], undefined];
   }
 
   private pause(delayMs: number): Promise<void> {
@@ -119,6 +156,10 @@ function takeBatch(waiting: LogDelivery[]): LogDelivery[] {
     return index > 0 && (format !== waiting[0]?.format || events > MOST_EVENTS_PER_WRITE);
   });
   return waiting.splice(0, end < 0 ? waiting.length : end);
+}
+
+function serialsOf(deliveries: readonly LogDelivery[]): number[] {
+  return deliveries.map(({ serial }) => serial);
 }
 
 function eventsOf({ event, jobCount }: LogDelivery): LogEvent[] {

@@ -7,10 +7,13 @@ import type { FromAccessPoint, OwnedRunFiles } from "../protocol/access-messages
 
 const MOST_ATTEMPTS = 5;
 const RETRY_MS = 1000;
+const MAX_REMEMBERED = 1000;
 
 /** Moves the output of the run that the manager has chosen into place, and clears away that of the others. */
 export class Publisher {
   private readonly underWay = new Set<RunId>();
+  /** The latest deliveries. A manager that missed the answer asks again, and by then the files may have moved on. */
+  private readonly delivered = new Set<string>();
 
   constructor(
     private readonly clock: Clock,
@@ -23,7 +26,9 @@ export class Publisher {
     const { run } = files;
     if (this.underWay.has(run)) return;
     this.underWay.add(run);
-    const hold = await this.moveIntoPlace(files);
+    const delivery = `${run} ${files.receipt}`;
+    const hold = this.delivered.has(delivery) ? undefined : await this.moveIntoPlace(files);
+    if (!hold && files.receipt !== undefined) this.remember(delivery);
     this.underWay.delete(run);
     this.report({ kind: "published", run, hold });
   }
@@ -34,6 +39,12 @@ export class Publisher {
     } catch (error) {
       this.log.warn({ owner, run: files.run, problem: messageOf(error) }, "cannot remove staged output");
     }
+  }
+
+  private remember(delivery: string): void {
+    this.delivered.add(delivery);
+    const [oldest = delivery] = this.delivered;
+    if (this.delivered.size > MAX_REMEMBERED) this.delivered.delete(oldest);
   }
 
   /** A user's problem comes back as a hold. A rejection means that the process that acts for them has died. */

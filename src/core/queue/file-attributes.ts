@@ -3,12 +3,14 @@ import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 /** All that an access point reads of a job to move its files. */
 const FILE_ATTRIBUTES = [
   "Cmd",
+  "DAGManNodesLog",
   "Err",
   "FailureFiles",
   "GlobalJobId",
   "In",
   "Iwd",
   "JobRunCount",
+  "KunturKeepExisting",
   "MaxTransferInputMB",
   "MaxTransferOutputMB",
   "Out",
@@ -26,6 +28,7 @@ const FILE_ATTRIBUTES = [
   "TransferOutput",
   "TransferOutputRemaps",
   "TransferPlugins",
+  "UserLog",
 ] as const;
 
 export type FileAttribute = (typeof FILE_ATTRIBUTES)[number];

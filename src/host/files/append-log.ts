@@ -1,6 +1,7 @@
-import { constants, fstatSync, openSync } from "node:fs";
+import { constants, fstatSync } from "node:fs";
 import { constants as system } from "node:os";
 import { EVENT_END, EventSplitter, formatEvents } from "../../languages/joblog/index.ts";
+import { open, openMakingFolders } from "./byte-paths.ts";
 import { pacer, piecesOf, syncData, withFile, writeAll } from "./disk.ts";
 import { holdFor } from "./problems.ts";
 import type { LogAppend, LogCursor, LogResult } from "./user-files.ts";
@@ -12,7 +13,7 @@ type Recovery = { kind: "complete"; offset: number } | { kind: "lacking"; bytes:
 
 export async function appendLog(append: LogAppend): Promise<LogResult> {
   try {
-    const cursor = await withFile(openSync(append.path, APPEND, 0o664), (log) => appendTo(log, append));
+    const cursor = await withFile(openMakingFolders(append.path, APPEND, 0o664), (log) => appendTo(log, append));
     return { kind: "written", cursor };
   } catch (error) {
     const hold = holdFor("writeLog", append.path, error);
@@ -42,7 +43,7 @@ async function recover(log: number, append: LogAppend, texts: readonly string[])
   const events = texts.map((text) => Buffer.from(text));
   const splitter = new EventSplitter();
   const pace = pacer();
-  return withFile(openSync(append.path, constants.O_RDONLY | constants.O_NONBLOCK), async (tail) => {
+  return withFile(open(append.path, constants.O_RDONLY | constants.O_NONBLOCK), async (tail) => {
     let found = 0;
     for (const piece of piecesOf(tail, position, size)) {
       for (const { record, end } of splitter.push(piece)) {

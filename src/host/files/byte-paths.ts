@@ -1,5 +1,7 @@
 /** The calls of `node:fs` that transfers make, for paths that need not be UTF-8. See `classad/bytes.ts`. */
 import fs, { type Dirent, type Stats } from "node:fs";
+import { dirname } from "node:path";
+import { systemCodeOf } from "../../base/errors.ts";
 import { decodeBytes, systemPath } from "../../languages/classad/bytes.ts";
 
 /** What Node.js makes of a stray byte. */
@@ -26,9 +28,34 @@ export const symlink = (target: string, path: string): void => fs.symlinkSync(sy
 export const readlink = (path: string): string => decodeBytes(fs.readlinkSync(systemPath(path), "buffer"));
 export const realpath = (path: string): string => decodeBytes(fs.realpathSync.native(systemPath(path), "buffer"));
 
-/** Makes a folder and those that lead to it. False if it was there. */
-export function makeFolders(path: string, mode?: number): boolean {
-  return fs.mkdirSync(systemPath(path), { recursive: true, mode }) !== undefined;
+/** Makes a folder and those that lead to it. Gives the folders that have a new entry. */
+export function makeFolders(path: string, mode?: number): string[] {
+  const first = fs.mkdirSync(systemPath(path), { recursive: true, mode });
+  if (first === undefined) return [];
+  // Only its depth is of use, since Node.js gives it as UTF-8.
+  const parts = path.split("/");
+  const depth = first.split("/").length;
+  return parts.slice(depth - 1).map((_, extra) => parts.slice(0, depth - 1 + extra).join("/") || "/");
+}
+
+/** For flags with `O_CREAT`. */
+export function openMakingFolders(path: string, flags: number, mode: number): number {
+  try {
+    return open(path, flags, mode);
+  } catch (error) {
+    if (systemCodeOf(error) !== "ENOENT") throw error;
+    makeFolders(dirname(path));
+    return open(path, flags, mode);
+  }
+}
+
+/** False also if there is no telling. */
+export function isMissing(path: string): boolean {
+  try {
+    return !lstatIfThere(path);
+  } catch {
+    return false;
+  }
 }
 
 export function entriesOf(folder: string): FolderEntry[] {
@@ -45,4 +72,19 @@ export function entriesOf(folder: string): FolderEntry[] {
 
 export function namesIn(folder: string): string[] {
   return entriesOf(folder).map(({ name }) => name);
+}
+
+/** The same for all the names of one file. */
+export function identityOf({ dev, ino }: Stats): string {
+  return `${dev}:${ino}`;
+}
+
+/** Undefined for a path that cannot be followed, whatever the cause. */
+export function identityAt(path: string): string | undefined {
+  try {
+    const stats = statIfThere(path);
+    return stats && identityOf(stats);
+  } catch {
+    return undefined;
+  }
 }

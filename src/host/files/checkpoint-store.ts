@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
-import { closeSync, mkdirSync, openSync, readdirSync, renameSync, writeFileSync } from "node:fs";
+import { closeSync, mkdirSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Hold, RunId } from "../../core/queue/outcome.ts";
+import { open } from "./byte-paths.ts";
 import { type Conversation, isEntry } from "./conversation.ts";
 import { syncFile, syncFolder, withFile } from "./disk.ts";
 import { checkName } from "./names.ts";
 import { Problems } from "./problems.ts";
-import { fillFile, receiveFolder, recreateFile } from "./receive-tree.ts";
+import { fillFile, receiveFolder, receiveLink, recreateFile } from "./receive-tree.ts";
 import { digestOf } from "./staging.ts";
 import { removeTree } from "./trees.ts";
 import { BrokenChannel } from "./wire.ts";
@@ -60,7 +61,7 @@ export class CheckpointStore {
   private async commit(draft: string, paths: readonly string[]): Promise<void> {
     for (let first = 0; first < paths.length; first += SYNCED_TOGETHER) {
       const batch = paths.slice(first, first + SYNCED_TOGETHER);
-      await Promise.all(batch.map(async (path) => withFile(openSync(path, "r"), syncFile)));
+      await Promise.all(batch.map(async (path) => withFile(open(path, "r"), syncFile)));
     }
     // Nothing is awaited between the check and the rename, and one process does all of an owner's work.
     this.requireLatestRun();
@@ -104,6 +105,7 @@ async function receiveDraft(peer: Conversation, draft: string, problems: Problem
     const path = `${draft}/${entry.name}`;
     await problems.attempt(path, async () => {
       checkName(entry.name);
+      if (entry.kind === "link") return receiveLink(draft, entry);
       for (let inner = path; !paths.has(inner) && inner.length > draft.length; inner = dirname(inner)) paths.add(inner);
       if (entry.kind === "folder") return receiveFolder(path, entry.mode);
       const file = recreateFile(path);

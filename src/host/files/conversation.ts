@@ -1,18 +1,17 @@
 import type { Duplex } from "node:stream";
-import type { Hold } from "../../core/queue/outcome.ts";
 import { compiled } from "../../protocol/serving.ts";
 import { pacer } from "./disk.ts";
-import { type FileHeader, type Folder, type Frame, frame, type Message } from "./messages.ts";
+import { type FileHeader, type Folder, type Frame, frame, type Link, type Message, type Verdict } from "./messages.ts";
 import { BrokenChannel, Wire } from "./wire.ts";
 
 const LENGTH_BYTES = 4;
 const LONGEST_FRAME_BYTES = 16 << 20;
 const ZEROS = Buffer.alloc(64 * 1024);
 
-export type Entry = Folder | ({ readonly kind: "file"; readonly pieces: AsyncIterable<Buffer> } & FileHeader);
+export type Entry = Folder | Link | ({ readonly kind: "file"; readonly pieces: AsyncIterable<Buffer> } & FileHeader);
 
 export function isEntry(heard: Message | Entry): heard is Entry {
-  return heard.kind === "file" || heard.kind === "folder";
+  return heard.kind === "file" || heard.kind === "folder" || heard.kind === "link";
 }
 
 /** Runs one exchange on a channel, and closes it. */
@@ -78,8 +77,8 @@ export class Conversation {
   }
 
   /** Has the last word, and leaves it to the peer to hang up: closing first could lose what is still on its way. */
-  async conclude(hold: Hold | undefined): Promise<void> {
-    await untilBroken(() => this.say({ kind: "done", hold }));
+  async conclude(verdict: Verdict): Promise<void> {
+    await untilBroken(() => this.say({ kind: "done", ...verdict }));
     await this.wire.outwait();
   }
 

@@ -2,10 +2,12 @@
  * Transfers make synchronous calls on bounded pieces, since a trip through Node's thread pool costs several times what
  * most calls do. Whatever can take long is asynchronous: syncs, full pipes, and the pauses between pieces.
  */
-import { closeSync, fdatasync, fsync, openSync, readSync, writeSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { closeSync, fdatasync, fsync, readSync, writeSync } from "node:fs";
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 import { systemCodeOf } from "../../base/errors.ts";
+import { open } from "./byte-paths.ts";
 
 const PIECE_BYTES = 256 * 1024;
 const TURN_MS = 5;
@@ -37,6 +39,17 @@ export function* piecesOf(descriptor: number, start: number, end: number): Gener
     position += length;
     yield piece.subarray(0, length);
   }
+}
+
+/** Of a file's first `size` bytes, or of all if it has fewer. */
+export async function digestOfStart(descriptor: number, size: number): Promise<string> {
+  const digest = createHash("sha256");
+  const pace = pacer();
+  for (const piece of piecesOf(descriptor, 0, size)) {
+    digest.update(piece);
+    await pace();
+  }
+  return digest.digest("hex");
 }
 
 /** Writes all of `bytes`. A pipe or device must be open with O_NONBLOCK, and its reader is waited for. */
@@ -80,7 +93,7 @@ export function syncFolder(path: string): Promise<void> {
 
 async function syncNames(path: string): Promise<void> {
   try {
-    await withFile(openSync(path, "r"), syncFile);
+    await withFile(open(path, "r"), syncFile);
   } catch (error) {
     if (!["EACCES", "EINVAL", "ENOTSUP"].includes(systemCodeOf(error) ?? "")) throw error;
   }

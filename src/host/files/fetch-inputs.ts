@@ -1,11 +1,12 @@
-import { chmodSync, closeSync, mkdirSync, renameSync, statSync } from "node:fs";
+import { closeSync } from "node:fs";
 import { dirname } from "node:path";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { chmod, makeFolders, rename, stat } from "./byte-paths.ts";
 import { type Conversation, type Entry, isEntry } from "./conversation.ts";
 import type { Download, Layout, Offer } from "./messages.ts";
 import { below, checkName } from "./names.ts";
 import { holdFor } from "./problems.ts";
-import { fillFile, receiveFolder, recreateFile } from "./receive-tree.ts";
+import { fillFile, receiveFolder, receiveLink, recreateFile } from "./receive-tree.ts";
 import type { Arrival, Fetched, Inputs, Settled, Snapshot } from "./sandbox-files.ts";
 import { stampFiles } from "./snapshot.ts";
 import { BrokenChannel } from "./wire.ts";
@@ -35,7 +36,7 @@ export async function fetchInputs(
       const heard = await peer.hear();
       if (isEntry(heard)) {
         path = below(folder, heard.name);
-        bytes += await receive(heard, path);
+        bytes += await receive(heard, folder, path);
       } else if (heard.kind === "layout") {
         layout = heard;
       } else if (heard.kind === "offer" || heard.kind === "download") {
@@ -46,7 +47,11 @@ export async function fetchInputs(
         return { kind: "failed", hold: heard.hold };
       } else if (heard.kind === "done" && layout) {
         const pending = { offers, downloads, plugins: layout.plugins };
-        return { kind: "fetched", inputs: describe(folder, job, layout, bytes), pending };
+        return {
+          kind: "fetched",
+          inputs: { ...describe(folder, job, layout, bytes), skipped: heard.skipped },
+          pending,
+        };
       } else {
         throw new BrokenChannel(`unexpected ${heard.kind} among the inputs`);
       }
@@ -63,12 +68,12 @@ export async function settleInputs(folder: string, inputs: Inputs, arrivals: rea
     for (const { name, mode, temporary } of arrivals) {
       path = `${folder}/${name}`;
       if (temporary !== undefined) {
-        mkdirSync(dirname(path), { recursive: true });
-        renameSync(`${folder}/${temporary}`, path);
+        makeFolders(dirname(path));
+        rename(`${folder}/${temporary}`, path);
       }
-      const stats = statSync(path);
+      const stats = stat(path);
       // A plug-in may have fetched a whole folder.
-      if (stats.isFile()) chmodSync(path, mode);
+      if (stats.isFile()) chmod(path, mode);
       bytes += stats.size;
     }
     const stamps = inputs.snapshot.outputs ? [] : stampFiles(folder, inputs.restored);
@@ -78,11 +83,12 @@ export async function settleInputs(folder: string, inputs: Inputs, arrivals: rea
   }
 }
 
-async function receive(entry: Entry, path: string): Promise<number> {
+async function receive(entry: Entry, folder: string, path: string): Promise<number> {
   if (entry.kind === "folder" && entry.name === "") return 0;
   checkName(entry.name);
-  if (entry.kind === "folder") {
-    receiveFolder(path, entry.mode);
+  if (entry.kind !== "file") {
+    if (entry.kind === "folder") receiveFolder(path, entry.mode);
+    else receiveLink(folder, entry);
     return 0;
   }
   const file = recreateFile(path);

@@ -1,4 +1,5 @@
 import { closeSync, constants, type FSWatcher, fstatSync, openSync, readSync, statSync, watch } from "node:fs";
+import { systemPath } from "../../languages/classad/bytes.ts";
 import { LogReader, type ReadEvent } from "../../languages/joblog/reader.ts";
 
 const PIECE_BYTES = 256 * 1024;
@@ -32,7 +33,7 @@ export async function* followLog(path: string, options: FollowOptions = {}): Asy
   try {
     for (;;) {
       const isLast = options.signal?.aborted;
-      const readAtMs = Date.now();
+      const readAtMs = performance.now();
       yield* log.batches();
       if (isLast) return;
       if (log.isSuperseded()) {
@@ -41,7 +42,7 @@ export async function* followLog(path: string, options: FollowOptions = {}): Asy
         old.close();
         continue;
       }
-      const earlyMs = Math.min(readAtMs + leastGapMs - Date.now(), leastGapMs);
+      const earlyMs = Math.min(readAtMs + leastGapMs - performance.now(), leastGapMs);
       if (earlyMs > 0) await new Promise((resolve) => setTimeout(resolve, earlyMs));
       await log.change(options.signal);
     }
@@ -59,7 +60,7 @@ class OpenLog {
     private readonly path: string,
     private position: number,
   ) {
-    this.descriptor = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+    this.descriptor = openSync(systemPath(path), constants.O_RDONLY | constants.O_NONBLOCK);
   }
 
   *batches(): Generator<LogBatch> {
@@ -72,7 +73,7 @@ class OpenLog {
   }
 
   isSuperseded(): boolean {
-    const named = statSync(this.path, { throwIfNoEntry: false });
+    const named = statSync(systemPath(this.path), { throwIfNoEntry: false });
     const open = fstatSync(this.descriptor);
     if (!named?.isFile() || open.size > this.position) return false;
     return named.ino !== open.ino || open.size < this.position;
@@ -101,7 +102,7 @@ class OpenLog {
 
 function tryWatch(path: string, wake: () => void): FSWatcher | undefined {
   try {
-    return watch(path, wake).on("error", wake);
+    return watch(systemPath(path), wake).on("error", wake);
   } catch {
     return undefined;
   }

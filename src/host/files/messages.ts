@@ -8,6 +8,11 @@ const pairs = z.array(z.tuple([z.string(), z.string()])).readonly();
 const file = z.object({ name: z.string(), mode: z.int().min(0).max(0o777) });
 const folder = file.extend({ kind: z.literal("folder") });
 
+/** Only for a link to a folder or to nothing, which stays inside what is transferred. */
+const link = z.object({ kind: z.literal("link"), name: z.string(), target: z.string() });
+/** What the access point has of a streamed file. */
+const streamCopy = z.object({ stream: z.string(), size: z.int().nonnegative(), digest: z.string() });
+
 /** What decides where outputs go. `destination` is a URL, and so is where each of `streams` goes. */
 const routing = z.object({
   remaps: pairs,
@@ -41,13 +46,14 @@ const layout = z.object({
  *     agent:  fetch                                              access point:  FILE..., layout, (FILE | offer | download)..., done
  *     agent:  want                                               access point:  (FILE, version)..., done
  *     agent:  checkpoint, FILE..., end                           access point:  done
- *     agent:  follow, (append, FILE)...                          access point:  offsets, and done only with a hold
- *     agent:  upload, (append, FILE | output, FILE...)..., end   access point:  offsets if it resumes, done
+ *     agent:  follow, (append, FILE)...                          access point:  copies, and done only with a hold
+ *     agent:  upload, (append, FILE | output, FILE...)..., end   access point:  copies if it resumes, done
  *
- * The agent waits for the offsets before it appends, so only a job with streamed output pays a second round trip.
+ * The agent waits for the copies before it appends, so only a job with streamed output pays a second round trip.
  */
 export const frame = z.discriminatedUnion("kind", [
   folder,
+  link,
   file.extend({ kind: z.literal("file"), size: z.int().nonnegative() }),
   z.object({ kind: z.literal("fetch"), cacheBytes: z.number() }),
   layout,
@@ -57,18 +63,28 @@ export const frame = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("version"), name: z.string(), version: z.string() }),
   z.object({ kind: z.literal("checkpoint") }),
   z.object({ kind: z.literal("follow") }),
-  z.object({ kind: z.literal("offsets"), offsets: z.array(z.tuple([z.string(), z.int().nonnegative()])) }),
-  z.object({ kind: z.literal("append"), stream: z.string(), offset: z.int().nonnegative(), restarts: z.boolean() }),
+  z.object({ kind: z.literal("copies"), copies: z.array(streamCopy) }),
+  z.object({ kind: z.literal("append"), stream: z.string(), restarts: z.boolean() }),
   z.object({ kind: z.literal("upload"), resumes: z.boolean() }),
   z.object({ kind: z.literal("output"), source: z.string() }),
+  /** The last file could not be read to its end. */
+  z.object({ kind: z.literal("retract") }),
   z.object({ kind: z.literal("end"), isSpoiled: z.boolean().optional() }),
-  z.object({ kind: z.literal("done"), hold: hold.optional() }),
+  z.object({
+    kind: z.literal("done"),
+    hold: hold.optional(),
+    receipt: z.string().optional(),
+    skipped: names.optional(),
+  }),
 ]);
 
 export type Frame = z.infer<typeof frame>;
 export type Folder = z.infer<typeof folder>;
 export type FileHeader = Omit<Extract<Frame, { kind: "file" }>, "kind">;
-export type Message = Exclude<Frame, { kind: "file" | "folder" }>;
+export type Message = Exclude<Frame, { kind: "file" | "folder" | "link" }>;
+export type Link = z.infer<typeof link>;
+export type StreamCopy = z.infer<typeof streamCopy>;
+export type Verdict = Omit<Extract<Message, { kind: "done" }>, "kind">;
 export type Append = Extract<Message, { kind: "append" }>;
 export type Layout = z.infer<typeof layout>;
 export type Routing = z.infer<typeof routing>;

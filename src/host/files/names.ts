@@ -4,6 +4,8 @@ export const STDOUT_NAME = "_condor_stdout";
 export const STDERR_NAME = "_condor_stderr";
 export const AD_FILES: readonly string[] = [".job.ad", ".machine.ad", ".update.ad", ".chirp.config"];
 
+export const NOWHERE = "/dev/null";
+
 /** The source of the files that return without being listed. No listed name is empty. */
 export const DETECTED = "";
 
@@ -26,4 +28,15 @@ export function refusal(name: string): FileProblem {
 
 export function below(folder: string, name: string): string {
   return folder === "" || name === "" ? folder + name : `${folder}/${name}`;
+}
+
+export function isStream(source: string): boolean {
+  return source === STDOUT_NAME || source === STDERR_NAME;
+}
+
+/** Whether a link that is `depth` folders down stays below the top. After a name, which may be a link, `..` could lead anywhere. */
+export function staysInside(target: string, depth: number): boolean {
+  const parts = target.split("/").filter((part) => part !== "" && part !== ".");
+  const climbs = parts.lastIndexOf("..") + 1;
+  return /^[^/\0][^\0]*$/.test(target) && climbs <= depth && parts.slice(0, climbs).every((part) => part === "..");
 }

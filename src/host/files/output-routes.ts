@@ -28,7 +28,7 @@ export class OutputRoutes {
   /** A path or a URL. The remap of a folder moves all that is in it. */
   remapped(name: string): string {
     const exact = this.remaps.get(name);
-    if (exact !== undefined || !name.includes("/")) return exact ?? name;
+    if (exact !== undefined || name.lastIndexOf("/") <= 0) return exact ?? name;
     const folder = this.remapped(dirname(name));
     return isUrl(folder) ? urlBelow(folder, basename(name)) : `${folder}/${basename(name)}`;
   }

@@ -10,7 +10,8 @@ import { listUploads } from "./list-uploads.ts";
 import { readPiece } from "./read-piece.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
 import { sendCheckpoint } from "./send-checkpoint.ts";
-import { followStreams, stageOutputs } from "./send-outputs.ts";
+import { stageOutputs } from "./send-outputs.ts";
+import { followStreams } from "./send-streams.ts";
 import { diskUsageKiB, removeTree } from "./trees.ts";
 
 /** The agent's side, with the rights of this process. */

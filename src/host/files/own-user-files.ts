@@ -2,62 +2,60 @@ import type { Duplex } from "node:stream";
 import { type Hold, HoldCode, type RunId } from "../../core/queue/outcome.ts";
 import { appendLog } from "./append-log.ts";
 import { CheckpointStore } from "./checkpoint-store.ts";
-import { type Conversation, converse } from "./conversation.ts";
+import { type Conversation, converse, type Entry } from "./conversation.ts";
+import type { Message, Verdict } from "./messages.ts";
 import { Plan } from "./plan.ts";
-import { holdForAd, Problems } from "./problems.ts";
+import { FileProblem, holdFor, holdForAd, Problems } from "./problems.ts";
 import { publish } from "./publish.ts";
 import { receiveOutputs } from "./receive-outputs.ts";
 import { sendInputs, sendWanted } from "./send-inputs.ts";
-import { removeStaged } from "./staging.ts";
+import { Disturbed, removeStaged } from "./staging.ts";
 import { receiveStreams } from "./stream-copies.ts";
 import { removeTree } from "./trees.ts";
 import type { LogAppend, LogResult, RunFiles, UserFiles } from "./user-files.ts";
 import { BrokenChannel } from "./wire.ts";
+
+const MAX_DISTURBANCES = 3;
 
 /** The access point's side, with the rights of this process. */
 export class OwnUserFiles implements UserFiles {
   /** The latest piece of work on each run's staging. */
   private readonly turns = new Map<RunId, { readonly over: Promise<unknown>; readonly uploader?: Conversation }>();
   private readonly channels = new Map<Duplex, RunFiles>();
+  /** Those of the channels that write to streamed files while a job runs. */
+  private readonly followers = new Map<Duplex, RunFiles>();
+  /** How often each run's upload has had to begin again. */
+  private readonly disturbances = new Map<RunId, number>();
 
   serve(files: RunFiles, channel: Duplex): Promise<void> {
     this.channels.set(channel, files);
     return converse(channel, async (peer) => {
       const request = await peer.hear();
       const isInput = request.kind === "fetch" || request.kind === "want";
-      const code = isInput ? HoldCode.transferInputError : HoldCode.transferOutputError;
-      const hold = await withPlan(files, code, (plan) => {
-        switch (request.kind) {
-          case "fetch":
-            return beginRun(peer, files, plan, request.cacheBytes);
-          case "want":
-            return sendWanted(peer, plan, request.names);
-          case "checkpoint":
-            return this.inTurn(files.run, () => receiveCheckpoint(peer, files, plan), peer);
-          case "follow":
-            return receiveStreams(peer, plan);
-          case "upload":
-            return this.inTurn(files.run, () => receiveOutputs(peer, files.run, plan, request.resumes), peer);
-          default:
-            throw new BrokenChannel(`unexpected ${request.kind}`);
-        }
-      });
-      await peer.conclude(hold);
-    }).finally(() => this.channels.delete(channel));
+      let verdict: Verdict;
+      try {
+        verdict = await this.answer(peer, request, files, channel);
+      } catch (error) {
+        verdict = { hold: holdForAd(isInput ? HoldCode.transferInputError : HoldCode.transferOutputError, error) };
+      }
+      await peer.conclude(verdict);
+    }).finally(() => {
+      this.channels.delete(channel);
+      this.followers.delete(channel);
+    });
   }
 
   publish(files: RunFiles): Promise<Hold | undefined> {
-    const id = files.job.GlobalJobId;
-    this.cutOff(({ run, job }) => run === files.run || (id !== undefined && job.GlobalJobId === id));
-    return this.inTurn(files.run, () =>
-      withPlan(files, HoldCode.transferOutputError, (plan) => publish(files.run, plan)),
-    );
+    this.cutOff((other) => isSameJob(files, other));
+    this.disturbances.delete(files.run);
+    return this.inTurn(files.run, () => withPlan(files, (plan) => publish(files.run, plan, files.receipt)));
   }
 
   async discard(files: RunFiles): Promise<void> {
     this.cutOff(({ run }) => run === files.run);
+    this.disturbances.delete(files.run);
     await this.inTurn(files.run, () =>
-      withPlan(files, HoldCode.transferOutputError, async (plan) => {
+      withPlan(files, async (plan) => {
         const problems = new Problems("writeOutput");
         for (const output of plan.outputs()) {
           await problems.attempt(output.destination, () => removeStaged(files.run, plan, output));
@@ -73,6 +71,48 @@ export class OwnUserFiles implements UserFiles {
 
   appendLog(append: LogAppend): Promise<LogResult> {
     return appendLog(append);
+  }
+
+  private async answer(
+    peer: Conversation,
+    request: Message | Entry,
+    files: RunFiles,
+    channel: Duplex,
+  ): Promise<Verdict> {
+    const plan = new Plan(files);
+    // What a superseded run, or a connection that was given up, still sends must not reach the streamed files.
+    if (request.kind !== "want" && request.kind !== "checkpoint" && plan.streamed().length > 0) {
+      for (const [follower, other] of this.followers) if (isSameJob(files, other)) follower.destroy();
+    }
+    switch (request.kind) {
+      case "fetch":
+        return beginRun(peer, files, plan, request.cacheBytes);
+      case "want":
+        return { hold: await sendWanted(peer, plan, request.names) };
+      case "checkpoint":
+        return { hold: await this.inTurn(files.run, () => receiveCheckpoint(peer, files, plan), peer) };
+      case "follow":
+        this.followers.set(channel, files);
+        return { hold: await receiveStreams(peer, plan) };
+      case "upload":
+        return this.inTurn(files.run, () => this.upload(peer, files.run, plan, request.resumes), peer);
+      default:
+        throw new BrokenChannel(`unexpected ${request.kind}`);
+    }
+  }
+
+  private async upload(peer: Conversation, run: RunId, plan: Plan, resumes: boolean): Promise<Verdict> {
+    try {
+      return await receiveOutputs(peer, run, plan, resumes);
+    } catch (error) {
+      if (!(error instanceof Disturbed)) throw error;
+      const count = (this.disturbances.get(run) ?? 0) + 1;
+      this.disturbances.set(run, count);
+      if (count <= MAX_DISTURBANCES) throw error;
+      const problem = "It was moved, removed or changed each time that the job's output arrived";
+      const cure = "stop the program or the other job that does so";
+      return { hold: holdFor("writeOutput", error.destination, new FileProblem("ENOENT", problem, cure)) };
+    }
   }
 
   /** An agent that was let in and then fell silent may wake at any time, and stage what nobody would clear away. */
@@ -95,14 +135,14 @@ export class OwnUserFiles implements UserFiles {
   }
 }
 
-async function beginRun(
-  peer: Conversation,
-  files: RunFiles,
-  plan: Plan,
-  cacheBytes: number,
-): Promise<Hold | undefined> {
+function isSameJob(one: RunFiles, other: RunFiles): boolean {
+  const id = one.job.GlobalJobId;
+  return one.run === other.run || (id !== undefined && other.job.GlobalJobId === id);
+}
+
+async function beginRun(peer: Conversation, files: RunFiles, plan: Plan, cacheBytes: number): Promise<Verdict> {
   const checkpoint = files.spool && (await new CheckpointStore(files.spool, plan.identity, files.run).claim());
-  return typeof checkpoint === "object" ? checkpoint : sendInputs(peer, plan, { cacheBytes, checkpoint });
+  return typeof checkpoint === "object" ? { hold: checkpoint } : sendInputs(peer, plan, { cacheBytes, checkpoint });
 }
 
 async function receiveCheckpoint(peer: Conversation, { spool, run }: RunFiles, plan: Plan): Promise<Hold | undefined> {
@@ -111,14 +151,10 @@ async function receiveCheckpoint(peer: Conversation, { spool, run }: RunFiles, p
   return { code: HoldCode.transferOutputError, subcode: 0, reason };
 }
 
-async function withPlan(
-  files: RunFiles,
-  code: number,
-  use: (plan: Plan) => Promise<Hold | undefined>,
-): Promise<Hold | undefined> {
+async function withPlan(files: RunFiles, use: (plan: Plan) => Promise<Hold | undefined>): Promise<Hold | undefined> {
   try {
     return await use(new Plan(files));
   } catch (error) {
-    return holdForAd(code, error);
+    return holdForAd(HoldCode.transferOutputError, error);
   }
 }

@@ -1,12 +1,12 @@
 import { basename, isAbsolute, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import type { FileAttribute } from "../../core/queue/file-attributes.ts";
-import { ClassAd, evaluate, fromField, toNumber } from "../../languages/classad/index.ts";
+import { ClassAd, evaluate, fromField, ListValue, toNumber } from "../../languages/classad/index.ts";
 import { expandMatchMacros } from "../../languages/submit/match-macros.ts";
 import { parseRemaps } from "../../languages/submit/remaps.ts";
 import { fileNameOf, isUrl, urlBelow, withoutSecrets } from "../urls/url.ts";
 import type { Routing } from "./messages.ts";
-import { DETECTED, STDERR_NAME, STDOUT_NAME } from "./names.ts";
+import { DETECTED, NOWHERE, STDERR_NAME, STDOUT_NAME } from "./names.ts";
 import { landingName, OutputRoutes, trimmed } from "./output-routes.ts";
 import { Quota } from "./quota.ts";
 import type { RunFiles } from "./user-files.ts";
@@ -21,14 +21,19 @@ export interface Input {
 }
 
 export interface Output {
+  /** Its place in `Plan.outputs`. */
+  readonly index: number;
   /** As the agent knows it: as listed in the job, a standard stream's name, or `DETECTED`. */
   readonly source: string;
   /** The name under which it returns and is remapped, or "" if it is a folder whose contents return. */
   readonly name: string;
   readonly destination: string;
+  /** Where a remapped stream would go otherwise. */
+  readonly unmapped?: string;
+  readonly isStreamed?: boolean;
 }
 
-export interface StandardStream extends Output {
+export interface StandardStream extends Omit<Output, "index"> {
   readonly isStreamed: boolean;
 }
 
@@ -38,11 +43,15 @@ export class Plan {
   /** Tells this job from those of other pools, whose runs may have the same names and share a folder with it. */
   readonly identity: string;
   readonly hasRunBefore: boolean;
+  /** No file at a destination may be replaced. */
+  readonly keepsExisting: boolean;
   readonly routes: OutputRoutes;
   private readonly job: ClassAd;
   private readonly slot: ClassAd;
   private readonly outputFolder: string;
   private readonly keepsPaths: boolean;
+  private knownOutputs: readonly Output[] | undefined;
+  private knownLogs: readonly string[] | undefined;
 
   /** This and every method throws a `UserError` if the ad makes no sense. */
   constructor(private readonly files: RunFiles) {
@@ -52,6 +61,7 @@ export class Plan {
     if (!isAbsolute(this.iwd)) throw badAd("the job's Iwd is not an absolute path", "set it with condor_qedit");
     this.identity = this.job.string(known("GlobalJobId")) ?? "";
     this.hasRunBefore = (this.job.number(known("JobRunCount")) ?? 0) > 1;
+    this.keepsExisting = this.job.boolean(known("KunturKeepExisting")) === true;
     this.keepsPaths = this.job.boolean(known("PreserveRelativePaths")) === true;
     const folder = this.text("OutputDestination") ?? this.text("OutputDirectory") ?? "";
     const destination = isUrl(folder) ? folder : undefined;
@@ -127,11 +137,26 @@ export class Plan {
     return this.allStreams().filter(({ destination }) => !isUrl(destination));
   }
 
+  streamed(): Output[] {
+    return this.outputs().filter(({ isStreamed }) => isStreamed);
+  }
+
+  logs(): readonly string[] {
+    this.knownLogs ??= [known("UserLog"), known("DAGManNodesLog")]
+      .flatMap((attribute) => this.job.string(attribute) || [])
+      .filter((path) => path !== NOWHERE && !path.includes("\0"))
+      .map((path) => resolve(this.iwd, path));
+    return this.knownLogs;
+  }
+
   checkpointFiles(): string[] | undefined {
     return this.list("TransferCheckpoint");
   }
 
+  /** The strings of a ClassAd list are taken as they are, so they may have commas. */
   listedOutputs(): string[] | undefined {
+    const value = this.job.evaluate(known("TransferOutput"));
+    if (value instanceof ListValue) return [...new Set(value.values().map(asFileName))];
     return this.list("TransferOutput");
   }
 
@@ -140,13 +165,24 @@ export class Plan {
   }
 
   /** All that may return, in the order in which it is published. */
-  outputs(): Output[] {
+  outputs(): readonly Output[] {
+    if (this.knownOutputs) return this.knownOutputs;
+    const streams = this.distinctStreams();
     const sources = new Set([...(this.listedOutputs() ?? [DETECTED]), ...this.failureOutputs()]);
+    for (const { source } of streams) sources.delete(source);
     const files = [...sources].map((source) => {
       const name = landingName(source, this.keepsPaths);
       return { source, name, destination: this.destinationOf(name) };
     });
-    return [...files, ...this.distinctStreams()];
+    this.knownOutputs = [...files, ...streams].map((output, index) => ({ ...output, index }));
+    return this.knownOutputs;
+  }
+
+  /** Where the parts of an output go that have remaps of their own. */
+  remapTargetsIn({ name }: Output): string[] {
+    return this.routes.routing.remaps
+      .filter(([from]) => name === "" || from.startsWith(`${name}/`))
+      .map(([from]) => this.destinationOf(from));
   }
 
   /** What goes to a URL never arrives here, so any place will do for it. */
@@ -167,13 +203,25 @@ export class Plan {
   private stream(attribute: "Out" | "Err", name: string): StandardStream | undefined {
     const path = this.transferredPath(attribute, `Transfer${attribute}`);
     if (path === undefined) return undefined;
-    const destination = path === this.routes.routing.destination ? urlBelow(path, name) : path;
-    return { source: name, name, destination, isStreamed: this.job.boolean(known(`Stream${attribute}`)) === true };
+    const target = isUrl(path) ? path : (this.remappedStream(attribute, name) ?? path);
+    const destination = target === this.routes.routing.destination ? urlBelow(target, name) : target;
+    const isStreamed = this.job.boolean(known(`Stream${attribute}`)) === true;
+    return { source: name, name, destination, unmapped: target === path ? undefined : path, isStreamed };
+  }
+
+  /** A stream is remapped by its name in the submit file, or else by the one in the sandbox. */
+  private remappedStream(attribute: "Out" | "Err", sandboxName: string): string | undefined {
+    if (this.routes.routing.remaps.length === 0) return undefined;
+    for (const name of [trimmed(this.text(attribute) ?? ""), sandboxName]) {
+      const target = this.routes.remapped(name);
+      if (target !== name) return isUrl(target) ? target : resolve(this.iwd, target);
+    }
+    return undefined;
   }
 
   private transferredPath(attribute: FileAttribute, switchName: FileAttribute): string | undefined {
     const path = this.job.boolean(switchName) === false ? undefined : this.text(attribute);
-    if (!path || path === "/dev/null") return undefined;
+    if (!path || path === NOWHERE) return undefined;
     return isUrl(path) ? path : resolve(this.iwd, path);
   }
 
@@ -193,6 +241,11 @@ export class Plan {
 /** The manager may send no others. */
 function known(attribute: FileAttribute): string {
   return attribute;
+}
+
+function asFileName(value: unknown): string {
+  if (typeof value === "string" && value !== "" && !value.includes("\0")) return value;
+  throw badAd("TransferOutput lists something that is not the name of a file", "correct it with condor_qedit");
 }
 
 function nameForUrl(url: string): string {

@@ -25,7 +25,7 @@ const STEPS = {
   writeOutput: {
     code: HoldCode.transferOutputError,
     opening: "Transfer output files failure at the access point: writing to file",
-    ifMissing: "create its folder",
+    ifMissing: "check that its folder is in place",
   },
   readCheckpoint: {
     code: HoldCode.transferOutputError,

@@ -1,6 +1,7 @@
 import { constants } from "node:fs";
 import { open } from "node:fs/promises";
 import { systemCodeOf } from "../../base/errors.ts";
+import { systemPath } from "../../languages/classad/bytes.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
 
 export type Range = Omit<Peek, "file">;
@@ -9,7 +10,7 @@ export const NO_PIECE: Piece = { from: 0, size: 0, base64: "" };
 
 /** Only a regular file is read, since reading a pipe or a device would take what is in it from the job. */
 export async function readPiece(path: string, { from: wanted, mostBytes }: Range): Promise<Piece> {
-  const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK).catch((error: unknown) => {
+  const file = await open(systemPath(path), constants.O_RDONLY | constants.O_NONBLOCK).catch((error: unknown) => {
     if (systemCodeOf(error) !== "ENOENT") throw error;
   });
   if (!file) return NO_PIECE;

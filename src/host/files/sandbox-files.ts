@@ -59,6 +59,7 @@ export interface Arrival {
 export interface Uploads {
   readonly moves: readonly UrlMove[];
   readonly bytes: number;
+  readonly skipped?: readonly string[];
   readonly hold?: Hold;
 }
 
@@ -79,7 +80,10 @@ export type OutputScope =
 /** Whatever could be staged is, even with a hold: the run's outcome is `staged` either way. */
 export interface Staged {
   readonly bytes: number;
+  /** For `UserFiles.publish`, which checks by it that nothing has vanished. */
   readonly receipt?: string;
+  /** The hold is for an output that the sandbox lacks, so staging again cannot help. */
+  readonly lacksOutput?: boolean;
   /** Without a list of outputs: the folders at the top of the sandbox that have a file that the job made or changed. */
   readonly leftBehind?: readonly string[];
   /** Entries that nobody named and that cannot be transferred, each as "NAME (why)". The owner is to be told. */
@@ -100,7 +104,7 @@ export interface SandboxFiles {
   fetchInputs(folder: string, job: AdRecord, channel: Duplex, cacheBytes?: number): Promise<Fetched>;
   settleInputs(folder: string, inputs: Inputs, arrivals: readonly Arrival[]): Promise<Settled>;
   /**
-   * Sends the streamed files as they grow, from where the access point's copies end, until `signal` aborts.
+   * Sends the streamed files as they grow, after what the access point's copies have of them, until `signal` aborts.
    * `stageOutputs` sends the rest, so abort as soon as the job ends.
    */
   followStreams(folder: string, inputs: Inputs, channel: Duplex, signal: AbortSignal): Promise<Hold | undefined>;

@@ -1,10 +1,12 @@
-import { readdirSync, type Stats } from "node:fs";
 import type { Hold } from "../../core/queue/outcome.ts";
 import { isUrl, withoutSecrets } from "../urls/url.ts";
+import { namesIn } from "./byte-paths.ts";
 import type { Conversation } from "./conversation.ts";
+import type { Verdict } from "./messages.ts";
 import type { Plan } from "./plan.ts";
 import { FileProblem, Problems } from "./problems.ts";
-import { type Admit, type Deliver, TreeSender } from "./send-tree.ts";
+import { checkStreams } from "./replacing.ts";
+import { type Admit, type Deliver, Names, TreeSender } from "./send-tree.ts";
 import { beginStreams } from "./stream-copies.ts";
 import { versionOf, versionRead } from "./versions.ts";
 
@@ -18,12 +20,15 @@ interface Terms {
   readonly checkpoint?: string;
 }
 
-export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): Promise<Hold | undefined> {
+export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): Promise<Verdict> {
   const inputs = plan.inputs();
   const { stdout, stderr } = plan.streams();
   const streamProblems = new Problems("writeOutput");
-  const streamed = await beginStreams(plan, streamProblems);
-  if (streamProblems.first) return streamProblems.first;
+  await checkStreams(plan, streamProblems);
+  const streamed = streamProblems.first ? [] : await beginStreams(plan, streamProblems);
+  // Two paths may turn out to lead to the file that has just been made.
+  if (streamed.length > 1) await checkStreams(plan, streamProblems);
+  if (streamProblems.first) return { hold: streamProblems.first };
 
   const problems = new Problems("readInput");
   const { checkpoint, cacheBytes } = terms;
@@ -38,12 +43,12 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
     outputs: plan.listedOutputs(),
     failureOutputs: plan.failureOutputs(),
     checkpointFiles: plan.checkpointFiles(),
-    restored: checkpoint === undefined || problems.first ? undefined : readdirSync(checkpoint),
+    restored: checkpoint === undefined || problems.first ? undefined : namesIn(checkpoint),
     routing: plan.urlRouting(),
     plugins: plan.plugins().flatMap(({ methods, name }) => methods.map((method): [string, string] => [method, name])),
   });
 
-  const names = new Names();
+  const names = new Names("rename one of them, or set preserve_relative_paths = true");
   const quota = plan.quota("input");
   const admit: Admit = (path, name, stats) => {
     const isRestoredFolder = restored?.get(name);
@@ -53,11 +58,11 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
     return !problems.first;
   };
   // The file is open by now, so its owner's right to read it is checked even if the machine has it already.
-  const offerLarge: Deliver = (file, header, send) =>
+  const offerLarge: Deliver = async (file, header, send) =>
     header.size < LEAST_OFFERED_BYTES || header.size > cacheBytes
       ? send()
-      : peer.say({ kind: "offer", ...header, version: versionOf(file) });
-  const sender = new TreeSender(peer, problems, admit, offerLarge);
+      : peer.say({ kind: "offer", ...header, version: await versionOf(file) });
+  const sender = new TreeSender(peer, problems, { admit, deliver: offerLarge });
   for (const { path, name, mode } of inputs) {
     if (!isUrl(path)) await sender.send(path, name, mode);
     else if (!restored?.has(name)) {
@@ -66,23 +71,26 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
       });
     }
   }
-  return problems.first;
+  return { hold: problems.first, skipped: sender.skipped.list() };
 }
 
 /** Sends those of the offered inputs that the machine lacks. The names only choose among the job's own inputs. */
 export async function sendWanted(peer: Conversation, plan: Plan, names: readonly string[]): Promise<Hold | undefined> {
   const wanted = new Set(names);
   const problems = new Problems("readInput");
-  const sender = new TreeSender(
-    peer,
-    problems,
-    (_path, name, stats) => wanted.size > 0 && (stats.isDirectory() || wanted.delete(name)),
-    async (file, { name }, send) => {
+  const sender = new TreeSender(peer, problems, {
+    admit: (_path, name, stats) => wanted.size > 0 && (stats.isDirectory() || wanted.delete(name)),
+    deliver: async (file, { name }, send) => {
       const version = await versionRead(file, send);
       if (version !== undefined) await peer.say({ kind: "version", name, version });
     },
-  );
+  });
   for (const { path, name, mode } of plan.inputs()) if (!isUrl(path)) await sender.send(path, name, mode);
+  for (const name of wanted) {
+    await problems.attempt(name, () => {
+      throw new FileProblem("ENOENT", "It was removed or locked while the inputs were sent", "restore it");
+    });
+  }
   return problems.first;
 }
 
@@ -90,27 +98,6 @@ export async function sendWanted(peer: Conversation, plan: Plan, names: readonly
 async function restore(peer: Conversation, checkpoint: string, problems: Problems): Promise<Map<string, boolean>> {
   const restored = new Map<string, boolean>();
   const note: Admit = (_path, name, stats) => Boolean(restored.set(name, stats.isDirectory()));
-  await new TreeSender(peer, problems, note).send(checkpoint, "");
+  await new TreeSender(peer, problems, { admit: note }).send(checkpoint, "");
   return restored;
-}
-
-/** Folders of one name merge, and a file that is named twice goes once. Nothing replaces another in silence. */
-class Names {
-  private readonly taken = new Map<string, { readonly path: string; readonly identity: string }>();
-
-  /** False if the same thing has the name already. A URL has no `stats`. */
-  take(path: string, name: string, stats?: Stats): boolean {
-    const identity = stats ? identityOf(stats) : path;
-    const earlier = this.taken.get(name);
-    if (earlier && earlier.identity !== identity) {
-      const problem = `It and ${withoutSecrets(earlier.path)} would both be named ${name} in the job's folder`;
-      throw new FileProblem("EEXIST", problem, "rename one of them, or set preserve_relative_paths = true");
-    }
-    if (!earlier) this.taken.set(name, { path, identity });
-    return !earlier;
-  }
-}
-
-function identityOf(stats: Stats): string {
-  return stats.isDirectory() ? "folder" : `${stats.dev}:${stats.ino}`;
 }

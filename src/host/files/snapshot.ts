@@ -4,6 +4,7 @@ import { systemCodeOf } from "../../base/errors.ts";
 import { entriesOf, lstat, setTimes, stat } from "./byte-paths.ts";
 import { AD_FILES, OWN_PREFIX, STDERR_NAME, STDOUT_NAME } from "./names.ts";
 import type { Inputs, Snapshot } from "./sandbox-files.ts";
+import { targetOf } from "./send-tree.ts";
 
 const NEVER_DETECTED = new Set([STDOUT_NAME, STDERR_NAME, ...AD_FILES]);
 
@@ -12,6 +13,8 @@ export interface Detected {
   readonly files: string[];
   /** All the folders there. They return only when they are listed. */
   readonly folders: string[];
+  /** What else is there: pipes, sockets, and links that lead to no file. */
+  readonly strays: string[];
 }
 
 /**
@@ -40,12 +43,13 @@ export function stampFiles(folder: string, restored: readonly string[] = []): Sn
 
 export function detectOutputs(folder: string, { executable, snapshot }: Inputs): Detected {
   const stamps = new Map(snapshot.stamps);
-  const detected: Detected = { files: [], folders: [] };
+  const detected: Detected = { files: [], folders: [], strays: [] };
   for (const entry of entriesOf(folder)) {
     const { name } = entry;
     if (isOwn(name) || name === executable) continue;
-    if (entry.isDirectory()) detected.folders.push(name);
-    else if (isNewFile(`${folder}/${name}`, stamps.get(name))) detected.files.push(name);
+    const stats = entry.isDirectory() ? undefined : targetOf(`${folder}/${name}`);
+    if (!stats?.isFile()) (entry.isDirectory() ? detected.folders : detected.strays).push(name);
+    else if (stamps.get(name) !== stampOf(stats)) detected.files.push(name);
   }
   return detected;
 }
@@ -78,16 +82,6 @@ function* filesBelow(top: string): Generator<string> {
 
 function isOwn(name: string): boolean {
   return NEVER_DETECTED.has(name) || name.startsWith(OWN_PREFIX);
-}
-
-function isNewFile(path: string, stamp: string | undefined): boolean {
-  try {
-    const stats = stat(path);
-    return stats.isFile() && stamp !== stampOf(stats);
-  } catch {
-    // A link that leads nowhere.
-    return false;
-  }
 }
 
 function stampOf({ ino, size, mtimeMs }: Stats): string {

@@ -3,22 +3,32 @@
  * destination or else in the job's Iwd. So there is no record to keep, and publishing a file is one rename.
  */
 import { hash } from "node:crypto";
-import { lstatSync, readlinkSync, realpathSync, type Stats, statSync } from "node:fs";
+import type { Stats } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { systemCodeOf } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
+import { systemPath } from "../../languages/classad/bytes.ts";
+import { lstatIfThere, readlink, realpath, stat } from "./byte-paths.ts";
 import { STAGING_PREFIX } from "./names.ts";
 import type { Output, Plan } from "./plan.ts";
 import { FileProblem } from "./problems.ts";
 import { removeTree } from "./trees.ts";
+import { BrokenChannel } from "./wire.ts";
 
 const MOST_LINKS = 40;
 const STICKY = 0o1000;
 
 /** A plan is of one run. */
 const stems = new WeakMap<Plan, string>();
+
+/** Somebody moved, removed or changed what was being written. The agent connects again, and begins anew. */
+export class Disturbed extends BrokenChannel {
+  constructor(readonly destination: string) {
+    super(`${destination} was moved, removed or changed while it arrived`);
+  }
+}
 
 /** Where an output may be staged, best first. */
 export function stagingPlaces(run: RunId, plan: Plan, output: Output): string[] {
@@ -33,7 +43,7 @@ export function stagingPlaces(run: RunId, plan: Plan, output: Output): string[] 
 export async function removeOtherRuns(run: RunId, plan: Plan): Promise<void> {
   const [jobStem, runStem] = [STAGING_PREFIX + digestOf(plan.identity), stemOf(run, plan)];
   for (const folder of new Set(plan.outputs().flatMap((output) => stagingFolders(plan, output)))) {
-    for (const name of await readdir(folder).catch(() => [])) {
+    for (const name of await readdir(systemPath(folder)).catch(() => [])) {
       if (name.startsWith(jobStem) && !name.startsWith(runStem)) await removeTree(join(folder, name)).catch(() => {});
     }
   }
@@ -54,9 +64,9 @@ export async function removeStaged(run: RunId, plan: Plan, output: Output): Prom
 export function followLinks(start: string): { path: string; stats: Stats | undefined } {
   let path = start;
   for (let links = 0; links < MOST_LINKS; links++) {
-    const stats = lstatSync(path, { throwIfNoEntry: false });
+    const stats = lstatIfThere(path);
     if (!stats?.isSymbolicLink()) return { path, stats };
-    path = resolve(realpathSync.native(dirname(path)), readlinkSync(path));
+    path = resolve(realpath(dirname(path)), readlink(path));
   }
   throw new FileProblem("ELOOP", "Too many levels of symbolic links", "remove the link that leads back to itself");
 }
@@ -66,15 +76,17 @@ function stemOf(run: RunId, plan: Plan): string {
 }
 
 export function digestOf(text: string): string {
-  return hash("sha256", text).slice(0, 16);
+  return hash("sha256", systemPath(text)).slice(0, 16);
 }
 
 function stagingFolders(plan: Plan, output: Output): string[] {
-  return [...new Set([...foldersNear(output), resolve(plan.iwd)])];
+  // Earlier releases staged a stream without regard to its remap.
+  const unmapped = output.unmapped === undefined ? [] : foldersNear(output.unmapped);
+  return [...new Set([...foldersNear(output.destination), resolve(plan.iwd), ...unmapped])];
 }
 
 /** A folder may come to exist between staging and publishing, so the list for one includes the list for none. */
-function foldersNear({ destination }: Output): string[] {
+function foldersNear(destination: string): string[] {
   try {
     const { path, stats } = followLinks(destination);
     // Within a folder that exists, renames work even if it is a mount point or its parent is read-only.
@@ -88,7 +100,7 @@ function foldersNear({ destination }: Output): string[] {
 
 function statsIfThere(path: string): Stats | undefined {
   try {
-    return lstatSync(path, { throwIfNoEntry: false });
+    return lstatIfThere(path);
   } catch (error) {
     if (systemCodeOf(error) === "ENOTDIR" || systemCodeOf(error) === "EACCES") return undefined;
     throw error;
@@ -97,5 +109,5 @@ function statsIfThere(path: string): Stats | undefined {
 
 /** In a folder such as /tmp, anybody can make a file of any name. */
 function isForeign(path: string, stats: Stats): boolean {
-  return stats.uid !== process.geteuid?.() && (statSync(dirname(path)).mode & STICKY) !== 0;
+  return stats.uid !== process.geteuid?.() && (stat(dirname(path)).mode & STICKY) !== 0;
 }

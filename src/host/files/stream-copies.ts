@@ -1,25 +1,36 @@
-/** The access point's copies of streamed output. They are written in place, so a copy's size is where to resume. */
-import { closeSync, constants, mkdirSync, openSync, statSync } from "node:fs";
-import { dirname } from "node:path";
+/**
+ * The access point's copies of streamed output. They are written in place, and their owner may do anything to them. So
+ * each connection begins by telling the agent what a copy holds, and breaks off when a copy is not as it left it.
+ */
+import { closeSync, constants, fstatSync } from "node:fs";
 import type { Hold } from "../../core/queue/outcome.ts";
+import { identityOf, open, openMakingFolders, unlink } from "./byte-paths.ts";
 import { type Conversation, untilBroken } from "./conversation.ts";
-import { syncData, withFile, writeAll } from "./disk.ts";
-import type { Append } from "./messages.ts";
+import { digestOfStart, syncFile, withFile, writeAll } from "./disk.ts";
+import type { Append, StreamCopy } from "./messages.ts";
 import { refusal } from "./names.ts";
-import type { Plan, StandardStream } from "./plan.ts";
+import type { Output, Plan } from "./plan.ts";
 import { Problems } from "./problems.ts";
+import type { Receipt } from "./receipt.ts";
+import { inheritAccess, requireWritable } from "./replacing.ts";
+import { Disturbed, followLinks } from "./staging.ts";
 
-const WRITE = constants.O_WRONLY | constants.O_CREAT | constants.O_NONBLOCK | constants.O_NOCTTY;
+/** Appending leaves no hole, whoever cuts the file meanwhile. */
+const APPEND = constants.O_RDWR | constants.O_APPEND | constants.O_CREAT | constants.O_NONBLOCK | constants.O_NOCTTY;
+
+interface Copy {
+  readonly stream: Output;
+  identity: string;
+  size: number;
+}
 
 /** Empties the copies for a new run, and names their streams. A pipe or device has no size, so its stream is staged. */
 export async function beginStreams(plan: Plan, problems: Problems): Promise<string[]> {
   const begun: string[] = [];
-  for (const { source, destination } of streamedOf(plan)) {
+  for (const { source, destination } of plan.streamed()) {
     await problems.attempt(destination, () => {
-      const stats = statSync(destination, { throwIfNoEntry: false });
-      if (stats && !stats.isFile() && !stats.isDirectory()) return;
-      if (!stats) mkdirSync(dirname(destination), { recursive: true });
-      closeSync(openSync(destination, WRITE | constants.O_TRUNC, 0o644));
+      if (!takesCopy(destination)) return;
+      closeSync(openEmptied(destination));
       begun.push(source);
     });
   }
@@ -30,60 +41,98 @@ export async function beginStreams(plan: Plan, problems: Problems): Promise<stri
 export async function receiveStreams(peer: Conversation, plan: Plan): Promise<Hold | undefined> {
   const problems = new Problems("writeOutput");
   const copies = new StreamCopies(plan, problems);
-  await peer.say({ kind: "offsets", offsets: await copies.offsets() });
+  await copies.tell(peer);
   await untilBroken(async () => {
     while (!problems.first) await copies.append(peer, await peer.expect("append"));
   });
+  // After a disturbed copy, the agent connects again and compares.
+  if (!problems.first) peer.hangUp("the streams are no longer followed");
   return problems.first;
 }
 
 export class StreamCopies {
-  private readonly streams: readonly StandardStream[];
+  private readonly copies = new Map<string, Copy>();
 
   constructor(
-    plan: Plan,
+    private readonly plan: Plan,
     private readonly problems: Problems,
-  ) {
-    this.streams = streamedOf(plan);
-  }
+  ) {}
 
-  async offsets(): Promise<[string, number][]> {
-    const offsets: [string, number][] = [];
-    for (const { source, destination } of this.streams) {
-      await this.problems.attempt(destination, () => {
-        offsets.push([source, statSync(destination, { throwIfNoEntry: false })?.size ?? 0]);
+  async tell(peer: Conversation): Promise<void> {
+    const copies: StreamCopy[] = [];
+    for (const stream of this.plan.streamed()) {
+      const { source, destination } = stream;
+      await this.problems.attempt(destination, async () => {
+        if (!takesCopy(destination)) return;
+        await withFile(openCopy(destination), async (file) => {
+          const stats = fstatSync(file);
+          const { size } = stats;
+          copies.push({ stream: source, size, digest: await digestOfStart(file, size) });
+          this.copies.set(source, { stream, identity: identityOf(stats), size });
+        });
       });
     }
-    return offsets;
+    await peer.say({ kind: "copies", copies });
   }
 
-  /** Writing at an offset makes it harmless if an old connection delivers the same bytes late. */
-  async append(peer: Conversation, { stream: source, offset, restarts }: Append): Promise<void> {
+  async append(peer: Conversation, { stream: source, restarts }: Append): Promise<void> {
     const { pieces } = await peer.expect("file");
-    const destination = this.streams.find((stream) => stream.source === source)?.destination;
-    await this.problems.attempt(destination ?? source, () => {
-      if (destination === undefined) throw refusal(source);
-      return withFile(openSync(destination, restarts ? WRITE | constants.O_TRUNC : WRITE, 0o644), async (copy) => {
-        let position = offset;
+    const copy = this.copies.get(source);
+    await this.problems.attempt(copy?.stream.destination ?? source, () => {
+      if (!copy) throw refusal(source);
+      const { destination } = copy.stream;
+      return withFile(restarts ? openEmptied(destination) : openCopy(destination), async (file) => {
+        if (restarts) [copy.identity, copy.size] = [identityOf(fstatSync(file)), 0];
         for await (const piece of pieces) {
-          await writeAll(copy, piece, position);
-          position += piece.length;
+          requireUndisturbed(copy, file);
+          await writeAll(file, piece);
+          copy.size += piece.length;
         }
       });
     });
   }
 
-  async sync(): Promise<void> {
-    for (const { destination } of this.streams) {
-      await this.problems.attempt(destination, async () => {
-        if (statSync(destination, { throwIfNoEntry: false })?.isFile()) {
-          await withFile(openSync(destination, WRITE), syncData);
-        }
-      });
+  /** Makes the copies durable, and adds them to the receipt unless their streams were staged instead. */
+  async finish(receipt: Receipt): Promise<void> {
+    for (const copy of this.copies.values()) {
+      const { stream } = copy;
+      if (receipt.countOf(stream) !== undefined) continue;
+      await this.problems.attempt(stream.destination, () =>
+        withFile(openCopy(stream.destination), async (file) => {
+          requireUndisturbed(copy, file);
+          if (receipt.mark(stream, file)) receipt.addFile(stream, file);
+          await syncFile(file);
+        }),
+      );
     }
   }
 }
 
-function streamedOf(plan: Plan): StandardStream[] {
-  return plan.distinctStreams().filter((stream) => stream.isStreamed);
+function requireUndisturbed({ stream, identity, size }: Copy, file: number): void {
+  const stats = fstatSync(file);
+  if (identityOf(stats) !== identity || stats.size !== size) throw new Disturbed(stream.destination);
+}
+
+/** A folder counts, so that opening it tells what is wrong. */
+function takesCopy(destination: string): boolean {
+  const { stats } = followLinks(destination);
+  return !stats || stats.isFile() || stats.isDirectory();
+}
+
+function openCopy(destination: string): number {
+  const { path, stats } = followLinks(destination);
+  if (stats?.isFile()) requireWritable(path, stats);
+  return openMakingFolders(path, APPEND, 0o644);
+}
+
+/** The other names of a file with hard links keep what they have, as they do when staged output replaces it. */
+function openEmptied(destination: string): number {
+  const { path, stats } = followLinks(destination);
+  if (stats?.isFile()) requireWritable(path, stats);
+  if (stats?.isFile() && stats.nlink > 1) {
+    unlink(path);
+    closeSync(open(path, APPEND, 0o600));
+    inheritAccess(path, stats, stats.mode);
+  }
+  return openMakingFolders(path, APPEND | constants.O_TRUNC, 0o644);
 }

@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { chmodSync, lstatSync, readdirSync, renameSync, rmdirSync, unlinkSync } from "node:fs";
 import { systemCodeOf } from "../../base/errors.ts";
+import { encodeBytes } from "../../languages/classad/bytes.ts";
 import { pacer } from "./disk.ts";
 
 /** Leaves room for one more name within the kernel's limit of 4096. */
@@ -11,25 +12,27 @@ const SLASH = Buffer.from("/");
 
 /** Follows no link. A missing tree is no error. */
 export async function removeTree(path: string): Promise<void> {
-  const stats = lstatSync(path, { throwIfNoEntry: false });
+  const top = encodeBytes(path);
+  const stats = lstatSync(top, { throwIfNoEntry: false });
   if (!stats) return;
-  if (!stats.isDirectory()) return unlinkSync(path);
-  await clear(Buffer.from(path), path, pacer());
-  rmdirSync(path);
+  if (!stats.isDirectory()) return unlinkSync(top);
+  await clear(top, top, pacer());
+  rmdirSync(top);
 }
 
 /** For a folder that its owner may not remove, because the parent is another's. */
 export async function emptyFolder(path: string): Promise<void> {
-  if (lstatSync(path, { throwIfNoEntry: false })?.isDirectory()) await clear(Buffer.from(path), path, pacer());
+  const top = encodeBytes(path);
+  if (lstatSync(top, { throwIfNoEntry: false })?.isDirectory()) await clear(top, top, pacer());
 }
 
-async function clear(folder: Buffer, top: string, pace: () => Promise<void> | undefined): Promise<void> {
+async function clear(folder: Buffer, top: Buffer, pace: () => Promise<void> | undefined): Promise<void> {
   for (const name of unlocking(folder, () => namesIn(folder))) {
     let path = Buffer.concat([folder, SLASH, name]);
     await pace();
     if (unlocking(folder, () => unlinkUnlessFolder(path))) continue;
     if (path.length > LONGEST_FOLDER_PATH) {
-      const shorter = Buffer.from(`${top}/${randomUUID()}`);
+      const shorter = Buffer.concat([top, SLASH, Buffer.from(randomUUID())]);
       for (const locked of [top, folder, path]) chmodSync(locked, 0o700);
       renameSync(path, shorter);
       path = shorter;
@@ -64,7 +67,7 @@ function unlocking<Result>(folder: Buffer, action: () => Result): Result {
 export async function diskUsageKiB(folder: string): Promise<number> {
   const pace = pacer();
   const linked = new Set<number>();
-  const waiting = [Buffer.from(folder)];
+  const waiting = [encodeBytes(folder)];
   let blocks = 0;
   for (let path = waiting.pop(); path; path = waiting.pop()) {
     await pace();

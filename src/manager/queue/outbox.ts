@@ -49,6 +49,8 @@ export class Outbox {
   /** The least recently written first. */
   private readonly cursors = new Map<string, Cursor>();
   private readonly watchers = new Set<{ readonly serials: Set<number>; done(): void }>();
+  /** The events that their jobs do not wait for, since the log cannot be written. */
+  private readonly stuck = new Set<number>();
   private lastSerial = 0;
 
   constructor(
@@ -98,7 +100,7 @@ export class Outbox {
   whenAnnounced(clusters: ReadonlySet<number>): Promise<void> {
     const serials = new Set<number>();
     for (const [serial, { event }] of this.events)
-      if (event.kind === "submit" && clusters.has(event.cluster)) serials.add(serial);
+      if (event.kind === "submit" && clusters.has(event.cluster) && !this.stuck.has(serial)) serials.add(serial);
     return new Promise((done) => (serials.size > 0 ? this.watchers.add({ serials, done }) : done()));
   }
 
@@ -111,14 +113,23 @@ export class Outbox {
     }
   }
 
-  /** Forgets events that an access point has dealt with, and returns the jobs that they were about. */
-  acknowledge(accessPoint: string, serials: readonly number[]): Job[] {
+  /**
+   * Forgets events that an access point has dealt with, and returns the jobs that waited for them. If they `areStuck`
+   * the access point goes on trying, so they stay stored, but nothing waits for them any more.
+   */
+  acknowledge(accessPoint: string, serials: readonly number[], areStuck = false): Job[] {
     const jobs: Job[] = [];
     for (const serial of serials) {
       const pending = this.events.get(serial);
       if (pending?.accessPoint !== accessPoint) continue;
-      this.events.delete(serial);
-      this.context.journal.save(pending, () => ({ table: "events", key: [serial], body: undefined }));
+      const wasStuck = this.stuck.delete(serial);
+      if (areStuck) {
+        this.stuck.add(serial);
+      } else {
+        this.events.delete(serial);
+        this.context.journal.save(pending, () => ({ table: "events", key: [serial], body: undefined }));
+      }
+      if (wasStuck) continue;
       for (const job of this.jobsOf(pending)) {
         job.undelivered--;
         jobs.push(job);

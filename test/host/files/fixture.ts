@@ -77,7 +77,12 @@ export async function startRun(ad: AdRecord, home: Record<string, string> = {}, 
       const fetched = await sandbox.fetchInputs(folder, files.job, dial());
       return fetched.kind === "failed" ? fetched.hold : undefined;
     },
-    stage: (inputs: Inputs, scope = SUCCESS) => sandbox.stageOutputs(folder, inputs, scope, dial()),
+    /** Keeps the receipt, as the manager does. */
+    async stage(inputs: Inputs, scope = SUCCESS) {
+      const { receipt, ...staged } = await sandbox.stageOutputs(folder, inputs, scope, dial());
+      Object.assign(files, { receipt });
+      return staged;
+    },
     /** Fetches, lets the job write `written`, stages and publishes. */
     async complete(written: Record<string, string>, scope = SUCCESS): Promise<Hold | undefined> {
       const inputs = await this.fetch();

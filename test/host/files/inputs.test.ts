@@ -92,7 +92,7 @@ describe("inputs", () => {
   });
 
   test("a link that leads nowhere is named as one", async () => {
-    const run = await startRun({ TransferInput: "d" }, { "d/": "" });
+    const run = await startRun({ TransferInput: "d/link" }, { "d/": "" });
     symlinkSync("gone", `${run.iwd}/d/link`);
     const reason = expect.stringMatching(/d\/link: .*link to gone, which does not exist/);
     expect(await run.fetchHold()).toEqual({ code: 13, subcode: 2, reason });

@@ -76,10 +76,10 @@ describe("logs that are not plain files", () => {
     expect(await append("/dev/full")).toEqual({ kind: "delayed", reason: expect.stringContaining("No space left") });
   });
 
-  test("a missing folder, or a pipe without a reader, is a hold", async () => {
+  test("a missing folder is made, and a pipe without a reader is a hold", async () => {
     const folder = scratchFolder();
     execFileSync("mkfifo", [`${folder}/pipe`]);
-    expect(await append(`${folder}/no/log`)).toMatchObject({ kind: "failed", hold: { code: 22, subcode: 2 } });
+    expect(await append(`${folder}/no/log`)).toMatchObject({ kind: "written" });
     expect(await append(`${folder}/pipe`)).toMatchObject({ kind: "failed", hold: { code: 22, subcode: 6 } });
   });
 });

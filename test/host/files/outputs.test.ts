@@ -101,7 +101,7 @@ describe("outputs", () => {
     chmodSync(`${run.folder}/tool`, 0o764);
     symlinkSync("tool", `${run.folder}/link`);
     symlinkSync("nowhere", `${run.folder}/dangling`);
-    expect(await run.stage(inputs)).toEqual({ bytes: 2 });
+    expect(await run.stage(inputs)).toEqual({ bytes: 2, skipped: ["dangling (not a file, nor a link to one)"] });
     await run.user.publish(run.files);
     expect(readTree(run.iwd)).toEqual({ tool: "t", link: "t" });
     expect(statSync(`${run.iwd}/tool`).mode & 0o777).toBe(0o764);
@@ -195,13 +195,14 @@ describe("staging", () => {
     expect(await stalled).toBeInstanceOf(Error);
   });
 
-  test("publishing that stopped half way is finished by a new process, and then does nothing", async () => {
+  test("publishing that stopped half way is finished by a new process, and then changes nothing", async () => {
     const run = await startRun({ TransferOutput: "d" }, { "d/b/": "" });
     expect(await run.complete({ "d/a": "a", "d/b": "b", "d/c": "c" })).toMatchObject({ code: 12, subcode: 21 });
     rmdirSync(`${run.iwd}/d/b`);
     expect(await new OwnUserFiles().publish(run.files)).toBeUndefined();
-    writeTree(run.iwd, { "d/a": "edited" });
     expect(await new OwnUserFiles().publish(run.files)).toBeUndefined();
+    writeTree(run.iwd, { "d/a": "edited" });
+    expect(await new OwnUserFiles().publish(run.files)).toMatchObject({ code: 12, subcode: 2 });
     expect(readTree(run.iwd)).toEqual({ "d/a": "edited", "d/b": "b", "d/c": "c" });
   });
 
@@ -227,10 +228,11 @@ describe("staging", () => {
     expect([readTree(elsewhere), readTree(run.iwd)]).toEqual([{ "sub/f": "f", out: "out" }, {}]);
   });
 
-  test("a job whose folder is gone is held", async () => {
+  test("an initial folder that is gone is made again", async () => {
     const run = await startRun({ Out: "out" });
     rmSync(run.iwd, { recursive: true });
-    expect(await run.complete(STREAMS)).toEqual({ code: 12, subcode: 2, reason: expect.stringContaining("home/out") });
+    expect(await run.complete(STREAMS)).toBeUndefined();
+    expect(readTree(run.iwd)).toEqual({ out: "out" });
   });
 });
 

@@ -46,9 +46,10 @@ test("a copy that cannot be written is a hold", async () => {
   const run = await startRun({ Out: "logs/out", StreamOut: true });
   const inputs = await run.fetch();
   rmSync(`${run.iwd}/logs`, { recursive: true });
+  writeTree(run.iwd, { logs: "a file" });
   appendFileSync(`${run.folder}/_condor_stdout`, "text");
   const hold = await run.sandbox.followStreams(run.folder, inputs, run.dial(), new AbortController().signal);
-  expect(hold).toEqual({ code: 12, subcode: 2, reason: expect.stringContaining("logs/out") });
+  expect(hold).toEqual({ code: 12, subcode: 20, reason: expect.stringContaining("logs/out") });
 });
 
 test("a stream to a device is staged, and one to a folder holds the job before it starts", async () => {
