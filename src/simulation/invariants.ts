@@ -6,7 +6,7 @@ import { judge, takesUp } from "../core/matching/judge.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
 import { deferralOf } from "../core/queue/deferral.ts";
 import { idOf, isActive, type Job, type Run, Status } from "../core/queue/job.ts";
-import { pauseOf } from "../core/queue/retries.ts";
+import { failedMachinesOf, machineOfSlot, pauseOf, waitsForOtherMachines } from "../core/queue/retries.ts";
 import { STANDARD_RESOURCES } from "../core/slots/offer.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
@@ -218,6 +218,7 @@ function checkNothingWaitsInVain(
       const slot = slots.find(
         (slot) =>
           !matchmaker.isWary(slot) &&
+          !(waitsForOtherMachines(job.ad) && failedMachinesOf(job.ad).includes(machineOfSlot(slot.name))) &&
           judge(job.ad, slot, settings.matching, env).kind === "fits" &&
           !books.boundOn(matchmaker.matchOf(job, slot).charge, matchmaker.expectedFor(job)),
       );

@@ -64,7 +64,7 @@ export class Network {
   carry(from: End, arrival: Arrival): void {
     const to = from.other;
     if (!to || !this.connects(from.node, to.node)) return;
-    const nowMs = this.clock.nowMs();
+    const nowMs = this.clock.monotonicMs();
     to.lastArrivalMs = Math.max(to.lastArrivalMs, nowMs + this.random.between(0, LONGEST_LATENCY_MS));
     to.underWay.push(arrival);
     to.node.clock.after(to.lastArrivalMs - nowMs, () => to.receive(to.underWay.shift() ?? arrival));

@@ -2,6 +2,7 @@ import { Heap, type HeapItem } from "../../base/heap.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import type { Books } from "../accounting/books.ts";
 import { idOf, type Job, submitterOf } from "../queue/job.ts";
+import { failedMachinesOf, waitsForOtherMachines } from "../queue/retries.ts";
 import { compareRanks } from "./judge.ts";
 import { Shape } from "./shape.ts";
 import type { Signature } from "./signatures.ts";
@@ -42,6 +43,11 @@ function laneGoesFirst({ tickets: { first: a } }: Lane, { tickets: { first: b } 
 function priorityOf({ ad }: Job): readonly number[] {
   const priority = PRIORITY_ATTRIBUTES.map((name) => ad.number(name) || 0);
   return priority.some(Boolean) ? priority : NO_PRIORITY;
+}
+
+/** A retry that waits for other machines must not keep the jobs behind it from the ones that it refuses. */
+function refusedBy({ ad }: Job): string {
+  return waitsForOtherMachines(ad) ? ` ${failedMachinesOf(ad).sort().join()}` : "";
 }
 
 /** The idle jobs in the order of their turns: by submitter, and then the most urgent and the oldest first. */
@@ -103,7 +109,7 @@ export class Lineup {
       awake: new Heap(laneGoesFirst),
     }));
     const shape = getOrAdd(this.shapes, signature.key, () => new Shape(++this.lastShapeId, signature, job.ad));
-    const key = alone ? idOf(job) : `${shape.id} ${job.cluster.accessPoint}`;
+    const key = alone ? idOf(job) : `${shape.id} ${job.cluster.accessPoint}${refusedBy(job)}`;
     const lane = getOrAdd(submitter.lanes, key, () => {
       const made = { key, submitter, shape, tickets: new Heap(goesFirst), heapIndex: -1 };
       shape.lanes.add(made);

@@ -4,6 +4,7 @@ import { type ClassAd, type Environment, type Expr, referencesOf } from "../../l
 import type { Books } from "../accounting/books.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
 import type { Job } from "../queue/job.ts";
+import { machineOfSlot } from "../queue/retries.ts";
 import type { Claim } from "../slots/offer.ts";
 import type { Slot } from "../slots/slot.ts";
 import { judge, type MatchPolicy, takesUp } from "./judge.ts";
@@ -24,7 +25,16 @@ export interface Match {
   readonly charge: Charge;
 }
 
+/** Machines that a job would rather not run on. It is no part of an autocluster, whose verdicts hold for all its jobs. */
+export interface Avoidance {
+  /** The least bad first. */
+  machinesOf(job: Job): readonly string[];
+  /** Whether the job waits rather than start on one of them. This may change with time alone. */
+  refuses(job: Job, machine: string): boolean;
+}
+
 export interface Pass {
+  readonly avoidance?: Avoidance;
   readonly outOfTime: () => boolean;
   /** A limit apart from the slots. It may only come to allow a job when `reconsider` is called. */
   mayStart(job: Job): boolean;
@@ -57,6 +67,8 @@ export class Matchmaker {
   private hasSeenSlots = false;
   private stirred = false;
   private midRound = false;
+  /** Some job has refused a slot that it fits, and may take it later. */
+  private hasRefusals = false;
 
   constructor(
     private readonly policy: MatchPolicy,
@@ -157,6 +169,8 @@ export class Matchmaker {
   /** Outdates the verdicts that depend on the clock. */
   timePassed(): void {
     this.lineup.refresh();
+    this.stirred ||= this.hasRefusals;
+    this.hasRefusals = false;
     for (const slot of this.volatileSlots) this.refresh(slot);
     for (const shape of this.lineup.shapes.values()) {
       if (!shape.signature.volatile) continue;
@@ -191,16 +205,16 @@ export class Matchmaker {
 
   /** Whether a free slot would do for the lane's first job, so that nobody need be evicted for it. */
   hasVacancyFor({ shape }: Lane, job: Job): boolean {
-    return this.chooseFor(shape, job, false, () => false) !== undefined;
+    return this.chooseFor(shape, job, false, { outOfTime: () => false }) !== undefined;
   }
 
   /** False if it ran out of time. */
   private takeTurn(lane: Lane, job: Job, pass: Pass): boolean {
     const { shape, submitter } = lane;
     const isAllowed = pass.mayStart(job);
-    const match = isAllowed ? this.chooseFor(shape, job, false, pass.outOfTime) : undefined;
+    const match = isAllowed ? this.chooseFor(shape, job, false, pass) : undefined;
     const mayRegroup = isAllowed && !match && this.books.regroups(submitter.name);
-    const chosen = mayRegroup ? this.chooseFor(shape, job, true, pass.outOfTime) : match;
+    const chosen = mayRegroup ? this.chooseFor(shape, job, true, pass) : match;
     if (chosen === "late") return false;
     if (!chosen) {
       if (isAllowed && !this.hasAnyShapeASlot(shape, pass)) [this.stirred, this.isDry] = [false, true];
@@ -219,19 +233,35 @@ export class Matchmaker {
   }
 
   /** The best slot within the submitter's bounds. A slot's weight and limits are its own, so a lesser one may do. */
-  private chooseFor(shape: Shape, job: Job, pastQuota: boolean, outOfTime: () => boolean): Match | "late" | undefined {
+  private chooseFor(
+    shape: Shape,
+    job: Job,
+    pastQuota: boolean,
+    { outOfTime, avoidance }: Pick<Pass, "outOfTime" | "avoidance">,
+  ): Match | "late" | undefined {
+    const avoided = avoidance?.machinesOf(job) ?? [];
+    /** The best match on each avoided machine. */
+    const fallbacks: (Match | undefined)[] = [];
     do {
       if (!shape.catchUp(this.examiner, outOfTime)) return "late";
       for (const slot of shape.slots(this.examiner)) {
+        const place = avoided.length > 0 ? avoided.indexOf(machineOfSlot(slot.name)) : -1;
+        if (place >= 0 && fallbacks[place]) continue;
         const match = this.matchOf(job, slot);
         const bound = this.books.boundOn(match.charge, this.expectedFor(job));
-        if (!bound || (pastQuota && bound.kind === "quota")) return match;
+        if (!bound || (pastQuota && bound.kind === "quota")) {
+          if (place < 0) return match;
+          fallbacks[place] = match;
+          continue;
+        }
         const isExhausted =
           bound.used >= bound.most && (bound.kind !== "limit" || job.ad.get("ConcurrencyLimits")?.kind === "literal");
         if (isExhausted) return undefined;
       }
     } while (shape.widen());
-    return undefined;
+    const fallback = fallbacks.find((match) => match && !avoidance?.refuses(job, machineOfSlot(match.slot.name)));
+    this.hasRefusals ||= !fallback && fallbacks.length > 0;
+    return fallback;
   }
 
   private expect(charge: Charge, sign: 1 | -1): void {

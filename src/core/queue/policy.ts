@@ -65,7 +65,7 @@ export function periodicStep(
   job: Readonly<Job>,
   systemRules: readonly Rule[],
   env: Environment,
-  maxPauseSeconds = 300,
+  maxPauseSeconds: number,
 ): Step | undefined {
   if (job.status === Status.removed || job.run?.publishing) return undefined;
   const overrun = overrunOf(job, env);

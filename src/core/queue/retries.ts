@@ -28,6 +28,7 @@ const PAUSE_GROWTH_SECONDS = 10;
 const FREE_QUICK_RUNS = 20;
 const QUICK_RUNS_PER_SECOND_OF_PAUSE = 4;
 const MAX_FAILED_MACHINES = 8;
+const SIGKILL = 9;
 
 interface Changes {
   readonly set?: AdChanges;
@@ -55,6 +56,12 @@ export function pauseOf(ad: ClassAd, nowMs: number): Pause | undefined {
   // More time left than there ever was means that the clock has been set back.
   if (leftMs <= 0 || leftMs > 1000 * (amountOf(seconds) + 1)) return undefined;
   return { leftMs, untilMs, quickRuns: amountOf(ad.number(QUICK_RUNS)) };
+}
+
+/** Whether the job has been between quick runs at any time since then. An onlooker may never see it running. */
+export function hasRetriedSince(ad: ClassAd, sinceMs: number): boolean {
+  const lastSeconds = Math.max(amountOf(ad.number(PAUSE_END)), amountOf(ad.number("EnteredCurrentStatus")));
+  return Boolean(ad.number(QUICK_RUNS)) && 1000 * lastSeconds >= sinceMs;
 }
 
 /** Whether its failures may be keeping an idle job from starting. */
@@ -85,7 +92,7 @@ export function afterRun(
   const hasLasted = env.nowSeconds() - secondsOf(run.matchedAtMs) > START_UP_MS / 1000;
   if (hasLasted || keepsItsOwnTime(ad, env)) return { set: machines, unset: [QUICK_RUNS, QUICK_FAILURES, PAUSE_END] };
   if (run.notice) return { set: machines };
-  const hasFailed = run.stopping !== undefined || (hasFailedThere && (ending.kind !== "refused" || hasExecuted(run)));
+  const hasFailed = run.stopping !== undefined || (hasFailedThere && mayBeAnOutage(run, ending));
   return { set: { ...machines, ...afterQuickEnd(ad, hasFailed, env, maxPauseSeconds) } };
 }
 
@@ -117,8 +124,10 @@ export function isFailure(ending: Ending, ad: ClassAd): boolean {
   return ending.exit.kind !== "code" || ending.exit.code !== (ad.number("JobSuccessExitCode") ?? 0);
 }
 
-function hasExecuted({ executingSinceMs }: Readonly<Run>): boolean {
-  return executingSinceMs !== undefined;
+/** Neither a machine that cannot begin the run, nor somebody who kills it, calls for the long pauses. */
+function mayBeAnOutage({ executingSinceMs }: Readonly<Run>, ending: Ending): boolean {
+  if (ending.kind === "refused") return executingSinceMs !== undefined;
+  return ending.kind !== "exited" || ending.exit.kind === "code" || ending.exit.signal !== SIGKILL;
 }
 
 /** A cron schedule, or a deferral time that moves on with each run, spaces the runs already. */

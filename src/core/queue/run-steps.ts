@@ -120,7 +120,7 @@ interface Circumstances {
   readonly env: Environment;
   readonly systemRules: readonly Rule[];
   readonly remedy?: Remedy;
-  readonly maxPauseSeconds?: number;
+  readonly maxPauseSeconds: number;
 }
 
 export function concluded(
@@ -129,7 +129,7 @@ export function concluded(
   outcome: Outcome,
   circumstances: Circumstances,
 ): Step {
-  const { env, remedy, maxPauseSeconds = 300 } = circumstances;
+  const { env, remedy, maxPauseSeconds } = circumstances;
   const step = nextState(job, run, outcome, circumstances);
   // A larger request is a change that may well help, and there are only so many of them.
   if (step.status === Status.completed || job.status === Status.removed || remedy?.kind === "retry") return step;

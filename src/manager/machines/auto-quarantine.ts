@@ -1,7 +1,10 @@
 import { getOrAdd } from "../../base/maps.ts";
+import { wouldFitIfEmpty } from "../../core/matching/prospect.ts";
 import { AUTOMATIC } from "../../core/orders/order.ts";
-import { type Result, type Trial, Watchdog } from "../../core/orders/watchdog.ts";
-import type { Cluster } from "../../core/queue/job.ts";
+import { type Evidence, type Result, type Trial, Watchdog } from "../../core/orders/watchdog.ts";
+import type { Job } from "../../core/queue/job.ts";
+import { isLocalAgent } from "../../core/queue/local-jobs.ts";
+import { START_UP_MS } from "../../core/queue/retries.ts";
 import type { Context } from "../context.ts";
 import type { Runs } from "../queue/runs.ts";
 import type { Machines, PoolMachine } from "./machines.ts";
@@ -9,6 +12,8 @@ import type { Orders } from "./orders.ts";
 
 const DAY_MS = 86_400_000;
 const MOST_DOUBLINGS = 5;
+/** Reviews that results bring forward take no more than one part in this many of the time. */
+const REST_RATIO = 20;
 
 /** Quarantines sick machines for a while, within limits that keep a mistake, or a user, from emptying the pool. */
 export class AutoQuarantine {
@@ -17,29 +22,48 @@ export class AutoQuarantine {
   private readonly accusedBy = new Map<string, PoolMachine>();
   private suspects = new Set<string>();
   private isReviewDue = false;
+  private restUntilMs = Number.NEGATIVE_INFINITY;
+  /** What has been asked, and what was looked at for that, since the last review. */
+  private readonly doubted = new Map<string, boolean>();
+  private evidence: Evidence | undefined;
 
   constructor(
     private readonly context: Context,
     private readonly machines: Machines,
     private readonly orders: Orders,
-    readonly runs?: Runs,
+    private readonly runs: Runs,
   ) {}
 
-  note(result: Result): void {
-    const { failures } = this.context.settings.autoQuarantine;
-    // A black hole swallows hundreds of jobs a second, so the next tick would be too late.
-    const isNews = failures > 0 && (this.watchdog.note(result, failures) || this.suspects.size > 0);
+  note({ machine, cluster, proc, ending, lastedMs }: Result): void {
+    const { clock, settings } = this.context;
+    const { failures } = settings.autoQuarantine;
+    const job = cluster.jobs[proc];
+    if (failures <= 0 || !job?.run) return;
+    const atMs = clock.monotonicMs();
+    const matchedAtMs = atMs - Math.max(0, clock.nowMs() - job.run.matchedAtMs);
+    const isNews = this.watchdog.note({ machine, job, ending, lastedMs, matchedAtMs, atMs }, failures);
     if (!isNews || this.isReviewDue) return;
+    // A black hole swallows hundreds of jobs a second, so the next tick would be too late.
     this.isReviewDue = true;
-    this.context.clock.soon(() => this.review());
+    clock.after(Math.max(0, this.restUntilMs - atMs), () => this.review());
+  }
+
+  uncomparedFor(job: Job): readonly string[] {
+    return this.watchdog.uncomparedFor(job);
+  }
+
+  doubts(machine: string): boolean {
+    return getOrAdd(this.doubted, machine, () => this.watchdog.doubts(machine, (this.evidence ??= this.lookAround())));
   }
 
   review(): void {
     const { clock, settings } = this.context;
+    const startMs = clock.monotonicMs();
     this.isReviewDue = false;
-    const trials = new Map<Cluster, Trial[]>();
-    const trialsOf = (cluster: Cluster): Trial[] => getOrAdd(trials, cluster, () => trialsIn(cluster));
-    const { accusations, suspects } = this.watchdog.review(settings.autoQuarantine.failures, clock.nowMs(), trialsOf);
+    this.doubted.clear();
+    this.evidence = undefined;
+    const { accusations, suspects } = this.watchdog.review(settings.autoQuarantine.failures, this.lookAround());
+    this.restUntilMs = startMs + REST_RATIO * (clock.monotonicMs() - startMs);
     this.suspect(suspects.size > 0 ? new Set([...suspects].slice(0, this.ceiling)) : suspects);
     for (const { machine: name, owners, evidence } of accusations) {
       const [owner, another] = owners;
@@ -72,6 +96,32 @@ export class AutoQuarantine {
     return true;
   }
 
+  private lookAround(): Evidence {
+    const { clock, env } = this.context;
+    const nowMs = clock.monotonicMs();
+    return this.watchdog.evidenceIn({
+      nowMs,
+      trials: () => this.trials(nowMs),
+      couldRun: ({ ad }, name) => this.machines.named(name).slots.some((slot) => wouldFitIfEmpty(ad, slot, env)),
+    });
+  }
+
+  private *trials(monotonicMs: number): Generator<Trial> {
+    const nowMs = this.context.clock.nowMs();
+    for (const { job, run } of this.runs.all) {
+      const { machine, executingSinceMs, publishing } = run;
+      const ageMs = Math.max(0, nowMs - run.matchedAtMs);
+      // A run that is long in getting its input will not soon tell anything.
+      if (publishing || isLocalAgent(machine) || (executingSinceMs === undefined && ageMs > START_UP_MS)) continue;
+      yield {
+        machine,
+        job,
+        matchedAtMs: monotonicMs - ageMs,
+        lastedMs: Math.max(0, nowMs - (executingSinceMs ?? nowMs)),
+      };
+    }
+  }
+
   private get present(): PoolMachine[] {
     return [...this.machines.all].filter(({ slots }) => slots.length > 0);
   }
@@ -91,14 +141,4 @@ export class AutoQuarantine {
     }
     this.suspects = suspects;
   }
-}
-
-function trialsIn({ jobs }: Cluster): Trial[] {
-  const trials: Trial[] = [];
-  for (const job of jobs) {
-    const run = job?.run;
-    if (run?.executingSinceMs !== undefined && !run.publishing)
-      trials.push({ machine: run.machine, sinceMs: run.executingSinceMs });
-  }
-  return trials;
 }

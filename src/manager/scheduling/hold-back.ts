@@ -111,7 +111,7 @@ export class HoldBack {
 
   private hasWaitedEnough(job: Job, { settings }: Negotiator): boolean {
     const { round } = this;
-    const atMs = this.context.clock.nowMs();
+    const atMs = this.context.clock.monotonicMs();
     const wait = getOrAdd(this.waits, job, () => ({ waitedMs: 0, atMs, round }));
     if (wait.round >= round - 1) wait.waitedMs += Math.max(0, atMs - wait.atMs);
     Object.assign(wait, { atMs, round });

@@ -40,7 +40,7 @@ export class Interruptions {
   }
 
   add({ kind, job, machine, slotId, victims }: Interruption): void {
-    this.byJob.set(job, { kind, job, machine, slotId, victims, sinceMs: this.context.clock.nowMs() });
+    this.byJob.set(job, { kind, job, machine, slotId, victims, sinceMs: this.context.clock.monotonicMs() });
   }
 
   end(job: Job): void {
@@ -72,7 +72,7 @@ export class Interruptions {
       const { job, machine, slotId, sinceMs } = interruption;
       const victims = interruption.victims.filter(({ run }) => machine.claims.has(run.id));
       const isRevocable = victims.length > 0 && victims.every(({ run }) => run.activity?.activity === "Retiring");
-      if (isRevocable || !isWaiting(job) || clock.nowMs() - sinceMs > PATIENCE_MS) {
+      if (isRevocable || !isWaiting(job) || clock.monotonicMs() - sinceMs > PATIENCE_MS) {
         this.end(job);
         continue;
       }

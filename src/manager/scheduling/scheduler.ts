@@ -8,6 +8,7 @@ import type { Orders } from "../machines/orders.ts";
 import type { Jobs } from "../queue/jobs.ts";
 import type { Runs } from "../queue/runs.ts";
 import { Slice } from "../slice.ts";
+import { MachineAvoidance } from "./avoidance.ts";
 import type { LocalStarter } from "./local-starter.ts";
 import type { Negotiator } from "./negotiators.ts";
 import { PoolWeight } from "./pool-weight.ts";
@@ -21,7 +22,7 @@ interface SchedulerParts {
   readonly localStarter: LocalStarter;
   readonly orders: Orders;
   readonly reservations: Reservations;
-  readonly autoQuarantine?: AutoQuarantine;
+  readonly autoQuarantine: AutoQuarantine;
 }
 
 /** Long enough that many starts share a commit. */
@@ -31,12 +32,15 @@ const MATCHING_MS = 20;
 export class Scheduler {
   /** The last pass found nothing more to start. */
   isCaughtUp = true;
+  readonly avoidance: MachineAvoidance;
   private weights: readonly PoolWeight[] = [];
 
   constructor(
     private readonly context: Context,
     private readonly parts: SchedulerParts,
-  ) {}
+  ) {
+    this.avoidance = new MachineAvoidance(context, parts.machines, parts.autoQuarantine);
+  }
 
   /** Sets the negotiators up from the settings, the claims and the slots. They know of no idle job yet. */
   setUp(): void {
@@ -72,6 +76,7 @@ export class Scheduler {
       const slice = new Slice(clock, MATCHING_MS);
       const isDone = negotiator.matchmaker.match({
         outOfTime: () => slice.isOver,
+        avoidance: this.avoidance,
         mayStart: (job) => this.mayStart(job),
         start: (match) => runs.start(match),
       });
