@@ -6,6 +6,7 @@ import type { Journal } from "./journal.ts";
 import type { DagRequest } from "./load.ts";
 import type { OwnJob } from "./own-job.ts";
 import type { Report } from "./report.ts";
+import type { RetryPauses } from "./retry-pauses.ts";
 import type { RunFiles } from "./run-files.ts";
 import type { DagSettings } from "./settings.ts";
 
@@ -17,6 +18,7 @@ export interface DagRun extends DagRequest {
   readonly settings: DagSettings;
   readonly workflow: Workflow;
   readonly jobs: NodeJobs;
+  readonly pauses: RetryPauses;
   readonly journal: Journal;
   readonly report: Report;
   readonly queue: Connection<QueueRequest>;

@@ -11,6 +11,7 @@ import {
 import { dirname } from "node:path";
 import type { WorkflowEvent } from "../../core/workflow/events.ts";
 import type { NodeCluster } from "../../core/workflow/node-jobs.ts";
+import type { NodePause } from "./retry-pauses.ts";
 import { writing } from "./run-files.ts";
 
 export type JournalEntry =
@@ -20,6 +21,7 @@ export type JournalEntry =
   | { readonly kind: "clusters"; readonly node: string; readonly clusters: readonly NodeCluster[] }
   /** The job may be killed before its exit is known, and must not then begin again. */
   | { readonly kind: "finished"; readonly job: string; readonly exitStatus: number }
+  | ({ readonly kind: "paused"; readonly node: string } & NodePause)
   | WorkflowEvent;
 
 /** A run's events, a line of JSON for each, from which its state is rebuilt after a crash. */
@@ -68,6 +70,13 @@ export class Journal {
   #cut(length: number): void {
     writing(this.path, () => ftruncateSync(this.#descriptor, length));
   }
+}
+
+/** Whether the run that this journal tells of ended in success. */
+export function tellsOfSuccess(path: string): boolean {
+  const text = existsSync(path) ? readFileSync(path, "utf8").trimEnd() : "";
+  const last = parse(text.slice(text.lastIndexOf("\n") + 1));
+  return last?.kind === "finished" && last.exitStatus === 0;
 }
 
 function parse(line: string): JournalEntry | undefined {

@@ -2,6 +2,7 @@ import { includeHost } from "../../host/includes.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type Dag, readDag } from "../../languages/dag/index.ts";
 import type { Arguments } from "../arguments.ts";
+import { tellsOfSuccess } from "./journal.ts";
 import type { RunFiles } from "./run-files.ts";
 import { type DagSettings, settingsOf } from "./settings.ts";
 
@@ -24,8 +25,12 @@ export function loadDag({ dagFiles, args, config }: DagRequest, files: RunFiles,
   const reading = readDag({ files: dagFiles, usesDagFolder: args.has("usedagdir") }, includeHost);
   const { dag } = reading;
   const settings = settingsOf(args, dag, config);
-  const number =
-    rescue ?? (args.integer("dorescuefrom", 0) || (settings.usesRescue ? files.lastRescue(settings.mostRescues) : 0));
+  const newest = (): number => {
+    const last = settings.usesRescue ? files.lastRescue(settings.mostRescues) : 0;
+    // A success has used the rescue files up. To read one again would pass old results off as new.
+    return last > 0 && !tellsOfSuccess(files.journal) ? last : 0;
+  };
+  const number = rescue ?? (args.integer("dorescuefrom", 0) || newest());
   if (number > 0) reading.rescue(files.rescue(number));
   return { dag, settings, rescue: number };
 }

@@ -13,13 +13,14 @@ import { printError } from "../output.ts";
 import { type Connection, connectToQueue } from "../pool.ts";
 import type { DagRun } from "./dag-run.ts";
 import { Inbox } from "./inbox.ts";
-import { Journal } from "./journal.ts";
+import { Journal, tellsOfSuccess } from "./journal.ts";
 import { type DagRequest, loadDag } from "./load.ts";
 import { OwnJob } from "./own-job.ts";
 import { refuseIfRunning } from "./prepare-dag.ts";
 import { replay } from "./recovery.ts";
 import { failureLines, Report } from "./report.ts";
 import { rescueText } from "./rescue.ts";
+import { RetryPauses } from "./retry-pauses.ts";
 import { RunFiles, writing } from "./run-files.ts";
 import { Runner } from "./runner.ts";
 
@@ -94,6 +95,7 @@ export class DagManager {
       settings,
       workflow,
       jobs: new NodeJobs(),
+      pauses: new RetryPauses(settings.maxRetryPauseSeconds),
       journal,
       report,
       queue,
@@ -135,7 +137,7 @@ export class DagManager {
 
 /** Clears away the run before, and returns the number of the rescue file that this one would write. */
 function begin({ files, journal, settings, args }: DagRun, rescueRead: number): number {
-  if (args.integer("dorescuefrom", 0)) files.retireRescuesAfter(rescueRead);
+  if (args.integer("dorescuefrom", 0) || tellsOfSuccess(files.journal)) files.retireRescuesAfter(rescueRead);
   const rescueToWrite = Math.min(files.lastRescue(settings.mostRescues) + 1, settings.mostRescues);
   writing(files.nodesLog, () => rmSync(files.nodesLog, { force: true }));
   journal.clear();

@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import { type Complaint, messageOf, UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
+import { avoiding } from "../../core/queue/retries.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { DagNode, Dependency, Variable } from "../../languages/dag/index.ts";
 import type { ClusterDraft, SimilarDrafter } from "../../languages/submit/index.ts";
@@ -107,6 +108,7 @@ export class NodeDrafts {
     const { ownJob, files, workflow } = this.run;
     return {
       ...(ownJob && { ...ownJob.ad.toRecord(["JobBatchName", "JobBatchId"]), DAGManJobId: ownJob.cluster }),
+      ...avoiding(workflow.stateOf(node).failedOn ?? []),
       DAGNodeName: node.name,
       DAGManNodeRetry: workflow.stateOf(node).retry,
       DAGParentNodeNames: parents,

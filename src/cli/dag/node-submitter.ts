@@ -28,7 +28,7 @@ const LONGEST_PAUSE_SECONDS = 60;
 /** Submits ready nodes, many in one commit. Their cluster ids are on disk before the pool hears of their jobs. */
 export class NodeSubmitter {
   readonly #drafts: NodeDrafts;
-  #spareIds = { first: 0, count: 0, used: 0, atMs: 0 };
+  #spareIds = { first: 0, count: 0, used: 0, atMs: Number.NEGATIVE_INFINITY };
   #pausedUntilMs = 0;
   #refusalsInARow = 0;
 
@@ -45,21 +45,22 @@ export class NodeSubmitter {
     const hasRoom =
       settings.throttles.allows("jobs", workflow.counts.queued) &&
       settings.throttles.allows("idle", jobs.counts.idle + jobs.counts.held);
-    return hasRoom && Date.now() >= this.#pausedUntilMs ? workflow.next : undefined;
+    return hasRoom && performance.now() >= this.#pausedUntilMs ? workflow.next : undefined;
   }
 
   async submitBatch(): Promise<void> {
     const { journal, report, settings } = this.run;
     const batch: Drafted[] = [];
-    const untilMs = Date.now() + LONGEST_DRAFTING_MS;
+    const untilMs = performance.now() + LONGEST_DRAFTING_MS;
     const drafter = new SimilarDrafter();
     let jobCount = 0;
     for (let node = this.due; node; node = this.due) {
       const clusters = await this.#draft(node, drafter);
       if (clusters) batch.push({ node, clusters });
       for (const { jobs } of clusters ?? []) jobCount += jobs.length;
-      this.#pausedUntilMs = Date.now() + 1000 * settings.submitDelaySeconds;
-      if (batch.length === MOST_NODES_PER_BATCH || jobCount >= MOST_JOBS_PER_BATCH || Date.now() > untilMs) break;
+      this.#pausedUntilMs = performance.now() + 1000 * settings.submitDelaySeconds;
+      if (batch.length === MOST_NODES_PER_BATCH || jobCount >= MOST_JOBS_PER_BATCH || performance.now() > untilMs)
+        break;
     }
     if (batch.length === 0) return;
     report.flush();
@@ -100,12 +101,12 @@ export class NodeSubmitter {
   async #reserveCluster(): Promise<number> {
     const { queue, workflow } = this.run;
     const spare = this.#spareIds;
-    const isFresh = Date.now() - spare.atMs < SPARE_ID_LIFETIME_MS;
+    const isFresh = performance.now() - spare.atMs < SPARE_ID_LIFETIME_MS;
     if (isFresh && spare.used < spare.count) return spare.first + spare.used++;
     const { unready, pre, ready } = workflow.counts;
     const count = Math.min(isFresh ? 4 * spare.count : 1, 1 + unready + pre + ready, MOST_NODES_PER_BATCH);
     const { cluster } = await queue.call({ kind: "reserveCluster", count });
-    this.#spareIds = { first: cluster, count, used: 1, atMs: Date.now() };
+    this.#spareIds = { first: cluster, count, used: 1, atMs: performance.now() };
     return cluster;
   }
 
@@ -137,7 +138,7 @@ export class NodeSubmitter {
       return this.#fail(node, error);
     }
     report.warn({ ...error.complaint, problem: `nodes have to wait, since ${error.complaint.problem}` });
-    this.#pausedUntilMs = Date.now() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), LONGEST_PAUSE_SECONDS);
+    this.#pausedUntilMs = performance.now() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), LONGEST_PAUSE_SECONDS);
     this.outcomes.record({ kind: "withdrawn", node: node.name });
   }
 

@@ -62,7 +62,7 @@ export class OwnJob {
 
 /** Puts the DAG's progress in its job's ad. The limits go there once, so that no edit of them is overwritten. */
 export async function publishProgress(run: DagRun, withThrottles: boolean): Promise<void> {
-  const { workflow, jobs, settings, ownJob, report } = run;
+  const { workflow, jobs, pauses, settings, ownJob, report } = run;
   const { counts } = workflow;
   const throttles = THROTTLE_NAMES.map((name) => [THROTTLES[name][2], settings.throttles.get(name) ?? 0] as const);
   const graph = graphOf(workflow.dag);
@@ -87,6 +87,7 @@ export async function publishProgress(run: DagRun, withThrottles: boolean): Prom
       DAG_JobsHeld: jobs.counts.held,
       DAG_JobsCompleted: jobs.counts.ended,
       DAG_JobsSubmitted: Object.values(jobs.counts).reduce((sum, count) => sum + count),
+      KunturDagPauses: pauses.describe().join("\n"),
       KunturDagFailures: failureLines(workflow, MOST_FAILURES_PUBLISHED).join("\n"),
     });
   } catch (error) {

@@ -1,7 +1,9 @@
 import { existsSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
 import { type Complaint, UserError } from "../../base/errors.ts";
+import { currentFolder } from "../../host/invocation.ts";
 import { holderOf } from "../../host/pid-file.ts";
+import { systemPath } from "../../languages/classad/index.ts";
 import type { Dag } from "../../languages/dag/index.ts";
 import { usageError } from "../arguments.ts";
 import { type DagRequest, type LoadedDag, loadDag } from "./load.ts";
@@ -20,6 +22,12 @@ export function prepareDag(request: DagRequest): PreparedDag {
   const { dagFiles, args } = request;
   const [first] = dagFiles;
   if (first === undefined) throw usageError("name a DAG file", "for example: condor_submit_dag flow.dag");
+  // condor_dagman opens its files by plain strings, and would use another name.
+  const odd = [currentFolder(), ...dagFiles].find((path) => systemPath(path) !== path);
+  if (odd !== undefined) {
+    const problem = `a DAG cannot be run from ${odd}, whose name is not valid UTF-8`;
+    throw new UserError({ code: "not-utf8", problem, cure: "rename it" });
+  }
   const files = new RunFiles(first, dagFiles.length > 1, args.value("outfile_dir"));
   const startsAfresh = args.has("force") && !args.integer("dorescuefrom", 0);
   const loaded = loadDag(request, files, startsAfresh ? 0 : undefined);

@@ -13,7 +13,7 @@ export class ProgressNotes {
   #hasChanged = true;
   #isFirst = true;
   #dueAtMs = 0;
-  #checkedAtMs = Date.now();
+  #checkedAtMs = performance.now();
 
   constructor(private readonly run: DagRun) {
     this.#snapshots = new Snapshots(run);
@@ -25,13 +25,13 @@ export class ProgressNotes {
 
   async update(): Promise<void> {
     const { workflow, jobs, report, ownJob, settings } = this.run;
-    const startMs = Date.now();
+    const startMs = performance.now();
     if (startMs < this.#dueAtMs) return;
     const [hasChanged, isFirst] = [this.#hasChanged, this.#isFirst];
     [this.#hasChanged, this.#isFirst] = [false, false];
     this.#snapshots.update(hasChanged);
     if (hasChanged) {
-      this.#dueAtMs = startMs + Math.max(LEAST_GAP_MS, (Date.now() - startMs) / MOST_SHARE);
+      this.#dueAtMs = startMs + Math.max(LEAST_GAP_MS, (performance.now() - startMs) / MOST_SHARE);
       report.progress(workflow, jobs.counts.held);
       await publishProgress(this.run, isFirst);
     }

@@ -11,14 +11,17 @@ import type { JournalEntry } from "./journal.ts";
 const ENDING_ATTRIBUTES = ["ProcId", "JobStatus", "ExitBySignal", "ExitSignal", "ExitCode", "RemoveReason"];
 
 /** Brings the workflow to where an earlier process left it, and does nothing else. */
-export function replay({ workflow, jobs, files }: DagRun, entries: readonly JournalEntry[]): void {
+export function replay({ workflow, jobs, pauses, files }: DagRun, entries: readonly JournalEntry[]): void {
   for (const entry of entries) {
     if (entry.kind === "begun" || entry.kind === "finished") continue;
     const node = "node" in entry ? workflow.named(entry.node) : undefined;
     if (entry.kind === "clusters") {
       if (node) jobs.add(node, entry.clusters);
+    } else if (entry.kind === "paused") {
+      if (node) pauses.restore(node, entry);
     } else if (workflow.step(entry)) {
       if (node) jobs.forget(node);
+      if (node) pauses.end(node);
     } else {
       throw new UserError({
         code: "dag-changed",

@@ -1,6 +1,7 @@
 import { existsSync, renameSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
+import { encodeBytes } from "../../languages/classad/index.ts";
 
 const HIGHEST_RESCUE = 999;
 
@@ -54,7 +55,7 @@ export class RunFiles {
 /** Readers see the old text or the new. */
 export function replaceFile(file: string, text: string): void {
   writing(file, () => {
-    writeFileSync(`${file}~`, text);
+    writeFileSync(`${file}~`, encodeBytes(text));
     renameSync(`${file}~`, file);
   });
 }

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { invariant } from "../../base/errors.ts";
 import { removerOf } from "../../core/queue/dependents.ts";
 import { type Effect, type JobsResult, NO_EXIT, type Result, type WorkflowEvent } from "../../core/workflow/events.ts";
-import type { JobEvent } from "../../core/workflow/node-jobs.ts";
+import type { JobEvent, Sighting } from "../../core/workflow/node-jobs.ts";
 import { followLog } from "../../host/files/follow-log.ts";
 import type { DagNode, ScriptKind } from "../../languages/dag/index.ts";
 import type { DagRun } from "./dag-run.ts";
@@ -10,6 +10,7 @@ import type { Inbox } from "./inbox.ts";
 import { NodeSubmitter } from "./node-submitter.ts";
 import { ProgressNotes } from "./progress-notes.ts";
 import { traceAbsent } from "./recovery.ts";
+import { describePause } from "./retry-pauses.ts";
 import { Scripts } from "./scripts.ts";
 import { subdagFailure } from "./subdag-failure.ts";
 
@@ -50,6 +51,7 @@ export class Runner {
         this.#heedHalt();
         await this.#removeJobs();
         if (workflow.isOver) break;
+        this.#endPauses();
         this.#scripts.startDue(this.#isHalted);
         const isBusy = !this.#isHalted && this.#submitter.due !== undefined;
         if (isBusy) await this.#submitter.submitBatch();
@@ -73,8 +75,9 @@ export class Runner {
 
   /** Starts what is due, and settles what an earlier process left in doubt. */
   async #takeUp(): Promise<void> {
-    const { workflow } = this.run;
+    const { workflow, pauses } = this.run;
     if (workflow.isStopped) this.#perform({ kind: "cancel" });
+    for (const { node } of workflow.states) if (pauses.has(node)) workflow.setAside(node);
     for (const effect of workflow.dueScripts()) this.#perform(effect);
     const queued = workflow.states.flatMap(({ node, stage }) => (stage === "queued" ? node : []));
     if (queued.length > 0) await this.#reconcile(queued);
@@ -106,10 +109,11 @@ export class Runner {
     const { jobs, report, ownJob } = this.run;
     const sighting = jobs.see(event);
     if (!sighting) return;
-    const { node, doomed, result } = sighting;
+    const { node, doomed, holds, result } = sighting;
     report.jobEvent(node, event);
     this.#notes.changed();
     if (event.kind === "held") this.#scripts.add(node, "HOLD");
+    if (holds) this.#limitHolds(node, holds);
     // A job that went with the DAG's own has not failed. The event may come before the signal, or from an earlier run.
     const remover = event.kind === "aborted" ? removerOf(event.reason ?? "") : undefined;
     if (remover !== undefined && remover === ownJob?.cluster) this.remove();
@@ -122,6 +126,33 @@ export class Runner {
     if (result.value > 0 && node.work.kind === "subdag")
       this.#failedSubdags.push({ node, cluster: event.cluster, result });
     else this.#record({ kind: "jobsEnded", node: node.name, result });
+  }
+
+  #limitHolds(node: DagNode, holds: NonNullable<Sighting["holds"]>): void {
+    const { settings, jobs, report } = this.run;
+    const { count, of } = settings.maxHolds;
+    if (holds[of] !== count) return;
+    const reason = `the hold count of node ${node.name} has reached DAGMAN_MAX_JOB_HOLDS (${count})`;
+    report.say(`Removing the node's jobs, since ${reason}`);
+    this.#removals.push({ clusters: jobs.clustersOf(node).map(({ id }) => id), reason });
+  }
+
+  #pause(node: DagNode): void {
+    const { workflow, pauses, journal, report } = this.run;
+    const pause = pauses.begin(node);
+    if (!pause) return;
+    journal.add({ kind: "paused", node: node.name, ...pause });
+    workflow.setAside(node);
+    report.say(describePause(node, pause));
+  }
+
+  #endPauses(): void {
+    const { workflow, pauses } = this.run;
+    for (const node of pauses.due()) {
+      pauses.end(node);
+      this.#notes.changed();
+      for (const effect of workflow.resume(node)) this.#perform(effect);
+    }
   }
 
   async #endFailedSubdags(): Promise<void> {
@@ -150,8 +181,9 @@ export class Runner {
   }
 
   #perform(effect: Effect): void {
-    const { workflow, jobs, report } = this.run;
+    const { workflow, jobs, pauses, report } = this.run;
     if (effect.kind === "cancel") {
+      for (const { node } of workflow.states) if (!node.isFinal) pauses.end(node);
       const nodes = jobs.nodes.filter(({ isFinal }) => !isFinal);
       const clusters = nodes.flatMap((node) => jobs.clustersOf(node).map(({ id }) => id));
       if (clusters.length > 0) this.#removals.push({ clusters, reason: "its DAG was stopped" });
@@ -162,9 +194,10 @@ export class Runner {
     const { retry, failure } = workflow.stateOf(node);
     switch (effect.kind) {
       case "runScript":
-        return this.#scripts.add(node, effect.script);
+        return pauses.has(node) ? undefined : this.#scripts.add(node, effect.script);
       case "retrying":
-        return report.say(`Retrying node ${node.name} (retry #${retry} of ${node.retries})...`);
+        report.say(`Retrying node ${node.name} (retry #${retry} of ${node.retries})...`);
+        return this.#pause(node);
       case "failed":
         return report.say(`Node ${node.name} has failed: ${failure?.cause}`);
       case "aborting":

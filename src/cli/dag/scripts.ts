@@ -111,6 +111,6 @@ export class Scripts {
     const resume = (): void => {
       if (this.#deferred.delete(task)) this.#waiting[kind].add(task);
     };
-    task.timer = setTimeout(() => this.later(resume), 1000 * script.defer.seconds);
+    task.timer = setTimeout(() => this.later(resume), 1000 * Math.max(1, script.defer.seconds));
   }
 }

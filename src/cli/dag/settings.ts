@@ -15,6 +15,8 @@ export const THROTTLES = {
   HOLD: ["maxhold", "DAGMAN_MAX_HOLD_SCRIPTS", "DAGMan_MaxHoldScripts"],
 } as const;
 
+const MAX_HOLDS = "DAGMAN_MAX_JOB_HOLDS";
+
 export type Throttle = keyof typeof THROTTLES;
 
 export const THROTTLE_NAMES = Object.keys(THROTTLES) as Throttle[];
@@ -34,6 +36,9 @@ export interface DagSettings extends WorkflowRules {
   readonly mostRescues: number;
   readonly resetsRetries: boolean;
   readonly mostSubmitAttempts: number;
+  readonly maxRetryPauseSeconds: number;
+  /** 0 is no limit. */
+  readonly maxHolds: { readonly count: number; readonly of: "job" | "node" };
   readonly submitDelaySeconds: number;
   readonly appendsVariables: boolean;
   readonly suppressesJobLogs: boolean;
@@ -60,6 +65,9 @@ export function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings
     mostRescues: integer("DAGMAN_MAX_RESCUE_NUM"),
     resetsRetries: boolean("DAGMAN_RESET_RETRIES_UPON_RESCUE"),
     mostSubmitAttempts: integer("DAGMAN_MAX_SUBMIT_ATTEMPTS"),
+    maxRetryPauseSeconds: integer("KUNTUR_MAX_RETRY_PAUSE"),
+    // The default is there to end a loop. It must not remove a large node whose jobs were each held once.
+    maxHolds: { count: integer(MAX_HOLDS), of: from(MAX_HOLDS).isSet(MAX_HOLDS) ? "node" : "job" },
     submitDelaySeconds: integer("DAGMAN_SUBMIT_DELAY"),
     appendsVariables: boolean("DAGMAN_DEFAULT_APPEND_VARS"),
     suppressesJobLogs: boolean("DAGMAN_SUPPRESS_JOB_LOGS"),

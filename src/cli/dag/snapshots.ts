@@ -27,7 +27,7 @@ const STATUS_CODES: readonly Stage[] = ["unready", "ready", "pre", "queued", "po
 /** The files that show the whole DAG at one moment: its DOT graph and its node status file. */
 export class Snapshots {
   #dots = 0;
-  #statusWrittenMs = 0;
+  #statusWrittenMs = Number.NEGATIVE_INFINITY;
   #isStatusStale = true;
 
   constructor(private readonly run: DagRun) {}
@@ -39,9 +39,11 @@ export class Snapshots {
     if (dot && (this.#dots === 0 || (dot.updates && hasChanged)))
       this.#write(this.#nextDotFile(dot), () => this.#dotText(dot));
     const isDue =
-      statusFile && this.#isStatusStale && Date.now() - this.#statusWrittenMs >= 1000 * statusFile.leastGapSeconds;
+      statusFile &&
+      this.#isStatusStale &&
+      performance.now() - this.#statusWrittenMs >= 1000 * statusFile.leastGapSeconds;
     if (!statusFile || !(isDue || isLast)) return;
-    [this.#statusWrittenMs, this.#isStatusStale] = [Date.now(), false];
+    [this.#statusWrittenMs, this.#isStatusStale] = [performance.now(), false];
     this.#write(statusFile.file, () => this.#statusText(isLast ? undefined : statusFile.leastGapSeconds));
   }
 

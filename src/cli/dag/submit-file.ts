@@ -21,9 +21,12 @@ const HIGHEST_OWN_STATUS = 2;
 /** The `.condor.sub` file. Tools edit it, so its commands are HTCondor's. */
 export function submitFileText({ dagFiles, args, config }: DagRequest, dag: Dag, files: RunFiles): string {
   const [executable = "", ...leading] = args.has("dagman") ? valuesOf(args, "dagman").slice(-1) : dagmanCommand();
-  const passed = args.given.flatMap(({ name, values }) =>
-    Object.hasOwn(DAG_OPTIONS, name) ? [`-${name}`, ...values] : [],
-  );
+  const passed = args.given.flatMap(({ name, values }) => {
+    if (name !== "insert_env") return Object.hasOwn(DAG_OPTIONS, name) ? [`-${name}`, ...values] : [];
+    // Anyone can read a command line, so sub-DAGs copy the values from this job's environment.
+    const names = values.flatMap(variablesIn).map(([variable]) => variable);
+    return names.length > 0 ? ["-include_env", names.join()] : [];
+  });
   const words = [...leading, "-Lockfile", files.lock, ...dagFiles.flatMap((file) => ["-Dag", file]), ...passed];
   const copied = [
     ...dag.environment.copied,
@@ -31,9 +34,9 @@ export function submitFileText({ dagFiles, args, config }: DagRequest, dag: Dag,
     ...config.list("DAGMAN_MANAGER_JOB_APPEND_GETENV"),
   ];
   const copiesAll = args.has("import_env") || copied.some((name) => /^true$/i.test(name));
-  const given = [...dag.environment.given, ...valuesOf(args, "insert_env")].flatMap((list) =>
-    Array.from(parsePlainEnvironment(list, list.startsWith("|") ? "|" : ";"), ([name, value]) => `${name}=${value}`),
-  );
+  const given = [...dag.environment.given, ...valuesOf(args, "insert_env")]
+    .flatMap(variablesIn)
+    .map(([name, value]) => `${name}=${value}`);
   const batchName = args.value("batch-name");
   const lines = [
     `# Written by condor_submit_dag for ${literal(dagFiles.join(" "))}`,
@@ -59,6 +62,10 @@ export function submitFileText({ dagFiles, args, config }: DagRequest, dag: Dag,
     "queue",
   ];
   return `${lines.join("\n")}\n`;
+}
+
+function variablesIn(list: string): (readonly [name: string, value: string])[] {
+  return [...parsePlainEnvironment(list, list.startsWith("|") ? "|" : ";")];
 }
 
 /** The launcher beside the one that is running, if there is one: a tool may swap it for a wrapper that passes the arguments on. */

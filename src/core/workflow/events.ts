@@ -20,6 +20,8 @@ export interface JobsResult extends Result {
   readonly cluster?: number;
   /** Each job's exit status, in order; null for one that was removed. */
   readonly exits: readonly (number | null)[];
+  /** For a node that may be retried: where its first job to fail ran, or else where its jobs did. */
+  readonly machines?: readonly string[];
 }
 
 /** All that happens to a workflow. The same events in the same order lead to the same state. */
@@ -46,4 +48,6 @@ export interface NodeState {
   jobs?: JobsResult;
   /** Of a node that has failed, or is being tried again. */
   failure?: Result;
+  /** The machines of its earlier tries. */
+  failedOn?: readonly string[];
 }

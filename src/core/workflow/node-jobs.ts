@@ -1,5 +1,6 @@
 import type { DagNode } from "../../languages/dag/index.ts";
 import type { ReadEvent } from "../../languages/joblog/index.ts";
+import { machineOfSlot, withMachine } from "../queue/retries.ts";
 import { type JobsResult, NO_EXIT, type Result } from "./events.ts";
 
 export interface NodeCluster {
@@ -9,7 +10,7 @@ export interface NodeCluster {
   readonly isLate: boolean;
 }
 
-export type JobEvent = Pick<ReadEvent, "kind" | "cluster" | "proc" | "exit" | "reason">;
+export type JobEvent = Pick<ReadEvent, "kind" | "cluster" | "proc" | "exit" | "reason" | "slotName">;
 
 type Phase = "idle" | "running" | "held" | "ended";
 
@@ -18,6 +19,9 @@ interface Tracked extends NodeCluster {
   /** By proc, of the jobs that have had an event. */
   readonly phases: Phase[];
   readonly exits: (number | null)[];
+  /** Where each last ran, and how often each has been held. */
+  readonly machines: string[];
+  readonly holds: number[];
   ended: number;
 }
 
@@ -26,6 +30,8 @@ interface Attempt {
   readonly node: DagNode;
   readonly clusters: Tracked[];
   failure?: Result;
+  failedOn?: string;
+  holds: number;
 }
 
 /** What an event means for its node. */
@@ -33,6 +39,8 @@ export interface Sighting {
   readonly node: DagNode;
   /** The first failure among its jobs: the others, in these clusters, are to be removed. */
   readonly doomed?: readonly number[];
+  /** After a hold: how many that makes, for the job and for all the jobs of its node. */
+  readonly holds?: { readonly job: number; readonly node: number };
   /** Its last job has ended. */
   readonly result?: JobsResult;
 }
@@ -80,10 +88,10 @@ export class NodeJobs {
 
   add(node: DagNode, clusters: readonly NodeCluster[]): void {
     this.forget(node);
-    const attempt: Attempt = { node, clusters: [] };
+    const attempt: Attempt = { node, clusters: [], holds: 0 };
     this.#attempts.set(node, attempt);
     for (const cluster of clusters) {
-      const tracked = { ...cluster, attempt, phases: [], exits: [], ended: 0 };
+      const tracked = { ...cluster, attempt, phases: [], exits: [], machines: [], holds: [], ended: 0 };
       attempt.clusters.push(tracked);
       this.#byId.set(cluster.id, tracked);
       if (!cluster.isLate) this.counts.idle += cluster.size;
@@ -112,13 +120,19 @@ export class NodeJobs {
     if (before) this.counts[before]--;
     this.counts[after]++;
     cluster.phases[event.proc] = after;
+    if (event.slotName && attempt.node.retries > 0) cluster.machines[event.proc] = machineOfSlot(event.slotName);
+    if (after === "held" && before !== "held") {
+      const job = (cluster.holds[event.proc] ?? 0) + 1;
+      cluster.holds[event.proc] = job;
+      return { node: attempt.node, holds: { job, node: ++attempt.holds } };
+    }
     if (after !== "ended") return { node: attempt.node };
 
     const ending = endingOf(event);
     cluster.exits[event.proc] = event.exit ? ending.value : null;
     cluster.ended++;
     const isFirstFailure = ending.value !== 0 && !attempt.failure;
-    if (isFirstFailure) attempt.failure = ending;
+    if (isFirstFailure) [attempt.failure, attempt.failedOn] = [ending, cluster.machines[event.proc]];
     const hasOthers = attempt.clusters.some(({ ended, size }) => ended < size);
     const doomed = isFirstFailure && hasOthers ? attempt.clusters.map(({ id }) => id) : undefined;
     return { node: attempt.node, doomed, result: resultOf(attempt) };
@@ -136,8 +150,12 @@ function endingOf({ cluster, proc, exit, reason }: JobEvent): Result {
   return exit.code === 0 ? { value: 0 } : { value: exit.code, cause: `${job} failed with status ${exit.code}` };
 }
 
-function resultOf({ clusters, failure }: Attempt): JobsResult | undefined {
+function resultOf({ clusters, failure, failedOn }: Attempt): JobsResult | undefined {
   if (clusters.some(({ ended, size, isLate, phases }) => ended < (isLate && failure ? phases.length : size)))
     return undefined;
-  return { value: 0, ...failure, cluster: clusters.at(-1)?.id, exits: clusters.flatMap(({ exits }) => exits) };
+  const machines = failure
+    ? [failedOn ?? []].flat()
+    : clusters.flatMap(({ machines }) => machines).reduce(withMachine, []);
+  const exits = clusters.flatMap(({ exits }) => exits);
+  return { value: 0, ...failure, cluster: clusters.at(-1)?.id, exits, ...(machines.length > 0 && { machines }) };
 }

@@ -40,12 +40,13 @@ export class ReadyLine {
 
   /** The node leaves the line, and counts against its category until it is released. */
   take(node: DagNode): void {
+    this.remove(node);
+    this.#change(node, (lane) => lane.room--);
+  }
+
+  remove(node: DagNode): void {
     const entry = this.#entries.get(node);
-    this.#entries.delete(node);
-    this.#change(node, (lane) => {
-      if (entry) lane.entries.remove(entry);
-      lane.room--;
-    });
+    if (entry && this.#entries.delete(node)) this.#change(node, (lane) => lane.entries.remove(entry));
   }
 
   release(node: DagNode): void {

@@ -1,5 +1,6 @@
 import { invariant } from "../../base/errors.ts";
 import { type Dag, type DagNode, Precedence } from "../../languages/dag/index.ts";
+import { withMachine } from "../queue/retries.ts";
 import {
   DagStatus,
   type Effect,
@@ -103,6 +104,18 @@ export class Workflow {
     );
   }
 
+  /** Keeps a ready node from being `next`. This is no event, since it changes no stage. */
+  setAside(node: DagNode): void {
+    this.#line.remove(node);
+  }
+
+  /** Lets a node go on that was set aside, or whose PRE script was put off. */
+  resume(node: DagNode): Effect[] {
+    const state = this.#stateAt(node.index);
+    if (state.stage === "ready") this.#lineUp(state);
+    return state.stage === "pre" ? [{ kind: "runScript", node, script: "PRE" }] : [];
+  }
+
   /** Undefined, with nothing changed, if the event's node is unknown or not at the stage that the event ends. */
   step(event: WorkflowEvent): Effect[] | undefined {
     this.#effects = [];
@@ -147,6 +160,7 @@ export class Workflow {
     if (result.value === 0) {
       this.#succeed(state);
     } else if (!abort && state.retry < node.retries && result.value !== node.unlessExit) {
+      state.failedOn = state.jobs?.machines?.reduce(withMachine, state.failedOn ?? []) ?? state.failedOn;
       Object.assign(state, { retry: state.retry + 1, failure: result, pre: undefined, jobs: undefined });
       this.#effects.push({ kind: "retrying", node });
       this.#begin(state);
@@ -206,9 +220,13 @@ export class Workflow {
     this.counts[before]--;
     this.counts[stage]++;
     state.stage = stage;
-    if (stage === "ready") this.#line.add(node, this.rules.depthFirst || (state.retry > 0 && this.rules.retriesFirst));
+    if (stage === "ready") this.#lineUp(state);
     if (stage === "pre" || stage === "post")
       this.#effects.push({ kind: "runScript", node, script: stage === "pre" ? "PRE" : "POST" });
+  }
+
+  #lineUp({ node, retry }: NodeState): void {
+    this.#line.add(node, this.rules.depthFirst || (retry > 0 && this.rules.retriesFirst));
   }
 
   get #final(): NodeState | undefined {

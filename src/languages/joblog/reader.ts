@@ -10,6 +10,8 @@ export interface ReadEvent extends JobId {
   readonly kind: EventBody["kind"] | "other";
   /** Of a submit or execute event. */
   readonly host?: string;
+  /** Of an execute event. */
+  readonly slotName?: string;
   /** Of a terminated event. */
   readonly exit?: Exit;
   /** Of a held, released, aborted or exception event. */
@@ -19,7 +21,7 @@ export interface ReadEvent extends JobId {
   readonly text: string;
 }
 
-type Details = Pick<ReadEvent, "host" | "exit" | "reason">;
+type Details = Pick<ReadEvent, "host" | "slotName" | "exit" | "reason">;
 
 const HEADER = /^(\d{3}) \((\d+)\.(-?\d+)\.(-?\d+)\) /gm;
 const ATTRIBUTE = /^ {4}<a n="(\w+)">(?:<s>([^<]*)|<[ir]>([^<]*)|<b v="(\w))/gm;
@@ -52,7 +54,7 @@ function textDetails(kind: ReadEvent["kind"], text: string): Details {
   switch (kind) {
     case "submit":
     case "execute":
-      return { host: / host: ([^\n]*)/.exec(text)?.[1] };
+      return { host: / host: ([^\n]*)/.exec(text)?.[1], slotName: /\n\tSlotName: ([^\n]*)/.exec(text)?.[1] };
     case "terminated": {
       const [, code, signal] = /termination \((?:return value (-?\d+)|signal (\d+))\)/.exec(text) ?? [];
       return { exit: exitOf(code, signal, text.includes("\t(1) Corefile in")) };
@@ -91,7 +93,7 @@ function xmlDetails(kind: ReadEvent["kind"], value: (name: string) => string | u
   switch (kind) {
     case "submit":
     case "execute":
-      return { host: value("SubmitHost") ?? value("ExecuteHost") };
+      return { host: value("SubmitHost") ?? value("ExecuteHost"), slotName: value("SlotName") };
     case "terminated": {
       const code = value("TerminatedNormally") === "true" ? value("ReturnValue") : undefined;
       return { exit: exitOf(code, value("TerminatedBySignal"), value("CoreFile") !== undefined) };

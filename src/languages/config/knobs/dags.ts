@@ -13,7 +13,7 @@ export const DAGS: Topic = {
     acted("DAGMAN_MAX_PRE_SCRIPTS", "integer", "The most PRE scripts at a time", { default: "20" }),
     acted("DAGMAN_MAX_POST_SCRIPTS", "integer", "The most POST scripts at a time", { default: "20" }),
     acted("DAGMAN_MAX_HOLD_SCRIPTS", "integer", "The most HOLD scripts at a time", { default: "20" }),
-    acted("DAGMAN_MAX_JOB_HOLDS", "integer", "A node fails when one of its jobs is held this often; 0 is no limit", {
+    acted("DAGMAN_MAX_JOB_HOLDS", "integer", "A node fails when its jobs have been held this often; 0 is no limit", {
       default: "100",
     }),
     acted("DAGMAN_SUBMIT_DELAY", "integer", "Seconds between one node and the next", { default: "0" }),
