@@ -53,6 +53,7 @@ const SLOT_ATTRIBUTES = `
 
 const JOB_ATTRIBUTES = `
   KunturFailedMachines KunturKeptRun KunturKeptUntil KunturLeftFolders KunturPauseSeconds KunturQuickFailures KunturQuickRuns
+  KunturSkippedFiles
   AutoRetryMemory AutoRetryMemoryMax LastRetryReason MemoryLearnedFrom NumRequestRetries OriginalRequestMemory
   Absent AccountingGroup AcctGroup AcctGroupUser ActivationDuration ActivationExecutionDuration ActivationSetupDuration
   ActivationTeardownDuration AllowedExecuteDuration AllowedJobDuration AllRemoteHosts Args Arguments AuthTokenGroups

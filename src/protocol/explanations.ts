@@ -28,6 +28,8 @@ export interface JobExplanation {
   readonly details: readonly string[];
   /** Some slot would take the waiting job now. */
   readonly canRun: boolean;
+  /** When the pause of a job that keeps failing at once ends, in ISO 8601. */
+  readonly retryAt?: string;
   readonly machines: number;
   readonly fallAway: readonly FallAway[];
 }

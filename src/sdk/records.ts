@@ -107,6 +107,8 @@ export interface JobWhy {
   details: readonly string[];
   /** Some slot would take the waiting job now. */
   canRun: boolean;
+  /** When the pause of a job that keeps failing at once ends, in ISO 8601. */
+  retryAt?: string;
   machines: number;
   /** Machines that will not take it, grouped by reason. */
   fallAway: readonly { stage: string; machines: number; example: string; reason: string; advice?: string }[];

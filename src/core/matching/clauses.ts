@@ -10,6 +10,7 @@ import {
   printValue,
   withoutParentheses,
 } from "../../languages/classad/index.ts";
+import { maskUrls, publicAd } from "../queue/secrets.ts";
 
 export type Side = "job" | "slot";
 
@@ -29,6 +30,7 @@ const DEEPEST_REFERENCE = 8;
 export function unmetClauses(side: Side, ads: Readonly<Record<Side, ClassAd>>, env: Environment): UnmetClause[] {
   const other = side === "job" ? "slot" : "job";
   const [my, target] = [ads[side], ads[other]];
+  const shown = { ...ads, job: publicAd(ads.job) };
   const found: UnmetClause[] = [];
 
   const valuesIn = (clause: Expr): Record<string, string> => {
@@ -38,7 +40,9 @@ export function unmetClauses(side: Side, ads: Readonly<Record<Side, ClassAd>>, e
       for (const child of childrenOf(expr).toReversed()) pending.push(child);
       if (expr.kind !== "attribute") continue;
       const isMine = expr.scope === "my" || (expr.scope !== "target" && my.has(expr.name));
-      values[`${isMine ? side : other}'s ${expr.name}`] = shortened(printValue(evaluate(expr, my, target, env)));
+      values[`${isMine ? side : other}'s ${expr.name}`] = shortened(
+        printValue(evaluate(expr, shown[side], shown[other], env)),
+      );
     }
     return values;
   };
@@ -67,6 +71,7 @@ export function unmetClauses(side: Side, ads: Readonly<Record<Side, ClassAd>>, e
   return found;
 }
 
-function shortened(text: string): string {
+function shortened(whole: string): string {
+  const text = maskUrls(whole);
   return text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS)}...` : text;
 }

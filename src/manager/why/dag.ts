@@ -6,7 +6,7 @@ const STAGES = Object.entries({
   Prerun: "at their PRE script",
   Queued: "in the queue",
   Postrun: "at their POST script",
-  Ready: "held back by a limit or a halt file",
+  Ready: "held back by a limit, a pause or a halt file",
   Unready: "waiting for their parents",
   Failed: "failed",
   Futile: "cut off by a failure",
@@ -25,6 +25,7 @@ export function dagDetails(ad: ClassAd): string[] {
   return [
     `It runs a DAG of ${counted(total, "node")}${parts.length > 0 ? `: ${parts.join(", ")}` : ""}.`,
     ...(held ? [`It waits for ${counted(held, "held job")}; condor_q -hold gives the reasons.`] : []),
+    ...(ad.string("KunturDagPauses")?.match(/.+/g) ?? []),
     ...(ad.string("KunturDagFailures")?.match(/.+/g) ?? []),
     ...(report ? [`Its whole story is in ${report}.`] : []),
   ];

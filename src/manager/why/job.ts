@@ -4,6 +4,9 @@ import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
 import { idOf, isActive, isFinished, type Job, Status, submitterOf } from "../../core/queue/job.ts";
 import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { failedMachinesOf, type Pause, pauseOf } from "../../core/queue/retries.ts";
+import { maskUrlsIn } from "../../core/queue/secrets.ts";
+import { timelineOf } from "../../core/queue/timeline.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { type FallAway, type JobExplanation, STAGES, type Stage } from "../../protocol/explanations.ts";
@@ -12,6 +15,7 @@ import type { Asker } from "../links/access-points.ts";
 import type { Parts } from "../parts.ts";
 import { Slice } from "../slice.ts";
 import { dagDetails } from "./dag.ts";
+import { keeperOf, leftFolderDetails, skippedFileDetails } from "./kept.ts";
 import { counted, describeOrder, listed, timeOf } from "./phrases.ts";
 import { type Opening, type Setback, Verdicts } from "./verdicts.ts";
 
@@ -45,13 +49,15 @@ export async function whyJob(
     ? withResizing(await storyOf(context, parts, job), job.ad)
     : await storyOfAbsent(context, asker, { cluster, proc });
   const details = [...(story.details ?? []), ...(isOurs && !isFinished(job) ? dagDetails(job.ad) : [])];
-  return { job: { cluster, proc }, canRun: false, machines: 0, fallAway: [], ...story, details };
+  return maskUrlsIn({ job: { cluster, proc }, canRun: false, machines: 0, fallAway: [], ...story, details });
 }
 
 async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story> {
   const { ad, run } = job;
   const id = idOf(job);
-  if (job.status === Status.held) return heldStory(id, ad);
+  const nowMs = context.clock.nowMs();
+  const pause = pauseOf(ad, nowMs);
+  if (job.status === Status.held) return heldStory(id, ad, pause);
   if (run && isActive(job)) {
     const doing = run.publishing
       ? "has ended, and its output is being put in place from"
@@ -71,11 +77,18 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
     return { state: "running", summary: `Job ${id} ${doing} ${run.slotName}.`, details };
   }
   if (job.status !== Status.idle) {
-    const story = finishedStory(id, ad);
+    const story = finishedStory(id, ad, nowMs);
     const wait = "It leaves the queue once its log is written. If this lasts, see whether the log's disk is full.";
     return job.undelivered > 0 ? { ...story, details: [...(story.details ?? []), wait] } : story;
   }
   if (run) return { state: "waiting", summary: `Job ${id} waits for its last run, on ${run.slotName}, to stop.` };
+  const keeper = keeperOf(ad);
+  if (keeper) {
+    const summary = `Job ${id} waits for the output of its last run, which ${keeper} has kept, to be delivered.`;
+    const details = ["It runs again only if the machine has lost that output, or stays silent for the job's lease."];
+    return { state: "waiting", summary, details };
+  }
+  if (pause) return pausingStory(id, ad, pause);
   const deferral = deferralOf(ad, context.env);
   if (deferral?.kind === "early") {
     const source = hasSchedule(ad) ? "the next time in its cron schedule" : "its deferral_time";
@@ -86,7 +99,7 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
 }
 
 async function storyOfAbsent(
-  { queue, store, journal }: Context,
+  { queue, store, journal, clock }: Context,
   { accessPoint }: Pick<Asker, "accessPoint">,
   only: JobId,
 ): Promise<Story> {
@@ -99,7 +112,7 @@ async function storyOfAbsent(
   await journal.reportable();
   const [past] = await store.history({ accessPoint, only, oldestFirst: false, limit: 1 });
   const ad = past && ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template));
-  if (ad) return withResizing(finishedStory(id, ad), ad);
+  if (ad) return withResizing(finishedStory(id, ad, clock.nowMs()), ad);
   throw new UserError({
     code: "no-such-job",
     problem: `there is no job ${id}, in the queue or in the history`,
@@ -123,36 +136,68 @@ function localStory({ localStarter }: Parts, job: Job): Story {
   return { state: "waiting", summary, canRun: !hindrance };
 }
 
-function heldStory(id: string, ad: ClassAd): Story {
+function pausingStory(id: string, ad: ClassAd, { leftMs, untilMs, quickRuns }: Pause): Story {
+  const when = `at ${timeOf(untilMs)}, in ${Math.ceil(leftMs / 1000)} s`;
+  const last = timelineOf(ad).moments.findLast(({ kind }) => kind === "evicted" || kind === "held");
+  const hasExited = ad.number("NumJobCompletions") && ad.number("NumJobCompletions") === ad.number("NumJobStarts");
+  const cause = hasExited ? `Its last run ${exitOf(ad)}` : (ad.string("LastRejMatchReason") ?? last?.detail);
+  return {
+    state: "waiting",
+    summary: `Job ${id} will run again ${when}. It pauses because its last ${counted(quickRuns, "run")} ended at once; condor_release ${id} ends the pause.`,
+    details: [...(cause ? [`${cause.replace(/\.$/, "")}.`] : []), ...failedMachines(ad)],
+    retryAt: timeOf(untilMs),
+  };
+}
+
+function failedMachines(ad: ClassAd): string[] {
+  const machines = failedMachinesOf(ad);
+  return machines.length > 0 ? [`It has failed on ${listed(machines)}, and prefers any other machine.`] : [];
+}
+
+function exitOf(ad: ClassAd): string {
+  return ad.boolean("ExitBySignal")
+    ? `was killed by signal ${ad.number("ExitSignal")}`
+    : `exited with status ${ad.number("ExitCode")}`;
+}
+
+function heldStory(id: string, ad: ClassAd, pause: Pause | undefined): Story {
   const code = ad.number("HoldReasonCode");
   const isByChoice = code === HoldCode.userRequest || code === HoldCode.submittedOnHold;
   const reason = (ad.string("HoldReason") ?? "no reason was given").replace(/\.$/, "");
+  const keeper = keeperOf(ad);
+  const effect = keeper ? "delivers its output without running it again" : "lets it run";
+  const retryAt = pause && code !== HoldCode.userRequest ? timeOf(pause.untilMs) : undefined;
   return {
+    ...(retryAt && { retryAt }),
     state: "held",
-    summary: `Job ${id} is held: ${reason}; ${isByChoice ? "" : "once that is mended, "}condor_release ${id} lets it run.`,
+    summary: `Job ${id} is held: ${reason}; ${isByChoice ? "" : "once that is mended, "}condor_release ${id} ${effect}.`,
     details: [
       `Hold code ${code}, subcode ${ad.number("HoldReasonSubCode") ?? 0}, since ${timeOf(1000 * (ad.number("EnteredCurrentStatus") ?? 0))}.`,
+      ...skippedFileDetails(ad),
+      ...(keeper ? [`Its output is kept on ${keeper}, unless that machine's disk runs short.`] : []),
+      ...(retryAt
+        ? [`It keeps failing at once, so a periodic release will not let it run again before ${retryAt}.`]
+        : []),
     ],
   };
 }
 
-function finishedStory(id: string, ad: ClassAd): Story {
+function finishedStory(id: string, ad: ClassAd, nowMs: number): Story {
   const at = timeOf(1000 * (ad.number("EnteredCurrentStatus") ?? 0));
   if (ad.number("JobStatus") === Status.removed)
     return { state: "removed", summary: `Job ${id} was removed at ${at}: ${ad.string("RemoveReason")}.` };
-  const exit = ad.boolean("ExitBySignal")
-    ? `was killed by signal ${ad.number("ExitSignal")}`
-    : `exited with status ${ad.number("ExitCode")}`;
   if (ad.boolean("IsNoopJob") && !ad.number("NumJobStarts"))
     return { state: "completed", summary: `Job ${id} did not run, because its noop_job is true.` };
   const provided = ad.number("MemoryProvisioned");
   const memory = `${ad.number("MemoryUsage") ?? 0}${provided ? ` of its ${provided}` : ""} MiB of memory`;
   const details = [
     `It ran for ${ad.number("LastRemoteWallClockTime")} s on ${ad.string("LastRemoteHost")}, and used ${memory}.`,
+    ...leftFolderDetails(id, ad, nowMs),
+    ...skippedFileDetails(ad),
   ];
   return {
     state: "completed",
-    summary: `Job ${id} ${exit} at ${at}.`,
+    summary: `Job ${id} ${exitOf(ad)} at ${at}.`,
     details: ad.has("DAG_NodesTotal") ? dagDetails(ad) : details,
   };
 }
@@ -179,7 +224,12 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
   return {
     state: "waiting",
     summary: `Job ${idOf(job)} ${predicament(context, parts, job, free ?? openings[0], fallAway)}.`,
-    details: [...standing(context, job, fallAway), ...sampling(verdicts), ...absentUnderOrders(parts)],
+    details: [
+      ...failedMachines(job.ad),
+      ...standing(context, job, fallAway),
+      ...sampling(verdicts),
+      ...absentUnderOrders(parts),
+    ],
     canRun: free !== undefined,
     machines: machines.length,
     fallAway: fallAway.slice(-MOST_REASONS),

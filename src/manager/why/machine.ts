@@ -1,5 +1,6 @@
 import type { AfterDrain } from "../../core/orders/order.ts";
 import { idOf } from "../../core/queue/job.ts";
+import { maskUrlsIn } from "../../core/queue/secrets.ts";
 import { printExpr } from "../../languages/classad/index.ts";
 import type { MachineExplanation } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
@@ -25,7 +26,7 @@ export function whyMachine(context: Context, parts: Parts, name: string): Machin
   const start = [...new Set(machine.slots.flatMap(({ ad }) => ad.get("Start") ?? []).map((expr) => printExpr(expr)))];
   const { drain } = machine.orders;
   const awaited = attempts.filter(({ run }) => drain && (!machine.takesBackfill || run.drainId !== drain.id));
-  const isSilent = !machine.link || context.clock.nowMs() - machine.lastHeardMs > 2 * context.timing.pingMs;
+  const isSilent = !machine.link || machine.silentMs > 2 * context.timing.pingMs;
   const cpus = attempts.reduce((sum, { run }) => sum + (run.claim.resources.Cpus ?? 0), 0);
   const staleCount = machine.claims.size - attempts.length;
   const details = [
@@ -47,7 +48,7 @@ export function whyMachine(context: Context, parts: Parts, name: string): Machin
       .map(({ job }) => `It keeps room for job ${idOf(job)}.`),
     ...(machine.obstacle ? [] : refusals(context, parts, machine)),
   ];
-  return {
+  return maskUrlsIn({
     machine: machine.name,
     summary: `${machine.name} is ${stateOf(machine)}.`,
     details: details.filter((line) => line !== false),
@@ -55,7 +56,7 @@ export function whyMachine(context: Context, parts: Parts, name: string): Machin
     orders,
     running: attempts.map(({ run: { cluster, proc } }) => ({ cluster, proc })),
     start,
-  };
+  });
 }
 
 function stateOf({ obstacle, orders: { drain, cap }, slots }: PoolMachine): string {

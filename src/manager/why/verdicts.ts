@@ -23,6 +23,7 @@ import {
   ENTITLEMENTS,
   knobsOf,
   listed,
+  timeOf,
 } from "./phrases.ts";
 import { runtimeLack } from "./runtimes.ts";
 
@@ -93,6 +94,12 @@ export class Verdicts {
     if (unsuited) return unsuited;
     const { obstacle } = machine;
     if (obstacle) return setback("orders", describeObstacle(obstacle));
+    const refusalEndMs = this.parts.scheduler.avoidance.refusalEndMs(this.job, machine.name);
+    if (refusalEndMs !== undefined)
+      return setback(
+        "requirements",
+        `the job has failed there, and waits for another machine until ${timeOf(refusalEndMs)}`,
+      );
     const match = isFree ? negotiator.matchmaker.matchOf(this.job, slot) : undefined;
     const claimed = match?.claimed ?? prospectOf(this.job.ad, slot, env);
     if (!accepts(claimed, this.job.ad, env))

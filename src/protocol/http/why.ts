@@ -28,6 +28,7 @@ export const jobWhy = z
     summary: z.string().describe("One sentence that the job's owner can act on"),
     details: texts,
     canRun: z.boolean().describe("Some slot would take the waiting job now"),
+    retryAt: z.string().optional().describe("When the pause of a job that keeps failing at once ends"),
     machines: z.int(),
     fallAway: z.array(fallAway).readonly().describe("Machines that will not take it, grouped by reason"),
   })
