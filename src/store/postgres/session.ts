@@ -1,5 +1,7 @@
-import { Client, DatabaseError, type QueryConfig, type QueryResultRow, TypeOverrides, types } from "pg";
+import { type Client, DatabaseError, type QueryConfig, type QueryResultRow, TypeOverrides, types } from "pg";
 import { UserError } from "../../base/errors.ts";
+import { connect } from "./connect.ts";
+import { parseDatabaseUrl } from "./url.ts";
 
 export interface Server {
   /** Holds no password, so it may be shown. */
@@ -14,7 +16,6 @@ class NoAnswer extends Error {}
 /** Failures of connection, resources, locks and shutdown, and a server that is a replica for now. */
 const PASSING_STATES = /^(08|40|53|55P03|57|58|25006)/;
 const ROWS_PER_FETCH = 2000;
-const CONNECT_LIMIT_MS = 5000;
 
 const PARSERS = new TypeOverrides();
 PARSERS.setTypeParser(types.builtins.INT8, Number);
@@ -34,6 +35,7 @@ export function mayPass(error: unknown): boolean {
 /** A connection that is made when it is needed, and made again after it fails. It takes one caller at a time. */
 export class Session {
   private client: Client | undefined;
+  private connecting: AbortController | undefined;
   private isInTransaction = false;
   private lastTurn: Promise<unknown> = Promise.resolve();
 
@@ -51,11 +53,15 @@ export class Session {
     return result;
   }
 
+  /** `limitMs` begins once there is a connection. Making one has the URL's own limit, for each host. */
   async query<R extends QueryResultRow>(query: string | QueryConfig, limitMs?: number): Promise<R[]> {
-    const timer = limitMs === undefined ? undefined : setTimeout(() => this.drop("no answer in time"), limitMs);
+    let timer: NodeJS.Timeout | undefined;
     try {
       if (this.isInTransaction && !this.client) throw new Error("the connection broke during a transaction");
+      const isNew = !this.client;
       const client = this.client ?? (await this.connect());
+      if (limitMs !== undefined) timer = setTimeout(() => this.drop("no answer in time"), limitMs);
+      if (isNew) await this.prepare(client);
       return (await client.query<R>(query)).rows;
     } catch (error) {
       if (error instanceof DatabaseError && (isDiskFull(error) || !mayPass(error))) throw error;
@@ -99,26 +105,21 @@ export class Session {
 
   /** Fails what is under way, and rolls an open transaction back. */
   drop(why = "the connection was given up"): void {
+    this.connecting?.abort(new Error(why));
     this.client?.connection.stream.destroy(new Error(why));
     this.client = undefined;
   }
 
   private async connect(): Promise<Client> {
-    const client = new Client({
-      connectionString: this.server.url,
-      application_name: this.name,
-      connectionTimeoutMillis: CONNECT_LIMIT_MS,
-      keepAlive: true,
-      keepAliveInitialDelayMillis: 10_000,
-      types: PARSERS,
-    });
-    // Among the options above, the URL's lack of a password would override it.
-    if (this.server.password) Object.assign(client, { password: this.server.password });
-    // The query under way gets the error too, or else the next one.
-    client.on("error", () => {});
-    this.client = client;
+    const { url, password } = this.server;
+    this.connecting = new AbortController();
+    const caller = { application_name: this.name, types: PARSERS, password, signal: this.connecting.signal };
+    this.client = await connect(parseDatabaseUrl(url), caller);
+    return this.client;
+  }
+
+  private async prepare(client: Client): Promise<void> {
     try {
-      await client.connect();
       await client.query(`
         SET search_path = kuntur; SET jit = off; SET statement_timeout = 0; SET tcp_keepalives_idle = 60;
         SET default_transaction_isolation = 'read committed';
@@ -128,6 +129,5 @@ export class Session {
       this.drop();
       throw error;
     }
-    return client;
   }
 }
