@@ -15,7 +15,7 @@ const PROGRAMS = {
 
 mkdirSync("dist/console", { recursive: true });
 buildNative();
-bundle({ entryPoints: PROGRAMS, ...AS_PROGRAM });
+bundle({ entryPoints: PROGRAMS, inject: ["src/host/debugger-signal.ts"], ...AS_PROGRAM });
 buildCommands();
 buildConsole();
 bundle({ entryPoints: LIBRARIES, format: "esm" });

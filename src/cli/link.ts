@@ -10,6 +10,7 @@ import {
 } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
+import { NO_DEBUGGER_FLAG } from "../host/debugger-flag.ts";
 import { distFile } from "../host/paths.ts";
 import { usageError } from "./arguments.ts";
 import { type Command, defineCommand } from "./command.ts";
@@ -17,6 +18,8 @@ import { programsOf } from "./dispatch.ts";
 import { JSON_OPTION, printResult } from "./json.ts";
 
 const MARK = "// Written by kuntur link.";
+/** Kernels before 5.1 cut a longer `#!` line short. */
+const MAX_INTERPRETER_BYTES = 125;
 
 export function linkCommand(programs: readonly string[]): Command {
   const names = programsOf(programs);
@@ -81,7 +84,9 @@ function writeLauncher(path: string, program: string): void {
 /** This very Node.js, which the installation was built for, unless other users cannot reach it but can reach that. */
 function interpreter(): string {
   const isUsable = !/\s/.test(process.execPath) && (isOpenToAll(process.execPath) || !isOpenToAll(distFile(".")));
-  return isUsable ? process.execPath : "/usr/bin/env node";
+  if (!isUsable) return "/usr/bin/env node";
+  const withFlag = `${process.execPath} ${NO_DEBUGGER_FLAG}`;
+  return Buffer.byteLength(withFlag) <= MAX_INTERPRETER_BYTES ? withFlag : process.execPath;
 }
 
 function isOpenToAll(path: string): boolean {
