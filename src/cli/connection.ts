@@ -92,10 +92,11 @@ async function patiently<Result>(route: Route, wasConnected: boolean, attempt: (
       return await attempt();
     } catch (error) {
       if (error instanceof UserError) throw error;
-      failingSinceMs ??= Date.now();
-      if (Date.now() - failingSinceMs >= route.patienceMs(wasConnected)) throw route.unreachable(messageOf(error));
+      failingSinceMs ??= performance.now();
+      if (performance.now() - failingSinceMs >= route.patienceMs(wasConnected))
+        throw route.unreachable(messageOf(error));
       // A crowd of waiting commands must not take the cores from the daemon that they wait for.
-      const pauseMs = Math.min(RETRY_MS.most, RETRY_MS.least + (Date.now() - failingSinceMs) / 10);
+      const pauseMs = Math.min(RETRY_MS.most, RETRY_MS.least + (performance.now() - failingSinceMs) / 10);
       await new Promise((resolve) => setTimeout(resolve, pauseMs));
     }
   }

@@ -19,8 +19,9 @@ export function socketPathOf(address: string): string {
 }
 
 export function localPeer(uid: number): LocalPeer {
-  const atMs = Date.now();
-  if (lastPeer?.peer.uid !== uid || Math.abs(atMs - lastPeer.atMs) > NAME_LIFE_MS)
+  // The global `performance` would cost each command the loading of a module.
+  const atMs = 1000 * process.uptime();
+  if (lastPeer?.peer.uid !== uid || atMs - lastPeer.atMs > NAME_LIFE_MS)
     lastPeer = { peer: { uid, account: accountById(uid)?.name ?? `uid${uid}` }, atMs };
   return lastPeer.peer;
 }

@@ -163,10 +163,10 @@ export class Control {
   private async ask(role: Role, request: RoleRequest): Promise<RoleAnswer> {
     const { clock, supervisor } = this.options;
     const post = supervisor.posts[role];
-    const deadlineMs = clock.nowMs() + ROLE_LIMIT_MS;
+    const deadlineMs = clock.monotonicMs() + ROLE_LIMIT_MS;
     while (!post.process || post.isChangingHands) {
       if (post.isVacant) throw switchedOff(MAIN_DAEMON[role]);
-      if (clock.nowMs() >= deadlineMs) {
+      if (clock.monotonicMs() >= deadlineMs) {
         const problem = `the ${nameOf(role)} keeps ending`;
         throw new UserError({ code: "no-answer", problem, cure: "see the supervisor's log, MASTER_LOG, for why" });
       }
@@ -174,9 +174,9 @@ export class Control {
     }
     const { process } = post;
     try {
-      return await process.ask(request, deadlineMs - clock.nowMs());
+      return await process.ask(request, deadlineMs - clock.monotonicMs());
     } catch (error) {
-      if (clock.nowMs() < deadlineMs) await process.ready;
+      if (clock.monotonicMs() < deadlineMs) await process.ready;
       throw error;
     }
   }

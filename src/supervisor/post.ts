@@ -106,7 +106,7 @@ export class Post {
 
   private launch(): void {
     const { role, clock, log } = this.options;
-    const holder = { process: this.options.launch(), startedMs: clock.nowMs() };
+    const holder = { process: this.options.launch(), startedMs: clock.monotonicMs() };
     this.holder = holder;
     holder.process.ready.catch((error: unknown) =>
       log.error({ role, problem: messageOf(error) }, "a role could not start"),
@@ -136,7 +136,7 @@ export class Post {
     // An agent's jobs outlive it, so an order that it has not carried out passes to the next one.
     if (role !== "agent" || (told === this.order && !crashed)) this.dismissal = undefined;
     if (crashed && !this.isVacant) {
-      if (clock.nowMs() - startedMs >= STEADY_MS) this.delayMs = FIRST_RESTART_DELAY_MS;
+      if (clock.monotonicMs() - startedMs >= STEADY_MS) this.delayMs = FIRST_RESTART_DELAY_MS;
       log.error({ role, how, delayMs: this.delayMs }, "a role ended, and will be started again");
       this.cancelDelay = clock.after(this.delayMs, () => this.endDelay());
       this.delayMs = Math.min(LONGEST_RESTART_DELAY_MS[role], 2 * this.delayMs);
