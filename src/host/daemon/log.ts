@@ -1,5 +1,6 @@
 import pino from "pino";
 import type { Log } from "../../base/log.ts";
+import { maskUrls } from "../../core/queue/secrets.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { logRulesOf } from "../../languages/config/log-rules.ts";
 import { logFileOf } from "../folders.ts";
@@ -46,6 +47,11 @@ function openFile(name: string, path: string, options: Omit<LogFileOptions, "com
 }
 
 function logTo(destination: pino.DestinationStream, name: string): Log {
-  const formatters = { level: (level: string): object => ({ level }) };
+  // Anyone can read a log, and a job's URL may hold its credentials.
+  const masked = (fields: object): Record<string, unknown> =>
+    Object.fromEntries(
+      Object.entries(fields).map(([name, value]) => [name, typeof value === "string" ? maskUrls(value) : value]),
+    );
+  const formatters = { level: (level: string): object => ({ level }), log: masked };
   return pino({ base: { name, pid: process.pid }, timestamp: pino.stdTimeFunctions.isoTime, formatters }, destination);
 }
