@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { invariant, UserError } from "../base/errors.ts";
 import { loadDaemonConfig, persistKnob } from "../host/daemon/config.ts";
+import { enterJobsUnit } from "../host/daemon/jobs-unit.ts";
 import { linkToParent } from "../host/daemon/link.ts";
 import { type DaemonLog, openDaemonLog } from "../host/daemon/log.ts";
 import { takeOutputFile } from "../host/daemon/process.ts";
@@ -19,6 +20,7 @@ import {
 import { follow, replyTo } from "../protocol/serving.ts";
 import { LiveConfig } from "../supervisor/live-config.ts";
 import { MAIN_DAEMON, ROLES, type Role } from "../supervisor/roles.ts";
+import { claimStore, requireFirstManager } from "./one-store.ts";
 import type { RunningRole, StartRole } from "./roles/running-role.ts";
 
 interface Started {
@@ -86,6 +88,10 @@ async function start(
     { role, load: (runtime) => loadDaemonConfig(MAIN_DAEMON[role], runtime), persist: persistKnob },
     log,
   );
+  if (role === "manager") await requireFirstManager(config.current);
+  else enterJobsUnit(log);
+  // Roles outlive their supervisor, so each keeps the claim up.
+  (await claimStore(config.current))?.keep(log);
   await takeOver(join(ensureFolder(config.current, "LOCK"), `kuntur-${role}.pid`));
   output.takeOver(() => config.current);
   config.logWarnings();

@@ -9,7 +9,8 @@ import { supervise } from "./supervise.ts";
 export const command = defineCommand({
   summary: "Start the roles that DAEMON_LIST asks for, and keep them running",
   details:
-    "SIGTERM stops the jobs gracefully and then the roles; SIGQUIT does so at once. SIGHUP is condor_reconfig. " +
+    "SIGTERM stops the jobs gracefully and then the roles; SIGQUIT does so at once. " +
+    "SIGUSR2 stops only the roles, and leaves the jobs to the next condor_master. SIGHUP is condor_reconfig. " +
     "In the background, the command returns when every role is up.",
   options: {
     foreground: { help: "Stay in the foreground", shortest: 1 },

@@ -23,6 +23,7 @@ import { linkToManager } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
+import { claimStore, keepHostName, requireFirstManager } from "./one-store.ts";
 import { serveCommands } from "./supervisor-door.ts";
 
 export interface SuperviseOptions {
@@ -36,6 +37,11 @@ export interface SuperviseOptions {
 
 /** Makes this process the supervisor. Resolves when it has been told to stop, and everything has. */
 export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }: SuperviseOptions): Promise<void> {
+  const first = loadDaemonConfig("MASTER", []);
+  await requireFirstManager(first);
+  // Ahead of the pid file, whose lock another host may not see.
+  const storeHost = await claimStore(first);
+  keepHostName(first);
   // Nobody can guess this name, and so nobody can take it first.
   const address = `supervisor/${randomUUID()}`;
   const files = new SupervisorFiles(address, logToTerminal, () => config.current);
@@ -45,6 +51,8 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
     log,
   );
   files.moveTo(config.current);
+  storeHost?.keep(log);
+  let keepsJobs = false;
   try {
     config.logWarnings();
     if (pidFile) writePidFile(pidFile);
@@ -52,8 +60,14 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
     if (lifetimeMs !== undefined) clock.after(lifetimeMs, () => supervisor.shutDown("graceful"));
     prepare?.(supervisor, log);
     await run(supervisor, config, files);
+    keepsJobs = supervisor.isHandingOver;
   } finally {
-    files.remove();
+    // After a hand-over the files stay: they tell commands to wait for the next supervisor.
+    if (!keepsJobs) {
+      storeHost?.requireStillOwn(log);
+      files.remove();
+      storeHost?.release();
+    }
   }
 }
 
@@ -80,6 +94,7 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
   });
   process.on("SIGHUP", () => void control.answer(undefined, { kind: "reconfig" }).catch(() => {}));
   process.on("SIGTERM", () => supervisor.shutDown("graceful"));
+  process.on("SIGUSR2", () => supervisor.shutDown("handOver"));
   process.on("SIGQUIT", () => supervisor.shutDown("fast"));
   process.on("SIGINT", () => supervisor.shutDown("fast"));
 

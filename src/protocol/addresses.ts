@@ -11,7 +11,8 @@ export interface NetworkAddress {
 
 /** The pool's managers, of which one leads: `COLLECTOR_HOST`, with each spelled one way for all who mean it. */
 export function managersOf(config: Config, given?: string): [string, ...string[]] {
-  const [first, ...others] = (given?.split(/[\s,]+/).filter(Boolean) ?? config.list("COLLECTOR_HOST")).map(spelledOut);
+  const listed = given?.split(/[\s,]+/).filter(Boolean) ?? config.list("COLLECTOR_HOST");
+  const [first, ...others] = listed.map((manager) => spelledOut(manager, config));
   if (first) return [first, ...others];
   throw new UserError({
     code: "no-collector-host",
@@ -46,10 +47,14 @@ export function formatAddress({ host, port }: NetworkAddress): string {
   return `${host.includes(":") ? `[${host}]` : host}:${port}`;
 }
 
-function spelledOut(given: string): string {
+function spelledOut(given: string, config: Config): string {
   const [, host = given, port = DEFAULT_PORT, rest = ""] = HOST_AND_PORT.exec(given) ?? [];
   const lower = host.toLowerCase();
-  return `${lower === "localhost" ? "127.0.0.1" : lower}:${port}${rest}`;
+  // Any number of pools may ask for any port. As in HTCondor, their address files tell them apart.
+  const isAnyPort = Number(port) === 0 && !rest.includes("sock=");
+  const file = isAnyPort && config.string("COLLECTOR_ADDRESS_FILE").replace(/\/(\.?\/)+/g, "/");
+  const socket = file === false ? "" : `${rest ? "&" : "?"}sock=pool-${shortHashOf(file || config.string("SPOOL"))}`;
+  return `${lower === "localhost" ? "127.0.0.1" : lower}:${port}${rest}${socket}`;
 }
 
 export function managerAddress(pool: string): string {
@@ -87,4 +92,11 @@ export function accessPointSubject(name: string): string {
 /** HTCondor's way to write a daemon's address. Without `noUDP`, its clients would send some commands by UDP. */
 export function sinfulOf(address: NetworkAddress, alias: string): string {
   return `<${formatAddress(address)}?alias=${encodeURIComponent(alias)}&noUDP>`;
+}
+
+/** FNV-1a: node:crypto takes longer to load than a command has to spare. */
+export function shortHashOf(text: string): string {
+  let hash = 0x811c9dc5;
+  for (const byte of Buffer.from(text)) hash = Math.imul(hash ^ byte, 0x01000193);
+  return (hash >>> 0).toString(16).padStart(8, "0");
 }

@@ -29,6 +29,7 @@ export class Supervisor {
   private readonly off = new Set<string>();
   private settings: Settings;
   private isDeparting = false;
+  private stopsJobs = false;
   private finish = (): void => {};
 
   constructor(private readonly options: SupervisorOptions) {
@@ -49,6 +50,11 @@ export class Supervisor {
 
   get isShuttingDown(): boolean {
     return this.isDeparting;
+  }
+
+  /** It is ending, and leaves the running jobs to the next supervisor. */
+  get isHandingOver(): boolean {
+    return this.isDeparting && !this.stopsJobs;
   }
 
   /** Resolves when every role is up. If one cannot start, the others are ended, and running jobs are left alone. */
@@ -95,9 +101,11 @@ export class Supervisor {
       post.renew(isPeaceful && post === this.posts.agent ? "peaceful" : "handOver", posts.slice(0, index));
   }
 
-  /** Stops the jobs and then the roles. A second call can make it faster. */
-  shutDown(order: Pace | "kill"): void {
+  /** Stops the jobs and then the roles, or with `handOver` only the roles. A second call can make it faster. */
+  shutDown(order: Order): void {
+    if (order === "handOver" && this.stopsJobs) return;
     this.isDeparting = true;
+    this.stopsJobs ||= order !== "handOver";
     this.staff(ROLES, order);
   }
 
