@@ -5,6 +5,7 @@ import { ensureFolder, logFileOf } from "../host/folders.ts";
 import { distFile } from "../host/paths.ts";
 import { holderOf } from "../host/pid-file.ts";
 import { isPersonalPool, supervisorPidFile } from "../host/pool-account.ts";
+import { noteOpenFilesLimit } from "../host/shim/open-files.ts";
 import type { Config } from "../languages/config/index.ts";
 import { connectToPool } from "./pool.ts";
 
@@ -13,6 +14,7 @@ const MOST_POLLS = 1500;
 
 /** Starts `condor_master` in a session of its own, and resolves when its roles are up. */
 export async function startInBackground(config: Config, flags: readonly string[] = []): Promise<void> {
+  noteOpenFilesLimit();
   const args = [distFile("../bin/kuntur"), "master", ...flags, "-foreground"];
   const { child, ready } = spawnDaemon(args, { outputFile: logFileOf(config, "MASTER"), detached: true });
   await ready;

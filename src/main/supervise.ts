@@ -13,6 +13,7 @@ import { listenLocally } from "../host/local-socket.ts";
 import { dialAsRole } from "../host/network/reach.ts";
 import { distFile } from "../host/paths.ts";
 import { isPoolAccount } from "../host/pool-account.ts";
+import { noteOpenFilesLimit } from "../host/shim/open-files.ts";
 import { becomeSubreaper, reapOrphans } from "../host/system.ts";
 import type { Config } from "../languages/config/index.ts";
 import { managersOf } from "../protocol/addresses.ts";
@@ -37,6 +38,7 @@ export interface SuperviseOptions {
 
 /** Makes this process the supervisor. Resolves when it has been told to stop, and everything has. */
 export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }: SuperviseOptions): Promise<void> {
+  noteOpenFilesLimit();
   const first = loadDaemonConfig("MASTER", []);
   await requireFirstManager(first);
   // Ahead of the pid file, whose lock another host may not see.
