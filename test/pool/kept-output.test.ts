@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, readdirSync, rmSync, statSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { canSwitchUsers, preparePool, until } from "../support/pool.ts";
 
@@ -127,6 +127,17 @@ describe("folders that stay behind", () => {
     expect([pool.read("left/results/deep/model"), pool.read("left/results/notes")]).toEqual(["weights\n", undefined]);
     expect(await ask("fetch", job)).toMatchObject({ status: 0, stderr: "" });
     expect([pool.read("left/results/notes"), pool.read("left/a, b/f")]).toEqual(["x\n", "y\n"]);
+  });
+
+  test("are all fetched, also if they are too many to list or hold a stray entry", async () => {
+    const job = await submit(
+      "many",
+      "for n in $(seq 120); do mkdir d$n; echo $n >d$n/f; done; mkfifo d1/pipe; ln -s nowhere d2/link",
+    );
+    await pool.finished(job, "ExitCode");
+    expect(await ask("fetch", job)).toMatchObject({ status: 0, stderr: expect.stringContaining("d1/pipe") });
+    expect(readdirSync(pool.path("many")).filter((name) => name.startsWith("d"))).toHaveLength(120);
+    expect(statSync(pool.path("many")).mode & 0o777).toBe(0o777);
   });
 
   test("replace no other job's files unless that is asked for", async () => {

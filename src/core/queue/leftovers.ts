@@ -42,7 +42,7 @@ export function leaving({ ad }: Readonly<Job>, run: Readonly<Run>, leftovers: Le
 /** The folders that a job left behind, and where they are if its machine kept them. */
 export function leftFoldersOf(ad: ClassAd): { names: string[]; place?: { run: RunId; machine: string } } {
   const list = ad.evaluate(LEFT_FOLDERS);
-  const names = list instanceof ListValue ? list.items.filter((item) => typeof item === "string") : [];
+  const names = list instanceof ListValue ? list.values().filter((item) => typeof item === "string") : [];
   const [, run, machine] = /^([^@]+)@(.+)$/.exec(ad.string(LEFT_RUN) ?? "") ?? [];
   return { names, place: run && machine ? { run, machine } : undefined };
 }

@@ -159,7 +159,7 @@ class ProcessRunner implements ClosableRunner {
     if (!run?.hasEnded) return;
     this.runs.delete(id);
     const leavings = run.leavings(keep);
-    if (leavings && !this.kept.find(id)) this.tolerate("cannot keep a run's files", () => this.kept.keep(leavings));
+    if (leavings) this.tolerate("cannot keep a run's files", () => this.kept.keep(leavings));
     this.tolerate("cannot remove a run's record", () => this.services.records.retire(id));
     void this.services.folders.release(run.header.scratch).finally(() => this.identities.release(id));
     // Only now that no record names the cgroup may another run have it.

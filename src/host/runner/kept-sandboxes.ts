@@ -68,6 +68,8 @@ export interface KeptSandbox extends Leavings {
   readonly keptAtMs: number;
   readonly boot: string;
   readonly uptimeSeconds: number;
+  /** How many names it had at its top. */
+  readonly entries: number;
 }
 
 /**
@@ -95,8 +97,11 @@ export class KeptSandboxes {
     return [...this.byRun.values()].flatMap(({ run, exit }) => (exit ? run : []));
   }
 
+  /** One that somebody has cleared up, in whole or in part, must not pass for the job's result. */
   find(run: RunId): KeptSandbox | undefined {
-    return this.byRun.get(run);
+    const kept = this.byRun.get(run);
+    const path = kept?.header.scratch.path;
+    return path && existsSync(path) && readdirSync(path).length >= kept.entries ? kept : undefined;
   }
 
   /** Takes over what an earlier agent kept, except what a power cut may have left half written. */
@@ -119,6 +124,8 @@ export class KeptSandboxes {
   /** Takes what is to be kept out of the sandbox. The caller removes whatever is still there. */
   keep(leavings: Leavings): void {
     const { run, header, urls, exit, folders } = leavings;
+    // The last agent may have died just after keeping it.
+    if (this.byRun.has(run)) return;
     const { path: from, account } = header.scratch;
     const scratch = { path: `${this.folder}/${randomUUID()}`, account };
     mkdirSync(this.folder, { recursive: true, mode: 0o711 });
@@ -132,6 +139,7 @@ export class KeptSandboxes {
       keptAtMs: Date.now(),
       boot: this.boot,
       uptimeSeconds: uptime(),
+      entries: readdirSync(scratch.path).length,
     });
     this.watch();
     if (!exit) void this.measure(run, scratch);

@@ -187,7 +187,7 @@ export class Run implements Sampled {
       usage: this.meter.whole,
       staged: staged !== undefined,
       receipt: staged?.receipt,
-      undelivered: inputs && exit && ending.kind !== "exited" ? { exit } : undefined,
+      undelivered: inputs && exit && ending.kind !== "exited" ? { exit, lacksOutput: staged?.lacksOutput } : undefined,
       leftovers: inputs && staged && this.services.leftoversOf(inputs, staged),
     };
     this.finish({ atMs: this.endedAtMs ?? Date.now(), outcome });

@@ -105,9 +105,14 @@ export class SandboxLink {
     const stage = (): Promise<Staged | undefined> =>
       this.perform("outputs", (channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
     const staged = await (scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage());
-    return staged && uploaded
-      ? { ...staged, bytes: staged.bytes + uploaded.bytes, hold: staged.hold ?? uploaded.hold }
-      : staged;
+    if (!staged || !uploaded) return staged;
+    return {
+      ...staged,
+      bytes: staged.bytes + uploaded.bytes,
+      hold: staged.hold ?? uploaded.hold,
+      lacksOutput: staged.lacksOutput || uploaded.lacksOutput,
+      skipped: [...new Set([...(staged.skipped ?? []), ...(uploaded.skipped ?? [])])],
+    };
   }
 
   saveCheckpoint(inputs: Inputs): Promise<Staged | undefined> {
@@ -154,8 +159,9 @@ export class SandboxLink {
   }
 
   private async upload(inputs: Inputs, scope: OutputScope): Promise<Staged> {
-    const { moves, bytes, hold } = await this.files.listUploads(this.scratch, inputs, scope);
-    return { bytes, hold: (await this.mover()?.move("upload", moves, this.breakOff.signal)) ?? hold };
+    const { moves, bytes, hold, skipped } = await this.files.listUploads(this.scratch, inputs, scope);
+    const failure = await this.mover()?.move("upload", moves, this.breakOff.signal);
+    return { bytes, skipped, hold: failure ?? hold, lacksOutput: hold?.subcode === constants.errno.ENOENT };
   }
 
   private mover(): UrlMover | undefined {

@@ -182,7 +182,7 @@ export class AccessSessions {
   ): void {
     const { outbox, jobs } = this.parts;
     if (cursor) outbox.moveCursor(accessPoint, path, cursor);
-    for (const job of new Set(outbox.acknowledge(accessPoint, serials))) {
+    for (const job of new Set(outbox.acknowledge(accessPoint, serials, hold !== undefined))) {
       // Trouble with the log keeps a job from starting, but never costs a run.
       const step = hold && !job.run && holdJob(job, hold);
       if (typeof step === "object") jobs.apply(job, step);

@@ -52,11 +52,13 @@ export class Fetches {
       const problem = `files of job ${id} are on their way already`;
       throw new UserError({ code: "fetch-under-way", problem, cure: "try again when they have arrived" });
     }
+    // The attribute may not list them all, and without kept output the machine has nothing but those folders.
+    const sources = request.paths.length > 0 || kept ? names : ["./"];
     const folder = resolve(ad.string("Iwd") ?? "/", request.into ?? ad.string("OutputDirectory") ?? "");
     const job = ClassAd.fromRecord(ad.toRecord());
     for (const name of ROUTING) job.delete(name);
     job.assign({
-      TransferOutput: listField(names),
+      TransferOutput: listField(sources),
       PreserveRelativePaths: true,
       OutputDirectory: folder,
       KunturKeepExisting: !request.force,
@@ -65,7 +67,13 @@ export class Fetches {
       JobRunCount: 1,
     });
     const files = { run: place.run, owner, job: job.toRecord() };
-    const order = { machine: place.machine, accessPoint: asker.accessPoint, files, names, patienceMs: PATIENCE_MS };
+    const order = {
+      machine: place.machine,
+      accessPoint: asker.accessPoint,
+      files,
+      names: sources,
+      patienceMs: PATIENCE_MS,
+    };
     return new Promise((resolve, reject) => {
       const fail = (cause: string, cure?: string): void =>
         reject(new UserError({ code: "fetch-failed", problem: `cannot fetch the files of job ${id}: ${cause}`, cure }));
