@@ -101,11 +101,13 @@ export class SandboxLink {
   }
 
   async stageOutputs(inputs: Inputs, scope: OutputScope): Promise<Staged | undefined> {
-    const uploaded = inputs.uploads ? await this.upload(inputs, scope) : undefined;
     const stage = (): Promise<Staged | undefined> =>
       this.perform("outputs", (channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
     const staged = await (scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage());
-    if (!staged || !uploaded) return staged;
+    if (!staged || !inputs.uploads) return staged;
+    // Only now, since the access point refuses a superseded run and a URL cannot.
+    const uploaded = await this.upload(inputs, scope);
+    if (this.breakOff.signal.aborted) return undefined;
     return {
       ...staged,
       bytes: staged.bytes + uploaded.bytes,
