@@ -47,31 +47,33 @@ static bool take_limits(const struct launch *launch) {
   umask(launch->umask);
   errno = 0;
   if (launch->niceness > 0 && nice(launch->niceness) == -1 && errno != 0) return false;
-  if (launch->stack_bytes > 0 && !set_soft_limit(RLIMIT_STACK, launch->stack_bytes)) return false;
-  return set_soft_limit(RLIMIT_CORE, launch->core_bytes);
+  // As in HTCondor, these are as high as the machine allows, whatever the daemons were started with.
+  if (!set_soft_limit(RLIMIT_CPU, RLIM_INFINITY) || !set_soft_limit(RLIMIT_FSIZE, RLIM_INFINITY)) return false;
+  if (!set_soft_limit(RLIMIT_DATA, RLIM_INFINITY)) return false;
+  if (!set_soft_limit(RLIMIT_STACK, launch->stack_bytes > 0 ? (rlim_t)launch->stack_bytes : RLIM_INFINITY)) return false;
+  if (launch->open_files > 0 && !set_soft_limit(RLIMIT_NOFILE, launch->open_files)) return false;
+  struct rlimit core;
+  if (!set_soft_limit(RLIMIT_CORE, launch->core_bytes < 0 ? RLIM_INFINITY : (rlim_t)launch->core_bytes)) return false;
+  return getrlimit(RLIMIT_CORE, &core) == 0 && setrlimit(RLIMIT_CORE, &(struct rlimit){core.rlim_cur, core.rlim_cur}) == 0;
 }
 
-static bool take_identity(const struct launch *launch) {
+bool take_identity(const struct launch *launch, bool is_borrowed) {
   if (launch->uid < 0) return true;
   size_t count = 0;
   while (launch->groups[count]) count++;
   gid_t groups[count + 1];
   for (size_t index = 0; index < count; index++) groups[index] = strtoul(launch->groups[index], NULL, 10);
   if (setgroups(count, groups) < 0) return false;
-  // Such a keeper only borrows the job's rights, to open its files.
-  if (launch->container.runs_as_agent) return setegid(launch->gid) == 0 && seteuid(launch->uid) == 0;
+  if (is_borrowed) return setegid(launch->gid) == 0 && seteuid(launch->uid) == 0;
   return setgid(launch->gid) == 0 && setuid(launch->uid) == 0;
 }
+
+bool give_identity_back(void) { return seteuid(getuid()) == 0 && setegid(getgid()) == 0; }
 
 static void admit_signals(void) {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
-static bool open_as(int stream, const char *path, int flags) {
-  int fd = open(path, flags | O_CLOEXEC | O_NOCTTY, 0666);
-  return fd >= 0 && dup2(fd, stream) == stream;
 }
 
 void become_job(const struct launch *launch, struct guest *guest, int record_fd, int failure_fd) {
@@ -86,17 +88,16 @@ void become_job(const struct launch *launch, struct guest *guest, int record_fd,
   require(join_cgroup(launch), "cgroup");
   if (guest) umask(launch->umask);
   else require(take_limits(launch), "limits");
-  require(take_identity(launch), "identity");
+  require(begin_mounts(launch), "mounts");
+  // A keeper whose runtime has the agent's account only borrows the job's rights, to open its files.
+  require(take_identity(launch, launch->container.runs_as_agent), "identity");
 
   // From here on a step may hang on the user's files, so the kill signal must get through.
   admit_signals();
 
-  // Both streams append, so that they can share a file.
-  int writing = O_WRONLY | O_CREAT | O_APPEND | (launch->keeps_output ? 0 : O_TRUNC);
   require(chdir(launch->folder) == 0, "folder");
-  require(open_as(STDIN_FILENO, launch->input, O_RDONLY), "input");
-  require(open_as(STDOUT_FILENO, launch->output, writing), "output");
-  require(open_as(STDERR_FILENO, launch->error, writing), "error");
+  open_streams(launch, failure_fd);
+  finish_mounts(launch);
   if (guest) keep_container(launch, guest);
   if (!*launch->wrapper) {
     execve(launch->executable, launch->arguments, launch->environment);
@@ -122,6 +123,6 @@ void become_guest(const struct launch *launch, int failure_fd) {
 // Runs a command of a container's runtime. It returns only if that fails.
 void become_helper(char **command, char **environment, int output_fd) {
   admit_signals();
-  if (chdir("/") < 0 || !open_as(STDIN_FILENO, "/dev/null", O_RDONLY)) return;
+  if (chdir("/") < 0 || dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) < 0) return;
   if (dup2(output_fd, STDOUT_FILENO) >= 0 && dup2(output_fd, STDERR_FILENO) >= 0) execve(*command, command, environment);
 }

@@ -22,7 +22,7 @@ struct keeper {
   uint64_t fingerprint;
   int listener, host, words, signals;  // each is -1 while it is not open
   pid_t runtime;
-  bool has_started, has_suspended;
+  bool is_pulling, has_started, has_suspended;
   // Holds the last of what the runtime has printed.
   struct start_failure failure;
 };
@@ -53,7 +53,8 @@ static void start_runtime(struct keeper *keeper) {
   require(pipe2(ends, O_CLOEXEC) == 0 && (keeper->runtime = fork()) >= 0, "fork");
   const struct container *container = &keeper->launch->container;
   if (keeper->runtime == 0) {
-    become_helper(container->command, container->environment, ends[1]);
+    if (keeper->is_pulling) become_helper(container->pull, container->pull_environment, ends[1]);
+    else become_helper(container->command, container->environment, ends[1]);
     fail("runtime", NULL);
   }
   close(ends[1]);
@@ -64,6 +65,13 @@ static void start_runtime(struct keeper *keeper) {
 static void hang_up(int *fd) {
   close(*fd);
   *fd = -1;
+}
+
+static void finish_pull(struct keeper *keeper) {
+  hang_up(&keeper->words);
+  keeper->is_pulling = false;
+  keeper->failure.head_bytes = 0;
+  start_runtime(keeper);
 }
 
 static bool hear_runtime(struct keeper *keeper) {
@@ -130,6 +138,7 @@ static void relay_signal(struct keeper *keeper) {
   } else if (waitpid(keeper->runtime, &status, WNOHANG) > 0) {
     keeper->runtime = 0;
     keeper->failure.number = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    if (keeper->is_pulling && status == 0) return finish_pull(keeper);
     keeper->guest->is_cleared_up = status == 0;
   }
 }
@@ -137,10 +146,15 @@ static void relay_signal(struct keeper *keeper) {
 // Called with the job's rights, in its folder, and with its streams open.
 void keep_container(const struct launch *launch, struct guest *guest) {
   struct keeper keeper = {.launch = launch, .guest = guest, .host = -1, .failure.step = "container"};
-  // The folders have been entered by now, so only the executable can be missing.
+  const char *meeting_place = launch->container.meeting_place;
+  keeper.listener = listen_in(meeting_place);
+  // What is mounted from the meeting place is a folder of the job's own, which starts out empty.
+  for (char **pair = launch->container.mounts; *pair; pair += 2)
+    if (strncmp(*pair, meeting_place, strlen(meeting_place)) == 0) require(mkdir(*pair, 0700) == 0 || errno == EEXIST, "mounts");
+  // The folders have been entered or made by now, so only the executable can be missing.
   if (!fingerprint_mounts(launch, 0, &keeper.fingerprint)) fail("execute", NULL);
-  keeper.listener = listen_in(launch->container.meeting_place);
-  if (launch->container.runs_as_agent) require(seteuid(getuid()) == 0 && setegid(getgid()) == 0, "identity");
+  keeper.is_pulling = *launch->container.pull;
+  if (launch->container.runs_as_agent) require(give_identity_back(), "identity");
   require((keeper.signals = take_over_signals()) >= 0, "signals");
   start_runtime(&keeper);
 

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-// One mapping holds the text and the lists that point into it, so that a shim can give all of it back.
+// One mapping holds the text and the lists that point into it, so that the fork server can give all of it back.
 static char *mapping, *cursor, *text_end, **free_pointer;
 static size_t mapping_bytes;
 
@@ -56,7 +56,10 @@ bool read_launch(struct launch *launch) {
   launch->umask = next_number();
   launch->core_bytes = next_number();
   launch->stack_bytes = next_number();
+  launch->open_files = next_number();
   launch->keeps_output = next_number();
+  launch->streams = next_number();
+  launch->guest_name = next_text();
   launch->folder = next_text();
   launch->input = next_text();
   launch->output = next_text();
@@ -70,9 +73,16 @@ bool read_launch(struct launch *launch) {
   launch->member_files = next_list();
   launch->wrapper = next_text();
   launch->wrapper_error_file = next_text();
+  launch->mounts.backing = next_text();
+  launch->mounts.forbids_setuid = next_number();
+  launch->mounts.folders = next_list();
+  launch->mounts.required = next_list();
+  launch->mounts.kept = next_list();
   launch->container.command = next_list();
   launch->container.removal = next_list();
   launch->container.environment = next_list();
+  launch->container.pull = next_list();
+  launch->container.pull_environment = next_list();
   launch->container.mounts = next_list();
   launch->container.meeting_place = next_text();
   launch->container.folder = next_text();
@@ -81,9 +91,14 @@ bool read_launch(struct launch *launch) {
   return true;
 }
 
+static void blot_out(char **list) {
+  for (; *list; list++) memset(*list, '-', strlen(*list));
+}
+
 // Sends the last launch on, for read_launch at the other end. The runtime's environment is the agent's, and stays here.
 bool forward_launch(const struct launch *launch, int fd) {
-  for (char **variable = launch->container.environment; *variable; variable++) memset(*variable, '-', strlen(*variable));
+  blot_out(launch->container.environment);
+  blot_out(launch->container.pull_environment);
   char length[17];
   size_t bytes = text_end - mapping;
   snprintf(length, sizeof length, "%08zx", bytes);

@@ -12,10 +12,22 @@
 // How a job gets into a container. All is empty if it has none.
 struct container {
   char **command, **removal, **environment;  // the runtime's
+  char **pull, **pull_environment;           // empty, or a command that must succeed first
   char **mounts;                             // pairs: a path outside, and one inside
   const char *meeting_place, *folder;
   bool runs_as_agent, limits_memory;
 };
+
+// The folders of which a job has its own.
+struct mounts {
+  const char *backing;
+  char **folders;   // each after those that it lies in
+  char **required;  // those of them that the job does not start without
+  char **kept;      // paths that the job must still find
+  bool forbids_setuid;
+};
+
+enum stream_place { UNGUARDED_STREAMS, SHARED_STREAMS, SANDBOX_STREAMS };
 
 // In the order in which src/host/shim/launch.ts sends it.
 struct launch {
@@ -23,7 +35,9 @@ struct launch {
   int64_t lease_ms;  // 0 for none
   int64_t mark;
   int64_t uid, gid;  // -1 to stay as we are
-  int64_t niceness, umask, core_bytes, stack_bytes, keeps_output;
+  int64_t niceness, umask, core_bytes, stack_bytes, open_files, keeps_output;
+  enum stream_place streams;
+  const char *guest_name;  // empty if the machine knows the account
   const char *folder, *input, *output, *error, *executable;
   char **groups, **arguments, **environment;
   // All three are empty if the job has no cgroup.
@@ -31,6 +45,7 @@ struct launch {
   char **member_files;
   // Both are empty without a wrapper. With one, the arguments are the wrapper's.
   const char *wrapper, *wrapper_error_file;
+  struct mounts mounts;
   struct container container;
 };
 
@@ -75,10 +90,24 @@ int take_over_signals(void);
 _Noreturn void become_job(const struct launch *launch, struct guest *guest, int record_fd, int failure_fd);
 _Noreturn void become_guest(const struct launch *launch, int failure_fd);
 void become_helper(char **command, char **environment, int output_fd);
+bool take_identity(const struct launch *launch, bool is_borrowed);
+bool give_identity_back(void);
 void report_start(void);
 _Noreturn void report_failure(const struct start_failure *failure);
 _Noreturn void fail(const char *step, const char *executable);
 void require(bool done, const char *step);
+
+// streams.c
+void open_streams(const struct launch *launch, int shim_fd);
+ssize_t receive_failure(int fd, struct start_failure *failure);
+int restore_streams(const struct launch *launch);
+bool copy_file(int from, int to);
+bool make_parents(const char *path);
+
+// mounts.c
+int prepare_mounts(void);
+bool begin_mounts(const struct launch *launch);
+void finish_mounts(const struct launch *launch);
 
 // keeper.c
 _Noreturn void keep_container(const struct launch *launch, struct guest *guest);

@@ -19,6 +19,9 @@
 #define NEVER INT64_MAX
 #define LONGEST_NAP_MS 3600000
 #define MEMORY_CHECK_MS 1000
+#define NAPS_PER_LEASE 4
+// More than a busy machine delays a wake-up, or a file system rounds a time.
+#define SLACK_MS 2000
 
 struct job {
   pid_t pid;
@@ -27,8 +30,9 @@ struct job {
   int kill_count_fd;  // -1 without a cgroup
   struct guest *guest;  // NULL without a container
   const char *interference;  // why we signalled the job, if we did
-  bool has_wrapper, killed, suspended, should_be_suspended;
+  bool killed, suspended, should_be_suspended;
   int64_t lease_ms, lease_ends_ms, grace_ends_ms, memory_check_ms;
+  int64_t lease_stamp_ms, lease_read_ms;  // the lease file's time, and when we last read it
 };
 
 static int64_t milliseconds(struct timespec time) { return time.tv_sec * INT64_C(1000) + time.tv_nsec / 1000000; }
@@ -37,6 +41,11 @@ static int64_t now_ms(clockid_t clock) {
   struct timespec time;
   clock_gettime(clock, &time);
   return milliseconds(time);
+}
+
+static int64_t lease_stamp_ms(void) {
+  struct stat lease;
+  return stat(".lease", &lease) == 0 ? milliseconds(lease.st_mtim) : 0;
 }
 
 static _Noreturn void leave(void) {
@@ -62,31 +71,33 @@ static struct job start_job(const struct launch *launch, int record_fd, bool sho
   struct guest *guest = NULL;
   if (*launch->container.command)
     guest = mmap(NULL, sizeof *guest, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  pid_t pid = guest == MAP_FAILED || pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork_job(launch);
+  bool is_paired = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0;
+  pid_t pid = guest == MAP_FAILED || !is_paired ? -1 : fork_job(launch);
   if (pid < 0) leave_unstarted(&(struct start_failure){.step = "fork", .number = errno, .head_bytes = -1});
   if (pid == 0) become_job(launch, guest, record_fd, ends[1]);
   close(ends[1]);
   int kill_count_fd = *launch->kill_count_file ? open(launch->kill_count_file, O_RDONLY | O_CLOEXEC) : -1;
-  bool has_wrapper = *launch->wrapper;
-  if (!guest && !has_wrapper) forget_launch();
   return (struct job){
       .pid = pid,
       .guest = guest,
-      .has_wrapper = has_wrapper,
       .failure_fd = ends[0],
       .kill_count_fd = kill_count_fd,
       .should_be_suspended = should_be_suspended,
       .lease_ms = launch->lease_ms,
       .lease_ends_ms = launch->lease_ms > 0 ? now_ms(CLOCK_MONOTONIC) + launch->lease_ms : NEVER,
+      .lease_stamp_ms = lease_stamp_ms(),
+      .lease_read_ms = now_ms(CLOCK_MONOTONIC),
       .grace_ends_ms = NEVER,
       .memory_check_ms = kill_count_fd < 0 ? NEVER : now_ms(CLOCK_MONOTONIC) + MEMORY_CHECK_MS,
   };
 }
 
-// The pipe closes with nothing in it when the exec succeeds, or when we kill the process before that.
+// The socket closes with nothing in it when the exec succeeds, or when we kill the process before that.
 static void learn_start(struct job *job) {
   if (job->failure_fd < 0) return;
-  if (read(job->failure_fd, &job->failure, sizeof job->failure) <= 0 && !job->interference) {
+  ssize_t bytes = receive_failure(job->failure_fd, &job->failure);
+  if (bytes < 0 && errno == EAGAIN) return;
+  if (bytes <= 0 && !job->interference) {
     pid_t host = job->guest ? job->guest->host : 0;
     if (host > 0 && !descends_from(getpid(), host)) note("host %d\n", host);
     announce("start %" PRId64 " %d\n", now_ms(CLOCK_REALTIME), job->pid);
@@ -106,8 +117,7 @@ static void settle_suspension(struct job *job) {
 }
 
 static void interfere(struct job *job, const char *why, int signal) {
-  struct pollfd start = {.fd = job->failure_fd, .events = POLLIN};
-  if (poll(&start, 1, 0) > 0) learn_start(job);
+  learn_start(job);
   if (!job->interference && !(job->guest && job->guest->has_ended)) job->interference = why;
   settle_suspension(job);
   kill(job->pid, signal);
@@ -125,13 +135,15 @@ static void obey_orders(struct job *job) {
   }
 }
 
-// The agent sets the lease file's time by the monotonic clock, so that setting the date kills no job.
+// The agent sets the lease file's time by the monotonic clock, so that setting the date kills no job. A new time
+// that our own clock rules out, as that of an agent in another time namespace, is a renewal all the same.
 static bool lease_has_ended(struct job *job, int64_t at_ms) {
-  struct stat lease;
-  if (at_ms >= job->lease_ends_ms && stat(".lease", &lease) == 0) {
-    int64_t renewed_ms = milliseconds(lease.st_mtim);
-    bool is_from_this_boot = renewed_ms <= now_ms(CLOCK_MONOTONIC) + 1;
-    if (is_from_this_boot) job->lease_ends_ms = renewed_ms + job->lease_ms;
+  int64_t stamp_ms = at_ms >= job->lease_ends_ms ? lease_stamp_ms() : job->lease_stamp_ms;
+  if (stamp_ms != job->lease_stamp_ms) {
+    bool is_possible = stamp_ms >= job->lease_read_ms - SLACK_MS && stamp_ms <= at_ms;
+    job->lease_ends_ms = (is_possible ? stamp_ms : at_ms) + job->lease_ms;
+    job->lease_stamp_ms = stamp_ms;
+    job->lease_read_ms = at_ms;
   }
   return at_ms >= job->lease_ends_ms;
 }
@@ -151,7 +163,18 @@ static int keep_deadlines(struct job *job) {
   if (!job->killed && has_run_out_of_memory(job, at_ms)) interfere(job, "memory", SIGKILL);
   int64_t next_ms = job->grace_ends_ms < job->lease_ends_ms ? job->grace_ends_ms : job->lease_ends_ms;
   if (job->memory_check_ms < next_ms) next_ms = job->memory_check_ms;
+  // Only what goes beyond a nap shows as a freeze, so no nap takes up much of the lease.
+  int64_t nap_ms = job->lease_ms / NAPS_PER_LEASE + 1;
+  if (job->lease_ms > 0 && at_ms + nap_ms < next_ms) next_ms = at_ms + nap_ms;
   return job->killed || next_ms - at_ms > LONGEST_NAP_MS ? LONGEST_NAP_MS : next_ms - at_ms;
+}
+
+// The clock stands still in a machine that is suspended, but not in a paused virtual machine or a frozen container.
+// Neither the job nor the agent could use that time, so the lease starts afresh.
+static void discount_freeze(struct job *job, int64_t overslept_ms) {
+  if (overslept_ms < SLACK_MS) return;
+  if (job->lease_ms > 0) job->lease_ends_ms = now_ms(CLOCK_MONOTONIC) + job->lease_ms;
+  if (job->grace_ends_ms != NEVER) job->grace_ends_ms += overslept_ms;
 }
 
 // Returns the signal that ended the wait, or 0.
@@ -162,7 +185,9 @@ static int await_event(struct job *job, int signal_fd, int timeout_ms) {
       {.fd = has_news() ? AGENT_FD : -1, .events = POLLOUT},
   };
   struct signalfd_siginfo signal = {0};
+  int64_t due_ms = now_ms(CLOCK_MONOTONIC) + timeout_ms;
   poll(watched, 3, timeout_ms);
+  discount_freeze(job, now_ms(CLOCK_MONOTONIC) - due_ms);
   if (watched[1].revents) learn_start(job);
   return watched[0].revents && read(signal_fd, &signal, sizeof signal) > 0 ? signal.ssi_signo : 0;
 }
@@ -184,10 +209,13 @@ static _Noreturn void conclude(const struct launch *launch, struct job *job, int
   // What a runtime has used is not the job's.
   struct end end = !job->guest ? measure_end(status) : has_result ? job->guest->end : (struct end){.status = SIGKILL};
   if (job->guest && !job->interference && has_lost_process(job->kill_count_fd)) leave_ended("memory", end);
-  if (job->has_wrapper && !job->interference) read_wrapper_failure(launch, &job->failure);
+  if (*launch->wrapper && !job->interference) read_wrapper_failure(launch, &job->failure);
   if (job->failure.step[0] && !(job->guest && job->interference)) leave_unstarted(&job->failure);
+  // On a shared file system, the files of a run that was stopped may be another run's by now.
+  int loss = !job->interference || launch->streams == SANDBOX_STREAMS ? restore_streams(launch) : 0;
   if (job->interference) leave_ended(job->interference, end);
   if (end.ran_out_of_memory || has_lost_process(job->kill_count_fd)) leave_ended("memory", end);
+  if (loss) leave_unstarted(&(struct start_failure){.step = "restore", .number = loss, .head_bytes = -1});
   leave_ended(has_result ? "self" : "container", end);
 }
 

@@ -129,6 +129,7 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
     MachineResources: Object.keys(resources).join(" "),
     StartdJobAttrs: config.list("STARTD_JOB_ATTRS").join(","),
     HasFileTransfer: true,
+    HasPerFileEncryption: true,
     HasSelfCheckpointTransfers: true,
     ...urlAttributes(config),
     HasJobDeferral: true,

@@ -1,13 +1,15 @@
-import { dirname } from "node:path";
+import { dirname, isAbsolute } from "node:path";
 import { commandWords } from "../../core/slots/cron-job.ts";
-import { type Apptainer, type Enclosure, HOST_INSIDE, mountOptions } from "./runtime.ts";
+import type { ContainerLaunch } from "../shim/launch.ts";
+import { type Apptainer, agentVariables, type Enclosure, HOST_INSIDE, mountOptions } from "./runtime.ts";
 import { type ContainerSettings, type Match, textFor } from "./settings.ts";
 
 /** What `apptainer run` starts. */
 export const RUN_SCRIPT = "/.singularity.d/runscript";
 
 const PREFIXES = ["APPTAINER", "SINGULARITY"];
-const FROM_AGENT = /^((https?|no)_proxy|SSL_CERT_(FILE|DIR))$/i;
+const FOR_PULLS = /^((https?|no)_proxy|SSL_CERT_(FILE|DIR))$/i;
+const PULL_OPTION = /^--(no-?https$|authfile=|docker-host=)/;
 const FROM_JOB = /^(_CONDOR_.*|(APPTAINER|SINGULARITY)(ENV_.*|_DOCKER_(USERNAME|PASSWORD)))$/;
 
 export function apptainerCommand(runtime: Apptainer, enclosure: Enclosure, settings: ContainerSettings): string[] {
@@ -36,7 +38,28 @@ export function apptainerCommand(runtime: Apptainer, enclosure: Enclosure, setti
 
 export function apptainerOptions(match: Match, settings: ContainerSettings): string[] {
   const binds = textFor(settings.binds, match).match(/[^\s,]+/g) ?? [];
-  return [...binds.map((bind) => `--bind=${bind}`), ...commandWords(textFor(settings.apptainerOptions, match))];
+  return [
+    ...binds.map((bind) => `--bind=${bind}`),
+    ...(match.job.string("DockerNetworkType") === "none" ? ["--net", "--network=none"] : []),
+    ...commandWords(textFor(settings.apptainerOptions, match)),
+  ];
+}
+
+/**
+ * Apptainer hands its proxy variables on to the container, and a wrapper would see them too. So where the agent has
+ * any, a process of its own fetches the image, and the job's container starts from the file.
+ */
+export function separatePull(
+  { program }: Apptainer,
+  { image, meetingPlace, options }: Enclosure,
+  environment: readonly string[],
+): { readonly file: string; readonly pull: ContainerLaunch["pull"] } | undefined {
+  const variables = agentVariables(FOR_PULLS);
+  if (isAbsolute(image) || variables.length === 0) return undefined;
+  const file = `${meetingPlace}/image.sif`;
+  const passed = options.filter((option) => PULL_OPTION.test(option));
+  const command = [program, "--silent", "pull", "--force", ...passed, file, image];
+  return { file, pull: { command, environment: [...environment, ...variables] } };
 }
 
 /** Apptainer takes options from its environment too, so it gets only a few of the job's variables. */
@@ -50,7 +73,6 @@ export function apptainerEnvironment(
   return [
     `PATH=${helperPathOf(program)}`,
     ...PREFIXES.flatMap((prefix) => [`${prefix}_CACHEDIR=${meetingPlace}`, `${prefix}_TMPDIR=${meetingPlace}`]),
-    ...Object.entries(process.env).flatMap(([name, value]) => (FROM_AGENT.test(name) ? `${name}=${value}` : [])),
     ...jobVariables.filter((variable) => isPassed(variable.slice(0, variable.indexOf("=")))),
   ];
 }

@@ -6,15 +6,17 @@ import { cgroupLimitsOf } from "../runner/confinement.ts";
 import { holdFor } from "../runner/early-end.ts";
 import { assignedGpusOf } from "../runner/gpus.ts";
 import type { Placement } from "../runner/launch-plan.ts";
+import { requestedFolders, siteFolders } from "../runner/private-folders.ts";
 import type { RunHeader } from "../runner/run-record.ts";
 import type { ContainerLaunch, Launch } from "../shim/launch.ts";
-import { apptainerCommand, apptainerEnvironment, apptainerOptions, RUN_SCRIPT } from "./apptainer.ts";
+import { apptainerCommand, apptainerEnvironment, apptainerOptions, RUN_SCRIPT, separatePull } from "./apptainer.ts";
 import { type ContainerChoice, locateImage } from "./choice.ts";
 import { engineCommand, engineEnvironment, engineOptions, removalCommand } from "./engine.ts";
 import { obtainImage, type StoredImage } from "./images.ts";
 import type { Apptainer, Enclosure, Engine, Mount } from "./runtime.ts";
 
-const MEETING_PLACE = ".container";
+const MEETING_PLACE = ".kuntur-container";
+const ALWAYS_PRIVATE = ["/tmp", "/var/tmp", "/dev/shm"];
 
 /** A job that is ready to run but for its container. */
 export interface Containing extends Placement {
@@ -54,19 +56,28 @@ function layOut(launch: Launch, containing: Containing): Layout {
   const target = targetFolderOf(containing);
   const isOwnProgram = inputs ? inputs.executable !== undefined : job.boolean("TransferExecutable") !== false;
   const executable = isOwnProgram && header.names.executable ? launch.executable : header.names.executable;
-  const mounts: Mount[] = [...new Set([scratch, launch.folder])].map((path) => ({ outside: path, inside: path }));
+  const meetingPlace = join(scratch, MEETING_PLACE);
+  const mounts: Mount[] = [
+    ...privateFoldersIn(containing).map((inside, index) => ({ outside: `${meetingPlace}/folder-${index}`, inside })),
+    ...[...new Set([scratch, launch.folder])].map((path) => ({ outside: path, inside: path })),
+  ];
   if (target && target !== launch.folder) mounts.push({ outside: launch.folder, inside: target });
   if (isOwnProgram && executable && relative(launch.folder, executable).startsWith("../")) {
     mounts.push({ outside: executable, inside: executable, isReadOnly: true });
   }
   return {
     mounts,
-    meetingPlace: join(scratch, MEETING_PLACE),
+    meetingPlace,
     gpus: assignedGpusOf(slot) ?? [],
     folder: target ?? launch.folder,
     executable,
     args: launch.arguments.slice(1),
   };
+}
+
+function privateFoldersIn(placement: Placement): string[] {
+  const folders = new Set([...siteFolders(placement), ...requestedFolders(placement.job)]);
+  return [...folders].filter((folder) => !ALWAYS_PRIVATE.includes(folder)).sort();
 }
 
 function targetFolderOf({ job, settings, container }: Containing): string | undefined {
@@ -89,14 +100,17 @@ function inApptainer(runtime: Apptainer, launch: Launch, layout: Layout, contain
   const { job, inputs, settings, container } = containing;
   const image = locateImage(container.image, job, launch.folder, inputs !== undefined);
   const options = apptainerOptions(containing, settings.containers);
-  const command = apptainerCommand(runtime, { ...layout, image, options }, settings.containers);
+  const variables = apptainerEnvironment(runtime, layout.meetingPlace, launch.environment, settings.containers);
+  const { file = image, pull } = separatePull(runtime, { ...layout, image, options }, variables) ?? {};
+  const command = apptainerCommand(runtime, { ...layout, image: file, options }, settings.containers);
   const { wrapper } = launch;
   // The run script of an image that came from a registry would otherwise hand its arguments to the shell's eval.
   const environment = layout.executable ? launch.environment : [...launch.environment, "SINGULARITY_NO_EVAL=1"];
   return enclosed({ ...launch, environment }, [layout.executable || RUN_SCRIPT, ...layout.args], {
     ...layout,
     command: wrapper ? [wrapper.program, ...command] : command,
-    environment: apptainerEnvironment(runtime, layout.meetingPlace, launch.environment, settings.containers),
+    environment: variables,
+    pull,
   });
 }
 

@@ -4,12 +4,15 @@ import type { Limits } from "../cgroups/cgroup.ts";
 import { holdFor } from "../runner/early-end.ts";
 import { installedGpus } from "../runner/gpus.ts";
 import type { Credentials } from "../shim/launch.ts";
-import { csvField, type Enclosure, type Engine, HOST_INSIDE, mountOptions } from "./runtime.ts";
+import { agentVariables, csvField, type Enclosure, type Engine, HOST_INSIDE, mountOptions } from "./runtime.ts";
 import { type ContainerSettings, type Match, numberFor } from "./settings.ts";
 
 const SHARES_PER_CPU = 100;
 /** Docker refuses a lower limit. */
 const LEAST_MEMORY_KIB = 6 * 1024;
+/** The variables by which a client finds its programs, its settings, its store and its daemon. */
+const FOR_CLIENT =
+  /^(PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|TMPDIR|DBUS_SESSION_BUS_ADDRESS|(XDG|DOCKER|PODMAN|_?CONTAINERS?|STORAGE)_.*)$/;
 
 export interface Tenant {
   /** The container's. */
@@ -34,6 +37,7 @@ export function engineCommand(engine: Engine, enclosure: Enclosure, tenant: Tena
     // SELinux would deny the container the job's folder and streams.
     "--security-opt=no-new-privileges",
     "--security-opt=label=disable",
+    ...(engine.kind === "podman" ? ["--env-host=false", "--http-proxy=false"] : []),
     ...identityOptions(engine, tenant.credentials),
     ...(engine.makesCgroups ? limitOptions(tenant.limits) : ["--cgroups=disabled"]),
     ...gpuOptions(engine, enclosure.gpus),
@@ -49,9 +53,9 @@ export function removalCommand({ program }: Engine, name: string): string[] {
   return [program, "rm", "--force", "--volumes", name];
 }
 
-/** Podman would hand systemd's socket to the container. */
+/** The image has been pulled by then, so the client needs no proxy. */
 export function engineEnvironment(): string[] {
-  return Object.entries(process.env).flatMap(([name, value]) => (name === "NOTIFY_SOCKET" ? [] : `${name}=${value}`));
+  return agentVariables(FOR_CLIENT);
 }
 
 export function engineOptions(match: Match, settings: ContainerSettings): string[] {

@@ -58,6 +58,10 @@ export function mountOptions({ host }: Runtime, mounts: readonly Mount[]): strin
   });
 }
 
+export function agentVariables(names: RegExp): string[] {
+  return Object.entries(process.env).flatMap(([name, value]) => (names.test(name) ? `${name}=${value}` : []));
+}
+
 export function csvField(text: string): string {
   return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }

@@ -59,7 +59,7 @@ function runtimeNamed(name: string, config: Config): ContainerSettings["runtimes
 }
 
 /** Sites write these both as ClassAd strings and bare, and no useful expression begins as a path or an option does. */
-function expressionOrText(config: Config, knob: string): Expr | string {
+export function expressionOrText(config: Config, knob: string): Expr | string {
   const text = config.string(knob);
   return /^[-/]/.test(text) ? text : (config.expr(knob) ?? "");
 }

@@ -21,18 +21,21 @@ interface Surroundings {
   readonly home: string;
   readonly scratch: string;
   readonly workingFolder: string;
+  /** The name of an account that the machine's user database lacks. */
+  readonly guestName?: string;
 }
 
 const clusterVariables = new WeakMap<ClassAd, ReadonlyMap<string, string>>();
 
 /** Each layer overrides those before it: defaults, the site's variables, the job's, and facts about the run. */
 export function buildEnvironment(job: ClassAd, surroundings: Surroundings): string[] {
-  const { slot, settings, home, scratch, workingFolder } = surroundings;
+  const { slot, settings, home, scratch, workingFolder, guestName } = surroundings;
   const variables = new Map<string, string>();
 
   const cpus = String(Math.max(1, Math.floor(slot.number("Cpus") ?? 1)));
   for (const name of settings.threadVariables) variables.set(name, cpus);
   if (settings.setsHome) variables.set("HOME", home);
+  if (guestName) for (const name of ["USER", "LOGNAME"]) variables.set(name, guestName);
 
   for (const [name, value] of settings.environment) variables.set(name, value);
   for (const [name, value] of requestedVariables(job)) variables.set(name, value);

@@ -5,6 +5,7 @@ import type { Credentials } from "../shim/launch.ts";
 import { type Account, accountByName, unprivilegedGroupsOf } from "../system.ts";
 import { EarlyEnd, holdFor } from "./early-end.ts";
 import { findGuestId } from "./guests.ts";
+import { mountsProblem } from "./private-folders.ts";
 import type { RunOrder } from "./runner.ts";
 import type { Settings } from "./settings.ts";
 
@@ -18,6 +19,8 @@ export interface JobAccount extends Account {
 
 export interface Identity {
   readonly account: JobAccount;
+  /** The machine's user database lacks the account. */
+  readonly isUnlisted?: boolean;
   /** Absent if the account is the agent's own. */
   readonly credentials?: Credentials;
 }
@@ -113,7 +116,8 @@ export class Identities {
   private ofUnnamedGuest(user: string, settings: Settings, groups: readonly number[]): Identity {
     const id = this.guestIdOf(user, settings);
     const account = { name: `guest${id}`, uid: id, gid: id, home: "/nonexistent", guestOf: user };
-    return { account, credentials: { uid: id, gid: id, groups: [id, ...groups], guestName: account.name } };
+    const guestName = mountsProblem() ? undefined : account.name;
+    return { account, isUnlisted: true, credentials: { uid: id, gid: id, groups: [id, ...groups], guestName } };
   }
 
   private guestIdOf(user: string, { guestRange }: Settings): number {

@@ -8,9 +8,11 @@ import type { ContainerChoice } from "../containers/choice.ts";
 import { contain } from "../containers/contain.ts";
 import type { Inputs } from "../files/sandbox-files.ts";
 import type { Launch } from "../shim/launch.ts";
+import { jobOpenFilesLimit } from "../shim/open-files.ts";
 import { holdFor, holdingMistakes } from "./early-end.ts";
 import { buildEnvironment, wrapperErrorFileIn } from "./environment.ts";
 import type { Identity } from "./identity.ts";
+import { privateFoldersOf } from "./private-folders.ts";
 import type { JobNames, KillSignals, RunHeader } from "./run-record.ts";
 import type { Settings } from "./settings.ts";
 
@@ -70,12 +72,17 @@ export async function planLaunch(
   inputs: Inputs | undefined,
   unwanted: { readonly signal: AbortSignal },
 ): Promise<Launch> {
+  if (!inputs) refuseOverwrites(placement.job, header.names);
   const bare = planBareLaunch(placement, header, inputs);
   const { container } = placement;
   const launch = container
     ? await contain(bare, { ...placement, container, header, inputs, signal: unwanted.signal })
-    : { ...bare, arguments: bare.wrapper ? [bare.wrapper.program, ...bare.arguments] : bare.arguments };
-  const files = [launch.folder, launch.input, launch.output, launch.error];
+    : {
+        ...bare,
+        arguments: bare.wrapper ? [bare.wrapper.program, ...bare.arguments] : bare.arguments,
+        privateFolders: privateFoldersOf(placement, bare, header.scratch.path),
+      };
+  const files = [launch.folder, launch.input, launch.output, launch.error, ...(launch.privateFolders?.folders ?? [])];
   refuseNuls(files, launch.arguments, launch.environment, launch.container?.command ?? []);
   return launch;
 }
@@ -88,14 +95,17 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
   const executable = resolve("/", folder, inputs?.executable ?? names.executable);
   // A container has no home folder but the job's own.
   const home = placement.container ? scratch : identity.account.home;
-  const surroundings = { slot, settings, home, scratch, workingFolder: folder };
+  const guestName = identity.isUnlisted ? identity.account.name : undefined;
+  const surroundings = { slot, settings, home, scratch, workingFolder: folder, guestName };
   return holdingMistakes(HoldCode.failedToCreateProcess, () => ({
     leaseSeconds: header.leaseSeconds,
     mark: header.mark,
     credentials: identity.credentials,
     niceness: nicenessOf(placement),
     umask: JOB_UMASK,
-    coreBytes: coreBytesOf(job),
+    coreBytes: job.number("CoreSize") ?? 0,
+    openFiles: jobOpenFilesLimit(),
+    streams: inputs ? "sandbox" : "shared",
     keepsOutput: inputs ? inputs.restored !== undefined : job.has("JobLastCheckpointTime"),
     stackBytes: job.number("StackSize") ?? 0,
     folder,
@@ -115,10 +125,17 @@ function nicenessOf({ job, slot, settings }: Placement): number {
   return Math.min(NICEST, Math.max(0, Math.trunc(wanted || 0)));
 }
 
-/** A negative size asks for no limit. */
-function coreBytesOf(job: ClassAd): number {
-  const bytes = job.number("CoreSize") ?? 0;
-  return bytes < 0 ? Number.MAX_SAFE_INTEGER : bytes;
+/** On a shared file system, opening a stream empties the user's own file. The shim guards the input and the executable. */
+function refuseOverwrites(job: ClassAd, { folder, output, error }: JobNames): void {
+  const streams = [output, error].filter((name) => name !== NOTHING).map((name) => resolve(folder, name));
+  if (streams.length === 0) return;
+  const logs = ["UserLog", "DAGManNodesLog"].flatMap((name) => job.string(name) || []);
+  const others = [...logs, ...(job.string("TransferInput")?.split(",") ?? [])];
+  const shared = others.find((name) => streams.includes(resolve(folder, name.trim())));
+  if (shared === undefined) return;
+  const role = logs.includes(shared) ? "the job's log" : "one of the job's input files";
+  const reason = `Standard output or error would overwrite '${shared.trim()}', which is ${role}. To fix: give it a file of its own`;
+  throw holdFor(HoldCode.unableToOpenOutput, constants.errno.EINVAL, reason);
 }
 
 function refuseNuls(...lists: (readonly string[])[]): void {

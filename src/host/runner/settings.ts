@@ -5,7 +5,7 @@ import type { Expr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
-import { type ContainerSettings, containerSettingsOf } from "../containers/settings.ts";
+import { type ContainerSettings, containerSettingsOf, expressionOrText } from "../containers/settings.ts";
 import { standsAlone } from "../pool-account.ts";
 import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
 import { accountNamedBy, guestRangeOf, type IdRange } from "./guests.ts";
@@ -35,6 +35,8 @@ export interface Settings {
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
   readonly limits: LimitSettings;
+  readonly privateFolders: Expr | string;
+  readonly hasPrivateSharedMemory: boolean;
   readonly wrapper: string | undefined;
   readonly containers: ContainerSettings;
 }
@@ -79,6 +81,8 @@ export function settingsOf(config: Config): Settings {
     setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),
     niceness: config.expr("JOB_RENICE_INCREMENT"),
     limits: limitSettingsOf(config),
+    privateFolders: expressionOrText(config, "MOUNT_UNDER_SCRATCH"),
+    hasPrivateSharedMemory: config.boolean("MOUNT_PRIVATE_DEV_SHM", false),
     wrapper: wrapperOf(config),
     containers: containerSettingsOf(config),
   };

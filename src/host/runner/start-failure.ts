@@ -8,7 +8,7 @@ import { oneLine } from "./early-end.ts";
 import { refusalFor } from "./full-disks.ts";
 import type { RunHeader } from "./run-record.ts";
 
-const { E2BIG, EACCES, EAGAIN, EISDIR, ENFILE, ENOENT, ENOEXEC, ENOMEM } = constants.errno;
+const { E2BIG, EACCES, EAGAIN, EBUSY, EISDIR, ENFILE, ENOENT, ENOEXEC, ENOMEM } = constants.errno;
 const SHORTAGES: readonly number[] = [EAGAIN, ENFILE, ENOMEM];
 
 const STREAMS = {
@@ -40,6 +40,11 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
   if (step === "wrapper") {
     return { kind: "refused", reason: `The machine's USER_JOB_WRAPPER failed: ${errno ? cause : words}` };
   }
+  if (step === "restore") {
+    const problem =
+      "The file of standard output or error was deleted or replaced while the job ran, and cannot be put back";
+    return hold(HoldCode.unableToOpenOutput, `${problem}: ${cause}`);
+  }
   if (SHORTAGES.includes(errno)) return refusal;
   switch (step) {
     case "folder":
@@ -51,6 +56,20 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
       const { code, inSandbox } = STREAMS[step];
       if (inputs?.[inSandbox] !== undefined && errno !== EISDIR) return refusal;
       return hold(code, `Failed to open '${shown(names[step])}' as standard ${step}: ${cause}`);
+    }
+    case "output-is-input":
+    case "error-is-input": {
+      const stream = step === "output-is-input" ? "output" : "error";
+      const problem = `'${shown(names[stream])}' is the job's input or executable, and standard ${stream} would empty it`;
+      return hold(HoldCode.unableToOpenOutput, `${problem}. To fix: give ${stream} a file of its own`);
+    }
+    case "own-folder": {
+      const problem = errno === EBUSY ? "it is the job's own folder" : cause;
+      const cure = "name only folders that the machine has, and that the job does not work in";
+      return hold(
+        HoldCode.failedToCreateProcess,
+        `A folder of mount_under_scratch cannot be mounted: ${problem}. To fix: ${cure}`,
+      );
     }
     case "inside":
       return hold(HoldCode.iwdError, `The job's folder cannot be used inside its container: ${cause}`);

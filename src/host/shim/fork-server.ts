@@ -55,7 +55,7 @@ export class ForkServer {
   }
 
   private flush(): void {
-    if (!this.isOver) this.socket.write(this.unsent);
+    if (!this.isOver) this.socket.write(this.unsent, "latin1");
     this.unsent = "";
   }
 

@@ -1,3 +1,7 @@
+import { toBytes } from "../../languages/classad/index.ts";
+
+const STREAM_PLACES = { shared: 1, sandbox: 2 };
+
 /** Everything that a shim needs to start a job. No text may hold a NUL. */
 export interface Launch {
   /** 0 for no lease. */
@@ -7,9 +11,15 @@ export interface Launch {
   readonly credentials?: Credentials;
   readonly niceness: number;
   readonly umask: number;
+  /** Negative for as much as the machine allows. */
   readonly coreBytes: number;
-  /** 0 to keep the agent's limit. */
+  /** 0 for as much as the machine allows. */
   readonly stackBytes: number;
+  /** Absent or 0 to keep the agent's limit. */
+  readonly openFiles?: number;
+  /** With this, the files of output and error are put back at the end if they have been deleted or replaced. */
+  readonly streams?: keyof typeof STREAM_PLACES;
+  readonly privateFolders?: PrivateFolders;
   /** The standard streams carry on in what their files have, as after a checkpoint. */
   readonly keepsOutput?: boolean;
   /** The working folder, to which the next four may be relative. */
@@ -29,6 +39,18 @@ export interface Launch {
   readonly container?: ContainerLaunch;
 }
 
+export interface PrivateFolders {
+  /** A folder that the shim makes, to hold their content. That of `/dev/shm` is in memory. */
+  readonly backing: string;
+  /** Each comes after those that it lies in. */
+  readonly folders: readonly string[];
+  /** Those of them that the job does not start without. */
+  readonly required: readonly string[];
+  readonly forbidsSetuid: boolean;
+  /** Where one of these paths leads through such a folder, the machine's entry shows in the job's. */
+  readonly kept: readonly string[];
+}
+
 export interface ContainerLaunch {
   /** It must run `kuntur-shim host MEETING_PLACE` in the container. */
   readonly command: readonly string[];
@@ -36,11 +58,13 @@ export interface ContainerLaunch {
   readonly removal?: readonly string[];
   /** Of those two commands. */
   readonly environment: readonly string[];
+  /** Fetches the image first, with variables that the container must not get. */
+  readonly pull?: { readonly command: readonly string[]; readonly environment: readonly string[] };
   /** They run with the agent's account, not the job's. */
   readonly runsAsAgent?: boolean;
   /** The runtime gives the container a cgroup with a memory limit. */
   readonly limitsMemory?: boolean;
-  /** The job starts only if both paths of each lead to the same file. */
+  /** The job starts only if both paths of each lead to the same file. One in the meeting place is made first. */
   readonly mounts: readonly { readonly outside: string; readonly inside: string }[];
   /** A folder that the shim makes, and that has the same path inside. */
   readonly meetingPlace: string;
@@ -61,11 +85,11 @@ export interface Credentials {
   readonly uid: number;
   readonly gid: number;
   readonly groups: readonly number[];
-  /** The name of an account that the machine's user database lacks. */
+  /** The job gets copies of `/etc/passwd` and `/etc/group` that have its account under this name. */
   readonly guestName?: string;
 }
 
-/** The message that native/shim/launch.c reads. */
+/** The message that native/shim/launch.c reads, with one character for each byte. */
 export function encodeLaunch(name: string, launch: Launch): string {
   const { credentials, cgroup, wrapper, container } = launch;
   const fields = [
@@ -76,9 +100,12 @@ export function encodeLaunch(name: string, launch: Launch): string {
     credentials?.gid ?? -1,
     launch.niceness,
     launch.umask,
-    wholeNumber(launch.coreBytes),
+    launch.coreBytes < 0 ? -1 : wholeNumber(launch.coreBytes),
     wholeNumber(launch.stackBytes),
+    launch.openFiles ?? 0,
     launch.keepsOutput ? 1 : 0,
+    launch.streams ? STREAM_PLACES[launch.streams] : 0,
+    credentials?.guestName ?? "",
     launch.folder,
     launch.input,
     launch.output,
@@ -89,16 +116,25 @@ export function encodeLaunch(name: string, launch: Launch): string {
   const access = `${cgroup?.birthplace ?? ""}\0${cgroup?.killCountFile ?? ""}\0${encodeList(cgroup?.memberFiles ?? [])}`;
   const wrapping = `${wrapper?.program ?? ""}\0${wrapper?.errorFile ?? ""}\0`;
   const enclosure = container ? encodeContainer(container) : NO_CONTAINER;
-  const body = `${fields.join("\0")}\0${lists.join("")}${access}${wrapping}${enclosure}`;
-  return Buffer.byteLength(body).toString(16).padStart(8, "0") + body;
+  const mounts = launch.privateFolders ? encodeFolders(launch.privateFolders) : NO_FOLDERS;
+  const body = toBytes(`${fields.join("\0")}\0${lists.join("")}${access}${wrapping}${mounts}${enclosure}`);
+  return body.length.toString(16).padStart(8, "0") + body;
+}
+
+const NO_FOLDERS = encodeFolders({ backing: "", folders: [], required: [], forbidsSetuid: false, kept: [] });
+
+function encodeFolders({ backing, forbidsSetuid, folders, required, kept }: PrivateFolders): string {
+  return `${backing}\0${forbidsSetuid ? 1 : 0}\0${[folders, required, kept].map(encodeList).join("")}`;
 }
 
 const NO_CONTAINER = encodeContainer({ command: [], environment: [], mounts: [], meetingPlace: "", folder: "" });
 
 function encodeContainer(container: ContainerLaunch): string {
-  const { command, removal = [], environment, meetingPlace, folder, runsAsAgent, limitsMemory } = container;
+  const { command, removal = [], environment, pull, meetingPlace, folder, runsAsAgent, limitsMemory } = container;
   const mounts = container.mounts.flatMap(({ outside, inside }) => [outside, inside]);
-  const lists = [command, removal, environment, mounts].map(encodeList).join("");
+  const lists = [command, removal, environment, pull?.command ?? [], pull?.environment ?? [], mounts]
+    .map(encodeList)
+    .join("");
   return `${lists}${[meetingPlace, folder, runsAsAgent ? 1 : 0, limitsMemory ? 1 : 0].join("\0")}\0`;
 }
 

@@ -15,7 +15,9 @@ import { startProbe } from "../../host/probe.ts";
 import { probeAccountOf } from "../../host/probe-account.ts";
 import { freeDiskKiB, takeReadings } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
+import { describeIsolation } from "../../host/runner/isolation.ts";
 import { settingsOf } from "../../host/runner/settings.ts";
+import { storeMemoryOf } from "../../host/store-memory.ts";
 import { findSitePlugins } from "../../host/urls/site-plugins.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { managersOf, poolAddress } from "../../protocol/addresses.ts";
@@ -52,6 +54,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       sitePlugins: () => plugins.byMethod,
       runtimes,
     }),
+    storeMemory: storeMemoryOf(config, log),
     exits,
     leave,
     takeReadings,
@@ -67,6 +70,8 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   });
   const testRuntimes = (): void =>
     void runtimes.test(current, (found) => agent.publish("container runtimes", () => found));
+  const publishIsolation = (): void => agent.publish("isolation", describeIsolation(settingsOf(current), log));
+  publishIsolation();
   cron.configure(config);
   const advertisePlugins = (): void => agent.publish("transfer plug-ins", () => plugins.attributes);
   if (plugins.byMethod.size > 0) advertisePlugins();
@@ -85,6 +90,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       agent.reconfigure(next);
       Object.assign(env, nextEnv);
       current = next;
+      publishIsolation();
       cron.configure(next);
       void findPluginsAnew(next);
       testRuntimes();

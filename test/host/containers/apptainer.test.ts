@@ -1,11 +1,13 @@
-import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { once } from "node:events";
+import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Runtimes } from "../../../src/host/containers/runtimes.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 import { AccessPoint } from "../runner/access-point.ts";
-import { Machine } from "../runner/machine.ts";
+import { IS_ROOT, Machine } from "../runner/machine.ts";
 import { APPTAINER, buildImages, hasApptainer, UNDER_APPTAINER } from "./apptainer.ts";
 import { exited, held, testLifetime } from "./lifetime.ts";
 
@@ -49,6 +51,40 @@ describe.skipIf(!hasApptainer)(`a job ${UNDER_APPTAINER}`, () => {
     await accessPoint.publish(run);
     expect(machine.read("made")).toBe("/srv /srv busybox\n");
     expect(readdirSync(machine.home).sort()).toEqual(["err", "images", "job.sh", "made", "out"]);
+  });
+
+  test("an image is pulled through the agent's proxy, which neither the job nor its wrapper sees", async () => {
+    const asked = [];
+    const proxy = createServer((request, response) => {
+      asked.push(request.url);
+      response.end(readFileSync(images.sif));
+    }).listen(0, "127.0.0.1");
+    await once(proxy, "listening");
+    vi.stubEnv("http_proxy", `http://site:made-up@127.0.0.1:${proxy.address().port}`);
+    for (const name of ["HTTP_PROXY", "no_proxy", "NO_PROXY"]) vi.stubEnv(name, undefined);
+    onTestFinished(() => {
+      vi.unstubAllEnvs();
+      proxy.close();
+    });
+    const machine = newMachine();
+    machine.configure(`USER_JOB_WRAPPER = ${machine.write("wrapper", '#!/bin/sh\n/usr/bin/env >$0.saw\nexec "$@"')}`);
+    for (const ContainerImage of ["http://images.localhost/b.sif", images.unpacked]) {
+      expect(await machine.ending(machine.script("env", { ContainerImage }))).toEqual(exited(0));
+      for (const seen of [machine.read("out"), machine.read("wrapper.saw")]) {
+        expect(seen).toContain("_CONDOR_SLOT");
+        expect(seen).not.toContain("made-up");
+      }
+    }
+    expect(asked).toContain("http://images.localhost/b.sif");
+  });
+
+  test("a guest's job has a name, the folders that it asks for, and no network if it wants none", async () => {
+    const machine = newMachine();
+    const job = { ...inImage(), RunAsOwner: false, MountUnderScratch: "/data", DockerNetworkType: "none" };
+    const run = machine.script("echo x >/data/f; cat /data/f; id -un; cat /proc/net/dev >&2", job);
+    expect(await machine.ending(run)).toEqual(exited(0));
+    expect(machine.read("out")).toMatch(IS_ROOT ? /^x\nguest\d+\n$/ : /^x\n/);
+    expect(machine.read("err").match(/\w+(?=:)/g)).toEqual(["lo"]);
   });
 
   test("a job that exits to save a checkpoint starts again in its image", async () => {

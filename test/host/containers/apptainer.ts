@@ -21,6 +21,8 @@ export function buildImages(folder: string): { unpacked: string; sif: string } {
   copyFileSync(BUSYBOX, join(unpacked, "bin/busybox"));
   for (const name of ["sh", "cat", "id", "sleep", "env"]) symlinkSync("busybox", join(unpacked, "bin", name));
   writeFileSync(join(unpacked, "etc/image"), "busybox\n");
+  // Apptainer adds the job's account only to an image that has this.
+  writeFileSync(join(unpacked, "etc/passwd"), "");
   writeFileSync(join(unpacked, ".singularity.d/env/10-own.sh"), "export FROM_IMAGE=yes\n");
   // Apptainer passes variables in only to an image that has this.
   writeFileSync(join(unpacked, ".singularity.d/env/99-base.sh"), "");

@@ -6,7 +6,7 @@ import { groupsOf } from "../../../src/host/system.ts";
 import { type AdRecord, parseAds } from "../../../src/languages/classad/index.ts";
 import { IS_ROOT, Machine, OWNER, until } from "./machine.ts";
 
-const { EACCES, EINVAL, ENOENT, ENOEXEC } = constants.errno;
+const { EACCES, EINVAL, ENOENT, ENOEXEC, ENOTDIR } = constants.errno;
 const OWN_ACCOUNT = { Owner: userInfo().username, User: `${userInfo().username}@pool.test` };
 const SUCCESS = { kind: "exited", exit: { kind: "code", code: 0 } };
 
@@ -80,6 +80,7 @@ describe("a job on a shared file system", () => {
     "mkdir -p a/b; touch a/b/c; chmod 0 a",
     "touch $(printf '\\377')",
     "chmod 777 .",
+    "test ! -d .kuntur-mounts || touch .kuntur-mounts/1/left",
     "ln .job.ad $KEPT",
     "cp .job.ad $KEPT; ln -sf $KEPT .job.ad",
     "rm .machine.ad; mkfifo .machine.ad",
@@ -92,7 +93,8 @@ describe("a job on a shared file system", () => {
     const kept = machine.read("kept");
     machine.runner.release(first);
     await new Promise(setImmediate);
-    const body = "cd $TMPDIR; stat -c %a .; LC_ALL=C ls -A; grep -c xxxxxxxx .job.ad; grep ^Cpus .machine.ad";
+    const body =
+      "cd $TMPDIR; stat -c %a .; LC_ALL=C ls -AI .kuntur-mounts; find . -name left; grep -c xxxxxxxx .job.ad; grep ^Cpus .machine.ad";
     const second = machine.script(body, {}, { cluster, machine: { Cpus: 9 } });
     await machine.outcome(second);
     expect(machine.read("out")).toBe("700\n.job.ad\n.machine.ad\n0\nCpus = 9\n");
@@ -161,8 +163,8 @@ describe("a job that cannot start", () => {
   test.each<[AdRecord, number, number, string]>([
     [{ Cmd: "absent" }, 6, ENOENT, "/home/absent': No such file"],
     [{ In: "absent" }, 8, ENOENT, "/home/absent' as standard input"],
-    [{ Out: "absent/out" }, 7, ENOENT, "absent/out' as standard output"],
-    [{ Err: "absent/err" }, 7, ENOENT, "absent/err' as standard error"],
+    [{ Out: "/dev/null/out" }, 7, ENOTDIR, "null/out' as standard output"],
+    [{ Err: "/dev/null/err" }, 7, ENOTDIR, "null/err' as standard error"],
     [{ Iwd: "/absent" }, 14, ENOENT, "working directory /absent"],
     [{ Arguments: "'open" }, 6, 0, "quote"],
     [{ Args: "a\0b" }, 6, EINVAL, "NUL"],

@@ -1,0 +1,32 @@
+// What a machine's slots say about keeping jobs apart. Their Requirements carry it, so that `kuntur why` can name it.
+import type { Log } from "../../base/log.ts";
+import { type AdRecord, type ClassAd, exprField, printExpr, printValue } from "../../languages/classad/index.ts";
+import { ownAccount } from "../pool-account.ts";
+import { mountsProblem } from "./private-folders.ts";
+import type { Settings } from "./settings.ts";
+
+/** A container's runtime mounts such folders by itself. */
+const NEEDS_NO_MOUNTS =
+  "(TARGET.MountUnderScratch =?= undefined || TARGET.ContainerImage =!= undefined || TARGET.DockerImage =!= undefined)";
+
+/** Logs what the machine cannot do, and gives the attributes for each of its slots. */
+export function describeIsolation({ sharesAccount }: Settings, log: Log): (slot: ClassAd) => AdRecord {
+  const { uid, name } = ownAccount();
+  const problem = mountsProblem();
+  const isOwnerOnly = uid !== 0 && !sharesAccount;
+  if (problem)
+    log[uid === 0 ? "warn" : "info"]({ why: problem }, "jobs share the machine's /tmp, /var/tmp and /dev/shm");
+  if (isOwnerOnly) {
+    log.info({ account: name }, "not root, and KUNTUR_SHARE_POOL_ACCOUNT is false, so only this account's jobs run");
+  }
+  if (!problem) return () => ({ HasPrivateMounts: true });
+  const clauses = [...(isOwnerOnly ? [`TARGET.Owner =?= ${printValue(name)}`] : []), NEEDS_NO_MOUNTS];
+  return (slot) => {
+    const own = slot.get("Requirements");
+    return {
+      HasPrivateMounts: false,
+      PrivateMountsOfflineReason: problem,
+      Requirements: exprField([...(own ? [`(${printExpr(own)})`] : []), ...clauses].join(" && ")),
+    };
+  };
+}

@@ -1,0 +1,80 @@
+// Folders such as /tmp of which each job has its own. native/shim/mounts.c makes them.
+import { spawnSync } from "node:child_process";
+import { isAbsolute, resolve } from "node:path";
+import { getSystemErrorName } from "node:util";
+import { HoldCode } from "../../core/queue/outcome.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
+import { textFor } from "../containers/settings.ts";
+import { distFile } from "../paths.ts";
+import { ownUid } from "../pool-account.ts";
+import type { Launch, PrivateFolders } from "../shim/launch.ts";
+import { holdFor } from "./early-end.ts";
+import type { Placement } from "./launch-plan.ts";
+
+const BACKING_FOLDER = ".kuntur-mounts";
+const NAMES_OF_FILES = ["Iwd", "UserLog", "DAGManNodesLog", "x509userproxy", "ScitokensFile"];
+
+let tested: { readonly problem: string | undefined } | undefined;
+
+/** Why this process cannot give jobs mounts of their own, if it cannot. */
+export function mountsProblem(): string | undefined {
+  tested ??= { problem: ownUid() === 0 ? testMounts() : "the agent is not root" };
+  return tested.problem;
+}
+
+function testMounts(): string | undefined {
+  const { status, signal, error } = spawnSync(distFile("kuntur-shim"), ["prepare-mounts"], { env: {} });
+  if (status === 0) return undefined;
+  return `the kernel refuses a mount namespace (${status ? getSystemErrorName(-status) : (error?.message ?? signal)})`;
+}
+
+/** Those that `mount_under_scratch` names. */
+export function requestedFolders(job: ClassAd): string[] {
+  const folders = job.string("MountUnderScratch")?.match(/[^\s,]+/g) ?? [];
+  const bad = folders.find((folder) => !isAbsolute(folder) || resolve(folder) === "/");
+  if (bad === undefined) return folders.map((folder) => resolve(folder));
+  const reason = `mount_under_scratch has "${bad}". To fix: give the full path of a folder other than /`;
+  throw holdFor(HoldCode.failedToCreateProcess, 0, reason);
+}
+
+/** Those that `MOUNT_UNDER_SCRATCH` names. */
+export function siteFolders(placement: Placement): string[] {
+  const folders = textFor(placement.settings.privateFolders, placement).match(/[^\s,]+/g) ?? [];
+  return folders.filter((folder) => isAbsolute(folder) && resolve(folder) !== "/").map((folder) => resolve(folder));
+}
+
+/** For a job without a container. Holds one that asks for folders and cannot have them. */
+export function privateFoldersOf(placement: Placement, launch: Launch, scratch: string): PrivateFolders | undefined {
+  const { job, settings } = placement;
+  const required = requestedFolders(job);
+  const problem = settings.isLocal ? "the job runs on its access point" : mountsProblem();
+  if (problem && required.length > 0) {
+    const reason = `The folders of mount_under_scratch cannot be mounted, since ${problem}. To fix: remove that command`;
+    throw holdFor(HoldCode.failedToCreateProcess, 0, reason);
+  }
+  if (problem) return undefined;
+  const usual = [...siteFolders(placement), ...(settings.hasPrivateSharedMemory ? ["/dev/shm"] : [])];
+  return {
+    backing: `${scratch}/${BACKING_FOLDER}`,
+    folders: [...new Set([...usual, ...required])].sort(),
+    required,
+    forbidsSetuid: required.some((folder) => !usual.includes(folder)),
+    kept: [...new Set([scratch, ...pathsOf(job, launch)])],
+  };
+}
+
+/** The job's own files. The relative names in its lists mostly lie in its folder, and there may be thousands. */
+function pathsOf(job: ClassAd, { folder, executable, input, output, error, wrapper }: Launch): string[] {
+  const listed = ["TransferInput", "TransferOutput"]
+    .flatMap((name) => job.string(name)?.split(",") ?? [])
+    .map((name) => name.trim())
+    .filter((name) => name.startsWith("/") || name.startsWith("../"));
+  const named = [...NAMES_OF_FILES.flatMap((name) => job.string(name) ?? []), ...listed];
+  const iwd = job.string("Iwd") ?? folder;
+  const used = [folder, executable, input, output, error, wrapper?.program ?? folder];
+  return [
+    ...used.map((name) => resolve(folder, name)),
+    // A job in a sandbox that was submitted from /tmp itself has no need of the machine's.
+    ...named.map((name) => resolve(iwd, name)).filter((path) => path !== iwd && !path.includes("\0")),
+  ];
+}

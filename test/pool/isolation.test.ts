@@ -1,0 +1,47 @@
+import { execFileSync } from "node:child_process";
+import { chownSync, readFileSync } from "node:fs";
+import { expect, onTestFinished, test } from "vitest";
+import { canSwitchUsers, isAlive, KUNTUR, preparePool, until } from "../support/pool.ts";
+
+const NOBODY = { uid: 65534, gid: 65534 };
+const DAEMON = { uid: 1, gid: 1 };
+const JOB = "executable = /bin/true\n";
+
+/** Starts the pool from a shell, by way of a command such as `setpriv`. */
+function startUnder(prefix, options, account = {}) {
+  const pool = preparePool(options);
+  chownSync(pool.home, account.uid ?? 0, account.gid ?? 0);
+  const command = `ulimit -Sn 777; ${prefix} "$0" "$1" master; exit`;
+  execFileSync("/bin/sh", ["-c", command, process.execPath, KUNTUR], { env: pool.env, stdio: "ignore", ...account });
+  const master = pool.pidOf("master");
+  onTestFinished(async () => {
+    process.kill(master, "SIGQUIT");
+    await until(() => !isAlive(master));
+    await pool.stop();
+  });
+  return pool;
+}
+
+test.skipIf(!canSwitchUsers)("an agent that is not root takes only its account's jobs, and why says so", async () => {
+  const config = "ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = *\nKUNTUR_SHARE_POOL_ACCOUNT = true";
+  const pool = startUnder("", { config: `${config}\nSTARTD.KUNTUR_SHARE_POOL_ACCOUNT = false` }, NOBODY);
+  const other = await pool.submit(`${JOB}queue`, DAEMON);
+  expect(await pool.finished(await pool.submit(`${JOB}queue`, NOBODY), "ExitCode")).toBe("0");
+  expect(await pool.queued(other, "JobStatus", "NumShadowStarts ?: 0")).toBe("1 0");
+  expect((await pool.run(["why", String(other)])).stdout).toContain('TARGET.Owner =?= "nobody"');
+  pool.configure(config);
+  await pool.output(["reconfig"]);
+  expect(await pool.finished(other, "ExitCode")).toBe("0");
+});
+
+test.skipIf(!canSwitchUsers)("a machine that may not mount says so, and takes no job that asks for it", async () => {
+  const pool = startUnder("setpriv --bounding-set -sys_admin", { config: "ALLOW_READ = *\nALLOW_WRITE = *" });
+  const asking = await pool.submit(`${JOB}mount_under_scratch = /mnt\nqueue`, DAEMON);
+  const plain = await pool.submit(`executable = /bin/sh\narguments = "-c 'ulimit -Sn'"\noutput = out\nqueue`, DAEMON);
+  expect(await pool.finished(plain, "ExitCode")).toBe("0");
+  expect(pool.read("out")).toBe("777\n");
+  const said = await pool.output(["status", "-limit", "1", "-af", "HasPrivateMounts", "PrivateMountsOfflineReason"]);
+  expect(said).toBe("false the kernel refuses a mount namespace (EPERM)");
+  expect(readFileSync(`${pool.home}/state/log/StartLog`, "utf8")).toContain("jobs share the machine's /tmp");
+  expect((await pool.run(["why", String(asking)])).stdout).toContain("MountUnderScratch");
+});
