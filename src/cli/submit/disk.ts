@@ -9,8 +9,13 @@ const ACCESS_MODES = { read: constants.R_OK, write: constants.W_OK, run: constan
 /** After this many names were missing from one folder, as new output files are, one listing answers for the rest. */
 const MISSES_BEFORE_LISTING = 16;
 
+export interface DiskFiles extends SubmitFiles {
+  /** The same for all names of one file, whether or not it exists yet. Undefined for a folder, a device or a pipe. */
+  readonly identityOf: (path: string) => string | undefined;
+}
+
 /** The real files, each asked about only once, since a question to a network file system is slow. */
-export function diskFiles(): SubmitFiles {
+export function diskFiles(): DiskFiles {
   const stat = statFinder();
   const list = cached((folder) => namesIn(folder) ?? []);
   const allows = cached((question) => {
@@ -30,6 +35,13 @@ export function diskFiles(): SubmitFiles {
     sizeKiB,
     head: cached((path) => (stat(path)?.isFile() && attempt(() => readHead(path))) || ""),
     list,
+    identityOf(path) {
+      const stats = stat(path);
+      if (stats) return stats.isFile() ? `${stats.dev}:${stats.ino}` : undefined;
+      const nameStart = path.lastIndexOf("/");
+      const folder = stat(path.slice(0, nameStart));
+      return folder ? `${folder.dev}:${folder.ino}${path.slice(nameStart)}` : path;
+    },
   };
 }
 

@@ -1,8 +1,10 @@
 import { readSync } from "node:fs";
 import { userInfo } from "node:os";
+import { resolve } from "node:path";
 import { systemCodeOf, UserError } from "../../base/errors.ts";
 import { includeHost } from "../../host/includes.ts";
 import { currentEnvironment, currentFolder } from "../../host/invocation.ts";
+import { overwritesIn, refuseFatal } from "../../host/overwrites.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { IncludeHost } from "../../languages/macros/index.ts";
 import {
@@ -47,8 +49,10 @@ export async function prepareSubmission(
   reserveCluster: () => Promise<number>,
   draft = draftClusters,
 ): Promise<Drafts> {
+  const files = diskFiles();
   const submitter: Submitter = {
     ...thisSubmitter(config),
+    files,
     ...(submission.confinement?.submitter ?? { environment: currentEnvironment() }),
   };
   const text = { ...submission, ...sourceOf(submission.from), limit: jobLimit(submission, config) };
@@ -65,8 +69,15 @@ export async function prepareSubmission(
   while (ids.length < description.clusters.length) ids.push(await reserveCluster());
   const { purpose = "run", fileChecks = siteFileChecks(config), allowCrlfScript } = submission;
   const drafts = draft(description, ids, submitter, { purpose, fileChecks, allowCrlfScript });
-  if (purpose === "run") makeLogFolders(drafts.clusters);
-  return drafts;
+  const overwrites = overwritesIn(drafts.clusters, {
+    submitFile: description.submitFile && resolve(submitter.folder, description.submitFile),
+    identityOf: fileChecks === "skip" ? undefined : files.identityOf,
+  });
+  if (purpose === "run") {
+    refuseFatal(overwrites);
+    makeLogFolders(drafts.clusters);
+  }
+  return { ...drafts, warnings: [...drafts.warnings, ...overwrites] };
 }
 
 /** HTCondor skips the checks by default to save time. Here they are cheap, so only a site's own word silences them. */
@@ -75,13 +86,12 @@ function siteFileChecks(config: Config): SubmitOptions["fileChecks"] {
   return config.boolean("SUBMIT_SKIP_FILECHECKS") ? "skip" : "refuse";
 }
 
-function thisSubmitter(config: Config): Omit<Submitter, "environment"> {
+export function thisSubmitter(config: Config): Omit<Submitter, "environment" | "files"> {
   return {
     account: (ownAccount ??= accountName()),
     folder: currentFolder(),
     nowSeconds: Math.floor(Date.now() / 1000),
     config,
-    files: diskFiles(),
     random: Math.random,
   };
 }

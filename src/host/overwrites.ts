@@ -1,0 +1,247 @@
+// Finds the files that the jobs of one submission would overwrite. It reads only job ads, so it serves every way to submit.
+import { basename, isAbsolute, resolve } from "node:path";
+import { type Complaint, UserError } from "../base/errors.ts";
+import { getOrAdd } from "../base/maps.ts";
+import type { AdRecord, Field } from "../languages/classad/index.ts";
+import { type ClusterDraft, parseRemaps } from "../languages/submit/index.ts";
+import { commaList } from "../languages/submit/values.ts";
+import { STDERR_NAME, STDOUT_NAME } from "./files/names.ts";
+import { landingName, OutputRoutes, trimmed } from "./files/output-routes.ts";
+import { isUrl, withoutSecrets } from "./urls/url.ts";
+
+export interface Surroundings {
+  /** As an absolute path. */
+  readonly submitFile?: string;
+  /** The same for all names of one file, and undefined for what holds no data to lose: a folder, a device or a pipe. */
+  readonly identityOf?: (path: string) => string | undefined;
+}
+
+export interface Overwrite extends Complaint {
+  /** Whether the job would destroy a file that it needs. */
+  readonly isFatal: boolean;
+}
+
+interface Write {
+  readonly job: DraftJob;
+  readonly command: "output" | "error" | "transfer_output_files" | "transfer_output_remaps";
+  /** As the command names it. */
+  readonly name: string;
+  /** A path or a URL. */
+  readonly path: string;
+}
+
+type Use = "input" | "input file" | "executable" | "submit file" | "log";
+
+const STREAMS = [
+  { command: "output", attribute: "Out", transfer: "TransferOut", sandboxName: STDOUT_NAME },
+  { command: "error", attribute: "Err", transfer: "TransferErr", sandboxName: STDERR_NAME },
+] as const;
+const ROUTING = ["TransferOutputRemaps", "OutputDestination", "PreserveRelativePaths"];
+const READING = ["Iwd", "Cmd", "In", "TransferInput", "UserLog"];
+const DEVICE = /^\/dev\/(?!shm\/)/;
+const NOT_PLAIN = /(?:^|\/)\.{0,2}(?:\/|$)/;
+
+export function refuseFatal(findings: readonly Overwrite[]): void {
+  const fatal = findings.find(({ isFatal }) => isFatal);
+  if (fatal) throw new UserError({ code: fatal.code, problem: fatal.problem, cure: fatal.cure });
+}
+
+/** One finding of each kind for each command, however many jobs give rise to it. */
+export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Surroundings = {}): Overwrite[] {
+  const { submitFile, identityOf = (path: string): string => path } = surroundings;
+  const keyOf = (path: string): string | undefined => {
+    if (path.includes("$$(") || DEVICE.test(path)) return undefined;
+    return isUrl(path) ? path : identityOf(path);
+  };
+  const findings = new Map<string, Overwrite>();
+  const note = (kind: string, describe: () => Overwrite): unknown => getOrAdd(findings, kind, describe);
+  const writers = new Map<string, Write>();
+  const routesOf = perChangeOf(ROUTING, routesFor);
+  for (const job of jobsIn(clusters)) {
+    for (const write of writesOf(job, routesOf(job))) {
+      const key = keyOf(write.path);
+      if (key === undefined) continue;
+      const first = writers.get(key);
+      if (!first) writers.set(key, write);
+      else if (first.job !== job) note(`shared ${first.command}`, () => sharedOutput(first, write));
+      else if (!isStream(write)) note("twice", () => twoOutputs(first, write));
+    }
+  }
+  if (writers.size === 0) return [];
+
+  const usesOf = (job: DraftJob): [string | undefined, Use][] =>
+    readsOf(job, submitFile).map(([path, use]) => [keyOf(path), use]);
+  const checkReads = perChangeOf(READING, (job) => {
+    for (const [key, use] of usesOf(job)) {
+      const write = key === undefined ? undefined : writers.get(key);
+      if (!write) continue;
+      const isOwn = write.job === job || usesOf(write.job).some(([own, as]) => own === key && as === use);
+      // To return a changed input is how a job updates it.
+      if (isOwn && !isStream(write) && use.startsWith("input")) continue;
+      note(`${isOwn} ${write.command} ${use}`, () => usedOutput(write, use, isOwn ? write.job : job));
+    }
+  });
+  for (const job of jobsIn(clusters)) checkReads(job);
+  return [...findings.values()];
+}
+
+class DraftJob {
+  constructor(
+    readonly cluster: ClusterDraft,
+    private readonly proc: number,
+    private readonly record: AdRecord,
+  ) {}
+
+  get id(): string {
+    return `${this.cluster.id}.${this.proc}`;
+  }
+
+  field(attribute: string): Field | undefined {
+    return this.record[attribute] ?? this.cluster.template[attribute];
+  }
+
+  text(attribute: string): string | undefined {
+    const field = this.field(attribute);
+    return typeof field === "string" && field !== "" ? field : undefined;
+  }
+
+  /** `resolve` is slow for a large sweep, and few names need it. */
+  path(name: string, folder = this.text("Iwd") ?? "/"): string {
+    if (isUrl(name)) return name;
+    const path = isAbsolute(name) ? name : `${folder}/${name}`;
+    return NOT_PLAIN.test(path.slice(1)) ? resolve("/", path) : path;
+  }
+}
+
+function* jobsIn(clusters: readonly ClusterDraft[]): Generator<DraftJob> {
+  for (const cluster of clusters) {
+    for (const [proc, record] of cluster.jobs.entries()) {
+      const job = new DraftJob(cluster, proc, record);
+      if (job.field("IsNoopJob") !== true) yield job;
+    }
+  }
+}
+
+/** Works again only for a job that differs from the one before in these attributes. */
+function perChangeOf<Result>(
+  attributes: readonly string[],
+  work: (job: DraftJob) => Result,
+): (job: DraftJob) => Result {
+  let latest: { job: DraftJob; result: Result } | undefined;
+  return (job) => {
+    const before = latest?.job;
+    if (!latest || attributes.some((name) => job.field(name) !== before?.field(name)))
+      latest = { job, result: work(job) };
+    return latest.result;
+  };
+}
+
+function routesFor(job: DraftJob): OutputRoutes {
+  const destination = job.text("OutputDestination");
+  return new OutputRoutes({
+    remaps: remapsOf(job).map(([from, to]) => [trimmed(from), to]),
+    destination: destination !== undefined && isUrl(destination) ? destination : undefined,
+    keepsPaths: job.field("PreserveRelativePaths") === true,
+    streams: [],
+  });
+}
+
+/** A malformed list is reported elsewhere. */
+function remapsOf(job: DraftJob): [string, string][] {
+  try {
+    return parseRemaps(job.text("TransferOutputRemaps") ?? "");
+  } catch (error) {
+    if (error instanceof UserError) return [];
+    throw error;
+  }
+}
+
+/** The standard streams come first. Of the files that return without being listed, only the remapped ones are known. */
+function writesOf(job: DraftJob, routes: OutputRoutes): Write[] {
+  const writes: Write[] = [];
+  const transfers = job.text("ShouldTransferFiles");
+  const taken = new Set<string>();
+  for (const { command, attribute, transfer, sandboxName } of STREAMS) {
+    const name = job.text(attribute);
+    if (name === undefined || DEVICE.test(name) || (transfers === "YES" && job.field(transfer) === false)) continue;
+    const isRemappable = transfers !== "NO" && routes.routing.remaps.length > 0;
+    const from = isRemappable && [sandboxName, trimmed(name), basename(name)].find((as) => routes.isRemapped(as));
+    if (from) taken.add(from);
+    writes.push({ job, command, name, path: job.path(from ? routes.remapped(from) : name) });
+  }
+  const listed = job.field("TransferOutput");
+  if (transfers === "NO" || (listed === undefined && routes.routing.remaps.length === 0)) return writes;
+  const folder = job.path(job.text("OutputDirectory") ?? ".");
+  const add = (command: Write["command"], name: string, landing: string): void => {
+    const path = routes.urlOf(landing) ?? job.path(routes.remapped(landing), folder);
+    writes.push({ job, command, name, path });
+    taken.add(landing);
+  };
+  const sources = new Map(
+    commaList(job.text("TransferOutput") ?? "").map((name) => [name.replace(/^(\.\/)+/, ""), name]),
+  );
+  const landings = Array.from(sources.values(), (name) => {
+    const landing = landingName(name, routes.routing.keepsPaths);
+    if (landing !== "" && !name.endsWith("/"))
+      add(routes.isRemapped(landing) ? "transfer_output_remaps" : "transfer_output_files", name, landing);
+    return landing;
+  });
+  for (const [from] of routes.routing.remaps) {
+    const mayReturn = typeof listed !== "string" || landings.some((name) => name === "" || from.startsWith(`${name}/`));
+    if (mayReturn && !taken.has(from)) add("transfer_output_remaps", from, from);
+  }
+  return writes;
+}
+
+function readsOf(job: DraftJob, submitFile: string | undefined): [string, Use][] {
+  const named: [string | undefined, Use][] = [
+    [job.text("In"), "input"],
+    [job.text("Cmd"), "executable"],
+    [submitFile, "submit file"],
+    [job.text("UserLog"), "log"],
+    ...commaList(job.text("TransferInput") ?? "").map((name): [string, Use] => [name, "input file"]),
+  ];
+  return named.flatMap(([name, use]): [string, Use][] => (name === undefined ? [] : [[job.path(name), use]]));
+}
+
+function isStream({ command }: Write): boolean {
+  return command === "output" || command === "error";
+}
+
+function shown({ path }: Write): string {
+  return isUrl(path) ? withoutSecrets(path) : path;
+}
+
+function sharedOutput(first: Write, second: Write): Overwrite {
+  const remap = `transfer_output_remaps = "${basename(second.name)} = $(Process).${basename(second.name)}"`;
+  const isListed = second.command === "transfer_output_files";
+  return {
+    code: "shared-output",
+    problem: `jobs ${first.job.id} and ${second.job.id} both write ${shown(second)} (${second.command}), so one will overwrite the other`,
+    cure: isListed
+      ? `give each job its own name for it, as with ${remap}; if it is a folder, only files of one name within it are lost`
+      : "put $(Process) or a queue variable in the name",
+    isFatal: false,
+  };
+}
+
+function twoOutputs(first: Write, second: Write): Overwrite {
+  const which = isStream(first) ? `the standard ${first.command}` : first.name;
+  return {
+    code: "same-name-outputs",
+    problem: `${which} and ${second.name} of job ${first.job.id} would both return as ${shown(second)}`,
+    cure: "give them different names, or set preserve_relative_paths = true if they are in different folders",
+    isFatal: false,
+  };
+}
+
+function usedOutput(write: Write, use: Use, user: DraftJob): Overwrite {
+  const isOwn = user === write.job;
+  const whose = isOwn ? `its own ${use}` : `the ${use} of job ${user.id}`;
+  return {
+    code: "output-in-use",
+    problem: `job ${write.job.id} would overwrite ${whose}, ${shown(write)}, which ${write.command} names too`,
+    cure: "give the output another name",
+    isFatal: isOwn && isStream(write) && use !== "log",
+  };
+}
