@@ -1,6 +1,7 @@
 import { relative } from "node:path";
 import { describeComplaint } from "../../base/errors.ts";
 import { loadConfig } from "../../host/config.ts";
+import { currentFolder } from "../../host/invocation.ts";
 import { isPersonalPool } from "../../host/pool-account.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -13,12 +14,14 @@ import { defineCommand } from "../command.ts";
 import { printResult } from "../json.ts";
 import { printError, whenReaderHasGone } from "../output.ts";
 import { type Connection, connectToPool, connectToQueue } from "../pool.ts";
-import { BareCommand, generousMemoryMiB } from "../run/bare-command.ts";
+import { BareCommand, surveyMachines } from "../run/bare-command.ts";
 import { concludeDag, prepareDagToRun } from "../run/dag.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
 import { growthNote } from "../run/growth.ts";
+import { leftBehindNotes } from "../run/left-behind.ts";
 import { dagOutcomeAsJson, outcomeAsJson } from "../run/outcome.ts";
 import { type Counts, Progress } from "../run/progress.ts";
+import type { Input } from "../run/standard-input.ts";
 import { anyMachineIsTesting } from "../run/waiting.ts";
 import { selectionOf, watchJobs } from "../run/watch.ts";
 import { watchDag } from "../run/watch-dag.ts";
@@ -27,6 +30,7 @@ import { prepareSubmission, type Submission } from "../submit/prepare.ts";
 const MOST_FAILURES_LISTED = 20;
 const INTERRUPTED_STATUS = 130;
 const DAG_FILE = /\.dag$/i;
+const OWN_INPUT = /^\s*(input|stdin)\s*=/i;
 /** These come first, so that the description can overrule them. */
 const DEFAULT_LINES = ["auto_retry_memory = true"];
 
@@ -41,7 +45,7 @@ export const command = defineCommand({
   details:
     "If no pool is configured, this starts your personal one and leaves it up. It shows progress, names the jobs that " +
     "failed, and then exits 1. A command runs in the current folder with your environment and, by default, half of the " +
-    "largest machine's memory, up to 8 GiB; its output and exit status are passed on. " +
+    "largest machine's memory, up to 8 GiB; its output and exit status are passed on, and so is your standard input unless that is a terminal. " +
     "A job that runs out of memory is run again with more. Interrupting removes the jobs. " +
     "A FILE that ends in .dag is a DAG: settings and options then apply to each node, and a failed run is carried on by the next.",
   options: {
@@ -74,9 +78,9 @@ async function runFile(args: Arguments, config: Config, submission: Submission):
   const { counts, failures } = await follow(config, submitted, (counts) => progress.show(counts));
   progress.show(counts, true);
   if (!failures) return INTERRUPTED_STATUS;
-  printError(await growthNote(submitted.queue, selectionOf(submitted.clusters)));
+  await printNotes(submitted);
   for (const failure of failures.slice(0, MOST_FAILURES_LISTED)) {
-    const see = failure.errorFile ? `; see ${relative(".", failure.errorFile)}` : "";
+    const see = failure.errorFile ? `; see ${relative(currentFolder(), failure.errorFile)}` : "";
     printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}${see}\n`);
   }
   if (failures.length > MOST_FAILURES_LISTED) printError(`... and ${failures.length - MOST_FAILURES_LISTED} more.\n`);
@@ -108,6 +112,8 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   });
   progress.show(outcome.counts, true);
   if (!signal.aborted) {
+    const nodes = { mine: true, constraint: `JobBatchId =?= "${submitted.clusters[0]?.id}.0"` };
+    printError(await leftBehindNotes(submitted.queue, nodes));
     printResult(args, dagOutcomeAsJson(submitted.clusters, outcome, prepared.files.report), "");
     return concludeDag(prepared, submitted.clusters[0]?.id, outcome);
   }
@@ -118,19 +124,31 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
 async function runCommand(args: Arguments, config: Config): Promise<number> {
   if (args.has("json")) throw usageError("--json is for a submit file or a DAG: a command's output is its own");
   const bare = new BareCommand(args.operands, isPersonalPool(config));
+  const signal = interruptionSignal();
   try {
     await ensurePool(config);
-    const text = bare.description(await generousMemoryMiB(await connectToPool(config)));
-    const submitted = await submit(
-      config,
-      { from: { text, name: "the command line" }, appended: appendedLines(args) },
-      (template) => bare.adapt(template),
-    );
+    const machines = await surveyMachines(await connectToPool(config), config);
+    const text = bare.description(machines.generousMemoryMiB);
+    const submission = { from: { text, name: "the command line" }, appended: appendedLines(args) };
+    const runsHere = async (): Promise<boolean> =>
+      machines.onlyHere !== undefined && (await runsInPlace(submission, config));
+    const hasOwnInput = submission.appended.some((line) => OWN_INPUT.test(line));
+    const input: Input = hasOwnInput ? { kind: "none" } : await bare.input.prepare(runsHere, signal);
+    if (signal.aborted) return INTERRUPTED_STATUS;
+    const submitted = await submit(config, submission, (template) => bare.adapt(template, input, machines));
     if (!submitted) return 0;
-    const { failures } = await follow(config, submitted, () => bare.showNewOutput());
+    const update = (): void => {
+      bare.input.serve();
+      bare.showNewOutput();
+    };
+    const { failures } = await follow(config, submitted, update, signal).catch(async (error: unknown) => {
+      // The job cannot go on without this process's files.
+      await remove(submitted, "kuntur run failed").catch(() => {});
+      throw error;
+    });
     bare.showNewOutput();
     if (!failures) return INTERRUPTED_STATUS;
-    printError(await growthNote(submitted.queue, selectionOf(submitted.clusters)));
+    await printNotes(submitted);
     const [failure] = failures;
     if (!failure) return 0;
     printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}\n`);
@@ -139,6 +157,20 @@ async function runCommand(args: Arguments, config: Config): Promise<number> {
   } finally {
     bare.cleanUp();
   }
+}
+
+/** A job that transfers its files cannot be given a pipe. */
+async function runsInPlace(submission: Submission, config: Config): Promise<boolean> {
+  const { clusters } = await prepareSubmission({ ...submission, purpose: "preview" }, config, async () => 1);
+  return clusters.every(
+    ({ template }) =>
+      template.ShouldTransferFiles !== "YES" && !template.WantTransferPluginMethods && !template.TransferPlugins,
+  );
+}
+
+async function printNotes({ queue, clusters }: Submitted): Promise<void> {
+  printError(await growthNote(queue, selectionOf(clusters)));
+  printError(await leftBehindNotes(queue, selectionOf(clusters)));
 }
 
 function appendedLines(args: Arguments): string[] {
@@ -166,9 +198,9 @@ async function submit(
     return (await queue.call({ kind: "reserveCluster" })).cluster;
   });
   const clusters = drafts.clusters.map((cluster) => ({ ...cluster, template: adapt(cluster.template) }));
+  for (const warning of drafts.warnings) printError(`WARNING: ${describeComplaint(warning)}\n`);
   const poolWarnings = queue ? await submitClusters(queue, clusters) : ["the description queues no jobs"];
-  for (const warning of [...drafts.warnings.map(describeComplaint), ...poolWarnings])
-    printError(`WARNING: ${warning}\n`);
+  for (const warning of poolWarnings) printError(`WARNING: ${warning}\n`);
   return queue && { queue, clusters };
 }
 
@@ -177,8 +209,8 @@ async function follow(
   config: Config,
   submitted: Submitted,
   update: (counts: Counts) => void,
+  signal = interruptionSignal(),
 ): Promise<{ counts: Counts; failures?: Failure[] }> {
-  const signal = interruptionSignal();
   const counts = await watchJobs({
     ...submitted,
     isPersonal: isPersonalPool(config),

@@ -1,31 +1,57 @@
-import { accessSync, constants, mkdtempSync, rmSync, statSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import { accessSync, constants, mkdirSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, delimiter, join, resolve } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
-import { joinQuotedWords } from "../../languages/submit/index.ts";
+import { currentEnvironment, currentFolder } from "../../host/invocation.ts";
+import { isPersonalPool } from "../../host/pool-account.ts";
+import {
+  type AdRecord,
+  exprField,
+  fromField,
+  printExpr,
+  printValue,
+  systemPath,
+} from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { joinQuotedWords, withoutMatchMacros } from "../../languages/submit/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import { print, printError } from "../output.ts";
 import type { Connection } from "../pool.ts";
 import { FollowedFile } from "./followed-file.ts";
+import { type Input, StandardInput } from "./standard-input.ts";
 
 const MOST_DEFAULT_MEMORY_MIB = 8192;
 
-/** Half of the largest slot, so that the command is unlikely to run short and yet need not wait for an empty machine. */
-export async function generousMemoryMiB(manager: Connection<PoolRequest>): Promise<number> {
+export interface Machines {
+  /** Half of the largest slot, so that the command is unlikely to run short and yet need not wait for an empty machine. */
+  readonly generousMemoryMiB: number;
+  /** This machine's name, if the pool has no other and its jobs see these files. */
+  readonly onlyHere?: string;
+}
+
+export async function surveyMachines(manager: Connection<PoolRequest>, config: Config): Promise<Machines> {
+  const [host, domain] = [config.string("FULL_HOSTNAME"), config.string("FILESYSTEM_DOMAIN")];
   let most = 0;
-  const request = { kind: "queryAds" as const, type: "Machine" as const, projection: ["TotalSlotMemory", "SlotType"] };
+  let areAllHere = true;
+  const projection = ["TotalSlotMemory", "SlotType", "Machine", "FileSystemDomain"];
+  const request = { kind: "queryAds" as const, type: "Machine" as const, projection };
   for await (const { rows } of pagesOf((paging) => manager.call({ ...request, ...paging }))) {
-    for (const { TotalSlotMemory: memory, SlotType: type } of rows) {
+    for (const { TotalSlotMemory: memory, SlotType: type, Machine, FileSystemDomain } of rows) {
       if (typeof memory === "number") most = Math.max(most, type === "Partitionable" ? Math.ceil(memory / 2) : memory);
+      areAllHere &&= Machine === host && FileSystemDomain === domain;
     }
   }
-  return Math.min(most || MOST_DEFAULT_MEMORY_MIB, MOST_DEFAULT_MEMORY_MIB);
+  return {
+    generousMemoryMiB: Math.min(most || MOST_DEFAULT_MEMORY_MIB, MOST_DEFAULT_MEMORY_MIB),
+    onlyHere: areAllHere && (most > 0 || isPersonalPool(config)) ? host : undefined,
+  };
 }
 
 /** A command line as a job that runs in the current folder, with its output shown as it comes. */
 export class BareCommand {
+  readonly input: StandardInput;
   private readonly executable: string;
   private readonly folder: string;
   private readonly streams: readonly FollowedFile[];
@@ -36,12 +62,14 @@ export class BareCommand {
     isPersonal: boolean,
   ) {
     this.executable = findProgram(words[0] ?? "");
+    this.folder = resolve(currentFolder(), isPersonal ? tmpdir() : "", `.kuntur-run-${randomUUID().slice(0, 8)}`);
     try {
-      this.folder = mkdtempSync(join(isPersonal ? tmpdir() : process.cwd(), ".kuntur-run-"));
+      mkdirSync(systemPath(this.folder), 0o700);
     } catch (error) {
       const problem = `cannot make a folder for the command's output: ${messageOf(error)}`;
       throw new UserError({ code: "no-output-folder", problem, cure: "run it from a folder that you can write to" });
     }
+    this.input = new StandardInput(this.folder);
     this.streams = [
       new FollowedFile(join(this.folder, "out"), print),
       new FollowedFile(join(this.folder, "err"), printError),
@@ -60,14 +88,21 @@ export class BareCommand {
   }
 
   /** These go straight into the job's ad, over the description's. In a description, a word could be taken for a macro or end the line. */
-  adapt(template: AdRecord): AdRecord {
-    const verbatim = (text: string): string => text.replaceAll("$$(", () => "$$(DOLLARDOLLAR)(");
+  adapt(template: AdRecord, input: Input, { onlyHere = "" }: Machines): AdRecord {
+    const words = [this.executable, ...this.words.slice(1)];
+    // As under nohup, the input is open only for writing.
+    const [program = "", ...rest] =
+      input.kind === "unreadable" ? ["/bin/sh", "-c", 'exec "$@" 0>/dev/null', "sh", ...words] : words;
+    const requirements = printExpr(fromField(template.Requirements ?? true));
     return {
       ...template,
-      ...(typeof template.Environment === "string" && { Environment: verbatim(template.Environment) }),
-      Cmd: this.executable,
+      ...("path" in input && { In: withoutMatchMacros(input.path), TransferIn: true }),
+      ...(input.kind === "pipe" && {
+        Requirements: exprField(`(${requirements}) && TARGET.Machine == ${printValue(onlyHere)}`),
+      }),
+      Cmd: program,
       Args: "",
-      Arguments: verbatim(joinQuotedWords(this.words.slice(1))),
+      Arguments: withoutMatchMacros(joinQuotedWords(rest)),
       JobBatchName: basename(this.executable),
       Out: join(this.folder, "out"),
       Err: join(this.folder, "err"),
@@ -83,14 +118,15 @@ export class BareCommand {
   }
 
   cleanUp(): void {
+    this.input.close();
     for (const stream of this.streams) stream.close();
-    rmSync(this.folder, { recursive: true, force: true });
+    rmSync(systemPath(this.folder), { recursive: true, force: true });
   }
 }
 
 function findProgram(name: string): string {
-  const folders = name.includes("/") ? ["."] : (process.env.PATH ?? "").split(delimiter);
-  const found = folders.map((folder) => resolve(folder, name)).find(isProgram);
+  const folders = name.includes("/") ? ["."] : (currentEnvironment().PATH ?? "").split(delimiter);
+  const found = folders.map((folder) => resolve(currentFolder(), folder, name)).find(isProgram);
   if (found) return found;
   const cure = name.includes("/") ? "check the path, and chmod +x the file" : "check the name, or give its path";
   throw new UserError({ code: "no-such-program", problem: `there is no program "${name}"`, cure });
@@ -98,8 +134,8 @@ function findProgram(name: string): string {
 
 function isProgram(path: string): boolean {
   try {
-    accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
+    accessSync(systemPath(path), constants.X_OK);
+    return statSync(systemPath(path)).isFile();
   } catch {
     return false;
   }

@@ -1,4 +1,5 @@
 import { closeSync, openSync, readSync } from "node:fs";
+import { systemPath } from "../../languages/classad/index.ts";
 
 const REMEMBERED_BYTES = 256;
 
@@ -13,7 +14,7 @@ export class FollowedFile {
     path: string,
     private readonly show: (bytes: Uint8Array) => void,
   ) {
-    this.descriptor = openSync(path, "w+");
+    this.descriptor = openSync(systemPath(path), "w+");
   }
 
   showMore(): void {

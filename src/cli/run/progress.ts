@@ -22,7 +22,7 @@ export function describeCounts({ total, done, running, held }: Counts): string {
 export class Progress {
   private readonly onTerminal = isatty(2) && process.env.TERM !== "dumb";
   private shown = "";
-  private shownAtMs = 0;
+  private shownAtMs = Number.NEGATIVE_INFINITY;
 
   show(counts: Counts, isLast = false): void {
     const text = describeCounts(counts);
@@ -30,9 +30,9 @@ export class Progress {
       const filled = Math.floor((BAR_WIDTH * counts.done) / Math.max(1, counts.total));
       const line = `${"█".repeat(filled)}${"░".repeat(BAR_WIDTH - filled)} ${text}`;
       printError(`${CLEAR_LINE}${line.slice(0, (process.stderr.columns || 80) - 1)}${isLast ? "\n" : ""}`);
-    } else if (text !== this.shown && (isLast || Date.now() - this.shownAtMs >= PLAIN_LINE_GAP_MS)) {
+    } else if (text !== this.shown && (isLast || performance.now() - this.shownAtMs >= PLAIN_LINE_GAP_MS)) {
       printError(`${text}\n`);
-      [this.shown, this.shownAtMs] = [text, Date.now()];
+      [this.shown, this.shownAtMs] = [text, performance.now()];
     }
   }
 }

@@ -1,15 +1,18 @@
 import { isDeferred } from "../../core/queue/deferral.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { hasRetriedSince } from "../../core/queue/retries.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
 import type { Connection } from "../pool.ts";
 
 const DAY_SECONDS = 86_400;
+/** A job whose pause has just ended gets as long to start as any other. */
+const RETRY_SLACK_MS = 4000;
 const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };
 
-/** Whether one of the jobs needs only patience: it is to be released later, or asks not to start yet. */
+/** Whether one of the jobs needs only patience: it pauses before a retry, is to be released later, or asks not to start yet. */
 export async function anyWaitsForTime(queue: Connection<QueueRequest>, selection: Selection): Promise<boolean> {
   for await (const { rows } of pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))) {
     if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;
@@ -24,6 +27,7 @@ export async function anyMachineIsTesting(manager: Connection<PoolRequest>): Pro
 }
 
 function waitsForTime(ad: ClassAd): boolean {
+  if (ad.number("JobStatus") !== Status.held && hasRetriedSince(ad, Date.now() - RETRY_SLACK_MS)) return true;
   const requirements = ad.get("Requirements");
   switch (ad.number("JobStatus")) {
     case Status.held:

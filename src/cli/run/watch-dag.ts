@@ -39,7 +39,7 @@ export async function watchDag({
   isMachineTesting,
 }: Watch): Promise<DagOutcome> {
   const id = clusters[0]?.id;
-  let lastMovedMs = Date.now();
+  let lastMovedMs = performance.now();
   for (; ; await sleep(PAUSE_MS)) {
     const stock = await takeStock(queue, { mine: true, constraint: `JobBatchId =?= "${id}.0"` });
     const own = stock.dags.find((ad) => ad.number("ClusterId") === id);
@@ -52,12 +52,12 @@ export async function watchDag({
     update(counts);
     if (signal.aborted) return { counts, stuck: [] };
     const mayStart = stock.hasIdle && (stock.othersRun || !isPersonal);
-    if (stock.isBusy || mayStart || stock.waiting.length === 0) lastMovedMs = Date.now();
-    if (Date.now() - lastMovedMs <= STALL_MS) continue;
+    if (stock.isBusy || mayStart || stock.waiting.length === 0) lastMovedMs = performance.now();
+    if (performance.now() - lastMovedMs <= STALL_MS) continue;
     const waiting = { targets: stock.waiting.map((cluster) => ({ cluster })) };
     const isEarly = (await isMachineTesting()) || (await anyWaitsForTime(queue, waiting));
     if (!isEarly) return { counts, stuck: await failuresOf(queue, waiting) };
-    lastMovedMs = Date.now();
+    lastMovedMs = performance.now();
   }
 }
 

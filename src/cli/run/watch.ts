@@ -29,18 +29,18 @@ export function selectionOf(clusters: readonly ClusterDraft[]): Selection {
 /** Follows the jobs until none of them will move without help, and returns the last counts. */
 export async function watchJobs(watch: Watch): Promise<Counts> {
   const mayBeReleased = watch.clusters.some(({ template }) => typeof template.PeriodicRelease === "object");
-  let lastMovedMs = Date.now();
+  let lastMovedMs = performance.now();
   for (let pauseMs = SHORTEST_PAUSE_MS; ; pauseMs = Math.min(LONGEST_PAUSE_MS, pauseMs + 5)) {
     const { counts, idle, anythingRuns } = await takeStock(watch);
     watch.update(counts);
-    if (counts.running > 0 || (idle > 0 && (anythingRuns || !watch.isPersonal))) lastMovedMs = Date.now();
+    if (counts.running > 0 || (idle > 0 && (anythingRuns || !watch.isPersonal))) lastMovedMs = performance.now();
     const mayStillMove = counts.running + idle > 0 || (counts.held > 0 && mayBeReleased);
     if (!mayStillMove || watch.signal.aborted) return counts;
-    if (Date.now() - lastMovedMs > STALL_MS) {
+    if (performance.now() - lastMovedMs > STALL_MS) {
       const isEarly =
         (await watch.isMachineTesting()) || (await anyWaitsForTime(watch.queue, selectionOf(watch.clusters)));
       if (!isEarly) return counts;
-      lastMovedMs = Date.now();
+      lastMovedMs = performance.now();
     }
     await sleep(pauseMs);
   }

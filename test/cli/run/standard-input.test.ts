@@ -1,0 +1,76 @@
+import { execFile, spawn } from "node:child_process";
+import { createHash, randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { readdirSync } from "node:fs";
+import { text } from "node:stream/consumers";
+import { promisify } from "node:util";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { KUNTUR, startPool, until } from "../../support/pool.ts";
+
+let pool;
+beforeAll(async () => {
+  pool = await startPool();
+  pool.write("lines", "a\nb\nc\n");
+});
+afterAll(() => pool.stop());
+
+const RUN = `${process.execPath} ${KUNTUR} run --memory 64MB`;
+const TRANSFERRING = ["--append", "should_transfer_files = YES"];
+const shell = async (line) =>
+  (await promisify(execFile)("bash", ["-c", line], { cwd: pool.work, env: pool.env })).stdout;
+
+/** Its standard input stays open. */
+function start(...words) {
+  const child = spawn(process.execPath, [KUNTUR, "run", "--memory", "64MB", ...words], {
+    cwd: pool.work,
+    env: pool.env,
+  });
+  const result = Promise.all([text(child.stdout), text(child.stderr), once(child, "exit")]);
+  return { child, ended: result.then(([stdout, stderr, [status]]) => ({ stdout, stderr, status })) };
+}
+
+describe.concurrent("a command", () => {
+  test.each([
+    ["a pipe", `printf 'a\\nb\\n' | ${RUN} -- wc -l`, "2\n"],
+    ["a file", `${RUN} -- wc -l <lines`, "3\n"],
+    ["what is left of a file, which stays for the shell", `{ read -r; ${RUN} -- cat; cat; } <lines`, "b\nc\nb\nc\n"],
+    ["a pipe with no end", `yes | ${RUN} -- head -1`, "y\n"],
+    ["nothing from a closed descriptor", `${RUN} -- wc -c <&-`, "0\n"],
+  ])("reads %s", async (_, line, output) => {
+    expect(await shell(line)).toBe(output);
+  });
+
+  test.each([[[]], [TRANSFERRING]])("gets every byte of a large input, with the options %j", async (options) => {
+    const input = randomBytes(5 * 2 ** 20);
+    const output = await pool.output(["run", ...options, "--", "sha256sum"], { input });
+    expect(output).toBe(`${createHash("sha256").update(input).digest("hex")}  -`);
+  });
+
+  test("that reads nothing does not wait for a pipe that stays open", async () => {
+    expect(await start("--", "echo", "done").ended).toEqual({ stdout: "done\n", stderr: "", status: 0 });
+  });
+
+  test("gets input that comes late, and all of it again when it runs again", async () => {
+    const script = 'read -r first; test -e again || { touch again; exit 1; }; touch ready; echo "$first"; cat';
+    const { child, ended } = start("--append", "max_retries = 1", "--", "sh", "-c", script);
+    child.stdin.write("one\ntwo\n");
+    await until(() => pool.read("ready") !== undefined);
+    child.stdin.end("three\n");
+    expect(await ended).toMatchObject({ stdout: "one\ntwo\nthree\n", status: 0 });
+  });
+
+  test("that cannot be given a silent pipe fails if it reads, and is told why", async () => {
+    const { stderr, status } = await start(...TRANSFERRING, "--", "cat").ended;
+    expect([stderr, status]).toEqual([expect.stringMatching(/standard input is silent[^]*Bad file descriptor/), 1]);
+  });
+});
+
+test("an interrupt removes a job that waits for input, and its files", async () => {
+  const { child, ended } = start("--", "sh", "-c", "touch waiting; exec cat");
+  await until(() => pool.read("waiting") !== undefined);
+  const folder = (await pool.output(["q", "-af", "In"])).replace(/\/in$/, "");
+  child.kill("SIGINT");
+  expect((await ended).status).toBe(130);
+  await until(async () => (await pool.output(["q", "-af", "ClusterId"])) === "");
+  expect(() => readdirSync(folder)).toThrow("ENOENT");
+});
