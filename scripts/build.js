@@ -10,7 +10,6 @@ const PROGRAMS = {
   daemon: "src/main/daemon.ts",
   "user-helper": "src/main/user-helper.ts",
   drafter: "src/main/drafter.ts",
-  "job-factory": "src/main/job-factory.ts",
 };
 
 mkdirSync("dist/console", { recursive: true });

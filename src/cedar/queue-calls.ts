@@ -179,9 +179,10 @@ export class QueueCalls {
 
   private takeDigest(message: Incoming): Answer {
     const cluster = this.transaction.cluster(message.integer());
-    message.integer();
+    const limit = message.integer();
+    if (limit > 0 && !cluster.template.has("JobMaterializeLimit")) cluster.template.set("JobMaterializeLimit", limit);
     message.string();
-    cluster.factory = { digest: message.string() };
+    cluster.digest = message.string();
     return [0];
   }
 

@@ -1,11 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
-import { UserError } from "../base/errors.ts";
+import { describeComplaint, UserError } from "../base/errors.ts";
+import { Status } from "../core/queue/job.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
-import type { Field } from "../languages/classad/index.ts";
+import { overwritesIn, refuseFatal } from "../host/overwrites.ts";
+import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, gapsIn } from "../languages/submit/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
-import { bytesIn, type Factory, type RunFactory, tooMuchMade } from "./factory.ts";
+import { bytesIn, type RunFactory, tooMuchMade } from "./factory.ts";
 import type { Visit } from "./service.ts";
 
 type Attributes = Map<string, Field>;
@@ -14,7 +16,7 @@ interface NewCluster {
   readonly template: Attributes;
   readonly jobs: Attributes[];
   /** For late materialization, what makes the jobs. */
-  factory?: Omit<Factory, "cluster" | "account">;
+  digest?: string;
   items?: Uint8Array;
 }
 
@@ -71,24 +73,49 @@ export class Transaction {
   /** Queues all the new clusters or none, and then makes the edits. Returns the warnings. */
   async commit(): Promise<string[]> {
     if (this.failure) throw this.failure;
+    const warnings = new Set<string>();
     const drafts: ClusterDraft[] = [];
-    for (const [id, cluster] of this.clusters) drafts.push(await this.draftOf(id, cluster));
+    for (const [id, cluster] of this.clusters) drafts.push(await this.draftOf(id, cluster, warnings));
     const filled = drafts.filter(({ jobs }) => jobs.length > 0);
-    const warnings = new Set(filled.flatMap(checkedAgainstGaps));
+    for (const warning of filled.flatMap(checkedAgainstGaps)) warnings.add(warning);
+    const overwrites = overwritesIn(filled);
+    refuseFatal(overwrites);
+    for (const overwrite of overwrites) warnings.add(describeComplaint(overwrite));
     for (const warning of filled.length > 0 ? await submitClusters(this.visit.desk, filled) : []) warnings.add(warning);
     for (const { selection, set } of this.edits)
       await this.visit.desk.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
     return [...warnings];
   }
 
-  private async draftOf(id: number, { template, jobs, factory, items }: NewCluster): Promise<ClusterDraft> {
-    const record = Object.fromEntries(template);
-    if (!factory) return { id, template: record, jobs: jobs.map((job) => Object.fromEntries(job)) };
-    const isLate = Object.keys(record).some((name) => /^JobMaterialize(Limit|MaxIdle)$/i.test(name));
-    const made = await this.runFactory({ ...factory, items, cluster: id, account: this.visit.desk.account });
-    if (!this.visit.channel.keep(bytesIn(made))) throw tooMuchMade();
-    return { id, template: isLate ? record : { ...record, JobMaterializeLimit: made.length }, jobs: made };
+  private async draftOf(id: number, cluster: NewCluster, warnings: Set<string>): Promise<ClusterDraft> {
+    const { jobs, digest, items } = cluster;
+    const { account } = this.visit.desk;
+    const template = recordOf(cluster.template, account);
+    if (digest === undefined)
+      return { id, template, jobs: jobs.map((job) => withoutStaleHold(recordOf(job, account), template)) };
+    // What Kuntur cannot run is refused for that, and not for what the digest lacks.
+    gapsIn(template);
+    const made = await this.runFactory({ cluster: id, account, template, digest, items });
+    const { draft } = made;
+    if (!this.visit.channel.keep(bytesIn(draft.jobs))) throw tooMuchMade();
+    for (const warning of made.warnings) warnings.add(warning);
+    const isLate = Object.keys(draft.template).some((name) => /^JobMaterialize(Limit|MaxIdle)$/i.test(name));
+    return isLate ? draft : { ...draft, template: { ...draft.template, JobMaterializeLimit: draft.jobs.length } };
   }
+}
+
+/** The Python bindings do not know their user's name, and leave it out after an accounting group. */
+function recordOf(attributes: Attributes, account: string): AdRecord {
+  const record = Object.fromEntries(attributes);
+  const { AccountingGroup: charged, AcctGroup: group } = record;
+  if (typeof group !== "string" || charged !== `${group}.`) return record;
+  return { ...record, AcctGroupUser: account, AccountingGroup: charged + account };
+}
+
+/** A client leaves the first job's reason for its hold to later jobs that are not held. */
+function withoutStaleHold(job: AdRecord, template: AdRecord): AdRecord {
+  if (job.JobStatus !== Status.idle || template.HoldReason === undefined) return job;
+  return { ...job, HoldReason: { expr: "undefined" }, HoldReasonCode: { expr: "undefined" } };
 }
 
 /** The client has expanded the description, so what Kuntur cannot do shows only in the attributes. */

@@ -1,20 +1,26 @@
-/** The process in which an access point expands one submission that has come over HTTP. */
+/** The process in which an access point expands one submission that has come over HTTP, or one job factory. */
 import { once } from "node:events";
 import { describeComplaint, invariant, systemCodeOf, UserError } from "../base/errors.ts";
 import { loadLibraries } from "../base/libraries.ts";
-import { prepareSubmission } from "../cli/submit/prepare.ts";
-import { sentSubmission } from "../cli/submit/sent.ts";
+import { expandFactory } from "../cedar/factory.ts";
+import { diskFiles } from "../cli/submit/disk.ts";
+import { prepareSubmission, thisSubmitter } from "../cli/submit/prepare.ts";
+import { environmentWarnings, sentSubmission } from "../cli/submit/sent.ts";
 import { loadConfig } from "../host/config.ts";
+import { enterFolder } from "../host/invocation.ts";
 import { type Account, dieWithParent, unprivilegedGroupsOf } from "../host/system.ts";
-import type { Submission } from "../protocol/http/index.ts";
-import type { FromDrafter } from "./roles/drafter-process.ts";
+import type { Draftable, FromDrafter } from "./roles/drafter-process.ts";
 
-// The user may signal this process, and Node's answer to SIGUSR1 is a debugger.
-process.on("SIGUSR1", () => {});
-
-async function draft({ account, submission }: { account: Account; submission: Submission }): Promise<FromDrafter> {
+async function draft({ account, ...work }: { account: Account } & Draftable): Promise<FromDrafter> {
   const config = loadConfig({ subsystem: "SUBMIT" });
   become(account);
+  process.chdir("/");
+  if ("factory" in work) {
+    const submitter = { ...thisSubmitter(config), account: account.name, environment: {}, files: diskFiles() };
+    const { draft, warnings } = expandFactory(work.factory, submitter);
+    return { drafted: { clusters: [draft], warnings } };
+  }
+  const { submission } = work;
   enter(submission.folder);
   let reserved = 0;
   const reserve = async (): Promise<number> => {
@@ -30,7 +36,7 @@ async function draft({ account, submission }: { account: Account; submission: Su
     if (!(error instanceof UserError && error.code === "no-queue")) throw error;
     return prepareSubmission({ ...sent, queue: "1" }, config, reserve);
   });
-  return { drafted: { clusters, warnings: warnings.map(describeComplaint) } };
+  return { drafted: { clusters, warnings: [...warnings, ...environmentWarnings(sent)].map(describeComplaint) } };
 }
 
 function become(account: Account): void {
@@ -47,7 +53,7 @@ function become(account: Account): void {
 
 function enter(folder: string): void {
   try {
-    process.chdir(folder);
+    enterFolder(folder);
   } catch (error) {
     const problem = `cannot enter the folder ${folder}: ${systemCodeOf(error)}`;
     throw new UserError({ code: "bad-folder", problem, cure: "name a folder of yours at the access point" });

@@ -1,23 +1,37 @@
 import { fork } from "node:child_process";
 import type { Drafted } from "../../access/errands.ts";
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type Complaint, invariant, UserError } from "../../base/errors.ts";
+import type { Factory, FactoryJobs } from "../../cedar/factory.ts";
+import { NO_DEBUGGER_FLAG } from "../../host/debugger-flag.ts";
 import { distFile } from "../../host/paths.ts";
 import type { Account } from "../../host/system.ts";
 import type { Submission } from "../../protocol/http/index.ts";
 
 const LIMITS = { seconds: 60, mebibytes: 1024 };
 
-/** The drafter is sent an account and a submission, and then a cluster's id for each `reserve`. */
+export type Draftable = { readonly submission: Submission } | { readonly factory: Factory };
+
+/** The drafter is sent an account and what to draft, and then a cluster's id for each `reserve`. */
 export type FromDrafter = { reserve: number } | { drafted: Drafted } | { complaint: Complaint };
 
-/** A description is the user's to write, so it is expanded in a process with their rights, and bounded. */
 export function draftAs(
   account: Account,
   submission: Submission,
   reserve: (index: number) => Promise<number>,
 ): Promise<Drafted> {
+  return inDrafter(account, { submission }, reserve);
+}
+
+export async function expandFactoryAs(account: Account, factory: Factory): Promise<FactoryJobs> {
+  const { clusters, warnings } = await inDrafter(account, { factory }, async () => factory.cluster);
+  invariant(clusters[0] !== undefined, "a factory makes a cluster");
+  return { draft: clusters[0], warnings };
+}
+
+/** A description is the user's to write, so it is expanded in a process with their rights, and bounded. */
+function inDrafter(account: Account, work: Draftable, reserve: (index: number) => Promise<number>): Promise<Drafted> {
   const child = fork(distFile("drafter.cjs"), [], {
-    execArgv: [`--max-old-space-size=${LIMITS.mebibytes}`],
+    execArgv: [NO_DEBUGGER_FLAG, `--max-old-space-size=${LIMITS.mebibytes}`],
     serialization: "advanced",
     stdio: ["ignore", "ignore", "inherit", "ipc"],
     timeout: 1000 * LIMITS.seconds,
@@ -33,6 +47,6 @@ export function draftAs(
       else if ("complaint" in message) reject(new UserError(message.complaint));
       else reserve(message.reserve).then((cluster) => child.send(cluster), reject);
     });
-    child.send({ account, submission });
+    child.send({ account, ...work });
   }).finally(() => child.kill("SIGKILL"));
 }
