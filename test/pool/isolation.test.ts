@@ -32,6 +32,8 @@ test.skipIf(!canSwitchUsers)("an agent that is not root takes only its account's
   pool.configure(config);
   await pool.output(["reconfig"]);
   expect(await pool.finished(other, "ExitCode")).toBe("0");
+  const requirements = await pool.output(["status", "-limit", "1", "-af:r", "Requirements"]);
+  expect(requirements.match(/Owner|MountUnderScratch/g)).toEqual(["MountUnderScratch"]);
 });
 
 test.skipIf(!canSwitchUsers)("a machine that may not mount says so, and takes no job that asks for it", async () => {

@@ -70,7 +70,8 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   });
   const testRuntimes = (): void =>
     void runtimes.test(current, (found) => agent.publish("container runtimes", () => found));
-  const publishIsolation = (): void => agent.publish("isolation", describeIsolation(settingsOf(current), log));
+  const publishIsolation = (): void =>
+    agent.publish("isolation", describeIsolation(settingsOf(current), offersOf(current, diskKiB, discovered), log));
   publishIsolation();
   cron.configure(config);
   const advertisePlugins = (): void => agent.publish("transfer plug-ins", () => plugins.attributes);
