@@ -1,40 +1,9 @@
 #!/usr/bin/env bash
-# Tests the limits on jobs under cgroup v2, in an emulated machine with Debian's cloud kernel.
-# Needs Debian on x86-64, and root if a package is missing. The kernel is unpacked into a cache, not installed.
+# Tests the limits on jobs under cgroup v2, in an emulated machine.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/kuntur/cloud-kernel
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-root=$scratch/root
-
-install_packages() {
-  local packages=(qemu-system-x86 busybox-static cpio)
-  if [[ -d $cache && $(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u) == installed ]]; then
-    return
-  fi
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}" >/dev/null
-}
-
-fetch_kernel() (
-  [[ -d $cache ]] && return
-  cd "$scratch"
-  package=$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $2 }')
-  apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package"
-  dpkg-deb --fsys-tarfile ./*.deb | tar -x --wildcards '*/vmlinuz-*' '*/brd.ko*'
-  mkdir -p kernel "$(dirname "$cache")"
-  mv boot/vmlinuz-* kernel/vmlinuz
-  find . -path '*/modules/*' -name 'brd.ko*' -exec mv {} kernel/brd.ko \;
-  mv kernel "$cache"
-)
-
-# Copies a program with the libraries that it is linked to.
-add_program() {
-  cp "$1" "$root/$2"
-  for library in $(ldd "$1" 2>/dev/null | grep -o '/[^ ]*'); do cp --parents "$library" "$root"; done
-}
+source scripts/emulated-machine.sh
 
 bundle() {
   npx esbuild "$1" --outfile="$root/dist/$2" --bundle --platform=node --log-level=error \
@@ -54,15 +23,8 @@ make_root() {
   bundle src/main/user-helper.ts user-helper.cjs
   cp test/host/cgroups/guest/init "$cache/brd.ko" "$root"
   printf '%s:x:%d:%d::/:/bin/sh\n' root 0 0 daemon 1 1 user 1000 1000 >"$root/etc/passwd"
-  chmod -R a+rX "$root"
-  (cd "$root" && find . | cpio --quiet --create --format=newc --owner=0:0) >"$scratch/initramfs"
 }
 
 mkdir -p dist
-install_packages
-fetch_kernel
 make_root
-timeout --foreground 300 qemu-system-x86_64 -accel tcg -m 1536 -nodefaults -display none -serial stdio -no-reboot \
-  -kernel "$cache/vmlinuz" -initrd "$scratch/initramfs" \
-  -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off' </dev/null | tee "$scratch/console"
-grep -q '^All cgroup v2 tests passed' "$scratch/console"
+boot 'All cgroup v2 tests passed' 300
