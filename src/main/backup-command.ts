@@ -7,6 +7,7 @@ import { JSON_OPTION, printResult } from "../cli/json.ts";
 import { loadConfig } from "../host/config.ts";
 import { writeBackup } from "../store/backup/file.ts";
 import { sqliteSnapshot } from "../store/sqlite-snapshot.ts";
+import { claimStore } from "./one-store.ts";
 import { databaseServerOf, sqlitePathOf } from "./store-location.ts";
 
 export const command = defineCommand({
@@ -25,6 +26,7 @@ export const command = defineCommand({
     if (!file || others.length > 0) throw usageError("name one file to write");
     const config = loadConfig({ subsystem: "COLLECTOR" });
     requireVacant(file, args.has("force"), sqlitePathOf(config));
+    await claimStore(config);
     const server = args.has("sqlite") ? undefined : databaseServerOf(config);
     const snapshot = server
       ? (await import("../store/postgres/snapshot.ts")).postgresSnapshot(server)

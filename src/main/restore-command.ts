@@ -5,16 +5,23 @@ import { silentLog } from "../base/log.ts";
 import { usageError } from "../cli/arguments.ts";
 import { defineCommand } from "../cli/command.ts";
 import { JSON_OPTION, narrator, printResult } from "../cli/json.ts";
+import { SKIPPED_CLUSTERS } from "../core/queue/cluster-ids.ts";
 import { loadConfig } from "../host/config.ts";
 import { ensureFolder } from "../host/folders.ts";
+import { adoptStore, storeMemoryOf } from "../host/store-memory.ts";
 import type { Config } from "../languages/config/index.ts";
+import { ownManagerOf } from "../protocol/addresses.ts";
 import { checkBackup, readBackup } from "../store/backup/file.ts";
-import { restore } from "../store/backup/restore.ts";
+import { type Restored, restore } from "../store/backup/restore.ts";
+import { derivedId } from "../store/identity.ts";
+import { isStoreLoss } from "../store/loss.ts";
+import { MIGRATIONS } from "../store/migrations.ts";
 import { openSqliteStore } from "../store/sqlite-store.ts";
 import type { ReplaceableStore } from "../store/store.ts";
-import { databaseServerOf, sqlitePathOf } from "./store-location.ts";
+import { claimStore } from "./one-store.ts";
+import { databaseServerOf, sqlitePathOf, storeNameOf } from "./store-location.ts";
+import { readAftermath } from "./store-notes.ts";
 
-const SKIPPED_CLUSTERS = 100_000;
 const MOST_SKIPPED_CLUSTERS = 1e9;
 const LEASE_MS = 10_000;
 
@@ -22,7 +29,7 @@ export const command = defineCommand({
   summary: "Fill the store from a backup",
   operands: "FILE",
   details:
-    "Run it on a manager's machine while every manager is stopped. A backup of either kind of store fits the other. " +
+    "Run it on a manager's machine while every manager is stopped, or has lost its store. A backup of either kind of store fits the other. " +
     "The store is replaced whole, or left as it was.",
   options: {
     force: { help: "Replace a store that has been used" },
@@ -44,34 +51,53 @@ export const command = defineCommand({
     if (args.has("check")) return printResult(args, backup, "");
 
     const config = loadConfig({ subsystem: "COLLECTOR" });
-    const name = databaseServerOf(config)?.url ?? sqlitePathOf(config);
-    const store = await takeStore(config);
-    const { nextCluster, unrevokedTokens } = await restore(store, readBackup(file), {
-      name,
-      skippedClusters,
-      mayOverwrite: args.has("force"),
-    })
+    await claimStore(config);
+    const name = storeNameOf(config);
+    const [known] = storeMemoryOf(config).recall();
+    const store = await takeStore(config, narrator(args));
+    const fill = async (): Promise<Restored> => {
+      const restored = await restore(store, readBackup(file), {
+        name,
+        skippedClusters,
+        mayOverwrite: args.has("force"),
+        defaultId: known ?? derivedId(ownManagerOf(config)),
+        aftermath: readAftermath(config),
+      });
+      adoptStore(config, restored.storeId);
+      return restored;
+    };
+    const restored = await fill()
       .catch((error: unknown) => {
-        if (error instanceof UserError) throw error;
-        const cure = "see that the store can be reached and its disk has room, and restore again";
-        throw new UserError({ code: "restore-failed", problem: `cannot fill ${name}: ${messageOf(error)}`, cure });
+        if (error instanceof UserError && !isStoreLoss(error)) throw error;
+        const cure =
+          "see that the store can be reached and its disk has room, and restore again. Of a damaged database, first drop the schema kuntur";
+        throw new UserError({
+          code: "restore-failed",
+          problem: `cannot fill ${name}: ${messageOf(error).split("\n")[0]}`,
+          cure,
+        });
       })
       .finally(() => store.close());
-    const tokens = `Tokens that stand: ${unrevokedTokens}. Revoke again any that were revoked since the backup.\n`;
-    return printResult(
-      args,
-      { ...backup, store: name, nextCluster, unrevokedTokens },
-      `Restored it to ${name}. The next cluster will be ${nextCluster}.\n${unrevokedTokens > 0 ? tokens : ""}`,
-    );
+    const { storeId, nextCluster, unrevokedTokens, completedJobs } = restored;
+    const lines = [
+      `Restored it to ${name}. The next cluster will be ${nextCluster}.`,
+      completedJobs > 0 && `Jobs that have completed since the backup, and will not run again: ${completedJobs}.`,
+      unrevokedTokens > 0 &&
+        `Tokens that stand: ${unrevokedTokens}. Revoke again any that a manager on another machine revoked since the backup.`,
+      known !== undefined &&
+        known !== storeId &&
+        `This machine belonged to the store ${known}, and now belongs to ${storeId}. Other machines of the old store refuse the new one.`,
+    ];
+    return printResult(args, { ...backup, store: name, ...restored }, `${lines.filter(Boolean).join("\n")}\n`);
   },
 });
 
 /** Takes it as a manager would, which keeps managers out meanwhile. */
-async function takeStore(config: Config): Promise<ReplaceableStore> {
+async function takeStore(config: Config, tell: (text: string) => void): Promise<ReplaceableStore> {
   const server = databaseServerOf(config);
   if (!server) {
     ensureFolder(config, "SPOOL");
-    return openSqliteStore(sqlitePathOf(config));
+    return openSqliteStore(sqlitePathOf(config), MIGRATIONS, (path) => tell(`Moved the damaged store to ${path}.\n`));
   }
   const { leadPostgresStore } = await import("../store/postgres/leadership.ts");
   return leadPostgresStore({

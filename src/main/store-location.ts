@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Server } from "../store/postgres/session.ts";
+import { parseDatabaseUrl } from "../store/postgres/url.ts";
 
 const URL_KNOB = "KUNTUR_DATABASE_URL";
 const PASSWORD_KNOB = "KUNTUR_DATABASE_PASSWORD_FILE";
@@ -11,29 +12,22 @@ export function sqlitePathOf(config: Config): string {
   return join(config.string("SPOOL"), "kuntur.sqlite");
 }
 
+/** For messages. */
+export function storeNameOf(config: Config): string {
+  return databaseServerOf(config)?.url ?? sqlitePathOf(config);
+}
+
 /** The PostgreSQL server, if the store is on one. Errors never quote the URL, in case it has a password. */
 export function databaseServerOf(config: Config): Server | undefined {
   const url = config.get(URL_KNOB);
   if (!url) return undefined;
-  const refuse = (problem: string, cure: string): never => {
-    throw new UserError({
-      code: "bad-database-url",
-      problem: `${URL_KNOB} ${problem}`,
-      cure,
-      at: config.originOf(URL_KNOB),
-    });
-  };
-  // A URL for a Unix socket may have a user and no host.
-  const parsed = URL.parse(url.replace("@/", "@localhost/"));
-  if (!parsed || !/^postgres(ql)?:\/\//.test(url) || parsed.host.includes(","))
-    return refuse("is not the URL of one PostgreSQL server", "write it as postgresql://USER@HOST:PORT/DATABASE");
-  if (parsed.password || parsed.searchParams.has("password"))
-    refuse(
-      "holds a password, which anyone could read with condor_config_val",
-      `move it to a file, and name that in ${PASSWORD_KNOB}`,
-    );
-  if (parsed.searchParams.has("application_name"))
-    refuse("sets application_name, by which managers know each other's sessions", "leave it out");
+  try {
+    parseDatabaseUrl(url);
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    const { complaint } = error;
+    throw new UserError({ ...complaint, problem: `${URL_KNOB} ${complaint.problem}`, at: config.originOf(URL_KNOB) });
+  }
   return { url, password: () => readPassword(config) };
 }
 

@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from "../base/clock.ts";
-import type { Batch, Change, PastJob, Store } from "../store/store.ts";
+import type { Batch, Change, PastJob, Store, Table } from "../store/store.ts";
 
 export interface JournalHooks {
   /** The last chance to add to a commit. */
@@ -10,6 +10,8 @@ export interface JournalHooks {
 
 /** How long changes that nobody waits for may stay uncommitted, in the hope of sharing a commit with others. */
 const LINGER_MS = 100;
+/** The queue can describe these rows at any time, so they need no copy. */
+const QUEUE_TABLES: ReadonlySet<Table> = new Set(["clusters", "jobs", "runs"]);
 
 /**
  * Decide, commit, then act. State changes in memory at once and is noted here; whatever anyone outside could see of
@@ -27,6 +29,9 @@ export class Journal {
   stopwatch: ((what: "pass" | "commit") => () => void) | undefined;
   private writingSinceMs: number | undefined;
   private cancelLingering: Cancel | undefined;
+  /** The store's other rows, and the past jobs of a commit that may yet fail, in case the store is lost. */
+  private readonly rows = new Map<string, Change>();
+  private unconfirmed: readonly PastJob[] = [];
   private readonly reports = new Set<() => void>();
 
   constructor(
@@ -48,6 +53,24 @@ export class Journal {
   /** How long the store has had the commit that is under way. */
   get waitedMs(): number {
     return this.writingSinceMs === undefined ? 0 : this.clock.monotonicMs() - this.writingSinceMs;
+  }
+
+  /** Takes note of a row that the store holds. */
+  loaded(row: Change): void {
+    if (QUEUE_TABLES.has(row.table)) return;
+    const name = `${row.table}\0${row.key.join("\0")}`;
+    if (row.body === undefined) this.rows.delete(name);
+    else this.rows.set(name, row);
+  }
+
+  /** All that the store should hold, apart from its history. The caller has closed the journal and saved the whole queue. */
+  takeAll(): Batch {
+    const { changes, history } = this.takeBatch();
+    const queue = changes.filter(({ table, body }) => QUEUE_TABLES.has(table) && body !== undefined);
+    // Unlike the records of ads, these are live objects.
+    const frozen = (row: Change): Change =>
+      row.table === "jobs" || row.table === "clusters" ? row : structuredClone(row);
+    return { changes: [...this.rows.values(), ...queue].map(frozen), history: [...this.unconfirmed, ...history] };
   }
 
   /** Nothing is committed before this, while the state is only partly loaded. */
@@ -120,6 +143,7 @@ export class Journal {
       this.close();
       return this.hooks.failed(error);
     }
+    if (this.isClosed()) return;
     this.state = "resting";
     if (this.wanted) this.wake();
   }
@@ -127,7 +151,10 @@ export class Journal {
   private async write(): Promise<void> {
     const endCommit = this.stopwatch?.("commit");
     this.writingSinceMs = this.clock.monotonicMs();
-    await this.store.commit(this.takeBatch(), () => this.stall());
+    const batch = this.takeBatch();
+    this.unconfirmed = batch.history;
+    await this.store.commit(batch, () => this.stall());
+    this.unconfirmed = [];
     this.writingSinceMs = undefined;
     endCommit?.();
   }
@@ -142,7 +169,9 @@ export class Journal {
     this.history = [];
     this.cancelLingering?.();
     this.cancelLingering = undefined;
-    return { changes: Array.from(changes.values(), (describe) => describe()), history };
+    const rows = Array.from(changes.values(), (describe) => describe());
+    for (const row of rows) this.loaded(row);
+    return { changes: rows, history };
   }
 
   private stall(): void {

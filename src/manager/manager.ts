@@ -1,5 +1,6 @@
 import { type Clock, secondsOf } from "../base/clock.ts";
 import { type Log, silentLog } from "../base/log.ts";
+import { SKIPPED_CLUSTERS } from "../core/queue/cluster-ids.ts";
 import { Queue } from "../core/queue/queue.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -7,9 +8,11 @@ import type { Desk, Visitor } from "../protocol/desk.ts";
 import type { Link, LocalPeer } from "../protocol/link.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
-import type { Store } from "../store/store.ts";
+import type { Batch, Store } from "../store/store.ts";
 import type { Context } from "./context.ts";
+import { DamagedRows } from "./damaged-rows.ts";
 import { Feed } from "./feed.ts";
+import { HistoryPruner } from "./history-pruner.ts";
 import { Journal } from "./journal.ts";
 import { AccessSessions } from "./links/access-sessions.ts";
 import { AgentSessions } from "./links/agent-sessions.ts";
@@ -20,7 +23,7 @@ import { Negotiators } from "./scheduling/negotiators.ts";
 import { forgetIdleAccounts } from "./scheduling/priorities.ts";
 import { managerSettingsOf } from "./settings.ts";
 import { Slice } from "./slice.ts";
-import { applyPeriodicPolicy, pruneHistory, repeat } from "./upkeep.ts";
+import { applyPeriodicPolicy, repeat } from "./upkeep.ts";
 
 export interface ManagerOptions {
   readonly config: Config;
@@ -42,6 +45,8 @@ export class Manager {
   readonly parts: Parts;
   private readonly agentSessions: AgentSessions;
   private readonly gate: Gate;
+  private readonly damagedRows: DamagedRows;
+  private readonly pruner: HistoryPruner;
   private epoch = 0;
   private storeId = "";
 
@@ -53,7 +58,9 @@ export class Manager {
   }
 
   private constructor(options: ManagerOptions) {
-    const { clock, env, log, audit = silentLog, store, timing = REAL_TIMING } = options;
+    const { clock, env, log, audit = silentLog, timing = REAL_TIMING } = options;
+    this.damagedRows = new DamagedRows(options.store, () => this.context);
+    const { store } = this.damagedRows;
     const settings = managerSettingsOf(options.config);
     const journal = new Journal(store, clock, {
       beforeCommit: () => this.parts.scheduler.pass(),
@@ -75,6 +82,7 @@ export class Manager {
       switchedOff: new Set(),
     };
     this.parts = assemble(this.context);
+    this.pruner = new HistoryPruner(this.context);
     this.agentSessions = new AgentSessions(this.context, this.parts);
     this.gate = new Gate(this.context, this.parts, {
       agentSessions: this.agentSessions,
@@ -97,6 +105,7 @@ export class Manager {
   reconfigure(config: Config): void {
     this.context.settings = managerSettingsOf(config);
     this.parts.scheduler.reconfigure();
+    this.skipToInitialCluster();
   }
 
   /** Takes all the names in `DAEMON_LIST` that are off. Negotiators and the defragmenter among them rest. */
@@ -111,14 +120,48 @@ export class Manager {
     this.context.journal.close();
   }
 
+  /** For when the store is lost: does nothing more, and gives all that the store should hold but its history. */
+  abandon(): Batch {
+    const { journal, queue } = this.context;
+    const { jobs } = this.parts;
+    journal.close();
+    for (const cluster of queue.clustersFrom(0)) {
+      jobs.saveCluster(cluster);
+      for (const job of cluster.jobs) if (job) jobs.save(job);
+    }
+    for (const { run } of this.parts.runs.all) jobs.saveRun(run);
+    for (const run of this.parts.runs.keptOutputs.all) jobs.saveRun(run);
+    return journal.takeAll();
+  }
+
+  private skipToInitialCluster(): void {
+    this.parts.submissions.skipTo(this.context.settings.initialCluster, "SCHEDD_CLUSTER_INITIAL_VALUE");
+  }
+
+  /** If its counter is damaged or missing, the last id is known only roughly. */
+  private async skipUsedClusters(counter: number | undefined): Promise<void> {
+    const { store, queue } = this.context;
+    const [past] = counter === undefined ? await store.history({ oldestFirst: false, limit: 1 }) : [];
+    let last = past?.cluster ?? 0;
+    for (const { id } of queue.clustersFrom(Math.max(last, counter ?? 0))) last = id;
+    if (last > (counter ?? 0)) this.parts.submissions.skipTo(last + SKIPPED_CLUSTERS, "their counter was damaged");
+  }
+
   private async load(): Promise<void> {
-    const { store, journal, clock } = this.context;
+    const { store, journal, clock, log } = this.context;
     const { submissions, machines, jobs, runs, outbox, orders } = this.parts;
     const counters = new Map<string, number>();
     await store.scan("counters", ([name], value) => counters.set(name, value));
     // Taken from the clock, so that run ids stay unique even if the store is lost or restored from a backup.
     const epoch = Math.max((counters.get("epoch") ?? 0) + 1, secondsOf(clock.nowMs()));
     this.epoch = epoch;
+    this.pruner.load(counters.get("time"));
+    await store.scan("identity", (_key, { id }) => {
+      this.storeId = id;
+    });
+    let setAside = 0;
+    await store.scan("set_aside", () => setAside++);
+    if (setAside > 0) log.warn({ rows: setAside }, "the table set_aside holds rows that were damaged");
     await this.parts.authority.load();
     await this.parts.tokens.load();
     await this.parts.sessions.load();
@@ -136,6 +179,9 @@ export class Manager {
       jobs.settle(job);
       if (slice.isOver) await slice.next();
     }
+    this.damagedRows.settle(jobs, queued);
+    await this.skipUsedClusters(counters.get("cluster"));
+    this.skipToInitialCluster();
     journal.save("epoch", () => ({ table: "counters", key: ["epoch"], body: epoch }));
     journal.open();
     await journal.committed();
@@ -146,17 +192,23 @@ export class Manager {
     const { tickMs } = context.timing;
     const { scheduler, jobs, accessPoints, autoQuarantine, machines, orders, slotAds, submissions, outbox } =
       this.parts;
-    repeat(context, tickMs, () => scheduler.timePassed());
-    repeat(context, tickMs, () => applyPeriodicPolicy(context, jobs, accessPoints));
+    // These judge running jobs by their dates, which must first follow a step of the clock.
+    const repeatByDates = (chore: () => void | Promise<void>): void =>
+      repeat(context, tickMs, () => {
+        this.parts.runs.followClock();
+        return chore();
+      });
+    repeatByDates(() => scheduler.timePassed());
+    repeatByDates(() => applyPeriodicPolicy(context, jobs, accessPoints));
     // What arrived while this process stood still is read first, lest the agents be blamed for its own silence.
     repeat(context, tickMs, () => context.clock.soon(() => this.agentSessions.checkSilences()));
-    repeat(context, tickMs, () => this.parts.roomMaker.review());
+    repeatByDates(() => this.parts.roomMaker.review());
     repeat(context, tickMs, () => autoQuarantine.review());
     repeat(context, tickMs, () => defragment(context, machines, orders, slotAds));
     repeat(context, tickMs, () => context.clock.soon(() => submissions.dropAbandonedStaging()));
     repeat(context, tickMs, () => this.parts.tokens.endExpired());
     if (!context.store.keepsNothing) repeat(context, 5 * tickMs, () => this.parts.overview.sample());
-    repeat(context, 5 * tickMs, () => pruneHistory(context));
+    if (!context.store.keepsNothing) repeat(context, 5 * tickMs, () => this.pruner.prune());
     repeat(context, 60 * tickMs, () => {
       submissions.dropOldReservations();
       outbox.dropOldCursors();

@@ -5,9 +5,6 @@ import type { AccessPoints } from "./links/access-points.ts";
 import type { Jobs } from "./queue/jobs.ts";
 import { Slice } from "./slice.ts";
 
-const DAY_MS = 86_400_000;
-/** So few that a query which arrives meanwhile waits only a few milliseconds. */
-const HISTORY_ROWS_PER_PRUNE = 250;
 /** A chore rests this many times as long as it took, so that a large queue costs a bounded share of the time. */
 const REST_RATIO = 20;
 
@@ -52,14 +49,5 @@ function* jobsUnderPolicy({ queue }: Context, jobs: Jobs, accessPoints: AccessPo
       const job = cluster.jobs[proc];
       if (job) yield job;
     }
-  }
-}
-
-export async function pruneHistory({ store, clock, settings }: Context): Promise<void> {
-  const { historyMostJobs: mostJobs, historyMostDays } = settings;
-  const leftSinceMs = historyMostDays > 0 ? clock.nowMs() - historyMostDays * DAY_MS : 0;
-  const slice = new Slice(clock);
-  while ((await store.pruneHistory({ mostJobs, leftSinceMs }, HISTORY_ROWS_PER_PRUNE)) === HISTORY_ROWS_PER_PRUNE) {
-    await slice.next();
   }
 }

@@ -3,6 +3,8 @@ import type { Proof } from "./link.ts";
 
 /** Raised whenever a message changes so that an older peer would misread it. */
 export const PROTOCOL_VERSION = 4;
+/** Commands that run for long, DAGMan above all, outlast an upgrade. Raise this only when a user's request changes its meaning. */
+export const OLDEST_CLIENT_PROTOCOL = 3;
 
 /** The first message on every link, from the end that dialled. */
 export type Greeting = {

@@ -8,7 +8,7 @@ function isField(field: unknown): boolean {
   return field !== null && "expr" in field && typeof field.expr === "string" && Object.keys(field).length === 1;
 }
 
-function isAd(record: unknown): boolean {
+export function isAd(record: unknown): boolean {
   return (
     typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField)
   );

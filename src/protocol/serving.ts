@@ -7,6 +7,7 @@ import {
   type Farewell,
   type Greeting,
   type GreetingReply,
+  OLDEST_CLIENT_PROTOCOL,
   PROTOCOL_VERSION,
   type Reply,
   type Welcome,
@@ -77,7 +78,8 @@ export function receive(
 
 function readGreeting(message: unknown): Greeting {
   const { protocol } = validated(compiled(versioned), message);
-  if (protocol === PROTOCOL_VERSION) return validated(compiled(greeting), message);
+  const oldest = Reflect.get(Object(message), "role") === "client" ? OLDEST_CLIENT_PROTOCOL : PROTOCOL_VERSION;
+  if (protocol >= oldest && protocol <= PROTOCOL_VERSION) return validated(compiled(greeting), message);
   throw new UserError({
     code: "protocol-mismatch",
     problem: `the caller speaks version ${protocol} of Kuntur's protocol, and the daemon version ${PROTOCOL_VERSION}`,

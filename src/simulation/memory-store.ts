@@ -1,5 +1,5 @@
 import { getOrAdd } from "../base/maps.ts";
-import type { Batch, BodyOf, HistoryQuery, KeyOf, PastJob, Retention, Store, Table } from "../store/store.ts";
+import type { Batch, BodyOf, HistoryCount, HistoryQuery, KeyOf, PastJob, Store, Table } from "../store/store.ts";
 
 type Key = readonly (string | number)[];
 
@@ -52,12 +52,17 @@ export class MemoryStore implements Store {
       .slice(0, limit);
   }
 
-  async pruneHistory({ mostJobs, leftSinceMs }: Retention, limit: number): Promise<number> {
-    const before = this.past.length;
-    this.past = this.past.filter(
-      ({ leftAtMs }, index) => index >= limit || (index >= before - mostJobs && leftAtMs >= leftSinceMs),
-    );
-    return before - this.past.length;
+  async countHistory(afterSerial: number): Promise<HistoryCount[]> {
+    const counts = new Map<string, HistoryCount>();
+    for (const { owner, serial } of this.past)
+      if (serial > afterSerial)
+        counts.set(owner, { owner, jobs: (counts.get(owner)?.jobs ?? 0) + 1, lastSerial: serial });
+    return [...counts.values()];
+  }
+
+  async dropHistory(serials: readonly number[]): Promise<boolean> {
+    this.past = this.past.filter(({ serial }) => !serials.includes(serial));
+    return true;
   }
 
   async close(): Promise<void> {}

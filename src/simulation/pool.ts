@@ -8,7 +8,7 @@ import { type Config, configFromText } from "../languages/config/index.ts";
 import { Manager } from "../manager/manager.ts";
 import { type AnswerTo, type PoolRequest, poolRequest, type QueueRequest } from "../protocol/requests.ts";
 import type { Timing } from "../protocol/timing.ts";
-import type { Batch, Store } from "../store/store.ts";
+import { type Batch, delegateTo, type Store } from "../store/store.ts";
 import { callPatiently } from "./client.ts";
 import { Computer } from "./computer.ts";
 import { Disk } from "./disk.ts";
@@ -132,7 +132,7 @@ export class SimulatedPool {
 
   /** As SIGSTOP does: the role's timers and messages wait, and nobody is told. */
   freeze(role: string, seconds: number): void {
-    this.frozenUntilMs.set(role, this.clock.nowMs() + 1000 * seconds);
+    this.frozenUntilMs.set(role, this.clock.monotonicMs() + 1000 * seconds);
   }
 
   configOf(role: string, own = ""): Config {
@@ -173,7 +173,7 @@ export class SimulatedPool {
 
   /** Says whether the condition came to hold within that much virtual time. */
   async runUntil(condition: () => boolean, seconds: number): Promise<boolean> {
-    const limitMs = this.clock.nowMs() + 1000 * seconds;
+    const limitMs = this.clock.monotonicMs() + 1000 * seconds;
     try {
       await new Promise(setImmediate);
       while (!condition()) {
@@ -202,7 +202,7 @@ export class SimulatedPool {
   private freezable(role: string): Clock {
     const after = (delayMs: number, action: () => void): Cancel => {
       const due = (): void => {
-        const frozenMs = (this.frozenUntilMs.get(role) ?? 0) - this.clock.nowMs();
+        const frozenMs = (this.frozenUntilMs.get(role) ?? 0) - this.clock.monotonicMs();
         if (frozenMs > 0) cancel = this.clock.after(frozenMs, due);
         else action();
       };
@@ -229,13 +229,7 @@ export class SimulatedPool {
       await store.commit(frozen);
       await delay(clock, random.between(0, 2));
     };
-    return {
-      commit,
-      scan: (table, visit) => store.scan(table, visit),
-      history: (query) => store.history(query),
-      pruneHistory: (retention, limit) => store.pruneHistory(retention, limit),
-      close: () => store.close(),
-    };
+    return { ...delegateTo(store), commit };
   }
 
   private managerFailed(error: unknown): void {

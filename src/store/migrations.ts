@@ -1,4 +1,6 @@
 import { UserError } from "../base/errors.ts";
+import { TABLES } from "./rows.ts";
+import type { Table } from "./store.ts";
 
 /**
  * SQLite's schema N is what the first N of these make. A released one never changes: append another, here and in
@@ -38,6 +40,10 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE sessions (id TEXT PRIMARY KEY, body TEXT NOT NULL);
   `,
   "CREATE INDEX history_by_cluster ON history (cluster)",
+  `
+  CREATE TABLE identity (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE set_aside (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+  `,
 ];
 
 export function requireKnownSchema(store: string, schema: number, migrations: readonly string[]): void {
@@ -49,14 +55,13 @@ export function requireKnownSchema(store: string, schema: number, migrations: re
   });
 }
 
-/** For a reader, which cannot migrate. */
-export function requireCurrentSchema(store: string, schema: number, migrations: readonly string[]): void {
+/** For a reader, which cannot migrate. Returns the tables of that schema. No release so far has changed a table's form. */
+export function tablesOf(store: string, schema: number, migrations: readonly string[]): Table[] {
   requireKnownSchema(store, schema, migrations);
-  if (schema === migrations.length) return;
-  throw new UserError({
-    code: "store-too-old",
-    problem:
-      schema === 0 ? `${store} holds no pool` : `${store} has schema ${schema}, which is older than this Kuntur's`,
-    cure: schema === 0 ? "check SPOOL and KUNTUR_DATABASE_URL" : "use the Kuntur that wrote it",
-  });
+  if (schema === 0) {
+    const cure = "check SPOOL and KUNTUR_DATABASE_URL. If the store was lost, use `kuntur restore`";
+    throw new UserError({ code: "store-empty", problem: `${store} holds no pool`, cure });
+  }
+  const applied = migrations.slice(0, schema).join();
+  return TABLES.filter((table) => applied.includes(`CREATE TABLE ${table} (`));
 }

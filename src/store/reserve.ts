@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Complaint, messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import type { Store } from "./store.ts";
+import { delegateTo, type Store } from "./store.ts";
 
 /** Filler that takes up room on the store's disk, so that there is some to give back when the disk is full. */
 export interface Ballast {
@@ -55,8 +55,7 @@ export function withReserve(store: Store, ballast: Ballast, log: Log, stalled: (
   void tend();
 
   return {
-    scan: (table, visit) => store.scan(table, visit),
-    history: (query) => store.history(query),
+    ...delegateTo(store),
     shortage: () => (isShort() ? shortage : undefined),
     async commit(batch, onStall) {
       for (let failures = 0; ; failures++) {
@@ -78,9 +77,9 @@ export function withReserve(store: Store, ballast: Ballast, log: Log, stalled: (
         if (failures > 0) await sleep(RETRY_PAUSE_MS, undefined, { signal: closed.signal });
       }
     },
-    pruneHistory: (retention, limit) =>
-      store.pruneHistory(retention, limit).catch((error: unknown) => {
-        if (ballast.meansFull(error)) return 0;
+    dropHistory: (serials) =>
+      store.dropHistory(serials).catch((error: unknown) => {
+        if (ballast.meansFull(error)) return false;
         throw error;
       }),
     close() {

@@ -1,11 +1,13 @@
 /** How the tables look in SQL, in either database. */
 import { getOrAdd } from "../base/maps.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
-import type { Change, HistoryQuery, KeyOf, PastJob, Table } from "./store.ts";
+import { isAd } from "../protocol/records.ts";
+import type { Change, HistoryCount, HistoryQuery, KeyOf, PastJob, StoredPastJob, Table } from "./store.ts";
 
 export type SqlValue = string | number;
 
 export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" | "bigint">>>> = {
+  identity: { name: "text" },
   counters: { name: "text" },
   reservations: { cluster: "bigint" },
   clusters: { cluster: "bigint" },
@@ -19,6 +21,7 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
   sessions: { id: "text" },
   events: { serial: "bigint" },
   log_cursors: { access_point: "text", path: "text" },
+  set_aside: { name: "text" },
 };
 
 export const TABLES = Object.keys(KEY_COLUMNS) as readonly Table[];
@@ -69,7 +72,24 @@ export function keyFrom<T extends Table>(columns: readonly (SqlValue | undefined
 }
 
 export function changeOf(table: Table, row: Row): Change {
-  return { table, key: keyOf(table, row), body: JSON.parse(row.body) } as Change;
+  return { table, key: keyOf(table, row), body: parseBody(row.body) } as Change;
+}
+
+/** What is not JSON stays text. No table holds text, so whoever checks the row finds it damaged, and can keep it. */
+export function parseBody(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
+
+export function isRecord<Body>(body: Body): body is Body & object {
+  return typeof body === "object" && body !== null && !Array.isArray(body);
+}
+
+export function historyCountsOf(rows: readonly { owner: string; jobs: number; last: number }[]): HistoryCount[] {
+  return rows.map(({ owner, jobs, last }) => ({ owner: fromColumn(owner), jobs, lastSerial: last }));
 }
 
 /** `placeholder` gives the database's way to name the Nth value, from 1. */
@@ -97,19 +117,31 @@ function withinBigint(value: number): number {
 /** `templateOf` is asked once for each cluster, with its first row. */
 export function pastJobsOf<R extends HistoryRow>(
   rows: readonly R[],
-  templateOf: (row: R) => string,
-): (PastJob & { serial: number })[] {
-  const templates = new Map<number, AdRecord>();
-  return rows.map((row) => ({
-    serial: row.serial,
-    cluster: row.cluster,
-    proc: row.proc,
-    accessPoint: fromColumn(row.access_point),
-    owner: fromColumn(row.owner),
-    leftAtMs: row.left_at_ms,
-    template: getOrAdd(templates, row.cluster, () => JSON.parse(templateOf(row))),
-    attributes: JSON.parse(row.attributes),
-  }));
+  templateOf: (row: R) => string | null | undefined,
+): StoredPastJob[] {
+  const templates = new Map<number, AdRecord | undefined>();
+  return rows.map((row) => {
+    const { serial, cluster, proc } = row;
+    const owner = fromColumn(row.owner);
+    const template = getOrAdd(templates, cluster, () => adIn(templateOf(row)));
+    const attributes = adIn(row.attributes);
+    return {
+      serial,
+      cluster,
+      proc,
+      accessPoint: fromColumn(row.access_point),
+      owner,
+      leftAtMs: Number(row.left_at_ms) || 0,
+      template: template ?? { ClusterId: cluster, Owner: owner, KunturDamaged: true },
+      attributes: attributes ?? { ProcId: proc, KunturDamaged: true },
+      isDamaged: template && attributes ? undefined : true,
+    };
+  });
+}
+
+function adIn(text: string | null | undefined): AdRecord | undefined {
+  const body = parseBody(text ?? "");
+  return isAd(body) ? (body as AdRecord) : undefined;
 }
 
 /** A past job's columns, from `cluster` to `attributes`. */

@@ -1,28 +1,30 @@
-import { accessSync } from "node:fs";
-import { MIGRATIONS, requireCurrentSchema } from "./migrations.ts";
-import { changeOf, type HistoryRow, pastJobsOf, type Row, TABLES } from "./rows.ts";
+import { statSync } from "node:fs";
+import { MIGRATIONS, tablesOf } from "./migrations.ts";
+import { changeOf, type HistoryRow, pastJobsOf, type Row } from "./rows.ts";
 import { type Database, openDatabase } from "./sqlite-driver.ts";
 import { schemaOf, unusable } from "./sqlite-file.ts";
 import type { Batch } from "./store.ts";
 
-const HISTORY = "SELECT * FROM history CROSS JOIN history_templates USING (cluster) ORDER BY serial";
+const HISTORY = "SELECT * FROM history LEFT JOIN history_templates USING (cluster) ORDER BY serial";
 
 /** All that the store holds at one moment. The manager may go on committing. */
-export function* sqliteSnapshot(path: string): Generator<Batch> {
+export function* sqliteSnapshot(path: string, { toleratesHistoryDamage = false } = {}): Generator<Batch> {
   let database: Database | undefined;
+  let isInHistory = false;
   try {
-    accessSync(path);
+    // Opening an empty file would delete its log.
+    if (statSync(path).size === 0) tablesOf(path, 0, MIGRATIONS);
     database = openDatabase(path);
     database.exec("PRAGMA busy_timeout = 5000; BEGIN");
-    requireCurrentSchema(path, schemaOf(database), MIGRATIONS);
-    for (const table of TABLES) {
+    for (const table of tablesOf(path, schemaOf(database), MIGRATIONS)) {
       for (const row of rowsOf<Row>(database, `SELECT * FROM ${table}`))
         yield { changes: [changeOf(table, row)], history: [] };
     }
+    isInHistory = true;
     for (const row of rowsOf<HistoryRow & { template: string }>(database, HISTORY))
       yield { changes: [], history: pastJobsOf([row], ({ template }) => template) };
   } catch (error) {
-    throw unusable(path, error);
+    if (!(isInHistory && toleratesHistoryDamage)) throw unusable(path, error);
   } finally {
     database?.close();
   }

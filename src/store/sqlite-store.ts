@@ -2,47 +2,57 @@ import { getOrAdd } from "../base/maps.ts";
 import { MIGRATIONS } from "./migrations.ts";
 import {
   type HistoryRow,
+  historyCountsOf,
   historySql,
   historyValuesOf,
   keyFrom,
   keyNamesOf,
+  parseBody,
   pastJobsOf,
   scanSql,
   TABLES_WITH_HISTORY,
   toColumn,
 } from "./rows.ts";
 import { type Database, type Statement, valuesFrom } from "./sqlite-driver.ts";
-import { openSqliteFile, rollBack, type SqliteFile, transact } from "./sqlite-file.ts";
+import { lossIn, type MovedAside, rollBack, SqliteFile, transact } from "./sqlite-file.ts";
 import type {
   Batch,
   BodyOf,
   Change,
+  HistoryCount,
   HistoryQuery,
   KeyOf,
   PastJob,
   ReplaceableStore,
-  Retention,
+  StoredPastJob,
   Table,
 } from "./store.ts";
 
-export function openSqliteStore(path: string, migrations: readonly string[] = MIGRATIONS): ReplaceableStore {
-  return new SqliteStore(openSqliteFile(path, migrations));
+export function openSqliteStore(
+  path: string,
+  migrations: readonly string[] = MIGRATIONS,
+  movedAside?: MovedAside,
+): ReplaceableStore {
+  return new SqliteStore(new SqliteFile(path, migrations, movedAside));
 }
 
 class SqliteStore implements ReplaceableStore {
   private readonly database: Database;
   private readonly statements = new Map<string, Statement>();
   private readonly writers = new Map<Table, { put: Statement; remove: Statement }>();
+  private loss: Error | undefined;
 
   constructor(private readonly file: SqliteFile) {
     this.database = file.database;
   }
 
   async scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
-    for (const columns of valuesFrom(this.prepared(scanSql(table)))) {
-      const body = JSON.parse(String(columns.pop()));
-      visit(keyFrom<T>(columns), body);
-    }
+    this.watched(() => {
+      for (const columns of valuesFrom(this.prepared(scanSql(table)))) {
+        const body = parseBody(String(columns.pop()));
+        visit(keyFrom<T>(columns), body as BodyOf<T>);
+      }
+    });
   }
 
   async commit(batch: Batch): Promise<void> {
@@ -61,23 +71,39 @@ class SqliteStore implements ReplaceableStore {
     }
   }
 
-  async history(query: HistoryQuery): Promise<(PastJob & { serial: number })[]> {
+  async history(query: HistoryQuery): Promise<StoredPastJob[]> {
     const { text, values } = historySql(query, () => "?");
-    return pastJobsOf(this.prepared(text).all(...values) as HistoryRow[], ({ cluster }) => this.templateOf(cluster));
+    return this.watched(() =>
+      pastJobsOf(this.prepared(text).all(...values) as HistoryRow[], ({ cluster }) => this.templateOf(cluster)),
+    );
   }
 
-  async pruneHistory({ mostJobs, leftSinceMs }: Retention, limit: number): Promise<number> {
-    return this.transact(() => {
+  async countHistory(afterSerial: number): Promise<HistoryCount[]> {
+    // The whole history is counted in the small index of owners, and its newest part in the table.
+    const source = afterSerial === 0 ? "INDEXED BY history_by_owner" : "NOT INDEXED";
+    const sql = `SELECT owner, count(*) AS jobs, max(serial) AS last FROM history ${source} WHERE serial > ? GROUP BY owner`;
+    return historyCountsOf(
+      this.watched(() => this.prepared(sql).all(afterSerial) as Parameters<typeof historyCountsOf>[0]),
+    );
+  }
+
+  async dropHistory(serials: readonly number[]): Promise<boolean> {
+    this.transact(() => {
       const pruned = this.prepared(
-        `DELETE FROM history WHERE serial IN (SELECT serial FROM history ORDER BY serial LIMIT ?)
-           AND (serial <= (SELECT max(serial) FROM history) - ? OR left_at_ms < ?) RETURNING cluster`,
-      ).all(limit, mostJobs, leftSinceMs) as { cluster: number }[];
+        "DELETE FROM history WHERE serial IN (SELECT value FROM json_each(?)) RETURNING cluster",
+      ).all(JSON.stringify(serials)) as { cluster: number }[];
       const dropTemplate = this.prepared(
         "DELETE FROM history_templates WHERE cluster = ? AND NOT EXISTS (SELECT 1 FROM history WHERE cluster = ?)",
       );
       for (const cluster of new Set(pruned.map((row) => row.cluster))) dropTemplate.run(cluster, cluster);
-      return pruned.length;
     });
+    return true;
+  }
+
+  async verify(): Promise<void> {
+    if (this.loss) throw this.loss;
+    this.watched(() => this.file.verify());
+    this.file.keepLock();
   }
 
   async close(): Promise<void> {
@@ -85,7 +111,19 @@ class SqliteStore implements ReplaceableStore {
   }
 
   private transact<Result>(work: () => Result): Result {
-    return transact({ exec: (sql) => this.prepared(sql).run() }, work);
+    if (this.loss) throw this.loss;
+    return this.watched(() => this.file.write(() => transact({ exec: (sql) => this.prepared(sql).run() }, work)));
+  }
+
+  /** Whichever call finds the store lost, there are no more writes. */
+  private watched<Result>(work: () => Result): Result {
+    try {
+      return work();
+    } catch (error) {
+      const loss = lossIn(this.file.path, error);
+      this.loss ??= loss;
+      throw loss ?? error;
+    }
   }
 
   private apply({ changes, history }: Batch): void {
@@ -125,9 +163,9 @@ class SqliteStore implements ReplaceableStore {
     }
   }
 
-  private templateOf(cluster: number): string {
+  private templateOf(cluster: number): string | undefined {
     const [row] = this.prepared("SELECT template FROM history_templates WHERE cluster = ?").all(cluster);
-    return (row as { template: string }).template;
+    return (row as { template: string } | undefined)?.template;
   }
 
   private prepared(sql: string): Statement {

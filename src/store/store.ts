@@ -9,7 +9,10 @@ import type { Principal } from "../protocol/principal.ts";
 
 /** The tables of current state: for each, what names a row and what it holds. Changing one needs a migration. */
 export interface Tables {
-  counters: { key: [name: "epoch" | "cluster"]; body: number };
+  /** What roles know this store by. It travels with backups. */
+  identity: { key: [name: "store"]; body: { id: string } };
+  /** `time` is the time of day by which the history was last pruned. */
+  counters: { key: [name: "epoch" | "cluster" | "time"]; body: number };
   /** Cluster ids that were handed out lately. */
   reservations: {
     key: [cluster: number];
@@ -46,6 +49,11 @@ export interface Tables {
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };
   log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };
+  /** Rows that were damaged, kept for an administrator to look at. */
+  set_aside: {
+    key: [name: string];
+    body: { table: string; key: unknown; text: string; problem: string; atMs: number };
+  };
 }
 
 export interface PendingEvent {
@@ -76,6 +84,9 @@ export interface PastJob {
   readonly attributes: AdRecord;
 }
 
+/** Of a job whose row is damaged, `template` and `attributes` say only which job it was. */
+export type StoredPastJob = PastJob & { readonly serial: number; readonly isDamaged?: boolean };
+
 export interface Batch {
   readonly changes: readonly Change[];
   readonly history: readonly PastJob[];
@@ -91,16 +102,20 @@ export interface HistoryQuery {
   readonly limit: number;
 }
 
-export interface Retention {
-  readonly mostJobs: number;
-  readonly leftSinceMs: number;
+export interface HistoryCount {
+  readonly owner: string;
+  readonly jobs: number;
+  readonly lastSerial: number;
 }
 
-/** The manager's durable state. It makes one call at a time, apart from reading the history. */
+/**
+ * The manager's durable state. It makes one call at a time, apart from reading the history. Any call may
+ * throw `storeLost`.
+ */
 export interface Store {
   /** True of a simulation's store, which saves the work of describing what it would drop. */
   readonly keepsNothing?: boolean;
-  /** Visits a table's rows in order of their keys. */
+  /** Visits a table's rows in order of their keys. Bodies are not checked, and one that is not JSON comes as its text. */
   scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void>;
   /**
    * Applies all of the batch or none, and resolves once that would outlive a power cut. Calls `stalled` if it has to
@@ -110,13 +125,32 @@ export interface Store {
   /** Why the store should be given no new jobs, if its disk is nearly full. */
   shortage?(): Complaint | undefined;
   /** In the order in which the jobs left the queue, which their serials follow. */
-  history(query: HistoryQuery): Promise<(PastJob & { readonly serial: number })[]>;
-  /** Deletes up to `limit` of the oldest jobs that are past the retention, and says how many. */
-  pruneHistory(retention: Retention, limit: number): Promise<number>;
+  history(query: HistoryQuery): Promise<StoredPastJob[]>;
+  /** Counts each owner's past jobs that have a higher serial. */
+  countHistory(afterSerial: number): Promise<HistoryCount[]>;
+  /** False if it must wait for room on the disk. */
+  dropHistory(serials: readonly number[]): Promise<boolean>;
+  /** Throws if the store is lost. A commit looks by itself; this is for the time between commits. */
+  verify?(): Promise<void>;
   close(): Promise<void>;
 }
 
 export interface ReplaceableStore extends Store {
   /** Empties the store and applies the batches, all in one transaction. */
   replaceWith(batches: AsyncIterable<Batch>): Promise<void>;
+}
+
+/** For a wrapper to spread, and then replace the calls that it cares about. */
+export function delegateTo(store: Store): Store {
+  return {
+    keepsNothing: store.keepsNothing,
+    scan: (table, visit) => store.scan(table, visit),
+    commit: (batch, stalled) => store.commit(batch, stalled),
+    shortage: () => store.shortage?.(),
+    history: (query) => store.history(query),
+    countHistory: (afterSerial) => store.countHistory(afterSerial),
+    dropHistory: (serials) => store.dropHistory(serials),
+    verify: async () => store.verify?.(),
+    close: () => store.close(),
+  };
 }

@@ -12,7 +12,7 @@ import { preparePool, until } from "../support/pool.ts";
 import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
 
-const FORCE = { name: "here", mayOverwrite: true, skippedClusters: 10 };
+const FORCE = { name: "here", mayOverwrite: true, skippedClusters: 10, defaultId: "old" };
 const counter = (name, body) => ({ table: "counters", key: [name], body });
 const token = (id, more = {}) => ({ table: "tokens", key: [id], body: { id, ...more } });
 const historyOf = (store) => store.history({ accessPoint: "ap", oldestFirst: true, limit: 9999 });
@@ -79,7 +79,7 @@ describe.each([
     await commit(store, [counter("cluster", 50), counter("epoch", 9e9), token("a", { revokedAtMs: 7 })]);
 
     await expect(restore(store, readBackup(file), { ...FORCE, mayOverwrite: false })).rejects.toThrow("--force");
-    expect(await restore(store, readBackup(file), FORCE)).toEqual({ nextCluster: 51, unrevokedTokens: 1 });
+    expect(await restore(store, readBackup(file), FORCE)).toMatchObject({ nextCluster: 51, unrevokedTokens: 1 });
     expect(await rowsOf(store, "counters")).toEqual([
       ["cluster", 50],
       ["epoch", 9e9 + 1],
@@ -101,7 +101,7 @@ describe.each([
       [whole.subarray(0, -5), "not a whole backup"],
       [gzipSync(text.slice(0, text.lastIndexOf("{"))), "cut short"],
       [gzipSync(text.replace('"key":[1,0]', '"key":["1"]')), "line 2"],
-      [gzipSync(text.replace('"kunturBackup":1', '"kunturBackup":99')), "version 99"],
+      [gzipSync(text.replace('"kunturBackup":2', '"kunturBackup":99')), "version 99"],
       [gzipSync("notes\n"), "line 1"],
       ["notes\n", "not a whole backup"],
       ["", "not a whole backup"],

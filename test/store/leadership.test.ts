@@ -60,9 +60,9 @@ describe.skipIf(!hasPostgres)(`the leader on ${POSTGRES}`, () => {
     const successor = await leader({ seat: "one" });
 
     await expect(commit(deposed, [job(1, 0, {})])).rejects.toThrow("another manager has taken over");
-    await expect(deposed.pruneHistory({ mostJobs: 0, leftSinceMs: 0 }, 9)).rejects.toThrow("taken over");
+    await expect(deposed.dropHistory([1])).rejects.toThrow("taken over");
     expect(await rowsOf(successor, "jobs")).toEqual([]);
-    expect(await successor.pruneHistory({ mostJobs: 0, leftSinceMs: 0 }, 9)).toBe(1);
+    expect(await successor.countHistory(0)).toMatchObject([{ jobs: 1 }]);
   });
 
   test("learns that it is deposed though it is idle", async () => {

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
@@ -120,13 +120,17 @@ describe.each([
     expect(await idsIn(store, { only: { owner: "bob" } })).toEqual(["2.0"]);
   });
 
-  test("prunes the oldest history by count and by age, and keeps the templates that are still needed", async () => {
-    await commit(store, [], [past(1, 0), past(2, 0), past(2, 1), past(2, 2, { leftAtMs: 5000 })]);
+  test("counts and drops past jobs, and keeps the templates that are still needed", async () => {
+    await commit(store, [], [past(1, 0), past(2, 0, { owner: "b\0b" }), past(2, 1), past(2, 2)]);
+    const counts = async (after) => (await store.countHistory(after)).toSorted((a, b) => a.jobs - b.jobs);
 
-    expect(await store.pruneHistory({ mostJobs: 2, leftSinceMs: 0 }, 1)).toBe(1);
-    expect(await store.pruneHistory({ mostJobs: 2, leftSinceMs: 0 }, 100)).toBe(1);
-    expect(await idsIn(store)).toEqual(["2.2", "2.1"]);
-    expect(await store.pruneHistory({ mostJobs: 2, leftSinceMs: 2000 }, 100)).toBe(1);
+    expect(await counts(0)).toEqual([
+      { owner: "b\0b", jobs: 1, lastSerial: 2 },
+      { owner: "ann", jobs: 3, lastSerial: 4 },
+    ]);
+    expect(await counts(2)).toEqual([{ owner: "ann", jobs: 2, lastSerial: 4 }]);
+    await store.dropHistory([1, 2, 3]);
+    expect(await idsIn(store)).toEqual(["2.2"]);
     await commit(store, [], [past(1, 1)]);
     const left = await store.history({ accessPoint: "ap", oldestFirst: true, limit: 9 });
     expect(left.map(({ template }) => template)).toEqual([{ ClusterId: 2 }, { ClusterId: 1 }]);
@@ -168,6 +172,7 @@ describe("a SQLite file", () => {
 
   test("that is something else is named, not overwritten", () => {
     writeFileSync(path, "not a database, but somebody's notes\n".repeat(100));
-    expect(() => openSqliteStore(path)).toThrow(`cannot open the store ${path}`);
+    expect(() => openSqliteStore(path)).toThrow(`the store ${path} is damaged`);
+    expect(readFileSync(path, "utf8")).toContain("somebody's notes");
   });
 });

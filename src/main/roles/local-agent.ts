@@ -7,6 +7,7 @@ import { ensureFolder } from "../../host/folders.ts";
 import { healthOf } from "../../host/health.ts";
 import { freeDiskKiB } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
+import { storeMemoryOf } from "../../host/store-memory.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
 import type { Dial } from "../../protocol/link.ts";
@@ -40,6 +41,7 @@ export function startLocalAgent(config: () => Config, log: Log, dial: Dial): Age
     env: classAdEnvironment(config(), ["SCHEDD"]),
     log,
     dial,
+    storeMemory: storeMemoryOf(config(), log),
     freeDiskKiB: freeDiskKiB(execute),
     runner: createRunner({ config, log, dial: neverDial, isLocal: true }),
     takeReadings: () => ({}),

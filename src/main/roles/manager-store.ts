@@ -1,16 +1,23 @@
+import { randomBytes } from "node:crypto";
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { ensureFolder } from "../../host/folders.ts";
+import { storeMemoryOf } from "../../host/store-memory.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { ownManagerOf } from "../../protocol/addresses.ts";
+import { derivedId, type StoreState, stateOf } from "../../store/identity.ts";
+import { storeLost } from "../../store/loss.ts";
 import type { Server } from "../../store/postgres/session.ts";
 import { type Ballast, withReserve } from "../../store/reserve.ts";
 import { sqliteBallast } from "../../store/sqlite-ballast.ts";
+import { statOf } from "../../store/sqlite-file.ts";
 import { openSqliteStore } from "../../store/sqlite-store.ts";
-import type { Store } from "../../store/store.ts";
-import { databaseServerOf, sqlitePathOf } from "../store-location.ts";
+import type { Change, Store } from "../../store/store.ts";
+import { databaseServerOf, sqlitePathOf, storeNameOf } from "../store-location.ts";
+import { type Progress, readProgress, StoreNotes } from "../store-notes.ts";
 
 const ROOM_POLL_MS = 500;
 
@@ -20,19 +27,85 @@ interface Watcher {
   lost(why: string): void;
 }
 
-/** Resolves when this manager is the one that may use the store. */
-export async function acquireStore(config: Config, log: Log, watcher: Watcher): Promise<Store> {
+/** Resolves when this manager is the one that may use the store. Throws `storeLost` unless it is the one that this machine knows. */
+export async function acquireStore(config: Config, log: Log, watcher: Watcher): Promise<StoreNotes> {
   const server = databaseServerOf(config);
   const reserveMiB = within(config, "KUNTUR_STORE_RESERVE", config.integer("KUNTUR_STORE_RESERVE"), 0, 4096);
   const [store, ballast] = await (server
     ? leadOn(server, config, log, watcher, reserveMiB)
     : openInSpool(config, log, watcher, reserveMiB));
-  return withReserve(store, ballast, log, () => watcher.waiting());
+  const reserved = withReserve(store, ballast, log, () => watcher.waiting());
+  try {
+    return new StoreNotes(config, log, reserved, await identify(config, log, reserved));
+  } catch (error) {
+    await reserved.close();
+    throw error;
+  }
+}
+
+/** Gives the store an identity if it has none, and has this machine remember it. */
+async function identify(config: Config, log: Log, store: Store): Promise<string> {
+  const state = await stateOf(store, storeNameOf(config));
+  if (!state.isUsed) {
+    refuseToStrand(config);
+    if (!state.id || lastProgressOf(config)) refuseIfExpected(config, "is empty");
+  }
+  const id =
+    state.id ?? (state.isUsed ? derivedId(state.authority ?? ownManagerOf(config)) : randomBytes(8).toString("hex"));
+  requireExpected(config, id, state);
+  // Files are named after cluster ids, so these are not used again even by a pool that begins afresh.
+  const cluster = readProgress(config)?.cluster ?? 0;
+  const changes: Change[] = [];
+  if (!state.id) changes.push({ table: "identity", key: ["store"], body: { id } });
+  if (cluster > (state.cluster ?? 0)) changes.push({ table: "counters", key: ["cluster"], body: cluster });
+  if (changes.length > 0) await store.commit({ changes, history: [] });
+  storeMemoryOf(config, log).remember(id);
+  log.info({ store: id }, state.isUsed ? "opened the store" : "made a new store");
+  return id;
+}
+
+/** How far this machine's own managers have seen the store come that it belongs to. */
+function lastProgressOf(config: Config): Progress | undefined {
+  const progress = readProgress(config);
+  return progress && storeMemoryOf(config).recall().includes(progress.store) ? progress : undefined;
+}
+
+function refuseIfExpected(config: Config, finding: string): void {
+  const [expected] = storeMemoryOf(config).recall();
+  if (!expected) return;
+  const lost = lastProgressOf(config)?.lost;
+  if (lost) throw new UserError(lost);
+  throw storeLost(
+    `the store ${storeNameOf(config)} ${finding}, but this machine has used the store ${expected} before`,
+  );
+}
+
+function requireExpected(config: Config, id: string, state: StoreState): void {
+  if (
+    storeMemoryOf(config)
+      .recall()
+      .some((expected) => expected !== id)
+  )
+    refuseIfExpected(config, `has the identity ${id}`);
+  const last = lastProgressOf(config);
+  if (!last) return;
+  const { epoch = last.epoch, cluster = last.cluster } = state;
+  // A restore raises the epoch.
+  if (epoch > last.epoch) return;
+  if (last.lost) throw new UserError(last.lost);
+  if (epoch === last.epoch && cluster >= last.cluster) return;
+  throw storeLost(
+    `the store ${storeNameOf(config)} has gone back in time, as an old copy would, and lacks changes that were acknowledged`,
+    "put the latest store back, or run `kuntur restore --force FILE` with a backup, which `kuntur backup` can also make of this one",
+  );
 }
 
 async function openInSpool(config: Config, log: Log, watcher: Watcher, reserveMiB: number): Promise<[Store, Ballast]> {
   ensureFolder(config, "SPOOL");
   const path = sqlitePathOf(config);
+  // Opening it would make a new one, and delete what is left of the old one's log.
+  const file = statOf(path);
+  if (!file?.size) refuseIfExpected(config, file ? "is empty" : "is missing");
   const ballast = sqliteBallast(path, reserveMiB);
   for (let failures = 0; ; failures++) {
     try {
@@ -58,23 +131,32 @@ async function leadOn(
   const { leadPostgresStore } = await import("../../store/postgres/leadership.ts");
   const name = `${config.string("FULL_HOSTNAME")}, process ${process.pid}`;
   const leaseMs = 1000 * within(config, "KUNTUR_LEADER_LEASE", config.number("KUNTUR_LEADER_LEASE"), 1, 3600);
-  const store = await leadPostgresStore({ server, log, name, seat: seatOf(config), leaseMs, ...watcher });
-  await refuseToStrand(sqlitePathOf(config), store);
+  const memory = storeMemoryOf(config, log);
+  const isExpected = memory.recall().length > 0;
+  const follows = (id: string): void => {
+    if (memory.recall().length === 0) memory.remember(id);
+  };
+  const store = await leadPostgresStore({
+    server,
+    log,
+    name,
+    seat: seatOf(config),
+    leaseMs,
+    isExpected,
+    follows,
+    ...watcher,
+  });
   return [store, store.ballastOf(reserveMiB)];
 }
 
 /** A manager that began afresh would have the agents kill every job of the pool that SQLite holds. */
-async function refuseToStrand(sqlitePath: string, store: Store): Promise<void> {
-  let isNew = true;
-  await store.scan("counters", () => {
-    isNew = false;
-  });
-  if (!isNew || !existsSync(sqlitePath)) return;
-  await store.close();
+function refuseToStrand(config: Config): void {
+  const sqlitePath = sqlitePathOf(config);
+  if (!databaseServerOf(config) || !existsSync(sqlitePath) || lastProgressOf(config)?.lost) return;
   throw new UserError({
     code: "store-not-moved",
     problem: `KUNTUR_DATABASE_URL names an empty database, while ${sqlitePath} holds a pool`,
-    cure: "move it with `kuntur backup --sqlite FILE` and `kuntur restore --skip-clusters 0 FILE`, or delete that file to begin afresh",
+    cure: "move it with `kuntur backup --sqlite FILE` and `kuntur restore --skip-clusters 0 FILE`, or to begin afresh delete that file and run `kuntur forget-store`",
   });
 }
 

@@ -7,7 +7,9 @@ import { isOwnAccount } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { Manager } from "../../manager/manager.ts";
 import { managerSettingsOf } from "../../manager/settings.ts";
-import type { Store } from "../../store/store.ts";
+import { isStoreLoss } from "../../store/loss.ts";
+import type { StoreNotes } from "../store-notes.ts";
+import { refuseCallers, rescue, salvage } from "./lost-store.ts";
 import { openManagerDoors } from "./manager-doors.ts";
 import { acquireStore } from "./manager-store.ts";
 import type { RunningRole, StartRole } from "./running-role.ts";
@@ -15,6 +17,8 @@ import type { RunningRole, StartRole } from "./running-role.ts";
 const EVALUATES_FOR = ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"];
 /** Nobody has been told of what is not committed, so a stop need not wait long for a store that is stuck. */
 const LAST_COMMIT_PATIENCE_MS = 2000;
+const VERIFY_INTERVAL_MS = 1000;
+const VERIFY_TIMEOUT_MS = 250;
 
 /** The role has started once it leads, or once it knows that it must wait. */
 export const start: StartRole = (config, log, switchedOff) =>
@@ -33,7 +37,9 @@ export const start: StartRole = (config, log, switchedOff) =>
 /** A standby, and then a leader. A process leads only once: it steps down by ending. */
 class ManagerRole implements RunningRole {
   private readonly env: ReturnType<typeof classAdEnvironment>;
-  private store: Store | undefined;
+  private notes: StoreNotes | undefined;
+  /** Set while the manager saves what it can, before it ends. */
+  private ending: Promise<void> | undefined;
   private manager: Manager | undefined;
   private isStopping = false;
 
@@ -52,18 +58,21 @@ class ManagerRole implements RunningRole {
     try {
       await this.takeOffice(waiting);
     } catch (error) {
-      await this.store?.close();
-      throw error;
+      await this.notes?.store.close();
+      this.notes = undefined;
+      if (!isStoreLoss(error)) throw error;
+      await refuseCallers(this.config, this.log, await salvage(this.config, error), waiting);
+      this.quit({}, "the store has changed, so the manager will start again");
     }
   }
 
   private async takeOffice(waiting: () => void): Promise<void> {
     const { log, env } = this;
-    const lost = (why: string): void => this.quit({ why }, "this manager no longer leads");
-    const store = await acquireStore(this.config, log, { waiting, lost });
-    this.store = store;
+    const lost = (why: string): void => this.end(undefined, { why }, "this manager no longer leads");
+    this.notes = await acquireStore(this.config, log, { waiting, lost });
+    const { store } = this.notes;
     const failed = (error: unknown): void =>
-      this.quit({ err: error }, "a commit failed, so the manager will start afresh from the store");
+      this.end(error, { err: error }, "a commit failed, so the manager will start afresh from the store");
     const { config } = this;
     const manager = await Manager.start({
       config,
@@ -80,6 +89,30 @@ class ManagerRole implements RunningRole {
     manager.switchOff(this.switchedOff);
     await openManagerDoors(() => this.config, manager);
     log.info({}, "leading");
+    void this.watchStore();
+  }
+
+  private async watchStore(): Promise<void> {
+    const { store } = this.notes ?? {};
+    while (!this.ending && !this.isStopping) {
+      await store?.verify?.().catch((error: unknown) => this.end(error, { err: error }, "cannot keep the store"));
+      await sleep(VERIFY_INTERVAL_MS);
+    }
+  }
+
+  /** Ends the process. If the trouble is that the store is lost, what the manager holds is saved first. */
+  private end(error: unknown, fields: object, why: string): void {
+    if (this.isStopping) return;
+    this.manager?.context.journal.close();
+    this.ending ??= this.rescueIfLost(error).finally(() => this.quit(fields, why));
+  }
+
+  private async rescueIfLost(error: unknown): Promise<void> {
+    const { manager, notes } = this;
+    if (!manager || !notes) return;
+    const verify = (): Promise<unknown> | undefined => notes.store.verify?.().catch((found: unknown) => found);
+    const cause = isStoreLoss(error) ? error : await Promise.race([verify(), sleep(VERIFY_TIMEOUT_MS)]);
+    if (isStoreLoss(cause)) await rescue(this.config, this.log, cause, manager.abandon(), notes);
   }
 
   quit(fields: object, why: string): void {
@@ -103,7 +136,8 @@ class ManagerRole implements RunningRole {
 
   async shutDown(): Promise<void> {
     this.isStopping = true;
-    await Promise.race([this.manager?.stop(), sleep(LAST_COMMIT_PATIENCE_MS)]);
-    await this.store?.close();
+    if (!this.ending) await Promise.race([this.manager?.stop(), sleep(LAST_COMMIT_PATIENCE_MS)]);
+    await (this.ending ?? this.rescueIfLost(undefined));
+    await this.notes?.store.close();
   }
 }

@@ -58,6 +58,7 @@ export class Submissions {
     this.lastCluster = lastCluster;
     const { store, clock } = this.context;
     await store.scan("reservations", ([id], reservation) => {
+      this.lastCluster = Math.max(this.lastCluster, id);
       const leftMs = RESERVATION_LIFETIME_MS - Math.max(0, clock.nowMs() - reservation.atMs);
       this.remember(id, reservation, Math.max(MIN_LIFETIME_AFTER_RESTART_MS, leftMs));
     });

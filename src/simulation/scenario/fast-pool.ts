@@ -30,7 +30,8 @@ const NO_STORE: Store = {
   scan: async () => {},
   commit: async () => {},
   history: async () => [],
-  pruneHistory: async () => 0,
+  countHistory: async () => [],
+  dropHistory: async () => true,
   close: async () => {},
 };
 

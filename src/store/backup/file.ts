@@ -9,15 +9,20 @@ import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { KEY_COLUMNS, TABLES } from "../rows.ts";
 import type { Batch, Change, PastJob } from "../store.ts";
 
-/** Rises with each migration that changes what a row holds. */
-const VERSION = 1;
+/** Rises with each migration that adds a table or changes what a row holds. Every earlier version can be read. */
+const VERSION = 2;
 const CHARACTERS_PER_BATCH = 2 ** 20;
 const LONGEST_LINE = 2 ** 27;
 
 const ad = z.record(z.string(), z.unknown());
 const header = z.object({ kunturBackup: z.int(), takenAtMs: z.number() });
+/** A damaged body travels as it is, and the manager that loads it sets it aside. */
 const row = z
-  .object({ table: z.enum(TABLES), key: z.array(z.union([z.string(), z.int()])), body: z.union([z.number(), ad]) })
+  .object({
+    table: z.enum(TABLES),
+    key: z.array(z.union([z.string(), z.int()])),
+    body: z.unknown().refine((body) => body !== undefined),
+  })
   .refine(
     ({ table, key }) =>
       key.map((part) => (typeof part === "string" ? "text" : "bigint")).join() ===
@@ -58,7 +63,7 @@ export async function writeBackup(path: string, snapshot: Iterable<Batch> | Asyn
       const jobs = batch.history.map((job) => {
         const template = job.cluster === lastCluster ? undefined : job.template;
         lastCluster = job.cluster;
-        return { ...job, serial: undefined, template };
+        return { ...job, serial: undefined, isDamaged: undefined, template };
       });
       for (const entry of [...batch.changes, ...jobs]) {
         pending += `${JSON.stringify(entry)}\n`;
@@ -130,8 +135,8 @@ export async function* readBackup(path: string, dated?: (takenAtMs: number) => v
 
 function checkHeader(path: string, entry: unknown): number {
   const { kunturBackup: version, takenAtMs } = header.parse(entry);
-  if (version === VERSION) return takenAtMs;
-  const problem = `${path} is a backup of version ${version}, and this Kuntur reads version ${VERSION}`;
+  if (version >= 1 && version <= VERSION) return takenAtMs;
+  const problem = `${path} is a backup of version ${version}, and this Kuntur reads up to version ${VERSION}`;
   throw new UserError({ code: "bad-backup", problem, cure: "restore it with the Kuntur that wrote it" });
 }
 

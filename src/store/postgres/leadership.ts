@@ -1,10 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
+import { idIn } from "../identity.ts";
+import { parseBody } from "../rows.ts";
 import { type Candidate, Lease } from "./lease.ts";
 import { MIGRATIONS } from "./migrations.ts";
-import { migrate, prepareDatabase, schemaOf } from "./schema.ts";
+import { lossIn, migrate, prepareDatabase, schemaOf } from "./schema.ts";
 import { mayPass, type Server } from "./session.ts";
+import { IDENTITY } from "./statements.ts";
 import { PostgresStore } from "./store.ts";
 
 /** Another manager leads, or the database is away. */
@@ -14,6 +17,10 @@ export interface LeadOptions extends Candidate {
   readonly server: Server;
   readonly log: Log;
   readonly migrations?: readonly string[];
+  /** The store has been used before, so it is a loss if the database is missing. */
+  readonly isExpected?: boolean;
+  /** Is told the store's identity while another manager leads. */
+  follows?(id: string): void;
   /** Called when there is a new reason to wait. It may throw, to give up. */
   waiting(obstacle: Obstacle): void;
   /** The store commits nothing more, and the manager must go. */
@@ -29,13 +36,13 @@ export async function leadPostgresStore(options: LeadOptions): Promise<PostgresS
   let store: PostgresStore | undefined;
   try {
     await campaign(lease, options);
-    store = new PostgresStore(lease, log, (why) => options.lost(why));
+    store = new PostgresStore(server.url, lease, log, (why) => options.lost(why));
     await migrate(store.writer, server.url, lease.holder, migrations);
     return store;
   } catch (error) {
     await store?.close();
     lease.session.drop();
-    throw unusable(server, error);
+    throw (options.isExpected && lossIn(server.url, error)) || unusable(server, error);
   }
 }
 
@@ -50,9 +57,15 @@ export function unusable({ url }: Server, error: unknown): UserError {
 
 async function campaign(lease: Lease, options: LeadOptions): Promise<void> {
   const { server, log } = options;
+  let id: string | undefined;
   for (let last: Obstacle | undefined; ; await sleep(POLL_MS)) {
     const obstacle = await stand(lease, options);
     if (!obstacle) return;
+    if ("leader" in obstacle && options.follows && !id) {
+      const [row] = await lease.session.query<{ body: string }>(IDENTITY, lease.limitMs).catch(() => []);
+      id = idIn(parseBody(row?.body ?? ""));
+      if (id) options.follows(id);
+    }
     if (JSON.stringify(obstacle) === JSON.stringify(last)) continue;
     last = obstacle;
     if ("leader" in obstacle) log.info(obstacle, "standing by");

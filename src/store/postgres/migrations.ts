@@ -81,4 +81,10 @@ export const MIGRATIONS: readonly string[] = [
   CREATE UNIQUE INDEX ON sessions (digest(id));
   `,
   "CREATE INDEX history_by_cluster ON history (cluster, serial)",
+  `
+  CREATE TABLE identity (name key, body text NOT NULL);
+  CREATE UNIQUE INDEX ON identity (digest(name));
+  CREATE TABLE set_aside (name key, body text NOT NULL);
+  CREATE UNIQUE INDEX ON set_aside (digest(name));
+  `,
 ];

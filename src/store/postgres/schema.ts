@@ -1,7 +1,8 @@
-import { escapeLiteral } from "pg";
+import { DatabaseError, escapeLiteral } from "pg";
 import { UserError } from "../../base/errors.ts";
+import { isStoreLoss, storeLost } from "../loss.ts";
 import { requireKnownSchema } from "../migrations.ts";
-import { FOUNDATION } from "./migrations.ts";
+import { DEPOSED, FOUNDATION } from "./migrations.ts";
 import type { Session } from "./session.ts";
 
 interface ServerFacts {
@@ -18,6 +19,17 @@ const FACTS = `SELECT
   current_setting('full_page_writes')::boolean AS full_page_writes,
   current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication) AS replicas_lag,
   to_regclass('kuntur.leader') IS NOT NULL AS founded`;
+
+/** The database, the schema, a table, a column or a function is missing, or data or an index is corrupt. */
+const LOSS_STATES = /^(3D000|3F000|42P01|42703|42883|XX001|XX002)$/;
+
+export function lossIn(url: string, error: unknown): UserError | undefined {
+  if (isStoreLoss(error)) return error;
+  if (!(error instanceof DatabaseError)) return undefined;
+  const isLost =
+    LOSS_STATES.test(error.code ?? "") || (error.code === DEPOSED && error.message.includes("lost commits"));
+  return isLost ? storeLost(`the store ${url} is gone or damaged: ${error.message}`) : undefined;
+}
 
 /** Refuses a server that would lose data, lays the foundation if it is missing, and returns warnings. */
 export async function prepareDatabase(session: Session, url: string, limitMs?: number): Promise<string[]> {

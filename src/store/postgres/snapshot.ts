@@ -1,24 +1,33 @@
-import { requireCurrentSchema } from "../migrations.ts";
-import { changeOf, type HistoryRow, pastJobsOf, type Row, TABLES } from "../rows.ts";
+import { messageOf } from "../../base/errors.ts";
+import { tablesOf } from "../migrations.ts";
+import { changeOf, type HistoryRow, pastJobsOf, type Row } from "../rows.ts";
 import type { Batch } from "../store.ts";
 import { unusable } from "./leadership.ts";
 import { MIGRATIONS } from "./migrations.ts";
 import { schemaOf } from "./schema.ts";
-import { type Server, Session } from "./session.ts";
-import { ALL_TABLES, withTemplates } from "./statements.ts";
+import { mayPass, type Server, Session } from "./session.ts";
+import { withTemplates } from "./statements.ts";
 
 const HISTORY_ROWS_PER_READ = 2000;
 const LIMIT_MS = 120_000;
+const PROBE_LIMIT_MS = 3000;
 
 /** All that the store holds at one moment. It needs no lease, and holds up no commit. */
 export async function* postgresSnapshot(server: Server): AsyncGenerator<Batch> {
   const session = new Session(server, "kuntur backup");
   try {
     const [found] = await session.query<{ progress: unknown }>("SELECT to_regclass('progress') AS progress", LIMIT_MS);
-    requireCurrentSchema(server.url, found?.progress ? await schemaOf(session, server.url, MIGRATIONS) : 0, MIGRATIONS);
+    const tables = tablesOf(
+      server.url,
+      found?.progress ? await schemaOf(session, server.url, MIGRATIONS) : 0,
+      MIGRATIONS,
+    );
     // A restore truncates, which a snapshot alone would not hide.
-    await session.begin(`ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK ${ALL_TABLES} IN ACCESS SHARE MODE`, LIMIT_MS);
-    for (const table of TABLES) {
+    await session.begin(
+      `ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK ${tables.join()}, history, history_templates IN ACCESS SHARE MODE`,
+      LIMIT_MS,
+    );
+    for (const table of tables) {
       for await (const rows of session.pages<Row>(`SELECT * FROM ${table}`, LIMIT_MS))
         yield { changes: rows.map((row) => changeOf(table, row)), history: [] };
     }
@@ -33,6 +42,20 @@ export async function* postgresSnapshot(server: Server): AsyncGenerator<Batch> {
     }
   } catch (error) {
     throw unusable(server, error);
+  } finally {
+    session.drop();
+  }
+}
+
+/** Changes when the store is restored or made anew. Nothing while the server is away. */
+export async function fingerprintOf(server: Server): Promise<string | undefined> {
+  const session = new Session(server, "kuntur probe");
+  try {
+    return JSON.stringify(
+      await session.query("SELECT body FROM identity UNION SELECT body FROM counters ORDER BY 1", PROBE_LIMIT_MS),
+    );
+  } catch (error) {
+    return mayPass(error) ? undefined : messageOf(error);
   } finally {
     session.drop();
   }

@@ -22,6 +22,8 @@ interface Step {
 
 export const ALL_TABLES = TABLES_WITH_HISTORY.join(", ");
 
+export const IDENTITY = "SELECT body FROM identity WHERE digest(name) = digest('store')";
+
 const IF_NEW = "(SELECT is_new FROM gate)";
 
 /** A statement for each combination of steps that has been seen. */
@@ -39,7 +41,7 @@ export function commitStatement(holder: string, number: number, batch: Batch): Q
       const source = `unnest(${step.types.map((type) => `$${++position}::${type}[]`).join(", ")})`;
       return `, ${step.name} AS (${step.sql(source)})`;
     });
-    const text = `WITH gate AS MATERIALIZED (SELECT begin_commit($1, $2) AS is_new)${parts.join("")} SELECT is_new FROM gate`;
+    const text = `WITH gate AS MATERIALIZED (SELECT begin_commit($1, $2) AS is_new)${parts.join("")} SELECT is_new, (${IDENTITY}) AS identity FROM gate`;
     return { name: `commit ${prepared.size}`, text };
   });
   const columns = steps.flatMap(({ types, rows }) => types.map((_type, index) => rows.map((row) => row[index])));
@@ -98,13 +100,11 @@ function tableSteps(table: Table, changes: readonly Change[]): Step[] {
   ];
 }
 
-/** Takes the holder, the most rows to delete, the most jobs to keep, and the earliest time to keep. */
+/** Takes the holder, and the serials of the past jobs to delete. */
 export const PRUNE = `
   WITH gate AS MATERIALIZED (SELECT fence($1) AS leads),
   pruned AS (
-    DELETE FROM history WHERE (SELECT leads FROM gate) AND serial = ANY (ARRAY (
-      SELECT serial FROM (SELECT serial, left_at_ms FROM history ORDER BY serial LIMIT $2) AS oldest
-      WHERE serial <= (SELECT max(serial) FROM history) - $3 OR left_at_ms < $4))
+    DELETE FROM history WHERE (SELECT leads FROM gate) AND serial = ANY ($2::bigint[])
     RETURNING serial, cluster),
   templates AS (
     DELETE FROM history_templates AS template WHERE cluster = ANY (ARRAY (SELECT DISTINCT cluster FROM pruned))

@@ -2,13 +2,33 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { QueryConfig, QueryResultRow } from "pg";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
+import { storeLost } from "../loss.ts";
 import type { Ballast } from "../reserve.ts";
-import { type HistoryRow, historySql, keyOf, pastJobsOf, type Row, scanSql } from "../rows.ts";
-import type { Batch, BodyOf, HistoryQuery, KeyOf, PastJob, ReplaceableStore, Retention, Table } from "../store.ts";
+import {
+  type HistoryRow,
+  historyCountsOf,
+  historySql,
+  keyOf,
+  parseBody,
+  pastJobsOf,
+  type Row,
+  scanSql,
+} from "../rows.ts";
+import type {
+  Batch,
+  BodyOf,
+  HistoryCount,
+  HistoryQuery,
+  KeyOf,
+  ReplaceableStore,
+  StoredPastJob,
+  Table,
+} from "../store.ts";
 import { postgresBallast } from "./ballast.ts";
 import type { Lease } from "./lease.ts";
+import { lossIn } from "./schema.ts";
 import { isDiskFull, mayPass, type Session } from "./session.ts";
-import { ALL_TABLES, commitStatement, PRUNE, WRITER_SETTINGS, withTemplates } from "./statements.ts";
+import { ALL_TABLES, commitStatement, IDENTITY, PRUNE, WRITER_SETTINGS, withTemplates } from "./statements.ts";
 
 /** For a connection that has died without a word, while the lease's has not. A commit goes on at the server. */
 const ANSWER_LIMIT_MS = 30_000;
@@ -21,8 +41,12 @@ export class PostgresStore implements ReplaceableStore {
   private readonly keeper: Session;
   private commits = 0;
   private endedBy: Error | undefined;
+  private loss: Error | undefined;
+  /** The row of the identity, as it was last seen. */
+  private identity: string | null = null;
 
   constructor(
+    private readonly url: string,
     private readonly lease: Lease,
     private readonly log: Log,
     lost: (why: string) => void,
@@ -43,15 +67,24 @@ export class PostgresStore implements ReplaceableStore {
   scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
     const read = async (): Promise<void> => {
       for await (const rows of this.reader.pages<Row>(scanSql(table), ANSWER_LIMIT_MS))
-        for (const row of rows) visit(keyOf(table, row), JSON.parse(row.body));
+        for (const row of rows) visit(keyOf(table, row), parseBody(row.body) as BodyOf<T>);
     };
-    return this.reader.inTurn(() => this.reader.transaction("READ ONLY", read, ANSWER_LIMIT_MS));
+    return this.reader
+      .inTurn(() => this.reader.transaction("READ ONLY", read, ANSWER_LIMIT_MS))
+      .catch((error: unknown) => this.fail(error));
   }
 
   commit(batch: Batch): Promise<void> {
     return this.writer.inTurn(async () => {
-      await this.persist(this.writer, commitStatement(this.lease.holder, this.commits + 1, batch));
+      if (this.loss) throw this.loss;
+      const statement = commitStatement(this.lease.holder, this.commits + 1, batch);
+      const [answer] = await this.persist<{ is_new: boolean | null; identity: string | null }>(this.writer, statement);
       this.commits++;
+      // Without its row in `progress`, a commit writes nothing.
+      if (!answer || answer.is_new === null)
+        this.fail(storeLost(`the store ${this.url} was emptied while the manager used it`));
+      this.requireIdentity(answer.identity);
+      if (batch.changes.some(({ table }) => table === "identity")) this.identity = null;
     });
   }
 
@@ -66,6 +99,7 @@ export class PostgresStore implements ReplaceableStore {
     return writer.inTurn(async () => {
       await writer.transaction("READ WRITE", fill);
       this.commits = commits;
+      this.identity = null;
     });
   }
 
@@ -73,17 +107,32 @@ export class PostgresStore implements ReplaceableStore {
     return postgresBallast(this.keeper, mebibytes);
   }
 
-  async history(query: HistoryQuery): Promise<(PastJob & { serial: number })[]> {
+  async history(query: HistoryQuery): Promise<StoredPastJob[]> {
     const { text, values } = historySql(query, (position) => `$${position}`);
     const page = { text: withTemplates(text, query.oldestFirst), values };
     const rows = await this.reader.inTurn(() => this.persist<HistoryRow & { template: string }>(this.reader, page));
     return pastJobsOf(rows, ({ template }) => template);
   }
 
-  async pruneHistory({ mostJobs, leftSinceMs }: Retention, limit: number): Promise<number> {
-    const query = { text: PRUNE, values: [this.lease.holder, limit, mostJobs, leftSinceMs] };
-    const [pruned] = await this.writer.inTurn(() => this.persist<{ count: number }>(this.writer, query));
-    return pruned?.count ?? 0;
+  async countHistory(afterSerial: number): Promise<HistoryCount[]> {
+    const text = "SELECT owner, count(*) AS jobs, max(serial) AS last FROM history WHERE serial > $1 GROUP BY owner";
+    return historyCountsOf(await this.reader.inTurn(() => this.persist(this.reader, { text, values: [afterSerial] })));
+  }
+
+  async dropHistory(serials: readonly number[]): Promise<boolean> {
+    await this.writer.inTurn(() => this.persist(this.writer, { text: PRUNE, values: [this.lease.holder, serials] }));
+    return true;
+  }
+
+  /** It also works once the lease is gone, which a dropped schema takes along. An outage is the lease's business. */
+  async verify(): Promise<void> {
+    if (this.loss) throw this.loss;
+    try {
+      const [row] = await this.keeper.inTurn(() => this.keeper.query<{ body: string }>(IDENTITY, ANSWER_LIMIT_MS));
+      this.requireIdentity(row?.body ?? null);
+    } catch (error) {
+      if (lossIn(this.url, error)) this.fail(error);
+    }
   }
 
   async close(): Promise<void> {
@@ -98,12 +147,25 @@ export class PostgresStore implements ReplaceableStore {
       try {
         return await session.query<R>(query, ANSWER_LIMIT_MS);
       } catch (error) {
-        if (!mayPass(error) || isDiskFull(error)) throw error;
+        if (!mayPass(error) || isDiskFull(error)) this.fail(error);
         if (tries === 0 && !this.endedBy)
           this.log.warn({ problem: messageOf(error) }, "the database failed, and is tried again");
         await sleep(tries === 0 ? 0 : RETRY_PAUSE_MS);
       }
     }
+  }
+
+  private requireIdentity(identity: string | null): void {
+    if (this.identity !== null && identity !== this.identity)
+      this.fail(storeLost(`the store ${this.url} was ${identity ? "replaced" : "emptied"} while the manager used it`));
+    this.identity = identity;
+  }
+
+  /** A loss that a reader finds also stops the writes. */
+  private fail(error: unknown): never {
+    const loss = lossIn(this.url, error);
+    this.loss ??= loss;
+    throw loss ?? error;
   }
 
   private dropSessions(): void {

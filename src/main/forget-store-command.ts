@@ -1,0 +1,25 @@
+import { usageError } from "../cli/arguments.ts";
+import { defineCommand } from "../cli/command.ts";
+import { JSON_OPTION, printResult } from "../cli/json.ts";
+import { loadConfig } from "../host/config.ts";
+import { adoptStore, storeMemoryOf } from "../host/store-memory.ts";
+
+export const command = defineCommand({
+  summary: "Let this machine's daemons take the next store that they meet, to begin afresh or to serve another pool",
+  details:
+    "Run it as the pool's account or root. It deletes nothing. A manager then uses whatever store it finds, or makes " +
+    "an empty one. Jobs that run on this machine are killed if that store does not know them.",
+  options: { ...JSON_OPTION },
+  run(args) {
+    if (args.operands.length > 0) throw usageError("it takes no operands");
+    const config = loadConfig({ subsystem: "MASTER" });
+    const [forgotten] = storeMemoryOf(config).recall();
+    if (!forgotten) return printResult(args, {}, "This machine belongs to no store.\n");
+    adoptStore(config);
+    return printResult(
+      args,
+      { forgotten },
+      `Forgot the store ${forgotten}. This machine will take the next that it meets.\n`,
+    );
+  },
+});

@@ -1,0 +1,210 @@
+// Rows are outside data: a disk, a tool or a person may have changed them. Each is checked as it is loaded, and one
+// that is damaged moves to the table `set_aside`, so that it costs its own job and not the pool.
+import { z } from "zod";
+import { messageOf } from "../base/errors.ts";
+import { idOf, isActive, type Job, Status } from "../core/queue/job.ts";
+import { HoldCode } from "../core/queue/outcome.ts";
+import { held, removeJob } from "../core/queue/transitions.ts";
+import { SCOPES } from "../core/tokens.ts";
+import { toAccessPoint } from "../protocol/access-messages.ts";
+import { claim } from "../protocol/agent-messages.ts";
+import { principal } from "../protocol/principal.ts";
+import { adRecord, count } from "../protocol/records.ts";
+import { isCount } from "../store/identity.ts";
+import { storeLost } from "../store/loss.ts";
+import { type BodyOf, type Change, delegateTo, type KeyOf, type Store, type Table } from "../store/store.ts";
+import type { Context } from "./context.ts";
+import type { Jobs } from "./queue/jobs.ts";
+
+const MAX_CLUSTER_SIZE = 1e8;
+const MAX_ROWS_LOGGED = 1000;
+const MAX_STATUS = 7;
+
+const [text, number] = [z.string(), z.number()];
+const maybe = number.optional();
+const lessons = z.array(z.object({ request: text, mebibytes: number, teacher: text }));
+const ad = adRecord.refine(
+  ({ JobStatus: status }) => typeof status !== "number" || (status >= Status.idle && status <= MAX_STATUS),
+  "JobStatus is no status",
+);
+const pem = (label: string): z.ZodType => text.regex(new RegExp(`^-----BEGIN ${label}-----[\\w\\s+/=]+-----END`));
+const order = z.object({
+  id: count,
+  machine: text,
+  author: text,
+  reason: text,
+  atMs: number,
+  fromMs: maybe,
+  untilMs: maybe,
+  ended: z.object({ atMs: number, by: text }).optional(),
+});
+
+/** What the manager relies on in each table. A row may hold more. */
+const SHAPES: Readonly<Record<Table, z.ZodType>> = {
+  identity: z.object({ id: text }),
+  counters: count,
+  reservations: z.object({ accessPoint: text, owner: text, atMs: number, used: z.boolean() }),
+  clusters: z.object({
+    accessPoint: text,
+    owner: text,
+    template: ad.refine((template) => "ClusterId" in template, "ClusterId is missing"),
+    size: count.max(MAX_CLUSTER_SIZE),
+    revealed: count.max(MAX_CLUSTER_SIZE),
+    lessons: lessons.optional(),
+    nodeLessons: z.array(z.tuple([text, lessons])).optional(),
+  }),
+  jobs: ad.refine((job) => "ProcId" in job, "ProcId is missing"),
+  runs: z.object({
+    id: text,
+    cluster: count,
+    proc: count,
+    machine: text,
+    slotName: text,
+    claim,
+    charge: z.object({ submitter: text, weight: number, limits: z.array(z.tuple([text, number])) }),
+    negotiators: z.array(text),
+    leaseSeconds: number,
+    vacateSeconds: number,
+    matchedAtMs: number,
+    slotAd: adRecord.optional(),
+    unedited: adRecord.optional(),
+    stopping: z
+      .object({ order: z.object({ reason: text, graceSeconds: number }), deferred: z.array(z.object()) })
+      .optional(),
+    publishing: z
+      .object({ outcome: z.object({ ending: z.object({ kind: text }), usage: z.object() }), endedAtMs: number })
+      .optional(),
+  }),
+  machines: z.unknown(),
+  accounts: z.object({
+    priority: number,
+    atMs: number,
+    accumulated: number,
+    weightedAccumulated: number,
+    beginMs: number,
+    lastUseMs: number,
+    factor: maybe,
+    floor: maybe,
+    ceiling: maybe,
+  }),
+  orders: z.discriminatedUnion("kind", [
+    order.extend({ kind: z.literal("drain"), speed: text, start: text.optional(), onCompletion: text }),
+    order.extend({ kind: z.literal("cap"), cpus: number, isPercent: z.boolean() }),
+    order.extend({ kind: z.literal("quarantine") }),
+  ]),
+  secrets: z.object({ key: pem("PRIVATE KEY"), certificate: pem("CERTIFICATE") }),
+  tokens: z.object({
+    id: text,
+    publicKey: text,
+    holder: z.discriminatedUnion("kind", [
+      z.object({ kind: z.literal("user"), account: text, domain: text }),
+      z.object({ kind: z.enum(["machine", "invitation"]), name: text, domain: text }),
+    ]),
+    scopes: z.array(z.enum(SCOPES)),
+    issuedBy: text,
+    issuedAtMs: number,
+    expiresAtMs: maybe,
+    revokedAtMs: maybe,
+  }),
+  sessions: z.object({ principal, origin: text, expiresAtMs: number }),
+  // An access point that refused an event would lose its link each time that it is sent.
+  events: z
+    .looseObject({ accessPoint: text })
+    .refine((event) => toAccessPoint.safeParse({ ...event, kind: "log", serial: 0 }).success, "it is no event"),
+  log_cursors: z.object({ inode: text, offset: count, atMs: number }),
+  set_aside: z.unknown(),
+};
+
+export class DamagedRows {
+  /** What the parts of the manager read. Its `scan` also sets aside a row whose visitor throws. */
+  readonly store: Store;
+  private readonly revealed = new Map<number, number>();
+  private readonly clusters = new Set<number>();
+  private readonly jobs: KeyOf<"jobs">[] = [];
+  private readonly pastJobs = new Set<number>();
+  private count = 0;
+
+  constructor(
+    store: Store,
+    private readonly context: () => Context,
+  ) {
+    this.store = {
+      ...delegateTo(store),
+      scan: (table, visit) => store.scan(table, (key, body) => this.load(table, key, body, visit)),
+      history: async (query) => {
+        const jobs = await store.history(query);
+        for (const { serial, cluster, proc, isDamaged } of jobs) {
+          if (!isDamaged || this.pastJobs.has(serial) || this.pastJobs.size === MAX_ROWS_LOGGED) continue;
+          this.pastJobs.add(serial);
+          context().log.error({ job: `${cluster}.${proc}` }, "a job's row in the history is damaged");
+        }
+        return jobs;
+      },
+    };
+  }
+
+  /** Once all is loaded: ends the jobs whose own rows were damaged, and holds those that have lost their runs. */
+  settle(jobs: Jobs, queued: readonly Job[]): void {
+    const { queue, log } = this.context();
+    for (const [cluster, proc] of this.jobs) {
+      const job = queue.job({ cluster, proc });
+      const step = job && removeJob(job, "its record in the pool's store was damaged; submit it again");
+      if (job && typeof step === "object") jobs.apply(job, step);
+    }
+    for (const job of queued) {
+      if (!isActive(job) || job.run) continue;
+      log.error({ job: idOf(job) }, "the row of a job's run is damaged or missing, so the job is held");
+      const reason = "the record of its run in the pool's store was damaged; release it to run it again";
+      const step = held(job, { code: HoldCode.systemPolicy, subcode: 0, reason });
+      jobs.apply(job, { ...step, unset: ["RemoteHost"] });
+    }
+    this.revealed.clear();
+    if (this.count > MAX_ROWS_LOGGED) log.error({ rows: this.count }, "more rows were set aside than are logged");
+  }
+
+  private load<T extends Table>(
+    table: T,
+    key: KeyOf<T>,
+    body: BodyOf<T>,
+    visit: (key: KeyOf<T>, body: BodyOf<T>) => void,
+  ): void {
+    const row = { table, key, body } as Change;
+    try {
+      this.check(row);
+      visit(key, body);
+    } catch (error) {
+      // Another authority would lock every machine out.
+      if (table === "secrets") throw storeLost("the pool's store is damaged: its key cannot be read");
+      this.setAside(row, messageOf(error));
+      if (row.table === "clusters") this.clusters.add(row.key[0]);
+      if (row.table !== "jobs" || !isCount(row.key[1]) || row.key[1] >= (this.revealed.get(row.key[0]) ?? 0)) return;
+      // A stand-in lets the job end properly, so that its log, its history and a DAG above it hear of the loss.
+      this.jobs.push(row.key);
+      visit(key, { ProcId: row.key[1], JobStatus: Status.held } as BodyOf<T>);
+      return;
+    }
+    if (row.table === "clusters") this.revealed.set(row.key[0], row.body?.revealed ?? 0);
+    this.context().journal.loaded(row);
+  }
+
+  private check(row: Change): void {
+    const [issue] = SHAPES[row.table].safeParse(row.body).error?.issues ?? [];
+    if (issue) throw new Error([...issue.path, issue.message].join(": "));
+    if (row.table === "jobs" && this.clusters.has(row.key[0])) throw new Error("its cluster was set aside");
+    if (row.table === "jobs" && !isCount(row.key[1])) throw new Error("its key is no job id");
+    if ((row.table === "runs" || row.table === "tokens" || row.table === "orders") && row.body?.id !== row.key[0])
+      throw new Error("its id is not its key");
+    if (row.table === "runs" && row.body && !this.context().queue.job(row.body)) throw new Error("it has no job");
+  }
+
+  private setAside({ table, key, body }: Change, problem: string): void {
+    const { journal, clock, log } = this.context();
+    const [row, atMs] = [key.join("."), clock.nowMs()];
+    const name = table === "jobs" ? { job: row } : table === "clusters" ? { cluster: row } : { row };
+    if (++this.count <= MAX_ROWS_LOGGED)
+      log.error({ table, ...name, problem }, "a row of the store is damaged, and was moved to the table set_aside");
+    const kept = { table, key, problem, atMs, text: typeof body === "string" ? body : JSON.stringify(body) };
+    journal.save(kept, () => ({ table: "set_aside", key: [`${table} ${row} ${atMs}`], body: kept }));
+    journal.save({}, () => ({ table, key, body: undefined }) as Change);
+  }
+}

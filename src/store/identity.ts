@@ -1,0 +1,52 @@
+import { createHash } from "node:crypto";
+import { storeLost } from "./loss.ts";
+import type { Store } from "./store.ts";
+
+/** Which store this is, and how far it has come. A counter that is missing or damaged is absent. */
+export interface StoreState {
+  id?: string;
+  epoch?: number;
+  cluster?: number;
+  /** A manager has worked with it. */
+  isUsed: boolean;
+  /** The certificate of its authority. */
+  authority?: string;
+}
+
+export function isCount(value: unknown): value is number {
+  return Number.isSafeInteger(value) && Number(value) >= 0;
+}
+
+export function idIn(body: unknown): string | undefined {
+  const id: unknown = Reflect.get(Object(body), "id");
+  return typeof id === "string" && /^[\w-]+$/.test(id) ? id : undefined;
+}
+
+export function certificateIn(body: unknown): string | undefined {
+  const certificate: unknown = Reflect.get(Object(body), "certificate");
+  return typeof certificate === "string" ? certificate : undefined;
+}
+
+export async function stateOf(store: Store, name: string): Promise<StoreState> {
+  const state: StoreState = { isUsed: false };
+  await store.scan("identity", (_key, body) => {
+    state.id = idIn(body);
+    if (!state.id) throw storeLost(`the store ${name} is damaged: its identity cannot be read`);
+  });
+  await store.scan("counters", ([counter], value) => {
+    state.isUsed = true;
+    if (isCount(value) && (counter === "epoch" || counter === "cluster")) state[counter] = value;
+  });
+  await store.scan("secrets", (_key, body) => {
+    state.authority = certificateIn(body);
+  });
+  return state;
+}
+
+/**
+ * The identity of a store from release 0.1.0, which had none. It follows from the pool's authority or, in a pool of one
+ * machine, from the manager's address, so that the store and each of its backups get the same.
+ */
+export function derivedId(authorityOrAddress: string): string {
+  return createHash("sha256").update(authorityOrAddress).digest("hex").slice(0, 16);
+}
