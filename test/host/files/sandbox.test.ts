@@ -122,6 +122,21 @@ describe.runIf(NOBODY)("a helper", () => {
     expect(readTree(writing.iwd)["roots/file"]).toBe("kept");
   });
 
+  test("passes over an input that its user may not read, and returns output that the job has locked", async () => {
+    const run = await startRunAs(nobody, { TransferInput: "in", TransferOutput: "d" }, { "in/f": "f", "in/shut": "" });
+    chmodSync(`${run.iwd}/in/shut`, 0o600);
+    const inputs = await run.fetch();
+    expect([readTree(run.folder), inputs.skipped]).toEqual([{ "in/f": "f" }, [`${run.iwd}/in/shut (not readable)`]]);
+    writeTree(run.folder, { "d/sub/f": "f" });
+    for (const name of ["d/sub/f", "d/sub", "d"]) {
+      chownSync(`${run.folder}/${name}`, nobody.uid, nobody.gid);
+      chmodSync(`${run.folder}/${name}`, 0);
+    }
+    expect(await run.stage(inputs)).toEqual({ bytes: 1 });
+    await run.user.publish(run.files);
+    expect(readTree(`${run.iwd}/d`)).toEqual({ "sub/f": "f" });
+  });
+
   test("writes in place a file that its user may write but not replace", async () => {
     const run = await startRunAs(nobody, { Out: "roots/file" }, { "roots/file": "old and long" });
     chmodSync(`${run.iwd}/roots/file`, 0o666);

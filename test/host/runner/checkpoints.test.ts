@@ -96,7 +96,7 @@ test("a superseded run cannot replace its successor's checkpoint", async () => {
 test("ON_EXIT_OR_EVICT keeps what an evicted job wrote, ahead of its inputs, unless it had to be killed", async () => {
   const { machine, finish } = pool();
   const job = { ...SANDBOXED, WhenToTransferOutput: "ON_EXIT_OR_EVICT", TransferInput: "state" };
-  machine.write("state", "input\n");
+  machine.write("state", "input\n", 0o666);
   const evict = async (word, order) => {
     const run = machine.script(`echo ${word} | tee -a state; echo 1 >$GATE.${word}; ${AWAIT_GATE}`, job);
     await machine.pid(`gate.${word}`);

@@ -21,7 +21,7 @@ test("a job from another file system domain runs on copies, and its output is st
   const job = { ShouldTransferFiles: "IF_NEEDED", FileSystemDomain: "far.test", TransferInput: "data", In: "in" };
   const run = machine.script("cat data - >result; pwd; id -u >&2", job);
   const { usage, ...outcome } = await machine.outcome(run);
-  expect(outcome).toEqual({ ending: SUCCESS, staged: true });
+  expect(outcome).toEqual({ ending: SUCCESS, staged: true, receipt: expect.any(String) });
   expect(Math.min(usage.bytesReceived, usage.bytesSent, usage.diskKiB)).toBeGreaterThan(0);
   expect(existsSync(join(machine.home, "result"))).toBe(false);
   await access.publish(run);
