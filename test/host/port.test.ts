@@ -25,3 +25,10 @@ test("a caller of TLS that gave up in the backlog costs no handshake", async () 
   await once(patient, "close");
   expect(openings).toEqual(["\x16here"]);
 });
+
+test("with ENABLE_IPV6 off, a port on all interfaces is closed to IPv6", async () => {
+  const port = new Port(configFromText("BIND_ALL_INTERFACES = true\nENABLE_IPV6 = false"), silentLog, {});
+  await port.listen(0, "a test");
+  onTestFinished(() => port.server.close());
+  expect(port.server.address()).toMatchObject({ family: "IPv4" });
+});

@@ -35,7 +35,8 @@ test.skipIf(!canSubmit)(
       stderr: expect.stringContaining("JOB_TRANSFORM_SetProject"),
     });
     siteConfig();
-    expect(await groupOf("biology")).toBe("physics physics");
+    expect(await groupOf("physics")).toBe("physics physics");
+    await expect(shell("true", "accounting_group = biology")).rejects.toThrow("not a member of the accounting group");
   },
 );
 

@@ -43,7 +43,10 @@ export class Port {
   /** `knob` is what chooses the port. */
   listen(port: number, knob: string, only?: string): Promise<void> {
     const { server, config, log } = this;
-    const host = only ?? (config.boolean("BIND_ALL_INTERFACES") ? undefined : config.string("IP_ADDRESS"));
+    const isOff = (name: string): boolean => /^(false|no|f|0)$/i.test(config.string(name));
+    const ipv6Only = isOff("ENABLE_IPV4");
+    const everywhere = isOff("ENABLE_IPV6") ? "0.0.0.0" : ipv6Only ? "::" : undefined;
+    const host = only ?? (config.boolean("BIND_ALL_INTERFACES") ? everywhere : config.string("IP_ADDRESS"));
     return new Promise((resolve, reject) => {
       const fail = (error: Error): void => {
         const cure = `stop what has the port, or change ${knob}${host ? " or NETWORK_INTERFACE" : ""}`;
@@ -57,7 +60,10 @@ export class Port {
         log.info({ host, port: this.number }, "listening");
         resolve();
       };
-      server.once("error", fail).once("listening", succeed).listen({ host, port, backlog: BACKLOG });
+      server
+        .once("error", fail)
+        .once("listening", succeed)
+        .listen({ host, port, ipv6Only: ipv6Only && host === "::", backlog: BACKLOG });
     });
   }
 

@@ -1,6 +1,7 @@
 /** The `http`, `https` and `file` methods. They run where the job's files are touched, so with the job's rights. */
 import { randomUUID } from "node:crypto";
 import { closeSync, constants, readSync, rmSync } from "node:fs";
+import { constants as os } from "node:os";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../base/errors.ts";
@@ -8,7 +9,9 @@ import type { Hold } from "../../core/queue/outcome.ts";
 import { systemPath } from "../../languages/classad/bytes.ts";
 import { makeFolders, open, rename, stat } from "../files/byte-paths.ts";
 import { STAGING_PREFIX } from "../files/names.ts";
+import { FileProblem } from "../files/problems.ts";
 import { copyInto } from "../files/publish.ts";
+import { inheritAccess, requireWritable } from "../files/replacing.ts";
 import { followLinks } from "../files/staging.ts";
 import { holdForUrl, UrlFailure, type UrlProblem } from "./failure.ts";
 import { type HttpTerms, httpGet, httpPut } from "./http.ts";
@@ -64,6 +67,7 @@ async function persistently(
 }
 
 function fileProblem(error: unknown): UrlProblem {
+  if (error instanceof FileProblem) return { problem: error.message, subcode: os.errno[error.code], cure: error.cure };
   const subcode = error instanceof Error && "errno" in error ? Math.abs(Number(error.errno)) : 0;
   return {
     problem: messageOf(error),
@@ -105,10 +109,12 @@ function endsAt(path: string, size: number): boolean {
 async function filePut({ url, path }: UrlMove, _terms: UrlTerms, signal: AbortSignal): Promise<void> {
   const { path: destination, stats } = followLinks(pathOf(url));
   if (stats && !stats.isFile()) return copyInto(path, destination, signal);
+  if (stats) requireWritable(destination, stats);
   makeFolders(dirname(destination));
   const draft = `${dirname(destination)}/${STAGING_PREFIX}${randomUUID()}`;
   try {
     await copyInto(path, draft, signal);
+    if (stats) inheritAccess(draft, stats);
     rename(draft, destination);
   } finally {
     rmSync(systemPath(draft), { force: true });

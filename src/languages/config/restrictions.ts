@@ -11,6 +11,14 @@ const SUBSYSTEMS_OF: readonly (readonly [Role, readonly string[]])[] = [
   ["agent", ["STARTD", "STARTER"]],
 ];
 
+/** No role reads these prefixes, so a limit that is set only under one of them would be lost. */
+const UNREAD_LIMITS: Readonly<Record<string, RegExp>> = {
+  STARTER:
+    /^(USER_JOB_WRAPPER$|MOUNT_|CGROUP_|BASE_CGROUP$|DISABLE_SWAP_|SINGULARITY|DOCKER_|STARTER_(ALLOW|DISABLE|HIDE)_|ENABLE_URL_TRANSFERS$|MAX_FILE_TRANSFER_|\w*SLOT[\d_]*_USER$|\w*DEFAULT_CONTAINER|JOB_RENICE_)/i,
+  SHADOW: /^(MAX_TRANSFER_|ENABLE_URL_TRANSFERS$|SYSTEM_PERIODIC_)/i,
+  NEGOTIATOR: /^(DENY_|ALLOW_ADMINISTRATOR$)/i,
+};
+
 /** What the site forbids and the daemon `subsystem` cannot prevent. If there is any, the daemon must not run. */
 export function unenforceableRestrictions(config: Config, subsystem: string): Complaint[] {
   const [role, subsystems = []] = SUBSYSTEMS_OF.find(([, names]) => names.includes(subsystem.toUpperCase())) ?? [];
@@ -18,25 +26,41 @@ export function unenforceableRestrictions(config: Config, subsystem: string): Co
   for (const view of subsystems.map((name) => config.forSubsystem(name, config.settings.localName))) {
     for (const name of view.names()) {
       const knob = findKnob(name);
-      if (!knob || (knob.role !== role && knob.role !== "all") || !isRestricting(knob, name, view)) continue;
-      complaints.set(name.toLowerCase(), restrictionComplaint(knob, name, view));
+      const isMine = knob?.support === "acted" || knob?.role === role || knob?.role === "all";
+      const complaint = knob && isMine ? restrictionIn(view, name, knob) : undefined;
+      if (complaint) complaints.set(name.toLowerCase(), complaint);
     }
   }
   return [...complaints.values()];
 }
 
-export function isRestricting(knob: Knob, name: string, config: Config): boolean {
-  const value = knob.support === "restriction" ? config.string(name).trim() : "";
-  if (value === "") return false;
-  if (knob.restrictsIf) return knob.restrictsIf(value);
-  return knob.type !== "boolean" || config.boolean(name);
-}
-
-export function restrictionComplaint(knob: Knob, name: string, config: Config): Complaint {
+/** The complaint about a knob that the site has set, if it restricts and would not be enforced. */
+export function restrictionIn(config: Config, name: string, knob: Knob): Complaint | undefined {
+  const code = "unenforceable-restriction";
+  const prefix = knob.support === "acted" ? unreadPrefixOf(config, name) : undefined;
+  if (prefix !== undefined) {
+    const problem = `Kuntur does not read ${prefix}.${name}, and will not run while it differs from ${name}`;
+    return { code, problem, cure: `write ${name} without the prefix`, at: config.originOf(name) };
+  }
+  if (!isRestricting(knob, name, config)) return undefined;
   return {
-    code: "unenforceable-restriction",
+    code,
     problem: `Kuntur cannot enforce ${name}, and will not run while it is set so (${knob.help})`,
     cure: `remove it, or add a later line "${name} =", if the pool can do without it`,
     at: config.originOf(name),
   };
+}
+
+function unreadPrefixOf(config: Config, name: string): string | undefined {
+  const prefix = /^(\w+)\./.exec(config.settings.find(name)?.name ?? "")?.[1]?.toUpperCase() ?? "";
+  const [, [reader] = []] = SUBSYSTEMS_OF.find(([, names]) => names.includes(prefix)) ?? [];
+  if (reader === undefined || !UNREAD_LIMITS[prefix]?.test(name)) return undefined;
+  return config.get(name) === config.forSubsystem(reader).get(name) ? undefined : prefix;
+}
+
+function isRestricting(knob: Knob, name: string, config: Config): boolean {
+  const value = knob.support === "restriction" ? config.string(name).trim() : "";
+  if (value === "") return false;
+  if (knob.restrictsIf) return knob.restrictsIf(value);
+  return knob.type !== "boolean" || config.boolean(name);
 }

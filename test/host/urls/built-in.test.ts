@@ -1,6 +1,6 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { appendFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { TLSSocket } from "node:tls";
@@ -147,6 +147,19 @@ test("a file URL must name a file that holds still", async () => {
   const hold = move("download", `file://${folder}/growing`);
   appendFileSync(`${folder}/growing`, "more");
   expect((await hold)?.reason).toContain("changed while it was copied");
+});
+
+test("an upload to a file URL keeps a private file private, and spares a read-only one", async () => {
+  writeFileSync(`${folder}/file`, "new");
+  writeFileSync(`${folder}/private`, "old", { mode: 0o600 });
+  writeFileSync(`${folder}/frozen`, "old", { mode: 0o444 });
+  expect(await move("upload", `file://${folder}/private`)).toBeUndefined();
+  expect([readFileSync(`${folder}/private`, "utf8"), statSync(`${folder}/private`).mode & 0o777]).toEqual([
+    "new",
+    0o600,
+  ]);
+  expect(await move("upload", `file://${folder}/frozen`)).toMatchObject({ code: 12, subcode: 13 });
+  expect(readFileSync(`${folder}/frozen`, "utf8")).toBe("old");
 });
 
 test("a name that is not UTF-8 keeps its bytes in a URL", () => {

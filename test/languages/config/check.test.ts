@@ -140,7 +140,8 @@ test("a further negotiator and its own knobs count as acted on", () => {
 
 test.each(["ROLE", "FEATURE", "POLICY", "SECURITY"])("every %s template passes the linter", (category) => {
   for (const name of templateNames(category)) {
-    const args = name.endsWith("_If") ? "(SmallJob, 1, text)" : "(1, 2, 3, 4)";
+    const named = name.endsWith("UserMap") ? "(Project, Owner, map, file)" : "(1, 2, 3, 4)";
+    const args = name.endsWith("_If") ? "(SmallJob, 1, text)" : named;
     const { findings } = check(`use ${category} : ${name}${args}`);
     expect([name, findings.filter(({ code }) => code !== "unenforceable-restriction")]).toEqual([name, []]);
   }

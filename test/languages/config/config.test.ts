@@ -99,6 +99,16 @@ describe("restrictions that cannot be enforced", () => {
   test.each([
     ["LIMIT_DIRECTORY_ACCESS = /data", ["SCHEDD"]],
     ["STARTER.STARTER_JOB_HOOK_KEYWORD = SITE", ["STARTD"]],
+    ["STARTER.USER_JOB_WRAPPER = /opt/confine", ["STARTD"]],
+    ["SHADOW.MAX_TRANSFER_OUTPUT_MB = 10", ["SCHEDD"]],
+    ["NEGOTIATOR.DENY_ADMINISTRATOR = ann@*", ["COLLECTOR"]],
+    ["ALLOW_ADMIN_COMMANDS = no", ["MASTER"]],
+    ["SEC_TOKEN_MAX_AGE = 3600", ["COLLECTOR"]],
+    ["QUEUE_SUPER_USER_MAY_IMPERSONATE = ^grid", ["SCHEDD"]],
+    ["EXTENDED_SUBMIT_COMMANDS = getenv = error", ["SCHEDD"]],
+    ['ENABLE_PEEK_JOB = Owner == "ann"', ["STARTD"]],
+    ["SLOT_TYPE_2_BACKFILL = true", ["STARTD"]],
+    ["DENY_DEFAULT = 10.0.0.0/8", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
     ["NAMED_CHROOT = old=/srv/old", ["STARTD"]],
     ["NEGOTIATOR.NEGOTIATOR_SUBMITTER_CONSTRAINT = Approved", ["COLLECTOR"]],
     ["SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, FS_REMOTE", ["SCHEDD"]],
@@ -110,6 +120,15 @@ describe("restrictions that cannot be enforced", () => {
   test("values that restrict nothing stop nothing", () => {
     const text = `
       NAMED_CHROOT =
+      ALLOW_CLIENT = *
+      START_MASTER = True
+      SEC_TOKEN_MAX_AGE = -1
+      QUEUE_SUPER_USER_MAY_IMPERSONATE = .*
+      EXTENDED_SUBMIT_COMMANDS = LongJob = true
+      ENABLE_SSH_TO_JOB = false
+      USER_JOB_WRAPPER = /opt/confine
+      STARTER.USER_JOB_WRAPPER = /opt/confine
+      use SECURITY : Host_Based
       STARTD_ENFORCE_DISK_LIMITS = false
       START_VANILLA_UNIVERSE = True
       MAX_TRANSFER_INPUT_MB = -1

@@ -3,7 +3,7 @@ import type { Config } from "../config.ts";
 import type { ConfigHost } from "../host.ts";
 import { readConfig } from "../reader.ts";
 import { type Finding, guarded, ifValid } from "./finding.ts";
-import { checkRestriction, type IgnoredKnob, ignoredKnobsOf } from "./migration.ts";
+import { checkRestriction, checkSharedAccount, type IgnoredKnob, ignoredKnobsOf } from "./migration.ts";
 import { checkMacros, checkName } from "./names.ts";
 import { surveySite } from "./site.ts";
 import { checkFixed, checkOperator, checkRestart, checkValue } from "./values.ts";
@@ -21,7 +21,7 @@ export interface Report {
 /** A check that needs more than the language knows. It runs only on a configuration with no errors. */
 type FurtherCheck = (config: Config) => readonly Finding[];
 
-const CHECKS = [checkName, checkMacros, checkValue, checkRestart, checkRestriction];
+const CHECKS = [checkName, checkMacros, checkValue, checkRestart, checkRestriction, checkSharedAccount];
 const MAX_FINDINGS = 100;
 
 class TooManyFindings extends Error {}

@@ -1,8 +1,8 @@
 import type { SourcePosition } from "../../../base/errors.ts";
 import type { ListedKnob } from "../knobs/table.ts";
 import { negotiatorsOf } from "../negotiators.ts";
-import { isRestricting, restrictionComplaint } from "../restrictions.ts";
-import type { Finding, Setting } from "./finding.ts";
+import { restrictionIn } from "../restrictions.ts";
+import { type Finding, type Setting, warning } from "./finding.ts";
 import { itemsOf } from "./site.ts";
 
 /** A knob of HTCondor's that the site sets and Kuntur does not act on. */
@@ -21,8 +21,16 @@ const POOL_WIDE = /^(CLASSAD_LIFETIME|KUNTUR_(HISTORY|AUTO)_|DEFRAG_)/i;
 const SWITCH = /^(ENABLE|USE|NEGOTIATOR_CONSIDER)_/i;
 
 export function checkRestriction({ name, knob, config, definition }: Setting): Finding[] {
-  if (!knob || !isRestricting(knob, name, config)) return [];
-  return [{ ...restrictionComplaint(knob, name, config), at: definition.at, severity: "error" }];
+  const complaint = knob && restrictionIn(config, name, knob);
+  return complaint ? [{ ...complaint, at: definition.at, severity: "error" }] : [];
+}
+
+export function checkSharedAccount(setting: Setting): Finding[] {
+  const { name, knob, config } = setting;
+  if (knob?.name !== "KUNTUR_SHARE_POOL_ACCOUNT" || !config.boolean(name)) return [];
+  const problem =
+    "unless the pool is started as root, other users' jobs run as its account and can read its store and tokens";
+  return [warning(setting, "shared-account", problem, `start condor_master as root, and remove ${name}`)];
 }
 
 export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
@@ -47,6 +55,7 @@ export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
   if (knob.support === "harmless") return [{ name, matters: false, note: knob.help, at }];
   if (knob.support === "restriction") {
     const matters = checkRestriction(setting).length > 0;
+    if (!matters && knob.isMissingOtherwise) return [{ name, matters: true, note: "Kuntur does not read it", at }];
     return [
       { name, matters, note: matters ? "A restriction: the daemon will not run" : "This value restricts nothing", at },
     ];

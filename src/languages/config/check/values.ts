@@ -54,7 +54,8 @@ function checkText(setting: Setting, text: string): Finding[] {
     const problem = `the # in ${name} starts no comment: what follows is part of the value`;
     return [warning(setting, "comment-in-value", problem, MOVE_COMMENT)];
   }
-  if (knob?.support !== "acted" || !/^".*"$/.test(text) || /ENVIRONMENT$/i.test(name)) return [];
+  if (knob?.support !== "acted" || !/^".*"$/.test(text) || /ENVIRONMENT$|_REASON$|MOUNT_UNDER_SCRATCH$/i.test(name))
+    return [];
   return [warning(setting, "quoted-value", `the quotes in ${name} are part of the value`, "remove them")];
 }
 

@@ -35,6 +35,8 @@ export interface Knob {
   readonly restart?: true;
   /** Tells the values of a restriction that do restrict. By default all do, except a false boolean. */
   readonly restrictsIf?: (value: string) => boolean;
+  /** The values of a restriction that do not restrict still ask for something that Kuntur lacks. */
+  readonly isMissingOtherwise?: true;
 }
 
 export interface Topic {
@@ -43,7 +45,7 @@ export interface Topic {
   readonly knobs: readonly Knob[];
 }
 
-type Details = Pick<Knob, "default" | "restart" | "restrictsIf">;
+type Details = Pick<Knob, "default" | "restart" | "restrictsIf" | "isMissingOtherwise">;
 type KnobMaker = (name: string, type: KnobType, help: string, details?: Details) => Knob;
 
 function maker(support: Support): KnobMaker {

@@ -7,6 +7,7 @@ import { MISSING_FAMILIES } from "./missing.ts";
 import { AUTOMATIC_ORDERS, BORROWED_MACHINES, SELF_DEFENCE } from "./operations.ts";
 import { COMMANDS, FILES, POOL, SUPERVISOR } from "./pool.ts";
 import { MATCHING, QUEUE } from "./queue.ts";
+import { RESTRICTIONS } from "./restrictions.ts";
 import { SECURITY } from "./security.ts";
 import { TERMS } from "./terms.ts";
 import { TRANSFERS } from "./transfers.ts";
@@ -29,6 +30,7 @@ export const TOPICS: readonly Topic[] = [
   SELF_DEFENCE,
   BORROWED_MACHINES,
   AUTOMATIC_ORDERS,
+  ...RESTRICTIONS,
 ];
 export const FAMILIES: readonly Family[] = [...MISSING_FAMILIES, ...HARMLESS_FAMILIES];
 

@@ -1,10 +1,10 @@
-import { append, type Category, required, rest, type Template, word } from "./template.ts";
+import { append, type Category, lines, required, rest, type Template, word } from "./template.ts";
 
 function cronJob(daemon: string | undefined, name: string | undefined, knobs: Record<string, string>): string {
-  const lines = Object.entries(knobs)
-    .filter(([, value]) => value !== "")
-    .map(([knob, value]) => `${required(daemon)}_${required(name)}_${knob} = ${value}`);
-  return [append(`${required(daemon)}_JOBLIST`, required(name)), ...lines].join("\n");
+  const given = Object.fromEntries(Object.entries(knobs).filter(([, value]) => value !== ""));
+  return `
+    ${append(`${required(daemon)}_JOBLIST`, required(name))}
+    ${lines(given, `${required(daemon)}_${required(name)}_`)}`;
 }
 
 const command = ([program, args]: string[]): Record<string, string> => ({
@@ -28,13 +28,57 @@ const userMap: Template = (name, file) => `
   ${append("SCHEDD_CLASSAD_USER_MAP_NAMES", required(name))}
   CLASSAD_USER_MAPFILE_${required(name)} = ${required(file)}`;
 
-/** Names for the conditions that desktop policies are written in. */
+/** A bare name in a submit requirement would be looked for in the access point's ad first. */
+const requirement = (name: string, test: string, reason: string): string => `
+  ${append("SUBMIT_REQUIREMENT_NAMES", name)}
+  SUBMIT_REQUIREMENT_${name} = ${test}
+  SUBMIT_REQUIREMENT_${name}_REASON = ${reason}`;
+
+function fromUserMap(target: string, source: string, map: string, file: string): string {
+  const reason = `strcat("The map ${map} gives no ${target} for ", TARGET.${source} ?: "a job without ${source}")`;
+  return `
+    ${file && userMap(map, file)}
+    ${append("JOB_TRANSFORM_NAMES", `Set${target}`)}
+    JOB_TRANSFORM_Set${target} = EVALSET ${target} userMap("${map}", ${source}, ${target})
+    ${requirement(`Require${target}`, `TARGET.${target} isnt undefined`, reason)}`;
+}
+
+const OWN_GROUPS_ONLY = requirement(
+  "CheckRequestedGroup",
+  "TARGET.RequestedAcctGroup is undefined || TARGET.RequestedAcctGroup == TARGET.AcctGroup",
+  'strcat(TARGET.Owner, " is not a member of the accounting group ", TARGET.RequestedAcctGroup)',
+);
+const SOME_GROUP = requirement(
+  "AssignAccountingGroup",
+  "TARGET.AcctGroup isnt undefined",
+  'strcat(TARGET.Owner, " is not a member of any accounting group")',
+);
+
+const cloudAttributes = (provider: string, args: readonly string[]): string => `
+  ${oneShot("STARTD_CRON", "cloud", `$(LIBEXEC)/common-cloud-attributes-${provider}.py`, rest(args))}
+  STARTD_CRON_cloud_PREFIX = Cloud`;
+
+/** No job starts in the last half hour before work, and jobs leave ten minutes before it. */
+const workingHours: Template = (start, end, firstDay, lastDay) => {
+  const days = word(firstDay) && ` && ClockDay >= ${word(firstDay)} && ClockDay <= ${word(lastDay, "5")}`;
+  const atWork = (leadMinutes: number): string =>
+    `(ClockMin >= 60 * (${word(start, "8")}) - ${leadMinutes} && ClockMin <= 60 * (${word(end, "17")})${days})`;
+  return `
+    RunJobsHours = (!${atWork(30)})
+    NoJobsHours = ${atWork(9)}`;
+};
+
+/**
+ * Names for the conditions that desktop policies are written in. Kuntur does not time how long the load has been high,
+ * so it counts as high since the slot's activity began. The latch is named so that the linter reports the difference.
+ */
 const POLICY_TERMS = `
   ActivationTimer = ifThenElse(JobStart =!= UNDEFINED, (time() - JobStart), 0)
   NonCondorLoadAvg = (LoadAvg - CondorLoadAvg)
   CpuIdle = ($(NonCondorLoadAvg) <= $(BackgroundLoad))
   CpuBusy = ($(NonCondorLoadAvg) >= $(HighLoad))
-  CpuBusyTimer = IfThenElse(CpuBusyValue is 1, time() - CpuBusyTime, 0)
+  CpuBusyTimer = ifThenElse($(CpuBusy), $(ActivityTimer), 0)
+  ${append("STARTD_LATCH_EXPRS", "CpuBusy")}
   KeyboardBusy = (KeyboardIdle < $(MINUTE))
   KeyboardNotBusy = ($(KeyboardBusy) == False)
   ConsoleBusy = (ConsoleIdle < $(MINUTE))
@@ -52,6 +96,27 @@ export const DESKTOP_POLICY: Readonly<Record<string, string>> = {
   WANT_SUSPEND: "($(SmallJob) || $(KeyboardNotBusy) || $(IsVanilla) ) && ( $(SUSPEND))",
   WANT_VACATE: "$(ActivationTimer) > 600 || $(IsVanilla)",
   MaxJobRetirementTime: "0",
+};
+
+/** What `UWCS_Desktop` also asks of the negotiator: idle slots first, and preemption only after an hour. */
+export const DESKTOP_MATCHING: Readonly<Record<string, string>> = {
+  PREEMPTION_REQUIREMENTS:
+    "MY.NiceUser =?= True || (RemoteGroup =?= SubmitterGroup && $(StateTimer) > $(HOUR) && RemoteUserPrio > 1.2 * TARGET.SubmitterUserPrio)",
+  PREEMPTION_RANK: "1000000 * RemoteUserPrio - (TotalJobRunTime ?: 0)",
+  NEGOTIATOR_PRE_JOB_RANK: "10000000 * MY.Rank + 1000000 * isUndefined(RemoteOwner) - 100000 * Cpus - Memory",
+  NEGOTIATOR_POST_JOB_RANK: "ifThenElse(isUndefined(RemoteOwner), (KFlops ?: 1000) - SlotID, 0)",
+};
+
+export const ALWAYS_RUN: Readonly<Record<string, string>> = {
+  START: "True",
+  SUSPEND: "False",
+  CONTINUE: "True",
+  PREEMPT: "False",
+  KILL: "False",
+  WANT_SUSPEND: "False",
+  WANT_VACATE: "True",
+  CLAIM_WORKLIFE: "1200",
+  PREEMPTION_REQUIREMENTS: "False",
 };
 
 export const FEATURES: Category = {
@@ -82,28 +147,33 @@ export const FEATURES: Category = {
   ScheddCronPeriodic: (...args) => periodic("SCHEDD_CRON", ...args),
   ScheddCronContinuous: (...args) => continuous("SCHEDD_CRON", ...args),
 
-  Remote_Runtime_Config: () => `
+  Remote_Runtime_Config: (...knobs) => `
     ENABLE_RUNTIME_CONFIG = True
+    ${rest(knobs) && append("SETTABLE_ATTRS_CONFIG", rest(knobs))}
     ALLOW_CONFIG = $(ALLOW_ADMINISTRATOR)`,
-  Remote_Config: () => `
-    use FEATURE : Remote_Runtime_Config
+  Remote_Config: (...knobs) => `
+    use FEATURE : Remote_Runtime_Config(${rest(knobs)})
     ENABLE_PERSISTENT_CONFIG = True
     PERSISTENT_CONFIG_DIR = $(SPOOL)`,
 
   ScheddUserMapFile: userMap,
-  SetJobAttrFromUserMap: (target, source, map, file) => `
-    ${word(file) && userMap(word(map), word(file))}
-    ${append("JOB_TRANSFORM_NAMES", `Set${required(target)}`)}
-    JOB_TRANSFORM_Set${required(target)} = EVALSET ${required(target)} userMap("${word(map)}", ${word(source)}, ${required(target)})`,
-  AssignAccountingGroup: (file) => `
+  SetJobAttrFromUserMap: (target, source, map, file) =>
+    fromUserMap(required(target), required(source), required(map), word(file)),
+  AssignProjectName: (map, file) => fromUserMap("ProjectName", "Owner", required(map), word(file)),
+  AssignAccountingGroup: (file, checksRequest) => `
     ${userMap("AssignAccountingGroup", word(file))}
     ${append("IMMUTABLE_JOB_ATTRS", "AcctGroup AcctGroupUser AccountingGroup")}
     ${append("JOB_TRANSFORM_NAMES", "AssignAccountingGroup")}
     JOB_TRANSFORM_AssignAccountingGroup @=end
+      COPY AcctGroup RequestedAcctGroup
       EVALSET AcctGroup userMap("AssignAccountingGroup", Owner, AcctGroup)
       EVALSET AcctGroupUser Owner
       EVALSET AccountingGroup strcat(AcctGroup, ".", Owner)
-    @end`,
+    @end
+    if ${word(checksRequest, "true")}
+      ${OWN_GROUPS_ONLY}
+    endif
+    ${SOME_GROUP}`,
   OAuth: () => `
     DAEMON_LIST = $(DAEMON_LIST),CREDMON_OAUTH
     SEC_CREDENTIAL_DIRECTORY_OAUTH = /var/lib/condor/oauth_credentials`,
@@ -111,18 +181,19 @@ export const FEATURES: Category = {
   KRB: () => append("DAEMON_LIST", "CREDD CREDMON_KRB"),
   Adstash: () => append("DAEMON_LIST", "ADSTASH"),
   Ganglia: () => append("DAEMON_LIST", "GANGLIAD"),
-  Librarian: () => "USING_LIBRARIAN = true",
-  HPC_Annex: () => "HPC_ANNEX_ENABLED = true",
+  Librarian: () => `USING_LIBRARIAN = true\n${append("DAEMON_LIST", "LIBRARIAN")}`,
+  HPC_Annex: () => `
+    HPC_ANNEX_ENABLED = true
+    ${requirement("NoAnnex", "TARGET.TargetAnnexName is undefined", '"Kuntur has no annexes"')}`,
   ChildCollector: (number) => `
     COLLECTOR${required(number)} = $(COLLECTOR)
     ${append("DAEMON_LIST", `COLLECTOR${required(number)}`)}`,
-  CommonCloudAttributesAWS: () =>
-    oneShot("STARTD_CRON", "CloudAttributes", "$(LIBEXEC)/common-cloud-attributes-aws.py"),
-  CommonCloudAttributesGoogle: () =>
-    oneShot("STARTD_CRON", "CloudAttributes", "$(LIBEXEC)/common-cloud-attributes-google.py"),
-  JobsHaveInstanceIDs: () => append("SYSTEM_JOB_MACHINE_ATTRS", "InstanceID"),
+  CommonCloudAttributesAWS: (...args) => cloudAttributes("aws", args),
+  CommonCloudAttributesGoogle: (...args) => cloudAttributes("google", args),
+  JobsHaveInstanceIDs: () => append("SYSTEM_JOB_MACHINE_ATTRS", "CloudInstanceID"),
 
   Policy_Expr_Fragments: () => POLICY_TERMS,
-  UWCS_Desktop_Policy_Values: () =>
-    [POLICY_TERMS, ...Object.entries(DESKTOP_POLICY).map(([knob, value]) => `UWCS_${knob} = ${value}`)].join("\n"),
+  Policy_Hours_To_Start: workingHours,
+  UWCS_Desktop_Policy_Values: () => `${POLICY_TERMS}\n${lines({ ...DESKTOP_POLICY, ...DESKTOP_MATCHING }, "UWCS_")}`,
+  TestingMode_Policy_Values: () => lines({ ...ALWAYS_RUN, PREEMPTION_RANK: "0" }, "TESTINGMODE_"),
 };

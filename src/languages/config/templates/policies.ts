@@ -1,5 +1,5 @@
-import { DESKTOP_POLICY } from "./features.ts";
-import { append, type Category, required, rest, type Template, word } from "./template.ts";
+import { ALWAYS_RUN, DESKTOP_MATCHING, DESKTOP_POLICY } from "./features.ts";
+import { append, type Category, lines, required, rest, type Template, word } from "./template.ts";
 
 const preemptIf: Template = (knob) => `
   PREEMPT = $(${required(knob)}) || $(PREEMPT:false)
@@ -35,42 +35,45 @@ const runtimeExceeded = (knob: string, seconds?: string): string => `
   ${runtimeLimit(seconds)}
   ${knob} = (JobState == "Running") && ((time() - JobCurrentStartDate) > $(MAX_JOB_RUNTIME))`;
 
-const desktop = (values: string, valueOf: (knob: string) => string | undefined): string => `
-  use FEATURE : ${values}
+/** The slots' connection to the keyboard is named so that the linter reports what Kuntur cannot see of it. */
+const desktop = (terms: string, policy: Readonly<Record<string, string>>): string => `
+  use FEATURE : ${terms}
   IS_OWNER = (START =?= False)
-  ${Object.keys(DESKTOP_POLICY)
-    .map((knob) => `${knob} = ${valueOf(knob)}`)
-    .join("\n")}`;
+  SLOTS_CONNECTED_TO_KEYBOARD = 1000000
+  ${lines(policy)}`;
 
-/** A desktop that never suspends jobs, and that is free for all outside its working hours. */
-function desktopAtWork([start, end, firstDay, lastDay]: string[], startAtWork: string, leaveAtWork: string): string {
-  const days = word(firstDay) && ` && ClockDay >= ${word(firstDay)} && ClockDay <= ${word(lastDay, "5")}`;
-  return `
-    use POLICY : Desktop
-    WorkHours = (ClockMin >= 60 * (${word(start, "8")}) && ClockMin < 60 * (${word(end, "17")})${days})
-    START = !$(WorkHours) || ${startAtWork}
-    PREEMPT = $(WorkHours) && ${leaveAtWork}
-    SUSPEND = False
-    WANT_SUSPEND = False`;
-}
+/** A desktop that evicts jobs and never suspends them. */
+const evictingDesktop = (start: string, leave: string): string =>
+  desktop("Policy_Expr_Fragments", {
+    START: start,
+    PREEMPT: leave,
+    SUSPEND: "False",
+    CONTINUE: "True",
+    KILL: "False",
+    WANT_SUSPEND: "False",
+    WANT_VACATE: "True",
+    MaxJobRetirementTime: "0",
+  });
+
+const workingHours = (hours: readonly string[]): string => `use FEATURE : Policy_Hours_To_Start(${rest(hours)})`;
+
+const IS_UNUSED = "(KeyboardIdle > $(StartIdleTime) && $(CpuIdle))";
+const IS_IN_USE = "(KeyboardIdle < $(PreemptKeyboardIdleTime) || $(CpuBusyTimer) > $(PreemptCpuBusyTime))";
 
 export const POLICIES: Category = {
-  Always_Run_Jobs: () => `
-    START = True
-    SUSPEND = False
-    CONTINUE = True
-    PREEMPT = False
-    KILL = False
-    WANT_SUSPEND = False
-    WANT_VACATE = True
-    MaxJobRetirementTime = 2147483647
-    CLAIM_WORKLIFE = 1200
-    PREEMPTION_REQUIREMENTS = False
-    NEGOTIATOR_CONSIDER_PREEMPTION = False`,
-  Desktop: () => desktop("Policy_Expr_Fragments", (knob) => DESKTOP_POLICY[knob]),
-  UWCS_Desktop: () => desktop("UWCS_Desktop_Policy_Values", (knob) => `$(UWCS_${knob})`),
-  Desktop_Hours: (...hours) => desktopAtWork(hours, "false", "true"),
-  Desktop_Idle: (...hours) => desktopAtWork(rest(hours) ? hours : ["0", "24"], "$(START)", "$(MachineBusy)"),
+  Always_Run_Jobs: () =>
+    lines({ ...ALWAYS_RUN, MaxJobRetirementTime: "2147483647", NEGOTIATOR_CONSIDER_PREEMPTION: "False" }),
+  Desktop: () => desktop("Policy_Expr_Fragments", DESKTOP_POLICY),
+  UWCS_Desktop: () => {
+    const knobs = Object.keys({ ...DESKTOP_POLICY, ...DESKTOP_MATCHING });
+    return desktop("UWCS_Desktop_Policy_Values", Object.fromEntries(knobs.map((knob) => [knob, `$(UWCS_${knob})`])));
+  },
+  Desktop_Hours: (...hours) => workingHours(hours) + evictingDesktop("$(RunJobsHours)", "$(NoJobsHours)"),
+  Desktop_Idle: (...hours) => `
+    ${rest(hours) && workingHours(hours)}
+    PreemptKeyboardIdleTime = 60
+    PreemptCpuBusyTime = 120
+    ${evictingDesktop(`${IS_UNUSED} || $(RunJobsHours:false)`, `${IS_IN_USE} && $(NoJobsHours:true)`)}`,
 
   Preempt_If: preemptIf,
   Want_Hold_If: holdIf,

@@ -1,4 +1,4 @@
-import { append, type Category, word } from "./template.ts";
+import { append, type Category, rest, type Template, word } from "./template.ts";
 
 const joinPool = (role: string) => (host?: string) =>
   `
@@ -35,17 +35,23 @@ const trust = (manager: string, thisMachine: string): string => `
   ALLOW_NEGOTIATOR = ${manager}
   ${ADMIT_FLOCKING}`;
 
-const recommended = (): string => `
-  use SECURITY : Strong
-  SEC_READ_AUTHENTICATION = OPTIONAL
-  SEC_READ_ENCRYPTION = OPTIONAL
-  SEC_READ_INTEGRITY = OPTIONAL
-  ALLOW_READ = *
-  ALLOW_WRITE = *
-  ALLOW_DAEMON = condor@*  condor_pool@*
-  ALLOW_NEGOTIATOR = condor@* condor_pool@*
-  ALLOW_ADMINISTRATOR = condor@* condor_pool@* root@*
-  SECURITY_MODEL = 9.0`;
+/** `poolPassword` is the identity of whoever knows the pool's password. */
+const recommended =
+  (model: string, poolPassword: string, optional: readonly string[]): Template =>
+  (service, firstAdministrator, ...administrators) => {
+    const daemons = `${word(service, "condor")}@* ${poolPassword}`;
+    return `
+      use SECURITY : Strong
+      ${optional.map((feature) => `SEC_${feature} = OPTIONAL`).join("\n")}
+      ALLOW_READ = *
+      ALLOW_WRITE = *
+      ALLOW_DAEMON = ${daemons}
+      ALLOW_NEGOTIATOR = ${daemons}
+      ALLOW_ADMINISTRATOR = ${daemons} ${word(firstAdministrator, "root@*")} ${rest(administrators)}
+      SECURITY_MODEL = ${model}`;
+  };
+
+const recommendedSince24 = recommended("24.0", "condor@password", ["READ_AUTHENTICATION", "CLIENT_AUTHENTICATION"]);
 
 export const SECURITY_MODELS: Category = {
   With_Authentication: () => `
@@ -59,12 +65,19 @@ export const SECURITY_MODELS: Category = {
     LEGACY_ALLOW_SEMANTICS = true`,
   User_Based: () => `
     use SECURITY : With_Authentication
-    authuser = $(authuser:condor)
+    if $(CondorIsAdmin:true)
+      authuser = $(authuser:condor)
+    else
+      authuser = $(authuser:$(USERNAME))
+    endif
     ${trust("$(authuser)@$(CONDOR_HOST)", "$(authuser)@$(FULL_HOSTNAME) $(authuser)@$(IP_ADDRESS)")}`,
-  FIPS: () => "SEC_DEFAULT_CRYPTO_METHODS = AES",
-  Recommended: recommended,
-  Recommended_v9_0: recommended,
-  Recommended_v24_0: recommended,
+  FIPS: () => `
+    use SECURITY : Strong
+    FIPS = True
+    SEC_DEFAULT_CRYPTO_METHODS = AES`,
+  Recommended: recommendedSince24,
+  Recommended_v9_0: recommended("9.0", "condor_pool@*", ["READ_AUTHENTICATION", "READ_ENCRYPTION", "READ_INTEGRITY"]),
+  Recommended_v24_0: recommendedSince24,
   get_htcondor_idtokens: () => `
     use SECURITY : Strong
     TRUST_DOMAIN = $(CONDOR_HOST)

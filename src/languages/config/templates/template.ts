@@ -32,3 +32,10 @@ export function rest(args: readonly string[], fallback = ""): string {
 export function append(knob: string, items: string): string {
   return `${knob} = $(${knob}) ${items}`;
 }
+
+/** A line for each knob. */
+export function lines(knobs: Readonly<Record<string, string>>, prefix = ""): string {
+  return Object.entries(knobs)
+    .map(([knob, value]) => `${prefix}${knob} = ${value}`)
+    .join("\n");
+}

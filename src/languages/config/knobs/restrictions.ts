@@ -1,0 +1,107 @@
+/** Knobs by which a site forbids, limits or hides something, and that belong to no feature of Kuntur's. */
+import { acted, restriction, type Topic } from "./knob.ts";
+
+const isNotTrue = (value: string): boolean => !/^(true|yes|t|1)$/i.test(value);
+/** For a knob that allows something unless it is switched off. */
+const IF_OFF = { restrictsIf: isNotTrue };
+const IF_POSITIVE = { restrictsIf: (value: string): boolean => !/^(0+|-\d+)$/.test(value) };
+
+export const RESTRICTIONS: readonly Topic[] = [
+  {
+    title: "Restrictions on the pool",
+    role: "all",
+    knobs: [
+      acted("ENABLE_IPV4", "text", "If false, no port is opened for IPv4", { default: "auto", restart: true }),
+      acted("ENABLE_IPV6", "text", "If false, no port is opened for IPv6", { default: "auto", restart: true }),
+      restriction("ALLOW_CLIENT", "list", "The only daemons that are dialled; a token names the one pool to trust", {
+        restrictsIf: (value) => !/(^|[\s,])\*([@/]\*)*($|[\s,])/.test(value),
+      }),
+      restriction("DENY_CLIENT", "list", "Daemons that are not dialled"),
+      restriction("DENY_DEFAULT", "list", "Shuts callers out of every level; write DENY_ for each level instead"),
+      restriction("DENY_OWNER", "list", "Belongs to an obsolete level; write DENY_ADMINISTRATOR instead"),
+      restriction("CLASSAD_ENABLE_USER_HOME", "boolean", "If false, hides home folders from userHome()", IF_OFF),
+    ],
+  },
+  {
+    title: "Restrictions on daemons",
+    role: "supervisor",
+    knobs: [
+      restriction("START_MASTER", "boolean", "If false, nothing may run on this machine", IF_OFF),
+      restriction("START_DAEMONS", "boolean", "If false, daemons wait for condor_on", IF_OFF),
+      restriction("ALLOW_ADMIN_COMMANDS", "boolean", "If false, refuses daemon commands; use DENY_ADMINISTRATOR", {
+        ...IF_OFF,
+        default: "true",
+      }),
+      ...["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"].map((daemon) =>
+        restriction(`${daemon}_USERID`, "text", "The account that the daemon runs as; use CONDOR_IDS"),
+      ),
+    ],
+  },
+  {
+    title: "Restrictions at the manager",
+    role: "manager",
+    knobs: [
+      ...["DENY_READ", "DENY_WRITE", "DENY_ADMINISTRATOR", "ALLOW_ADMINISTRATOR"].map((list) =>
+        restriction(`${list}_NEGOTIATOR`, "list", `A list for the negotiator alone; use ${list}_COLLECTOR`),
+      ),
+      restriction("SEC_TOKEN_REVOCATION_EXPR", "expression", "Revokes tokens; use kuntur token revoke", {
+        restrictsIf: (value) => !/^false$/i.test(value),
+      }),
+      restriction("SEC_TOKEN_MAX_AGE", "integer", "Refuses old tokens; give each token a lifetime", IF_POSITIVE),
+      restriction("SEC_ISSUED_TOKEN_EXPIRATION", "integer", "Caps lifetimes; give each token its own", IF_POSITIVE),
+    ],
+  },
+  {
+    title: "Restrictions at an access point",
+    role: "access point",
+    knobs: [
+      restriction("QUEUE_SUPER_USER_MAY_IMPERSONATE", "text", "The only users whom a queue super user may act for", {
+        restrictsIf: (value) => !/^\^?\.[*+]\$?$/.test(value),
+      }),
+      restriction(
+        "PERSONAL_CONDOR_IS_SUPER_USER",
+        "boolean",
+        "If false, the pool's own account is no queue super user",
+        IF_OFF,
+      ),
+      restriction("SCHEDD_USER_DEFAULT_PROPERTIES", "text", "Disables or limits new users"),
+      restriction("SCHEDD_PROJECTREC_DEFAULT_PROPERTIES", "text", "Disables or limits new projects"),
+      restriction("SCHEDD_ALLOW_LATE_MATERIALIZE", "boolean", "If false, refuses max_materialize and max_idle", IF_OFF),
+      restriction("MAX_MATERIALIZED_JOBS_PER_CLUSTER", "integer", "Caps max_materialize; use MAX_JOBS_PER_SUBMISSION"),
+      restriction("EXTENDED_SUBMIT_COMMANDS", "text", "Adds submit commands, or forbids those that it sets to error", {
+        restrictsIf: (value) => /=\s*error\b/i.test(value),
+        isMissingOtherwise: true,
+      }),
+      restriction("DAGMAN_PROHIBIT_MULTI_JOBS", "boolean", "Refuses DAG nodes of several jobs", { default: "false" }),
+      restriction(
+        "LOCAL_UNIVERSE_CGROUP_ENFORCEMENT",
+        "boolean",
+        "Makes local jobs name a memory limit and keep to it",
+      ),
+      restriction("ALLOW_TRANSFER_REMAP_TO_MKDIR", "boolean", "If false, remaps may make no folders", {
+        ...IF_OFF,
+        default: "true",
+      }),
+      restriction("PROTECTED_URL_TRANSFER_MAPFILE", "path", "Limits the transfers to some URLs"),
+      restriction(
+        "HISTORY_CONTAINS_JOB_ENVIRONMENT",
+        "boolean",
+        "If false, past jobs lose their environment; Kuntur keeps it for the owner and queue super users",
+        { ...IF_OFF, default: "true" },
+      ),
+    ],
+  },
+  {
+    title: "Restrictions on a machine",
+    role: "agent",
+    knobs: [
+      ...["DENY_READ", "DENY_WRITE", "DENY_DAEMON"].map((list) =>
+        restriction(`${list}_STARTD`, "list", "Keeps callers from this machine, which has none; use START"),
+      ),
+      restriction("ENABLE_PEEK_JOB", "slot expression", "Unless true, hides jobs' files from condor_tail", IF_OFF),
+      restriction("STARTER_DEFAULT_JOB_HOOK_KEYWORD", "text", "Hooks that jobs without their own must pass"),
+      restriction("CGROUP_MEMORY_LIMIT", "slot expression", "Limits memory; use CGROUP_HARD_MEMORY_LIMIT_EXPR"),
+      restriction("SLOT_TYPE_<N>_BACKFILL", "boolean", "Confines slots to what the others leave idle"),
+    ],
+  },
+];
