@@ -3,7 +3,9 @@ import { expr, LEISURELY, simulate } from "../support/simulation.ts";
 
 const HOUR = 3600;
 const cores = (count, more = "") => `NUM_CPUS = ${count}\nMEMORY = 65536\n${more}`;
-const leisurely = (machines, config = "") => simulate(machines, config, { timing: LEISURELY });
+/** Only a super user can charge jobs to any name. */
+const ANY_NAME = "QUEUE_SUPER_USERS = ann";
+const leisurely = (machines, config = "") => simulate(machines, `${ANY_NAME}\n${config}`, { timing: LEISURELY });
 const inUse = (pool) => pool.books("WeightedResourcesUsed");
 const as = (name, more = {}) => ({ AccountingGroup: name, ...more });
 
@@ -200,7 +202,7 @@ describe("preemption", () => {
     pool.disk.logs.get("/ann.log").flatMap(({ kind, proc }) => (kind === "evicted" ? proc : []));
 
   async function filled(machine, config, jobs, template = {}) {
-    const pool = await simulate({ node: machine }, config);
+    const pool = await simulate({ node: machine }, `${ANY_NAME}\n${config}`);
     await pool.setAccount("ann", "factor", 1e6);
     await pool.queue(jobs, template);
     return pool;

@@ -148,7 +148,10 @@ describe("holding back", () => {
   });
 
   test("gets a wide job into a quota that its group's narrow jobs keep full", async () => {
-    const pool = await prompt({ node: cores(16) }, "GROUP_NAMES = g\nGROUP_QUOTA_g = 4");
+    const pool = await prompt(
+      { node: cores(16) },
+      "GROUP_NAMES = g\nGROUP_QUOTA_g = 4\nQUEUE_ALL_USERS_TRUSTED = true",
+    );
     await pool.queue(stream(60, 60), { AccountingGroup: "g.narrow" });
     await pool.queue(1, { RequestCpus: 4, AccountingGroup: "g.wide" }, "bob");
     await pool.advance(200);
@@ -201,7 +204,7 @@ describe("holding back", () => {
 test.each(seeds("1-6"))("seed %i: after crashes and reconfigs every job is done and nothing is kept", async (seed) => {
   const machines = { big: cores(8), small: cores(4, "RANK = TARGET.Liked"), split: cores(2, "NUM_SLOTS = 2") };
   const config = `${EARLY}\nGROUP_NAMES = a, b\nGROUP_QUOTA_a = 6\nGROUP_QUOTA_b = 5\nGROUP_ACCEPT_SURPLUS_a = true
-    X_LIMIT = 3\nKUNTUR_HOLD_BACK_SECONDS = 3\nKUNTUR_HOLD_BACK_MAX_FRACTION = 0.6\nMAXJOBRETIREMENTTIME = TARGET.Shield`;
+    QUEUE_ALL_USERS_TRUSTED = true\nX_LIMIT = 3\nKUNTUR_HOLD_BACK_SECONDS = 3\nKUNTUR_HOLD_BACK_MAX_FRACTION = 0.6\nMAXJOBRETIREMENTTIME = TARGET.Shield`;
   const pool = await simulate(machines, config, { seed });
   const { random, clock } = pool;
   await pool.setAccount("ann", "factor", 1e5);

@@ -111,7 +111,7 @@ describe("entitlement", () => {
     ["a surplus", `${GROUPS}\nGROUP_ACCEPT_SURPLUS = true`, { "a.x": 40, "b.y": 40 }, { "a.x": 8, "b.y": 16 }],
     ["autoregroup", `${GROUPS}\nGROUP_AUTOREGROUP_a = true`, { "a.x": 40, "b.y": 40 }, { "a.x": 12, "b.y": 12 }],
   ])("with %s is what the scheduler then gives", async (_name, config, demands, expected) => {
-    const pool = await simulate({ node: cores(24) }, config);
+    const pool = await simulate({ node: cores(24) }, `QUEUE_SUPER_USERS = ann\n${config}`);
     await pool.order({ kind: "quarantine", machine: "node", requeue: false });
     for (const [AccountingGroup, count] of Object.entries(demands)) await pool.queue(count, { AccountingGroup });
     await pool.queue(40, { AccountingGroup: "dreamer", RequestCpus: 99 });
