@@ -146,7 +146,7 @@ test("a job that its quota keeps off the best machines finds the one that is sma
 });
 
 test("submitters' ads count each job under its own group", async () => {
-  const pool = await simulate({ node: cores(1) });
+  const pool = await simulate({ node: cores(1) }, "GROUP_NAMES = g, h");
   await pool.queue(2);
   await pool.queue([{}, { AccountingGroup: "g.ann" }]);
   await pool.queue(2, { AccountingGroup: "h.ann" });
