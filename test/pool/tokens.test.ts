@@ -124,8 +124,9 @@ test("a saved token works however it was saved, unless others can read it", asyn
   expect(await laptop.output(["q", "-af", "Owner"])).toBe("daemon");
 });
 
-test("getenv leaves the token out of a job's ad, which others can read", async () => {
-  const job = await laptop.submit(`getenv = true\n${HELD}`, await as("daemon"));
-  const environment = await head.queued(job, "Environment");
+test("getenv leaves the token out of a job's ad, which its machine can read", async () => {
+  const owner = await as("daemon");
+  const job = await laptop.submit(`getenv = true\n${HELD}`, owner);
+  const environment = await laptop.output(["q", String(job), "-af", "Environment"], owner);
   expect([environment.includes("TZ=UTC"), environment.includes("kuntur1.")]).toEqual([true, false]);
 });

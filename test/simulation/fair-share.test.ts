@@ -4,7 +4,7 @@ import { expr, LEISURELY, simulate } from "../support/simulation.ts";
 const HOUR = 3600;
 const cores = (count, more = "") => `NUM_CPUS = ${count}\nMEMORY = 65536\n${more}`;
 /** Only a super user can charge jobs to any name. */
-const ANY_NAME = "QUEUE_SUPER_USERS = ann";
+const ANY_NAME = "QUEUE_ALL_USERS_TRUSTED = true";
 const leisurely = (machines, config = "") => simulate(machines, `${ANY_NAME}\n${config}`, { timing: LEISURELY });
 const inUse = (pool) => pool.books("WeightedResourcesUsed");
 const as = (name, more = {}) => ({ AccountingGroup: name, ...more });

@@ -1,6 +1,7 @@
 import { join, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import type { Limits } from "../../core/pilots/plan.ts";
+import { NO_DEBUGGER_FLAG } from "../../host/debugger-flag.ts";
 import { distFile } from "../../host/paths.ts";
 import { ownAccount, ownUid } from "../../host/pool-account.ts";
 import { type Account, accountByName } from "../../host/system.ts";
@@ -60,7 +61,7 @@ export function fleetOf(args: Arguments, config: Config): Fleet {
     partition: args.value("partition"),
     sbatchOptions: sbatchOptionsOf(args),
     account,
-    program: program ? [program] : [process.execPath, distFile("../bin/kuntur")],
+    program: program ? [program] : [process.execPath, NO_DEBUGGER_FLAG, distFile("../bin/kuntur")],
     logFolder: resolve(args.value("logs") ?? join((account ?? ownAccount()).home, "kuntur-pilots")),
     mostPilots,
     longestWaitMs: 1000 * (secondsOption(args, "wait") ?? USUAL.waitSeconds),

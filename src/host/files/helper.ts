@@ -1,5 +1,6 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { Duplex } from "node:stream";
+import { NO_DEBUGGER_FLAG } from "../debugger-flag.ts";
 import { distFile } from "../paths.ts";
 import { type Account, accountByName, groupsOf } from "../system.ts";
 import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
@@ -57,7 +58,7 @@ class HelperProcess {
     this.child = fork(distFile("user-helper.cjs"), [account.name, account.uid, account.gid, process.pid].map(String), {
       cwd: "/",
       env: { TZ: process.env.TZ },
-      execArgv: [],
+      execArgv: [NO_DEBUGGER_FLAG],
       serialization: "advanced",
       stdio: ["ignore", "ignore", "inherit", "ipc"],
     });
