@@ -235,7 +235,7 @@ describe("stray entries", () => {
   test("in a folder of inputs arrive as links, or are noted", async () => {
     const run = await startRun({ TransferInput: "d" });
     litter(`${run.iwd}/d`);
-    await run.fetch();
+    expect(await run.fetchHold()).toBeUndefined();
     expectCopy(`${run.folder}/d`, (await run.fetch()).skipped);
   });
 
