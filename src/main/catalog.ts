@@ -52,6 +52,7 @@ export const catalog: Catalog = {
   "kuntur simulate": () => import("../cli/commands/simulate.ts"),
   "kuntur backup": () => import("./backup-command.ts"),
   "kuntur restore": () => import("./restore-command.ts"),
+  "kuntur forget-store": () => import("./forget-store-command.ts"),
   condor_advertise: () => import("../cli/commands/advertise.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
   condor_config_val: () => import("../cli/commands/config-val.ts"),
