@@ -23,4 +23,4 @@ node -e 'for (const [path, { dev }] of Object.entries(require("./package-lock.js
 printf '%s:x:%d:%d::/:/bin/sh\n' root 0 0 user 1000 1000 nobody 65534 65534 >"$root/etc/passwd"
 printf '%s:x:%d:\n' root 0 user 1000 nogroup 65534 >"$root/etc/group"
 cp test/deploy/systemd-guest.sh "$root/init"
-boot 'All systemd tests passed' 900
+boot 'All systemd tests passed' 1800

@@ -87,7 +87,9 @@ export class Post {
   renew(order: Order, after: readonly Post[]): void {
     const standing = this.order ?? order;
     const stronger = FINAL_ORDERS.indexOf(standing) > FINAL_ORDERS.indexOf(order) ? standing : order;
-    this.dismissal = this.holder && { order: stronger, after };
+    // The jobs of an agent that has crashed run on, so one more agent is started to stop them.
+    const hasOrphans = this.options.role === "agent" && this.cancelDelay && order !== "kill" && order !== "handOver";
+    this.dismissal = this.holder || this.dismissal || hasOrphans ? { order: stronger, after } : undefined;
     this.endDelay();
   }
 

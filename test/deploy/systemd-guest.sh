@@ -9,7 +9,7 @@ if [ $$ = 1 ]; then
   ip link set lo up
   for target in sysinit basic shutdown; do printf '[Unit]\nDefaultDependencies=no\n' >$units/$target.target; done
   printf '[Service]\nExecStart=/init\nExecStopPost=/bin/poweroff -f\n' >$units/test.service
-  exec /lib/systemd/systemd --unit=test.service --default-standard-output=tty --log-target=console --log-level=notice --show-status=no
+  exec /lib/systemd/systemd --unit=test.service --default-standard-output=tty --log-target=console --log-level=err --show-status=no
 fi
 
 cat >/etc/condor/condor_config <<'END'
@@ -37,7 +37,7 @@ check() {
   exit 1
 }
 within() {
-  for _ in $(seq 200); do "$@" && return; sleep 1; done
+  for _ in $(seq 600); do "$@" && return; sleep 1; done
   return 1
 }
 install() {

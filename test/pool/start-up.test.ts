@@ -94,6 +94,19 @@ test("SIGUSR2 ends the daemons and keeps the job, whose command waits for the ne
   expect([pool.read("starts"), isAlive(pid)]).toEqual([`${pid}\n`, false]);
 });
 
+test("a stop evicts the job of an agent that has crashed and is not yet back", async () => {
+  const pool = await prepared().start();
+  const { pid } = await startWaiter(pool);
+  // The pause before the next agent doubles each time.
+  for (let crashes = 0, last = 0; crashes < 6; crashes++) {
+    last = await until(() => pool.pidOf("agent") !== last && pool.pidOf("agent"));
+    process.kill(last, "SIGKILL");
+    await until(() => !existsSync(`/proc/${last}`));
+  }
+  await pool.output(["down"]);
+  expect(isAlive(pid)).toBe(false);
+});
+
 test("two pools that ask for any port each get their own commands", async () => {
   const [one, other] = [1, 2].map(() => prepared({ config: "COLLECTOR_HOST = 127.0.0.1:0\nALLOW_ADMINISTRATOR = *" }));
   await one.start();

@@ -42,6 +42,9 @@ export const POOL: Topic = {
       default: "$(CONDOR_HOST)",
       restart,
     }),
+    acted("COLLECTOR_ARGS", "text", "Only -p PORT counts: without PostgreSQL, which entry of COLLECTOR_HOST this is", {
+      restart,
+    }),
     acted("BIND_ALL_INTERFACES", "boolean", "Whether to listen on every address, or only IP_ADDRESS", {
       default: "true",
       restart,
