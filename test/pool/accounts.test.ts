@@ -90,7 +90,11 @@ describe.skipIf(!canSwitchUsers)("a pool that root has started", () => {
     pool.write("link.sh", `#!/bin/sh\nln -s ${secret} loot\nln -s ${pool.path("sandbox.d")} folder\n`);
     const common = "executable = link.sh\nshould_transfer_files = YES";
     expect(await holdsOf(common, ["transfer_output_files = loot"])).toEqual([`12 ${EACCES}`]);
-    await until(() => readdirSync(`${pool.home}/state/execute`).length === 0, "the sandbox to go");
+    // A held job's sandbox is kept.
+    await pool.run(["rm", "-all"], DAEMON);
+    const execute = `${pool.home}/state/execute`;
+    const keepsNothing = (name) => name === ".kuntur-kept" && readdirSync(`${execute}/${name}`).length === 0;
+    await until(() => readdirSync(execute).every(keepsNothing), "the sandbox to go");
     expect([pool.read("loot"), readdirSync(pool.path("sandbox.d")).length]).toEqual([undefined, 3]);
   });
 
