@@ -1,6 +1,6 @@
 // Finds the files that the jobs of one submission would overwrite. It reads only job ads, so it serves every way to submit.
 import { basename, isAbsolute, resolve } from "node:path";
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type Complaint, invariant, UserError } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, parseRemaps } from "../languages/submit/index.ts";
@@ -28,7 +28,12 @@ interface Write {
   readonly name: string;
   /** A path or a URL. */
   readonly path: string;
+  /** Where it would be instead, if the job may run in its own folder and so without any transfer. */
+  readonly pathInPlace?: string;
 }
+
+/** The code of the finding that holds only if a machine shares the job's file system. */
+export const SHARED_IN_PLACE = "shared-output-in-place";
 
 type Use = "input" | "input file" | "executable" | "submit file" | "log";
 
@@ -39,6 +44,7 @@ const STREAMS = [
 const ROUTING = ["TransferOutputRemaps", "OutputDestination", "PreserveRelativePaths"];
 const READING = ["Iwd", "Cmd", "In", "TransferInput", "UserLog"];
 const DEVICE = /^\/dev\/(?!shm\/)/;
+const LEADING_DOTS = /^(?:\.\/)+/;
 const NOT_PLAIN = /(?:^|\/)\.{0,2}(?:\/|$)/;
 
 export function refuseFatal(findings: readonly Overwrite[]): void {
@@ -55,16 +61,26 @@ export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Su
   };
   const findings = new Map<string, Overwrite>();
   const note = (kind: string, describe: () => Overwrite): unknown => getOrAdd(findings, kind, describe);
-  const writers = new Map<string, Write>();
+  // Only the job is remembered for each file, since a large sweep's memory is most of the cost.
+  const writers = new Map<string, DraftJob>();
+  const writersInPlace = new Map<string, DraftJob>();
   const routesOf = perChangeOf(ROUTING, routesFor);
+  const writeTo = (key: string, job: DraftJob): Write => {
+    const write = writesOf(job, routesFor(job)).find(({ path }) => keyOf(path) === key);
+    invariant(write !== undefined, "a job writes what it was noted for");
+    return write;
+  };
   for (const job of jobsIn(clusters)) {
     for (const write of writesOf(job, routesOf(job))) {
       const key = keyOf(write.path);
       if (key === undefined) continue;
       const first = writers.get(key);
-      if (!first) writers.set(key, write);
-      else if (first.job !== job) note(`shared ${first.command}`, () => sharedOutput(first, write));
-      else if (!isStream(write)) note("twice", () => twoOutputs(first, write));
+      if (!first) writers.set(key, job);
+      else if (first !== job) note(`shared ${write.command}`, () => sharedOutput(first, write));
+      else if (!isStream(write)) note("twice", () => twoOutputs(writeTo(key, job), write));
+      const keyInPlace = first || write.pathInPlace === undefined ? undefined : keyOf(write.pathInPlace);
+      const rival = keyInPlace === undefined ? job : getOrAdd(writersInPlace, keyInPlace, () => job);
+      if (rival !== job) note("in place", () => sharedInPlace(rival, write));
     }
   }
   if (writers.size === 0) return [];
@@ -73,8 +89,9 @@ export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Su
     readsOf(job, submitFile).map(([path, use]) => [keyOf(path), use]);
   const checkReads = perChangeOf(READING, (job) => {
     for (const [key, use] of usesOf(job)) {
-      const write = key === undefined ? undefined : writers.get(key);
-      if (!write) continue;
+      const writer = key === undefined ? undefined : writers.get(key);
+      if (key === undefined || !writer) continue;
+      const write = writeTo(key, writer);
       const isOwn = write.job === job || usesOf(write.job).some(([own, as]) => own === key && as === use);
       // To return a changed input is how a job updates it.
       if (isOwn && !isStream(write) && use.startsWith("input")) continue;
@@ -160,25 +177,31 @@ function remapsOf(job: DraftJob): [string, string][] {
 function writesOf(job: DraftJob, routes: OutputRoutes): Write[] {
   const writes: Write[] = [];
   const transfers = job.text("ShouldTransferFiles");
+  const mayRunInPlace = transfers !== "YES" && job.field("WantTransferPluginMethods") === undefined;
   const taken = new Set<string>();
+  const push = (command: Write["command"], name: string, path: string): void => {
+    const own = mayRunInPlace ? job.path(name) : path;
+    writes.push({ job, command, name, path, pathInPlace: own === path ? undefined : own });
+  };
+  const hasRemaps = transfers !== "NO" && routes.routing.remaps.length > 0;
   for (const { command, attribute, transfer, sandboxName } of STREAMS) {
     const name = job.text(attribute);
-    if (name === undefined || DEVICE.test(name) || (transfers === "YES" && job.field(transfer) === false)) continue;
-    const isRemappable = transfers !== "NO" && routes.routing.remaps.length > 0;
-    const from = isRemappable && [sandboxName, trimmed(name), basename(name)].find((as) => routes.isRemapped(as));
+    if (name === undefined || name === writes[0]?.name || DEVICE.test(name)) continue;
+    if (transfers === "YES" && job.field(transfer) === false) continue;
+    const from = hasRemaps && [name.replace(LEADING_DOTS, ""), sandboxName].find((as) => routes.remapped(as) !== as);
     if (from) taken.add(from);
-    writes.push({ job, command, name, path: job.path(from ? routes.remapped(from) : name) });
+    push(command, name, job.path(from ? routes.remapped(from) : name));
   }
   const listed = job.field("TransferOutput");
-  if (transfers === "NO" || (listed === undefined && routes.routing.remaps.length === 0)) return writes;
-  const folder = job.path(job.text("OutputDirectory") ?? ".");
+  if (listed === undefined && routes.routing.remaps.length === 0) return writes;
+  const directory = job.text("OutputDirectory");
+  const folder = directory === undefined ? undefined : job.path(directory);
   const add = (command: Write["command"], name: string, landing: string): void => {
-    const path = routes.urlOf(landing) ?? job.path(routes.remapped(landing), folder);
-    writes.push({ job, command, name, path });
+    push(command, name, routes.urlOf(landing) ?? job.path(routes.remapped(landing), folder));
     taken.add(landing);
   };
   const sources = new Map(
-    commaList(job.text("TransferOutput") ?? "").map((name) => [name.replace(/^(\.\/)+/, ""), name]),
+    commaList(job.text("TransferOutput") ?? "").map((name) => [name.replace(LEADING_DOTS, ""), name]),
   );
   const landings = Array.from(sources.values(), (name) => {
     const landing = landingName(name, routes.routing.keepsPaths);
@@ -212,15 +235,24 @@ function shown({ path }: Write): string {
   return isUrl(path) ? withoutSecrets(path) : path;
 }
 
-function sharedOutput(first: Write, second: Write): Overwrite {
+function sharedOutput(first: DraftJob, second: Write): Overwrite {
   const remap = `transfer_output_remaps = "${basename(second.name)} = $(Process).${basename(second.name)}"`;
   const isListed = second.command === "transfer_output_files";
   return {
     code: "shared-output",
-    problem: `jobs ${first.job.id} and ${second.job.id} both write ${shown(second)} (${second.command}), so one will overwrite the other`,
+    problem: `jobs ${first.id} and ${second.job.id} both write ${shown(second)} (${second.command}), so one will overwrite the other`,
     cure: isListed
       ? `give each job its own name for it, as with ${remap}; if it is a folder, only files of one name within it are lost`
       : "put $(Process) or a queue variable in the name",
+    isFatal: false,
+  };
+}
+
+function sharedInPlace(first: DraftJob, { job, pathInPlace }: Write): Overwrite {
+  return {
+    code: SHARED_IN_PLACE,
+    problem: `on a machine that shares this file system, jobs ${first.id} and ${job.id} transfer nothing, so both write ${pathInPlace} and it stays there`,
+    cure: "set should_transfer_files = YES, which runs each job in a folder of its own",
     isFatal: false,
   };
 }

@@ -26,9 +26,11 @@ import { anyMachineIsTesting } from "../run/waiting.ts";
 import { selectionOf, watchJobs } from "../run/watch.ts";
 import { watchDag } from "../run/watch-dag.ts";
 import { prepareSubmission, type Submission } from "../submit/prepare.ts";
+import { warningsThatApply } from "../submit/shared-files.ts";
 
 const MOST_FAILURES_LISTED = 20;
 const INTERRUPTED_STATUS = 130;
+const CLOCK_SLACK_SECONDS = 600;
 const DAG_FILE = /\.dag$/i;
 const OWN_INPUT = /^\s*(input|stdin)\s*=/i;
 /** These come first, so that the description can overrule them. */
@@ -113,7 +115,8 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   progress.show(outcome.counts, true);
   if (!signal.aborted) {
     const nodes = { mine: true, constraint: `JobBatchId =?= "${submitted.clusters[0]?.id}.0"` };
-    printError(await leftBehindNotes(submitted.queue, nodes));
+    const since = `EnteredCurrentStatus < ${Number(submitted.clusters[0]?.template.QDate) - CLOCK_SLACK_SECONDS}`;
+    printError(await leftBehindNotes(submitted.queue, nodes, since));
     printResult(args, dagOutcomeAsJson(submitted.clusters, outcome, prepared.files.report), "");
     return concludeDag(prepared, submitted.clusters[0]?.id, outcome);
   }
@@ -198,7 +201,8 @@ async function submit(
     return (await queue.call({ kind: "reserveCluster" })).cluster;
   });
   const clusters = drafts.clusters.map((cluster) => ({ ...cluster, template: adapt(cluster.template) }));
-  for (const warning of drafts.warnings) printError(`WARNING: ${describeComplaint(warning)}\n`);
+  for (const warning of await warningsThatApply(drafts, () => connectToPool(config)))
+    printError(`WARNING: ${describeComplaint(warning)}\n`);
   const poolWarnings = queue ? await submitClusters(queue, clusters) : ["the description queues no jobs"];
   for (const warning of poolWarnings) printError(`WARNING: ${warning}\n`);
   return queue && { queue, clusters };

@@ -10,6 +10,7 @@ import { QUEUE_OPTIONS, Session } from "../session.ts";
 import { submissionOf, submitFilesOf } from "../submit/command-line.ts";
 import { prepareSubmission } from "../submit/prepare.ts";
 import { adsReport, progressLine, terseReport, totalsReport, verboseReport } from "../submit/reports.ts";
+import { warningsThatApply } from "../submit/shared-files.ts";
 import { unmetRequirements } from "../submit/unmet-requirements.ts";
 
 const NO_SPOOL = "jobs read their files where they are; submit on the access point itself, and keep the files there";
@@ -70,9 +71,10 @@ async function submit(args: Arguments, session: Session): Promise<Complaint[]> {
     queue ??= await session.queue();
     return (await queue.call({ kind: "reserveCluster" })).cluster;
   });
-  const { clusters, warnings, hasOwnRequirements } = drafts;
+  const { clusters, hasOwnRequirements } = drafts;
   const poolWarnings = queue ? await submitClusters(queue, clusters) : [];
   reportSubmitted(args, clusters);
+  const warnings = await warningsThatApply(drafts, () => session.pool());
   const unmet = hasOwnRequirements ? await unmetRequirements(clusters, session) : [];
   return [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem })), ...unmet];
 }

@@ -9,13 +9,22 @@ const SKIPPED = "KunturSkippedFiles";
 const KEPT_UNTIL = "KunturKeptUntil";
 const MAX_NAMES_SHOWN = 5;
 
-/** Tells of what finished jobs made and did not return, if there is any. */
-export async function leftBehindNotes(queue: Connection<QueueRequest>, selection: Selection): Promise<string> {
+/** Tells of what finished jobs made and did not return, if there is any. `since` ends the search of the history. */
+export async function leftBehindNotes(
+  queue: Connection<QueueRequest>,
+  selection: Selection,
+  since?: string,
+): Promise<string> {
   const constraint = `(${FOLDERS} =!= undefined || ${SKIPPED} =!= undefined) && (${selection.constraint ?? "true"})`;
   const projection = ["ClusterId", "ProcId", FOLDERS, SKIPPED, KEPT_UNTIL];
   const found = new Map<string, ClassAd>();
   for (const kind of ["queryJobs", "queryHistory"] as const) {
-    const request = { kind, selection: { ...selection, constraint }, projection };
+    const request = {
+      kind,
+      selection: { ...selection, constraint },
+      projection,
+      ...(kind === "queryHistory" && { since }),
+    };
     for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
       for (const ad of rows.map((row) => ClassAd.fromRecord(row))) found.set(idOf(ad), ad);
     }
@@ -46,7 +55,7 @@ function whose(jobs: readonly ClassAd[]): string {
 
 function namesIn(jobs: readonly ClassAd[], attribute: string): string {
   const lists = jobs.map((ad) => ad.evaluate(attribute)).filter((list) => list instanceof ListValue);
-  const names = [...new Set(lists.flatMap(({ items }) => items.filter((item) => typeof item === "string")))];
+  const names = [...new Set(lists.flatMap((list) => list.values().filter((item) => typeof item === "string")))];
   const more = names.length > MAX_NAMES_SHOWN ? ` and ${names.length - MAX_NAMES_SHOWN} more` : "";
   return names.slice(0, MAX_NAMES_SHOWN).map(printable).join(", ") + more;
 }

@@ -21,7 +21,7 @@ afterAll(() => {
 });
 
 async function problemsOf(text) {
-  writeFileSync("job.sub", `executable = run.sh\n${text.replaceAll(" | ", "\n")}\n`);
+  writeFileSync("job.sub", `executable = run.sh\nshould_transfer_files = YES\n${text.replaceAll(" | ", "\n")}\n`);
   let id = 1;
   const { warnings } = await prepareSubmission({ from: { file: "job.sub" } }, configFromText(""), async () => id++);
   return warnings.filter(({ code }) => code.includes("output")).map(({ problem }) => problem.replaceAll(folder, ""));
@@ -43,6 +43,11 @@ test.each([
   ["transfer_output_files = a/s.csv, b/s.csv | queue", "a/s.csv and b/s.csv of job 1.0 would both return as /s.csv"],
   ['transfer_output_files = a, b | transfer_output_remaps = "a = b" | queue', "both return as /b"],
   ["output = o | transfer_output_files = o | queue", "the standard output and o of job 1.0"],
+  [
+    'should_transfer_files = IF_NEEDED | transfer_output_remaps = "r = r.$(Process)" | queue 2',
+    "on a machine that shares this file system, jobs 1.0 and 1.1 transfer nothing, so both write /r",
+  ],
+  ["output = o | error = o | queue 2", "both write /o (output)"],
   ["output = l | log = l | queue", "its own log"],
   ['transfer_output_remaps = "a = job.sub" | queue', "its own submit file"],
   ["input = data | queue | input = other | output = data | queue", "job 1.1 would overwrite the input of job 1.0"],
@@ -72,7 +77,7 @@ test.each([
   "output = o.$$(Name) | queue 2",
   "transfer_output_files = results, more/ | queue 2",
   'transfer_output_files = r | transfer_output_remaps = "r = r.$(Process); unused = x" | queue 2',
-  'should_transfer_files = YES | output = o | transfer_output_remaps = "o = o.$(Process)" | queue 2',
+  'output = o | transfer_output_remaps = "o = o.$(Process)" | queue 2',
   "transfer_output_files = r | output_directory = out/$(Process) | queue 2",
   "transfer_output_files = r | output_destination = https://x/$(Process) | queue 2",
   "transfer_output_files = a/s, b/s, ./a/s | preserve_relative_paths = true | queue",
