@@ -70,6 +70,15 @@ describe.concurrent("a DAG", () => {
     expect(flow.read("flow.dag.dagman.out")).toMatch(/Node a has failed: .*DAGMAN_MAX_JOB_HOLDS \(2\)/);
   });
 
+  test("fails a node of several jobs under DAGMAN_PROHIBIT_MULTI_JOBS", async () => {
+    const flow = flowIn("several", "CONFIG knobs\nJOB a n", {
+      knobs: "DAGMAN_PROHIBIT_MULTI_JOBS = true",
+      n: `${NODE}queue 2\n`,
+    });
+    expect([await flow.ended(await flow.submit()), flow.tries()]).toEqual(["1", []]);
+    expect(flow.read("flow.dag.dagman.out")).toContain("queues more than one job");
+  });
+
   test("reads no rescue file that a success has used up", async () => {
     const flow = flowIn("rescued", "JOB a n NOOP\nSCRIPT PRE a /bin/mkdir made\nJOB b n\nPARENT a CHILD b");
     expect(await flow.ended(await flow.submit())).toBe("1");

@@ -65,11 +65,8 @@ export class DagManager {
     const queue = await patientQueue(request.config, report);
     const ownJob = process.env.CONDOR_ID ? await OwnJob.find(queue, process.env.CONDOR_ID) : undefined;
     this.#ownJob = ownJob;
-    if (ownJob?.wasRemoved) {
-      // If the signal came before there was a listener, Node.js took it as an order to open its debugger.
-      if (process.features.inspector) process.getBuiltinModule("node:inspector").close();
-      this.#remove();
-    }
+    // A signal that came before there was a listener has been dropped.
+    if (ownJob?.wasRemoved) this.#remove();
     const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${Date.now()}`;
     const journal = new Journal(files.journal);
     const entries = journal.read();
@@ -126,6 +123,9 @@ export class DagManager {
     this.#report.say(text);
     this.#report.flush();
     printError(`${text}\n`);
+    // The pool has been upgraded. The job starts again from the installed release, and recovers.
+    if (error instanceof UserError && error.code === "protocol-mismatch" && process.env.CONDOR_ID)
+      return RESTART_STATUS;
     if (!this.#isUnderWay || !this.#ownJob) {
       await this.#ownJob?.set({ DAG_Status: 1, KunturDagFailures: messageOf(error) });
       return 1;

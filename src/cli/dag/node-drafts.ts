@@ -43,6 +43,10 @@ export class NodeDrafts {
       }
       if (clusters.length === 0)
         throw new UserError({ code: "no-jobs", problem: "its description queues no jobs", at: node.at });
+      if (this.run.settings.prohibitsMultiJobs && clusters.reduce((sum, { jobs }) => sum + jobs.length, 0) > 1) {
+        const problem = "its description queues more than one job, which DAGMAN_PROHIBIT_MULTI_JOBS forbids";
+        throw new UserError({ code: "several-jobs", problem, cure: "give each job a node of its own", at: node.at });
+      }
       const attributes = this.#attributesOf(node, parents);
       return clusters.map((cluster) => ({ ...cluster, template: { ...cluster.template, ...attributes } }));
     } catch (error) {

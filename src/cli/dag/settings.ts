@@ -40,6 +40,7 @@ export interface DagSettings extends WorkflowRules {
   /** 0 is no limit. */
   readonly maxHolds: { readonly count: number; readonly of: "job" | "node" };
   readonly submitDelaySeconds: number;
+  readonly prohibitsMultiJobs: boolean;
   readonly appendsVariables: boolean;
   readonly suppressesJobLogs: boolean;
   readonly preparesSubdags: boolean;
@@ -69,6 +70,7 @@ export function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings
     // The default is there to end a loop. It must not remove a large node whose jobs were each held once.
     maxHolds: { count: integer(MAX_HOLDS), of: from(MAX_HOLDS).isSet(MAX_HOLDS) ? "node" : "job" },
     submitDelaySeconds: integer("DAGMAN_SUBMIT_DELAY"),
+    prohibitsMultiJobs: [site, own].some((config) => config?.boolean("DAGMAN_PROHIBIT_MULTI_JOBS")),
     appendsVariables: boolean("DAGMAN_DEFAULT_APPEND_VARS"),
     suppressesJobLogs: boolean("DAGMAN_SUPPRESS_JOB_LOGS"),
     preparesSubdags: boolean("DAGMAN_GENERATE_SUBDAG_SUBMITS"),
@@ -96,6 +98,8 @@ function ownConfigOf(args: Arguments, dag: Dag, site: Config): Config | undefine
 function ignoredKnobs(own: Config): Complaint[] {
   return own
     .names()
-    .filter((name) => /^DAGMAN_/i.test(name) && (findKnob(name)?.support ?? "missing") === "missing")
+    .filter(
+      (name) => /^DAGMAN_/i.test(name) && ["missing", "restriction"].includes(findKnob(name)?.support ?? "missing"),
+    )
     .map((name) => ({ code: "ignored-knob", problem: `Kuntur does not act on ${name}`, at: own.originOf(name) }));
 }

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
+import { NO_DEBUGGER_FLAG } from "../../host/debugger-flag.ts";
 import { includeHost } from "../../host/includes.ts";
 import { distFile } from "../../host/paths.ts";
 import { printValue } from "../../languages/classad/index.ts";
@@ -73,7 +74,7 @@ function dagmanCommand(): string[] {
   const running = process.argv[1] ?? "";
   const launcher = join(dirname(running), "condor_dagman");
   if (basename(running).startsWith("condor_") && existsSync(launcher)) return [launcher];
-  return [process.execPath, distFile("../bin/kuntur"), "dagman"];
+  return [process.execPath, NO_DEBUGGER_FLAG, distFile("../bin/kuntur"), "dagman"];
 }
 
 function endingOf({ nodes }: Dag): string {
