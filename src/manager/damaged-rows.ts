@@ -119,7 +119,8 @@ export class DamagedRows {
   /** What the parts of the manager read. Its `scan` also sets aside a row whose visitor throws. */
   readonly store: Store;
   private readonly revealed = new Map<number, number>();
-  private readonly clusters = new Set<number>();
+  /** Clusters whose submission was under way. Their jobs have no cluster yet, and are simply dropped. */
+  private readonly unsubmitted = new Set<number>();
   private readonly jobs: KeyOf<"jobs">[] = [];
   private readonly pastJobs = new Set<number>();
   private count = 0;
@@ -159,6 +160,7 @@ export class DamagedRows {
       jobs.apply(job, { ...step, unset: ["RemoteHost"] });
     }
     this.revealed.clear();
+    this.unsubmitted.clear();
     if (this.count > MAX_ROWS_LOGGED) log.error({ rows: this.count }, "more rows were set aside than are logged");
   }
 
@@ -176,7 +178,6 @@ export class DamagedRows {
       // Another authority would lock every machine out.
       if (table === "secrets") throw storeLost("the pool's store is damaged: its key cannot be read");
       this.setAside(row, messageOf(error));
-      if (row.table === "clusters") this.clusters.add(row.key[0]);
       if (row.table !== "jobs" || !isCount(row.key[1]) || row.key[1] >= (this.revealed.get(row.key[0]) ?? 0)) return;
       // A stand-in lets the job end properly, so that its log, its history and a DAG above it hear of the loss.
       this.jobs.push(row.key);
@@ -184,13 +185,15 @@ export class DamagedRows {
       return;
     }
     if (row.table === "clusters") this.revealed.set(row.key[0], row.body?.revealed ?? 0);
+    if (row.table === "reservations" && !row.body?.used) this.unsubmitted.add(row.key[0]);
     this.context().journal.loaded(row);
   }
 
   private check(row: Change): void {
     const [issue] = SHAPES[row.table].safeParse(row.body).error?.issues ?? [];
     if (issue) throw new Error([...issue.path, issue.message].join(": "));
-    if (row.table === "jobs" && this.clusters.has(row.key[0])) throw new Error("its cluster was set aside");
+    if (row.table === "jobs" && !this.revealed.has(row.key[0]) && !this.unsubmitted.has(row.key[0]))
+      throw new Error("its cluster's row is damaged or missing");
     if (row.table === "jobs" && !isCount(row.key[1])) throw new Error("its key is no job id");
     if ((row.table === "runs" || row.table === "tokens" || row.table === "orders") && row.body?.id !== row.key[0])
       throw new Error("its id is not its key");

@@ -3,9 +3,10 @@ import { dirname } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { isStoreLoss, storeLost } from "./loss.ts";
 import { requireKnownSchema } from "./migrations.ts";
+import { TABLES_WITH_HISTORY } from "./rows.ts";
 import { type Database, openDatabase } from "./sqlite-driver.ts";
 
-const DAMAGE = /malformed|not a database|no such (table|column)|unsupported file format/;
+const DAMAGE = /malformed|not a database|no such (table|column)|table \w+ already exists|unsupported file format/;
 /** A larger store would delay the start. Its queue is read whole in any case, and its history when it is asked for. */
 const MAX_BYTES_CHECKED_AT_START = 64 * 2 ** 20;
 
@@ -115,10 +116,11 @@ function open(path: string, migrations: readonly string[], maxBytesChecked = MAX
   try {
     if (statSync(path).size <= maxBytesChecked) checkPages(database, path);
     migrate(database, path, migrations);
+    for (const table of TABLES_WITH_HISTORY) database.exec(`SELECT 1 FROM ${table} LIMIT 0`);
     return database;
   } catch (error) {
     database.close();
-    throw lossIn(path, error) ?? error;
+    throw error;
   }
 }
 
@@ -127,7 +129,7 @@ function openAfresh(path: string, migrations: readonly string[], movedAside: Mov
     // SQLite would delete a log that has lost its database.
     if (statOf(path)?.size || !statOf(`${path}-wal`)?.size) return open(path, migrations, Number.POSITIVE_INFINITY);
   } catch (error) {
-    if (!isStoreLoss(error)) throw error;
+    if (!lossIn(path, error)) throw error;
   }
   const aside = `${dirname(path)}/kuntur-damaged-${Date.now()}.sqlite`;
   for (const ending of ["-shm", "-wal", ""]) if (existsSync(path + ending)) renameSync(path + ending, aside + ending);

@@ -1,10 +1,13 @@
 import { describeComplaint, describePosition, UserError } from "../../base/errors.ts";
+import { initialClusterOf } from "../../core/queue/cluster-ids.ts";
 import { siteRulesIn } from "../../core/queue/site-rules.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
 import { configHost, findRootFile } from "../../host/config.ts";
 import { describeLeftovers, findLeftovers } from "../../host/htcondor-spool.ts";
 import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../../languages/config/check/index.ts";
 import type { Config, ConfigHost } from "../../languages/config/index.ts";
+import { requireFirstManager } from "../../main/one-store.ts";
+import { databaseServerOf } from "../../main/store-location.ts";
 import { defineCommand } from "../command.ts";
 import { printResult } from "../json.ts";
 
@@ -23,8 +26,8 @@ export const command = defineCommand({
     strict: { help: "Also exit with 1 for a warning, or for an ignored knob that matters" },
     json: { help: "Print the report as JSON" },
   },
-  run(args) {
-    const report = check(args.operands);
+  async run(args) {
+    const report = await check(args.operands);
     printResult(args, report, describeReport(report));
     const hasErrors = report.isCutShort || report.findings.some(({ severity }) => severity === "error");
     const hasDoubts = report.findings.length > 0 || report.ignored.some(({ matters }) => matters);
@@ -32,24 +35,36 @@ export const command = defineCommand({
   },
 });
 
-function check(operands: readonly string[]): FullReport {
+async function check(operands: readonly string[]): Promise<FullReport> {
   const root = operands[0] ?? findRootFile(process.env);
   const files = operands.length > 0 || root === undefined ? operands : [root];
   const host = operands.length > 0 ? impersonalHost(root) : configHost(process.env, root);
-  let leftovers: string | undefined;
-  const checkSpool = (config: Config): Finding[] => {
-    const found = findLeftovers(config);
-    if (found && found.waiting.size + found.unreadable.length > 0)
-      return [{ code: "htcondor-queue", severity: "warning", problem: describeLeftovers(found) }];
-    leftovers = found && describeLeftovers(found);
+  const loaded: Config[] = [];
+  const report = checkConfig(host, files, (config) => {
+    loaded.push(config);
+    return [...checkSiteRules(config), ...checkSlots(config)];
+  });
+  const [config] = loaded;
+  if (!config) return { files, ...report };
+  const findings = [...report.findings, ...(await checkStore(config, operands.length === 0))];
+  const found = findLeftovers(config);
+  if (!found || found.waiting.size + found.unreadable.length === 0)
+    return { files, ...report, findings, leftovers: found && describeLeftovers(found) };
+  findings.push({ code: "htcondor-queue", severity: "warning", problem: describeLeftovers(found) });
+  return { files, ...report, findings };
+}
+
+/** Named files may be meant for another machine, which may be the first manager. */
+async function checkStore(config: Config, isThisMachine: boolean): Promise<Finding[]> {
+  try {
+    initialClusterOf(config);
+    databaseServerOf(config.forSubsystem("COLLECTOR"));
+    if (isThisMachine) await requireFirstManager(config);
     return [];
-  };
-  const report = checkConfig(host, files, (config) => [
-    ...checkSiteRules(config),
-    ...checkSlots(config),
-    ...checkSpool(config),
-  ]);
-  return { files, ...report, leftovers };
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    return [{ ...error.complaint, severity: "error" }];
+  }
 }
 
 /** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */
