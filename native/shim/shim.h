@@ -100,7 +100,7 @@ void require(bool done, const char *step);
 // streams.c
 void open_streams(const struct launch *launch, int shim_fd);
 ssize_t receive_failure(int fd, struct start_failure *failure);
-int restore_streams(const struct launch *launch);
+int restore_streams(const struct launch *launch, bool is_stopped);
 bool copy_file(int from, int to);
 bool make_parents(const char *path);
 

@@ -52,6 +52,12 @@ static int create(const char *path, int flags, mode_t mode, bool makes_folder) {
   return fd < 0 && errno == ENOENT && makes_folder && make_parents(path) ? open(path, flags, mode) : fd;
 }
 
+// A job in a sandbox may still have a stream that is not transferred, and that goes straight to a file of the user's.
+static bool is_shared(const struct launch *launch, const char *name) {
+  if (launch->streams != SANDBOX_STREAMS) return launch->streams == SHARED_STREAMS;
+  return *name == '/' && strncmp(name, launch->folder, strlen(launch->folder)) != 0;
+}
+
 static bool is_same_file(const struct stat *one, const struct stat *other) {
   return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
 }
@@ -83,7 +89,7 @@ static bool is_read_by_job(const struct launch *launch, const struct stat *file)
 // Both streams append, so that they can share a file.
 static void open_output(const struct launch *launch, int stream, const char *path, const char *step, int shim_fd) {
   struct stat file;
-  int fd = create(path, O_APPEND, 0666, launch->streams == SHARED_STREAMS);
+  int fd = create(path, O_APPEND, 0666, is_shared(launch, path));
   require(fd >= 0 && dup2(fd, stream) == stream && fstat(fd, &file) == 0, step);
   if (!S_ISREG(file.st_mode)) return;
   errno = EINVAL;
@@ -122,43 +128,44 @@ ssize_t receive_failure(int fd, struct start_failure *failure) {
 static int64_t nanoseconds(struct timespec time) { return time.tv_sec * INT64_C(1000000000) + time.tv_nsec; }
 
 // A job may put a file of its own in the stream's place when it has finished printing, as `sed -i` does.
-static bool may_stay(const struct launch *launch, int stream, const char *path, const struct stat *printed,
-                     const struct stat *found) {
-  if (launch->streams == SANDBOX_STREAMS) return S_ISREG(found->st_mode) && printed->st_size == 0;
+static bool may_stay(bool in_sandbox, int stream, const char *path, const struct stat *printed, const struct stat *found) {
+  if (in_sandbox) return S_ISREG(found->st_mode) && printed->st_size == 0;
   if (!S_ISREG(found->st_mode)) return !S_ISDIR(found->st_mode);
   struct stat folder = folder_of(path);
   bool is_same_folder = folder.st_dev == loans[stream].folder_device && folder.st_ino == loans[stream].folder_inode;
   return is_same_folder && found->st_size > 0 && nanoseconds(found->st_mtim) >= nanoseconds(printed->st_mtim);
 }
 
-static bool restore(const struct launch *launch, int stream, const char *name) {
+static bool restore(const struct launch *launch, int stream, const char *name, bool is_stopped) {
   char path[2 * PATH_MAX], source[32];
   snprintf(path, sizeof path, "%s/%s", *name == '/' ? "" : launch->folder, name);
-  bool is_shared = launch->streams == SHARED_STREAMS;
+  bool in_sandbox = !is_shared(launch, name);
+  // On a shared file system, the files of a run that was stopped may be another run's by now.
+  if (is_stopped && !in_sandbox) return true;
   struct stat printed, found;
   if (fstat(lent_fds[stream], &printed) < 0) return false;
   bool is_there = stat(path, &found) == 0;
-  if (is_there && (is_same_file(&printed, &found) || may_stay(launch, stream, path, &printed, &found))) return true;
+  if (is_there && (is_same_file(&printed, &found) || may_stay(in_sandbox, stream, path, &printed, &found))) return true;
   if (!is_there && errno != ENOENT && errno != ENOTDIR && printed.st_nlink > 0) return true;
 
   snprintf(source, sizeof source, "/proc/self/fd/%d", lent_fds[stream]);
   int from = open(source, O_RDONLY | O_CLOEXEC);
   if (from < 0) return false;
-  if (!is_shared) remove(path);
+  if (in_sandbox) remove(path);
   else if (is_there && (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0 || unlink(path) < 0)) return false;
-  int to = create(path, O_NONBLOCK, printed.st_mode & 0777, is_shared);
+  int to = create(path, O_NONBLOCK, printed.st_mode & 0777, !in_sandbox);
   // A sandbox that has gone whole is for the agent to notice.
-  if (to < 0) return !is_shared && errno == ENOENT;
+  if (to < 0) return in_sandbox && errno == ENOENT;
   return copy_file(from, to) && close(to) == 0;
 }
 
 // Works with the job's rights. Gives the errno if something that the job printed is lost, and otherwise 0.
-int restore_streams(const struct launch *launch) {
+int restore_streams(const struct launch *launch, bool is_stopped) {
   if (!lent_fds[STDOUT_FILENO] && !lent_fds[STDERR_FILENO]) return 0;
   if (!take_identity(launch, true)) return errno;
   umask(launch->umask);
   int number = 0;
-  if (lent_fds[STDOUT_FILENO] && !restore(launch, STDOUT_FILENO, launch->output)) number = errno;
-  if (lent_fds[STDERR_FILENO] && !restore(launch, STDERR_FILENO, launch->error)) number = errno;
+  if (lent_fds[STDOUT_FILENO] && !restore(launch, STDOUT_FILENO, launch->output, is_stopped)) number = errno;
+  if (lent_fds[STDERR_FILENO] && !restore(launch, STDERR_FILENO, launch->error, is_stopped)) number = errno;
   return give_identity_back() ? number : errno;
 }

@@ -211,8 +211,7 @@ static _Noreturn void conclude(const struct launch *launch, struct job *job, int
   if (job->guest && !job->interference && has_lost_process(job->kill_count_fd)) leave_ended("memory", end);
   if (*launch->wrapper && !job->interference) read_wrapper_failure(launch, &job->failure);
   if (job->failure.step[0] && !(job->guest && job->interference)) leave_unstarted(&job->failure);
-  // On a shared file system, the files of a run that was stopped may be another run's by now.
-  int loss = !job->interference || launch->streams == SANDBOX_STREAMS ? restore_streams(launch) : 0;
+  int loss = restore_streams(launch, job->interference);
   if (job->interference) leave_ended(job->interference, end);
   if (end.ran_out_of_memory || has_lost_process(job->kill_count_fd)) leave_ended("memory", end);
   if (loss) leave_unstarted(&(struct start_failure){.step = "restore", .number = loss, .head_bytes = -1});

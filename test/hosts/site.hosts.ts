@@ -65,11 +65,11 @@ test(`1 GiB crosses hosts and returns intact, and no daemon grows by ${MOST_GROW
   machine.scratch.resize(SCRATCH_MIB);
 });
 
-test("a job from another UID_DOMAIN runs as nobody, and its output is its owner's", async () => {
+test("a job from another UID_DOMAIN runs as a guest, and its output is its owner's", async () => {
   const host = await site.addAccessPoint("guest", "alice", "elsewhere.test");
   const job = await host.submit("executable = /usr/bin/id\noutput = id\nqueue");
   expect(await host.finished(job, "User", "ExitCode")).toBe("alice@elsewhere.test 0");
-  expect(host.read("id")).toMatch(/^uid=65534\(nobody\) gid=65534\S+ groups=65534\S+\n$/);
+  expect(host.read("id")).toMatch(/^uid=(\d+\(guest\d+\)) gid=\1 groups=\1\n$/);
   expect(execFileSync("stat", ["-c", "%U", join(host.home, "id")], { encoding: "utf8" })).toBe("alice\n");
 });
 

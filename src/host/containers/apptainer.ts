@@ -1,5 +1,7 @@
 import { dirname, isAbsolute } from "node:path";
+import { HoldCode } from "../../core/queue/outcome.ts";
 import { commandWords } from "../../core/slots/cron-job.ts";
+import { holdFor } from "../runner/early-end.ts";
 import type { ContainerLaunch } from "../shim/launch.ts";
 import { type Apptainer, agentVariables, type Enclosure, HOST_INSIDE, mountOptions } from "./runtime.ts";
 import { type ContainerSettings, type Match, textFor } from "./settings.ts";
@@ -40,9 +42,16 @@ export function apptainerOptions(match: Match, settings: ContainerSettings): str
   const binds = textFor(settings.binds, match).match(/[^\s,]+/g) ?? [];
   return [
     ...binds.map((bind) => `--bind=${bind}`),
-    ...(match.job.string("DockerNetworkType") === "none" ? ["--net", "--network=none"] : []),
+    ...networkOptions(match.job.string("DockerNetworkType")),
     ...commandWords(textFor(settings.apptainerOptions, match)),
   ];
+}
+
+function networkOptions(wanted: string | undefined): string[] {
+  if (!wanted || wanted === "host" || wanted === "bridge") return [];
+  if (wanted === "none") return ["--net", "--network=none"];
+  const reason = `Apptainer has no network "${wanted}". To fix: set docker_network_type to host or none, or use universe = docker`;
+  throw holdFor(HoldCode.singularityFailed, 0, reason);
 }
 
 /**

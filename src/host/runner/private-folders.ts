@@ -59,12 +59,16 @@ export function privateFoldersOf(placement: Placement, launch: Launch, scratch: 
     folders: [...new Set([...usual, ...required])].sort(),
     required,
     forbidsSetuid: required.some((folder) => !usual.includes(folder)),
-    kept: [...new Set([scratch, ...pathsOf(job, launch)])],
+    kept: [...new Set([scratch, ...pathsOf(job, launch, usual)])],
   };
 }
 
 /** The job's own files. The relative names in its lists mostly lie in its folder, and there may be thousands. */
-function pathsOf(job: ClassAd, { folder, executable, input, output, error, wrapper }: Launch): string[] {
+function pathsOf(
+  job: ClassAd,
+  { folder, executable, input, output, error, wrapper }: Launch,
+  usual: readonly string[],
+): string[] {
   const listed = ["TransferInput", "TransferOutput"]
     .flatMap((name) => job.string(name)?.split(",") ?? [])
     .map((name) => name.trim())
@@ -75,6 +79,6 @@ function pathsOf(job: ClassAd, { folder, executable, input, output, error, wrapp
   return [
     ...used.map((name) => resolve(folder, name)),
     // A job in a sandbox that was submitted from /tmp itself has no need of the machine's.
-    ...named.map((name) => resolve(iwd, name)).filter((path) => path !== iwd && !path.includes("\0")),
+    ...named.map((name) => resolve(iwd, name)).filter((path) => !usual.includes(path) && !path.includes("\0")),
   ];
 }

@@ -51,10 +51,17 @@ test.runIf(IS_ROOT)(
   "users who share an account share no files, and the right to read is checked each time",
   async () => {
     const { machine, fill, run, sentMiB } = pool();
+    machine.configure("SLOT1_USER = nobody");
     mkdirSync(`${machine.home}/d`);
     fill("d/big", "a");
-    const as = (Owner) =>
-      run(`id -un; ls ${machine.execute}/.kuntur-cache || echo shut`, "d/big", { Owner, User: `${Owner}@far` });
+    const as = async (Owner) => {
+      const body = `id -un; ls ${machine.execute}/.kuntur-cache || echo shut`;
+      const result = await run(body, "d/big", { Owner, User: `${Owner}@far` });
+      // The account passes to the next user only when this one's sandbox has gone.
+      machine.runner.release(`1-${machine.jobs.size}`);
+      await until(() => !machine.leftovers().some((name) => name.startsWith("run_")));
+      return result;
+    };
     expect([await as("ann"), await as("bob"), await as("ann")]).toEqual(Array(3).fill("nobody\nshut\n"));
     expect(sentMiB()).toBe(2);
     chmodSync(`${machine.home}/d`, 0o700);

@@ -2,7 +2,7 @@ import { spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { chmodSync, existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { findGuestId, isGuestAccount } from "../../../src/host/runner/guests.ts";
 import { mountsProblem } from "../../../src/host/runner/private-folders.ts";
 import { accountByName } from "../../../src/host/system.ts";
@@ -237,8 +237,8 @@ test("arguments, variables and paths reach the job byte for byte", async () => {
 
 test("a job's stack is as large as the machine allows, unless it asks, and it has the pool's limit on open files", async () => {
   const machine = new Machine();
-  process.env.KUNTUR_JOB_OPEN_FILES = "777";
-  onTestFinished(() => void delete process.env.KUNTUR_JOB_OPEN_FILES);
+  vi.stubEnv("KUNTUR_JOB_OPEN_FILES", "777");
+  onTestFinished(() => void vi.unstubAllEnvs());
   await machine.outcome(machine.script("echo $(ulimit -Ss) $(ulimit -Hs) $(ulimit -Sn) $(ulimit -Hc)"));
   expect(machine.read("out")).toMatch(/^(\S+) \1 777 0\n$/);
   await machine.outcome(machine.script("ulimit -Ss", { StackSize: 2 ** 20 }));
