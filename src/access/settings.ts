@@ -46,6 +46,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       immutableAttributes: config.list("IMMUTABLE_JOB_ATTRS"),
       protectedAttributes: config.list("PROTECTED_JOB_ATTRS"),
       removesGracefully: config.boolean("GRACEFULLY_REMOVE_JOBS"),
+      historyHasEnvironment: config.boolean("HISTORY_CONTAINS_JOB_ENVIRONMENT"),
       siteRules: { ...siteRulesIn(config), userMaps },
       systemRules: POLICY_ACTIONS.flatMap((action) => systemRules(config, action)),
     },

@@ -29,6 +29,7 @@ const queueSettings = z.object({
   immutableAttributes: z.array(z.string()),
   protectedAttributes: z.array(z.string()),
   removesGracefully: z.boolean(),
+  historyHasEnvironment: z.boolean(),
   /** Accounts of its domain, or `*` for all. The HTTP API shows them every job's secrets. */
   superUsers: z.array(z.string()).optional(),
   siteRules,

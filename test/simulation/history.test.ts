@@ -75,3 +75,11 @@ test("jobs that are named by id or by a constraint are the only ones read", asyn
   expect(await idsOf(pool, { selection: { constraint: "(3 == ClusterId) && ProcId =?= 8" } })).toEqual(["3.8"]);
   expect(rowsRead).toBe(3);
 });
+
+test("a site can keep environments out of the history", async () => {
+  const pool = await simulate({ node: "NUM_CPUS = 2\nMEMORY = 1024" }, "HISTORY_CONTAINS_JOB_ENVIRONMENT = false");
+  await pool.queue([{}, { environment: "KEY=own" }], { Environment: "KEY=common", RunsForSeconds: 1 });
+  expect(await pool.jobValues("Environment")).toEqual(["KEY=common", "KEY=own"]);
+  await pool.advance(5);
+  expect(await pool.pastValues("Environment")).toEqual([undefined, undefined]);
+});

@@ -1,7 +1,7 @@
 // A job's secrets are its environment and the credentials in its URLs. Others get a copy of the ad without them, and
 // their constraints are evaluated on that copy, so no expression can probe for a secret.
 import { getOrAdd } from "../../base/maps.ts";
-import { type ClassAd, type Expr, type Field, toField } from "../../languages/classad/index.ts";
+import { type AdRecord, type ClassAd, type Expr, type Field, toField } from "../../languages/classad/index.ts";
 
 const ENVIRONMENT_NAMES = ["Environment", "Env", "OrigEnvironment", "OrigEnv"];
 /** `condor_dagman` takes variables, and submit commands that can set them, as arguments. */
@@ -25,6 +25,12 @@ export function publicAd(ad: ClassAd): ClassAd {
   });
   for (const name of ENVIRONMENT_NAMES) if (ad.hasOwn(name)) edit().delete(name);
   return shown ?? ad;
+}
+
+export function withoutEnvironment(record: AdRecord): AdRecord {
+  const isEnvironment = (name: string): boolean =>
+    ENVIRONMENT_NAMES.some((listed) => listed.toLowerCase() === name.toLowerCase());
+  return Object.fromEntries(Object.entries(record).filter(([name]) => !isEnvironment(name)));
 }
 
 /** Takes the user, password and query out of every URL in a text. In doubt, it takes too much. */

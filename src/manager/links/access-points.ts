@@ -19,7 +19,12 @@ export interface AccessPoint {
   address?: NetworkAddress;
   systemRules: readonly Rule[];
   /** What it last said, which outlasts its link. */
-  rules?: { readonly site: SiteRules; readonly edits: EditRules; readonly removesGracefully: boolean };
+  rules?: {
+    readonly site: SiteRules;
+    readonly edits: EditRules;
+    readonly removesGracefully: boolean;
+    readonly historyHasEnvironment: boolean;
+  };
   /** Clean-ups that wait for a link. Losing them leaves only litter. */
   readonly postponed: ToAccessPoint[];
 }
@@ -74,9 +79,14 @@ export class AccessPoints {
       reason: optional(reason),
       subcode: optional(subcode),
     }));
-    const { host, domain, siteRules, removesGracefully } = settings;
+    const { host, domain, siteRules, removesGracefully, historyHasEnvironment } = settings;
     const ad = ClassAd.fromRecord({ MyType: "Scheduler", Name: accessPoint.name, Machine: host, UidDomain: domain });
-    accessPoint.rules = { site: new SiteRules(siteRules, ad, this.context.env), edits: settings, removesGracefully };
+    accessPoint.rules = {
+      site: new SiteRules(siteRules, ad, this.context.env),
+      edits: settings,
+      removesGracefully,
+      historyHasEnvironment,
+    };
     accessPoint.settings = settings;
   }
 

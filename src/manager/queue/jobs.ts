@@ -6,6 +6,7 @@ import { localUniverseOf } from "../../core/queue/local-jobs.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { sumOf } from "../../core/queue/queue.ts";
 import { endOfWaiting } from "../../core/queue/run-steps.ts";
+import { withoutEnvironment } from "../../core/queue/secrets.ts";
 import { TIMELINE, timelineAfter } from "../../core/queue/timeline.ts";
 import type { Step } from "../../core/queue/transitions.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
@@ -22,6 +23,7 @@ import { hasLog, type Outbox } from "./outbox.ts";
 import { Timetable } from "./timetable.ts";
 
 const templateRecords = new WeakMap<Cluster, AdRecord>();
+const bareTemplateRecords = new WeakMap<Cluster, AdRecord>();
 
 export function templateRecordOf(cluster: Cluster): AdRecord {
   return getOrAdd(templateRecords, cluster, () => cluster.template.ownRecord());
@@ -255,7 +257,9 @@ export class Jobs {
     const { queue, journal, clock } = this.context;
     const { cluster, proc, ad } = job;
     const { accessPoint, owner } = cluster;
-    const template = templateRecordOf(cluster);
+    const isWhole = this.accessPoints.named(accessPoint).rules?.historyHasEnvironment ?? true;
+    const whole = templateRecordOf(cluster);
+    const template = isWhole ? whole : getOrAdd(bareTemplateRecords, cluster, () => withoutEnvironment(whole));
     journal.archive(() => ({
       cluster: cluster.id,
       proc,
@@ -263,7 +267,7 @@ export class Jobs {
       owner,
       leftAtMs: clock.nowMs(),
       template,
-      attributes: ad.ownRecord(),
+      attributes: isWhole ? ad.ownRecord() : withoutEnvironment(ad.ownRecord()),
     }));
     this.erase(job);
     this.watched.delete(job);

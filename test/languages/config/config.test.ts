@@ -103,8 +103,6 @@ describe("restrictions that cannot be enforced", () => {
     ["SHADOW.MAX_TRANSFER_OUTPUT_MB = 10", ["SCHEDD"]],
     ["NEGOTIATOR.DENY_ADMINISTRATOR = ann@*", ["COLLECTOR"]],
     ["ALLOW_ADMIN_COMMANDS = no", ["MASTER"]],
-    ["SEC_TOKEN_MAX_AGE = 3600", ["COLLECTOR"]],
-    ["QUEUE_SUPER_USER_MAY_IMPERSONATE = ^grid", ["SCHEDD"]],
     ["EXTENDED_SUBMIT_COMMANDS = getenv = error", ["SCHEDD"]],
     ['ENABLE_PEEK_JOB = Owner == "ann"', ["STARTD"]],
     ["SLOT_TYPE_2_BACKFILL = true", ["STARTD"]],
@@ -122,7 +120,7 @@ describe("restrictions that cannot be enforced", () => {
       NAMED_CHROOT =
       ALLOW_CLIENT = *
       START_MASTER = True
-      SEC_TOKEN_MAX_AGE = -1
+      SEC_TOKEN_MAX_AGE = 3600
       QUEUE_SUPER_USER_MAY_IMPERSONATE = .*
       EXTENDED_SUBMIT_COMMANDS = LongJob = true
       ENABLE_SSH_TO_JOB = false

@@ -1,10 +1,9 @@
 /** Knobs by which a site forbids, limits or hides something, and that belong to no feature of Kuntur's. */
-import { acted, restriction, type Topic } from "./knob.ts";
+import { acted, harmless, restriction, type Topic } from "./knob.ts";
 
 const isNotTrue = (value: string): boolean => !/^(true|yes|t|1)$/i.test(value);
 /** For a knob that allows something unless it is switched off. */
 const IF_OFF = { restrictsIf: isNotTrue };
-const IF_POSITIVE = { restrictsIf: (value: string): boolean => !/^(0+|-\d+)$/.test(value) };
 
 export const RESTRICTIONS: readonly Topic[] = [
   {
@@ -13,9 +12,11 @@ export const RESTRICTIONS: readonly Topic[] = [
     knobs: [
       acted("ENABLE_IPV4", "text", "If false, no port is opened for IPv4", { default: "auto", restart: true }),
       acted("ENABLE_IPV6", "text", "If false, no port is opened for IPv6", { default: "auto", restart: true }),
-      restriction("ALLOW_CLIENT", "list", "The only daemons that are dialled; a token names the one pool to trust", {
-        restrictsIf: (value) => !/(^|[\s,])\*([@/]\*)*($|[\s,])/.test(value),
-      }),
+      harmless(
+        "ALLOW_CLIENT",
+        "list",
+        "A caller trusts only its own pool's daemons, which its token or the kernel names",
+      ),
       restriction("DENY_CLIENT", "list", "Daemons that are not dialled"),
       restriction("DENY_DEFAULT", "list", "Shuts callers out of every level; write DENY_ for each level instead"),
       restriction("DENY_OWNER", "list", "Belongs to an obsolete level; write DENY_ADMINISTRATOR instead"),
@@ -44,20 +45,16 @@ export const RESTRICTIONS: readonly Topic[] = [
       ...["DENY_READ", "DENY_WRITE", "DENY_ADMINISTRATOR", "ALLOW_ADMINISTRATOR"].map((list) =>
         restriction(`${list}_NEGOTIATOR`, "list", `A list for the negotiator alone; use ${list}_COLLECTOR`),
       ),
-      restriction("SEC_TOKEN_REVOCATION_EXPR", "expression", "Revokes tokens; use kuntur token revoke", {
-        restrictsIf: (value) => !/^false$/i.test(value),
-      }),
-      restriction("SEC_TOKEN_MAX_AGE", "integer", "Refuses old tokens; give each token a lifetime", IF_POSITIVE),
-      restriction("SEC_ISSUED_TOKEN_EXPIRATION", "integer", "Caps lifetimes; give each token its own", IF_POSITIVE),
+      ...["SEC_TOKEN_REVOCATION_EXPR", "SEC_TOKEN_MAX_AGE", "SEC_ISSUED_TOKEN_EXPIRATION"].map((name) =>
+        harmless(name, "text", "Limits HTCondor's IDTOKENS, which are never issued or accepted"),
+      ),
     ],
   },
   {
     title: "Restrictions at an access point",
     role: "access point",
     knobs: [
-      restriction("QUEUE_SUPER_USER_MAY_IMPERSONATE", "text", "The only users whom a queue super user may act for", {
-        restrictsIf: (value) => !/^\^?\.[*+]\$?$/.test(value),
-      }),
+      harmless("QUEUE_SUPER_USER_MAY_IMPERSONATE", "text", "Nobody can submit a job under another owner"),
       restriction(
         "PERSONAL_CONDOR_IS_SUPER_USER",
         "boolean",
@@ -72,7 +69,6 @@ export const RESTRICTIONS: readonly Topic[] = [
         restrictsIf: (value) => /=\s*error\b/i.test(value),
         isMissingOtherwise: true,
       }),
-      restriction("DAGMAN_PROHIBIT_MULTI_JOBS", "boolean", "Refuses DAG nodes of several jobs", { default: "false" }),
       restriction(
         "LOCAL_UNIVERSE_CGROUP_ENFORCEMENT",
         "boolean",
@@ -83,12 +79,9 @@ export const RESTRICTIONS: readonly Topic[] = [
         default: "true",
       }),
       restriction("PROTECTED_URL_TRANSFER_MAPFILE", "path", "Limits the transfers to some URLs"),
-      restriction(
-        "HISTORY_CONTAINS_JOB_ENVIRONMENT",
-        "boolean",
-        "If false, past jobs lose their environment; Kuntur keeps it for the owner and queue super users",
-        { ...IF_OFF, default: "true" },
-      ),
+      acted("HISTORY_CONTAINS_JOB_ENVIRONMENT", "boolean", "If false, past jobs lose their environment", {
+        default: "true",
+      }),
     ],
   },
   {
