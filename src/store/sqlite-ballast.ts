@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { rmSync, statfsSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, rmSync, statfsSync, statSync, writeFileSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { messageOf } from "../base/errors.ts";
@@ -27,7 +27,8 @@ export function sqliteBallast(storePath: string, mebibytes: number): Ballast {
     restMs: 1000,
     meansFull,
     release,
-    isRoomShort: () => freeBytes() < bytes,
+    // A folder that has gone is for the next commit to find.
+    isRoomShort: () => existsSync(folder) && freeBytes() < bytes,
     async lay() {
       if (statSync(path, { throwIfNoEntry: false })?.size === bytes) return true;
       await release();

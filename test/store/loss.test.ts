@@ -95,6 +95,25 @@ test("a store that is deleted under the manager is saved whole, and its job runs
   expect(await pool.finished(done, "ExitCode")).toBe("0");
   pool.write("go", "");
   expect(await pool.finished(running, "ExitCode", "NumJobStarts")).toBe("0 1");
+
+  rmSync(inState(pool, "spool"), { recursive: true, maxRetries: 5 });
+  await restoreAsTold(pool);
+  expect(await queueOf(pool)).toEqual([held]);
+});
+
+test("of a file whose history is damaged, the queue is saved", SLOW, async () => {
+  const pool = await prepare().start();
+  const held = await pool.submit(HELD);
+  await stopManager(pool);
+  const database = openDatabase(storeOf(pool));
+  const [{ rootpage }] = database.prepare("SELECT rootpage FROM sqlite_schema WHERE name = 'history'").all();
+  database.close();
+  writeFileSync(storeOf(pool), readFileSync(storeOf(pool)).fill("z", (rootpage - 1) * 4096, rootpage * 4096));
+  await pool.output(["on", "-collector"]);
+
+  const { stderr } = await pool.run(["q"]);
+  await pool.output(["restore", /is damaged.* is in (\S+)/.exec(stderr)[1]]);
+  expect(await queueOf(pool)).toEqual([held]);
 });
 
 test.skipIf(!hasPostgres)(`a schema that is dropped from ${POSTGRES} costs only the history`, SLOW, async () => {
@@ -195,6 +214,14 @@ test("roles refuse a manager with another store, also after their restart, and k
   await until(() => logOf(node, "StartLog").includes("has the store other, but this machine belongs"));
   expect((await node.run(["q"])).stderr).toMatch(/has the store other.*kuntur restore.*forget-store/s);
   expect(isAlive(Number(node.read("pid")))).toBe(true);
+
+  // A new store, which has no key at all.
+  await stopManager(head);
+  rmSync(storeOf(head));
+  await head.output(["forget-store"]);
+  await head.output(["on", "-collector"]);
+  await head.output(["status"]);
+  expect((await node.run(["q"])).stderr).toMatch(/may have lost its store.*kuntur restore/s);
 
   await stopManager(head);
   await head.output(["restore", "--force", "own"]);

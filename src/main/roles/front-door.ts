@@ -12,6 +12,8 @@ export interface FrontDoorOptions<R extends Request> extends Omit<CedarOptions<R
   accept(link: CallerLink): void;
   /** Only the manager serves HTTP. */
   readonly web?: HttpsReception;
+  /** Whether this is a manager that no machine can have joined, so that a caller over TLS is another pool's. */
+  lacksAuthority?(): boolean;
   loadService(): Promise<CedarOptions<R>["service"]>;
 }
 
@@ -43,8 +45,11 @@ export class FrontDoor<R extends Request> {
   }
 
   private async takeTls(socket: Socket): Promise<void> {
-    if (!this.tls && !this.options.web?.siteCertificate())
+    if (!this.tls && !this.options.web?.siteCertificate()) {
+      if (this.options.lacksAuthority?.())
+        await (await import("../../host/network/foreign-tls.ts")).showForeignCertificate(socket);
       throw new Error("it has no certificate yet, which the first `kuntur invite` brings");
+    }
     (await this.loadTls()).take(socket);
   }
 

@@ -11,7 +11,7 @@ import { Port } from "../../host/network/port.ts";
 import { isPersonalPool, isPoolAccount } from "../../host/pool-account.ts";
 import { storeMemoryOf } from "../../host/store-memory.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { MANAGER_SUBJECT, managerAddress, networkAddressOf, ownManagerOf } from "../../protocol/addresses.ts";
+import { managerAddress, networkAddressOf, ownManagerOf } from "../../protocol/addresses.ts";
 import { MANAGER_AWAY } from "../../protocol/greeting.ts";
 import { receive } from "../../protocol/serving.ts";
 import { writeBackup } from "../../store/backup/file.ts";
@@ -93,20 +93,11 @@ export async function refuseCallers(config: Config, log: Log, loss: UserError, l
   while (!(await hasChanged())) await sleep(POLL_MS);
 }
 
-/** The pool's key went with the store. Roles that meet another key say so at once, where silence would keep them waiting. */
 async function refuseOtherMachines(config: Config): Promise<void> {
   const { port } = networkAddressOf(ownManagerOf(config));
   if (port === 0) return;
-  const [{ createServer }, { certify, createAuthority }] = await Promise.all([
-    import("node:tls"),
-    import("../../host/network/certificates.ts"),
-  ]);
-  const { key, certificate } = await certify(await createAuthority(), MANAGER_SUBJECT);
-  const server = createServer({ key, cert: certificate }, (socket) => socket.on("error", () => {}).end());
-  await new Port(config, silentLog, { tls: (socket) => void server.emit("connection", socket) }).listen(
-    port,
-    "COLLECTOR_HOST",
-  );
+  const { showForeignCertificate } = await import("../../host/network/foreign-tls.ts");
+  await new Port(config, silentLog, { tls: showForeignCertificate }).listen(port, "COLLECTOR_HOST");
 }
 
 /** Nothing if it cannot be taken just now. */

@@ -39,6 +39,7 @@ async function openPort(config: () => Config, manager: Manager, web: WebDoor): P
     web,
     accept: (link) => manager.accept(link),
     deskFor: (visitor) => manager.deskFor(visitor),
+    lacksAuthority: () => manager.parts.authority.certificate === undefined,
     loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
   });
   const listen = async (): Promise<void> => {
