@@ -13,6 +13,8 @@ import { freePort } from "../support/ports.ts";
 import { addressesOf, call, startCommand } from "./client.ts";
 
 const PYTHON = process.env.KUNTUR_TEST_PYTHON;
+/** The latest release, whose generated attributes Kuntur follows. */
+const RELEASE = process.env.KUNTUR_TEST_HTCONDOR?.split(":").at(-1);
 const OWNER = process.getuid() === 0 ? { uid: 1, gid: 1 } : {};
 const SAMPLES = Number(process.env.SAMPLES ?? 8);
 
@@ -173,6 +175,20 @@ describe.skipIf(process.getuid() === 0 && !canSwitchUsers)("the jobs of condor_s
     const script = readFileSync(join(import.meta.dirname, "submit-each.py"), "utf8");
     const options = { ...OWNER, cwd: pool.work, env: { ...pool.env, ...env }, input: JSON.stringify(descriptions) };
     const clusters = JSON.parse(execFileSync(PYTHON, ["-W", "ignore", "-c", script], options).toString());
+    expect(clusters).toHaveLength(SAMPLES);
+    await expectSame(clusters, expected, descriptions);
+  });
+
+  test.skipIf(!RELEASE)("are those of HTCondor's own condor_submit", async () => {
+    const descriptions = samples.map(descriptionOf);
+    const options = { ...OWNER, cwd: pool.work, env: { ...pool.env, ...env }, stdio: "pipe" };
+    const clusters = descriptions.map((text) => {
+      pool.write("job.sub", text);
+      return Number.parseInt(
+        execFileSync(join(RELEASE, "condor_submit"), ["-terse", "job.sub"], options).toString(),
+        10,
+      );
+    });
     expect(clusters).toHaveLength(SAMPLES);
     await expectSame(clusters, expected, descriptions);
   });
