@@ -45,7 +45,7 @@ const ROUTING = ["TransferOutputRemaps", "OutputDestination", "PreserveRelativeP
 const READING = ["Iwd", "Cmd", "In", "TransferInput", "UserLog"];
 const DEVICE = /^\/dev\/(?!shm\/)/;
 const LEADING_DOTS = /^(?:\.\/)+/;
-const NOT_PLAIN = /(?:^|\/)\.{0,2}(?:\/|$)/;
+const NOT_PLAIN = /\/\.{0,2}(?:\/|$)/;
 
 export function refuseFatal(findings: readonly Overwrite[]): void {
   const fatal = findings.find(({ isFatal }) => isFatal);
@@ -126,7 +126,7 @@ class DraftJob {
   path(name: string, folder = this.text("Iwd") ?? "/"): string {
     if (isUrl(name)) return name;
     const path = isAbsolute(name) ? name : `${folder}/${name}`;
-    return NOT_PLAIN.test(path.slice(1)) ? resolve("/", path) : path;
+    return NOT_PLAIN.test(path) ? resolve("/", path) : path;
   }
 }
 

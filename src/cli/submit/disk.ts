@@ -26,6 +26,10 @@ export function diskFiles(): DiskFiles {
     const stats = stat(path);
     return stats?.isDirectory() ? folderKiB(path) : Math.ceil((stats?.size ?? 0) / 1024);
   });
+  const folderIdentity = cached((folder) => {
+    const stats = stat(folder);
+    return stats ? `${stats.dev}:${stats.ino}` : folder;
+  });
   return {
     kindOf(path) {
       const stats = stat(path);
@@ -39,8 +43,7 @@ export function diskFiles(): DiskFiles {
       const stats = stat(path);
       if (stats) return stats.isFile() ? `${stats.dev}:${stats.ino}` : undefined;
       const nameStart = path.lastIndexOf("/");
-      const folder = stat(path.slice(0, nameStart));
-      return folder ? `${folder.dev}:${folder.ino}${path.slice(nameStart)}` : path;
+      return folderIdentity(path.slice(0, nameStart)) + path.slice(nameStart);
     },
   };
 }
