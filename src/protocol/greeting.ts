@@ -29,7 +29,7 @@ export interface Welcome {
   /** The caller's account, as the listener knows it. */
   readonly account: string;
   /** A manager's. Each new leader has a higher epoch. `store` is the identity of its store. */
-  readonly leader?: { readonly epoch: number; readonly nowMs: number; readonly store: string };
+  readonly leader?: { readonly epoch: number; readonly monotonicMs: number; readonly store: string };
 }
 
 export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: Complaint };

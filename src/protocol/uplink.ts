@@ -69,9 +69,9 @@ export class Uplink<In, Out> {
     return this.lastRefusal;
   }
 
-  /** The time by the manager's clock, which may differ from this machine's. */
+  /** The reading of the manager's monotonic clock, by which it sets deadlines. */
   get managerNowMs(): number {
-    return this.options.clock.nowMs() + this.aheadMs;
+    return this.options.clock.monotonicMs() + this.aheadMs;
   }
 
   /** Dropped while the link is down: `connected` is the time to say everything again. */
@@ -156,7 +156,7 @@ export class Uplink<In, Out> {
       throw new Error(`${name} leads in epoch ${leader.epoch}, but another manager has led in ${this.epoch}`);
     }
     this.epoch = leader.epoch;
-    this.aheadMs = leader.nowMs - this.options.clock.nowMs();
+    this.aheadMs = leader.monotonicMs - this.options.clock.monotonicMs();
   }
 
   private acceptStore(link: Link<Farewell>, manager: string, store: string): void {

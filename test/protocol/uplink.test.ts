@@ -19,7 +19,10 @@ async function linkTo(epochs, beatMs) {
   const log = { info() {}, warn: ({ problem }) => seen.problems.push(problem), error() {} };
   const server = createServer((socket) => {
     const link = new CallerLink(socket, PEER, false);
-    const welcome = { name: "cm", leader: { epoch: epochs[seen.links.push(link) - 1], nowMs: Date.now() + 3600_000 } };
+    const welcome = {
+      name: "cm",
+      leader: { epoch: epochs[seen.links.push(link) - 1], monotonicMs: performance.now() + 3600_000 },
+    };
     receive(link, log, () => ({
       welcome,
       standing: { kind: "role" },
@@ -56,7 +59,7 @@ test("a role refuses a leader of an earlier epoch, and takes the next that is no
   await until(() => role.connected === 2);
   expect(role.links).toHaveLength(3);
   expect(role.problems).toContain("cm leads in epoch 4, but another manager has led in 5");
-  expect(role.uplink.managerNowMs - Date.now()).toBeGreaterThan(3500_000);
+  expect(role.uplink.managerNowMs - performance.now()).toBeGreaterThan(3500_000);
 });
 
 test("a quiet link is kept while its beats come back, and given up when they do not", async () => {

@@ -161,7 +161,7 @@ export class Gate {
 
   private welcome(account: string): Welcome {
     const { settings, clock } = this.context;
-    const leader = { ...this.options.leader(), nowMs: clock.nowMs() };
+    const leader = { ...this.options.leader(), monotonicMs: clock.monotonicMs() };
     return { name: settings.host, address: `<${settings.address}>`, account, leader };
   }
 }

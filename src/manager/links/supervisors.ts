@@ -89,7 +89,7 @@ export class Supervisors {
     while (this.named(host).length === 0 && clock.nowMs() < this.gatheredAtMs)
       await new Promise<void>((resolve) => clock.after(GATHERING_PAUSE_MS, resolve));
     const session = this.theOneNamed(host);
-    const deadlineMs = clock.nowMs() + ANSWER_LIMIT_MS;
+    const deadlineMs = clock.monotonicMs() + ANSWER_LIMIT_MS;
     const isFar = !isLocal(session.link.peer);
     const caller = given.isRemote
       ? given
