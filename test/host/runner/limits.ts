@@ -15,9 +15,11 @@ export const EXITED = { kind: "exited", exit: { kind: "code", code: 0 } };
 const LIMIT_MIB = 32;
 
 export function startLimited(machine: Machine, script: string, job = {}, slot = {}): RunId {
+  // A job with its own /tmp finds only the files there that it names.
+  const TransferInput = /\/\S+\/hog\b/.exec(script)?.[0] ?? "";
   return machine.script(
     script,
-    { RequestMemory: 30, ...job },
+    { RequestMemory: 30, TransferInput, ...job },
     { leaseSeconds: 0, machine: { Memory: LIMIT_MIB, ...slot } },
   );
 }
