@@ -46,7 +46,7 @@ export class Supervisors {
   private readonly gatheredAtMs: number;
 
   constructor(private readonly context: Context) {
-    this.gatheredAtMs = context.clock.nowMs() + GATHERING_MS;
+    this.gatheredAtMs = context.clock.monotonicMs() + GATHERING_MS;
   }
 
   serve(name: string, link: Link<ToSupervisor>): void {
@@ -86,7 +86,7 @@ export class Supervisors {
 
   async relay(given: Principal, { host, request }: RelayRequest): Promise<RelayAnswer> {
     const { clock, settings } = this.context;
-    while (this.named(host).length === 0 && clock.nowMs() < this.gatheredAtMs)
+    while (this.named(host).length === 0 && clock.monotonicMs() < this.gatheredAtMs)
       await new Promise<void>((resolve) => clock.after(GATHERING_PAUSE_MS, resolve));
     const session = this.theOneNamed(host);
     const deadlineMs = clock.monotonicMs() + ANSWER_LIMIT_MS;
