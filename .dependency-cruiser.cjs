@@ -49,7 +49,12 @@ module.exports = {
       name: "io-is-passed-in",
       severity: "error",
       from: { path: folders(WITHOUT_IO) },
-      to: { path: "^(fs|net|child_process|http|https|tls)(/|$)|^src/(host|store)/", dependencyTypesNot: ["type-only"] },
+      to: {
+        path: "^(fs|net|child_process|http|https|tls)(/|$)|^src/(host|store)/",
+        // These describe a store, and touch none.
+        pathNot: "^src/store/(store|identity|loss)\\.ts$",
+        dependencyTypesNot: ["type-only"],
+      },
     },
   ],
   options: {

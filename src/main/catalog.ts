@@ -56,5 +56,5 @@ export const catalog: Catalog = {
   condor_advertise: () => import("../cli/commands/advertise.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
   condor_config_val: () => import("../cli/commands/config-val.ts"),
-  "kuntur config check": () => import("../cli/commands/config-check.ts"),
+  "kuntur config check": () => import("./config-check-command.ts"),
 };

@@ -1,15 +1,15 @@
-import { describeComplaint, describePosition, UserError } from "../../base/errors.ts";
-import { initialClusterOf } from "../../core/queue/cluster-ids.ts";
-import { siteRulesIn } from "../../core/queue/site-rules.ts";
-import { offersOf } from "../../core/slots/advertise.ts";
-import { configHost, findRootFile } from "../../host/config.ts";
-import { describeLeftovers, findLeftovers } from "../../host/htcondor-spool.ts";
-import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../../languages/config/check/index.ts";
-import type { Config, ConfigHost } from "../../languages/config/index.ts";
-import { requireFirstManager } from "../../main/one-store.ts";
-import { databaseServerOf } from "../../main/store-location.ts";
-import { defineCommand } from "../command.ts";
-import { printResult } from "../json.ts";
+import { describeComplaint, describePosition, UserError } from "../base/errors.ts";
+import { defineCommand } from "../cli/command.ts";
+import { printResult } from "../cli/json.ts";
+import { initialClusterOf } from "../core/queue/cluster-ids.ts";
+import { siteRulesIn } from "../core/queue/site-rules.ts";
+import { offersOf } from "../core/slots/advertise.ts";
+import { configHost, findRootFile } from "../host/config.ts";
+import { describeLeftovers, findLeftovers } from "../host/htcondor-spool.ts";
+import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../languages/config/check/index.ts";
+import type { Config, ConfigHost } from "../languages/config/index.ts";
+import { requireFirstManager } from "./one-store.ts";
+import { databaseServerOf } from "./store-location.ts";
 
 /** `leftovers` tells of a queue that HTCondor left, where that is no cause for a warning. */
 type FullReport = Report & { readonly files: readonly string[]; readonly leftovers?: string };
