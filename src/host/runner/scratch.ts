@@ -1,9 +1,10 @@
-import { lstatSync, mkdirSync, readdirSync } from "node:fs";
+import { lstatSync, mkdirSync, openSync, readdirSync } from "node:fs";
 import { resolve } from "node:path";
+import { UserError } from "../../base/errors.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { forAccount } from "../files/for-account.ts";
 import type { SandboxFiles } from "../files/sandbox-files.ts";
-import { type Account, accountById } from "../system.ts";
+import { type Account, accountById, tryLock } from "../system.ts";
 
 export const JOB_AD_FILE = ".job.ad";
 export const MACHINE_AD_FILE = ".machine.ad";
@@ -25,6 +26,16 @@ export function isOurs({ account }: Scratch): boolean {
 
 export function filesOf({ account }: Scratch): SandboxFiles {
   return forAccount(account).sandbox;
+}
+
+/** An agent clears away what it does not know in EXECUTE, so it locks that folder for as long as it lives. */
+export function claimExecute(execute: string): void {
+  if (tryLock(openSync(execute, "r"))) return;
+  throw new UserError({
+    code: "execute-in-use",
+    problem: `another agent is using ${execute}`,
+    cure: "give each agent an EXECUTE of its own",
+  });
 }
 
 /** The folders of runs that have no record, as after a power cut. Makes EXECUTE if it is missing. */
