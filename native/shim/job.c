@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define NO_GROUP 65534
+
 static int report_fd;
 
 void report_start(void) { close(report_fd); }
@@ -57,6 +59,9 @@ static bool take_limits(const struct launch *launch) {
   return getrlimit(RLIMIT_CORE, &core) == 0 && setrlimit(RLIMIT_CORE, &(struct rlimit){core.rlim_cur, core.rlim_cur}) == 0;
 }
 
+// A user can read the variables only of processes that have both their user id and their group id.
+gid_t pull_group(const struct launch *launch) { return launch->gid == NO_GROUP ? NO_GROUP - 1 : NO_GROUP; }
+
 bool take_identity(const struct launch *launch, bool is_borrowed) {
   if (launch->uid < 0) return true;
   size_t count = 0;
@@ -65,7 +70,9 @@ bool take_identity(const struct launch *launch, bool is_borrowed) {
   for (size_t index = 0; index < count; index++) groups[index] = strtoul(launch->groups[index], NULL, 10);
   if (setgroups(count, groups) < 0) return false;
   if (is_borrowed) return setegid(launch->gid) == 0 && seteuid(launch->uid) == 0;
-  return setgid(launch->gid) == 0 && setuid(launch->uid) == 0;
+  // The saved group lasts only until an exec, so the keeper has it and the container does not.
+  gid_t saved = *launch->container.pull ? pull_group(launch) : launch->gid;
+  return setresgid(launch->gid, launch->gid, saved) == 0 && setuid(launch->uid) == 0;
 }
 
 bool give_identity_back(void) { return seteuid(getuid()) == 0 && setegid(getgid()) == 0; }

@@ -53,6 +53,8 @@ static void start_runtime(struct keeper *keeper) {
   require(pipe2(ends, O_CLOEXEC) == 0 && (keeper->runtime = fork()) >= 0, "fork");
   const struct container *container = &keeper->launch->container;
   if (keeper->runtime == 0) {
+    gid_t group = pull_group(keeper->launch);
+    if (keeper->is_pulling && keeper->launch->uid >= 0) require(setresgid(group, group, group) == 0, "identity");
     if (keeper->is_pulling) become_helper(container->pull, container->pull_environment, ends[1]);
     else become_helper(container->command, container->environment, ends[1]);
     fail("runtime", NULL);

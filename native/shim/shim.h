@@ -90,6 +90,7 @@ int take_over_signals(void);
 _Noreturn void become_job(const struct launch *launch, struct guest *guest, int record_fd, int failure_fd);
 _Noreturn void become_guest(const struct launch *launch, int failure_fd);
 void become_helper(char **command, char **environment, int output_fd);
+gid_t pull_group(const struct launch *launch);
 bool take_identity(const struct launch *launch, bool is_borrowed);
 bool give_identity_back(void);
 void report_start(void);

@@ -1,3 +1,5 @@
+import { execFileSync, execSync } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
@@ -76,6 +78,26 @@ describe.skipIf(!hasApptainer)(`a job ${UNDER_APPTAINER}`, () => {
       }
     }
     expect(asked).toContain("http://images.localhost/b.sif");
+  });
+
+  test.runIf(IS_ROOT)("the job's account cannot read the variables of the process that pulls", async () => {
+    const proxy = createServer().listen(0, "127.0.0.1");
+    await once(proxy, "listening");
+    vi.stubEnv("http_proxy", `http://site:made-up@127.0.0.1:${proxy.address().port}`);
+    for (const name of ["HTTP_PROXY", "no_proxy", "NO_PROXY"]) vi.stubEnv(name, undefined);
+    onTestFinished(() => {
+      vi.unstubAllEnvs();
+      proxy.close().closeAllConnections();
+    });
+    const machine = newMachine();
+    const ContainerImage = `http://images.localhost/${randomUUID()}.sif`;
+    machine.script("true", { ContainerImage });
+    await once(proxy, "request");
+    const [pull] = execFileSync("pgrep", ["-f", ContainerImage], { encoding: "utf8" }).split("\n");
+    const look = `grep -ac made-up /proc/${pull}/environ`;
+    expect(execSync(look, { encoding: "utf8" })).toBe("1\n");
+    await machine.outcome(machine.script(look));
+    expect(machine.read("err")).toContain("Permission denied");
   });
 
   test("a guest's job has a name, the folders that it asks for, and no network if it wants none", async () => {
