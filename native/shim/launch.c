@@ -78,6 +78,7 @@ bool read_launch(struct launch *launch) {
   launch->mounts.folders = next_list();
   launch->mounts.required = next_list();
   launch->mounts.kept = next_list();
+  launch->mounts.mentioned = next_list();
   launch->container.command = next_list();
   launch->container.removal = next_list();
   launch->container.environment = next_list();

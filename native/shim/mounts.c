@@ -18,11 +18,22 @@
 #include <unistd.h>
 
 #define SHARED_MEMORY "/dev/shm"
+#define MOST_LINKS 40
 
 // Something of the job's that lies directly in a folder that is about to be covered.
 struct entry {
   char *name;
   int fd;
+};
+
+struct path {
+  char *text;
+  bool is_only_mentioned;
+};
+
+struct paths {
+  struct path *all;
+  size_t count;
 };
 
 // The host's later mounts still appear here, and none of ours appears there.
@@ -101,16 +112,61 @@ static bool is_listed(char **list, const char *text) {
   return *list;
 }
 
-// Ends the entries with an empty one. False if one of the paths is the folder itself.
-static bool find_entries(const char *folder, const char *real_folder, int folder_fd, char **paths, struct entry *entries) {
-  for (struct entry *end = entries; *paths; paths++) {
-    const char *rest = below(real_folder, *paths) ?: below(folder, *paths);
-    if (!rest) continue;
-    if (!*rest) return false;
+static void add_path(struct paths *paths, const char *text, bool is_only_mentioned) {
+  require((paths->all = realloc(paths->all, (paths->count + 1) * sizeof *paths->all)), "mounts");
+  paths->all[paths->count] = (struct path){strdup(text), is_only_mentioned};
+  require(paths->all[paths->count++].text, "mounts");
+}
+
+// Adds each link on the way and the place where they lead, whether or not anything is there yet.
+static void follow_path(struct paths *paths, const char *path, bool is_only_mentioned) {
+  char real[PATH_MAX] = "", rest[PATH_MAX], target[PATH_MAX];
+  size_t length = 0, links = 0;
+  if (*path != '/' || snprintf(rest, sizeof rest, "%s", path) >= (int)sizeof rest) return;
+  for (char *name = rest; *(name += strspn(name, "/"));) {
+    size_t bytes = strcspn(name, "/"), parent = length;
+    bool is_dots = bytes <= 2 && strspn(name, ".") == bytes;
+    if (is_dots && bytes == 2 && length > 0) length = strrchr(real, '/') - real;
+    if (!is_dots) length += snprintf(real + length, sizeof real - length, "/%.*s", (int)bytes, name);
+    if (length >= sizeof real) return;
+    real[length] = '\0';
+    name += bytes;
+    ssize_t linked = is_dots ? -1 : readlink(real, target, sizeof target);
+    if (linked <= 0) continue;
+    add_path(paths, real, is_only_mentioned);
+    if (++links > MOST_LINKS || linked + strlen(name) >= sizeof target) return;
+    strcpy(target + linked, name);
+    name = strcpy(rest, target);
+    real[length = *rest == '/' ? 0 : parent] = '\0';
+  }
+  add_path(paths, real, is_only_mentioned);
+}
+
+static void follow_interpreter(struct paths *paths, const char *executable) {
+  char head[256] = "", interpreter[sizeof head];
+  int fd = open(executable, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+  if (fd < 0) return;
+  if (read(fd, head, sizeof head - 1) > 0 && sscanf(head, "#!%s", interpreter) == 1) follow_path(paths, interpreter, false);
+  close(fd);
+}
+
+static bool is_own(int folder_fd, const char *name) {
+  struct stat file;
+  return fstatat(folder_fd, name, &file, AT_SYMLINK_NOFOLLOW) == 0 && file.st_uid == getuid();
+}
+
+// Ends the entries with an empty one. False if one of the job's files is the folder itself.
+static bool find_entries(const char *real_folder, int folder_fd, struct paths paths, struct entry *entries) {
+  struct entry *end = entries;
+  for (struct path *path = paths.all; path < paths.all + paths.count; path++) {
+    const char *rest = below(real_folder, path->text);
+    if (rest && !*rest && !path->is_only_mentioned) return false;
+    if (!rest || !*rest) continue;
     char *name = strndup(rest, strcspn(rest, "/"));
     struct entry *same = entries;
     while (same < end && strcmp(same->name, name) != 0) same++;
-    int fd = same < end ? -1 : openat(folder_fd, name, O_PATH | O_CLOEXEC);
+    if (same < end || (path->is_only_mentioned && !is_own(folder_fd, name))) continue;
+    int fd = openat(folder_fd, name, O_PATH | O_CLOEXEC);
     if (fd >= 0) *end++ = (struct entry){name, fd};
   }
   return true;
@@ -136,16 +192,16 @@ static bool cover_folder(const struct mounts *mounts, size_t index, int folder_f
 }
 
 // A folder that the site names and the machine lacks is passed over. So is one that is itself among the job's files.
-static void mount_folder(const struct mounts *mounts, size_t index, char **paths, size_t path_count) {
+static void mount_folder(const struct mounts *mounts, size_t index, struct paths paths) {
   char *folder = mounts->folders[index], real_folder[PATH_MAX];
   bool is_required = is_listed(mounts->required, folder);
   for (size_t earlier = 0; is_required && earlier < index; earlier++)
     if (below(mounts->folders[earlier], folder) && make_parents(folder)) mkdir(folder, 0700);
   int fd = realpath(folder, real_folder) ? open(real_folder, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-  struct entry *entries = calloc(path_count + 1, sizeof *entries);
+  struct entry *entries = calloc(paths.count + 1, sizeof *entries);
   require(entries, "mounts");
   if (fd >= 0) errno = EBUSY;
-  if (fd < 0 || !find_entries(folder, real_folder, fd, paths, entries)) return require(!is_required, "own-folder");
+  if (fd < 0 || !find_entries(real_folder, fd, paths, entries)) return require(!is_required, "own-folder");
   require(cover_folder(mounts, index, fd), "mounts");
   if (entries->name) fd = open(real_folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
   for (; entries->name; entries++) require(show_entry(fd, *entries), "mounts");
@@ -155,18 +211,15 @@ static void mount_folder(const struct mounts *mounts, size_t index, char **paths
 void finish_mounts(const struct launch *launch) {
   const struct mounts *mounts = &launch->mounts;
   if (!*mounts->folders) return;
-  size_t count = 0;
-  while (mounts->kept[count]) count++;
-  char **paths = calloc(2 * count + 1, sizeof *paths);
-  require(paths, "mounts");
-  memcpy(paths, mounts->kept, count * sizeof *paths);
-  for (char **path = mounts->kept; *path; path++)
-    if ((paths[count] = realpath(*path, NULL))) count++;
+  struct paths paths = {0};
+  for (char **path = mounts->kept; *path; path++) follow_path(&paths, *path, false);
+  for (char **path = mounts->mentioned; *path; path++) follow_path(&paths, *path, true);
+  follow_interpreter(&paths, launch->executable);
 
   // With its own /etc, say, a job could make a setuid program do anything.
   require(!mounts->forbids_setuid || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0, "mounts");
   require(keep_capabilities(launch, 1 << CAP_SYS_ADMIN), "mounts");
-  for (size_t index = 0; mounts->folders[index]; index++) mount_folder(mounts, index, paths, count);
+  for (size_t index = 0; mounts->folders[index]; index++) mount_folder(mounts, index, paths);
   require(keep_capabilities(launch, 0), "mounts");
   require(chdir(launch->folder) == 0, "folder");
 }

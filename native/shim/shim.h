@@ -24,6 +24,7 @@ struct mounts {
   char **folders;   // each after those that it lies in
   char **required;  // those of them that the job does not start without
   char **kept;      // paths that the job must still find
+  char **mentioned; // paths that it finds only if they lie in something that its account owns
   bool forbids_setuid;
 };
 

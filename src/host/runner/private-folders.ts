@@ -13,6 +13,9 @@ import type { Placement } from "./launch-plan.ts";
 
 const BACKING_FOLDER = ".kuntur-mounts";
 const NAMES_OF_FILES = ["Iwd", "UserLog", "DAGManNodesLog", "x509userproxy", "ScitokensFile"];
+/** Each costs the job a look at the file system, and a list may have thousands. */
+const MOST_RELATIVE_NAMES = 32;
+const WORD = /[^\s"'`=:,;<>|&()]+/g;
 
 let tested: { readonly problem: string | undefined } | undefined;
 
@@ -60,19 +63,34 @@ export function privateFoldersOf(placement: Placement, launch: Launch, scratch: 
     required,
     forbidsSetuid: required.some((folder) => !usual.includes(folder)),
     kept: [...new Set([scratch, ...pathsOf(job, launch, usual)])],
+    mentioned: pathsMentionedIn(launch, usual, scratch),
   };
 }
 
-/** The job's own files. The relative names in its lists mostly lie in its folder, and there may be thousands. */
+/** Such as the script that an interpreter is given, a folder for results, or a Python environment on the `PATH`. */
+function pathsMentionedIn(launch: Launch, usual: readonly string[], scratch: string): string[] {
+  const words = (texts: readonly string[]): string[] => texts.flatMap((text) => text.match(WORD) ?? []);
+  const args = launch.arguments.slice(1);
+  const variables = launch.environment.filter((text) => usual.some((folder) => text.includes(`${folder}/`)));
+  const absolute = [...args, ...words([...args, ...variables])].filter((word) =>
+    usual.some((folder) => word.startsWith(`${folder}/`)),
+  );
+  // These may lead there by a link. A sandbox has none.
+  const relative = launch.folder === scratch ? [] : words(args).filter((word) => !/^[/-]/.test(word));
+  const names = new Set([...absolute, ...relative.slice(0, MOST_RELATIVE_NAMES)]);
+  return Array.from(names, (name) => resolve(launch.folder, name)).filter((path) => !path.startsWith(scratch));
+}
+
+/** The job's own files. */
 function pathsOf(
   job: ClassAd,
-  { folder, executable, input, output, error, wrapper }: Launch,
+  { folder, executable, input, output, error, wrapper, streams }: Launch,
   usual: readonly string[],
 ): string[] {
   const listed = ["TransferInput", "TransferOutput"]
     .flatMap((name) => job.string(name)?.split(",") ?? [])
     .map((name) => name.trim())
-    .filter((name) => name.startsWith("/") || name.startsWith("../"));
+    .filter((name, index) => /^(\.\.)?\//.test(name) || (streams === "shared" && index < MOST_RELATIVE_NAMES));
   const named = [...NAMES_OF_FILES.flatMap((name) => job.string(name) ?? []), ...listed];
   const iwd = job.string("Iwd") ?? folder;
   const used = [folder, executable, input, output, error, wrapper?.program ?? folder];

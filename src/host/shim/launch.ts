@@ -49,6 +49,8 @@ export interface PrivateFolders {
   readonly forbidsSetuid: boolean;
   /** Where one of these paths leads through such a folder, the machine's entry shows in the job's. */
   readonly kept: readonly string[];
+  /** Paths that it finds only if they lie in something that its account owns. */
+  readonly mentioned: readonly string[];
 }
 
 export interface ContainerLaunch {
@@ -121,10 +123,17 @@ export function encodeLaunch(name: string, launch: Launch): string {
   return body.length.toString(16).padStart(8, "0") + body;
 }
 
-const NO_FOLDERS = encodeFolders({ backing: "", folders: [], required: [], forbidsSetuid: false, kept: [] });
+const NO_FOLDERS = encodeFolders({
+  backing: "",
+  folders: [],
+  required: [],
+  forbidsSetuid: false,
+  kept: [],
+  mentioned: [],
+});
 
-function encodeFolders({ backing, forbidsSetuid, folders, required, kept }: PrivateFolders): string {
-  return `${backing}\0${forbidsSetuid ? 1 : 0}\0${[folders, required, kept].map(encodeList).join("")}`;
+function encodeFolders({ backing, forbidsSetuid, folders, required, kept, mentioned }: PrivateFolders): string {
+  return `${backing}\0${forbidsSetuid ? 1 : 0}\0${[folders, required, kept, mentioned].map(encodeList).join("")}`;
 }
 
 const NO_CONTAINER = encodeContainer({ command: [], environment: [], mounts: [], meetingPlace: "", folder: "" });

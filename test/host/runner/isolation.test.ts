@@ -1,7 +1,17 @@
 import { spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { chmodSync, existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import {
+  chmodSync,
+  chownSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  rmSync,
+  symlinkSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { findGuestId, isGuestAccount } from "../../../src/host/runner/guests.ts";
 import { mountsProblem } from "../../../src/host/runner/private-folders.ts";
@@ -22,6 +32,11 @@ function openFolderIn(parent: string): string {
   const folder = removedLater(mkdtempSync(join(parent, "kuntur-isolation-")));
   chmodSync(folder, 0o777);
   return folder;
+}
+
+async function jobUid(machine: Machine): Promise<number> {
+  await machine.outcome(machine.script("id -u"));
+  return Number(machine.read("out"));
 }
 
 describe.runIf(CAN_MOUNT)("private folders", () => {
@@ -48,6 +63,36 @@ describe.runIf(CAN_MOUNT)("private folders", () => {
     symlinkSync(work, `${machine.home}/link`);
     await machine.outcome(machine.start({ Cmd, Iwd: `${machine.home}/link`, Out: `${machine.home}/out` }));
     expect(machine.read("out")).toBe(`data\ndata\n${Cmd}\n`);
+  });
+
+  test("a job finds its interpreter, and the links on the way to its files", async () => {
+    const machine = new Machine();
+    const [tools, links, data] = [openFolderIn("/var/tmp"), openFolderIn("/dev/shm"), openFolderIn("/var/tmp")];
+    symlinkSync("/bin/sh", `${tools}/sh`);
+    writeFileSync(`${data}/job`, `#!${tools}/sh\ncat input; echo new >results/file\n`, { mode: 0o755 });
+    symlinkSync(data, `${links}/data`);
+    symlinkSync(`${links}/../${basename(links)}/data/job`, `${machine.home}/job`);
+    const [inputs, results] = [openFolderIn("/var/tmp"), openFolderIn("/dev/shm")];
+    writeFileSync(`${inputs}/file`, "input\n");
+    symlinkSync(`${inputs}/file`, `${machine.home}/input`);
+    symlinkSync(results, `${machine.home}/results`);
+    const lists = { TransferInput: "input", TransferOutput: "results/file" };
+    await machine.outcome(machine.start({ Cmd: `${machine.home}/job`, Out: "out", ...lists }));
+    expect([machine.read("out"), machine.read("results/file")]).toEqual(["input\n", "new\n"]);
+  });
+
+  test("a job finds what its arguments and variables name, if its account owns that", async () => {
+    const machine = new Machine();
+    const [given, option, onPath, linked, foreign, unnamed] = [1, 2, 3, 4, 5, 6].map(() => openFolderIn("/var/tmp"));
+    const uid = await jobUid(machine);
+    for (const folder of [given, option, onPath, linked, unnamed]) chownSync(folder, uid, 0);
+    symlinkSync(linked, `${machine.home}/link`);
+    const job = {
+      Arguments: `${given}/script.py --out=${option}/new link/file ${foreign} /var/tmp /var/tmp/`,
+      Environment: `PATH=/bin:${onPath}/bin:/usr/bin`,
+    };
+    await machine.outcome(machine.script("ls -d /var/tmp/kuntur-isolation-*", job));
+    expect(machine.read("out").trim().split("\n")).toEqual([given, option, onPath, linked].sort());
   });
 
   test("a job that works in such a folder itself has the machine's", async () => {
