@@ -27,14 +27,16 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
     return most < 0 ? Number.MAX_SAFE_INTEGER : most;
   };
   const condition = (knob: string): Field => toField(config.expr(knob) ?? literal(true));
+  const authorization = new Authorization(config, "SCHEDD");
   return {
     transfers: transferSettingsOf(config),
-    authorization: new Authorization(config, "SCHEDD"),
+    authorization,
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     queue: {
       host: config.string("FULL_HOSTNAME"),
       domain: config.string("UID_DOMAIN"),
       superUsers: superUsersOf(config),
+      accessLists: authorization.accessLists,
       mostJobsPerSubmission: limit("MAX_JOBS_PER_SUBMISSION"),
       mostJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),
       mostJobs: limit("MAX_JOBS_SUBMITTED"),

@@ -1,11 +1,12 @@
 import type { ServerResponse } from "node:http";
 import { type Cancel, every } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
-import type { Context } from "../manager/context.ts";
 import type { Recording } from "../manager/feed.ts";
+import type { Manager } from "../manager/manager.ts";
 import type { PoolEvent } from "../protocol/http/index.ts";
 import type { Caller } from "./callers.ts";
 import { bodyOf } from "./errors.ts";
+import { hiddenFrom } from "./pool-queue.ts";
 
 const CHECK_MS = 1000;
 const BEAT_MS = 15_000;
@@ -18,11 +19,12 @@ export class EventStream {
   private place: number;
 
   constructor(
-    private readonly context: Context,
+    private readonly manager: Manager,
     private readonly caller: Caller,
     private readonly wants: (event: PoolEvent) => boolean,
     private readonly response: ServerResponse,
   ) {
+    const { context } = manager;
     const { recording, leave } = context.feed.subscribe(() => this.catchUp());
     this.recording = recording;
     this.place = recording.last;
@@ -49,12 +51,13 @@ export class EventStream {
       this.place = recording.last;
       text = this.frame({ type: "reset", at: this.now() });
     }
+    const hidden = hiddenFrom(this.manager, this.caller);
     while (this.place < recording.last && text.length < MOST_CHARACTERS_PER_WRITE) {
       const event = recording.at(++this.place);
-      if (event && this.wants(event)) text += this.frame(event);
+      if (event && this.wants(event) && !hidden.has(recording.accessPoints.get(event) ?? "")) text += this.frame(event);
     }
     const hasRoom = text === "" || response.write(text);
-    if (hasRoom && this.place < recording.last) this.context.clock.soon(() => this.catchUp());
+    if (hasRoom && this.place < recording.last) this.manager.context.clock.soon(() => this.catchUp());
   }
 
   private isStillAllowed(): boolean {
@@ -80,7 +83,7 @@ export class EventStream {
   }
 
   private now(): string {
-    return new Date(this.context.clock.nowMs()).toISOString();
+    return new Date(this.manager.context.clock.nowMs()).toISOString();
   }
 
   private stop(): void {

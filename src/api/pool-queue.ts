@@ -2,6 +2,7 @@ import { UserError } from "../base/errors.ts";
 import { Turns } from "../base/turns.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
+import { barredAtFor } from "../manager/queue/readers.ts";
 import { MOST_CALLS_AT_ONCE } from "../protocol/serving.ts";
 import type { Caller } from "./callers.ts";
 
@@ -30,13 +31,21 @@ export function noSuchJob(id: string): UserError {
   return new UserError({ code: "no-such-job", problem: `there is no job ${id}, in the queue or in the history` });
 }
 
+/** The access points whose jobs the caller may not see. */
+export function hiddenFrom({ context, parts }: Manager, { principal }: Caller): ReadonlySet<string> {
+  return barredAtFor(context, parts.accessPoints, principal);
+}
+
 /** Job ids are unique in the pool, so each leads to one access point. */
-export async function accessPointOf({ context: { queue, journal, store } }: Manager, id: string): Promise<string> {
+export async function accessPointOf(manager: Manager, caller: Caller, id: string): Promise<string> {
+  const { queue, journal, store } = manager.context;
   const only = parseJobId(id);
   const queued = queue.cluster(only.cluster);
-  if (queued && only.proc < queued.jobs.length) return queued.accessPoint;
-  await journal.reportable();
-  const [past] = await store.history({ only, oldestFirst: false, limit: 1 });
-  if (!past) throw noSuchJob(id);
-  return past.accessPoint;
+  let accessPoint = queued && only.proc < queued.jobs.length ? queued.accessPoint : undefined;
+  if (accessPoint === undefined) {
+    await journal.reportable();
+    accessPoint = (await store.history({ only, oldestFirst: false, limit: 1 }))[0]?.accessPoint;
+  }
+  if (accessPoint === undefined || hiddenFrom(manager, caller).has(accessPoint)) throw noSuchJob(id);
+  return accessPoint;
 }

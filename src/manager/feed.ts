@@ -24,6 +24,8 @@ export function machineStateOf({ orders, link, obstacle }: PoolMachine): Machine
 export class Recording {
   readonly id = randomBytes(6).toString("hex");
   readonly machineStates = new WeakMap<PoolMachine, MachineState>();
+  /** Of the events that are about jobs. */
+  readonly accessPoints = new WeakMap<PoolEvent, string>();
   last = 0;
   private readonly ring: PoolEvent[] = [];
 
@@ -41,7 +43,7 @@ export class Recording {
   }
 }
 
-/** Tells of changes once they are committed, and the same to all readers. While nobody listens, it records nothing. */
+/** Tells of changes once they are committed. While nobody listens, it records nothing. */
 export class Feed {
   private recording: Recording | undefined;
   private readonly readers = new Set<() => void>();
@@ -69,12 +71,13 @@ export class Feed {
   submitted(jobs: readonly Job[]): void {
     const [first] = jobs;
     if (!this.recording || !first) return;
-    const { id: cluster, owner } = first.cluster;
-    this.publish({ type: "submitted", at: this.now(), cluster, firstProc: first.proc, count: jobs.length, owner });
+    const { id: cluster, owner, accessPoint } = first.cluster;
+    const count = jobs.length;
+    this.publish({ type: "submitted", at: this.now(), cluster, firstProc: first.proc, count, owner }, accessPoint);
   }
 
-  job(type: "job" | "archived", { ad }: Job): void {
-    if (this.recording) this.publish({ type, at: this.now(), job: jobStandingOf(publicAd(ad)) });
+  job(type: "job" | "archived", { ad, cluster }: Job): void {
+    if (this.recording) this.publish({ type, at: this.now(), job: jobStandingOf(publicAd(ad)) }, cluster.accessPoint);
   }
 
   /** Its state may have changed. The first mention of a machine is passed on in any case. */
@@ -90,9 +93,10 @@ export class Feed {
     if (this.recording) this.publish({ type: "order", at: this.now(), order: orderAsJson(order, this.clock.nowMs()) });
   }
 
-  private publish(event: PoolEvent): void {
+  private publish(event: PoolEvent, accessPoint?: string): void {
     this.journal.afterCommit(() => {
       this.recording?.add(event);
+      if (accessPoint !== undefined) this.recording?.accessPoints.set(event, accessPoint);
       if (this.isWaking) return;
       this.isWaking = true;
       this.clock.soon(() => {

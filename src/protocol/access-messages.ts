@@ -32,6 +32,10 @@ const queueSettings = z.object({
   historyHasEnvironment: z.boolean(),
   /** Accounts of its domain, or `*` for all. The HTTP API shows them every job's secrets. */
   superUsers: z.array(z.string()).optional(),
+  /** The HTTP API shows its jobs only to those who have `READ` by these. */
+  accessLists: z
+    .object({ domain: z.string(), ownHosts: z.array(z.string()), entries: z.record(z.string(), z.array(z.string())) })
+    .optional(),
   siteRules,
   systemRules: z.array(
     z.object({

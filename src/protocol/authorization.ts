@@ -30,17 +30,42 @@ const INCLUDED_IN = {
 
 const LOOPBACK = ["localhost", "127.0.0.1", "::1"];
 
-/** `ALLOW_*` and `DENY_*` as one daemon reads them, within a token's scopes. Nobody is allowed by default. */
-export class Authorization {
-  private readonly domain: string;
-  private readonly ownHosts: readonly string[];
+/** `ALLOW_*` and `DENY_*` as one daemon reads them, in a form that it can send to another. */
+export interface AccessLists {
+  readonly domain: string;
+  readonly ownHosts: string[];
+  /** By the plain name of the knob, such as `ALLOW_READ`. */
+  readonly entries: Record<string, string[]>;
+}
 
-  constructor(
-    private readonly config: Config,
-    private readonly subsystem: string,
-  ) {
-    this.domain = config.string("UID_DOMAIN");
-    this.ownHosts = [...LOOPBACK, ...ownNamesOf(config)];
+function accessListsOf(config: Config, subsystem: string): AccessLists {
+  const entries: AccessLists["entries"] = {};
+  for (const verb of ["ALLOW", "DENY"]) {
+    for (const level of ["READ", ...INCLUDED_IN.READ]) {
+      const name = `${verb}_${level}`;
+      const knobs = [`${name}_${subsystem}`, name, ...(isAdvertising(level) ? [`${verb}_DAEMON`] : [])];
+      entries[name] = [...(knobs.map((knob) => config.list(knob)).find((list) => list.length > 0) ?? [])];
+    }
+  }
+  return { domain: config.string("UID_DOMAIN"), ownHosts: [...LOOPBACK, ...ownNamesOf(config)], entries };
+}
+
+/** Judges callers by a daemon's lists, within a token's scopes. Nobody is allowed by default. */
+export class Authorization {
+  readonly accessLists: AccessLists;
+
+  constructor(...source: [config: Config, subsystem: string] | [AccessLists]) {
+    this.accessLists = source.length === 1 ? source[0] : accessListsOf(...source);
+  }
+
+  allows(caller: Principal, level: Level): boolean {
+    try {
+      this.require(caller, level);
+      return true;
+    } catch (error) {
+      if (error instanceof UserError) return false;
+      throw error;
+    }
   }
 
   /** Throws unless the caller has the level. A machine that asks for something does so for its users, and only reads. */
@@ -97,21 +122,16 @@ export class Authorization {
   }
 
   private entriesOf(verb: "ALLOW" | "DENY", level: string): [user: string, host: string][] {
-    const knobs = [
-      `${verb}_${level}_${this.subsystem}`,
-      `${verb}_${level}`,
-      ...(isAdvertising(level) ? [`${verb}_DAEMON`] : []),
-    ];
-    return (knobs.map((knob) => this.config.list(knob)).find((list) => list.length > 0) ?? []).map(splitEntry);
+    return (this.accessLists.entries[`${verb}_${level}`] ?? []).map(splitEntry);
   }
 
   private isAt({ isRemote, hosts = [] }: Principal, host: string): boolean {
-    return [...hosts, ...(isRemote ? [] : this.ownHosts)].some(
+    return [...hosts, ...(isRemote ? [] : this.accessLists.ownHosts)].some(
       (name) => fitsPattern(host.toLowerCase(), name.toLowerCase()) || isInNetwork(host, name),
     );
   }
 
-  private userOf({ account, domain = this.domain }: Principal): string {
+  private userOf({ account, domain = this.accessLists.domain }: Principal): string {
     return `${account}@${domain}`;
   }
 }

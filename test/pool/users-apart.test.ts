@@ -20,7 +20,7 @@ describe.skipIf(!canSwitchUsers)("a job's secrets, from other machines", () => {
   let cluster;
   const apiOf = async (...words) => apiAt(`http://${site.address}`, (await site.token(...words)).token);
   beforeAll(async () => {
-    site = await startSite("QUEUE_SUPER_USERS = boss@pool.test condor");
+    site = await startSite("QUEUE_SUPER_USERS = boss@pool.test condor\nDENY_READ_SCHEDD = outsider@*");
     cluster = await site.head.submit(HELD, DAEMON);
   });
   afterAll(() => site.stop());
@@ -54,6 +54,24 @@ describe.skipIf(!canSwitchUsers)("a job's secrets, from other machines", () => {
     const { body } = await api.get(`/views/jobs/${job}.0`);
     for (const text of [held.job.hold.reason, body.timeline.at(-1).detail])
       expect(text).toContain("http://host/a?... ");
+  });
+
+  test("the API shows no job to a caller whom its access point does not let read", async () => {
+    const apis = [await apiOf("--user", "outsider"), await apiOf("--user", "admin")];
+    const streams = await Promise.all(apis.map((api) => api.follow()));
+    for (const stream of streams) onTestFinished(stream.close);
+    const past = await site.head.submit(HELD, DAEMON);
+    await site.head.output(["rm", String(past)], DAEMON);
+    await until(() => streams[1].events.some(({ type }) => type === "archived"));
+    const seenBy = async (api) => {
+      const paths = [cluster, past].flatMap((id) => [`/jobs/${id}.0`, `/jobs/${id}.0/why`, `/views/jobs/${id}.0`]);
+      const found = await Promise.all(paths.map(async (path) => (await api.get(path)).status === 200));
+      const lists = await Promise.all(["/jobs", "/history"].map(async (path) => (await api.get(path)).body.items));
+      const concerns = (await api.get("/views/pool")).body.attention.filter(({ kind }) => kind === "held");
+      return new Set([...found, ...[...lists, concerns].map(({ length }) => length > 0)]);
+    };
+    expect([await seenBy(apis[0]), await seenBy(apis[1])]).toEqual([new Set([false]), new Set([true])]);
+    expect(streams[0].events.map(({ type }) => type)).toEqual(["ready"]);
   });
 
   test("a machine joins by standard input, and lends its token to users but not to guests", async () => {

@@ -24,7 +24,7 @@ export const eventRoutes: Routes = (app, { manager }) => {
       const { machine, ...query } = request.query;
       const filter = filterFor({ ...query, machine: machine && manager.parts.machines.find(machine).name });
       for (const [name, value] of Object.entries(reply.hijack().getHeaders())) reply.raw.setHeader(name, value ?? "");
-      new EventStream(manager.context, callerOf(request), filter, reply.raw).start(request.headers["last-event-id"]);
+      new EventStream(manager, callerOf(request), filter, reply.raw).start(request.headers["last-event-id"]);
     },
   );
 };

@@ -49,7 +49,7 @@ export const jobFileRoutes: Routes = (app, { manager }) => {
       const { stream, offset, limit, encoding } = request.query;
       const range = offset < 0 ? { mostBytes: Math.min(limit, -offset) } : { from: offset, mostBytes: limit };
       const { state, piece } = await visits.ask(
-        await accessPointOf(manager, request.params.id),
+        await accessPointOf(manager, callerOf(request), request.params.id),
         callerOf(request).principal,
         {
           kind: "readOutput",

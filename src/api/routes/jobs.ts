@@ -87,7 +87,7 @@ export const jobRoutes: Routes = (app, { manager }) => {
     (request) =>
       inTurn(manager, callerOf(request), "why", async () => {
         const { id } = request.params;
-        const accessPoint = await accessPointOf(manager, id);
+        const accessPoint = await accessPointOf(manager, callerOf(request), id);
         return { ...(await whyJob(context, parts, { accessPoint }, parseJobId(id))), job: id };
       }),
   );

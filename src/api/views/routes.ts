@@ -5,12 +5,13 @@ import { ClassAd } from "../../languages/classad/index.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { poolReader, viewFor } from "../../manager/queue/readers.ts";
 import { jobId } from "../../protocol/http/jobs.ts";
+import type { Concern } from "../../protocol/http/views.ts";
 import { dagView, jobView } from "../../protocol/http/views-job.ts";
 import { machineMapView, poolView, span } from "../../protocol/http/views-pool.ts";
 import { sharesView } from "../../protocol/http/views-shares.ts";
 import type { Routes } from "../api.ts";
 import { type Caller, callerOf } from "../callers.ts";
-import { inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";
+import { hiddenFrom, inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";
 import { dagViewOf } from "./dag.ts";
 import { isDag, jobViewOf } from "./job.ts";
 
@@ -27,7 +28,14 @@ export const viewRoutes: Routes = (app, { manager }) => {
         response: { 200: poolView },
       },
     },
-    (request) => callerOf(request).desk.call({ kind: "viewPool", span: request.query.span }),
+    async (request) => {
+      const view = await callerOf(request).desk.call({ kind: "viewPool", span: request.query.span });
+      const hidden = hiddenFrom(manager, callerOf(request));
+      const isShown = (concern: Concern): boolean =>
+        !("example" in concern) ||
+        !hidden.has(manager.context.queue.cluster(parseJobId(concern.example).cluster)?.accessPoint ?? "");
+      return { ...view, attention: view.attention.filter(isShown) };
+    },
   );
 
   app.get(
@@ -67,7 +75,11 @@ export const viewRoutes: Routes = (app, { manager }) => {
 
 async function adOf({ context, parts }: Manager, { principal }: Caller, id: string): Promise<ClassAd> {
   const { queue, journal, store } = context;
-  const view = viewFor(poolReader(context, parts.accessPoints, principal));
+  const reader = poolReader(context, parts.accessPoints, principal);
+  const view = (ad: ClassAd, accessPoint: string): ClassAd => {
+    if (reader.barredAt?.has(accessPoint)) throw noSuchJob(id);
+    return viewFor(reader)(ad, accessPoint);
+  };
   const only = parseJobId(id);
   const queued = queue.job(only);
   if (queued) return view(queued.ad, queued.cluster.accessPoint);

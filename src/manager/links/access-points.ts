@@ -6,7 +6,8 @@ import { SiteRules } from "../../core/queue/site-rules.ts";
 import { ClassAd, type Field, fromField } from "../../languages/classad/index.ts";
 import type { Caller, OwnedRunFiles, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
 import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
-import type { Link } from "../../protocol/link.ts";
+import { Authorization } from "../../protocol/authorization.ts";
+import { isLocal, type Link } from "../../protocol/link.ts";
 import type { Context } from "../context.ts";
 
 /** An access point as the manager knows it. Its jobs are in the queue whether or not it is linked. */
@@ -24,6 +25,8 @@ export interface AccessPoint {
     readonly edits: EditRules;
     readonly removesGracefully: boolean;
     readonly historyHasEnvironment: boolean;
+    readonly readers?: Authorization;
+    readonly isOnManagersMachine: boolean;
   };
   /** Clean-ups that wait for a link. Losing them leaves only litter. */
   readonly postponed: ToAccessPoint[];
@@ -86,6 +89,8 @@ export class AccessPoints {
       edits: settings,
       removesGracefully,
       historyHasEnvironment,
+      readers: settings.accessLists && new Authorization(settings.accessLists),
+      isOnManagersMachine: accessPoint.link !== undefined && isLocal(accessPoint.link.peer),
     };
     accessPoint.settings = settings;
   }

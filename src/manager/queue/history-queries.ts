@@ -32,6 +32,8 @@ export async function queryHistory(
   const rows: AdRecord[] = [];
   for (const job of past) {
     if (!budget.allowsMore()) return { rows, next: String(afterSerial) };
+    afterSerial = job.serial;
+    if (!selector.reaches(job.accessPoint)) continue;
     const ad = ClassAd.fromRecord(
       job.attributes,
       getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template)),
@@ -39,7 +41,6 @@ export async function queryHistory(
     if (request.since !== undefined && isTheEnd(selector.view(ad, job.accessPoint))) return { rows };
     if (selector.names(job.owner, job) && selector.meetsConstraint(ad, job.accessPoint))
       rows.push(budget.project(selector.view(ad, job.accessPoint)));
-    afterSerial = job.serial;
   }
   return { rows, next: hasMore ? String(afterSerial) : undefined };
 }

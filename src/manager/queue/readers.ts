@@ -14,22 +14,40 @@ export interface Reader {
   readonly isSuperUser: boolean;
   /** Without an access point: those at which the reader is a queue super user. */
   readonly superUserAt?: ReadonlySet<string>;
+  /** Without an access point: those that do not let the reader see their jobs. */
+  readonly barredAt?: ReadonlySet<string>;
 }
 
 /** Gives as much of a job's ad as one reader may see. */
 export type JobView = (ad: ClassAd, accessPoint: string) => ClassAd;
 
 /** A caller of the manager itself, for whom no access point has vouched. */
-export function poolReader({ settings }: Context, accessPoints: AccessPoints, principal: Principal): Reader {
-  const { account, domain = settings.domain, uid } = principal;
+export function poolReader(context: Context, accessPoints: AccessPoints, principal: Principal): Reader {
+  const { settings } = context;
+  const { account, domain = settings.domain } = principal;
   const superUserAt = new Set<string>();
   for (const { name, settings: site } of accessPoints.all) {
     const isListed = site?.superUsers?.some((entry) => entry === "*" || entry === account);
     if (isListed && site?.domain.toLowerCase() === domain.toLowerCase()) superUserAt.add(name);
   }
-  // The manager's own account can read the store.
-  const isSuperUser = uid !== undefined && uid === process.getuid?.();
-  return { account, principal, settings, isSuperUser, superUserAt };
+  const barredAt = barredAtFor(context, accessPoints, principal);
+  return { account, principal, settings, isSuperUser: canReadStore(principal), superUserAt, barredAt };
+}
+
+/** The access points whose own `ALLOW_*` and `DENY_*` give a caller of the manager no `READ`. */
+export function barredAtFor({ settings }: Context, accessPoints: AccessPoints, principal: Principal): Set<string> {
+  const barredAt = new Set<string>();
+  if (canReadStore(principal)) return barredAt;
+  const fromAfar = { domain: settings.domain, ...principal, isRemote: true, hosts: [...settings.names] };
+  for (const { name, rules } of accessPoints.all) {
+    const caller = principal.isRemote || rules?.isOnManagersMachine ? principal : fromAfar;
+    if (rules?.readers?.allows(caller, "READ") === false) barredAt.add(name);
+  }
+  return barredAt;
+}
+
+function canReadStore({ uid }: Principal): boolean {
+  return uid !== undefined && uid === process.getuid?.();
 }
 
 /** A job's secrets are for its owner, who is an account of a domain, and for the super users of its queue. */

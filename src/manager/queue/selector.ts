@@ -50,6 +50,11 @@ export class Selector {
     return mine ? [{ owner: this.asker.account }] : [];
   }
 
+  /** Whether the request is about that access point's jobs. */
+  reaches(accessPoint: string): boolean {
+    return accessPoint === (this.asker.accessPoint ?? accessPoint) && !this.asker.barredAt?.has(accessPoint);
+  }
+
   /** By what the asker may see of the ad. */
   meetsConstraint(ad: ClassAd, accessPoint: string): boolean {
     return this.selection.constraint === undefined || this.test(this.view(ad, accessPoint));
@@ -71,8 +76,7 @@ export class Selector {
       .filter((id) => id >= fromId)
       .sort((a, b) => a - b);
     for (const cluster of byIdAlone ? ids.flatMap((id) => queue.cluster(id) ?? []) : queue.clustersFrom(fromId)) {
-      if (cluster.accessPoint === (this.asker.accessPoint ?? cluster.accessPoint) && this.mayName(cluster.owner))
-        yield cluster;
+      if (this.reaches(cluster.accessPoint) && this.mayName(cluster.owner)) yield cluster;
     }
   }
 
