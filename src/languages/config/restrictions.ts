@@ -2,6 +2,7 @@ import type { Complaint } from "../../base/errors.ts";
 import type { Config } from "./config.ts";
 import type { Knob, Role } from "./knobs/knob.ts";
 import { findKnob } from "./knobs/lookup.ts";
+import { isReadForHelper } from "./prefixes.ts";
 
 /** For each role, the subsystems under whose prefixes HTCondor does its work. */
 const SUBSYSTEMS_OF: readonly (readonly [Role, readonly string[]])[] = [
@@ -11,13 +12,8 @@ const SUBSYSTEMS_OF: readonly (readonly [Role, readonly string[]])[] = [
   ["agent", ["STARTD", "STARTER"]],
 ];
 
-/** No role reads these prefixes, so a limit that is set only under one of them would be lost. */
-const UNREAD_LIMITS: Readonly<Record<string, RegExp>> = {
-  STARTER:
-    /^(USER_JOB_WRAPPER$|MOUNT_|CGROUP_|BASE_CGROUP$|DISABLE_SWAP_|SINGULARITY|DOCKER_|STARTER_(ALLOW|DISABLE|HIDE)_|ENABLE_URL_TRANSFERS$|MAX_FILE_TRANSFER_|\w*SLOT[\d_]*_USER$|\w*DEFAULT_CONTAINER|JOB_RENICE_)/i,
-  SHADOW: /^(MAX_TRANSFER_|ENABLE_URL_TRANSFERS$|SYSTEM_PERIODIC_)/i,
-  NEGOTIATOR: /^(DENY_|ALLOW_ADMINISTRATOR$)/i,
-};
+/** These limits apply to less in HTCondor than they would here, so no role reads them under these prefixes. */
+const UNREAD_LIMITS = /^(SHADOW\.(ENABLE_URL_TRANSFERS$|SYSTEM_PERIODIC_)|NEGOTIATOR\.(DENY_|ALLOW_ADMINISTRATOR$))/i;
 
 /** What the site forbids and the daemon `subsystem` cannot prevent. If there is any, the daemon must not run. */
 export function unenforceableRestrictions(config: Config, subsystem: string): Complaint[] {
@@ -52,9 +48,11 @@ export function restrictionIn(config: Config, name: string, knob: Knob): Complai
 }
 
 function unreadPrefixOf(config: Config, name: string): string | undefined {
-  const prefix = /^(\w+)\./.exec(config.settings.find(name)?.name ?? "")?.[1]?.toUpperCase() ?? "";
+  const fullName = config.settings.find(name)?.name ?? "";
+  const prefix = /^(\w+)\./.exec(fullName)?.[1]?.toUpperCase() ?? "";
   const [, [reader] = []] = SUBSYSTEMS_OF.find(([, names]) => names.includes(prefix)) ?? [];
-  if (reader === undefined || !UNREAD_LIMITS[prefix]?.test(name)) return undefined;
+  // One that is read still comes out differently if it uses a macro that has the prefix too.
+  if (reader === undefined || !(UNREAD_LIMITS.test(fullName) || isReadForHelper(fullName))) return undefined;
   return config.get(name) === config.forSubsystem(reader).get(name) ? undefined : prefix;
 }
 

@@ -2,6 +2,7 @@ import type { SourcePosition } from "../../base/errors.ts";
 import { type Assignment, Expander, type MacroScope } from "../macros/index.ts";
 import type { ConfigHost, Facts } from "./host.ts";
 import { defaultOf, namesWithDefaults } from "./knobs/table.ts";
+import { helperOf } from "./prefixes.ts";
 
 export interface Definition {
   /** As first spelled, with any prefix. */
@@ -38,6 +39,7 @@ export class Settings implements MacroScope {
   readonly #definitions = new Map<string, Definition>();
   /** In lower case, the most specific first. */
   readonly #prefixes: readonly string[];
+  readonly #helper: ReturnType<typeof helperOf>;
   readonly #fixedFacts: Facts;
   readonly #readForFacts = new Set<string>();
 
@@ -48,6 +50,7 @@ export class Settings implements MacroScope {
   ) {
     const local = localName === undefined ? [] : [`${subsystem}.${localName}.`, `${localName}.`];
     this.#prefixes = [...local, `${subsystem}.`, ""].map((prefix) => prefix.toLowerCase());
+    this.#helper = helperOf(subsystem);
     const flags = SUBSYSTEM_FLAGS.map((name) => name.toUpperCase()).map((name) => [
       `IS${name}`,
       () => String(name === subsystem.toUpperCase()),
@@ -62,7 +65,8 @@ export class Settings implements MacroScope {
 
   define(assignment: Omit<Assignment, "kind">, source: "file" | "environment" | "runtime", template?: string): void {
     const key = assignment.name.toLowerCase();
-    const isSelf = (mentioned: string): boolean => this.#prefixes.some((prefix) => prefix + mentioned === key);
+    const isSelf = (mentioned: string): boolean =>
+      this.#prefixesOf(mentioned).some((prefix) => prefix + mentioned === key);
     const wasConsulted = this.consulted.has(key);
     const value = this.macros.resolveSelf(assignment.value, isSelf);
     if (!wasConsulted) this.consulted.delete(key);
@@ -75,7 +79,7 @@ export class Settings implements MacroScope {
   /** The definition in force for a name, given this subsystem's prefixes. */
   find(name: string): Definition | undefined {
     const key = name.toLowerCase();
-    for (const prefix of this.#prefixes) {
+    for (const prefix of this.#prefixesOf(key)) {
       const definition = this.#definitions.get(prefix + key);
       if (definition) return definition;
     }
@@ -114,6 +118,10 @@ export class Settings implements MacroScope {
 
   random(): number {
     return this.host.random();
+  }
+
+  #prefixesOf(key: string): readonly string[] {
+    return this.#helper?.knobs.test(key) ? [this.#helper.prefix, ...this.#prefixes] : this.#prefixes;
   }
 
   #detect(name: string): Definition | undefined {

@@ -114,6 +114,7 @@ test("the migration report says which ignored knobs matter", () => {
     ENABLE_HTTP_PUBLIC_FILES = false
     DAEMON_LIST = MASTER, SHARED_PORT, ROOSTER
     STARTER.JOB_RENICE_INCREMENT = 5
+    STARTER.NUM_CPUS = 5
     NO_JOB_NETWORKING = true
     USE_PID_NAMESPACES = false`);
   expect(ignored.map(({ name, matters }) => [name, matters])).toEqual([
@@ -121,7 +122,7 @@ test("the migration report says which ignored knobs matter", () => {
     ["FLOCK_TO", true],
     ["ENABLE_HTTP_PUBLIC_FILES", false],
     ["ROOSTER in DAEMON_LIST", true],
-    ["STARTER.JOB_RENICE_INCREMENT", true],
+    ["STARTER.NUM_CPUS", true],
     ["NO_JOB_NETWORKING", true],
     ["USE_PID_NAMESPACES", false],
   ]);

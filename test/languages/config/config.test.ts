@@ -99,8 +99,8 @@ describe("restrictions that cannot be enforced", () => {
   test.each([
     ["LIMIT_DIRECTORY_ACCESS = /data", ["SCHEDD"]],
     ["STARTER.STARTER_JOB_HOOK_KEYWORD = SITE", ["STARTD"]],
-    ["STARTER.USER_JOB_WRAPPER = /opt/confine", ["STARTD"]],
-    ["SHADOW.MAX_TRANSFER_OUTPUT_MB = 10", ["SCHEDD"]],
+    ["STARTER.JAIL = /opt/confine\nSTARTER.USER_JOB_WRAPPER = $(JAIL)", ["STARTD"]],
+    ["SHADOW.SYSTEM_PERIODIC_HOLD = NumJobStarts > 3", ["SCHEDD"]],
     ["NEGOTIATOR.DENY_ADMINISTRATOR = ann@*", ["COLLECTOR"]],
     ["ALLOW_ADMIN_COMMANDS = no", ["MASTER"]],
     ["EXTENDED_SUBMIT_COMMANDS = getenv = error", ["SCHEDD"]],
@@ -115,6 +115,25 @@ describe("restrictions that cannot be enforced", () => {
     expect(stopped(text)).toEqual(daemons);
   });
 
+  test("the starter's and the shadow's limits are read by the roles that do their work", () => {
+    const text = `
+      MOUNT_UNDER_SCRATCH = /tmp
+      STARTER.MOUNT_UNDER_SCRATCH = $(MOUNT_UNDER_SCRATCH),/scratch
+      STARTER.USER_JOB_WRAPPER = /opt/confine
+      STARTD.USER_JOB_WRAPPER = /opt/other
+      EXECUTE = /execute
+      STARTER.EXECUTE = /elsewhere
+      SHADOW.MAX_TRANSFER_OUTPUT_MB = 10`;
+    const agent = configFromText(text).forSubsystem("STARTD");
+    expect(["MOUNT_UNDER_SCRATCH", "USER_JOB_WRAPPER", "EXECUTE"].map((name) => agent.get(name))).toEqual([
+      "/tmp,/scratch",
+      "/opt/confine",
+      "/execute",
+    ]);
+    expect(agent.forSubsystem("SCHEDD").get("MAX_TRANSFER_OUTPUT_MB")).toBe("10");
+    expect(stopped(text)).toEqual([]);
+  });
+
   test("values that restrict nothing stop nothing", () => {
     const text = `
       NAMED_CHROOT =
@@ -124,8 +143,7 @@ describe("restrictions that cannot be enforced", () => {
       QUEUE_SUPER_USER_MAY_IMPERSONATE = .*
       EXTENDED_SUBMIT_COMMANDS = LongJob = true
       ENABLE_SSH_TO_JOB = false
-      USER_JOB_WRAPPER = /opt/confine
-      STARTER.USER_JOB_WRAPPER = /opt/confine
+      DENY_READ_STARTD = *
       use SECURITY : Host_Based
       STARTD_ENFORCE_DISK_LIMITS = false
       START_VANILLA_UNIVERSE = True

@@ -1,6 +1,7 @@
 import type { SourcePosition } from "../../../base/errors.ts";
 import type { ListedKnob } from "../knobs/table.ts";
 import { negotiatorsOf } from "../negotiators.ts";
+import { isReadForHelper } from "../prefixes.ts";
 import { restrictionIn } from "../restrictions.ts";
 import { type Finding, type Setting, warning } from "./finding.ts";
 import { itemsOf } from "./site.ts";
@@ -48,6 +49,7 @@ export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
   if (knob.support === "acted") {
     const isRead =
       READ_PREFIX.test(definition.name) ||
+      isReadForHelper(definition.name) ||
       definition.name.length === setting.name.length ||
       isReadByNegotiator(setting);
     return isRead ? [] : [{ name, matters: true, note: "No role reads it under this prefix", at }];

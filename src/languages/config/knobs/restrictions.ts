@@ -88,7 +88,8 @@ export const RESTRICTIONS: readonly Topic[] = [
     title: "Restrictions on a machine",
     role: "agent",
     knobs: [
-      ...["DENY_READ", "DENY_WRITE", "DENY_DAEMON"].map((list) =>
+      harmless("DENY_READ_STARTD", "list", "A machine answers no queries: it listens nowhere"),
+      ...["DENY_WRITE", "DENY_DAEMON"].map((list) =>
         restriction(`${list}_STARTD`, "list", "Keeps callers from this machine, which has none; use START"),
       ),
       restriction("ENABLE_PEEK_JOB", "slot expression", "Unless true, hides jobs' files from condor_tail", IF_OFF),
