@@ -1,5 +1,5 @@
 // Finds the files that the jobs of one submission would overwrite. It reads only job ads, so it serves every way to submit.
-import { basename, isAbsolute, resolve } from "node:path";
+import { basename, extname, isAbsolute, resolve } from "node:path";
 import { type Complaint, invariant, UserError } from "../base/errors.ts";
 import { getOrAdd } from "../base/maps.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
@@ -14,6 +14,8 @@ export interface Surroundings {
   readonly submitFile?: string;
   /** The same for all names of one file, and undefined for what holds no data to lose: a folder, a device or a pipe. */
   readonly identityOf?: (path: string) => string | undefined;
+  /** What messages call a cluster, if not by its id. */
+  readonly nameOf?: (cluster: number) => string;
 }
 
 export interface Overwrite extends Complaint {
@@ -43,6 +45,10 @@ const STREAMS = [
 ] as const;
 const ROUTING = ["TransferOutputRemaps", "OutputDestination", "PreserveRelativePaths"];
 const READING = ["Iwd", "Cmd", "In", "TransferInput", "UserLog"];
+const NAMING = ["Out", "Err", "TransferOutput", "OutputDirectory", ...ROUTING, ...READING];
+const SWITCHES = ["ShouldTransferFiles", "WantTransferPluginMethods", "TransferOut", "TransferErr", "IsNoopJob"];
+/** This many jobs stand for a larger cluster whose names differ only by the process number. */
+const SAMPLE_JOBS = 1000;
 const DEVICE = /^\/dev\/(?!shm\/)/;
 const LEADING_DOTS = /^(?:\.\/)+/;
 const NOT_PLAIN = /\/\.{0,2}(?:\/|$)/;
@@ -54,7 +60,12 @@ export function refuseFatal(findings: readonly Overwrite[]): void {
 
 /** One finding of each kind for each command, however many jobs give rise to it. */
 export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Surroundings = {}): Overwrite[] {
-  const { submitFile, identityOf = (path: string): string => path } = surroundings;
+  const { submitFile, identityOf = (path: string): string => path, nameOf = String } = surroundings;
+  const [only] = clusters.length === 1 ? clusters : [];
+  const sample = only && isNumbered(only, submitFile) && only.jobs.slice(0, SAMPLE_JOBS);
+  const jobs = clusters
+    .flatMap((cluster) => (sample || cluster.jobs).map((_, proc) => new DraftJob(cluster, proc, nameOf)))
+    .filter((job) => job.field("IsNoopJob") !== true);
   const keyOf = (path: string): string | undefined => {
     if (path.includes("$$(") || DEVICE.test(path)) return undefined;
     return isUrl(path) ? path : identityOf(path);
@@ -70,7 +81,7 @@ export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Su
     invariant(write !== undefined, "a job writes what it was noted for");
     return write;
   };
-  for (const job of jobsIn(clusters)) {
+  for (const job of jobs) {
     for (const write of writesOf(job, routesOf(job))) {
       const key = keyOf(write.path);
       if (key === undefined) continue;
@@ -98,23 +109,23 @@ export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Su
       note(`${isOwn} ${write.command} ${use}`, () => usedOutput(write, use, isOwn ? write.job : job));
     }
   });
-  for (const job of jobsIn(clusters)) checkReads(job);
+  for (const job of jobs) checkReads(job);
   return [...findings.values()];
 }
 
 class DraftJob {
   constructor(
-    readonly cluster: ClusterDraft,
+    private readonly cluster: ClusterDraft,
     private readonly proc: number,
-    private readonly record: AdRecord,
+    private readonly nameOf: (cluster: number) => string = String,
   ) {}
 
   get id(): string {
-    return `${this.cluster.id}.${this.proc}`;
+    return `${this.nameOf(this.cluster.id)}.${this.proc}`;
   }
 
   field(attribute: string): Field | undefined {
-    return this.record[attribute] ?? this.cluster.template[attribute];
+    return this.cluster.jobs[this.proc]?.[attribute] ?? this.cluster.template[attribute];
   }
 
   text(attribute: string): string | undefined {
@@ -130,13 +141,35 @@ class DraftJob {
   }
 }
 
-function* jobsIn(clusters: readonly ClusterDraft[]): Generator<DraftJob> {
-  for (const cluster of clusters) {
-    for (const [proc, record] of cluster.jobs.entries()) {
-      const job = new DraftJob(cluster, proc, record);
-      if (job.field("IsNoopJob") !== true) yield job;
-    }
+/**
+ * Whether a large cluster's later jobs can clash in no way that its first ones do not. That holds if each job has the last
+ * one's names with its own number in them, and no two of those names differ only in their digits, as `o.5000` and `o.$(Process)` do.
+ */
+function isNumbered(cluster: ClusterDraft, submitFile: string | undefined): boolean {
+  const { template, jobs } = cluster;
+  if (jobs.length <= SAMPLE_JOBS) return false;
+  const last = new DraftJob(cluster, jobs.length - 1);
+  const patterns = new Map<string, string[]>();
+  for (const name of NAMING) {
+    const parts = last.text(name)?.split(`${jobs.length - 1}`) ?? [];
+    if (parts.length > 1) patterns.set(name, parts);
   }
+  const constant = new Set([...NAMING, ...SWITCHES].filter((name) => !patterns.has(name)));
+  for (const record of jobs) for (const name in record) if (constant.has(name)) return false;
+  for (const [name, parts] of patterns) {
+    const isOwn = (record: AdRecord, proc: number): boolean =>
+      (record[name] ?? template[name]) === withNumber(parts, proc);
+    if (!jobs.every(isOwn)) return false;
+  }
+  const written = writesOf(last, routesFor(last)).map(({ path }) => path);
+  const paths = [...new Set([...written, ...readsOf(last, submitFile).map(([path]) => path)])];
+  const shapeOf = (path: string): string => path.replace(/\d+/g, "0");
+  return written.every((path) => paths.every((other) => other === path || shapeOf(other) !== shapeOf(path)));
+}
+
+/** Several times as fast as `join`. */
+function withNumber(parts: readonly string[], proc: number): string {
+  return parts.reduce((text, part) => text + proc + part);
 }
 
 /** Works again only for a job that differs from the one before in these attributes. */
@@ -238,12 +271,15 @@ function shown({ path }: Write): string {
 function sharedOutput(first: DraftJob, second: Write): Overwrite {
   const remap = `transfer_output_remaps = "${basename(second.name)} = $(Process).${basename(second.name)}"`;
   const isListed = second.command === "transfer_output_files";
+  // Nothing shows whether a name that is not there yet will be a file or a folder, and folders merge.
+  const mayBeFolder = !isStream(second) && !isUrl(second.path) && extname(second.name) === "";
+  const cure = isListed
+    ? `give each job its own name for it, as with ${remap}`
+    : "put $(Process) or a queue variable in the name";
   return {
     code: "shared-output",
-    problem: `jobs ${first.id} and ${second.job.id} both write ${shown(second)} (${second.command}), so one will overwrite the other`,
-    cure: isListed
-      ? `give each job its own name for it, as with ${remap}; if it is a folder, only files of one name within it are lost`
-      : "put $(Process) or a queue variable in the name",
+    problem: `jobs ${first.id} and ${second.job.id} both write ${shown(second)} (${second.command}), so one will overwrite the other${mayBeFolder ? ", unless it is a folder" : ""}`,
+    cure: mayBeFolder ? `${cure}; if it is a folder, make it before you submit, and the jobs' files merge in it` : cure,
     isFatal: false,
   };
 }
