@@ -90,14 +90,12 @@ export class BareCommand {
   /** These go straight into the job's ad, over the description's. In a description, a word could be taken for a macro or end the line. */
   adapt(template: AdRecord, input: Input, { onlyHere = "" }: Machines): AdRecord {
     const words = [this.executable, ...this.words.slice(1)];
-    // As under nohup, the input is open only for writing.
-    const [program = "", ...rest] =
-      input.kind === "unreadable" ? ["/bin/sh", "-c", 'exec "$@" 0>/dev/null', "sh", ...words] : words;
+    const [program = "", ...rest] = [...this.wrapperFor(input), ...words];
     const requirements = printExpr(fromField(template.Requirements ?? true));
     return {
       ...template,
-      ...("path" in input && { In: withoutMatchMacros(input.path), TransferIn: true }),
-      ...(input.kind === "pipe" && {
+      ...((input.kind === "file" || input.kind === "pipe") && { In: withoutMatchMacros(input.path), TransferIn: true }),
+      ...((input.kind === "pipe" || input.kind === "shared") && {
         Requirements: exprField(`(${requirements}) && TARGET.Machine == ${printValue(onlyHere)}`),
       }),
       Cmd: program,
@@ -111,6 +109,17 @@ export class BareCommand {
       StreamOut: true,
       StreamErr: true,
     };
+  }
+
+  private wrapperFor(input: Input): string[] {
+    // As under nohup, the input is open only for writing.
+    const unreadable = 'exec "$@" 0>/dev/null';
+    if (input.kind === "unreadable") return ["/bin/sh", "-c", unreadable, "sh"];
+    if (input.kind !== "shared") return [];
+    // A later run must not take the rest for the whole.
+    const first = `[ ! -e "$0" ] && [ -r ${input.path} ] && true >"$0" && exec "$@" <${input.path}`;
+    const note = "echo 'WARNING: this run cannot be given standard input; write cat | kuntur run if it needs it' >&2";
+    return ["/bin/sh", "-c", `${first}; ${note}; ${unreadable}`, join(this.folder, "started")];
   }
 
   showNewOutput(): void {

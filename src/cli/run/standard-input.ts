@@ -2,7 +2,8 @@
 //
 // A file serves as it is. Anything else is copied to a file as it comes, so that a job that runs again reads it again.
 // A pipe that is still open may be slow or may never end, and nobody knows whether the command reads it:
-// - Where the job runs on this machine, it starts at once and reads a named pipe.
+// - Where the job runs on this machine, it starts at once and reads a named pipe. But if a shell shares the pipe, as in
+//   `... | while read`, nothing may be taken that the command does not read, so the job reads that pipe itself.
 // - Elsewhere it waits for the end. If nothing comes and no program writes there, reading is made to fail.
 import { execFileSync } from "node:child_process";
 import { EventEmitter, once } from "node:events";
@@ -34,6 +35,7 @@ import { printError } from "../output.ts";
 export type Input =
   | { readonly kind: "none" }
   | { readonly kind: "file" | "pipe"; readonly path: string }
+  | { readonly kind: "shared"; readonly path: string }
   | { readonly kind: "unreadable" };
 
 /** Long enough for `echo` or `cat` to end. */
@@ -43,6 +45,8 @@ const SILENCE_LIMIT_MS = 10_000;
 const READ_AHEAD_BYTES = 2 ** 20;
 const PIECE_BYTES = 2 ** 18;
 const INSTEAD = "save the input to a file, and give that with <";
+const TAKEN_FROM_SHELL =
+  "the command is given all that was left of your shell's input; add < /dev/null in a loop, or write cat | kuntur run if that is meant";
 
 export class StandardInput {
   private readonly events = new EventEmitter().setMaxListeners(0);
@@ -69,6 +73,8 @@ export class StandardInput {
     // Other machines may see no more than the current folder.
     if (file !== undefined && (file.startsWith(`${currentFolder()}/`) || (await runsHere())))
       return { kind: "file", path: file };
+    const isShared = stats.isFIFO() && isInputOfShell();
+    if (isShared && (await runsHere())) return { kind: "shared", path: `/proc/${process.pid}/fd/0` };
     // A file's position stays, for a shell that reads its lines in a loop.
     this.source = stats.isFile() ? createReadStream("", { fd: 0, start, autoClose: false }) : process.stdin;
     void this.copyInput(this.source);
@@ -79,6 +85,7 @@ export class StandardInput {
       return { kind: "pipe", path: `${this.folder}/in` };
     }
     if (!(await this.waitForEnd(signal))) return { kind: "unreadable" };
+    if (isShared && this.copiedBytes > 0) printError(`WARNING: ${TAKEN_FROM_SHELL}\n`);
     return this.copiedBytes === 0 ? { kind: "none" } : { kind: "file", path: `${this.folder}/copy` };
   }
 
@@ -203,6 +210,18 @@ function pathOfInput(): string | undefined {
     return found.ino === given.ino && found.dev === given.dev && given.size > 0 ? decodeBytes(path) : undefined;
   } catch {
     return undefined;
+  }
+}
+
+/** Whether the shell that started this command may want to read on from the same pipe. */
+function isInputOfShell(): boolean {
+  try {
+    return (
+      readlinkSync(`/proc/${process.ppid}/fd/0`) === readlinkSync("/proc/self/fd/0") &&
+      /\/([a-z]{0,2}sh\d*|fish|busybox)$/.test(readlinkSync(`/proc/${process.ppid}/exe`))
+    );
+  } catch {
+    return false;
   }
 }
 

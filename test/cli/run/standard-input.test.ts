@@ -35,6 +35,18 @@ describe.concurrent("a command", () => {
     ["a file", `${RUN} -- wc -l <lines`, "3\n"],
     ["what is left of a file, which stays for the shell", `{ read -r; ${RUN} -- cat; cat; } <lines`, "b\nc\nb\nc\n"],
     ["a pipe with no end", `yes | ${RUN} -- head -1`, "y\n"],
+    ["none of a loop's pipe", `seq 2 | while read -r n; do ${RUN} -- echo "<$n>"; done`, "<1>\n<2>\n"],
+    ["as much as it wants of a shell's pipe", `seq 3 | { ${RUN} -- sh -c 'read a; echo "<$a>"'; cat; }`, "<1>\n2\n3\n"],
+    [
+      "no part of a shell's pipe when it runs again",
+      `seq 3 | { ${RUN} --append max_retries=1 -- sh -c 'test -e read || { read a; touch read; exit 1; }; cat || echo fails'; cat; }`,
+      "fails\n2\n3\n",
+    ],
+    [
+      "all of a shell's pipe if it transfers, and says so",
+      `seq 3 | { ${RUN} --append should_transfer_files=YES -- wc -l 2>&1 | cut -c -39; cat; }`,
+      "WARNING: the command is given all that \n3\n",
+    ],
     ["nothing from a closed descriptor", `${RUN} -- wc -c <&-`, "0\n"],
   ])("reads %s", async (_, line, output) => {
     expect(await shell(line)).toBe(output);
