@@ -3,6 +3,7 @@ import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { systemPath } from "../languages/classad/bytes.ts";
 import type { IncludeHost } from "../languages/macros/index.ts";
 import { MAX_TEXT_BYTES, tooLarge } from "../languages/text.ts";
+import { keepingBytes } from "./invocation.ts";
 
 const FIRST_READ_BYTES = 16 * 1024;
 
@@ -31,8 +32,12 @@ export const includeHost: IncludeHost = {
         cure: "try it by hand; it is run without a shell",
       });
     if (program === "") throw failure("is empty");
-    if (systemPath(commandLine) !== commandLine) throw failure("is not valid UTF-8, and so must be put in a script");
-    const result = spawnSync(program, words, { stdio: ["ignore", "pipe", "inherit"], maxBuffer: MAX_TEXT_BYTES });
+    const call = keepingBytes(program, words);
+    const result = spawnSync(call.program, call.words, {
+      env: call.env,
+      stdio: ["ignore", "pipe", "inherit"],
+      maxBuffer: MAX_TEXT_BYTES,
+    });
     if (result.error) throw failure(`could not be run: ${result.error.message}`);
     if (result.status !== 0) throw failure(`ended with ${result.signal ?? `status ${result.status}`}`);
     return result.stdout;

@@ -40,6 +40,35 @@ export function currentEnvironment(): Readonly<Record<string, string | undefined
   return Object.fromEntries([...Object.entries(process.env).filter(([name]) => !mangled.has(name)), ...oddVariables]);
 }
 
+/**
+ * What to spawn so that a program gets these words and this process's variables as they are. Node.js passes only UTF-8,
+ * so where that would lose a byte, a shell restores it. Its script travels in a variable, which other users cannot read.
+ */
+export function keepingBytes(
+  program: string,
+  words: readonly string[],
+): { program: string; words: readonly string[]; env?: NodeJS.ProcessEnv } {
+  oddVariables ??= variablesNotInUtf8();
+  const isOdd = (text: string): boolean => systemPath(text) !== text;
+  if (oddVariables.length === 0 && ![program, ...words].some(isOdd)) return { program, words };
+  const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
+  const entries = oddVariables.map((entry) => entry.join("="));
+  const fitsShell = (entry: string): boolean => /^[a-z_]\w*=/i.test(entry);
+  const others = entries.filter((entry) => !fitsShell(entry));
+  const script = [
+    "unset KUNTUR_SCRIPT",
+    ...entries.filter(fitsShell).map((entry) => `export ${quoted(entry)}`),
+    `exec ${[...(others.length > 0 ? ["/usr/bin/env", ...others] : []), program, ...words].map(quoted).join(" ")}`,
+  ].join("\n");
+  const escaped = script.replace(/[\\\udc80-\udcff]/gu, (odd) => `\\0${(odd.charCodeAt(0) & 0xff).toString(8)}`);
+  const plain = Object.entries(currentEnvironment()).filter((entry) => !isOdd(entry.join("=")));
+  return {
+    program: "/bin/sh",
+    words: ["-c", 'eval "$(printf %b "$KUNTUR_SCRIPT")"'],
+    env: { ...Object.fromEntries(plain), KUNTUR_SCRIPT: escaped },
+  };
+}
+
 function variablesNotInUtf8(): [string, string][] {
   const bytes = readFileSync("/proc/self/environ");
   if (isUtf8(bytes)) return [];

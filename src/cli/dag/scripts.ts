@@ -5,6 +5,7 @@ import { resolve } from "node:path";
 import { messageOf } from "../../base/errors.ts";
 import type { Result } from "../../core/workflow/events.ts";
 import { expandScriptWords } from "../../core/workflow/script-macros.ts";
+import { keepingBytes } from "../../host/invocation.ts";
 import type { DagNode, Script, ScriptKind } from "../../languages/dag/index.ts";
 import type { DagRun } from "./dag-run.ts";
 import { endingOf } from "./report.ts";
@@ -96,7 +97,8 @@ export class Scripts {
       const [output, error] = ["STDERR", "STDOUT"].map(
         (other) => (debug?.streams === other ? undefined : file) ?? "ignore",
       );
-      return spawn(resolve(cwd, program), rest, { cwd, stdio: ["ignore", output, error] });
+      const call = keepingBytes(resolve(cwd, program), rest);
+      return spawn(call.program, call.words, { cwd, env: call.env, stdio: ["ignore", output, error] });
     } finally {
       if (file !== undefined) closeSync(file);
     }

@@ -52,3 +52,21 @@ test("a command gets its words, variables, folder and input as they are", async 
   const options = { cwd: pool.work, env: pool.env, encoding: "latin1" };
   expect((await promisify(execFile)("bash", ["-ec", script], options)).stdout).toBe("café|café|a\n$$(b)|café|input\n");
 });
+
+test("the command of a queue statement and a DAG's script get words and variables as they are", async ({
+  onTestFinished,
+}) => {
+  const pool = await startPool();
+  onTestFinished(() => pool.stop());
+  const script = `odd=$'caf\\xe9'; export V="$odd's \\\\n" W=plain
+    printf '%s\\n' '#!/bin/sh' 'printf "%s|" "$1" "$V" "$W" "$KUNTUR_SCRIPT" >>seen; echo item' >tell; chmod +x tell
+    printf '%s\\n' 'executable = /bin/true' "queue from ./tell $odd |" >a.sub
+    printf '%s\\n' 'JOB a a.sub NOOP' 'SCRIPT PRE a tell pre' 'ENV GET V W' >a.dag
+    ${process.execPath} ${KUNTUR} submit -dry-run /dev/null a.sub >&2; ${process.execPath} ${KUNTUR} run a.dag; cat seen`;
+  const { stdout } = await promisify(execFile)("bash", ["-ec", script], {
+    cwd: pool.work,
+    env: pool.env,
+    encoding: "latin1",
+  });
+  expect(stdout).toBe("café|café's \\n|plain||pre|café's \\n|plain||");
+});
