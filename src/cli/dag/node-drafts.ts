@@ -3,14 +3,14 @@ import { type Complaint, messageOf, UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import { avoiding } from "../../core/queue/retries.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
-import type { DagNode, Dependency, Variable } from "../../languages/dag/index.ts";
+import type { DagNode, Dependency } from "../../languages/dag/index.ts";
 import type { ClusterDraft, SimilarDrafter } from "../../languages/submit/index.ts";
 import { Arguments } from "../arguments.ts";
 import { prepareSubmission, type Submission } from "../submit/prepare.ts";
 import type { DagRun } from "./dag-run.ts";
-import { DEEP_OPTIONS, valuesOf } from "./options.ts";
+import { linesAround, withQueueStatement } from "./node-descriptions.ts";
+import { DEEP_OPTIONS } from "./options.ts";
 import { prepareDag } from "./prepare-dag.ts";
-import { hasQueueStatement, literal } from "./submit-file.ts";
 
 /** Past this many, a node's parents go unnamed, as in HTCondor. */
 const MOST_PARENTS_NAMED = 100;
@@ -69,29 +69,12 @@ export class NodeDrafts {
       accounting_group: ownJob?.ad.string("AcctGroup"),
       accounting_group_user: ownJob?.ad.string("AcctGroupUser"),
     };
-    const given = Object.entries(macros).flatMap(([name, value]) =>
-      value === undefined ? [] : { name, value: literal(String(value)) },
-    );
-    const variables = [...new Map(node.variables.map((variable) => [variable.name.toLowerCase(), variable])).values()];
-    const isAppended = ({ place }: Variable): boolean => (place ? place === "APPEND" : settings.appendsVariables);
-    const forJobs = (lines: string[]): string[] => (node.work.kind === "subdag" ? [] : lines);
-    return {
-      from: this.#sourceOf(node, priority),
-      prepended: [
-        ...forJobs(valuesOf(args, "node-prepend")),
-        ...[...given, ...variables.filter((variable) => !isAppended(variable))].map(lineOf),
-      ],
-      appended: [
-        ...variables.filter(isAppended).map(lineOf),
-        ...forJobs([...(settings.suppressesJobLogs ? ["log ="] : []), ...valuesOf(args, "node-append")]),
-      ],
-    };
+    return { from: this.#sourceOf(node, priority), ...linesAround(node, macros, args, settings) };
   }
 
   #sourceOf(node: DagNode, priority: number): Submission["from"] {
     const { work } = node;
-    if (work.kind === "inline")
-      return { name: INLINE_TEXT, text: hasQueueStatement(work.text) ? work.text : `${work.text}queue\n` };
+    if (work.kind === "inline") return { name: INLINE_TEXT, text: withQueueStatement(work.text) };
     if (work.kind === "file") return { file: work.file === "-" ? "./-" : work.file };
     const { args, config, workflow, settings, report } = this.run;
     if (!settings.preparesSubdags) return { file: `${work.file}.condor.sub` };
@@ -138,11 +121,6 @@ function enter(folder: string): void {
       cure: "check its DIR",
     });
   }
-}
-
-/** A last backslash would join the next line to this one, so a macro with no value follows it. */
-function lineOf({ name, value }: Variable): string {
-  return `${name} = ${value}${/\\\s*$/.test(value) ? "$(KUNTUR_NOTHING)" : ""}`;
 }
 
 /** Points to the DAG file for what was written there. */

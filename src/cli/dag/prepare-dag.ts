@@ -7,6 +7,7 @@ import { systemPath } from "../../languages/classad/index.ts";
 import type { Dag } from "../../languages/dag/index.ts";
 import { usageError } from "../arguments.ts";
 import { type DagRequest, type LoadedDag, loadDag } from "./load.ts";
+import { sharedNodeOutputs } from "./node-descriptions.ts";
 import { RunFiles, replaceFile, writing } from "./run-files.ts";
 import { submitFileText } from "./submit-file.ts";
 
@@ -48,7 +49,12 @@ export function prepareDag(request: DagRequest): PreparedDag {
   return {
     ...loaded,
     files,
-    warnings: [...loaded.dag.warnings, ...loaded.settings.warnings, ...missingFiles(loaded.dag)],
+    warnings: [
+      ...loaded.dag.warnings,
+      ...loaded.settings.warnings,
+      ...missingFiles(loaded.dag),
+      ...sharedNodeOutputs(request, loaded),
+    ],
   };
 }
 
