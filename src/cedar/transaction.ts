@@ -4,7 +4,7 @@ import { Status } from "../core/queue/job.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
 import { overwritesIn, refuseFatal } from "../host/overwrites.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
-import { type ClusterDraft, gapsIn } from "../languages/submit/index.ts";
+import { type ClusterDraft, checkNetwork, gapsIn } from "../languages/submit/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
 import { bytesIn, type RunFactory, tooMuchMade } from "./factory.ts";
@@ -120,6 +120,7 @@ function withoutStaleHold(job: AdRecord, template: AdRecord): AdRecord {
 
 /** The client has expanded the description, so what Kuntur cannot do shows only in the attributes. */
 function checkedAgainstGaps({ template, jobs }: ClusterDraft): string[] {
+  for (const job of jobs) checkNetwork({ get: (attribute) => job[attribute] ?? template[attribute] });
   return [template, ...jobs].flatMap((record) => {
     if (record.HoldReasonCode === HoldCode.spoolingInput) {
       const cure = "submit on the access point, without -spool or -remote, and keep the files there";

@@ -110,10 +110,23 @@ test("sessions end with their time, and a caller who opens many loses only their
   expect(sessions.find(other, 2 * 3600_000)).toBeUndefined();
 });
 
-function jobsOf(factory) {
+function expanded(factory) {
   const submitter = { config: configFromText(""), files: diskFiles(), environment: process.env, nowSeconds: 0 };
-  return expandFactory({ template: {}, ...factory }, submitter).draft.jobs;
+  return expandFactory({ template: {}, ...factory }, submitter);
 }
+
+const jobsOf = (factory) => expanded(factory).draft.jobs;
+
+test.each([
+  ["varies only in the requirements", "", "a\nb\n", 1],
+  ["is used in a command", 'MY.Wanted = "$(site)"', "a\nb\n", 0],
+  ["is the same for all jobs", "", "a\na\n", 0],
+])("a factory's variable that %s draws as many warnings as it should", (_, line, items, count) => {
+  const template = { Requirements: { expr: 'TARGET.Site == "a"' } };
+  const digest = `${line}\nQueue 1 site from /items`;
+  const { warnings } = expanded({ cluster: 1, account: "ann", template, digest, items: Buffer.from(items) });
+  expect(warnings).toEqual(Array(count).fill(expect.stringContaining("requirements, whatever their $(site)")));
+});
 
 test.each([
   ["include : /etc/passwd\nqueue", "cannot read files"],

@@ -212,5 +212,6 @@ describe.skipIf(process.getuid() === 0 && !canSwitchUsers)("the jobs of condor_s
     };
     expect((await wire({ Out: "same" })).WarningReason).toContain("both write");
     expect((await wire({ In: "one/data", Out: "one/data" })).ErrorReason).toContain("overwrite its own input");
+    expect((await wire({ DockerNetworkType: "none" })).ErrorReason).toContain("docker_network_type");
   });
 });

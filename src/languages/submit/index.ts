@@ -8,4 +8,4 @@ export { expandMatchMacros, withoutMatchMacros } from "./match-macros.ts";
 export { joinQuotedWords } from "./quoted-words.ts";
 export { parseRemaps } from "./remaps.ts";
 export { SimilarDrafter } from "./similar.ts";
-export { gapsIn } from "./steps/support.ts";
+export { checkNetwork, gapsIn } from "./steps/support.ts";

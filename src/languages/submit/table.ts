@@ -18,8 +18,8 @@ interface Row {
   readonly at: SourcePosition;
 }
 
-/** Excel's note of the separator, above the heading. */
-const SEPARATOR_NOTE = /^"?sep=(.)"?\n/i;
+/** Excel's note of the separator, above the heading. A program that takes it for a row pads it with empty cells. */
+const SEPARATOR_NOTE = /^"?sep=(.)"?\1*\n/i;
 /** A name holds none of these. R's `write.table` puts a space between quoted names. */
 const SEPARATOR = /[,;\t]|(?<=") (?=")/;
 const QUOTING_CURE = 'put a cell in double quotes as a whole, and write "" for a quote within it (in R, use write.csv)';
@@ -112,7 +112,9 @@ function checkCells({ cells, at }: Row, names: readonly string[]): void {
   if (cells.length !== names.length) {
     const count = cells.length === 1 ? "1 cell" : `${cells.length} cells`;
     const problem = `the row "${excerpt(cells.join(", "))}" has ${count}, but the heading has ${names.length}`;
-    throw badTable(problem, "give each column a name and a cell, and quote a cell that holds the separator", at);
+    const cure = "give each column a name and a cell, and quote a cell that holds the separator";
+    // A spreadsheet saves one column with no separator at all.
+    throw badTable(problem, names.length > 1 ? cure : `${cure}; for decimal commas, add a first line sep=;`, at);
   }
   const stray = cells.findIndex((cell, column) => column > 0 && cell !== "" && names[column] === "");
   if (stray < 0) return;

@@ -14,6 +14,7 @@ test.each([
   ["semicolons and decimal commas", "\ufeffa;b\r\nx y;0,5\r\n", ["x y|0,5"]],
   ["tabs and empty cells", "a\tb\n\t1, 2\nx\t\n", ["|1, 2", "x|"]],
   ["Excel's note of the separator", "sep=|\na|b\n1,1|2\n", ["1,1|2"]],
+  ["a note that was saved again as a row", "sep=;;\na;b\n1,1;2\n", ["1,1|2"]],
   ["R's write.csv", '"","a","b"\n"1","x",NA\n"2","y",3\n', ["x|NA", "y|3"]],
   ["R's write.csv2", '"";"a";"b"\n"1";"x";0,5\n', ["x|0,5"]],
   ["R's write.table", '"a" "b"\n"1" "x y" 2\n', ["x y|2"]],
@@ -37,6 +38,7 @@ test.each([
   ['a,b\n"1,2\n3,4\n', /ends within a quoted cell/],
   ['a,b\n"x \\"y\\"",2\n', /t.csv:2: text follows the quote/],
   ["a,A\n1,2\n", /t.csv:1: two columns are named A/],
+  ["a\n1,5\n", /t.csv:2: [^]*sep=;/],
   ["1,2\n3,4\n", /heading holds "1"/],
   ["\n", /the table is empty/],
 ])("the table %j is refused with its place", (table, message) => {

@@ -228,10 +228,11 @@ function checkCredentialFlags(job: Job): void {
   }
 }
 
-function checkNetwork(job: Job): void {
+/** It takes several attributes to tell, so `gapsIn` cannot. */
+export function checkNetwork(job: Pick<Job, "get"> & Partial<Pick<Job, "positionOf">>): void {
   if (job.get("DockerNetworkType") !== "none" || hasImage(job)) return;
   const gap = { lacks: "cut a job without a container off from the network", cure: "give the job a container_image" };
-  const at = job.positionOf("docker_network_type", "MY.DockerNetworkType");
+  const at = job.positionOf?.("docker_network_type", "MY.DockerNetworkType");
   throw new UserError({ ...refusal("docker_network_type", gap), at });
 }
 

@@ -16,7 +16,7 @@ export function runsOnSlot(job: Job): boolean {
   return !isIn(job, "scheduler") && !isIn(job, "local") && !isIn(job, "grid");
 }
 
-export function hasImage(job: Job): boolean {
+export function hasImage(job: Pick<Job, "get">): boolean {
   return job.get("WantDocker") === true || job.get("WantContainer") === true;
 }
 
