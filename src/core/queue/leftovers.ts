@@ -1,5 +1,5 @@
 import { secondsOf } from "../../base/clock.ts";
-import { ClassAd, exprField, ListValue, printValue } from "../../languages/classad/index.ts";
+import { ClassAd, type Field, ListValue, literal, toField } from "../../languages/classad/index.ts";
 import type { Job, Run } from "./job.ts";
 import type { Leftovers, RunId } from "./outcome.ts";
 import type { Step } from "./transitions.ts";
@@ -55,6 +55,6 @@ export function outputListOf(ad: ClassAd, unedited: Run["unedited"] = {}): strin
   return ClassAd.fromRecord(unedited, ad).string("TransferOutput") ?? "";
 }
 
-export function listField(names: readonly string[]): ReturnType<typeof exprField> {
-  return exprField(`{ ${names.map((name) => printValue(name)).join(", ")} }`);
+export function listField(names: readonly string[]): Field {
+  return toField({ kind: "list", items: names.map((name) => literal(name)) });
 }

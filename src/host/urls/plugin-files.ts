@@ -29,7 +29,8 @@ export async function briefPlugin(sandbox: string, moves: readonly UrlMove[]): P
   const { folder, orders, results } = pluginFilesIn(sandbox);
   await removeTree(folder);
   mkdirSync(folder, 0o700);
-  const ads = moves.map(({ url, path }) => `[ Url = ${printValue(url)}; LocalFileName = ${printValue(path)} ]\n`);
+  const quoted = (text: string): string => printValue(text, "new");
+  const ads = moves.map(({ url, path }) => `[ Url = ${quoted(url)}; LocalFileName = ${quoted(path)} ]\n`);
   writeFileSync(orders, encodeBytes(ads.join("")), { flag: "wx" });
   writeFileSync(results, " ".repeat(RESERVED_BYTES), { flag: "wx" });
 }
