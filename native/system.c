@@ -16,6 +16,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 static napi_value throw_errno(napi_env env, const char *call, int number) {
@@ -125,6 +126,38 @@ static napi_value try_lock(napi_env env, napi_callback_info call) {
   return result;
 }
 
+static bool path_of(napi_env env, napi_value buffer, char path[PATH_MAX]) {
+  void *bytes;
+  size_t length;
+  if (napi_get_buffer_info(env, buffer, &bytes, &length) != napi_ok || length >= PATH_MAX) return false;
+  memcpy(path, bytes, length);
+  path[length] = 0;
+  return true;
+}
+
+static bool copy_attribute(const char *from, const char *to, const char *name) {
+  char value[XATTR_SIZE_MAX];
+  ssize_t size = getxattr(from, name, value, sizeof value);
+  if (size >= 0) return setxattr(to, name, value, size, 0) == 0;
+  if (errno != ENODATA) return errno == ENOTSUP;
+  // The new file may have got one from its folder.
+  return removexattr(to, name) == 0 || errno == ENODATA || errno == ENOTSUP;
+}
+
+// Takes two paths as buffers, and says whether the second file now has the access control list of the first.
+static napi_value copy_acl(napi_env env, napi_callback_info call) {
+  size_t count = 2;
+  napi_value values[2], result;
+  napi_get_cb_info(env, call, &count, values, NULL, NULL);
+  char from[PATH_MAX], to[PATH_MAX];
+  bool copied = path_of(env, values[0], from) && path_of(env, values[1], to) &&
+                copy_attribute(from, to, "system.posix_acl_access");
+  // Every file on NFSv4 has a list, if only one that repeats its mode, and some servers take none back.
+  if (copied) copy_attribute(from, to, "system.nfs4_acl");
+  napi_get_boolean(env, copied, &result);
+  return result;
+}
+
 static napi_value send_output_to(napi_env env, napi_callback_info call) {
   int fd = integer_of(env, argument(env, call));
   return dup2(fd, STDOUT_FILENO) < 0 || dup2(fd, STDERR_FILENO) < 0 ? throw_errno(env, "dup2", errno) : NULL;
@@ -178,6 +211,7 @@ NAPI_MODULE_INIT() {
       {.utf8name = "account", .method = account},
       {.utf8name = "groups", .method = groups},
       {.utf8name = "tryLock", .method = try_lock},
+      {.utf8name = "copyAcl", .method = copy_acl},
       {.utf8name = "sendOutputTo", .method = send_output_to},
       {.utf8name = "becomeSubreaper", .method = become_subreaper},
       {.utf8name = "dieWithParent", .method = die_with_parent},

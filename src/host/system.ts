@@ -17,6 +17,7 @@ interface Addon {
   account(nameOrUid: string | number): Account | undefined;
   groups(account: Account): number[];
   tryLock(fd: number): boolean;
+  copyAcl(from: Uint8Array, to: Uint8Array): boolean;
   sendOutputTo(fd: number): void;
   becomeSubreaper(): void;
   dieWithParent(): void;
@@ -95,6 +96,11 @@ export function dieWithParent(): void {
 /** Takes an exclusive `flock`, which lasts until the file is closed, or says that another has it. */
 export function tryLock(fd: number): boolean {
   return addon().tryLock(fd);
+}
+
+/** Gives `to` the access control list of `from`, or none if that has none. False if it cannot. It may change the mode. */
+export function copyAcl(from: Uint8Array, to: Uint8Array): boolean {
+  return addon().copyAcl(from, to);
 }
 
 /** Makes an open file this process's standard output and error. */

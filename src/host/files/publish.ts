@@ -187,7 +187,7 @@ class Publisher {
   }
 
   private async replace(staged: string, path: string, old: Stats | undefined): Promise<void> {
-    if (old?.isFile()) inheritAccess(staged, old);
+    if (old?.isFile()) inheritAccess(staged, path, old);
     // Only by writing to another user's file does it stay theirs.
     const isForeign = old?.isFile() && old.uid !== lstat(staged).uid;
     if (!isForeign && this.tryRename(staged, path)) return;

@@ -3,7 +3,7 @@ import { basename, dirname } from "node:path";
 import { systemCodeOf } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
-import { chmod, isMissing, makeFolders, mkdir, open } from "./byte-paths.ts";
+import { chmod, isMissing, lstat, makeFolders, mkdir, open } from "./byte-paths.ts";
 import { type Conversation, type Entry, isEntry } from "./conversation.ts";
 import { syncFile, syncFolder, withFile } from "./disk.ts";
 import type { Verdict } from "./messages.ts";
@@ -13,7 +13,7 @@ import { Problems } from "./problems.ts";
 import type { Quota } from "./quota.ts";
 import { Receipt } from "./receipt.ts";
 import { createFile, fillFile, receiveLink } from "./receive-tree.ts";
-import { checkStreams, inheritedMode } from "./replacing.ts";
+import { checkStreams, inheritAccess } from "./replacing.ts";
 import { Disturbed, followLinks, removeStaged, stagingPlaces } from "./staging.ts";
 import { StreamCopies } from "./stream-copies.ts";
 import { removeTree } from "./trees.ts";
@@ -24,6 +24,7 @@ const MAX_UNSYNCED_FILES = 32;
 const MAX_TRACKED_FOLDERS = 16;
 /** Linux's flag for a descriptor that only names a file. Node.js has no name for it. */
 const O_PATH = 0o10000000;
+const SET_GROUP_ID = 0o2000;
 
 type FileEntry = Extract<Entry, { kind: "file" }>;
 
@@ -130,7 +131,7 @@ class Stage {
       else {
         // Never with its parents, or a root that was removed would come back with only a part of its files.
         mkdir(path, 0o700);
-        chmod(path, entry.mode | 0o700);
+        setFolderMode(path, entry.mode);
       }
       this.unsyncedFolders.add(dirname(path));
     });
@@ -139,12 +140,12 @@ class Stage {
   private async addRoot(output: Output, entry: Entry): Promise<string> {
     if (entry.kind !== "file") {
       const [path] = this.createRoot(output, (place) => mkdir(place, 0o700));
-      if (entry.kind === "folder") chmod(path, entry.mode | 0o700);
+      if (entry.kind === "folder") setFolderMode(path, entry.mode);
       this.receipt.addFolder(output);
       return path;
     }
     const [path, file] = this.createRoot(output, createFile);
-    await this.fill(file, path, { ...entry, mode: stagedMode(entry.mode, output) }, output);
+    await this.fill(file, path, { ...entry, mode: stagedMode(path, entry.mode, output) }, output);
     return path;
   }
 
@@ -217,6 +218,13 @@ class Stage {
   }
 }
 
+/** In a folder that passes its group on, as a project's does, the staged files must get that group too. */
+function setFolderMode(path: string, mode: number): void {
+  const present = lstat(path).mode & 0o7777;
+  const wanted = mode | 0o700 | (present & SET_GROUP_ID);
+  if (wanted !== present) chmod(path, wanted);
+}
+
 /** A stream is one file, and detected outputs are files at the top of the sandbox. */
 function fits(entry: Entry, output: Output): boolean {
   if (isStream(output.source)) return entry.kind === "file" && entry.name === "";
@@ -225,10 +233,10 @@ function fits(entry: Entry, output: Output): boolean {
 }
 
 /** What is to replace a private file is private while it waits beside it. */
-function stagedMode(mode: number, { destination }: Output): number {
+function stagedMode(staged: string, mode: number, { destination }: Output): number {
   try {
-    const { stats } = followLinks(destination);
-    return stats?.isFile() ? mode & inheritedMode(mode, stats.mode) : mode;
+    const { path, stats } = followLinks(destination);
+    return stats?.isFile() ? mode & inheritAccess(staged, path, stats, mode) : mode;
   } catch {
     // Publishing will meet the same fault, and report it.
     return mode;

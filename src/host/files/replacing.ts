@@ -1,6 +1,8 @@
 /** What output must respect when a file stands at its destination. */
 import { constants, fstatSync, type Stats } from "node:fs";
 import { systemCodeOf } from "../../base/errors.ts";
+import { encodeBytes } from "../../languages/classad/bytes.ts";
+import { copyAcl } from "../system.ts";
 import { access, chgrp, chmod, identityAt, identityOf, lstat, open, statIfThere } from "./byte-paths.ts";
 import { pacer, piecesOf, withFile } from "./disk.ts";
 import type { Plan } from "./plan.ts";
@@ -27,7 +29,7 @@ export function isWritable(path: string, { mode }: Stats): boolean {
 }
 
 /** The group and others keep the rights that they had to the old file, unless the job has shut them out of the new. */
-export function inheritedMode(newMode: number, oldMode: number): number {
+function inheritedMode(newMode: number, oldMode: number): number {
   let mode = newMode & 0o700;
   for (const users of [GROUP, OTHERS]) {
     if ((newMode & users & 0o444) === 0) continue;
@@ -37,8 +39,8 @@ export function inheritedMode(newMode: number, oldMode: number): number {
   return mode;
 }
 
-/** Gives `draft` the group and the mode that it must have to replace `old`. */
-export function inheritAccess(draft: string, old: Stats, wantedMode?: number): void {
+/** Gives `draft` the group, the access control list and the mode that it must have to replace `old`, at `path`. Returns the mode. */
+export function inheritAccess(draft: string, path: string, old: Stats, wantedMode?: number): number {
   const own = lstat(draft);
   let mode = inheritedMode(wantedMode ?? own.mode, old.mode);
   try {
@@ -48,7 +50,10 @@ export function inheritAccess(draft: string, old: Stats, wantedMode?: number): v
     // The members of another group count as others.
     mode &= ~GROUP | ((mode & OTHERS) << 3);
   }
-  if (mode !== (own.mode & 0o777)) chmod(draft, mode);
+  // Where there is a list, the group's bits only bound its entries, and an entry may shut out one of the others.
+  if (!copyAcl(encodeBytes(path), encodeBytes(draft))) mode &= ~(GROUP | OTHERS);
+  if (mode !== (lstat(draft).mode & 0o777)) chmod(draft, mode);
+  return mode;
 }
 
 /** Whether the file `whole` begins with all that is in `part`. */

@@ -130,9 +130,14 @@ function openEmptied(destination: string): number {
   const { path, stats } = followLinks(destination);
   if (stats?.isFile()) requireWritable(path, stats);
   if (stats?.isFile() && stats.nlink > 1) {
-    unlink(path);
-    closeSync(open(path, APPEND, 0o600));
-    inheritAccess(path, stats, stats.mode);
+    const old = open(path, APPEND);
+    try {
+      unlink(path);
+      closeSync(open(path, APPEND, 0o600));
+      inheritAccess(path, `/proc/self/fd/${old}`, stats, stats.mode);
+    } finally {
+      closeSync(old);
+    }
   }
   return openMakingFolders(path, APPEND | constants.O_TRUNC, 0o644);
 }

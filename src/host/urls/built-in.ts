@@ -114,7 +114,7 @@ async function filePut({ url, path }: UrlMove, _terms: UrlTerms, signal: AbortSi
   const draft = `${dirname(destination)}/${STAGING_PREFIX}${randomUUID()}`;
   try {
     await copyInto(path, draft, signal);
-    if (stats) inheritAccess(draft, stats);
+    if (stats) inheritAccess(draft, destination, stats);
     rename(draft, destination);
   } finally {
     rmSync(systemPath(draft), { force: true });

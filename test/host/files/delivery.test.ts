@@ -295,3 +295,55 @@ test("names that are not UTF-8 go to the job, through a checkpoint, and back", a
   const returned = ["r\xe8", "r\xe9", "new\xe9/out\xe9"].map((name) => readFileSync(at(second.iwd, name), "utf8"));
   expect(returned).toEqual(["r\xe8", "r\xe9", "out"]);
 });
+
+describe("who may read an output", () => {
+  const [ACCESS, DEFAULT] = ["system.posix_acl_access", "system.posix_acl_default"];
+  /** The owner and user 4242 may read and write, and the group and others nothing. The mode then shows 660. */
+  const ONE_FRIEND = "0200000001000600ffffffff020006009210000004000000ffffffff10000600ffffffff20000000ffffffff";
+  const python = (code, ...words) =>
+    execFileSync("python3", ["-c", `import os; from sys import argv; ${code}`, ...words], { encoding: "utf8" });
+  const setAcl = (path, kind) =>
+    python("os.setxattr(argv[1], argv[2], bytes.fromhex(argv[3]))", path, kind, ONE_FRIEND);
+  const aclOf = (path) =>
+    python("print(argv[2] in os.listxattr(argv[1]) and os.getxattr(argv[1], argv[2]).hex())", path, ACCESS).trim();
+
+  test.each([{}, { TransferOutput: "f" }, { Out: "f", StreamOut: true }])(
+    "with %j, a replaced file keeps its access control list",
+    async (ad) => {
+      const run = await startRun(ad, { f: "old" });
+      setAcl(`${run.iwd}/f`, ACCESS);
+      linkSync(`${run.iwd}/f`, `${run.iwd}/twin`);
+      const inputs = await run.fetch();
+      writeTree(run.folder, { ["Out" in ad ? "_condor_stdout" : "f"]: "new" });
+      await run.stage(inputs);
+      expect(await run.user.publish(run.files)).toBeUndefined();
+      expect(readTree(run.iwd)).toEqual({ f: "new", twin: "old" });
+      expect(aclOf(`${run.iwd}/f`)).toBe(ONE_FRIEND);
+    },
+  );
+
+  test("a replaced file gains no readers from its folder's default list, and a new file does", async () => {
+    const run = await startRun({}, { f: "old" });
+    setAcl(run.iwd, DEFAULT);
+    const inputs = await run.fetch();
+    writeTree(run.folder, { f: "new", g: "new" });
+    await run.stage(inputs);
+    expect(await run.user.publish(run.files)).toBeUndefined();
+    expect([aclOf(`${run.iwd}/f`), aclOf(`${run.iwd}/g`)]).toEqual(["False", expect.stringContaining("92100000")]);
+  });
+
+  const otherGroup = process.getuid?.() === 0 ? 4242 : process.getgroups?.().find((gid) => gid !== process.getgid?.());
+  test.skipIf(otherGroup === undefined).each([
+    [{}, "f"],
+    [{ TransferOutput: "d" }, "d/deep/f"],
+  ])("with %j, output gets the group that its folder passes on", async (ad, name) => {
+    const run = await startRun(ad, {});
+    chownSync(run.iwd, -1, otherGroup ?? -1);
+    chmodSync(run.iwd, 0o2775);
+    const inputs = await run.fetch();
+    writeTree(run.folder, { [name]: "new" });
+    await run.stage(inputs);
+    expect(await run.user.publish(run.files)).toBeUndefined();
+    expect(statSync(`${run.iwd}/${name}`).gid).toBe(otherGroup);
+  });
+});
