@@ -105,7 +105,7 @@ export function assemble(context: Context): Parts {
     submissions: new Submissions(context, jobs, machines, outbox),
     actions: new JobActions(context, jobs, runs),
     visits: new Visits(context, accessPoints),
-    peeks: new Peeks(context, machines),
+    peeks: new Peeks(context, machines, runs.keptOutputs),
     fetches: new Fetches(context, runs.keptOutputs, runs.deliveries),
     desk: new OperatorDesk(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),

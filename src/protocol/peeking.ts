@@ -13,11 +13,19 @@ export const peek = z.object({
 });
 
 /** A file that is not there yet is empty. One that has shrunk below `from` is read from its start. */
-export const piece = z.object({ from: count, size: count, base64: z.string().max(2 * MOST_BYTES) });
+export const piece = z.object({
+  from: count,
+  size: count,
+  base64: z.string().max(2 * MOST_BYTES),
+  /** The machine has nothing of the run. */
+  isGone: z.boolean().optional(),
+});
 
 export type Peek = z.infer<typeof peek>;
 export type Piece = z.infer<typeof piece>;
 
 /** A job is `waiting` until its processes have started, and again while its output is put in place. */
 export type Peeked =
-  ({ readonly state: "running"; readonly run: string } & Piece) | { readonly state: "waiting" | "held" | "over" };
+  | ({ readonly state: "running"; readonly run: string } & Piece)
+  /** `kept` is from the sandbox that the machine keeps for a job whose output is undelivered. */
+  | { readonly state: "waiting" | "held" | "over"; readonly kept?: Piece };

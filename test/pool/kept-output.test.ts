@@ -103,6 +103,17 @@ describe("output that cannot be delivered", () => {
     await until(() => keptCount() === before - 1);
   });
 
+  test("is what kuntur logs prints, and not an older file", async () => {
+    pool.write("stale/out", "older\n");
+    chmodSync(pool.path("stale/out"), 0o444);
+    const job = await submit("stale", "echo newer", "output = out");
+    await heldTimes(job, 1);
+    expect(await ask("logs", job)).toMatchObject({ status: 1, stdout: "newer\n" });
+    expect((await ask("fetch", job, ".", "--into", "stale/all")).status).toBe(0);
+    expect(pool.read("stale/all/_condor_stdout")).toBe("newer\n");
+    expect((await ask("logs", await submit("stale", "echo newer", "output = out", "hold = true"))).stdout).toBe("");
+  });
+
   test("a missing output means another run, unless its name is mended", async () => {
     const job = await submit("typo", "echo answer >result", "transfer_output_files = reslut");
     await heldTimes(job, 1);
@@ -113,6 +124,13 @@ describe("output that cannot be delivered", () => {
     expect(await pool.finished(job, "NumJobStarts")).toBe("2");
     expect(pool.read("typo/result")).toBe("answer\n");
   });
+});
+
+test("kuntur logs follows the remap of a stream", async () => {
+  pool.write("remapped/out", "older\n");
+  const job = await submit("remapped", "echo newer", "output = out", 'transfer_output_remaps = "out = moved"');
+  await pool.finished(job, "ExitCode");
+  expect((await ask("logs", job)).stdout).toBe("newer\n");
 });
 
 describe("folders that stay behind", () => {
@@ -138,6 +156,23 @@ describe("folders that stay behind", () => {
     expect(await ask("fetch", job)).toMatchObject({ status: 0, stderr: expect.stringContaining("d1/pipe") });
     expect(readdirSync(pool.path("many")).filter((name) => name.startsWith("d"))).toHaveLength(120);
     expect(statSync(pool.path("many")).mode & 0o777).toBe(0o777);
+  });
+
+  test("may have any names", async () => {
+    const names = ['q"\\', "back\\slash", "new\nline", "$$(x)"];
+    const job = await submit("names", names.map((name) => `mkdir '${name}'; echo y >'${name}/f'`).join("\n"));
+    expect(await pool.finished(job, "size(KunturLeftFolders)")).toBe("4");
+    expect((await ask("fetch", job, ...names)).status).toBe(0);
+    for (const name of names) expect(pool.read(`names/${name}/f`)).toBe("y\n");
+  });
+
+  test("of a cluster are those of all its jobs, and one that fails stops no other", async () => {
+    const script = "[ $1 = 0 ] || { mkdir d$1; echo $1 >d$1/f; }";
+    const job = await submit("sweep", script, "arguments = $(Process)", "queue 3");
+    await until(async () => (await ask("history", job, "-af", "ProcId")).stdout.trim().split("\n").length === 4);
+    pool.write("sweep/d1/f", "mine");
+    expect(await ask("fetch", job)).toMatchObject({ status: 1, stderr: expect.stringContaining(`job ${job}.1`) });
+    expect([1, 2, 3].map((proc) => pool.read(`sweep/d${proc}/f`))).toEqual(["mine", "2\n", "3\n"]);
   });
 
   test("replace no other job's files unless that is asked for", async () => {

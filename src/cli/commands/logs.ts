@@ -2,9 +2,12 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { readPiece } from "../../host/files/read-piece.ts";
+import { NO_PIECE, type Range, readPiece } from "../../host/files/read-piece.ts";
+import { STREAM_ATTRIBUTES, streamPathOf } from "../../host/files/stream-paths.ts";
+import { withoutSecrets } from "../../host/urls/url.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
-import type { Peek, Peeked } from "../../protocol/peeking.ts";
+import type { Peek, Peeked, Piece } from "../../protocol/peeking.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { usageError } from "../arguments.ts";
 import { defineCommand } from "../command.ts";
@@ -17,15 +20,15 @@ import { dagReportOf, JobFile, jobOf } from "../watch/job-file.ts";
 
 const PAUSE_MS = 250;
 const STREAMS = [
-  { file: "output", attribute: "Out", show: print },
-  { file: "error", attribute: "Err", show: printError },
+  { file: "output", show: print },
+  { file: "error", show: printError },
 ] as const;
 
 export const command = defineCommand({
   summary: "Print what a job has written to its standard output and error",
   operands: "CLUSTER[.PROC]",
   details:
-    "While the job runs, that comes from its machine, and afterwards from the files that it names. Each stream goes to " +
+    "While the job runs or its output is undelivered, that comes from its machine, and afterwards from the files that it names. Each stream goes to " +
     "this command's own. For a DAG's own job it prints the .dagman.out. The exit status is 1 if the job is held.",
   options: {
     follow: { help: "Wait for the job to start, and keep printing until it ends", shortest: 1 },
@@ -36,12 +39,9 @@ export const command = defineCommand({
     const job = jobOf(args);
     if (args.operands.length > 1) throw usageError("more than one job is named");
     const queue = await new Session(args).queue();
-    const files = (await streamsOf(queue, job)).map(({ path, file, show }) => ({
-      path,
-      file: new JobFile(queue, job, file, show),
-    }));
+    const files = (await streamsOf(queue, job)).map(({ file, show }) => new JobFile(queue, job, file, show));
     const catchUp = async (): Promise<Peeked["state"]> => {
-      const states = await Promise.all(files.map(({ file }) => file.catchUp()));
+      const states = await Promise.all(files.map((file) => file.catchUp()));
       return states.at(-1) ?? "over";
     };
 
@@ -50,7 +50,11 @@ export const command = defineCommand({
     while (args.has("follow") && (state === "running" || state === "waiting"))
       state = await sleep(PAUSE_MS).then(catchUp);
     if (state === "running" || state === "waiting") return 0;
-    for (const { path, file } of files) await showReturned(path, file);
+    // Only now is it known where the streams went.
+    const ad = await requireAd(queue, job);
+    // If it never started, whatever is in its files is another job's.
+    if (ad.has("JobCurrentStartDate"))
+      for (const file of files) await showRest(queue, job, file, pathOf(ad, file.file));
     if (state === "over") return 0;
     printError(`${await summaryOf(queue, job)}\n`);
     return 1;
@@ -61,21 +65,28 @@ async function summaryOf(queue: Connection<QueueRequest>, job: JobId): Promise<s
   return printable((await queue.call({ kind: "whyJob", ...job })).summary);
 }
 
-/** Those that the job keeps, with their files. Two that share a file are one. */
+async function requireAd(queue: Connection<QueueRequest>, job: JobId): Promise<ClassAd> {
+  const ad = await adOf(queue, job, [...STREAM_ATTRIBUTES, "JobCurrentStartDate", "KunturDagReport"]);
+  if (ad) return ad;
+  const problem = `there is no job ${job.cluster}.${job.proc}, in the queue or in the history`;
+  throw new UserError({ code: "no-such-job", problem, cure: "condor_q lists your jobs" });
+}
+
+function pathOf(ad: ClassAd, file: Peek["file"]): string {
+  return typeof file === "string" ? streamPathOf(ad, file) : resolve(ad.string("Iwd") ?? "/", file.name);
+}
+
+/** Those that the job keeps. Two that share a file are one. */
 async function streamsOf(
   queue: Connection<QueueRequest>,
   job: JobId,
-): Promise<{ file: Peek["file"]; path: string; show: typeof print }[]> {
-  const ad = await adOf(queue, job, ["Iwd", "Out", "Err", "KunturDagReport"]);
-  if (!ad) {
-    const problem = `there is no job ${job.cluster}.${job.proc}, in the queue or in the history`;
-    throw new UserError({ code: "no-such-job", problem, cure: "condor_q lists your jobs" });
-  }
+): Promise<{ file: Peek["file"]; show: typeof print }[]> {
+  const ad = await requireAd(queue, job);
   const report = dagReportOf(ad);
   if (report) return [{ ...report, show: print }];
   const streams = STREAMS.map((stream) => ({
     ...stream,
-    path: resolve(ad.string("Iwd") ?? "/", ad.string(stream.attribute) || "/dev/null"),
+    path: streamPathOf(ad, stream.file),
   }));
   const kept = streams.filter(({ path }, index) => path !== "/dev/null" && path !== streams[index - 1]?.path);
   if (kept.length > 0) return kept;
@@ -83,8 +94,15 @@ async function streamsOf(
   throw new UserError({ code: "no-streams", problem, cure: "add output = FILE and error = FILE to its submit file" });
 }
 
-async function showReturned(path: string, file: JobFile): Promise<void> {
-  if (!existsSync(path)) return printError(`WARNING: ${printable(path)} is not on this machine, or has not returned\n`);
+/** While the job's output is undelivered, the file at `path` may be an older one, so its machine is asked first. */
+async function showRest(queue: Connection<QueueRequest>, job: JobId, file: JobFile, path: string): Promise<void> {
+  const keptPiece = async (range: Range): Promise<Piece | undefined> => {
+    const peeked = await queue.call({ kind: "peekJob", ...job, peek: { file: file.file, ...range } });
+    return peeked.state === "held" ? peeked.kept : undefined;
+  };
+  if (await keptPiece({ mostBytes: 0 })) return file.finish(async (range) => (await keptPiece(range)) ?? NO_PIECE);
+  if (!existsSync(path))
+    return printError(`WARNING: ${printable(withoutSecrets(path))} is not on this machine, or has not returned\n`);
   await file
     .finish((range) => readPiece(path, range))
     .catch((error: unknown) => {

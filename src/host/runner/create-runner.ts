@@ -146,8 +146,8 @@ class ProcessRunner implements ClosableRunner {
   }
 
   async peek(id: RunId, peek: Peek): Promise<Piece> {
-    const run = this.runs.get(id);
-    return run ? peekAt(run.header, run.inputs, peek) : NO_PIECE;
+    const run = this.runs.get(id) ?? this.kept.find(id);
+    return run ? peekAt(run.header, run.inputs, peek) : { ...NO_PIECE, isGone: true };
   }
 
   release(id: RunId, keep = false): void {

@@ -50,6 +50,12 @@ export function keepLimitsOf(config: Config): KeepLimits {
   };
 }
 
+/** Kept data gives way to jobs, so the room that it takes counts as free. */
+export function keptKiB(execute: string): number {
+  const folder = `${execute}/${FOLDER}`;
+  return existsSync(folder) ? sizeOf(recordsIn(folder)) : 0;
+}
+
 /** What an ended run has left on its machine. */
 export interface Leavings {
   readonly run: RunId;
@@ -110,9 +116,8 @@ export class KeptSandboxes {
     if (!existsSync(this.folder)) return;
     const names = readdirSync(this.folder);
     const syncedAtMs = names.includes(SYNCED) ? Number(readFileSync(`${this.folder}/${SYNCED}`, "utf8")) : 0;
-    const sound = names
-      .flatMap((name) => (RECORD.test(name) ? readRecord(`${this.folder}/${name}`) : []))
-      .filter((kept) => (kept.boot === this.boot || kept.keptAtMs < syncedAtMs) && existsSync(kept.header.scratch.path))
+    const sound = recordsIn(this.folder)
+      .filter((kept) => kept.boot === this.boot || kept.keptAtMs < syncedAtMs)
       .sort((a, b) => a.keptAtMs - b.keptAtMs);
     const wanted = new Set(sound.flatMap((kept) => [kept.header.scratch.path, this.recordOf(kept.run)]));
     for (const kept of sound) this.byRun.set(kept.run, kept);
@@ -268,6 +273,12 @@ function moveFolders(from: Scratch, to: Scratch, names: readonly string[]): void
     renameSync(source, systemPath(`${to.path}/${name}`));
   }
   if (!isOurs(to)) lchownSync(to.path, to.account.uid, to.account.gid);
+}
+
+function recordsIn(folder: string): KeptSandbox[] {
+  return readdirSync(folder)
+    .flatMap((name) => (RECORD.test(name) ? readRecord(`${folder}/${name}`) : []))
+    .filter(({ header }) => existsSync(header.scratch.path));
 }
 
 function readRecord(path: string): KeptSandbox[] {

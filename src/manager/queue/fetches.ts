@@ -1,7 +1,7 @@
 import { isAbsolute, normalize, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
-import { KEPT_RUN, leftFoldersOf, listField } from "../../core/queue/leftovers.ts";
+import { leftFoldersOf, listField } from "../../core/queue/leftovers.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
@@ -16,6 +16,8 @@ const REMEMBER_MS = 60_000;
 const PATIENCE_MS = 10_000;
 /** What would send the files anywhere but to the folder asked for. */
 const ROUTING = ["Out", "Err", "StreamOut", "StreamErr", "TransferOutputRemaps", "OutputDestination", "FailureFiles"];
+
+const WHOLE_SANDBOX = "name files of its sandbox, or . for all of it";
 
 type Request = RequestOf<"fetchFolders">;
 type Fetched = Required<Answers["fetchFolders"]>["fetched"];
@@ -43,7 +45,7 @@ export class Fetches {
   private async fetch(asker: Asker, request: Request): Promise<Fetched> {
     const id = `${request.cluster}.${request.proc}`;
     const { ad, owner } = await this.find(asker, request);
-    const kept = this.keptOutputs.find(ad.string(KEPT_RUN) ?? "");
+    const kept = this.keptOutputs.of({ ad });
     const left = leftFoldersOf(ad);
     const place = kept ? { run: kept.id, machine: kept.machine } : left.place;
     const names = request.paths.length > 0 ? request.paths.map(inSandbox) : left.names;
@@ -79,7 +81,7 @@ export class Fetches {
         reject(new UserError({ code: "fetch-failed", problem: `cannot fetch the files of job ${id}: ${cause}`, cure }));
       this.deliveries.start(order, (result) => {
         if (result.kind === "failed") fail(result.reason, "try again later, or run the job with transfer_output_files");
-        else if (result.lacksOutput) fail(`${names.join(", ")} is not all there`, `it left ${left.names.join(", ")}`);
+        else if (result.lacksOutput) fail(missing(names), kept ? WHOLE_SANDBOX : `it left ${left.names.join(", ")}`);
         else if (result.hold) fail(result.hold.reason);
         else resolve({ folder, names, bytes: result.bytes, skipped: [...(result.leftovers?.skipped ?? [])] });
       });
@@ -110,14 +112,19 @@ export class Fetches {
 
 function inSandbox(path: string): string {
   const name = normalize(path).replace(/\/+$/, "");
+  if (name === ".") return "./";
   if (!isAbsolute(path) && !/^\.{0,2}(\/|$)/.test(name) && !name.includes("\0")) return name;
   const problem = `${path} is not in the job's folder`;
   throw new UserError({ code: "outside-sandbox", problem, cure: "give a relative name without .." });
 }
 
+function missing(names: readonly string[]): string {
+  return `the machine does not have ${names.length > 1 ? "all of " : ""}${names.join(", ")}`;
+}
+
 function nothingKept(id: string, names: readonly string[], hasKeptOutput: boolean): UserError {
   const [problem, cure] = hasKeptOutput
-    ? [`job ${id} left no folders, but its output is kept`, "use condor_release, or name the files to fetch"]
+    ? [`job ${id} left no folders, but its sandbox is kept`, WHOLE_SANDBOX]
     : names.length > 0
       ? [`the machine of job ${id} did not keep ${names.join(", ")}`, "name the folders in transfer_output_files"]
       : [`job ${id} has left no folders on a machine`, "kuntur why tells what became of it"];

@@ -38,6 +38,17 @@ export class KeptOutputs {
     return this.byId.get(id);
   }
 
+  /** The job's run whose output is kept. */
+  of({ ad }: Pick<Job, "ad">): KeptRun | undefined {
+    return this.byId.get(ad.string(KEPT_RUN) ?? "");
+  }
+
+  /** Whether the job would complete by its kept output, or else run again, if it were released now. */
+  wouldDeliver({ ad }: Pick<Job, "ad">): boolean {
+    const kept = this.of({ ad })?.kept;
+    return kept !== undefined && kept.recipe === recipeOf(ad) && kept.lackingList !== outputListOf(ad);
+  }
+
   restore(run: KeptRun): void {
     this.byId.set(run.id, run);
   }
@@ -62,11 +73,10 @@ export class KeptOutputs {
 
   /** True if the output is being delivered, so that the job needs no slot. */
   private review(job: Job, isReady: boolean): boolean {
-    const run = this.byId.get(job.ad.string(KEPT_RUN) ?? "");
+    const run = this.of(job);
     if (!run || isFinished(job)) return this.drop(job, run);
     if (!isReady) return false;
-    const { recipe, lackingList } = run.kept;
-    if (recipe !== recipeOf(job.ad) || lackingList === outputListOf(job.ad)) return this.drop(job, run);
+    if (!this.wouldDeliver(job)) return this.drop(job, run);
     if (this.deliveries.isDelivering(run.id)) return true;
     const { isRemembered } = this.machines.named(run.machine);
     const request = {

@@ -1,13 +1,14 @@
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
-import { idOf, isFinished, Status } from "../../core/queue/job.ts";
+import { idOf, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
 import type { FromAgent } from "../../protocol/agent-messages.ts";
-import type { Peeked, Piece } from "../../protocol/peeking.ts";
+import type { Peek, Peeked, Piece } from "../../protocol/peeking.ts";
 import { PendingCalls } from "../../protocol/pending-calls.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
+import type { KeptOutputs } from "./kept-outputs.ts";
 
 const ANSWER_LIMIT_MS = 7000;
 
@@ -18,6 +19,7 @@ export class Peeks {
   constructor(
     private readonly context: Context,
     private readonly machines: Machines,
+    private readonly keptOutputs: KeptOutputs,
   ) {}
 
   async ask(asker: Asker, { cluster, proc, peek }: RequestOf<"peekJob">): Promise<Peeked> {
@@ -28,23 +30,36 @@ export class Peeks {
       throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
     }
     const { run } = job;
-    if (!run) return { state: isFinished(job) ? "over" : job.status === Status.held ? "held" : "waiting" };
+    if (!run && job.status === Status.held) return { state: "held", kept: await this.keptPiece(job, peek) };
+    if (!run) return { state: isFinished(job) ? "over" : "waiting" };
     if (run.executingSinceMs === undefined || run.publishing) return { state: "waiting" };
-    const machine = this.machines.named(run.machine);
-    const { link } = machine;
-    const silence = { code: "no-answer", problem: `${machine.name}, where job ${idOf(job)} runs, does not answer` };
-    if (!link) throw new UserError(silence);
-    const calls = getOrAdd(this.calls, machine, () => new PendingCalls<Piece>(this.context.clock));
-    const piece = await calls.call(
-      (id) => link.send({ kind: "peek", id, run: run.id, peek }),
-      ANSWER_LIMIT_MS,
-      silence,
-    );
+    const piece = await this.read(job, run, peek);
     // Its files may have gone meanwhile.
     return job.run === run && !run.publishing ? { state: "running", run: run.id, ...piece } : { state: "waiting" };
   }
 
   answered(machine: PoolMachine, reply: Extract<FromAgent, { kind: "peeked" }>): void {
     this.calls.get(machine)?.settle(reply);
+  }
+
+  private async keptPiece(job: Job, peek: Peek): Promise<Piece | undefined> {
+    const run = this.keptOutputs.of(job);
+    try {
+      const piece = run && (await this.read(job, run, peek));
+      return piece?.isGone ? undefined : piece;
+    } catch (error) {
+      // The machine is away, or cannot read the file.
+      if (error instanceof UserError) return undefined;
+      throw error;
+    }
+  }
+
+  private async read(job: Job, run: Pick<Run, "id" | "machine">, peek: Peek): Promise<Piece> {
+    const machine = this.machines.named(run.machine);
+    const { link } = machine;
+    const silence = { code: "no-answer", problem: `${machine.name}, where job ${idOf(job)} runs, does not answer` };
+    if (!link) throw new UserError(silence);
+    const calls = getOrAdd(this.calls, machine, () => new PendingCalls<Piece>(this.context.clock));
+    return calls.call((id) => link.send({ kind: "peek", id, run: run.id, peek }), ANSWER_LIMIT_MS, silence);
   }
 }
