@@ -103,6 +103,20 @@ describe.skipIf(!canMount)("with small disks, which only root can mount", () => 
     rmSync(`${disks.scratch}/neighbour`);
   });
 
+  test("kept folders count as free after a restart, and give way to a job that asks for their room", async () => {
+    pool.write("leave.sh", "#!/bin/sh\nmkdir left\nhead -c 2M /dev/zero >left/data\n");
+    const job = await pool.submit(`executable = leave.sh\n${TRANSFERRED}\nqueue`);
+    await pool.finished(job, "ExitCode");
+    expect((await pool.run(["fetch", String(job)])).status).toBe(0);
+    const agent = pool.pidOf("agent");
+    process.kill(agent, "SIGKILL");
+    await until(() => pool.pidOf("agent") !== agent);
+    pool.write("large.sh", "#!/bin/sh\nhead -c 6M /dev/zero >data && rm data\n");
+    const large = await pool.submit(`executable = large.sh\n${TRANSFERRED}\nrequest_disk = 7M\nqueue`);
+    expect(await pool.finished(large, "ExitCode")).toBe("0");
+    expect((await pool.run(["fetch", String(job)])).stderr).toContain("no longer has");
+  });
+
   test("output waits for room on its owner's disk, and its job is held only when patience ends", async () => {
     const echo = (name, more) =>
       `executable = /bin/echo\narguments = kept\noutput = small/${name}\n${TRANSFERRED}\n${more}`;

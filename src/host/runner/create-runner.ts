@@ -92,7 +92,9 @@ class ProcessRunner implements ClosableRunner {
       transfers: new Transfers(dial, log),
       folders: new ScratchFolders(log),
       sampler: new UsageSampler(log),
-      scratchWatch: isLocal ? undefined : new ScratchWatch(),
+      scratchWatch: isLocal
+        ? undefined
+        : new ScratchWatch(() => this.kept.makeRoom({ kiB: promisedKiB(), takesOutput: true })),
       log,
       report: (run, report) => this.listener?.(run, report),
       leftoversOf: (inputs, staged) => this.leftoversOf(inputs, staged),
@@ -253,6 +255,7 @@ class ProcessRunner implements ClosableRunner {
       throw error;
     }
     this.identities.claim(id, scratch.account);
+    this.kept.makeRoom({ kiB: job.number("RequestDisk", slot) ?? 0, takesOutput: false });
     const run = new Run(id, header, this.services);
     this.runs.set(id, run);
     run.begin({ job, slot, settings, identity, container });

@@ -49,6 +49,9 @@ export class ScratchWatch {
   private timer: NodeJS.Timeout | undefined;
   private lastRoomKiB = 0;
 
+  /** `makeRoom` is called when jobs have met a full disk, so that their next runs need not. */
+  constructor(private readonly makeRoom: () => void) {}
+
   /** Calls `onFull` at most once, and returns what ends the watch after one last look. */
   watch({ path }: Scratch, onFull: () => void): () => void {
     this.watchers.set(onFull, dirname(path));
@@ -77,6 +80,7 @@ export class ScratchWatch {
   private look(folder: string): void {
     this.lastRoomKiB = roomKiB(folder);
     if (this.lastRoomKiB >= FULL_BELOW_KIB) return;
+    this.makeRoom();
     for (const [onFull, watched] of this.watchers) if (watched === folder && this.watchers.delete(onFull)) onFull();
   }
 }

@@ -69,6 +69,12 @@ export interface Leavings {
   readonly kiB: number;
 }
 
+/** Room that jobs may need. Undelivered output is not given up for a request that may never be used. */
+interface Demand {
+  readonly kiB: number;
+  readonly takesOutput: boolean;
+}
+
 /** The header's scratch is where the files are now. */
 export interface KeptSandbox extends Leavings {
   readonly keptAtMs: number;
@@ -90,6 +96,8 @@ export class KeptSandboxes {
   private readonly boot = bootId();
   private folder = "";
   private timer: NodeJS.Timeout | undefined;
+  /** One removal at a time, or each would go by room that the others are about to free. */
+  private removing = Promise.resolve();
   private syncTimer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -148,6 +156,11 @@ export class KeptSandboxes {
     });
     this.watch();
     if (!exit) void this.measure(run, scratch);
+  }
+
+  /** For jobs that may write this much faster than the next review comes. */
+  makeRoom(demand: Demand): void {
+    if (this.byRun.size > 0 && this.roomKiB() < demand.kiB) void this.removeExcess(demand);
   }
 
   noteFolders(run: RunId, folders: readonly string[]): void {
@@ -212,7 +225,17 @@ export class KeptSandboxes {
   }
 
   private async review(): Promise<void> {
-    for (let next = this.nextToGo(); next; next = this.nextToGo()) {
+    await this.removeExcess(undefined);
+    this.timer = this.byRun.size > 0 ? setTimeout(() => void this.review(), REVIEW_MS).unref() : undefined;
+  }
+
+  private removeExcess(demand: Demand | undefined): Promise<void> {
+    this.removing = this.removing.then(() => this.removeInTurn(demand));
+    return this.removing;
+  }
+
+  private async removeInTurn(demand: Demand | undefined): Promise<void> {
+    for (let next = this.nextToGo(demand); next; next = this.nextToGo(demand)) {
       const [{ run, header, exit, kiB }, reason] = next;
       this.byRun.delete(run);
       this.log[exit ? "warn" : "info"](
@@ -221,10 +244,9 @@ export class KeptSandboxes {
       );
       await this.erase(header.scratch, this.recordOf(run));
     }
-    this.timer = this.byRun.size > 0 ? setTimeout(() => void this.review(), REVIEW_MS).unref() : undefined;
   }
 
-  private nextToGo(): [KeptSandbox, reason: string] | undefined {
+  private nextToGo(demand: Demand | undefined): [KeptSandbox, reason: string] | undefined {
     const { folderMs, maxFolderKiB, minFreeKiB } = this.limits();
     const all = [...this.byRun.values()];
     const folders = all.filter(({ exit }) => !exit);
@@ -233,9 +255,14 @@ export class KeptSandboxes {
     if (sizeOf(folders) > maxFolderKiB) return oldestOfLargestUser(folders, "over KUNTUR_KEEP_FOLDERS_MB");
     const candidates = oldest ? folders : all;
     if (all.length > MAX_SANDBOXES) return oldestOfLargestUser(candidates, `more than ${MAX_SANDBOXES} are kept`);
-    const neededKiB = minFreeKiB + Math.min(sizeOf(all), this.promisedKiB() + HEADROOM_KIB);
-    if (roomKiB(dirname(this.folder)) >= neededKiB) return undefined;
+    const reserveKiB = minFreeKiB + Math.min(sizeOf(all), this.promisedKiB() + HEADROOM_KIB);
+    const demandedKiB = demand && (oldest || demand.takesOutput) ? demand.kiB : 0;
+    if (this.roomKiB() >= Math.max(reserveKiB, demandedKiB)) return undefined;
     return oldestOfLargestUser(candidates, "the disk is running short");
+  }
+
+  private roomKiB(): number {
+    return roomKiB(dirname(this.folder));
   }
 
   /** A stepped clock removes nothing early. */

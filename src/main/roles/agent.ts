@@ -17,6 +17,7 @@ import { freeDiskKiB, takeReadings } from "../../host/readings.ts";
 import { createRunner } from "../../host/runner/create-runner.ts";
 import { describeIsolation } from "../../host/runner/isolation.ts";
 import { keptKiB } from "../../host/runner/kept-sandboxes.ts";
+import { claimExecute } from "../../host/runner/scratch.ts";
 import { settingsOf } from "../../host/runner/settings.ts";
 import { storeMemoryOf } from "../../host/store-memory.ts";
 import { findSitePlugins } from "../../host/urls/site-plugins.ts";
@@ -33,6 +34,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   ensureFolder(config, "SPOOL");
   const env = classAdEnvironment(config, ["STARTD"]);
   const execute = ensureFolder(config, "EXECUTE");
+  claimExecute(execute);
   const diskKiB = freeDiskKiB(execute) + keptKiB(execute);
   // Only at the start, so that a driver that hangs later costs a reconfig neither time nor devices.
   const discovered = await discoverResources(config, log);
