@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { expr, simulate } from "../support/simulation.ts";
+import { expr, seeds, simulate } from "../support/simulation.ts";
 
 const cores = (count, more = "") => `NUM_CPUS = ${count}\nMEMORY = 8192\n${more}`;
 const withSpeed = (count, speed) => cores(count, `STARTD_ATTRS = Speed\nSpeed = ${speed}`);
@@ -120,21 +120,30 @@ test("jobs take the machines in the order of their rank, however many there are"
   expect(await pool.jobValues("RemoteHost")).toEqual([...suitable.map((speed) => `slot1_1@m${speed}`), undefined]);
 });
 
-test("shapes that keep taking each other's slots do not each try the requirements of every free one", async () => {
-  const speeds = Array.from({ length: 40 }, (_, index) => index);
-  const pool = await simulate(Object.fromEntries(speeds.map((speed) => [`m${speed}`, withSpeed(1, speed)])));
-  const [{ matchmaker }] = pool.manager.context.negotiators.all;
-  const job = (index) => ({ RequestMemory: 100 + (index % 20), Rank: expr("TARGET.Speed"), RunsForSeconds: 10 });
-  await pool.queue(Array.from({ length: 400 }, (_, index) => job(index)));
-  await pool.advance(45);
-  const verdicts = vi.spyOn(matchmaker.examiner, "fits");
-  pool.manager.switchOff(["NEGOTIATOR"]);
-  await pool.advance(20);
-  pool.manager.switchOff([]);
-  await pool.advance(1);
-  expect(await pool.jobValues("RemoteHost").then((hosts) => hosts.filter(Boolean))).toHaveLength(speeds.length);
-  expect(verdicts.mock.calls.length).toBeLessThan(4 * speeds.length);
-});
+test.each(seeds("1"))(
+  "shapes that keep taking each other's slots come to try one slot for each start (seed %i)",
+  async (seed) => {
+    const speeds = Array.from({ length: 40 }, (_, index) => index);
+    const pool = await simulate(Object.fromEntries(speeds.map((speed) => [`m${speed}`, withSpeed(1, speed)])), "", {
+      seed,
+    });
+    const [{ matchmaker }] = pool.manager.context.negotiators.all;
+    const job = (index) => ({ RequestMemory: 100 + (index % 20), Rank: expr("TARGET.Speed"), RunsForSeconds: 1 });
+    const refillAllAtOnce = async () => {
+      pool.manager.switchOff(["NEGOTIATOR"]);
+      await pool.advance(1.5);
+      pool.manager.switchOff([]);
+      await pool.advance(0.5);
+    };
+    await pool.queue(Array.from({ length: 3 * speeds.length }, (_, index) => job(index)));
+    // Each shape first has to find its shortlist too short, and what that costs depends on the order in which slots come free.
+    await refillAllAtOnce();
+    const verdicts = vi.spyOn(matchmaker.examiner, "fits");
+    await refillAllAtOnce();
+    expect(await pool.jobValues("RemoteHost").then((hosts) => hosts.filter(Boolean))).toHaveLength(speeds.length);
+    expect(verdicts.mock.calls.length).toBe(speeds.length);
+  },
+);
 
 test("a job that its quota keeps off the best machines finds the one that is small enough", async () => {
   const whole = (count, speed) => `${withSpeed(count, speed)}\nNUM_SLOTS = 1\nSLOT_TYPE_1 = 100%\nNUM_SLOTS_TYPE_1 = 1`;
