@@ -51,6 +51,22 @@ describe.concurrent("a DAG", () => {
     expect([third - second >= 1000, fourth - third >= 4000, more]).toEqual([true, true, []]);
   });
 
+  test("starts again, and does not fail, when the pool has been upgraded past its protocol", async () => {
+    // The first process that loads this greets the pool as an old release would.
+    const old = `const fs = require("node:fs"), stringify = JSON.stringify, mark = __dirname + "/greeted";
+      JSON.stringify = (value, ...rest) => {
+        if (value?.role !== "client" || fs.existsSync(mark)) return stringify(value, ...rest);
+        fs.writeFileSync(mark, "");
+        return stringify({ ...value, protocol: 1 }, ...rest);
+      };`;
+    const flow = flowIn("upgraded", "JOB a n", { "old.cjs": old });
+    flow.mend();
+    const id = await flow.submit("-insert_env", `NODE_OPTIONS=--require=${pool.path("upgraded/old.cjs")}`);
+    expect([await flow.ended(id), await pool.finished(id, "NumJobStarts")]).toEqual(["0", "2"]);
+    expect(flow.read("flow.dag.dagman.out")).toContain("speaks version 1 of Kuntur's protocol");
+    expect(flow.tries()).toHaveLength(1);
+  });
+
   test("tells a retry where its node has failed", async () => {
     const flow = flowIn("machines", "JOB twice n\nRETRY twice 1");
     await flow.run("run", "flow.dag");

@@ -151,7 +151,8 @@ function pausingStory(id: string, ad: ClassAd, { leftMs, untilMs, quickRuns }: P
 
 function failedMachines(ad: ClassAd): string[] {
   const machines = failedMachinesOf(ad);
-  return machines.length > 0 ? [`It has failed on ${listed(machines)}, and prefers any other machine.`] : [];
+  if (machines.length === 0 || localUniverseOf(ad)) return [];
+  return [`It has failed on ${listed(machines)}, and prefers any other machine.`];
 }
 
 function exitOf(ad: ClassAd): string {
