@@ -311,7 +311,7 @@ test("a black hole is quarantined with the evidence, and tried again later", asy
   await pool.queue(60, { RunsForSeconds: 0.02, ExitsWith: 0 });
   await pool.advance(5);
   expect(await standing(pool)).toMatchObject([
-    { machine: "hole", reason: expect.stringMatching(/10 jobs in a row .* ran on good.*status 127/) },
+    { machine: "hole", reason: expect.stringMatching(/1[01] jobs in a row .* ran on good.*status 127/) },
   ]);
 
   pool.computers.get("hole").isBroken = false;

@@ -97,6 +97,18 @@ describe("a job that keeps failing at once", () => {
     await pool.advance(29);
     expect(starts(pool)).toBeLessThan(45);
   });
+
+  test.each([0.01, 5])(
+    "differs from one that succeeds in %f s, which still runs every 10 s",
+    async (RunsForSeconds) => {
+      const pool = await simulate(NODE);
+      await pool.queue(1, { ...FOR_EVER, ExitsWith: 0, RunsForSeconds });
+      await pool.advance(600);
+      const before = starts(pool);
+      await pool.advance(100);
+      expect(starts(pool) - before).toBe(10);
+    },
+  );
 });
 
 describe("a retry", () => {
@@ -133,6 +145,15 @@ describe("a retry", () => {
     await pool.queue(1, ONCE_MORE);
     await pool.advance(22);
     expect(pool.startsOn("hole")).toEqual(["2.0", "2.0"]);
+  });
+
+  test("waits no longer than that because its owner's older jobs fill the other machines", async () => {
+    const pool = await simulate({ free: cores(2), good: cores(1) });
+    await pool.queue(1, ON_GOOD);
+    await pool.advance(20);
+    await pool.queue(2, { ...ONCE_MORE, ...FAILS });
+    await pool.advance(22);
+    expect(await pool.pastValues("NumJobStarts")).toEqual([2, 2]);
   });
 
   test("goes back at once if no other machine suits it", async () => {
@@ -186,6 +207,52 @@ describe("jobs that are submitted one by one", () => {
     expect(lost).toBeLessThanOrEqual(11);
     expect(await quarantined(pool)).toEqual(lost < 10 ? [] : ["hole"]);
   });
+
+  test.each([
+    ["one program", () => "/work"],
+    ["a program each", (index) => `/work${index}`],
+  ])("with %s only slow down the machine that their owner's older jobs have left free", async (_, programOf) => {
+    const pool = await simulate({ full: cores(2), free: cores(4) });
+    await oneByOne(pool, 2, (index) => ({ Cmd: programOf(index) }));
+    await pool.advance(20);
+    await oneByOne(pool, 40, (index) => ({ ...FAILS, Cmd: programOf(2 + index) }));
+    await pool.advance(5);
+    expect(pool.startsOn("free")).toHaveLength(10);
+    await pool.queue(1, GOOD, "bob");
+    await pool.advance(15);
+    expect([await quarantined(pool), await successes(pool)]).toEqual([[], 1]);
+  });
+
+  test("get no machine quarantined on which somebody's job is starting up well", async () => {
+    const pool = await simulate({ full: cores(2), free: cores(4) });
+    await pool.queue(2, { ...GOOD, RunsForSeconds: 600 });
+    await pool.advance(8);
+    await oneByOne(pool, 9, () => ({ ...GOOD, ...FAILS }));
+    await pool.advance(3);
+    await pool.queue(1, {}, "bob");
+    await oneByOne(pool, 9, () => ({ ...GOOD, ...FAILS }));
+    await pool.advance(20);
+    expect([await quarantined(pool), pool.startsOn("free").length]).toEqual([[], 19]);
+  });
+
+  test.each([false, true])(
+    "get a quarantine that a clock set back does not stretch (restart: %s)",
+    async (restarts) => {
+      const pool = await simulate({ hole: cores(2), good: cores(4) }, "KUNTUR_AUTO_QUARANTINE_SECONDS = 30");
+      pool.computers.get("hole").isBroken = true;
+      await oneByOne(pool, 30, () => GOOD);
+      const isQuarantined = () => Boolean(pool.manager.parts.machines.named("hole").orders.quarantine);
+      pool.clock.steppedMs = -86_400_000;
+      if (restarts) {
+        pool.crash("manager");
+        pool.start("manager");
+      }
+      await pool.advance(20);
+      expect(isQuarantined()).toBe(true);
+      await pool.advance(11);
+      expect(isQuarantined()).toBe(false);
+    },
+  );
 
   test.each([
     ["fail everywhere", (pool) => oneByOne(pool, 40, () => ({ ...GOOD, ...FAILS }))],

@@ -1,6 +1,6 @@
 // A machine is accused when job after job fails there at start-up, while similar jobs get going elsewhere at the same
-// time. Each machine has a streak of failures, and each family of similar jobs has a record on each machine. All times
-// are the manager's monotonic ones.
+// time. Each machine has a streak of failures, and each family of similar jobs has a record on each machine. Evidence
+// that falls short only makes the machine a suspect. All times are the manager's monotonic ones.
 import { getOrAdd } from "../../base/maps.ts";
 import { type Cluster, idOf, type Job } from "../queue/job.ts";
 import type { Ending } from "../queue/outcome.ts";
@@ -27,6 +27,7 @@ export interface Trial {
 
 export interface EndedTrial extends Trial {
   readonly ending: Ending;
+  readonly queuedAtMs: number;
   readonly atMs: number;
 }
 
@@ -46,7 +47,7 @@ export interface Accusation {
 
 export interface Findings {
   readonly accusations: Accusation[];
-  /** Machines that would be accused if the runs now starting up elsewhere got through. */
+  /** Machines that further runs, there or elsewhere, will either clear or get accused. */
   readonly suspects: Set<string>;
 }
 
@@ -78,6 +79,8 @@ interface Witness {
 
 /** Failures older than this no longer count against a machine, or a family. */
 export const EVIDENCE_LIFETIME_MS = 600_000;
+/** Jobs of one program, or DAG nodes, are one batch if they come within this time. */
+const BATCH_MS = 10_000;
 const LONGEST_PAUSE_MS = 1.5 * START_UP_MS;
 /** A machine on which more of a family's jobs fail than this is no proof that they are sound. */
 const MAX_FAILURES_PER_SUCCESS = 0.1;
@@ -107,19 +110,20 @@ export class Watchdog {
 
   /** True if a review might now find something new. */
   note(result: EndedTrial, longestStreak: number): boolean {
-    const { machine, job, ending, lastedMs } = result;
+    const { machine, job, ending } = result;
     if ((ending.kind === "refused" && ending.byChoice) || ending.kind === "stopped") return false;
-    const hasSucceeded = lastedMs >= START_UP_MS || !isFailure(ending, job.ad);
+    const hasSucceeded = hasLasted(result) || !isFailure(ending, job.ad);
     const { cluster, program, owner } = this.familiesOf(job.cluster);
     for (const family of [cluster, program, owner]) enter(family, result, hasSucceeded);
     const isWatched = this.watched.has(cluster) || this.watched.has(program) || this.watched.has(owner);
     if (hasSucceeded) return this.streaks.delete(machine) ? this.watched.size > 0 : isWatched;
     // A job that fails again is no further evidence, unless it never got to run.
     const name = nameOf(job);
-    const earlier = (this.streaks.get(machine) ?? []).filter(
-      (failure) => ending.kind === "refused" || nameOf(failure.job) !== name,
-    );
-    this.streaks.set(machine, [...earlier, result].slice(-STREAK_MARGIN * longestStreak));
+    const streak = this.streaks.get(machine) ?? [];
+    const repeated = ending.kind === "refused" ? undefined : streak.find((failure) => nameOf(failure.job) === name);
+    const earlier = streak.filter((failure) => failure !== repeated);
+    const { queuedAtMs } = repeated ?? result;
+    this.streaks.set(machine, [...earlier, { ...result, queuedAtMs }].slice(-STREAK_MARGIN * longestStreak));
     return isWatched || earlier.length + 1 >= WORTH_EXAMINING * longestStreak;
   }
 
@@ -134,11 +138,13 @@ export class Watchdog {
     return machines.length > MAX_UNCOMPARED_MACHINES ? [] : machines;
   }
 
-  /** Short of an accusation: more than one job has failed there, while their owners' other jobs do well elsewhere. */
+  /** Short of an accusation: more than one job has failed there, while jobs of their batches do well elsewhere. */
   doubts(machine: string, evidence: Evidence): boolean {
     const streak = this.streaks.get(machine) ?? [];
     const isOdd = (failure: EndedTrial): boolean =>
-      evidence.witnessesFor(this.familiesOf(failure.job.cluster).owner, failure, streak[0]?.atMs ?? 0).length > 0;
+      Object.values(this.familiesOf(failure.job.cluster)).some(
+        (family) => this.peersOf(failure, family, streak, evidence).length > 0,
+      );
     return streak.length > 1 && streak.filter(isOdd).length > 1;
   }
 
@@ -159,7 +165,7 @@ export class Watchdog {
 
   private examine(streak: readonly EndedTrial[], needed: number, evidence: Evidence, findings: Findings): void {
     const [first, last] = [streak[0], streak.at(-1)];
-    if (!first || !last || evidence.hasGotThroughOn(first.machine, first.atMs)) return;
+    if (!first || !last || evidence.hasGotThroughOn(first.machine, first.matchedAtMs)) return;
     const { machine } = first;
     const proven: { failure: EndedTrial; witness: Witness }[] = [];
     let pending = 0;
@@ -172,13 +178,14 @@ export class Watchdog {
         if (machines.at(-1) !== machine) machines.push(machine);
       }
       // A later success may only mean that the job has been mended, or that an outage is over.
-      const concurrent = witnesses.filter(({ fromMs }) => fromMs <= last.atMs);
-      const witness = concurrent.find(({ isThrough }) => isThrough);
+      const isConcurrent = ({ fromMs }: Witness): boolean => fromMs <= last.atMs;
+      const peers = this.peersOf(failure, family, streak, evidence);
+      const witness = peers.find((peer) => peer.isThrough && isConcurrent(peer));
       if (witness) proven.push({ failure, witness });
-      else if (concurrent.length > 0) pending++;
+      else if (witnesses.some(isConcurrent)) pending++;
     }
     const latest = proven.at(-1);
-    if (latest && proven.length >= needed) {
+    if (latest && proven.length >= needed && !evidence.isStartingOn(machine, first.matchedAtMs)) {
       const { failure, witness } = latest;
       findings.accusations.push({
         machine,
@@ -190,6 +197,22 @@ export class Watchdog {
     } else if (proven.length + pending >= needed && evidence.nowMs - last.atMs <= LONGEST_PAUSE_MS) {
       findings.suspects.add(machine);
     }
+  }
+
+  /**
+   * The witnesses of the failed job's own batch. Jobs that were running before it was submitted may just be its owner's
+   * good ones, which have left only this machine free for the broken ones.
+   */
+  private peersOf(failure: EndedTrial, family: Family, streak: readonly EndedTrial[], evidence: Evidence): Witness[] {
+    const { cluster, ad } = failure.job;
+    const own = this.familiesOf(cluster);
+    const sinceMs = streak[0]?.atMs ?? 0;
+    if (family === own.cluster) return evidence.witnessesFor(family, failure, sinceMs);
+    const queuedAtMs = Math.min(
+      ...streak.filter(({ job }) => job.cluster.owner === cluster.owner).map((other) => other.queuedAtMs),
+    );
+    const isRelated = family === own.program || ad.has("DAGNodeName");
+    return evidence.witnessesFor(family, failure, sinceMs, queuedAtMs - (isRelated ? BATCH_MS : 0));
   }
 
   /** The narrowest family that can have evidence: the wider it is, the less its successes say about this job. */
@@ -221,7 +244,7 @@ export class Watchdog {
 /** How families are doing at one moment. Each part is worked out once, when it is first asked for. */
 export class Evidence {
   readonly nowMs: number;
-  private running: { byFamily: Map<Family, Trial[]>; lastThroughOn: Map<string, number> } | undefined;
+  private running: { byFamily: Map<Family, Trial[]>; byMachine: Map<string, Trial[]> } | undefined;
   private readonly standings = new Map<Family, { troubled: Set<string>; witnesses: Witness[] }>();
 
   constructor(
@@ -233,7 +256,12 @@ export class Evidence {
 
   /** Whether anybody's job has come to the machine since then, and is still running. */
   hasGotThroughOn(machine: string, sinceMs: number): boolean {
-    return (this.trials.lastThroughOn.get(machine) ?? Number.NEGATIVE_INFINITY) >= sinceMs;
+    return this.trialsOn(machine, sinceMs).some(hasLasted);
+  }
+
+  /** Whether a job that has come to the machine since then may yet clear it. */
+  isStartingOn(machine: string, sinceMs: number): boolean {
+    return this.trialsOn(machine, sinceMs).length > 0;
   }
 
   failsElsewhere(family: Family, machine: string): boolean {
@@ -245,13 +273,25 @@ export class Evidence {
    * Some machines where the family has done well since then, and where the failed job could have run as well.
    * There are none if the family fails on more other machines than it does well on.
    */
-  witnessesFor(family: Family, { machine, job }: EndedTrial, sinceMs: number): Witness[] {
+  witnessesFor(
+    family: Family,
+    { machine, job }: EndedTrial,
+    sinceMs: number,
+    matchedSinceMs = Number.NEGATIVE_INFINITY,
+  ): Witness[] {
     const { troubled, witnesses } = this.standingOf(family);
     const troubledOthers = troubled.size - Number(troubled.has(machine));
     if (witnesses.length < troubledOthers) return [];
     const recent = witnesses.filter((witness) => witness.machine !== machine && witness.untilMs >= sinceMs);
     if (troubledOthers > 0 && new Set(recent.map((witness) => witness.machine)).size < troubledOthers) return [];
-    return recent.slice(0, MAX_WITNESSES_TRIED).filter((witness) => this.pool.couldRun(job, witness.machine));
+    return recent
+      .filter(({ fromMs }) => fromMs >= matchedSinceMs)
+      .slice(0, MAX_WITNESSES_TRIED)
+      .filter((witness) => this.pool.couldRun(job, witness.machine));
+  }
+
+  private trialsOn(machine: string, sinceMs: number): Trial[] {
+    return this.trials.byMachine.get(machine)?.filter(({ matchedAtMs }) => matchedAtMs >= sinceMs) ?? [];
   }
 
   private standingOf(family: Family): { troubled: Set<string>; witnesses: Witness[] } {
@@ -265,13 +305,17 @@ export class Evidence {
           troubled.add(machine);
         else witnesses.push({ machine, fromMs: lastMatchedAtMs, untilMs: lastEndMs, isThrough: true });
       }
-      const oldest = new Map<string, Trial>();
-      for (const trial of this.trials.byFamily.get(family) ?? [])
-        if (trial.lastedMs > (oldest.get(trial.machine)?.lastedMs ?? -1)) oldest.set(trial.machine, trial);
-      for (const { machine, matchedAtMs, lastedMs } of oldest.values()) {
-        if (troubled.has(machine)) continue;
-        witnesses.push({ machine, fromMs: matchedAtMs, untilMs: nowMs, isThrough: lastedMs >= START_UP_MS });
+      // Of a machine's runs, the last to get through says most, and the oldest of the others will be the next.
+      const [through, starting] = [new Map<string, Witness>(), new Map<string, Witness>()];
+      for (const trial of this.trials.byFamily.get(family) ?? []) {
+        const { machine, matchedAtMs: fromMs } = trial;
+        const isThrough = hasLasted(trial);
+        const chosen = isThrough ? through : starting;
+        const other = chosen.get(machine);
+        if (troubled.has(machine) || (other && (isThrough ? other.fromMs > fromMs : other.fromMs < fromMs))) continue;
+        chosen.set(machine, { machine, fromMs, untilMs: nowMs, isThrough });
       }
+      witnesses.push(...through.values(), ...starting.values());
       witnesses.sort((a, b) => Number(b.isThrough) - Number(a.isThrough) || a.fromMs - b.fromMs);
       return { troubled, witnesses };
     });
@@ -280,16 +324,18 @@ export class Evidence {
   private get trials(): NonNullable<Evidence["running"]> {
     if (this.running) return this.running;
     const byFamily = new Map<Family, Trial[]>();
-    const lastThroughOn = new Map<string, number>();
+    const byMachine = new Map<string, Trial[]>();
     for (const trial of this.pool.trials()) {
-      const { machine, job, matchedAtMs, lastedMs } = trial;
-      for (const family of Object.values(this.familiesOf(job.cluster)))
+      for (const family of Object.values(this.familiesOf(trial.job.cluster)))
         getOrAdd(byFamily, family, () => []).push(trial);
-      if (lastedMs >= START_UP_MS)
-        lastThroughOn.set(machine, Math.max(matchedAtMs, lastThroughOn.get(machine) ?? matchedAtMs));
+      getOrAdd(byMachine, trial.machine, () => []).push(trial);
     }
-    return (this.running = { byFamily, lastThroughOn });
+    return (this.running = { byFamily, byMachine });
   }
+}
+
+function hasLasted({ lastedMs }: Trial): boolean {
+  return lastedMs >= START_UP_MS;
 }
 
 function enter(family: Family, { machine, matchedAtMs, atMs }: EndedTrial, hasSucceeded: boolean): void {

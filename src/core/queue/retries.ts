@@ -89,11 +89,15 @@ export function afterRun(
   if (ending.kind === "refused" && ending.byChoice) return {};
   const hasFailedThere = !run.stopping && isFailure(ending, ad);
   const machines = hasFailedThere ? avoiding(withMachine(failedMachinesOf(ad), run.machine)) : {};
-  const hasLasted = env.nowSeconds() - secondsOf(run.matchedAtMs) > START_UP_MS / 1000;
-  if (hasLasted || keepsItsOwnTime(ad, env)) return { set: machines, unset: [QUICK_RUNS, QUICK_FAILURES, PAUSE_END] };
+  const spareSeconds = START_UP_MS / 1000 - Math.max(0, env.nowSeconds() - secondsOf(run.matchedAtMs));
+  if (spareSeconds < 0 || keepsItsOwnTime(ad, env))
+    return { set: machines, unset: [QUICK_RUNS, QUICK_FAILURES, PAUSE_END] };
   if (run.notice) return { set: machines };
   const hasFailed = run.stopping !== undefined || (hasFailedThere && mayBeAnOutage(run, ending));
-  return { set: { ...machines, ...afterQuickEnd(ad, hasFailed, env, maxPauseSeconds) } };
+  // A job that succeeds runs again on purpose, so it may come round as often as one that just escapes the pauses.
+  const hasSucceeded = !hasFailed && ending.kind === "exited" && !hasFailedThere;
+  const maxSeconds = hasSucceeded ? Math.min(spareSeconds, maxPauseSeconds) : maxPauseSeconds;
+  return { set: { ...machines, ...afterQuickEnd(ad, hasFailed, env, maxSeconds) } };
 }
 
 export function afterQuickEnd(ad: ClassAd, hasFailed: boolean, env: Environment, maxPauseSeconds: number): AdChanges {

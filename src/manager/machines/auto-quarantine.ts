@@ -40,8 +40,10 @@ export class AutoQuarantine {
     const job = cluster.jobs[proc];
     if (failures <= 0 || !job?.run) return;
     const atMs = clock.monotonicMs();
-    const matchedAtMs = atMs - Math.max(0, clock.nowMs() - job.run.matchedAtMs);
-    const isNews = this.watchdog.note({ machine, job, ending, lastedMs, matchedAtMs, atMs }, failures);
+    const monotonicOf = (timeMs: number): number => atMs - Math.max(0, clock.nowMs() - timeMs);
+    const matchedAtMs = monotonicOf(job.run.matchedAtMs);
+    const queuedAtMs = monotonicOf(1000 * (job.ad.number("QDate") ?? 0));
+    const isNews = this.watchdog.note({ machine, job, ending, lastedMs, queuedAtMs, matchedAtMs, atMs }, failures);
     if (!isNews || this.isReviewDue) return;
     // A black hole swallows hundreds of jobs a second, so the next tick would be too late.
     this.isReviewDue = true;

@@ -44,6 +44,7 @@ export class Orders {
   async load(): Promise<void> {
     await this.context.store.scan("orders", (_key, order) => this.track(order));
     for (const machine of this.byMachine.keys()) this.enforce(this.machines.named(machine));
+    for (const order of this.all) this.limitDuration(order);
   }
 
   /** Oldest first, ended ones included. */
@@ -65,6 +66,7 @@ export class Orders {
       atMs: this.context.clock.nowMs(),
     };
     this.track(order);
+    this.limitDuration(order);
     this.save(order);
     this.context.log.info({ order }, "an order was given");
     this.enforce(machine);
@@ -177,6 +179,16 @@ export class Orders {
     if (action === "reconfig" || (action === "restart" && result === "failed")) return this.end(drain, drain.author);
     drain.followedUpAtMs = this.context.clock.nowMs();
     this.save(drain);
+  }
+
+  /** An automatic quarantine is for a length of time, which a clock that is set back must not stretch. */
+  private limitDuration(order: Order): void {
+    const { clock } = this.context;
+    const { author, atMs, untilMs, ended } = order;
+    if (author !== AUTOMATIC.watchdog || untilMs === undefined || ended) return;
+    clock.after(untilMs - Math.max(atMs, clock.nowMs()), () => {
+      if (!order.ended) this.end(order, AUTOMATIC.clock);
+    });
   }
 
   private setAlarm(machine: PoolMachine): void {
