@@ -1,6 +1,19 @@
-import { closeSync, constants, ftruncateSync, openSync, readFileSync, statSync, writeSync } from "node:fs";
+import {
+  closeSync,
+  constants,
+  existsSync,
+  ftruncateSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  statSync,
+  writeSync,
+} from "node:fs";
+import { dirname } from "node:path";
 import { systemCodeOf } from "../base/errors.ts";
 import { tryLock } from "./system.ts";
+
+const KEEP_INTERVAL_MS = 1000;
 
 /** Locks the file for as long as this process lives, and writes its id there. False if another process has it. */
 export function claimPidFile(path: string): boolean {
@@ -12,6 +25,23 @@ export function claimPidFile(path: string): boolean {
   // Written over the old id rather than after emptying the file, so that a restart needs no room on a full disk.
   ftruncateSync(descriptor, writeSync(descriptor, `${process.pid}\n`));
   return true;
+}
+
+/**
+ * Calls `make` whenever the file has been deleted, as with a folder of logs or a whole pool's. Without it nobody could
+ * find this process to stop or replace it. Returns what ends the watch.
+ */
+export function keepFile(path: string, make: (path: string) => unknown): () => void {
+  const timer = setInterval(() => {
+    try {
+      if (existsSync(path)) return;
+      mkdirSync(dirname(path), { recursive: true, mode: 0o755 });
+      make(path);
+    } catch {
+      // The next look tries again.
+    }
+  }, KEEP_INTERVAL_MS).unref();
+  return () => clearInterval(timer);
 }
 
 /** The process that has claimed the file. An id that a crash left behind is never returned, since it may be reused. */

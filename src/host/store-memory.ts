@@ -1,6 +1,6 @@
 // What a machine remembers of its pool's store, outside that store. Each file is kept in both SPOOL and LOG, so that
 // it outlives the loss of either folder. A machine that has lost both is a new machine.
-import { chmodSync, mkdirSync, readFileSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { type Log, silentLog } from "../base/log.ts";
@@ -68,6 +68,11 @@ export function storeMemoryOf(config: Config, log: Log = silentLog): StoreMemory
       if (problem && !isWritten(id)) log.warn({ problem }, "cannot note the store's identity");
     },
   };
+}
+
+/** For a process that knows the identity, in case every copy has been deleted. Returns what went wrong. */
+export function restoreStoreMemory(config: Config, id: string): string[] {
+  return memoryPathsOf(config, ID_FILE).some((path) => existsSync(path)) ? [] : replaceMemory(config, ID_FILE, id);
 }
 
 /** From now on this machine's daemons take that store, or without one, whichever they meet next. */

@@ -7,7 +7,7 @@ import { linkToParent } from "../host/daemon/link.ts";
 import { type DaemonLog, openDaemonLog } from "../host/daemon/log.ts";
 import { takeOutputFile } from "../host/daemon/process.ts";
 import { ensureFolder } from "../host/folders.ts";
-import { claimPidFile, holderOf, signalIfAlive } from "../host/pid-file.ts";
+import { claimPidFile, holderOf, keepFile, signalIfAlive } from "../host/pid-file.ts";
 import {
   type FromRole,
   type Leaving,
@@ -126,6 +126,7 @@ async function takeOver(pidFile: string): Promise<void> {
     if (holder !== undefined) signalIfAlive(holder, "SIGKILL");
     await sleep(TAKEOVER_PAUSE_MS);
   }
+  keepFile(pidFile, claimPidFile);
 }
 
 function ignore(): void {}

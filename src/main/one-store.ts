@@ -4,13 +4,15 @@ import { copyFileSync, existsSync, mkdtempSync, rmSync } from "node:fs";
 import { networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
 import { UserError } from "../base/errors.ts";
+import { readSupervisorAddress } from "../host/daemon/address.ts";
 import { runsElsewhere, StoreHost } from "../host/daemon/store-host.ts";
 import { replaceDurably } from "../host/durable-file.ts";
 import { ensureFolder } from "../host/folders.ts";
+import { connectLocally } from "../host/local-socket.ts";
 import { runsHere } from "../host/network/reach.ts";
 import { hostNameFileOf } from "../host/personal-pool.ts";
 import { holderOf } from "../host/pid-file.ts";
-import { standsAlone, supervisorPidFile } from "../host/pool-account.ts";
+import { isPoolAccount, standsAlone, supervisorPidFile } from "../host/pool-account.ts";
 import type { Config } from "../languages/config/index.ts";
 import { hostOf, managersOf, networkAddressOf, ownNamesOf } from "../protocol/addresses.ts";
 import { type Database, openDatabase } from "../store/sqlite-driver.ts";
@@ -24,6 +26,27 @@ export async function claimStore(config: Config): Promise<StoreHost | undefined>
   if (host.isUnaccountedFor && standsAlone(config)) refuseIfLeftRunning(config);
   await host.claim();
   return host;
+}
+
+/**
+ * A copy of a running pool's folder names that pool's supervisor and jobs. Its agent would kill those jobs as orphans, and
+ * run them again over their own output.
+ */
+export async function refuseCopyOfRunningPool(config: Config): Promise<void> {
+  const isHeld = (): boolean => holderOf(supervisorPidFile(config)) !== undefined;
+  try {
+    if (isHeld() || !existsSync(supervisorPidFile(config))) return;
+    (await connectLocally(readSupervisorAddress(config), (uid) => isPoolAccount(config, uid))).socket.destroy();
+    if (isHeld()) return;
+  } catch {
+    // No such supervisor runs.
+    return;
+  }
+  throw new UserError({
+    code: "copy-of-running-pool",
+    problem: `${config.string("LOCAL_DIR")} is a copy of the folder of a pool that is still running`,
+    cure: "stop that pool first, or give this one an empty folder with KUNTUR_HOME or LOCAL_DIR",
+  });
 }
 
 /**

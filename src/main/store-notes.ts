@@ -2,16 +2,20 @@
 // completed. By these the next manager knows a store that has gone back in time, and a restore takes none of it back.
 import { appendFileSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { z } from "zod";
-import type { Complaint } from "../base/errors.ts";
+import { type Complaint, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { Status } from "../core/queue/job.ts";
-import { readMemory, replaceMemory, writeMemory } from "../host/store-memory.ts";
+import { readMemory, replaceMemory, restoreStoreMemory, storeMemoryOf, writeMemory } from "../host/store-memory.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
+import { ownManagerOf } from "../protocol/addresses.ts";
 import { complaint, count, field } from "../protocol/records.ts";
 import type { Aftermath } from "../store/backup/restore.ts";
+import { derivedId, type StoreState } from "../store/identity.ts";
+import { storeLost } from "../store/loss.ts";
 import { isRecord, parseBody } from "../store/rows.ts";
 import { type Batch, type BodyOf, delegateTo, type Store } from "../store/store.ts";
+import { storeNameOf } from "./store-location.ts";
 
 const PROGRESS = "store-progress";
 const REVOKED = "revoked-tokens";
@@ -23,7 +27,7 @@ const ENDING = ["CompletionDate", "ExitBySignal", "ExitCode", "ExitSignal"];
 
 /** `lost` is what became of the store in that epoch. */
 const progress = z.object({ store: z.string(), epoch: count, cluster: count, lost: complaint.optional() });
-export type Progress = z.infer<typeof progress>;
+type Progress = z.infer<typeof progress>;
 const revocation = z.tuple([z.string(), z.number()]);
 const completion = z.tuple([z.string()], field.nullable());
 
@@ -41,6 +45,49 @@ export function readProgress(config: Config): Progress | undefined {
   return entriesIn(config, PROGRESS, progress)
     .sort((a, b) => a.epoch - b.epoch || a.cluster - b.cluster || Number(!b.lost) - Number(!a.lost))
     .at(-1);
+}
+
+/** The store that this machine belongs to, and how far its own managers have seen it come by now. */
+export class ExpectedStore {
+  private readonly ids: string[];
+  private readonly last: Progress | undefined;
+
+  constructor(private readonly config: Config) {
+    const last = readProgress(config);
+    this.ids = storeMemoryOf(config).recall();
+    this.last = last && this.ids.includes(last.store) ? last : undefined;
+  }
+
+  /** What the manager that lost the store said, if one did. */
+  get loss(): UserError | undefined {
+    return this.last?.lost && new UserError(this.last.lost);
+  }
+
+  /** Throws `storeLost` unless the state is that of this store. Returns its identity, which a new store lacks. */
+  require(state: StoreState): string | undefined {
+    const { config, last, loss } = this;
+    if (!state.isUsed && (!state.id || last)) this.refuse("is empty");
+    const id = state.id ?? (state.isUsed ? derivedId(state.authority ?? ownManagerOf(config)) : undefined);
+    if (this.ids.some((expected) => expected !== id)) this.refuse(`has the identity ${id}`);
+    if (!last) return id;
+    const { epoch = last.epoch, cluster = last.cluster } = state;
+    // A restore raises the epoch.
+    if (epoch > last.epoch) return id;
+    if (loss) throw loss;
+    if (epoch === last.epoch && cluster >= last.cluster) return id;
+    throw storeLost(
+      `the store ${storeNameOf(config)} has gone back in time, as an old copy would, and lacks changes that were acknowledged`,
+      "put the latest store back, or run `kuntur restore --force FILE` with a backup, which `kuntur backup --as-is` can also make of this one",
+    );
+  }
+
+  /** Throws, unless this machine belongs to no store. */
+  refuse(finding: string): void {
+    const [id] = this.ids;
+    if (!id) return;
+    const problem = `the store ${storeNameOf(this.config)} ${finding}, but this machine has used the store ${id} before`;
+    throw this.loss ?? storeLost(problem);
+  }
 }
 
 export function readAftermath(config: Config): Aftermath {
@@ -99,6 +146,8 @@ export class StoreNotes {
 
   /** Managers on this machine then refuse the store, until it has been restored. */
   noteLoss(lost: Complaint): void {
+    // The identity may have gone with the store's folder, and the next manager would then begin an empty pool.
+    this.warn(restoreStoreMemory(this.config, this.progress.store));
     this.progress.lost = lost;
     this.flush();
     this.warn(replaceMemory(this.config, PROGRESS, JSON.stringify(this.progress)));

@@ -24,7 +24,7 @@ import { linkToManager } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
-import { claimStore, keepHostName, requireFirstManager } from "./one-store.ts";
+import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./one-store.ts";
 import { serveCommands } from "./supervisor-door.ts";
 
 export interface SuperviseOptions {
@@ -41,6 +41,7 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
   noteOpenFilesLimit();
   const first = loadDaemonConfig("MASTER", []);
   await requireFirstManager(first);
+  await refuseCopyOfRunningPool(first);
   // Ahead of the pid file, whose lock another host may not see.
   const storeHost = await claimStore(first);
   keepHostName(first);

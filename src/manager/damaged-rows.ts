@@ -121,6 +121,8 @@ export class DamagedRows {
   private readonly revealed = new Map<number, number>();
   /** Clusters whose submission was under way. Their jobs have no cluster yet, and are simply dropped. */
   private readonly unsubmitted = new Set<number>();
+  /** Clusters of which no job has been read. A cluster leaves the store with its last job. */
+  private readonly jobless = new Set<number>();
   private readonly jobs: KeyOf<"jobs">[] = [];
   private readonly pastJobs = new Set<number>();
   private count = 0;
@@ -159,6 +161,9 @@ export class DamagedRows {
       const step = held(job, { code: HoldCode.systemPolicy, subcode: 0, reason });
       jobs.apply(job, { ...step, unset: ["RemoteHost"] });
     }
+    for (const cluster of [...this.jobless].slice(0, MAX_ROWS_LOGGED))
+      log.error({ cluster: String(cluster) }, "the rows of a cluster's jobs are missing from the store");
+    this.jobless.clear();
     this.revealed.clear();
     this.unsubmitted.clear();
     if (this.count > MAX_ROWS_LOGGED) log.error({ rows: this.count }, "more rows were set aside than are logged");
@@ -171,6 +176,7 @@ export class DamagedRows {
     visit: (key: KeyOf<T>, body: BodyOf<T>) => void,
   ): void {
     const row = { table, key, body } as Change;
+    if (row.table === "jobs") this.jobless.delete(row.key[0]);
     try {
       this.check(row);
       visit(key, body);
@@ -185,6 +191,7 @@ export class DamagedRows {
       return;
     }
     if (row.table === "clusters") this.revealed.set(row.key[0], row.body?.revealed ?? 0);
+    if (row.table === "clusters" && row.body?.size) this.jobless.add(row.key[0]);
     if (row.table === "reservations" && !row.body?.used) this.unsubmitted.add(row.key[0]);
     this.context().journal.loaded(row);
   }

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { storeLost } from "./loss.ts";
-import type { Store } from "./store.ts";
+import type { Change, Store } from "./store.ts";
 
 /** Which store this is, and how far it has come. A counter that is missing or damaged is absent. */
 export interface StoreState {
@@ -29,18 +29,19 @@ export function certificateIn(body: unknown): string | undefined {
 
 export async function stateOf(store: Store, name: string): Promise<StoreState> {
   const state: StoreState = { isUsed: false };
-  await store.scan("identity", (_key, body) => {
+  for (const table of ["identity", "counters", "secrets"] as const)
+    await store.scan(table, (key, body) => noteRow(state, { table, key, body } as Change, name));
+  return state;
+}
+
+export function noteRow(state: StoreState, { table, key: [key], body }: Change, name: string): void {
+  if (table === "identity") {
     state.id = idIn(body);
     if (!state.id) throw storeLost(`the store ${name} is damaged: its identity cannot be read`);
-  });
-  await store.scan("counters", ([counter], value) => {
+  } else if (table === "counters") {
     state.isUsed = true;
-    if (isCount(value) && (counter === "epoch" || counter === "cluster")) state[counter] = value;
-  });
-  await store.scan("secrets", (_key, body) => {
-    state.authority = certificateIn(body);
-  });
-  return state;
+    if (isCount(body) && (key === "epoch" || key === "cluster")) state[key] = body;
+  } else if (table === "secrets") state.authority = certificateIn(body);
 }
 
 /**

@@ -68,6 +68,13 @@ test("a cluster's row that has gone leaves its jobs kept aside", async () => {
   expect(setAside).toEqual(["jobs 2.0", "jobs 2.1"]);
 });
 
+test("a cluster whose jobs' rows have gone is named", async () => {
+  const { errors, ids } = await restartWith(() => [job(2, 0, undefined), job(2, 1, undefined)]);
+
+  expect(ids).toEqual(["1.0", "1.1"]);
+  expect(errors).toEqual([{ cluster: "2" }]);
+});
+
 test("the row of a running job ends its run, and the next job starts", async () => {
   const { pool, ids } = await restartWith(() => [job(1, 0, DAMAGE[0])]);
   await pool.advance(30);

@@ -1,4 +1,14 @@
-import { copyFileSync, readFileSync, renameSync, rmSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
+import {
+  copyFileSync,
+  cpSync,
+  existsSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  truncateSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -99,6 +109,47 @@ test("a store that is deleted under the manager is saved whole, and its job runs
   rmSync(inState(pool, "spool"), { recursive: true, maxRetries: 5 });
   await restoreAsTold(pool);
   expect(await queueOf(pool)).toEqual([held]);
+});
+
+test("a pool whose whole folder is deleted refuses submits, and can be restored and stopped", SLOW, async () => {
+  const pool = await prepare().start();
+  const [held, supervisor] = [await pool.submit(HELD), pool.pidOf("master")];
+  renameSync(inState(pool, ""), pool.path("gone"));
+  await until(() => ["master", "agent"].every((role) => existsSync(inState(pool, `lock/kuntur-${role}.pid`))));
+  await restoreAsTold(pool);
+
+  expect(await queueOf(pool)).toEqual([held]);
+  await pool.output(["down"]);
+  expect(isAlive(supervisor)).toBe(false);
+});
+
+test("what the manager saved is offered, and no backup is replaced by the remains of a store", SLOW, async () => {
+  const pool = await prepare().start();
+  const held = await pool.submit(HELD);
+  await pool.output(["backup", "nightly"]);
+  rmSync(`${storeOf(pool)}-wal`);
+  expect((await pool.run(["submit"], { input: HELD })).stderr).toContain("has saved all that it held");
+
+  expect((await pool.run(["backup", "--force", "nightly"])).stderr).toMatch(/--as-is.*kuntur restore/s);
+  expect(await pool.output(["restore", "--check", "nightly"])).toContain("1 in the queue");
+  expect(await pool.output(["backup", "--as-is", "remains"])).toContain("0 in the queue");
+  await stopManager(pool);
+  writeFileSync(storeOf(pool), "x".repeat(9999));
+  await pool.output(["on", "-collector"]);
+  await restoreAsTold(pool);
+  expect(await queueOf(pool)).toEqual([held]);
+});
+
+test("a copy of a pool's folder starts only when that pool has stopped, and so kills no job", SLOW, async () => {
+  const [pool, copy] = [await prepare().start(), prepare()];
+  const running = await startJob(pool);
+  cpSync(inState(pool, ""), inState(copy, ""), { recursive: true });
+
+  expect((await copy.run(["up"])).stderr).toContain("is a copy of the folder of a pool that is still running");
+  pool.write("go", "");
+  expect(await pool.finished(running, "ExitCode", "NumJobStarts")).toBe("0 1");
+  await pool.output(["down"]);
+  await copy.output(["up"]);
 });
 
 test("of a file whose history is damaged, the queue is saved", SLOW, async () => {

@@ -3,7 +3,7 @@ import { UserError } from "../../base/errors.ts";
 import { type Log, silentLog } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { ensureFolder, logFileOf } from "../folders.ts";
-import { claimPidFile, holderOf } from "../pid-file.ts";
+import { claimPidFile, holderOf, keepFile } from "../pid-file.ts";
 import { supervisorPidFile } from "../pool-account.ts";
 import { supervisorAddressFile } from "./address.ts";
 import { openDaemonLog } from "./log.ts";
@@ -17,8 +17,8 @@ export class SupervisorFiles {
     error: (fields, message) => this.sink.log.error(fields, message),
   };
   private sink: { readonly log: Log; readonly file?: string } = { log: silentLog };
-  /** Those of an earlier `LOCK` are among them. */
-  private readonly lockFiles = new Set<string>();
+  /** Those of an earlier `LOCK` are among them. Each has what ends its upkeep. */
+  private readonly lockFiles = new Map<string, () => void>();
   private readonly outputIsLog = takeOutputFile() !== undefined;
 
   constructor(
@@ -41,7 +41,10 @@ export class SupervisorFiles {
   }
 
   remove(): void {
-    for (const file of this.lockFiles) rmSync(file, { force: true });
+    for (const [file, letGo] of this.lockFiles) {
+      letGo();
+      rmSync(file, { force: true });
+    }
   }
 
   private claim(config: Config): void {
@@ -55,8 +58,9 @@ export class SupervisorFiles {
         cure: "stop it with SIGTERM first, or give this one another LOCAL_DIR",
       });
     }
-    this.lockFiles.add(addressFile).add(pidFile);
+    const writeAddress = (): void => writeFileSync(addressFile, `${this.address}\n`, { flag: "wx", mode: 0o644 });
+    this.lockFiles.set(addressFile, keepFile(addressFile, writeAddress)).set(pidFile, keepFile(pidFile, claimPidFile));
     rmSync(addressFile, { force: true });
-    writeFileSync(addressFile, `${this.address}\n`, { flag: "wx", mode: 0o644 });
+    writeAddress();
   }
 }

@@ -7,9 +7,7 @@ import type { Log } from "../../base/log.ts";
 import { ensureFolder } from "../../host/folders.ts";
 import { storeMemoryOf } from "../../host/store-memory.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { ownManagerOf } from "../../protocol/addresses.ts";
-import { derivedId, type StoreState, stateOf } from "../../store/identity.ts";
-import { storeLost } from "../../store/loss.ts";
+import { stateOf } from "../../store/identity.ts";
 import type { Server } from "../../store/postgres/session.ts";
 import { type Ballast, withReserve } from "../../store/reserve.ts";
 import { sqliteBallast } from "../../store/sqlite-ballast.ts";
@@ -17,7 +15,7 @@ import { statOf } from "../../store/sqlite-file.ts";
 import { openSqliteStore } from "../../store/sqlite-store.ts";
 import type { Change, Store } from "../../store/store.ts";
 import { databaseServerOf, sqlitePathOf, storeNameOf } from "../store-location.ts";
-import { type Progress, readProgress, StoreNotes } from "../store-notes.ts";
+import { ExpectedStore, readProgress, StoreNotes } from "../store-notes.ts";
 
 const ROOM_POLL_MS = 500;
 
@@ -46,13 +44,8 @@ export async function acquireStore(config: Config, log: Log, watcher: Watcher): 
 /** Gives the store an identity if it has none, and has this machine remember it. */
 async function identify(config: Config, log: Log, store: Store): Promise<string> {
   const state = await stateOf(store, storeNameOf(config));
-  if (!state.isUsed) {
-    refuseToStrand(config);
-    if (!state.id || lastProgressOf(config)) refuseIfExpected(config, "is empty");
-  }
-  const id =
-    state.id ?? (state.isUsed ? derivedId(state.authority ?? ownManagerOf(config)) : randomBytes(8).toString("hex"));
-  requireExpected(config, id, state);
+  if (!state.isUsed) refuseToStrand(config);
+  const id = new ExpectedStore(config).require(state) ?? randomBytes(8).toString("hex");
   // Files are named after cluster ids, so these are not used again even by a pool that begins afresh.
   const cluster = readProgress(config)?.cluster ?? 0;
   const changes: Change[] = [];
@@ -64,48 +57,12 @@ async function identify(config: Config, log: Log, store: Store): Promise<string>
   return id;
 }
 
-/** How far this machine's own managers have seen the store come that it belongs to. */
-function lastProgressOf(config: Config): Progress | undefined {
-  const progress = readProgress(config);
-  return progress && storeMemoryOf(config).recall().includes(progress.store) ? progress : undefined;
-}
-
-function refuseIfExpected(config: Config, finding: string): void {
-  const [expected] = storeMemoryOf(config).recall();
-  if (!expected) return;
-  const lost = lastProgressOf(config)?.lost;
-  if (lost) throw new UserError(lost);
-  throw storeLost(
-    `the store ${storeNameOf(config)} ${finding}, but this machine has used the store ${expected} before`,
-  );
-}
-
-function requireExpected(config: Config, id: string, state: StoreState): void {
-  if (
-    storeMemoryOf(config)
-      .recall()
-      .some((expected) => expected !== id)
-  )
-    refuseIfExpected(config, `has the identity ${id}`);
-  const last = lastProgressOf(config);
-  if (!last) return;
-  const { epoch = last.epoch, cluster = last.cluster } = state;
-  // A restore raises the epoch.
-  if (epoch > last.epoch) return;
-  if (last.lost) throw new UserError(last.lost);
-  if (epoch === last.epoch && cluster >= last.cluster) return;
-  throw storeLost(
-    `the store ${storeNameOf(config)} has gone back in time, as an old copy would, and lacks changes that were acknowledged`,
-    "put the latest store back, or run `kuntur restore --force FILE` with a backup, which `kuntur backup` can also make of this one",
-  );
-}
-
 async function openInSpool(config: Config, log: Log, watcher: Watcher, reserveMiB: number): Promise<[Store, Ballast]> {
   ensureFolder(config, "SPOOL");
   const path = sqlitePathOf(config);
   // Opening it would make a new one, and delete what is left of the old one's log.
   const file = statOf(path);
-  if (!file?.size) refuseIfExpected(config, file ? "is empty" : "is missing");
+  if (!file?.size) new ExpectedStore(config).refuse(file ? "is empty" : "is missing");
   const ballast = sqliteBallast(path, reserveMiB);
   for (let failures = 0; ; failures++) {
     try {
@@ -152,7 +109,7 @@ async function leadOn(
 /** A manager that began afresh would have the agents kill every job of the pool that SQLite holds. */
 function refuseToStrand(config: Config): void {
   const sqlitePath = sqlitePathOf(config);
-  if (!databaseServerOf(config) || !existsSync(sqlitePath) || lastProgressOf(config)?.lost) return;
+  if (!databaseServerOf(config) || !existsSync(sqlitePath) || new ExpectedStore(config).loss) return;
   throw new UserError({
     code: "store-not-moved",
     problem: `KUNTUR_DATABASE_URL names an empty database, while ${sqlitePath} holds a pool`,

@@ -8,7 +8,7 @@ import type { Config } from "../../languages/config/index.ts";
 import { Manager } from "../../manager/manager.ts";
 import { managerSettingsOf } from "../../manager/settings.ts";
 import { isStoreLoss } from "../../store/loss.ts";
-import type { StoreNotes } from "../store-notes.ts";
+import { ExpectedStore, type StoreNotes } from "../store-notes.ts";
 import { refuseCallers, rescue, salvage } from "./lost-store.ts";
 import { openManagerDoors } from "./manager-doors.ts";
 import { acquireStore } from "./manager-store.ts";
@@ -61,7 +61,9 @@ class ManagerRole implements RunningRole {
       await this.notes?.store.close();
       this.notes = undefined;
       if (!isStoreLoss(error)) throw error;
-      await refuseCallers(this.config, this.log, await salvage(this.config, error), waiting);
+      // What the last manager saved from its memory is worth more than what can be read from the remains.
+      const loss = new ExpectedStore(this.config).loss ?? error;
+      await refuseCallers(this.config, this.log, await salvage(this.config, loss), waiting);
       this.quit({}, "the store has changed, so the manager will start again");
     }
   }
