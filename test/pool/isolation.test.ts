@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
-import { chownSync, readFileSync } from "node:fs";
+import { chmodSync, chownSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { canSwitchUsers, isAlive, KUNTUR, preparePool, until } from "../support/pool.ts";
+import { canSwitchUsers, isAlive, KUNTUR, preparePool, startPool, until } from "../support/pool.ts";
 
 const NOBODY = { uid: 65534, gid: 65534 };
 const DAEMON = { uid: 1, gid: 1 };
@@ -46,4 +46,37 @@ test.skipIf(!canSwitchUsers)("a machine that may not mount says so, and takes no
   expect(said).toBe("false the kernel refuses a mount namespace (EPERM)");
   expect(readFileSync(`${pool.home}/state/log/StartLog`, "utf8")).toContain("jobs share the machine's /tmp");
   expect((await pool.run(["why", String(asking)])).stdout).toContain("MountUnderScratch");
+});
+
+test("an agent does not start on the EXECUTE of another, whose job keeps its sandbox", async () => {
+  const first = await startPool();
+  onTestFinished(() => first.stop());
+  const execute = `${first.home}/state/execute`;
+  await first.submit("executable = /bin/sleep\narguments = 600\nshould_transfer_files = YES\nqueue");
+  const sandbox = await until(() => readdirSync(execute).find((name) => name.startsWith("run_")));
+  const second = preparePool({ knobs: { EXECUTE: execute } });
+  const starting = second.start().catch(() => {});
+  const log = `${second.home}/state/log/StartLog`;
+  await until(() => existsSync(log) && readFileSync(log, "utf8").includes(`another agent is using ${execute}`));
+  await second.stop();
+  await starting;
+  expect(readdirSync(execute)).toContain(sandbox);
+});
+
+test("an agent that stops ends its test of a container runtime", async () => {
+  const pool = preparePool({ knobs: { KUNTUR_CONTAINER_RUNTIMES: "apptainer" } });
+  onTestFinished(() => pool.stop());
+  const hang = 'case "$*" in *exec*) echo $$ >"$APPTAINER_TMPDIR/pid"; exec sleep 600;; esac';
+  pool.write("apptainer", `#!/bin/sh\n${hang}\necho apptainer version 1.4.0\n`);
+  chmodSync(pool.path("apptainer"), 0o755);
+  pool.env._CONDOR_SINGULARITY = pool.path("apptainer");
+  await pool.start();
+  const execute = `${pool.home}/state/execute`;
+  const runs = () => readdirSync(execute).filter((name) => name.startsWith("run_"));
+  const pidIn = (file) => existsSync(file) && Number(readFileSync(file, "utf8"));
+  const runtime = await until(() => pidIn(`${execute}/${runs()[0]}/meeting/pid`));
+  const master = pool.pidOf("master");
+  process.kill(master, "SIGQUIT");
+  await until(() => !isAlive(master));
+  expect([isAlive(runtime), runs()]).toEqual([false, []]);
 });

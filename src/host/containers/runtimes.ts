@@ -25,6 +25,8 @@ export class Runtimes {
   working: readonly Runtime[] = [];
   private testing: Promise<void> = Promise.resolve();
   private hasPublished = false;
+  private bench: TestBench | undefined;
+  private isStopped = false;
 
   constructor(private readonly log: Log) {}
 
@@ -36,16 +38,24 @@ export class Runtimes {
     this.hasPublished = true;
     this.testing = this.testing.then(async () => {
       const proofs = await this.prove(candidates, config);
+      if (this.isStopped) return;
       this.working = proofs.flatMap(({ runtime }) => runtime ?? []);
       publish({ ...offerOf(this.working, settingsOf(config).containers.networks), ...reasonsOf(proofs) });
     });
     return this.testing;
   }
 
+  /** A test that outlived its agent would go on writing in EXECUTE. */
+  async stop(): Promise<void> {
+    this.isStopped = true;
+    await this.bench?.stop();
+  }
+
   private async prove(candidates: readonly Candidate[], config: Config): Promise<(Candidate & Proof<Runtime>)[]> {
     const proofs = [];
     for (const candidate of candidates) {
       const proof = await this.proveOne(candidate, config).catch((error) => ({ problem: oneLine(error) }));
+      if (this.isStopped) break;
       proofs.push({ ...candidate, ...proof });
       if (proof.problem) this.log.warn({ ...candidate, ...proof }, "a container runtime failed a test");
       else this.log.info(proof, "a container runtime works");
@@ -54,9 +64,11 @@ export class Runtimes {
   }
 
   private async proveOne({ kind, program }: Candidate, config: Config): Promise<Proof<Runtime>> {
+    if (this.isStopped) return { problem: "the agent is stopping" };
     const timeoutSeconds = Math.max(1, config.integer("KUNTUR_CONTAINER_TEST_TIMEOUT"));
     const identity = new Identities().ofTest(settingsOf(config));
     const bench = new TestBench(config.string("EXECUTE"), identity, timeoutSeconds, this.log);
+    this.bench = bench;
     const trial = { program, bench, settings: settingsOf(config).containers };
     try {
       return await (kind === "apptainer" ? proveApptainer(trial, pidNamespacesOf(config)) : proveEngine(trial, kind));

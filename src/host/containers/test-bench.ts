@@ -6,7 +6,7 @@ import { distFile } from "../paths.ts";
 import type { Identity } from "../runner/identity.ts";
 import { filesOf, scratchFor } from "../runner/scratch.ts";
 import type { ContainerLaunch } from "../shim/launch.ts";
-import { newMark } from "../shim/orphans.ts";
+import { newMark, OrphanHunter } from "../shim/orphans.ts";
 import { RecordFolder } from "../shim/record-folder.ts";
 import { Shims } from "../shim/shims.ts";
 import { type Enclosure, HOST_INSIDE } from "./runtime.ts";
@@ -27,6 +27,8 @@ export class TestBench {
   readonly folder: string;
   private readonly records: RecordFolder;
   private readonly shims: Shims;
+  private runningMark: number | undefined;
+  private isStopped = false;
 
   constructor(
     private readonly execute: string,
@@ -59,14 +61,25 @@ export class TestBench {
 
   /** Resolves to the runtime's complaint, or to undefined if the job ran. */
   async try(plan: Plan): Promise<string | undefined> {
+    if (this.isStopped) return "its test was called off";
     const mark = newMark();
     const scratch = scratchFor(this.execute, `test-${mark}`, this.identity.account);
-    await filesOf(scratch).create(scratch.path, {});
+    this.runningMark = mark;
     try {
+      await filesOf(scratch).create(scratch.path, {});
       return await this.tryIn(scratch.path, mark, plan);
     } finally {
-      await filesOf(scratch).remove(scratch.path);
+      await filesOf(scratch)
+        .remove(scratch.path)
+        .finally(() => (this.runningMark = undefined));
     }
+  }
+
+  /** Resolves once no test runs, and its folder is gone. */
+  async stop(): Promise<void> {
+    this.isStopped = true;
+    // A test that is just starting has no process yet, so this may take several tries.
+    while (this.runningMark !== undefined) await new OrphanHunter().kill(this.runningMark);
   }
 
   private async tryIn(folder: string, mark: number, plan: Plan): Promise<string | undefined> {

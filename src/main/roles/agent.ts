@@ -100,9 +100,9 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       void findPluginsAnew(next);
       testRuntimes();
     },
-    shutDown(pace) {
+    async shutDown(pace) {
       cron.stop();
-      return agent.shutDown(pace);
+      await Promise.all([agent.shutDown(pace), runtimes.stop()]);
     },
   };
 };
