@@ -23,13 +23,13 @@ describe.concurrent("a job that ends at once for ever", () => {
     await until(async () => (await ad()) === "7 4");
   });
 
-  test("with its checkpoint code restarts promptly at first, and then once a second", async () => {
+  test("with its checkpoint code keeps restarting promptly, but at most ten times a second", async () => {
     pool.write("again.sh", "#!/bin/sh\ndate +%s%3N >> times\nexit 85\n");
     await submit("again", "executable = again.sh\ncheckpoint_exit_code = 85\nshould_transfer_files = NO");
     const times = () => (pool.read("times")?.match(/.+/g) ?? []).map(Number);
-    await until(() => times().length >= 105);
+    await until(() => times().length >= 31);
     const all = times();
-    expect(all[50] - all[0]).toBeLessThan(20_000);
-    expect(all[104] - all[102]).toBeGreaterThan(1500);
+    expect(all[30] - all[0]).toBeGreaterThan(2500);
+    expect(all[30] - all[0]).toBeLessThan(20_000);
   });
 });

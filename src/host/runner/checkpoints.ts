@@ -13,8 +13,8 @@ import type { RunReport } from "./runner.ts";
 import type { SandboxLink } from "./sandbox-link.ts";
 
 const POLL_MS = 5;
-/** After this many restarts in a row that came sooner, a job restarts at most once in the interval. */
-const QUICK_RESTARTS = { free: 100, intervalMs: 1000 };
+/** About what a restart takes under HTCondor. */
+const MIN_RESTART_INTERVAL_MS = 100;
 /** The lines of a record that outlast a launch. */
 const LASTING_LINE = /^(run|inputs|urls|relaunch) /;
 
@@ -27,7 +27,6 @@ interface Services {
 export class Checkpoints {
   private launch: Launch | undefined;
   private last: Restart | undefined;
-  private quickRestarts = 0;
   private restartedAtMs = performance.now();
 
   constructor(
@@ -92,9 +91,8 @@ export class Checkpoints {
 
   /** Keeps a job that does nothing but ask for checkpoints from keeping its access point and the manager busy. */
   async pace(): Promise<void> {
-    const earlyMs = this.restartedAtMs + QUICK_RESTARTS.intervalMs - performance.now();
-    this.quickRestarts = earlyMs > 0 ? this.quickRestarts + 1 : 0;
-    if (this.quickRestarts > QUICK_RESTARTS.free) await sleep(earlyMs);
+    const earlyMs = this.restartedAtMs + MIN_RESTART_INTERVAL_MS - performance.now();
+    if (earlyMs > 0) await sleep(earlyMs);
     this.restartedAtMs = performance.now();
   }
 
