@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
-import { resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import { Turns } from "../base/turns.ts";
+import { STREAM_ATTRIBUTES } from "../core/queue/file-attributes.ts";
 import type { Range } from "../host/files/read-piece.ts";
 import { ClassAd } from "../languages/classad/index.ts";
 import type { ClusterDraft } from "../languages/submit/index.ts";
@@ -23,7 +23,8 @@ export interface Drafted {
 export interface AsUser {
   /** `reserve` gives the id of the cluster with that index. */
   draft(owner: string, submission: Submission, reserve: (index: number) => Promise<number>): Promise<Drafted>;
-  readPiece(owner: string, path: string, range: Range): Promise<Piece>;
+  /** Reads a standard stream where the job's last run has put it. */
+  readStream(owner: string, job: ClassAd, stream: "output" | "error", range: Range): Promise<Piece>;
 }
 
 /** Does for a caller of the HTTP API what `condor_submit` or `kuntur logs` would do here, by the same requests. */
@@ -76,10 +77,10 @@ export class Errands {
     const peeked = await desk.call({ ...errand, kind: "peekJob" });
     if (peeked.state === "running") return { state: "running", piece: peeked };
     if (peeked.state === "waiting") return { state: "waiting" };
+    if (peeked.kept) return { state: "held", piece: peeked.kept };
     const state = peeked.state === "held" ? "held" : "finished";
     const { file, ...range } = errand.peek;
-    const attribute = file === "output" ? "Out" : "Err";
-    const ad = await adOf(desk, errand, ["Owner", "Iwd", "JobCurrentStartDate", attribute]);
+    const ad = await adOf(desk, errand, ["Owner", "JobCurrentStartDate", ...STREAM_ATTRIBUTES]);
     const owner = ad.string("Owner") ?? "";
     if (owner !== desk.account && !desk.isSuperUser) {
       const problem = `Permission denied: job ${errand.cluster}.${errand.proc} belongs to ${owner}`;
@@ -87,8 +88,8 @@ export class Errands {
     }
     // If it never started, whatever is in its file is another job's.
     if (!ad.has("JobCurrentStartDate")) return { state };
-    const path = resolve("/", ad.string("Iwd") ?? "/", ad.string(attribute) || "/dev/null");
-    const piece = await this.asUser.readPiece(owner, path, range).catch((error: unknown) => {
+    const stream = file === "output" ? "output" : "error";
+    const piece = await this.asUser.readStream(owner, ad, stream, range).catch((error: unknown) => {
       throw new UserError({ code: "unreadable-file", problem: messageOf(error), cure: "check its permissions" });
     });
     return { state, piece };

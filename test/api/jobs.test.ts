@@ -103,6 +103,14 @@ test("a running job can be read, previewed, held, edited, explained and removed"
   expect((await api.post("/jobs/remove", {})).status).toBe(400);
 });
 
+test("the output of a job is read where its remap has put it", async () => {
+  pool.write("unmoved", "older\n");
+  const lines = 'output = unmoved\nshould_transfer_files = YES\ntransfer_output_remaps = "unmoved = moved"';
+  const id = `${await submit(`executable = /bin/echo\narguments = newer\n${lines}\nqueue`)}.0`;
+  await until(async () => (await api.get(`/jobs/${id}`)).body.inQueue === false);
+  expect((await api.get(`/jobs/${id}/output`)).body.data).toBe("newer\n");
+});
+
 test("a cap takes hold, is told of, and is lifted", async () => {
   const [{ name }] = (await api.get("/machines")).body.items;
   const stream = await api.follow({ topics: "orders" });

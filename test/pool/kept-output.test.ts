@@ -117,9 +117,11 @@ describe("output that cannot be delivered", () => {
   test("a missing output means another run, unless its name is mended", async () => {
     const job = await submit("typo", "echo answer >result", "transfer_output_files = reslut");
     await heldTimes(job, 1);
+    expect((await ask("why", `${job}.0`)).stdout).toContain("lets it run again");
     await ask("release", job);
     await heldTimes(job, 2);
     await ask("qedit", job, "TransferOutput", '"result"');
+    expect((await ask("why", `${job}.0`)).stdout).toContain("without running it again");
     await ask("release", job);
     expect(await pool.finished(job, "NumJobStarts")).toBe("2");
     expect(pool.read("typo/result")).toBe("answer\n");

@@ -31,6 +31,9 @@ const FILE_ATTRIBUTES = [
   "UserLog",
 ] as const;
 
+/** What tells where a job's standard streams are after its run. */
+export const STREAM_ATTRIBUTES = ["Iwd", "Out", "Err", "TransferOutputRemaps", "BytesSent", "BytesRecvd"];
+
 export type FileAttribute = (typeof FILE_ATTRIBUTES)[number];
 
 /** Undefined if one of them may refer to others, and so the whole ad is needed. */

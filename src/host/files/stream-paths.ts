@@ -3,10 +3,7 @@ import type { ClassAd } from "../../languages/classad/index.ts";
 import { NOWHERE } from "./names.ts";
 import { Plan } from "./plan.ts";
 
-/** What `streamPathOf` reads. */
-export const STREAM_ATTRIBUTES = ["Iwd", "Out", "Err", "TransferOutputRemaps", "BytesSent", "BytesRecvd"];
-
-/** Where a job's standard stream is after its run, as a path or a URL. */
+/** Where a job's standard stream is after its run, as a path or a URL. It reads `STREAM_ATTRIBUTES`. */
 export function streamPathOf(job: ClassAd, stream: "output" | "error"): string {
   // Remaps do not apply to a run in the job's own folder, which moves no bytes.
   const isTransferred = Boolean(job.number("BytesSent") || job.number("BytesRecvd"));

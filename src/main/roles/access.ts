@@ -6,6 +6,8 @@ import { readUserMaps } from "../../host/classad-environment.ts";
 import { systemClock } from "../../host/clock.ts";
 import { checkpointSpool } from "../../host/files/checkpoint-spool.ts";
 import { forAccount } from "../../host/files/for-account.ts";
+import { NO_PIECE } from "../../host/files/read-piece.ts";
+import { streamPathOf } from "../../host/files/stream-paths.ts";
 import type { UserFiles } from "../../host/files/user-files.ts";
 import { ensureFolder } from "../../host/folders.ts";
 import { reportLeftovers } from "../../host/htcondor-spool.ts";
@@ -23,6 +25,7 @@ import {
 import { isGuestAccount } from "../../host/runner/guests.ts";
 import { storeMemoryOf } from "../../host/store-memory.ts";
 import { type Account, accountByName } from "../../host/system.ts";
+import { isUrl } from "../../host/urls/url.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { Dial } from "../../protocol/link.ts";
@@ -69,9 +72,10 @@ export const start: StartRole = async (config, log) => {
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
     asUser: {
       draft: (owner, submission, reserve) => draftAs(accountOf(owner, rootMaySubmit), submission, reserve),
-      async readPiece(owner, path, range) {
+      async readStream(owner, job, stream, range) {
         if (!current.boolean("KUNTUR_SHARE_POOL_ACCOUNT")) requireOwnAccount(owner, unprivilegedAccount);
-        return forAccount(accountOf(owner, rootMaySubmit)).sandbox.readPiece(path, range);
+        const path = streamPathOf(job, stream);
+        return isUrl(path) ? NO_PIECE : forAccount(accountOf(owner, rootMaySubmit)).sandbox.readPiece(path, range);
       },
     },
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),

@@ -80,7 +80,11 @@ export class Fetches {
       const fail = (cause: string, cure?: string): void =>
         reject(new UserError({ code: "fetch-failed", problem: `cannot fetch the files of job ${id}: ${cause}`, cure }));
       this.deliveries.start(order, (result) => {
-        if (result.kind === "failed") fail(result.reason, "try again later, or run the job with transfer_output_files");
+        if (result.kind === "failed")
+          fail(
+            result.reason,
+            "if the machine is only away, try again later; or else run the job with transfer_output_files",
+          );
         else if (result.lacksOutput) fail(missing(names), kept ? WHOLE_SANDBOX : `it left ${left.names.join(", ")}`);
         else if (result.hold) fail(result.hold.reason);
         else resolve({ folder, names, bytes: result.bytes, skipped: [...(result.leftovers?.skipped ?? [])] });

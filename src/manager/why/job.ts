@@ -57,7 +57,7 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
   const id = idOf(job);
   const nowMs = context.clock.nowMs();
   const pause = pauseOf(ad, nowMs);
-  if (job.status === Status.held) return heldStory(id, ad, pause);
+  if (job.status === Status.held) return heldStory(id, ad, pause, parts.runs.keptOutputs.wouldDeliver(job));
   if (run && isActive(job)) {
     const doing = run.publishing
       ? "has ended, and its output is being put in place from"
@@ -161,12 +161,15 @@ function exitOf(ad: ClassAd): string {
     : `exited with status ${ad.number("ExitCode")}`;
 }
 
-function heldStory(id: string, ad: ClassAd, pause: Pause | undefined): Story {
+function heldStory(id: string, ad: ClassAd, pause: Pause | undefined, wouldDeliver: boolean): Story {
   const code = ad.number("HoldReasonCode");
   const isByChoice = code === HoldCode.userRequest || code === HoldCode.submittedOnHold;
   const reason = (ad.string("HoldReason") ?? "no reason was given").replace(/\.$/, "");
   const keeper = keeperOf(ad);
-  const effect = keeper ? "delivers its output without running it again" : "lets it run";
+  const effect = wouldDeliver ? "delivers its output without running it again" : `lets it run${keeper ? " again" : ""}`;
+  const kept = wouldDeliver
+    ? `Its output is kept on ${keeper}, unless that machine's disk runs short.`
+    : `Until then its sandbox is kept on ${keeper}, unless that machine's disk runs short. \`kuntur fetch ${id} .\` brings it.`;
   const retryAt = pause && code !== HoldCode.userRequest ? timeOf(pause.untilMs) : undefined;
   return {
     ...(retryAt && { retryAt }),
@@ -175,7 +178,7 @@ function heldStory(id: string, ad: ClassAd, pause: Pause | undefined): Story {
     details: [
       `Hold code ${code}, subcode ${ad.number("HoldReasonSubCode") ?? 0}, since ${timeOf(1000 * (ad.number("EnteredCurrentStatus") ?? 0))}.`,
       ...skippedFileDetails(ad),
-      ...(keeper ? [`Its output is kept on ${keeper}, unless that machine's disk runs short.`] : []),
+      ...(keeper ? [kept] : []),
       ...(retryAt
         ? [`It keeps failing at once, so a periodic release will not let it run again before ${retryAt}.`]
         : []),
