@@ -47,8 +47,12 @@ const ROUTING = ["TransferOutputRemaps", "OutputDestination", "PreserveRelativeP
 const READING = ["Iwd", "Cmd", "In", "TransferInput", "UserLog"];
 const NAMING = ["Out", "Err", "TransferOutput", "OutputDirectory", ...ROUTING, ...READING];
 const SWITCHES = ["ShouldTransferFiles", "WantTransferPluginMethods", "TransferOut", "TransferErr", "IsNoopJob"];
-/** This many jobs stand for a larger cluster whose names differ only by the process number. */
+/** This many jobs stand for a larger cluster whose names are regular. */
 const SAMPLE_JOBS = 1000;
+/** Stands for a job's own word in a pattern. No name holds it. */
+const BLANK = "\0";
+/** It means nothing special in a path, a list or a remap. */
+const PLAIN_WORD = /^(?!\.)[^\s/,;=\\]+$/;
 const DEVICE = /^\/dev\/(?!shm\/)/;
 const LEADING_DOTS = /^(?:\.\/)+/;
 const NOT_PLAIN = /\/\.{0,2}(?:\/|$)/;
@@ -62,7 +66,7 @@ export function refuseFatal(findings: readonly Overwrite[]): void {
 export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Surroundings = {}): Overwrite[] {
   const { submitFile, identityOf = (path: string): string => path, nameOf = String } = surroundings;
   const [only] = clusters.length === 1 ? clusters : [];
-  const sample = only && isNumbered(only, submitFile) && only.jobs.slice(0, SAMPLE_JOBS);
+  const sample = only && isRegular(only, submitFile) && only.jobs.slice(0, SAMPLE_JOBS);
   const jobs = clusters
     .flatMap((cluster) => (sample || cluster.jobs).map((_, proc) => new DraftJob(cluster, proc, nameOf)))
     .filter((job) => job.field("IsNoopJob") !== true);
@@ -142,34 +146,60 @@ class DraftJob {
 }
 
 /**
- * Whether a large cluster's later jobs can clash in no way that its first ones do not. That holds if each job has the last
- * one's names with its own number in them, and no two of those names differ only in their digits, as `o.5000` and `o.$(Process)` do.
+ * Whether a large cluster's later jobs can clash in no way that its first ones do not. That holds if all names follow
+ * patterns that no two words can make equal, and each job fills them in with a word of its own, such as its number.
  */
-function isNumbered(cluster: ClusterDraft, submitFile: string | undefined): boolean {
+function isRegular(cluster: ClusterDraft, submitFile: string | undefined): boolean {
   const { template, jobs } = cluster;
   if (jobs.length <= SAMPLE_JOBS) return false;
-  const last = new DraftJob(cluster, jobs.length - 1);
-  const patterns = new Map<string, string[]>();
-  for (const name of NAMING) {
-    const parts = last.text(name)?.split(`${jobs.length - 1}`) ?? [];
-    if (parts.length > 1) patterns.set(name, parts);
-  }
-  const constant = new Set([...NAMING, ...SWITCHES].filter((name) => !patterns.has(name)));
+  const varying = NAMING.filter((name) => jobs.at(-1)?.[name] !== undefined);
+  const constant = new Set([...NAMING, ...SWITCHES].filter((name) => !varying.includes(name)));
   for (const record of jobs) for (const name in record) if (constant.has(name)) return false;
-  for (const [name, parts] of patterns) {
-    const isOwn = (record: AdRecord, proc: number): boolean =>
-      (record[name] ?? template[name]) === withNumber(parts, proc);
-    if (!jobs.every(isOwn)) return false;
+  const textAt = (name: string, proc: number): string => {
+    const field = jobs[proc]?.[name] ?? template[name];
+    return typeof field === "string" ? field : "";
+  };
+  const patternsFor = (wordAt: (proc: number) => string): AdRecord | undefined => {
+    const patterns: AdRecord = {};
+    for (const name of varying) {
+      const parts = textAt(name, jobs.length - 1).split(wordAt(jobs.length - 1));
+      // This is several times as fast as `join`.
+      const filled = (word: string): string => parts.reduce((text, part) => text + word + part);
+      if (!jobs.every((_, proc) => textAt(name, proc) === filled(wordAt(proc)))) return undefined;
+      patterns[name] = filled(BLANK);
+    }
+    return patterns;
+  };
+  let patterns = patternsFor((proc) => `${proc}`);
+  if (!patterns) {
+    const words = distinctWords(jobs.map((_, proc) => textAt(varying[0] ?? "", proc)));
+    patterns = words && patternsFor((proc) => words[proc] ?? "");
   }
-  const written = writesOf(last, routesFor(last)).map(({ path }) => path);
-  const paths = [...new Set([...written, ...readsOf(last, submitFile).map(([path]) => path)])];
-  const shapeOf = (path: string): string => path.replace(/\d+/g, "0");
-  return written.every((path) => paths.every((other) => other === path || shapeOf(other) !== shapeOf(path)));
+  if (!patterns) return false;
+  const job = new DraftJob({ ...cluster, jobs: [patterns] }, 0);
+  const written = writesOf(job, routesFor(job)).map(({ path }) => path);
+  const paths = [...written, ...readsOf(job, submitFile).map(([path]) => path)];
+  return written.every((path) => paths.every((other) => other === path || !mayMeet(path, other)));
 }
 
-/** Several times as fast as `join`. */
-function withNumber(parts: readonly string[], proc: number): string {
-  return parts.reduce((text, part) => text + proc + part);
+/** What is left of each text without the start and the end that all share, if those are plain words that all differ. */
+function distinctWords(texts: readonly string[]): string[] | undefined {
+  let start = texts[0] ?? "";
+  let end = start;
+  for (const text of texts) {
+    while (!text.startsWith(start)) start = start.slice(0, -1);
+    while (!text.endsWith(end)) end = end.slice(1);
+  }
+  const words = texts.map((text) => text.slice(start.length, text.length - end.length));
+  return words.every((word) => PLAIN_WORD.test(word)) && new Set(words).size === words.length ? words : undefined;
+}
+
+function mayMeet(pattern: string, other: string): boolean {
+  const [ours, theirs] = [pattern.split(BLANK), other.split(BLANK)];
+  const [start = "", otherStart = "", end = "", otherEnd = ""] = [ours[0], theirs[0], ours.at(-1), theirs.at(-1)];
+  return (
+    (start.startsWith(otherStart) || otherStart.startsWith(start)) && (end.endsWith(otherEnd) || otherEnd.endsWith(end))
+  );
 }
 
 /** Works again only for a job that differs from the one before in these attributes. */
