@@ -74,7 +74,9 @@ export class StandardInput {
     if (file !== undefined && (file.startsWith(`${currentFolder()}/`) || (await runsHere())))
       return { kind: "file", path: file };
     const isShared = stats.isFIFO() && isInputOfShell();
-    if (isShared && (await runsHere())) return { kind: "shared", path: `/proc/${process.pid}/fd/0` };
+    // After sudo, the pipe is another user's, and the job may not open it.
+    if (isShared && stats.uid === process.getuid?.() && (await runsHere()))
+      return { kind: "shared", path: `/proc/${process.pid}/fd/0` };
     // A file's position stays, for a shell that reads its lines in a loop.
     this.source = stats.isFile() ? createReadStream("", { fd: 0, start, autoClose: false }) : process.stdin;
     void this.copyInput(this.source);
