@@ -1,7 +1,9 @@
+import { spawnSync } from "node:child_process";
 import {
   copyFileSync,
   cpSync,
   existsSync,
+  mkdirSync,
   readFileSync,
   renameSync,
   rmSync,
@@ -16,7 +18,7 @@ import { writeBackup } from "../../src/store/backup/file.ts";
 import { openDatabase } from "../../src/store/sqlite-driver.ts";
 import { sqliteSnapshot } from "../../src/store/sqlite-snapshot.ts";
 import { openSqliteStore } from "../../src/store/sqlite-store.ts";
-import { isAlive, preparePool, until } from "../support/pool.ts";
+import { isAlive, KUNTUR, preparePool, until } from "../support/pool.ts";
 import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
 import { startSite } from "../support/site.ts";
 import { commit, job, rowsOf } from "./fixtures.ts";
@@ -138,6 +140,18 @@ test("what the manager saved is offered, and no backup is replaced by the remain
   await pool.output(["on", "-collector"]);
   await restoreAsTold(pool);
   expect(await queueOf(pool)).toEqual([held]);
+});
+
+test.skipIf(process.getuid() !== 0)("a pool that cannot start on a full disk says so", SLOW, async (context) => {
+  const pool = prepare();
+  const state = inState(pool, "");
+  mkdirSync(state);
+  const script = `mount -t tmpfs -o size=4k none "$0" || exit 77; cat /dev/zero >"$0/fill"; exec "$@"`;
+  const args = ["--mount", "sh", "-c", script, state, process.execPath, KUNTUR, "up"];
+  const { status, stderr } = spawnSync("unshare", args, { env: pool.env, encoding: "utf8" });
+  if (status === 77 || stderr.startsWith("unshare:")) context.skip();
+
+  expect(stderr).toMatch(/ERROR: cannot write to .*ENOSPC/);
 });
 
 test("a copy of a pool's folder starts only when that pool has stopped, and so kills no job", SLOW, async () => {

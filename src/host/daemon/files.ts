@@ -1,5 +1,5 @@
 import { rmSync, writeFileSync } from "node:fs";
-import { UserError } from "../../base/errors.ts";
+import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { type Log, silentLog } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { ensureFolder, logFileOf } from "../folders.ts";
@@ -28,7 +28,14 @@ export class SupervisorFiles {
   ) {}
 
   moveTo(config: Config): void {
-    this.claim(config);
+    try {
+      this.claim(config);
+    } catch (error) {
+      if (!systemCodeOf(error) || error instanceof UserError) throw error;
+      // On a full disk, the log could not say this either.
+      const problem = `cannot write to ${config.string("LOCK")}: ${messageOf(error)}`;
+      throw new UserError({ code: "bad-folder", problem, cure: "check the free space and the permissions of LOCK" });
+    }
     const file = this.logFileOf(config, "MASTER");
     if (this.sink.log !== silentLog && this.sink.file === file) return;
     const opened = openDaemonLog("supervisor", "MASTER", file, this.outputIsLog);
