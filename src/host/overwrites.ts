@@ -98,7 +98,9 @@ export function overwritesIn(clusters: readonly ClusterDraft[], surroundings: Su
       if (rival !== job) note("in place", () => sharedInPlace(rival, write));
     }
   }
-  if (writers.size === 0) return [];
+  const routed = jobs.find((job) => job.field("TransferOutputRemaps") ?? job.field("OutputDirectory"));
+  if (routed && mayRunInPlace(routed)) note("in place", () => unroutedInPlace(routed));
+  if (writers.size === 0) return [...findings.values()];
 
   const usesOf = (job: DraftJob): [string | undefined, Use][] =>
     readsOf(job, submitFile).map(([path, use]) => [keyOf(path), use]);
@@ -237,13 +239,17 @@ function remapsOf(job: DraftJob): [string, string][] {
 }
 
 /** The standard streams come first. Of the files that return without being listed, only the remapped ones are known. */
+function mayRunInPlace(job: DraftJob): boolean {
+  return job.text("ShouldTransferFiles") !== "YES" && job.field("WantTransferPluginMethods") === undefined;
+}
+
 function writesOf(job: DraftJob, routes: OutputRoutes): Write[] {
   const writes: Write[] = [];
   const transfers = job.text("ShouldTransferFiles");
-  const mayRunInPlace = transfers !== "YES" && job.field("WantTransferPluginMethods") === undefined;
+  const isInPlace = mayRunInPlace(job);
   const taken = new Set<string>();
   const push = (command: Write["command"], name: string, path: string): void => {
-    const own = mayRunInPlace ? job.path(name) : path;
+    const own = isInPlace ? job.path(name) : path;
     writes.push({ job, command, name, path, pathInPlace: own === path ? undefined : own });
   };
   const hasRemaps = transfers !== "NO" && routes.routing.remaps.length > 0;
@@ -310,6 +316,15 @@ function sharedOutput(first: DraftJob, second: Write): Overwrite {
     code: "shared-output",
     problem: `jobs ${first.id} and ${second.job.id} both write ${shown(second)} (${second.command}), so one will overwrite the other${mayBeFolder ? ", unless it is a folder" : ""}`,
     cure: mayBeFolder ? `${cure}; if it is a folder, make it before you submit, and the jobs' files merge in it` : cure,
+    isFatal: false,
+  };
+}
+
+function unroutedInPlace(job: DraftJob): Overwrite {
+  return {
+    code: SHARED_IN_PLACE,
+    problem: `on a machine that shares this file system, job ${job.id} transfers nothing, so transfer_output_remaps and output_directory do not move its output`,
+    cure: "set should_transfer_files = YES",
     isFatal: false,
   };
 }

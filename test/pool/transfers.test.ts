@@ -74,3 +74,16 @@ test("many jobs pass through one turn", async () => {
   await until(() => pool.events("many.log").filter((event) => event === "005").length === 12);
   expect(pool.read("many.11")).toBe("11\n");
 });
+
+test("a job that runs in place does not complete without its listed output, or with an older one", async () => {
+  const submit = (command, output, more = "") =>
+    pool.submit(`shell = ${command}\ntransfer_output_files = ${output}\n${more}\nqueue`, user);
+  const reasonOf = (job) =>
+    until(async () => (await pool.queued(job, "HoldReasonCode", "HoldReason")).match(/^12 .*/)?.[0]);
+  expect(await pool.finished(await submit("echo 1 >placed", "placed"), "ExitCode")).toBe("0");
+  expect(await reasonOf(await submit("true", "placed"))).toContain("placed is unchanged");
+  expect(await reasonOf(await submit("true", "unwritten"))).toContain("unwritten does not exist");
+  expect(await pool.finished(await submit("echo 2 >placed", "placed"), "ExitCode")).toBe("0");
+  expect(await pool.finished(await submit("true", "placed", "transfer_input_files = placed"), "ExitCode")).toBe("0");
+  expect(await pool.finished(await submit("exit 3", "unwritten"), "ExitCode")).toBe("3");
+});

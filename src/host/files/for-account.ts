@@ -69,6 +69,7 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
     },
     briefPlugin: (folder, moves) => helper.call("briefPlugin", folder, moves),
     debriefPlugin: (folder) => helper.call("debriefPlugin", folder),
+    stampsOf: (paths) => helper.call("stampsOf", paths),
     diskUsageKiB: (folder) => helper.call("diskUsageKiB", folder),
     async remove(folder) {
       await helper.call("emptyFolder", folder);

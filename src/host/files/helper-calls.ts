@@ -39,6 +39,7 @@ const CALLS = {
   },
   briefPlugin: (folder: string, moves: readonly UrlMove[]) => sandbox.briefPlugin(folder, moves),
   debriefPlugin: (folder: string) => sandbox.debriefPlugin(folder),
+  stampsOf: (paths: readonly string[]) => sandbox.stampsOf(paths),
   diskUsageKiB: (folder: string) => sandbox.diskUsageKiB(folder),
   readPiece,
   emptyFolder,

@@ -12,6 +12,7 @@ import type { SandboxFiles } from "./sandbox-files.ts";
 import { sendCheckpoint } from "./send-checkpoint.ts";
 import { stageOutputs } from "./send-outputs.ts";
 import { followStreams } from "./send-streams.ts";
+import { stampAt } from "./snapshot.ts";
 import { diskUsageKiB, removeTree } from "./trees.ts";
 
 /** The agent's side, with the rights of this process. */
@@ -30,6 +31,7 @@ export const ownSandboxFiles: SandboxFiles = {
   moveUrls,
   briefPlugin,
   debriefPlugin,
+  stampsOf: async (paths) => paths.map(stampAt),
   diskUsageKiB,
   remove: removeTree,
 };

@@ -116,6 +116,8 @@ export interface SandboxFiles {
   moveUrls(order: UrlOrder, signal: AbortSignal): Promise<Hold | undefined>;
   briefPlugin(folder: string, moves: readonly UrlMove[]): Promise<void>;
   debriefPlugin(folder: string): Promise<PluginReport>;
+  /** For each path: what changes when its file does, "" if it is no plain file, or false if nothing is there. */
+  stampsOf(paths: readonly string[]): Promise<(string | false)[]>;
   diskUsageKiB(folder: string): Promise<number>;
   /** Also removes trees that the job made read-only. A missing folder is no error. */
   remove(folder: string): Promise<void>;

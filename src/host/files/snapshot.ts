@@ -84,6 +84,16 @@ function isOwn(name: string): boolean {
   return NEVER_DETECTED.has(name) || name.startsWith(OWN_PREFIX);
 }
 
+/** The time of the last change of status is part of it, since a copy can keep its original's other times. */
+export function stampAt(path: string): string | false {
+  try {
+    const stats = stat(path);
+    return stats.isFile() ? `${stampOf(stats)}:${stats.ctimeMs}` : "";
+  } catch (error) {
+    return systemCodeOf(error) === "ENOENT" ? false : "";
+  }
+}
+
 function stampOf({ ino, size, mtimeMs }: Stats): string {
   return `${ino}:${size}:${mtimeMs}`;
 }

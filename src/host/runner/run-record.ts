@@ -5,6 +5,7 @@ import type { Inputs } from "../files/sandbox-files.ts";
 import { factsOf } from "../shim/facts.ts";
 import type { Launch } from "../shim/launch.ts";
 import type { MemoryTerms } from "./confinement.ts";
+import type { ExpectedOutputs } from "./in-place-outputs.ts";
 import type { Peak } from "./memory-meter.ts";
 import type { Scratch } from "./scratch.ts";
 import type { UrlSetup } from "./url-mover.ts";
@@ -66,6 +67,7 @@ export interface Entries {
   readonly run: RunHeader;
   readonly inputs: Inputs;
   readonly urls: UrlSetup;
+  readonly expects: { readonly outputs: ExpectedOutputs };
   /** Only for a job that is started again after each checkpoint. */
   readonly relaunch: Launch;
   readonly restart: Restart;
@@ -103,6 +105,7 @@ export function parseRunRecord(lines: readonly string[]): RunRecord | undefined 
     run,
     inputs: entry("inputs"),
     urls: entry("urls"),
+    expects: entry("expects"),
     relaunch: entry("relaunch"),
     restart,
     peak: entry("peak"),

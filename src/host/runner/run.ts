@@ -12,6 +12,7 @@ import { printAd } from "./ad-files.ts";
 import { Checkpoints } from "./checkpoints.ts";
 import { EarlyEnd, oneLine } from "./early-end.ts";
 import { endingAfterFullDisk, errnoOf, refusalFor, type ScratchWatch } from "./full-disks.ts";
+import { checkOutputs, type ExpectedOutputs, expectOutputs } from "./in-place-outputs.ts";
 import type { Leavings } from "./kept-sandboxes.ts";
 import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
 import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
@@ -52,6 +53,7 @@ export class Run implements Sampled {
   processCount: number | undefined;
   private lastTold: "suspend" | "resume" | undefined;
   inputs: Inputs | undefined;
+  private expected: ExpectedOutputs | undefined;
   private link: SandboxLink | undefined;
   private readonly unwanted = new AbortController();
   private following: Promise<void> | undefined;
@@ -94,6 +96,7 @@ export class Run implements Sampled {
     const { inputs, urls, restart, peak, full, stop, end, startedAtMs } = record;
     this.startedAtMs = startedAtMs;
     this.hasMetFullDisk = full !== undefined;
+    this.expected = record.expects?.outputs;
     if (inputs) {
       this.link = this.newLink();
       this.link.urls = urls;
@@ -197,6 +200,8 @@ export class Run implements Sampled {
     const { job, slot, settings } = placement;
     await this.services.folders.create(this.header.scratch, printAd(job), printAd(slot));
     if (needsSandbox(job, settings)) await this.fetchInputs(placement);
+    else if (!settings.isLocal) this.expected = await expectOutputs(job, this.header.scratch);
+    if (this.expected) this.record("expects", { outputs: this.expected });
     this.requireWanted();
     const launch = await planLaunch(placement, this.header, this.inputs, this.unwanted).finally(() =>
       this.requireWanted(),
@@ -318,6 +323,8 @@ export class Run implements Sampled {
     const distrust = this.hasMetFullDisk && endingAfterFullDisk(this.header, this.meter.usage.diskKiB, claimsSuccess);
     if (distrust) return distrust;
     if (isCheckpoint) return this.restartFromCheckpoint();
+    const hold = claimsSuccess && this.expected && (await checkOutputs(this.expected, this.header.scratch));
+    if (hold) return { kind: "failed", hold };
     this.exit = exit;
     return (await this.stageOutputs({ kind: "everything", exit })) ?? { kind: "exited", exit };
   }
@@ -399,7 +406,7 @@ export class Run implements Sampled {
   }
 
   /** For the lines that only a later agent would miss. */
-  private record<Word extends "peak" | "full" | "end">(word: Word, entry: Entries[Word]): void {
+  private record<Word extends "expects" | "peak" | "full" | "end">(word: Word, entry: Entries[Word]): void {
     try {
       this.services.records.append(this.id, entryLine(word, entry));
     } catch (error) {

@@ -47,6 +47,8 @@ test.each([
     'should_transfer_files = IF_NEEDED | transfer_output_remaps = "r = r.$(Process)" | queue 2',
     "on a machine that shares this file system, jobs 1.0 and 1.1 transfer nothing, so both write /r",
   ],
+  ['should_transfer_files = IF_NEEDED | transfer_output_remaps = "r = d/r" | queue', "do not move its output"],
+  ["should_transfer_files = IF_NEEDED | output_directory = d | queue", "do not move its output"],
   ["output = o | error = o | queue 2", "both write /o (output)"],
   ["transfer_output_files = plots | queue 2", "so one will overwrite the other, unless it is a folder"],
   ["output = o.$(Process) | error = e | queue 1500", "jobs 1.0 and 1.1 both write /e"],
