@@ -8,9 +8,14 @@ import { until } from "../support/pool.ts";
 
 test("a reader that falls behind holds little memory, and is told what it has missed", async () => {
   const feed = new Feed(systemClock, { afterCommit: (effect) => effect() });
-  const caller = { confirm() {}, desk: { require() {} } };
+  const caller = { principal: { account: "ann" }, confirm() {}, desk: { require() {} } };
   const server = createServer((_request, response) =>
-    new EventStream({ feed, clock: systemClock }, caller, () => true, response).start(undefined),
+    new EventStream(
+      { context: { settings: { names: [] }, feed, clock: systemClock }, parts: { accessPoints: { all: [] } } },
+      caller,
+      () => true,
+      response,
+    ).start(undefined),
   ).listen(0, "127.0.0.1");
   onTestFinished(() => server.close().closeAllConnections());
   await once(server, "listening");

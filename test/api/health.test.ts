@@ -10,12 +10,12 @@ async function whileCommitting() {
   let commit;
   const store = { commit: (_batch, stall) => new Promise((end) => (commit = { stall, end })) };
   let nowMs = 0;
-  const clock = { ...systemClock, nowMs: () => nowMs };
+  const clock = { ...systemClock, monotonicMs: () => nowMs };
   const journal = new Journal(store, clock, { beforeCommit() {}, failed: expect.unreachable });
   const app = fastify();
   monitoringRoutes(app, { manager: { context: { journal } } });
   journal.open();
-  journal.save("a job", () => ({}));
+  journal.save("a job", () => ({ table: "jobs", key: [1, 0] }));
   const committed = journal.committed();
   await until(() => commit);
   return {

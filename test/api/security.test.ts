@@ -154,7 +154,7 @@ test("a site's own certificate serves HTTPS, and the pool's links keep theirs", 
   await head.output(["status", "-schedd"], { env: { KUNTUR_TOKEN: owner.token } });
 });
 
-test("reading spans access points, and each judges changes to its own jobs", async () => {
+test("reading spans access points, and each judges who may read and change its jobs", async () => {
   const second = site.machine("submit2", "DAEMON_LIST = MASTER SCHEDD\nALLOW_WRITE = nobody@pool.test");
   await second.output(await site.invite("--access"));
   await until(async () => (await owner.get("/me")).body.pool.accessPoints.length === 2);
@@ -162,7 +162,8 @@ test("reading spans access points, and each judges changes to its own jobs", asy
   const there = held({ accessPoint: "submit2.pool.test" });
   expect(await codeOf(other.post("/jobs", there))).toEqual([403, "permission-denied"]);
   const [{ cluster }] = (await owner.post("/jobs", there)).body.clusters;
-  expect((await other.get("/jobs", { cluster })).body.items).toMatchObject([{ accessPoint: "submit2.pool.test" }]);
+  expect((await owner.get("/jobs", { cluster })).body.items).toMatchObject([{ accessPoint: "submit2.pool.test" }]);
+  expect((await other.get("/jobs", { cluster })).body.items).toEqual([]);
   const local = apiAt(
     origin,
     (await apiAt(origin).post("/session", { code: JSON.parse(await head.output(["console", "--json"])).code })).body
