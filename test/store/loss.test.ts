@@ -125,6 +125,17 @@ test("a pool whose whole folder is deleted refuses submits, and can be restored 
   expect(isAlive(supervisor)).toBe(false);
 });
 
+test("a job whose record is deleted with SPOOL is killed, and runs again", SLOW, async () => {
+  const pool = await prepare().start();
+  const [running, first] = [await startJob(pool), Number(pool.read("pid"))];
+  rmSync(inState(pool, "spool"), { recursive: true, maxRetries: 5 });
+  await restoreAsTold(pool);
+  await until(() => !isAlive(first));
+  pool.write("go", "");
+
+  expect(await pool.finished(running, "ExitCode", "NumJobStarts")).toBe("0 2");
+});
+
 test("what the manager saved is offered, and no backup is replaced by the remains of a store", SLOW, async () => {
   const pool = await prepare().start();
   const held = await pool.submit(HELD);

@@ -33,6 +33,8 @@ export class RecordFolder {
   private readonly spares: string[] = [];
   private lastSpare = 0;
   private isSweepDue = false;
+  /** Is told when the folder had been deleted, and was made again. */
+  onRemade: (() => void) | undefined;
 
   constructor(readonly path: string) {}
 
@@ -51,7 +53,7 @@ export class RecordFolder {
     const spare = this.spares.shift();
     if (spare !== undefined && reuse(spare, this.pathOf(name), `${firstLine}\n`)) return;
     try {
-      writeFileSync(this.pathOf(name), `${firstLine}\n`, { encoding: "utf8", flag: "wx" });
+      this.inFolder(() => writeFileSync(this.pathOf(name), `${firstLine}\n`, { encoding: "utf8", flag: "wx" }));
     } catch (error) {
       // A full disk leaves an empty file.
       if (systemCodeOf(error) !== "EEXIST") this.remove(name);
@@ -109,7 +111,18 @@ export class RecordFolder {
   /** Stamps the lease with the monotonic clock. That works on a full disk, and setting the date kills no job. */
   renewLease(): void {
     const seconds = Number(process.hrtime.bigint()) / 1e9;
-    utimesSync(this.pathOf(LEASE_FILE), seconds, seconds);
+    this.inFolder(() => utimesSync(this.pathOf(LEASE_FILE), seconds, seconds));
+  }
+
+  private inFolder(write: () => void): void {
+    try {
+      write();
+    } catch (error) {
+      if (systemCodeOf(error) !== "ENOENT") throw error;
+      this.open();
+      this.onRemade?.();
+      write();
+    }
   }
 
   private removeSpares(): void {

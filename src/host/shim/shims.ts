@@ -49,7 +49,10 @@ export class Shims {
   constructor(
     private readonly records: RecordFolder,
     private readonly log: Log,
-  ) {}
+  ) {
+    // The fork server works in the deleted folder.
+    records.onRemade = () => this.dropServer("the folder of the runs' records was deleted");
+  }
 
   /** The run's record must exist. */
   launch(name: string, launch: Launch, onStart: (atMs: number) => void): Promise<ShimEnd> {
@@ -126,12 +129,15 @@ export class Shims {
     return new ForkServer(this.records.path, {
       fact: (name, fact) => this.learn(name, fact),
       casualty: () => this.checkAll(),
-      gone: (why) => {
-        this.log.warn({ why }, "the fork server is gone; the next job starts another");
-        this.server = undefined;
-        for (const name of this.watches.keys()) this.poll(name);
-      },
+      gone: (why) => this.dropServer(why),
     });
+  }
+
+  private dropServer(why: string): void {
+    if (this.server) this.log.warn({ why }, "the fork server is gone; the next job starts another");
+    this.server?.close();
+    this.server = undefined;
+    for (const name of this.watches.keys()) this.poll(name);
   }
 
   private learn(name: string, fact: Fact): void {
@@ -184,7 +190,8 @@ export class Shims {
     if (facts.start) this.learn(name, facts.start);
     const end = facts.exit ?? facts.failed;
     if (end) this.learn(name, end);
-    else if (!isAlive) this.handleDeath(name, watch, facts.launch !== undefined);
+    // A job that has started must be killed even if its record has been deleted.
+    else if (!isAlive) this.handleDeath(name, watch, facts.launch !== undefined || !watch.onStart);
   }
 
   private handleDeath(name: string, watch: Watch, hasBegun: boolean): void {
