@@ -36,7 +36,6 @@ const heldRun = z.object({
 const delivery = z.discriminatedUnion("kind", [
   z.object({
     kind: z.literal("staged"),
-    bytes: count,
     receipt: z.string().optional(),
     hold: hold.optional(),
     lacksOutput: z.boolean().optional(),

@@ -206,6 +206,13 @@ export interface QueueTotals {
   readonly all: StatusCounts;
 }
 
+/** What `kuntur fetch` has put in a folder of the access point. */
+export interface Fetched {
+  readonly folder: string;
+  readonly names: string[];
+  readonly skipped: string[];
+}
+
 export type ActionVerdict = "done" | "alreadyDone" | "wrongState" | "denied";
 
 export interface Answers extends TokenAnswers {
@@ -225,7 +232,7 @@ export interface Answers extends TokenAnswers {
   viewShares: SharesView;
   viewVitals: Vitals;
   peekJob: Peeked;
-  fetchFolders: { fetched?: { folder: string; names: string[]; bytes: number; skipped: string[] } };
+  fetchFolders: { fetched?: Fetched };
   setAccount: { changed: number };
   signIn: { origin: string; code: string; expiresAtMs: number; name: string; isReadOnly: boolean };
   authority: { certificate: string };

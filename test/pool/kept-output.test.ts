@@ -182,7 +182,10 @@ describe("folders that stay behind", () => {
     for (const job of [first, second]) await pool.finished(job, "ExitCode");
     await ask("fetch", first);
     expect(await ask("fetch", second)).toMatchObject({ status: 1, stderr: expect.stringContaining("--force") });
-    await ask("fetch", second, "results", "--into", "second");
+    expect(JSON.parse((await ask("fetch", second, "results", "--into", "second", "--json")).stdout)).toEqual({
+      fetched: [{ id: `${second}.0`, paths: [pool.path("second/results")], skipped: [] }],
+      failed: [],
+    });
     expect([pool.read("two/results/deep/model"), pool.read("second/results/deep/model")]).toEqual(["1\n", "2\n"]);
     await ask("fetch", second, "--force");
     expect(pool.read("two/results/deep/model")).toBe("2\n");

@@ -3,11 +3,12 @@ import { join, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import type { QueueRequest, RequestOf } from "../../protocol/requests.ts";
+import type { Fetched, QueueRequest, RequestOf } from "../../protocol/requests.ts";
 import { defineCommand } from "../command.ts";
 import type { Connection } from "../connection.ts";
+import { JSON_OPTION, narrator, printResult } from "../json.ts";
 import { printable } from "../listing/text.ts";
-import { print, printError } from "../output.ts";
+import { printError } from "../output.ts";
 import { QUEUE_OPTIONS, Session } from "../session.ts";
 import { jobOf } from "../watch/job-file.ts";
 
@@ -25,6 +26,7 @@ export const command = defineCommand({
   options: {
     into: { values: ["FOLDER"], help: "Put them in this folder of the access point, which is made if it is missing" },
     force: { help: "Replace files that are there already" },
+    ...JSON_OPTION,
     name: QUEUE_OPTIONS.name,
     pool: QUEUE_OPTIONS.pool,
   },
@@ -35,28 +37,36 @@ export const command = defineCommand({
     const wish = { paths, into: into === undefined ? undefined : resolve(into), force: args.has("force") };
     const queue = await new Session(args).queue();
     const jobs = word.includes(".") ? [] : await jobsWithFiles(queue, job.cluster, paths.length > 0);
-    let status = 0;
+    const [fetched, failed]: [object[], object[]] = [[], []];
     // If no job has any, the manager says why the first has none.
     for (const each of jobs.length > 0 ? jobs : [job]) {
+      const id = `${each.cluster}.${each.proc}`;
       try {
-        await fetchFrom(queue, { kind: "fetchFolders", ...each, ...wish, key: randomUUID() });
+        const { folder, names, skipped } = await fetchFrom(queue, {
+          kind: "fetchFolders",
+          ...each,
+          ...wish,
+          key: randomUUID(),
+        });
+        const arrived = names.map((name) => join(folder, name));
+        for (const path of arrived) narrator(args)(`${printable(path)}\n`);
+        for (const entry of skipped) printError(`WARNING: not transferred: ${printable(entry)}\n`);
+        fetched.push({ id, paths: arrived, skipped });
       } catch (error) {
         if (jobs.length <= 1 || !(error instanceof UserError && JOB_FAULTS.includes(error.code))) throw error;
         printError(`ERROR: ${error.message}\n`);
-        status = 1;
+        failed.push({ id, problem: error.complaint.problem });
       }
     }
-    return status;
+    printResult(args, { fetched, failed }, "");
+    return failed.length > 0 ? 1 : 0;
   },
 });
 
-async function fetchFrom(queue: Connection<QueueRequest>, request: RequestOf<"fetchFolders">): Promise<void> {
+async function fetchFrom(queue: Connection<QueueRequest>, request: RequestOf<"fetchFolders">): Promise<Fetched> {
   for (;;) {
     const { fetched } = await queue.call(request);
-    if (!fetched) continue;
-    for (const name of fetched.names) print(`${printable(join(fetched.folder, name))}\n`);
-    for (const entry of fetched.skipped) printError(`WARNING: not transferred: ${printable(entry)}\n`);
-    return;
+    if (fetched) return fetched;
   }
 }
 

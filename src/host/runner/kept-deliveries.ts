@@ -60,9 +60,9 @@ export class KeptDeliveries {
     // If it was removed meanwhile to make room, some files may have been missed.
     if (this.kept.find(run)?.header !== kept.header) return { kind: "failed", reason: GONE };
     if (!staged) return { kind: "failed", reason: "the transfer was called off" };
-    const { bytes, receipt, hold, lacksOutput, leftBehind } = staged;
+    const { receipt, hold, lacksOutput, leftBehind } = staged;
     if (leftBehind) this.kept.noteFolders(run, leftBehind);
-    return { kind: "staged", bytes, receipt, hold, lacksOutput, leftovers: this.services.leftoversOf(inputs, staged) };
+    return { kind: "staged", receipt, hold, lacksOutput, leftovers: this.services.leftoversOf(inputs, staged) };
   }
 }
 

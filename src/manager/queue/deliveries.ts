@@ -22,7 +22,6 @@ export interface DeliveryRequest {
 export type DeliveryResult =
   | {
       readonly kind: "tried";
-      readonly bytes: number;
       readonly hold?: Hold;
       readonly lacksOutput?: boolean;
       readonly leftovers?: Leftovers;

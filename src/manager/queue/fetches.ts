@@ -4,7 +4,7 @@ import { getOrAdd } from "../../base/maps.ts";
 import { leftFoldersOf, listField } from "../../core/queue/leftovers.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
-import type { Answers, RequestOf } from "../../protocol/requests.ts";
+import type { Answers, Fetched, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Deliveries } from "./deliveries.ts";
@@ -20,7 +20,6 @@ const ROUTING = ["Out", "Err", "StreamOut", "StreamErr", "TransferOutputRemaps",
 const WHOLE_SANDBOX = "name files of its sandbox, or . for all of it";
 
 type Request = RequestOf<"fetchFolders">;
-type Fetched = Required<Answers["fetchFolders"]>["fetched"];
 
 /** Serves `kuntur fetch`: brings what a job left on its machine to the access point, with its owner's rights. */
 export class Fetches {
@@ -87,7 +86,7 @@ export class Fetches {
           );
         else if (result.lacksOutput) fail(missing(names), kept ? WHOLE_SANDBOX : `it left ${left.names.join(", ")}`);
         else if (result.hold) fail(result.hold.reason);
-        else resolve({ folder, names, bytes: result.bytes, skipped: [...(result.leftovers?.skipped ?? [])] });
+        else resolve({ folder, names, skipped: [...(result.leftovers?.skipped ?? [])] });
       });
     });
   }
