@@ -1,4 +1,5 @@
 import { relative } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describeComplaint } from "../../base/errors.ts";
 import { loadConfig } from "../../host/config.ts";
 import { currentFolder } from "../../host/invocation.ts";
@@ -29,6 +30,7 @@ import { prepareSubmission, type Submission } from "../submit/prepare.ts";
 import { warningsThatApply } from "../submit/shared-files.ts";
 
 const MOST_FAILURES_LISTED = 20;
+const REMOVAL_TIMEOUT_MS = 3000;
 const INTERRUPTED_STATUS = 130;
 const CLOCK_SLACK_SECONDS = 600;
 const DAG_FILE = /\.dag$/i;
@@ -149,6 +151,7 @@ async function runCommand(args: Arguments, config: Config): Promise<number> {
       await remove(submitted, "kuntur run failed").catch(() => {});
       throw error;
     });
+    if (!failures) await untilGone(submitted);
     bare.showNewOutput();
     if (!failures) return INTERRUPTED_STATUS;
     await printNotes(submitted);
@@ -169,6 +172,13 @@ async function runsInPlace(submission: Submission, config: Config): Promise<bool
     ({ template }) =>
       template.ShouldTransferFiles !== "YES" && !template.WantTransferPluginMethods && !template.TransferPlugins,
   );
+}
+
+/** A job that is still running would take the end of this process for the end of its input, and put its files back. */
+async function untilGone({ queue, clusters }: Submitted): Promise<void> {
+  const query = { kind: "queryJobs" as const, selection: selectionOf(clusters), projection: ["ProcId"] };
+  const endMs = performance.now() + REMOVAL_TIMEOUT_MS;
+  while (performance.now() < endMs && (await queue.call(query)).rows.length > 0) await sleep(20);
 }
 
 async function printNotes({ queue, clusters }: Submitted): Promise<void> {
