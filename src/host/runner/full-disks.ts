@@ -47,7 +47,9 @@ export function blamelessKiBOf(job: ClassAd, slot: ClassAd): number | undefined 
 export class ScratchWatch {
   private readonly watchers = new Map<() => void, string>();
   private timer: NodeJS.Timeout | undefined;
-  private lastRoomKiB = 0;
+  private lastLookMs = 0;
+  /** How soon after the last look the disk could be full. */
+  private fillMs = 0;
 
   /** `makeRoom` is called when jobs have met a full disk, so that their next runs need not. */
   constructor(private readonly makeRoom: () => void) {}
@@ -57,7 +59,8 @@ export class ScratchWatch {
     this.watchers.set(onFull, dirname(path));
     this.schedule();
     return () => {
-      if (this.watchers.has(onFull)) this.look(dirname(path));
+      const isStale = performance.now() - this.lastLookMs > Math.min(LOOK_MS.shortest, this.fillMs);
+      if (isStale && this.watchers.has(onFull)) this.look(dirname(path));
       this.watchers.delete(onFull);
     };
   }
@@ -69,7 +72,7 @@ export class ScratchWatch {
 
   private schedule(): void {
     if (this.timer || this.watchers.size === 0) return;
-    const delayMs = Math.min(LOOK_MS.longest, Math.max(LOOK_MS.shortest, this.lastRoomKiB / FASTEST_KIB_PER_MS));
+    const delayMs = Math.min(LOOK_MS.longest, Math.max(LOOK_MS.shortest, this.fillMs));
     this.timer = setTimeout(() => {
       this.timer = undefined;
       for (const folder of new Set(this.watchers.values())) this.look(folder);
@@ -78,8 +81,10 @@ export class ScratchWatch {
   }
 
   private look(folder: string): void {
-    this.lastRoomKiB = roomKiB(folder);
-    if (this.lastRoomKiB >= FULL_BELOW_KIB) return;
+    const spareKiB = roomKiB(folder) - FULL_BELOW_KIB;
+    this.lastLookMs = performance.now();
+    this.fillMs = spareKiB / FASTEST_KIB_PER_MS;
+    if (spareKiB >= 0) return;
     this.makeRoom();
     for (const [onFull, watched] of this.watchers) if (watched === folder && this.watchers.delete(onFull)) onFull();
   }

@@ -35,7 +35,7 @@ export function decodeBytes(bytes: Buffer): string {
 }
 
 export function encodeBytes(text: string): Buffer {
-  return Buffer.from(toBytes(text), "latin1");
+  return STRAY_BYTE.test(text) ? Buffer.from(toBytes(text), "latin1") : Buffer.from(text);
 }
 
 /** A path as `node:fs` must be given it, which would turn a stray byte in a string into U+FFFD. */
