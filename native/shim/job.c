@@ -45,13 +45,16 @@ static bool set_soft_limit(int resource, rlim_t value) {
 // That makes it a mark by which an agent can find the job's processes after their shim has died.
 static bool take_mark(int64_t mark) { return set_soft_limit(RLIMIT_LOCKS, mark); }
 
+// As in HTCondor, jobs have these as high as the machine allows, whatever the daemons were started with.
+bool raise_limits(void) {
+  return set_soft_limit(RLIMIT_CPU, RLIM_INFINITY) && set_soft_limit(RLIMIT_FSIZE, RLIM_INFINITY) &&
+         set_soft_limit(RLIMIT_DATA, RLIM_INFINITY);
+}
+
 static bool take_limits(const struct launch *launch) {
   umask(launch->umask);
   errno = 0;
   if (launch->niceness > 0 && nice(launch->niceness) == -1 && errno != 0) return false;
-  // As in HTCondor, these are as high as the machine allows, whatever the daemons were started with.
-  if (!set_soft_limit(RLIMIT_CPU, RLIM_INFINITY) || !set_soft_limit(RLIMIT_FSIZE, RLIM_INFINITY)) return false;
-  if (!set_soft_limit(RLIMIT_DATA, RLIM_INFINITY)) return false;
   if (!set_soft_limit(RLIMIT_STACK, launch->stack_bytes > 0 ? (rlim_t)launch->stack_bytes : RLIM_INFINITY)) return false;
   if (launch->open_files > 0 && !set_soft_limit(RLIMIT_NOFILE, launch->open_files)) return false;
   struct rlimit core;

@@ -94,7 +94,7 @@ int main(int count, char **words) {
   close_inherited_descriptors();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   int signal_fd = take_over_signals();
-  if (signal_fd < 0) return 1;
+  if (signal_fd < 0 || !raise_limits()) return 1;
 
   bool serving = true, hunting = false;
   while (serving || has_children()) {

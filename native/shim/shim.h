@@ -93,6 +93,7 @@ _Noreturn void become_guest(const struct launch *launch, int failure_fd);
 void become_helper(char **command, char **environment, int output_fd);
 gid_t pull_group(const struct launch *launch);
 bool take_identity(const struct launch *launch, bool is_borrowed);
+bool raise_limits(void);
 bool give_identity_back(void);
 void report_start(void);
 _Noreturn void report_failure(const struct start_failure *failure);

@@ -17,6 +17,9 @@ const COMPILER_FLAGS = IS_NODE_20
  */
 const MARKING_FLAGS = IS_NODE_20 ? ["--no-incremental-marking-task"] : [];
 
+/** A full collection in a role's first seconds of work would free little, and throw compiled code away. */
+const START_FLAGS = ["--initial-old-space-size=64"];
+
 /**
  * The manager holds the whole queue. By itself the engine would end it at 2 or 4 GiB, whatever the machine has, and
  * would let garbage pile up to three times what is alive.
@@ -28,5 +31,5 @@ function heapFlags(): string[] {
 
 /** What Node.js is started with for a role. */
 export function engineFlagsOf(role: Role): string[] {
-  return role === "manager" ? [...COMPILER_FLAGS, ...MARKING_FLAGS, ...heapFlags()] : COMPILER_FLAGS;
+  return [...COMPILER_FLAGS, ...START_FLAGS, ...(role === "manager" ? [...MARKING_FLAGS, ...heapFlags()] : [])];
 }
