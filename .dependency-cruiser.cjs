@@ -2,9 +2,10 @@
 const LAYERS = [
   ["main"],
   ["cli", "cedar", "api", "web", "sdk"],
-  ["simulation"],
-  ["manager", "access", "agent", "supervisor"],
-  ["host", "store"],
+  ["dagman", "pilots", "simulation"],
+  ["manager", "access", "agent", "supervisor", "client"],
+  ["transfer", "net", "store"],
+  ["os"],
   ["protocol"],
   ["core"],
   ["languages"],
@@ -48,9 +49,9 @@ module.exports = {
     {
       name: "io-is-passed-in",
       severity: "error",
-      from: { path: folders(WITHOUT_IO) },
+      from: { path: `${folders(WITHOUT_IO)}|^src/dagman/workflow/`, pathNot: "^src/agent/(run|linux)/" },
       to: {
-        path: "^(fs|net|child_process|http|https|tls)(/|$)|^src/(host|store)/",
+        path: "^(fs|net|child_process|http|https|tls)(/|$)|^src/(os|net|transfer|store|agent/run|agent/linux)/",
         // These describe a store, and touch none.
         pathNot: "^src/store/(store|identity|loss)\\.ts$",
         dependencyTypesNot: ["type-only"],

@@ -1,4 +1,4 @@
-// The few system calls that Node lacks, as an addon. src/host/system.ts is its only caller.
+// The few system calls that Node lacks, as an addon. src/os/system.ts is its only caller.
 #define _GNU_SOURCE
 #define NAPI_VERSION 8
 #include <dirent.h>

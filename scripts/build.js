@@ -14,7 +14,7 @@ const PROGRAMS = {
 
 mkdirSync("dist/console", { recursive: true });
 buildNative();
-bundle({ entryPoints: PROGRAMS, inject: ["src/host/debugger-signal.ts"], ...AS_PROGRAM });
+bundle({ entryPoints: PROGRAMS, inject: ["src/os/debugger-signal.ts"], ...AS_PROGRAM });
 buildCommands();
 buildConsole();
 bundle({ entryPoints: LIBRARIES, format: "esm" });

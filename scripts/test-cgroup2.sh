@@ -7,7 +7,7 @@ source scripts/emulated-machine.sh
 
 bundle() {
   npx esbuild "$1" --outfile="$root/dist/$2" --bundle --platform=node --log-level=error \
-    --define:import.meta.dirname=__dirname --alias:vitest=./test/host/cgroups/guest/vitest.ts
+    --define:import.meta.dirname=__dirname --alias:vitest=./test/agent/cgroups/guest/vitest.ts
 }
 
 make_root() {
@@ -17,11 +17,11 @@ make_root() {
   add_program /bin/busybox bin/busybox
   add_program "$(node -p process.execPath)" bin/node
   for product in dist/kuntur-shim dist/system.node; do add_program "$product" "$product"; done
-  cc -pthread -o "$scratch/hog" test/host/runner/hog.c
+  cc -pthread -o "$scratch/hog" test/agent/run/hog.c
   add_program "$scratch/hog" bin/hog
-  bundle test/host/cgroups/guest/main.ts tests.cjs
+  bundle test/agent/cgroups/guest/main.ts tests.cjs
   bundle src/main/user-helper.ts user-helper.cjs
-  cp test/host/cgroups/guest/init "$cache/brd.ko" "$root"
+  cp test/agent/cgroups/guest/init "$cache/brd.ko" "$root"
   printf '%s:x:%d:%d::/:/bin/sh\n' root 0 0 daemon 1 1 user 1000 1000 >"$root/etc/passwd"
 }
 

@@ -1,13 +1,13 @@
 import { Agent } from "../../src/agent/agent.ts";
+import type { Runner } from "../../src/agent/run/runner.ts";
 import { stoppable } from "../../src/base/clock.ts";
 import { silentLog } from "../../src/base/log.ts";
 import { NO_USAGE, type Outcome } from "../../src/core/queue/outcome.ts";
 import { MACHINE_SCOPES } from "../../src/core/tokens.ts";
-import { systemClock } from "../../src/host/clock.ts";
-import { dialLeader } from "../../src/host/network/tls-dial.ts";
-import type { Runner } from "../../src/host/runner/runner.ts";
 import { SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
+import { dialLeader } from "../../src/net/tls-dial.ts";
+import { systemClock } from "../../src/os/clock.ts";
 import { exchange, greet } from "../../src/protocol/dialling.ts";
 import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
 import { type Token, TokenKey } from "../../src/protocol/token.ts";

@@ -1,12 +1,12 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { loadConfig } from "../../src/host/config.ts";
-import { type NodeProcess, spawnNode } from "../../src/host/daemon/process.ts";
-import { dialLocally } from "../../src/host/local-socket.ts";
-import { distFile } from "../../src/host/paths.ts";
 import type { Config } from "../../src/languages/config/index.ts";
 import { engineFlagsOf } from "../../src/main/engine-flags.ts";
+import { dialLocally } from "../../src/net/local-socket.ts";
+import { loadConfig } from "../../src/os/config.ts";
+import { type NodeProcess, spawnNode } from "../../src/os/daemon/process.ts";
+import { distFile } from "../../src/os/paths.ts";
 import { managerAddress, ownManagerOf } from "../../src/protocol/addresses.ts";
 import type { Link } from "../../src/protocol/link.ts";
 import { cpuSecondsOf, memoryOf } from "../support/measures.ts";

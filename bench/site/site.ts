@@ -5,14 +5,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { AccessPoint } from "../../src/access/access-point.ts";
 import { silentLog } from "../../src/base/log.ts";
 import type { SlotOffer } from "../../src/core/slots/offer.ts";
-import { systemClock } from "../../src/host/clock.ts";
-import type { UserFiles } from "../../src/host/files/user-files.ts";
 import type { ClusterDraft } from "../../src/languages/submit/index.ts";
+import { systemClock } from "../../src/os/clock.ts";
 import type { StartOrder } from "../../src/protocol/agent-messages.ts";
 import type { Calls } from "../../src/protocol/desk.ts";
 import type { QueueRequest } from "../../src/protocol/requests.ts";
 import { submitClusters } from "../../src/protocol/submit-clusters.ts";
 import { REAL_TIMING } from "../../src/protocol/timing.ts";
+import type { UserFiles } from "../../src/transfer/user-files.ts";
 import { ManagerProcess } from "./manager-process.ts";
 import { StandIn } from "./stand-in.ts";
 

@@ -30,7 +30,7 @@ struct mounts {
 
 enum stream_place { UNGUARDED_STREAMS, SHARED_STREAMS, SANDBOX_STREAMS };
 
-// In the order in which src/host/shim/launch.ts sends it.
+// In the order in which src/agent/linux/shim/launch.ts sends it.
 struct launch {
   const char *run;
   int64_t lease_ms;  // 0 for none

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { Workflow } from "../../src/core/workflow/workflow.ts";
+import { Workflow } from "../../src/dagman/workflow/workflow.ts";
 import { readDag } from "../../src/languages/dag/index.ts";
 
 export const seeds = [

@@ -2,7 +2,6 @@ import { createHash } from "node:crypto";
 import { messageOf, UserError } from "../base/errors.ts";
 import { Turns } from "../base/turns.ts";
 import { STREAM_ATTRIBUTES } from "../core/queue/file-attributes.ts";
-import type { Range } from "../host/files/read-piece.ts";
 import { ClassAd } from "../languages/classad/index.ts";
 import type { ClusterDraft } from "../languages/submit/index.ts";
 import type { Desk } from "../protocol/desk.ts";
@@ -13,6 +12,7 @@ import type { Piece } from "../protocol/peeking.ts";
 import type { Answers, QueueRequest } from "../protocol/requests.ts";
 import { MOST_CALLS_AT_ONCE } from "../protocol/serving.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
+import type { Range } from "../transfer/read-piece.ts";
 
 export interface Drafted {
   readonly clusters: readonly ClusterDraft[];

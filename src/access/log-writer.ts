@@ -3,9 +3,9 @@ import { messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { getOrAdd } from "../base/maps.ts";
 import type { Hold } from "../core/queue/outcome.ts";
-import type { LogCursor, LogResult, UserFiles } from "../host/files/user-files.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { FromAccessPoint, LogDelivery } from "../protocol/access-messages.ts";
+import type { LogCursor, LogResult, UserFiles } from "../transfer/user-files.ts";
 
 interface LogFile {
   readonly path: string;

@@ -2,8 +2,8 @@ import type { Clock } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { type Hold, HoldCode, type RunId } from "../core/queue/outcome.ts";
-import type { UserFiles } from "../host/files/user-files.ts";
 import type { FromAccessPoint, OwnedRunFiles } from "../protocol/access-messages.ts";
+import type { UserFiles } from "../transfer/user-files.ts";
 
 const MOST_ATTEMPTS = 5;
 const RETRY_MS = 1000;

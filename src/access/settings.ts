@@ -1,10 +1,10 @@
 import { POLICY_ACTIONS, type Rule } from "../core/queue/policy.ts";
 import { siteRulesIn } from "../core/queue/site-rules.ts";
-import type { RunFiles } from "../host/files/user-files.ts";
 import { type Field, literal, toField, type UserMapSource, userMapper } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { QueueSettings } from "../protocol/access-messages.ts";
 import { Authorization } from "../protocol/authorization.ts";
+import type { RunFiles } from "../transfer/user-files.ts";
 
 export interface TransferSettings {
   readonly mostAtOnce: { readonly inputs: number; readonly outputs: number };

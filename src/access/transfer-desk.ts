@@ -2,9 +2,9 @@ import type { Duplex } from "node:stream";
 import type { Clock } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import type { CheckpointSpool, SpooledJob, UserFiles } from "../host/files/user-files.ts";
 import type { FoundRun, FromAccessPoint } from "../protocol/access-messages.ts";
 import type { TransferPurpose } from "../protocol/greeting.ts";
+import type { CheckpointSpool, SpooledJob, UserFiles } from "../transfer/user-files.ts";
 import type { TransferSettings } from "./settings.ts";
 import { TransferQueue } from "./transfer-queue.ts";
 

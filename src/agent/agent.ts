@@ -6,8 +6,6 @@ import { considerStart } from "../core/matching/last-word.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine } from "../core/slots/machine.ts";
 import type { SlotOffer } from "../core/slots/offer.ts";
-import type { Health } from "../host/health.ts";
-import type { Runner } from "../host/runner/runner.ts";
 import { type AdRecord, ClassAd, type Environment, realField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import {
@@ -24,7 +22,9 @@ import { replyTo } from "../protocol/serving.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import type { ExitScreen } from "./exit-screen.ts";
+import type { Health } from "./linux/health.ts";
 import type { Routes } from "./routes.ts";
+import type { Runner } from "./run/runner.ts";
 import { healthLimitsOf, SelfDefence } from "./self-defence.ts";
 import { Tenants } from "./tenants.ts";
 import { patienceOf, Uselessness } from "./uselessness.ts";

@@ -3,8 +3,8 @@ import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { attributesFor, type CronJob } from "../core/slots/cron-job.ts";
 import { ProbeOutput } from "../core/slots/probe-output.ts";
-import type { Probe, ProbeEnd, StartProbe } from "../host/probe.ts";
 import { type AdRecord, type ClassAd, type Environment, evaluate, isTrue } from "../languages/classad/index.ts";
+import type { Probe, ProbeEnd, StartProbe } from "./linux/probe.ts";
 
 export interface CronServices {
   readonly clock: Clock;

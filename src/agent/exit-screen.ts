@@ -1,5 +1,5 @@
 import type { Clock } from "../base/clock.ts";
-import type { RunReport } from "../host/runner/runner.ts";
+import type { RunReport } from "./run/runner.ts";
 
 /** A job that the signal ends seldom reports success, and waiting costs every short job, so that wait is brief. */
 const WAIT_MS = { success: 100, failure: 1000 };

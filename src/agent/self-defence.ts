@@ -1,5 +1,5 @@
-import type { Health } from "../host/health.ts";
 import type { Config } from "../languages/config/index.ts";
+import type { Health } from "./linux/health.ts";
 
 /** A run's record takes a few KiB. */
 const LEAST_SPOOL_MIB = 1;

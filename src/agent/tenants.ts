@@ -6,10 +6,10 @@ import { usageAttributes } from "../core/queue/run-steps.ts";
 import type { Machine } from "../core/slots/machine.ts";
 import { showOccupant } from "../core/slots/occupancy.ts";
 import { entering, hasPolicy, reviewTenancy, type Tenancy, vacateSecondsOf } from "../core/slots/tenancy.ts";
-import type { Runner, RunReport } from "../host/runner/runner.ts";
 import type { ClassAd, Environment } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protocol/agent-messages.ts";
 import type { ExitScreen } from "./exit-screen.ts";
+import type { Runner, RunReport } from "./run/runner.ts";
 
 /** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
 const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number() });

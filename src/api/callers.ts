@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { invariant, UserError } from "../base/errors.ts";
-import { localPeer } from "../host/local-address.ts";
 import { SESSION_PREFIX } from "../manager/security/sessions.ts";
+import { localPeer } from "../os/local-address.ts";
 import type { Desk } from "../protocol/desk.ts";
 import { arrivedFrom, type Principal, principalOf } from "../protocol/principal.ts";
 import type { PoolRequest } from "../protocol/requests.ts";

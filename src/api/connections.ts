@@ -1,8 +1,8 @@
 import { isIP, type Socket } from "node:net";
 import type { FastifyRequest } from "fastify";
 import { UserError } from "../base/errors.ts";
-import { farEndOf, plainAddress } from "../host/network/far-end.ts";
 import type { Config } from "../languages/config/index.ts";
+import { farEndOf, plainAddress } from "../net/far-end.ts";
 import { managersOf, networkAddressOf, ownNamesOf } from "../protocol/addresses.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import { Ration, STRANGER } from "../protocol/rations.ts";

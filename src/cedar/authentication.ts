@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { lstatSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { UserError } from "../base/errors.ts";
-import { accountById } from "../host/system.ts";
+import { accountById } from "../os/system.ts";
 import type { NetworkAddress } from "../protocol/addresses.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import type { Channel } from "./channel.ts";

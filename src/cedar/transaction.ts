@@ -2,11 +2,11 @@ import { isDeepStrictEqual } from "node:util";
 import { describeComplaint, UserError } from "../base/errors.ts";
 import { Status } from "../core/queue/job.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
-import { overwritesIn, refuseFatal } from "../host/overwrites.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, checkNetwork, gapsIn } from "../languages/submit/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
+import { overwritesIn, refuseFatal } from "../transfer/overwrites.ts";
 import { bytesIn, type RunFactory, tooMuchMade } from "./factory.ts";
 import type { Visit } from "./service.ts";
 

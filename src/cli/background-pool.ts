@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../base/errors.ts";
-import { spawnDaemon } from "../host/daemon/process.ts";
-import { ensureFolder, logFileOf } from "../host/folders.ts";
-import { distFile } from "../host/paths.ts";
-import { holderOf } from "../host/pid-file.ts";
-import { isPersonalPool, supervisorPidFile } from "../host/pool-account.ts";
-import { noteOpenFilesLimit } from "../host/shim/open-files.ts";
+import { connectToPool } from "../client/pool.ts";
 import type { Config } from "../languages/config/index.ts";
-import { connectToPool } from "./pool.ts";
+import { spawnDaemon } from "../os/daemon/process.ts";
+import { ensureFolder, logFileOf } from "../os/folders.ts";
+import { noteOpenFilesLimit } from "../os/open-files.ts";
+import { distFile } from "../os/paths.ts";
+import { holderOf } from "../os/pid-file.ts";
+import { isPersonalPool, supervisorPidFile } from "../os/pool-account.ts";
 
 const POLL_MS = 20;
 const MOST_POLLS = 1500;

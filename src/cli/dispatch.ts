@@ -1,11 +1,11 @@
 import { UserError } from "../base/errors.ts";
 import { nearestName } from "../base/nearest.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
-import { commandWords } from "../host/invocation.ts";
-import { parseArguments, usageError } from "./arguments.ts";
-import type { Command } from "./command.ts";
+import { parseArguments, usageError } from "../client/arguments.ts";
+import type { Command } from "../client/command.ts";
+import { print, printError } from "../client/output.ts";
+import { commandWords } from "../os/invocation.ts";
 import { HELP_OPTION, helpText, twoColumns } from "./help.ts";
-import { print, printError } from "./output.ts";
 
 /** Commands by the name that runs them, such as `condor_q` or `kuntur up`. Each loads only when it is used. */
 export type Catalog = Readonly<Record<string, () => Promise<{ command: Command }>>>;

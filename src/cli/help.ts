@@ -1,4 +1,4 @@
-import type { Command, Option } from "./command.ts";
+import type { Command, Option } from "../client/command.ts";
 
 export const HELP_OPTION: Option = { help: "Show how the command is used", shortest: 1 };
 

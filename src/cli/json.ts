@@ -1,6 +1,6 @@
-import type { Arguments } from "./arguments.ts";
-import type { Option } from "./command.ts";
-import { print } from "./output.ts";
+import type { Arguments } from "../client/arguments.ts";
+import type { Option } from "../client/command.ts";
+import { print } from "../client/output.ts";
 
 export const JSON_OPTION = { json: { help: "Print the result as JSON" } } as const satisfies Record<string, Option>;
 

@@ -1,4 +1,4 @@
-import type { Command } from "./command.ts";
+import type { Command } from "../client/command.ts";
 import type { Catalog } from "./dispatch.ts";
 import { optionSynopsis, usageLine } from "./help.ts";
 

@@ -1,11 +1,11 @@
 import { existsSync, lstatSync } from "node:fs";
 import { resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
-import { usageError } from "../cli/arguments.ts";
-import { defineCommand } from "../cli/command.ts";
 import { JSON_OPTION, printResult } from "../cli/json.ts";
-import { loadConfig } from "../host/config.ts";
+import { usageError } from "../client/arguments.ts";
+import { defineCommand } from "../client/command.ts";
 import type { Config } from "../languages/config/index.ts";
+import { loadConfig } from "../os/config.ts";
 import { writeBackup } from "../store/backup/file.ts";
 import { noteRow, type StoreState } from "../store/identity.ts";
 import { isStoreLoss } from "../store/loss.ts";

@@ -1,13 +1,13 @@
 import { describeComplaint, describePosition, UserError } from "../base/errors.ts";
-import { defineCommand } from "../cli/command.ts";
 import { printResult } from "../cli/json.ts";
+import { defineCommand } from "../client/command.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import { siteRulesIn } from "../core/queue/site-rules.ts";
 import { offersOf } from "../core/slots/advertise.ts";
-import { configHost, findRootFile } from "../host/config.ts";
-import { describeLeftovers, findLeftovers } from "../host/htcondor-spool.ts";
 import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../languages/config/check/index.ts";
 import type { Config, ConfigHost } from "../languages/config/index.ts";
+import { configHost, findRootFile } from "../os/config.ts";
+import { describeLeftovers, findLeftovers } from "../os/htcondor-spool.ts";
 import { requireFirstManager } from "./one-store.ts";
 import { databaseServerOf } from "./store-location.ts";
 

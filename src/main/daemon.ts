@@ -1,13 +1,12 @@
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { invariant, UserError } from "../base/errors.ts";
-import { loadDaemonConfig, persistKnob } from "../host/daemon/config.ts";
-import { enterJobsUnit } from "../host/daemon/jobs-unit.ts";
-import { linkToParent } from "../host/daemon/link.ts";
-import { type DaemonLog, openDaemonLog } from "../host/daemon/log.ts";
-import { takeOutputFile } from "../host/daemon/process.ts";
-import { ensureFolder } from "../host/folders.ts";
-import { claimPidFile, holderOf, keepFile, signalIfAlive } from "../host/pid-file.ts";
+import { linkToParent } from "../net/daemon-link.ts";
+import { loadDaemonConfig, persistKnob } from "../os/daemon/config.ts";
+import { type DaemonLog, openDaemonLog } from "../os/daemon/log.ts";
+import { takeOutputFile } from "../os/daemon/process.ts";
+import { ensureFolder } from "../os/folders.ts";
+import { claimPidFile, holderOf, keepFile, signalIfAlive } from "../os/pid-file.ts";
 import {
   type FromRole,
   type Leaving,
@@ -20,6 +19,7 @@ import {
 import { follow, replyTo } from "../protocol/serving.ts";
 import { LiveConfig } from "../supervisor/live-config.ts";
 import { MAIN_DAEMON, ROLES, type Role } from "../supervisor/roles.ts";
+import { enterJobsUnit } from "./jobs-unit.ts";
 import { claimStore, requireFirstManager } from "./one-store.ts";
 import type { RunningRole, StartRole } from "./roles/running-role.ts";
 

@@ -1,8 +1,8 @@
-import { usageError } from "../cli/arguments.ts";
-import { defineCommand } from "../cli/command.ts";
 import { JSON_OPTION, printResult } from "../cli/json.ts";
-import { loadConfig } from "../host/config.ts";
-import { adoptStore, storeMemoryOf } from "../host/store-memory.ts";
+import { usageError } from "../client/arguments.ts";
+import { defineCommand } from "../client/command.ts";
+import { loadConfig } from "../os/config.ts";
+import { adoptStore, storeMemoryOf } from "../os/store-memory.ts";
 
 export const command = defineCommand({
   summary: "Let this machine's daemons take the next store that they meet, to begin afresh or to serve another pool",

@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
 import { startInBackground } from "../cli/background-pool.ts";
-import { defineCommand } from "../cli/command.ts";
-import { loadConfig } from "../host/config.ts";
-import { reportStart } from "../host/daemon/process.ts";
+import { defineCommand } from "../client/command.ts";
+import { loadConfig } from "../os/config.ts";
+import { reportStart } from "../os/daemon/process.ts";
 import { supervise } from "./supervise.ts";
 
 export const command = defineCommand({

@@ -2,12 +2,14 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { hostname, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { isatty } from "node:tty";
+import { findProgram } from "../agent/linux/discovery.ts";
 import { every } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { type Arguments, usageError } from "../cli/arguments.ts";
-import { defineCommand } from "../cli/command.ts";
-import { PILOT_OPTIONS, secondsOption, USUAL_IDLE_SECONDS } from "../cli/pilots/options.ts";
+import { type Arguments, usageError } from "../client/arguments.ts";
+import { defineCommand } from "../client/command.ts";
+import { systemClock } from "../os/clock.ts";
+import { PILOT_OPTIONS, secondsOption, USUAL_IDLE_SECONDS } from "../pilots/options.ts";
 import {
   configTextOf,
   gpuKnobsOf,
@@ -16,10 +18,8 @@ import {
   SHARED_ACCOUNT_NOTICE,
   type Timetable,
   timetableOf,
-} from "../core/pilots/settings.ts";
-import { systemClock } from "../host/clock.ts";
-import { findProgram } from "../host/discovery.ts";
-import { allocationOf, secondsLeftOf } from "../host/slurm/allocation.ts";
+} from "../pilots/settings.ts";
+import { allocationOf, secondsLeftOf } from "../pilots/slurm/allocation.ts";
 import type { Pace } from "../protocol/supervisor-messages.ts";
 import { parseToken } from "../protocol/token.ts";
 import type { Supervisor } from "../supervisor/supervisor.ts";

@@ -1,7 +1,7 @@
 /** A daemon that runs as root starts this for each active user: `user-helper NAME UID GID DAEMON_PID`. */
 import { invariant } from "../base/errors.ts";
-import { answerCalls } from "../host/files/helper-calls.ts";
-import { dieWithParent, unprivilegedGroupsOf } from "../host/system.ts";
+import { dieWithParent, unprivilegedGroupsOf } from "../os/system.ts";
+import { answerCalls } from "../transfer/helper-calls.ts";
 
 // The user may signal this process, and Node's answer to SIGUSR1 is a debugger that anybody on the machine can reach.
 process.on("SIGUSR1", () => {});

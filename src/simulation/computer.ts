@@ -1,7 +1,7 @@
+import type { Health } from "../agent/linux/health.ts";
+import type { Runner, RunOrder, RunReport } from "../agent/run/runner.ts";
 import type { Cancel, Clock } from "../base/clock.ts";
 import { type Ending, HoldCode, MEMORY_EXCEEDED, NO_USAGE, type RunId } from "../core/queue/outcome.ts";
-import type { Health } from "../host/health.ts";
-import type { Runner, RunOrder, RunReport } from "../host/runner/runner.ts";
 import type { Disk } from "./disk.ts";
 
 export interface Process {

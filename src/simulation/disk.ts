@@ -2,8 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../base/clock.ts";
 import { getOrAdd } from "../base/maps.ts";
 import type { RunId } from "../core/queue/outcome.ts";
-import type { LogAppend, LogResult, UserFiles } from "../host/files/user-files.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
+import type { LogAppend, LogResult, UserFiles } from "../transfer/user-files.ts";
 import type { Random } from "./random.ts";
 import { delay } from "./virtual-clock.ts";
 

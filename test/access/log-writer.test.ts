@@ -2,10 +2,10 @@ import { mkdirSync, readFileSync, rmdirSync } from "node:fs";
 import { expect, test, vi } from "vitest";
 import { LogWriter } from "../../src/access/log-writer.ts";
 import { silentLog } from "../../src/base/log.ts";
-import { systemClock } from "../../src/host/clock.ts";
-import { OwnUserFiles } from "../../src/host/files/own-user-files.ts";
 import { formatEvent } from "../../src/languages/joblog/index.ts";
-import { scratchFolder } from "../host/files/fixture.ts";
+import { systemClock } from "../../src/os/clock.ts";
+import { OwnUserFiles } from "../../src/transfer/own-user-files.ts";
+import { scratchFolder } from "../transfer/fixture.ts";
 
 const released = (proc: number) => ({ kind: "released", cluster: 7, proc, atMs: 1e12, reason: "r" }) as const;
 

@@ -1,8 +1,8 @@
 import { fastify } from "fastify";
 import { expect, test } from "vitest";
 import { monitoringRoutes } from "../../src/api/metrics/routes.ts";
-import { systemClock } from "../../src/host/clock.ts";
 import { Journal } from "../../src/manager/journal.ts";
+import { systemClock } from "../../src/os/clock.ts";
 import { until } from "../support/pool.ts";
 
 /** The health routes of a manager whose store has a commit under way, until `finish`. */

@@ -6,7 +6,7 @@ import { Channel, Disconnected } from "../../src/cedar/channel.ts";
 import { expandFactory } from "../../src/cedar/factory.ts";
 import { Sessions } from "../../src/cedar/sessions.ts";
 import { encode, Incoming } from "../../src/cedar/values.ts";
-import { diskFiles } from "../../src/cli/submit/disk.ts";
+import { diskFiles } from "../../src/client/disk.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { Ration, USER } from "../../src/protocol/rations.ts";
 

@@ -4,7 +4,7 @@ import { appendFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { expect, test, vi } from "vitest";
 import { type EventBody, formatEvent, type LogFormat } from "../../src/languages/joblog/index.ts";
-import { scratchFolder } from "../host/files/fixture.ts";
+import { scratchFolder } from "../transfer/fixture.ts";
 
 const effort = { userSeconds: 0, systemSeconds: 0, bytesSent: 0, bytesReceived: 0 };
 const BODIES = {

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { NodeJobs } from "../../src/core/workflow/node-jobs.ts";
-import { Workflow } from "../../src/core/workflow/workflow.ts";
+import { NodeJobs } from "../../src/dagman/workflow/node-jobs.ts";
+import { Workflow } from "../../src/dagman/workflow/workflow.ts";
 import { dagOf } from "../languages/dag/fixture.ts";
 
 /** Runs one thing at a time. `values` gives each step, such as `a PRE`, its exit values in turn. */

@@ -4,8 +4,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { loadConfig } from "../../src/host/config.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
+import { loadConfig } from "../../src/os/config.ts";
 import { KUNTUR } from "../support/pool.ts";
 
 const ROOT = join(import.meta.dirname, "../..");

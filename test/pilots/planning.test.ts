@@ -1,17 +1,17 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseArguments } from "../../src/cli/arguments.ts";
 import { command } from "../../src/cli/commands/pilots.ts";
-import { fleetOf } from "../../src/cli/pilots/fleet.ts";
-import { modelOf } from "../../src/cli/pilots/model.ts";
-import { Packing } from "../../src/core/pilots/demand.ts";
-import { planPilots } from "../../src/core/pilots/plan.ts";
-import { gpuKnobsOf } from "../../src/core/pilots/settings.ts";
-import { ownUid } from "../../src/host/pool-account.ts";
-import { allocationOf } from "../../src/host/slurm/allocation.ts";
-import { slurmSecondsIn } from "../../src/host/slurm/slurm.ts";
+import { parseArguments } from "../../src/client/arguments.ts";
 import { ClassAd, exprField, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
+import { ownUid } from "../../src/os/pool-account.ts";
+import { Packing } from "../../src/pilots/demand.ts";
+import { fleetOf } from "../../src/pilots/fleet.ts";
+import { modelOf } from "../../src/pilots/model.ts";
+import { planPilots } from "../../src/pilots/plan.ts";
+import { gpuKnobsOf } from "../../src/pilots/settings.ts";
+import { allocationOf } from "../../src/pilots/slurm/allocation.ts";
+import { slurmSecondsIn } from "../../src/pilots/slurm/slurm.ts";
 
 const LIMITS = { mostPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
 const pilotsIn = (...phases) => phases.map((phase, n) => ({ name: `p${n}`, id: `${n}`, phase, submittedAtMs: n }));

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { APPTAINER, buildImages, hasApptainer, UNDER_APPTAINER } from "../host/containers/apptainer.ts";
+import { APPTAINER, buildImages, hasApptainer, UNDER_APPTAINER } from "../agent/containers/apptainer.ts";
 import { startPool, until } from "../support/pool.ts";
 
 describe.skipIf(!hasApptainer)(`a pool ${UNDER_APPTAINER}`, () => {

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { dialTls } from "../../src/host/network/tls-dial.ts";
+import { dialTls } from "../../src/net/tls-dial.ts";
 import { accessPointSubject, networkAddressOf } from "../../src/protocol/addresses.ts";
 import { exchange, greet } from "../../src/protocol/dialling.ts";
 import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";

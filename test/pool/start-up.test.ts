@@ -2,7 +2,7 @@ import { spawn, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { NO_DEBUGGER_FLAG } from "../../src/host/debugger-flag.ts";
+import { NO_DEBUGGER_FLAG } from "../../src/os/debugger-flag.ts";
 import { isAlive, KUNTUR, preparePool, until } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
 

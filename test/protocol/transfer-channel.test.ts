@@ -1,10 +1,10 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { afterEach, expect, test } from "vitest";
-import { dialLocally, listenLocally } from "../../src/host/local-socket.ts";
+import { dialLocally, listenLocally } from "../../src/net/local-socket.ts";
+import { SpareLinks } from "../../src/net/spare-links.ts";
+import { TransferChannel } from "../../src/net/transfer-channel.ts";
 import { exchange } from "../../src/protocol/dialling.ts";
-import { SpareLinks } from "../../src/protocol/spare-links.ts";
-import { TransferChannel } from "../../src/protocol/transfer-channel.ts";
 import { until } from "../support/pool.ts";
 
 const opened = [];

@@ -3,13 +3,13 @@ import { once } from "node:events";
 import { createServer } from "node:net";
 import { afterEach, expect, test } from "vitest";
 import { silentLog } from "../../src/base/log.ts";
-import { converse } from "../../src/host/files/conversation.ts";
-import { certify, createAuthority } from "../../src/host/network/certificates.ts";
-import { TlsReception } from "../../src/host/network/tls-reception.ts";
 import { transferDial } from "../../src/main/roles/transfer-dial.ts";
+import { certify, createAuthority } from "../../src/net/certificates.ts";
+import { TlsReception } from "../../src/net/tls-reception.ts";
 import { accessPointSubject } from "../../src/protocol/addresses.ts";
 import { Ration, STRANGER } from "../../src/protocol/rations.ts";
 import { receive } from "../../src/protocol/serving.ts";
+import { converse } from "../../src/transfer/conversation.ts";
 import { until } from "../support/pool.ts";
 
 const closers = [];

@@ -2,12 +2,12 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { systemClock } from "../../src/host/clock.ts";
-import { CallerLink } from "../../src/protocol/caller-link.ts";
+import { CallerLink } from "../../src/net/caller-link.ts";
+import { watchForSilence } from "../../src/net/heartbeat.ts";
+import { SocketLink } from "../../src/net/socket-link.ts";
+import { systemClock } from "../../src/os/clock.ts";
 import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
-import { watchForSilence } from "../../src/protocol/heartbeat.ts";
 import { receive } from "../../src/protocol/serving.ts";
-import { SocketLink } from "../../src/protocol/socket-link.ts";
 import { Uplink } from "../../src/protocol/uplink.ts";
 import { until } from "../support/pool.ts";
 

@@ -1,8 +1,8 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { findLeftovers } from "../../src/host/htcondor-spool.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
+import { findLeftovers } from "../../src/os/htcondor-spool.ts";
 import { preparePool } from "../support/pool.ts";
 import { simulate } from "../support/simulation.ts";
 

@@ -1,6 +1,6 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { dialManagerWith } from "../../src/host/network/reach.ts";
+import { dialManagerWith } from "../../src/net/reach.ts";
 import { greet } from "../../src/protocol/dialling.ts";
 import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
 import { isAlive, preparePool, until } from "./pool.ts";

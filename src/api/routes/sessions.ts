@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { UserError } from "../../base/errors.ts";
 import { KUNTUR_VERSION } from "../../base/version.ts";
-import { isOwnAccount } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { isOwnAccount } from "../../os/pool-account.ts";
 import { caller, session, signIn } from "../../protocol/http/sessions.ts";
 import { nameOf, type Principal } from "../../protocol/principal.ts";
 import { STRANGER } from "../../protocol/rations.ts";

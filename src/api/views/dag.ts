@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { GRAPH_ATTRIBUTE, MOST_PICTURED, NODES_ATTRIBUTE } from "../../core/workflow/picture.ts";
+import { GRAPH_ATTRIBUTE, MOST_PICTURED, NODES_ATTRIBUTE } from "../../dagman/workflow/picture.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { DagView } from "../../protocol/http/views.ts";
 import { nodeState } from "../../protocol/http/views-job.ts";

@@ -1,13 +1,13 @@
 import { UserError } from "../../base/errors.ts";
+import { usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
+import { POOL_OPTIONS, printVersion, Session } from "../../client/session.ts";
 import { type AdRecord, ClassAd, parseAds } from "../../languages/classad/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
-import { usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { readText } from "../listing/ad-files.ts";
 import { type AdCommand, adCommandNamed } from "../orders/ad-commands.ts";
 import { counted } from "../orders/describe.ts";
-import { print } from "../output.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../session.ts";
 
 /** The manager schedules between requests, so none may keep it long. */
 const CHUNK_CHARACTERS = 256 * 1024;

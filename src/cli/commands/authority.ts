@@ -1,6 +1,6 @@
-import { defineCommand } from "../command.ts";
-import { print } from "../output.ts";
-import { POOL_OPTIONS, Session } from "../session.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
+import { POOL_OPTIONS, Session } from "../../client/session.ts";
 
 export const command = defineCommand({
   summary: "Print the certificate of the pool's authority, with which to check the manager's HTTPS",

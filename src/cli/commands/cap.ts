@@ -1,13 +1,13 @@
 import { isoTime } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { Session } from "../../client/session.ts";
 import { constraintsOf } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
 import { capSize, machinesOf, windowOf } from "../orders/describe.ts";
 import { lift, type Machines, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
 import { parseTime } from "../orders/times.ts";
-import { Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "Limit the cores that jobs may hold on a machine",

@@ -1,11 +1,11 @@
 import { UserError } from "../../base/errors.ts";
-import { classAdEnvironment } from "../../host/classad-environment.ts";
-import { loadConfig } from "../../host/config.ts";
-import { includeHost } from "../../host/includes.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
 import { ClassAd, type Environment, evaluate, parseAds, parseExpr, printValue } from "../../languages/classad/index.ts";
 import { decodeUserText } from "../../languages/text.ts";
-import { defineCommand } from "../command.ts";
-import { print, printError } from "../output.ts";
+import { classAdEnvironment } from "../../os/classad-environment.ts";
+import { loadConfig } from "../../os/config.ts";
+import { includeHost } from "../../os/includes.ts";
 
 const ASSIGNMENT = /^\s*(\w+|'[^']*')\s*=(?![=?]|!=)/;
 /** Each option takes the arguments up to the next, which keeps all of them in the order given. */

@@ -1,9 +1,9 @@
-import { usageError } from "../arguments.ts";
-import { type Command, defineCommand } from "../command.ts";
+import { usageError } from "../../client/arguments.ts";
+import { type Command, defineCommand } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
 import { SCRIPTS } from "../completion/scripts.ts";
 import { suggest } from "../completion/suggest.ts";
 import { type Catalog, programsOf } from "../dispatch.ts";
-import { print } from "../output.ts";
 
 export function completionCommand(catalog: Catalog): Command {
   return defineCommand({

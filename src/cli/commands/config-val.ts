@@ -1,8 +1,9 @@
 import { posix } from "node:path";
 import { describeComplaint } from "../../base/errors.ts";
 import { CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { loadConfig } from "../../host/config.ts";
-import { includeHost } from "../../host/includes.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { defineCommand, type Option } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
 import type { Config } from "../../languages/config/index.ts";
 import {
   describeFiles,
@@ -13,11 +14,10 @@ import {
   type View,
   valueText,
 } from "../../languages/config/listing.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { defineCommand, type Option } from "../command.ts";
+import { loadConfig } from "../../os/config.ts";
+import { includeHost } from "../../os/includes.ts";
 import { DAEMON_FLAGS, theOneOf, VERSION_TEXT } from "../daemons/options.ts";
 import { asJson } from "../json.ts";
-import { print, printError } from "../output.ts";
 
 const options = {
   verbose: { help: "Also show where each value was set, and its unexpanded text", shortest: 1 },

@@ -1,6 +1,6 @@
-import { defineCommand } from "../command.ts";
-import { print, printError } from "../output.ts";
-import { POOL_OPTIONS, Session } from "../session.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
+import { POOL_OPTIONS, Session } from "../../client/session.ts";
 
 export const command = defineCommand({
   summary: "Print a link that signs you in to the pool's web console",

@@ -1,4 +1,4 @@
-import { defineCommand } from "../command.ts";
+import { defineCommand } from "../../client/command.ts";
 import { ACTION_OPTIONS, actOnJobs } from "../jobs/actions.ts";
 import { TARGET_OPERANDS } from "../jobs/targets.ts";
 

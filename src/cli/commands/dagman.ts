@@ -1,8 +1,8 @@
-import { loadConfig } from "../../host/config.ts";
-import { defineCommand } from "../command.ts";
-import { DagManager } from "../dag/manage.ts";
-import { DAG_OPTIONS, valuesOf } from "../dag/options.ts";
-import { printVersion } from "../session.ts";
+import { defineCommand } from "../../client/command.ts";
+import { printVersion } from "../../client/session.ts";
+import { DagManager } from "../../dagman/manage.ts";
+import { DAG_OPTIONS, valuesOf } from "../../dagman/options.ts";
+import { loadConfig } from "../../os/config.ts";
 
 const FOR_OLD_FILES = "Changes nothing: HTCondor's .condor.sub files pass it";
 

@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { loadConfig } from "../../host/config.ts";
-import { signalIfAlive } from "../../host/pid-file.ts";
-import { supervisorPidFile } from "../../host/pool-account.ts";
+import { defineCommand } from "../../client/command.ts";
+import { loadConfig } from "../../os/config.ts";
+import { signalIfAlive } from "../../os/pid-file.ts";
+import { supervisorPidFile } from "../../os/pool-account.ts";
 import { requirePersonalPool, startInBackground, supervisorOf } from "../background-pool.ts";
-import { defineCommand } from "../command.ts";
 import { JSON_OPTION, narrator, printResult } from "../json.ts";
 
 const POLL_MS = 25;

@@ -1,11 +1,11 @@
+import type { Arguments } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
+import { POOL_OPTIONS, printVersion, Session } from "../../client/session.ts";
 import type { AfterDrain, DrainSpeed } from "../../core/orders/order.ts";
-import type { Arguments } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { parseGiven } from "../listing/expressions.ts";
 import { machinesOf } from "../orders/describe.ts";
 import { reasonOf } from "../orders/giving.ts";
-import { print, printError } from "../output.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../session.ts";
 
 const SPEEDS: readonly DrainSpeed[] = ["graceful", "quick", "fast"];
 const ENDINGS: readonly AfterDrain[] = ["resume", "reconfig", "restart", "exit"];

@@ -1,15 +1,15 @@
 import { randomUUID } from "node:crypto";
 import { join, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
+import { defineCommand } from "../../client/command.ts";
+import type { Connection } from "../../client/connection.ts";
+import { printError } from "../../client/output.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Fetched, QueueRequest, RequestOf } from "../../protocol/requests.ts";
-import { defineCommand } from "../command.ts";
-import type { Connection } from "../connection.ts";
 import { JSON_OPTION, narrator, printResult } from "../json.ts";
 import { printable } from "../listing/text.ts";
-import { printError } from "../output.ts";
-import { QUEUE_OPTIONS, Session } from "../session.ts";
 import { jobOf } from "../watch/job-file.ts";
 
 /** These concern one job, so the cluster's others are still fetched. */

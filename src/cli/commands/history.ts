@@ -1,8 +1,9 @@
+import type { Arguments } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import { type ClassAd, parseAds } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
-import type { Arguments } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { COMMAND, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
 import { isJobId, parseTarget, selectionOf, selects, TARGET_OPERANDS, targetConstraint } from "../jobs/targets.ts";
 import { readText } from "../listing/ad-files.ts";
@@ -18,7 +19,6 @@ import {
   scriptListingOf,
 } from "../listing/options.ts";
 import { duration } from "../listing/text.ts";
-import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 
 interface Scan {
   readonly selection: Selection;

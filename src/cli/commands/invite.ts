@@ -1,10 +1,10 @@
+import { defineCommand } from "../../client/command.ts";
+import { issueToken } from "../../client/issue-token.ts";
+import { print, printError } from "../../client/output.ts";
+import { Session } from "../../client/session.ts";
 import { MACHINE_SCOPES } from "../../core/tokens.ts";
 import { formatAddress, networkAddressOf } from "../../protocol/addresses.ts";
-import { defineCommand } from "../command.ts";
 import { asJson } from "../json.ts";
-import { print, printError } from "../output.ts";
-import { Session } from "../session.ts";
-import { issueToken } from "../tokens/issue.ts";
 import { describeLifetime, GRANT_OPTIONS, lifetimeMsOf, machinesOf, tokenAsJson } from "../tokens/options.ts";
 
 export const command = defineCommand({

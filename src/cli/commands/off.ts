@@ -1,4 +1,4 @@
-import { defineCommand } from "../command.ts";
+import { defineCommand } from "../../client/command.ts";
 import { paceOf, stoppingOptions, targetOptions } from "../daemons/options.ts";
 import { sendOrder } from "../daemons/send.ts";
 

@@ -1,14 +1,14 @@
 import { isoTime } from "../../base/clock.ts";
+import type { Arguments } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
+import { Session } from "../../client/session.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { type Standing, standingOf } from "../../protocol/http/order-json.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import type { Arguments } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { type Column, tableText } from "../listing/table.ts";
 import { capSize, windowOf } from "../orders/describe.ts";
 import { ORDER_OPTIONS, oneMachine, printAsJson } from "../orders/giving.ts";
-import { print } from "../output.ts";
-import { Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "List drains, caps and quarantines, with who gave them, when and why",

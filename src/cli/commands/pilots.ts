@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
-import { SHARED_ACCOUNT_NOTICE } from "../../core/pilots/settings.ts";
-import { openLog } from "../../host/daemon/log.ts";
-import { defineCommand } from "../command.ts";
-import { Factory } from "../pilots/factory.ts";
-import { fleetOf } from "../pilots/fleet.ts";
-import { modelOf } from "../pilots/model.ts";
-import { PILOT_OPTIONS } from "../pilots/options.ts";
-import { POOL_OPTIONS, Session } from "../session.ts";
+import { defineCommand } from "../../client/command.ts";
+import { POOL_OPTIONS, Session } from "../../client/session.ts";
+import { openLog } from "../../os/daemon/log.ts";
+import { Factory } from "../../pilots/factory.ts";
+import { fleetOf } from "../../pilots/fleet.ts";
+import { modelOf } from "../../pilots/model.ts";
+import { PILOT_OPTIONS } from "../../pilots/options.ts";
+import { SHARED_ACCOUNT_NOTICE } from "../../pilots/settings.ts";
 
 export const command = defineCommand({
   summary: "Keep agents running in a Slurm cluster while jobs wait",

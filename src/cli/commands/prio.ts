@@ -1,16 +1,16 @@
 import { getOrAdd } from "../../base/maps.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { printError } from "../../client/output.ts";
+import type { Connection } from "../../client/pool.ts";
+import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { parseTarget, type Target } from "../jobs/targets.ts";
 import { clusterOf, JOB_ID_ATTRIBUTES, procOf } from "../listing/job-id.ts";
 import { gather } from "../listing/listing.ts";
-import { printError } from "../output.ts";
-import type { Connection } from "../pool.ts";
-import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 
 type Change = { readonly kind: "to"; readonly priority: number } | { readonly kind: "by"; readonly step: number };
 

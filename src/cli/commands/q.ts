@@ -1,11 +1,11 @@
-import { defineCommand } from "../command.ts";
+import { defineCommand } from "../../client/command.ts";
+import { printVersion, Session } from "../../client/session.ts";
 import { selectionOf, TARGET_OPERANDS } from "../jobs/targets.ts";
 import { LISTING_DETAILS } from "../listing/options.ts";
 import { OPTIONS, type QueueArguments } from "../queue/options.ts";
 import { type Presenter, presenterOf } from "../queue/presenters.ts";
 import { type JobQuery, sourcesOf } from "../queue/sources.ts";
 import { specialViewOf } from "../queue/views.ts";
-import { printVersion, Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "List the jobs in the queue, or explain why they do not run",

@@ -1,14 +1,14 @@
 import { UserError } from "../../base/errors.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
+import { printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
 import type { Selection } from "../../protocol/requests.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { constraintsOf, isJobId, parseTarget, targetConstraint } from "../jobs/targets.ts";
 import { readAdFile } from "../listing/ad-files.ts";
 import { allOf, parseGiven } from "../listing/expressions.ts";
-import { print, printError } from "../output.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 
 interface CommandLine {
   readonly ids: readonly string[];

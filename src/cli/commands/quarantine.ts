@@ -1,7 +1,7 @@
-import { defineCommand } from "../command.ts";
+import { defineCommand } from "../../client/command.ts";
+import { Session } from "../../client/session.ts";
 import { counted, machinesOf } from "../orders/describe.ts";
 import { lift, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
-import { Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "Start no more jobs on a machine, whether or not it answers",

@@ -1,5 +1,5 @@
-import { type Arguments, usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
 
 const RUN_OPTIONS = ["config", "seed", "json", "html"];
 const POOL_OPTIONS = ["since", "pool", "name"];

@@ -1,14 +1,14 @@
+import { defineCommand } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
+import { printVersion, Session } from "../../client/session.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
-import { defineCommand } from "../command.ts";
 import { readAdFile } from "../listing/ad-files.ts";
 import { tableListing } from "../listing/columns.ts";
 import { allOf, satisfies, unionOf } from "../listing/expressions.ts";
 import type { Evaluation } from "../listing/fields.ts";
 import { type AdPages, gather, type Listing, printListing } from "../listing/listing.ts";
 import { addedColumnsOf, LISTING_DETAILS, screenWidthOf, scriptListingOf } from "../listing/options.ts";
-import { print } from "../output.ts";
-import { printVersion, Session } from "../session.ts";
 import { COMPACT_ATTRIBUTES, compactText } from "../status/compact.ts";
 import { OPTIONS, type StatusArguments } from "../status/options.ts";
 import { orderOf } from "../status/order.ts";

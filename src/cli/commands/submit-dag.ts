@@ -1,16 +1,16 @@
 import { describeComplaint } from "../../base/errors.ts";
-import { loadConfig } from "../../host/config.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
+import { type Connection, connectToQueue } from "../../client/pool.ts";
+import { prepareSubmission } from "../../client/prepare.ts";
+import { printVersion } from "../../client/session.ts";
+import { DAG_OPTIONS } from "../../dagman/options.ts";
+import { prepareDag } from "../../dagman/prepare-dag.ts";
+import type { RunFiles } from "../../dagman/run-files.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { loadConfig } from "../../os/config.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { submitClusters } from "../../protocol/submit-clusters.ts";
-import { defineCommand } from "../command.ts";
-import { DAG_OPTIONS } from "../dag/options.ts";
-import { prepareDag } from "../dag/prepare-dag.ts";
-import type { RunFiles } from "../dag/run-files.ts";
-import { print, printError } from "../output.ts";
-import { type Connection, connectToQueue } from "../pool.ts";
-import { printVersion } from "../session.ts";
-import { prepareSubmission } from "../submit/prepare.ts";
 import { progressLine, totalsReport } from "../submit/reports.ts";
 
 const RULE = "-".repeat(71);

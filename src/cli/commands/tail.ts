@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
+import { usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { adOf } from "../../client/one-job.ts";
+import { print } from "../../client/output.ts";
+import { printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import type { Peek, Peeked } from "../../protocol/peeking.ts";
-import { usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
-import { adOf } from "../jobs/one-job.ts";
-import { print } from "../output.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 import { dagReportOf, JobFile, jobOf } from "../watch/job-file.ts";
 
 const PAUSE_MS = 500;

@@ -1,10 +1,10 @@
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { type Grant, issueToken } from "../../client/issue-token.ts";
+import { print, printError } from "../../client/output.ts";
+import { Session } from "../../client/session.ts";
 import { MACHINE_SCOPES, SCOPES, type Scope } from "../../core/tokens.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { asJson } from "../json.ts";
-import { print, printError } from "../output.ts";
-import { Session } from "../session.ts";
-import { type Grant, issueToken } from "../tokens/issue.ts";
 import {
   checkedName,
   describeLifetime,

@@ -1,11 +1,11 @@
 import { isoTime } from "../../base/clock.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
+import { Session } from "../../client/session.ts";
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import { defineCommand } from "../command.ts";
 import { asJson } from "../json.ts";
 import { type Column, tableText } from "../listing/table.ts";
-import { print } from "../output.ts";
-import { Session } from "../session.ts";
 import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
 
 const COLUMNS: Column<TokenRecord>[] = [

@@ -1,9 +1,9 @@
+import { usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
+import { Session } from "../../client/session.ts";
 import { describeHolder, type TokenRecord } from "../../core/tokens.ts";
-import { usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { asJson } from "../json.ts";
-import { print } from "../output.ts";
-import { Session } from "../session.ts";
 import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
 
 export const command = defineCommand({

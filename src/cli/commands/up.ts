@@ -1,6 +1,6 @@
-import { loadConfig } from "../../host/config.ts";
+import { defineCommand } from "../../client/command.ts";
+import { loadConfig } from "../../os/config.ts";
 import { requirePersonalPool, startPersonalPool } from "../background-pool.ts";
-import { defineCommand } from "../command.ts";
 import { JSON_OPTION, printResult } from "../json.ts";
 
 export const command = defineCommand({

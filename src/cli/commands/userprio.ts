@@ -1,12 +1,12 @@
+import { usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { connectToPool } from "../../client/pool.ts";
+import { printVersion, Session } from "../../client/session.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { allOf, satisfies } from "../listing/expressions.ts";
 import { printListing } from "../listing/listing.ts";
 import { LISTING_DETAILS, scriptListingOf } from "../listing/options.ts";
 import { printAdText, printable } from "../listing/text.ts";
-import { connectToPool } from "../pool.ts";
-import { printVersion, Session } from "../session.ts";
 import { booksOf } from "../userprio/books.ts";
 import { nameOf } from "../userprio/columns.ts";
 import { type Edit, editsOf, submitterNamed } from "../userprio/edits.ts";

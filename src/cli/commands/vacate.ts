@@ -1,15 +1,15 @@
 import { UserError } from "../../base/errors.ts";
+import { usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
+import type { Connection } from "../../client/pool.ts";
+import { POOL_OPTIONS, printVersion, Session } from "../../client/session.ts";
 import { machineNameOf } from "../../core/slots/advertise.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import { usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { constraintsOf } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
 import { printable } from "../listing/text.ts";
 import type { Machines } from "../orders/giving.ts";
-import { print, printError } from "../output.ts";
-import type { Connection } from "../pool.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../session.ts";
 
 /** What one request reaches, and how each of its machines is reported. */
 interface Recipient {

@@ -1,5 +1,5 @@
 import { ARCH, CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER, KUNTUR_VERSION } from "../../base/version.ts";
-import { defineCommand } from "../command.ts";
+import { defineCommand } from "../../client/command.ts";
 import { JSON_OPTION, printResult } from "../json.ts";
 
 export const command = defineCommand({

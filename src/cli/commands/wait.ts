@@ -1,10 +1,10 @@
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { followLog } from "../../host/files/follow-log.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
 import { type ReadEvent, type Transcription, transcribe } from "../../languages/joblog/index.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
-import { print, printError } from "../output.ts";
+import { followLog } from "../../transfer/follow-log.ts";
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const ECHO_WORDS = ["ISO_DATE", "UTC", "XML", "JSON"];

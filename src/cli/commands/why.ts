@@ -1,9 +1,9 @@
+import { usageError } from "../../client/arguments.ts";
+import { defineCommand } from "../../client/command.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import { orderAsJson } from "../../protocol/http/order-json.ts";
-import { usageError } from "../arguments.ts";
-import { defineCommand } from "../command.ts";
 import { jobExplanationText, machineExplanationText } from "../explanation.ts";
 import { printResult } from "../json.ts";
-import { QUEUE_OPTIONS, Session } from "../session.ts";
 
 export const command = defineCommand({
   summary: "Say why a job is not running, or why a machine takes no jobs",

@@ -1,8 +1,8 @@
 import { basename } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Arguments } from "../../client/arguments.ts";
+import { Session } from "../../client/session.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
-import { Arguments } from "../arguments.ts";
-import { Session } from "../session.ts";
 import type { Suggestion } from "./suggest.ts";
 
 const PATIENCE_MS = 1000;

@@ -1,5 +1,5 @@
-import { findOption } from "../arguments.ts";
-import type { Command } from "../command.ts";
+import { findOption } from "../../client/arguments.ts";
+import type { Command } from "../../client/command.ts";
 
 /** What a command's table expects of the word at the cursor. */
 export interface Position {

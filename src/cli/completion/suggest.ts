@@ -1,6 +1,6 @@
 import { basename } from "node:path";
+import type { Command, Option } from "../../client/command.ts";
 import { allKnobs } from "../../languages/config/knobs/table.ts";
-import type { Command, Option } from "../command.ts";
 import { type Catalog, subcommandOf } from "../dispatch.ts";
 import { dashesOf, HELP_OPTION } from "../help.ts";
 import { printable } from "../listing/text.ts";

@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
+import { usageError } from "../../client/arguments.ts";
+import { print, printError } from "../../client/output.ts";
 import type { ConfigQuery, KnobEdit } from "../../protocol/supervisor-messages.ts";
-import { usageError } from "../arguments.ts";
-import { print, printError } from "../output.ts";
 import { daemonNamed, Supervisors } from "./targets.ts";
 
 export interface LiveDaemon {

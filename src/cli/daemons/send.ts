@@ -1,8 +1,8 @@
 import { UserError } from "../../base/errors.ts";
+import { usageError } from "../../client/arguments.ts";
+import { print, printError } from "../../client/output.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import type { DaemonRequest } from "../../protocol/supervisor-messages.ts";
-import { usageError } from "../arguments.ts";
-import { print, printError } from "../output.ts";
 import { DAEMON_FLAGS, type TargetArguments, theOneOf, VERSION_TEXT } from "./options.ts";
 import { daemonNamed, Supervisors } from "./targets.ts";
 

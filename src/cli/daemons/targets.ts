@@ -1,11 +1,11 @@
 import { type Complaint, UserError } from "../../base/errors.ts";
-import { loadConfig } from "../../host/config.ts";
+import { type Connection, connectToRelay, connectToSupervisor } from "../../client/pool.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { loadConfig } from "../../os/config.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { DaemonRequest, RelayAnswer } from "../../protocol/supervisor-messages.ts";
-import { type Connection, connectToRelay, connectToSupervisor } from "../pool.ts";
 
 /** The kind of ad in which each daemon is listed. The others are found by their machine's supervisor. */
 const AD_TYPES = new Map([

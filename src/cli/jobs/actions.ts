@@ -1,10 +1,10 @@
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import type { Option } from "../../client/command.ts";
+import { print, printError } from "../../client/output.ts";
+import { printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import { printValue } from "../../languages/classad/index.ts";
 import type { ActionVerdict, AnswerTo, JobAction, RequestOf, Selection } from "../../protocol/requests.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import type { Option } from "../command.ts";
 import { allOf } from "../listing/expressions.ts";
-import { print, printError } from "../output.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../session.ts";
 import { constraintsOf, parseTarget, type Target, targetConstraint } from "./targets.ts";
 
 /** What `condor_rm`, `condor_hold`, `condor_release` and their kin share. */

@@ -1,6 +1,6 @@
+import { type Arguments, usageError } from "../../client/arguments.ts";
 import { type ClassAd, type Environment, printValue } from "../../languages/classad/index.ts";
 import type { Selection } from "../../protocol/requests.ts";
-import { type Arguments, usageError } from "../arguments.ts";
 import { allOf, satisfies } from "../listing/expressions.ts";
 import { clusterOf, procOf } from "../listing/job-id.ts";
 

@@ -1,5 +1,5 @@
+import { type GivenOption, usageError } from "../../client/arguments.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { type GivenOption, usageError } from "../arguments.ts";
 import type { AdColumn } from "./columns.ts";
 import { unionOf } from "./expressions.ts";
 import { type Evaluation, Field, formatter } from "./fields.ts";

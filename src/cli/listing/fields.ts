@@ -1,3 +1,4 @@
+import { usageError } from "../../client/arguments.ts";
 import {
   type ClassAd,
   type Environment,
@@ -9,7 +10,6 @@ import {
   type Value,
 } from "../../languages/classad/index.ts";
 import { formatInteger, formatReal } from "../../languages/macros/index.ts";
-import { usageError } from "../arguments.ts";
 import { type Projection, parseGiven, projectionOf } from "./expressions.ts";
 import { duration, shortDate } from "./text.ts";
 

@@ -1,6 +1,6 @@
 import { fstatSync } from "node:fs";
-import { type Arguments, type GivenOption, usageError } from "../arguments.ts";
-import type { Option } from "../command.ts";
+import { type Arguments, type GivenOption, usageError } from "../../client/arguments.ts";
+import type { Option } from "../../client/command.ts";
 import { adFormatOf } from "./ad-files.ts";
 import { automaticColumns, chosenFieldsListing } from "./chosen-fields.ts";
 import type { AdColumn } from "./columns.ts";

@@ -1,5 +1,5 @@
+import { print } from "../../client/output.ts";
 import { toBytes } from "../../languages/classad/index.ts";
-import { print } from "../output.ts";
 
 // Also the marks that reorder text or break lines, with which one user's job could pose as another's row.
 // oxlint-disable-next-line no-control-regex

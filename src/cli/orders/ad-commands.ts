@@ -1,6 +1,6 @@
 import { nearestName } from "../../base/nearest.ts";
+import { usageError } from "../../client/arguments.ts";
 import { AD_TYPES } from "../../protocol/ad-types.ts";
-import { usageError } from "../arguments.ts";
 
 export interface AdCommand {
   readonly kind: "advertise" | "invalidate";

@@ -1,12 +1,12 @@
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import type { Option } from "../../client/command.ts";
+import { print } from "../../client/output.ts";
+import { POOL_OPTIONS, Session } from "../../client/session.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { orderAsJson } from "../../protocol/http/order-json.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import type { Option } from "../command.ts";
 import { asJson } from "../json.ts";
 import { printable } from "../listing/text.ts";
-import { print } from "../output.ts";
-import { POOL_OPTIONS, Session } from "../session.ts";
 import { machinesOf } from "./describe.ts";
 
 export type Machines = RequestOf<"lift">["machines"];

@@ -1,8 +1,8 @@
+import type { Connection } from "../../client/pool.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
 import { targetConstraint } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
-import type { Connection } from "../pool.ts";
 import type { QueueArguments } from "./options.ts";
 
 /** Options that leave the view as it is by default, in batches. */

@@ -1,3 +1,4 @@
+import type { Session } from "../../client/session.ts";
 import { emptyTally } from "../../core/queue/job.ts";
 import { SYSTEM_ENVIRONMENT } from "../../languages/classad/index.ts";
 import type { StatusCounts } from "../../protocol/requests.ts";
@@ -6,7 +7,6 @@ import { unionOf } from "../listing/expressions.ts";
 import type { Listing } from "../listing/listing.ts";
 import { addedColumnsOf, screenWidthOf, scriptListingOf } from "../listing/options.ts";
 import { printAdText, printable, timestamp } from "../listing/text.ts";
-import type { Session } from "../session.ts";
 import { BATCH_ATTRIBUTES, Batches, type BatchStyle } from "./batches.ts";
 import type { QueueArguments } from "./options.ts";
 import type { JobQuery, JobSource } from "./sources.ts";

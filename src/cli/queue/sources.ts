@@ -1,4 +1,7 @@
 import { UserError } from "../../base/errors.ts";
+import { printError } from "../../client/output.ts";
+import type { Connection } from "../../client/pool.ts";
+import type { Session } from "../../client/session.ts";
 import { emptyTally } from "../../core/queue/job.ts";
 import { ClassAd, printValue } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
@@ -8,9 +11,6 @@ import { readAdFile } from "../listing/ad-files.ts";
 import { allOf, type Projection, unionOf } from "../listing/expressions.ts";
 import { procOf } from "../listing/job-id.ts";
 import { type AdPages, gather } from "../listing/listing.ts";
-import { printError } from "../output.ts";
-import type { Connection } from "../pool.ts";
-import type { Session } from "../session.ts";
 import { withDagNodes } from "./dag-nodes.ts";
 import type { QueueArguments } from "./options.ts";
 

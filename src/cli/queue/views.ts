@@ -1,6 +1,6 @@
 import { getOrAdd } from "../../base/maps.ts";
+import { usageError } from "../../client/arguments.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { usageError } from "../arguments.ts";
 import { COMMAND, nowOf, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
 import { JOB_STATUS } from "../jobs/status.ts";
 import { type AdColumn, dateColumn, numberColumn, valueColumn } from "../listing/columns.ts";

@@ -3,8 +3,8 @@ import { accessSync, constants, mkdirSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, delimiter, join, resolve } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { currentEnvironment, currentFolder } from "../../host/invocation.ts";
-import { isPersonalPool } from "../../host/pool-account.ts";
+import { print, printError } from "../../client/output.ts";
+import type { Connection } from "../../client/pool.ts";
 import {
   type AdRecord,
   exprField,
@@ -15,10 +15,10 @@ import {
 } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { joinQuotedWords, withoutMatchMacros } from "../../languages/submit/index.ts";
+import { currentEnvironment, currentFolder } from "../../os/invocation.ts";
+import { isPersonalPool } from "../../os/pool-account.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import { print, printError } from "../output.ts";
-import type { Connection } from "../pool.ts";
 import { FollowedFile } from "./followed-file.ts";
 import { type Input, StandardInput } from "./standard-input.ts";
 

@@ -1,8 +1,8 @@
 import { describeComplaint } from "../../base/errors.ts";
+import { Arguments } from "../../client/arguments.ts";
+import { printError } from "../../client/output.ts";
+import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { Arguments } from "../arguments.ts";
-import { type PreparedDag, prepareDag } from "../dag/prepare-dag.ts";
-import { printError } from "../output.ts";
 import type { DagOutcome } from "./watch-dag.ts";
 
 /** The lines go before and after every node's description. An earlier run's files are no obstacle. */

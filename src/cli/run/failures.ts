@@ -1,11 +1,11 @@
 import { constants } from "node:os";
 import { resolve } from "node:path";
+import type { Connection } from "../../client/pool.ts";
 import { Status } from "../../core/queue/job.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
-import type { Connection } from "../pool.ts";
 
 export interface Failure extends JobId {
   readonly cause: string;

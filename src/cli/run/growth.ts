@@ -1,7 +1,7 @@
+import type { Connection } from "../../client/pool.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
-import type { Connection } from "../pool.ts";
 
 const GROWN = "JobStatus == 4 && NumRequestRetries > 0 && OriginalRequestMemory =!= undefined";
 

@@ -1,8 +1,8 @@
+import type { Connection } from "../../client/pool.ts";
 import { ClassAd, ListValue } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
 import { printable } from "../listing/text.ts";
-import type { Connection } from "../pool.ts";
 
 const FOLDERS = "KunturLeftFolders";
 const SKIPPED = "KunturSkippedFiles";

@@ -1,3 +1,4 @@
+import type { Connection } from "../../client/pool.ts";
 import { isDeferred } from "../../core/queue/deferral.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
@@ -5,7 +6,6 @@ import { hasRetriedSince } from "../../core/queue/retries.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
-import type { Connection } from "../pool.ts";
 
 const DAY_SECONDS = 86_400;
 /** A job whose pause has just ended gets as long to start as any other. */

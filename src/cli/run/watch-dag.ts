@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Connection } from "../../client/pool.ts";
 import { Status } from "../../core/queue/job.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
-import type { Connection } from "../pool.ts";
 import { type Failure, failuresOf } from "./failures.ts";
 import type { Counts } from "./progress.ts";
 import { anyWaitsForTime } from "./waiting.ts";

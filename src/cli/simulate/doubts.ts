@@ -1,7 +1,7 @@
 import type { Complaint } from "../../base/errors.ts";
-import { configHost } from "../../host/config.ts";
 import { checkConfig } from "../../languages/config/check/index.ts";
 import type { ConfigHost } from "../../languages/config/index.ts";
+import { configHost } from "../../os/config.ts";
 import type { Scenario } from "../../simulation/scenario/scenario.ts";
 import { SiteConfig } from "../../simulation/scenario/site-config.ts";
 

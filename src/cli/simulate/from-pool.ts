@@ -1,13 +1,13 @@
 import { Document, isScalar, visit } from "yaml";
 import { secondsIn } from "../../base/durations.ts";
 import { UserError } from "../../base/errors.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { print } from "../../client/output.ts";
+import { adsOf, Session } from "../../client/session.ts";
 import { Status } from "../../core/queue/job.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { print } from "../output.ts";
-import { adsOf, Session } from "../session.ts";
 import { PastJobs } from "./pool-jobs.ts";
 import { attributesRead, machineEntries } from "./pool-machines.ts";
 import { timeText } from "./units.ts";

@@ -1,7 +1,7 @@
-import type { Arguments } from "../arguments.ts";
-import type { Option } from "../command.ts";
+import type { Arguments } from "../../client/arguments.ts";
+import type { Option } from "../../client/command.ts";
+import { POOL_OPTIONS } from "../../client/session.ts";
 import { LISTING_OPTIONS } from "../listing/options.ts";
-import { POOL_OPTIONS } from "../session.ts";
 
 const absent = (what: string, shortest: number): Option => ({
   help: `Kuntur has no ${what}; condor_status -any lists all that the pool holds`,

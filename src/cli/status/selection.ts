@@ -1,5 +1,5 @@
+import { type GivenOption, usageError } from "../../client/arguments.ts";
 import { printValue } from "../../languages/classad/index.ts";
-import { type GivenOption, usageError } from "../arguments.ts";
 import { DAEMON_VIEWS } from "./daemon-views.ts";
 import type { StatusArguments, StatusOption } from "./options.ts";
 import { SLOT_VIEWS } from "./slot-views.ts";

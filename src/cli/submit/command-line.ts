@@ -1,5 +1,5 @@
-import { type Arguments, usageError } from "../arguments.ts";
-import type { Submission } from "./prepare.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import type { Submission } from "../../client/prepare.ts";
 
 const ASSIGNMENT = /^\s*\+?[\w.]+\s*=/;
 const QUEUE_LINE = /^\s*queue(?:\s+(?![\s=])|$)/i;

@@ -1,10 +1,10 @@
 import { type Complaint, UserError } from "../../base/errors.ts";
-import { SHARED_IN_PLACE } from "../../host/overwrites.ts";
+import type { Connection } from "../../client/pool.ts";
 import { printValue } from "../../languages/classad/index.ts";
 import type { Drafts } from "../../languages/submit/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import type { Connection } from "../pool.ts";
+import { SHARED_IN_PLACE } from "../../transfer/overwrites.ts";
 
 /** Leaves out the warning about jobs that run in place, if the pool has machines and none shares the jobs' file system. */
 export async function warningsThatApply(

@@ -1,5 +1,6 @@
 import { type Complaint, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/nearest.ts";
+import type { Session } from "../../client/session.ts";
 import { slotAttributeNames } from "../../languages/attributes.ts";
 import {
   ClassAd,
@@ -12,7 +13,6 @@ import {
 } from "../../languages/classad/index.ts";
 import { excerpt } from "../../languages/macros/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
-import type { Session } from "../session.ts";
 
 /** In a larger pool, to be sure that no slot will do would keep the user waiting. */
 const MOST_SLOTS = 5000;

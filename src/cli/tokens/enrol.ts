@@ -1,12 +1,12 @@
 import { UserError } from "../../base/errors.ts";
+import { type Connection, openConnection } from "../../client/connection.ts";
 import { standingOf } from "../../core/tokens.ts";
-import { dialManagerWith } from "../../host/network/reach.ts";
-import { hasJoined, readMachineToken, type TokenSource } from "../../host/network/token-files.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { dialManagerWith } from "../../net/reach.ts";
+import { hasJoined, readMachineToken, type TokenSource } from "../../net/token-files.ts";
 import { JOINED_ALREADY } from "../../protocol/greeting.ts";
 import type { Answers, PoolRequest } from "../../protocol/requests.ts";
 import { parseToken, TokenKey } from "../../protocol/token.ts";
-import { type Connection, openConnection } from "../connection.ts";
 import { checkedName } from "./options.ts";
 
 const PATIENCE_MS = 5000;

@@ -1,10 +1,10 @@
 import { isoTime } from "../../base/clock.ts";
 import { secondsIn } from "../../base/durations.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import type { Option } from "../../client/command.ts";
+import { POOL_OPTIONS } from "../../client/session.ts";
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import type { Option } from "../command.ts";
 import { JSON_OPTION } from "../json.ts";
-import { POOL_OPTIONS } from "../session.ts";
 
 export const TOKEN_OPTIONS = {
   ...JSON_OPTION,

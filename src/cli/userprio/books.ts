@@ -1,8 +1,8 @@
 import { UserError } from "../../base/errors.ts";
+import type { Session } from "../../client/session.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { readAdFile } from "../listing/ad-files.ts";
 import { gather } from "../listing/listing.ts";
-import type { Session } from "../session.ts";
 import type { UserprioArguments } from "./options.ts";
 
 /** The `Accounting` ads of every negotiator, or of the one named. */

@@ -1,7 +1,7 @@
+import { type GivenOption, usageError } from "../../client/arguments.ts";
 import { BEST_PRIORITY } from "../../core/accounting/account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
-import { type GivenOption, usageError } from "../arguments.ts";
 import type { UserprioArguments, UserprioOption } from "./options.ts";
 
 type Change = RequestOf<"setAccount">["change"];

@@ -1,7 +1,7 @@
-import type { Arguments } from "../arguments.ts";
-import type { Option } from "../command.ts";
+import type { Arguments } from "../../client/arguments.ts";
+import type { Option } from "../../client/command.ts";
+import { POOL_OPTIONS } from "../../client/session.ts";
 import { LISTING_OPTIONS } from "../listing/options.ts";
-import { POOL_OPTIONS } from "../session.ts";
 
 const ONE_SOURCE = "Changes nothing: the manager always answers with the present figures";
 

@@ -1,7 +1,7 @@
+import type { Session } from "../../client/session.ts";
 import { type ClassAd, printValue } from "../../languages/classad/index.ts";
 import { gather } from "../listing/listing.ts";
 import { duration, printable, shortDate } from "../listing/text.ts";
-import type { Session } from "../session.ts";
 import { nameOf } from "./columns.ts";
 
 const HEADING = `Resource Name                    Start Time   Match Time

@@ -1,5 +1,5 @@
+import { usageError } from "../../client/arguments.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { usageError } from "../arguments.ts";
 import { type Column, Table } from "../listing/table.ts";
 import { shortDate } from "../listing/text.ts";
 import { COLUMNS, isGroup, nameOf, type PriorityColumn, ROOT_GROUP } from "./columns.ts";

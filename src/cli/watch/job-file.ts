@@ -1,13 +1,13 @@
 import { relative } from "node:path";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import type { Connection } from "../../client/connection.ts";
+import { printError } from "../../client/output.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import type { Peek, Peeked, Piece } from "../../protocol/peeking.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import type { Connection } from "../connection.ts";
 import { parseTarget } from "../jobs/targets.ts";
 import { printable } from "../listing/text.ts";
-import { printError } from "../output.ts";
 
 export const MOST_BYTES_PER_PEEK = 2 ** 20;
 

@@ -1,13 +1,13 @@
 import { resolve } from "node:path";
 import { getOrAdd } from "../../base/maps.ts";
+import { type Arguments, usageError } from "../../client/arguments.ts";
+import { printError } from "../../client/output.ts";
+import { connectToQueue } from "../../client/pool.ts";
+import { adsOf, Session } from "../../client/session.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd, literal, printExpr } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
-import { type Arguments, usageError } from "../arguments.ts";
-import { printError } from "../output.ts";
-import { connectToQueue } from "../pool.ts";
-import { adsOf, Session } from "../session.ts";
 
 /** A job log, and which of its jobs are watched. */
 export interface Source {

@@ -1,11 +1,11 @@
 import type { AccessPoint } from "../../access/access-point.ts";
 import type { Log } from "../../base/log.ts";
 import { Turns } from "../../base/turns.ts";
-import { writeAddressFile, writeAdFile } from "../../host/daemon/address-files.ts";
-import type { Account } from "../../host/system.ts";
 import type { Config } from "../../languages/config/index.ts";
+import type { CallerLink } from "../../net/caller-link.ts";
+import { writeAddressFile, writeAdFile } from "../../os/daemon/address-files.ts";
+import type { Account } from "../../os/system.ts";
 import { accessPointNameOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
-import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { expandFactoryAs } from "./drafter-process.ts";
 import { FrontDoor } from "./front-door.ts";

@@ -1,34 +1,27 @@
 import { AccessPoint } from "../../access/access-point.ts";
 import { requireOwnAccount } from "../../access/vouching.ts";
+import { isGuestAccount } from "../../agent/run/guests.ts";
 import { UserError } from "../../base/errors.ts";
 import { getOrAdd } from "../../base/maps.ts";
-import { readUserMaps } from "../../host/classad-environment.ts";
-import { systemClock } from "../../host/clock.ts";
-import { checkpointSpool } from "../../host/files/checkpoint-spool.ts";
-import { forAccount } from "../../host/files/for-account.ts";
-import { NO_PIECE } from "../../host/files/read-piece.ts";
-import { streamPathOf } from "../../host/files/stream-paths.ts";
-import type { UserFiles } from "../../host/files/user-files.ts";
-import { ensureFolder } from "../../host/folders.ts";
-import { reportLeftovers } from "../../host/htcondor-spool.ts";
-import { listenLocally } from "../../host/local-socket.ts";
-import { dialAsRole } from "../../host/network/reach.ts";
-import { hasJoined } from "../../host/network/token-files.ts";
-import {
-  isOwnAccount,
-  isPersonalPool,
-  isPoolAccount,
-  ownAccount,
-  ownUid,
-  standsAlone,
-} from "../../host/pool-account.ts";
-import { isGuestAccount } from "../../host/runner/guests.ts";
-import { storeMemoryOf } from "../../host/store-memory.ts";
-import { type Account, accountByName } from "../../host/system.ts";
-import { isUrl } from "../../host/urls/url.ts";
+import type { CallerLink } from "../../net/caller-link.ts";
+import { listenLocally } from "../../net/local-socket.ts";
+import { dialAsRole } from "../../net/reach.ts";
+import { hasJoined } from "../../net/token-files.ts";
+import { readUserMaps } from "../../os/classad-environment.ts";
+import { systemClock } from "../../os/clock.ts";
+import { ensureFolder } from "../../os/folders.ts";
+import { reportLeftovers } from "../../os/htcondor-spool.ts";
+import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../os/pool-account.ts";
+import { storeMemoryOf } from "../../os/store-memory.ts";
+import { type Account, accountByName } from "../../os/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
-import type { CallerLink } from "../../protocol/caller-link.ts";
 import type { Dial } from "../../protocol/link.ts";
+import { checkpointSpool } from "../../transfer/checkpoint-spool.ts";
+import { forAccount } from "../../transfer/for-account.ts";
+import { NO_PIECE } from "../../transfer/read-piece.ts";
+import { streamPathOf } from "../../transfer/stream-paths.ts";
+import { isUrl } from "../../transfer/urls/url.ts";
+import type { UserFiles } from "../../transfer/user-files.ts";
 import { openAccessDoor } from "./access-door.ts";
 import { draftAs } from "./drafter-process.ts";
 import { startLocalAgent } from "./local-agent.ts";

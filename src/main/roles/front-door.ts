@@ -1,11 +1,11 @@
 import type { Socket } from "node:net";
 import type { CedarOptions, CedarServer } from "../../cedar/server.ts";
 import type { KeyAndCertificate } from "../../core/tokens.ts";
-import { farEndOf, plainAddress } from "../../host/network/far-end.ts";
-import { Port } from "../../host/network/port.ts";
-import type { HttpsReception, TlsReception } from "../../host/network/tls-reception.ts";
 import type { Config } from "../../languages/config/index.ts";
-import type { CallerLink } from "../../protocol/caller-link.ts";
+import type { CallerLink } from "../../net/caller-link.ts";
+import { farEndOf, plainAddress } from "../../net/far-end.ts";
+import { Port } from "../../net/port.ts";
+import type { HttpsReception, TlsReception } from "../../net/tls-reception.ts";
 import type { Request } from "../../protocol/requests.ts";
 
 export interface FrontDoorOptions<R extends Request> extends Omit<CedarOptions<R>, "service"> {
@@ -38,7 +38,7 @@ export class FrontDoor<R extends Request> {
 
   private loadTls(): Promise<TlsReception> {
     const { config, log, web } = this.options;
-    this.tls ??= import("../../host/network/tls-reception.ts").then(
+    this.tls ??= import("../../net/tls-reception.ts").then(
       ({ TlsReception }) => new TlsReception(usesDns(config()), log, (link) => this.options.accept(link), web),
     );
     return this.tls;
@@ -47,7 +47,7 @@ export class FrontDoor<R extends Request> {
   private async takeTls(socket: Socket): Promise<void> {
     if (!this.tls && !this.options.web?.siteCertificate()) {
       if (this.options.lacksAuthority?.())
-        await (await import("../../host/network/foreign-tls.ts")).showForeignCertificate(socket);
+        await (await import("../../net/foreign-tls.ts")).showForeignCertificate(socket);
       throw new Error("it has no certificate yet, which the first `kuntur invite` brings");
     }
     (await this.loadTls()).take(socket);

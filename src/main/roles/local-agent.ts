@@ -1,14 +1,14 @@
 import { Agent } from "../../agent/agent.ts";
+import { healthOf } from "../../agent/linux/health.ts";
+import { freeDiskKiB } from "../../agent/linux/readings.ts";
+import { createRunner } from "../../agent/run/create-runner.ts";
 import type { Log } from "../../base/log.ts";
 import { localAgentOf } from "../../core/queue/local-jobs.ts";
-import { classAdEnvironment } from "../../host/classad-environment.ts";
-import { systemClock } from "../../host/clock.ts";
-import { ensureFolder } from "../../host/folders.ts";
-import { healthOf } from "../../host/health.ts";
-import { freeDiskKiB } from "../../host/readings.ts";
-import { createRunner } from "../../host/runner/create-runner.ts";
-import { storeMemoryOf } from "../../host/store-memory.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
+import { classAdEnvironment } from "../../os/classad-environment.ts";
+import { systemClock } from "../../os/clock.ts";
+import { ensureFolder } from "../../os/folders.ts";
+import { storeMemoryOf } from "../../os/store-memory.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
 import type { Dial } from "../../protocol/link.ts";
 

@@ -6,11 +6,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { isoTime } from "../../base/clock.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { type Log, silentLog } from "../../base/log.ts";
-import { listenLocally } from "../../host/local-socket.ts";
-import { Port } from "../../host/network/port.ts";
-import { isPersonalPool, isPoolAccount } from "../../host/pool-account.ts";
-import { storeMemoryOf } from "../../host/store-memory.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { listenLocally } from "../../net/local-socket.ts";
+import { Port } from "../../net/port.ts";
+import { isPersonalPool, isPoolAccount } from "../../os/pool-account.ts";
+import { storeMemoryOf } from "../../os/store-memory.ts";
 import { managerAddress, networkAddressOf, ownManagerOf } from "../../protocol/addresses.ts";
 import { MANAGER_AWAY } from "../../protocol/greeting.ts";
 import { receive } from "../../protocol/serving.ts";
@@ -96,7 +96,7 @@ export async function refuseCallers(config: Config, log: Log, loss: UserError, l
 async function refuseOtherMachines(config: Config): Promise<void> {
   const { port } = networkAddressOf(ownManagerOf(config));
   if (port === 0) return;
-  const { showForeignCertificate } = await import("../../host/network/foreign-tls.ts");
+  const { showForeignCertificate } = await import("../../net/foreign-tls.ts");
   await new Port(config, silentLog, { tls: showForeignCertificate }).listen(port, "COLLECTOR_HOST");
 }
 

@@ -1,9 +1,9 @@
 import { messageOf, UserError } from "../../base/errors.ts";
-import { writeAddressFile } from "../../host/daemon/address-files.ts";
-import { listenLocally, serveLocally } from "../../host/local-socket.ts";
-import { isPersonalPool, isPoolAccount } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Manager } from "../../manager/manager.ts";
+import { listenLocally, serveLocally } from "../../net/local-socket.ts";
+import { writeAddressFile } from "../../os/daemon/address-files.ts";
+import { isPersonalPool, isPoolAccount } from "../../os/pool-account.ts";
 import {
   httpAddress,
   MANAGER_SUBJECT,
@@ -56,8 +56,7 @@ async function openPort(config: () => Config, manager: Manager, web: WebDoor): P
   web.inviteTo(() => listen().then(() => door.port.number ?? port));
 
   // The library for certificates is slow to load, and a pool of one machine never needs it.
-  const certificates = (): Promise<typeof import("../../host/network/certificates.ts")> =>
-    import("../../host/network/certificates.ts");
+  const certificates = (): Promise<typeof import("../../net/certificates.ts")> => import("../../net/certificates.ts");
   await manager.parts.authority.openTo({
     createAuthority: async () => (await certificates()).createAuthority(),
     certify: async (authority, subject) =>

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Log } from "../../base/log.ts";
-import { classAdEnvironment } from "../../host/classad-environment.ts";
-import { systemClock } from "../../host/clock.ts";
-import { openAuditLog } from "../../host/daemon/log.ts";
-import { isOwnAccount } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { Manager } from "../../manager/manager.ts";
 import { managerSettingsOf } from "../../manager/settings.ts";
+import { classAdEnvironment } from "../../os/classad-environment.ts";
+import { systemClock } from "../../os/clock.ts";
+import { openAuditLog } from "../../os/daemon/log.ts";
+import { isOwnAccount } from "../../os/pool-account.ts";
 import { isStoreLoss } from "../../store/loss.ts";
 import { ExpectedStore, type StoreNotes } from "../store-notes.ts";
 import { refuseCallers, rescue, salvage } from "./lost-store.ts";

@@ -1,14 +1,14 @@
 import type { Routes } from "../../agent/routes.ts";
+import type { Dial } from "../../agent/run/transfers.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { dialLocally } from "../../host/local-socket.ts";
-import type { Dial } from "../../host/runner/transfers.ts";
+import { dialLocally } from "../../net/local-socket.ts";
+import type { SocketLink } from "../../net/socket-link.ts";
+import { SpareLinks } from "../../net/spare-links.ts";
+import { TransferChannel } from "../../net/transfer-channel.ts";
 import { accessPointAddress, accessPointSubject } from "../../protocol/addresses.ts";
 import type { Route } from "../../protocol/agent-messages.ts";
 import { greet } from "../../protocol/dialling.ts";
 import { PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/greeting.ts";
-import type { SocketLink } from "../../protocol/socket-link.ts";
-import { SpareLinks } from "../../protocol/spare-links.ts";
-import { TransferChannel } from "../../protocol/transfer-channel.ts";
 
 /** An agent's way to a run's files: the local socket of an access point on this machine, and otherwise TLS. */
 export function transferDial(pool: string, routes: Routes, isTrusted: (uid: number) => boolean): Dial {
@@ -18,7 +18,7 @@ export function transferDial(pool: string, routes: Routes, isTrusted: (uid: numb
       return await dialLocally(accessPointAddress(pool, accessPoint), isTrusted);
     } catch (error) {
       if (!network) throw error;
-      const { dialTls } = await import("../../host/network/tls-dial.ts");
+      const { dialTls } = await import("../../net/tls-dial.ts");
       return dialTls({ ...network, subject: accessPointSubject(accessPoint) });
     }
   };

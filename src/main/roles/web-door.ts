@@ -2,10 +2,10 @@ import { readFileSync } from "node:fs";
 import type { Socket } from "node:net";
 import { createSecureContext, type SecureContext } from "node:tls";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { Port } from "../../host/network/port.ts";
-import { isPersonalPool } from "../../host/pool-account.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Manager } from "../../manager/manager.ts";
+import { Port } from "../../net/port.ts";
+import { isPersonalPool } from "../../os/pool-account.ts";
 import { formatAddress, networkAddressOf, ownManagerOf } from "../../protocol/addresses.ts";
 import type { LocalPeer } from "../../protocol/link.ts";
 

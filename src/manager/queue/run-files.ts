@@ -2,9 +2,9 @@ import { getOrAdd } from "../../base/maps.ts";
 import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
 import type { Cluster, Job, Run } from "../../core/queue/job.ts";
-import type { SpooledJob } from "../../host/files/user-files.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
+import type { SpooledJob } from "../../transfer/user-files.ts";
 import { templateRecordOf } from "./jobs.ts";
 
 const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();

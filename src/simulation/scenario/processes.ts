@@ -1,6 +1,6 @@
+import type { AdoptedRun, Runner, RunOrder, RunReport } from "../../agent/run/runner.ts";
 import type { Cancel } from "../../base/clock.ts";
 import { type Ending, HoldCode, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
-import type { AdoptedRun, Runner, RunOrder, RunReport } from "../../host/runner/runner.ts";
 import type { Fate, Ledger, Stay } from "./ledger.ts";
 import type { Tally } from "./tally.ts";
 import type { Timeline } from "./timeline.ts";

@@ -3,8 +3,8 @@ import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, 
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
-import { diskFiles } from "../../../src/cli/submit/disk.ts";
-import { prepareSubmission } from "../../../src/cli/submit/prepare.ts";
+import { diskFiles } from "../../../src/client/disk.ts";
+import { prepareSubmission } from "../../../src/client/prepare.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 
 const KUNTUR = resolve("bin/kuntur");

@@ -2,9 +2,9 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { classAdEnvironment } from "../../../src/host/classad-environment.ts";
 import { evaluate, parseExpr, UserMap } from "../../../src/languages/classad/index.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
+import { classAdEnvironment } from "../../../src/os/classad-environment.ts";
 
 const RULES = String.raw`# who belongs where
 * ann optics,lasers

@@ -1,11 +1,11 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { configHost } from "../../../src/host/config.ts";
 import { configFromText, readConfig } from "../../../src/languages/config/index.ts";
 import { findKnob } from "../../../src/languages/config/knobs/lookup.ts";
 import { allKnobs } from "../../../src/languages/config/knobs/table.ts";
 import { knobReference } from "../../../src/languages/config/reference.ts";
+import { configHost } from "../../../src/os/config.ts";
 
 const SOURCE = join(import.meta.dirname, "../../../src");
 const code = readdirSync(SOURCE, { recursive: true, encoding: "utf8" })

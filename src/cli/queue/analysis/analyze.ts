@@ -1,14 +1,14 @@
+import { usageError } from "../../../client/arguments.ts";
+import type { Connection } from "../../../client/pool.ts";
+import type { Session } from "../../../client/session.ts";
 import { type ClassAd, printValue } from "../../../languages/classad/index.ts";
 import type { QueueRequest } from "../../../protocol/requests.ts";
-import { usageError } from "../../arguments.ts";
 import { jobExplanationText } from "../../explanation.ts";
 import { readAdFile } from "../../listing/ad-files.ts";
 import { allOf, satisfies } from "../../listing/expressions.ts";
 import { clusterOf, jobIdOf, procOf } from "../../listing/job-id.ts";
 import { gather } from "../../listing/listing.ts";
 import { printAdText } from "../../listing/text.ts";
-import type { Connection } from "../../pool.ts";
-import type { Session } from "../../session.ts";
 import type { QueueArguments } from "../options.ts";
 import { type Presenter, titleOf } from "../presenters.ts";
 import { type JobSource, sourceOfJobs } from "../sources.ts";

@@ -1,0 +1,151 @@
+import { randomUUID } from "node:crypto";
+import { basename, dirname } from "node:path";
+import { messageOf } from "../../../base/errors.ts";
+import type { Log } from "../../../base/log.ts";
+import {
+  type Cgroup,
+  chargedKiBOf,
+  childNamesOf,
+  childOf,
+  create,
+  hideGpus,
+  killMembers,
+  type Limits,
+  openToChildren,
+  parentOf,
+  remove,
+  removeIfEmpty,
+  setLimits,
+} from "./cgroup.ts";
+
+const SPARE_LIFE_MS = 1000;
+/** What a job leaves behind, in /dev/shm say, stays charged to its cgroup, and must not burden the next one. */
+const MOST_LEFT_BEHIND_KIB = 2048;
+
+interface Spare {
+  readonly cgroup: Cgroup;
+  readonly sinceMs: number;
+}
+
+/**
+ * Gives each job a cgroup below `base`, which exists only while it has children. Making and removing one costs more
+ * than a short job does, so one that has just been returned serves the next job with the same limits.
+ */
+export class JobCgroups {
+  private readonly limitsOf = new WeakMap<Cgroup, string>();
+  private readonly spares: Spare[] = [];
+  private hasBase = false;
+  private timer: NodeJS.Timeout | undefined;
+
+  /** Throws if no cgroup can be made there. */
+  constructor(
+    readonly base: Cgroup,
+    private readonly log: Log,
+  ) {
+    try {
+      remove(this.make({ memoryKiB: 1024, deniesSwap: true, cpus: 1, processes: 1, hiddenGpus: [] }));
+    } finally {
+      this.removeSpares(0);
+    }
+  }
+
+  /** Undefined if the kernel refuses. */
+  take(limits: Limits): Cgroup | undefined {
+    const wanted = JSON.stringify(limits);
+    const index = this.spares.findLastIndex(({ cgroup }) => this.limitsOf.get(cgroup) === wanted);
+    if (index >= 0) return this.spares.splice(index, 1)[0]?.cgroup;
+    try {
+      const cgroup = this.make(limits);
+      this.limitsOf.set(cgroup, wanted);
+      return cgroup;
+    } catch (error) {
+      this.log.warn({ error: messageOf(error) }, "cannot make a cgroup, so a job's memory is limited by sampling");
+      return undefined;
+    }
+  }
+
+  owns(cgroup: Cgroup): boolean {
+    return dirname(cgroup.folders.memory) === this.base.folders.memory;
+  }
+
+  /** `isReusable` says that the job ended by itself, so that its cgroup is empty and has seen no kill. */
+  giveBack(cgroup: Cgroup, isReusable: boolean): void {
+    if (isReusable && this.limitsOf.has(cgroup) && chargedKiBOf(cgroup) <= MOST_LEFT_BEHIND_KIB) {
+      this.spares.push({ cgroup, sinceMs: performance.now() });
+    } else {
+      discard(cgroup, this.log);
+    }
+    this.sweepSoon();
+  }
+
+  /** Removes what an earlier agent left, except the cgroups of the runs that were adopted. */
+  removeStrays(adopted: readonly Cgroup[]): void {
+    const kept = new Set(adopted.map(({ folders }) => basename(folders.memory)));
+    for (const name of childNamesOf(this.base)) if (!kept.has(name)) this.giveBack(childOf(this.base, name), false);
+  }
+
+  close(): void {
+    clearTimeout(this.timer);
+    this.removeSpares(0);
+  }
+
+  private make(limits: Limits): Cgroup {
+    const cgroup = childOf(this.base, `job-${randomUUID().slice(-12)}`);
+    try {
+      if (!this.hasBase) {
+        create(this.base);
+        openToChildren(this.base);
+        this.hasBase = true;
+      }
+      create(cgroup);
+      setLimits(cgroup, limits);
+      if (limits.hiddenGpus.length > 0) this.tryToHideGpus(cgroup, limits.hiddenGpus);
+      return cgroup;
+    } catch (error) {
+      this.hasBase = false;
+      discard(cgroup, this.log);
+      throw error;
+    }
+  }
+
+  private tryToHideGpus(cgroup: Cgroup, minors: readonly number[]): void {
+    try {
+      hideGpus(cgroup, minors);
+    } catch (error) {
+      this.log.warn({ error: messageOf(error) }, "only its environment keeps a job from other jobs' GPUs");
+    }
+  }
+
+  private sweepSoon(): void {
+    this.timer ??= setTimeout(() => {
+      this.timer = undefined;
+      this.removeSpares(SPARE_LIFE_MS);
+      if (this.spares.length > 0) this.sweepSoon();
+    }, SPARE_LIFE_MS).unref();
+  }
+
+  private removeSpares(leastAgeMs: number): void {
+    const oldCount = this.spares.findLastIndex(({ sinceMs }) => performance.now() - sinceMs >= leastAgeMs) + 1;
+    for (const { cgroup } of this.spares.splice(0, oldCount)) discard(cgroup, this.log);
+    if (this.spares.length > 0) return;
+    this.hasBase = false;
+    removeIfEmpty(this.base);
+  }
+}
+
+/** For the cgroup of an adopted run whose agent had another base. The last such run takes that base with it. */
+export function discardWithBase(cgroup: Cgroup, log: Log): void {
+  discard(cgroup, log);
+  removeIfEmpty(parentOf(cgroup));
+}
+
+/** Removes a cgroup, at once if it is empty, and otherwise when its processes have been killed. */
+function discard(cgroup: Cgroup, log: Log): void {
+  try {
+    remove(cgroup);
+  } catch {
+    killMembers(cgroup)
+      .then(() => remove(cgroup))
+      .catch((error) => log.warn({ cgroup: cgroup.folders.memory, error: messageOf(error) }, "cannot remove a cgroup"));
+  }
+}

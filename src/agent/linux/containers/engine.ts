@@ -1,0 +1,104 @@
+// Docker and Podman, whose command lines are nearly the same.
+import { HoldCode } from "../../../core/queue/outcome.ts";
+import { holdFor } from "../../run/early-end.ts";
+import { installedGpus } from "../../run/gpus.ts";
+import type { Limits } from "../cgroups/cgroup.ts";
+import type { Credentials } from "../shim/launch.ts";
+import { agentVariables, csvField, type Enclosure, type Engine, HOST_INSIDE, mountOptions } from "./runtime.ts";
+import { type ContainerSettings, type Match, numberFor } from "./settings.ts";
+
+const SHARES_PER_CPU = 100;
+/** Docker refuses a lower limit. */
+const LEAST_MEMORY_KIB = 6 * 1024;
+/** The variables by which a client finds its programs, its settings, its store and its daemon. */
+const FOR_CLIENT =
+  /^(PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|TMPDIR|DBUS_SESSION_BUS_ADDRESS|(XDG|DOCKER|PODMAN|_?CONTAINERS?|STORAGE)_.*)$/;
+
+export interface Tenant {
+  /** The container's. */
+  readonly name: string;
+  /** Absent if the job runs as the agent does. */
+  readonly credentials: Credentials | undefined;
+  readonly limits: Pick<Limits, "memoryKiB" | "deniesSwap" | "cpus" | "processes">;
+}
+
+export function engineCommand(engine: Engine, enclosure: Enclosure, tenant: Tenant): string[] {
+  return [
+    engine.program,
+    "run",
+    "--rm",
+    "--pull=never",
+    `--name=${tenant.name}`,
+    `--label=${engine.label}`,
+    "--log-driver=none",
+    "--no-healthcheck",
+    "--workdir=/",
+    `--entrypoint=${HOST_INSIDE}`,
+    // SELinux would deny the container the job's folder and streams.
+    "--security-opt=no-new-privileges",
+    "--security-opt=label=disable",
+    ...(engine.kind === "podman" ? ["--env-host=false", "--http-proxy=false"] : []),
+    ...identityOptions(engine, tenant.credentials),
+    ...(engine.makesCgroups ? limitOptions(tenant.limits) : ["--cgroups=disabled"]),
+    ...gpuOptions(engine, enclosure.gpus),
+    ...mountOptions(engine, enclosure.mounts),
+    ...enclosure.options,
+    enclosure.image,
+    "host",
+    enclosure.meetingPlace,
+  ];
+}
+
+export function removalCommand({ program }: Engine, name: string): string[] {
+  return [program, "rm", "--force", "--volumes", name];
+}
+
+/** The image has been pulled by then, so the client needs no proxy. */
+export function engineEnvironment(): string[] {
+  return agentVariables(FOR_CLIENT);
+}
+
+export function engineOptions(match: Match, settings: ContainerSettings): string[] {
+  const volumes = settings.volumes.filter(({ condition }) => condition === true || numberFor(condition, match));
+  const sharedBytes = numberFor(settings.sharedMemoryBytes, match) ?? 0;
+  return [
+    ...(numberFor(settings.dropsCapabilities, match) === 0 ? [] : ["--cap-drop=all"]),
+    ...volumes.map(({ spec }) => `--volume=${spec}`),
+    ...(sharedBytes > 0 ? [`--shm-size=${Math.ceil(sharedBytes)}`] : []),
+    ...networkOptions(match.job.string("DockerNetworkType"), settings.networks),
+    ...settings.engineOptions,
+  ];
+}
+
+function networkOptions(wanted: string | undefined, offered: readonly string[]): string[] {
+  if (!wanted || wanted === "bridge") return [];
+  const known = ["host", "none", ...offered];
+  if (known.includes(wanted)) return [`--network=${wanted}`];
+  const reason = `This machine has no network "${wanted}". To fix: set docker_network_type to ${known.join(" or ")}`;
+  throw holdFor(HoldCode.invalidDockerImage, 0, reason);
+}
+
+function identityOptions({ kind }: Engine, credentials: Credentials | undefined): string[] {
+  if (credentials) {
+    return [`--user=${credentials.uid}:${credentials.gid}`, ...credentials.groups.map((id) => `--group-add=${id}`)];
+  }
+  return [`--user=${process.geteuid?.()}:${process.getegid?.()}`, ...(kind === "podman" ? ["--userns=keep-id"] : [])];
+}
+
+function limitOptions({ memoryKiB, deniesSwap, cpus, processes }: Tenant["limits"]): string[] {
+  const memory = memoryKiB && `${Math.max(LEAST_MEMORY_KIB, memoryKiB)}k`;
+  return [
+    `--cpu-shares=${Math.ceil(SHARES_PER_CPU * cpus)}`,
+    ...(memory ? [`--memory=${memory}`, `--memory-swap=${deniesSwap ? memory : -1}`] : []),
+    ...(processes ? [`--pids-limit=${processes}`] : []),
+  ];
+}
+
+function gpuOptions({ kind }: Engine, assigned: readonly string[]): string[] {
+  // Where NVIDIA's runtime is the default, an image could ask for every GPU with this variable.
+  if (assigned.length === 0) return ["--env=NVIDIA_VISIBLE_DEVICES=void"];
+  const installed = installedGpus();
+  const ids = assigned.map((id) => installed.find(({ uuid }) => uuid.startsWith(id))?.uuid ?? id.replace(/^CUDA/, ""));
+  if (kind === "docker") return [`--gpus=${csvField(`device=${ids.join(",")}`)}`];
+  return ["--env=NVIDIA_VISIBLE_DEVICES=void", ...ids.map((id) => `--device=nvidia.com/gpu=${id}`)];
+}

@@ -1,0 +1,117 @@
+import type { CheckpointRule } from "../../core/queue/checkpoints.ts";
+import type { Hold, Outcome, StopOrder, Usage } from "../../core/queue/outcome.ts";
+import type { Inputs } from "../../transfer/sandbox-files.ts";
+import type { Cgroup } from "../linux/cgroups/cgroup.ts";
+import { factsOf } from "../linux/shim/facts.ts";
+import type { Launch } from "../linux/shim/launch.ts";
+import type { MemoryTerms } from "./confinement.ts";
+import type { ExpectedOutputs } from "./in-place-outputs.ts";
+import type { Peak } from "./memory-meter.ts";
+import type { Scratch } from "./scratch.ts";
+import type { UrlSetup } from "./url-mover.ts";
+
+/** The first line of a record: all that a later agent needs to finish the run without the job's ad. */
+export interface RunHeader {
+  readonly note: string;
+  readonly accessPoint: string;
+  /** The job's `User`. */
+  readonly user?: string;
+  readonly leaseSeconds: number;
+  readonly mark: number;
+  readonly killSignals: KillSignals;
+  readonly slotName: string;
+  readonly scratch: Scratch;
+  readonly memory: MemoryTerms;
+  readonly cgroup?: Cgroup;
+  /** A job that meets a full scratch disk runs again if it used no more than this. */
+  readonly blamelessKiB?: number;
+  readonly successCode?: number;
+  readonly fullDiskSeconds?: number;
+  readonly checkpoints?: CheckpointRule;
+  /** The job's own names for what it needs, to word a failure to start. */
+  readonly names: JobNames;
+}
+
+/** The signal that asks the job to end, by the cause of the stop. */
+export type KillSignals = Readonly<Record<"remove" | "hold" | "other", number>>;
+
+export interface JobNames {
+  readonly folder: string;
+  readonly executable: string;
+  readonly input: string;
+  readonly output: string;
+  readonly error: string;
+  readonly container?: { readonly runtime: string; readonly image: string };
+}
+
+export interface Stop extends StopOrder {
+  /** Set when the runner itself stops a job for something that its owner must mend. */
+  readonly hold?: Hold;
+}
+
+export interface RunEnd {
+  readonly atMs: number;
+  readonly outcome: Outcome;
+}
+
+/** What a run had come to when its job last started again from a checkpoint. */
+export interface Restart {
+  readonly count: number;
+  readonly atMs: number;
+  readonly firstStartedAtMs?: number;
+  readonly usage: Omit<Usage, "peakResidentKiB">;
+}
+
+/** The lines that the agent writes, each a word and JSON. A `stop` has the shim's two numbers in between. */
+export interface Entries {
+  readonly run: RunHeader;
+  readonly inputs: Inputs;
+  readonly urls: UrlSetup;
+  readonly expects: { readonly outputs: ExpectedOutputs };
+  /** Only for a job that is started again after each checkpoint. */
+  readonly relaunch: Launch;
+  readonly restart: Restart;
+  readonly peak: Peak;
+  /** The scratch disk was seen to be full. */
+  readonly full: { readonly atMs: number };
+  readonly stop: Stop;
+  readonly end: RunEnd;
+}
+
+export interface RunRecord extends Partial<Entries> {
+  readonly run: RunHeader;
+  readonly startedAtMs?: number;
+}
+
+export function entryLine<Word extends keyof Entries>(word: Word, entry: Entries[Word]): string {
+  return `${word} ${JSON.stringify(entry)}`;
+}
+
+/** Undefined if not even the header was written. */
+export function parseRunRecord(lines: readonly string[]): RunRecord | undefined {
+  const entry = <Word extends keyof Entries>(word: Word): Entries[Word] | undefined => {
+    const line = lines.findLast((candidate) => candidate.startsWith(`${word} `));
+    try {
+      return line === undefined ? undefined : JSON.parse(line.slice(line.indexOf("{")));
+    } catch {
+      // A full disk can cut a line short.
+      return undefined;
+    }
+  };
+  const run = entry("run");
+  if (!run) return undefined;
+  const restart = entry("restart");
+  return {
+    run,
+    inputs: entry("inputs"),
+    urls: entry("urls"),
+    expects: entry("expects"),
+    relaunch: entry("relaunch"),
+    restart,
+    peak: entry("peak"),
+    full: entry("full"),
+    stop: entry("stop"),
+    end: entry("end"),
+    startedAtMs: restart?.firstStartedAtMs ?? factsOf(lines).start?.atMs,
+  };
+}

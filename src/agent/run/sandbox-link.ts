@@ -1,0 +1,225 @@
+import { constants } from "node:os";
+import type { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Hold, HoldCode, type Leftovers, type RunId } from "../../core/queue/outcome.ts";
+import type { TransferPurpose } from "../../protocol/greeting.ts";
+import { converse } from "../../transfer/conversation.ts";
+import { failureRuleRecordOf } from "../../transfer/fetch-inputs.ts";
+import { fetchOffered } from "../../transfer/fetch-offered.ts";
+import type {
+  Arrival,
+  Inputs,
+  OutputScope,
+  Pending,
+  SandboxFiles,
+  Settled,
+  Staged,
+} from "../../transfer/sandbox-files.ts";
+import type { RecordFolder } from "../linux/shim/record-folder.ts";
+import { EarlyEnd } from "./early-end.ts";
+import { lacksRoomAtAccessPoint, refusalFor } from "./full-disks.ts";
+import type { InputCache } from "./input-cache.ts";
+import type { Placement } from "./launch-plan.ts";
+import type { Plugins } from "./plugins.ts";
+import { entryLine, type RunHeader } from "./run-record.ts";
+import { filesOf } from "./scratch.ts";
+import type { Transfers } from "./transfers.ts";
+import { UrlMover, type UrlSetup, urlSetupOf } from "./url-mover.ts";
+
+/** Aborting with a reason of our own saves building an exception and its stack for every job. */
+const CALLED_OFF = new Error("the transfer was called off");
+/** In writing the inputs, these are faults of this machine's disk and not of the job. */
+const WRITE_FAULTS = [constants.errno.ENOSPC, constants.errno.EDQUOT, constants.errno.EROFS];
+/** Each try sends all the output again, so the pauses grow long. */
+const ROOM_PAUSE_MS = { first: 500, longest: 30_000 };
+const STREAM_START_MS = 2000;
+
+export interface LinkServices {
+  readonly records: RecordFolder;
+  readonly transfers: Transfers;
+  readonly cache: InputCache;
+  readonly plugins: Plugins;
+  sitePlugins(): ReadonlyMap<string, string>;
+  leftoversOf(inputs: Inputs, staged: Staged): Leftovers | undefined;
+}
+
+/** One sandbox's traffic with its access point, and with URLs. Each method gives undefined if it was called off. */
+export class SandboxLink {
+  /** Why the output is waiting, while it is. */
+  delay: string | undefined;
+  /** Absent if the job has no URLs. */
+  urls: UrlSetup | undefined;
+  private readonly scratch: string;
+  private readonly files: SandboxFiles;
+  private readonly lastTry = new AbortController();
+  private readonly breakOff = new AbortController();
+  private following: AbortController | undefined;
+  private readonly deadlines: NodeJS.Timeout[] = [];
+
+  constructor(
+    private readonly run: RunId,
+    private readonly header: RunHeader,
+    private readonly services: LinkServices,
+    private readonly onDelay: () => void,
+  ) {
+    this.scratch = header.scratch.path;
+    this.files = filesOf(header.scratch);
+  }
+
+  async fetchInputs(placement: Placement): Promise<Settled | undefined> {
+    const record = failureRuleRecordOf(placement.job);
+    const { cacheBytes } = placement.settings;
+    const fetched = await this.awaitingRoom(
+      () => this.perform("inputs", (channel) => this.files.fetchInputs(this.scratch, record, channel, cacheBytes)),
+      (result) => (result.kind === "failed" ? result.hold : undefined),
+    );
+    if (fetched?.kind !== "fetched") return fetched && failure(fetched.hold);
+    const { inputs, pending } = fetched;
+    if (inputs.uploads || pending.downloads.length > 0) {
+      this.urls = urlSetupOf(placement, this.scratch, this.services.sitePlugins(), pending.plugins);
+      this.services.records.append(this.run, entryLine("urls", this.urls));
+    }
+    const cached = pending.offers.length > 0 ? await this.takeOffers(placement, inputs, pending) : fetched;
+    return cached?.kind === "fetched" && pending.downloads.length > 0 ? this.download(cached.inputs, pending) : cached;
+  }
+
+  /**
+   * Goes on until `endStreams`. It gives a hold only if the streams cannot be written from the start. Later trouble is
+   * waited out, since the machine has all that the job prints and a hold would throw its work away.
+   */
+  async followStreams(inputs: Inputs, startedAtMs: number): Promise<Hold | undefined> {
+    this.following = new AbortController();
+    const { run, header } = this;
+    const { signal } = this.following;
+    const attempt = (channel: Duplex): Promise<Hold | undefined> =>
+      this.files.followStreams(this.scratch, inputs, channel, signal);
+    const follow = (): Promise<Hold | undefined> =>
+      this.services.transfers.perform({ run, header, purpose: "streams", lastTry: signal, breakOff: signal, attempt });
+    for (let pauseMs = ROOM_PAUSE_MS.first; ; pauseMs = Math.min(2 * pauseMs, ROOM_PAUSE_MS.longest)) {
+      const hold = await follow();
+      const isAtStart = pauseMs === ROOM_PAUSE_MS.first && Date.now() - startedAtMs < STREAM_START_MS;
+      if (!hold || (isAtStart && !lacksRoomAtAccessPoint(hold))) return hold;
+      await this.pause(`Its streamed output waits. ${hold.reason}`, pauseMs, signal);
+      if (signal.aborted) return undefined;
+    }
+  }
+
+  endStreams(): void {
+    this.following?.abort(CALLED_OFF);
+  }
+
+  async stageOutputs(inputs: Inputs, scope: OutputScope): Promise<Staged | undefined> {
+    const stage = (): Promise<Staged | undefined> =>
+      this.perform("outputs", (channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
+    const staged = await (scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage());
+    if (!staged || !inputs.uploads) return staged;
+    // Only now, since the access point refuses a superseded run and a URL cannot.
+    const uploaded = await this.upload(inputs, scope);
+    if (this.breakOff.signal.aborted) return undefined;
+    return {
+      ...staged,
+      bytes: staged.bytes + uploaded.bytes,
+      hold: staged.hold ?? uploaded.hold,
+      lacksOutput: staged.lacksOutput || uploaded.lacksOutput,
+      skipped: [...new Set([...(staged.skipped ?? []), ...(uploaded.skipped ?? [])])],
+    };
+  }
+
+  saveCheckpoint(inputs: Inputs): Promise<Staged | undefined> {
+    const save = (): Promise<Staged | undefined> =>
+      this.perform("outputs", (channel) => this.files.saveCheckpoint(this.scratch, inputs, channel));
+    return this.awaitingRoom(save, ({ hold }) => hold);
+  }
+
+  /** Allows one more try, which must end within the time given. */
+  hurry(seconds: number): void {
+    this.lastTry.abort(CALLED_OFF);
+    this.deadlines.push(setTimeout(() => this.callOff(), seconds * 1000).unref());
+  }
+
+  callOff(): void {
+    this.endStreams();
+    this.lastTry.abort(CALLED_OFF);
+    this.breakOff.abort(CALLED_OFF);
+    for (const deadline of this.deadlines) clearTimeout(deadline);
+  }
+
+  private async takeOffers(
+    { job, settings }: Placement,
+    inputs: Inputs,
+    pending: Pending,
+  ): Promise<Settled | undefined> {
+    const arrivals = await this.services.cache.deliver({
+      user: `${job.string("Owner")}@${this.header.accessPoint}`,
+      scratch: this.header.scratch,
+      offers: pending.offers,
+      mostBytes: settings.cacheBytes,
+      signal: this.breakOff.signal,
+      fetch: (paths) => this.perform("inputs", (channel) => converse(channel, (peer) => fetchOffered(peer, paths))),
+    });
+    if (Array.isArray(arrivals)) return this.files.settleInputs(this.scratch, inputs, arrivals);
+    return arrivals && failure(arrivals);
+  }
+
+  private async download(inputs: Inputs, { downloads }: Pending): Promise<Settled> {
+    const moves = downloads.map(({ url, name }) => ({ url, path: `${this.scratch}/${name}` }));
+    const hold = await this.mover()?.move("download", moves, this.breakOff.signal);
+    const arrivals = downloads.map(({ name, mode }): Arrival => ({ name, mode }));
+    return hold ? { kind: "failed", hold } : this.files.settleInputs(this.scratch, inputs, arrivals);
+  }
+
+  private async upload(inputs: Inputs, scope: OutputScope): Promise<Staged> {
+    const { moves, bytes, hold, skipped } = await this.files.listUploads(this.scratch, inputs, scope);
+    const failure = await this.mover()?.move("upload", moves, this.breakOff.signal);
+    return { bytes, skipped, hold: failure ?? hold, lacksOutput: hold?.subcode === constants.errno.ENOENT };
+  }
+
+  private mover(): UrlMover | undefined {
+    return this.urls && new UrlMover(this.run, this.header, this.urls, this.services.plugins);
+  }
+
+  /** A full disk at the access point often passes by itself, so it is waited out before the job is held. */
+  private async awaitingRoom<Result>(
+    transfer: () => Promise<Result | undefined>,
+    holdOf: (result: Result) => Hold | undefined,
+  ): Promise<Result | undefined> {
+    const { signal } = this.lastTry;
+    const patienceMs = 1000 * (this.header.fullDiskSeconds ?? 0);
+    for (let pauseMs = ROOM_PAUSE_MS.first, waitedMs = 0; ; pauseMs = Math.min(2 * pauseMs, ROOM_PAUSE_MS.longest)) {
+      const result = await transfer();
+      const hold = result && holdOf(result);
+      if (!hold || !lacksRoomAtAccessPoint(hold) || waitedMs >= patienceMs) return result;
+      await this.pause(`Its output waits for room. ${hold.reason}`, Math.min(pauseMs, patienceMs - waitedMs), signal);
+      waitedMs += pauseMs;
+      if (signal.aborted) return undefined;
+    }
+  }
+
+  private async pause(why: string, ms: number, signal: AbortSignal): Promise<void> {
+    this.delay = why;
+    this.onDelay();
+    await sleep(ms, undefined, { signal }).catch(() => {});
+    this.delay = undefined;
+  }
+
+  private perform<Result>(
+    purpose: TransferPurpose,
+    attempt: (channel: Duplex) => Promise<Result>,
+  ): Promise<Result | undefined> {
+    const { run, header, lastTry, breakOff } = this;
+    return this.services.transfers.perform({
+      run,
+      header,
+      purpose,
+      lastTry: lastTry.signal,
+      breakOff: breakOff.signal,
+      attempt,
+    });
+  }
+}
+
+function failure(hold: Hold): Settled {
+  const { code, subcode, reason } = hold;
+  if (code !== HoldCode.transferInputError || !WRITE_FAULTS.includes(subcode)) return { kind: "failed", hold };
+  throw new EarlyEnd(refusalFor(reason, subcode));
+}

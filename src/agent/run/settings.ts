@@ -1,0 +1,128 @@
+import { isAbsolute } from "node:path";
+import { UserError } from "../../base/errors.ts";
+import { allowsOwnPlugins } from "../../core/slots/transfer-methods.ts";
+import type { Expr } from "../../languages/classad/index.ts";
+import { type Config, configFromText } from "../../languages/config/index.ts";
+import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
+import { standsAlone } from "../../os/pool-account.ts";
+import { accessPointNameOf } from "../../protocol/addresses.ts";
+import { type ContainerSettings, containerSettingsOf, expressionOrText } from "../linux/containers/settings.ts";
+import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
+import { accountNamedBy, guestRangeOf, type IdRange } from "./guests.ts";
+
+/** What the configuration says about running jobs. */
+export interface Settings {
+  /** The jobs run on their own access point, in their own folders. */
+  readonly isLocal?: boolean;
+  readonly execute: string;
+  /** Both domains are in lower case. */
+  readonly uidDomain: string;
+  readonly fileSystemDomain: string;
+  /** In a pool that is for its owner alone, its access point. Only from there may root's jobs come. */
+  readonly personalAccessPoint: string | undefined;
+  readonly mayRunAsOwner: Expr | undefined;
+  /** The account for jobs that do not run as their owner, by the slot's name without its host. */
+  slotUserOf(slotName: string): SlotUser | undefined;
+  readonly guestRange: IdRange;
+  /** An agent that is not root runs other users' jobs too. */
+  readonly sharesAccount: boolean;
+  /** How long output waits for room at the access point. */
+  readonly fullDiskSeconds: number;
+  readonly cacheBytes: number;
+  readonly urls: UrlSettings;
+  readonly environment: ReadonlyMap<string, string>;
+  readonly threadVariables: readonly string[];
+  readonly setsHome: boolean;
+  readonly niceness: Expr | undefined;
+  readonly limits: LimitSettings;
+  readonly privateFolders: Expr | string;
+  readonly hasPrivateSharedMemory: boolean;
+  readonly wrapper: string | undefined;
+  readonly containers: ContainerSettings;
+}
+
+interface UrlSettings {
+  readonly areEnabled: boolean;
+  readonly allowsOwnPlugins: boolean;
+  readonly pluginSeconds: number;
+  readonly silenceSeconds: number;
+  readonly retries: number;
+}
+
+interface SlotUser {
+  readonly knob: string;
+  readonly name: string;
+}
+
+const known = new WeakMap<Config, Settings>();
+
+/** Throws a `UserError` if a knob's value is bad. */
+export function settingsOf(config: Config): Settings {
+  const settings = known.get(config) ?? {
+    execute: config.string("EXECUTE"),
+    uidDomain: config.string("UID_DOMAIN").toLowerCase(),
+    fileSystemDomain: config.string("FILESYSTEM_DOMAIN").toLowerCase(),
+    personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
+    mayRunAsOwner: config.expr("STARTER_ALLOW_RUNAS_OWNER"),
+    slotUserOf: (slotName: string) => slotUserOf(config, slotName),
+    guestRange: guestRangeOf(config),
+    sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
+    fullDiskSeconds: config.number("KUNTUR_FULL_DISK_PATIENCE"),
+    cacheBytes: 2 ** 20 * config.number("KUNTUR_INPUT_CACHE_MB"),
+    urls: {
+      areEnabled: config.boolean("ENABLE_URL_TRANSFERS"),
+      allowsOwnPlugins: allowsOwnPlugins(config),
+      pluginSeconds: config.number("MAX_FILE_TRANSFER_PLUGIN_LIFETIME"),
+      silenceSeconds: Math.max(0, config.number("KUNTUR_URL_TIMEOUT")),
+      retries: config.integer("KUNTUR_URL_RETRIES"),
+    },
+    environment: parseEnvironment(config.string("STARTER_JOB_ENVIRONMENT")),
+    threadVariables: config.list("STARTER_NUM_THREADS_ENV_VARS"),
+    setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),
+    niceness: config.expr("JOB_RENICE_INCREMENT"),
+    limits: limitSettingsOf(config),
+    privateFolders: expressionOrText(config, "MOUNT_UNDER_SCRATCH"),
+    hasPrivateSharedMemory: config.boolean("MOUNT_PRIVATE_DEV_SHM", false),
+    wrapper: wrapperOf(config),
+    containers: containerSettingsOf(config),
+  };
+  known.set(config, settings);
+  return settings;
+}
+
+/** For the local and scheduler universes, to which the knobs for slots do not apply. */
+export function localSettingsOf(config: Config): Settings {
+  return {
+    ...settingsOf(configFromText("CGROUP_MEMORY_LIMIT_POLICY = none\nSTARTER_NUM_THREADS_ENV_VARS =")),
+    isLocal: true,
+    guestRange: guestRangeOf(config),
+    sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
+    execute: config.string("LOCAL_UNIV_EXECUTE"),
+    uidDomain: config.string("UID_DOMAIN").toLowerCase(),
+    personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
+  };
+}
+
+/** A relative path would be looked for among the job's own files. */
+function wrapperOf(config: Config): string | undefined {
+  const path = config.string("USER_JOB_WRAPPER");
+  if (path === "" || isAbsolute(path)) return path || undefined;
+  const problem = `USER_JOB_WRAPPER is "${path}", which is not a full path`;
+  throw new UserError({ code: "bad-knob", problem, cure: "begin it with /", at: config.originOf("USER_JOB_WRAPPER") });
+}
+
+/** A dynamic slot without an account of its own has that of its parent. */
+function slotUserOf(config: Config, slotName: string): SlotUser | undefined {
+  const slot = slotName.toUpperCase();
+  for (const knob of [`${slot}_USER`, `${slot.replace(/_\d+$/, "")}_USER`, "NOBODY_SLOT_USER"]) {
+    const name = accountNamedBy(config, knob, slotName);
+    if (name) return { knob, name };
+  }
+  return undefined;
+}
+
+/** The knob is written as a submit file's `environment` is. */
+function parseEnvironment(text: string): Map<string, string> {
+  const quoted = /^"(.*)"$/s.exec(text)?.[1];
+  return quoted === undefined ? parsePlainEnvironment(text) : parseQuotedEnvironment(quoted.replaceAll('""', '"'));
+}

@@ -1,0 +1,174 @@
+import { closeSync, openSync, rmSync } from "node:fs";
+import { resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf, UserError } from "../base/errors.ts";
+import { usageError } from "../client/arguments.ts";
+import { printError } from "../client/output.ts";
+import { type Connection, connectToQueue } from "../client/pool.ts";
+import type { Config } from "../languages/config/index.ts";
+import { replaceDurably } from "../os/durable-file.ts";
+import { claimPidFile, holderOf } from "../os/pid-file.ts";
+import type { QueueRequest } from "../protocol/requests.ts";
+import type { DagRun } from "./dag-run.ts";
+import { Inbox } from "./inbox.ts";
+import { Journal, tellsOfSuccess } from "./journal.ts";
+import { type DagRequest, loadDag } from "./load.ts";
+import { OwnJob } from "./own-job.ts";
+import { refuseIfRunning } from "./prepare-dag.ts";
+import { replay } from "./recovery.ts";
+import { failureLines, Report } from "./report.ts";
+import { rescueText } from "./rescue.ts";
+import { RetryPauses } from "./retry-pauses.ts";
+import { RunFiles, writing } from "./run-files.ts";
+import { Runner } from "./runner.ts";
+import { NodeJobs } from "./workflow/node-jobs.ts";
+import { Workflow } from "./workflow/workflow.ts";
+
+/** The job's exit policy keeps it in the queue. */
+const RESTART_STATUS = 3;
+const POOL_RETRY_MS = 1000;
+const PASSING_TROUBLES = ["no-pool", "store-full"];
+
+/** One run of `condor_dagman`, from its lock to its exit status. */
+export class DagManager {
+  readonly #folder = process.cwd();
+  readonly #inbox = new Inbox();
+  readonly #files: RunFiles;
+  readonly #report: Report;
+  #runner: Runner | undefined;
+  #ownJob: OwnJob | undefined;
+  /** Nodes may be in the queue. */
+  #isUnderWay = false;
+
+  constructor(private readonly request: DagRequest) {
+    const { dagFiles, args } = request;
+    if (dagFiles[0] === undefined)
+      throw usageError("name a DAG file with -Dag", "or let condor_submit_dag start condor_dagman");
+    this.#files = new RunFiles(resolve(dagFiles[0]), dagFiles.length > 1, args.value("outfile_dir"));
+    this.#report = new Report(process.env._CONDOR_DAGMAN_LOG || this.#files.report, process.env.CONDOR_ID);
+  }
+
+  async run(): Promise<number> {
+    process.on("SIGUSR1", () => this.#remove());
+    const lock = resolve(this.request.args.value("lockfile") ?? this.#files.lock);
+    if (!writing(lock, () => claimPidFile(lock)))
+      refuseIfRunning({ first: this.#files.first, lock }, holderOf(lock) ?? 0);
+    this.#report.starting();
+    const status = await this.#manage().catch((error: unknown) => this.#giveUp(error));
+    rmSync(lock, { force: true });
+    this.#report.exiting(status);
+    return status;
+  }
+
+  async #manage(): Promise<number> {
+    const [request, files, report] = [this.request, this.#files, this.#report];
+    const queue = await patientQueue(request.config, report);
+    const ownJob = process.env.CONDOR_ID ? await OwnJob.find(queue, process.env.CONDOR_ID) : undefined;
+    this.#ownJob = ownJob;
+    // A signal that came before there was a listener has been dropped.
+    if (ownJob?.wasRemoved) this.#remove();
+    const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${Date.now()}`;
+    const journal = new Journal(files.journal);
+    const entries = journal.read();
+    const [first, last] = [entries[0], entries.at(-1)];
+    if (last?.kind === "finished" && last.job === job) return last.exitStatus;
+    const earlier = first?.kind === "begun" && last?.kind !== "finished" ? first : undefined;
+    this.#isUnderWay = earlier !== undefined;
+
+    report.say(`Parsing ${request.dagFiles.length} dagfiles`, ...request.dagFiles.map((file) => `Parsing ${file} ...`));
+    const { dag, settings, rescue } = loadDag(request, files, earlier?.rescueRead);
+    if (rescue > 0)
+      report.say(
+        `Found rescue DAG number ${rescue}; running ${files.rescue(rescue)} in combination with normal DAG file`,
+      );
+    for (const warning of [...dag.warnings, ...settings.warnings]) report.warn(warning);
+    report.say(`Dag contains ${dag.nodes.length} total jobs`, `Default node log file is: <${files.nodesLog}>`);
+    ownJob?.adoptThrottles(settings.throttles);
+    const workflow = new Workflow(dag, settings);
+    const run: DagRun = {
+      ...request,
+      folder: this.#folder,
+      files,
+      settings,
+      workflow,
+      jobs: new NodeJobs(),
+      pauses: new RetryPauses(settings.maxRetryPauseSeconds),
+      journal,
+      report,
+      queue,
+      ownJob,
+    };
+    const rescueToWrite = earlier?.rescueToWrite ?? begin(run, rescue);
+    this.#isUnderWay = true;
+    if (earlier) {
+      report.say("Running in RECOVERY mode...");
+      replay(run, entries);
+      report.say("...done with RECOVERY mode");
+    }
+    writing(files.nodesLog, () => closeSync(openSync(files.nodesLog, "a")));
+    this.#runner = new Runner(run, this.#inbox);
+    await this.#runner.drive();
+    conclude(run, rescueToWrite);
+    journal.add({ kind: "finished", job, exitStatus: workflow.exitStatus });
+    return workflow.exitStatus;
+  }
+
+  #remove(): void {
+    this.#inbox.post(() => this.#runner?.remove());
+  }
+
+  /** A DAG that is under way is held, so that it carries on once the trouble is mended and its job released. */
+  async #giveUp(error: unknown): Promise<number> {
+    const text = `ERROR: ${error instanceof Error && !(error instanceof UserError) ? error.stack : messageOf(error)}`;
+    this.#report.say(text);
+    this.#report.flush();
+    printError(`${text}\n`);
+    // The pool has been upgraded. The job starts again from the installed release, and recovers.
+    if (error instanceof UserError && error.code === "protocol-mismatch" && process.env.CONDOR_ID)
+      return RESTART_STATUS;
+    if (!this.#isUnderWay || !this.#ownJob) {
+      await this.#ownJob?.set({ DAG_Status: 1, KunturDagFailures: messageOf(error) });
+      return 1;
+    }
+    await this.#ownJob.hold(`The DAG cannot go on: ${messageOf(error).replace(/\n\s*/g, ". ")}`);
+    return RESTART_STATUS;
+  }
+}
+
+/** Clears away the run before, and returns the number of the rescue file that this one would write. */
+function begin({ files, journal, settings, args }: DagRun, rescueRead: number): number {
+  if (args.integer("dorescuefrom", 0) || tellsOfSuccess(files.journal)) files.retireRescuesAfter(rescueRead);
+  const rescueToWrite = Math.min(files.lastRescue(settings.mostRescues) + 1, settings.mostRescues);
+  writing(files.nodesLog, () => rmSync(files.nodesLog, { force: true }));
+  journal.clear();
+  journal.add({ kind: "begun", rescueRead, rescueToWrite });
+  return rescueToWrite;
+}
+
+function conclude({ workflow, report, files, dagFiles, settings }: DagRun, rescueToWrite: number): void {
+  const failures = failureLines(workflow);
+  if (failures.length > 0) report.say("ERROR: the following job(s) failed:", failures.join("\n"));
+  if (workflow.exitStatus === 0) return report.say("All jobs Completed!");
+  if (rescueToWrite <= 0) return;
+  const file = files.rescue(rescueToWrite);
+  report.say(`Writing Rescue DAG to ${file}...`);
+  writing(file, () => replaceDurably(file, rescueText(workflow, dagFiles, settings.resetsRetries)));
+}
+
+/** Waits for as long as the pool is away or its disk is full. Every request of a DAG is safe to send again. */
+async function patientQueue(config: Config, report: Report): Promise<Connection<QueueRequest>> {
+  const patiently = async <Result>(attempt: () => Promise<Result>): Promise<Result> => {
+    for (; ; await sleep(POOL_RETRY_MS)) {
+      try {
+        return await attempt();
+      } catch (error) {
+        if (!(error instanceof UserError && PASSING_TROUBLES.includes(error.code) && process.env.CONDOR_ID))
+          throw error;
+        report.warn({ code: error.code, problem: `the DAG has to wait: ${error.complaint.problem}` });
+        report.flush();
+      }
+    }
+  };
+  const queue = await patiently(() => connectToQueue(config));
+  return { about: queue.about, call: (request) => patiently(() => queue.call(request)) };
+}

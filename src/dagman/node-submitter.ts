@@ -1,0 +1,150 @@
+import { UserError } from "../base/errors.ts";
+import type { DagNode } from "../languages/dag/index.ts";
+import { type ClusterDraft, SimilarDrafter } from "../languages/submit/index.ts";
+import { submitClusters } from "../protocol/submit-clusters.ts";
+import type { DagRun } from "./dag-run.ts";
+import { NodeDrafts } from "./node-drafts.ts";
+import { NO_EXIT, type WorkflowEvent } from "./workflow/events.ts";
+
+interface Drafted {
+  readonly node: DagNode;
+  readonly clusters: readonly ClusterDraft[];
+}
+
+interface Outcomes {
+  record(event: WorkflowEvent): void;
+  /** Finds out what has become of these nodes' jobs. */
+  reconcile(nodes: readonly DagNode[]): Promise<void>;
+}
+
+const MOST_NODES_PER_BATCH = 100;
+const MOST_JOBS_PER_BATCH = 5000;
+/** So that the first nodes of a wide level run while the later ones are being read. */
+const LONGEST_DRAFTING_MS = 50;
+/** Short, since a job's QDate is the time at which its id was reserved. */
+const SPARE_ID_LIFETIME_MS = 2000;
+const LONGEST_PAUSE_SECONDS = 60;
+
+/** Submits ready nodes, many in one commit. Their cluster ids are on disk before the pool hears of their jobs. */
+export class NodeSubmitter {
+  readonly #drafts: NodeDrafts;
+  #spareIds = { first: 0, count: 0, used: 0, atMs: Number.NEGATIVE_INFINITY };
+  #pausedUntilMs = 0;
+  #refusalsInARow = 0;
+
+  constructor(
+    private readonly run: DagRun,
+    private readonly outcomes: Outcomes,
+  ) {
+    this.#drafts = new NodeDrafts(run);
+  }
+
+  /** The node whose turn it is, if the limits let it go now. */
+  get due(): DagNode | undefined {
+    const { workflow, jobs, settings } = this.run;
+    const hasRoom =
+      settings.throttles.allows("jobs", workflow.counts.queued) &&
+      settings.throttles.allows("idle", jobs.counts.idle + jobs.counts.held);
+    return hasRoom && performance.now() >= this.#pausedUntilMs ? workflow.next : undefined;
+  }
+
+  async submitBatch(): Promise<void> {
+    const { journal, report, settings } = this.run;
+    const batch: Drafted[] = [];
+    const untilMs = performance.now() + LONGEST_DRAFTING_MS;
+    const drafter = new SimilarDrafter();
+    let jobCount = 0;
+    for (let node = this.due; node; node = this.due) {
+      const clusters = await this.#draft(node, drafter);
+      if (clusters) batch.push({ node, clusters });
+      for (const { jobs } of clusters ?? []) jobCount += jobs.length;
+      this.#pausedUntilMs = performance.now() + 1000 * settings.submitDelaySeconds;
+      if (batch.length === MOST_NODES_PER_BATCH || jobCount >= MOST_JOBS_PER_BATCH || performance.now() > untilMs)
+        break;
+    }
+    if (batch.length === 0) return;
+    report.flush();
+    journal.sync();
+    await this.#send(batch);
+  }
+
+  /** Nothing is returned if the node has no jobs to submit. */
+  async #draft(node: DagNode, drafter: SimilarDrafter): Promise<ClusterDraft[] | undefined> {
+    const { jobs, journal, report } = this.run;
+    this.outcomes.record({ kind: "submitted", node: node.name });
+    report.submitting(node);
+    if (node.isNoop) {
+      const job = { cluster: 0, proc: 0 };
+      report.jobEvent(node, { ...job, kind: "submit" });
+      report.jobEvent(node, { ...job, kind: "terminated", exit: { kind: "code", code: 0 } });
+      this.outcomes.record({ kind: "jobsEnded", node: node.name, result: { value: 0, exits: [0], cluster: 0 } });
+      return undefined;
+    }
+    try {
+      const drafts = await this.#drafts.of(node, drafter, () => this.#reserveCluster());
+      const clusters = drafts.map(({ id, template, jobs: { length } }) => ({
+        id,
+        size: length,
+        isLate: "JobMaterializeLimit" in template || "JobMaterializeMaxIdle" in template,
+      }));
+      journal.add({ kind: "clusters", node: node.name, clusters });
+      jobs.add(node, clusters);
+      return drafts;
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      this.#fail(node, error);
+      return undefined;
+    }
+  }
+
+  /** A DAG that uses up its ids quickly reserves more at a time, so that it seldom waits for them and wastes few. */
+  async #reserveCluster(): Promise<number> {
+    const { queue, workflow } = this.run;
+    const spare = this.#spareIds;
+    const isFresh = performance.now() - spare.atMs < SPARE_ID_LIFETIME_MS;
+    if (isFresh && spare.used < spare.count) return spare.first + spare.used++;
+    const { unready, pre, ready } = workflow.counts;
+    const count = Math.min(isFresh ? 4 * spare.count : 1, 1 + unready + pre + ready, MOST_NODES_PER_BATCH);
+    const { cluster } = await queue.call({ kind: "reserveCluster", count });
+    this.#spareIds = { first: cluster, count, used: 1, atMs: performance.now() };
+    return cluster;
+  }
+
+  async #send(batch: readonly Drafted[]): Promise<void> {
+    const { queue, report } = this.run;
+    try {
+      const warnings = await submitClusters(
+        queue,
+        batch.flatMap(({ clusters }) => clusters),
+      );
+      for (const problem of warnings) report.warn({ code: "pool", problem });
+      this.#refusalsInARow = 0;
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      const [first] = batch;
+      // The reservations ran out while the pool was away, so an earlier try may have got through.
+      if (error.code === "not-reserved") await this.outcomes.reconcile(batch.map(({ node }) => node));
+      else if (first && batch.length === 1) this.#refused(first.node, error);
+      else for (const drafted of batch) await this.#send([drafted]);
+    }
+  }
+
+  /** A full queue is worth waiting for, and for as long as other nodes are in it. */
+  #refused(node: DagNode, error: UserError): void {
+    const { workflow, settings, report } = this.run;
+    this.#refusalsInARow = workflow.counts.queued > 1 ? 1 : this.#refusalsInARow + 1;
+    if (error.code !== "too-many-jobs" || this.#refusalsInARow >= settings.mostSubmitAttempts) {
+      report.submitting(node);
+      return this.#fail(node, error);
+    }
+    report.warn({ ...error.complaint, problem: `nodes have to wait, since ${error.complaint.problem}` });
+    this.#pausedUntilMs = performance.now() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), LONGEST_PAUSE_SECONDS);
+    this.outcomes.record({ kind: "withdrawn", node: node.name });
+  }
+
+  #fail(node: DagNode, { message }: UserError): void {
+    this.run.report.say("ERROR: submit attempt failed", message);
+    const result = { value: NO_EXIT.submitFailed, cause: `it could not be submitted: ${message}`, exits: [] };
+    this.outcomes.record({ kind: "jobsEnded", node: node.name, result });
+  }
+}

@@ -1,0 +1,64 @@
+import type { Arguments } from "../client/arguments.ts";
+import type { Option } from "../client/command.ts";
+
+const NO_MAIL = "Changes nothing: Kuntur sends no e-mail";
+
+/** What `condor_submit_dag` passes on to `condor_dagman`. */
+export const DAG_OPTIONS = {
+  force: { help: "Start afresh: replace an earlier run's files, and set its rescue files aside", shortest: 1 },
+  maxjobs: { help: "Keep at most N nodes in the queue; 0 is no limit", values: ["N"], shortest: 4 },
+  maxidle: { help: "Submit nothing while N jobs are idle or held", values: ["N"], shortest: 4 },
+  maxpre: { help: "Run at most N PRE scripts at a time", values: ["N"], shortest: 5 },
+  maxpost: { help: "Run at most N POST scripts at a time", values: ["N"], shortest: 5 },
+  maxhold: { help: "Run at most N HOLD scripts at a time", values: ["N"], shortest: 4 },
+  priority: { help: "Add N to every node's priority", values: ["N"], shortest: 1 },
+  config: { help: "Read DAGMAN_ knobs from this file", values: ["FILE"], shortest: 3 },
+  usedagdir: { help: "Run each DAG file's nodes in that file's folder", shortest: 4 },
+  outfile_dir: { help: "Put the .dagman.out file in this folder", values: ["FOLDER"], shortest: 3 },
+  autorescue: { help: "Whether to carry on from the newest rescue file", values: ["0|1"], shortest: 5 },
+  dorescuefrom: { help: "Carry on from this rescue file, and set later ones aside", values: ["N"], shortest: 5 },
+  dorecovery: { help: "Carry on with a run whose job has left the queue without finishing", shortest: 5 },
+  alwaysrunpost: { help: "Run a node's POST script even if its PRE script has failed", shortest: 7 },
+  dontalwaysrunpost: { help: "Do not, which is the default", shortest: 6 },
+  "node-prepend": { help: "Put this line before every node's submit description", values: ["LINE"] },
+  "node-append": { help: "Add this line to every node's submit description, before queue", values: ["LINE"] },
+  dagman: { help: "Run this program in place of condor_dagman", values: ["PATH"], shortest: 4 },
+  import_env: { help: "Give the DAG's job your whole environment", shortest: 3 },
+  include_env: { help: "Give it these of your variables too", values: ["NAME,..."], shortest: 3 },
+  insert_env: { help: "Set these variables for it", values: ["NAME=VALUE;..."], shortest: 8 },
+  notification: { help: NO_MAIL, values: ["WHEN"], shortest: 3 },
+  suppress_notification: { help: NO_MAIL, shortest: 3 },
+  dont_suppress_notification: { help: NO_MAIL, shortest: 6 },
+  debug: { help: "Changes nothing: the .dagman.out file has one level of detail", values: ["LEVEL"], shortest: 2 },
+  verbose: { help: "Changes nothing: errors are always given in full", shortest: 4 },
+  allowversionmismatch: { help: "Changes nothing: versions are not compared", shortest: 6 },
+  submitmethod: { help: "Changes nothing: nodes are always submitted directly", values: ["N"], shortest: 7 },
+  update_submit: { help: "Replace the .condor.sub file of an earlier run", shortest: 2 },
+  no_recurse: { help: "Prepare a sub-DAG only when its turn comes, which is the default", shortest: 4 },
+  do_recurse: {
+    help: "sub-DAGs are prepared when their turn comes; leave the option out",
+    shortest: 3,
+    unsupported: true,
+  },
+  load_save: { help: "there are no save files; mark the finished nodes DONE", shortest: 2, unsupported: true },
+  dumprescue: { help: "check a DAG with -no_submit", shortest: 2, unsupported: true },
+} as const satisfies Record<string, Option>;
+
+/** The options that hold for sub-DAGs too. */
+export const DEEP_OPTIONS: ReadonlySet<string> = new Set<keyof typeof DAG_OPTIONS>([
+  "force",
+  "usedagdir",
+  "autorescue",
+  "alwaysrunpost",
+  "dontalwaysrunpost",
+  "node-prepend",
+  "node-append",
+  "dagman",
+  "import_env",
+  "include_env",
+  "insert_env",
+]);
+
+export function valuesOf(args: Arguments, option: string): string[] {
+  return args.all(option).flatMap(({ values }) => values);
+}

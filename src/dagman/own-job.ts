@@ -1,0 +1,97 @@
+import { UserError } from "../base/errors.ts";
+import type { Connection } from "../client/pool.ts";
+import { Status } from "../core/queue/job.ts";
+import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import type { QueueRequest, Selection } from "../protocol/requests.ts";
+import type { DagRun } from "./dag-run.ts";
+import { failureLines } from "./report.ts";
+import { THROTTLE_NAMES, THROTTLES, type Throttles } from "./settings.ts";
+import { GRAPH_ATTRIBUTE, graphOf, NODES_ATTRIBUTE, nodesOf } from "./workflow/picture.ts";
+
+const THROTTLE_ATTRIBUTES = THROTTLE_NAMES.map((name) => THROTTLES[name][2]);
+const INHERITED = ["JobBatchName", "JobBatchId", "AcctGroup", "AcctGroupUser"];
+const MOST_FAILURES_PUBLISHED = 20;
+
+/** The job in the queue that `condor_dagman` is. */
+export class OwnJob {
+  private constructor(
+    private readonly queue: Connection<QueueRequest>,
+    private readonly selection: Selection,
+    readonly cluster: number,
+    /** As it was at the start. */
+    readonly ad: ClassAd,
+  ) {}
+
+  /** `id` is the value of `CONDOR_ID`. */
+  static async find(queue: Connection<QueueRequest>, id: string): Promise<OwnJob | undefined> {
+    const [cluster = 0, proc = 0] = id.split(".").map((part) => Number.parseInt(part, 10) || 0);
+    const selection = { targets: [{ cluster, proc }], mine: true };
+    const projection = ["GlobalJobId", "JobStatus", ...INHERITED, ...THROTTLE_ATTRIBUTES];
+    const [row] = (await queue.call({ kind: "queryJobs", selection, projection })).rows;
+    return row && new OwnJob(queue, selection, cluster, ClassAd.fromRecord(row));
+  }
+
+  get wasRemoved(): boolean {
+    return this.ad.number("JobStatus") === Status.removed;
+  }
+
+  /** Takes over the limits that `condor_qedit` has set. */
+  adoptThrottles(throttles: Throttles, ad = this.ad): void {
+    for (const name of THROTTLE_NAMES) {
+      const limit = ad.number(THROTTLES[name][2]);
+      if (limit !== undefined) throttles.set(name, Math.max(0, Math.ceil(limit)));
+    }
+  }
+
+  async refreshThrottles(throttles: Throttles): Promise<void> {
+    const [row] = (
+      await this.queue.call({ kind: "queryJobs", selection: this.selection, projection: THROTTLE_ATTRIBUTES })
+    ).rows;
+    if (row) this.adoptThrottles(throttles, ClassAd.fromRecord(row));
+  }
+
+  /** Throws the pool's refusal. */
+  async set(set: AdRecord): Promise<void> {
+    await this.queue.call({ kind: "editJobs", selection: this.selection, set });
+  }
+
+  async hold(reason: string): Promise<void> {
+    await this.queue.call({ kind: "actOnJobs", action: "hold", selection: this.selection, reason });
+  }
+}
+
+/** Puts the DAG's progress in its job's ad. The limits go there once, so that no edit of them is overwritten. */
+export async function publishProgress(run: DagRun, withThrottles: boolean): Promise<void> {
+  const { workflow, jobs, pauses, settings, ownJob, report } = run;
+  const { counts } = workflow;
+  const throttles = THROTTLE_NAMES.map((name) => [THROTTLES[name][2], settings.throttles.get(name) ?? 0] as const);
+  const graph = graphOf(workflow.dag);
+  try {
+    await ownJob?.set({
+      ...(graph !== undefined && { [GRAPH_ATTRIBUTE]: graph, [NODES_ATTRIBUTE]: nodesOf(workflow, jobs) }),
+      ...Object.fromEntries(withThrottles ? throttles : []),
+      DAG_AdUpdateTime: Math.floor(Date.now() / 1000),
+      DAG_Status: workflow.status,
+      DAG_InRecovery: 0,
+      DAG_NodesTotal: workflow.states.length,
+      DAG_NodesDone: counts.done,
+      DAG_NodesPrerun: counts.pre,
+      DAG_NodesQueued: counts.queued,
+      DAG_NodesPostrun: counts.post,
+      DAG_NodesReady: counts.ready,
+      DAG_NodesUnready: counts.unready,
+      DAG_NodesFailed: counts.failed,
+      DAG_NodesFutile: counts.futile,
+      DAG_JobsIdle: jobs.counts.idle,
+      DAG_JobsRunning: jobs.counts.running,
+      DAG_JobsHeld: jobs.counts.held,
+      DAG_JobsCompleted: jobs.counts.ended,
+      DAG_JobsSubmitted: Object.values(jobs.counts).reduce((sum, count) => sum + count),
+      KunturDagPauses: pauses.describe().join("\n"),
+      KunturDagFailures: failureLines(workflow, MOST_FAILURES_PUBLISHED).join("\n"),
+    });
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    report.warn(error.complaint);
+  }
+}

@@ -1,0 +1,127 @@
+import { openSync, writeFileSync } from "node:fs";
+import { type Complaint, describeComplaint, systemCodeOf } from "../base/errors.ts";
+import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
+import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
+import { writing } from "./run-files.ts";
+import type { Result } from "./workflow/events.ts";
+import type { JobEvent } from "./workflow/node-jobs.ts";
+import type { Workflow } from "./workflow/workflow.ts";
+
+const EVENT_NAMES: Partial<Record<JobEvent["kind"], string>> = {
+  submit: "SUBMIT",
+  execute: "EXECUTE",
+  evicted: "JOB_EVICTED",
+  terminated: "JOB_TERMINATED",
+  exception: "SHADOW_EXCEPTION",
+  aborted: "JOB_ABORTED",
+  suspended: "JOB_SUSPENDED",
+  unsuspended: "JOB_UNSUSPENDED",
+  held: "JOB_HELD",
+  released: "JOB_RELEASED",
+  reconnectFailed: "JOB_RECONNECT_FAILED",
+};
+const STATUS_NAMES = ["OK", "ERROR", "NODE_FAILED", "ABORT", "RM", "CYCLE", "HALTED"];
+const COLUMNS = Object.entries({ done: 5, pre: 8, queued: 9, post: 8, ready: 8, unready: 11, failed: 9, futile: 9 });
+const RULE = "*".repeat(54);
+
+/** The `.dagman.out` file. Pegasus and pycondor parse it, so its lines keep HTCondor's wording. */
+export class Report {
+  readonly #descriptor: number;
+  readonly #program: string;
+  readonly #warned = new Set<string>();
+  #unwritten = "";
+
+  constructor(path: string, jobId: string | undefined) {
+    this.#descriptor = writing(path, () => openSync(path, "a"));
+    this.#program = jobId === undefined ? "condor_dagman" : `condor_scheduniv_exec.${jobId}`;
+  }
+
+  say(...texts: string[]): void {
+    const now = stamp();
+    for (const text of texts) for (const line of text.split("\n")) this.#unwritten += `${now} ${line}\n`;
+  }
+
+  /** The DAG goes on while there is no room for its report. */
+  flush(): void {
+    try {
+      if (this.#unwritten !== "") writeFileSync(this.#descriptor, this.#unwritten);
+    } catch (error) {
+      if (systemCodeOf(error) === undefined) throw error;
+    }
+    this.#unwritten = "";
+  }
+
+  /** Only once, though every node may share the submit file. */
+  warn(complaint: Complaint): void {
+    const text = describeComplaint(complaint);
+    if (!this.#warned.has(text)) this.say(`Warning: ${text}`);
+    this.#warned.add(text);
+  }
+
+  starting(): void {
+    const banners = [
+      `${this.#program} (CONDOR_DAGMAN) STARTING UP`,
+      CONDOR_VERSION_BANNER,
+      CONDOR_PLATFORM_BANNER,
+      `PID = ${process.pid}`,
+    ];
+    this.say(RULE, ...banners.map((banner) => `** ${banner}`), RULE);
+  }
+
+  exiting(status: number): void {
+    this.say(`**** ${this.#program} (condor_DAGMAN) pid ${process.pid} EXITING WITH STATUS ${status}`);
+    this.flush();
+  }
+
+  submitting({ name }: DagNode): void {
+    this.say(`Submitting HTCondor Node ${name} job(s)...`);
+  }
+
+  jobEvent({ name }: DagNode, { kind, cluster, proc, exit, reason }: JobEvent): void {
+    const id = `(${cluster}.${proc}.0)`;
+    if (EVENT_NAMES[kind]) this.say(`Event: ULOG_${EVENT_NAMES[kind]} for HTCondor Node ${name} ${id} {${stamp()}}`);
+    if (kind === "held") this.say(`  Hold reason: ${reason}`);
+    if (exit) this.say(`Node ${name} job proc ${id} ${endingOf(exit.kind === "code" ? exit.code : -exit.signal)}.`);
+  }
+
+  scriptEnded({ name }: DagNode, kind: ScriptKind, { value }: Result): void {
+    this.say(`${kind} Script of node ${name} ${endingOf(value)}${value === 0 ? "." : ""}`);
+  }
+
+  progress({ counts, status, states }: Workflow, heldJobs: number): void {
+    const tally: Readonly<Record<string, number>> = counts;
+    this.say(
+      `DAG status: ${status} (DAG_STATUS_${STATUS_NAMES[status]})`,
+      `Of ${states.length} nodes total:`,
+      " Done     Pre   Queued    Post   Ready   Un-Ready   Failed   Futile",
+      COLUMNS.map(([, width]) => "===".padStart(width)).join(""),
+      COLUMNS.map(([stage, width]) => ` ${tally[stage]}`.padStart(width)).join(""),
+      `${heldJobs} job proc(s) currently held`,
+    );
+  }
+}
+
+export function endingOf(value: number): string {
+  if (value === 0) return "completed successfully";
+  return value > 0 ? `failed with status ${value}` : `failed with signal ${-value}`;
+}
+
+/** A line for each of the first few nodes that have failed. */
+export function failureLines({ states, counts }: Workflow, most = Number.POSITIVE_INFINITY): string[] {
+  const lines: string[] = [];
+  for (const { node, stage, retry, failure } of counts.failed > 0 ? states : []) {
+    if (stage !== "failed") continue;
+    if (lines.length === most) return [...lines, `... and ${counts.failed - most} more.`];
+    lines.push(`Node ${node.name} failed${retry > 0 ? ` after ${retry + 1} tries` : ""}: ${failure?.cause}`);
+  }
+  return lines;
+}
+
+function stamp(): string {
+  const now = new Date();
+  const [date, time] = [
+    [now.getMonth() + 1, now.getDate(), now.getFullYear() % 100],
+    [now.getHours(), now.getMinutes(), now.getSeconds()],
+  ].map((parts) => parts.map((part) => String(part).padStart(2, "0")));
+  return `${date?.join("/")} ${time?.join(":")}`;
+}

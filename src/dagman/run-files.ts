@@ -1,0 +1,70 @@
+import { existsSync, renameSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { messageOf, UserError } from "../base/errors.ts";
+import { encodeBytes } from "../languages/classad/index.ts";
+
+const HIGHEST_RESCUE = 999;
+
+/** The names of what a run writes, all of which begin with the name of its first DAG file. */
+export class RunFiles {
+  readonly submit: string;
+  readonly report: string;
+  readonly output: string;
+  readonly error: string;
+  readonly log: string;
+  readonly nodesLog: string;
+  readonly journal: string;
+  readonly lock: string;
+  readonly halt: string;
+
+  constructor(
+    readonly first: string,
+    private readonly hasSeveralDags: boolean,
+    reportFolder?: string,
+  ) {
+    this.submit = `${first}.condor.sub`;
+    this.report = `${reportFolder === undefined ? first : join(reportFolder, basename(first))}.dagman.out`;
+    this.output = `${first}.lib.out`;
+    this.error = `${first}.lib.err`;
+    this.log = `${first}.dagman.log`;
+    this.nodesLog = `${first}.nodes.log`;
+    this.journal = `${first}.journal`;
+    this.lock = `${first}.lock`;
+    this.halt = `${first}.halt`;
+  }
+
+  rescue(number: number): string {
+    return `${this.first}${this.hasSeveralDags ? "_multi" : ""}.rescue${String(number).padStart(3, "0")}`;
+  }
+
+  /** 0 if there is none. */
+  lastRescue(most: number): number {
+    let number = Math.min(most, HIGHEST_RESCUE);
+    while (number > 0 && !existsSync(this.rescue(number))) number--;
+    return number;
+  }
+
+  retireRescuesAfter(kept: number): void {
+    for (let number = kept + 1; number <= HIGHEST_RESCUE; number++) {
+      const file = this.rescue(number);
+      if (existsSync(file)) writing(file, () => renameSync(file, `${file}.old`));
+    }
+  }
+}
+
+/** Readers see the old text or the new. */
+export function replaceFile(file: string, text: string): void {
+  writing(file, () => {
+    writeFileSync(`${file}~`, encodeBytes(text));
+    renameSync(`${file}~`, file);
+  });
+}
+
+export function writing<Result>(file: string, write: () => Result): Result {
+  try {
+    return write();
+  } catch (error) {
+    const problem = `cannot write ${file}: ${messageOf(error)}`;
+    throw new UserError({ code: "unwritable-file", problem, cure: "check its folder's permissions and free space" });
+  }
+}

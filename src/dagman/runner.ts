@@ -1,0 +1,233 @@
+import { existsSync } from "node:fs";
+import { invariant } from "../base/errors.ts";
+import { removerOf } from "../core/queue/dependents.ts";
+import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
+import { followLog } from "../transfer/follow-log.ts";
+import type { DagRun } from "./dag-run.ts";
+import type { Inbox } from "./inbox.ts";
+import { NodeSubmitter } from "./node-submitter.ts";
+import { ProgressNotes } from "./progress-notes.ts";
+import { traceAbsent } from "./recovery.ts";
+import { describePause } from "./retry-pauses.ts";
+import { Scripts } from "./scripts.ts";
+import { subdagFailure } from "./subdag-failure.ts";
+import { type Effect, type JobsResult, NO_EXIT, type Result, type WorkflowEvent } from "./workflow/events.ts";
+import type { JobEvent, Sighting } from "./workflow/node-jobs.ts";
+
+/** Drives a workflow to its end. Whatever happens waits in the inbox, and one pass after another deals with it. */
+export class Runner {
+  readonly #scripts: Scripts;
+  readonly #submitter: NodeSubmitter;
+  readonly #notes: ProgressNotes;
+  readonly #removals: { clusters: readonly number[]; reason: string }[] = [];
+  readonly #failedSubdags: { node: DagNode; cluster: number; result: JobsResult }[] = [];
+  #isHalted = false;
+
+  constructor(
+    private readonly run: DagRun,
+    private readonly inbox: Inbox,
+  ) {
+    this.#scripts = new Scripts(
+      run,
+      (work) => inbox.post(work),
+      (...ending) => this.#scriptEnded(...ending),
+    );
+    this.#submitter = new NodeSubmitter(run, {
+      record: (event) => this.#record(event),
+      reconcile: (nodes) => this.#reconcile(nodes),
+    });
+    this.#notes = new ProgressNotes(run);
+  }
+
+  async drive(): Promise<void> {
+    const { workflow, report } = this.run;
+    const ending = new AbortController();
+    try {
+      await this.#takeUp();
+      this.#follow(ending.signal).catch((error: unknown) => this.inbox.fail(error));
+      for (;;) {
+        this.inbox.work();
+        await this.#endFailedSubdags();
+        this.#heedHalt();
+        await this.#removeJobs();
+        if (workflow.isOver) break;
+        this.#endPauses();
+        this.#scripts.startDue(this.#isHalted);
+        const isBusy = !this.#isHalted && this.#submitter.due !== undefined;
+        if (isBusy) await this.#submitter.submitBatch();
+        await this.#notes.update();
+        report.flush();
+        await this.inbox.wait(isBusy);
+      }
+      await this.#notes.finish();
+    } finally {
+      ending.abort();
+      this.#scripts.cancel();
+    }
+  }
+
+  /** The DAG's job has been removed. */
+  remove(): void {
+    if (this.run.workflow.isStopped) return;
+    this.run.report.say("Received SIGUSR1", "Aborting DAG...");
+    this.#record({ kind: "stopped", why: "removed" });
+  }
+
+  /** Starts what is due, and settles what an earlier process left in doubt. */
+  async #takeUp(): Promise<void> {
+    const { workflow, pauses } = this.run;
+    if (workflow.isStopped) this.#perform({ kind: "cancel" });
+    for (const { node } of workflow.states) if (pauses.has(node)) workflow.setAside(node);
+    for (const effect of workflow.dueScripts()) this.#perform(effect);
+    const queued = workflow.states.flatMap(({ node, stage }) => (stage === "queued" ? node : []));
+    if (queued.length > 0) await this.#reconcile(queued);
+  }
+
+  async #reconcile(nodes: readonly DagNode[]): Promise<void> {
+    const { workflow, jobs } = this.run;
+    const { absent, events } = await traceAbsent(this.run, nodes);
+    for (const event of events) this.#see(event);
+    await this.#endFailedSubdags();
+    for (const node of absent.filter((candidate) => workflow.stateOf(candidate).stage === "queued")) {
+      const result = { value: NO_EXIT.removed, cause: "its jobs have left the queue, and nothing says how", exits: [] };
+      this.#record(
+        jobs.isSeen(node) ? { kind: "jobsEnded", node: node.name, result } : { kind: "withdrawn", node: node.name },
+      );
+    }
+  }
+
+  /** The log is also looked at twice a second, which is when a halt file or the end of a pause is noticed. */
+  async #follow(signal: AbortSignal): Promise<void> {
+    for await (const { events } of followLog(this.run.files.nodesLog, { signal, leastGapMs: 0 })) {
+      this.inbox.post(() => {
+        for (const event of events) this.#see(event);
+      });
+    }
+  }
+
+  #see(event: JobEvent): void {
+    const { jobs, report, ownJob } = this.run;
+    const sighting = jobs.see(event);
+    if (!sighting) return;
+    const { node, doomed, holds, result } = sighting;
+    report.jobEvent(node, event);
+    this.#notes.changed();
+    if (event.kind === "held") this.#scripts.add(node, "HOLD");
+    if (holds) this.#limitHolds(node, holds);
+    // A job that went with the DAG's own has not failed. The event may come before the signal, or from an earlier run.
+    const remover = event.kind === "aborted" ? removerOf(event.reason ?? "") : undefined;
+    if (remover !== undefined && remover === ownJob?.cluster) this.remove();
+    else if (remover !== undefined) this.#record({ kind: "withdrawn", node: node.name });
+    if (jobs.clustersOf(node).length === 0) return;
+    if (doomed)
+      this.#removals.push({ clusters: doomed, reason: `another job of the DAG node ${node.name} has failed` });
+    if (!result) return;
+    if (result.value === 0) report.say(`Node ${node.name} job completed`);
+    if (result.value > 0 && node.work.kind === "subdag")
+      this.#failedSubdags.push({ node, cluster: event.cluster, result });
+    else this.#record({ kind: "jobsEnded", node: node.name, result });
+  }
+
+  #limitHolds(node: DagNode, holds: NonNullable<Sighting["holds"]>): void {
+    const { settings, jobs, report } = this.run;
+    const { count, of } = settings.maxHolds;
+    if (holds[of] !== count) return;
+    const reason = `the hold count of node ${node.name} has reached DAGMAN_MAX_JOB_HOLDS (${count})`;
+    report.say(`Removing the node's jobs, since ${reason}`);
+    this.#removals.push({ clusters: jobs.clustersOf(node).map(({ id }) => id), reason });
+  }
+
+  #pause(node: DagNode): void {
+    const { workflow, pauses, journal, report } = this.run;
+    const pause = pauses.begin(node);
+    if (!pause) return;
+    journal.add({ kind: "paused", node: node.name, ...pause });
+    workflow.setAside(node);
+    report.say(describePause(node, pause));
+  }
+
+  #endPauses(): void {
+    const { workflow, pauses } = this.run;
+    for (const node of pauses.due()) {
+      pauses.end(node);
+      this.#notes.changed();
+      for (const effect of workflow.resume(node)) this.#perform(effect);
+    }
+  }
+
+  async #endFailedSubdags(): Promise<void> {
+    for (const { node, cluster, result } of this.#failedSubdags.splice(0)) {
+      const cause = [result.cause, ...(await subdagFailure(this.run.queue, cluster))].join("; ");
+      // The DAG may have been stopped since.
+      if (this.run.jobs.clustersOf(node).some(({ id }) => id === cluster))
+        this.#record({ kind: "jobsEnded", node: node.name, result: { ...result, cause } });
+    }
+  }
+
+  #scriptEnded(node: DagNode, kind: ScriptKind, result: Result): void {
+    this.run.report.scriptEnded(node, kind, result);
+    if (kind !== "HOLD") this.#record({ kind: kind === "PRE" ? "preEnded" : "postEnded", node: node.name, result });
+  }
+
+  #record(event: WorkflowEvent): void {
+    const { workflow, journal, jobs } = this.run;
+    const effects = workflow.step(event);
+    invariant(effects, "an event finds its node at the stage that it ends");
+    journal.add(event);
+    const node = "node" in event && workflow.named(event.node);
+    if (node) jobs.forget(node);
+    this.#notes.changed();
+    for (const effect of effects) this.#perform(effect);
+  }
+
+  #perform(effect: Effect): void {
+    const { workflow, jobs, pauses, report } = this.run;
+    if (effect.kind === "cancel") {
+      for (const { node } of workflow.states) if (!node.isFinal) pauses.end(node);
+      const nodes = jobs.nodes.filter(({ isFinal }) => !isFinal);
+      const clusters = nodes.flatMap((node) => jobs.clustersOf(node).map(({ id }) => id));
+      if (clusters.length > 0) this.#removals.push({ clusters, reason: "its DAG was stopped" });
+      for (const node of nodes) jobs.forget(node);
+      return this.#scripts.cancel(workflow.dag.final);
+    }
+    const { node } = effect;
+    const { retry, failure } = workflow.stateOf(node);
+    switch (effect.kind) {
+      case "runScript":
+        return pauses.has(node) ? undefined : this.#scripts.add(node, effect.script);
+      case "retrying":
+        report.say(`Retrying node ${node.name} (retry #${retry} of ${node.retries})...`);
+        return this.#pause(node);
+      case "failed":
+        return report.say(`Node ${node.name} has failed: ${failure?.cause}`);
+      case "aborting":
+        return report.say(`Aborting DAG because we got the ABORT exit value from node ${node.name}`);
+    }
+  }
+
+  /** A halted DAG starts nothing new, and ends when nothing of it is left running. */
+  #heedHalt(): void {
+    const { workflow, files, report } = this.run;
+    const isEnding =
+      workflow.isStopped ||
+      workflow.isOver ||
+      (workflow.dag.final && workflow.stateOf(workflow.dag.final).stage !== "unready");
+    const isHalted = !isEnding && existsSync(files.halt);
+    if (isHalted !== this.#isHalted && !isEnding)
+      report.say(
+        isHalted ? `DAG is halted because halt file ${files.halt} exists` : "DAG going from halted to not halted",
+      );
+    this.#isHalted = isHalted;
+    if (!isHalted || workflow.counts.queued + workflow.counts.post + this.#scripts.runningCount("PRE") > 0) return;
+    report.say("Exiting because DAG is halted and no jobs or scripts are running");
+    this.#isHalted = false;
+    this.#record({ kind: "stopped", why: "halted" });
+  }
+
+  async #removeJobs(): Promise<void> {
+    for (const { clusters, reason } of this.#removals.splice(0)) {
+      const selection = { targets: clusters.map((cluster) => ({ cluster })), mine: true };
+      await this.run.queue.call({ kind: "actOnJobs", action: "remove", selection, reason });
+    }
+  }
+}

@@ -1,0 +1,118 @@
+import type { ChildProcess } from "node:child_process";
+import { appendFileSync, closeSync, openSync } from "node:fs";
+import { constants } from "node:os";
+import { resolve } from "node:path";
+import { messageOf } from "../base/errors.ts";
+import type { DagNode, Script, ScriptKind } from "../languages/dag/index.ts";
+import { keepingBytes } from "../os/invocation.ts";
+import type { DagRun } from "./dag-run.ts";
+import { endingOf } from "./report.ts";
+import type { Result } from "./workflow/events.ts";
+import { expandScriptWords } from "./workflow/script-macros.ts";
+
+interface Task {
+  readonly node: DagNode;
+  readonly kind: ScriptKind;
+  readonly script: Script;
+  child?: ChildProcess;
+  timer?: NodeJS.Timeout;
+}
+
+/** As a shell gives it for a program that it cannot run. */
+const CANNOT_RUN_STATUS = 127;
+const KINDS: readonly ScriptKind[] = ["POST", "PRE", "HOLD"];
+
+/** Runs nodes' scripts, oldest first and within each kind's limit. */
+export class Scripts {
+  readonly #waiting = { PRE: new Set<Task>(), POST: new Set<Task>(), HOLD: new Set<Task>() };
+  readonly #running = { PRE: new Set<Task>(), POST: new Set<Task>(), HOLD: new Set<Task>() };
+  readonly #deferred = new Set<Task>();
+
+  /** `later` has the runner do something in its next pass, and `ended` is called only from there. */
+  constructor(
+    private readonly run: DagRun,
+    private readonly later: (work: () => void) => void,
+    private readonly ended: (node: DagNode, kind: ScriptKind, result: Result) => void,
+  ) {}
+
+  runningCount(kind: ScriptKind): number {
+    return this.#running[kind].size;
+  }
+
+  add(node: DagNode, kind: ScriptKind): void {
+    const script = node.scripts[kind];
+    if (script) this.#waiting[kind].add({ node, kind, script });
+  }
+
+  startDue(isHalted: boolean): void {
+    for (const kind of isHalted ? KINDS.filter((other) => other !== "PRE") : KINDS) {
+      for (const task of this.#waiting[kind]) {
+        if (!this.run.settings.throttles.allows(kind, this.runningCount(kind))) break;
+        this.#waiting[kind].delete(task);
+        this.#start(task);
+      }
+    }
+  }
+
+  /** Nothing more is heard of them. */
+  cancel(spared?: DagNode): void {
+    for (const tasks of [...Object.values(this.#waiting), ...Object.values(this.#running), this.#deferred]) {
+      for (const task of tasks) {
+        if (task.node === spared) continue;
+        tasks.delete(task);
+        clearTimeout(task.timer);
+        task.child?.kill("SIGKILL");
+      }
+    }
+  }
+
+  #start(task: Task): void {
+    const { node, kind } = task;
+    const end = (result: Result): void => this.later(() => this.#end(task, result));
+    const cannotRun = (error: unknown): void =>
+      end({ value: CANNOT_RUN_STATUS, cause: `its ${kind} script could not be run: ${messageOf(error)}` });
+    this.#running[kind].add(task);
+    this.run.report.say(`Running ${kind} script of Node ${node.name}...`);
+    try {
+      task.child = this.#spawn(task)
+        .on("error", cannotRun)
+        .on("exit", (code, signal) => {
+          const value = signal ? -constants.signals[signal] : (code ?? 0);
+          end(value === 0 ? { value } : { value, cause: `its ${kind} script ${endingOf(value)}` });
+        });
+    } catch (error) {
+      cannotRun(error);
+    }
+  }
+
+  #spawn({ node, kind, script: { words, debug } }: Task): ChildProcess {
+    // Many DAGs have no scripts, and the module is slow to load.
+    const { spawn } = process.getBuiltinModule("node:child_process");
+    const cwd = resolve(this.run.folder, node.folder);
+    const [program = "", ...rest] = expandScriptWords(words, this.run.workflow, node, this.run.ownJob?.cluster ?? -1);
+    const file = debug && openSync(resolve(cwd, debug.file), "a");
+    try {
+      if (file !== undefined)
+        appendFileSync(file, `*** Node=${node.name} Type=${kind} Cmd='${[program, ...rest].join(" ")}'\n`);
+      const [output, error] = ["STDERR", "STDOUT"].map(
+        (other) => (debug?.streams === other ? undefined : file) ?? "ignore",
+      );
+      const call = keepingBytes(resolve(cwd, program), rest);
+      return spawn(call.program, call.words, { cwd, env: call.env, stdio: ["ignore", output, error] });
+    } finally {
+      if (file !== undefined) closeSync(file);
+    }
+  }
+
+  #end(task: Task, result: Result): void {
+    const { node, kind, script } = task;
+    if (!this.#running[kind].delete(task)) return;
+    if (result.value !== script.defer?.status) return this.ended(node, kind, result);
+    this.run.report.say(`Deferring ${kind} script of Node ${node.name} for ${script.defer.seconds} seconds...`);
+    this.#deferred.add(task);
+    const resume = (): void => {
+      if (this.#deferred.delete(task)) this.#waiting[kind].add(task);
+    };
+    task.timer = setTimeout(() => this.later(resume), 1000 * Math.max(1, script.defer.seconds));
+  }
+}

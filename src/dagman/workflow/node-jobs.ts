@@ -1,0 +1,161 @@
+import { machineOfSlot, withMachine } from "../../core/queue/retries.ts";
+import type { DagNode } from "../../languages/dag/index.ts";
+import type { ReadEvent } from "../../languages/joblog/index.ts";
+import { type JobsResult, NO_EXIT, type Result } from "./events.ts";
+
+export interface NodeCluster {
+  readonly id: number;
+  readonly size: number;
+  /** Its jobs enter the queue a few at a time, so after a removal the rest never have an event. */
+  readonly isLate: boolean;
+}
+
+export type JobEvent = Pick<ReadEvent, "kind" | "cluster" | "proc" | "exit" | "reason" | "slotName">;
+
+type Phase = "idle" | "running" | "held" | "ended";
+
+interface Tracked extends NodeCluster {
+  readonly attempt: Attempt;
+  /** By proc, of the jobs that have had an event. */
+  readonly phases: Phase[];
+  readonly exits: (number | null)[];
+  /** Where each last ran, and how often each has been held. */
+  readonly machines: string[];
+  readonly holds: number[];
+  ended: number;
+}
+
+/** One try of a node's jobs. */
+interface Attempt {
+  readonly node: DagNode;
+  readonly clusters: Tracked[];
+  failure?: Result;
+  failedOn?: string;
+  holds: number;
+}
+
+/** What an event means for its node. */
+export interface Sighting {
+  readonly node: DagNode;
+  /** The first failure among its jobs: the others, in these clusters, are to be removed. */
+  readonly doomed?: readonly number[];
+  /** After a hold: how many that makes, for the job and for all the jobs of its node. */
+  readonly holds?: { readonly job: number; readonly node: number };
+  /** Its last job has ended. */
+  readonly result?: JobsResult;
+}
+
+const PHASE_AFTER: Partial<Record<JobEvent["kind"], Phase>> = {
+  submit: "idle",
+  execute: "running",
+  evicted: "idle",
+  exception: "idle",
+  reconnectFailed: "idle",
+  held: "held",
+  released: "idle",
+  terminated: "ended",
+  aborted: "ended",
+};
+
+/** Follows the jobs of queued nodes through their events. A job counts as idle from before it is submitted. */
+export class NodeJobs {
+  readonly counts: Record<Phase, number> = { idle: 0, running: 0, held: 0, ended: 0 };
+  readonly #byId = new Map<number, Tracked>();
+  readonly #attempts = new Map<DagNode, Attempt>();
+
+  get nodes(): DagNode[] {
+    return [...this.#attempts.keys()];
+  }
+
+  clustersOf(node: DagNode): readonly NodeCluster[] {
+    return this.#attempts.get(node)?.clusters ?? [];
+  }
+
+  /** Whether an event has shown that the node's jobs reached the queue. */
+  isSeen(node: DagNode): boolean {
+    return this.#attempts.get(node)?.clusters.some(({ phases }) => phases.length > 0) ?? false;
+  }
+
+  /** How many of the node's jobs are in the queue, and how many of those are held or running. */
+  tallyOf(node: DagNode): { queued: number; held: number; running: number } {
+    const phases = this.#attempts.get(node)?.clusters.flatMap((cluster) => cluster.phases) ?? [];
+    return {
+      queued: phases.filter((phase) => phase !== "ended").length,
+      running: phases.filter((phase) => phase === "running").length,
+      held: phases.filter((phase) => phase === "held").length,
+    };
+  }
+
+  add(node: DagNode, clusters: readonly NodeCluster[]): void {
+    this.forget(node);
+    const attempt: Attempt = { node, clusters: [], holds: 0 };
+    this.#attempts.set(node, attempt);
+    for (const cluster of clusters) {
+      const tracked = { ...cluster, attempt, phases: [], exits: [], machines: [], holds: [], ended: 0 };
+      attempt.clusters.push(tracked);
+      this.#byId.set(cluster.id, tracked);
+      if (!cluster.isLate) this.counts.idle += cluster.size;
+    }
+  }
+
+  forget(node: DagNode): void {
+    for (const cluster of this.#attempts.get(node)?.clusters ?? []) {
+      this.#byId.delete(cluster.id);
+      for (let proc = 0; proc < cluster.size; proc++) {
+        const phase = phaseOf(cluster, proc);
+        if (phase && phase !== "ended") this.counts[phase]--;
+      }
+    }
+    this.#attempts.delete(node);
+  }
+
+  /** Undefined for the events of other jobs, and of those that have ended already. */
+  see(event: JobEvent): Sighting | undefined {
+    const cluster = this.#byId.get(event.cluster);
+    if (!cluster || event.proc < 0 || event.proc >= cluster.size) return undefined;
+    const { attempt } = cluster;
+    const [before, after] = [phaseOf(cluster, event.proc), PHASE_AFTER[event.kind]];
+    if (before === "ended") return undefined;
+    if (!after) return { node: attempt.node };
+    if (before) this.counts[before]--;
+    this.counts[after]++;
+    cluster.phases[event.proc] = after;
+    if (event.slotName && attempt.node.retries > 0) cluster.machines[event.proc] = machineOfSlot(event.slotName);
+    if (after === "held" && before !== "held") {
+      const job = (cluster.holds[event.proc] ?? 0) + 1;
+      cluster.holds[event.proc] = job;
+      return { node: attempt.node, holds: { job, node: ++attempt.holds } };
+    }
+    if (after !== "ended") return { node: attempt.node };
+
+    const ending = endingOf(event);
+    cluster.exits[event.proc] = event.exit ? ending.value : null;
+    cluster.ended++;
+    const isFirstFailure = ending.value !== 0 && !attempt.failure;
+    if (isFirstFailure) [attempt.failure, attempt.failedOn] = [ending, cluster.machines[event.proc]];
+    const hasOthers = attempt.clusters.some(({ ended, size }) => ended < size);
+    const doomed = isFirstFailure && hasOthers ? attempt.clusters.map(({ id }) => id) : undefined;
+    return { node: attempt.node, doomed, result: resultOf(attempt) };
+  }
+}
+
+function phaseOf({ phases, isLate }: Tracked, proc: number): Phase | undefined {
+  return phases[proc] ?? (isLate ? undefined : "idle");
+}
+
+function endingOf({ cluster, proc, exit, reason }: JobEvent): Result {
+  const job = `Job proc (${cluster}.${proc}.0)`;
+  if (!exit) return { value: NO_EXIT.removed, cause: `${job} was removed: ${reason}` };
+  if (exit.kind === "signal") return { value: -exit.signal, cause: `${job} failed with signal ${exit.signal}` };
+  return exit.code === 0 ? { value: 0 } : { value: exit.code, cause: `${job} failed with status ${exit.code}` };
+}
+
+function resultOf({ clusters, failure, failedOn }: Attempt): JobsResult | undefined {
+  if (clusters.some(({ ended, size, isLate, phases }) => ended < (isLate && failure ? phases.length : size)))
+    return undefined;
+  const machines = failure
+    ? [failedOn ?? []].flat()
+    : clusters.flatMap(({ machines }) => machines).reduce(withMachine, []);
+  const exits = clusters.flatMap(({ exits }) => exits);
+  return { value: 0, ...failure, cluster: clusters.at(-1)?.id, exits, ...(machines.length > 0 && { machines }) };
+}

@@ -1,0 +1,241 @@
+import { invariant } from "../../base/errors.ts";
+import { withMachine } from "../../core/queue/retries.ts";
+import { type Dag, type DagNode, Precedence } from "../../languages/dag/index.ts";
+import {
+  DagStatus,
+  type Effect,
+  NO_EXIT,
+  type NodeState,
+  type Result,
+  type Stage,
+  type WorkflowEvent,
+} from "./events.ts";
+import { ReadyLine } from "./ready-line.ts";
+
+export interface WorkflowRules {
+  /** Run a node's POST script even if its PRE script has failed. */
+  readonly alwaysRunPost: boolean;
+  readonly retriesFirst: boolean;
+  readonly depthFirst: boolean;
+}
+
+const STAGE_BEFORE = {
+  preEnded: "pre",
+  submitted: "ready",
+  withdrawn: "queued",
+  jobsEnded: "queued",
+  postEnded: "post",
+} as const;
+const ACTIVE_STAGES: readonly Stage[] = ["pre", "ready", "queued", "post"];
+
+/** Where each node of a DAG stands. It has no clock and does nothing itself: events come in, and effects go out. */
+export class Workflow {
+  readonly states: readonly NodeState[];
+  readonly counts: Record<Stage, number> = {
+    unready: 0,
+    pre: 0,
+    ready: 0,
+    queued: 0,
+    post: 0,
+    done: 0,
+    failed: 0,
+    futile: 0,
+  };
+  readonly #byName = new Map<string, NodeState>();
+  readonly #precedence: Precedence;
+  readonly #line: ReadyLine;
+  #effects: Effect[] = [];
+  #stop: { readonly status: DagStatus; readonly exitStatus: number } | undefined;
+
+  /** The scripts that are due at the start are among `dueScripts`. */
+  constructor(
+    readonly dag: Dag,
+    private readonly rules: WorkflowRules,
+  ) {
+    this.#precedence = new Precedence(dag);
+    this.#line = new ReadyLine(dag.categoryLimits);
+    this.states = dag.nodes.map((node) => ({ node, stage: node.isDone ? "done" : "unready", retry: 0 }));
+    for (const state of this.states) {
+      this.#byName.set(state.node.name, state);
+      this.counts[state.stage]++;
+      if (state.stage === "done") this.#precedence.complete(state.node);
+    }
+    for (const node of dag.nodes) if (!node.isFinal && this.#precedence.isFree(node)) this.#free(node);
+    this.#beginFinalIfDue();
+  }
+
+  /** The node to submit next, if the categories leave one. */
+  get next(): DagNode | undefined {
+    return this.#line.first;
+  }
+
+  get isStopped(): boolean {
+    return this.#stop !== undefined;
+  }
+
+  get isOver(): boolean {
+    return ACTIVE_STAGES.every((stage) => this.counts[stage] === 0);
+  }
+
+  /** A final node has the last word. */
+  get status(): DagStatus {
+    if (this.#final?.stage === "done") return DagStatus.ok;
+    return this.#stop?.status ?? (this.counts.failed > 0 ? DagStatus.nodeFailed : DagStatus.ok);
+  }
+
+  get exitStatus(): number {
+    if (this.#final) return this.#final.stage === "done" ? 0 : 1;
+    return this.#stop?.exitStatus ?? (this.counts.failed > 0 ? 1 : 0);
+  }
+
+  named(name: string): DagNode | undefined {
+    return this.#byName.get(name)?.node;
+  }
+
+  stateOf({ index }: DagNode): Readonly<NodeState> {
+    return this.#stateAt(index);
+  }
+
+  dueScripts(): Effect[] {
+    return this.states.flatMap(({ node, stage }): Effect[] =>
+      stage === "pre" || stage === "post"
+        ? [{ kind: "runScript", node, script: stage === "pre" ? "PRE" : "POST" }]
+        : [],
+    );
+  }
+
+  /** Keeps a ready node from being `next`. This is no event, since it changes no stage. */
+  setAside(node: DagNode): void {
+    this.#line.remove(node);
+  }
+
+  /** Lets a node go on that was set aside, or whose PRE script was put off. */
+  resume(node: DagNode): Effect[] {
+    const state = this.#stateAt(node.index);
+    if (state.stage === "ready") this.#lineUp(state);
+    return state.stage === "pre" ? [{ kind: "runScript", node, script: "PRE" }] : [];
+  }
+
+  /** Undefined, with nothing changed, if the event's node is unknown or not at the stage that the event ends. */
+  step(event: WorkflowEvent): Effect[] | undefined {
+    this.#effects = [];
+    if (event.kind === "stopped") {
+      this.#stopAll(DagStatus[event.why], event.why === "removed" ? 2 : 1);
+    } else {
+      const state = this.#byName.get(event.node);
+      if (state?.stage !== STAGE_BEFORE[event.kind]) return undefined;
+      this.#advance(state, event);
+    }
+    this.#beginFinalIfDue();
+    return this.#effects;
+  }
+
+  #advance(state: NodeState, event: Exclude<WorkflowEvent, { kind: "stopped" }>): void {
+    const { node } = state;
+    switch (event.kind) {
+      case "preEnded":
+        state.pre = event.result;
+        if (event.result.value === 0) return this.#move(state, "ready");
+        if (event.result.value === node.preSkip) return this.#succeed(state);
+        if (!this.rules.alwaysRunPost || !node.scripts.POST || event.result.value === node.abortOn?.value)
+          return this.#judge(state, event.result);
+        state.jobs = { value: NO_EXIT.skipped, exits: [] };
+        return this.#move(state, "post");
+      case "submitted":
+        return this.#move(state, "queued");
+      case "withdrawn":
+        return this.#move(state, "ready");
+      case "jobsEnded":
+        state.jobs = event.result;
+        return node.scripts.POST ? this.#move(state, "post") : this.#judge(state, event.result);
+      case "postEnded":
+        return this.#judge(state, event.result);
+    }
+  }
+
+  /** The last part of a node to run decides for all of it. */
+  #judge(state: NodeState, result: Result): void {
+    const { node } = state;
+    const abort = node.abortOn?.value === result.value ? node.abortOn : undefined;
+    if (result.value === 0) {
+      this.#succeed(state);
+    } else if (!abort && state.retry < node.retries && result.value !== node.unlessExit) {
+      state.failedOn = state.jobs?.machines?.reduce(withMachine, state.failedOn ?? []) ?? state.failedOn;
+      Object.assign(state, { retry: state.retry + 1, failure: result, pre: undefined, jobs: undefined });
+      this.#effects.push({ kind: "retrying", node });
+      this.#begin(state);
+    } else {
+      this.#fail(state, result);
+    }
+    if (!abort) return;
+    this.#effects.push({ kind: "aborting", node });
+    this.#stopAll(DagStatus.aborted, abort.exitStatus);
+  }
+
+  #succeed(state: NodeState): void {
+    state.failure = undefined;
+    this.#move(state, "done");
+    for (const child of this.#precedence.complete(state.node)) this.#free(child);
+  }
+
+  #fail(state: NodeState, result: Result): void {
+    state.failure = result;
+    this.#move(state, "failed");
+    this.#effects.push({ kind: "failed", node: state.node });
+    const barred = this.#precedence.bar(state.node);
+    for (const { index } of barred) {
+      const descendant = this.#stateAt(index);
+      if (descendant.stage !== "unready") continue;
+      this.#move(descendant, "futile");
+      for (const child of this.#precedence.bar(descendant.node)) barred.push(child);
+    }
+  }
+
+  /** Nodes that are cut short have not failed: a later run takes them up again. */
+  #stopAll(status: DagStatus, exitStatus: number): void {
+    if (this.#stop) return;
+    this.#stop = { status, exitStatus };
+    for (const state of this.states)
+      if (!state.node.isFinal && ACTIVE_STAGES.includes(state.stage)) this.#move(state, "unready");
+    this.#effects = [...this.#effects.filter(({ kind }) => kind !== "runScript"), { kind: "cancel" }];
+  }
+
+  #beginFinalIfDue(): void {
+    if (this.dag.final && this.isOver) this.#free(this.dag.final);
+  }
+
+  #free({ index }: DagNode): void {
+    const state = this.#stateAt(index);
+    if (state.stage === "unready") this.#begin(state);
+  }
+
+  #begin(state: NodeState): void {
+    this.#move(state, state.node.scripts.PRE ? "pre" : "ready");
+  }
+
+  #move(state: NodeState, stage: Stage): void {
+    const { node, stage: before } = state;
+    if (before === "ready") this.#line.take(node);
+    if (before === "queued" || (before === "ready" && stage !== "queued")) this.#line.release(node);
+    this.counts[before]--;
+    this.counts[stage]++;
+    state.stage = stage;
+    if (stage === "ready") this.#lineUp(state);
+    if (stage === "pre" || stage === "post")
+      this.#effects.push({ kind: "runScript", node, script: stage === "pre" ? "PRE" : "POST" });
+  }
+
+  #lineUp({ node, retry }: NodeState): void {
+    this.#line.add(node, this.rules.depthFirst || (retry > 0 && this.rules.retriesFirst));
+  }
+
+  get #final(): NodeState | undefined {
+    return this.dag.final && this.#stateAt(this.dag.final.index);
+  }
+
+  #stateAt(index: number): NodeState {
+    const state = this.states[index];
+    invariant(state, "each node has a state");
+    return state;
+  }
+}

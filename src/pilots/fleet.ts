@@ -1,0 +1,104 @@
+import { join, resolve } from "node:path";
+import { UserError } from "../base/errors.ts";
+import { type Arguments, usageError } from "../client/arguments.ts";
+import type { Config } from "../languages/config/index.ts";
+import { parseSize } from "../languages/submit/values.ts";
+import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
+import { distFile } from "../os/paths.ts";
+import { ownAccount, ownUid } from "../os/pool-account.ts";
+import { type Account, accountByName } from "../os/system.ts";
+import { secondsOption, USUAL_IDLE_SECONDS } from "./options.ts";
+import type { Limits } from "./plan.ts";
+
+/** Pilots of one shape, as the command line describes them. */
+export interface Fleet extends Limits {
+  readonly name: string;
+  readonly managers: string;
+  readonly cpus: number;
+  readonly memoryMiB: number;
+  readonly gpus: number;
+  readonly gpuProperties: string;
+  readonly diskMiB: number;
+  readonly seconds: number;
+  readonly idleSeconds: number;
+  readonly drainSeconds: number | undefined;
+  readonly scratch: string | undefined;
+  readonly configFile: string | undefined;
+  readonly partition: string | undefined;
+  readonly sbatchOptions: readonly string[];
+  /** Absent if it is the caller's own. */
+  readonly account: Account | undefined;
+  readonly program: readonly string[];
+  readonly logFolder: string;
+  readonly intervalMs: number;
+}
+
+const USUAL = { seconds: 4 * 3600, waitSeconds: 86_400, intervalSeconds: 30, memoryMiBPerCpu: 2048, diskMiB: 10_240 };
+
+export function fleetOf(args: Arguments, config: Config): Fleet {
+  const mostPilots = args.integer("max", 0);
+  if (mostPilots === undefined)
+    throw usageError("--max is missing", "say how many pilots there may be, as in --max 20");
+  const [cpus, account] = [args.integer("cpus", 1) ?? 1, accountOf(args.value("user"))];
+  const [seconds, drainSeconds] = [secondsOption(args, "time") ?? USUAL.seconds, secondsOption(args, "drain")];
+  if ((drainSeconds ?? 0) >= seconds)
+    throw usageError("--drain leaves no time for jobs", "make it shorter than --time");
+  const intervalMs = 1000 * (secondsOption(args, "interval") ?? USUAL.intervalSeconds);
+  const [program, configFile] = [args.value("program"), args.value("config")];
+  return {
+    name: nameOf(args.value("name") ?? "slurm"),
+    managers: args.value("pool") ?? config.list("COLLECTOR_HOST").join(","),
+    cpus,
+    memoryMiB: mebibytesOf(args, "memory") ?? cpus * USUAL.memoryMiBPerCpu,
+    gpus: args.integer("gpus", 0) ?? 0,
+    gpuProperties: args.value("gpu-properties") ?? "[]",
+    diskMiB: mebibytesOf(args, "disk") ?? USUAL.diskMiB,
+    seconds,
+    idleSeconds: secondsOption(args, "idle") ?? USUAL_IDLE_SECONDS,
+    drainSeconds,
+    scratch: args.value("scratch"),
+    configFile: configFile && resolve(configFile),
+    partition: args.value("partition"),
+    sbatchOptions: sbatchOptionsOf(args),
+    account,
+    program: program ? [program] : [process.execPath, NO_DEBUGGER_FLAG, distFile("../bin/kuntur")],
+    logFolder: resolve(args.value("logs") ?? join((account ?? ownAccount()).home, "kuntur-pilots")),
+    mostPilots,
+    longestWaitMs: 1000 * (secondsOption(args, "wait") ?? USUAL.waitSeconds),
+    intervalMs,
+    firstPauseMs: 2 * intervalMs,
+  };
+}
+
+function nameOf(name: string): string {
+  if (/^[a-z\d][a-z\d-]{0,39}$/.test(name)) return name;
+  throw usageError(
+    `--name cannot be "${name}"`,
+    "it goes into host names: use up to 40 small letters, digits and dashes",
+  );
+}
+
+function mebibytesOf(args: Arguments, option: string): number | undefined {
+  const text = args.value(option);
+  if (text === undefined) return undefined;
+  const mebibytes = parseSize(text, 2 ** 20) ?? 0;
+  if (mebibytes >= 1) return mebibytes;
+  throw usageError(`--${option} cannot be "${text}"`, "give a size, such as 512M or 64G");
+}
+
+/** sbatch would take any other word for the name of the script. */
+function sbatchOptionsOf({ operands }: Arguments): readonly string[] {
+  const stray = operands.find((word, index) => !word.startsWith("-") && !/^-[^=]+$/.test(operands[index - 1] ?? ""));
+  if (stray === undefined) return operands;
+  throw usageError(`unexpected argument "${stray}"`, "put sbatch's options last, as in -- --account=physics");
+}
+
+function accountOf(name: string | undefined): Account | undefined {
+  const account = name === undefined ? ownAccount() : accountByName(name);
+  const refusal = (problem: string, cure: string): UserError => new UserError({ code: "bad-account", problem, cure });
+  if (!account) throw refusal(`there is no account named "${name}"`, "give --user one that may submit to Slurm");
+  if (account.uid === 0) throw refusal("pilots do not run as root", "name an ordinary account with --user");
+  if (account.uid === ownUid()) return undefined;
+  if (ownUid() !== 0) throw refusal(`only root can submit pilots as ${name}`, "leave out --user");
+  return account;
+}

@@ -1,0 +1,259 @@
+import { basename, isAbsolute, resolve } from "node:path";
+import { UserError } from "../base/errors.ts";
+import type { FileAttribute } from "../core/queue/file-attributes.ts";
+import { ClassAd, evaluate, fromField, ListValue, toNumber } from "../languages/classad/index.ts";
+import { expandMatchMacros } from "../languages/submit/match-macros.ts";
+import { parseRemaps } from "../languages/submit/remaps.ts";
+import type { Routing } from "./messages.ts";
+import { DETECTED, NOWHERE, STDERR_NAME, STDOUT_NAME } from "./names.ts";
+import { landingName, OutputRoutes, trimmed } from "./output-routes.ts";
+import { Quota } from "./quota.ts";
+import { fileNameOf, isUrl, urlBelow, withoutSecrets } from "./urls/url.ts";
+import type { RunFiles } from "./user-files.ts";
+
+export interface Input {
+  /** A path or a URL. */
+  readonly path: string;
+  /** Its name in the sandbox, or "" if it is a folder whose contents go there. */
+  readonly name: string;
+  /** Given for what must be a file. */
+  readonly mode?: number;
+}
+
+export interface Output {
+  /** Its place in `Plan.outputs`. */
+  readonly index: number;
+  /** As the agent knows it: as listed in the job, a standard stream's name, or `DETECTED`. */
+  readonly source: string;
+  /** The name under which it returns and is remapped, or "" if it is a folder whose contents return. */
+  readonly name: string;
+  readonly destination: string;
+  /** Where a remapped stream would go otherwise. */
+  readonly unmapped?: string;
+  readonly isStreamed?: boolean;
+}
+
+export interface StandardStream extends Omit<Output, "index"> {
+  readonly isStreamed: boolean;
+}
+
+/** What a run reads and writes at the access point. It follows from the job's ad alone. */
+export class Plan {
+  readonly iwd: string;
+  /** Tells this job from those of other pools, whose runs may have the same names and share a folder with it. */
+  readonly identity: string;
+  readonly hasRunBefore: boolean;
+  /** No file at a destination may be replaced. */
+  readonly keepsExisting: boolean;
+  readonly routes: OutputRoutes;
+  private readonly job: ClassAd;
+  private readonly slot: ClassAd;
+  private readonly outputFolder: string;
+  private readonly keepsPaths: boolean;
+  private knownOutputs: readonly Output[] | undefined;
+  private knownLogs: readonly string[] | undefined;
+
+  /** This and every method throws a `UserError` if the ad makes no sense. */
+  constructor(private readonly files: RunFiles) {
+    this.job = ClassAd.fromRecord(files.job);
+    this.slot = ClassAd.fromRecord(files.slot ?? {});
+    this.iwd = this.text("Iwd") ?? "";
+    if (!isAbsolute(this.iwd)) throw badAd("the job's Iwd is not an absolute path", "set it with condor_qedit");
+    this.identity = this.job.string(known("GlobalJobId")) ?? "";
+    this.hasRunBefore = (this.job.number(known("JobRunCount")) ?? 0) > 1;
+    this.keepsExisting = this.job.boolean(known("KunturKeepExisting")) === true;
+    this.keepsPaths = this.job.boolean(known("PreserveRelativePaths")) === true;
+    const folder = this.text("OutputDestination") ?? this.text("OutputDirectory") ?? "";
+    const destination = isUrl(folder) ? folder : undefined;
+    this.outputFolder = resolve(this.iwd, destination ? "" : folder);
+    const remaps = parseRemaps(this.text("TransferOutputRemaps") ?? "");
+    this.routes = new OutputRoutes({
+      remaps: remaps.map(([from, to]) => [trimmed(from), to]),
+      destination,
+      keepsPaths: this.keepsPaths,
+      streams: [],
+    });
+  }
+
+  executable(): Input | undefined {
+    return this.singleInput("Cmd", "TransferExecutable", 0o755);
+  }
+
+  stdin(): Input | undefined {
+    return this.singleInput("In", "TransferIn", 0o644);
+  }
+
+  /** From `transfer_plugins = a,b = FILE; c = FILE`. */
+  plugins(): (Input & { readonly methods: string[] })[] {
+    const entries = (this.text("TransferPlugins") ?? "").split(";").filter((entry) => entry.trim() !== "");
+    return entries.map((entry) => {
+      const [, methods, path] = /^([^=]+)=\s*(\S.*?)\s*$/s.exec(entry) ?? [];
+      if (!methods || !path || isUrl(path)) {
+        throw badAd(`"${withoutSecrets(entry.trim())}" names no plug-in`, "write transfer_plugins = METHOD=FILE");
+      }
+      const file = { path: resolve(this.iwd, path), name: basename(path), mode: 0o755 };
+      return { ...file, methods: methods.split(",").map((method) => method.trim().toLowerCase()) };
+    });
+  }
+
+  /** All of them, in the order in which they are sent. */
+  inputs(): Input[] {
+    const listed = (this.list("TransferInput") ?? []).map((path) =>
+      isUrl(path)
+        ? { path, name: nameForUrl(path) }
+        : // `resolve` would drop a closing slash, and take `link/..` for `.`.
+          { path: isAbsolute(path) ? path : `${this.iwd}/${path}`, name: landingName(path, this.keepsPaths) },
+    );
+    return [this.executable(), this.stdin(), ...this.plugins(), ...listed].filter((input) => input !== undefined);
+  }
+
+  /** The job's own limit comes before the site's. */
+  quota(direction: "input" | "output"): Quota {
+    const own = this.job.number(known(direction === "input" ? "MaxTransferInputMB" : "MaxTransferOutputMB"));
+    const site = this.files.limitsMiB?.[direction];
+    const mostMiB = own ?? (site === undefined ? undefined : toNumber(evaluate(fromField(site), this.job)));
+    return new Quota(direction, mostMiB ?? -1);
+  }
+
+  /** Undefined if no output goes to a URL. */
+  urlRouting(): Routing | undefined {
+    const { routing } = this.routes;
+    const streams = this.allStreams().filter(({ destination }) => isUrl(destination));
+    if (streams.length === 0 && !routing.destination && !routing.remaps.some(([, to]) => isUrl(to))) return undefined;
+    return { ...routing, streams: streams.map(({ source, destination }) => [source, destination]) };
+  }
+
+  /** Two streams that go to one file are one stream. */
+  streams(): { readonly stdout?: StandardStream; readonly stderr?: StandardStream } {
+    const stdout = this.stream("Out", STDOUT_NAME);
+    const stderr = this.stream("Err", STDERR_NAME);
+    if (!stdout || stdout.destination !== stderr?.destination) return { stdout, stderr };
+    const both = { ...stdout, isStreamed: stdout.isStreamed || stderr.isStreamed };
+    return { stdout: both, stderr: both };
+  }
+
+  /** Those that return to the access point. */
+  distinctStreams(): StandardStream[] {
+    return this.allStreams().filter(({ destination }) => !isUrl(destination));
+  }
+
+  streamed(): Output[] {
+    return this.outputs().filter(({ isStreamed }) => isStreamed);
+  }
+
+  logs(): readonly string[] {
+    this.knownLogs ??= [known("UserLog"), known("DAGManNodesLog")]
+      .flatMap((attribute) => this.job.string(attribute) || [])
+      .filter((path) => path !== NOWHERE && !path.includes("\0"))
+      .map((path) => resolve(this.iwd, path));
+    return this.knownLogs;
+  }
+
+  checkpointFiles(): string[] | undefined {
+    return this.list("TransferCheckpoint");
+  }
+
+  /** The strings of a ClassAd list are taken as they are, so they may have commas. */
+  listedOutputs(): string[] | undefined {
+    const value = this.job.evaluate(known("TransferOutput"));
+    if (value instanceof ListValue) return [...new Set(value.values().map(asFileName))];
+    return this.list("TransferOutput");
+  }
+
+  failureOutputs(): string[] {
+    return this.list("FailureFiles") ?? [];
+  }
+
+  /** All that may return, in the order in which it is published. */
+  outputs(): readonly Output[] {
+    if (this.knownOutputs) return this.knownOutputs;
+    const streams = this.distinctStreams();
+    const sources = new Set([...(this.listedOutputs() ?? [DETECTED]), ...this.failureOutputs()]);
+    for (const { source } of streams) sources.delete(source);
+    const files = [...sources].map((source) => {
+      const name = landingName(source, this.keepsPaths);
+      return { source, name, destination: this.destinationOf(name) };
+    });
+    this.knownOutputs = [...files, ...streams].map((output, index) => ({ ...output, index }));
+    return this.knownOutputs;
+  }
+
+  /** Where the parts of an output go that have remaps of their own. */
+  remapTargetsIn({ name }: Output): string[] {
+    return this.routes.routing.remaps
+      .filter(([from]) => name === "" || from.startsWith(`${name}/`))
+      .map(([from]) => this.destinationOf(from));
+  }
+
+  /** What goes to a URL never arrives here, so any place will do for it. */
+  destinationOf(name: string): string {
+    const target = this.routes.remapped(name);
+    return resolve(this.outputFolder, isUrl(target) ? name : target);
+  }
+
+  private allStreams(): StandardStream[] {
+    return [...new Set(Object.values(this.streams()))].filter((stream) => stream !== undefined);
+  }
+
+  private singleInput(attribute: FileAttribute, switchName: FileAttribute, mode: number): Input | undefined {
+    const path = this.transferredPath(attribute, switchName);
+    return path === undefined ? undefined : { path, name: isUrl(path) ? nameForUrl(path) : basename(path), mode };
+  }
+
+  private stream(attribute: "Out" | "Err", name: string): StandardStream | undefined {
+    const path = this.transferredPath(attribute, `Transfer${attribute}`);
+    if (path === undefined) return undefined;
+    const target = isUrl(path) ? path : (this.remappedStream(attribute, name) ?? path);
+    const destination = target === this.routes.routing.destination ? urlBelow(target, name) : target;
+    const isStreamed = this.job.boolean(known(`Stream${attribute}`)) === true;
+    return { source: name, name, destination, unmapped: target === path ? undefined : path, isStreamed };
+  }
+
+  /** A stream is remapped by its name in the submit file, or else by the one in the sandbox. */
+  private remappedStream(attribute: "Out" | "Err", sandboxName: string): string | undefined {
+    if (this.routes.routing.remaps.length === 0) return undefined;
+    for (const name of [trimmed(this.text(attribute) ?? ""), sandboxName]) {
+      const target = this.routes.remapped(name);
+      if (target !== name) return isUrl(target) ? target : resolve(this.iwd, target);
+    }
+    return undefined;
+  }
+
+  private transferredPath(attribute: FileAttribute, switchName: FileAttribute): string | undefined {
+    const path = this.job.boolean(switchName) === false ? undefined : this.text(attribute);
+    if (!path || path === NOWHERE) return undefined;
+    return isUrl(path) ? path : resolve(this.iwd, path);
+  }
+
+  private list(attribute: FileAttribute): string[] | undefined {
+    const names = this.text(attribute)?.split(",");
+    return names && [...new Set(names.map((name) => name.trim()))].filter((name) => name !== "");
+  }
+
+  private text(attribute: FileAttribute): string | undefined {
+    const written = this.job.string(attribute, this.slot);
+    const text = written && expandMatchMacros(written, this.job, this.slot);
+    if (text?.includes("\0")) throw badAd(`${attribute} has a NUL character in it`, "correct it with condor_qedit");
+    return text;
+  }
+}
+
+/** The manager may send no others. */
+function known(attribute: FileAttribute): string {
+  return attribute;
+}
+
+function asFileName(value: unknown): string {
+  if (typeof value === "string" && value !== "" && !value.includes("\0")) return value;
+  throw badAd("TransferOutput lists something that is not the name of a file", "correct it with condor_qedit");
+}
+
+function nameForUrl(url: string): string {
+  const name = fileNameOf(url);
+  if (!/^\.{0,2}$/.test(name)) return name;
+  throw badAd(`${withoutSecrets(url)} does not end in the name of a file`, "list each file by a URL of its own");
+}
+
+function badAd(problem: string, cure: string): UserError {
+  return new UserError({ code: "bad-transfer", problem, cure });
+}

@@ -1,0 +1,112 @@
+import { constants } from "node:os";
+import { getSystemErrorMap } from "node:util";
+import { UserError } from "../base/errors.ts";
+import { type Hold, HoldCode } from "../core/queue/outcome.ts";
+
+type ErrorName = keyof typeof constants.errno;
+
+/** Where a transfer failed, as the hold's code, the opening of its reason, and the cure for a missing file. */
+const STEPS = {
+  readInput: {
+    code: HoldCode.transferInputError,
+    opening: "Transfer input files failure at the access point: reading from file",
+    ifMissing: "restore the file or correct its name in the submit file",
+  },
+  writeInput: {
+    code: HoldCode.transferInputError,
+    opening: "Transfer input files failure at the execution point: writing to file",
+    ifMissing: "ask the administrator why the job's scratch folder is gone",
+  },
+  readOutput: {
+    code: HoldCode.transferOutputError,
+    opening: "Transfer output files failure at the execution point: reading from file",
+    ifMissing: "make the job write this file, or take it out of transfer_output_files",
+  },
+  writeOutput: {
+    code: HoldCode.transferOutputError,
+    opening: "Transfer output files failure at the access point: writing to file",
+    ifMissing: "check that its folder is in place",
+  },
+  readCheckpoint: {
+    code: HoldCode.transferOutputError,
+    opening: "Transfer checkpoint files failure at the execution point: reading from file",
+    ifMissing: "make the job write this file, or take it out of transfer_checkpoint_files",
+  },
+  keepCheckpoint: {
+    code: HoldCode.transferOutputError,
+    opening: "Transfer checkpoint files failure at the access point: writing to",
+    ifMissing: "ask the administrator to check the access point's SPOOL",
+  },
+  writeLog: {
+    code: HoldCode.unableToInitUserLog,
+    opening: "Failed to write the job log",
+    ifMissing: "create its folder",
+  },
+} as const;
+
+export type Step = keyof typeof STEPS;
+
+const CURES: Readonly<Partial<Record<string, string>>> = {
+  EACCES: "give the job's owner access to the file and its folders",
+  EPERM: "give the job's owner access to the file and its folders",
+  ENOSPC: "free some space on that disk",
+  EDQUOT: "free some of the owner's quota on that disk",
+  EISDIR: "move that folder away, or choose another name",
+  EEXIST: "move away the file that stands where a folder must go",
+  ENOTDIR: "check that each folder in the path is a folder",
+  ENXIO: "start the program that reads the pipe",
+  EAGAIN: "check that the program that reads the pipe is reading",
+};
+
+/** A file that a rule of Kuntur's refuses, with the errno that comes closest. */
+export class FileProblem extends Error {
+  constructor(
+    readonly code: ErrorName,
+    problem: string,
+    readonly cure: string,
+  ) {
+    super(problem);
+  }
+}
+
+/** Turns a failure of `path` into a hold. Any other error, such as a broken channel, is thrown on. */
+export function holdFor(step: Step, path: string, error: unknown): Hold {
+  const { code, opening, ifMissing } = STEPS[step];
+  const hold = (subcode: number, problem: string, cure = "check the file and its disk"): Hold => ({
+    code,
+    subcode,
+    reason: `${opening} ${path}: (errno ${subcode}) ${problem}. To fix: ${cure}.`,
+  });
+  if (error instanceof FileProblem) return hold(constants.errno[error.code], error.message, error.cure);
+  if (!(error instanceof Error && "errno" in error && typeof error.errno === "number")) throw error;
+  const errno = Math.abs(error.errno);
+  // Node's own table lacks some, such as EDQUOT and ESTALE.
+  const name = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0] ?? "unknown error";
+  const words = getSystemErrorMap().get(-errno)?.[1] ?? name;
+  const problem = words.charAt(0).toUpperCase() + words.slice(1);
+  return hold(errno, problem, name === "ENOENT" ? ifMissing : CURES[name]);
+}
+
+/** For a job whose ad does not say what to transfer in a way that Kuntur can follow. */
+export function holdForAd(code: number, error: unknown): Hold {
+  if (!(error instanceof UserError)) throw error;
+  const { problem, cure } = error.complaint;
+  const reason = `Cannot transfer the job's files: ${problem.replace(/\.$/, "")}.${cure ? ` To fix: ${cure}.` : ""}`;
+  return { code, subcode: constants.errno.EINVAL, reason };
+}
+
+/** Lets a transfer carry on past a failed file, and keeps the first failure for the hold. */
+export class Problems {
+  first: Hold | undefined;
+
+  constructor(private readonly step: Step) {}
+
+  async attempt(path: string, action: () => Promise<unknown> | void): Promise<void> {
+    try {
+      await action();
+    } catch (error) {
+      const hold = holdFor(this.step, path, error);
+      this.first ??= hold;
+    }
+  }
+}

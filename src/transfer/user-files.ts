@@ -1,0 +1,66 @@
+import type { Duplex } from "node:stream";
+import type { Hold, RunId } from "../core/queue/outcome.ts";
+import type { AdRecord, Field } from "../languages/classad/index.ts";
+import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
+
+export interface RunFiles {
+  readonly run: RunId;
+  /** The job's whole ad, as the manager has it. */
+  readonly job: AdRecord;
+  /** What `$$(Name)` in the job's file names reads, if they are not expanded yet. The same for all of a run's calls. */
+  readonly slot?: AdRecord;
+  /** For `publish`: what staging gave the agent as its receipt. */
+  readonly receipt?: string;
+  /** The site's limits, for a job that has none of its own. */
+  readonly limitsMiB?: { readonly input?: Field; readonly output?: Field };
+  /** The job's place in the spool, if it may have checkpoints. */
+  readonly spool?: string;
+}
+
+export interface SpooledJob {
+  readonly owner: string;
+  readonly cluster: number;
+  readonly proc: number;
+}
+
+/** Where an access point keeps its jobs' checkpoints. */
+export interface CheckpointSpool {
+  placeOf(job: SpooledJob): string;
+  /** Lets an owner write to the places of their jobs. */
+  admit(owner: string): void;
+  list(): SpooledJob[];
+}
+
+/** Where a job log ended after the last events that the manager knows to be in it. */
+export interface LogCursor {
+  readonly inode: string;
+  readonly offset: number;
+}
+
+export interface LogAppend {
+  readonly path: string;
+  readonly format: LogFormat;
+  readonly events: readonly LogEvent[];
+  /** Set when some of the events may be in the file already: after the cursor, or anywhere if there is none. */
+  readonly recover?: { readonly cursor?: LogCursor };
+}
+
+export type LogResult =
+  /** Every event is in the file once, and synced. The cursor stands just after the last of them. */
+  | { readonly kind: "written"; readonly cursor: LogCursor }
+  /** Worth trying again, with `recover`: a full disk, say. */
+  | { readonly kind: "delayed"; readonly reason: string }
+  /** It will not pass until the owner mends something. */
+  | { readonly kind: "failed"; readonly hold: Hold };
+
+/** What an access point does with one user's files, with that user's rights. Every call is safe to repeat. */
+export interface UserFiles {
+  /** Serves one connection from the agent of a run: sends inputs, stages outputs or appends to a stream. */
+  serve(files: RunFiles, channel: Duplex): Promise<void>;
+  /** Moves a run's staged output into place. What cannot be moved stays staged, so `discard` follows a hold. */
+  publish(files: RunFiles): Promise<Hold | undefined>;
+  discard(files: RunFiles): Promise<void>;
+  /** Removes a job's place in the spool. */
+  removeCheckpoints(spool: string): Promise<void>;
+  appendLog(append: LogAppend): Promise<LogResult>;
+}

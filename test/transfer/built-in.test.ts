@@ -1,0 +1,177 @@
+import { execFileSync, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { appendFileSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer, type Socket } from "node:net";
+import { tmpdir } from "node:os";
+import { TLSSocket } from "node:tls";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { moveUrls } from "../../src/transfer/urls/built-in.ts";
+import { urlBelow, withoutSecrets } from "../../src/transfer/urls/url.ts";
+
+const folder = mkdtempSync(`${tmpdir()}/kuntur-urls-`);
+afterAll(() => rmSync(folder, { recursive: true }));
+
+const OK = "HTTP/1.1 200 OK\r\n";
+const LARGE = "row\n".repeat(1_000_000);
+
+function move(direction: "download" | "upload", url: string, { name = "file", ...more } = {}) {
+  const terms = { retries: 0, silenceSeconds: 30, ...more };
+  return moveUrls({ direction, moves: [{ url, path: `${folder}/${name}` }], terms }, new AbortController().signal);
+}
+
+/** `answer` is called when a request has come, with the stream to answer on and the TCP socket below it. */
+async function serve(answer: (stream: Socket, tcp: Socket) => void, tls?: object): Promise<string> {
+  const server = createServer((tcp) => {
+    const stream = tls ? new TLSSocket(tcp, { isServer: true, ...tls }) : tcp;
+    stream.on("error", () => {}).once("data", () => answer(stream, tcp));
+  }).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => void server.close());
+  return `${tls ? "https" : "http"}://127.0.0.1:${(server.address() as AddressInfo).port}/file`;
+}
+
+const saying = (text: string) => serve((socket) => socket.end(text));
+const fetched = () => readFileSync(`${folder}/file`, "utf8");
+
+describe("a body that ends with the connection", () => {
+  test.each([4, LARGE.length])("is whole after a close: %i bytes", async (size) => {
+    expect(await move("download", await saying(`${OK}\r\n${LARGE.slice(0, size)}`))).toBeUndefined();
+    expect(fetched().length).toBe(size);
+  });
+
+  test.each([4, LARGE.length])("is not after a reset that follows at once: %i bytes", async (size) => {
+    const url = await serve((socket) =>
+      socket.write(`${OK}\r\n${LARGE.slice(0, size)}`, () => socket.resetAndDestroy()),
+    );
+    expect((await move("download", url))?.reason).toContain("The connection failed");
+  });
+
+  test("is not after a reset that comes later", async () => {
+    writeFileSync(`${folder}/file`, "");
+    let server: Socket | undefined;
+    const url = await serve((socket) => (server = socket).write(`${OK}\r\nhalf`));
+    const hold = move("download", url);
+    await expect.poll(fetched).toBe("half");
+    server?.resetAndDestroy();
+    expect((await hold)?.reason).toContain("it broke off");
+  });
+});
+
+describe.runIf(spawnSync("openssl", ["version"]).status === 0)("over TLS", () => {
+  const [key, authorities] = [`${folder}/key`, `${folder}/cert`];
+  const tls = () => ({ key: readFileSync(key), cert: readFileSync(authorities) });
+  beforeAll(() => {
+    const words =
+      "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
+    execFileSync("openssl", [...words.split(" "), "-keyout", key, "-out", authorities], { stdio: "ignore" });
+  });
+
+  test.each([4, LARGE.length])("a body of %i bytes needs either a length or close_notify", async (size) => {
+    const body = LARGE.slice(0, size);
+    const cutOff = (head: string) =>
+      serve((stream, tcp) => stream.write(`${head}\r\n${body}`, () => tcp.destroy()), tls());
+    expect((await move("download", await cutOff(OK), { authorities }))?.reason).toContain("it broke off");
+    const closed = await serve((stream) => stream.end(`${OK}\r\n${body}`), tls());
+    for (const url of [closed, await cutOff(`${OK}Content-Length: ${size}\r\n`)]) {
+      expect(await move("download", url, { authorities })).toBeUndefined();
+      expect(fetched().length).toBe(size);
+    }
+  });
+
+  test("the certificate must be the host's", async () => {
+    const url = (await serve((stream) => stream.end(`${OK}\r\n`), tls())).replace("127.0.0.1", "localhost");
+    expect((await move("download", url, { authorities }))?.reason).toContain("does not match certificate");
+  });
+
+  test("silence in the handshake and a closed port are told", async () => {
+    const url = (await serve(() => {})).replace("http", "https");
+    expect((await move("download", url, { silenceSeconds: 0.1 }))?.reason).toContain("silent for 0.1 s");
+    const server = createServer().listen(0, "127.0.0.1");
+    await once(server, "listening");
+    const { port } = server.address() as AddressInfo;
+    await once(server.close(), "close");
+    expect((await move("download", `https://127.0.0.1:${port}/file`))?.reason).toContain("ECONNREFUSED");
+  });
+});
+
+test.each([
+  [`${OK}Content-Length: 9\r\n\r\nhalf`, "closed before the whole file"],
+  [`${OK}Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n`, "closed before the whole file"],
+  [`${OK}Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n`, "the Transfer-Encoding gzip"],
+  [`${OK}Content-Encoding: gzip\r\n\r\nzip`, "the Content-Encoding gzip"],
+  [`${OK}Content-Range: bytes 0-3/9\r\n\r\nhalf`, "only bytes 0-3/9"],
+  ["HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: other\r\n\r\n", "without an answer"],
+  ...[202, 203, 204, 206, 300, 302, 304].map((status) => [
+    `HTTP/1.1 ${status} So\r\n\r\n`,
+    `${status} So, which is not`,
+  ]),
+])("%j is no input", async (answer, cause) => {
+  expect(await move("download", await saying(answer))).toMatchObject({
+    code: 13,
+    reason: expect.stringContaining(cause),
+  });
+});
+
+test("a file that is named as compressed may be labelled so", async () => {
+  expect(
+    await move("download", await saying(`${OK}Content-Encoding: gzip\r\n\r\nzip`), { name: "a.gz" }),
+  ).toBeUndefined();
+});
+
+test("a 202 is asked again", async () => {
+  const answers = ["HTTP/1.1 202 Accepted\r\n\r\nsoon", `${OK}\r\nready`];
+  expect(
+    await move("download", await serve((socket) => socket.end(answers.shift() ?? "")), { retries: 1 }),
+  ).toBeUndefined();
+  expect(fetched()).toBe("ready");
+});
+
+test.each([
+  [200, true],
+  [201, true],
+  [204, true],
+  [202, false],
+  [206, false],
+  [303, false],
+])("an upload that is answered with %i counts: %s", async (status, counts) => {
+  writeFileSync(`${folder}/file`, "result");
+  const page = await saying(`${OK}\r\n`);
+  const hold = await move("upload", await saying(`HTTP/1.1 ${status} So\r\nLocation: ${page}\r\n\r\n`));
+  expect(hold?.subcode).toBe(counts ? undefined : status);
+});
+
+test("a file URL must name a file that holds still", async () => {
+  expect((await move("download", `file://${folder}`))?.reason).toContain("not a regular file");
+  expect((await move("download", "file:///proc/self/status"))?.reason).toContain("its size is not");
+  writeFileSync(`${folder}/growing`, LARGE);
+  const hold = move("download", `file://${folder}/growing`);
+  appendFileSync(`${folder}/growing`, "more");
+  expect((await hold)?.reason).toContain("changed while it was copied");
+});
+
+test("an upload to a file URL keeps a private file private, and spares a read-only one", async () => {
+  writeFileSync(`${folder}/file`, "new");
+  writeFileSync(`${folder}/private`, "old", { mode: 0o600 });
+  writeFileSync(`${folder}/frozen`, "old", { mode: 0o444 });
+  expect(await move("upload", `file://${folder}/private`)).toBeUndefined();
+  expect([readFileSync(`${folder}/private`, "utf8"), statSync(`${folder}/private`).mode & 0o777]).toEqual([
+    "new",
+    0o600,
+  ]);
+  expect(await move("upload", `file://${folder}/frozen`)).toMatchObject({ code: 12, subcode: 13 });
+  expect(readFileSync(`${folder}/frozen`, "utf8")).toBe("old");
+});
+
+test("a name that is not UTF-8 keeps its bytes in a URL", () => {
+  expect(urlBelow("https://h/d?k=1", "é \udce9/x")).toBe("https://h/d/%C3%A9%20%E9/x?k=1");
+});
+
+test.each([
+  ["https://me:pa/ss@h/x", "https://me:pa/ss@h/x", "https://h/x"],
+  ["https://h:8080/a@b", "https://h:8080/a@b", "https://h:8080/a@b"],
+  ["https://h/x?a=1&token=s3cret%2B9", "token s3cret+9 expired", "token ... expired"],
+  ["https://h/x", "moved to https://me:pw@other/y?sig=1", "moved to https://other/y?..."],
+  ["https://h/genome?name=genome", "https://h/genome?name=genome", "https://h/genome?..."],
+])("the secrets of %s are taken out of %j", (url, text, shown) => {
+  expect(withoutSecrets(text, url)).toBe(shown);
+});
