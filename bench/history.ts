@@ -2,15 +2,15 @@
 // The time is that of the whole call through the access point, of which the manager's is a part.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
+import { getOrAdd } from "../src/base/collections.ts";
 import { silentLog } from "../src/base/log.ts";
-import { getOrAdd } from "../src/base/maps.ts";
 import type { AdRecord } from "../src/languages/classad/index.ts";
 import type { JobId } from "../src/languages/joblog/events.ts";
 import { sqlitePathOf } from "../src/main/store-location.ts";
 import { accessPointNameOf } from "../src/protocol/addresses.ts";
 import type { Selection } from "../src/protocol/requests.ts";
 import { leadPostgresStore } from "../src/store/postgres/leadership.ts";
-import { openSqliteStore } from "../src/store/sqlite-store.ts";
+import { openSqliteStore } from "../src/store/sqlite/store.ts";
 import type { PastJob, Store } from "../src/store/store.ts";
 import { Site, until } from "./site/site.ts";
 import { clusterOf, machineOf } from "./site/workload.ts";

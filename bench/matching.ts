@@ -2,7 +2,7 @@
 // a fresh manager spends from the submit until the last start has gone out, its commits and the machines' pings included.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { SlotOffer } from "../src/core/slots/offer.ts";
+import type { SlotOffer } from "../src/core/slots/slot.ts";
 import { exprField } from "../src/languages/classad/index.ts";
 import { Random } from "../src/simulation/random.ts";
 import { draftOf } from "./site/drafts.ts";

@@ -7,11 +7,10 @@ import { MACHINE_SCOPES } from "../../src/core/tokens.ts";
 import { SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { dialLeader } from "../../src/net/tls-dial.ts";
-import { systemClock } from "../../src/os/clock.ts";
-import { exchange, greet } from "../../src/protocol/dialling.ts";
-import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { systemClock } from "../../src/os/system.ts";
+import { exchange, greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
+import type { IssuedToken } from "../../src/protocol/requests.ts";
 import { type Token, TokenKey } from "../../src/protocol/token.ts";
-import type { IssuedToken } from "../../src/protocol/token-requests.ts";
 import type { ManagerProcess } from "./manager-process.ts";
 
 export const CORES_PER_AGENT = 4;

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { getOrAdd } from "../../src/base/maps.ts";
+import { getOrAdd } from "../../src/base/collections.ts";
 import { Status } from "../../src/core/queue/job.ts";
 import { REAL_TIMING } from "../../src/protocol/timing.ts";
 import { Random } from "../../src/simulation/random.ts";

@@ -6,7 +6,7 @@ import { engineFlagsOf } from "../../src/main/engine-flags.ts";
 import { dialLocally } from "../../src/net/local-socket.ts";
 import { loadConfig } from "../../src/os/config.ts";
 import { type NodeProcess, spawnNode } from "../../src/os/daemon/process.ts";
-import { distFile } from "../../src/os/paths.ts";
+import { distFile } from "../../src/os/system.ts";
 import { managerAddress, ownManagerOf } from "../../src/protocol/addresses.ts";
 import type { Link } from "../../src/protocol/link.ts";
 import { cpuSecondsOf, memoryOf } from "../support/measures.ts";

@@ -1,12 +1,11 @@
 import assert from "node:assert/strict";
 import { silentLog } from "../../src/base/log.ts";
 import { NO_USAGE, type RunId, type Usage } from "../../src/core/queue/outcome.ts";
-import type { Claim, SlotOffer } from "../../src/core/slots/offer.ts";
+import type { Claim, SlotOffer } from "../../src/core/slots/slot.ts";
 import { type AdRecord, realField } from "../../src/languages/classad/index.ts";
-import { systemClock } from "../../src/os/clock.ts";
+import { systemClock } from "../../src/os/system.ts";
 import { type FromAgent, type StartOrder, type ToAgent, toAgent } from "../../src/protocol/agent-messages.ts";
-import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
-import type { Dial } from "../../src/protocol/link.ts";
+import { type Dial, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { Uplink } from "../../src/protocol/uplink.ts";
 
 /**

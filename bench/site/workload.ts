@@ -1,6 +1,6 @@
 // The machines and jobs of the large pool. Any 50 of the jobs fill a machine's memory, and leave scraps that suit no job.
 import { offersOf } from "../../src/core/slots/advertise.ts";
-import type { SlotOffer } from "../../src/core/slots/offer.ts";
+import type { SlotOffer } from "../../src/core/slots/slot.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import type { ClusterDraft } from "../../src/languages/submit/index.ts";
 import { draftOf } from "./drafts.ts";

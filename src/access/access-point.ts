@@ -8,21 +8,30 @@ import type { UserMapSource } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
 import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
-import { type Desk, type Visitor } from "../protocol/desk.ts";
-import { type Greeting, MANAGER_AWAY, PROTOCOL_VERSION, type Reply, type Welcome } from "../protocol/greeting.ts";
-import { type Dial, isLocal, type Link, type Proof, type RemotePeer } from "../protocol/link.ts";
+import {
+  type Dial,
+  type Greeting,
+  isLocal,
+  type Link,
+  MANAGER_AWAY,
+  PROTOCOL_VERSION,
+  type Proof,
+  type RemotePeer,
+  type Reply,
+  type Welcome,
+} from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
+import { type Desk, type Visitor } from "../protocol/request-handler.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import { type Admission, compiled, receive, replyTo, serveCalls, validated } from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import type { CheckpointSpool, UserFiles } from "../transfer/user-files.ts";
 import { Clients, type ClientsOptions } from "./clients.ts";
-import { type AsUser, Errands } from "./errands.ts";
+import { type AsUser, Errands } from "./forwarded-requests.ts";
 import { LogWriter } from "./log-writer.ts";
-import { Publisher } from "./publisher.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
-import { TransferDesk } from "./transfer-desk.ts";
+import { Publisher, TransferDesk } from "./transfers.ts";
 
 export interface AccessPointOptions extends ClientsOptions {
   readonly config: Config;

@@ -1,7 +1,7 @@
 import type { Cancel, Clock } from "../base/clock.ts";
+import { getOrAdd } from "../base/collections.ts";
 import { messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { getOrAdd } from "../base/maps.ts";
 import type { Hold } from "../core/queue/outcome.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { FromAccessPoint, LogDelivery } from "../protocol/access-messages.ts";

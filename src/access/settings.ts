@@ -1,5 +1,5 @@
+import { siteRulesIn } from "../core/queue/admission.ts";
 import { POLICY_ACTIONS, type Rule } from "../core/queue/policy.ts";
-import { siteRulesIn } from "../core/queue/site-rules.ts";
 import { type Field, literal, toField, type UserMapSource, userMapper } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { QueueSettings } from "../protocol/access-messages.ts";

@@ -1,33 +1,31 @@
 import { type Clock, every } from "../base/clock.ts";
+import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { getOrAdd } from "../base/maps.ts";
-import { considerStart } from "../core/matching/last-word.ts";
+import { considerStart } from "../core/matching/eligibility.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine } from "../core/slots/machine.ts";
-import type { SlotOffer } from "../core/slots/offer.ts";
+import type { SlotOffer } from "../core/slots/slot.ts";
 import { type AdRecord, ClassAd, type Environment, realField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import {
   type DeliveryOrder,
   type FromAgent,
+  type Route,
   type StartOrder,
   type ToAgent,
   toAgent,
 } from "../protocol/agent-messages.ts";
-import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
-import type { Dial } from "../protocol/link.ts";
+import { type Dial, MANAGER_AWAY, PROTOCOL_VERSION } from "../protocol/link.ts";
 import type { Leaving } from "../protocol/role-messages.ts";
-import { replyTo } from "../protocol/serving.ts";
+import { PendingCalls, replyTo } from "../protocol/serving.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
+import { Tenants } from "./claims.ts";
 import type { ExitScreen } from "./exit-screen.ts";
+import { healthLimitsOf, patienceOf, SelfDefence, Uselessness } from "./health-check.ts";
 import type { Health } from "./linux/health.ts";
-import type { Routes } from "./routes.ts";
 import type { Runner } from "./run/runner.ts";
-import { healthLimitsOf, SelfDefence } from "./self-defence.ts";
-import { Tenants } from "./tenants.ts";
-import { patienceOf, Uselessness } from "./uselessness.ts";
 
 export interface AgentOptions {
   readonly config: Config;
@@ -293,5 +291,51 @@ export class Agent {
     this.offers = offersOf(config, this.options.freeDiskKiB, this.options.discover?.(config));
     this.machine.layOut(this.offers);
     this.takeReadings();
+  }
+}
+
+const ANSWER_LIMIT_MS = 30_000;
+
+/** The ways to the access points, which the manager is asked for once on each link. */
+export class Routes {
+  /** Absent while there is no link. */
+  private send: ((message: FromAgent) => void) | undefined;
+  private readonly known = new Map<string, Promise<Route>>();
+  private readonly calls: PendingCalls<Route>;
+
+  constructor(clock: Clock) {
+    this.calls = new PendingCalls(clock);
+  }
+
+  /** Gives the route to `use`. After any failure the manager is asked anew, since the access point may have moved. */
+  async take<Result>(accessPoint: string, use: (route: Route) => Promise<Result>): Promise<Result> {
+    const route = getOrAdd(this.known, accessPoint, () => this.ask(accessPoint));
+    try {
+      return await use(await route);
+    } catch (error) {
+      if (this.known.get(accessPoint) === route) this.known.delete(accessPoint);
+      throw error;
+    }
+  }
+
+  linked(send: (message: FromAgent) => void): void {
+    this.send = send;
+  }
+
+  unlinked(): void {
+    this.send = undefined;
+    this.known.clear();
+    this.calls.failAll({ code: MANAGER_AWAY, problem: "the link to the manager was lost" });
+  }
+
+  answered(message: Extract<ToAgent, { kind: "route" }>): void {
+    this.calls.settle(message);
+  }
+
+  private async ask(accessPoint: string): Promise<Route> {
+    const { send } = this;
+    if (!send) throw new Error("there is no link to the manager");
+    const away = { code: "access-point-away", problem: `the manager has no link to the access point ${accessPoint}` };
+    return this.calls.call((id) => send({ kind: "locate", id, accessPoint }), ANSWER_LIMIT_MS, away);
   }
 }

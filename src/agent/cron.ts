@@ -1,8 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
+import { type Cancel, type Clock, every, secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
-import { type CronJob, cronJobOf } from "../core/slots/cron-job.ts";
+import type { Log } from "../base/log.ts";
+import { attributesFor, type CronJob, cronJobOf } from "../core/slots/cron-job.ts";
+import { ProbeOutput } from "../core/slots/probe-output.ts";
+import { type AdRecord, type ClassAd, type Environment, evaluate, isTrue } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import { type CronServices, CronTask, sourceOf } from "./cron-task.ts";
+import type { Probe, ProbeEnd, StartProbe } from "./linux/probe.ts";
 
 /** The jobs of `STARTD_CRON_JOBLIST`, whose output becomes attributes of the machine's slots. */
 export class Cron {
@@ -50,4 +54,139 @@ export class Cron {
 /** Monitors of resource usage, such as the one that `use FEATURE : GPUs` lists, are not run. */
 function listedJobs(config: Config): string[] {
   return config.list("STARTD_CRON_JOBLIST").filter((name) => config.get(`STARTD_CRON_${name}_METRICS`) === undefined);
+}
+
+interface CronServices {
+  readonly clock: Clock;
+  readonly env: Environment;
+  readonly log: Log;
+  readonly startProbe: StartProbe;
+  /** What a job's `CONDITION` is evaluated in. */
+  readonly machineAd: () => ClassAd;
+  /** Replaces all that this source has published before. */
+  readonly publish: (source: string, attributesFor: (slot: ClassAd) => AdRecord | undefined) => void;
+}
+
+/** Each publication has the manager judge the machine's slots again. */
+const PUBLICATION_GAP_MS = 500;
+
+/** Runs one cron job on its schedule. Its last whole ads stay published, whatever becomes of later runs. */
+class CronTask {
+  private readonly output: ProbeOutput;
+  private probe: Probe | undefined;
+  private cancelNextRun: Cancel | undefined;
+  private cancelPublication: Cancel | undefined;
+  private publishedAtMs = Number.NEGATIVE_INFINITY;
+  private lastTrouble: string | undefined;
+
+  constructor(
+    readonly job: CronJob,
+    private readonly services: CronServices,
+  ) {
+    this.output = new ProbeOutput(job.prefix);
+    if (job.mode === "Periodic") this.cancelNextRun = every(services.clock, job.periodMs, () => this.runWhenDue());
+    if (job.mode !== "OnDemand") this.run();
+  }
+
+  noteReconfig(): void {
+    if (this.probe && this.job.hangsUpAtReconfig) this.probe.hangUp();
+    if (!this.probe && this.job.rerunsAtReconfig) this.run();
+  }
+
+  stop(): void {
+    this.probe?.kill();
+    this.cancelNextRun?.();
+    this.cancelPublication?.();
+  }
+
+  private runWhenDue(): void {
+    if (this.probe) {
+      const { killsWhenLate } = this.job;
+      this.report(`it ran past its period, ${killsWhenLate ? "and was killed" : "so the next run waits"}`);
+      if (!killsWhenLate) return;
+      this.probe.kill();
+      this.probe = undefined;
+    }
+    this.run();
+  }
+
+  private run(): void {
+    const { program, condition } = this.job;
+    const { env, machineAd, startProbe } = this.services;
+    if (condition && !isTrue(evaluate(condition, machineAd(), undefined, env))) {
+      this.rest();
+      return;
+    }
+    if (this.job.mode === "WaitForExit") this.cancelNextRun?.();
+    this.output.restart();
+    this.probe = startProbe(program, {
+      output: (text) => this.take(() => this.output.read(text)),
+      ended: (end) => this.ended(end),
+    });
+  }
+
+  private ended({ status, failure, errors }: ProbeEnd): void {
+    // What a signal cut short may end in half a number.
+    if (status !== undefined && !this.take(() => this.output.end())) return;
+    const { badLine } = this.output;
+    this.report(failure ? `it ${failure}` : badLine && `it printed a line that is no attribute: ${badLine}`, errors);
+    // What the job published under earlier settings must go, even if it now prints nothing.
+    if (this.publishedAtMs === Number.NEGATIVE_INFINITY) this.publishSoon();
+    this.rest();
+  }
+
+  /** False if the run had to be given up. */
+  private take(read: () => boolean): boolean {
+    try {
+      if (read()) this.publishSoon();
+      return true;
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      this.report(error.message);
+      this.probe?.kill();
+      this.rest();
+      return false;
+    }
+  }
+
+  private rest(): void {
+    this.probe = undefined;
+    if (this.job.mode !== "WaitForExit") return;
+    this.cancelNextRun?.();
+    this.cancelNextRun = this.services.clock.after(this.job.periodMs, () => this.run());
+  }
+
+  private publishSoon(): void {
+    const { clock, env, publish } = this.services;
+    const waitMs = Math.min(
+      PUBLICATION_GAP_MS,
+      Math.max(0, this.publishedAtMs + PUBLICATION_GAP_MS - clock.monotonicMs()),
+    );
+    this.cancelPublication ??= clock.after(waitMs, () => {
+      this.cancelPublication = undefined;
+      this.publishedAtMs = clock.monotonicMs();
+      const {
+        job,
+        output: { ads },
+      } = this;
+      const stamp = { [`${job.prefix}LastUpdate`]: secondsOf(clock.nowMs()) };
+      publish(sourceOf(job.name), (slot) => {
+        const attributes = attributesFor(job, ads, slot, env);
+        return attributes && { ...stamp, ...attributes };
+      });
+    });
+  }
+
+  /** A job that fails in the same way every second is logged once. */
+  private report(trouble: string | undefined, errors = ""): void {
+    if (trouble === this.lastTrouble) return;
+    this.lastTrouble = trouble;
+    const job = this.job.name;
+    if (trouble) this.services.log.warn({ job, problem: trouble, errors }, "a cron job is in trouble");
+    else this.services.log.info({ job }, "a cron job works again");
+  }
+}
+
+function sourceOf(name: string): string {
+  return `cron ${name.toLowerCase()}`;
 }

@@ -1,14 +1,14 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { invariant, UserError } from "../base/errors.ts";
 import { SESSION_PREFIX } from "../manager/security/sessions.ts";
-import { localPeer } from "../os/local-address.ts";
-import type { Desk } from "../protocol/desk.ts";
+import { localPeer } from "../os/pool-account.ts";
 import { arrivedFrom, type Principal, principalOf } from "../protocol/principal.ts";
+import type { Desk } from "../protocol/request-handler.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { parseToken } from "../protocol/token.ts";
 import type { Pool } from "./api.ts";
 import { localPeerOf, type Origin, originOf, requirePrivacy } from "./connections.ts";
-import { rationRequest } from "./request-rations.ts";
+import { rationRequest } from "./request-limits.ts";
 
 interface Credential {
   readonly principal: Principal;

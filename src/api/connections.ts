@@ -4,8 +4,8 @@ import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import { farEndOf, plainAddress } from "../net/far-end.ts";
 import { managersOf, networkAddressOf, ownNamesOf } from "../protocol/addresses.ts";
+import { Ration, STRANGER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
-import { Ration, STRANGER } from "../protocol/rations.ts";
 
 /** Where a request has come from. */
 export interface Origin {

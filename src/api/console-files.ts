@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
-import { distFile } from "../os/paths.ts";
+import { distFile } from "../os/system.ts";
 import type { Routes } from "./api.ts";
 
 /** All that scripts/build-console.js makes. No request names a path on disk. */

@@ -1,5 +1,4 @@
-import type { Clock } from "../base/clock.ts";
-import { Slice } from "../manager/slice.ts";
+import { type Clock, TimeBudget } from "../base/clock.ts";
 import type { Page } from "../protocol/http/index.ts";
 import type { Page as Rows } from "../protocol/requests.ts";
 
@@ -16,7 +15,7 @@ export async function fillPage<Row, Item>(
   present: (row: Row) => Item,
 ): Promise<Page<Item>> {
   const endMs = performance.now() + MOST_SEARCH_MS;
-  const slice = new Slice(clock);
+  const slice = new TimeBudget(clock);
   const items: Item[] = [];
   let [after, characters, mostRows] = [first, 0, ROWS_PER_FETCH];
   for (;;) {
@@ -37,7 +36,7 @@ export async function fillPage<Row, Item>(
 async function presentAll<Row, Item>(
   rows: readonly Row[],
   present: (row: Row) => Item,
-  slice: Slice,
+  slice: TimeBudget,
 ): Promise<{ items: Item[]; characters: number } | undefined> {
   const endMs = performance.now() + MOST_SEARCH_MS;
   const items: Item[] = [];

@@ -1,5 +1,5 @@
+import { Turns } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
-import { Turns } from "../base/turns.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
 import { barredAtFor } from "../manager/queue/readers.ts";

@@ -3,8 +3,8 @@ import { type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from "fastify-type-provider-zod";
 import { UserError } from "../base/errors.ts";
 import { API_ROOT } from "../protocol/http/common.ts";
+import { STRANGER, USER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
-import { STRANGER, USER } from "../protocol/rations.ts";
 import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
 import { rationConnection } from "./connections.ts";
@@ -12,7 +12,7 @@ import { consoleRoutes } from "./console-files.ts";
 import { answerError, answerUnreadable } from "./errors.ts";
 import { monitoringRoutes } from "./metrics/routes.ts";
 import { describeApi } from "./openapi.ts";
-import { rationWork } from "./request-rations.ts";
+import { rationWork } from "./request-limits.ts";
 import { eventRoutes } from "./routes/events.ts";
 import { jobChangeRoutes } from "./routes/job-changes.ts";
 import { jobFileRoutes } from "./routes/job-files.ts";
@@ -21,7 +21,7 @@ import { machineRoutes } from "./routes/machines.ts";
 import { orderRoutes } from "./routes/orders.ts";
 import { sessionRoutes } from "./routes/sessions.ts";
 import { userRoutes } from "./routes/users.ts";
-import { viewRoutes } from "./views/routes.ts";
+import { viewRoutes } from "./routes/views.ts";
 
 /** Under `/api/v1`, for callers who have a token and may read. `callerOf` says who that is. */
 const API_ROUTES: readonly Routes[] = [

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Duplex } from "node:stream";
+import type { Ration } from "../protocol/limits.ts";
 import { HUNG_UP } from "../protocol/link.ts";
-import type { Ration } from "../protocol/rations.ts";
 import { Cipher, MOST_OVERHEAD_BYTES } from "./cipher.ts";
 import { encode, Incoming, malformed, type WireValue } from "./values.ts";
 

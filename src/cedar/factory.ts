@@ -1,8 +1,9 @@
 // Late materialization from HTCondor's clients. A client sends the cluster's ad, the items, and a digest: the description
 // without the commands that are the same for every job. Those are read back from the ad, since others depend on them.
+
+import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
-import { charactersIn } from "../core/queue/ad-size.ts";
+import { charactersIn } from "../core/queue/admission.ts";
 import {
   type AdRecord,
   ClassAd,
@@ -21,7 +22,7 @@ import {
   readDescription,
   type Submitter,
 } from "../languages/submit/index.ts";
-import { USER } from "../protocol/rations.ts";
+import { USER } from "../protocol/limits.ts";
 
 /** The name under which a digest finds the items that were sent ahead of it. */
 export const ITEMS_FILE = "/items";

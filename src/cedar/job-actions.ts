@@ -1,5 +1,5 @@
 import { UserError } from "../base/errors.ts";
-import { sumOf } from "../core/queue/queue.ts";
+import { sumOf } from "../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { ActionVerdict, JobAction, QueueRequest } from "../protocol/requests.ts";
 import { constraintOf } from "./query-ad.ts";

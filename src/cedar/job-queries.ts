@@ -1,7 +1,6 @@
 import { secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
-import { emptyTally, Status } from "../core/queue/job.ts";
-import { sumOf } from "../core/queue/queue.ts";
+import { emptyTally, Status, sumOf } from "../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../protocol/requests.ts";

@@ -1,23 +1,23 @@
-import { randomBytes } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import type { Duplex } from "node:stream";
+import { getOrAdd } from "../base/collections.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { CONDOR_VERSION_BANNER } from "../base/version.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import { localPeer } from "../os/local-address.ts";
+import { localPeer } from "../os/pool-account.ts";
 import type { NetworkAddress } from "../protocol/addresses.ts";
-import type { Desk, Visitor } from "../protocol/desk.ts";
+import type { Level } from "../protocol/authorization.ts";
+import { Ration, STRANGER, USER } from "../protocol/limits.ts";
 import { HUNG_UP, type LocalPeer } from "../protocol/link.ts";
-import { Ration, STRANGER, USER } from "../protocol/rations.ts";
+import type { Desk, Visitor } from "../protocol/request-handler.ts";
 import type { Request } from "../protocol/requests.ts";
-import { authenticate } from "./authentication.ts";
+import { authenticate, type Method } from "./authentication.ts";
 import { Channel, Disconnected } from "./channel.ts";
 import { agreeOnKey } from "./cipher.ts";
 import { nameOfCommand, numbersOf } from "./command-names.ts";
 import type { Service, Visit } from "./service.ts";
-import { SESSION_SECONDS, Sessions } from "./sessions.ts";
-import { termsFor } from "./terms.ts";
 import type { Incoming } from "./values.ts";
 
 export interface Connection {
@@ -208,4 +208,92 @@ const RESUMING_ANONYMOUSLY = ClassAd.fromRecord({
 
 function nonce(): string {
   return randomBytes(33).toString("base64");
+}
+
+const SESSION_SECONDS = 3600;
+const MOST_PER_CALLER = 256;
+const MOST = 16_384;
+/** A client counts a session's time from a little later than the server does. */
+const SLACK_MS = 60_000;
+
+export interface Session {
+  readonly key: Buffer;
+  /** Absent if the client was not authenticated. */
+  readonly user: LocalPeer | undefined;
+}
+
+/** What lets a client skip the handshake on its next connection. A caller who opens many loses their own oldest. */
+export class Sessions {
+  /** Oldest first. */
+  private readonly all = new Map<string, Session & { readonly caller: string; readonly endsAtMs: number }>();
+  private readonly idsByCaller = new Map<string, Set<string>>();
+
+  add(caller: string, session: Session, nowMs: number): string {
+    const own = this.idsByCaller.get(caller);
+    if (own && own.size >= MOST_PER_CALLER) this.delete(own.values().next().value ?? "");
+    for (const [id, { endsAtMs }] of this.all) {
+      if (endsAtMs > nowMs && this.all.size < MOST) break;
+      this.delete(id);
+    }
+    const id = `kuntur:${randomUUID()}`;
+    this.all.set(id, { ...session, caller, endsAtMs: nowMs + 1000 * SESSION_SECONDS + SLACK_MS });
+    getOrAdd(this.idsByCaller, caller, () => new Set<string>()).add(id);
+    return id;
+  }
+
+  find(id: string, nowMs: number): Session | undefined {
+    const session = this.all.get(id);
+    return session && nowMs < session.endsAtMs ? session : undefined;
+  }
+
+  private delete(id: string): void {
+    const caller = this.all.get(id)?.caller ?? "";
+    this.all.delete(id);
+    this.idsByCaller.get(caller)?.delete(id);
+    if (this.idsByCaller.get(caller)?.size === 0) this.idsByCaller.delete(caller);
+  }
+}
+
+/** How a connection is to be secured. One that is to be refused is secured as far as it can be, to hear why. */
+export interface Terms {
+  readonly method?: Method;
+  readonly encrypts: boolean;
+  readonly refusal?: UserError;
+}
+
+/** Weighs the client's offer against the site's `SEC_*` knobs. Kuntur authenticates and encrypts wherever it can. */
+function termsFor(offer: ClassAd, level: Level, config: Config, isThisMachine: boolean): Terms {
+  const site = (feature: string): string =>
+    (config.get(`SEC_${level}_${feature}`) ?? config.string(`SEC_DEFAULT_${feature}`)).toUpperCase();
+  const client = (feature: string): string => offer.string(feature)?.toUpperCase() ?? "NEVER";
+  const offered = client("Authentication") === "NEVER" ? [] : wordsOf(client("AuthMethods"));
+  const encrypts =
+    offer.has("ECDHPublicKey") &&
+    wordsOf(client("CryptoMethods")).includes("AES") &&
+    (client("Encryption") !== "NEVER" || client("Integrity") !== "NEVER");
+
+  if (!encrypts && [site("ENCRYPTION"), site("INTEGRITY")].includes("REQUIRED"))
+    return {
+      encrypts,
+      refusal: refusal("the pool requires encryption", "let the client use AES, as HTCondor 9 and later do"),
+    };
+  if (isThisMachine && offered.includes("FS")) return { method: "FS", encrypts };
+  const mayBeAnonymous = offered.includes("ANONYMOUS") && wordsOf(site("AUTHENTICATION_METHODS")).includes("ANONYMOUS");
+  if (level === "READ" && mayBeAnonymous) return { method: "ANONYMOUS", encrypts };
+  if (level === "READ" && site("AUTHENTICATION") !== "REQUIRED") return { encrypts };
+  const cause = isThisMachine
+    ? `the client offers ${offered.join(", ") || "no way"} to authenticate, and of HTCondor's methods Kuntur takes only FS, not IDTOKENS`
+    : "Kuntur can authenticate HTCondor's clients only on its own machine, by FS, and does not take IDTOKENS";
+  const cure = isThisMachine
+    ? "add FS to SEC_CLIENT_AUTHENTICATION_METHODS"
+    : "run the client there, or use Kuntur's commands with a token from `kuntur token create`";
+  return { encrypts, refusal: refusal(cause, cure) };
+}
+
+function wordsOf(list: string): string[] {
+  return list.match(/\w+/g) ?? [];
+}
+
+function refusal(problem: string, cure: string): UserError {
+  return new UserError({ code: "not-authenticated", problem, cure });
 }

@@ -1,6 +1,6 @@
 import type { Log } from "../base/log.ts";
 import type { Level } from "../protocol/authorization.ts";
-import type { Desk } from "../protocol/desk.ts";
+import type { Desk } from "../protocol/request-handler.ts";
 import type { Request } from "../protocol/requests.ts";
 import type { Channel } from "./channel.ts";
 import type { Incoming } from "./values.ts";

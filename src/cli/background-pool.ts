@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../base/errors.ts";
-import { connectToPool } from "../client/pool.ts";
+import { connectToPool } from "../client/connection.ts";
 import type { Config } from "../languages/config/index.ts";
 import { spawnDaemon } from "../os/daemon/process.ts";
 import { ensureFolder, logFileOf } from "../os/folders.ts";
 import { noteOpenFilesLimit } from "../os/open-files.ts";
-import { distFile } from "../os/paths.ts";
 import { holderOf } from "../os/pid-file.ts";
 import { isPersonalPool, supervisorPidFile } from "../os/pool-account.ts";
+import { distFile } from "../os/system.ts";
 
 const POLL_MS = 20;
 const MOST_POLLS = 1500;

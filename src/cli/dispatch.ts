@@ -1,11 +1,8 @@
 import { UserError } from "../base/errors.ts";
-import { nearestName } from "../base/nearest.ts";
+import { nearestName } from "../base/names.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
-import { parseArguments, usageError } from "../client/arguments.ts";
-import type { Command } from "../client/command.ts";
-import { print, printError } from "../client/output.ts";
-import { commandWords } from "../os/invocation.ts";
-import { HELP_OPTION, helpText, twoColumns } from "./help.ts";
+import { type Command, type Option, parseArguments, print, printError, usageError } from "../client/command.ts";
+import { commandWords } from "../os/system.ts";
 
 /** Commands by the name that runs them, such as `condor_q` or `kuntur up`. Each loads only when it is used. */
 export type Catalog = Readonly<Record<string, () => Promise<{ command: Command }>>>;
@@ -79,4 +76,41 @@ async function overview(catalog: Catalog): Promise<string> {
   for (const [program, load] of Object.entries(catalog))
     rows.push([subcommandOf(program), (await load()).command.summary]);
   return `Usage: kuntur COMMAND [ARGUMENT]...\n\n${twoColumns(rows)}\n\nAdd --help to a command for its options.\n`;
+}
+
+export const HELP_OPTION: Option = { help: "Show how the command is used", shortest: 1 };
+
+/** HTCondor's commands are documented with one dash and Kuntur's own with two. Both accept either. */
+export function dashesOf(program: string): string {
+  return program.startsWith("kuntur") ? "--" : "-";
+}
+
+export function optionSynopsis(program: string, name: string, option: Option): string {
+  const dashes = dashesOf(program);
+  const modifiers = option.modifiers ? `[:${option.modifiers}]` : "";
+  const names = [name, ...Object.keys(option.aliases ?? {})].map((spelling) => dashes + spelling).join(", ");
+  return [names + modifiers, ...(option.values ?? []), ...(option.rest ? [`${option.rest}...`] : [])].join(" ");
+}
+
+export function usageLine(program: string, command: Command): string {
+  const options = Object.keys(command.options).length > 0 ? "[OPTION]..." : undefined;
+  return [program, options, command.operands].filter(Boolean).join(" ");
+}
+
+function helpText(program: string, command: Command): string {
+  const rows = Object.entries(command.options)
+    .filter(([, option]) => !option.unsupported)
+    .map(([name, option]): [string, string] => [optionSynopsis(program, name, option), option.help]);
+  const paragraphs = [
+    `Usage: ${usageLine(program, command)}`,
+    `${command.summary}.`,
+    command.details,
+    twoColumns(rows),
+  ];
+  return `${paragraphs.filter(Boolean).join("\n\n")}\n`;
+}
+
+function twoColumns(rows: readonly (readonly [string, string])[]): string {
+  const width = Math.min(34, Math.max(0, ...rows.map(([left]) => left.length)));
+  return rows.map(([left, right]) => `  ${left.padEnd(width)}  ${right}`).join("\n");
 }

@@ -1,6 +1,4 @@
-import type { Arguments } from "../client/arguments.ts";
-import type { Option } from "../client/command.ts";
-import { print } from "../client/output.ts";
+import { type Arguments, type Option, print } from "../client/command.ts";
 
 export const JSON_OPTION = { json: { help: "Print the result as JSON" } } as const satisfies Record<string, Option>;
 

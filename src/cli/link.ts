@@ -10,10 +10,9 @@ import {
 } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
-import { usageError } from "../client/arguments.ts";
-import { type Command, defineCommand } from "../client/command.ts";
+import { type Command, defineCommand, usageError } from "../client/command.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
-import { distFile } from "../os/paths.ts";
+import { distFile } from "../os/system.ts";
 import { programsOf } from "./dispatch.ts";
 import { JSON_OPTION, printResult } from "./json.ts";
 

@@ -1,6 +1,5 @@
 import type { Command } from "../client/command.ts";
-import type { Catalog } from "./dispatch.ts";
-import { optionSynopsis, usageLine } from "./help.ts";
+import { type Catalog, optionSynopsis, usageLine } from "./dispatch.ts";
 
 const INTRODUCTION = `# Commands
 

@@ -1,9 +1,26 @@
+import { existsSync } from "node:fs";
 import { messageOf, UserError } from "../base/errors.ts";
-import type { CommandLink } from "../net/command-link.ts";
+import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
+import { type AdRecord, ClassAd, type Environment } from "../languages/classad/index.ts";
+import type { Config } from "../languages/config/index.ts";
+import { type CommandLink, dialAsCommand } from "../net/command-link.ts";
+import { dialAccessPointWith, dialLocalManager, dialManagerWith, runsHere } from "../net/reach.ts";
 import type { SocketLink } from "../net/socket-link.ts";
-import { exchange, greet } from "../protocol/dialling.ts";
-import { MANAGER_AWAY, PROTOCOL_VERSION, type Welcome } from "../protocol/greeting.ts";
-import type { AnswerTo, Request } from "../protocol/requests.ts";
+import { givenToken, hasJoined, savedToken, type TokenSource } from "../net/token-files.ts";
+import { classAdEnvironment, loadConfig } from "../os/config.ts";
+import { readSupervisorAddress } from "../os/daemon/address.ts";
+import { isPersonalPool, isPoolAccount, supervisorPidFile } from "../os/pool-account.ts";
+import {
+  accessPointAddress,
+  accessPointNameOf,
+  managersOf,
+  networkAddressOf,
+  poolAddress,
+} from "../protocol/addresses.ts";
+import { exchange, greet, MANAGER_AWAY, PROTOCOL_VERSION, type Welcome } from "../protocol/link.ts";
+import { pagesOf } from "../protocol/pages.ts";
+import type { Answers, AnswerTo, Page, PoolRequest, QueueRequest, Request, RequestOf } from "../protocol/requests.ts";
+import { type Arguments, type Option, print, printError } from "./command.ts";
 
 /** An idle connection does not keep the process alive. */
 export interface Connection<R extends Request> {
@@ -15,13 +32,13 @@ export interface Connection<R extends Request> {
 
 type DaemonLink = CommandLink | SocketLink<unknown>;
 
-export interface Dialled {
+interface Dialled {
   readonly link: DaemonLink;
   /** How to greet, if the link is to a supervisor that will pass it on. */
   readonly as?: { readonly role: "reader"; readonly accessPoint?: string };
 }
 
-export interface Route {
+interface Route {
   dial(): Promise<Dialled>;
   /** How long to go on trying. */
   patienceMs(wasConnected: boolean): number;
@@ -100,4 +117,254 @@ async function patiently<Result>(route: Route, wasConnected: boolean, attempt: (
       await new Promise((resolve) => setTimeout(resolve, pauseMs));
     }
   }
+}
+
+export interface Endpoint {
+  /** As given by `-pool`; by default `COLLECTOR_HOST`. */
+  readonly pool?: string;
+  /** As given by `-name`; by default `SCHEDD_HOST`, or else this machine's access point. */
+  readonly name?: string;
+}
+
+/** Covers a service manager's stop and start, between which nothing shows that a pool is meant to be running. */
+const SHORT_PATIENCE_MS = 2000;
+/** Commands to daemons are given when something is amiss, so they say soon that one is away or frozen. */
+const CONTROL_PATIENCE_MS = 5000;
+const CONTROL_SILENCE_MS = 8000;
+
+export async function connectToQueue(config: Config, endpoint: Endpoint = {}): Promise<Connection<QueueRequest>> {
+  const { pool, name: wanted = config.get("SCHEDD_HOST") } = endpoint;
+  const name = wanted === undefined ? accessPointNameOf(config) : await locate(config, { pool, name: wanted });
+  return openConnection(routeTo(config, pool, "access point", () => dialAccessPoint(config, pool, name)));
+}
+
+export async function connectToPool(config: Config, endpoint: Endpoint = {}): Promise<Connection<PoolRequest>> {
+  return openConnection(routeToManager(config, endpoint));
+}
+
+/** The manager, for passing commands on to other machines' supervisors. */
+export async function connectToRelay(config: Config, endpoint: Endpoint): Promise<Connection<PoolRequest>> {
+  return openConnection(impatient(routeToManager(config, endpoint)));
+}
+
+/** This machine's own supervisor. */
+export function connectToSupervisor(config: Config): Promise<Connection<RequestOf<"relay">>> {
+  const dial: Route["dial"] = async () => ({ link: await dialSupervisor(config) });
+  const unreachable = (cause: string): UserError =>
+    new UserError({
+      code: "no-supervisor",
+      problem: `Can't connect to local master: ${cause}`,
+      cure: `start ${isPersonalPool(config) ? "your pool with `kuntur up`" : "condor_master"}, if it is not running`,
+    });
+  return openConnection(impatient({ dial, unreachable, patienceMs: patienceOf(config) }));
+}
+
+/** An access point answers to its name and to its host's, in full or short. */
+async function locate(config: Config, { pool, name = "" }: Endpoint): Promise<string> {
+  const manager = await connectToPool(config, { pool });
+  const known: string[] = [];
+  const request = { kind: "queryAds" as const, type: "Scheduler" as const, projection: ["Name"] };
+  for await (const { rows } of pagesOf((paging) => manager.call({ ...request, ...paging }))) {
+    known.push(...rows.flatMap(({ Name }) => (typeof Name === "string" ? Name : [])));
+  }
+  const wanted = name.toLowerCase();
+  const found =
+    known.find((candidate) => candidate.toLowerCase() === wanted) ??
+    known.find((candidate) =>
+      `${candidate.toLowerCase().replace(/.*@/, "")}.`.startsWith(`${wanted.replace(/.*@/, "")}.`),
+    );
+  if (found) return found;
+  const cure = known.length > 0 ? `name one of: ${known.join(", ")}` : "start one, with SCHEDD in DAEMON_LIST";
+  throw new UserError({ code: "no-such-access-point", problem: `Can't find address for schedd ${name}`, cure });
+}
+
+function impatient(route: Route): Route {
+  const patienceMs = (wasConnected: boolean): number => Math.min(CONTROL_PATIENCE_MS, route.patienceMs(wasConnected));
+  return { ...route, patienceMs, silenceLimitMs: CONTROL_SILENCE_MS };
+}
+
+function patienceOf(config: Config): Route["patienceMs"] {
+  return (wasConnected) => {
+    if (wasConnected || existsSync(supervisorPidFile(config))) return 1000 * config.number("KUNTUR_COMMAND_PATIENCE");
+    return isPersonalPool(config) ? 0 : SHORT_PATIENCE_MS;
+  };
+}
+
+function routeToManager(config: Config, { pool }: Endpoint): Route {
+  return routeTo(config, pool, "manager", () => dialManager(config, pool));
+}
+
+function routeTo(config: Config, pool: string | undefined, daemon: string, dial: Route["dial"]): Route {
+  const unreachable = (cause: string): UserError => {
+    if (isPersonalPool(config) && pool === undefined && !process.env.KUNTUR_TOKEN) {
+      const cure = "start a pool of your own with `kuntur up`, or set CONDOR_CONFIG to use a site's";
+      return new UserError({ code: "no-pool", problem: "no pool is running, and none is configured", cure });
+    }
+    const isHere = pool === undefined && existsSync(config.string("LOG"));
+    return new UserError({
+      code: "no-pool",
+      problem: `cannot reach the pool's ${daemon}: ${cause}`,
+      cure: isHere
+        ? `start the pool with condor_master; if it is running, see DAEMON_LIST and the logs in ${config.string("LOG")}`
+        : "see that its condor_master runs; from another machine you also need a token, in KUNTUR_TOKEN",
+    });
+  };
+  return { dial, patienceMs: patienceOf(config), unreachable };
+}
+
+// The ways from a command to a daemon. A token in KUNTUR_TOKEN is always used. Otherwise a daemon on this machine knows
+// the caller from the kernel, and one elsewhere by the caller's saved token or, for queries, by the machine's.
+
+const NO_TOKEN =
+  "to reach another machine this one must run `kuntur join`, or you need a token from `kuntur token create --user`";
+const NO_ACCESS_POINT = "this machine has no SCHEDD in its DAEMON_LIST, so name one with -name or SCHEDD_HOST";
+
+interface Ways {
+  locally(): Promise<CommandLink>;
+  withToken(token: TokenSource): Promise<SocketLink<unknown>>;
+  /** What to ask of this machine's supervisor, if it can pass queries on to the daemon. */
+  readonly bySupervisor?: { readonly accessPoint?: string };
+}
+
+function dialManager(config: Config, pool: string | undefined): Promise<Dialled> {
+  const managers = managersOf(config, pool);
+  return dialBy(config, {
+    locally: () => dialLocalManager(config, managers, dialAsCommand),
+    withToken: (token) => dialManagerWith(token, managers),
+    bySupervisor: pool === undefined ? {} : undefined,
+  });
+}
+
+async function dialAccessPoint(config: Config, pool: string | undefined, name: string): Promise<Dialled> {
+  const locally = (): Promise<CommandLink> =>
+    dialAsCommand(accessPointAddress(poolAddress(config, pool), name), (uid) => isPoolAccount(config, uid));
+  // While this machine's own restarts, a way round would lead to it with fewer rights.
+  if (pool === undefined && name === accessPointNameOf(config) && !givenToken(process.env)) {
+    const link = await locally().catch((error: unknown) => {
+      if (error instanceof UserError || runsHere(config, "SCHEDD")) throw error;
+      throw new Error(`${messageOf(error)}; ${NO_ACCESS_POINT}`);
+    });
+    return { link };
+  }
+  return dialBy(config, {
+    locally,
+    withToken: (token) => findAndDial(token, managersOf(config, pool), name),
+    bySupervisor: pool === undefined ? { accessPoint: name } : undefined,
+  });
+}
+
+function dialSupervisor(config: Config): Promise<CommandLink> {
+  return dialAsCommand(readSupervisorAddress(config), (uid) => isPoolAccount(config, uid));
+}
+
+/** Asks the manager where an access point listens, and dials it there. */
+export async function findAndDial(
+  token: TokenSource,
+  managers: readonly string[],
+  name: string,
+): Promise<SocketLink<unknown>> {
+  const manager = await dialManagerWith(token, managers);
+  try {
+    await greet(manager, { protocol: PROTOCOL_VERSION, role: "client" });
+    const constraint = `Name == ${JSON.stringify(name)} && isString(KunturAddress)`;
+    const request = { kind: "queryAds", type: "Scheduler", constraint, projection: ["KunturAddress"] };
+    const { answer, complaint } = await exchange(manager, { id: 1, request });
+    if (complaint) throw new UserError(complaint);
+    const address = (answer as Answers["queryAds"]).rows[0]?.KunturAddress;
+    if (typeof address !== "string") throw new Error(`the manager knows no access point ${name}; name one with -name`);
+    return await dialAccessPointWith(token, name, networkAddressOf(address));
+  } finally {
+    manager.close();
+  }
+}
+
+async function dialBy(config: Config, ways: Ways): Promise<Dialled> {
+  const given = givenToken(process.env);
+  if (given) return { link: await ways.withToken(given) };
+  try {
+    return { link: await ways.locally() };
+  } catch (error) {
+    const saved = savedToken(process.env);
+    if (saved) return { link: await ways.withToken(saved) };
+    if (!ways.bySupervisor) throw error;
+    if (!hasJoined(config))
+      throw error instanceof UserError || runsHere(config, "COLLECTOR")
+        ? error
+        : new Error(`${messageOf(error)}; ${NO_TOKEN}`);
+    try {
+      return { link: await dialSupervisor(config), as: { role: "reader", ...ways.bySupervisor } };
+    } catch (cause) {
+      throw new Error(
+        `without a token of your own it is reached through this machine's condor_master: ${messageOf(cause)}`,
+      );
+    }
+  }
+}
+
+export const POOL_OPTIONS = {
+  pool: { help: "Use the pool of this central manager", values: ["HOST[:PORT]"], shortest: 1 },
+  debug: { help: "Show each request on standard error", shortest: 2 },
+  version: { help: "Print the version", shortest: 1 },
+} as const satisfies Record<string, Option>;
+
+export const QUEUE_OPTIONS = {
+  name: { help: "Use the queue of this access point", values: ["NAME"], shortest: 1 },
+  addr: { help: "choose the access point with -name", shortest: 2, aliases: { address: 5 }, unsupported: true },
+  ...POOL_OPTIONS,
+} as const satisfies Record<string, Option>;
+
+export function printVersion(): number {
+  print(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
+  return 0;
+}
+
+/** The configuration, and the daemons that `-pool` and `-name` point to. Nothing is contacted until it is needed. */
+export class Session {
+  readonly config: Config;
+  readonly environment: Environment;
+  private manager: Promise<Connection<PoolRequest>> | undefined;
+
+  constructor(
+    private readonly args: Arguments,
+    subsystem: "TOOL" | "SUBMIT" = "TOOL",
+  ) {
+    this.config = loadConfig({ subsystem });
+    this.environment = classAdEnvironment(this.config);
+  }
+
+  async queue(name = this.args.value("name")): Promise<Connection<QueueRequest>> {
+    return this.traced(await connectToQueue(this.config, { pool: this.args.value("pool"), name }));
+  }
+
+  async pool(): Promise<Connection<PoolRequest>> {
+    this.manager ??= connectToPool(this.config, { pool: this.args.value("pool") });
+    return this.traced(await this.manager);
+  }
+
+  async *poolAds(query: Omit<RequestOf<"queryAds">, "kind" | "after">): AsyncGenerator<ClassAd[]> {
+    const manager = await this.pool();
+    yield* adsOf(pagesOf((paging) => manager.call({ kind: "queryAds", ...query, ...paging }), query.limit));
+  }
+
+  /** Decides only which jobs a command takes by default. The access point decides what the caller may do. */
+  isSuperUser({ about: { account } }: Connection<QueueRequest>): boolean {
+    const names = [account, account.replace(/@.*/, "")];
+    return this.config.list("QUEUE_SUPER_USERS").some((name) => names.includes(name));
+  }
+
+  private traced<R extends Request>(connection: Connection<R>): Connection<R> {
+    if (!this.args.has("debug")) return connection;
+    const { about } = connection;
+    return {
+      about,
+      call(request) {
+        printError(`${about.account} asks ${about.name} at ${about.address}: ${JSON.stringify(request)}\n`);
+        return connection.call(request);
+      },
+    };
+  }
+}
+
+export async function* adsOf(pages: AsyncIterable<Page<AdRecord>>): AsyncGenerator<ClassAd[]> {
+  for await (const { rows } of pages) yield rows.map((record) => ClassAd.fromRecord(record));
 }

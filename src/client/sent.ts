@@ -1,7 +1,7 @@
 import { type Complaint, UserError } from "../base/errors.ts";
 import { encodeBytes } from "../languages/classad/index.ts";
 import type { Submission as Sent } from "../protocol/http/index.ts";
-import type { Submission } from "./prepare.ts";
+import type { Submission } from "./submission.ts";
 
 const ITEMS_FILE = "the-items";
 

@@ -1,7 +1,7 @@
-import type { Arguments } from "../client/arguments.ts";
+import type { Arguments } from "../client/command.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type Dag, readDag } from "../languages/dag/index.ts";
-import { includeHost } from "../os/includes.ts";
+import { includeHost } from "../os/config.ts";
 import { tellsOfSuccess } from "./journal.ts";
 import type { RunFiles } from "./run-files.ts";
 import { type DagSettings, settingsOf } from "./settings.ts";

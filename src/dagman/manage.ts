@@ -2,25 +2,21 @@ import { closeSync, openSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../base/errors.ts";
-import { usageError } from "../client/arguments.ts";
-import { printError } from "../client/output.ts";
-import { type Connection, connectToQueue } from "../client/pool.ts";
+import { printError, usageError } from "../client/command.ts";
+import { type Connection, connectToQueue } from "../client/connection.ts";
 import type { Config } from "../languages/config/index.ts";
 import { replaceDurably } from "../os/durable-file.ts";
 import { claimPidFile, holderOf } from "../os/pid-file.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
-import type { DagRun } from "./dag-run.ts";
-import { Inbox } from "./inbox.ts";
 import { Journal, tellsOfSuccess } from "./journal.ts";
 import { type DagRequest, loadDag } from "./load.ts";
-import { OwnJob } from "./own-job.ts";
+import { type DagRun, OwnJob } from "./own-job.ts";
 import { refuseIfRunning } from "./prepare-dag.ts";
 import { replay } from "./recovery.ts";
 import { failureLines, Report } from "./report.ts";
-import { rescueText } from "./rescue.ts";
 import { RetryPauses } from "./retry-pauses.ts";
 import { RunFiles, writing } from "./run-files.ts";
-import { Runner } from "./runner.ts";
+import { Inbox, Runner } from "./runner.ts";
 import { NodeJobs } from "./workflow/node-jobs.ts";
 import { Workflow } from "./workflow/workflow.ts";
 
@@ -171,4 +167,25 @@ async function patientQueue(config: Config, report: Report): Promise<Connection<
   };
   const queue = await patiently(() => connectToQueue(config));
   return { about: queue.about, call: (request) => patiently(() => queue.call(request)) };
+}
+
+/** What a later run reads after the DAG file, so that it does only what is left. */
+function rescueText({ states, counts }: Workflow, dagFiles: readonly string[], resetsRetries: boolean): string {
+  const commands = states.flatMap(({ node, stage, retry }) => {
+    if (node.isFinal) return [];
+    if (stage === "done") return `DONE ${node.name}`;
+    return resetsRetries || retry === 0 ? [] : `RETRY ${node.name} ${node.retries - retry}`;
+  });
+  const failed = states.flatMap(({ node, stage }) => (stage === "failed" ? `${node.name},` : []));
+  const heading = [
+    "Rescue DAG file, created after running",
+    `  the ${dagFiles.join(", ")} DAG file`,
+    `Created ${new Date().toISOString()}`,
+    "Rescue DAG version: 2.0.1 (partial)",
+    `Total number of Nodes: ${states.length}`,
+    `Nodes premarked DONE: ${counts.done}`,
+    `Nodes that failed: ${counts.failed}`,
+    `  ${failed.join("")}<ENDLIST>`,
+  ];
+  return `${[...heading.map((line) => `# ${line}`), "", ...commands].join("\n")}\n`;
 }

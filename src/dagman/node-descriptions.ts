@@ -1,15 +1,14 @@
 // A node's submit description as the DAG completes it, and what can be told from that before the DAG runs.
 import { resolve } from "node:path";
+import { getOrAdd } from "../base/collections.ts";
 import { type Complaint, UserError } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
-import type { Arguments } from "../client/arguments.ts";
-import { diskFiles } from "../client/disk.ts";
-import { type Submission, thisSubmitter } from "../client/prepare.ts";
+import type { Arguments } from "../client/command.ts";
+import { diskFiles, type Submission, thisSubmitter } from "../client/submission.ts";
 import type { Dag, DagNode, Dependency, Variable } from "../languages/dag/index.ts";
 import { type ClusterDraft, draftClusters, readDescription } from "../languages/submit/index.ts";
 import { decodeKeepingBytes } from "../languages/text.ts";
-import { includeHost } from "../os/includes.ts";
-import { currentEnvironment } from "../os/invocation.ts";
+import { includeHost } from "../os/config.ts";
+import { currentEnvironment } from "../os/system.ts";
 import { overwritesIn } from "../transfer/overwrites.ts";
 import type { DagRequest, LoadedDag } from "./load.ts";
 import { valuesOf } from "./options.ts";

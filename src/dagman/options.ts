@@ -1,5 +1,4 @@
-import type { Arguments } from "../client/arguments.ts";
-import type { Option } from "../client/command.ts";
+import type { Arguments, Option } from "../client/command.ts";
 
 const NO_MAIL = "Changes nothing: Kuntur sends no e-mail";
 

@@ -1,12 +1,17 @@
 import { UserError } from "../base/errors.ts";
-import type { Connection } from "../client/pool.ts";
+import type { Connection } from "../client/connection.ts";
 import { Status } from "../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
-import type { DagRun } from "./dag-run.ts";
-import { failureLines } from "./report.ts";
-import { THROTTLE_NAMES, THROTTLES, type Throttles } from "./settings.ts";
+import type { Journal } from "./journal.ts";
+import type { DagRequest } from "./load.ts";
+import { failureLines, type Report } from "./report.ts";
+import type { RetryPauses } from "./retry-pauses.ts";
+import type { RunFiles } from "./run-files.ts";
+import { type DagSettings, THROTTLE_NAMES, THROTTLES, type Throttles } from "./settings.ts";
+import type { NodeJobs } from "./workflow/node-jobs.ts";
 import { GRAPH_ATTRIBUTE, graphOf, NODES_ATTRIBUTE, nodesOf } from "./workflow/picture.ts";
+import type { Workflow } from "./workflow/workflow.ts";
 
 const THROTTLE_ATTRIBUTES = THROTTLE_NAMES.map((name) => THROTTLES[name][2]);
 const INHERITED = ["JobBatchName", "JobBatchId", "AcctGroup", "AcctGroupUser"];
@@ -94,4 +99,20 @@ export async function publishProgress(run: DagRun, withThrottles: boolean): Prom
     if (!(error instanceof UserError)) throw error;
     report.warn(error.complaint);
   }
+}
+
+/** What the parts of a running `condor_dagman` share. */
+export interface DagRun extends DagRequest {
+  /** Where the DAG runs. The process moves to a node's folder to read its submit file, so all other paths are absolute. */
+  readonly folder: string;
+  readonly files: RunFiles;
+  readonly settings: DagSettings;
+  readonly workflow: Workflow;
+  readonly jobs: NodeJobs;
+  readonly pauses: RetryPauses;
+  readonly journal: Journal;
+  readonly report: Report;
+  readonly queue: Connection<QueueRequest>;
+  /** Absent if `condor_dagman` was started by hand. */
+  readonly ownJob?: OwnJob;
 }

@@ -1,11 +1,11 @@
 import { existsSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
 import { type Complaint, UserError } from "../base/errors.ts";
-import { usageError } from "../client/arguments.ts";
+import { usageError } from "../client/command.ts";
 import { systemPath } from "../languages/classad/index.ts";
 import type { Dag } from "../languages/dag/index.ts";
-import { currentFolder } from "../os/invocation.ts";
 import { holderOf } from "../os/pid-file.ts";
+import { currentFolder } from "../os/system.ts";
 import { type DagRequest, type LoadedDag, loadDag } from "./load.ts";
 import { sharedNodeOutputs } from "./node-descriptions.ts";
 import { RunFiles, replaceFile, writing } from "./run-files.ts";

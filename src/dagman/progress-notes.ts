@@ -1,6 +1,13 @@
-import type { DagRun } from "./dag-run.ts";
-import { publishProgress } from "./own-job.ts";
-import { Snapshots } from "./snapshots.ts";
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { UserError } from "../base/errors.ts";
+import { printValue } from "../languages/classad/index.ts";
+import type { DagNode, DotRequest } from "../languages/dag/index.ts";
+import { decodeUserText } from "../languages/text.ts";
+import { includeHost } from "../os/config.ts";
+import { type DagRun, publishProgress } from "./own-job.ts";
+import { replaceFile } from "./run-files.ts";
+import type { Stage } from "./workflow/events.ts";
 
 const LEAST_GAP_MS = 1000;
 const THROTTLE_CHECK_MS = 10_000;
@@ -46,4 +53,124 @@ export class ProgressNotes {
     report.progress(workflow, jobs.counts.held);
     await publishProgress(this.run, this.#isFirst);
   }
+}
+
+const DOT_LOOKS: Readonly<Record<Stage, readonly [label: string, style: string]>> = {
+  unready: ["I", "shape=ellipse"],
+  ready: ["I", "shape=ellipse"],
+  pre: ["Pre", "shape=ellipse style=dotted"],
+  queued: ["R", "shape=ellipse peripheries=2"],
+  post: ["Post", "shape=ellipse style=dotted"],
+  done: ["Done", "shape=ellipse style=bold"],
+  failed: ["E", "shape=box"],
+  futile: ["Futile", "shape=ellipse style=dashed"],
+};
+/** A dependency with more pairs than this is drawn through one point. */
+const MOST_DRAWN_PAIRS = 100;
+/** `NodeStatus` is the index. */
+const STATUS_CODES: readonly Stage[] = ["unready", "ready", "pre", "queued", "post", "done", "failed", "futile"];
+
+/** The files that show the whole DAG at one moment: its DOT graph and its node status file. */
+class Snapshots {
+  #dots = 0;
+  #statusWrittenMs = Number.NEGATIVE_INFINITY;
+  #isStatusStale = true;
+
+  constructor(private readonly run: DagRun) {}
+
+  /** The DAG does not depend on these, so one that cannot be written gets only a warning. */
+  update(hasChanged: boolean, isLast = false): void {
+    const { dot, statusFile } = this.run.workflow.dag;
+    this.#isStatusStale ||= hasChanged || statusFile?.always === true;
+    if (dot && (this.#dots === 0 || (dot.updates && hasChanged)))
+      this.#write(this.#nextDotFile(dot), () => this.#dotText(dot));
+    const isDue =
+      statusFile &&
+      this.#isStatusStale &&
+      performance.now() - this.#statusWrittenMs >= 1000 * statusFile.leastGapSeconds;
+    if (!statusFile || !(isDue || isLast)) return;
+    [this.#statusWrittenMs, this.#isStatusStale] = [performance.now(), false];
+    this.#write(statusFile.file, () => this.#statusText(isLast ? undefined : statusFile.leastGapSeconds));
+  }
+
+  #write(file: string, text: () => string): void {
+    try {
+      replaceFile(resolve(this.run.folder, file), text());
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      this.run.report.warn(error.complaint);
+    }
+  }
+
+  #nextDotFile({ file, overwrites }: DotRequest): string {
+    while (!overwrites && existsSync(resolve(this.run.folder, `${file}.${this.#dots}`))) this.#dots++;
+    const number = this.#dots++;
+    return overwrites ? file : `${file}.${number}`;
+  }
+
+  #dotText({ headerFile }: DotRequest): string {
+    const { states, dag } = this.run.workflow;
+    const header = headerFile === undefined ? Buffer.alloc(0) : includeHost.read(resolve(this.run.folder, headerFile));
+    if (!header)
+      this.run.report.warn({ code: "missing-include", problem: `the DOT header ${headerFile} does not exist` });
+    const idOf = ({ name }: DagNode): string => JSON.stringify(name);
+    const nodes = states.map(({ node, stage }) => {
+      const [label, style] = DOT_LOOKS[stage];
+      return `${idOf(node)} [${style} label=${JSON.stringify(`${node.name} (${label})`)}]`;
+    });
+    const edges = dag.dependencies.flatMap(({ parents, children }, index) => {
+      const [from, to] = [parents.map(idOf), children.map(idOf)];
+      if (from.length * to.length <= Math.max(MOST_DRAWN_PAIRS, from.length + to.length))
+        return from.flatMap((parent) => to.map((child) => `${parent} -> ${child}`));
+      const join = `"join ${index}"`;
+      return [
+        `${join} [shape=point]`,
+        ...from.map((parent) => `${parent} -> ${join}`),
+        ...to.map((child) => `${join} -> ${child}`),
+      ];
+    });
+    const lines = [`label="DAG status at ${new Date().toISOString()}"`, ...nodes, ...edges].map(
+      (line) => `    ${line};\n`,
+    );
+    return `digraph DAG {\n${header ? decodeUserText(header, headerFile ?? "") : ""}\n${lines.join("")}}\n`;
+  }
+
+  /** Without a gap, no update will follow. */
+  #statusText(gapSeconds: number | undefined): string {
+    const { workflow, jobs, dagFiles } = this.run;
+    const { counts, states, exitStatus } = workflow;
+    const now = Math.floor(Date.now() / 1000);
+    const whole = {
+      Type: '"DagStatus"',
+      DagFiles: `{ ${dagFiles.map((file) => printValue(file)).join(", ")} }`,
+      Timestamp: now,
+      DagStatus: STATUS_CODES.indexOf(gapSeconds === undefined ? (exitStatus === 0 ? "done" : "failed") : "queued"),
+      NodesTotal: states.length,
+      ...Object.fromEntries(
+        STATUS_CODES.map((stage) => [`Nodes${stage.replace(/./, (first) => first.toUpperCase())}`, counts[stage]]),
+      ),
+      JobProcsHeld: jobs.counts.held,
+      JobProcsIdle: jobs.counts.idle + jobs.counts.held,
+    };
+    const nodes = states.map(({ node, stage, failure, retry }) => {
+      const { queued, held } = jobs.tallyOf(node);
+      return {
+        Type: '"NodeStatus"',
+        Node: printValue(node.name),
+        NodeStatus: STATUS_CODES.indexOf(stage),
+        StatusDetails: printValue(failure?.cause ?? ""),
+        RetryCount: retry,
+        JobProcsQueued: queued,
+        JobProcsHeld: held,
+      };
+    });
+    const end = { Type: '"StatusEnd"', EndTime: now, NextUpdate: gapSeconds === undefined ? 0 : now + gapSeconds };
+    return [whole, ...nodes, end].map(adText).join("");
+  }
+}
+
+function adText(attributes: Readonly<Record<string, string | number>>): string {
+  return `[\n${Object.entries(attributes)
+    .map(([name, value]) => `  ${name} = ${value};\n`)
+    .join("")}]\n`;
 }

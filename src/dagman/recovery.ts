@@ -4,8 +4,8 @@ import { ClassAd } from "../languages/classad/index.ts";
 import type { DagNode } from "../languages/dag/index.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import { followLog } from "../transfer/follow-log.ts";
-import type { DagRun } from "./dag-run.ts";
 import type { JournalEntry } from "./journal.ts";
+import type { DagRun } from "./own-job.ts";
 import type { JobEvent } from "./workflow/node-jobs.ts";
 
 const ENDING_ATTRIBUTES = ["ProcId", "JobStatus", "ExitBySignal", "ExitSignal", "ExitCode", "RemoveReason"];

@@ -1,5 +1,5 @@
 import { isoTime } from "../base/clock.ts";
-import { pauseSecondsAfter, START_UP_MS } from "../core/queue/retries.ts";
+import { pauseSecondsAfter, START_UP_MS } from "../core/queue/waiting.ts";
 import type { DagNode } from "../languages/dag/index.ts";
 
 /** A node's pause, as the journal keeps it. `untilMs` is the time of day. */

@@ -1,16 +1,18 @@
 import { existsSync } from "node:fs";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { invariant } from "../base/errors.ts";
+import type { Connection } from "../client/connection.ts";
+import { adOf } from "../client/one-job.ts";
 import { removerOf } from "../core/queue/dependents.ts";
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
+import type { QueueRequest } from "../protocol/requests.ts";
 import { followLog } from "../transfer/follow-log.ts";
-import type { DagRun } from "./dag-run.ts";
-import type { Inbox } from "./inbox.ts";
 import { NodeSubmitter } from "./node-submitter.ts";
+import type { DagRun } from "./own-job.ts";
 import { ProgressNotes } from "./progress-notes.ts";
 import { traceAbsent } from "./recovery.ts";
 import { describePause } from "./retry-pauses.ts";
 import { Scripts } from "./scripts.ts";
-import { subdagFailure } from "./subdag-failure.ts";
 import { type Effect, type JobsResult, NO_EXIT, type Result, type WorkflowEvent } from "./workflow/events.ts";
 import type { JobEvent, Sighting } from "./workflow/node-jobs.ts";
 
@@ -230,4 +232,40 @@ export class Runner {
       await this.run.queue.call({ kind: "actOnJobs", action: "remove", selection, reason });
     }
   }
+}
+
+/** Work that events leave for a loop, which would otherwise be interrupted wherever it waits for an answer. */
+export class Inbox {
+  readonly #waiting: (() => void)[] = [];
+  #wake: (() => void) | undefined;
+
+  post(work: () => void): void {
+    this.#waiting.push(work);
+    this.#wake?.();
+  }
+
+  /** Has the loop throw this. */
+  fail(error: unknown): void {
+    this.post(() => {
+      throw error;
+    });
+  }
+
+  work(): void {
+    for (const work of this.#waiting.splice(0)) work();
+  }
+
+  /** A loop that has more to do waits only for what has happened already to be posted. */
+  async wait(hasMoreToDo: boolean): Promise<void> {
+    if (hasMoreToDo || this.#waiting.length > 0) await nextTurn();
+    else await new Promise<void>((resolve) => (this.#wake = resolve));
+  }
+}
+
+/** What a sub-DAG's job has said of its own failure: the first cause, and where the rest is. */
+async function subdagFailure(queue: Connection<QueueRequest>, cluster: number): Promise<string[]> {
+  const ad = await adOf(queue, { cluster, proc: 0 }, ["KunturDagFailures", "KunturDagReport"]);
+  const [cause] = ad?.string("KunturDagFailures")?.match(/.+/) ?? [];
+  const report = ad?.string("KunturDagReport");
+  return [...(cause ? [`in its DAG: ${cause}`] : []), ...(report ? [`see ${report}`] : [])];
 }

@@ -1,5 +1,5 @@
 import { type Complaint, UserError } from "../base/errors.ts";
-import type { Arguments } from "../client/arguments.ts";
+import type { Arguments } from "../client/command.ts";
 import { type Config, readConfig } from "../languages/config/index.ts";
 import { findKnob } from "../languages/config/knobs/lookup.ts";
 import type { Dag } from "../languages/dag/index.ts";

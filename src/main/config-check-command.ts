@@ -1,8 +1,8 @@
 import { describeComplaint, describePosition, UserError } from "../base/errors.ts";
 import { printResult } from "../cli/json.ts";
 import { defineCommand } from "../client/command.ts";
+import { siteRulesIn } from "../core/queue/admission.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
-import { siteRulesIn } from "../core/queue/site-rules.ts";
 import { offersOf } from "../core/slots/advertise.ts";
 import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../languages/config/check/index.ts";
 import type { Config, ConfigHost } from "../languages/config/index.ts";

@@ -3,12 +3,10 @@ import { once } from "node:events";
 import { describeComplaint, invariant, systemCodeOf, UserError } from "../base/errors.ts";
 import { loadLibraries } from "../base/libraries.ts";
 import { expandFactory } from "../cedar/factory.ts";
-import { diskFiles } from "../client/disk.ts";
-import { prepareSubmission, thisSubmitter } from "../client/prepare.ts";
 import { environmentWarnings, sentSubmission } from "../client/sent.ts";
+import { diskFiles, prepareSubmission, thisSubmitter } from "../client/submission.ts";
 import { loadConfig } from "../os/config.ts";
-import { enterFolder } from "../os/invocation.ts";
-import { type Account, dieWithParent, unprivilegedGroupsOf } from "../os/system.ts";
+import { type Account, dieWithParent, enterFolder, unprivilegedGroupsOf } from "../os/system.ts";
 import type { Draftable, FromDrafter } from "./roles/drafter-process.ts";
 
 async function draft({ account, ...work }: { account: Account } & Draftable): Promise<FromDrafter> {

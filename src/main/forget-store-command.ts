@@ -1,6 +1,5 @@
 import { JSON_OPTION, printResult } from "../cli/json.ts";
-import { usageError } from "../client/arguments.ts";
-import { defineCommand } from "../client/command.ts";
+import { defineCommand, usageError } from "../client/command.ts";
 import { loadConfig } from "../os/config.ts";
 import { adoptStore, storeMemoryOf } from "../os/store-memory.ts";
 

@@ -4,7 +4,7 @@ import { existsSync, mkdirSync } from "node:fs";
 import { ownCgroup } from "../agent/linux/cgroups/membership.ts";
 import { messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { wordsIn, writeKernelFile } from "../os/kernel-files.ts";
+import { wordsIn, writeKernelFile } from "../os/system.ts";
 
 /** The child in which `prepareParent` expects the daemons. */
 const DAEMONS = "kuntur-daemons";

@@ -7,15 +7,15 @@ import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import { connectLocally } from "../net/local-socket.ts";
 import { runsHere } from "../net/reach.ts";
+import { hostNameFileOf } from "../os/config.ts";
 import { readSupervisorAddress } from "../os/daemon/address.ts";
 import { runsElsewhere, StoreHost } from "../os/daemon/store-host.ts";
 import { replaceDurably } from "../os/durable-file.ts";
 import { ensureFolder } from "../os/folders.ts";
-import { hostNameFileOf } from "../os/personal-pool.ts";
 import { holderOf } from "../os/pid-file.ts";
 import { isPoolAccount, standsAlone, supervisorPidFile } from "../os/pool-account.ts";
 import { hostOf, managersOf, networkAddressOf, ownNamesOf } from "../protocol/addresses.ts";
-import { type Database, openDatabase } from "../store/sqlite-driver.ts";
+import { type Database, openDatabase } from "../store/sqlite/driver.ts";
 import { sqlitePathOf } from "./store-location.ts";
 
 /** Undefined if this machine has no store in a file. */

@@ -6,9 +6,8 @@ import { findProgram } from "../agent/linux/discovery.ts";
 import { every } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { type Arguments, usageError } from "../client/arguments.ts";
-import { defineCommand } from "../client/command.ts";
-import { systemClock } from "../os/clock.ts";
+import { type Arguments, defineCommand, usageError } from "../client/command.ts";
+import { systemClock } from "../os/system.ts";
 import { PILOT_OPTIONS, secondsOption, USUAL_IDLE_SECONDS } from "../pilots/options.ts";
 import {
   configTextOf,

@@ -13,8 +13,7 @@ import { complaint, count, field } from "../protocol/records.ts";
 import type { Aftermath } from "../store/backup/restore.ts";
 import { derivedId, type StoreState } from "../store/identity.ts";
 import { storeLost } from "../store/loss.ts";
-import { isRecord, parseBody } from "../store/rows.ts";
-import { type Batch, type BodyOf, delegateTo, type Store } from "../store/store.ts";
+import { type Batch, type BodyOf, delegateTo, isRecord, parseBody, type Store } from "../store/store.ts";
 import { storeNameOf } from "./store-location.ts";
 
 const PROGRESS = "store-progress";

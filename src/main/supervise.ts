@@ -7,15 +7,13 @@ import type { Config } from "../languages/config/index.ts";
 import { linkToChild } from "../net/daemon-link.ts";
 import { listenLocally } from "../net/local-socket.ts";
 import { dialAsRole } from "../net/reach.ts";
-import { systemClock as clock } from "../os/clock.ts";
 import { loadDaemonConfig, persistKnob } from "../os/daemon/config.ts";
 import { SupervisorFiles } from "../os/daemon/files.ts";
 import { openAuditLog } from "../os/daemon/log.ts";
 import { reportStart, spawnNode } from "../os/daemon/process.ts";
 import { noteOpenFilesLimit } from "../os/open-files.ts";
-import { distFile } from "../os/paths.ts";
 import { isPoolAccount } from "../os/pool-account.ts";
-import { becomeSubreaper, reapOrphans } from "../os/system.ts";
+import { becomeSubreaper, systemClock as clock, distFile, reapOrphans } from "../os/system.ts";
 import { managersOf } from "../protocol/addresses.ts";
 import type { Link } from "../protocol/link.ts";
 import { Control } from "../supervisor/control.ts";
@@ -25,7 +23,7 @@ import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
 import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./one-store.ts";
-import { serveCommands } from "./supervisor-door.ts";
+import { serveCommands } from "./supervisor-listener.ts";
 
 export interface SuperviseOptions {
   readonly logToTerminal: boolean;

@@ -1,13 +1,13 @@
 import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
-import type { Queue } from "../core/queue/queue.ts";
+import type { Queue } from "../core/queue/job.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Feed } from "./feed.ts";
-import type { Journal } from "./journal.ts";
 import type { Negotiators } from "./scheduling/negotiators.ts";
 import type { ManagerSettings } from "./settings.ts";
+import type { UnitOfWork } from "./unit-of-work.ts";
 
 /** What every part of the manager works with. */
 export interface Context {
@@ -17,7 +17,7 @@ export interface Context {
   /** For administrative acts. */
   readonly audit: Log;
   readonly store: Store;
-  readonly journal: Journal;
+  readonly journal: UnitOfWork;
   readonly feed: Feed;
   readonly queue: Queue;
   readonly negotiators: Negotiators;

@@ -6,8 +6,8 @@ import { publicAd } from "../core/queue/secrets.ts";
 import type { MachineState, PoolEvent } from "../protocol/http/index.ts";
 import { jobStandingOf } from "../protocol/http/job-standing.ts";
 import { orderAsJson } from "../protocol/http/order-json.ts";
-import type { Journal } from "./journal.ts";
 import type { PoolMachine } from "./machines/machines.ts";
+import type { UnitOfWork } from "./unit-of-work.ts";
 
 const MOST_EVENTS = 20_000;
 /** For so long after the last reader has gone, it can come back and miss nothing. */
@@ -52,7 +52,7 @@ export class Feed {
 
   constructor(
     private readonly clock: Clock,
-    private readonly journal: Journal,
+    private readonly journal: UnitOfWork,
   ) {}
 
   /** `wake` is called when there is more to read. */

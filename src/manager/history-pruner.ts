@@ -1,7 +1,7 @@
+import { TimeBudget } from "../base/clock.ts";
 import { isCount } from "../store/identity.ts";
 import type { StoredPastJob } from "../store/store.ts";
 import type { Context } from "./context.ts";
-import { Slice } from "./slice.ts";
 
 const DAY_MS = 86_400_000;
 /** So few that a query which arrives meanwhile waits only a few milliseconds. */
@@ -75,7 +75,7 @@ export class HistoryPruner {
     choose = (jobs: StoredPastJob[]): StoredPastJob[] => jobs,
   ): Promise<void> {
     const { store, clock } = this.context;
-    const slice = new Slice(clock);
+    const slice = new TimeBudget(clock);
     for (let left = count; left > 0 && this.countedUpTo > 0; left -= ROWS_PER_PRUNE) {
       const oldest = await store.history({ only: { owner }, oldestFirst: true, limit: Math.min(left, ROWS_PER_PRUNE) });
       const jobs = choose(oldest.filter(({ serial }) => serial <= this.countedUpTo));

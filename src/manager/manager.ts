@@ -1,11 +1,12 @@
-import { type Clock, secondsOf } from "../base/clock.ts";
+import { type Clock, secondsOf, TimeBudget } from "../base/clock.ts";
 import { type Log, silentLog } from "../base/log.ts";
 import { SKIPPED_CLUSTERS } from "../core/queue/cluster-ids.ts";
-import { Queue } from "../core/queue/queue.ts";
+import { isFinished, type Job, Queue } from "../core/queue/job.ts";
+import { periodicStep } from "../core/queue/policy.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import type { Desk, Visitor } from "../protocol/desk.ts";
 import type { Link, LocalPeer } from "../protocol/link.ts";
+import type { Desk, Visitor } from "../protocol/request-handler.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import type { Batch, Store } from "../store/store.ts";
@@ -13,17 +14,17 @@ import type { Context } from "./context.ts";
 import { DamagedRows } from "./damaged-rows.ts";
 import { Feed } from "./feed.ts";
 import { HistoryPruner } from "./history-pruner.ts";
-import { Journal } from "./journal.ts";
+import type { AccessPoints } from "./links/access-points.ts";
 import { AccessSessions } from "./links/access-sessions.ts";
 import { AgentSessions } from "./links/agent-sessions.ts";
-import { Gate } from "./links/gate.ts";
-import { defragment } from "./machines/defragmenter.ts";
+import { Gate } from "./links/authenticator.ts";
+import { defragment } from "./machines/automatic-orders.ts";
 import { assemble, type Parts } from "./parts.ts";
+import type { Jobs } from "./queue/jobs.ts";
 import { Negotiators } from "./scheduling/negotiators.ts";
 import { forgetIdleAccounts } from "./scheduling/priorities.ts";
 import { managerSettingsOf } from "./settings.ts";
-import { Slice } from "./slice.ts";
-import { applyPeriodicPolicy, repeat } from "./upkeep.ts";
+import { UnitOfWork } from "./unit-of-work.ts";
 
 export interface ManagerOptions {
   readonly config: Config;
@@ -62,7 +63,7 @@ export class Manager {
     this.damagedRows = new DamagedRows(options.store, () => this.context);
     const { store } = this.damagedRows;
     const settings = managerSettingsOf(options.config);
-    const journal = new Journal(store, clock, {
+    const journal = new UnitOfWork(store, clock, {
       beforeCommit: () => this.parts.scheduler.pass(),
       failed: (error) => options.failed(error),
     });
@@ -174,7 +175,7 @@ export class Manager {
     await orders.load();
     this.parts.scheduler.setUp();
     // The lease on the store must be renewed meanwhile.
-    const slice = new Slice(clock);
+    const slice = new TimeBudget(clock);
     for (const job of queued) {
       jobs.settle(job);
       if (slice.isOver) await slice.next();
@@ -217,5 +218,52 @@ export class Manager {
       this.parts.sessions.forgetOld();
       forgetIdleAccounts(context);
     });
+  }
+}
+
+/** A chore rests this many times as long as it took, so that a large queue costs a bounded share of the time. */
+const REST_RATIO = 20;
+
+/** Repeats a chore until the manager's clock is stopped. */
+function repeat({ clock, log }: Context, leastRestMs: number, chore: () => void | Promise<void>): void {
+  const run = async (): Promise<void> => {
+    const startMs = clock.monotonicMs();
+    try {
+      await chore();
+    } catch (error) {
+      log.error({ err: error }, "a chore failed");
+    }
+    const restMs = Math.min(60 * leastRestMs, Math.max(leastRestMs, REST_RATIO * (clock.monotonicMs() - startMs)));
+    clock.after(restMs, () => void run());
+  };
+  clock.after(leastRestMs, () => void run());
+}
+
+/** Evaluates the periodic expressions of jobs and of their access points. */
+async function applyPeriodicPolicy(context: Context, jobs: Jobs, accessPoints: AccessPoints): Promise<void> {
+  const slice = new TimeBudget(context.clock);
+  for (const job of jobsUnderPolicy(context, jobs, accessPoints)) {
+    const step = periodicStep(
+      job,
+      accessPoints.named(job.cluster.accessPoint).systemRules,
+      context.env,
+      context.settings.maxRetryPauseSeconds,
+    );
+    if (step) jobs.apply(job, step);
+    else if (isFinished(job)) jobs.settle(job);
+    if (slice.isOver) await slice.next();
+  }
+}
+
+function* jobsUnderPolicy({ queue }: Context, jobs: Jobs, accessPoints: AccessPoints): Generator<Job> {
+  const ruled = new Set(
+    [...accessPoints.all].filter(({ systemRules }) => systemRules.length > 0).map(({ name }) => name),
+  );
+  for (const job of jobs.watched) if (!ruled.has(job.cluster.accessPoint)) yield job;
+  for (const cluster of ruled.size > 0 ? queue.clustersFrom(0) : []) {
+    for (let proc = 0; ruled.has(cluster.accessPoint) && proc < cluster.revealed; proc++) {
+      const job = cluster.jobs[proc];
+      if (job) yield job;
+    }
   }
 }

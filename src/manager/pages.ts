@@ -1,22 +1,21 @@
-import type { Clock } from "../base/clock.ts";
+import { type Clock, TimeBudget } from "../base/clock.ts";
 import { closureOf } from "../core/closure.ts";
-import { charactersIn } from "../core/queue/ad-size.ts";
+import { charactersIn } from "../core/queue/admission.ts";
 import type { AdRecord, ClassAd } from "../languages/classad/index.ts";
-import { Slice } from "./slice.ts";
 
 const MOST_ROWS = 10_000;
 const MOST_CHARACTERS = 2_000_000;
 
 /** Keeps one page of an answer within a slice of time and a size, and projects its ads. */
 export class PageBudget {
-  private readonly slice: Slice;
+  private readonly slice: TimeBudget;
   private readonly projection: readonly string[] | undefined;
   private rowsLeft: number;
   private charactersLeft = MOST_CHARACTERS;
   private isFresh = true;
 
   constructor(clock: Clock, request: { readonly projection?: readonly string[]; readonly limit?: number }) {
-    this.slice = new Slice(clock);
+    this.slice = new TimeBudget(clock);
     this.projection = request.projection?.map((name) => name.toLowerCase());
     this.rowsLeft = Math.min(MOST_ROWS, request.limit ?? MOST_ROWS);
   }

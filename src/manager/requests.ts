@@ -7,8 +7,7 @@ import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts
 import type { Context } from "./context.ts";
 import type { Asker } from "./links/access-points.ts";
 import type { Parts } from "./parts.ts";
-import { queryHistory } from "./queue/history-queries.ts";
-import { groupJobs, queryJobs } from "./queue/job-queries.ts";
+import { groupJobs, queryHistory, queryJobs } from "./queue/queries.ts";
 import { setAccount } from "./scheduling/priorities.ts";
 import { whyJob } from "./why/job.ts";
 import { whyMachine } from "./why/machine.ts";
@@ -160,4 +159,32 @@ export async function answerQueue(
     case "editJobs":
       return auditedIfPrivileged(() => actions.edit(asker, request));
   }
+}
+
+type Request = PoolRequest | QueueRequest;
+
+const REPORTS: ReadonlySet<Request["kind"]> = new Set([
+  "queryAds",
+  "queryOrders",
+  "whyMachine",
+  "viewPool",
+  "viewMachines",
+  "viewShares",
+  "viewVitals",
+  "signIn",
+  "queryJobs",
+  "groupJobs",
+  "queryHistory",
+  "whyJob",
+  "peekJob",
+]);
+
+/** Whether a request changes nothing, and so can be answered while commits wait for room. */
+export function asksForReport({ kind }: Request): boolean {
+  return REPORTS.has(kind);
+}
+
+/** Staged jobs are no promise, and the history is read from what is committed already. */
+export function needsNoCommit({ kind }: Request): boolean {
+  return kind === "stageJobs" || kind === "queryHistory";
 }

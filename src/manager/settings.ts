@@ -3,7 +3,7 @@ import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import type { Config } from "../languages/config/index.ts";
 import { managersOf, networkAddressOf, ownManagerOf, ownNamesOf } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
-import { type DefragSettings, defragSettingsOf } from "./machines/defragmenter.ts";
+import { type DefragSettings, defragSettingsOf } from "./machines/automatic-orders.ts";
 
 export interface ManagerSettings {
   readonly host: string;

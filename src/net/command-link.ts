@@ -1,6 +1,6 @@
 import { closeSync, readSync, writeSync } from "node:fs";
 import { messageOf, systemCodeOf } from "../base/errors.ts";
-import { localPeer, nothingAnswers, socketPathOf, type Trust, untrustedDaemon } from "../os/local-address.ts";
+import { localPeer, nothingAnswers, socketPathOf, type Trust, untrustedDaemon } from "../os/pool-account.ts";
 import { awaitDescriptor, connectTo, peerUidOf } from "../os/system.ts";
 import { HUNG_UP, type Link, type LinkListener, type LocalPeer } from "../protocol/link.ts";
 

@@ -3,7 +3,7 @@
 import type { Socket } from "node:net";
 import { createServer, type Server } from "node:tls";
 import { MANAGER_SUBJECT } from "../protocol/addresses.ts";
-import { STRANGER } from "../protocol/rations.ts";
+import { STRANGER } from "../protocol/limits.ts";
 import { certify, createAuthority } from "./certificates.ts";
 
 let server: Promise<Server> | undefined;

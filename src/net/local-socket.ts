@@ -1,10 +1,10 @@
 import { connect, createServer, type Server, type Socket } from "node:net";
 import { systemCodeOf, UserError } from "../base/errors.ts";
-import { localPeer, nothingAnswers, socketPathOf, type Trust, untrustedDaemon } from "../os/local-address.ts";
+import { localPeer, nothingAnswers, socketPathOf, type Trust, untrustedDaemon } from "../os/pool-account.ts";
 import { peerUid } from "../os/system.ts";
 import type { LocalPeer } from "../protocol/link.ts";
-import { CallerLink } from "./caller-link.ts";
 import { SocketLink } from "./socket-link.ts";
+import { CallerLink } from "./transfer-channel.ts";
 
 const BACKLOG = 4096;
 

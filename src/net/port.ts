@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
-import { Ration, STRANGER } from "../protocol/rations.ts";
+import { Ration, STRANGER } from "../protocol/limits.ts";
 import { KEEP_ALIVE_MS, plainAddress } from "./far-end.ts";
 
 const BACKLOG = 4096;

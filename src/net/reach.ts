@@ -2,8 +2,7 @@
 // Each is loaded only when it is needed, which spares commands and small pools its start-up time.
 import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
-import type { Trust } from "../os/local-address.ts";
-import { isPoolAccount } from "../os/pool-account.ts";
+import { isPoolAccount, type Trust } from "../os/pool-account.ts";
 import { accessPointSubject, managerAddress, type NetworkAddress } from "../protocol/addresses.ts";
 import { watchForSilence } from "./heartbeat.ts";
 import type { SocketLink } from "./socket-link.ts";

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ConnectionOptions, connect, createSecureContext, type SecureContext } from "node:tls";
+import { getOrAdd } from "../base/collections.ts";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
 import { formatAddress, MANAGER_SUBJECT, type NetworkAddress, networkAddressOf } from "../protocol/addresses.ts";
 import type { Token, TokenKey } from "../protocol/token.ts";
 import { KEEP_ALIVE_MS } from "./far-end.ts";

@@ -3,10 +3,10 @@ import { createServer, type SecureContext, type Server, type TLSSocket } from "n
 import { messageOf, systemCodeOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
-import { Ration, STRANGER } from "../protocol/rations.ts";
-import { CallerLink } from "./caller-link.ts";
+import { Ration, STRANGER } from "../protocol/limits.ts";
 import { plainAddress } from "./far-end.ts";
 import { PINNED_HTTP, peerOf, TLS_SETTINGS } from "./tls-peer.ts";
+import { CallerLink } from "./transfer-channel.ts";
 
 /** Takes the callers that do not ask for Kuntur's own protocol. */
 export interface HttpsReception {

@@ -2,7 +2,7 @@ import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
-import { ownHome } from "../os/facts.ts";
+import { ownHome } from "../os/config.ts";
 
 /** A token's text, and where it is from. */
 export type TokenSource = readonly [text: string, source: string];

@@ -1,6 +1,6 @@
 // Node.js raises its soft limit on open files to the hard one before any of our code runs. Jobs are to get the limit
 // that the pool was started with, so its first process reads that from its parent and hands it down in a variable.
-import { readKernelFile } from "./kernel-files.ts";
+import { readKernelFile } from "./system.ts";
 
 /** A hard limit that is not the parent's was set for the pool, as by systemd's `LimitNOFILE`, and jobs get that. */
 export function noteOpenFilesLimit(): void {

@@ -1,6 +1,10 @@
+import { isUtf8 } from "node:buffer";
+import { accessSync, closeSync, constants, openSync, readFileSync, readlinkSync, readSync, writeSync } from "node:fs";
 import type { Socket } from "node:net";
+import { basename, join } from "node:path";
+import type { Clock } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
-import { distFile } from "./paths.ts";
+import { decodeBytes, systemPath } from "../languages/classad/bytes.ts";
 
 export interface Account {
   readonly name: string;
@@ -116,4 +120,159 @@ export function becomeSubreaper(): void {
 /** Collects the children that have exited, except those listed: Node must collect the ones that it started. */
 export function reapOrphans(spared: readonly number[]): void {
   addon().reapOrphans(spared);
+}
+
+/** The path of a product of the build, whether this code runs from a bundle in dist/ or from the sources. */
+export function distFile(name: string): string {
+  const here = import.meta.dirname;
+  return basename(here) === "dist" ? join(here, name) : join(here, "../../dist", name);
+}
+
+/** The files are small and thousands are read at a time, so they share a buffer. */
+const buffer = Buffer.allocUnsafeSlow(16_384);
+const figurePatterns = new Map<string, RegExp>();
+
+/** A file of /proc or /sys. Empty if the kernel has no such file, or no longer has. */
+export function readKernelFile(path: string): string {
+  let fd: number | undefined;
+  try {
+    fd = openSync(path, "r");
+    let text = "";
+    for (let bytes = readSync(fd, buffer); bytes > 0; bytes = readSync(fd, buffer)) {
+      text += buffer.toString("latin1", 0, bytes);
+    }
+    return text;
+  } catch {
+    return "";
+  } finally {
+    if (fd !== undefined) closeSync(fd);
+  }
+}
+
+/** Changes whenever the machine starts. */
+export function bootId(): string {
+  return readKernelFile("/proc/sys/kernel/random/boot_id").trim();
+}
+
+/** Throws `ENOENT` if the kernel has no such file. */
+export function writeKernelFile(path: string, value: string | number): void {
+  const fd = openSync(path, constants.O_WRONLY);
+  try {
+    writeSync(fd, String(value));
+  } finally {
+    closeSync(fd);
+  }
+}
+
+export function isWritable(path: string): boolean {
+  try {
+    accessSync(path, constants.W_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** The number after `name` in lines such as `anon 4096` or `VmRSS:  4 kB`. */
+export function figureIn(text: string, name: string): number | undefined {
+  const pattern = figurePatterns.get(name) ?? new RegExp(`^${name}:?\\s+(\\d+)`, "m");
+  figurePatterns.set(name, pattern);
+  const digits = pattern.exec(text)?.[1];
+  return digits === undefined ? undefined : Number(digits);
+}
+
+/** The pids or controllers that a file lists. */
+export function wordsIn(path: string): string[] {
+  return readKernelFile(path).match(/\S+/g) ?? [];
+}
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  nowMs: () => Date.now(),
+  monotonicMs: () => performance.now(),
+  soon: (action) => void setImmediate(action),
+  after(delayMs, action) {
+    const timer = setTimeout(action, Math.min(delayMs, LONGEST_TIMER_MS));
+    return () => clearTimeout(timer);
+  },
+};
+
+// How this process was started, with every byte kept. Node.js turns a byte that is not UTF-8 into U+FFFD.
+
+const LOST_BYTE = "\ufffd";
+
+let oddVariables: [string, string][] | undefined;
+
+/** The words after the program's name. */
+export function commandWords(): string[] {
+  const words = process.argv.slice(2);
+  if (!words.some((word) => word.includes(LOST_BYTE))) return words;
+  return decodeBytes(readFileSync("/proc/self/cmdline"))
+    .split("\0")
+    .slice(-1 - words.length, -1);
+}
+
+export function currentFolder(): string {
+  const folder = process.cwd();
+  return folder.includes(LOST_BYTE) ? decodeBytes(readlinkSync("/proc/self/cwd", "buffer")) : folder;
+}
+
+/** `process.chdir` takes only UTF-8, so another folder is named by a descriptor. */
+export function enterFolder(folder: string): void {
+  const path = systemPath(folder);
+  if (typeof path === "string") return process.chdir(path);
+  const descriptor = openSync(path, "r");
+  try {
+    process.chdir(`/proc/self/fd/${descriptor}`);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+export function currentEnvironment(): Readonly<Record<string, string | undefined>> {
+  oddVariables ??= variablesNotInUtf8();
+  if (oddVariables.length === 0) return process.env;
+  const mangled = new Set(oddVariables.map(([name]) => systemPath(name).toString()));
+  return Object.fromEntries([...Object.entries(process.env).filter(([name]) => !mangled.has(name)), ...oddVariables]);
+}
+
+/**
+ * What to spawn so that a program gets these words and this process's variables as they are. Node.js passes only UTF-8,
+ * so where that would lose a byte, a shell restores it. Its script travels in a variable, which other users cannot read.
+ */
+export function keepingBytes(
+  program: string,
+  words: readonly string[],
+): { program: string; words: readonly string[]; env?: NodeJS.ProcessEnv } {
+  oddVariables ??= variablesNotInUtf8();
+  const isOdd = (text: string): boolean => systemPath(text) !== text;
+  if (oddVariables.length === 0 && ![program, ...words].some(isOdd)) return { program, words };
+  const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
+  const entries = oddVariables.map((entry) => entry.join("="));
+  const fitsShell = (entry: string): boolean => /^[a-z_]\w*=/i.test(entry);
+  const others = entries.filter((entry) => !fitsShell(entry));
+  const script = [
+    "unset KUNTUR_SCRIPT",
+    ...entries.filter(fitsShell).map((entry) => `export ${quoted(entry)}`),
+    `exec ${[...(others.length > 0 ? ["/usr/bin/env", ...others] : []), program, ...words].map(quoted).join(" ")}`,
+  ].join("\n");
+  const escaped = script.replace(/[\\\udc80-\udcff]/gu, (odd) => `\\0${(odd.charCodeAt(0) & 0xff).toString(8)}`);
+  const plain = Object.entries(currentEnvironment()).filter((entry) => !isOdd(entry.join("=")));
+  return {
+    program: "/bin/sh",
+    words: ["-c", 'eval "$(printf %b "$KUNTUR_SCRIPT")"'],
+    env: { ...Object.fromEntries(plain), KUNTUR_SCRIPT: escaped },
+  };
+}
+
+function variablesNotInUtf8(): [string, string][] {
+  const bytes = readFileSync("/proc/self/environ");
+  if (isUtf8(bytes)) return [];
+  return decodeBytes(bytes)
+    .split("\0")
+    .flatMap((entry): [string, string][] => {
+      const [, name, value = ""] = /^([^=]+)=(.*)$/s.exec(entry) ?? [];
+      return name === undefined || systemPath(entry) === entry ? [] : [[name, value]];
+    });
 }

@@ -1,7 +1,6 @@
-import { accepts, judge } from "../core/matching/judge.ts";
+import { accepts, judge } from "../core/matching/eligibility.ts";
 import { Machine } from "../core/slots/machine.ts";
-import type { SlotOffer } from "../core/slots/offer.ts";
-import type { Slot } from "../core/slots/slot.ts";
+import type { Slot, SlotOffer } from "../core/slots/slot.ts";
 import { type ClassAd, type Environment, fromField, referencesOf } from "../languages/classad/index.ts";
 
 export interface Demand {

@@ -1,14 +1,16 @@
 import { isoTime } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import type { Session } from "../client/session.ts";
+import type { Session } from "../client/connection.ts";
+import { issueToken } from "../client/issue-token.ts";
+import { MACHINE_SCOPES } from "../core/tokens.ts";
+import { pagesOf } from "../protocol/pages.ts";
 import type { Fleet } from "./fleet.ts";
 import { afterFailure, type Plan, planPilots, retryAtMs, type Sighting, type Trouble } from "./plan.ts";
-import { sightingsOf } from "./sightings.ts";
+import { timetableOf } from "./settings.ts";
 import { Slurm, type SlurmJob } from "./slurm/slurm.ts";
-import { logFileOf, newPilotName, sbatchOptionsFor, scriptFor } from "./submission.ts";
+import { belongsTo, logFileOf, newPilotName, sbatchOptionsFor, scriptFor } from "./submission.ts";
 import { type Findings, Survey } from "./survey.ts";
-import { PilotTokens } from "./tokens.ts";
 
 type Pilot = Sighting & SlurmJob;
 
@@ -110,5 +112,61 @@ export class Factory {
     };
     if (JSON.stringify(status) !== this.lastStatus) this.log.info(status, "status");
     this.lastStatus = JSON.stringify(status);
+  }
+}
+
+const FAULTS = ["FAILED", "BOOT_FAIL", "NODE_FAIL", "OUT_OF_MEMORY", "DEADLINE"];
+const ENDS = [...FAULTS, "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "REVOKED"];
+/** Longer than a pilot waits for the manager. A later failure says little about the next pilot. */
+const YOUTH_SECONDS = 600;
+
+function sightingsOf(fleet: Fleet, jobs: readonly SlurmJob[], joined: ReadonlySet<string>): (Sighting & SlurmJob)[] {
+  const phaseOf = (job: SlurmJob): Sighting["phase"] => {
+    if (job.state === "PENDING") return "pending";
+    if (ENDS.includes(job.state)) return diedYoung(fleet, job) ? "failed" : "ended";
+    return joined.has(job.name) ? "joined" : "starting";
+  };
+  return jobs.filter(({ name }) => belongsTo(fleet, name)).map((job) => ({ ...job, phase: phaseOf(job) }));
+}
+
+/** A sound pilot stays until it has been idle or its drain begins. A script in front of it may exit with 0 whatever happens. */
+function diedYoung({ seconds, drainSeconds, idleSeconds }: Fleet, { state, usedSeconds }: SlurmJob): boolean {
+  if (FAULTS.includes(state)) return usedSeconds < YOUTH_SECONDS;
+  const { drainAtMs } = timetableOf(0, 1000 * seconds, drainSeconds && 1000 * drainSeconds);
+  return state === "COMPLETED" && usedSeconds < Math.min(idleSeconds, drainAtMs / 1000, YOUTH_SECONDS) / 2;
+}
+
+/** Covers the time between two rounds, and a clock that is off. */
+const MARGIN_MS = 600_000;
+
+/** Each pilot has a token that is good for its name alone, and for as long as it can be pending and running. */
+class PilotTokens {
+  constructor(
+    private readonly session: Session,
+    private readonly fleet: Fleet,
+  ) {}
+
+  async issue(name: string): Promise<string> {
+    const { longestWaitMs, seconds, intervalMs } = this.fleet;
+    const { token } = await issueToken(await this.session.pool(), {
+      holder: { kind: "machine", name },
+      scopes: MACHINE_SCOPES,
+      lifetimeMs: longestWaitMs + 1000 * seconds + intervalMs + MARGIN_MS,
+      note: `a pilot of the fleet ${this.fleet.name}`,
+    });
+    return token;
+  }
+
+  /** Revokes the fleet's tokens, except those of these pilots. */
+  async keepOnly(living: ReadonlySet<string>): Promise<void> {
+    const manager = await this.session.pool();
+    const spent: string[] = [];
+    for await (const { rows } of pagesOf(({ after }) =>
+      manager.call({ kind: "queryTokens", withEnded: false, after }),
+    )) {
+      for (const { id, holder } of rows)
+        if (holder.kind === "machine" && belongsTo(this.fleet, holder.name) && !living.has(holder.name)) spent.push(id);
+    }
+    for (const id of spent) await manager.call({ kind: "revokeToken", id });
   }
 }

@@ -1,12 +1,11 @@
 import { join, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
-import { type Arguments, usageError } from "../client/arguments.ts";
+import { type Arguments, usageError } from "../client/command.ts";
 import type { Config } from "../languages/config/index.ts";
-import { parseSize } from "../languages/submit/values.ts";
+import { parseSize } from "../languages/submit/job.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
-import { distFile } from "../os/paths.ts";
 import { ownAccount, ownUid } from "../os/pool-account.ts";
-import { type Account, accountByName } from "../os/system.ts";
+import { type Account, accountByName, distFile } from "../os/system.ts";
 import { secondsOption, USUAL_IDLE_SECONDS } from "./options.ts";
 import type { Limits } from "./plan.ts";
 

@@ -1,6 +1,6 @@
-import { usageError } from "../client/arguments.ts";
+import { usageError } from "../client/command.ts";
 import { offersOf } from "../core/slots/advertise.ts";
-import type { SlotOffer } from "../core/slots/offer.ts";
+import type { SlotOffer } from "../core/slots/slot.ts";
 import { parseExpr, toField } from "../languages/classad/index.ts";
 import { readConfig } from "../languages/config/index.ts";
 import { configHost } from "../os/config.ts";

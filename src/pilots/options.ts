@@ -1,6 +1,5 @@
 import { secondsIn } from "../base/durations.ts";
-import { type Arguments, usageError } from "../client/arguments.ts";
-import type { Option } from "../client/command.ts";
+import { type Arguments, type Option, usageError } from "../client/command.ts";
 
 export const USUAL_IDLE_SECONDS = 600;
 

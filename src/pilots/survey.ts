@@ -1,7 +1,6 @@
+import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
-import type { Connection } from "../client/pool.ts";
-import type { Session } from "../client/session.ts";
+import type { Connection, Session } from "../client/connection.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { QueueRequest } from "../protocol/requests.ts";

@@ -1,8 +1,8 @@
 import { z } from "zod";
+import type { SiteRulesRecord } from "../core/queue/admission.ts";
 import { POLICY_ACTIONS } from "../core/queue/policy.ts";
-import type { SiteRulesRecord } from "../core/queue/site-rules.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
-import { errand } from "./errands.ts";
+import { errand } from "./forwarded-requests.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
 import { adRecord, complaint, count, field, networkAddress } from "./records.ts";

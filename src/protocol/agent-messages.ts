@@ -1,6 +1,6 @@
 import { z } from "zod";
-import type { Claim, SlotOffer } from "../core/slots/offer.ts";
-import { ACTIVITIES } from "../core/slots/tenancy.ts";
+import { ACTIVITIES } from "../core/slots/claim-activity.ts";
+import type { Claim, SlotOffer } from "../core/slots/slot.ts";
 import { hold, leftovers, outcome, runId, stopOrder, usage } from "./outcomes.ts";
 import { peek, piece } from "./peeking.ts";
 import { adRecord, complaint, count, networkAddress } from "./records.ts";

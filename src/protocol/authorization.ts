@@ -1,6 +1,6 @@
 import { BlockList, isIP } from "node:net";
 import { UserError } from "../base/errors.ts";
-import { fitsPattern } from "../base/wildcards.ts";
+import { fitsPattern } from "../base/names.ts";
 import type { Config } from "../languages/config/index.ts";
 import { ownNamesOf } from "./addresses.ts";
 import type { Principal } from "./principal.ts";

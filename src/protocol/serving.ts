@@ -1,18 +1,23 @@
 import { z } from "zod";
+import type { Clock } from "../base/clock.ts";
+import { getOrAdd } from "../base/collections.ts";
 import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { getOrAdd } from "../base/maps.ts";
 import { MAX_CLUSTER } from "../core/queue/cluster-ids.ts";
 import {
+  describePeer,
   type Farewell,
   type Greeting,
   type GreetingReply,
+  HUNG_UP,
+  type Link,
+  type LinkListener,
   OLDEST_CLIENT_PROTOCOL,
   PROTOCOL_VERSION,
   type Reply,
+  type Standing,
   type Welcome,
-} from "./greeting.ts";
-import { describePeer, HUNG_UP, type Link, type LinkListener, type Standing } from "./link.ts";
+} from "./link.ts";
 import { runId } from "./outcomes.ts";
 import { count } from "./records.ts";
 
@@ -188,4 +193,35 @@ function complaintOf(error: unknown, log: Log): Complaint {
 
 function noteEnd({ peer }: Link<never>, log: Log, reason: string): void {
   if (reason !== HUNG_UP) log.warn({ caller: describePeer(peer), problem: reason }, "dropped a caller");
+}
+
+/** Calls that are under way on one link, and may be answered in any order. */
+export class PendingCalls<Answer> {
+  private readonly waiting = new Map<number, (reply: Reply<Answer>) => void>();
+  private lastId = 0;
+
+  constructor(private readonly clock: Clock) {}
+
+  /** Rejects with `silence` if no reply has come within the time limit. */
+  call(send: (id: number) => void, limitMs: number, silence: Complaint): Promise<Answer> {
+    const id = ++this.lastId;
+    return new Promise((resolve, reject) => {
+      const cancel = this.clock.after(limitMs, () => this.settle({ id, complaint: silence }));
+      this.waiting.set(id, ({ answer, complaint }) => {
+        cancel();
+        if (answer === undefined) reject(new UserError(complaint ?? silence));
+        else resolve(answer);
+      });
+      send(id);
+    });
+  }
+
+  settle(reply: Reply<Answer>): void {
+    this.waiting.get(reply.id)?.(reply);
+    this.waiting.delete(reply.id);
+  }
+
+  failAll(complaint: Complaint): void {
+    for (const id of this.waiting.keys()) this.settle({ id, complaint });
+  }
 }

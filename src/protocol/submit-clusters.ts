@@ -1,9 +1,9 @@
 import { UserError } from "../base/errors.ts";
-import { charactersIn } from "../core/queue/ad-size.ts";
+import { charactersIn } from "../core/queue/admission.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { ClusterDraft } from "../languages/submit/index.ts";
-import type { Calls } from "./desk.ts";
-import { STAGED_JOBS_LOST } from "./greeting.ts";
+import { STAGED_JOBS_LOST } from "./link.ts";
+import type { Calls } from "./request-handler.ts";
 import type { QueueRequest } from "./requests.ts";
 
 /** Each message is one piece of work for the manager, so none may be large. */

@@ -1,4 +1,4 @@
-import { getOrAdd } from "../base/maps.ts";
+import { getOrAdd } from "../base/collections.ts";
 import type { RemotePeer } from "./link.ts";
 
 /** The live connections of each token, so that they can end with it. */

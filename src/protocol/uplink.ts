@@ -2,9 +2,16 @@ import type { z } from "zod";
 import type { Cancel, Clock } from "../base/clock.ts";
 import { type Complaint, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { greet } from "./dialling.ts";
-import { type Farewell, type Greeting, STORE_LOST, type Welcome, WRONG_STORE } from "./greeting.ts";
-import type { Dial, Link } from "./link.ts";
+import {
+  type Dial,
+  type Farewell,
+  type Greeting,
+  greet,
+  type Link,
+  STORE_LOST,
+  type Welcome,
+  WRONG_STORE,
+} from "./link.ts";
 import { follow } from "./serving.ts";
 
 /** Which store this machine belongs to. It outlives the role's process. */

@@ -1,5 +1,5 @@
 import { Readable } from "node:stream";
-import { getOrAdd } from "../base/maps.ts";
+import { getOrAdd } from "../base/collections.ts";
 import { eventsOf } from "./events.ts";
 import type { PoolEvent } from "./records.ts";
 import { onAbort, type Transport } from "./transport.ts";

@@ -3,8 +3,8 @@ import { Agent, type IncomingMessage, request } from "node:http";
 import type { Socket } from "node:net";
 import { text } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
+import { Turns } from "../base/collections.ts";
 import { messageOf, UserError } from "../base/errors.ts";
-import { Turns } from "../base/turns.ts";
 import { asKunturError, NotDone, refusalIn, strangeAnswer, throwIfFinal, unreachable } from "./failures.ts";
 
 /** One way to a manager. */

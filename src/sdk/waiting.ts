@@ -1,4 +1,4 @@
-import { getOrAdd } from "../base/maps.ts";
+import { getOrAdd } from "../base/collections.ts";
 import type { Job } from "../protocol/http/index.ts";
 import { JobHeldError, KunturError } from "./errors.ts";
 import { clusterOf, idsOf, jobPath } from "./ids.ts";

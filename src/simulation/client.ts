@@ -1,6 +1,5 @@
 import { UserError } from "../base/errors.ts";
-import { exchange, greet } from "../protocol/dialling.ts";
-import { MANAGER_AWAY, PROTOCOL_VERSION } from "../protocol/greeting.ts";
+import { exchange, greet, MANAGER_AWAY, PROTOCOL_VERSION } from "../protocol/link.ts";
 import type { AnswerTo, Request } from "../protocol/requests.ts";
 import type { Network, Node } from "./network.ts";
 import { delay } from "./virtual-clock.ts";

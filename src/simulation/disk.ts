@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../base/clock.ts";
-import { getOrAdd } from "../base/maps.ts";
+import { getOrAdd } from "../base/collections.ts";
 import type { RunId } from "../core/queue/outcome.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { LogAppend, LogResult, UserFiles } from "../transfer/user-files.ts";

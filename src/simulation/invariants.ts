@@ -1,13 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
+import { getOrAdd } from "../base/collections.ts";
 import { invariant } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
 import { closureOf } from "../core/closure.ts";
-import { judge, takesUp } from "../core/matching/judge.ts";
+import { judge, takesUp } from "../core/matching/eligibility.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
-import { deferralOf } from "../core/queue/deferral.ts";
 import { idOf, isActive, type Job, type Run, Status } from "../core/queue/job.ts";
-import { failedMachinesOf, machineOfSlot, pauseOf, waitsForOtherMachines } from "../core/queue/retries.ts";
-import { STANDARD_RESOURCES } from "../core/slots/offer.ts";
+import { deferralOf, failedMachinesOf, machineOfSlot, pauseOf, waitsForOtherMachines } from "../core/queue/waiting.ts";
+import { STANDARD_RESOURCES } from "../core/slots/slot.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
 import type { Batch, Change } from "../store/store.ts";

@@ -1,4 +1,4 @@
-import { getOrAdd } from "../base/maps.ts";
+import { getOrAdd } from "../base/collections.ts";
 import type { Batch, BodyOf, HistoryCount, HistoryQuery, KeyOf, PastJob, Store, Table } from "../store/store.ts";
 
 type Key = readonly (string | number)[];

@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from "../base/clock.ts";
-import { Heap, type HeapItem } from "../base/heap.ts";
+import { Heap, type HeapItem } from "../base/collections.ts";
 
 interface Timer extends HeapItem {
   readonly atMs: number;

@@ -1,5 +1,5 @@
 import { UserError } from "../base/errors.ts";
-import { STORE_LOST } from "../protocol/greeting.ts";
+import { STORE_LOST } from "../protocol/link.ts";
 
 const RESTORE = "run `kuntur restore --force FILE` on the manager's machine, with the latest backup";
 const BEGIN_AFRESH =

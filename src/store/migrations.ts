@@ -1,6 +1,5 @@
 import { UserError } from "../base/errors.ts";
-import { TABLES } from "./rows.ts";
-import type { Table } from "./store.ts";
+import { TABLES, type Table } from "./store.ts";
 
 /**
  * SQLite's schema N is what the first N of these make. A released one never changes: append another, here and in

@@ -1,7 +1,7 @@
 import type { Clock } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { nearestName } from "../base/nearest.ts";
+import { nearestName } from "../base/names.ts";
 import { audited } from "../protocol/audit.ts";
 import type { Principal } from "../protocol/principal.ts";
 import type { RoleAnswer, RoleRequest } from "../protocol/role-messages.ts";

@@ -1,15 +1,17 @@
-import { describeComplaint, messageOf } from "../base/errors.ts";
+import { getOrAdd } from "../base/collections.ts";
+import { describeComplaint, messageOf, UserError } from "../base/errors.ts";
+import { re2 } from "../base/libraries.ts";
 import type { Log } from "../base/log.ts";
-import { getOrAdd } from "../base/maps.ts";
+import { fitsPattern } from "../base/names.ts";
 import type { Config } from "../languages/config/index.ts";
+import { findKnob } from "../languages/config/knobs/lookup.ts";
+import type { ListedKnob } from "../languages/config/knobs/table.ts";
+import { describeFiles, dump, knobText, summary, valueText } from "../languages/config/listing.ts";
 import { type Overrides, overrideKeyOf } from "../languages/config/overrides.ts";
 import { Authorization, type Level } from "../protocol/authorization.ts";
 import type { Principal } from "../protocol/principal.ts";
 import type { RoleAnswer } from "../protocol/role-messages.ts";
 import type { ConfigQuery, DaemonAnswer, KnobEdit } from "../protocol/supervisor-messages.ts";
-import { changedKnobs, checkValue, needsRestart } from "./config-changes.ts";
-import { answerQuery } from "./config-query.ts";
-import { checkEdit, requireSettable } from "./knob-edits.ts";
 import { daemonsOf, type Role } from "./roles.ts";
 
 export interface Identity {
@@ -141,4 +143,126 @@ export class LiveConfig {
   private load(runtime: Overrides): Views {
     return new Views(this.options.load(runtime), this.options.role);
   }
+}
+
+type Reader = Role | "supervisor";
+
+/** HTCondor reads these only at a start, as the table says, but the agent lays its slots out afresh at each reconfig. */
+const REPLANNED = /^(NUM_CPUS|(RESERVED_)?(MEMORY|DISK)|(NUM_SLOTS|SLOT_TYPE_).*|MACHINE_RESOURCE_(NAMES|<Name>))$/;
+
+/** The knobs that either configuration defines, and whose values differ. */
+function changedKnobs(before: Config, after: Config): string[] {
+  const names = new Map([...before.names(), ...after.names()].map((name) => [name.toLowerCase(), name]));
+  return [...names.values()].filter((name) => valueOrRaw(before, name) !== valueOrRaw(after, name));
+}
+
+function needsRestart(name: string, reader: Reader): boolean {
+  const knob = knobOf(name, reader);
+  return knob?.restart === true && !REPLANNED.test(knob.name);
+}
+
+/** Throws if the role would stumble over the value, which it may not read until much later. */
+function checkValue(config: Config, name: string, reader: Reader): void {
+  const isListed = (item: string): boolean => item.toLowerCase() === name.toLowerCase();
+  const isAdvertised = reader === "agent" && config.list("STARTD_ATTRS").some(isListed);
+  const type = knobOf(name, reader)?.type ?? (isAdvertised ? "expression" : undefined);
+  if (type === undefined || config.string(name).trim() === "") return;
+  if (type === "integer" || type === "number") config.number(name);
+  else if (type === "boolean") config.boolean(name);
+  else if (type.endsWith("expression")) config.expr(name);
+}
+
+/** The knob's row, if this role acts on it. */
+function knobOf(name: string, reader: Reader): ListedKnob | undefined {
+  const knob = findKnob(name);
+  const isRead = knob?.role === "all" || knob?.role === (reader === "access" ? "access point" : reader);
+  return isRead && knob.support === "acted" ? knob : undefined;
+}
+
+/** A macro that cannot be expanded is a mistake only for those who read it. */
+function valueOrRaw(config: Config, name: string): string | undefined {
+  try {
+    return config.get(name);
+  } catch {
+    return config.settings.find(name)?.value;
+  }
+}
+
+/** What `condor_config_val` prints of a running daemon's configuration. */
+function answerQuery(config: Config, query: ConfigQuery): DaemonAnswer {
+  const { operands, view, verbose } = query;
+  switch (query.form) {
+    case "values":
+      return {
+        output: operands.map((name) => knobText(config, name, query)).join(""),
+        failures: operands
+          .filter((name) => valueText(config, name, view) === undefined)
+          .map((name) => `Not defined: ${name.toUpperCase()}`),
+      };
+    case "dump":
+      return { output: dump(config, operands, view, verbose, linearPattern) };
+    case "summary":
+      return { output: summary(config, {}) };
+    case "files":
+      return { output: describeFiles(config) };
+  }
+}
+
+/** Anyone who may read can send a pattern, so it must not be able to keep the daemon busy. */
+function linearPattern(pattern: string): { test(name: string): boolean } {
+  // Loaded only now, since few daemons are ever asked.
+  const { RE2JS } = re2();
+  try {
+    const compiled = RE2JS.compile(pattern);
+    return { test: (name) => compiled.matcher(name).find() };
+  } catch (error) {
+    const cure = "check its brackets; a daemon takes no lookaround or backreference";
+    throw new UserError({ code: "bad-pattern", problem: messageOf(error), cure });
+  }
+}
+
+const LEVELS: readonly Level[] = ["CONFIG", "ADMINISTRATOR", "DAEMON", "WRITE"];
+const SWITCHES = { runtime: "ENABLE_RUNTIME_CONFIG", persistent: "ENABLE_PERSISTENT_CONFIG" };
+
+/** The name also becomes part of a file's, so it is short and has no slash. */
+const KNOB_NAME = /^(?=.{1,128}$)[a-z_]\w*(\.\w+)*$/i;
+const KEYWORD = /^(include|use|if|elif|else|endif|error|warning)$/i;
+/** What could end the line, or join it to the next. */
+const LINE_BREAKING = /[^\P{Cc}\t]|[\u2028\u2029]|\\\s*$/u;
+
+/** An edit is one assignment to one knob, and can never be read as anything more. */
+function checkEdit({ knob, value = "" }: KnobEdit): void {
+  if (!KNOB_NAME.test(knob) || KEYWORD.test(knob)) {
+    const problem = `${JSON.stringify(knob)} is not the name of a knob`;
+    throw new UserError({ code: "bad-knob", problem, cure: "use letters, digits, _ and . alone" });
+  }
+  if (LINE_BREAKING.test(value)) {
+    const problem = `the value of ${knob} has a line break or a control character, or ends in a backslash`;
+    throw new UserError({ code: "bad-knob", problem, cure: "give one line of plain text" });
+  }
+}
+
+/** Passes if some level's `SETTABLE_ATTRS` lists the knob, and `authorize` does not throw for that level. */
+function requireSettable(config: Config, { knob, lasting }: KnobEdit, authorize: (level: Level) => void): void {
+  const { subsystem } = config.settings;
+  if (!config.boolean(SWITCHES[lasting])) {
+    const cure = `set ${SWITCHES[lasting]} = true in its configuration, and run condor_reconfig`;
+    throw new UserError({ code: "not-enabled", problem: `${subsystem} takes no ${lasting} settings`, cure });
+  }
+  let refusal: unknown = new UserError({
+    code: "not-settable",
+    problem: `no SETTABLE_ATTRS list of ${subsystem} has ${knob}`,
+    cure: `add it to ${subsystem}.SETTABLE_ATTRS_ADMINISTRATOR, and run condor_reconfig`,
+  });
+  for (const level of LEVELS) {
+    const own = config.list(`${subsystem}_SETTABLE_ATTRS_${level}`);
+    const patterns = own.length > 0 ? own : config.list(`SETTABLE_ATTRS_${level}`);
+    if (!patterns.some((pattern) => fitsPattern(pattern.toLowerCase(), knob.toLowerCase()))) continue;
+    try {
+      return authorize(level);
+    } catch (error) {
+      refusal = error;
+    }
+  }
+  throw refusal;
 }

@@ -1,7 +1,6 @@
 import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
-import { PROTOCOL_VERSION } from "../protocol/greeting.ts";
-import type { Dial } from "../protocol/link.ts";
+import { type Dial, PROTOCOL_VERSION } from "../protocol/link.ts";
 import { replyTo } from "../protocol/serving.ts";
 import { type FromSupervisor, type ToSupervisor, toSupervisor } from "../protocol/supervisor-messages.ts";
 import { Uplink } from "../protocol/uplink.ts";

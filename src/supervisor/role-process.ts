@@ -1,7 +1,6 @@
 import type { Clock } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Link } from "../protocol/link.ts";
-import { PendingCalls } from "../protocol/pending-calls.ts";
 import {
   type FromRole,
   fromRole,
@@ -11,7 +10,7 @@ import {
   type Stop,
   type ToRole,
 } from "../protocol/role-messages.ts";
-import { follow } from "../protocol/serving.ts";
+import { follow, PendingCalls } from "../protocol/serving.ts";
 
 /** A process as the host has launched it. */
 export interface Launched {

@@ -3,8 +3,8 @@ import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Leaving } from "../protocol/role-messages.ts";
 import type { Pace } from "../protocol/supervisor-messages.ts";
-import { type Order, Post } from "./post.ts";
 import { type Launched, RoleProcess } from "./role-process.ts";
+import { RoleSupervisor, type StopMode } from "./role-supervisor.ts";
 import { type Daemon, daemonsOf, MAIN_DAEMON, ROLES, type Role, unknownDaemonsOf } from "./roles.ts";
 
 export interface SupervisorOptions {
@@ -21,7 +21,7 @@ interface Settings {
 
 /** Keeps running the roles that `DAEMON_LIST` asks for, less those that are switched off. */
 export class Supervisor {
-  readonly posts: Readonly<Record<Role, Post>>;
+  readonly posts: Readonly<Record<Role, RoleSupervisor>>;
   /** Resolves when everything has stopped, after `shutDown`. */
   readonly stopped: Promise<void>;
   /** Set if the machine shuts down at its agent's wish. */
@@ -102,7 +102,7 @@ export class Supervisor {
   }
 
   /** Stops the jobs and then the roles, or with `handOver` only the roles. A second call can make it faster. */
-  shutDown(order: Order): void {
+  shutDown(order: StopMode): void {
     if (order === "handOver" && this.stopsJobs) return;
     this.isDeparting = true;
     this.stopsJobs ||= order !== "handOver";
@@ -115,8 +115,8 @@ export class Supervisor {
     this.shutDown("graceful");
   }
 
-  private staff(roles: readonly Role[], order: Order): void {
-    const leaving: Post[] = [];
+  private staff(roles: readonly Role[], order: StopMode): void {
+    const leaving: RoleSupervisor[] = [];
     for (const role of roles) {
       const post = this.posts[role];
       if (this.wants(role)) {
@@ -133,9 +133,9 @@ export class Supervisor {
     if (this.isDeparting && ROLES.every((role) => this.posts[role].isVacant)) this.finish();
   }
 
-  private postOf(role: Role): Post {
+  private postOf(role: Role): RoleSupervisor {
     const { clock, log } = this.options;
-    return new Post({
+    return new RoleSupervisor({
       role,
       clock,
       log,

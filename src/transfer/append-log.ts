@@ -1,8 +1,7 @@
 import { constants, fstatSync } from "node:fs";
 import { constants as system } from "node:os";
 import { EVENT_END, EventSplitter, formatEvents } from "../languages/joblog/index.ts";
-import { open, openMakingFolders } from "./byte-paths.ts";
-import { pacer, piecesOf, syncData, withFile, writeAll } from "./disk.ts";
+import { open, openMakingFolders, pacer, piecesOf, syncData, withFile, writeAll } from "./disk.ts";
 import { holdFor } from "./problems.ts";
 import type { LogAppend, LogCursor, LogResult } from "./user-files.ts";
 

@@ -1,16 +1,23 @@
 import { randomUUID } from "node:crypto";
-import { closeSync, mkdirSync, readdirSync, renameSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
+import {
+  chmodSync,
+  closeSync,
+  existsSync,
+  lchownSync,
+  mkdirSync,
+  readdirSync,
+  renameSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname, resolve } from "node:path";
 import type { Hold, RunId } from "../core/queue/outcome.ts";
-import { open } from "./byte-paths.ts";
-import { type Conversation, isEntry } from "./conversation.ts";
-import { syncFile, syncFolder, withFile } from "./disk.ts";
-import { checkName } from "./names.ts";
-import { Problems } from "./problems.ts";
-import { fillFile, receiveFolder, receiveLink, recreateFile } from "./receive-tree.ts";
+import type { Account } from "../os/system.ts";
+import { BrokenChannel, type Conversation, isEntry } from "./conversation.ts";
+import { open, removeTree, syncFile, syncFolder, withFile } from "./disk.ts";
+import { checkName, Problems } from "./problems.ts";
 import { digestOf } from "./staging.ts";
-import { removeTree } from "./trees.ts";
-import { BrokenChannel } from "./wire.ts";
+import { fillFile, receiveFolder, receiveLink, recreateFile } from "./trees.ts";
+import type { CheckpointSpool, SpooledJob } from "./user-files.ts";
 
 const SYNCED_TOGETHER = 32;
 
@@ -113,4 +120,28 @@ async function receiveDraft(peer: Conversation, draft: string, problems: Problem
       closeSync(file);
     });
   }
+}
+
+/** `SPOOL/checkpoints/OWNER/CLUSTER.PROC`. The daemon makes an owner's folder and hands it over, and writes nothing in it. */
+export function checkpointSpool(spool: string, accountOf: (owner: string) => Account): CheckpointSpool {
+  const top = resolve(spool, "checkpoints");
+  const folderOf = (owner: string): string => `${top}/${encodeURIComponent(owner)}`;
+  const jobsOf = (name: string): SpooledJob[] =>
+    readdirSync(`${top}/${name}`).flatMap((job) => {
+      const [, cluster, proc] = /^(\d{1,15})\.(\d{1,15})$/.exec(job) ?? [];
+      return cluster ? { owner: decodeURIComponent(name), cluster: Number(cluster), proc: Number(proc) } : [];
+    });
+  return {
+    placeOf: ({ owner, cluster, proc }) => `${folderOf(owner)}/${cluster}.${proc}`,
+    admit(owner) {
+      const { uid, gid } = accountOf(owner);
+      if (mkdirSync(top, { recursive: true }) !== undefined) chmodSync(top, 0o755);
+      mkdirSync(folderOf(owner), { recursive: true, mode: 0o700 });
+      if (process.geteuid?.() === 0) lchownSync(folderOf(owner), uid, gid);
+    },
+    list() {
+      const owners = existsSync(top) ? readdirSync(top, { withFileTypes: true }) : [];
+      return owners.filter((entry) => entry.isDirectory()).flatMap(({ name }) => jobsOf(name));
+    },
+  };
 }

@@ -2,12 +2,28 @@
  * Transfers make synchronous calls on bounded pieces, since a trip through Node's thread pool costs several times what
  * most calls do. Whatever can take long is asynchronous: syncs, full pipes, and the pauses between pieces.
  */
-import { createHash } from "node:crypto";
-import { closeSync, fdatasync, fsync, readSync, writeSync } from "node:fs";
+
+import { createHash, randomUUID } from "node:crypto";
+import fs, {
+  chmodSync,
+  closeSync,
+  type Dirent,
+  fdatasync,
+  fsync,
+  lstatSync,
+  readdirSync,
+  readSync,
+  renameSync,
+  rmdirSync,
+  type Stats,
+  unlinkSync,
+  writeSync,
+} from "node:fs";
+import { dirname } from "node:path";
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 import { systemCodeOf } from "../base/errors.ts";
-import { open } from "./byte-paths.ts";
+import { decodeBytes, encodeBytes, systemPath } from "../languages/classad/bytes.ts";
 
 const PIECE_BYTES = 256 * 1024;
 const TURN_MS = 5;
@@ -97,4 +113,174 @@ async function syncNames(path: string): Promise<void> {
   } catch (error) {
     if (!["EACCES", "EINVAL", "ENOTSUP"].includes(systemCodeOf(error) ?? "")) throw error;
   }
+}
+
+/** The calls of `node:fs` that transfers make, for paths that need not be UTF-8. See `classad/bytes.ts`. */
+
+/** What Node.js makes of a stray byte. */
+const REPLACEMENT = "\uFFFD";
+const IF_THERE = { throwIfNoEntry: false } as const;
+
+export type FolderEntry = Pick<Dirent, "name" | "isFile" | "isDirectory" | "isSymbolicLink">;
+
+export const stat = (path: string): Stats => fs.statSync(systemPath(path));
+export const lstat = (path: string): Stats => fs.lstatSync(systemPath(path));
+export const statIfThere = (path: string): Stats | undefined => fs.statSync(systemPath(path), IF_THERE);
+export const lstatIfThere = (path: string): Stats | undefined => fs.lstatSync(systemPath(path), IF_THERE);
+export const open = (path: string, flags: number | string, mode?: number): number =>
+  fs.openSync(systemPath(path), flags, mode);
+export const access = (path: string, mode: number): void => fs.accessSync(systemPath(path), mode);
+export const chmod = (path: string, mode: number): void => fs.chmodSync(systemPath(path), mode);
+export const chgrp = (path: string, gid: number): void => fs.chownSync(systemPath(path), -1, gid);
+export const setTimes = (path: string, seconds: number): void => fs.utimesSync(systemPath(path), seconds, seconds);
+export const mkdir = (path: string, mode?: number): void => fs.mkdirSync(systemPath(path), mode);
+export const rmdir = (path: string): void => fs.rmdirSync(systemPath(path));
+export const unlink = (path: string): void => fs.unlinkSync(systemPath(path));
+export const rename = (from: string, to: string): void => fs.renameSync(systemPath(from), systemPath(to));
+export const symlink = (target: string, path: string): void => fs.symlinkSync(systemPath(target), systemPath(path));
+export const readlink = (path: string): string => decodeBytes(fs.readlinkSync(systemPath(path), "buffer"));
+export const realpath = (path: string): string => decodeBytes(fs.realpathSync.native(systemPath(path), "buffer"));
+
+/** Makes a folder and those that lead to it. Gives the folders that have a new entry. */
+export function makeFolders(path: string, mode?: number): string[] {
+  const first = fs.mkdirSync(systemPath(path), { recursive: true, mode });
+  if (first === undefined) return [];
+  // Only its depth is of use, since Node.js gives it as UTF-8.
+  const parts = path.split("/");
+  const depth = first.split("/").length;
+  return parts.slice(depth - 1).map((_, extra) => parts.slice(0, depth - 1 + extra).join("/") || "/");
+}
+
+/** For flags with `O_CREAT`. */
+export function openMakingFolders(path: string, flags: number, mode: number): number {
+  try {
+    return open(path, flags, mode);
+  } catch (error) {
+    if (systemCodeOf(error) !== "ENOENT") throw error;
+    makeFolders(dirname(path));
+    return open(path, flags, mode);
+  }
+}
+
+/** False also if there is no telling. */
+export function isMissing(path: string): boolean {
+  try {
+    return !lstatIfThere(path);
+  } catch {
+    return false;
+  }
+}
+
+export function entriesOf(folder: string): FolderEntry[] {
+  const path = systemPath(folder);
+  const entries = typeof path === "string" && fs.readdirSync(path, { withFileTypes: true });
+  if (entries && !entries.some(({ name }) => name.includes(REPLACEMENT))) return entries;
+  return fs.readdirSync(path, { withFileTypes: true, encoding: "buffer" }).map((entry) => ({
+    name: decodeBytes(entry.name),
+    isFile: () => entry.isFile(),
+    isDirectory: () => entry.isDirectory(),
+    isSymbolicLink: () => entry.isSymbolicLink(),
+  }));
+}
+
+export function namesIn(folder: string): string[] {
+  return entriesOf(folder).map(({ name }) => name);
+}
+
+/** The same for all the names of one file. */
+export function identityOf({ dev, ino }: Stats): string {
+  return `${dev}:${ino}`;
+}
+
+/** Undefined for a path that cannot be followed, whatever the cause. */
+export function identityAt(path: string): string | undefined {
+  try {
+    const stats = statIfThere(path);
+    return stats && identityOf(stats);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Paths are bytes here, since a job may give its files names that are not UTF-8. */
+
+/** Leaves room for one more name within the kernel's limit of 4096. */
+const LONGEST_FOLDER_PATH = 3800;
+const SLASH = Buffer.from("/");
+
+/** Follows no link. A missing tree is no error. */
+export async function removeTree(path: string): Promise<void> {
+  const top = encodeBytes(path);
+  const stats = lstatSync(top, { throwIfNoEntry: false });
+  if (!stats) return;
+  if (!stats.isDirectory()) return unlinkSync(top);
+  await clear(top, top, pacer());
+  rmdirSync(top);
+}
+
+/** For a folder that its owner may not remove, because the parent is another's. */
+export async function emptyFolder(path: string): Promise<void> {
+  const top = encodeBytes(path);
+  if (lstatSync(top, { throwIfNoEntry: false })?.isDirectory()) await clear(top, top, pacer());
+}
+
+async function clear(folder: Buffer, top: Buffer, pace: () => Promise<void> | undefined): Promise<void> {
+  for (const name of unlocking(folder, () => rawNamesIn(folder))) {
+    let path = Buffer.concat([folder, SLASH, name]);
+    await pace();
+    if (unlocking(folder, () => unlinkUnlessFolder(path))) continue;
+    if (path.length > LONGEST_FOLDER_PATH) {
+      const shorter = Buffer.concat([top, SLASH, Buffer.from(randomUUID())]);
+      for (const locked of [top, folder, path]) chmodSync(locked, 0o700);
+      renameSync(path, shorter);
+      path = shorter;
+    }
+    await clear(path, top, pace);
+    unlocking(folder, () => rmdirSync(path));
+  }
+}
+
+/** Most entries are files, so trying costs fewer calls than asking first. */
+function unlinkUnlessFolder(path: Buffer): boolean {
+  try {
+    unlinkSync(path);
+    return true;
+  } catch (error) {
+    if (systemCodeOf(error) !== "EISDIR") throw error;
+    return false;
+  }
+}
+
+function unlocking<Result>(folder: Buffer, action: () => Result): Result {
+  try {
+    return action();
+  } catch (error) {
+    if (systemCodeOf(error) !== "EACCES") throw error;
+    chmodSync(folder, 0o700);
+    return action();
+  }
+}
+
+/** Counts the blocks in use, and a file with several names once. What cannot be read counts as nothing. */
+export async function diskUsageKiB(folder: string): Promise<number> {
+  const pace = pacer();
+  const linked = new Set<number>();
+  const waiting = [encodeBytes(folder)];
+  let blocks = 0;
+  for (let path = waiting.pop(); path; path = waiting.pop()) {
+    await pace();
+    try {
+      const stats = lstatSync(path);
+      if (!linked.has(stats.ino)) blocks += stats.blocks;
+      if (stats.isFile() && stats.nlink > 1) linked.add(stats.ino);
+      if (stats.isDirectory()) for (const name of rawNamesIn(path)) waiting.push(Buffer.concat([path, SLASH, name]));
+    } catch (error) {
+      if (systemCodeOf(error) === undefined) throw error;
+    }
+  }
+  return Math.ceil(blocks / 2);
+}
+
+function rawNamesIn(folder: Buffer): Buffer[] {
+  return readdirSync(folder, { encoding: "buffer" });
 }

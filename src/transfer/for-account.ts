@@ -1,11 +1,13 @@
+import { type ChildProcess, fork } from "node:child_process";
 import { rmdirSync } from "node:fs";
-import { PassThrough } from "node:stream";
+import { Duplex, PassThrough } from "node:stream";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
-import type { Account } from "../os/system.ts";
-import { Helper } from "./helper.ts";
-import { createSandbox, ownSandboxFiles, untilAborted } from "./own-sandbox-files.ts";
-import { OwnUserFiles } from "./own-user-files.ts";
+import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
+import { type Account, accountByName, distFile, groupsOf } from "../os/system.ts";
+import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
+import { createSandbox, OwnUserFiles, ownSandboxFiles, untilAborted } from "./own-files.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
+import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 import type { UserFiles } from "./user-files.ts";
 
 export interface AccountFiles {
@@ -80,4 +82,138 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
       }
     },
   };
+}
+
+const IDLE_MS = 30_000;
+const WAKE_MS = 1000;
+const REVIEW_MS = 15_000;
+
+/**
+ * The daemon's end of a user's helper. The process starts with the first call, and again after it has gone. It is ended,
+ * however busy, once its account's ids or groups have changed.
+ */
+export class Helper {
+  private current: HelperProcess | undefined;
+
+  constructor(
+    private readonly account: Account,
+    private readonly idleMs = IDLE_MS,
+    private readonly reviewMs = REVIEW_MS,
+  ) {}
+
+  /** Rejects if the process dies first. */
+  async call<Name extends keyof Calls>(
+    name: Name,
+    ...values: Parameters<Calls[Name]>
+  ): Promise<Awaited<ReturnType<Calls[Name]>>> {
+    if (!this.current?.isUsable) this.current = new HelperProcess(this.account, this.idleMs, this.reviewMs);
+    return (await this.current.call(name, values)) as Awaited<ReturnType<Calls[Name]>>;
+  }
+}
+
+class HelperProcess {
+  private readonly child: ChildProcess;
+  private readonly tunnels = new Tunnels((frame) => this.send(frame));
+  private readonly waiting = new Map<number, (answer: AnswerFrame) => void>();
+  private readonly idleTimer: NodeJS.Timeout;
+  private readonly waker: NodeJS.Timeout;
+  private readonly reviewer: NodeJS.Timeout;
+  private lastId = 0;
+  private hasFailed = false;
+
+  constructor(
+    private readonly account: Account,
+    idleMs: number,
+    reviewMs: number,
+  ) {
+    const rights = rightsOf(account);
+    this.reviewer = setInterval(() => {
+      if ((rightsOf(account) ?? rights) === rights) return;
+      // Its calls fail only when it has gone, so that none is repeated while it is still at work.
+      this.child.kill("SIGKILL");
+    }, reviewMs).unref();
+    // It starts as root, so that Kuntur's files need not be readable by the user, and drops its rights by itself.
+    this.child = fork(distFile("user-helper.cjs"), [account.name, account.uid, account.gid, process.pid].map(String), {
+      cwd: "/",
+      env: { TZ: process.env.TZ },
+      execArgv: [NO_DEBUGGER_FLAG],
+      serialization: "advanced",
+      stdio: ["ignore", "ignore", "inherit", "ipc"],
+    });
+    this.child.on("message", (frame: AnswerFrame | TunnelFrame) => {
+      if (frame.kind === "returned" || frame.kind === "threw") this.waiting.get(frame.id)?.(frame);
+      else this.tunnels.receive(frame);
+    });
+    // Its user may stop it, and a run that waits for a stopped helper would keep its slot whatever anyone orders.
+    this.waker = setInterval(() => this.child.kill("SIGCONT"), WAKE_MS).unref();
+    this.child.on("error", (error) => this.fail(error.message));
+    this.child.on("exit", (code, signal) => this.fail(`it ended with ${signal ?? `status ${code}`}`));
+    this.idleTimer = setTimeout(
+      () => this.waiting.size === 0 && this.isUsable && this.child.disconnect(),
+      idleMs,
+    ).unref();
+  }
+
+  get isUsable(): boolean {
+    return !this.hasFailed && this.child.connected;
+  }
+
+  async call(name: keyof Calls, values: readonly unknown[]): Promise<unknown> {
+    const id = ++this.lastId;
+    const last = values.at(-1);
+    const channel = last instanceof Duplex ? last : undefined;
+    const answered = new Promise<AnswerFrame>((resolve) => this.waiting.set(id, resolve));
+    this.holdDaemonOpen(true);
+    this.send({ kind: "call", id, name, values: channel ? values.slice(0, -1) : values, hasChannel: Boolean(channel) });
+    const tunnel = channel && connect(channel, this.tunnels.create(id));
+    const answer = await answered;
+    tunnel?.destroy();
+    channel?.destroy();
+    this.waiting.delete(id);
+    if (this.waiting.size === 0) {
+      this.holdDaemonOpen(false);
+      this.idleTimer.refresh();
+    }
+    if (answer.kind === "threw") throw new Error(answer.problem);
+    return answer.value;
+  }
+
+  private holdDaemonOpen(holds: boolean): void {
+    for (const handle of [this.child, this.child.channel]) handle?.[holds ? "ref" : "unref"]();
+  }
+
+  /** A failure to send means that the process is going, which is dealt with when it has gone. */
+  private send(frame: CallFrame | TunnelFrame): void {
+    if (this.isUsable) this.child.send(frame, () => {});
+  }
+
+  private fail(cause: string): void {
+    this.hasFailed = true;
+    clearInterval(this.waker);
+    clearInterval(this.reviewer);
+    const problem = `the helper process for ${this.account.name} failed: ${cause}`;
+    for (const [id, answer] of this.waiting) answer({ kind: "threw", id, problem });
+  }
+}
+
+/** What the user database says of an account, as text to compare. Nothing while the database is out of reach. */
+function rightsOf(account: Account): string | undefined {
+  try {
+    const entry = accountByName(account.name);
+    return JSON.stringify([entry?.uid, entry?.gid, groupsOf(account).sort((a, b) => a - b)]);
+  } catch {
+    return undefined;
+  }
+}
+
+/** However the channel closes, the helper gets what had arrived and then the end. */
+function connect(channel: Duplex, tunnel: Duplex): Duplex {
+  const end = (): void => {
+    channel.unpipe(tunnel);
+    tunnel.unpipe(channel).resume().end();
+  };
+  channel.on("error", end).on("close", end);
+  channel.pipe(tunnel).pipe(channel);
+  if (channel.destroyed) end();
+  return tunnel;
 }

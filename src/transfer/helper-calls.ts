@@ -2,11 +2,10 @@
 import type { Duplex } from "node:stream";
 import { messageOf } from "../base/errors.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
-import { ownSandboxFiles as sandbox } from "./own-sandbox-files.ts";
-import { OwnUserFiles } from "./own-user-files.ts";
+import { emptyFolder } from "./disk.ts";
+import { OwnUserFiles, ownSandboxFiles as sandbox } from "./own-files.ts";
 import { readPiece } from "./read-piece.ts";
 import type { Arrival, Inputs, OutputScope } from "./sandbox-files.ts";
-import { emptyFolder } from "./trees.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 import type { UrlOrder } from "./urls/built-in.ts";
 import type { UrlMove } from "./urls/url.ts";

@@ -1,12 +1,12 @@
 // Finds the files that the jobs of one submission would overwrite. It reads only job ads, so it serves every way to submit.
 import { basename, extname, isAbsolute, resolve } from "node:path";
+import { getOrAdd } from "../base/collections.ts";
 import { type Complaint, invariant, UserError } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, parseRemaps } from "../languages/submit/index.ts";
-import { commaList } from "../languages/submit/values.ts";
-import { STDERR_NAME, STDOUT_NAME } from "./names.ts";
-import { landingName, OutputRoutes, trimmed } from "./output-routes.ts";
+import { commaList } from "../languages/submit/job.ts";
+import { landingName, OutputRoutes, trimmed } from "./plan.ts";
+import { STDERR_NAME, STDOUT_NAME } from "./problems.ts";
 import { isUrl, withoutSecrets } from "./urls/url.ts";
 
 export interface Surroundings {

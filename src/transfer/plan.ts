@@ -1,13 +1,10 @@
-import { basename, isAbsolute, resolve } from "node:path";
+import { basename, dirname, isAbsolute, normalize, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
 import type { FileAttribute } from "../core/queue/file-attributes.ts";
 import { ClassAd, evaluate, fromField, ListValue, toNumber } from "../languages/classad/index.ts";
-import { expandMatchMacros } from "../languages/submit/match-macros.ts";
-import { parseRemaps } from "../languages/submit/remaps.ts";
+import { expandMatchMacros, parseRemaps } from "../languages/submit/paths.ts";
 import type { Routing } from "./messages.ts";
-import { DETECTED, NOWHERE, STDERR_NAME, STDOUT_NAME } from "./names.ts";
-import { landingName, OutputRoutes, trimmed } from "./output-routes.ts";
-import { Quota } from "./quota.ts";
+import { DETECTED, NOWHERE, Quota, STDERR_NAME, STDOUT_NAME } from "./problems.ts";
 import { fileNameOf, isUrl, urlBelow, withoutSecrets } from "./urls/url.ts";
 import type { RunFiles } from "./user-files.ts";
 
@@ -256,4 +253,44 @@ function nameForUrl(url: string): string {
 
 function badAd(problem: string, cure: string): UserError {
   return new UserError({ code: "bad-transfer", problem, cure });
+}
+
+/** The name under which a listed file arrives, or "" for a folder whose contents arrive. */
+export function landingName(listed: string, keepsPaths: boolean): string {
+  const keepsPath = keepsPaths && !isAbsolute(listed) && !listed.split("/").includes("..");
+  const name = keepsPath ? trimmed(listed) : listed.split("/").at(-1);
+  return name === undefined || name === "." || name === ".." ? "" : name;
+}
+
+export function trimmed(path: string): string {
+  return normalize(path).replace(/\/$/, "");
+}
+
+/** Where outputs go by their names. The machine asks this too, since it is the one to send them to URLs. */
+export class OutputRoutes {
+  private readonly remaps: ReadonlyMap<string, string>;
+
+  constructor(readonly routing: Routing) {
+    this.remaps = new Map(routing.remaps.toReversed());
+  }
+
+  isRemapped(name: string): boolean {
+    return this.remaps.has(name);
+  }
+
+  /** A path or a URL. The remap of a folder moves all that is in it. */
+  remapped(name: string): string {
+    const exact = this.remaps.get(name);
+    if (exact !== undefined || name.lastIndexOf("/") <= 0) return exact ?? name;
+    const folder = this.remapped(dirname(name));
+    return isUrl(folder) ? urlBelow(folder, basename(name)) : `${folder}/${basename(name)}`;
+  }
+
+  /** Undefined for what returns to the access point. */
+  urlOf(name: string): string | undefined {
+    const target = this.remapped(name);
+    if (isUrl(target)) return target;
+    const { destination } = this.routing;
+    return destination === undefined || name === "" || isAbsolute(target) ? undefined : urlBelow(destination, target);
+  }
 }

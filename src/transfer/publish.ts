@@ -10,19 +10,31 @@ import {
   lstatIfThere,
   makeFolders,
   open,
+  pacer,
+  piecesOf,
   readlink,
   rename,
   rmdir,
   symlink,
+  syncFile,
+  syncFolder,
   unlink,
-} from "./byte-paths.ts";
-import { pacer, piecesOf, syncFile, syncFolder, withFile, writeAll } from "./disk.ts";
-import { below, DETECTED, isStream, NOWHERE, STDOUT_NAME } from "./names.ts";
+  withFile,
+  writeAll,
+} from "./disk.ts";
 import type { Output, Plan } from "./plan.ts";
-import { FileProblem, Problems } from "./problems.ts";
-import { Receipt } from "./receipt.ts";
-import { beginsWith, clashWith, inheritAccess, isWritable, requireWritable } from "./replacing.ts";
-import { findStaged, followLinks, removeOtherRuns } from "./staging.ts";
+import { below, DETECTED, FileProblem, isStream, NOWHERE, Problems, STDOUT_NAME } from "./problems.ts";
+import {
+  beginsWith,
+  clashWith,
+  findStaged,
+  followLinks,
+  inheritAccess,
+  isWritable,
+  Receipt,
+  removeOtherRuns,
+  requireWritable,
+} from "./staging.ts";
 
 const OVERWRITE =
   constants.O_WRONLY | constants.O_CREAT | constants.O_TRUNC | constants.O_NONBLOCK | constants.O_NOCTTY;

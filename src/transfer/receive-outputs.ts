@@ -1,23 +1,35 @@
 import { closeSync } from "node:fs";
 import { basename, dirname } from "node:path";
+import { getOrAdd } from "../base/collections.ts";
 import { systemCodeOf } from "../base/errors.ts";
-import { getOrAdd } from "../base/maps.ts";
 import type { RunId } from "../core/queue/outcome.ts";
-import { chmod, isMissing, lstat, makeFolders, mkdir, open } from "./byte-paths.ts";
-import { type Conversation, type Entry, isEntry } from "./conversation.ts";
-import { syncFile, syncFolder, withFile } from "./disk.ts";
+import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
+import {
+  chmod,
+  isMissing,
+  lstat,
+  makeFolders,
+  mkdir,
+  open,
+  removeTree,
+  syncFile,
+  syncFolder,
+  withFile,
+} from "./disk.ts";
 import type { Verdict } from "./messages.ts";
-import { below, checkName, DETECTED, isStream, NOWHERE, refusal } from "./names.ts";
 import type { Output, Plan } from "./plan.ts";
-import { Problems } from "./problems.ts";
-import type { Quota } from "./quota.ts";
-import { Receipt } from "./receipt.ts";
-import { createFile, fillFile, receiveLink } from "./receive-tree.ts";
-import { checkStreams, inheritAccess } from "./replacing.ts";
-import { Disturbed, followLinks, removeStaged, stagingPlaces } from "./staging.ts";
-import { StreamCopies } from "./stream-copies.ts";
-import { removeTree } from "./trees.ts";
-import { BrokenChannel } from "./wire.ts";
+import { below, checkName, DETECTED, isStream, NOWHERE, Problems, type Quota, refusal } from "./problems.ts";
+import {
+  checkStreams,
+  Disturbed,
+  followLinks,
+  inheritAccess,
+  Receipt,
+  removeStaged,
+  stagingPlaces,
+} from "./staging.ts";
+import { StreamCopies } from "./streams.ts";
+import { createFile, fillFile, receiveLink } from "./trees.ts";
 
 /** Files that are synced together share a commit of the file system's journal. */
 const MAX_UNSYNCED_FILES = 32;

@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import type { ClassAd } from "../languages/classad/index.ts";
-import { NOWHERE } from "./names.ts";
 import { Plan } from "./plan.ts";
+import { NOWHERE } from "./problems.ts";
 
 /** Where a job's standard stream is after its run, as a path or a URL. It reads `STREAM_ATTRIBUTES`. */
 export function streamPathOf(job: ClassAd, stream: "output" | "error"): string {

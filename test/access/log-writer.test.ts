@@ -3,8 +3,8 @@ import { expect, test, vi } from "vitest";
 import { LogWriter } from "../../src/access/log-writer.ts";
 import { silentLog } from "../../src/base/log.ts";
 import { formatEvent } from "../../src/languages/joblog/index.ts";
-import { systemClock } from "../../src/os/clock.ts";
-import { OwnUserFiles } from "../../src/transfer/own-user-files.ts";
+import { systemClock } from "../../src/os/system.ts";
+import { OwnUserFiles } from "../../src/transfer/own-files.ts";
 import { scratchFolder } from "../transfer/fixture.ts";
 
 const released = (proc: number) => ({ kind: "released", cluster: 7, proc, atMs: 1e12, reason: "r" }) as const;

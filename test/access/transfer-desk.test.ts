@@ -1,9 +1,9 @@
 import { PassThrough } from "node:stream";
 import { expect, test, vi } from "vitest";
-import { TransferDesk } from "../../src/access/transfer-desk.ts";
-import { systemClock } from "../../src/os/clock.ts";
+import { TransferDesk } from "../../src/access/transfers.ts";
+import { systemClock } from "../../src/os/system.ts";
 import type { FromAccessPoint } from "../../src/protocol/access-messages.ts";
-import { OwnUserFiles } from "../../src/transfer/own-user-files.ts";
+import { OwnUserFiles } from "../../src/transfer/own-files.ts";
 
 test("streams take no turn, a wait is reported, and a run that was superseded meanwhile is not served", async () => {
   const reports: FromAccessPoint[] = [];

@@ -1,7 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { TransferQueue } from "../../src/access/transfer-queue.ts";
-import { systemClock } from "../../src/os/clock.ts";
+import { TransferQueue } from "../../src/access/transfers.ts";
+import { systemClock } from "../../src/os/system.ts";
 
 function queueOf(most: number) {
   vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });

@@ -6,7 +6,7 @@ import { Cron } from "../../src/agent/cron.ts";
 import { startProbe } from "../../src/agent/linux/probe.ts";
 import { ClassAd, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
-import { systemClock } from "../../src/os/clock.ts";
+import { systemClock } from "../../src/os/system.ts";
 import { isAlive, until } from "../support/pool.ts";
 
 let folder: string;

@@ -3,7 +3,7 @@ import { createServer, get } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
 import { EventStream } from "../../src/api/event-stream.ts";
 import { Feed } from "../../src/manager/feed.ts";
-import { systemClock } from "../../src/os/clock.ts";
+import { systemClock } from "../../src/os/system.ts";
 import { until } from "../support/pool.ts";
 
 test("a reader that falls behind holds little memory, and is told what it has missed", async () => {

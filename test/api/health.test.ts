@@ -1,8 +1,8 @@
 import { fastify } from "fastify";
 import { expect, test } from "vitest";
 import { monitoringRoutes } from "../../src/api/metrics/routes.ts";
-import { Journal } from "../../src/manager/journal.ts";
-import { systemClock } from "../../src/os/clock.ts";
+import { UnitOfWork } from "../../src/manager/unit-of-work.ts";
+import { systemClock } from "../../src/os/system.ts";
 import { until } from "../support/pool.ts";
 
 /** The health routes of a manager whose store has a commit under way, until `finish`. */
@@ -11,7 +11,7 @@ async function whileCommitting() {
   const store = { commit: (_batch, stall) => new Promise((end) => (commit = { stall, end })) };
   let nowMs = 0;
   const clock = { ...systemClock, monotonicMs: () => nowMs };
-  const journal = new Journal(store, clock, { beforeCommit() {}, failed: expect.unreachable });
+  const journal = new UnitOfWork(store, clock, { beforeCommit() {}, failed: expect.unreachable });
   const app = fastify();
   monitoringRoutes(app, { manager: { context: { journal } } });
   journal.open();

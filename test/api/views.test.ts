@@ -1,6 +1,6 @@
 import { get } from "node:http";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { dagViewOf } from "../../src/api/views/dag.ts";
+import { dagViewOf } from "../../src/api/routes/views.ts";
 import { ClassAd } from "../../src/languages/classad/index.ts";
 import { apiAt, signIn } from "../support/api.ts";
 import { startPool, until } from "../support/pool.ts";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { fitsPattern } from "../../src/base/wildcards.ts";
+import { fitsPattern } from "../../src/base/names.ts";
 
 test("a wildcard pattern fits what the same regular expression does", () => {
   const word = (letters) => fc.string({ unit: fc.constantFrom(...letters), maxLength: 6 });

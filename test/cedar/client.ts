@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { Channel } from "../../src/cedar/channel.ts";
 import { numbersOf } from "../../src/cedar/command-names.ts";
 import { networkAddressOf } from "../../src/protocol/addresses.ts";
-import { Ration, USER } from "../../src/protocol/rations.ts";
+import { Ration, USER } from "../../src/protocol/limits.ts";
 
 export const numberOf = (name) => numbersOf([name])[0];
 

@@ -4,11 +4,11 @@ import { expect, test } from "vitest";
 import { UserError } from "../../src/base/errors.ts";
 import { Channel, Disconnected } from "../../src/cedar/channel.ts";
 import { expandFactory } from "../../src/cedar/factory.ts";
-import { Sessions } from "../../src/cedar/sessions.ts";
+import { Sessions } from "../../src/cedar/server.ts";
 import { encode, Incoming } from "../../src/cedar/values.ts";
-import { diskFiles } from "../../src/client/disk.ts";
+import { diskFiles } from "../../src/client/submission.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
-import { Ration, USER } from "../../src/protocol/rations.ts";
+import { Ration, USER } from "../../src/protocol/limits.ts";
 
 const KEY = Buffer.alloc(32, 7);
 const AD = {

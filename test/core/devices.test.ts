@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { judge } from "../../src/core/matching/judge.ts";
+import { judge } from "../../src/core/matching/eligibility.ts";
 import { offersOf } from "../../src/core/slots/advertise.ts";
 import { Slot } from "../../src/core/slots/slot.ts";
 import { ClassAd, SYSTEM_ENVIRONMENT as env, exprField, printExpr } from "../../src/languages/classad/index.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Turnstile } from "../../src/manager/links/turnstile.ts";
+import { Turnstile } from "../../src/manager/links/agent-sessions.ts";
 
 test("work passes at once while there is little, and otherwise over several turns, in order", () => {
   const clock = { ms: 0, turn: [], monotonicMs: () => clock.ms, soon: (action) => clock.turn.push(action) };

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { ClassAd, exprField } from "../../src/languages/classad/index.ts";
-import { keeperOf, leftFolderDetails, skippedFileDetails } from "../../src/manager/why/kept.ts";
+import { keeperOf, leftFolderDetails, skippedFileDetails } from "../../src/manager/why/job.ts";
 
 const jobWith = (attributes) => ClassAd.fromRecord({ LastRemoteHost: "slot1_2@node7", ...attributes });
 const LEFT = { KunturLeftFolders: exprField('{"plots", "tables"}') };

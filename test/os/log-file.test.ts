@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { buildSync } from "esbuild";
 import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
-import { LogFile } from "../../src/os/daemon/log-file.ts";
+import { LogFile } from "../../src/os/daemon/log.ts";
 import { until } from "../support/pool.ts";
 
 const canMount = spawnSync("unshare", ["--mount", "mount", "-t", "tmpfs", "probe", "/mnt"]).status === 0;

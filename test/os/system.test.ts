@@ -5,8 +5,7 @@ import { connect, createServer } from "node:net";
 import { tmpdir, userInfo } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { distFile } from "../../src/os/paths.ts";
-import { accountById, accountByName, groupsOf, peerUid, tryLock } from "../../src/os/system.ts";
+import { accountById, accountByName, distFile, groupsOf, peerUid, tryLock } from "../../src/os/system.ts";
 
 function temporaryPath(name: string): string {
   const folder = mkdtempSync(join(tmpdir(), "kuntur-system-"));

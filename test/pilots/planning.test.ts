@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { command } from "../../src/cli/commands/pilots.ts";
-import { parseArguments } from "../../src/client/arguments.ts";
+import { parseArguments } from "../../src/client/command.ts";
 import { ClassAd, exprField, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { ownUid } from "../../src/os/pool-account.ts";

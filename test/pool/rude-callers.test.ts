@@ -3,11 +3,10 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { findAndDial } from "../../src/client/dialling.ts";
+import { findAndDial } from "../../src/client/connection.ts";
 import { dialManagerWith } from "../../src/net/reach.ts";
 import { networkAddressOf } from "../../src/protocol/addresses.ts";
-import { exchange, greet } from "../../src/protocol/dialling.ts";
-import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { exchange, greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { closingOf, startSite } from "../support/site.ts";
 
 const CLIENT = { protocol: PROTOCOL_VERSION, role: "client" };

@@ -1,11 +1,10 @@
 import { chmodSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { findAndDial } from "../../src/client/dialling.ts";
+import { findAndDial } from "../../src/client/connection.ts";
 import { dialManagerWith } from "../../src/net/reach.ts";
 import { SocketLink } from "../../src/net/socket-link.ts";
-import { greet } from "../../src/protocol/dialling.ts";
-import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { closingOf, startSite } from "../support/site.ts";
 
 const HELD = "executable = /bin/true\nhold = true\nqueue";

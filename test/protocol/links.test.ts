@@ -4,8 +4,7 @@ import { z } from "zod";
 import { silentLog } from "../../src/base/log.ts";
 import { dialAsCommand } from "../../src/net/command-link.ts";
 import { dialLocally, listenLocally } from "../../src/net/local-socket.ts";
-import { exchange, greet } from "../../src/protocol/dialling.ts";
-import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { exchange, greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { receive, serveCalls } from "../../src/protocol/serving.ts";
 
 const CLIENT = { protocol: PROTOCOL_VERSION, role: "client" };

@@ -2,9 +2,9 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { afterEach, expect, test } from "vitest";
 import { dialLocally, listenLocally } from "../../src/net/local-socket.ts";
-import { SpareLinks } from "../../src/net/spare-links.ts";
+import { SpareLinks } from "../../src/net/socket-link.ts";
 import { TransferChannel } from "../../src/net/transfer-channel.ts";
-import { exchange } from "../../src/protocol/dialling.ts";
+import { exchange } from "../../src/protocol/link.ts";
 import { until } from "../support/pool.ts";
 
 const opened = [];

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { loadConfig } from "../../src/os/config.ts";
-import { socketPathOf } from "../../src/os/local-address.ts";
+import { socketPathOf } from "../../src/os/pool-account.ts";
 import { httpAddress, poolAddress } from "../../src/protocol/addresses.ts";
 
 export async function all(items) {

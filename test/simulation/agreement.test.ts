@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { compareRanks, judge, rankOf } from "../../src/core/matching/judge.ts";
+import { compareRanks, judge, rankOf } from "../../src/core/matching/eligibility.ts";
 import { Slot } from "../../src/core/slots/slot.ts";
 import { ClassAd, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { Random } from "../../src/simulation/random.ts";

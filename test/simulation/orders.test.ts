@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { silentLog } from "../../src/base/log.ts";
-import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { toSupervisor } from "../../src/protocol/supervisor-messages.ts";
 import { Uplink } from "../../src/protocol/uplink.ts";
 import { runWithFaults } from "../../src/simulation/faults.ts";

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { timelineOf } from "../../src/core/queue/timeline.ts";
+import { timelineOf } from "../../src/core/queue/transitions.ts";
 import { ClassAd } from "../../src/languages/classad/index.ts";
-import { Trends } from "../../src/manager/overview/trends.ts";
+import { Trends } from "../../src/manager/overview/overview.ts";
 import { expr, simulate } from "../support/simulation.ts";
 
 const cores = (count) => `NUM_CPUS = ${count}\nMEMORY = 8192`;

@@ -6,8 +6,8 @@ import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFin
 import { checkBackup, readBackup, writeBackup } from "../../src/store/backup/file.ts";
 import { restore } from "../../src/store/backup/restore.ts";
 import { postgresSnapshot } from "../../src/store/postgres/snapshot.ts";
-import { sqliteSnapshot } from "../../src/store/sqlite-snapshot.ts";
-import { openSqliteStore } from "../../src/store/sqlite-store.ts";
+import { sqliteSnapshot } from "../../src/store/sqlite/snapshot.ts";
+import { openSqliteStore } from "../../src/store/sqlite/store.ts";
 import { preparePool, until } from "../support/pool.ts";
 import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";

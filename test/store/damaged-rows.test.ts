@@ -3,10 +3,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { readBackup, writeBackup } from "../../src/store/backup/file.ts";
-import { TABLES } from "../../src/store/rows.ts";
-import { openDatabase } from "../../src/store/sqlite-driver.ts";
-import { sqliteSnapshot } from "../../src/store/sqlite-snapshot.ts";
-import { openSqliteStore } from "../../src/store/sqlite-store.ts";
+import { openDatabase } from "../../src/store/sqlite/driver.ts";
+import { sqliteSnapshot } from "../../src/store/sqlite/snapshot.ts";
+import { openSqliteStore } from "../../src/store/sqlite/store.ts";
+import { TABLES } from "../../src/store/store.ts";
 import { simulate } from "../support/simulation.ts";
 import { commit, job, past, rowsOf } from "./fixtures.ts";
 

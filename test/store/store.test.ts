@@ -5,8 +5,8 @@ import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { MemoryStore } from "../../src/simulation/memory-store.ts";
 import { MIGRATIONS } from "../../src/store/migrations.ts";
-import { KEY_COLUMNS, TABLES } from "../../src/store/rows.ts";
-import { openSqliteStore } from "../../src/store/sqlite-store.ts";
+import { openSqliteStore } from "../../src/store/sqlite/store.ts";
+import { KEY_COLUMNS, TABLES } from "../../src/store/store.ts";
 import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
 

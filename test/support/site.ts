@@ -1,8 +1,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { dialManagerWith } from "../../src/net/reach.ts";
-import { greet } from "../../src/protocol/dialling.ts";
-import { PROTOCOL_VERSION } from "../../src/protocol/greeting.ts";
+import { greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { isAlive, preparePool, until } from "./pool.ts";
 import { freePort } from "./ports.ts";
 

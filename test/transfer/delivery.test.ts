@@ -17,7 +17,7 @@ import {
 import { describe, expect, test, vi } from "vitest";
 import { exprField } from "../../src/languages/classad/index.ts";
 import { converse } from "../../src/transfer/conversation.ts";
-import { OwnUserFiles } from "../../src/transfer/own-user-files.ts";
+import { OwnUserFiles } from "../../src/transfer/own-files.ts";
 import { ME, readTree, SUCCESS, scratchFolder, startRun, writeTree } from "./fixture.ts";
 
 const STREAMS = { _condor_stdout: "out", _condor_stderr: "err" };

@@ -7,9 +7,9 @@ import { onTestFinished } from "vitest";
 import type { Hold } from "../../src/core/queue/outcome.ts";
 import type { AdRecord } from "../../src/languages/classad/index.ts";
 import type { Account } from "../../src/os/system.ts";
+import { removeTree } from "../../src/transfer/disk.ts";
 import { forAccount } from "../../src/transfer/for-account.ts";
 import type { Inputs, OutputScope } from "../../src/transfer/sandbox-files.ts";
-import { removeTree } from "../../src/transfer/trees.ts";
 
 const { username, uid, gid, homedir } = userInfo();
 export const ME: Account = { name: username, uid, gid, home: homedir };

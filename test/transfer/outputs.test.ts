@@ -15,7 +15,7 @@ import {
 } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
 import { type Conversation, converse } from "../../src/transfer/conversation.ts";
-import { OwnUserFiles } from "../../src/transfer/own-user-files.ts";
+import { OwnUserFiles } from "../../src/transfer/own-files.ts";
 import { readTree, SUCCESS, scratchFolder, startRun, writeTree } from "./fixture.ts";
 
 const STREAMS = { _condor_stdout: "out", _condor_stderr: "err" };

@@ -12,8 +12,7 @@ import {
 } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
 import { type Account, accountByName } from "../../src/os/system.ts";
-import { forAccount } from "../../src/transfer/for-account.ts";
-import { Helper } from "../../src/transfer/helper.ts";
+import { forAccount, Helper } from "../../src/transfer/for-account.ts";
 import { ME, readTree, scratchFolder, startRun, writeTree } from "./fixture.ts";
 
 const NOBODY = ME.uid === 0 ? accountByName("nobody") : undefined;

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { closeSync, existsSync, openSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { expect, onTestFinished, test } from "vitest";
-import { versionOf, versionRead } from "../../src/transfer/versions.ts";
+import { versionOf, versionRead } from "../../src/transfer/inputs.ts";
 import { scratchFolder } from "./fixture.ts";
 
 /** Node.js cannot map a file. This writes each line that it is given to the start of one. */

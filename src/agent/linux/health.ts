@@ -1,8 +1,10 @@
-import { statfsSync } from "node:fs";
-import { freemem } from "node:os";
+import { readdirSync, statfsSync, statSync } from "node:fs";
+import { freemem, loadavg, uptime } from "node:os";
+import { dirname } from "node:path";
+import { type AdRecord, realField } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { figureIn, readKernelFile } from "../../os/kernel-files.ts";
-import { cgroupHeadroomBytes } from "./cgroups/headroom.ts";
+import { figureIn, readKernelFile } from "../../os/system.ts";
+import { type Membership, ownCgroup } from "./cgroups/membership.ts";
 
 export interface Health {
   /** Of `EXECUTE`. 0 if that cannot be reached. */
@@ -34,4 +36,69 @@ export function roomKiB(folder: string): number {
   } catch {
     return 0;
   }
+}
+
+/** The slot attributes that follow the machine's state. */
+export function takeReadings(): AdRecord {
+  const now = new Date();
+  const load = realField(loadavg()[0] ?? 0);
+  return {
+    LoadAvg: load,
+    TotalLoadAvg: load,
+    KeyboardIdle: secondsSinceTyping("/dev/pts", /^\d+$/),
+    ConsoleIdle: secondsSinceTyping("/dev", /^(console|tty\d)$/),
+    ClockDay: now.getDay(),
+    ClockMin: 60 * now.getHours() + now.getMinutes(),
+  };
+}
+
+export function freeDiskKiB(folder: string): number {
+  const { bavail, bsize } = statfsSync(folder);
+  return Math.floor((bavail * bsize) / 1024);
+}
+
+/** A terminal's access time is when it last had input. */
+function secondsSinceTyping(folder: string, terminal: RegExp): number {
+  let idleSeconds = uptime();
+  try {
+    for (const name of readdirSync(folder).filter((name) => terminal.test(name))) {
+      idleSeconds = Math.min(idleSeconds, (Date.now() - statSync(`${folder}/${name}`).atimeMs) / 1000);
+    }
+  } catch {
+    // Containers often have no terminals, and one may close while it is looked at.
+  }
+  return Math.max(0, Math.floor(idleSeconds));
+}
+
+const V1 = { limit: "memory.limit_in_bytes", usage: "memory.usage_in_bytes", prefix: "total_" };
+const V2 = { limit: "memory.max", usage: "memory.current", prefix: "" };
+
+let gauges: (() => number)[] | undefined;
+
+/** How much more this process's cgroup, and each one above it, can take before the kernel kills. Infinite if no limit. */
+function cgroupHeadroomBytes(): number {
+  if (!gauges) {
+    const v1 = ownCgroup("memory");
+    gauges = v1 ? gaugesOf(v1, V1) : gaugesOf(ownCgroup("unified"), V2);
+  }
+  return Math.min(...gauges.map((gauge) => gauge()));
+}
+
+function gaugesOf(membership: Membership | undefined, files: typeof V1): (() => number)[] {
+  if (!membership) return [];
+  const folders = [membership.mountPoint];
+  for (let folder = membership.folder; folder.length > membership.mountPoint.length; folder = dirname(folder)) {
+    folders.push(folder);
+  }
+  return folders.map((folder) => () => headroomBytes(folder, files));
+}
+
+function headroomBytes(folder: string, { limit, usage, prefix }: typeof V1): number {
+  // For "no limit", v2 has a word and v1 a number near 2^63.
+  const limitBytes = Number.parseInt(readKernelFile(`${folder}/${limit}`), 10);
+  if (!Number.isSafeInteger(limitBytes)) return Number.POSITIVE_INFINITY;
+  const stat = readKernelFile(`${folder}/memory.stat`);
+  const reclaimable = [`${prefix}active_file`, `${prefix}inactive_file`, "slab_reclaimable"];
+  const reclaimableBytes = reclaimable.reduce((sum, name) => sum + (figureIn(stat, name) ?? 0), 0);
+  return Math.max(0, limitBytes - Number(readKernelFile(`${folder}/${usage}`)) + reclaimableBytes);
 }

@@ -3,6 +3,9 @@ import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { messageOf } from "../../base/errors.ts";
 import type { Program } from "../../core/slots/cron-job.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { isPersonalPool, ownUid } from "../../os/pool-account.ts";
+import { accountByName } from "../../os/system.ts";
 
 export interface ProbeEnd {
   /** Absent if a signal ended it, or if it never started. */
@@ -110,4 +113,11 @@ function readSlowly(stream: Readable | null | undefined, take: (text: string) =>
 function endingOf(status: number | null, signal: string | null): Omit<ProbeEnd, "errors"> {
   if (status === null) return { failure: `was ended by ${signal}` };
   return status === 0 ? { status } : { status, failure: `ended with status ${status}` };
+}
+
+/** An agent that is root runs cron jobs as the pool's account, as HTCondor does. Without one, they run as the agent. */
+export function probeAccountOf(config: Config): Ids | undefined {
+  if (ownUid() !== 0 || isPersonalPool(config)) return undefined;
+  const [, uid, gid] = /^(\d+)\.(\d+)$/.exec(config.string("CONDOR_IDS")) ?? [];
+  return uid === undefined ? accountByName("condor") : { uid: Number(uid), gid: Number(gid) };
 }

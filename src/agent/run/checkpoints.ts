@@ -5,12 +5,12 @@ import { type CheckpointNews, isCheckpointExit } from "../../core/queue/checkpoi
 import { NO_USAGE, type RunId } from "../../core/queue/outcome.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
 import type { Inputs, Staged } from "../../transfer/sandbox-files.ts";
-import type { Launch } from "../linux/shim/launch.ts";
-import type { RecordFolder } from "../linux/shim/record-folder.ts";
-import type { Peak } from "./memory-meter.ts";
+import type { RecordFolder } from "../linux/shim/records.ts";
+import type { Launch } from "../linux/shim/shims.ts";
 import { entryLine, type Restart, type RunHeader, type RunRecord } from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
 import type { SandboxLink } from "./sandbox-link.ts";
+import type { Peak } from "./usage.ts";
 
 const POLL_MS = 5;
 /** About what a restart takes under HTCondor. */

@@ -1,15 +1,15 @@
 import { createHash } from "node:crypto";
-import { statSync } from "node:fs";
+import { existsSync, readdirSync, statSync } from "node:fs";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { type ClassAd, type Expr, evaluate, toNumber } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { holderOf } from "../../os/pid-file.ts";
 import { supervisorPidFile } from "../../os/pool-account.ts";
+import { figureIn, readKernelFile } from "../../os/system.ts";
 import { childOf, type Limits } from "../linux/cgroups/cgroup.ts";
 import { JobCgroups } from "../linux/cgroups/job-cgroups.ts";
 import { prepareParent } from "../linux/cgroups/parent.ts";
-import { assignedGpusOf, hasNvidiaDriver, installedGpus, minorsToHide } from "./gpus.ts";
 
 /** The most that the kernel takes as a limit on processes. */
 const MOST_PROCESSES = 2 ** 22;
@@ -103,4 +103,38 @@ function baseNameOf(config: Config, recordFolder: string): string {
   const { dev, ino } = statSync(recordFolder);
   const digest = createHash("sha256").update(`${recordFolder} ${dev} ${ino}`).digest("hex");
   return [...words, digest.slice(0, 12)].join("-");
+}
+
+const DRIVER_FOLDER = "/proc/driver/nvidia/gpus";
+
+export interface Gpu {
+  readonly uuid: string;
+  /** The N of `/dev/nvidiaN`. */
+  readonly minor: number;
+}
+
+/** Undefined if the pool does not hand out this machine's GPUs. */
+export function assignedGpusOf(slot: ClassAd): string[] | undefined {
+  // A dynamic slot without GPUs can inherit the list of the slot that it was carved from.
+  const assigned = slot.number("GPUs") === 0 ? [] : (slot.string("AssignedGPUs")?.match(/[^\s,]+/g) ?? []);
+  return assigned.length > 0 || slot.number("TotalGPUs") ? assigned : undefined;
+}
+
+function hasNvidiaDriver(): boolean {
+  return existsSync(DRIVER_FOLDER);
+}
+
+export function installedGpus(): Gpu[] {
+  return (hasNvidiaDriver() ? readdirSync(DRIVER_FOLDER) : []).flatMap((address) => {
+    const text = readKernelFile(`${DRIVER_FOLDER}/${address}/information`);
+    const [uuid, minor] = [/^GPU UUID:\s*(\S+)/m.exec(text)?.[1], figureIn(text, "Device Minor")];
+    return uuid === undefined || minor === undefined ? [] : { uuid, minor };
+  });
+}
+
+/** None, if an assigned id is not the beginning of a GPU's UUID: `CUDA0` or a MIG instance could be any of them. */
+export function minorsToHide(assigned: readonly string[], installed: readonly Gpu[]): number[] {
+  const isNamed = (id: string, { uuid }: Gpu): boolean => uuid.toLowerCase().startsWith(id.toLowerCase());
+  if (!assigned.every((id) => installed.some((gpu) => isNamed(id, gpu)))) return [];
+  return installed.filter((gpu) => !assigned.some((id) => isNamed(id, gpu))).map(({ minor }) => minor);
 }

@@ -2,10 +2,9 @@ import { constants, lchownSync, lstatSync, mkdirSync, renameSync, rmSync } from 
 import { copyFile, rm } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import type { Hold } from "../../core/queue/outcome.ts";
-import type { Received } from "../../transfer/fetch-offered.ts";
+import type { Received } from "../../transfer/inputs.ts";
 import type { Offer } from "../../transfer/messages.ts";
-import { STAGING_PREFIX } from "../../transfer/names.ts";
-import { holdFor } from "../../transfer/problems.ts";
+import { holdFor, STAGING_PREFIX } from "../../transfer/problems.ts";
 import type { Arrival } from "../../transfer/sandbox-files.ts";
 import { roomKiB } from "../linux/health.ts";
 import type { Scratch } from "./scratch.ts";

@@ -1,6 +1,6 @@
 // What a machine's slots say about keeping jobs apart. Their Requirements carry it, so that `kuntur why` can name it.
 import type { Log } from "../../base/log.ts";
-import type { SlotOffer } from "../../core/slots/offer.ts";
+import type { SlotOffer } from "../../core/slots/slot.ts";
 import {
   type AdRecord,
   type ClassAd,

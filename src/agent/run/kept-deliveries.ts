@@ -1,10 +1,9 @@
-import { getOrAdd } from "../../base/maps.ts";
-import { Turns } from "../../base/turns.ts";
+import { getOrAdd, Turns } from "../../base/collections.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
 import { Plan } from "../../transfer/plan.ts";
 import type { Inputs, OutputScope } from "../../transfer/sandbox-files.ts";
-import { oneLine } from "./early-end.ts";
+import { oneLine } from "./failures.ts";
 import { type KeptSandbox, type KeptSandboxes } from "./kept-sandboxes.ts";
 import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
 

@@ -1,19 +1,20 @@
 import { constants } from "node:os";
 import { resolve } from "node:path";
 import { HoldCode } from "../../core/queue/outcome.ts";
-import { type ClassAd, evaluate, toNumber } from "../../languages/classad/index.ts";
-import { argumentsOf } from "../../languages/submit/job-arguments.ts";
+import { type ClassAd, evaluate, printExpr, Real, toNumber } from "../../languages/classad/index.ts";
+import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { jobOpenFilesLimit } from "../../os/open-files.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { accessTo } from "../linux/cgroups/cgroup.ts";
-import type { ContainerChoice } from "../linux/containers/choice.ts";
 import { contain } from "../linux/containers/contain.ts";
-import type { Launch } from "../linux/shim/launch.ts";
-import { holdFor, holdingMistakes } from "./early-end.ts";
-import { buildEnvironment, wrapperErrorFileIn } from "./environment.ts";
-import type { Identity } from "./identity.ts";
+import type { ContainerChoice } from "../linux/containers/runtime.ts";
+import type { Launch } from "../linux/shim/shims.ts";
+import type { Identity } from "./accounts.ts";
+import { assignedGpusOf } from "./confinement.ts";
+import { holdFor, holdingMistakes } from "./failures.ts";
 import { privateFoldersOf } from "./private-folders.ts";
 import type { JobNames, KillSignals, RunHeader } from "./run-record.ts";
+import { JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
 import type { Settings } from "./settings.ts";
 
 const NOTHING = "/dev/null";
@@ -142,4 +143,154 @@ function refuseNuls(...lists: (readonly string[])[]): void {
   if (!lists.some((texts) => texts.some((text) => text.includes("\0")))) return;
   const reason = "A file name, argument or environment variable of the job holds a NUL, which Linux cannot pass on";
   throw holdFor(HoldCode.failedToCreateProcess, constants.errno.EINVAL, reason);
+}
+
+const SCRATCH_VARIABLES = [
+  "_CONDOR_SCRATCH_DIR",
+  "TMPDIR",
+  "TMP",
+  "TEMP",
+  "APPTAINER_CACHEDIR",
+  "SINGULARITY_CACHEDIR",
+];
+/** Some runtimes take an empty list to mean all devices, so this names one that no machine has. */
+const NO_SUCH_GPU = "10000";
+
+interface Surroundings {
+  readonly slot: ClassAd;
+  readonly settings: Settings;
+  readonly home: string;
+  readonly scratch: string;
+  readonly workingFolder: string;
+  /** The name of an account that the machine's user database lacks. */
+  readonly guestName?: string;
+}
+
+const clusterVariables = new WeakMap<ClassAd, ReadonlyMap<string, string>>();
+
+/** Each layer overrides those before it: defaults, the site's variables, the job's, and facts about the run. */
+export function buildEnvironment(job: ClassAd, surroundings: Surroundings): string[] {
+  const { slot, settings, home, scratch, workingFolder, guestName } = surroundings;
+  const variables = new Map<string, string>();
+
+  const cpus = String(Math.max(1, Math.floor(slot.number("Cpus") ?? 1)));
+  for (const name of settings.threadVariables) variables.set(name, cpus);
+  if (settings.setsHome) variables.set("HOME", home);
+  if (guestName) for (const name of ["USER", "LOGNAME"]) variables.set(name, guestName);
+
+  for (const [name, value] of settings.environment) variables.set(name, value);
+  for (const [name, value] of requestedVariables(job)) variables.set(name, value);
+
+  for (const name of SCRATCH_VARIABLES) variables.set(name, scratch);
+  if (settings.isLocal) variables.set("CONDOR_ID", `${job.number("ClusterId")}.${job.number("ProcId")}`);
+  variables.set("BATCH_SYSTEM", "HTCondor");
+  variables.set("_CONDOR_SLOT", slotNameOf(slot));
+  variables.set("_CONDOR_JOB_IWD", workingFolder);
+  variables.set("_CONDOR_JOB_AD", `${scratch}/${JOB_AD_FILE}`);
+  variables.set("_CONDOR_MACHINE_AD", `${scratch}/${MACHINE_AD_FILE}`);
+  if (settings.wrapper) variables.set("_CONDOR_WRAPPER_ERROR_FILE", wrapperErrorFileIn(scratch));
+  for (const [name, value] of [...assetVariables(slot), ...gpuVariables(slot)]) variables.set(name, value);
+
+  return Array.from(variables, ([name, value]) => `${name}=${value}`);
+}
+
+function wrapperErrorFileIn(scratch: string): string {
+  return `${scratch}/.job_wrapper_failure`;
+}
+
+/** With `getenv` there are kilobytes of these, and a cluster's jobs nearly always share them. */
+function requestedVariables(job: ClassAd): ReadonlyMap<string, string> {
+  const { parent } = job;
+  const isShared = (name: string): boolean => !job.hasOwn(name) && (job.get(name)?.kind ?? "literal") === "literal";
+  if (!parent || !["Environment", "Env", "EnvDelim"].every(isShared)) return environmentOf(job);
+  const variables = clusterVariables.get(parent) ?? environmentOf(job);
+  clusterVariables.set(parent, variables);
+  return variables;
+}
+
+function slotNameOf(slot: ClassAd): string {
+  return /^[^@]+(?=@)/.exec(slot.string("Name") ?? "")?.[0] ?? `slot${slot.number("SlotID") ?? 1}`;
+}
+
+/** Tells the job which ones it has of each resource that is handed out by id. */
+function assetVariables(slot: ClassAd): [string, string][] {
+  return (slot.string("MachineResources")?.split(" ") ?? []).flatMap((name): [string, string][] => {
+    const ids = slot.string(`Assigned${name}`);
+    return ids && slot.number(name) !== 0 ? [[`_CONDOR_Assigned${name}`, ids]] : [];
+  });
+}
+
+/** Where the pool hands out GPUs, a job sees only its own. */
+function gpuVariables(slot: ClassAd): [string, string][] {
+  const assigned = assignedGpusOf(slot);
+  if (!assigned) return [];
+  const devices = assigned.map((id) => id.replace(/^(CUDA|OCL)(?=\d+$)/, "")).join(",");
+  return [
+    ["_CONDOR_AssignedGPUs", assigned.join(",") || NO_SUCH_GPU],
+    ["CUDA_VISIBLE_DEVICES", devices || NO_SUCH_GPU],
+    ["GPU_DEVICE_ORDINAL", devices || NO_SUCH_GPU],
+    ["NVIDIA_VISIBLE_DEVICES", devices || "none"],
+  ];
+}
+
+const REMEMBERED_LINES = 10_000;
+
+interface Inherited {
+  /** The names that the last ad overrode. The next one nearly always overrides the same. */
+  readonly without: ClassAd["shape"];
+  /** The ancestors' names and values as they were. */
+  readonly state: readonly unknown[];
+  readonly text: string;
+}
+
+/** A cluster's jobs, and a slot's claims, inherit nearly everything. */
+const inheritedByParent = new WeakMap<ClassAd, Inherited>();
+/** A machine's slots agree on most things too, so each attribute's last line is kept. */
+const lastLines = new Map<string, { readonly value: unknown; readonly line: string }>();
+
+/** The text of `.job.ad` or `.machine.ad`. */
+export function printAd(ad: ClassAd): string {
+  if (lastLines.size > REMEMBERED_LINES) lastLines.clear();
+  const own = linesOf(ad, ad.shape.names());
+  const { parent } = ad;
+  if (!parent) return own;
+  let inherited = inheritedByParent.get(parent);
+  if (inherited?.without !== ad.shape || !isStill(parent, inherited.state)) {
+    const names = parent.names().filter((name) => !ad.hasOwn(name));
+    inherited = { without: ad.shape, state: stateOf(parent), text: linesOf(parent, names) };
+    inheritedByParent.set(parent, inherited);
+  }
+  return own + inherited.text;
+}
+
+function linesOf(ad: ClassAd, names: readonly string[]): string {
+  const lines = names.map((name) => {
+    const value = ad.findName(name);
+    let last = lastLines.get(name);
+    if (!last || !isSame(last.value, value)) {
+      const expr = ad.get(name);
+      last = { value, line: expr ? `${name} = ${printExpr(expr)}\n` : "" };
+      lastLines.set(name, last);
+    }
+    return last.line;
+  });
+  return lines.join("");
+}
+
+function isSame(a: unknown, b: unknown): boolean {
+  return a === b || (a instanceof Real && b instanceof Real && Object.is(a.value, b.value));
+}
+
+function stateOf({ shape, values, parent }: ClassAd): unknown[] {
+  return [shape, ...values, ...(parent ? stateOf(parent) : [])];
+}
+
+function isStill(ad: ClassAd, state: readonly unknown[]): boolean {
+  let at = 0;
+  for (let layer: ClassAd | undefined = ad; layer; layer = layer.parent) {
+    if (state[at++] !== layer.shape) return false;
+    const { values } = layer;
+    for (let slot = 0; slot < values.length; slot++) if (state[at++] !== values[slot]) return false;
+  }
+  return true;
 }

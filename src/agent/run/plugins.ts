@@ -2,10 +2,9 @@ import { randomUUID } from "node:crypto";
 import { constants } from "node:os";
 import { getSystemErrorName } from "node:util";
 import type { RunId } from "../../core/queue/outcome.ts";
-import type { Launch } from "../linux/shim/launch.ts";
-import { newMark } from "../linux/shim/orphans.ts";
-import type { RecordFolder } from "../linux/shim/record-folder.ts";
-import type { ShimEnd, Shims } from "../linux/shim/shims.ts";
+import { newMark } from "../linux/shim/processes.ts";
+import type { RecordFolder } from "../linux/shim/records.ts";
+import type { Launch, ShimEnd, Shims } from "../linux/shim/shims.ts";
 
 const RECORD_INFIX = ".plugin-";
 

@@ -4,11 +4,11 @@ import { isAbsolute, resolve } from "node:path";
 import { getSystemErrorName } from "node:util";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { distFile } from "../../os/paths.ts";
 import { ownUid } from "../../os/pool-account.ts";
-import { textFor } from "../linux/containers/settings.ts";
-import type { Launch, PrivateFolders } from "../linux/shim/launch.ts";
-import { holdFor } from "./early-end.ts";
+import { distFile } from "../../os/system.ts";
+import { textFor } from "../linux/containers/runtime.ts";
+import type { Launch, PrivateFolders } from "../linux/shim/shims.ts";
+import { holdFor } from "./failures.ts";
 import type { Placement } from "./launch-plan.ts";
 
 const BACKING_FOLDER = ".kuntur-mounts";

@@ -2,13 +2,13 @@ import type { CheckpointRule } from "../../core/queue/checkpoints.ts";
 import type { Hold, Outcome, StopOrder, Usage } from "../../core/queue/outcome.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import type { Cgroup } from "../linux/cgroups/cgroup.ts";
-import { factsOf } from "../linux/shim/facts.ts";
-import type { Launch } from "../linux/shim/launch.ts";
+import { factsOf } from "../linux/shim/records.ts";
+import type { Launch } from "../linux/shim/shims.ts";
 import type { MemoryTerms } from "./confinement.ts";
 import type { ExpectedOutputs } from "./in-place-outputs.ts";
-import type { Peak } from "./memory-meter.ts";
 import type { Scratch } from "./scratch.ts";
 import type { UrlSetup } from "./url-mover.ts";
+import type { Peak } from "./usage.ts";
 
 /** The first line of a record: all that a later agent needs to finish the run without the job's ad. */
 export interface RunHeader {

@@ -4,25 +4,30 @@ import type { Ending, Hold, Outcome, RunId } from "../../core/queue/outcome.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
 import type { Inputs, OutputScope, Staged } from "../../transfer/sandbox-files.ts";
 import { hasReachedLimit, killMembers } from "../linux/cgroups/cgroup.ts";
-import type { JobExit } from "../linux/shim/facts.ts";
-import type { Launch } from "../linux/shim/launch.ts";
 import type { ProcessTree } from "../linux/shim/processes.ts";
-import type { ShimEnd, Shims } from "../linux/shim/shims.ts";
-import { printAd } from "./ad-files.ts";
+import type { JobExit } from "../linux/shim/records.ts";
+import type { Launch, ShimEnd, Shims } from "../linux/shim/shims.ts";
 import { Checkpoints } from "./checkpoints.ts";
-import { EarlyEnd, oneLine } from "./early-end.ts";
-import { endingAfterFullDisk, errnoOf, refusalFor, type ScratchWatch } from "./full-disks.ts";
+import {
+  EarlyEnd,
+  endingAfterFullDisk,
+  endingOfFailure,
+  errnoOf,
+  oneLine,
+  overLimitHold,
+  refusalFor,
+  refusedMemoryHold,
+  type ScratchWatch,
+  victimEnding,
+} from "./failures.ts";
 import { checkOutputs, type ExpectedOutputs, expectOutputs } from "./in-place-outputs.ts";
 import type { Leavings } from "./kept-sandboxes.ts";
-import { needsSandbox, type Placement, planLaunch } from "./launch-plan.ts";
-import { overLimitHold, refusedMemoryHold, victimEnding } from "./memory-holds.ts";
-import { RunMeter } from "./run-meter.ts";
+import { needsSandbox, type Placement, planLaunch, printAd } from "./launch-plan.ts";
 import { type Entries, entryLine, type RunEnd, type RunHeader, type RunRecord, type Stop } from "./run-record.ts";
 import type { RunReport } from "./runner.ts";
 import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
-import type { ScratchFolders } from "./scratch-folders.ts";
-import { endingOfFailure } from "./start-failure.ts";
-import type { Sampled, UsageSampler } from "./usage-sampler.ts";
+import type { ScratchFolders } from "./scratch.ts";
+import { RunMeter, type Sampled, type UsageSampler } from "./usage.ts";
 
 /** How long a stopped run's output may take to return: as long as the grace, within these bounds. */
 const HURRIED_SECONDS = { least: 10, most: 3600 };

@@ -1,7 +1,21 @@
-import { lstatSync, mkdirSync, openSync, readdirSync } from "node:fs";
-import { resolve } from "node:path";
-import { UserError } from "../../base/errors.ts";
+import {
+  closeSync,
+  constants,
+  fstatSync,
+  ftruncateSync,
+  lstatSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  renameSync,
+  unlinkSync,
+  writeSync,
+} from "node:fs";
+import { dirname, resolve } from "node:path";
+import { messageOf, UserError } from "../../base/errors.ts";
+import type { Log } from "../../base/log.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
+import { encodeBytes } from "../../languages/classad/index.ts";
 import { type Account, accountById, tryLock } from "../../os/system.ts";
 import { forAccount } from "../../transfer/for-account.ts";
 import type { SandboxFiles } from "../../transfer/sandbox-files.ts";
@@ -48,4 +62,94 @@ export function strayScratches(execute: string, recorded: ReadonlySet<RunId>): S
     const { uid, gid } = status;
     return scratchFor(execute, run, accountById(uid) ?? { name: String(uid), uid, gid, home: "/" });
   });
+}
+
+const SPARE_LIFE_MS = 200;
+const AD_FILES = [JOB_AD_FILE, MACHINE_AD_FILE];
+const MOST_NAMES_TO_CLEAR = 16;
+
+/**
+ * Makes and removes scratch folders. That is most of the work for a short job, and some file systems wait for the disk
+ * on each removal, so a folder that has just been released is emptied and serves the next run.
+ *
+ * Only the agent's own account's folders are used again: it must not write where another user has been.
+ */
+export class ScratchFolders {
+  private readonly spares: { readonly scratch: Scratch; readonly sinceMs: number }[] = [];
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(private readonly log: Log) {}
+
+  async create(scratch: Scratch, jobAd: string, machineAd: string): Promise<void> {
+    const spare = isOurs(scratch) ? this.spares.pop()?.scratch : undefined;
+    if (spare && reuse(spare.path, scratch.path, jobAd, machineAd)) return;
+    if (spare) void this.remove(spare);
+    await filesOf(scratch).create(scratch.path, { [JOB_AD_FILE]: jobAd, [MACHINE_AD_FILE]: machineAd });
+  }
+
+  async release(scratch: Scratch): Promise<void> {
+    if (!isOurs(scratch) || !(await clearForReuse(scratch).catch(() => false))) return this.remove(scratch);
+    this.spares.push({ scratch, sinceMs: performance.now() });
+    this.timer ??= setTimeout(() => this.removeOldSpares(), SPARE_LIFE_MS);
+  }
+
+  async remove(scratch: Scratch): Promise<void> {
+    try {
+      await filesOf(scratch).remove(scratch.path);
+    } catch (error) {
+      this.log.warn({ folder: scratch.path, error: messageOf(error) }, "cannot remove a scratch folder");
+    }
+  }
+
+  close(): void {
+    clearTimeout(this.timer);
+    for (const { scratch } of this.spares.splice(0)) void this.remove(scratch);
+  }
+
+  private removeOldSpares(): void {
+    const oldCount = this.spares.findLastIndex(({ sinceMs }) => performance.now() - sinceMs >= SPARE_LIFE_MS) + 1;
+    for (const { scratch } of this.spares.splice(0, oldCount)) void this.remove(scratch);
+    this.timer = this.spares.length > 0 ? setTimeout(() => this.removeOldSpares(), SPARE_LIFE_MS) : undefined;
+  }
+}
+
+/** Leaves only the two ad files, or says that the folder is not worth keeping. */
+async function clearForReuse(scratch: Scratch): Promise<boolean> {
+  const { path } = scratch;
+  if (lstatSync(path).mode !== (constants.S_IFDIR | 0o700)) return false;
+  const extras = readdirSync(path, { withFileTypes: true }).filter(({ name }) => !AD_FILES.includes(name));
+  if (extras.length > MOST_NAMES_TO_CLEAR) return false;
+  for (const extra of extras) {
+    // A name that is not UTF-8 cannot be given back.
+    if (extra.name.includes("\uFFFD")) return false;
+    if (extra.isDirectory()) await filesOf(scratch).remove(`${path}/${extra.name}`);
+    else unlinkSync(`${path}/${extra.name}`);
+  }
+  return true;
+}
+
+function reuse(spare: string, path: string, jobAd: string, machineAd: string): boolean {
+  try {
+    if (dirname(spare) !== dirname(path)) return false;
+    if (!rewrite(`${spare}/${JOB_AD_FILE}`, jobAd) || !rewrite(`${spare}/${MACHINE_AD_FILE}`, machineAd)) return false;
+    renameSync(spare, path);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Declines a file that the last job has replaced or linked to. Emptying it first would make ext4 write it out. */
+function rewrite(path: string, text: string): boolean {
+  const fd = openSync(path, constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  try {
+    const before = fstatSync(fd);
+    if (!before.isFile() || before.nlink !== 1) return false;
+    const content = encodeBytes(text);
+    const bytes = writeSync(fd, content);
+    if (bytes < before.size) ftruncateSync(fd, bytes);
+    return bytes === content.length;
+  } finally {
+    closeSync(fd);
+  }
 }

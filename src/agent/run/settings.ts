@@ -3,12 +3,12 @@ import { UserError } from "../../base/errors.ts";
 import { allowsOwnPlugins } from "../../core/slots/transfer-methods.ts";
 import type { Expr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
-import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
+import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/quoting.ts";
 import { standsAlone } from "../../os/pool-account.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
-import { type ContainerSettings, containerSettingsOf, expressionOrText } from "../linux/containers/settings.ts";
+import { type ContainerSettings, containerSettingsOf, expressionOrText } from "../linux/containers/runtime.ts";
+import { accountNamedBy, guestRangeOf, type IdRange } from "./accounts.ts";
 import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
-import { accountNamedBy, guestRangeOf, type IdRange } from "./guests.ts";
 
 /** What the configuration says about running jobs. */
 export interface Settings {

@@ -5,7 +5,7 @@ import { urlAttributes } from "../../core/slots/transfer-methods.ts";
 import { type AdRecord, parseAds, toField } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { outputOf } from "../linux/discovery.ts";
-import { probeAccountOf } from "../linux/probe-account.ts";
+import { probeAccountOf } from "../linux/probe.ts";
 
 const TIME_KNOB = "FILETRANSFER_PLUGIN_CLASSAD_TIMEOUT";
 

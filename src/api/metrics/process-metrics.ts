@@ -1,12 +1,12 @@
 import { getHeapStatistics } from "node:v8";
 import { collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import { KUNTUR_VERSION } from "../../base/version.ts";
-import type { Journal } from "../../manager/journal.ts";
+import type { UnitOfWork } from "../../manager/unit-of-work.ts";
 
 const BUCKET_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10];
 
 /** Begins to measure the manager itself. */
-export function measureManager(journal: Journal): Registry {
+export function measureManager(journal: UnitOfWork): Registry {
   const registry = new Registry();
   const registers = [registry];
   collectDefaultMetrics({ register: registry });

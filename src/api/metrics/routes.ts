@@ -4,12 +4,12 @@ import { every } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Context } from "../../manager/context.ts";
-import type { Desk } from "../../protocol/desk.ts";
+import type { Desk } from "../../protocol/request-handler.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { Pool, Routes } from "../api.ts";
 import { authenticate } from "../callers.ts";
 import { mayBeRebound, type Origin, originOf } from "../connections.ts";
-import { rationRequest } from "../request-rations.ts";
+import { rationRequest } from "../request-limits.ts";
 
 /** A commit that takes longer than this means that submissions and starts are stuck. */
 const SLOWEST_COMMIT_MS = 10_000;

@@ -3,7 +3,7 @@ import type { PoolEvent } from "../../protocol/http/index.ts";
 import type { Routes } from "../api.ts";
 import { callerOf } from "../callers.ts";
 import { EventStream } from "../event-stream.ts";
-import { rationStream } from "../request-rations.ts";
+import { rationStream } from "../request-limits.ts";
 
 export const eventRoutes: Routes = (app, { manager }) => {
   const stream = { description: "Server-sent events", content: { "text/event-stream": { schema: poolEvent } } };

@@ -1,5 +1,5 @@
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
 import { type AdRecord, exprField } from "../../languages/classad/index.ts";
 import type { Manager } from "../../manager/manager.ts";
 import type { JobActionRequest, JobActionResult } from "../../protocol/http/index.ts";

@@ -1,11 +1,11 @@
 import { z } from "zod";
+import { TimeBudget } from "../../base/clock.ts";
 import { coresUnder } from "../../core/orders/order.ts";
-import type { Resources } from "../../core/slots/offer.ts";
+import type { Resources } from "../../core/slots/slot.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { machineStateOf } from "../../manager/feed.ts";
 import type { PoolMachine } from "../../manager/machines/machines.ts";
 import { constraintTest } from "../../manager/queue/selector.ts";
-import { Slice } from "../../manager/slice.ts";
 import { listQuery, pageOf, projection } from "../../protocol/http/common.ts";
 import type { ListQuery, Machine } from "../../protocol/http/index.ts";
 import { orderAsJson } from "../../protocol/http/order-json.ts";
@@ -41,7 +41,7 @@ export const machineRoutes: Routes = (app, { manager }) => {
   const scan = ({ constraint, attributes, after = "", limit }: ListQuery): Page<Machine> => {
     const meets = constraintTest(constraint, env);
     const rest = [...machines.all].filter(({ name }) => name > after).sort((a, b) => (a.name < b.name ? -1 : 1));
-    const slice = new Slice(clock);
+    const slice = new TimeBudget(clock);
     const rows: Machine[] = [];
     for (const machine of rest) {
       const slot = constraint === undefined ? undefined : slotAds.of(machine).find(meets);

@@ -1,8 +1,6 @@
 import { UserError } from "../../base/errors.ts";
-import { usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../../client/session.ts";
+import { defineCommand, print, usageError } from "../../client/command.ts";
+import { POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
 import { type AdRecord, ClassAd, parseAds } from "../../languages/classad/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { readText } from "../listing/ad-files.ts";

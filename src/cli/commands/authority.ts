@@ -1,6 +1,5 @@
-import { defineCommand } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
-import { POOL_OPTIONS, Session } from "../../client/session.ts";
+import { defineCommand, print } from "../../client/command.ts";
+import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 
 export const command = defineCommand({
   summary: "Print the certificate of the pool's authority, with which to check the manager's HTTPS",

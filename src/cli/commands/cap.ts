@@ -1,8 +1,7 @@
 import { isoTime } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { Session } from "../../client/session.ts";
+import { type Arguments, defineCommand, usageError } from "../../client/command.ts";
+import { Session } from "../../client/connection.ts";
 import { constraintsOf } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
 import { capSize, machinesOf, windowOf } from "../orders/describe.ts";

@@ -1,11 +1,8 @@
 import { UserError } from "../../base/errors.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
+import { defineCommand, print, printError } from "../../client/command.ts";
 import { ClassAd, type Environment, evaluate, parseAds, parseExpr, printValue } from "../../languages/classad/index.ts";
 import { decodeUserText } from "../../languages/text.ts";
-import { classAdEnvironment } from "../../os/classad-environment.ts";
-import { loadConfig } from "../../os/config.ts";
-import { includeHost } from "../../os/includes.ts";
+import { classAdEnvironment, includeHost, loadConfig } from "../../os/config.ts";
 
 const ASSIGNMENT = /^\s*(\w+|'[^']*')\s*=(?![=?]|!=)/;
 /** Each option takes the arguments up to the next, which keeps all of them in the order given. */

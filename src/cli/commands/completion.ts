@@ -1,6 +1,4 @@
-import { usageError } from "../../client/arguments.ts";
-import { type Command, defineCommand } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
+import { type Command, defineCommand, print, usageError } from "../../client/command.ts";
 import { SCRIPTS } from "../completion/scripts.ts";
 import { suggest } from "../completion/suggest.ts";
 import { type Catalog, programsOf } from "../dispatch.ts";

@@ -1,9 +1,7 @@
 import { posix } from "node:path";
 import { describeComplaint } from "../../base/errors.ts";
 import { CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { defineCommand, type Option } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
+import { type Arguments, defineCommand, type Option, print, printError, usageError } from "../../client/command.ts";
 import type { Config } from "../../languages/config/index.ts";
 import {
   describeFiles,
@@ -14,8 +12,7 @@ import {
   type View,
   valueText,
 } from "../../languages/config/listing.ts";
-import { loadConfig } from "../../os/config.ts";
-import { includeHost } from "../../os/includes.ts";
+import { includeHost, loadConfig } from "../../os/config.ts";
 import { DAEMON_FLAGS, theOneOf, VERSION_TEXT } from "../daemons/options.ts";
 import { asJson } from "../json.ts";
 

@@ -1,6 +1,5 @@
-import { defineCommand } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
-import { POOL_OPTIONS, Session } from "../../client/session.ts";
+import { defineCommand, print, printError } from "../../client/command.ts";
+import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 
 export const command = defineCommand({
   summary: "Print a link that signs you in to the pool's web console",

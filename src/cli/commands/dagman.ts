@@ -1,5 +1,5 @@
 import { defineCommand } from "../../client/command.ts";
-import { printVersion } from "../../client/session.ts";
+import { printVersion } from "../../client/connection.ts";
 import { DagManager } from "../../dagman/manage.ts";
 import { DAG_OPTIONS, valuesOf } from "../../dagman/options.ts";
 import { loadConfig } from "../../os/config.ts";

@@ -1,7 +1,5 @@
-import type { Arguments } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../../client/session.ts";
+import { type Arguments, defineCommand, print, printError } from "../../client/command.ts";
+import { POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
 import type { AfterDrain, DrainSpeed } from "../../core/orders/order.ts";
 import { parseGiven } from "../listing/expressions.ts";
 import { machinesOf } from "../orders/describe.ts";

@@ -1,10 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { join, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
-import { defineCommand } from "../../client/command.ts";
-import type { Connection } from "../../client/connection.ts";
-import { printError } from "../../client/output.ts";
-import { QUEUE_OPTIONS, Session } from "../../client/session.ts";
+import { defineCommand, printError } from "../../client/command.ts";
+import { type Connection, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Fetched, QueueRequest, RequestOf } from "../../protocol/requests.ts";

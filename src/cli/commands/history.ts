@@ -1,6 +1,5 @@
-import type { Arguments } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
+import { type Arguments, defineCommand } from "../../client/command.ts";
+import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { type ClassAd, parseAds } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";

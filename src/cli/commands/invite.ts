@@ -1,7 +1,6 @@
-import { defineCommand } from "../../client/command.ts";
+import { defineCommand, print, printError } from "../../client/command.ts";
+import { Session } from "../../client/connection.ts";
 import { issueToken } from "../../client/issue-token.ts";
-import { print, printError } from "../../client/output.ts";
-import { Session } from "../../client/session.ts";
 import { MACHINE_SCOPES } from "../../core/tokens.ts";
 import { formatAddress, networkAddressOf } from "../../protocol/addresses.ts";
 import { asJson } from "../json.ts";

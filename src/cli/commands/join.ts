@@ -2,15 +2,12 @@ import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { isatty } from "node:tty";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { printError } from "../../client/output.ts";
+import { defineCommand, printError, usageError } from "../../client/command.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { runsHere } from "../../net/reach.ts";
 import type { TokenSource } from "../../net/token-files.ts";
-import { findRootFile, loadConfig, STANDARD_FILES } from "../../os/config.ts";
+import { findRootFile, loadConfig, ownHome, STANDARD_FILES } from "../../os/config.ts";
 import { replaceDurably } from "../../os/durable-file.ts";
-import { ownHome } from "../../os/facts.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { ownAccount, ownUid } from "../../os/pool-account.ts";
 import { adoptStore } from "../../os/store-memory.ts";
@@ -19,8 +16,7 @@ import type { Answers } from "../../protocol/requests.ts";
 import { formatToken, parseToken } from "../../protocol/token.ts";
 import { startInBackground, supervisorOf } from "../background-pool.ts";
 import { JSON_OPTION, narrator, printResult } from "../json.ts";
-import { enrol } from "../tokens/enrol.ts";
-import { configForJoined } from "../tokens/machine-config.ts";
+import { configForJoined, enrol } from "../tokens/enrol.ts";
 
 export const command = defineCommand({
   summary: "Join this machine to a pool, with the line that kuntur invite printed",

@@ -1,8 +1,6 @@
 import { isoTime } from "../../base/clock.ts";
-import type { Arguments } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
-import { Session } from "../../client/session.ts";
+import { type Arguments, defineCommand, print } from "../../client/command.ts";
+import { Session } from "../../client/connection.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { type Standing, standingOf } from "../../protocol/http/order-json.ts";
 import { pagesOf } from "../../protocol/pages.ts";

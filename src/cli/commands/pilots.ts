@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import { defineCommand } from "../../client/command.ts";
-import { POOL_OPTIONS, Session } from "../../client/session.ts";
+import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import { openLog } from "../../os/daemon/log.ts";
 import { Factory } from "../../pilots/factory.ts";
 import { fleetOf } from "../../pilots/fleet.ts";

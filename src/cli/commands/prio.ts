@@ -1,9 +1,6 @@
-import { getOrAdd } from "../../base/maps.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { printError } from "../../client/output.ts";
-import type { Connection } from "../../client/pool.ts";
-import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { type Arguments, defineCommand, printError, usageError } from "../../client/command.ts";
+import { adsOf, type Connection, printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { pagesOf } from "../../protocol/pages.ts";

@@ -1,5 +1,5 @@
 import { defineCommand } from "../../client/command.ts";
-import { printVersion, Session } from "../../client/session.ts";
+import { printVersion, Session } from "../../client/connection.ts";
 import { selectionOf, TARGET_OPERANDS } from "../jobs/targets.ts";
 import { LISTING_DETAILS } from "../listing/options.ts";
 import { OPTIONS, type QueueArguments } from "../queue/options.ts";

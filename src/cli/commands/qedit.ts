@@ -1,8 +1,6 @@
 import { UserError } from "../../base/errors.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
+import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
+import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
 import type { Selection } from "../../protocol/requests.ts";

@@ -1,5 +1,5 @@
 import { defineCommand } from "../../client/command.ts";
-import { Session } from "../../client/session.ts";
+import { Session } from "../../client/connection.ts";
 import { counted, machinesOf } from "../orders/describe.ts";
 import { lift, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
 

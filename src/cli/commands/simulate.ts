@@ -1,5 +1,4 @@
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
+import { type Arguments, defineCommand, usageError } from "../../client/command.ts";
 
 const RUN_OPTIONS = ["config", "seed", "json", "html"];
 const POOL_OPTIONS = ["since", "pool", "name"];

@@ -1,6 +1,5 @@
-import { defineCommand } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
-import { printVersion, Session } from "../../client/session.ts";
+import { defineCommand, print } from "../../client/command.ts";
+import { printVersion, Session } from "../../client/connection.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { readAdFile } from "../listing/ad-files.ts";

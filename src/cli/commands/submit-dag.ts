@@ -1,9 +1,7 @@
 import { describeComplaint } from "../../base/errors.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
-import { type Connection, connectToQueue } from "../../client/pool.ts";
-import { prepareSubmission } from "../../client/prepare.ts";
-import { printVersion } from "../../client/session.ts";
+import { defineCommand, print, printError } from "../../client/command.ts";
+import { type Connection, connectToQueue, printVersion } from "../../client/connection.ts";
+import { prepareSubmission } from "../../client/submission.ts";
 import { DAG_OPTIONS } from "../../dagman/options.ts";
 import { prepareDag } from "../../dagman/prepare-dag.ts";
 import type { RunFiles } from "../../dagman/run-files.ts";

@@ -1,10 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
-import { usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
+import { defineCommand, print, usageError } from "../../client/command.ts";
+import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { adOf } from "../../client/one-job.ts";
-import { print } from "../../client/output.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
 import type { Peek, Peeked } from "../../protocol/peeking.ts";
 import { dagReportOf, JobFile, jobOf } from "../watch/job-file.ts";
 

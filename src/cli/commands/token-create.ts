@@ -1,8 +1,6 @@
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
+import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
+import { Session } from "../../client/connection.ts";
 import { type Grant, issueToken } from "../../client/issue-token.ts";
-import { print, printError } from "../../client/output.ts";
-import { Session } from "../../client/session.ts";
 import { MACHINE_SCOPES, SCOPES, type Scope } from "../../core/tokens.ts";
 import { asJson } from "../json.ts";
 import {

@@ -1,7 +1,6 @@
 import { isoTime } from "../../base/clock.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
-import { Session } from "../../client/session.ts";
+import { defineCommand, print } from "../../client/command.ts";
+import { Session } from "../../client/connection.ts";
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import { asJson } from "../json.ts";

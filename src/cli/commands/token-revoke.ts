@@ -1,7 +1,5 @@
-import { usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
-import { Session } from "../../client/session.ts";
+import { defineCommand, print, usageError } from "../../client/command.ts";
+import { Session } from "../../client/connection.ts";
 import { describeHolder, type TokenRecord } from "../../core/tokens.ts";
 import { asJson } from "../json.ts";
 import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";

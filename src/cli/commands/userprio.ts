@@ -1,19 +1,15 @@
-import { usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { connectToPool } from "../../client/pool.ts";
-import { printVersion, Session } from "../../client/session.ts";
+import { defineCommand, usageError } from "../../client/command.ts";
+import { connectToPool, printVersion, Session } from "../../client/connection.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { allOf, satisfies } from "../listing/expressions.ts";
 import { printListing } from "../listing/listing.ts";
 import { LISTING_DETAILS, scriptListingOf } from "../listing/options.ts";
 import { printAdText, printable } from "../listing/text.ts";
-import { booksOf } from "../userprio/books.ts";
 import { nameOf } from "../userprio/columns.ts";
 import { type Edit, editsOf, submitterNamed } from "../userprio/edits.ts";
 import { OPTIONS, type UserprioArguments } from "../userprio/options.ts";
 import { resourceList } from "../userprio/resources.ts";
-import { groupNameOf, rolledUp } from "../userprio/rows.ts";
-import { priorityTable } from "../userprio/table.ts";
+import { booksOf, groupNameOf, priorityTable, rolledUp } from "../userprio/table.ts";
 
 export const command = defineCommand({
   summary: "Show or change users' priorities and usage",

@@ -1,9 +1,6 @@
 import { UserError } from "../../base/errors.ts";
-import { usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
-import type { Connection } from "../../client/pool.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../../client/session.ts";
+import { defineCommand, print, printError, usageError } from "../../client/command.ts";
+import { type Connection, POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
 import { machineNameOf } from "../../core/slots/advertise.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import { constraintsOf } from "../jobs/targets.ts";

@@ -1,8 +1,6 @@
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
+import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { type ReadEvent, type Transcription, transcribe } from "../../languages/joblog/index.ts";
 import { followLog } from "../../transfer/follow-log.ts";
 

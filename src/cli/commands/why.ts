@@ -1,6 +1,5 @@
-import { usageError } from "../../client/arguments.ts";
-import { defineCommand } from "../../client/command.ts";
-import { QUEUE_OPTIONS, Session } from "../../client/session.ts";
+import { defineCommand, usageError } from "../../client/command.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { orderAsJson } from "../../protocol/http/order-json.ts";
 import { jobExplanationText, machineExplanationText } from "../explanation.ts";
 import { printResult } from "../json.ts";

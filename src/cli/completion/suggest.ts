@@ -1,13 +1,13 @@
 import { basename } from "node:path";
-import type { Command, Option } from "../../client/command.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Arguments, type Command, findOption, type Option } from "../../client/command.ts";
+import { Session } from "../../client/connection.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
 import { allKnobs } from "../../languages/config/knobs/table.ts";
-import { type Catalog, subcommandOf } from "../dispatch.ts";
-import { dashesOf, HELP_OPTION } from "../help.ts";
+import { type Catalog, dashesOf, HELP_OPTION, subcommandOf } from "../dispatch.ts";
 import { printable } from "../listing/text.ts";
-import { jobIds, machineNames } from "./pool-names.ts";
-import { type Position, plainWords, positionAfter } from "./position.ts";
 
-export interface Suggestion {
+interface Suggestion {
   readonly word: string;
   readonly meaning?: string;
 }
@@ -81,4 +81,110 @@ function knobs(): Suggestion[] {
   return allKnobs()
     .filter(({ name, support }) => support === "acted" && !name.includes("<"))
     .map(({ name, help }) => ({ word: name, meaning: help }));
+}
+
+const PATIENCE_MS = 1000;
+const MOST_NAMES = 200;
+
+type Values = ReadonlyMap<string, string>;
+
+/** The caller's clusters or, after a dot, one cluster's jobs. It asks for one page, however long the queue is. */
+function jobIds(start: string, values: Values): Promise<Suggestion[]> {
+  const [isId, cluster] = /^(?:\d*|(\d{1,15})\.\d*)$/.exec(start) ?? [];
+  if (isId === undefined) return Promise.resolve([]);
+  return ask(values, async (session) => {
+    const queue = await session.queue();
+    const paging = { projection: ["ClusterId", "ProcId", "JobBatchName", "Cmd"], limit: MOST_NAMES };
+    const suggest = (word: string, ad: ClassAd): Suggestion => ({
+      word,
+      meaning: ad.string("JobBatchName") ?? basename(ad.string("Cmd") ?? ""),
+    });
+    if (cluster === undefined) {
+      const selection = { mine: !session.isSuperUser(queue), constraint: beginning("ClusterId", start) };
+      const { rows } = await queue.call({ kind: "groupJobs", selection, ...paging });
+      return rows.map(({ ad }) => ClassAd.fromRecord(ad)).map((ad) => suggest(`${ad.number("ClusterId")}`, ad));
+    }
+    const constraint = beginning("ProcId", start.slice(cluster.length + 1));
+    const selection = { targets: [{ cluster: Number(cluster) }], constraint };
+    const { rows } = await queue.call({ kind: "queryJobs", selection, ...paging });
+    return rows.map((row) => ClassAd.fromRecord(row)).map((ad) => suggest(`${cluster}.${ad.number("ProcId")}`, ad));
+  });
+}
+
+function machineNames(start: string, values: Values): Promise<Suggestion[]> {
+  if (!/^[\w.-]*$/.test(start)) return Promise.resolve([]);
+  return ask(values, async (session) => {
+    const manager = await session.pool();
+    const constraint = `SlotType =!= "Dynamic" && ${beginning("Machine", start) ?? true}`;
+    const query = { type: "Machine", constraint, projection: ["Machine"], limit: MOST_NAMES };
+    const { rows } = await manager.call({ kind: "queryAds", ...query });
+    // Whoever advertises a machine chooses its name, and bash puts a word on the line unquoted.
+    return rows.flatMap(({ Machine: word }) => (typeof word === "string" && /^[\w.-]+$/.test(word) ? { word } : []));
+  });
+}
+
+function beginning(attribute: string, start: string): string | undefined {
+  return start === "" ? undefined : `substr(string(${attribute}), 0, ${start.length}) =?= "${start}"`;
+}
+
+/** A pool that is absent, slow or unwilling has no names to offer. */
+function ask(values: Values, question: (session: Session) => Promise<Suggestion[]>): Promise<Suggestion[]> {
+  const given = ["pool", "name"].flatMap((name) => {
+    const value = values.get(name);
+    return value === undefined ? [] : { name, values: [value], modifiers: "" };
+  });
+  const answer = async (): Promise<Suggestion[]> => question(new Session(new Arguments(given, [])));
+  return Promise.race([answer().catch(() => []), sleep(PATIENCE_MS, [])]);
+}
+
+/** What a command's table expects of the word at the cursor. */
+interface Position {
+  /** Such as `FILE` or `[CLUSTER[.PROC] | USER]...`. Empty if nothing may stand here. */
+  readonly placeholder: string;
+  readonly takesOption: boolean;
+  /** The first value of each option so far. */
+  readonly values: ReadonlyMap<string, string>;
+}
+
+/** Unlike the parser, this takes any line: unknown options are passed over, and the last may lack its values. */
+function positionAfter(command: Command, words: readonly string[]): Position {
+  const values = new Map<string, string>();
+  let pending: { name: string; placeholders: string[]; rest?: string } = { name: "", placeholders: [] };
+  let operands = 0;
+  for (const word of words) {
+    if (pending.placeholders.shift() !== undefined) {
+      if (!values.has(pending.name)) values.set(pending.name, word);
+    } else if (word === "--") {
+      return { placeholder: "FILE", takesOption: false, values };
+    } else if (/^-./.test(word) && !command.operandPattern?.test(word)) {
+      const [name = "", option] = findOption(command, word.replace(/^--?|:.*/gs, "")) ?? [];
+      pending = { name, placeholders: [...(option?.values ?? [])], rest: option?.rest };
+    } else if (pending.rest === undefined) operands++;
+  }
+  const [value] = pending.placeholders;
+  return { placeholder: value ?? pending.rest ?? operandAt(command, operands), takesOption: !value, values };
+}
+
+/** In `LOG [CLUSTER]` the first operand differs from the others. */
+function operandAt({ operands = "" }: Command, index: number): string {
+  const [, first = operands, others = operands] = /^([A-Z]\S*) (\[.*)$/.exec(operands) ?? [];
+  if (index === 0) return first;
+  return others !== operands || operands.includes("...") ? others : "";
+}
+
+/** Bash splits words at `=` and `:`, and the other shells do not. After this, `--name=value` is two words in all. */
+function plainWords(words: readonly string[]): { words: string[]; lead: string } {
+  const joined: string[] = [];
+  let lead = "";
+  for (const [index, word] of words.entries()) {
+    const [, option, value = ""] = /^(--?[\w-]+)=(.*)$/s.exec(word) ?? [];
+    const [before, last] = [words[index - 1], joined.at(-1) ?? ""];
+    lead = option ? `${option}=` : "";
+    if (option) joined.push(option, value);
+    else if (word === "=" && before?.startsWith("-")) joined.push("");
+    else if (joined.length > 1 && [word, before].some((part) => part === "=" || part === ":"))
+      joined.splice(-1, 1, last + word);
+    else joined.push(word);
+  }
+  return { words: joined, lead };
 }

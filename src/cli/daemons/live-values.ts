@@ -1,6 +1,5 @@
 import { UserError } from "../../base/errors.ts";
-import { usageError } from "../../client/arguments.ts";
-import { print, printError } from "../../client/output.ts";
+import { print, printError, usageError } from "../../client/command.ts";
 import type { ConfigQuery, KnobEdit } from "../../protocol/supervisor-messages.ts";
 import { daemonNamed, Supervisors } from "./targets.ts";
 

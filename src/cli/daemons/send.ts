@@ -1,12 +1,11 @@
 import { UserError } from "../../base/errors.ts";
-import { usageError } from "../../client/arguments.ts";
-import { print, printError } from "../../client/output.ts";
+import { print, printError, usageError } from "../../client/command.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import type { DaemonRequest } from "../../protocol/supervisor-messages.ts";
 import { DAEMON_FLAGS, type TargetArguments, theOneOf, VERSION_TEXT } from "./options.ts";
 import { daemonNamed, Supervisors } from "./targets.ts";
 
-export interface Order {
+export interface DaemonCommand {
   readonly request: Exclude<DaemonRequest, { kind: "readConfig" | "setConfig" }>;
   /** HTCondor's name for the command, which scripts may look for. */
   readonly title: string;
@@ -18,7 +17,7 @@ const MOST_AT_ONCE = 32;
 /** Sends an order to each machine that the arguments name, and returns the exit status. */
 export async function sendOrder(
   args: TargetArguments,
-  orderFor: (daemon: string | undefined) => Order,
+  orderFor: (daemon: string | undefined) => DaemonCommand,
 ): Promise<number> {
   if (args.has("version")) {
     print(VERSION_TEXT);
@@ -48,7 +47,7 @@ function valuesOf(args: TargetArguments, option: "name" | "daemon" | "constraint
 async function targetsOf(
   args: TargetArguments,
   supervisors: Supervisors,
-  { request }: Order,
+  { request }: DaemonCommand,
 ): Promise<(string | undefined)[]> {
   const names = [...valuesOf(args, "name"), ...args.operands];
   const constraints = valuesOf(args, "constraint");
@@ -78,7 +77,7 @@ async function inWaves(targets: (string | undefined)[], supervisors: Supervisors
   return [targets.filter(goesFirst), targets.filter((name) => !goesFirst(name))];
 }
 
-async function deliver(supervisors: Supervisors, name: string | undefined, order: Order): Promise<boolean> {
+async function deliver(supervisors: Supervisors, name: string | undefined, order: DaemonCommand): Promise<boolean> {
   const { request } = order;
   const where = name === undefined ? "" : `${name}: `;
   try {
@@ -95,7 +94,7 @@ async function deliver(supervisors: Supervisors, name: string | undefined, order
   }
 }
 
-function receipt({ title, request: { kind, daemon } }: Order, host: string | undefined): string {
+function receipt({ title, request: { kind, daemon } }: DaemonCommand, host: string | undefined): string {
   const isForMaster = kind === "on" || kind === "off";
   const recipient = isForMaster ? "master" : (daemon ?? "master");
   const subject = isForMaster && daemon ? ` for "${daemon}"` : "";

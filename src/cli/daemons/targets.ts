@@ -1,5 +1,5 @@
 import { type Complaint, UserError } from "../../base/errors.ts";
-import { type Connection, connectToRelay, connectToSupervisor } from "../../client/pool.ts";
+import { type Connection, connectToRelay, connectToSupervisor } from "../../client/connection.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { loadConfig } from "../../os/config.ts";
 import { hostOf } from "../../protocol/addresses.ts";

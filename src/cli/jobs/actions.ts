@@ -1,7 +1,5 @@
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import type { Option } from "../../client/command.ts";
-import { print, printError } from "../../client/output.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/session.ts";
+import { type Arguments, type Option, print, printError, usageError } from "../../client/command.ts";
+import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { printValue } from "../../languages/classad/index.ts";
 import type { ActionVerdict, AnswerTo, JobAction, RequestOf, Selection } from "../../protocol/requests.ts";
 import { allOf } from "../listing/expressions.ts";
@@ -17,7 +15,7 @@ export const ACTION_OPTIONS = {
   long: { help: "use -totals for the counts, and name jobs by id for a line on each", shortest: 1, unsupported: true },
 } as const satisfies Record<string, Option>;
 
-export interface Order {
+export interface JobCommand {
   readonly action: JobAction;
   readonly subcode?: number;
   /** Narrows whatever the command line selects. */
@@ -100,7 +98,7 @@ const WORDINGS: Readonly<Record<JobAction, Wording>> = {
 };
 
 /** Returns the exit status, which is 1 if any job id or group of jobs came to nothing. */
-export async function actOnJobs(args: Arguments, { action, subcode, onlyIf }: Order): Promise<number> {
+export async function actOnJobs(args: Arguments, { action, subcode, onlyIf }: JobCommand): Promise<number> {
   if (args.has("version")) return printVersion();
   const wording = WORDINGS[action];
   const scopes = scopesOf(args, onlyIf);

@@ -1,4 +1,4 @@
-import { type Arguments, usageError } from "../../client/arguments.ts";
+import { type Arguments, usageError } from "../../client/command.ts";
 import { type ClassAd, type Environment, printValue } from "../../languages/classad/index.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import { allOf, satisfies } from "../listing/expressions.ts";

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { UserError } from "../../base/errors.ts";
-import { type GivenOption, usageError } from "../../client/arguments.ts";
+import { type GivenOption, usageError } from "../../client/command.ts";
 import { type AdFormat, type ClassAd, parseAds } from "../../languages/classad/index.ts";
 import { decodeUserText } from "../../languages/text.ts";
-import { includeHost } from "../../os/includes.ts";
+import { includeHost } from "../../os/config.ts";
 
 const AD_FORMATS: readonly AdFormat[] = ["long", "new", "json", "xml"];
 

@@ -1,4 +1,4 @@
-import { usageError } from "../../client/arguments.ts";
+import { usageError } from "../../client/command.ts";
 import {
   type ClassAd,
   type Environment,

@@ -1,4 +1,4 @@
-import { print } from "../../client/output.ts";
+import { print } from "../../client/command.ts";
 import { toBytes } from "../../languages/classad/index.ts";
 
 // Also the marks that reorder text or break lines, with which one user's job could pose as another's row.

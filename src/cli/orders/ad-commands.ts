@@ -1,5 +1,5 @@
-import { nearestName } from "../../base/nearest.ts";
-import { usageError } from "../../client/arguments.ts";
+import { nearestName } from "../../base/names.ts";
+import { usageError } from "../../client/command.ts";
 import { AD_TYPES } from "../../protocol/ad-types.ts";
 
 export interface AdCommand {

@@ -1,7 +1,5 @@
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import type { Option } from "../../client/command.ts";
-import { print } from "../../client/output.ts";
-import { POOL_OPTIONS, Session } from "../../client/session.ts";
+import { type Arguments, type Option, print, usageError } from "../../client/command.ts";
+import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { orderAsJson } from "../../protocol/http/order-json.ts";
 import type { RequestOf } from "../../protocol/requests.ts";

@@ -1,5 +1,5 @@
 import { isoTime } from "../../base/clock.ts";
-import { usageError } from "../../client/arguments.ts";
+import { usageError } from "../../client/command.ts";
 
 const ISO_TIME =
   /^(\d{4})-?(\d\d)-?(\d\d)[T ](\d\d):?(\d\d)(?::?(\d\d)(?:[.,](\d+))?)?(?:(Z)|([-+])([01]\d|2[0-3])(?::?([0-5]\d))?)?$/i;

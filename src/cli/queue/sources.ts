@@ -1,17 +1,15 @@
 import { UserError } from "../../base/errors.ts";
-import { printError } from "../../client/output.ts";
-import type { Connection } from "../../client/pool.ts";
-import type { Session } from "../../client/session.ts";
+import { printError } from "../../client/command.ts";
+import type { Connection, Session } from "../../client/connection.ts";
 import { emptyTally } from "../../core/queue/job.ts";
 import { ClassAd, printValue } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../../protocol/requests.ts";
-import { selects } from "../jobs/targets.ts";
+import { selects, targetConstraint } from "../jobs/targets.ts";
 import { readAdFile } from "../listing/ad-files.ts";
 import { allOf, type Projection, unionOf } from "../listing/expressions.ts";
 import { procOf } from "../listing/job-id.ts";
 import { type AdPages, gather } from "../listing/listing.ts";
-import { withDagNodes } from "./dag-nodes.ts";
 import type { QueueArguments } from "./options.ts";
 
 /** Neighbouring jobs of one cluster, counted by status. */
@@ -175,4 +173,32 @@ async function* oneGroupEach(pages: AdPages): AsyncGenerator<Group[]> {
       return { ad, firstProc: procOf(ad), lastProc: procOf(ad), counts };
     });
   }
+}
+
+/** Options that leave the view as it is by default, in batches. */
+const NEUTRAL_OPTIONS = new Set(["name", "pool", "global", "allusers", "submitter", "wide", "debug"]);
+
+/** In batches and with `-dag`, a DAG's id stands for its nodes too. Other ids are still looked up rather than searched for. */
+async function withDagNodes(
+  args: QueueArguments,
+  queue: Connection<QueueRequest>,
+  selection: Selection,
+): Promise<Selection> {
+  const { targets = [], constraint } = selection;
+  const clusters = targets.filter((target) => "cluster" in target && !target.proc);
+  const showsNodes = args.has("dag") || args.has("batch") || args.given.every(({ name }) => NEUTRAL_OPTIONS.has(name));
+  if (clusters.length === 0 || !showsNodes) return selection;
+  const request = {
+    kind: "groupJobs" as const,
+    selection: { targets: clusters },
+    projection: ["ClusterId", "DAG_NodesTotal"],
+  };
+  const nodes: string[] = [];
+  for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
+    for (const { ClusterId: id, DAG_NodesTotal: total } of rows.map(({ ad }) => ad))
+      if (typeof id === "number" && total !== undefined)
+        nodes.push(`DAGManJobId =?= ${id} || JobBatchId =?= "${id}.0"`);
+  }
+  if (nodes.length === 0) return selection;
+  return { constraint: allOf([[...targets.map(targetConstraint), ...nodes].join(" || "), constraint]) };
 }

@@ -1,5 +1,5 @@
-import { getOrAdd } from "../../base/maps.ts";
-import { usageError } from "../../client/arguments.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { usageError } from "../../client/command.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { COMMAND, nowOf, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
 import { JOB_STATUS } from "../jobs/status.ts";

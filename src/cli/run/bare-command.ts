@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { accessSync, constants, mkdirSync, rmSync, statSync } from "node:fs";
+import { accessSync, closeSync, constants, mkdirSync, openSync, readSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, delimiter, join, resolve } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { print, printError } from "../../client/output.ts";
-import type { Connection } from "../../client/pool.ts";
+import { print, printError } from "../../client/command.ts";
+import type { Connection } from "../../client/connection.ts";
 import {
   type AdRecord,
   exprField,
@@ -15,11 +15,10 @@ import {
 } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { joinQuotedWords, withoutMatchMacros } from "../../languages/submit/index.ts";
-import { currentEnvironment, currentFolder } from "../../os/invocation.ts";
 import { isPersonalPool } from "../../os/pool-account.ts";
+import { currentEnvironment, currentFolder } from "../../os/system.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import { FollowedFile } from "./followed-file.ts";
 import { type Input, StandardInput } from "./standard-input.ts";
 
 const MOST_DEFAULT_MEMORY_MIB = 8192;
@@ -147,5 +146,41 @@ function isProgram(path: string): boolean {
     return statSync(systemPath(path)).isFile();
   } catch {
     return false;
+  }
+}
+
+const REMEMBERED_BYTES = 256;
+
+/** A file that a job writes, shown as it grows. A job that runs again writes it anew, and it is then shown anew. */
+class FollowedFile {
+  private readonly descriptor: number;
+  private offset = 0;
+  /** The last of what has been shown. */
+  private ending = Buffer.alloc(0);
+
+  constructor(
+    path: string,
+    private readonly show: (bytes: Uint8Array) => void,
+  ) {
+    this.descriptor = openSync(systemPath(path), "w+");
+  }
+
+  showMore(): void {
+    if (!this.read(this.offset - this.ending.length, this.ending.length).equals(this.ending))
+      [this.offset, this.ending] = [0, Buffer.alloc(0)];
+    for (let piece = this.read(this.offset); piece.length > 0; piece = this.read(this.offset)) {
+      this.show(piece);
+      this.offset += piece.length;
+      this.ending = piece.subarray(-REMEMBERED_BYTES);
+    }
+  }
+
+  close(): void {
+    closeSync(this.descriptor);
+  }
+
+  private read(position: number, length = 2 ** 16): Buffer<ArrayBuffer> {
+    const buffer = Buffer.allocUnsafe(length);
+    return buffer.subarray(0, readSync(this.descriptor, buffer, 0, length, position));
   }
 }

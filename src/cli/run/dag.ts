@@ -1,6 +1,5 @@
 import { describeComplaint } from "../../base/errors.ts";
-import { Arguments } from "../../client/arguments.ts";
-import { printError } from "../../client/output.ts";
+import { Arguments, printError } from "../../client/command.ts";
 import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { DagOutcome } from "./watch-dag.ts";

@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 import { resolve } from "node:path";
-import type { Connection } from "../../client/pool.ts";
+import type { Connection } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";

@@ -1,4 +1,4 @@
-import type { Connection } from "../../client/pool.ts";
+import type { Connection } from "../../client/connection.ts";
 import { ClassAd, ListValue } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";

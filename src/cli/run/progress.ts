@@ -1,5 +1,5 @@
 import { isatty } from "node:tty";
-import { printError } from "../../client/output.ts";
+import { printError } from "../../client/command.ts";
 
 export interface Counts {
   readonly total: number;

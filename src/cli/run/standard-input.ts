@@ -28,9 +28,9 @@ import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { isatty } from "node:tty";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
-import { printError } from "../../client/output.ts";
+import { printError } from "../../client/command.ts";
 import { decodeBytes, systemPath } from "../../languages/classad/index.ts";
-import { currentFolder } from "../../os/invocation.ts";
+import { currentFolder } from "../../os/system.ts";
 
 export type Input =
   | { readonly kind: "none" }

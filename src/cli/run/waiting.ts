@@ -1,8 +1,7 @@
-import type { Connection } from "../../client/pool.ts";
-import { isDeferred } from "../../core/queue/deferral.ts";
+import type { Connection } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
-import { hasRetriedSince } from "../../core/queue/retries.ts";
+import { hasRetriedSince, isDeferred } from "../../core/queue/waiting.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";

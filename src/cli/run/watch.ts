@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Connection } from "../../client/pool.ts";
+import type { Connection } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";

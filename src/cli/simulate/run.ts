@@ -2,17 +2,20 @@ import { accessSync, constants, existsSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { isatty } from "node:tty";
 import { type Complaint, describeComplaint, messageOf, UserError } from "../../base/errors.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { print, printError } from "../../client/output.ts";
+import { type Arguments, print, printError, usageError } from "../../client/command.ts";
+import { checkConfig } from "../../languages/config/check/index.ts";
+import type { ConfigHost } from "../../languages/config/index.ts";
 import { decodeUserText } from "../../languages/text.ts";
-import { includeHost } from "../../os/includes.ts";
+import { configHost, includeHost } from "../../os/config.ts";
 import { readScenario } from "../../simulation/scenario/read.ts";
+import type { Report } from "../../simulation/scenario/report.ts";
 import type { Scenario } from "../../simulation/scenario/scenario.ts";
 import { simulate } from "../../simulation/scenario/simulate.ts";
+import { SiteConfig } from "../../simulation/scenario/site-config.ts";
+import { type Column, Table } from "../listing/table.ts";
 import { printable } from "../listing/text.ts";
-import { doubtsAbout } from "./doubts.ts";
 import { reportPage } from "./page.ts";
-import { reportText } from "./text.ts";
+import { describeRun, detailSheets, poolSheet, type Sheet } from "./sheets.ts";
 
 export async function runScenario(file: string, args: Arguments): Promise<void> {
   const scenario = withOptions(readScenario(readText(file), file), args);
@@ -73,4 +76,52 @@ function warn(complaints: readonly Complaint[]): void {
 
 function showProgress(fraction: number): void {
   printError(fraction < 1 ? `\rSimulating: ${Math.floor(100 * fraction)}%` : "\r\u001b[K");
+}
+
+const FILE = "scenario";
+const MOST_KINDS_CHECKED = 20;
+
+/** What `kuntur config check` has to say of the scenario's own lines: a misspelt knob would look like a useless one. */
+export function doubtsAbout(scenario: Scenario): Complaint[] {
+  const kinds = scenario.machines.slice(0, MOST_KINDS_CHECKED);
+  return scenario.variants
+    .flatMap((variant) => kinds.flatMap((kind) => doubtsIn(new SiteConfig(scenario, variant, kind))))
+    .filter(({ at }) => at?.line !== undefined);
+}
+
+function doubtsIn(site: SiteConfig): Complaint[] {
+  const { findings, ignored } = checkConfig(hostWith(site.text), [FILE]);
+  const unheeded = ignored
+    .filter(({ matters }) => matters)
+    .map(({ name, note, at }) => ({ code: "ignored-knob", problem: `Kuntur does not act on ${name}: ${note}`, at }));
+  return [...findings, ...unheeded].map((complaint) => site.traced(complaint));
+}
+
+/** A scenario may come from anyone, so its configuration reads no file and runs no command. */
+function hostWith(text: string): ConfigHost {
+  return {
+    ...configHost({}, FILE),
+    read: (path) => (path === FILE ? Buffer.from(text) : undefined),
+    run: () => new Uint8Array(),
+    write: () => {},
+    filesIn: () => [],
+    userFolder: () => undefined,
+  };
+}
+
+function reportText(report: Report): string {
+  const heading = `${printable(report.title)}\n${describeRun(report)}\n`;
+  return [heading, ...[poolSheet(report), ...detailSheets(report)].map(sheetText)].join("\n");
+}
+
+/** The headings go in as a row, so that they are aligned as their figures are. */
+function sheetText({ headings, nameColumns, rows }: Sheet): string {
+  const columns = headings.map(
+    (_, index): Column<readonly string[]> => ({
+      heading: "",
+      align: index < nameColumns ? undefined : "right",
+      cell: (row) => `${index > 0 ? " " : ""}${row[index]}`,
+    }),
+  );
+  return new Table(columns).lines([headings, ...rows]).join("");
 }

@@ -1,4 +1,4 @@
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { AdColumn } from "../listing/columns.ts";
 import { type Column, Table } from "../listing/table.ts";

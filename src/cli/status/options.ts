@@ -1,6 +1,5 @@
-import type { Arguments } from "../../client/arguments.ts";
-import type { Option } from "../../client/command.ts";
-import { POOL_OPTIONS } from "../../client/session.ts";
+import type { Arguments, Option } from "../../client/command.ts";
+import { POOL_OPTIONS } from "../../client/connection.ts";
 import { LISTING_OPTIONS } from "../listing/options.ts";
 
 const absent = (what: string, shortest: number): Option => ({

@@ -2,7 +2,7 @@ import { type ClassAd, type Environment, evaluate, toNumber } from "../../langua
 import { type Projection, parseGiven, projectionOf, unionOf } from "../listing/expressions.ts";
 import type { StatusArguments } from "./options.ts";
 
-export interface Order {
+export interface Sorting {
   readonly projection: Projection;
   /** As in HTCondor, an ad for which a key of `-sort` is undefined is not listed. */
   readonly constraints: readonly string[];
@@ -15,7 +15,7 @@ const DEFAULT_KEYS = ["Machine", "Name"];
 const MAX_DIGITS = 20;
 
 /** Undefined for `-sort no`. */
-export function orderOf(args: StatusArguments, environment: Environment): Order | undefined {
+export function orderOf(args: StatusArguments, environment: Environment): Sorting | undefined {
   const chosen = args.all("sort").flatMap(({ values }) => values);
   if (chosen.some((text) => /^(no|none|false)$/i.test(text))) return undefined;
   const exprs = [...chosen, ...DEFAULT_KEYS].map((text) => parseGiven(text, "the key to sort by"));

@@ -1,4 +1,4 @@
-import { type GivenOption, usageError } from "../../client/arguments.ts";
+import { type GivenOption, usageError } from "../../client/command.ts";
 import { printValue } from "../../languages/classad/index.ts";
 import { DAEMON_VIEWS } from "./daemon-views.ts";
 import type { StatusArguments, StatusOption } from "./options.ts";

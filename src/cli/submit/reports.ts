@@ -1,5 +1,10 @@
-import { type AdRecord, fromField, printExpr } from "../../languages/classad/index.ts";
-import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { type Complaint, UserError } from "../../base/errors.ts";
+import type { Connection } from "../../client/connection.ts";
+import { type AdRecord, fromField, printExpr, printValue } from "../../languages/classad/index.ts";
+import type { ClusterDraft, Drafts } from "../../languages/submit/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
+import type { PoolRequest } from "../../protocol/requests.ts";
+import { SHARED_IN_PLACE } from "../../transfer/overwrites.ts";
 
 // Workflow tools parse all of these, so they keep HTCondor's wording.
 
@@ -37,4 +42,30 @@ export function adsReport(clusters: readonly ClusterDraft[]): string {
 
 function linesOf(record: AdRecord, equals: string): string[] {
   return Object.entries(record).map(([name, field]) => `${name}${equals}${printExpr(fromField(field))}\n`);
+}
+
+/** Leaves out the warning about jobs that run in place, if the pool has machines and none shares the jobs' file system. */
+export async function warningsThatApply(
+  { warnings, clusters }: Drafts,
+  connect: () => Promise<Connection<PoolRequest>>,
+): Promise<Complaint[]> {
+  const others = warnings.filter(({ code }) => code !== SHARED_IN_PLACE);
+  const domain =
+    others.length < warnings.length && clusters.map(({ template }) => template.FileSystemDomain).find(Boolean);
+  if (typeof domain !== "string") return warnings;
+  try {
+    const manager = await connect();
+    const query = { kind: "queryAds" as const, type: "Machine" as const, projection: ["Name"], limit: 1 };
+    const anyMeets = async (constraint: string): Promise<boolean> => {
+      for await (const { rows } of pagesOf((paging) => manager.call({ ...query, constraint, ...paging }), 1))
+        if (rows.length > 0) return true;
+      return false;
+    };
+    return (await anyMeets(`FileSystemDomain == ${printValue(domain)}`)) || !(await anyMeets("true"))
+      ? warnings
+      : others;
+  } catch (error) {
+    if (error instanceof UserError) return warnings;
+    throw error;
+  }
 }

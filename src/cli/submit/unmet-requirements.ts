@@ -1,6 +1,6 @@
 import { type Complaint, UserError } from "../../base/errors.ts";
-import { nearestName } from "../../base/nearest.ts";
-import type { Session } from "../../client/session.ts";
+import { nearestName } from "../../base/names.ts";
+import type { Session } from "../../client/connection.ts";
 import { slotAttributeNames } from "../../languages/attributes.ts";
 import {
   ClassAd,

@@ -4,7 +4,7 @@ import { standingOf } from "../../core/tokens.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { dialManagerWith } from "../../net/reach.ts";
 import { hasJoined, readMachineToken, type TokenSource } from "../../net/token-files.ts";
-import { JOINED_ALREADY } from "../../protocol/greeting.ts";
+import { JOINED_ALREADY } from "../../protocol/link.ts";
 import type { Answers, PoolRequest } from "../../protocol/requests.ts";
 import { parseToken, TokenKey } from "../../protocol/token.ts";
 import { checkedName } from "./options.ts";
@@ -50,4 +50,39 @@ function connectWith(invitation: TokenSource, managers: readonly string[]): Prom
         cure: "see that it runs, and that no firewall is in the way",
       }),
   });
+}
+
+/** The configuration of a machine that had none when it joined. `ownAccount` runs its daemons. */
+export function configForJoined(
+  enrolled: Answers["enrol"],
+  managers: readonly string[],
+  localDir: string,
+  ownAccount: string,
+): string {
+  const { record, administrators } = enrolled;
+  const isAccessPoint = record.scopes.includes("ADVERTISE_SCHEDD");
+  const admins = [...new Set([`${ownAccount}@*`, ...administrators])];
+  const lines = [
+    "# Written by `kuntur join`, and yours to change.",
+    `COLLECTOR_HOST = ${managers.map(literally).join(", ")}`,
+    `LOCAL_DIR = ${literally(localDir)}`,
+    `DAEMON_LIST = MASTER ${isAccessPoint ? "SCHEDD" : "STARTD"}`,
+    "ALLOW_READ = *",
+    `ALLOW_ADMINISTRATOR = ${admins.map(literally).join(", ")}`,
+    ...(isAccessPoint
+      ? [
+          `UID_DOMAIN = ${record.holder.domain}`,
+          "ALLOW_WRITE = *@$(UID_DOMAIN)",
+          "SEC_DEFAULT_AUTHENTICATION = REQUIRED",
+        ]
+      : [
+          "# Jobs run in a guest account, one for each user. If this machine has the users' accounts, this runs each as its owner:",
+          `# UID_DOMAIN = ${record.holder.domain}`,
+        ]),
+  ];
+  return `${lines.join("\n")}\n`;
+}
+
+function literally(text: string): string {
+  return text.replaceAll("$", "$(DOLLAR)").replace(/\s/g, " ");
 }

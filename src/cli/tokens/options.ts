@@ -1,8 +1,7 @@
 import { isoTime } from "../../base/clock.ts";
 import { secondsIn } from "../../base/durations.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import type { Option } from "../../client/command.ts";
-import { POOL_OPTIONS } from "../../client/session.ts";
+import { type Arguments, type Option, usageError } from "../../client/command.ts";
+import { POOL_OPTIONS } from "../../client/connection.ts";
 import { describeHolder, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { JSON_OPTION } from "../json.ts";
 

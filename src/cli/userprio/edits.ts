@@ -1,5 +1,5 @@
-import { type GivenOption, usageError } from "../../client/arguments.ts";
-import { BEST_PRIORITY } from "../../core/accounting/account.ts";
+import { type GivenOption, usageError } from "../../client/command.ts";
+import { BEST_PRIORITY } from "../../core/accounting/accountant.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import type { UserprioArguments, UserprioOption } from "./options.ts";

@@ -1,4 +1,4 @@
-import type { Session } from "../../client/session.ts";
+import type { Session } from "../../client/connection.ts";
 import { type ClassAd, printValue } from "../../languages/classad/index.ts";
 import { gather } from "../listing/listing.ts";
 import { duration, printable, shortDate } from "../listing/text.ts";

@@ -1,7 +1,6 @@
 import { relative } from "node:path";
-import { type Arguments, usageError } from "../../client/arguments.ts";
+import { type Arguments, printError, usageError } from "../../client/command.ts";
 import type { Connection } from "../../client/connection.ts";
-import { printError } from "../../client/output.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import type { Peek, Peeked, Piece } from "../../protocol/peeking.ts";

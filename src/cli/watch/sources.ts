@@ -1,9 +1,7 @@
 import { resolve } from "node:path";
-import { getOrAdd } from "../../base/maps.ts";
-import { type Arguments, usageError } from "../../client/arguments.ts";
-import { printError } from "../../client/output.ts";
-import { connectToQueue } from "../../client/pool.ts";
-import { adsOf, Session } from "../../client/session.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { type Arguments, printError, usageError } from "../../client/command.ts";
+import { adsOf, connectToQueue, Session } from "../../client/connection.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd, literal, printExpr } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";

@@ -1,4 +1,4 @@
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import type { ReadEvent } from "../../languages/joblog/index.ts";
 
 export const STATES = ["held", "suspended", "idle", "running", "done", "removed"] as const;

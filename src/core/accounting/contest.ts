@@ -1,5 +1,5 @@
 import { type AdChanges, Real } from "../../languages/classad/index.ts";
-import type { Books } from "./books.ts";
+import type { Books } from "./accountant.ts";
 import type { Charge } from "./charge.ts";
 import type { GroupTree } from "./groups.ts";
 

@@ -1,6 +1,6 @@
-import { Books } from "../accounting/books.ts";
+import { Books } from "../accounting/accountant.ts";
 import type { Charge } from "../accounting/charge.ts";
-import { Turns } from "./turns.ts";
+import { Turns } from "./idle-queue.ts";
 
 /** A larger pool is dealt out in larger pieces. */
 const MOST_DEALS = 20_000;

@@ -1,19 +1,14 @@
-import { getOrAdd } from "../../base/maps.ts";
-import { Rota } from "../../base/rota.ts";
+import { getOrAdd, Rota } from "../../base/collections.ts";
 import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
-import type { Books } from "../accounting/books.ts";
+import type { Books } from "../accounting/accountant.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
 import type { Job } from "../queue/job.ts";
-import { machineOfSlot } from "../queue/retries.ts";
-import type { Claim } from "../slots/offer.ts";
-import type { Slot } from "../slots/slot.ts";
-import { judge, type MatchPolicy, takesUp } from "./judge.ts";
-import { type Lane, Lineup } from "./lineup.ts";
+import { machineOfSlot } from "../queue/waiting.ts";
+import type { Claim, Slot } from "../slots/slot.ts";
+import { type Autocluster, type Examiner, Ranker, Signatures, Vacancies } from "./autocluster.ts";
+import { judge, type MatchPolicy, takesUp } from "./eligibility.ts";
+import { type Lane, Lineup } from "./idle-queue.ts";
 import { mayPreemptIn, type PreemptionPolicy } from "./preemption.ts";
-import { Ranker } from "./ranker.ts";
-import type { Examiner, Shape } from "./shape.ts";
-import { Signatures } from "./signatures.ts";
-import { Vacancies } from "./vacancies.ts";
 
 /** A job, and what it would get and cost in a slot. */
 export interface Match {
@@ -61,7 +56,7 @@ export class Matchmaker {
   private readonly refusals = new WeakMap<Slot, Set<string>>();
   private readonly apart = new Map<Job, readonly Charge[]>();
   private readonly examiner: Examiner;
-  private readonly rota: Rota<Shape>;
+  private readonly rota: Rota<Autocluster>;
   /** No shape had a slot at the last look, and no job has come since. */
   private isDry = false;
   private hasSeenSlots = false;
@@ -227,14 +222,14 @@ export class Matchmaker {
   }
 
   /** Also true if there was no time to find out. */
-  private hasAnyShapeASlot(likeliest: Shape, pass: Pass): boolean {
-    const isHopeful = (shape: Shape): boolean => !shape.catchUp(this.examiner, pass.outOfTime) || shape.hasSlot;
+  private hasAnyShapeASlot(likeliest: Autocluster, pass: Pass): boolean {
+    const isHopeful = (shape: Autocluster): boolean => !shape.catchUp(this.examiner, pass.outOfTime) || shape.hasSlot;
     return isHopeful(likeliest) || this.rota.some(isHopeful);
   }
 
   /** The best slot within the submitter's bounds. A slot's weight and limits are its own, so a lesser one may do. */
   private chooseFor(
-    shape: Shape,
+    shape: Autocluster,
     job: Job,
     pastQuota: boolean,
     { outOfTime, avoidance }: Pick<Pass, "outOfTime" | "avoidance">,

@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { type Config, type NegotiatorEntry, negotiatorsOf } from "../../languages/config/index.ts";
 import { type SharingRules, sharingRulesOf } from "../accounting/rules.ts";
-import type { MatchPolicy } from "./judge.ts";
+import type { MatchPolicy } from "./eligibility.ts";
 import type { PreemptionPolicy } from "./preemption.ts";
 
 export interface NegotiatorSettings extends NegotiatorEntry {

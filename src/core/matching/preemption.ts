@@ -1,12 +1,11 @@
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { ClassAd, type Environment, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
-import type { Books } from "../accounting/books.ts";
+import type { Books } from "../accounting/accountant.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
 import { Contest } from "../accounting/contest.ts";
-import type { Claim, Resources } from "../slots/offer.ts";
-import type { Slot } from "../slots/slot.ts";
+import type { Claim, Resources, Slot } from "../slots/slot.ts";
+import { accepts, compareRanks, type MatchPolicy, rankOf } from "./eligibility.ts";
 import { gravityOf, type Hindrance } from "./hindrance.ts";
-import { accepts, compareRanks, type MatchPolicy, rankOf } from "./judge.ts";
 import { prospectOf } from "./prospect.ts";
 import { Room } from "./room.ts";
 

@@ -1,7 +1,6 @@
 import type { ClassAd, Environment } from "../../languages/classad/index.ts";
-import { attributesFor } from "../slots/offer.ts";
-import type { Shortage, Slot } from "../slots/slot.ts";
-import { accepts } from "./judge.ts";
+import { attributesFor, type Shortage, type Slot } from "../slots/slot.ts";
+import { accepts } from "./eligibility.ts";
 import { heldBy } from "./room.ts";
 
 /** The ad of the claim that a job would get in a slot, once there was room. */

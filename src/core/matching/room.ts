@@ -1,7 +1,6 @@
 import { ClassAd, type Environment } from "../../languages/classad/index.ts";
 import { deviceList, suitableDevices, withoutTaken } from "../slots/devices.ts";
-import type { Claim, Resources } from "../slots/offer.ts";
-import type { Slot } from "../slots/slot.ts";
+import type { Claim, Resources, Slot } from "../slots/slot.ts";
 
 /** What one job could have of a slot if some of its claims were given up. */
 export class Room {

@@ -1,3 +1,6 @@
+import { secondsOf } from "../../base/clock.ts";
+import { type AdRecord, exprField } from "../../languages/classad/index.ts";
+
 export type DrainSpeed = "graceful" | "quick" | "fast";
 export type AfterDrain = "nothing" | "resume" | "reconfig" | "restart" | "exit";
 
@@ -43,4 +46,35 @@ export function isInForce({ fromMs = 0, untilMs = Number.POSITIVE_INFINITY, ende
 /** A percentage rounds down. */
 export function coresUnder({ cpus, isPercent }: OrderOf<"cap">, totalCpus: number): number {
   return isPercent ? Math.floor((totalCpus * cpus) / 100) : cpus;
+}
+
+export interface Standing {
+  readonly drain?: OrderOf<"drain">;
+  readonly quarantine?: OrderOf<"quarantine">;
+  readonly cap?: OrderOf<"cap">;
+  readonly cappedCpus: number;
+  readonly takesBackfill: boolean;
+  /** The latest drain that has ended. */
+  readonly pastDrain?: OrderOf<"drain">;
+}
+
+/** A machine's orders as attributes of its slots. */
+export function noticesOf({ drain, quarantine, cap, cappedCpus, takesBackfill, pastDrain }: Standing): AdRecord {
+  const lastDrain = drain ?? pastDrain;
+  return {
+    AcceptedWhileDraining: false,
+    ...(lastDrain && { LastDrainStartTime: secondsOf(lastDrain.atMs) }),
+    ...(pastDrain?.ended && { LastDrainStopTime: secondsOf(pastDrain.ended.atMs) }),
+    ...(cap && { CappedCpus: cappedCpus, CapReason: cap.reason }),
+    ...(quarantine && { Quarantined: true, QuarantineReason: quarantine.reason }),
+    ...(drain && {
+      Draining: true,
+      DrainReason: drain.reason,
+      DrainingRequestId: String(drain.id),
+      State: "Drained",
+      Activity: drain.completedAtMs === undefined ? "Retiring" : "Idle",
+      ...(drain.start !== undefined && { Start: exprField(drain.start) }),
+      ...(!takesBackfill && { Requirements: false }),
+    }),
+  };
 }

@@ -1,11 +1,11 @@
 // A machine is accused when job after job fails there at start-up, while similar jobs get going elsewhere at the same
 // time. Each machine has a streak of failures, and each family of similar jobs has a record on each machine. Evidence
 // that falls short only makes the machine a suspect. All times are the manager's monotonic ones.
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { type Cluster, idOf, type Job } from "../queue/job.ts";
 import type { Ending } from "../queue/outcome.ts";
-import { isFailure, START_UP_MS } from "../queue/retries.ts";
 import { maskUrls } from "../queue/secrets.ts";
+import { isFailure, START_UP_MS } from "../queue/waiting.ts";
 
 export interface Result {
   readonly machine: string;

@@ -1,9 +1,25 @@
-import { UserError } from "../../base/errors.ts";
-import { type AdRecord, ClassAd, fromField } from "../../languages/classad/index.ts";
+import { causeIn, UserError } from "../../base/errors.ts";
+import {
+  type AdChanges,
+  type AdRecord,
+  ClassAd,
+  type Environment,
+  type Expr,
+  evaluate,
+  type Field,
+  fromField,
+  literal,
+  printExpr,
+  toField,
+  toNumber,
+  type UserMapSource,
+  userMapper,
+} from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
-import { charactersIn } from "./ad-size.ts";
-import { withoutDeferralClause } from "./deferral.ts";
+import { applyTransform, knobsReadBy, parseTransform, type Transform } from "../../languages/transform/index.ts";
 import { Status } from "./job.ts";
+import { withoutDeferralClause } from "./waiting.ts";
 
 /** Who a job is, whose, and what it first asked for. Policies trust these, so only Kuntur sets them. */
 const VOUCHED_FOR = new Set(
@@ -90,4 +106,143 @@ function lockedError(lock: string, name: string, cure: string): UserError {
     problem: `Update of ${lock} attribute "${name}" is not allowed.`,
     cure,
   });
+}
+
+/** About how long the record is as JSON. */
+export function charactersIn(record: AdRecord): number {
+  let characters = 0;
+  for (const name in record) {
+    const field = record[name];
+    characters +=
+      name.length + 12 + (typeof field === "object" ? field.expr.length : typeof field === "string" ? field.length : 0);
+  }
+  return characters;
+}
+
+/** An access point's job transforms and submit requirements, as they travel to the manager. */
+export interface SiteRulesRecord {
+  readonly transforms: readonly { knob: string; text: string; knobs: [string, string][] }[];
+  readonly requirements: readonly { name: string; test: Field; reason?: Field; isWarning: boolean }[];
+  readonly userMaps: readonly UserMapSource[];
+}
+
+/** Throws if one of them is faulty. To run without it would let through what the site forbids. */
+export function siteRulesIn(config: Config): Omit<SiteRulesRecord, "userMaps"> {
+  const transforms = listed(config, "JOB_TRANSFORM_NAMES").map(({ knob, text }) => {
+    try {
+      checkTargets(parseTransform({ file: knob, text }));
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      const problem = `in ${causeIn(error)}`;
+      throw new UserError({ ...error.complaint, problem, at: config.originOf(knob) });
+    }
+    return { knob, text, knobs: knobsReadBy(text, config) };
+  });
+  const requirements = listed(config, "SUBMIT_REQUIREMENT_NAMES").map(({ name, knob }) => {
+    const reason = config.expr(`${knob}_REASON`);
+    const isWarning = config.boolean(`${knob}_IS_WARNING`, false);
+    return { name, test: toField(config.expr(knob) ?? literal(true)), reason: reason && toField(reason), isWarning };
+  });
+  return { transforms, requirements };
+}
+
+/** A rule that is emptied is switched off, but one that was never defined is a slip. */
+function listed(config: Config, list: string): { name: string; knob: string; text: string }[] {
+  return config.list(list).flatMap((name) => {
+    const knob = list.slice(0, -"NAMES".length) + name;
+    const text = config.settings.find(knob)?.value;
+    if (text !== undefined) return text.trim() === "" ? [] : { name, knob, text };
+    throw new UserError({
+      code: "undefined-rule",
+      problem: `${list} lists ${name}, but ${knob} is not defined`,
+      cure: "define it, or take it off the list",
+      at: config.originOf(list),
+    });
+  });
+}
+
+function checkTargets({ statements }: Transform): void {
+  for (const statement of statements) {
+    if (!("subject" in statement) || statement.kind === "EVALMACRO") continue;
+    const { kind, subject, operand, at } = statement;
+    const fixed = (kind === "COPY" ? [operand] : kind === "RENAME" ? [subject, operand] : [subject]).find(isVouchedFor);
+    if (fixed) throw new UserError({ code: "bad-transform", problem: `a transform cannot change ${fixed}`, at });
+  }
+}
+
+interface Requirement {
+  readonly name: string;
+  readonly test: Expr;
+  readonly reason?: Expr;
+  readonly isWarning: boolean;
+}
+
+interface Objection {
+  readonly reason: string;
+  readonly isWarning: boolean;
+}
+
+export class SiteRules {
+  private readonly transforms: readonly { transform: Transform; knobs: ReadonlyMap<string, string> }[];
+  private readonly requirements: readonly Requirement[];
+  private readonly env: Environment;
+
+  /** `accessPoint` is `MY` in a submit requirement. */
+  constructor(
+    { transforms, requirements, userMaps }: SiteRulesRecord,
+    private readonly accessPoint: ClassAd,
+    env: Environment,
+  ) {
+    this.env = { ...env, mapUser: userMapper(userMaps) };
+    this.transforms = transforms.map(({ knob, text, knobs }) => ({
+      transform: parseTransform({ file: knob, text }),
+      knobs: new Map(knobs),
+    }));
+    this.requirements = requirements.map(({ test, reason, ...rest }) => ({
+      ...rest,
+      test: fromField(test),
+      reason: reason === undefined ? undefined : fromField(reason),
+    }));
+  }
+
+  get isEmpty(): boolean {
+    return this.transforms.length + this.requirements.length === 0;
+  }
+
+  /** An ad whose own attributes are the changes, and whose parent is the job. */
+  transformed(job: ClassAd): ClassAd {
+    const ad = new ClassAd(job);
+    for (const { transform, knobs } of this.transforms)
+      applyTransform(transform, ad, { env: this.env, knobs, isFixed: isVouchedFor });
+    return ad;
+  }
+
+  /** The requirements that the job does not meet, in their order. */
+  objectionsTo(job: ClassAd): Objection[] {
+    return this.requirements
+      .filter(({ test }) => !this.verdictOf(test, job))
+      .map((requirement) => ({ reason: this.reasonOf(requirement, job), isWarning: requirement.isWarning }));
+  }
+
+  /** Why a queued job may not be changed so. What it fails already, as after a run or a reconfig, does not count. */
+  objectionToChange(job: ClassAd, set: AdChanges): string | undefined {
+    if (this.requirements.length === 0) return undefined;
+    const changed = ClassAd.fromRecord(set, job);
+    const broken = this.requirements.find(
+      ({ test, isWarning }) => !isWarning && !this.verdictOf(test, changed) && this.verdictOf(test, job),
+    );
+    return broken && this.reasonOf(broken, changed);
+  }
+
+  private verdictOf(test: Expr, job: ClassAd): boolean | undefined {
+    const number = toNumber(evaluate(test, this.accessPoint, job, this.env));
+    return number === undefined ? undefined : number !== 0;
+  }
+
+  private reasonOf({ name, test, reason }: Requirement, job: ClassAd): string {
+    const stated = reason && evaluate(reason, this.accessPoint, job, this.env);
+    if (typeof stated === "string" && stated) return stated;
+    const problem = this.verdictOf(test, job) === undefined ? "evaluated to non-boolean" : "not met";
+    return `Submit requirement ${name} ${problem}: ${printExpr(test)}`;
+  }
 }

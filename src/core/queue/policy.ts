@@ -11,10 +11,9 @@ import {
 } from "../../languages/classad/index.ts";
 import { executingSinceMs } from "./checkpoints.ts";
 import { isActive, isFinished, type Job, type Run, Status } from "./job.ts";
-import { codeOf } from "./numbers.ts";
-import { type Hold, HoldCode } from "./outcome.ts";
-import { afterQuickEnd, pauseOf, START_UP_MS } from "./retries.ts";
+import { codeOf, type Hold, HoldCode } from "./outcome.ts";
 import { type Declined, held, plus, released, removeJob, type Step } from "./transitions.ts";
+import { afterQuickEnd, pauseOf, START_UP_MS } from "./waiting.ts";
 
 /** In the order in which they are tried. */
 export const POLICY_ACTIONS = ["vacate", "hold", "release", "remove"] as const;

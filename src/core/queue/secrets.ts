@@ -1,6 +1,6 @@
 // A job's secrets are its environment and the credentials in its URLs. Others get a copy of the ad without them, and
 // their constraints are evaluated on that copy, so no expression can probe for a secret.
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { type AdRecord, type ClassAd, type Expr, type Field, toField } from "../../languages/classad/index.ts";
 
 const ENVIRONMENT_NAMES = ["Environment", "Env", "OrigEnvironment", "OrigEnv"];

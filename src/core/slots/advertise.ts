@@ -13,7 +13,7 @@ import type { Config } from "../../languages/config/index.ts";
 import { deviceAttribute, holdingAttributes, nestedAd } from "./devices.ts";
 import { type Device, type Discovered, type Inventory, inventoryOf } from "./inventory.ts";
 import { planSlots, type SlotPlan } from "./layout.ts";
-import { type Assets, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
+import { type Assets, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./slot.ts";
 import { urlAttributes } from "./transfer-methods.ts";
 
 const TEXT_KNOBS: Readonly<Record<string, string>> = {

@@ -1,9 +1,13 @@
 import { UserError } from "../../base/errors.ts";
 import { type AdRecord, ClassAd, type Environment, type Expr, isTrue } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { splitPlainArguments } from "../../languages/submit/job-arguments.ts";
-import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/job-environment.ts";
-import { splitQuotedWords, withoutOuterQuotes } from "../../languages/submit/quoted-words.ts";
+import {
+  parsePlainEnvironment,
+  parseQuotedEnvironment,
+  splitPlainArguments,
+  splitQuotedWords,
+  withoutOuterQuotes,
+} from "../../languages/submit/quoting.ts";
 
 export interface Program {
   readonly executable: string;

@@ -2,7 +2,7 @@ import { UserError } from "../../base/errors.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { asAttributeName, propertiesIn } from "./devices.ts";
-import type { Resources } from "./offer.ts";
+import type { Resources } from "./slot.ts";
 
 export interface Device {
   readonly id: string;

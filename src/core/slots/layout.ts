@@ -2,7 +2,7 @@ import { UserError } from "../../base/errors.ts";
 import { type Expr, evaluate, isTrue, parseExpr } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type Device, type Inventory, inventoryCommandOf } from "./inventory.ts";
-import type { Resources } from "./offer.ts";
+import type { Resources } from "./slot.ts";
 
 export interface SlotPlan {
   readonly id: number;

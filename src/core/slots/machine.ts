@@ -1,7 +1,6 @@
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
-import type { Claim, SlotOffer } from "./offer.ts";
-import { Slot } from "./slot.ts";
+import { type Claim, Slot, type SlotOffer } from "./slot.ts";
 
 /** Slot attributes that change by themselves, such as the load and what cron jobs find. */
 export interface Readings {

@@ -4,13 +4,14 @@ import {
   type Environment,
   type Expr,
   evaluate,
+  type Field,
   fromField,
+  intern,
+  TextCache,
   toNumber,
 } from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
 import { deviceList, holdingAttributes, suitableDevices, testsDevicesItself, withoutTaken } from "./devices.ts";
-import { adOfOffer, attributesFor, type Claim, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./offer.ts";
-import { replaceShown } from "./shown.ts";
 
 export interface Shortage {
   readonly kind: "short";
@@ -250,4 +251,96 @@ export class Slot {
 
 function hasRank(ad: ClassAd): boolean {
   return ad.get("Rank")?.kind !== "literal";
+}
+
+export interface Difference {
+  /** The attributes that came, went or changed. */
+  readonly names: readonly string[];
+  /** One came or went, or an expression changed. Plain values refer to nothing, so a change to one does not count. */
+  readonly altersReferences: boolean;
+}
+
+/** Replaces what one record has put into an ad with another record. */
+function replaceShown(ad: ClassAd, before: AdRecord, after: AdRecord): Difference {
+  const names: string[] = [];
+  let altersReferences = false;
+  for (const name in before) {
+    if (Object.hasOwn(after, name)) continue;
+    ad.delete(name);
+    names.push(name);
+    altersReferences = true;
+  }
+  for (const name in after) {
+    const [earlier, field] = [before[name], after[name]];
+    if (earlier === field || (typeof earlier === "object" && typeof field === "object" && earlier.expr === field.expr))
+      continue;
+    names.push(name);
+    altersReferences ||= !isPlain(earlier) || !isPlain(field);
+  }
+  if (names.length > 0) ad.assign(after);
+  return { names, altersReferences };
+}
+
+function isPlain(field: Field | undefined): boolean {
+  return typeof field === "object" ? /^[\d.]+$/.test(field.expr) : field !== undefined;
+}
+
+/** Amounts by attribute name: `Cpus`, `Memory` in MiB, `Disk` in KiB, and the machine's custom resources. */
+export type Resources = Readonly<Record<string, number>>;
+
+/** The ids of resources that have them, such as GPUs. */
+export type Assets = Readonly<Record<string, readonly string[]>>;
+
+export const STANDARD_RESOURCES: readonly string[] = ["Cpus", "Memory", "Disk"];
+
+const resourceAttributes = new TextCache(
+  (name) => ({
+    request: intern(`Request${name}`),
+    provisioned: intern(`${name}Provisioned`),
+    slotTotal: intern(`TotalSlot${name}`),
+  }),
+  1 << 16,
+);
+
+/** The attributes that are named after a resource. A name that is put together anew would be hashed anew. */
+export function attributesFor(resource: string): { request: string; provisioned: string; slotTotal: string } {
+  return resourceAttributes.get(resource);
+}
+
+/** A slot as its agent describes it. */
+export interface SlotOffer {
+  readonly id: number;
+  readonly partitionable: boolean;
+  readonly resources: Resources;
+  readonly assets: Assets;
+  /** By resource, an expression over the job that rounds its request up. */
+  readonly rounding: AdRecord;
+  readonly ad: AdRecord;
+}
+
+/** What one run holds of a slot: the whole of a static one, or a dynamic slot carved from a partitionable one. */
+export interface Claim {
+  readonly slotId: number;
+  /** The N of `slot1_N`. */
+  readonly dynamicId?: number;
+  readonly resources: Resources;
+  readonly assets: Assets;
+}
+
+/** What tells apart slots that are otherwise alike. Disk is measured, so it is seldom the same twice. */
+const INDIVIDUAL = /^(Name|Machine|MyAddress|FileSystemDomain|SlotID|Disk|TotalDisk|TotalSlotDisk)$/i;
+
+const commonAds = new TextCache((json) => ClassAd.fromRecord(JSON.parse(json)), 1 << 22);
+
+/** Slots of one kind share all else, which spares a large pool much memory, and matching the time to fetch it. */
+function adOfOffer({ ad }: SlotOffer): ClassAd {
+  const common = { ...ad };
+  const own: AdRecord = {};
+  for (const [name, field] of Object.entries(ad)) {
+    if (!INDIVIDUAL.test(name)) continue;
+    own[name] = field;
+    // This keeps its place in the order of the attributes.
+    common[name] = 0;
+  }
+  return ClassAd.fromRecord(own, commonAds.get(JSON.stringify(common)));
 }

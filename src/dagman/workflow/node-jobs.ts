@@ -1,4 +1,4 @@
-import { machineOfSlot, withMachine } from "../../core/queue/retries.ts";
+import { machineOfSlot, withMachine } from "../../core/queue/waiting.ts";
 import type { DagNode } from "../../languages/dag/index.ts";
 import type { ReadEvent } from "../../languages/joblog/index.ts";
 import { type JobsResult, NO_EXIT, type Result } from "./events.ts";

@@ -1,3 +1,5 @@
+import { lowerAscii } from "./bytes.ts";
+
 /**
  * Remembers what `make` returned for a text, up to a total weight. Entries that were not asked for while half of that
  * weight went by are dropped, so those in steady use keep their identity.
@@ -36,4 +38,11 @@ export function intern(text: string): string {
   const holder: Record<string, true> = Object.create(null);
   holder[text] = true;
   return Object.keys(holder)[0] ?? text;
+}
+
+const keys = new TextCache((name) => intern(lowerAscii(name)), 1 << 20);
+
+/** What all spellings of an attribute's name have in common. */
+export function keyOf(name: string): string {
+  return keys.get(name);
 }

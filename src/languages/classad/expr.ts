@@ -1,5 +1,5 @@
 import { compareIgnoringCase } from "./bytes.ts";
-import { keyOf } from "./names.ts";
+import { keyOf } from "./cache.ts";
 import { fromNumber, type Scalar, wrapInteger } from "./scalar.ts";
 
 /** "old" is the syntax of submit files, configuration and command lines. The two differ mainly in string escapes. */

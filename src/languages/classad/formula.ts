@@ -1,7 +1,7 @@
+import { keyOf } from "./cache.ts";
 import type { ClassAd } from "./classad.ts";
 import { isImplicit } from "./compiler.ts";
 import type { Expr, ExprOf } from "./expr.ts";
-import { keyOf } from "./names.ts";
 
 /** NaN, among the inputs or as the result, stands for anything but a safe integer. Only `evaluate` can then tell. */
 export type Formula = (inputs: readonly number[]) => number;

@@ -1,7 +1,6 @@
 import { compareIgnoringCase } from "./bytes.ts";
 import type { BinaryOperator, UnaryOperator } from "./expr.ts";
-import { spend, spendOnText } from "./limits.ts";
-import { type Datum, List, Scope } from "./runtime.ts";
+import { type Datum, List, Scope, spend, spendOnText } from "./runtime.ts";
 import {
   AbsoluteTime,
   ERROR,

@@ -1,8 +1,7 @@
 import { toBytes } from "./bytes.ts";
 import { type Expr, literal, PRECEDENCE, type Printable, type Syntax } from "./expr.ts";
-import { isPlainName } from "./lexer.ts";
-import { formatExactReal, formatLongReal, formatShortReal } from "./reals.ts";
-import { AbsoluteTime, ERROR, Real, type Scalar } from "./scalar.ts";
+import { isPlainName } from "./parser.ts";
+import { AbsoluteTime, ERROR, formatExactReal, formatLongReal, formatShortReal, Real, type Scalar } from "./scalar.ts";
 import { formatAbsoluteTime, formatRelativeTime } from "./time.ts";
 
 interface Style {

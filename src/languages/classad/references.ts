@@ -1,6 +1,6 @@
+import { keyOf } from "./cache.ts";
 import { childrenOf, type Expr } from "./expr.ts";
 import { findBuiltin } from "./functions/catalog.ts";
-import { keyOf } from "./names.ts";
 
 /** The attributes that an expression names itself, in lower case, and what else its value may depend on. */
 export interface References {

@@ -65,3 +65,69 @@ export function toBoolean(value: unknown): boolean | undefined {
 export function isTrue(value: unknown): boolean {
   return value === true || toBoolean(value) === true;
 }
+
+const DIGITS = 16;
+
+/** As C's `%.16G`, but always recognisable as a real. */
+export function formatShortReal(real: number): string {
+  const special = formatSpecial(real);
+  if (special) return special;
+  const [mantissa, exponent] = scientific(real);
+  const sign = real < 0 ? "-" : "";
+  const digits = mantissa.replace(/[-.]/g, "").replace(/0+$/, "");
+  if (exponent < -4 || exponent >= DIGITS) return mantissa.replace(/\.?0*$/, "") + formatExponent(exponent);
+  if (exponent < 0) return `${sign}0.${"0".repeat(-exponent - 1)}${digits}`;
+  return `${sign}${digits.slice(0, exponent + 1).padEnd(exponent + 1, "0")}.${digits.slice(exponent + 1) || "0"}`;
+}
+
+/** As C's `%.15E`. */
+export function formatLongReal(real: number): string {
+  const special = formatSpecial(real);
+  if (special) return special;
+  const [mantissa, exponent] = scientific(real);
+  return mantissa + formatExponent(exponent);
+}
+
+/** The fewest digits that read back as the same real. */
+export function formatExactReal(real: number): string {
+  // A literal too large to hold reads back as a literal, which a call to real() would not.
+  if (Math.abs(real) === Number.POSITIVE_INFINITY) return real > 0 ? "1e999" : "-1e999";
+  const text = formatSpecial(real) ?? String(real);
+  return /^-?\d+$/.test(text) ? `${text}.0` : text;
+}
+
+function formatSpecial(real: number): string | undefined {
+  if (real === 0) return Object.is(real, -0) ? "-0.0" : "0.0";
+  if (Number.isFinite(real)) return undefined;
+  return `real("${Number.isNaN(real) ? "NaN" : real > 0 ? "INF" : "-INF"}")`;
+}
+
+function formatExponent(exponent: number): string {
+  return `E${exponent < 0 ? "-" : "+"}${String(Math.abs(exponent)).padStart(2, "0")}`;
+}
+
+/** C rounds an exact tie to the even digit, where JavaScript rounds it up. */
+function scientific(real: number): [mantissa: string, exponent: number] {
+  const mayTie = /[02468]5e/.test(real.toExponential(DIGITS));
+  // oxlint-disable-next-line oxc/number-arg-out-of-range -- up to 100 digits are allowed since ES2018
+  const tie = mayTie ? /^(-?\d\.\d{15})50*(e.*)$/.exec(real.toExponential(100)) : null;
+  const [mantissa = "", exponent] = (tie ? `${tie[1]}${tie[2]}` : real.toExponential(DIGITS - 1)).split("e");
+  return [mantissa, Number(exponent)];
+}
+
+const DECIMAL_PREFIX =
+  /^[ \t-\r]*([-+]?)(?:0x([\da-f]+\.?[\da-f]*|\.[\da-f]+)(?:p([-+]?\d+))?|((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)|(inf)|nan)/i;
+
+/** The number at the start of `text`, as C's `strtod` reads it. */
+export function parseRealPrefix(text: string): number | undefined {
+  const found = DECIMAL_PREFIX.exec(text);
+  if (!found) return undefined;
+  const [, sign, hex, power = "0", decimal, infinity] = found;
+  const magnitude = hex ? parseHex(hex) * 2 ** Number(power) : infinity ? Number.POSITIVE_INFINITY : Number(decimal);
+  return sign === "-" ? -magnitude : magnitude;
+}
+
+function parseHex(digits: string): number {
+  const [whole, fraction = ""] = digits.split(".");
+  return Number.parseInt(whole + fraction, 16) / 16 ** fraction.length;
+}

@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { fromBytes, lowerAscii, toBytes } from "./bytes.ts";
-import { withBudget } from "./limits.ts";
 import { compilePattern, type Pattern } from "./patterns/pattern.ts";
+import { withBudget } from "./runtime.ts";
 
 const RULE = /^(\S+)\s+(?:\/((?:\\.|[^\\/])*)\/(\w*)|"((?:\\.|[^\\"])*)"|(\S+))\s+(?:"((?:\\.|[^\\"])*)"|(\S+))/;
 

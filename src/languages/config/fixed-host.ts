@@ -1,7 +1,6 @@
 import { UserError } from "../../base/errors.ts";
-import type { Config } from "./config.ts";
+import { type Config, hostNameFacts } from "./config.ts";
 import type { ConfigHost } from "./host.ts";
-import { hostNameFacts } from "./host-names.ts";
 import { type Identity, readConfig } from "./reader.ts";
 
 const FILE = "condor_config";

@@ -1,9 +1,9 @@
 /** HTCondor's configuration language. The linter, in check/, is kept apart so that commands need not load it. */
-export { Config } from "./config.ts";
+
+export type { Definition } from "./config.ts";
+export { Config, hostNameFacts } from "./config.ts";
 export { configFromText } from "./fixed-host.ts";
 export type { ConfigHost, Facts } from "./host.ts";
-export { hostNameFacts } from "./host-names.ts";
 export { type NegotiatorEntry, negotiatorsOf } from "./negotiators.ts";
 export { type Identity, type ReadOptions, readConfig } from "./reader.ts";
 export { unenforceableRestrictions } from "./restrictions.ts";
-export type { Definition } from "./settings.ts";

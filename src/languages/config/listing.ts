@@ -1,11 +1,9 @@
 /** The texts that `condor_config_val` prints, in HTCondor's layouts, which scripts parse. */
 import { UserError } from "../../base/errors.ts";
 import { evaluate, printValue } from "../classad/index.ts";
-import type { Config } from "./config.ts";
+import { type Config, type Definition, patternOf } from "./config.ts";
 import { defaultOf } from "./knobs/table.ts";
-import type { Definition } from "./settings.ts";
 import { templateNames, templateSources } from "./templates/table.ts";
-import { patternOf } from "./values.ts";
 
 export type View = "expanded" | "raw" | "default" | "evaluate";
 

@@ -1,7 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { excerpt } from "../macros/index.ts";
-import type { Config } from "./config.ts";
-import { MOVE_COMMENT } from "./values.ts";
+import { type Config, MOVE_COMMENT } from "./config.ts";
 
 /** How far a log may grow. Zero is no limit. */
 export interface LogLimit {

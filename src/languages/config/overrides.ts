@@ -1,8 +1,8 @@
 /** Values that `condor_config_val -set` and `-rset` have given to one daemon. They beat the files and the environment. */
 import { type SourcePosition, UserError } from "../../base/errors.ts";
 import { decodeUserText } from "../text.ts";
+import { listOf } from "./config.ts";
 import type { ConfigHost } from "./host.ts";
-import { listOf } from "./values.ts";
 
 /** `daemon` is as `overrideKeyOf` gives it. */
 export type Overrides = readonly { readonly daemon: string; readonly knob: string; readonly value: string }[];

@@ -1,12 +1,10 @@
 import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
 import { located, readStatements, type Source, type Statement } from "../macros/index.ts";
 import { decodeUserText, plainExpression } from "../text.ts";
-import { Config } from "./config.ts";
+import { booleanOf, Config, listOf, patternOf, Settings } from "./config.ts";
 import type { ConfigHost } from "./host.ts";
 import { indexFileOf, type Overrides, overrideKeyOf, persistentOverrides } from "./overrides.ts";
-import { Settings } from "./settings.ts";
 import { hasTemplate, templateSources } from "./templates/table.ts";
-import { booleanOf, listOf, patternOf } from "./values.ts";
 
 /** Who reads the configuration, and so which prefixed knobs apply. */
 export interface Identity {

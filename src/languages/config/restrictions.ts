@@ -1,8 +1,7 @@
 import type { Complaint } from "../../base/errors.ts";
-import type { Config } from "./config.ts";
+import { type Config, isReadForHelper } from "./config.ts";
 import type { Knob, Role } from "./knobs/knob.ts";
 import { findKnob } from "./knobs/lookup.ts";
-import { isReadForHelper } from "./prefixes.ts";
 
 /** For each role, the subsystems under whose prefixes HTCondor does its work. */
 const SUBSYSTEMS_OF: readonly (readonly [Role, readonly string[]])[] = [

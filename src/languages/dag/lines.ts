@@ -1,5 +1,5 @@
 import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
-import { nearestName } from "../../base/nearest.ts";
+import { nearestName } from "../../base/names.ts";
 import { excerpt, type Line, LineReader, type Source } from "../macros/index.ts";
 import { plainSpaces } from "../text.ts";
 import { type Keyword, Statement, USAGES } from "./statement.ts";

@@ -1,5 +1,5 @@
 import { describePosition, type SourcePosition } from "../../base/errors.ts";
-import { nearestName } from "../../base/nearest.ts";
+import { nearestName } from "../../base/names.ts";
 import { excerpt } from "../macros/index.ts";
 import type { Dag, DagNode, InlineText, Work } from "./dag.ts";
 import { DAG_SETTINGS, type Place } from "./dag-settings.ts";

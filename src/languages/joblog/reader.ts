@@ -1,7 +1,7 @@
 import { EVENT_TYPES } from "./event-types.ts";
 import type { EventBody, Exit, JobId, LogFormat } from "./events.ts";
+import type { Attribute } from "./formats.ts";
 import { EVENT_END, EventSplitter } from "./splitter.ts";
-import type { Attribute } from "./xml-format.ts";
 
 /** What a reader makes of an event, whether Kuntur or HTCondor wrote it. */
 export interface ReadEvent extends JobId {

@@ -1,7 +1,6 @@
 import { EVENT_TYPES } from "./event-types.ts";
-import { localTime, utcTime } from "./phrases.ts";
+import { type Attribute, localTime, utcTime, xmlOf } from "./formats.ts";
 import { type ReadEvent, xmlAttributes } from "./reader.ts";
-import { type Attribute, xmlOf } from "./xml-format.ts";
 
 export interface Transcription {
   /** An event of an XML log stays XML where text is asked for. */

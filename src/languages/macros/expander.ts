@@ -1,9 +1,8 @@
 import { type SourcePosition, UserError } from "../../base/errors.ts";
-import type { Expr, Value } from "../classad/index.ts";
-import { callFunction } from "./functions.ts";
-import { checkLength, MACRO_LIMITS, pastLimit } from "./limits.ts";
-import { located } from "./mistakes.ts";
-import { type Part, parseTemplate, printTemplate, type Reference, type Template } from "./template.ts";
+import { type Expr, evaluate, parseExpr, printValue, toNumber, type Value } from "../classad/index.ts";
+import { plainExpression } from "../text.ts";
+import { formatInteger, formatReal, formatString } from "./formats.ts";
+import { checkLength, excerpt, located, MACRO_LIMITS, pastLimit } from "./mistakes.ts";
 
 /** Where macros get their values. */
 export interface MacroScope {
@@ -139,4 +138,306 @@ export class Expander {
     if (fallback && !this.scope.lookup(key)) return this.#expandTemplate(fallback);
     return this.macro(key) ?? "";
   }
+}
+
+type MacroFunction = (inside: string, macros: Expander) => string;
+
+const FUNCTIONS: Readonly<Record<string, MacroFunction>> = {
+  ENV(inside, macros) {
+    const [name, fallback] = cut(inside, ":");
+    const value = macros.scope.environment(name);
+    return value === undefined ? (fallback ?? "UNDEFINED") : macros.expand(value);
+  },
+  INT(inside, macros) {
+    const [item, format] = cut(inside, ",");
+    return formatInteger(format ?? "%d", integerOf(item, macros));
+  },
+  REAL(inside, macros) {
+    const [item, format] = cut(inside, ",");
+    const text = formatReal(format || "%.16G", Number(numberOf(item, macros)));
+    return format && !text.includes(".") ? `${text}.0` : text;
+  },
+  STRING(inside, macros) {
+    const [item, format] = cut(inside, ",");
+    const value = tryEvaluate(item, macros)?.value;
+    return formatString(format ?? "%s", typeof value === "string" ? value : textOf(item, macros));
+  },
+  EVAL(inside, macros) {
+    const result = tryEvaluate(inside, macros);
+    if (!result) return "";
+    return typeof result.value === "string" ? result.value : printValue(result.value, "new");
+  },
+  CHOICE(inside, macros) {
+    const [index, list] = cut(inside, ",");
+    if (list === undefined) throw misuse("it has no list to choose from", "write $CHOICE(INDEX, ITEM, ITEM...)");
+    const items = itemsOf(list, /,/, macros);
+    const position = integerOf(index, macros);
+    const item = items[Number(position)];
+    if (item !== undefined) return item;
+    throw misuse(`the index ${position} is out of range`, `use an index from 0 to ${items.length - 1}`);
+  },
+  SUBSTR(inside, macros) {
+    const [name, range] = cut(inside, ",");
+    if (range === undefined)
+      throw misuse("it has no start", "write $SUBSTR(NAME, START) or $SUBSTR(NAME, START, LENGTH)");
+    const [start, length] = cut(range, ",");
+    const rest = Buffer.from(macros.macro(name.trim()) ?? "").subarray(Number(integerOf(start, macros)));
+    return rest.subarray(0, length === undefined ? undefined : Number(integerOf(length, macros))).toString();
+  },
+  RANDOM_CHOICE(inside, macros) {
+    const items = itemsOf(inside, /[,\s]/, macros);
+    const item = items[Math.floor(macros.scope.random() * items.length)];
+    if (item === undefined) throw misuse("it has nothing to choose from", "write $RANDOM_CHOICE(ITEM, ITEM...)");
+    return item;
+  },
+  RANDOM_INTEGER(inside, macros) {
+    const bounds = inside.split(",").map((word) => (/^\s*[-+]?\d+\s*$/.test(word) ? Number(word) : Number.NaN));
+    const [least = Number.NaN, most = Number.NaN, step = 1] = bounds;
+    if (!(least <= most && step >= 1)) {
+      throw misuse("its range is not valid", "write $RANDOM_INTEGER(MIN, MAX) or (MIN, MAX, STEP), in whole numbers");
+    }
+    return String(least + step * Math.floor(macros.scope.random() * (Math.floor((most - least) / step) + 1)));
+  },
+  DIRNAME: (inside, macros) => pathParts("p", textOf(inside, macros)),
+  BASENAME(inside, macros) {
+    const [item, suffix] = cut(inside, ",");
+    return baseName(textOf(item, macros), suffix?.trim());
+  },
+};
+
+/** `inside` is what stands between the parentheses, with its own macros expanded. */
+function callFunction(name: string, inside: string, macros: Expander): string {
+  try {
+    const call = FUNCTIONS[name];
+    if (call) return call(inside, macros);
+    return pathParts(name.slice(1).toLowerCase(), textOf(inside, macros), macros.scope.workingDirectory);
+  } catch (error) {
+    if (!(error instanceof UserError) || error.code !== "macro-argument") throw error;
+    const problem = `$${name}(${excerpt(inside)}) fails: ${error.complaint.problem}`;
+    throw new UserError({ ...error.complaint, code: "macro-function", problem });
+  }
+}
+
+function misuse(problem: string, cure: string): UserError {
+  return new UserError({ code: "macro-argument", problem, cure });
+}
+
+function cut(text: string, separator: string): [string, string?] {
+  const index = text.indexOf(separator);
+  return index < 0 ? [text] : [text.slice(0, index), text.slice(index + 1)];
+}
+
+/** An operand is the name of a macro or, failing that, the text itself. */
+function textOf(operand: string, macros: Expander): string {
+  return macros.macro(operand.trim()) ?? operand;
+}
+
+function itemsOf(list: string, separator: RegExp, macros: Expander): string[] {
+  const items = textOf(list, macros).split(separator);
+  return items.map((item) => item.trim()).filter(Boolean);
+}
+
+function tryEvaluate(operand: string, macros: Expander): { value: Value } | undefined {
+  const { scope } = macros;
+  // As a macro, an attribute that is a string has lost its quotes.
+  const text = scope.evaluate && /^\s*my\./i.test(operand) ? operand : textOf(operand, macros);
+  try {
+    const expr = parseExpr(plainExpression(text));
+    return { value: scope.evaluate ? scope.evaluate(expr) : evaluate(expr) };
+  } catch (error) {
+    if (error instanceof UserError) return undefined;
+    throw error;
+  }
+}
+
+function numberOf(operand: string, macros: Expander): number | bigint {
+  const text = textOf(operand, macros);
+  if (/^\s*-?\d{1,15}\s*$/.test(text)) return Number(text);
+  const value = tryEvaluate(operand, macros)?.value;
+  const number = typeof value === "bigint" ? value : toNumber(value);
+  if (number !== undefined) return number;
+  throw misuse(
+    `"${excerpt(text.trim())}" does not evaluate to a number`,
+    "name a macro that holds a number or arithmetic",
+  );
+}
+
+function integerOf(operand: string, macros: Expander): bigint {
+  const number = numberOf(operand, macros);
+  if (typeof number === "bigint") return number;
+  if (Math.abs(number) < 2 ** 63) return BigInt(Math.trunc(number));
+  throw misuse(`${number} does not fit in an integer`, "use $REAL() for it");
+}
+
+/** A value cut into plain text and macros, once, so that it can be expanded many times. */
+export type Template = readonly Part[];
+
+type Part = string | Reference | ComputedReference | Call;
+
+/** `$(NAME)` or `$(NAME:fallback)`. */
+interface Reference {
+  readonly kind: "reference";
+  readonly name: string;
+  /** The name in lower case. */
+  readonly key: string;
+  readonly fallback?: Template;
+}
+
+/** `$(LIMIT_$(KIND))`, which is a reference only once its inside has been expanded. */
+export interface ComputedReference {
+  readonly kind: "computed";
+  readonly inside: Template;
+}
+
+/** `$INT(...)` and the other functions. */
+export interface Call {
+  readonly kind: "call";
+  readonly name: string;
+  readonly inside: Template;
+}
+
+const OPENING =
+  /\$\$|\$(ENV|INT|REAL|STRING|EVAL|CHOICE|SUBSTR|RANDOM_CHOICE|RANDOM_INTEGER|DIRNAME|BASENAME|F[fpduwnxbqaFPDUWNXBQA]{0,32})?\(/g;
+
+const NAME = /[\w./]*/y;
+/** HTCondor takes no other characters in a fallback, except between parentheses: `$(A:x-y)` is plain text. */
+const FALLBACK = /[\w./$ ,\\:]*/y;
+
+export function parseTemplate(text: string): Template {
+  if (!text.includes("$")) return text === "" ? [] : [text];
+  const closings = matchParentheses(text);
+
+  function parseRange(start: number, end: number, depth: number): Part[] {
+    if (depth > MACRO_LIMITS.expansionDepth) {
+      throw pastLimit(`macros are nested more than ${MACRO_LIMITS.expansionDepth} deep`, "use fewer levels of $(");
+    }
+    const range = text.slice(start, end);
+    const parts: Part[] = [];
+    let done = 0;
+    for (let found = find(range, 0); found; found = find(range, Math.max(done, found.index + found[0].length))) {
+      // `$$(X)` waits for the match with a machine, though macros within it are expanded now.
+      if (found[0] === "$$") continue;
+      const open = start + found.index + found[0].length;
+      const close = closings.get(open - 1);
+      const part = close === undefined ? undefined : parseMacro(found[1], open, close, depth + 1);
+      if (close === undefined || !part) continue;
+      if (found.index > done) parts.push(range.slice(done, found.index));
+      parts.push(part);
+      done = close + 1 - start;
+    }
+    if (done < range.length) parts.push(range.slice(done));
+    return parts;
+  }
+
+  function find(range: string, from: number): RegExpExecArray | null {
+    OPENING.lastIndex = from;
+    return OPENING.exec(range);
+  }
+
+  function parseMacro(call: string | undefined, open: number, close: number, depth: number): Part | undefined {
+    const nameEnd = endOf(NAME, text, open);
+    const isPlain = nameEnd === close || (text[nameEnd] === ":" && isFallback(nameEnd + 1, close));
+    const isComputed = text[nameEnd] === "$";
+    if (!isPlain && !isComputed && (call === undefined || call === "ENV")) return undefined;
+    if (call) return { kind: "call", name: call, inside: parseRange(open, close, depth) };
+    if (isComputed) return { kind: "computed", inside: parseRange(open, close, depth) };
+    const name = text.slice(open, nameEnd);
+    const reference: Reference = { kind: "reference", name, key: name.toLowerCase() };
+    return nameEnd === close ? reference : { ...reference, fallback: parseRange(nameEnd + 1, close, depth) };
+  }
+
+  function isFallback(start: number, close: number): boolean {
+    let index = endOf(FALLBACK, text, start);
+    for (let partner = closings.get(index); partner !== undefined; partner = closings.get(index)) {
+      index = endOf(FALLBACK, text, partner + 1);
+    }
+    return index === close;
+  }
+
+  return parseRange(0, text.length, 0);
+}
+
+/** The text that was parsed into `template`. */
+export function printTemplate(template: Template): string {
+  return template.map(printPart).join("");
+}
+
+/** The lower-case names that a value mentions directly: in `$(...)`, and as the possible operands of functions. */
+export function namesIn(template: Template): string[] {
+  return template.flatMap((part) => {
+    if (typeof part === "string") return [];
+    if (part.kind === "reference") return [part.key, ...namesIn(part.fallback ?? [])];
+    const operands = part.kind === "call" && part.name !== "ENV" ? printTemplate(part.inside).split(",") : [];
+    const names = operands.map((operand) => operand.trim().toLowerCase()).filter((word) => /^[a-z_][\w.]*$/.test(word));
+    return [...names, ...namesIn(part.inside)];
+  });
+}
+
+function printPart(part: Part): string {
+  if (typeof part === "string") return part;
+  if (part.kind === "reference") return `$(${part.name}${part.fallback ? `:${printTemplate(part.fallback)}` : ""})`;
+  return `$${part.kind === "call" ? part.name : ""}(${printTemplate(part.inside)})`;
+}
+
+function endOf(run: RegExp, text: string, start: number): number {
+  run.lastIndex = start;
+  return start + (run.exec(text)?.[0].length ?? 0);
+}
+
+/** Where each "(" is closed. One pass, so that text full of unclosed ones costs no more than any other. */
+function matchParentheses(text: string): Map<number, number> {
+  const closings = new Map<number, number>();
+  const open: number[] = [];
+  for (let index = 0; index < text.length; index++) {
+    if (text[index] === "(") open.push(index);
+    const partner = text[index] === ")" ? open.pop() : undefined;
+    if (partner !== undefined) closings.set(partner, index);
+  }
+  return closings;
+}
+
+/** `$F<letters>(path)`: picks parts of a path, and quotes them. */
+function pathParts(letters: string, text: string, workingDirectory?: string): string {
+  const has = (letter: string): boolean => letters.includes(letter);
+  let path = unquoted(text);
+  if (has("f") && workingDirectory && !path.startsWith("/")) {
+    path = `${workingDirectory.replace(/\/$/, "")}/${path.replace(/^\.\//, "")}`;
+  }
+  if (has("u")) path = path.replaceAll("\\", "/");
+  const picked = /[pdnx]/.test(letters) ? pick(letters, path) : path;
+  const quote = has("q") ? (has("a") ? "'" : '"') : "";
+  return quote + (has("w") ? picked.replaceAll("/", "\\") : picked) + quote;
+}
+
+function baseName(path: string, suffix = ""): string {
+  const name = pathParts("nx", path);
+  return suffix !== "" && name.endsWith(suffix) ? name.slice(0, -suffix.length) : name;
+}
+
+function unquoted(text: string): string {
+  const isQuoted = text.length > 1 && text[0] === text.at(-1) && (text[0] === '"' || text[0] === "'");
+  return isQuoted ? text.slice(1, -1) : text;
+}
+
+function pick(letters: string, path: string): string {
+  const has = (letter: string): boolean => letters.includes(letter);
+  const nameStart = path.lastIndexOf("/") + 1;
+  const dot = path.lastIndexOf(".");
+  const extensionStart = dot > nameStart ? dot : path.length;
+  const folder = folderPart(letters, path.slice(0, nameStart));
+  if (has("n") || (has("x") && /[pd]/.test(letters))) {
+    return folder + path.slice(nameStart, has("x") ? undefined : extensionStart);
+  }
+  if (has("x")) return path.slice(extensionStart + (has("b") ? 1 : 0));
+  return has("b") ? folder.replace(/\/$/, "") : folder;
+}
+
+/** Each `d` keeps one more folder, counting from the last. */
+function folderPart(letters: string, folder: string): string {
+  const kept = letters.split("d").length - 1;
+  if (kept === 0) return letters.includes("p") ? folder : "";
+  return folder
+    .split("/")
+    .slice(-kept - 1)
+    .join("/");
 }

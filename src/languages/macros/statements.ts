@@ -1,10 +1,8 @@
 import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
-import { plainSpaces } from "../text.ts";
-import { Conditionals, type ConditionContext } from "./conditions.ts";
-import { fetchInclude, type IncludeHost } from "./includes.ts";
-import { checkLength, MACRO_LIMITS, pastLimit } from "./limits.ts";
-import { type Line, LineReader, type Source } from "./lines.ts";
-import { excerpt, located } from "./mistakes.ts";
+import { CONDOR_VERSION } from "../../base/version.ts";
+import { decodeUserText, plainSpaces } from "../text.ts";
+import type { Expander } from "./expander.ts";
+import { checkLength, excerpt, located, MACRO_LIMITS, pastLimit } from "./mistakes.ts";
 
 export interface Assignment {
   readonly kind: "assignment";
@@ -169,4 +167,238 @@ function readBlock(tag: string, lines: LineReader): string {
     problem: `the value that starts with @=${excerpt(tag)} never ends`,
     cure: `end it with a line that holds only @${excerpt(tag)}`,
   });
+}
+
+interface ConditionContext {
+  readonly macros: Expander;
+  /** Answers `if defined use CATEGORY:NAME`. */
+  hasTemplate?(category: string, name: string | undefined): boolean;
+}
+
+interface OpenIf {
+  readonly at: SourcePosition;
+  /** "waiting" until a branch is taken, and "done" after it. */
+  state: "waiting" | "taken" | "done";
+  hasElse: boolean;
+}
+
+const KEYWORD = /^(if|elif|else\s+if|else|endif)(?:\s+(.*))?$/is;
+const NUMBER = /^[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?$/i;
+
+/** Follows the `if`, `elif`, `else` and `endif` lines of one file. */
+export class Conditionals {
+  readonly #open: OpenIf[] = [];
+
+  constructor(private readonly context: ConditionContext) {}
+
+  get isSkipping(): boolean {
+    return this.#open.some(({ state }) => state !== "taken");
+  }
+
+  /** Acts on the line if it is one of the four, and says whether it was. */
+  take(text: string, at: SourcePosition): boolean {
+    const [, word, condition = ""] = KEYWORD.exec(text) ?? [];
+    if (word === undefined) return false;
+    const keyword = word.toLowerCase().replace(/^else\s+if/, "elif");
+    if (keyword === "if") this.#begin(condition, at);
+    else this.#continue(keyword, condition);
+    return true;
+  }
+
+  end(): void {
+    const unclosed = this.#open.pop();
+    if (!unclosed) return;
+    throw new UserError({
+      code: "syntax",
+      problem: "this if has no endif",
+      cure: "add one in the same file",
+      at: unclosed.at,
+    });
+  }
+
+  #begin(condition: string, at: SourcePosition): void {
+    if (this.#open.length >= MACRO_LIMITS.conditionDepth) {
+      throw pastLimit(`ifs are nested more than ${MACRO_LIMITS.conditionDepth} deep`, "look for a missing endif");
+    }
+    const opened: OpenIf = { at, state: this.isSkipping ? "done" : "waiting", hasElse: false };
+    this.#open.push(opened);
+    if (opened.state === "waiting" && holds(condition, this.context)) opened.state = "taken";
+  }
+
+  #continue(keyword: string, condition: string): void {
+    const current = this.#open.at(-1);
+    if (!current) {
+      throw new UserError({
+        code: "syntax",
+        problem: `${keyword} has no matching if`,
+        cure: "remove it, or add the if",
+      });
+    }
+    if (keyword === "endif") {
+      this.#open.pop();
+      return;
+    }
+    if (current.hasElse) {
+      throw new UserError({
+        code: "syntax",
+        problem: `${keyword} follows an else`,
+        cure: "put else last, and only once",
+      });
+    }
+    current.hasElse = keyword === "else";
+    if (current.state !== "waiting") current.state = "done";
+    else if (keyword === "else" || holds(condition, this.context)) current.state = "taken";
+  }
+}
+
+function holds(condition: string, context: ConditionContext): boolean {
+  const expanded = plainSpaces(context.macros.expand(condition)).trim();
+  const isNegated = expanded.startsWith("!");
+  const truth = condition === "" ? undefined : truthOf(expanded.slice(isNegated ? 1 : 0).trim(), context);
+  if (truth !== undefined) return truth !== isNegated;
+  throw new UserError({
+    code: "bad-condition",
+    problem: `"${excerpt(expanded)}" is not a valid if condition`,
+    cure: 'use true, false, a number, "defined NAME" or "version >= X.Y"; for more, set T = EXPRESSION and write if $INT(T)',
+  });
+}
+
+function truthOf(text: string, context: ConditionContext): boolean | undefined {
+  if (text === "") return false;
+  const [, keyword, rest = ""] = /^(defined|version)(?:\s+(.*))?$/is.exec(text) ?? [];
+  if (keyword === undefined) return literalTruthOf(text);
+  return keyword.toLowerCase() === "defined" ? isDefined(rest, context) : versionHolds(rest);
+}
+
+function literalTruthOf(text: string): boolean | undefined {
+  if (/^(true|yes|t)$/i.test(text)) return true;
+  if (/^(false|no|f)$/i.test(text)) return false;
+  return NUMBER.test(text) ? Number(text) !== 0 : undefined;
+}
+
+function isDefined(text: string, context: ConditionContext): boolean | undefined {
+  const [, category, name] = /^use\s+(\w+)(?:\s*:\s*(\w+))?$/i.exec(text) ?? [];
+  if (category !== undefined) return context.hasTemplate?.(category, name) ?? false;
+  if (text === "") return false;
+  if (NUMBER.test(text) || /^(true|false|yes|no)$/i.test(text)) return true;
+  return /^[\w./]+$/.test(text) ? Boolean(context.macros.scope.lookup(text.toLowerCase())) : undefined;
+}
+
+/** A version of two numbers equals every release in its series. What follows the version is passed over. */
+function versionHolds(text: string): boolean | undefined {
+  const [, operator, version] = /^([<>=!]=|[<>=])\s*v?(\d+\.\d+(?:\.\d+)?)(?!\w)/i.exec(text) ?? [];
+  if (operator === undefined || version === undefined) return undefined;
+  const own = CONDOR_VERSION.split(".");
+  const differences = version.split(".").map((number, index) => Number(own[index]) - Number(number));
+  const order = differences.find((difference) => difference !== 0) ?? 0;
+  if (operator === "!=") return order !== 0;
+  return operator.includes(order === 0 ? "=" : order < 0 ? "<" : ">");
+}
+
+export interface Source {
+  readonly file: string;
+  /** As `decodeUserText` returns it: lines end in "\n". */
+  readonly text: string;
+}
+
+export interface Line {
+  readonly text: string;
+  /** Where the line starts. */
+  readonly at: SourcePosition;
+}
+
+export class LineReader {
+  #offset = 0;
+  #number = 0;
+
+  constructor(readonly source: Source) {}
+
+  /** The next line that is neither blank nor a comment, trimmed and joined with those that continue it. */
+  next(): Line | undefined {
+    let text = this.#nextUncommented();
+    while (text === "") text = this.#nextUncommented();
+    if (text === undefined) return undefined;
+    const at = this.#position();
+    let joined = "";
+    while (text.endsWith("\\")) {
+      joined += text.slice(0, -1);
+      text = this.#nextUncommented() ?? "";
+    }
+    return { text: joined + text, at };
+  }
+
+  /** The next line exactly as written. */
+  nextPhysical(): Line | undefined {
+    const text = this.#advance();
+    return text === undefined ? undefined : { text, at: this.#position() };
+  }
+
+  #position(): SourcePosition {
+    return { file: this.source.file, line: this.#number };
+  }
+
+  #nextUncommented(): string | undefined {
+    let text = this.#advance()?.trim();
+    while (text?.startsWith("#")) text = this.#advance()?.trim();
+    return text;
+  }
+
+  #advance(): string | undefined {
+    const { text } = this.source;
+    if (this.#offset >= text.length) return undefined;
+    const newline = text.indexOf("\n", this.#offset);
+    const end = newline < 0 ? text.length : newline;
+    const line = text.slice(this.#offset, end);
+    this.#offset = end + 1;
+    this.#number++;
+    return line;
+  }
+}
+
+/** What `include` needs of the outside world. Each function throws a `UserError` if it fails. */
+export interface IncludeHost {
+  /** Undefined if there is no such file. */
+  read(path: string): Uint8Array | undefined;
+  /** The standard output of a command line. */
+  run(commandLine: string): Uint8Array;
+  write(path: string, bytes: Uint8Array): void;
+}
+
+const OPTIONS = /^(ifexists?\b)?\s*(?:(command|output)\b\s*(?:into\s+(.+))?)?$/is;
+
+/** Fetches what `include OPTIONS : TARGET` names, once both are expanded. */
+function fetchInclude(options: string, target: string, host: IncludeHost): Source | undefined {
+  const found = OPTIONS.exec(options);
+  if (!found || target === "") {
+    throw new UserError({
+      code: "syntax",
+      problem: found ? "include names no file" : `include does not know "${excerpt(options)}"`,
+      cure: "write include [ifexist] [command [into CACHE]] : FILE-OR-COMMAND",
+    });
+  }
+  const [, optional, command, cache] = found;
+  if (command || target.endsWith("|")) {
+    try {
+      return outputOf(target.replace(/\|$/, "").trim(), cache, host);
+    } catch (error) {
+      if (optional && error instanceof UserError) return undefined;
+      throw error;
+    }
+  }
+  const bytes = host.read(target);
+  if (bytes) return { file: target, text: decodeUserText(bytes, target) };
+  if (optional) return undefined;
+  throw new UserError({
+    code: "missing-include",
+    problem: `the included file ${target} does not exist`,
+    cure: "correct its name, or write include ifexist if it may be absent",
+  });
+}
+
+function outputOf(commandLine: string, cache: string | undefined, host: IncludeHost): Source {
+  const cached = cache === undefined ? undefined : host.read(cache);
+  const bytes = cached ?? host.run(commandLine);
+  if (cache !== undefined && !cached) host.write(cache, bytes);
+  const file = cache ?? `${commandLine} |`;
+  return { file, text: decodeUserText(bytes, file) };
 }

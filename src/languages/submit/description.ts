@@ -1,6 +1,8 @@
-import { type SourcePosition, UserError } from "../../base/errors.ts";
+import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import type { Config } from "../config/index.ts";
 import {
   type Assignment,
+  excerpt,
   type IncludeHost,
   located,
   MACRO_LIMITS,
@@ -8,14 +10,11 @@ import {
   type Source,
   type Statement,
 } from "../macros/index.ts";
-import { doubtAboutEncoding, plainSpaces } from "../text.ts";
-import type { Submitter } from "./job.ts";
-import { doubtAbout, mendPastedText } from "./pasted-text.ts";
+import { doubtAboutEncoding, plainSpaces, straightQuotes } from "../text.ts";
+import { type Submitter, Warnings } from "./job.ts";
 import { readItems, sliceRange } from "./queue-items.ts";
 import { parseQueueStatement } from "./queue-statement.ts";
-import { templateSources } from "./templates.ts";
 import { type Definition, Variables } from "./variables.ts";
-import { Warnings } from "./warnings.ts";
 
 export interface DescriptionText {
   readonly source: Source;
@@ -205,5 +204,65 @@ function misplacedQueue(): UserError {
     code: "bad-queue",
     problem: "a queue statement cannot be in an included file or a template",
     cure: "move it to the submit file itself",
+  });
+}
+
+const HEAD_OF_LINE = /^\s*\+?[\w.]+\s*=\s*/;
+const WORD_LISTS = /^(arguments|args|environment|env)$/i;
+
+/**
+ * Undoes what a word processor or web page did to a description, where that is certain: on lines whose own syntax has
+ * odd spaces, and in values that open with a curly quote. Elsewhere such characters may be part of a name or argument.
+ */
+function mendPastedText(text: string): string {
+  return text.replace(/^.*[\u00a0\u1680-\uffff].*$/gm, (line) => {
+    const head = HEAD_OF_LINE.exec(line)?.[0];
+    if (head === undefined) return line;
+    const spaced = plainSpaces(head) === head ? line : plainSpaces(line);
+    return /^[\u201c\u201e]/.test(line.slice(head.length)) ? straightQuotes(spaced) : spaced;
+  });
+}
+
+/** Names the characters that were left alone but look as if they separated or grouped words. */
+function doubtAbout({ name, value, at }: Assignment): Complaint | undefined {
+  if (!WORD_LISTS.test(name)) return undefined;
+  const culprit = value.includes("\u00a0") ? "a non-breaking space" : /[\u2018\u201c]/.test(value) && "curly quotes";
+  if (!culprit) return undefined;
+  return {
+    code: "pasted-text",
+    problem: `${name} holds ${culprit}, which the job will get as ordinary text`,
+    cure: "to separate or group words, retype with plain spaces and straight quotes",
+    at,
+  };
+}
+
+const CALL = /(\w+)\s*(?:\(((?:[^()]|\([^()]*\))*)\))?/g;
+const PARAMETER = /\$\((\d+)([?#+]?)(?::([^()]*))?\)/g;
+
+/** The lines behind `use template : NAME(ARGUMENTS), ...`, which a site defines as SUBMIT_TEMPLATE_NAME. */
+function templateSources(use: { category: string; templates: string }, config: Config): Source[] {
+  const known = config.list("SUBMIT_TEMPLATE_NAMES");
+  return Array.from(use.templates.matchAll(CALL), ([, name = "", list = ""]) => {
+    const isKnown = /^template$/i.test(use.category) && known.some((each) => each.toLowerCase() === name.toLowerCase());
+    // Unexpanded, since its macros are the submit file's.
+    const text = isKnown ? config.settings.lookup(`submit_template_${name.toLowerCase()}`) : undefined;
+    if (text !== undefined) return { file: `SUBMIT_TEMPLATE_${name}`, text: withArguments(text, list) };
+    throw new UserError({
+      code: "unknown-template",
+      problem: `this site has no ${excerpt(use.category)} named ${excerpt(name)}`,
+      cure: known.length > 0 ? `write use template : NAME, with one of ${known.join(", ")}` : "remove the line",
+    });
+  });
+}
+
+/** `$(1)` is the first argument, `$(0)` all, `$(1?)` whether there is a first, `$(0#)` how many, `$(2+)` the rest. */
+function withArguments(text: string, list: string): string {
+  const values = list.trim() === "" ? [] : list.split(",").map((value) => value.trim());
+  return text.replace(PARAMETER, (_, number: string, form: string, fallback = "") => {
+    const rest = values.slice(Math.max(0, Number(number) - 1));
+    const value = number === "0" || form === "+" ? rest.join(",") : rest[0];
+    if (form === "#") return `${rest.length}`;
+    if (form === "?") return value ? "1" : "0";
+    return value || fallback;
   });
 }

@@ -2,10 +2,7 @@
 export { type ClusterDraft, type Drafts, draftClusters } from "./clusters.ts";
 export { type Description, type DescriptionText, readDescription } from "./description.ts";
 export type { SubmitFiles, SubmitOptions, Submitter } from "./job.ts";
-export { argumentsOf } from "./job-arguments.ts";
-export { environmentOf } from "./job-environment.ts";
-export { expandMatchMacros, withoutMatchMacros } from "./match-macros.ts";
-export { joinQuotedWords } from "./quoted-words.ts";
-export { parseRemaps } from "./remaps.ts";
+export { expandMatchMacros, parseRemaps, withoutMatchMacros } from "./paths.ts";
+export { argumentsOf, environmentOf, joinQuotedWords } from "./quoting.ts";
 export { SimilarDrafter } from "./similar.ts";
 export { checkNetwork, gapsIn } from "./steps/support.ts";

@@ -1,6 +1,8 @@
-import type { Complaint, SourcePosition } from "../../base/errors.ts";
-import type { Field } from "../classad/index.ts";
+import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type Expr, evaluate, type Field, parseExpr, referencesOf, toField, toNumber } from "../classad/index.ts";
 import type { Config } from "../config/index.ts";
+import { excerpt } from "../macros/index.ts";
+import { plainExpression } from "../text.ts";
 
 /** The submitter's files. Paths are absolute, and one may be asked about for every job, so answers should be cached. */
 export interface SubmitFiles {
@@ -73,4 +75,131 @@ export function siteSetting(job: Job, name: string): Setting | undefined {
   const { config } = job.submitter;
   const text = config.get(name);
   return text === undefined ? undefined : { name, text, at: config.originOf(name) ?? job.positionOf() };
+}
+
+export const KIB = 1024;
+export const MIB = 1024 * KIB;
+
+const SIZE = /^([-+]?(?:\d+|(?=\.\d)))(?:(\.\d{0,3})\d*)?\s*(?:([KMGT])B?)?$/i;
+
+export function badValue({ name, text, at }: Setting, problem: string, cure: string): UserError {
+  return new UserError({ code: "bad-submit-value", problem: `${name} = ${excerpt(text)}: ${problem}`, cure, at });
+}
+
+export function expressionOf(setting: Setting, cure?: string): Field {
+  try {
+    return parseField(setting.text);
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    const advice = commentAdvice(setting) ?? cure ?? error.complaint.cure ?? "write a ClassAd expression";
+    throw badValue(setting, `Parse error in expression: ${error.complaint.problem}`, advice);
+  }
+}
+
+export function booleanOf(setting: Setting): boolean {
+  const number = constantNumber(setting.text);
+  if (number !== undefined) return number !== 0;
+  throw badValue(setting, "this must be a boolean", commentAdvice(setting) ?? "write true or false");
+}
+
+export function integerOf(setting: Setting): number {
+  const number = constantNumber(setting.text);
+  if (number !== undefined && Number.isSafeInteger(Math.trunc(number))) return Math.trunc(number);
+  throw badValue(setting, "this must be an integer", commentAdvice(setting) ?? "write a whole number");
+}
+
+/** The value of arithmetic that needs no ad, such as `2 * 8`. A boolean counts as 0 or 1. */
+export function constantNumber(text: string): number | undefined {
+  // An expression may not have leading zeros.
+  if (/^\d+$/.test(text)) return Number(text);
+  try {
+    return toNumber(evaluate(parseUserExpr(text)));
+  } catch (error) {
+    if (error instanceof UserError) return undefined;
+    throw error;
+  }
+}
+
+export function choiceOf<Choice>(setting: Setting, choices: Readonly<Record<string, Choice>>): Choice {
+  const chosen = Object.entries(choices).find(([word]) => word.toLowerCase() === setting.text.toLowerCase());
+  if (chosen) return chosen[1];
+  const cure = commentAdvice(setting) ?? `write one of ${Object.keys(choices).join(", ")}`;
+  throw badValue(setting, "no such choice", cure);
+}
+
+/** Reads `1.5 GB` as a number of units, rounded up. As in HTCondor, only three decimals count. */
+export function parseSize(text: string, unitBytes: number): number | undefined {
+  const [, whole, fraction = "", suffix] = SIZE.exec(text) ?? [];
+  if (whole === undefined) return undefined;
+  const factor = suffix ? KIB ** ("KMGT".indexOf(suffix.toUpperCase()) + 1) : unitBytes;
+  const amount = Number(`${whole}${fraction}`) || 0;
+  const units = Math.trunc((amount * factor + unitBytes - 1) / unitBytes);
+  return Number.isSafeInteger(units) ? units : undefined;
+}
+
+/** A size with or without a unit, or else an expression. */
+export function sizeOf(setting: Setting, unitBytes: number): Field {
+  const cure = "write a number and one of KB, MB, GB or TB (powers of 1024), or an expression without units";
+  return parseSize(setting.text, unitBytes) ?? expressionOf(setting, cure);
+}
+
+export function unquoted(text: string): string {
+  return /^"(.*)"$/s.exec(text)?.[1] ?? text;
+}
+
+export function commaList(text: string): string[] {
+  return text
+    .split(/[,\n]/)
+    .map((item) => item.trim())
+    .filter((item) => item !== "");
+}
+
+export function wordList(text: string): string[] {
+  return text.match(/[^\s,]+/g) ?? [];
+}
+
+export function commentAdvice({ text }: Pick<Setting, "text">): string | undefined {
+  return /\s#/.test(text) ? "put the comment on a line of its own: a # after a value is part of it" : undefined;
+}
+
+/** Keeps the first warning of each kind for each line, however many jobs give rise to it. */
+export class Warnings {
+  readonly #byCause = new Map<string, Complaint>();
+
+  add(complaint: Complaint | undefined): void {
+    if (!complaint) return;
+    const cause = `${complaint.code} ${complaint.at?.file}:${complaint.at?.line}`;
+    if (!this.#byCause.has(cause)) this.#byCause.set(cause, complaint);
+  }
+
+  list(): Complaint[] {
+    return [...this.#byCause.values()];
+  }
+}
+
+type Scope = "my" | "target" | "bare";
+
+/** Curly quotes and odd spaces mean nothing in an expression, so to mend them is no guess. */
+function parseUserExpr(text: string): Expr {
+  return parseExpr(plainExpression(text));
+}
+
+export function parseField(text: string): Field {
+  return toField(parseUserExpr(text));
+}
+
+/** The attributes that an expression names, in lower case. */
+export function namesIn(text: string, scopes: readonly Scope[] = ["my", "target", "bare"]): Set<string> {
+  const references = referencesOf(parseUserExpr(text));
+  return new Set(scopes.flatMap((scope) => references[scope]));
+}
+
+/** The expression, in parentheses if it binds more loosely than the operator that it will stand beside. */
+export function operand(text: string, beside: "&&" | "||"): string {
+  const expr = parseUserExpr(text);
+  const isLooser =
+    expr.kind === "conditional" ||
+    (expr.kind === "binary" && expr.operator === "?:") ||
+    (expr.kind === "logical" && expr.operator === "||" && beside === "&&");
+  return isLooser ? `(${text})` : text;
 }

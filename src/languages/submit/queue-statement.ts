@@ -1,5 +1,5 @@
 import { UserError } from "../../base/errors.ts";
-import { commentAdvice, constantNumber, wordList } from "./values.ts";
+import { commentAdvice, constantNumber, wordList } from "./job.ts";
 
 /** Python's `[start:end:step]`, except that `[n]` means `[n:]`. */
 export interface Slice {

@@ -1,9 +1,16 @@
 import type { AdRecord } from "../classad/index.ts";
-import { type Drafts, draftClusters, draftsOf, recordOver, translationOf } from "./clusters.ts";
+import {
+  type Drafts,
+  draftClusters,
+  draftsOf,
+  recordOver,
+  type Translation,
+  Translator,
+  translationOf,
+} from "./clusters.ts";
 import type { Batch, Description } from "./description.ts";
 import type { SubmitOptions, Submitter } from "./job.ts";
 import { stepsFor } from "./steps/index.ts";
-import { type Translation, Translator } from "./translator.ts";
 import type { Definition } from "./variables.ts";
 
 /** The first of its kind. */

@@ -1,5 +1,5 @@
 import type { SourcePosition } from "../../base/errors.ts";
-import { keyOf } from "../classad/names.ts";
+import { keyOf } from "../classad/cache.ts";
 import { Expander } from "../macros/index.ts";
 import type { Setting, Submitter } from "./job.ts";
 

@@ -1,6 +1,6 @@
 import { UserError } from "../../base/errors.ts";
-import { withBudget } from "../classad/limits.ts";
 import { compilePattern, type Pattern } from "../classad/patterns/pattern.ts";
+import { withBudget } from "../classad/runtime.ts";
 import { excerpt } from "../macros/index.ts";
 
 /** `/PATTERN/`, which picks attributes by their names. Like those, it ignores case. */

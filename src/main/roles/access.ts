@@ -1,30 +1,34 @@
 import { AccessPoint } from "../../access/access-point.ts";
-import { requireOwnAccount } from "../../access/vouching.ts";
-import { isGuestAccount } from "../../agent/run/guests.ts";
+import { requireOwnAccount } from "../../access/clients.ts";
+import { Agent } from "../../agent/agent.ts";
+import { freeDiskKiB, healthOf } from "../../agent/linux/health.ts";
+import { isGuestAccount } from "../../agent/run/accounts.ts";
+import { createRunner } from "../../agent/run/process-runner.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import type { CallerLink } from "../../net/caller-link.ts";
+import type { Log } from "../../base/log.ts";
+import { localAgentOf } from "../../core/queue/job.ts";
+import { type Config, configFromText } from "../../languages/config/index.ts";
 import { listenLocally } from "../../net/local-socket.ts";
 import { dialAsRole } from "../../net/reach.ts";
 import { hasJoined } from "../../net/token-files.ts";
-import { readUserMaps } from "../../os/classad-environment.ts";
-import { systemClock } from "../../os/clock.ts";
+import type { CallerLink } from "../../net/transfer-channel.ts";
+import { classAdEnvironment, readUserMaps } from "../../os/config.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { reportLeftovers } from "../../os/htcondor-spool.ts";
 import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
-import { type Account, accountByName } from "../../os/system.ts";
+import { type Account, accountByName, systemClock } from "../../os/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { Dial } from "../../protocol/link.ts";
-import { checkpointSpool } from "../../transfer/checkpoint-spool.ts";
+import { checkpointSpool } from "../../transfer/checkpoint-store.ts";
 import { forAccount } from "../../transfer/for-account.ts";
 import { NO_PIECE } from "../../transfer/read-piece.ts";
 import { streamPathOf } from "../../transfer/stream-paths.ts";
 import { isUrl } from "../../transfer/urls/url.ts";
 import type { UserFiles } from "../../transfer/user-files.ts";
-import { openAccessDoor } from "./access-door.ts";
+import { openAccessDoor } from "./access-listener.ts";
 import { draftAs } from "./drafter-process.ts";
-import { startLocalAgent } from "./local-agent.ts";
 import type { StartRole } from "./running-role.ts";
 
 /** A look-up may go to a directory server, so a burst of jobs shares one. */
@@ -99,4 +103,41 @@ function accountOf(owner: string, rootMaySubmit: boolean): Account {
   if (account.uid === 0 && !rootMaySubmit)
     throw new UserError({ code: "root-may-not-submit", problem: `${owner} is root, whose files no job may use` });
   return account;
+}
+
+/** What jobs can ask about. The site's policy for slots is not among them, since these jobs take no slot. */
+const FACTS =
+  "FULL_HOSTNAME IP_ADDRESS ARCH OPSYS OPSYSNAME OPSYSMAJORVER OPSYSANDVER DETECTED_CPUS DETECTED_MEMORY UID_DOMAIN FILESYSTEM_DOMAIN SPOOL";
+
+/** The agent with which an access point runs the jobs of the local and scheduler universes. */
+function startLocalAgent(config: () => Config, log: Log, dial: Dial): Agent {
+  ensureFolder(config(), "SPOOL");
+  const execute = ensureFolder(config(), "LOCAL_UNIV_EXECUTE");
+  const knobs = {
+    ...Object.fromEntries(FACTS.split(" ").map((knob) => [knob, config().string(knob)])),
+    STARTD_NAME: localAgentOf(accessPointNameOf(config())),
+    EXECUTE: execute,
+    WithinResourceLimits: "true",
+    KUNTUR_MIN_AVAILABLE_MEMORY: "0",
+    KUNTUR_MAX_MEMORY_STALL: "100",
+    KUNTUR_MIN_FREE_DISK: "1",
+  };
+  const own = configFromText(
+    Object.entries(knobs)
+      .map(([knob, value]) => `${knob} = ${value.replaceAll("$", "$(DOLLAR)")}`)
+      .join("\n"),
+  );
+  const neverDial = (): Promise<never> => Promise.reject(new Error("a local job has no files to transfer"));
+  return new Agent({
+    config: own,
+    clock: systemClock,
+    env: classAdEnvironment(config(), ["SCHEDD"]),
+    log,
+    dial,
+    storeMemory: storeMemoryOf(config(), log),
+    freeDiskKiB: freeDiskKiB(execute),
+    runner: createRunner({ config, log, dial: neverDial, isLocal: true }),
+    takeReadings: () => ({}),
+    takeHealth: () => healthOf(own),
+  });
 }

@@ -1,30 +1,33 @@
-import { Agent } from "../../agent/agent.ts";
+import { Agent, Routes } from "../../agent/agent.ts";
 import { Cron } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
 import { Runtimes } from "../../agent/linux/containers/runtimes.ts";
 import { discoverResources } from "../../agent/linux/discovery.ts";
-import { healthOf } from "../../agent/linux/health.ts";
-import { startProbe } from "../../agent/linux/probe.ts";
-import { probeAccountOf } from "../../agent/linux/probe-account.ts";
-import { freeDiskKiB, takeReadings } from "../../agent/linux/readings.ts";
-import { Routes } from "../../agent/routes.ts";
-import { createRunner } from "../../agent/run/create-runner.ts";
+import { freeDiskKiB, healthOf, takeReadings } from "../../agent/linux/health.ts";
+import { probeAccountOf, startProbe } from "../../agent/linux/probe.ts";
 import { describeIsolation } from "../../agent/run/isolation.ts";
 import { keptKiB } from "../../agent/run/kept-sandboxes.ts";
+import { createRunner } from "../../agent/run/process-runner.ts";
+import type { Dial } from "../../agent/run/sandbox-link.ts";
 import { claimExecute } from "../../agent/run/scratch.ts";
 import { settingsOf } from "../../agent/run/settings.ts";
 import { findSitePlugins } from "../../agent/run/site-plugins.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
+import { dialLocally } from "../../net/local-socket.ts";
 import { dialAsRole } from "../../net/reach.ts";
-import { classAdEnvironment } from "../../os/classad-environment.ts";
-import { systemClock } from "../../os/clock.ts";
+import { type SocketLink, SpareLinks } from "../../net/socket-link.ts";
+import { TransferChannel } from "../../net/transfer-channel.ts";
+import { classAdEnvironment } from "../../os/config.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { isPoolAccount } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
-import { managersOf, poolAddress } from "../../protocol/addresses.ts";
+import { systemClock } from "../../os/system.ts";
+import { accessPointAddress, accessPointSubject, managersOf, poolAddress } from "../../protocol/addresses.ts";
+import type { Route } from "../../protocol/agent-messages.ts";
+import { greet, PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/link.ts";
 import type { StartRole } from "./running-role.ts";
-import { transferDial } from "./transfer-dial.ts";
 
 export const start: StartRole = async (config, log, _switchedOff, leave) => {
   let current = config;
@@ -106,3 +109,38 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     },
   };
 };
+
+/** An agent's way to a run's files: the local socket of an access point on this machine, and otherwise TLS. */
+export function transferDial(pool: string, routes: Routes, isTrusted: (uid: number) => boolean): Dial {
+  const spares = new SpareLinks();
+  const connect = async (accessPoint: string, { network }: Route): Promise<SocketLink<unknown>> => {
+    try {
+      return await dialLocally(accessPointAddress(pool, accessPoint), isTrusted);
+    } catch (error) {
+      if (!network) throw error;
+      const { dialTls } = await import("../../net/tls-dial.ts");
+      return dialTls({ ...network, subject: accessPointSubject(accessPoint) });
+    }
+  };
+  return async (accessPoint, run, purpose) => {
+    try {
+      return await routes.take(accessPoint, async (route) => {
+        const open = async (link: SocketLink<unknown>): Promise<TransferChannel> => {
+          await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, purpose, ticket: route.ticket });
+          return new TransferChannel(link.detach(), () => spares.keep(accessPoint, link));
+        };
+        const spare = spares.take(accessPoint);
+        try {
+          if (spare) return await open(spare);
+        } catch (error) {
+          // The other end may just have closed it, and this may be an evicted job's last try.
+          if (error instanceof UserError) throw error;
+        }
+        return open(await connect(accessPoint, route));
+      });
+    } catch (error) {
+      // The runner gives up on a UserError, and any other refusal may pass.
+      throw error instanceof UserError && error.code === RUN_SUPERSEDED ? error : new Error(messageOf(error));
+    }
+  };
+}

@@ -1,10 +1,9 @@
 import { fork } from "node:child_process";
-import type { Drafted } from "../../access/errands.ts";
+import type { Drafted } from "../../access/forwarded-requests.ts";
 import { type Complaint, invariant, UserError } from "../../base/errors.ts";
 import type { Factory, FactoryJobs } from "../../cedar/factory.ts";
 import { NO_DEBUGGER_FLAG } from "../../os/debugger-flag.ts";
-import { distFile } from "../../os/paths.ts";
-import type { Account } from "../../os/system.ts";
+import { type Account, distFile } from "../../os/system.ts";
 import type { Submission } from "../../protocol/http/index.ts";
 
 const LIMITS = { seconds: 60, mebibytes: 1024 };

@@ -3,14 +3,14 @@ import type { Log } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { Manager } from "../../manager/manager.ts";
 import { managerSettingsOf } from "../../manager/settings.ts";
-import { classAdEnvironment } from "../../os/classad-environment.ts";
-import { systemClock } from "../../os/clock.ts";
+import { classAdEnvironment } from "../../os/config.ts";
 import { openAuditLog } from "../../os/daemon/log.ts";
 import { isOwnAccount } from "../../os/pool-account.ts";
+import { systemClock } from "../../os/system.ts";
 import { isStoreLoss } from "../../store/loss.ts";
 import { ExpectedStore, type StoreNotes } from "../store-notes.ts";
 import { refuseCallers, rescue, salvage } from "./lost-store.ts";
-import { openManagerDoors } from "./manager-doors.ts";
+import { openManagerDoors } from "./manager-listeners.ts";
 import { acquireStore } from "./manager-store.ts";
 import type { RunningRole, StartRole } from "./running-role.ts";
 

@@ -1,8 +1,9 @@
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { UserError } from "../../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { accepts } from "../../core/matching/judge.ts";
-import { emptyTally, hasOneSubmitter, Status, submitterOf, type Tally } from "../../core/queue/job.ts";
-import { sumOf } from "../../core/queue/queue.ts";
+import { accepts } from "../../core/matching/eligibility.ts";
+import { charactersIn, checkSize } from "../../core/queue/admission.ts";
+import { emptyTally, hasOneSubmitter, Status, submitterOf, sumOf, type Tally } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import { formatAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
@@ -13,7 +14,6 @@ import type { Machines } from "../machines/machines.ts";
 import { PageBudget } from "../pages.ts";
 import { constraintTest } from "../queue/selector.ts";
 import { accountingAds } from "../scheduling/priorities.ts";
-import { AdvertisedAds } from "./advertised-ads.ts";
 import type { SlotAds } from "./slot-ads.ts";
 
 /** Ads that are made together, under a key that keeps its place among the others from page to page. */
@@ -164,4 +164,57 @@ function jobCounts(prefix: string, tally: Tally): AdRecord {
     [`${prefix}IdleJobs`]: tally[Status.idle] ?? 0,
     [`${prefix}HeldJobs`]: tally[Status.held] ?? 0,
   };
+}
+
+export interface Advertised {
+  readonly type: string;
+  readonly name: string;
+  readonly ad: ClassAd;
+  readonly expiresAtMs: number;
+}
+
+/** Ads that `condor_advertise` has sent. They are listed for a while and never claimed, so they are not stored. */
+class AdvertisedAds {
+  private readonly ads = new Map<string, Advertised>();
+
+  constructor(private readonly context: Context) {}
+
+  get all(): Advertised[] {
+    for (const [key, { expiresAtMs }] of this.ads) if (expiresAtMs <= this.context.clock.nowMs()) this.ads.delete(key);
+    return [...this.ads.values()];
+  }
+
+  /** A generic ad says its own type. */
+  add(givenType: string, records: readonly AdRecord[]): void {
+    const { clock, env, settings } = this.context;
+    const ads = records.map((record): Advertised => {
+      checkSize(charactersIn(record));
+      const ad = ClassAd.fromRecord(record);
+      const name = ad.string("Name");
+      if (!name)
+        throw new UserError({
+          code: "nameless-ad",
+          problem: "an ad has no Name",
+          cure: 'give each ad a line Name = "..."',
+        });
+      const type = givenType.toLowerCase() === "generic" ? (ad.string("MyType") ?? givenType) : givenType;
+      ad.assign({ MyType: type, LastHeardFrom: env.nowSeconds() });
+      const lifetimeSeconds = ad.number("ClassAdLifetime", undefined, env);
+      return {
+        type,
+        name,
+        ad,
+        expiresAtMs: clock.nowMs() + (lifetimeSeconds ? 1000 * lifetimeSeconds : settings.adLifetimeMs),
+      };
+    });
+    for (const advertised of ads) this.ads.set(keyOf(advertised), advertised);
+  }
+
+  remove(advertised: Advertised): void {
+    this.ads.delete(keyOf(advertised));
+  }
+}
+
+function keyOf({ type, name }: Advertised): string {
+  return `${type} ${name}`.toLowerCase();
 }

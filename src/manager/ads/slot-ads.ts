@@ -1,13 +1,11 @@
-import { secondsOf } from "../../base/clock.ts";
+import { secondsOf, TimeBudget } from "../../base/clock.ts";
 import { tenancyOf } from "../../core/queue/job.ts";
-import { showOccupant } from "../../core/slots/occupancy.ts";
+import { ranMs, retirementSeconds, showOccupant } from "../../core/slots/claim-activity.ts";
 import type { Slot } from "../../core/slots/slot.ts";
-import { ranMs, retirementSeconds } from "../../core/slots/tenancy.ts";
 import { ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
 import type { Attempt, Runs } from "../queue/runs.ts";
-import { Slice } from "../slice.ts";
 
 const ROLLED_UP = [
   "Name",
@@ -44,7 +42,7 @@ export class SlotAds {
 
   /** Goes through the ads of many machines, and lets others in meanwhile: a large pool has a million. */
   async *ofEach(machines: Iterable<PoolMachine>): AsyncGenerator<[PoolMachine, ClassAd[]]> {
-    const slice = new Slice(this.context.clock);
+    const slice = new TimeBudget(this.context.clock);
     for (const machine of machines) {
       yield [machine, this.of(machine)];
       if (slice.isOver) await slice.next();

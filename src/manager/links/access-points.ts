@@ -1,8 +1,7 @@
+import { getOrAdd } from "../../base/collections.ts";
 import { invariant } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import type { EditRules } from "../../core/queue/admission.ts";
+import { type EditRules, SiteRules } from "../../core/queue/admission.ts";
 import type { Rule } from "../../core/queue/policy.ts";
-import { SiteRules } from "../../core/queue/site-rules.ts";
 import { ClassAd, type Field, fromField } from "../../languages/classad/index.ts";
 import type { Caller, OwnedRunFiles, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
 import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";

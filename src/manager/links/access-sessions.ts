@@ -10,8 +10,7 @@ import {
   type ToAccessPoint,
 } from "../../protocol/access-messages.ts";
 import { accessPointSubject, hostOf } from "../../protocol/addresses.ts";
-import { RUN_SUPERSEDED } from "../../protocol/greeting.ts";
-import type { Link } from "../../protocol/link.ts";
+import { type Link, RUN_SUPERSEDED } from "../../protocol/link.ts";
 import { type Principal, principalOf } from "../../protocol/principal.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { follow, replyTo } from "../../protocol/serving.ts";
@@ -19,8 +18,7 @@ import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
 import { filesOf, spooledAs } from "../queue/run-files.ts";
 import type { Attempt } from "../queue/runs.ts";
-import { asksForReport, needsNoCommit } from "../reports.ts";
-import { answerQueue } from "../requests.ts";
+import { answerQueue, asksForReport, needsNoCommit } from "../requests.ts";
 import type { AccessPoint } from "./access-points.ts";
 
 /** The manager's end of the access points' links. Each speaks only for its own jobs. */

@@ -1,5 +1,8 @@
+import { type Clock, TimeBudget } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { hostOf } from "../../protocol/addresses.ts";
 import { type FromAgent, fromAgent, type HeldRun, type Route, type ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Principal } from "../../protocol/principal.ts";
@@ -8,10 +11,7 @@ import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Parts } from "../parts.ts";
-import { RunProgress } from "../queue/run-progress.ts";
-import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
-import { requireOwnSlots } from "../security/own-slots.ts";
-import { Turnstile } from "./turnstile.ts";
+import { type Attempt, RunProgress, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
 
 const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
 
@@ -214,5 +214,47 @@ export class AgentSessions {
   private attemptOn(machine: PoolMachine, id: RunId): Attempt | undefined {
     const attempt = this.runs.find(id);
     return attempt?.run.machine === machine.name ? attempt : undefined;
+  }
+}
+
+/** Lets work through in the order it came: at once while there is little, and otherwise for a slice of each turn. */
+export class Turnstile {
+  private readonly waiting: (() => void)[] = [];
+  private slice: TimeBudget | undefined;
+
+  constructor(private readonly clock: Clock) {}
+
+  pass(work: () => void): void {
+    this.waiting.push(work);
+    this.turn();
+  }
+
+  private turn(): void {
+    if (!this.slice) {
+      this.slice = new TimeBudget(this.clock);
+      this.clock.soon(() => {
+        this.slice = undefined;
+        if (this.waiting.length > 0) this.turn();
+      });
+    }
+    while (this.waiting.length > 0 && !this.slice.isOver) this.waiting.shift()?.();
+  }
+}
+
+/** Throws if an agent's slots are unreadable, or would pass for another machine's and so attract its jobs. */
+function requireOwnSlots(machine: string, message: FromAgent): void {
+  const offered = "slots" in message ? message.slots.map(({ ad }) => ad) : [];
+  const read = "readings" in message ? [message.readings.shared, ...Object.values(message.readings.bySlot)] : [];
+  for (const ad of [...offered, ...read]) requireOwnNames(machine, ad);
+  // Readings are kept, so one that cannot be parsed would fail all that is done to the machine from then on.
+  for (const ad of read) ClassAd.fromRecord(ad);
+}
+
+function requireOwnNames(machine: string, ad: AdRecord): void {
+  for (const [attribute, value] of Object.entries(ad)) {
+    if (!/^(name|machine)$/i.test(attribute)) continue;
+    if (typeof value === "string" && hostOf(value) === hostOf(machine)) continue;
+    const problem = `${machine} gives a slot the ${attribute} ${JSON.stringify(value)}, but speaks only for itself`;
+    throw new UserError({ code: "wrong-machine", problem });
   }
 }

@@ -1,13 +1,12 @@
 import { secondsOf } from "../../base/clock.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { nearestName } from "../../base/nearest.ts";
+import { nearestName } from "../../base/names.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { isLocal, type Link } from "../../protocol/link.ts";
-import { PendingCalls } from "../../protocol/pending-calls.ts";
 import type { Principal } from "../../protocol/principal.ts";
-import { follow } from "../../protocol/serving.ts";
+import { follow, PendingCalls } from "../../protocol/serving.ts";
 import {
   type DaemonAnswer,
   type DaemonRequest,

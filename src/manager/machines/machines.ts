@@ -1,13 +1,12 @@
 import { type Clock, secondsOf } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import { nearestName } from "../../base/nearest.ts";
+import { nearestName } from "../../base/names.ts";
 import type { OrderOf } from "../../core/orders/order.ts";
-import { isLocalAgent } from "../../core/queue/local-jobs.ts";
+import { isLocalAgent } from "../../core/queue/job.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { Machine, type Readings } from "../../core/slots/machine.ts";
-import type { Claim, SlotOffer } from "../../core/slots/offer.ts";
-import type { Slot } from "../../core/slots/slot.ts";
+import type { Claim, Slot, SlotOffer } from "../../core/slots/slot.ts";
 import { isTrue } from "../../languages/classad/index.ts";
 import type { ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";

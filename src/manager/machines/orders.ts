@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Cancel } from "../../base/clock.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import { noticesOf } from "../../core/orders/notices.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import {
   AUTOMATIC,
   coresUnder,
   type Instruction,
   isInForce,
+  noticesOf,
   type Order,
   type OrderOf,
 } from "../../core/orders/order.ts";

@@ -1,4 +1,5 @@
-import { getOrAdd } from "../../base/maps.ts";
+import { TimeBudget } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { coresUnder } from "../../core/orders/order.ts";
 import type { Run } from "../../core/queue/job.ts";
 import type { MachineMapView, MapMachine } from "../../protocol/http/views.ts";
@@ -6,7 +7,6 @@ import type { Context } from "../context.ts";
 import { machineStateOf } from "../feed.ts";
 import type { PoolMachine } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
-import { Slice } from "../slice.ts";
 
 type Share = MapMachine["claims"][number];
 
@@ -32,7 +32,7 @@ export async function machineMap({ clock }: Context, { machines, runs }: Parts):
     return shares.sort((a, b) => a[0] - b[0]);
   };
   const rows: MapMachine[] = [];
-  const slice = new Slice(clock);
+  const slice = new TimeBudget(clock);
   for (const machine of [...machines.all].sort((a, b) => naturalOrder.compare(a.name, b.name))) {
     const { name, totalCpus: cpus } = machine;
     rows.push({ name, state: machineStateOf(machine), cpus, claims: sharesOn(machine), ...ordersOn(machine) });

@@ -1,13 +1,13 @@
-import { getOrAdd } from "../../base/maps.ts";
-import type { Books } from "../../core/accounting/books.ts";
+import { TimeBudget } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import type { Books } from "../../core/accounting/accountant.ts";
 import type { Group } from "../../core/accounting/groups.ts";
 import { Dealing } from "../../core/matching/entitlement.ts";
 import type { Share, SharesView } from "../../protocol/http/views.ts";
 import type { Context } from "../context.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
 import type { Scheduler } from "../scheduling/scheduler.ts";
-import { Slice } from "../slice.ts";
-import type { Hopeless } from "./hopeless.ts";
+import type { Hopeless } from "./unmatchable.ts";
 
 type NegotiatorShares = SharesView["negotiators"][number];
 type Figures = Omit<Share, "name">;
@@ -54,7 +54,7 @@ async function figuresOf(
   { books, matchmaker }: Negotiator,
   hopeless: Hopeless,
 ): Promise<Map<string, Figures>> {
-  const slice = new Slice(clock);
+  const slice = new TimeBudget(clock);
   const byUser = new Map<string, Figures>();
   const demands = new Map<string, number>();
   for (const { name, weight, claims } of books.all) {

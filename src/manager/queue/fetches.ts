@@ -1,14 +1,13 @@
 import { isAbsolute, normalize, resolve } from "node:path";
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import { leftFoldersOf, listField } from "../../core/queue/leftovers.ts";
+import { leftFoldersOf, listField } from "../../core/queue/run.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Answers, Fetched, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
-import type { Deliveries } from "./deliveries.ts";
-import type { KeptOutputs } from "./kept-outputs.ts";
+import type { Deliveries, KeptOutputs } from "./kept-outputs.ts";
 
 /** A command takes a long silence for a frozen daemon, so it is told to ask again. */
 const ANSWER_WITHIN_MS = 5000;

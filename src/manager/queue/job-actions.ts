@@ -1,9 +1,8 @@
+import { TimeBudget } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
-import { charactersIn } from "../../core/queue/ad-size.ts";
-import { checkEdit, checkSize } from "../../core/queue/admission.ts";
+import { charactersIn, checkEdit, checkSize } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
-import { PAUSE_ATTRIBUTES } from "../../core/queue/retries.ts";
 import {
   continueJob,
   type Declined,
@@ -15,11 +14,11 @@ import {
   suspendJob,
   vacateJob,
 } from "../../core/queue/transitions.ts";
+import { PAUSE_ATTRIBUTES } from "../../core/queue/waiting.ts";
 import { type AdRecord, literal, toField } from "../../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
-import { Slice } from "../slice.ts";
 import type { Jobs } from "./jobs.ts";
 import type { Runs } from "./runs.ts";
 import { chargedNamesIn } from "./screening.ts";
@@ -113,7 +112,7 @@ export class JobActions {
   }
 
   private async eachSelected(selector: Selector, visit: (job: Job) => void): Promise<void> {
-    const slice = new Slice(this.context.clock);
+    const slice = new TimeBudget(this.context.clock);
     for (const job of selector.candidates(this.context.queue)) {
       if (selector.meetsConstraint(job.ad, job.cluster.accessPoint)) visit(job);
       if (slice.isOver) await slice.next();

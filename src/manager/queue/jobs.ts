@@ -1,26 +1,30 @@
-import { secondsOf } from "../../base/clock.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import { type Cluster, emptyTally, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
-import { KEPT_RUN } from "../../core/queue/leftovers.ts";
-import { localUniverseOf } from "../../core/queue/local-jobs.ts";
+import { type Cancel, type Clock, secondsOf, TimeBudget } from "../../base/clock.ts";
+import { getOrAdd, Heap } from "../../base/collections.ts";
+import { type Dependents, dependentsOf } from "../../core/queue/dependents.ts";
+import {
+  type Cluster,
+  emptyTally,
+  isFinished,
+  type Job,
+  localUniverseOf,
+  type Run,
+  Status,
+  sumOf,
+} from "../../core/queue/job.ts";
+import { HoldCode } from "../../core/queue/outcome.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
-import { sumOf } from "../../core/queue/queue.ts";
-import { endOfWaiting } from "../../core/queue/run-steps.ts";
+import { endOfWaiting, KEPT_RUN } from "../../core/queue/run.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
-import { TIMELINE, timelineAfter } from "../../core/queue/timeline.ts";
-import type { Step } from "../../core/queue/transitions.ts";
-import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { removeJob, type Step, TIMELINE, timelineAfter } from "../../core/queue/transitions.ts";
+import { deferralOf, hasSchedule, pauseOf } from "../../core/queue/waiting.ts";
+import { type AdRecord, ClassAd, type Environment, evaluate, isTrue } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
 import type { Vitals } from "../../protocol/vitals.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
-import { Holds } from "../overview/holds.ts";
-import { DependentRemover } from "./dependents.ts";
-import { Lessons } from "./lessons.ts";
-import { LocalLine } from "./local-line.ts";
+import { Lessons } from "./memory-retries.ts";
 import { hasLog, type Outbox } from "./outbox.ts";
-import { Timetable } from "./timetable.ts";
 
 const templateRecords = new WeakMap<Cluster, AdRecord>();
 const bareTemplateRecords = new WeakMap<Cluster, AdRecord>();
@@ -309,4 +313,145 @@ function isForcedOut({ status, ad }: Job): boolean {
 
 function isSpent({ revealed, jobs, tally }: Cluster): boolean {
   return revealed >= jobs.length && sumOf(tally) === 0;
+}
+
+/** Idle jobs that are to run on their access points. */
+class LocalLine {
+  readonly byCluster = new Map<Cluster, Set<Job>>();
+  /** Counts the arrivals and edits. */
+  changes = 0;
+
+  add(job: Job): void {
+    getOrAdd(this.byCluster, job.cluster, () => new Set<Job>()).add(job);
+    this.changes++;
+  }
+
+  delete(job: Job): void {
+    const jobs = this.byCluster.get(job.cluster);
+    if (jobs?.delete(job) && jobs.size === 0) this.byCluster.delete(job.cluster);
+  }
+}
+
+interface Alarm {
+  readonly job: Job;
+  atMs: number;
+  heapIndex: number;
+}
+
+/** The clock may be set, and a timer cannot last a month. */
+const LONGEST_SLEEP_MS = 60_000;
+
+/** Has each deferred or pausing job looked at again when its time comes, or is past. Until then it costs nothing. */
+class Timetable {
+  private readonly byJob = new Map<Job, Alarm>();
+  private readonly heap = new Heap<Alarm>((a, b) => (a.atMs - b.atMs || a.job.proc - b.job.proc) < 0);
+  /** These have plain timers, which a change to the time of day does not move. */
+  private readonly pausing = new Map<Job, Cancel>();
+  private timer: { readonly atMs: number; readonly cancel: Cancel } | undefined;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly env: Environment,
+    private readonly ring: (job: Job) => void,
+  ) {}
+
+  /** Says whether a waiting job may start now. */
+  enter(job: Job): boolean {
+    const pause = pauseOf(job.ad, this.clock.nowMs());
+    if (pause) {
+      this.pausing.set(
+        job,
+        this.clock.after(pause.leftMs, () => this.ring(job)),
+      );
+      return false;
+    }
+    const deferral = deferralOf(job.ad, this.env);
+    if (!deferral) return true;
+    this.set(job, deferral.kind === "missed" ? 0 : deferral.changesAt);
+    if (deferral.kind !== "missed" && hasSchedule(job.ad)) job.ad.setValue("DeferralTime", deferral.time);
+    return deferral.kind === "due";
+  }
+
+  clear(job: Job): void {
+    this.pausing.get(job)?.();
+    this.pausing.delete(job);
+    const alarm = this.byJob.get(job);
+    if (alarm && this.byJob.delete(job)) this.heap.remove(alarm);
+  }
+
+  private set(job: Job, atSeconds: number): void {
+    const alarm = this.byJob.get(job) ?? { job, atMs: 0, heapIndex: -1 };
+    alarm.atMs = 1000 * atSeconds;
+    this.byJob.set(job, alarm);
+    this.heap.place(alarm);
+    this.wind();
+  }
+
+  private wind(): void {
+    const { first } = this.heap;
+    if (!first || (this.timer && this.timer.atMs <= first.atMs)) return;
+    this.timer?.cancel();
+    const delayMs = Math.min(Math.max(0, first.atMs - this.clock.nowMs()), LONGEST_SLEEP_MS);
+    this.timer = { atMs: this.clock.nowMs() + delayMs, cancel: this.clock.after(delayMs, () => this.ringDue()) };
+  }
+
+  private ringDue(): void {
+    const slice = new TimeBudget(this.clock);
+    this.timer = undefined;
+    for (let due = this.heap.first; due && due.atMs <= this.clock.nowMs() && !slice.isOver; due = this.heap.first) {
+      this.clear(due.job);
+      this.ring(due.job);
+    }
+    this.wind();
+  }
+}
+
+/** Removes the jobs that go with a removed one, such as a DAG's nodes, in the same commit. Only its owner's can. */
+class DependentRemover {
+  /** Those of sub-DAGs wait their turn here, so that no depth of them can overflow the stack. */
+  private readonly due: [Cluster, Dependents][] = [];
+
+  constructor(
+    private readonly context: Context,
+    private readonly jobs: Pick<Jobs, "apply" | "dropUnrevealed">,
+  ) {}
+
+  follow(removed: Job): void {
+    const dependents = dependentsOf(removed);
+    if (!dependents || this.due.push([removed.cluster, dependents]) > 1) return;
+    for (const [cluster, next] of this.due) this.remove(cluster, next);
+    this.due.length = 0;
+  }
+
+  private remove({ owner, accessPoint }: Cluster, { requirements, reason }: Dependents): void {
+    const { queue, env } = this.context;
+    const goes = (ad: ClassAd): boolean => isTrue(evaluate(requirements, ad, undefined, env));
+    for (const cluster of queue.clustersFrom(0)) {
+      if (cluster.owner !== owner || cluster.accessPoint !== accessPoint) continue;
+      if (cluster.revealed < cluster.jobs.length && goes(cluster.template)) this.jobs.dropUnrevealed(cluster);
+      for (const job of cluster.jobs.slice(0, cluster.revealed)) {
+        if (!job || isFinished(job) || !goes(job.ad)) continue;
+        const step = removeJob(job, reason);
+        if (typeof step !== "string") this.jobs.apply(job, step);
+      }
+    }
+  }
+}
+
+export type HoldCause = keyof typeof HoldCode | "other";
+
+const CAUSES = new Map<number | undefined, HoldCause>(
+  Object.entries(HoldCode).map(([cause, code]) => [code, cause as HoldCause]),
+);
+
+/** The held jobs by cause, kept as they come and go, so that counting them takes no walk through the queue. */
+export class Holds {
+  readonly byCause = new Map<HoldCause, Set<Job>>();
+
+  note(job: Job): void {
+    const cause = job.status === Status.held ? (CAUSES.get(job.ad.number("HoldReasonCode")) ?? "other") : undefined;
+    for (const [known, jobs] of this.byCause)
+      if (known !== cause && jobs.delete(job) && jobs.size === 0) this.byCause.delete(known);
+    if (cause) getOrAdd(this.byCause, cause, () => new Set()).add(job);
+  }
 }

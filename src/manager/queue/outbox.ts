@@ -1,5 +1,5 @@
+import { closureOf } from "../../core/closure.ts";
 import type { Job } from "../../core/queue/job.ts";
-import { alikeIn } from "../../core/queue/likeness.ts";
 import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
 import type { LogDelivery } from "../../protocol/access-messages.ts";
 import type { BodyOf, KeyOf, PendingEvent } from "../../store/store.ts";
@@ -189,4 +189,25 @@ export class Outbox {
     const jobs = this.context.queue.cluster(event.cluster)?.jobs.slice(event.proc, event.proc + jobCount) ?? [];
     return jobs.filter((job) => job !== undefined);
   }
+}
+
+/**
+ * For going through one cluster's jobs. The test is true of a job that takes these attributes, and all that they refer
+ * to, from the template, as did the job before it. What was worked out for that one then holds for this one too.
+ */
+function alikeIn(attributes: readonly string[]): (job: Job) => boolean {
+  let previous: Job | undefined;
+  let inheritsAll: boolean | undefined;
+  return (job) => {
+    const isShapedAlike = previous !== undefined && job.ad.hasNamesOf(previous.ad);
+    previous = job;
+    inheritsAll = isShapedAlike ? (inheritsAll ?? inherits(job, attributes)) : undefined;
+    return inheritsAll === true;
+  };
+}
+
+function inherits({ ad }: Job, attributes: readonly string[]): boolean {
+  const roots = attributes.map((name) => name.toLowerCase());
+  const { names, opaque, volatile } = closureOf(ad, roots);
+  return !opaque && !volatile && ![...names].some((name) => ad.hasOwn(name));
 }

@@ -1,10 +1,10 @@
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
 import { idOf, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
 import type { FromAgent } from "../../protocol/agent-messages.ts";
 import type { Peek, Peeked, Piece } from "../../protocol/peeking.ts";
-import { PendingCalls } from "../../protocol/pending-calls.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
+import { PendingCalls } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";

@@ -1,4 +1,4 @@
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
 import type { Cluster, Job, Run } from "../../core/queue/job.ts";

@@ -2,22 +2,45 @@ import { stepDetector } from "../../base/clock.ts";
 import { invariant } from "../../base/errors.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import type { Result } from "../../core/orders/watchdog.ts";
-import { clockStepped } from "../../core/queue/clock-step.ts";
-import { type Cluster, idOf, type Job, plausibleTimeIn, type Run, Status } from "../../core/queue/job.ts";
-import { leaving } from "../../core/queue/leftovers.ts";
-import { isLocalAgent } from "../../core/queue/local-jobs.ts";
-import { amountOf } from "../../core/queue/numbers.ts";
-import { type Ending, type Hold, NO_USAGE, type Outcome, type RunId } from "../../core/queue/outcome.ts";
-import { accounted, concluded, matched, pausedOrResumed } from "../../core/queue/run-steps.ts";
-import { vacateSecondsOf } from "../../core/slots/tenancy.ts";
+import { type CheckpointNews, checkpointed } from "../../core/queue/checkpoints.ts";
+import {
+  type Cluster,
+  idOf,
+  isLocalAgent,
+  type Job,
+  plausibleTimeIn,
+  type Run,
+  Status,
+  tenancyOf,
+} from "../../core/queue/job.ts";
+import {
+  amountOf,
+  type Ending,
+  type Hold,
+  NO_USAGE,
+  type Outcome,
+  type RunId,
+  type Usage,
+} from "../../core/queue/outcome.ts";
+import {
+  accounted,
+  clockStepped,
+  concluded,
+  executing,
+  leaving,
+  matched,
+  pausedOrResumed,
+  sampled,
+} from "../../core/queue/run.ts";
+import { entering, vacateSecondsOf } from "../../core/slots/claim-activity.ts";
+import type { FromAgent } from "../../protocol/agent-messages.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
-import { Deliveries, hasVanished } from "./deliveries.ts";
 import { type Jobs, templateRecordOf } from "./jobs.ts";
-import { KeptOutputs } from "./kept-outputs.ts";
+import { Deliveries, hasVanished, KeptOutputs } from "./kept-outputs.ts";
+import { Resizer } from "./memory-retries.ts";
 import type { Outbox } from "./outbox.ts";
-import { Resizer } from "./resizer.ts";
 import { filesOf, mayNameSlot } from "./run-files.ts";
 
 /** A run that counts, and its job. */
@@ -320,4 +343,52 @@ export class Runs {
 
 function leaseSecondsOf(requested: number | undefined): number {
   return Math.min(amountOf(requested || DEFAULT_LEASE_SECONDS, SHORTEST_LEASE_SECONDS), LONGEST_LEASE_SECONDS);
+}
+
+type ActivityReport = Extract<FromAgent, { kind: "activity" }>;
+
+/** Takes in what an agent reports of a run between its start and its end. */
+export class RunProgress {
+  constructor(
+    private readonly context: Context,
+    private readonly jobs: Jobs,
+    private readonly machines: Machines,
+  ) {}
+
+  started({ job, run }: Attempt, atMs: number): void {
+    if (run.executingSinceMs !== undefined || run.publishing) return;
+    const machine = this.machines.named(run.machine);
+    machine.faultsInARow = 0;
+    run.executingSinceMs = plausibleTimeIn(run, atMs, this.context.clock.nowMs());
+    this.jobs.saveRun(run);
+    this.jobs.change(job, executing(job, run, run.executingSinceMs, machine.slots[0]?.ad.string("MyAddress")));
+    this.jobs.save(job);
+  }
+
+  changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {
+    const before = { ...tenancyOf(run), activity: run.activity?.activity ?? "Busy" };
+    if (run.publishing || activity === before.activity) return;
+    const { sinceMs, suspendedMs } = entering(before, activity, plausibleTimeIn(run, atMs, this.context.clock.nowMs()));
+    run.activity = { activity, sinceMs, suspendedMs };
+    this.jobs.saveRun(run);
+    const step = pausedOrResumed(job, activity === "Suspended", sinceMs, processes);
+    // A job that is woken only to be evicted has nothing to tell of that.
+    this.jobs.apply(job, activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step);
+  }
+
+  heardOfCheckpoint({ job, run }: Attempt, { count, isSaving, problem, ...news }: CheckpointNews): void {
+    if (run.publishing) return;
+    const atMs = plausibleTimeIn(run, news.atMs, this.context.clock.nowMs());
+    const isNew = count > (run.checkpoints?.count ?? 0);
+    const step = isNew && checkpointed(job, run, { count, isSaving, atMs });
+    run.checkpoints = { count, isSaving, problem, savedAtMs: isNew ? atMs : run.checkpoints?.savedAtMs };
+    this.jobs.saveRun(run);
+    if (step) this.jobs.apply(job, step);
+  }
+
+  /** Samples reach the store only with the job's next real change. */
+  sample({ job, run }: Attempt, usage: Usage, delay: string | undefined): void {
+    run.delay = delay;
+    if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
+  }
 }

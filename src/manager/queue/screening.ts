@@ -1,14 +1,12 @@
+import { TimeBudget } from "../../base/clock.ts";
 import { causeIn, UserError } from "../../base/errors.ts";
 import { ChargedNames } from "../../core/accounting/charged-name.ts";
-import { charactersIn } from "../../core/queue/ad-size.ts";
-import { checkSize, normalizeStatus } from "../../core/queue/admission.ts";
+import { charactersIn, checkSize, normalizeStatus, type SiteRules } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
-import type { SiteRules } from "../../core/queue/site-rules.ts";
 import { type AdRecord, ClassAd, type Field, literal, toField } from "../../languages/classad/index.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
-import { Slice } from "../slice.ts";
 import type { Jobs } from "./jobs.ts";
 
 const MOST_WARNINGS = 10;
@@ -41,7 +39,7 @@ export async function screen(
   clusters: readonly Cluster[],
   isSuperUser: boolean,
 ): Promise<string[]> {
-  const slice = new Slice(context.clock);
+  const slice = new TimeBudget(context.clock);
   const names = isSuperUser ? undefined : chargedNamesIn(context);
   const warnings = new Set<string>();
   for (const { template, owner, jobs: members } of clusters) {

@@ -1,7 +1,6 @@
-import { getOrAdd } from "../../base/maps.ts";
-import type { Cluster, Job } from "../../core/queue/job.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import type { Cluster, Job, Queue } from "../../core/queue/job.ts";
 import { type IdPattern, idsPinnedBy } from "../../core/queue/pinned-ids.ts";
-import type { Queue } from "../../core/queue/queue.ts";
 import { type ClassAd, type Environment, evaluate, isTrue, parseExpr } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Selection } from "../../protocol/requests.ts";

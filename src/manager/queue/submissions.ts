@@ -1,11 +1,13 @@
-import { secondsOf } from "../../base/clock.ts";
+import { secondsOf, TimeBudget } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
+import { closureOf } from "../../core/closure.ts";
+import { requestNames, requestsOf, whyNoSlotFits } from "../../core/matching/eligibility.ts";
 import { admit } from "../../core/queue/admission.ts";
-import { type Cluster, Status } from "../../core/queue/job.ts";
-import { sumOf } from "../../core/queue/queue.ts";
+import { type Cluster, idOf, Status, sumOf } from "../../core/queue/job.ts";
+import type { Resources } from "../../core/slots/slot.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
-import { STAGED_JOBS_LOST } from "../../protocol/greeting.ts";
+import { STAGED_JOBS_LOST } from "../../protocol/link.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { BodyOf } from "../../store/store.ts";
 import type { Context } from "../context.ts";
@@ -13,9 +15,7 @@ import type { Asker } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
 import { type Jobs, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
-import { requestWarnings } from "./request-warnings.ts";
 import { needsScreening, screen } from "./screening.ts";
-import { SubmissionKeys } from "./submission-keys.ts";
 
 type Reservation = BodyOf<"reservations">;
 
@@ -317,4 +317,69 @@ export class Submissions {
 
 function userOf({ accessPoint, owner }: Reservation): string {
   return `${owner} at ${accessPoint}`;
+}
+
+/** Finds the reservations that were made under a caller's own key, so that a retry gets the same cluster ids. */
+class SubmissionKeys {
+  private readonly byKey = new Map<string, Map<number, Reservation>>();
+
+  note(id: number, reservation: Reservation, isKept: boolean): void {
+    if (!reservation.key) return;
+    const made = getOrAdd(this.byKey, keyOf(reservation), () => new Map<number, Reservation>());
+    if (isKept) made.set(id, reservation);
+    else made.delete(id);
+    if (made.size === 0) this.byKey.delete(keyOf(reservation));
+  }
+
+  /** The answer to an earlier request for this reservation, if there was one. */
+  recall(wanted: Reservation): Answers["reserveCluster"] | undefined {
+    const made = [...(this.byKey.get(keyOf(wanted)) ?? [])];
+    if (made.some(([, { key }]) => key?.digest !== wanted.key?.digest)) {
+      const problem = "this idempotency key was used for a different submission";
+      throw new UserError({ code: "key-reused", problem, cure: "give each submission a key of its own" });
+    }
+    const [cluster] = made.find(([, { key }]) => key?.index === wanted.key?.index) ?? [];
+    const queued = made.flatMap(([id, { used, size = 0 }]) => (used ? { cluster: id, count: size } : []));
+    return cluster === undefined ? undefined : { cluster, queued: queued.length > 0 ? queued : undefined };
+  }
+}
+
+function keyOf({ accessPoint, owner, key }: Reservation): string {
+  return JSON.stringify([accessPoint, owner, key?.name]);
+}
+
+const MOST_WARNINGS = 3;
+
+/** Points out new jobs that no machine is large enough for, as far as one slice of time allows. */
+function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
+  if (slotSizes(machines).next().done) return [];
+  const slice = new TimeBudget(clock);
+  const seen = new Set<string>();
+  const warnings: string[] = [];
+  for (const cluster of clusters) {
+    const names = requestNames(cluster.template);
+    const read = [
+      ...closureOf(
+        cluster.template,
+        names.map((name) => name.toLowerCase()),
+      ).names,
+    ];
+    let hasSeenPlainJob = false;
+    for (const job of cluster.jobs) {
+      const isPlain = !read.some((name) => job?.ad.hasOwn(name));
+      if (!job || (isPlain && hasSeenPlainJob)) continue;
+      hasSeenPlainJob ||= isPlain;
+      const requests = requestsOf(job.ad, names, env);
+      const key = [...requests].join();
+      const cause = seen.has(key) ? undefined : whyNoSlotFits(requests, slotSizes(machines));
+      seen.add(key);
+      if (cause) warnings.push(`job ${idOf(job)} is queued, but cannot start in this pool as it is now: ${cause}`);
+      if (warnings.length === MOST_WARNINGS || slice.isOver) return warnings;
+    }
+  }
+  return warnings;
+}
+
+function* slotSizes(machines: Machines): Generator<Resources> {
+  for (const { slots } of machines.all) for (const { offer } of slots) yield offer.resources;
 }

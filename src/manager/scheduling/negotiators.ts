@@ -1,16 +1,15 @@
 import type { Clock } from "../../base/clock.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import type { AccountRecord } from "../../core/accounting/account.ts";
-import { Books } from "../../core/accounting/books.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { type AccountRecord, Books } from "../../core/accounting/accountant.ts";
 import type { Charge } from "../../core/accounting/charge.ts";
-import { isInPartition } from "../../core/matching/judge.ts";
+import { isInPartition } from "../../core/matching/eligibility.ts";
 import { Matchmaker } from "../../core/matching/matchmaker.ts";
 import type { NegotiatorSettings } from "../../core/matching/negotiator-settings.ts";
 import type { Job, Run } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import type { ClassAd, Environment } from "../../languages/classad/index.ts";
 import type { Store } from "../../store/store.ts";
-import type { Journal } from "../journal.ts";
+import type { UnitOfWork } from "../unit-of-work.ts";
 
 /** A partition of the pool, with knobs and books of its own. */
 export interface Negotiator {
@@ -28,7 +27,7 @@ export class Negotiators {
   constructor(
     private readonly clock: Clock,
     private readonly env: Environment,
-    private readonly journal: Journal,
+    private readonly journal: UnitOfWork,
   ) {}
 
   async load(store: Store): Promise<void> {

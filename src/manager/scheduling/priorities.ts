@@ -1,6 +1,6 @@
 import { secondsOf } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
-import { type Account, type AccountRecord, BEST_PRIORITY } from "../../core/accounting/account.ts";
+import { type Account, type AccountRecord, BEST_PRIORITY } from "../../core/accounting/accountant.ts";
 import type { Group } from "../../core/accounting/groups.ts";
 import { type AdRecord, ClassAd, realField } from "../../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";

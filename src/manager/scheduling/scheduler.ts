@@ -1,18 +1,24 @@
-import { type Job, Status } from "../../core/queue/job.ts";
-import { localAgentOf } from "../../core/queue/local-jobs.ts";
+import { TimeBudget } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { chargeFor, MOST_WEIGHT } from "../../core/accounting/charge.ts";
+import { rounded } from "../../core/accounting/groups.ts";
+import { accepts, isInPartition, takesUp } from "../../core/matching/eligibility.ts";
+import type { Avoidance } from "../../core/matching/matchmaker.ts";
+import { wouldFitIfEmpty } from "../../core/matching/prospect.ts";
+import { EVIDENCE_LIFETIME_MS } from "../../core/orders/watchdog.ts";
+import { type Job, type LocalUniverse, localAgentOf, localUniverseOf, Status } from "../../core/queue/job.ts";
+import { failedMachinesOf, waitsForOtherMachines } from "../../core/queue/waiting.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import { ClassAd, evaluate, fromField, isTrue, printExpr } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
-import type { AutoQuarantine } from "../machines/auto-quarantine.ts";
-import type { Machines } from "../machines/machines.ts";
+import type { AutoQuarantine } from "../machines/automatic-orders.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Jobs } from "../queue/jobs.ts";
 import type { Runs } from "../queue/runs.ts";
-import { Slice } from "../slice.ts";
-import { MachineAvoidance } from "./avoidance.ts";
-import type { LocalStarter } from "./local-starter.ts";
+import type { Reservations } from "./held-room.ts";
 import type { Negotiator } from "./negotiators.ts";
-import { PoolWeight } from "./pool-weight.ts";
-import type { Reservations } from "./reservations.ts";
 
 interface SchedulerParts {
   readonly jobs: Jobs;
@@ -73,7 +79,7 @@ export class Scheduler {
     reservations.review((job) => this.mayStart(job));
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
-      const slice = new Slice(clock, MATCHING_MS);
+      const slice = new TimeBudget(clock, MATCHING_MS);
       const isDone = negotiator.matchmaker.match({
         outOfTime: () => slice.isOver,
         avoidance: this.avoidance,
@@ -116,5 +122,195 @@ export class Scheduler {
     if (laidOut.size === 0) return;
     for (const weight of this.weights) weight.update(laidOut);
     laidOut.clear();
+  }
+}
+
+/** A broken machine is always free, so a retry that never waited would always go back to it. */
+const RETRY_WAIT_MS = 20_000;
+
+/** Keeps a retry off the machines on which its job has failed, for as long as it is worth waiting for another. */
+class MachineAvoidance implements Avoidance {
+  /** The machine that was last found to suit each job, which is where to look first. */
+  private readonly alternatives = new WeakMap<Job, PoolMachine>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly machines: Machines,
+    private readonly autoQuarantine: AutoQuarantine,
+  ) {}
+
+  machinesOf(job: Job): readonly string[] {
+    const [failed, uncompared] = [failedMachinesOf(job.ad), this.autoQuarantine.uncomparedFor(job)];
+    return uncompared.length > 0 ? [...uncompared.filter((name) => !failed.includes(name)), ...failed] : failed;
+  }
+
+  refuses(job: Job, machine: string): boolean {
+    return this.refusalEndMs(job, machine) !== undefined;
+  }
+
+  /** If the job would rather wait than start on this machine: the time of day until which it does. */
+  refusalEndMs(job: Job, machine: string): number | undefined {
+    const failed = waitsForOtherMachines(job.ad) ? failedMachinesOf(job.ad) : [];
+    if (!failed.includes(machine)) return undefined;
+    const sinceMs = 1000 * (job.ad.number("EnteredCurrentStatus") ?? 0);
+    const waitedMs = this.context.clock.nowMs() - sinceMs;
+    // A clock that has been set back ends the wait.
+    if (waitedMs < 0) return undefined;
+    const limitMs =
+      waitedMs >= RETRY_WAIT_MS && this.autoQuarantine.doubts(machine) ? EVIDENCE_LIFETIME_MS : RETRY_WAIT_MS;
+    return waitedMs < limitMs && this.suitsAnother(job, failed) ? sinceMs + limitMs : undefined;
+  }
+
+  private suitsAnother(job: Job, failed: readonly string[]): boolean {
+    const { ad } = job;
+    const { env, negotiators } = this.context;
+    const policies = negotiators.all.map(({ settings }) => settings.matching).filter((own) => takesUp(ad, own, env));
+    const takes = (slot: Slot): boolean =>
+      policies.some((own) => isInPartition(slot.ad, own, env)) && wouldFitIfEmpty(ad, slot, env);
+    const suits = ({ name, obstacle, slots }: PoolMachine): boolean =>
+      !obstacle && !failed.includes(name) && slots.some(takes);
+    const known = this.alternatives.get(job);
+    if (known && suits(known)) return true;
+    for (const machine of this.machines.all) {
+      if (!suits(machine)) continue;
+      this.alternatives.set(job, machine);
+      return true;
+    }
+    return false;
+  }
+}
+
+/** Quotas are shares of the weight of all a negotiator's slots. This keeps that sum as machines come and go. */
+class PoolWeight {
+  private readonly byMachine = new Map<PoolMachine, number>();
+  private total = 0;
+
+  constructor(
+    private readonly context: Context,
+    private readonly negotiator: Negotiator,
+  ) {}
+
+  update(changed: Iterable<PoolMachine>): void {
+    const { books, matchmaker } = this.negotiator;
+    for (const machine of changed) {
+      const weight = this.weightOf(machine);
+      this.total = rounded(this.total + weight - (this.byMachine.get(machine) ?? 0));
+      if (weight > 0) this.byMachine.set(machine, weight);
+      else this.byMachine.delete(machine);
+    }
+    books.setPoolWeight(this.total);
+    if (books.rules.groups.length > 0) matchmaker.lineup.refresh();
+    matchmaker.reconsider();
+  }
+
+  private weightOf({ slots, isLocal }: PoolMachine): number {
+    const { env } = this.context;
+    const weights = (isLocal ? [] : slots)
+      .filter(({ offeredAd }) => isInPartition(offeredAd, this.negotiator.settings.matching, env))
+      .map(({ offeredAd }) => Math.min(MOST_WEIGHT, Math.max(0, offeredAd.number("SlotWeight", undefined, env) || 0)));
+    return rounded(weights.reduce((sum, weight) => sum + weight, 0));
+  }
+}
+
+interface LocalStarterParts {
+  readonly jobs: Jobs;
+  readonly runs: Runs;
+  readonly machines: Machines;
+  readonly accessPoints: AccessPoints;
+}
+
+/** Why a job cannot start. Unless it is the job's own fault, the rest of its cluster cannot either. */
+export interface LocalHindrance {
+  readonly reason: string;
+  readonly isOwn?: boolean;
+}
+
+/** What runs on one access point. */
+class Census {
+  readonly running: Record<LocalUniverse, number> = { local: 0, scheduler: 0 };
+  readonly schedulersByOwner = new Map<string, number>();
+
+  add({ ad, cluster: { owner } }: Job): void {
+    const universe = localUniverseOf(ad) ?? "local";
+    this.running[universe]++;
+    if (universe === "scheduler") this.schedulersByOwner.set(owner, (this.schedulersByOwner.get(owner) ?? 0) + 1);
+  }
+}
+
+/** Starts jobs of the local and scheduler universes, oldest first, within their access point's limits. */
+export class LocalStarter {
+  /** A job starts at most once a tick, so one that fails at once cannot keep the manager busy. */
+  private readonly justStarted = new Set<Job>();
+  private seenChanges = -1;
+
+  constructor(
+    private readonly context: Context,
+    private readonly parts: LocalStarterParts,
+  ) {}
+
+  timePassed(): void {
+    this.justStarted.clear();
+    this.seenChanges = -1;
+  }
+
+  pass(): void {
+    const { waitingLocally } = this.parts.jobs;
+    const changes = waitingLocally.changes + this.parts.machines.localChanges;
+    if (changes === this.seenChanges) return;
+    const censuses = new Map<string, Census>();
+    for (const [{ accessPoint }, jobs] of waitingLocally.byCluster) {
+      const census = getOrAdd(censuses, accessPoint, () => this.censusOf(accessPoint));
+      for (const job of jobs) {
+        const verdict = this.justStarted.has(job) ? undefined : this.judge(job, census);
+        if (verdict && "slot" in verdict) this.start(job, verdict.slot, census);
+        else if (verdict && !verdict.isOwn) break;
+      }
+    }
+    this.seenChanges = waitingLocally.changes + this.parts.machines.localChanges;
+  }
+
+  hindranceOf(job: Job): LocalHindrance | undefined {
+    const verdict = this.judge(job, this.censusOf(job.cluster.accessPoint));
+    return "slot" in verdict ? undefined : verdict;
+  }
+
+  private judge({ ad, cluster }: Job, census: Census): { readonly slot: Slot } | LocalHindrance {
+    const { env } = this.context;
+    const limits = this.parts.accessPoints.named(cluster.accessPoint).settings?.localJobs;
+    const machine = this.parts.machines.named(localAgentOf(cluster.accessPoint));
+    const [slot] = machine.slots;
+    if (!limits || !slot || machine.obstacle)
+      return { reason: `the access point starts nothing: ${machine.unfit ?? "it is away"}` };
+    const universe = localUniverseOf(ad) ?? "local";
+    const start = fromField(limits.start[universe]);
+    const totals = { TotalLocalJobsRunning: census.running.local, TotalSchedulerJobsRunning: census.running.scheduler };
+    if (!isTrue(evaluate(start, ClassAd.fromRecord(totals, slot.ad), ad, env))) {
+      const reason = `START_${universe.toUpperCase()}_UNIVERSE is ${printExpr(start)}, with ${census.running[universe]} such jobs running`;
+      return { reason, isOwn: census.running[universe] === 0 };
+    }
+    if (universe === "scheduler" && (census.schedulersByOwner.get(cluster.owner) ?? 0) >= limits.mostSchedulersPerOwner)
+      return {
+        reason: `its owner runs as many as MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER allows, ${limits.mostSchedulersPerOwner}`,
+      };
+    if (ad.has("Requirements") && !accepts(ad, slot.ad, env))
+      return { reason: "its Requirements are not true of the access point's machine", isOwn: true };
+    return { slot };
+  }
+
+  /** It holds no resources, so that what one user's job asks for keeps no other's from starting. */
+  private start(job: Job, slot: Slot, census: Census): void {
+    const { env } = this.context;
+    const claim = { ...slot.claimFor(job.ad, env), resources: {} };
+    const claimed = slot.adOf(claim);
+    this.justStarted.add(job);
+    census.add(job);
+    this.parts.runs.start({ job, slot, claim, claimed, charge: { ...chargeFor(job.ad, claimed, env), weight: 0 } });
+  }
+
+  private censusOf(accessPoint: string): Census {
+    const { runs, machines } = this.parts;
+    const census = new Census();
+    for (const { job } of runs.on(machines.named(localAgentOf(accessPoint)))) census.add(job);
+    return census;
   }
 }

@@ -1,10 +1,10 @@
-import { isInPartition } from "../../core/matching/judge.ts";
-import type { Lane } from "../../core/matching/lineup.ts";
+import { TimeBudget } from "../../base/clock.ts";
+import { isInPartition } from "../../core/matching/eligibility.ts";
+import type { Lane } from "../../core/matching/idle-queue.ts";
 import type { Job } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
-import { Slice } from "../slice.ts";
 import type { Negotiator } from "./negotiators.ts";
 import type { Scheduler } from "./scheduler.ts";
 
@@ -16,7 +16,7 @@ export interface Site {
 /** One negotiator's waiting jobs in their turn, and its slots. Going through them pauses, so either may be outdated. */
 export class Survey {
   readonly lanes: readonly Lane[];
-  readonly slice: Slice;
+  readonly slice: TimeBudget;
   private allSites: readonly Site[] | undefined;
 
   constructor(
@@ -25,7 +25,7 @@ export class Survey {
     private readonly machines: Machines,
     readonly negotiator: Negotiator,
   ) {
-    this.slice = new Slice(context.clock);
+    this.slice = new TimeBudget(context.clock);
     this.lanes = negotiator.matchmaker.lineup.lanesInTurn();
   }
 

@@ -1,8 +1,7 @@
 import type { Charge } from "../../core/accounting/charge.ts";
 import type { Occupant } from "../../core/matching/preemption.ts";
 import { tenancyOf } from "../../core/queue/job.ts";
-import type { Claim } from "../../core/slots/offer.ts";
-import type { Slot } from "../../core/slots/slot.ts";
+import type { Claim, Slot } from "../../core/slots/slot.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { SlotAds } from "../ads/slot-ads.ts";
 import type { Attempt, Runs } from "../queue/runs.ts";

@@ -1,6 +1,6 @@
 import { createHash, randomBytes } from "node:crypto";
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
 import { nameOf, type Principal } from "../../protocol/principal.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { BodyOf } from "../../store/store.ts";

@@ -1,6 +1,8 @@
+import { randomUUID } from "node:crypto";
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import { standingOf, type TokenRecord } from "../../core/tokens.ts";
+import { type KeyAndCertificate, standingOf, type TokenRecord } from "../../core/tokens.ts";
+import { MANAGER_SUBJECT } from "../../protocol/addresses.ts";
 import type { Proof } from "../../protocol/link.ts";
 import { isProved } from "../../protocol/token.ts";
 import { TokenLinks } from "../../protocol/token-links.ts";
@@ -113,4 +115,91 @@ export class Tokens {
 
 function endOf({ revokedAtMs, expiresAtMs }: TokenRecord): number {
   return revokedAtMs ?? expiresAtMs ?? Number.POSITIVE_INFINITY;
+}
+
+/** What a manager needs of its host to take callers from other machines. */
+export interface Network {
+  createAuthority(): Promise<KeyAndCertificate>;
+  certify(authority: KeyAndCertificate, subject: string): Promise<KeyAndCertificate>;
+  listen(credentials: KeyAndCertificate): Promise<void>;
+}
+
+/** The pool's certificate authority. Until there is one, no other machine can join. */
+export class Authority {
+  onCreated: () => void = () => {};
+  private own: KeyAndCertificate | undefined;
+  private network: Network | undefined;
+  private creating: Promise<string> | undefined;
+
+  constructor(private readonly context: Context) {}
+
+  get certificate(): string | undefined {
+    return this.own?.certificate;
+  }
+
+  async load(): Promise<void> {
+    await this.context.store.scan("secrets", (_name, secret) => {
+      this.own = secret;
+    });
+  }
+
+  async openTo(network: Network): Promise<void> {
+    this.network = network;
+    if (this.own) await network.listen(await network.certify(this.own, MANAGER_SUBJECT));
+  }
+
+  /** Its certificate. The first call makes it. */
+  async establish(): Promise<string> {
+    if (this.own) return this.own.certificate;
+    this.creating ??= this.create().finally(() => {
+      this.creating = undefined;
+    });
+    return this.creating;
+  }
+
+  async certify(subject: string): Promise<KeyAndCertificate | undefined> {
+    return this.own && this.network?.certify(this.own, subject);
+  }
+
+  private async create(): Promise<string> {
+    const { network } = this;
+    if (!network) {
+      throw new UserError({
+        code: "personal-pool",
+        problem: "a personal pool is for one account on one machine",
+        cure: "give the manager a config file, as docs/deployment.md shows",
+      });
+    }
+    const own = await network.createAuthority();
+    await network.listen(await network.certify(own, MANAGER_SUBJECT));
+    this.own = own;
+    this.context.journal.save(this, () => ({ table: "secrets", key: ["authority"], body: own }));
+    this.context.log.info({}, "made the pool's certificate authority");
+    this.onCreated();
+    return own.certificate;
+  }
+}
+
+/**
+ * What an agent shows an access point to get at the sandboxes of its runs. Each is for one machine at one access point,
+ * so an access point learns nothing that would serve at another, and lasts as long as the machine's link.
+ */
+export class Tickets {
+  private readonly byMachine = new Map<string, { token?: string; byAccessPoint: Map<string, string> }>();
+
+  issue(machine: string, token: string | undefined, accessPoint: string): string {
+    const { byAccessPoint } = getOrAdd(this.byMachine, machine, () => ({ token, byAccessPoint: new Map() }));
+    return getOrAdd(byAccessPoint, accessPoint, randomUUID);
+  }
+
+  /** Throws unless the ticket is the machine's. Returns the id of the machine's token, if it has one. */
+  check(machine: string, accessPoint: string, ticket: string): string | undefined {
+    const issued = this.byMachine.get(machine);
+    if (issued?.byAccessPoint.get(accessPoint) === ticket) return issued.token;
+    throw new UserError({ code: "wrong-ticket", problem: "the ticket has lapsed, or the run is another machine's" });
+  }
+
+  withdraw(machine: string): void {
+    this.byMachine.delete(machine);
+  }
 }

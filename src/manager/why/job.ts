@@ -1,21 +1,24 @@
+import { TimeBudget } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
-import { deferralOf, hasSchedule } from "../../core/queue/deferral.ts";
-import { idOf, isActive, isFinished, type Job, Status, submitterOf } from "../../core/queue/job.ts";
-import { localUniverseOf } from "../../core/queue/local-jobs.ts";
+import { idOf, isActive, isFinished, type Job, localUniverseOf, Status, submitterOf } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
-import { failedMachinesOf, type Pause, pauseOf } from "../../core/queue/retries.ts";
 import { maskUrlsIn } from "../../core/queue/secrets.ts";
-import { timelineOf } from "../../core/queue/timeline.ts";
-import { ClassAd } from "../../languages/classad/index.ts";
+import { timelineOf } from "../../core/queue/transitions.ts";
+import {
+  deferralOf,
+  failedMachinesOf,
+  hasSchedule,
+  machineOfSlot,
+  type Pause,
+  pauseOf,
+} from "../../core/queue/waiting.ts";
+import { ClassAd, ListValue } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { type FallAway, type JobExplanation, STAGES, type Stage } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Parts } from "../parts.ts";
-import { Slice } from "../slice.ts";
-import { dagDetails } from "./dag.ts";
-import { keeperOf, leftFolderDetails, skippedFileDetails } from "./kept.ts";
 import { counted, describeOrder, listed, timeOf } from "./phrases.ts";
 import { type Opening, type Setback, Verdicts } from "./verdicts.ts";
 
@@ -211,7 +214,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
   const machines = [...parts.machines.all].filter(({ slots }) => slots.length > 0);
   const groups = new Map<string, Reason>();
   const openings: Opening[] = [];
-  const slice = new Slice(context.clock);
+  const slice = new TimeBudget(context.clock);
   for (const machine of machines) {
     const verdict = verdicts.of(machine);
     if ("slot" in verdict) {
@@ -310,4 +313,73 @@ function absentUnderOrders({ machines }: Parts): string[] {
   return unnamed > 0
     ? [...lines.slice(0, MOST_ABSENT_NAMED), `kuntur orders lists ${unnamed} more such machines.`]
     : lines;
+}
+
+const NODE_STAGES = Object.entries({
+  Done: "done",
+  Prerun: "at their PRE script",
+  Queued: "in the queue",
+  Postrun: "at their POST script",
+  Ready: "held back by a limit, a pause or a halt file",
+  Unready: "waiting for their parents",
+  Failed: "failed",
+  Futile: "cut off by a failure",
+});
+
+/** What a DAG's job last said of its nodes. Any other job has nothing to add. */
+function dagDetails(ad: ClassAd): string[] {
+  const total = ad.number("DAG_NodesTotal");
+  if (total === undefined) return [];
+  const parts = NODE_STAGES.flatMap(([stage, phrase]) => {
+    const count = ad.number(`DAG_Nodes${stage}`);
+    return count ? `${count} ${phrase}` : [];
+  });
+  const held = ad.number("DAG_JobsHeld");
+  const report = ad.string("KunturDagReport");
+  return [
+    `It runs a DAG of ${counted(total, "node")}${parts.length > 0 ? `: ${parts.join(", ")}` : ""}.`,
+    ...(held ? [`It waits for ${counted(held, "held job")}; condor_q -hold gives the reasons.`] : []),
+    ...(ad.string("KunturDagPauses")?.match(/.+/g) ?? []),
+    ...(ad.string("KunturDagFailures")?.match(/.+/g) ?? []),
+    ...(report ? [`Its whole story is in ${report}.`] : []),
+  ];
+}
+
+/** The machine that keeps the output of the job's last run, if one does. */
+export function keeperOf(ad: ClassAd): string | undefined {
+  return ad.string("KunturKeptRun") ? lastMachineOf(ad) : undefined;
+}
+
+/** The new folders that default transfer has left on the machine. */
+export function leftFolderDetails(id: string, ad: ClassAd, nowMs: number): string[] {
+  const names = textsIn(ad, "KunturLeftFolders");
+  if (names.length === 0) return [];
+  const [folders, them] = names.length === 1 ? ["folder", "it"] : ["folders", "them"];
+  const left = `It left the ${folders} ${listed(names)} on ${lastMachineOf(ad)}, since only files return unless transfer_output_files names ${them}.`;
+  const untilMs = keptUntilMs(ad);
+  if (untilMs === undefined || untilMs <= nowMs)
+    return [left, `The machine ${untilMs ? "no longer keeps" : "has not kept"} ${them}.`];
+  return [
+    left,
+    `kuntur fetch ${id} brings ${them}. The machine keeps ${them} until ${timeOf(untilMs)}, or less long if its disk runs short.`,
+  ];
+}
+
+export function skippedFileDetails(ad: ClassAd): string[] {
+  const skipped = textsIn(ad, "KunturSkippedFiles");
+  return skipped.length > 0 ? [`These were not transferred: ${listed(skipped)}.`] : [];
+}
+
+function textsIn(ad: ClassAd, name: string): string[] {
+  const value = ad.evaluate(name);
+  return value instanceof ListValue ? value.values().filter((item) => typeof item === "string") : [];
+}
+
+function keptUntilMs(ad: ClassAd): number | undefined {
+  const seconds = ad.number("KunturKeptUntil") ?? 0;
+  return seconds > 0 && seconds < 1e11 ? 1000 * seconds : undefined;
+}
+
+function lastMachineOf(ad: ClassAd): string {
+  return machineOfSlot(ad.string("LastRemoteHost") ?? "its machine");
 }

@@ -1,4 +1,4 @@
-import type { Bound } from "../../core/accounting/books.ts";
+import type { Bound } from "../../core/accounting/accountant.ts";
 import type { Charge } from "../../core/accounting/charge.ts";
 import type { UnmetClause } from "../../core/matching/clauses.ts";
 import type { Entitlement } from "../../core/matching/hindrance.ts";

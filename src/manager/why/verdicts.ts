@@ -1,7 +1,7 @@
 import { chargeFor } from "../../core/accounting/charge.ts";
 import { type Side, unmetClauses } from "../../core/matching/clauses.ts";
+import { accepts, isInPartition, judge, takesUp } from "../../core/matching/eligibility.ts";
 import { type Hindrance, isEntitlement } from "../../core/matching/hindrance.ts";
-import { accepts, isInPartition, judge, takesUp } from "../../core/matching/judge.ts";
 import { mayPreemptIn, type Preemption } from "../../core/matching/preemption.ts";
 import { prospectOf, sizeShortageOf } from "../../core/matching/prospect.ts";
 import { idOf, type Job } from "../../core/queue/job.ts";
@@ -25,7 +25,6 @@ import {
   listed,
   timeOf,
 } from "./phrases.ts";
-import { runtimeLack } from "./runtimes.ts";
 
 /** Machines with the same `likeness` are counted together. */
 export interface Setback extends Omit<FallAway, "machines" | "example"> {
@@ -205,4 +204,27 @@ export class Verdicts {
       ? { ...this.unmet(side, slot.ad, "unsuitable as long as other jobs hold a part: "), stage: "resources" }
       : setback("priority", "busy with other jobs");
   }
+}
+
+/** The clauses that condor_submit adds for an image, and what a machine that fails one lacks. */
+const NEEDS = new Map([
+  ["TARGET.HasContainer", "container runtime (Apptainer, Podman or Docker)"],
+  ["TARGET.HasDocker", "Docker or Podman, which the docker universe needs"],
+  ["TARGET.HasSIF", "Apptainer that can run .sif files"],
+  ["TARGET.HasSandboxImage", "Apptainer, which an unpacked image needs"],
+  ["TARGET.HasDockerURL", "runtime for docker:// images"],
+]);
+
+/** Words the slot's lack of a container runtime, if that is among the job's unmet clauses. */
+function runtimeLack(clauses: readonly string[], slot: ClassAd): { reason: string; advice: string } | undefined {
+  const need = clauses.map((clause) => NEEDS.get(clause)).find(Boolean);
+  if (!need) return undefined;
+  if (slot.boolean("ContainerRuntimesPending")) {
+    return { reason: "the machine is still testing its container runtimes", advice: "ask again in a moment" };
+  }
+  const faults = ["SingularityOfflineReason", "DockerOfflineReason"].flatMap((name) => slot.string(name) ?? []);
+  return {
+    reason: `the machine has no working ${need}${faults.length > 0 ? ` [${faults.join("; ")}]` : ""}`,
+    advice: `ask the pool's administrator to ${faults.length > 0 ? "mend" : "install"} one and run condor_reconfig`,
+  };
 }

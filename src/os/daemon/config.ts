@@ -3,10 +3,9 @@ import { describeComplaint, messageOf, UserError } from "../../base/errors.ts";
 import { type Config, unenforceableRestrictions } from "../../languages/config/index.ts";
 import { logRulesOf } from "../../languages/config/log-rules.ts";
 import { INDEX_KNOB, indexFileOf, type Overrides, overrideKeyOf, readIndex } from "../../languages/config/overrides.ts";
-import { loadConfig } from "../config.ts";
+import { includeHost, loadConfig } from "../config.ts";
 import { replaceDurably } from "../durable-file.ts";
 import { ensureFolder } from "../folders.ts";
-import { includeHost } from "../includes.ts";
 
 const FOLDER_KNOB = "PERSISTENT_CONFIG_DIR";
 

@@ -1,10 +1,25 @@
+import {
+  closeSync,
+  constants,
+  fstatSync,
+  ftruncateSync,
+  lstatSync,
+  openSync,
+  readdirSync,
+  renameSync,
+  type Stats,
+  statSync,
+  writeSync,
+} from "node:fs";
+import { basename, dirname, join } from "node:path";
 import pino from "pino";
+import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { maskUrls } from "../../core/queue/secrets.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { logRulesOf } from "../../languages/config/log-rules.ts";
+import { type LogLimit, type LogRules, logRulesOf } from "../../languages/config/log-rules.ts";
 import { logFileOf } from "../folders.ts";
-import { LogFile, type LogFileOptions } from "./log-file.ts";
+import { sendOutputTo, tryLock } from "../system.ts";
 
 export interface DaemonLog {
   readonly log: Log;
@@ -54,4 +69,167 @@ function logTo(destination: pino.DestinationStream, name: string): Log {
     );
   const formatters = { level: (level: string): object => ({ level }), log: masked };
   return pino({ base: { name, pid: process.pid }, timestamp: pino.stdTimeFunctions.isoTime, formatters }, destination);
+}
+
+interface LogFileOptions {
+  /** Is asked at each line, and so follows a reconfig. Without an answer the file is not rotated. */
+  rules(): LogRules | undefined;
+  /** Is told of lines that were dropped, or of a rotation that failed, once the file takes lines again. */
+  complain(fields: object, message: string): void;
+  readonly mode?: number;
+  /** Standard output and error follow the file, so that the stack of a crash is never in one that has gone. */
+  readonly takesOutput?: boolean;
+}
+
+const MOST_WAITING_BYTES = 2 ** 20;
+const RETRY_MS = 1000;
+
+/**
+ * Appends lines to whichever file has the name now, so other processes may write, move or empty it too. Writing never
+ * throws: while the disk is full, lines wait in memory.
+ */
+export class LogFile {
+  private descriptor: number;
+  private readonly waiting: Buffer[] = [];
+  private waitingBytes = 0;
+  private dropped = 0;
+  private retry: NodeJS.Timeout | undefined;
+  private rotation: { problem: string; isTold: boolean } | undefined;
+
+  constructor(
+    readonly path: string,
+    private readonly options: LogFileOptions,
+  ) {
+    this.descriptor = this.open();
+  }
+
+  write(line: string): void {
+    if (this.waitingBytes >= MOST_WAITING_BYTES) this.flush();
+    if (this.waitingBytes >= MOST_WAITING_BYTES) {
+      this.dropped++;
+      return;
+    }
+    const bytes = Buffer.from(line);
+    this.waiting.push(bytes);
+    this.waitingBytes += bytes.length;
+    this.flush();
+  }
+
+  empty(): void {
+    if (fstatSync(this.descriptor).isFile()) ftruncateSync(this.descriptor);
+  }
+
+  private flush(): void {
+    for (let line = this.waiting[0]; line; line = this.waiting[0]) {
+      this.followName();
+      this.rotateIfDue();
+      if (!this.append(line)) {
+        if (this.retry) return;
+        this.retry = setTimeout(() => {
+          this.retry = undefined;
+          this.flush();
+        }, RETRY_MS).unref();
+        return;
+      }
+      this.waiting.shift();
+      this.waitingBytes -= line.length;
+    }
+    this.tellTroubles();
+  }
+
+  /** In one call, which keeps two writers' lines apart. The part of a line that a full disk took is taken back. */
+  private append(line: Buffer): boolean {
+    try {
+      const { size } = fstatSync(this.descriptor);
+      const written = writeSync(this.descriptor, line);
+      if (written === line.length) return true;
+      if (fstatSync(this.descriptor).size === size + written) ftruncateSync(this.descriptor, size);
+      return false;
+    } catch {
+      return false;
+    }
+  }
+
+  private followName(): void {
+    try {
+      const [named, held] = [statSync(this.path, { throwIfNoEntry: false }), fstatSync(this.descriptor)];
+      if (named?.ino === held.ino && named.dev === held.dev) return;
+      const former = this.descriptor;
+      this.descriptor = this.open();
+      closeSync(former);
+    } catch {
+      // The file that is open still takes lines.
+    }
+  }
+
+  private rotateIfDue(): void {
+    try {
+      const rules = this.options.rules();
+      if (!rules || !isDue(fstatSync(this.descriptor), rules.limit, Date.now())) return;
+      rotate(this.path, rules, Date.now());
+      this.rotation = undefined;
+      this.followName();
+    } catch (error) {
+      this.rotation ??= { problem: messageOf(error), isTold: false };
+    }
+  }
+
+  private tellTroubles(): void {
+    const { dropped, rotation } = this;
+    this.dropped = 0;
+    if (dropped > 0) this.options.complain({ dropped }, "lines were dropped while this log could not be written");
+    if (!rotation || rotation.isTold) return;
+    rotation.isTold = true;
+    this.options.complain({ problem: rotation.problem }, "this log cannot be rotated, and goes on growing");
+  }
+
+  private open(): number {
+    const descriptor = openSync(this.path, "a", this.options.mode);
+    if (this.options.takesOutput) sendOutputTo(descriptor);
+    return descriptor;
+  }
+}
+
+const STAMP = /^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)$/;
+
+/** Periods are counted from 1970, so the file's own time tells every writer the same, also after a restart. */
+function isDue(file: Stats, { unit, amount }: LogLimit, nowMs: number): boolean {
+  if (amount === 0 || file.size === 0) return false;
+  if (unit === "bytes") return file.size >= amount;
+  return Math.floor(nowMs / 1000 / amount) > Math.floor(file.mtimeMs / 1000 / amount);
+}
+
+/**
+ * Moves a log that is due aside, unless another writer is doing so or has just done so. A link or a device stays.
+ * The lock is a file of its own, since whoever can read the log could lock that.
+ */
+function rotate(path: string, { limit, kept }: LogRules, nowMs: number): void {
+  const lockFile = join(dirname(path), `.${basename(path)}.lock`);
+  const lock = openSync(lockFile, constants.O_RDWR | constants.O_CREAT | constants.O_NOFOLLOW, 0o600);
+  try {
+    const file = tryLock(lock) ? lstatSync(path, { throwIfNoEntry: false }) : undefined;
+    if (!file?.isFile() || !isDue(file, limit, nowMs)) return;
+    const earlier = stampsOf(path);
+    const stamp = stampAfter(earlier.at(-1), file.mtimeMs);
+    renameSync(path, `${path}.${stamp}`);
+    const stamps = [...earlier, stamp];
+    for (const oldest of stamps.slice(0, Math.max(0, stamps.length - kept + 1)))
+      renameSync(`${path}.${oldest}`, `${path}.old`);
+  } finally {
+    closeSync(lock);
+  }
+}
+
+function stampsOf(path: string): string[] {
+  const prefix = `${basename(path)}.`;
+  return readdirSync(dirname(path))
+    .flatMap((name) => (name.startsWith(prefix) ? name.slice(prefix.length) : []))
+    .filter((suffix) => STAMP.test(suffix))
+    .sort();
+}
+
+/** Later than the last, even within one second or after the clock was set back. */
+function stampAfter(last: string | undefined, atMs: number): string {
+  const lastMs = Date.parse(last?.replace(STAMP, "$1-$2-$3T$4:$5:$6Z") ?? "") || 0;
+  return new Date(Math.max(atMs, lastMs + 1000)).toISOString().slice(0, 19).replace(/[-:]/g, "");
 }

@@ -1,7 +1,7 @@
 import { Agent, type AgentOptions } from "../../agent/agent.ts";
 import type { Cancel } from "../../base/clock.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
-import { hasPolicy } from "../../core/slots/tenancy.ts";
+import { hasPolicy } from "../../core/slots/claim-activity.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { FromAgent } from "../../protocol/agent-messages.ts";
 import { REAL_TIMING } from "../../protocol/timing.ts";

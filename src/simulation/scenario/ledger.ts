@@ -1,5 +1,5 @@
+import { getOrAdd } from "../../base/collections.ts";
 import { invariant } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Arrival } from "./scenario.ts";
 import { Tally } from "./tally.ts";

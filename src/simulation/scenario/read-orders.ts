@@ -1,4 +1,4 @@
-import { nearestName } from "../../base/nearest.ts";
+import { nearestName } from "../../base/names.ts";
 import type { Path, ScenarioDocument } from "./document.ts";
 import type { Action, MachineKind, TimedOrder } from "./scenario.ts";
 import type { ScenarioFile } from "./schema.ts";

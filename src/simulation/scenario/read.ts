@@ -1,4 +1,4 @@
-import { nearestName } from "../../base/nearest.ts";
+import { nearestName } from "../../base/names.ts";
 import { type Path, ScenarioDocument } from "./document.ts";
 import { readOrders } from "./read-orders.ts";
 import type { Arrival, MachineKind, Scenario, User, Variant } from "./scenario.ts";

@@ -1,6 +1,5 @@
 import type { Cancel, Clock } from "../../base/clock.ts";
-import { Heap, type HeapItem } from "../../base/heap.ts";
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
 
 /** All that is due at one time, in the order in which it was asked for. What was cancelled leaves a gap. */
 interface Moment extends HeapItem {

@@ -1,5 +1,5 @@
+import { getOrAdd } from "../../base/collections.ts";
 import { type Complaint, UserError } from "../../base/errors.ts";
-import { getOrAdd } from "../../base/maps.ts";
 import { submitterOf } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";

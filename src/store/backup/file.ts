@@ -6,8 +6,7 @@ import { pipeline } from "node:stream/promises";
 import { createGunzip, createGzip } from "node:zlib";
 import { z } from "zod";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
-import { KEY_COLUMNS, TABLES } from "../rows.ts";
-import type { Batch, Change, PastJob } from "../store.ts";
+import { type Batch, type Change, KEY_COLUMNS, type PastJob, TABLES } from "../store.ts";
 
 /** Rises with each migration that adds a table or changes what a row holds. Every earlier version can be read. */
 const VERSION = 2;

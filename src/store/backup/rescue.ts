@@ -1,5 +1,4 @@
-import { TABLES } from "../rows.ts";
-import type { Batch, Change, Store, StoredPastJob } from "../store.ts";
+import { type Batch, type Change, type Store, type StoredPastJob, TABLES } from "../store.ts";
 import { writeBackup } from "./file.ts";
 
 const ROWS_PER_READ = 500;

@@ -3,8 +3,7 @@ import { UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import { certificateIn, derivedId, idIn, isCount } from "../identity.ts";
-import { isRecord } from "../rows.ts";
-import type { Batch, Change, ReplaceableStore } from "../store.ts";
+import { type Batch, type Change, isRecord, type ReplaceableStore } from "../store.ts";
 
 /** What is known to have happened since the backup, apart from what the store itself says. */
 export interface Aftermath {

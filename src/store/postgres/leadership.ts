@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { idIn } from "../identity.ts";
-import { parseBody } from "../rows.ts";
+import { parseBody } from "../store.ts";
 import { type Candidate, Lease } from "./lease.ts";
 import { MIGRATIONS } from "./migrations.ts";
 import { lossIn, migrate, prepareDatabase, schemaOf } from "./schema.ts";

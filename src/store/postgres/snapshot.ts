@@ -1,7 +1,6 @@
 import { messageOf } from "../../base/errors.ts";
 import { tablesOf } from "../migrations.ts";
-import { changeOf, type HistoryRow, pastJobsOf, type Row } from "../rows.ts";
-import type { Batch } from "../store.ts";
+import { type Batch, changeOf, type HistoryRow, pastJobsOf, type Row } from "../store.ts";
 import { unusable } from "./leadership.ts";
 import { MIGRATIONS } from "./migrations.ts";
 import { schemaOf } from "./schema.ts";

@@ -1,15 +1,17 @@
 import type { QueryConfig } from "pg";
-import { getOrAdd } from "../../base/maps.ts";
+import { getOrAdd } from "../../base/collections.ts";
 import {
+  type Batch,
+  type Change,
   historyValuesOf,
   KEY_COLUMNS,
   keyNamesOf,
   type SqlValue,
   TABLES,
   TABLES_WITH_HISTORY,
+  type Table,
   toColumn,
-} from "../rows.ts";
-import type { Batch, Change, Table } from "../store.ts";
+} from "../store.ts";
 
 /** One kind of write, for any number of rows. */
 interface Step {

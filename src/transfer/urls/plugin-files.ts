@@ -3,9 +3,8 @@ import { closeSync, constants, mkdirSync, openSync, writeFileSync } from "node:f
 import { messageOf } from "../../base/errors.ts";
 import { decodeBytes, encodeBytes } from "../../languages/classad/bytes.ts";
 import { type ClassAd, parseAds, printValue } from "../../languages/classad/index.ts";
-import { piecesOf } from "../disk.ts";
-import { STAGING_PREFIX } from "../names.ts";
-import { removeTree } from "../trees.ts";
+import { piecesOf, removeTree } from "../disk.ts";
+import { STAGING_PREFIX } from "../problems.ts";
 import type { UrlMove } from "./url.ts";
 
 const FOLDER = `${STAGING_PREFIX}plugin`;

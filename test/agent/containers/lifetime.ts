@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { readProcessFile } from "../../../src/agent/linux/shim/processes.ts";
 import type { RunId } from "../../../src/core/queue/outcome.ts";
 import type { AdRecord } from "../../../src/languages/classad/index.ts";
-import { joinQuotedWords } from "../../../src/languages/submit/quoted-words.ts";
+import { joinQuotedWords } from "../../../src/languages/submit/quoting.ts";
 import { AT_ONCE, AWAIT_GATE, isAlive, type Machine, OWNER, until } from "../run/machine.ts";
 
 export const exited = (code: number) => ({ kind: "exited", exit: { kind: "code", code } });

@@ -4,7 +4,7 @@ import { createServer, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { distFile } from "../../../src/os/paths.ts";
+import { distFile } from "../../../src/os/system.ts";
 
 const CLIENT = `
 const socket = require("node:net").connect(__dirname + "/socket");

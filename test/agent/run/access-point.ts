@@ -4,7 +4,7 @@ import { join } from "node:path";
 import type { Duplex } from "node:stream";
 import { onTestFinished } from "vitest";
 import type { RunId } from "../../../src/core/queue/outcome.ts";
-import { checkpointSpool } from "../../../src/transfer/checkpoint-spool.ts";
+import { checkpointSpool } from "../../../src/transfer/checkpoint-store.ts";
 import { forAccount } from "../../../src/transfer/for-account.ts";
 import { type Machine, OWNER } from "./machine.ts";
 

@@ -13,7 +13,7 @@ import {
 } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { findGuestId, isGuestAccount } from "../../../src/agent/run/guests.ts";
+import { findGuestId, isGuestAccount } from "../../../src/agent/run/accounts.ts";
 import { mountsProblem } from "../../../src/agent/run/private-folders.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 import { accountByName } from "../../../src/os/system.ts";

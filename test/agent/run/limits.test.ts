@@ -7,10 +7,10 @@ import { childOf } from "../../../src/agent/linux/cgroups/cgroup.ts";
 import { JobCgroups } from "../../../src/agent/linux/cgroups/job-cgroups.ts";
 import { ownCgroup } from "../../../src/agent/linux/cgroups/membership.ts";
 import { prepareParent } from "../../../src/agent/linux/cgroups/parent.ts";
-import { minorsToHide } from "../../../src/agent/run/gpus.ts";
-import { isNews } from "../../../src/agent/run/growth.ts";
+import { minorsToHide } from "../../../src/agent/run/confinement.ts";
+import { isNews } from "../../../src/agent/run/usage.ts";
 import { silentLog } from "../../../src/base/log.ts";
-import { isWritable } from "../../../src/os/kernel-files.ts";
+import { isWritable } from "../../../src/os/system.ts";
 import { cgroupOf, NO_CGROUP, startLimited, testCgroups, testMemoryLimits } from "./limits.ts";
 import { Machine } from "./machine.ts";
 

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { allOf } from "../../../src/cli/listing/expressions.ts";
 import { LISTING_OPTIONS, scriptListingOf } from "../../../src/cli/listing/options.ts";
 import { tableText } from "../../../src/cli/listing/table.ts";
-import { parseArguments } from "../../../src/client/arguments.ts";
+import { parseArguments } from "../../../src/client/command.ts";
 import { type ClassAd, parseAds, SYSTEM_ENVIRONMENT } from "../../../src/languages/classad/index.ts";
 import { adsText } from "./offline.ts";
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { stringify } from "yaml";
-import { machineEntries } from "../../../src/cli/simulate/pool-machines.ts";
+import { machineEntries } from "../../../src/cli/simulate/from-pool.ts";
 import { offersOf } from "../../../src/core/slots/advertise.ts";
 import { ClassAd } from "../../../src/languages/classad/index.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { parse } from "yaml";
-import { doubtsAbout } from "../../../src/cli/simulate/doubts.ts";
+import { doubtsAbout } from "../../../src/cli/simulate/run.ts";
 import { readScenario } from "../../../src/simulation/scenario/read.ts";
 import { preparePool } from "../../support/pool.ts";
 import { EXAMPLES } from "../../support/scenario.ts";

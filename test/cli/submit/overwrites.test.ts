@@ -2,7 +2,7 @@ import { linkSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } 
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { prepareSubmission } from "../../../src/client/prepare.ts";
+import { prepareSubmission } from "../../../src/client/submission.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "kuntur-test-"));

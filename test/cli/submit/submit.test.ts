@@ -3,8 +3,7 @@ import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, 
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
-import { diskFiles } from "../../../src/client/disk.ts";
-import { prepareSubmission } from "../../../src/client/prepare.ts";
+import { diskFiles, prepareSubmission } from "../../../src/client/submission.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 
 const KUNTUR = resolve("bin/kuntur");

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { requestNames, requestsOf, whyNoSlotFits } from "../../../src/core/matching/feasibility.ts";
+import { requestNames, requestsOf, whyNoSlotFits } from "../../../src/core/matching/eligibility.ts";
 import { type AdRecord, ClassAd, SYSTEM_ENVIRONMENT } from "../../../src/languages/classad/index.ts";
 
 const SLOTS = [

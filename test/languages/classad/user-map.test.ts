@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { evaluate, parseExpr, UserMap } from "../../../src/languages/classad/index.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
-import { classAdEnvironment } from "../../../src/os/classad-environment.ts";
+import { classAdEnvironment } from "../../../src/os/config.ts";
 
 const RULES = String.raw`# who belongs where
 * ann optics,lasers

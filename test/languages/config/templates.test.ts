@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { SiteRules, siteRulesIn } from "../../../src/core/queue/site-rules.ts";
+import { SiteRules, siteRulesIn } from "../../../src/core/queue/admission.ts";
 import { type AdRecord, ClassAd, evaluate } from "../../../src/languages/classad/index.ts";
 import { configFromText, unenforceableRestrictions } from "../../../src/languages/config/index.ts";
 import { templateNames } from "../../../src/languages/config/templates/table.ts";

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { parseTemplate, printTemplate } from "../../../src/languages/macros/expander.ts";
 import { Expander } from "../../../src/languages/macros/index.ts";
-import { parseTemplate, printTemplate } from "../../../src/languages/macros/template.ts";
 
 function expanderOf(macros: Record<string, string>, random = 0): Expander {
   const variables = new Map(Object.entries({ SITE: "north", NESTED: "$(n)", LOOP: "$ENV(LOOP)" }));

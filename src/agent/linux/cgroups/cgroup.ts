@@ -3,10 +3,9 @@ import { existsSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { systemCodeOf } from "../../../base/errors.ts";
-import { figureIn, readKernelFile, wordsIn, writeKernelFile } from "../../../os/kernel-files.ts";
-import { distFile } from "../../../os/paths.ts";
-import type { CgroupAccess } from "../shim/launch.ts";
+import { distFile, figureIn, readKernelFile, wordsIn, writeKernelFile } from "../../../os/system.ts";
 import { signalProcess } from "../shim/processes.ts";
+import type { CgroupAccess } from "../shim/shims.ts";
 
 const NVIDIA_MAJOR = 195;
 const LONGEST_PAUSE_MS = 2000;

@@ -1,5 +1,5 @@
 import { join, relative } from "node:path";
-import { readKernelFile } from "../../../os/kernel-files.ts";
+import { readKernelFile } from "../../../os/system.ts";
 
 /** A controller of cgroup v1, each of which may have a hierarchy of its own, or the one hierarchy of v2. */
 export type Hierarchy = "memory" | "cpu" | "pids" | "devices" | "unified";

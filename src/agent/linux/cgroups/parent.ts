@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import { systemCodeOf } from "../../../base/errors.ts";
-import { isWritable, wordsIn, writeKernelFile } from "../../../os/kernel-files.ts";
+import { isWritable, wordsIn, writeKernelFile } from "../../../os/system.ts";
 import { statusOf } from "../shim/processes.ts";
 import { type Cgroup, CONTROLLERS, type Controller, childNamesOf, childOf, create } from "./cgroup.ts";
 import { ownCgroup } from "./membership.ts";

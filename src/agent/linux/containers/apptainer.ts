@@ -1,10 +1,18 @@
 import { dirname, isAbsolute } from "node:path";
 import { HoldCode } from "../../../core/queue/outcome.ts";
 import { commandWords } from "../../../core/slots/cron-job.ts";
-import { holdFor } from "../../run/early-end.ts";
-import type { ContainerLaunch } from "../shim/launch.ts";
-import { type Apptainer, agentVariables, type Enclosure, HOST_INSIDE, mountOptions } from "./runtime.ts";
-import { type ContainerSettings, type Match, textFor } from "./settings.ts";
+import { holdFor } from "../../run/failures.ts";
+import type { ContainerLaunch } from "../shim/shims.ts";
+import {
+  type Apptainer,
+  agentVariables,
+  type ContainerSettings,
+  type Enclosure,
+  HOST_INSIDE,
+  type Match,
+  mountOptions,
+  textFor,
+} from "./runtime.ts";
 
 /** What `apptainer run` starts. */
 export const RUN_SCRIPT = "/.singularity.d/runscript";

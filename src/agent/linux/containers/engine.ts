@@ -1,11 +1,20 @@
 // Docker and Podman, whose command lines are nearly the same.
 import { HoldCode } from "../../../core/queue/outcome.ts";
-import { holdFor } from "../../run/early-end.ts";
-import { installedGpus } from "../../run/gpus.ts";
+import { installedGpus } from "../../run/confinement.ts";
+import { holdFor } from "../../run/failures.ts";
 import type { Limits } from "../cgroups/cgroup.ts";
-import type { Credentials } from "../shim/launch.ts";
-import { agentVariables, csvField, type Enclosure, type Engine, HOST_INSIDE, mountOptions } from "./runtime.ts";
-import { type ContainerSettings, type Match, numberFor } from "./settings.ts";
+import type { Credentials } from "../shim/shims.ts";
+import {
+  agentVariables,
+  type ContainerSettings,
+  csvField,
+  type Enclosure,
+  type Engine,
+  HOST_INSIDE,
+  type Match,
+  mountOptions,
+  numberFor,
+} from "./runtime.ts";
 
 const SHARES_PER_CPU = 100;
 /** Docker refuses a lower limit. */

@@ -3,13 +3,12 @@ import { isAbsolute } from "node:path";
 import type { Log } from "../../../base/log.ts";
 import { type AdRecord } from "../../../languages/classad/index.ts";
 import type { Config } from "../../../languages/config/index.ts";
-import { oneLine } from "../../run/early-end.ts";
-import { Identities } from "../../run/identity.ts";
+import { Identities } from "../../run/accounts.ts";
+import { oneLine } from "../../run/failures.ts";
 import { settingsOf } from "../../run/settings.ts";
 import { findProgram } from "../discovery.ts";
-import { type Proof, proveApptainer, proveEngine } from "./proofs.ts";
+import { type Proof, proveApptainer, proveEngine, TestBench } from "./proofs.ts";
 import type { Runtime } from "./runtime.ts";
-import { TestBench } from "./test-bench.ts";
 
 const KNOBS = { apptainer: "SINGULARITY", docker: "DOCKER", podman: "PODMAN" } as const;
 const MOST_REASON_CHARACTERS = 500;

@@ -1,6 +1,5 @@
-import { usageError } from "../../../client/arguments.ts";
-import type { Connection } from "../../../client/pool.ts";
-import type { Session } from "../../../client/session.ts";
+import { usageError } from "../../../client/command.ts";
+import type { Connection, Session } from "../../../client/connection.ts";
 import { type ClassAd, printValue } from "../../../languages/classad/index.ts";
 import type { QueueRequest } from "../../../protocol/requests.ts";
 import { jobExplanationText } from "../../explanation.ts";

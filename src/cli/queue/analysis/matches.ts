@@ -1,5 +1,5 @@
 import { closureOf } from "../../../core/closure.ts";
-import { accepts } from "../../../core/matching/judge.ts";
+import { accepts } from "../../../core/matching/eligibility.ts";
 import { submitterOf } from "../../../core/queue/job.ts";
 import {
   ClassAd,

@@ -1,4 +1,4 @@
-import { accepts } from "../../../core/matching/judge.ts";
+import { accepts } from "../../../core/matching/eligibility.ts";
 import type { ClassAd, Environment } from "../../../languages/classad/index.ts";
 import { JOB_STATUS } from "../../jobs/status.ts";
 import { jobIdOf } from "../../listing/job-id.ts";

@@ -1,12 +1,81 @@
 import { UserError } from "../../../base/errors.ts";
+import { keyOf, TextCache } from "../cache.ts";
 import { ClassAd } from "../classad.ts";
 import type { Entry } from "../expr.ts";
-import { keyOf } from "../names.ts";
+import { Lexer, Parser, parseExpr } from "../parser.ts";
+import { printExpr } from "../printer.ts";
 import { JsonReader, writeJson } from "./json.ts";
-import { LongReader, writeLong } from "./long.ts";
-import { NewReader, writeNew } from "./new.ts";
 import type { AdReader } from "./reader.ts";
 import { writeXml, XML_FOOTER, XML_HEADER, XmlReader } from "./xml.ts";
+
+const ASSIGNMENT = /^([^\s=]+)\s*=(.*)$/s;
+
+/** One `Name = value` on each line. A blank line ends an ad, and so does the banner of a history file. */
+class LongReader implements AdReader {
+  offset = 0;
+
+  constructor(private readonly text: string) {}
+
+  *ads(): Generator<Entry[]> {
+    const values = new TextCache(parseExpr, 1 << 20);
+    let entries: Entry[] = [];
+    for (const raw of this.text.split("\n")) {
+      const line = raw.trim();
+      if (line === "" || line.startsWith("***") || line.startsWith("--")) {
+        if (entries.length > 0) yield entries;
+        entries = [];
+      } else if (!line.startsWith("#")) {
+        const [, name, value] = ASSIGNMENT.exec(line) ?? [];
+        if (name === undefined || value === undefined) throw notAnAssignment(line);
+        entries.push([name, values.get(value)]);
+      }
+      this.offset += raw.length + 1;
+    }
+    if (entries.length > 0) yield entries;
+  }
+}
+
+function notAnAssignment(line: string): UserError {
+  return new UserError({
+    code: "classad-syntax",
+    problem: `expected an attribute but found: ${line.slice(0, 80)}`,
+    cure: "write Name = value on each line, and a blank line between ads",
+  });
+}
+
+function writeLong(entries: readonly Entry[]): string {
+  return `${entries.map(([name, expr]) => `${name} = ${printExpr(expr)}\n`).join("")}\n`;
+}
+
+/** Ads in square brackets, one after another or as a list in braces. */
+class NewReader implements AdReader {
+  private readonly lexer: Lexer;
+
+  constructor(text: string) {
+    this.lexer = new Lexer(text, "new");
+  }
+
+  get offset(): number {
+    return this.lexer.start;
+  }
+
+  *ads(): Generator<Entry[]> {
+    const parser = new Parser(this.lexer);
+    while (!parser.accept("end")) {
+      const isList = parser.accept("{");
+      if (isList && parser.accept("}")) continue;
+      do {
+        parser.expect("[");
+        yield parser.entries(() => parser.whole());
+      } while (parser.accept(","));
+      if (isList) parser.expect("}");
+    }
+  }
+}
+
+function writeNew(entries: readonly Entry[]): string {
+  return `${printExpr({ kind: "record", entries }, "new")}\n`;
+}
 
 export type AdFormat = "long" | "new" | "json" | "xml";
 

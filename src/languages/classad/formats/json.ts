@@ -1,9 +1,7 @@
 import { type Entry, type Expr, literal, recordOf } from "../expr.ts";
-import { parseInteger } from "../lexer.ts";
-import { parseNested } from "../parser.ts";
+import { parseInteger, parseNested } from "../parser.ts";
 import { printExpr } from "../printer.ts";
-import { formatShortReal } from "../reals.ts";
-import { isInteger, Real } from "../scalar.ts";
+import { formatShortReal, isInteger, Real } from "../scalar.ts";
 import { type AdReader, Scanner } from "./reader.ts";
 
 const BLANKS = /\s*/y;

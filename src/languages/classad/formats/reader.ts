@@ -1,6 +1,6 @@
 import { UserError } from "../../../base/errors.ts";
 import type { Entry } from "../expr.ts";
-import { MAX_NESTING } from "../limits.ts";
+import { MAX_NESTING } from "../runtime.ts";
 
 export interface AdReader {
   /** How far reading has come, to say on which line it failed. */

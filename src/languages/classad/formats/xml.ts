@@ -1,9 +1,7 @@
 import { type Entry, type Expr, literal, recordOf } from "../expr.ts";
-import { parseInteger, unescapeText } from "../lexer.ts";
-import { parseNested } from "../parser.ts";
+import { parseInteger, parseNested, unescapeText } from "../parser.ts";
 import { escapeText, printExpr } from "../printer.ts";
-import { parseRealPrefix } from "../reals.ts";
-import { AbsoluteTime, ERROR, Real, RelativeTime, type Scalar } from "../scalar.ts";
+import { AbsoluteTime, ERROR, parseRealPrefix, Real, RelativeTime, type Scalar } from "../scalar.ts";
 import { formatAbsoluteTime, formatRelativeTime, parseAbsoluteTime, parseRelativeTime } from "../time.ts";
 import { type AdReader, Scanner } from "./reader.ts";
 

@@ -1,9 +1,8 @@
 import { compareIgnoringCase } from "../bytes.ts";
-import { spend } from "../limits.ts";
-import type { Datum, Scope } from "../runtime.ts";
+import { type Datum, type Scope, spend } from "../runtime.ts";
 import { ERROR } from "../scalar.ts";
 import { allStrings, type Builtins, eager, MANY, strict } from "./builtin.ts";
-import { splitList } from "./string-lists.ts";
+import { splitList } from "./strings.ts";
 
 const STEPS_PER_CHARACTER = 4;
 const LOOKUP_STEPS = 2000;

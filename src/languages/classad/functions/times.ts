@@ -1,10 +1,113 @@
-import { spend } from "../limits.ts";
-import type { Datum, Scope } from "../runtime.ts";
+import { type Datum, type Scope, spend } from "../runtime.ts";
 import { AbsoluteTime, ERROR, isInteger, Real, RelativeTime, toNumber } from "../scalar.ts";
-import { localOffsetSeconds, parseAbsoluteTime, parseRelativeTime, splitSpan, twoDigits } from "../time.ts";
-import { type Builtins, eager, strict } from "./builtin.ts";
-import { strftime } from "./strftime.ts";
-import { convertToNumber } from "./types.ts";
+import {
+  formatOffset,
+  localOffsetSeconds,
+  parseAbsoluteTime,
+  parseRelativeTime,
+  splitSpan,
+  twoDigits,
+  wallClockOf,
+} from "../time.ts";
+import { type Builtins, convertToNumber, eager, strict } from "./builtin.ts";
+
+const DAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
+const MONTHS = "January February March April May June July August September October November December".split(" ");
+const COMPOSITES: Readonly<Record<string, string>> = {
+  c: "%a %b %e %H:%M:%S %Y",
+  D: "%m/%d/%y",
+  F: "%Y-%m-%d",
+  r: "%I:%M:%S %p",
+  R: "%H:%M",
+  T: "%H:%M:%S",
+  x: "%m/%d/%y",
+  X: "%H:%M:%S",
+};
+const PADDING: Readonly<Record<string, string>> = { _: " ", "0": "0", "-": "" };
+const DAY_MS = 86_400_000;
+const FIELD_STEPS = 30;
+const ZONE_NAME_STEPS = 5000;
+
+type Numeral = readonly [value: number, width: number, padding?: string];
+
+/** As C's `strftime` in the C locale, with GNU's flags. */
+function strftime(format: string, time: AbsoluteTime): string {
+  return format.replace(/%([-_0^]{0,9})(\d{0,3})[EO]?(.)/gs, (whole, flags: string, width: string, letter: string) => {
+    spend(FIELD_STEPS + Number(width));
+    const composite = COMPOSITES[letter];
+    const field = composite ? strftime(composite, time) : (numeral(letter, time) ?? word(letter, time) ?? whole);
+    const padding = PADDING[flags.replaceAll("^", "").slice(-1)];
+    if (typeof field === "string") {
+      return (flags.includes("^") ? field.toUpperCase() : field).padStart(Number(width), padding || " ");
+    }
+    const [value, usualWidth, usualPadding = "0"] = field;
+    return String(value).padStart(Math.max(Number(width), usualWidth), padding ?? usualPadding);
+  });
+}
+
+function numeral(letter: string, time: AbsoluteTime): Numeral | undefined {
+  const clock = wallClockOf(time);
+  const [year, hour, weekday] = [clock.getUTCFullYear(), clock.getUTCHours(), clock.getUTCDay()];
+  const sinceMonday = (weekday + 6) % 7;
+  // An ISO week belongs to the year of its Thursday.
+  const thursday = new Date(clock.getTime() + (3 - sinceMonday) * DAY_MS);
+  const numerals: Record<string, Numeral> = {
+    C: [Math.floor(year / 100), 2],
+    d: [clock.getUTCDate(), 2],
+    e: [clock.getUTCDate(), 2, " "],
+    g: [thursday.getUTCFullYear() % 100, 2],
+    G: [thursday.getUTCFullYear(), 1],
+    H: [hour, 2],
+    I: [hour % 12 || 12, 2],
+    j: [dayOfYear(clock) + 1, 3],
+    k: [hour, 2, " "],
+    l: [hour % 12 || 12, 2, " "],
+    m: [clock.getUTCMonth() + 1, 2],
+    M: [clock.getUTCMinutes(), 2],
+    s: [time.seconds, 1, " "],
+    S: [clock.getUTCSeconds(), 2],
+    u: [sinceMonday + 1, 1],
+    U: [Math.floor((dayOfYear(clock) + 7 - weekday) / 7), 2],
+    V: [Math.floor(dayOfYear(thursday) / 7) + 1, 2],
+    w: [weekday, 1],
+    W: [Math.floor((dayOfYear(clock) + 7 - sinceMonday) / 7), 2],
+    y: [year % 100, 2],
+    Y: [year, 1],
+  };
+  return numerals[letter];
+}
+
+function word(letter: string, time: AbsoluteTime): string | undefined {
+  if (letter === "Z") return zoneName(time);
+  const clock = wallClockOf(time);
+  const [day, month] = [DAYS[clock.getUTCDay()], MONTHS[clock.getUTCMonth()]];
+  const words: Record<string, string | undefined> = {
+    a: day?.slice(0, 3),
+    A: day,
+    b: month?.slice(0, 3),
+    B: month,
+    h: month?.slice(0, 3),
+    n: "\n",
+    p: clock.getUTCHours() < 12 ? "AM" : "PM",
+    P: clock.getUTCHours() < 12 ? "am" : "pm",
+    t: "\t",
+    z: `${time.offsetSeconds < 0 ? "-" : "+"}${formatOffset(time.offsetSeconds, "")}`,
+    "%": "%",
+  };
+  return words[letter];
+}
+
+function zoneName(time: AbsoluteTime): string {
+  if (time.offsetSeconds === 0) return "UTC";
+  spend(ZONE_NAME_STEPS);
+  const text = new Date(time.seconds * 1000).toLocaleTimeString("en-US", { timeZoneName: "short" });
+  return text.slice(text.lastIndexOf(" ") + 1);
+}
+
+/** From 0. */
+function dayOfYear(clock: Date): number {
+  return Math.floor((clock.getTime() - new Date(clock).setUTCMonth(0, 1)) / DAY_MS);
+}
 
 const CALENDAR_STEPS = 50;
 /** JavaScript's dates reach a little further. */

@@ -1,5 +1,5 @@
 import { re2 } from "../../../base/libraries.ts";
-import { EXHAUSTED, spend } from "../limits.ts";
+import { EXHAUSTED, spend } from "../runtime.ts";
 import type { Anchor, ByteSet, Captures, PatternNode, PatternTree } from "./tree.ts";
 
 const MAX_COUNT = 1000;

@@ -1,5 +1,5 @@
 import { TextCache } from "../cache.ts";
-import { budget, spend } from "../limits.ts";
+import { budget, spend } from "../runtime.ts";
 import { type Assembly, assemble } from "./assembler.ts";
 import { Backtracker } from "./backtracker.ts";
 import { searchLinearly } from "./linear.ts";

@@ -1,8 +1,7 @@
 import { type Complaint, UserError } from "../../../base/errors.ts";
-import { nearestName } from "../../../base/nearest.ts";
-import type { Config } from "../config.ts";
+import { nearestName } from "../../../base/names.ts";
+import type { Config, Definition } from "../config.ts";
 import type { ListedKnob } from "../knobs/table.ts";
-import type { Definition } from "../settings.ts";
 
 export interface Finding extends Complaint {
   /** An error stops a daemon or keeps all jobs from running. A warning is likely a mistake, but may be meant. */

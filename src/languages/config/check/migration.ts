@@ -1,7 +1,7 @@
 import type { SourcePosition } from "../../../base/errors.ts";
+import { isReadForHelper } from "../config.ts";
 import type { ListedKnob } from "../knobs/table.ts";
 import { negotiatorsOf } from "../negotiators.ts";
-import { isReadForHelper } from "../prefixes.ts";
 import { restrictionIn } from "../restrictions.ts";
 import { type Finding, type Setting, warning } from "./finding.ts";
 import { itemsOf } from "./site.ts";

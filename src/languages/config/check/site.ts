@@ -1,10 +1,8 @@
 import { jobAttributeNames, slotAttributeNames } from "../../attributes.ts";
 import { namesIn, parseTemplate } from "../../macros/index.ts";
-import type { Config } from "../config.ts";
+import { type Config, type Definition, listOf } from "../config.ts";
 import type { Role } from "../knobs/knob.ts";
 import { findKnob, SUBSYSTEMS, withoutSlotPrefix } from "../knobs/lookup.ts";
-import type { Definition } from "../settings.ts";
-import { listOf } from "../values.ts";
 import { ifValid, lowerCaseSet, type Setting } from "./finding.ts";
 
 /** What the checks need to know of a configuration as a whole. Sets hold names in lower case. */

@@ -4,9 +4,8 @@
  */
 import { type Complaint, UserError } from "../../../base/errors.ts";
 import type { AdRecord, Field } from "../../classad/index.ts";
-import type { Job, Step } from "../job.ts";
-import { booleanOf } from "../values.ts";
-import { hasImage, UNIVERSE } from "./universe.ts";
+import { booleanOf, type Job, type Step } from "../job.ts";
+import { hasImage, UNIVERSE } from "./program.ts";
 
 interface Gap {
   /** What Kuntur lacks, to follow "Kuntur does not". */

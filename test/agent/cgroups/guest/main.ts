@@ -4,7 +4,7 @@ import { execSync, spawn } from "node:child_process";
 import { chownSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { prepareParent } from "../../../../src/agent/linux/cgroups/parent.ts";
 import { healthOf } from "../../../../src/agent/linux/health.ts";
-import { figureIn, readKernelFile, wordsIn, writeKernelFile } from "../../../../src/os/kernel-files.ts";
+import { figureIn, readKernelFile, wordsIn, writeKernelFile } from "../../../../src/os/system.ts";
 import {
   assertHeld,
   cgroupOf,

@@ -1,0 +1,202 @@
+import { z } from "zod";
+import { UserError } from "../../base/errors.ts";
+import { Status } from "../../core/queue/job.ts";
+import { timelineOf } from "../../core/queue/transitions.ts";
+import { GRAPH_ATTRIBUTE, MOST_PICTURED, NODES_ATTRIBUTE } from "../../dagman/workflow/picture.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
+import type { Manager } from "../../manager/manager.ts";
+import { poolReader, viewFor } from "../../manager/queue/readers.ts";
+import { jobId } from "../../protocol/http/jobs.ts";
+import type { Concern, DagView, JobView } from "../../protocol/http/views.ts";
+import { dagView, jobView, nodeState } from "../../protocol/http/views-job.ts";
+import { machineMapView, poolView, span } from "../../protocol/http/views-pool.ts";
+import { sharesView } from "../../protocol/http/views-shares.ts";
+import type { Routes } from "../api.ts";
+import { type Caller, callerOf } from "../callers.ts";
+import { hiddenFrom, inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";
+
+export const viewRoutes: Routes = (app, { manager }) => {
+  const params = z.object({ id: jobId });
+  const isHeld = (cluster: number): boolean => manager.context.queue.job({ cluster, proc: 0 })?.status === Status.held;
+
+  app.get(
+    "/views/pool",
+    {
+      schema: {
+        summary: "Totals, their course over time, and what needs attention",
+        querystring: z.strictObject({ span: span.default("hour") }),
+        response: { 200: poolView },
+      },
+    },
+    async (request) => {
+      const view = await callerOf(request).desk.call({ kind: "viewPool", span: request.query.span });
+      const hidden = hiddenFrom(manager, callerOf(request));
+      const isShown = (concern: Concern): boolean =>
+        !("example" in concern) ||
+        !hidden.has(manager.context.queue.cluster(parseJobId(concern.example).cluster)?.accessPoint ?? "");
+      return { ...view, attention: view.attention.filter(isShown) };
+    },
+  );
+
+  app.get(
+    "/views/machines",
+    { schema: { summary: "Every machine's cores by user and state", response: { 200: machineMapView } } },
+    (request) => callerOf(request).desk.call({ kind: "viewMachines" }),
+  );
+
+  app.get(
+    "/views/shares",
+    { schema: { summary: "Usage against entitlement", response: { 200: sharesView } } },
+    (request) => callerOf(request).desk.call({ kind: "viewShares" }),
+  );
+
+  app.get(
+    "/views/jobs/:id",
+    { schema: { summary: "A job's timeline and its use of resources", params, response: { 200: jobView } } },
+    (request) =>
+      inTurn(manager, callerOf(request), "view", async () =>
+        jobViewOf(await adOf(manager, callerOf(request), request.params.id)),
+      ),
+  );
+
+  app.get(
+    "/views/jobs/:id/dag",
+    { schema: { summary: "The nodes and edges of the DAG that a job runs", params, response: { 200: dagView } } },
+    (request) =>
+      inTurn(manager, callerOf(request), "view", async () => {
+        const { id } = request.params;
+        const ad = await adOf(manager, callerOf(request), id);
+        if (isDag(ad)) return dagViewOf(ad, isHeld);
+        const cure = "give the id that condor_submit_dag printed";
+        throw new UserError({ code: "no-such-dag", problem: `job ${id} runs no DAG`, cure });
+      }),
+  );
+};
+
+async function adOf({ context, parts }: Manager, { principal }: Caller, id: string): Promise<ClassAd> {
+  const { queue, journal, store } = context;
+  const reader = poolReader(context, parts.accessPoints, principal);
+  const view = (ad: ClassAd, accessPoint: string): ClassAd => {
+    if (reader.barredAt?.has(accessPoint)) throw noSuchJob(id);
+    return viewFor(reader)(ad, accessPoint);
+  };
+  const only = parseJobId(id);
+  const queued = queue.job(only);
+  if (queued) return view(queued.ad, queued.cluster.accessPoint);
+  await journal.reportable();
+  const [past] = await store.history({ only, oldestFirst: false, limit: 1 });
+  if (!past) throw noSuchJob(id);
+  return view(ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template)), past.accessPoint);
+}
+
+const index = z.int().nonnegative();
+const storedGraph = z.object({
+  names: z.array(z.string()).max(MOST_PICTURED.nodes),
+  edges: z.array(z.tuple([index, index])).max(MOST_PICTURED.edges),
+});
+const storedNodes = z.array(z.tuple([nodeState, index, index]));
+
+const TOO_LARGE =
+  `A DAG is drawn only up to ${MOST_PICTURED.nodes} nodes and ${MOST_PICTURED.edges} edges. ` +
+  "The DOT command in a DAG file writes a graph of any size.";
+
+/** Whether a cluster's first job is held. A job that is submitted on hold logs no event that would tell its DAG. */
+type IsHeld = (cluster: number) => boolean;
+
+/** From what `condor_dagman` last put in its own job's ad. */
+export function dagViewOf(ad: ClassAd, isHeld: IsHeld): DagView {
+  const graph = graphIn(ad, isHeld);
+  if (!graph) {
+    const whyNoGraph = ad.has("DAG_NodesTotal") ? TOO_LARGE : "The DAG has not reported on its nodes.";
+    return { total: countIn(ad, "NodesTotal"), counts: countsIn(ad), whyNoGraph };
+  }
+  const counts: DagView["counts"] = {};
+  for (const { state } of graph.nodes) counts[state] = (counts[state] ?? 0) + 1;
+  return { total: graph.nodes.length, counts, graph };
+}
+
+function graphIn(ad: ClassAd, isHeld: IsHeld): DagView["graph"] {
+  const graph = parsed(ad.string(GRAPH_ATTRIBUTE), storedGraph);
+  const rows = parsed(ad.string(NODES_ATTRIBUTE), storedNodes);
+  if (!graph || rows?.length !== graph.names.length || graph.edges.flat().some((end) => end >= rows.length))
+    return undefined;
+  const nodes = rows.map(([state, cluster, retries], at) => ({
+    name: graph.names[at] ?? "",
+    state: state === "idle" && isHeld(cluster) ? "held" : state,
+    job: cluster > 0 ? `${cluster}.0` : undefined,
+    retries,
+  }));
+  return { nodes, edges: graph.edges };
+}
+
+/** The job's owner can put anything in these attributes. */
+function parsed<Value>(text: string | undefined, schema: z.ZodType<Value>): Value | undefined {
+  if (text === undefined || text.length > MOST_PICTURED.characters) return undefined;
+  try {
+    return schema.parse(JSON.parse(text));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Queued nodes are told apart by the counts of their jobs, which is exact where each node is one job. */
+function countsIn(ad: ClassAd): DagView["counts"] {
+  const queued = countIn(ad, "NodesQueued");
+  const held = Math.min(queued, countIn(ad, "JobsHeld"));
+  const running = Math.min(queued - held, countIn(ad, "JobsRunning"));
+  const counts = {
+    unready: countIn(ad, "NodesUnready"),
+    ready: countIn(ad, "NodesReady"),
+    pre: countIn(ad, "NodesPrerun"),
+    idle: queued - held - running,
+    running,
+    held,
+    post: countIn(ad, "NodesPostrun"),
+    done: countIn(ad, "NodesDone"),
+    failed: countIn(ad, "NodesFailed"),
+    futile: countIn(ad, "NodesFutile"),
+  };
+  return Object.fromEntries(Object.entries(counts).filter(([, count]) => count > 0));
+}
+
+function countIn(ad: ClassAd, name: string): number {
+  return index.safeParse(ad.number(`DAG_${name}`)).data ?? 0;
+}
+
+/** `attribute` is as in `RequestCpus`, `CpusProvisioned` and `CpusUsage`; `per` of its units make one of ours. */
+const RESOURCES = [
+  { name: "cpus", unit: "cores", attribute: "Cpus", per: 1 },
+  { name: "memory", unit: "MiB", attribute: "Memory", per: 1 },
+  { name: "disk", unit: "MiB", attribute: "Disk", per: 1024 },
+  { name: "gpus", unit: "devices", attribute: "GPUs", per: 1 },
+] as const;
+
+function isDag(ad: ClassAd): boolean {
+  return ad.has("DAG_NodesTotal") || /(^|\/)condor_dagman$/.test(ad.string("Cmd") ?? "");
+}
+
+function jobViewOf(ad: ClassAd): JobView {
+  const { moments, omitted } = timelineOf(ad);
+  const [dag, node] = [ad.number("DAGManJobId"), ad.string("DAGNodeName")];
+  return {
+    timeline: moments.map(({ seconds, ...rest }) => ({ at: new Date(1000 * seconds).toISOString(), ...rest })),
+    omittedMoments: omitted,
+    resources: resourcesOf(ad),
+    isDag: isDag(ad),
+    dag: dag !== undefined && node !== undefined ? { job: `${dag}.0`, node } : undefined,
+  };
+}
+
+function resourcesOf(ad: ClassAd): JobView["resources"] {
+  // Before a start, `DiskUsage` is only an estimate.
+  const hasRun = Boolean(ad.number("NumJobStarts"));
+  const rows = RESOURCES.map(({ name, unit, attribute, per }) => {
+    const amountIn = (source: string): number | undefined => {
+      const amount = Math.ceil((1000 * (ad.number(source) ?? Number.NaN)) / per) / 1000;
+      return Number.isFinite(amount) ? amount : undefined;
+    };
+    const [requested, allocated] = [amountIn(`Request${attribute}`), amountIn(`${attribute}Provisioned`)];
+    return { name, unit, requested, allocated, used: hasRun ? amountIn(`${attribute}Usage`) : undefined };
+  });
+  return rows.filter(({ name, requested, allocated }) => name !== "gpus" || requested || allocated);
+}

@@ -1,0 +1,303 @@
+import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
+import type { Books } from "../accounting/accountant.ts";
+import type { Group } from "../accounting/groups.ts";
+import { idOf, type Job, submitterOf } from "../queue/job.ts";
+import { failedMachinesOf, waitsForOtherMachines } from "../queue/waiting.ts";
+import { Autocluster, type Signature } from "./autocluster.ts";
+import { compareRanks } from "./eligibility.ts";
+
+interface Ticket extends HeapItem {
+  readonly job: Job;
+  readonly priority: readonly number[];
+  readonly lane: Lane;
+}
+
+/** One submitter's idle jobs of one shape at one access point. If the first cannot start, none can. */
+export interface Lane extends HeapItem {
+  readonly key: string;
+  readonly submitter: Submitter;
+  readonly shape: Autocluster;
+  readonly tickets: Heap<Ticket>;
+}
+
+interface Submitter {
+  readonly name: string;
+  readonly lanes: Map<string, Lane>;
+  /** The lanes that are not parked. */
+  readonly awake: Heap<Lane>;
+}
+
+const PRIORITY_ATTRIBUTES = ["PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobPrio2"];
+const NO_PRIORITY = PRIORITY_ATTRIBUTES.map(() => 0);
+
+function goesFirst(a: Ticket, b: Ticket): boolean {
+  return (compareRanks(b.priority, a.priority) || a.job.cluster.id - b.job.cluster.id || a.job.proc - b.job.proc) < 0;
+}
+
+function laneGoesFirst({ tickets: { first: a } }: Lane, { tickets: { first: b } }: Lane): boolean {
+  return a !== undefined && b !== undefined && goesFirst(a, b);
+}
+
+function priorityOf({ ad }: Job): readonly number[] {
+  const priority = PRIORITY_ATTRIBUTES.map((name) => ad.number(name) || 0);
+  return priority.some(Boolean) ? priority : NO_PRIORITY;
+}
+
+/** A retry that waits for other machines must not keep the jobs behind it from the ones that it refuses. */
+function refusedBy({ ad }: Job): string {
+  return waitsForOtherMachines(ad) ? ` ${failedMachinesOf(ad).sort().join()}` : "";
+}
+
+/** The idle jobs in the order of their turns: by submitter, and then the most urgent and the oldest first. */
+export class Lineup {
+  readonly shapes = new Map<string, Autocluster>();
+  private readonly tickets = new Map<Job, Ticket>();
+  private readonly submitters = new Map<string, Submitter>();
+  private readonly turns: Turns;
+  private readonly parked = new Set<Lane>();
+  private readonly regrouped = new Set<Submitter>();
+  private lastShapeId = 0;
+
+  constructor(
+    private readonly books: Books,
+    private readonly nowMs: () => number,
+  ) {
+    this.turns = new Turns(books);
+  }
+
+  get jobs(): Iterable<Job> {
+    return this.tickets.keys();
+  }
+
+  /** The lane whose turn it is, and its first job. */
+  get first(): Pick<Ticket, "job" | "lane"> | undefined {
+    const name = this.turns.first;
+    return name === undefined ? undefined : this.submitters.get(name)?.awake.first?.tickets.first;
+  }
+
+  has(job: Job): boolean {
+    return this.tickets.has(job);
+  }
+
+  /** Every lane, parked or not, in the order in which they would be served now. */
+  lanesInTurn(): Lane[] {
+    return this.turns
+      .sorted(this.submitters.keys(), this.nowMs())
+      .flatMap((name) =>
+        [...(this.submitters.get(name)?.lanes.values() ?? [])].sort((a, b) => (laneGoesFirst(a, b) ? -1 : 1)),
+      );
+  }
+
+  /** How many of its submitter's jobs come before this one. */
+  jobsAheadOf(job: Job): number {
+    const own = this.tickets.get(job);
+    if (!own) return 0;
+    let ahead = 0;
+    for (const { tickets } of own.lane.submitter.lanes.values())
+      for (const other of tickets.all) if (goesFirst(other, own)) ahead++;
+    return ahead;
+  }
+
+  /** A job that stands `alone` has a lane to itself, which lets the one behind it be seen. */
+  add(job: Job, signature: Signature, alone: boolean): void {
+    const name = submitterOf(job.ad);
+    const submitter = getOrAdd(this.submitters, name, () => ({
+      name,
+      lanes: new Map(),
+      awake: new Heap(laneGoesFirst),
+    }));
+    const shape = getOrAdd(this.shapes, signature.key, () => new Autocluster(++this.lastShapeId, signature, job.ad));
+    const key = alone ? idOf(job) : `${shape.id} ${job.cluster.accessPoint}${refusedBy(job)}`;
+    const lane = getOrAdd(submitter.lanes, key, () => {
+      const made = { key, submitter, shape, tickets: new Heap(goesFirst), heapIndex: -1 };
+      shape.lanes.add(made);
+      return made;
+    });
+    const ticket = { job, priority: priorityOf(job), lane, heapIndex: -1 };
+    this.tickets.set(job, ticket);
+    lane.tickets.place(ticket);
+    if (lane.tickets.first === ticket) this.reorder(lane);
+  }
+
+  remove(job: Job): void {
+    const ticket = this.tickets.get(job);
+    if (!ticket) return;
+    const { lane } = ticket;
+    this.tickets.delete(job);
+    lane.tickets.remove(ticket);
+    if (!lane.tickets.first) {
+      this.parked.delete(lane);
+      lane.submitter.lanes.delete(lane.key);
+      if (lane.submitter.lanes.size === 0) this.submitters.delete(lane.submitter.name);
+      lane.shape.lanes.delete(lane);
+      if (lane.shape.lanes.size === 0) this.shapes.delete(lane.shape.signature.key);
+    }
+    this.reorder(lane);
+  }
+
+  park(lane: Lane): void {
+    this.parked.add(lane);
+    this.reorder(lane);
+  }
+
+  /**
+   * Moves a submitter among those with no group until the next round, and with them all others who may go and whose
+   * quota is used up. False if they are there already.
+   */
+  regroup({ submitter }: Lane): boolean {
+    if (this.regrouped.has(submitter)) return false;
+    for (const other of this.submitters.values()) {
+      const { name } = other;
+      const isStopped = (): boolean => this.books.boundOn({ submitter: name, weight: 1, limits: [] })?.kind === "quota";
+      if (other !== submitter && !(this.books.regroups(name) && isStopped())) continue;
+      this.regrouped.add(other);
+      this.usageChanged(name);
+    }
+    return true;
+  }
+
+  wakeAll(): void {
+    for (const submitter of this.regrouped) {
+      this.regrouped.delete(submitter);
+      this.usageChanged(submitter.name);
+    }
+    for (const lane of this.parked) {
+      this.parked.delete(lane);
+      this.reorder(lane);
+    }
+  }
+
+  usageChanged(name: string): void {
+    const submitter = this.submitters.get(name);
+    const isRegrouped = submitter !== undefined && this.regrouped.has(submitter);
+    this.turns.update(name, submitter?.awake.first !== undefined, this.nowMs(), isRegrouped);
+  }
+
+  refresh(): void {
+    this.turns.refresh(this.nowMs());
+  }
+
+  private reorder(lane: Lane): void {
+    const { awake, name } = lane.submitter;
+    const wasWaiting = awake.first !== undefined;
+    if (lane.tickets.first && !this.parked.has(lane)) awake.place(lane);
+    else awake.remove(lane);
+    if (wasWaiting !== (awake.first !== undefined)) this.usageChanged(name);
+  }
+}
+
+/** A submitter, a group, or a group's own submitters taken together. */
+interface Place extends HeapItem {
+  readonly name: string;
+  parent: Branch | undefined;
+  /** Lower goes first. It is taken when the place moves, so that the heap's order never changes under it. */
+  key: number;
+  keyNow(nowMs: number): number;
+  readonly waiting?: Heap<Place>;
+}
+
+interface Branch extends Place {
+  readonly waiting: Heap<Place>;
+}
+
+/** Puts those with no quota behind all who have one. */
+const WITHOUT_QUOTA = 1e12;
+
+function placeGoesFirst(a: Place, b: Place): boolean {
+  return a.key === b.key ? a.name < b.name : a.key < b.key;
+}
+
+function fullness(usage: number, quota: number): number {
+  return quota > 0 ? usage / quota : WITHOUT_QUOTA + usage;
+}
+
+/**
+ * Whose turn it is among the submitters who wait. From the root down, it goes to the group that has used least of its
+ * quota, and there to the submitter with the best standing. So quotas are met first, and a surplus goes to the nearest
+ * groups, in proportion to their quotas.
+ */
+export class Turns {
+  private readonly branches = new Map<Group, { readonly whole: Branch; readonly own: Branch }>();
+  private readonly places = new Map<string, Place>();
+
+  constructor(private readonly books: Books) {}
+
+  get first(): string | undefined {
+    let place = this.branchesOf(this.books.groups.root).whole.waiting.first;
+    while (place?.waiting) place = place.waiting.first;
+    return place?.name;
+  }
+
+  /** Call this whenever a submitter starts or stops waiting, and whenever their usage has changed. */
+  update(name: string, isWaiting: boolean, nowMs: number, isRegrouped = false): void {
+    const { groups } = this.books;
+    const home = this.branchesOf(groups.of(name)).own;
+    const parent = isRegrouped ? this.branchesOf(groups.root).own : home;
+    const place = this.places.get(name) ?? {
+      name,
+      parent,
+      key: 0,
+      heapIndex: -1,
+      keyNow: (at: number) => this.books.standingOf(name, at),
+    };
+    if (place.parent !== parent) move(place, false, nowMs);
+    place.parent = parent;
+    if (isWaiting) this.places.set(name, place);
+    else this.places.delete(name);
+    move(place, isWaiting, nowMs);
+    if (parent !== home) move(home, home.waiting.first !== undefined, nowMs);
+  }
+
+  /** Priorities fade, and quotas follow the pool's size. */
+  refresh(nowMs: number): void {
+    for (const place of this.places.values()) move(place, true, nowMs);
+  }
+
+  /** The order in which these submitters would get their next turn. */
+  sorted(names: Iterable<string>, nowMs: number): string[] {
+    const paths = [...names].map((name) => {
+      const path = [{ name, key: this.books.standingOf(name, nowMs) }];
+      for (let at: Branch | undefined = this.branchesOf(this.books.groups.of(name)).own; at; at = at.parent) {
+        path.unshift({ name: at.name, key: at.keyNow(nowMs) });
+      }
+      return { name, path };
+    });
+    paths.sort(({ path: a }, { path: b }) => {
+      const fork = a.findIndex((step, depth) => step.name !== b[depth]?.name);
+      const [left, right] = [a[fork], b[fork]];
+      return left && right ? left.key - right.key || (left.name < right.name ? -1 : 1) : 0;
+    });
+    return paths.map(({ name }) => name);
+  }
+
+  private branchesOf(group: Group): { readonly whole: Branch; readonly own: Branch } {
+    return getOrAdd(this.branches, group, () => {
+      const branch = (name: string, parent: Branch | undefined, keyNow: () => number): Branch => {
+        return { name, parent, keyNow, key: 0, heapIndex: -1, waiting: new Heap(placeGoesFirst) };
+      };
+      const whole = branch(group.name, group.parent && this.branchesOf(group.parent).whole, () =>
+        fullness(group.usage, group.quota),
+      );
+      // Those with no group come after every group that is under its quota. A group that has just reached its quota
+      // needs one more turn if it is to join them.
+      const anyRegroups = this.books.rules.groups.some(({ regroups }) => regroups);
+      const least = group.parent ? 0 : 1 + (anyRegroups ? Number.EPSILON : -Number.EPSILON);
+      return {
+        whole,
+        own: branch(`${group.name} itself`, whole, () => Math.max(least, fullness(group.ownUsage, group.ownQuota))),
+      };
+    });
+  }
+}
+
+function move(place: Place, isWaiting: boolean, nowMs: number): void {
+  const { parent } = place;
+  if (!parent) return;
+  if (isWaiting) {
+    place.key = place.keyNow(nowMs);
+    parent.waiting.place(place);
+  } else {
+    parent.waiting.remove(place);
+  }
+  move(parent, parent.waiting.first !== undefined, nowMs);
+}

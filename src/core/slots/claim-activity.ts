@@ -1,0 +1,149 @@
+import { secondsOf } from "../../base/clock.ts";
+import { type ClassAd, type Environment, isTrue, realField } from "../../languages/classad/index.ts";
+import { submitterOf } from "../queue/job.ts";
+import { amountOf, codeOf, type Hold, HoldCode } from "../queue/outcome.ts";
+import { publicAd } from "../queue/secrets.ts";
+
+export const ACTIVITIES = ["Busy", "Suspended", "Retiring", "Vacating", "Killing"] as const;
+export type Activity = (typeof ACTIVITIES)[number];
+
+/** A job's stay in a slot, as the machine's policy sees it. */
+export interface Tenancy {
+  readonly activity: Activity;
+  readonly sinceMs: number;
+  readonly startedMs: number;
+  /** In suspensions that are over. That time does not count against retirement. */
+  readonly suspendedMs: number;
+  /** Why the manager or a shutdown wants the slot back. That can be withdrawn while the job is retiring. */
+  readonly notice?: string;
+  /** The machine waits for the job to finish, however long that takes, and then shuts down. */
+  readonly awaited?: true;
+  /** By `condor_suspend`, which `CONTINUE` does not undo. */
+  readonly isPaused?: boolean;
+  /** `PREEMPT` has been true, which cannot be withdrawn. */
+  readonly preempted?: true;
+  /** Set with the eviction if the policy wants the job held. */
+  readonly hold?: Hold;
+}
+
+const MOST_VACATE_SECONDS = 1e9;
+const TRIGGERS = ["Preempt", "Suspend", "Kill"];
+
+/** False if nothing but a notice can ever disturb a job in this slot. */
+export function hasPolicy(slot: ClassAd): boolean {
+  return TRIGGERS.map((name) => slot.get(name)).some((expr) => expr && (expr.kind !== "literal" || isTrue(expr.value)));
+}
+
+/** How long a job is safe from eviction, counted from its start. A job can only ask for less than the machine gives. */
+export function retirementSeconds(slot: ClassAd, job: ClassAd, env: Environment): number {
+  const given = slot.number("MaxJobRetirementTime", job, env) || 0;
+  return amountOf(Math.min(given, job.number("MaxJobRetirementTime", slot, env) ?? given));
+}
+
+/** How long a job has between its kill signal and SIGKILL. It can only ask for less than the machine gives. */
+export function vacateSecondsOf(slot: ClassAd, job: ClassAd, env: Environment): number {
+  const given = slot.number("MachineMaxVacateTime", job, env) || 0;
+  const wanted = job.number("JobMaxVacateTime", slot, env) ?? job.number("KillSigTimeout", slot, env) ?? given;
+  return Math.min(amountOf(Math.min(given, wanted)), MOST_VACATE_SECONDS);
+}
+
+/** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the tenancy as it stands. */
+export function reviewTenancy(
+  tenancy: Tenancy,
+  slot: ClassAd,
+  job: ClassAd,
+  { nowMs, vacateSeconds, env }: { nowMs: number; vacateSeconds: number; env: Environment },
+): Tenancy {
+  const holds = (name: string): boolean => isTrue(slot.evaluate(name, job, env));
+  if (tenancy.activity === "Killing") return tenancy;
+  if (tenancy.activity === "Vacating") return holds("Kill") ? entering(tenancy, "Killing", nowMs) : tenancy;
+
+  const wasSuspended = tenancy.activity === "Suspended";
+  const suspends =
+    tenancy.isPaused ||
+    (wasSuspended ? slot.has("Continue") && !holds("Continue") : holds("WantSuspend") && holds("Suspend"));
+  const mayPreempt = wasSuspended ? suspends : !holds("WantSuspend");
+  const next =
+    !tenancy.preempted && mayPreempt && holds("Preempt") ? { ...tenancy, preempted: true as const } : tenancy;
+  if (!next.preempted && next.notice === undefined)
+    return entering(next, suspends ? "Suspended" : next.awaited ? "Retiring" : "Busy", nowMs);
+
+  // The kill signal comes one vacate time early, so that the job is gone when its retirement ends.
+  const isGentle = !slot.has("WantVacate") || holds("WantVacate");
+  // A user's own suspension uses the retirement up, or it could keep a drain waiting for ever.
+  const usedMs = next.isPaused ? nowMs - next.startedMs - next.suspendedMs : ranMs(next, nowMs);
+  const leftSeconds = retirementSeconds(slot, job, env) - usedMs / 1000;
+  if (leftSeconds > (isGentle && !wasSuspended ? vacateSeconds : 0))
+    return entering(next, suspends ? "Suspended" : "Retiring", nowMs);
+  const hold = next.preempted && holds("WantHold") ? holdBy(slot, job, env) : undefined;
+  return entering({ ...next, hold }, isGentle ? "Vacating" : "Killing", nowMs);
+}
+
+export function entering(tenancy: Tenancy, activity: Activity, nowMs: number): Tenancy {
+  if (activity === tenancy.activity) return tenancy;
+  return { ...tenancy, activity, sinceMs: nowMs, suspendedMs: nowMs - tenancy.startedMs - ranMs(tenancy, nowMs) };
+}
+
+export function ranMs({ activity, sinceMs, startedMs, suspendedMs }: Tenancy, nowMs: number): number {
+  return (activity === "Suspended" ? sinceMs : nowMs) - startedMs - suspendedMs;
+}
+
+function holdBy(slot: ClassAd, job: ClassAd, env: Environment): Hold {
+  const reason = slot.string("WantHoldReason", job, env) || "the machine's policy put the job on hold (WANT_HOLD)";
+  return {
+    code: HoldCode.machinePolicy,
+    subcode: codeOf(slot.number("WantHoldSubCode", job, env)),
+    reason: `Error from ${slot.string("Name")}: ${reason}`,
+  };
+}
+
+const COPIED_FROM_JOB = [
+  "GlobalJobId",
+  "JobUniverse",
+  "NiceUser",
+  "ImageSize",
+  "DiskUsage",
+  "MemoryUsage",
+  "ResidentSetSize",
+];
+
+/** Adds to a claim's ad who holds it and what the job is doing. */
+export function showOccupant(slot: ClassAd, job: ClassAd, tenancy: Tenancy, env: Environment): void {
+  const { activity, sinceMs, startedMs } = tenancy;
+  const nowMs = 1000 * env.nowSeconds();
+  const isPreempting = activity === "Vacating" || activity === "Killing";
+  const ranSeconds = Math.max(0, Math.ceil(ranMs(tenancy, nowMs) / 1000));
+  const user = job.string("User") ?? "";
+  const load = amountOf(job.number("CpusUsage"));
+  slot.assign({
+    State: isPreempting ? "Preempting" : "Claimed",
+    Activity: activity,
+    JobState: activity === "Suspended" ? "Suspended" : "Running",
+    EnteredCurrentState: secondsOf(isPreempting ? sinceMs : startedMs),
+    EnteredCurrentActivity: secondsOf(sinceMs),
+    JobStart: secondsOf(startedMs),
+    TotalJobRunTime: ranSeconds,
+    TotalClaimRunTime: ranSeconds,
+    TotalJobSuspendTime: Math.max(0, secondsOf(nowMs - startedMs) - ranSeconds),
+    JobId: `${job.number("ClusterId")}.${job.number("ProcId")}`,
+    RemoteUser: user,
+    RemoteOwner: user,
+    ClientMachine: job.string("GlobalJobId")?.split("#")[0] ?? "",
+    CurrentRank: realField(slot.number("Rank", job, env) || 0),
+    CondorLoadAvg: realField(load),
+    LoadAvg: realField(load + (slot.number("LoadAvg") ?? 0)),
+  });
+  if (job.has("AccountingGroup")) slot.setValue("AccountingGroup", submitterOf(job));
+  if (!slot.has("CpusUsage")) slot.assign({ CpusUsage: realField(load) });
+  copy(COPIED_FROM_JOB, job, slot, env);
+  const wanted = slot.string("StartdJobAttrs")?.match(/\w+/g);
+  // Anyone may read a slot's ad.
+  if (wanted) copy(wanted, publicAd(job), slot, env);
+}
+
+function copy(names: readonly string[], job: ClassAd, slot: ClassAd, env: Environment): void {
+  for (const name of names) {
+    const value = job.evaluate(name, undefined, env);
+    if (value !== undefined) slot.setValue(name, value);
+  }
+}

@@ -1,0 +1,79 @@
+import { messageOf, UserError } from "../../base/errors.ts";
+import type { Config } from "../../languages/config/index.ts";
+import type { Manager } from "../../manager/manager.ts";
+import { listenLocally, serveLocally } from "../../net/local-socket.ts";
+import { writeAddressFile } from "../../os/daemon/address-files.ts";
+import { isPersonalPool, isPoolAccount } from "../../os/pool-account.ts";
+import {
+  httpAddress,
+  MANAGER_SUBJECT,
+  managerAddress,
+  managersOf,
+  networkAddressOf,
+  ownManagerOf,
+  ownNamesOf,
+  sinfulOf,
+} from "../../protocol/addresses.ts";
+import type { PoolRequest } from "../../protocol/requests.ts";
+import { FrontDoor } from "./listener.ts";
+import { WebDoor } from "./web-listener.ts";
+
+/** Lets callers in. Only a manager that leads does this, so whoever answers is the one to talk to. */
+export async function openManagerDoors(config: () => Config, manager: Manager): Promise<void> {
+  const web = new WebDoor(config, manager);
+  await (isPersonalPool(config()) ? web.openPersonally() : openPort(config, manager, web));
+  const isTrusted = (uid: number): boolean => isPoolAccount(config(), uid);
+  await serveLocally(httpAddress(ownManagerOf(config())), (socket, peer) => {
+    socket.on("error", () => {});
+    web.take(socket, peer).catch(() => socket.destroy());
+  });
+  await listenLocally(managerAddress(ownManagerOf(config())), isTrusted, (link) => manager.accept(link));
+}
+
+async function openPort(config: () => Config, manager: Manager, web: WebDoor): Promise<void> {
+  const { log } = manager.context;
+  const { port } = networkAddressOf(ownManagerOf(config()));
+  const door = new FrontDoor<PoolRequest>({
+    config,
+    log,
+    web,
+    accept: (link) => manager.accept(link),
+    deskFor: (visitor) => manager.deskFor(visitor),
+    lacksAuthority: () => manager.parts.authority.certificate === undefined,
+    loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
+  });
+  const listen = async (): Promise<void> => {
+    if (door.port.number !== undefined) return;
+    await door.port.listen(port, "COLLECTOR_HOST");
+    const address = { host: config().string("IP_ADDRESS"), port: door.port.number ?? port };
+    writeAddressFile(config(), "COLLECTOR_ADDRESS_FILE", sinfulOf(address, config().string("FULL_HOSTNAME")), log);
+  };
+  // A pool of one machine works without its port, as beside an HTCondor that still has it.
+  await listen().catch((error: unknown) =>
+    log.error({ problem: messageOf(error) }, "only Kuntur's commands on this machine can reach the manager"),
+  );
+
+  web.inviteTo(() => listen().then(() => door.port.number ?? port));
+
+  // The library for certificates is slow to load, and a pool of one machine never needs it.
+  const certificates = (): Promise<typeof import("../../net/certificates.ts")> => import("../../net/certificates.ts");
+  await manager.parts.authority.openTo({
+    createAuthority: async () => (await certificates()).createAuthority(),
+    certify: async (authority, subject) =>
+      (await certificates()).certify(authority, subject, subject === MANAGER_SUBJECT ? hostsOf(config()) : []),
+    async listen(credentials) {
+      if (port === 0) {
+        const problem = "COLLECTOR_HOST has the port 0, at which no other machine can find the manager";
+        throw new UserError({ code: "no-port", problem, cure: "give it a port, such as 9618, and run condor_restart" });
+      }
+      await listen();
+      await door.present(credentials);
+    },
+  });
+}
+
+/** What a client of HTTPS may know the manager by. */
+function hostsOf(config: Config): string[] {
+  const managers = managersOf(config).map((manager) => networkAddressOf(manager).host);
+  return [...new Set([...managers, ...ownNamesOf(config), "localhost", "127.0.0.1", "::1"])];
+}

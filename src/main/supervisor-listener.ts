@@ -1,0 +1,64 @@
+import { pipeline } from "node:stream";
+import { isGuestAccount } from "../agent/run/accounts.ts";
+import { messageOf, UserError } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import { findAndDial } from "../client/connection.ts";
+import { dialManagerWith } from "../net/reach.ts";
+import { readMachineToken } from "../net/token-files.ts";
+import type { CallerLink } from "../net/transfer-channel.ts";
+import { isOwnAccount } from "../os/pool-account.ts";
+import { managersOf } from "../protocol/addresses.ts";
+import { describePeer, greet, isLocal, MANAGER_AWAY, PROTOCOL_VERSION } from "../protocol/link.ts";
+import { guestRefusal } from "../protocol/principal.ts";
+import { type Admission, receive, serveCalls } from "../protocol/serving.ts";
+import { type RelayAnswer, type RelayRequest, relayRequest } from "../protocol/supervisor-messages.ts";
+import type { Control } from "../supervisor/control.ts";
+import type { LiveConfig } from "../supervisor/live-config.ts";
+
+/** Commands on this machine send what they would send to the manager, and so work while that is off. */
+export function serveCommands(link: CallerLink, config: LiveConfig, control: Control, log: Log): void {
+  const host = config.current.string("FULL_HOSTNAME");
+  const account = describePeer(link.peer);
+  const answer = async ({ request }: RelayRequest): Promise<RelayAnswer> => ({
+    ...(await control.answer({ account }, request)),
+    host,
+  });
+  receive(link, log, (greeting) => {
+    config.authorize({ account }, { subsystem: "MASTER" }, "READ");
+    if (greeting.role === "reader") return passOn(link, config, account, greeting.accessPoint);
+    if (greeting.role !== "client")
+      throw new UserError({ code: "wrong-daemon", problem: "a supervisor takes only commands" });
+    return {
+      welcome: { name: host, address: `<${host}>`, account },
+      standing: { kind: "user", name: account },
+      serve: () => serveCalls(link, relayRequest, log, answer),
+    };
+  });
+}
+
+/** Lends a user without a token the machine's own, which the far end allows nothing but queries. A guest's job is no user. */
+async function passOn(
+  link: CallerLink,
+  { current }: LiveConfig,
+  account: string,
+  accessPoint?: string,
+): Promise<Admission> {
+  const { peer } = link;
+  if (isLocal(peer) && !isOwnAccount(peer) && isGuestAccount(current, peer.uid)) throw guestRefusal(account);
+  try {
+    const token = readMachineToken(current);
+    const far = await (accessPoint === undefined
+      ? dialManagerWith(token, managersOf(current))
+      : findAndDial(token, managersOf(current), accessPoint));
+    link.socket.once("close", () => far.socket.destroy());
+    const welcome = await greet(far, { protocol: PROTOCOL_VERSION, role: "client", reader: account });
+    if (link.socket.destroyed) far.close();
+    const serve = (): void => {
+      const near = link.detach();
+      pipeline(near, far.detach(), near, () => {});
+    };
+    return { welcome: { ...welcome, account }, standing: { kind: "user", name: account }, serve };
+  } catch (error) {
+    throw error instanceof UserError ? error : new UserError({ code: MANAGER_AWAY, problem: messageOf(error) });
+  }
+}

@@ -1,0 +1,176 @@
+import { Turns } from "../../base/collections.ts";
+import { UserError } from "../../base/errors.ts";
+import { isLocalAgent } from "../../core/queue/job.ts";
+import type { TokenRecord } from "../../core/tokens.ts";
+import { hostOf } from "../../protocol/addresses.ts";
+import { audited } from "../../protocol/audit.ts";
+import type { Level } from "../../protocol/authorization.ts";
+import {
+  type Greeting,
+  isLocal,
+  type Link,
+  type LocalPeer,
+  type RemotePeer,
+  type Welcome,
+} from "../../protocol/link.ts";
+import {
+  arrivedFrom,
+  nameOf,
+  onlyForJoining,
+  type Principal,
+  principalOf,
+  requireProof,
+} from "../../protocol/principal.ts";
+import { type Desk, principalOfVisitor, type Visitor } from "../../protocol/request-handler.ts";
+import { type AnswerTo, type PoolRequest, poolRequest } from "../../protocol/requests.ts";
+import { type Admission, MOST_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
+import type { Context } from "../context.ts";
+import type { Parts } from "../parts.ts";
+import { answerPool, asksForReport } from "../requests.ts";
+import type { AccessSessions } from "./access-sessions.ts";
+import type { AgentSessions } from "./agent-sessions.ts";
+
+type RoleGreeting = Extract<Greeting, { name: string }>;
+type Answering = (request: PoolRequest) => Promise<unknown>;
+
+const LEVEL_OF_ROLE = {
+  agent: "ADVERTISE_STARTD",
+  access: "ADVERTISE_SCHEDD",
+  supervisor: "ADVERTISE_MASTER",
+} as const;
+
+export interface GateOptions {
+  readonly agentSessions: AgentSessions;
+  readonly accessSessions: AccessSessions;
+  readonly leader: () => { readonly epoch: number; readonly store: string };
+  isOwnAccount(peer: LocalPeer): boolean;
+}
+
+/** Finds out who is calling the manager, and hands the link to the part that serves such a caller. */
+export class Gate {
+  private readonly turns = new Turns(MOST_CALLS_AT_ONCE);
+
+  constructor(
+    private readonly context: Context,
+    private readonly parts: Parts,
+    private readonly options: GateOptions,
+  ) {}
+
+  accept(link: Link<unknown>): void {
+    const { peer } = link;
+    receive(link, this.context.log, (greeting) => {
+      if (greeting.role === "transfer" || greeting.role === "reader")
+        throw new UserError({ code: "wrong-daemon", problem: `the manager serves no ${greeting.role}` });
+      return isLocal(peer) ? this.admitLocal(link, peer, greeting) : this.admitRemote(link, peer, greeting);
+    });
+  }
+
+  deskFor(visitor: Visitor): Desk<PoolRequest> {
+    const caller = principalOfVisitor(visitor);
+    const name = nameOf(caller);
+    const answer = this.letIn(caller, name);
+    return {
+      name,
+      account: caller.account,
+      isAnonymous: caller.isAnonymous === true,
+      isSuperUser: false,
+      require: (level) => this.context.settings.authorization.require(caller, level),
+      call: async <Sent extends PoolRequest>(request: Sent) =>
+        (await this.onceCommitted(answer, validated(poolRequest, request))) as AnswerTo<Sent>,
+    };
+  }
+
+  private admitLocal(link: Link<unknown>, peer: LocalPeer, greeting: RoleGreeting | { role: "client" }): Admission {
+    const caller = { account: peer.account, uid: peer.uid };
+    if (greeting.role === "client") return this.admitClient(link, caller, peer.account);
+    if (!this.options.isOwnAccount(peer)) this.context.settings.authorization.require(caller, levelOf(greeting));
+    return this.admitRole(link, caller, greeting);
+  }
+
+  private async admitRemote(
+    link: Link<unknown>,
+    peer: RemotePeer,
+    greeting: RoleGreeting | Extract<Greeting, { role: "client" }>,
+  ): Promise<Admission> {
+    const { tokens, tokenDesk } = this.parts;
+    const token = tokens.identify(requireProof(greeting.proof), peer.binding);
+    tokens.links.add(token.id, peer);
+    if (greeting.role === "client" && token.holder.kind === "invitation") return this.admitInvited(link, peer, token);
+    const caller = await arrivedFrom(principalOf(token), peer);
+    if (greeting.role === "client") {
+      const reader = token.holder.kind === "machine" ? greeting.reader : undefined;
+      return this.admitClient(link, caller, reader ? `${reader} on ${nameOf(caller)}` : nameOf(caller));
+    }
+    // An agent or an access point may be NAME@HOST. A supervisor so named would get the commands for NAME.
+    const machine = greeting.role === "supervisor" ? greeting.name.toLowerCase() : hostOf(greeting.name);
+    if (machine.includes("@"))
+      throw new UserError({ code: "wrong-machine", problem: `${machine} is not the name of a machine` });
+    tokenDesk.requireName(token, peer, machine);
+    const named = { ...caller, hosts: [peer.address, machine] };
+    this.context.settings.authorization.requireOfMachine(named, levelOf(greeting));
+    return this.admitRole(link, named, greeting);
+  }
+
+  private admitRole(link: Link<unknown>, caller: Principal, { role, name, firstCluster }: RoleGreeting): Admission {
+    const { agentSessions, accessSessions } = this.options;
+    const sessions = { agent: agentSessions, access: accessSessions, supervisor: this.parts.supervisors }[role];
+    return {
+      welcome: this.welcome(caller.account),
+      standing: { kind: "role" },
+      serve: () => {
+        if (role === "access" && firstCluster) this.parts.submissions.skipTo(firstCluster, `${name} asks for it`);
+        sessions.serve(name, link, caller);
+      },
+    };
+  }
+
+  private admitClient(link: Link<unknown>, caller: Principal, name: string): Admission {
+    return this.serveCalls(link, caller.account, name, this.letIn(caller, name));
+  }
+
+  /** Throws unless the caller may read. Returns what answers its requests. */
+  private letIn(caller: Principal, name: string): Answering {
+    this.context.settings.authorization.require(caller, "READ");
+    const answer = (request: PoolRequest): Promise<unknown> => {
+      if (caller.token) this.parts.tokens.requireValid(caller.token.id);
+      return answerPool(this.context, this.parts, caller, request);
+    };
+    // A relayed command waits for another machine, and costs the manager nothing meanwhile.
+    return (request) =>
+      request.kind === "relay"
+        ? answer(request)
+        : this.turns.take(`${name} ${request.kind}`, async () => answer(request));
+  }
+
+  private admitInvited(link: Link<unknown>, peer: RemotePeer, invitation: TokenRecord): Admission {
+    const { id } = invitation;
+    const caller = { account: `invitation ${id}`, hosts: [peer.address] };
+    return this.serveCalls(link, caller.account, `${caller.account} at ${peer.address}`, async (request) => {
+      if (request.kind !== "enrol") throw onlyForJoining(id);
+      return audited(this.context.audit, caller, request, () => this.parts.tokenDesk.enrol(id, peer, request));
+    });
+  }
+
+  private serveCalls(link: Link<unknown>, account: string, name: string, answer: Answering): Admission {
+    const serve = (): void =>
+      serveCalls(link, poolRequest, this.context.log, (request) => this.onceCommitted(answer, request));
+    return { welcome: this.welcome(account), standing: { kind: "user", name }, serve };
+  }
+
+  private async onceCommitted(answer: Answering, request: PoolRequest): Promise<unknown> {
+    const { journal } = this.context;
+    const given = await answer(request);
+    await (asksForReport(request) ? journal.reportable() : journal.committed());
+    return given;
+  }
+
+  private welcome(account: string): Welcome {
+    const { settings, clock } = this.context;
+    const leader = { ...this.options.leader(), monotonicMs: clock.monotonicMs() };
+    return { name: settings.host, address: `<${settings.address}>`, account, leader };
+  }
+}
+
+function levelOf({ role, name }: RoleGreeting): Level {
+  return LEVEL_OF_ROLE[role === "agent" && isLocalAgent(name) ? "access" : role];
+}

@@ -1,0 +1,273 @@
+import { isDeepStrictEqual } from "node:util";
+import { getOrAdd } from "../../base/collections.ts";
+import { type Charge, chargeFor } from "../../core/accounting/charge.ts";
+import { isInPartition, judge, takesUp } from "../../core/matching/eligibility.ts";
+import type { Match } from "../../core/matching/matchmaker.ts";
+import { prospectOf } from "../../core/matching/prospect.ts";
+import { heldBy } from "../../core/matching/room.ts";
+import { idOf, type Job, Status, submitterOf } from "../../core/queue/job.ts";
+import type { Resources, Slot } from "../../core/slots/slot.ts";
+import type { Context } from "../context.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
+import type { Attempt, Runs } from "../queue/runs.ts";
+import type { Negotiator } from "./negotiators.ts";
+
+/** Room in one slot that is promised to a waiting job. */
+export interface Pledge {
+  /** Runs are evicted for it, or else room is held back as other jobs end by themselves. */
+  readonly kind: "preemption" | "holdBack";
+  readonly job: Job;
+  readonly negotiator: Negotiator;
+  readonly machine: PoolMachine;
+  readonly slot: Slot;
+  readonly victims: readonly Attempt[];
+}
+
+export interface Reservation extends Pledge {
+  readonly need: Resources;
+  readonly charge: Charge;
+  /** Those that had not left yet at the last pass. */
+  victims: readonly Attempt[];
+}
+
+/** Keeps what comes free for the job that it is meant for, and starts that job. */
+export class Reservations {
+  private readonly byJob = new Map<Job, Reservation>();
+  private readonly bySlot = new WeakMap<Slot, Set<Reservation>>();
+  private readonly interruptions: Interruptions;
+
+  constructor(
+    private readonly context: Context,
+    private readonly machines: Machines,
+    private readonly runs: Runs,
+  ) {
+    this.interruptions = new Interruptions(context, (victims) => this.spare(victims));
+  }
+
+  get all(): Reservation[] {
+    return [...this.byJob.values()];
+  }
+
+  of(job: Job): Reservation | undefined {
+    return this.byJob.get(job);
+  }
+
+  in(slot: Slot): Reservation[] {
+    return [...(this.bySlot.get(slot) ?? [])];
+  }
+
+  /** Also where the reservation has been interrupted. */
+  kindFor(job: Job): Pledge["kind"] | undefined {
+    return (this.byJob.get(job) ?? this.interruptions.of(job))?.kind;
+  }
+
+  keptFrom(job: Job, slot: Slot): Resources {
+    return shortfallOf(this.in(slot).filter((other) => other.job !== job));
+  }
+
+  /** Replaces any that the job has. */
+  make(pledge: Pledge): void {
+    const { env, clock } = this.context;
+    const { job, slot, negotiator, victims } = pledge;
+    const earlier = this.byJob.get(job);
+    if (earlier) this.cancel(earlier);
+    this.interruptions.end(job);
+    const charge = chargeFor(job.ad, prospectOf(job.ad, slot, env), env);
+    const reservation = { ...pledge, need: slot.needOf(job.ad, env), charge };
+    this.byJob.set(job, reservation);
+    getOrAdd(this.bySlot, slot, () => new Set()).add(reservation);
+    this.settle(reservation);
+    const reason = `preempted by job ${idOf(job)} of ${submitterOf(job.ad)}`;
+    for (const victim of victims) {
+      negotiator.books.notePreempted(victim.run.charge.submitter, clock.nowMs());
+      this.runs.giveNotice(victim, { cause: "preemption", reason, for: { cluster: job.cluster.id, proc: job.proc } });
+    }
+  }
+
+  cancel(reservation: Reservation): void {
+    this.drop(reservation);
+    this.spare(reservation.victims);
+  }
+
+  /** Sets them all aside while the negotiators are set up afresh. At the start, the victims' notices tell of them. */
+  interruptAll(): void {
+    for (const reservation of this.byJob.values()) this.interrupt(reservation);
+    this.interruptions.recall(this.runs.all, this.machines);
+  }
+
+  /** Runs ahead of matching. Starts the jobs whose room is there, and drops what has lost its point. */
+  review(mayStart: (job: Job) => boolean): void {
+    for (const reservation of this.byJob.values()) {
+      const { machine, slot, victims } = reservation;
+      if (machine.obstacle?.kind === "unreachable" || !machine.slots.includes(slot)) {
+        this.interrupt(reservation);
+      } else if (!victims.every(({ run }) => machine.claims.has(run.id))) {
+        reservation.victims = remaining(reservation);
+        this.settle(reservation);
+      }
+    }
+    for (const pledge of this.interruptions.resume(mayStart)) this.make(pledge);
+    for (const reservation of this.byJob.values()) {
+      const { job, machine } = reservation;
+      const outcome = isWaiting(job) && !machine.obstacle && mayStart(job) ? this.attempt(reservation) : "never";
+      if (outcome === "later") continue;
+      this.cancel(reservation);
+      if (outcome !== "never") this.runs.start(outcome);
+    }
+  }
+
+  private attempt(reservation: Reservation): Match | "later" | "never" {
+    const { kind, job, slot, negotiator, victims } = reservation;
+    const { settings, books, matchmaker } = negotiator;
+    const otherwise = kind === "holdBack" || victims.length > 0 ? "later" : "never";
+    if (!slot.hasRoom) return otherwise;
+    // What is only being held back gives way to this job. What others have evicted for does not.
+    const { withheld } = slot;
+    slot.withheld = shortfallOf(this.in(slot).filter((other) => other !== reservation && other.kind === "preemption"));
+    const verdict = judge(job.ad, slot, settings.matching, this.context.env);
+    const match = verdict.kind === "fits" ? matchmaker.matchOf(job, slot) : undefined;
+    slot.withheld = withheld;
+    const isBound = (charge: Charge, relief: readonly Charge[]): boolean =>
+      books.firmBoundOn(charge, relief) !== undefined;
+    if (match && !isBound(match.charge, matchmaker.expectedFor(job))) return match;
+    if (match) return isBound(match.charge, this.reliefFor(reservation)) ? otherwise : match;
+    // A job's requirements can turn on what is free, such as which devices.
+    return verdict.kind === "otherPartition" || slot.claims.size === 0 ? "never" : otherwise;
+  }
+
+  /** Quota that is being held back gives way too, or two jobs could each keep what the other lacks. */
+  private reliefFor({ job, negotiator }: Reservation): Charge[] {
+    return this.all
+      .filter((other) => other.negotiator === negotiator && (other.job === job || other.kind === "holdBack"))
+      .flatMap((other) => negotiator.matchmaker.expectedFor(other.job));
+  }
+
+  private interrupt(reservation: Reservation): void {
+    this.drop(reservation);
+    this.interruptions.add({ ...reservation, slotId: reservation.slot.offer.id });
+  }
+
+  private drop(reservation: Reservation): void {
+    this.byJob.delete(reservation.job);
+    this.bySlot.get(reservation.slot)?.delete(reservation);
+    this.settle(reservation);
+  }
+
+  /** Victims that are still retiring may stay, unless a drain wants them gone too. */
+  private spare(victims: readonly Attempt[]): void {
+    for (const victim of victims) {
+      const { id, notice, machine: name } = victim.run;
+      const machine = this.machines.named(name);
+      if (notice?.cause !== "preemption" || !machine.claims.has(id)) continue;
+      this.runs.giveNotice(victim, undefined);
+      if (machine.orders.drain) this.machines.stirredDrains.add(machine);
+    }
+  }
+
+  /** Brings what the books expect and what the slot withholds up to date. A victim keeps its limits until it is gone. */
+  private settle(reservation: Reservation): void {
+    const { job, negotiator, machine, slot, charge, victims } = reservation;
+    const losses = victims.map(({ run }) => ({ ...run.charge, weight: -run.charge.weight, limits: [] }));
+    this.context.negotiators.expect(negotiator, job, this.byJob.has(job) ? [charge, ...losses] : []);
+    const withheld = shortfallOf(this.in(slot));
+    if (isDeepStrictEqual(withheld, slot.withheld) || !machine.slots.includes(slot)) return;
+    slot.withheld = withheld;
+    this.machines.reoffer(machine, [slot]);
+  }
+}
+
+function remaining({ victims, machine }: Reservation): Attempt[] {
+  return victims.filter(({ run }) => machine.claims.has(run.id));
+}
+
+/** What the jobs need beyond what their victims still hold. */
+function shortfallOf(reservations: readonly Reservation[]): Resources {
+  const sums: Record<string, number> = {};
+  for (const reservation of reservations) {
+    const claims = remaining(reservation).map(({ run }) => run.claim);
+    for (const [name, amount] of Object.entries(reservation.need))
+      sums[name] = (sums[name] ?? 0) + Math.max(0, amount - heldBy(claims, name));
+  }
+  return sums;
+}
+
+interface Interruption {
+  readonly kind: "preemption" | "holdBack";
+  readonly job: Job;
+  readonly machine: PoolMachine;
+  readonly slotId: number;
+  readonly victims: readonly Attempt[];
+}
+
+type Resumed = Interruption & { readonly negotiator: Negotiator; readonly slot: PoolMachine["slots"][number] };
+
+/** Long enough for agents and access points to find a restarted manager. */
+const PATIENCE_MS = 60_000;
+
+function isWaiting(job: Job): boolean {
+  return job.status === Status.idle && !job.run;
+}
+
+/**
+ * Reservations whose slot or negotiator has gone, for a reconfig, a restart or a lost link. They are taken up again when
+ * those are back, or the room would go to others and the job would evict a second set of victims.
+ */
+class Interruptions {
+  private readonly byJob = new Map<Job, Interruption & { readonly sinceMs: number }>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly spare: (victims: readonly Attempt[]) => void,
+  ) {}
+
+  of(job: Job): Interruption | undefined {
+    return this.byJob.get(job);
+  }
+
+  add({ kind, job, machine, slotId, victims }: Interruption): void {
+    this.byJob.set(job, { kind, job, machine, slotId, victims, sinceMs: this.context.clock.monotonicMs() });
+  }
+
+  end(job: Job): void {
+    this.spare(this.byJob.get(job)?.victims ?? []);
+    this.byJob.delete(job);
+  }
+
+  /** Finds the preemptions that an earlier manager began. */
+  recall(attempts: Iterable<Attempt>, machines: Machines): void {
+    const victimsFor = new Map<Job, Attempt[]>();
+    for (const attempt of attempts) {
+      const { notice, publishing } = attempt.run;
+      if (notice?.cause !== "preemption" || publishing) continue;
+      const job = notice.for && this.context.queue.job(notice.for);
+      if (!job) this.spare([attempt]);
+      else if (!this.byJob.has(job)) getOrAdd(victimsFor, job, () => []).push(attempt);
+    }
+    for (const [job, victims] of victimsFor) {
+      const run = victims[0]?.run;
+      if (run)
+        this.add({ kind: "preemption", job, machine: machines.named(run.machine), slotId: run.claim.slotId, victims });
+    }
+  }
+
+  /** Hands over those that can go on. A preemption that can still be called off is, to be decided by the new settings. */
+  *resume(mayStart: (job: Job) => boolean): Generator<Resumed> {
+    const { negotiators, clock, env } = this.context;
+    for (const interruption of this.byJob.values()) {
+      const { job, machine, slotId, sinceMs } = interruption;
+      const victims = interruption.victims.filter(({ run }) => machine.claims.has(run.id));
+      const isRevocable = victims.length > 0 && victims.every(({ run }) => run.activity?.activity === "Retiring");
+      if (isRevocable || !isWaiting(job) || clock.monotonicMs() - sinceMs > PATIENCE_MS) {
+        this.end(job);
+        continue;
+      }
+      const slot = machine.slots.find(({ offer }) => offer.id === slotId);
+      if (!slot || !machine.link || !mayStart(job)) continue;
+      const negotiator = negotiators.all.find(
+        ({ settings: { matching } }) => isInPartition(slot.ad, matching, env) && takesUp(job.ad, matching, env),
+      );
+      if (negotiator && this.byJob.delete(job)) yield { ...interruption, victims, slot, negotiator };
+      else this.end(job);
+    }
+  }
+}
