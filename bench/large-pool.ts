@@ -6,7 +6,7 @@ import { percentile } from "./support/measures.ts";
 
 /** Long enough for several full collections of the manager's heap. They make the tail, and come minutes apart. */
 const CHURN_SECONDS = 600;
-const MOST_GROWTH = 10;
+const MAX_GROWTH = 10;
 
 async function measure(folder: string, users: number, churnSeconds: number) {
   const pool = new LargePool(folder, users);
@@ -74,7 +74,7 @@ export default async function largePool({ scale, sized, folder, figure, note }: 
   figure("After kill -9: peak resident memory", restarting.peakMib, "MiB", { atMost: 3072 });
   if (!tenth) return;
   const growth = (label: string, of: (run: typeof whole) => number) =>
-    figure(`Ten times the work: ${label}`, of(whole) / of(tenth), "times", { atMost: MOST_GROWTH });
+    figure(`Ten times the work: ${label}`, of(whole) / of(tenth), "times", { atMost: MAX_GROWTH });
   growth("CPU for queueing", ({ queueing }) => queueing.cpuSeconds);
   growth("CPU for filling", ({ filling }) => filling.cpuSeconds);
   growth("steady CPU", ({ churning }) => churning.cpuSeconds / churning.seconds);

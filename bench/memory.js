@@ -9,8 +9,8 @@ import { memoryOf } from "./support/measures.ts";
 const ROUNDS = 10;
 /** Code is compiled and caches fill in these. */
 const WARM_ROUNDS = 3;
-const MOST_HEAP_GROWTH_MIB = 2;
-const MOST_RESIDENT_GROWTH_MIB = 32;
+const MAX_HEAP_GROWTH_MIB = 2;
+const MAX_RESIDENT_GROWTH_MIB = 32;
 
 /** A round's jobs, and their shares of it. */
 const KINDS = [
@@ -81,11 +81,11 @@ export default async function memory({ sized, folder, program, figure, note }) {
     assert.equal(first.pid, last.pid, `${name} was replaced meanwhile`);
     figure(`${name}: resident at the end`, last.residentMib, "MiB");
     figure(`${name}: growth of that`, last.residentMib - first.residentMib, "MiB", {
-      atMost: MOST_RESIDENT_GROWTH_MIB,
+      atMost: MAX_RESIDENT_GROWTH_MIB,
     });
     if (last.heapMib === undefined) continue;
     note(`  by round: ${series.map(({ residentMib }) => residentMib.toFixed(0)).join(" ")}`);
-    figure(`${name}: growth of the live heap`, last.heapMib - first.heapMib, "MiB", { atMost: MOST_HEAP_GROWTH_MIB });
+    figure(`${name}: growth of the live heap`, last.heapMib - first.heapMib, "MiB", { atMost: MAX_HEAP_GROWTH_MIB });
     note(`  by round: ${series.map(({ heapMib }) => heapMib.toFixed(1)).join(" ")}`);
   }
 }

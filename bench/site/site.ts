@@ -17,10 +17,10 @@ import { ManagerProcess } from "./manager-process.ts";
 import { StandIn } from "./stand-in.ts";
 
 const BEAT_MS = 5;
-const PATIENCE_MS = 1_200_000;
+const TIMEOUT_MS = 1_200_000;
 
 export async function until(isSo: () => boolean): Promise<void> {
-  for (const endMs = Date.now() + PATIENCE_MS; !isSo(); await sleep(BEAT_MS))
+  for (const endMs = Date.now() + TIMEOUT_MS; !isSo(); await sleep(BEAT_MS))
     assert(Date.now() < endMs, `gave up waiting for ${String(isSo)}`);
 }
 
@@ -69,7 +69,7 @@ export class Site {
   }
 
   queueOf(account: string): Calls<QueueRequest> {
-    return this.accessPoint.deskFor({ account, uid: 1000 });
+    return this.accessPoint.handlerFor({ account, uid: 1000 });
   }
 
   /** Returns the cluster's id. */

@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import { every } from "../base/clock.ts";
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
@@ -21,17 +21,17 @@ import {
   type Welcome,
 } from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
-import { type Desk, type Visitor } from "../protocol/request-handler.ts";
+import { type Requester, type RequestHandler } from "../protocol/request-handler.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import { type Admission, compiled, receive, replyTo, serveCalls, validated } from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import type { CheckpointSpool, UserFiles } from "../transfer/user-files.ts";
 import { Clients, type ClientsOptions } from "./clients.ts";
-import { type AsUser, Errands } from "./forwarded-requests.ts";
+import { type AsUser, ForwardedRequestServer } from "./forwarded-requests.ts";
 import { LogWriter } from "./log-writer.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
-import { Publisher, TransferDesk } from "./transfers.ts";
+import { Publisher, TransferServer } from "./transfers.ts";
 
 export interface AccessPointOptions extends ClientsOptions {
   readonly config: Config;
@@ -41,7 +41,7 @@ export interface AccessPointOptions extends ClientsOptions {
   /** The highest cluster id that was used here before Kuntur. */
   readonly lastForeignCluster?: number;
   /** Its port, unless the pool is a personal one. A certificate opens that to the pool's other machines. */
-  readonly door?: { readonly address: NetworkAddress; present(credentials: KeyAndCertificate): Promise<void> };
+  readonly listener?: { readonly address: NetworkAddress; present(credentials: KeyAndCertificate): Promise<void> };
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
   /** For callers of the manager's HTTP API. */
@@ -59,11 +59,11 @@ export class AccessPoint {
   private readonly uplink: Uplink<ToAccessPoint, FromAccessPoint>;
   private readonly logWriter: LogWriter;
   private readonly publisher: Publisher;
-  private readonly desk: TransferDesk;
+  private readonly transferServer: TransferServer;
   private readonly unanswered = new Map<number, (reply: Omit<Reply, "id">) => void>();
   private readonly clients: Clients;
   private readonly tokenLinks = new TokenLinks();
-  private readonly errands: Errands | undefined;
+  private readonly forwardedRequests: ForwardedRequestServer | undefined;
   private links = 0;
   private lastId = 0;
 
@@ -78,11 +78,11 @@ export class AccessPoint {
       () => this.settings,
       (caller, request) => this.askForUser((id) => ({ kind: "call", id, caller, request })),
     );
-    this.errands = options.asUser && new Errands(options.asUser);
+    this.forwardedRequests = options.asUser && new ForwardedRequestServer(options.asUser);
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report);
-    this.desk = new TransferDesk(options, this.settings.transfers, report);
-    if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.desk.reviewSpool());
+    this.transferServer = new TransferServer(options, this.settings.transfers, report);
+    if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.transferServer.reviewSpool());
     const firstCluster = Math.max(initialClusterOf(config), (options.lastForeignCluster ?? 0) + 1);
     this.uplink = new Uplink({
       clock,
@@ -93,7 +93,7 @@ export class AccessPoint {
       schema: toAccessPoint,
       connected: () => {
         this.tellSettings();
-        this.desk.reviewSpool();
+        this.transferServer.reviewSpool();
       },
       message: (message) => this.handle(message),
       lost: () => this.linkLost(),
@@ -106,14 +106,14 @@ export class AccessPoint {
   }
 
   /** For a front end in this process. Throws unless the visitor may read. */
-  deskFor(visitor: Visitor): Desk<QueueRequest> {
-    return this.clients.deskFor(visitor);
+  handlerFor(requester: Requester): RequestHandler<QueueRequest> {
+    return this.clients.handlerFor(requester);
   }
 
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
     this.settings = accessSettingsOf(config, this.options.userMapsOf?.(config));
-    this.desk.reconfigure(this.settings.transfers);
+    this.transferServer.reconfigure(this.settings.transfers);
     this.tellSettings();
   }
 
@@ -122,8 +122,8 @@ export class AccessPoint {
   }
 
   private tellSettings(): void {
-    const { config, door } = this.options;
-    const address = door?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
+    const { config, listener } = this.options;
+    const address = listener?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
     this.uplink.send({ kind: "settings", settings: this.settings.queue, address });
   }
 
@@ -169,7 +169,7 @@ export class AccessPoint {
     return {
       welcome: { ...this.welcome, account: found.owner },
       standing: { kind: "transfer" },
-      serve: () => this.desk.accept({ found, purpose, channel: detach(), confirm }),
+      serve: () => this.transferServer.accept({ found, purpose, channel: detach(), confirm }),
     };
   }
 
@@ -195,16 +195,16 @@ export class AccessPoint {
       case "answer":
         return this.unanswered.get(message.id)?.(message);
       case "errand":
-        return void this.runErrand(message);
+        return void this.serveForwarded(message);
       case "log":
         return this.logWriter.add(message);
       case "certificate":
-        return void this.options.door?.present(message);
+        return void this.options.listener?.present(message);
       case "tokensEnded":
         for (const token of message.tokens) this.tokenLinks.cut(token);
         return;
       case "left":
-        return void this.desk.clearSpool(message.jobs);
+        return void this.transferServer.clearSpool(message.jobs);
       case "publish":
         return void this.publisher.publish(message);
       case "discard":
@@ -212,11 +212,11 @@ export class AccessPoint {
     }
   }
 
-  private async runErrand({ id, principal, errand }: Extract<ToAccessPoint, { kind: "errand" }>): Promise<void> {
+  private async serveForwarded({ id, principal, errand }: Extract<ToAccessPoint, { kind: "errand" }>): Promise<void> {
     const { links } = this;
     const { account, uid } = principal;
     const reply = await replyTo(id, this.options.log, () =>
-      this.errands?.run(this.deskFor(uid === undefined ? { principal } : { account, uid }), errand),
+      this.forwardedRequests?.run(this.handlerFor(uid === undefined ? { principal } : { account, uid }), errand),
     );
     // On a later link, the id would be another errand's.
     if (links === this.links) this.uplink.send({ kind: "errandDone", ...reply });
@@ -230,7 +230,7 @@ export class AccessPoint {
 }
 
 /** The cure is the administrator's, and is left to the log. */
-function managerIsAway(problem = ""): Complaint {
+function managerIsAway(problem = ""): ErrorInfo {
   const [cause] = problem.split("\n");
   return { code: MANAGER_AWAY, problem: `it has no link to the manager${cause && `: ${cause}`}` };
 }

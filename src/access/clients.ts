@@ -4,13 +4,13 @@ import { UserError } from "../base/errors.ts";
 import type { Caller } from "../protocol/access-messages.ts";
 import { type LocalPeer, MANAGER_AWAY } from "../protocol/link.ts";
 import { guestRefusal, nameOf, type Principal } from "../protocol/principal.ts";
-import { type Desk, principalOfVisitor, type Visitor } from "../protocol/request-handler.ts";
+import { principalOfRequester, type Requester, type RequestHandler } from "../protocol/request-handler.ts";
 import { type AnswerTo, type QueueRequest, queueRequest } from "../protocol/requests.ts";
-import { MOST_CALLS_AT_ONCE, validated } from "../protocol/serving.ts";
+import { MAX_CALLS_AT_ONCE, validated } from "../protocol/serving.ts";
 import type { AccessSettings } from "./settings.ts";
 
 /** HTCondor's clients give up after 20 s. */
-const VISITOR_PATIENCE_MS = 15_000;
+const CALLER_TIMEOUT_MS = 15_000;
 const RETRY_MS = 200;
 
 export interface ClientsOptions extends Privileges {
@@ -29,7 +29,7 @@ interface Admitted extends Caller {
 
 /** Passes users' requests on to the manager, each in its user's turn and with the access point's word on who asks. */
 export class Clients {
-  private readonly turns = new Turns(MOST_CALLS_AT_ONCE);
+  private readonly turns = new Turns(MAX_CALLS_AT_ONCE);
 
   constructor(
     private readonly options: ClientsOptions,
@@ -37,26 +37,26 @@ export class Clients {
     private readonly ask: (caller: Caller, request: QueueRequest) => Promise<unknown>,
   ) {}
 
-  clientOf(visitor: Visitor): Client {
-    const principal = principalOfVisitor(visitor);
-    if (!("uid" in visitor)) return { principal };
-    const isOwnAccount = this.options.isOwnAccount(visitor);
-    if (!isOwnAccount && this.options.isGuest?.(visitor)) throw guestRefusal(visitor.account);
-    return { principal, isRoot: visitor.uid === 0, isOwnAccount };
+  clientOf(requester: Requester): Client {
+    const principal = principalOfRequester(requester);
+    if (!("uid" in requester)) return { principal };
+    const isOwnAccount = this.options.isOwnAccount(requester);
+    if (!isOwnAccount && this.options.isGuest?.(requester)) throw guestRefusal(requester.account);
+    return { principal, isRoot: requester.uid === 0, isOwnAccount };
   }
 
   /** Throws unless the client may read. Each of its requests is judged again, by the settings of the time. */
   admit(client: Client): Admitted {
     const vouch = (kind: QueueRequest["kind"]): Caller => vouchFor(client, kind, this.settings(), this.options);
     const reader = vouch("queryJobs");
-    const name = rationNameOf(reader);
+    const name = limitNameOf(reader);
     const forward = (request: QueueRequest): Promise<unknown> =>
       this.turns.take(`${name} ${request.kind}`, async () => this.ask(vouch(request.kind), request));
     return { ...reader, name, forward };
   }
 
-  deskFor(visitor: Visitor): Desk<QueueRequest> {
-    const { principal, forward, ...about } = this.admit(this.clientOf(visitor));
+  handlerFor(requester: Requester): RequestHandler<QueueRequest> {
+    const { principal, forward, ...about } = this.admit(this.clientOf(requester));
     return {
       ...about,
       isAnonymous: principal.isAnonymous === true,
@@ -68,7 +68,7 @@ export class Clients {
 
   private async patiently(attempt: () => Promise<unknown>): Promise<unknown> {
     const { clock } = this.options;
-    for (const endMs = clock.monotonicMs() + VISITOR_PATIENCE_MS; ; ) {
+    for (const endMs = clock.monotonicMs() + CALLER_TIMEOUT_MS; ; ) {
       try {
         return await attempt();
       } catch (error) {
@@ -79,7 +79,7 @@ export class Clients {
   }
 }
 
-function rationNameOf({ principal, account }: Caller): string {
+function limitNameOf({ principal, account }: Caller): string {
   if (principal.isAnonymous) return nameOf(principal);
   return principal.token?.machine === undefined ? account : `${account} on ${nameOf(principal)}`;
 }

@@ -4,13 +4,13 @@ import { messageOf, UserError } from "../base/errors.ts";
 import { STREAM_ATTRIBUTES } from "../core/queue/file-attributes.ts";
 import { ClassAd } from "../languages/classad/index.ts";
 import type { ClusterDraft } from "../languages/submit/index.ts";
-import type { Errand, ErrandAnswers, ErrandOf } from "../protocol/forwarded-requests.ts";
+import type { ForwardedRequest, ForwardedRequestAnswers, ForwardedRequestOf } from "../protocol/forwarded-requests.ts";
 import type { Submission } from "../protocol/http/index.ts";
 import { MANAGER_AWAY } from "../protocol/link.ts";
 import type { Piece } from "../protocol/peeking.ts";
-import type { Desk } from "../protocol/request-handler.ts";
+import type { RequestHandler } from "../protocol/request-handler.ts";
 import type { Answers, QueueRequest } from "../protocol/requests.ts";
-import { MOST_CALLS_AT_ONCE } from "../protocol/serving.ts";
+import { MAX_CALLS_AT_ONCE } from "../protocol/serving.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
 import type { Range } from "../transfer/read-piece.ts";
 
@@ -28,36 +28,39 @@ export interface AsUser {
 }
 
 /** Does for a caller of the HTTP API what `condor_submit` or `kuntur logs` would do here, by the same requests. */
-export class Errands {
-  private readonly turns = new Turns(MOST_CALLS_AT_ONCE);
+export class ForwardedRequestServer {
+  private readonly turns = new Turns(MAX_CALLS_AT_ONCE);
 
   constructor(private readonly asUser: AsUser) {}
 
-  run(desk: Desk<QueueRequest>, errand: Errand): Promise<ErrandAnswers[Errand["kind"]]> {
-    if (errand.kind === "submitText") return this.turns.take(desk.name, () => this.submit(desk, errand));
-    if (errand.kind === "readOutput") return this.readOutput(desk, errand);
-    const mine = !errand.selection.targets && !desk.isSuperUser;
-    return desk.call({ ...errand, selection: { ...errand.selection, mine } });
+  run(
+    handler: RequestHandler<QueueRequest>,
+    errand: ForwardedRequest,
+  ): Promise<ForwardedRequestAnswers[ForwardedRequest["kind"]]> {
+    if (errand.kind === "submitText") return this.turns.take(handler.name, () => this.submit(handler, errand));
+    if (errand.kind === "readOutput") return this.readOutput(handler, errand);
+    const mine = !errand.selection.targets && !handler.isSuperUser;
+    return handler.call({ ...errand, selection: { ...errand.selection, mine } });
   }
 
   private async submit(
-    desk: Desk<QueueRequest>,
-    { submission, key }: ErrandOf<"submitText">,
-  ): Promise<ErrandAnswers["submitText"]> {
+    handler: RequestHandler<QueueRequest>,
+    { submission, key }: ForwardedRequestOf<"submitText">,
+  ): Promise<ForwardedRequestAnswers["submitText"]> {
     const digest = createHash("sha256").update(JSON.stringify(submission)).digest("base64url");
     const reserve = (index: number): Promise<Answers["reserveCluster"]> =>
-      desk.call({ kind: "reserveCluster", key: key === undefined ? undefined : { name: key, digest, index } });
+      handler.call({ kind: "reserveCluster", key: key === undefined ? undefined : { name: key, digest, index } });
     // This comes first, so that no process is started for somebody who may not submit.
     const first = await reserve(0);
     if (first.queued) return { clusters: first.queued, warnings: [] };
     const ids = [first.cluster];
     try {
       const { clusters, warnings } = await this.asUser.draft(
-        desk.account,
+        handler.account,
         submission,
         async (index) => (ids[index] ??= (await reserve(index)).cluster),
       );
-      const poolWarnings = clusters.length > 0 ? await submitClusters(desk, clusters) : [];
+      const poolWarnings = clusters.length > 0 ? await submitClusters(handler, clusters) : [];
       return {
         clusters: clusters.map(({ id, jobs }) => ({ cluster: id, count: jobs.length })),
         warnings: [...warnings, ...poolWarnings],
@@ -65,24 +68,24 @@ export class Errands {
     } catch (error) {
       // This frees the key for the mended description. Ids that have been used stay as they are.
       if (key !== undefined && error instanceof UserError && error.code !== MANAGER_AWAY)
-        await desk.call({ kind: "revokeClusters", clusters: ids }).catch(() => {});
+        await handler.call({ kind: "revokeClusters", clusters: ids }).catch(() => {});
       throw error;
     }
   }
 
   private async readOutput(
-    desk: Desk<QueueRequest>,
-    errand: ErrandOf<"readOutput">,
-  ): Promise<ErrandAnswers["readOutput"]> {
-    const peeked = await desk.call({ ...errand, kind: "peekJob" });
+    handler: RequestHandler<QueueRequest>,
+    errand: ForwardedRequestOf<"readOutput">,
+  ): Promise<ForwardedRequestAnswers["readOutput"]> {
+    const peeked = await handler.call({ ...errand, kind: "peekJob" });
     if (peeked.state === "running") return { state: "running", piece: peeked };
     if (peeked.state === "waiting") return { state: "waiting" };
     if (peeked.kept) return { state: "held", piece: peeked.kept };
     const state = peeked.state === "held" ? "held" : "finished";
     const { file, ...range } = errand.peek;
-    const ad = await adOf(desk, errand, ["Owner", "JobCurrentStartDate", ...STREAM_ATTRIBUTES]);
+    const ad = await adOf(handler, errand, ["Owner", "JobCurrentStartDate", ...STREAM_ATTRIBUTES]);
     const owner = ad.string("Owner") ?? "";
-    if (owner !== desk.account && !desk.isSuperUser) {
+    if (owner !== handler.account && !handler.isSuperUser) {
       const problem = `Permission denied: job ${errand.cluster}.${errand.proc} belongs to ${owner}`;
       throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
     }
@@ -97,12 +100,12 @@ export class Errands {
 }
 
 async function adOf(
-  desk: Desk<QueueRequest>,
-  { cluster, proc }: ErrandOf<"readOutput">,
+  handler: RequestHandler<QueueRequest>,
+  { cluster, proc }: ForwardedRequestOf<"readOutput">,
   projection: string[],
 ): Promise<ClassAd> {
   for (const kind of ["queryJobs", "queryHistory"] as const) {
-    const { rows } = await desk.call({ kind, selection: { targets: [{ cluster, proc }] }, projection, limit: 1 });
+    const { rows } = await handler.call({ kind, selection: { targets: [{ cluster, proc }] }, projection, limit: 1 });
     if (rows[0]) return ClassAd.fromRecord(rows[0]);
   }
   throw new UserError({ code: "no-such-job", problem: `there is no job ${cluster}.${proc}` });

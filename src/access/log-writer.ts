@@ -25,10 +25,10 @@ interface Owner {
 }
 
 /** For each owner, so that one user's hung file system or thousands of logs hold nobody else up. */
-const MOST_WRITES_AT_ONCE = 8;
-const MOST_EVENTS_PER_WRITE = 10_000;
+const MAX_WRITES_AT_ONCE = 8;
+const MAX_EVENTS_PER_WRITE = 10_000;
 const RETRY_MS = 2000;
-const LONGEST_RETRY_MS = 60_000;
+const MAX_RETRY_MS = 60_000;
 /** How long, and how many, events wait for a log that cannot be opened. */
 const STUCK_LIFETIME_MS = 86_400_000;
 const MAX_STUCK_EVENTS = 100_000;
@@ -79,7 +79,7 @@ export class LogWriter {
 
   private startWrites(owner: Owner): void {
     for (const file of owner.ready) {
-      if (owner.writing === MOST_WRITES_AT_ONCE) return;
+      if (owner.writing === MAX_WRITES_AT_ONCE) return;
       owner.ready.delete(file);
       owner.writing++;
       file.isBusy = true;
@@ -88,7 +88,7 @@ export class LogWriter {
         file.isBusy = false;
         const { stuck } = file;
         if (stuck && stuck.told === file.waiting.length) {
-          const pauseMs = Math.min(LONGEST_RETRY_MS, RETRY_MS + (this.clock.monotonicMs() - stuck.sinceMs) / 10);
+          const pauseMs = Math.min(MAX_RETRY_MS, RETRY_MS + (this.clock.monotonicMs() - stuck.sinceMs) / 10);
           stuck.cancelRetry = this.clock.after(pauseMs, () => this.schedule(owner, file));
         } else if (file.waiting.length > 0) owner.ready.add(file);
         else owner.files.delete(file.path);
@@ -153,7 +153,7 @@ function takeBatch(waiting: LogDelivery[]): LogDelivery[] {
   let events = 0;
   const end = waiting.findIndex(({ format, jobCount }, index) => {
     events += jobCount;
-    return index > 0 && (format !== waiting[0]?.format || events > MOST_EVENTS_PER_WRITE);
+    return index > 0 && (format !== waiting[0]?.format || events > MAX_EVENTS_PER_WRITE);
   });
   return waiting.splice(0, end < 0 ? waiting.length : end);
 }

@@ -7,7 +7,7 @@ import { Authorization } from "../protocol/authorization.ts";
 import type { RunFiles } from "../transfer/user-files.ts";
 
 export interface TransferSettings {
-  readonly mostAtOnce: { readonly inputs: number; readonly outputs: number };
+  readonly maxAtOnce: { readonly inputs: number; readonly outputs: number };
   readonly limitsMiB: RunFiles["limitsMiB"];
 }
 
@@ -37,13 +37,13 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       domain: config.string("UID_DOMAIN"),
       superUsers: superUsersOf(config),
       accessLists: authorization.accessLists,
-      mostJobsPerSubmission: limit("MAX_JOBS_PER_SUBMISSION"),
-      mostJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),
-      mostJobs: limit("MAX_JOBS_SUBMITTED"),
-      mostRunning: limit("MAX_JOBS_RUNNING"),
+      maxJobsPerSubmission: limit("MAX_JOBS_PER_SUBMISSION"),
+      maxJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),
+      maxJobs: limit("MAX_JOBS_SUBMITTED"),
+      maxRunning: limit("MAX_JOBS_RUNNING"),
       localJobs: {
         start: { local: condition("START_LOCAL_UNIVERSE"), scheduler: condition("START_SCHEDULER_UNIVERSE") },
-        mostSchedulersPerOwner: limit("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER"),
+        maxSchedulersPerOwner: limit("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER"),
       },
       immutableAttributes: config.list("IMMUTABLE_JOB_ATTRS"),
       protectedAttributes: config.list("PROTECTED_JOB_ATTRS"),
@@ -81,7 +81,7 @@ function transferSettingsOf(config: Config): TransferSettings {
   const most = (knob: string): number => Math.max(0, config.integer(knob)) || Number.POSITIVE_INFINITY;
   const limit = (knob: string): Field => toField(config.expr(knob) ?? literal(-1));
   return {
-    mostAtOnce: { inputs: most("MAX_CONCURRENT_UPLOADS"), outputs: most("MAX_CONCURRENT_DOWNLOADS") },
+    maxAtOnce: { inputs: most("MAX_CONCURRENT_UPLOADS"), outputs: most("MAX_CONCURRENT_DOWNLOADS") },
     limitsMiB: { input: limit("MAX_TRANSFER_INPUT_MB"), output: limit("MAX_TRANSFER_OUTPUT_MB") },
   };
 }

@@ -27,7 +27,7 @@ export interface TransferRequest {
 }
 
 /** Serves agents' transfers in turn, and clears the checkpoints of jobs that have left. */
-export class TransferDesk {
+export class TransferServer {
   private readonly queues: Readonly<Record<keyof typeof KNOBS, TransferQueue>>;
 
   constructor(
@@ -35,7 +35,7 @@ export class TransferDesk {
     private settings: TransferSettings,
     private readonly report: (message: FromAccessPoint) => void,
   ) {
-    const { inputs, outputs } = settings.mostAtOnce;
+    const { inputs, outputs } = settings.maxAtOnce;
     this.queues = {
       inputs: new TransferQueue(options.clock, inputs),
       outputs: new TransferQueue(options.clock, outputs),
@@ -44,8 +44,8 @@ export class TransferDesk {
 
   reconfigure(settings: TransferSettings): void {
     this.settings = settings;
-    this.queues.inputs.resize(settings.mostAtOnce.inputs);
-    this.queues.outputs.resize(settings.mostAtOnce.outputs);
+    this.queues.inputs.resize(settings.maxAtOnce.inputs);
+    this.queues.outputs.resize(settings.maxAtOnce.outputs);
   }
 
   /** Streamed output lasts as long as its job, so it takes no turn. */
@@ -54,7 +54,7 @@ export class TransferDesk {
     if (purpose === "streams") return void this.serve(request, false);
     const run = (waited: boolean): Promise<void> => this.serve(request, waited);
     if (this.queues[purpose].add({ owner: found.owner, progress: () => bytesMoved(channel), run })) return;
-    const limit = `${KNOBS[purpose]} = ${this.settings.mostAtOnce[purpose]}`;
+    const limit = `${KNOBS[purpose]} = ${this.settings.maxAtOnce[purpose]}`;
     this.report({
       kind: "queued",
       run: found.run,
@@ -117,7 +117,7 @@ function bytesMoved(channel: Duplex): number {
 }
 
 const CHECK_MS = 5000;
-const MOST_STILL_CHECKS = 4;
+const MAX_STILL_CHECKS = 4;
 
 export interface Transfer {
   readonly owner: string;
@@ -192,7 +192,7 @@ export class TransferQueue {
     for (const [transfer, seen] of this.running) {
       const progress = transfer.progress();
       Object.assign(seen, { progress, stillChecks: progress === seen.progress ? seen.stillChecks + 1 : 0 });
-      if (seen.stillChecks >= MOST_STILL_CHECKS) this.running.delete(transfer);
+      if (seen.stillChecks >= MAX_STILL_CHECKS) this.running.delete(transfer);
     }
     this.admitWaiting();
     this.isCheckDue = false;
@@ -200,7 +200,7 @@ export class TransferQueue {
   }
 }
 
-const MOST_ATTEMPTS = 5;
+const MAX_ATTEMPTS = 5;
 const RETRY_MS = 1000;
 const MAX_REMEMBERED = 1000;
 
@@ -249,7 +249,7 @@ export class Publisher {
         return await this.filesOf(owner).publish(files);
       } catch (error) {
         const reason = `Cannot put the job's output in place: ${messageOf(error)}`;
-        if (attempt === MOST_ATTEMPTS) return { code: HoldCode.transferOutputError, subcode: 0, reason };
+        if (attempt === MAX_ATTEMPTS) return { code: HoldCode.transferOutputError, subcode: 0, reason };
         await new Promise<void>((resolve) => this.clock.after(RETRY_MS, resolve));
       }
     }

@@ -21,9 +21,9 @@ import type { Leaving } from "../protocol/role-messages.ts";
 import { PendingCalls, replyTo } from "../protocol/serving.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
-import { Tenants } from "./claims.ts";
+import { Claims } from "./claims.ts";
 import type { ExitScreen } from "./exit-screen.ts";
-import { healthLimitsOf, patienceOf, SelfDefence, Uselessness } from "./health-check.ts";
+import { HealthCheck, healthLimitsOf, IdleShutdown, idleTimeoutsOf } from "./health-check.ts";
 import type { Health } from "./linux/health.ts";
 import type { Runner } from "./run/runner.ts";
 
@@ -65,9 +65,9 @@ function templateAdOf(record: AdRecord): ClassAd {
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */
 export class Agent {
   private readonly machine = new Machine(() => this.options.env.nowSeconds());
-  private readonly tenants: Tenants;
-  private readonly defence: SelfDefence;
-  private readonly uselessness: Uselessness;
+  private readonly claimedRuns: Claims;
+  private readonly healthCheck: HealthCheck;
+  private readonly idleShutdown: IdleShutdown;
   private readonly timing: Timing;
   private readonly uplink: Uplink<ToAgent, FromAgent>;
   private readonly templates = new Map<number, ClassAd>();
@@ -81,9 +81,9 @@ export class Agent {
   constructor(private readonly options: AgentOptions) {
     const { config, clock, log, dial } = options;
     this.timing = options.timing ?? REAL_TIMING;
-    this.tenants = new Tenants(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
-    this.defence = new SelfDefence(healthLimitsOf(config));
-    this.uselessness = new Uselessness(patienceOf(config), clock.monotonicMs());
+    this.claimedRuns = new Claims(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
+    this.healthCheck = new HealthCheck(healthLimitsOf(config));
+    this.idleShutdown = new IdleShutdown(idleTimeoutsOf(config), clock.monotonicMs());
     this.layOut(config);
     this.uplink = new Uplink({
       clock,
@@ -99,8 +99,8 @@ export class Agent {
         options.routes?.unlinked();
       },
     });
-    this.tenants.adopt();
-    if (this.tenants.size > 0) log.info({ runs: this.tenants.size }, "adopted the runs of an earlier agent");
+    this.claimedRuns.adopt();
+    if (this.claimedRuns.size > 0) log.info({ runs: this.claimedRuns.size }, "adopted the runs of an earlier agent");
     this.tick();
     every(clock, this.timing.tickMs, () => this.tick());
     every(clock, this.timing.pingMs, () => this.ping());
@@ -109,10 +109,10 @@ export class Agent {
 
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
-    const [limits, patience] = [healthLimitsOf(config), patienceOf(config)];
+    const [limits, timeouts] = [healthLimitsOf(config), idleTimeoutsOf(config)];
     this.layOut(config);
-    this.defence.limits = limits;
-    this.uselessness.patience = patience;
+    this.healthCheck.limits = limits;
+    this.idleShutdown.timeouts = timeouts;
     this.tell({ kind: "slots", slots: this.offers });
     this.refreshReadings();
   }
@@ -135,18 +135,18 @@ export class Agent {
       const check = (): void => {
         earlier?.check();
         if (this.machine.claims.size > 0) return;
-        if (this.tenants.size > 0 && this.uplink.isUp) this.options.clock.after(FAREWELL_MS, leave);
+        if (this.claimedRuns.size > 0 && this.uplink.isUp) this.options.clock.after(FAREWELL_MS, leave);
         else leave();
       };
       this.departure = { pace, check };
-      if (pace === "peaceful") this.tenants.awaitAll();
-      else this.tenants.evictAll("the machine is shutting down", pace === "fast");
+      if (pace === "peaceful") this.claimedRuns.awaitAll();
+      else this.claimedRuns.evictAll("the machine is shutting down", pace === "fast");
       this.tell(this.condition);
     });
   }
 
   private get condition(): Extract<FromAgent, { kind: "condition" }> {
-    return { kind: "condition", unfit: this.departure ? LEAVING : this.defence.complaint, freeze: this.freeze };
+    return { kind: "condition", unfit: this.departure ? LEAVING : this.healthCheck.complaint, freeze: this.freeze };
   }
 
   /** What is routine can wait for the next ping. */
@@ -160,7 +160,7 @@ export class Agent {
 
   private sayHello(): void {
     this.lastHeardMs = this.options.clock.monotonicMs();
-    const { runs, reports } = this.tenants.recap();
+    const { runs, reports } = this.claimedRuns.recap();
     const { unfit, freeze } = this.condition;
     const kept = this.options.runner.keptRuns?.();
     this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, kept, unfit, freeze });
@@ -169,7 +169,7 @@ export class Agent {
   }
 
   private handle(message: ToAgent): void {
-    const { tenants } = this;
+    const { claimedRuns } = this;
     this.lastHeardMs = this.options.clock.monotonicMs();
     switch (message.kind) {
       case "pong":
@@ -187,21 +187,21 @@ export class Agent {
       case "start":
         return this.start(message);
       case "ad":
-        return tenants.setAd(message.run, this.adOf(message));
+        return claimedRuns.setAd(message.run, this.adOf(message));
       case "retire":
         return this.departure && this.departure.pace !== "peaceful"
           ? undefined
-          : tenants.giveNotice(message.run, message.reason);
+          : claimedRuns.giveNotice(message.run, message.reason);
       case "pause":
-        return tenants.setPaused(message.run, message.isPaused);
+        return claimedRuns.setPaused(message.run, message.isPaused);
       case "stop":
-        return tenants.stop(message.run, message.order);
+        return claimedRuns.stop(message.run, message.order);
       case "peek":
         return void this.peek(message);
       case "deliver":
         return void this.deliver(message);
       case "release":
-        tenants.release(message.run, message.keep);
+        claimedRuns.release(message.run, message.keep);
         return this.departure?.check();
     }
   }
@@ -213,7 +213,7 @@ export class Agent {
 
   private async deliver(order: DeliveryOrder): Promise<void> {
     // The manager may have died between committing the run's end and releasing it.
-    this.tenants.release(order.run, true);
+    this.claimedRuns.release(order.run, true);
     const delivery = await this.options.runner.deliver?.(order);
     if (delivery) this.uplink.send({ kind: "delivered", id: order.id, run: order.run, delivery });
   }
@@ -224,9 +224,9 @@ export class Agent {
     const answer = unfit
       ? ({ kind: "refused", reason: unfit } as const)
       : considerStart(this.machine, job, order.claim, this.options.env);
-    if (answer.kind === "refused") return this.tenants.refuse(order.run, answer.reason);
-    this.uselessness.noteWork(this.options.clock.monotonicMs());
-    this.tenants.start(order, job, answer.slot);
+    if (answer.kind === "refused") return this.claimedRuns.refuse(order.run, answer.reason);
+    this.idleShutdown.noteWork(this.options.clock.monotonicMs());
+    this.claimedRuns.start(order, job, answer.slot);
   }
 
   private adOf({ cluster, attributes }: { cluster: number; attributes: AdRecord }): ClassAd {
@@ -237,20 +237,20 @@ export class Agent {
 
   /** Looks at what time alone can change. A simulation calls this itself, only when that is anything. */
   tick(): void {
-    const { defence, options } = this;
-    const before = defence.complaint;
-    const freeze = defence.tick(options.takeHealth(), options.clock.monotonicMs(), this.timing.tickMs);
+    const { healthCheck, options } = this;
+    const before = healthCheck.complaint;
+    const freeze = healthCheck.tick(options.takeHealth(), options.clock.monotonicMs(), this.timing.tickMs);
     this.freeze = freeze ?? this.freeze;
-    if (freeze || defence.complaint !== before) {
+    if (freeze || healthCheck.complaint !== before) {
       options.log.warn(
-        { complaint: defence.complaint, freeze },
-        defence.complaint ? "starting no jobs" : "fit to start jobs",
+        { complaint: healthCheck.complaint, freeze },
+        healthCheck.complaint ? "starting no jobs" : "fit to start jobs",
       );
       this.tell(this.condition);
     }
-    this.tenants.reviewAll();
+    this.claimedRuns.reviewAll();
     const use = { isLinked: this.uplink.isUp, hasJobs: this.machine.claims.size > 0 };
-    const leaving = this.uselessness.tick(use, options.clock.monotonicMs());
+    const leaving = this.idleShutdown.tick(use, options.clock.monotonicMs());
     if (leaving && !this.departure) options.leave?.(leaving);
   }
 
@@ -270,7 +270,7 @@ export class Agent {
   /** An idle slot's `LoadAvg` is the load that is not the jobs', which is what a desktop's policy asks about. */
   private takeReadings(): void {
     const taken = this.options.takeReadings();
-    const { load } = this.tenants;
+    const { load } = this.claimedRuns;
     const otherLoad = Math.max(0, (ClassAd.fromRecord(taken).number("TotalLoadAvg") ?? 0) - load);
     const shared = {
       ...taken,

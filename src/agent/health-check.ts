@@ -3,26 +3,26 @@ import type { Leaving } from "../protocol/role-messages.ts";
 import type { Health } from "./linux/health.ts";
 
 /** A run's record takes a few KiB. */
-const LEAST_SPOOL_MIB = 1;
+const MIN_SPOOL_MIB = 1;
 
 export interface HealthLimits {
-  readonly leastMemoryMiB: number;
-  readonly mostStallPercent: number;
-  readonly leastDiskKiB: number;
+  readonly minMemoryMiB: number;
+  readonly maxStallPercent: number;
+  readonly minDiskKiB: number;
   readonly freezeMs: number;
 }
 
 export function healthLimitsOf(config: Config): HealthLimits {
   return {
-    leastMemoryMiB: config.integer("KUNTUR_MIN_AVAILABLE_MEMORY"),
-    mostStallPercent: config.number("KUNTUR_MAX_MEMORY_STALL"),
-    leastDiskKiB: 1024 * config.integer("KUNTUR_MIN_FREE_DISK"),
+    minMemoryMiB: config.integer("KUNTUR_MIN_AVAILABLE_MEMORY"),
+    maxStallPercent: config.number("KUNTUR_MAX_MEMORY_STALL"),
+    minDiskKiB: 1024 * config.integer("KUNTUR_MIN_FREE_DISK"),
     freezeMs: 1000 * config.number("KUNTUR_FREEZE_SECONDS"),
   };
 }
 
 /** Watches the machine's health from one tick to the next. */
-export class SelfDefence {
+export class HealthCheck {
   /** Why nothing may start, while that is so. */
   complaint: string | undefined;
   private memoryTrouble: string | undefined;
@@ -47,38 +47,38 @@ export class SelfDefence {
 // These name the limit and not the reading, so that a complaint stays the same for as long as its cause does.
 
 function memoryTroubleOf({ availableMemoryMiB, memoryStallPercent }: Health, limits: HealthLimits): string | undefined {
-  if (availableMemoryMiB < limits.leastMemoryMiB) {
-    return `it is short of memory, with under ${limits.leastMemoryMiB} MiB available (KUNTUR_MIN_AVAILABLE_MEMORY)`;
+  if (availableMemoryMiB < limits.minMemoryMiB) {
+    return `it is short of memory, with under ${limits.minMemoryMiB} MiB available (KUNTUR_MIN_AVAILABLE_MEMORY)`;
   }
-  if (memoryStallPercent <= limits.mostStallPercent) return undefined;
-  return `it is under memory pressure, and stalls for over ${limits.mostStallPercent}% of the time (KUNTUR_MAX_MEMORY_STALL)`;
+  if (memoryStallPercent <= limits.maxStallPercent) return undefined;
+  return `it is under memory pressure, and stalls for over ${limits.maxStallPercent}% of the time (KUNTUR_MAX_MEMORY_STALL)`;
 }
 
-function diskTroubleOf({ freeDiskKiB, freeSpoolKiB }: Health, { leastDiskKiB }: HealthLimits): string | undefined {
-  if (freeDiskKiB < leastDiskKiB) {
-    return `it is short of scratch disk, with under ${leastDiskKiB / 1024} MiB free in EXECUTE (KUNTUR_MIN_FREE_DISK)`;
+function diskTroubleOf({ freeDiskKiB, freeSpoolKiB }: Health, { minDiskKiB }: HealthLimits): string | undefined {
+  if (freeDiskKiB < minDiskKiB) {
+    return `it is short of scratch disk, with under ${minDiskKiB / 1024} MiB free in EXECUTE (KUNTUR_MIN_FREE_DISK)`;
   }
-  if (freeSpoolKiB >= 1024 * LEAST_SPOOL_MIB) return undefined;
-  return `it cannot record runs, with under ${LEAST_SPOOL_MIB} MiB free in SPOOL`;
+  if (freeSpoolKiB >= 1024 * MIN_SPOOL_MIB) return undefined;
+  return `it cannot record runs, with under ${MIN_SPOOL_MIB} MiB free in SPOOL`;
 }
 
 /** In seconds. 0 is no limit. */
-export interface Patience {
+export interface IdleTimeouts {
   readonly idle: number;
   readonly unlinked: number;
 }
 
-export function patienceOf(config: Config): Patience {
+export function idleTimeoutsOf(config: Config): IdleTimeouts {
   return { idle: config.integer("STARTD_NOCLAIM_SHUTDOWN"), unlinked: config.integer("KUNTUR_NO_MANAGER_SHUTDOWN") };
 }
 
 /** Tells when a borrowed machine is better given back. */
-export class Uselessness {
+export class IdleShutdown {
   private busyAtMs: number;
   private linkedAtMs: number;
 
   constructor(
-    public patience: Patience,
+    public timeouts: IdleTimeouts,
     nowMs: number,
   ) {
     this.busyAtMs = nowMs;
@@ -90,7 +90,7 @@ export class Uselessness {
   }
 
   tick({ isLinked, hasJobs }: { isLinked: boolean; hasJobs: boolean }, nowMs: number): Leaving | undefined {
-    const { idle, unlinked } = this.patience;
+    const { idle, unlinked } = this.timeouts;
     if (isLinked) this.linkedAtMs = nowMs;
     // Time without a manager is not idleness, where it has a limit of its own.
     if (hasJobs || (!isLinked && unlinked > 0)) this.noteWork(nowMs);

@@ -11,11 +11,11 @@ import {
 import type { AttributeValue } from "../protocol/http/index.ts";
 
 /** An ad can refer to itself. */
-const MOST_DEPTH = 8;
-const MOST_VALUES = 10_000;
+const MAX_DEPTH = 8;
+const MAX_VALUES = 10_000;
 /** For all the expressions of one ad, which its owner wrote and the manager works out. */
-const MOST_STEPS = 500_000;
-const MOST_CHARACTERS = 1_000_000;
+const MAX_STEPS = 500_000;
+const MAX_CHARACTERS = 1_000_000;
 
 /** The names in an `attributes` parameter; undefined for all. */
 export function namesIn(attributes = ""): string[] | undefined {
@@ -29,8 +29,8 @@ export function attributesOf(
   names: readonly string[] | undefined,
   env: Environment,
 ): Record<string, AttributeValue> {
-  const lastStep = stepsSpent() + MOST_STEPS;
-  let [valuesLeft, charactersLeft] = [MOST_VALUES, MOST_CHARACTERS];
+  const lastStep = stepsSpent() + MAX_STEPS;
+  let [valuesLeft, charactersLeft] = [MAX_VALUES, MAX_CHARACTERS];
   const workedOut = (find: () => Value, depth: number): AttributeValue => {
     if (stepsSpent() > lastStep || charactersLeft < 0) return null;
     const value = find();
@@ -42,7 +42,7 @@ export function attributesOf(
     if (typeof value === "string" || typeof value === "boolean" || typeof value === "number") return value;
     if (typeof value === "bigint") return Number(value);
     if (value instanceof Real) return Number.isFinite(value.value) ? value.value : null;
-    if (depth > MOST_DEPTH || valuesLeft-- <= 0) return null;
+    if (depth > MAX_DEPTH || valuesLeft-- <= 0) return null;
     if (value instanceof ListValue) return value.values().map((item) => partOf(() => item, depth + 1));
     if (!(value instanceof ClassAd)) return null;
     const members = Object.keys(value.toRecord());

@@ -3,12 +3,12 @@ import { invariant, UserError } from "../base/errors.ts";
 import { SESSION_PREFIX } from "../manager/security/sessions.ts";
 import { localPeer } from "../os/pool-account.ts";
 import { arrivedFrom, type Principal, principalOf } from "../protocol/principal.ts";
-import type { Desk } from "../protocol/request-handler.ts";
+import type { RequestHandler } from "../protocol/request-handler.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { parseToken } from "../protocol/token.ts";
 import type { Pool } from "./api.ts";
 import { localPeerOf, type Origin, originOf, requirePrivacy } from "./connections.ts";
-import { rationRequest } from "./request-limits.ts";
+import { limitRequest } from "./request-limits.ts";
 
 interface Credential {
   readonly principal: Principal;
@@ -21,7 +21,7 @@ interface Credential {
 
 /** Who has sent a request. */
 export interface Caller extends Credential {
-  readonly desk: Desk<PoolRequest>;
+  readonly handler: RequestHandler<PoolRequest>;
 }
 
 const BINDING = "bearer";
@@ -36,9 +36,9 @@ export function callerOf(request: FastifyRequest): Caller {
 /** Throws unless the request is from somebody who may read, as a token, a session or the local socket shows. */
 export async function authenticate(pool: Pool, request: FastifyRequest, reply: FastifyReply): Promise<Caller> {
   const credential = await credentialOf(pool, request);
-  const desk = pool.manager.deskFor(credential);
-  rationRequest(desk.name, request, reply);
-  const caller = { ...credential, desk };
+  const handler = pool.manager.handlerFor(credential);
+  limitRequest(handler.name, request, reply);
+  const caller = { ...credential, handler };
   callers.set(request, caller);
   return caller;
 }

@@ -4,7 +4,7 @@ import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import { farEndOf, plainAddress } from "../net/far-end.ts";
 import { managersOf, networkAddressOf, ownNamesOf } from "../protocol/addresses.ts";
-import { Ration, STRANGER } from "../protocol/limits.ts";
+import { Limit, STRANGER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 
 /** Where a request has come from. */
@@ -20,11 +20,11 @@ const localPeers = new WeakMap<Socket, LocalPeer>();
 const lookups = new WeakMap<Socket, { readonly address: string; readonly names: Promise<string[]> }>();
 
 /** Throws if its address has too many. A proxy's connections are those of all its callers, and it must bound them. */
-export function rationConnection(config: Config, socket: Socket, peer?: LocalPeer): void {
+export function limitConnection(config: Config, socket: Socket, peer?: LocalPeer): void {
   if (peer) localPeers.set(socket, peer);
   if (isProxy(config, socket)) return;
-  const ration = new Ration(`HTTP from ${peer?.account ?? plainAddress(socket.remoteAddress)}`, STRANGER);
-  socket.once("close", () => ration.giveBack());
+  const limit = new Limit(`HTTP from ${peer?.account ?? plainAddress(socket.remoteAddress)}`, STRANGER);
+  socket.once("close", () => limit.giveBack());
 }
 
 /** The kernel's word on a caller who came by the local socket, which no web page can reach. */

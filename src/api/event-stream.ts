@@ -10,7 +10,7 @@ import { hiddenFrom } from "./pool-queue.ts";
 
 const CHECK_MS = 1000;
 const BEAT_MS = 15_000;
-const MOST_CHARACTERS_PER_WRITE = 64 * 1024;
+const MAX_CHARACTERS_PER_WRITE = 64 * 1024;
 
 /** One reader of the feed. It writes only what its socket takes, so a slow reader falls behind and costs no memory. */
 export class EventStream {
@@ -52,7 +52,7 @@ export class EventStream {
       text = this.frame({ type: "reset", at: this.now() });
     }
     const hidden = hiddenFrom(this.manager, this.caller);
-    while (this.place < recording.last && text.length < MOST_CHARACTERS_PER_WRITE) {
+    while (this.place < recording.last && text.length < MAX_CHARACTERS_PER_WRITE) {
       const event = recording.at(++this.place);
       if (event && this.wants(event) && !hidden.has(recording.accessPoints.get(event) ?? "")) text += this.frame(event);
     }
@@ -63,7 +63,7 @@ export class EventStream {
   private isStillAllowed(): boolean {
     try {
       this.caller.confirm();
-      this.caller.desk.require("READ");
+      this.caller.handler.require("READ");
       return true;
     } catch (error) {
       if (!(error instanceof UserError)) throw error;

@@ -3,8 +3,8 @@ import type { Page } from "../protocol/http/index.ts";
 import type { Page as Rows } from "../protocol/requests.ts";
 
 /** A page is cut short by these alone. */
-const MOST_SEARCH_MS = 2000;
-const MOST_CHARACTERS = 4_000_000;
+const MAX_SEARCH_MS = 2000;
+const MAX_CHARACTERS = 4_000_000;
 const ROWS_PER_FETCH = 250;
 
 /** Fills one page from the manager's own, each of which ends with a slice of its time, and may be empty. */
@@ -14,20 +14,20 @@ export async function fillPage<Row, Item>(
   fetch: (paging: { limit: number; after?: string }) => Rows<Row> | Promise<Rows<Row>>,
   present: (row: Row) => Item,
 ): Promise<Page<Item>> {
-  const endMs = performance.now() + MOST_SEARCH_MS;
+  const endMs = performance.now() + MAX_SEARCH_MS;
   const slice = new TimeBudget(clock);
   const items: Item[] = [];
-  let [after, characters, mostRows] = [first, 0, ROWS_PER_FETCH];
+  let [after, characters, maxRows] = [first, 0, ROWS_PER_FETCH];
   for (;;) {
-    const { rows, next } = await fetch({ limit: Math.min(mostRows, limit - items.length), after });
+    const { rows, next } = await fetch({ limit: Math.min(maxRows, limit - items.length), after });
     const more = await presentAll(rows, present, slice);
     if (more) {
       items.push(...more.items);
       characters += more.characters;
       after = next;
-      if (after === undefined || items.length >= limit || characters >= MOST_CHARACTERS || performance.now() >= endMs)
+      if (after === undefined || items.length >= limit || characters >= MAX_CHARACTERS || performance.now() >= endMs)
         return { items, next: after ?? null };
-    } else mostRows = 1;
+    } else maxRows = 1;
     if (slice.isOver) await slice.next();
   }
 }
@@ -38,11 +38,11 @@ async function presentAll<Row, Item>(
   present: (row: Row) => Item,
   slice: TimeBudget,
 ): Promise<{ items: Item[]; characters: number } | undefined> {
-  const endMs = performance.now() + MOST_SEARCH_MS;
+  const endMs = performance.now() + MAX_SEARCH_MS;
   const items: Item[] = [];
   let characters = 0;
   for (const row of rows) {
-    if (items.length > 0 && (characters > 2 * MOST_CHARACTERS || performance.now() > endMs)) return undefined;
+    if (items.length > 0 && (characters > 2 * MAX_CHARACTERS || performance.now() > endMs)) return undefined;
     if (slice.isOver) await slice.next();
     const item = present(row);
     items.push(item);

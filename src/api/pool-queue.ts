@@ -3,21 +3,21 @@ import { UserError } from "../base/errors.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
 import { barredAtFor } from "../manager/queue/readers.ts";
-import { MOST_CALLS_AT_ONCE } from "../protocol/serving.ts";
+import { MAX_CALLS_AT_ONCE } from "../protocol/serving.ts";
 import type { Caller } from "./callers.ts";
 
-const turns = new Turns(MOST_CALLS_AT_ONCE);
+const turns = new Turns(MAX_CALLS_AT_ONCE);
 
 /** Reads the manager's state as any request does: in its caller's turn, and answering only what is committed. */
 export function inTurn<Answer>(
   { context }: Manager,
-  { desk }: Caller,
+  { handler }: Caller,
   kind: string,
   read: () => Answer | Promise<Answer>,
 ): Promise<Answer> {
-  return turns.take(`${desk.name} ${kind}`, async () => {
+  return turns.take(`${handler.name} ${kind}`, async () => {
     const answer = await read();
-    await context.journal.reportable();
+    await context.unitOfWork.reportable();
     return answer;
   });
 }
@@ -38,12 +38,12 @@ export function hiddenFrom({ context, parts }: Manager, { principal }: Caller): 
 
 /** Job ids are unique in the pool, so each leads to one access point. */
 export async function accessPointOf(manager: Manager, caller: Caller, id: string): Promise<string> {
-  const { queue, journal, store } = manager.context;
+  const { queue, unitOfWork, store } = manager.context;
   const only = parseJobId(id);
   const queued = queue.cluster(only.cluster);
   let accessPoint = queued && only.proc < queued.jobs.length ? queued.accessPoint : undefined;
   if (accessPoint === undefined) {
-    await journal.reportable();
+    await unitOfWork.reportable();
     accessPoint = (await store.history({ only, oldestFirst: false, limit: 1 }))[0]?.accessPoint;
   }
   if (accessPoint === undefined || hiddenFrom(manager, caller).has(accessPoint)) throw noSuchJob(id);

@@ -2,30 +2,30 @@ import type { Socket } from "node:net";
 import type { FastifyReply, FastifyRequest, RouteOptions } from "fastify";
 import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
-import { Ration, type Terms, USER } from "../protocol/limits.ts";
+import { Limit, type Terms, USER } from "../protocol/limits.ts";
 
 /** Whoever waits on a stream must also read, and so streams may not take all of a user's links. */
-const STREAMS: Terms = { ...USER, mostLinks: 96 };
+const STREAMS: Terms = { ...USER, maxLinks: 96 };
 
 const endings = new WeakMap<Socket, Set<() => void>>();
 const works = new WeakMap<FastifyRequest, unknown>();
 
 /** Until it is over, a request counts as one of its user's links, and its body as bytes that they hold. */
-export function rationRequest(name: string, request: FastifyRequest, reply: FastifyReply): void {
+export function limitRequest(name: string, request: FastifyRequest, reply: FastifyReply): void {
   const { headers, routeOptions } = request;
-  const ration = lend(name, USER, request, reply);
+  const limit = lend(name, USER, request, reply);
   const stated = headers["transfer-encoding"] ? Number.POSITIVE_INFINITY : Number(headers["content-length"] ?? 0);
-  if (ration.hold(Math.min(stated, routeOptions.bodyLimit))) return;
-  const problem = `${name} is sending over ${USER.mostHeldBytes / 2 ** 20} MiB at once`;
+  if (limit.hold(Math.min(stated, routeOptions.bodyLimit))) return;
+  const problem = `${name} is sending over ${USER.maxHeldBytes / 2 ** 20} MiB at once`;
   throw new UserError({ code: "too-many-bytes", problem, cure: "send fewer requests at a time" });
 }
 
-export function rationStream(name: string, request: FastifyRequest, reply: FastifyReply): void {
+export function limitStream(name: string, request: FastifyRequest, reply: FastifyReply): void {
   lend(`${name}, for events,`, STREAMS, request, reply);
 }
 
 /** Hanging up does not stop a request's work, so it must not make room for more. */
-export function rationWork(route: RouteOptions): void {
+export function limitWork(route: RouteOptions): void {
   const { handler } = route;
   route.handler = function (request, reply) {
     requireCaller(request);
@@ -35,17 +35,17 @@ export function rationWork(route: RouteOptions): void {
   };
 }
 
-function lend(name: string, terms: Terms, request: FastifyRequest, reply: FastifyReply): Ration {
+function lend(name: string, terms: Terms, request: FastifyRequest, reply: FastifyReply): Limit {
   requireCaller(request);
-  const ration = new Ration(name, terms);
+  const limit = new Limit(name, terms);
   const own = endingsOf(request.socket);
   const end = (): void => {
     own.delete(end);
-    void Promise.allSettled([works.get(request)]).then(() => ration.giveBack());
+    void Promise.allSettled([works.get(request)]).then(() => limit.giveBack());
   };
   own.add(end);
   reply.raw.once("close", end);
-  return ration;
+  return limit;
 }
 
 /** An answer that waits behind another on its connection is not told when that closes. */

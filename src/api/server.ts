@@ -7,12 +7,12 @@ import { STRANGER, USER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
-import { rationConnection } from "./connections.ts";
+import { limitConnection } from "./connections.ts";
 import { consoleRoutes } from "./console-files.ts";
 import { answerError, answerUnreadable } from "./errors.ts";
 import { monitoringRoutes } from "./metrics/routes.ts";
 import { describeApi } from "./openapi.ts";
-import { rationWork } from "./request-limits.ts";
+import { limitWork } from "./request-limits.ts";
 import { eventRoutes } from "./routes/events.ts";
 import { jobChangeRoutes } from "./routes/job-changes.ts";
 import { jobFileRoutes } from "./routes/job-files.ts";
@@ -54,9 +54,9 @@ export async function startHttp(pool: Pool): Promise<(socket: Socket, peer?: Loc
   const { log } = pool.manager.context;
   const app: App = fastify({
     bodyLimit: 2 ** 20,
-    requestTimeout: USER.patienceMs,
-    connectionTimeout: 2 * USER.patienceMs,
-    http: { headersTimeout: STRANGER.patienceMs, connectionsCheckingInterval: 1000 },
+    requestTimeout: USER.timeoutMs,
+    connectionTimeout: 2 * USER.timeoutMs,
+    http: { headersTimeout: STRANGER.timeoutMs, connectionsCheckingInterval: 1000 },
     routerOptions: { maxParamLength: 512 },
     clientErrorHandler: answerUnreadable,
     frameworkErrors: (error, _request, reply) => answerError(error, reply.headers(SECURITY_HEADERS), log),
@@ -64,7 +64,7 @@ export async function startHttp(pool: Pool): Promise<(socket: Socket, peer?: Loc
   app.setValidatorCompiler(validatorCompiler).setSerializerCompiler(serializerCompiler);
   app.removeContentTypeParser("text/plain");
   app.setErrorHandler((error, _request, reply) => answerError(error, reply, log)).setNotFoundHandler(noSuchRoute);
-  app.addHook("onRoute", rationWork);
+  app.addHook("onRoute", limitWork);
   app.addHook("onRequest", async ({ method, headers }, reply) => {
     reply.headers(SECURITY_HEADERS);
     // Many clients say this of every request, and Fastify would then demand a body.
@@ -88,7 +88,7 @@ export async function startHttp(pool: Pool): Promise<(socket: Socket, peer?: Loc
   app.server.emit("listening");
   return (socket, peer) => {
     if (socket.destroyed) return;
-    rationConnection(pool.config(), socket, peer);
+    limitConnection(pool.config(), socket, peer);
     app.server.emit("connection", socket);
     socket.resume();
   };

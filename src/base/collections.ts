@@ -81,11 +81,11 @@ export class Heap<Item extends HeapItem> {
 export class Turns {
   private readonly lines = new Map<string, { running: number; waiting: (() => void)[] }>();
 
-  constructor(private readonly mostAtOnce: number) {}
+  constructor(private readonly maxAtOnce: number) {}
 
   async take<Result>(key: string, task: () => Promise<Result>): Promise<Result> {
     const line = getOrAdd(this.lines, key, () => ({ running: 0, waiting: [] }));
-    if (line.running < this.mostAtOnce) line.running++;
+    if (line.running < this.maxAtOnce) line.running++;
     else await new Promise<void>((resolve) => line.waiting.push(resolve));
     try {
       return await task();

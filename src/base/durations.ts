@@ -7,7 +7,7 @@ const UNIT_SECONDS: readonly (readonly [RegExp, number])[] = [
 ];
 export const NUMBER = String.raw`\d+(?:\.\d+)?(?:e[-+]?\d+)?`;
 const TIME_PART = new RegExp(`(${NUMBER}) *([a-z]+) *`, "gy");
-const LONGEST_SECONDS = 10 * 366 * 86_400;
+const MAX_SECONDS = 10 * 366 * 86_400;
 
 /** Such as `90s` or `1h30m`, in lower case. A bare number is refused, since people mean seconds, minutes and hours by it. */
 export function secondsIn(text: string): number | undefined {
@@ -17,5 +17,5 @@ export function secondsIn(text: string): number | undefined {
     seconds += Number(amount) * (UNIT_SECONDS.find(([spelling]) => spelling.test(unit))?.[1] ?? Number.NaN);
     length += part.length;
   }
-  return length > 0 && length === text.length && seconds <= LONGEST_SECONDS ? seconds : undefined;
+  return length > 0 && length === text.length && seconds <= MAX_SECONDS ? seconds : undefined;
 }

@@ -3,7 +3,7 @@ export interface SourcePosition {
   readonly line?: number;
 }
 
-export interface Complaint {
+export interface ErrorInfo {
   /** A stable name in kebab case, for programs and tests. */
   readonly code: string;
   readonly problem: string;
@@ -14,10 +14,10 @@ export interface Complaint {
 /** A mistake that the user can mend. It is printed without a stack. */
 export class UserError extends Error {
   override readonly name = "UserError";
-  readonly complaint: Complaint;
+  readonly complaint: ErrorInfo;
 
-  constructor(complaint: Complaint) {
-    super(describeComplaint(complaint));
+  constructor(complaint: ErrorInfo) {
+    super(describeError(complaint));
     this.complaint = complaint;
   }
 
@@ -30,14 +30,14 @@ export function describePosition({ file, line }: SourcePosition): string {
   return line === undefined ? file : `${file}:${line}`;
 }
 
-export function describeComplaint({ problem, cure, at }: Complaint): string {
+export function describeError({ problem, cure, at }: ErrorInfo): string {
   const cause = at ? `${describePosition(at)}: ${problem}` : problem;
   return cure ? `${cause}\n  To fix: ${cure}` : cause;
 }
 
 /** Without the cure, for use within another message. */
 export function causeIn({ complaint }: UserError): string {
-  return describeComplaint({ ...complaint, cure: undefined });
+  return describeError({ ...complaint, cure: undefined });
 }
 
 /** States what only a bug in Kuntur could make false. */

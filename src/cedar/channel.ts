@@ -1,14 +1,14 @@
 import { createHash } from "node:crypto";
 import type { Duplex } from "node:stream";
-import type { Ration } from "../protocol/limits.ts";
+import type { Limit } from "../protocol/limits.ts";
 import { HUNG_UP } from "../protocol/link.ts";
-import { Cipher, MOST_OVERHEAD_BYTES } from "./cipher.ts";
+import { Cipher, MAX_OVERHEAD_BYTES } from "./cipher.ts";
 import { encode, Incoming, malformed, type WireValue } from "./values.ts";
 
 const HEADER_BYTES = 5;
-const MOST_PACKET_BYTES = 2 ** 20;
+const MAX_PACKET_BYTES = 2 ** 20;
 /** What keeping a packet costs, so that a flood of empty ones counts for the memory that it takes. */
-const LEAST_PACKET_COST = 256;
+const MIN_PACKET_COST = 256;
 const SENT_PACKET_BYTES = 64 * 1024;
 
 /** The connection has ended, or has been given up. */
@@ -25,21 +25,21 @@ export class Channel {
 
   constructor(
     private readonly socket: Duplex,
-    private ration: Ration,
+    private limit: Limit,
   ) {
     socket.on("error", () => {});
     this.chunks = socket[Symbol.asyncIterator]();
   }
 
-  changeRation(ration: Ration): void {
-    this.ration.giveBack();
-    this.ration = ration;
+  changeLimit(limit: Limit): void {
+    this.limit.giveBack();
+    this.limit = limit;
   }
 
   /** Counts what the server keeps for the client against its ration. False if that is now too much. */
   keep(bytes: number): boolean {
     this.keptBytes += bytes;
-    return this.ration.hold(this.keptBytes);
+    return this.limit.hold(this.keptBytes);
   }
 
   keepNothing(): void {
@@ -62,17 +62,17 @@ export class Channel {
   /** The next message, which must have arrived whole within the ration's time. */
   receive(): Promise<Incoming> {
     return this.inTime("send a message", async () => {
-      const { mostMessageBytes } = this.ration.terms;
+      const { maxMessageBytes } = this.limit.terms;
       const payloads: Buffer[] = [];
       for (let isLast = false, bytes = 0; !isLast; ) {
         const header = await this.read(HEADER_BYTES);
         const length = header.readUInt32BE(1);
         isLast = header[0] === 1;
-        bytes += Math.max(HEADER_BYTES + length, LEAST_PACKET_COST);
+        bytes += Math.max(HEADER_BYTES + length, MIN_PACKET_COST);
         if (!isLast && header[0] !== 0) throw malformed("it is not in packets");
-        if (length > MOST_PACKET_BYTES + MOST_OVERHEAD_BYTES) throw malformed("a packet is over 1 MiB");
-        if (bytes > mostMessageBytes) throw malformed(`it is over ${mostMessageBytes} bytes`);
-        if (!this.ration.hold(this.keptBytes + bytes)) throw new Disconnected("too much of one caller's is waiting");
+        if (length > MAX_PACKET_BYTES + MAX_OVERHEAD_BYTES) throw malformed("a packet is over 1 MiB");
+        if (bytes > maxMessageBytes) throw malformed(`it is over ${maxMessageBytes} bytes`);
+        if (!this.limit.hold(this.keptBytes + bytes)) throw new Disconnected("too much of one caller's is waiting");
         const payload = await this.read(length);
         if (!this.ciphers) this.clear.received.update(header).update(payload);
         payloads.push(this.ciphers?.receiving.open(header, payload) ?? payload);
@@ -101,7 +101,7 @@ export class Channel {
     const flushed = new Promise((resolve) => (this.socket.destroyed ? resolve(undefined) : this.socket.end(resolve)));
     await this.inTime("read its answer", () => flushed).catch(() => {});
     this.socket.destroy();
-    this.ration.giveBack();
+    this.limit.giveBack();
   }
 
   private packetsOf(values: readonly WireValue[], endsMessage: boolean): Buffer[] {
@@ -139,13 +139,13 @@ export class Channel {
   }
 
   private async inTime<Result>(what: string, work: () => Promise<Result>): Promise<Result> {
-    const { patienceMs } = this.ration.terms;
+    const { timeoutMs } = this.limit.terms;
     let timer: NodeJS.Timeout | undefined;
     const lateness = new Promise<never>((_resolve, reject) => {
       timer = setTimeout(() => {
-        reject(new Disconnected(`it took over ${patienceMs / 1000} s to ${what}`));
+        reject(new Disconnected(`it took over ${timeoutMs / 1000} s to ${what}`));
         this.socket.destroy();
-      }, patienceMs);
+      }, timeoutMs);
     });
     try {
       return await Promise.race([work(), lateness]);

@@ -6,7 +6,7 @@ const IV_BYTES = 16;
 const TAG_BYTES = 16;
 
 /** The most by which sealing lengthens a packet. */
-export const MOST_OVERHEAD_BYTES = IV_BYTES + TAG_BYTES;
+export const MAX_OVERHEAD_BYTES = IV_BYTES + TAG_BYTES;
 
 /** The server's half of the key exchange. Public keys are base64 of a raw point on P-256. */
 export function agreeOnKey(theirs: string): { readonly ours: string; readonly key: Buffer } {
@@ -32,7 +32,7 @@ export class Cipher {
   ) {}
 
   get overheadBytes(): number {
-    return this.count === 0 ? MOST_OVERHEAD_BYTES : TAG_BYTES;
+    return this.count === 0 ? MAX_OVERHEAD_BYTES : TAG_BYTES;
   }
 
   seal(header: Buffer, plain: Buffer): Buffer {

@@ -13,7 +13,7 @@ interface Update {
   readonly type?: string;
 }
 
-const MOST_TYPES_PER_QUERY = 64;
+const MAX_TYPES_PER_QUERY = 64;
 
 const UPDATES = new Map<string, Update>([
   ["UPDATE_AD_GENERIC", { kind: "advertise" }],
@@ -38,7 +38,7 @@ export const COLLECTOR: Service<PoolRequest> = {
 function querying(fixedType?: string): Handler<PoolRequest> {
   return {
     level: "READ",
-    async serve({ channel, desk, opening }) {
+    async serve({ channel, handler, opening }) {
       const query = ClassAd.fromRecord((await opening()).ad());
       for (const given of fixedType ? [fixedType] : typesIn(query)) {
         const request = {
@@ -48,7 +48,7 @@ function querying(fixedType?: string): Handler<PoolRequest> {
           projection: (projectionOf(query, `${given}Projection`) ?? projectionOf(query))?.concat("MyType"),
         };
         const limit = limitOf(query, `${given}LimitResults`) ?? limitOf(query);
-        for await (const { rows } of pagesOf((paging) => desk.call({ ...request, ...paging }), limit))
+        for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging }), limit))
           await channel.sendPart(rows.flatMap((ad) => [1, ad]));
       }
       await channel.send(0);
@@ -59,7 +59,7 @@ function querying(fixedType?: string): Handler<PoolRequest> {
 function typesIn(query: ClassAd): string[] {
   const types: string[] = [];
   for (const [type] of query.string("TargetType")?.matchAll(/\w+/g) ?? [])
-    if (types.push(type) > MOST_TYPES_PER_QUERY) throw malformed(`a query names over ${MOST_TYPES_PER_QUERY} types`);
+    if (types.push(type) > MAX_TYPES_PER_QUERY) throw malformed(`a query names over ${MAX_TYPES_PER_QUERY} types`);
   return types.length > 0 ? types : ["Any"];
 }
 
@@ -81,7 +81,7 @@ function updating(first: Update): Handler<PoolRequest> {
   };
 }
 
-async function apply({ desk }: Visit<PoolRequest>, { kind, type }: Update, ad: AdRecord): Promise<void> {
-  if (kind === "advertise") await desk.call({ kind, type: type ?? "Generic", ads: [ad] });
-  else await desk.call({ kind, type: type ?? ClassAd.fromRecord(ad).string("TargetType") ?? "Generic", query: ad });
+async function apply({ handler }: Visit<PoolRequest>, { kind, type }: Update, ad: AdRecord): Promise<void> {
+  if (kind === "advertise") await handler.call({ kind, type: type ?? "Generic", ads: [ad] });
+  else await handler.call({ kind, type: type ?? ClassAd.fromRecord(ad).string("TargetType") ?? "Generic", query: ad });
 }

@@ -26,7 +26,7 @@ import { USER } from "../protocol/limits.ts";
 
 /** The name under which a digest finds the items that were sent ahead of it. */
 export const ITEMS_FILE = "/items";
-const MOST_JOBS = 2 ** 21;
+const MAX_JOBS = 2 ** 21;
 const JOB_OVERHEAD_BYTES = 64;
 
 export interface Factory {
@@ -104,7 +104,7 @@ export function expandFactory(factory: Factory, submitter: Submitter): FactoryJo
   const text = {
     source: { file: "the job factory", text: digest },
     prepended: constantCommands(ad, digest, user),
-    limit: { jobs: MOST_JOBS, name: "a job factory" },
+    limit: { jobs: MAX_JOBS, name: "a job factory" },
   };
   const description = readDescription(text, user, host);
   const { clusters } = description;
@@ -112,7 +112,7 @@ export function expandFactory(factory: Factory, submitter: Submitter): FactoryJo
   const [made] = clusters.length === 1 ? draftClusters(description, [cluster], user, options).clusters : [];
   if (!made) throw new UserError({ code: "bad-factory", problem: "a job factory must make one cluster" });
   const draft = overClientsAd(made, template);
-  if (bytesIn(draft.jobs) > USER.mostHeldBytes) throw tooMuchMade();
+  if (bytesIn(draft.jobs) > USER.maxHeldBytes) throw tooMuchMade();
   return { draft, warnings: lostRequirements(description, ad, digest) };
 }
 
@@ -200,7 +200,7 @@ export function bytesIn(jobs: readonly AdRecord[]): number {
 export function tooMuchMade(): UserError {
   return new UserError({
     code: "bad-factory",
-    problem: `the jobs that are being submitted come to over ${USER.mostHeldBytes / 2 ** 20} MiB`,
+    problem: `the jobs that are being submitted come to over ${USER.maxHeldBytes / 2 ** 20} MiB`,
     cure: "submit fewer jobs at a time",
   });
 }

@@ -34,7 +34,7 @@ interface Target {
 }
 
 /** The action is committed before its results are sent. The client's confirmation, which always follows, adds nothing. */
-export async function actOnJobs({ channel, desk, opening }: Visit<QueueRequest>): Promise<void> {
+export async function actOnJobs({ channel, handler, opening }: Visit<QueueRequest>): Promise<void> {
   const order = ClassAd.fromRecord((await opening()).ad());
   const [JobAction = 0, ActionResultType = 0] = [order.number("JobAction"), order.number("ActionResultType")];
   const heading = { JobAction, ActionResultType };
@@ -47,10 +47,10 @@ export async function actOnJobs({ channel, desk, opening }: Visit<QueueRequest>)
       });
     const constraint = constraintOf(order, "ActionConstraint");
     const targets = constraint === undefined ? targetsIn(order.string("ActionIds") ?? "") : undefined;
-    const { jobs = [] } = await desk.call({
+    const { jobs = [] } = await handler.call({
       kind: "actOnJobs",
       action,
-      selection: { targets, constraint, mine: constraint !== undefined && !desk.isSuperUser },
+      selection: { targets, constraint, mine: constraint !== undefined && !handler.isSuperUser },
       reason: order.string(reasonAttribute) ?? "by a client of HTCondor's",
       subcode: order.number("HoldReasonSubCode"),
       itemize: true,
@@ -62,14 +62,14 @@ export async function actOnJobs({ channel, desk, opening }: Visit<QueueRequest>)
         found.has(nameOf(target)) ? [] : [[nameOf(target), RESULTS.notFound]],
       ),
     ];
-    const { totals } = await desk.call({ kind: "queryJobs", selection: { targets: [] } });
+    const { totals } = await handler.call({ kind: "queryJobs", selection: { targets: [] } });
     const isDone = jobs.some(({ verdict }) => verdict === "done");
     const report = ActionResultType === FOR_EACH_JOB ? Object.fromEntries(results) : totalsOf(results);
     await channel.send({
       ...heading,
       ...report,
       ActionResult: Number(isDone),
-      IsQueueSuperUser: desk.isSuperUser,
+      IsQueueSuperUser: handler.isSuperUser,
       TotalJobAds: sumOf(totals.all),
     });
     if (!isDone) return;

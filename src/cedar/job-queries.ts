@@ -11,19 +11,19 @@ const UNSUPPORTED_FORMS = ["ProjectionIsGroupBy", "QueryDefaultAutocluster", "No
 
 /** A message for each job, and then the totals. Clients know the last ad by its `Owner` of 0. */
 export async function queryJobs(visit: Visit<QueueRequest>): Promise<void> {
-  const { channel, desk, opening } = visit;
+  const { channel, handler, opening } = visit;
   const query = ClassAd.fromRecord((await opening()).ad());
   await endingWithAnyRefusal(visit, async () => {
     const form = UNSUPPORTED_FORMS.find((name) => query.boolean(name));
     if (form) throw unsupported(`queries with ${form}`);
-    const isMine = query.has("MyJobs") && query.boolean("MyJobs") !== false && !desk.isSuperUser;
+    const isMine = query.has("MyJobs") && query.boolean("MyJobs") !== false && !handler.isSuperUser;
     const selection = { constraint: constraintOf(query), ...(isMine && ownJobsOf(visit, query)) };
     const isSummaryOnly = query.boolean("SummaryOnly") === true;
     const projection = isSummaryOnly ? ["JobStatus"] : projectionOf(query)?.concat("JobStatus", "ServerTime");
     const selected = emptyTally();
     let totals: QueueTotals | undefined;
     for await (const page of pagesOf(
-      (paging) => desk.call({ kind: "queryJobs", selection, projection, ...paging }),
+      (paging) => handler.call({ kind: "queryJobs", selection, projection, ...paging }),
       limitOf(query),
     )) {
       ({ totals } = page);
@@ -36,14 +36,14 @@ export async function queryJobs(visit: Visit<QueueRequest>): Promise<void> {
       ServerTime: secondsOf(Date.now()),
       ...countsOf("", selected),
       ...countsOf("Allusers", totals?.all ?? []),
-      ...("mine" in selection && { MyName: desk.account, ...countsOf("My", totals?.mine ?? []) }),
+      ...("mine" in selection && { MyName: handler.account, ...countsOf("My", totals?.mine ?? []) }),
     };
   });
 }
 
 /** All in one message, newest first. */
 export async function queryHistory(visit: Visit<QueueRequest>): Promise<void> {
-  const { channel, desk, opening } = visit;
+  const { channel, handler, opening } = visit;
   const query = ClassAd.fromRecord((await opening()).ad());
   await endingWithAnyRefusal(visit, async () => {
     const source = query.string("HistoryRecordSource") ?? "JOB";
@@ -57,7 +57,7 @@ export async function queryHistory(visit: Visit<QueueRequest>): Promise<void> {
     };
     let count = 0;
     for await (const { rows } of pagesOf(
-      (paging) => desk.call({ ...request, ...paging }),
+      (paging) => handler.call({ ...request, ...paging }),
       limitOf(query, "NumJobMatches"),
     )) {
       count += rows.length;
@@ -68,8 +68,8 @@ export async function queryHistory(visit: Visit<QueueRequest>): Promise<void> {
 }
 
 /** A client that has not shown who it is says so, which does no harm in a query. */
-function ownJobsOf({ desk }: Visit<QueueRequest>, query: ClassAd): Selection {
-  if (!desk.isAnonymous) return { mine: true };
+function ownJobsOf({ handler }: Visit<QueueRequest>, query: ClassAd): Selection {
+  if (!handler.isAnonymous) return { mine: true };
   const owner = query.string("Me");
   return owner ? { targets: [{ owner }] } : {};
 }

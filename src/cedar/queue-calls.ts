@@ -115,10 +115,10 @@ export class QueueCalls {
 
   private refusal(call: string, error: unknown): Answer {
     if (!(error instanceof UserError) || error.code === "malformed-message") throw error;
-    const { log, desk } = this.visit;
+    const { log, handler } = this.visit;
     const errno = error.code === "no-such-job" ? ENOENT : /denied|locked|may-not/.test(error.code) ? EACCES : EINVAL;
     if (errno !== ENOENT)
-      log.warn({ caller: desk.name, command: call, problem: error.message }, "refused a client of HTCondor's");
+      log.warn({ caller: handler.name, command: call, problem: error.message }, "refused a client of HTCondor's");
     return WITH_REASONS.includes(call) ? [-1, errno, { ErrorReason: error.message, ErrorCode: errno }] : [-1, errno];
   }
 
@@ -128,7 +128,7 @@ export class QueueCalls {
   }
 
   private requireSelf(owner: string): Answer {
-    const { account } = this.visit.desk;
+    const { account } = this.visit.handler;
     if (owner === "" || owner.split("@")[0] === account) return [0];
     throw new UserError({ code: "permission-denied", problem: `${account} cannot act as ${owner}` });
   }
@@ -157,7 +157,7 @@ export class QueueCalls {
   private async setByConstraint(message: Incoming, hasFlags: boolean): Promise<Answer> {
     const [constraint, text, name] = [message.string(), message.string(), message.string()];
     const flags = hasFlags ? message.byte() : 0;
-    const mine = (flags & FLAGS.onlyMyJobs) !== 0 && !this.visit.desk.isSuperUser;
+    const mine = (flags & FLAGS.onlyMyJobs) !== 0 && !this.visit.handler.isSuperUser;
     const count = await this.transaction.edit(
       { constraint: constraint || undefined, mine },
       name,
@@ -203,7 +203,7 @@ export class QueueCalls {
 
   private async *jobs(selection: Selection, projection?: string[], limit?: number): AsyncGenerator<AdRecord> {
     const request = { kind: "queryJobs" as const, selection, projection };
-    for await (const { rows } of pagesOf((paging) => this.visit.desk.call({ ...request, ...paging }), limit))
+    for await (const { rows } of pagesOf((paging) => this.visit.handler.call({ ...request, ...paging }), limit))
       yield* rows;
   }
 }

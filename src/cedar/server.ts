@@ -9,9 +9,9 @@ import type { Config } from "../languages/config/index.ts";
 import { localPeer } from "../os/pool-account.ts";
 import type { NetworkAddress } from "../protocol/addresses.ts";
 import type { Level } from "../protocol/authorization.ts";
-import { Ration, STRANGER, USER } from "../protocol/limits.ts";
+import { Limit, STRANGER, USER } from "../protocol/limits.ts";
 import { HUNG_UP, type LocalPeer } from "../protocol/link.ts";
-import type { Desk, Visitor } from "../protocol/request-handler.ts";
+import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
 import type { Request } from "../protocol/requests.ts";
 import { authenticate, type Method } from "./authentication.ts";
 import { Channel, Disconnected } from "./channel.ts";
@@ -33,7 +33,7 @@ export interface CedarOptions<R extends Request> {
   readonly log: Log;
   readonly service: Service<R>;
   /** Throws if the visitor may not even read. */
-  deskFor(visitor: Visitor): Desk<R>;
+  handlerFor(requester: Requester): RequestHandler<R>;
 }
 
 /** After a release, clients send a hint by UDP, which nobody reads, and complain if they have no older cipher for it. */
@@ -56,7 +56,7 @@ export class CedarServer<R extends Request> {
   /** Throws if too many strangers from that address are waiting. */
   accept(connection: Connection): void {
     const { log } = this.options;
-    const channel = new Channel(connection.socket, new Ration(`a stranger as ${connection.address}`, STRANGER));
+    const channel = new Channel(connection.socket, new Limit(`a stranger as ${connection.address}`, STRANGER));
     const entry = { connection, channel, command: "none" };
     const failed = (error: unknown): void => {
       const about = { caller: connection.address, command: entry.command };
@@ -84,10 +84,10 @@ export class CedarServer<R extends Request> {
     const offer = ClassAd.fromRecord(message.ad());
     const command = offer.number("Command") ?? -1;
     entry.command = nameOfCommand(command);
-    const desk = await (offer.string("UseSession") === "YES"
+    const handler = await (offer.string("UseSession") === "YES"
       ? this.resume(entry, offer)
       : this.negotiate(entry, offer));
-    return this.serve(entry, desk, () => channel.receive());
+    return this.serve(entry, handler, () => channel.receive());
   }
 
   private async receiveCommand(entry: Entry): Promise<Incoming> {
@@ -96,7 +96,7 @@ export class CedarServer<R extends Request> {
     return message;
   }
 
-  private async negotiate(entry: Entry, offer: ClassAd): Promise<Desk<R>> {
+  private async negotiate(entry: Entry, offer: ClassAd): Promise<RequestHandler<R>> {
     const { channel, connection } = entry;
     const config = this.options.config();
     const { method, encrypts, refusal } = this.termsOf(entry, offer);
@@ -119,7 +119,7 @@ export class CedarServer<R extends Request> {
     const user = method && (await authenticate(channel, method, { folder, server: connection.server }));
     if (exchange) channel.encrypt(exchange.key);
     const User = user ? `${user.account}@${config.string("UID_DOMAIN")}` : "unauthenticated@unmapped";
-    const desk = await this.admitOrTell(entry, user, refusal, { User, Sid: "none", ValidCommands: "" });
+    const handler = await this.admitOrTell(entry, user, refusal, { User, Sid: "none", ValidCommands: "" });
     // Without a key, a session's id would be all that anybody needs to take it over.
     const Sid =
       exchange &&
@@ -134,10 +134,10 @@ export class CedarServer<R extends Request> {
       ValidCommands: numbersOf(valid).join(),
       TriedAuthentication: true,
     });
-    return desk;
+    return handler;
   }
 
-  private async resume(entry: Entry, offer: ClassAd): Promise<Desk<R>> {
+  private async resume(entry: Entry, offer: ClassAd): Promise<RequestHandler<R>> {
     const { channel, connection } = entry;
     const session = this.sessions.find(offer.string("Sid") ?? "", performance.now());
     // FS has shown who a client is on this machine only, and for as long as it has that account.
@@ -148,10 +148,10 @@ export class CedarServer<R extends Request> {
     }
     const reply = { RemoteVersion: CONDOR_VERSION_BANNER, Nonce: nonce() };
     const { refusal } = session.user ? { refusal: undefined } : this.termsOf(entry, RESUMING_ANONYMOUSLY);
-    const desk = await this.admitOrTell(entry, session.user, refusal, reply);
+    const handler = await this.admitOrTell(entry, session.user, refusal, reply);
     await channel.send({ ...reply, ReturnCode: "AUTHORIZED" });
     channel.encrypt(session.key);
-    return desk;
+    return handler;
   }
 
   private termsOf({ command, connection }: Entry, offer: ClassAd): ReturnType<typeof termsFor> {
@@ -165,7 +165,7 @@ export class CedarServer<R extends Request> {
     user: LocalPeer | undefined,
     refusal: UserError | undefined,
     reply: AdRecord,
-  ): Promise<Desk<R>> {
+  ): Promise<RequestHandler<R>> {
     try {
       return await this.admit(entry, user, refusal);
     } catch (error) {
@@ -178,22 +178,26 @@ export class CedarServer<R extends Request> {
     { connection, channel, command }: Entry,
     user: LocalPeer | undefined,
     refusal?: UserError,
-  ): Promise<Desk<R>> {
-    const handler = this.options.service[command];
-    if (!handler) {
+  ): Promise<RequestHandler<R>> {
+    const served = this.options.service[command];
+    if (!served) {
       const cure = "see whether one of Kuntur's own commands does it";
       throw new UserError({ code: "unsupported-command", problem: `Kuntur does not support ${command} here`, cure });
     }
     if (refusal) throw refusal;
     const { address, isThisMachine } = connection;
-    const desk = this.options.deskFor(user ?? { hosts: [address, ...(await connection.names())], isThisMachine });
-    desk.require(handler.level);
-    channel.changeRation(new Ration(desk.name, USER));
-    return desk;
+    const handler = this.options.handlerFor(user ?? { hosts: [address, ...(await connection.names())], isThisMachine });
+    handler.require(served.level);
+    channel.changeLimit(new Limit(handler.name, USER));
+    return handler;
   }
 
-  private async serve({ channel, command }: Entry, desk: Desk<R>, opening: Visit<R>["opening"]): Promise<void> {
-    await this.options.service[command]?.serve({ channel, desk, opening, log: this.options.log });
+  private async serve(
+    { channel, command }: Entry,
+    handler: RequestHandler<R>,
+    opening: Visit<R>["opening"],
+  ): Promise<void> {
+    await this.options.service[command]?.serve({ channel, handler, opening, log: this.options.log });
   }
 }
 
@@ -211,7 +215,7 @@ function nonce(): string {
 }
 
 const SESSION_SECONDS = 3600;
-const MOST_PER_CALLER = 256;
+const MAX_PER_CALLER = 256;
 const MOST = 16_384;
 /** A client counts a session's time from a little later than the server does. */
 const SLACK_MS = 60_000;
@@ -230,7 +234,7 @@ export class Sessions {
 
   add(caller: string, session: Session, nowMs: number): string {
     const own = this.idsByCaller.get(caller);
-    if (own && own.size >= MOST_PER_CALLER) this.delete(own.values().next().value ?? "");
+    if (own && own.size >= MAX_PER_CALLER) this.delete(own.values().next().value ?? "");
     for (const [id, { endsAtMs }] of this.all) {
       if (endsAtMs > nowMs && this.all.size < MOST) break;
       this.delete(id);

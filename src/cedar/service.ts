@@ -1,6 +1,6 @@
 import type { Log } from "../base/log.ts";
 import type { Level } from "../protocol/authorization.ts";
-import type { Desk } from "../protocol/request-handler.ts";
+import type { RequestHandler } from "../protocol/request-handler.ts";
 import type { Request } from "../protocol/requests.ts";
 import type { Channel } from "./channel.ts";
 import type { Incoming } from "./values.ts";
@@ -8,7 +8,7 @@ import type { Incoming } from "./values.ts";
 /** One command of one client, who has been let in. */
 export interface Visit<R extends Request> {
   readonly channel: Channel;
-  readonly desk: Desk<R>;
+  readonly handler: RequestHandler<R>;
   readonly log: Log;
   /** The command's first message. */
   readonly opening: () => Promise<Incoming>;

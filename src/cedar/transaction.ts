@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { describeComplaint, UserError } from "../base/errors.ts";
+import { describeError, UserError } from "../base/errors.ts";
 import { Status } from "../core/queue/job.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
@@ -34,7 +34,7 @@ export class Transaction {
   ) {}
 
   async newCluster(): Promise<number> {
-    const { cluster } = await this.visit.desk.call({ kind: "reserveCluster" });
+    const { cluster } = await this.visit.handler.call({ kind: "reserveCluster" });
     this.clusters.set(cluster, { template: new Map(), jobs: [] });
     return cluster;
   }
@@ -62,7 +62,12 @@ export class Transaction {
 
   /** Checks the edit now, and says how many jobs it would change. */
   async edit(selection: Selection, name: string, field: Field, isTrial = false): Promise<number> {
-    const { jobs } = await this.visit.desk.call({ kind: "editJobs", selection, set: { [name]: field }, dryRun: true });
+    const { jobs } = await this.visit.handler.call({
+      kind: "editJobs",
+      selection,
+      set: { [name]: field },
+      dryRun: true,
+    });
     if (isTrial || jobs.length === 0) return jobs.length;
     const last = this.edits.at(-1);
     if (last && isDeepStrictEqual(last.selection, selection)) last.set.set(name, field);
@@ -80,16 +85,17 @@ export class Transaction {
     for (const warning of filled.flatMap(checkedAgainstGaps)) warnings.add(warning);
     const overwrites = overwritesIn(filled);
     refuseFatal(overwrites);
-    for (const overwrite of overwrites) warnings.add(describeComplaint(overwrite));
-    for (const warning of filled.length > 0 ? await submitClusters(this.visit.desk, filled) : []) warnings.add(warning);
+    for (const overwrite of overwrites) warnings.add(describeError(overwrite));
+    for (const warning of filled.length > 0 ? await submitClusters(this.visit.handler, filled) : [])
+      warnings.add(warning);
     for (const { selection, set } of this.edits)
-      await this.visit.desk.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
+      await this.visit.handler.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
     return [...warnings];
   }
 
   private async draftOf(id: number, cluster: NewCluster, warnings: Set<string>): Promise<ClusterDraft> {
     const { jobs, digest, items } = cluster;
-    const { account } = this.visit.desk;
+    const { account } = this.visit.handler;
     const template = recordOf(cluster.template, account);
     if (digest === undefined)
       return { id, template, jobs: jobs.map((job) => withoutStaleHold(recordOf(job, account), template)) };

@@ -11,7 +11,7 @@ import {
 
 const INTEGER_BYTES = 8;
 /** An ad is parsed in one go, while the daemon does nothing else. */
-const MOST_ATTRIBUTES = 16_384;
+const MAX_ATTRIBUTES = 16_384;
 /** Stands for a null pointer where a string is due. */
 const NO_STRING = 0xad;
 /** Comes before an attribute that its sender takes for a secret. */
@@ -54,7 +54,7 @@ export class Incoming {
   ad(): AdRecord {
     const fields: [string, Field][] = [];
     const count = this.integer();
-    if (count > MOST_ATTRIBUTES) throw malformed(`an ad has over ${MOST_ATTRIBUTES} attributes`);
+    if (count > MAX_ATTRIBUTES) throw malformed(`an ad has over ${MAX_ATTRIBUTES} attributes`);
     while (fields.length < count) {
       const first = this.string();
       const line = first === SECRET_MARK ? this.string() : first;

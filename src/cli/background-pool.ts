@@ -10,7 +10,7 @@ import { isPersonalPool, supervisorPidFile } from "../os/pool-account.ts";
 import { distFile } from "../os/system.ts";
 
 const POLL_MS = 20;
-const MOST_POLLS = 1500;
+const MAX_POLLS = 1500;
 
 /** Starts `condor_master` in a session of its own, and resolves when its roles are up. */
 export async function startInBackground(config: Config, flags: readonly string[] = []): Promise<void> {
@@ -55,7 +55,7 @@ export async function startPersonalPool(config: Config): Promise<boolean> {
 
 async function until(what: string, holds: () => Promise<boolean>): Promise<void> {
   for (let polls = 0; !(await holds()); polls++) {
-    if (polls === MOST_POLLS) throw new UserError({ code: "pool-not-ready", problem: `gave up waiting for ${what}` });
+    if (polls === MAX_POLLS) throw new UserError({ code: "pool-not-ready", problem: `gave up waiting for ${what}` });
     await sleep(POLL_MS);
   }
 }

@@ -41,7 +41,7 @@ interface Dialled {
 interface Route {
   dial(): Promise<Dialled>;
   /** How long to go on trying. */
-  patienceMs(wasConnected: boolean): number;
+  timeoutMs(wasConnected: boolean): number;
   unreachable(cause: string): UserError;
   /** If given, a daemon that is silent for this long is given up at once. */
   readonly silenceLimitMs?: number;
@@ -49,7 +49,7 @@ interface Route {
 
 const RETRY_MS = { least: 50, most: 1000 };
 /** A daemon that accepts a connection and then says nothing is frozen or overloaded. */
-const LONGEST_SILENCE_MS = 120_000;
+const MAX_SILENCE_MS = 120_000;
 const SILENCE = "it does not answer, and may be frozen";
 
 export async function openConnection<R extends Request>(route: Route): Promise<Connection<R>> {
@@ -90,7 +90,7 @@ async function whileWaiting<Result>(route: Route, link: DaemonLink, answer: Prom
     wasSilent = true;
     if ("socket" in link) link.socket.destroy(new Error(SILENCE));
     else link.cutOff(SILENCE);
-  }, route.silenceLimitMs ?? LONGEST_SILENCE_MS);
+  }, route.silenceLimitMs ?? MAX_SILENCE_MS);
   if ("socket" in link) link.socket.unref();
   try {
     return await answer;
@@ -110,7 +110,7 @@ async function patiently<Result>(route: Route, wasConnected: boolean, attempt: (
     } catch (error) {
       if (error instanceof UserError) throw error;
       failingSinceMs ??= performance.now();
-      if (performance.now() - failingSinceMs >= route.patienceMs(wasConnected))
+      if (performance.now() - failingSinceMs >= route.timeoutMs(wasConnected))
         throw route.unreachable(messageOf(error));
       // A crowd of waiting commands must not take the cores from the daemon that they wait for.
       const pauseMs = Math.min(RETRY_MS.most, RETRY_MS.least + (performance.now() - failingSinceMs) / 10);
@@ -127,9 +127,9 @@ export interface Endpoint {
 }
 
 /** Covers a service manager's stop and start, between which nothing shows that a pool is meant to be running. */
-const SHORT_PATIENCE_MS = 2000;
+const SHORT_TIMEOUT_MS = 2000;
 /** Commands to daemons are given when something is amiss, so they say soon that one is away or frozen. */
-const CONTROL_PATIENCE_MS = 5000;
+const CONTROL_TIMEOUT_MS = 5000;
 const CONTROL_SILENCE_MS = 8000;
 
 export async function connectToQueue(config: Config, endpoint: Endpoint = {}): Promise<Connection<QueueRequest>> {
@@ -156,7 +156,7 @@ export function connectToSupervisor(config: Config): Promise<Connection<RequestO
       problem: `Can't connect to local master: ${cause}`,
       cure: `start ${isPersonalPool(config) ? "your pool with `kuntur up`" : "condor_master"}, if it is not running`,
     });
-  return openConnection(impatient({ dial, unreachable, patienceMs: patienceOf(config) }));
+  return openConnection(impatient({ dial, unreachable, timeoutMs: timeoutOf(config) }));
 }
 
 /** An access point answers to its name and to its host's, in full or short. */
@@ -179,14 +179,14 @@ async function locate(config: Config, { pool, name = "" }: Endpoint): Promise<st
 }
 
 function impatient(route: Route): Route {
-  const patienceMs = (wasConnected: boolean): number => Math.min(CONTROL_PATIENCE_MS, route.patienceMs(wasConnected));
-  return { ...route, patienceMs, silenceLimitMs: CONTROL_SILENCE_MS };
+  const timeoutMs = (wasConnected: boolean): number => Math.min(CONTROL_TIMEOUT_MS, route.timeoutMs(wasConnected));
+  return { ...route, timeoutMs, silenceLimitMs: CONTROL_SILENCE_MS };
 }
 
-function patienceOf(config: Config): Route["patienceMs"] {
+function timeoutOf(config: Config): Route["timeoutMs"] {
   return (wasConnected) => {
     if (wasConnected || existsSync(supervisorPidFile(config))) return 1000 * config.number("KUNTUR_COMMAND_PATIENCE");
-    return isPersonalPool(config) ? 0 : SHORT_PATIENCE_MS;
+    return isPersonalPool(config) ? 0 : SHORT_TIMEOUT_MS;
   };
 }
 
@@ -209,7 +209,7 @@ function routeTo(config: Config, pool: string | undefined, daemon: string, dial:
         : "see that its condor_master runs; from another machine you also need a token, in KUNTUR_TOKEN",
     });
   };
-  return { dial, patienceMs: patienceOf(config), unreachable };
+  return { dial, timeoutMs: timeoutOf(config), unreachable };
 }
 
 // The ways from a command to a daemon. A token in KUNTUR_TOKEN is always used. Otherwise a daemon on this machine knows

@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import { encodeBytes } from "../languages/classad/index.ts";
 import type { Submission as Sent } from "../protocol/http/index.ts";
 import type { Submission } from "./submission.ts";
@@ -27,7 +27,7 @@ export function sentSubmission({ description, items, count }: Sent, account: str
   };
 }
 
-export function environmentWarnings({ from }: Submission): Complaint[] {
+export function environmentWarnings({ from }: Submission): ErrorInfo[] {
   const asks = "text" in from && /^\s*get_?env\s*=\s*(?!false\b|0\b)\S|^[^#\n]*\$ENV\(/im.test(from.text);
   const problem = "getenv and $ENV() find nothing, since a description that is sent over HTTP has no environment";
   return asks ? [{ code: "no-environment", problem, cure: "give the values in the description" }] : [];

@@ -26,7 +26,7 @@ export function loadDag({ dagFiles, args, config }: DagRequest, files: RunFiles,
   const { dag } = reading;
   const settings = settingsOf(args, dag, config);
   const newest = (): number => {
-    const last = settings.usesRescue ? files.lastRescue(settings.mostRescues) : 0;
+    const last = settings.usesRescue ? files.lastRescue(settings.maxRescues) : 0;
     // A success has used the rescue files up. To read one again would pass old results off as new.
     return last > 0 && !tellsOfSuccess(files.journal) ? last : 0;
   };

@@ -134,7 +134,7 @@ export class DagManager {
 /** Clears away the run before, and returns the number of the rescue file that this one would write. */
 function begin({ files, journal, settings, args }: DagRun, rescueRead: number): number {
   if (args.integer("dorescuefrom", 0) || tellsOfSuccess(files.journal)) files.retireRescuesAfter(rescueRead);
-  const rescueToWrite = Math.min(files.lastRescue(settings.mostRescues) + 1, settings.mostRescues);
+  const rescueToWrite = Math.min(files.lastRescue(settings.maxRescues) + 1, settings.maxRescues);
   writing(files.nodesLog, () => rmSync(files.nodesLog, { force: true }));
   journal.clear();
   journal.add({ kind: "begun", rescueRead, rescueToWrite });

@@ -1,7 +1,7 @@
 // A node's submit description as the DAG completes it, and what can be told from that before the DAG runs.
 import { resolve } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import type { Arguments } from "../client/command.ts";
 import { diskFiles, type Submission, thisSubmitter } from "../client/submission.ts";
 import type { Dag, DagNode, Dependency, Variable } from "../languages/dag/index.ts";
@@ -16,9 +16,9 @@ import type { DagSettings } from "./settings.ts";
 import { hasQueueStatement, literal } from "./submit-file.ts";
 
 /** Only a sample is read, so that a large DAG starts as promptly as a small one. */
-const MOST_NODES_READ = 20;
-const MOST_NODES_PER_DESCRIPTION = 4;
-const MOST_JOBS_PER_NODE = 200;
+const MAX_NODES_READ = 20;
+const MAX_NODES_PER_DESCRIPTION = 4;
+const MAX_JOBS_PER_NODE = 200;
 
 /** What goes before and after a node's description. */
 export function linesAround(
@@ -55,10 +55,10 @@ function lineOf({ name, value }: Variable): string {
 }
 
 /** Finds nodes that do not wait for each other and write one file, as when they share a description with a fixed `output`. */
-export function sharedNodeOutputs(request: DagRequest, { dag, settings }: LoadedDag): Complaint[] {
-  const complaints = new Map<string, Complaint>();
+export function sharedNodeOutputs(request: DagRequest, { dag, settings }: LoadedDag): ErrorInfo[] {
+  const complaints = new Map<string, ErrorInfo>();
   const read = new Set<string>();
-  let room = MOST_NODES_READ;
+  let room = MAX_NODES_READ;
   for (const level of levelsOf(dag)) {
     const nodes = sampleOf(level).slice(0, room);
     if (nodes.length < 2 || nodes.every((node) => read.has(descriptionOf(node)))) continue;
@@ -84,7 +84,7 @@ function sampleOf(level: readonly DagNode[]): DagNode[] {
     const { work, isNoop, isDone, isFinal } = node;
     if (work.kind === "subdag" || isNoop || isDone || isFinal) continue;
     const group = getOrAdd(alike, descriptionOf(node), () => []);
-    if (group.length < MOST_NODES_PER_DESCRIPTION) group.push(node);
+    if (group.length < MAX_NODES_PER_DESCRIPTION) group.push(node);
   }
   return [...alike.values()].flat();
 }
@@ -136,7 +136,7 @@ function preview(
     const description = readDescription(
       {
         source: { file: name, text },
-        limit: { jobs: MOST_JOBS_PER_NODE, name: "a preview" },
+        limit: { jobs: MAX_JOBS_PER_NODE, name: "a preview" },
         ...linesAround(node, { JOB: name, dag_node_name: name, RETRY: 0 }, args, settings),
       },
       submitter,

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
-import { type Complaint, messageOf, UserError } from "../base/errors.ts";
+import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
 import { Arguments } from "../client/command.ts";
 import { prepareSubmission, type Submission } from "../client/submission.ts";
 import { avoiding } from "../core/queue/waiting.ts";
@@ -25,13 +25,13 @@ interface Outcomes {
   reconcile(nodes: readonly DagNode[]): Promise<void>;
 }
 
-const MOST_NODES_PER_BATCH = 100;
-const MOST_JOBS_PER_BATCH = 5000;
+const MAX_NODES_PER_BATCH = 100;
+const MAX_JOBS_PER_BATCH = 5000;
 /** So that the first nodes of a wide level run while the later ones are being read. */
-const LONGEST_DRAFTING_MS = 50;
+const MAX_DRAFTING_MS = 50;
 /** Short, since a job's QDate is the time at which its id was reserved. */
 const SPARE_ID_LIFETIME_MS = 2000;
-const LONGEST_PAUSE_SECONDS = 60;
+const MAX_PAUSE_SECONDS = 60;
 
 /** Submits ready nodes, many in one commit. Their cluster ids are on disk before the pool hears of their jobs. */
 export class NodeSubmitter {
@@ -59,7 +59,7 @@ export class NodeSubmitter {
   async submitBatch(): Promise<void> {
     const { journal, report, settings } = this.run;
     const batch: Drafted[] = [];
-    const untilMs = performance.now() + LONGEST_DRAFTING_MS;
+    const untilMs = performance.now() + MAX_DRAFTING_MS;
     const drafter = new SimilarDrafter();
     let jobCount = 0;
     for (let node = this.due; node; node = this.due) {
@@ -67,8 +67,7 @@ export class NodeSubmitter {
       if (clusters) batch.push({ node, clusters });
       for (const { jobs } of clusters ?? []) jobCount += jobs.length;
       this.#pausedUntilMs = performance.now() + 1000 * settings.submitDelaySeconds;
-      if (batch.length === MOST_NODES_PER_BATCH || jobCount >= MOST_JOBS_PER_BATCH || performance.now() > untilMs)
-        break;
+      if (batch.length === MAX_NODES_PER_BATCH || jobCount >= MAX_JOBS_PER_BATCH || performance.now() > untilMs) break;
     }
     if (batch.length === 0) return;
     report.flush();
@@ -112,7 +111,7 @@ export class NodeSubmitter {
     const isFresh = performance.now() - spare.atMs < SPARE_ID_LIFETIME_MS;
     if (isFresh && spare.used < spare.count) return spare.first + spare.used++;
     const { unready, pre, ready } = workflow.counts;
-    const count = Math.min(isFresh ? 4 * spare.count : 1, 1 + unready + pre + ready, MOST_NODES_PER_BATCH);
+    const count = Math.min(isFresh ? 4 * spare.count : 1, 1 + unready + pre + ready, MAX_NODES_PER_BATCH);
     const { cluster } = await queue.call({ kind: "reserveCluster", count });
     this.#spareIds = { first: cluster, count, used: 1, atMs: performance.now() };
     return cluster;
@@ -141,12 +140,12 @@ export class NodeSubmitter {
   #refused(node: DagNode, error: UserError): void {
     const { workflow, settings, report } = this.run;
     this.#refusalsInARow = workflow.counts.queued > 1 ? 1 : this.#refusalsInARow + 1;
-    if (error.code !== "too-many-jobs" || this.#refusalsInARow >= settings.mostSubmitAttempts) {
+    if (error.code !== "too-many-jobs" || this.#refusalsInARow >= settings.maxSubmitAttempts) {
       report.submitting(node);
       return this.#fail(node, error);
     }
     report.warn({ ...error.complaint, problem: `nodes have to wait, since ${error.complaint.problem}` });
-    this.#pausedUntilMs = performance.now() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), LONGEST_PAUSE_SECONDS);
+    this.#pausedUntilMs = performance.now() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), MAX_PAUSE_SECONDS);
     this.outcomes.record({ kind: "withdrawn", node: node.name });
   }
 
@@ -158,7 +157,7 @@ export class NodeSubmitter {
 }
 
 /** Past this many, a node's parents go unnamed, as in HTCondor. */
-const MOST_PARENTS_NAMED = 100;
+const MAX_PARENTS_NAMED = 100;
 const INLINE_TEXT = "inline submit description";
 
 /** Turns nodes into job ads, as `condor_submit` would in the node's folder. */
@@ -251,7 +250,7 @@ class NodeDrafts {
 
   #parentNames(node: DagNode): string {
     const dependencies = this.#dependencies.get(node) ?? [];
-    if (dependencies.reduce((sum, { parents }) => sum + parents.length, 0) > MOST_PARENTS_NAMED) return "";
+    if (dependencies.reduce((sum, { parents }) => sum + parents.length, 0) > MAX_PARENTS_NAMED) return "";
     return [...new Set(dependencies.flatMap(({ parents }) => parents.map(({ name }) => name)))].join(",");
   }
 }
@@ -269,7 +268,7 @@ function enter(folder: string): void {
 }
 
 /** Points to the DAG file for what was written there. */
-function placed(complaint: Complaint, { work, at }: DagNode): Complaint {
+function placed(complaint: ErrorInfo, { work, at }: DagNode): ErrorInfo {
   if (!complaint.at || complaint.at.file === "command line") return { ...complaint, at };
   if (work.kind !== "inline" || complaint.at.file !== INLINE_TEXT) return complaint;
   return { ...complaint, at: { file: work.at.file, line: (work.at.line ?? 0) + (complaint.at.line ?? 0) } };

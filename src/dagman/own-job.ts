@@ -15,7 +15,7 @@ import type { Workflow } from "./workflow/workflow.ts";
 
 const THROTTLE_ATTRIBUTES = THROTTLE_NAMES.map((name) => THROTTLES[name][2]);
 const INHERITED = ["JobBatchName", "JobBatchId", "AcctGroup", "AcctGroupUser"];
-const MOST_FAILURES_PUBLISHED = 20;
+const MAX_FAILURES_PUBLISHED = 20;
 
 /** The job in the queue that `condor_dagman` is. */
 export class OwnJob {
@@ -93,7 +93,7 @@ export async function publishProgress(run: DagRun, withThrottles: boolean): Prom
       DAG_JobsCompleted: jobs.counts.ended,
       DAG_JobsSubmitted: Object.values(jobs.counts).reduce((sum, count) => sum + count),
       KunturDagPauses: pauses.describe().join("\n"),
-      KunturDagFailures: failureLines(workflow, MOST_FAILURES_PUBLISHED).join("\n"),
+      KunturDagFailures: failureLines(workflow, MAX_FAILURES_PUBLISHED).join("\n"),
     });
   } catch (error) {
     if (!(error instanceof UserError)) throw error;

@@ -1,6 +1,6 @@
 import { existsSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import { usageError } from "../client/command.ts";
 import { systemPath } from "../languages/classad/index.ts";
 import type { Dag } from "../languages/dag/index.ts";
@@ -13,10 +13,10 @@ import { submitFileText } from "./submit-file.ts";
 
 export interface PreparedDag extends LoadedDag {
   readonly files: RunFiles;
-  readonly warnings: readonly Complaint[];
+  readonly warnings: readonly ErrorInfo[];
 }
 
-const MOST_MISSING_NAMED = 10;
+const MAX_MISSING_NAMED = 10;
 
 /** Checks the DAG, and writes the submit file of the job that is to run it. A refusal leaves every file as it was. */
 export function prepareDag(request: DagRequest): PreparedDag {
@@ -68,10 +68,10 @@ export function refuseIfRunning({ first, lock }: Pick<RunFiles, "first" | "lock"
 }
 
 /** Only of the nodes that start at once: a script or an earlier node may yet write the others' files. */
-function missingFiles({ nodes, dependencies }: Dag): Complaint[] {
+function missingFiles({ nodes, dependencies }: Dag): ErrorInfo[] {
   const children = new Set(dependencies.flatMap((dependency) => dependency.children));
   const checked = new Set<string>();
-  const complaints: Complaint[] = [];
+  const complaints: ErrorInfo[] = [];
   for (const node of nodes) {
     const { work, name, at } = node;
     if (work.kind === "inline" || node.isNoop || node.isDone || node.isFinal || node.scripts.PRE || children.has(node))
@@ -80,7 +80,7 @@ function missingFiles({ nodes, dependencies }: Dag): Complaint[] {
     if (!checked.has(path) && !existsSync(path))
       complaints.push({ code: "no-submit-file", problem: `node ${name} will fail, since ${path} does not exist`, at });
     checked.add(path);
-    if (complaints.length === MOST_MISSING_NAMED) break;
+    if (complaints.length === MAX_MISSING_NAMED) break;
   }
   return complaints;
 }

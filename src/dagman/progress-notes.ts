@@ -9,10 +9,10 @@ import { type DagRun, publishProgress } from "./own-job.ts";
 import { replaceFile } from "./run-files.ts";
 import type { Stage } from "./workflow/events.ts";
 
-const LEAST_GAP_MS = 1000;
+const MIN_GAP_MS = 1000;
 const THROTTLE_CHECK_MS = 10_000;
 /** A large DAG's snapshots get no more than this share of the time. */
-const MOST_SHARE = 0.05;
+const MAX_SHARE = 0.05;
 
 /** Says how far the DAG is: in its report, its job's ad and its snapshot files. */
 export class ProgressNotes {
@@ -38,7 +38,7 @@ export class ProgressNotes {
     [this.#hasChanged, this.#isFirst] = [false, false];
     this.#snapshots.update(hasChanged);
     if (hasChanged) {
-      this.#dueAtMs = startMs + Math.max(LEAST_GAP_MS, (performance.now() - startMs) / MOST_SHARE);
+      this.#dueAtMs = startMs + Math.max(MIN_GAP_MS, (performance.now() - startMs) / MAX_SHARE);
       report.progress(workflow, jobs.counts.held);
       await publishProgress(this.run, isFirst);
     }
@@ -66,7 +66,7 @@ const DOT_LOOKS: Readonly<Record<Stage, readonly [label: string, style: string]>
   futile: ["Futile", "shape=ellipse style=dashed"],
 };
 /** A dependency with more pairs than this is drawn through one point. */
-const MOST_DRAWN_PAIRS = 100;
+const MAX_DRAWN_PAIRS = 100;
 /** `NodeStatus` is the index. */
 const STATUS_CODES: readonly Stage[] = ["unready", "ready", "pre", "queued", "post", "done", "failed", "futile"];
 
@@ -85,12 +85,10 @@ class Snapshots {
     if (dot && (this.#dots === 0 || (dot.updates && hasChanged)))
       this.#write(this.#nextDotFile(dot), () => this.#dotText(dot));
     const isDue =
-      statusFile &&
-      this.#isStatusStale &&
-      performance.now() - this.#statusWrittenMs >= 1000 * statusFile.leastGapSeconds;
+      statusFile && this.#isStatusStale && performance.now() - this.#statusWrittenMs >= 1000 * statusFile.minGapSeconds;
     if (!statusFile || !(isDue || isLast)) return;
     [this.#statusWrittenMs, this.#isStatusStale] = [performance.now(), false];
-    this.#write(statusFile.file, () => this.#statusText(isLast ? undefined : statusFile.leastGapSeconds));
+    this.#write(statusFile.file, () => this.#statusText(isLast ? undefined : statusFile.minGapSeconds));
   }
 
   #write(file: string, text: () => string): void {
@@ -120,7 +118,7 @@ class Snapshots {
     });
     const edges = dag.dependencies.flatMap(({ parents, children }, index) => {
       const [from, to] = [parents.map(idOf), children.map(idOf)];
-      if (from.length * to.length <= Math.max(MOST_DRAWN_PAIRS, from.length + to.length))
+      if (from.length * to.length <= Math.max(MAX_DRAWN_PAIRS, from.length + to.length))
         return from.flatMap((parent) => to.map((child) => `${parent} -> ${child}`));
       const join = `"join ${index}"`;
       return [

@@ -1,5 +1,5 @@
 import { openSync, writeFileSync } from "node:fs";
-import { type Complaint, describeComplaint, systemCodeOf } from "../base/errors.ts";
+import { describeError, type ErrorInfo, systemCodeOf } from "../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
 import { writing } from "./run-files.ts";
@@ -52,8 +52,8 @@ export class Report {
   }
 
   /** Only once, though every node may share the submit file. */
-  warn(complaint: Complaint): void {
-    const text = describeComplaint(complaint);
+  warn(complaint: ErrorInfo): void {
+    const text = describeError(complaint);
     if (!this.#warned.has(text)) this.say(`Warning: ${text}`);
     this.#warned.add(text);
   }

@@ -100,7 +100,7 @@ export class Runner {
 
   /** The log is also looked at twice a second, which is when a halt file or the end of a pause is noticed. */
   async #follow(signal: AbortSignal): Promise<void> {
-    for await (const { events } of followLog(this.run.files.nodesLog, { signal, leastGapMs: 0 })) {
+    for await (const { events } of followLog(this.run.files.nodesLog, { signal, minGapMs: 0 })) {
       this.inbox.post(() => {
         for (const event of events) this.#see(event);
       });

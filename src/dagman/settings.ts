@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import type { Arguments } from "../client/command.ts";
 import { type Config, readConfig } from "../languages/config/index.ts";
 import { findKnob } from "../languages/config/knobs/lookup.ts";
@@ -33,9 +33,9 @@ export interface DagSettings extends WorkflowRules {
   readonly throttles: Throttles;
   readonly priority: number;
   readonly usesRescue: boolean;
-  readonly mostRescues: number;
+  readonly maxRescues: number;
   readonly resetsRetries: boolean;
-  readonly mostSubmitAttempts: number;
+  readonly maxSubmitAttempts: number;
   readonly maxRetryPauseSeconds: number;
   /** 0 is no limit. */
   readonly maxHolds: { readonly count: number; readonly of: "job" | "node" };
@@ -44,7 +44,7 @@ export interface DagSettings extends WorkflowRules {
   readonly appendsVariables: boolean;
   readonly suppressesJobLogs: boolean;
   readonly preparesSubdags: boolean;
-  readonly warnings: readonly Complaint[];
+  readonly warnings: readonly ErrorInfo[];
 }
 
 /** An option overrides the DAG's own configuration file, and that overrides the site's. */
@@ -63,9 +63,9 @@ export function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings
     retriesFirst: boolean("DAGMAN_RETRY_NODE_FIRST"),
     depthFirst: boolean("DAGMAN_SUBMIT_DEPTH_FIRST"),
     usesRescue: autoRescue === undefined ? boolean("DAGMAN_AUTO_RESCUE") : !/^(0|false)$/i.test(autoRescue),
-    mostRescues: integer("DAGMAN_MAX_RESCUE_NUM"),
+    maxRescues: integer("DAGMAN_MAX_RESCUE_NUM"),
     resetsRetries: boolean("DAGMAN_RESET_RETRIES_UPON_RESCUE"),
-    mostSubmitAttempts: integer("DAGMAN_MAX_SUBMIT_ATTEMPTS"),
+    maxSubmitAttempts: integer("DAGMAN_MAX_SUBMIT_ATTEMPTS"),
     maxRetryPauseSeconds: integer("KUNTUR_MAX_RETRY_PAUSE"),
     // The default is there to end a loop. It must not remove a large node whose jobs were each held once.
     maxHolds: { count: integer(MAX_HOLDS), of: from(MAX_HOLDS).isSet(MAX_HOLDS) ? "node" : "job" },
@@ -95,7 +95,7 @@ function ownConfigOf(args: Arguments, dag: Dag, site: Config): Config | undefine
   });
 }
 
-function ignoredKnobs(own: Config): Complaint[] {
+function ignoredKnobs(own: Config): ErrorInfo[] {
   return own
     .names()
     .filter(

@@ -1,5 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import { decodeBytes, systemPath } from "./classad/bytes.ts";
 
 /** The most that one configuration, submit, item or DAG file may hold. */
@@ -89,7 +89,7 @@ function utf16OrderOf(bytes: Buffer): "little" | "big" | undefined {
 }
 
 /** Bytes that are not UTF-8 do no harm in a comment. Anywhere else, to name their encoding would be a guess. */
-export function doubtAboutEncoding(text: string, file: string): Complaint | undefined {
+export function doubtAboutEncoding(text: string, file: string): ErrorInfo | undefined {
   if (systemPath(text) === text) return undefined;
   const index = text.split("\n").findIndex((line) => systemPath(line) !== line && !/^\s*#/.test(line));
   if (index < 0) return undefined;

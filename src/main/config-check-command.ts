@@ -1,4 +1,4 @@
-import { describeComplaint, describePosition, UserError } from "../base/errors.ts";
+import { describeError, describePosition, UserError } from "../base/errors.ts";
 import { printResult } from "../cli/json.ts";
 import { defineCommand } from "../client/command.ts";
 import { siteRulesIn } from "../core/queue/admission.ts";
@@ -105,7 +105,7 @@ function describeReport({ files, findings, ignored, isCutShort, leftovers }: Ful
   const paragraphs = [
     files.length === 0 && "No configuration file was found, so the settings of a personal pool apply.",
     findings
-      .map((finding) => describeComplaint({ ...finding, problem: `${finding.severity}: ${finding.problem}` }))
+      .map((finding) => describeError({ ...finding, problem: `${finding.severity}: ${finding.problem}` }))
       .join("\n"),
     isCutShort && "There may be more. Mend these, and check again.",
     leftovers,

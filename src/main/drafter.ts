@@ -1,6 +1,6 @@
 /** The process in which an access point expands one submission that has come over HTTP, or one job factory. */
 import { once } from "node:events";
-import { describeComplaint, invariant, systemCodeOf, UserError } from "../base/errors.ts";
+import { describeError, invariant, systemCodeOf, UserError } from "../base/errors.ts";
 import { loadLibraries } from "../base/libraries.ts";
 import { expandFactory } from "../cedar/factory.ts";
 import { environmentWarnings, sentSubmission } from "../client/sent.ts";
@@ -34,7 +34,7 @@ async function draft({ account, ...work }: { account: Account } & Draftable): Pr
     if (!(error instanceof UserError && error.code === "no-queue")) throw error;
     return prepareSubmission({ ...sent, queue: "1" }, config, reserve);
   });
-  return { drafted: { clusters, warnings: [...warnings, ...environmentWarnings(sent)].map(describeComplaint) } };
+  return { drafted: { clusters, warnings: [...warnings, ...environmentWarnings(sent)].map(describeError) } };
 }
 
 function become(account: Account): void {

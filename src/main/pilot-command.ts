@@ -63,13 +63,13 @@ async function pilotOf(args: Arguments): Promise<Pilot> {
   if (managers === undefined || others.length > 0) throw usageError("name the pool's managers, as COLLECTOR_HOST does");
   const { env } = process;
   const allocation = allocationOf(env);
-  const [mostSeconds, drainSeconds] = [secondsOption(args, "time"), secondsOption(args, "drain")];
+  const [maxSeconds, drainSeconds] = [secondsOption(args, "time"), secondsOption(args, "drain")];
   const givenSeconds = await secondsLeftOf(allocation, env).catch((error: unknown) => {
-    if (mostSeconds !== undefined) return mostSeconds;
+    if (maxSeconds !== undefined) return maxSeconds;
     const problem = `cannot learn when the allocation ends: ${messageOf(error)}`;
     throw new UserError({ code: "no-end-time", problem, cure: "give its length with --time" });
   });
-  const seconds = Math.min(givenSeconds, mostSeconds ?? givenSeconds);
+  const seconds = Math.min(givenSeconds, maxSeconds ?? givenSeconds);
   const configFile = args.value("config");
   return {
     ...allocation,

@@ -21,7 +21,7 @@ import { claimStore } from "./one-store.ts";
 import { databaseServerOf, sqlitePathOf, storeNameOf } from "./store-location.ts";
 import { readAftermath } from "./store-notes.ts";
 
-const MOST_SKIPPED_CLUSTERS = 1e9;
+const MAX_SKIPPED_CLUSTERS = 1e9;
 const LEASE_MS = 10_000;
 
 export const command = defineCommand({
@@ -43,7 +43,7 @@ export const command = defineCommand({
     const [file, ...others] = args.operands;
     if (!file || others.length > 0) throw usageError("name one file to read");
     const skippedClusters = args.integer("skip-clusters", 0) ?? SKIPPED_CLUSTERS;
-    if (skippedClusters > MOST_SKIPPED_CLUSTERS) throw usageError(`skip at most ${MOST_SKIPPED_CLUSTERS} clusters`);
+    if (skippedClusters > MAX_SKIPPED_CLUSTERS) throw usageError(`skip at most ${MAX_SKIPPED_CLUSTERS} clusters`);
     const { takenAtMs, jobs, pastJobs } = await checkBackup(file);
     const backup = { file, takenAt: isoTime(takenAtMs), jobs, pastJobs };
     narrator(args)(`${file} is from ${backup.takenAt}, with ${jobs} in the queue and ${pastJobs} in the history.\n`);

@@ -2,7 +2,7 @@
 // completed. By these the next manager knows a store that has gone back in time, and a restore takes none of it back.
 import { appendFileSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { z } from "zod";
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { Status } from "../core/queue/job.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
@@ -144,7 +144,7 @@ export class StoreNotes {
   }
 
   /** Managers on this machine then refuse the store, until it has been restored. */
-  noteLoss(lost: Complaint): void {
+  noteLoss(lost: ErrorInfo): void {
     // The identity may have gone with the store's folder, and the next manager would then begin an empty pool.
     this.warn(restoreStoreMemory(this.config, this.progress.store));
     this.progress.lost = lost;

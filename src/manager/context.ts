@@ -17,7 +17,7 @@ export interface Context {
   /** For administrative acts. */
   readonly audit: Log;
   readonly store: Store;
-  readonly journal: UnitOfWork;
+  readonly unitOfWork: UnitOfWork;
   readonly feed: Feed;
   readonly queue: Queue;
   readonly negotiators: Negotiators;

@@ -193,7 +193,7 @@ export class DamagedRows {
     if (row.table === "clusters") this.revealed.set(row.key[0], row.body?.revealed ?? 0);
     if (row.table === "clusters" && row.body?.size) this.jobless.add(row.key[0]);
     if (row.table === "reservations" && !row.body?.used) this.unsubmitted.add(row.key[0]);
-    this.context().journal.loaded(row);
+    this.context().unitOfWork.loaded(row);
   }
 
   private check(row: Change): void {
@@ -208,13 +208,13 @@ export class DamagedRows {
   }
 
   private setAside({ table, key, body }: Change, problem: string): void {
-    const { journal, clock, log } = this.context();
+    const { unitOfWork, clock, log } = this.context();
     const [row, atMs] = [key.join("."), clock.nowMs()];
     const name = table === "jobs" ? { job: row } : table === "clusters" ? { cluster: row } : { row };
     if (++this.count <= MAX_ROWS_LOGGED)
       log.error({ table, ...name, problem }, "a row of the store is damaged, and was moved to the table set_aside");
     const kept = { table, key, problem, atMs, text: typeof body === "string" ? body : JSON.stringify(body) };
-    journal.save(kept, () => ({ table: "set_aside", key: [`${table} ${row} ${atMs}`], body: kept }));
-    journal.save({}, () => ({ table, key, body: undefined }) as Change);
+    unitOfWork.save(kept, () => ({ table: "set_aside", key: [`${table} ${row} ${atMs}`], body: kept }));
+    unitOfWork.save({}, () => ({ table, key, body: undefined }) as Change);
   }
 }

@@ -9,7 +9,7 @@ import { orderAsJson } from "../protocol/http/order-json.ts";
 import type { PoolMachine } from "./machines/machines.ts";
 import type { UnitOfWork } from "./unit-of-work.ts";
 
-const MOST_EVENTS = 20_000;
+const MAX_EVENTS = 20_000;
 /** For so long after the last reader has gone, it can come back and miss nothing. */
 const LINGER_MS = 5 * 60_000;
 
@@ -31,15 +31,15 @@ export class Recording {
 
   /** Whether all that follows this place is still here. */
   continues(place: number): boolean {
-    return place <= this.last && place >= this.last - MOST_EVENTS;
+    return place <= this.last && place >= this.last - MAX_EVENTS;
   }
 
   at(place: number): PoolEvent | undefined {
-    return this.ring[(place - 1) % MOST_EVENTS];
+    return this.ring[(place - 1) % MAX_EVENTS];
   }
 
   add(event: PoolEvent): void {
-    this.ring[this.last++ % MOST_EVENTS] = event;
+    this.ring[this.last++ % MAX_EVENTS] = event;
   }
 }
 
@@ -52,7 +52,7 @@ export class Feed {
 
   constructor(
     private readonly clock: Clock,
-    private readonly journal: UnitOfWork,
+    private readonly unitOfWork: UnitOfWork,
   ) {}
 
   /** `wake` is called when there is more to read. */
@@ -94,7 +94,7 @@ export class Feed {
   }
 
   private publish(event: PoolEvent, accessPoint?: string): void {
-    this.journal.afterCommit(() => {
+    this.unitOfWork.afterCommit(() => {
       this.recording?.add(event);
       if (accessPoint !== undefined) this.recording?.accessPoints.set(event, accessPoint);
       if (this.isWaking) return;

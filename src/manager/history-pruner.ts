@@ -54,7 +54,7 @@ export class HistoryPruner {
 
   /** The time of day, but a leap forward counts only once it has stood for a day of running. */
   private believedTimeMs(): number {
-    const { clock, journal } = this.context;
+    const { clock, unitOfWork } = this.context;
     const now = { timeMs: Math.floor(clock.nowMs()), atMs: clock.monotonicMs() };
     const last = this.believed ?? now;
     const elapsedMs = now.atMs - last.atMs;
@@ -63,7 +63,7 @@ export class HistoryPruner {
     const timeMs = isBelieved ? now.timeMs : Math.floor(last.timeMs + elapsedMs);
     if (Math.abs(timeMs - this.savedTimeMs) > MAX_DRIFT_MS / 2) {
       this.savedTimeMs = timeMs;
-      journal.save(this, () => ({ table: "counters", key: ["time"], body: timeMs }));
+      unitOfWork.save(this, () => ({ table: "counters", key: ["time"], body: timeMs }));
     }
     return timeMs;
   }

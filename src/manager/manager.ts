@@ -6,7 +6,7 @@ import { periodicStep } from "../core/queue/policy.ts";
 import type { Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Link, LocalPeer } from "../protocol/link.ts";
-import type { Desk, Visitor } from "../protocol/request-handler.ts";
+import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import type { Batch, Store } from "../store/store.ts";
@@ -17,7 +17,7 @@ import { HistoryPruner } from "./history-pruner.ts";
 import type { AccessPoints } from "./links/access-points.ts";
 import { AccessSessions } from "./links/access-sessions.ts";
 import { AgentSessions } from "./links/agent-sessions.ts";
-import { Gate } from "./links/authenticator.ts";
+import { Authenticator } from "./links/authenticator.ts";
 import { defragment } from "./machines/automatic-orders.ts";
 import { assemble, type Parts } from "./parts.ts";
 import type { Jobs } from "./queue/jobs.ts";
@@ -45,7 +45,7 @@ export class Manager {
   readonly context: Context;
   readonly parts: Parts;
   private readonly agentSessions: AgentSessions;
-  private readonly gate: Gate;
+  private readonly authenticator: Authenticator;
   private readonly damagedRows: DamagedRows;
   private readonly pruner: HistoryPruner;
   private epoch = 0;
@@ -63,11 +63,11 @@ export class Manager {
     this.damagedRows = new DamagedRows(options.store, () => this.context);
     const { store } = this.damagedRows;
     const settings = managerSettingsOf(options.config);
-    const journal = new UnitOfWork(store, clock, {
+    const unitOfWork = new UnitOfWork(store, clock, {
       beforeCommit: () => this.parts.scheduler.pass(),
       failed: (error) => options.failed(error),
     });
-    const [queue, negotiators] = [new Queue(), new Negotiators(clock, env, journal)];
+    const [queue, negotiators] = [new Queue(), new Negotiators(clock, env, unitOfWork)];
     this.context = {
       clock,
       timing,
@@ -75,8 +75,8 @@ export class Manager {
       log,
       audit,
       store,
-      journal,
-      feed: new Feed(clock, journal),
+      unitOfWork,
+      feed: new Feed(clock, unitOfWork),
       settings,
       queue,
       negotiators,
@@ -85,7 +85,7 @@ export class Manager {
     this.parts = assemble(this.context);
     this.pruner = new HistoryPruner(this.context);
     this.agentSessions = new AgentSessions(this.context, this.parts);
-    this.gate = new Gate(this.context, this.parts, {
+    this.authenticator = new Authenticator(this.context, this.parts, {
       agentSessions: this.agentSessions,
       accessSessions: new AccessSessions(this.context, this.parts),
       leader: () => ({ epoch: this.epoch, store: this.storeId }),
@@ -94,12 +94,12 @@ export class Manager {
   }
 
   accept(link: Link<unknown>): void {
-    this.gate.accept(link);
+    this.authenticator.accept(link);
   }
 
   /** For a front end in this process. Throws unless the visitor may read. */
-  deskFor(visitor: Visitor): Desk<PoolRequest> {
-    return this.gate.deskFor(visitor);
+  handlerFor(requester: Requester): RequestHandler<PoolRequest> {
+    return this.authenticator.handlerFor(requester);
   }
 
   /** Throws, and changes nothing, if the configuration is faulty. */
@@ -117,22 +117,22 @@ export class Manager {
 
   /** Commits what is left, and then does nothing more. */
   async stop(): Promise<void> {
-    await this.context.journal.committed();
-    this.context.journal.close();
+    await this.context.unitOfWork.committed();
+    this.context.unitOfWork.close();
   }
 
   /** For when the store is lost: does nothing more, and gives all that the store should hold but its history. */
   abandon(): Batch {
-    const { journal, queue } = this.context;
+    const { unitOfWork, queue } = this.context;
     const { jobs } = this.parts;
-    journal.close();
+    unitOfWork.close();
     for (const cluster of queue.clustersFrom(0)) {
       jobs.saveCluster(cluster);
       for (const job of cluster.jobs) if (job) jobs.save(job);
     }
     for (const { run } of this.parts.runs.all) jobs.saveRun(run);
     for (const run of this.parts.runs.keptOutputs.all) jobs.saveRun(run);
-    return journal.takeAll();
+    return unitOfWork.takeAll();
   }
 
   private skipToInitialCluster(): void {
@@ -149,7 +149,7 @@ export class Manager {
   }
 
   private async load(): Promise<void> {
-    const { store, journal, clock, log } = this.context;
+    const { store, unitOfWork, clock, log } = this.context;
     const { submissions, machines, jobs, runs, outbox, orders } = this.parts;
     const counters = new Map<string, number>();
     await store.scan("counters", ([name], value) => counters.set(name, value));
@@ -183,9 +183,9 @@ export class Manager {
     this.damagedRows.settle(jobs, queued);
     await this.skipUsedClusters(counters.get("cluster"));
     this.skipToInitialCluster();
-    journal.save("epoch", () => ({ table: "counters", key: ["epoch"], body: epoch }));
-    journal.open();
-    await journal.committed();
+    unitOfWork.save("epoch", () => ({ table: "counters", key: ["epoch"], body: epoch }));
+    unitOfWork.open();
+    await unitOfWork.committed();
   }
 
   private beginChores(): void {
@@ -225,7 +225,7 @@ export class Manager {
 const REST_RATIO = 20;
 
 /** Repeats a chore until the manager's clock is stopped. */
-function repeat({ clock, log }: Context, leastRestMs: number, chore: () => void | Promise<void>): void {
+function repeat({ clock, log }: Context, minRestMs: number, chore: () => void | Promise<void>): void {
   const run = async (): Promise<void> => {
     const startMs = clock.monotonicMs();
     try {
@@ -233,10 +233,10 @@ function repeat({ clock, log }: Context, leastRestMs: number, chore: () => void 
     } catch (error) {
       log.error({ err: error }, "a chore failed");
     }
-    const restMs = Math.min(60 * leastRestMs, Math.max(leastRestMs, REST_RATIO * (clock.monotonicMs() - startMs)));
+    const restMs = Math.min(60 * minRestMs, Math.max(minRestMs, REST_RATIO * (clock.monotonicMs() - startMs)));
     clock.after(restMs, () => void run());
   };
-  clock.after(leastRestMs, () => void run());
+  clock.after(minRestMs, () => void run());
 }
 
 /** Evaluates the periodic expressions of jobs and of their access points. */

@@ -3,21 +3,21 @@ import { closureOf } from "../core/closure.ts";
 import { charactersIn } from "../core/queue/admission.ts";
 import type { AdRecord, ClassAd } from "../languages/classad/index.ts";
 
-const MOST_ROWS = 10_000;
-const MOST_CHARACTERS = 2_000_000;
+const MAX_ROWS = 10_000;
+const MAX_CHARACTERS = 2_000_000;
 
 /** Keeps one page of an answer within a slice of time and a size, and projects its ads. */
 export class PageBudget {
   private readonly slice: TimeBudget;
   private readonly projection: readonly string[] | undefined;
   private rowsLeft: number;
-  private charactersLeft = MOST_CHARACTERS;
+  private charactersLeft = MAX_CHARACTERS;
   private isFresh = true;
 
   constructor(clock: Clock, request: { readonly projection?: readonly string[]; readonly limit?: number }) {
     this.slice = new TimeBudget(clock);
     this.projection = request.projection?.map((name) => name.toLowerCase());
-    this.rowsLeft = Math.min(MOST_ROWS, request.limit ?? MOST_ROWS);
+    this.rowsLeft = Math.min(MAX_ROWS, request.limit ?? MAX_ROWS);
   }
 
   /** Asked before each candidate. The first one always gets its turn, so that every page makes headway. */

@@ -2,11 +2,11 @@ import { PoolAds } from "./ads/pool-ads.ts";
 import { SlotAds } from "./ads/slot-ads.ts";
 import type { Context } from "./context.ts";
 import { AccessPoints } from "./links/access-points.ts";
-import { Visits } from "./links/forwarded-requests.ts";
+import { ForwardedRequests } from "./links/forwarded-requests.ts";
 import { Supervisors } from "./links/supervisors.ts";
 import { AutoQuarantine } from "./machines/automatic-orders.ts";
 import { Machines } from "./machines/machines.ts";
-import { OperatorDesk } from "./machines/order-requests.ts";
+import { OrderRequests } from "./machines/order-requests.ts";
 import { Orders } from "./machines/orders.ts";
 import { Overview } from "./overview/overview.ts";
 import { Fetches } from "./queue/fetches.ts";
@@ -16,11 +16,11 @@ import { Outbox } from "./queue/outbox.ts";
 import { Peeks } from "./queue/peeks.ts";
 import { Runs } from "./queue/runs.ts";
 import { Submissions } from "./queue/submissions.ts";
-import { Reservations } from "./scheduling/held-room.ts";
+import { HeldRooms } from "./scheduling/held-room.ts";
 import { RoomMaker } from "./scheduling/room-maker.ts";
 import { LocalStarter, Scheduler } from "./scheduling/scheduler.ts";
 import { Sessions } from "./security/sessions.ts";
-import { TokenDesk } from "./security/token-requests.ts";
+import { TokenRequests } from "./security/token-requests.ts";
 import { Authority, Tickets, Tokens } from "./security/tokens.ts";
 
 export interface Parts {
@@ -33,7 +33,7 @@ export interface Parts {
   readonly orders: Orders;
   readonly autoQuarantine: AutoQuarantine;
   readonly slotAds: SlotAds;
-  readonly reservations: Reservations;
+  readonly heldRooms: HeldRooms;
   readonly roomMaker: RoomMaker;
   readonly scheduler: Scheduler;
   readonly localStarter: LocalStarter;
@@ -41,12 +41,12 @@ export interface Parts {
   readonly actions: JobActions;
   readonly peeks: Peeks;
   readonly fetches: Fetches;
-  readonly visits: Visits;
-  readonly desk: OperatorDesk;
+  readonly forwardedRequests: ForwardedRequests;
+  readonly orderRequests: OrderRequests;
   readonly ads: PoolAds;
   readonly authority: Authority;
   readonly tokens: Tokens;
-  readonly tokenDesk: TokenDesk;
+  readonly tokenRequests: TokenRequests;
   readonly sessions: Sessions;
   readonly tickets: Tickets;
   readonly overview: Overview;
@@ -65,7 +65,7 @@ export function assemble(context: Context): Parts {
   const orders = new Orders(context, machines, runs, supervisors);
   const autoQuarantine = new AutoQuarantine(context, machines, orders, runs);
   const slotAds = new SlotAds(context, runs);
-  const reservations = new Reservations(context, machines, runs);
+  const heldRooms = new HeldRooms(context, machines, runs);
   const localStarter = new LocalStarter(context, { jobs, runs, machines, accessPoints });
   const scheduler = new Scheduler(context, {
     jobs,
@@ -74,10 +74,10 @@ export function assemble(context: Context): Parts {
     accessPoints,
     localStarter,
     orders,
-    reservations,
+    heldRooms,
     autoQuarantine,
   });
-  const roomMaker = new RoomMaker(context, { machines, runs, slotAds, reservations, scheduler });
+  const roomMaker = new RoomMaker(context, { machines, runs, slotAds, heldRooms, scheduler });
   supervisors.onJoin = () => orders.supervisorJoined();
   runs.onResult = (result) => autoQuarantine.note(result);
   const parts = {
@@ -90,21 +90,21 @@ export function assemble(context: Context): Parts {
     orders,
     autoQuarantine,
     slotAds,
-    reservations,
+    heldRooms,
     scheduler,
     localStarter,
     roomMaker,
     authority,
     tokens,
-    tokenDesk: new TokenDesk(context, authority, tokens),
+    tokenRequests: new TokenRequests(context, authority, tokens),
     sessions: new Sessions(context, tokens),
     tickets: new Tickets(),
     submissions: new Submissions(context, jobs, machines, outbox),
     actions: new JobActions(context, jobs, runs),
-    visits: new Visits(context, accessPoints),
+    forwardedRequests: new ForwardedRequests(context, accessPoints),
     peeks: new Peeks(context, machines, runs.keptOutputs),
     fetches: new Fetches(context, runs.keptOutputs, runs.deliveries),
-    desk: new OperatorDesk(context, machines, orders, runs, slotAds),
+    orderRequests: new OrderRequests(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
   };
   return { ...parts, overview: new Overview(context, parts) };

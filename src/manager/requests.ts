@@ -64,7 +64,7 @@ async function carryOut(
   caller: Principal,
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {
-  const { ads, desk, supervisors, tokenDesk } = parts;
+  const { ads, orderRequests, supervisors, tokenRequests } = parts;
   const account = nameOf(caller);
   switch (request.kind) {
     case "queryAds":
@@ -92,23 +92,23 @@ async function carryOut(
     case "relay":
       return supervisors.relay(caller, request);
     case "queryOrders":
-      return desk.list(request);
+      return orderRequests.list(request);
     case "drain":
-      return desk.drain(account, request);
+      return orderRequests.drain(account, request);
     case "cap":
-      return desk.cap(account, request);
+      return orderRequests.cap(account, request);
     case "quarantine":
-      return desk.quarantine(account, request);
+      return orderRequests.quarantine(account, request);
     case "lift":
-      return desk.lift(account, request);
+      return orderRequests.lift(account, request);
     case "vacate":
-      return desk.vacate(account, request);
+      return orderRequests.vacate(account, request);
     case "issueToken":
-      return tokenDesk.issue(caller, request);
+      return tokenRequests.issue(caller, request);
     case "queryTokens":
-      return tokenDesk.list(request);
+      return tokenRequests.list(request);
     case "revokeToken":
-      return tokenDesk.revoke(request);
+      return tokenRequests.revoke(request);
     case "enrol":
       throw new UserError({
         code: "no-invitation",

@@ -18,8 +18,8 @@ export interface ManagerSettings {
   readonly negotiators: readonly NegotiatorSettings[];
   /** Absent without `DEFRAG` in `DAEMON_LIST`. */
   readonly defrag?: DefragSettings;
-  readonly autoQuarantine: { readonly failures: number; readonly mostFraction: number; readonly seconds: number };
-  readonly autoMemory: { readonly isOn: boolean; readonly mostMiB: number };
+  readonly autoQuarantine: { readonly failures: number; readonly maxFraction: number; readonly seconds: number };
+  readonly autoMemory: { readonly isOn: boolean; readonly maxMiB: number };
   readonly maxRetryPauseSeconds: number;
   readonly initialCluster: number;
   readonly adLifetimeMs: number;
@@ -43,12 +43,12 @@ export function managerSettingsOf(config: Config): ManagerSettings {
       : undefined,
     autoQuarantine: {
       failures: config.integer("KUNTUR_AUTO_QUARANTINE_FAILURES"),
-      mostFraction: config.number("KUNTUR_AUTO_QUARANTINE_MAX_FRACTION"),
+      maxFraction: config.number("KUNTUR_AUTO_QUARANTINE_MAX_FRACTION"),
       seconds: config.number("KUNTUR_AUTO_QUARANTINE_SECONDS"),
     },
     autoMemory: {
       isOn: config.boolean("KUNTUR_AUTO_RETRY_MEMORY"),
-      mostMiB: Math.max(0, config.integer("KUNTUR_AUTO_RETRY_MEMORY_MAX")) || Number.POSITIVE_INFINITY,
+      maxMiB: Math.max(0, config.integer("KUNTUR_AUTO_RETRY_MEMORY_MAX")) || Number.POSITIVE_INFINITY,
     },
     maxRetryPauseSeconds: config.integer("KUNTUR_MAX_RETRY_PAUSE"),
     initialCluster: initialClusterOf(config),

@@ -1,7 +1,7 @@
 import type { Cancel, Clock } from "../base/clock.ts";
 import type { Batch, Change, PastJob, Store, Table } from "../store/store.ts";
 
-export interface JournalHooks {
+export interface UnitOfWorkHooks {
   /** The last chance to add to a commit. */
   beforeCommit(): void;
   /** What is in memory can no longer be trusted. The journal has dropped its effects and does nothing more. */
@@ -37,7 +37,7 @@ export class UnitOfWork {
   constructor(
     private readonly store: Store,
     private readonly clock: Clock,
-    private readonly hooks: JournalHooks,
+    private readonly hooks: UnitOfWorkHooks,
   ) {}
 
   /** Nothing waits for a commit, and the scheduler has nothing left to look at. */

@@ -5,7 +5,7 @@ import type { RemotePeer } from "../protocol/link.ts";
 
 /** Finds a dead end of a connection that has no heartbeat, such as a transfer's. */
 export const KEEP_ALIVE_MS = 30_000;
-const DNS_PATIENCE_MS = 3000;
+const DNS_TIMEOUT_MS = 3000;
 
 export type FarEnd = Pick<RemotePeer, "address" | "isThisMachine" | "names">;
 
@@ -18,7 +18,7 @@ export function farEndOf(socket: Pick<Socket, "remoteAddress" | "localAddress">,
     async names() {
       if (isLoopback) return ["localhost"];
       if (!usesDns) return [];
-      return Promise.race([confirmedNames(address).catch(() => []), sleep(DNS_PATIENCE_MS, [], { ref: false })]);
+      return Promise.race([confirmedNames(address).catch(() => []), sleep(DNS_TIMEOUT_MS, [], { ref: false })]);
     },
   };
 }

@@ -18,7 +18,7 @@ export async function showForeignCertificate(socket: Socket): Promise<void> {
   server ??= makeServer();
   const ready = await server;
   if (socket.destroyed) return;
-  const timer = setTimeout(() => socket.destroy(), STRANGER.patienceMs);
+  const timer = setTimeout(() => socket.destroy(), STRANGER.timeoutMs);
   const closed = new Promise((resolve) => socket.once("close", resolve));
   ready.emit("connection", socket);
   await closed;

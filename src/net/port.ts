@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
-import { Ration, STRANGER } from "../protocol/limits.ts";
+import { Limit, STRANGER } from "../protocol/limits.ts";
 import { KEEP_ALIVE_MS, plainAddress } from "./far-end.ts";
 
 const BACKLOG = 4096;
@@ -68,7 +68,7 @@ export class Port {
   }
 
   private async receive(socket: Socket, caller: string): Promise<void> {
-    const ration = new Ration(`a stranger as ${caller}`, STRANGER);
+    const limit = new Limit(`a stranger as ${caller}`, STRANGER);
     try {
       const first = await firstByteOf(socket);
       // One that only hangs up is a health check.
@@ -79,7 +79,7 @@ export class Port {
       if (!reception) throw new Error("it speaks neither TLS nor HTCondor's protocol, nor HTTP to a manager");
       await reception(socket);
     } finally {
-      ration.giveBack();
+      limit.giveBack();
     }
   }
 }
@@ -101,8 +101,8 @@ async function hasHungUp(socket: Socket): Promise<boolean> {
 function firstByteOf(socket: Socket): Promise<number | undefined> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(
-      () => reject(new Error(`it said nothing for ${STRANGER.patienceMs / 1000} s`)),
-      STRANGER.patienceMs,
+      () => reject(new Error(`it said nothing for ${STRANGER.timeoutMs / 1000} s`)),
+      STRANGER.timeoutMs,
     );
     const settle = (chunk?: Buffer | boolean): void => {
       clearTimeout(timer);

@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { getOrAdd } from "../base/collections.ts";
 import { systemCodeOf } from "../base/errors.ts";
-import { MOST_DAEMON_MESSAGE_BYTES, type Ration } from "../protocol/limits.ts";
+import { type Limit, MAX_DAEMON_MESSAGE_BYTES } from "../protocol/limits.ts";
 import { HUNG_UP, type Link, type LinkListener, type Peer, type Proof } from "../protocol/link.ts";
 import { BEAT } from "./heartbeat.ts";
 
@@ -19,7 +19,7 @@ export class SocketLink<Out> implements Link<Out> {
   private delivering = false;
   private endedBecause: string | undefined;
   private closed = false;
-  private ration: Ration | undefined;
+  private limit: Limit | undefined;
   private deadline: NodeJS.Timeout | undefined;
   protected echoesBeats = false;
 
@@ -33,7 +33,7 @@ export class SocketLink<Out> implements Link<Out> {
 
   listen(listener: LinkListener): void {
     this.listener = listener;
-    this.ration?.hold(this.partialBytes);
+    this.limit?.hold(this.partialBytes);
     this.deliver();
   }
 
@@ -60,25 +60,25 @@ export class SocketLink<Out> implements Link<Out> {
     this.flush();
     this.closed = true;
     this.socket.pause().off("data", this.onData).off("drain", this.onDrain);
-    if (!this.ration) this.socket.off("error", this.onError).off("close", this.onClose);
+    if (!this.limit) this.socket.off("error", this.onError).off("close", this.onClose);
     if (this.socket.destroyed) this.limitTo(undefined);
     if (this.unread.length > 0) this.socket.unshift(Buffer.concat(this.unread));
     return this.socket;
   }
 
   /** Without a ration, the other end is a daemon. */
-  protected limitTo(ration: Ration | undefined): void {
-    this.ration?.giveBack();
-    this.ration = ration;
+  protected limitTo(limit: Limit | undefined): void {
+    this.limit?.giveBack();
+    this.limit = limit;
     this.endDeadline();
   }
 
   /** A rationed caller has only so long to finish its next message. */
   protected startDeadline(): void {
-    const patienceMs = this.ration?.terms.patienceMs;
-    if (patienceMs === undefined) return;
-    const giveUp = (): void => void this.socket.destroy(new Error(`a message took over ${patienceMs / 1000} s`));
-    this.deadline ??= setTimeout(giveUp, patienceMs).unref();
+    const timeoutMs = this.limit?.terms.timeoutMs;
+    if (timeoutMs === undefined) return;
+    const giveUp = (): void => void this.socket.destroy(new Error(`a message took over ${timeoutMs / 1000} s`));
+    this.deadline ??= setTimeout(giveUp, timeoutMs).unref();
   }
 
   private endDeadline(): void {
@@ -106,7 +106,7 @@ export class SocketLink<Out> implements Link<Out> {
 
   /** A rationed caller who does not read its answers is not heard either, or they would pile up. */
   private get isListening(): boolean {
-    return this.listener !== undefined && !(this.ration && this.socket.writableNeedDrain);
+    return this.listener !== undefined && !(this.limit && this.socket.writableNeedDrain);
   }
 
   private flush(): void {
@@ -168,9 +168,9 @@ export class SocketLink<Out> implements Link<Out> {
   }
 
   private excessOf(messageBytes: number): string | undefined {
-    const most = this.ration?.terms.mostMessageBytes ?? MOST_DAEMON_MESSAGE_BYTES;
+    const most = this.limit?.terms.maxMessageBytes ?? MAX_DAEMON_MESSAGE_BYTES;
     if (messageBytes > most) return `a message is over ${most} bytes`;
-    return this.ration?.hold(messageBytes) === false ? "too much of one caller's is waiting" : undefined;
+    return this.limit?.hold(messageBytes) === false ? "too much of one caller's is waiting" : undefined;
   }
 
   private fail(listener: LinkListener, reason: string): void {
@@ -183,7 +183,7 @@ export class SocketLink<Out> implements Link<Out> {
 
 /** Well within the time and the number that a listener allows to callers who have not greeted. */
 const LIFE_MS = 2000;
-const MOST_PER_DESTINATION = 16;
+const MAX_PER_DESTINATION = 16;
 
 interface Spare {
   readonly link: SocketLink<unknown>;
@@ -204,7 +204,7 @@ export class SpareLinks {
   keep(destination: string, used: SocketLink<unknown>): void {
     const link = new SocketLink(used.socket, used.peer, used.proof);
     const spares = getOrAdd(this.byDestination, destination, (): Spare[] => []);
-    if (spares.length >= MOST_PER_DESTINATION) return link.close();
+    if (spares.length >= MAX_PER_DESTINATION) return link.close();
     const drop = (): void => {
       clearTimeout(spare.expiry);
       spares.splice(spares.indexOf(spare), 1);

@@ -8,7 +8,7 @@ import { KEEP_ALIVE_MS } from "./far-end.ts";
 import { SocketLink } from "./socket-link.ts";
 import { peerOf, TLS_SETTINGS } from "./tls-peer.ts";
 
-const HANDSHAKE_PATIENCE_MS = 15_000;
+const HANDSHAKE_TIMEOUT_MS = 15_000;
 const RETRY_MS = 500;
 
 export interface Destination {
@@ -33,7 +33,7 @@ export function dialTls(
       ...pinnedTo(authority, subject),
     });
     const giveUp = (): void => void socket.destroy(new Error("no answer"));
-    const timer = setTimeout(giveUp, HANDSHAKE_PATIENCE_MS);
+    const timer = setTimeout(giveUp, HANDSHAKE_TIMEOUT_MS);
     const settle = (): void => {
       clearTimeout(timer);
       signal?.removeEventListener("abort", giveUp);

@@ -3,7 +3,7 @@ import { createServer, type SecureContext, type Server, type TLSSocket } from "n
 import { messageOf, systemCodeOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
-import { Ration, STRANGER } from "../protocol/limits.ts";
+import { Limit, STRANGER } from "../protocol/limits.ts";
 import { plainAddress } from "./far-end.ts";
 import { PINNED_HTTP, peerOf, TLS_SETTINGS } from "./tls-peer.ts";
 import { CallerLink } from "./transfer-channel.ts";
@@ -21,7 +21,7 @@ const HTTP = "http/1.1";
 export class TlsReception {
   private readonly server: Server;
   /** Connections that have not finished the handshake, by their far ends. */
-  private readonly shaking = new Map<string, Ration>();
+  private readonly shaking = new Map<string, Limit>();
 
   constructor(
     usesDns: boolean,
@@ -31,7 +31,7 @@ export class TlsReception {
   ) {
     this.server = createServer({
       minVersion: TLS_SETTINGS.minVersion,
-      handshakeTimeout: STRANGER.patienceMs,
+      handshakeTimeout: STRANGER.timeoutMs,
       ALPNCallback(this: TLSSocket, { protocols }) {
         if (!https || protocols.some((name) => name === OWN_PROTOCOL))
           return protocols.find((name) => name === OWN_PROTOCOL);
@@ -81,7 +81,7 @@ export class TlsReception {
   take(socket: Socket): void {
     const key = keyOf(socket);
     this.uncount(key);
-    this.shaking.set(key, new Ration(`a stranger as ${plainAddress(socket.remoteAddress)}`, STRANGER));
+    this.shaking.set(key, new Limit(`a stranger as ${plainAddress(socket.remoteAddress)}`, STRANGER));
     socket.once("close", () => this.uncount(key));
     this.server.emit("connection", socket);
   }

@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { UserError } from "../base/errors.ts";
-import { Ration, STRANGER, USER } from "../protocol/limits.ts";
+import { Limit, STRANGER, USER } from "../protocol/limits.ts";
 import { describePeer, isLocal, type Peer, type Standing } from "../protocol/link.ts";
 import { watchForSilence } from "./heartbeat.ts";
 import { SocketLink } from "./socket-link.ts";
@@ -138,7 +138,7 @@ export class CallerLink extends SocketLink<unknown> {
   ) {
     super(socket, peer);
     if (isPoolAccount) return;
-    this.limitTo(new Ration(`${caller} as ${describePeer(peer)}`, STRANGER));
+    this.limitTo(new Limit(`${caller} as ${describePeer(peer)}`, STRANGER));
     this.startDeadline();
   }
 
@@ -159,7 +159,7 @@ export class CallerLink extends SocketLink<unknown> {
   }
 
   recognize(standing: Standing): void {
-    this.limitTo(standing.kind === "user" && !this.isPoolAccount ? new Ration(standing.name, USER) : undefined);
+    this.limitTo(standing.kind === "user" && !this.isPoolAccount ? new Limit(standing.name, USER) : undefined);
     if (standing.kind !== "role" || isLocal(this.peer)) return;
     this.echoesBeats = true;
     watchForSilence(this.socket, LISTENER_BEAT_MS, false);

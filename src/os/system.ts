@@ -68,8 +68,8 @@ export function connectTo(path: string): number | string {
 }
 
 /** Blocks until there is something to read, which may be the end or an error, or room to write if that is wanted. */
-export function awaitDescriptor(fd: number, wantsRoom: boolean, mostMs: number): "readable" | "writable" | undefined {
-  const events = addon().poll(fd, wantsRoom ? POLLIN | POLLOUT : POLLIN, mostMs);
+export function awaitDescriptor(fd: number, wantsRoom: boolean, maxMs: number): "readable" | "writable" | undefined {
+  const events = addon().poll(fd, wantsRoom ? POLLIN | POLLOUT : POLLIN, maxMs);
   if (events === 0) return undefined;
   return events === POLLOUT ? "writable" : "readable";
 }
@@ -186,14 +186,14 @@ export function wordsIn(path: string): string[] {
   return readKernelFile(path).match(/\S+/g) ?? [];
 }
 
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
   nowMs: () => Date.now(),
   monotonicMs: () => performance.now(),
   soon: (action) => void setImmediate(action),
   after(delayMs, action) {
-    const timer = setTimeout(action, Math.min(delayMs, LONGEST_TIMER_MS));
+    const timer = setTimeout(action, Math.min(delayMs, MAX_TIMER_MS));
     return () => clearTimeout(timer);
   },
 };

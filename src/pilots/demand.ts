@@ -36,7 +36,7 @@ export class Packing {
     private readonly offers: readonly SlotOffer[],
     /** The slots of running pilots that take jobs. */
     private readonly openSlots: readonly ClassAd[],
-    private readonly mostPilots: number,
+    private readonly maxPilots: number,
     private readonly env: Environment,
   ) {
     this.empty = this.newPilot();
@@ -48,7 +48,7 @@ export class Packing {
 
   /** No further job can change how many pilots are wanted. */
   get isFull(): boolean {
-    return this.pilots.length >= this.mostPilots;
+    return this.pilots.length >= this.maxPilots;
   }
 
   /** Takes `count` jobs that are all alike. */
@@ -61,7 +61,7 @@ export class Packing {
   }
 
   private place(job: ClassAd, count: number): void {
-    for (let index = 0, left = count; left > 0 && index < this.mostPilots; ) {
+    for (let index = 0, left = count; left > 0 && index < this.maxPilots; ) {
       const pilot = (this.pilots[index] ??= this.newPilot());
       const slot = this.slotFor(job, pilot);
       if (slot) {

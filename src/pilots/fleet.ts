@@ -35,9 +35,8 @@ export interface Fleet extends Limits {
 const USUAL = { seconds: 4 * 3600, waitSeconds: 86_400, intervalSeconds: 30, memoryMiBPerCpu: 2048, diskMiB: 10_240 };
 
 export function fleetOf(args: Arguments, config: Config): Fleet {
-  const mostPilots = args.integer("max", 0);
-  if (mostPilots === undefined)
-    throw usageError("--max is missing", "say how many pilots there may be, as in --max 20");
+  const maxPilots = args.integer("max", 0);
+  if (maxPilots === undefined) throw usageError("--max is missing", "say how many pilots there may be, as in --max 20");
   const [cpus, account] = [args.integer("cpus", 1) ?? 1, accountOf(args.value("user"))];
   const [seconds, drainSeconds] = [secondsOption(args, "time") ?? USUAL.seconds, secondsOption(args, "drain")];
   if ((drainSeconds ?? 0) >= seconds)
@@ -62,7 +61,7 @@ export function fleetOf(args: Arguments, config: Config): Fleet {
     account,
     program: program ? [program] : [process.execPath, NO_DEBUGGER_FLAG, distFile("../bin/kuntur")],
     logFolder: resolve(args.value("logs") ?? join((account ?? ownAccount()).home, "kuntur-pilots")),
-    mostPilots,
+    maxPilots,
     longestWaitMs: 1000 * (secondsOption(args, "wait") ?? USUAL.waitSeconds),
     intervalMs,
     firstPauseMs: 2 * intervalMs,

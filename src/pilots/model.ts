@@ -10,13 +10,13 @@ import { newPilotName } from "./submission.ts";
 
 const FILE = "/the pilots' configuration";
 /** A pilot has used some of its time when it joins. A job that only fits the whole would call pilots for ever. */
-const LONGEST_START_MS = 60_000;
+const MAX_START_MS = 60_000;
 
 /** The slots that a pilot would offer if it joined now, on a node with this machine's system. */
 export function modelOf(fleet: Fleet, nowMs: number): SlotOffer[] {
   const lengthMs = 1000 * fleet.seconds;
   const drainMs = fleet.drainSeconds && 1000 * fleet.drainSeconds;
-  const startMs = Math.min(LONGEST_START_MS, (lengthMs - (drainMs ?? 0)) / 10);
+  const startMs = Math.min(MAX_START_MS, (lengthMs - (drainMs ?? 0)) / 10);
   const timetable = timetableOf(nowMs - startMs, lengthMs, drainMs);
   const text = configTextOf({ ...fleet, name: newPilotName(fleet), timetable, labels: {}, gpuKnobs: [] });
   const host = configHost({}, FILE);

@@ -9,7 +9,7 @@ export interface Sighting {
 }
 
 export interface Limits {
-  readonly mostPilots: number;
+  readonly maxPilots: number;
   /** A pilot that has been pending for this long is replaced, since its token would not outlast it. */
   readonly longestWaitMs: number;
   readonly firstPauseMs: number;
@@ -41,7 +41,7 @@ export interface Plan {
   readonly cancel: readonly Sighting[];
 }
 
-const LONGEST_PAUSE_MS = 1_800_000;
+const MAX_PAUSE_MS = 1_800_000;
 
 export function planPilots(
   { pilots, wanted, sawAllJobs, trouble, nowMs, monotonicMs }: Situation,
@@ -53,7 +53,7 @@ export function planPilots(
   const queued = inPhase("pending").sort((a, b) => a.submittedAtMs - b.submittedAtMs);
   const pending = queued.filter((pilot) => !isStale(pilot));
   const starting = inPhase("starting").length;
-  const room = Math.max(0, limits.mostPilots - inPhase("joined").length - starting);
+  const room = Math.max(0, limits.maxPilots - inPhase("joined").length - starting);
   const needed = Math.max(0, Math.min(room, wanted - starting));
   const cancel = [...queued.filter(isStale), ...pending.slice(sawAllJobs ? needed : room)];
   const missing = Math.max(0, needed - pending.length);
@@ -68,5 +68,5 @@ export function afterFailure(trouble: Trouble | undefined, stage: Trouble["stage
 }
 
 export function retryAtMs({ failures, lastAtMs }: Trouble, { firstPauseMs }: Limits): number {
-  return lastAtMs + Math.min(LONGEST_PAUSE_MS, firstPauseMs * 2 ** (failures - 1));
+  return lastAtMs + Math.min(MAX_PAUSE_MS, firstPauseMs * 2 ** (failures - 1));
 }

@@ -32,15 +32,15 @@ export const SHARED_ACCOUNT_NOTICE =
   "every user's jobs run as the pilots' account, and can read its files and each other's; to take only that account's " +
   "jobs, set KUNTUR_SHARE_POOL_ACCOUNT = false in --config";
 
-const LONGEST_USUAL_DRAIN_MS = 1_800_000;
-const LONGEST_EVICTION_MS = 120_000;
+const MAX_USUAL_DRAIN_MS = 1_800_000;
+const MAX_EVICTION_MS = 120_000;
 const UNLINKED_SECONDS = 300;
 const DECLARED_SECONDS = "TARGET.BatchRuntime ?: (TARGET.AllowedExecuteDuration ?: (TARGET.AllowedJobDuration ?: 0))";
 
 export function timetableOf(nowMs: number, lengthMs: number, drainMs?: number): Timetable {
   const endAtMs = nowMs + lengthMs;
-  const drainingMs = drainMs ?? Math.min(LONGEST_USUAL_DRAIN_MS, lengthMs / 10);
-  const evictionMs = Math.min(LONGEST_EVICTION_MS, drainingMs / 2);
+  const drainingMs = drainMs ?? Math.min(MAX_USUAL_DRAIN_MS, lengthMs / 10);
+  const evictionMs = Math.min(MAX_EVICTION_MS, drainingMs / 2);
   return {
     drainAtMs: endAtMs - drainingMs,
     evictAtMs: endAtMs - evictionMs,

@@ -35,7 +35,7 @@ export class Survey {
     const machineOf = (slot: ClassAd): string => slot.string("Machine") ?? "";
     const slots = (await this.ads("Machine", OWN_SLOTS)).filter((slot) => belongsTo(fleet, machineOf(slot)));
     const model = modelOf(fleet, Date.now());
-    const packing = new Packing(model, slots.filter(isOpen), fleet.mostPilots, session.environment);
+    const packing = new Packing(model, slots.filter(isOpen), fleet.maxPilots, session.environment);
     const silences: string[] = [];
     for (const accessPoint of await this.ads("Scheduler")) {
       const name = accessPoint.string("Name") ?? "";

@@ -3,7 +3,7 @@ import type { Log } from "../base/log.ts";
 import { nameOf, type Principal } from "./principal.ts";
 
 /** A log drops a line that is too long for it, which would be a way to act unseen. */
-const MOST_CHARACTERS = 16_384;
+const MAX_CHARACTERS = 16_384;
 
 /** Carries out an administrative act, and records who asked for it and what came of it. No caller is the pool itself. */
 export async function audited<Answer>(
@@ -25,5 +25,5 @@ export async function audited<Answer>(
 
 function shortened(data: unknown): unknown {
   const text = JSON.stringify(data);
-  return text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS)}...` : data;
+  return text.length > MAX_CHARACTERS ? `${text.slice(0, MAX_CHARACTERS)}...` : data;
 }

@@ -19,10 +19,10 @@ export const errand = z.discriminatedUnion("kind", [
   }),
 ]);
 
-export type Errand = z.infer<typeof errand>;
-export type ErrandOf<Kind extends Errand["kind"]> = Extract<Errand, { kind: Kind }>;
+export type ForwardedRequest = z.infer<typeof errand>;
+export type ForwardedRequestOf<Kind extends ForwardedRequest["kind"]> = Extract<ForwardedRequest, { kind: Kind }>;
 
-export interface ErrandAnswers extends Pick<Answers, "actOnJobs" | "editJobs"> {
+export interface ForwardedRequestAnswers extends Pick<Answers, "actOnJobs" | "editJobs"> {
   submitText: Omit<Submitted, "accessPoint">;
   readOutput: { state: "waiting" | "running" | "held" | "finished"; piece?: Piece };
 }

@@ -7,30 +7,30 @@ const MIB = 2 ** 20;
 
 /** What one caller may take of a daemon, over all of its links. */
 export interface Terms {
-  readonly mostLinks: number;
-  readonly mostMessageBytes: number;
+  readonly maxLinks: number;
+  readonly maxMessageBytes: number;
   /** Of messages that are arriving, or waiting for their answers. */
-  readonly mostHeldBytes: number;
+  readonly maxHeldBytes: number;
   /** For a message to arrive, once it has begun. */
-  readonly patienceMs: number;
+  readonly timeoutMs: number;
 }
 
 /** Until a caller is recognized. Its time to greet runs from when it connects. */
 export const STRANGER: Terms = {
-  mostLinks: 512,
-  mostMessageBytes: 16 * KIB,
-  mostHeldBytes: 8 * MIB,
-  patienceMs: 10_000,
+  maxLinks: 512,
+  maxMessageBytes: 16 * KIB,
+  maxHeldBytes: 8 * MIB,
+  timeoutMs: 10_000,
 };
-export const USER: Terms = { mostLinks: 128, mostMessageBytes: 32 * MIB, mostHeldBytes: 128 * MIB, patienceMs: 60_000 };
+export const USER: Terms = { maxLinks: 128, maxMessageBytes: 32 * MIB, maxHeldBytes: 128 * MIB, timeoutMs: 60_000 };
 /** A daemon may send more than a user, so that whatever it passes on for one fits. */
-export const MOST_DAEMON_MESSAGE_BYTES = 256 * MIB;
+export const MAX_DAEMON_MESSAGE_BYTES = 256 * MIB;
 
 /** The memory and the descriptors are the process's, whichever listener a link came in by. */
 const accounts = new Map<string, { links: number; heldBytes: number }>();
 
 /** One link's part of what its caller may take. */
-export class Ration {
+export class Limit {
   private readonly account: { links: number; heldBytes: number };
   private heldBytes = 0;
   private isReturned = false;
@@ -41,8 +41,8 @@ export class Ration {
     readonly terms: Terms,
   ) {
     this.account = getOrAdd(accounts, caller, () => ({ links: 0, heldBytes: 0 }));
-    if (this.account.links >= terms.mostLinks) {
-      const problem = `${caller} has ${terms.mostLinks} connections open, which is the limit`;
+    if (this.account.links >= terms.maxLinks) {
+      const problem = `${caller} has ${terms.maxLinks} connections open, which is the limit`;
       throw new UserError({ code: TOO_MANY_LINKS, problem, cure: "run fewer commands at once" });
     }
     this.account.links++;
@@ -53,7 +53,7 @@ export class Ration {
     if (this.isReturned) return true;
     this.account.heldBytes += bytes - this.heldBytes;
     this.heldBytes = bytes;
-    return this.account.heldBytes <= this.terms.mostHeldBytes;
+    return this.account.heldBytes <= this.terms.maxHeldBytes;
   }
 
   giveBack(): void {

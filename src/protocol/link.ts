@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 
 /** Somebody on this machine, whom the kernel names. */
 export interface LocalPeer {
@@ -98,7 +98,7 @@ export interface Welcome {
   readonly leader?: { readonly epoch: number; readonly monotonicMs: number; readonly store: string };
 }
 
-export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: Complaint };
+export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: ErrorInfo };
 
 /** The last message to a peer that loses its link for what it has sent. */
 export interface Farewell {
@@ -113,7 +113,7 @@ interface Call<Request> {
 export interface Reply<Answer = unknown> {
   readonly id: number;
   readonly answer?: Answer;
-  readonly complaint?: Complaint;
+  readonly complaint?: ErrorInfo;
 }
 
 /** The complaint of a call that never got its answer from the manager, and may be made again. */

@@ -2,21 +2,21 @@
 import { z } from "zod";
 import { count } from "./records.ts";
 
-const MOST_BYTES = 2 ** 20;
+const MAX_BYTES = 2 ** 20;
 
 /** A part of one of a running job's files. */
 export const peek = z.object({
   file: z.union([z.enum(["output", "error"]), z.object({ name: z.string().min(1).max(4096) })]),
   /** Without it, the piece ends where the file does. */
   from: count.optional(),
-  mostBytes: count.max(MOST_BYTES),
+  mostBytes: count.max(MAX_BYTES),
 });
 
 /** A file that is not there yet is empty. One that has shrunk below `from` is read from its start. */
 export const piece = z.object({
   from: count,
   size: count,
-  base64: z.string().max(2 * MOST_BYTES),
+  base64: z.string().max(2 * MAX_BYTES),
   /** The machine has nothing of the run. */
   isGone: z.boolean().optional(),
 });

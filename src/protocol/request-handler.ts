@@ -10,11 +10,11 @@ export interface Calls<R extends Request> {
 }
 
 /** Whom a front end has in front of it: an account of this machine, somebody known by a token or a session, or nobody in particular. */
-export type Visitor =
+export type Requester =
   LocalPeer | { readonly principal: Principal } | { readonly hosts: string[]; readonly isThisMachine: boolean };
 
 /** A daemon's requests for one visitor, under the same validation, authorization and turns as for any caller. */
-export interface Desk<R extends Request> extends Calls<R> {
+export interface RequestHandler<R extends Request> extends Calls<R> {
   /** What its limits are counted under. */
   readonly name: string;
   readonly account: string;
@@ -24,14 +24,14 @@ export interface Desk<R extends Request> extends Calls<R> {
   require(level: Level): void;
 }
 
-export function principalOfVisitor(visitor: Visitor): Principal {
-  if ("principal" in visitor) return visitor.principal;
-  if ("uid" in visitor) return { account: visitor.account };
+export function principalOfRequester(requester: Requester): Principal {
+  if ("principal" in requester) return requester.principal;
+  if ("uid" in requester) return { account: requester.account };
   return {
     account: "unauthenticated",
     domain: "unmapped",
-    hosts: visitor.hosts,
-    isRemote: !visitor.isThisMachine,
+    hosts: requester.hosts,
+    isRemote: !requester.isThisMachine,
     isAnonymous: true,
   };
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Clock } from "../base/clock.ts";
 import { getOrAdd } from "../base/collections.ts";
-import { type Complaint, messageOf, UserError } from "../base/errors.ts";
+import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { MAX_CLUSTER } from "../core/queue/cluster-ids.ts";
 import {
@@ -21,7 +21,7 @@ import {
 import { runId } from "./outcomes.ts";
 import { count } from "./records.ts";
 
-const MOST_FAREWELL_CHARACTERS = 1000;
+const MAX_FAREWELL_CHARACTERS = 1000;
 
 const versioned = z.object({ protocol: count });
 /** Names go into certificates and the store's keys, which cannot hold every character. */
@@ -72,7 +72,7 @@ export function receive(
       link.send({ welcome });
       serve();
     } catch (error) {
-      const complaint = complaintOf(error, log);
+      const complaint = errorInfoOf(error, log);
       log.warn({ caller: describePeer(link.peer), problem: complaint.problem }, "refused a caller");
       link.send({ complaint });
       link.close();
@@ -132,7 +132,7 @@ export function followerOf<In>(
     closed(reason);
   };
   const message = (data: unknown): void => {
-    if (isFarewell(data)) return end(`the other end hung up: ${data.farewell.slice(0, MOST_FAREWELL_CHARACTERS)}`);
+    if (isFarewell(data)) return end(`the other end hung up: ${data.farewell.slice(0, MAX_FAREWELL_CHARACTERS)}`);
     try {
       handle(quickSchema ? validated(quickSchema, data) : (data as In));
     } catch (error) {
@@ -149,7 +149,7 @@ function isFarewell(data: unknown): data is Farewell {
 }
 
 /** Of one kind, for one user. The rest of that user's wait, so that a flood costs the others little. */
-export const MOST_CALLS_AT_ONCE = 2;
+export const MAX_CALLS_AT_ONCE = 2;
 
 const call = z.object({ id: count, request: z.unknown() });
 
@@ -181,11 +181,11 @@ export async function replyTo<Answer>(
   try {
     return { id, answer: await answer() };
   } catch (error) {
-    return { id, complaint: complaintOf(error, log) };
+    return { id, complaint: errorInfoOf(error, log) };
   }
 }
 
-function complaintOf(error: unknown, log: Log): Complaint {
+function errorInfoOf(error: unknown, log: Log): ErrorInfo {
   if (error instanceof UserError) return error.complaint;
   log.error({ err: error }, "a request failed");
   return { code: "internal", problem: `the daemon failed: ${messageOf(error)}`, cure: "its log has the details" };
@@ -203,7 +203,7 @@ export class PendingCalls<Answer> {
   constructor(private readonly clock: Clock) {}
 
   /** Rejects with `silence` if no reply has come within the time limit. */
-  call(send: (id: number) => void, limitMs: number, silence: Complaint): Promise<Answer> {
+  call(send: (id: number) => void, limitMs: number, silence: ErrorInfo): Promise<Answer> {
     const id = ++this.lastId;
     return new Promise((resolve, reject) => {
       const cancel = this.clock.after(limitMs, () => this.settle({ id, complaint: silence }));
@@ -221,7 +221,7 @@ export class PendingCalls<Answer> {
     this.waiting.delete(reply.id);
   }
 
-  failAll(complaint: Complaint): void {
+  failAll(complaint: ErrorInfo): void {
     for (const id of this.waiting.keys()) this.settle({ id, complaint });
   }
 }

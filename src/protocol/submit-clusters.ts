@@ -7,9 +7,9 @@ import type { Calls } from "./request-handler.ts";
 import type { QueueRequest } from "./requests.ts";
 
 /** Each message is one piece of work for the manager, so none may be large. */
-const MOST_JOBS_PER_MESSAGE = 5000;
-const MOST_CHARACTERS_PER_MESSAGE = 4_000_000;
-const MOST_ATTEMPTS = 5;
+const MAX_JOBS_PER_MESSAGE = 5000;
+const MAX_CHARACTERS_PER_MESSAGE = 4_000_000;
+const MAX_ATTEMPTS = 5;
 
 /** Queues all of the clusters or none, and returns the pool's warnings. */
 export async function submitClusters(queue: Calls<QueueRequest>, drafts: readonly ClusterDraft[]): Promise<string[]> {
@@ -17,14 +17,14 @@ export async function submitClusters(queue: Calls<QueueRequest>, drafts: readonl
     try {
       return await send(queue, drafts);
     } catch (error) {
-      if (!(error instanceof UserError && error.code === STAGED_JOBS_LOST && attempt < MOST_ATTEMPTS)) throw error;
+      if (!(error instanceof UserError && error.code === STAGED_JOBS_LOST && attempt < MAX_ATTEMPTS)) throw error;
     }
   }
 }
 
 async function send(queue: Calls<QueueRequest>, drafts: readonly ClusterDraft[]): Promise<string[]> {
   const clusters = [];
-  let [jobsLeft, charactersLeft] = [MOST_JOBS_PER_MESSAGE, MOST_CHARACTERS_PER_MESSAGE];
+  let [jobsLeft, charactersLeft] = [MAX_JOBS_PER_MESSAGE, MAX_CHARACTERS_PER_MESSAGE];
   for (const draft of drafts) {
     const parts = partsOf(draft.jobs);
     // Last parts go with the final message while that has room, so that many small clusters need only one commit.
@@ -50,7 +50,7 @@ function partsOf(jobs: readonly AdRecord[]): AdRecord[][] {
     if (part.length === 0) parts.push(part);
     part.push(job);
     characters += charactersIn(job);
-    if (part.length === MOST_JOBS_PER_MESSAGE || characters > MOST_CHARACTERS_PER_MESSAGE) [part, characters] = [[], 0];
+    if (part.length === MAX_JOBS_PER_MESSAGE || characters > MAX_CHARACTERS_PER_MESSAGE) [part, characters] = [[], 0];
   }
   return parts;
 }

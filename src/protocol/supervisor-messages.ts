@@ -3,11 +3,11 @@ import { z } from "zod";
 import { principal } from "./principal.ts";
 import { count } from "./records.ts";
 
-const MOST_NAME_LENGTH = 256;
-const MOST_VALUE_LENGTH = 65_536;
-const MOST_OPERANDS = 256;
+const MAX_NAME_LENGTH = 256;
+const MAX_VALUE_LENGTH = 65_536;
+const MAX_OPERANDS = 256;
 
-const name = z.string().min(1).max(MOST_NAME_LENGTH);
+const name = z.string().min(1).max(MAX_NAME_LENGTH);
 
 /** A name from `DAEMON_LIST`, in any letter case. */
 const daemon = name;
@@ -18,7 +18,7 @@ export const pace = z.enum(["peaceful", "graceful", "fast"]);
 export const configQuery = z.object({
   form: z.enum(["values", "dump", "summary", "files"]),
   /** Knobs for `values`, and patterns for `dump`. */
-  operands: z.array(name).max(MOST_OPERANDS),
+  operands: z.array(name).max(MAX_OPERANDS),
   view: z.enum(["expanded", "raw", "default", "evaluate"]),
   verbose: z.boolean(),
   trace: z.boolean(),
@@ -28,7 +28,7 @@ export const configQuery = z.object({
 export const knobEdit = z.object({
   lasting: z.enum(["runtime", "persistent"]),
   knob: name,
-  value: z.string().max(MOST_VALUE_LENGTH).optional(),
+  value: z.string().max(MAX_VALUE_LENGTH).optional(),
 });
 
 /** Asked of a machine's supervisor. Without a daemon, a request is for all that it runs. */

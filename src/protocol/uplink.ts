@@ -1,6 +1,6 @@
 import type { z } from "zod";
 import type { Cancel, Clock } from "../base/clock.ts";
-import { type Complaint, messageOf, UserError } from "../base/errors.ts";
+import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import {
   type Dial,
@@ -35,7 +35,7 @@ export interface UplinkOptions<In> {
 }
 
 const FIRST_RETRY_MS = 20;
-const LONGEST_RETRY_MS = 1000;
+const MAX_RETRY_MS = 1000;
 /** A manager logs each role that turns away from it. */
 const WRONG_STORE_RETRY_MS = 5000;
 const WRONG_STORE_CURE =
@@ -48,7 +48,7 @@ export class Uplink<In, Out> {
   private retryMs = FIRST_RETRY_MS;
   private cancelRetry: Cancel | undefined;
   private lastProblem = "";
-  private lastRefusal: Complaint | undefined;
+  private lastRefusal: ErrorInfo | undefined;
   private attempt: Promise<void> | undefined;
   private store: string | undefined;
   private closed = false;
@@ -71,7 +71,7 @@ export class Uplink<In, Out> {
   }
 
   /** Why waiting for a link is of no use, if so. It dials again first, in case the trouble has just been mended. */
-  async refusal(): Promise<Complaint | undefined> {
+  async refusal(): Promise<ErrorInfo | undefined> {
     if (this.lastRefusal) await this.connect();
     return this.lastRefusal;
   }
@@ -185,7 +185,7 @@ export class Uplink<In, Out> {
     this.store = store;
   }
 
-  private refusalIn(error: unknown): Complaint | undefined {
+  private refusalIn(error: unknown): ErrorInfo | undefined {
     if (!(error instanceof UserError)) return undefined;
     if (error.code === STORE_LOST || error.code === WRONG_STORE) return error.complaint;
     // The pool's key is in the store, so over TLS a manager without that store cannot even say what is wrong.
@@ -204,6 +204,6 @@ export class Uplink<In, Out> {
     this.lastProblem = problem;
     const delayMs = this.lastRefusal?.code === WRONG_STORE ? WRONG_STORE_RETRY_MS : this.retryMs;
     this.cancelRetry = clock.after(delayMs, () => void this.connect());
-    this.retryMs = Math.min(LONGEST_RETRY_MS, 1.3 * this.retryMs);
+    this.retryMs = Math.min(MAX_RETRY_MS, 1.3 * this.retryMs);
   }
 }

@@ -9,7 +9,7 @@ export interface Vitals {
   readonly events: Partial<Record<EventBody["kind"], number>>;
   /** Held jobs by cause. */
   readonly holds: Record<string, number>;
-  readonly hopelessJobs: number;
+  readonly unmatchableJobs: number;
   readonly orders: Record<Order["kind"], number>;
   readonly accessPoints: { readonly linked: number; readonly away: number };
 }

@@ -11,7 +11,7 @@ import type { Transport } from "./transport.ts";
 import { Wait } from "./waiting.ts";
 
 /** The API's limit for one request. */
-const MOST_IDS = 10_000;
+const MAX_IDS = 10_000;
 
 /** Each request and each answer passes through its type in the API, so the two cannot drift apart. */
 export function poolOver(transport: Transport): Pool {
@@ -27,7 +27,7 @@ export function poolOver(transport: Transport): Pool {
       if (typeof jobs === "object" && "constraint" in jobs) return send({ constraint: jobs.constraint, reason });
       const total = { done: 0, alreadyDone: 0, wrongState: 0, denied: 0 };
       for (const ids = idsOf(jobs); ids.length > 0; ) {
-        const result = await send({ jobs: ids.splice(0, MOST_IDS), reason });
+        const result = await send({ jobs: ids.splice(0, MAX_IDS), reason });
         for (const outcome of ["done", "alreadyDone", "wrongState", "denied"] as const)
           total[outcome] += result[outcome];
       }

@@ -5,14 +5,14 @@ import type { ConnectOptions } from "./requests.ts";
 import { routesFor } from "./routes.ts";
 import { Transport } from "./transport.ts";
 
-const PATIENCE_MS = { connecting: 2000, later: 20_000 };
+const TIMEOUT_MS = { connecting: 2000, later: 20_000 };
 
 /** Resolves once the pool has answered, and knows the caller. */
 export async function connect(options: ConnectOptions = {}): Promise<Pool> {
   const { patienceMs, signal } = options;
   try {
-    const transport = new Transport(routesFor(options), patienceMs ?? PATIENCE_MS.later);
-    await transport.json({ path: "/me", signal, patienceMs: patienceMs ?? PATIENCE_MS.connecting });
+    const transport = new Transport(routesFor(options), patienceMs ?? TIMEOUT_MS.later);
+    await transport.json({ path: "/me", signal, patienceMs: patienceMs ?? TIMEOUT_MS.connecting });
     return poolOver(transport);
   } catch (error) {
     throw asKunturError(error);

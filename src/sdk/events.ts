@@ -10,13 +10,13 @@ import { pause, type Transport } from "./transport.ts";
 const SILENCE_MS = 45_000;
 const REOPEN_MS = 100;
 /** More would not fit in a URL, and are picked out here instead. */
-const MOST_IDS_SENT = 200;
+const MAX_IDS_SENT = 200;
 
 /** A stream that drops is taken up where it was. The pool says `reset` if it cannot do that. */
 export async function* eventsOf(transport: Transport, options: EventOptions): AsyncGenerator<PoolEvent> {
   const { topics, owner, machine, signal } = options;
   const ids = options.jobs === undefined ? undefined : new Set(idsOf(options.jobs));
-  const jobs = ids && ids.size > 0 && ids.size <= MOST_IDS_SENT ? [...ids] : undefined;
+  const jobs = ids && ids.size > 0 && ids.size <= MAX_IDS_SENT ? [...ids] : undefined;
   const call = { path: "/events", query: { topics, jobs, owner, machine }, signal, silenceMs: SILENCE_MS };
   let lastId: string | undefined;
   let hasBegun = false;

@@ -5,7 +5,7 @@ import type { PoolEvent } from "./records.ts";
 import { onAbort, type Transport } from "./transport.ts";
 
 /** The pool narrows these to their jobs. It gives a user only so many, and a program may have a wait for each job. */
-const MOST_OWN_STREAMS = 4;
+const MAX_OWN_STREAMS = 4;
 
 /** The streams behind a pool's waits. */
 export class JobEvents {
@@ -16,7 +16,7 @@ export class JobEvents {
 
   /** Begins with `ready`, and tells of each change to these jobs and clusters from then on. */
   async *about(jobs: readonly string[], signal: AbortSignal | undefined): AsyncGenerator<PoolEvent> {
-    if (this.ownStreams >= MOST_OWN_STREAMS) {
+    if (this.ownStreams >= MAX_OWN_STREAMS) {
       if (!this.shared?.isOpen) this.shared = new SharedStream(this.transport);
       return yield* this.shared.about(jobs, signal);
     }

@@ -31,13 +31,13 @@ export interface Call {
 
 const SILENCE_MS = 120_000;
 /** A program may start thousands of calls together, and a pool takes only so many of one user's. */
-const MOST_AT_ONCE = 16;
+const MAX_AT_ONCE = 16;
 const IDLE_MS = 5000;
 const RETRY_MS = { least: 50, most: 2000 };
 
 /** HTTP calls that wait out a restart or a takeover. */
 export class Transport {
-  private readonly turns = new Turns(MOST_AT_ONCE);
+  private readonly turns = new Turns(MAX_AT_ONCE);
   private ways: { route: Route; shared: Agent; fresh: Agent }[];
 
   constructor(

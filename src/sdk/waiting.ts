@@ -17,7 +17,7 @@ interface ClusterSoFar {
 
 const CLUSTER_ATTRIBUTES = ["TotalSubmitProcs", "JobMaterializeLimit"];
 /** Past this many jobs of one cluster, it is cheaper to list the cluster. */
-const MOST_ASKED_SINGLY = 10;
+const MAX_ASKED_SINGLY = 10;
 
 /**
  * Reads the jobs after the stream of events has opened, and again after each gap in it, so an end is either read or told.
@@ -63,7 +63,7 @@ export class Wait {
     const unseen = new Set([...this.pending, ...this.wanted].filter((id) => id.includes(".")));
     for (const [cluster, known] of this.byCluster) {
       const isWhole = this.wanted.has(`${cluster}`);
-      if (!isWhole && known.ids.length <= MOST_ASKED_SINGLY) continue;
+      if (!isWhole && known.ids.length <= MAX_ASKED_SINGLY) continue;
       for (const path of ["/jobs", "/history"])
         for await (const { id } of this.readCluster(path, cluster, known)) unseen.delete(id);
       if (isWhole && known.seen === 0) throw noSuchCluster(cluster);

@@ -77,7 +77,7 @@ export class Invariants {
       jobs.slice(0, revealed).filter((job) => job !== undefined),
     );
     checkUsage(manager, jobs);
-    if (manager.context.journal.isResting) checkNothingWaitsInVain(manager, jobs);
+    if (manager.context.unitOfWork.isResting) checkNothingWaitsInVain(manager, jobs);
   }
 
   /** An order binds every start that is committed after it. One that shares its commit may have come first. */
@@ -187,16 +187,16 @@ function checkUsage({ context, parts: { machines } }: Manager, jobs: readonly Jo
       `run ${run?.id} holds a claim until it ends`,
     );
   }
-  for (const { settings, books } of context.negotiators.all) {
+  for (const { settings, accountant } of context.negotiators.all) {
     const runs = jobs.flatMap(({ run }) =>
       run && !run.publishing && run.negotiators.includes(settings.daemon) ? run : [],
     );
     for (const name of new Set([
       ...runs.map(({ charge }) => charge.submitter),
-      ...[...books.all].map(({ name }) => name),
+      ...[...accountant.all].map(({ name }) => name),
     ])) {
       const weight = runs.reduce((sum, { charge }) => sum + (charge.submitter === name ? charge.weight : 0), 0);
-      invariant(books.find(name)?.weight === weight, `the usage of ${name} equals their claims`);
+      invariant(accountant.find(name)?.weight === weight, `the usage of ${name} equals their claims`);
     }
   }
 }
@@ -209,7 +209,9 @@ function checkNothingWaitsInVain(
   const slots = [...machines.all]
     .filter((machine) => !machine.obstacle)
     .flatMap((machine) => machine.slots.filter((slot) => slot.hasRoom));
-  for (const { settings, matchmaker, books } of negotiators.all.filter((negotiator) => scheduler.isOn(negotiator))) {
+  for (const { settings, matchmaker, accountant } of negotiators.all.filter((negotiator) =>
+    scheduler.isOn(negotiator),
+  )) {
     for (const job of slots.length > 0 ? jobs : []) {
       if (job.status !== Status.idle || job.run || !scheduler.mayStart(job) || !takesUp(job.ad, settings.matching, env))
         continue;
@@ -219,7 +221,7 @@ function checkNothingWaitsInVain(
           !matchmaker.isWary(slot) &&
           !(waitsForOtherMachines(job.ad) && failedMachinesOf(job.ad).includes(machineOfSlot(slot.name))) &&
           judge(job.ad, slot, settings.matching, env).kind === "fits" &&
-          !books.boundOn(matchmaker.matchOf(job, slot).charge, matchmaker.expectedFor(job)),
+          !accountant.boundOn(matchmaker.matchOf(job, slot).charge, matchmaker.expectedFor(job)),
       );
       invariant(
         !slot || closureOf(job.ad, ["requirements"]).volatile,

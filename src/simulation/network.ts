@@ -12,7 +12,7 @@ export interface Node {
 
 type Arrival = { readonly json: string } | { readonly closedBecause: string };
 
-const LONGEST_LATENCY_MS = 3;
+const MAX_LATENCY_MS = 3;
 
 /** Links that keep order and take a little time, and that can be cut or go silent. Messages cross as JSON. */
 export class Network {
@@ -65,7 +65,7 @@ export class Network {
     const to = from.other;
     if (!to || !this.connects(from.node, to.node)) return;
     const nowMs = this.clock.monotonicMs();
-    to.lastArrivalMs = Math.max(to.lastArrivalMs, nowMs + this.random.between(0, LONGEST_LATENCY_MS));
+    to.lastArrivalMs = Math.max(to.lastArrivalMs, nowMs + this.random.between(0, MAX_LATENCY_MS));
     to.underWay.push(arrival);
     to.node.clock.after(to.lastArrivalMs - nowMs, () => to.receive(to.underWay.shift() ?? arrival));
   }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Complaint, messageOf } from "../base/errors.ts";
+import { type ErrorInfo, messageOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { delegateTo, type Store } from "./store.ts";
 
@@ -23,7 +23,7 @@ const RETRY_PAUSE_MS = 500;
 export function withReserve(store: Store, ballast: Ballast, log: Log, stalled: () => void): Store {
   const { disk } = ballast;
   const closed = new AbortController();
-  const shortage: Complaint = {
+  const shortage: ErrorInfo = {
     code: "store-full",
     problem: `the pool takes no new jobs for now, because ${disk} is full or nearly so`,
     cure: "ask the pool's administrator to make room there, and then submit again",

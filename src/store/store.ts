@@ -1,5 +1,5 @@
 import { getOrAdd } from "../base/collections.ts";
-import type { Complaint } from "../base/errors.ts";
+import type { ErrorInfo } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/accountant.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { Cluster, Run } from "../core/queue/job.ts";
@@ -125,7 +125,7 @@ export interface Store {
    */
   commit(batch: Batch, stalled?: () => void): Promise<void>;
   /** Why the store should be given no new jobs, if its disk is nearly full. */
-  shortage?(): Complaint | undefined;
+  shortage?(): ErrorInfo | undefined;
   /** In the order in which the jobs left the queue, which their serials follow. */
   history(query: HistoryQuery): Promise<StoredPastJob[]>;
   /** Counts each owner's past jobs that have a higher serial. */

@@ -1,5 +1,5 @@
 import { getOrAdd } from "../base/collections.ts";
-import { describeComplaint, messageOf, UserError } from "../base/errors.ts";
+import { describeError, messageOf, UserError } from "../base/errors.ts";
 import { re2 } from "../base/libraries.ts";
 import type { Log } from "../base/log.ts";
 import { fitsPattern } from "../base/names.ts";
@@ -74,7 +74,7 @@ export class LiveConfig {
   }
 
   logWarnings(): string[] {
-    const warnings = this.current.warnings.map(describeComplaint);
+    const warnings = this.current.warnings.map(describeError);
     for (const warning of warnings) this.log.warn({ warning }, "the configuration has a warning");
     return warnings;
   }

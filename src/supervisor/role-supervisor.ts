@@ -26,7 +26,7 @@ interface Holder {
 
 const FIRST_RESTART_DELAY_MS = 50;
 /** The whole pool waits for its manager, whose troubles with its store may end at any moment. */
-const LONGEST_RESTART_DELAY_MS: Readonly<Record<Role, number>> = { manager: 3000, access: 30_000, agent: 30_000 };
+const MAX_RESTART_DELAY_MS: Readonly<Record<Role, number>> = { manager: 3000, access: 30_000, agent: 30_000 };
 /** A role that has run for this long is not in a crash loop. */
 const STEADY_MS = 5000;
 const HAND_OVER_TIMEOUT_MS = 3000;
@@ -141,7 +141,7 @@ export class RoleSupervisor {
       if (clock.monotonicMs() - startedMs >= STEADY_MS) this.delayMs = FIRST_RESTART_DELAY_MS;
       log.error({ role, how, delayMs: this.delayMs }, "a role ended, and will be started again");
       this.cancelDelay = clock.after(this.delayMs, () => this.endDelay());
-      this.delayMs = Math.min(LONGEST_RESTART_DELAY_MS[role], 2 * this.delayMs);
+      this.delayMs = Math.min(MAX_RESTART_DELAY_MS[role], 2 * this.delayMs);
     }
     this.options.changed();
   }

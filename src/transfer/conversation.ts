@@ -4,7 +4,7 @@ import { pacer } from "./disk.ts";
 import { type FileHeader, type Folder, type Frame, frame, type Link, type Message, type Verdict } from "./messages.ts";
 
 const LENGTH_BYTES = 4;
-const LONGEST_FRAME_BYTES = 16 << 20;
+const MAX_FRAME_BYTES = 16 << 20;
 const ZEROS = Buffer.alloc(64 * 1024);
 
 export type Entry = Folder | Link | ({ readonly kind: "file"; readonly pieces: AsyncIterable<Buffer> } & FileHeader);
@@ -86,7 +86,7 @@ export class Conversation {
     while (this.unreadBytes > 0) await this.nextPiece();
     await this.pace();
     const length = (await this.wire.readExactly(LENGTH_BYTES)).readUInt32BE();
-    if (length > LONGEST_FRAME_BYTES) throw new BrokenChannel("a message is too long");
+    if (length > MAX_FRAME_BYTES) throw new BrokenChannel("a message is too long");
     const heard = parseFrame(await this.wire.readExactly(length));
     if (heard.kind !== "file") return heard;
     this.unreadBytes = heard.size;
@@ -124,7 +124,7 @@ function parseFrame(bytes: Buffer): Frame {
 }
 
 /** In each direction. A small sandbox fits, and so crosses in one write. */
-const MOST_WAITING_BYTES = 256 * 1024;
+const MAX_WAITING_BYTES = 256 * 1024;
 
 /** The channel closed or failed, or the peer talked nonsense. It has no errno, so it never passes for a file's fault. */
 export class BrokenChannel extends Error {
@@ -181,7 +181,7 @@ class Wire {
       channel.cork();
       process.nextTick(() => channel.uncork());
     }
-    if (channel.write(bytes) || channel.writableLength < MOST_WAITING_BYTES) return;
+    if (channel.write(bytes) || channel.writableLength < MAX_WAITING_BYTES) return;
     await new Promise<void>((wake) => (this.wakeWriter = wake));
     this.requireOpen();
   }
@@ -204,7 +204,7 @@ class Wire {
     if (this.isDeaf || bytes.length === 0) return;
     this.arrived.push(bytes);
     this.arrivedBytes += bytes.length;
-    if (this.arrivedBytes >= MOST_WAITING_BYTES) this.channel.pause();
+    if (this.arrivedBytes >= MAX_WAITING_BYTES) this.channel.pause();
     this.wakeReader?.();
   }
 

@@ -28,7 +28,7 @@ import { decodeBytes, encodeBytes, systemPath } from "../languages/classad/bytes
 const PIECE_BYTES = 256 * 1024;
 const TURN_MS = 5;
 const FULL_PIPE_PAUSE_MS = 10;
-const FULL_PIPE_PATIENCE_MS = 30_000;
+const FULL_PIPE_TIMEOUT_MS = 30_000;
 
 const folderSyncs = new Map<string, { readonly current: Promise<void>; next?: Promise<void> }>();
 
@@ -76,7 +76,7 @@ export async function writeAll(descriptor: number, bytes: Uint8Array, position?:
       written += writeSync(descriptor, bytes, written, bytes.length - written, at);
       stalledMs = 0;
     } catch (error) {
-      if (systemCodeOf(error) !== "EAGAIN" || stalledMs >= FULL_PIPE_PATIENCE_MS) throw error;
+      if (systemCodeOf(error) !== "EAGAIN" || stalledMs >= FULL_PIPE_TIMEOUT_MS) throw error;
       await setTimeout(FULL_PIPE_PAUSE_MS);
       stalledMs += FULL_PIPE_PAUSE_MS;
     }
@@ -205,7 +205,7 @@ export function identityAt(path: string): string | undefined {
 /** Paths are bytes here, since a job may give its files names that are not UTF-8. */
 
 /** Leaves room for one more name within the kernel's limit of 4096. */
-const LONGEST_FOLDER_PATH = 3800;
+const MAX_FOLDER_PATH = 3800;
 const SLASH = Buffer.from("/");
 
 /** Follows no link. A missing tree is no error. */
@@ -229,7 +229,7 @@ async function clear(folder: Buffer, top: Buffer, pace: () => Promise<void> | un
     let path = Buffer.concat([folder, SLASH, name]);
     await pace();
     if (unlocking(folder, () => unlinkUnlessFolder(path))) continue;
-    if (path.length > LONGEST_FOLDER_PATH) {
+    if (path.length > MAX_FOLDER_PATH) {
       const shorter = Buffer.concat([top, SLASH, Buffer.from(randomUUID())]);
       for (const locked of [top, folder, path]) chmodSync(locked, 0o700);
       renameSync(path, shorter);

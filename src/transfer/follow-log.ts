@@ -6,7 +6,7 @@ const PIECE_BYTES = 256 * 1024;
 /** Catches what a watch misses: writes from another machine on NFS, or all of them once the kernel's watches run out. */
 const POLL_MS = 500;
 /** A busy log is read in batches, and not at each write. */
-const LEAST_GAP_MS = 10;
+const MIN_GAP_MS = 10;
 
 export interface LogBatch {
   readonly events: readonly ReadEvent[];
@@ -20,7 +20,7 @@ export interface FollowOptions {
   /** Where to begin, such as the file's size before a submit. */
   readonly offset?: number;
   /** For a reader to whom a short wait matters more than batches do. */
-  readonly leastGapMs?: number;
+  readonly minGapMs?: number;
 }
 
 /**
@@ -28,7 +28,7 @@ export interface FollowOptions {
  * replaced is read from its start. Throws the system's error if the file cannot be read.
  */
 export async function* followLog(path: string, options: FollowOptions = {}): AsyncGenerator<LogBatch> {
-  const { leastGapMs = LEAST_GAP_MS } = options;
+  const { minGapMs = MIN_GAP_MS } = options;
   let log = new OpenLog(path, options.offset ?? 0);
   try {
     for (;;) {
@@ -42,7 +42,7 @@ export async function* followLog(path: string, options: FollowOptions = {}): Asy
         old.close();
         continue;
       }
-      const earlyMs = Math.min(readAtMs + leastGapMs - performance.now(), leastGapMs);
+      const earlyMs = Math.min(readAtMs + minGapMs - performance.now(), minGapMs);
       if (earlyMs > 0) await new Promise((resolve) => setTimeout(resolve, earlyMs));
       await log.change(options.signal);
     }

@@ -26,7 +26,7 @@ import {
 import { isUrl, withoutSecrets } from "./urls/url.ts";
 
 /** Below this, sending a file costs less than asking whether it is needed. */
-const LEAST_OFFERED_BYTES = 1 << 20;
+const MIN_OFFERED_BYTES = 1 << 20;
 
 interface Terms {
   /** The size of the largest file that the machine would keep. */
@@ -74,7 +74,7 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
   };
   // The file is open by now, so its owner's right to read it is checked even if the machine has it already.
   const offerLarge: Deliver = async (file, header, send) =>
-    header.size < LEAST_OFFERED_BYTES || header.size > cacheBytes
+    header.size < MIN_OFFERED_BYTES || header.size > cacheBytes
       ? send()
       : peer.say({ kind: "offer", ...header, version: await versionOf(file) });
   const sender = new TreeSender(peer, problems, { admit, deliver: offerLarge });

@@ -1,7 +1,7 @@
 // Finds the files that the jobs of one submission would overwrite. It reads only job ads, so it serves every way to submit.
 import { basename, extname, isAbsolute, resolve } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
-import { type Complaint, invariant, UserError } from "../base/errors.ts";
+import { type ErrorInfo, invariant, UserError } from "../base/errors.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, parseRemaps } from "../languages/submit/index.ts";
 import { commaList } from "../languages/submit/job.ts";
@@ -18,7 +18,7 @@ export interface Surroundings {
   readonly nameOf?: (cluster: number) => string;
 }
 
-export interface Overwrite extends Complaint {
+export interface Overwrite extends ErrorInfo {
   /** Whether the job would destroy a file that it needs. */
   readonly isFatal: boolean;
 }

@@ -108,8 +108,8 @@ export class Plan {
   quota(direction: "input" | "output"): Quota {
     const own = this.job.number(known(direction === "input" ? "MaxTransferInputMB" : "MaxTransferOutputMB"));
     const site = this.files.limitsMiB?.[direction];
-    const mostMiB = own ?? (site === undefined ? undefined : toNumber(evaluate(fromField(site), this.job)));
-    return new Quota(direction, mostMiB ?? -1);
+    const maxMiB = own ?? (site === undefined ? undefined : toNumber(evaluate(fromField(site), this.job)));
+    return new Quota(direction, maxMiB ?? -1);
   }
 
   /** Undefined if no output goes to a URL. */

@@ -119,17 +119,17 @@ export class Quota {
 
   constructor(
     private readonly direction: "input" | "output",
-    private readonly mostMiB: number,
+    private readonly maxMiB: number,
   ) {}
 
   /** Gives a hold, and spends nothing, if the file does not fit. */
   spend(path: string, bytes: number): Hold | undefined {
-    const { direction, mostMiB } = this;
-    if (mostMiB < 0 || this.spentBytes + bytes <= mostMiB * 2 ** 20) {
+    const { direction, maxMiB } = this;
+    if (maxMiB < 0 || this.spentBytes + bytes <= maxMiB * 2 ** 20) {
       this.spentBytes += bytes;
       return undefined;
     }
-    const problem = `With ${path}, the job's ${direction} exceeds the limit of ${mostMiB} MiB`;
+    const problem = `With ${path}, the job's ${direction} exceeds the limit of ${maxMiB} MiB`;
     const reason = `${problem}. To fix: transfer less, or raise max_transfer_${direction}_mb.`;
     return { code: CODES[direction], subcode: 0, reason };
   }

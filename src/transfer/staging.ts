@@ -34,7 +34,7 @@ import {
 import type { Output, Plan } from "./plan.ts";
 import { DETECTED, FileProblem, type Problems, STAGING_PREFIX } from "./problems.ts";
 
-const MOST_LINKS = 40;
+const MAX_LINKS = 40;
 const STICKY = 0o1000;
 
 /** A plan is of one run. */
@@ -80,7 +80,7 @@ export async function removeStaged(run: RunId, plan: Plan, output: Output): Prom
 /** Follows a path that is a link to where it leads, even if nothing is there yet. */
 export function followLinks(start: string): { path: string; stats: Stats | undefined } {
   let path = start;
-  for (let links = 0; links < MOST_LINKS; links++) {
+  for (let links = 0; links < MAX_LINKS; links++) {
     const stats = lstatIfThere(path);
     if (!stats?.isSymbolicLink()) return { path, stats };
     path = resolve(realpath(dirname(path)), readlink(path));

@@ -1,6 +1,6 @@
 import { PassThrough } from "node:stream";
 import { expect, test, vi } from "vitest";
-import { TransferDesk } from "../../src/access/transfers.ts";
+import { TransferServer } from "../../src/access/transfers.ts";
 import { systemClock } from "../../src/os/system.ts";
 import type { FromAccessPoint } from "../../src/protocol/access-messages.ts";
 import { OwnUserFiles } from "../../src/transfer/own-files.ts";
@@ -8,13 +8,13 @@ import { OwnUserFiles } from "../../src/transfer/own-files.ts";
 test("streams take no turn, a wait is reported, and a run that was superseded meanwhile is not served", async () => {
   const reports: FromAccessPoint[] = [];
   const log = { info() {}, warn() {}, error() {} };
-  const settings = { mostAtOnce: { inputs: 1, outputs: 1 }, limitsMiB: {} };
+  const settings = { maxAtOnce: { inputs: 1, outputs: 1 }, limitsMiB: {} };
   const options = { clock: systemClock, log, filesOf: () => new OwnUserFiles() };
-  const desk = new TransferDesk(options, settings, (message) => reports.push(message));
+  const handler = new TransferServer(options, settings, (message) => reports.push(message));
   const open = (run, purpose) => {
     const channel = new PassThrough();
     const confirm = () => Promise.reject(new Error("the run is over"));
-    desk.accept({ found: { run, owner: "ann", job: {} }, purpose, channel, confirm });
+    handler.accept({ found: { run, owner: "ann", job: {} }, purpose, channel, confirm });
     return channel;
   };
   const others = [open("1-1", "streams"), open("1-2", "streams"), open("1-3", "inputs")];

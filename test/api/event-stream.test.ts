@@ -8,7 +8,7 @@ import { until } from "../support/pool.ts";
 
 test("a reader that falls behind holds little memory, and is told what it has missed", async () => {
   const feed = new Feed(systemClock, { afterCommit: (effect) => effect() });
-  const caller = { principal: { account: "ann" }, confirm() {}, desk: { require() {} } };
+  const caller = { principal: { account: "ann" }, confirm() {}, handler: { require() {} } };
   const server = createServer((_request, response) =>
     new EventStream(
       { context: { settings: { names: [] }, feed, clock: systemClock }, parts: { accessPoints: { all: [] } } },

@@ -11,12 +11,12 @@ async function whileCommitting() {
   const store = { commit: (_batch, stall) => new Promise((end) => (commit = { stall, end })) };
   let nowMs = 0;
   const clock = { ...systemClock, monotonicMs: () => nowMs };
-  const journal = new UnitOfWork(store, clock, { beforeCommit() {}, failed: expect.unreachable });
+  const unitOfWork = new UnitOfWork(store, clock, { beforeCommit() {}, failed: expect.unreachable });
   const app = fastify();
-  monitoringRoutes(app, { manager: { context: { journal } } });
-  journal.open();
-  journal.save("a job", () => ({ table: "jobs", key: [1, 0] }));
-  const committed = journal.committed();
+  monitoringRoutes(app, { manager: { context: { unitOfWork } } });
+  unitOfWork.open();
+  unitOfWork.save("a job", () => ({ table: "jobs", key: [1, 0] }));
+  const committed = unitOfWork.committed();
   await until(() => commit);
   return {
     runOutOfRoom: commit.stall,

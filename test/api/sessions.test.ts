@@ -24,7 +24,7 @@ test("a personal pool's link is on loopback, and works once", async () => {
 
 test("a link lasts five minutes, and its session as long as the pool says", async () => {
   let nowMs = 0;
-  const context = { clock: { nowMs: () => nowMs }, settings: { sessionLifetimeMs: 1000 }, journal: { save() {} } };
+  const context = { clock: { nowMs: () => nowMs }, settings: { sessionLifetimeMs: 1000 }, unitOfWork: { save() {} } };
   const sessions = new Sessions(context);
   sessions.openTo(async () => "http://127.0.0.1");
   const link = () => sessions.invite({ account: "alice" }, {});

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { Channel } from "../../src/cedar/channel.ts";
 import { numbersOf } from "../../src/cedar/command-names.ts";
 import { networkAddressOf } from "../../src/protocol/addresses.ts";
-import { Ration, USER } from "../../src/protocol/limits.ts";
+import { Limit, USER } from "../../src/protocol/limits.ts";
 
 export const numberOf = (name) => numbersOf([name])[0];
 
@@ -19,7 +19,7 @@ export function addressesOf({ home }) {
 export async function openChannel(address) {
   const socket = connect(address);
   await once(socket, "connect");
-  return Object.assign(new Channel(socket, new Ration(`test ${Math.random()}`, USER)), { raw: socket });
+  return Object.assign(new Channel(socket, new Limit(`test ${Math.random()}`, USER)), { raw: socket });
 }
 
 /** Does what HTCondor's clients do before a command. The folder is made for `uid`, or by `makeFolder`. */

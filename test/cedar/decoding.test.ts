@@ -8,7 +8,7 @@ import { Sessions } from "../../src/cedar/server.ts";
 import { encode, Incoming } from "../../src/cedar/values.ts";
 import { diskFiles } from "../../src/client/submission.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
-import { Ration, USER } from "../../src/protocol/limits.ts";
+import { Limit, USER } from "../../src/protocol/limits.ts";
 
 const KEY = Buffer.alloc(32, 7);
 const AD = {
@@ -26,7 +26,7 @@ function channelOver(bytes, key) {
   const socket = new Duplex({ read() {}, write: (chunk, _encoding, done) => done(null, sent.push(chunk)) });
   for (let at = 0; at < bytes.length; at += 4099) socket.push(bytes.subarray(at, at + 4099));
   socket.push(null);
-  const channel = new Channel(socket, new Ration(`test ${serial++}`, USER));
+  const channel = new Channel(socket, new Limit(`test ${serial++}`, USER));
   if (key) channel.encrypt(key);
   return { channel, sent: () => Buffer.concat(sent) };
 }

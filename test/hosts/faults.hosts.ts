@@ -26,11 +26,11 @@ describe(`${JOBS} jobs under the faults of seed ${SEED}`, () => {
     const say = (text) => console.log(`${((Date.now() - beganMs) / 1000).toFixed(1).padStart(6)} s  ${text}`);
     workloads = site.accessPoints.map((accessPoint) => new Workload(accessPoint));
     // Each lane draws by itself, so that how fast the other goes does not change its choices.
-    const lanes = [centralFaults, machineFaults].map((faultsOf, lane) =>
-      shuffled(faultsOf(site, new Random(SEED + lane + 1)), random),
+    const submitterQueues = [centralFaults, machineFaults].map((faultsOf, submitterQueue) =>
+      shuffled(faultsOf(site, new Random(SEED + submitterQueue + 1)), random),
     );
     const lastFaults = lapses(site, random);
-    faultCount = lanes.flat().length + lastFaults.length;
+    faultCount = submitterQueues.flat().length + lastFaults.length;
 
     // Each fault brings its share of the jobs from each access point: half to be in flight, and half submitted into it.
     const batches = Array.from({ length: 2 * workloads.length * faultCount }, () => []);
@@ -61,7 +61,7 @@ describe(`${JOBS} jobs under the faults of seed ${SEED}`, () => {
     };
     // The lanes run side by side, so their faults overlap.
     await Promise.all(
-      lanes.map(async (faults) => {
+      submitterQueues.map(async (faults) => {
         for (const fault of faults) await inflict(fault);
       }),
     );

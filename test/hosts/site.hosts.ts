@@ -5,7 +5,7 @@ import { beforeAll, expect, test } from "vitest";
 import { eventually, readOrEmpty } from "../support/hosts.ts";
 import { SCRATCH_MIB, Site } from "./site.ts";
 
-const MOST_GROWTH_MIB = 100;
+const MAX_GROWTH_MIB = 100;
 
 let site;
 beforeAll(async () => {
@@ -34,7 +34,7 @@ test("running jobs go on through a takeover", async () => {
   await powerOn();
 });
 
-test(`1 GiB crosses hosts and returns intact, and no daemon grows by ${MOST_GROWTH_MIB} MiB`, async () => {
+test(`1 GiB crosses hosts and returns intact, and no daemon grows by ${MAX_GROWTH_MIB} MiB`, async () => {
   const [[host], [machine]] = [site.accessPoints, site.machines];
   const there = `requirements = Machine == "${machine.name}"`;
   const [sent, returned] = ["big.in", "big.out"].map((name) => join(host.home, name));
@@ -59,7 +59,7 @@ test(`1 GiB crosses hosts and returns intact, and no daemon grows by ${MOST_GROW
   expect(await host.finished(job, "ExitCode", "NumJobStarts")).toBe("0 1");
   execFileSync("cmp", [sent, returned]);
   expect(growths.filter(({ name }) => name === host.user)).toHaveLength(2);
-  expect(growths.filter(({ mib }) => mib > MOST_GROWTH_MIB)).toEqual([]);
+  expect(growths.filter(({ mib }) => mib > MAX_GROWTH_MIB)).toEqual([]);
   for (const path of [sent, returned]) rmSync(path);
   await eventually(() => site.runs().length === 0, "the sandbox to go");
   machine.scratch.resize(SCRATCH_MIB);

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
-import { Turnstile } from "../../src/manager/links/agent-sessions.ts";
+import { Throttle } from "../../src/manager/links/agent-sessions.ts";
 
 test("work passes at once while there is little, and otherwise over several turns, in order", () => {
   const clock = { ms: 0, turn: [], monotonicMs: () => clock.ms, soon: (action) => clock.turn.push(action) };
-  const turnstile = new Turnstile(clock);
+  const turnstile = new Throttle(clock);
   const done = [];
   for (let number = 0; number < 7; number++)
     turnstile.pass(() => {

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { ExitScreen } from "../../src/agent/exit-screen.ts";
-import { Uselessness } from "../../src/agent/health-check.ts";
+import { IdleShutdown } from "../../src/agent/health-check.ts";
 import { NO_USAGE } from "../../src/core/queue/outcome.ts";
 import { isAlive, startPool, until } from "../support/pool.ts";
 import { simulate } from "../support/simulation.ts";
@@ -36,7 +36,7 @@ test("STARTD_NOCLAIM_SHUTDOWN stops condor_master, but not under a job", async (
 });
 
 test("a machine without a manager waits for its jobs, and then leaves with a fault", () => {
-  const watch = new Uselessness({ idle: 10, unlinked: 60 }, 0);
+  const watch = new IdleShutdown({ idle: 10, unlinked: 60 }, 0);
   expect(watch.tick({ isLinked: false, hasJobs: false }, 59_000)).toBeUndefined();
   expect(watch.tick({ isLinked: true, hasJobs: false }, 60_000)).toBeUndefined();
   expect(watch.tick({ isLinked: false, hasJobs: true }, 200_000)).toBeUndefined();

@@ -13,7 +13,7 @@ import { gpuKnobsOf } from "../../src/pilots/settings.ts";
 import { allocationOf } from "../../src/pilots/slurm/allocation.ts";
 import { slurmSecondsIn } from "../../src/pilots/slurm/slurm.ts";
 
-const LIMITS = { mostPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
+const LIMITS = { maxPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
 const pilotsIn = (...phases) => phases.map((phase, n) => ({ name: `p${n}`, id: `${n}`, phase, submittedAtMs: n }));
 function plan(wanted, pilots, more = {}) {
   const situation = { wanted, pilots, sawAllJobs: true, trouble: undefined, nowMs: 500, monotonicMs: 500, ...more };

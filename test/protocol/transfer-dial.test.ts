@@ -7,7 +7,7 @@ import { transferDial } from "../../src/main/roles/agent.ts";
 import { certify, createAuthority } from "../../src/net/certificates.ts";
 import { TlsReception } from "../../src/net/tls-reception.ts";
 import { accessPointSubject } from "../../src/protocol/addresses.ts";
-import { Ration, STRANGER } from "../../src/protocol/limits.ts";
+import { Limit, STRANGER } from "../../src/protocol/limits.ts";
 import { receive } from "../../src/protocol/serving.ts";
 import { converse } from "../../src/transfer/conversation.ts";
 import { until } from "../support/pool.ts";
@@ -65,9 +65,9 @@ test("a kept connection that the access point has just closed costs the transfer
 test("kept connections leave room for new callers from the same address", async () => {
   const { transfer, sockets } = await accessPoint();
   await transfer();
-  for (let count = 0; count < STRANGER.mostLinks; count++) {
-    const ration = new Ration("a stranger as 127.0.0.1", STRANGER);
-    closers.push(() => ration.giveBack());
+  for (let count = 0; count < STRANGER.maxLinks; count++) {
+    const limit = new Limit("a stranger as 127.0.0.1", STRANGER);
+    closers.push(() => limit.giveBack());
   }
   await transfer();
   expect(sockets).toHaveLength(1);

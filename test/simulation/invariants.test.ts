@@ -7,7 +7,7 @@ test.each([
   ["equals their claims", (pool) => pool.manager.context.negotiators.all[0].books.find("ann@pool.test").hold(1)],
   [
     "is in the queue or the history",
-    (pool) => pool.manager.context.journal.save("x", () => ({ table: "jobs", key: [1, 1], body: undefined })),
+    (pool) => pool.manager.context.unitOfWork.save("x", () => ({ table: "jobs", key: [1, 1], body: undefined })),
   ],
   [
     "does not wait while",

@@ -13,7 +13,7 @@ import { type Ids, startProbe } from "./probe.ts";
 /** Gives a program's output, or throws a `UserError`. */
 type Run = (program: Program) => Promise<string>;
 
-const MOST_OUTPUT_CHARACTERS = 256 * 1024;
+const MAX_OUTPUT_CHARACTERS = 256 * 1024;
 
 /** Runs the inventory programs, all within one time limit. One that fails costs the machine only its resource. */
 export async function discoverResources(config: Config, log: Log, searchPath = process.env.PATH): Promise<Discovered> {
@@ -95,7 +95,7 @@ export function outputOf(program: Program, timeoutMs: number, knob: string, acco
       {
         output(more) {
           text += more;
-          if (text.length > MOST_OUTPUT_CHARACTERS) fail(`printed over ${MOST_OUTPUT_CHARACTERS / 1024} KiB`);
+          if (text.length > MAX_OUTPUT_CHARACTERS) fail(`printed over ${MAX_OUTPUT_CHARACTERS / 1024} KiB`);
         },
         ended(end) {
           clearTimeout(timer);

@@ -12,8 +12,8 @@ import { JobCgroups } from "../linux/cgroups/job-cgroups.ts";
 import { prepareParent } from "../linux/cgroups/parent.ts";
 
 /** The most that the kernel takes as a limit on processes. */
-const MOST_PROCESSES = 2 ** 22;
-const MOST_MEMORY_MIB = 2 ** 32;
+const MAX_PROCESSES = 2 ** 22;
+const MAX_MEMORY_MIB = 2 ** 32;
 
 /** What the configuration says about jobs' limits. */
 export interface LimitSettings {
@@ -41,7 +41,7 @@ export function limitSettingsOf(config: Config): LimitSettings {
     memory: memoryPolicyOf(config),
     deniesSwap: config.boolean("DISABLE_SWAP_FOR_JOB", true),
     holdsVictims: config.boolean("STARTER_ALWAYS_HOLD_ON_OOM", true),
-    processes: processes > 0 ? Math.min(processes, MOST_PROCESSES) : undefined,
+    processes: processes > 0 ? Math.min(processes, MAX_PROCESSES) : undefined,
     hidesGpus: config.boolean("STARTER_HIDE_GPU_DEVICES", true) && process.geteuid?.() === 0,
   };
 }
@@ -71,7 +71,7 @@ export function memoryTermsOf(job: ClassAd, slot: ClassAd, settings: LimitSettin
 }
 
 function sizeOf(mebibytes: number | undefined): number | undefined {
-  return mebibytes !== undefined && mebibytes > 0 ? Math.min(Math.ceil(mebibytes), MOST_MEMORY_MIB) : undefined;
+  return mebibytes !== undefined && mebibytes > 0 ? Math.min(Math.ceil(mebibytes), MAX_MEMORY_MIB) : undefined;
 }
 
 export function cgroupLimitsOf({ limitMiB }: MemoryTerms, slot: ClassAd, settings: LimitSettings): Limits {

@@ -147,7 +147,7 @@ const NO_ROOM: readonly number[] = [constants.errno.ENOSPC, constants.errno.EDQU
 /** Some file systems refuse writes a little before their last block is gone. */
 const FULL_BELOW_KIB = 1024;
 /** A job that fills disks outside its scratch folder must not go round the pool for ever. */
-const MOST_EXCUSED_STARTS = 5;
+const MAX_EXCUSED_STARTS = 5;
 const LOOK_MS = { shortest: 10, longest: 1000 };
 /** 4 GiB a second, which no look should let fill the disk unseen. */
 const FASTEST_KIB_PER_MS = 4096;
@@ -174,7 +174,7 @@ export function lacksRoomAtAccessPoint({ code, subcode }: Hold): boolean {
 
 /** How much of the scratch disk a job may use and still not be blamed when it is full. */
 export function blamelessKiBOf(job: ClassAd, slot: ClassAd): number | undefined {
-  return (job.number("NumJobStarts") ?? 0) < MOST_EXCUSED_STARTS ? slot.number("Disk") : undefined;
+  return (job.number("NumJobStarts") ?? 0) < MAX_EXCUSED_STARTS ? slot.number("Disk") : undefined;
 }
 
 /**

@@ -14,7 +14,7 @@ import type { Placement } from "./launch-plan.ts";
 const BACKING_FOLDER = ".kuntur-mounts";
 const NAMES_OF_FILES = ["Iwd", "UserLog", "DAGManNodesLog", "x509userproxy", "ScitokensFile"];
 /** Each costs the job a look at the file system, and a list may have thousands. */
-const MOST_RELATIVE_NAMES = 32;
+const MAX_RELATIVE_NAMES = 32;
 const WORD = /[^\s"'`=:,;<>|&()]+/g;
 
 let tested: { readonly problem: string | undefined } | undefined;
@@ -77,7 +77,7 @@ function pathsMentionedIn(launch: Launch, usual: readonly string[], scratch: str
   );
   // These may lead there by a link. A sandbox has none.
   const relative = launch.folder === scratch ? [] : words(args).filter((word) => !/^[/-]/.test(word));
-  const names = new Set([...absolute, ...relative.slice(0, MOST_RELATIVE_NAMES)]);
+  const names = new Set([...absolute, ...relative.slice(0, MAX_RELATIVE_NAMES)]);
   return Array.from(names, (name) => resolve(launch.folder, name)).filter((path) => !path.startsWith(scratch));
 }
 
@@ -90,7 +90,7 @@ function pathsOf(
   const listed = ["TransferInput", "TransferOutput"]
     .flatMap((name) => job.string(name)?.split(",") ?? [])
     .map((name) => name.trim())
-    .filter((name, index) => /^(\.\.)?\//.test(name) || (streams === "shared" && index < MOST_RELATIVE_NAMES));
+    .filter((name, index) => /^(\.\.)?\//.test(name) || (streams === "shared" && index < MAX_RELATIVE_NAMES));
   const named = [...NAMES_OF_FILES.flatMap((name) => job.string(name) ?? []), ...listed];
   const iwd = job.string("Iwd") ?? folder;
   const used = [folder, executable, input, output, error, wrapper?.program ?? folder];

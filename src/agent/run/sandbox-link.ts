@@ -183,12 +183,12 @@ export class SandboxLink {
     holdOf: (result: Result) => Hold | undefined,
   ): Promise<Result | undefined> {
     const { signal } = this.lastTry;
-    const patienceMs = 1000 * (this.header.fullDiskSeconds ?? 0);
+    const timeoutMs = 1000 * (this.header.fullDiskSeconds ?? 0);
     for (let pauseMs = ROOM_PAUSE_MS.first, waitedMs = 0; ; pauseMs = Math.min(2 * pauseMs, ROOM_PAUSE_MS.longest)) {
       const result = await transfer();
       const hold = result && holdOf(result);
-      if (!hold || !lacksRoomAtAccessPoint(hold) || waitedMs >= patienceMs) return result;
-      await this.pause(`Its output waits for room. ${hold.reason}`, Math.min(pauseMs, patienceMs - waitedMs), signal);
+      if (!hold || !lacksRoomAtAccessPoint(hold) || waitedMs >= timeoutMs) return result;
+      await this.pause(`Its output waits for room. ${hold.reason}`, Math.min(pauseMs, timeoutMs - waitedMs), signal);
       waitedMs += pauseMs;
       if (signal.aborted) return undefined;
     }
@@ -224,7 +224,7 @@ function failure(hold: Hold): Settled {
 }
 
 const FIRST_PAUSE_MS = 50;
-const LONGEST_PAUSE_MS = 5000;
+const MAX_PAUSE_MS = 5000;
 
 export type Dial = (accessPoint: string, run: RunId, purpose: TransferPurpose) => Promise<Duplex>;
 
@@ -254,7 +254,7 @@ export class Transfers {
       transfer.attempt(channel).finally(() => {
         reachedAtMs = performance.now();
       });
-    for (let pauseMs = FIRST_PAUSE_MS; !breakOff.aborted; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+    for (let pauseMs = FIRST_PAUSE_MS; !breakOff.aborted; pauseMs = Math.min(2 * pauseMs, MAX_PAUSE_MS)) {
       try {
         return await this.tryOnce({ ...transfer, attempt });
       } catch (error) {

@@ -66,7 +66,7 @@ export function strayScratches(execute: string, recorded: ReadonlySet<RunId>): S
 
 const SPARE_LIFE_MS = 200;
 const AD_FILES = [JOB_AD_FILE, MACHINE_AD_FILE];
-const MOST_NAMES_TO_CLEAR = 16;
+const MAX_NAMES_TO_CLEAR = 16;
 
 /**
  * Makes and removes scratch folders. That is most of the work for a short job, and some file systems wait for the disk
@@ -118,7 +118,7 @@ async function clearForReuse(scratch: Scratch): Promise<boolean> {
   const { path } = scratch;
   if (lstatSync(path).mode !== (constants.S_IFDIR | 0o700)) return false;
   const extras = readdirSync(path, { withFileTypes: true }).filter(({ name }) => !AD_FILES.includes(name));
-  if (extras.length > MOST_NAMES_TO_CLEAR) return false;
+  if (extras.length > MAX_NAMES_TO_CLEAR) return false;
   for (const extra of extras) {
     // A name that is not UTF-8 cannot be given back.
     if (extra.name.includes("\uFFFD")) return false;

@@ -129,8 +129,8 @@ class MemoryMeter {
 
   /** The kernel's figure for the largest process catches a spike between samples, but counts mapped files. */
   noteExit(peakResidentKiB: number): void {
-    const mostKiB = this.cgroup ? this.limitKiB : Number.POSITIVE_INFINITY;
-    this.raise({ ...this.peak, usedKiB: Math.min(mostKiB, peakResidentKiB - this.peak.mappedFileKiB) });
+    const maxKiB = this.cgroup ? this.limitKiB : Number.POSITIVE_INFINITY;
+    this.raise({ ...this.peak, usedKiB: Math.min(maxKiB, peakResidentKiB - this.peak.mappedFileKiB) });
   }
 
   /** The job asked for a page beyond its limit. That counts, so that `MemoryUsage > Memory` is true of it. */
@@ -190,8 +190,8 @@ function largest(numbers: readonly number[]): number {
   return numbers.reduce((most, number) => Math.max(most, number), 0);
 }
 
-const LEAP = { factor: 1.1, leastKiB: 8192 };
-const CREEP = { factor: 1.01, leastKiB: 1024, everyMs: 5000 };
+const LEAP = { factor: 1.1, minKiB: 8192 };
+const CREEP = { factor: 1.01, minKiB: 1024, everyMs: 5000 };
 
 /** Whether policy should hear of a job's peak now: after a leap, on outgrowing its slot, and in time after any creep. */
 export function isNews(reportedKiB: number, usedKiB: number, silentMs: number, slotMiB: number | undefined): boolean {
@@ -205,8 +205,8 @@ function isWorthRecording(recorded: Peak, peak: Peak): boolean {
   return hasGrown(recorded.usedKiB, peak.usedKiB, LEAP) || hasGrown(recorded.mappedFileKiB, peak.mappedFileKiB, LEAP);
 }
 
-function hasGrown(fromKiB: number, toKiB: number, { factor, leastKiB }: typeof LEAP): boolean {
-  return toKiB >= Math.max(factor * fromKiB, fromKiB + leastKiB);
+function hasGrown(fromKiB: number, toKiB: number, { factor, minKiB }: typeof LEAP): boolean {
+  return toKiB >= Math.max(factor * fromKiB, fromKiB + minKiB);
 }
 
 const FIRST_SAMPLE_MS = 300;

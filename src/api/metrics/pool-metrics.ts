@@ -4,7 +4,7 @@ import type { Vitals } from "../../protocol/vitals.ts";
 const MIB = 2 ** 20;
 
 /** Each label has a fixed set of values: none names a job, a user or a machine. */
-export function poolMetrics({ totals, events, holds, hopelessJobs, orders, accessPoints }: Vitals): Registry {
+export function poolMetrics({ totals, events, holds, unmatchableJobs, orders, accessPoints }: Vitals): Registry {
   const registry = new Registry();
   const registers = [registry];
   const gauge = (name: string, help: string, value: number): void =>
@@ -18,7 +18,7 @@ export function poolMetrics({ totals, events, holds, hopelessJobs, orders, acces
 
   gauges("jobs", "Jobs in the queue.", "state", totals.jobs);
   gauges("held_jobs", "Held jobs, for each cause that has any.", "cause", holds);
-  gauge("unmatchable_jobs", "Idle jobs that no machine would take even if it were empty.", hopelessJobs);
+  gauge("unmatchable_jobs", "Idle jobs that no machine would take even if it were empty.", unmatchableJobs);
   counter("starts", "Runs whose program has started.", events.execute);
   counter("completions", "Jobs that have completed, with any exit status.", events.terminated);
   counter("removals", "Jobs that were removed.", events.aborted);

@@ -4,37 +4,37 @@ import { every } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Context } from "../../manager/context.ts";
-import type { Desk } from "../../protocol/request-handler.ts";
+import type { RequestHandler } from "../../protocol/request-handler.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { Pool, Routes } from "../api.ts";
 import { authenticate } from "../callers.ts";
 import { mayBeRebound, type Origin, originOf } from "../connections.ts";
-import { rationRequest } from "../request-limits.ts";
+import { limitRequest } from "../request-limits.ts";
 
 /** A commit that takes longer than this means that submissions and starts are stuck. */
 const SLOWEST_COMMIT_MS = 10_000;
-const PATIENCE_MS = 2000;
+const TIMEOUT_MS = 2000;
 
 /** For Prometheus, load balancers and probes. */
 export const monitoringRoutes: Routes = (app, pool) => {
-  const { journal } = pool.manager.context;
+  const { unitOfWork } = pool.manager.context;
   let own: Registry | undefined;
 
   app.get("/healthz", async () => "ok\n");
 
   app.get("/readyz", async (_request, reply) => {
-    if (journal.isStalled) return reply.code(503).send("the store's disk is full\n");
-    if (journal.waitedMs > SLOWEST_COMMIT_MS) return reply.code(503).send("the store does not answer\n");
+    if (unitOfWork.isStalled) return reply.code(503).send("the store's disk is full\n");
+    if (unitOfWork.waitedMs > SLOWEST_COMMIT_MS) return reply.code(503).send("the store does not answer\n");
     return "ok\n";
   });
 
   app.get("/metrics", async (request, reply) => {
-    const desk = await deskOf(pool, request, reply);
-    const vitals = await unlessStuck(pool.manager.context, desk.call({ kind: "viewVitals" }));
+    const handler = await handlerOf(pool, request, reply);
+    const vitals = await unlessStuck(pool.manager.context, handler.call({ kind: "viewVitals" }));
     // A pool that nobody scrapes need not load the library, nor pay for its measuring.
     const { poolMetrics } = await import("./pool-metrics.ts");
     const { measureManager } = await import("./process-metrics.ts");
-    own ??= measureManager(journal);
+    own ??= measureManager(unitOfWork);
     const registries = vitals ? [poolMetrics(vitals), own] : [own];
     const texts = await Promise.all(registries.map((registry) => registry.metrics()));
     return reply.type(own.contentType).send(texts.join("\n"));
@@ -42,10 +42,10 @@ export const monitoringRoutes: Routes = (app, pool) => {
 };
 
 /** An answer waits for the commit under way, and a scrape must be able to tell that this is stuck. */
-function unlessStuck<Answer>({ clock, journal }: Context, answer: Promise<Answer>): Promise<Answer | undefined> {
+function unlessStuck<Answer>({ clock, unitOfWork }: Context, answer: Promise<Answer>): Promise<Answer | undefined> {
   return new Promise((resolve, reject) => {
-    const cancel = every(clock, PATIENCE_MS / 4, () => {
-      if (journal.isStalled || journal.waitedMs < PATIENCE_MS) return;
+    const cancel = every(clock, TIMEOUT_MS / 4, () => {
+      if (unitOfWork.isStalled || unitOfWork.waitedMs < TIMEOUT_MS) return;
       cancel();
       resolve(undefined);
     });
@@ -53,8 +53,12 @@ function unlessStuck<Answer>({ clock, journal }: Context, answer: Promise<Answer
   });
 }
 
-async function deskOf(pool: Pool, request: FastifyRequest, reply: FastifyReply): Promise<Desk<PoolRequest>> {
-  if (request.headers.authorization !== undefined) return (await authenticate(pool, request, reply)).desk;
+async function handlerOf(
+  pool: Pool,
+  request: FastifyRequest,
+  reply: FastifyReply,
+): Promise<RequestHandler<PoolRequest>> {
+  if (request.headers.authorization !== undefined) return (await authenticate(pool, request, reply)).handler;
   const origin = originOf(pool.config(), request);
   if (!admitsAnonymous(pool.config(), origin)) {
     throw new UserError({
@@ -71,9 +75,9 @@ async function deskOf(pool: Pool, request: FastifyRequest, reply: FastifyReply):
     });
   }
   const { address, isThisMachine } = origin;
-  const desk = pool.manager.deskFor({ hosts: [address, ...(await origin.names())], isThisMachine });
-  rationRequest(desk.name, request, reply);
-  return desk;
+  const handler = pool.manager.handlerFor({ hosts: [address, ...(await origin.names())], isThisMachine });
+  limitRequest(handler.name, request, reply);
+  return handler;
 }
 
 /** The rule for HTCondor's clients that do not say who they are. */

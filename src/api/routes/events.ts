@@ -3,7 +3,7 @@ import type { PoolEvent } from "../../protocol/http/index.ts";
 import type { Routes } from "../api.ts";
 import { callerOf } from "../callers.ts";
 import { EventStream } from "../event-stream.ts";
-import { rationStream } from "../request-limits.ts";
+import { limitStream } from "../request-limits.ts";
 
 export const eventRoutes: Routes = (app, { manager }) => {
   const stream = { description: "Server-sent events", content: { "text/event-stream": { schema: poolEvent } } };
@@ -20,7 +20,7 @@ export const eventRoutes: Routes = (app, { manager }) => {
       },
     },
     (request, reply) => {
-      rationStream(callerOf(request).desk.name, request, reply);
+      limitStream(callerOf(request).handler.name, request, reply);
       const { machine, ...query } = request.query;
       const filter = filterFor({ ...query, machine: machine && manager.parts.machines.find(machine).name });
       for (const [name, value] of Object.entries(reply.hijack().getHeaders())) reply.raw.setHeader(name, value ?? "");

@@ -17,7 +17,7 @@ import { callerOf } from "../callers.ts";
 type Targets = NonNullable<Selection["targets"]>;
 
 export const jobChangeRoutes: Routes = (app, { manager }) => {
-  const { visits } = manager.parts;
+  const { forwardedRequests } = manager.parts;
 
   for (const action of JOB_ACTIONS) {
     const about = {
@@ -30,7 +30,12 @@ export const jobChangeRoutes: Routes = (app, { manager }) => {
       async (request) => {
         const { jobs, constraint, reason = "via the HTTP API" } = request.body;
         const answers = await atEachAccessPoint(manager, request.body, (accessPoint, selection) =>
-          visits.ask(accessPoint, callerOf(request).principal, { kind: "actOnJobs", action, selection, reason }),
+          forwardedRequests.ask(accessPoint, callerOf(request).principal, {
+            kind: "actOnJobs",
+            action,
+            selection,
+            reason,
+          }),
         );
         const sum = (verdict: keyof JobActionResult): number =>
           answers.reduce((total, answer) => total + answer[verdict], 0);
@@ -73,7 +78,7 @@ export const jobChangeRoutes: Routes = (app, { manager }) => {
         ]),
       );
       const answers = await atEachAccessPoint(manager, request.body, (accessPoint, selection) =>
-        visits.ask(accessPoint, callerOf(request).principal, { kind: "editJobs", selection, set }),
+        forwardedRequests.ask(accessPoint, callerOf(request).principal, { kind: "editJobs", selection, set }),
       );
       const edited = answers.reduce((total, { jobs }) => total + jobs.length, 0);
       if (edited === 0 && request.body.constraint === undefined) throw noneInQueue();

@@ -8,16 +8,16 @@ import type { Routes } from "../api.ts";
 import { callerOf } from "../callers.ts";
 import { accessPointOf, parseJobId } from "../pool-queue.ts";
 
-const MOST_SUBMISSION_BYTES = 8 * 2 ** 20;
+const MAX_SUBMISSION_BYTES = 8 * 2 ** 20;
 
 /** What touches users' files, and so is done at an access point. */
 export const jobFileRoutes: Routes = (app, { manager }) => {
-  const { visits } = manager.parts;
+  const { forwardedRequests } = manager.parts;
 
   app.post(
     "/jobs",
     {
-      bodyLimit: MOST_SUBMISSION_BYTES,
+      bodyLimit: MAX_SUBMISSION_BYTES,
       schema: {
         operationId: "submit",
         summary: "Queue all of a description's jobs, or none",
@@ -29,7 +29,7 @@ export const jobFileRoutes: Routes = (app, { manager }) => {
     async (request, reply) => {
       const accessPoint = chooseAccessPoint(manager, request.body.accessPoint);
       const errand = { kind: "submitText", submission: request.body, key: request.headers["idempotency-key"] } as const;
-      const answer = await visits.ask(accessPoint, callerOf(request).principal, errand);
+      const answer = await forwardedRequests.ask(accessPoint, callerOf(request).principal, errand);
       return reply.code(201).send({ ...answer, accessPoint });
     },
   );
@@ -48,7 +48,7 @@ export const jobFileRoutes: Routes = (app, { manager }) => {
     async (request) => {
       const { stream, offset, limit, encoding } = request.query;
       const range = offset < 0 ? { mostBytes: Math.min(limit, -offset) } : { from: offset, mostBytes: limit };
-      const { state, piece } = await visits.ask(
+      const { state, piece } = await forwardedRequests.ask(
         await accessPointOf(manager, callerOf(request), request.params.id),
         callerOf(request).principal,
         {

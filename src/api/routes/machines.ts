@@ -98,7 +98,7 @@ export const machineRoutes: Routes = (app, { manager }) => {
       },
     },
     async (request) => {
-      const why = await callerOf(request).desk.call({ kind: "whyMachine", machine: request.params.name });
+      const why = await callerOf(request).handler.call({ kind: "whyMachine", machine: request.params.name });
       return {
         ...why,
         orders: why.orders.map((order) => orderAsJson(order, clock.nowMs())),

@@ -36,7 +36,7 @@ export const orderRoutes: Routes = (app, { manager }) => {
       return fillPage(
         manager.context.clock,
         request.query,
-        (paging) => callerOf(request).desk.call({ kind: "queryOrders", machine, withEnded, ...paging }),
+        (paging) => callerOf(request).handler.call({ kind: "queryOrders", machine, withEnded, ...paging }),
         present,
       );
     },
@@ -53,7 +53,7 @@ export const orderRoutes: Routes = (app, { manager }) => {
       },
     },
     async (request, reply) => {
-      const { orders } = await callerOf(request).desk.call(requestFor(request.body));
+      const { orders } = await callerOf(request).handler.call(requestFor(request.body));
       return reply.code(201).send({ orders: orders.map(present) });
     },
   );
@@ -70,7 +70,7 @@ export const orderRoutes: Routes = (app, { manager }) => {
     },
     (request) => {
       const caller = callerOf(request);
-      caller.desk.require("ADMINISTRATOR");
+      caller.handler.require("ADMINISTRATOR");
       return inTurn(manager, caller, "preview", () => previewOrder(manager.parts, requestFor(request.body)));
     },
   );
@@ -87,7 +87,7 @@ export const orderRoutes: Routes = (app, { manager }) => {
     },
     async (request) => {
       const lift = { kind: "lift", order: request.body.kind, machines: machinesIn(request.body) } as const;
-      return { orders: (await callerOf(request).desk.call(lift)).orders.map(present) };
+      return { orders: (await callerOf(request).handler.call(lift)).orders.map(present) };
     },
   );
 };

@@ -15,11 +15,11 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
     "/me",
     { schema: { operationId: "getCaller", summary: "Who the caller is", response: { 200: caller } } },
     async (request) => {
-      const { principal, expiresAtMs, desk } = callerOf(request);
+      const { principal, expiresAtMs, handler } = callerOf(request);
       const { domain, host } = context.settings;
       const levels = caller.shape.levels.element.options.filter((level) => {
         try {
-          desk.require(level);
+          handler.require(level);
           return true;
         } catch (error) {
           if (error instanceof UserError) return false;
@@ -45,7 +45,7 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
     "/session",
     {
       config: { isPublic: true },
-      bodyLimit: STRANGER.mostMessageBytes,
+      bodyLimit: STRANGER.maxMessageBytes,
       schema: {
         operationId: "signIn",
         summary: "Trade the code of a sign-in link for a session",
@@ -62,7 +62,7 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
       const { principal, expiresAtMs } = opened;
       context.audit.info({ by: nameOf(principal), from: origin.address, token: principal.token?.id }, "signIn");
       // Signing in must work while the store's disk is full, which is when an operator needs it.
-      await context.journal.reportable();
+      await context.unitOfWork.reportable();
       return { token: secret, expiresAt: new Date(expiresAtMs).toISOString() };
     },
   );
@@ -77,7 +77,7 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
         throw new UserError({ code: "not-a-session", problem, cure: "end a token with `kuntur token revoke`" });
       }
       parts.sessions.close(secret);
-      await context.journal.committed();
+      await context.unitOfWork.committed();
       return reply.code(204).send(null);
     },
   );

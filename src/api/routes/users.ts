@@ -24,7 +24,7 @@ export const userRoutes: Routes = (app, { manager }) => {
       return fillPage(
         manager.context.clock,
         request.query,
-        (paging) => callerOf(request).desk.call({ kind: "queryAds", type: "Accounting", constraint, ...paging }),
+        (paging) => callerOf(request).handler.call({ kind: "queryAds", type: "Accounting", constraint, ...paging }),
         (record) => {
           const ad = ClassAd.fromRecord(record);
           const amount = (name: string): number => finiteIn(ad, name) ?? 0;

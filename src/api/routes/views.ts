@@ -2,7 +2,7 @@ import { z } from "zod";
 import { UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
 import { timelineOf } from "../../core/queue/transitions.ts";
-import { GRAPH_ATTRIBUTE, MOST_PICTURED, NODES_ATTRIBUTE } from "../../dagman/workflow/picture.ts";
+import { GRAPH_ATTRIBUTE, MAX_PICTURED, NODES_ATTRIBUTE } from "../../dagman/workflow/picture.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { poolReader, viewFor } from "../../manager/queue/readers.ts";
@@ -29,7 +29,7 @@ export const viewRoutes: Routes = (app, { manager }) => {
       },
     },
     async (request) => {
-      const view = await callerOf(request).desk.call({ kind: "viewPool", span: request.query.span });
+      const view = await callerOf(request).handler.call({ kind: "viewPool", span: request.query.span });
       const hidden = hiddenFrom(manager, callerOf(request));
       const isShown = (concern: Concern): boolean =>
         !("example" in concern) ||
@@ -41,13 +41,13 @@ export const viewRoutes: Routes = (app, { manager }) => {
   app.get(
     "/views/machines",
     { schema: { summary: "Every machine's cores by user and state", response: { 200: machineMapView } } },
-    (request) => callerOf(request).desk.call({ kind: "viewMachines" }),
+    (request) => callerOf(request).handler.call({ kind: "viewMachines" }),
   );
 
   app.get(
     "/views/shares",
     { schema: { summary: "Usage against entitlement", response: { 200: sharesView } } },
-    (request) => callerOf(request).desk.call({ kind: "viewShares" }),
+    (request) => callerOf(request).handler.call({ kind: "viewShares" }),
   );
 
   app.get(
@@ -74,7 +74,7 @@ export const viewRoutes: Routes = (app, { manager }) => {
 };
 
 async function adOf({ context, parts }: Manager, { principal }: Caller, id: string): Promise<ClassAd> {
-  const { queue, journal, store } = context;
+  const { queue, unitOfWork, store } = context;
   const reader = poolReader(context, parts.accessPoints, principal);
   const view = (ad: ClassAd, accessPoint: string): ClassAd => {
     if (reader.barredAt?.has(accessPoint)) throw noSuchJob(id);
@@ -83,7 +83,7 @@ async function adOf({ context, parts }: Manager, { principal }: Caller, id: stri
   const only = parseJobId(id);
   const queued = queue.job(only);
   if (queued) return view(queued.ad, queued.cluster.accessPoint);
-  await journal.reportable();
+  await unitOfWork.reportable();
   const [past] = await store.history({ only, oldestFirst: false, limit: 1 });
   if (!past) throw noSuchJob(id);
   return view(ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template)), past.accessPoint);
@@ -91,13 +91,13 @@ async function adOf({ context, parts }: Manager, { principal }: Caller, id: stri
 
 const index = z.int().nonnegative();
 const storedGraph = z.object({
-  names: z.array(z.string()).max(MOST_PICTURED.nodes),
-  edges: z.array(z.tuple([index, index])).max(MOST_PICTURED.edges),
+  names: z.array(z.string()).max(MAX_PICTURED.nodes),
+  edges: z.array(z.tuple([index, index])).max(MAX_PICTURED.edges),
 });
 const storedNodes = z.array(z.tuple([nodeState, index, index]));
 
 const TOO_LARGE =
-  `A DAG is drawn only up to ${MOST_PICTURED.nodes} nodes and ${MOST_PICTURED.edges} edges. ` +
+  `A DAG is drawn only up to ${MAX_PICTURED.nodes} nodes and ${MAX_PICTURED.edges} edges. ` +
   "The DOT command in a DAG file writes a graph of any size.";
 
 /** Whether a cluster's first job is held. A job that is submitted on hold logs no event that would tell its DAG. */
@@ -131,7 +131,7 @@ function graphIn(ad: ClassAd, isHeld: IsHeld): DagView["graph"] {
 
 /** The job's owner can put anything in these attributes. */
 function parsed<Value>(text: string | undefined, schema: z.ZodType<Value>): Value | undefined {
-  if (text === undefined || text.length > MOST_PICTURED.characters) return undefined;
+  if (text === undefined || text.length > MAX_PICTURED.characters) return undefined;
   try {
     return schema.parse(JSON.parse(text));
   } catch {

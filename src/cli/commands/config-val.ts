@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { describeComplaint } from "../../base/errors.ts";
+import { describeError } from "../../base/errors.ts";
 import { CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { type Arguments, defineCommand, type Option, print, printError, usageError } from "../../client/command.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -74,7 +74,7 @@ export const command = defineCommand({
     if (args.has("version")) return say(VERSION_TEXT);
     if (LIVE_OPTIONS.some((name) => args.has(name))) return askDaemon(args);
     const config = configFor(args);
-    for (const warning of config.warnings) printError(`WARNING: ${describeComplaint(warning)}\n`);
+    for (const warning of config.warnings) printError(`WARNING: ${describeError(warning)}\n`);
     if (args.has("json")) return printAsJson(config, args);
     if (args.has("config")) print(describeFiles(config));
     if (args.has("writeconfig")) return writeConfig(config, args);

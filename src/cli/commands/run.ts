@@ -1,6 +1,6 @@
 import { relative } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describeComplaint } from "../../base/errors.ts";
+import { describeError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, printError, usageError, whenReaderHasGone } from "../../client/command.ts";
 import { type Connection, connectToPool, connectToQueue } from "../../client/connection.ts";
 import { prepareSubmission, type Submission } from "../../client/submission.ts";
@@ -27,7 +27,7 @@ import { selectionOf, watchJobs } from "../run/watch.ts";
 import { watchDag } from "../run/watch-dag.ts";
 import { warningsThatApply } from "../submit/reports.ts";
 
-const MOST_FAILURES_LISTED = 20;
+const MAX_FAILURES_LISTED = 20;
 const REMOVAL_TIMEOUT_MS = 3000;
 const INTERRUPTED_STATUS = 130;
 const CLOCK_SLACK_SECONDS = 600;
@@ -81,11 +81,11 @@ async function runFile(args: Arguments, config: Config, submission: Submission):
   progress.show(counts, true);
   if (!failures) return INTERRUPTED_STATUS;
   await printNotes(submitted);
-  for (const failure of failures.slice(0, MOST_FAILURES_LISTED)) {
+  for (const failure of failures.slice(0, MAX_FAILURES_LISTED)) {
     const see = failure.errorFile ? `; see ${relative(currentFolder(), failure.errorFile)}` : "";
     printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}${see}\n`);
   }
-  if (failures.length > MOST_FAILURES_LISTED) printError(`... and ${failures.length - MOST_FAILURES_LISTED} more.\n`);
+  if (failures.length > MAX_FAILURES_LISTED) printError(`... and ${failures.length - MAX_FAILURES_LISTED} more.\n`);
   const queued = new Set(failures.flatMap(({ isQueued, cluster }) => (isQueued ? cluster : [])));
   if (queued.size > 0)
     printError(`Some are still in the queue; \`kuntur rm ${[...queued].join(" ")}\` removes them.\n`);
@@ -210,7 +210,7 @@ async function submit(
   });
   const clusters = drafts.clusters.map((cluster) => ({ ...cluster, template: adapt(cluster.template) }));
   for (const warning of await warningsThatApply(drafts, () => connectToPool(config)))
-    printError(`WARNING: ${describeComplaint(warning)}\n`);
+    printError(`WARNING: ${describeError(warning)}\n`);
   const poolWarnings = queue ? await submitClusters(queue, clusters) : ["the description queues no jobs"];
   for (const warning of poolWarnings) printError(`WARNING: ${warning}\n`);
   return queue && { queue, clusters };

@@ -1,4 +1,4 @@
-import { describeComplaint } from "../../base/errors.ts";
+import { describeError } from "../../base/errors.ts";
 import { defineCommand, print, printError } from "../../client/command.ts";
 import { type Connection, connectToQueue, printVersion } from "../../client/connection.ts";
 import { prepareSubmission } from "../../client/submission.ts";
@@ -55,7 +55,7 @@ export const command = defineCommand({
         `-no_submit given, not submitting DAG to HTCondor.  You can do this with:\n"condor_submit ${files.submit}"\n`,
       );
     print(`${RULE}\n`);
-    for (const warning of [...warnings.map(describeComplaint), ...more]) printError(`WARNING: ${warning}\n`);
+    for (const warning of [...warnings.map(describeError), ...more]) printError(`WARNING: ${warning}\n`);
     return 0;
   },
 });
@@ -65,7 +65,7 @@ async function submit(queue: Connection<QueueRequest>, config: Config, file: str
   const { clusters, warnings } = await prepareSubmission({ from: { file } }, config, reserve);
   const poolWarnings = await submitClusters(queue, clusters);
   print(progressLine("Submitting job(s)", clusters) + totalsReport("submitted", clusters));
-  return [...warnings.map(describeComplaint), ...poolWarnings];
+  return [...warnings.map(describeError), ...poolWarnings];
 }
 
 function filesText(files: RunFiles): string {

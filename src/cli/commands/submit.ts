@@ -1,5 +1,5 @@
 import { writeFileSync } from "node:fs";
-import { type Complaint, describeComplaint, messageOf, UserError } from "../../base/errors.ts";
+import { describeError, type ErrorInfo, messageOf, UserError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { prepareSubmission, type Submission } from "../../client/submission.ts";
@@ -62,13 +62,13 @@ export const command = defineCommand({
     const toggles = args.all("unused").length;
     const showsUnused = session.config.boolean("WARN_ON_UNUSED_SUBMIT_FILE_MACROS", true) === (toggles % 2 === 0);
     for (const warning of warnings) {
-      if (showsUnused || warning.code !== "unused-line") printError(`WARNING: ${describeComplaint(warning)}\n`);
+      if (showsUnused || warning.code !== "unused-line") printError(`WARNING: ${describeError(warning)}\n`);
     }
     return 0;
   },
 });
 
-async function submit(args: Arguments, session: Session): Promise<Complaint[]> {
+async function submit(args: Arguments, session: Session): Promise<ErrorInfo[]> {
   let queue: Awaited<ReturnType<Session["queue"]>> | undefined;
   const drafts = await prepareSubmission(submissionOf(args), session.config, async () => {
     queue ??= await session.queue();
@@ -94,7 +94,7 @@ function reportSubmitted(args: Arguments, clusters: readonly ClusterDraft[]): vo
   }
 }
 
-async function preview(args: Arguments, session: Session, adsFile: string): Promise<Complaint[]> {
+async function preview(args: Arguments, session: Session, adsFile: string): Promise<ErrorInfo[]> {
   let nextId = firstPreviewId(args);
   const submission = { ...submissionOf(args), purpose: "preview" } as const;
   const { clusters, warnings } = await prepareSubmission(submission, session.config, async () => nextId++);

@@ -4,7 +4,7 @@ import { type Arguments, defineCommand, print, printError, usageError } from "..
 import { type ReadEvent, type Transcription, transcribe } from "../../languages/joblog/index.ts";
 import { followLog } from "../../transfer/follow-log.ts";
 
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const MAX_TIMER_MS = 2 ** 31 - 1;
 const ECHO_WORDS = ["ISO_DATE", "UTC", "XML", "JSON"];
 
 type OptionName = "status" | "echo" | "num" | "wait" | "allevents" | "log" | "debug" | "version";
@@ -97,7 +97,7 @@ function timeLimit(seconds: number | undefined): AbortSignal | undefined {
   const limit = new AbortController();
   const countDown = (leftMs: number): void => {
     if (leftMs <= 0) limit.abort();
-    else setTimeout(countDown, Math.min(leftMs, LONGEST_TIMER_MS), leftMs - LONGEST_TIMER_MS).unref();
+    else setTimeout(countDown, Math.min(leftMs, MAX_TIMER_MS), leftMs - MAX_TIMER_MS).unref();
   };
   countDown(seconds * 1000);
   return limit.signal;

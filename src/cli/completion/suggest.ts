@@ -83,8 +83,8 @@ function knobs(): Suggestion[] {
     .map(({ name, help }) => ({ word: name, meaning: help }));
 }
 
-const PATIENCE_MS = 1000;
-const MOST_NAMES = 200;
+const TIMEOUT_MS = 1000;
+const MAX_NAMES = 200;
 
 type Values = ReadonlyMap<string, string>;
 
@@ -94,7 +94,7 @@ function jobIds(start: string, values: Values): Promise<Suggestion[]> {
   if (isId === undefined) return Promise.resolve([]);
   return ask(values, async (session) => {
     const queue = await session.queue();
-    const paging = { projection: ["ClusterId", "ProcId", "JobBatchName", "Cmd"], limit: MOST_NAMES };
+    const paging = { projection: ["ClusterId", "ProcId", "JobBatchName", "Cmd"], limit: MAX_NAMES };
     const suggest = (word: string, ad: ClassAd): Suggestion => ({
       word,
       meaning: ad.string("JobBatchName") ?? basename(ad.string("Cmd") ?? ""),
@@ -116,7 +116,7 @@ function machineNames(start: string, values: Values): Promise<Suggestion[]> {
   return ask(values, async (session) => {
     const manager = await session.pool();
     const constraint = `SlotType =!= "Dynamic" && ${beginning("Machine", start) ?? true}`;
-    const query = { type: "Machine", constraint, projection: ["Machine"], limit: MOST_NAMES };
+    const query = { type: "Machine", constraint, projection: ["Machine"], limit: MAX_NAMES };
     const { rows } = await manager.call({ kind: "queryAds", ...query });
     // Whoever advertises a machine chooses its name, and bash puts a word on the line unquoted.
     return rows.flatMap(({ Machine: word }) => (typeof word === "string" && /^[\w.-]+$/.test(word) ? { word } : []));
@@ -134,7 +134,7 @@ function ask(values: Values, question: (session: Session) => Promise<Suggestion[
     return value === undefined ? [] : { name, values: [value], modifiers: "" };
   });
   const answer = async (): Promise<Suggestion[]> => question(new Session(new Arguments(given, [])));
-  return Promise.race([answer().catch(() => []), sleep(PATIENCE_MS, [])]);
+  return Promise.race([answer().catch(() => []), sleep(TIMEOUT_MS, [])]);
 }
 
 /** What a command's table expects of the word at the cursor. */

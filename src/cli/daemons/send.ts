@@ -12,7 +12,7 @@ export interface DaemonCommand {
 }
 
 /** Enough that a few frozen machines do not hold the others up. */
-const MOST_AT_ONCE = 32;
+const MAX_AT_ONCE = 32;
 
 /** Sends an order to each machine that the arguments name, and returns the exit status. */
 export async function sendOrder(
@@ -34,7 +34,7 @@ export async function sendOrder(
     const work = async (): Promise<void> => {
       while (wave.length > 0) if (!(await deliver(supervisors, wave.shift(), order))) status = 1;
     };
-    await Promise.all(Array.from({ length: MOST_AT_ONCE }, work));
+    await Promise.all(Array.from({ length: MAX_AT_ONCE }, work));
   }
   return status;
 }

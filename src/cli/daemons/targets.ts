@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { type Connection, connectToRelay, connectToSupervisor } from "../../client/connection.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { loadConfig } from "../../os/config.ts";
@@ -18,7 +18,7 @@ const AD_TYPES = new Map([
 /** The supervisors of a pool, as a command reaches them. */
 export class Supervisors {
   private readonly config: Config;
-  private readonly mistakes: Complaint[] = [];
+  private readonly mistakes: ErrorInfo[] = [];
   /** A connection carries one call at a time, so there are as many as there have been calls at once. */
   private readonly idle: Connection<PoolRequest>[] = [];
 

@@ -1,7 +1,7 @@
 import { isoTime } from "../../base/clock.ts";
 import type { Order, OrderOf } from "../../core/orders/order.ts";
 
-const MOST_NAMES = 5;
+const MAX_NAMES = 5;
 
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
@@ -24,5 +24,5 @@ export function windowOf({ fromMs, untilMs }: Pick<Order, "fromMs" | "untilMs">)
 export function machinesOf(orders: readonly Order[]): string {
   const names = [...new Set(orders.map(({ machine }) => machine))].sort();
   if (names.length === 1) return names.join("");
-  return `${names.length} machines (${names.slice(0, MOST_NAMES).join(", ")}${names.length > MOST_NAMES ? ", ..." : ""})`;
+  return `${names.length} machines (${names.slice(0, MAX_NAMES).join(", ")}${names.length > MAX_NAMES ? ", ..." : ""})`;
 }

@@ -9,7 +9,7 @@ import { machinesOf } from "./describe.ts";
 
 export type Machines = RequestOf<"lift">["machines"];
 
-const LONGEST_REASON = 4096;
+const MAX_REASON = 4096;
 
 /** What Kuntur's own commands for orders share. */
 export const ORDER_OPTIONS = {
@@ -26,8 +26,8 @@ export function oneMachine({ operands }: Arguments, cure = "name one machine, as
 
 export function reasonOf(args: Arguments): string | undefined {
   const reason = args.value("reason");
-  if ((reason?.length ?? 0) <= LONGEST_REASON) return reason;
-  throw usageError(`the reason is longer than ${LONGEST_REASON} characters`, "shorten it");
+  if ((reason?.length ?? 0) <= MAX_REASON) return reason;
+  throw usageError(`the reason is longer than ${MAX_REASON} characters`, "shorten it");
 }
 
 /** Ends every cap, or the quarantine, of these machines. To find none is no failure, so scripts can repeat it. */

@@ -21,7 +21,7 @@ import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import { type Input, StandardInput } from "./standard-input.ts";
 
-const MOST_DEFAULT_MEMORY_MIB = 8192;
+const MAX_DEFAULT_MEMORY_MIB = 8192;
 
 export interface Machines {
   /** Half of the largest slot, so that the command is unlikely to run short and yet need not wait for an empty machine. */
@@ -43,7 +43,7 @@ export async function surveyMachines(manager: Connection<PoolRequest>, config: C
     }
   }
   return {
-    generousMemoryMiB: Math.min(most || MOST_DEFAULT_MEMORY_MIB, MOST_DEFAULT_MEMORY_MIB),
+    generousMemoryMiB: Math.min(most || MAX_DEFAULT_MEMORY_MIB, MAX_DEFAULT_MEMORY_MIB),
     onlyHere: areAllHere && (most > 0 || isPersonalPool(config)) ? host : undefined,
   };
 }

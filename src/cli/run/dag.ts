@@ -1,4 +1,4 @@
-import { describeComplaint } from "../../base/errors.ts";
+import { describeError } from "../../base/errors.ts";
 import { Arguments, printError } from "../../client/command.ts";
 import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -21,7 +21,7 @@ export function prepareDagToRun(
     args: new Arguments(given, []),
     config: config.forSubsystem("DAGMAN"),
   });
-  for (const warning of prepared.warnings) printError(`WARNING: ${describeComplaint(warning)}\n`);
+  for (const warning of prepared.warnings) printError(`WARNING: ${describeError(warning)}\n`);
   if (prepared.rescue > 0) printError(`Carrying on from ${prepared.files.rescue(prepared.rescue)}.\n`);
   return prepared;
 }

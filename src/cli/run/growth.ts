@@ -12,11 +12,11 @@ export async function growthNote(queue: Connection<QueueRequest>, selection: Sel
     selection: { ...selection, constraint: GROWN },
     projection: ["RequestMemory"],
   };
-  let [count, mostMiB] = [0, 0];
+  let [count, maxMiB] = [0, 0];
   for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
     count += rows.length;
-    for (const row of rows) mostMiB = Math.max(mostMiB, ClassAd.fromRecord(row).number("RequestMemory") ?? 0);
+    for (const row of rows) maxMiB = Math.max(maxMiB, ClassAd.fromRecord(row).number("RequestMemory") ?? 0);
   }
   const jobs = count === 1 ? "1 job ran out of memory and was" : `${count} jobs ran out of memory and were`;
-  return count === 0 ? "" : `${jobs} run again with more; --memory ${mostMiB}MB would spare that.\n`;
+  return count === 0 ? "" : `${jobs} run again with more; --memory ${maxMiB}MB would spare that.\n`;
 }

@@ -18,7 +18,7 @@ export interface Watch {
 }
 
 const SHORTEST_PAUSE_MS = 25;
-const LONGEST_PAUSE_MS = 250;
+const MAX_PAUSE_MS = 250;
 /** Longer than the manager takes to apply a job's `periodic_release`, or to match it once a slot is free. */
 export const STALL_MS = 3000;
 
@@ -30,7 +30,7 @@ export function selectionOf(clusters: readonly ClusterDraft[]): Selection {
 export async function watchJobs(watch: Watch): Promise<Counts> {
   const mayBeReleased = watch.clusters.some(({ template }) => typeof template.PeriodicRelease === "object");
   let lastMovedMs = performance.now();
-  for (let pauseMs = SHORTEST_PAUSE_MS; ; pauseMs = Math.min(LONGEST_PAUSE_MS, pauseMs + 5)) {
+  for (let pauseMs = SHORTEST_PAUSE_MS; ; pauseMs = Math.min(MAX_PAUSE_MS, pauseMs + 5)) {
     const { counts, idle, anythingRuns } = await takeStock(watch);
     watch.update(counts);
     if (counts.running > 0 || (idle > 0 && (anythingRuns || !watch.isPersonal))) lastMovedMs = performance.now();
@@ -67,11 +67,11 @@ async function takeStock({ queue, clusters }: Watch): Promise<{ counts: Counts; 
     countOf(Status.suspended) +
     (staying ? 0 : countOf(Status.removed) + countOf(Status.completed));
   let total = 0;
-  let unrevealed = 0;
+  let unmaterialized = 0;
   for (const { id, template, jobs } of clusters) {
     const isLate = "JobMaterializeLimit" in template || "JobMaterializeMaxIdle" in template;
     total += jobs.length;
-    unrevealed += isLate ? jobs.length - 1 - (lastProcs.get(id) ?? jobs.length - 1) : 0;
+    unmaterialized += isLate ? jobs.length - 1 - (lastProcs.get(id) ?? jobs.length - 1) : 0;
   }
-  return { counts: { total, done: total - unrevealed - idle - held - running, running, held }, idle, anythingRuns };
+  return { counts: { total, done: total - unmaterialized - idle - held - running, running, held }, idle, anythingRuns };
 }

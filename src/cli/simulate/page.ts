@@ -22,7 +22,7 @@ function textOf(content: Content): string {
 
 /** Okabe and Ito's colours, which people who are colour-blind can tell apart. */
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#c9bd2b"];
-const MOST_BAR_GROUPS = 12;
+const MAX_BAR_GROUPS = 12;
 
 const STYLE = new Markup(`
 :root { color-scheme: light dark; --paper: #fff; --ink: #1d2329; --faint: #59636e; --rule: #dde2e7 }
@@ -99,7 +99,7 @@ function idleJobs(report: Report): Markup {
 function comparedUsers({ results }: Report): Markup {
   const names = busiest(
     results.flatMap(({ users }) => users),
-    MOST_BAR_GROUPS,
+    MAX_BAR_GROUPS,
   );
   const seriesOf = (measure: (user: Figures) => number): Series[] =>
     results.map(({ name, users }, index) => ({
@@ -167,11 +167,11 @@ const TIME_STEPS = [
   1800,
   ...[1, 2, 3, 6, 12, 24, 48, 168, 720, 2160, 8760].map((hours) => 3600 * hours),
 ];
-const MOST_TIME_LABELS = 8;
-const MOST_ORDER_MARKS = 40;
+const MAX_TIME_LABELS = 8;
+const MAX_ORDER_MARKS = 40;
 const LETTER_WIDTH = 6.2;
 const [BAR_LEFT, BAR_RIGHT, BAR_PITCH, GROUP_GAP] = [130, WIDTH - 70, 16, 8];
-const LONGEST_LABEL = 18;
+const MAX_LABEL = 18;
 
 /** Stacks the series over time. Plots that are to be compared are given the same `most`. */
 function stackPlot(report: Report, label: string, stack: readonly Series[], most: number): Markup {
@@ -208,7 +208,7 @@ function barPlot(
       return markup`<rect class="${colour}" x="${BAR_LEFT}" y="${y}" width="${Math.max(1, length)}" height="${BAR_PITCH - 2}">
         <title>${name}, ${config}</title></rect><text x="${BAR_LEFT + length + 6}" y="${y + 11}">${textOf(value)}</text>`;
     });
-    const short = name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL - 1)}…` : name;
+    const short = name.length > MAX_LABEL ? `${name.slice(0, MAX_LABEL - 1)}…` : name;
     return markup`<text x="${BAR_LEFT - 8}" y="${row * pitch + (pitch - GROUP_GAP) / 2 + 3}" text-anchor="end">${short}</text>${bars}`;
   });
   return svg(names.length * pitch, label, markup`${groups}`);
@@ -229,7 +229,7 @@ function stairs(values: readonly number[], y: (value: number) => number): Markup
 }
 
 function timeAxis({ seconds }: Report): Markup[] {
-  const step = TIME_STEPS.find((each) => seconds / each <= MOST_TIME_LABELS) ?? seconds / 2;
+  const step = TIME_STEPS.find((each) => seconds / each <= MAX_TIME_LABELS) ?? seconds / 2;
   return multiples(step, seconds).map(
     (at) => markup`<text x="${xOf(at / seconds)}" y="${BOTTOM + 16}" text-anchor="middle">${timeText(at)}</text>`,
   );
@@ -238,7 +238,7 @@ function timeAxis({ seconds }: Report): Markup[] {
 /** A label is left out where it would run into the one before. */
 function orderMarks({ orders, seconds }: Report): Markup[] {
   let freeFrom = 0;
-  return orders.slice(0, MOST_ORDER_MARKS).map(({ atSeconds, kind, target }) => {
+  return orders.slice(0, MAX_ORDER_MARKS).map(({ atSeconds, kind, target }) => {
     const x = xOf(atSeconds / seconds);
     const hasRoom = x >= freeFrom;
     if (hasRoom) freeFrom = x + LETTER_WIDTH * (kind.length + 1);

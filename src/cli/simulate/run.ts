@@ -1,7 +1,7 @@
 import { accessSync, constants, existsSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { isatty } from "node:tty";
-import { type Complaint, describeComplaint, messageOf, UserError } from "../../base/errors.ts";
+import { describeError, type ErrorInfo, messageOf, UserError } from "../../base/errors.ts";
 import { type Arguments, print, printError, usageError } from "../../client/command.ts";
 import { checkConfig } from "../../languages/config/check/index.ts";
 import type { ConfigHost } from "../../languages/config/index.ts";
@@ -67,10 +67,8 @@ function writing(file: string, work: () => void): void {
   }
 }
 
-function warn(complaints: readonly Complaint[]): void {
-  const texts = complaints.map((each) =>
-    describeComplaint({ ...each, problem: `warning: ${printable(each.problem)}` }),
-  );
+function warn(complaints: readonly ErrorInfo[]): void {
+  const texts = complaints.map((each) => describeError({ ...each, problem: `warning: ${printable(each.problem)}` }));
   for (const text of new Set(texts)) printError(`${text}\n`);
 }
 
@@ -79,17 +77,17 @@ function showProgress(fraction: number): void {
 }
 
 const FILE = "scenario";
-const MOST_KINDS_CHECKED = 20;
+const MAX_KINDS_CHECKED = 20;
 
 /** What `kuntur config check` has to say of the scenario's own lines: a misspelt knob would look like a useless one. */
-export function doubtsAbout(scenario: Scenario): Complaint[] {
-  const kinds = scenario.machines.slice(0, MOST_KINDS_CHECKED);
+export function doubtsAbout(scenario: Scenario): ErrorInfo[] {
+  const kinds = scenario.machines.slice(0, MAX_KINDS_CHECKED);
   return scenario.variants
     .flatMap((variant) => kinds.flatMap((kind) => doubtsIn(new SiteConfig(scenario, variant, kind))))
     .filter(({ at }) => at?.line !== undefined);
 }
 
-function doubtsIn(site: SiteConfig): Complaint[] {
+function doubtsIn(site: SiteConfig): ErrorInfo[] {
   const { findings, ignored } = checkConfig(hostWith(site.text), [FILE]);
   const unheeded = ignored
     .filter(({ matters }) => matters)

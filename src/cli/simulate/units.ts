@@ -6,11 +6,11 @@ const UNITS = [
 ] as const;
 
 /** As a scenario writes it, such as `1h30m`, with at most this many units. */
-export function timeText(seconds: number, mostUnits = 2): string {
+export function timeText(seconds: number, maxUnits = 2): string {
   let left = Math.round(seconds);
   const first = UNITS.findIndex(([, size]) => left >= size);
   if (first < 0) return "0s";
-  const parts = UNITS.slice(first, first + mostUnits).map(([unit, size]) => {
+  const parts = UNITS.slice(first, first + maxUnits).map(([unit, size]) => {
     const count = Math.floor(left / size);
     left -= count * size;
     return count > 0 ? `${count}${unit}` : "";

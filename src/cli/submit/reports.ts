@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import type { Connection } from "../../client/connection.ts";
 import { type AdRecord, fromField, printExpr, printValue } from "../../languages/classad/index.ts";
 import type { ClusterDraft, Drafts } from "../../languages/submit/index.ts";
@@ -48,7 +48,7 @@ function linesOf(record: AdRecord, equals: string): string[] {
 export async function warningsThatApply(
   { warnings, clusters }: Drafts,
   connect: () => Promise<Connection<PoolRequest>>,
-): Promise<Complaint[]> {
+): Promise<ErrorInfo[]> {
   const others = warnings.filter(({ code }) => code !== SHARED_IN_PLACE);
   const domain =
     others.length < warnings.length && clusters.map(({ template }) => template.FileSystemDomain).find(Boolean);

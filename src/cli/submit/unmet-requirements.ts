@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
 import type { Session } from "../../client/connection.ts";
 import { slotAttributeNames } from "../../languages/attributes.ts";
@@ -15,8 +15,8 @@ import { excerpt } from "../../languages/macros/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 
 /** In a larger pool, to be sure that no slot will do would keep the user waiting. */
-const MOST_SLOTS = 5000;
-const MOST_CLAUSES = 50;
+const MAX_SLOTS = 5000;
+const MAX_CLAUSES = 50;
 /** These change as jobs come and go. The manager judges requests, by what each slot would have if it were empty. */
 const PASSING = /^(request.*|cpus|memory|disk|gpus|availablegpus|state|activity|.*loadavg|.*idle|remote.*|child.*)$/;
 
@@ -28,16 +28,16 @@ interface Clause {
 }
 
 /** Points out the clauses of each cluster's first job that no slot meets. The jobs are queued, so nothing here may fail. */
-export async function unmetRequirements(clusters: readonly ClusterDraft[], session: Session): Promise<Complaint[]> {
-  let unmet = clusters.slice(0, MOST_CLAUSES).flatMap(lastingClausesOf).slice(0, MOST_CLAUSES);
+export async function unmetRequirements(clusters: readonly ClusterDraft[], session: Session): Promise<ErrorInfo[]> {
+  let unmet = clusters.slice(0, MAX_CLAUSES).flatMap(lastingClausesOf).slice(0, MAX_CLAUSES);
   if (unmet.length === 0) return [];
   const projection = [...new Set(unmet.flatMap(({ slotNames }) => slotNames))];
   const slots: ClassAd[] = [];
   try {
-    for await (const page of session.poolAds({ type: "Machine", projection, limit: MOST_SLOTS })) {
+    for await (const page of session.poolAds({ type: "Machine", projection, limit: MAX_SLOTS })) {
       unmet = unmet.filter((clause) => !page.some((slot) => mayMeet(slot, clause, session)));
       slots.push(...page);
-      if (unmet.length === 0 || slots.length >= MOST_SLOTS) return [];
+      if (unmet.length === 0 || slots.length >= MAX_SLOTS) return [];
     }
   } catch (error) {
     if (error instanceof UserError) return [];
@@ -69,7 +69,7 @@ function standsAlone(expr: Expr | undefined): boolean {
   return my.length + target.length + bare.length === 0 && !volatile && !opaque;
 }
 
-function complaintAbout({ expr, cluster, slotNames }: Clause, slots: readonly ClassAd[]): Complaint {
+function complaintAbout({ expr, cluster, slotNames }: Clause, slots: readonly ClassAd[]): ErrorInfo {
   const clause = excerpt(printExpr(expr));
   const absent = slotNames.find((name) => !slots.some((slot) => slot.has(name)));
   const nearest = absent && nearestName(absent, slotAttributeNames());

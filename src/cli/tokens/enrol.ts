@@ -9,7 +9,7 @@ import type { Answers, PoolRequest } from "../../protocol/requests.ts";
 import { parseToken, TokenKey } from "../../protocol/token.ts";
 import { checkedName } from "./options.ts";
 
-const PATIENCE_MS = 5000;
+const TIMEOUT_MS = 5000;
 
 export interface Enrolment {
   readonly key: TokenKey;
@@ -42,7 +42,7 @@ export async function enrol(config: Config, invitation: TokenSource, managers: r
 function connectWith(invitation: TokenSource, managers: readonly string[]): Promise<Connection<PoolRequest>> {
   return openConnection({
     dial: async () => ({ link: await dialManagerWith(invitation, managers) }),
-    patienceMs: () => PATIENCE_MS,
+    timeoutMs: () => TIMEOUT_MS,
     unreachable: (cause) =>
       new UserError({
         code: "no-pool",

@@ -8,7 +8,7 @@ import type { QueueRequest } from "../../protocol/requests.ts";
 import { parseTarget } from "../jobs/targets.ts";
 import { printable } from "../listing/text.ts";
 
-export const MOST_BYTES_PER_PEEK = 2 ** 20;
+export const MAX_BYTES_PER_PEEK = 2 ** 20;
 
 /** A bare cluster stands for its first job. */
 export function jobOf({ operands: [word] }: Arguments): JobId {
@@ -49,7 +49,7 @@ export class JobFile {
       const peek = {
         file: this.file,
         from: this.offset,
-        mostBytes: this.offset === undefined ? 0 : MOST_BYTES_PER_PEEK,
+        mostBytes: this.offset === undefined ? 0 : MAX_BYTES_PER_PEEK,
       };
       const peeked = await this.queue.call({ kind: "peekJob", ...this.job, peek });
       if (peeked.state !== "running") return peeked.state;
@@ -66,7 +66,7 @@ export class JobFile {
   /** Shows the rest from the copy that has returned. */
   async finish(read: (range: Omit<Peek, "file">) => Promise<Piece>): Promise<void> {
     for (let size = Number.POSITIVE_INFINITY, at = 0; at < size; ) {
-      const piece = await read({ from: this.offset ?? 0, mostBytes: MOST_BYTES_PER_PEEK });
+      const piece = await read({ from: this.offset ?? 0, mostBytes: MAX_BYTES_PER_PEEK });
       size = Math.min(size, piece.size);
       at = this.take(piece);
     }

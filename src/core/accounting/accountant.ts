@@ -24,7 +24,7 @@ const SLACK = 1e-6;
  * One negotiator's books. They are kept from the claims alone. Usage here also counts what is expected: the claims that
  * reservations are waiting to make, less those that are being evicted for them.
  */
-export class Books {
+export class Accountant {
   readonly groups: GroupTree;
   private readonly accounts = new Map<string, Account>();
   private readonly expected = new Map<string, number>();

@@ -9,12 +9,12 @@ export interface Charge {
   readonly limits: readonly (readonly [name: string, amount: number])[];
 }
 
-export const MOST_WEIGHT = 1e9;
+export const MAX_WEIGHT = 1e9;
 const NO_LIMITS: Charge["limits"] = [];
 
 /** `slot` is the ad of the claim: the dynamic slot, if there is one. */
 export function chargeFor(job: ClassAd, slot: ClassAd, env: Environment): Charge {
-  const weight = Math.min(MOST_WEIGHT, Math.max(0, slot.number("SlotWeight", undefined, env) ?? 1) || 0);
+  const weight = Math.min(MAX_WEIGHT, Math.max(0, slot.number("SlotWeight", undefined, env) ?? 1) || 0);
   return { submitter: submitterOf(job), weight, limits: limitsOf(job.string("ConcurrencyLimits", slot, env)) };
 }
 
@@ -24,7 +24,7 @@ function limitsOf(text: string | undefined): Charge["limits"] {
   const amounts = new Map<string, number>();
   for (const [, name = "", given] of text.toLowerCase().matchAll(/([\w.]+)(?:\s*:\s*([^\s,]+))?/g)) {
     const amount = Number(given);
-    amounts.set(name, (amounts.get(name) ?? 0) + (amount > 0 && amount <= MOST_WEIGHT ? amount : 1));
+    amounts.set(name, (amounts.get(name) ?? 0) + (amount > 0 && amount <= MAX_WEIGHT ? amount : 1));
   }
   return [...amounts];
 }

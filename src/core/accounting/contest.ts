@@ -1,5 +1,5 @@
 import { type AdChanges, Real } from "../../languages/classad/index.ts";
-import type { Books } from "./accountant.ts";
+import type { Accountant } from "./accountant.ts";
 import type { Charge } from "./charge.ts";
 import type { GroupTree } from "./groups.ts";
 
@@ -26,7 +26,7 @@ export class Contest {
   private ours: Standing | undefined;
 
   constructor(
-    private readonly books: Books,
+    private readonly accountant: Accountant,
     private readonly charge: Charge,
     private readonly nowMs: number,
   ) {
@@ -34,22 +34,22 @@ export class Contest {
   }
 
   defenceOf(victim: Charge): Defence | undefined {
-    const { books } = this;
+    const { accountant } = this;
     if (victim.submitter === this.charge.submitter) return "ownJob";
     if (this.givesQuotaBack(victim, victim.weight)) return undefined;
     if (this.forkWith(victim).theirs?.isWithinQuota(0)) return "quota";
     const theirs = this.priorityOf(victim);
     if (theirs <= this.priority) return "priority";
-    if (theirs <= MARGIN * this.priority && books.wasPreemptedLately(this.charge.submitter, this.nowMs))
+    if (theirs <= MARGIN * this.priority && accountant.wasPreemptedLately(this.charge.submitter, this.nowMs))
       return "margin";
-    return books.usageOf(victim.submitter) <= books.floorOf(victim.submitter) ? "floor" : undefined;
+    return accountant.usageOf(victim.submitter) <= accountant.floorOf(victim.submitter) ? "floor" : undefined;
   }
 
   /** Nobody may lose so much that the next free slot would be theirs again by right. */
   isFair(victims: readonly Charge[]): boolean {
-    const { books } = this;
-    const usage = books.usageOf(this.charge.submitter) + this.charge.weight;
-    const isUnderFloor = usage <= books.floorOf(this.charge.submitter);
+    const { accountant } = this;
+    const usage = accountant.usageOf(this.charge.submitter) + this.charge.weight;
+    const isUnderFloor = usage <= accountant.floorOf(this.charge.submitter);
     const shareOf = (victim: Charge): string | undefined => this.forkWith(victim).theirs?.name;
     const lostBySubmitter = weightsBy(victims, ({ submitter }) => submitter);
     const lostByShare = weightsBy(victims, shareOf);
@@ -57,9 +57,9 @@ export class Contest {
       const lostByGroup = lostByShare.get(shareOf(victim)) ?? 0;
       if (this.givesQuotaBack(victim, lostByGroup)) return true;
       if (this.forkWith(victim).theirs?.isWithinQuota(victim.weight - lostByGroup)) return false;
-      const left = books.usageOf(victim.submitter) - (lostBySubmitter.get(victim.submitter) ?? 0);
+      const left = accountant.usageOf(victim.submitter) - (lostBySubmitter.get(victim.submitter) ?? 0);
       return (
-        left >= books.floorOf(victim.submitter) &&
+        left >= accountant.floorOf(victim.submitter) &&
         (isUnderFloor || usage * this.priority <= (left + 1) * this.priorityOf(victim))
       );
     });
@@ -90,10 +90,10 @@ export class Contest {
   }
 
   private standingOf(charge: Charge): Standing {
-    const group = this.books.groups.of(charge.submitter);
+    const group = this.accountant.groups.of(charge.submitter);
     return {
       priority: new Real(this.priorityOf(charge)),
-      usage: new Real(this.books.usageOf(charge.submitter)),
+      usage: new Real(this.accountant.usageOf(charge.submitter)),
       group: group.name,
       groupQuota: new Real(group.parent ? group.quota : group.ownQuota),
       groupUsage: new Real(group.parent ? group.usage : group.ownUsage),
@@ -112,11 +112,11 @@ export class Contest {
   }
 
   private forkWith({ submitter }: Charge): ReturnType<GroupTree["fork"]> {
-    return this.books.groups.fork(this.charge.submitter, submitter);
+    return this.accountant.groups.fork(this.charge.submitter, submitter);
   }
 
   private priorityOf({ submitter }: Charge): number {
-    return this.books.effectivePriority(submitter, this.nowMs);
+    return this.accountant.effectivePriority(submitter, this.nowMs);
   }
 }
 

@@ -14,7 +14,7 @@ import { closureOf } from "../closure.ts";
 import type { Job } from "../queue/job.ts";
 import type { Slot } from "../slots/slot.ts";
 import { compareRanks, type MatchPolicy, type Rank } from "./eligibility.ts";
-import type { Lane } from "./idle-queue.ts";
+import type { SubmitterQueue } from "./idle-queue.ts";
 
 export interface Examiner {
   readonly vacancies: Vacancies;
@@ -28,7 +28,7 @@ const WIDENING = 8;
  * A list grows longer than this when other shapes keep taking its slots. To try the requirements of each would then be
  * in vain, and make every start dearer just when many slots wait. So only the slot at the head is tried.
  */
-const LONGEST_TRIED_LIST = 8;
+const MAX_TRIED_LIST = 8;
 /** Reading the clock costs as much as ranking a slot. */
 const RANKS_BETWEEN_LOOKS = 16;
 
@@ -37,7 +37,7 @@ const RANKS_BETWEEN_LOOKS = 16;
  * closely than it takes to rule it out: first its size, then its rank, and only then the requirements.
  */
 export class Autocluster {
-  readonly lanes = new Set<Lane>();
+  readonly submitterQueues = new Set<SubmitterQueue>();
   private shortlist = new Shortlist(FIRST_LENGTH);
   private readonly need: Size;
   private seenSerial = 0;
@@ -47,7 +47,7 @@ export class Autocluster {
     readonly signature: Signature,
     job: ClassAd,
   ) {
-    this.need = leastNeedOf(job);
+    this.need = minNeedOf(job);
   }
 
   /** As of the last `catchUp`. */
@@ -88,7 +88,7 @@ export class Autocluster {
   private examine(examiner: Examiner, outOfTime: () => boolean): boolean {
     const { shortlist, need } = this;
     const { vacancies, ranker } = examiner;
-    const isTried = shortlist.length <= LONGEST_TRIED_LIST;
+    const isTried = shortlist.length <= MAX_TRIED_LIST;
     let rankOf: ((vacancy: Vacancy) => Rank) | undefined;
     let ranked = 0;
     for (let vacancy = vacancies.firstAfter(this.seenSerial, need); vacancy; vacancy = vacancies.next(vacancy, need)) {
@@ -115,8 +115,8 @@ export class Autocluster {
   }
 
   private anyJob(): ClassAd {
-    const [lane] = this.lanes;
-    const job = lane?.tickets.first?.job;
+    const [submitterQueue] = this.submitterQueues;
+    const job = submitterQueue?.tickets.first?.job;
     invariant(job, "a shape lasts only as long as its jobs");
     return job.ad;
   }
@@ -199,7 +199,7 @@ export interface Signature {
   readonly names: readonly string[];
 }
 
-const MOST_SLOT_NAMES = 10_000;
+const MAX_SLOT_NAMES = 10_000;
 
 /** Works out which attributes matching can read, and from those of jobs each job's signature. */
 export class Signatures {
@@ -253,7 +253,7 @@ export class Signatures {
 
   private noteSlotNames(names: readonly string[], mayBeAny = false): void {
     for (const name of names) this.slotNames?.add(name);
-    if (mayBeAny || (this.slotNames?.size ?? 0) > MOST_SLOT_NAMES) this.slotNames = undefined;
+    if (mayBeAny || (this.slotNames?.size ?? 0) > MAX_SLOT_NAMES) this.slotNames = undefined;
   }
 
   private print(expr: Expr): string {
@@ -262,7 +262,7 @@ export class Signatures {
   }
 }
 
-const MOST_NAMES = 16;
+const MAX_NAMES = 16;
 
 /**
  * Ranks vacancy after vacancy as `rankOf` would, but sooner. Most of that time would go on fetching slots' ads from
@@ -323,7 +323,7 @@ export class Ranker {
 
   private placeOf(name: string): number | undefined {
     const { names } = this;
-    if (!names.includes(name) && names.length < MOST_NAMES) names.push(name);
+    if (!names.includes(name) && names.length < MAX_NAMES) names.push(name);
     return names.includes(name) ? names.indexOf(name) : undefined;
   }
 
@@ -448,7 +448,7 @@ interface Size {
 }
 
 /** The least that a job asks of any slot. A request that can depend on the slot, or on the time, counts as none. */
-function leastNeedOf(job: ClassAd): Size {
+function minNeedOf(job: ClassAd): Size {
   const request = (name: string): number => (isSettled(job, name) && job.number(name)) || 0;
   return { cpus: request("requestcpus"), memory: request("requestmemory"), disk: request("requestdisk") };
 }

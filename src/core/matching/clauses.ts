@@ -21,9 +21,9 @@ export interface UnmetClause {
   readonly values: Readonly<Record<string, string>>;
 }
 
-const MOST_CLAUSES = 4;
-const MOST_VALUES = 8;
-const MOST_CHARACTERS = 300;
+const MAX_CLAUSES = 4;
+const MAX_VALUES = 8;
+const MAX_CHARACTERS = 300;
 const DEEPEST_REFERENCE = 8;
 
 /** The clauses of one side's `Requirements` that are not true, looking into the attributes that it is made of. */
@@ -35,7 +35,7 @@ export function unmetClauses(side: Side, ads: Readonly<Record<Side, ClassAd>>, e
 
   const valuesIn = (clause: Expr): Record<string, string> => {
     const values: Record<string, string> = {};
-    for (const pending = [clause]; pending.length > 0 && Object.keys(values).length < MOST_VALUES; ) {
+    for (const pending = [clause]; pending.length > 0 && Object.keys(values).length < MAX_VALUES; ) {
       const expr = pending.pop() ?? clause;
       for (const child of childrenOf(expr).toReversed()) pending.push(child);
       if (expr.kind !== "attribute") continue;
@@ -49,7 +49,7 @@ export function unmetClauses(side: Side, ads: Readonly<Record<Side, ClassAd>>, e
 
   const lookInto = (expr: Expr, label: string, depth: number): void => {
     for (const clause of conjuncts(expr).map(withoutParentheses)) {
-      if (found.length === MOST_CLAUSES) return;
+      if (found.length === MAX_CLAUSES) return;
       if (isTrue(evaluate(clause, my, target, env))) continue;
       const inner =
         clause.kind === "attribute" && clause.scope !== "target" && depth < DEEPEST_REFERENCE
@@ -73,5 +73,5 @@ export function unmetClauses(side: Side, ads: Readonly<Record<Side, ClassAd>>, e
 
 function shortened(whole: string): string {
   const text = maskUrls(whole);
-  return text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS)}...` : text;
+  return text.length > MAX_CHARACTERS ? `${text.slice(0, MAX_CHARACTERS)}...` : text;
 }

@@ -90,12 +90,12 @@ const UNITS: Readonly<Record<string, string>> = { memory: " MiB", disk: " KiB" }
 /** These start with `Request` but ask for no resource. */
 const NOT_A_RESOURCE = /^Request(ed[A-Z]|VirtualMemory$)/;
 /** Each evaluation is bounded, but a job may have thousands of requests, and the manager cannot pause between them. */
-const MOST_COMPUTED_REQUESTS = 8;
+const MAX_COMPUTED_REQUESTS = 8;
 
 /** What a job asks for, by resource in lower case. Requests that depend on the slot are left out. */
 export function requestsOf(job: ClassAd, names: readonly string[], env: Environment): Map<string, number> {
   const isLiteral = (name: string): boolean => job.get(name)?.kind === "literal";
-  const computed = names.filter((name) => !isLiteral(name)).slice(0, MOST_COMPUTED_REQUESTS);
+  const computed = names.filter((name) => !isLiteral(name)).slice(0, MAX_COMPUTED_REQUESTS);
   const amounts = [...names.filter(isLiteral), ...computed].map(
     (name) => [name.slice("request".length).toLowerCase(), job.number(name, undefined, env) ?? 0] as const,
   );

@@ -1,22 +1,22 @@
-import { Books } from "../accounting/accountant.ts";
+import { Accountant } from "../accounting/accountant.ts";
 import type { Charge } from "../accounting/charge.ts";
 import { Turns } from "./idle-queue.ts";
 
 /** A larger pool is dealt out in larger pieces. */
-const MOST_DEALS = 20_000;
+const MAX_DEALS = 20_000;
 
 /**
  * Deals an empty pool out to those who want it, by the scheduler's own turns and bounds, at the priorities of this
  * moment. What each then holds in `books` is their entitlement.
  */
 export class Dealing {
-  readonly books: Books;
+  readonly accountant: Accountant;
   private readonly turns: Turns;
   private readonly piece: number;
   private readonly regrouped = new Set<string>();
 
   constructor(
-    real: Books,
+    real: Accountant,
     private readonly demands: ReadonlyMap<string, number>,
     private readonly nowMs: number,
   ) {
@@ -25,23 +25,23 @@ export class Dealing {
       return record ? [[name, record] as const] : [];
     });
     const weight = real.groups.root.quota;
-    this.books = new Books(real.rules, records);
-    this.books.setPoolWeight(weight);
-    this.piece = Math.max(1, Math.floor(weight / MOST_DEALS));
-    this.turns = new Turns(this.books);
+    this.accountant = new Accountant(real.rules, records);
+    this.accountant.setPoolWeight(weight);
+    this.piece = Math.max(1, Math.floor(weight / MAX_DEALS));
+    this.turns = new Turns(this.accountant);
     for (const name of demands.keys()) this.turns.update(name, true, nowMs);
   }
 
   /** Gives one turn. False once the pool is gone, or nobody may have more. */
   deal(): boolean {
-    const { books, turns, regrouped } = this;
-    const { quota, usage } = books.groups.root;
+    const { accountant, turns, regrouped } = this;
+    const { quota, usage } = accountant.groups.root;
     const submitter = turns.first;
     if (submitter === undefined || usage >= quota) return false;
-    const wanted = (this.demands.get(submitter) ?? 0) - books.usageOf(submitter);
+    const wanted = (this.demands.get(submitter) ?? 0) - accountant.usageOf(submitter);
     const charge = this.withinBounds({ submitter, weight: Math.min(this.piece, wanted, quota - usage), limits: [] });
-    const joinsUngrouped = !charge && !regrouped.has(submitter) && books.regroups(submitter);
-    if (charge) books.expect(charge, 1);
+    const joinsUngrouped = !charge && !regrouped.has(submitter) && accountant.regroups(submitter);
+    if (charge) accountant.expect(charge, 1);
     if (joinsUngrouped) regrouped.add(submitter);
     turns.update(submitter, charge !== undefined || joinsUngrouped, this.nowMs, regrouped.has(submitter));
     return true;
@@ -50,7 +50,9 @@ export class Dealing {
   /** The charge, or as much of it in whole units as the bounds leave room for. */
   private withinBounds(charge: Charge): Charge | undefined {
     if (charge.weight < 1e-6) return undefined;
-    const bound = this.regrouped.has(charge.submitter) ? this.books.firmBoundOn(charge) : this.books.boundOn(charge);
+    const bound = this.regrouped.has(charge.submitter)
+      ? this.accountant.firmBoundOn(charge)
+      : this.accountant.boundOn(charge);
     return bound ? this.withinBounds({ ...charge, weight: Math.floor(bound.most - bound.used) }) : charge;
   }
 }

@@ -1,5 +1,5 @@
 import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
-import type { Books } from "../accounting/accountant.ts";
+import type { Accountant } from "../accounting/accountant.ts";
 import type { Group } from "../accounting/groups.ts";
 import { idOf, type Job, submitterOf } from "../queue/job.ts";
 import { failedMachinesOf, waitsForOtherMachines } from "../queue/waiting.ts";
@@ -9,22 +9,22 @@ import { compareRanks } from "./eligibility.ts";
 interface Ticket extends HeapItem {
   readonly job: Job;
   readonly priority: readonly number[];
-  readonly lane: Lane;
+  readonly submitterQueue: SubmitterQueue;
 }
 
 /** One submitter's idle jobs of one shape at one access point. If the first cannot start, none can. */
-export interface Lane extends HeapItem {
+export interface SubmitterQueue extends HeapItem {
   readonly key: string;
   readonly submitter: Submitter;
-  readonly shape: Autocluster;
+  readonly autocluster: Autocluster;
   readonly tickets: Heap<Ticket>;
 }
 
 interface Submitter {
   readonly name: string;
-  readonly lanes: Map<string, Lane>;
+  readonly submitterQueues: Map<string, SubmitterQueue>;
   /** The lanes that are not parked. */
-  readonly awake: Heap<Lane>;
+  readonly awake: Heap<SubmitterQueue>;
 }
 
 const PRIORITY_ATTRIBUTES = ["PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPrio1", "PostJobPrio2"];
@@ -34,7 +34,10 @@ function goesFirst(a: Ticket, b: Ticket): boolean {
   return (compareRanks(b.priority, a.priority) || a.job.cluster.id - b.job.cluster.id || a.job.proc - b.job.proc) < 0;
 }
 
-function laneGoesFirst({ tickets: { first: a } }: Lane, { tickets: { first: b } }: Lane): boolean {
+function submitterQueueGoesFirst(
+  { tickets: { first: a } }: SubmitterQueue,
+  { tickets: { first: b } }: SubmitterQueue,
+): boolean {
   return a !== undefined && b !== undefined && goesFirst(a, b);
 }
 
@@ -49,20 +52,20 @@ function refusedBy({ ad }: Job): string {
 }
 
 /** The idle jobs in the order of their turns: by submitter, and then the most urgent and the oldest first. */
-export class Lineup {
-  readonly shapes = new Map<string, Autocluster>();
+export class IdleQueue {
+  readonly autoclusters = new Map<string, Autocluster>();
   private readonly tickets = new Map<Job, Ticket>();
   private readonly submitters = new Map<string, Submitter>();
   private readonly turns: Turns;
-  private readonly parked = new Set<Lane>();
+  private readonly parked = new Set<SubmitterQueue>();
   private readonly regrouped = new Set<Submitter>();
-  private lastShapeId = 0;
+  private lastAutoclusterId = 0;
 
   constructor(
-    private readonly books: Books,
+    private readonly accountant: Accountant,
     private readonly nowMs: () => number,
   ) {
-    this.turns = new Turns(books);
+    this.turns = new Turns(accountant);
   }
 
   get jobs(): Iterable<Job> {
@@ -70,7 +73,7 @@ export class Lineup {
   }
 
   /** The lane whose turn it is, and its first job. */
-  get first(): Pick<Ticket, "job" | "lane"> | undefined {
+  get first(): Pick<Ticket, "job" | "submitterQueue"> | undefined {
     const name = this.turns.first;
     return name === undefined ? undefined : this.submitters.get(name)?.awake.first?.tickets.first;
   }
@@ -80,11 +83,13 @@ export class Lineup {
   }
 
   /** Every lane, parked or not, in the order in which they would be served now. */
-  lanesInTurn(): Lane[] {
+  submitterQueuesInTurn(): SubmitterQueue[] {
     return this.turns
       .sorted(this.submitters.keys(), this.nowMs())
       .flatMap((name) =>
-        [...(this.submitters.get(name)?.lanes.values() ?? [])].sort((a, b) => (laneGoesFirst(a, b) ? -1 : 1)),
+        [...(this.submitters.get(name)?.submitterQueues.values() ?? [])].sort((a, b) =>
+          submitterQueueGoesFirst(a, b) ? -1 : 1,
+        ),
       );
   }
 
@@ -93,7 +98,7 @@ export class Lineup {
     const own = this.tickets.get(job);
     if (!own) return 0;
     let ahead = 0;
-    for (const { tickets } of own.lane.submitter.lanes.values())
+    for (const { tickets } of own.submitterQueue.submitter.submitterQueues.values())
       for (const other of tickets.all) if (goesFirst(other, own)) ahead++;
     return ahead;
   }
@@ -103,53 +108,59 @@ export class Lineup {
     const name = submitterOf(job.ad);
     const submitter = getOrAdd(this.submitters, name, () => ({
       name,
-      lanes: new Map(),
-      awake: new Heap(laneGoesFirst),
+      submitterQueues: new Map(),
+      awake: new Heap(submitterQueueGoesFirst),
     }));
-    const shape = getOrAdd(this.shapes, signature.key, () => new Autocluster(++this.lastShapeId, signature, job.ad));
-    const key = alone ? idOf(job) : `${shape.id} ${job.cluster.accessPoint}${refusedBy(job)}`;
-    const lane = getOrAdd(submitter.lanes, key, () => {
-      const made = { key, submitter, shape, tickets: new Heap(goesFirst), heapIndex: -1 };
-      shape.lanes.add(made);
+    const autocluster = getOrAdd(
+      this.autoclusters,
+      signature.key,
+      () => new Autocluster(++this.lastAutoclusterId, signature, job.ad),
+    );
+    const key = alone ? idOf(job) : `${autocluster.id} ${job.cluster.accessPoint}${refusedBy(job)}`;
+    const submitterQueue = getOrAdd(submitter.submitterQueues, key, () => {
+      const made = { key, submitter, autocluster, tickets: new Heap(goesFirst), heapIndex: -1 };
+      autocluster.submitterQueues.add(made);
       return made;
     });
-    const ticket = { job, priority: priorityOf(job), lane, heapIndex: -1 };
+    const ticket = { job, priority: priorityOf(job), submitterQueue, heapIndex: -1 };
     this.tickets.set(job, ticket);
-    lane.tickets.place(ticket);
-    if (lane.tickets.first === ticket) this.reorder(lane);
+    submitterQueue.tickets.place(ticket);
+    if (submitterQueue.tickets.first === ticket) this.reorder(submitterQueue);
   }
 
   remove(job: Job): void {
     const ticket = this.tickets.get(job);
     if (!ticket) return;
-    const { lane } = ticket;
+    const { submitterQueue } = ticket;
     this.tickets.delete(job);
-    lane.tickets.remove(ticket);
-    if (!lane.tickets.first) {
-      this.parked.delete(lane);
-      lane.submitter.lanes.delete(lane.key);
-      if (lane.submitter.lanes.size === 0) this.submitters.delete(lane.submitter.name);
-      lane.shape.lanes.delete(lane);
-      if (lane.shape.lanes.size === 0) this.shapes.delete(lane.shape.signature.key);
+    submitterQueue.tickets.remove(ticket);
+    if (!submitterQueue.tickets.first) {
+      this.parked.delete(submitterQueue);
+      submitterQueue.submitter.submitterQueues.delete(submitterQueue.key);
+      if (submitterQueue.submitter.submitterQueues.size === 0) this.submitters.delete(submitterQueue.submitter.name);
+      submitterQueue.autocluster.submitterQueues.delete(submitterQueue);
+      if (submitterQueue.autocluster.submitterQueues.size === 0)
+        this.autoclusters.delete(submitterQueue.autocluster.signature.key);
     }
-    this.reorder(lane);
+    this.reorder(submitterQueue);
   }
 
-  park(lane: Lane): void {
-    this.parked.add(lane);
-    this.reorder(lane);
+  park(submitterQueue: SubmitterQueue): void {
+    this.parked.add(submitterQueue);
+    this.reorder(submitterQueue);
   }
 
   /**
    * Moves a submitter among those with no group until the next round, and with them all others who may go and whose
    * quota is used up. False if they are there already.
    */
-  regroup({ submitter }: Lane): boolean {
+  regroup({ submitter }: SubmitterQueue): boolean {
     if (this.regrouped.has(submitter)) return false;
     for (const other of this.submitters.values()) {
       const { name } = other;
-      const isStopped = (): boolean => this.books.boundOn({ submitter: name, weight: 1, limits: [] })?.kind === "quota";
-      if (other !== submitter && !(this.books.regroups(name) && isStopped())) continue;
+      const isStopped = (): boolean =>
+        this.accountant.boundOn({ submitter: name, weight: 1, limits: [] })?.kind === "quota";
+      if (other !== submitter && !(this.accountant.regroups(name) && isStopped())) continue;
       this.regrouped.add(other);
       this.usageChanged(name);
     }
@@ -161,9 +172,9 @@ export class Lineup {
       this.regrouped.delete(submitter);
       this.usageChanged(submitter.name);
     }
-    for (const lane of this.parked) {
-      this.parked.delete(lane);
-      this.reorder(lane);
+    for (const submitterQueue of this.parked) {
+      this.parked.delete(submitterQueue);
+      this.reorder(submitterQueue);
     }
   }
 
@@ -177,11 +188,11 @@ export class Lineup {
     this.turns.refresh(this.nowMs());
   }
 
-  private reorder(lane: Lane): void {
-    const { awake, name } = lane.submitter;
+  private reorder(submitterQueue: SubmitterQueue): void {
+    const { awake, name } = submitterQueue.submitter;
     const wasWaiting = awake.first !== undefined;
-    if (lane.tickets.first && !this.parked.has(lane)) awake.place(lane);
-    else awake.remove(lane);
+    if (submitterQueue.tickets.first && !this.parked.has(submitterQueue)) awake.place(submitterQueue);
+    else awake.remove(submitterQueue);
     if (wasWaiting !== (awake.first !== undefined)) this.usageChanged(name);
   }
 }
@@ -220,17 +231,17 @@ export class Turns {
   private readonly branches = new Map<Group, { readonly whole: Branch; readonly own: Branch }>();
   private readonly places = new Map<string, Place>();
 
-  constructor(private readonly books: Books) {}
+  constructor(private readonly accountant: Accountant) {}
 
   get first(): string | undefined {
-    let place = this.branchesOf(this.books.groups.root).whole.waiting.first;
+    let place = this.branchesOf(this.accountant.groups.root).whole.waiting.first;
     while (place?.waiting) place = place.waiting.first;
     return place?.name;
   }
 
   /** Call this whenever a submitter starts or stops waiting, and whenever their usage has changed. */
   update(name: string, isWaiting: boolean, nowMs: number, isRegrouped = false): void {
-    const { groups } = this.books;
+    const { groups } = this.accountant;
     const home = this.branchesOf(groups.of(name)).own;
     const parent = isRegrouped ? this.branchesOf(groups.root).own : home;
     const place = this.places.get(name) ?? {
@@ -238,7 +249,7 @@ export class Turns {
       parent,
       key: 0,
       heapIndex: -1,
-      keyNow: (at: number) => this.books.standingOf(name, at),
+      keyNow: (at: number) => this.accountant.standingOf(name, at),
     };
     if (place.parent !== parent) move(place, false, nowMs);
     place.parent = parent;
@@ -256,8 +267,8 @@ export class Turns {
   /** The order in which these submitters would get their next turn. */
   sorted(names: Iterable<string>, nowMs: number): string[] {
     const paths = [...names].map((name) => {
-      const path = [{ name, key: this.books.standingOf(name, nowMs) }];
-      for (let at: Branch | undefined = this.branchesOf(this.books.groups.of(name)).own; at; at = at.parent) {
+      const path = [{ name, key: this.accountant.standingOf(name, nowMs) }];
+      for (let at: Branch | undefined = this.branchesOf(this.accountant.groups.of(name)).own; at; at = at.parent) {
         path.unshift({ name: at.name, key: at.keyNow(nowMs) });
       }
       return { name, path };
@@ -280,7 +291,7 @@ export class Turns {
       );
       // Those with no group come after every group that is under its quota. A group that has just reached its quota
       // needs one more turn if it is to join them.
-      const anyRegroups = this.books.rules.groups.some(({ regroups }) => regroups);
+      const anyRegroups = this.accountant.rules.groups.some(({ regroups }) => regroups);
       const least = group.parent ? 0 : 1 + (anyRegroups ? Number.EPSILON : -Number.EPSILON);
       return {
         whole,

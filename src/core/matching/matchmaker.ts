@@ -1,13 +1,13 @@
 import { getOrAdd, Rota } from "../../base/collections.ts";
 import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
-import type { Books } from "../accounting/accountant.ts";
+import type { Accountant } from "../accounting/accountant.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
 import type { Job } from "../queue/job.ts";
 import { machineOfSlot } from "../queue/waiting.ts";
 import type { Claim, Slot } from "../slots/slot.ts";
 import { type Autocluster, type Examiner, Ranker, Signatures, Vacancies } from "./autocluster.ts";
 import { judge, type MatchPolicy, takesUp } from "./eligibility.ts";
-import { type Lane, Lineup } from "./idle-queue.ts";
+import { IdleQueue, type SubmitterQueue } from "./idle-queue.ts";
 import { mayPreemptIn, type PreemptionPolicy } from "./preemption.ts";
 
 /** A job, and what it would get and cost in a slot. */
@@ -44,7 +44,7 @@ export interface Pass {
  * the lanes stay awake, and a job's end costs one turn however many of them there are.
  */
 export class Matchmaker {
-  readonly lineup: Lineup;
+  readonly idleQueue: IdleQueue;
   private readonly signatures = new Signatures();
   private readonly vacancies = new Vacancies();
   private readonly unsorted = new Set<Job>();
@@ -68,17 +68,17 @@ export class Matchmaker {
   constructor(
     private readonly policy: MatchPolicy,
     private readonly preemption: PreemptionPolicy,
-    private readonly books: Books,
+    private readonly accountant: Accountant,
     private readonly env: Environment,
     nowMs: () => number,
   ) {
-    this.lineup = new Lineup(books, nowMs);
+    this.idleQueue = new IdleQueue(accountant, nowMs);
     this.examiner = {
       vacancies: this.vacancies,
       ranker: new Ranker(policy, env),
       fits: (job, slot, { key }) => !this.refusals.get(slot)?.has(key) && judge(job, slot, policy, env).kind === "fits",
     };
-    this.rota = new Rota(this.lineup.shapes);
+    this.rota = new Rota(this.idleQueue.autoclusters);
   }
 
   /** Whether the policy could ever preempt a job in any of the slots on offer. */
@@ -88,12 +88,12 @@ export class Matchmaker {
 
   /** Also after a change to a job that is waiting already. */
   enqueue(job: Job): void {
-    this.lineup.remove(job);
+    this.idleQueue.remove(job);
     this.unsorted.add(job);
   }
 
   dequeue(job: Job): void {
-    if (!this.unsorted.delete(job)) this.lineup.remove(job);
+    if (!this.unsorted.delete(job)) this.idleQueue.remove(job);
   }
 
   /**
@@ -107,9 +107,9 @@ export class Matchmaker {
     if (isApart) this.apart.set(job, expected);
     else this.apart.delete(job);
     this.stirred = true;
-    if (wasApart === isApart || !this.lineup.has(job)) return;
-    this.lineup.remove(job);
-    this.lineup.add(job, this.signatures.of(job), isApart);
+    if (wasApart === isApart || !this.idleQueue.has(job)) return;
+    this.idleQueue.remove(job);
+    this.idleQueue.add(job, this.signatures.of(job), isApart);
   }
 
   /** This does not count against the job itself. */
@@ -163,13 +163,13 @@ export class Matchmaker {
 
   /** Outdates the verdicts that depend on the clock. */
   timePassed(): void {
-    this.lineup.refresh();
+    this.idleQueue.refresh();
     this.stirred ||= this.hasRefusals;
     this.hasRefusals = false;
     for (const slot of this.volatileSlots) this.refresh(slot);
-    for (const shape of this.lineup.shapes.values()) {
-      if (!shape.signature.volatile) continue;
-      shape.forgetVerdicts();
+    for (const autocluster of this.idleQueue.autoclusters.values()) {
+      if (!autocluster.signature.volatile) continue;
+      autocluster.forgetVerdicts();
       this.stirred = true;
     }
   }
@@ -180,11 +180,11 @@ export class Matchmaker {
     while (this.vacancies.size > 0 && (this.stirred || !this.isDry)) {
       if (this.stirred && !this.midRound) {
         [this.stirred, this.isDry] = [false, false];
-        this.lineup.wakeAll();
+        this.idleQueue.wakeAll();
       }
-      const turn = this.lineup.first;
+      const turn = this.idleQueue.first;
       this.midRound = turn !== undefined;
-      if (turn && !this.takeTurn(turn.lane, turn.job, pass)) return false;
+      if (turn && !this.takeTurn(turn.submitterQueue, turn.job, pass)) return false;
       if (this.isDry || (!turn && !this.stirred)) break;
       if (pass.outOfTime()) return false;
     }
@@ -199,37 +199,38 @@ export class Matchmaker {
   }
 
   /** Whether a free slot would do for the lane's first job, so that nobody need be evicted for it. */
-  hasVacancyFor({ shape }: Lane, job: Job): boolean {
-    return this.chooseFor(shape, job, false, { outOfTime: () => false }) !== undefined;
+  hasVacancyFor({ autocluster }: SubmitterQueue, job: Job): boolean {
+    return this.chooseFor(autocluster, job, false, { outOfTime: () => false }) !== undefined;
   }
 
   /** False if it ran out of time. */
-  private takeTurn(lane: Lane, job: Job, pass: Pass): boolean {
-    const { shape, submitter } = lane;
+  private takeTurn(submitterQueue: SubmitterQueue, job: Job, pass: Pass): boolean {
+    const { autocluster, submitter } = submitterQueue;
     const isAllowed = pass.mayStart(job);
-    const match = isAllowed ? this.chooseFor(shape, job, false, pass) : undefined;
-    const mayRegroup = isAllowed && !match && this.books.regroups(submitter.name);
-    const chosen = mayRegroup ? this.chooseFor(shape, job, true, pass) : match;
+    const match = isAllowed ? this.chooseFor(autocluster, job, false, pass) : undefined;
+    const mayRegroup = isAllowed && !match && this.accountant.regroups(submitter.name);
+    const chosen = mayRegroup ? this.chooseFor(autocluster, job, true, pass) : match;
     if (chosen === "late") return false;
     if (!chosen) {
-      if (isAllowed && !this.hasAnyShapeASlot(shape, pass)) [this.stirred, this.isDry] = [false, true];
-      else this.lineup.park(lane);
-    } else if (!mayRegroup || !this.lineup.regroup(lane)) {
-      this.lineup.remove(job);
+      if (isAllowed && !this.hasAnyAutoclusterASlot(autocluster, pass)) [this.stirred, this.isDry] = [false, true];
+      else this.idleQueue.park(submitterQueue);
+    } else if (!mayRegroup || !this.idleQueue.regroup(submitterQueue)) {
+      this.idleQueue.remove(job);
       pass.start(chosen);
     }
     return true;
   }
 
   /** Also true if there was no time to find out. */
-  private hasAnyShapeASlot(likeliest: Autocluster, pass: Pass): boolean {
-    const isHopeful = (shape: Autocluster): boolean => !shape.catchUp(this.examiner, pass.outOfTime) || shape.hasSlot;
+  private hasAnyAutoclusterASlot(likeliest: Autocluster, pass: Pass): boolean {
+    const isHopeful = (autocluster: Autocluster): boolean =>
+      !autocluster.catchUp(this.examiner, pass.outOfTime) || autocluster.hasSlot;
     return isHopeful(likeliest) || this.rota.some(isHopeful);
   }
 
   /** The best slot within the submitter's bounds. A slot's weight and limits are its own, so a lesser one may do. */
   private chooseFor(
-    shape: Autocluster,
+    autocluster: Autocluster,
     job: Job,
     pastQuota: boolean,
     { outOfTime, avoidance }: Pick<Pass, "outOfTime" | "avoidance">,
@@ -238,12 +239,12 @@ export class Matchmaker {
     /** The best match on each avoided machine. */
     const fallbacks: (Match | undefined)[] = [];
     do {
-      if (!shape.catchUp(this.examiner, outOfTime)) return "late";
-      for (const slot of shape.slots(this.examiner)) {
+      if (!autocluster.catchUp(this.examiner, outOfTime)) return "late";
+      for (const slot of autocluster.slots(this.examiner)) {
         const place = avoided.length > 0 ? avoided.indexOf(machineOfSlot(slot.name)) : -1;
         if (place >= 0 && fallbacks[place]) continue;
         const match = this.matchOf(job, slot);
-        const bound = this.books.boundOn(match.charge, this.expectedFor(job));
+        const bound = this.accountant.boundOn(match.charge, this.expectedFor(job));
         if (!bound || (pastQuota && bound.kind === "quota")) {
           if (place < 0) return match;
           fallbacks[place] = match;
@@ -253,22 +254,22 @@ export class Matchmaker {
           bound.used >= bound.most && (bound.kind !== "limit" || job.ad.get("ConcurrencyLimits")?.kind === "literal");
         if (isExhausted) return undefined;
       }
-    } while (shape.widen());
+    } while (autocluster.widen());
     const fallback = fallbacks.find((match) => match && !avoidance?.refuses(job, machineOfSlot(match.slot.name)));
     this.hasRefusals ||= !fallback && fallbacks.length > 0;
     return fallback;
   }
 
   private expect(charge: Charge, sign: 1 | -1): void {
-    this.books.expect(charge, sign);
-    this.lineup.usageChanged(charge.submitter);
+    this.accountant.expect(charge, sign);
+    this.idleQueue.usageChanged(charge.submitter);
   }
 
   private sortArrivals(pass: Pass): boolean {
     for (const job of this.unsorted) {
       this.unsorted.delete(job);
       this.isDry = false;
-      if (takesUp(job.ad, this.policy, this.env)) this.lineup.add(job, this.signatures.of(job), this.apart.has(job));
+      if (takesUp(job.ad, this.policy, this.env)) this.idleQueue.add(job, this.signatures.of(job), this.apart.has(job));
       if (pass.outOfTime()) return false;
     }
     return true;
@@ -293,7 +294,7 @@ export class Matchmaker {
     if (exprs.some((expr) => referencesOf(expr).volatile)) this.volatileSlots.add(slot);
     const ofPreemption = [this.preemption.requirements, this.preemption.rank].filter(isComputed);
     if (this.signatures.learn(slot.ad, [...exprs, ...ofPreemption], Object.keys(slot.offer.resources))) {
-      for (const job of this.lineup.jobs) this.enqueue(job);
+      for (const job of this.idleQueue.jobs) this.enqueue(job);
     }
   }
 }

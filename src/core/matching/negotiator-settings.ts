@@ -11,7 +11,7 @@ export interface NegotiatorSettings extends NegotiatorEntry {
   readonly sharing: SharingRules;
   readonly preemption: PreemptionPolicy;
   /** When a wide job has been next for this long, cores are held back for it, up to a share of the pool's. */
-  readonly holdBack: { readonly afterMs: number; readonly mostFraction: number };
+  readonly holdBack: { readonly afterMs: number; readonly maxFraction: number };
 }
 
 export function negotiatorSettingsOf(pool: Config): NegotiatorSettings[] {
@@ -48,7 +48,7 @@ function settingsOf(entry: NegotiatorEntry, config: Config): NegotiatorSettings 
     },
     holdBack: {
       afterMs: 1000 * config.number("KUNTUR_HOLD_BACK_SECONDS"),
-      mostFraction: config.number("KUNTUR_HOLD_BACK_MAX_FRACTION"),
+      maxFraction: config.number("KUNTUR_HOLD_BACK_MAX_FRACTION"),
     },
   };
 }

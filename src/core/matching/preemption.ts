@@ -1,6 +1,6 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { ClassAd, type Environment, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
-import type { Books } from "../accounting/accountant.ts";
+import type { Accountant } from "../accounting/accountant.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
 import { Contest } from "../accounting/contest.ts";
 import type { Claim, Resources, Slot } from "../slots/slot.ts";
@@ -38,7 +38,7 @@ export interface Plan<Victim extends Occupant> {
 export interface Setting {
   readonly policy: PreemptionPolicy;
   readonly matching: MatchPolicy;
-  readonly books: Books;
+  readonly accountant: Accountant;
   /** What the slot keeps for other jobs, and what the books expect for this one. */
   readonly kept: Resources;
   readonly expected: readonly Charge[];
@@ -67,10 +67,10 @@ export class Preemption<Victim extends Occupant> {
     private readonly occupants: readonly Victim[],
     private readonly setting: Setting,
   ) {
-    const { books, env, nowMs } = setting;
+    const { accountant, env, nowMs } = setting;
     this.prospect = prospectOf(job, slot, env);
     this.charge = chargeFor(job, this.prospect, env);
-    this.contest = new Contest(books, this.charge, nowMs);
+    this.contest = new Contest(accountant, this.charge, nowMs);
   }
 
   private get room(): Room {
@@ -190,13 +190,13 @@ export class Preemption<Victim extends Occupant> {
   private wouldStart(victims: readonly Victim[]): boolean {
     if (victims.length === 0) return false;
     const { job, setting } = this;
-    const { books, expected, env } = setting;
+    const { accountant, expected, env } = setting;
     const ad = this.room.adWithout(claimsOf(victims));
     return (
       accepts(job, ad, env) &&
       accepts(ad, job, env) &&
       accepts(this.prospect, job, env) &&
-      !books.firmBoundOn(this.charge, [...expected, ...victims.map(({ charge }) => charge)])
+      !accountant.firmBoundOn(this.charge, [...expected, ...victims.map(({ charge }) => charge)])
     );
   }
 

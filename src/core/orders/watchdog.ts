@@ -81,7 +81,7 @@ interface Witness {
 export const EVIDENCE_LIFETIME_MS = 600_000;
 /** Jobs of one program, or DAG nodes, are one batch if they come within this time. */
 const BATCH_MS = 10_000;
-const LONGEST_PAUSE_MS = 1.5 * START_UP_MS;
+const MAX_PAUSE_MS = 1.5 * START_UP_MS;
 /** A machine on which more of a family's jobs fail than this is no proof that they are sound. */
 const MAX_FAILURES_PER_SUCCESS = 0.1;
 /** Older results fade, so that one broken batch does not count for ever. */
@@ -194,7 +194,7 @@ export class Watchdog {
           `${proven.length} jobs in a row failed at start-up, while similar jobs ran on ${witness.machine}; ` +
           `the last, ${idOf(failure.job)}, ${maskUrls(describe(failure.ending))}`,
       });
-    } else if (proven.length + pending >= needed && evidence.nowMs - last.atMs <= LONGEST_PAUSE_MS) {
+    } else if (proven.length + pending >= needed && evidence.nowMs - last.atMs <= MAX_PAUSE_MS) {
       findings.suspects.add(machine);
     }
   }

@@ -31,7 +31,7 @@ const VOUCHED_FOR = new Set(
     .split(/\s+/),
 );
 
-const MOST_AD_CHARACTERS = 4 * 2 ** 20;
+const MAX_AD_CHARACTERS = 4 * 2 ** 20;
 const ATTRIBUTE_NAME = /^[A-Za-z_][\w.]{0,255}$/;
 
 /** What a site adds to the attributes that cannot be edited: by anyone, or by anyone but a queue super user. */
@@ -83,7 +83,7 @@ export function checkEdit(set: AdRecord, rules: EditRules, bySuperUser: boolean)
 }
 
 export function checkSize(characters: number): void {
-  if (characters <= MOST_AD_CHARACTERS) return;
+  if (characters <= MAX_AD_CHARACTERS) return;
   throw new UserError({
     code: "ad-too-large",
     problem: "a job's attributes come to more than 4 MiB",

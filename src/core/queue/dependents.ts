@@ -10,12 +10,12 @@ export interface Dependents {
 
 const ATTRIBUTE = "OtherJobRemoveRequirements";
 const REASON = new RegExp(`^removed because <${ATTRIBUTE} = .*> fired when job \\((\\d+)\\.\\d+\\) was removed`);
-const MOST_QUOTED_CHARACTERS = 200;
+const MAX_QUOTED_CHARACTERS = 200;
 
 export function dependentsOf(job: Readonly<Job>): Dependents | undefined {
   const text = job.ad.string(ATTRIBUTE);
   if (!text) return undefined;
-  const reason = `removed because <${ATTRIBUTE} = ${text.slice(0, MOST_QUOTED_CHARACTERS)}> fired when job (${idOf(job)}) was removed`;
+  const reason = `removed because <${ATTRIBUTE} = ${text.slice(0, MAX_QUOTED_CHARACTERS)}> fired when job (${idOf(job)}) was removed`;
   try {
     return { requirements: parseExpr(text), reason };
   } catch (error) {

@@ -2,7 +2,7 @@ import { getOrAdd } from "../../base/collections.ts";
 import { type AdRecord, type ClassAd, TextCache } from "../../languages/classad/index.ts";
 import type { Exit, JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
-import type { Tenancy } from "../slots/claim-activity.ts";
+import type { ClaimActivity } from "../slots/claim-activity.ts";
 import type { Claim } from "../slots/slot.ts";
 import type { CheckpointNews } from "./checkpoints.ts";
 import type { Outcome, RunId, StopOrder, Usage } from "./outcome.ts";
@@ -76,7 +76,7 @@ export interface Run {
   readonly drainId?: number;
   executingSinceMs?: number;
   /** The agent's last word on what the job is doing. */
-  activity?: Pick<Tenancy, "activity" | "sinceMs" | "suspendedMs">;
+  activity?: Pick<ClaimActivity, "activity" | "sinceMs" | "suspendedMs">;
   /** Why it is to stay suspended, whatever the machine's policy says. */
   pause?: string;
   checkpoints?: Omit<CheckpointNews, "atMs"> & { readonly savedAtMs?: number };
@@ -129,8 +129,8 @@ export function hasOneSubmitter({ template, hasOwnGroups }: Cluster): boolean {
 }
 
 /** What the manager has ordered shows at once, ahead of the agent's word on it. */
-export function tenancyOf({ matchedAtMs, activity: reported, stopping, notice }: Run): Tenancy {
-  const tenancy = {
+export function claimActivityOf({ matchedAtMs, activity: reported, stopping, notice }: Run): ClaimActivity {
+  const claimActivity = {
     activity: "Busy" as const,
     sinceMs: matchedAtMs,
     startedMs: matchedAtMs,
@@ -139,10 +139,10 @@ export function tenancyOf({ matchedAtMs, activity: reported, stopping, notice }:
   };
   if (stopping)
     return {
-      ...tenancy,
+      ...claimActivity,
       activity: stopping.order.graceSeconds > 0 && reported?.activity !== "Killing" ? "Vacating" : "Killing",
     };
-  return notice && tenancy.activity === "Busy" ? { ...tenancy, activity: "Retiring" } : tenancy;
+  return notice && claimActivity.activity === "Busy" ? { ...claimActivity, activity: "Retiring" } : claimActivity;
 }
 
 /** An agent's clock may differ from the manager's. */
@@ -213,7 +213,7 @@ export class Queue {
   }
 
   /** Lets the cluster's next job into the queue. */
-  reveal(cluster: Cluster): Job | undefined {
+  materialize(cluster: Cluster): Job | undefined {
     const job = cluster.jobs[cluster.revealed++];
     if (!job) return undefined;
     job.status = (job.ad.number("JobStatus") ?? Status.idle) as Status;

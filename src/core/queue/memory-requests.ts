@@ -17,7 +17,7 @@ import { amountOf, type Hold } from "./outcome.ts";
 import type { Step } from "./transitions.ts";
 
 /** Each lesson costs a walk over its cluster, so one whose jobs all ask for something else must not have many. */
-const MOST_LESSONS = 8;
+const MAX_LESSONS = 8;
 const HEADROOM = 1.1;
 
 /** Always a doubling, so that siblings arrive at the same few sizes. */
@@ -36,7 +36,7 @@ export function withLesson(lessons: readonly Lesson[], job: Readonly<Job>, mebib
   const request = requestKeyOf(job.ad);
   const others = lessons.filter((lesson) => lesson.request !== request);
   const isKnown = lessons.some((lesson) => lesson.request === request && lesson.mebibytes >= mebibytes);
-  return isKnown || others.length >= MOST_LESSONS ? lessons : [...others, { request, mebibytes, teacher: idOf(job) }];
+  return isKnown || others.length >= MAX_LESSONS ? lessons : [...others, { request, mebibytes, teacher: idOf(job) }];
 }
 
 /** A job that no size was enough for says nothing of what its siblings need. */
@@ -73,8 +73,8 @@ function requestKeyOf(ad: ClassAd): string {
 }
 
 /** These come from users, and the manager cannot pause within one. */
-const MOST_TRANSFORMS = 4;
-const MOST_LINES = 8;
+const MAX_TRANSFORMS = 4;
+const MAX_LINES = 8;
 const LINE_SEPARATOR = "\x1e";
 
 export interface LargerRequest {
@@ -98,11 +98,11 @@ export function requestAfter(hold: Hold, job: ClassAd, env: Environment): Larger
   );
   const decidesCharge = attributesBehindCharge(job);
   const isFixed = (name: string): boolean => isVouchedFor(name) || decidesCharge(name);
-  for (const name of evictionTransformsOf(job).slice(0, MOST_TRANSFORMS)) {
+  for (const name of evictionTransformsOf(job).slice(0, MAX_TRANSFORMS)) {
     const file = `TransformBody_${name}`;
     const text = job.string(file)?.replaceAll(LINE_SEPARATOR, "\n") ?? "";
-    if (text.split("\n").length > MOST_LINES || /\$\w*\(/.test(text))
-      throw new UserError({ code: "bad-transform", problem: `${file} has macros, or more than ${MOST_LINES} lines` });
+    if (text.split("\n").length > MAX_LINES || /\$\w*\(/.test(text))
+      throw new UserError({ code: "bad-transform", problem: `${file} has macros, or more than ${MAX_LINES} lines` });
     const ad = new ClassAd(evicted);
     applyTransform(parseTransform({ file, text }), ad, { env, isFixed });
     const set = ad.ownRecord();

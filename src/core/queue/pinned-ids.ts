@@ -7,7 +7,7 @@ export interface IdPattern {
 }
 
 const ANY_JOB: readonly IdPattern[] = [{}];
-const MOST_PATTERNS = 1000;
+const MAX_PATTERNS = 1000;
 
 /** Each job that the constraint is true of fits one of these, going by its tests of `ClusterId` and `ProcId`. */
 export function idsPinnedBy(constraint: Expr): readonly IdPattern[] {
@@ -18,7 +18,7 @@ export function idsPinnedBy(constraint: Expr): readonly IdPattern[] {
   const parts = expr.operands.map(idsPinnedBy);
   if (expr.operator === "&&") return parts.reduce(intersection);
   const union = parts.flat();
-  return union.length > MOST_PATTERNS ? ANY_JOB : union;
+  return union.length > MAX_PATTERNS ? ANY_JOB : union;
 }
 
 function patternOf(left: Expr, right: Expr): IdPattern | undefined {
@@ -32,6 +32,6 @@ function patternOf(left: Expr, right: Expr): IdPattern | undefined {
 
 /** May be wider than the true one: where two patterns disagree, either is kept. */
 function intersection(some: readonly IdPattern[], others: readonly IdPattern[]): readonly IdPattern[] {
-  if (some.length * others.length > MOST_PATTERNS) return some;
+  if (some.length * others.length > MAX_PATTERNS) return some;
   return some.flatMap((one) => others.map((other) => ({ ...other, ...one })));
 }

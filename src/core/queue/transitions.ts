@@ -106,8 +106,8 @@ export function plus(job: Readonly<Job>, counter: string, amount: number): numbe
 // that it covers and of the moments that it has dropped. Each other line is a moment.
 export const TIMELINE = "KunturTimeline";
 
-const MOST_MOMENTS = 20;
-const MOST_DETAIL_CHARACTERS = 200;
+const MAX_MOMENTS = 20;
+const MAX_DETAIL_CHARACTERS = 200;
 const MOMENT_LINE = /^(\d{1,11}) (started|evicted|held|released) (.*)$/s;
 
 export interface Moment {
@@ -129,10 +129,10 @@ export function timelineAfter(job: Readonly<Job>, event: EventBody, atMs: number
   const { moments, omitted } = middleOf(job.ad);
   if (event.kind === "released" || event.kind === "evicted")
     moments.push({ seconds: secondsOf(atMs), kind: event.kind, detail: event.reason ?? "" });
-  const lines = moments.slice(-MOST_MOMENTS).map(
+  const lines = moments.slice(-MAX_MOMENTS).map(
     ({ seconds, kind, detail }) =>
       // A URL that is cut short can no longer be told from its credentials.
-      `${seconds} ${kind} ${maskUrls(detail).slice(0, MOST_DETAIL_CHARACTERS).replaceAll("\n", " ")}`,
+      `${seconds} ${kind} ${maskUrls(detail).slice(0, MAX_DETAIL_CHARACTERS).replaceAll("\n", " ")}`,
   );
   return [`${job.ad.number("NumJobStarts") ?? 0} ${omitted + moments.length - lines.length}`, ...lines].join("\n");
 }

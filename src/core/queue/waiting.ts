@@ -24,7 +24,7 @@ export type Deferral =
   | { readonly kind: "missed"; readonly hold: Hold };
 
 const DEFAULT_PREPARATION_SECONDS = 300;
-const LEAST_ALLOWANCE_SECONDS = 5;
+const MIN_ALLOWANCE_SECONDS = 5;
 /** Far enough for anyone, and still a date. */
 const LATEST_SECONDS = 1e11;
 
@@ -41,7 +41,7 @@ export function deferralOf(ad: ClassAd, env: Environment): Deferral | undefined 
   const window = amountOf(ad.number("DeferralWindow", undefined, env));
   // HTCondor finds a slot in the preparation time and keeps it idle. Here a job with no window has that long afterwards.
   const preparation = ad.number("DeferralPrepTime", undefined, env) ?? DEFAULT_PREPARATION_SECONDS;
-  const allowance = window || amountOf(preparation, LEAST_ALLOWANCE_SECONDS);
+  const allowance = window || amountOf(preparation, MIN_ALLOWANCE_SECONDS);
   if (hasSchedule(ad)) return nextOccurrence(ad, Math.max(idleSince, now - allowance - 1), allowance, now);
 
   const stated = ad.number("DeferralTime", undefined, { ...env, nowSeconds: () => idleSince });

@@ -8,7 +8,7 @@ export const ACTIVITIES = ["Busy", "Suspended", "Retiring", "Vacating", "Killing
 export type Activity = (typeof ACTIVITIES)[number];
 
 /** A job's stay in a slot, as the machine's policy sees it. */
-export interface Tenancy {
+export interface ClaimActivity {
   readonly activity: Activity;
   readonly sinceMs: number;
   readonly startedMs: number;
@@ -26,7 +26,7 @@ export interface Tenancy {
   readonly hold?: Hold;
 }
 
-const MOST_VACATE_SECONDS = 1e9;
+const MAX_VACATE_SECONDS = 1e9;
 const TRIGGERS = ["Preempt", "Suspend", "Kill"];
 
 /** False if nothing but a notice can ever disturb a job in this slot. */
@@ -44,27 +44,30 @@ export function retirementSeconds(slot: ClassAd, job: ClassAd, env: Environment)
 export function vacateSecondsOf(slot: ClassAd, job: ClassAd, env: Environment): number {
   const given = slot.number("MachineMaxVacateTime", job, env) || 0;
   const wanted = job.number("JobMaxVacateTime", slot, env) ?? job.number("KillSigTimeout", slot, env) ?? given;
-  return Math.min(amountOf(Math.min(given, wanted)), MOST_VACATE_SECONDS);
+  return Math.min(amountOf(Math.min(given, wanted)), MAX_VACATE_SECONDS);
 }
 
 /** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the tenancy as it stands. */
-export function reviewTenancy(
-  tenancy: Tenancy,
+export function reviewClaimActivity(
+  claimActivity: ClaimActivity,
   slot: ClassAd,
   job: ClassAd,
   { nowMs, vacateSeconds, env }: { nowMs: number; vacateSeconds: number; env: Environment },
-): Tenancy {
+): ClaimActivity {
   const holds = (name: string): boolean => isTrue(slot.evaluate(name, job, env));
-  if (tenancy.activity === "Killing") return tenancy;
-  if (tenancy.activity === "Vacating") return holds("Kill") ? entering(tenancy, "Killing", nowMs) : tenancy;
+  if (claimActivity.activity === "Killing") return claimActivity;
+  if (claimActivity.activity === "Vacating")
+    return holds("Kill") ? entering(claimActivity, "Killing", nowMs) : claimActivity;
 
-  const wasSuspended = tenancy.activity === "Suspended";
+  const wasSuspended = claimActivity.activity === "Suspended";
   const suspends =
-    tenancy.isPaused ||
+    claimActivity.isPaused ||
     (wasSuspended ? slot.has("Continue") && !holds("Continue") : holds("WantSuspend") && holds("Suspend"));
   const mayPreempt = wasSuspended ? suspends : !holds("WantSuspend");
   const next =
-    !tenancy.preempted && mayPreempt && holds("Preempt") ? { ...tenancy, preempted: true as const } : tenancy;
+    !claimActivity.preempted && mayPreempt && holds("Preempt")
+      ? { ...claimActivity, preempted: true as const }
+      : claimActivity;
   if (!next.preempted && next.notice === undefined)
     return entering(next, suspends ? "Suspended" : next.awaited ? "Retiring" : "Busy", nowMs);
 
@@ -79,12 +82,17 @@ export function reviewTenancy(
   return entering({ ...next, hold }, isGentle ? "Vacating" : "Killing", nowMs);
 }
 
-export function entering(tenancy: Tenancy, activity: Activity, nowMs: number): Tenancy {
-  if (activity === tenancy.activity) return tenancy;
-  return { ...tenancy, activity, sinceMs: nowMs, suspendedMs: nowMs - tenancy.startedMs - ranMs(tenancy, nowMs) };
+export function entering(claimActivity: ClaimActivity, activity: Activity, nowMs: number): ClaimActivity {
+  if (activity === claimActivity.activity) return claimActivity;
+  return {
+    ...claimActivity,
+    activity,
+    sinceMs: nowMs,
+    suspendedMs: nowMs - claimActivity.startedMs - ranMs(claimActivity, nowMs),
+  };
 }
 
-export function ranMs({ activity, sinceMs, startedMs, suspendedMs }: Tenancy, nowMs: number): number {
+export function ranMs({ activity, sinceMs, startedMs, suspendedMs }: ClaimActivity, nowMs: number): number {
   return (activity === "Suspended" ? sinceMs : nowMs) - startedMs - suspendedMs;
 }
 
@@ -108,11 +116,11 @@ const COPIED_FROM_JOB = [
 ];
 
 /** Adds to a claim's ad who holds it and what the job is doing. */
-export function showOccupant(slot: ClassAd, job: ClassAd, tenancy: Tenancy, env: Environment): void {
-  const { activity, sinceMs, startedMs } = tenancy;
+export function showOccupant(slot: ClassAd, job: ClassAd, claimActivity: ClaimActivity, env: Environment): void {
+  const { activity, sinceMs, startedMs } = claimActivity;
   const nowMs = 1000 * env.nowSeconds();
   const isPreempting = activity === "Vacating" || activity === "Killing";
-  const ranSeconds = Math.max(0, Math.ceil(ranMs(tenancy, nowMs) / 1000));
+  const ranSeconds = Math.max(0, Math.ceil(ranMs(claimActivity, nowMs) / 1000));
   const user = job.string("User") ?? "";
   const load = amountOf(job.number("CpusUsage"));
   slot.assign({

@@ -36,7 +36,7 @@ export interface CronJob {
 const MODES = ["Periodic", "WaitForExit", "OneShot", "OnDemand"] as const;
 const UNIT_SECONDS: Readonly<Record<string, number>> = { s: 1, m: 60, h: 3600 };
 /** Timers cannot wait much longer. */
-const LONGEST_PERIOD_SECONDS = 24 * 86_400;
+const MAX_PERIOD_SECONDS = 24 * 86_400;
 const SELECTORS = ["SlotMergeConstraint", "SlotName", "Name", "SlotTypeId", "SlotId"];
 /** A slot is found by these, so no script may change them. */
 const IDENTITY = ["MyType", "Machine", "SlotType", "PartitionableSlot", "DynamicSlot"];
@@ -115,7 +115,7 @@ function periodSecondsOf(config: Config, knob: string, mode: CronJob["mode"]): n
   const [, count, unit = ""] = /^(\d+)\s*([smh])$/i.exec(config.string(knob)) ?? [];
   const seconds = count ? Number(count) * (UNIT_SECONDS[unit.toLowerCase()] ?? 1) : config.number(knob, 0);
   if (mode === "Periodic" && seconds <= 0) throw badKnob(config, knob, "give a period, such as 30s, 5m or 1h");
-  return Math.min(LONGEST_PERIOD_SECONDS, Math.max(1, seconds));
+  return Math.min(MAX_PERIOD_SECONDS, Math.max(1, seconds));
 }
 
 function badKnob(config: Config, knob: string, cure: string): UserError {

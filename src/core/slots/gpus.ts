@@ -37,7 +37,7 @@ export const GPU_QUERIES: readonly (readonly string[])[] = [
   ["index", "uuid", "memory.total", "name"],
 ];
 
-const MOST_COPIES = 1000;
+const MAX_COPIES = 1000;
 /** A MIG profile's name rounds its memory up: a `5gb` instance has 4864 MiB. */
 const USABLE_MIB_PER_MIG_GB = 950;
 
@@ -59,7 +59,7 @@ export function gpuOptionsOf(words: readonly string[]): GpuOptions {
 function effectOf(name: string, number: string | undefined, { devices, ignored }: GpuOptions): Partial<GpuOptions> {
   if (name === "short-uuid" || name === "uuid" || name === "by-index") return { naming: name };
   if (name === "repeat" || name === "divide") {
-    return { copies: Math.min(MOST_COPIES, Number(number ?? 2) || 1), dividesMemory: name === "divide" };
+    return { copies: Math.min(MAX_COPIES, Number(number ?? 2) || 1), dividesMemory: name === "divide" };
   }
   if (name === "packed") return { isPacked: true };
   if (name === "device" && number !== undefined) return { devices: [...devices, number] };

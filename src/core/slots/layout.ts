@@ -24,7 +24,7 @@ interface SlotType {
   readonly choices: ReadonlyMap<string, Expr>;
 }
 
-const MOST_SLOTS = 10_000;
+const MAX_SLOTS = 10_000;
 const SLOT_COUNT = /^NUM_SLOTS_TYPE_(\d+)$/i;
 /** As in `GPUs = 2 : Capability >= 8.0`. What follows the colon runs to the end of its line. */
 const DEVICE_CHOICE = /\b(\w+)(\s*=\s*[^\s,:]+)[ \t]*:(.*)/g;
@@ -86,8 +86,8 @@ function configuredTypes(config: Config, totals: Resources): SlotType[] {
 
 function slotCount(config: Config, knob: string): number {
   const count = config.integer(knob, 0);
-  if (count >= 0 && count <= MOST_SLOTS) return count;
-  throw layoutError(config, knob, `${knob} is ${count}`, `give a number from 0 to ${MOST_SLOTS}`);
+  if (count >= 0 && count <= MAX_SLOTS) return count;
+  throw layoutError(config, knob, `${knob} is ${count}`, `give a number from 0 to ${MAX_SLOTS}`);
 }
 
 /** Reads `cpus=2, memory=25%, 1/4`, where a share without a name stands for every resource that is not named. */

@@ -20,7 +20,7 @@ export class Machine {
   notices: AdRecord = {};
   private slotsById = new Map<number, Slot>();
   private misfits = false;
-  private mostCpus = Number.POSITIVE_INFINITY;
+  private maxCpus = Number.POSITIVE_INFINITY;
   private claimedCpus = 0;
 
   constructor(private readonly nowSeconds: () => number) {}
@@ -35,7 +35,7 @@ export class Machine {
   }
 
   get isCapped(): boolean {
-    return this.mostCpus < Number.POSITIVE_INFINITY;
+    return this.maxCpus < Number.POSITIVE_INFINITY;
   }
 
   get totalCpus(): number {
@@ -54,7 +54,7 @@ export class Machine {
     this.misfits = false;
     for (const [run, claim] of this.claims) this.bookInSlot(run, claim);
     this.show({});
-    this.cap(this.mostCpus);
+    this.cap(this.maxCpus);
   }
 
   /** Returns the names of the readings that have changed in any slot. */
@@ -71,9 +71,9 @@ export class Machine {
   }
 
   /** Limits the cores that claims hold on the whole machine. */
-  cap(mostCpus: number): void {
-    this.mostCpus = mostCpus;
-    for (const slot of this.slots) slot.allowedCpus = mostCpus - this.claimedCpus;
+  cap(maxCpus: number): void {
+    this.maxCpus = maxCpus;
+    for (const slot of this.slots) slot.allowedCpus = maxCpus - this.claimedCpus;
   }
 
   book(run: RunId, claim: Claim): void {
@@ -106,6 +106,6 @@ export class Machine {
 
   private countCpus({ resources }: Claim, sign: 1 | -1): void {
     this.claimedCpus += sign * (resources.Cpus ?? 0);
-    if (this.isCapped) this.cap(this.mostCpus);
+    if (this.isCapped) this.cap(this.maxCpus);
   }
 }

@@ -1,8 +1,8 @@
 import { UserError } from "../../base/errors.ts";
 import { ClassAd, parseExpr } from "../../languages/classad/index.ts";
 
-const MOST_CHARACTERS = 256 * 1024;
-const MOST_ADS = 256;
+const MAX_CHARACTERS = 256 * 1024;
+const MAX_ADS = 256;
 
 /**
  * Reads what a cron job or an inventory program prints: lines of `NAME = EXPRESSION`, where a line that starts with a
@@ -35,7 +35,7 @@ export class ProbeOutput {
     const lines = (this.partialLine + text).split("\n");
     this.partialLine = lines.pop() ?? "";
     const hasNews = lines.map((line) => this.take(line.trim())).includes(true);
-    if (this.characters + this.partialLine.length > MOST_CHARACTERS) throw tooMuch();
+    if (this.characters + this.partialLine.length > MAX_CHARACTERS) throw tooMuch();
     return hasNews;
   }
 
@@ -64,7 +64,7 @@ export class ProbeOutput {
     if (lines.length === 0) return false;
     const others = [...this.finished].filter(([other]) => other !== tag);
     const total = others.reduce((sum, [, other]) => sum + other.characters, characters);
-    if (others.length >= MOST_ADS || total > MOST_CHARACTERS) throw tooMuch();
+    if (others.length >= MAX_ADS || total > MAX_CHARACTERS) throw tooMuch();
     const ad = new ClassAd();
     for (const line of lines) if (!this.assign(ad, line)) this.badLine ??= line.slice(0, 200);
     if (ad.names().length === 0) return false;
@@ -86,6 +86,6 @@ export class ProbeOutput {
 }
 
 function tooMuch(): UserError {
-  const problem = `it printed over ${MOST_CHARACTERS / 1024} KiB, or over ${MOST_ADS} ads with different tags`;
+  const problem = `it printed over ${MAX_CHARACTERS / 1024} KiB, or over ${MAX_ADS} ads with different tags`;
   return new UserError({ code: "too-much-output", problem });
 }

@@ -10,19 +10,19 @@ export const GRAPH_ATTRIBUTE = "KunturDagGraph";
 export const NODES_ATTRIBUTE = "KunturDagNodes";
 
 /** Beyond these a graph is of no use to the eye, and too large to send every second. */
-export const MOST_PICTURED = { nodes: 500, edges: 2000, characters: 64_000 } as const;
+export const MAX_PICTURED = { nodes: 500, edges: 2000, characters: 64_000 } as const;
 
 /** Nothing for a DAG that is too large. */
 export function graphOf({ nodes, dependencies }: Dag): string | undefined {
-  if (nodes.length > MOST_PICTURED.nodes) return undefined;
+  if (nodes.length > MAX_PICTURED.nodes) return undefined;
   const edges = new Map<number, readonly [number, number]>();
   for (const { parents, children } of dependencies) {
     for (const { index: from } of parents)
       for (const { index: to } of children) edges.set(from * nodes.length + to, [from, to]);
-    if (edges.size > MOST_PICTURED.edges) return undefined;
+    if (edges.size > MAX_PICTURED.edges) return undefined;
   }
   const text = JSON.stringify({ names: nodes.map(({ name }) => name), edges: [...edges.values()] });
-  return text.length > MOST_PICTURED.characters ? undefined : text;
+  return text.length > MAX_PICTURED.characters ? undefined : text;
 }
 
 export function nodesOf({ states }: Workflow, jobs: NodeJobs): string {

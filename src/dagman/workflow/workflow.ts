@@ -247,7 +247,7 @@ interface Entry extends HeapItem {
 }
 
 /** A category's ready nodes. Only one with room stands in line itself, so a full one costs nothing to pass over. */
-interface Lane extends HeapItem {
+interface SubmitterQueue extends HeapItem {
   readonly entries: Heap<Entry>;
   room: number;
 }
@@ -260,8 +260,8 @@ function precedes(a: Entry | undefined, b: Entry | undefined): boolean {
 /** The nodes whose jobs may be submitted, by priority and within their categories' limits. */
 class ReadyLine {
   readonly #entries = new Map<DagNode, Entry>();
-  readonly #lanes = new Map<string | undefined, Lane>();
-  readonly #open = new Heap<Lane>((a, b) => precedes(a.entries.first, b.entries.first));
+  readonly #lanes = new Map<string | undefined, SubmitterQueue>();
+  readonly #open = new Heap<SubmitterQueue>((a, b) => precedes(a.entries.first, b.entries.first));
   #turns = 0;
 
   constructor(private readonly limits: ReadonlyMap<string, number>) {}
@@ -273,32 +273,33 @@ class ReadyLine {
   add(node: DagNode, goesFirst: boolean): void {
     const entry = { node, turn: ++this.#turns * (goesFirst ? -1 : 1), heapIndex: -1 };
     this.#entries.set(node, entry);
-    this.#change(node, (lane) => lane.entries.place(entry));
+    this.#change(node, (submitterQueue) => submitterQueue.entries.place(entry));
   }
 
   /** The node leaves the line, and counts against its category until it is released. */
   take(node: DagNode): void {
     this.remove(node);
-    this.#change(node, (lane) => lane.room--);
+    this.#change(node, (submitterQueue) => submitterQueue.room--);
   }
 
   remove(node: DagNode): void {
     const entry = this.#entries.get(node);
-    if (entry && this.#entries.delete(node)) this.#change(node, (lane) => lane.entries.remove(entry));
+    if (entry && this.#entries.delete(node))
+      this.#change(node, (submitterQueue) => submitterQueue.entries.remove(entry));
   }
 
   release(node: DagNode): void {
-    this.#change(node, (lane) => lane.room++);
+    this.#change(node, (submitterQueue) => submitterQueue.room++);
   }
 
-  #change({ category }: DagNode, change: (lane: Lane) => void): void {
-    const lane = getOrAdd(this.#lanes, category, () => ({
+  #change({ category }: DagNode, change: (submitterQueue: SubmitterQueue) => void): void {
+    const submitterQueue = getOrAdd(this.#lanes, category, () => ({
       entries: new Heap<Entry>(precedes),
       room: this.limits.get(category ?? "") ?? Number.POSITIVE_INFINITY,
       heapIndex: -1,
     }));
-    this.#open.remove(lane);
-    change(lane);
-    if (lane.room > 0 && lane.entries.first) this.#open.place(lane);
+    this.#open.remove(submitterQueue);
+    change(submitterQueue);
+    if (submitterQueue.room > 0 && submitterQueue.entries.first) this.#open.place(submitterQueue);
   }
 }

@@ -1,4 +1,4 @@
-import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { type Expr, evaluate, parseExpr, toNumber } from "../classad/index.ts";
 import { type Assignment, Expander, excerpt, located, type MacroScope } from "../macros/index.ts";
 import type { ConfigHost, Facts, KnobReader } from "./host.ts";
@@ -15,7 +15,7 @@ export class Config {
     /** The files read, includes aside. Empty only in a personal pool. */
     readonly files: readonly string[],
     /** What `warning :` lines said. */
-    readonly warnings: readonly Complaint[],
+    readonly warnings: readonly ErrorInfo[],
     /** The same files as another daemon would read them. */
     readonly forSubsystem: (subsystem: string, localName?: string) => Config,
   ) {}

@@ -1,4 +1,4 @@
-import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { located, readStatements, type Source, type Statement } from "../macros/index.ts";
 import { decodeUserText, plainExpression } from "../text.ts";
 import { booleanOf, Config, listOf, patternOf, Settings } from "./config.ts";
@@ -17,7 +17,7 @@ export interface ReadOptions extends Identity {
   /** Read in this order, before the local files that they name. A name that ends in `|` is a command. */
   readonly files: readonly string[];
   /** If given, it is told of each mistake, and reading goes on. */
-  readonly onMistake?: (complaint: Complaint) => void;
+  readonly onMistake?: (complaint: ErrorInfo) => void;
   /** The runtime values, for a daemon. Only then are the persistent ones read too. */
   readonly overrides?: Overrides;
 }
@@ -51,7 +51,7 @@ function remembering(host: ConfigHost): ConfigHost {
 class ConfigReader {
   readonly #settings: Settings;
   readonly #files: string[] = [];
-  readonly #warnings: Complaint[] = [];
+  readonly #warnings: ErrorInfo[] = [];
 
   constructor(
     private readonly host: ConfigHost,

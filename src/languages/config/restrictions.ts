@@ -1,4 +1,4 @@
-import type { Complaint } from "../../base/errors.ts";
+import type { ErrorInfo } from "../../base/errors.ts";
 import { type Config, isReadForHelper } from "./config.ts";
 import type { Knob, Role } from "./knobs/knob.ts";
 import { findKnob } from "./knobs/lookup.ts";
@@ -15,9 +15,9 @@ const SUBSYSTEMS_OF: readonly (readonly [Role, readonly string[]])[] = [
 const UNREAD_LIMITS = /^(SHADOW\.(ENABLE_URL_TRANSFERS$|SYSTEM_PERIODIC_)|NEGOTIATOR\.(DENY_|ALLOW_ADMINISTRATOR$))/i;
 
 /** What the site forbids and the daemon `subsystem` cannot prevent. If there is any, the daemon must not run. */
-export function unenforceableRestrictions(config: Config, subsystem: string): Complaint[] {
+export function unenforceableRestrictions(config: Config, subsystem: string): ErrorInfo[] {
   const [role, subsystems = []] = SUBSYSTEMS_OF.find(([, names]) => names.includes(subsystem.toUpperCase())) ?? [];
-  const complaints = new Map<string, Complaint>();
+  const complaints = new Map<string, ErrorInfo>();
   for (const view of subsystems.map((name) => config.forSubsystem(name, config.settings.localName))) {
     for (const name of view.names()) {
       const knob = findKnob(name);
@@ -30,7 +30,7 @@ export function unenforceableRestrictions(config: Config, subsystem: string): Co
 }
 
 /** The complaint about a knob that the site has set, if it restricts and would not be enforced. */
-export function restrictionIn(config: Config, name: string, knob: Knob): Complaint | undefined {
+export function restrictionIn(config: Config, name: string, knob: Knob): ErrorInfo | undefined {
   const code = "unenforceable-restriction";
   const prefix = knob.support === "acted" ? unreadPrefixOf(config, name) : undefined;
   if (prefix !== undefined) {

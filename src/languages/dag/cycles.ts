@@ -2,7 +2,7 @@ import { UserError } from "../../base/errors.ts";
 import type { Dag, DagNode, Dependency } from "./dag.ts";
 import { Precedence } from "./precedence.ts";
 
-const MOST_NAMED = 12;
+const MAX_NAMED = 12;
 
 /** Throws if some node waits for itself, and names the nodes through which it does. */
 export function refuseCycles(dag: Dag): void {
@@ -24,8 +24,7 @@ export function refuseCycles(dag: Dag): void {
   const cycle = walked.slice(node && walked.indexOf(node)).reverse();
   const members = new Set(cycle.map((member) => steps.get(member)?.dependency));
   const names = cycle.map(({ name }) => name);
-  const shown =
-    names.length > MOST_NAMED ? [...names.slice(0, MOST_NAMED), `${names.length - MOST_NAMED} more`] : names;
+  const shown = names.length > MAX_NAMED ? [...names.slice(0, MAX_NAMED), `${names.length - MAX_NAMED} more`] : names;
   throw new UserError({
     code: "dag-cycle",
     problem: `these nodes form a cycle, so none of them could start: ${[...shown, names[0]].join(" -> ")}`,

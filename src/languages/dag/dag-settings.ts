@@ -43,9 +43,9 @@ export const DAG_SETTINGS: Readonly<Partial<Record<Keyword, (statement: Statemen
     NODE_STATUS_FILE(statement, dag, place) {
       const file = place.pathOf(statement.word("a file"));
       const early = statement.option("ALWAYS-UPDATE");
-      const leastGapSeconds = statement.isAtEnd ? STATUS_GAP_SECONDS : statement.integer("the seconds", 0);
+      const minGapSeconds = statement.isAtEnd ? STATUS_GAP_SECONDS : statement.integer("the seconds", 0);
       const always = (early ?? statement.option("ALWAYS-UPDATE")) !== undefined;
-      if (counts(statement, dag, place, dag.statusFile)) dag.statusFile = { file, leastGapSeconds, always };
+      if (counts(statement, dag, place, dag.statusFile)) dag.statusFile = { file, minGapSeconds, always };
     },
 
     SET_JOB_ATTR(statement, dag) {

@@ -1,4 +1,4 @@
-import type { Complaint, SourcePosition } from "../../base/errors.ts";
+import type { ErrorInfo, SourcePosition } from "../../base/errors.ts";
 
 export type ScriptKind = "PRE" | "POST" | "HOLD";
 
@@ -65,7 +65,7 @@ export interface DotRequest {
 
 export interface StatusRequest {
   readonly file: string;
-  readonly leastGapSeconds: number;
+  readonly minGapSeconds: number;
   readonly always: boolean;
 }
 
@@ -78,7 +78,7 @@ export interface Dag {
   readonly jobAttributes: Map<string, string>;
   /** For the DAG's own job: the variables to copy, and lists of the form `NAME=VALUE;NAME=VALUE`. */
   readonly environment: { readonly copied: string[]; readonly given: string[] };
-  readonly warnings: Complaint[];
+  readonly warnings: ErrorInfo[];
   final?: DagNode;
   configFile?: string;
   dot?: DotRequest;

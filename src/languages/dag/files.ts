@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { type IncludeHost, located } from "../macros/index.ts";
 import { decodeUserText, MAX_TEXT_BYTES } from "../text.ts";
 import { statementsOf } from "./lines.ts";
@@ -7,10 +7,10 @@ import type { Statement } from "./statement.ts";
 
 export type DagHost = Pick<IncludeHost, "read">;
 
-const MOST_DEPTH = 100;
+const MAX_DEPTH = 100;
 /** Each splice counts anew, since a few small files that splice each other twice can stand for any number of nodes. */
-const MOST_FILES = 200_000;
-const MOST_STATEMENTS = 5_000_000;
+const MAX_FILES = 200_000;
+const MAX_STATEMENTS = 5_000_000;
 
 export function pathWithin(folder: string, name: string): string {
   return name.startsWith("/") || folder === "." ? name : posix.join(folder, name);
@@ -25,14 +25,14 @@ export class DagFiles {
 
   constructor(
     private readonly host: DagHost,
-    private readonly warn: (complaint: Complaint) => void,
+    private readonly warn: (complaint: ErrorInfo) => void,
   ) {}
 
   /** Passes on each command of the file, and of those that it includes from `folder`. */
   read(file: string, folder: string, from: SourcePosition | undefined, take: (statement: Statement) => void): void {
     const text = this.#enter(file, from);
     for (const statement of statementsOf({ file, text }, this.warn)) {
-      if (++this.#spent.statements > MOST_STATEMENTS) throw tooLarge(`${MOST_STATEMENTS} commands`, statement.at);
+      if (++this.#spent.statements > MAX_STATEMENTS) throw tooLarge(`${MAX_STATEMENTS} commands`, statement.at);
       if (statement.keyword === "INCLUDE") {
         const included = pathWithin(folder, statement.word("a file"));
         statement.end();
@@ -50,8 +50,8 @@ export class DagFiles {
       const problem = `${file} takes itself in: ${[...this.#open.slice(this.#open.indexOf(path)), path].join(" -> ")}`;
       throw new UserError({ code: "dag-cycle", problem, cure: "take one of those INCLUDE or SPLICE lines out", at });
     }
-    if (this.#open.push(path) > MOST_DEPTH) throw tooLarge(`${MOST_DEPTH} files within each other`, at);
-    if (++this.#spent.files > MOST_FILES) throw tooLarge(`${MOST_FILES} splices and includes`, at);
+    if (this.#open.push(path) > MAX_DEPTH) throw tooLarge(`${MAX_DEPTH} files within each other`, at);
+    if (++this.#spent.files > MAX_FILES) throw tooLarge(`${MAX_FILES} splices and includes`, at);
     const text = this.#texts.get(path) ?? this.#load(file, at);
     this.#texts.set(path, text);
     this.#spent.characters += text.length;

@@ -1,4 +1,4 @@
-import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
 import { excerpt, type Line, LineReader, type Source } from "../macros/index.ts";
 import { plainSpaces } from "../text.ts";
@@ -27,7 +27,7 @@ const TAKES_INLINE_TEXT = new Set(["JOB", "FINAL", "SUBMIT-DESCRIPTION"]);
 const OPENING = /(?:\{|\s@=(\w+))$/;
 
 /** The commands of one file. Its includes are among them, unread. */
-export function* statementsOf(source: Source, warn: (complaint: Complaint) => void): Generator<Statement> {
+export function* statementsOf(source: Source, warn: (complaint: ErrorInfo) => void): Generator<Statement> {
   const lines = new LineReader(source);
   for (let line = lines.next(); line; line = lines.next()) {
     const { at } = line;

@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { refuseCycles } from "./cycles.ts";
 import type { Dag } from "./dag.ts";
 import { DagFiles, type DagHost } from "./files.ts";
@@ -18,7 +18,7 @@ export interface DagReading {
   readonly rescue: (file: string) => void;
 }
 
-const MOST_WARNINGS = 20;
+const MAX_WARNINGS = 20;
 
 /** A mistake is thrown as a `UserError`. */
 export function readDag({ files, usesDagFolder }: DagInput, host: DagHost): DagReading {
@@ -30,7 +30,7 @@ export function readDag({ files, usesDagFolder }: DagInput, host: DagHost): DagR
     environment: { copied: [], given: [] },
     warnings: [],
   };
-  const warn = (complaint: Complaint): void => void dag.warnings.push(complaint);
+  const warn = (complaint: ErrorInfo): void => void dag.warnings.push(complaint);
   const reading: Reading = { dag, files: new DagFiles(host, warn), byName: new Map(), mentions: 0 };
   for (const [index, file] of files.entries())
     new Scope(reading, files.length > 1 ? `${index}.` : "", usesDagFolder ? posix.dirname(file) : ".").read(file);
@@ -38,7 +38,7 @@ export function readDag({ files, usesDagFolder }: DagInput, host: DagHost): DagR
     warn({ code: "empty-dag", problem: "the DAG has no nodes", at: { file: files.join(", ") } });
   refuseCycles(dag);
   checkCategories(dag);
-  dag.warnings.splice(MOST_WARNINGS);
+  dag.warnings.splice(MAX_WARNINGS);
   return { dag, rescue: (file) => readRescue(file, reading) };
 }
 

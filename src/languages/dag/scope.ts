@@ -23,8 +23,8 @@ interface Ends {
   readonly at: SourcePosition;
 }
 
-const MOST_NODES = 2_000_000;
-const MOST_MENTIONS = 50_000_000;
+const MAX_NODES = 2_000_000;
+const MAX_MENTIONS = 50_000_000;
 const RESERVED_NAME = /^(PARENT|CHILD|ALL_NODES)$/i;
 const NOT_FOR_FINAL = new Set(["PARENT", "RETRY", "ABORT-DAG-ON", "PRIORITY", "CATEGORY", "DONE"]);
 const NO_SCRIPTS = {};
@@ -107,7 +107,7 @@ export class Scope implements Place {
     if (isFinal && dag.final)
       throw statement.mistake(`${dag.final.name} is the FINAL node already`, "keep one of the two");
     const index = dag.nodes.length;
-    if (index === MOST_NODES) throw tooLarge(`${MOST_NODES} nodes`, at);
+    if (index === MAX_NODES) throw tooLarge(`${MAX_NODES} nodes`, at);
     const node: DagNode = {
       index,
       name,
@@ -202,7 +202,7 @@ export class Scope implements Place {
 
   #mention(nodes: readonly DagNode[], { at }: Statement): readonly DagNode[] {
     this.reading.mentions += nodes.length;
-    if (this.reading.mentions > MOST_MENTIONS) throw tooLarge(`${MOST_MENTIONS} mentions of nodes`, at);
+    if (this.reading.mentions > MAX_MENTIONS) throw tooLarge(`${MAX_MENTIONS} mentions of nodes`, at);
     return nodes;
   }
 }

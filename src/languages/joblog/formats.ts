@@ -133,7 +133,7 @@ function amount(value: number | undefined): string {
 }
 
 /** HTCondor's readers take lines of up to 8 KiB, and a character may need three bytes. */
-const LONGEST_TEXT = 2500;
+const MAX_TEXT = 2500;
 // oxlint-disable-next-line no-control-regex
 const CONTROLS = /[\u0000-\u001f\u007f]+/g;
 
@@ -142,7 +142,7 @@ const NO_CPU_TIME = "Usr 0 00:00:00, Sys 0 00:00:00";
 /** Users' text stays on one line, which never begins at the margin. So it can neither end an event nor begin one. */
 function oneLine(text: string): string {
   const line = text.replace(CONTROLS, " ");
-  return line.length > LONGEST_TEXT ? `${line.slice(0, LONGEST_TEXT)} [cut]` : line;
+  return line.length > MAX_TEXT ? `${line.slice(0, MAX_TEXT)} [cut]` : line;
 }
 
 function padded(number: number, width: number): string {

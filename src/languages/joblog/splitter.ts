@@ -4,7 +4,7 @@ import type { LogFormat } from "./events.ts";
 export const EVENT_END: Readonly<Record<LogFormat, string>> = { text: "\n...\n", xml: "\n</c>\n" };
 
 /** Far above any real event. It bounds the memory that a file without events can take. */
-const LONGEST_EVENT_BYTES = 1 << 20;
+const MAX_EVENT_BYTES = 1 << 20;
 
 /** Cuts a log into its events' bytes, whatever the pieces in which it arrives. Both formats may share a file. */
 export class EventSplitter {
@@ -26,7 +26,7 @@ export class EventSplitter {
       records.push({ record: all.subarray(start, end), end: end - held });
       start = end;
     }
-    this.pending = all.subarray(Math.max(start, all.length - LONGEST_EVENT_BYTES));
+    this.pending = all.subarray(Math.max(start, all.length - MAX_EVENT_BYTES));
     return records;
   }
 }

@@ -9,7 +9,7 @@ interface Conversion {
   readonly letter: string;
 }
 
-const MOST_DECIMALS = 100;
+const MAX_DECIMALS = 100;
 const CONVERSION = /%%|%([-+ #0]{0,5})(\d{0,4})(?:\.(\d{0,2}))?(?:ll?|hh?|L)?([a-zA-Z]?)/g;
 
 export function formatInteger(format: string, value: bigint): string {
@@ -80,14 +80,14 @@ function realDigits(value: number, letter: string, precision: number): string {
   const digits =
     exponent < -4 || exponent > decimals
       ? realDigits(value, "e", decimals)
-      : fixed(value, Math.min(MOST_DECIMALS, decimals - exponent));
+      : fixed(value, Math.min(MAX_DECIMALS, decimals - exponent));
   return digits.replace(/(\.\d*?)0*(e|$)/, "$1$2").replace(/\.(e|$)/, "$1");
 }
 
 /** Unlike `toFixed`, C writes large numbers in full and rounds an exact half to the even digit. */
 function fixed(value: number, precision: number): string {
   if (value >= 1e21) return BigInt(value) + (0).toFixed(precision).slice(1);
-  const exact = value.toFixed(MOST_DECIMALS);
+  const exact = value.toFixed(MAX_DECIMALS);
   const end = exact.indexOf(".") + 1 + precision;
   const truncated = exact.slice(0, end).replace(/\.$/, "");
   return /^50*$/.test(exact.slice(end)) && /[02468]$/.test(truncated) ? truncated : value.toFixed(precision);

@@ -1,4 +1,4 @@
-import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { CONDOR_VERSION } from "../../base/version.ts";
 import { decodeUserText, plainSpaces } from "../text.ts";
 import type { Expander } from "./expander.ts";
@@ -27,7 +27,7 @@ export interface ReadingContext extends ConditionContext {
   readonly dialect: "config" | "submit";
   readonly host: IncludeHost;
   /** If given, it is told of each mistake, and reading goes on with the next line. */
-  onMistake?(complaint: Complaint): void;
+  onMistake?(complaint: ErrorInfo): void;
 }
 
 interface Reading {

@@ -1,4 +1,4 @@
-import { type Complaint, invariant, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, invariant, type SourcePosition, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { keyOf } from "../classad/cache.ts";
@@ -28,13 +28,13 @@ export interface ClusterDraft {
 
 export interface Drafts {
   readonly clusters: ClusterDraft[];
-  readonly warnings: Complaint[];
+  readonly warnings: ErrorInfo[];
   /** Whether the user adds to the generated `Requirements`. */
   readonly hasOwnRequirements: boolean;
 }
 
 /** For the records of all jobs together, which must fit in the memory of one process. */
-const MOST_RECORD_CHARACTERS = 512 * 1024 * 1024;
+const MAX_RECORD_CHARACTERS = 512 * 1024 * 1024;
 const CHARACTERS_PER_ATTRIBUTE = 32;
 
 /** Makes the ads of all jobs. `ids` has one id for each of the description's clusters. */
@@ -115,10 +115,10 @@ class Budget {
       const text = typeof field === "object" ? field.expr : field;
       this.#characters += CHARACTERS_PER_ATTRIBUTE + (typeof text === "string" ? text.length : 0);
     }
-    if (this.#characters <= MOST_RECORD_CHARACTERS) return;
+    if (this.#characters <= MAX_RECORD_CHARACTERS) return;
     throw new UserError({
       code: "submission-too-large",
-      problem: `what differs between these jobs is past the limit of ${MOST_RECORD_CHARACTERS / 2 ** 20} MiB`,
+      problem: `what differs between these jobs is past the limit of ${MAX_RECORD_CHARACTERS / 2 ** 20} MiB`,
       cure: "submit them in parts; if environment differs between jobs, have getenv name only what they need",
       at,
     });
@@ -221,9 +221,9 @@ function siteAttributes(config: Config, warnings: Warnings): [string, Field][] {
 }
 
 /** Past this many, the rest would only bury the first, so they share one line. */
-const MOST_REPORTED = 20;
-const MOST_NAMED = 200;
-const LONGEST_COMMAND = 60;
+const MAX_REPORTED = 20;
+const MAX_NAMED = 200;
+const MAX_COMMAND = 60;
 
 /** DAGMan sets these for every node, whether or not the description wants them. */
 const WORKFLOW_VARIABLES = new Set([
@@ -252,7 +252,7 @@ const FOREIGN_COMMANDS: readonly (readonly [names: RegExp, lacks: string])[] = [
 ];
 
 /** Reports the definitions that nothing asked for. What was asked for in vain shows what each may have meant. */
-function unusedLines(description: Description, asked: ReadonlySet<string>): Complaint[] {
+function unusedLines(description: Description, asked: ReadonlySet<string>): ErrorInfo[] {
   const defined = new Map<string, Definition>();
   for (const { definitions, variables, at } of description.clusters.flat()) {
     for (const definition of definitions) defined.set(definition.name.toLowerCase(), definition);
@@ -261,15 +261,15 @@ function unusedLines(description: Description, asked: ReadonlySet<string>): Comp
   const unused = [...defined].filter(
     ([key, { value }]) => value !== "" && !asked.has(key) && !WORKFLOW_VARIABLES.has(key),
   );
-  const complaints = unused.slice(0, MOST_REPORTED).map(([key, definition]) => complaintAbout(key, definition, asked));
-  const others = unused.slice(MOST_REPORTED).map(([, { name }]) => name.slice(0, LONGEST_COMMAND));
+  const complaints = unused.slice(0, MAX_REPORTED).map(([key, definition]) => complaintAbout(key, definition, asked));
+  const others = unused.slice(MAX_REPORTED).map(([, { name }]) => name.slice(0, MAX_COMMAND));
   if (others.length === 0) return complaints;
-  const more = others.length > MOST_NAMED ? ` and ${others.length - MOST_NAMED} more` : "";
-  const problem = `these are set but were not used either: ${others.slice(0, MOST_NAMED).join(", ")}${more}`;
+  const more = others.length > MAX_NAMED ? ` and ${others.length - MAX_NAMED} more` : "";
+  const problem = `these are set but were not used either: ${others.slice(0, MAX_NAMED).join(", ")}${more}`;
   return [...complaints, { code: "unused-line", problem }];
 }
 
-function complaintAbout(key: string, { name, at }: Definition, asked: ReadonlySet<string>): Complaint {
+function complaintAbout(key: string, { name, at }: Definition, asked: ReadonlySet<string>): ErrorInfo {
   const lacks = FOREIGN_COMMANDS.find(([pattern]) => pattern.test(key))?.[1];
   if (lacks) return { code: "not acted on", problem: `${name} is ignored: Kuntur does not ${lacks}`, at };
   const problem = `${name} is set but was not used, as a command or as a macro. Is it a typo?`;
@@ -277,7 +277,7 @@ function complaintAbout(key: string, { name, at }: Definition, asked: ReadonlySe
 }
 
 function adviceFor(key: string, asked: ReadonlySet<string>): string | undefined {
-  if (key.length > LONGEST_COMMAND) return undefined;
+  if (key.length > MAX_COMMAND) return undefined;
   if (/^(require_gpus|gpus_m)/.test(key) && !asked.has("require_gpus")) return "it counts only with request_gpus";
   if (key === "machine_count") return "it counts only in the parallel universe; for more cores, set request_cpus";
   const meant = [`request_${key}`, `request_${key}s`].find((name) => asked.has(name)) ?? nearestName(key, asked);
@@ -403,7 +403,7 @@ export class Translator implements Job {
     this.#write(attribute, field);
   }
 
-  warn(complaint: Complaint): void {
+  warn(complaint: ErrorInfo): void {
     this.translation.warnings.add(complaint);
   }
 

@@ -1,4 +1,4 @@
-import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import type { Config } from "../config/index.ts";
 import {
   type Assignment,
@@ -224,7 +224,7 @@ function mendPastedText(text: string): string {
 }
 
 /** Names the characters that were left alone but look as if they separated or grouped words. */
-function doubtAbout({ name, value, at }: Assignment): Complaint | undefined {
+function doubtAbout({ name, value, at }: Assignment): ErrorInfo | undefined {
   if (!WORD_LISTS.test(name)) return undefined;
   const culprit = value.includes("\u00a0") ? "a non-breaking space" : /[\u2018\u201c]/.test(value) && "curly quotes";
   if (!culprit) return undefined;

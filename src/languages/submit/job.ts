@@ -1,4 +1,4 @@
-import { type Complaint, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { type Expr, evaluate, type Field, parseExpr, referencesOf, toField, toNumber } from "../classad/index.ts";
 import type { Config } from "../config/index.ts";
 import { excerpt } from "../macros/index.ts";
@@ -56,7 +56,7 @@ export interface Job {
   set(attribute: string, field: Field | undefined): void;
   /** Sets an attribute that the user gave directly. */
   force(attribute: string, field: Field): void;
-  warn(complaint: Complaint): void;
+  warn(complaint: ErrorInfo): void;
 }
 
 /**
@@ -164,15 +164,15 @@ export function commentAdvice({ text }: Pick<Setting, "text">): string | undefin
 
 /** Keeps the first warning of each kind for each line, however many jobs give rise to it. */
 export class Warnings {
-  readonly #byCause = new Map<string, Complaint>();
+  readonly #byCause = new Map<string, ErrorInfo>();
 
-  add(complaint: Complaint | undefined): void {
+  add(complaint: ErrorInfo | undefined): void {
     if (!complaint) return;
     const cause = `${complaint.code} ${complaint.at?.file}:${complaint.at?.line}`;
     if (!this.#byCause.has(cause)) this.#byCause.set(cause, complaint);
   }
 
-  list(): Complaint[] {
+  list(): ErrorInfo[] {
     return [...this.#byCause.values()];
   }
 }

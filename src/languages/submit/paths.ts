@@ -49,7 +49,7 @@ function parseRemap(entry: string): [string, string] {
 
 /** No match reads past the start of the next macro, so text full of unclosed ones takes linear time. */
 const MATCH_MACRO = /\$\$\((?:\[((?:(?!\$\$\().)*?)\]|([\w.]+)(?::((?:(?!\$\$\()[^)])*?))?)\)/gs;
-const MOST_DISTINCT_MACROS = 100;
+const MAX_DISTINCT_MACROS = 100;
 
 /** Fills in `$$(Name)`, `$$(Name:default)` and `$$([expression])`, once the slot that will run the job is known. */
 export function expandMatchMacros(text: string, job: ClassAd, slot: ClassAd): string {
@@ -62,10 +62,10 @@ export function expandMatchMacros(text: string, job: ClassAd, slot: ClassAd): st
       return textOf(found) ?? fallback ?? refuseUndefined(macro);
     });
     characters += value.length - macro.length;
-    if (values.size <= MOST_DISTINCT_MACROS && characters <= MACRO_LIMITS.valueCharacters) return value;
+    if (values.size <= MAX_DISTINCT_MACROS && characters <= MACRO_LIMITS.valueCharacters) return value;
     throw new UserError({
       code: "match-macro",
-      problem: `Cannot expand $$ expressions: one value may hold ${MOST_DISTINCT_MACROS} different ones, and grow to ${MACRO_LIMITS.valueCharacters} characters.`,
+      problem: `Cannot expand $$ expressions: one value may hold ${MAX_DISTINCT_MACROS} different ones, and grow to ${MACRO_LIMITS.valueCharacters} characters.`,
       cure: "have the job read what it needs from the file that _CONDOR_MACHINE_AD names",
     });
   });

@@ -8,37 +8,37 @@ import type { Account } from "../../os/system.ts";
 import { accessPointNameOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { expandFactoryAs } from "./drafter-process.ts";
-import { FrontDoor } from "./listener.ts";
+import { Listener } from "./listener.ts";
 
 const PORT_KNOB = "KUNTUR_ACCESS_PORT";
 const USUAL_PORT = 9619;
 
 /** Opens an access point's port, and writes the files in which HTCondor's clients look for it. */
-export async function openAccessDoor(
+export async function openAccessListener(
   config: () => Config,
   log: Log,
   accessPoint: () => AccessPoint,
   accept: (link: CallerLink) => void,
   accountOf: (owner: string) => Account,
-): Promise<Pick<FrontDoor<QueueRequest>, "present"> & { readonly address: NetworkAddress }> {
+): Promise<Pick<Listener<QueueRequest>, "present"> & { readonly address: NetworkAddress }> {
   const factories = new Turns(1);
-  const door = new FrontDoor<QueueRequest>({
+  const listener = new Listener<QueueRequest>({
     config,
     log,
     accept,
-    deskFor: (visitor) => accessPoint().deskFor(visitor),
+    handlerFor: (requester) => accessPoint().handlerFor(requester),
     loadService: async () =>
       (await import("../../cedar/schedd.ts")).schedd((factory) =>
         factories.take(factory.account, () => expandFactoryAs(accountOf(factory.account), factory)),
       ),
   });
   const isChosen = config().get(PORT_KNOB) !== undefined;
-  const listening = door.port.listen(isChosen ? config().integer(PORT_KNOB) : USUAL_PORT, PORT_KNOB);
-  await (isChosen ? listening : listening.catch(() => door.port.listen(0, PORT_KNOB)));
+  const listening = listener.port.listen(isChosen ? config().integer(PORT_KNOB) : USUAL_PORT, PORT_KNOB);
+  await (isChosen ? listening : listening.catch(() => listener.port.listen(0, PORT_KNOB)));
 
   const address = {
     host: config().get("TCP_FORWARDING_HOST") ?? config().string("IP_ADDRESS"),
-    port: door.port.number ?? 0,
+    port: listener.port.number ?? 0,
   };
   const Machine = config().string("FULL_HOSTNAME");
   const MyAddress = sinfulOf(address, Machine);
@@ -49,5 +49,5 @@ export async function openAccessDoor(
     { MyType: "Scheduler", Name: accessPointNameOf(config()), Machine, MyAddress },
     log,
   );
-  return { address, present: (credentials) => door.present(credentials) };
+  return { address, present: (credentials) => listener.present(credentials) };
 }

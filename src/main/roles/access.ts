@@ -27,7 +27,7 @@ import { NO_PIECE } from "../../transfer/read-piece.ts";
 import { streamPathOf } from "../../transfer/stream-paths.ts";
 import { isUrl } from "../../transfer/urls/url.ts";
 import type { UserFiles } from "../../transfer/user-files.ts";
-import { openAccessDoor } from "./access-listener.ts";
+import { openAccessListener } from "./access-listener.ts";
 import { draftAs } from "./drafter-process.ts";
 import type { StartRole } from "./running-role.ts";
 
@@ -46,9 +46,9 @@ export const start: StartRole = async (config, log) => {
   const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.toTransfer(accept));
   ensureFolder(config, "SPOOL");
-  const door = isPersonalPool(config)
+  const listener = isPersonalPool(config)
     ? undefined
-    : await openAccessDoor(
+    : await openAccessListener(
         () => current,
         log,
         () => accessPoint,
@@ -60,7 +60,7 @@ export const start: StartRole = async (config, log) => {
     clock: systemClock,
     log,
     dial,
-    door,
+    listener,
     rootMaySubmit,
     unprivilegedAccount,
     isOwnAccount,

@@ -1,6 +1,6 @@
 import { fork } from "node:child_process";
 import type { Drafted } from "../../access/forwarded-requests.ts";
-import { type Complaint, invariant, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, invariant, UserError } from "../../base/errors.ts";
 import type { Factory, FactoryJobs } from "../../cedar/factory.ts";
 import { NO_DEBUGGER_FLAG } from "../../os/debugger-flag.ts";
 import { type Account, distFile } from "../../os/system.ts";
@@ -11,7 +11,7 @@ const LIMITS = { seconds: 60, mebibytes: 1024 };
 export type Draftable = { readonly submission: Submission } | { readonly factory: Factory };
 
 /** The drafter is sent an account and what to draft, and then a cluster's id for each `reserve`. */
-export type FromDrafter = { reserve: number } | { drafted: Drafted } | { complaint: Complaint };
+export type FromDrafter = { reserve: number } | { drafted: Drafted } | { complaint: ErrorInfo };
 
 export function draftAs(
   account: Account,

@@ -8,7 +8,7 @@ import type { HttpsReception, TlsReception } from "../../net/tls-reception.ts";
 import type { CallerLink } from "../../net/transfer-channel.ts";
 import type { Request } from "../../protocol/requests.ts";
 
-export interface FrontDoorOptions<R extends Request> extends Omit<CedarOptions<R>, "service"> {
+export interface ListenerOptions<R extends Request> extends Omit<CedarOptions<R>, "service"> {
   accept(link: CallerLink): void;
   /** Only the manager serves HTTP. */
   readonly web?: HttpsReception;
@@ -18,12 +18,12 @@ export interface FrontDoorOptions<R extends Request> extends Omit<CedarOptions<R
 }
 
 /** A role's TCP port, with a front end for each protocol. Each is loaded when it is first needed. */
-export class FrontDoor<R extends Request> {
+export class Listener<R extends Request> {
   readonly port: Port;
   private tls: Promise<TlsReception> | undefined;
   private cedar: Promise<CedarServer<R>> | undefined;
 
-  constructor(private readonly options: FrontDoorOptions<R>) {
+  constructor(private readonly options: ListenerOptions<R>) {
     this.port = new Port(options.config(), options.log, {
       tls: (socket) => this.takeTls(socket),
       cedar: (socket) => this.takeCedar(socket),

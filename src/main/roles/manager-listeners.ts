@@ -15,12 +15,12 @@ import {
   sinfulOf,
 } from "../../protocol/addresses.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import { FrontDoor } from "./listener.ts";
-import { WebDoor } from "./web-listener.ts";
+import { Listener } from "./listener.ts";
+import { WebListener } from "./web-listener.ts";
 
 /** Lets callers in. Only a manager that leads does this, so whoever answers is the one to talk to. */
-export async function openManagerDoors(config: () => Config, manager: Manager): Promise<void> {
-  const web = new WebDoor(config, manager);
+export async function openManagerListeners(config: () => Config, manager: Manager): Promise<void> {
+  const web = new WebListener(config, manager);
   await (isPersonalPool(config()) ? web.openPersonally() : openPort(config, manager, web));
   const isTrusted = (uid: number): boolean => isPoolAccount(config(), uid);
   await serveLocally(httpAddress(ownManagerOf(config())), (socket, peer) => {
@@ -30,22 +30,22 @@ export async function openManagerDoors(config: () => Config, manager: Manager): 
   await listenLocally(managerAddress(ownManagerOf(config())), isTrusted, (link) => manager.accept(link));
 }
 
-async function openPort(config: () => Config, manager: Manager, web: WebDoor): Promise<void> {
+async function openPort(config: () => Config, manager: Manager, web: WebListener): Promise<void> {
   const { log } = manager.context;
   const { port } = networkAddressOf(ownManagerOf(config()));
-  const door = new FrontDoor<PoolRequest>({
+  const listener = new Listener<PoolRequest>({
     config,
     log,
     web,
     accept: (link) => manager.accept(link),
-    deskFor: (visitor) => manager.deskFor(visitor),
+    handlerFor: (requester) => manager.handlerFor(requester),
     lacksAuthority: () => manager.parts.authority.certificate === undefined,
     loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
   });
   const listen = async (): Promise<void> => {
-    if (door.port.number !== undefined) return;
-    await door.port.listen(port, "COLLECTOR_HOST");
-    const address = { host: config().string("IP_ADDRESS"), port: door.port.number ?? port };
+    if (listener.port.number !== undefined) return;
+    await listener.port.listen(port, "COLLECTOR_HOST");
+    const address = { host: config().string("IP_ADDRESS"), port: listener.port.number ?? port };
     writeAddressFile(config(), "COLLECTOR_ADDRESS_FILE", sinfulOf(address, config().string("FULL_HOSTNAME")), log);
   };
   // A pool of one machine works without its port, as beside an HTCondor that still has it.
@@ -53,7 +53,7 @@ async function openPort(config: () => Config, manager: Manager, web: WebDoor): P
     log.error({ problem: messageOf(error) }, "only Kuntur's commands on this machine can reach the manager"),
   );
 
-  web.inviteTo(() => listen().then(() => door.port.number ?? port));
+  web.inviteTo(() => listen().then(() => listener.port.number ?? port));
 
   // The library for certificates is slow to load, and a pool of one machine never needs it.
   const certificates = (): Promise<typeof import("../../net/certificates.ts")> => import("../../net/certificates.ts");
@@ -67,7 +67,7 @@ async function openPort(config: () => Config, manager: Manager, web: WebDoor): P
         throw new UserError({ code: "no-port", problem, cure: "give it a port, such as 9618, and run condor_restart" });
       }
       await listen();
-      await door.present(credentials);
+      await listener.present(credentials);
     },
   });
 }

@@ -10,13 +10,13 @@ import { systemClock } from "../../os/system.ts";
 import { isStoreLoss } from "../../store/loss.ts";
 import { ExpectedStore, type StoreNotes } from "../store-notes.ts";
 import { refuseCallers, rescue, salvage } from "./lost-store.ts";
-import { openManagerDoors } from "./manager-listeners.ts";
+import { openManagerListeners } from "./manager-listeners.ts";
 import { acquireStore } from "./manager-store.ts";
 import type { RunningRole, StartRole } from "./running-role.ts";
 
 const EVALUATES_FOR = ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"];
 /** Nobody has been told of what is not committed, so a stop need not wait long for a store that is stuck. */
-const LAST_COMMIT_PATIENCE_MS = 2000;
+const LAST_COMMIT_TIMEOUT_MS = 2000;
 const VERIFY_INTERVAL_MS = 1000;
 const VERIFY_TIMEOUT_MS = 250;
 
@@ -89,7 +89,7 @@ class ManagerRole implements RunningRole {
     this.manager = manager;
     if (this.config !== config) manager.reconfigure(this.config);
     manager.switchOff(this.switchedOff);
-    await openManagerDoors(() => this.config, manager);
+    await openManagerListeners(() => this.config, manager);
     log.info({}, "leading");
     void this.watchStore();
   }
@@ -105,7 +105,7 @@ class ManagerRole implements RunningRole {
   /** Ends the process. If the trouble is that the store is lost, what the manager holds is saved first. */
   private end(error: unknown, fields: object, why: string): void {
     if (this.isStopping) return;
-    this.manager?.context.journal.close();
+    this.manager?.context.unitOfWork.close();
     this.ending ??= this.rescueIfLost(error).finally(() => this.quit(fields, why));
   }
 
@@ -138,7 +138,7 @@ class ManagerRole implements RunningRole {
 
   async shutDown(): Promise<void> {
     this.isStopping = true;
-    if (!this.ending) await Promise.race([this.manager?.stop(), sleep(LAST_COMMIT_PATIENCE_MS)]);
+    if (!this.ending) await Promise.race([this.manager?.stop(), sleep(LAST_COMMIT_TIMEOUT_MS)]);
     await (this.ending ?? this.rescueIfLost(undefined));
     await this.notes?.store.close();
   }

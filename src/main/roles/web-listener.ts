@@ -13,7 +13,7 @@ const LOOPBACK = "127.0.0.1";
 const PORT_KNOB = "KUNTUR_PERSONAL_HTTP_PORT";
 
 /** The manager's HTTP front end, which is loaded for its first caller. */
-export class WebDoor {
+export class WebListener {
   private reception: Promise<(socket: Socket, peer?: LocalPeer) => void> | undefined;
   private personalPort: Promise<number> | undefined;
   private site: { readonly config: Config; readonly context: SecureContext | undefined } | undefined;

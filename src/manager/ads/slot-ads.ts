@@ -1,5 +1,5 @@
 import { secondsOf, TimeBudget } from "../../base/clock.ts";
-import { tenancyOf } from "../../core/queue/job.ts";
+import { claimActivityOf } from "../../core/queue/job.ts";
 import { ranMs, retirementSeconds, showOccupant } from "../../core/slots/claim-activity.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
@@ -52,13 +52,13 @@ export class SlotAds {
   occupied(machine: PoolMachine, slot: Slot, { run, job }: Attempt): ClassAd {
     const { env, clock } = this.context;
     const ad = slot.adOf(run.claim);
-    const tenancy = tenancyOf(run);
-    showOccupant(ad, job.ad, tenancy, env);
+    const claimActivity = claimActivityOf(run);
+    showOccupant(ad, job.ad, claimActivity, env);
     ad.assign({
       AcceptedWhileDraining: run.drainId !== undefined && run.drainId === machine.orders.drain?.id,
       RetirementTimeRemaining: Math.max(
         0,
-        Math.ceil(retirementSeconds(ad, job.ad, env) - ranMs(tenancy, clock.nowMs()) / 1000),
+        Math.ceil(retirementSeconds(ad, job.ad, env) - ranMs(claimActivity, clock.nowMs()) / 1000),
       ),
     });
     return ad;

@@ -103,7 +103,7 @@ export class AccessPoints {
   /** Sends once the present state is committed. Without a link the message is dropped, and the result is false. */
   send(name: string, message: ToAccessPoint): boolean {
     const { link } = this.named(name);
-    if (link) this.context.journal.afterCommit(() => link.send(message));
+    if (link) this.context.unitOfWork.afterCommit(() => link.send(message));
     return link !== undefined;
   }
 }

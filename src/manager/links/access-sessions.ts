@@ -62,7 +62,7 @@ export class AccessSessions {
         { accessPoint: name, reason },
         accessPoint ? "lost the link to an access point" : "turned an access point away",
       );
-      this.parts.visits.linkLost(link);
+      this.parts.forwardedRequests.linkLost(link);
       if (accessPoint) accessPoints.setLink(accessPoint, undefined);
     });
   }
@@ -70,7 +70,7 @@ export class AccessSessions {
   private join(name: string, link: Link<ToAccessPoint>): AccessPoint {
     const { accessPoints, tokens, outbox, runs } = this.parts;
     const accessPoint = accessPoints.named(name);
-    if (accessPoint.link) this.parts.visits.linkLost(accessPoint.link);
+    if (accessPoint.link) this.parts.forwardedRequests.linkLost(accessPoint.link);
     accessPoint.link?.close();
     accessPoints.setLink(accessPoint, link);
     this.context.log.info({ accessPoint: name }, "an access point joined");
@@ -114,7 +114,7 @@ export class AccessSessions {
         return void replyTo(message.id, this.context.log, () => this.findRun(name, message)).then((reply) => {
           const send = (): void => link.send({ kind: "answer", ...reply });
           // An agent hears of a run only once it is committed, so only a refusal can rest on what is not.
-          if (reply.complaint) this.context.journal.afterCommit(send);
+          if (reply.complaint) this.context.unitOfWork.afterCommit(send);
           else send();
         });
       case "identify":
@@ -122,7 +122,7 @@ export class AccessSessions {
           principalOf(this.parts.tokens.identify(message.proof, message.binding)),
         );
       case "errandDone":
-        return this.parts.visits.answered(link, message);
+        return this.parts.forwardedRequests.answered(link, message);
       case "logged":
         return this.logged(name, message);
       case "queued": {
@@ -145,13 +145,13 @@ export class AccessSessions {
   }
 
   private reply(link: Link<ToAccessPoint>, id: number, answer: () => unknown, request?: QueueRequest): void {
-    const { log, journal } = this.context;
+    const { log, unitOfWork } = this.context;
     void replyTo(id, log, answer).then((reply) => {
       const send = (): void => link.send({ kind: "answer", ...reply });
       if (request && needsNoCommit(request)) send();
       else if ((request && asksForReport(request)) || reply.complaint?.code === "store-full")
-        void journal.reportable().then(send);
-      else journal.afterCommit(send);
+        void unitOfWork.reportable().then(send);
+      else unitOfWork.afterCommit(send);
     });
   }
 

@@ -21,7 +21,7 @@ export class AgentSessions {
   private readonly runs: Runs;
   private readonly orders: Orders;
   private readonly progress: RunProgress;
-  private readonly hellos: Turnstile;
+  private readonly hellos: Throttle;
 
   constructor(
     private readonly context: Context,
@@ -29,7 +29,7 @@ export class AgentSessions {
   ) {
     ({ machines: this.machines, runs: this.runs, orders: this.orders } = parts);
     this.progress = new RunProgress(context, parts.jobs, parts.machines);
-    this.hellos = new Turnstile(context.clock);
+    this.hellos = new Throttle(context.clock);
   }
 
   serve(name: string, link: Link<ToAgent>, { token }: Principal): void {
@@ -157,7 +157,7 @@ export class AgentSessions {
         return this.parts.peeks.answered(machine, message);
       case "ping":
         // A pong depends on no change, and in a large pool it would leave none the time to share a commit.
-        if (this.context.journal.isFree) return machine.link?.send({ kind: "pong" });
+        if (this.context.unitOfWork.isFree) return machine.link?.send({ kind: "pong" });
         return machines.send(machine, { kind: "pong" });
       case "started":
         return attempt && progress.started(attempt, message.atMs);
@@ -218,7 +218,7 @@ export class AgentSessions {
 }
 
 /** Lets work through in the order it came: at once while there is little, and otherwise for a slice of each turn. */
-export class Turnstile {
+export class Throttle {
   private readonly waiting: (() => void)[] = [];
   private slice: TimeBudget | undefined;
 

@@ -21,9 +21,9 @@ import {
   principalOf,
   requireProof,
 } from "../../protocol/principal.ts";
-import { type Desk, principalOfVisitor, type Visitor } from "../../protocol/request-handler.ts";
+import { principalOfRequester, type Requester, type RequestHandler } from "../../protocol/request-handler.ts";
 import { type AnswerTo, type PoolRequest, poolRequest } from "../../protocol/requests.ts";
-import { type Admission, MOST_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
+import { type Admission, MAX_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
 import { answerPool, asksForReport } from "../requests.ts";
@@ -39,7 +39,7 @@ const LEVEL_OF_ROLE = {
   supervisor: "ADVERTISE_MASTER",
 } as const;
 
-export interface GateOptions {
+export interface AuthenticatorOptions {
   readonly agentSessions: AgentSessions;
   readonly accessSessions: AccessSessions;
   readonly leader: () => { readonly epoch: number; readonly store: string };
@@ -47,13 +47,13 @@ export interface GateOptions {
 }
 
 /** Finds out who is calling the manager, and hands the link to the part that serves such a caller. */
-export class Gate {
-  private readonly turns = new Turns(MOST_CALLS_AT_ONCE);
+export class Authenticator {
+  private readonly turns = new Turns(MAX_CALLS_AT_ONCE);
 
   constructor(
     private readonly context: Context,
     private readonly parts: Parts,
-    private readonly options: GateOptions,
+    private readonly options: AuthenticatorOptions,
   ) {}
 
   accept(link: Link<unknown>): void {
@@ -65,8 +65,8 @@ export class Gate {
     });
   }
 
-  deskFor(visitor: Visitor): Desk<PoolRequest> {
-    const caller = principalOfVisitor(visitor);
+  handlerFor(requester: Requester): RequestHandler<PoolRequest> {
+    const caller = principalOfRequester(requester);
     const name = nameOf(caller);
     const answer = this.letIn(caller, name);
     return {
@@ -92,7 +92,7 @@ export class Gate {
     peer: RemotePeer,
     greeting: RoleGreeting | Extract<Greeting, { role: "client" }>,
   ): Promise<Admission> {
-    const { tokens, tokenDesk } = this.parts;
+    const { tokens, tokenRequests } = this.parts;
     const token = tokens.identify(requireProof(greeting.proof), peer.binding);
     tokens.links.add(token.id, peer);
     if (greeting.role === "client" && token.holder.kind === "invitation") return this.admitInvited(link, peer, token);
@@ -105,7 +105,7 @@ export class Gate {
     const machine = greeting.role === "supervisor" ? greeting.name.toLowerCase() : hostOf(greeting.name);
     if (machine.includes("@"))
       throw new UserError({ code: "wrong-machine", problem: `${machine} is not the name of a machine` });
-    tokenDesk.requireName(token, peer, machine);
+    tokenRequests.requireName(token, peer, machine);
     const named = { ...caller, hosts: [peer.address, machine] };
     this.context.settings.authorization.requireOfMachine(named, levelOf(greeting));
     return this.admitRole(link, named, greeting);
@@ -147,7 +147,7 @@ export class Gate {
     const caller = { account: `invitation ${id}`, hosts: [peer.address] };
     return this.serveCalls(link, caller.account, `${caller.account} at ${peer.address}`, async (request) => {
       if (request.kind !== "enrol") throw onlyForJoining(id);
-      return audited(this.context.audit, caller, request, () => this.parts.tokenDesk.enrol(id, peer, request));
+      return audited(this.context.audit, caller, request, () => this.parts.tokenRequests.enrol(id, peer, request));
     });
   }
 
@@ -158,9 +158,9 @@ export class Gate {
   }
 
   private async onceCommitted(answer: Answering, request: PoolRequest): Promise<unknown> {
-    const { journal } = this.context;
+    const { unitOfWork } = this.context;
     const given = await answer(request);
-    await (asksForReport(request) ? journal.reportable() : journal.committed());
+    await (asksForReport(request) ? unitOfWork.reportable() : unitOfWork.committed());
     return given;
   }
 

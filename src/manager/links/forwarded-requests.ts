@@ -1,7 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import type { FromAccessPoint } from "../../protocol/access-messages.ts";
-import type { Errand, ErrandAnswers } from "../../protocol/forwarded-requests.ts";
+import type { ForwardedRequest, ForwardedRequestAnswers } from "../../protocol/forwarded-requests.ts";
 import { isLocal, type Link } from "../../protocol/link.ts";
 import type { Principal } from "../../protocol/principal.ts";
 import { PendingCalls } from "../../protocol/serving.ts";
@@ -11,7 +11,7 @@ import type { AccessPoints } from "./access-points.ts";
 const ANSWER_LIMIT_MS = 110_000;
 
 /** Takes errands to access points. Each judges its caller for itself, and asks the manager as it would for any other. */
-export class Visits {
+export class ForwardedRequests {
   private readonly calls = new WeakMap<Link<never>, PendingCalls<unknown>>();
 
   constructor(
@@ -19,11 +19,11 @@ export class Visits {
     private readonly accessPoints: AccessPoints,
   ) {}
 
-  async ask<Sent extends Errand>(
+  async ask<Sent extends ForwardedRequest>(
     name: string,
     principal: Principal,
     errand: Sent,
-  ): Promise<ErrandAnswers[Sent["kind"]]> {
+  ): Promise<ForwardedRequestAnswers[Sent["kind"]]> {
     const { link } = this.accessPoints.find(name) ?? {};
     if (!link) throw new UserError(trouble("access-point-away", `the access point ${name} is out of touch`));
     if (principal.uid !== undefined && !isLocal(link.peer)) {
@@ -40,7 +40,7 @@ export class Visits {
       ANSWER_LIMIT_MS,
       silence,
     );
-    return answer as ErrandAnswers[Sent["kind"]];
+    return answer as ForwardedRequestAnswers[Sent["kind"]];
   }
 
   answered(link: Link<never>, reply: Extract<FromAccessPoint, { kind: "errandDone" }>): void {

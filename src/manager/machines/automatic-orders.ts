@@ -14,7 +14,7 @@ import type { Machines, PoolMachine } from "./machines.ts";
 import type { Orders } from "./orders.ts";
 
 const DAY_MS = 86_400_000;
-const MOST_DOUBLINGS = 5;
+const MAX_DOUBLINGS = 5;
 /** Reviews that results bring forward take no more than one part in this many of the time. */
 const REST_RATIO = 20;
 
@@ -96,7 +96,7 @@ export class AutoQuarantine {
     const lately = this.orders
       .of(machine)
       .filter(({ author, atMs }) => author === AUTOMATIC.watchdog && nowMs - atMs < DAY_MS);
-    const untilMs = nowMs + 1000 * seconds * 2 ** Math.min(lately.length, MOST_DOUBLINGS);
+    const untilMs = nowMs + 1000 * seconds * 2 ** Math.min(lately.length, MAX_DOUBLINGS);
     this.orders.give(machine, { kind: "quarantine" }, { author: AUTOMATIC.watchdog, reason: evidence, untilMs });
     return true;
   }
@@ -132,8 +132,8 @@ export class AutoQuarantine {
   }
 
   private get ceiling(): number {
-    const { mostFraction } = this.context.settings.autoQuarantine;
-    return mostFraction > 0 ? Math.max(1, Math.floor(mostFraction * this.present.length)) : 0;
+    const { maxFraction } = this.context.settings.autoQuarantine;
+    return maxFraction > 0 ? Math.max(1, Math.floor(maxFraction * this.present.length)) : 0;
   }
 
   /** A suspect starts nothing for the few seconds that it takes to know, or it would swallow the whole queue meanwhile. */
@@ -150,8 +150,8 @@ export class AutoQuarantine {
 
 export interface DefragSettings {
   readonly machinesPerHour: number;
-  readonly mostDraining: number;
-  readonly mostWhole: number;
+  readonly maxDraining: number;
+  readonly maxWhole: number;
   readonly speed: DrainSpeed;
   readonly start?: string;
   readonly requirements?: Expr;
@@ -183,8 +183,8 @@ export function defragSettingsOf(config: Config): DefragSettings {
   const start = config.expr("DEFRAG_DRAINING_START_EXPR");
   return {
     machinesPerHour: config.number("DEFRAG_DRAINING_MACHINES_PER_HOUR"),
-    mostDraining: limit(config.integer("DEFRAG_MAX_CONCURRENT_DRAINING")),
-    mostWhole: limit(config.integer("DEFRAG_MAX_WHOLE_MACHINES")),
+    maxDraining: limit(config.integer("DEFRAG_MAX_CONCURRENT_DRAINING")),
+    maxWhole: limit(config.integer("DEFRAG_MAX_WHOLE_MACHINES")),
     speed,
     start: start && speed === "graceful" && printExpr(start) !== "false" ? printExpr(start) : undefined,
     requirements: config.expr("DEFRAG_REQUIREMENTS"),
@@ -218,7 +218,7 @@ export async function defragment(
 
   const lastMs = [...orders.all].findLast(({ author }) => author === AUTOMATIC.defragmenter)?.atMs ?? 0;
   const isDue = defrag.machinesPerHour * (clock.nowMs() - lastMs) >= HOUR_MS;
-  if (!isDue || [...machines.all].filter(isOurs).length >= defrag.mostDraining) return;
+  if (!isDue || [...machines.all].filter(isOurs).length >= defrag.maxDraining) return;
   let wholeCount = 0;
   let best: { readonly machine: PoolMachine; readonly rank: number } | undefined;
   for await (const [machine, all] of slotAds.ofEach(machines.all)) {
@@ -231,7 +231,7 @@ export async function defragment(
       if (!best || rank > best.rank) best = { machine, rank };
     }
   }
-  if (!best || wholeCount >= defrag.mostWhole || !isOpen(best.machine)) return;
+  if (!best || wholeCount >= defrag.maxWhole || !isOpen(best.machine)) return;
   const instruction = { kind: "drain", speed: defrag.speed, start: defrag.start, onCompletion: "resume" } as const;
   orders.give(best.machine, instruction, {
     author: AUTOMATIC.defragmenter,

@@ -158,13 +158,13 @@ export class Machines {
     machine.isRemembered = !machine.isLocal && !slots.some(({ ad }) => isTrue(ad.evaluate("IsTransient")));
     if (!machine.isRemembered || wasRemembered) return;
     const body = { joinedAtMs: this.context.clock.nowMs() };
-    this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body }));
+    this.context.unitOfWork.save(`machine ${name}`, () => ({ table: "machines", key: [name], body }));
   }
 
   forget({ name }: PoolMachine): void {
     this.byName.delete(name);
     this.localByName.delete(name);
-    this.context.journal.save(`machine ${name}`, () => ({ table: "machines", key: [name], body: undefined }));
+    this.context.unitOfWork.save(`machine ${name}`, () => ({ table: "machines", key: [name], body: undefined }));
   }
 
   setLink(machine: PoolMachine, link: Link<ToAgent> | undefined): void {
@@ -176,7 +176,7 @@ export class Machines {
 
   /** Sends once the present state is committed. Without a link the message is dropped. */
   send({ link }: PoolMachine, message: ToAgent): void {
-    if (link) this.context.journal.afterCommit(() => link.send(message));
+    if (link) this.context.unitOfWork.afterCommit(() => link.send(message));
   }
 
   layOut(machine: PoolMachine, offers: readonly SlotOffer[]): void {
@@ -210,7 +210,7 @@ export class Machines {
   }
 
   reoffer(machine: PoolMachine, slots: readonly Slot[] = machine.slots): void {
-    const { negotiators, journal } = this.context;
+    const { negotiators, unitOfWork } = this.context;
     const takesJobs = !machine.isLocal && machine.obstacle === undefined;
     this.context.feed.machine(machine);
     if (machine.isLocal) this.localChanges++;
@@ -218,7 +218,7 @@ export class Machines {
       if (takesJobs) negotiators.offer(slot);
       else negotiators.withdraw(slot);
     }
-    journal.wake();
+    unitOfWork.wake();
   }
 
   private changeClaims(machine: PoolMachine, claim: Claim, change: () => void): void {

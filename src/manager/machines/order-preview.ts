@@ -6,7 +6,7 @@ import { counted } from "../why/phrases.ts";
 
 export type OrderAsked = RequestOf<"drain" | "cap" | "quarantine">;
 
-const MOST_EXAMPLES = 20;
+const MAX_EXAMPLES = 20;
 const DRAIN_EFFECTS = { graceful: "retire", quick: "evict", fast: "kill" } as const;
 const FATES: Readonly<Record<OrderPreview["effect"], string>> = {
   finish: "may finish",
@@ -17,11 +17,11 @@ const FATES: Readonly<Record<OrderPreview["effect"], string>> = {
 
 /** What an order would do now. It is refused as the order would be. */
 export async function previewOrder(parts: Parts, order: OrderAsked): Promise<OrderPreview> {
-  const { desk, runs } = parts;
-  if (order.kind === "cap") desk.checkCap(order);
+  const { orderRequests, runs } = parts;
+  if (order.kind === "cap") orderRequests.checkCap(order);
   const given = order.kind === "cap" ? order.machines : { name: order.machine };
-  const machines = "name" in given ? [parts.machines.find(given.name)] : await desk.meeting(given);
-  if (order.kind === "drain") for (const machine of machines) desk.requireUndrained(machine);
+  const machines = "name" in given ? [parts.machines.find(given.name)] : await orderRequests.meeting(given);
+  if (order.kind === "drain") for (const machine of machines) orderRequests.requireUndrained(machine);
   const jobs = machines.flatMap((machine) => runs.on(machine).map(({ job }) => job));
   const owners = new Map<string, number>();
   for (const { cluster } of jobs) owners.set(cluster.owner, (owners.get(cluster.owner) ?? 0) + 1);
@@ -36,7 +36,7 @@ export async function previewOrder(parts: Parts, order: OrderAsked): Promise<Ord
     runningJobs: jobs.length,
     effect,
     owners: Array.from(owners, ([owner, count]) => ({ owner, jobs: count })).sort((a, b) => b.jobs - a.jobs),
-    examples: jobs.slice(0, MOST_EXAMPLES).map(idOf),
+    examples: jobs.slice(0, MAX_EXAMPLES).map(idOf),
   };
 }
 

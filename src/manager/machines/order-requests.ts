@@ -10,10 +10,10 @@ import { constraintTest } from "../queue/selector.ts";
 import type { Machines, PoolMachine } from "./machines.ts";
 import type { Orders } from "./orders.ts";
 
-const MOST_ORDERS_PER_PAGE = 500;
+const MAX_ORDERS_PER_PAGE = 500;
 
 /** Answers operators' requests about machines. The caller's right to make them is checked already. */
-export class OperatorDesk {
+export class OrderRequests {
   constructor(
     private readonly context: Context,
     private readonly machines: Machines,
@@ -99,11 +99,11 @@ export class OperatorDesk {
     return { orders };
   }
 
-  list({ machine, withEnded, after, limit = MOST_ORDERS_PER_PAGE }: RequestOf<"queryOrders">): Answers["queryOrders"] {
+  list({ machine, withEnded, after, limit = MAX_ORDERS_PER_PAGE }: RequestOf<"queryOrders">): Answers["queryOrders"] {
     const below = after === undefined ? Number.POSITIVE_INFINITY : Number(after);
     const orders = machine === undefined ? [...this.orders.all] : this.orders.of(this.machines.find(machine));
     const wanted = orders.filter(({ id, ended }) => id < below && (withEnded || !ended)).reverse();
-    const rows = wanted.slice(0, Math.min(limit, MOST_ORDERS_PER_PAGE));
+    const rows = wanted.slice(0, Math.min(limit, MAX_ORDERS_PER_PAGE));
     return { rows, next: rows.length < wanted.length ? String(rows.at(-1)?.id) : undefined };
   }
 

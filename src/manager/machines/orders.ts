@@ -17,7 +17,7 @@ import type { Machines, PoolMachine } from "./machines.ts";
 
 export type Terms = Pick<Order, "author" | "reason" | "fromMs" | "untilMs" | "key">;
 
-const MOST_ENDED_ORDERS = 10_000;
+const MAX_ENDED_ORDERS = 10_000;
 
 /** Orders are stored state. They bind scheduling from the moment that they are given, whether or not the machine hears. */
 export class Orders {
@@ -126,10 +126,10 @@ export class Orders {
 
   dropOldOrders(): void {
     const ended = [...this.all].filter((order) => order.ended && order.id !== this.lastId);
-    for (const order of ended.slice(0, -MOST_ENDED_ORDERS)) {
+    for (const order of ended.slice(0, -MAX_ENDED_ORDERS)) {
       this.orders.delete(order.id);
       this.byMachine.set(order.machine, this.byMachine.get(order.machine)?.filter((other) => other !== order) ?? []);
-      this.context.journal.save(order, () => ({ table: "orders", key: [order.id], body: undefined }));
+      this.context.unitOfWork.save(order, () => ({ table: "orders", key: [order.id], body: undefined }));
     }
   }
 
@@ -164,7 +164,7 @@ export class Orders {
     const isDue = !drain.ended && drain.followedUpAtMs === undefined && this.followUps.get(drain) !== "asking";
     if (action === "nothing" || action === "resume" || !isDue) return;
     this.followUps.set(drain, "asking");
-    this.context.journal.afterCommit(() => {
+    this.context.unitOfWork.afterCommit(() => {
       const { host } = this.machines.named(drain.machine);
       void this.supervisors.afterDrain(host, action).then((result) => this.followedUp(drain, result));
     });
@@ -221,6 +221,6 @@ export class Orders {
 
   private save(order: Order): void {
     this.context.feed.order(order);
-    this.context.journal.save(order, () => ({ table: "orders", key: [order.id], body: order }));
+    this.context.unitOfWork.save(order, () => ({ table: "orders", key: [order.id], body: order }));
   }
 }

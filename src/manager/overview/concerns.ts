@@ -10,7 +10,7 @@ import type { Parts } from "../parts.ts";
 import type { HoldCause, Holds } from "../queue/jobs.ts";
 import { counted, describeOrder, timeOf } from "../why/phrases.ts";
 import { Verdicts } from "../why/verdicts.ts";
-import type { HopelessJobs } from "./unmatchable.ts";
+import type { UnmatchableJobs } from "./unmatchable.ts";
 
 const HELD: Readonly<Record<HoldCause, string>> = {
   userRequest: "by condor_hold",
@@ -39,10 +39,10 @@ const HELD: Readonly<Record<HoldCause, string>> = {
   other: "for other reasons",
 };
 
-const MOST_SHAPES = 10;
-const MOST_JOBS_LOOKED_AT = 2000;
-const MOST_CLUSTERS_NAMED = 20;
-const MOST_DETAIL_CHARACTERS = 1000;
+const MAX_SHAPES = 10;
+const MAX_JOBS_LOOKED_AT = 2000;
+const MAX_CLUSTERS_NAMED = 20;
+const MAX_DETAIL_CHARACTERS = 1000;
 
 function are(count: number): string {
   return `${counted(count, "job")} ${count === 1 ? "is" : "are"}`;
@@ -62,7 +62,7 @@ export function holdConcerns({ byCause }: Holds): Concern[] {
         count: jobs.size,
         sentence: `${are(jobs.size)} held ${HELD[cause]}.`,
         example: idOf(example),
-        detail: publicAd(example.ad).string("HoldReason")?.slice(0, MOST_DETAIL_CHARACTERS) ?? "",
+        detail: publicAd(example.ad).string("HoldReason")?.slice(0, MAX_DETAIL_CHARACTERS) ?? "",
         constraint: `JobStatus == ${Status.held} && ${isOfCause}`,
       },
     ];
@@ -70,9 +70,9 @@ export function holdConcerns({ byCause }: Holds): Concern[] {
   return concerns.sort((a, b) => b.count - a.count);
 }
 
-export function hopelessConcerns(context: Context, parts: Parts, all: readonly HopelessJobs[]): Concern[] {
+export function unmatchableConcerns(context: Context, parts: Parts, all: readonly UnmatchableJobs[]): Concern[] {
   const machine = [...parts.machines.all].find(({ slots }) => slots.length > 0);
-  return all.slice(0, MOST_SHAPES).map((jobs) => {
+  return all.slice(0, MAX_SHAPES).map((jobs) => {
     const verdict = machine && new Verdicts(context, parts, jobs.example).of(machine);
     const detail = verdict && "reason" in verdict ? `On ${machine.name}: ${verdict.reason}.` : "";
     return {
@@ -80,29 +80,29 @@ export function hopelessConcerns(context: Context, parts: Parts, all: readonly H
       count: jobs.count,
       sentence: `${are(jobs.count)} waiting, and would fit no machine of the pool even if it were empty.`,
       example: idOf(jobs.example),
-      detail: maskUrls(detail).slice(0, MOST_DETAIL_CHARACTERS),
+      detail: maskUrls(detail).slice(0, MAX_DETAIL_CHARACTERS),
       constraint: `JobStatus == ${Status.idle} && ${byIds(jobs) ?? bySignature(jobs)}`,
     };
   });
 }
 
 /** The constraint that a person would write, where there is one. */
-function byIds({ shape, example, count }: HopelessJobs): string | undefined {
+function byIds({ autocluster, example, count }: UnmatchableJobs): string | undefined {
   if (count === 1) return `ClusterId == ${example.cluster.id} && ProcId == ${example.proc}`;
-  if (count > MOST_JOBS_LOOKED_AT) return undefined;
+  if (count > MAX_JOBS_LOOKED_AT) return undefined;
   const clusters = new Map<Cluster, Job[]>();
-  for (const { tickets } of shape.lanes)
+  for (const { tickets } of autocluster.submitterQueues)
     for (const { job } of tickets.all) getOrAdd(clusters, job.cluster, () => []).push(job);
   const areWhole = [...clusters].every(([{ tally }, jobs]) => tally[Status.idle] === jobs.length);
-  if (!areWhole || clusters.size > MOST_CLUSTERS_NAMED) return undefined;
+  if (!areWhole || clusters.size > MAX_CLUSTERS_NAMED) return undefined;
   const ids = [...clusters.keys()].map(({ id }) => id);
   return ids.length === 1 ? `ClusterId == ${ids[0]}` : `member(ClusterId, {${ids.join(", ")}})`;
 }
 
 /** All readers get the same text, so it leaves out the attributes that hold secrets. */
-function bySignature({ shape, example: { ad } }: HopelessJobs): string {
+function bySignature({ autocluster, example: { ad } }: UnmatchableJobs): string {
   const shown = publicAd(ad);
-  const clauses = shape.signature.names.flatMap((name) => {
+  const clauses = autocluster.signature.names.flatMap((name) => {
     const expr = ad.get(name);
     if (!/^[a-z_]\w*$/.test(name)) return [];
     const seen = shown.get(name);

@@ -12,7 +12,7 @@ type Share = MapMachine["claims"][number];
 
 /** Holds the cores of runs that were given up, until their processes have gone. */
 const NOBODY = "(given up)";
-const MOST_REASON_CHARACTERS = 200;
+const MAX_REASON_CHARACTERS = 200;
 const naturalOrder = new Intl.Collator("en", { numeric: true });
 
 /** Every machine's cores, summed by user and state. */
@@ -50,6 +50,6 @@ function ordersOn({ orders: { quarantine, drain, cap }, totalCpus }: PoolMachine
   if (!quarantine && !drain && !cap) return undefined;
   const orders = [quarantine, drain, cap]
     .filter((order) => order !== undefined)
-    .map(({ id, kind, reason }) => ({ id, kind, reason: reason.slice(0, MOST_REASON_CHARACTERS) }));
+    .map(({ id, kind, reason }) => ({ id, kind, reason: reason.slice(0, MAX_REASON_CHARACTERS) }));
   return { orders, cap: cap && coresUnder(cap, totalCpus) };
 }

@@ -8,18 +8,18 @@ import type { Context } from "../context.ts";
 import { machineStateOf } from "../feed.ts";
 import type { Machines } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
-import { holdConcerns, hopelessConcerns, machineConcerns } from "./concerns.ts";
+import { holdConcerns, machineConcerns, unmatchableConcerns } from "./concerns.ts";
 import { machineMap } from "./machine-map.ts";
 import { reused } from "./reused.ts";
 import { sharesOf } from "./shares.ts";
-import { Hopeless } from "./unmatchable.ts";
+import { Unmatchable } from "./unmatchable.ts";
 
 /** The pool in summary, for the console and the metrics. It changes nothing, and never walks the waiting jobs. */
 export class Overview {
   readonly machineMap: () => Promise<MachineMapView>;
   readonly shares: () => Promise<SharesView>;
   private readonly totals: () => Promise<PoolTotals>;
-  private readonly hopeless: Hopeless;
+  private readonly unmatchable: Unmatchable;
   private readonly trends = new Trends();
 
   constructor(
@@ -27,10 +27,10 @@ export class Overview {
     private readonly parts: Omit<Parts, "overview">,
   ) {
     const { clock } = context;
-    this.hopeless = new Hopeless(context, parts.machines);
+    this.unmatchable = new Unmatchable(context, parts.machines);
     this.totals = reused(clock, () => totalsOf(context, parts.machines));
     this.machineMap = reused(clock, () => machineMap(context, this.allParts));
-    this.shares = reused(clock, () => sharesOf(context, parts.scheduler, this.hopeless));
+    this.shares = reused(clock, () => sharesOf(context, parts.scheduler, this.unmatchable));
   }
 
   async sample(): Promise<void> {
@@ -40,7 +40,7 @@ export class Overview {
   async pool(span: Span): Promise<PoolView> {
     const { context, parts } = this;
     const totals = await this.totals();
-    const hopeless = await this.hopeless.list();
+    const unmatchable = await this.unmatchable.list();
     const nowMs = context.clock.nowMs();
     return {
       name: context.settings.host,
@@ -49,7 +49,7 @@ export class Overview {
       series: this.trends.series(span, totals, nowMs),
       attention: [
         ...machineConcerns(parts.machines),
-        ...hopelessConcerns(context, this.allParts, hopeless),
+        ...unmatchableConcerns(context, this.allParts, unmatchable),
         ...holdConcerns(parts.jobs.holds),
       ],
     };
@@ -58,7 +58,7 @@ export class Overview {
   async vitals(): Promise<Vitals> {
     const { jobs, orders, accessPoints } = this.parts;
     const totals = await this.totals();
-    const hopeless = await this.hopeless.list();
+    const unmatchable = await this.unmatchable.list();
     const inForce = { drain: 0, cap: 0, quarantine: 0 };
     for (const order of orders.all) if (isInForce(order, this.context.clock.nowMs())) inForce[order.kind]++;
     const known = [...accessPoints.all];
@@ -67,7 +67,7 @@ export class Overview {
       totals,
       events: { ...jobs.eventCounts },
       holds: Object.fromEntries(Array.from(jobs.holds.byCause, ([cause, { size }]) => [cause, size])),
-      hopelessJobs: hopeless.reduce((sum, { count }) => sum + count, 0),
+      unmatchableJobs: unmatchable.reduce((sum, { count }) => sum + count, 0),
       orders: inForce,
       accessPoints: { linked, away: known.length - linked },
     };
@@ -110,7 +110,7 @@ interface Bucket {
 }
 
 const SPAN_SECONDS: Readonly<Record<Span, number>> = { hour: 3600, day: 86_400, week: 604_800 };
-const MOST_POINTS = 720;
+const MAX_POINTS = 720;
 
 function pointOf({ jobs, cpus, memoryMiB }: PoolTotals, nowMs: number): Point {
   return {
@@ -134,11 +134,11 @@ export class Trends {
     const point = pointOf(totals, nowMs);
     this.firstSeconds ??= point.unixSeconds;
     for (const span of keysOf(SPAN_SECONDS)) {
-      const index = Math.floor((MOST_POINTS * point.unixSeconds) / SPAN_SECONDS[span]);
+      const index = Math.floor((MAX_POINTS * point.unixSeconds) / SPAN_SECONDS[span]);
       const buckets = this.buckets[span];
       // What lies ahead after the clock has been set back would put the points out of order.
       while ((buckets.at(-1)?.index ?? index) > index) buckets.pop();
-      while ((buckets[0]?.index ?? index) <= index - MOST_POINTS) buckets.shift();
+      while ((buckets[0]?.index ?? index) <= index - MAX_POINTS) buckets.shift();
       const last = buckets.at(-1);
       if (last?.index === index) {
         for (const name of keysOf(point)) last.sums[name] += point[name];

@@ -1,7 +1,7 @@
 import type { Clock } from "../../base/clock.ts";
 
 const REST_RATIO = 10;
-const LONGEST_REST_MS = 60_000;
+const MAX_REST_MS = 60_000;
 
 /**
  * Shares one run of `work` among all who ask, and reuses its result for ten times as long as it took. So a small pool's
@@ -16,7 +16,7 @@ export function reused<Result>(clock: Clock, work: () => Promise<Result>): () =>
     staleAtMs = Number.POSITIVE_INFINITY;
     latest = work().finally(() => {
       const fromMs = clock.monotonicMs();
-      staleAtMs = fromMs + Math.min(LONGEST_REST_MS, REST_RATIO * (fromMs - startMs));
+      staleAtMs = fromMs + Math.min(MAX_REST_MS, REST_RATIO * (fromMs - startMs));
     });
     return latest;
   };

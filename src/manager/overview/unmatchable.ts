@@ -9,17 +9,17 @@ import type { Machines, PoolMachine } from "../machines/machines.ts";
 import { reused } from "./reused.ts";
 
 /** Waiting jobs of one shape that no slot of the pool would take, even if it were empty and under no order. */
-export interface HopelessJobs {
-  readonly shape: Autocluster;
+export interface UnmatchableJobs {
+  readonly autocluster: Autocluster;
   readonly example: Job;
   readonly count: number;
 }
 
-const PATIENCE_MS = 100;
+const TIMEOUT_MS = 100;
 
 /** Finds the jobs that can never run. It judges one job of each shape, and only while somebody asks. */
-export class Hopeless {
-  private readonly shapes = new WeakSet<Autocluster>();
+export class Unmatchable {
+  private readonly autoclusters = new WeakSet<Autocluster>();
   /** Where a shape was last found to fit, which is where to look first. */
   private readonly homes = new WeakMap<Autocluster, PoolMachine>();
   private readonly review: () => Promise<void>;
@@ -32,57 +32,63 @@ export class Hopeless {
   }
 
   /** The most numerous first. A long review goes on behind the answer, which then has the verdicts so far. */
-  async list(): Promise<HopelessJobs[]> {
+  async list(): Promise<UnmatchableJobs[]> {
     const { clock, log, negotiators } = this.context;
     await new Promise<void>((resolve) => {
-      const cancel = clock.after(PATIENCE_MS, resolve);
+      const cancel = clock.after(TIMEOUT_MS, resolve);
       void this.review()
         .catch((error: unknown) => log.error({ err: error }, "the search for jobs that can never run failed"))
         .then(cancel)
         .then(resolve);
     });
-    const lineups = negotiators.all.map(({ matchmaker }) => matchmaker.lineup);
-    const found = lineups.flatMap((lineup) =>
-      [...lineup.shapes.values()].flatMap((shape) => {
-        const example = this.has(shape) && exampleOf(shape);
+    const idleQueues = negotiators.all.map(({ matchmaker }) => matchmaker.idleQueue);
+    const found = idleQueues.flatMap((idleQueue) =>
+      [...idleQueue.autoclusters.values()].flatMap((autocluster) => {
+        const example = this.has(autocluster) && exampleOf(autocluster);
         // A job that several negotiators take up is counted with the first.
-        if (!example || lineups.find((other) => other.has(example)) !== lineup) return [];
-        return { shape, example, count: [...shape.lanes].reduce((sum, { tickets }) => sum + tickets.all.length, 0) };
+        if (!example || idleQueues.find((other) => other.has(example)) !== idleQueue) return [];
+        return {
+          autocluster,
+          example,
+          count: [...autocluster.submitterQueues].reduce((sum, { tickets }) => sum + tickets.all.length, 0),
+        };
       }),
     );
     return found.sort((a, b) => b.count - a.count);
   }
 
-  has(shape: Autocluster): boolean {
-    return this.shapes.has(shape);
+  has(autocluster: Autocluster): boolean {
+    return this.autoclusters.has(autocluster);
   }
 
   private async judgeAll(): Promise<void> {
     const slice = new TimeBudget(this.context.clock);
     const machines = [...this.machines.all].filter(({ slots }) => slots.length > 0);
-    const shapes = this.context.negotiators.all.flatMap(({ matchmaker }) => [...matchmaker.lineup.shapes.values()]);
-    for (const shape of shapes) {
-      const job = exampleOf(shape);
+    const autoclusters = this.context.negotiators.all.flatMap(({ matchmaker }) => [
+      ...matchmaker.idleQueue.autoclusters.values(),
+    ]);
+    for (const autocluster of autoclusters) {
+      const job = exampleOf(autocluster);
       // A pool without machines says nothing about any job.
-      const isHopeless = job && machines.length > 0 && !(await this.findsHome(shape, job, machines, slice));
-      if (isHopeless) this.shapes.add(shape);
-      else this.shapes.delete(shape);
+      const isUnmatchable = job && machines.length > 0 && !(await this.findsHome(autocluster, job, machines, slice));
+      if (isUnmatchable) this.autoclusters.add(autocluster);
+      else this.autoclusters.delete(autocluster);
     }
   }
 
   private async findsHome(
-    shape: Autocluster,
+    autocluster: Autocluster,
     job: Job,
     machines: readonly PoolMachine[],
     slice: TimeBudget,
   ): Promise<boolean> {
     const suits = ({ slots }: PoolMachine): boolean => slots.some((slot) => this.wouldTake(slot, job));
     if (slice.isOver) await slice.next();
-    const home = this.homes.get(shape);
+    const home = this.homes.get(autocluster);
     if (home && suits(home)) return true;
     for (const machine of machines) {
       if (suits(machine)) {
-        this.homes.set(shape, machine);
+        this.homes.set(autocluster, machine);
         return true;
       }
       if (slice.isOver) await slice.next();
@@ -103,6 +109,6 @@ export class Hopeless {
   }
 }
 
-function exampleOf({ lanes: [lane] }: Autocluster): Job | undefined {
-  return lane?.tickets.first?.job;
+function exampleOf({ submitterQueues: [submitterQueue] }: Autocluster): Job | undefined {
+  return submitterQueue?.tickets.first?.job;
 }

@@ -12,7 +12,7 @@ import type { Deliveries, KeptOutputs } from "./kept-outputs.ts";
 /** A command takes a long silence for a frozen daemon, so it is told to ask again. */
 const ANSWER_WITHIN_MS = 5000;
 const REMEMBER_MS = 60_000;
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 /** What would send the files anywhere but to the folder asked for. */
 const ROUTING = ["Out", "Err", "StreamOut", "StreamErr", "TransferOutputRemaps", "OutputDestination", "FailureFiles"];
 
@@ -72,7 +72,7 @@ export class Fetches {
       accessPoint: asker.accessPoint,
       files,
       names: sources,
-      patienceMs: PATIENCE_MS,
+      timeoutMs: TIMEOUT_MS,
     };
     return new Promise((resolve, reject) => {
       const fail = (cause: string, cure?: string): void =>
@@ -91,10 +91,10 @@ export class Fetches {
   }
 
   private async find(asker: Asker, { cluster, proc }: JobId): Promise<{ ad: ClassAd; owner: string }> {
-    const { queue, journal, store } = this.context;
+    const { queue, unitOfWork, store } = this.context;
     const { accessPoint } = asker;
     const job = queue.job({ cluster, proc });
-    if (!job) await journal.reportable();
+    if (!job) await unitOfWork.reportable();
     const [past] = job
       ? []
       : await store.history({ accessPoint, only: { cluster, proc }, oldestFirst: false, limit: 1 });

@@ -24,7 +24,7 @@ import type { Runs } from "./runs.ts";
 import { chargedNamesIn } from "./screening.ts";
 import { Selector } from "./selector.ts";
 
-const MOST_REASON_CHARACTERS = 4096;
+const MAX_REASON_CHARACTERS = 4096;
 
 /** What users do to jobs in the queue. A user changes only their own, and a queue super user anyone's. */
 export class JobActions {
@@ -38,7 +38,7 @@ export class JobActions {
     const selector = new Selector(request.selection, asker, this.context.env);
     const verdicts = { done: 0, alreadyDone: 0, wrongState: 0, denied: 0 };
     const jobs: Answers["actOnJobs"]["jobs"] = request.itemize ? [] : undefined;
-    if (request.action === "remove") this.dropUnrevealed(asker, selector);
+    if (request.action === "remove") this.dropUnmaterialized(asker, selector);
     await this.eachSelected(selector, (job) => {
       const step = mayChange(asker, job.cluster) ? stepFor(job, asker, request) : "denied";
       const verdict = typeof step === "string" ? step : "done";
@@ -99,14 +99,14 @@ export class JobActions {
   }
 
   /** Removing a whole cluster also ends its late materialization. */
-  private dropUnrevealed(asker: Asker, selector: Selector): void {
+  private dropUnmaterialized(asker: Asker, selector: Selector): void {
     for (const cluster of selector.clusters(this.context.queue)) {
       if (cluster.revealed === cluster.jobs.length || !mayChange(asker, cluster)) continue;
       if (
         selector.namesWhole(cluster.owner, cluster.id) &&
         selector.meetsConstraint(cluster.template, cluster.accessPoint)
       ) {
-        this.jobs.dropUnrevealed(cluster);
+        this.jobs.dropUnmaterialized(cluster);
       }
     }
   }
@@ -125,7 +125,7 @@ function mayChange({ account, isSuperUser }: Asker, { owner }: Cluster): boolean
 }
 
 function stepFor(job: Job, { account }: Asker, request: RequestOf<"actOnJobs">): Step | Declined {
-  const reason = `${request.reason.slice(0, MOST_REASON_CHARACTERS)} (by user ${account})`;
+  const reason = `${request.reason.slice(0, MAX_REASON_CHARACTERS)} (by user ${account})`;
   switch (request.action) {
     case "hold":
       return holdJob(job, { code: HoldCode.userRequest, subcode: request.subcode ?? 0, reason });

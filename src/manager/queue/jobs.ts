@@ -75,7 +75,7 @@ export class Jobs {
 
   /** Fills the queue from the store. The jobs are not settled, since their runs and events are not yet known. */
   async load(): Promise<Job[]> {
-    const { store, queue, journal } = this.context;
+    const { store, queue, unitOfWork } = this.context;
     const revealedCounts = new Map<Cluster, number>();
     await store.scan("clusters", ([id], { accessPoint, owner, template, size, revealed, lessons, nodeLessons }) => {
       const cluster = newCluster(id, accessPoint, owner);
@@ -89,13 +89,13 @@ export class Jobs {
       const [id, proc] = key;
       const cluster = queue.cluster(id);
       if (!cluster || proc >= cluster.jobs.length)
-        return journal.save(key, () => ({ table: "jobs", key, body: undefined }));
+        return unitOfWork.save(key, () => ({ table: "jobs", key, body: undefined }));
       const job = newJob(cluster, proc);
       job.ad.assign(attributes);
       cluster.jobs[proc] = job;
     });
     return [...revealedCounts].flatMap(([cluster, revealed]) =>
-      this.revealUpTo(cluster, () => cluster.revealed < revealed),
+      this.materializeUpTo(cluster, () => cluster.revealed < revealed),
     );
   }
 
@@ -111,7 +111,7 @@ export class Jobs {
     for (const cluster of this.growing) this.grow(cluster);
   }
 
-  dropUnrevealed(cluster: Cluster): void {
+  dropUnmaterialized(cluster: Cluster): void {
     for (const job of cluster.jobs.splice(cluster.revealed)) if (job) this.erase(job);
     this.saveCluster(cluster);
   }
@@ -155,7 +155,7 @@ export class Jobs {
     const { cluster } = job;
     if (cluster.jobs[job.proc] !== job) return;
     if (job.ad.hasOwn("AccountingGroup")) cluster.hasOwnGroups = true;
-    const { env, journal } = this.context;
+    const { env, unitOfWork } = this.context;
     const ending = isWaiting(job) ? endOfWaiting(job, env) : undefined;
     if (ending) return this.apply(job, ending);
     this.lineUp(job);
@@ -166,7 +166,7 @@ export class Jobs {
     else if (needsWatching(job)) this.watched.add(job);
     else this.watched.delete(job);
     if (cluster.revealed < cluster.jobs.length) this.growing.add(cluster);
-    journal.wake();
+    unitOfWork.wake();
   }
 
   /** Puts an idle job in line, for a slot or for its access point, and takes any other out. */
@@ -186,7 +186,7 @@ export class Jobs {
   }
 
   save(job: Job): void {
-    this.context.journal.save(job, () => ({
+    this.context.unitOfWork.save(job, () => ({
       table: "jobs",
       key: [job.cluster.id, job.proc],
       body: job.ad.ownRecord(),
@@ -194,11 +194,11 @@ export class Jobs {
   }
 
   saveRun(run: Run): void {
-    this.context.journal.save(run, () => ({ table: "runs", key: [run.id], body: run }));
+    this.context.unitOfWork.save(run, () => ({ table: "runs", key: [run.id], body: run }));
   }
 
   erase(job: Job): void {
-    this.context.journal.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
+    this.context.unitOfWork.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
   }
 
   private remember(job: Job, event: EventBody, atMs: number): void {
@@ -236,11 +236,11 @@ export class Jobs {
 
   private grow(cluster: Cluster): void {
     const { template, tally } = cluster;
-    const mostJobs = template.number("JobMaterializeLimit") || Number.POSITIVE_INFINITY;
-    const mostIdle = template.number("JobMaterializeMaxIdle") || Number.POSITIVE_INFINITY;
+    const maxJobs = template.number("JobMaterializeLimit") || Number.POSITIVE_INFINITY;
+    const maxIdle = template.number("JobMaterializeMaxIdle") || Number.POSITIVE_INFINITY;
     const waiting = (): number => (tally[Status.idle] ?? 0) + (tally[Status.held] ?? 0);
-    const hasRoom = (): boolean => sumOf(tally) < Math.max(1, mostJobs) && waiting() < Math.max(1, mostIdle);
-    const jobs = this.revealUpTo(cluster, Math.min(mostJobs, mostIdle) < cluster.jobs.length ? hasRoom : () => true);
+    const hasRoom = (): boolean => sumOf(tally) < Math.max(1, maxJobs) && waiting() < Math.max(1, maxIdle);
+    const jobs = this.materializeUpTo(cluster, Math.min(maxJobs, maxIdle) < cluster.jobs.length ? hasRoom : () => true);
     this.context.feed.submitted(jobs);
     this.outbox.announce(jobs, this.context.clock.nowMs());
     this.growing.delete(cluster);
@@ -248,23 +248,23 @@ export class Jobs {
     if (jobs.length > 0) this.saveCluster(cluster);
   }
 
-  private revealUpTo(cluster: Cluster, hasRoom: () => boolean): Job[] {
+  private materializeUpTo(cluster: Cluster, hasRoom: () => boolean): Job[] {
     const jobs: Job[] = [];
     while (cluster.revealed < cluster.jobs.length && hasRoom()) {
-      const job = this.context.queue.reveal(cluster);
+      const job = this.context.queue.materialize(cluster);
       if (job) jobs.push(job);
     }
     return jobs;
   }
 
   private archive(job: Job): void {
-    const { queue, journal, clock } = this.context;
+    const { queue, unitOfWork, clock } = this.context;
     const { cluster, proc, ad } = job;
     const { accessPoint, owner } = cluster;
     const isWhole = this.accessPoints.named(accessPoint).rules?.historyHasEnvironment ?? true;
     const whole = templateRecordOf(cluster);
     const template = isWhole ? whole : getOrAdd(bareTemplateRecords, cluster, () => withoutEnvironment(whole));
-    journal.archive(() => ({
+    unitOfWork.archive(() => ({
       cluster: cluster.id,
       proc,
       accessPoint,
@@ -284,9 +284,9 @@ export class Jobs {
   }
 
   saveCluster(cluster: Cluster): void {
-    const { queue, journal } = this.context;
+    const { queue, unitOfWork } = this.context;
     if (isSpent(cluster)) queue.remove(cluster);
-    journal.save(cluster, () => {
+    unitOfWork.save(cluster, () => {
       const { id, accessPoint, owner, jobs, revealed, lessons, nodeLessons } = cluster;
       const body = {
         accessPoint,
@@ -339,7 +339,7 @@ interface Alarm {
 }
 
 /** The clock may be set, and a timer cannot last a month. */
-const LONGEST_SLEEP_MS = 60_000;
+const MAX_SLEEP_MS = 60_000;
 
 /** Has each deferred or pausing job looked at again when its time comes, or is past. Until then it costs nothing. */
 class Timetable {
@@ -391,7 +391,7 @@ class Timetable {
     const { first } = this.heap;
     if (!first || (this.timer && this.timer.atMs <= first.atMs)) return;
     this.timer?.cancel();
-    const delayMs = Math.min(Math.max(0, first.atMs - this.clock.nowMs()), LONGEST_SLEEP_MS);
+    const delayMs = Math.min(Math.max(0, first.atMs - this.clock.nowMs()), MAX_SLEEP_MS);
     this.timer = { atMs: this.clock.nowMs() + delayMs, cancel: this.clock.after(delayMs, () => this.ringDue()) };
   }
 
@@ -413,7 +413,7 @@ class DependentRemover {
 
   constructor(
     private readonly context: Context,
-    private readonly jobs: Pick<Jobs, "apply" | "dropUnrevealed">,
+    private readonly jobs: Pick<Jobs, "apply" | "dropUnmaterialized">,
   ) {}
 
   follow(removed: Job): void {
@@ -428,7 +428,7 @@ class DependentRemover {
     const goes = (ad: ClassAd): boolean => isTrue(evaluate(requirements, ad, undefined, env));
     for (const cluster of queue.clustersFrom(0)) {
       if (cluster.owner !== owner || cluster.accessPoint !== accessPoint) continue;
-      if (cluster.revealed < cluster.jobs.length && goes(cluster.template)) this.jobs.dropUnrevealed(cluster);
+      if (cluster.revealed < cluster.jobs.length && goes(cluster.template)) this.jobs.dropUnmaterialized(cluster);
       for (const job of cluster.jobs.slice(0, cluster.revealed)) {
         if (!job || isFinished(job) || !goes(job.ad)) continue;
         const step = removeJob(job, reason);

@@ -12,7 +12,7 @@ import type { Jobs } from "./jobs.ts";
 import { filesOf } from "./run-files.ts";
 
 /** A borrowed machine that has gone does not come back. */
-const TRANSIENT_PATIENCE_MS = 20_000;
+const TRANSIENT_TIMEOUT_MS = 20_000;
 
 /**
  * Runs that ended by themselves and could not deliver their output. The machine keeps the sandbox, and when the job is
@@ -84,7 +84,7 @@ export class KeptOutputs {
       machine: run.machine,
       accessPoint: job.cluster.accessPoint,
       files: filesOf({ job, run }, true),
-      patienceMs: isRemembered ? 1000 * run.leaseSeconds : TRANSIENT_PATIENCE_MS,
+      timeoutMs: isRemembered ? 1000 * run.leaseSeconds : TRANSIENT_TIMEOUT_MS,
     };
     this.deliveries.start(request, (result) => this.conclude(job, run, result));
     return true;
@@ -119,7 +119,7 @@ export class KeptOutputs {
 
   private save(run: KeptRun): void {
     this.byId.set(run.id, run);
-    this.context.journal.save(`kept ${run.id}`, () => ({ table: "runs", key: [run.id], body: run }));
+    this.context.unitOfWork.save(`kept ${run.id}`, () => ({ table: "runs", key: [run.id], body: run }));
   }
 
   private drop(job: Job, run: KeptRun | undefined): false {
@@ -131,7 +131,7 @@ export class KeptOutputs {
 
   private forget({ id, machine }: KeptRun): void {
     this.byId.delete(id);
-    this.context.journal.save(`kept ${id}`, () => ({ table: "runs", key: [id], body: undefined }));
+    this.context.unitOfWork.save(`kept ${id}`, () => ({ table: "runs", key: [id], body: undefined }));
     this.deliveries.callOff(id, "the job has moved on");
     this.machines.send(this.machines.named(machine), { kind: "release", run: id });
   }
@@ -147,7 +147,7 @@ export interface DeliveryRequest {
   /** Without them, it is the job's output. */
   readonly names?: string[];
   /** How long the machine may have been silent. */
-  readonly patienceMs: number;
+  readonly timeoutMs: number;
 }
 
 type DeliveryResult =
@@ -245,7 +245,7 @@ export class Deliveries {
   checkSilences(): void {
     for (const delivery of this.byRun.values()) {
       const { link, silentMs, name } = this.machines.named(delivery.machine);
-      if (!link && !delivery.staged && silentMs > delivery.patienceMs)
+      if (!link && !delivery.staged && silentMs > delivery.timeoutMs)
         this.end(delivery, { kind: "failed", reason: `${name}, which has the files, is out of reach` });
     }
   }
@@ -266,6 +266,6 @@ export class Deliveries {
     this.byRun.delete(files.run);
     if (!isAllPublished) this.accessPoints.discard(accessPoint, files);
     done(result);
-    this.context.journal.wake();
+    this.context.unitOfWork.wake();
   }
 }

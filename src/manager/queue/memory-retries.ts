@@ -100,7 +100,7 @@ export class Resizer {
     }
     return [
       { mebibytes: ownCeilingOf(ad, env), source: "which auto_retry_memory_max sets" },
-      { mebibytes: settings.autoMemory.mostMiB, source: "which KUNTUR_AUTO_RETRY_MEMORY_MAX sets" },
+      { mebibytes: settings.autoMemory.maxMiB, source: "which KUNTUR_AUTO_RETRY_MEMORY_MAX sets" },
       { mebibytes: largest, source: "the most that any machine that suits it has" },
     ].reduce((lowest, ceiling) => (ceiling.mebibytes < lowest.mebibytes ? ceiling : lowest));
   }
@@ -122,7 +122,7 @@ function causeOf({ reason }: Hold): string {
 }
 
 /** A retry follows its node's end closely, so a DAG need only remember the latest. */
-const MOST_NODES_REMEMBERED = 1000;
+const MAX_NODES_REMEMBERED = 1000;
 
 interface Classroom {
   saveCluster(cluster: Cluster): void;
@@ -191,7 +191,7 @@ export class Lessons {
     const [dag, node] = [this.dagOf(cluster), template.string("DAGNodeName")];
     if (!lessons || !dag || node === undefined || dag.nodeLessons?.some(([, kept]) => kept === lessons)) return;
     const others = dag.nodeLessons?.filter(([name]) => name !== node) ?? [];
-    dag.nodeLessons = [...others.slice(1 - MOST_NODES_REMEMBERED), [node, lessons]];
+    dag.nodeLessons = [...others.slice(1 - MAX_NODES_REMEMBERED), [node, lessons]];
     this.jobs.saveCluster(dag);
   }
 

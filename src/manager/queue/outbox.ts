@@ -19,7 +19,7 @@ interface Cursor {
 
 const NOTES = ["SubmitEventNotes", "SubmitEventUserNotes"];
 const SUBMIT_EVENT_ATTRIBUTES = ["UserLog", "DAGManNodesLog", "Iwd", "UserLogUseXML", ...NOTES];
-const MOST_JOBS_PER_EVENT = 2000;
+const MAX_JOBS_PER_EVENT = 2000;
 /** A log without a cursor is searched from its start after a crash, which is slower but as right. */
 const CURSOR_LIFETIME_MS = 600_000;
 
@@ -79,14 +79,14 @@ export class Outbox {
     };
     const readsAsBefore = alikeIn(SUBMIT_EVENT_ATTRIBUTES);
     for (const job of jobs) {
-      if (readsAsBefore(job) && run && run.count < MOST_JOBS_PER_EVENT) {
+      if (readsAsBefore(job) && run && run.count < MAX_JOBS_PER_EVENT) {
         run.count++;
         continue;
       }
       const logs = logsOf(job);
       const notes = NOTES.flatMap((name) => job.ad.string(name) ?? []);
       const likeness = `${logs[0]?.path}\0${logs[0]?.format}\0${logs[1]?.path}\0${notes.join("\0")}`;
-      if (run?.likeness === likeness && run.count < MOST_JOBS_PER_EVENT) {
+      if (run?.likeness === likeness && run.count < MAX_JOBS_PER_EVENT) {
         run.count++;
       } else {
         post();
@@ -127,7 +127,7 @@ export class Outbox {
         this.stuck.add(serial);
       } else {
         this.events.delete(serial);
-        this.context.journal.save(pending, () => ({ table: "events", key: [serial], body: undefined }));
+        this.context.unitOfWork.save(pending, () => ({ table: "events", key: [serial], body: undefined }));
       }
       if (wasStuck) continue;
       for (const job of this.jobsOf(pending)) {
@@ -148,7 +148,7 @@ export class Outbox {
     const cursor: Cursor = { key: [accessPoint, path], body: { ...position, atMs: this.context.clock.nowMs() } };
     this.cursors.delete(name);
     this.cursors.set(name, cursor);
-    this.context.journal.save(name, () => ({ table: "log_cursors", ...cursor }));
+    this.context.unitOfWork.save(name, () => ({ table: "log_cursors", ...cursor }));
   }
 
   dropOldCursors(): void {
@@ -157,7 +157,7 @@ export class Outbox {
       if (this.context.clock.nowMs() - body.atMs < CURSOR_LIFETIME_MS) return;
       if (inUse.has(name)) continue;
       this.cursors.delete(name);
-      this.context.journal.save(name, () => ({ table: "log_cursors", key, body: undefined }));
+      this.context.unitOfWork.save(name, () => ({ table: "log_cursors", key, body: undefined }));
     }
   }
 
@@ -170,7 +170,7 @@ export class Outbox {
     const serial = this.lastSerial + 1;
     const pending = { accessPoint, owner, path, format, event, jobCount };
     this.track(serial, pending);
-    this.context.journal.save(pending, () => ({ table: "events", key: [serial], body: pending }));
+    this.context.unitOfWork.save(pending, () => ({ table: "events", key: [serial], body: pending }));
     this.deliver(serial, pending);
   }
 

@@ -70,10 +70,10 @@ function presented({ cluster }: Job, ad: ClassAd, ServerTime: number): ClassAd {
 
 const ROWS_PER_READ = 500;
 /** With more, one pass over the history is the better way. */
-const MOST_LOOKUPS = 250;
+const MAX_LOOKUPS = 250;
 
 export async function queryHistory(
-  { store, journal, clock, env }: Context,
+  { store, unitOfWork, clock, env }: Context,
   asker: Reader,
   request: RequestOf<"queryHistory">,
 ): Promise<Answers["queryHistory"]> {
@@ -82,8 +82,8 @@ export async function queryHistory(
   let afterSerial = request.after === undefined ? undefined : Number.parseInt(request.after, 10) || 0;
   const keys = request.since === undefined ? selector.historyKeys : [];
   // A job that has just left the queue is in the history only once that is committed.
-  await journal.reportable();
-  const { past, hasMore } = await read(store, keys.length > 0 && keys.length <= MOST_LOOKUPS ? keys : [undefined], {
+  await unitOfWork.reportable();
+  const { past, hasMore } = await read(store, keys.length > 0 && keys.length <= MAX_LOOKUPS ? keys : [undefined], {
     accessPoint: asker.accessPoint,
     oldestFirst: request.oldestFirst ?? false,
     afterSerial,

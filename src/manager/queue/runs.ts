@@ -5,13 +5,13 @@ import type { Result } from "../../core/orders/watchdog.ts";
 import { type CheckpointNews, checkpointed } from "../../core/queue/checkpoints.ts";
 import {
   type Cluster,
+  claimActivityOf,
   idOf,
   isLocalAgent,
   type Job,
   plausibleTimeIn,
   type Run,
   Status,
-  tenancyOf,
 } from "../../core/queue/job.ts";
 import {
   amountOf,
@@ -51,12 +51,12 @@ export interface Attempt {
 
 const DEFAULT_LEASE_SECONDS = 2400;
 export const SHORTEST_LEASE_SECONDS = 20;
-const LONGEST_LEASE_SECONDS = 1e9;
-const MOST_TEMPLATES_PER_LINK = 32;
+const MAX_LEASE_SECONDS = 1e9;
+const MAX_TEMPLATES_PER_LINK = 32;
 const REFUSAL_PAUSE_MS = 10_000;
 /** A fault may pass at once, and if it does not, the watchdog needs to see it a number of times. */
 const FAULT_PAUSE_MS = 100;
-const MOST_QUICK_RETRIES = 30;
+const MAX_QUICK_RETRIES = 30;
 
 /** The runs that count: at most one for each job. What is reported of any other changes nothing. */
 export class Runs {
@@ -201,7 +201,7 @@ export class Runs {
       this.jobs.saveRun(Object.assign(run, dates));
       this.jobs.apply(job, step);
     }
-    for (const { books } of negotiators.all) for (const { record } of books.all) record.atMs += stepMs;
+    for (const { accountant } of negotiators.all) for (const { record } of accountant.all) record.atMs += stepMs;
     negotiators.saveBusyAccounts();
   }
 
@@ -285,7 +285,7 @@ export class Runs {
   private sendTemplate(machine: PoolMachine, cluster: Cluster): void {
     const { templates } = machine;
     if (templates.has(cluster.id)) return;
-    const [forget] = templates.size < MOST_TEMPLATES_PER_LINK ? [] : templates;
+    const [forget] = templates.size < MAX_TEMPLATES_PER_LINK ? [] : templates;
     if (forget !== undefined) templates.delete(forget);
     templates.add(cluster.id);
     this.machines.send(machine, { kind: "template", cluster: cluster.id, template: templateRecordOf(cluster), forget });
@@ -294,12 +294,12 @@ export class Runs {
   /** With `deliversAgain`, output that did not arrive is sent once more without a hold. */
   private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number, deliversAgain = false): void {
     const { job, run } = attempt;
-    const { journal, env, negotiators, settings } = this.context;
+    const { unitOfWork, env, negotiators, settings } = this.context;
     if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt);
     job.run = undefined;
     this.attempts.delete(run.id);
     const keep = this.keptOutputs.keep(job, run, outcome, endedAtMs);
-    if (!keep) journal.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
+    if (!keep) unitOfWork.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
     this.machines.send(this.machines.named(run.machine), { kind: "release", run: run.id, keep: keep || undefined });
     const left = outcome.ending.kind === "refused" ? undefined : leaving(job, run, outcome.leftovers);
     if (left) this.jobs.change(job, left);
@@ -327,22 +327,22 @@ export class Runs {
   }
 
   private pauseAfterRefusal({ job, run }: Attempt, { reason, byChoice }: Extract<Ending, { kind: "refused" }>): void {
-    const { log, negotiators, clock, journal } = this.context;
+    const { log, negotiators, clock, unitOfWork } = this.context;
     log.warn({ job: idOf(job), slot: run.slotName, reason }, "a machine refused a job");
     const machine = this.machines.named(run.machine);
     const slot = machine.slotOf(run.claim);
-    const isTriedAgainSoon = !byChoice && ++machine.faultsInARow <= MOST_QUICK_RETRIES;
+    const isTriedAgainSoon = !byChoice && ++machine.faultsInARow <= MAX_QUICK_RETRIES;
     if (!slot || machine.isLocal || job.status !== Status.running) return;
     const pauses = negotiators.all.map(({ matchmaker }) => matchmaker.keepApart(job, slot));
     clock.after(isTriedAgainSoon ? FAULT_PAUSE_MS : REFUSAL_PAUSE_MS, () => {
       for (const end of pauses) end();
-      journal.wake();
+      unitOfWork.wake();
     });
   }
 }
 
 function leaseSecondsOf(requested: number | undefined): number {
-  return Math.min(amountOf(requested || DEFAULT_LEASE_SECONDS, SHORTEST_LEASE_SECONDS), LONGEST_LEASE_SECONDS);
+  return Math.min(amountOf(requested || DEFAULT_LEASE_SECONDS, SHORTEST_LEASE_SECONDS), MAX_LEASE_SECONDS);
 }
 
 type ActivityReport = Extract<FromAgent, { kind: "activity" }>;
@@ -366,7 +366,7 @@ export class RunProgress {
   }
 
   changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {
-    const before = { ...tenancyOf(run), activity: run.activity?.activity ?? "Busy" };
+    const before = { ...claimActivityOf(run), activity: run.activity?.activity ?? "Busy" };
     if (run.publishing || activity === before.activity) return;
     const { sinceMs, suspendedMs } = entering(before, activity, plausibleTimeIn(run, atMs, this.context.clock.nowMs()));
     run.activity = { activity, sinceMs, suspendedMs };

@@ -9,7 +9,7 @@ import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Jobs } from "./jobs.ts";
 
-const MOST_WARNINGS = 10;
+const MAX_WARNINGS = 10;
 const UNDEFINED = toField(literal(undefined));
 
 export function chargedNamesIn({ negotiators }: Context): ChargedNames {
@@ -49,10 +49,10 @@ export async function screen(
       const ad = transformed(job, rules);
       for (const { reason, isWarning } of rules.objectionsTo(ad)) {
         if (!isWarning) throw refusal(job, reason);
-        if (warnings.size < MOST_WARNINGS) warnings.add(reason);
+        if (warnings.size < MAX_WARNINGS) warnings.add(reason);
       }
       const recharged = names?.correct(ad, owner);
-      if (recharged && warnings.size < MOST_WARNINGS) warnings.add(recharged);
+      if (recharged && warnings.size < MAX_WARNINGS) warnings.add(recharged);
       const changes = ad.ownRecord();
       gapsIn(changes);
       checkSize(charactersIn(changes));

@@ -22,10 +22,10 @@ type Reservation = BodyOf<"reservations">;
 const RESERVATION_LIFETIME_MS = 2 * 3600_000;
 /** The age of a reservation from before a restart is known only by the time of day, which may have been stepped. */
 const MIN_LIFETIME_AFTER_RESTART_MS = 30 * 60_000;
-const MOST_UNUSED_RESERVATIONS = 10_000;
+const MAX_UNUSED_RESERVATIONS = 10_000;
 /** Staged jobs count against their owner's limits, so those of a submit that was interrupted must not linger. */
-const STAGING_PATIENCE_MS = 5000;
-const LOG_PATIENCE_MS = 15_000;
+const STAGING_TIMEOUT_MS = 5000;
+const LOG_TIMEOUT_MS = 15_000;
 const LOG_IS_STUCK = "the jobs are queued, but their log cannot be written yet; see whether its disk is full";
 
 /**
@@ -101,7 +101,7 @@ export class Submissions {
     const isClosed = this.reservationOf(asker, id).used || this.screenings.has(id);
     if (!isClosed) this.abandonOnError([id], () => this.extend(asker, id, firstProc, jobs));
     const partBefore = this.lastPartStored;
-    this.lastPartStored = this.context.journal.committed();
+    this.lastPartStored = this.context.unitOfWork.committed();
     await partBefore;
     return {};
   }
@@ -123,7 +123,7 @@ export class Submissions {
     else warnings.push(...(await this.screenAndOpen(asker, clusters)));
     warnings.push(...requestWarnings(this.context, this.machines, clusters));
     const isLogged = await new Promise<boolean>((resolve) => {
-      const cancel = this.context.clock.after(LOG_PATIENCE_MS, () => resolve(false));
+      const cancel = this.context.clock.after(LOG_TIMEOUT_MS, () => resolve(false));
       void this.outbox.whenAnnounced(new Set(drafts.map(({ id }) => id))).then(() => {
         cancel();
         resolve(true);
@@ -134,7 +134,7 @@ export class Submissions {
 
   /** A submit that was only slow is told so, and sends its jobs again. */
   dropAbandonedStaging(): void {
-    const sinceMs = this.context.clock.monotonicMs() - STAGING_PATIENCE_MS;
+    const sinceMs = this.context.clock.monotonicMs() - STAGING_TIMEOUT_MS;
     for (const { id, owner } of this.staged.values())
       if ((this.lastStagedMs.get(owner) ?? sinceMs) < sinceMs && !this.screenings.has(id)) this.abandon(id);
   }
@@ -149,12 +149,12 @@ export class Submissions {
 
   private setLastCluster(last: number): void {
     this.lastCluster = last;
-    this.context.journal.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: last }));
+    this.context.unitOfWork.save("cluster counter", () => ({ table: "counters", key: ["cluster"], body: last }));
   }
 
   private dropSurplus(unused: ReadonlySet<number>): void {
     for (const id of unused) {
-      if (unused.size <= MOST_UNUSED_RESERVATIONS) return;
+      if (unused.size <= MAX_UNUSED_RESERVATIONS) return;
       if (!this.screenings.has(id)) this.drop(id);
     }
   }
@@ -252,9 +252,9 @@ export class Submissions {
         arriving + sumOf(queue.tally(accessPoint, owner)),
       );
     const limits = [
-      ["MAX_JOBS_PER_SUBMISSION", settings.mostJobsPerSubmission, inCluster],
-      ["MAX_JOBS_PER_OWNER", settings.mostJobsPerOwner, total(account)],
-      ["MAX_JOBS_SUBMITTED", settings.mostJobs, total()],
+      ["MAX_JOBS_PER_SUBMISSION", settings.maxJobsPerSubmission, inCluster],
+      ["MAX_JOBS_PER_OWNER", settings.maxJobsPerOwner, total(account)],
+      ["MAX_JOBS_SUBMITTED", settings.maxJobs, total()],
     ] as const;
     for (const [knob, most, count] of limits) {
       if (count <= most) continue;
@@ -291,13 +291,13 @@ export class Submissions {
     throw new UserError({
       code: "not-reserved",
       problem: `cluster ${id} is not reserved for ${account}`,
-      cure: `submit again, with at most ${MOST_UNUSED_RESERVATIONS} clusters at a time`,
+      cure: `submit again, with at most ${MAX_UNUSED_RESERVATIONS} clusters at a time`,
     });
   }
 
   private record(id: number, reservation: Reservation | undefined): void {
     this.remember(id, reservation);
-    this.context.journal.save(`reservation ${id}`, () => ({ table: "reservations", key: [id], body: reservation }));
+    this.context.unitOfWork.save(`reservation ${id}`, () => ({ table: "reservations", key: [id], body: reservation }));
   }
 
   private remember(id: number, reservation: Reservation | undefined, lifetimeMs = RESERVATION_LIFETIME_MS): void {
@@ -348,7 +348,7 @@ function keyOf({ accessPoint, owner, key }: Reservation): string {
   return JSON.stringify([accessPoint, owner, key?.name]);
 }
 
-const MOST_WARNINGS = 3;
+const MAX_WARNINGS = 3;
 
 /** Points out new jobs that no machine is large enough for, as far as one slice of time allows. */
 function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
@@ -374,7 +374,7 @@ function requestWarnings({ clock, env }: Context, machines: Machines, clusters: 
       const cause = seen.has(key) ? undefined : whyNoSlotFits(requests, slotSizes(machines));
       seen.add(key);
       if (cause) warnings.push(`job ${idOf(job)} is queued, but cannot start in this pool as it is now: ${cause}`);
-      if (warnings.length === MOST_WARNINGS || slice.isOver) return warnings;
+      if (warnings.length === MAX_WARNINGS || slice.isOver) return warnings;
     }
   }
   return warnings;

@@ -23,7 +23,7 @@ export interface Pledge {
   readonly victims: readonly Attempt[];
 }
 
-export interface Reservation extends Pledge {
+export interface HeldRoom extends Pledge {
   readonly need: Resources;
   readonly charge: Charge;
   /** Those that had not left yet at the last pass. */
@@ -31,9 +31,9 @@ export interface Reservation extends Pledge {
 }
 
 /** Keeps what comes free for the job that it is meant for, and starts that job. */
-export class Reservations {
-  private readonly byJob = new Map<Job, Reservation>();
-  private readonly bySlot = new WeakMap<Slot, Set<Reservation>>();
+export class HeldRooms {
+  private readonly byJob = new Map<Job, HeldRoom>();
+  private readonly bySlot = new WeakMap<Slot, Set<HeldRoom>>();
   private readonly interruptions: Interruptions;
 
   constructor(
@@ -44,15 +44,15 @@ export class Reservations {
     this.interruptions = new Interruptions(context, (victims) => this.spare(victims));
   }
 
-  get all(): Reservation[] {
+  get all(): HeldRoom[] {
     return [...this.byJob.values()];
   }
 
-  of(job: Job): Reservation | undefined {
+  of(job: Job): HeldRoom | undefined {
     return this.byJob.get(job);
   }
 
-  in(slot: Slot): Reservation[] {
+  in(slot: Slot): HeldRoom[] {
     return [...(this.bySlot.get(slot) ?? [])];
   }
 
@@ -73,84 +73,84 @@ export class Reservations {
     if (earlier) this.cancel(earlier);
     this.interruptions.end(job);
     const charge = chargeFor(job.ad, prospectOf(job.ad, slot, env), env);
-    const reservation = { ...pledge, need: slot.needOf(job.ad, env), charge };
-    this.byJob.set(job, reservation);
-    getOrAdd(this.bySlot, slot, () => new Set()).add(reservation);
-    this.settle(reservation);
+    const heldRoom = { ...pledge, need: slot.needOf(job.ad, env), charge };
+    this.byJob.set(job, heldRoom);
+    getOrAdd(this.bySlot, slot, () => new Set()).add(heldRoom);
+    this.settle(heldRoom);
     const reason = `preempted by job ${idOf(job)} of ${submitterOf(job.ad)}`;
     for (const victim of victims) {
-      negotiator.books.notePreempted(victim.run.charge.submitter, clock.nowMs());
+      negotiator.accountant.notePreempted(victim.run.charge.submitter, clock.nowMs());
       this.runs.giveNotice(victim, { cause: "preemption", reason, for: { cluster: job.cluster.id, proc: job.proc } });
     }
   }
 
-  cancel(reservation: Reservation): void {
-    this.drop(reservation);
-    this.spare(reservation.victims);
+  cancel(heldRoom: HeldRoom): void {
+    this.drop(heldRoom);
+    this.spare(heldRoom.victims);
   }
 
   /** Sets them all aside while the negotiators are set up afresh. At the start, the victims' notices tell of them. */
   interruptAll(): void {
-    for (const reservation of this.byJob.values()) this.interrupt(reservation);
+    for (const heldRoom of this.byJob.values()) this.interrupt(heldRoom);
     this.interruptions.recall(this.runs.all, this.machines);
   }
 
   /** Runs ahead of matching. Starts the jobs whose room is there, and drops what has lost its point. */
   review(mayStart: (job: Job) => boolean): void {
-    for (const reservation of this.byJob.values()) {
-      const { machine, slot, victims } = reservation;
+    for (const heldRoom of this.byJob.values()) {
+      const { machine, slot, victims } = heldRoom;
       if (machine.obstacle?.kind === "unreachable" || !machine.slots.includes(slot)) {
-        this.interrupt(reservation);
+        this.interrupt(heldRoom);
       } else if (!victims.every(({ run }) => machine.claims.has(run.id))) {
-        reservation.victims = remaining(reservation);
-        this.settle(reservation);
+        heldRoom.victims = remaining(heldRoom);
+        this.settle(heldRoom);
       }
     }
     for (const pledge of this.interruptions.resume(mayStart)) this.make(pledge);
-    for (const reservation of this.byJob.values()) {
-      const { job, machine } = reservation;
-      const outcome = isWaiting(job) && !machine.obstacle && mayStart(job) ? this.attempt(reservation) : "never";
+    for (const heldRoom of this.byJob.values()) {
+      const { job, machine } = heldRoom;
+      const outcome = isWaiting(job) && !machine.obstacle && mayStart(job) ? this.attempt(heldRoom) : "never";
       if (outcome === "later") continue;
-      this.cancel(reservation);
+      this.cancel(heldRoom);
       if (outcome !== "never") this.runs.start(outcome);
     }
   }
 
-  private attempt(reservation: Reservation): Match | "later" | "never" {
-    const { kind, job, slot, negotiator, victims } = reservation;
-    const { settings, books, matchmaker } = negotiator;
+  private attempt(heldRoom: HeldRoom): Match | "later" | "never" {
+    const { kind, job, slot, negotiator, victims } = heldRoom;
+    const { settings, accountant, matchmaker } = negotiator;
     const otherwise = kind === "holdBack" || victims.length > 0 ? "later" : "never";
     if (!slot.hasRoom) return otherwise;
     // What is only being held back gives way to this job. What others have evicted for does not.
     const { withheld } = slot;
-    slot.withheld = shortfallOf(this.in(slot).filter((other) => other !== reservation && other.kind === "preemption"));
+    slot.withheld = shortfallOf(this.in(slot).filter((other) => other !== heldRoom && other.kind === "preemption"));
     const verdict = judge(job.ad, slot, settings.matching, this.context.env);
     const match = verdict.kind === "fits" ? matchmaker.matchOf(job, slot) : undefined;
     slot.withheld = withheld;
     const isBound = (charge: Charge, relief: readonly Charge[]): boolean =>
-      books.firmBoundOn(charge, relief) !== undefined;
+      accountant.firmBoundOn(charge, relief) !== undefined;
     if (match && !isBound(match.charge, matchmaker.expectedFor(job))) return match;
-    if (match) return isBound(match.charge, this.reliefFor(reservation)) ? otherwise : match;
+    if (match) return isBound(match.charge, this.reliefFor(heldRoom)) ? otherwise : match;
     // A job's requirements can turn on what is free, such as which devices.
     return verdict.kind === "otherPartition" || slot.claims.size === 0 ? "never" : otherwise;
   }
 
   /** Quota that is being held back gives way too, or two jobs could each keep what the other lacks. */
-  private reliefFor({ job, negotiator }: Reservation): Charge[] {
+  private reliefFor({ job, negotiator }: HeldRoom): Charge[] {
     return this.all
       .filter((other) => other.negotiator === negotiator && (other.job === job || other.kind === "holdBack"))
       .flatMap((other) => negotiator.matchmaker.expectedFor(other.job));
   }
 
-  private interrupt(reservation: Reservation): void {
-    this.drop(reservation);
-    this.interruptions.add({ ...reservation, slotId: reservation.slot.offer.id });
+  private interrupt(heldRoom: HeldRoom): void {
+    this.drop(heldRoom);
+    this.interruptions.add({ ...heldRoom, slotId: heldRoom.slot.offer.id });
   }
 
-  private drop(reservation: Reservation): void {
-    this.byJob.delete(reservation.job);
-    this.bySlot.get(reservation.slot)?.delete(reservation);
-    this.settle(reservation);
+  private drop(heldRoom: HeldRoom): void {
+    this.byJob.delete(heldRoom.job);
+    this.bySlot.get(heldRoom.slot)?.delete(heldRoom);
+    this.settle(heldRoom);
   }
 
   /** Victims that are still retiring may stay, unless a drain wants them gone too. */
@@ -165,8 +165,8 @@ export class Reservations {
   }
 
   /** Brings what the books expect and what the slot withholds up to date. A victim keeps its limits until it is gone. */
-  private settle(reservation: Reservation): void {
-    const { job, negotiator, machine, slot, charge, victims } = reservation;
+  private settle(heldRoom: HeldRoom): void {
+    const { job, negotiator, machine, slot, charge, victims } = heldRoom;
     const losses = victims.map(({ run }) => ({ ...run.charge, weight: -run.charge.weight, limits: [] }));
     this.context.negotiators.expect(negotiator, job, this.byJob.has(job) ? [charge, ...losses] : []);
     const withheld = shortfallOf(this.in(slot));
@@ -176,16 +176,16 @@ export class Reservations {
   }
 }
 
-function remaining({ victims, machine }: Reservation): Attempt[] {
+function remaining({ victims, machine }: HeldRoom): Attempt[] {
   return victims.filter(({ run }) => machine.claims.has(run.id));
 }
 
 /** What the jobs need beyond what their victims still hold. */
-function shortfallOf(reservations: readonly Reservation[]): Resources {
+function shortfallOf(heldRooms: readonly HeldRoom[]): Resources {
   const sums: Record<string, number> = {};
-  for (const reservation of reservations) {
-    const claims = remaining(reservation).map(({ run }) => run.claim);
-    for (const [name, amount] of Object.entries(reservation.need))
+  for (const heldRoom of heldRooms) {
+    const claims = remaining(heldRoom).map(({ run }) => run.claim);
+    for (const [name, amount] of Object.entries(heldRoom.need))
       sums[name] = (sums[name] ?? 0) + Math.max(0, amount - heldBy(claims, name));
   }
   return sums;
@@ -202,7 +202,7 @@ interface Interruption {
 type Resumed = Interruption & { readonly negotiator: Negotiator; readonly slot: PoolMachine["slots"][number] };
 
 /** Long enough for agents and access points to find a restarted manager. */
-const PATIENCE_MS = 60_000;
+const TIMEOUT_MS = 60_000;
 
 function isWaiting(job: Job): boolean {
   return job.status === Status.idle && !job.run;
@@ -257,7 +257,7 @@ class Interruptions {
       const { job, machine, slotId, sinceMs } = interruption;
       const victims = interruption.victims.filter(({ run }) => machine.claims.has(run.id));
       const isRevocable = victims.length > 0 && victims.every(({ run }) => run.activity?.activity === "Retiring");
-      if (isRevocable || !isWaiting(job) || clock.monotonicMs() - sinceMs > PATIENCE_MS) {
+      if (isRevocable || !isWaiting(job) || clock.monotonicMs() - sinceMs > TIMEOUT_MS) {
         this.end(job);
         continue;
       }

@@ -1,6 +1,6 @@
 import type { Clock } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
-import { type AccountRecord, Books } from "../../core/accounting/accountant.ts";
+import { Accountant, type AccountRecord } from "../../core/accounting/accountant.ts";
 import type { Charge } from "../../core/accounting/charge.ts";
 import { isInPartition } from "../../core/matching/eligibility.ts";
 import { Matchmaker } from "../../core/matching/matchmaker.ts";
@@ -14,7 +14,7 @@ import type { UnitOfWork } from "../unit-of-work.ts";
 /** A partition of the pool, with knobs and books of its own. */
 export interface Negotiator {
   readonly settings: NegotiatorSettings;
-  readonly books: Books;
+  readonly accountant: Accountant;
   readonly matchmaker: Matchmaker;
 }
 
@@ -27,7 +27,7 @@ export class Negotiators {
   constructor(
     private readonly clock: Clock,
     private readonly env: Environment,
-    private readonly journal: UnitOfWork,
+    private readonly unitOfWork: UnitOfWork,
   ) {}
 
   async load(store: Store): Promise<void> {
@@ -37,14 +37,16 @@ export class Negotiators {
   /** Starts afresh from the records. The caller then brings the claims, slots and jobs again. */
   configure(all: readonly NegotiatorSettings[]): void {
     const nowMs = this.clock.nowMs();
-    for (const { books } of this.all) for (const account of books.all) account.advance(nowMs);
+    for (const { accountant } of this.all) for (const account of accountant.all) account.advance(nowMs);
     this.saveBusyAccounts();
     this.all = all.map((settings) => {
-      const books = new Books(settings.sharing, this.recordsOf(settings.daemon));
+      const accountant = new Accountant(settings.sharing, this.recordsOf(settings.daemon));
       return {
         settings,
-        books,
-        matchmaker: new Matchmaker(settings.matching, settings.preemption, books, this.env, () => this.clock.nowMs()),
+        accountant,
+        matchmaker: new Matchmaker(settings.matching, settings.preemption, accountant, this.env, () =>
+          this.clock.nowMs(),
+        ),
       };
     });
   }
@@ -58,34 +60,34 @@ export class Negotiators {
 
   /** For books that have just been opened. `saveBusyAccounts` follows the last. */
   restore({ negotiators, charge }: Run): void {
-    for (const { settings, books } of this.all)
-      if (negotiators.includes(settings.daemon)) books.restore(charge, this.clock.nowMs());
+    for (const { settings, accountant } of this.all)
+      if (negotiators.includes(settings.daemon)) accountant.restore(charge, this.clock.nowMs());
   }
 
   saveBusyAccounts(): void {
     for (const negotiator of this.all)
-      for (const { name, claims } of negotiator.books.all) if (claims > 0) this.save(negotiator, name);
+      for (const { name, claims } of negotiator.accountant.all) if (claims > 0) this.save(negotiator, name);
   }
 
   charge(run: Run): void {
-    this.enter(run, (books, nowMs) => books.open(run.charge, nowMs));
+    this.enter(run, (accountant, nowMs) => accountant.open(run.charge, nowMs));
   }
 
   discharge(run: Run, endedAtMs: number): void {
-    this.enter(run, (books, nowMs) => books.close(run.charge, endedAtMs, nowMs));
+    this.enter(run, (accountant, nowMs) => accountant.close(run.charge, endedAtMs, nowMs));
   }
 
   expect({ matchmaker }: Negotiator, job: Job, expected: readonly Charge[]): void {
     matchmaker.setApart(job, expected);
-    this.journal.wake();
+    this.unitOfWork.wake();
   }
 
   /** Stores an account as it now stands in the books, or deletes it if it is gone from them. */
-  save({ settings: { daemon }, books }: Negotiator, name: string): void {
-    const body = books.find(name)?.record;
+  save({ settings: { daemon }, accountant }: Negotiator, name: string): void {
+    const body = accountant.find(name)?.record;
     if (body) this.recordsOf(daemon).set(name, body);
     else this.recordsOf(daemon).delete(name);
-    this.journal.save(`account ${daemon} ${name}`, () => ({ table: "accounts", key: [daemon, name], body }));
+    this.unitOfWork.save(`account ${daemon} ${name}`, () => ({ table: "accounts", key: [daemon, name], body }));
   }
 
   enqueue(job: Job): void {
@@ -107,14 +109,14 @@ export class Negotiators {
   /** Something that held jobs back, other than a slot, may have changed. */
   reconsider(): void {
     for (const { matchmaker } of this.all) matchmaker.reconsider();
-    this.journal.wake();
+    this.unitOfWork.wake();
   }
 
-  private enter({ negotiators, charge }: Run, entry: (books: Books, nowMs: number) => void): void {
+  private enter({ negotiators, charge }: Run, entry: (accountant: Accountant, nowMs: number) => void): void {
     for (const negotiator of this.all) {
       if (!negotiators.includes(negotiator.settings.daemon)) continue;
-      entry(negotiator.books, this.clock.nowMs());
-      negotiator.matchmaker.lineup.usageChanged(charge.submitter);
+      entry(negotiator.accountant, this.clock.nowMs());
+      negotiator.matchmaker.idleQueue.usageChanged(charge.submitter);
       this.save(negotiator, charge.submitter);
     }
   }

@@ -12,12 +12,12 @@ type Change = RequestOf<"setAccount">["change"];
 const FORGOTTEN_AFTER_MS = 365 * 86_400_000;
 
 /** A negotiator's books as HTCondor's `Accounting` ads: one for each group, and one for each submitter. */
-export function accountingAds({ clock }: Context, { settings, books }: Negotiator): ClassAd[] {
+export function accountingAds({ clock }: Context, { settings, accountant }: Negotiator): ClassAd[] {
   const nowMs = clock.nowMs();
-  const accounts = [...books.all];
+  const accounts = [...accountant.all];
   const common = { MyType: "Accounting", NegotiatorName: settings.name, LastUpdate: secondsOf(nowMs) };
-  const groups = books.groups.all.map((group) => {
-    const members = accounts.filter(({ name }) => books.groups.of(name) === group);
+  const groups = accountant.groups.all.map((group) => {
+    const members = accounts.filter(({ name }) => accountant.groups.of(name) === group);
     return {
       ...usageAttributes(members, nowMs),
       ...groupAttributes(group),
@@ -28,9 +28,9 @@ export function accountingAds({ clock }: Context, { settings, books }: Negotiato
     ...usageAttributes([account], nowMs),
     Name: account.name,
     IsAccountingGroup: false,
-    AccountingGroup: books.groups.of(account.name).name,
-    Priority: realField(books.effectivePriority(account.name, nowMs)),
-    PriorityFactor: realField(books.factorOf(account.name)),
+    AccountingGroup: accountant.groups.of(account.name).name,
+    Priority: realField(accountant.effectivePriority(account.name, nowMs)),
+    PriorityFactor: realField(accountant.factorOf(account.name)),
     Floor: account.record.floor ?? 0,
     Ceiling: account.record.ceiling ?? -1,
   }));
@@ -83,16 +83,18 @@ export function setAccount(
   const patch = patchFor(change, clock.nowMs());
   let changed = 0;
   for (const negotiator of chosen) {
-    const { books, matchmaker } = negotiator;
+    const { accountant, matchmaker } = negotiator;
     const isOnRecord = change.set !== "deleted" && change.set !== "reset";
     const accounts =
-      user === undefined ? [...books.all] : [isOnRecord ? books.account(user, clock.nowMs()) : books.find(user)];
+      user === undefined
+        ? [...accountant.all]
+        : [isOnRecord ? accountant.account(user, clock.nowMs()) : accountant.find(user)];
     for (const account of accounts.filter((account) => account !== undefined)) {
       account.advance(clock.nowMs());
       Object.assign(account.record, patch);
-      if (change.set === "deleted" && account.claims === 0) books.delete(account.name);
+      if (change.set === "deleted" && account.claims === 0) accountant.delete(account.name);
       negotiators.save(negotiator, account.name);
-      matchmaker.lineup.usageChanged(account.name);
+      matchmaker.idleQueue.usageChanged(account.name);
       changed++;
     }
   }
@@ -102,12 +104,12 @@ export function setAccount(
 
 export function forgetIdleAccounts({ negotiators, clock }: Context): void {
   for (const negotiator of negotiators.all) {
-    for (const { name, claims, record } of negotiator.books.all) {
+    for (const { name, claims, record } of negotiator.accountant.all) {
       const isPlain = record.factor === undefined && record.floor === undefined && record.ceiling === undefined;
       if (claims > 0 || !isPlain || clock.nowMs() - Math.max(record.lastUseMs, record.beginMs) < FORGOTTEN_AFTER_MS)
         continue;
       if (record.beginMs === 0 && clock.nowMs() - record.atMs < FORGOTTEN_AFTER_MS) continue;
-      negotiator.books.delete(name);
+      negotiator.accountant.delete(name);
       negotiators.save(negotiator, name);
     }
   }

@@ -4,7 +4,7 @@ import type { Bound } from "../../core/accounting/accountant.ts";
 import { chargeFor } from "../../core/accounting/charge.ts";
 import type { Group } from "../../core/accounting/groups.ts";
 import { compareRanks } from "../../core/matching/eligibility.ts";
-import type { Lane } from "../../core/matching/idle-queue.ts";
+import type { SubmitterQueue } from "../../core/matching/idle-queue.ts";
 import { mayPreemptIn, type Plan, Preemption } from "../../core/matching/preemption.ts";
 import { prospectOf, wouldFitIfEmpty } from "../../core/matching/prospect.ts";
 import type { Job } from "../../core/queue/job.ts";
@@ -13,7 +13,7 @@ import type { SlotAds } from "../ads/slot-ads.ts";
 import type { Context } from "../context.ts";
 import type { Machines } from "../machines/machines.ts";
 import type { Runs } from "../queue/runs.ts";
-import type { Reservation, Reservations } from "./held-room.ts";
+import type { HeldRoom, HeldRooms } from "./held-room.ts";
 import type { Negotiator } from "./negotiators.ts";
 import type { Scheduler } from "./scheduler.ts";
 import { type Site, Survey } from "./survey.ts";
@@ -30,12 +30,12 @@ export class RoomMaker {
       readonly machines: Machines;
       readonly runs: Runs;
       readonly slotAds: SlotAds;
-      readonly reservations: Reservations;
+      readonly heldRooms: HeldRooms;
       readonly scheduler: Scheduler;
     },
   ) {
     this.preemptor = new Preemptor(context, parts);
-    this.holdBack = new HoldBack(context, parts.reservations);
+    this.holdBack = new HoldBack(context, parts.heldRooms);
   }
 
   async review(): Promise<void> {
@@ -61,33 +61,34 @@ interface Option extends HeapItem {
 class Preemptor {
   constructor(
     private readonly context: Context,
-    private readonly parts: { readonly runs: Runs; readonly slotAds: SlotAds; readonly reservations: Reservations },
+    private readonly parts: { readonly runs: Runs; readonly slotAds: SlotAds; readonly heldRooms: HeldRooms },
   ) {}
 
   async review(survey: Survey): Promise<void> {
     const { negotiator } = survey;
-    if (survey.lanes.length === 0 || !negotiator.matchmaker.mayPreempt) return;
+    if (survey.submitterQueues.length === 0 || !negotiator.matchmaker.mayPreempt) return;
     const sites = survey.sites.filter(({ slot }) => mayPreemptIn(slot, negotiator.settings.preemption));
     const victims = new Victims(this.parts);
     const planFor = (job: Job, site: Site): Plan<Victim> | undefined =>
       survey.isUsable(site) ? this.preemptionOf(job, site, negotiator, victims).plan() : undefined;
-    for (const lane of sites.length > 0 ? survey.lanes : []) await this.serve(survey, lane, sites, planFor);
+    for (const submitterQueue of sites.length > 0 ? survey.submitterQueues : [])
+      await this.serve(survey, submitterQueue, sites, planFor);
   }
 
   preemptionOf(
     job: Job,
     site: Site,
-    { settings, books, matchmaker }: Negotiator,
+    { settings, accountant, matchmaker }: Negotiator,
     victims = new Victims(this.parts),
   ): Preemption<Victim> {
     const { env, clock } = this.context;
-    const { reservations } = this.parts;
+    const { heldRooms } = this.parts;
     const { slot } = site;
     return new Preemption(job.ad, slot, victims.in(site), {
       policy: settings.preemption,
       matching: settings.matching,
-      books,
-      kept: reservations.keptFrom(job, slot),
+      accountant,
+      kept: heldRooms.keptFrom(job, slot),
       expected: matchmaker.expectedFor(job),
       env,
       nowMs: clock.nowMs(),
@@ -97,12 +98,12 @@ class Preemptor {
   /** A lane's jobs are alike, so the slots are ranked once for them all, and only the best is looked at again. */
   private async serve(
     survey: Survey,
-    lane: Lane,
+    submitterQueue: SubmitterQueue,
     sites: readonly Site[],
     planFor: (job: Job, site: Site) => Plan<Victim> | undefined,
   ): Promise<void> {
     const { negotiator, slice } = survey;
-    const sample = this.waitingIn(survey, lane);
+    const sample = this.waitingIn(survey, submitterQueue);
     if (!sample) return;
     const options = new Heap<Option>((a, b) => (compareRanks(a.merit, b.merit) || b.order - a.order) > 0);
     for (const [order, site] of sites.entries()) {
@@ -111,23 +112,23 @@ class Preemptor {
       if (slice.isOver) await slice.next();
     }
     for (let best = options.first; best; best = options.first) {
-      const job = this.waitingIn(survey, lane);
-      if (!job || negotiator.matchmaker.hasVacancyFor(lane, job)) return;
+      const job = this.waitingIn(survey, submitterQueue);
+      if (!job || negotiator.matchmaker.hasVacancyFor(submitterQueue, job)) return;
       const plan = planFor(job, best.site);
       if (plan) options.place(Object.assign(best, { merit: plan.merit }));
       else options.remove(best);
       if (plan && options.first === best) {
         const victims = plan.victims.map(({ attempt }) => attempt);
-        this.parts.reservations.make({ kind: "preemption", job, negotiator, ...best.site, victims });
+        this.parts.heldRooms.make({ kind: "preemption", job, negotiator, ...best.site, victims });
       }
       if (slice.isOver) await slice.next();
     }
   }
 
   /** A job that room is being held back for may have gained the right to preempt meanwhile. */
-  private waitingIn(survey: Survey, lane: Lane): Job | undefined {
-    const job = survey.firstIn(lane);
-    return job && this.parts.reservations.kindFor(job) !== "preemption" ? job : undefined;
+  private waitingIn(survey: Survey, submitterQueue: SubmitterQueue): Job | undefined {
+    const job = survey.firstIn(submitterQueue);
+    return job && this.parts.heldRooms.kindFor(job) !== "preemption" ? job : undefined;
   }
 }
 
@@ -145,45 +146,47 @@ class HoldBack {
 
   constructor(
     private readonly context: Context,
-    private readonly reservations: Reservations,
+    private readonly heldRooms: HeldRooms,
   ) {}
 
   /** Begins a round of reviews, by giving up the room that is held back to no purpose. */
   tidy(isOn: (negotiator: Negotiator) => boolean): void {
-    const { reservations, context } = this;
+    const { heldRooms, context } = this;
     this.round++;
-    for (const reservation of this.held) {
-      const { job, slot, negotiator, need, charge } = reservation;
+    for (const heldRoom of this.held) {
+      const { job, slot, negotiator, need, charge } = heldRoom;
       const stands =
         isOn(negotiator) &&
         holdsBack(negotiator) &&
         wouldFitIfEmpty(job.ad, slot, context.env) &&
-        !negotiator.books.lastingBoundOn(charge);
-      if (!stands) reservations.cancel(reservation);
-      else if (!isDeepStrictEqual(need, slot.needOf(job.ad, context.env))) reservations.make(reservation);
+        !negotiator.accountant.lastingBoundOn(charge);
+      if (!stands) heldRooms.cancel(heldRoom);
+      else if (!isDeepStrictEqual(need, slot.needOf(job.ad, context.env))) heldRooms.make(heldRoom);
     }
   }
 
   async review(survey: Survey): Promise<void> {
     if (!holdsBack(survey.negotiator)) return;
     await this.reviewPool(survey);
-    const lanesOf = new Map<Group, Lane[]>();
-    const { groups } = survey.negotiator.books;
-    for (const lane of survey.lanes) getOrAdd(lanesOf, groups.of(lane.submitter.name), () => []).push(lane);
-    for (const [group, lanes] of lanesOf) if (group.parent) await this.reviewGroup(survey, lanes);
+    const submitterQueuesOf = new Map<Group, SubmitterQueue[]>();
+    const { groups } = survey.negotiator.accountant;
+    for (const submitterQueue of survey.submitterQueues)
+      getOrAdd(submitterQueuesOf, groups.of(submitterQueue.submitter.name), () => []).push(submitterQueue);
+    for (const [group, submitterQueues] of submitterQueuesOf)
+      if (group.parent) await this.reviewGroup(survey, submitterQueues);
   }
 
-  private get held(): Reservation[] {
-    return this.reservations.all.filter(({ kind }) => kind === "holdBack");
+  private get held(): HeldRoom[] {
+    return this.heldRooms.all.filter(({ kind }) => kind === "holdBack");
   }
 
   /** A narrow job that stays first, because its few machines are busy, lets the job behind it be next on the others. */
   private async reviewPool(survey: Survey): Promise<void> {
-    const { negotiator, lanes, slice } = survey;
+    const { negotiator, submitterQueues, slice } = survey;
     const passed = new Set<Slot>();
-    for (const lane of lanes) {
+    for (const submitterQueue of submitterQueues) {
       if (slice.isOver) await slice.next();
-      const { job, bound } = this.contenderIn(survey, lane, passed) ?? {};
+      const { job, bound } = this.contenderIn(survey, submitterQueue, passed) ?? {};
       if (!job || bound) continue;
       if (!this.hasWaitedEnough(job, negotiator)) return;
       const suitable = this.suiting(
@@ -196,18 +199,18 @@ class HoldBack {
   }
 
   /** A full quota comes free bit by bit as a machine does, and the group's narrower jobs would take each bit. */
-  private async reviewGroup(survey: Survey, lanes: readonly Lane[]): Promise<void> {
+  private async reviewGroup(survey: Survey, submitterQueues: readonly SubmitterQueue[]): Promise<void> {
     const { negotiator, slice } = survey;
-    const isServed = ({ tickets: { first } }: Lane): boolean =>
-      first !== undefined && this.reservations.kindFor(first.job) === "holdBack";
-    if (lanes.some(isServed)) return;
-    let next: (Contender & { readonly lane: Lane }) | undefined;
-    for (const lane of lanes) {
+    const isServed = ({ tickets: { first } }: SubmitterQueue): boolean =>
+      first !== undefined && this.heldRooms.kindFor(first.job) === "holdBack";
+    if (submitterQueues.some(isServed)) return;
+    let next: (Contender & { readonly submitterQueue: SubmitterQueue }) | undefined;
+    for (const submitterQueue of submitterQueues) {
       if (slice.isOver) await slice.next();
-      const contender = this.contenderIn(survey, lane);
+      const contender = this.contenderIn(survey, submitterQueue);
       if (!contender) continue;
-      next ??= { ...contender, lane };
-      if (next.bound?.kind !== "quota" || survey.firstIn(next.lane) !== next.job) return;
+      next ??= { ...contender, submitterQueue };
+      if (next.bound?.kind !== "quota" || survey.firstIn(next.submitterQueue) !== next.job) return;
       if (contender.weight >= next.weight) continue;
       if (this.hasWaitedEnough(next.job, negotiator))
         this.reserve(survey, next.job, this.suiting(next.job, survey.sites), () => true);
@@ -216,15 +219,19 @@ class HoldBack {
   }
 
   /** The lane's first job, if it could ever start in a slot other than those `passed`, and has no room promised. */
-  private contenderIn(survey: Survey, lane: Lane, passed?: ReadonlySet<Slot>): Contender | undefined {
+  private contenderIn(
+    survey: Survey,
+    submitterQueue: SubmitterQueue,
+    passed?: ReadonlySet<Slot>,
+  ): Contender | undefined {
     const { env } = this.context;
-    const { books } = survey.negotiator;
-    const job = survey.firstIn(lane);
-    if (!job || this.reservations.kindFor(job)) return undefined;
+    const { accountant } = survey.negotiator;
+    const job = survey.firstIn(submitterQueue);
+    if (!job || this.heldRooms.kindFor(job)) return undefined;
     const site = survey.findSite(({ slot }) => !passed?.has(slot) && wouldFitIfEmpty(job.ad, slot, env));
     const charge = site && chargeFor(job.ad, prospectOf(job.ad, site.slot, env), env);
-    if (!charge || books.lastingBoundOn(charge)) return undefined;
-    return { job, weight: charge.weight, bound: books.firmBoundOn(charge) };
+    if (!charge || accountant.lastingBoundOn(charge)) return undefined;
+    return { job, weight: charge.weight, bound: accountant.firmBoundOn(charge) };
   }
 
   private hasWaitedEnough(job: Job, { settings }: Negotiator): boolean {
@@ -253,17 +260,17 @@ class HoldBack {
       })
       .sort((a, b) => a.missing - b.missing);
     if (!best || !needsHelp(best.site.slot, best.need)) return false;
-    const own = held.filter((reservation) => reservation.negotiator === negotiator);
+    const own = held.filter((heldRoom) => heldRoom.negotiator === negotiator);
     const poolCpus = survey.sites.reduce((sum, { slot }) => sum + (slot.offer.resources.Cpus ?? 0), 0);
     const heldCpus = [...own, best].reduce((sum, { need }) => sum + (need.Cpus ?? 0), 0);
-    if (own.length > 0 && heldCpus > negotiator.settings.holdBack.mostFraction * poolCpus) return false;
-    this.reservations.make({ kind: "holdBack", job, negotiator, ...best.site, victims: [] });
+    if (own.length > 0 && heldCpus > negotiator.settings.holdBack.maxFraction * poolCpus) return false;
+    this.heldRooms.make({ kind: "holdBack", job, negotiator, ...best.site, victims: [] });
     return true;
   }
 }
 
 function holdsBack({ settings: { holdBack } }: Negotiator): boolean {
-  return holdBack.afterMs > 0 && holdBack.mostFraction > 0;
+  return holdBack.afterMs > 0 && holdBack.maxFraction > 0;
 }
 
 /** The largest part of any resource that the job still lacks here. */

@@ -1,6 +1,6 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
-import { chargeFor, MOST_WEIGHT } from "../../core/accounting/charge.ts";
+import { chargeFor, MAX_WEIGHT } from "../../core/accounting/charge.ts";
 import { rounded } from "../../core/accounting/groups.ts";
 import { accepts, isInPartition, takesUp } from "../../core/matching/eligibility.ts";
 import type { Avoidance } from "../../core/matching/matchmaker.ts";
@@ -17,7 +17,7 @@ import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Jobs } from "../queue/jobs.ts";
 import type { Runs } from "../queue/runs.ts";
-import type { Reservations } from "./held-room.ts";
+import type { HeldRooms } from "./held-room.ts";
 import type { Negotiator } from "./negotiators.ts";
 
 interface SchedulerParts {
@@ -27,7 +27,7 @@ interface SchedulerParts {
   readonly accessPoints: AccessPoints;
   readonly localStarter: LocalStarter;
   readonly orders: Orders;
-  readonly reservations: Reservations;
+  readonly heldRooms: HeldRooms;
   readonly autoQuarantine: AutoQuarantine;
 }
 
@@ -51,8 +51,8 @@ export class Scheduler {
   /** Sets the negotiators up from the settings, the claims and the slots. They know of no idle job yet. */
   setUp(): void {
     const { negotiators, settings } = this.context;
-    const { reservations, runs, machines } = this.parts;
-    reservations.interruptAll();
+    const { heldRooms, runs, machines } = this.parts;
+    heldRooms.interruptAll();
     negotiators.configure(settings.negotiators);
     for (const attempt of runs.all) runs.recharge(attempt);
     negotiators.saveBusyAccounts();
@@ -69,14 +69,14 @@ export class Scheduler {
   }
 
   pass(): void {
-    const { negotiators, clock, journal } = this.context;
-    const { orders, jobs, reservations, runs } = this.parts;
+    const { negotiators, clock, unitOfWork } = this.context;
+    const { orders, jobs, heldRooms, runs } = this.parts;
     orders.advanceDrains();
     jobs.growClusters();
     jobs.lessons.teach();
     this.weighPool();
     this.parts.localStarter.pass();
-    reservations.review((job) => this.mayStart(job));
+    heldRooms.review((job) => this.mayStart(job));
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
       const slice = new TimeBudget(clock, MATCHING_MS);
@@ -88,9 +88,9 @@ export class Scheduler {
       });
       this.isCaughtUp &&= isDone;
     }
-    const hasStartedElsewhere = reservations.all.some(({ job }) => job.run);
+    const hasStartedElsewhere = heldRooms.all.some(({ job }) => job.run);
     if (!this.isCaughtUp || jobs.hasGrowingClusters || jobs.lessons.isTeaching || hasStartedElsewhere)
-      journal.afterCommit(() => journal.wake());
+      unitOfWork.afterCommit(() => unitOfWork.wake());
   }
 
   /** Verdicts are not outdated while a round is still working them out, or a slow one would never end. */
@@ -98,7 +98,7 @@ export class Scheduler {
     this.parts.localStarter.timePassed();
     if (!this.isCaughtUp) return;
     for (const { matchmaker } of this.context.negotiators.all) matchmaker.timePassed();
-    this.context.journal.wake();
+    this.context.unitOfWork.wake();
   }
 
   isOn({ settings }: Negotiator): boolean {
@@ -107,13 +107,13 @@ export class Scheduler {
 
   /** Without their access point, jobs would only hold slots while they wait for their files. */
   mayStart({ cluster: { accessPoint } }: Job): boolean {
-    const mostRunning = this.parts.accessPoints.named(accessPoint).settings?.mostRunning;
-    if (mostRunning === undefined) return false;
+    const maxRunning = this.parts.accessPoints.named(accessPoint).settings?.maxRunning;
+    if (maxRunning === undefined) return false;
     const tally = this.context.queue.tally(accessPoint);
     const running = (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0);
     // A DAG must not use up the limit that its own jobs need.
     return (
-      running < mostRunning || running - this.parts.machines.named(localAgentOf(accessPoint)).claims.size < mostRunning
+      running < maxRunning || running - this.parts.machines.named(localAgentOf(accessPoint)).claims.size < maxRunning
     );
   }
 
@@ -191,15 +191,15 @@ class PoolWeight {
   ) {}
 
   update(changed: Iterable<PoolMachine>): void {
-    const { books, matchmaker } = this.negotiator;
+    const { accountant, matchmaker } = this.negotiator;
     for (const machine of changed) {
       const weight = this.weightOf(machine);
       this.total = rounded(this.total + weight - (this.byMachine.get(machine) ?? 0));
       if (weight > 0) this.byMachine.set(machine, weight);
       else this.byMachine.delete(machine);
     }
-    books.setPoolWeight(this.total);
-    if (books.rules.groups.length > 0) matchmaker.lineup.refresh();
+    accountant.setPoolWeight(this.total);
+    if (accountant.rules.groups.length > 0) matchmaker.idleQueue.refresh();
     matchmaker.reconsider();
   }
 
@@ -207,7 +207,7 @@ class PoolWeight {
     const { env } = this.context;
     const weights = (isLocal ? [] : slots)
       .filter(({ offeredAd }) => isInPartition(offeredAd, this.negotiator.settings.matching, env))
-      .map(({ offeredAd }) => Math.min(MOST_WEIGHT, Math.max(0, offeredAd.number("SlotWeight", undefined, env) || 0)));
+      .map(({ offeredAd }) => Math.min(MAX_WEIGHT, Math.max(0, offeredAd.number("SlotWeight", undefined, env) || 0)));
     return rounded(weights.reduce((sum, weight) => sum + weight, 0));
   }
 }
@@ -288,9 +288,9 @@ export class LocalStarter {
       const reason = `START_${universe.toUpperCase()}_UNIVERSE is ${printExpr(start)}, with ${census.running[universe]} such jobs running`;
       return { reason, isOwn: census.running[universe] === 0 };
     }
-    if (universe === "scheduler" && (census.schedulersByOwner.get(cluster.owner) ?? 0) >= limits.mostSchedulersPerOwner)
+    if (universe === "scheduler" && (census.schedulersByOwner.get(cluster.owner) ?? 0) >= limits.maxSchedulersPerOwner)
       return {
-        reason: `its owner runs as many as MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER allows, ${limits.mostSchedulersPerOwner}`,
+        reason: `its owner runs as many as MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER allows, ${limits.maxSchedulersPerOwner}`,
       };
     if (ad.has("Requirements") && !accepts(ad, slot.ad, env))
       return { reason: "its Requirements are not true of the access point's machine", isOwn: true };

@@ -1,6 +1,6 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { isInPartition } from "../../core/matching/eligibility.ts";
-import type { Lane } from "../../core/matching/idle-queue.ts";
+import type { SubmitterQueue } from "../../core/matching/idle-queue.ts";
 import type { Job } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
@@ -15,7 +15,7 @@ export interface Site {
 
 /** One negotiator's waiting jobs in their turn, and its slots. Going through them pauses, so either may be outdated. */
 export class Survey {
-  readonly lanes: readonly Lane[];
+  readonly submitterQueues: readonly SubmitterQueue[];
   readonly slice: TimeBudget;
   private allSites: readonly Site[] | undefined;
 
@@ -26,7 +26,7 @@ export class Survey {
     readonly negotiator: Negotiator,
   ) {
     this.slice = new TimeBudget(context.clock);
-    this.lanes = negotiator.matchmaker.lineup.lanesInTurn();
+    this.submitterQueues = negotiator.matchmaker.idleQueue.submitterQueuesInTurn();
   }
 
   get sites(): readonly Site[] {
@@ -41,9 +41,9 @@ export class Survey {
   }
 
   /** None once the negotiator has been switched off, or replaced by a reconfig. */
-  firstIn(lane: Lane): Job | undefined {
+  firstIn(submitterQueue: SubmitterQueue): Job | undefined {
     const { context, scheduler, negotiator } = this;
-    const job = lane.tickets.first?.job;
+    const job = submitterQueue.tickets.first?.job;
     const isCurrent = context.negotiators.all.includes(negotiator) && scheduler.isOn(negotiator);
     return job && isCurrent && scheduler.mayStart(job) ? job : undefined;
   }

@@ -1,6 +1,6 @@
 import type { Charge } from "../../core/accounting/charge.ts";
 import type { Occupant } from "../../core/matching/preemption.ts";
-import { tenancyOf } from "../../core/queue/job.ts";
+import { claimActivityOf } from "../../core/queue/job.ts";
 import type { Claim, Slot } from "../../core/slots/slot.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { SlotAds } from "../ads/slot-ads.ts";
@@ -20,7 +20,7 @@ export class Victim implements Occupant {
   }
 
   get isLeaving(): boolean {
-    const { activity } = tenancyOf(this.attempt.run);
+    const { activity } = claimActivityOf(this.attempt.run);
     return activity === "Vacating" || activity === "Killing";
   }
 

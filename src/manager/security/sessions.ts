@@ -11,7 +11,7 @@ export const SESSION_PREFIX = "kuntur-session.";
 
 const CODE_LIFETIME_MS = 5 * 60_000;
 /** Of codes, and of sessions. Beyond that a caller loses the one that has gone unused longest. */
-const MOST_PER_CALLER = 1000;
+const MAX_PER_CALLER = 1000;
 const SIGN_IN_AGAIN = "run `kuntur console` for a new link";
 
 export type SessionRecord = BodyOf<"sessions">;
@@ -101,7 +101,7 @@ export class Sessions {
   }
 
   private save(digest: string, body: SessionRecord | undefined): void {
-    this.context.journal.save(`session ${digest}`, () => ({ table: "sessions", key: [digest], body }));
+    this.context.unitOfWork.save(`session ${digest}`, () => ({ table: "sessions", key: [digest], body }));
   }
 }
 
@@ -116,7 +116,7 @@ class Grants {
     own.delete(digest);
     own.add(digest);
     this.byDigest.set(digest, grant);
-    const [oldest] = own.size > MOST_PER_CALLER ? own : [];
+    const [oldest] = own.size > MAX_PER_CALLER ? own : [];
     if (oldest) this.remove(oldest);
     return oldest;
   }

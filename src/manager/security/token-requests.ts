@@ -11,7 +11,7 @@ import type { Authority, Tokens } from "./tokens.ts";
 const PAGE_ROWS = 2000;
 
 /** Issues, lists and revokes tokens, and keeps each machine's name its own. */
-export class TokenDesk {
+export class TokenRequests {
   constructor(
     private readonly context: Context,
     private readonly authority: Authority,

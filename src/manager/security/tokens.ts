@@ -65,7 +65,7 @@ export class Tokens {
 
   save(token: TokenRecord): void {
     this.index(token);
-    this.context.journal.save(`token ${token.id}`, () => ({ table: "tokens", key: [token.id], body: token }));
+    this.context.unitOfWork.save(`token ${token.id}`, () => ({ table: "tokens", key: [token.id], body: token }));
   }
 
   revoke(tokens: readonly TokenRecord[]): TokenRecord[] {
@@ -83,14 +83,14 @@ export class Tokens {
 
   /** An ended token stays while it is the way to revoke others that were obtained with it. */
   forgetOld(): void {
-    const { clock, journal } = this.context;
+    const { clock, unitOfWork } = this.context;
     const parents = new Set(this.all.map(({ parent }) => parent));
     for (const token of this.all) {
       if (clock.nowMs() - endOf(token) < MEMORY_OF_ENDED_MS || parents.has(token.id)) continue;
       this.byId.delete(token.id);
       if (token.holder.kind === "machine" && !this.ofMachine(token.holder.name))
         this.byMachine.delete(token.holder.name);
-      journal.save(`token ${token.id}`, () => ({ table: "tokens", key: [token.id], body: undefined }));
+      unitOfWork.save(`token ${token.id}`, () => ({ table: "tokens", key: [token.id], body: undefined }));
     }
   }
 
@@ -173,7 +173,7 @@ export class Authority {
     const own = await network.createAuthority();
     await network.listen(await network.certify(own, MANAGER_SUBJECT));
     this.own = own;
-    this.context.journal.save(this, () => ({ table: "secrets", key: ["authority"], body: own }));
+    this.context.unitOfWork.save(this, () => ({ table: "secrets", key: ["authority"], body: own }));
     this.context.log.info({}, "made the pool's certificate authority");
     this.onCreated();
     return own.certificate;

@@ -26,8 +26,8 @@ type Story = Pick<JobExplanation, "state" | "summary"> & Partial<JobExplanation>
 
 type Reason = Omit<FallAway, "machines"> & { machines: number };
 
-const MOST_ABSENT_NAMED = 5;
-const MOST_REASONS = 50;
+const MAX_ABSENT_NAMED = 5;
+const MAX_REASONS = 50;
 
 /** What the job's owner can do, by the last stage that any machine reaches. */
 const ADVICE: Readonly<Record<Stage, (id: string) => string>> = {
@@ -102,7 +102,7 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
 }
 
 async function storyOfAbsent(
-  { queue, store, journal, clock }: Context,
+  { queue, store, unitOfWork, clock }: Context,
   { accessPoint }: Pick<Asker, "accessPoint">,
   only: JobId,
 ): Promise<Story> {
@@ -112,7 +112,7 @@ async function storyOfAbsent(
     const summary = `Job ${id} will enter the queue when earlier jobs of its cluster have made room under max_materialize or max_idle.`;
     return { state: "waiting", summary };
   }
-  await journal.reportable();
+  await unitOfWork.reportable();
   const [past] = await store.history({ accessPoint, only, oldestFirst: false, limit: 1 });
   const ad = past && ClassAd.fromRecord(past.attributes, ClassAd.fromRecord(past.template));
   if (ad) return withResizing(finishedStory(id, ad, clock.nowMs()), ad);
@@ -239,7 +239,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
     ],
     canRun: free !== undefined,
     machines: machines.length,
-    fallAway: fallAway.slice(-MOST_REASONS),
+    fallAway: fallAway.slice(-MAX_REASONS),
   };
 }
 
@@ -254,11 +254,11 @@ function predicament(
   opening: Opening | undefined,
   fallAway: readonly Reason[],
 ): string {
-  const reservation = parts.reservations.of(job);
+  const heldRoom = parts.heldRooms.of(job);
   if (context.negotiators.all.length === 0)
     return "cannot start, because the pool has no NEGOTIATOR in its DAEMON_LIST";
-  if (reservation) {
-    const { kind, machine, victims } = reservation;
+  if (heldRoom) {
+    const { kind, machine, victims } = heldRoom;
     const when =
       kind === "preemption"
         ? `${listed(victims.map((victim) => idOf(victim.job)))}, which it preempts, ${victims.length === 1 ? "has" : "have"} left`
@@ -286,14 +286,16 @@ function predicament(
 function standing({ negotiators, clock }: Context, job: Job, fallAway: readonly FallAway[]): string[] {
   if (!fallAway.some(({ stage }) => stage === "priority" || stage === "preemption")) return [];
   const submitter = submitterOf(job.ad);
-  return negotiators.all.flatMap(({ settings, books, matchmaker: { lineup } }) => {
-    if (!lineup.has(job)) return [];
-    const order = [...new Set(lineup.lanesInTurn().map((lane) => lane.submitter.name))];
-    const priority = books.effectivePriority(submitter, clock.nowMs()).toFixed(2);
+  return negotiators.all.flatMap(({ settings, accountant, matchmaker: { idleQueue } }) => {
+    if (!idleQueue.has(job)) return [];
+    const order = [
+      ...new Set(idleQueue.submitterQueuesInTurn().map((submitterQueue) => submitterQueue.submitter.name)),
+    ];
+    const priority = accountant.effectivePriority(submitter, clock.nowMs()).toFixed(2);
     return (
       `${negotiators.all.length > 1 ? `With ${settings.name}, ` : ""}${submitter} has effective priority ${priority}, holds a weight of ` +
-      `${books.find(submitter)?.weight ?? 0}, and is number ${order.indexOf(submitter) + 1} of ${order.length} in line; ` +
-      `this one has ${counted(lineup.jobsAheadOf(job), "job")} of theirs ahead of it.`
+      `${accountant.find(submitter)?.weight ?? 0}, and is number ${order.indexOf(submitter) + 1} of ${order.length} in line; ` +
+      `this one has ${counted(idleQueue.jobsAheadOf(job), "job")} of theirs ahead of it.`
     );
   });
 }
@@ -309,9 +311,9 @@ function absentUnderOrders({ machines }: Parts): string[] {
   const lines = [...machines.all].flatMap(({ name, slots, obstacle }) =>
     slots.length === 0 && obstacle?.kind === "ordered" ? `${name} is away, and ${describeOrder(obstacle.order)}.` : [],
   );
-  const unnamed = lines.length - MOST_ABSENT_NAMED;
+  const unnamed = lines.length - MAX_ABSENT_NAMED;
   return unnamed > 0
-    ? [...lines.slice(0, MOST_ABSENT_NAMED), `kuntur orders lists ${unnamed} more such machines.`]
+    ? [...lines.slice(0, MAX_ABSENT_NAMED), `kuntur orders lists ${unnamed} more such machines.`]
     : lines;
 }
 

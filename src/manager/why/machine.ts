@@ -9,7 +9,7 @@ import type { Parts } from "../parts.ts";
 import { amountOf, counted, describeObstacle, describeOrder, timeOf } from "./phrases.ts";
 import { Verdicts } from "./verdicts.ts";
 
-const MOST_JOBS_TRIED = 3;
+const MAX_JOBS_TRIED = 3;
 
 const SEQUELS: Readonly<Record<AfterDrain, string>> = {
   nothing: "condor_drain -cancel reopens the machine",
@@ -43,8 +43,8 @@ export function whyMachine(context: Context, parts: Parts, name: string): Machin
       `It runs ${counted(attempts.length, "job")} on ${cpus} of its ${amountOf(machine.totalCpus, "Cpus")}.`,
     staleCount > 0 && `It has yet to kill what is left of ${counted(staleCount, "job")} that went back to the queue.`,
     ...start.map((expr) => `The START in force is ${expr}${machine.obstacle ? ", but no job is put to it now" : ""}.`),
-    ...parts.reservations.all
-      .filter((reservation) => reservation.machine === machine)
+    ...parts.heldRooms.all
+      .filter((heldRoom) => heldRoom.machine === machine)
       .map(({ job }) => `It keeps room for job ${idOf(job)}.`),
     ...(machine.obstacle ? [] : refusals(context, parts, machine)),
   ];
@@ -70,10 +70,10 @@ function stateOf({ obstacle, orders: { drain, cap }, slots }: PoolMachine): stri
 function refusals(context: Context, parts: Parts, machine: PoolMachine): string[] {
   if (!machine.slots.some(({ hasRoom }) => hasRoom)) return [];
   const waiting = context.negotiators.all
-    .flatMap(({ matchmaker }) => matchmaker.lineup.lanesInTurn())
+    .flatMap(({ matchmaker }) => matchmaker.idleQueue.submitterQueuesInTurn())
     .flatMap(({ tickets }) => tickets.first?.job ?? []);
   if (waiting.length === 0) return ["No job is waiting."];
-  return [...new Set(waiting)].slice(0, MOST_JOBS_TRIED).flatMap((job) => {
+  return [...new Set(waiting)].slice(0, MAX_JOBS_TRIED).flatMap((job) => {
     const verdict = new Verdicts(context, parts, job).of(machine);
     return "reason" in verdict ? `Job ${idOf(job)} does not run here: ${verdict.reason}.` : [];
   });

@@ -5,7 +5,7 @@ import type { Entitlement } from "../../core/matching/hindrance.ts";
 import type { Order } from "../../core/orders/order.ts";
 import type { Obstacle } from "../machines/machines.ts";
 
-const MOST_LISTED = 10;
+const MAX_LISTED = 10;
 const UNITS: Readonly<Record<string, string>> = { Cpus: "cores", Memory: "MiB of memory", Disk: "KiB of disk" };
 
 export const ENTITLEMENTS: Readonly<Record<Entitlement, string>> = {
@@ -24,7 +24,7 @@ export function counted(count: number, noun: string): string {
 
 export function listed(items: readonly string[]): string {
   const shown =
-    items.length > MOST_LISTED ? [...items.slice(0, MOST_LISTED - 1), `${items.length - MOST_LISTED + 1} more`] : items;
+    items.length > MAX_LISTED ? [...items.slice(0, MAX_LISTED - 1), `${items.length - MAX_LISTED + 1} more`] : items;
   return [shown.slice(0, -1).join(", "), shown.at(-1)].filter(Boolean).join(" and ");
 }
 

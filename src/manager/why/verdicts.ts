@@ -37,7 +37,7 @@ export type Opening = { readonly stage: "free" | "preemptible"; readonly slot: S
 const NEARNESS: readonly string[] = [...STAGES, "preemptible", "free"];
 
 /** Trying to preempt costs far more than all the rest, so in a large pool the first machines stand for the others. */
-const MOST_CLAIMS_TRIED = 1000;
+const MAX_CLAIMS_TRIED = 1000;
 
 function setback(stage: Stage, reason: string, more: Partial<Setback> = {}): Setback {
   return { stage, reason, likeness: reason, ...more };
@@ -47,7 +47,7 @@ function setback(stage: Stage, reason: string, more: Partial<Setback> = {}): Set
 export class Verdicts {
   /** Of the busy slots that would suit the job, how many it has been tried against, and how many not. */
   readonly preemptions = { tried: 0, untried: 0 };
-  private claimsLeft = MOST_CLAIMS_TRIED;
+  private claimsLeft = MAX_CLAIMS_TRIED;
 
   constructor(
     private readonly context: Context,
@@ -165,10 +165,10 @@ export class Verdicts {
     return setback("requirements", preface + clauses.map(describeClause).join("; "), { clauses, likeness });
   }
 
-  private boundOn({ books, matchmaker }: Negotiator, claimed: ClassAd): Setback | undefined {
+  private boundOn({ accountant, matchmaker }: Negotiator, claimed: ClassAd): Setback | undefined {
     const charge = chargeFor(this.job.ad, claimed, this.context.env);
-    const lasting = books.lastingBoundOn(charge);
-    const bound = lasting ?? books.firmBoundOn(charge, matchmaker.expectedFor(this.job));
+    const lasting = accountant.lastingBoundOn(charge);
+    const bound = lasting ?? accountant.firmBoundOn(charge, matchmaker.expectedFor(this.job));
     if (bound) {
       const reason = lasting ? describeLastingBound(bound, charge) : describeBound(bound, charge.submitter);
       return setback(bound.kind === "limit" ? "limits" : "quota", reason, {
@@ -184,7 +184,7 @@ export class Verdicts {
   private occupation(slot: Slot, hindrances: readonly Hindrance[]): Setback {
     const { env } = this.context;
     const entitlement = hindrances.find(isEntitlement);
-    const keptFor = this.parts.reservations.in(slot).find(({ job }) => job !== this.job);
+    const keptFor = this.parts.heldRooms.in(slot).find(({ job }) => job !== this.job);
     if (keptFor && (entitlement || hindrances.length === 0))
       return setback("priority", `keeping room for job ${idOf(keptFor.job)}`);
     if (entitlement) return setback("priority", ENTITLEMENTS[entitlement]);

@@ -1,5 +1,5 @@
 import { rmSync } from "node:fs";
-import { describeComplaint, messageOf, UserError } from "../../base/errors.ts";
+import { describeError, messageOf, UserError } from "../../base/errors.ts";
 import { type Config, unenforceableRestrictions } from "../../languages/config/index.ts";
 import { logRulesOf } from "../../languages/config/log-rules.ts";
 import { INDEX_KNOB, indexFileOf, type Overrides, overrideKeyOf, readIndex } from "../../languages/config/overrides.ts";
@@ -16,7 +16,7 @@ export function loadDaemonConfig(subsystem: string, overrides: Overrides): Confi
   for (const log of [subsystem, "KUNTUR_AUDIT"]) logRulesOf(config, log);
   const restrictions = unenforceableRestrictions(config, subsystem);
   if (restrictions.length === 0) return config;
-  throw new UserError({ code: "unenforceable", problem: restrictions.map(describeComplaint).join("\n") });
+  throw new UserError({ code: "unenforceable", problem: restrictions.map(describeError).join("\n") });
 }
 
 /** Keeps a value for the daemon's later readings, or drops it. After a crash the change is there whole or not at all. */

@@ -81,7 +81,7 @@ interface LogFileOptions {
   readonly takesOutput?: boolean;
 }
 
-const MOST_WAITING_BYTES = 2 ** 20;
+const MAX_WAITING_BYTES = 2 ** 20;
 const RETRY_MS = 1000;
 
 /**
@@ -104,8 +104,8 @@ export class LogFile {
   }
 
   write(line: string): void {
-    if (this.waitingBytes >= MOST_WAITING_BYTES) this.flush();
-    if (this.waitingBytes >= MOST_WAITING_BYTES) {
+    if (this.waitingBytes >= MAX_WAITING_BYTES) this.flush();
+    if (this.waitingBytes >= MAX_WAITING_BYTES) {
       this.dropped++;
       return;
     }

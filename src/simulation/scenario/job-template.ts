@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { draftClusters, readDescription, type Submitter } from "../../languages/submit/index.ts";
@@ -22,7 +22,7 @@ export function templateOf(
   arrival: Arrival,
   config: Config,
   nowSeconds: number,
-): { ad: AdRecord; warnings: Complaint[] } {
+): { ad: AdRecord; warnings: ErrorInfo[] } {
   const { user, commands, submit, attributes } = arrival;
   const submitter = {
     account: user.name,

@@ -25,7 +25,7 @@ const OVER_MEMORY: Ending = {
 };
 /** How long a job takes to reach the memory that it uses. */
 const GROWTH_MS = 10_000;
-const LEAST_TICKS_TO_ROUND = 20;
+const MIN_TICKS_TO_ROUND = 20;
 
 /** Stands in for one machine's launcher: a job only lets time pass. */
 export class Processes implements Runner {
@@ -118,7 +118,7 @@ export class Processes implements Runner {
   /** A long job ends on the nearest tick, since the pool handles many exits at once far faster than one by one. */
   private toTick(runMs: number): number {
     const { tickMs } = this.settings;
-    if (runMs < LEAST_TICKS_TO_ROUND * tickMs) return runMs;
+    if (runMs < MIN_TICKS_TO_ROUND * tickMs) return runMs;
     const nowMs = this.timeline.nowMs();
     return tickMs * Math.round((nowMs + runMs) / tickMs) - nowMs;
   }

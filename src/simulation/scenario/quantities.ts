@@ -30,9 +30,9 @@ function runTimeIn(text: string): RunTime | undefined {
   const meanSeconds = mean === undefined ? undefined : spanIn(mean);
   if (meanSeconds) return { kind: "exponential", meanSeconds };
   const ends = text.split(/\.\.| to |[-–]/).map(spanIn);
-  const [leastSeconds, mostSeconds] = [ends[0], ends.at(-1)];
-  if (ends.length > 2 || !leastSeconds || !mostSeconds || mostSeconds < leastSeconds) return undefined;
-  return { kind: "uniform", leastSeconds, mostSeconds };
+  const [minSeconds, maxSeconds] = [ends[0], ends.at(-1)];
+  if (ends.length > 2 || !minSeconds || !maxSeconds || maxSeconds < minSeconds) return undefined;
+  return { kind: "uniform", minSeconds, maxSeconds };
 }
 
 /** A bare number is in the unit that HTCondor takes it in, and so is the result. */

@@ -2,14 +2,14 @@ import { nearestName } from "../../base/names.ts";
 import { type Path, ScenarioDocument } from "./document.ts";
 import { readOrders } from "./read-orders.ts";
 import type { Arrival, MachineKind, Scenario, User, Variant } from "./scenario.ts";
-import { MOST_JOBS, MOST_MACHINES, type ScenarioFile, scenarioFile } from "./schema.ts";
+import { MAX_JOBS, MAX_MACHINES, type ScenarioFile, scenarioFile } from "./schema.ts";
 
 const MEMORY_PER_CORE_MIB = 4096;
 const DISK_PER_CORE_KIB = 100 * 2 ** 20;
 const USUAL_TICKS = 3000;
 /** Each divides a minute, so that round times stay as they are. */
 const USUAL_TICK_SECONDS = [1, 2, 5, 10, 30];
-const MOST_TICKS = 10_000_000;
+const MAX_TICKS = 10_000_000;
 
 /** Reads the text of a scenario file. A mistake is thrown as a `UserError` with its line. */
 export function readScenario(text: string, file: string): Scenario {
@@ -33,8 +33,8 @@ export function readScenario(text: string, file: string): Scenario {
 
 function tickOf(document: ScenarioDocument, { tick, duration }: ScenarioFile): number {
   if (tick === undefined) return USUAL_TICK_SECONDS.find((seconds) => duration / seconds <= USUAL_TICKS) ?? 60;
-  if (duration / tick <= MOST_TICKS) return tick;
-  throw document.mistake(["tick"], `this makes more than ${MOST_TICKS} ticks`, "lengthen it, or leave it out");
+  if (duration / tick <= MAX_TICKS) return tick;
+  throw document.mistake(["tick"], `this makes more than ${MAX_TICKS} ticks`, "lengthen it, or leave it out");
 }
 
 function variantsOf(document: ScenarioDocument, { compare }: ScenarioFile): Variant[] {
@@ -56,8 +56,8 @@ function machinesOf(document: ScenarioDocument, { machines }: ScenarioFile): Mac
       throw document.mistake(path, "these machines have both count and hosts", "keep one of the two");
     const hosts = listed ?? (count ? Array.from({ length: count }, (_, place) => `${name}${place + 1}`) : [name]);
     total += hosts.length;
-    if (total > MOST_MACHINES)
-      throw document.mistake(path, `this makes more than ${MOST_MACHINES} machines`, "simulate a part of the pool");
+    if (total > MAX_MACHINES)
+      throw document.mistake(path, `this makes more than ${MAX_MACHINES} machines`, "simulate a part of the pool");
     for (const each of hosts.includes(name) ? hosts : [name, ...hosts]) take(path, each);
     return {
       name,
@@ -96,8 +96,8 @@ function arrivalsOf(document: ScenarioDocument, file: ScenarioFile, users: Reado
     }
     const times = timesOf(document, path, written, file.duration);
     expectedJobs += written.count * Math.max(1, (times.untilSeconds - times.fromSeconds) / times.gap.seconds);
-    if (expectedJobs > MOST_JOBS)
-      throw document.mistake(path, `this makes more than ${MOST_JOBS} jobs`, "lower the counts, rates or duration");
+    if (expectedJobs > MAX_JOBS)
+      throw document.mistake(path, `this makes more than ${MAX_JOBS} jobs`, "lower the counts, rates or duration");
     return {
       user,
       ...times,

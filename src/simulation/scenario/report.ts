@@ -1,4 +1,4 @@
-import type { Complaint } from "../../base/errors.ts";
+import type { ErrorInfo } from "../../base/errors.ts";
 
 /** What a simulation found. `--json` prints it as it is. */
 export interface Report {
@@ -23,7 +23,7 @@ export interface Result {
   readonly accounts: readonly Account[];
   /** How many jobs were idle in the middle of each step. */
   readonly idleJobs: readonly number[];
-  readonly warnings: readonly Complaint[];
+  readonly warnings: readonly ErrorInfo[];
 }
 
 export interface Figures {

@@ -49,7 +49,7 @@ export interface User {
 }
 
 export type RunTime =
-  | { readonly kind: "uniform"; readonly leastSeconds: number; readonly mostSeconds: number }
+  | { readonly kind: "uniform"; readonly minSeconds: number; readonly maxSeconds: number }
   | { readonly kind: "exponential"; readonly meanSeconds: number }
   | { readonly kind: "listed"; readonly seconds: readonly number[] };
 

@@ -2,8 +2,8 @@ import { z } from "zod";
 import * as quantity from "./quantities.ts";
 import type { RunTime } from "./scenario.ts";
 
-export const MOST_MACHINES = 20_000;
-export const MOST_JOBS = 2_000_000;
+export const MAX_MACHINES = 20_000;
+export const MAX_JOBS = 2_000_000;
 
 const text = z.union([z.string(), z.number().transform(String)], "write text; use | to begin several lines");
 const name = text.pipe(
@@ -50,7 +50,7 @@ const attributes = named(attributeName, attributeValue).optional();
 
 const machines = section({
   name: name.default("node"),
-  count: quantity.whole(1, MOST_MACHINES).optional(),
+  count: quantity.whole(1, MAX_MACHINES).optional(),
   hosts: list(name).optional(),
   cpus: quantity.whole(1, 100_000),
   memory: quantity.mebibytes.optional(),
@@ -71,7 +71,7 @@ const user = section({
 
 const arrival = section({
   user: name,
-  count: quantity.whole(1, MOST_JOBS).default(1),
+  count: quantity.whole(1, MAX_JOBS).default(1),
   at: quantity.moment.default(0),
   every: quantity.span.optional(),
   rate: quantity.rate.optional(),

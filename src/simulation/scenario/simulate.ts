@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
 import type { QueueTotals } from "../../protocol/requests.ts";
 import { CENTRE, FastPool } from "./fast-pool.ts";
@@ -28,7 +28,7 @@ class Simulation implements Stage {
   readonly pool: FastPool;
   readonly ledger: Ledger;
   private readonly machines = new Map<MachineKind, Tally>();
-  private readonly warnings = new Map<string, Complaint>();
+  private readonly warnings = new Map<string, ErrorInfo>();
 
   constructor(
     private readonly scenario: Scenario,
@@ -38,7 +38,7 @@ class Simulation implements Stage {
     this.ledger = new Ledger(this.timeline, scenario.seconds);
   }
 
-  warn(complaint: Complaint): void {
+  warn(complaint: ErrorInfo): void {
     this.warnings.set(complaint.problem, complaint);
   }
 

@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { fromField, printExpr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
 import type { MachineKind, Passage, Scenario, Variant } from "./scenario.ts";
@@ -51,7 +51,7 @@ export class SiteConfig {
   }
 
   /** `shift` is the number of lines that stood before the text. */
-  traced<Found extends Complaint>(complaint: Found, shift = 0): Found {
+  traced<Found extends ErrorInfo>(complaint: Found, shift = 0): Found {
     let index = (complaint.at?.line ?? 0) - 1 - shift;
     for (const { text, at } of index < 0 ? [] : this.passages) {
       const length = text.split("\n").length + 1;

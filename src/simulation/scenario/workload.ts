@@ -1,5 +1,5 @@
 import { getOrAdd } from "../../base/collections.ts";
-import { type Complaint, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { submitterOf } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -14,7 +14,7 @@ export interface Stage {
   readonly timeline: Timeline;
   readonly pool: FastPool;
   readonly ledger: Ledger;
-  warn(complaint: Complaint): void;
+  warn(complaint: ErrorInfo): void;
 }
 
 interface Stream {
@@ -33,7 +33,7 @@ export class Workload {
   private readonly streams: Stream[];
   /** The names under which each user's jobs compete. */
   private readonly submitters = new Map<User, Set<string>>();
-  private readonly mostJobsPerCluster: number;
+  private readonly maxJobsPerCluster: number;
 
   constructor(
     private readonly stage: Stage,
@@ -41,7 +41,7 @@ export class Workload {
     config: Config,
   ) {
     const seeds = new Random(seed);
-    this.mostJobsPerCluster = Math.max(1, config.integer("MAX_JOBS_PER_SUBMISSION"));
+    this.maxJobsPerCluster = Math.max(1, config.integer("MAX_JOBS_PER_SUBMISSION"));
     this.streams = arrivals.map((arrival) => {
       const { ad: template, warnings } = templateOf(arrival, config, Math.floor(stage.timeline.nowMs() / 1000));
       for (const warning of warnings) stage.warn(warning);
@@ -74,8 +74,8 @@ export class Workload {
     const { untilSeconds, jobsEach, runTime } = stream.arrival;
     if (atSeconds >= untilSeconds) return;
     timeline.at(Math.floor(atSeconds), () => {
-      for (let left = jobsEach; left > 0; left -= this.mostJobsPerCluster) {
-        const length = Math.min(left, this.mostJobsPerCluster);
+      for (let left = jobsEach; left > 0; left -= this.maxJobsPerCluster) {
+        const length = Math.min(left, this.maxJobsPerCluster);
         const runSeconds = Array.from({ length }, () => drawSeconds(runTime, stream.random, stream.jobCount++));
         timeline.track(this.submit(stream, runSeconds));
       }
@@ -108,7 +108,7 @@ function gapOf({ arrival: { gap }, random }: Stream): number {
 function drawSeconds(runTime: RunTime, random: Random, index: number): number {
   switch (runTime.kind) {
     case "uniform":
-      return random.between(Math.round(runTime.leastSeconds), Math.round(runTime.mostSeconds));
+      return random.between(Math.round(runTime.minSeconds), Math.round(runTime.maxSeconds));
     case "exponential":
       return Math.max(1, Math.round(exponential(runTime.meanSeconds, random)));
     case "listed":

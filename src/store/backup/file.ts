@@ -11,7 +11,7 @@ import { type Batch, type Change, KEY_COLUMNS, type PastJob, TABLES } from "../s
 /** Rises with each migration that adds a table or changes what a row holds. Every earlier version can be read. */
 const VERSION = 2;
 const CHARACTERS_PER_BATCH = 2 ** 20;
-const LONGEST_LINE = 2 ** 27;
+const MAX_LINE = 2 ** 27;
 
 const ad = z.record(z.string(), z.unknown());
 const header = z.object({ kunturBackup: z.int(), takenAtMs: z.number() });
@@ -164,7 +164,7 @@ async function* linesOf(path: string): AsyncGenerator<string> {
     const lines = chunk.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop() ?? "";
-    if (rest.length > LONGEST_LINE) throw new Error("a line has no end");
+    if (rest.length > MAX_LINE) throw new Error("a line has no end");
     yield* lines;
   }
 }

@@ -1,7 +1,7 @@
 import { type Hold, HoldCode } from "../../core/queue/outcome.ts";
 import { type Direction, withoutSecrets } from "./url.ts";
 
-const LONGEST_PROBLEM = 1000;
+const MAX_PROBLEM = 1000;
 
 export interface UrlProblem {
   readonly problem: string;
@@ -25,7 +25,7 @@ export function holdForUrl(direction: Direction, url: string, { problem, subcode
     direction === "download"
       ? [HoldCode.transferInputError, "input files failure at the execution point: fetching"]
       : [HoldCode.transferOutputError, "output files failure at the execution point: sending to"];
-  const cause = withoutSecrets(problem, url).replace(/\s+/g, " ").trim().replace(/\.$/, "").slice(0, LONGEST_PROBLEM);
+  const cause = withoutSecrets(problem, url).replace(/\s+/g, " ").trim().replace(/\.$/, "").slice(0, MAX_PROBLEM);
   const advice = cure ?? "check the URL and its server, and release the job";
   return { code, subcode, reason: `Transfer ${what} ${withoutSecrets(url)}: ${cause}. To fix: ${advice}.` };
 }

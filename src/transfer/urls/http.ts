@@ -8,7 +8,7 @@ import type { Connection } from "./connection.ts";
 import { UrlFailure } from "./failure.ts";
 import { escapeStrayBytes, type UrlMove, withoutSecrets } from "./url.ts";
 
-const MOST_REDIRECTS = 10;
+const MAX_REDIRECTS = 10;
 /**
  * The other 2xx statuses stand for a promise, a part, an altered copy or nothing. A 303 sends the client to a page that
  * it should read, so it is no place for an upload.
@@ -93,7 +93,7 @@ type Send = (request: ClientRequest) => void;
 async function follow(start: string, terms: HttpTerms, options: Asking, send: Send): Promise<Answer> {
   const statuses = STATUSES[options.method];
   let url = parsed(escapeStrayBytes(start));
-  for (let redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
+  for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const answer = await ask(url, terms, options, send);
     const { response } = answer;
     const { statusCode: status = 0, headers } = response;
@@ -108,7 +108,7 @@ async function follow(start: string, terms: HttpTerms, options: Asking, send: Se
     }
     url = next;
   }
-  throw new UrlFailure({ problem: `The server redirects more than ${MOST_REDIRECTS} times`, subcode: 0 });
+  throw new UrlFailure({ problem: `The server redirects more than ${MAX_REDIRECTS} times`, subcode: 0 });
 }
 
 function parsed(text: string, base?: URL): URL {

@@ -8,7 +8,7 @@ import { STAGING_PREFIX } from "../problems.ts";
 import type { UrlMove } from "./url.ts";
 
 const FOLDER = `${STAGING_PREFIX}plugin`;
-const MOST_BYTES = 32 << 20;
+const MAX_BYTES = 32 << 20;
 const KEPT_PRINTED_CHARACTERS = 500;
 /** So that a plug-in that fills the disk has room to say so. */
 const RESERVED_BYTES = 4096;
@@ -64,7 +64,7 @@ function textOf(path: string): string {
   let file: number | undefined;
   try {
     file = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
-    return decodeBytes(Buffer.concat([...piecesOf(file, 0, MOST_BYTES)]));
+    return decodeBytes(Buffer.concat([...piecesOf(file, 0, MAX_BYTES)]));
   } catch {
     return "";
   } finally {

@@ -3,10 +3,10 @@ import { Graph, layout, type Point } from "@dagrejs/dagre";
 export const BOX = { width: 148, height: 44 };
 
 /** Beyond these, a layout takes seconds and shows little. */
-const MOST_BOXES = 300;
-const MOST_ARROWS = 600;
+const MAX_BOXES = 300;
+const MAX_ARROWS = 600;
 /** Up to here, each node has a box of its own. */
-const MOST_SINGLE = 60;
+const MAX_SINGLE = 60;
 
 type Edge = readonly [parent: number, child: number];
 
@@ -62,7 +62,7 @@ function curveThrough(points: readonly Point[]): string {
 
 /** From left to right. There is none if the DAG is too tangled even with like nodes in one box. */
 export function draw(count: number, edges: readonly Edge[]): Drawing | undefined {
-  const isSmall = count <= MOST_SINGLE && edges.length <= 3 * MOST_SINGLE;
+  const isSmall = count <= MAX_SINGLE && edges.length <= 3 * MAX_SINGLE;
   const boxOf = isSmall ? Array.from({ length: count }, (_, node) => node) : kindsOf(count, edges);
   const members: number[][] = [];
   for (const [node, box] of boxOf.entries()) (members[box] ??= []).push(node);
@@ -70,8 +70,8 @@ export function draw(count: number, edges: readonly Edge[]): Drawing | undefined
   for (const box of members.keys()) graph.setNode(String(box), { ...BOX });
   // The layout stacks a parent's children from the bottom up.
   for (const [parent, child] of edges.toReversed()) graph.setEdge(String(boxOf[parent]), String(boxOf[child]), {});
-  if (members.length > MOST_BOXES || graph.edgeCount() > MOST_ARROWS) return undefined;
-  layout(graph, { disableOptimalOrderHeuristic: members.length > MOST_SINGLE });
+  if (members.length > MAX_BOXES || graph.edgeCount() > MAX_ARROWS) return undefined;
+  layout(graph, { disableOptimalOrderHeuristic: members.length > MAX_SINGLE });
 
   const side = (box: string, towards: -1 | 1): Point => {
     const { x, y }: Point = graph.node(box);

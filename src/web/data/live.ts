@@ -5,8 +5,8 @@ import { Store } from "./store.ts";
 export const connection = new Store<"connecting" | "live" | "lost">("connecting");
 
 /** The manager sends a comment every 15 s. */
-const MOST_SILENCE_MS = 40_000;
-const MOST_RETRY_MS = 5000;
+const MAX_SILENCE_MS = 40_000;
+const MAX_RETRY_MS = 5000;
 
 const TOPIC_OF: Partial<Record<string, Topic>> = {
   submitted: "jobs",
@@ -38,7 +38,7 @@ function announceEvents(text: string): void {
 
 async function readEvents(stop: AbortSignal): Promise<void> {
   const silence = new AbortController();
-  const watch = (): number => window.setTimeout(() => silence.abort(), MOST_SILENCE_MS);
+  const watch = (): number => window.setTimeout(() => silence.abort(), MAX_SILENCE_MS);
   let watchdog = watch();
   try {
     const { body } = await send("/events", { signal: AbortSignal.any([stop, silence.signal]) });
@@ -63,7 +63,7 @@ async function keepReading(stop: AbortSignal): Promise<void> {
     if (stop.aborted) return;
     if (connection.get() === "live") failures = 0;
     connection.set(failures === 0 ? "connecting" : "lost");
-    await new Promise((resolve) => setTimeout(resolve, Math.min(250 * 2 ** failures, MOST_RETRY_MS)));
+    await new Promise((resolve) => setTimeout(resolve, Math.min(250 * 2 ** failures, MAX_RETRY_MS)));
   }
 }
 

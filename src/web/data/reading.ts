@@ -19,10 +19,10 @@ export interface Freshness {
   readonly version?: string;
 }
 
-const LEAST_GAP_MS = 1000;
+const MIN_GAP_MS = 1000;
 /** A reading rests this many times as long as it took, so that a slow answer is asked for less often. */
 const REST_FACTOR = 8;
-const MOST_GAP_MS = 30_000;
+const MAX_GAP_MS = 30_000;
 
 /** Runs `read` now and after changes, one at a time: any number of events in a gap make one request. */
 function keepFresh(read: () => Promise<void>, { topics = [], everyMs = 15_000 }: Freshness, stop: AbortSignal): void {
@@ -37,7 +37,7 @@ function keepFresh(read: () => Promise<void>, { topics = [], everyMs = 15_000 }:
     const startMs = performance.now();
     await read();
     const endMs = performance.now();
-    restedAtMs = endMs + Math.min(Math.max(LEAST_GAP_MS, (endMs - startMs) * REST_FACTOR), MOST_GAP_MS);
+    restedAtMs = endMs + Math.min(Math.max(MIN_GAP_MS, (endMs - startMs) * REST_FACTOR), MAX_GAP_MS);
     isBusy = false;
     runAt(isStale ? restedAtMs : Math.max(restedAtMs, endMs + everyMs));
   }

@@ -34,7 +34,7 @@ export function stretchesOf(machine: MapMachine, users: Users, inFocus?: string)
 }
 
 const CELL = 12;
-const MOST_CELLS = 1024;
+const MAX_CELLS = 1024;
 
 /** Each kind fills its square of 10 in a way of its own. */
 const CELLS: Record<Stretch["kind"], string> = {
@@ -54,7 +54,7 @@ export function Cell({ kind, colour }: Omit<Stretch, "cores">): ReactNode {
 
 /** A square for each core, or for each few of a huge machine's. */
 export function Cores({ stretches, columns }: { stretches: readonly Stretch[]; columns: number }): ReactNode {
-  const perCell = Math.ceil(stretches.reduce((sum, { cores }) => sum + cores, 0) / MOST_CELLS);
+  const perCell = Math.ceil(stretches.reduce((sum, { cores }) => sum + cores, 0) / MAX_CELLS);
   let [cores, cell] = [0, 0];
   const paths = stretches.map((stretch, index) => {
     let outline = "";

@@ -10,7 +10,7 @@ import { counted, number } from "../ui/words.ts";
 import { MachineList } from "./cards.tsx";
 import { CoreKey, largestOf, MachineMap, NoMachines, useMap } from "./map.tsx";
 
-const MOST_CARDS = 120;
+const MAX_CARDS = 120;
 const CONDITIONS: Record<string, [Tone, string]> = { ...MACHINE_STATES, capped: ["warning", "Capped"] };
 
 function isIn(machine: MapMachine, condition: string): boolean {
@@ -91,7 +91,7 @@ function Machines({ view }: { view: MachineMapView }): ReactNode {
         ) : as === "list" ? (
           <MachineList key={`${q} ${state}`} {...map} />
         ) : (
-          <MachineMap mostCards={MOST_CARDS} {...map} />
+          <MachineMap maxCards={MAX_CARDS} {...map} />
         )}
       </div>
     </>

@@ -7,18 +7,18 @@ import { Cell, type Users } from "./cores.tsx";
 import { Mosaic } from "./mosaic.tsx";
 
 /** As many as there are colours. */
-const MOST_LISTED_USERS = 9;
+const MAX_LISTED_USERS = 9;
 
 export function useMap(): Reading<MachineMapView> {
   return useReading("/views/machines", { topics: ["jobs", "machines", "orders"] });
 }
 
-export function MachineMap({ mostCards, ...map }: MapProps & { mostCards: number }): ReactNode {
-  return map.machines.length > mostCards ? <Mosaic {...map} /> : <Cards {...map} />;
+export function MachineMap({ maxCards, ...map }: MapProps & { maxCards: number }): ReactNode {
+  return map.machines.length > maxCards ? <Mosaic {...map} /> : <Cards {...map} />;
 }
 
 export function largestOf(users: Users): Users {
-  return users.toSorted((one, other) => other.cpus - one.cpus).slice(0, MOST_LISTED_USERS);
+  return users.toSorted((one, other) => other.cpus - one.cpus).slice(0, MAX_LISTED_USERS);
 }
 
 export function CoreKey(): ReactNode {

@@ -11,11 +11,11 @@ export interface Grid {
 }
 
 const WANTED_HEIGHT = 620;
-const [LEAST_PITCH, MOST_PITCH] = [10, 40];
+const [MIN_PITCH, MAX_PITCH] = [10, 40];
 
 export function gridOf(count: number, width: number): Grid {
   const fitting = Math.floor(Math.sqrt((width * WANTED_HEIGHT) / count));
-  const pitch = Math.max(LEAST_PITCH, Math.min(fitting, MOST_PITCH));
+  const pitch = Math.max(MIN_PITCH, Math.min(fitting, MAX_PITCH));
   const columns = Math.max(1, Math.floor(width / pitch));
   return { pitch, columns, height: Math.ceil(count / columns) * pitch };
 }

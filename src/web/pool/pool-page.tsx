@@ -16,7 +16,7 @@ const SPANS = [
   ["day", "Day"],
   ["week", "Week"],
 ] as const;
-const MOST_CARDS = 24;
+const MAX_CARDS = 24;
 
 function summaryOf({ name, totals: { machines, gpus } }: PoolView): string {
   const count = Object.values(machines).reduce((sum, some) => sum + some, 0);
@@ -33,7 +33,7 @@ function Glance(): ReactNode {
             <NoMachines />
           ) : (
             <>
-              <MachineMap mostCards={MOST_CARDS} {...view} />
+              <MachineMap maxCards={MAX_CARDS} {...view} />
               <p className="row legend">
                 {largestOf(view.users).map(({ name, cpus }) => (
                   <a key={name} className="user bare" href={hrefOf.machines({ user: name })}>

@@ -12,7 +12,7 @@ import { PoolPage } from "../pool/pool-page.tsx";
 import { SharesPage } from "../shares/shares-page.tsx";
 import { Page } from "../ui/layout.tsx";
 import { Loaded, Toast } from "../ui/outcomes.tsx";
-import { Gate, Porch } from "./gate.tsx";
+import { Authenticator, Porch } from "./gate.tsx";
 import { Masthead } from "./masthead.tsx";
 import { type Route, useRoute } from "./routes.ts";
 
@@ -98,5 +98,5 @@ function SignedIn(): ReactNode {
 
 export function App(): ReactNode {
   const current = useStore(session);
-  return current.token === undefined ? <Gate absence={current.absence} /> : <SignedIn key={current.token} />;
+  return current.token === undefined ? <Authenticator absence={current.absence} /> : <SignedIn key={current.token} />;
 }

@@ -54,7 +54,7 @@ export function Porch({ children }: { children: ReactNode }): ReactNode {
   );
 }
 
-export function Gate({ absence }: { absence: Absence }): ReactNode {
+export function Authenticator({ absence }: { absence: Absence }): ReactNode {
   if (absence === "signingIn") {
     return (
       <Porch>

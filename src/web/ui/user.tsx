@@ -2,7 +2,7 @@ import type { ReactNode } from "react";
 import { recall, remember } from "../data/store.ts";
 
 const COLOURS = 9;
-const MOST_REMEMBERED = 500;
+const MAX_REMEMBERED = 500;
 
 /** Users take the colours in turn and keep them, since a hash would soon give two of a few users the same one. */
 const places = new Map((recall("users")?.split("\n") ?? []).map((account, place) => [account, place]));
@@ -16,7 +16,7 @@ export function colourOf(user: string): string {
   const place = places.get(account) ?? places.size;
   if (!places.has(account)) {
     places.set(account, place);
-    if (place < MOST_REMEMBERED) remember("users", [...places.keys()].join("\n"));
+    if (place < MAX_REMEMBERED) remember("users", [...places.keys()].join("\n"));
   }
   return `var(--user-${place % COLOURS})`;
 }

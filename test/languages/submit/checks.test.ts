@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { describeComplaint } from "../../../src/base/errors.ts";
+import { describeError } from "../../../src/base/errors.ts";
 import { type Setup, submit } from "./fixture.ts";
 
 const files = { "mon/a.csv": "1", "tue/a.csv": "2", "in.0": "", "locked/x": "", "bom.sh": "\xEF\xBB\xBF#!/bin/sh\n" };
@@ -16,7 +16,7 @@ test.each([
   ["output = new/out.$(Process)", /folder \/home\/ana\/new does not exist/],
   ["output = new/out\nuniverse = local\nshould_transfer_files = YES", /cannot start\n.*create it$/],
 ])("%j is queued with a warning, unless the site insists on its files", (commands, message) => {
-  expect(run(commands).warnings.map(describeComplaint)).toEqual([expect.stringMatching(message)]);
+  expect(run(commands).warnings.map(describeError)).toEqual([expect.stringMatching(message)]);
   expect(run(commands, "skip").warnings).toEqual([]);
   expect(() => run(commands, "refuse")).toThrow(/^job.sub:2: .*skip_filechecks/s);
 });

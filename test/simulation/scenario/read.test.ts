@@ -33,13 +33,13 @@ test("sizes, rates and ranges are read as people write them", () => {
   );
   expect(machines).toMatchObject([{ hosts: ["node1", "node2"], cpus: 8, memoryMiB: 1536, diskKiB: 2048, gpus: 0 }]);
   expect(arrivals).toMatchObject([
-    { gap: { kind: "random", seconds: 21_600 }, runTime: { leastSeconds: 3600, mostSeconds: 7200 } },
+    { gap: { kind: "random", seconds: 21_600 }, runTime: { minSeconds: 3600, maxSeconds: 7200 } },
   ]);
 });
 
 test("anchors and merges spare repeating an entry", () => {
   const { arrivals } = read(`${edited("- user", "- &usual\n    user")}  - { <<: *usual, user: bob }`);
-  expect(arrivals.map(({ user, runTime }) => [user.name, runTime.mostSeconds])).toEqual([
+  expect(arrivals.map(({ user, runTime }) => [user.name, runTime.maxSeconds])).toEqual([
     ["ann", 3600],
     ["bob", 3600],
   ]);

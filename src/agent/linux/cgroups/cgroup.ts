@@ -8,7 +8,7 @@ import { signalProcess } from "../shim/processes.ts";
 import type { CgroupAccess } from "../shim/shims.ts";
 
 const NVIDIA_MAJOR = 195;
-const LONGEST_PAUSE_MS = 2000;
+const MAX_PAUSE_MS = 2000;
 /** v1 notes the highest usage only roughly, and a huge page that is refused leaves it well short of the limit. */
 const NEAR_THE_LIMIT = 0.9;
 
@@ -120,7 +120,7 @@ export function hasReachedLimit({ version, folders }: Cgroup): boolean {
 
 /** Resolves when no process is left in the cgroup or below it. */
 export async function killMembers({ folders }: Cgroup): Promise<void> {
-  for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs + 1, LONGEST_PAUSE_MS)) {
+  for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs + 1, MAX_PAUSE_MS)) {
     const members = treeOf(folders.memory).flatMap((folder) => wordsIn(`${folder}/cgroup.procs`).map(Number));
     // A process of another pid namespace is listed as 0.
     const reachable = members.filter((pid) => pid > 0);

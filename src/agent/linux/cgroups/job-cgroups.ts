@@ -20,7 +20,7 @@ import {
 
 const SPARE_LIFE_MS = 1000;
 /** What a job leaves behind, in /dev/shm say, stays charged to its cgroup, and must not burden the next one. */
-const MOST_LEFT_BEHIND_KIB = 2048;
+const MAX_LEFT_BEHIND_KIB = 2048;
 
 interface Spare {
   readonly cgroup: Cgroup;
@@ -70,7 +70,7 @@ export class JobCgroups {
 
   /** `isReusable` says that the job ended by itself, so that its cgroup is empty and has seen no kill. */
   giveBack(cgroup: Cgroup, isReusable: boolean): void {
-    if (isReusable && this.limitsOf.has(cgroup) && chargedKiBOf(cgroup) <= MOST_LEFT_BEHIND_KIB) {
+    if (isReusable && this.limitsOf.has(cgroup) && chargedKiBOf(cgroup) <= MAX_LEFT_BEHIND_KIB) {
       this.spares.push({ cgroup, sinceMs: performance.now() });
     } else {
       discard(cgroup, this.log);
@@ -124,8 +124,8 @@ export class JobCgroups {
     }, SPARE_LIFE_MS).unref();
   }
 
-  private removeSpares(leastAgeMs: number): void {
-    const oldCount = this.spares.findLastIndex(({ sinceMs }) => performance.now() - sinceMs >= leastAgeMs) + 1;
+  private removeSpares(minAgeMs: number): void {
+    const oldCount = this.spares.findLastIndex(({ sinceMs }) => performance.now() - sinceMs >= minAgeMs) + 1;
     for (const { cgroup } of this.spares.splice(0, oldCount)) discard(cgroup, this.log);
     if (this.spares.length > 0) return;
     this.hasBase = false;

@@ -8,7 +8,7 @@ import { ownCgroup } from "./membership.ts";
 
 /** In v2, a cgroup whose children have limits may hold no process, so the pool's own move to a child of this name. */
 const DAEMONS = "kuntur-daemons";
-const MOST_SWEEPS = 10;
+const MAX_SWEEPS = 10;
 
 /**
  * The cgroup that the pool was started in, ready to have children with limits. Throws, saying why, if it cannot be.
@@ -54,7 +54,7 @@ function takeOver(folder: string, poolPid: number): void {
 
   const daemons = childOf(own, DAEMONS);
   // Whatever is forked during one sweep is caught by the next.
-  for (let sweeps = 0; sweeps < MOST_SWEEPS; sweeps++) {
+  for (let sweeps = 0; sweeps < MAX_SWEEPS; sweeps++) {
     const members = wordsIn(`${folder}/cgroup.procs`).map(Number);
     if (members.length === 0) break;
     const stranger = members.find((pid) => isStranger(pid, poolPid));

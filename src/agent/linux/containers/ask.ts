@@ -1,6 +1,6 @@
 import { startProbe } from "../probe.ts";
 
-const MOST_OUTPUT_CHARACTERS = 1024 * 1024;
+const MAX_OUTPUT_CHARACTERS = 1024 * 1024;
 
 export type Answer =
   | { readonly isOk: true; readonly output: string }
@@ -23,7 +23,7 @@ export function ask(command: readonly string[], signal: AbortSignal, environment
       { executable, args, environment, folder: "/" },
       {
         output(text) {
-          output = (output + text).slice(-MOST_OUTPUT_CHARACTERS);
+          output = (output + text).slice(-MAX_OUTPUT_CHARACTERS);
         },
         ended({ failure, errors }) {
           signal.removeEventListener("abort", abort);

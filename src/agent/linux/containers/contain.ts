@@ -126,7 +126,7 @@ async function inEngine(engine: Engine, launch: Launch, layout: Layout, containi
   const alwaysPulls = job.string("DockerPullPolicy")?.toLowerCase() === "always";
   const image = await obtainImage(engine, container.image, alwaysPulls, signal);
   const name = `kuntur-${job.number("ClusterId") ?? 0}.${job.number("ProcId") ?? 0}-${header.mark}`;
-  const tenant = {
+  const claimed = {
     name,
     credentials: launch.credentials,
     limits: cgroupLimitsOf(header.memory, slot, settings.limits),
@@ -134,7 +134,7 @@ async function inEngine(engine: Engine, launch: Launch, layout: Layout, containi
   const environment = [...launch.environment, ...renumberedGpus(layout.gpus)];
   return enclosed({ ...launch, environment, wrapper: undefined }, commandIn(image, layout, job), {
     ...layout,
-    command: engineCommand(engine, { ...layout, image: image.id, options }, tenant),
+    command: engineCommand(engine, { ...layout, image: image.id, options }, claimed),
     removal: removalCommand(engine, name),
     environment: engineEnvironment(),
     runsAsAgent: true,

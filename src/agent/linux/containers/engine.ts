@@ -18,12 +18,12 @@ import {
 
 const SHARES_PER_CPU = 100;
 /** Docker refuses a lower limit. */
-const LEAST_MEMORY_KIB = 6 * 1024;
+const MIN_MEMORY_KIB = 6 * 1024;
 /** The variables by which a client finds its programs, its settings, its store and its daemon. */
 const FOR_CLIENT =
   /^(PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|TMPDIR|DBUS_SESSION_BUS_ADDRESS|(XDG|DOCKER|PODMAN|_?CONTAINERS?|STORAGE)_.*)$/;
 
-export interface Tenant {
+export interface ClaimedRun {
   /** The container's. */
   readonly name: string;
   /** Absent if the job runs as the agent does. */
@@ -31,13 +31,13 @@ export interface Tenant {
   readonly limits: Pick<Limits, "memoryKiB" | "deniesSwap" | "cpus" | "processes">;
 }
 
-export function engineCommand(engine: Engine, enclosure: Enclosure, tenant: Tenant): string[] {
+export function engineCommand(engine: Engine, enclosure: Enclosure, claimed: ClaimedRun): string[] {
   return [
     engine.program,
     "run",
     "--rm",
     "--pull=never",
-    `--name=${tenant.name}`,
+    `--name=${claimed.name}`,
     `--label=${engine.label}`,
     "--log-driver=none",
     "--no-healthcheck",
@@ -47,8 +47,8 @@ export function engineCommand(engine: Engine, enclosure: Enclosure, tenant: Tena
     "--security-opt=no-new-privileges",
     "--security-opt=label=disable",
     ...(engine.kind === "podman" ? ["--env-host=false", "--http-proxy=false"] : []),
-    ...identityOptions(engine, tenant.credentials),
-    ...(engine.makesCgroups ? limitOptions(tenant.limits) : ["--cgroups=disabled"]),
+    ...identityOptions(engine, claimed.credentials),
+    ...(engine.makesCgroups ? limitOptions(claimed.limits) : ["--cgroups=disabled"]),
     ...gpuOptions(engine, enclosure.gpus),
     ...mountOptions(engine, enclosure.mounts),
     ...enclosure.options,
@@ -94,8 +94,8 @@ function identityOptions({ kind }: Engine, credentials: Credentials | undefined)
   return [`--user=${process.geteuid?.()}:${process.getegid?.()}`, ...(kind === "podman" ? ["--userns=keep-id"] : [])];
 }
 
-function limitOptions({ memoryKiB, deniesSwap, cpus, processes }: Tenant["limits"]): string[] {
-  const memory = memoryKiB && `${Math.max(LEAST_MEMORY_KIB, memoryKiB)}k`;
+function limitOptions({ memoryKiB, deniesSwap, cpus, processes }: ClaimedRun["limits"]): string[] {
+  const memory = memoryKiB && `${Math.max(MIN_MEMORY_KIB, memoryKiB)}k`;
   return [
     `--cpu-shares=${Math.ceil(SHARES_PER_CPU * cpus)}`,
     ...(memory ? [`--memory=${memory}`, `--memory-swap=${deniesSwap ? memory : -1}`] : []),

@@ -70,10 +70,10 @@ export async function proveEngine(trial: Trial, wanted: Engine["kind"]): Promise
   const ways = (kind === "podman" ? [false, true] : [true]).map((makesCgroups) => ({ ...found, makesCgroups }));
   const options = engineOptions({ job: new ClassAd(), slot: new ClassAd() }, settings);
   const proof = await firstThatWorks(ways, (engine) => {
-    const tenant = { name: `kuntur-test-${newMark()}`, credentials: bench.identity.credentials, limits: TEST_LIMITS };
+    const claimed = { name: `kuntur-test-${newMark()}`, credentials: bench.identity.credentials, limits: TEST_LIMITS };
     return bench.try((enclosure) => ({
-      command: engineCommand(engine, { ...enclosure, image: TEST_IMAGE, options }, tenant),
-      removal: removalCommand(engine, tenant.name),
+      command: engineCommand(engine, { ...enclosure, image: TEST_IMAGE, options }, claimed),
+      removal: removalCommand(engine, claimed.name),
       environment: engineEnvironment(),
       runsAsAgent: true,
     }));

@@ -11,7 +11,7 @@ import { type Proof, proveApptainer, proveEngine, TestBench } from "./proofs.ts"
 import type { Runtime } from "./runtime.ts";
 
 const KNOBS = { apptainer: "SINGULARITY", docker: "DOCKER", podman: "PODMAN" } as const;
-const MOST_REASON_CHARACTERS = 500;
+const MAX_REASON_CHARACTERS = 500;
 
 interface Candidate {
   readonly kind: Runtime["kind"];
@@ -117,7 +117,7 @@ function offerOf(working: readonly Runtime[], networks: readonly string[]): AdRe
 function reasonsOf(proofs: readonly (Candidate & Proof<Runtime>)[]): AdRecord {
   const reasons = proofs.flatMap(({ kind, program, problem }) => {
     const name = kind === "apptainer" ? "SingularityOfflineReason" : "DockerOfflineReason";
-    return problem ? [[name, `${program}: ${oneLine(problem).slice(-MOST_REASON_CHARACTERS)}`] as const] : [];
+    return problem ? [[name, `${program}: ${oneLine(problem).slice(-MAX_REASON_CHARACTERS)}`] as const] : [];
   });
   return Object.fromEntries(reasons.reverse());
 }

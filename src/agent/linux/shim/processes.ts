@@ -136,7 +136,7 @@ function statusWithMemory(pid: number): string {
 }
 
 const MARKS = { lowest: 2 ** 48, count: 2 ** 48 - 1 };
-const LONGEST_PAUSE_MS = 2000;
+const MAX_PAUSE_MS = 2000;
 /** A process that forks and exits during one search can slip through it. */
 const EMPTY_SEARCHES_NEEDED = 2;
 
@@ -167,7 +167,7 @@ export class OrphanHunter {
   }
 
   private async hunt(): Promise<void> {
-    for (let pauseMs = 1; this.hunts.size > 0; pauseMs = Math.min(pauseMs + 1, LONGEST_PAUSE_MS)) {
+    for (let pauseMs = 1; this.hunts.size > 0; pauseMs = Math.min(pauseMs + 1, MAX_PAUSE_MS)) {
       await sleep(pauseMs);
       const hunts = new Map(this.hunts);
       const found = await killMarked(hunts).catch(() => new Set(hunts.keys()));

@@ -21,7 +21,7 @@ import { tryLock } from "../../../os/system.ts";
 const LEASE_FILE = ".lease";
 const DRAFT_FILE = ".draft";
 const SPARE_PREFIX = ".spare-";
-const MOST_SPARES = 16;
+const MAX_SPARES = 16;
 const SPARE_LIFE_MS = 200;
 const RECORD_NAME = /^\w[\w.-]{0,63}$/;
 
@@ -99,7 +99,7 @@ export class RecordFolder {
 
   /** Like `remove`, but keeps the file a moment for another record. */
   retire(name: string): void {
-    if (this.spares.length >= MOST_SPARES) return this.remove(name);
+    if (this.spares.length >= MAX_SPARES) return this.remove(name);
     const spare = this.pathOf(SPARE_PREFIX + ++this.lastSpare);
     unlessMissing(() => {
       renameSync(this.pathOf(name), spare);

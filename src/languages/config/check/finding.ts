@@ -1,9 +1,9 @@
-import { type Complaint, UserError } from "../../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../../base/errors.ts";
 import { nearestName } from "../../../base/names.ts";
 import type { Config, Definition } from "../config.ts";
 import type { ListedKnob } from "../knobs/table.ts";
 
-export interface Finding extends Complaint {
+export interface Finding extends ErrorInfo {
   /** An error stops a daemon or keeps all jobs from running. A warning is likely a mistake, but may be meant. */
   readonly severity: "error" | "warning";
 }
@@ -50,9 +50,9 @@ export function lowerCaseSet(names: Iterable<string>): Set<string> {
   return new Set(Array.from(names, (name) => name.toLowerCase()));
 }
 
-const LONGEST_MISSPELLING = 80;
+const MAX_MISSPELLING = 80;
 
 /** The real name that `name` misspells. A longer one than any real name is not compared, which would be slow. */
 export function suggest(name: string, realNames: Iterable<string>): string | undefined {
-  return name.length > LONGEST_MISSPELLING ? undefined : nearestName(name, realNames);
+  return name.length > MAX_MISSPELLING ? undefined : nearestName(name, realNames);
 }

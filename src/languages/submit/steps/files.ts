@@ -1,4 +1,4 @@
-import { type Complaint, UserError } from "../../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../../base/errors.ts";
 import {
   badValue,
   booleanOf,
@@ -173,12 +173,12 @@ function wantsChecks(job: Job): boolean {
   return !(skip && booleanOf(skip)) && job.options.purpose === "run" && job.options.fileChecks !== "skip";
 }
 
-function fileComplaint(job: Job, command: string, problem: string, cure: string): Complaint {
+function fileComplaint(job: Job, command: string, problem: string, cure: string): ErrorInfo {
   return { code: "job-file", problem, cure, at: job.positionOf(command) };
 }
 
 /** For the findings that HTCondor also refuses, where a site has turned its checks on. */
-function warnOrRefuse(job: Job, complaint: Complaint): void {
+function warnOrRefuse(job: Job, complaint: ErrorInfo): void {
   if (job.options.fileChecks !== "refuse") return job.warn(complaint);
   throw new UserError({ ...complaint, cure: `${complaint.cure}; to submit anyway, set skip_filechecks = true` });
 }

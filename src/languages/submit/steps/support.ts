@@ -2,7 +2,7 @@
  * What a job can ask for that the daemons do not act on. Jobs are judged by their attributes, so one table serves submit
  * commands, `+Name` lines, ads that HTCondor's clients have made, and edits. A row goes when its feature arrives.
  */
-import { type Complaint, UserError } from "../../../base/errors.ts";
+import { type ErrorInfo, UserError } from "../../../base/errors.ts";
 import type { AdRecord, Field } from "../../classad/index.ts";
 import { booleanOf, type Job, type Step } from "../job.ts";
 import { hasImage, UNIVERSE } from "./program.ts";
@@ -259,7 +259,7 @@ function ignored(command: string, { lacks }: Pick<Gap, "lacks">): string {
   return `${command} is ignored: Kuntur does not ${lacks}`;
 }
 
-function refusal(command: string, { lacks, cure }: Pick<Gap, "lacks" | "cure">): Complaint {
+function refusal(command: string, { lacks, cure }: Pick<Gap, "lacks" | "cure">): ErrorInfo {
   return {
     code: "unsupported-command",
     problem: `Kuntur does not ${lacks}, which ${command} asks for`,
