@@ -1,5 +1,4 @@
-import type { ClassAd, Environment } from "../../languages/classad/index.ts";
-import { submitterOf } from "../queue/job.ts";
+import { type ClassAd, type Environment, TextCache } from "../../languages/classad/index.ts";
 
 /** What a claim costs, and whom. */
 export interface Charge {
@@ -11,6 +10,16 @@ export interface Charge {
 
 export const MAX_WEIGHT = 1e9;
 const NO_LIMITS: Charge["limits"] = [];
+
+/** All the jobs of a submitter share one copy of the name, which the accountant then finds by its address. */
+const submitterNames = new TextCache((name) => name, 1 << 20);
+
+/** The name under which a job competes for the pool. */
+export function submitterOf(job: ClassAd): string {
+  const user = job.string("User") ?? "";
+  const group = job.string("AccountingGroup");
+  return submitterNames.get(group ? group + user.slice(user.lastIndexOf("@")) : user);
+}
 
 /** `slot` is the ad of the claim: the dynamic slot, if there is one. */
 export function chargeFor(job: ClassAd, slot: ClassAd, env: Environment): Charge {

@@ -1,5 +1,5 @@
 import { getOrAdd } from "../../base/collections.ts";
-import { type AdRecord, type ClassAd, TextCache } from "../../languages/classad/index.ts";
+import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Exit, JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
 import type { ClaimActivity } from "../slots/claim-activity.ts";
@@ -114,18 +114,23 @@ export function isFinished({ status }: Job): boolean {
   return status === Status.completed || status === Status.removed;
 }
 
-/** All the jobs of a submitter share one copy of the name, which the books then find by its address. */
-const submitterNames = new TextCache((name) => name, 1 << 20);
-
-/** The name under which a job competes for the pool. */
-export function submitterOf(job: ClassAd): string {
-  const user = job.string("User") ?? "";
-  const group = job.string("AccountingGroup");
-  return submitterNames.get(group ? group + user.slice(user.lastIndexOf("@")) : user);
-}
+export { submitterOf } from "../accounting/charge.ts";
 
 export function hasOneSubmitter({ template, hasOwnGroups }: Cluster): boolean {
   return !hasOwnGroups && (template.get("AccountingGroup")?.kind ?? "literal") === "literal";
+}
+
+export function claimOf(run: Run): Claim {
+  return run.claim;
+}
+
+export function stopOf(run: Run): Run["stopping"] {
+  return run.stopping;
+}
+
+/** The agent's last word on what the job is doing. */
+export function reportedActivityOf(run: Run): ClaimActivity["activity"] {
+  return run.activity?.activity ?? "Busy";
 }
 
 /** What the manager has ordered shows at once, ahead of the agent's word on it. */
