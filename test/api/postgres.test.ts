@@ -1,10 +1,11 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { apiAt, signIn } from "../support/api.ts";
+import { lacks } from "../support/needs.ts";
 import { until } from "../support/pool.ts";
-import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
+import { POSTGRES, sql, startPostgres } from "../support/postgres.ts";
 import { startSite } from "../support/site.ts";
 
-describe.skipIf(!hasPostgres)(`the API on ${POSTGRES}`, () => {
+describe.skipIf(lacks("PostgreSQL"))(`the API on ${POSTGRES}`, () => {
   let postgres, site, api;
   beforeAll(async () => {
     postgres = await startPostgres();

@@ -1,4 +1,4 @@
-import { execFile, spawnSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:https";
 import { join } from "node:path";
@@ -8,7 +8,8 @@ import { originOf } from "../../src/api/connections.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { certify, createAuthority } from "../../src/net/certificates.ts";
 import { apiAt } from "../support/api.ts";
-import { canSwitchUsers, until } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { until } from "../support/pool.ts";
 import { startSite } from "../support/site.ts";
 
 let site, head, origin, owner, other;
@@ -88,7 +89,7 @@ test("scopes, levels and the site's requirements hold, and refusals are audited"
   );
 });
 
-test.skipIf(!canSwitchUsers)("as root, a description is expanded with its owner's rights", async () => {
+test.skipIf(lacks("other accounts"))("as root, a description is expanded with its owner's rights", async () => {
   expect(await codeOf(owner.post("/jobs", held({ folder: join(head.home, "state/nowhere") })))).toEqual([
     400,
     "bad-folder",
@@ -127,21 +128,18 @@ test("a credential in clear counts only from this machine or through a known pro
   expect(from("192.0.2.2", { headers })).toMatchObject({ isPrivate: true, address: "192.0.2.7", isThisMachine: false });
 });
 
-test.skipIf(spawnSync("curl", ["--version"]).status !== 0)(
-  "the manual's examples work, over HTTPS too (needs curl)",
-  async () => {
-    const [, script] = /```sh\n(.*?)```/s.exec(readFileSync(join(import.meta.dirname, "../../docs/api.md"), "utf8"));
-    head.write("pool.pem", await head.output(["authority"]));
-    const env = {
-      ...head.env,
-      POOL: `https://${site.address}`,
-      TOKEN: other.token,
-      CURL_CA_BUNDLE: head.path("pool.pem"),
-    };
-    const { stdout } = await promisify(execFile)("sh", ["-ec", script], { cwd: head.work, env });
-    expect(stdout).toMatch(/"count":2.*"items":\[\{[^[]*"Out":"two.out"\}\}\].*"done":2/);
-  },
-);
+test.skipIf(lacks("curl"))("the manual's examples work, over HTTPS too (needs curl)", async () => {
+  const [, script] = /```sh\n(.*?)```/s.exec(readFileSync(join(import.meta.dirname, "../../docs/api.md"), "utf8"));
+  head.write("pool.pem", await head.output(["authority"]));
+  const env = {
+    ...head.env,
+    POOL: `https://${site.address}`,
+    TOKEN: other.token,
+    CURL_CA_BUNDLE: head.path("pool.pem"),
+  };
+  const { stdout } = await promisify(execFile)("sh", ["-ec", script], { cwd: head.work, env });
+  expect(stdout).toMatch(/"count":2.*"items":\[\{[^[]*"Out":"two.out"\}\}\].*"done":2/);
+});
 
 test("a site's own certificate serves HTTPS, and the pool's links keep theirs", async () => {
   expect(await overHttps({ ca: await head.output(["authority"]) })).toBe(200);

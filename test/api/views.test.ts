@@ -3,8 +3,9 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { dagViewOf } from "../../src/api/routes/views.ts";
 import { ClassAd } from "../../src/languages/classad/index.ts";
 import { apiAt, signIn } from "../support/api.ts";
+import { lacks } from "../support/needs.ts";
 import { startPool, until } from "../support/pool.ts";
-import { alerts, hasPromtool, promtool } from "../support/prometheus.ts";
+import { alerts, promtool } from "../support/prometheus.ts";
 
 const TRUE = "executable = /bin/true\nshould_transfer_files = yes";
 
@@ -44,7 +45,7 @@ test("the metrics count what has happened, and have all that the alerts use", as
   for (const name of used) expect(text).toMatch(RegExp(`^${name}[ {]`, "m"));
 });
 
-test.skipIf(!hasPromtool)("Prometheus finds no fault in the metrics", async () => {
+test.skipIf(lacks("promtool"))("Prometheus finds no fault in the metrics", async () => {
   expect(promtool(["check", "metrics"], await scrape())).toEqual({ status: 0, said: "" });
 });
 

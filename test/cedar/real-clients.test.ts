@@ -2,6 +2,7 @@ import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { lacks } from "../support/needs.ts";
 import { canSwitchUsers, startPool } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
 
@@ -12,110 +13,119 @@ const FIRST_PYTHON = process.env.KUNTUR_TEST_FIRST_PYTHON;
 const OWNER = { uid: 1, gid: 1 };
 const OTHER = { uid: 2, gid: 2 };
 const canRun = canSwitchUsers && RELEASES.length > 0;
-if (!canRun)
-  console.warn("Skipping HTCondor's own clients: they need root, KUNTUR_TEST_HTCONDOR and KUNTUR_TEST_PYTHON.");
 
-describe.skipIf(!canRun)("HTCondor's own clients", () => {
-  let pool;
-  beforeAll(async () => {
-    const address = `COLLECTOR_HOST = 127.0.0.1:${await freePort()}\nNETWORK_HOSTNAME = node.pool.test\nNO_DNS = true`;
-    const security =
-      "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_ENCRYPTION = REQUIRED\nALLOW_WRITE = *\nALLOW_DAEMON = daemon@*";
-    pool = await startPool({ config: `${address}\nDEFAULT_DOMAIN_NAME = pool.test\n${security}` });
-  });
-  afterAll(() => pool.stop());
+describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASES.length > 0))(
+  "HTCondor's own clients",
+  () => {
+    let pool;
+    beforeAll(async () => {
+      const address = `COLLECTOR_HOST = 127.0.0.1:${await freePort()}\nNETWORK_HOSTNAME = node.pool.test\nNO_DNS = true`;
+      const security =
+        "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_ENCRYPTION = REQUIRED\nALLOW_WRITE = *\nALLOW_DAEMON = daemon@*";
+      pool = await startPool({ config: `${address}\nDEFAULT_DOMAIN_NAME = pool.test\n${security}` });
+    });
+    afterAll(() => pool.stop());
 
-  const run = (program, words, { env, input, ...user } = OWNER) =>
-    new Promise((resolve) => {
-      const settings = { cwd: pool.work, env: { ...pool.env, ...env }, timeout: 50_000, ...user };
-      const child = execFile(program, words, settings, (_error, stdout, stderr) =>
-        resolve({ status: child.exitCode, text: (stdout + stderr).trim() }),
-      );
-      child.stdin.on("error", () => {}).end(input);
+    const run = (program, words, { env, input, ...user } = OWNER) =>
+      new Promise((resolve) => {
+        const settings = { cwd: pool.work, env: { ...pool.env, ...env }, timeout: 50_000, ...user };
+        const child = execFile(program, words, settings, (_error, stdout, stderr) =>
+          resolve({ status: child.exitCode, text: (stdout + stderr).trim() }),
+        );
+        child.stdin.on("error", () => {}).end(input);
+      });
+
+    describe.each(canRun ? RELEASES : ["none"])("in %s", (folder) => {
+      const real = ([command, ...words], options) => run(join(folder, `condor_${command}`), words, options);
+      const submit = async (text) =>
+        Number.parseInt((await real(["submit", "-terse"], { ...OWNER, input: text })).text, 10);
+
+      test("submit, list, edit, release and remove jobs", async () => {
+        const cluster = await submit("executable = /bin/sleep\narguments = 90\nhold = true\nqueue 2");
+        expect((await real(["q"])).text).toMatch(
+          new RegExp(`daemon +ID: ${cluster} .* 2 +2 ${cluster}\\.0-1\n[^]*Total for daemon: 2 jobs`),
+        );
+        expect((await real(["q", "-submitter", "daemon", "-af", "ProcId"])).text).toBe("0\n1");
+        expect((await real(["status"])).text).toMatch(/^slot1@node\.pool\.test +LINUX +\w+ +Unclaimed +Idle/m);
+        expect((await real(["prio", "-p", "3", `${cluster}.1`])).status).toBe(0);
+        expect(await pool.queued(cluster, "JobPrio")).toBe("0\n3");
+        expect((await real(["release", `${cluster}.0`])).text).toBe(`Job ${cluster}.0 released`);
+        expect((await real(["rm", String(cluster)])).text).toBe(
+          `All jobs in cluster ${cluster} have been marked for removal`,
+        );
+        await pool.finished(`${cluster}.0`, "JobStatus");
+      });
+
+      test("are warned only of what they ask for and Kuntur lacks", async () => {
+        const textOf = async (command) =>
+          (await real(["submit", "-terse"], { ...OWNER, input: `executable = /bin/true\n${command}\nqueue` })).text;
+        expect(await textOf("notification = never\nstream_input = false")).toMatch(/^\d+\.0 - \d+\.0$/);
+        expect(await textOf("notification = always")).toContain("does not send e-mail");
+      });
+
+      test("queue a factory, whose jobs run", async () => {
+        const commands =
+          "executable = /bin/echo\narguments = $(a) $(b)\noutput = out.$(Cluster).$(Process)\nmax_materialize = 1";
+        pool.write("factory.sub", `${commands}\nqueue a, b from (\nx y z\np q\n)\n`);
+        const cluster = Number.parseInt((await real(["submit", "-terse", "factory.sub"])).text, 10);
+        await pool.finished(`${cluster}.1`, "ExitCode");
+        expect([pool.read(`out.${cluster}.0`), pool.read(`out.${cluster}.1`)]).toEqual(["x y z\n", "p q\n"]);
+      });
+
+      test("cannot remove or edit another user's job", async () => {
+        const cluster = await submit("executable = /bin/true\nhold = true\nqueue");
+        const job = `${cluster}.0`;
+        expect(await real(["rm", job], OTHER)).toEqual({ status: 1, text: `Permission denied to remove job ${job}` });
+        for (const words of [
+          ["rm", "daemon"],
+          ["rm", String(cluster)],
+          ["release", job],
+          ["qedit", job, "A", "1"],
+          ["qedit", "-constraint", "true", "A", "1"],
+        ])
+          expect((await real(words, OTHER)).status).toBe(1);
+        expect(await pool.queued(job, "JobStatus", "A")).toBe("5 undefined");
+        await pool.output(["rm", job], OWNER);
+      });
+
+      test("print why they are refused", async () => {
+        const env = { _CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS: "IDTOKENS" };
+        expect((await real(["status"], { ...OWNER, env })).text).toContain("takes only FS, not IDTOKENS");
+        expect((await real(["submit", "-spool"], { ...OWNER, input: "executable = /bin/true\nqueue" })).text).toContain(
+          "does not spool",
+        );
+      });
     });
 
-  describe.each(canRun ? RELEASES : ["none"])("in %s", (folder) => {
-    const real = ([command, ...words], options) => run(join(folder, `condor_${command}`), words, options);
-    const submit = async (text) =>
-      Number.parseInt((await real(["submit", "-terse"], { ...OWNER, input: text })).text, 10);
+    const resultOf = async (python, script) => {
+      const { text } = await run(python, ["-B", "-"], {
+        ...OWNER,
+        input: readFileSync(join(import.meta.dirname, script)),
+      });
+      return text.startsWith("{") ? JSON.parse(text) : text;
+    };
 
-    test("submit, list, edit, release and remove jobs", async () => {
-      const cluster = await submit("executable = /bin/sleep\narguments = 90\nhold = true\nqueue 2");
-      expect((await real(["q"])).text).toMatch(
-        new RegExp(`daemon +ID: ${cluster} .* 2 +2 ${cluster}\\.0-1\n[^]*Total for daemon: 2 jobs`),
-      );
-      expect((await real(["q", "-submitter", "daemon", "-af", "ProcId"])).text).toBe("0\n1");
-      expect((await real(["status"])).text).toMatch(/^slot1@node\.pool\.test +LINUX +\w+ +Unclaimed +Idle/m);
-      expect((await real(["prio", "-p", "3", `${cluster}.1`])).status).toBe(0);
-      expect(await pool.queued(cluster, "JobPrio")).toBe("0\n3");
-      expect((await real(["release", `${cluster}.0`])).text).toBe(`Job ${cluster}.0 released`);
-      expect((await real(["rm", String(cluster)])).text).toBe(
-        `All jobs in cluster ${cluster} have been marked for removal`,
-      );
-      await pool.finished(`${cluster}.0`, "JobStatus");
-    });
+    test.skipIf(lacks("KUNTUR_TEST_FIRST_PYTHON", FIRST_PYTHON))(
+      "the first-generation bindings make the calls that Toil relies on",
+      async () => {
+        expect(await resultOf(FIRST_PYTHON, "first-bindings.py")).toEqual({ exit: [3], edited: [true], removed: 1 });
+      },
+    );
 
-    test("are warned only of what they ask for and Kuntur lacks", async () => {
-      const textOf = async (command) =>
-        (await real(["submit", "-terse"], { ...OWNER, input: `executable = /bin/true\n${command}\nqueue` })).text;
-      expect(await textOf("notification = never\nstream_input = false")).toMatch(/^\d+\.0 - \d+\.0$/);
-      expect(await textOf("notification = always")).toContain("does not send e-mail");
-    });
-
-    test("queue a factory, whose jobs run", async () => {
-      const commands =
-        "executable = /bin/echo\narguments = $(a) $(b)\noutput = out.$(Cluster).$(Process)\nmax_materialize = 1";
-      pool.write("factory.sub", `${commands}\nqueue a, b from (\nx y z\np q\n)\n`);
-      const cluster = Number.parseInt((await real(["submit", "-terse", "factory.sub"])).text, 10);
-      await pool.finished(`${cluster}.1`, "ExitCode");
-      expect([pool.read(`out.${cluster}.0`), pool.read(`out.${cluster}.1`)]).toEqual(["x y z\n", "p q\n"]);
-    });
-
-    test("cannot remove or edit another user's job", async () => {
-      const cluster = await submit("executable = /bin/true\nhold = true\nqueue");
-      const job = `${cluster}.0`;
-      expect(await real(["rm", job], OTHER)).toEqual({ status: 1, text: `Permission denied to remove job ${job}` });
-      for (const words of [
-        ["rm", "daemon"],
-        ["rm", String(cluster)],
-        ["release", job],
-        ["qedit", job, "A", "1"],
-        ["qedit", "-constraint", "true", "A", "1"],
-      ])
-        expect((await real(words, OTHER)).status).toBe(1);
-      expect(await pool.queued(job, "JobStatus", "A")).toBe("5 undefined");
-      await pool.output(["rm", job], OWNER);
-    });
-
-    test("print why they are refused", async () => {
-      const env = { _CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS: "IDTOKENS" };
-      expect((await real(["status"], { ...OWNER, env })).text).toContain("takes only FS, not IDTOKENS");
-      expect((await real(["submit", "-spool"], { ...OWNER, input: "executable = /bin/true\nqueue" })).text).toContain(
-        "does not spool",
-      );
-    });
-  });
-
-  const resultOf = async (python, script) => {
-    const { text } = await run(python, ["-B", "-"], {
-      ...OWNER,
-      input: readFileSync(join(import.meta.dirname, script)),
-    });
-    return text.startsWith("{") ? JSON.parse(text) : text;
-  };
-
-  test.skipIf(!FIRST_PYTHON)("the first-generation bindings make the calls that Toil relies on", async () => {
-    expect(await resultOf(FIRST_PYTHON, "first-bindings.py")).toEqual({ exit: [3], edited: [true], removed: 1 });
-  });
-
-  test.skipIf(!PYTHON)("the Python bindings make every call that the manual lists", async () => {
-    expect(await resultOf(PYTHON, "bindings.py")).toEqual({
-      slots: [4],
-      events: "EXECUTE JOB_SUSPENDED JOB_UNSUSPENDED JOB_EVICTED EXECUTE JOB_EVICTED JOB_HELD JOB_RELEASED".split(" "),
-      edited: 1,
-      left: [3],
-      outputs: ["one 0\n", "two 1\n", "three 2\n"],
-      since: 1,
-    });
-  });
-});
+    test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))(
+      "the Python bindings make every call that the manual lists",
+      async () => {
+        expect(await resultOf(PYTHON, "bindings.py")).toEqual({
+          slots: [4],
+          events: "EXECUTE JOB_SUSPENDED JOB_UNSUSPENDED JOB_EVICTED EXECUTE JOB_EVICTED JOB_HELD JOB_RELEASED".split(
+            " ",
+          ),
+          edited: 1,
+          left: [3],
+          outputs: ["one 0\n", "two 1\n", "three 2\n"],
+          since: 1,
+        });
+      },
+    );
+  },
+);

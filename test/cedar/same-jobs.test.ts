@@ -1,4 +1,5 @@
 // One description gives the same jobs, whichever way it is submitted.
+
 import { execFileSync } from "node:child_process";
 import { chmodSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -8,7 +9,8 @@ import { textOf } from "../../src/cedar/values.ts";
 import { conjuncts, parseAds, printExpr } from "../../src/languages/classad/index.ts";
 import { argumentsOf, environmentOf } from "../../src/languages/submit/index.ts";
 import { apiAt } from "../support/api.ts";
-import { canSwitchUsers, startPool } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { startPool } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
 import { addressesOf, call, startCommand } from "./client.ts";
 
@@ -121,7 +123,7 @@ async function sendFactory(sample, first) {
   return cluster;
 }
 
-describe.skipIf(process.getuid() === 0 && !canSwitchUsers)("the jobs of condor_submit", () => {
+describe.skipIf(lacks("an account that may submit"))("the jobs of condor_submit", () => {
   const env = { KEPT: "from the shell" };
   const expected = [];
   beforeAll(async () => {
@@ -170,7 +172,7 @@ describe.skipIf(process.getuid() === 0 && !canSwitchUsers)("the jobs of condor_s
     await expectSame(clusters, expected, samples.map(descriptionOf));
   });
 
-  test.skipIf(!PYTHON)("are those of HTCondor's Python bindings", async () => {
+  test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("are those of HTCondor's Python bindings", async () => {
     const descriptions = samples.map(descriptionOf);
     const script = readFileSync(join(import.meta.dirname, "submit-each.py"), "utf8");
     const options = { ...OWNER, cwd: pool.work, env: { ...pool.env, ...env }, input: JSON.stringify(descriptions) };
@@ -179,7 +181,7 @@ describe.skipIf(process.getuid() === 0 && !canSwitchUsers)("the jobs of condor_s
     await expectSame(clusters, expected, descriptions);
   });
 
-  test.skipIf(!RELEASE)("are those of HTCondor's own condor_submit", async () => {
+  test.skipIf(lacks("KUNTUR_TEST_HTCONDOR", RELEASE))("are those of HTCondor's own condor_submit", async () => {
     const descriptions = samples.map(descriptionOf);
     const options = { ...OWNER, cwd: pool.work, env: { ...pool.env, ...env }, stdio: "pipe" };
     const clusters = descriptions.map((text) => {

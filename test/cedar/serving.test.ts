@@ -1,7 +1,8 @@
 import { chmodSync, mkdirSync, readFileSync, rmdirSync, symlinkSync, unlinkSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { canSwitchUsers, startPool, until } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { startPool, until } from "../support/pool.ts";
 import { addressesOf, adsFrom, call, numberOf, openChannel, resumeCommand, startCommand } from "./client.ts";
 
 const ANONYMOUS = { offer: { Authentication: "NEVER" } };
@@ -195,7 +196,7 @@ describe("the queue", () => {
     await channel.close();
   });
 
-  test.skipIf(!canSwitchUsers)("lets no user remove or edit another's job", async () => {
+  test.skipIf(lacks("other accounts"))("lets no user remove or edit another's job", async () => {
     const { cluster } = await submit(HELD);
     const other = { uid: 2 };
     expect(await act({ JobAction: 3, ActionIds: `${cluster}.0` }, other)).toMatchObject({ [`job_${cluster}_0`]: 5 });

@@ -1,11 +1,11 @@
-import { spawn, spawnSync } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { suggest } from "../../src/cli/completion/suggest.ts";
 import { catalog } from "../../src/main/catalog.ts";
+import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
 
-const isInstalled = (program) => spawnSync(program, ["--version"]).status === 0;
 const wordsOf = (answer) => answer.replace(/\t.*/g, "").trim().replaceAll("\n", " ");
 
 test.each([
@@ -90,7 +90,7 @@ describe("beside a pool", () => {
   };
   for (const [name, [shell, setUp]] of Object.entries(SHELLS)) {
     test(`${name} completes a line at a terminal`, async ({ skip }) => {
-      skip(!isInstalled(name) || !isInstalled("script"), `${name} or script is not installed`);
+      skip(lacks(name) || lacks("script"));
       const lines = [
         "kuntur quar",
         "condor_q -bett",

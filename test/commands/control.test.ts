@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { canSwitchUsers, startPool, until } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { startPool, until } from "../support/pool.ts";
 
 const WAITING = "executable = /bin/true\nrequirements = false\n";
 let pool: Awaited<ReturnType<typeof startPool>>;
@@ -88,7 +89,7 @@ describe("in a pool of one user", () => {
   });
 });
 
-describe.runIf(canSwitchUsers)("in a pool of several users", () => {
+describe.skipIf(lacks("other accounts"))("in a pool of several users", () => {
   const NOBODY = { uid: 65534, gid: 65534 };
   const DAEMON = { uid: 1, gid: 1 };
 

@@ -2,7 +2,8 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { ALERTS_FILE, alerts, hasPromtool, promtool } from "../support/prometheus.ts";
+import { lacks } from "../support/needs.ts";
+import { ALERTS_FILE, alerts, promtool } from "../support/prometheus.ts";
 
 const steady = (value) => `${value}x90`;
 
@@ -63,7 +64,7 @@ function scenario(firing, changes) {
   };
 }
 
-test.skipIf(!hasPromtool)("each alert fires for its own trouble alone, and none in a healthy pool", () => {
+test.skipIf(lacks("promtool"))("each alert fires for its own trouble alone, and none in a healthy pool", () => {
   expect(promtool(["check", "rules", ALERTS_FILE])).toMatchObject({ status: 0 });
   expect(Object.keys(TROUBLES)).toEqual(alerts.map(({ alert }) => alert));
   const scratch = mkdtempSync(join(tmpdir(), "kuntur-alerts-"));

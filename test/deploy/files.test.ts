@@ -6,6 +6,7 @@ import { afterAll, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { loadConfig } from "../../src/os/config.ts";
+import { lacks } from "../support/needs.ts";
 import { KUNTUR } from "../support/pool.ts";
 
 const ROOT = join(import.meta.dirname, "../..");
@@ -15,14 +16,14 @@ afterAll(() => rmSync(scratch, { recursive: true }));
 
 const stopSecondsOf = (config) => config.integer("SHUTDOWN_GRACEFUL_TIMEOUT") + config.integer("SHUTDOWN_FAST_TIMEOUT");
 
-const hasSystemd = !spawnSync("systemd-analyze", ["--version"]).error;
-if (!hasSystemd) console.warn("Skipping the check of the systemd units, which needs systemd-analyze.");
-
-test.skipIf(!hasSystemd).each(readdirSync(join(ROOT, "deploy/systemd")))("systemd finds no fault in %s", (unit) => {
-  writeFileSync(join(scratch, unit), read(`systemd/${unit}`).replace("ExecStart=kuntur", `ExecStart=${KUNTUR}`));
-  const { status, stderr } = spawnSync("systemd-analyze", ["verify", join(scratch, unit)], { encoding: "utf8" });
-  expect([status, ...stderr.split("\n").filter((line) => line.includes("kuntur"))]).toEqual([0]);
-});
+test.skipIf(lacks("systemd-analyze")).each(readdirSync(join(ROOT, "deploy/systemd")))(
+  "systemd finds no fault in %s",
+  (unit) => {
+    writeFileSync(join(scratch, unit), read(`systemd/${unit}`).replace("ExecStart=kuntur", `ExecStart=${KUNTUR}`));
+    const { status, stderr } = spawnSync("systemd-analyze", ["verify", join(scratch, unit)], { encoding: "utf8" });
+    expect([status, ...stderr.split("\n").filter((line) => line.includes("kuntur"))]).toEqual([0]);
+  },
+);
 
 test("systemd waits for longer than the supervisor can take to stop", () => {
   const minutes = Number(/^TimeoutStopSec=(\d+)min$/m.exec(read("systemd/kuntur.service"))?.[1]);

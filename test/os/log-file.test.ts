@@ -6,10 +6,9 @@ import { promisify } from "node:util";
 import { buildSync } from "esbuild";
 import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
 import { LogFile } from "../../src/os/daemon/log.ts";
+import { lacks } from "../support/needs.ts";
 import { until } from "../support/pool.ts";
 
-const canMount = spawnSync("unshare", ["--mount", "mount", "-t", "tmpfs", "probe", "/mnt"]).status === 0;
-const hasLogrotate = spawnSync("logrotate", ["--version"]).status === 0;
 const ROOT = join(import.meta.dirname, "../..");
 
 let folder;
@@ -90,16 +89,19 @@ test("processes that write and rotate one log lose no line, and their crashes ar
   expect(read("Log")).toContain("its last words");
 });
 
-test.skipIf(!hasLogrotate).each(["create", "nocreate", "copytruncate"])("logrotate, if installed, can %s", (how) => {
-  const file = open(0);
-  file.write("before\n");
-  fs.writeFileSync(join(folder, "rules"), `${path} {\nrotate 1\n${how}\n}\n`, { mode: 0o644 });
-  execFileSync("logrotate", ["--force", "--state", join(folder, "state"), join(folder, "rules")]);
-  file.write("after\n");
-  expect([read("Log.1"), read("Log")]).toEqual(["before\n", "after\n"]);
-});
+test.skipIf(lacks("logrotate")).each(["create", "nocreate", "copytruncate"])(
+  "logrotate, if installed, can %s",
+  (how) => {
+    const file = open(0);
+    file.write("before\n");
+    fs.writeFileSync(join(folder, "rules"), `${path} {\nrotate 1\n${how}\n}\n`, { mode: 0o644 });
+    execFileSync("logrotate", ["--force", "--state", join(folder, "state"), join(folder, "rules")]);
+    file.write("after\n");
+    expect([read("Log.1"), read("Log")]).toEqual(["before\n", "after\n"]);
+  },
+);
 
-test.skipIf(!canMount)("on a full disk, which only root can mount, whole lines wait for room", async () => {
+test.skipIf(lacks("mounts"))("on a full disk, which only root can mount, whole lines wait for room", async () => {
   const disk = fs.mkdtempSync(join(tmpdir(), "kuntur-test-"));
   execFileSync("mount", ["-t", "tmpfs", "-o", "size=4m", "kuntur-test", disk]);
   onTestFinished(() => {

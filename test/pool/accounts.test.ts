@@ -1,6 +1,7 @@
 import { chmodSync, chownSync, linkSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { canSwitchUsers, isAlive, startPool, until } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { isAlive, startPool, until } from "../support/pool.ts";
 
 const NOBODY = { uid: 65534, gid: 65534 };
 const DAEMON = { uid: 1, gid: 1 };
@@ -8,7 +9,7 @@ const BIN = { uid: 2, gid: 2 };
 const EACCES = 13;
 const HELD = "executable = /bin/true\nhold = true\nqueue";
 
-describe.skipIf(!canSwitchUsers)("a pool that root has started", () => {
+describe.skipIf(lacks("other accounts"))("a pool that root has started", () => {
   let pool;
   beforeAll(async () => {
     pool = await startPool({ config: "ALLOW_READ = *\nALLOW_WRITE = *\nDENY_WRITE = bin@*" });
@@ -148,7 +149,7 @@ describe.skipIf(!canSwitchUsers)("a pool that root has started", () => {
   });
 });
 
-test.skipIf(!canSwitchUsers)("a personal pool answers nobody but its owner", async () => {
+test.skipIf(lacks("other accounts"))("a personal pool answers nobody but its owner", async () => {
   const pool = await startPool();
   const env = { _CONDOR_COLLECTOR_HOST: await pool.output(["config_val", "COLLECTOR_HOST"]) };
   const results = [await pool.run(["q"], { ...NOBODY, env }), await pool.run(["status"], { ...NOBODY, env })];

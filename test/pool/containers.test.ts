@@ -1,8 +1,9 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { APPTAINER, buildImages, hasApptainer, UNDER_APPTAINER } from "../agent/containers/apptainer.ts";
+import { APPTAINER, buildImages, hasApptainer } from "../agent/containers/apptainer.ts";
+import { lacks } from "../support/needs.ts";
 import { startPool, until } from "../support/pool.ts";
 
-describe.skipIf(!hasApptainer)(`a pool ${UNDER_APPTAINER}`, () => {
+describe.skipIf(lacks("apptainer and a static busybox", hasApptainer))("a pool under Apptainer", () => {
   let pool;
   beforeAll(async () => {
     pool = await startPool({ knobs: { KUNTUR_CONTAINER_RUNTIMES: "apptainer", SINGULARITY: APPTAINER } });

@@ -1,5 +1,6 @@
 import { afterEach, expect, test } from "vitest";
-import { addWorker, canSubmit, hasSlots, logOf, OPEN, startOpenPool, startWaitingJob } from "../support/control.ts";
+import { addWorker, hasSlots, logOf, OPEN, startOpenPool, startWaitingJob } from "../support/control.ts";
+import { lacks } from "../support/needs.ts";
 import { isAlive, until } from "../support/pool.ts";
 
 let pool;
@@ -12,7 +13,7 @@ afterEach(async () => {
 
 const ROLES = ["manager", "access", "agent"];
 
-test.skipIf(!canSubmit)("condor_restart replaces every role and keeps the job", async () => {
+test.skipIf(lacks("an account that may submit"))("condor_restart replaces every role and keeps the job", async () => {
   pool = await startOpenPool();
   const job = await startWaitingJob(pool);
   const before = ROLES.map(pool.pidOf);
@@ -25,7 +26,7 @@ test.skipIf(!canSubmit)("condor_restart replaces every role and keeps the job", 
   expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
 });
 
-test.skipIf(!canSubmit)(
+test.skipIf(lacks("an account that may submit"))(
   "condor_off evicts the jobs and stops the roles, and condor_on works with the manager off",
   async () => {
     pool = await startOpenPool();
@@ -41,86 +42,101 @@ test.skipIf(!canSubmit)(
   },
 );
 
-test.skipIf(!canSubmit)("a peaceful stop outlives a crash of the agent, and lets the job finish", async () => {
-  pool = await startOpenPool();
-  await startWaitingJob(pool);
-  const master = pool.pidOf("master");
+test.skipIf(lacks("an account that may submit"))(
+  "a peaceful stop outlives a crash of the agent, and lets the job finish",
+  async () => {
+    pool = await startOpenPool();
+    await startWaitingJob(pool);
+    const master = pool.pidOf("master");
 
-  await pool.output(["off", "-peaceful", "-master"]);
-  const crashed = pool.pidOf("agent");
-  process.kill(crashed, "SIGKILL");
-  await until(() => pool.pidOf("agent") > 0 && pool.pidOf("agent") !== crashed);
-  pool.write("gate", "");
-  await until(() => !isAlive(master));
+    await pool.output(["off", "-peaceful", "-master"]);
+    const crashed = pool.pidOf("agent");
+    process.kill(crashed, "SIGKILL");
+    await until(() => pool.pidOf("agent") > 0 && pool.pidOf("agent") !== crashed);
+    pool.write("gate", "");
+    await until(() => !isAlive(master));
 
-  await pool.start();
-  expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
-});
+    await pool.start();
+    expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
+  },
+);
 
-test.skipIf(!canSubmit)("condor_on calls a peaceful stop off, and -fast cuts one short", async () => {
-  pool = await startOpenPool();
-  const job = await startWaitingJob(pool);
+test.skipIf(lacks("an account that may submit"))(
+  "condor_on calls a peaceful stop off, and -fast cuts one short",
+  async () => {
+    pool = await startOpenPool();
+    const job = await startWaitingJob(pool);
 
-  await pool.output(["off", "-peaceful", "-startd"]);
-  await pool.output(["on", "-startd"]);
-  await pool.submit("executable = /bin/true\nqueue");
-  expect([await pool.finished("2.0", "ExitCode"), isAlive(job)]).toEqual(["0", true]);
+    await pool.output(["off", "-peaceful", "-startd"]);
+    await pool.output(["on", "-startd"]);
+    await pool.submit("executable = /bin/true\nqueue");
+    expect([await pool.finished("2.0", "ExitCode"), isAlive(job)]).toEqual(["0", true]);
 
-  await pool.output(["off", "-peaceful", "-startd"]);
-  await pool.output(["off", "-fast", "-startd"]);
-  await until(async () => (await pool.queued("1.0", "JobStatus")) === "1");
-  expect(isAlive(job)).toBe(false);
-});
+    await pool.output(["off", "-peaceful", "-startd"]);
+    await pool.output(["off", "-fast", "-startd"]);
+    await until(async () => (await pool.queued("1.0", "JobStatus")) === "1");
+    expect(isAlive(job)).toBe(false);
+  },
+);
 
-test.skipIf(!canSubmit)("the roles take commands while a peaceful restart waits for the job", async () => {
-  pool = await startOpenPool();
-  await startWaitingJob(pool);
-  const before = ROLES.map(pool.pidOf);
+test.skipIf(lacks("an account that may submit"))(
+  "the roles take commands while a peaceful restart waits for the job",
+  async () => {
+    pool = await startOpenPool();
+    await startWaitingJob(pool);
+    const before = ROLES.map(pool.pidOf);
 
-  await pool.output(["restart", "-peaceful"]);
-  await pool.output(["reconfig"]);
-  expect(before.every(isAlive)).toBe(true);
-  pool.write("gate", "");
+    await pool.output(["restart", "-peaceful"]);
+    await pool.output(["reconfig"]);
+    expect(before.every(isAlive)).toBe(true);
+    pool.write("gate", "");
 
-  await until(() => !before.some(isAlive));
-  expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
-});
+    await until(() => !before.some(isAlive));
+    expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("0 1");
+  },
+);
 
-test.skipIf(!canSubmit)("a negotiator that is off matches nothing, even after the manager crashes", async () => {
-  pool = await startOpenPool();
-  await pool.output(["off", "-subsystem", "negotiator"]);
-  await pool.submit("executable = /bin/true\nqueue");
+test.skipIf(lacks("an account that may submit"))(
+  "a negotiator that is off matches nothing, even after the manager crashes",
+  async () => {
+    pool = await startOpenPool();
+    await pool.output(["off", "-subsystem", "negotiator"]);
+    await pool.submit("executable = /bin/true\nqueue");
 
-  process.kill(pool.pidOf("manager"), "SIGKILL");
-  await until(() => hasSlots(pool, "node.pool.test"));
-  expect(await pool.queued("1.0", "JobStatus")).toBe("1");
+    process.kill(pool.pidOf("manager"), "SIGKILL");
+    await until(() => hasSlots(pool, "node.pool.test"));
+    expect(await pool.queued("1.0", "JobStatus")).toBe("1");
 
-  await pool.output(["on", "-negotiator"]);
-  expect(await pool.finished("1.0", "ExitCode")).toBe("0");
-});
+    await pool.output(["on", "-negotiator"]);
+    expect(await pool.finished("1.0", "ExitCode")).toBe("0");
+  },
+);
 
-test.skipIf(!canSubmit)("a reconfig with an error names it, and neither it nor a restart costs the job", async () => {
-  pool = await startOpenPool();
-  const processes = [await startWaitingJob(pool), ...ROLES.map(pool.pidOf)];
+test.skipIf(lacks("an account that may submit"))(
+  "a reconfig with an error names it, and neither it nor a restart costs the job",
+  async () => {
+    pool = await startOpenPool();
+    const processes = [await startWaitingJob(pool), ...ROLES.map(pool.pidOf)];
 
-  for (const [mistake, message] of [
-    ["START = (1 +", /condor_config:\d+: START is not a valid expression/],
-    ["JOB_RENICE_INCREMENT = (", /condor_config:\d+: JOB_RENICE_INCREMENT/],
-    ["this is no setting", /condor_config:\d+: /],
-  ]) {
-    pool.configure(`${OPEN}\n${mistake}`);
-    for (const command of ["reconfig", "restart"])
-      expect(await pool.run([command])).toMatchObject({
-        status: 1,
-        stdout: "",
-        stderr: expect.stringMatching(message),
-      });
-    expect(await pool.output(["config_val", "-startd", "START"])).toMatch(/^true$/i);
-  }
+    for (const [mistake, message] of [
+      ["START = (1 +", /condor_config:\d+: START is not a valid expression/],
+      ["JOB_RENICE_INCREMENT = (", /condor_config:\d+: JOB_RENICE_INCREMENT/],
+      ["this is no setting", /condor_config:\d+: /],
+    ]) {
+      pool.configure(`${OPEN}\n${mistake}`);
+      for (const command of ["reconfig", "restart"])
+        expect(await pool.run([command])).toMatchObject({
+          status: 1,
+          stdout: "",
+          stderr: expect.stringMatching(message),
+        });
+      expect(await pool.output(["config_val", "-startd", "START"])).toMatch(/^true$/i);
+    }
 
-  expect(logOf(pool, "StartLog")).toMatch(/START is not a valid expression.*last good settings/);
-  expect(processes.every(isAlive)).toBe(true);
-});
+    expect(logOf(pool, "StartLog")).toMatch(/START is not a valid expression.*last good settings/);
+    expect(processes.every(isAlive)).toBe(true);
+  },
+);
 
 test("a reconfig names the changes that need a restart, even one that moves the pool", async () => {
   pool = await startOpenPool();
@@ -195,7 +211,7 @@ test("a frozen machine fails the command, and drops it when it wakes", async () 
   expect(await pool.output(["config_val", "-name", "worker", "-startd", "NUM_CPUS"])).toBe("4");
 });
 
-test.skipIf(!canSubmit)("condor_restart replaces a frozen role", async () => {
+test.skipIf(lacks("an account that may submit"))("condor_restart replaces a frozen role", async () => {
   pool = await startOpenPool();
   const job = await startWaitingJob(pool);
   const agent = pool.pidOf("agent");

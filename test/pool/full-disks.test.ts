@@ -1,12 +1,12 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
 
-const canMount = spawnSync("unshare", ["--mount", "mount", "-t", "tmpfs", "probe", "/mnt"]).status === 0;
 const TRANSFERRED = "should_transfer_files = YES\nrequest_disk = 2M";
 
-describe.skipIf(!canMount)("with small disks, which only root can mount", () => {
+describe.skipIf(lacks("mounts"))("with small disks, which only root can mount", () => {
   let pool;
   let disks;
   beforeAll(async () => {

@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, chownSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { canSwitchUsers, isAlive, KUNTUR, preparePool, startPool, until } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { isAlive, KUNTUR, preparePool, startPool, until } from "../support/pool.ts";
 
 const NOBODY = { uid: 65534, gid: 65534 };
 const DAEMON = { uid: 1, gid: 1 };
@@ -22,31 +23,37 @@ function startUnder(prefix, options, account = {}) {
   return pool;
 }
 
-test.skipIf(!canSwitchUsers)("an agent that is not root takes only its account's jobs, and why says so", async () => {
-  const config = "ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = *\nKUNTUR_SHARE_POOL_ACCOUNT = true";
-  const pool = startUnder("", { config: `${config}\nSTARTD.KUNTUR_SHARE_POOL_ACCOUNT = false` }, NOBODY);
-  const other = await pool.submit(`${JOB}queue`, DAEMON);
-  expect(await pool.finished(await pool.submit(`${JOB}queue`, NOBODY), "ExitCode")).toBe("0");
-  expect(await pool.queued(other, "JobStatus", "NumShadowStarts ?: 0")).toBe("1 0");
-  expect((await pool.run(["why", String(other)])).stdout).toContain('TARGET.Owner =?= "nobody"');
-  pool.configure(config);
-  await pool.output(["reconfig"]);
-  expect(await pool.finished(other, "ExitCode")).toBe("0");
-  const requirements = await pool.output(["status", "-limit", "1", "-af:r", "Requirements"]);
-  expect(requirements.match(/Owner|MountUnderScratch/g)).toEqual(["MountUnderScratch"]);
-});
+test.skipIf(lacks("other accounts"))(
+  "an agent that is not root takes only its account's jobs, and why says so",
+  async () => {
+    const config = "ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = *\nKUNTUR_SHARE_POOL_ACCOUNT = true";
+    const pool = startUnder("", { config: `${config}\nSTARTD.KUNTUR_SHARE_POOL_ACCOUNT = false` }, NOBODY);
+    const other = await pool.submit(`${JOB}queue`, DAEMON);
+    expect(await pool.finished(await pool.submit(`${JOB}queue`, NOBODY), "ExitCode")).toBe("0");
+    expect(await pool.queued(other, "JobStatus", "NumShadowStarts ?: 0")).toBe("1 0");
+    expect((await pool.run(["why", String(other)])).stdout).toContain('TARGET.Owner =?= "nobody"');
+    pool.configure(config);
+    await pool.output(["reconfig"]);
+    expect(await pool.finished(other, "ExitCode")).toBe("0");
+    const requirements = await pool.output(["status", "-limit", "1", "-af:r", "Requirements"]);
+    expect(requirements.match(/Owner|MountUnderScratch/g)).toEqual(["MountUnderScratch"]);
+  },
+);
 
-test.skipIf(!canSwitchUsers)("a machine that may not mount says so, and takes no job that asks for it", async () => {
-  const pool = startUnder("setpriv --bounding-set -sys_admin", { config: "ALLOW_READ = *\nALLOW_WRITE = *" });
-  const asking = await pool.submit(`${JOB}mount_under_scratch = /mnt\nqueue`, DAEMON);
-  const plain = await pool.submit(`executable = /bin/sh\narguments = "-c 'ulimit -Sn'"\noutput = out\nqueue`, DAEMON);
-  expect(await pool.finished(plain, "ExitCode")).toBe("0");
-  expect(pool.read("out")).toBe("777\n");
-  const said = await pool.output(["status", "-limit", "1", "-af", "HasPrivateMounts", "PrivateMountsOfflineReason"]);
-  expect(said).toBe("false the kernel refuses a mount namespace (EPERM)");
-  expect(readFileSync(`${pool.home}/state/log/StartLog`, "utf8")).toContain("jobs share the machine's /tmp");
-  expect((await pool.run(["why", String(asking)])).stdout).toContain("MountUnderScratch");
-});
+test.skipIf(lacks("other accounts"))(
+  "a machine that may not mount says so, and takes no job that asks for it",
+  async () => {
+    const pool = startUnder("setpriv --bounding-set -sys_admin", { config: "ALLOW_READ = *\nALLOW_WRITE = *" });
+    const asking = await pool.submit(`${JOB}mount_under_scratch = /mnt\nqueue`, DAEMON);
+    const plain = await pool.submit(`executable = /bin/sh\narguments = "-c 'ulimit -Sn'"\noutput = out\nqueue`, DAEMON);
+    expect(await pool.finished(plain, "ExitCode")).toBe("0");
+    expect(pool.read("out")).toBe("777\n");
+    const said = await pool.output(["status", "-limit", "1", "-af", "HasPrivateMounts", "PrivateMountsOfflineReason"]);
+    expect(said).toBe("false the kernel refuses a mount namespace (EPERM)");
+    expect(readFileSync(`${pool.home}/state/log/StartLog`, "utf8")).toContain("jobs share the machine's /tmp");
+    expect((await pool.run(["why", String(asking)])).stdout).toContain("MountUnderScratch");
+  },
+);
 
 test("an agent does not start on the EXECUTE of another, whose job keeps its sandbox", async () => {
   const first = await startPool();

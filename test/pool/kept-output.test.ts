@@ -1,5 +1,6 @@
 import { chmodSync, existsSync, mkdirSync, readdirSync, rmSync, statSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { lacks } from "../support/needs.ts";
 import { canSwitchUsers, preparePool, until } from "../support/pool.ts";
 
 // Root may write anywhere, so under root the jobs are another account's.
@@ -192,11 +193,15 @@ describe("folders that stay behind", () => {
     expect(readdirSync(pool.path("two")).filter((name) => name.startsWith("."))).toEqual([]);
   });
 
-  test("are all that is kept, and only for their owner", async () => {
+  test("are all that is kept", async () => {
     const job = await submit("private", MAKE);
     await pool.finished(job, "ExitCode");
     for (const path of ["job.sh", "../x", "/etc/passwd"]) expect((await ask("fetch", job, path)).status).toBe(1);
-    if (!canSwitchUsers) return;
+  });
+
+  test.skipIf(lacks("other accounts"))("are only for their owner", async () => {
+    const job = await submit("owned", MAKE);
+    await pool.finished(job, "ExitCode");
     const { stderr } = await pool.run(["fetch", String(job)], { uid: 65534, gid: 65534 });
     expect(stderr).toContain("Permission denied");
   });

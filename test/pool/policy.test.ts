@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { canSubmit, OPEN } from "../support/control.ts";
+import { OPEN } from "../support/control.ts";
+import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
 
 const AS_USER = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : {};
@@ -23,7 +24,7 @@ afterAll(() => pool.stop());
 const shell = (script, more = "") =>
   pool.submit(`executable = /bin/sh\narguments = "-c '${script}'"\n${more}\nqueue`, AS_USER);
 
-test.skipIf(!canSubmit)(
+test.skipIf(lacks("an account that may submit"))(
   "the templates that rely on transforms work, and go on after a reconfig with a broken one",
   async () => {
     const groupOf = async (wish) =>
@@ -40,21 +41,24 @@ test.skipIf(!canSubmit)(
   },
 );
 
-test.skipIf(!canSubmit)("a suspended process stays stopped under a new agent, until condor_continue", async () => {
-  const job = await shell("echo $$ >pid; exec sleep 600");
-  const pid = Number(await until(() => pool.read("pid")));
-  const isStopped = () => /\) T /.test(readFileSync(`/proc/${pid}/stat`, "utf8"));
-  expect(await pool.output(["suspend", `${job}.0`])).toBe(`Job ${job}.0 suspended`);
-  await until(isStopped);
-  process.kill(pool.pidOf("agent"), "SIGKILL");
-  await pool.finished(await shell("true"), "ExitCode");
-  expect([isStopped(), await pool.queued(job, "JobStatus", "TotalSuspensions")]).toEqual([true, "7 1"]);
-  await pool.output(["continue", `${job}.0`]);
-  await until(() => !isStopped());
-  await pool.output(["rm", `${job}`]);
-});
+test.skipIf(lacks("an account that may submit"))(
+  "a suspended process stays stopped under a new agent, until condor_continue",
+  async () => {
+    const job = await shell("echo $$ >pid; exec sleep 600");
+    const pid = Number(await until(() => pool.read("pid")));
+    const isStopped = () => /\) T /.test(readFileSync(`/proc/${pid}/stat`, "utf8"));
+    expect(await pool.output(["suspend", `${job}.0`])).toBe(`Job ${job}.0 suspended`);
+    await until(isStopped);
+    process.kill(pool.pidOf("agent"), "SIGKILL");
+    await pool.finished(await shell("true"), "ExitCode");
+    expect([isStopped(), await pool.queued(job, "JobStatus", "TotalSuspensions")]).toEqual([true, "7 1"]);
+    await pool.output(["continue", `${job}.0`]);
+    await until(() => !isStopped());
+    await pool.output(["rm", `${job}`]);
+  },
+);
 
-test.skipIf(!canSubmit)("a job that its policy removes returns what it printed", async () => {
+test.skipIf(lacks("an account that may submit"))("a job that its policy removes returns what it printed", async () => {
   const script = `echo so far; touch ${pool.path("printed")}; exec sleep 600`;
   const job = await shell(script, "periodic_remove = Late\nshould_transfer_files = yes\noutput = partial");
   await until(() => pool.read("printed") !== undefined);
@@ -63,13 +67,13 @@ test.skipIf(!canSubmit)("a job that its policy removes returns what it printed",
   expect(pool.read("partial")).toBe("so far\n");
 });
 
-test.skipIf(!canSubmit)("a local job waits for its deferral time", async () => {
+test.skipIf(lacks("an account that may submit"))("a local job waits for its deferral time", async () => {
   const job = await shell("true", "universe = local\ndeferral_time = QDate + 2");
   expect(Number(await pool.finished(job, "JobStartDate - QDate"))).toBeGreaterThanOrEqual(2);
   expect(await pool.output(["why", `${job}.0`])).toMatch(/used \d+ MiB of memory/);
 });
 
-test.skipIf(!canSubmit)(
+test.skipIf(lacks("an account that may submit"))(
   "kuntur run gives a command more memory until it fits, and shows the last run's output whole",
   async () => {
     const script = `const limit = /^Memory = (\\d+)/m.exec(fs.readFileSync(process.env._CONDOR_MACHINE_AD, "utf8"))[1];

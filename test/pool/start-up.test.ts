@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync,
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { NO_DEBUGGER_FLAG } from "../../src/os/debugger-flag.ts";
+import { lacks } from "../support/needs.ts";
 import { isAlive, KUNTUR, preparePool, until } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
 
@@ -137,8 +138,6 @@ describe("of several managers without a database", () => {
   });
 });
 
-const canUnshare = spawnSync("unshare", ["--uts", "--mount", "--net", "true"]).status === 0;
-
 /** A host with a name, and the pool's folder as `setUp` mounts it. Returns a way to run commands there. */
 async function hostOf(pool, name, setUp = "true") {
   const script = `hostname ${name} && ip link set lo up && ${setUp} && echo up && sleep infinity`;
@@ -161,7 +160,7 @@ async function hostOf(pool, name, setUp = "true") {
   return { run, kuntur, crash: () => crash() && until(() => !isAlive(init)) };
 }
 
-describe.skipIf(!canUnshare)("a personal pool", () => {
+describe.skipIf(lacks("namespaces"))("a personal pool", () => {
   test("keeps its queue and history when its host is renamed, while it runs or after a crash", async () => {
     const pool = prepared();
     const laptop = await hostOf(pool, "at-home");
@@ -182,7 +181,7 @@ describe.skipIf(!canUnshare)("a personal pool", () => {
     await until(() => renamed.kuntur("history 2 -af ExitCode") === "0");
   });
 
-  test.skipIf(spawnSync("bindfs", ["--version"]).status !== 0)(
+  test.skipIf(lacks("bindfs"))(
     "in a folder that two hosts share runs on one, and moves only when that one has fallen silent",
     async () => {
       const pool = prepared();

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { chownSync, existsSync, readFileSync } from "node:fs";
+import { chownSync, readFileSync } from "node:fs";
 import { PassThrough } from "node:stream";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { guestRangeOf } from "../../src/agent/run/accounts.ts";
@@ -8,14 +8,15 @@ import { accountByName } from "../../src/os/system.ts";
 import { Slurm } from "../../src/pilots/slurm/slurm.ts";
 import { Helper } from "../../src/transfer/for-account.ts";
 import { apiAt } from "../support/api.ts";
-import { canSwitchUsers, isAlive, preparePool, until } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { isAlive, preparePool, until } from "../support/pool.ts";
 import { startSite } from "../support/site.ts";
 
 const DAEMON = { uid: 1, gid: 1 };
 const NOBODY = { uid: 65534, gid: 65534 };
 const HELD = "executable = /bin/true\nhold = true\nenvironment = KEY=hush\nqueue";
 
-describe.skipIf(!canSwitchUsers)("a job's secrets, from other machines", () => {
+describe.skipIf(lacks("other accounts"))("a job's secrets, from other machines", () => {
   let site;
   let cluster;
   const apiOf = async (...words) => apiAt(`http://${site.address}`, (await site.token(...words)).token);
@@ -88,7 +89,7 @@ describe.skipIf(!canSwitchUsers)("a job's secrets, from other machines", () => {
   });
 });
 
-test.skipIf(!canSwitchUsers)(
+test.skipIf(lacks("other accounts"))(
   "a pool that is not root takes other accounts' jobs only if the site says so",
   async () => {
     const config =
@@ -111,7 +112,7 @@ test.skipIf(!canSwitchUsers)(
   },
 );
 
-test.skipIf(!canSwitchUsers || !existsSync("/usr/sbin/useradd"))(
+test.skipIf(lacks("other accounts") || lacks("/usr/sbin/useradd"))(
   "a busy helper loses a group with its user",
   async () => {
     const name = `kuntur_test_${process.pid}`;

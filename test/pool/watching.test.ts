@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { canSwitchUsers, startPool, until } from "../support/pool.ts";
+import { lacks } from "../support/needs.ts";
+import { startPool, until } from "../support/pool.ts";
 
 const SCRIPT = `#!/bin/sh
 seq 1000; echo oops >&2; echo half >progress
@@ -47,24 +48,27 @@ test("kuntur logs says why there is nothing to print", async () => {
   expect((await pool.run(["logs", String(job)])).stderr).toContain("add output = FILE");
 });
 
-test.skipIf(!canSwitchUsers)("nobody but its owner reads a job's files, and only with the job's rights", async () => {
-  const shared = await startPool({ config: "ALLOW_WRITE = *" });
-  const [owner, other] = [
-    { uid: 1, gid: 1 },
-    { uid: 2, gid: 2 },
-  ];
-  shared.write("job.sh", "#!/bin/sh\nln -s /etc/shadow link; echo ready; sleep 90\n");
-  const job = String(
-    await shared.submit("executable = job.sh\noutput = out\nshould_transfer_files = YES\nqueue", owner),
-  );
-  await until(async () => (await shared.run(["tail", job], owner)).stdout === "ready\n");
-  const results = [await shared.run(["tail", job], other), await shared.run(["tail", job, "link"], owner)];
-  await shared.stop();
-  expect(results).toMatchObject([
-    { stdout: "", stderr: expect.stringContaining("belongs to daemon") },
-    { stdout: "", stderr: expect.stringContaining("permission denied") },
-  ]);
-});
+test.skipIf(lacks("other accounts"))(
+  "nobody but its owner reads a job's files, and only with the job's rights",
+  async () => {
+    const shared = await startPool({ config: "ALLOW_WRITE = *" });
+    const [owner, other] = [
+      { uid: 1, gid: 1 },
+      { uid: 2, gid: 2 },
+    ];
+    shared.write("job.sh", "#!/bin/sh\nln -s /etc/shadow link; echo ready; sleep 90\n");
+    const job = String(
+      await shared.submit("executable = job.sh\noutput = out\nshould_transfer_files = YES\nqueue", owner),
+    );
+    await until(async () => (await shared.run(["tail", job], owner)).stdout === "ready\n");
+    const results = [await shared.run(["tail", job], other), await shared.run(["tail", job, "link"], owner)];
+    await shared.stop();
+    expect(results).toMatchObject([
+      { stdout: "", stderr: expect.stringContaining("belongs to daemon") },
+      { stdout: "", stderr: expect.stringContaining("permission denied") },
+    ]);
+  },
+);
 
 test("condor_watch_q counts the jobs of a batch until its condition holds", async () => {
   await pool.submit("executable = /bin/true\nlog = watched.log\nbatch_name = sweep\nqueue 3\nhold = true\nqueue");

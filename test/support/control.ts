@@ -1,12 +1,9 @@
 import { readFileSync } from "node:fs";
-import { canSwitchUsers, isAlive, preparePool, startPool, until } from "./pool.ts";
+import { isAlive, preparePool, startPool, until } from "./pool.ts";
 
 export const OPEN = "ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = *";
 
 const IS_ROOT = process.getuid() === 0;
-
-/** Root may not submit to a pool that has a config file, so it does so as `nobody`. */
-export const canSubmit = !IS_ROOT || canSwitchUsers;
 
 /** A pool on node.pool.test that takes anyone's orders. */
 export async function startOpenPool(config = "") {

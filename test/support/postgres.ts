@@ -19,8 +19,7 @@ const programs = [
 
 export const hasPostgres = programs !== undefined;
 
-/** For the title of a group of tests, which then says why it is skipped. */
-export const POSTGRES = hasPostgres ? "PostgreSQL" : "PostgreSQL (skipped: no server is installed)";
+export const POSTGRES = "PostgreSQL";
 
 /** Runs SQL in a session of its own, and returns the rows. */
 export async function sql(url, text, values = []) {

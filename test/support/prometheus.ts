@@ -6,9 +6,6 @@ import { parse } from "yaml";
 export const ALERTS_FILE = join(import.meta.dirname, "../../deploy/prometheus/alerts.yaml");
 export const alerts = parse(readFileSync(ALERTS_FILE, "utf8")).groups.flatMap(({ rules }) => rules);
 
-export const hasPromtool = !spawnSync("promtool", ["--version"]).error;
-if (!hasPromtool) console.warn("Skipping the checks of metrics and alerts that need promtool.");
-
 export function promtool(words, input = "") {
   const { status, stdout, stderr } = spawnSync("promtool", words, { input, encoding: "utf8" });
   return { status, said: stdout + stderr };

@@ -1,20 +1,15 @@
-import { execFile, execFileSync, spawn, spawnSync } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { chmodSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { hostname, tmpdir } from "node:os";
 import { join } from "node:path";
-import { canSwitchUsers, until } from "./pool.ts";
+import { until } from "./pool.ts";
 
 const PATH = `${process.env.PATH}:/usr/sbin`;
 const isInstalled = (program) => PATH.split(":").some((folder) => existsSync(join(folder, program)));
 
-/** What these tests lack here, if anything. */
-export function slurmObstacle() {
-  if (!["slurmctld", "slurmd", "munged", "sbatch", "ip"].every(isInstalled)) return "slurm-wlm, munge or iproute2";
-  if (!canSwitchUsers) return "root, and a checkout that others can read";
-  return spawnSync("unshare", ["--net", "true"]).status === 0 ? undefined : "network namespaces";
-}
+export const hasSlurm = ["slurmctld", "slurmd", "munged", "sbatch", "ip"].every(isInstalled);
 
 const configOf = (folder) => `
 ClusterName=test

@@ -1,4 +1,4 @@
-import { execFileSync, spawnSync } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { appendFileSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer, type Socket } from "node:net";
@@ -7,6 +7,7 @@ import { TLSSocket } from "node:tls";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { moveUrls } from "../../src/transfer/urls/built-in.ts";
 import { urlBelow, withoutSecrets } from "../../src/transfer/urls/url.ts";
+import { lacks } from "../support/needs.ts";
 
 const folder = mkdtempSync(`${tmpdir()}/kuntur-urls-`);
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -57,7 +58,7 @@ describe("a body that ends with the connection", () => {
   });
 });
 
-describe.runIf(spawnSync("openssl", ["version"]).status === 0)("over TLS", () => {
+describe.skipIf(lacks("openssl"))("over TLS", () => {
   const [key, authorities] = [`${folder}/key`, `${folder}/cert`];
   const tls = () => ({ key: readFileSync(key), cert: readFileSync(authorities) });
   beforeAll(() => {

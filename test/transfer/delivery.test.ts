@@ -18,6 +18,7 @@ import { describe, expect, test, vi } from "vitest";
 import { exprField } from "../../src/languages/classad/index.ts";
 import { converse } from "../../src/transfer/conversation.ts";
 import { OwnUserFiles } from "../../src/transfer/own-files.ts";
+import { lacks } from "../support/needs.ts";
 import { ME, readTree, SUCCESS, scratchFolder, startRun, writeTree } from "./fixture.ts";
 
 const STREAMS = { _condor_stdout: "out", _condor_stderr: "err" };
@@ -333,7 +334,7 @@ describe("who may read an output", () => {
   });
 
   const otherGroup = process.getuid?.() === 0 ? 4242 : process.getgroups?.().find((gid) => gid !== process.getgid?.());
-  test.skipIf(otherGroup === undefined).each([
+  test.skipIf(lacks("a second group", otherGroup !== undefined)).each([
     [{}, "f"],
     [{ TransferOutput: "d" }, "d/deep/f"],
   ])("with %j, output gets the group that its folder passes on", async (ad, name) => {

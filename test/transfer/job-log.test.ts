@@ -5,6 +5,7 @@ import { formatEvent, type LogEvent, LogReader } from "../../src/languages/joblo
 import { appendLog } from "../../src/transfer/append-log.ts";
 import { followLog } from "../../src/transfer/follow-log.ts";
 import type { LogCursor } from "../../src/transfer/user-files.ts";
+import { lacks } from "../support/needs.ts";
 import { scratchFolder } from "./fixture.ts";
 
 const released = (proc: number): LogEvent => ({ kind: "released", cluster: 1, proc, atMs: 1e12, reason: "é" });
@@ -72,7 +73,7 @@ describe("logs that are not plain files", () => {
     expect((await append("/dev/null")).kind).toBe("written");
   });
 
-  test.runIf(existsSync("/dev/full"))("a full disk is a delay", async () => {
+  test.skipIf(lacks("/dev/full", existsSync("/dev/full")))("a full disk is a delay", async () => {
     expect(await append("/dev/full")).toEqual({ kind: "delayed", reason: expect.stringContaining("No space left") });
   });
 

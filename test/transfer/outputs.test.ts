@@ -16,6 +16,7 @@ import {
 import { describe, expect, test, vi } from "vitest";
 import { type Conversation, converse } from "../../src/transfer/conversation.ts";
 import { OwnUserFiles } from "../../src/transfer/own-files.ts";
+import { lacks } from "../support/needs.ts";
 import { readTree, SUCCESS, scratchFolder, startRun, writeTree } from "./fixture.ts";
 
 const STREAMS = { _condor_stdout: "out", _condor_stderr: "err" };
@@ -221,7 +222,7 @@ describe("staging", () => {
     ]);
   });
 
-  test.runIf(existsSync("/dev/shm"))("output reaches another file system", async () => {
+  test.skipIf(lacks("/dev/shm", existsSync("/dev/shm")))("output reaches another file system", async () => {
     const elsewhere = scratchFolder("/dev/shm");
     const run = await startRun({ TransferOutputRemaps: `f = ${elsewhere}/sub/f`, Out: `${elsewhere}/out` });
     expect(await run.complete({ ...STREAMS, f: "f" })).toBeUndefined();

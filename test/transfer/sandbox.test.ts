@@ -13,6 +13,7 @@ import {
 import { describe, expect, test, vi } from "vitest";
 import { type Account, accountByName } from "../../src/os/system.ts";
 import { forAccount, Helper } from "../../src/transfer/for-account.ts";
+import { lacks } from "../support/needs.ts";
 import { ME, readTree, scratchFolder, startRun, writeTree } from "./fixture.ts";
 
 const NOBODY = ME.uid === 0 ? accountByName("nobody") : undefined;
@@ -100,7 +101,7 @@ describe.each(NOBODY ? [ME, NOBODY] : [ME])("as $name", (account) => {
   });
 });
 
-describe.runIf(NOBODY)("a helper", () => {
+describe.skipIf(lacks("root", NOBODY))("a helper", () => {
   const nobody = NOBODY as Account;
 
   test("writes files and logs that belong to its user", async () => {

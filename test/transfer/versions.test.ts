@@ -1,9 +1,10 @@
-import { spawn, spawnSync } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, existsSync, openSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { expect, onTestFinished, test } from "vitest";
 import { versionOf, versionRead } from "../../src/transfer/inputs.ts";
+import { lacks } from "../support/needs.ts";
 import { scratchFolder } from "./fixture.ts";
 
 /** Node.js cannot map a file. This writes each line that it is given to the start of one. */
@@ -12,9 +13,8 @@ memory = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
 for line in sys.stdin.buffer:
     memory[:len(line)] = line
     print(flush=True)`;
-const hasPython = spawnSync("python3", ["-V"]).status === 0;
 
-test.runIf(hasPython).each([tmpdir(), "/dev/shm"].filter(existsSync))(
+test.skipIf(lacks("python3")).each([tmpdir(), "/dev/shm"].filter(existsSync))(
   "a file in %s that is changed through a memory mapping has a new version",
   async (parent) => {
     const path = `${scratchFolder(parent)}/input`;

@@ -1,15 +1,16 @@
 import { createServer } from "node:http";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { signInLink } from "../support/browser.ts";
+import { CHROMIUM, signInLink } from "../support/browser.ts";
+import { lacks } from "../support/needs.ts";
 import { canSwitchUsers, startPool, until } from "../support/pool.ts";
 import { startSite } from "../support/site.ts";
-import { button, goTo, hasFocus, lacksBrowser, panel, sees, useBrowser } from "./visit.ts";
+import { button, goTo, hasFocus, panel, sees, useBrowser } from "./visit.ts";
 
 const MACHINE = "node1.pool.test";
 const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
 const sleeper = (more = "", count = 1) => `executable = /bin/sleep\narguments = 600\n${more}\nqueue ${count}`;
 
-describe.skipIf(lacksBrowser)("the console", () => {
+describe.skipIf(lacks("chromium", CHROMIUM))("the console", () => {
   const { open, visit } = useBrowser();
   let pool, stuck, dag;
   const queued = (cluster) => pool.output(["q", String(cluster), "-af", "JobStatus"]);
@@ -219,7 +220,7 @@ describe.skipIf(lacksBrowser)("the console", () => {
   });
 
   test("tells someone who may not act why not", async ({ skip }) => {
-    skip(process.getuid() === 0 && !canSwitchUsers, "root may not submit, and no other account can run this checkout");
+    skip(lacks("an account that may submit"));
     const site = await startSite("DAEMON_LIST = $(DAEMON_LIST) STARTD\nQUEUE_SUPER_USERS = bin");
     onTestFinished(() => site.stop());
     const cluster = await site.head.submit(sleeper("hold = true"), canSwitchUsers ? { uid: 65534, gid: 65534 } : {});

@@ -1,9 +1,6 @@
 import { afterAll, afterEach, beforeAll, expect } from "vitest";
-import { CHROMIUM, launchBrowser, signInLink } from "../support/browser.ts";
+import { launchBrowser, signInLink } from "../support/browser.ts";
 import { until } from "../support/pool.ts";
-
-export const lacksBrowser = !CHROMIUM;
-if (lacksBrowser) console.warn("Skipping the tests of the console, which need chromium on the PATH.");
 
 /** Waits until some visible text within `scope` matches. */
 export async function sees(scope, text) {
