@@ -202,16 +202,24 @@ export class PendingCalls<Answer> {
 
   constructor(private readonly clock: Clock) {}
 
+  get size(): number {
+    return this.waiting.size;
+  }
+
+  /** Waits without a time limit, and gives the reply as it is, even one without an answer. */
+  exchange(send: (id: number) => void): Promise<Reply<Answer>> {
+    return new Promise((resolve) => send(this.register(resolve)));
+  }
+
   /** Rejects with `silence` if no reply has come within the time limit. */
   call(send: (id: number) => void, limitMs: number, silence: ErrorInfo): Promise<Answer> {
-    const id = ++this.lastId;
     return new Promise((resolve, reject) => {
-      const cancel = this.clock.after(limitMs, () => this.settle({ id, complaint: silence }));
-      this.waiting.set(id, ({ answer, complaint }) => {
+      const id = this.register(({ answer, complaint }) => {
         cancel();
         if (answer === undefined) reject(new UserError(complaint ?? silence));
         else resolve(answer);
       });
+      const cancel = this.clock.after(limitMs, () => this.settle({ id, complaint: silence }));
       send(id);
     });
   }
@@ -223,5 +231,10 @@ export class PendingCalls<Answer> {
 
   failAll(complaint: ErrorInfo): void {
     for (const id of this.waiting.keys()) this.settle({ id, complaint });
+  }
+
+  private register(onReply: (reply: Reply<Answer>) => void): number {
+    this.waiting.set(++this.lastId, onReply);
+    return this.lastId;
   }
 }
