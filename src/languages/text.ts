@@ -9,9 +9,12 @@ const ODD_SPACES = /[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]/g;
 const INVISIBLES = /[\u200b\u2060\ufeff]/g;
 const CURLY_DOUBLE_QUOTES = /[\u201c-\u201f]/g;
 const CURLY_SINGLE_QUOTES = /[\u2018-\u201b]/g;
-const SNIFFED_BYTES = 512;
+const UTF16_MARKS = new Map([
+  ["fffe", "utf-16le"],
+  ["feff", "utf-16be"],
+]);
 
-/** Reads a file as people save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ending. */
+/** Reads a file as people save it: UTF-8, or UTF-16 with a byte order mark, with any line ending. */
 export function decodeUserText(bytes: Uint8Array, file: string): string {
   const text = decodeKeepingBytes(bytes, file);
   const doubt = doubtAboutEncoding(text, file);
@@ -28,7 +31,7 @@ export function decodeKeepingBytes(bytes: Uint8Array, file: string): string {
     throw new UserError({
       code: "not-text",
       problem: "this is not a text file: it holds NUL bytes",
-      cure: "check the file's name, or save it as plain text in UTF-8",
+      cure: `check the file's name; if it is UTF-16 without a byte order mark, ${conversionOf(file, "UTF-16LE")}`,
       at: { file },
     });
   }
@@ -67,25 +70,11 @@ export function plainExpression(text: string): string {
   return pieces.map((piece, index) => (isQuoted(index) ? piece : straightQuotes(plainSpaces(piece)))).join('"');
 }
 
+/** Only a byte order mark selects UTF-16. Without one, its NUL bytes get the file refused. */
 function decode(bytes: Buffer): string {
-  const order = utf16OrderOf(bytes);
-  if (order) {
-    const units = Buffer.from(bytes.subarray(0, bytes.length & ~1));
-    return (order === "big" ? units.swap16() : units).toString("utf16le");
-  }
+  const utf16 = UTF16_MARKS.get(bytes.toString("hex", 0, 2));
+  if (utf16) return new TextDecoder(utf16).decode(bytes);
   return isUtf8(bytes) ? bytes.toString() : decodeBytes(bytes);
-}
-
-/** Without a mark, UTF-16 shows in the zero that accompanies each ASCII character. */
-function utf16OrderOf(bytes: Buffer): "little" | "big" | undefined {
-  if (bytes[0] === 0xff && bytes[1] === 0xfe) return "little";
-  if (bytes[0] === 0xfe && bytes[1] === 0xff) return "big";
-  const sample = bytes.subarray(0, SNIFFED_BYTES);
-  if (!sample.includes(0)) return undefined;
-  const mostlyZero = (parity: number): boolean =>
-    sample.filter((byte, index) => byte === 0 && index % 2 === parity).length > sample.length / 4;
-  if (mostlyZero(0) === mostlyZero(1)) return undefined;
-  return mostlyZero(1) ? "little" : "big";
 }
 
 /** Bytes that are not UTF-8 do no harm in a comment. Anywhere else, to name their encoding would be a guess. */
@@ -101,6 +90,6 @@ export function doubtAboutEncoding(text: string, file: string): ErrorInfo | unde
   };
 }
 
-function conversionOf(file: string): string {
-  return `save it as UTF-8, for example with: iconv -f WINDOWS-1252 -t UTF-8 ${file}`;
+function conversionOf(file: string, encoding = "WINDOWS-1252"): string {
+  return `save it as UTF-8, for example with: iconv -f ${encoding} -t UTF-8 ${file}`;
 }

@@ -22,9 +22,9 @@ test("a text reads the same however it was saved", () => {
   );
 });
 
-test("UTF-16 is recognised without a mark", () => {
-  expect(decodeUserText(utf16("A = año\n"), "f")).toBe("A = año\n");
-  expect(decodeUserText(utf16("A = año\n").swap16(), "f")).toBe("A = año\n");
+test("UTF-16 without a mark is refused, with the way to convert it", () => {
+  for (const bytes of [utf16("A = año\n"), utf16("A = año\n").swap16()])
+    expect(() => decodeUserText(bytes, "f")).toThrow(/NUL bytes.*without a byte order mark.*iconv/s);
 });
 
 test("Latin-1 passes in a comment, and elsewhere is refused with its line", () => {
