@@ -24,6 +24,7 @@ import {
   readConfig,
 } from "../languages/config/index.ts";
 import type { IncludeHost } from "../languages/macros/index.ts";
+import { splitArguments } from "../languages/submit/quoting.ts";
 import { decodeUserText, MAX_TEXT_BYTES, tooLarge } from "../languages/text.ts";
 import { shortHashOf } from "../protocol/addresses.ts";
 import { accountByName, keepingBytes } from "./system.ts";
@@ -93,7 +94,7 @@ export const includeHost: IncludeHost = {
   run(commandLine) {
     // Few files run commands, and the module is slow to load.
     const { spawnSync } = process.getBuiltinModule("node:child_process");
-    const [program = "", ...words] = wordsOf(commandLine);
+    const [program = "", ...words] = splitArguments(commandLine);
     const failure = (reason: string): UserError =>
       new UserError({
         code: "command-failed",
@@ -140,14 +141,6 @@ function readBounded(path: string): Uint8Array {
   } finally {
     closeSync(descriptor);
   }
-}
-
-/** As in a job's `arguments`: single quotes group words only if the whole line stands in double quotes. */
-function wordsOf(commandLine: string): string[] {
-  const [, quoted] = /^"(.*)"$/s.exec(commandLine) ?? [];
-  if (quoted === undefined) return commandLine.split(/\s+/);
-  const words = quoted.replaceAll('""', '"').match(/(?:'(?:[^']|'')*'|[^\s'])+/g) ?? [];
-  return words.map((word) => word.replace(/'((?:[^']|'')*)'/g, (_, inside: string) => inside.replaceAll("''", "'")));
 }
 
 const DISTRIBUTIONS: Readonly<Record<string, string>> = {

@@ -1,14 +1,23 @@
+/**
+ * HTCondor's two syntaxes for arguments and environments, wherever they are used: in submit files, knobs, job ads and
+ * ClassAd functions. The plain one has no quoting. In a submit file or a knob, double quotes around the whole value
+ * select the quoted one, in which single quotes group words.
+ */
 import { UserError } from "../../base/errors.ts";
-import type { ClassAd } from "../classad/index.ts";
 
-const WORD = /(?:'[^']*'|[^ \t\r\n'])+|'/g;
-const QUOTED_PART = /'((?:[^']|'')*)'/g;
+/** A job's ad, of which only strings are read. ClassAd functions use this file, so it cannot import their module. */
+interface JobAd {
+  string(name: string): string | undefined;
+}
+
+const WORD = /(?:'[^']*'|[^ \t\r\n']+)+/g;
+const QUOTED_PART = /'((?:[^']+|'')*)'/g;
 
 /** Splits on white space. Single quotes group, and a doubled one within them stands for itself. */
 export function splitQuotedWords(text: string): string[] {
   const words: string[] = text.match(WORD) ?? [];
   if (!text.includes("'")) return words;
-  if (words.includes("'")) {
+  if (hasOpenQuote(text)) {
     throw new UserError({
       code: "unbalanced-quote",
       problem: `a single quote is never closed in: ${text}`,
@@ -17,6 +26,10 @@ export function splitQuotedWords(text: string): string[] {
   }
   const unquote = (_: string, inner: string): string => inner.replaceAll("''", "'");
   return words.map((word) => (word.includes("'") ? word.replace(QUOTED_PART, unquote) : word));
+}
+
+export function hasOpenQuote(text: string): boolean {
+  return text.split("'").length % 2 === 0;
 }
 
 /** The inverse of `splitQuotedWords`. Like HTCondor, it quotes only the characters that need it. */
@@ -40,8 +53,19 @@ export function withoutOuterQuotes(text: string): string {
   });
 }
 
+/** Arguments as a submit file or a knob has them, in either syntax. */
+export function splitArguments(text: string): string[] {
+  return text.startsWith('"') ? splitQuotedWords(withoutOuterQuotes(text)) : splitPlainArguments(text);
+}
+
+/** An environment as a submit file or a knob has it, in either syntax. */
+export function parseEnvironment(text: string, delimiter = ";"): Map<string, string> {
+  if (text.startsWith('"')) return parseQuotedEnvironment(withoutOuterQuotes(text));
+  return parsePlainEnvironment(text, delimiter);
+}
+
 /** The words that a job's program gets. Throws a `UserError` if an edit has left a quote open. */
-export function argumentsOf(ad: ClassAd): string[] {
+export function argumentsOf(ad: JobAd): string[] {
   const quoted = ad.string("Arguments");
   return quoted === undefined ? splitPlainArguments(ad.string("Args") ?? "") : splitQuotedWords(quoted);
 }
@@ -51,7 +75,7 @@ export function splitPlainArguments(text: string): string[] {
 }
 
 /** The variables that a job asks for. Throws a `UserError` if an edit has left them malformed. */
-export function environmentOf(ad: ClassAd): Map<string, string> {
+export function environmentOf(ad: JobAd): Map<string, string> {
   const quoted = ad.string("Environment");
   if (quoted !== undefined) return parseQuotedEnvironment(quoted);
   return parsePlainEnvironment(ad.string("Env") ?? "", ad.string("EnvDelim") || ";");

@@ -1,3 +1,4 @@
+import { hasOpenQuote, joinQuotedWords, splitQuotedWords } from "../../submit/quoting.ts";
 import { compareIgnoringCase } from "../bytes.ts";
 import { type Datum, type Scope, spend } from "../runtime.ts";
 import { ERROR } from "../scalar.ts";
@@ -7,29 +8,15 @@ import { splitList } from "./strings.ts";
 const STEPS_PER_CHARACTER = 4;
 const LOOKUP_STEPS = 2000;
 
-/** Words are separated by blanks. Single quotes group, and within them two stand for one. */
-function splitWords(text: string): string[] | undefined {
-  if (text.split("'").length % 2 === 0) return undefined;
-  const words = text.match(/(?:[^ \t\r\n']+|'[^']*')+/g) ?? [];
-  return words.map((word) => word.replace(/'((?:[^']+|'')*)'/g, (_, inner: string) => inner.replaceAll("''", "'")));
-}
-
-function quoteWord(word: string): string {
-  return word.replace(/[ \t\r\n']+/g, (special) => `'${special.replaceAll("'", "''")}'`);
-}
-
 /** Settings such as `A=1` in the quoted syntax, by name; the last setting of a name wins. */
-function formatEnvironment(settings: readonly (string | undefined)[]): Datum {
+function formatEnvironment(settings: readonly string[]): Datum {
   const byName = new Map<string, string>();
   for (const setting of settings) {
-    const equals = setting?.indexOf("=") ?? -1;
-    if (setting === undefined || equals < 1) return ERROR;
+    const equals = setting.indexOf("=");
+    if (equals < 1) return ERROR;
     byName.set(setting.slice(0, equals), setting);
   }
-  return [...byName]
-    .sort(([a], [b]) => (a < b ? -1 : 1))
-    .map(([, setting]) => quoteWord(setting))
-    .join(" ");
+  return joinQuotedWords([...byName].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, setting]) => setting));
 }
 
 function envV1ToV2([text]: Datum[]): Datum {
@@ -47,7 +34,7 @@ function mergeEnvironment(values: Datum[]): Datum {
   const texts = values.filter((value) => value !== undefined);
   if (!allStrings(texts)) return ERROR;
   for (const text of texts) spend(text.length * STEPS_PER_CHARACTER);
-  return formatEnvironment(texts.flatMap(splitWords));
+  return texts.some(hasOpenQuote) ? ERROR : formatEnvironment(texts.flatMap(splitQuotedWords));
 }
 
 function userHome([user, fallback]: Datum[], { environment }: Scope): Datum {

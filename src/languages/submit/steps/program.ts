@@ -19,8 +19,7 @@ import {
 import { baseName, fullPath, isKnownNow, schemeOf, withoutMatchMacros } from "../paths.ts";
 import {
   joinQuotedWords,
-  parsePlainEnvironment,
-  parseQuotedEnvironment,
+  parseEnvironment,
   splitPlainArguments,
   splitQuotedWords,
   withoutOuterQuotes,
@@ -231,8 +230,7 @@ function wordsOf(variables: Iterable<[string, string]>): Words {
 
 function ownVariables(job: Job): Map<string, string> {
   const text = job.command("environment", "env", "environment2")?.text ?? "";
-  if (text.startsWith('"')) return parseQuotedEnvironment(withoutOuterQuotes(text));
-  return parsePlainEnvironment(text, text.startsWith("|") ? "|" : ";");
+  return parseEnvironment(text, text.startsWith("|") ? "|" : ";");
 }
 
 function inheritedVariables(job: Job): [string, string][] {
