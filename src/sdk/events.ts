@@ -1,4 +1,5 @@
 import type { Readable } from "node:stream";
+import { eventParser, type ServerSentEvent } from "../base/server-sent-events.ts";
 import type { PoolEvent as SentEvent } from "../protocol/http/index.ts";
 import { KunturError } from "./errors.ts";
 import { idsOf } from "./ids.ts";
@@ -44,20 +45,11 @@ function concerns(event: PoolEvent, ids: ReadonlySet<string>): boolean {
   return !("job" in event) || ids.has(event.job.id) || ids.has(`${event.job.cluster}`);
 }
 
-/** Server-sent events, as the pool writes them. They end with the connection, however that ends. */
-async function* messagesIn(response: Readable): AsyncGenerator<{ id?: string; data?: string }> {
-  let unread = "";
+/** They end with the connection, however that ends. */
+async function* messagesIn(response: Readable): AsyncGenerator<ServerSentEvent> {
+  const parse = eventParser();
   try {
-    for await (const piece of response.setEncoding("utf8")) {
-      const messages = `${unread}${piece}`.split("\n\n");
-      unread = messages.pop() ?? "";
-      for (const message of messages) {
-        const [id, data] = [/(?:^|\n)id: ?([^\n]*)/, /(?:^|\n)data: ?([^\n]*)/].map(
-          (field) => field.exec(message)?.[1],
-        );
-        yield { id, data };
-      }
-    }
+    for await (const piece of response.setEncoding("utf8")) yield* parse(piece);
   } catch {
     // The caller opens another.
   }

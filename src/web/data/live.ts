@@ -1,3 +1,4 @@
+import { eventParser, type ServerSentEvent } from "../../base/server-sent-events.ts";
 import type { PoolEvent, Topic } from "../../protocol/http/index.ts";
 import { send } from "./client.ts";
 import { Store } from "./store.ts";
@@ -29,9 +30,9 @@ export function announceChange(topic?: Topic): void {
   for (const listener of listeners) listener(topic);
 }
 
-/** Pages read again what they show, so only the events' types matter, and a busy pool costs no parsing. */
-function announceEvents(text: string): void {
-  const types = new Set(Array.from(text.matchAll(/^event: ?(\w+)$/gm), ([, type = ""]) => type));
+/** Pages read again what they show, so only the events' types matter, and a busy pool costs no parsing of JSON. */
+function announceEvents(events: readonly ServerSentEvent[]): void {
+  const types = new Set(events.flatMap(({ event }) => event ?? []));
   if (types.has("ready")) connection.set("live");
   for (const type of types) announceChange(TOPIC_OF[type]);
 }
@@ -43,14 +44,11 @@ async function readEvents(stop: AbortSignal): Promise<void> {
   try {
     const { body } = await send("/events", { signal: AbortSignal.any([stop, silence.signal]) });
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-    let rest = "";
+    const parse = eventParser();
     for (let piece = await reader?.read(); piece?.value !== undefined; piece = await reader?.read()) {
       clearTimeout(watchdog);
       watchdog = watch();
-      const text = rest + piece.value;
-      const end = text.lastIndexOf("\n") + 1;
-      announceEvents(text.slice(0, end));
-      rest = text.slice(end);
+      announceEvents(parse(piece.value));
     }
   } finally {
     clearTimeout(watchdog);
