@@ -1,7 +1,8 @@
 import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
 import type { Accountant } from "../accounting/accountant.ts";
+import { submitterOf } from "../accounting/charge.ts";
 import type { Group } from "../accounting/groups.ts";
-import { idOf, type Job, submitterOf } from "../queue/job.ts";
+import { idOf, type Job } from "../queue/job.ts";
 import { failedMachinesOf, waitsForOtherMachines } from "../queue/waiting.ts";
 import { Autocluster, type Signature } from "./autocluster.ts";
 import { compareRanks } from "./eligibility.ts";

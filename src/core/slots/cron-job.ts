@@ -1,13 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { type AdRecord, ClassAd, type Environment, type Expr, isTrue } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import {
-  parsePlainEnvironment,
-  parseQuotedEnvironment,
-  splitPlainArguments,
-  splitQuotedWords,
-  withoutOuterQuotes,
-} from "../../languages/submit/quoting.ts";
+import { parseEnvironment, splitArguments } from "../../languages/submit/quoting.ts";
 
 export interface Program {
   readonly executable: string;
@@ -64,10 +58,7 @@ export function cronJobOf(config: Config, name: string): CronJob {
   };
 }
 
-/** As a job's `arguments`: single quotes group words only if the whole stands in double quotes. */
-export function commandWords(text: string): string[] {
-  return text.startsWith('"') ? splitQuotedWords(withoutOuterQuotes(text)) : splitPlainArguments(text);
-}
+export { splitArguments as commandWords };
 
 /** What a job's ads add to one slot. An ad that names its slots wins over one for all. */
 export function attributesFor(
@@ -97,15 +88,12 @@ function selects(ad: ClassAd, slot: ClassAd, env: Environment): boolean {
 function programOf(config: Config, knob: (suffix: string) => string): Program {
   const executable = config.get(knob("EXECUTABLE"));
   if (executable === undefined) throw badKnob(config, knob("EXECUTABLE"), "give the program's full path");
-  const text = config.string(knob("ENV"));
-  const variables = text.startsWith('"')
-    ? parseQuotedEnvironment(withoutOuterQuotes(text))
-    : parsePlainEnvironment(text);
+  const variables = parseEnvironment(config.string(knob("ENV")));
   const configVal = config.get("STARTD_CRON_CONFIG_VAL");
   if (configVal !== undefined) variables.set("STARTD_CRON_CONFIG_VAL", configVal);
   return {
     executable,
-    args: commandWords(config.string(knob("ARGS"))),
+    args: splitArguments(config.string(knob("ARGS"))),
     environment: Object.fromEntries(variables),
     folder: config.get(knob("CWD")),
   };

@@ -1,7 +1,7 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { coresUnder } from "../../core/orders/order.ts";
-import type { Run } from "../../core/queue/job.ts";
+import { type Run, reportedActivityOf, stopOf } from "../../core/queue/job.ts";
 import type { MachineMapView, MapMachine } from "../../protocol/http/views.ts";
 import type { Context } from "../context.ts";
 import { machineStateOf } from "../feed.ts";
@@ -42,8 +42,8 @@ export async function machineMap({ clock }: Context, { machines, runs }: Parts):
 }
 
 function claimStateOf(run: Run | undefined): Share[2] {
-  if (!run || run.stopping || run.notice) return "leaving";
-  return run.activity?.activity === "Suspended" ? "suspended" : "busy";
+  if (!run || stopOf(run) || run.notice) return "leaving";
+  return reportedActivityOf(run) === "Suspended" ? "suspended" : "busy";
 }
 
 function ordersOn({ orders: { quarantine, drain, cap }, totalCpus }: PoolMachine): Partial<MapMachine> | undefined {

@@ -2,7 +2,7 @@ import { TimeBudget } from "../../base/clock.ts";
 import { causeIn, UserError } from "../../base/errors.ts";
 import { accepts } from "../../core/matching/eligibility.ts";
 import { charactersIn, checkEdit, checkSize } from "../../core/queue/admission.ts";
-import { type Cluster, type Job, type Lesson, type Run, Status } from "../../core/queue/job.ts";
+import { type Cluster, claimOf, type Job, type Lesson, type Run, Status, stopOf } from "../../core/queue/job.ts";
 import {
   evictionTransformsOf,
   learning,
@@ -42,7 +42,7 @@ export class Resizer {
   }
 
   remedyFor(job: Job, run: Run, { ending, usage }: Outcome): Remedy | undefined {
-    if (ending.kind !== "failed" || run.stopping) return undefined;
+    if (ending.kind !== "failed" || stopOf(run)) return undefined;
     const { hold } = ending;
     const isAutomatic = isOutOfMemory(hold) && this.lessons.isAutomatic(job);
     try {
@@ -67,7 +67,7 @@ export class Resizer {
 
   private automatic(job: Job, run: Run, hold: Hold, usage: Usage): Remedy {
     const { ad, cluster } = job;
-    const had = run.claim.resources.Memory ?? 0;
+    const had = claimOf(run).resources.Memory ?? 0;
     const ceiling = this.ceilingOf(job, had);
     if (ceiling.mebibytes <= had) {
       this.lessons.revise(cluster, withoutLessonOf(cluster.lessons ?? [], job));

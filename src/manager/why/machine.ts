@@ -1,5 +1,5 @@
 import type { AfterDrain } from "../../core/orders/order.ts";
-import { idOf } from "../../core/queue/job.ts";
+import { claimOf, idOf } from "../../core/queue/job.ts";
 import { maskUrlsIn } from "../../core/queue/secrets.ts";
 import { printExpr } from "../../languages/classad/index.ts";
 import type { MachineExplanation } from "../../protocol/explanations.ts";
@@ -27,7 +27,7 @@ export function whyMachine(context: Context, parts: Parts, name: string): Machin
   const { drain } = machine.orders;
   const awaited = attempts.filter(({ run }) => drain && (!machine.takesBackfill || run.drainId !== drain.id));
   const isSilent = !machine.link || machine.silentMs > 2 * context.timing.pingMs;
-  const cpus = attempts.reduce((sum, { run }) => sum + (run.claim.resources.Cpus ?? 0), 0);
+  const cpus = attempts.reduce((sum, { run }) => sum + (claimOf(run).resources.Cpus ?? 0), 0);
   const staleCount = machine.claims.size - attempts.length;
   const details = [
     ...orders.map((order) => `Order ${order.id}, given at ${timeOf(order.atMs)}: ${describeOrder(order)}.`),

@@ -1,5 +1,5 @@
+import { submitterOf } from "../../../core/accounting/charge.ts";
 import { closureOf } from "../../../core/closure.ts";
-import { submitterOf } from "../../../core/queue/job.ts";
 import type { ClassAd } from "../../../languages/classad/index.ts";
 import { attributesReadBy } from "./matches.ts";
 

@@ -1,6 +1,6 @@
+import { submitterOf } from "../../../core/accounting/charge.ts";
 import { closureOf } from "../../../core/closure.ts";
 import { accepts } from "../../../core/matching/eligibility.ts";
-import { submitterOf } from "../../../core/queue/job.ts";
 import {
   ClassAd,
   conjuncts,
