@@ -1,6 +1,5 @@
 import { getOrAdd } from "../base/collections.ts";
 import { describeError, messageOf, UserError } from "../base/errors.ts";
-import { re2 } from "../base/libraries.ts";
 import type { Log } from "../base/log.ts";
 import { fitsPattern } from "../base/names.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -94,7 +93,7 @@ export class LiveConfig {
     }
     const awaitingRestart = this.views.all
       .flatMap((view) => changedKnobs(this.atStart.of(view.settings), view))
-      .filter((knob) => needsRestart(knob, role));
+      .filter((knob) => knobOf(knob, role)?.restart);
     this.log.info({ awaitingRestart }, "reconfigured");
     return { notes: this.logWarnings().map((warning) => `WARNING: ${warning}`), awaitingRestart };
   }
@@ -147,18 +146,10 @@ export class LiveConfig {
 
 type Reader = Role | "supervisor";
 
-/** HTCondor reads these only at a start, as the table says, but the agent lays its slots out afresh at each reconfig. */
-const REPLANNED = /^(NUM_CPUS|(RESERVED_)?(MEMORY|DISK)|(NUM_SLOTS|SLOT_TYPE_).*|MACHINE_RESOURCE_(NAMES|<Name>))$/;
-
 /** The knobs that either configuration defines, and whose values differ. */
 function changedKnobs(before: Config, after: Config): string[] {
   const names = new Map([...before.names(), ...after.names()].map((name) => [name.toLowerCase(), name]));
   return [...names.values()].filter((name) => valueOrRaw(before, name) !== valueOrRaw(after, name));
-}
-
-function needsRestart(name: string, reader: Reader): boolean {
-  const knob = knobOf(name, reader);
-  return knob?.restart === true && !REPLANNED.test(knob.name);
 }
 
 /** Throws if the role would stumble over the value, which it may not read until much later. */
@@ -200,24 +191,11 @@ function answerQuery(config: Config, query: ConfigQuery): DaemonAnswer {
           .map((name) => `Not defined: ${name.toUpperCase()}`),
       };
     case "dump":
-      return { output: dump(config, operands, view, verbose, linearPattern) };
+      return { output: dump(config, operands, view, verbose) };
     case "summary":
       return { output: summary(config, {}) };
     case "files":
       return { output: describeFiles(config) };
-  }
-}
-
-/** Anyone who may read can send a pattern, so it must not be able to keep the daemon busy. */
-function linearPattern(pattern: string): { test(name: string): boolean } {
-  // Loaded only now, since few daemons are ever asked.
-  const { RE2JS } = re2();
-  try {
-    const compiled = RE2JS.compile(pattern);
-    return { test: (name) => compiled.matcher(name).find() };
-  } catch (error) {
-    const cure = "check its brackets; a daemon takes no lookaround or backreference";
-    throw new UserError({ code: "bad-pattern", problem: messageOf(error), cure });
   }
 }
 

@@ -61,8 +61,9 @@ test.each([
     "a count that follows a settable knob",
     /$/,
     "N = $(Night) ? 2 : 8\nNUM_CPUS = $INT(N)",
-    ["8 warning needs-restart"],
+    ["8 warning settable-layout"],
   ],
+  ["a name that follows a settable knob", /$/, "STARTD_NAME = node$(Night)", ["7 warning needs-restart"]],
 ])("the linter finds %s", (_, right, wrong, findings) => {
   expect(findingsOf(NIGHT_POLICY.replace(right, () => wrong))).toEqual(findings);
 });

@@ -62,10 +62,10 @@ function checkItems(setting: Setting, site: Site): Finding[] {
   return setting.knob?.name === "DAEMON_LIST" ? checkDaemons(setting) : [];
 }
 
-/** A value that is read only at the start, yet follows a knob that can be set while the daemon runs. */
+/** A value that is read only at the start, or that sizes the slots, yet can be set while the daemon runs. */
 export function checkRestart(setting: Setting, site: Site): Finding[] {
   const { name, knob, config } = setting;
-  if (!knob?.restart) return [];
+  if (!knob?.restart && !knob?.layout) return [];
   const sources = new Set([name.toLowerCase()]);
   for (const source of sources) {
     for (const further of namesIn(parseTemplate(config.settings.lookup(source) ?? ""))) sources.add(further);
@@ -75,8 +75,15 @@ export function checkRestart(setting: Setting, site: Site): Finding[] {
   const cause = config.settings.find(settable)?.name ?? settable;
   const subject =
     settable === name.toLowerCase() ? `${name} is settable` : `${name} follows the settable knob ${cause}`;
-  const cure = "restart the daemon after each change, or state the policy in START or WithinResourceLimits";
-  return [warning(setting, "needs-restart", `${subject}, but a change takes effect only at a restart`, cure)];
+  if (knob.restart) {
+    const problem = `${subject}, but a change takes effect only at a restart`;
+    return [warning(setting, "needs-restart", problem, "restart the daemon after each change")];
+  }
+  const problem =
+    `${subject}. Kuntur resizes the slots at a reconfig, without the restart that HTCondor needs, ` +
+    "but a machine whose running jobs no longer fit takes no job until they end";
+  const cure = "to hold resources back, use kuntur cap, START or WithinResourceLimits";
+  return [warning(setting, "settable-layout", problem, cure)];
 }
 
 function typeOf(setting: Setting, site: Site): KnobType | undefined {
@@ -91,7 +98,7 @@ function checkExpression(setting: Setting, type: KnobType, site: Site): Finding[
     expr = setting.config.expr(setting.name);
   } catch (caught) {
     if (!(caught instanceof UserError)) throw caught;
-    const { problem, cure = "mend the expression" } = caught.complaint;
+    const { problem, cure = "correct the expression" } = caught.complaint;
     return [error(setting, "bad-expression", problem, likelyCure(setting.config.string(setting.name)) ?? cure)];
   }
   if (!expr) return [];
@@ -112,7 +119,7 @@ function likelyCure(text: string): string | undefined {
   return /^[\w\s/.-]+$/.test(code) ? "put text in double quotes" : undefined;
 }
 
-/** Outside quotes such characters are mended on reading. Inside, they may be meant. */
+/** Outside quotes such characters are corrected on reading. Inside, they may be meant. */
 function checkTypography(setting: Setting): Finding[] {
   const { value } = setting.definition;
   if (plainSpaces(value) === value && !hasCurlyQuotes(value)) return [];
@@ -136,7 +143,7 @@ function checkDaemons(setting: Setting): Finding[] {
   return itemsOf(setting).flatMap((daemon) => {
     if (SUBSYSTEMS.includes(daemon.toUpperCase()) || setting.config.settings.find(daemon)) return [];
     const nearest = suggest(daemon, SUBSYSTEMS);
-    const problem = `DAEMON_LIST names ${excerpt(daemon)}, which is no daemon`;
+    const problem = `DAEMON_LIST names ${excerpt(daemon)}, which is not a daemon`;
     return [warning(setting, "unknown-daemon", problem, nearest ? `did you mean ${nearest}?` : "remove it")];
   });
 }

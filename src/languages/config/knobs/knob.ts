@@ -33,6 +33,8 @@ export interface Knob {
   readonly default?: string;
   /** A reconfig does not pick up a change. */
   readonly restart?: true;
+  /** It sizes the slots. A reconfig picks up a change, although HTCondor needs a restart for it. */
+  readonly layout?: true;
   /** Tells the values of a restriction that do restrict. By default all do, except a false boolean. */
   readonly restrictsIf?: (value: string) => boolean;
   /** The values of a restriction that do not restrict still ask for something that Kuntur lacks. */
@@ -45,7 +47,7 @@ export interface Topic {
   readonly knobs: readonly Knob[];
 }
 
-type Details = Pick<Knob, "default" | "restart" | "restrictsIf" | "isMissingOtherwise">;
+type Details = Pick<Knob, "default" | "restart" | "layout" | "restrictsIf" | "isMissingOtherwise">;
 type KnobMaker = (name: string, type: KnobType, help: string, details?: Details) => Knob;
 
 function maker(support: Support): KnobMaker {

@@ -1,24 +1,25 @@
 import { acted, harmless, missing, restriction, type Topic } from "./knob.ts";
 
 const restart = true;
+const layout = true;
 
 export const SLOTS: Topic = {
   title: "Slots and resources",
   role: "agent",
   knobs: [
     acted("STARTD_NAME", "text", "The agent's name, if not the machine's", { restart }),
-    acted("NUM_CPUS", "integer", "Cores on offer", { default: "$(DETECTED_CPUS_LIMIT)", restart }),
-    acted("MEMORY", "integer", "MiB on offer, in place of what is detected", { restart }),
-    acted("RESERVED_MEMORY", "integer", "MiB kept back from jobs", { default: "0", restart }),
-    acted("DISK", "integer", "KiB of disk on offer, in place of what is free", { restart }),
-    acted("RESERVED_DISK", "integer", "MiB of disk kept back from jobs", { restart }),
-    acted("NUM_SLOTS", "integer", "Divides the machine into this many equal static slots", { restart }),
-    acted("SLOT_TYPE_<N>", "text", "A slot's share, such as cpus=2, memory=25%", { restart }),
-    acted("NUM_SLOTS_TYPE_<N>", "integer", "How many slots there are of that type", { restart }),
-    acted("SLOT_TYPE_<N>_PARTITIONABLE", "boolean", "Whether jobs carve their own slots from it", { restart }),
-    acted("MACHINE_RESOURCE_NAMES", "list", "If set, the only custom resources that count", { restart }),
+    acted("NUM_CPUS", "integer", "Cores on offer", { default: "$(DETECTED_CPUS_LIMIT)", layout }),
+    acted("MEMORY", "integer", "MiB on offer, in place of what is detected", { layout }),
+    acted("RESERVED_MEMORY", "integer", "MiB kept back from jobs", { default: "0", layout }),
+    acted("DISK", "integer", "KiB of disk on offer, in place of what is free", { layout }),
+    acted("RESERVED_DISK", "integer", "MiB of disk kept back from jobs", { layout }),
+    acted("NUM_SLOTS", "integer", "Divides the machine into this many equal static slots", { layout }),
+    acted("SLOT_TYPE_<N>", "text", "A slot's share, such as cpus=2, memory=25%", { layout }),
+    acted("NUM_SLOTS_TYPE_<N>", "integer", "How many slots there are of that type", { layout }),
+    acted("SLOT_TYPE_<N>_PARTITIONABLE", "boolean", "Whether jobs carve their own slots from it", { layout }),
+    acted("MACHINE_RESOURCE_NAMES", "list", "If set, the only custom resources that count", { layout }),
     acted("MACHINE_RESOURCE_INVENTORY_<Name>", "text", "A program that detects a resource", { restart }),
-    acted("MACHINE_RESOURCE_<Name>", "text", "A custom resource: a count, or a list of ids", { restart }),
+    acted("MACHINE_RESOURCE_<Name>", "text", "A custom resource: a count, or a list of ids", { layout }),
     acted("STARTD_DETECT_GPUS", "text", "Options for finding GPUs with nvidia-smi, or false", {
       default: "-properties $(GPU_DISCOVERY_EXTRA)",
       restart,
@@ -31,7 +32,7 @@ export const SLOTS: Topic = {
     acted("STARTD_ATTRS", "list", "Knobs copied into every slot ad, as expressions"),
     acted("SLOT<N>_USER", "text", "The account for a slot's jobs that do not run as their owner"),
     acted("SLOT<N>_<N>_USER", "text", "The same, for a dynamic slot"),
-    missing("SLOT<N>_EXECUTE", "path", "A slot's own folder for sandboxes", { restart }),
+    missing("SLOT<N>_EXECUTE", "path", "A slot's own folder for sandboxes"),
     acted("SLOT_WEIGHT", "slot expression", "What a slot's use costs", { default: "Cpus" }),
     acted("MODIFY_REQUEST_EXPR_REQUESTCPUS", "expression", "Rounds a job's cores", {
       default: "quantize(RequestCpus,{1})",
