@@ -1,6 +1,8 @@
 // The commands' bundles, as src/main/cli-loader.ts loads them: each a function, with V8's compiled code beside it.
 import { execFileSync } from "node:child_process";
-import { AS_PROGRAM, bundle } from "./bundling.js";
+import { mkdirSync, rmSync } from "node:fs";
+import { createRequire } from "node:module";
+import { AS_PROGRAM, bundle, replaceFile } from "./bundling.js";
 
 /** Scripts and workflow tools run these all the time, so each gets a bundle with only what it needs. */
 const REHEARSALS = {
@@ -30,6 +32,22 @@ export function buildCommands() {
     const outfile = `dist/condor_${name}.cjs`;
     bundle({ ...AS_FUNCTION, stdin: { contents, resolveDir: "src" }, outdir: undefined, outfile });
     rehearse(line);
+  }
+}
+
+/** Node.js 20 cannot import TypeScript, so the commands' tables are read through a temporary bundle. */
+export async function buildManual() {
+  const contents = `
+    export { catalog } from "./src/main/catalog.ts";
+    export { manualPages } from "./scripts/manual-pages.js";`;
+  const outfile = `dist/manual.${process.pid}.cjs`;
+  bundle({ ...AS_PROGRAM, stdin: { contents, resolveDir: "." }, outdir: undefined, outfile });
+  try {
+    const { catalog, manualPages } = createRequire(import.meta.url)(`../${outfile}`);
+    mkdirSync("dist/man", { recursive: true });
+    for (const [file, text] of await manualPages(catalog)) replaceFile(`dist/man/${file}`, text);
+  } finally {
+    rmSync(outfile);
   }
 }
 

@@ -1,5 +1,5 @@
 import { mkdirSync } from "node:fs";
-import { buildCommands } from "./build-commands.js";
+import { buildCommands, buildManual } from "./build-commands.js";
 import { buildConsole } from "./build-console.js";
 import { buildNative } from "./build-native.js";
 import { AS_PROGRAM, bundle } from "./bundling.js";
@@ -16,5 +16,6 @@ mkdirSync("dist/console", { recursive: true });
 buildNative();
 bundle({ entryPoints: PROGRAMS, inject: ["src/os/debugger-signal.ts"], ...AS_PROGRAM });
 buildCommands();
+await buildManual();
 buildConsole();
 bundle({ entryPoints: LIBRARIES, format: "esm" });

@@ -1,6 +1,5 @@
-import manifest from "../../package.json" with { type: "json" };
-
-export const KUNTUR_VERSION: string = manifest.version;
+/** A test compares this with package.json. Importing that would put all of it into every command's bundle. */
+export const KUNTUR_VERSION: string = "0.1.0";
 
 /** The HTCondor release whose behaviour Kuntur follows. Tools compare it to learn which features they may use. */
 export const CONDOR_VERSION = "25.7.2";

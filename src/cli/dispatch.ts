@@ -1,3 +1,7 @@
+/**
+ * Finds the command that a command line names, parses its options and runs it. A command is a table (`client/command.ts`)
+ * listed in `main/catalog.ts`. Its help, its manual page, its completion and docs/commands.md all come from that table.
+ */
 import { UserError } from "../base/errors.ts";
 import { nearestName } from "../base/names.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
@@ -6,8 +10,6 @@ import { commandWords } from "../os/system.ts";
 
 /** Commands by the name that runs them, such as `condor_q` or `kuntur up`. Each loads only when it is used. */
 export type Catalog = Readonly<Record<string, () => Promise<{ command: Command }>>>;
-
-const HELP_WORD = /^--?h(elp|el|e)?$/;
 
 /** What every launcher calls, with the name of the command that it stands for. */
 export type Main = (program: string) => Promise<void>;
@@ -40,42 +42,65 @@ export function programsOf(names: readonly string[]): string[] {
   return ["kuntur", ...names.filter((name) => !name.startsWith("kuntur "))];
 }
 
+/** The name of a command's manual page: `condor_q`, or `kuntur-token-create`. */
+export function pageOf(program: string): string {
+  return program.replaceAll(" ", "-");
+}
+
 async function runSubcommand(catalog: Catalog, words: readonly string[]): Promise<number> {
-  const [first = "help"] = words;
-  if (first === "--version") {
-    print(`${KUNTUR_VERSION}\n`);
-    return 0;
-  }
+  const [first = "help", ...rest] = words;
+  if (first === "--version") print(`${KUNTUR_VERSION}\n`);
+  else if (isHelp(first)) print(await helpOn(catalog, rest));
+  else return runCommand(catalog, ...findSubcommand(catalog, words));
+  return 0;
+}
+
+function isHelp(word: string): boolean {
+  return /^(help|--?h(elp|el|e)?)$/.test(word);
+}
+
+/** The command that the first one or two words name, and the words that are left for it. */
+function findSubcommand(catalog: Catalog, words: readonly string[]): [program: string, rest: string[]] {
   const programs = new Map(Object.keys(catalog).map((program) => [subcommandOf(program), program]));
   for (const length of [2, 1]) {
     const program = programs.get(words.slice(0, length).join(" "));
-    if (program) return runCommand(catalog, program, words.slice(length));
+    if (program) return [program, words.slice(length)];
   }
-  if (first === "help" || HELP_WORD.test(first)) {
-    print(await overview(catalog));
-    return 0;
+  const [first = ""] = words;
+  const names = [...programs.keys()];
+  const group = names.find((name) => name.includes(" ") && nearestName(first, name.split(" ", 1)));
+  const given = group ? words.slice(0, 2).join(" ") : first;
+  const nearest = nearestName(subcommandOf(given), names) ?? group;
+  const cure = nearest ? `did you mean kuntur ${nearest}?` : "kuntur help lists the commands";
+  throw usageError(`kuntur has no command "${given}"`, cure);
+}
+
+/** `words` name one command in any of its spellings, a group such as `token`, or nothing. */
+async function helpOn(catalog: Catalog, words: readonly string[]): Promise<string> {
+  const name = subcommandOf(words.filter((word) => !isHelp(word)).join(" "));
+  const listed = Object.entries(catalog).filter(([program]) => !name || subcommandOf(program).startsWith(`${name} `));
+  if (listed.length === 0) {
+    const [program] = findSubcommand(catalog, name.split(" "));
+    return helpText(program, await loadCommand(catalog, program));
   }
-  const nearest =
-    [...programs.keys()].find((name) => name.startsWith(`${first} `)) ?? nearestName(first, programs.keys());
-  throw usageError(`kuntur has no command "${first}"`, nearest ? `did you mean kuntur ${nearest}?` : "see kuntur help");
+  const rows: [string, string][] = [];
+  for (const [program, load] of listed) rows.push([subcommandOf(program), (await load()).command.summary]);
+  return `Usage: kuntur COMMAND [ARGUMENT]...\n\n${twoColumns(rows)}\n\nkuntur help COMMAND shows how to use one command.\n`;
+}
+
+async function loadCommand(catalog: Catalog, program: string): Promise<Command> {
+  const load = catalog[program];
+  if (!load) throw usageError(`Kuntur has no command ${program}`, "run kuntur link again to refresh the launchers");
+  return (await load()).command;
 }
 
 async function runCommand(catalog: Catalog, program: string, words: readonly string[]): Promise<number> {
-  const load = catalog[program];
-  if (!load) throw usageError(`Kuntur has no command ${program}`, "run kuntur link again to refresh the launchers");
-  const { command } = await load();
+  const command = await loadCommand(catalog, program);
   const options = { ...command.options, help: HELP_OPTION };
   const args = parseArguments<string>({ ...command, options }, words);
   if (!args.has("help")) return command.run(args);
   print(helpText(program, command));
   return 0;
-}
-
-async function overview(catalog: Catalog): Promise<string> {
-  const rows: [string, string][] = [];
-  for (const [program, load] of Object.entries(catalog))
-    rows.push([subcommandOf(program), (await load()).command.summary]);
-  return `Usage: kuntur COMMAND [ARGUMENT]...\n\n${twoColumns(rows)}\n\nAdd --help to a command for its options.\n`;
 }
 
 export const HELP_OPTION: Option = { help: "Show how the command is used", shortest: 1 };

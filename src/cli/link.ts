@@ -1,19 +1,23 @@
 import {
   chmodSync,
+  existsSync,
   lstatSync,
   mkdirSync,
   readFileSync,
+  readlinkSync,
   realpathSync,
   renameSync,
+  rmSync,
   statSync,
+  symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
-import { type Command, defineCommand, usageError } from "../client/command.ts";
+import { type Command, defineCommand, printError, usageError } from "../client/command.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
 import { distFile } from "../os/system.ts";
-import { programsOf } from "./dispatch.ts";
+import { pageOf, programsOf } from "./dispatch.ts";
 import { JSON_OPTION, printResult } from "./json.ts";
 
 const MARK = "// Written by kuntur link.";
@@ -23,11 +27,15 @@ const MAX_INTERPRETER_BYTES = 125;
 export function linkCommand(programs: readonly string[]): Command {
   const names = programsOf(programs);
   return defineCommand({
-    summary: "Write launchers for kuntur and every HTCondor command into a folder",
+    summary: "Install kuntur and the HTCondor commands that it supports into a folder",
     operands: "DIR",
     details:
-      "Put the folder first on PATH, and HTCondor's commands are Kuntur's, for anyone who can read the installation.",
-    options: { force: { help: "Replace files of these names that are not Kuntur's launchers" }, ...JSON_OPTION },
+      "With the folder first on PATH, condor_q and the rest run Kuntur, for anyone who can read the installation. " +
+      "The manual pages are linked where man looks for them: in ../share/man if the folder is named bin, and otherwise in its subfolder man.",
+    options: {
+      force: { help: "Replace commands and manual pages of the same names that are not Kuntur's" },
+      ...JSON_OPTION,
+    },
     run(args) {
       const [given, ...others] = args.operands;
       if (given === undefined || others.length > 0)
@@ -35,7 +43,8 @@ export function linkCommand(programs: readonly string[]): Command {
       const folder = resolve(given);
       try {
         mkdirSync(folder, { recursive: true, mode: 0o755 });
-        const missing = names.filter((name) => !leadsToKuntur(join(folder, name)));
+        // npm's own link to the command is left as it is.
+        const missing = names.filter((name) => !isSameFile(join(folder, name), distFile("../bin/kuntur")));
         if (!args.has("force")) for (const name of missing) refuseToReplace(join(folder, name));
         for (const name of missing) writeLauncher(join(folder, name), name);
       } catch (error) {
@@ -46,17 +55,54 @@ export function linkCommand(programs: readonly string[]): Command {
           cure: "name a folder that you can write to",
         });
       }
-      return printResult(args, { folder, commands: names }, `Linked ${names.length} commands into ${folder}.\n`);
+      const status = printResult(
+        args,
+        { folder, commands: names },
+        `Linked ${names.length} commands into ${folder}.\n`,
+      );
+      try {
+        linkManual(folder, ["kuntur", ...programs], args.has("force"));
+      } catch (error) {
+        printError(`WARNING: the manual pages were not linked: ${messageOf(error)}\n`);
+      }
+      printError(pathAdvice(folder));
+      return status;
     },
   });
 }
 
-/** As npm's own link to the command does, which is best left as it is. */
-function leadsToKuntur(path: string): boolean {
-  return (
-    statSync(path, { throwIfNoEntry: false }) !== undefined &&
-    realpathSync(path) === realpathSync(distFile("../bin/kuntur"))
-  );
+function isSameFile(path: string, other: string): boolean {
+  return existsSync(path) && realpathSync(path) === realpathSync(other);
+}
+
+/** `man` derives these places from PATH, so nobody has to set MANPATH. */
+function linkManual(folder: string, programs: readonly string[], force: boolean): void {
+  const section = join(folder, basename(folder) === "bin" ? "../share/man/man1" : "man/man1");
+  mkdirSync(section, { recursive: true, mode: 0o755 });
+  for (const program of programs) {
+    const page = `man/${pageOf(program)}.1`;
+    const path = join(section, basename(page));
+    if (isSameFile(path, distFile(page))) continue;
+    const found = lstatSync(path, { throwIfNoEntry: false });
+    if (found && !force && !(found.isSymbolicLink() && readlinkSync(path).endsWith(`/dist/${page}`))) {
+      printError(`WARNING: ${path} is not Kuntur's and was kept; --force replaces it\n`);
+      continue;
+    }
+    rmSync(path, { force: true });
+    symlinkSync(distFile(page), path);
+  }
+}
+
+/** Empty if a shell finds the folder's commands first. */
+function pathAdvice(folder: string): string {
+  const entries = (process.env.PATH ?? "").split(":").filter(isAbsolute);
+  const place = entries.findIndex((entry) => isSameFile(entry, folder));
+  const rival = entries.slice(0, place).find((entry) => existsSync(join(entry, "condor_q")));
+  if (place >= 0 && rival === undefined) return "";
+  const problem =
+    place < 0 ? `${folder} is not on your PATH` : `The commands in ${rival} come before these on your PATH`;
+  const line = `export PATH='${folder.replaceAll("'", "'\\''")}':"$PATH"`;
+  return `${problem}. Run this line, and add it to your shell's start-up file, such as ~/.bashrc:\n  ${line}\n`;
 }
 
 function refuseToReplace(path: string): void {

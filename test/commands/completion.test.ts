@@ -10,6 +10,7 @@ const wordsOf = (answer) => answer.replace(/\t.*/g, "").trim().replaceAll("\n", 
 
 test.each([
   ["kuntur to", "words token"],
+  ["kuntur help token l", "words list"],
   ["kuntur token ", "words create list revoke"],
   ["/usr/bin/kuntur cap --l", "words --lift"],
   ["kuntur down ", "words --fast --json --help"],

@@ -32,6 +32,8 @@ export async function suggest(catalog: Catalog, line: readonly string[]): Promis
 }
 
 async function answerFor(catalog: Catalog, [path = "", ...words]: readonly string[], start: string): Promise<Answer> {
+  if (basename(path) === "kuntur" && words[0] === "help")
+    return { kind: "words", suggestions: await subcommands(catalog, words.slice(1), start) };
   for (const [program, load] of Object.entries(catalog)) {
     const name = basename(path) === "kuntur" ? subcommandOf(program).split(" ") : [];
     if (name.length > 0 ? name.some((word, index) => word !== words[index]) : program !== basename(path)) continue;
