@@ -1,9 +1,15 @@
 /** The texts that `condor_config_val` prints, in HTCondor's layouts, which scripts parse. */
 import { UserError } from "../../base/errors.ts";
+import { toBytes } from "../classad/bytes.ts";
 import { evaluate, printValue } from "../classad/index.ts";
-import { type Config, type Definition, patternOf } from "./config.ts";
+import { compilePattern } from "../classad/patterns/pattern.ts";
+import { stepsSpent, withBudget } from "../classad/runtime.ts";
+import { excerpt } from "../macros/index.ts";
+import type { Config, Definition } from "./config.ts";
 import { defaultOf } from "./knobs/table.ts";
 import { templateNames, templateSources } from "./templates/table.ts";
+
+const MAX_MATCHING_STEPS = 5_000_000;
 
 export type View = "expanded" | "raw" | "default" | "evaluate";
 
@@ -51,7 +57,7 @@ export function dump(
   patterns: readonly string[],
   view: View,
   isVerbose: boolean,
-  compile: (pattern: string) => { test(name: string): boolean } = patternOf,
+  compile: (pattern: string) => { test(name: string): boolean } = namePatterns(),
 ): string {
   const definitions = inForce(config);
   const entry = (definition: Definition): (string | false)[] => [
@@ -182,4 +188,30 @@ function note(label: string, text: string | undefined): string | false {
 
 function linesOf(lines: readonly (string | false)[]): string {
   return lines.map((line) => (line === false ? "" : `${line}\n`)).join("");
+}
+
+/** Anyone who may read can send a daemon patterns, so all those of one listing share a limit on their work. */
+function namePatterns(): (source: string) => { test(name: string): boolean } {
+  const limit = stepsSpent() + MAX_MATCHING_STEPS;
+  const bounded = <Result>(work: () => Result | undefined, problem: string, cure: string): Result => {
+    const result = withBudget(work, undefined);
+    if (result === undefined || stepsSpent() > limit) throw new UserError({ code: "bad-pattern", problem, cure });
+    return result;
+  };
+  return (source) => {
+    const shown = `"${excerpt(source.replace("(?i)", ""))}"`;
+    const pattern = bounded(
+      () => compilePattern(toBytes(source), ""),
+      `${shown} is not a valid regular expression`,
+      "check its brackets, and write .* for any text",
+    );
+    return {
+      test: (name) =>
+        bounded(
+          () => pattern.search(name) !== undefined,
+          `${shown} takes too long to match`,
+          "write fewer or simpler patterns",
+        ),
+    };
+  };
 }

@@ -1,6 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { ClassAd, ERROR, evaluate, parseExpr } from "../../../src/languages/classad/index.ts";
+import { ClassAd, evaluate, parseExpr } from "../../../src/languages/classad/index.ts";
+import { Backtracker } from "../../../src/languages/classad/patterns/backtracker.ts";
+import { compilePattern } from "../../../src/languages/classad/patterns/pattern.ts";
+import { withBudget } from "../../../src/languages/classad/runtime.ts";
 import { testValues } from "./helpers.ts";
 
 testValues(
@@ -41,6 +44,7 @@ testValues(
   "a pattern that would backtrack for ever gets its answer in linear time, or else is an error",
   String.raw`regexp("^(x+x+)+y", "${"x".repeat(60)}") → false
   regexps("^(?:(x+x+)+y|(x*))", "${"x".repeat(40)}", "\2") → "${"x".repeat(40)}"
+  regexp("^(?=x)(x+x+)+y", "${"x".repeat(5000)}") → false
   regexp("^(x+x+)+\1y", "${"x".repeat(60)}") → error
   regexp("((x{999}){999}){999}", "x") → error`,
 );
@@ -60,7 +64,7 @@ test("a long subject does not overflow the stack", () => {
   expect(firstMatch("^(?:a|b)*", "ab".repeat(10_000))).toHaveLength(20_002);
 });
 
-test("patterns that mean the same in JavaScript match the same text", () => {
+test("patterns that mean the same in JavaScript match the same text, with or without memoization", () => {
   const { pattern } = fc.letrec<{ atom: string; pattern: string }>((tie) => ({
     // Every atom takes at least a byte, since the two differ on loops that match nothing.
     atom: fc.oneof(
@@ -74,10 +78,10 @@ test("patterns that mean the same in JavaScript match the same text", () => {
   }));
   const subject = fc.string({ unit: fc.constantFrom("a", "b", "c", " "), maxLength: 10 });
   const property = fc.property(pattern, subject, (source, text) => {
-    const result = firstMatch(source, text);
-    // RE2 cannot rescue an exponential pattern that has lookaround.
-    fc.pre(result !== ERROR || !source.includes("(?"));
-    expect(result).toBe(text.replace(new RegExp(source), "<$&>"));
+    expect(firstMatch(source, text)).toBe(text.replace(new RegExp(source), "<$&>"));
+    const { assembly } = withBudget(() => compilePattern(source, ""), undefined);
+    const [plain, memoized] = [false, true].map((memoizes) => new Backtracker(assembly, text, 1e7, memoizes).search(0));
+    expect(memoized).toEqual(plain);
   });
   fc.assert(property, { seed: 11, numRuns: 1000 });
 });

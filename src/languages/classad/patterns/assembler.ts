@@ -37,6 +37,8 @@ export interface Assembly {
   readonly entries: readonly Instruction[];
   readonly registerCount: number;
   readonly size: number;
+  /** It has a backreference, a recursion or a test of a group, so a failure depends on the way that led to it. */
+  readonly readsGroups: boolean;
 }
 
 const ACCEPT: Instruction = { op: "accept" };
@@ -53,6 +55,7 @@ class Assembler implements Assembly {
   readonly entries: Instruction[] = [];
   registerCount: number;
   size = 0;
+  readsGroups = false;
 
   constructor(private readonly tree: PatternTree) {
     this.registerCount = 3 * (tree.groupCount + 1);
@@ -101,6 +104,7 @@ class Assembler implements Assembly {
   }
 
   private numberOf(label: GroupLabel): number {
+    this.readsGroups = true;
     const number = typeof label === "number" ? label : this.tree.groupNumbers.get(label);
     return number !== undefined && number <= this.tree.groupCount ? number : refusePattern();
   }

@@ -6,6 +6,8 @@ import type { Anchor, Captures } from "./tree.ts";
 const MAX_LOOK_DEPTH = 200;
 const NEWLINE = 0x0a;
 const BYTES_PER_STEP = 8;
+const MEMO_STEPS = 16;
+const MEMO_BYTES_PER_STEP = 32;
 
 interface Call {
   readonly group: number;
@@ -23,7 +25,16 @@ interface Thread {
   readonly call: Call | undefined;
 }
 
-/** Matches as PCRE does, by trying each way in turn, but stops when its steps run out. */
+/** The positions at which each fork or span has been reached. */
+type Visited = Map<Instruction, Uint8Array>;
+
+/**
+ * Matches as PCRE does, by trying each way in turn, but stops when its steps run out.
+ *
+ * With `memoizes`, it passes each fork and span at most once at each position, since what failed from there would fail
+ * again. That takes linear time, or quadratic with lookaround and atomic groups, which each start afresh. A repeated
+ * group that can match nothing may then end a round sooner than in PCRE, as it does in any linear engine.
+ */
 export class Backtracker {
   private searchStart = 0;
   private depth = 0;
@@ -35,6 +46,7 @@ export class Backtracker {
     private readonly subject: string,
     /** Negative once they have run out, when the answer means nothing. */
     public steps: number,
+    private readonly memoizes: boolean,
   ) {}
 
   search(from: number): Captures | undefined {
@@ -43,32 +55,33 @@ export class Backtracker {
     const first = entry.op === "note" ? entry.next : entry;
     const last = first.op === "anchor" && first.anchor === "start" ? 0 : this.subject.length;
     const registers: number[] = Array(registerCount).fill(-1);
+    const visited = this.memoizes ? new Map() : undefined;
     this.searchStart = from;
     this.steps -= registerCount >> 2;
     for (let at = from; at <= last && this.steps >= 0; at++) {
       this.steps -= 1 / BYTES_PER_STEP;
       if (first.op === "byte" && !first.set[this.subject.charCodeAt(at)]) continue;
-      const found = this.attempt(entry, at, registers);
+      const found = this.attempt(entry, at, registers, visited);
       if (found) return found;
     }
     return undefined;
   }
 
-  private attempt(instruction: Instruction, at: number, registers: Captures): Captures | undefined {
+  private attempt(instruction: Instruction, at: number, registers: Captures, visited?: Visited): Captures | undefined {
     if (++this.depth > MAX_LOOK_DEPTH) this.steps = -1;
     const threads: Thread[] = [{ instruction, at, lowest: at, registers, call: undefined }];
     let found: Captures | undefined;
     for (let thread = threads.at(-1); thread && !found && this.steps >= 0; thread = threads.at(-1)) {
       const from = thread.at--;
       if (from === thread.lowest) threads.pop();
-      found = this.follow(thread, from, threads);
+      found = this.follow(thread, from, threads, visited);
     }
     this.depth--;
     return found;
   }
 
   /** Runs one thread until it fails or accepts, leaving the ways that it passed over in `threads`. */
-  private follow(thread: Thread, from: number, threads: Thread[]): Captures | undefined {
+  private follow(thread: Thread, from: number, threads: Thread[], visited?: Visited): Captures | undefined {
     const { subject } = this;
     let { instruction: step, registers, call } = thread;
     let at = from;
@@ -79,15 +92,13 @@ export class Backtracker {
           break;
         case "span": {
           const lowest = at + step.least;
-          const limit = Math.min(subject.length, at + step.most);
-          const start = at;
-          while (at < limit && step.set[subject.charCodeAt(at)]) at++;
-          this.steps -= (at - start) / BYTES_PER_STEP;
+          at = this.endOfSpan(step, at, visited);
           if (at < lowest) return undefined;
           if (at > lowest) threads.push({ instruction: step.next, at: at - 1, lowest, registers, call });
           break;
         }
         case "fork":
+          if (visited && !this.isNew(visited, step, at)) return undefined;
           threads.push({ instruction: step.otherwise, at, lowest: at, registers, call });
           break;
         case "note":
@@ -115,14 +126,14 @@ export class Backtracker {
           if (at < 0) return undefined;
           break;
         case "atomic": {
-          const inner = this.attempt(step.body, at, registers);
+          const inner = this.attempt(step.body, at, registers, visited && new Map());
           if (!inner) return undefined;
           registers = inner;
           at = this.end;
           break;
         }
         case "look": {
-          const inner = this.attempt(step.body, at, registers);
+          const inner = this.attempt(step.body, at, registers, visited && new Map());
           registers = inner ?? registers;
           step = inner ? step.next : step.otherwise;
           continue;
@@ -147,6 +158,36 @@ export class Backtracker {
       step = step.next;
     }
     return undefined;
+  }
+
+  /** An unbounded span stops short of where it has been before, since all from there on has been tried. */
+  private endOfSpan(span: Instruction & { op: "span" }, start: number, visited?: Visited): number {
+    const { subject } = this;
+    const limit = Math.min(subject.length, start + span.most);
+    const memo = span.most === Number.POSITIVE_INFINITY ? visited : undefined;
+    const unchecked = memo ? Math.min(limit, start + span.least) : limit;
+    let at = start;
+    while (at < unchecked && span.set[subject.charCodeAt(at)]) at++;
+    this.steps -= (at - start) / BYTES_PER_STEP;
+    if (!memo || at < start + span.least) return at;
+    while (this.steps >= 0 && this.isNew(memo, span, at)) {
+      if (at === limit || !span.set[subject.charCodeAt(at)]) return at;
+      at++;
+    }
+    return at - 1;
+  }
+
+  private isNew(visited: Visited, instruction: Instruction, at: number): boolean {
+    let reached = visited.get(instruction);
+    if (!reached) {
+      reached = new Uint8Array(this.subject.length + 1);
+      visited.set(instruction, reached);
+      this.steps -= MEMO_STEPS + reached.length / MEMO_BYTES_PER_STEP;
+    }
+    this.steps--;
+    if (reached[at]) return false;
+    reached[at] = 1;
+    return true;
   }
 
   private copy(registers: Captures): number[] {

@@ -1,8 +1,7 @@
 import { TextCache } from "../cache.ts";
-import { budget, spend } from "../runtime.ts";
+import { budget, EXHAUSTED, spend } from "../runtime.ts";
 import { type Assembly, assemble } from "./assembler.ts";
 import { Backtracker } from "./backtracker.ts";
-import { searchLinearly } from "./linear.ts";
 import { parsePattern } from "./parser.ts";
 import { BAD_PATTERN, type Captures, type PatternTree } from "./tree.ts";
 
@@ -25,13 +24,16 @@ export class Pattern {
     return this.tree.groupCount;
   }
 
-  /** Backtracking is quickest for the usual pattern. One that it cannot settle on half the budget goes to RE2. */
+  /** Plain backtracking is quickest for the usual pattern. One that uses up half the budget is tried again, memoized. */
   search(subject: string, from = 0): Captures | undefined {
-    const allowance = budget.steps >> 1;
-    const backtracker = new Backtracker(this.assembly, subject, allowance);
-    const found = backtracker.search(from)?.slice(0, 2 * (this.groupCount + 1));
-    spend(SEARCH_STEPS + Math.ceil(allowance - backtracker.steps));
-    return backtracker.steps >= 0 ? found : searchLinearly(this.tree, subject, from);
+    for (const memoizes of this.assembly.readsGroups ? [false] : [false, true]) {
+      const allowance = memoizes ? budget.steps : budget.steps >> 1;
+      const backtracker = new Backtracker(this.assembly, subject, allowance, memoizes);
+      const found = backtracker.search(from)?.slice(0, 2 * (this.groupCount + 1));
+      spend(SEARCH_STEPS + Math.ceil(allowance - backtracker.steps));
+      if (backtracker.steps >= 0) return found;
+    }
+    throw EXHAUSTED;
   }
 }
 
