@@ -38,6 +38,20 @@ const order = z.object({
   untilMs: maybe,
   ended: z.object({ atMs: number, by: text }).optional(),
 });
+const run = z.object({
+  id: text,
+  cluster: count,
+  proc: count,
+  claims: z.array(z.object({ machine: text, slotName: text, claim })).min(1),
+  charge: z.object({ submitter: text, weight: number, limits: z.array(z.tuple([text, number])) }),
+  negotiators: z.array(text),
+  leaseSeconds: number,
+  vacateSeconds: number,
+  matchedAtMs: number,
+  slotAd: adRecord.optional(),
+  unedited: adRecord.optional(),
+});
+const stop = z.object({ order: z.object({ reason: text, graceSeconds: number }), deferred: z.array(z.object()) });
 
 /** What the manager relies on in each table. A row may hold more. */
 const SHAPES: Readonly<Record<Table, z.ZodType>> = {
@@ -54,27 +68,25 @@ const SHAPES: Readonly<Record<Table, z.ZodType>> = {
     nodeLessons: z.array(z.tuple([text, lessons])).optional(),
   }),
   jobs: ad.refine((job) => "ProcId" in job, "ProcId is missing"),
-  runs: z.object({
-    id: text,
-    cluster: count,
-    proc: count,
-    machine: text,
-    slotName: text,
-    claim,
-    charge: z.object({ submitter: text, weight: number, limits: z.array(z.tuple([text, number])) }),
-    negotiators: z.array(text),
-    leaseSeconds: number,
-    vacateSeconds: number,
-    matchedAtMs: number,
-    slotAd: adRecord.optional(),
-    unedited: adRecord.optional(),
-    stopping: z
-      .object({ order: z.object({ reason: text, graceSeconds: number }), deferred: z.array(z.object()) })
-      .optional(),
-    publishing: z
-      .object({ outcome: z.object({ ending: z.object({ kind: text }), usage: z.object() }), endedAtMs: number })
-      .optional(),
-  }),
+  runs: z.discriminatedUnion("state", [
+    run.extend({ state: z.literal("starting") }),
+    run.extend({ state: z.literal("executing"), executingSinceMs: number }),
+    run.extend({ state: z.literal("stopping"), executingSinceMs: maybe, stop }),
+    run.extend({
+      state: z.literal("publishing"),
+      executingSinceMs: maybe,
+      stop: stop.optional(),
+      outcome: z.object({ ending: z.object({ kind: text }), usage: z.object() }),
+      endedAtMs: number,
+    }),
+    run.extend({
+      state: z.literal("kept"),
+      exit: z.object({ kind: z.enum(["code", "signal"]) }),
+      usage: z.object(),
+      endedAtMs: number,
+      recipe: text,
+    }),
+  ]),
   machines: z.unknown(),
   accounts: z.object({
     priority: number,

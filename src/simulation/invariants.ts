@@ -4,7 +4,7 @@ import { invariant } from "../base/errors.ts";
 import { closureOf } from "../core/closure.ts";
 import { judge, takesUp } from "../core/matching/eligibility.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
-import { idOf, isActive, type Job, type Run, Status } from "../core/queue/job.ts";
+import { claimOf, holdsClaims, idOf, isActive, type Job, machineOf, type Run, Status } from "../core/queue/job.ts";
 import { deferralOf, failedMachinesOf, machineOfSlot, pauseOf, waitsForOtherMachines } from "../core/queue/waiting.ts";
 import { STANDARD_RESOURCES } from "../core/slots/slot.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
@@ -87,13 +87,15 @@ export class Invariants {
     for (const { table, key, body } of changes) {
       if (table === "orders" && body) this.orders.set(body.id, body);
       if (table !== "runs") continue;
-      if (body && !body.publishing && !this.claims.has(body.id)) starts.push(body);
-      if (body && !body.publishing) this.claims.set(body.id, body);
+      if (body && holdsClaims(body) && !this.claims.has(body.id)) starts.push(body);
+      if (body && holdsClaims(body)) this.claims.set(body.id, body);
       else this.claims.delete(key[0]);
     }
-    for (const { id, machine, matchedAtMs, drainId } of starts) {
+    for (const start of starts) {
+      const { id, matchedAtMs, drainId } = start;
+      const machine = machineOf(start);
       const held = [...this.claims.values()].reduce(
-        (sum, run) => sum + (run.machine === machine ? (run.claim.resources.Cpus ?? 0) : 0),
+        (sum, run) => sum + (machineOf(run) === machine ? (claimOf(run).resources.Cpus ?? 0) : 0),
         0,
       );
       for (const order of this.orders.values()) {
@@ -183,13 +185,13 @@ function checkUsage({ context, parts: { machines } }: Manager, jobs: readonly Jo
     const { run } = job;
     invariant(!isActive(job) || run, `running job ${idOf(job)} has a run`);
     invariant(
-      !run || machines.named(run.machine).claims.has(run.id) === !run.publishing,
+      !run || machines.named(machineOf(run)).claims.has(run.id) === holdsClaims(run),
       `run ${run?.id} holds a claim until it ends`,
     );
   }
   for (const { settings, accountant } of context.negotiators.all) {
     const runs = jobs.flatMap(({ run }) =>
-      run && !run.publishing && run.negotiators.includes(settings.daemon) ? run : [],
+      run && holdsClaims(run) && run.negotiators.includes(settings.daemon) ? run : [],
     );
     for (const name of new Set([
       ...runs.map(({ charge }) => charge.submitter),

@@ -54,7 +54,7 @@ export function requireKnownSchema(store: string, schema: number, migrations: re
   });
 }
 
-/** For a reader, which cannot migrate. Returns the tables of that schema. No release so far has changed a table's form. */
+/** For a reader, which cannot migrate. Returns the tables of that schema. No release so far has changed a table's columns. */
 export function tablesOf(store: string, schema: number, migrations: readonly string[]): Table[] {
   requireKnownSchema(store, schema, migrations);
   if (schema === 0) {

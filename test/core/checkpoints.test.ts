@@ -5,7 +5,7 @@ import { periodicStep } from "../../src/core/queue/policy.ts";
 import { ClassAd, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 
 function running(checkpoints: Run["checkpoints"]) {
-  const run = { matchedAtMs: 0, executingSinceMs: 0, charge: { weight: 1 }, checkpoints } as Run;
+  const run = { state: "executing", matchedAtMs: 0, executingSinceMs: 0, charge: { weight: 1 }, checkpoints } as Run;
   const ad = ClassAd.fromRecord({ AllowedExecuteDuration: 100, CommittedTime: checkpoints?.count ? 90 : 0 });
   return { run, job: { ad, run, status: Status.running } as Job };
 }

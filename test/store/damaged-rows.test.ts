@@ -83,9 +83,16 @@ test("the row of a running job ends its run, and the next job starts", async () 
   expect(ids).toContain("1.1");
 });
 
-test("a run's row holds its job, and frees its slot", async () => {
+test.for([
+  { claims: [{ claim: 7 }] },
+  { claims: [] },
+  { state: "running" },
+  { state: "stopping" },
+  { state: "publishing" },
+  { state: "kept" },
+])("a run's row with %j holds its job, and frees its slot", async (damage) => {
   const { pool, errors } = await restartWith(async ({ store }) =>
-    (await rowsOf(store, "runs")).map(([id, run]) => ({ table: "runs", key: [id], body: { ...run, claim: 7 } })),
+    (await rowsOf(store, "runs")).map(([id, run]) => ({ table: "runs", key: [id], body: { ...run, ...damage } })),
   );
 
   expect(await pool.jobValues("JobStatus")).toEqual([5, 2, 1, 1]);

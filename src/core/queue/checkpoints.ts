@@ -1,7 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
 import { type ClassAd, Real } from "../../languages/classad/index.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
-import type { Job, Run } from "./job.ts";
+import { type Checkpoints, type Job, type Run, type StoredRun, startOf } from "./job.ts";
 import { plus, type Step } from "./transitions.ts";
 
 /** When a job's files are kept for its next run. */
@@ -11,15 +11,8 @@ export interface CheckpointRule {
   readonly onEviction: boolean;
 }
 
-/** An agent's word on a run's checkpoints. It may come twice. */
-export interface CheckpointNews {
-  readonly atMs: number;
-  /** How many this run has saved. */
-  readonly count: number;
-  readonly isSaving: boolean;
-  /** Why an evicted job's files were not kept. */
-  readonly problem?: string;
-}
+/** An agent's report of a run's checkpoints. It may come twice. */
+export type CheckpointNews = Omit<Checkpoints, "savedAtMs"> & { readonly atMs: number };
 
 export function checkpointRuleOf(job: ClassAd): CheckpointRule | undefined {
   const onEviction = job.string("WhenToTransferOutput")?.toUpperCase() === "ON_EXIT_OR_EVICT";
@@ -34,7 +27,7 @@ export function isCheckpointExit(rule: CheckpointRule | undefined, exit: Exit): 
 }
 
 /** The time up to a checkpoint is not lost, whatever becomes of the run. */
-export function checkpointed(job: Readonly<Job>, run: Readonly<Run>, { atMs, count }: CheckpointNews): Step {
+export function checkpointed(job: Readonly<Job>, run: Run, { atMs, count }: CheckpointNews): Step {
   const set = {
     ...committed(job, run, atMs),
     NumCkpts: plus(job, "NumCkpts", count - (run.checkpoints?.count ?? 0)),
@@ -44,7 +37,7 @@ export function checkpointed(job: Readonly<Job>, run: Readonly<Run>, { atMs, cou
 }
 
 /** Credits the time since the run's start or its last checkpoint. */
-export function committed(job: Readonly<Job>, run: Readonly<Run>, untilMs: number): NonNullable<Step["set"]> {
+export function committed(job: Readonly<Job>, run: StoredRun, untilMs: number): NonNullable<Step["set"]> {
   const seconds = Math.max(0, secondsOf(untilMs) - secondsOf(run.checkpoints?.savedAtMs ?? run.matchedAtMs));
   return {
     CommittedTime: plus(job, "CommittedTime", seconds),
@@ -53,6 +46,6 @@ export function committed(job: Readonly<Job>, run: Readonly<Run>, untilMs: numbe
 }
 
 /** From when `allowed_execute_duration` counts, unless the job is not executing. */
-export function executingSinceMs({ executingSinceMs: startedAtMs, checkpoints }: Readonly<Run>): number | undefined {
-  return checkpoints?.isSaving ? undefined : (checkpoints?.savedAtMs ?? startedAtMs);
+export function executingSinceMs(run: Run): number | undefined {
+  return run.checkpoints?.isSaving ? undefined : (run.checkpoints?.savedAtMs ?? startOf(run));
 }

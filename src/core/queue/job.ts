@@ -4,7 +4,6 @@ import type { Exit, JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
 import type { ClaimActivity } from "../slots/claim-activity.ts";
 import type { Claim } from "../slots/slot.ts";
-import type { CheckpointNews } from "./checkpoints.ts";
 import type { Outcome, RunId, StopOrder, Usage } from "./outcome.ts";
 
 /** The values of the `JobStatus` attribute. */
@@ -54,53 +53,107 @@ export interface Job {
   undelivered: number;
 }
 
-/** One attempt at a job. It is stored in this form, so a change to it needs a migration. */
-export interface Run {
-  readonly id: RunId;
-  readonly cluster: number;
-  readonly proc: number;
+/** A run's share of one slot. */
+export interface RunClaim {
   readonly machine: string;
   readonly slotName: string;
   readonly claim: Claim;
-  readonly charge: Charge;
-  /** Those in whose books it stands, by their names in `DAEMON_LIST`. */
-  negotiators: readonly string[];
-  readonly leaseSeconds: number;
-  vacateSeconds: number;
-  readonly matchedAtMs: number;
-  /** The slot's ad, kept only if the job has `$$()` in it, which the names of its files may depend on. */
-  slotAd?: AdRecord;
-  /** What attributes were before they were edited during the run. Its files go by the ad that it began with. */
-  unedited?: AdRecord;
-  /** The drain that let it in as backfill. */
-  readonly drainId?: number;
-  executingSinceMs?: number;
-  /** The agent's last word on what the job is doing. */
-  activity?: Pick<ClaimActivity, "activity" | "sinceMs" | "suspendedMs">;
-  /** Why it is to stay suspended, whatever the machine's policy says. */
-  pause?: string;
-  checkpoints?: Omit<CheckpointNews, "atMs"> & { readonly savedAtMs?: number };
-  /** Why its files cannot move just now, as a sentence. */
-  delay?: string;
-  /** The job must leave when its retirement is over. */
-  notice?: { readonly cause: "drain" | "vacate" | "preemption"; readonly reason: string; readonly for?: JobId };
-  /** The log tells of a hold or a removal only after the eviction that it causes, so those events wait here. */
-  stopping?: { readonly order: StopOrder; readonly deferred: LogEvent[] };
-  /** Set from when the result is committed, and the claim given up, until the output is in place. */
-  publishing?: { readonly outcome: Outcome; readonly endedAtMs: number };
-  /** Set once the run is over, for as long as its machine keeps its undelivered output. */
-  readonly kept?: {
-    readonly exit: Exit;
-    readonly usage: Usage;
-    readonly endedAtMs: number;
-    /** What the job ran on. */
-    readonly recipe: string;
-    /** The job's list of outputs, if the sandbox lacks one of them. */
-    readonly lackingList?: string;
-  };
 }
 
-export type KeptRun = Run & Required<Pick<Run, "kept">>;
+/** What a run has in every state. */
+interface RunBase {
+  readonly id: RunId;
+  readonly cluster: number;
+  readonly proc: number;
+  /** The job's process runs in the first. The scheduler gives each run exactly one. */
+  readonly claims: readonly [RunClaim, ...RunClaim[]];
+  readonly charge: Charge;
+  /** Those whose accountants are charged for it, by their names in `DAEMON_LIST`. */
+  readonly negotiators: readonly string[];
+  readonly leaseSeconds: number;
+  readonly vacateSeconds: number;
+  readonly matchedAtMs: number;
+  /** The slot's ad, kept only if the job has `$$()` in it, which the names of its files may depend on. */
+  readonly slotAd?: AdRecord;
+  /** The drain that let it in as backfill. */
+  readonly drainId?: number;
+  /** The job must leave when its retirement is over. */
+  readonly notice?: Notice;
+  readonly checkpoints?: Checkpoints;
+}
+
+export interface Notice {
+  readonly cause: "drain" | "vacate" | "preemption";
+  readonly reason: string;
+  readonly for?: JobId;
+}
+
+export interface Checkpoints {
+  /** How many this run has saved. */
+  readonly count: number;
+  readonly isSaving: boolean;
+  /** Why an evicted job's files were not kept. */
+  readonly problem?: string;
+  readonly savedAtMs?: number;
+}
+
+/** What users have done to the job since the run began. */
+interface UserChanges {
+  /** What edited attributes were before. The run's files go by the ad that it began with. */
+  readonly unedited?: AdRecord;
+  /** Why it is to stay suspended, whatever the machine's policy says. */
+  readonly pause?: string;
+}
+
+/** The latest reports about a run that is on its machine. */
+interface Progress {
+  readonly activity?: Pick<ClaimActivity, "activity" | "sinceMs" | "suspendedMs">;
+  /** Why its files cannot move just now, as a sentence. */
+  readonly delay?: string;
+}
+
+export interface Stop {
+  readonly order: StopOrder;
+  /** The log records a hold or a removal only after the eviction that it causes, so those events wait here. */
+  readonly deferred: readonly LogEvent[];
+}
+
+/** Without `executingSinceMs`, a run was stopped, or ended, before its process started. */
+export type LiveRun = RunBase &
+  UserChanges &
+  Progress &
+  (
+    | { readonly state: "starting" }
+    | { readonly state: "executing"; readonly executingSinceMs: number }
+    | { readonly state: "stopping"; readonly executingSinceMs?: number; readonly stop: Stop }
+  );
+
+export interface PublishingRun extends RunBase, UserChanges {
+  readonly state: "publishing";
+  readonly executingSinceMs?: number;
+  /** If the job was evicted, held or removed, before the end or since. */
+  readonly stop?: Stop;
+  readonly outcome: Outcome;
+  readonly endedAtMs: number;
+}
+
+/** No longer its job's run. Its files go by the job's present ad, so that `condor_qedit` can correct them. */
+export interface KeptRun extends RunBase {
+  readonly state: "kept";
+  readonly exit: Exit;
+  readonly usage: Usage;
+  readonly endedAtMs: number;
+  /** What the job ran on. */
+  readonly recipe: string;
+  /** The job's list of outputs, if the sandbox lacks one of them. */
+  readonly lackingList?: string;
+}
+
+/** A job's current attempt. `run.ts` describes the states, and has the one function that changes them. */
+export type Run = LiveRun | PublishingRun;
+
+/** Runs are stored in this form, so a change to it needs a migration. */
+export type StoredRun = Run | KeptRun;
 
 export function idOf({ cluster, proc }: Job): string {
   return `${cluster.id}.${proc}`;
@@ -120,39 +173,54 @@ export function hasOneSubmitter({ template, hasOwnGroups }: Cluster): boolean {
   return !hasOwnGroups && (template.get("AccountingGroup")?.kind ?? "literal") === "literal";
 }
 
-export function claimOf(run: Run): Claim {
-  return run.claim;
+export function machineOf({ claims }: StoredRun): string {
+  return claims[0].machine;
 }
 
-export function stopOf(run: Run): Run["stopping"] {
-  return run.stopping;
+export function slotNameOf({ claims }: StoredRun): string {
+  return claims[0].slotName;
 }
 
-/** The agent's last word on what the job is doing. */
+export function claimOf({ claims }: StoredRun): Claim {
+  return claims[0].claim;
+}
+
+export function holdsClaims(run: StoredRun): run is LiveRun {
+  return run.state !== "publishing" && run.state !== "kept";
+}
+
+/** When the job's process started, if it has. */
+export function startOf(run: StoredRun): number | undefined {
+  return "executingSinceMs" in run ? run.executingSinceMs : undefined;
+}
+
+export function stopOf(run: StoredRun | undefined): Stop | undefined {
+  return run?.state === "stopping" || run?.state === "publishing" ? run.stop : undefined;
+}
+
 export function reportedActivityOf(run: Run): ClaimActivity["activity"] {
-  return run.activity?.activity ?? "Busy";
+  return (holdsClaims(run) && run.activity?.activity) || "Busy";
 }
 
-/** What the manager has ordered shows at once, ahead of the agent's word on it. */
-export function claimActivityOf({ matchedAtMs, activity: reported, stopping, notice }: Run): ClaimActivity {
-  const claimActivity = {
-    activity: "Busy" as const,
+/** What the manager has ordered shows at once, before the agent reports it. */
+export function claimActivityOf(run: Run): ClaimActivity {
+  const { matchedAtMs, notice } = run;
+  const reported: ClaimActivity = {
+    activity: "Busy",
     sinceMs: matchedAtMs,
     startedMs: matchedAtMs,
     suspendedMs: 0,
-    ...reported,
+    ...(holdsClaims(run) && run.activity),
   };
-  if (stopping)
-    return {
-      ...claimActivity,
-      activity: stopping.order.graceSeconds > 0 && reported?.activity !== "Killing" ? "Vacating" : "Killing",
-    };
-  return notice && claimActivity.activity === "Busy" ? { ...claimActivity, activity: "Retiring" } : claimActivity;
+  if (run.state !== "stopping")
+    return notice && reported.activity === "Busy" ? { ...reported, activity: "Retiring" } : reported;
+  const isGentle = run.stop.order.graceSeconds > 0 && reported.activity !== "Killing";
+  return { ...reported, activity: isGentle ? "Vacating" : "Killing" };
 }
 
 /** An agent's clock may differ from the manager's. */
 export function plausibleTimeIn(run: Run, reportedMs: number, nowMs: number): number {
-  return Math.max(run.executingSinceMs ?? run.matchedAtMs, Math.min(reportedMs, nowMs));
+  return Math.max(startOf(run) ?? run.matchedAtMs, Math.min(reportedMs, nowMs));
 }
 
 /** The universes whose jobs run on their access point, outside matching and fair share. */

@@ -10,7 +10,7 @@ import {
   toNumber,
 } from "../../languages/classad/index.ts";
 import { executingSinceMs } from "./checkpoints.ts";
-import { isActive, isFinished, type Job, type Run, Status } from "./job.ts";
+import { isActive, isFinished, type Job, type Run, Status, stopOf } from "./job.ts";
 import { codeOf, type Hold, HoldCode } from "./outcome.ts";
 import { type Declined, held, plus, released, removeJob, type Step } from "./transitions.ts";
 import { afterQuickEnd, pauseOf, START_UP_MS } from "./waiting.ts";
@@ -66,7 +66,7 @@ export function periodicStep(
   env: Environment,
   maxPauseSeconds: number,
 ): Step | undefined {
-  if (job.status === Status.removed || job.run?.publishing) return undefined;
+  if (job.status === Status.removed || job.run?.state === "publishing") return undefined;
   const overrun = overrunOf(job, env);
   if (overrun) return held(job, overrun);
   const removalTime = job.ad.number("TimerRemove", undefined, env) ?? -1;
@@ -145,7 +145,7 @@ export function heldAutomatically(job: Readonly<Job>, hold: Hold, env: Environme
 function concerns({ action }: Rule, job: Readonly<Job>, env: Environment): boolean {
   switch (action) {
     case "vacate":
-      return isActive(job) && !job.run?.stopping;
+      return isActive(job) && !stopOf(job.run);
     case "hold":
       return job.status === Status.idle || isActive(job);
     case "release":

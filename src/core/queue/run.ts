@@ -1,3 +1,15 @@
+// A run is one attempt at a job. `stepRun` makes every change to one; the rest of this file says what a run's start
+// and end do to its job.
+//
+// starting    Matched and committed. The agent fetches the input.
+// executing   The agent has reported that the process started.
+// stopping    The manager has ordered it to stop. Its exit no longer counts as the job's result.
+// publishing  It has ended and its claims are free. The access point moves its staged output into place.
+// kept        Its output could not be delivered, and waits on its machine until the job is released.
+//
+// A run may end in any of the first three states, and skips `publishing` if it has staged nothing. A job has at most one
+// current run, and reports about any other change nothing.
+
 import { secondsOf } from "../../base/clock.ts";
 import {
   type AdChanges,
@@ -10,10 +22,35 @@ import {
   Real,
   toField,
 } from "../../languages/classad/index.ts";
-import type { Effort, EventBody, Exit, ResourceRow } from "../../languages/joblog/events.ts";
+import {
+  type Effort,
+  type EventBody,
+  type Exit,
+  type LogEvent,
+  type ResourceRow,
+} from "../../languages/joblog/events.ts";
+import { type Activity, entering } from "../slots/claim-activity.ts";
 import { attributesFor } from "../slots/slot.ts";
-import { committed } from "./checkpoints.ts";
-import { isActive, type Job, type Run, Status } from "./job.ts";
+import { type CheckpointNews, checkpointed, committed } from "./checkpoints.ts";
+import {
+  claimActivityOf,
+  claimOf,
+  holdsClaims,
+  isActive,
+  type Job,
+  type KeptRun,
+  type LiveRun,
+  machineOf,
+  type Notice,
+  plausibleTimeIn,
+  type Run,
+  reportedActivityOf,
+  Status,
+  type StoredRun,
+  slotNameOf,
+  startOf,
+  stopOf,
+} from "./job.ts";
 import {
   amountOf,
   codeOf,
@@ -23,6 +60,7 @@ import {
   NO_USAGE,
   type Outcome,
   type RunId,
+  type StopOrder,
   type Usage,
 } from "./outcome.ts";
 import { type ExitVerdict, exitVerdict, type Rule } from "./policy.ts";
@@ -33,11 +71,170 @@ const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");
 const NOTABLE_GROWTH = 1.1;
 const WHILE_RUNNING = ["RemoteHost", "RemoteSlotID", "ShadowBday"];
 
-export function matched(job: Readonly<Job>, run: Readonly<Run>): Step {
+export type RunEvent =
+  // From the agent, or for `delayed` also from the access point. Any of these may come twice.
+  | { readonly kind: "started"; readonly atMs: number; readonly host?: string }
+  | { readonly kind: "activity"; readonly activity: Activity; readonly atMs: number; readonly processes?: number }
+  | ({ readonly kind: "checkpoint" } & CheckpointNews)
+  | { readonly kind: "delayed"; readonly delay: string | undefined }
+  | { readonly kind: "ended"; readonly outcome: Outcome; readonly endedAtMs: number }
+  // From users, policies and the scheduler.
+  | { readonly kind: "notice"; readonly notice: Notice | undefined }
+  | { readonly kind: "pause"; readonly reason: string | undefined }
+  | { readonly kind: "stop"; readonly order: NonNullable<Step["stop"]> }
+  | { readonly kind: "logged"; readonly event: LogEvent }
+  | { readonly kind: "edited"; readonly names: readonly string[] }
+  // From the manager itself.
+  | { readonly kind: "revised"; readonly terms: Partial<Pick<Run, "negotiators" | "vacateSeconds" | "slotAd">> }
+  | { readonly kind: "clockStepped"; readonly stepMs: number };
+
+/** The job exited, but its output did not arrive. It is the one event that applies to a kept run. */
+export type Undelivered = Pick<KeptRun, "exit" | "usage" | "endedAtMs"> & {
+  readonly kind: "undelivered";
+  readonly lacksOutput?: boolean;
+};
+
+/** The caller stores the run if it is a new object, and after the commit sends `tell` to the run's agent. */
+export interface RunStep<Next extends StoredRun = StoredRun> {
+  readonly run: Next;
+  readonly job?: Step;
+  readonly tell?:
+    | { readonly kind: "retire"; readonly run: RunId; readonly reason?: string }
+    | { readonly kind: "pause"; readonly run: RunId; readonly isPaused: boolean }
+    | { readonly kind: "stop"; readonly run: RunId; readonly order: StopOrder };
+}
+
+/** Every change to a run. An event that does not apply to its state gives the same run back. */
+export function stepRun(job: Readonly<Job>, run: Run, event: RunEvent, nowMs: number): RunStep<Run>;
+export function stepRun(job: Readonly<Job>, run: StoredRun, event: Undelivered, nowMs: number): RunStep<KeptRun>;
+export function stepRun(job: Readonly<Job>, run: StoredRun, event: RunEvent | Undelivered, nowMs: number): RunStep {
+  if (event.kind === "undelivered") return { run: kept(job, run, event) };
+  if (run.state === "kept") return { run };
+  switch (event.kind) {
+    case "started": {
+      if (!holdsClaims(run) || startOf(run) !== undefined) return { run };
+      const executingSinceMs = plausibleTimeIn(run, event.atMs, nowMs);
+      return {
+        run: run.state === "stopping" ? { ...run, executingSinceMs } : { ...run, state: "executing", executingSinceMs },
+        job: executing(job, run, executingSinceMs, event.host),
+      };
+    }
+    case "activity": {
+      if (!holdsClaims(run) || event.activity === reportedActivityOf(run)) return { run };
+      const before = { ...claimActivityOf(run), activity: reportedActivityOf(run) };
+      const { activity, sinceMs, suspendedMs } = entering(
+        before,
+        event.activity,
+        plausibleTimeIn(run, event.atMs, nowMs),
+      );
+      const step = pausedOrResumed(job, activity === "Suspended", sinceMs, event.processes);
+      return {
+        run: { ...run, activity: { activity, sinceMs, suspendedMs } },
+        // The log need not say that a job was woken only to be evicted.
+        job: activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step,
+      };
+    }
+    case "checkpoint": {
+      if (!holdsClaims(run)) return { run };
+      const { count, isSaving, problem } = event;
+      const atMs = plausibleTimeIn(run, event.atMs, nowMs);
+      const isNew = count > (run.checkpoints?.count ?? 0);
+      return {
+        run: {
+          ...run,
+          checkpoints: { count, isSaving, problem, savedAtMs: isNew ? atMs : run.checkpoints?.savedAtMs },
+        },
+        job: isNew ? checkpointed(job, run, { count, isSaving, atMs }) : undefined,
+      };
+    }
+    case "delayed":
+      return { run: holdsClaims(run) && run.delay !== event.delay ? { ...run, delay: event.delay } : run };
+    case "ended": {
+      if (!holdsClaims(run)) return { run };
+      const { activity: _activity, delay: _delay, ...rest } = run;
+      return { run: { ...rest, state: "publishing", outcome: event.outcome, endedAtMs: event.endedAtMs } };
+    }
+    case "notice":
+      return {
+        run: { ...run, notice: event.notice },
+        tell: { kind: "retire", run: run.id, reason: event.notice?.reason },
+      };
+    case "pause":
+      return {
+        run: { ...run, pause: event.reason },
+        tell: { kind: "pause", run: run.id, isPaused: event.reason !== undefined },
+      };
+    case "stop": {
+      const { fast, ...why } = event.order;
+      const graceSeconds = fast ? 0 : run.vacateSeconds;
+      const earlier = stopOf(run);
+      // A run that is stopping already can only be hurried.
+      if (earlier && earlier.order.graceSeconds <= graceSeconds) return { run };
+      const stop = { order: { ...(earlier?.order ?? why), graceSeconds }, deferred: earlier?.deferred ?? [] };
+      return {
+        run: run.state === "publishing" ? { ...run, stop } : { ...run, state: "stopping", stop },
+        tell: { kind: "stop", run: run.id, order: stop.order },
+      };
+    }
+    case "logged":
+      if (!("stop" in run && run.stop)) return { run };
+      return { run: { ...run, stop: { ...run.stop, deferred: [...run.stop.deferred, event.event] } } };
+    case "edited": {
+      const before = event.names.map((name) => [name, toField(job.ad.get(name) ?? literal(undefined))] as const);
+      return { run: { ...run, unedited: { ...Object.fromEntries(before), ...run.unedited } } };
+    }
+    case "revised":
+      return { run: { ...run, ...event.terms } };
+    case "clockStepped":
+      return holdsClaims(run) ? clockStepped(job, run, event.stepMs) : { run };
+  }
+}
+
+function kept({ ad }: Readonly<Job>, run: StoredRun, { exit, usage, endedAtMs, lacksOutput }: Undelivered): KeptRun {
+  if (run.state === "kept") return { ...run, lackingList: lacksOutput ? outputListOf(ad) : undefined };
+  const { id, cluster, proc, claims, charge, negotiators, leaseSeconds, vacateSeconds, matchedAtMs } = run;
+  const { slotAd, drainId, notice, checkpoints, unedited } = run;
+  const base = { id, cluster, proc, claims, charge, negotiators, leaseSeconds, vacateSeconds, matchedAtMs };
+  const result = { exit, usage, endedAtMs, recipe: recipeOf(ad, unedited) };
+  const lackingList = lacksOutput ? outputListOf(ad, unedited) : undefined;
+  return { ...base, slotAd, drainId, notice, checkpoints, state: "kept", ...result, lackingList };
+}
+
+/** The dates from which policies measure how long a job has run. */
+const SINCE = [
+  "JobCurrentStartDate",
+  "JobCurrentStartExecutingDate",
+  "EnteredCurrentStatus",
+  "ShadowBday",
+  "LastSuspensionTime",
+];
+
+/** Moves a run's dates along with the clock, so that time that never passed counts against no limit. */
+function clockStepped({ ad }: Readonly<Job>, run: LiveRun, stepMs: number): RunStep {
+  const { matchedAtMs, activity, checkpoints } = run;
+  const startMs = startOf(run);
+  const savedAtMs = checkpoints?.savedAtMs;
+  const dates = SINCE.flatMap((name) => {
+    const seconds = ad.number(name);
+    return seconds ? [[name, seconds + Math.round(stepMs / 1000)] as const] : [];
+  });
+  return {
+    run: {
+      ...run,
+      ...(startMs !== undefined && { executingSinceMs: startMs + stepMs }),
+      matchedAtMs: matchedAtMs + stepMs,
+      activity: activity && { ...activity, sinceMs: activity.sinceMs + stepMs },
+      checkpoints: checkpoints && { ...checkpoints, savedAtMs: savedAtMs && savedAtMs + stepMs },
+    },
+    job: { set: Object.fromEntries(dates) },
+  };
+}
+
+export function matched(job: Readonly<Job>, run: StoredRun): Step {
   const now = secondsOf(run.matchedAtMs);
   const set: AdChanges = {
-    RemoteHost: run.slotName,
-    RemoteSlotID: run.claim.slotId,
+    RemoteHost: slotNameOf(run),
+    RemoteSlotID: claimOf(run).slotId,
     CurrentHosts: 1,
     LastMatchTime: now,
     ShadowBday: now,
@@ -46,25 +243,25 @@ export function matched(job: Readonly<Job>, run: Readonly<Run>): Step {
     NumShadowStarts: plus(job, "NumShadowStarts", 1),
     JobRunCount: plus(job, "JobRunCount", 1),
   };
-  const { resources } = run.claim;
+  const { resources } = claimOf(run);
   for (const name in resources) set[attributesFor(name).provisioned] = resources[name] ?? 0;
   const lastStart = job.ad.number("JobCurrentStartDate");
   if (lastStart !== undefined) set.JobLastStartDate = amountOf(lastStart);
   return { status: Status.running, set };
 }
 
-export function executing(job: Readonly<Job>, run: Readonly<Run>, atMs: number, host = `<${run.machine}>`): Step {
+function executing(job: Readonly<Job>, run: Run, atMs: number, host = `<${machineOf(run)}>`): Step {
   return {
     set: {
       JobStartDate: amountOf(job.ad.number("JobStartDate")) || secondsOf(run.matchedAtMs),
       JobCurrentStartExecutingDate: secondsOf(atMs),
       NumJobStarts: plus(job, "NumJobStarts", 1),
     },
-    log: [{ kind: "execute", host, slotName: run.slotName }],
+    log: [{ kind: "execute", host, slotName: slotNameOf(run) }],
   };
 }
 
-/** Follows the agent's word on whether the job is suspended. */
+/** Follows the agent's report of whether the job is suspended. */
 export function pausedOrResumed(job: Readonly<Job>, isSuspended: boolean, atMs: number, processes = 1): Step {
   const now = secondsOf(atMs);
   if (isSuspended && job.status === Status.running) {
@@ -94,7 +291,7 @@ export function sampled(job: Readonly<Job>, usage: Usage, nowSeconds: number): S
 }
 
 /** The first half of a run's end: what happened. `concluded` then decides what follows, from the updated ad. */
-export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usage }: Outcome, endedAtMs: number): Step {
+export function accounted(job: Readonly<Job>, run: StoredRun, { ending, usage }: Outcome, endedAtMs: number): Step {
   if (ending.kind === "refused") {
     const uncounted = { NumShadowStarts: plus(job, "NumShadowStarts", -1), JobRunCount: plus(job, "JobRunCount", -1) };
     return { set: { ...uncounted, CurrentHosts: 0, LastRejMatchReason: ending.reason }, unset: WHILE_RUNNING };
@@ -102,7 +299,7 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
   const seconds = Math.max(0, secondsOf(endedAtMs) - secondsOf(run.matchedAtMs));
   const set = usageAttributes(job.ad, usage, secondsOf(endedAtMs));
   set.CurrentHosts = 0;
-  set.LastRemoteHost = run.slotName;
+  set.LastRemoteHost = slotNameOf(run);
   set.LastRemoteWallClockTime = new Real(seconds);
   set.RemoteWallClockTime = new Real(plus(job, "RemoteWallClockTime", seconds));
   set.CumulativeSlotTime = new Real(plus(job, "CumulativeSlotTime", seconds * run.charge.weight));
@@ -111,7 +308,7 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
   // The job's ad counts bytes from the access point's side.
   set.BytesSent = new Real(plus(job, "BytesSent", usage.bytesReceived));
   set.BytesRecvd = new Real(plus(job, "BytesRecvd", usage.bytesSent));
-  if (ending.kind !== "exited" || run.stopping) {
+  if (ending.kind !== "exited" || stopOf(run)) {
     set.LastVacateTime = secondsOf(endedAtMs);
     return { set, unset: WHILE_RUNNING };
   }
@@ -120,7 +317,7 @@ export function accounted(job: Readonly<Job>, run: Readonly<Run>, { ending, usag
 }
 
 /** The part of `accounted` that only a run whose exit counts has. */
-export function exited(job: Readonly<Job>, run: Readonly<Run>, exit: Exit, endedAtMs: number): Step {
+export function exited(job: Readonly<Job>, run: StoredRun, exit: Exit, endedAtMs: number): Step {
   const set = committed(job, run, endedAtMs);
   set.NumJobCompletions = plus(job, "NumJobCompletions", 1);
   set.ExitBySignal = exit.kind === "signal";
@@ -141,12 +338,7 @@ interface Circumstances {
   readonly maxPauseSeconds: number;
 }
 
-export function concluded(
-  job: Readonly<Job>,
-  run: Readonly<Run>,
-  outcome: Outcome,
-  circumstances: Circumstances,
-): Step {
+export function concluded(job: Readonly<Job>, run: StoredRun, outcome: Outcome, circumstances: Circumstances): Step {
   const { env, remedy, maxPauseSeconds } = circumstances;
   const step = nextState(job, run, outcome, circumstances);
   // A larger request is a change that may well help, and there are only so many of them.
@@ -157,13 +349,13 @@ export function concluded(
 
 function nextState(
   job: Readonly<Job>,
-  run: Readonly<Run>,
+  run: StoredRun,
   { ending, usage }: Outcome,
   { env, systemRules, remedy }: Circumstances,
 ): Step {
   const unkept = run.checkpoints?.problem ? `. Its files were not kept: ${run.checkpoints.problem}` : "";
   const eviction = (reason: string): EventBody[] =>
-    run.executingSinceMs === undefined
+    startOf(run) === undefined
       ? []
       : [
           {
@@ -173,10 +365,11 @@ function nextState(
             reason: reason + unkept,
           },
         ];
-  if (run.stopping) {
+  const stop = stopOf(run);
+  if (stop) {
     return {
       status: isActive(job) ? Status.idle : undefined,
-      log: eviction(run.stopping.order.reason),
+      log: eviction(stop.order.reason),
     };
   }
   switch (ending.kind) {
@@ -194,7 +387,7 @@ function nextState(
       return { status: Status.idle, set: remedy.set, unset: remedy.unset, log: eviction(remedy.reason) };
     case "stopped":
     case "lost": {
-      if (run.pause === undefined) return { status: Status.idle, log: eviction(ending.reason) };
+      if (run.state === "kept" || run.pause === undefined) return { status: Status.idle, log: eviction(ending.reason) };
       // To start it elsewhere would undo the suspension.
       const reason = `The job was suspended ${run.pause}, and then lost its slot: ${ending.reason}`;
       const step = held(job, { code: HoldCode.userRequest, subcode: 0, reason });
@@ -273,46 +466,18 @@ function totalEffort({ ad }: Readonly<Job>): Effort {
   };
 }
 
-function resourceRows({ ad }: Readonly<Job>, run: Readonly<Run>, usage: Usage, env: Environment): ResourceRow[] {
+function resourceRows({ ad }: Readonly<Job>, run: StoredRun, usage: Usage, env: Environment): ResourceRow[] {
   const used: Record<string, number | undefined> = {
     Cpus: amountOf(ad.number("CpusUsage")),
     Memory: Math.ceil(usage.peakResidentKiB / 1024),
     Disk: amountOf(ad.number("DiskUsage")),
   };
-  return Object.entries(run.claim.resources).map(([name, allocated]) => ({
+  return Object.entries(claimOf(run).resources).map(([name, allocated]) => ({
     name,
     used: used[name],
     requested: amountOf(ad.number(attributesFor(name).request, undefined, env)),
     allocated,
   }));
-}
-
-/** The dates from which policies measure how long a job has run. */
-const SINCE = [
-  "JobCurrentStartDate",
-  "JobCurrentStartExecutingDate",
-  "EnteredCurrentStatus",
-  "ShadowBday",
-  "LastSuspensionTime",
-];
-
-/** Moves a run's dates along with the clock, so that time that never passed counts against no limit. */
-export function clockStepped(job: Readonly<Job>, run: Readonly<Run>, stepMs: number): [Partial<Run>, Step] {
-  const { matchedAtMs, executingSinceMs, activity, checkpoints } = run;
-  const moved = (ms: number | undefined): number | undefined => ms && ms + stepMs;
-  const dates = SINCE.flatMap((name) => {
-    const seconds = job.ad.number(name);
-    return seconds ? [[name, seconds + Math.round(stepMs / 1000)] as const] : [];
-  });
-  return [
-    {
-      matchedAtMs: matchedAtMs + stepMs,
-      executingSinceMs: moved(executingSinceMs),
-      activity: activity && { ...activity, sinceMs: activity.sinceMs + stepMs },
-      checkpoints: checkpoints && { ...checkpoints, savedAtMs: moved(checkpoints.savedAtMs) },
-    },
-    { set: Object.fromEntries(dates) },
-  ];
 }
 
 /** Names the run whose undelivered output waits on its machine. */
@@ -338,13 +503,16 @@ const RECIPE = [
 ];
 
 /** Records what a job's latest run left, in place of what an earlier one did. */
-export function leaving({ ad }: Readonly<Job>, run: Readonly<Run>, leftovers: Leftovers | undefined): Step | undefined {
+export function leaving({ ad }: Readonly<Job>, run: StoredRun, leftovers: Leftovers | undefined): Step | undefined {
   const unset = [LEFT_RUN, LEFT_FOLDERS, KEPT_UNTIL, SKIPPED];
   if (!leftovers) return ad.hasOwn(LEFT_FOLDERS) || ad.hasOwn(SKIPPED) ? { unset } : undefined;
   const { folders, keptUntilMs, skipped } = leftovers;
   const set = {
     ...(folders.length > 0 && { [LEFT_FOLDERS]: listField(folders.slice(0, MAX_NAMES)) }),
-    ...(keptUntilMs !== undefined && { [LEFT_RUN]: `${run.id}@${run.machine}`, [KEPT_UNTIL]: secondsOf(keptUntilMs) }),
+    ...(keptUntilMs !== undefined && {
+      [LEFT_RUN]: `${run.id}@${machineOf(run)}`,
+      [KEPT_UNTIL]: secondsOf(keptUntilMs),
+    }),
     ...(skipped.length > 0 && { [SKIPPED]: listField(skipped.slice(0, MAX_NAMES)) }),
   };
   return { set, unset: unset.filter((name) => !(name in set)) };

@@ -1,7 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
 import type { AdChanges, ClassAd } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
-import { isActive, isFinished, type Job, Status } from "./job.ts";
+import { isActive, isFinished, type Job, Status, stopOf } from "./job.ts";
 import { amountOf, type Hold, HoldCode, type StopOrder } from "./outcome.ts";
 import { maskUrls } from "./secrets.ts";
 import { mayBeDelayed, PAUSE_ATTRIBUTES } from "./waiting.ts";
@@ -77,13 +77,13 @@ export function removeJob(job: Readonly<Job>, reason: string, byPolicy = false):
 
 /** What a user does again and again is no loop to slow down. */
 export function vacateJob(job: Readonly<Job>, reason: string, fast: boolean): Step | Declined {
-  if (!isActive(job) || job.run?.publishing) return "wrongState";
+  if (!isActive(job) || job.run?.state === "publishing") return "wrongState";
   return { stop: { reason, returnStreams: false, fast }, unset: PAUSE_ATTRIBUTES };
 }
 
 /** The status follows when the agent has done it. */
 export function suspendJob(job: Readonly<Job>, reason: string): Step | Declined {
-  if (!isActive(job) || job.run?.publishing || job.run?.stopping) return "wrongState";
+  if (!isActive(job) || job.run?.state === "publishing" || stopOf(job.run)) return "wrongState";
   return job.run?.pause === undefined ? { pause: { reason } } : "alreadyDone";
 }
 

@@ -15,7 +15,7 @@ import {
 } from "../../languages/classad/index.ts";
 import { CRON_FIELDS, CronSchedule } from "../../languages/cron.ts";
 import { closureOf } from "../closure.ts";
-import type { Job, Run } from "./job.ts";
+import { type Job, machineOf, type StoredRun, startOf, stopOf } from "./job.ts";
 import { amountOf, type Ending, type Hold, HoldCode } from "./outcome.ts";
 
 /** Where a waiting job stands with its set time. At `changesAt`, in seconds, that has to be asked again. */
@@ -179,19 +179,19 @@ export function avoiding(machines: readonly string[]): AdRecord {
 /** What a run's end means for the next run. */
 export function afterRun(
   { ad }: Readonly<Job>,
-  run: Readonly<Run>,
+  run: StoredRun,
   ending: Ending,
   env: Environment,
   maxPauseSeconds: number,
 ): Changes {
   if (ending.kind === "refused" && ending.byChoice) return {};
-  const hasFailedThere = !run.stopping && isFailure(ending, ad);
-  const machines = hasFailedThere ? avoiding(withMachine(failedMachinesOf(ad), run.machine)) : {};
+  const hasFailedThere = !stopOf(run) && isFailure(ending, ad);
+  const machines = hasFailedThere ? avoiding(withMachine(failedMachinesOf(ad), machineOf(run))) : {};
   const spareSeconds = START_UP_MS / 1000 - Math.max(0, env.nowSeconds() - secondsOf(run.matchedAtMs));
   if (spareSeconds < 0 || keepsItsOwnTime(ad, env))
     return { set: machines, unset: [QUICK_RUNS, QUICK_FAILURES, PAUSE_END] };
   if (run.notice) return { set: machines };
-  const hasFailed = run.stopping !== undefined || (hasFailedThere && mayBeAnOutage(run, ending));
+  const hasFailed = stopOf(run) !== undefined || (hasFailedThere && mayBeAnOutage(run, ending));
   // A job that succeeds runs again on purpose, so it may come round as often as one that just escapes the pauses.
   const hasSucceeded = !hasFailed && ending.kind === "exited" && !hasFailedThere;
   const maxSeconds = hasSucceeded ? Math.min(spareSeconds, maxPauseSeconds) : maxPauseSeconds;
@@ -227,8 +227,8 @@ export function isFailure(ending: Ending, ad: ClassAd): boolean {
 }
 
 /** Neither a machine that cannot begin the run, nor somebody who kills it, calls for the long pauses. */
-function mayBeAnOutage({ executingSinceMs }: Readonly<Run>, ending: Ending): boolean {
-  if (ending.kind === "refused") return executingSinceMs !== undefined;
+function mayBeAnOutage(run: StoredRun, ending: Ending): boolean {
+  if (ending.kind === "refused") return startOf(run) !== undefined;
   return ending.kind !== "exited" || ending.exit.kind === "code" || ending.exit.signal !== SIGKILL;
 }
 

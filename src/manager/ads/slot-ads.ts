@@ -1,5 +1,5 @@
 import { secondsOf, TimeBudget } from "../../base/clock.ts";
-import { claimActivityOf } from "../../core/queue/job.ts";
+import { claimActivityOf, claimOf } from "../../core/queue/job.ts";
 import { ranMs, retirementSeconds, showOccupant } from "../../core/slots/claim-activity.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
@@ -51,7 +51,7 @@ export class SlotAds {
 
   occupied(machine: PoolMachine, slot: Slot, { run, job }: Attempt): ClassAd {
     const { env, clock } = this.context;
-    const ad = slot.adOf(run.claim);
+    const ad = slot.adOf(claimOf(run));
     const claimActivity = claimActivityOf(run);
     showOccupant(ad, job.ad, claimActivity, env);
     ad.assign({

@@ -1,5 +1,5 @@
 import { UserError } from "../../base/errors.ts";
-import { isFinished } from "../../core/queue/job.ts";
+import { holdsClaims, isFinished, machineOf } from "../../core/queue/job.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { holdJob } from "../../core/queue/transitions.ts";
 import {
@@ -127,8 +127,7 @@ export class AccessSessions {
         return this.logged(name, message);
       case "queued": {
         const attempt = this.attemptAt(name, message.run);
-        if (attempt) attempt.run.delay = message.delay;
-        return;
+        return attempt && this.parts.jobs.stepRun(attempt.job, { kind: "delayed", delay: message.delay });
       }
       case "spooled": {
         const jobs = message.jobs.filter((job) => !this.context.queue.job(job));
@@ -161,9 +160,9 @@ export class AccessSessions {
   ): FoundRun {
     const attempt = this.attemptAt(accessPoint, id);
     const found =
-      attempt && !attempt.run.publishing
+      attempt && holdsClaims(attempt.run)
         ? {
-            machine: attempt.run.machine,
+            machine: machineOf(attempt.run),
             files: { spooled: spooledAs(attempt.job), ...filesOf(attempt, wantsWholeAd) },
           }
         : this.parts.runs.deliveries.staging(accessPoint, id);

@@ -1,5 +1,6 @@
 import { type Clock, TimeBudget } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
+import { machineOf, stopOf } from "../../core/queue/job.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import { hostOf } from "../../protocol/addresses.ts";
@@ -11,7 +12,7 @@ import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Parts } from "../parts.ts";
-import { type Attempt, RunProgress, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
+import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
 
 const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
 
@@ -20,7 +21,6 @@ export class AgentSessions {
   private readonly machines: Machines;
   private readonly runs: Runs;
   private readonly orders: Orders;
-  private readonly progress: RunProgress;
   private readonly hellos: Throttle;
 
   constructor(
@@ -28,7 +28,6 @@ export class AgentSessions {
     private readonly parts: Parts,
   ) {
     ({ machines: this.machines, runs: this.runs, orders: this.orders } = parts);
-    this.progress = new RunProgress(context, parts.jobs, parts.machines);
     this.hellos = new Throttle(context.clock);
   }
 
@@ -127,7 +126,7 @@ export class AgentSessions {
   }
 
   private handle(machine: PoolMachine, message: Exclude<FromAgent, { kind: "locate" }>): void {
-    const { machines, runs, progress } = this;
+    const { machines, runs } = this;
     const attempt = "run" in message ? this.attemptOn(machine, message.run) : undefined;
     switch (message.kind) {
       case "hello":
@@ -143,8 +142,6 @@ export class AgentSessions {
         return this.takeCondition(machine, message);
       case "condition":
         return this.takeCondition(machine, message);
-      case "activity":
-        return attempt && progress.changedActivity(attempt, message);
       case "slots":
         machines.layOut(machine, message.slots);
         runs.reviseVacateTimes(machine);
@@ -160,11 +157,12 @@ export class AgentSessions {
         if (this.context.unitOfWork.isFree) return machine.link?.send({ kind: "pong" });
         return machines.send(machine, { kind: "pong" });
       case "started":
-        return attempt && progress.started(attempt, message.atMs);
+        return attempt && runs.started(attempt, message.atMs);
+      case "activity":
       case "checkpoint":
-        return attempt && progress.heardOfCheckpoint(attempt, message);
+        return attempt && this.parts.jobs.stepRun(attempt.job, message);
       case "usage":
-        return attempt && progress.sample(attempt, message.usage, message.delay);
+        return attempt && runs.sample(attempt, message.usage, message.delay);
       case "ended":
         if (attempt) return runs.reportedEnd(attempt, message.outcome, message.atMs);
         machines.unbook(machine, message.run);
@@ -202,7 +200,8 @@ export class AgentSessions {
   }
 
   private remind(machine: PoolMachine, attempt: Attempt, { needsAd, isDisturbed }: HeldRun): void {
-    const { id, notice, stopping, unedited, pause } = attempt.run;
+    const { id, notice, unedited, pause } = attempt.run;
+    const stopping = stopOf(attempt.run);
     const isPaused = pause !== undefined;
     if (!stopping && (isPaused || isDisturbed)) this.machines.send(machine, { kind: "pause", run: id, isPaused });
     if (needsAd || unedited) this.runs.sendAd(attempt);
@@ -213,7 +212,7 @@ export class AgentSessions {
   /** An agent speaks only for its own runs. */
   private attemptOn(machine: PoolMachine, id: RunId): Attempt | undefined {
     const attempt = this.runs.find(id);
-    return attempt?.run.machine === machine.name ? attempt : undefined;
+    return attempt && machineOf(attempt.run) === machine.name ? attempt : undefined;
   }
 }
 

@@ -3,7 +3,7 @@ import { UserError } from "../../base/errors.ts";
 import { wouldFitIfEmpty } from "../../core/matching/prospect.ts";
 import { AUTOMATIC, type DrainSpeed } from "../../core/orders/order.ts";
 import { type Evidence, type Result, type Trial, Watchdog } from "../../core/orders/watchdog.ts";
-import { isLocalAgent, type Job } from "../../core/queue/job.ts";
+import { holdsClaims, isLocalAgent, type Job, machineOf, startOf } from "../../core/queue/job.ts";
 import { START_UP_MS } from "../../core/queue/waiting.ts";
 import { type ClassAd, type Expr, evaluate, isTrue, printExpr, toNumber } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -114,10 +114,11 @@ export class AutoQuarantine {
   private *trials(monotonicMs: number): Generator<Trial> {
     const nowMs = this.context.clock.nowMs();
     for (const { job, run } of this.runs.all) {
-      const { machine, executingSinceMs, publishing } = run;
+      const [machine, executingSinceMs] = [machineOf(run), startOf(run)];
       const ageMs = Math.max(0, nowMs - run.matchedAtMs);
       // A run that is long in getting its input will not soon tell anything.
-      if (publishing || isLocalAgent(machine) || (executingSinceMs === undefined && ageMs > START_UP_MS)) continue;
+      if (!holdsClaims(run) || isLocalAgent(machine) || (executingSinceMs === undefined && ageMs > START_UP_MS))
+        continue;
       yield {
         machine,
         job,

@@ -1,5 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import type { Order } from "../../core/orders/order.ts";
+import { slotNameOf, startOf } from "../../core/queue/job.ts";
 import { parseExpr } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
@@ -81,7 +82,7 @@ export class OrderRequests {
       { author, reason: reason ?? standing[0]?.reason ?? `by ${author}` },
     );
     // A job that is only on its way there must not start, and would wait out its lease if the machine is frozen.
-    const attempts = this.runs.on(machine).filter(({ run }) => requeue || run.executingSinceMs === undefined);
+    const attempts = this.runs.on(machine).filter(({ run }) => requeue || startOf(run) === undefined);
     for (const attempt of attempts) this.runs.giveUp(attempt, `${machine.name} was quarantined: ${order.reason}`, true);
     return { orders: [order], requeued: attempts.map(jobIdOf) };
   }
@@ -111,7 +112,7 @@ export class OrderRequests {
     const selected = "name" in machines ? [this.machines.find(machines.name)] : await this.meeting(machines);
     const attempts = selected.flatMap((machine) => this.occupants(machine, machines));
     for (const attempt of attempts) {
-      const reason = `${attempt.run.slotName} was vacated by ${author}`;
+      const reason = `${slotNameOf(attempt.run)} was vacated by ${author}`;
       if (fast) this.runs.evict(attempt, reason, true);
       else this.runs.giveNotice(attempt, { cause: "vacate", reason });
     }
@@ -153,12 +154,12 @@ export class OrderRequests {
     const ads = this.slotAds.of(machine);
     if ("constraint" in given) {
       const names = ads.filter(constraintTest(given.constraint, this.context.env)).map((ad) => ad.string("Name"));
-      return attempts.filter(({ run }) => names.includes(run.slotName));
+      return attempts.filter(({ run }) => names.includes(slotNameOf(run)));
     }
     const [, slot] = /^(slot[\d_]+)@/.exec(given.name.toLowerCase()) ?? [];
     if (slot === undefined) return attempts;
     if (ads.some((ad) => ad.string("Name")?.startsWith(`${slot}@`))) {
-      return attempts.filter(({ run }) => [`${slot}@`, `${slot}_`].some((start) => run.slotName.startsWith(start)));
+      return attempts.filter(({ run }) => [`${slot}@`, `${slot}_`].some((start) => slotNameOf(run).startsWith(start)));
     }
     throw new UserError({
       code: "no-such-slot",

@@ -1,6 +1,7 @@
 import { isAbsolute, normalize, resolve } from "node:path";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
+import { machineOf } from "../../core/queue/job.ts";
 import { leftFoldersOf, listField } from "../../core/queue/run.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
@@ -45,7 +46,7 @@ export class Fetches {
     const { ad, owner } = await this.find(asker, request);
     const kept = this.keptOutputs.of({ ad });
     const left = leftFoldersOf(ad);
-    const place = kept ? { run: kept.id, machine: kept.machine } : left.place;
+    const place = kept ? { run: kept.id, machine: machineOf(kept) } : left.place;
     const names = request.paths.length > 0 ? request.paths.map(inSandbox) : left.names;
     if (!place || names.length === 0) throw nothingKept(id, left.names, kept !== undefined);
     if (this.deliveries.isUnderway(place.run)) {

@@ -83,19 +83,14 @@ export class JobActions {
   }
 
   private set(job: Job, set: AdRecord): void {
-    const { run, ad } = job;
-    if (run) {
-      const before = Object.keys(set).map((name) => [name, toField(ad.get(name) ?? literal(undefined))] as const);
-      run.unedited = { ...Object.fromEntries(before), ...run.unedited };
-      this.jobs.saveRun(run);
-    }
+    this.jobs.stepRun(job, { kind: "edited", names: Object.keys(set) });
     const isResized = Object.keys(set).some((name) => name.toLowerCase() === "requestmemory");
     const unset = [
       ...(isResized ? ["OriginalRequestMemory", "MemoryLearnedFrom"] : []),
-      ...(run ? [] : PAUSE_ATTRIBUTES),
+      ...(job.run ? [] : PAUSE_ATTRIBUTES),
     ];
     this.jobs.apply(job, { set, unset });
-    if (run) this.runs.sendAd({ job, run });
+    if (job.run) this.runs.sendAd({ job, run: job.run });
   }
 
   /** Removing a whole cluster also ends its late materialization. */

@@ -7,13 +7,16 @@ import {
   isFinished,
   type Job,
   localUniverseOf,
+  machineOf,
   type Run,
   Status,
+  type StoredRun,
+  stopOf,
   sumOf,
 } from "../../core/queue/job.ts";
-import { HoldCode } from "../../core/queue/outcome.ts";
+import { HoldCode, type RunId } from "../../core/queue/outcome.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
-import { endOfWaiting, KEPT_RUN } from "../../core/queue/run.ts";
+import { endOfWaiting, KEPT_RUN, type RunEvent, stepRun } from "../../core/queue/run.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
 import { removeJob, type Step, TIMELINE, timelineAfter } from "../../core/queue/transitions.ts";
 import { deferralOf, hasSchedule, pauseOf } from "../../core/queue/waiting.ts";
@@ -41,8 +44,16 @@ export function newJob(cluster: Cluster, proc: number): Job {
   return { cluster, proc, ad: new ClassAd(cluster.template), status: Status.idle, run: undefined, undelivered: 0 };
 }
 
+/** A job and its current run. Each step replaces `run`, so read it again after one. */
+export interface Attempt {
+  readonly job: Job;
+  run: Run;
+}
+
 /** Carries jobs from their entry into the queue to the history. Every change to one goes through `apply`. */
 export class Jobs {
+  /** `Runs` adds and removes them. */
+  readonly attempts = new Map<RunId, Attempt>();
   /** Those whose own policy may come to act on them. */
   readonly watched = new Set<Job>();
   readonly holds = new Holds();
@@ -136,18 +147,32 @@ export class Jobs {
       this.context.queue.setStatus(job, status);
       this.context.feed.job("job", job);
     }
-    const { run } = job;
-    if (stop && run) this.stop(run, { ...stop, fast: stop.fast || (stop.cause && !this.isRemovedGracefully(job)) });
-    if (pause && run) this.pause(run, pause.reason);
+    if (stop && job.run) {
+      const fast = stop.fast || (stop.cause && !this.isRemovedGracefully(job));
+      this.stepRun(job, { kind: "stop", order: { ...stop, fast } });
+    }
+    if (pause) this.stepRun(job, { kind: "pause", reason: pause.reason });
     for (const body of log) {
       const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
-      if (!run?.stopping || body.kind === "execute") {
-        this.outbox.post(job, event);
-      } else if (hasLog(job)) {
-        run.stopping.deferred.push(event);
-        this.saveRun(run);
-      }
+      if (!stopOf(job.run) || body.kind === "execute") this.outbox.post(job, event);
+      else if (hasLog(job)) this.stepRun(job, { kind: "logged", event });
     }
+  }
+
+  /** Applies an event to the job's run, if it has one, and carries out what follows. */
+  stepRun(job: Job, event: RunEvent): void {
+    const attempt = job.run && this.attempts.get(job.run.id);
+    if (!attempt) return;
+    const { run, job: step, tell } = stepRun(job, attempt.run, event, this.context.clock.nowMs());
+    if (run === attempt.run) return;
+    job.run = attempt.run = run;
+    // A delay changes with each place in a transfer queue, and is not worth a commit.
+    if (event.kind !== "delayed") this.saveRun(run);
+    if (tell) this.machines.send(this.machines.named(machineOf(run)), tell);
+    if (!step) return;
+    // A job that has a run stays where it is, so it needs no settling.
+    this.change(job, step);
+    this.save(job);
   }
 
   /** Puts a job where its state says that it belongs: in line for a slot, under watch, or in the history. */
@@ -193,8 +218,12 @@ export class Jobs {
     }));
   }
 
-  saveRun(run: Run): void {
-    this.context.unitOfWork.save(run, () => ({ table: "runs", key: [run.id], body: run }));
+  saveRun(run: StoredRun): void {
+    this.context.unitOfWork.save(run.id, () => ({ table: "runs", key: [run.id], body: run }));
+  }
+
+  eraseRun({ id }: StoredRun): void {
+    this.context.unitOfWork.save(id, () => ({ table: "runs", key: [id], body: undefined }));
   }
 
   erase(job: Job): void {
@@ -210,28 +239,6 @@ export class Jobs {
   private isRemovedGracefully({ ad, cluster }: Job): boolean {
     const { rules } = this.accessPoints.named(cluster.accessPoint);
     return ad.boolean("WantGracefulRemoval", undefined, this.context.env) ?? rules?.removesGracefully ?? true;
-  }
-
-  private pause(run: Run, reason: string | undefined): void {
-    run.pause = reason;
-    this.saveRun(run);
-    this.machines.send(this.machines.named(run.machine), {
-      kind: "pause",
-      run: run.id,
-      isPaused: reason !== undefined,
-    });
-  }
-
-  /** A run that is stopping already can only be hurried. */
-  private stop(run: Run, { fast, ...stop }: NonNullable<Step["stop"]>): void {
-    const graceSeconds = fast ? 0 : run.vacateSeconds;
-    if (run.stopping && run.stopping.order.graceSeconds <= graceSeconds) return;
-    run.stopping = {
-      order: { ...(run.stopping?.order ?? stop), graceSeconds },
-      deferred: run.stopping?.deferred ?? [],
-    };
-    this.machines.send(this.machines.named(run.machine), { kind: "stop", run: run.id, order: run.stopping.order });
-    this.saveRun(run);
   }
 
   private grow(cluster: Cluster): void {

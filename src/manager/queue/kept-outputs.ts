@@ -1,8 +1,26 @@
 import { constants } from "node:os";
-import { idOf, isFinished, type Job, type KeptRun, type Run, Status } from "../../core/queue/job.ts";
+import {
+  idOf,
+  isFinished,
+  type Job,
+  type KeptRun,
+  machineOf,
+  type Run,
+  Status,
+  type StoredRun,
+} from "../../core/queue/job.ts";
 import type { Hold, Leftovers, Outcome, RunId } from "../../core/queue/outcome.ts";
 import { heldAutomatically } from "../../core/queue/policy.ts";
-import { concluded, exited, KEPT_RUN, leaving, outputListOf, recipeOf } from "../../core/queue/run.ts";
+import {
+  concluded,
+  exited,
+  KEPT_RUN,
+  leaving,
+  outputListOf,
+  recipeOf,
+  stepRun,
+  type Undelivered,
+} from "../../core/queue/run.ts";
 import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
 import type { FromAgent } from "../../protocol/agent-messages.ts";
 import type { Context } from "../context.ts";
@@ -46,7 +64,7 @@ export class KeptOutputs {
 
   /** Whether the job would complete by its kept output, or else run again, if it were released now. */
   wouldDeliver({ ad }: Pick<Job, "ad">): boolean {
-    const kept = this.of({ ad })?.kept;
+    const kept = this.of({ ad });
     return kept !== undefined && kept.recipe === recipeOf(ad) && kept.lackingList !== outputListOf(ad);
   }
 
@@ -58,16 +76,7 @@ export class KeptOutputs {
   keep(job: Job, run: Run, outcome: Outcome, endedAtMs: number): boolean {
     const { undelivered, usage } = outcome;
     if (!undelivered || isFinished(job)) return false;
-    const kept = {
-      exit: undelivered.exit,
-      usage,
-      endedAtMs,
-      recipe: recipeOf(job.ad, run.unedited),
-      lackingList: undelivered.lacksOutput ? outputListOf(job.ad, run.unedited) : undefined,
-    };
-    // From here on its files go by the job's present ad, so that condor_qedit can mend them.
-    const { unedited: _unedited, stopping: _stopping, publishing: _publishing, ...rest } = run;
-    this.save({ ...rest, kept });
+    this.save(job, run, { ...undelivered, usage, endedAtMs });
     this.jobs.change(job, { set: { [KEPT_RUN]: run.id } });
     return true;
   }
@@ -79,9 +88,9 @@ export class KeptOutputs {
     if (!isReady) return false;
     if (!this.wouldDeliver(job)) return this.drop(job, run);
     if (this.deliveries.isDelivering(run.id)) return true;
-    const { isRemembered } = this.machines.named(run.machine);
+    const { isRemembered } = this.machines.named(machineOf(run));
     const request = {
-      machine: run.machine,
+      machine: machineOf(run),
       accessPoint: job.cluster.accessPoint,
       files: filesOf({ job, run }, true),
       timeoutMs: isRemembered ? 1000 * run.leaseSeconds : TRANSIENT_TIMEOUT_MS,
@@ -100,16 +109,16 @@ export class KeptOutputs {
       return this.jobs.apply(job, { log: [{ kind: "exception", reason }] });
     }
     const { hold, lacksOutput, leftovers } = result;
+    const { exit, usage, endedAtMs } = run;
     const {
       env,
       settings: { maxRetryPauseSeconds: maxPauseSeconds },
     } = this.context;
     this.jobs.change(job, leaving(job, run, leftovers) ?? {});
     if (hold) {
-      this.save({ ...run, kept: { ...run.kept, lackingList: lacksOutput ? outputListOf(job.ad) : undefined } });
+      this.save(job, run, { exit, usage, endedAtMs, lacksOutput });
       return this.jobs.apply(job, heldAutomatically(job, hold, env, maxPauseSeconds));
     }
-    const { exit, usage, endedAtMs } = run.kept;
     const { systemRules } = this.accessPoints.named(job.cluster.accessPoint);
     const outcome: Outcome = { ending: { kind: "exited", exit }, usage, staged: true };
     this.drop(job, run);
@@ -117,9 +126,10 @@ export class KeptOutputs {
     this.jobs.apply(job, concluded(job, run, outcome, { env, systemRules, maxPauseSeconds }));
   }
 
-  private save(run: KeptRun): void {
+  private save(job: Job, before: StoredRun, result: Omit<Undelivered, "kind">): void {
+    const { run } = stepRun(job, before, { kind: "undelivered", ...result }, this.context.clock.nowMs());
     this.byId.set(run.id, run);
-    this.context.unitOfWork.save(`kept ${run.id}`, () => ({ table: "runs", key: [run.id], body: run }));
+    this.jobs.saveRun(run);
   }
 
   private drop(job: Job, run: KeptRun | undefined): false {
@@ -129,11 +139,11 @@ export class KeptOutputs {
     return false;
   }
 
-  private forget({ id, machine }: KeptRun): void {
-    this.byId.delete(id);
-    this.context.unitOfWork.save(`kept ${id}`, () => ({ table: "runs", key: [id], body: undefined }));
-    this.deliveries.callOff(id, "the job has moved on");
-    this.machines.send(this.machines.named(machine), { kind: "release", run: id });
+  private forget(run: KeptRun): void {
+    this.byId.delete(run.id);
+    this.jobs.eraseRun(run);
+    this.deliveries.callOff(run.id, "the job has moved on");
+    this.machines.send(this.machines.named(machineOf(run)), { kind: "release", run: run.id });
   }
 }
 

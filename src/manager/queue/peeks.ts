@@ -1,6 +1,15 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { idOf, isFinished, type Job, type Run, Status } from "../../core/queue/job.ts";
+import {
+  holdsClaims,
+  idOf,
+  isFinished,
+  type Job,
+  machineOf,
+  Status,
+  type StoredRun,
+  startOf,
+} from "../../core/queue/job.ts";
 import type { FromAgent } from "../../protocol/agent-messages.ts";
 import type { Peek, Peeked, Piece } from "../../protocol/peeking.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
@@ -32,10 +41,12 @@ export class Peeks {
     const { run } = job;
     if (!run && job.status === Status.held) return { state: "held", kept: await this.keptPiece(job, peek) };
     if (!run) return { state: isFinished(job) ? "over" : "waiting" };
-    if (run.executingSinceMs === undefined || run.publishing) return { state: "waiting" };
+    if (startOf(run) === undefined || run.state === "publishing") return { state: "waiting" };
     const piece = await this.read(job, run, peek);
     // Its files may have gone meanwhile.
-    return job.run === run && !run.publishing ? { state: "running", run: run.id, ...piece } : { state: "waiting" };
+    return job.run?.id === run.id && holdsClaims(job.run)
+      ? { state: "running", run: run.id, ...piece }
+      : { state: "waiting" };
   }
 
   answered(machine: PoolMachine, reply: Extract<FromAgent, { kind: "peeked" }>): void {
@@ -54,8 +65,8 @@ export class Peeks {
     }
   }
 
-  private async read(job: Job, run: Pick<Run, "id" | "machine">, peek: Peek): Promise<Piece> {
-    const machine = this.machines.named(run.machine);
+  private async read(job: Job, run: StoredRun, peek: Peek): Promise<Piece> {
+    const machine = this.machines.named(machineOf(run));
     const { link } = machine;
     const silence = { code: "no-answer", problem: `${machine.name}, where job ${idOf(job)} runs, does not answer` };
     if (!link) throw new UserError(silence);

@@ -1,7 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
-import type { Cluster, Job, Run } from "../../core/queue/job.ts";
+import type { Cluster, Job, StoredRun } from "../../core/queue/job.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
 import type { SpooledJob } from "../../transfer/user-files.ts";
@@ -10,15 +10,19 @@ import { templateRecordOf } from "./jobs.ts";
 const templatesWithMatchMacros = new WeakMap<Cluster, boolean>();
 
 /** What an access point needs to know to move a run's files. */
-export function filesOf({ run, job }: { readonly run: Run; readonly job: Job }, wantsWholeAd = false): OwnedRunFiles {
-  const few = wantsWholeAd || run.unedited ? undefined : fileAttributesOf(job.ad);
-  const record = few ?? { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...run.unedited };
+export function filesOf(
+  { run, job }: { readonly run: StoredRun; readonly job: Job },
+  wantsWholeAd = false,
+): OwnedRunFiles {
+  const unedited = run.state === "kept" ? undefined : run.unedited;
+  const few = wantsWholeAd || unedited ? undefined : fileAttributesOf(job.ad);
+  const record = few ?? { ...templateRecordOf(job.cluster), ...job.ad.ownRecord(), ...unedited };
   return {
     run: run.id,
     owner: job.cluster.owner,
     job: record,
     slot: run.slotAd,
-    receipt: run.publishing?.outcome.receipt,
+    receipt: run.state === "publishing" ? run.outcome.receipt : undefined,
   };
 }
 

@@ -6,12 +6,19 @@ import { type CheckpointNews, checkpointed } from "../../core/queue/checkpoints.
 import {
   type Cluster,
   claimActivityOf,
+  claimOf,
+  holdsClaims,
   idOf,
   isLocalAgent,
   type Job,
+  machineOf,
+  type Notice,
   plausibleTimeIn,
   type Run,
   Status,
+  slotNameOf,
+  startOf,
+  stopOf,
 } from "../../core/queue/job.ts";
 import {
   amountOf,
@@ -22,32 +29,20 @@ import {
   type RunId,
   type Usage,
 } from "../../core/queue/outcome.ts";
-import {
-  accounted,
-  clockStepped,
-  concluded,
-  executing,
-  leaving,
-  matched,
-  pausedOrResumed,
-  sampled,
-} from "../../core/queue/run.ts";
+import { accounted, concluded, leaving, matched, pausedOrResumed, sampled } from "../../core/queue/run.ts";
 import { entering, vacateSecondsOf } from "../../core/slots/claim-activity.ts";
+import { type Claim } from "../../core/slots/slot.ts";
 import type { FromAgent } from "../../protocol/agent-messages.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
-import { type Jobs, templateRecordOf } from "./jobs.ts";
+import { type Attempt, type Jobs, templateRecordOf } from "./jobs.ts";
 import { Deliveries, hasVanished, KeptOutputs } from "./kept-outputs.ts";
 import { Resizer } from "./memory-retries.ts";
 import type { Outbox } from "./outbox.ts";
 import { filesOf, mayNameSlot } from "./run-files.ts";
 
-/** A run that counts, and its job. */
-export interface Attempt {
-  readonly run: Run;
-  readonly job: Job;
-}
+export type { Attempt };
 
 const DEFAULT_LEASE_SECONDS = 2400;
 export const SHORTEST_LEASE_SECONDS = 20;
@@ -58,10 +53,9 @@ const REFUSAL_PAUSE_MS = 10_000;
 const FAULT_PAUSE_MS = 100;
 const MAX_QUICK_RETRIES = 30;
 
-/** The runs that count: at most one for each job. What is reported of any other changes nothing. */
+/** Starts and ends the current runs, at most one for each job. `core/queue/run.ts` describes their states. */
 export class Runs {
-  private readonly attempts = new Map<RunId, Attempt>();
-  /** Hears how each run ended, by its agent's word. */
+  /** Hears how each run ended, as its agent reported it. */
   onResult: (result: Result) => void = () => {};
   readonly deliveries: Deliveries;
   readonly keptOutputs: KeptOutputs;
@@ -84,7 +78,7 @@ export class Runs {
   }
 
   get all(): Iterable<Attempt> {
-    return this.attempts.values();
+    return this.jobs.attempts.values();
   }
 
   /** No earlier manager may have had this epoch. */
@@ -94,18 +88,18 @@ export class Runs {
     await this.context.store.scan("runs", (_key, run) => {
       const job = this.context.queue.job(run);
       invariant(job, `run ${run.id} has a job`);
-      if (run.kept) this.keptOutputs.restore({ ...run, kept: run.kept });
+      if (run.state === "kept") this.keptOutputs.restore(run);
       else this.attach(job, run);
     });
   }
 
   find(id: RunId): Attempt | undefined {
-    return this.attempts.get(id);
+    return this.jobs.attempts.get(id);
   }
 
   /** Those that hold a claim there. */
   on(machine: PoolMachine): Attempt[] {
-    return [...machine.claims.keys()].flatMap((id) => this.attempts.get(id) ?? []);
+    return [...machine.claims.keys()].flatMap((id) => this.jobs.attempts.get(id) ?? []);
   }
 
   start({ job, slot, claim, claimed, charge }: Match): void {
@@ -118,9 +112,8 @@ export class Runs {
       id: [this.epoch, ++this.lastSerial].join("-"),
       cluster: job.cluster.id,
       proc: job.proc,
-      machine: machine.name,
-      slotName: slot.nameOf(claim),
-      claim,
+      state: "starting",
+      claims: [{ machine: machine.name, slotName: slot.nameOf(claim), claim }],
       charge,
       negotiators: machine.isLocal ? [] : negotiators.chargingFor(() => claimed),
       leaseSeconds: leaseSecondsOf(job.ad.number("JobLeaseDuration", undefined, env)),
@@ -133,7 +126,8 @@ export class Runs {
     this.jobs.saveRun(run);
     this.jobs.apply(job, matched(job, run));
     const attributes = job.ad.ownRecord();
-    if (mayNameSlot(job.cluster, attributes)) run.slotAd = claimed.toRecord();
+    if (mayNameSlot(job.cluster, attributes))
+      this.jobs.stepRun(job, { kind: "revised", terms: { slotAd: claimed.toRecord() } });
     this.sendTemplate(machine, job.cluster);
     const { id, leaseSeconds, vacateSeconds } = run;
     const { id: cluster, accessPoint } = job.cluster;
@@ -149,31 +143,32 @@ export class Runs {
     });
   }
 
-  /** Enters a claim in books that have been opened afresh. */
-  recharge({ run }: Attempt): void {
-    if (run.publishing || isLocalAgent(run.machine)) return;
+  /** Charges a run to accountants that have just been set up. */
+  recharge(attempt: Attempt): void {
+    const { job, run } = attempt;
+    if (!holdsClaims(run) || isLocalAgent(machineOf(run))) return;
     const { negotiators } = this.context;
-    const slot = this.machines.named(run.machine).slotOf(run.claim);
-    const charging = slot ? negotiators.chargingFor(() => slot.adOf(run.claim)) : run.negotiators;
-    if (charging.join() !== run.negotiators.join()) this.jobs.saveRun(Object.assign(run, { negotiators: charging }));
-    negotiators.restore(run);
+    const slot = this.machines.named(machineOf(run)).slotOf(claimOf(run));
+    const charging = slot ? negotiators.chargingFor(() => slot.adOf(claimOf(run))) : run.negotiators;
+    if (charging.join() !== run.negotiators.join())
+      this.jobs.stepRun(job, { kind: "revised", terms: { negotiators: charging } });
+    negotiators.restore(attempt.run);
   }
 
   /** A reconfig reaches the jobs that are running already. */
   reviseVacateTimes(machine: PoolMachine): void {
     for (const { job, run } of this.on(machine)) {
-      const claimed = machine.slotOf(run.claim)?.adOf(run.claim);
+      const claimed = machine.slotOf(claimOf(run))?.adOf(claimOf(run));
       const vacateSeconds = claimed ? vacateSecondsOf(claimed, job.ad, this.context.env) : run.vacateSeconds;
-      if (vacateSeconds !== run.vacateSeconds) this.jobs.saveRun(Object.assign(run, { vacateSeconds }));
+      if (vacateSeconds !== run.vacateSeconds) this.jobs.stepRun(job, { kind: "revised", terms: { vacateSeconds } });
     }
   }
 
   /** The agent evicts the job when its retirement is over. Without a notice, it may stay after all. */
-  giveNotice({ run }: Attempt, notice: Run["notice"]): void {
-    run.notice = notice;
-    this.jobs.saveRun(run);
-    const machine = this.machines.named(run.machine);
-    this.machines.send(machine, { kind: "retire", run: run.id, reason: notice?.reason });
+  giveNotice({ job, run }: Attempt, notice: Notice | undefined): void {
+    if (job.run !== run) return;
+    this.jobs.stepRun(job, { kind: "notice", notice });
+    const machine = this.machines.named(machineOf(run));
     // A drain may have relied on the notice that is withdrawn.
     if (!notice && machine.orders.drain) this.machines.stirredDrains.add(machine);
   }
@@ -184,7 +179,7 @@ export class Runs {
   }
 
   sendAd({ job: { cluster, ad }, run }: Attempt): void {
-    const machine = this.machines.named(run.machine);
+    const machine = this.machines.named(machineOf(run));
     this.sendTemplate(machine, cluster);
     this.machines.send(machine, { kind: "ad", run: run.id, cluster: cluster.id, attributes: ad.ownRecord() });
   }
@@ -195,25 +190,33 @@ export class Runs {
     if (stepMs === 0) return;
     const { log, negotiators } = this.context;
     log.warn({ seconds: Math.round(stepMs / 1000) }, "the clock was stepped, or the machine slept");
-    for (const { job, run } of this.attempts.values()) {
-      if (run.publishing) continue;
-      const [dates, step] = clockStepped(job, run, stepMs);
-      this.jobs.saveRun(Object.assign(run, dates));
-      this.jobs.apply(job, step);
-    }
+    for (const { job } of this.all) this.jobs.stepRun(job, { kind: "clockStepped", stepMs });
     for (const { accountant } of negotiators.all) for (const { record } of accountant.all) record.atMs += stepMs;
     negotiators.saveBusyAccounts();
+  }
+
+  started({ job, run }: Attempt, atMs: number): void {
+    const machine = this.machines.named(machineOf(run));
+    this.jobs.stepRun(job, { kind: "started", atMs, host: machine.slots[0]?.ad.string("MyAddress") });
+    if (job.run !== run) machine.faultsInARow = 0;
+  }
+
+  /** Samples reach the store only with the job's next real change. */
+  sample({ job, run }: Attempt, usage: Usage, delay: string | undefined): void {
+    this.jobs.stepRun(job, { kind: "delayed", delay });
+    if (run.state === "starting" || run.state === "executing")
+      this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
   }
 
   reportedEnd(attempt: Attempt, outcome: Outcome, atMs: number): void {
     this.followClock();
     const { job, run } = attempt;
     const lastedMs =
-      plausibleTimeIn(run, atMs, this.context.clock.nowMs()) - (run.executingSinceMs ?? Number.POSITIVE_INFINITY);
+      plausibleTimeIn(run, atMs, this.context.clock.nowMs()) - (startOf(run) ?? Number.POSITIVE_INFINITY);
     const { cluster, proc } = job;
-    if (!run.publishing && !isLocalAgent(run.machine))
+    if (holdsClaims(run) && !isLocalAgent(machineOf(run)))
       this.onResult({
-        machine: run.machine,
+        machine: machineOf(run),
         cluster,
         proc,
         ending: outcome.ending,
@@ -226,22 +229,21 @@ export class Runs {
   /** The claim is free at once. The job moves on when its output, if it has any, is in place. */
   private ended(attempt: Attempt, outcome: Outcome, atMs: number): void {
     const { job, run } = attempt;
-    if (run.publishing) return;
+    if (run.state === "publishing") return;
     const endedAtMs = plausibleTimeIn(run, atMs, this.context.clock.nowMs());
     if (outcome.ending.kind === "refused") this.pauseAfterRefusal(attempt, outcome.ending);
-    this.machines.unbook(this.machines.named(run.machine), run.id);
+    for (const { machine } of run.claims) this.machines.unbook(this.machines.named(machine), run.id);
     this.context.negotiators.discharge(run, endedAtMs);
     this.context.negotiators.reconsider();
     if (!outcome.staged && !this.resizer.mustWaitForRules(job, outcome))
       return this.finish(attempt, outcome, endedAtMs);
-    run.publishing = { outcome, endedAtMs };
-    this.jobs.saveRun(run);
+    this.jobs.stepRun(job, { kind: "ended", outcome, endedAtMs });
     this.accessPoints.send(job.cluster.accessPoint, { kind: "publish", ...filesOf(attempt) });
   }
 
   published(attempt: Attempt, hold: Hold | undefined): void {
-    if (!attempt.run.publishing) return;
-    const { outcome, endedAtMs } = attempt.run.publishing;
+    if (attempt.run.state !== "publishing") return;
+    const { outcome, endedAtMs } = attempt.run;
     const { ending } = outcome;
     if (!hold) return this.finish(attempt, outcome, endedAtMs);
     const failure: Partial<Outcome> =
@@ -251,35 +253,37 @@ export class Runs {
   }
 
   republish(accessPoint: string): void {
-    for (const attempt of this.attempts.values()) {
-      if (!attempt.run.publishing || attempt.job.cluster.accessPoint !== accessPoint) continue;
+    for (const attempt of this.jobs.attempts.values()) {
+      if (holdsClaims(attempt.run) || attempt.job.cluster.accessPoint !== accessPoint) continue;
       this.accessPoints.send(accessPoint, { kind: "publish", ...filesOf(attempt) });
     }
   }
 
-  /** Ends a run without its agent's word. The claim stays booked if `stillHeld`, until the agent reports the end. */
+  /** Ends a run without a report from its agent. The claim stays booked if `stillHeld`, until the agent reports the end. */
   giveUp(attempt: Attempt, reason: string, stillHeld = false): void {
-    const { id, machine, claim, publishing } = attempt.run;
-    if (publishing) return;
-    this.context.log.warn({ job: idOf(attempt.job), machine, reason }, "gave a run up");
+    const { id, claims, state } = attempt.run;
+    if (state === "publishing") return;
+    this.context.log.warn({ job: idOf(attempt.job), machine: claims[0].machine, reason }, "gave a run up");
     this.ended(
       attempt,
       { ending: { kind: "lost", reason }, usage: NO_USAGE, staged: false },
       this.context.clock.nowMs(),
     );
-    if (stillHeld) this.disown(this.machines.named(machine), id, claim, reason);
+    if (stillHeld)
+      for (const { machine, claim } of claims) this.disown(this.machines.named(machine), id, claim, reason);
   }
 
-  /** A run that does not count takes up room until it has been killed. */
-  disown(machine: PoolMachine, id: RunId, claim: Run["claim"], reason: string): void {
+  /** A superseded run takes up room until it has been killed. */
+  disown(machine: PoolMachine, id: RunId, claim: Claim, reason: string): void {
     if (!machine.claims.has(id)) this.machines.book(machine, id, claim);
     this.machines.send(machine, { kind: "stop", run: id, order: { reason, graceSeconds: 0, returnStreams: false } });
   }
 
   private attach(job: Job, run: Run): void {
     job.run = run;
-    this.attempts.set(run.id, { run, job });
-    if (!run.publishing) this.machines.book(this.machines.named(run.machine), run.id, run.claim);
+    this.jobs.attempts.set(run.id, { run, job });
+    if (!holdsClaims(run)) return;
+    for (const { machine, claim } of run.claims) this.machines.book(this.machines.named(machine), run.id, claim);
   }
 
   private sendTemplate(machine: PoolMachine, cluster: Cluster): void {
@@ -294,26 +298,26 @@ export class Runs {
   /** With `deliversAgain`, output that did not arrive is sent once more without a hold. */
   private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number, deliversAgain = false): void {
     const { job, run } = attempt;
-    const { unitOfWork, env, negotiators, settings } = this.context;
+    const { env, negotiators, settings } = this.context;
     if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt);
     job.run = undefined;
-    this.attempts.delete(run.id);
+    this.jobs.attempts.delete(run.id);
     const keep = this.keptOutputs.keep(job, run, outcome, endedAtMs);
-    if (!keep) unitOfWork.save(run, () => ({ table: "runs", key: [run.id], body: undefined }));
-    this.machines.send(this.machines.named(run.machine), { kind: "release", run: run.id, keep: keep || undefined });
+    if (!keep) this.jobs.eraseRun(run);
+    this.machines.send(this.machines.named(machineOf(run)), { kind: "release", run: run.id, keep: keep || undefined });
     const left = outcome.ending.kind === "refused" ? undefined : leaving(job, run, outcome.leftovers);
     if (left) this.jobs.change(job, left);
     this.jobs.change(job, { ...pausedOrResumed(job, false, endedAtMs), log: [] });
     this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
     const { systemRules } = this.accessPoints.named(job.cluster.accessPoint);
     const remedy = this.resizer.remedyFor(job, run, outcome);
-    if (keep && deliversAgain && !run.stopping) this.jobs.change(job, { status: Status.idle });
+    if (keep && deliversAgain && !stopOf(run)) this.jobs.change(job, { status: Status.idle });
     else
       this.jobs.change(
         job,
         concluded(job, run, outcome, { env, systemRules, remedy, maxPauseSeconds: settings.maxRetryPauseSeconds }),
       );
-    for (const event of run.stopping?.deferred ?? [])
+    for (const event of stopOf(run)?.deferred ?? [])
       this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
     this.jobs.apply(job, {});
     negotiators.reconsider();
@@ -322,15 +326,15 @@ export class Runs {
   /** An upload that was cut short may have left part of the output at the access point. */
   private discardStaging(attempt: Attempt): void {
     const { ad, cluster } = attempt.job;
-    if (attempt.run.executingSinceMs === undefined || ad.string("ShouldTransferFiles")?.toUpperCase() === "NO") return;
+    if (startOf(attempt.run) === undefined || ad.string("ShouldTransferFiles")?.toUpperCase() === "NO") return;
     this.accessPoints.discard(cluster.accessPoint, filesOf(attempt));
   }
 
   private pauseAfterRefusal({ job, run }: Attempt, { reason, byChoice }: Extract<Ending, { kind: "refused" }>): void {
     const { log, negotiators, clock, unitOfWork } = this.context;
-    log.warn({ job: idOf(job), slot: run.slotName, reason }, "a machine refused a job");
-    const machine = this.machines.named(run.machine);
-    const slot = machine.slotOf(run.claim);
+    log.warn({ job: idOf(job), slot: slotNameOf(run), reason }, "a machine refused a job");
+    const machine = this.machines.named(machineOf(run));
+    const slot = machine.slotOf(claimOf(run));
     const isTriedAgainSoon = !byChoice && ++machine.faultsInARow <= MAX_QUICK_RETRIES;
     if (!slot || machine.isLocal || job.status !== Status.running) return;
     const pauses = negotiators.all.map(({ matchmaker }) => matchmaker.keepApart(job, slot));
@@ -343,52 +347,4 @@ export class Runs {
 
 function leaseSecondsOf(requested: number | undefined): number {
   return Math.min(amountOf(requested || DEFAULT_LEASE_SECONDS, SHORTEST_LEASE_SECONDS), MAX_LEASE_SECONDS);
-}
-
-type ActivityReport = Extract<FromAgent, { kind: "activity" }>;
-
-/** Takes in what an agent reports of a run between its start and its end. */
-export class RunProgress {
-  constructor(
-    private readonly context: Context,
-    private readonly jobs: Jobs,
-    private readonly machines: Machines,
-  ) {}
-
-  started({ job, run }: Attempt, atMs: number): void {
-    if (run.executingSinceMs !== undefined || run.publishing) return;
-    const machine = this.machines.named(run.machine);
-    machine.faultsInARow = 0;
-    run.executingSinceMs = plausibleTimeIn(run, atMs, this.context.clock.nowMs());
-    this.jobs.saveRun(run);
-    this.jobs.change(job, executing(job, run, run.executingSinceMs, machine.slots[0]?.ad.string("MyAddress")));
-    this.jobs.save(job);
-  }
-
-  changedActivity({ job, run }: Attempt, { activity, atMs, processes }: ActivityReport): void {
-    const before = { ...claimActivityOf(run), activity: run.activity?.activity ?? "Busy" };
-    if (run.publishing || activity === before.activity) return;
-    const { sinceMs, suspendedMs } = entering(before, activity, plausibleTimeIn(run, atMs, this.context.clock.nowMs()));
-    run.activity = { activity, sinceMs, suspendedMs };
-    this.jobs.saveRun(run);
-    const step = pausedOrResumed(job, activity === "Suspended", sinceMs, processes);
-    // A job that is woken only to be evicted has nothing to tell of that.
-    this.jobs.apply(job, activity === "Vacating" || activity === "Killing" ? { ...step, log: [] } : step);
-  }
-
-  heardOfCheckpoint({ job, run }: Attempt, { count, isSaving, problem, ...news }: CheckpointNews): void {
-    if (run.publishing) return;
-    const atMs = plausibleTimeIn(run, news.atMs, this.context.clock.nowMs());
-    const isNew = count > (run.checkpoints?.count ?? 0);
-    const step = isNew && checkpointed(job, run, { count, isSaving, atMs });
-    run.checkpoints = { count, isSaving, problem, savedAtMs: isNew ? atMs : run.checkpoints?.savedAtMs };
-    this.jobs.saveRun(run);
-    if (step) this.jobs.apply(job, step);
-  }
-
-  /** Samples reach the store only with the job's next real change. */
-  sample({ job, run }: Attempt, usage: Usage, delay: string | undefined): void {
-    run.delay = delay;
-    if (!run.publishing && !run.stopping) this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
-  }
 }

@@ -5,7 +5,7 @@ import { isInPartition, judge, takesUp } from "../../core/matching/eligibility.t
 import type { Match } from "../../core/matching/matchmaker.ts";
 import { prospectOf } from "../../core/matching/prospect.ts";
 import { heldBy } from "../../core/matching/room.ts";
-import { idOf, type Job, Status, submitterOf } from "../../core/queue/job.ts";
+import { claimOf, idOf, type Job, machineOf, reportedActivityOf, Status, submitterOf } from "../../core/queue/job.ts";
 import type { Resources, Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
@@ -156,8 +156,8 @@ export class HeldRooms {
   /** Victims that are still retiring may stay, unless a drain wants them gone too. */
   private spare(victims: readonly Attempt[]): void {
     for (const victim of victims) {
-      const { id, notice, machine: name } = victim.run;
-      const machine = this.machines.named(name);
+      const { id, notice } = victim.run;
+      const machine = this.machines.named(machineOf(victim.run));
       if (notice?.cause !== "preemption" || !machine.claims.has(id)) continue;
       this.runs.giveNotice(victim, undefined);
       if (machine.orders.drain) this.machines.stirredDrains.add(machine);
@@ -184,7 +184,7 @@ function remaining({ victims, machine }: HeldRoom): Attempt[] {
 function shortfallOf(heldRooms: readonly HeldRoom[]): Resources {
   const sums: Record<string, number> = {};
   for (const heldRoom of heldRooms) {
-    const claims = remaining(heldRoom).map(({ run }) => run.claim);
+    const claims = remaining(heldRoom).map(({ run }) => claimOf(run));
     for (const [name, amount] of Object.entries(heldRoom.need))
       sums[name] = (sums[name] ?? 0) + Math.max(0, amount - heldBy(claims, name));
   }
@@ -237,8 +237,8 @@ class Interruptions {
   recall(attempts: Iterable<Attempt>, machines: Machines): void {
     const victimsFor = new Map<Job, Attempt[]>();
     for (const attempt of attempts) {
-      const { notice, publishing } = attempt.run;
-      if (notice?.cause !== "preemption" || publishing) continue;
+      const { notice, state } = attempt.run;
+      if (notice?.cause !== "preemption" || state === "publishing") continue;
       const job = notice.for && this.context.queue.job(notice.for);
       if (!job) this.spare([attempt]);
       else if (!this.byJob.has(job)) getOrAdd(victimsFor, job, () => []).push(attempt);
@@ -246,7 +246,13 @@ class Interruptions {
     for (const [job, victims] of victimsFor) {
       const run = victims[0]?.run;
       if (run)
-        this.add({ kind: "preemption", job, machine: machines.named(run.machine), slotId: run.claim.slotId, victims });
+        this.add({
+          kind: "preemption",
+          job,
+          machine: machines.named(machineOf(run)),
+          slotId: claimOf(run).slotId,
+          victims,
+        });
     }
   }
 
@@ -256,7 +262,7 @@ class Interruptions {
     for (const interruption of this.byJob.values()) {
       const { job, machine, slotId, sinceMs } = interruption;
       const victims = interruption.victims.filter(({ run }) => machine.claims.has(run.id));
-      const isRevocable = victims.length > 0 && victims.every(({ run }) => run.activity?.activity === "Retiring");
+      const isRevocable = victims.length > 0 && victims.every(({ run }) => reportedActivityOf(run) === "Retiring");
       if (isRevocable || !isWaiting(job) || clock.monotonicMs() - sinceMs > TIMEOUT_MS) {
         this.end(job);
         continue;

@@ -1,7 +1,19 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { idOf, isActive, isFinished, type Job, localUniverseOf, Status, submitterOf } from "../../core/queue/job.ts";
+import {
+  holdsClaims,
+  idOf,
+  isActive,
+  isFinished,
+  type Job,
+  localUniverseOf,
+  machineOf,
+  Status,
+  slotNameOf,
+  stopOf,
+  submitterOf,
+} from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { maskUrlsIn } from "../../core/queue/secrets.ts";
 import { timelineOf } from "../../core/queue/transitions.ts";
@@ -62,29 +74,30 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
   const pause = pauseOf(ad, nowMs);
   if (job.status === Status.held) return heldStory(id, ad, pause, parts.runs.keptOutputs.wouldDeliver(job));
   if (run && isActive(job)) {
-    const doing = run.publishing
-      ? "has ended, and its output is being put in place from"
-      : job.status === Status.suspended
-        ? `is suspended ${run.pause === undefined ? "by the policy of" : "on"}`
-        : "is running on";
-    const leaving = run.stopping?.order.reason ?? run.notice?.reason;
+    const doing =
+      run.state === "publishing"
+        ? "has ended, and its output is being put in place from"
+        : job.status === Status.suspended
+          ? `is suspended ${run.pause === undefined ? "by the policy of" : "on"}`
+          : "is running on";
+    const leaving = stopOf(run)?.order.reason ?? run.notice?.reason;
     const details = [
       `It started at ${timeOf(run.matchedAtMs)}.`,
       ...(leaving ? [`It is being evicted: ${leaving}.`] : []),
     ];
     if (run.pause !== undefined) details.push(`It is to stay suspended ${run.pause}, until condor_continue ${id}.`);
-    if (run.delay && !run.publishing) details.push(run.delay);
-    const isSilent = !parts.machines.named(run.machine).link;
+    if (holdsClaims(run) && run.delay) details.push(run.delay);
+    const isSilent = !parts.machines.named(machineOf(run)).link;
     if (isSilent)
       details.push(`The machine is out of touch. After ${run.leaseSeconds} s of silence the job will run elsewhere.`);
-    return { state: "running", summary: `Job ${id} ${doing} ${run.slotName}.`, details };
+    return { state: "running", summary: `Job ${id} ${doing} ${slotNameOf(run)}.`, details };
   }
   if (job.status !== Status.idle) {
     const story = finishedStory(id, ad, nowMs);
     const wait = "It leaves the queue once its log is written. If this lasts, see whether the log's disk is full.";
     return job.undelivered > 0 ? { ...story, details: [...(story.details ?? []), wait] } : story;
   }
-  if (run) return { state: "waiting", summary: `Job ${id} waits for its last run, on ${run.slotName}, to stop.` };
+  if (run) return { state: "waiting", summary: `Job ${id} waits for its last run, on ${slotNameOf(run)}, to stop.` };
   const keeper = keeperOf(ad);
   if (keeper) {
     const summary = `Job ${id} waits for the output of its last run, which ${keeper} has kept, to be delivered.`;

@@ -22,6 +22,7 @@ import type { Ballast } from "../reserve.ts";
 import {
   type Batch,
   type BodyOf,
+  bodyOf,
   type Change,
   type HistoryCount,
   type HistoryQuery,
@@ -33,7 +34,6 @@ import {
   keyFrom,
   keyNamesOf,
   type PastJob,
-  parseBody,
   pastJobsOf,
   type ReplaceableStore,
   type StoredPastJob,
@@ -65,8 +65,8 @@ class SqliteStore implements ReplaceableStore {
   async scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
     this.watched(() => {
       for (const columns of valuesFrom(this.prepared(scanSql(table)))) {
-        const body = parseBody(String(columns.pop()));
-        visit(keyFrom<T>(columns), body as BodyOf<T>);
+        const body = bodyOf(table, String(columns.pop()));
+        visit(keyFrom<T>(columns), body);
       }
     });
   }
