@@ -23,7 +23,15 @@ import {
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
 import { type Requester, type RequestHandler } from "../protocol/request-handler.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
-import { type Admission, compiled, receive, replyTo, serveCalls, validated } from "../protocol/serving.ts";
+import {
+  type Admission,
+  compiled,
+  PendingCalls,
+  receive,
+  replyTo,
+  serveCalls,
+  validated,
+} from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import type { CheckpointSpool, UserFiles } from "../transfer/user-files.ts";
@@ -60,15 +68,15 @@ export class AccessPoint {
   private readonly logWriter: LogWriter;
   private readonly publisher: Publisher;
   private readonly transferServer: TransferServer;
-  private readonly unanswered = new Map<number, (reply: Omit<Reply, "id">) => void>();
+  private readonly calls: PendingCalls<unknown>;
   private readonly clients: Clients;
   private readonly tokenLinks = new TokenLinks();
   private readonly forwardedRequests: ForwardedRequestServer | undefined;
   private links = 0;
-  private lastId = 0;
 
   constructor(private readonly options: AccessPointOptions) {
     const { config, clock, log, dial } = options;
+    this.calls = new PendingCalls(clock);
     const filesOf = (owner: string): UserFiles => options.filesOf(owner);
     const report = (message: FromAccessPoint): void => this.uplink.send(message);
     this.settings = accessSettingsOf(config, options.userMapsOf?.(config));
@@ -182,10 +190,7 @@ export class AccessPoint {
 
   private async ask(question: (id: number) => FromAccessPoint): Promise<unknown> {
     if (!this.uplink.isUp) throw new UserError(managerIsAway(this.uplink.problem));
-    const id = ++this.lastId;
-    this.uplink.send(question(id));
-    const { answer, complaint } = await new Promise<Omit<Reply, "id">>((resolve) => this.unanswered.set(id, resolve));
-    this.unanswered.delete(id);
+    const { answer, complaint } = await this.calls.exchange((id) => this.uplink.send(question(id)));
     if (complaint) throw new UserError(complaint);
     return answer;
   }
@@ -193,7 +198,7 @@ export class AccessPoint {
   private handle(message: ToAccessPoint): void {
     switch (message.kind) {
       case "answer":
-        return this.unanswered.get(message.id)?.(message);
+        return this.calls.settle(message);
       case "errand":
         return void this.serveForwarded(message);
       case "log":
@@ -225,7 +230,7 @@ export class AccessPoint {
   private linkLost(): void {
     this.links++;
     this.logWriter.linkLost();
-    for (const resolve of this.unanswered.values()) resolve({ complaint: managerIsAway() });
+    this.calls.failAll(managerIsAway());
   }
 }
 

@@ -6,14 +6,22 @@ import { publicAd } from "../core/queue/secrets.ts";
 import type { MachineState, PoolEvent } from "../protocol/http/index.ts";
 import { jobStandingOf } from "../protocol/http/job-standing.ts";
 import { orderAsJson } from "../protocol/http/order-json.ts";
-import type { PoolMachine } from "./machines/machines.ts";
 import type { UnitOfWork } from "./unit-of-work.ts";
 
 const MAX_EVENTS = 20_000;
 /** For so long after the last reader has gone, it can come back and miss nothing. */
 const LINGER_MS = 5 * 60_000;
 
-export function machineStateOf({ orders, link, obstacle }: PoolMachine): MachineState {
+/** The part of a `PoolMachine` that its events depend on. */
+interface WatchedMachine {
+  readonly name: string;
+  readonly isLocal: boolean;
+  readonly link: object | undefined;
+  readonly orders: { readonly drain?: Order; readonly quarantine?: Order };
+  readonly obstacle: { readonly kind: string } | undefined;
+}
+
+export function machineStateOf({ orders, link, obstacle }: WatchedMachine): MachineState {
   if (orders.quarantine) return "quarantined";
   if (!link || obstacle?.kind === "unreachable") return "unreachable";
   if (orders.drain) return "draining";
@@ -23,7 +31,7 @@ export function machineStateOf({ orders, link, obstacle }: PoolMachine): Machine
 /** The latest events since recording began, numbered from 1. Readers keep only their places in it. */
 export class Recording {
   readonly id = randomBytes(6).toString("hex");
-  readonly machineStates = new WeakMap<PoolMachine, MachineState>();
+  readonly machineStates = new WeakMap<WatchedMachine, MachineState>();
   /** Of the events that are about jobs. */
   readonly accessPoints = new WeakMap<PoolEvent, string>();
   last = 0;
@@ -43,7 +51,7 @@ export class Recording {
   }
 }
 
-/** Tells of changes once they are committed. While nobody listens, it records nothing. */
+/** Reports changes once they are committed. While nobody listens, it records nothing. */
 export class Feed {
   private recording: Recording | undefined;
   private readonly readers = new Set<() => void>();
@@ -81,7 +89,7 @@ export class Feed {
   }
 
   /** Its state may have changed. The first mention of a machine is passed on in any case. */
-  machine(machine: PoolMachine): void {
+  machine(machine: WatchedMachine): void {
     if (!this.recording || machine.isLocal) return;
     const state = machineStateOf(machine);
     if (this.recording.machineStates.get(machine) === state) return;

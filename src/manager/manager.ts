@@ -19,8 +19,10 @@ import { AccessSessions } from "./links/access-sessions.ts";
 import { AgentSessions } from "./links/agent-sessions.ts";
 import { Authenticator } from "./links/authenticator.ts";
 import { defragment } from "./machines/automatic-orders.ts";
-import { assemble, type Parts } from "./parts.ts";
+import { Overview } from "./overview/overview.ts";
+import { assemble } from "./parts.ts";
 import type { Jobs } from "./queue/jobs.ts";
+import { type AllParts } from "./requests.ts";
 import { Negotiators } from "./scheduling/negotiators.ts";
 import { forgetIdleAccounts } from "./scheduling/priorities.ts";
 import { managerSettingsOf } from "./settings.ts";
@@ -43,7 +45,7 @@ export interface ManagerOptions {
 /** The pool's one durable truth: jobs, claims, machines and orders. This class starts the parts and lets callers in. */
 export class Manager {
   readonly context: Context;
-  readonly parts: Parts;
+  readonly parts: AllParts;
   private readonly agentSessions: AgentSessions;
   private readonly authenticator: Authenticator;
   private readonly damagedRows: DamagedRows;
@@ -82,7 +84,8 @@ export class Manager {
       negotiators,
       switchedOff: new Set(),
     };
-    this.parts = assemble(this.context);
+    const parts = assemble(this.context);
+    this.parts = { ...parts, overview: new Overview(this.context, parts) };
     this.pruner = new HistoryPruner(this.context);
     this.agentSessions = new AgentSessions(this.context, this.parts);
     this.authenticator = new Authenticator(this.context, this.parts, {

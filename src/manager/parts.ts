@@ -8,7 +8,6 @@ import { AutoQuarantine } from "./machines/automatic-orders.ts";
 import { Machines } from "./machines/machines.ts";
 import { OrderRequests } from "./machines/order-requests.ts";
 import { Orders } from "./machines/orders.ts";
-import { Overview } from "./overview/overview.ts";
 import { Fetches } from "./queue/fetches.ts";
 import { JobActions } from "./queue/job-actions.ts";
 import { Jobs } from "./queue/jobs.ts";
@@ -49,7 +48,6 @@ export interface Parts {
   readonly tokenRequests: TokenRequests;
   readonly sessions: Sessions;
   readonly tickets: Tickets;
-  readonly overview: Overview;
 }
 
 /** Each part knows only those made before it. */
@@ -80,7 +78,7 @@ export function assemble(context: Context): Parts {
   const roomMaker = new RoomMaker(context, { machines, runs, slotAds, heldRooms, scheduler });
   supervisors.onJoin = () => orders.supervisorJoined();
   runs.onResult = (result) => autoQuarantine.note(result);
-  const parts = {
+  return {
     machines,
     accessPoints,
     supervisors,
@@ -107,5 +105,4 @@ export function assemble(context: Context): Parts {
     orderRequests: new OrderRequests(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
   };
-  return { ...parts, overview: new Overview(context, parts) };
 }

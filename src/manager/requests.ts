@@ -6,11 +6,15 @@ import { nameOf, type Principal } from "../protocol/principal.ts";
 import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts";
 import type { Context } from "./context.ts";
 import type { Asker } from "./links/access-points.ts";
+import { type Overview } from "./overview/overview.ts";
 import type { Parts } from "./parts.ts";
 import { groupJobs, queryHistory, queryJobs } from "./queue/queries.ts";
 import { setAccount } from "./scheduling/priorities.ts";
 import { whyJob } from "./why/job.ts";
 import { whyMachine } from "./why/machine.ts";
+
+/** The overview reads all the other parts, so it is made after them. */
+export type AllParts = Parts & { readonly overview: Overview };
 
 /** What a caller needs. A relayed request is judged again by the machine that it is for. */
 const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
@@ -43,7 +47,7 @@ const ROUTINE: ReadonlySet<PoolRequest["kind"]> = new Set(["advertise", "queryTo
 /** A request made of the manager itself. Whatever takes more than reading or advertising goes to the audit log. */
 export function answerPool(
   context: Context,
-  parts: Parts,
+  parts: AllParts,
   caller: Principal,
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {
@@ -60,7 +64,7 @@ export function answerPool(
 
 async function carryOut(
   context: Context,
-  parts: Parts,
+  parts: AllParts,
   caller: Principal,
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {

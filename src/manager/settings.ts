@@ -1,9 +1,11 @@
+import { UserError } from "../base/errors.ts";
 import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiator-settings.ts";
+import { type DrainSpeed } from "../core/orders/order.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
+import { type Expr, printExpr } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { managersOf, networkAddressOf, ownManagerOf, ownNamesOf } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
-import { type DefragSettings, defragSettingsOf } from "./machines/automatic-orders.ts";
 
 export interface ManagerSettings {
   readonly host: string;
@@ -56,5 +58,50 @@ export function managerSettingsOf(config: Config): ManagerSettings {
     sessionLifetimeMs: 1000 * config.integer("KUNTUR_SESSION_SECONDS"),
     historyMostJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),
     historyMostDays: config.number("KUNTUR_HISTORY_MAX_DAYS"),
+  };
+}
+
+interface DefragSettings {
+  readonly machinesPerHour: number;
+  readonly maxDraining: number;
+  readonly maxWhole: number;
+  readonly speed: DrainSpeed;
+  readonly start?: string;
+  readonly requirements?: Expr;
+  readonly rank?: Expr;
+  readonly isWhole?: Expr;
+  readonly shouldCancel?: Expr;
+}
+
+const SPEEDS: readonly DrainSpeed[] = ["graceful", "quick", "fast"];
+
+function defragSettingsOf(config: Config): DefragSettings {
+  const limit = (most: number): number => (most < 0 ? Number.POSITIVE_INFINITY : most);
+  const schedule = (
+    config.get("DEFRAG_SCHEDULE") ??
+    config.get("DEFRAG_DRAINING_SCHEDULE") ??
+    "graceful"
+  ).toLowerCase();
+  const speed = SPEEDS.find((known) => known === schedule);
+  if (!speed) {
+    const at = config.originOf("DEFRAG_SCHEDULE");
+    throw new UserError({
+      code: "bad-knob",
+      problem: `DEFRAG_SCHEDULE is ${schedule}`,
+      cure: `use ${SPEEDS.join(", ")}`,
+      at,
+    });
+  }
+  const start = config.expr("DEFRAG_DRAINING_START_EXPR");
+  return {
+    machinesPerHour: config.number("DEFRAG_DRAINING_MACHINES_PER_HOUR"),
+    maxDraining: limit(config.integer("DEFRAG_MAX_CONCURRENT_DRAINING")),
+    maxWhole: limit(config.integer("DEFRAG_MAX_WHOLE_MACHINES")),
+    speed,
+    start: start && speed === "graceful" && printExpr(start) !== "false" ? printExpr(start) : undefined,
+    requirements: config.expr("DEFRAG_REQUIREMENTS"),
+    rank: config.expr("DEFRAG_RANK"),
+    isWhole: config.expr("DEFRAG_WHOLE_MACHINE_EXPR"),
+    shouldCancel: config.expr("DEFRAG_CANCEL_REQUIREMENTS"),
   };
 }

@@ -8,6 +8,7 @@ import { restore } from "../../src/store/backup/restore.ts";
 import { postgresSnapshot } from "../../src/store/postgres/snapshot.ts";
 import { sqliteSnapshot } from "../../src/store/sqlite/snapshot.ts";
 import { openSqliteStore } from "../../src/store/sqlite/store.ts";
+import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
 import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
@@ -48,7 +49,7 @@ describe.each([
   let store;
   let snapshot;
   beforeEach(async ({ skip }) => {
-    skip(name === POSTGRES && !hasPostgres);
+    skip(name === POSTGRES && lacks("PostgreSQL"));
     ({ store, snapshot } = await open());
   });
   afterEach(() => store?.close());
@@ -118,7 +119,7 @@ describe.each([
   });
 });
 
-test.skipIf(!hasPostgres)(
+test.skipIf(lacks("PostgreSQL"))(
   `a pool moves from SQLite to ${POSTGRES} with its history, orders, usage and running job`,
   // It runs some thirty commands, and starts the pool three times.
   { timeout: 180_000 },

@@ -1,4 +1,4 @@
-import { execFile, execFileSync, spawnSync } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import { chmodSync, chownSync, copyFileSync, mkdirSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir, userInfo } from "node:os";
@@ -6,9 +6,10 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { Session } from "../../src/store/postgres/session.ts";
 import { parseDatabaseUrl } from "../../src/store/postgres/url.ts";
+import { lacks } from "../support/needs.ts";
 import { until } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
-import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
+import { POSTGRES, sql, startPostgres } from "../support/postgres.ts";
 
 const parse = (url, env = {}) => parseDatabaseUrl(url, env);
 const places = (url) => parse(url).endpoints.map(({ address, port }) => `${address} ${port}`);
@@ -49,9 +50,7 @@ test.each([
   expect(() => parse(`postgresql://db/x${query}`)).not.toThrow("hunter2");
 });
 
-const hasPsql = hasPostgres && ["psql", "openssl"].every((name) => !spawnSync(name, ["--version"]).error);
-
-describe.skipIf(!hasPsql)(`${POSTGRES}, beside psql`, () => {
+describe.skipIf(lacks("PostgreSQL") || lacks("psql") || lacks("openssl"))(`${POSTGRES}, beside psql`, () => {
   const WHO = `SELECT concat_ws(' ', ssl, client_dn, current_user, current_database(), inet_server_port(),
     current_setting('work_mem')) AS who FROM pg_stat_ssl WHERE pid = pg_backend_pid()`;
   const home = mkdtempSync(join(tmpdir(), "kuntur-url-"));

@@ -1,5 +1,6 @@
 // Each folder in formats/ is one small pool, as a release stored it. All later releases must carry that pool on.
 // A release that changes what is stored adds its own: RECORD_FORMAT=VERSION npx vitest run test/store/formats.test.ts
+
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -8,6 +9,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { readBackup } from "../../src/store/backup/file.ts";
 import { openDatabase } from "../../src/store/sqlite/driver.ts";
 import { openSqliteStore } from "../../src/store/sqlite/store.ts";
+import { lacks } from "../support/needs.ts";
 import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
 import { simulate } from "../support/simulation.ts";
 import { lead } from "./fixtures.ts";
@@ -73,7 +75,7 @@ describe.each(RELEASES)("the pool of release %s goes on", (release) => {
     [POSTGRES, "postgres.sql", fromPostgres],
     ["a backup", "backup.jsonl", fromBackup],
   ])("from %s", async ([name, file, open], { skip }) => {
-    skip(name === POSTGRES && !hasPostgres);
+    skip(name === POSTGRES && lacks("PostgreSQL"));
     const pool = await poolOn(await open(readFileSync(join(FORMATS, release, file), "utf8")));
 
     expect(await pool.jobValues("JobStatus")).toEqual([2, 1, 5, 1]);

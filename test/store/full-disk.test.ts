@@ -3,11 +3,11 @@ import { appendFileSync, existsSync, mkdtempSync, readFileSync, rmSync } from "n
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
-import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
+import { POSTGRES, startPostgres } from "../support/postgres.ts";
 
 const HELD = "executable = /bin/true\nhold = true\nqueue";
-const canMount = spawnSync("unshare", ["--mount", "true"]).status === 0;
 
 function smallDisk(size) {
   const folder = mkdtempSync(join(tmpdir(), "kuntur-disk-"));
@@ -32,7 +32,7 @@ async function poolWith(knobs) {
 
 const hasRoom = (pool) => until(async () => (await pool.run(["submit"], { input: HELD })).status === 0, "a submit");
 
-describe.skipIf(!canMount)(`a full disk${canMount ? "" : " (skipped: mounting one needs root)"}`, () => {
+describe.skipIf(lacks("mounts"))("a full disk", () => {
   test("under SQLite and the logs refuses submits, lets the rest go on, and is got over", async () => {
     const disk = smallDisk("16m");
     const pool = await poolWith({ SPOOL: disk.folder, LOG: disk.folder });
@@ -73,7 +73,7 @@ describe.skipIf(!canMount)(`a full disk${canMount ? "" : " (skipped: mounting on
     expect(logged("the store has room again")).toBe(true);
   });
 
-  test.skipIf(!hasPostgres)(`under ${POSTGRES} does the same`, async () => {
+  test.skipIf(lacks("PostgreSQL"))(`under ${POSTGRES} does the same`, async () => {
     const disk = smallDisk("64m");
     const postgres = await startPostgres({ parent: disk.folder });
     onTestFinished(() => postgres.stop());

@@ -3,14 +3,15 @@ import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { silentLog } from "../../src/base/log.ts";
 import { MIGRATIONS } from "../../src/store/postgres/migrations.ts";
+import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
-import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
+import { POSTGRES, sql, startPostgres } from "../support/postgres.ts";
 import { startRelay } from "../support/relay.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
 
 const SYNC_MESSAGE = Buffer.from("S\0\0\0\x04");
 
-describe.skipIf(!hasPostgres)(`the leader on ${POSTGRES}`, () => {
+describe.skipIf(lacks("PostgreSQL"))(`the leader on ${POSTGRES}`, () => {
   let postgres;
   let url;
   beforeAll(async () => {

@@ -18,8 +18,9 @@ import { writeBackup } from "../../src/store/backup/file.ts";
 import { openDatabase } from "../../src/store/sqlite/driver.ts";
 import { sqliteSnapshot } from "../../src/store/sqlite/snapshot.ts";
 import { openSqliteStore } from "../../src/store/sqlite/store.ts";
+import { lacks } from "../support/needs.ts";
 import { isAlive, KUNTUR, preparePool, until } from "../support/pool.ts";
-import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
+import { POSTGRES, sql, startPostgres } from "../support/postgres.ts";
 import { startSite } from "../support/site.ts";
 import { commit, job, rowsOf } from "./fixtures.ts";
 
@@ -153,14 +154,14 @@ test("what the manager saved is offered, and no backup is replaced by the remain
   expect(await queueOf(pool)).toEqual([held]);
 });
 
-test.skipIf(process.getuid() !== 0)("a pool that cannot start on a full disk says so", SLOW, async (context) => {
+test.skipIf(lacks("root"))("a pool that cannot start on a full disk says so", SLOW, async (context) => {
   const pool = prepare();
   const state = inState(pool, "");
   mkdirSync(state);
   const script = `mount -t tmpfs -o size=4k none "$0" || exit 77; cat /dev/zero >"$0/fill"; exec "$@"`;
   const args = ["--mount", "sh", "-c", script, state, process.execPath, KUNTUR, "up"];
   const { status, stderr } = spawnSync("unshare", args, { env: pool.env, encoding: "utf8" });
-  if (status === 77 || stderr.startsWith("unshare:")) context.skip();
+  context.skip(lacks("mounts", status !== 77 && !stderr.startsWith("unshare:")));
 
   expect(stderr).toMatch(/ERROR: cannot write to .*ENOSPC/);
 });
@@ -192,7 +193,7 @@ test("of a file whose history is damaged, the queue is saved", SLOW, async () =>
   expect(await queueOf(pool)).toEqual([held]);
 });
 
-test.skipIf(!hasPostgres)(`a schema that is dropped from ${POSTGRES} costs only the history`, SLOW, async () => {
+test.skipIf(lacks("PostgreSQL"))(`a schema that is dropped from ${POSTGRES} costs only the history`, SLOW, async () => {
   const postgres = await startPostgres();
   onTestFinished(() => postgres.stop());
   const url = await postgres.createDatabase();

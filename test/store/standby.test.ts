@@ -1,12 +1,13 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { lacks } from "../support/needs.ts";
 import { isAlive, preparePool, until } from "../support/pool.ts";
-import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
+import { POSTGRES, sql, startPostgres } from "../support/postgres.ts";
 
 const HELD = "executable = /bin/true\nhold = true\nqueue";
 
-describe.skipIf(!hasPostgres)(`two managers on ${POSTGRES}`, () => {
+describe.skipIf(lacks("PostgreSQL"))(`two managers on ${POSTGRES}`, () => {
   let postgres;
   let first;
   let second;

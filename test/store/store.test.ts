@@ -7,6 +7,7 @@ import { MemoryStore } from "../../src/simulation/memory-store.ts";
 import { MIGRATIONS } from "../../src/store/migrations.ts";
 import { openSqliteStore } from "../../src/store/sqlite/store.ts";
 import { KEY_COLUMNS, TABLES } from "../../src/store/store.ts";
+import { lacks } from "../support/needs.ts";
 import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
 
@@ -37,7 +38,7 @@ describe.each([
 ])("%s", (name, open) => {
   let store;
   beforeEach(async ({ skip }) => {
-    skip(name === POSTGRES && !hasPostgres);
+    skip(name === POSTGRES && lacks("PostgreSQL"));
     store = await open();
   });
   afterEach(() => store?.close());

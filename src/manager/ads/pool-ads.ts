@@ -1,9 +1,10 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
+import { submitterOf } from "../../core/accounting/charge.ts";
 import { accepts } from "../../core/matching/eligibility.ts";
 import { charactersIn, checkSize } from "../../core/queue/admission.ts";
-import { emptyTally, hasOneSubmitter, Status, submitterOf, sumOf, type Tally } from "../../core/queue/job.ts";
+import { emptyTally, hasOneSubmitter, Status, sumOf, type Tally } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import { formatAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";

@@ -25,8 +25,7 @@ import { principalOfRequester, type Requester, type RequestHandler } from "../..
 import { type AnswerTo, type PoolRequest, poolRequest } from "../../protocol/requests.ts";
 import { type Admission, MAX_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
-import type { Parts } from "../parts.ts";
-import { answerPool, asksForReport } from "../requests.ts";
+import { type AllParts, answerPool, asksForReport } from "../requests.ts";
 import type { AccessSessions } from "./access-sessions.ts";
 import type { AgentSessions } from "./agent-sessions.ts";
 
@@ -52,7 +51,7 @@ export class Authenticator {
 
   constructor(
     private readonly context: Context,
-    private readonly parts: Parts,
+    private readonly parts: AllParts,
     private readonly options: AuthenticatorOptions,
   ) {}
 

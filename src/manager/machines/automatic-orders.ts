@@ -149,51 +149,7 @@ export class AutoQuarantine {
   }
 }
 
-export interface DefragSettings {
-  readonly machinesPerHour: number;
-  readonly maxDraining: number;
-  readonly maxWhole: number;
-  readonly speed: DrainSpeed;
-  readonly start?: string;
-  readonly requirements?: Expr;
-  readonly rank?: Expr;
-  readonly isWhole?: Expr;
-  readonly shouldCancel?: Expr;
-}
-
 const HOUR_MS = 3_600_000;
-const SPEEDS: readonly DrainSpeed[] = ["graceful", "quick", "fast"];
-
-export function defragSettingsOf(config: Config): DefragSettings {
-  const limit = (most: number): number => (most < 0 ? Number.POSITIVE_INFINITY : most);
-  const schedule = (
-    config.get("DEFRAG_SCHEDULE") ??
-    config.get("DEFRAG_DRAINING_SCHEDULE") ??
-    "graceful"
-  ).toLowerCase();
-  const speed = SPEEDS.find((known) => known === schedule);
-  if (!speed) {
-    const at = config.originOf("DEFRAG_SCHEDULE");
-    throw new UserError({
-      code: "bad-knob",
-      problem: `DEFRAG_SCHEDULE is ${schedule}`,
-      cure: `use ${SPEEDS.join(", ")}`,
-      at,
-    });
-  }
-  const start = config.expr("DEFRAG_DRAINING_START_EXPR");
-  return {
-    machinesPerHour: config.number("DEFRAG_DRAINING_MACHINES_PER_HOUR"),
-    maxDraining: limit(config.integer("DEFRAG_MAX_CONCURRENT_DRAINING")),
-    maxWhole: limit(config.integer("DEFRAG_MAX_WHOLE_MACHINES")),
-    speed,
-    start: start && speed === "graceful" && printExpr(start) !== "false" ? printExpr(start) : undefined,
-    requirements: config.expr("DEFRAG_REQUIREMENTS"),
-    rank: config.expr("DEFRAG_RANK"),
-    isWhole: config.expr("DEFRAG_WHOLE_MACHINE_EXPR"),
-    shouldCancel: config.expr("DEFRAG_CANCEL_REQUIREMENTS"),
-  };
-}
 
 /** Drains machines now and then, so that wide jobs find room. Its drains are ordinary orders. */
 export async function defragment(

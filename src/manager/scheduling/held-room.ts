@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import { getOrAdd } from "../../base/collections.ts";
-import { type Charge, chargeFor } from "../../core/accounting/charge.ts";
+import { type Charge, chargeFor, submitterOf } from "../../core/accounting/charge.ts";
 import { isInPartition, judge, takesUp } from "../../core/matching/eligibility.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import { prospectOf } from "../../core/matching/prospect.ts";
 import { heldBy } from "../../core/matching/room.ts";
-import { claimOf, idOf, type Job, machineOf, reportedActivityOf, Status, submitterOf } from "../../core/queue/job.ts";
+import { claimOf, idOf, type Job, machineOf, reportedActivityOf, Status } from "../../core/queue/job.ts";
 import type { Resources, Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";

@@ -1,6 +1,7 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
+import { submitterOf } from "../../core/accounting/charge.ts";
 import {
   holdsClaims,
   idOf,
@@ -12,7 +13,6 @@ import {
   Status,
   slotNameOf,
   stopOf,
-  submitterOf,
 } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { maskUrlsIn } from "../../core/queue/secrets.ts";
