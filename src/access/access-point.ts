@@ -17,11 +17,10 @@ import {
   PROTOCOL_VERSION,
   type Proof,
   type RemotePeer,
-  type Reply,
   type Welcome,
 } from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
-import { type Requester, type RequestHandler } from "../protocol/request-handler.ts";
+import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import {
   type Admission,
@@ -113,7 +112,7 @@ export class AccessPoint {
     receive(link, this.options.log, (greeting) => this.admit(link, detach, greeting));
   }
 
-  /** For a front end in this process. Throws unless the visitor may read. */
+  /** For a front end in this process. Throws unless the caller may read. */
   handlerFor(requester: Requester): RequestHandler<QueueRequest> {
     return this.clients.handlerFor(requester);
   }
@@ -199,7 +198,7 @@ export class AccessPoint {
     switch (message.kind) {
       case "answer":
         return this.calls.settle(message);
-      case "errand":
+      case "forwarded":
         return void this.serveForwarded(message);
       case "log":
         return this.logWriter.add(message);
@@ -217,14 +216,18 @@ export class AccessPoint {
     }
   }
 
-  private async serveForwarded({ id, principal, errand }: Extract<ToAccessPoint, { kind: "errand" }>): Promise<void> {
+  private async serveForwarded({
+    id,
+    principal,
+    forwarded,
+  }: Extract<ToAccessPoint, { kind: "forwarded" }>): Promise<void> {
     const { links } = this;
     const { account, uid } = principal;
     const reply = await replyTo(id, this.options.log, () =>
-      this.forwardedRequests?.run(this.handlerFor(uid === undefined ? { principal } : { account, uid }), errand),
+      this.forwardedRequests?.run(this.handlerFor(uid === undefined ? { principal } : { account, uid }), forwarded),
     );
-    // On a later link, the id would be another errand's.
-    if (links === this.links) this.uplink.send({ kind: "errandDone", ...reply });
+    // On a later link, the id would be another request's.
+    if (links === this.links) this.uplink.send({ kind: "forwardedDone", ...reply });
   }
 
   private linkLost(): void {

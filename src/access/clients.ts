@@ -27,7 +27,7 @@ interface Admitted extends Caller {
   readonly forward: (request: QueueRequest) => Promise<unknown>;
 }
 
-/** Passes users' requests on to the manager, each in its user's turn and with the access point's word on who asks. */
+/** Passes users' requests on to the manager, each in its user's turn and with the caller's identity. */
 export class Clients {
   private readonly turns = new Turns(MAX_CALLS_AT_ONCE);
 
@@ -62,11 +62,11 @@ export class Clients {
       isAnonymous: principal.isAnonymous === true,
       require: (level) => this.settings().authorization.require(principal, level),
       call: async <Sent extends QueueRequest>(request: Sent) =>
-        (await this.patiently(() => forward(validated(queueRequest, request)))) as AnswerTo<Sent>,
+        (await this.withRetries(() => forward(validated(queueRequest, request)))) as AnswerTo<Sent>,
     };
   }
 
-  private async patiently(attempt: () => Promise<unknown>): Promise<unknown> {
+  private async withRetries(attempt: () => Promise<unknown>): Promise<unknown> {
     const { clock } = this.options;
     for (const endMs = clock.monotonicMs() + CALLER_TIMEOUT_MS; ; ) {
       try {
@@ -86,7 +86,7 @@ function limitNameOf({ principal, account }: Caller): string {
 
 interface Client {
   readonly principal: Principal;
-  /** These two are the kernel's word, about a caller on this machine. */
+  /** The kernel reports these two for a caller on this machine. */
   readonly isRoot?: boolean;
   readonly isOwnAccount?: boolean;
   /** The user for whom a machine asks. */

@@ -35,12 +35,12 @@ export class ForwardedRequestServer {
 
   run(
     handler: RequestHandler<QueueRequest>,
-    errand: ForwardedRequest,
+    forwarded: ForwardedRequest,
   ): Promise<ForwardedRequestAnswers[ForwardedRequest["kind"]]> {
-    if (errand.kind === "submitText") return this.turns.take(handler.name, () => this.submit(handler, errand));
-    if (errand.kind === "readOutput") return this.readOutput(handler, errand);
-    const mine = !errand.selection.targets && !handler.isSuperUser;
-    return handler.call({ ...errand, selection: { ...errand.selection, mine } });
+    if (forwarded.kind === "submitText") return this.turns.take(handler.name, () => this.submit(handler, forwarded));
+    if (forwarded.kind === "readOutput") return this.readOutput(handler, forwarded);
+    const mine = !forwarded.selection.targets && !handler.isSuperUser;
+    return handler.call({ ...forwarded, selection: { ...forwarded.selection, mine } });
   }
 
   private async submit(
@@ -75,18 +75,18 @@ export class ForwardedRequestServer {
 
   private async readOutput(
     handler: RequestHandler<QueueRequest>,
-    errand: ForwardedRequestOf<"readOutput">,
+    forwarded: ForwardedRequestOf<"readOutput">,
   ): Promise<ForwardedRequestAnswers["readOutput"]> {
-    const peeked = await handler.call({ ...errand, kind: "peekJob" });
+    const peeked = await handler.call({ ...forwarded, kind: "peekJob" });
     if (peeked.state === "running") return { state: "running", piece: peeked };
     if (peeked.state === "waiting") return { state: "waiting" };
     if (peeked.kept) return { state: "held", piece: peeked.kept };
     const state = peeked.state === "held" ? "held" : "finished";
-    const { file, ...range } = errand.peek;
-    const ad = await adOf(handler, errand, ["Owner", "JobCurrentStartDate", ...STREAM_ATTRIBUTES]);
+    const { file, ...range } = forwarded.peek;
+    const ad = await adOf(handler, forwarded, ["Owner", "JobCurrentStartDate", ...STREAM_ATTRIBUTES]);
     const owner = ad.string("Owner") ?? "";
     if (owner !== handler.account && !handler.isSuperUser) {
-      const problem = `Permission denied: job ${errand.cluster}.${errand.proc} belongs to ${owner}`;
+      const problem = `Permission denied: job ${forwarded.cluster}.${forwarded.proc} belongs to ${owner}`;
       throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
     }
     // If it never started, whatever is in its file is another job's.

@@ -27,7 +27,7 @@ export function limitConnection(config: Config, socket: Socket, peer?: LocalPeer
   socket.once("close", () => limit.giveBack());
 }
 
-/** The kernel's word on a caller who came by the local socket, which no web page can reach. */
+/** What the kernel reports of a caller who came by the local socket, which no web page can reach. */
 export function localPeerOf({ socket }: FastifyRequest): LocalPeer | undefined {
   return localPeers.get(socket);
 }

@@ -7,7 +7,7 @@ const MAX_SEARCH_MS = 2000;
 const MAX_CHARACTERS = 4_000_000;
 const ROWS_PER_FETCH = 250;
 
-/** Fills one page from the manager's own, each of which ends with a slice of its time, and may be empty. */
+/** Fills one page from the manager's own, each of which ends when its time budget is spent, and may be empty. */
 export async function fillPage<Row, Item>(
   clock: Clock,
   { limit, after: first }: { readonly limit: number; readonly after?: string },
@@ -15,12 +15,12 @@ export async function fillPage<Row, Item>(
   present: (row: Row) => Item,
 ): Promise<Page<Item>> {
   const endMs = performance.now() + MAX_SEARCH_MS;
-  const slice = new TimeBudget(clock);
+  const budget = new TimeBudget(clock);
   const items: Item[] = [];
   let [after, characters, maxRows] = [first, 0, ROWS_PER_FETCH];
   for (;;) {
     const { rows, next } = await fetch({ limit: Math.min(maxRows, limit - items.length), after });
-    const more = await presentAll(rows, present, slice);
+    const more = await presentAll(rows, present, budget);
     if (more) {
       items.push(...more.items);
       characters += more.characters;
@@ -28,7 +28,7 @@ export async function fillPage<Row, Item>(
       if (after === undefined || items.length >= limit || characters >= MAX_CHARACTERS || performance.now() >= endMs)
         return { items, next: after ?? null };
     } else maxRows = 1;
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
   }
 }
 
@@ -36,14 +36,14 @@ export async function fillPage<Row, Item>(
 async function presentAll<Row, Item>(
   rows: readonly Row[],
   present: (row: Row) => Item,
-  slice: TimeBudget,
+  budget: TimeBudget,
 ): Promise<{ items: Item[]; characters: number } | undefined> {
   const endMs = performance.now() + MAX_SEARCH_MS;
   const items: Item[] = [];
   let characters = 0;
   for (const row of rows) {
     if (items.length > 0 && (characters > 2 * MAX_CHARACTERS || performance.now() > endMs)) return undefined;
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
     const item = present(row);
     items.push(item);
     characters += JSON.stringify(item).length;

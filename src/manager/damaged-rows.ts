@@ -54,7 +54,7 @@ const run = z.object({
 const stop = z.object({ order: z.object({ reason: text, graceSeconds: number }), deferred: z.array(z.object()) });
 
 /** What the manager relies on in each table. A row may hold more. */
-const SHAPES: Readonly<Record<Table, z.ZodType>> = {
+const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
   identity: z.object({ id: text }),
   counters: count,
   reservations: z.object({ accessPoint: text, owner: text, atMs: number, used: z.boolean() }),
@@ -128,7 +128,7 @@ const SHAPES: Readonly<Record<Table, z.ZodType>> = {
 };
 
 export class DamagedRows {
-  /** What the parts of the manager read. Its `scan` also sets aside a row whose visitor throws. */
+  /** What the parts of the manager read. Its `scan` also sets aside a row whose callback throws. */
   readonly store: Store;
   private readonly revealed = new Map<number, number>();
   /** Clusters whose submission was under way. Their jobs have no cluster yet, and are simply dropped. */
@@ -209,7 +209,7 @@ export class DamagedRows {
   }
 
   private check(row: Change): void {
-    const [issue] = SHAPES[row.table].safeParse(row.body).error?.issues ?? [];
+    const [issue] = SCHEMAS[row.table].safeParse(row.body).error?.issues ?? [];
     if (issue) throw new Error([...issue.path, issue.message].join(": "));
     if (row.table === "jobs" && !this.revealed.has(row.key[0]) && !this.unsubmitted.has(row.key[0]))
       throw new Error("its cluster's row is damaged or missing");

@@ -35,8 +35,8 @@ export class HistoryPruner {
       add(this.sizes, owner, jobs);
       this.countedUpTo = Math.max(this.countedUpTo, lastSerial);
     }
-    if (settings.historyMostDays > 0) await this.pruneByAge(settings.historyMostDays * DAY_MS);
-    for (const [owner, surplus] of surplusOf(this.sizes, settings.historyMostJobs)) await this.drop(owner, surplus);
+    if (settings.historyMaxDays > 0) await this.pruneByAge(settings.historyMaxDays * DAY_MS);
+    for (const [owner, surplus] of surplusOf(this.sizes, settings.historyMaxJobs)) await this.drop(owner, surplus);
     this.report();
   }
 
@@ -75,7 +75,7 @@ export class HistoryPruner {
     choose = (jobs: StoredPastJob[]): StoredPastJob[] => jobs,
   ): Promise<void> {
     const { store, clock } = this.context;
-    const slice = new TimeBudget(clock);
+    const budget = new TimeBudget(clock);
     for (let left = count; left > 0 && this.countedUpTo > 0; left -= ROWS_PER_PRUNE) {
       const oldest = await store.history({ only: { owner }, oldestFirst: true, limit: Math.min(left, ROWS_PER_PRUNE) });
       const jobs = choose(oldest.filter(({ serial }) => serial <= this.countedUpTo));
@@ -89,7 +89,7 @@ export class HistoryPruner {
         this.countedUpTo = 0;
         this.sizes.clear();
       }
-      await slice.next();
+      await budget.next();
       if (jobs.length < ROWS_PER_PRUNE) return;
     }
   }
@@ -102,8 +102,8 @@ export class HistoryPruner {
       {
         jobs: owners.reduce((sum, [, jobs]) => sum + jobs, 0),
         byOwner: Object.fromEntries(owners.slice(0, MAX_OWNERS_LOGGED)),
-        KUNTUR_HISTORY_MAX_JOBS: settings.historyMostJobs,
-        KUNTUR_HISTORY_MAX_DAYS: settings.historyMostDays,
+        KUNTUR_HISTORY_MAX_JOBS: settings.historyMaxJobs,
+        KUNTUR_HISTORY_MAX_DAYS: settings.historyMaxDays,
       },
       "pruned the history",
     );

@@ -19,10 +19,8 @@ import { AccessSessions } from "./links/access-sessions.ts";
 import { AgentSessions } from "./links/agent-sessions.ts";
 import { Authenticator } from "./links/authenticator.ts";
 import { defragment } from "./machines/automatic-orders.ts";
-import { Overview } from "./overview/overview.ts";
-import { assemble } from "./parts.ts";
+import { assemble, type Parts } from "./parts.ts";
 import type { Jobs } from "./queue/jobs.ts";
-import { type AllParts } from "./requests.ts";
 import { Negotiators } from "./scheduling/negotiators.ts";
 import { forgetIdleAccounts } from "./scheduling/priorities.ts";
 import { managerSettingsOf } from "./settings.ts";
@@ -45,7 +43,7 @@ export interface ManagerOptions {
 /** The pool's one durable truth: jobs, claims, machines and orders. This class starts the parts and lets callers in. */
 export class Manager {
   readonly context: Context;
-  readonly parts: AllParts;
+  readonly parts: Parts;
   private readonly agentSessions: AgentSessions;
   private readonly authenticator: Authenticator;
   private readonly damagedRows: DamagedRows;
@@ -84,8 +82,7 @@ export class Manager {
       negotiators,
       switchedOff: new Set(),
     };
-    const parts = assemble(this.context);
-    this.parts = { ...parts, overview: new Overview(this.context, parts) };
+    this.parts = assemble(this.context);
     this.pruner = new HistoryPruner(this.context);
     this.agentSessions = new AgentSessions(this.context, this.parts);
     this.authenticator = new Authenticator(this.context, this.parts, {
@@ -100,7 +97,7 @@ export class Manager {
     this.authenticator.accept(link);
   }
 
-  /** For a front end in this process. Throws unless the visitor may read. */
+  /** For a front end in this process. Throws unless the caller may read. */
   handlerFor(requester: Requester): RequestHandler<PoolRequest> {
     return this.authenticator.handlerFor(requester);
   }
@@ -178,10 +175,10 @@ export class Manager {
     await orders.load();
     this.parts.scheduler.setUp();
     // The lease on the store must be renewed meanwhile.
-    const slice = new TimeBudget(clock);
+    const budget = new TimeBudget(clock);
     for (const job of queued) {
       jobs.settle(job);
-      if (slice.isOver) await slice.next();
+      if (budget.isOver) await budget.next();
     }
     this.damagedRows.settle(jobs, queued);
     await this.skipUsedClusters(counters.get("cluster"));
@@ -244,7 +241,7 @@ function repeat({ clock, log }: Context, minRestMs: number, chore: () => void | 
 
 /** Evaluates the periodic expressions of jobs and of their access points. */
 async function applyPeriodicPolicy(context: Context, jobs: Jobs, accessPoints: AccessPoints): Promise<void> {
-  const slice = new TimeBudget(context.clock);
+  const budget = new TimeBudget(context.clock);
   for (const job of jobsUnderPolicy(context, jobs, accessPoints)) {
     const step = periodicStep(
       job,
@@ -254,7 +251,7 @@ async function applyPeriodicPolicy(context: Context, jobs: Jobs, accessPoints: A
     );
     if (step) jobs.apply(job, step);
     else if (isFinished(job)) jobs.settle(job);
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
   }
 }
 

@@ -6,23 +6,23 @@ import type { AdRecord, ClassAd } from "../languages/classad/index.ts";
 const MAX_ROWS = 10_000;
 const MAX_CHARACTERS = 2_000_000;
 
-/** Keeps one page of an answer within a slice of time and a size, and projects its ads. */
+/** Keeps one page of an answer within a time budget and a size, and projects its ads. */
 export class PageBudget {
-  private readonly slice: TimeBudget;
+  private readonly budget: TimeBudget;
   private readonly projection: readonly string[] | undefined;
   private rowsLeft: number;
   private charactersLeft = MAX_CHARACTERS;
   private isFresh = true;
 
   constructor(clock: Clock, request: { readonly projection?: readonly string[]; readonly limit?: number }) {
-    this.slice = new TimeBudget(clock);
+    this.budget = new TimeBudget(clock);
     this.projection = request.projection?.map((name) => name.toLowerCase());
     this.rowsLeft = Math.min(MAX_ROWS, request.limit ?? MAX_ROWS);
   }
 
   /** Asked before each candidate. The first one always gets its turn, so that every page makes headway. */
   allowsMore(): boolean {
-    const hasTime = this.isFresh || !this.slice.isOver;
+    const hasTime = this.isFresh || !this.budget.isOver;
     this.isFresh = false;
     return hasTime && this.rowsLeft > 0 && this.charactersLeft > 0;
   }

@@ -8,6 +8,7 @@ import { AutoQuarantine } from "./machines/automatic-orders.ts";
 import { Machines } from "./machines/machines.ts";
 import { OrderRequests } from "./machines/order-requests.ts";
 import { Orders } from "./machines/orders.ts";
+import { Overview } from "./overview/overview.ts";
 import { Fetches } from "./queue/fetches.ts";
 import { JobActions } from "./queue/job-actions.ts";
 import { Jobs } from "./queue/jobs.ts";
@@ -48,6 +49,7 @@ export interface Parts {
   readonly tokenRequests: TokenRequests;
   readonly sessions: Sessions;
   readonly tickets: Tickets;
+  readonly overview: Overview;
 }
 
 /** Each part knows only those made before it. */
@@ -78,7 +80,7 @@ export function assemble(context: Context): Parts {
   const roomMaker = new RoomMaker(context, { machines, runs, slotAds, heldRooms, scheduler });
   supervisors.onJoin = () => orders.supervisorJoined();
   runs.onResult = (result) => autoQuarantine.note(result);
-  return {
+  const parts = {
     machines,
     accessPoints,
     supervisors,
@@ -105,4 +107,5 @@ export function assemble(context: Context): Parts {
     orderRequests: new OrderRequests(context, machines, orders, runs, slotAds),
     ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
   };
+  return { ...parts, overview: new Overview(context, parts) };
 }

@@ -6,15 +6,11 @@ import { nameOf, type Principal } from "../protocol/principal.ts";
 import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts";
 import type { Context } from "./context.ts";
 import type { Asker } from "./links/access-points.ts";
-import { type Overview } from "./overview/overview.ts";
 import type { Parts } from "./parts.ts";
 import { groupJobs, queryHistory, queryJobs } from "./queue/queries.ts";
 import { setAccount } from "./scheduling/priorities.ts";
 import { whyJob } from "./why/job.ts";
 import { whyMachine } from "./why/machine.ts";
-
-/** The overview reads all the other parts, so it is made after them. */
-export type AllParts = Parts & { readonly overview: Overview };
 
 /** What a caller needs. A relayed request is judged again by the machine that it is for. */
 const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
@@ -47,7 +43,7 @@ const ROUTINE: ReadonlySet<PoolRequest["kind"]> = new Set(["advertise", "queryTo
 /** A request made of the manager itself. Whatever takes more than reading or advertising goes to the audit log. */
 export function answerPool(
   context: Context,
-  parts: AllParts,
+  parts: Parts,
   caller: Principal,
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {
@@ -64,7 +60,7 @@ export function answerPool(
 
 async function carryOut(
   context: Context,
-  parts: AllParts,
+  parts: Parts,
   caller: Principal,
   request: PoolRequest,
 ): Promise<Answers[PoolRequest["kind"]]> {
@@ -132,7 +128,7 @@ export async function answerQueue(
   const { submissions, actions, tokens } = parts;
   const { principal, isSuperUser, accessPoint } = asker;
   if (principal.token) tokens.requireValid(principal.token.id);
-  // Who has asked is only the access point's word, so the record names that too.
+  // Who has asked is known only from the access point, so the record names that too.
   const auditedIfPrivileged = <Answer>(act: () => Promise<Answer>): Promise<Answer> =>
     isSuperUser
       ? audited(context.audit, { hosts: [accessPoint], ...principal }, { accessPoint, ...request }, act)

@@ -1,6 +1,6 @@
 import { UserError } from "../base/errors.ts";
 import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiator-settings.ts";
-import { type DrainSpeed } from "../core/orders/order.ts";
+import type { DrainSpeed } from "../core/orders/order.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import { type Expr, printExpr } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -26,8 +26,8 @@ export interface ManagerSettings {
   readonly initialCluster: number;
   readonly adLifetimeMs: number;
   readonly sessionLifetimeMs: number;
-  readonly historyMostJobs: number;
-  readonly historyMostDays: number;
+  readonly historyMaxJobs: number;
+  readonly historyMaxDays: number;
 }
 
 export function managerSettingsOf(config: Config): ManagerSettings {
@@ -56,8 +56,8 @@ export function managerSettingsOf(config: Config): ManagerSettings {
     initialCluster: initialClusterOf(config),
     adLifetimeMs: 1000 * config.integer("CLASSAD_LIFETIME"),
     sessionLifetimeMs: 1000 * config.integer("KUNTUR_SESSION_SECONDS"),
-    historyMostJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),
-    historyMostDays: config.number("KUNTUR_HISTORY_MAX_DAYS"),
+    historyMaxJobs: config.integer("KUNTUR_HISTORY_MAX_JOBS"),
+    historyMaxDays: config.number("KUNTUR_HISTORY_MAX_DAYS"),
   };
 }
 

@@ -4,7 +4,7 @@ import type { Batch, Change, PastJob, Store, Table } from "../store/store.ts";
 export interface UnitOfWorkHooks {
   /** The last chance to add to a commit. */
   beforeCommit(): void;
-  /** What is in memory can no longer be trusted. The journal has dropped its effects and does nothing more. */
+  /** What is in memory can no longer be trusted. The unit of work has dropped its effects and does nothing more. */
   failed(error: unknown): void;
 }
 
@@ -63,7 +63,7 @@ export class UnitOfWork {
     else this.rows.set(name, row);
   }
 
-  /** All that the store should hold, apart from its history. The caller has closed the journal and saved the whole queue. */
+  /** All that the store should hold, apart from its history. The caller has closed this and saved the whole queue. */
   takeAll(): Batch {
     const { changes, history } = this.takeBatch();
     const queue = changes.filter(({ table, body }) => QUEUE_TABLES.has(table) && body !== undefined);

@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { SiteRulesRecord } from "../core/queue/admission.ts";
 import { POLICY_ACTIONS } from "../core/queue/policy.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
-import { errand } from "./forwarded-requests.ts";
+import { forwardedRequest } from "./forwarded-requests.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
 import { adRecord, complaint, count, field, networkAddress } from "./records.ts";
@@ -114,7 +114,7 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
   /** The jobs that have checkpoints here. Answered with `left`. */
   z.object({ kind: z.literal("spooled"), jobs: z.array(spooledJob) }),
   z.object({
-    kind: z.literal("errandDone"),
+    kind: z.literal("forwardedDone"),
     id: count,
     answer: z.unknown().optional(),
     complaint: complaint.optional(),
@@ -142,7 +142,7 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
   /** These jobs are no longer in the queue, so their checkpoints can go. */
   z.object({ kind: z.literal("left"), jobs: z.array(spooledJob) }),
   /** A principal has a `uid` only if the manager is on this machine. */
-  z.object({ kind: z.literal("errand"), id: count, principal, errand }),
+  z.object({ kind: z.literal("forwarded"), id: count, principal, forwarded: forwardedRequest }),
   runFiles.extend({ kind: z.literal("publish") }),
   runFiles.extend({ kind: z.literal("discard") }),
 ]);

@@ -6,7 +6,7 @@ import { count } from "./records.ts";
 import { type Answers, actOnJobs, editJobs } from "./requests.ts";
 
 /** What a caller of the manager's HTTP API asks of an access point, which judges it as it would its own caller's. */
-export const errand = z.discriminatedUnion("kind", [
+export const forwardedRequest = z.discriminatedUnion("kind", [
   actOnJobs,
   editJobs,
   z.object({ kind: z.literal("submitText"), submission, key: z.string().optional() }),
@@ -19,7 +19,7 @@ export const errand = z.discriminatedUnion("kind", [
   }),
 ]);
 
-export type ForwardedRequest = z.infer<typeof errand>;
+export type ForwardedRequest = z.infer<typeof forwardedRequest>;
 export type ForwardedRequestOf<Kind extends ForwardedRequest["kind"]> = Extract<ForwardedRequest, { kind: Kind }>;
 
 export interface ForwardedRequestAnswers extends Pick<Answers, "actOnJobs" | "editJobs"> {

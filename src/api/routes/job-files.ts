@@ -28,8 +28,12 @@ export const jobFileRoutes: Routes = (app, { manager }) => {
     },
     async (request, reply) => {
       const accessPoint = chooseAccessPoint(manager, request.body.accessPoint);
-      const errand = { kind: "submitText", submission: request.body, key: request.headers["idempotency-key"] } as const;
-      const answer = await forwardedRequests.ask(accessPoint, callerOf(request).principal, errand);
+      const forwarded = {
+        kind: "submitText",
+        submission: request.body,
+        key: request.headers["idempotency-key"],
+      } as const;
+      const answer = await forwardedRequests.ask(accessPoint, callerOf(request).principal, forwarded);
       return reply.code(201).send({ ...answer, accessPoint });
     },
   );

@@ -41,12 +41,12 @@ export const machineRoutes: Routes = (app, { manager }) => {
   const scan = ({ constraint, attributes, after = "", limit }: ListQuery): Page<Machine> => {
     const meets = constraintTest(constraint, env);
     const rest = [...machines.all].filter(({ name }) => name > after).sort((a, b) => (a.name < b.name ? -1 : 1));
-    const slice = new TimeBudget(clock);
+    const budget = new TimeBudget(clock);
     const rows: Machine[] = [];
     for (const machine of rest) {
       const slot = constraint === undefined ? undefined : slotAds.of(machine).find(meets);
       if (constraint === undefined || slot) rows.push(present(machine, attributes, slot));
-      if ((rows.length === limit || slice.isOver) && machine !== rest.at(-1)) return { rows, next: machine.name };
+      if ((rows.length === limit || budget.isOver) && machine !== rest.at(-1)) return { rows, next: machine.name };
     }
     return { rows };
   };

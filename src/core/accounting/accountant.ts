@@ -21,8 +21,8 @@ type Relief = readonly Charge[] | "all";
 const SLACK = 1e-6;
 
 /**
- * One negotiator's books. They are kept from the claims alone. Usage here also counts what is expected: the claims that
- * reservations are waiting to make, less those that are being evicted for them.
+ * One negotiator's accounts. They are kept from the claims alone. Usage here also counts what is expected: the claims that
+ * jobs with held room are waiting to make, less those that are being evicted for them.
  */
 export class Accountant {
   readonly groups: GroupTree;

@@ -20,7 +20,7 @@ interface Standing {
   readonly groupUsage: Real;
 }
 
-/** What the books say of a waiting job's claim against those of running jobs. */
+/** What the accountant says of a waiting job's claim against those of running jobs. */
 export class Contest {
   private readonly priority: number;
   private ours: Standing | undefined;

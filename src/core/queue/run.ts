@@ -22,13 +22,7 @@ import {
   Real,
   toField,
 } from "../../languages/classad/index.ts";
-import {
-  type Effort,
-  type EventBody,
-  type Exit,
-  type LogEvent,
-  type ResourceRow,
-} from "../../languages/joblog/events.ts";
+import type { Effort, EventBody, Exit, LogEvent, ResourceRow } from "../../languages/joblog/events.ts";
 import { type Activity, entering } from "../slots/claim-activity.ts";
 import { attributesFor } from "../slots/slot.ts";
 import { type CheckpointNews, checkpointed, committed } from "./checkpoints.ts";

@@ -181,7 +181,8 @@ class AdvertisedAds {
   constructor(private readonly context: Context) {}
 
   get all(): Advertised[] {
-    for (const [key, { expiresAtMs }] of this.ads) if (expiresAtMs <= this.context.clock.nowMs()) this.ads.delete(key);
+    for (const [key, { expiresAtMs }] of this.ads)
+      if (expiresAtMs <= this.context.clock.monotonicMs()) this.ads.delete(key);
     return [...this.ads.values()];
   }
 
@@ -205,7 +206,7 @@ class AdvertisedAds {
         type,
         name,
         ad,
-        expiresAtMs: clock.nowMs() + (lifetimeSeconds ? 1000 * lifetimeSeconds : settings.adLifetimeMs),
+        expiresAtMs: clock.monotonicMs() + (lifetimeSeconds ? 1000 * lifetimeSeconds : settings.adLifetimeMs),
       };
     });
     for (const advertised of ads) this.ads.set(keyOf(advertised), advertised);

@@ -42,10 +42,10 @@ export class SlotAds {
 
   /** Goes through the ads of many machines, and lets others in meanwhile: a large pool has a million. */
   async *ofEach(machines: Iterable<PoolMachine>): AsyncGenerator<[PoolMachine, ClassAd[]]> {
-    const slice = new TimeBudget(this.context.clock);
+    const budget = new TimeBudget(this.context.clock);
     for (const machine of machines) {
       yield [machine, this.of(machine)];
-      if (slice.isOver) await slice.next();
+      if (budget.isOver) await budget.next();
     }
   }
 

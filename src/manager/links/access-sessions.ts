@@ -121,7 +121,7 @@ export class AccessSessions {
         return this.reply(link, message.id, () =>
           principalOf(this.parts.tokens.identify(message.proof, message.binding)),
         );
-      case "errandDone":
+      case "forwardedDone":
         return this.parts.forwardedRequests.answered(link, message);
       case "logged":
         return this.logged(name, message);

@@ -216,10 +216,10 @@ export class AgentSessions {
   }
 }
 
-/** Lets work through in the order it came: at once while there is little, and otherwise for a slice of each turn. */
+/** Lets work through in the order it came: within a time budget for each turn of the event loop. */
 export class Throttle {
   private readonly waiting: (() => void)[] = [];
-  private slice: TimeBudget | undefined;
+  private budget: TimeBudget | undefined;
 
   constructor(private readonly clock: Clock) {}
 
@@ -229,14 +229,14 @@ export class Throttle {
   }
 
   private turn(): void {
-    if (!this.slice) {
-      this.slice = new TimeBudget(this.clock);
+    if (!this.budget) {
+      this.budget = new TimeBudget(this.clock);
       this.clock.soon(() => {
-        this.slice = undefined;
+        this.budget = undefined;
         if (this.waiting.length > 0) this.turn();
       });
     }
-    while (this.waiting.length > 0 && !this.slice.isOver) this.waiting.shift()?.();
+    while (this.waiting.length > 0 && !this.budget.isOver) this.waiting.shift()?.();
   }
 }
 

@@ -25,7 +25,8 @@ import { principalOfRequester, type Requester, type RequestHandler } from "../..
 import { type AnswerTo, type PoolRequest, poolRequest } from "../../protocol/requests.ts";
 import { type Admission, MAX_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
-import { type AllParts, answerPool, asksForReport } from "../requests.ts";
+import type { Parts } from "../parts.ts";
+import { answerPool, asksForReport } from "../requests.ts";
 import type { AccessSessions } from "./access-sessions.ts";
 import type { AgentSessions } from "./agent-sessions.ts";
 
@@ -51,7 +52,7 @@ export class Authenticator {
 
   constructor(
     private readonly context: Context,
-    private readonly parts: AllParts,
+    private readonly parts: Parts,
     private readonly options: AuthenticatorOptions,
   ) {}
 

@@ -10,7 +10,7 @@ import type { AccessPoints } from "./access-points.ts";
 
 const ANSWER_LIMIT_MS = 110_000;
 
-/** Takes errands to access points. Each judges its caller for itself, and asks the manager as it would for any other. */
+/** Forwards requests to access points. Each judges its caller for itself, and asks the manager as it would for any other. */
 export class ForwardedRequests {
   private readonly calls = new WeakMap<Link<never>, PendingCalls<unknown>>();
 
@@ -22,7 +22,7 @@ export class ForwardedRequests {
   async ask<Sent extends ForwardedRequest>(
     name: string,
     principal: Principal,
-    errand: Sent,
+    forwarded: Sent,
   ): Promise<ForwardedRequestAnswers[Sent["kind"]]> {
     const { link } = this.accessPoints.find(name) ?? {};
     if (!link) throw new UserError(trouble("access-point-away", `the access point ${name} is out of touch`));
@@ -36,14 +36,14 @@ export class ForwardedRequests {
     const calls = getOrAdd(this.calls, link, () => new PendingCalls<unknown>(this.context.clock));
     const silence = trouble("no-answer", `the access point ${name} does not answer`);
     const answer = await calls.call(
-      (id) => link.send({ kind: "errand", id, principal, errand }),
+      (id) => link.send({ kind: "forwarded", id, principal, forwarded }),
       ANSWER_LIMIT_MS,
       silence,
     );
     return answer as ForwardedRequestAnswers[Sent["kind"]];
   }
 
-  answered(link: Link<never>, reply: Extract<FromAccessPoint, { kind: "errandDone" }>): void {
+  answered(link: Link<never>, reply: Extract<FromAccessPoint, { kind: "forwardedDone" }>): void {
     this.calls.get(link)?.settle(reply);
   }
 
@@ -52,7 +52,7 @@ export class ForwardedRequests {
   }
 }
 
-/** After `no-answer`, the errand may have been carried out. */
+/** After `no-answer`, the request may have been carried out. */
 function trouble(code: "access-point-away" | "no-answer", problem: string): UserError["complaint"] {
   return { code, problem, cure: "try again; send a submission with the same Idempotency-Key" };
 }

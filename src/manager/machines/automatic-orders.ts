@@ -1,12 +1,10 @@
 import { getOrAdd } from "../../base/collections.ts";
-import { UserError } from "../../base/errors.ts";
 import { wouldFitIfEmpty } from "../../core/matching/prospect.ts";
-import { AUTOMATIC, type DrainSpeed } from "../../core/orders/order.ts";
+import { AUTOMATIC } from "../../core/orders/order.ts";
 import { type Evidence, type Result, type Trial, Watchdog } from "../../core/orders/watchdog.ts";
 import { holdsClaims, isLocalAgent, type Job, machineOf, startOf } from "../../core/queue/job.ts";
 import { START_UP_MS } from "../../core/queue/waiting.ts";
-import { type ClassAd, type Expr, evaluate, isTrue, printExpr, toNumber } from "../../languages/classad/index.ts";
-import type { Config } from "../../languages/config/index.ts";
+import { type ClassAd, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
 import type { SlotAds } from "../ads/slot-ads.ts";
 import type { Context } from "../context.ts";
 import type { Runs } from "../queue/runs.ts";

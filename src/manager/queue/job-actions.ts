@@ -15,7 +15,7 @@ import {
   vacateJob,
 } from "../../core/queue/transitions.ts";
 import { PAUSE_ATTRIBUTES } from "../../core/queue/waiting.ts";
-import { type AdRecord, literal, toField } from "../../languages/classad/index.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
@@ -107,10 +107,10 @@ export class JobActions {
   }
 
   private async eachSelected(selector: Selector, visit: (job: Job) => void): Promise<void> {
-    const slice = new TimeBudget(this.context.clock);
+    const budget = new TimeBudget(this.context.clock);
     for (const job of selector.candidates(this.context.queue)) {
       if (selector.meetsConstraint(job.ad, job.cluster.accessPoint)) visit(job);
-      if (slice.isOver) await slice.next();
+      if (budget.isOver) await budget.next();
     }
   }
 }

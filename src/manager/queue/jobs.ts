@@ -65,7 +65,7 @@ export class Jobs {
   reviewKeptOutput: (job: Job, isReady: boolean) => boolean = () => false;
   readonly lessons: Lessons;
   private readonly timetable: Timetable;
-  /** Clusters with jobs still to reveal, and perhaps room for them. */
+  /** Clusters with jobs still to materialize, and perhaps room for them. */
   private readonly growing = new Set<Cluster>();
   private readonly dependents: DependentRemover;
 
@@ -87,14 +87,14 @@ export class Jobs {
   /** Fills the queue from the store. The jobs are not settled, since their runs and events are not yet known. */
   async load(): Promise<Job[]> {
     const { store, queue, unitOfWork } = this.context;
-    const revealedCounts = new Map<Cluster, number>();
+    const materializedCounts = new Map<Cluster, number>();
     await store.scan("clusters", ([id], { accessPoint, owner, template, size, revealed, lessons, nodeLessons }) => {
       const cluster = newCluster(id, accessPoint, owner);
       if (lessons ?? nodeLessons) Object.assign(cluster, { lessons, nodeLessons });
       cluster.template.assign(template);
       cluster.jobs.length = size;
       queue.add(cluster);
-      revealedCounts.set(cluster, revealed);
+      materializedCounts.set(cluster, revealed);
     });
     await store.scan("jobs", (key, attributes) => {
       const [id, proc] = key;
@@ -105,7 +105,7 @@ export class Jobs {
       job.ad.assign(attributes);
       cluster.jobs[proc] = job;
     });
-    return [...revealedCounts].flatMap(([cluster, revealed]) =>
+    return [...materializedCounts].flatMap(([cluster, revealed]) =>
       this.materializeUpTo(cluster, () => cluster.revealed < revealed),
     );
   }
@@ -117,7 +117,7 @@ export class Jobs {
     this.grow(cluster);
   }
 
-  /** Late materialization: reveals jobs where others have made room. */
+  /** Late materialization: adds jobs to the queue where others have made room. */
   growClusters(): void {
     for (const cluster of this.growing) this.grow(cluster);
   }
@@ -403,9 +403,9 @@ class Timetable {
   }
 
   private ringDue(): void {
-    const slice = new TimeBudget(this.clock);
+    const budget = new TimeBudget(this.clock);
     this.timer = undefined;
-    for (let due = this.heap.first; due && due.atMs <= this.clock.nowMs() && !slice.isOver; due = this.heap.first) {
+    for (let due = this.heap.first; due && due.atMs <= this.clock.nowMs() && !budget.isOver; due = this.heap.first) {
       this.clear(due.job);
       this.ring(due.job);
     }

@@ -2,10 +2,8 @@ import { stepDetector } from "../../base/clock.ts";
 import { invariant } from "../../base/errors.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import type { Result } from "../../core/orders/watchdog.ts";
-import { type CheckpointNews, checkpointed } from "../../core/queue/checkpoints.ts";
 import {
   type Cluster,
-  claimActivityOf,
   claimOf,
   holdsClaims,
   idOf,
@@ -30,9 +28,8 @@ import {
   type Usage,
 } from "../../core/queue/outcome.ts";
 import { accounted, concluded, leaving, matched, pausedOrResumed, sampled } from "../../core/queue/run.ts";
-import { entering, vacateSecondsOf } from "../../core/slots/claim-activity.ts";
-import { type Claim } from "../../core/slots/slot.ts";
-import type { FromAgent } from "../../protocol/agent-messages.ts";
+import { vacateSecondsOf } from "../../core/slots/claim-activity.ts";
+import type { Claim } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";

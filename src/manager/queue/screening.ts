@@ -39,7 +39,7 @@ export async function screen(
   clusters: readonly Cluster[],
   isSuperUser: boolean,
 ): Promise<string[]> {
-  const slice = new TimeBudget(context.clock);
+  const budget = new TimeBudget(context.clock);
   const names = isSuperUser ? undefined : chargedNamesIn(context);
   const warnings = new Set<string>();
   for (const { template, owner, jobs: members } of clusters) {
@@ -58,7 +58,7 @@ export async function screen(
       checkSize(charactersIn(changes));
       if (!shared) [shared, sharedChanges] = [ClassAd.fromRecord(changes, template), changes];
       if (keepDifferences(job.ad, ad, shared, Object.keys({ ...sharedChanges, ...changes }))) jobs.save(job);
-      if (slice.isOver) await slice.next();
+      if (budget.isOver) await budget.next();
     }
     for (const [name, field] of Object.entries(sharedChanges)) {
       if (isSame(field, UNDEFINED)) template.delete(name);

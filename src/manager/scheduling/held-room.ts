@@ -56,7 +56,7 @@ export class HeldRooms {
     return [...(this.bySlot.get(slot) ?? [])];
   }
 
-  /** Also where the reservation has been interrupted. */
+  /** Also where the held room has been interrupted. */
   kindFor(job: Job): Pledge["kind"] | undefined {
     return (this.byJob.get(job) ?? this.interruptions.of(job))?.kind;
   }
@@ -164,7 +164,7 @@ export class HeldRooms {
     }
   }
 
-  /** Brings what the books expect and what the slot withholds up to date. A victim keeps its limits until it is gone. */
+  /** Brings what the accountant expects and what the slot withholds up to date. A victim keeps its limits until it is gone. */
   private settle(heldRoom: HeldRoom): void {
     const { job, negotiator, machine, slot, charge, victims } = heldRoom;
     const losses = victims.map(({ run }) => ({ ...run.charge, weight: -run.charge.weight, limits: [] }));
@@ -209,7 +209,7 @@ function isWaiting(job: Job): boolean {
 }
 
 /**
- * Reservations whose slot or negotiator has gone, for a reconfig, a restart or a lost link. They are taken up again when
+ * Held rooms whose slot or negotiator has gone, for a reconfig, a restart or a lost link. They are taken up again when
  * those are back, or the room would go to others and the job would evict a second set of victims.
  */
 class Interruptions {

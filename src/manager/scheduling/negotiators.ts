@@ -11,14 +11,14 @@ import type { ClassAd, Environment } from "../../languages/classad/index.ts";
 import type { Store } from "../../store/store.ts";
 import type { UnitOfWork } from "../unit-of-work.ts";
 
-/** A partition of the pool, with knobs and books of its own. */
+/** A partition of the pool, with its own knobs and accountant. */
 export interface Negotiator {
   readonly settings: NegotiatorSettings;
   readonly accountant: Accountant;
   readonly matchmaker: Matchmaker;
 }
 
-/** Tells every negotiator of each job and slot, and keeps their books in the store. */
+/** Tells every negotiator of each job and slot, and keeps their accounts in the store. */
 export class Negotiators {
   all: readonly Negotiator[] = [];
   /** By negotiator and submitter. They outlast a negotiator that a reconfig takes away. */
@@ -58,7 +58,7 @@ export class Negotiators {
       .map(({ settings }) => settings.daemon);
   }
 
-  /** For books that have just been opened. `saveBusyAccounts` follows the last. */
+  /** For accountants that have just been set up. `saveBusyAccounts` follows the last. */
   restore({ negotiators, charge }: Run): void {
     for (const { settings, accountant } of this.all)
       if (negotiators.includes(settings.daemon)) accountant.restore(charge, this.clock.nowMs());
@@ -82,7 +82,7 @@ export class Negotiators {
     this.unitOfWork.wake();
   }
 
-  /** Stores an account as it now stands in the books, or deletes it if it is gone from them. */
+  /** Stores an account as the accountant now has it, or deletes it if the accountant has dropped it. */
   save({ settings: { daemon }, accountant }: Negotiator, name: string): void {
     const body = accountant.find(name)?.record;
     if (body) this.recordsOf(daemon).set(name, body);

@@ -11,7 +11,7 @@ type Change = RequestOf<"setAccount">["change"];
 
 const FORGOTTEN_AFTER_MS = 365 * 86_400_000;
 
-/** A negotiator's books as HTCondor's `Accounting` ads: one for each group, and one for each submitter. */
+/** A negotiator's accounts as HTCondor's `Accounting` ads: one for each group, and one for each submitter. */
 export function accountingAds({ clock }: Context, { settings, accountant }: Negotiator): ClassAd[] {
   const nowMs = clock.nowMs();
   const accounts = [...accountant.all];

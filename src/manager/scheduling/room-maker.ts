@@ -95,7 +95,7 @@ class Preemptor {
     });
   }
 
-  /** A lane's jobs are alike, so the slots are ranked once for them all, and only the best is looked at again. */
+  /** A submitter queue's jobs are alike, so the slots are ranked once for them all, and only the best is looked at again. */
   private async serve(
     survey: Survey,
     submitterQueue: SubmitterQueue,
@@ -218,7 +218,7 @@ class HoldBack {
     }
   }
 
-  /** The lane's first job, if it could ever start in a slot other than those `passed`, and has no room promised. */
+  /** The submitter queue's first job, if it could ever start in a slot other than those `passed`, and has no room promised. */
   private contenderIn(
     survey: Survey,
     submitterQueue: SubmitterQueue,

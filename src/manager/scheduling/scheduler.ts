@@ -79,9 +79,9 @@ export class Scheduler {
     heldRooms.review((job) => this.mayStart(job));
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
-      const slice = new TimeBudget(clock, MATCHING_MS);
+      const budget = new TimeBudget(clock, MATCHING_MS);
       const isDone = negotiator.matchmaker.match({
-        outOfTime: () => slice.isOver,
+        outOfTime: () => budget.isOver,
         avoidance: this.avoidance,
         mayStart: (job) => this.mayStart(job),
         start: (match) => runs.start(match),

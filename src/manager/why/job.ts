@@ -227,7 +227,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
   const machines = [...parts.machines.all].filter(({ slots }) => slots.length > 0);
   const groups = new Map<string, Reason>();
   const openings: Opening[] = [];
-  const slice = new TimeBudget(context.clock);
+  const budget = new TimeBudget(context.clock);
   for (const machine of machines) {
     const verdict = verdicts.of(machine);
     if ("slot" in verdict) {
@@ -235,7 +235,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
     } else {
       getOrAdd(groups, `${verdict.stage} ${verdict.likeness}`, () => reasonOf(verdict, machine.name)).machines++;
     }
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
   }
   const fallAway = [...groups.values()].sort(
     (a, b) => STAGES.indexOf(a.stage) - STAGES.indexOf(b.stage) || b.machines - a.machines,
