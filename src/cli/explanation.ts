@@ -12,10 +12,7 @@ export function jobExplanationText({ summary, details, machines, fallAway }: Job
     const unnamed = knobs.filter((knob) => !reason.includes(knob));
     return `  ${String(count).padStart(width)}  ${stage.padEnd(12)}  ${where}: ${reason}${unnamed.length > 0 ? ` (${unnamed.join(", ")})` : ""}`;
   });
-  const table =
-    rows.length > 0
-      ? ["", `How the pool's ${machines === 1 ? "one machine falls" : `${machines} machines fall`} away:`, ...rows]
-      : [];
+  const table = rows.length > 0 ? ["", `Why no machine takes this job (${machines} in the pool):`, ...rows] : [];
   return lines([summary, ...table, ...(details.length > 0 ? ["", ...details] : [])]);
 }
 
