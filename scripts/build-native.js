@@ -32,7 +32,7 @@ function compile({ output, inputs, flagSets }) {
   const [compiler, ...compilerFlags] = (process.env.CC?.trim() || "cc").split(/\s+/);
   const sources = inputs.filter((input) => input.endsWith(".c"));
   const draft = `${output}.${process.pid}`;
-  let complaints = "";
+  let errors = "";
   for (const flags of flagSets) {
     const words = [...compilerFlags, ...COMMON_FLAGS, ...flags, "-o", draft, ...sources];
     const { error, status, stderr } = spawnSync(compiler, words, { encoding: "utf8" });
@@ -41,10 +41,10 @@ function compile({ output, inputs, flagSets }) {
       process.stderr.write(stderr);
       return renameSync(draft, output);
     }
-    complaints = stderr;
+    errors = stderr;
     rmSync(draft, { force: true });
   }
-  fail(`${complaints}Could not compile ${output} with "${compiler}".`);
+  fail(`${errors}Could not compile ${output} with "${compiler}".`);
 }
 
 function fail(message) {

@@ -6,13 +6,13 @@ export function asJson(data: object): string {
   return `${JSON.stringify(data, undefined, 2)}\n`;
 }
 
-/** Prints the one or the other, and returns the exit status. */
+/** Prints the result as JSON or as text, and returns the exit status. */
 export function printResult(args: Arguments, data: object, text: string): number {
   print(args.has("json") ? asJson(data) : text);
   return 0;
 }
 
-/** Where what happens on the way is told. With `--json`, the result is all that is printed. */
+/** Prints progress messages. With `--json`, the result is all that is printed. */
 export function narrator(args: Arguments): (text: string) => void {
   return args.has("json") ? () => {} : print;
 }

@@ -15,7 +15,7 @@ import { databaseServerOf, sqlitePathOf, storeNameOf } from "./store-location.ts
 import { ExpectedStore } from "./store-notes.ts";
 
 export const command = defineCommand({
-  summary: "Write the queue, history, orders, usage and tokens to a file, as they stand at one moment",
+  summary: "Write a consistent snapshot of the queue, history, orders, usage and tokens to a file",
   operands: "FILE",
   details:
     "Run it on a manager's machine, as the manager's account or root. The pool may be running. " +

@@ -1,4 +1,4 @@
-// The package's `kuntur/classad` entry. Everything named here is a promise to its users.
+// The package's `kuntur/classad` entry. Everything exported here is public API.
 export { UserError } from "../base/errors.ts";
 export {
   AbsoluteTime,

@@ -1,4 +1,4 @@
-/** What every launcher loads. Reading and compiling code is most of a command's own time, so it does little of either. */
+/** Every launcher loads this file. Reading and compiling code is most of a command's own time, so it does little of either. */
 import { existsSync, readFileSync } from "node:fs";
 import { Script } from "node:vm";
 import type { Main } from "../cli/dispatch.ts";

@@ -11,7 +11,7 @@ import { describeLeftovers, findLeftovers } from "../os/htcondor-spool.ts";
 import { requireFirstManager } from "./one-store.ts";
 import { databaseServerOf } from "./store-location.ts";
 
-/** `leftovers` tells of a queue that HTCondor left, where that is no cause for a warning. */
+/** `leftovers` describes a queue that HTCondor left, if it needs no warning. */
 type FullReport = Report & { readonly files: readonly string[]; readonly leftovers?: string };
 
 const AMPLE_DISK_KIB = 2 ** 40;

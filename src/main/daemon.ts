@@ -90,7 +90,7 @@ async function start(
   );
   if (role === "manager") await requireFirstManager(config.current);
   else enterJobsUnit(log);
-  // Roles outlive their supervisor, so each keeps the claim up.
+  // Roles outlive their supervisor, so each renews the claim on the store.
   (await claimStore(config.current))?.keep(log);
   await takeOver(join(ensureFolder(config.current, "LOCK"), `kuntur-${role}.pid`));
   output.takeOver(() => config.current);
@@ -112,7 +112,7 @@ function answer({ config, running }: Started, request: RoleRequest): RoleAnswer 
   }
 }
 
-/** Roles outlive a supervisor that is killed. Those of the next one replace them, which costs no job. */
+/** Roles outlive a supervisor that is killed. The next supervisor's roles replace them, and the jobs keep running. */
 async function takeOver(pidFile: string): Promise<void> {
   for (let attempt = 0; !claimPidFile(pidFile); attempt++) {
     if (attempt === TAKEOVER_ATTEMPTS) {

@@ -62,7 +62,7 @@ function send(message: FromDrafter): void {
   process.send?.(message);
 }
 
-// This also keeps the process until its answer has been taken.
+// This also keeps the process alive until its answer has been read.
 process.on("disconnect", () => process.exit());
 process.once("message", (order: Parameters<typeof draft>[0]) => {
   draft(order).then(send, (error: unknown) => {

@@ -4,7 +4,7 @@ import type { Role } from "../supervisor/roles.ts";
 const IS_NODE_20 = process.versions.v8.startsWith("11.");
 
 /**
- * A role runs much code a little, and the optimizer of Node.js 20 would spend a third of its time compiling it all, on
+ * Most of a role's code runs rarely, and the optimizer of Node.js 20 would spend a third of its time compiling it all, on
  * cores that jobs want. Later engines have a cheaper tier in between, and other flags.
  */
 const COMPILER_FLAGS = IS_NODE_20

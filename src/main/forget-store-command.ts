@@ -4,7 +4,7 @@ import { loadConfig } from "../os/config.ts";
 import { adoptStore, storeMemoryOf } from "../os/store-memory.ts";
 
 export const command = defineCommand({
-  summary: "Let this machine's daemons take the next store that they meet, to begin afresh or to serve another pool",
+  summary: "Make this machine forget its store, so that it can start afresh or join another pool",
   details:
     "Run it as the pool's account or root. It deletes nothing. A manager then uses whatever store it finds, or makes " +
     "an empty one. Jobs that run on this machine are killed if that store does not know them.",
@@ -18,7 +18,7 @@ export const command = defineCommand({
     return printResult(
       args,
       { forgotten },
-      `Forgot the store ${forgotten}. This machine will take the next that it meets.\n`,
+      `Forgot the store ${forgotten}. This machine will accept the next store that it finds.\n`,
     );
   },
 });

@@ -7,11 +7,11 @@ import { reportStart } from "../os/daemon/process.ts";
 import { supervise } from "./supervise.ts";
 
 export const command = defineCommand({
-  summary: "Start the roles that DAEMON_LIST asks for, and keep them running",
+  summary: "Start the daemons in DAEMON_LIST, and keep them running",
   details:
-    "SIGTERM stops the jobs gracefully and then the roles; SIGQUIT does so at once. " +
-    "SIGUSR2 stops only the roles, and leaves the jobs to the next condor_master. SIGHUP is condor_reconfig. " +
-    "In the background, the command returns when every role is up.",
+    "SIGTERM stops the jobs gracefully and then the daemons; SIGQUIT does so at once. " +
+    "SIGUSR2 stops only the daemons, and the next condor_master adopts the jobs. SIGHUP acts like condor_reconfig. " +
+    "In the background, the command returns when every daemon is up.",
   options: {
     foreground: { help: "Stay in the foreground", shortest: 1 },
     background: { help: "Go into the background, which is the default", shortest: 1 },

@@ -1,4 +1,4 @@
-// What daemons check as they start, so that a pool without PostgreSQL has one store, and that store one host.
+// What daemons check as they start, so that a pool without PostgreSQL has only one store, used by only one host.
 import { lookup } from "node:dns/promises";
 import { copyFileSync, existsSync, mkdtempSync, rmSync } from "node:fs";
 import { networkInterfaces, tmpdir } from "node:os";
@@ -89,7 +89,7 @@ export async function requireFirstManager(config: Config): Promise<void> {
   });
 }
 
-/** Those with the machine's own names or address or, failing that, with any of its addresses. */
+/** The entries with the machine's own names or address or, failing that, with any of its addresses. */
 async function ownManagersOf(config: Config, managers: readonly string[]): Promise<string[]> {
   const entries = await Promise.all(
     managers.map(async (manager) => {

@@ -27,15 +27,15 @@ import { supervise } from "./supervise.ts";
 const TICK_MS = 250;
 
 export const command = defineCommand({
-  summary: "Lend the Slurm allocation that this runs in to a pool",
+  summary: "Join a pool as a machine, from inside a Slurm allocation",
   operands: "MANAGERS",
   details:
     "It reads a machine's token from standard input. `kuntur pilots` submits this command, but any batch script can " +
     "run it. The exit status is 1 if it gave up on the manager. Every user's jobs run as this account, and can read " +
     "its files and each other's.",
   options: {
-    name: { help: "Its name as a machine, which its token must fit; by default slurm-JOB.NODE", values: ["NAME"] },
-    time: { help: "End after this long, if Slurm's time limit is no sooner", values: ["TIME"] },
+    name: { help: "Its name as a machine, which its token must match; by default slurm-JOB.NODE", values: ["NAME"] },
+    time: { help: "End after this long, unless Slurm's time limit comes first", values: ["TIME"] },
     ...PILOT_OPTIONS,
   },
   async run(args) {

@@ -25,10 +25,10 @@ const MAX_SKIPPED_CLUSTERS = 1e9;
 const LEASE_MS = 10_000;
 
 export const command = defineCommand({
-  summary: "Fill the store from a backup",
+  summary: "Restore the store from a backup",
   operands: "FILE",
   details:
-    "Run it on a manager's machine while every manager is stopped, or has lost its store. A backup of either kind of store fits the other. " +
+    "Run it on a manager's machine while every manager is stopped, or has lost its store. A backup of SQLite can be restored to PostgreSQL, and the reverse. " +
     "The store is replaced whole, or left as it was.",
   options: {
     force: { help: "Replace a store that has been used" },
@@ -69,7 +69,7 @@ export const command = defineCommand({
       .catch((error: unknown) => {
         if (error instanceof UserError && !isStoreLoss(error)) throw error;
         const cure =
-          "see that the store can be reached and its disk has room, and restore again. Of a damaged database, first drop the schema kuntur";
+          "check that the store can be reached and its disk has room, and restore again. If the database is damaged, first drop the schema kuntur";
         throw new UserError({
           code: "restore-failed",
           problem: `cannot fill ${name}: ${messageOf(error).split("\n")[0]}`,
@@ -82,7 +82,7 @@ export const command = defineCommand({
       `Restored it to ${name}. The next cluster will be ${nextCluster}.`,
       completedJobs > 0 && `Jobs that have completed since the backup, and will not run again: ${completedJobs}.`,
       unrevokedTokens > 0 &&
-        `Tokens that stand: ${unrevokedTokens}. Revoke again any that a manager on another machine revoked since the backup.`,
+        `Valid tokens: ${unrevokedTokens}. Revoke again any that a manager on another machine revoked since the backup.`,
       known !== undefined &&
         known !== storeId &&
         `This machine belonged to the store ${known}, and now belongs to ${storeId}. Other machines of the old store refuse the new one.`,
@@ -91,7 +91,7 @@ export const command = defineCommand({
   },
 });
 
-/** Takes it as a manager would, which keeps managers out meanwhile. */
+/** Locks the store as a manager would, so no manager can start meanwhile. */
 async function takeStore(config: Config, tell: (text: string) => void): Promise<ReplaceableStore> {
   const server = databaseServerOf(config);
   if (!server) {

@@ -1,4 +1,4 @@
-// The package's root export. What stands here is promised for ever.
+// The package's root export. Everything exported here is public API.
 export { connect } from "../sdk/connect.ts";
 export { JobHeldError, KunturError } from "../sdk/errors.ts";
 export type { Pool } from "../sdk/pool.ts";

@@ -1,5 +1,5 @@
 // What a manager notes outside its store: how far the store has come, which tokens were revoked, and which jobs
-// completed. By these the next manager knows a store that has gone back in time, and a restore takes none of it back.
+// completed. With these notes the next manager detects an outdated store, and a restore undoes none of those changes.
 import { appendFileSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { z } from "zod";
 import { type ErrorInfo, UserError } from "../base/errors.ts";
@@ -205,6 +205,6 @@ export class StoreNotes {
   private warn([problem]: readonly string[]): void {
     if (problem === undefined || problem === this.lastProblem) return;
     this.lastProblem = problem;
-    this.log.warn({ problem }, "cannot keep the notes that a restore goes by");
+    this.log.warn({ problem }, "cannot write the notes that a restore needs");
   }
 }

@@ -30,17 +30,17 @@ export interface SuperviseOptions {
   /** A further file to write the process id to. */
   readonly pidFile?: string;
   readonly lifetimeMs?: number;
-  /** Is given the supervisor before it starts, to plan its end. */
+  /** Called before the supervisor starts, to schedule its shutdown. */
   readonly prepare?: (supervisor: Supervisor, log: Log) => void;
 }
 
-/** Makes this process the supervisor. Resolves when it has been told to stop, and everything has. */
+/** Makes this process the supervisor. Resolves when it has been told to stop and every role has stopped. */
 export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }: SuperviseOptions): Promise<void> {
   noteOpenFilesLimit();
   const first = loadDaemonConfig("MASTER", []);
   await requireFirstManager(first);
   await refuseCopyOfRunningPool(first);
-  // Ahead of the pid file, whose lock another host may not see.
+  // This comes before the pid file, whose lock another host may not see.
   const storeHost = await claimStore(first);
   keepHostName(first);
   // Nobody can guess this name, and so nobody can take it first.

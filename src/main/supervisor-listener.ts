@@ -36,7 +36,7 @@ export function serveCommands(link: CallerLink, config: LiveConfig, control: Con
   });
 }
 
-/** Lends a user without a token the machine's own, which the far end allows nothing but queries. A guest's job is no user. */
+/** Lends a user without a token the machine's own, with which the server allows only queries. A guest's job does not count as a user. */
 async function passOn(
   link: CallerLink,
   { current }: LiveConfig,

@@ -11,17 +11,17 @@ import { counted } from "../orders/describe.ts";
 const CHUNK_CHARACTERS = 256 * 1024;
 
 export const command = defineCommand({
-  summary: "Add ads to the pool's listing, or take some out",
+  summary: "Add ads to the pool, or remove them",
   operands: "[COMMAND [FILE]]",
   details:
     "COMMAND is UPDATE_<X>_AD or INVALIDATE_<X>_ADS, where <X> is STARTD, SCHEDD, MASTER, NEGOTIATOR, COLLECTOR, " +
     "SUBMITTOR and so on, or else UPDATE_AD_GENERIC or INVALIDATE_ADS_GENERIC. Without it each ad is listed under " +
-    "its MyType. Without FILE, or with -, standard input is read. An invalidation takes out the ad with the given " +
+    "its MyType. Without FILE, or with -, standard input is read. An invalidation removes the ad with the given " +
     "Name, or else all that meet its Requirements, until their next update; kuntur quarantine keeps a machine out.",
   options: {
     multiple: { help: "Blank lines separate ads; otherwise they are ignored", shortest: 1 },
     tcp: { help: "Changes nothing: every ad is acknowledged", shortest: 1 },
-    udp: { help: "Changes nothing either", shortest: 1 },
+    udp: { help: "Changes nothing: every ad is acknowledged", shortest: 1 },
     ...POOL_OPTIONS,
   },
   async run(args) {

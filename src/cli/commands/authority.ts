@@ -2,9 +2,9 @@ import { defineCommand, print } from "../../client/command.ts";
 import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 
 export const command = defineCommand({
-  summary: "Print the certificate of the pool's authority, with which to check the manager's HTTPS",
+  summary: "Print the pool's CA certificate, which verifies the manager's HTTPS",
   details:
-    "It is PEM, for `curl --cacert`, `NODE_EXTRA_CA_CERTS` or a browser. A pool that has no authority makes one.",
+    "It is PEM, for `curl --cacert`, `NODE_EXTRA_CA_CERTS` or a browser. If the pool has no certificate authority yet, this creates one.",
   options: { json: { help: "Print it as JSON" }, pool: POOL_OPTIONS.pool },
   async run(args) {
     const manager = await new Session(args).pool();

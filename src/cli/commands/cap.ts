@@ -12,15 +12,15 @@ export const command = defineCommand({
   summary: "Limit the cores that jobs may hold on a machine",
   operands: "[MACHINE]",
   details:
-    "Nothing is evicted: no job starts that would take the machine over its cap. A cap outlives restarts, and " +
+    "Nothing is evicted: no job starts that would take the machine over its cap. A cap survives restarts, and " +
     "replaces one with the same times. Times are ISO 8601 with a zone, such as 2031-03-01T06:00:00Z.",
   options: {
-    cpus: { help: "The most cores, or a percentage of each machine's, rounded down", values: ["N|N%"] },
-    constraint: { help: "Each machine that now has a slot of which EXPR is true", values: ["EXPR"] },
+    cpus: { help: "The maximum number of cores, or a percentage of each machine's, rounded down", values: ["N|N%"] },
+    constraint: { help: "Each machine that now has a slot for which EXPR is true", values: ["EXPR"] },
     from: { help: "When the cap begins; by default at once", values: ["TIME"] },
     until: { help: "When it ends; by default when it is lifted", values: ["TIME"] },
     reason: { help: "Record why, for kuntur why and kuntur orders", values: ["TEXT"] },
-    lift: { help: "End the machine's caps, also those still to come" },
+    lift: { help: "End the machine's caps, including future ones" },
     ...ORDER_OPTIONS,
   },
   async run(args) {

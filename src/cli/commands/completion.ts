@@ -5,13 +5,13 @@ import { type Catalog, programsOf } from "../dispatch.ts";
 
 export function completionCommand(catalog: Catalog): Command {
   return defineCommand({
-    summary: "Print the script with which a shell completes kuntur and HTCondor's commands",
+    summary: "Print a shell completion script for kuntur and the condor_* commands",
     operands: [...SCRIPTS.keys()].join(" | "),
     details:
       "Put `source <(kuntur completion bash)` in ~/.bashrc, `source <(kuntur completion zsh)` after compinit in ~/.zshrc, " +
       "or `kuntur completion fish | source` in ~/.config/fish/config.fish. It completes commands, options, files and knobs, " +
       "and also job ids and machines if the pool answers within a second.",
-    options: { suggest: { help: "For those scripts: list what may end the command line that follows --" } },
+    options: { suggest: { help: "Used by those scripts: list completions for the command line after --" } },
     async run(args) {
       if (args.has("suggest")) {
         print(await suggest(catalog, args.operands));

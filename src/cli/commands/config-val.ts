@@ -50,10 +50,10 @@ const options = {
   startd: { help: "Ask the running agent", shortest: 2 },
   used: { help: "reads are not counted; kuntur config check lists the ignored knobs", shortest: 2, unsupported: true },
   unused: { help: "kuntur config check lists the ignored knobs", shortest: 3, unsupported: true },
-  set: { help: "Give a running daemon these 'NAME = VALUE' operands for good, from its next reconfig" },
-  unset: { help: "Take back what -set gave these knobs" },
+  set: { help: "Set the 'NAME = VALUE' operands in a running daemon permanently; they apply at its next reconfig" },
+  unset: { help: "Undo -set for these knobs" },
   rset: { help: "Like -set, but only until the daemon restarts" },
-  runset: { help: "Take back what -rset gave these knobs" },
+  runset: { help: "Undo -rset for these knobs" },
 } satisfies Record<string, Option>;
 
 type Given = Arguments<keyof typeof options>;

@@ -5,7 +5,7 @@ export const command = defineCommand({
   summary: "Print a link that signs you in to the pool's web console",
   details:
     "The link works once, within five minutes, and the session has your rights. On the manager's own machine the link " +
-    "is plain HTTP, for a browser there or at the end of an SSH tunnel. A personal pool listens on loopback alone.",
+    "is plain HTTP, for a browser there or at the end of an SSH tunnel. A personal pool listens only on loopback.",
   options: {
     https: { help: "Make a link for a browser on another machine" },
     json: { help: "Print the link as JSON" },
@@ -23,7 +23,8 @@ export const command = defineCommand({
     }
     print(`${url}\n`);
     printError(`This link signs in as ${name}. It works once, within five minutes.\n`);
-    if (isReadOnly) printError("That session can only look. To act, put a token of your own in KUNTUR_TOKEN.\n");
+    if (isReadOnly)
+      printError("That session is read-only. To make changes, put a token of your own in KUNTUR_TOKEN.\n");
     return 0;
   },
 });

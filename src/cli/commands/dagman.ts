@@ -10,7 +10,7 @@ export const command = defineCommand({
   summary: "Run a DAG; condor_submit_dag queues this as a job",
   details:
     "It exits 0 if the DAG succeeds, 1 if it fails, 2 if it is removed, or as ABORT-DAG-ON says. " +
-    "If it is killed, the next one carries on where it was. Options may be in any letter case.",
+    "If it is killed, the next one resumes where it stopped. Options may be in any letter case.",
   ignoresCase: true,
   options: {
     dag: { help: "Run this DAG file; may be repeated", values: ["FILE"] },

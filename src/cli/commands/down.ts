@@ -12,7 +12,7 @@ const POLLS_BEFORE_NOTICE = 120;
 
 export const command = defineCommand({
   summary: "Stop the personal pool",
-  details: "Running jobs get their kill signal and go back to the queue, which the next `kuntur up` takes up again.",
+  details: "Running jobs get their kill signal and go back to the queue. They run again after the next `kuntur up`.",
   options: { fast: { help: "Kill running jobs at once" }, ...JSON_OPTION },
   async run(args) {
     const config = loadConfig();

@@ -12,7 +12,7 @@ const MISUSE_STATUS = 2;
 export const command = defineCommand({
   summary: "Empty a machine of jobs, and keep it empty",
   operands: "MACHINE",
-  details: "Evicted jobs go back to the queue. A machine has one drain at a time, which outlives restarts.",
+  details: "Evicted jobs go back to the queue. A machine has one drain at a time, which survives restarts.",
   options: {
     graceful: { help: "Let jobs use their retirement time, then their vacate time (the default)", shortest: 1 },
     quick: { help: "Send the kill signal now, and allow only the vacate time", shortest: 1 },
@@ -23,7 +23,11 @@ export const command = defineCommand({
     "restart-on-completion": { help: "Then restart the agent", shortest: 4 },
     "exit-on-completion": { help: "Then stop the agent, and leave it stopped", shortest: 1 },
     check: { help: "Refuse unless EXPR is true in every slot", values: ["EXPR"], shortest: 2 },
-    start: { help: "Use EXPR as START while the jobs from before a graceful drain run", values: ["EXPR"], shortest: 1 },
+    start: {
+      help: "Use EXPR as START while a graceful drain waits for the running jobs",
+      values: ["EXPR"],
+      shortest: 1,
+    },
     cancel: { help: "End the drain", shortest: 2 },
     "request-id": { help: "With -cancel: only if this is its DrainingRequestId", values: ["ID"], shortest: 3 },
     verbose: { help: "Also print the request's id", shortest: 1 },

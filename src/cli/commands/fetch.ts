@@ -14,13 +14,13 @@ import { jobOf } from "../watch/job-file.ts";
 const JOB_FAULTS = ["fetch-failed", "fetch-under-way", "nothing-kept"];
 
 export const command = defineCommand({
-  summary: "Bring the folders that a job left on its machine",
+  summary: "Fetch the folders that a job left on its machine",
   operands: "CLUSTER[.PROC] [PATH]...",
   details:
-    "Without transfer_output_files, new folders do not return. The machine keeps them for a time, and kuntur why names " +
-    "them. This brings them all, or just the paths given, to where the job's other output went. If a job is held because " +
-    "its output cannot be delivered, a path can be any file of its sandbox, or . for all of it. A cluster stands for " +
-    "each of its jobs that left something.",
+    "Without transfer_output_files, new folders are not transferred back. The machine keeps them for a while, and kuntur why names " +
+    "them. This command fetches them all, or just the paths given, to where the job's other output went. If a job is held because " +
+    "its output cannot be delivered, a path can be any file of its sandbox, or . for all of it. Given a cluster, it fetches for " +
+    "each job that left something.",
   options: {
     into: { values: ["FOLDER"], help: "Put them in this folder of the access point, which is made if it is missing" },
     force: { help: "Replace files that are there already" },

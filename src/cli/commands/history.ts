@@ -47,10 +47,10 @@ export const command = defineCommand({
   details: LISTING_DETAILS,
   options: {
     ...QUEUE_OPTIONS,
-    constraint: { help: "Only jobs of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
+    constraint: { help: "Only jobs for which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
     limit: { help: "At most N jobs", values: ["N"], shortest: 3, aliases: { match: 1 } },
     scanlimit: { help: "Look at no more than N jobs", values: ["N"], shortest: 4 },
-    since: { help: "Stop at this job, or at the first of which EXPR is true", values: ["JOB|EXPR"], shortest: 3 },
+    since: { help: "Stop at this job, or at the first for which EXPR is true", values: ["JOB|EXPR"], shortest: 3 },
     completedsince: { help: "Stop at the first job that completed by this Unix time", values: ["TIME"], shortest: 3 },
     forwards: { help: "Oldest first", shortest: 4 },
     backwards: { help: "Newest first, which is the default", shortest: 1 },

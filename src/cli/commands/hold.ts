@@ -3,7 +3,7 @@ import { ACTION_OPTIONS, actOnJobs } from "../jobs/actions.ts";
 import { TARGET_OPERANDS } from "../jobs/targets.ts";
 
 export const command = defineCommand({
-  summary: "Keep jobs from running until they are released, and end those that run",
+  summary: "Keep jobs from running until they are released, and stop any that are running",
   operands: TARGET_OPERANDS,
   options: {
     ...ACTION_OPTIONS,

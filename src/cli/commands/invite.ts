@@ -9,11 +9,11 @@ import { describeLifetime, GRANT_OPTIONS, lifetimeMsOf, machinesOf, tokenAsJson 
 export const command = defineCommand({
   summary: "Print the command that joins another machine to this pool",
   details:
-    "The first invitation makes the pool's certificate authority, with which the manager and the access points " +
+    "The first invitation creates the pool's certificate authority, which the manager and the access points use to " +
     "prove who they are. One invitation serves any number of machines, each of which gets a token of its own.",
   options: {
-    machine: { help: "Invite only machines of this name, in which * is any text", values: ["NAME"] },
-    lifetime: { help: "For how long machines can join with it; by default 24h", values: ["TIME"] },
+    machine: { help: "Invite only machines with this name; * is a wildcard", values: ["NAME"] },
+    lifetime: { help: "How long the invitation is valid; by default 24h", values: ["TIME"] },
     ...GRANT_OPTIONS,
   },
   async run(args) {

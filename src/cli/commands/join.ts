@@ -24,7 +24,7 @@ export const command = defineCommand({
   details:
     "The machine gets a token in its own name, in KUNTUR_TOKEN_FILE. If it has no config file, one is written: the one " +
     "that CONDOR_CONFIG names, or else /etc/condor/condor_config. Other users of the machine can see a command line, so " +
-    "prefer standard input: - alone reads the whole line from there, and - for the token reads the token. A machine that has joined already keeps its token.",
+    "prefer standard input. Give - as the only argument to read the whole line from there, or in place of the token to read just that. A machine that has joined already keeps its token.",
   options: { "no-start": { help: "Do not start condor_master, as when a service manager will" }, ...JSON_OPTION },
   async run(args) {
     const tell = narrator(args);

@@ -26,8 +26,8 @@ export const command = defineCommand({
   summary: "Print what a job has written to its standard output and error",
   operands: "CLUSTER[.PROC]",
   details:
-    "While the job runs or its output is undelivered, that comes from its machine, and afterwards from the files that it names. Each stream goes to " +
-    "this command's own. For a DAG's own job it prints the .dagman.out. The exit status is 1 if the job is held.",
+    "The output comes from the job's machine until it has been delivered, and then from the job's output and error files. Each stream goes to " +
+    "the same stream of this command. For a DAGMan job it prints the .dagman.out file. The exit status is 1 if the job is held.",
   options: {
     follow: { help: "Wait for the job to start, and keep printing until it ends", shortest: 1 },
     name: QUEUE_OPTIONS.name,

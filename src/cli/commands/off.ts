@@ -8,8 +8,8 @@ export const command = defineCommand({
   summary: "Stop a machine's daemons, or one of them",
   operands: "[HOST]...",
   details:
-    "The condor_master stays, for condor_on, unless -master is given. The command does not wait for jobs to end, " +
-    "and a later one can make the stop faster.",
+    "Without -master, condor_master keeps running, so that condor_on works. The command does not wait for jobs to end, " +
+    "and a second condor_off can make the stop faster.",
   options: {
     ...targetOptions,
     graceful: {
@@ -18,7 +18,7 @@ export const command = defineCommand({
       aliases: { "force-graceful": 2 },
     },
     fast: { help: "Kill jobs at once", shortest: 1 },
-    peaceful: { help: "Start no more jobs, and let those that run finish", shortest: 2 },
+    peaceful: { help: "Start no more jobs, and let running jobs finish", shortest: 2 },
     ...stoppingOptions,
     annex: { help: "name the machines, or give -constraint", values: ["NAME"], unsupported: true },
   },

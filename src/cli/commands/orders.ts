@@ -11,7 +11,8 @@ import { ORDER_OPTIONS, oneMachine, printAsJson } from "../orders/giving.ts";
 export const command = defineCommand({
   summary: "List drains, caps and quarantines, with who gave them, when and why",
   operands: "[MACHINE]",
-  details: "Those in force come first, then those to come, then past ones; the newest first in each. Times are in UTC.",
+  details:
+    "Current orders come first, then future ones, then past ones. Each group lists the newest first. Times are in UTC.",
   options: { current: { help: "Leave out past orders" }, ...ORDER_OPTIONS },
   async run(args) {
     const all = await fetchOrders(args);

@@ -17,12 +17,12 @@ export const command = defineCommand({
     "Pilots outlive it, and it finds them again by --name. Times have units, as in 90s, 20m or 1h30m. " +
     "Every user's jobs run as the pilots' account, and can read its files and each other's.",
   options: {
-    max: { help: "The most pilots, pending ones included", values: ["N"] },
-    name: { help: "Tells this fleet from others of the pool; by default slurm", values: ["NAME"] },
+    max: { help: "The maximum number of pilots, including pending ones", values: ["N"] },
+    name: { help: "A name that tells these pilots from the pool's others; by default slurm", values: ["NAME"] },
     cpus: { help: "The cores of each pilot; by default 1", values: ["N"] },
     memory: { help: "Its memory; by default 2G for each core", values: ["SIZE"] },
     gpus: { help: "Its GPUs", values: ["N"] },
-    "gpu-properties": { help: "What jobs can expect of those, such as [Capability = 8.0]", values: ["AD"] },
+    "gpu-properties": { help: "The properties of those GPUs, such as [Capability = 8.0]", values: ["AD"] },
     disk: { help: "The scratch disk that jobs can expect; by default 10G", values: ["SIZE"] },
     time: { help: "Its time limit; by default 4h", values: ["TIME"] },
     partition: { help: "Slurm's partition", values: ["NAME"] },
@@ -31,8 +31,8 @@ export const command = defineCommand({
     program: { help: "The kuntur command on the nodes; by default this one, with this Node.js", values: ["PATH"] },
     logs: { help: "A shared folder for the pilots' logs; by default ~/kuntur-pilots", values: ["DIR"] },
     wait: { help: "Replace a pilot that has been pending for this long; by default 1d", values: ["TIME"] },
-    interval: { help: "The time between two looks; by default 30s", values: ["TIME"] },
-    "dry-run": { help: "Look once, say what would be done, and change nothing" },
+    interval: { help: "How often to check the queue; by default 30s", values: ["TIME"] },
+    "dry-run": { help: "Check once, say what would be done, and change nothing" },
     pool: POOL_OPTIONS.pool,
   },
   async run(args) {
@@ -47,7 +47,7 @@ export const command = defineCommand({
       await factory.look();
       return 0;
     }
-    // What fails at the start is likely a mistake. What fails later is likely to pass.
+    // An error at the start is probably a mistake in the options. A later one is probably temporary.
     await factory.round();
     for (;;) {
       await sleep(fleet.intervalMs);

@@ -18,7 +18,7 @@ const JOBS_PER_REQUEST = 5000;
 export const command = defineCommand({
   summary: "Set the order in which a user's own jobs start",
   operands: "[+N | -N] [CLUSTER[.PROC] | USER]...",
-  details: "Jobs of a higher priority start first. +N and -N raise and lower each job's present priority.",
+  details: "Jobs of a higher priority start first. +N and -N raise and lower each job's current priority.",
   operandPattern: ADJUSTMENT,
   options: {
     p: { help: "Set the priority to N", values: ["N"] },

@@ -23,7 +23,7 @@ export const command = defineCommand({
 Every edit is made to every selected job, or none is made.`,
   operandPattern: /^-[\d.(]/,
   options: {
-    constraint: { help: "Only jobs of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
+    constraint: { help: "Only jobs for which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
     owner: { help: "Only this user's jobs", values: ["USER"], shortest: 1 },
     jobids: { help: "Only these jobs and clusters", values: ["ID,..."], shortest: 1 },
     edits: { help: "Take the edits from the ad in FILE", values: ["FILE"], modifiers: "FORM", shortest: 1 },

@@ -12,7 +12,7 @@ export const command = defineCommand({
     ...targetOptions,
     graceful: { help: "Restart now, which is the default", shortest: 1 },
     fast: { help: "The same, since there are no jobs to wait for", shortest: 1 },
-    peaceful: { help: "Start no more jobs, and restart when those that run have finished", shortest: 2 },
+    peaceful: { help: "Start no more jobs, and restart when the running jobs have finished", shortest: 2 },
     ...stoppingOptions,
   },
   run(args) {

@@ -4,7 +4,7 @@ import { JOB_STATUS } from "../jobs/status.ts";
 import { TARGET_OPERANDS } from "../jobs/targets.ts";
 
 export const command = defineCommand({
-  summary: "Remove jobs from the queue, and end those that run",
+  summary: "Remove jobs from the queue, and stop any that are running",
   operands: TARGET_OPERANDS,
   options: {
     ...ACTION_OPTIONS,

@@ -42,19 +42,19 @@ interface Submitted {
 }
 
 export const command = defineCommand({
-  summary: "Run a submit file's jobs, a DAG or one command, and wait for the end",
+  summary: "Run a submit file's jobs, a DAG or one command, and wait until they finish",
   operands: "[NAME=VALUE]... FILE | -- COMMAND [ARGUMENT]...",
   details:
-    "If no pool is configured, this starts your personal one and leaves it up. It shows progress, names the jobs that " +
-    "failed, and then exits 1. A command runs in the current folder with your environment and, by default, half of the " +
-    "largest machine's memory, up to 8 GiB; its output and exit status are passed on, and so is your standard input unless that is a terminal. " +
-    "A job that runs out of memory is run again with more. Interrupting removes the jobs. " +
-    "A FILE that ends in .dag is a DAG: settings and options then apply to each node, and a failed run is carried on by the next.",
+    "If no pool is configured, this starts your personal one and leaves it running. It shows progress. If jobs " +
+    "fail, it names them and exits with 1.\n\nA command runs in the current folder with your environment and, by default, half of the " +
+    "largest machine's memory, up to 8 GiB. You get its output and exit status, and it gets your standard input unless that is a terminal.\n\n" +
+    "A job that runs out of memory is run again with more. Ctrl-C removes the jobs.\n\n" +
+    "A FILE that ends in .dag is a DAG. Settings and options then apply to each node. After a failure, running it again runs only the unfinished nodes.",
   options: {
     cpus: { help: "Request this many cores for each job", values: ["COUNT"] },
     memory: { help: "Request this much memory for each job, such as 2GB", values: ["SIZE"] },
     append: { help: "Add this line to the description, before each queue statement", values: ["LINE"] },
-    json: { help: "At the end of a file's jobs or of a DAG, print the counts and every failure as JSON" },
+    json: { help: "When a file's jobs or a DAG have finished, print the counts and every failure as JSON" },
   },
   run(args) {
     const config = loadConfig({ subsystem: "SUBMIT" });
@@ -216,7 +216,7 @@ async function submit(
   return queue && { queue, clusters };
 }
 
-/** There are no failures to tell of if the user interrupts. */
+/** No failures are reported if the user interrupts. */
 async function follow(
   config: Config,
   submitted: Submitted,

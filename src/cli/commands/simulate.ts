@@ -15,7 +15,7 @@ export const command = defineCommand({
       help: "Read FILE after the scenario's config, in place of its compare; repeat it to see several side by side",
       values: ["FILE"],
     },
-    seed: { help: "Draw other arrivals and run times", values: ["N"] },
+    seed: { help: "Use this random seed for arrivals and run times", values: ["N"] },
     json: { help: "Print the report as JSON" },
     html: { help: "Also write the report, with plots, as one self-contained page", values: ["FILE"] },
     "from-pool": { help: "Print a scenario made from the live pool's machines and history" },

@@ -18,7 +18,7 @@ export const command = defineCommand({
   summary: "Check a DAG, and queue the job that runs it",
   operands: "FILE...",
   details:
-    "Several files run as one DAG. If an earlier run has left a rescue file, only what is left is run. " +
+    "Several files run as one DAG. If an earlier run has left a rescue file, only the unfinished nodes run. " +
     "Options may be in any letter case.",
   ignoresCase: true,
   options: {

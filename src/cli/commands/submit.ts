@@ -22,7 +22,7 @@ export const command = defineCommand({
   summary: "Queue the jobs that a submit file describes",
   operands: "[NAME=VALUE]... [FILE | -]",
   details:
-    "NAME=VALUE counts as the file's first line. Without a file and without -queue, the description comes from " +
+    "NAME=VALUE is treated as the file's first line. Without a file and without -queue, the description comes from " +
     "standard input. Either all jobs are queued or none. Warnings go to standard error, after the job ids.",
   options: {
     append: { help: "Add this line just before each queue statement", values: ["LINE"], shortest: 1 },
@@ -32,7 +32,7 @@ export const command = defineCommand({
     "batch-id": { help: "Set the JobBatchId attribute", values: ["ID"], shortest: 7 },
     terse: { help: "Print only the range of job ids", shortest: 1 },
     verbose: { help: "Print each job's ad; the default if FILE is -", shortest: 1 },
-    unused: { help: "Turn the warnings of unused lines off, or on if the site has turned them off", shortest: 1 },
+    unused: { help: "Turn warnings about unused lines off, or on if the site has turned them off", shortest: 1 },
     disable: { help: "Do not check input, output and log files", shortest: 1 },
     "allow-crlf-script": { help: "Only warn of a script with Windows line endings", shortest: 2 },
     "dry-run": {

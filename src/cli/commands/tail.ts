@@ -15,10 +15,14 @@ export const command = defineCommand({
   summary: "Print the end of a running job's output",
   operands: "CLUSTER[.PROC] [FILE]...",
   details:
-    "A FILE is any in the job's working folder. With -follow nothing is skipped, and the command ends when the run does. " +
-    "A DAG's own job shows its .dagman.out. Only the job's owner and queue super users may look.",
+    "FILE may be any file in the job's working folder. With -follow nothing is skipped, and the command ends when the run does. " +
+    "For a DAGMan job it shows the .dagman.out file. Only the job's owner and queue superusers may use it.",
   options: {
-    maxbytes: { help: `Print so much of each file's end; by default ${USUAL_BYTES}`, values: ["COUNT"], shortest: 1 },
+    maxbytes: {
+      help: `Print this many bytes from the end of each file; by default ${USUAL_BYTES}`,
+      values: ["COUNT"],
+      shortest: 1,
+    },
     "auto-retry": { help: "Wait for the job to start", shortest: 2 },
     follow: { help: "Keep printing what the job adds", shortest: 1 },
     "no-stdout": { help: "Leave out standard output", shortest: 2 },

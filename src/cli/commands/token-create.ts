@@ -15,12 +15,18 @@ import {
 export const command = defineCommand({
   summary: "Print a new token for a user, or for machines that cannot run kuntur join",
   details:
-    "A user keeps theirs in ~/.condor/kuntur.token or in KUNTUR_TOKEN, and a machine in KUNTUR_TOKEN_FILE. A user may do " +
+    "A user keeps the token in ~/.condor/kuntur.token or in KUNTUR_TOKEN, and a machine in KUNTUR_TOKEN_FILE. A user may do " +
     "what both the token's scopes and the ALLOW and DENY lists permit. The pool cannot show the token again.",
   options: {
-    user: { help: "It stands for this user; by default of the manager's UID_DOMAIN", values: ["NAME[@DOMAIN]"] },
-    machine: { help: "It stands for machines of this name, in which * is any text", values: ["NAME"] },
-    scope: { help: `Limit it to these, by default READ,WRITE for a user: ${SCOPES.join(", ")}`, values: ["LEVEL,..."] },
+    user: {
+      help: "Make a token for this user; the default domain is the manager's UID_DOMAIN",
+      values: ["NAME[@DOMAIN]"],
+    },
+    machine: { help: "Make a token for machines with this name; * is a wildcard", values: ["NAME"] },
+    scope: {
+      help: `Limit the token to these scopes, by default READ,WRITE for a user: ${SCOPES.join(", ")}`,
+      values: ["LEVEL,..."],
+    },
     lifetime: {
       help: "Such as 12h, or forever; by default 90d for a user, and forever for a machine",
       values: ["TIME"],

@@ -20,7 +20,7 @@ const COLUMNS: Column<TokenRecord>[] = [
 
 export const command = defineCommand({
   summary: "List the pool's tokens and invitations",
-  details: "The oldest come first. A token's parent is the one with which it was obtained. Times are in UTC.",
+  details: "The oldest come first. A token's parent is the token that was used to obtain it. Times are in UTC.",
   options: { all: { help: "Include those that have expired or been revoked in the last 30 days" }, ...TOKEN_OPTIONS },
   async run(args) {
     const manager = await new Session(args).pool();

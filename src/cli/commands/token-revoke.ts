@@ -5,13 +5,13 @@ import { asJson } from "../json.ts";
 import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
 
 export const command = defineCommand({
-  summary: "End tokens, and cut the links that use them",
+  summary: "Revoke tokens, and close the connections that use them",
   operands: "ID...",
   details:
-    "Tokens that were obtained with one end too: revoking an invitation shuts out the machines that joined with it. " +
+    "Tokens that were obtained with a revoked token are revoked too, so revoking an invitation shuts out the machines that joined with it. " +
     "The jobs of a machine that is shut out run elsewhere when their leases end, or at once after " +
     "kuntur quarantine --requeue.",
-  options: { alone: { help: "Spare the tokens that were obtained with it" }, ...TOKEN_OPTIONS },
+  options: { alone: { help: "Do not revoke the tokens that were obtained with it" }, ...TOKEN_OPTIONS },
   async run(args) {
     if (args.operands.length === 0) throw usageError("no token is named", "take its id from `kuntur token list`");
     const manager = await new Session(args).pool();

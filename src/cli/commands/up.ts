@@ -6,7 +6,7 @@ import { JSON_OPTION, printResult } from "../json.ts";
 export const command = defineCommand({
   summary: "Start a personal pool on this machine",
   details:
-    "It needs no config file, lets no other machine in, and serves only you. Its queue, history and logs are kept in " +
+    "It needs no config file, and accepts no other user or machine. Its queue, history and logs are kept in " +
     "$KUNTUR_HOME, by default ~/.local/state/kuntur.",
   options: JSON_OPTION,
   async run(args) {

@@ -9,14 +9,14 @@ import { nameOf } from "../userprio/columns.ts";
 import { type Edit, editsOf, submitterNamed } from "../userprio/edits.ts";
 import { OPTIONS, type UserprioArguments } from "../userprio/options.ts";
 import { resourceList } from "../userprio/resources.ts";
-import { booksOf, groupNameOf, priorityTable, rolledUp } from "../userprio/table.ts";
+import { accountsOf, groupNameOf, priorityTable, rolledUp } from "../userprio/table.ts";
 
 export const command = defineCommand({
   summary: "Show or change users' priorities and usage",
   operands: "[USER | GROUP]...",
-  details: `A lower priority is better. The table lists those who ran something in the last day, once for each negotiator.
-A change takes ADMINISTRATOR access, and goes to every negotiator unless -name picks one. A USER without a
-domain is of UID_DOMAIN.
+  details: `A lower priority is better. The table lists users who ran something in the last day, once for each negotiator.
+A change needs ADMINISTRATOR access, and goes to every negotiator unless -name picks one. A USER without a
+domain is in UID_DOMAIN.
 
 ${LISTING_DETAILS}`,
   options: OPTIONS,
@@ -33,7 +33,7 @@ ${LISTING_DETAILS}`,
 });
 
 async function change(edits: readonly Edit[], args: UserprioArguments, { config }: Session): Promise<void> {
-  if (args.has("inputfile")) throw usageError("the books in a file cannot be changed", "leave out -inputfile");
+  if (args.has("inputfile")) throw usageError("accounts read from a file cannot be changed", "leave out -inputfile");
   if (args.has("constraint") || args.operands.length > 0) {
     throw usageError("a change takes no constraint and no further names", "repeat the option for each user");
   }
@@ -47,8 +47,8 @@ async function change(edits: readonly Edit[], args: UserprioArguments, { config 
 async function show(args: UserprioArguments, session: Session): Promise<void> {
   const script = scriptListingOf(args, session, { ignoresJobIds: true });
   const constraint = allOf(args.all("constraint").flatMap(({ values }) => values));
-  const books = await booksOf(args, session);
-  const ads = (args.has("grouprollup") ? rolledUp(books) : books)
+  const accounts = await accountsOf(args, session);
+  const ads = (args.has("grouprollup") ? rolledUp(accounts) : accounts)
     .filter(satisfies(constraint, session.environment))
     .filter(isNamedBy(args.operands, session));
   if (script) await printListing(script, [ads]);

@@ -17,12 +17,12 @@ interface Recipient {
 export const command = defineCommand({
   summary: "Put the jobs of machines back in the queue",
   operands: "[MACHINE | SLOT]...",
-  details: "Without a name it is this machine. The machine goes on taking jobs; condor_drain keeps it empty.",
+  details: "Without a name it is this machine. The machine keeps taking jobs; condor_drain keeps it empty.",
   options: {
     graceful: { help: "Let jobs use their retirement time, then their vacate time (the default)", shortest: 1 },
     fast: { help: "Kill jobs now", shortest: 1 },
     name: { help: "This machine or slot; may be repeated", values: ["NAME"], shortest: 1 },
-    constraint: { help: "The slots of which EXPR is true", values: ["EXPR"], shortest: 1 },
+    constraint: { help: "The slots for which EXPR is true", values: ["EXPR"], shortest: 1 },
     all: { help: "Every machine", shortest: 2 },
     addr: { help: "agents have no address; use -name", shortest: 2, aliases: { address: 5 }, unsupported: true },
     ...POOL_OPTIONS,

@@ -25,7 +25,7 @@ export const command = defineCommand<OptionName>({
   operands: "LOG [CLUSTER[.PROC]]",
   details:
     "A job has ended once it has terminated or been removed; a held job has not. The exit status is 0 then, " +
-    "whatever the jobs' own, and 1 if the time runs out or the log cannot be read. No pool need be running.",
+    "even if jobs failed, and 1 if the time runs out or the log cannot be read. It works without a running pool.",
   options: {
     status: { help: "Print a line when a job is submitted, starts or ends", shortest: 1 },
     echo: { help: `Print the events; FORMS may list ${ECHO_WORDS.join(", ")}`, modifiers: "FORMS", shortest: 1 },

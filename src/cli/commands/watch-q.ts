@@ -20,7 +20,7 @@ interface ExitCondition {
 }
 
 function switchFor(name: string, what: string, byDefault = "the default"): Record<string, Option> {
-  return { [name]: { help: `Show ${what}, which is ${byDefault}` }, [`no-${name}`]: { help: "Do not" } };
+  return { [name]: { help: `Show ${what}, which is ${byDefault}` }, [`no-${name}`]: { help: `Do not show ${what}` } };
 }
 
 export const command = defineCommand<string>({
@@ -40,8 +40,8 @@ export const command = defineCommand<string>({
       help: "End when all, any or none of the jobs are active, done, idle or held, as in all,done,0",
       values: ["WHICH,STATE[,STATUS]"],
     },
-    interval: { help: "Look this often; by default 0.5", values: ["SECONDS"], shortest: 1 },
-    groupby: { help: `Give a row to each ${GROUPINGS.join(", ")}`, values: ["WHAT"], shortest: 1 },
+    interval: { help: "Check the logs this often; by default 0.5", values: ["SECONDS"], shortest: 1 },
+    groupby: { help: `Show one row for each ${GROUPINGS.join(", ")}`, values: ["WHAT"], shortest: 1 },
     "summary-type": { help: "totals or percentages", values: ["FORM"] },
     ...switchFor("display-exited", "rows whose jobs have all ended"),
     ...switchFor("table", "the table"),

@@ -8,8 +8,8 @@ export const command = defineCommand({
   summary: "Say why a job is not running, or why a machine takes no jobs",
   operands: "CLUSTER[.PROC] | MACHINE",
   details:
-    "For a waiting job it shows how the machines fall away: by requirements, resources, orders, quota, limits, priority " +
-    "and preemption. It also explains running, held and finished jobs. A cluster stands for its first job that is not running.",
+    "For a waiting job it shows which machines are ruled out, and why: requirements, resources, orders, quota, limits, priority " +
+    "or preemption. It also explains running, held and finished jobs. Given a cluster, it explains the first job that is not running.",
   options: { json: { help: "Print the answer as JSON" }, name: QUEUE_OPTIONS.name, pool: QUEUE_OPTIONS.pool },
   async run(args) {
     const [subject, more] = args.operands;

@@ -8,9 +8,9 @@ export const DAEMON_FLAGS = ["master", "startd", "schedd", "collector", "negotia
 
 /** What `condor_on`, `condor_off`, `condor_restart` and `condor_reconfig` share. */
 export const targetOptions = {
-  name: { help: "Send it to this machine, like an operand", values: ["HOST"], shortest: 1 },
-  all: { help: "Send it to every machine", shortest: 1 },
-  constraint: { help: "Send it to the machines where the daemon's ad meets this", values: ["EXPR"], shortest: 3 },
+  name: { help: "Send the command to this machine", values: ["HOST"], shortest: 1 },
+  all: { help: "Send the command to every machine", shortest: 1 },
+  constraint: { help: "Send the command to machines whose daemon ad matches EXPR", values: ["EXPR"], shortest: 3 },
   pool: { help: "Use the pool with this manager", values: ["HOST"], shortest: 1 },
   daemon: { help: "Only this entry of DAEMON_LIST", values: ["NAME"], shortest: 2, aliases: { subsystem: 2 } },
   master: { help: "Short for -daemon master", shortest: 1 },

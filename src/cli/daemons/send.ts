@@ -14,7 +14,7 @@ export interface DaemonCommand {
 /** Enough that a few frozen machines do not hold the others up. */
 const MAX_AT_ONCE = 32;
 
-/** Sends an order to each machine that the arguments name, and returns the exit status. */
+/** Sends a daemon command to each machine that the arguments name, and returns the exit status. */
 export async function sendOrder(
   args: TargetArguments,
   orderFor: (daemon: string | undefined) => DaemonCommand,
@@ -67,11 +67,11 @@ async function targetsOf(
   return [request.kind === "reconfig" ? await supervisors.homeOf(request.daemon) : undefined];
 }
 
-/** The manager relays for the others, so an order that may stop it goes there last. */
+/** The manager relays for the others, so a command that may stop it goes there last. */
 async function inWaves(targets: (string | undefined)[], supervisors: Supervisors): Promise<(string | undefined)[][]> {
   if (targets.length < 2) return [targets];
   const manager = await supervisors.managerHost().catch(() => undefined);
-  // With the manager off, an order for this machine may be what starts it.
+  // With the manager off, a command for this machine may be what starts it.
   const goesFirst = (name: string | undefined = ""): boolean =>
     manager === undefined ? supervisors.isThisMachine(name) : !`${hostOf(manager)}.`.startsWith(`${hostOf(name)}.`);
   return [targets.filter(goesFirst), targets.filter((name) => !goesFirst(name))];

@@ -5,10 +5,10 @@ import type { ActionVerdict, AnswerTo, JobAction, RequestOf, Selection } from ".
 import { allOf } from "../listing/expressions.ts";
 import { constraintsOf, parseTarget, type Target, targetConstraint } from "./targets.ts";
 
-/** What `condor_rm`, `condor_hold`, `condor_release` and their kin share. */
+/** What `condor_rm`, `condor_hold`, `condor_release` and similar commands share. */
 export const ACTION_OPTIONS = {
   all: { help: "Every job that you may act on", shortest: 1 },
-  constraint: { help: "The jobs of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
+  constraint: { help: "The jobs for which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
   reason: { help: "Record why, in the job's ad and its log", values: ["TEXT"], shortest: 1 },
   totals: { help: "Also print how many jobs had each result", shortest: 2 },
   ...QUEUE_OPTIONS,

@@ -15,7 +15,10 @@ export function parseTime(text: string, option: string): number {
   const wallClockMs = Date.parse(wallClock);
   // Date.parse takes 30 February for a day in March.
   if (Number.isNaN(wallClockMs) || isoTime(wallClockMs) !== wallClock) {
-    throw usageError(`${option} ${text} is not on the calendar`, "the order is year, month, day; hours go up to 23");
+    throw usageError(
+      `${option} ${text} is not a valid date and time`,
+      "the order is year, month, day; hours go up to 23",
+    );
   }
   const offsetMinutes = (sign === "-" ? -1 : 1) * (60 * Number(zoneHours ?? 0) + Number(zoneMinutes ?? 0));
   return wallClockMs + Math.round(1000 * Number(`0.${fraction}`)) - 60_000 * offsetMinutes;

@@ -34,7 +34,7 @@ export function concludeDag(
 ): number {
   if (!ended) {
     for (const { cluster, proc, cause } of stuck.slice(0, 20)) printError(`Job ${cluster}.${proc} ${cause}\n`);
-    printError(`The DAG waits in the queue, and goes on once that is mended; \`kuntur rm ${id}\` removes it.\n`);
+    printError(`The DAG waits in the queue, and continues once that is fixed; \`kuntur rm ${id}\` removes it.\n`);
     return 1;
   }
   const nodes = counts.total === 1 ? "node" : "nodes";

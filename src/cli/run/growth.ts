@@ -5,7 +5,7 @@ import type { QueueRequest, Selection } from "../../protocol/requests.ts";
 
 const GROWN = "JobStatus == 4 && NumRequestRetries > 0 && OriginalRequestMemory =!= undefined";
 
-/** Tells of the jobs that finished only once they had more memory, if there are any. */
+/** Describes the jobs that finished only once they had more memory, if there are any. */
 export async function growthNote(queue: Connection<QueueRequest>, selection: Selection): Promise<string> {
   const request = {
     kind: "queryHistory" as const,
@@ -18,5 +18,5 @@ export async function growthNote(queue: Connection<QueueRequest>, selection: Sel
     for (const row of rows) maxMiB = Math.max(maxMiB, ClassAd.fromRecord(row).number("RequestMemory") ?? 0);
   }
   const jobs = count === 1 ? "1 job ran out of memory and was" : `${count} jobs ran out of memory and were`;
-  return count === 0 ? "" : `${jobs} run again with more; --memory ${maxMiB}MB would spare that.\n`;
+  return count === 0 ? "" : `${jobs} run again with more; --memory ${maxMiB}MB would avoid that.\n`;
 }

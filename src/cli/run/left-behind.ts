@@ -9,7 +9,7 @@ const SKIPPED = "KunturSkippedFiles";
 const KEPT_UNTIL = "KunturKeptUntil";
 const MAX_NAMES_SHOWN = 5;
 
-/** Tells of what finished jobs made and did not return, if there is any. `since` ends the search of the history. */
+/** Describes what finished jobs made and did not return, if there is any. `since` ends the search of the history. */
 export async function leftBehindNotes(
   queue: Connection<QueueRequest>,
   selection: Selection,
@@ -41,7 +41,7 @@ function foldersNote(jobs: readonly ClassAd[]): string {
   const fetch = kept ? `For a limited time, \`kuntur fetch ${idOf(kept)}\` brings ${what}.` : "They were not kept.";
   return (
     `Folders of ${whose(jobs)} did not return: ${namesIn(jobs, FOLDERS)}. ` +
-    `${fetch} To have a folder return, list it in transfer_output_files.\n`
+    `${fetch} To get a folder back, list it in transfer_output_files.\n`
   );
 }
 

@@ -11,7 +11,7 @@ const DAY_SECONDS = 86_400;
 const RETRY_SLACK_MS = 4000;
 const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };
 
-/** Whether one of the jobs needs only patience: it pauses before a retry, is to be released later, or asks not to start yet. */
+/** Whether one of the jobs only has to wait: it pauses before a retry, is to be released later, or asks not to start yet. */
 export async function anyWaitsForTime(queue: Connection<QueueRequest>, selection: Selection): Promise<boolean> {
   for await (const { rows } of pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))) {
     if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;

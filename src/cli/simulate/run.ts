@@ -67,8 +67,8 @@ function writing(file: string, work: () => void): void {
   }
 }
 
-function warn(complaints: readonly ErrorInfo[]): void {
-  const texts = complaints.map((each) => describeError({ ...each, problem: `warning: ${printable(each.problem)}` }));
+function warn(warnings: readonly ErrorInfo[]): void {
+  const texts = warnings.map((each) => describeError({ ...each, problem: `warning: ${printable(each.problem)}` }));
   for (const text of new Set(texts)) printError(`${text}\n`);
 }
 
@@ -92,7 +92,7 @@ function doubtsIn(site: SiteConfig): ErrorInfo[] {
   const unheeded = ignored
     .filter(({ matters }) => matters)
     .map(({ name, note, at }) => ({ code: "ignored-knob", problem: `Kuntur does not act on ${name}: ${note}`, at }));
-  return [...findings, ...unheeded].map((complaint) => site.traced(complaint));
+  return [...findings, ...unheeded].map((info) => site.traced(info));
 }
 
 /** A scenario may come from anyone, so its configuration reads no file and runs no command. */

@@ -88,7 +88,7 @@ export function detailSheets({ results }: Report): Sheet[] {
     sideBySide("Users", "User", results, ({ users }) => users, USERS),
     sideBySide("Accounting groups", "Group", results, ({ groups }) => groups, { ...SHARE, ...WAITS, ...LOSSES }),
     sideBySide("Machines", "Machines", results, ({ machines }) => (machines.length > 1 ? machines : []), MACHINES),
-    sideBySide("The negotiators' books at the end", "Account at the end", results, accountsOf, ACCOUNTS),
+    sideBySide("The negotiators' accounts at the end", "Account at the end", results, accountsOf, ACCOUNTS),
   ].filter(({ rows }) => rows.length > 0);
 }
 

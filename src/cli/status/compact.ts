@@ -68,7 +68,7 @@ function platformOf(slot: ClassAd): string {
   return `${arch === "X86_64" ? "x64" : arch}/${system}${slot.number("OpSysMajorVer") ?? ""}`;
 }
 
-/** A used-up partitionable slot has no say. */
+/** A used-up partitionable slot is ignored. */
 function machineStateOf(slots: Machine): string {
   const withCpus = slots.filter((slot) => slot.number("Cpus") !== 0);
   return stateCodeOf(withCpus.length > 0 ? withCpus : slots);

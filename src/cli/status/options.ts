@@ -13,7 +13,7 @@ const ASK_THE_MANAGER = "daemons report every change to the manager at once; lea
 export const OPTIONS = {
   ...POOL_OPTIONS,
   ads: { help: "Read the ads from a file in place of the pool", values: ["FILE"], modifiers: "FORM", shortest: 2 },
-  constraint: { help: "Only ads of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 3 },
+  constraint: { help: "Only ads for which EXPR is true; may be repeated", values: ["EXPR"], shortest: 3 },
   limit: { help: "At most N ads", values: ["N"], shortest: 2 },
 
   slots: { help: "Slots, which is the default", shortest: 2, aliases: { startd: 4 } },

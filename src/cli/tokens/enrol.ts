@@ -47,7 +47,7 @@ function connectWith(invitation: TokenSource, managers: readonly string[]): Prom
       new UserError({
         code: "no-pool",
         problem: `cannot reach the pool's manager: ${cause}`,
-        cure: "see that it runs, and that no firewall is in the way",
+        cure: "check that it is running, and that no firewall blocks it",
       }),
   });
 }

@@ -12,7 +12,7 @@ export const TOKEN_OPTIONS = {
 
 export const GRANT_OPTIONS = {
   access: { help: "Let the machine be an access point too, which can run jobs as any user of its domain" },
-  domain: { help: "The UID_DOMAIN that it may speak for; by default the manager's", values: ["DOMAIN"] },
+  domain: { help: "The UID_DOMAIN whose users it may submit for; by default the manager's", values: ["DOMAIN"] },
   note: { help: "Record what it is for", values: ["TEXT"] },
   ...TOKEN_OPTIONS,
 } as const satisfies Record<string, Option>;

@@ -2,7 +2,7 @@ import type { Arguments, Option } from "../../client/command.ts";
 import { POOL_OPTIONS } from "../../client/connection.ts";
 import { LISTING_OPTIONS } from "../listing/options.ts";
 
-const ONE_SOURCE = "Changes nothing: the manager always answers with the present figures";
+const ONE_SOURCE = "Changes nothing: the manager always answers with current figures";
 
 const lease = (shortest: number): Option => ({
   help: "settings do not expire; set the old value again when the time is up",
@@ -17,14 +17,18 @@ const groupOrder = (shortest: number): Option => ({
 });
 
 export const OPTIONS = {
-  name: { help: "Only the books of this negotiator", values: ["NAME"], shortest: 1 },
+  name: { help: "Only this negotiator's accounts", values: ["NAME"], shortest: 1 },
   ...POOL_OPTIONS,
-  inputfile: { help: "Read the books from the output of -long", values: ["FILE"], modifiers: "FORM", shortest: 1 },
+  inputfile: { help: "Read the accounts from the output of -long", values: ["FILE"], modifiers: "FORM", shortest: 1 },
 
   all: { help: "All columns" },
-  allusers: { help: "Also those who have run nothing in the last day", shortest: 4 },
-  activefrom: { help: "Those who have run something since this date", values: ["MONTH", "DAY", "YEAR"], shortest: 2 },
-  constraint: { help: "Only records of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 3 },
+  allusers: { help: "Include users who have run nothing in the last day", shortest: 4 },
+  activefrom: {
+    help: "Only users who have run something since this date",
+    values: ["MONTH", "DAY", "YEAR"],
+    shortest: 2,
+  },
+  constraint: { help: "Only records for which EXPR is true; may be repeated", values: ["EXPR"], shortest: 3 },
   most: { help: "The usual columns", shortest: 1 },
   priority: { help: "The columns on priority", shortest: 2 },
   usage: { help: "The columns on usage", shortest: 1 },

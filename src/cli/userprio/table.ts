@@ -176,7 +176,7 @@ function isWithin(group: ClassAd, ancestor: ClassAd): boolean {
 }
 
 /** The `Accounting` ads of every negotiator, or of the one named. */
-export async function booksOf(args: UserprioArguments, session: Session): Promise<ClassAd[]> {
+export async function accountsOf(args: UserprioArguments, session: Session): Promise<ClassAd[]> {
   const file = args.all("inputfile").at(-1);
   const ads = file ? readAdFile(file) : await gather(session.poolAds({ type: "Accounting" }));
   const wanted = args.value("name");

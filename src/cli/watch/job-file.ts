@@ -37,7 +37,7 @@ export class JobFile {
     private readonly job: JobId,
     readonly file: Peek["file"],
     private readonly show: (bytes: Uint8Array) => void,
-    /** Start with only so much of its end. */
+    /** Start with this many bytes from its end. */
     private readonly tailBytes = Number.POSITIVE_INFINITY,
   ) {
     this.offset = Number.isFinite(tailBytes) ? undefined : 0;

@@ -24,7 +24,7 @@ const SELECTING = ["users", "clusters", "larger-than", "batches"];
 const PROJECTION = ["ClusterId", "JobBatchName", "Iwd", "UserLog", "DAGManNodesLog", "DAG_NodesTotal"];
 const DAG_LOG = /\.dagman\.log$/;
 
-/** The queue is asked once. From then on the logs tell all. */
+/** The queue is asked once. After that only the logs are read. */
 export async function sourcesOf(args: Arguments): Promise<Source[]> {
   const sources = new Map<string, Source>();
   const bornHeld = new Set<string>();

@@ -39,7 +39,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   const execute = ensureFolder(config, "EXECUTE");
   claimExecute(execute);
   const diskKiB = freeDiskKiB(execute) + keptKiB(execute);
-  // Only at the start, so that a driver that hangs later costs a reconfig neither time nor devices.
+  // Discovery runs only at the start, so a driver that hangs later cannot delay a reconfig or hide devices.
   const discovered = await discoverResources(config, log);
   let plugins = await findSitePlugins(config, log);
   const exits = config.boolean("KUNTUR_SIGTERM_REACHES_JOBS") ? new ExitScreen(systemClock) : undefined;
@@ -93,7 +93,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   return {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
-      // The runner reads its knobs later, so a fault in them is looked for now.
+      // The runner reads its knobs later, so they are validated now.
       settingsOf(next);
       agent.reconfigure(next);
       Object.assign(env, nextEnv);
@@ -110,7 +110,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   };
 };
 
-/** An agent's way to a run's files: the local socket of an access point on this machine, and otherwise TLS. */
+/** Connects an agent to a run's access point: by its local socket if it is on this machine, and otherwise by TLS. */
 export function transferDial(pool: string, routes: Routes, isTrusted: (uid: number) => boolean): Dial {
   const spares = new SpareLinks();
   const connect = async (accessPoint: string, { network }: Route): Promise<SocketLink<unknown>> => {

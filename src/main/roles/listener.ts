@@ -48,7 +48,7 @@ export class Listener<R extends Request> {
     if (!this.tls && !this.options.web?.siteCertificate()) {
       if (this.options.lacksAuthority?.())
         await (await import("../../net/foreign-tls.ts")).showForeignCertificate(socket);
-      throw new Error("it has no certificate yet, which the first `kuntur invite` brings");
+      throw new Error("it has no certificate yet, which the first `kuntur invite` creates");
     }
     (await this.loadTls()).take(socket);
   }

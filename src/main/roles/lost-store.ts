@@ -100,7 +100,7 @@ async function refuseOtherMachines(config: Config): Promise<void> {
   await new Port(config, silentLog, { tls: showForeignCertificate }).listen(port, "COLLECTOR_HOST");
 }
 
-/** Nothing if it cannot be taken just now. */
+/** Returns nothing if the store cannot be taken just now. */
 async function fingerprintOf(config: Config): Promise<string | undefined> {
   const server = databaseServerOf(config);
   const file = server ? undefined : statOf(sqlitePathOf(config));

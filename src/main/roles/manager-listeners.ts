@@ -18,7 +18,7 @@ import type { PoolRequest } from "../../protocol/requests.ts";
 import { Listener } from "./listener.ts";
 import { WebListener } from "./web-listener.ts";
 
-/** Lets callers in. Only a manager that leads does this, so whoever answers is the one to talk to. */
+/** Starts accepting connections. Only the leader does this, so whoever answers is the one to talk to. */
 export async function openManagerListeners(config: () => Config, manager: Manager): Promise<void> {
   const web = new WebListener(config, manager);
   await (isPersonalPool(config()) ? web.openPersonally() : openPort(config, manager, web));
@@ -72,7 +72,7 @@ async function openPort(config: () => Config, manager: Manager, web: WebListener
   });
 }
 
-/** What a client of HTTPS may know the manager by. */
+/** The names by which an HTTPS client may know the manager. */
 function hostsOf(config: Config): string[] {
   const managers = managersOf(config).map((manager) => networkAddressOf(manager).host);
   return [...new Set([...managers, ...ownNamesOf(config), "localhost", "127.0.0.1", "::1"])];

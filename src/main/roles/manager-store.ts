@@ -18,7 +18,7 @@ import { ExpectedStore, readProgress, StoreNotes } from "../store-notes.ts";
 const ROOM_POLL_MS = 500;
 
 interface Watcher {
-  /** There is a wait ahead, of any length. */
+  /** Called before a wait that may be of any length. */
   waiting(): void;
   lost(why: string): void;
 }

@@ -15,7 +15,7 @@ import { acquireStore } from "./manager-store.ts";
 import type { RunningRole, StartRole } from "./running-role.ts";
 
 const EVALUATES_FOR = ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"];
-/** Nobody has been told of what is not committed, so a stop need not wait long for a store that is stuck. */
+/** Uncommitted changes were never acknowledged, so a stop need not wait long for a store that is stuck. */
 const LAST_COMMIT_TIMEOUT_MS = 2000;
 const VERIFY_INTERVAL_MS = 1000;
 const VERIFY_TIMEOUT_MS = 250;
@@ -53,7 +53,7 @@ class ManagerRole implements RunningRole {
     this.env = classAdEnvironment(config, EVALUATES_FOR);
   }
 
-  /** One that cannot lead gives the lease back. Its restarts would otherwise keep a sound standby out for ever. */
+  /** A manager that cannot lead releases the lease. Its restarts would otherwise keep a healthy standby out for ever. */
   async lead(waiting: () => void): Promise<void> {
     try {
       await this.takeOffice(waiting);

@@ -12,7 +12,12 @@ export function checkAttributes(setting: Setting, expr: Expr, type: KnobType, si
   const nodes = nodesOf(expr);
   const calls = nodes.flatMap((node) => (node.kind === "call" && !findBuiltin(node.name) ? [node.name] : []));
   const unknownCalls = calls.map((name) =>
-    error(setting, "unknown-function", `${setting.name} calls ${name}(), which is no function`, "check its spelling"),
+    error(
+      setting,
+      "unknown-function",
+      `${setting.name} calls ${name}(), which is not a function`,
+      "check its spelling",
+    ),
   );
   if (type === "expression") return unknownCalls;
   const compared = new Set(

@@ -44,7 +44,7 @@ export function checkConfig(host: ConfigHost, roots: readonly string[], furtherC
 function checkSettings(config: Config, report: ReportBuilder): void {
   const site = surveySite(config);
   report.files = [...new Set([...config.files, ...site.history.flatMap(({ at }) => at?.file ?? [])])];
-  report.add(config.warnings.map((complaint) => ({ ...complaint, severity: "warning" })));
+  report.add(config.warnings.map((info) => ({ ...info, severity: "warning" })));
   report.add(site.history.flatMap((definition) => [...checkOperator(definition), ...checkFixed(definition, config)]));
   for (const setting of site.settings.filter(({ definition }) => definition.stray === undefined)) {
     for (const check of CHECKS) report.add(guarded(() => check(setting, site)));

@@ -22,7 +22,7 @@ export const CONTAINERS: Topic = {
     }),
     acted("SINGULARITY_ADD_ROCM_FLAG", "boolean", "Gives a job with GPUs --rocm in place of --nv"),
     acted("SINGULARITY_ALLOWED_JOB_ENV_VARS", "list", "More of the job's variables for Apptainer itself to see"),
-    harmless("SINGULARITY_RUN_TEST_BEFORE_JOB", "boolean", "A runtime's failure is always told from the job's"),
+    harmless("SINGULARITY_RUN_TEST_BEFORE_JOB", "boolean", "Kuntur always tells a runtime's failure from the job's"),
     harmless("SINGULARITY_USE_LAUNCHER", "boolean", "The shim always starts the job inside its container"),
     acted("DOCKER", "path", "Docker's client", { default: "/usr/bin/docker" }),
     acted("PODMAN", "path", "Podman, to which the DOCKER knobs apply too", { default: "/usr/bin/podman" }),

@@ -4,15 +4,15 @@ export const DAGS: Topic = {
   title: "DAGs",
   role: "commands",
   knobs: [
-    acted("DAGMAN_MAX_JOBS_SUBMITTED", "integer", "The most nodes of a DAG in the queue; 0 is no limit", {
+    acted("DAGMAN_MAX_JOBS_SUBMITTED", "integer", "The maximum number of nodes of a DAG in the queue; 0 is no limit", {
       default: "0",
     }),
     acted("DAGMAN_MAX_JOBS_IDLE", "integer", "A DAG submits nothing while this many of its jobs are idle or held", {
       default: "1000",
     }),
-    acted("DAGMAN_MAX_PRE_SCRIPTS", "integer", "The most PRE scripts at a time", { default: "20" }),
-    acted("DAGMAN_MAX_POST_SCRIPTS", "integer", "The most POST scripts at a time", { default: "20" }),
-    acted("DAGMAN_MAX_HOLD_SCRIPTS", "integer", "The most HOLD scripts at a time", { default: "20" }),
+    acted("DAGMAN_MAX_PRE_SCRIPTS", "integer", "The maximum number of PRE scripts at a time", { default: "20" }),
+    acted("DAGMAN_MAX_POST_SCRIPTS", "integer", "The maximum number of POST scripts at a time", { default: "20" }),
+    acted("DAGMAN_MAX_HOLD_SCRIPTS", "integer", "The maximum number of HOLD scripts at a time", { default: "20" }),
     acted("DAGMAN_MAX_JOB_HOLDS", "integer", "A node fails when its jobs have been held this often; 0 is no limit", {
       default: "100",
     }),
@@ -32,7 +32,7 @@ export const DAGS: Topic = {
     acted("DAGMAN_DEFAULT_APPEND_VARS", "boolean", "VARS override the submit description", { default: "false" }),
     acted("DAGMAN_PROHIBIT_MULTI_JOBS", "boolean", "Fails a node that queues more than one job", { default: "false" }),
     acted("DAGMAN_SUPPRESS_JOB_LOGS", "boolean", "Leaves out nodes' own job logs", { default: "false" }),
-    acted("DAGMAN_AUTO_RESCUE", "boolean", "Carries on from the newest rescue file", { default: "true" }),
+    acted("DAGMAN_AUTO_RESCUE", "boolean", "Resumes from the newest rescue file", { default: "true" }),
     acted("DAGMAN_MAX_RESCUE_NUM", "integer", "The highest number of a rescue file; 0 writes none", { default: "100" }),
     acted("DAGMAN_RESET_RETRIES_UPON_RESCUE", "boolean", "A rescued node has all its retries again", {
       default: "true",

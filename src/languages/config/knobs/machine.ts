@@ -124,9 +124,14 @@ export const JOBS: Topic = {
     }),
     acted("CGROUP_HARD_MEMORY_LIMIT_EXPR", "slot expression", "The custom limit, in MiB"),
     acted("DISABLE_SWAP_FOR_JOB", "boolean", "If false, a job may swap beyond its memory limit", { default: "true" }),
-    acted("STARTER_ALWAYS_HOLD_ON_OOM", "boolean", "If false, a job that a machine out of memory kills runs again", {
-      default: "true",
-    }),
+    acted(
+      "STARTER_ALWAYS_HOLD_ON_OOM",
+      "boolean",
+      "If false, a job that is killed because its machine ran out of memory runs again",
+      {
+        default: "true",
+      },
+    ),
     acted("BASE_CGROUP", "text", "Names the cgroup that holds the jobs; empty for none", {
       default: "htcondor",
       restart,
@@ -137,7 +142,7 @@ export const JOBS: Topic = {
     acted("STARTER_HIDE_GPU_DEVICES", "boolean", "Whether a job's cgroup denies it other GPUs", { default: "true" }),
     harmless("CREATE_CGROUP_WITHOUT_ROOT", "boolean", "Cgroups are used wherever they can be made"),
     harmless("USE_PSS", "boolean", "Pages that a job's processes share always count once"),
-    acted("MOUNT_UNDER_SCRATCH", "text", "Folders that each job has its own of, under root: a list or an expression", {
+    acted("MOUNT_UNDER_SCRATCH", "text", "Folders that are private to each job, under root: a list or an expression", {
       default: '"/tmp,/var/tmp"',
     }),
     acted("MOUNT_PRIVATE_DEV_SHM", "boolean", "Whether each job has its own /dev/shm, under root", { default: "true" }),

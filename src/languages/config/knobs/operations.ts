@@ -5,14 +5,19 @@ export const SELF_DEFENCE: Topic = {
   role: "agent",
   knobs: [
     acted("KUNTUR_MIN_AVAILABLE_MEMORY", "integer", "With fewer MiB available, no job starts", { default: "64" }),
-    acted("KUNTUR_MAX_MEMORY_STALL", "number", "Nor while all work waits for memory for more of the time, in percent", {
-      default: "40",
-    }),
-    acted("KUNTUR_MIN_FREE_DISK", "integer", "Nor with fewer MiB free in EXECUTE", { default: "64" }),
-    acted("KUNTUR_FULL_DISK_PATIENCE", "number", "Seconds that output waits for room before its job is held", {
+    acted(
+      "KUNTUR_MAX_MEMORY_STALL",
+      "number",
+      "No job starts while all work is stalled on memory for more than this percentage of the time",
+      {
+        default: "40",
+      },
+    ),
+    acted("KUNTUR_MIN_FREE_DISK", "integer", "With fewer MiB free in EXECUTE, no job starts", { default: "64" }),
+    acted("KUNTUR_FULL_DISK_PATIENCE", "number", "Seconds that output waits for disk space before its job is held", {
       default: "600",
     }),
-    acted("KUNTUR_FREEZE_SECONDS", "number", "Standing still this long while short of memory earns a quarantine", {
+    acted("KUNTUR_FREEZE_SECONDS", "number", "A machine that freezes this long while short of memory is quarantined", {
       default: "30",
     }),
   ],
@@ -47,9 +52,14 @@ export const AUTOMATIC_ORDERS: Topic = {
     acted("KUNTUR_AUTO_QUARANTINE_SECONDS", "number", "How long a first automatic quarantine lasts", {
       default: "600",
     }),
-    acted("KUNTUR_AUTO_QUARANTINE_MAX_FRACTION", "number", "The share of machines that may be under one; 0 for none", {
-      default: "0.1",
-    }),
+    acted(
+      "KUNTUR_AUTO_QUARANTINE_MAX_FRACTION",
+      "number",
+      "The share of machines that may be quarantined automatically; 0 for none",
+      {
+        default: "0.1",
+      },
+    ),
     acted(
       "KUNTUR_MAX_RETRY_PAUSE",
       "integer",
@@ -62,14 +72,18 @@ export const AUTOMATIC_ORDERS: Topic = {
     harmless("DEFRAG_INTERVAL", "integer", "The defragmenter acts when a drain is due", { default: "600" }),
     harmless("DEFRAG_UPDATE_INTERVAL", "integer", "The defragmenter sends no ad", { default: "300" }),
     acted("DEFRAG_DRAINING_MACHINES_PER_HOUR", "number", "How often it starts a drain", { default: "0" }),
-    acted("DEFRAG_MAX_CONCURRENT_DRAINING", "integer", "The most drains of its own at a time", { default: "-1" }),
-    acted("DEFRAG_MAX_WHOLE_MACHINES", "integer", "It rests while this many machines are whole", { default: "-1" }),
+    acted("DEFRAG_MAX_CONCURRENT_DRAINING", "integer", "The maximum number of drains of its own at a time", {
+      default: "-1",
+    }),
+    acted("DEFRAG_MAX_WHOLE_MACHINES", "integer", "It starts no drain while this many machines are whole", {
+      default: "-1",
+    }),
     acted(
       "DEFRAG_REQUIREMENTS",
       "slot expression",
       "The partitionable slots whose machines it may drain; by default all",
     ),
-    acted("DEFRAG_RANK", "slot expression", "Which of them first", {
+    acted("DEFRAG_RANK", "slot expression", "Which of those machines it drains first", {
       default: "-ExpectedMachineGracefulDrainingBadput",
     }),
     acted("DEFRAG_WHOLE_MACHINE_EXPR", "slot expression", "When a machine is whole", {

@@ -7,7 +7,7 @@ export const FILES: Topic = {
   role: "all",
   knobs: [
     acted("LOCAL_CONFIG_DIR", "list", "Folders whose files are read next, in byte order"),
-    acted("LOCAL_CONFIG_DIR_EXCLUDE_REGEXP", "text", "Names in those folders to pass over", {
+    acted("LOCAL_CONFIG_DIR_EXCLUDE_REGEXP", "text", "Names in those folders to skip", {
       default: String.raw`^((\..*)|(.*\.pl)|(.*\.py)|(.*\.sh)|(.*~)|(#.*)|(.*\.rpmsave)|(.*\.rpmnew)|(.*\.dpkg-old)|(.*\.dpkg-dist)|(.*\.cfsaved))$`,
     }),
     acted("LOCAL_CONFIG_FILE", "list", "Files read after those folders, or one command followed by a bar"),
@@ -95,7 +95,9 @@ export const COMMANDS: Topic = {
   title: "Commands and submit files",
   role: "commands",
   knobs: [
-    acted("KUNTUR_COMMAND_PATIENCE", "number", "Seconds that a command waits out a restart", { default: "20" }),
+    acted("KUNTUR_COMMAND_PATIENCE", "number", "Seconds that a command waits for a restarting daemon", {
+      default: "20",
+    }),
     acted("SCHEDD_HOST", "text", "The access point that commands use, if not this machine's"),
     acted("CONDOR_Q_ONLY_MY_JOBS", "boolean", "Whether condor_q lists only the caller's jobs", { default: "true" }),
     acted("CONDOR_Q_DASH_BATCH_IS_DEFAULT", "boolean", "Whether condor_q lists batches", { default: "true" }),
@@ -106,7 +108,12 @@ export const COMMANDS: Topic = {
       default: "MAX({1024, (TransferInputSizeMB+1) * 1.25}) * 1024",
     }),
     acted("JOB_DEFAULT_REQUEST<Name>", "job expression", "The same for another resource"),
-    acted("JOB_DEFAULT_LEASE_DURATION", "integer", "Seconds that a job runs on out of contact", { default: "2400" }),
+    acted(
+      "JOB_DEFAULT_LEASE_DURATION",
+      "integer",
+      "Seconds that a job keeps running while its machine is out of contact",
+      { default: "2400" },
+    ),
     acted("JOB_DEFAULT_NOTIFICATION", "text", "The notification of a job that sets none"),
     acted("DEFAULT_JOB_MAX_RETRIES", "integer", "max_retries when only retry_until is given", { default: "2" }),
     acted("SUBMIT_ATTRS", "list", "Knobs copied into every job as attributes"),

@@ -13,7 +13,7 @@ export const QUEUE: Topic = {
       default: "1",
       restart,
     }),
-    acted("JOB_QUEUE_LOG", "path", "The queue that HTCondor left, after whose last id Kuntur's go on", {
+    acted("JOB_QUEUE_LOG", "path", "HTCondor's old queue; Kuntur's ids continue after its last one", {
       default: "$(SPOOL)/job_queue.log",
       restart,
     }),
@@ -21,10 +21,10 @@ export const QUEUE: Topic = {
     acted("QUEUE_ALL_USERS_TRUSTED", "boolean", "Lets everyone act on anyone's jobs", { default: "false" }),
     acted("IMMUTABLE_JOB_ATTRS", "list", "Attributes that nobody may edit"),
     acted("PROTECTED_JOB_ATTRS", "list", "Attributes that only a queue superuser may edit"),
-    acted("MAX_JOBS_PER_SUBMISSION", "integer", "The most jobs in one submission", { default: "1000000" }),
-    acted("MAX_JOBS_PER_OWNER", "integer", "The most queued jobs of one user", { default: "10000000" }),
-    acted("MAX_JOBS_SUBMITTED", "integer", "The most queued jobs", { default: UNLIMITED }),
-    acted("MAX_JOBS_RUNNING", "integer", "The most running jobs", { default: UNLIMITED }),
+    acted("MAX_JOBS_PER_SUBMISSION", "integer", "The maximum number of jobs in one submission", { default: "1000000" }),
+    acted("MAX_JOBS_PER_OWNER", "integer", "The maximum number of queued jobs of one user", { default: "10000000" }),
+    acted("MAX_JOBS_SUBMITTED", "integer", "The maximum number of queued jobs", { default: UNLIMITED }),
+    acted("MAX_JOBS_RUNNING", "integer", "The maximum number of running jobs", { default: UNLIMITED }),
     harmless("PERIODIC_EXPR_INTERVAL", "integer", "Periodic expressions are tried every second", {
       default: "60",
     }),
@@ -68,7 +68,7 @@ export const QUEUE: Topic = {
     }),
     acted("MAX_TRANSFER_INPUT_MB", "job expression", "Limits the input of a job that sets no limit", { default: "-1" }),
     acted("MAX_TRANSFER_OUTPUT_MB", "job expression", "The same for output", { default: "-1" }),
-    acted("MAX_CONCURRENT_UPLOADS", "integer", "The most transfers of inputs at a time; 0 for no limit", {
+    acted("MAX_CONCURRENT_UPLOADS", "integer", "The maximum number of transfers of inputs at a time; 0 for no limit", {
       default: "100",
     }),
     acted("MAX_CONCURRENT_DOWNLOADS", "integer", "The same for outputs and checkpoints", { default: "100" }),
@@ -92,10 +92,15 @@ export const MATCHING: Topic = {
       restart: true,
     }),
     acted("KUNTUR_DATABASE_PASSWORD_FILE", "path", "A file with that database's password", { restart: true }),
-    acted("KUNTUR_LEADER_LEASE", "number", "Seconds of a leader's silence after which a standby takes over", {
-      default: "6",
-      restart: true,
-    }),
+    acted(
+      "KUNTUR_LEADER_LEASE",
+      "number",
+      "A standby takes over when the leader has been silent for this many seconds",
+      {
+        default: "6",
+        restart: true,
+      },
+    ),
     acted("KUNTUR_STORE_RESERVE", "integer", "MiB of the store's disk that are set aside for when it is full", {
       default: "16",
       restart: true,
@@ -109,7 +114,7 @@ export const MATCHING: Topic = {
     acted(
       "KUNTUR_HISTORY_MAX_JOBS",
       "integer",
-      "The most finished jobs to remember; whoever has the most loses first",
+      "The maximum number of finished jobs to remember; the user with the most loses them first",
       { default: "2000000" },
     ),
     acted("KUNTUR_HISTORY_MAX_DAYS", "number", "Days to remember a finished job; 0 is no limit", { default: "0" }),
@@ -127,7 +132,9 @@ export const MATCHING: Topic = {
     acted("NICE_USER_PRIO_FACTOR", "number", "The factor of nice_user jobs", { default: "1e10" }),
     acted("REMOTE_PRIO_FACTOR", "number", "The factor of users from other domains", { default: "1e7" }),
     acted("NEGOTIATOR_CONSIDER_PREEMPTION", "boolean", "Whether busy slots are candidates", { default: "true" }),
-    acted("NEGOTIATOR_CONSIDER_EARLY_PREEMPTION", "boolean", "Whether retiring slots are", { default: "false" }),
+    acted("NEGOTIATOR_CONSIDER_EARLY_PREEMPTION", "boolean", "Whether retiring slots are candidates", {
+      default: "false",
+    }),
     acted("ALLOW_PSLOT_PREEMPTION", "boolean", "Lets one job displace several", { default: "false" }),
     acted("PREEMPTION_REQUIREMENTS", "slot expression", "When priority may preempt", { default: "False" }),
     acted("PREEMPTION_RANK", "slot expression", "Orders the victims", {
@@ -139,7 +146,7 @@ export const MATCHING: Topic = {
       "How long a wide job is next before cores are kept for it; 0 is never",
       { default: "600" },
     ),
-    acted("KUNTUR_HOLD_BACK_MAX_FRACTION", "number", "The share of the cores that may be kept so, beyond one job's", {
+    acted("KUNTUR_HOLD_BACK_MAX_FRACTION", "number", "The share of the cores that may be held back, beyond one job's", {
       default: "0.1",
     }),
     acted("ACCOUNTANT_LOCAL_DOMAIN", "text", "If set, users of other domains get REMOTE_PRIO_FACTOR"),
