@@ -1,6 +1,5 @@
 import type * as Csv from "csv-parse/sync";
 import type * as Levenshtein from "fastest-levenshtein";
-import type * as Re2 from "re2js";
 
 /** Every command could need these and few do, so each is loaded at its first use. */
 function onDemand<Library>(name: string): () => Library {
@@ -10,11 +9,9 @@ function onDemand<Library>(name: string): () => Library {
 
 export const csv: () => typeof Csv = onDemand("csv-parse/sync");
 export const levenshtein: () => typeof Levenshtein = onDemand("fastest-levenshtein");
-export const re2: () => typeof Re2 = onDemand("re2js");
 
 /** For a process that is about to become a user, who may not be able to read the installation. */
 export function loadLibraries(): void {
   csv();
   levenshtein();
-  re2();
 }

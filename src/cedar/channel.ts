@@ -14,7 +14,7 @@ const SENT_PACKET_BYTES = 64 * 1024;
 /** The connection has ended, or has been given up. */
 export class Disconnected extends Error {}
 
-/** Messages over a connection, in packets, in clear and then encrypted. Its ration bounds their size and their time. */
+/** Messages over a connection, in packets, in clear and then encrypted. Its limit bounds their size and their time. */
 export class Channel {
   /** Of what the client has sent and the server still keeps, beyond the message in hand. */
   private keptBytes = 0;
@@ -36,7 +36,7 @@ export class Channel {
     this.limit = limit;
   }
 
-  /** Counts what the server keeps for the client against its ration. False if that is now too much. */
+  /** Counts what the server keeps for the client against its limit. False if that is now too much. */
   keep(bytes: number): boolean {
     this.keptBytes += bytes;
     return this.limit.hold(this.keptBytes);
@@ -59,7 +59,7 @@ export class Channel {
     };
   }
 
-  /** The next message, which must have arrived whole within the ration's time. */
+  /** The next message, which must have arrived whole within the limit's timeout. */
   receive(): Promise<Incoming> {
     return this.inTime("send a message", async () => {
       const { maxMessageBytes } = this.limit.terms;
@@ -72,7 +72,7 @@ export class Channel {
         if (!isLast && header[0] !== 0) throw malformed("it is not in packets");
         if (length > MAX_PACKET_BYTES + MAX_OVERHEAD_BYTES) throw malformed("a packet is over 1 MiB");
         if (bytes > maxMessageBytes) throw malformed(`it is over ${maxMessageBytes} bytes`);
-        if (!this.limit.hold(this.keptBytes + bytes)) throw new Disconnected("too much of one caller's is waiting");
+        if (!this.limit.hold(this.keptBytes + bytes)) throw new Disconnected("the caller has too much data waiting");
         const payload = await this.read(length);
         if (!this.ciphers) this.clear.received.update(header).update(payload);
         payloads.push(this.ciphers?.receiving.open(header, payload) ?? payload);

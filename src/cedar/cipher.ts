@@ -20,7 +20,7 @@ export function agreeOnKey(theirs: string): { readonly ours: string; readonly ke
   }
 }
 
-/** AES-GCM for the packets that go one way. The first brings the IV, and vouches for all that was said in clear. */
+/** AES-GCM for the packets that go one way. The first brings the IV, and authenticates all that was sent in clear. */
 export class Cipher {
   private iv: Buffer | undefined;
   private count = 0;

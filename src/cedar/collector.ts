@@ -4,7 +4,7 @@ import { pagesOf } from "../protocol/pages.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { nameOfCommand } from "./command-names.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
-import { COURTESIES, type Handler, type Service, type Visit } from "./service.ts";
+import { type CommandContext, type Handler, NO_OPS, type Service } from "./service.ts";
 import { malformed } from "./values.ts";
 
 interface Update {
@@ -26,7 +26,7 @@ const UPDATES = new Map<string, Update>([
 
 /** What the manager answers, as HTCondor's collector. */
 export const COLLECTOR: Service<PoolRequest> = {
-  ...COURTESIES,
+  ...NO_OPS,
   ...Object.fromEntries(Object.entries(AD_TYPES).map(([word, type]) => [`QUERY_${word}_ADS`, querying(type)])),
   QUERY_ANY_ADS: querying(),
   QUERY_GENERIC_ADS: querying(),
@@ -67,21 +67,21 @@ function typesIn(query: ClassAd): string[] {
 function updating(first: Update): Handler<PoolRequest> {
   return {
     level: levelToAdvertise(first.type),
-    async serve(visit) {
-      await apply(visit, first, (await visit.opening()).ad());
+    async serve(context) {
+      await apply(context, first, (await context.opening()).ad());
       for (;;) {
-        const message = await visit.channel.receive();
+        const message = await context.channel.receive();
         const command = nameOfCommand(message.integer());
         if (command === "DC_NOP") return;
         const update = UPDATES.get(command);
         if (!update) throw malformed(`${command} cannot follow an update`);
-        await apply(visit, update, message.ad());
+        await apply(context, update, message.ad());
       }
     },
   };
 }
 
-async function apply({ handler }: Visit<PoolRequest>, { kind, type }: Update, ad: AdRecord): Promise<void> {
+async function apply({ handler }: CommandContext<PoolRequest>, { kind, type }: Update, ad: AdRecord): Promise<void> {
   if (kind === "advertise") await handler.call({ kind, type: type ?? "Generic", ads: [ad] });
   else await handler.call({ kind, type: type ?? ClassAd.fromRecord(ad).string("TargetType") ?? "Generic", query: ad });
 }

@@ -192,7 +192,7 @@ function lostRequirements({ clusters }: Description, ad: ClassAd, digest: string
   return [`${problem}; set MY.Wanted = "$(${lost})", and use MY.Wanted in the requirements`];
 }
 
-/** What a factory's jobs count for in their user's ration. */
+/** What a factory's jobs count for in their user's limit. */
 export function bytesIn(jobs: readonly AdRecord[]): number {
   return jobs.reduce((sum, job) => sum + JOB_OVERHEAD_BYTES + charactersIn(job), 0);
 }

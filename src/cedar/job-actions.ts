@@ -3,7 +3,7 @@ import { sumOf } from "../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { ActionVerdict, JobAction, QueueRequest } from "../protocol/requests.ts";
 import { constraintOf } from "./query-ad.ts";
-import type { Visit } from "./service.ts";
+import type { CommandContext } from "./service.ts";
 import { malformed } from "./values.ts";
 
 /** By their numbers, with the attribute that brings the reason. */
@@ -34,7 +34,7 @@ interface Target {
 }
 
 /** The action is committed before its results are sent. The client's confirmation, which always follows, adds nothing. */
-export async function actOnJobs({ channel, handler, opening }: Visit<QueueRequest>): Promise<void> {
+export async function actOnJobs({ channel, handler, opening }: CommandContext<QueueRequest>): Promise<void> {
   const order = ClassAd.fromRecord((await opening()).ad());
   const [JobAction = 0, ActionResultType = 0] = [order.number("JobAction"), order.number("ActionResultType")];
   const heading = { JobAction, ActionResultType };

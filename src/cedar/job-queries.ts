@@ -5,19 +5,19 @@ import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../protocol/requests.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
-import type { Visit } from "./service.ts";
+import type { CommandContext } from "./service.ts";
 
 const UNSUPPORTED_FORMS = ["ProjectionIsGroupBy", "QueryDefaultAutocluster", "NoProcAds"];
 
 /** A message for each job, and then the totals. Clients know the last ad by its `Owner` of 0. */
-export async function queryJobs(visit: Visit<QueueRequest>): Promise<void> {
-  const { channel, handler, opening } = visit;
+export async function queryJobs(context: CommandContext<QueueRequest>): Promise<void> {
+  const { channel, handler, opening } = context;
   const query = ClassAd.fromRecord((await opening()).ad());
-  await endingWithAnyRefusal(visit, async () => {
+  await endingWithAnyRefusal(context, async () => {
     const form = UNSUPPORTED_FORMS.find((name) => query.boolean(name));
     if (form) throw unsupported(`queries with ${form}`);
     const isMine = query.has("MyJobs") && query.boolean("MyJobs") !== false && !handler.isSuperUser;
-    const selection = { constraint: constraintOf(query), ...(isMine && ownJobsOf(visit, query)) };
+    const selection = { constraint: constraintOf(query), ...(isMine && ownJobsOf(context, query)) };
     const isSummaryOnly = query.boolean("SummaryOnly") === true;
     const projection = isSummaryOnly ? ["JobStatus"] : projectionOf(query)?.concat("JobStatus", "ServerTime");
     const selected = emptyTally();
@@ -42,10 +42,10 @@ export async function queryJobs(visit: Visit<QueueRequest>): Promise<void> {
 }
 
 /** All in one message, newest first. */
-export async function queryHistory(visit: Visit<QueueRequest>): Promise<void> {
-  const { channel, handler, opening } = visit;
+export async function queryHistory(context: CommandContext<QueueRequest>): Promise<void> {
+  const { channel, handler, opening } = context;
   const query = ClassAd.fromRecord((await opening()).ad());
-  await endingWithAnyRefusal(visit, async () => {
+  await endingWithAnyRefusal(context, async () => {
     const source = query.string("HistoryRecordSource") ?? "JOB";
     if (!/^(job|schedd)?$/i.test(source)) throw unsupported(`a history of ${source}`);
     const request = {
@@ -68,13 +68,16 @@ export async function queryHistory(visit: Visit<QueueRequest>): Promise<void> {
 }
 
 /** A client that has not shown who it is says so, which does no harm in a query. */
-function ownJobsOf({ handler }: Visit<QueueRequest>, query: ClassAd): Selection {
+function ownJobsOf({ handler }: CommandContext<QueueRequest>, query: ClassAd): Selection {
   if (!handler.isAnonymous) return { mine: true };
   const owner = query.string("Me");
   return owner ? { targets: [{ owner }] } : {};
 }
 
-async function endingWithAnyRefusal({ channel }: Visit<QueueRequest>, answer: () => Promise<AdRecord>): Promise<void> {
+async function endingWithAnyRefusal(
+  { channel }: CommandContext<QueueRequest>,
+  answer: () => Promise<AdRecord>,
+): Promise<void> {
   try {
     await channel.send({ Owner: 0, ErrorCode: 0, ...(await answer()) });
   } catch (error) {

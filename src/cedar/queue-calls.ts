@@ -5,7 +5,7 @@ import { pagesOf } from "../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { nameOfCommand } from "./command-names.ts";
 import { ITEMS_FILE, type RunFactory } from "./factory.ts";
-import type { Visit } from "./service.ts";
+import type { CommandContext } from "./service.ts";
 import { Transaction } from "./transaction.ts";
 import { fieldOf, type Incoming, type WireValue } from "./values.ts";
 
@@ -24,14 +24,14 @@ export class QueueCalls {
   private scan: AsyncGenerator<AdRecord> | undefined;
 
   constructor(
-    private readonly visit: Visit<QueueRequest>,
+    private readonly context: CommandContext<QueueRequest>,
     private readonly runFactory: RunFactory,
   ) {
-    this.transaction = new Transaction(visit, runFactory);
+    this.transaction = new Transaction(context, runFactory);
   }
 
   async serve(level: "READ" | "WRITE"): Promise<void> {
-    const { channel, opening } = this.visit;
+    const { channel, opening } = this.context;
     for (let message = await opening(); ; message = await channel.receive()) {
       const call = nameOfCommand(message.integer());
       if (call === "CloseSocket") return;
@@ -105,7 +105,7 @@ export class QueueCalls {
           { constraint: message.string() || undefined },
           message.string().match(/\S+/g) ?? undefined,
         );
-        for await (const ad of jobs) await this.visit.channel.sendPart([0, ad]);
+        for await (const ad of jobs) await this.context.channel.sendPart([0, ad]);
         return [-1, 0];
       }
       default:
@@ -115,20 +115,20 @@ export class QueueCalls {
 
   private refusal(call: string, error: unknown): Answer {
     if (!(error instanceof UserError) || error.code === "malformed-message") throw error;
-    const { log, handler } = this.visit;
+    const { log, handler } = this.context;
     const errno = error.code === "no-such-job" ? ENOENT : /denied|locked|may-not/.test(error.code) ? EACCES : EINVAL;
     if (errno !== ENOENT)
-      log.warn({ caller: handler.name, command: call, problem: error.message }, "refused a client of HTCondor's");
+      log.warn({ caller: handler.name, command: call, problem: error.message }, "refused an HTCondor client");
     return WITH_REASONS.includes(call) ? [-1, errno, { ErrorReason: error.message, ErrorCode: errno }] : [-1, errno];
   }
 
   private startAfresh(): void {
-    this.transaction = new Transaction(this.visit, this.runFactory);
-    this.visit.channel.keepNothing();
+    this.transaction = new Transaction(this.context, this.runFactory);
+    this.context.channel.keepNothing();
   }
 
   private requireSelf(owner: string): Answer {
-    const { account } = this.visit.handler;
+    const { account } = this.context.handler;
     if (owner === "" || owner.split("@")[0] === account) return [0];
     throw new UserError({ code: "permission-denied", problem: `${account} cannot act as ${owner}` });
   }
@@ -157,7 +157,7 @@ export class QueueCalls {
   private async setByConstraint(message: Incoming, hasFlags: boolean): Promise<Answer> {
     const [constraint, text, name] = [message.string(), message.string(), message.string()];
     const flags = hasFlags ? message.byte() : 0;
-    const mine = (flags & FLAGS.onlyMyJobs) !== 0 && !this.visit.handler.isSuperUser;
+    const mine = (flags & FLAGS.onlyMyJobs) !== 0 && !this.context.handler.isSuperUser;
     const count = await this.transaction.edit(
       { constraint: constraint || undefined, mine },
       name,
@@ -203,7 +203,7 @@ export class QueueCalls {
 
   private async *jobs(selection: Selection, projection?: string[], limit?: number): AsyncGenerator<AdRecord> {
     const request = { kind: "queryJobs" as const, selection, projection };
-    for await (const { rows } of pagesOf((paging) => this.visit.handler.call({ ...request, ...paging }), limit))
+    for await (const { rows } of pagesOf((paging) => this.context.handler.call({ ...request, ...paging }), limit))
       yield* rows;
   }
 }

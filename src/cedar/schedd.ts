@@ -3,16 +3,16 @@ import type { RunFactory } from "./factory.ts";
 import { actOnJobs } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
 import { QueueCalls } from "./queue-calls.ts";
-import { COURTESIES, type Handler, type Service } from "./service.ts";
+import { type Handler, NO_OPS, type Service } from "./service.ts";
 
 /** What an access point answers, as HTCondor's schedd. */
 export function schedd(runFactory: RunFactory): Service<QueueRequest> {
   const callsAt = (level: "READ" | "WRITE"): Handler<QueueRequest> => ({
     level,
-    serve: (visit) => new QueueCalls(visit, runFactory).serve(level),
+    serve: (context) => new QueueCalls(context, runFactory).serve(level),
   });
   return {
-    ...COURTESIES,
+    ...NO_OPS,
     QUERY_JOB_ADS: { level: "READ", serve: queryJobs },
     QUERY_JOB_ADS_WITH_AUTH: { level: "READ", serve: queryJobs },
     QUERY_SCHEDD_HISTORY: { level: "READ", serve: queryHistory },
@@ -20,6 +20,6 @@ export function schedd(runFactory: RunFactory): Service<QueueRequest> {
     QMGMT_WRITE_CMD: callsAt("WRITE"),
     ACT_ON_JOBS: { level: "WRITE", serve: actOnJobs },
     // Whatever it would ask to be looked at has been already.
-    RESCHEDULE: COURTESIES.DC_NOP_WRITE,
+    RESCHEDULE: NO_OPS.DC_NOP_WRITE,
   };
 }

@@ -1,3 +1,9 @@
+/**
+ * HTCondor's wire protocol, CEDAR, for its tools and Python bindings. A connection negotiates its security, authenticates
+ * or resumes a session, and then carries a command, which collector.ts or schedd.ts translates to Kuntur's own requests.
+ * So a command has the same authorization and the same effect as any other caller's. Until a client has passed the
+ * handshake, it has only the limits of an unauthenticated caller.
+ */
 import { randomBytes, randomUUID } from "node:crypto";
 import type { Duplex } from "node:stream";
 import { getOrAdd } from "../base/collections.ts";
@@ -17,7 +23,7 @@ import { authenticate, type Method } from "./authentication.ts";
 import { Channel, Disconnected } from "./channel.ts";
 import { agreeOnKey } from "./cipher.ts";
 import { nameOfCommand, numbersOf } from "./command-names.ts";
-import type { Service, Visit } from "./service.ts";
+import type { CommandContext, Service } from "./service.ts";
 import type { Incoming } from "./values.ts";
 
 export interface Connection {
@@ -32,14 +38,14 @@ export interface CedarOptions<R extends Request> {
   readonly config: () => Config;
   readonly log: Log;
   readonly service: Service<R>;
-  /** Throws if the visitor may not even read. */
+  /** Throws if the caller may not even read. */
   handlerFor(requester: Requester): RequestHandler<R>;
 }
 
 /** After a release, clients send a hint by UDP, which nobody reads, and complain if they have no older cipher for it. */
 const CIPHERS_LISTED = "AES,BLOWFISH";
 
-/** A client on its way in. */
+/** A client during its handshake. */
 interface Entry {
   readonly connection: Connection;
   readonly channel: Channel;
@@ -53,17 +59,19 @@ export class CedarServer<R extends Request> {
 
   constructor(private readonly options: CedarOptions<R>) {}
 
-  /** Throws if too many strangers from that address are waiting. */
+  /** Throws if too many unauthenticated callers from that address are waiting. */
   accept(connection: Connection): void {
     const { log } = this.options;
-    const channel = new Channel(connection.socket, new Limit(`a stranger as ${connection.address}`, STRANGER));
+    const channel = new Channel(
+      connection.socket,
+      new Limit(`an unauthenticated caller from ${connection.address}`, STRANGER),
+    );
     const entry = { connection, channel, command: "none" };
     const failed = (error: unknown): void => {
       const about = { caller: connection.address, command: entry.command };
       if (!(error instanceof UserError || error instanceof Disconnected))
         log.error({ ...about, err: error }, "a request failed");
-      else if (error.message !== HUNG_UP)
-        log.warn({ ...about, problem: error.message }, "refused a client of HTCondor's");
+      else if (error.message !== HUNG_UP) log.warn({ ...about, problem: error.message }, "refused an HTCondor client");
     };
     void this.converse(entry)
       .catch(failed)
@@ -195,7 +203,7 @@ export class CedarServer<R extends Request> {
   private async serve(
     { channel, command }: Entry,
     handler: RequestHandler<R>,
-    opening: Visit<R>["opening"],
+    opening: CommandContext<R>["opening"],
   ): Promise<void> {
     await this.options.service[command]?.serve({ channel, handler, opening, log: this.options.log });
   }

@@ -5,8 +5,8 @@ import type { Request } from "../protocol/requests.ts";
 import type { Channel } from "./channel.ts";
 import type { Incoming } from "./values.ts";
 
-/** One command of one client, who has been let in. */
-export interface Visit<R extends Request> {
+/** One command of one client, who has been authorized. */
+export interface CommandContext<R extends Request> {
   readonly channel: Channel;
   readonly handler: RequestHandler<R>;
   readonly log: Log;
@@ -16,14 +16,14 @@ export interface Visit<R extends Request> {
 
 export interface Handler<R extends Request> {
   readonly level: Level;
-  serve(visit: Visit<R>): Promise<void>;
+  serve(context: CommandContext<R>): Promise<void>;
 }
 
 /** What one daemon answers, by the commands' names. */
 export type Service<R extends Request> = Readonly<Record<string, Handler<R>>>;
 
-/** Clients send these to end a conversation, or to see whether they are let in. */
-export const COURTESIES = {
+/** Clients send these to end a conversation, or to see whether they are authorized. */
+export const NO_OPS = {
   DC_NOP: { level: "READ", serve: async (): Promise<void> => {} },
   DC_NOP_READ: { level: "READ", serve: async (): Promise<void> => {} },
   DC_NOP_WRITE: { level: "WRITE", serve: async (): Promise<void> => {} },

@@ -8,7 +8,7 @@ import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
 import { overwritesIn, refuseFatal } from "../transfer/overwrites.ts";
 import { bytesIn, type RunFactory, tooMuchMade } from "./factory.ts";
-import type { Visit } from "./service.ts";
+import type { CommandContext } from "./service.ts";
 
 type Attributes = Map<string, Field>;
 
@@ -29,12 +29,12 @@ export class Transaction {
   failure: UserError | undefined;
 
   constructor(
-    private readonly visit: Visit<QueueRequest>,
+    private readonly context: CommandContext<QueueRequest>,
     private readonly runFactory: RunFactory,
   ) {}
 
   async newCluster(): Promise<number> {
-    const { cluster } = await this.visit.handler.call({ kind: "reserveCluster" });
+    const { cluster } = await this.context.handler.call({ kind: "reserveCluster" });
     this.clusters.set(cluster, { template: new Map(), jobs: [] });
     return cluster;
   }
@@ -62,7 +62,7 @@ export class Transaction {
 
   /** Checks the edit now, and says how many jobs it would change. */
   async edit(selection: Selection, name: string, field: Field, isTrial = false): Promise<number> {
-    const { jobs } = await this.visit.handler.call({
+    const { jobs } = await this.context.handler.call({
       kind: "editJobs",
       selection,
       set: { [name]: field },
@@ -86,16 +86,16 @@ export class Transaction {
     const overwrites = overwritesIn(filled);
     refuseFatal(overwrites);
     for (const overwrite of overwrites) warnings.add(describeError(overwrite));
-    for (const warning of filled.length > 0 ? await submitClusters(this.visit.handler, filled) : [])
+    for (const warning of filled.length > 0 ? await submitClusters(this.context.handler, filled) : [])
       warnings.add(warning);
     for (const { selection, set } of this.edits)
-      await this.visit.handler.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
+      await this.context.handler.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
     return [...warnings];
   }
 
   private async draftOf(id: number, cluster: NewCluster, warnings: Set<string>): Promise<ClusterDraft> {
     const { jobs, digest, items } = cluster;
-    const { account } = this.visit.handler;
+    const { account } = this.context.handler;
     const template = recordOf(cluster.template, account);
     if (digest === undefined)
       return { id, template, jobs: jobs.map((job) => withoutStaleHold(recordOf(job, account), template)) };
@@ -103,7 +103,7 @@ export class Transaction {
     gapsIn(template);
     const made = await this.runFactory({ cluster: id, account, template, digest, items });
     const { draft } = made;
-    if (!this.visit.channel.keep(bytesIn(draft.jobs))) throw tooMuchMade();
+    if (!this.context.channel.keep(bytesIn(draft.jobs))) throw tooMuchMade();
     for (const warning of made.warnings) warnings.add(warning);
     const isLate = Object.keys(draft.template).some((name) => /^JobMaterialize(Limit|MaxIdle)$/i.test(name));
     return isLate ? draft : { ...draft, template: { ...draft.template, JobMaterializeLimit: draft.jobs.length } };

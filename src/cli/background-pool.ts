@@ -4,10 +4,9 @@ import { connectToPool } from "../client/connection.ts";
 import type { Config } from "../languages/config/index.ts";
 import { spawnDaemon } from "../os/daemon/process.ts";
 import { ensureFolder, logFileOf } from "../os/folders.ts";
-import { noteOpenFilesLimit } from "../os/open-files.ts";
 import { holderOf } from "../os/pid-file.ts";
 import { isPersonalPool, supervisorPidFile } from "../os/pool-account.ts";
-import { distFile } from "../os/system.ts";
+import { distFile, noteOpenFilesLimit } from "../os/system.ts";
 
 const POLL_MS = 20;
 const MAX_POLLS = 1500;

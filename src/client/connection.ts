@@ -1,3 +1,8 @@
+/**
+ * How commands, DAGMan and the pilot factory call a daemon. A connection sends one request at a time. If its link is lost, it
+ * dials again and repeats the request until `KUNTUR_COMMAND_PATIENCE` has passed, so a daemon's restart goes unnoticed. A
+ * refusal is never repeated, and is thrown as a `UserError`.
+ */
 import { existsSync } from "node:fs";
 import { messageOf, UserError } from "../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
@@ -47,7 +52,7 @@ interface Route {
   readonly silenceLimitMs?: number;
 }
 
-const RETRY_MS = { least: 50, most: 1000 };
+const RETRY_MS = { min: 50, max: 1000 };
 /** A daemon that accepts a connection and then says nothing is frozen or overloaded. */
 const MAX_SILENCE_MS = 120_000;
 const SILENCE = "it does not answer, and may be frozen";
@@ -73,11 +78,11 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
     return answer;
   };
 
-  const [, about] = await patiently(route, false, connect);
+  const [, about] = await withRetries(route, false, connect);
   return {
     about,
     call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>> {
-      const answer = lastCall.then(() => patiently(route, true, () => attempt(request)));
+      const answer = lastCall.then(() => withRetries(route, true, () => attempt(request)));
       lastCall = answer.catch(() => {});
       return answer as Promise<AnswerTo<Sent>>;
     },
@@ -101,8 +106,12 @@ async function whileWaiting<Result>(route: Route, link: DaemonLink, answer: Prom
   }
 }
 
-/** Tries again after anything but a refusal, until the route's patience ends. */
-async function patiently<Result>(route: Route, wasConnected: boolean, attempt: () => Promise<Result>): Promise<Result> {
+/** Tries again after anything but a refusal, until the route's timeout. */
+async function withRetries<Result>(
+  route: Route,
+  wasConnected: boolean,
+  attempt: () => Promise<Result>,
+): Promise<Result> {
   let failingSinceMs: number | undefined;
   for (;;) {
     try {
@@ -113,7 +122,7 @@ async function patiently<Result>(route: Route, wasConnected: boolean, attempt: (
       if (performance.now() - failingSinceMs >= route.timeoutMs(wasConnected))
         throw route.unreachable(messageOf(error));
       // A crowd of waiting commands must not take the cores from the daemon that they wait for.
-      const pauseMs = Math.min(RETRY_MS.most, RETRY_MS.least + (performance.now() - failingSinceMs) / 10);
+      const pauseMs = Math.min(RETRY_MS.max, RETRY_MS.min + (performance.now() - failingSinceMs) / 10);
       await new Promise((resolve) => setTimeout(resolve, pauseMs));
     }
   }
@@ -128,7 +137,7 @@ export interface Endpoint {
 
 /** Covers a service manager's stop and start, between which nothing shows that a pool is meant to be running. */
 const SHORT_TIMEOUT_MS = 2000;
-/** Commands to daemons are given when something is amiss, so they say soon that one is away or frozen. */
+/** Commands to daemons are given when something is wrong, so they report quickly that one is away or frozen. */
 const CONTROL_TIMEOUT_MS = 5000;
 const CONTROL_SILENCE_MS = 8000;
 

@@ -91,7 +91,7 @@ export async function prepareSubmission(
   return { ...drafts, warnings: [...drafts.warnings, ...overwrites] };
 }
 
-/** HTCondor skips the checks by default to save time. Here they are cheap, so only a site's own word silences them. */
+/** HTCondor skips the checks by default to save time. Here they are cheap, so only a site's own setting turns them off. */
 function siteFileChecks(config: Config): SubmitOptions["fileChecks"] {
   if (!config.isSet("SUBMIT_SKIP_FILECHECKS")) return "warn";
   return config.boolean("SUBMIT_SKIP_FILECHECKS") ? "skip" : "refuse";

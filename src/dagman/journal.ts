@@ -72,8 +72,8 @@ export class Journal {
   }
 }
 
-/** Whether the run that this journal tells of ended in success. */
-export function tellsOfSuccess(path: string): boolean {
+/** Whether the run that this journal records ended in success. */
+export function recordsSuccess(path: string): boolean {
   const text = existsSync(path) ? readFileSync(path, "utf8").trimEnd() : "";
   const last = parse(text.slice(text.lastIndexOf("\n") + 1));
   return last?.kind === "finished" && last.exitStatus === 0;

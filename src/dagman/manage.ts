@@ -1,3 +1,11 @@
+/**
+ * DAGMan. `prepare-dag.ts` writes the submit file of a DAG's own job, and this file is that job: it takes the lock, reads the
+ * DAG, and lets `runner.ts` drive the state machine in `workflow/` until no node is active.
+ *
+ * - Each event of the workflow goes into the journal, from which `recovery.ts` rebuilds the state after a crash.
+ * - A node's cluster ids are synced before its jobs are submitted, so a crash never makes a node's try run twice.
+ * - While the pool is away or its disk is full, the DAG waits. A DAG that fails writes a rescue file.
+ */
 import { closeSync, openSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,7 +16,7 @@ import type { Config } from "../languages/config/index.ts";
 import { replaceDurably } from "../os/durable-file.ts";
 import { claimPidFile, holderOf } from "../os/pid-file.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
-import { Journal, tellsOfSuccess } from "./journal.ts";
+import { Journal, recordsSuccess } from "./journal.ts";
 import { type DagRequest, loadDag } from "./load.ts";
 import { type DagRun, OwnJob } from "./own-job.ts";
 import { refuseIfRunning } from "./prepare-dag.ts";
@@ -113,7 +121,7 @@ export class DagManager {
     this.#inbox.post(() => this.#runner?.remove());
   }
 
-  /** A DAG that is under way is held, so that it carries on once the trouble is mended and its job released. */
+  /** A DAG that is under way is held, so that it carries on once the trouble is fixed and its job released. */
   async #giveUp(error: unknown): Promise<number> {
     const text = `ERROR: ${error instanceof Error && !(error instanceof UserError) ? error.stack : messageOf(error)}`;
     this.#report.say(text);
@@ -133,7 +141,7 @@ export class DagManager {
 
 /** Clears away the run before, and returns the number of the rescue file that this one would write. */
 function begin({ files, journal, settings, args }: DagRun, rescueRead: number): number {
-  if (args.integer("dorescuefrom", 0) || tellsOfSuccess(files.journal)) files.retireRescuesAfter(rescueRead);
+  if (args.integer("dorescuefrom", 0) || recordsSuccess(files.journal)) files.retireRescuesAfter(rescueRead);
   const rescueToWrite = Math.min(files.lastRescue(settings.maxRescues) + 1, settings.maxRescues);
   writing(files.nodesLog, () => rmSync(files.nodesLog, { force: true }));
   journal.clear();
@@ -153,7 +161,7 @@ function conclude({ workflow, report, files, dagFiles, settings }: DagRun, rescu
 
 /** Waits for as long as the pool is away or its disk is full. Every request of a DAG is safe to send again. */
 async function patientQueue(config: Config, report: Report): Promise<Connection<QueueRequest>> {
-  const patiently = async <Result>(attempt: () => Promise<Result>): Promise<Result> => {
+  const withRetries = async <Result>(attempt: () => Promise<Result>): Promise<Result> => {
     for (; ; await sleep(POOL_RETRY_MS)) {
       try {
         return await attempt();
@@ -165,8 +173,8 @@ async function patientQueue(config: Config, report: Report): Promise<Connection<
       }
     }
   };
-  const queue = await patiently(() => connectToQueue(config));
-  return { about: queue.about, call: (request) => patiently(() => queue.call(request)) };
+  const queue = await withRetries(() => connectToQueue(config));
+  return { about: queue.about, call: (request) => withRetries(() => queue.call(request)) };
 }
 
 /** What a later run reads after the DAG file, so that it does only what is left. */

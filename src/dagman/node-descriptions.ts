@@ -56,7 +56,7 @@ function lineOf({ name, value }: Variable): string {
 
 /** Finds nodes that do not wait for each other and write one file, as when they share a description with a fixed `output`. */
 export function sharedNodeOutputs(request: DagRequest, { dag, settings }: LoadedDag): ErrorInfo[] {
-  const complaints = new Map<string, ErrorInfo>();
+  const problems = new Map<string, ErrorInfo>();
   const read = new Set<string>();
   let room = MAX_NODES_READ;
   for (const level of levelsOf(dag)) {
@@ -71,11 +71,11 @@ export function sharedNodeOutputs(request: DagRequest, { dag, settings }: Loaded
       const cure =
         "put $(JOB), $(Cluster) or a variable of VARS in the name, and $(Process) if a node has several jobs";
       if (code === "shared-output")
-        complaints.set(problem, { code, problem, cure, at: { file: nodes[0]?.at.file ?? "" } });
+        problems.set(problem, { code, problem, cure, at: { file: nodes[0]?.at.file ?? "" } });
     }
     if (room < 2) break;
   }
-  return [...complaints.values()];
+  return [...problems.values()];
 }
 
 function sampleOf(level: readonly DagNode[]): DagNode[] {

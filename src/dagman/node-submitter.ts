@@ -268,8 +268,8 @@ function enter(folder: string): void {
 }
 
 /** Points to the DAG file for what was written there. */
-function placed(complaint: ErrorInfo, { work, at }: DagNode): ErrorInfo {
-  if (!complaint.at || complaint.at.file === "command line") return { ...complaint, at };
-  if (work.kind !== "inline" || complaint.at.file !== INLINE_TEXT) return complaint;
-  return { ...complaint, at: { file: work.at.file, line: (work.at.line ?? 0) + (complaint.at.line ?? 0) } };
+function placed(info: ErrorInfo, { work, at }: DagNode): ErrorInfo {
+  if (!info.at || info.at.file === "command line") return { ...info, at };
+  if (work.kind !== "inline" || info.at.file !== INLINE_TEXT) return info;
+  return { ...info, at: { file: work.at.file, line: (work.at.line ?? 0) + (info.at.line ?? 0) } };
 }

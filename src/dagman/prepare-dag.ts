@@ -71,16 +71,16 @@ export function refuseIfRunning({ first, lock }: Pick<RunFiles, "first" | "lock"
 function missingFiles({ nodes, dependencies }: Dag): ErrorInfo[] {
   const children = new Set(dependencies.flatMap((dependency) => dependency.children));
   const checked = new Set<string>();
-  const complaints: ErrorInfo[] = [];
+  const problems: ErrorInfo[] = [];
   for (const node of nodes) {
     const { work, name, at } = node;
     if (work.kind === "inline" || node.isNoop || node.isDone || node.isFinal || node.scripts.PRE || children.has(node))
       continue;
     const path = resolve(node.folder, work.file);
     if (!checked.has(path) && !existsSync(path))
-      complaints.push({ code: "no-submit-file", problem: `node ${name} will fail, since ${path} does not exist`, at });
+      problems.push({ code: "no-submit-file", problem: `node ${name} will fail, since ${path} does not exist`, at });
     checked.add(path);
-    if (complaints.length === MAX_MISSING_NAMED) break;
+    if (problems.length === MAX_MISSING_NAMED) break;
   }
-  return complaints;
+  return problems;
 }

@@ -52,8 +52,8 @@ export class Report {
   }
 
   /** Only once, though every node may share the submit file. */
-  warn(complaint: ErrorInfo): void {
-    const text = describeError(complaint);
+  warn(info: ErrorInfo): void {
+    const text = describeError(info);
     if (!this.#warned.has(text)) this.say(`Warning: ${text}`);
     this.#warned.add(text);
   }
@@ -107,11 +107,11 @@ export function endingOf(value: number): string {
 }
 
 /** A line for each of the first few nodes that have failed. */
-export function failureLines({ states, counts }: Workflow, most = Number.POSITIVE_INFINITY): string[] {
+export function failureLines({ states, counts }: Workflow, max = Number.POSITIVE_INFINITY): string[] {
   const lines: string[] = [];
   for (const { node, stage, retry, failure } of counts.failed > 0 ? states : []) {
     if (stage !== "failed") continue;
-    if (lines.length === most) return [...lines, `... and ${counts.failed - most} more.`];
+    if (lines.length === max) return [...lines, `... and ${counts.failed - max} more.`];
     lines.push(`Node ${node.name} failed${retry > 0 ? ` after ${retry + 1} tries` : ""}: ${failure?.cause}`);
   }
   return lines;

@@ -91,7 +91,11 @@ export class Runner {
     for (const event of events) this.#see(event);
     await this.#endFailedSubdags();
     for (const node of absent.filter((candidate) => workflow.stateOf(candidate).stage === "queued")) {
-      const result = { value: NO_EXIT.removed, cause: "its jobs have left the queue, and nothing says how", exits: [] };
+      const result = {
+        value: NO_EXIT.removed,
+        cause: "its jobs have left the queue, and neither the log nor the history says how they ended",
+        exits: [],
+      };
       this.#record(
         jobs.isSeen(node) ? { kind: "jobsEnded", node: node.name, result } : { kind: "withdrawn", node: node.name },
       );

@@ -54,7 +54,7 @@ export class Scripts {
     }
   }
 
-  /** Nothing more is heard of them. */
+  /** Their ends are not reported. */
   cancel(spared?: DagNode): void {
     for (const tasks of [...Object.values(this.#waiting), ...Object.values(this.#running), this.#deferred]) {
       for (const task of tasks) {

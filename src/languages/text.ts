@@ -17,10 +17,10 @@ const UTF16_MARKS = new Map([
 /** Reads a file as people save it: UTF-8, or UTF-16 with a byte order mark, with any line ending. */
 export function decodeUserText(bytes: Uint8Array, file: string): string {
   const text = decodeKeepingBytes(bytes, file);
-  const doubt = doubtAboutEncoding(text, file);
-  if (!doubt) return text;
+  const warning = encodingWarning(text, file);
+  if (!warning) return text;
   const problem = "this line is not valid UTF-8; the file may be in an older encoding such as Latin-1 or Windows-1252";
-  throw new UserError({ ...doubt, problem, cure: conversionOf(file) });
+  throw new UserError({ ...warning, problem, cure: conversionOf(file) });
 }
 
 /** The same, for text that names files: a byte that is not UTF-8 stays that byte. */
@@ -62,7 +62,7 @@ export function hasCurlyQuotes(text: string): boolean {
   return straightQuotes(text) !== text;
 }
 
-/** Mends the spaces and quotes of an expression, but leaves alone what stands between straight double quotes. */
+/** Normalizes the spaces and quotes of an expression, but leaves alone what stands between straight double quotes. */
 export function plainExpression(text: string): string {
   if (!/[\u00a0-\uffff]/.test(text)) return text;
   const pieces = text.split(/(?<!\\)"/);
@@ -78,7 +78,7 @@ function decode(bytes: Buffer): string {
 }
 
 /** Bytes that are not UTF-8 do no harm in a comment. Anywhere else, to name their encoding would be a guess. */
-export function doubtAboutEncoding(text: string, file: string): ErrorInfo | undefined {
+export function encodingWarning(text: string, file: string): ErrorInfo | undefined {
   if (systemPath(text) === text) return undefined;
   const index = text.split("\n").findIndex((line) => systemPath(line) !== line && !/^\s*#/.test(line));
   if (index < 0) return undefined;

@@ -56,7 +56,9 @@ export class Port {
         );
       };
       const succeed = (): void => {
-        server.off("error", fail).on("error", (error) => log.error({ problem: error.message }, "cannot take a caller"));
+        server
+          .off("error", fail)
+          .on("error", (error) => log.error({ problem: error.message }, "cannot accept a connection"));
         log.info({ host, port: this.number }, "listening");
         resolve();
       };
@@ -68,7 +70,7 @@ export class Port {
   }
 
   private async receive(socket: Socket, caller: string): Promise<void> {
-    const limit = new Limit(`a stranger as ${caller}`, STRANGER);
+    const limit = new Limit(`an unauthenticated caller from ${caller}`, STRANGER);
     try {
       const first = await firstByteOf(socket);
       // One that only hangs up is a health check.
@@ -85,7 +87,7 @@ export class Port {
 }
 
 /**
- * When a whole pool dials at once, callers give up while they wait in the backlog, and dial again. Shaking hands with
+ * When a whole pool dials at once, callers give up while they wait in the backlog, and dial again. Handshakes with
  * those that have gone would keep the backlog full for ever.
  */
 async function hasHungUp(socket: Socket): Promise<boolean> {
@@ -101,7 +103,7 @@ async function hasHungUp(socket: Socket): Promise<boolean> {
 function firstByteOf(socket: Socket): Promise<number | undefined> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(
-      () => reject(new Error(`it said nothing for ${STRANGER.timeoutMs / 1000} s`)),
+      () => reject(new Error(`it sent nothing for ${STRANGER.timeoutMs / 1000} s`)),
       STRANGER.timeoutMs,
     );
     const settle = (chunk?: Buffer | boolean): void => {

@@ -1,5 +1,11 @@
-// How daemons and commands get to each other: by a local socket on one machine, and by TLS between machines.
-// Each is loaded only when it is needed, which spares commands and small pools its start-up time.
+/**
+ * How daemons and commands connect: by a local socket on one machine, and by TLS between machines. Each is loaded only
+ * when it is needed, which spares commands and small pools its start-up time.
+ *
+ * - The end that dials checks the listener before it sends anything: its account, or its certificate from the pool's authority.
+ * - The listener learns its caller from the kernel or from a token. Until then the caller has small limits (protocol/limits.ts).
+ * - A link delivers messages in order, or closes. To dial again is left to its user.
+ */
 import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import { isPoolAccount, type Trust } from "../os/pool-account.ts";

@@ -66,14 +66,14 @@ export class SocketLink<Out> implements Link<Out> {
     return this.socket;
   }
 
-  /** Without a ration, the other end is a daemon. */
+  /** Without a limit, the other end is a daemon. */
   protected limitTo(limit: Limit | undefined): void {
     this.limit?.giveBack();
     this.limit = limit;
     this.endDeadline();
   }
 
-  /** A rationed caller has only so long to finish its next message. */
+  /** A caller with a limit has only so long to finish its next message. */
   protected startDeadline(): void {
     const timeoutMs = this.limit?.terms.timeoutMs;
     if (timeoutMs === undefined) return;
@@ -104,7 +104,7 @@ export class SocketLink<Out> implements Link<Out> {
     this.end(HUNG_UP);
   };
 
-  /** A rationed caller who does not read its answers is not heard either, or they would pile up. */
+  /** Stops reading from a limited caller that does not read its responses, which would otherwise pile up. */
   private get isListening(): boolean {
     return this.listener !== undefined && !(this.limit && this.socket.writableNeedDrain);
   }
@@ -168,9 +168,9 @@ export class SocketLink<Out> implements Link<Out> {
   }
 
   private excessOf(messageBytes: number): string | undefined {
-    const most = this.limit?.terms.maxMessageBytes ?? MAX_DAEMON_MESSAGE_BYTES;
-    if (messageBytes > most) return `a message is over ${most} bytes`;
-    return this.limit?.hold(messageBytes) === false ? "too much of one caller's is waiting" : undefined;
+    const max = this.limit?.terms.maxMessageBytes ?? MAX_DAEMON_MESSAGE_BYTES;
+    if (messageBytes > max) return `a message is over ${max} bytes`;
+    return this.limit?.hold(messageBytes) === false ? "the caller has too much data waiting" : undefined;
   }
 
   private fail(listener: LinkListener, reason: string): void {

@@ -13,7 +13,7 @@ const RETRY_MS = 500;
 
 export interface Destination {
   readonly address: NetworkAddress;
-  /** The one authority that is believed, and the name that it must have given the listener. */
+  /** The one authority that is trusted, and the name that it must have given the listener. */
   readonly authority: string;
   readonly subject: string;
   readonly key?: TokenKey;
@@ -81,7 +81,7 @@ export async function dialLeader(managers: readonly string[], token: Token): Pro
   });
 }
 
-/** Believes this one authority, and only a listener to which it has given this name. */
+/** Trusts this one authority, and only a listener to which it has given this name. */
 export function pinnedTo(authority: string, subject: string): ConnectionOptions {
   return {
     secureContext: getOrAdd(contexts, authority, () => createSecureContext({ ...TLS_SETTINGS, ca: authority })),

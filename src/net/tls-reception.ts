@@ -17,11 +17,11 @@ export interface HttpsReception {
 const [OWN_PROTOCOL] = TLS_SETTINGS.ALPNProtocols;
 const HTTP = "http/1.1";
 
-/** Shakes hands with callers. Whoever completes that is still a stranger, until it shows a token. */
+/** Does the TLS handshake with callers. They stay unauthenticated until they prove that they hold a token. */
 export class TlsReception {
   private readonly server: Server;
   /** Connections that have not finished the handshake, by their far ends. */
-  private readonly shaking = new Map<string, Limit>();
+  private readonly handshakes = new Map<string, Limit>();
 
   constructor(
     usesDns: boolean,
@@ -77,18 +77,21 @@ export class TlsReception {
     this.server.setSecureContext({ ...TLS_SETTINGS, key, cert: certificate });
   }
 
-  /** Throws if too many strangers from that address are waiting. */
+  /** Throws if too many unauthenticated callers from that address are waiting. */
   take(socket: Socket): void {
     const key = keyOf(socket);
     this.uncount(key);
-    this.shaking.set(key, new Limit(`a stranger as ${plainAddress(socket.remoteAddress)}`, STRANGER));
+    this.handshakes.set(
+      key,
+      new Limit(`an unauthenticated caller from ${plainAddress(socket.remoteAddress)}`, STRANGER),
+    );
     socket.once("close", () => this.uncount(key));
     this.server.emit("connection", socket);
   }
 
   private uncount(key: string): void {
-    this.shaking.get(key)?.giveBack();
-    this.shaking.delete(key);
+    this.handshakes.get(key)?.giveBack();
+    this.handshakes.delete(key);
   }
 
   private drop(socket: TLSSocket, problem: string): void {

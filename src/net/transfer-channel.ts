@@ -129,28 +129,28 @@ const LISTENER_BEAT_MS = 9000;
 
 /** The listening end of a link, which bounds what its caller can cost. */
 export class CallerLink extends SocketLink<unknown> {
-  /** Throws if too many strangers from that account or address are waiting. The pool's own account has no limits. */
+  /** Throws if too many unauthenticated callers from that account or address are waiting. The pool's own account has no limits. */
   constructor(
     socket: Socket,
     peer: Peer,
     private readonly isPoolAccount: boolean,
-    caller = "a stranger",
+    caller = "an unauthenticated caller",
   ) {
     super(socket, peer);
     if (isPoolAccount) return;
-    this.limitTo(new Limit(`${caller} as ${describePeer(peer)}`, STRANGER));
+    this.limitTo(new Limit(`${caller} from ${describePeer(peer)}`, STRANGER));
     this.startDeadline();
   }
 
   /**
-   * Gives the socket to one transfer. After that its caller is a stranger again, on the link that `next` gets. Such links
-   * are counted apart, or the idle ones of a site behind one address would keep its new callers out.
+   * Gives the socket to one transfer. After that its caller must authenticate again, on the link that `next` gets. Such
+   * links are counted apart, or the idle ones of a site behind one address would keep its new callers out.
    */
   toTransfer(next: (link: CallerLink) => void): TransferChannel {
     const { socket, peer, isPoolAccount } = this;
     return new TransferChannel(this.detach(), () => {
       try {
-        next(new CallerLink(socket, peer, isPoolAccount, "a past transfer's caller"));
+        next(new CallerLink(socket, peer, isPoolAccount, "an idle transfer link"));
       } catch (error) {
         if (!(error instanceof UserError)) throw error;
         socket.destroy();

@@ -1,3 +1,7 @@
+/**
+ * What Kuntur needs of Linux beyond Node.js: the addon's system calls, accounts, the kernel's files, the real clock, and
+ * command lines with every byte kept. Commands load this file at start-up, so it imports nothing that is slow to load.
+ */
 import { isUtf8 } from "node:buffer";
 import { accessSync, closeSync, constants, openSync, readFileSync, readlinkSync, readSync, writeSync } from "node:fs";
 import type { Socket } from "node:net";
@@ -49,7 +53,7 @@ function addon(): Addon {
   }
 }
 
-/** The kernel's word on who is at the other end of a connected Unix socket. Throws for any other socket. */
+/** Asks the kernel who is at the other end of a connected Unix socket. Throws for any other socket. */
 export function peerUid(socket: Socket): number {
   const handle: unknown = Reflect.get(socket, "_handle");
   const fd = typeof handle === "object" && handle !== null && "fd" in handle ? handle.fd : undefined;
@@ -275,4 +279,21 @@ function variablesNotInUtf8(): [string, string][] {
       const [, name, value = ""] = /^([^=]+)=(.*)$/s.exec(entry) ?? [];
       return name === undefined || systemPath(entry) === entry ? [] : [[name, value]];
     });
+}
+
+// Node.js raises its soft limit on open files to the hard one before any of our code runs. Jobs are to get the limit
+// that the pool was started with, so its first process reads that from its parent and hands it down in a variable.
+
+/** A hard limit that is not the parent's was set for the pool, as by systemd's `LimitNOFILE`, and jobs get that. */
+export function noteOpenFilesLimit(): void {
+  const [own, parents] = [process.pid, process.ppid].map((pid) =>
+    /^Max open files +(?<soft>\d+) +(?<hard>\d+)/m.exec(readKernelFile(`/proc/${pid}/limits`)),
+  );
+  const limits = process.ppid > 1 && parents?.groups?.hard === own?.groups?.hard ? parents : own;
+  process.env.KUNTUR_JOB_OPEN_FILES ??= limits?.groups?.soft ?? "0";
+}
+
+/** 0 if it is not known. */
+export function jobOpenFilesLimit(): number {
+  return Number(process.env.KUNTUR_JOB_OPEN_FILES) || 0;
 }

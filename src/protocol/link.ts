@@ -1,3 +1,7 @@
+/**
+ * Links between Kuntur's processes, whatever carries them. The end that dialled sends a `Greeting`, and gets a `Welcome` or
+ * an error. After that messages arrive in order, each at most once, until either end closes the link.
+ */
 import { type ErrorInfo, UserError } from "../base/errors.ts";
 
 /** Somebody on this machine, whom the kernel names. */
@@ -35,7 +39,7 @@ export interface Proof {
   readonly signature: string;
 }
 
-/** What a listener has taken its caller for, which decides how much the caller may send. */
+/** Who the caller has turned out to be, which decides how much the caller may send. */
 export type Standing = { readonly kind: "role" | "transfer" } | { readonly kind: "user"; readonly name: string };
 
 export const HUNG_UP = "the other end closed the connection";
@@ -54,7 +58,7 @@ export interface Link<Out> {
   readonly isTrusted?: boolean;
   /** What this end greets with, if it has dialled with a token. */
   readonly proof?: Proof;
-  /** Ends the terms on which strangers are heard. Throws if the caller has too many links. */
+  /** Lifts the limits of an unauthenticated caller. Throws if the caller has too many links. */
   recognize?(standing: Standing): void;
   /** Messages wait until there is a listener. A later one replaces it. */
   listen(listener: LinkListener): void;
@@ -116,25 +120,25 @@ export interface Reply<Answer = unknown> {
   readonly complaint?: ErrorInfo;
 }
 
-/** The complaint of a call that never got its answer from the manager, and may be made again. */
+/** The error code for a call that never got its answer from the manager, and may be made again. */
 export const MANAGER_AWAY = "manager-away";
 
-/** The complaint of a manager whose store is gone or damaged. Only an administrator can help. */
+/** The error code for a manager whose store is gone or damaged. Only an administrator can help. */
 export const STORE_LOST = "store-lost";
 
-/** The complaint of a role whose manager has another store than the one that the role remembers. */
+/** The error code for a role whose manager has another store than the one that the role remembers. */
 export const WRONG_STORE = "wrong-store";
 
-/** The complaint of a submission whose staged jobs went with a restart, and must be sent again. */
+/** The error code for a submission whose staged jobs went with a restart, and must be sent again. */
 export const STAGED_JOBS_LOST = "staged-jobs-lost";
 
-/** The complaint of a transfer for a run that no longer counts. */
+/** The error code for a transfer for a run that no longer counts. */
 export const RUN_SUPERSEDED = "run-superseded";
 
-/** The complaint at a machine that asks for a name which has a token already. */
+/** The error code for a machine that asks for a name which has a token already. */
 export const JOINED_ALREADY = "joined-already";
 
-/** The complaint at a caller who has too many links, and may try again. */
+/** The error code for a caller who has too many links, and may try again. */
 export const TOO_MANY_LINKS = "too-many-links";
 
 /** Greets on a new link and leaves it paused. A refusal is a `UserError`; any other error is worth another try. */

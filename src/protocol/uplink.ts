@@ -70,7 +70,7 @@ export class Uplink<In, Out> {
     return this.lastProblem;
   }
 
-  /** Why waiting for a link is of no use, if so. It dials again first, in case the trouble has just been mended. */
+  /** The error that waiting will not cure, if there is one. It dials again first, in case the trouble has just been fixed. */
   async refusal(): Promise<ErrorInfo | undefined> {
     if (this.lastRefusal) await this.connect();
     return this.lastRefusal;

@@ -28,7 +28,7 @@ export class JobHeldError extends KunturError {
     super({
       code: "job-held",
       problem: `job ${job.id} is held: ${job.hold?.reason ?? "no reason was given"}`,
-      cure: "mend that and release the job, or remove it",
+      cure: "fix that and release the job, or remove it",
     });
   }
 }

@@ -63,7 +63,7 @@ export interface Machine {
   attributes: Record<string, AttributeValue>;
 }
 
-/** One submitter in one negotiator's books. */
+/** One submitter as one negotiator accounts for it. */
 export interface User {
   name: string;
   negotiator: string;

@@ -48,7 +48,7 @@ export class Transport {
   }
 
   json<Answer>(call: Call): Promise<Answer> {
-    return this.patiently(call, async (response) => {
+    return this.withRetries(call, async (response) => {
       const body = await text(response);
       if (response.headers["content-type"]?.includes("json")) return JSON.parse(body);
       throw strangeAnswer(response);
@@ -56,10 +56,10 @@ export class Transport {
   }
 
   stream(call: Call): Promise<IncomingMessage> {
-    return this.patiently(call, async (response) => response);
+    return this.withRetries(call, async (response) => response);
   }
 
-  private async patiently<Answer>(call: Call, read: (response: IncomingMessage) => Promise<Answer>): Promise<Answer> {
+  private async withRetries<Answer>(call: Call, read: (response: IncomingMessage) => Promise<Answer>): Promise<Answer> {
     const { signal, patienceMs = this.patienceMs } = call;
     let failingSinceMs: number | undefined;
     for (;;) {

@@ -28,7 +28,7 @@ export class Wait {
   private readonly byCluster = new Map<number, ClusterSoFar>();
   private readonly latest = new Map<string, JobStatus>();
   private readonly pending = new Set<string>();
-  private readonly patient: Pick<Call, "signal" | "patienceMs">;
+  private readonly untimed: Pick<Call, "signal" | "patienceMs">;
 
   constructor(
     private readonly transport: Transport,
@@ -37,7 +37,7 @@ export class Wait {
   ) {
     this.wanted = new Set(idsOf(jobs));
     for (const id of this.wanted) getOrAdd(this.byCluster, clusterOf(id), () => ({ ids: [], seen: 0 })).ids.push(id);
-    this.patient = { signal: options.signal, patienceMs: Number.POSITIVE_INFINITY };
+    this.untimed = { signal: options.signal, patienceMs: Number.POSITIVE_INFINITY };
   }
 
   async run(events: JobEvents): Promise<JobStatus[]> {
@@ -88,7 +88,7 @@ export class Wait {
 
   private async *readCluster(path: string, cluster: number, known: ClusterSoFar): AsyncGenerator<Job> {
     const query = { cluster, attributes: CLUSTER_ATTRIBUTES };
-    for await (const job of itemsOf<Job>(this.transport, { ...this.patient, path, query })) {
+    for await (const job of itemsOf<Job>(this.transport, { ...this.untimed, path, query })) {
       known.size = job.attributes.TotalSubmitProcs;
       this.note(job);
       yield job;
@@ -96,7 +96,7 @@ export class Wait {
   }
 
   private async readJob(id: string): Promise<void> {
-    if (!isOver(this.latest.get(id))) this.note(await this.transport.json<Job>({ ...this.patient, path: jobPath(id) }));
+    if (!isOver(this.latest.get(id))) this.note(await this.transport.json<Job>({ ...this.untimed, path: jobPath(id) }));
   }
 
   private note(job: JobStatus): void {

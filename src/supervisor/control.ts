@@ -45,7 +45,7 @@ export class Control {
 
   private async carryOut(caller: Principal | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
     const { config, supervisor } = this.options;
-    // About knobs, the daemon whose knobs they are has the last word.
+    // A request about knobs is authorized by the daemon that they belong to.
     const isAboutKnobs = request.kind === "readConfig" || request.kind === "setConfig";
     config.authorize(caller, MASTER, isAboutKnobs ? "READ" : "ADMINISTRATOR");
     const { daemon: name = "MASTER" } = request;
@@ -77,7 +77,7 @@ export class Control {
     supervisor.switchOn(daemons);
     const answers = await this.forEach(rolesOf(daemons), "is not running", async (role) => {
       if (!supervisor.wants(role)) throw switchedOff(MAIN_DAEMON[role]);
-      const { order } = supervisor.posts[role];
+      const { order } = supervisor.roles[role];
       if (order && order !== "handOver")
         return { notes: [`The ${nameOf(role)} will start again once it has stopped.`] };
       return this.ask(role, { kind: "switchOff", daemons: supervisor.switchedOff });
@@ -97,7 +97,7 @@ export class Control {
     const { config, supervisor } = this.options;
     try {
       const own = config.reload((next) => supervisor.reconfigure(next));
-      const running = ROLES.filter((role) => supervisor.wants(role) || supervisor.posts[role].isAtWork);
+      const running = ROLES.filter((role) => supervisor.wants(role) || supervisor.roles[role].isRunning);
       return await this.reconfigure(running, [own]);
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
@@ -132,10 +132,10 @@ export class Control {
 
   /** A role that refuses the configuration now would not come back. One that is silent needs the restart all the more. */
   private async obstaclesToRestart(roles: readonly Role[]): Promise<string[]> {
-    const { posts } = this.options.supervisor;
+    const { supervisor } = this.options;
     const answers = await this.forEach(roles, "could not start again, so nothing is restarted", async (role) => {
       try {
-        return (await posts[role].process?.ask({ kind: "reconfigure" }, ROLE_LIMIT_MS / 2)) ?? {};
+        return (await supervisor.roles[role].process?.ask({ kind: "reconfigure" }, ROLE_LIMIT_MS / 2)) ?? {};
       } catch (error) {
         if (error instanceof UserError && error.code === "no-answer") return {};
         throw error;
@@ -162,17 +162,17 @@ export class Control {
   /** Waits out a restart. If the role cannot start, its reason is the answer. */
   private async ask(role: Role, request: RoleRequest): Promise<RoleAnswer> {
     const { clock, supervisor } = this.options;
-    const post = supervisor.posts[role];
+    const supervised = supervisor.roles[role];
     const deadlineMs = clock.monotonicMs() + ROLE_LIMIT_MS;
-    while (!post.process || post.isChangingHands) {
-      if (post.isVacant) throw switchedOff(MAIN_DAEMON[role]);
+    while (!supervised.process || supervised.isHandingOver) {
+      if (supervised.isStopped) throw switchedOff(MAIN_DAEMON[role]);
       if (clock.monotonicMs() >= deadlineMs) {
-        const problem = `the ${nameOf(role)} keeps ending`;
+        const problem = `the ${nameOf(role)} keeps crashing`;
         throw new UserError({ code: "no-answer", problem, cure: "see the supervisor's log, MASTER_LOG, for why" });
       }
       await new Promise<void>((resolve) => clock.after(POLL_MS, resolve));
     }
-    const { process } = post;
+    const { process } = supervised;
     try {
       return await process.ask(request, deadlineMs - clock.monotonicMs());
     } catch (error) {
@@ -183,9 +183,9 @@ export class Control {
 
   private requireOn({ name, role }: Daemon): Role {
     const { supervisor } = this.options;
-    // Whoever asks after a role that keeps crashing may have mended the cause.
-    if (supervisor.wants(role)) supervisor.posts[role].fill();
-    else if (supervisor.posts[role].isVacant) throw switchedOff(name);
+    // Whoever asks after a role that keeps crashing may have fixed the cause.
+    if (supervisor.wants(role)) supervisor.roles[role].start();
+    else if (supervisor.roles[role].isStopped) throw switchedOff(name);
     return role;
   }
 

@@ -57,11 +57,11 @@ export class RoleProcess {
     return this.calls.call((id) => this.launched.link.send({ kind: "call", id, request }), limitMs, {
       code: "no-answer",
       problem: "it does not answer, and may be frozen; if it wakes, it will still do as it was asked",
-      cure: "replace it with condor_restart, which costs no job",
+      cure: "replace it with condor_restart, which keeps the running jobs",
     });
   }
 
-  /** `kill` costs no job: whatever the role was doing, its successor takes over. */
+  /** `kill` loses no job: whatever the role was doing, its successor takes over. */
   stop(how: Stop | "kill"): void {
     if (how === "kill") this.launched.kill();
     else this.launched.link.send({ kind: "stop", how });

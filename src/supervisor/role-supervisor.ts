@@ -13,11 +13,11 @@ export interface RoleSupervisorOptions {
   readonly log: Log;
   launch(): RoleProcess;
   readonly timeoutMs: (pace: "graceful" | "fast") => number;
-  /** Asks for `advance` to be called soon, on this post and on those that wait for it. */
+  /** Asks for `advance` to be called soon, for this role and for those that wait for it. */
   changed(): void;
 }
 
-interface Holder {
+interface Child {
   readonly process: RoleProcess;
   readonly startedMs: number;
   told?: StopMode;
@@ -34,70 +34,70 @@ const HAND_OVER_TIMEOUT_MS = 3000;
 const FINAL_ORDERS: readonly StopMode[] = ["graceful", "fast", "kill"];
 const CLEAN_EXIT = "status 0";
 
-/** The place of one role: it is filled while the role is wanted, and filled again whenever its process ends. */
+/** Keeps one process running while its role is wanted, and starts another, after a growing delay, whenever it crashes. */
 export class RoleSupervisor {
   private isWanted = false;
-  private holder: Holder | undefined;
-  /** Carried out once the posts in `after` have seen theirs through. */
-  private dismissal: { readonly order: StopMode; readonly after: readonly RoleSupervisor[] } | undefined;
+  private child: Child | undefined;
+  /** Carried out once the roles in `after` have carried out theirs. */
+  private pendingStop: { readonly order: StopMode; readonly after: readonly RoleSupervisor[] } | undefined;
   private cancelDelay: Cancel | undefined;
   private delayMs = FIRST_RESTART_DELAY_MS;
 
   constructor(private readonly options: RoleSupervisorOptions) {}
 
   get process(): RoleProcess | undefined {
-    return this.holder?.process;
+    return this.child?.process;
   }
 
   get order(): StopMode | undefined {
-    return this.dismissal?.order;
+    return this.pendingStop?.order;
   }
 
   /** Its process is about to make way for another, with no jobs to wait for. */
-  get isChangingHands(): boolean {
-    const { order, after = [] } = this.dismissal ?? {};
-    return order === "handOver" && after.every((post) => !post.order || post.isChangingHands);
+  get isHandingOver(): boolean {
+    const { order, after = [] } = this.pendingStop ?? {};
+    return order === "handOver" && after.every((other) => !other.order || other.isHandingOver);
   }
 
   /** It has a process that has not begun to stop, or that waits for its jobs to finish. */
-  get isAtWork(): boolean {
-    return this.holder !== undefined && (this.holder.told ?? "peaceful") === "peaceful";
+  get isRunning(): boolean {
+    return this.child !== undefined && (this.child.told ?? "peaceful") === "peaceful";
   }
 
-  get isVacant(): boolean {
-    return !this.isWanted && !this.holder && !this.dismissal;
+  get isStopped(): boolean {
+    return !this.isWanted && !this.child && !this.pendingStop;
   }
 
-  /** Also takes back a dismissal, as far as that can be done, and ends the pause after a crash. */
-  fill(): void {
+  /** Also cancels a pending stop, as far as that can be done, and ends the pause after a crash. */
+  start(): void {
     if (!this.isWanted) {
-      if (!this.holder?.told) this.dismissal = undefined;
-      else if (this.order === "peaceful") this.renew("handOver", []);
+      if (!this.child?.told) this.pendingStop = undefined;
+      else if (this.order === "peaceful") this.replace("handOver", []);
     }
     this.isWanted = true;
     this.endDelay();
   }
 
-  vacate(order: StopMode, after: readonly RoleSupervisor[]): void {
+  stop(order: StopMode, after: readonly RoleSupervisor[]): void {
     this.isWanted = false;
-    this.renew(order, after);
+    this.replace(order, after);
   }
 
   /** Ends the present process. Another follows if the role is wanted. */
-  renew(order: StopMode, after: readonly RoleSupervisor[]): void {
-    const standing = this.order ?? order;
-    const stronger = FINAL_ORDERS.indexOf(standing) > FINAL_ORDERS.indexOf(order) ? standing : order;
+  replace(order: StopMode, after: readonly RoleSupervisor[]): void {
+    const earlier = this.order ?? order;
+    const stronger = FINAL_ORDERS.indexOf(earlier) > FINAL_ORDERS.indexOf(order) ? earlier : order;
     // The jobs of an agent that has crashed run on, so one more agent is started to stop them.
     const hasOrphans = this.options.role === "agent" && this.cancelDelay && order !== "kill" && order !== "handOver";
-    this.dismissal = this.holder || this.dismissal || hasOrphans ? { order: stronger, after } : undefined;
+    this.pendingStop = this.child || this.pendingStop || hasOrphans ? { order: stronger, after } : undefined;
     this.endDelay();
   }
 
   advance(): void {
-    if (!this.holder && !this.cancelDelay && !this.isVacant) this.launch();
-    const { holder, dismissal } = this;
-    if (holder && dismissal && holder.told !== dismissal.order && dismissal.after.every(({ order }) => !order))
-      this.tell(holder, dismissal.order);
+    if (!this.child && !this.cancelDelay && !this.isStopped) this.launch();
+    const { child, pendingStop } = this;
+    if (child && pendingStop && child.told !== pendingStop.order && pendingStop.after.every(({ order }) => !order))
+      this.tell(child, pendingStop.order);
   }
 
   private endDelay(): void {
@@ -108,36 +108,36 @@ export class RoleSupervisor {
 
   private launch(): void {
     const { role, clock, log } = this.options;
-    const holder = { process: this.options.launch(), startedMs: clock.monotonicMs() };
-    this.holder = holder;
-    holder.process.ready.catch((error: unknown) =>
+    const child = { process: this.options.launch(), startedMs: clock.monotonicMs() };
+    this.child = child;
+    child.process.ready.catch((error: unknown) =>
       log.error({ role, problem: messageOf(error) }, "a role could not start"),
     );
-    void holder.process.exited.then((how) => this.ended(holder, how));
+    void child.process.exited.then((how) => this.ended(child, how));
   }
 
-  /** A role that outstays a graceful stop gets a fast one, and one that outstays that is killed. */
-  private tell(holder: Holder, order: StopMode): void {
+  /** A graceful stop that times out becomes a fast one, and a fast one that times out becomes a kill. */
+  private tell(child: Child, order: StopMode): void {
     const { clock, timeoutMs } = this.options;
-    // Nothing can call a hand-over back, so the next process is the one to stop the jobs.
-    if (holder.told === "handOver" && order !== "kill") return;
-    holder.told = order;
-    holder.cancelTimeout?.();
-    holder.process.stop(order);
-    const kill = (): void => holder.process.stop("kill");
-    if (order === "graceful") holder.cancelTimeout = clock.after(timeoutMs(order), () => this.renew("fast", []));
-    else if (order === "fast") holder.cancelTimeout = clock.after(timeoutMs(order), kill);
-    else if (order === "handOver") holder.cancelTimeout = clock.after(HAND_OVER_TIMEOUT_MS, kill);
+    // A hand-over cannot be cancelled, so the next process is the one to stop the jobs.
+    if (child.told === "handOver" && order !== "kill") return;
+    child.told = order;
+    child.cancelTimeout?.();
+    child.process.stop(order);
+    const kill = (): void => child.process.stop("kill");
+    if (order === "graceful") child.cancelTimeout = clock.after(timeoutMs(order), () => this.replace("fast", []));
+    else if (order === "fast") child.cancelTimeout = clock.after(timeoutMs(order), kill);
+    else if (order === "handOver") child.cancelTimeout = clock.after(HAND_OVER_TIMEOUT_MS, kill);
   }
 
-  private ended({ told, startedMs, cancelTimeout }: Holder, how: string): void {
+  private ended({ told, startedMs, cancelTimeout }: Child, how: string): void {
     const { role, clock, log } = this.options;
     cancelTimeout?.();
-    this.holder = undefined;
+    this.child = undefined;
     const crashed = told === undefined || (told === "peaceful" && how !== CLEAN_EXIT);
     // An agent's jobs outlive it, so an order that it has not carried out passes to the next one.
-    if (role !== "agent" || (told === this.order && !crashed)) this.dismissal = undefined;
-    if (crashed && !this.isVacant) {
+    if (role !== "agent" || (told === this.order && !crashed)) this.pendingStop = undefined;
+    if (crashed && !this.isStopped) {
       if (clock.monotonicMs() - startedMs >= STEADY_MS) this.delayMs = FIRST_RESTART_DELAY_MS;
       log.error({ role, how, delayMs: this.delayMs }, "a role ended, and will be started again");
       this.cancelDelay = clock.after(this.delayMs, () => this.endDelay());

@@ -1,3 +1,11 @@
+/**
+ * The supervisor, which is `condor_master`. Each role is stopped, running, waiting to restart after a crash, or stopping:
+ * peacefully (its jobs finish), gracefully (they are vacated), fast (they are killed), or to hand them over to its successor.
+ *
+ * - Each role has at most one process of this supervisor.
+ * - Roles stop in the order of `ROLES`, so that the others can record what becomes of the agent's jobs.
+ * - A restart or a crash of a role kills no job. A stop that a crashed agent has not carried out passes to the next agent.
+ */
 import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -21,20 +29,24 @@ interface Settings {
 
 /** Keeps running the roles that `DAEMON_LIST` asks for, less those that are switched off. */
 export class Supervisor {
-  readonly posts: Readonly<Record<Role, RoleSupervisor>>;
+  readonly roles: Readonly<Record<Role, RoleSupervisor>>;
   /** Resolves when everything has stopped, after `shutDown`. */
   readonly stopped: Promise<void>;
-  /** Set if the machine shuts down at its agent's wish. */
+  /** Set if the machine shuts down at its agent's request. */
   leaving: Leaving | undefined;
   private readonly off = new Set<string>();
   private settings: Settings;
-  private isDeparting = false;
+  private isEnding = false;
   private stopsJobs = false;
   private finish = (): void => {};
 
   constructor(private readonly options: SupervisorOptions) {
     this.settings = this.settingsOf(options.config);
-    this.posts = { agent: this.postOf("agent"), access: this.postOf("access"), manager: this.postOf("manager") };
+    this.roles = {
+      agent: this.superviseRole("agent"),
+      access: this.superviseRole("access"),
+      manager: this.superviseRole("manager"),
+    };
     this.stopped = new Promise((resolve) => {
       this.finish = resolve;
     });
@@ -49,22 +61,22 @@ export class Supervisor {
   }
 
   get isShuttingDown(): boolean {
-    return this.isDeparting;
+    return this.isEnding;
   }
 
   /** It is ending, and leaves the running jobs to the next supervisor. */
   get isHandingOver(): boolean {
-    return this.isDeparting && !this.stopsJobs;
+    return this.isEnding && !this.stopsJobs;
   }
 
   /** Resolves when every role is up. If one cannot start, the others are ended, and running jobs are left alone. */
   async start(): Promise<void> {
-    this.staff(ROLES, "graceful");
+    this.reconcile(ROLES, "graceful");
     this.advance();
     try {
-      await Promise.all(ROLES.flatMap((role) => this.posts[role].process?.ready ?? []));
+      await Promise.all(ROLES.flatMap((role) => this.roles[role].process?.ready ?? []));
     } catch (error) {
-      if (!this.isDeparting) this.shutDown("kill");
+      if (!this.isEnding) this.shutDown("kill");
       await this.stopped;
       throw error;
     }
@@ -76,64 +88,67 @@ export class Supervisor {
     this.settings = this.settingsOf(config);
     for (const name of this.off) if (!this.daemons.some((daemon) => daemon.name === name)) this.off.delete(name);
     const affected = ROLES.filter((role) => this.wants(role) || before.includes(role));
-    this.staff(affected, "graceful");
+    this.reconcile(affected, "graceful");
   }
 
   wants(role: Role): boolean {
-    if (this.isDeparting || this.off.has(MAIN_DAEMON[role])) return false;
+    if (this.isEnding || this.off.has(MAIN_DAEMON[role])) return false;
     return this.daemons.some((daemon) => daemon.role === role && !this.off.has(daemon.name));
   }
 
   switchOn(daemons: readonly Daemon[]): void {
     for (const { name } of daemons) this.off.delete(name);
-    for (const role of rolesOf(daemons)) if (this.wants(role)) this.posts[role].fill();
+    for (const role of rolesOf(daemons)) if (this.wants(role)) this.roles[role].start();
   }
 
   switchOff(daemons: readonly Daemon[], pace: Pace): void {
     for (const { name } of daemons) this.off.add(name);
-    this.staff(rolesOf(daemons), pace);
+    this.reconcile(rolesOf(daemons), pace);
   }
 
   /** No job is lost: a new agent adopts them, unless the restart is peaceful and waits for them to end. */
   restart(roles: readonly Role[], isPeaceful: boolean): void {
-    const posts = ROLES.filter((role) => roles.includes(role)).map((role) => this.posts[role]);
-    for (const [index, post] of posts.entries())
-      post.renew(isPeaceful && post === this.posts.agent ? "peaceful" : "handOver", posts.slice(0, index));
+    const chosen = ROLES.filter((role) => roles.includes(role)).map((role) => this.roles[role]);
+    for (const [index, supervised] of chosen.entries())
+      supervised.replace(
+        isPeaceful && supervised === this.roles.agent ? "peaceful" : "handOver",
+        chosen.slice(0, index),
+      );
   }
 
   /** Stops the jobs and then the roles, or with `handOver` only the roles. A second call can make it faster. */
   shutDown(order: StopMode): void {
     if (order === "handOver" && this.stopsJobs) return;
-    this.isDeparting = true;
+    this.isEnding = true;
     this.stopsJobs ||= order !== "handOver";
-    this.staff(ROLES, order);
+    this.reconcile(ROLES, order);
   }
 
   private leave({ reason, isFault }: Leaving): void {
     this.leaving = { reason, isFault };
-    this.options.log.info({ reason }, "shutting down, since the agent is of no use");
+    this.options.log.info({ reason }, "shutting down at the agent's request");
     this.shutDown("graceful");
   }
 
-  private staff(roles: readonly Role[], order: StopMode): void {
+  private reconcile(roles: readonly Role[], order: StopMode): void {
     const leaving: RoleSupervisor[] = [];
     for (const role of roles) {
-      const post = this.posts[role];
+      const supervised = this.roles[role];
       if (this.wants(role)) {
-        post.fill();
+        supervised.start();
       } else {
-        post.vacate(order === "peaceful" && role !== "agent" ? "graceful" : order, [...leaving]);
-        leaving.push(post);
+        supervised.stop(order === "peaceful" && role !== "agent" ? "graceful" : order, [...leaving]);
+        leaving.push(supervised);
       }
     }
   }
 
   private advance(): void {
-    for (const role of ROLES) this.posts[role].advance();
-    if (this.isDeparting && ROLES.every((role) => this.posts[role].isVacant)) this.finish();
+    for (const role of ROLES) this.roles[role].advance();
+    if (this.isEnding && ROLES.every((role) => this.roles[role].isStopped)) this.finish();
   }
 
-  private postOf(role: Role): RoleSupervisor {
+  private superviseRole(role: Role): RoleSupervisor {
     const { clock, log } = this.options;
     return new RoleSupervisor({
       role,

@@ -66,7 +66,7 @@ test("kept connections leave room for new callers from the same address", async 
   const { transfer, sockets } = await accessPoint();
   await transfer();
   for (let count = 0; count < STRANGER.maxLinks; count++) {
-    const limit = new Limit("a stranger as 127.0.0.1", STRANGER);
+    const limit = new Limit("an unauthenticated caller from 127.0.0.1", STRANGER);
     closers.push(() => limit.giveBack());
   }
   await transfer();

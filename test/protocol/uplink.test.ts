@@ -70,6 +70,6 @@ test("a quiet link is kept while its beats come back, and given up when they do 
   expect(role.problems).toEqual([]);
   socket.pause();
   await until(() => role.connected === 2);
-  expect(role.problems).toEqual(["the other end fell silent"]);
+  expect(role.problems).toEqual(["the other end stopped responding"]);
   socket.destroy();
 });

@@ -28,7 +28,14 @@ const STAGE_BEFORE = {
 } as const;
 const ACTIVE_STAGES: readonly Stage[] = ["pre", "ready", "queued", "post"];
 
-/** Where each node of a DAG stands. It has no clock and does nothing itself: events come in, and effects go out. */
+/**
+ * The stage of each node of a DAG. It has no clock and no I/O: events come in, and effects go out.
+ *
+ *     unready -> pre -> ready -> queued -> post -> done | failed
+ *
+ * A node without a script skips that stage, and a retry starts again at `pre`. The descendants of a failed node are
+ * `futile`. Stopping the DAG returns its active nodes to `unready`.
+ */
 export class Workflow {
   readonly states: readonly NodeState[];
   readonly counts: Record<Stage, number> = {
@@ -43,7 +50,7 @@ export class Workflow {
   };
   readonly #byName = new Map<string, NodeState>();
   readonly #precedence: Precedence;
-  readonly #line: ReadyLine;
+  readonly #ready: ReadyQueue;
   #effects: Effect[] = [];
   #stop: { readonly status: DagStatus; readonly exitStatus: number } | undefined;
 
@@ -53,7 +60,7 @@ export class Workflow {
     private readonly rules: WorkflowRules,
   ) {
     this.#precedence = new Precedence(dag);
-    this.#line = new ReadyLine(dag.categoryLimits);
+    this.#ready = new ReadyQueue(dag.categoryLimits);
     this.states = dag.nodes.map((node) => ({ node, stage: node.isDone ? "done" : "unready", retry: 0 }));
     for (const state of this.states) {
       this.#byName.set(state.node.name, state);
@@ -66,7 +73,7 @@ export class Workflow {
 
   /** The node to submit next, if the categories leave one. */
   get next(): DagNode | undefined {
-    return this.#line.first;
+    return this.#ready.first;
   }
 
   get isStopped(): boolean {
@@ -77,7 +84,7 @@ export class Workflow {
     return ACTIVE_STAGES.every((stage) => this.counts[stage] === 0);
   }
 
-  /** A final node has the last word. */
+  /** A final node decides the status. */
   get status(): DagStatus {
     if (this.#final?.stage === "done") return DagStatus.ok;
     return this.#stop?.status ?? (this.counts.failed > 0 ? DagStatus.nodeFailed : DagStatus.ok);
@@ -106,13 +113,13 @@ export class Workflow {
 
   /** Keeps a ready node from being `next`. This is no event, since it changes no stage. */
   setAside(node: DagNode): void {
-    this.#line.remove(node);
+    this.#ready.remove(node);
   }
 
   /** Lets a node go on that was set aside, or whose PRE script was put off. */
   resume(node: DagNode): Effect[] {
     const state = this.#stateAt(node.index);
-    if (state.stage === "ready") this.#lineUp(state);
+    if (state.stage === "ready") this.#enqueue(state);
     return state.stage === "pre" ? [{ kind: "runScript", node, script: "PRE" }] : [];
   }
 
@@ -215,18 +222,18 @@ export class Workflow {
 
   #move(state: NodeState, stage: Stage): void {
     const { node, stage: before } = state;
-    if (before === "ready") this.#line.take(node);
-    if (before === "queued" || (before === "ready" && stage !== "queued")) this.#line.release(node);
+    if (before === "ready") this.#ready.take(node);
+    if (before === "queued" || (before === "ready" && stage !== "queued")) this.#ready.release(node);
     this.counts[before]--;
     this.counts[stage]++;
     state.stage = stage;
-    if (stage === "ready") this.#lineUp(state);
+    if (stage === "ready") this.#enqueue(state);
     if (stage === "pre" || stage === "post")
       this.#effects.push({ kind: "runScript", node, script: stage === "pre" ? "PRE" : "POST" });
   }
 
-  #lineUp({ node, retry }: NodeState): void {
-    this.#line.add(node, this.rules.depthFirst || (retry > 0 && this.rules.retriesFirst));
+  #enqueue({ node, retry }: NodeState): void {
+    this.#ready.add(node, this.rules.depthFirst || (retry > 0 && this.rules.retriesFirst));
   }
 
   get #final(): NodeState | undefined {
@@ -246,8 +253,8 @@ interface Entry extends HeapItem {
   readonly turn: number;
 }
 
-/** A category's ready nodes. Only one with room stands in line itself, so a full one costs nothing to pass over. */
-interface SubmitterQueue extends HeapItem {
+/** A category's ready nodes. Only one with room is in the heap of categories, so a full one costs nothing to pass over. */
+interface CategoryQueue extends HeapItem {
   readonly entries: Heap<Entry>;
   room: number;
 }
@@ -258,10 +265,10 @@ function precedes(a: Entry | undefined, b: Entry | undefined): boolean {
 }
 
 /** The nodes whose jobs may be submitted, by priority and within their categories' limits. */
-class ReadyLine {
+class ReadyQueue {
   readonly #entries = new Map<DagNode, Entry>();
-  readonly #lanes = new Map<string | undefined, SubmitterQueue>();
-  readonly #open = new Heap<SubmitterQueue>((a, b) => precedes(a.entries.first, b.entries.first));
+  readonly #categories = new Map<string | undefined, CategoryQueue>();
+  readonly #open = new Heap<CategoryQueue>((a, b) => precedes(a.entries.first, b.entries.first));
   #turns = 0;
 
   constructor(private readonly limits: ReadonlyMap<string, number>) {}
@@ -273,33 +280,32 @@ class ReadyLine {
   add(node: DagNode, goesFirst: boolean): void {
     const entry = { node, turn: ++this.#turns * (goesFirst ? -1 : 1), heapIndex: -1 };
     this.#entries.set(node, entry);
-    this.#change(node, (submitterQueue) => submitterQueue.entries.place(entry));
+    this.#change(node, (queue) => queue.entries.place(entry));
   }
 
-  /** The node leaves the line, and counts against its category until it is released. */
+  /** The node leaves the queue, and counts against its category until it is released. */
   take(node: DagNode): void {
     this.remove(node);
-    this.#change(node, (submitterQueue) => submitterQueue.room--);
+    this.#change(node, (queue) => queue.room--);
   }
 
   remove(node: DagNode): void {
     const entry = this.#entries.get(node);
-    if (entry && this.#entries.delete(node))
-      this.#change(node, (submitterQueue) => submitterQueue.entries.remove(entry));
+    if (entry && this.#entries.delete(node)) this.#change(node, (queue) => queue.entries.remove(entry));
   }
 
   release(node: DagNode): void {
-    this.#change(node, (submitterQueue) => submitterQueue.room++);
+    this.#change(node, (queue) => queue.room++);
   }
 
-  #change({ category }: DagNode, change: (submitterQueue: SubmitterQueue) => void): void {
-    const submitterQueue = getOrAdd(this.#lanes, category, () => ({
+  #change({ category }: DagNode, change: (queue: CategoryQueue) => void): void {
+    const queue = getOrAdd(this.#categories, category, () => ({
       entries: new Heap<Entry>(precedes),
       room: this.limits.get(category ?? "") ?? Number.POSITIVE_INFINITY,
       heapIndex: -1,
     }));
-    this.#open.remove(submitterQueue);
-    change(submitterQueue);
-    if (submitterQueue.room > 0 && submitterQueue.entries.first) this.#open.place(submitterQueue);
+    this.#open.remove(queue);
+    change(queue);
+    if (queue.room > 0 && queue.entries.first) this.#open.place(queue);
   }
 }

@@ -1,6 +1,5 @@
 import { intern, keyOf, TextCache } from "./cache.ts";
-import { type Entry, type Expr, literal } from "./expr.ts";
-import { Real } from "./scalar.ts";
+import { type Entry, type Expr, literal, Real } from "./expr.ts";
 
 /** What an ad keeps for an attribute: the commonest literals are kept without their node. */
 export type Stored = boolean | number | string | Real | Expr;

@@ -1,11 +1,9 @@
 import { Attributes, isExpr, type Stored, toStored } from "./attributes.ts";
 import { keyOf, TextCache } from "./cache.ts";
 import { programOf } from "./compiler.ts";
-import { type Expr, literal } from "./expr.ts";
-import { parseExpr } from "./parser.ts";
-import { printExactly } from "./printer.ts";
+import { ERROR, type Expr, formatExactReal, literal, Real, type Scalar, toBoolean, toNumber } from "./expr.ts";
 import { type Datum, type Environment, List, run, Scope, SYSTEM_ENVIRONMENT, withBudget } from "./runtime.ts";
-import { ERROR, formatExactReal, Real, type Scalar, toBoolean, toNumber } from "./scalar.ts";
+import { parseExpr, printExactly } from "./syntax.ts";
 
 export type Value = Scalar | ListValue | ClassAd;
 

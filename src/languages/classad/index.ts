@@ -1,3 +1,8 @@
+/**
+ * The ClassAd language. Text is parsed to a tree (syntax.ts), compiled to closures (compiler.ts), and evaluated on an ad
+ * (classad.ts). Every evaluation has a budget of steps and of depth (runtime.ts), so a hostile expression ends as `error`,
+ * and with the same result on every machine. The clock and the accounts come in through an `Environment`.
+ */
 export { decodeBytes, encodeBytes, systemPath, toBytes } from "./bytes.ts";
 export { intern, TextCache } from "./cache.ts";
 export {
@@ -14,12 +19,24 @@ export {
   toField,
   type Value,
 } from "./classad.ts";
-export { childrenOf, conjuncts, type Expr, type ExprOf, literal, type Syntax, withoutParentheses } from "./expr.ts";
+export { type References, referencesOf } from "./compiler.ts";
+export {
+  AbsoluteTime,
+  childrenOf,
+  conjuncts,
+  ERROR,
+  type Expr,
+  type ExprOf,
+  isTrue,
+  literal,
+  Real,
+  RelativeTime,
+  type Syntax,
+  toNumber,
+  withoutParentheses,
+} from "./expr.ts";
 export { type AdFormat, type AdWriter, adWriter, parseAds } from "./formats/ads.ts";
 export { formulaOf, inputFrom } from "./formula.ts";
-export { parseExpr } from "./parser.ts";
-export { printExpr, printValue } from "./printer.ts";
-export { type References, referencesOf } from "./references.ts";
 export { type Environment, SYSTEM_ENVIRONMENT, stepsSpent } from "./runtime.ts";
-export { AbsoluteTime, ERROR, isTrue, Real, RelativeTime, toNumber } from "./scalar.ts";
+export { parseExpr, printExpr, printValue } from "./syntax.ts";
 export { UserMap, type UserMapSource, userMapper } from "./user-map.ts";

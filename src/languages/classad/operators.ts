@@ -1,8 +1,7 @@
 import { compareIgnoringCase } from "./bytes.ts";
-import type { BinaryOperator, UnaryOperator } from "./expr.ts";
-import { type Datum, List, Scope, spend, spendOnText } from "./runtime.ts";
 import {
   AbsoluteTime,
+  type BinaryOperator,
   ERROR,
   type Integer,
   isInteger,
@@ -10,8 +9,10 @@ import {
   RelativeTime,
   toBoolean,
   toNumber,
+  type UnaryOperator,
   wrapInteger,
-} from "./scalar.ts";
+} from "./expr.ts";
+import { type Datum, List, Scope, spend, spendOnText } from "./runtime.ts";
 
 export type Operation = (left: Datum, right: Datum) => Datum;
 type Arithmetic = "+" | "-" | "*" | "/" | "%";

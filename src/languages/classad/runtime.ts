@@ -1,6 +1,5 @@
 import type { Attributes } from "./attributes.ts";
-import { childrenOf, type Entry, type Expr, literal } from "./expr.ts";
-import type { Scalar } from "./scalar.ts";
+import { childrenOf, type Entry, type Expr, literal, type Scalar } from "./expr.ts";
 
 /** A value during evaluation, when lists and ads still know where they were written. */
 export type Datum = Scalar | List | Scope;

@@ -1,4 +1,4 @@
-import { AbsoluteTime, RelativeTime } from "./scalar.ts";
+import { AbsoluteTime, RelativeTime } from "./expr.ts";
 
 const DAY_SECONDS = 86_400;
 const MAX_TIME_TEXT_LENGTH = 100;

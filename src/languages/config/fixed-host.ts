@@ -25,7 +25,7 @@ const MACHINE = {
   TILDE: "/var/lib/condor",
 };
 
-/** The configuration that `text` gives on an imaginary machine, `node.pool.test`, whose facts it may all override. */
+/** The configuration that `text` gives on a made-up machine, `node.pool.test`, whose facts it may all override. */
 export function configFromText(text: string, identity: Identity = {}): Config {
   const refuse = (): never => {
     throw new UserError({ code: "no-host", problem: "a configuration given as text cannot run commands" });

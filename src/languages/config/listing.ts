@@ -52,14 +52,9 @@ function trace(config: Config, name: string): string {
   return linesOf(history.map((definition) => note(placeOf(definition), `${definition.name} = ${definition.value}`)));
 }
 
-export function dump(
-  config: Config,
-  patterns: readonly string[],
-  view: View,
-  isVerbose: boolean,
-  compile: (pattern: string) => { test(name: string): boolean } = namePatterns(),
-): string {
+export function dump(config: Config, patterns: readonly string[], view: View, isVerbose: boolean): string {
   const definitions = inForce(config);
+  const compile = namePatterns();
   const entry = (definition: Definition): (string | false)[] => [
     assignment(definition.name, valueOrMistake(config, definition.name, view)),
     isVerbose && ` # at: ${placeOf(definition)}`,
@@ -68,7 +63,7 @@ export function dump(
     isVerbose && note("default", valueText(config, definition.name, "default")),
   ];
   const section = (pattern: string): (string | false)[] => {
-    const matcher = compile(`(?i)${pattern}`);
+    const matcher = compile(pattern);
     const matching = definitions.filter(({ name }) => matcher.test(name) || matcher.test(name.replace(/.*\./, "")));
     return ["", pattern !== "" && `# Parameters with names that match ${pattern}:`, ...matching.flatMap(entry)];
   };
@@ -199,9 +194,9 @@ function namePatterns(): (source: string) => { test(name: string): boolean } {
     return result;
   };
   return (source) => {
-    const shown = `"${excerpt(source.replace("(?i)", ""))}"`;
+    const shown = `"${excerpt(source)}"`;
     const pattern = bounded(
-      () => compilePattern(toBytes(source), ""),
+      () => compilePattern(toBytes(source), "i"),
       `${shown} is not a valid regular expression`,
       "check its brackets, and write .* for any text",
     );

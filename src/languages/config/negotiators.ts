@@ -1,7 +1,7 @@
 import type { Config } from "./config.ts";
 
 export interface NegotiatorEntry {
-  /** Its name in `DAEMON_LIST`, in upper case, under which its books are stored. */
+  /** Its name in `DAEMON_LIST`, in upper case, under which its accountant's records are stored. */
   readonly daemon: string;
   readonly localName?: string;
 }

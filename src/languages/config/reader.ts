@@ -17,7 +17,7 @@ export interface ReadOptions extends Identity {
   /** Read in this order, before the local files that they name. A name that ends in `|` is a command. */
   readonly files: readonly string[];
   /** If given, it is told of each mistake, and reading goes on. */
-  readonly onMistake?: (complaint: ErrorInfo) => void;
+  readonly onMistake?: (info: ErrorInfo) => void;
   /** The runtime values, for a daemon. Only then are the persistent ones read too. */
   readonly overrides?: Overrides;
 }

@@ -17,19 +17,19 @@ const UNREAD_LIMITS = /^(SHADOW\.(ENABLE_URL_TRANSFERS$|SYSTEM_PERIODIC_)|NEGOTI
 /** What the site forbids and the daemon `subsystem` cannot prevent. If there is any, the daemon must not run. */
 export function unenforceableRestrictions(config: Config, subsystem: string): ErrorInfo[] {
   const [role, subsystems = []] = SUBSYSTEMS_OF.find(([, names]) => names.includes(subsystem.toUpperCase())) ?? [];
-  const complaints = new Map<string, ErrorInfo>();
+  const problems = new Map<string, ErrorInfo>();
   for (const view of subsystems.map((name) => config.forSubsystem(name, config.settings.localName))) {
     for (const name of view.names()) {
       const knob = findKnob(name);
       const isMine = knob?.support === "acted" || knob?.role === role || knob?.role === "all";
-      const complaint = knob && isMine ? restrictionIn(view, name, knob) : undefined;
-      if (complaint) complaints.set(name.toLowerCase(), complaint);
+      const info = knob && isMine ? restrictionIn(view, name, knob) : undefined;
+      if (info) problems.set(name.toLowerCase(), info);
     }
   }
-  return [...complaints.values()];
+  return [...problems.values()];
 }
 
-/** The complaint about a knob that the site has set, if it restricts and would not be enforced. */
+/** The error for a knob that the site has set, if it restricts and would not be enforced. */
 export function restrictionIn(config: Config, name: string, knob: Knob): ErrorInfo | undefined {
   const code = "unenforceable-restriction";
   const prefix = knob.support === "acted" ? unreadPrefixOf(config, name) : undefined;

@@ -25,7 +25,7 @@ export class DagFiles {
 
   constructor(
     private readonly host: DagHost,
-    private readonly warn: (complaint: ErrorInfo) => void,
+    private readonly warn: (info: ErrorInfo) => void,
   ) {}
 
   /** Passes on each command of the file, and of those that it includes from `folder`. */

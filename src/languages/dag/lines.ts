@@ -27,7 +27,7 @@ const TAKES_INLINE_TEXT = new Set(["JOB", "FINAL", "SUBMIT-DESCRIPTION"]);
 const OPENING = /(?:\{|\s@=(\w+))$/;
 
 /** The commands of one file. Its includes are among them, unread. */
-export function* statementsOf(source: Source, warn: (complaint: ErrorInfo) => void): Generator<Statement> {
+export function* statementsOf(source: Source, warn: (info: ErrorInfo) => void): Generator<Statement> {
   const lines = new LineReader(source);
   for (let line = lines.next(); line; line = lines.next()) {
     const { at } = line;

@@ -30,7 +30,7 @@ export function readDag({ files, usesDagFolder }: DagInput, host: DagHost): DagR
     environment: { copied: [], given: [] },
     warnings: [],
   };
-  const warn = (complaint: ErrorInfo): void => void dag.warnings.push(complaint);
+  const warn = (info: ErrorInfo): void => void dag.warnings.push(info);
   const reading: Reading = { dag, files: new DagFiles(host, warn), byName: new Map(), mentions: 0 };
   for (const [index, file] of files.entries())
     new Scope(reading, files.length > 1 ? `${index}.` : "", usesDagFolder ? posix.dirname(file) : ".").read(file);

@@ -1,8 +1,50 @@
+/**
+ * `$(...)` macros. In order: the limits and errors that all readers of macros share, the expander, its functions such as
+ * `$INT`, the parser of templates, and the printf formats that the functions take.
+ */
 import { type SourcePosition, UserError } from "../../base/errors.ts";
 import { type Expr, evaluate, parseExpr, printValue, toNumber, type Value } from "../classad/index.ts";
 import { plainExpression } from "../text.ts";
-import { formatInteger, formatReal, formatString } from "./formats.ts";
-import { checkLength, excerpt, located, MACRO_LIMITS, pastLimit } from "./mistakes.ts";
+
+const EXCERPT_CHARACTERS = 60;
+
+/** Gives a user's mistake the position `at`, unless it has one. Anything else passes through. */
+export function located(error: unknown, at: SourcePosition | undefined): unknown {
+  return error instanceof UserError && at && !error.complaint.at ? new UserError({ ...error.complaint, at }) : error;
+}
+
+/** The start of a user's text, short enough for a message. */
+export function excerpt(text: string): string {
+  const start = text.slice(0, EXCERPT_CHARACTERS).replace(/\p{Cc}/gu, " ");
+  return text.length > EXCERPT_CHARACTERS ? `${start}...` : start;
+}
+
+export const MACRO_LIMITS = {
+  /** Files that include files. */
+  includeDepth: 20,
+  /** All the files that one file pulls in, however deep. */
+  includes: 10_000,
+  /** `if` within `if`. */
+  conditionDepth: 100,
+  /** Macros whose values name further macros, and `$(` within `$(`. */
+  expansionDepth: 200,
+  /** Macros replaced to expand one value. */
+  expansionSteps: 1_000_000,
+  /** The length of one value, before or after expansion. */
+  valueCharacters: 16 * 1024 * 1024,
+} as const;
+
+export function pastLimit(problem: string, cure: string): UserError {
+  return new UserError({ code: "macro-limit", problem, cure });
+}
+
+export function checkLength(text: string): string {
+  if (text.length <= MACRO_LIMITS.valueCharacters) return text;
+  throw pastLimit(
+    `a value grows past the limit of ${MACRO_LIMITS.valueCharacters} characters`,
+    "look for macros that repeat each other",
+  );
+}
 
 /** Where macros get their values. */
 export interface MacroScope {
@@ -440,4 +482,96 @@ function folderPart(letters: string, folder: string): string {
     .split("/")
     .slice(-kept - 1)
     .join("/");
+}
+
+/** One conversion of C's printf, such as `%-8.3f`. */
+interface Conversion {
+  readonly flags: string;
+  readonly width: number;
+  readonly precision: number | undefined;
+  readonly letter: string;
+}
+
+const MAX_DECIMALS = 100;
+const CONVERSION = /%%|%([-+ #0]{0,5})(\d{0,4})(?:\.(\d{0,2}))?(?:ll?|hh?|L)?([a-zA-Z]?)/g;
+
+export function formatInteger(format: string, value: bigint): string {
+  return fill(format, "diuxXo", (conversion) => {
+    const { letter, flags, precision } = conversion;
+    const isSigned = letter === "d" || letter === "i";
+    const magnitude = isSigned ? (value < 0n ? -value : value) : BigInt.asUintN(64, value);
+    const radix = letter === "o" ? 8 : letter === "x" || letter === "X" ? 16 : 10;
+    const digits = magnitude.toString(radix).padStart(precision ?? 0, "0");
+    const mark = flags.includes("#") && value !== 0n && radix !== 10 ? (radix === 8 ? "0" : "0x") : "";
+    const text = pad(conversion, isSigned ? signOf(value < 0n, flags) : mark, digits, precision === undefined);
+    return letter === "X" ? text.toUpperCase() : text;
+  });
+}
+
+export function formatReal(format: string, value: number): string {
+  return fill(format, "feEgG", (conversion) => {
+    const { letter, flags, precision = 6 } = conversion;
+    const isFinite = Number.isFinite(value);
+    const special = Number.isNaN(value) ? "nan" : "inf";
+    const digits = isFinite ? realDigits(Math.abs(value), letter.toLowerCase(), precision) : special;
+    const text = pad(conversion, signOf(value < 0, flags), digits, isFinite);
+    return letter === "E" || letter === "G" ? text.toUpperCase() : text;
+  });
+}
+
+function formatString(format: string, value: string): string {
+  return fill(format, "s", (conversion) => pad(conversion, "", value.slice(0, conversion.precision), false));
+}
+
+function fill(format: string, letters: string, convert: (conversion: Conversion) => string): string {
+  const used: string[] = [];
+  const text = format.replace(CONVERSION, (whole, flags: string, width: string, precision?: string, letter = "") => {
+    if (whole === "%%") return "%";
+    if (used.push(letter) > 1 || letter === "") return "";
+    return convert({
+      flags,
+      width: Number(width),
+      precision: precision === undefined ? undefined : Number(precision),
+      letter,
+    });
+  });
+  const [letter] = used;
+  if (used.length === 1 && letter && letters.includes(letter)) return text;
+  throw new UserError({
+    code: "macro-argument",
+    problem: `"${excerpt(format)}" is not a valid format`,
+    cure: `use one conversion, such as %${letters[0]}`,
+  });
+}
+
+function signOf(isNegative: boolean, flags: string): string {
+  if (isNegative) return "-";
+  return flags.includes("+") ? "+" : flags.includes(" ") ? " " : "";
+}
+
+function pad({ flags, width }: Conversion, prefix: string, digits: string, allowsZeros: boolean): string {
+  if (flags.includes("-")) return (prefix + digits).padEnd(width);
+  if (flags.includes("0") && allowsZeros) return prefix + digits.padStart(width - prefix.length, "0");
+  return (prefix + digits).padStart(width);
+}
+
+function realDigits(value: number, letter: string, precision: number): string {
+  if (letter === "f") return fixed(value, precision);
+  if (letter === "e") return value.toExponential(precision).replace(/e([-+])(\d)$/, "e$10$2");
+  const decimals = Math.max(precision, 1) - 1;
+  const exponent = Number(value.toExponential(decimals).split("e")[1]);
+  const digits =
+    exponent < -4 || exponent > decimals
+      ? realDigits(value, "e", decimals)
+      : fixed(value, Math.min(MAX_DECIMALS, decimals - exponent));
+  return digits.replace(/(\.\d*?)0*(e|$)/, "$1$2").replace(/\.(e|$)/, "$1");
+}
+
+/** Unlike `toFixed`, C writes large numbers in full and rounds an exact half to the even digit. */
+function fixed(value: number, precision: number): string {
+  if (value >= 1e21) return BigInt(value) + (0).toFixed(precision).slice(1);
+  const exact = value.toFixed(MAX_DECIMALS);
+  const end = exact.indexOf(".") + 1 + precision;
+  const truncated = exact.slice(0, end).replace(/\.$/, "");
+  return /^50*$/.test(exact.slice(end)) && /[02468]$/.test(truncated) ? truncated : value.toFixed(precision);
 }

@@ -1,8 +1,17 @@
 /** What configuration files and submit files share: lines, conditions, includes and `$(...)` macros. */
 
-export { Expander, type MacroScope, namesIn, parseTemplate, type Template } from "./expander.ts";
-export { formatInteger, formatReal } from "./formats.ts";
-export { excerpt, located, MACRO_LIMITS } from "./mistakes.ts";
+export {
+  Expander,
+  excerpt,
+  formatInteger,
+  formatReal,
+  located,
+  MACRO_LIMITS,
+  type MacroScope,
+  namesIn,
+  parseTemplate,
+  type Template,
+} from "./expander.ts";
 export type { IncludeHost } from "./statements.ts";
 export {
   type Assignment,

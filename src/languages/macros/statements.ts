@@ -1,8 +1,7 @@
 import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { CONDOR_VERSION } from "../../base/version.ts";
 import { decodeUserText, plainSpaces } from "../text.ts";
-import type { Expander } from "./expander.ts";
-import { checkLength, excerpt, located, MACRO_LIMITS, pastLimit } from "./mistakes.ts";
+import { checkLength, type Expander, excerpt, located, MACRO_LIMITS, pastLimit } from "./expander.ts";
 
 export interface Assignment {
   readonly kind: "assignment";
@@ -27,7 +26,7 @@ export interface ReadingContext extends ConditionContext {
   readonly dialect: "config" | "submit";
   readonly host: IncludeHost;
   /** If given, it is told of each mistake, and reading goes on with the next line. */
-  onMistake?(complaint: ErrorInfo): void;
+  onMistake?(info: ErrorInfo): void;
 }
 
 interface Reading {

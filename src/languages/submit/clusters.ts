@@ -5,7 +5,7 @@ import { keyOf } from "../classad/cache.ts";
 import { type AdRecord, type Field, realField } from "../classad/index.ts";
 import type { Config } from "../config/index.ts";
 import { located } from "../macros/index.ts";
-import type { Batch, Description } from "./description.ts";
+import { type Batch, type Definition, type Description, PER_JOB_VARIABLES, Variables } from "./description.ts";
 import {
   expressionOf,
   type Job,
@@ -16,7 +16,6 @@ import {
   type Warnings,
 } from "./job.ts";
 import { hasOwnStep, stepsFor, UNDEFINED_FIELD } from "./steps/index.ts";
-import { type Definition, PER_JOB_VARIABLES, Variables } from "./variables.ts";
 
 export interface ClusterDraft {
   readonly id: number;
@@ -176,7 +175,7 @@ const ZERO_TIMES = [
 ];
 const SUBMITTED_BY_CONDOR_SUBMIT = 0;
 
-/** What every job starts with, before its commands are read. The queue adds the owner, whom it alone can vouch for. */
+/** What every job starts with, before its commands are read. The queue adds the owner, whom only it has authenticated. */
 function initialAttributes(
   { nowSeconds, config }: Submitter,
   submitFile: string | undefined,
@@ -202,7 +201,7 @@ function initialAttributes(
   };
 }
 
-/** A user cannot mend the site's mistake, so it does not stop the submission. */
+/** A user cannot fix the site's mistake, so it does not stop the submission. */
 function siteAttributes(config: Config, warnings: Warnings): [string, Field][] {
   const names = ["SYSTEM_SUBMIT_ATTRS", "SUBMIT_ATTRS", "SUBMIT_EXPRS"].flatMap((knob) => config.list(knob));
   return names.flatMap((listed): [string, Field][] => {
@@ -261,12 +260,12 @@ function unusedLines(description: Description, asked: ReadonlySet<string>): Erro
   const unused = [...defined].filter(
     ([key, { value }]) => value !== "" && !asked.has(key) && !WORKFLOW_VARIABLES.has(key),
   );
-  const complaints = unused.slice(0, MAX_REPORTED).map(([key, definition]) => complaintAbout(key, definition, asked));
+  const problems = unused.slice(0, MAX_REPORTED).map(([key, definition]) => complaintAbout(key, definition, asked));
   const others = unused.slice(MAX_REPORTED).map(([, { name }]) => name.slice(0, MAX_COMMAND));
-  if (others.length === 0) return complaints;
+  if (others.length === 0) return problems;
   const more = others.length > MAX_NAMED ? ` and ${others.length - MAX_NAMED} more` : "";
   const problem = `these are set but were not used either: ${others.slice(0, MAX_NAMED).join(", ")}${more}`;
-  return [...complaints, { code: "unused-line", problem }];
+  return [...problems, { code: "unused-line", problem }];
 }
 
 function complaintAbout(key: string, { name, at }: Definition, asked: ReadonlySet<string>): ErrorInfo {
@@ -403,8 +402,8 @@ export class Translator implements Job {
     this.#write(attribute, field);
   }
 
-  warn(complaint: ErrorInfo): void {
-    this.translation.warnings.add(complaint);
+  warn(info: ErrorInfo): void {
+    this.translation.warnings.add(info);
   }
 
   #write(attribute: string, field: Field): void {

@@ -1,7 +1,10 @@
+/** Reads a submit description into batches, one for each queue statement, each with the macros that are in force there. */
 import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
+import { keyOf } from "../classad/cache.ts";
 import type { Config } from "../config/index.ts";
 import {
   type Assignment,
+  Expander,
   excerpt,
   type IncludeHost,
   located,
@@ -10,11 +13,142 @@ import {
   type Source,
   type Statement,
 } from "../macros/index.ts";
-import { doubtAboutEncoding, plainSpaces, straightQuotes } from "../text.ts";
-import { type Submitter, Warnings } from "./job.ts";
+import { encodingWarning, plainSpaces, straightQuotes } from "../text.ts";
+import { type Setting, type Submitter, Warnings } from "./job.ts";
 import { readItems, sliceRange } from "./queue-items.ts";
 import { parseQueueStatement } from "./queue-statement.ts";
-import { type Definition, Variables } from "./variables.ts";
+
+export interface Definition {
+  /** As spelled, except that `+Name` is `MY.Name`. */
+  readonly name: string;
+  /** Unexpanded. */
+  readonly value: string;
+  readonly at: SourcePosition;
+}
+
+/** Which job is being described. */
+export interface JobPlace {
+  readonly proc: number;
+  readonly step: number;
+  readonly row: number;
+  /** One for each variable of the queue statement. */
+  readonly values: readonly string[];
+}
+
+/** No macro can have this name. It is reported as read when a random number is drawn. */
+const RANDOM = "$random";
+
+/** What may differ from job to job, besides the variables of the queue statement. */
+export const PER_JOB_VARIABLES = ["process", "procid", "step", "row", "itemindex", RANDOM];
+
+const CONFIG_VARIABLES = new Set(["arch", "opsys", "opsysver", "opsysandver", "opsysmajorver", "spool"]);
+
+/** The macros of a description at one queue statement, with those that the statement sets for each job. */
+export class Variables {
+  readonly macros: Expander;
+  /** The lower-case names that anything has asked for, whether or not they were defined. */
+  readonly asked: Set<string>;
+  /** Is told of each lower-case name that is asked for. */
+  onRead: ((key: string) => void) | undefined;
+  cluster = 1;
+  place: JobPlace = { proc: 0, step: 0, row: 0, values: [] };
+  readonly #definitions = new Map<string, Definition>();
+  #items = new Map<string, Definition & { readonly index: number }>();
+
+  constructor(
+    private readonly submitter: Submitter,
+    private readonly submitFile: string | undefined,
+    asked: Iterable<string> = [],
+  ) {
+    this.asked = new Set(asked);
+    this.macros = new Expander({
+      lookup: (key) => this.#lookup(key),
+      environment: (name) => (Object.hasOwn(submitter.environment, name) ? submitter.environment[name] : undefined),
+      random: () => {
+        this.onRead?.(RANDOM);
+        return submitter.random();
+      },
+      workingDirectory: submitter.folder,
+    });
+  }
+
+  define(definition: Definition): void {
+    this.#definitions.set(keyOf(definition.name), definition);
+  }
+
+  /** Hides the definitions of these names behind `place.values`, until the next call. */
+  bindItems(names: readonly string[], at: SourcePosition): void {
+    this.#items = new Map(names.map((name, index) => [keyOf(name), { name, value: "", at, index }]));
+  }
+
+  definitionOf(name: string): Definition | undefined {
+    const key = keyOf(name);
+    return this.#items.get(key) ?? this.#definitions.get(key);
+  }
+
+  names(): string[] {
+    return Array.from(new Map([...this.#definitions, ...this.#items]).values(), ({ name }) => name);
+  }
+
+  setting(name: string): Setting | undefined {
+    const key = keyOf(name);
+    const definition = this.#items.get(key) ?? this.#definitions.get(key);
+    if (!definition) {
+      if (this.onRead) this.#note(key);
+      return undefined;
+    }
+    const text = this.macros.macro(key, definition.at)?.trim();
+    return text ? { name: definition.name, text, at: definition.at } : undefined;
+  }
+
+  #lookup(key: string): string | undefined {
+    this.#note(key);
+    const item = this.#items.get(key);
+    if (item) return this.place.values[item.index] ?? "";
+    if (key === "process" || key === "procid") return `${this.place.proc}`;
+    if (key === "cluster" || key === "clusterid") return `${this.cluster}`;
+    return this.#definitions.get(key)?.value ?? this.#automatic(key);
+  }
+
+  #automatic(key: string): string | undefined {
+    switch (key) {
+      case "step":
+        return `${this.place.step}`;
+      case "row":
+      case "itemindex":
+        return `${this.place.row}`;
+      case "jobid":
+        return "$(ClusterId).$(ProcId)";
+      case "joblistid":
+        return "$(ClusterId)";
+      case "node":
+        return /^parallel$/i.test(this.setting("universe")?.text ?? "") ? "#pArAlLeLnOdE#" : undefined;
+      case "submit_file":
+        return this.submitFile;
+      case "islinux":
+        return "1";
+      case "iswindows":
+        return "0";
+      default:
+        return CONFIG_VARIABLES.has(key)
+          ? this.submitter.config.get(key)
+          : timeVariable(key, this.submitter.nowSeconds);
+    }
+  }
+
+  #note(key: string): void {
+    this.asked.add(key);
+    this.onRead?.(key);
+  }
+}
+
+function timeVariable(key: string, nowSeconds: number): string | undefined {
+  if (key === "submit_time") return `${nowSeconds}`;
+  const now = new Date(nowSeconds * 1000);
+  if (key === "year") return `${now.getFullYear()}`;
+  if (key === "month") return `${now.getMonth() + 1}`.padStart(2, "0");
+  return key === "day" ? `${now.getDate()}`.padStart(2, "0") : undefined;
+}
 
 export interface DescriptionText {
   readonly source: Source;
@@ -79,7 +213,7 @@ class DescriptionReader {
 
   read(): Description {
     const { source, submitFile, prepended = [], queue } = this.text;
-    this.#warnings.add(doubtAboutEncoding(source.text, source.file));
+    this.#warnings.add(encodingWarning(source.text, source.file));
     this.#readLines(prepended);
     this.#readSource(source, 0);
     if (queue !== undefined && this.#queueCount > 0) {
@@ -102,7 +236,7 @@ class DescriptionReader {
   /** Only the description itself, at depth 0, may queue jobs. */
   #readSource({ file, text }: Source, depth: number): void {
     const context = { dialect: "submit", macros: this.#variables.macros, host: this.host } as const;
-    for (const statement of readStatements({ file, text: mendPastedText(text) }, context)) {
+    for (const statement of readStatements({ file, text: normalizePastedText(text) }, context)) {
       try {
         if (statement.kind === "queue" && (depth > 0 || statement.at.file !== file)) throw misplacedQueue();
         this.#take(statement, depth);
@@ -135,7 +269,7 @@ class DescriptionReader {
       const [problem, cure] = [`"${assignment.name} ${stray}" is not a valid name`, "join its words with _"];
       throw new UserError({ code: "syntax", problem, cure });
     }
-    this.#warnings.add(doubtAbout(assignment));
+    this.#warnings.add(typographyWarning(assignment));
     const name = assignment.name.replace(/^\+/, "MY.");
     const value = this.#variables.macros.resolveSelf(assignment.value, (key) => key === name.toLowerCase());
     this.#variables.define({ name, value, at });
@@ -214,7 +348,7 @@ const WORD_LISTS = /^(arguments|args|environment|env)$/i;
  * Undoes what a word processor or web page did to a description, where that is certain: on lines whose own syntax has
  * odd spaces, and in values that open with a curly quote. Elsewhere such characters may be part of a name or argument.
  */
-function mendPastedText(text: string): string {
+function normalizePastedText(text: string): string {
   return text.replace(/^.*[\u00a0\u1680-\uffff].*$/gm, (line) => {
     const head = HEAD_OF_LINE.exec(line)?.[0];
     if (head === undefined) return line;
@@ -224,7 +358,7 @@ function mendPastedText(text: string): string {
 }
 
 /** Names the characters that were left alone but look as if they separated or grouped words. */
-function doubtAbout({ name, value, at }: Assignment): ErrorInfo | undefined {
+function typographyWarning({ name, value, at }: Assignment): ErrorInfo | undefined {
   if (!WORD_LISTS.test(name)) return undefined;
   const culprit = value.includes("\u00a0") ? "a non-breaking space" : /[\u2018\u201c]/.test(value) && "curly quotes";
   if (!culprit) return undefined;

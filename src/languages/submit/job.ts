@@ -56,7 +56,7 @@ export interface Job {
   set(attribute: string, field: Field | undefined): void;
   /** Sets an attribute that the user gave directly. */
   force(attribute: string, field: Field): void;
-  warn(complaint: ErrorInfo): void;
+  warn(info: ErrorInfo): void;
 }
 
 /**
@@ -166,10 +166,10 @@ export function commentAdvice({ text }: Pick<Setting, "text">): string | undefin
 export class Warnings {
   readonly #byCause = new Map<string, ErrorInfo>();
 
-  add(complaint: ErrorInfo | undefined): void {
-    if (!complaint) return;
-    const cause = `${complaint.code} ${complaint.at?.file}:${complaint.at?.line}`;
-    if (!this.#byCause.has(cause)) this.#byCause.set(cause, complaint);
+  add(info: ErrorInfo | undefined): void {
+    if (!info) return;
+    const cause = `${info.code} ${info.at?.file}:${info.at?.line}`;
+    if (!this.#byCause.has(cause)) this.#byCause.set(cause, info);
   }
 
   list(): ErrorInfo[] {
@@ -179,7 +179,7 @@ export class Warnings {
 
 type Scope = "my" | "target" | "bare";
 
-/** Curly quotes and odd spaces mean nothing in an expression, so to mend them is no guess. */
+/** Curly quotes and odd spaces mean nothing in an expression, so they can safely be replaced. */
 function parseUserExpr(text: string): Expr {
   return parseExpr(plainExpression(text));
 }

@@ -1,6 +1,6 @@
 import { type SourcePosition, UserError } from "../../base/errors.ts";
 import { excerpt, type IncludeHost, type Line, type LineReader } from "../macros/index.ts";
-import { decodeKeepingBytes, doubtAboutEncoding } from "../text.ts";
+import { decodeKeepingBytes, encodingWarning } from "../text.ts";
 import { type SubmitFiles, type Submitter, type Warnings, wordList } from "./job.ts";
 import { fullPath, withoutMatchMacros } from "./paths.ts";
 import { badQueue, type ItemClause, type Slice } from "./queue-statement.ts";
@@ -129,7 +129,7 @@ function textFrom(source: string, { host, warnings }: ItemContext): string {
     throw new UserError({ code: "missing-items", problem: `the item file ${source} does not exist`, cure });
   }
   const text = decodeKeepingBytes(bytes, source);
-  warnings.add(doubtAboutEncoding(text, source));
+  warnings.add(encodingWarning(text, source));
   return text;
 }
 

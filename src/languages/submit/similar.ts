@@ -8,10 +8,9 @@ import {
   Translator,
   translationOf,
 } from "./clusters.ts";
-import type { Batch, Description } from "./description.ts";
+import type { Batch, Definition, Description } from "./description.ts";
 import type { SubmitOptions, Submitter } from "./job.ts";
 import { stepsFor } from "./steps/index.ts";
-import type { Definition } from "./variables.ts";
 
 /** The first of its kind. */
 interface Model {

@@ -83,7 +83,7 @@ export class StoreHost {
     process.on("SIGCONT", check);
   }
 
-  /** Ends this process at once if another host has taken over while this one stood still. */
+  /** Ends this process at once if another host has taken over while this one was frozen. */
   requireStillOwn(log: Log): void {
     const rival = this.touch();
     if (!rival) return;

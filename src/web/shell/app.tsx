@@ -12,9 +12,9 @@ import { PoolPage } from "../pool/pool-page.tsx";
 import { SharesPage } from "../shares/shares-page.tsx";
 import { Page } from "../ui/layout.tsx";
 import { Loaded, Toast } from "../ui/outcomes.tsx";
-import { Authenticator, Porch } from "./gate.tsx";
 import { Masthead } from "./masthead.tsx";
 import { type Route, useRoute } from "./routes.ts";
+import { SignIn, SignInFrame } from "./sign-in.tsx";
 
 function pageOf({ section, name }: Route): ReactNode {
   switch (section) {
@@ -84,9 +84,9 @@ function SignedIn(): ReactNode {
   const caller = useReading<Caller>("/me", { everyMs: 60_000 });
   if (!caller.data) {
     return (
-      <Porch>
+      <SignInFrame>
         <Loaded reading={caller}>{() => null}</Loaded>
-      </Porch>
+      </SignInFrame>
     );
   }
   return (
@@ -98,5 +98,5 @@ function SignedIn(): ReactNode {
 
 export function App(): ReactNode {
   const current = useStore(session);
-  return current.token === undefined ? <Authenticator absence={current.absence} /> : <SignedIn key={current.token} />;
+  return current.token === undefined ? <SignIn absence={current.absence} /> : <SignedIn key={current.token} />;
 }

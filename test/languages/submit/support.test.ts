@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
 import { printExpr } from "../../../src/languages/classad/index.ts";
+import { Variables } from "../../../src/languages/submit/description.ts";
 import { gapsIn } from "../../../src/languages/submit/index.ts";
-import { Variables } from "../../../src/languages/submit/variables.ts";
 import { submit } from "./fixture.ts";
 
 const run = (lines: string) => submit(`${lines}\nqueue`, { purpose: "run", fileChecks: "skip" });

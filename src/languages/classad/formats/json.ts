@@ -1,7 +1,5 @@
-import { type Entry, type Expr, literal, recordOf } from "../expr.ts";
-import { parseInteger, parseNested } from "../parser.ts";
-import { printExpr } from "../printer.ts";
-import { formatShortReal, isInteger, Real } from "../scalar.ts";
+import { type Entry, type Expr, formatShortReal, isInteger, literal, Real, recordOf } from "../expr.ts";
+import { parseInteger, parseNested, printExpr } from "../syntax.ts";
 import { type AdReader, Scanner } from "./reader.ts";
 
 const BLANKS = /\s*/y;

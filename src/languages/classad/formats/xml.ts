@@ -1,7 +1,16 @@
-import { type Entry, type Expr, literal, recordOf } from "../expr.ts";
-import { parseInteger, parseNested, unescapeText } from "../parser.ts";
-import { escapeText, printExpr } from "../printer.ts";
-import { AbsoluteTime, ERROR, parseRealPrefix, Real, RelativeTime, type Scalar } from "../scalar.ts";
+import {
+  AbsoluteTime,
+  type Entry,
+  ERROR,
+  type Expr,
+  literal,
+  parseRealPrefix,
+  Real,
+  RelativeTime,
+  recordOf,
+  type Scalar,
+} from "../expr.ts";
+import { escapeText, parseInteger, parseNested, printExpr, unescapeText } from "../syntax.ts";
 import { formatAbsoluteTime, formatRelativeTime, parseAbsoluteTime, parseRelativeTime } from "../time.ts";
 import { type AdReader, Scanner } from "./reader.ts";
 

@@ -1,19 +1,20 @@
 import { lowerAscii } from "../bytes.ts";
-import { type Expr, literal } from "../expr.ts";
-import { truthOf } from "../operators.ts";
-import { printExpr } from "../printer.ts";
-import { type Code, type Datum, List, type Program, Scope, spendOnPrinting, spendOnText } from "../runtime.ts";
 import {
   AbsoluteTime,
   ERROR,
+  type Expr,
   isInteger,
+  literal,
   parseRealPrefix,
   Real,
   RelativeTime,
   toBoolean,
   toNumber,
   truncate,
-} from "../scalar.ts";
+} from "../expr.ts";
+import { truthOf } from "../operators.ts";
+import { type Code, type Datum, List, type Program, Scope, spendOnPrinting, spendOnText } from "../runtime.ts";
+import { printExpr } from "../syntax.ts";
 import { formatAbsoluteTime, formatRelativeTime } from "../time.ts";
 
 /** A call with fewer arguments than `least`, or more than `most`, is an error. */

@@ -1,10 +1,8 @@
 import { UserError } from "../../../base/errors.ts";
 import { isExpr } from "../attributes.ts";
 import { keyOf, TextCache } from "../cache.ts";
-import { childrenOf, type Expr, literal } from "../expr.ts";
+import { childrenOf, ERROR, type Expr, isInteger, isTrue, literal, Real, toNumber, truncate } from "../expr.ts";
 import { BINARY, isComposite, type Operation } from "../operators.ts";
-import { parseNested } from "../parser.ts";
-import { printExpr } from "../printer.ts";
 import {
   type Code,
   ComputedList,
@@ -17,7 +15,7 @@ import {
   spend,
   spendOnPrinting,
 } from "../runtime.ts";
-import { ERROR, isInteger, isTrue, Real, toNumber, truncate } from "../scalar.ts";
+import { parseNested, printExpr } from "../syntax.ts";
 import {
   type Builtin,
   type Builtins,

@@ -1,7 +1,7 @@
 import { hasOpenQuote, joinQuotedWords, splitQuotedWords } from "../../submit/quoting.ts";
 import { compareIgnoringCase } from "../bytes.ts";
+import { ERROR } from "../expr.ts";
 import { type Datum, type Scope, spend } from "../runtime.ts";
-import { ERROR } from "../scalar.ts";
 import { allStrings, type Builtins, eager, MANY, strict } from "./builtin.ts";
 import { splitList } from "./strings.ts";
 

@@ -1,9 +1,9 @@
 import { compareIgnoringCase, fromBytes, isAscii, lowerAscii, toBytes, upperAscii } from "../bytes.ts";
 import { TextCache } from "../cache.ts";
+import { ERROR, isInteger, parseRealPrefix, Real, truncate } from "../expr.ts";
 import { compilePattern, type Pattern } from "../patterns/pattern.ts";
 import type { Captures } from "../patterns/tree.ts";
 import { ComputedList, type Datum, List, Scope, spend, spendOnText } from "../runtime.ts";
-import { ERROR, isInteger, parseRealPrefix, Real, truncate } from "../scalar.ts";
 import {
   allStrings,
   type Builtin,

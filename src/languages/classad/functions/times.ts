@@ -1,5 +1,5 @@
+import { AbsoluteTime, ERROR, isInteger, Real, RelativeTime, toNumber } from "../expr.ts";
 import { type Datum, type Scope, spend } from "../runtime.ts";
-import { AbsoluteTime, ERROR, isInteger, Real, RelativeTime, toNumber } from "../scalar.ts";
 import {
   formatOffset,
   localOffsetSeconds,

@@ -16,7 +16,7 @@ const MAX_LOOKBEHIND_SPREAD = 255;
 export type Instruction =
   | { op: "byte"; set: ByteSet; next: Instruction }
   /** As many bytes of the set as there are, giving them back one by one. */
-  | { op: "span"; set: ByteSet; least: number; most: number; next: Instruction }
+  | { op: "span"; set: ByteSet; min: number; max: number; next: Instruction }
   | { op: "fork"; next: Instruction; otherwise: Instruction }
   | { op: "note"; register: number; next: Instruction }
   | { op: "close"; group: number; startRegister: number; next: Instruction }
@@ -109,25 +109,25 @@ class Assembler implements Assembly {
     return number !== undefined && number <= this.tree.groupCount ? number : refusePattern();
   }
 
-  private repeat({ body, least, most, greedy }: PatternNode & { kind: "repeat" }, next: Instruction): Instruction {
-    if (body.kind === "byte" && (greedy || least === most)) return { op: "span", set: body.set, least, most, next };
+  private repeat({ body, min, max, greedy }: PatternNode & { kind: "repeat" }, next: Instruction): Instruction {
+    if (body.kind === "byte" && (greedy || min === max)) return { op: "span", set: body.set, min, max, next };
     const fork = (more: Instruction): Instruction =>
       greedy ? { op: "fork", next: more, otherwise: next } : { op: "fork", next, otherwise: more };
     let entry = next;
-    let required = least;
-    if (most === Number.POSITIVE_INFINITY) {
+    let required = min;
+    if (max === Number.POSITIVE_INFINITY) {
       const register = this.registerCount++;
       const roundEnd: Instruction = { op: "progress", register, next, otherwise: next };
       const round: Instruction = { op: "note", register, next: this.emit(body, roundEnd) };
       roundEnd.next = fork(round);
-      entry = least > 0 ? round : roundEnd.next;
+      entry = min > 0 ? round : roundEnd.next;
       required--;
     } else {
-      for (let optional = least; optional < most; optional++) entry = fork(this.emit(body, entry));
+      for (let optional = min; optional < max; optional++) entry = fork(this.emit(body, entry));
     }
     for (; required > 0; required--) entry = this.emit(body, entry);
     // A group that is never passed through may still be called.
-    if (most === 0) this.emit(body, FAIL);
+    if (max === 0) this.emit(body, FAIL);
     return entry;
   }
 
@@ -138,13 +138,13 @@ class Assembler implements Assembly {
 
   /** Steps back by each width that `body` can have, and accepts a match that ends where it set out. */
   private behind(body: PatternNode): Instruction {
-    const [least, most] = widthsOf(body);
-    if (most > least + MAX_LOOKBEHIND_SPREAD) refusePattern();
+    const [min, max] = widthsOf(body);
+    if (max > min + MAX_LOOKBEHIND_SPREAD) refusePattern();
     const register = this.registerCount++;
     const next = this.emit(body, { op: "progress", register, next: FAIL, otherwise: ACCEPT });
     const steps = Array.from(
-      { length: most - least + 1 },
-      (_, extra): Instruction => ({ op: "back", length: least + extra, next }),
+      { length: max - min + 1 },
+      (_, extra): Instruction => ({ op: "back", length: min + extra, next }),
     );
     this.size += steps.length;
     return { op: "note", register, next: anyOf(steps) };
@@ -156,7 +156,7 @@ function anyOf(options: Instruction[]): Instruction {
   return options.reduce((otherwise, next) => ({ op: "fork", next, otherwise }));
 }
 
-function widthsOf(node: PatternNode): [least: number, most: number] {
+function widthsOf(node: PatternNode): [min: number, max: number] {
   switch (node.kind) {
     case "byte":
       return [1, 1];
@@ -165,8 +165,8 @@ function widthsOf(node: PatternNode): [least: number, most: number] {
     case "choice":
       return node.options.map(widthsOf).reduce(([a, b], [c, d]) => [Math.min(a, c), Math.max(b, d)]);
     case "repeat": {
-      const [least, most] = widthsOf(node.body);
-      return most * node.most > MAX_LOOKBEHIND_WIDTH ? refusePattern() : [least * node.least, most * node.most || 0];
+      const [min, max] = widthsOf(node.body);
+      return max * node.max > MAX_LOOKBEHIND_WIDTH ? refusePattern() : [min * node.min, max * node.max || 0];
     }
     case "group":
     case "atomic":

@@ -91,7 +91,7 @@ export class Backtracker {
           if (at === subject.length || !step.set[subject.charCodeAt(at++)]) return undefined;
           break;
         case "span": {
-          const lowest = at + step.least;
+          const lowest = at + step.min;
           at = this.endOfSpan(step, at, visited);
           if (at < lowest) return undefined;
           if (at > lowest) threads.push({ instruction: step.next, at: at - 1, lowest, registers, call });
@@ -163,13 +163,13 @@ export class Backtracker {
   /** An unbounded span stops short of where it has been before, since all from there on has been tried. */
   private endOfSpan(span: Instruction & { op: "span" }, start: number, visited?: Visited): number {
     const { subject } = this;
-    const limit = Math.min(subject.length, start + span.most);
-    const memo = span.most === Number.POSITIVE_INFINITY ? visited : undefined;
-    const unchecked = memo ? Math.min(limit, start + span.least) : limit;
+    const limit = Math.min(subject.length, start + span.max);
+    const memo = span.max === Number.POSITIVE_INFINITY ? visited : undefined;
+    const unchecked = memo ? Math.min(limit, start + span.min) : limit;
     let at = start;
     while (at < unchecked && span.set[subject.charCodeAt(at)]) at++;
     this.steps -= (at - start) / BYTES_PER_STEP;
-    if (!memo || at < start + span.least) return at;
+    if (!memo || at < start + span.min) return at;
     while (this.steps >= 0 && this.isNew(memo, span, at)) {
       if (at === limit || !span.set[subject.charCodeAt(at)]) return at;
       at++;

@@ -107,13 +107,13 @@ class PatternParser extends CharacterReader {
     const found = this.isQuoting ? null : this.take(QUANTIFIER);
     if (!found) return body;
     const [, sign, from, comma, to] = found;
-    const least = sign ? Number(sign === "+") : Number(from);
-    const most = sign === "?" ? 1 : sign || to === "" ? UNBOUNDED : comma ? Number(to) : least;
-    if (most < least || Math.max(least, Number(to ?? 0)) > MAX_COUNT) refusePattern();
+    const min = sign ? Number(sign === "+") : Number(from);
+    const max = sign === "?" ? 1 : sign || to === "" ? UNBOUNDED : comma ? Number(to) : min;
+    if (max < min || Math.max(min, Number(to ?? 0)) > MAX_COUNT) refusePattern();
     this.skipIgnored();
     const manner = this.isQuoting ? undefined : this.take(/[+?]/y)?.[0];
-    if (manner === "+") return { kind: "atomic", body: { kind: "repeat", body, least, most, greedy: true } };
-    return { kind: "repeat", body, least, most, greedy: (manner === "?") === this.has("U") };
+    if (manner === "+") return { kind: "atomic", body: { kind: "repeat", body, min, max, greedy: true } };
+    return { kind: "repeat", body, min, max, greedy: (manner === "?") === this.has("U") };
   }
 
   private atom(): PatternNode {

@@ -13,7 +13,7 @@ export type PatternNode =
   | { kind: "byte"; set: ByteSet }
   | { kind: "sequence"; parts: PatternNode[] }
   | { kind: "choice"; options: PatternNode[] }
-  | { kind: "repeat"; body: PatternNode; least: number; most: number; greedy: boolean }
+  | { kind: "repeat"; body: PatternNode; min: number; max: number; greedy: boolean }
   | { kind: "group"; number: number; body: PatternNode }
   | { kind: "atomic"; body: PatternNode }
   | { kind: "anchor"; anchor: Anchor }

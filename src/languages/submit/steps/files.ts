@@ -173,14 +173,14 @@ function wantsChecks(job: Job): boolean {
   return !(skip && booleanOf(skip)) && job.options.purpose === "run" && job.options.fileChecks !== "skip";
 }
 
-function fileComplaint(job: Job, command: string, problem: string, cure: string): ErrorInfo {
+function fileProblem(job: Job, command: string, problem: string, cure: string): ErrorInfo {
   return { code: "job-file", problem, cure, at: job.positionOf(command) };
 }
 
 /** For the findings that HTCondor also refuses, where a site has turned its checks on. */
-function warnOrRefuse(job: Job, complaint: ErrorInfo): void {
-  if (job.options.fileChecks !== "refuse") return job.warn(complaint);
-  throw new UserError({ ...complaint, cure: `${complaint.cure}; to submit anyway, set skip_filechecks = true` });
+function warnOrRefuse(job: Job, info: ErrorInfo): void {
+  if (job.options.fileChecks !== "refuse") return job.warn(info);
+  throw new UserError({ ...info, cure: `${info.cure}; to submit anyway, set skip_filechecks = true` });
 }
 
 function checkProgram(job: Job): void {
@@ -189,12 +189,12 @@ function checkProgram(job: Job): void {
   if (job.get("TransferExecutable") === false || files.kindOf(path) !== "file") return;
   if (job.get("ShouldTransferFiles") !== "YES" && !files.allows(path, "run")) {
     const problem = `${path} is not executable, so it cannot be run in place on a shared file system`;
-    job.warn(fileComplaint(job, "executable", problem, `run chmod +x ${path}`));
+    job.warn(fileProblem(job, "executable", problem, `run chmod +x ${path}`));
   }
   if (files.head(path).startsWith("\xEF\xBB\xBF#!")) {
     const problem = `${path} starts with a byte order mark, which hides its #! line from Linux`;
     const cure = "save it as UTF-8 without a byte order mark, or run dos2unix on it";
-    job.warn({ ...fileComplaint(job, "executable", problem, cure), code: "marked-script" });
+    job.warn({ ...fileProblem(job, "executable", problem, cure), code: "marked-script" });
   }
 }
 
@@ -216,7 +216,7 @@ function checkReadable(job: Job, command: string, name: string): void {
   if (!isKnownNow(name) || files.allows(path, "read")) return;
   const cause = files.kindOf(path) ? "you may not read it" : "it does not exist";
   const cure = listAdvice(name) ?? "correct the name, or provide the file before the job starts";
-  warnOrRefuse(job, fileComplaint(job, command, `cannot use ${path} as input: ${cause}`, cure));
+  warnOrRefuse(job, fileProblem(job, command, `cannot use ${path} as input: ${cause}`, cure));
 }
 
 function listAdvice(name: string): string | undefined {
@@ -238,7 +238,7 @@ function checkStream(job: Job, command: string, attribute: string, transferAttri
   if (isTransferred || job.submitter.files.kindOf(folderOf(path)) === "folder") return;
   const problem = `the folder ${folderOf(path)} does not exist, so the job cannot start${canTransfer ? " on a shared file system" : ""}`;
   const cure = canTransfer ? "create it, or set should_transfer_files = YES" : "create it";
-  warnOrRefuse(job, fileComplaint(job, command, problem, cure));
+  warnOrRefuse(job, fileProblem(job, command, problem, cure));
 }
 
 function checkLog(job: Job): void {
@@ -249,7 +249,7 @@ function checkLog(job: Job): void {
 function checkWritable(job: Job, command: string, path: string): void {
   const obstacle = obstacleToWriting(job, path);
   if (obstacle === undefined) return;
-  warnOrRefuse(job, fileComplaint(job, command, `cannot write ${path}: ${obstacle}`, "choose another file"));
+  warnOrRefuse(job, fileProblem(job, command, `cannot write ${path}: ${obstacle}`, "choose another file"));
 }
 
 function obstacleToWriting(job: Job, path: string): string | undefined {
@@ -277,7 +277,7 @@ function checkInputNames(job: Job): void {
     if ([rival, path].every((source) => job.submitter.files.kindOf(source) === "folder")) continue;
     const problem = `${rival} and ${path} would both arrive as ${baseName(path)}, so a transfer will hold the job`;
     const cure = "rename one, or set preserve_relative_paths = true";
-    job.warn({ ...fileComplaint(job, "transfer_input_files", problem, cure), code: "same-name-inputs" });
+    job.warn({ ...fileProblem(job, "transfer_input_files", problem, cure), code: "same-name-inputs" });
   }
 }
 

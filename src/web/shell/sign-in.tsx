@@ -45,26 +45,26 @@ function TokenForm(): ReactNode {
 }
 
 /** The frame of all that is shown before the caller is known. */
-export function Porch({ children }: { children: ReactNode }): ReactNode {
+export function SignInFrame({ children }: { children: ReactNode }): ReactNode {
   return (
-    <main className="gate stack">
+    <main className="sign-in stack">
       <Brand />
       {children}
     </main>
   );
 }
 
-export function Authenticator({ absence }: { absence: Absence }): ReactNode {
+export function SignIn({ absence }: { absence: Absence }): ReactNode {
   if (absence === "signingIn") {
     return (
-      <Porch>
+      <SignInFrame>
         <Loading />
-      </Porch>
+      </SignInFrame>
     );
   }
   const [title, text] = WORDS[absence];
   return (
-    <Porch>
+    <SignInFrame>
       <title>{`${title} · Kuntur`}</title>
       <div className="panel stack">
         <h1>{title}</h1>
@@ -72,6 +72,6 @@ export function Authenticator({ absence }: { absence: Absence }): ReactNode {
         <pre>kuntur console</pre>
         <TokenForm />
       </div>
-    </Porch>
+    </SignInFrame>
   );
 }
