@@ -1,4 +1,4 @@
-import { accepts, judge } from "../core/matching/eligibility.ts";
+import { judge, judgeAd } from "../core/matching/eligibility.ts";
 import { Machine } from "../core/slots/machine.ts";
 import type { Slot, SlotOffer } from "../core/slots/slot.ts";
 import { type ClassAd, type Environment, fromField, referencesOf } from "../languages/classad/index.ts";
@@ -26,7 +26,7 @@ export function attributesRead(offers: readonly SlotOffer[]): string[] {
   return [...new Set(["requirements", ...names.map((name) => name.toLowerCase())])];
 }
 
-/** Packs waiting jobs into imaginary pilots, with the code that matches them with real ones. */
+/** Packs waiting jobs into model pilots, with the code that matches them with real ones. */
 export class Packing {
   private readonly pilots: Machine[] = [];
   private readonly empty: Machine;
@@ -55,7 +55,7 @@ export class Packing {
   add(job: ClassAd, count: number): void {
     const { env, counts } = this;
     if (!this.slotFor(job, this.empty)) counts.misfits += count;
-    else if (this.openSlots.some((slot) => accepts(job, slot, env) && accepts(slot, job, env)))
+    else if (this.openSlots.some((slot) => !judgeAd(job, slot, env)))
       counts.heldBack += count;
     else this.place(job, count);
   }
@@ -72,7 +72,7 @@ export class Packing {
   }
 
   private slotFor(job: ClassAd, pilot: Machine): Slot | undefined {
-    return pilot.slots.find((slot) => slot.hasRoom && judge(job, slot, {}, this.env).kind === "fits");
+    return pilot.slots.find((slot) => judge(job, slot, {}, this.env).kind === "fits");
   }
 
   private newPilot(): Machine {

@@ -5,6 +5,7 @@ import {
   type Environment,
   type Expr,
   formulaOf,
+  fromField,
   inputFrom,
   numberAgainst,
   referencesOf,
@@ -12,9 +13,14 @@ import {
 } from "../../languages/classad/index.ts";
 import { closureOf } from "../closure.ts";
 import type { Job } from "../queue/job.ts";
-import type { Slot } from "../slots/slot.ts";
+import type { Slot, SlotOffer } from "../slots/slot.ts";
 import { compareRanks, type MatchPolicy, type Rank } from "./eligibility.ts";
-import type { SubmitterQueue } from "./idle-queue.ts";
+
+/** What an autocluster sees of one submitter's queue of its jobs. */
+interface Members {
+  readonly submitter: { readonly name: string };
+  readonly tickets: { readonly first: { readonly job: Job } | undefined; readonly all: readonly { readonly job: Job }[] };
+}
 
 export interface Examiner {
   readonly vacancies: Vacancies;
@@ -37,7 +43,7 @@ const RANKS_BETWEEN_LOOKS = 16;
  * closely than it takes to rule it out: first its size, then its rank, and only then the requirements.
  */
 export class Autocluster {
-  readonly submitterQueues = new Set<SubmitterQueue>();
+  readonly submitterQueues = new Set<Members>();
   private shortlist = new Shortlist(FIRST_LENGTH);
   private readonly need: Size;
   private seenSerial = 0;
@@ -68,9 +74,13 @@ export class Autocluster {
   }
 
   /** Those of the shortlist that would take the jobs, best first. */
-  *slots(examiner: Examiner): Generator<Slot> {
-    for (const candidate of this.shortlist.inOrder())
-      if (this.confirms(examiner, candidate)) yield candidate.vacancy.slot;
+  *candidates(examiner: Examiner): Generator<Candidate> {
+    for (const candidate of this.shortlist.inOrder()) if (this.confirms(examiner, candidate)) yield candidate;
+  }
+
+  /** Its dynamic slot would refuse the jobs. That holds until the slot changes. */
+  ruleOut(candidate: Candidate): void {
+    this.shortlist.remove(candidate);
   }
 
   /** Begins again with a longer shortlist. False if the present one has left nothing out. */
@@ -212,10 +222,17 @@ export class Signatures {
   private uniqueKeys = 0;
 
   /** Takes note of what a slot's side reads of jobs. True if that is news, which outdates all signatures. */
-  learn(slot: ClassAd, exprs: Iterable<Expr>, resources: Iterable<string>): boolean {
+  learn(slot: ClassAd, exprs: Iterable<Expr>, { resources, rounding }: SlotOffer): boolean {
     const before = this.roots.size + Number(this.slotsAreOpaque);
-    for (const resource of resources)
+    for (const resource in resources)
       this.roots.add(`request${resource.toLowerCase()}`).add(`require${resource.toLowerCase()}`);
+    // Rounding is evaluated in the job, and decides the size of the dynamic slot.
+    for (const field of Object.values(rounding)) {
+      const { my, target, bare, opaque } = referencesOf(fromField(field));
+      this.noteSlotNames([...target, ...bare], opaque);
+      for (const name of [...my, ...bare]) this.roots.add(name);
+      this.slotsAreOpaque ||= opaque;
+    }
     for (const expr of exprs) {
       const { my, target, bare, opaque } = referencesOf(expr);
       this.noteSlotNames([...my, ...bare], opaque);

@@ -11,8 +11,7 @@ import {
   withoutParentheses,
 } from "../../languages/classad/index.ts";
 import { maskUrls, publicAd } from "../queue/secrets.ts";
-
-export type Side = "job" | "slot";
+import type { Side } from "./eligibility.ts";
 
 export interface UnmetClause {
   readonly side: Side;

@@ -1,14 +1,16 @@
-import { nearestName } from "../../base/names.ts";
-import {
-  type ClassAd,
-  type Environment,
-  type Expr,
-  evaluate,
-  isTrue,
-  toNumber,
-} from "../../languages/classad/index.ts";
+// Whether a job can run in a slot. This is the only copy of that rule: whatever starts jobs, makes room for them or
+// reports on them calls it. It tests the negotiator's partition, the resources, the cap, the job's Requirements, the
+// slot's, and last the slot's again in the dynamic slot that the job would get. It can be asked at three stages:
+//
+//   empty    the slot has no claims, and the machine is under no order
+//   ordered  the slot has no claims, and the machine is under its drain, cap or quarantine
+//   now      the slot as it is
+//
+// One stage does not imply another, since an expression can prefer a slot that is partly taken, and a drain has a START
+// of its own. Quotas, concurrency limits and whose turn it is are no part of the rule: see matchmaker.ts.
+import { type ClassAd, type Environment, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
 import type { Machine } from "../slots/machine.ts";
-import { type Claim, type Resources, type Shortage, type Slot, STANDARD_RESOURCES } from "../slots/slot.ts";
+import { type Claim, type Shortage, Slot } from "../slots/slot.ts";
 
 /** The negotiator's knobs. Each is evaluated in the slot, with the job as `TARGET`. */
 export interface MatchPolicy {
@@ -22,22 +24,99 @@ export interface MatchPolicy {
 /** The pool's rank before the job's, the job's own, and the pool's after it. Higher is better, from the left. */
 export type Rank = readonly [number, number, number];
 
-export type Refusal =
-  | { readonly kind: "otherPartition" | "capped" }
-  | { readonly kind: "requirements"; readonly side: "job" | "slot" }
-  | Shortage;
+export type MatchStage = "empty" | "ordered" | "now";
 
-export type Verdict = { readonly kind: "fits" } | Refusal;
+export type Side = "job" | "slot";
 
-export function judge(job: ClassAd, slot: Slot, policy: MatchPolicy, env: Environment): Verdict {
+/** One side's `Requirements` are not true with this ad of the slot, or of the dynamic slot that the job would get. */
+export interface UnmetRequirements {
+  readonly kind: "requirements" | "dynamicSlot";
+  readonly side: Side;
+  readonly ad: ClassAd;
+}
+
+export type Refusal = { readonly kind: "otherPartition" | "full" | "capped" } | Shortage | UnmetRequirements;
+
+/** The job would get this claim, which has the ad `claimed`. */
+type Fit = { readonly kind: "fits"; readonly claim: Claim; readonly claimed: ClassAd };
+
+export type Verdict = Fit | Refusal;
+
+export function judge(job: ClassAd, actual: Slot, policy: MatchPolicy, env: Environment, stage: MatchStage = "now"): Verdict {
+  const slot = stage === "now" ? actual : actual.emptied(stage);
+  return refusalBeforeClaim(job, slot, policy, env) ?? judgeClaim(job, slot, slot.claimFor(job, env), env);
+}
+
+/** The verdict now if the job fits. Otherwise that of the earliest stage from which on it is refused. */
+export function judgeInStages(job: ClassAd, slot: Slot, env: Environment): Verdict & { readonly stage: MatchStage } {
+  let found: Verdict & { stage: MatchStage } = { ...judge(job, slot, {}, env), stage: "now" };
+  for (const stage of found.kind === "fits" ? [] : (["ordered", "empty"] as const)) {
+    const verdict = judge(job, slot, {}, env, stage);
+    if (verdict.kind === "fits") break;
+    found = { ...verdict, stage };
+  }
+  return found;
+}
+
+export function wouldFitIfEmpty(job: ClassAd, slot: Slot, env: Environment): boolean {
+  return judge(job, slot, {}, env, "ordered").kind === "fits";
+}
+
+/** The first half of `judge`. The matchmaker caches it, and works a claim out only for the slot that it picks. */
+export function refusalBeforeClaim(job: ClassAd, slot: Slot, policy: MatchPolicy, env: Environment): Refusal | undefined {
   if (!isInPartition(slot.ad, policy, env)) return { kind: "otherPartition" };
   const shortage = slot.shortageFor(job, env);
   if (shortage) return shortage;
+  if (!slot.hasRoom) return { kind: "full" };
   if (slot.allowedCpus < Number.POSITIVE_INFINITY && !slot.allows(slot.needOf(job, env).Cpus ?? 0))
     return { kind: "capped" };
-  if (!accepts(job, slot.ad, env)) return { kind: "requirements", side: "job" };
-  if (!accepts(slot.ad, job, env)) return { kind: "requirements", side: "slot" };
-  return { kind: "fits" };
+  return refusalBy("job", job, slot.ad, env) ?? refusalBy("slot", job, slot.ad, env);
+}
+
+/** The second half of `judge`. */
+export function judgeClaim(job: ClassAd, slot: Slot, claim: Claim, env: Environment): Fit | UnmetRequirements {
+  const claimed = slot.adOf(claim);
+  const refusal = slot.offer.partitionable && refusalBy("slot", job, claimed, env);
+  return refusal ? { ...refusal, kind: "dynamicSlot" } : { kind: "fits", claim, claimed };
+}
+
+/** For a command that has only a slot's ad. Its `Requirements` then stand for its resources and its machine's orders. */
+export function judgeAd(job: ClassAd, ad: ClassAd, env: Environment): UnmetRequirements | undefined {
+  return refusalBy("job", job, ad, env) ?? refusalByAd(job, ad, env);
+}
+
+/** The slot's side of `judgeAd`. */
+export function refusalByAd(job: ClassAd, ad: ClassAd, env: Environment): UnmetRequirements | undefined {
+  const refusal = refusalBy("slot", job, ad, env);
+  if (refusal || !ad.boolean("PartitionableSlot")) return refusal;
+  const slot = Slot.advertisedAs(ad);
+  const verdict = judgeClaim(job, slot, slot.claimFor(job, env), env);
+  return verdict.kind === "fits" ? undefined : verdict;
+}
+
+export type StartAnswer =
+  { readonly kind: "accepted"; readonly slot: ClassAd } | { readonly kind: "refused"; readonly reason: string };
+
+/** The manager matched the job against what it last heard. The agent tests the machine's side again, as it stands now. */
+export function considerStart(machine: Machine, job: ClassAd, claim: Claim, env: Environment): StartAnswer {
+  const slot = machine.slotOf(claim);
+  if (!slot) return { kind: "refused", reason: "the slot is gone" };
+  if (machine.hasMisfits || !slot.canBook(claim))
+    return { kind: "refused", reason: `${slot.name} has no room for the job` };
+  const verdict = refusalBy("slot", job, slot.ad, env) ?? judgeClaim(job, slot, claim, env);
+  if (verdict.kind === "fits") return { kind: "accepted", slot: verdict.claimed };
+  const where = verdict.kind === "dynamicSlot" ? " in the dynamic slot that the job would get" : "";
+  return { kind: "refused", reason: `the Requirements of ${slot.name} are not met${where}` };
+}
+
+export function refusalBy(side: Side, job: ClassAd, ad: ClassAd, env: Environment): UnmetRequirements | undefined {
+  const isMet = side === "job" ? accepts(job, ad, env) : accepts(ad, job, env);
+  return isMet ? undefined : { kind: "requirements", side, ad };
+}
+
+/** Whether the `Requirements` of any ad hold against another, as for a query or a job of the local universe. */
+export function accepts(my: ClassAd, target: ClassAd, env: Environment): boolean {
+  return isTrue(my.evaluate("Requirements", target, env));
 }
 
 export function isInPartition(slot: ClassAd, { slotConstraint }: MatchPolicy, env: Environment): boolean {
@@ -53,10 +132,6 @@ export function rankOf(job: ClassAd, slot: ClassAd, { preJobRank, postJobRank }:
   return [poolRank(preJobRank), job.number("Rank", slot, env) || 0, poolRank(postJobRank)];
 }
 
-export function accepts(my: ClassAd, target: ClassAd, env: Environment): boolean {
-  return isTrue(my.evaluate("Requirements", target, env));
-}
-
 /** Positive if `a` is the higher, comparing from the left. */
 export function compareRanks(a: readonly number[], b: readonly number[]): number {
   for (let index = 0; index < a.length; index++) {
@@ -66,65 +141,3 @@ export function compareRanks(a: readonly number[], b: readonly number[]): number
   return 0;
 }
 
-export type StartAnswer =
-  { readonly kind: "accepted"; readonly slot: ClassAd } | { readonly kind: "refused"; readonly reason: string };
-
-/** The manager matched the job against what it last heard. With this the agent decides by how the machine stands now. */
-export function considerStart(machine: Machine, job: ClassAd, claim: Claim, env: Environment): StartAnswer {
-  const slot = machine.slotOf(claim);
-  if (!slot) return refused("the slot is gone");
-  if (machine.hasMisfits || !slot.canBook(claim)) return refused(`${slot.name} has no room for the job`);
-  if (!accepts(slot.ad, job, env)) return refused(`the Requirements of ${slot.name} are not met`);
-  const claimed = slot.adOf(claim);
-  if (slot.offer.partitionable && !accepts(claimed, job, env)) {
-    return refused(`the Requirements of ${slot.name} are not met in the dynamic slot that the job would get`);
-  }
-  return { kind: "accepted", slot: claimed };
-}
-
-function refused(reason: string): StartAnswer {
-  return { kind: "refused", reason };
-}
-
-const UNITS: Readonly<Record<string, string>> = { memory: " MiB", disk: " KiB" };
-/** These start with `Request` but ask for no resource. */
-const NOT_A_RESOURCE = /^Request(ed[A-Z]|VirtualMemory$)/;
-/** Each evaluation is bounded, but a job may have thousands of requests, and the manager cannot pause between them. */
-const MAX_COMPUTED_REQUESTS = 8;
-
-/** What a job asks for, by resource in lower case. Requests that depend on the slot are left out. */
-export function requestsOf(job: ClassAd, names: readonly string[], env: Environment): Map<string, number> {
-  const isLiteral = (name: string): boolean => job.get(name)?.kind === "literal";
-  const computed = names.filter((name) => !isLiteral(name)).slice(0, MAX_COMPUTED_REQUESTS);
-  const amounts = [...names.filter(isLiteral), ...computed].map(
-    (name) => [name.slice("request".length).toLowerCase(), job.number(name, undefined, env) ?? 0] as const,
-  );
-  return new Map(amounts.filter(([, amount]) => amount > 0));
-}
-
-export function requestNames(job: ClassAd): string[] {
-  return job.names().filter((name) => /^request./i.test(name) && !NOT_A_RESOURCE.test(name));
-}
-
-/** Says why the requests would fit none of these slots even if they were empty; nothing if one would do. */
-export function whyNoSlotFits(requests: ReadonlyMap<string, number>, slots: Iterable<Resources>): string | undefined {
-  const wanted = [...requests];
-  const sizes: Map<string, number>[] = [];
-  for (const slot of slots) {
-    const size = new Map(Object.entries(slot).map(([name, amount]) => [name.toLowerCase(), amount]));
-    if (wanted.every(([name, amount]) => amount <= (size.get(name) ?? 0))) return undefined;
-    sizes.push(size);
-  }
-  for (const [name, amount] of wanted) {
-    const most = sizes.reduce((most, size) => Math.max(most, size.get(name) ?? 0), 0);
-    if (most === 0) {
-      const known = new Set([...STANDARD_RESOURCES, "GPUs", ...sizes.flatMap((size) => [...size.keys()])]);
-      const nearest = nearestName(name, known)?.toLowerCase();
-      return `no machine has any ${name}${nearest && nearest !== name ? `; did you mean request_${nearest}?` : ""}`;
-    }
-    const unit = UNITS[name] ?? "";
-    if (amount > most)
-      return `request_${name} is ${amount}${unit}, but no machine has a slot with more than ${most}${unit}`;
-  }
-  return `no machine has a slot with all of ${wanted.map(([name, amount]) => `${name} ${amount}${UNITS[name] ?? ""}`).join(", ")}`;
-}

@@ -6,7 +6,7 @@ import type { Job } from "../queue/job.ts";
 import { machineOfSlot } from "../queue/waiting.ts";
 import type { Claim, Slot } from "../slots/slot.ts";
 import { type Autocluster, type Examiner, Ranker, Signatures, Vacancies } from "./autocluster.ts";
-import { judge, type MatchPolicy, takesUp } from "./eligibility.ts";
+import { judgeClaim, type MatchPolicy, refusalBeforeClaim, takesUp } from "./eligibility.ts";
 import { IdleQueue, type SubmitterQueue } from "./idle-queue.ts";
 import { mayPreemptIn, type PreemptionPolicy } from "./preemption.ts";
 
@@ -76,7 +76,7 @@ export class Matchmaker {
     this.examiner = {
       vacancies: this.vacancies,
       ranker: new Ranker(policy, env),
-      fits: (job, slot, { key }) => !this.refusals.get(slot)?.has(key) && judge(job, slot, policy, env).kind === "fits",
+      fits: (job, slot, { key }) => !this.refusals.get(slot)?.has(key) && !refusalBeforeClaim(job, slot, policy, env),
     };
     this.rota = new Rota(this.idleQueue.autoclusters);
   }
@@ -240,10 +240,18 @@ export class Matchmaker {
     const fallbacks: (Match | undefined)[] = [];
     do {
       if (!autocluster.catchUp(this.examiner, outOfTime)) return "late";
-      for (const slot of autocluster.slots(this.examiner)) {
+      for (const candidate of autocluster.candidates(this.examiner)) {
+        const { slot } = candidate.vacancy;
         const place = avoided.length > 0 ? avoided.indexOf(machineOfSlot(slot.name)) : -1;
         if (place >= 0 && fallbacks[place]) continue;
-        const match = this.matchOf(job, slot);
+        const verdict = judgeClaim(job.ad, slot, slot.claimFor(job.ad, this.env), this.env);
+        if (verdict.kind !== "fits") {
+          autocluster.ruleOut(candidate);
+          if (outOfTime()) return "late";
+          continue;
+        }
+        const { claim, claimed } = verdict;
+        const match = { job, slot, claim, claimed, charge: chargeFor(job.ad, claimed, this.env) };
         const bound = this.accountant.boundOn(match.charge, this.expectedFor(job));
         if (!bound || (pastQuota && bound.kind === "quota")) {
           if (place < 0) return match;
@@ -293,7 +301,7 @@ export class Matchmaker {
     ].filter(isComputed);
     if (exprs.some((expr) => referencesOf(expr).volatile)) this.volatileSlots.add(slot);
     const ofPreemption = [this.preemption.requirements, this.preemption.rank].filter(isComputed);
-    if (this.signatures.learn(slot.ad, [...exprs, ...ofPreemption], Object.keys(slot.offer.resources))) {
+    if (this.signatures.learn(slot.ad, [...exprs, ...ofPreemption], slot.offer)) {
       for (const job of this.idleQueue.jobs) this.enqueue(job);
     }
   }

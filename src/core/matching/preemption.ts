@@ -2,12 +2,10 @@ import { getOrAdd } from "../../base/collections.ts";
 import { ClassAd, type Environment, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
 import type { Accountant } from "../accounting/accountant.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
-import { Contest } from "../accounting/contest.ts";
+import { Contest, type Defence } from "../accounting/contest.ts";
 import type { Claim, Resources, Slot } from "../slots/slot.ts";
-import { accepts, compareRanks, type MatchPolicy, rankOf } from "./eligibility.ts";
-import { gravityOf, type Hindrance } from "./hindrance.ts";
-import { prospectOf } from "./prospect.ts";
-import { Room } from "./room.ts";
+import { compareRanks, judge, type MatchPolicy, rankOf } from "./eligibility.ts";
+import { prospectOf, Room } from "./room.ts";
 
 export interface PreemptionPolicy {
   readonly isConsidered: boolean;
@@ -17,6 +15,29 @@ export interface PreemptionPolicy {
   readonly takesSeveral: boolean;
   readonly requirements?: Expr;
   readonly rank?: Expr;
+}
+
+/** What no knob of preemption changes: the machine likes its job better, or fair share is on that job's side. */
+export type Entitlement = "rank" | Defence;
+
+const KNOBS = [
+  "NEGOTIATOR_CONSIDER_PREEMPTION",
+  "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION",
+  "PREEMPTION_REQUIREMENTS",
+  "ALLOW_PSLOT_PREEMPTION",
+  "MAXJOBRETIREMENTTIME",
+] as const;
+
+/** What keeps a job from preempting. */
+export type Hindrance = Entitlement | (typeof KNOBS)[number];
+
+export function isEntitlement(hindrance: Hindrance): hindrance is Entitlement {
+  return !KNOBS.some((knob) => knob === hindrance);
+}
+
+/** How far from allowed an eviction is. One entitlement counts for more than all knobs. */
+function gravityOf(hindrances: readonly Hindrance[] = []): number {
+  return hindrances.reduce((sum, hindrance) => sum + (isEntitlement(hindrance) ? KNOBS.length + 1 : 1), 0);
 }
 
 /** A run that could be evicted. */
@@ -52,10 +73,9 @@ export function mayPreemptIn(slot: Slot, { isConsidered, requirements }: Preempt
   return isConsidered && (byPriority || slot.ranksJobs);
 }
 
-/** One waiting job's designs on one slot that has no room for it. */
+/** Works out which runs one waiting job could evict from one slot that has no room for it. */
 export class Preemption<Victim extends Occupant> {
   private measuredRoom: Room | undefined;
-  private readonly prospect: ClassAd;
   private readonly charge: Charge;
   private readonly contest: Contest;
   private readonly views = new Map<Victim, ClassAd>();
@@ -68,8 +88,7 @@ export class Preemption<Victim extends Occupant> {
     private readonly setting: Setting,
   ) {
     const { accountant, env, nowMs } = setting;
-    this.prospect = prospectOf(job, slot, env);
-    this.charge = chargeFor(job, this.prospect, env);
+    this.charge = chargeFor(job, prospectOf(job, slot, env), env);
     this.contest = new Contest(accountant, this.charge, nowMs);
   }
 
@@ -191,11 +210,8 @@ export class Preemption<Victim extends Occupant> {
     if (victims.length === 0) return false;
     const { job, setting } = this;
     const { accountant, expected, env } = setting;
-    const ad = this.room.adWithout(claimsOf(victims));
     return (
-      accepts(job, ad, env) &&
-      accepts(ad, job, env) &&
-      accepts(this.prospect, job, env) &&
+      judge(job, this.room.slotWithout(claimsOf(victims)), {}, env).kind === "fits" &&
       !accountant.firmBoundOn(this.charge, [...expected, ...victims.map(({ charge }) => charge)])
     );
   }

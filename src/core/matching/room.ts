@@ -1,6 +1,6 @@
-import { ClassAd, type Environment } from "../../languages/classad/index.ts";
-import { deviceList, suitableDevices, withoutTaken } from "../slots/devices.ts";
-import type { Claim, Resources, Slot } from "../slots/slot.ts";
+import type { ClassAd, Environment } from "../../languages/classad/index.ts";
+import { suitableDevices, withoutTaken } from "../slots/devices.ts";
+import { type Claim, heldBy, type Resources, type Slot } from "../slots/slot.ts";
 
 /** What one job could have of a slot if some of its claims were given up. */
 export class Room {
@@ -47,15 +47,11 @@ export class Room {
     return (isLargeEnough || !this.slot.offer.partitionable) && this.isEnoughWithout([claim]);
   }
 
-  /** The ad that the job would be matched against. */
-  adWithout(leaving: readonly Claim[]): ClassAd {
-    const { offer, ad: present } = this.slot;
-    if (!offer.partitionable) return present;
-    const ad = new ClassAd(present);
-    for (const name of Object.keys(offer.resources)) ad.setValue(name, this.amountWithout(leaving, name));
-    for (const name of Object.keys(offer.assets))
-      ad.set(`Available${name}`, deviceList(name, this.devicesWithout(leaving, name)));
-    return ad;
+  /** The slot that the job would be matched against. */
+  slotWithout(leaving: readonly Claim[]): Slot {
+    const slot = this.slot.without(leaving, (name) => this.amountWithout(leaving, name));
+    slot.allowedCpus = this.spareUnderCap + heldBy(leaving, "Cpus");
+    return slot;
   }
 
   private amountWithout(leaving: readonly Claim[], name: string): number {
@@ -82,6 +78,10 @@ export class Room {
   }
 }
 
-export function heldBy(claims: readonly Claim[], resource: string): number {
-  return claims.reduce((sum, { resources }) => sum + (resources[resource] ?? 0), 0);
+/** The ad of the least claim that a job would get in a slot once there was room. It says what the job would be charged. */
+export function prospectOf(job: ClassAd, slot: Slot, env: Environment): ClassAd {
+  const { id: slotId, partitionable } = slot.offer;
+  return slot.adOf({ slotId, dynamicId: partitionable ? 0 : undefined, resources: slot.needOf(job, env), assets: {} });
 }
+
+export { heldBy };

@@ -5,6 +5,8 @@ import {
   exprField,
   type Field,
   fromField,
+  parseExpr,
+  printExpr,
   realField,
   referencesOf,
   toField,
@@ -13,7 +15,7 @@ import type { Config } from "../../languages/config/index.ts";
 import { deviceAttribute, holdingAttributes, nestedAd } from "./devices.ts";
 import { type Device, type Discovered, type Inventory, inventoryOf } from "./inventory.ts";
 import { planSlots, type SlotPlan } from "./layout.ts";
-import { type Assets, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./slot.ts";
+import { type Assets, DEFAULT_ROUNDING, type Resources, type SlotOffer, STANDARD_RESOURCES } from "./slot.ts";
 import { urlAttributes } from "./transfer-methods.ts";
 
 const TEXT_KNOBS: Readonly<Record<string, string>> = {
@@ -67,7 +69,7 @@ export function machineNameOf(config: Config): string {
 export function offersOf(config: Config, freeDiskKiB: number, discovered: Discovered = {}): SlotOffer[] {
   const inventory = inventoryOf(config, freeDiskKiB, discovered);
   const plans = planSlots(config, inventory);
-  const shared = {
+  const shared: AdRecord = {
     ...inventory.attributes,
     ...machineAttributes(config, onlineTotals(inventory)),
     TotalSlots: plans.length,
@@ -76,6 +78,10 @@ export function offersOf(config: Config, freeDiskKiB: number, discovered: Discov
     Object.keys(inventory.resources).map((name) => [name, `MODIFY_REQUEST_EXPR_REQUEST${name}`]),
     (knob) => knobField(config, knob),
   );
+  for (const [name, field] of Object.entries(rounding)) {
+    const [text, usual] = [printExpr(fromField(field)), DEFAULT_ROUNDING[name]];
+    if (!usual || text !== printExpr(parseExpr(usual))) shared[`KunturRounding${name}`] = text;
+  }
   return plans.map((plan) => ({
     id: plan.id,
     partitionable: plan.partitionable,

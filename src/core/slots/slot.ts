@@ -1,3 +1,5 @@
+// A slot is static, and then has one claim or none, or partitionable, and then has a dynamic slot for each claim.
+// What is free is always the offer less the claims: `book` and `unbook` are the only way to change it.
 import {
   type AdRecord,
   ClassAd,
@@ -12,6 +14,41 @@ import {
 } from "../../languages/classad/index.ts";
 import type { RunId } from "../queue/outcome.ts";
 import { deviceList, holdingAttributes, suitableDevices, testsDevicesItself, withoutTaken } from "./devices.ts";
+
+/** Amounts by attribute name: `Cpus`, `Memory` in MiB, `Disk` in KiB, and the machine's custom resources. */
+export type Resources = Readonly<Record<string, number>>;
+
+/** The ids of resources that have them, such as GPUs. */
+export type Assets = Readonly<Record<string, readonly string[]>>;
+
+export const STANDARD_RESOURCES: readonly string[] = ["Cpus", "Memory", "Disk"];
+
+/** A slot's ad has `KunturRoundingCpus` and the like only where its machine rounds requests otherwise. */
+export const DEFAULT_ROUNDING: Readonly<Record<string, string>> = {
+  Cpus: "quantize(RequestCpus,{1})",
+  Memory: "quantize(RequestMemory,{128})",
+  Disk: "quantize(RequestDisk,{1024})",
+};
+
+/** A slot as its agent describes it. */
+export interface SlotOffer {
+  readonly id: number;
+  readonly partitionable: boolean;
+  readonly resources: Resources;
+  readonly assets: Assets;
+  /** By resource, an expression over the job that rounds its request up. */
+  readonly rounding: AdRecord;
+  readonly ad: AdRecord;
+}
+
+/** What one run holds of a slot: the whole of a static one, or a dynamic slot carved from a partitionable one. */
+export interface Claim {
+  readonly slotId: number;
+  /** The N of `slot1_N`. */
+  readonly dynamicId?: number;
+  readonly resources: Resources;
+  readonly assets: Assets;
+}
 
 export interface Shortage {
   readonly kind: "short";
@@ -54,10 +91,12 @@ export class Slot {
   private shown: { readonly readings: AdRecord; readonly notices: AdRecord } = { readings: {}, notices: {} };
   /** A count, since a superseded run can come back with an id that has been given out again. */
   private readonly claimsByDynamicId: number[] = [];
+  private emptyCopies: { empty?: Slot; ordered?: Slot } | undefined;
 
-  constructor(readonly offer: SlotOffer) {
-    this.offeredAd = new ClassAd(adOfOffer(offer));
-    this.orderedAd = new ClassAd(this.offeredAd);
+  /** A slot with a `base` only serves to ask what would happen. It reads through to that ad, and never changes it. */
+  constructor(readonly offer: SlotOffer, base?: ClassAd) {
+    this.offeredAd = base ?? new ClassAd(adOfOffer(offer));
+    this.orderedAd = base ?? new ClassAd(this.offeredAd);
     this.ad = new ClassAd(this.orderedAd);
     this.name = this.offeredAd.string("Name") ?? `slot${offer.id}`;
     this.stocks = Object.entries(offer.resources).map(([name, free]) => {
@@ -73,6 +112,42 @@ export class Slot {
     });
     this.ranksJobs = hasRank(this.ad);
     this.advertiseFree();
+  }
+
+  /** What is free of a partitionable slot, as far as its ad tells. */
+  static advertisedAs(ad: ClassAd): Slot {
+    const resources: Record<string, number> = {};
+    const rounding: AdRecord = {};
+    for (const name of resourceNamesIn(ad)) {
+      resources[name] = ad.number(name) ?? 0;
+      const expr = ad.string(`KunturRounding${name}`) ?? DEFAULT_ROUNDING[name];
+      if (expr) rounding[name] = { expr };
+    }
+    return new Slot({ id: ad.number("SlotID") ?? 0, partitionable: true, resources, assets: {}, rounding, ad: {} }, ad);
+  }
+
+  /** This slot without its claims, and at the stage `empty` also without its machine's orders. */
+  emptied(stage: "empty" | "ordered"): Slot {
+    this.emptyCopies ??= {};
+    if (stage === "empty") return (this.emptyCopies.empty ??= new Slot(this.offer, this.offeredAd));
+    const copy = (this.emptyCopies.ordered ??= new Slot(this.offer, this.orderedAd));
+    copy.allowedCpus = this.allowedCpus;
+    if (this.allowedCpus < Number.POSITIVE_INFINITY) copy.allowedCpus += heldBy([...this.claims.values()], "Cpus");
+    return copy;
+  }
+
+  /** This slot once some of its claims have gone, and have left these amounts free. */
+  without(leaving: readonly Claim[], freeOf: (resource: string) => number): Slot {
+    const copy = new Slot(this.offer, this.orderedAd);
+    for (const [name, expr] of this.ad.copy().entries()) copy.ad.set(name, expr);
+    for (const [run, claim] of this.claims) {
+      if (leaving.includes(claim)) continue;
+      copy.claims.set(run, claim);
+      copy.claimsByDynamicId[claim.dynamicId ?? 0] = 1;
+    }
+    for (const stock of copy.stocks) stock.free = freeOf(stock.name);
+    copy.advertiseFree();
+    return copy;
   }
 
   get hasRoom(): boolean {
@@ -249,11 +324,19 @@ export class Slot {
   }
 }
 
+export function heldBy(claims: readonly Claim[], resource: string): number {
+  return claims.reduce((sum, { resources }) => sum + (resources[resource] ?? 0), 0);
+}
+
+export function resourceNamesIn(ad: ClassAd): readonly string[] {
+  return ad.string("MachineResources")?.match(/[^\s,]+/g) ?? STANDARD_RESOURCES;
+}
+
 function hasRank(ad: ClassAd): boolean {
   return ad.get("Rank")?.kind !== "literal";
 }
 
-export interface Difference {
+interface Difference {
   /** The attributes that came, went or changed. */
   readonly names: readonly string[];
   /** One came or went, or an expression changed. Plain values refer to nothing, so a change to one does not count. */
@@ -285,14 +368,6 @@ function isPlain(field: Field | undefined): boolean {
   return typeof field === "object" ? /^[\d.]+$/.test(field.expr) : field !== undefined;
 }
 
-/** Amounts by attribute name: `Cpus`, `Memory` in MiB, `Disk` in KiB, and the machine's custom resources. */
-export type Resources = Readonly<Record<string, number>>;
-
-/** The ids of resources that have them, such as GPUs. */
-export type Assets = Readonly<Record<string, readonly string[]>>;
-
-export const STANDARD_RESOURCES: readonly string[] = ["Cpus", "Memory", "Disk"];
-
 const resourceAttributes = new TextCache(
   (name) => ({
     request: intern(`Request${name}`),
@@ -305,26 +380,6 @@ const resourceAttributes = new TextCache(
 /** The attributes that are named after a resource. A name that is put together anew would be hashed anew. */
 export function attributesFor(resource: string): { request: string; provisioned: string; slotTotal: string } {
   return resourceAttributes.get(resource);
-}
-
-/** A slot as its agent describes it. */
-export interface SlotOffer {
-  readonly id: number;
-  readonly partitionable: boolean;
-  readonly resources: Resources;
-  readonly assets: Assets;
-  /** By resource, an expression over the job that rounds its request up. */
-  readonly rounding: AdRecord;
-  readonly ad: AdRecord;
-}
-
-/** What one run holds of a slot: the whole of a static one, or a dynamic slot carved from a partitionable one. */
-export interface Claim {
-  readonly slotId: number;
-  /** The N of `slot1_N`. */
-  readonly dynamicId?: number;
-  readonly resources: Resources;
-  readonly assets: Assets;
 }
 
 /** What tells apart slots that are otherwise alike. Disk is measured, so it is seldom the same twice. */

@@ -6,10 +6,9 @@ import { printExpr, printValue } from "../../languages/classad/index.ts";
 import type { Concern } from "../../protocol/http/views.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
-import type { Parts } from "../parts.ts";
 import type { HoldCause, Holds } from "../queue/jobs.ts";
 import { counted, describeOrder, timeOf } from "../why/phrases.ts";
-import { Verdicts } from "../why/verdicts.ts";
+import { type SchedulingParts, Verdicts } from "../why/verdicts.ts";
 import type { UnmatchableJobs } from "./unmatchable.ts";
 
 const HELD: Readonly<Record<HoldCause, string>> = {
@@ -39,7 +38,7 @@ const HELD: Readonly<Record<HoldCause, string>> = {
   other: "for other reasons",
 };
 
-const MAX_SHAPES = 10;
+const MAX_AUTOCLUSTERS = 10;
 const MAX_JOBS_LOOKED_AT = 2000;
 const MAX_CLUSTERS_NAMED = 20;
 const MAX_DETAIL_CHARACTERS = 1000;
@@ -70,9 +69,9 @@ export function holdConcerns({ byCause }: Holds): Concern[] {
   return concerns.sort((a, b) => b.count - a.count);
 }
 
-export function unmatchableConcerns(context: Context, parts: Parts, all: readonly UnmatchableJobs[]): Concern[] {
+export function unmatchableConcerns(context: Context, parts: SchedulingParts & { readonly machines: Machines }, all: readonly UnmatchableJobs[]): Concern[] {
   const machine = [...parts.machines.all].find(({ slots }) => slots.length > 0);
-  return all.slice(0, MAX_SHAPES).map((jobs) => {
+  return all.slice(0, MAX_AUTOCLUSTERS).map((jobs) => {
     const verdict = machine && new Verdicts(context, parts, jobs.example).of(machine);
     const detail = verdict && "reason" in verdict ? `On ${machine.name}: ${verdict.reason}.` : "";
     return {

@@ -5,8 +5,8 @@ import { type Run, reportedActivityOf, stopOf } from "../../core/queue/job.ts";
 import type { MachineMapView, MapMachine } from "../../protocol/http/views.ts";
 import type { Context } from "../context.ts";
 import { machineStateOf } from "../feed.ts";
-import type { PoolMachine } from "../machines/machines.ts";
-import type { Parts } from "../parts.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
+import type { Runs } from "../queue/runs.ts";
 
 type Share = MapMachine["claims"][number];
 
@@ -16,7 +16,7 @@ const MAX_REASON_CHARACTERS = 200;
 const naturalOrder = new Intl.Collator("en", { numeric: true });
 
 /** Every machine's cores, summed by user and state. */
-export async function machineMap({ clock }: Context, { machines, runs }: Parts): Promise<MachineMapView> {
+export async function machineMap({ clock }: Context, machines: Machines, runs: Runs): Promise<MachineMapView> {
   const users = new Map<string, { readonly index: number; cpus: number }>();
   const sharesOn = ({ claims }: PoolMachine): Share[] => {
     const shares: Share[] = [];

@@ -7,12 +7,24 @@ import type { Vitals } from "../../protocol/vitals.ts";
 import type { Context } from "../context.ts";
 import { machineStateOf } from "../feed.ts";
 import type { Machines } from "../machines/machines.ts";
-import type { Parts } from "../parts.ts";
+import type { AccessPoints } from "../links/access-points.ts";
+import type { Orders } from "../machines/orders.ts";
+import type { Jobs } from "../queue/jobs.ts";
+import type { Runs } from "../queue/runs.ts";
+import type { SchedulingParts } from "../why/verdicts.ts";
 import { holdConcerns, machineConcerns, unmatchableConcerns } from "./concerns.ts";
 import { machineMap } from "./machine-map.ts";
 import { reused } from "./reused.ts";
 import { sharesOf } from "./shares.ts";
 import { Unmatchable } from "./unmatchable.ts";
+
+interface OverviewParts extends SchedulingParts {
+  readonly machines: Machines;
+  readonly accessPoints: AccessPoints;
+  readonly jobs: Jobs;
+  readonly runs: Runs;
+  readonly orders: Orders;
+}
 
 /** The pool in summary, for the console and the metrics. It changes nothing, and never walks the waiting jobs. */
 export class Overview {
@@ -24,12 +36,12 @@ export class Overview {
 
   constructor(
     private readonly context: Context,
-    private readonly parts: Omit<Parts, "overview">,
+    private readonly parts: OverviewParts,
   ) {
     const { clock } = context;
     this.unmatchable = new Unmatchable(context, parts.machines);
     this.totals = reused(clock, () => totalsOf(context, parts.machines));
-    this.machineMap = reused(clock, () => machineMap(context, this.allParts));
+    this.machineMap = reused(clock, () => machineMap(context, parts.machines, parts.runs));
     this.shares = reused(clock, () => sharesOf(context, parts.scheduler, this.unmatchable));
   }
 
@@ -49,7 +61,7 @@ export class Overview {
       series: this.trends.series(span, totals, nowMs),
       attention: [
         ...machineConcerns(parts.machines),
-        ...unmatchableConcerns(context, this.allParts, unmatchable),
+        ...unmatchableConcerns(context, parts, unmatchable),
         ...holdConcerns(parts.jobs.holds),
       ],
     };
@@ -71,10 +83,6 @@ export class Overview {
       orders: inForce,
       accessPoints: { linked, away: known.length - linked },
     };
-  }
-
-  private get allParts(): Parts {
-    return { ...this.parts, overview: this };
   }
 }
 

@@ -1,7 +1,6 @@
 import { TimeBudget } from "../../base/clock.ts";
 import type { Autocluster } from "../../core/matching/autocluster.ts";
-import { accepts, isInPartition, takesUp } from "../../core/matching/eligibility.ts";
-import { sizeShortageOf } from "../../core/matching/prospect.ts";
+import { judge, takesUp } from "../../core/matching/eligibility.ts";
 import type { Job } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
@@ -98,13 +97,8 @@ export class Unmatchable {
 
   private wouldTake(slot: Slot, { ad }: Job): boolean {
     const { env, negotiators } = this.context;
-    return (
-      !sizeShortageOf(ad, slot, env) &&
-      accepts(ad, slot.offeredAd, env) &&
-      accepts(slot.offeredAd, ad, env) &&
-      negotiators.all.some(
-        ({ settings: { matching } }) => isInPartition(slot.offeredAd, matching, env) && takesUp(ad, matching, env),
-      )
+    return negotiators.all.some(
+      ({ settings: { matching } }) => takesUp(ad, matching, env) && judge(ad, slot, matching, env, "empty").kind === "fits",
     );
   }
 }

@@ -1,6 +1,6 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { causeIn, UserError } from "../../base/errors.ts";
-import { accepts } from "../../core/matching/eligibility.ts";
+import { judge } from "../../core/matching/eligibility.ts";
 import { charactersIn, checkEdit, checkSize } from "../../core/queue/admission.ts";
 import { type Cluster, claimOf, type Job, type Lesson, type Run, Status, stopOf } from "../../core/queue/job.ts";
 import {
@@ -16,7 +16,7 @@ import {
 import { type Hold, isOutOfMemory, type Outcome, type Usage } from "../../core/queue/outcome.ts";
 import type { Remedy } from "../../core/queue/run.ts";
 import { plus, type Step } from "../../core/queue/transitions.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
@@ -93,9 +93,12 @@ export class Resizer {
     const { env, settings } = this.context;
     let largest = had;
     for (const { slots } of this.machines.all) {
-      for (const { offer, offeredAd } of slots) {
-        const memory = offer.resources.Memory ?? 0;
-        if (memory > largest && accepts(ad, offeredAd, env)) largest = memory;
+      for (const slot of slots) {
+        const memory = slot.offer.resources.Memory ?? 0;
+        if (memory <= largest) continue;
+        // A machine may take only jobs that ask for much, or only those that leave some over.
+        const requests = [ad, ClassAd.fromRecord({ RequestMemory: memory }, ad)];
+        if (requests.some((job) => judge(job, slot, {}, env, "empty").kind === "fits")) largest = memory;
       }
     }
     return [

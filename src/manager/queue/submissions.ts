@@ -1,18 +1,21 @@
 import { secondsOf, TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
+import { nearestName } from "../../base/names.ts";
 import { closureOf } from "../../core/closure.ts";
-import { requestNames, requestsOf, whyNoSlotFits } from "../../core/matching/eligibility.ts";
+import { unmetClauses } from "../../core/matching/clauses.ts";
+import { judge, type UnmetRequirements } from "../../core/matching/eligibility.ts";
 import { admit } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, Status, sumOf } from "../../core/queue/job.ts";
-import type { Resources } from "../../core/slots/slot.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
+import { type Resources, type Slot, STANDARD_RESOURCES } from "../../core/slots/slot.ts";
+import type { AdRecord, ClassAd, Environment } from "../../languages/classad/index.ts";
 import { STAGED_JOBS_LOST } from "../../protocol/link.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { BodyOf } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
+import { describeClause } from "../why/phrases.ts";
 import { type Jobs, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import { needsScreening, screen } from "./screening.ts";
@@ -350,7 +353,7 @@ function keyOf({ accessPoint, owner, key }: Reservation): string {
 
 const MAX_WARNINGS = 3;
 
-/** Points out new jobs that no machine is large enough for, as far as one slice of time allows. */
+/** Points out new jobs that no machine has a slot of the right size for, as far as one slice of time allows. */
 function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
   if (slotSizes(machines).next().done) return [];
   const slice = new TimeBudget(clock);
@@ -371,7 +374,7 @@ function requestWarnings({ clock, env }: Context, machines: Machines, clusters: 
       hasSeenPlainJob ||= isPlain;
       const requests = requestsOf(job.ad, names, env);
       const key = [...requests].join();
-      const cause = seen.has(key) ? undefined : whyNoSlotFits(requests, slotSizes(machines));
+      const cause = seen.has(key) ? undefined : whyNoSlotTakes(job.ad, requests, machines, env);
       seen.add(key);
       if (cause) warnings.push(`job ${idOf(job)} is queued, but cannot start in this pool as it is now: ${cause}`);
       if (warnings.length === MAX_WARNINGS || slice.isOver) return warnings;
@@ -380,6 +383,69 @@ function requestWarnings({ clock, env }: Context, machines: Machines, clusters: 
   return warnings;
 }
 
+function* slotsOf(machines: Machines): Generator<Slot> {
+  for (const { slots } of machines.all) yield* slots;
+}
+
+/** It stops at the first slot whose refusal may pass, or is a clause of the job's, which `condor_submit` looks into. */
+function whyNoSlotTakes(job: ClassAd, requests: ReadonlyMap<string, number>, machines: Machines, env: Environment): string | undefined {
+  let refusal: UnmetRequirements | undefined;
+  for (const slot of slotsOf(machines)) {
+    const verdict = judge(job, slot, {}, env, "empty");
+    if (verdict.kind === "fits") return undefined;
+    if (verdict.kind === "dynamicSlot") refusal ??= verdict;
+    if (verdict.kind !== "requirements") continue;
+    refusal = undefined;
+    break;
+  }
+  if (!refusal) return whyNoSlotFits(requests, slotSizes(machines));
+  const clauses = unmetClauses("slot", { job, slot: refusal.ad }, env);
+  return `in the dynamic slot that it would get, ${clauses.map(describeClause).join("; ")}`;
+}
+
 function* slotSizes(machines: Machines): Generator<Resources> {
-  for (const { slots } of machines.all) for (const { offer } of slots) yield offer.resources;
+  for (const { offer } of slotsOf(machines)) yield offer.resources;
+}
+
+const UNITS: Readonly<Record<string, string>> = { memory: " MiB", disk: " KiB" };
+/** These start with `Request` but ask for no resource. */
+const NOT_A_RESOURCE = /^Request(ed[A-Z]|VirtualMemory$)/;
+/** Each evaluation is bounded, but a job may have thousands of requests, and the manager cannot pause between them. */
+const MAX_COMPUTED_REQUESTS = 8;
+
+/** What a job asks for, by resource in lower case. Requests that depend on the slot are left out. */
+export function requestsOf(job: ClassAd, names: readonly string[], env: Environment): Map<string, number> {
+  const isLiteral = (name: string): boolean => job.get(name)?.kind === "literal";
+  const computed = names.filter((name) => !isLiteral(name)).slice(0, MAX_COMPUTED_REQUESTS);
+  const amounts = [...names.filter(isLiteral), ...computed].map(
+    (name) => [name.slice("request".length).toLowerCase(), job.number(name, undefined, env) ?? 0] as const,
+  );
+  return new Map(amounts.filter(([, amount]) => amount > 0));
+}
+
+export function requestNames(job: ClassAd): string[] {
+  return job.names().filter((name) => /^request./i.test(name) && !NOT_A_RESOURCE.test(name));
+}
+
+/** Says why the requests would fit none of these slots even if they were empty; nothing if one would do. */
+export function whyNoSlotFits(requests: ReadonlyMap<string, number>, slots: Iterable<Resources>): string | undefined {
+  const wanted = [...requests];
+  const sizes: Map<string, number>[] = [];
+  for (const slot of slots) {
+    const size = new Map(Object.entries(slot).map(([name, amount]) => [name.toLowerCase(), amount]));
+    if (wanted.every(([name, amount]) => amount <= (size.get(name) ?? 0))) return undefined;
+    sizes.push(size);
+  }
+  for (const [name, amount] of wanted) {
+    const most = sizes.reduce((most, size) => Math.max(most, size.get(name) ?? 0), 0);
+    if (most === 0) {
+      const known = new Set([...STANDARD_RESOURCES, "GPUs", ...sizes.flatMap((size) => [...size.keys()])]);
+      const nearest = nearestName(name, known)?.toLowerCase();
+      return `no machine has any ${name}${nearest && nearest !== name ? `; did you mean request_${nearest}?` : ""}`;
+    }
+    const unit = UNITS[name] ?? "";
+    if (amount > most)
+      return `request_${name} is ${amount}${unit}, but no machine has a slot with more than ${most}${unit}`;
+  }
+  return `no machine has a slot with all of ${wanted.map(([name, amount]) => `${name} ${amount}${UNITS[name] ?? ""}`).join(", ")}`;
 }

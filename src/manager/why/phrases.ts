@@ -1,7 +1,7 @@
 import type { Bound } from "../../core/accounting/accountant.ts";
 import type { Charge } from "../../core/accounting/charge.ts";
 import type { UnmetClause } from "../../core/matching/clauses.ts";
-import type { Entitlement } from "../../core/matching/hindrance.ts";
+import type { Entitlement } from "../../core/matching/preemption.ts";
 import type { Order } from "../../core/orders/order.ts";
 import type { Obstacle } from "../machines/machines.ts";
 

@@ -1,17 +1,18 @@
 import { chargeFor } from "../../core/accounting/charge.ts";
-import { type Side, unmetClauses } from "../../core/matching/clauses.ts";
-import { accepts, isInPartition, judge, takesUp } from "../../core/matching/eligibility.ts";
-import { type Hindrance, isEntitlement } from "../../core/matching/hindrance.ts";
-import { mayPreemptIn, type Preemption } from "../../core/matching/preemption.ts";
-import { prospectOf, sizeShortageOf } from "../../core/matching/prospect.ts";
+import { unmetClauses } from "../../core/matching/clauses.ts";
+import { isInPartition, judgeInStages, takesUp, type UnmetRequirements, type Verdict } from "../../core/matching/eligibility.ts";
+import { type Hindrance, isEntitlement, mayPreemptIn, type Preemption } from "../../core/matching/preemption.ts";
+import { prospectOf } from "../../core/matching/room.ts";
 import { idOf, type Job } from "../../core/queue/job.ts";
-import type { Slot } from "../../core/slots/slot.ts";
+import type { Shortage, Slot } from "../../core/slots/slot.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { type FallAway, STAGES, type Stage } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
-import type { Parts } from "../parts.ts";
+import type { HeldRooms } from "../scheduling/held-room.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
+import type { RoomMaker } from "../scheduling/room-maker.ts";
+import type { Scheduler } from "../scheduling/scheduler.ts";
 import type { Victim } from "../scheduling/victims.ts";
 import {
   amountOf,
@@ -34,6 +35,12 @@ export interface Setback extends Omit<FallAway, "machines" | "example"> {
 /** A slot would take the job now, or after evictions that the scheduler is about to order. */
 export type Opening = { readonly stage: "free" | "preemptible"; readonly slot: Slot; readonly negotiator: Negotiator };
 
+export interface SchedulingParts {
+  readonly scheduler: Scheduler;
+  readonly roomMaker: RoomMaker;
+  readonly heldRooms: HeldRooms;
+}
+
 const NEARNESS: readonly string[] = [...STAGES, "preemptible", "free"];
 
 /** Trying to preempt costs far more than all the rest, so in a large pool the first machines stand for the others. */
@@ -43,7 +50,7 @@ function setback(stage: Stage, reason: string, more: Partial<Setback> = {}): Set
   return { stage, reason, likeness: reason, ...more };
 }
 
-/** Puts one waiting job to machines, with the functions that the scheduler decides by. */
+/** Words the scheduler's verdicts on one waiting job, and adds what else keeps it waiting: limits and other jobs. */
 export class Verdicts {
   /** Of the busy slots that would suit the job, how many it has been tried against, and how many not. */
   readonly preemptions = { tried: 0, untried: 0 };
@@ -51,7 +58,7 @@ export class Verdicts {
 
   constructor(
     private readonly context: Context,
-    private readonly parts: Parts,
+    private readonly parts: SchedulingParts,
     private readonly job: Job,
   ) {}
 
@@ -88,24 +95,26 @@ export class Verdicts {
 
   private ofSlot(machine: PoolMachine, slot: Slot, negotiator: Negotiator): Setback | Opening {
     const { env } = this.context;
-    const isFree = slot.hasRoom && judge(this.job.ad, slot, negotiator.settings.matching, env).kind === "fits";
-    const unsuited = isFree ? undefined : this.unsuitability(machine, slot);
-    if (unsuited) return unsuited;
+    const verdict = judgeInStages(this.job.ad, slot, env);
+    const isFree = verdict.kind === "fits";
+    if (verdict.stage === "empty" && verdict.kind === "short") return this.tooSmall(slot, verdict);
+    if (verdict.stage === "empty" && "side" in verdict) return this.unmet(verdict);
     const { obstacle } = machine;
     if (obstacle) return setback("orders", describeObstacle(obstacle));
+    const { cap, drain } = machine.orders;
+    const order = drain ?? cap;
+    if (verdict.stage === "ordered" && "side" in verdict) {
+      const unmet = this.unmet(verdict);
+      return order ? setback("orders", `${describeOrder(order)}, during which ${unmet.reason}`, { clauses: unmet.clauses }) : unmet;
+    }
     const refusalEndMs = this.parts.scheduler.avoidance.refusalEndMs(this.job, machine.name);
     if (refusalEndMs !== undefined)
       return setback(
         "requirements",
         `the job has failed there, and waits for another machine until ${timeOf(refusalEndMs)}`,
       );
-    const match = isFree ? negotiator.matchmaker.matchOf(this.job, slot) : undefined;
-    const claimed = match?.claimed ?? prospectOf(this.job.ad, slot, env);
-    if (!accepts(claimed, this.job.ad, env))
-      return this.unmet("slot", claimed, "in the dynamic slot that the job would get, ");
 
     const preemption = isFree ? undefined : this.preemptionIn(machine, slot, negotiator);
-    const { cap, drain } = machine.orders;
     const mayPreempt = !drain && mayPreemptIn(slot, negotiator.settings.preemption);
     if (mayPreempt && this.parts.scheduler.mayStart(this.job) && preemption?.plan())
       return { stage: "preemptible", slot, negotiator };
@@ -114,12 +123,12 @@ export class Verdicts {
       return setback("orders", `${describeOrder(cap)}, with ${amountOf(machine.heldCpus, "Cpus")} in use`, {
         likeness: describeOrder(cap),
       });
-    const bound = this.boundOn(negotiator, claimed);
+    const bound = this.boundOn(negotiator, isFree ? verdict.claimed : prospectOf(this.job.ad, slot, env));
     if (bound) return bound;
     if (isFree) return { stage: "free", slot, negotiator };
     if (drain) return setback("orders", `${describeOrder(drain)}, and full`);
     this.preemptions[preemption ? "tried" : "untried"]++;
-    return this.occupation(slot, preemption?.hindrances() ?? []);
+    return this.occupation(slot, verdict, preemption?.hindrances() ?? []);
   }
 
   private preemptionIn(machine: PoolMachine, slot: Slot, negotiator: Negotiator): Preemption<Victim> | undefined {
@@ -128,33 +137,18 @@ export class Verdicts {
     return this.parts.roomMaker.preemptor.preemptionOf(this.job, { machine, slot }, negotiator);
   }
 
-  /** What would keep the job off the slot even if it were empty. */
-  private unsuitability(machine: PoolMachine, slot: Slot): Setback | undefined {
-    const { env } = this.context;
-    const { ad } = this.job;
-    const { drain } = machine.orders;
-    const shortage = sizeShortageOf(ad, slot, env);
+  /** A clause of the job's that a larger slot would not meet either says more than the size does. */
+  private tooSmall(slot: Slot, { resource, wanted, free }: Shortage): Setback {
+    const unmet = this.unmet({ kind: "requirements", side: "job", ad: slot.emptied("empty").ad });
     const readsSize = ({ values }: { values: object }): boolean =>
-      Object.keys(values).some((name) => name.toLowerCase() === `slot's ${shortage?.resource.toLowerCase()}`);
-    const isOnlySize = (side: Side): boolean =>
-      unmetClauses(side, { job: ad, slot: slot.offeredAd }, env).every(readsSize);
-    if (!accepts(ad, slot.offeredAd, env) && !isOnlySize("job")) return this.unmet("job", slot.offeredAd);
-    if (shortage) {
-      const { resource, wanted, free } = shortage;
-      return setback(
-        "resources",
-        `too small: the job requests ${amountOf(wanted, resource)}, and the slot has ${free} in all`,
-        { likeness: resource },
-      );
-    }
-    const isRefused = !accepts(slot.offeredAd, ad, env);
-    if (!drain || !machine.takesBackfill) return isRefused ? this.unmet("slot", slot.offeredAd) : undefined;
-    if (accepts(slot.orderedAd, ad, env)) return undefined;
-    const { reason, clauses } = this.unmet("slot", slot.orderedAd);
-    return setback("orders", `${describeOrder(drain)}, during which ${reason}`, { clauses });
+      Object.keys(values).some((name) => name.toLowerCase() === `slot's ${resource.toLowerCase()}`);
+    if (!unmet.clauses?.every(readsSize)) return unmet;
+    const reason = `too small: the job requests ${amountOf(wanted, resource)}, and the slot has ${free} in all`;
+    return setback("resources", reason, { likeness: resource });
   }
 
-  private unmet(side: Side, slot: ClassAd, preface = ""): Setback {
+  private unmet({ kind, side, ad: slot }: UnmetRequirements, circumstance = ""): Setback {
+    const preface = circumstance + (kind === "dynamicSlot" ? "in the dynamic slot that the job would get, " : "");
     const clauses = unmetClauses(side, { job: this.job.ad, slot }, this.context.env);
     const likeness = `${preface}${side} ${clauses.map(({ clause }) => clause).join()}`;
     const lack = runtimeLack(
@@ -181,8 +175,7 @@ export class Verdicts {
   }
 
   /** The slot suits the job, and others have it. Knobs are named only if changing them would be enough. */
-  private occupation(slot: Slot, hindrances: readonly Hindrance[]): Setback {
-    const { env } = this.context;
+  private occupation(slot: Slot, verdict: Verdict, hindrances: readonly Hindrance[]): Setback {
     const entitlement = hindrances.find(isEntitlement);
     const keptFor = this.parts.heldRooms.in(slot).find(({ job }) => job !== this.job);
     if (keptFor && (entitlement || hindrances.length === 0))
@@ -194,14 +187,8 @@ export class Verdicts {
         knobs: hindrances,
       });
     }
-    const hasRoom = slot.hasRoom && !slot.shortageFor(this.job.ad, env);
-    const side =
-      hasRoom &&
-      (["job", "slot"] as const).find(
-        (side) => unmetClauses(side, { job: this.job.ad, slot: slot.ad }, env).length > 0,
-      );
-    return side
-      ? { ...this.unmet(side, slot.ad, "unsuitable as long as other jobs hold a part: "), stage: "resources" }
+    return "side" in verdict
+      ? { ...this.unmet(verdict, "unsuitable as long as other jobs hold a part: "), stage: "resources" }
       : setback("priority", "busy with other jobs");
   }
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { requestNames, requestsOf, whyNoSlotFits } from "../../../src/core/matching/eligibility.ts";
+import { requestNames, requestsOf, whyNoSlotFits } from "../../../src/manager/queue/submissions.ts";
 import { type AdRecord, ClassAd, SYSTEM_ENVIRONMENT } from "../../../src/languages/classad/index.ts";
 
 const SLOTS = [

@@ -1,6 +1,7 @@
 import { submitterOf } from "../../../core/accounting/charge.ts";
 import { closureOf } from "../../../core/closure.ts";
-import { accepts } from "../../../core/matching/eligibility.ts";
+import { judgeAd } from "../../../core/matching/eligibility.ts";
+import { resourceNamesIn } from "../../../core/slots/slot.ts";
 import {
   ClassAd,
   conjuncts,
@@ -57,7 +58,7 @@ export function clauseCountsOf(ad: ClassAd, targets: readonly ClassAd[], environ
 export function drained(slot: ClassAd): ClassAd {
   if (!slot.boolean("PartitionableSlot")) return slot;
   const whole = new ClassAd(slot);
-  for (const resource of (slot.string("MachineResources") ?? "Cpus Memory Disk").split(/[\s,]+/)) {
+  for (const resource of resourceNamesIn(slot)) {
     const total = slot.get(`TotalSlot${resource}`);
     if (total) whole.set(resource, total);
   }
@@ -75,20 +76,16 @@ export function attributesReadBy(ad: ClassAd): { own: string[]; target: string[]
 }
 
 function prospectOf(job: ClassAd, slot: ClassAd, environment: Environment): Prospect {
-  const refusal = refusalOf(job, slot, environment);
+  const refusal = judgeAd(job, slot, environment);
   if (refusal) {
     const whole = drained(slot);
-    return whole !== slot && !refusalOf(job, whole, environment) ? "ifDrained" : refusal;
+    if (whole !== slot && !judgeAd(job, whole, environment)) return "ifDrained";
+    return refusal.side === "job" ? "rejectedByJob" : "rejectsJob";
   }
   if (slot.boolean("Offline")) return "offline";
   const user = slot.string("AccountingGroup") ?? slot.string("RemoteUser");
   if (user === undefined) return "available";
   return user === submitterOf(job) ? "ownJob" : "otherUser";
-}
-
-function refusalOf(job: ClassAd, slot: ClassAd, environment: Environment): Prospect | undefined {
-  if (!accepts(job, slot, environment)) return "rejectedByJob";
-  return accepts(slot, job, environment) ? undefined : "rejectsJob";
 }
 
 /** A clause that only names another expression of the ad, as `START` does, is opened in turn. */

@@ -1,4 +1,4 @@
-import { accepts } from "../../../core/matching/eligibility.ts";
+import { refusalBy, refusalByAd } from "../../../core/matching/eligibility.ts";
 import type { ClassAd, Environment } from "../../../languages/classad/index.ts";
 import { JOB_STATUS } from "../../jobs/status.ts";
 import { jobIdOf } from "../../listing/job-id.ts";
@@ -62,8 +62,8 @@ export function slotSummary(kinds: readonly Kind[], slots: readonly ClassAd[], e
 }
 
 export function jobMatchesOf(slot: ClassAd, kinds: readonly Kind[], environment: Environment): JobMatches {
-  const acceptedBySlot = kinds.filter(([job]) => accepts(slot, job, environment));
-  const acceptsSlot = ([job]: Kind): boolean => accepts(job, slot, environment);
+  const acceptedBySlot = kinds.filter(([job]) => !refusalByAd(job, slot, environment));
+  const acceptsSlot = ([job]: Kind): boolean => !refusalBy("job", job, slot, environment);
   const sizeOf = (some: readonly Kind[]): number => some.reduce((sum, kind) => sum + kind.length, 0);
   return {
     bySlot: sizeOf(acceptedBySlot),
