@@ -55,8 +55,7 @@ export class Packing {
   add(job: ClassAd, count: number): void {
     const { env, counts } = this;
     if (!this.slotFor(job, this.empty)) counts.misfits += count;
-    else if (this.openSlots.some((slot) => !judgeAd(job, slot, env)))
-      counts.heldBack += count;
+    else if (this.openSlots.some((slot) => !judgeAd(job, slot, env))) counts.heldBack += count;
     else this.place(job, count);
   }
 

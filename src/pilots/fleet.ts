@@ -9,7 +9,7 @@ import { type Account, accountByName, distFile } from "../os/system.ts";
 import { secondsOption, USUAL_IDLE_SECONDS } from "./options.ts";
 import type { Limits } from "./plan.ts";
 
-/** Pilots of one shape, as the command line describes them. */
+/** Pilots of one size, as the command line describes them. */
 export interface Fleet extends Limits {
   readonly name: string;
   readonly managers: string;

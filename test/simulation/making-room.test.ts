@@ -234,12 +234,12 @@ test.each(seeds("1-6"))("seed %i: after crashes and reconfigs every job is done 
   await pool.advance(5);
 
   const { context, parts } = pool.manager;
-  const [{ books }] = context.negotiators.all;
+  const [{ accountant }] = context.negotiators.all;
   const slots = [...parts.machines.all].flatMap((machine) => machine.slots);
   expect(pool.store.past.filter(({ attributes }) => attributes.JobStatus !== 4)).toEqual([]);
-  expect([parts.reservations.all, slots.flatMap(({ withheld }) => Object.values(withheld))]).toEqual([[], []]);
-  expect([...[...books.all].map(({ name }) => books.usageOf(name)), books.groups.root.usage].filter(Boolean)).toEqual(
-    [],
-  );
-  expect(books.boundOn({ submitter: "ann", weight: 1, limits: [["x", 4]] })).toMatchObject({ used: 0 });
+  expect([parts.heldRooms.all, slots.flatMap(({ withheld }) => Object.values(withheld))]).toEqual([[], []]);
+  expect(
+    [...[...accountant.all].map(({ name }) => accountant.usageOf(name)), accountant.groups.root.usage].filter(Boolean),
+  ).toEqual([]);
+  expect(accountant.boundOn({ submitter: "ann", weight: 1, limits: [["x", 4]] })).toMatchObject({ used: 0 });
 });

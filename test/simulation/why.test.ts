@@ -38,8 +38,8 @@ test.each([
 
 test("requirements that only other jobs make false are told apart", async () => {
   const pool = await simulate({ node: cores(4) });
-  await pool.queue(1);
-  await pool.queue(1, { Requirements: expr("TARGET.Cpus >= 4 && TARGET.NumDynamicSlots =!= 1") });
+  await pool.queue(2);
+  await pool.queue(1, { Requirements: expr("TARGET.Cpus >= 4") });
   expect((await pool.why(2)).summary).toContain(
     "node is unsuitable as long as other jobs hold a part: the job requires",
   );

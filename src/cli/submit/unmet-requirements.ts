@@ -43,7 +43,7 @@ export async function unmetRequirements(clusters: readonly ClusterDraft[], sessi
     if (error instanceof UserError) return [];
     throw error;
   }
-  return slots.length === 0 ? [] : unmet.map((clause) => complaintAbout(clause, slots));
+  return slots.length === 0 ? [] : unmet.map((clause) => warningAbout(clause, slots));
 }
 
 function lastingClausesOf({ id, template }: ClusterDraft): Clause[] {
@@ -69,7 +69,7 @@ function standsAlone(expr: Expr | undefined): boolean {
   return my.length + target.length + bare.length === 0 && !volatile && !opaque;
 }
 
-function complaintAbout({ expr, cluster, slotNames }: Clause, slots: readonly ClassAd[]): ErrorInfo {
+function warningAbout({ expr, cluster, slotNames }: Clause, slots: readonly ClassAd[]): ErrorInfo {
   const clause = excerpt(printExpr(expr));
   const absent = slotNames.find((name) => !slots.some((slot) => slot.has(name)));
   const nearest = absent && nearestName(absent, slotAttributeNames());

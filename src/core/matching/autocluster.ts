@@ -19,9 +19,13 @@ import { compareRanks, type MatchPolicy, type Rank } from "./eligibility.ts";
 /** What an autocluster sees of one submitter's queue of its jobs. */
 interface Members {
   readonly submitter: { readonly name: string };
-  readonly tickets: { readonly first: { readonly job: Job } | undefined; readonly all: readonly { readonly job: Job }[] };
+  readonly tickets: {
+    readonly first: { readonly job: Job } | undefined;
+    readonly all: readonly { readonly job: Job }[];
+  };
 }
 
+/** What autoclusters judge slots with. `fits` is the first half of the rule in eligibility.ts. */
 export interface Examiner {
   readonly vacancies: Vacancies;
   readonly ranker: Ranker;
@@ -31,8 +35,8 @@ export interface Examiner {
 const FIRST_LENGTH = 1;
 const WIDENING = 8;
 /**
- * A list grows longer than this when other shapes keep taking its slots. To try the requirements of each would then be
- * in vain, and make every start dearer just when many slots wait. So only the slot at the head is tried.
+ * A list grows longer than this when other autoclusters keep taking its slots. Testing the requirements of each would be
+ * wasted, and slow every start just when many slots are free. So only the slot at the head is tried.
  */
 const MAX_TRIED_LIST = 8;
 /** Reading the clock costs as much as ranking a slot. */
@@ -127,7 +131,7 @@ export class Autocluster {
   private anyJob(): ClassAd {
     const [submitterQueue] = this.submitterQueues;
     const job = submitterQueue?.tickets.first?.job;
-    invariant(job, "a shape lasts only as long as its jobs");
+    invariant(job, "an autocluster lasts only as long as its jobs");
     return job.ad;
   }
 }
@@ -360,7 +364,7 @@ interface Vacancy {
   readonly name: string;
   readonly serial: number;
   open: boolean;
-  /** Its place in the journal, while it is open. */
+  /** Its place in `Vacancies`, while it is open. */
   index: number;
   /** What jobs' ranks read of the slot, as the ranker has copied it so far. */
   inputs: readonly number[];
@@ -373,7 +377,7 @@ const NO_INPUTS: readonly number[] = [];
 /** No need is within this. */
 const CLOSED = Number.NaN;
 
-/** The slots with room, in order of their last change, so that a shape can look at just those that it has not seen. */
+/** The slots with room, in order of their last change, so that an autocluster looks only at those that are new to it. */
 export class Vacancies {
   lastSerial = 0;
   private readonly current = new Map<Slot, Vacancy>();

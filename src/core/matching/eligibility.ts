@@ -8,7 +8,14 @@
 //
 // One stage does not imply another, since an expression can prefer a slot that is partly taken, and a drain has a START
 // of its own. Quotas, concurrency limits and whose turn it is are no part of the rule: see matchmaker.ts.
-import { type ClassAd, type Environment, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
+import {
+  type ClassAd,
+  type Environment,
+  type Expr,
+  evaluate,
+  isTrue,
+  toNumber,
+} from "../../languages/classad/index.ts";
 import type { Machine } from "../slots/machine.ts";
 import { type Claim, type Shortage, Slot } from "../slots/slot.ts";
 
@@ -42,7 +49,13 @@ type Fit = { readonly kind: "fits"; readonly claim: Claim; readonly claimed: Cla
 
 export type Verdict = Fit | Refusal;
 
-export function judge(job: ClassAd, actual: Slot, policy: MatchPolicy, env: Environment, stage: MatchStage = "now"): Verdict {
+export function judge(
+  job: ClassAd,
+  actual: Slot,
+  policy: MatchPolicy,
+  env: Environment,
+  stage: MatchStage = "now",
+): Verdict {
   const slot = stage === "now" ? actual : actual.emptied(stage);
   return refusalBeforeClaim(job, slot, policy, env) ?? judgeClaim(job, slot, slot.claimFor(job, env), env);
 }
@@ -63,7 +76,12 @@ export function wouldFitIfEmpty(job: ClassAd, slot: Slot, env: Environment): boo
 }
 
 /** The first half of `judge`. The matchmaker caches it, and works a claim out only for the slot that it picks. */
-export function refusalBeforeClaim(job: ClassAd, slot: Slot, policy: MatchPolicy, env: Environment): Refusal | undefined {
+export function refusalBeforeClaim(
+  job: ClassAd,
+  slot: Slot,
+  policy: MatchPolicy,
+  env: Environment,
+): Refusal | undefined {
   if (!isInPartition(slot.ad, policy, env)) return { kind: "otherPartition" };
   const shortage = slot.shortageFor(job, env);
   if (shortage) return shortage;
@@ -140,4 +158,3 @@ export function compareRanks(a: readonly number[], b: readonly number[]): number
   }
   return 0;
 }
-

@@ -7,7 +7,7 @@ const MAX_DEALS = 20_000;
 
 /**
  * Deals an empty pool out to those who want it, by the scheduler's own turns and bounds, at the priorities of this
- * moment. What each then holds in `books` is their entitlement.
+ * moment. What each then holds in `accountant` is their entitlement.
  */
 export class Dealing {
   readonly accountant: Accountant;

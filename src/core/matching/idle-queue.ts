@@ -13,7 +13,7 @@ interface Ticket extends HeapItem {
   readonly submitterQueue: SubmitterQueue;
 }
 
-/** One submitter's idle jobs of one shape at one access point. If the first cannot start, none can. */
+/** One submitter's idle jobs of one autocluster at one access point. If the first cannot start, none can. */
 export interface SubmitterQueue extends HeapItem {
   readonly key: string;
   readonly submitter: Submitter;
@@ -24,7 +24,7 @@ export interface SubmitterQueue extends HeapItem {
 interface Submitter {
   readonly name: string;
   readonly submitterQueues: Map<string, SubmitterQueue>;
-  /** The lanes that are not parked. */
+  /** The queues that are not parked. */
   readonly awake: Heap<SubmitterQueue>;
 }
 
@@ -73,7 +73,7 @@ export class IdleQueue {
     return this.tickets.keys();
   }
 
-  /** The lane whose turn it is, and its first job. */
+  /** The queue whose turn it is, and its first job. */
   get first(): Pick<Ticket, "job" | "submitterQueue"> | undefined {
     const name = this.turns.first;
     return name === undefined ? undefined : this.submitters.get(name)?.awake.first?.tickets.first;
@@ -83,7 +83,7 @@ export class IdleQueue {
     return this.tickets.has(job);
   }
 
-  /** Every lane, parked or not, in the order in which they would be served now. */
+  /** Every queue, parked or not, in the order in which they would be served now. */
   submitterQueuesInTurn(): SubmitterQueue[] {
     return this.turns
       .sorted(this.submitters.keys(), this.nowMs())
@@ -104,7 +104,7 @@ export class IdleQueue {
     return ahead;
   }
 
-  /** A job that stands `alone` has a lane to itself, which lets the one behind it be seen. */
+  /** A job that stands `alone` has a queue to itself, which lets the one behind it be seen. */
   add(job: Job, signature: Signature, alone: boolean): void {
     const name = submitterOf(job.ad);
     const submitter = getOrAdd(this.submitters, name, () => ({

@@ -1,3 +1,11 @@
+// Matching. An idle job waits in its submitter's queue for its autocluster, and a queue is awake or parked.
+// Changes only mark work, and `match` does it in rounds. Each awake queue in turn takes the best slots until none is
+// left, and is then parked. A change to a slot wakes the parked queues for the next round, in which they look at the
+// changed slots alone. A round ends early when no autocluster has a slot, so in a full pool the queues stay awake, and
+// a job's end costs one turn however many of them there are.
+//
+// A job starts only where eligibility.ts says that it fits, and within its submitter's bounds. Once `match` has returned
+// true, no job waits that could start. The shortlists in autocluster.ts only cache that rule.
 import { getOrAdd, Rota } from "../../base/collections.ts";
 import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
 import type { Accountant } from "../accounting/accountant.ts";
@@ -37,12 +45,7 @@ export interface Pass {
   start(match: Match): void;
 }
 
-/**
- * Pairs idle jobs with slots. Changes only mark work, and `match` does it in rounds: each lane in turn takes the best
- * slots for its shape until none is left, and is then parked. A change to a slot wakes the parked lanes for the next
- * round, in which they look at the changed slots alone. A round ends early when no shape has a slot, so in a full pool
- * the lanes stay awake, and a job's end costs one turn however many of them there are.
- */
+/** Pairs one negotiator's idle jobs with slots. */
 export class Matchmaker {
   readonly idleQueue: IdleQueue;
   private readonly signatures = new Signatures();
@@ -57,10 +60,10 @@ export class Matchmaker {
   private readonly apart = new Map<Job, readonly Charge[]>();
   private readonly examiner: Examiner;
   private readonly rota: Rota<Autocluster>;
-  /** No shape had a slot at the last look, and no job has come since. */
-  private isDry = false;
+  /** No autocluster had a slot at the last look, and no job has come since. */
+  private isOutOfSlots = false;
   private hasSeenSlots = false;
-  private stirred = false;
+  private hasChanges = false;
   private midRound = false;
   /** Some job has refused a slot that it fits, and may take it later. */
   private hasRefusals = false;
@@ -97,8 +100,8 @@ export class Matchmaker {
   }
 
   /**
-   * Says what the books expect of a job that has been promised room; nothing takes that back. Such a job has a lane of
-   * its own, so that the one behind it is seen.
+   * Says what the accountant expects of a job that has been promised room; an empty list takes that back. Such a job has
+   * a queue of its own, so that the one behind it is seen.
    */
   setApart(job: Job, expected: readonly Charge[]): void {
     const [wasApart, isApart] = [this.apart.has(job), expected.length > 0];
@@ -106,7 +109,7 @@ export class Matchmaker {
     for (const charge of expected) this.expect(charge, 1);
     if (isApart) this.apart.set(job, expected);
     else this.apart.delete(job);
-    this.stirred = true;
+    this.hasChanges = true;
     if (wasApart === isApart || !this.idleQueue.has(job)) return;
     this.idleQueue.remove(job);
     this.idleQueue.add(job, this.signatures.of(job), isApart);
@@ -122,7 +125,7 @@ export class Matchmaker {
     if (this.studied.get(slot) !== slot.revision) this.study(slot);
     if (slot.hasRoom && slot.allowedCpus > 0) this.vacancies.open(slot);
     else this.vacancies.close(slot);
-    this.stirred = true;
+    this.hasChanges = true;
   }
 
   /** Whether it must hear of these slots again, now that the attributes of these names have changed. */
@@ -158,34 +161,34 @@ export class Matchmaker {
   }
 
   reconsider(): void {
-    this.stirred = true;
+    this.hasChanges = true;
   }
 
   /** Outdates the verdicts that depend on the clock. */
   timePassed(): void {
     this.idleQueue.refresh();
-    this.stirred ||= this.hasRefusals;
+    this.hasChanges ||= this.hasRefusals;
     this.hasRefusals = false;
     for (const slot of this.volatileSlots) this.refresh(slot);
     for (const autocluster of this.idleQueue.autoclusters.values()) {
       if (!autocluster.signature.volatile) continue;
       autocluster.forgetVerdicts();
-      this.stirred = true;
+      this.hasChanges = true;
     }
   }
 
   /** Starts all that can start. False if it ran out of time first; the next call goes on from there. */
   match(pass: Pass): boolean {
     if (this.hasSeenSlots && !this.sortArrivals(pass)) return false;
-    while (this.vacancies.size > 0 && (this.stirred || !this.isDry)) {
-      if (this.stirred && !this.midRound) {
-        [this.stirred, this.isDry] = [false, false];
+    while (this.vacancies.size > 0 && (this.hasChanges || !this.isOutOfSlots)) {
+      if (this.hasChanges && !this.midRound) {
+        [this.hasChanges, this.isOutOfSlots] = [false, false];
         this.idleQueue.wakeAll();
       }
       const turn = this.idleQueue.first;
       this.midRound = turn !== undefined;
       if (turn && !this.takeTurn(turn.submitterQueue, turn.job, pass)) return false;
-      if (this.isDry || (!turn && !this.stirred)) break;
+      if (this.isOutOfSlots || (!turn && !this.hasChanges)) break;
       if (pass.outOfTime()) return false;
     }
     this.midRound = false;
@@ -198,7 +201,7 @@ export class Matchmaker {
     return { job, slot, claim, claimed, charge: chargeFor(job.ad, claimed, this.env) };
   }
 
-  /** Whether a free slot would do for the lane's first job, so that nobody need be evicted for it. */
+  /** Whether a free slot would do for the queue's first job, so that nobody need be evicted for it. */
   hasVacancyFor({ autocluster }: SubmitterQueue, job: Job): boolean {
     return this.chooseFor(autocluster, job, false, { outOfTime: () => false }) !== undefined;
   }
@@ -212,7 +215,8 @@ export class Matchmaker {
     const chosen = mayRegroup ? this.chooseFor(autocluster, job, true, pass) : match;
     if (chosen === "late") return false;
     if (!chosen) {
-      if (isAllowed && !this.hasAnyAutoclusterASlot(autocluster, pass)) [this.stirred, this.isDry] = [false, true];
+      if (isAllowed && !this.hasAnyAutoclusterASlot(autocluster, pass))
+        [this.hasChanges, this.isOutOfSlots] = [false, true];
       else this.idleQueue.park(submitterQueue);
     } else if (!mayRegroup || !this.idleQueue.regroup(submitterQueue)) {
       this.idleQueue.remove(job);
@@ -223,9 +227,9 @@ export class Matchmaker {
 
   /** Also true if there was no time to find out. */
   private hasAnyAutoclusterASlot(likeliest: Autocluster, pass: Pass): boolean {
-    const isHopeful = (autocluster: Autocluster): boolean =>
+    const mayHaveSlot = (autocluster: Autocluster): boolean =>
       !autocluster.catchUp(this.examiner, pass.outOfTime) || autocluster.hasSlot;
-    return isHopeful(likeliest) || this.rota.some(isHopeful);
+    return mayHaveSlot(likeliest) || this.rota.some(mayHaveSlot);
   }
 
   /** The best slot within the submitter's bounds. A slot's weight and limits are its own, so a lesser one may do. */
@@ -276,7 +280,7 @@ export class Matchmaker {
   private sortArrivals(pass: Pass): boolean {
     for (const job of this.unsorted) {
       this.unsorted.delete(job);
-      this.isDry = false;
+      this.isOutOfSlots = false;
       if (takesUp(job.ad, this.policy, this.env)) this.idleQueue.add(job, this.signatures.of(job), this.apart.has(job));
       if (pass.outOfTime()) return false;
     }

@@ -60,7 +60,7 @@ export interface Setting {
   readonly policy: PreemptionPolicy;
   readonly matching: MatchPolicy;
   readonly accountant: Accountant;
-  /** What the slot keeps for other jobs, and what the books expect for this one. */
+  /** What the slot keeps for other jobs, and what the accountant expects for this one. */
   readonly kept: Resources;
   readonly expected: readonly Charge[];
   readonly env: Environment;
@@ -234,7 +234,7 @@ export class Preemption<Victim extends Occupant> {
     return (policy.rank && toNumber(evaluate(policy.rank, this.viewOf(victim), this.job, env))) || 0;
   }
 
-  /** The victim's slot, with what the books say of both submitters. */
+  /** The victim's slot, with what the accountant says of both submitters. */
   private viewOf(victim: Victim): ClassAd {
     return getOrAdd(this.views, victim, () =>
       ClassAd.fromRecord(this.contest.attributesAgainst(victim.charge), victim.ad()),

@@ -7,7 +7,7 @@ import { publicAd } from "../queue/secrets.ts";
 export const ACTIVITIES = ["Busy", "Suspended", "Retiring", "Vacating", "Killing"] as const;
 export type Activity = (typeof ACTIVITIES)[number];
 
-/** A job's stay in a slot, as the machine's policy sees it. */
+/** What a claim is doing, as the machine's policy sees it. */
 export interface ClaimActivity {
   readonly activity: Activity;
   readonly sinceMs: number;
@@ -47,7 +47,7 @@ export function vacateSecondsOf(slot: ClassAd, job: ClassAd, env: Environment): 
   return Math.min(amountOf(Math.min(given, wanted)), MAX_VACATE_SECONDS);
 }
 
-/** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the tenancy as it stands. */
+/** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the claim as it stands. */
 export function reviewClaimActivity(
   claimActivity: ClaimActivity,
   slot: ClassAd,

@@ -94,7 +94,10 @@ export class Slot {
   private emptyCopies: { empty?: Slot; ordered?: Slot } | undefined;
 
   /** A slot with a `base` only serves to ask what would happen. It reads through to that ad, and never changes it. */
-  constructor(readonly offer: SlotOffer, base?: ClassAd) {
+  constructor(
+    readonly offer: SlotOffer,
+    base?: ClassAd,
+  ) {
     this.offeredAd = base ?? new ClassAd(adOfOffer(offer));
     this.orderedAd = base ?? new ClassAd(this.offeredAd);
     this.ad = new ClassAd(this.orderedAd);

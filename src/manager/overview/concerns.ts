@@ -69,7 +69,11 @@ export function holdConcerns({ byCause }: Holds): Concern[] {
   return concerns.sort((a, b) => b.count - a.count);
 }
 
-export function unmatchableConcerns(context: Context, parts: SchedulingParts & { readonly machines: Machines }, all: readonly UnmatchableJobs[]): Concern[] {
+export function unmatchableConcerns(
+  context: Context,
+  parts: SchedulingParts & { readonly machines: Machines },
+  all: readonly UnmatchableJobs[],
+): Concern[] {
   const machine = [...parts.machines.all].find(({ slots }) => slots.length > 0);
   return all.slice(0, MAX_AUTOCLUSTERS).map((jobs) => {
     const verdict = machine && new Verdicts(context, parts, jobs.example).of(machine);

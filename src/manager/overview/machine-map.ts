@@ -32,11 +32,11 @@ export async function machineMap({ clock }: Context, machines: Machines, runs: R
     return shares.sort((a, b) => a[0] - b[0]);
   };
   const rows: MapMachine[] = [];
-  const slice = new TimeBudget(clock);
+  const budget = new TimeBudget(clock);
   for (const machine of [...machines.all].sort((a, b) => naturalOrder.compare(a.name, b.name))) {
     const { name, totalCpus: cpus } = machine;
     rows.push({ name, state: machineStateOf(machine), cpus, claims: sharesOn(machine), ...ordersOn(machine) });
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
   }
   return { users: Array.from(users, ([name, { cpus }]) => ({ name, cpus })), machines: rows };
 }

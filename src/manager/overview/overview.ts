@@ -6,8 +6,8 @@ import type { MachineMapView, PoolTotals, PoolView, Series, SharesView, Span } f
 import type { Vitals } from "../../protocol/vitals.ts";
 import type { Context } from "../context.ts";
 import { machineStateOf } from "../feed.ts";
-import type { Machines } from "../machines/machines.ts";
 import type { AccessPoints } from "../links/access-points.ts";
+import type { Machines } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Jobs } from "../queue/jobs.ts";
 import type { Runs } from "../queue/runs.ts";
@@ -96,12 +96,12 @@ async function totalsOf({ clock, queue }: Context, machines: Machines): Promise<
     memoryMiB[part] += Memory;
     gpus[part] += GPUs;
   };
-  const slice = new TimeBudget(clock);
+  const budget = new TimeBudget(clock);
   for (const machine of machines.all) {
     states[machineStateOf(machine)]++;
     for (const { offer } of machine.slots) add("total", offer.resources);
     for (const { resources } of machine.claims.values()) add("claimed", resources);
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
   }
   const tally = queue.poolTally();
   const jobs = Object.fromEntries(Object.entries(Status).map(([name, status]) => [name, tally[status] ?? 0]));

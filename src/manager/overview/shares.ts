@@ -54,14 +54,14 @@ async function figuresOf(
   { accountant, matchmaker }: Negotiator,
   unmatchable: Unmatchable,
 ): Promise<Map<string, Figures>> {
-  const slice = new TimeBudget(clock);
+  const budget = new TimeBudget(clock);
   const byUser = new Map<string, Figures>();
   const demands = new Map<string, number>();
   for (const { name, weight, claims } of accountant.all) {
     byUser.set(name, { ...nothing(), usage: weight, runningJobs: claims });
     if (weight > 0) demands.set(name, weight);
   }
-  // A copy, since shapes come and go during the pauses.
+  // A copy, since autoclusters come and go during the pauses.
   const autoclusters = [...matchmaker.idleQueue.autoclusters.values()];
   for (const autocluster of autoclusters) {
     let cpus: number | undefined;
@@ -72,10 +72,10 @@ async function figuresOf(
       getOrAdd(byUser, submitter.name, nothing).idleJobs += tickets.all.length;
       demands.set(submitter.name, (demands.get(submitter.name) ?? 0) + cpus * tickets.all.length);
     }
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
   }
   const dealing = new Dealing(accountant, demands, clock.nowMs());
-  while (dealing.deal()) if (slice.isOver) await slice.next();
+  while (dealing.deal()) if (budget.isOver) await budget.next();
   for (const [name, figures] of byUser) figures.entitlement = dealing.accountant.usageOf(name);
   return byUser;
 }

@@ -7,7 +7,7 @@ import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import { reused } from "./reused.ts";
 
-/** Waiting jobs of one shape that no slot of the pool would take, even if it were empty and under no order. */
+/** Waiting jobs of one autocluster that no slot of the pool would take, even if it were empty and under no order. */
 export interface UnmatchableJobs {
   readonly autocluster: Autocluster;
   readonly example: Job;
@@ -16,10 +16,10 @@ export interface UnmatchableJobs {
 
 const TIMEOUT_MS = 100;
 
-/** Finds the jobs that can never run. It judges one job of each shape, and only while somebody asks. */
+/** Finds the jobs that can never run. It judges one job of each autocluster, and only while somebody asks. */
 export class Unmatchable {
   private readonly autoclusters = new WeakSet<Autocluster>();
-  /** Where a shape was last found to fit, which is where to look first. */
+  /** Where an autocluster was last found to fit, which is where to look first. */
   private readonly homes = new WeakMap<Autocluster, PoolMachine>();
   private readonly review: () => Promise<void>;
 
@@ -61,7 +61,7 @@ export class Unmatchable {
   }
 
   private async judgeAll(): Promise<void> {
-    const slice = new TimeBudget(this.context.clock);
+    const budget = new TimeBudget(this.context.clock);
     const machines = [...this.machines.all].filter(({ slots }) => slots.length > 0);
     const autoclusters = this.context.negotiators.all.flatMap(({ matchmaker }) => [
       ...matchmaker.idleQueue.autoclusters.values(),
@@ -69,7 +69,7 @@ export class Unmatchable {
     for (const autocluster of autoclusters) {
       const job = exampleOf(autocluster);
       // A pool without machines says nothing about any job.
-      const isUnmatchable = job && machines.length > 0 && !(await this.findsHome(autocluster, job, machines, slice));
+      const isUnmatchable = job && machines.length > 0 && !(await this.findsHome(autocluster, job, machines, budget));
       if (isUnmatchable) this.autoclusters.add(autocluster);
       else this.autoclusters.delete(autocluster);
     }
@@ -79,10 +79,10 @@ export class Unmatchable {
     autocluster: Autocluster,
     job: Job,
     machines: readonly PoolMachine[],
-    slice: TimeBudget,
+    budget: TimeBudget,
   ): Promise<boolean> {
     const suits = ({ slots }: PoolMachine): boolean => slots.some((slot) => this.wouldTake(slot, job));
-    if (slice.isOver) await slice.next();
+    if (budget.isOver) await budget.next();
     const home = this.homes.get(autocluster);
     if (home && suits(home)) return true;
     for (const machine of machines) {
@@ -90,7 +90,7 @@ export class Unmatchable {
         this.homes.set(autocluster, machine);
         return true;
       }
-      if (slice.isOver) await slice.next();
+      if (budget.isOver) await budget.next();
     }
     return false;
   }
@@ -98,7 +98,8 @@ export class Unmatchable {
   private wouldTake(slot: Slot, { ad }: Job): boolean {
     const { env, negotiators } = this.context;
     return negotiators.all.some(
-      ({ settings: { matching } }) => takesUp(ad, matching, env) && judge(ad, slot, matching, env, "empty").kind === "fits",
+      ({ settings: { matching } }) =>
+        takesUp(ad, matching, env) && judge(ad, slot, matching, env, "empty").kind === "fits",
     );
   }
 }

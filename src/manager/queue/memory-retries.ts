@@ -127,14 +127,14 @@ function causeOf({ reason }: Hold): string {
 /** A retry follows its node's end closely, so a DAG need only remember the latest. */
 const MAX_NODES_REMEMBERED = 1000;
 
-interface Classroom {
+interface JobUpdates {
   saveCluster(cluster: Cluster): void;
   lineUp(job: Job): void;
 }
 
 /**
  * What clusters have learned of their jobs' memory. A lesson is stored once, with its cluster, and a job takes it up
- * whenever it gets in line. So no sibling's row is written, and only a new lesson costs a walk over those that wait.
+ * whenever it becomes idle. So no sibling's row is written, and only a new lesson costs a walk over those that wait.
  */
 export class Lessons {
   /** The next job to look at in each cluster that is being walked. */
@@ -143,7 +143,7 @@ export class Lessons {
   constructor(
     private readonly context: Context,
     private readonly accessPoints: AccessPoints,
-    private readonly jobs: Classroom,
+    private readonly jobs: JobUpdates,
   ) {}
 
   get isTeaching(): boolean {
@@ -173,15 +173,15 @@ export class Lessons {
     return step?.set && site?.objectionToChange(job.ad, step.set) ? undefined : step;
   }
 
-  /** One slice of the walks. It comes ahead of matching, and begins with the jobs that are first in line. */
+  /** One step of the walks. It comes ahead of matching, and begins with the jobs that are first in line. */
   teach(): void {
     if (!this.isTeaching) return;
-    const slice = new TimeBudget(this.context.clock);
+    const budget = new TimeBudget(this.context.clock);
     for (const [cluster, first] of this.walks) {
       for (let proc = first; proc < cluster.revealed; proc++) {
         const job = cluster.jobs[proc];
         if (job?.status !== Status.idle) continue;
-        if (slice.isOver) return void this.walks.set(cluster, proc);
+        if (budget.isOver) return void this.walks.set(cluster, proc);
         if (this.stepFor(job)) this.jobs.lineUp(job);
       }
       this.walks.delete(cluster);

@@ -353,10 +353,10 @@ function keyOf({ accessPoint, owner, key }: Reservation): string {
 
 const MAX_WARNINGS = 3;
 
-/** Points out new jobs that no machine has a slot of the right size for, as far as one slice of time allows. */
+/** Points out new jobs that no machine has a slot of the right size for, as far as one time budget allows. */
 function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
   if (slotSizes(machines).next().done) return [];
-  const slice = new TimeBudget(clock);
+  const budget = new TimeBudget(clock);
   const seen = new Set<string>();
   const warnings: string[] = [];
   for (const cluster of clusters) {
@@ -377,7 +377,7 @@ function requestWarnings({ clock, env }: Context, machines: Machines, clusters: 
       const cause = seen.has(key) ? undefined : whyNoSlotTakes(job.ad, requests, machines, env);
       seen.add(key);
       if (cause) warnings.push(`job ${idOf(job)} is queued, but cannot start in this pool as it is now: ${cause}`);
-      if (warnings.length === MAX_WARNINGS || slice.isOver) return warnings;
+      if (warnings.length === MAX_WARNINGS || budget.isOver) return warnings;
     }
   }
   return warnings;
@@ -388,7 +388,12 @@ function* slotsOf(machines: Machines): Generator<Slot> {
 }
 
 /** It stops at the first slot whose refusal may pass, or is a clause of the job's, which `condor_submit` looks into. */
-function whyNoSlotTakes(job: ClassAd, requests: ReadonlyMap<string, number>, machines: Machines, env: Environment): string | undefined {
+function whyNoSlotTakes(
+  job: ClassAd,
+  requests: ReadonlyMap<string, number>,
+  machines: Machines,
+  env: Environment,
+): string | undefined {
   let refusal: UnmetRequirements | undefined;
   for (const slot of slotsOf(machines)) {
     const verdict = judge(job, slot, {}, env, "empty");

@@ -1,6 +1,12 @@
 import { chargeFor } from "../../core/accounting/charge.ts";
 import { unmetClauses } from "../../core/matching/clauses.ts";
-import { isInPartition, judgeInStages, takesUp, type UnmetRequirements, type Verdict } from "../../core/matching/eligibility.ts";
+import {
+  isInPartition,
+  judgeInStages,
+  takesUp,
+  type UnmetRequirements,
+  type Verdict,
+} from "../../core/matching/eligibility.ts";
 import { type Hindrance, isEntitlement, mayPreemptIn, type Preemption } from "../../core/matching/preemption.ts";
 import { prospectOf } from "../../core/matching/room.ts";
 import { idOf, type Job } from "../../core/queue/job.ts";
@@ -105,7 +111,9 @@ export class Verdicts {
     const order = drain ?? cap;
     if (verdict.stage === "ordered" && "side" in verdict) {
       const unmet = this.unmet(verdict);
-      return order ? setback("orders", `${describeOrder(order)}, during which ${unmet.reason}`, { clauses: unmet.clauses }) : unmet;
+      return order
+        ? setback("orders", `${describeOrder(order)}, during which ${unmet.reason}`, { clauses: unmet.clauses })
+        : unmet;
     }
     const refusalEndMs = this.parts.scheduler.avoidance.refusalEndMs(this.job, machine.name);
     if (refusalEndMs !== undefined)
@@ -212,6 +220,6 @@ function runtimeLack(clauses: readonly string[], slot: ClassAd): { reason: strin
   const faults = ["SingularityOfflineReason", "DockerOfflineReason"].flatMap((name) => slot.string(name) ?? []);
   return {
     reason: `the machine has no working ${need}${faults.length > 0 ? ` [${faults.join("; ")}]` : ""}`,
-    advice: `ask the pool's administrator to ${faults.length > 0 ? "mend" : "install"} one and run condor_reconfig`,
+    advice: `ask the pool's administrator to ${faults.length > 0 ? "fix" : "install"} one and run condor_reconfig`,
   };
 }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { requestNames, requestsOf, whyNoSlotFits } from "../../../src/manager/queue/submissions.ts";
 import { type AdRecord, ClassAd, SYSTEM_ENVIRONMENT } from "../../../src/languages/classad/index.ts";
+import { requestNames, requestsOf, whyNoSlotFits } from "../../../src/manager/queue/submissions.ts";
 
 const SLOTS = [
   { Cpus: 16, Memory: 1024, Disk: 100 },
