@@ -5,7 +5,7 @@ const INTRODUCTION = `# Commands
 
 <!-- Made from the commands' tables by \`npm run docs\`. -->
 
-The HTCondor commands listed here are also subcommands: \`condor_q\` is \`kuntur q\`. [Compatibility](compatibility.md) names
+The HTCondor commands listed here are also subcommands: \`condor_q\` is \`kuntur q\`. [Compatibility](compatibility.md#absent-commands) names
 the ones that Kuntur lacks. Options take one dash or two, and those of HTCondor's commands can be shortened as in HTCondor.
 Errors go to standard error, and the exit status is then 1.
 
