@@ -1,15 +1,14 @@
 import { createHash } from "node:crypto";
 import { UserError } from "../../base/errors.ts";
 import { HoldCode, type RunId } from "../../core/queue/outcome.ts";
-import { evaluate, toNumber } from "../../languages/classad/index.ts";
+import { type Expr, evaluate, toNumber } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { ownAccount } from "../../os/pool-account.ts";
 import { type Account, accountById, accountByName, readKernelFile, unprivilegedGroupsOf } from "../../os/system.ts";
 import type { Credentials } from "../linux/shim/shims.ts";
+import { mountsProblem } from "./confinement.ts";
 import { EarlyEnd, holdFor } from "./failures.ts";
-import { mountsProblem } from "./private-folders.ts";
 import type { RunOrder } from "./runner.ts";
-import type { Settings } from "./settings.ts";
 
 /** A look-up may go to a directory server, so a burst of jobs shares one. */
 const REMEMBER_MS = 10_000;
@@ -27,6 +26,26 @@ export interface Identity {
   readonly credentials?: Credentials;
 }
 
+export interface AccountSettings {
+  /** The jobs run on their own access point, in their own folders. */
+  readonly isLocal?: boolean;
+  /** In lower case. */
+  readonly uidDomain: string;
+  /** In a pool that is for its owner alone, its access point. Only from there may root's jobs come. */
+  readonly personalAccessPoint: string | undefined;
+  readonly mayRunAsOwner: Expr | undefined;
+  /** The account for jobs that do not run as their owner, by the slot's name without its host. */
+  slotUserOf(slotName: string): SlotUser | undefined;
+  readonly guestRange: IdRange;
+  /** An agent that is not root runs other users' jobs too. */
+  readonly sharesAccount: boolean;
+}
+
+export interface SlotUser {
+  readonly knob: string;
+  readonly name: string;
+}
+
 type Applicant = Pick<RunOrder, "job" | "slot" | "accessPoint">;
 
 /** Decides whom each job runs as, so that jobs of different users never have one account at the same time. */
@@ -39,13 +58,13 @@ export class Identities {
   private readonly holders = new Map<number, { runs: number; guest: string | undefined }>();
 
   /** The run must `claim` the account before the next one asks. */
-  of(order: Applicant, settings: Settings): Identity {
+  of(order: Applicant, settings: AccountSettings): Identity {
     if (this.own.uid !== 0) return this.ofUnprivileged(order, settings);
     return runsAsOwner(order, settings) ? this.ofOwner(order, settings) : this.ofGuest(order, settings);
   }
 
   /** That of a job that the agent itself runs, as a test. */
-  ofTest(settings: Settings): Identity {
+  ofTest(settings: AccountSettings): Identity {
     return this.own.uid === 0 ? this.ofUnnamedGuest("", settings, []) : { account: this.own };
   }
 
@@ -71,14 +90,14 @@ export class Identities {
     return holder !== undefined && holder.guest !== guest;
   }
 
-  private ofUnprivileged({ job }: Applicant, { sharesAccount, isLocal }: Settings): Identity {
+  private ofUnprivileged({ job }: Applicant, { sharesAccount, isLocal }: AccountSettings): Identity {
     if (sharesAccount || job.string("Owner") === this.own.name) return { account: this.own };
     const cure = "start condor_master as root, or set KUNTUR_SHARE_POOL_ACCOUNT = true";
     const reason = `The machine is not run as root, so it takes only the jobs of ${this.own.name}. To fix: ${cure}`;
     throw isLocal ? holdFor(HoldCode.failedToAccessUserAccount, 0, reason) : new EarlyEnd({ kind: "refused", reason });
   }
 
-  private ofOwner({ job, accessPoint }: Applicant, settings: Settings): Identity {
+  private ofOwner({ job, accessPoint }: Applicant, settings: AccountSettings): Identity {
     const hold = (reason: string): EarlyEnd => holdFor(HoldCode.failedToAccessUserAccount, 0, reason);
     const name = job.string("Owner") ?? "";
     const identity = this.lookUp(name);
@@ -98,7 +117,7 @@ export class Identities {
   }
 
   /** The account is the machine's choice, so a fault in it is no reason to hold the job. */
-  private ofGuest({ job, slot }: Applicant, settings: Settings): Identity {
+  private ofGuest({ job, slot }: Applicant, settings: AccountSettings): Identity {
     const user = job.string("User") ?? "";
     const slotUser = settings.slotUserOf(slot.string("Name")?.split("@")[0] ?? "slot1");
     if (!slotUser) return this.ofUnnamedGuest(user, settings, []);
@@ -115,14 +134,14 @@ export class Identities {
     return this.ofUnnamedGuest(user, settings, credentials?.groups.filter((gid) => gid !== account.gid) ?? []);
   }
 
-  private ofUnnamedGuest(user: string, settings: Settings, groups: readonly number[]): Identity {
+  private ofUnnamedGuest(user: string, settings: AccountSettings, groups: readonly number[]): Identity {
     const id = this.guestIdOf(user, settings);
     const account = { name: `guest${id}`, uid: id, gid: id, home: "/nonexistent", guestOf: user };
     const guestName = mountsProblem() ? undefined : account.name;
     return { account, isUnlisted: true, credentials: { uid: id, gid: id, groups: [id, ...groups], guestName } };
   }
 
-  private guestIdOf(user: string, { guestRange }: Settings): number {
+  private guestIdOf(user: string, { guestRange }: AccountSettings): number {
     const nowMs = performance.now();
     const remembered = this.guestIds.get(user);
     if (remembered && nowMs < remembered.untilMs && !this.isTaken(remembered.id, user)) return remembered.id;
@@ -150,7 +169,7 @@ export class Identities {
   }
 }
 
-function runsAsOwner({ job, slot }: Applicant, { uidDomain, mayRunAsOwner }: Settings): boolean {
+function runsAsOwner({ job, slot }: Applicant, { uidDomain, mayRunAsOwner }: AccountSettings): boolean {
   const user = job.string("User") ?? "";
   const domain = user.includes("@") ? user.slice(user.lastIndexOf("@") + 1).toLowerCase() : undefined;
   if (domain !== uidDomain || job.boolean("RunAsOwner") === false) return false;

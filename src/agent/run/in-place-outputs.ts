@@ -1,13 +1,12 @@
 // A job on a shared file system transfers nothing, so nothing would notice that an output which it lists is missing, or
 // is still the file of an earlier job.
+
 import { constants } from "node:os";
 import { resolve } from "node:path";
 import { type Hold, HoldCode } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { filesOf, type Scratch } from "./scratch.ts";
-
-/** Each listed output, with its stamp from before the run if the job has to change it. */
-export type ExpectedOutputs = readonly { readonly path: string; readonly stamp?: string }[];
+import type { ExpectedOutputs, Scratch } from "./run-record.ts";
+import { filesOf } from "./scratch.ts";
 
 /** Undefined, at once, unless the job would have had these outputs transferred on another machine. */
 export function expectOutputs(job: ClassAd, scratch: Scratch): Promise<ExpectedOutputs> | undefined {

@@ -7,7 +7,7 @@ import type { Offer } from "../../transfer/messages.ts";
 import { holdFor, STAGING_PREFIX } from "../../transfer/problems.ts";
 import type { Arrival } from "../../transfer/sandbox-files.ts";
 import { roomKiB } from "../linux/health.ts";
-import type { Scratch } from "./scratch.ts";
+import type { Scratch } from "./run-record.ts";
 
 const FOLDER = ".kuntur-cache";
 const IDLE_LIFE_MS = 3_600_000;

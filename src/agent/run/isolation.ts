@@ -10,7 +10,7 @@ import {
   printValue,
 } from "../../languages/classad/index.ts";
 import { ownAccount } from "../../os/pool-account.ts";
-import { mountsProblem } from "./private-folders.ts";
+import { mountsProblem } from "./confinement.ts";
 import type { Settings } from "./settings.ts";
 
 /** A container's runtime mounts such folders by itself. */

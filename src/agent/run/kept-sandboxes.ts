@@ -23,9 +23,8 @@ import { bootId } from "../../os/system.ts";
 import { removeTree } from "../../transfer/disk.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { roomKiB } from "../linux/health.ts";
-import type { RunHeader } from "./run-record.ts";
-import { filesOf, isOurs, type Scratch } from "./scratch.ts";
-import type { UrlSetup } from "./url-mover.ts";
+import type { RunHeader, Scratch, UrlSetup } from "./run-record.ts";
+import { filesOf, isOurs } from "./scratch.ts";
 
 const FOLDER = ".kuntur-kept";
 const RECORD = /^(.+)\.json$/;
@@ -57,7 +56,7 @@ export function keptKiB(execute: string): number {
 }
 
 /** What an ended run has left on its machine. */
-export interface Leavings {
+export interface KeptFiles {
   readonly run: RunId;
   readonly header: RunHeader;
   readonly inputs: Inputs;
@@ -76,7 +75,7 @@ interface Demand {
 }
 
 /** The header's scratch is where the files are now. */
-export interface KeptSandbox extends Leavings {
+export interface KeptSandbox extends KeptFiles {
   readonly keptAtMs: number;
   readonly boot: string;
   readonly uptimeSeconds: number;
@@ -135,8 +134,8 @@ export class KeptSandboxes {
   }
 
   /** Takes what is to be kept out of the sandbox. The caller removes whatever is still there. */
-  keep(leavings: Leavings): void {
-    const { run, header, urls, exit, folders } = leavings;
+  keep(files: KeptFiles): void {
+    const { run, header, urls, exit, folders } = files;
     // The last agent may have died just after keeping it.
     if (this.byRun.has(run)) return;
     const { path: from, account } = header.scratch;
@@ -146,7 +145,7 @@ export class KeptSandboxes {
     else moveFolders(header.scratch, scratch, folders);
     const moved = (text: string): string => text.replaceAll(from, scratch.path);
     this.save({
-      ...leavings,
+      ...files,
       header: { ...header, scratch, cgroup: undefined },
       urls: exit && urls && JSON.parse(moved(JSON.stringify(urls))),
       keptAtMs: Date.now(),

@@ -9,28 +9,17 @@ import { accessTo } from "../linux/cgroups/cgroup.ts";
 import { contain } from "../linux/containers/contain.ts";
 import type { ContainerChoice } from "../linux/containers/runtime.ts";
 import type { Launch } from "../linux/shim/shims.ts";
-import type { Identity } from "./accounts.ts";
-import { assignedGpusOf } from "./confinement.ts";
+import { assignedGpusOf, privateFoldersOf } from "./confinement.ts";
 import { holdFor, holdingMistakes } from "./failures.ts";
-import { privateFoldersOf } from "./private-folders.ts";
 import type { JobNames, KillSignals, RunHeader } from "./run-record.ts";
 import { JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
-import type { Settings } from "./settings.ts";
+import type { Placement, Settings } from "./settings.ts";
 
 const NOTHING = "/dev/null";
 const JOB_UMASK = 0o022;
 const NICEST = 19;
 const HIGHEST_SIGNAL = 64;
 const SIGNALS = new Map(Object.entries(constants.signals));
-
-/** A job, with its `$$()` filled in, and the circumstances in which it is to run. */
-export interface Placement {
-  readonly job: ClassAd;
-  readonly slot: ClassAd;
-  readonly settings: Settings;
-  readonly identity: Identity;
-  readonly container?: ContainerChoice;
-}
 
 /** Whether the job runs on copies of its files in its scratch folder, or on the files themselves. */
 export function needsSandbox(job: ClassAd, settings: Settings): boolean {

@@ -18,7 +18,7 @@ import { RecordFolder } from "../linux/shim/records.ts";
 import { Shims } from "../linux/shim/shims.ts";
 import { Identities } from "./accounts.ts";
 import { cgroupLimitsOf, memoryTermsOf, openCgroups } from "./confinement.ts";
-import { blamelessKiBOf, EarlyEnd, errnoOf, holdingMistakes, oneLine, refusalFor, ScratchWatch } from "./failures.ts";
+import { blamelessKiBOf, EarlyEnd, errnoOf, holdingMistakes, oneLine, refusalFor } from "./failures.ts";
 import { InputCache } from "./input-cache.ts";
 import { KeptDeliveries } from "./kept-deliveries.ts";
 import { type KeepLimits, KeptSandboxes, keepLimitsOf } from "./kept-sandboxes.ts";
@@ -28,7 +28,7 @@ import { Run, type RunServices } from "./run.ts";
 import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
 import { type Dial, Transfers } from "./sandbox-link.ts";
-import { filesOf, ScratchFolders, scratchFor, strayScratches } from "./scratch.ts";
+import { filesOf, ScratchFolders, ScratchWatch, scratchFor, strayScratches } from "./scratch.ts";
 import { localSettingsOf, type Settings, settingsOf } from "./settings.ts";
 import { UsageSampler } from "./usage.ts";
 
@@ -130,15 +130,15 @@ class ProcessRunner implements ClosableRunner {
   }
 
   stop(run: RunId, order: StopOrder): void {
-    this.runs.get(run)?.stop(order);
+    this.runs.get(run)?.handle({ kind: "stop", order });
   }
 
   suspend(run: RunId): void {
-    this.runs.get(run)?.tell("suspend");
+    this.runs.get(run)?.handle({ kind: "suspend" });
   }
 
   resume(run: RunId): void {
-    this.runs.get(run)?.tell("resume");
+    this.runs.get(run)?.handle({ kind: "resume" });
   }
 
   countProcesses(run: RunId): number | undefined {
@@ -158,8 +158,8 @@ class ProcessRunner implements ClosableRunner {
     }
     if (!run?.hasEnded) return;
     this.runs.delete(id);
-    const leavings = run.leavings(keep);
-    if (leavings) this.tolerate("cannot keep a run's files", () => this.kept.keep(leavings));
+    const files = run.filesToKeep(keep);
+    if (files) this.tolerate("cannot keep a run's files", () => this.kept.keep(files));
     this.tolerate("cannot remove a run's record", () => this.services.records.retire(id));
     void this.services.folders.release(run.header.scratch).finally(() => this.identities.release(id));
     // Only now that no record names the cgroup may another run have it.
@@ -182,7 +182,7 @@ class ProcessRunner implements ClosableRunner {
     this.listener = undefined;
     process.off("exit", this.tidyUp);
     this.tidyUp();
-    for (const run of this.runs.values()) run.abandon();
+    for (const run of this.runs.values()) run.handle({ kind: "abandon" });
     this.runs.clear();
     this.services.shims.close();
     this.services.folders.close();
@@ -267,7 +267,7 @@ class ProcessRunner implements ClosableRunner {
     this.identities.claim(id, record.run.scratch.account);
     const run = new Run(id, record.run, this.services);
     this.runs.set(id, run);
-    run.takeOver(record);
+    run.adopt(record);
   }
 
   private endingOfError({ run }: RunOrder, error: unknown): Ending {

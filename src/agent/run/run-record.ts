@@ -1,14 +1,13 @@
+// A run's record: the lines that let a later agent, also of a later release, adopt the run. Their fields are stored data.
+
 import type { CheckpointRule } from "../../core/queue/checkpoints.ts";
 import type { Hold, Outcome, StopOrder, Usage } from "../../core/queue/outcome.ts";
+import type { Account } from "../../os/system.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
+import type { UrlTerms } from "../../transfer/urls/built-in.ts";
 import type { Cgroup } from "../linux/cgroups/cgroup.ts";
 import { factsOf } from "../linux/shim/records.ts";
-import type { Launch } from "../linux/shim/shims.ts";
-import type { MemoryTerms } from "./confinement.ts";
-import type { ExpectedOutputs } from "./in-place-outputs.ts";
-import type { Scratch } from "./scratch.ts";
-import type { UrlSetup } from "./url-mover.ts";
-import type { Peak } from "./usage.ts";
+import type { Credentials, Launch } from "../linux/shim/shims.ts";
 
 /** The first line of a record: all that a later agent needs to finish the run without the job's ad. */
 export interface RunHeader {
@@ -43,6 +42,42 @@ export interface JobNames {
   readonly error: string;
   readonly container?: { readonly runtime: string; readonly image: string };
 }
+
+/** One run's terms, which a reconfig does not change. */
+export interface MemoryTerms {
+  readonly requestMiB?: number;
+  readonly slotMiB?: number;
+  /** Absent for no limit. */
+  readonly limitMiB?: number;
+  readonly chargesSwap: boolean;
+  /** Whether to hold a job that the kernel kills because the whole machine is out of memory. */
+  readonly holdsVictims: boolean;
+}
+
+/** A run's folder in EXECUTE, and the only account with whose rights it is touched. */
+export interface Scratch {
+  readonly path: string;
+  readonly account: Account;
+}
+
+/** All that a run's URLs need. It is recorded, so that a later agent can send the output. */
+export interface UrlSetup {
+  /** Each method that may be used, with its plug-in unless it is built in. Later entries win. */
+  readonly methods: readonly (readonly [method: string, plugin: string | null])[];
+  readonly terms: UrlTerms;
+  readonly pluginSeconds: number;
+  readonly credentials?: Credentials;
+  readonly environment: readonly string[];
+}
+
+export interface Peak {
+  readonly usedKiB: number;
+  /** The most that any one process had mapped of files. */
+  readonly mappedFileKiB: number;
+}
+
+/** Each listed output, with its stamp from before the run if the job has to change it. */
+export type ExpectedOutputs = readonly { readonly path: string; readonly stamp?: string }[];
 
 export interface Stop extends StopOrder {
   /** Set when the runner itself stops a job for something that its owner must mend. */

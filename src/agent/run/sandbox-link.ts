@@ -19,11 +19,11 @@ import type {
 import type { RecordFolder } from "../linux/shim/records.ts";
 import { EarlyEnd, lacksRoomAtAccessPoint, oneLine, refusalFor } from "./failures.ts";
 import type { InputCache } from "./input-cache.ts";
-import type { Placement } from "./launch-plan.ts";
 import type { Plugins } from "./plugins.ts";
-import { entryLine, type RunHeader } from "./run-record.ts";
+import { entryLine, type RunHeader, type UrlSetup } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
-import { UrlMover, type UrlSetup, urlSetupOf } from "./url-mover.ts";
+import type { Placement } from "./settings.ts";
+import { UrlMover, urlSetupOf } from "./url-mover.ts";
 
 /** Aborting with a reason of our own saves building an exception and its stack for every job. */
 const CALLED_OFF = new Error("the transfer was called off");

@@ -19,16 +19,12 @@ import { encodeBytes } from "../../languages/classad/index.ts";
 import { type Account, accountById, tryLock } from "../../os/system.ts";
 import { forAccount } from "../../transfer/for-account.ts";
 import type { SandboxFiles } from "../../transfer/sandbox-files.ts";
+import { roomKiB } from "../linux/health.ts";
+import type { Scratch } from "./run-record.ts";
 
 export const JOB_AD_FILE = ".job.ad";
 export const MACHINE_AD_FILE = ".machine.ad";
 const PREFIX = "run_";
-
-/** A run's folder in EXECUTE, and the only account with whose rights it is touched. */
-export interface Scratch {
-  readonly path: string;
-  readonly account: Account;
-}
 
 export function scratchFor(execute: string, run: RunId, account: Account): Scratch {
   return { path: resolve(execute, PREFIX + run), account };
@@ -151,5 +147,61 @@ function rewrite(path: string, text: string): boolean {
     return bytes === content.length;
   } finally {
     closeSync(fd);
+  }
+}
+
+/** Some file systems refuse writes a little before their last block is gone. */
+const FULL_BELOW_KIB = 1024;
+const LOOK_MS = { shortest: 10, longest: 1000 };
+/** 4 GiB a second, which no look should let fill the disk unseen. */
+const FASTEST_KIB_PER_MS = 4096;
+
+/**
+ * Looks at the scratch disk while jobs run, the more often the nearer it is to full. A job that meets a full disk may
+ * clear up and exit with 0, and nothing else would tell that its files are cut short.
+ */
+export class ScratchWatch {
+  private readonly watchers = new Map<() => void, string>();
+  private timer: NodeJS.Timeout | undefined;
+  private lastLookMs = 0;
+  /** How soon after the last look the disk could be full. */
+  private fillMs = 0;
+
+  /** `makeRoom` is called when jobs have met a full disk, so that their next runs need not. */
+  constructor(private readonly makeRoom: () => void) {}
+
+  /** Calls `onFull` at most once, and returns what ends the watch after one last look. */
+  watch({ path }: Scratch, onFull: () => void): () => void {
+    this.watchers.set(onFull, dirname(path));
+    this.schedule();
+    return () => {
+      const isStale = performance.now() - this.lastLookMs > Math.min(LOOK_MS.shortest, this.fillMs);
+      if (isStale && this.watchers.has(onFull)) this.look(dirname(path));
+      this.watchers.delete(onFull);
+    };
+  }
+
+  close(): void {
+    this.watchers.clear();
+    clearTimeout(this.timer);
+  }
+
+  private schedule(): void {
+    if (this.timer || this.watchers.size === 0) return;
+    const delayMs = Math.min(LOOK_MS.longest, Math.max(LOOK_MS.shortest, this.fillMs));
+    this.timer = setTimeout(() => {
+      this.timer = undefined;
+      for (const folder of new Set(this.watchers.values())) this.look(folder);
+      this.schedule();
+    }, delayMs).unref();
+  }
+
+  private look(folder: string): void {
+    const spareKiB = roomKiB(folder) - FULL_BELOW_KIB;
+    this.lastLookMs = performance.now();
+    this.fillMs = spareKiB / FASTEST_KIB_PER_MS;
+    if (spareKiB >= 0) return;
+    this.makeRoom();
+    for (const [onFull, watched] of this.watchers) if (watched === folder && this.watchers.delete(onFull)) onFull();
   }
 }

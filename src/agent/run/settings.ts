@@ -1,31 +1,25 @@
 import { isAbsolute } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import { allowsOwnPlugins } from "../../core/slots/transfer-methods.ts";
-import type { Expr } from "../../languages/classad/index.ts";
+import type { ClassAd, Expr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
 import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/quoting.ts";
 import { standsAlone } from "../../os/pool-account.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
-import { type ContainerSettings, containerSettingsOf, expressionOrText } from "../linux/containers/runtime.ts";
-import { accountNamedBy, guestRangeOf, type IdRange } from "./accounts.ts";
-import { type LimitSettings, limitSettingsOf } from "./confinement.ts";
+import {
+  type ContainerChoice,
+  type ContainerSettings,
+  containerSettingsOf,
+  expressionOrText,
+} from "../linux/containers/runtime.ts";
+import { type AccountSettings, accountNamedBy, guestRangeOf, type Identity, type SlotUser } from "./accounts.ts";
+import { type FolderSettings, type LimitSettings, limitSettingsOf } from "./confinement.ts";
 
 /** What the configuration says about running jobs. */
-export interface Settings {
-  /** The jobs run on their own access point, in their own folders. */
-  readonly isLocal?: boolean;
+export interface Settings extends AccountSettings, FolderSettings {
   readonly execute: string;
-  /** Both domains are in lower case. */
-  readonly uidDomain: string;
+  /** In lower case. */
   readonly fileSystemDomain: string;
-  /** In a pool that is for its owner alone, its access point. Only from there may root's jobs come. */
-  readonly personalAccessPoint: string | undefined;
-  readonly mayRunAsOwner: Expr | undefined;
-  /** The account for jobs that do not run as their owner, by the slot's name without its host. */
-  slotUserOf(slotName: string): SlotUser | undefined;
-  readonly guestRange: IdRange;
-  /** An agent that is not root runs other users' jobs too. */
-  readonly sharesAccount: boolean;
   /** How long output waits for room at the access point. */
   readonly fullDiskSeconds: number;
   readonly cacheBytes: number;
@@ -35,8 +29,6 @@ export interface Settings {
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
   readonly limits: LimitSettings;
-  readonly privateFolders: Expr | string;
-  readonly hasPrivateSharedMemory: boolean;
   readonly wrapper: string | undefined;
   readonly containers: ContainerSettings;
 }
@@ -49,9 +41,13 @@ interface UrlSettings {
   readonly retries: number;
 }
 
-interface SlotUser {
-  readonly knob: string;
-  readonly name: string;
+/** A job, with its `$$()` filled in, and the circumstances in which it is to run. */
+export interface Placement {
+  readonly job: ClassAd;
+  readonly slot: ClassAd;
+  readonly settings: Settings;
+  readonly identity: Identity;
+  readonly container?: ContainerChoice;
 }
 
 const known = new WeakMap<Config, Settings>();

@@ -6,29 +6,18 @@ import { BUILT_IN_METHODS } from "../../core/slots/transfer-methods.ts";
 import { schemeOf } from "../../languages/submit/paths.ts";
 import { statIfThere } from "../../transfer/disk.ts";
 import type { Pending } from "../../transfer/sandbox-files.ts";
-import type { UrlTerms } from "../../transfer/urls/built-in.ts";
 import { holdForUrl } from "../../transfer/urls/failure.ts";
 import { pluginFilesIn } from "../../transfer/urls/plugin-files.ts";
 import { type Direction, type UrlMove, withoutSecrets } from "../../transfer/urls/url.ts";
 import { accessTo } from "../linux/cgroups/cgroup.ts";
-import type { Credentials } from "../linux/shim/shims.ts";
 import { holdingMistakes } from "./failures.ts";
-import { buildEnvironment, type Placement } from "./launch-plan.ts";
+import { buildEnvironment } from "./launch-plan.ts";
 import type { Plugins } from "./plugins.ts";
-import type { RunHeader } from "./run-record.ts";
+import type { RunHeader, UrlSetup } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
+import type { Placement } from "./settings.ts";
 
 const DEFAULT_PATH = "PATH=/usr/local/bin:/usr/bin:/bin";
-
-/** All that a run's URLs need. It is recorded, so that a later agent can send the output. */
-export interface UrlSetup {
-  /** Each method that may be used, with its plug-in unless it is built in. Later entries win. */
-  readonly methods: readonly (readonly [method: string, plugin: string | null])[];
-  readonly terms: UrlTerms;
-  readonly pluginSeconds: number;
-  readonly credentials?: Credentials;
-  readonly environment: readonly string[];
-}
 
 export function urlSetupOf(
   { job, slot, settings, identity }: Placement,

@@ -11,8 +11,7 @@ import {
   surveyProcesses,
 } from "../linux/shim/processes.ts";
 import type { JobExit } from "../linux/shim/records.ts";
-import type { MemoryTerms } from "./confinement.ts";
-import type { RunHeader } from "./run-record.ts";
+import type { MemoryTerms, Peak, RunHeader, RunRecord } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 
 type CpuTime = Pick<Usage, "userSeconds" | "systemSeconds">;
@@ -38,13 +37,15 @@ export class RunMeter {
     return isNews(usedKiB, this.memory.peak.usedKiB, performance.now() - atMs, this.header.memory.slotMiB);
   }
 
-  restorePeak(peak: Peak): void {
-    this.memory.peak = this.recordedPeak = peak;
+  restore({ inputs, peak, restart }: RunRecord): void {
+    if (inputs) this.noteReceived(inputs.bytes);
+    if (peak) this.memory.peak = this.recordedPeak = peak;
+    if (restart) this.usage = restart.usage;
   }
 
   /** The peak, if it is to be recorded now. */
-  peakToRecord(isUrgent: boolean): Peak | undefined {
-    if (!isUrgent && !isWorthRecording(this.recordedPeak, this.memory.peak)) return undefined;
+  peakToRecord(): Peak | undefined {
+    if (!isWorthRecording(this.recordedPeak, this.memory.peak)) return undefined;
     this.recordedPeak = this.memory.peak;
     return this.recordedPeak;
   }
@@ -55,13 +56,13 @@ export class RunMeter {
   }
 
   /** `earlier` is from before the last checkpoint. A process that is reaped during a survey can be missed. */
-  noteSample(sample: CpuTime, earlier: CpuTime): void {
+  noteSample(sample: CpuTime, earlier: CpuTime = NO_USAGE): void {
     const userSeconds = Math.max(this.usage.userSeconds, earlier.userSeconds + sample.userSeconds);
     const systemSeconds = Math.max(this.usage.systemSeconds, earlier.systemSeconds + sample.systemSeconds);
     this.usage = { ...this.usage, userSeconds, systemSeconds };
   }
 
-  noteExit({ userSeconds, systemSeconds, peakResidentKiB }: JobExit, earlier: CpuTime): void {
+  noteExit({ userSeconds, systemSeconds, peakResidentKiB }: JobExit, earlier: CpuTime = NO_USAGE): void {
     this.memory.noteExit(peakResidentKiB);
     // A container that is killed tells nothing, so the last sample stands.
     if (userSeconds + systemSeconds === 0) return;
@@ -97,12 +98,6 @@ const RECOUNT_MS = 30_000;
 /** A job that may be over its limit is recounted as often as takes a tenth of the time, and at least this often. */
 const SUSPECT = { restPerCount: 10, longestRestMs: 3000 };
 const SECOND_LOOK_MS = 100;
-
-export interface Peak {
-  readonly usedKiB: number;
-  /** The most that any one process had mapped of files. */
-  readonly mappedFileKiB: number;
-}
 
 /** Follows the peak of a job's own memory: shared pages count once, and page cache never. */
 class MemoryMeter {
@@ -212,7 +207,7 @@ function hasGrown(fromKiB: number, toKiB: number, { factor, minKiB }: typeof LEA
 const FIRST_SAMPLE_MS = 300;
 /** A survey reads every process, so on a crowded machine there are fewer, but never too few to catch a greedy job. */
 const REST = { shortestMs: 1000, longestMs: 4000, perSurvey: 50 };
-const STOCKTAKING = { firstMs: 2000, longestIntervalMs: 120_000 };
+const DISK_SCAN = { firstMs: 2000, longestIntervalMs: 120_000 };
 const RUNS_PER_TURN = 50;
 
 export interface Sampled {
@@ -220,28 +215,28 @@ export interface Sampled {
   /** Measures CPU time and memory. */
   sample(tree: ProcessTree): Promise<void>;
   /** Measures the disk, which can take long, and reports everything. */
-  takeStock(isRoutine: boolean): Promise<void>;
+  measureDisk(isRoutine: boolean): Promise<void>;
 }
 
 interface Schedule {
   /** Both are infinite while that work is under way, so that a slow job delays neither itself nor others. */
   sampleMs: number;
-  stockMs: number;
-  stockIntervalMs: number;
+  diskMs: number;
+  diskIntervalMs: number;
 }
 
-/** Samples each running job every second or so, and takes stock half as often each time. Short jobs cost it nothing. */
+/** Samples each running job every second or so, and measures its disk use half as often each time. Short jobs cost it nothing. */
 export class UsageSampler {
   private readonly schedules = new Map<Sampled, Schedule>();
-  private stocktaking = Promise.resolve();
+  private diskScans = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly log: Log) {}
 
   add(run: Sampled): void {
     const nowMs = performance.now();
-    const { firstMs } = STOCKTAKING;
-    this.schedules.set(run, { sampleMs: nowMs + FIRST_SAMPLE_MS, stockMs: nowMs + firstMs, stockIntervalMs: firstMs });
+    const { firstMs } = DISK_SCAN;
+    this.schedules.set(run, { sampleMs: nowMs + FIRST_SAMPLE_MS, diskMs: nowMs + firstMs, diskIntervalMs: firstMs });
     this.timer ??= this.tickAfter(2 * FIRST_SAMPLE_MS);
   }
 
@@ -284,16 +279,16 @@ export class UsageSampler {
     schedule.sampleMs = Number.POSITIVE_INFINITY;
     await this.tolerate(run.sample(tree));
     schedule.sampleMs = 0;
-    if (schedule.stockMs > performance.now()) return;
-    schedule.stockMs = Number.POSITIVE_INFINITY;
-    this.stocktaking = this.stocktaking.then(() => this.takeStock(run, schedule));
+    if (schedule.diskMs > performance.now()) return;
+    schedule.diskMs = Number.POSITIVE_INFINITY;
+    this.diskScans = this.diskScans.then(() => this.measureDisk(run, schedule));
   }
 
-  private async takeStock(run: Sampled, schedule: Schedule): Promise<void> {
-    const isRoutine = schedule.stockIntervalMs === STOCKTAKING.longestIntervalMs;
-    if (this.schedules.has(run)) await this.tolerate(run.takeStock(isRoutine));
-    schedule.stockIntervalMs = Math.min(2 * schedule.stockIntervalMs, STOCKTAKING.longestIntervalMs);
-    schedule.stockMs = performance.now() + schedule.stockIntervalMs;
+  private async measureDisk(run: Sampled, schedule: Schedule): Promise<void> {
+    const isRoutine = schedule.diskIntervalMs === DISK_SCAN.longestIntervalMs;
+    if (this.schedules.has(run)) await this.tolerate(run.measureDisk(isRoutine));
+    schedule.diskIntervalMs = Math.min(2 * schedule.diskIntervalMs, DISK_SCAN.longestIntervalMs);
+    schedule.diskMs = performance.now() + schedule.diskIntervalMs;
   }
 
   private tolerate(work: Promise<void>): Promise<void> {

@@ -14,7 +14,7 @@ import {
 import { basename, dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { findGuestId, isGuestAccount } from "../../../src/agent/run/accounts.ts";
-import { mountsProblem } from "../../../src/agent/run/private-folders.ts";
+import { mountsProblem } from "../../../src/agent/run/confinement.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 import { accountByName } from "../../../src/os/system.ts";
 import { AccessPoint } from "./access-point.ts";
