@@ -104,8 +104,8 @@ export class Claims {
     const claimActivity = busySince(note.startedMs);
     this.claimedRuns.set(run, { vacateSeconds, job, claimActivity, reports: {} });
     this.machine.book(run, claim);
-    if (!runner.keepsNothing) showOccupant(slot, job, claimActivity, env);
-    runner.start({ run, job, slot, accessPoint, leaseSeconds, note: runner.keepsNothing ? "" : JSON.stringify(note) });
+    showOccupant(slot, job, claimActivity, env);
+    runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
   }
 
   refuse(run: RunId, reason: string): void {

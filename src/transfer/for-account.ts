@@ -3,7 +3,8 @@ import { rmdirSync } from "node:fs";
 import { Duplex, PassThrough } from "node:stream";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
-import { type Account, accountByName, distFile, groupsOf } from "../os/system.ts";
+import { type Account, accountByName, distFile, groupsOf, systemClock } from "../os/system.ts";
+import { PendingCalls } from "../protocol/serving.ts";
 import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
 import { createSandbox, OwnUserFiles, ownSandboxFiles, untilAborted } from "./own-files.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
@@ -114,11 +115,10 @@ export class Helper {
 class HelperProcess {
   private readonly child: ChildProcess;
   private readonly tunnels = new Tunnels((frame) => this.send(frame));
-  private readonly waiting = new Map<number, (answer: AnswerFrame) => void>();
+  private readonly calls = new PendingCalls<AnswerFrame>(systemClock);
   private readonly idleTimer: NodeJS.Timeout;
   private readonly waker: NodeJS.Timeout;
   private readonly reviewer: NodeJS.Timeout;
-  private lastId = 0;
   private hasFailed = false;
 
   constructor(
@@ -141,7 +141,7 @@ class HelperProcess {
       stdio: ["ignore", "ignore", "inherit", "ipc"],
     });
     this.child.on("message", (frame: AnswerFrame | TunnelFrame) => {
-      if (frame.kind === "returned" || frame.kind === "threw") this.waiting.get(frame.id)?.(frame);
+      if (frame.kind === "returned" || frame.kind === "threw") this.calls.settle({ id: frame.id, answer: frame });
       else this.tunnels.receive(frame);
     });
     // Its user may stop it, and a run that waits for a stopped helper would keep its slot whatever anyone orders.
@@ -149,7 +149,7 @@ class HelperProcess {
     this.child.on("error", (error) => this.fail(error.message));
     this.child.on("exit", (code, signal) => this.fail(`it ended with ${signal ?? `status ${code}`}`));
     this.idleTimer = setTimeout(
-      () => this.waiting.size === 0 && this.isUsable && this.child.disconnect(),
+      () => this.calls.size === 0 && this.isUsable && this.child.disconnect(),
       idleMs,
     ).unref();
   }
@@ -159,22 +159,27 @@ class HelperProcess {
   }
 
   async call(name: keyof Calls, values: readonly unknown[]): Promise<unknown> {
-    const id = ++this.lastId;
     const last = values.at(-1);
     const channel = last instanceof Duplex ? last : undefined;
-    const answered = new Promise<AnswerFrame>((resolve) => this.waiting.set(id, resolve));
-    this.holdDaemonOpen(true);
-    this.send({ kind: "call", id, name, values: channel ? values.slice(0, -1) : values, hasChannel: Boolean(channel) });
-    const tunnel = channel && connect(channel, this.tunnels.create(id));
-    const answer = await answered;
+    let tunnel: Duplex | undefined;
+    const { answer, complaint } = await this.calls.exchange((id) => {
+      this.holdDaemonOpen(true);
+      this.send({
+        kind: "call",
+        id,
+        name,
+        values: channel ? values.slice(0, -1) : values,
+        hasChannel: Boolean(channel),
+      });
+      tunnel = channel && connect(channel, this.tunnels.create(id));
+    });
     tunnel?.destroy();
     channel?.destroy();
-    this.waiting.delete(id);
-    if (this.waiting.size === 0) {
+    if (this.calls.size === 0) {
       this.holdDaemonOpen(false);
       this.idleTimer.refresh();
     }
-    if (answer.kind === "threw") throw new Error(answer.problem);
+    if (answer?.kind !== "returned") throw new Error((answer ?? complaint)?.problem);
     return answer.value;
   }
 
@@ -192,7 +197,7 @@ class HelperProcess {
     clearInterval(this.waker);
     clearInterval(this.reviewer);
     const problem = `the helper process for ${this.account.name} failed: ${cause}`;
-    for (const [id, answer] of this.waiting) answer({ kind: "threw", id, problem });
+    this.calls.failAll({ code: "helper-failed", problem });
   }
 }
 

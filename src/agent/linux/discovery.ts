@@ -2,12 +2,13 @@ import { existsSync } from "node:fs";
 import { basename, delimiter, isAbsolute, join } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { commandWords, type Program } from "../../core/slots/cron-job.ts";
+import { type Program } from "../../core/slots/cron-job.ts";
 import { GPU_QUERIES, gpuOptionsOf, gpuReportOf } from "../../core/slots/gpus.ts";
 import { customResourceNames, type Discovered, GPU_DISCOVERY, inventoryCommandOf } from "../../core/slots/inventory.ts";
 import { ProbeOutput } from "../../core/slots/probe-output.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { splitArguments } from "../../languages/submit/quoting.ts";
 import { type Ids, startProbe } from "./probe.ts";
 
 /** Gives a program's output, or throws a `UserError`. */
@@ -20,7 +21,7 @@ export async function discoverResources(config: Config, log: Log, searchPath = p
   const deadlineMs = performance.now() + 1000 * config.number("KUNTUR_DISCOVERY_TIMEOUT");
   const run: Run = (program) => outputOf(program, deadlineMs - performance.now(), "KUNTUR_DISCOVERY_TIMEOUT");
   const discover = async (resource: string): Promise<AdRecord | undefined> => {
-    const [executable, ...args] = commandWords(inventoryCommandOf(config, resource) ?? "");
+    const [executable, ...args] = splitArguments(inventoryCommandOf(config, resource) ?? "");
     if (executable === undefined) return undefined;
     const isBuiltIn = basename(executable) === GPU_DISCOVERY && !(isAbsolute(executable) && existsSync(executable));
     if (!isBuiltIn) return reportOf(resource, await run({ executable, args }));

@@ -33,8 +33,6 @@ export interface AdoptedRun {
 
 /** Takes runs from an order to an outcome: sandbox, inputs, processes, outputs. No method throws or reports at once. */
 export interface Runner {
-  /** True in a simulation where no job looks at its slot and no run outlives its agent, so neither need be described. */
-  readonly keepsNothing?: boolean;
   /**
    * Called once, first. Takes over every run that an earlier agent began and did not release, and then reports each
    * one's start and end again, as far as they have happened.

@@ -3,7 +3,7 @@ import { UserError } from "../../base/errors.ts";
 import { allowsOwnPlugins } from "../../core/slots/transfer-methods.ts";
 import type { ClassAd, Expr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
-import { parsePlainEnvironment, parseQuotedEnvironment } from "../../languages/submit/quoting.ts";
+import { parseEnvironment } from "../../languages/submit/quoting.ts";
 import { standsAlone } from "../../os/pool-account.ts";
 import { accessPointNameOf } from "../../protocol/addresses.ts";
 import {
@@ -115,10 +115,4 @@ function slotUserOf(config: Config, slotName: string): SlotUser | undefined {
     if (name) return { knob, name };
   }
   return undefined;
-}
-
-/** The knob is written as a submit file's `environment` is. */
-function parseEnvironment(text: string): Map<string, string> {
-  const quoted = /^"(.*)"$/s.exec(text)?.[1];
-  return quoted === undefined ? parsePlainEnvironment(text) : parseQuotedEnvironment(quoted.replaceAll('""', '"'));
 }

@@ -24,7 +24,6 @@ const DAEMON = { account: "condor", uid: 100 };
 const USER_UID = 1000;
 
 const NO_STORE: Store = {
-  keepsNothing: true,
   scan: async () => {},
   commit: async () => {},
   history: async () => [],

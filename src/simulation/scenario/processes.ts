@@ -29,7 +29,6 @@ const MIN_TICKS_TO_ROUND = 20;
 
 /** Stands in for one machine's launcher: a job only lets time pass. */
 export class Processes implements Runner {
-  readonly keepsNothing = true;
   /** Called when a job starts, with its slot. */
   onStart: (order: RunOrder) => void = () => {};
   private readonly living = new Map<RunId, Process>();

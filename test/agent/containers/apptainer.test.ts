@@ -8,12 +8,13 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Runtimes } from "../../../src/agent/linux/containers/runtimes.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
+import { lacks } from "../../support/needs.ts";
 import { AccessPoint } from "../run/access-point.ts";
 import { IS_ROOT, Machine } from "../run/machine.ts";
-import { APPTAINER, buildImages, hasApptainer, UNDER_APPTAINER } from "./apptainer.ts";
+import { APPTAINER, buildImages, hasApptainer } from "./apptainer.ts";
 import { exited, held, testLifetime } from "./lifetime.ts";
 
-describe.skipIf(!hasApptainer)(`a job ${UNDER_APPTAINER}`, () => {
+describe.skipIf(lacks("apptainer and a static busybox", hasApptainer))("a job under Apptainer", () => {
   const runtimes = new Runtimes({ info() {}, warn() {}, error() {} });
   const published = [];
   let folder;
@@ -80,7 +81,7 @@ describe.skipIf(!hasApptainer)(`a job ${UNDER_APPTAINER}`, () => {
     expect(asked).toContain("http://images.localhost/b.sif");
   });
 
-  test.runIf(IS_ROOT)("the job's account cannot read the variables of the process that pulls", async () => {
+  test.skipIf(lacks("root"))("the job's account cannot read the variables of the process that pulls", async () => {
     const proxy = createServer().listen(0, "127.0.0.1");
     await once(proxy, "listening");
     vi.stubEnv("http_proxy", `http://site:made-up@127.0.0.1:${proxy.address().port}`);

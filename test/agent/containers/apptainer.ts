@@ -9,9 +9,6 @@ const BUSYBOX = findProgram("busybox", process.env.PATH ?? "") ?? "";
 const isStatic = BUSYBOX !== "" && spawnSync("ldd", [BUSYBOX]).status !== 0;
 
 export const hasApptainer = APPTAINER !== "" && isStatic;
-/** For the title of a group of tests, which then says why it is skipped. */
-export const UNDER_APPTAINER = `under Apptainer${hasApptainer ? "" : " (skipped: it needs apptainer and a static busybox)"}`;
-
 /** Makes an unpacked image of BusyBox in the folder, and a .sif file of that. */
 export function buildImages(folder: string): { unpacked: string; sif: string } {
   chmodSync(folder, 0o755);

@@ -1,7 +1,8 @@
 import { chmodSync, mkdirSync, readdirSync, statSync, utimesSync } from "node:fs";
 import { expect, test } from "vitest";
+import { lacks } from "../../support/needs.ts";
 import { AccessPoint } from "./access-point.ts";
-import { IS_ROOT, Machine, until } from "./machine.ts";
+import { Machine, until } from "./machine.ts";
 
 const MIB = 2 ** 20;
 
@@ -47,7 +48,7 @@ test("a cached input does not return as output", async () => {
   expect(statSync(path).ino).toBe(ino);
 });
 
-test.runIf(IS_ROOT)(
+test.skipIf(lacks("root"))(
   "users who share an account share no files, and the right to read is checked each time",
   async () => {
     const { machine, fill, run, sentMiB } = pool();

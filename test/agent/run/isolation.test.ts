@@ -17,8 +17,9 @@ import { findGuestId, isGuestAccount } from "../../../src/agent/run/accounts.ts"
 import { mountsProblem } from "../../../src/agent/run/confinement.ts";
 import { configFromText } from "../../../src/languages/config/index.ts";
 import { accountByName } from "../../../src/os/system.ts";
+import { lacks } from "../../support/needs.ts";
 import { AccessPoint } from "./access-point.ts";
-import { AT_ONCE, AWAIT_GATE, IS_ROOT, Machine, parentOf, until } from "./machine.ts";
+import { AT_ONCE, AWAIT_GATE, Machine, parentOf, until } from "./machine.ts";
 
 const SUCCESS = { kind: "exited", exit: { kind: "code", code: 0 } };
 const CAN_MOUNT = mountsProblem() === undefined;
@@ -39,7 +40,7 @@ async function jobUid(machine: Machine): Promise<number> {
   return Number(machine.read("out"));
 }
 
-describe.runIf(CAN_MOUNT)("private folders", () => {
+describe.skipIf(lacks("mounts", CAN_MOUNT))("private folders", () => {
   test("two jobs at once each have their own /tmp, /var/tmp and /dev/shm, and the host sees neither", async () => {
     const machine = new Machine();
     const paths = ["/tmp", "/var/tmp", "/dev/shm"].map((folder) => removedLater(`${folder}/kuntur-${randomUUID()}`));
@@ -152,7 +153,7 @@ test.each(["/absent", "relative", "/"])("a job that cannot have its folder %s do
   expect(machine.read("pid")).toBe("");
 });
 
-describe.runIf(IS_ROOT)("guests", () => {
+describe.skipIf(lacks("root"))("guests", () => {
   async function startGuest(machine: Machine, user: string): Promise<{ run: string; uid: number }> {
     const Out = randomUUID();
     const run = machine.script(`id -u; ${AWAIT_GATE}`, { Owner: user, User: `${user}@far`, Out, Err: "/dev/null" });
@@ -184,14 +185,17 @@ describe.runIf(IS_ROOT)("guests", () => {
     await until(async () => (await asBob()).kind === "exited");
   });
 
-  test.runIf(CAN_MOUNT)("a guest has a name, which it cannot change, and cannot enter another's folder", async () => {
-    const machine = new Machine();
-    const { run } = await startGuest(machine, "ann");
-    const body = `echo $(id -un) $(id -gn) $USER $(id -un 0); test -w /etc/passwd || ls ${machine.execute}/run_${run}`;
-    await machine.outcome(machine.script(body, { User: "bob@far" }));
-    expect(machine.read("out")).toMatch(/^(guest\d+) \1 \1 root\n$/);
-    expect(machine.read("err")).toContain("Permission denied");
-  });
+  test.skipIf(lacks("mounts", CAN_MOUNT))(
+    "a guest has a name, which it cannot change, and cannot enter another's folder",
+    async () => {
+      const machine = new Machine();
+      const { run } = await startGuest(machine, "ann");
+      const body = `echo $(id -un) $(id -gn) $USER $(id -un 0); test -w /etc/passwd || ls ${machine.execute}/run_${run}`;
+      await machine.outcome(machine.script(body, { User: "bob@far" }));
+      expect(machine.read("out")).toMatch(/^(guest\d+) \1 \1 root\n$/);
+      expect(machine.read("err")).toContain("Permission denied");
+    },
+  );
 });
 
 test("a guest never gets the id of an account, and a range must be one", () => {

@@ -11,6 +11,7 @@ import { minorsToHide } from "../../../src/agent/run/confinement.ts";
 import { isNews } from "../../../src/agent/run/usage.ts";
 import { silentLog } from "../../../src/base/log.ts";
 import { isWritable } from "../../../src/os/system.ts";
+import { lacks } from "../../support/needs.ts";
 import { cgroupOf, NO_CGROUP, startLimited, testCgroups, testMemoryLimits } from "./limits.ts";
 import { Machine } from "./machine.ts";
 
@@ -21,7 +22,6 @@ const hasV1 = (["memory", "cpu", "pids", "devices"] as const).every((name) =>
 );
 
 beforeAll(() => {
-  if (!hasV1) console.info("The tests with cgroup v1 are skipped: they need root and a machine that mounts it.");
   chmodSync(folder, 0o755);
   execFileSync("cc", ["-pthread", "-o", hog, join(import.meta.dirname, "hog.c")]);
 });
@@ -37,7 +37,7 @@ describe("by sampling", () => {
   });
 });
 
-describe.runIf(hasV1)("with cgroup v1", () => {
+describe.skipIf(lacks("cgroup v1", hasV1))("with cgroup v1", () => {
   testMemoryLimits(hog, "");
   testCgroups(hog, 1);
 

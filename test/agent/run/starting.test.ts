@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { type AdRecord, parseAds } from "../../../src/languages/classad/index.ts";
 import { groupsOf } from "../../../src/os/system.ts";
-import { IS_ROOT, Machine, OWNER, until } from "./machine.ts";
+import { lacks } from "../../support/needs.ts";
+import { Machine, OWNER, until } from "./machine.ts";
 
 const { EACCES, EINVAL, ENOENT, ENOEXEC, ENOTDIR } = constants.errno;
 const OWN_ACCOUNT = { Owner: userInfo().username, User: `${userInfo().username}@pool.test` };
@@ -215,7 +216,7 @@ describe("a bad knob", () => {
   });
 });
 
-describe.runIf(IS_ROOT)("under root", () => {
+describe.skipIf(lacks("root"))("under root", () => {
   test("a job runs as its owner, with the owner's groups and no more", async () => {
     const machine = new Machine();
     await machine.outcome(machine.script("id -u; id -G"));

@@ -1,12 +1,13 @@
-import { execFileSync, spawnSync } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import { createServer as createSecureServer } from "node:https";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
+import { lacks } from "../../support/needs.ts";
 import { AccessPoint } from "./access-point.ts";
-import { AT_ONCE, AWAIT_GATE, IS_ROOT, isAlive, Machine, OWNER, until } from "./machine.ts";
+import { AT_ONCE, AWAIT_GATE, isAlive, Machine, OWNER, until } from "./machine.ts";
 
 const SUCCESS = { kind: "exited", exit: { kind: "code", code: 0 } };
 
@@ -68,7 +69,7 @@ test.each([
   expect(JSON.stringify(ending)).not.toContain("hunter22");
 });
 
-test.runIf(spawnSync("openssl", ["version"]).status === 0)("https trusts only known authorities", async () => {
+test.skipIf(lacks("openssl"))("https trusts only known authorities", async () => {
   const { machine, run } = pool();
   const [key, cert] = [`${machine.root}/key`, `${machine.home}/cert`];
   const words =
@@ -81,7 +82,7 @@ test.runIf(spawnSync("openssl", ["version"]).status === 0)("https trusts only kn
   expect(machine.read("out")).toBe("safe");
 });
 
-test.runIf(IS_ROOT)("a file URL has the job's rights, not root's", async () => {
+test.skipIf(lacks("root"))("a file URL has the job's rights, not root's", async () => {
   const { machine, run } = pool();
   const secret = machine.write("secret", "root's", 0o600);
   expect(await run("true", { TransferInput: `file://${secret}` })).toMatchObject({ hold: { code: 13, subcode: 13 } });

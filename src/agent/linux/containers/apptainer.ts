@@ -1,6 +1,6 @@
 import { dirname, isAbsolute } from "node:path";
 import { HoldCode } from "../../../core/queue/outcome.ts";
-import { commandWords } from "../../../core/slots/cron-job.ts";
+import { splitArguments } from "../../../languages/submit/quoting.ts";
 import { holdFor } from "../../run/failures.ts";
 import type { ContainerLaunch } from "../shim/shims.ts";
 import {
@@ -51,7 +51,7 @@ export function apptainerOptions(match: Match, settings: ContainerSettings): str
   return [
     ...binds.map((bind) => `--bind=${bind}`),
     ...networkOptions(match.job.string("DockerNetworkType")),
-    ...commandWords(textFor(settings.apptainerOptions, match)),
+    ...splitArguments(textFor(settings.apptainerOptions, match)),
   ];
 }
 

@@ -1,9 +1,9 @@
 import { basename, resolve } from "node:path";
 import { UserError } from "../../../base/errors.ts";
 import { HoldCode } from "../../../core/queue/outcome.ts";
-import { commandWords } from "../../../core/slots/cron-job.ts";
 import { type ClassAd, type Expr, evaluate, toNumber } from "../../../languages/classad/index.ts";
 import type { Config } from "../../../languages/config/index.ts";
+import { splitArguments } from "../../../languages/submit/quoting.ts";
 import { EarlyEnd, holdFor } from "../../run/failures.ts";
 
 /** A program that runs containers, and the way in which it has proved to work on this machine. */
@@ -107,12 +107,12 @@ export function containerSettingsOf(config: Config): ContainerSettings {
     forcesDefault: config.expr("USE_DEFAULT_CONTAINER"),
     defaultImage: config.string("DEFAULT_CONTAINER_IMAGE").replace(/^"(.*)"$/, "$1"),
     targetFolder: config.string("SINGULARITY_TARGET_DIR").replace(/^"(.*)"$/, "$1"),
-    verbosity: commandWords(config.string("SINGULARITY_VERBOSITY")),
+    verbosity: splitArguments(config.string("SINGULARITY_VERBOSITY")),
     binds: expressionOrText(config, "SINGULARITY_BIND_EXPR"),
     apptainerOptions: expressionOrText(config, "SINGULARITY_EXTRA_ARGUMENTS"),
     addsRocm: config.boolean("SINGULARITY_ADD_ROCM_FLAG", false),
     runtimeVariables: config.list("SINGULARITY_ALLOWED_JOB_ENV_VARS"),
-    engineOptions: commandWords(config.string("DOCKER_EXTRA_ARGUMENTS")),
+    engineOptions: splitArguments(config.string("DOCKER_EXTRA_ARGUMENTS")),
     volumes: config.list("DOCKER_VOLUMES").map((name) => ({
       spec: volumeOf(config, `DOCKER_VOLUME_DIR_${name}`),
       condition: always.includes(name.toLowerCase()) || config.expr(`DOCKER_VOLUME_DIR_${name}_MOUNT_IF`),
