@@ -1,3 +1,11 @@
+// The agent runs jobs on one machine. It dials the manager, listens nowhere, and stores nothing but its runs' records.
+//
+// A run is started on the manager's order, unless the agent refuses it. It ends with one outcome, and is kept until the
+// manager has committed that and releases it. `claims.ts` applies the slots' policy meanwhile, `run/run-state.ts` has a
+// run's states, and `linux/` has the shim, cgroups and containers.
+// - The agent has the last word: it starts nothing that its slots reject, nor while it is unhealthy or shutting down.
+// - Each new link begins with all that the manager may have missed, so any report may arrive twice.
+// - Jobs outlive the agent. The next one adopts them from their records.
 import { type Clock, every } from "../base/clock.ts";
 import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
@@ -23,7 +31,6 @@ import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import { Claims } from "./claims.ts";
 import type { ExitScreen } from "./exit-screen.ts";
-import { HealthCheck, healthLimitsOf, IdleShutdown, idleTimeoutsOf } from "./health-check.ts";
 import type { Health } from "./linux/health.ts";
 import type { Runner } from "./run/runner.ts";
 
@@ -51,9 +58,9 @@ export interface AgentOptions {
 
 type Publication = (slot: ClassAd) => AdRecord | undefined;
 
-/** How long a departing agent waits for the manager to commit its last reports. */
-const FAREWELL_MS = 3000;
-const LEAVING = "it is shutting down";
+/** How long an agent that shuts down waits for the manager to commit its last reports. */
+const SHUTDOWN_TIMEOUT_MS = 3000;
+const SHUTTING_DOWN = "it is shutting down";
 
 /** Templates never change, so the agents of a simulation, who are all sent the same record, share one ad. */
 const templateAds = new WeakMap<AdRecord, ClassAd>();
@@ -65,7 +72,7 @@ function templateAdOf(record: AdRecord): ClassAd {
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */
 export class Agent {
   private readonly machine = new Machine(() => this.options.env.nowSeconds());
-  private readonly claimedRuns: Claims;
+  private readonly claims: Claims;
   private readonly healthCheck: HealthCheck;
   private readonly idleShutdown: IdleShutdown;
   private readonly timing: Timing;
@@ -76,15 +83,15 @@ export class Agent {
   private lastHeardMs = 0;
   /** The evidence of a freeze, until the manager has answered a message that carried it. */
   private freeze: string | undefined;
-  private departure: { pace: "peaceful" | "graceful" | "fast"; check(): void } | undefined;
+  private shutdown: { pace: "peaceful" | "graceful" | "fast"; check(): void } | undefined;
 
   constructor(private readonly options: AgentOptions) {
     const { config, clock, log, dial } = options;
     this.timing = options.timing ?? REAL_TIMING;
-    this.claimedRuns = new Claims(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
+    this.claims = new Claims(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
     this.healthCheck = new HealthCheck(healthLimitsOf(config));
     this.idleShutdown = new IdleShutdown(idleTimeoutsOf(config), clock.monotonicMs());
-    this.layOut(config);
+    this.configureSlots(config);
     this.uplink = new Uplink({
       clock,
       log,
@@ -99,8 +106,8 @@ export class Agent {
         options.routes?.unlinked();
       },
     });
-    this.claimedRuns.adopt();
-    if (this.claimedRuns.size > 0) log.info({ runs: this.claimedRuns.size }, "adopted the runs of an earlier agent");
+    this.claims.adopt();
+    if (this.claims.size > 0) log.info({ runs: this.claims.size }, "adopted the runs of an earlier agent");
     this.tick();
     every(clock, this.timing.tickMs, () => this.tick());
     every(clock, this.timing.pingMs, () => this.ping());
@@ -110,7 +117,7 @@ export class Agent {
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
     const [limits, timeouts] = [healthLimitsOf(config), idleTimeoutsOf(config)];
-    this.layOut(config);
+    this.configureSlots(config);
     this.healthCheck.limits = limits;
     this.idleShutdown.timeouts = timeouts;
     this.tell({ kind: "slots", slots: this.offers });
@@ -126,7 +133,7 @@ export class Agent {
   /** Takes no more jobs, evicts those that run unless it is peaceful, and resolves when they are gone. */
   shutDown(pace: "peaceful" | "graceful" | "fast"): Promise<void> {
     return new Promise((resolve) => {
-      const earlier = this.departure;
+      const earlier = this.shutdown;
       const leave = (): void => {
         this.uplink.send({ kind: "slots", slots: [] });
         this.uplink.close();
@@ -135,18 +142,18 @@ export class Agent {
       const check = (): void => {
         earlier?.check();
         if (this.machine.claims.size > 0) return;
-        if (this.claimedRuns.size > 0 && this.uplink.isUp) this.options.clock.after(FAREWELL_MS, leave);
+        if (this.claims.size > 0 && this.uplink.isUp) this.options.clock.after(SHUTDOWN_TIMEOUT_MS, leave);
         else leave();
       };
-      this.departure = { pace, check };
-      if (pace === "peaceful") this.claimedRuns.awaitAll();
-      else this.claimedRuns.evictAll("the machine is shutting down", pace === "fast");
+      this.shutdown = { pace, check };
+      if (pace === "peaceful") this.claims.awaitAll();
+      else this.claims.evictAll("the machine is shutting down", pace === "fast");
       this.tell(this.condition);
     });
   }
 
   private get condition(): Extract<FromAgent, { kind: "condition" }> {
-    return { kind: "condition", unfit: this.departure ? LEAVING : this.healthCheck.complaint, freeze: this.freeze };
+    return { kind: "condition", unfit: this.shutdown ? SHUTTING_DOWN : this.healthCheck.problem, freeze: this.freeze };
   }
 
   /** What is routine can wait for the next ping. */
@@ -155,12 +162,12 @@ export class Agent {
     if (gatherMs && isRoutine) this.uplink.sendWithNext(message);
     else if (gatherMs && message.kind === "started") this.uplink.sendWithin(gatherMs, message);
     else this.uplink.send(message);
-    this.departure?.check();
+    this.shutdown?.check();
   }
 
   private sayHello(): void {
     this.lastHeardMs = this.options.clock.monotonicMs();
-    const { runs, reports } = this.claimedRuns.recap();
+    const { runs, reports } = this.claims.summary();
     const { unfit, freeze } = this.condition;
     const kept = this.options.runner.keptRuns?.();
     this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, kept, unfit, freeze });
@@ -169,7 +176,7 @@ export class Agent {
   }
 
   private handle(message: ToAgent): void {
-    const { claimedRuns } = this;
+    const { claims } = this;
     this.lastHeardMs = this.options.clock.monotonicMs();
     switch (message.kind) {
       case "pong":
@@ -187,22 +194,22 @@ export class Agent {
       case "start":
         return this.start(message);
       case "ad":
-        return claimedRuns.setAd(message.run, this.adOf(message));
+        return claims.setAd(message.run, this.adOf(message));
       case "retire":
-        return this.departure && this.departure.pace !== "peaceful"
+        return this.shutdown && this.shutdown.pace !== "peaceful"
           ? undefined
-          : claimedRuns.giveNotice(message.run, message.reason);
+          : claims.giveNotice(message.run, message.reason);
       case "pause":
-        return claimedRuns.setPaused(message.run, message.isPaused);
+        return claims.setPaused(message.run, message.isPaused);
       case "stop":
-        return claimedRuns.stop(message.run, message.order);
+        return claims.stop(message.run, message.order);
       case "peek":
         return void this.peek(message);
       case "deliver":
         return void this.deliver(message);
       case "release":
-        claimedRuns.release(message.run, message.keep);
-        return this.departure?.check();
+        claims.release(message.run, message.keep);
+        return this.shutdown?.check();
     }
   }
 
@@ -213,7 +220,7 @@ export class Agent {
 
   private async deliver(order: DeliveryOrder): Promise<void> {
     // The manager may have died between committing the run's end and releasing it.
-    this.claimedRuns.release(order.run, true);
+    this.claims.release(order.run, true);
     const delivery = await this.options.runner.deliver?.(order);
     if (delivery) this.uplink.send({ kind: "delivered", id: order.id, run: order.run, delivery });
   }
@@ -224,9 +231,9 @@ export class Agent {
     const answer = unfit
       ? ({ kind: "refused", reason: unfit } as const)
       : considerStart(this.machine, job, order.claim, this.options.env);
-    if (answer.kind === "refused") return this.claimedRuns.refuse(order.run, answer.reason);
+    if (answer.kind === "refused") return this.claims.refuse(order.run, answer.reason);
     this.idleShutdown.noteWork(this.options.clock.monotonicMs());
-    this.claimedRuns.start(order, job, answer.slot);
+    this.claims.start(order, job, answer.slot);
   }
 
   private adOf({ cluster, attributes }: { cluster: number; attributes: AdRecord }): ClassAd {
@@ -238,20 +245,20 @@ export class Agent {
   /** Looks at what time alone can change. A simulation calls this itself, only when that is anything. */
   tick(): void {
     const { healthCheck, options } = this;
-    const before = healthCheck.complaint;
+    const before = healthCheck.problem;
     const freeze = healthCheck.tick(options.takeHealth(), options.clock.monotonicMs(), this.timing.tickMs);
     this.freeze = freeze ?? this.freeze;
-    if (freeze || healthCheck.complaint !== before) {
+    if (freeze || healthCheck.problem !== before) {
       options.log.warn(
-        { complaint: healthCheck.complaint, freeze },
-        healthCheck.complaint ? "starting no jobs" : "fit to start jobs",
+        { problem: healthCheck.problem, freeze },
+        healthCheck.problem ? "starting no jobs" : "fit to start jobs",
       );
       this.tell(this.condition);
     }
-    this.claimedRuns.reviewAll();
+    this.claims.reviewAll();
     const use = { isLinked: this.uplink.isUp, hasJobs: this.machine.claims.size > 0 };
     const leaving = this.idleShutdown.tick(use, options.clock.monotonicMs());
-    if (leaving && !this.departure) options.leave?.(leaving);
+    if (leaving && !this.shutdown) options.leave?.(leaving);
   }
 
   private ping(): void {
@@ -270,7 +277,7 @@ export class Agent {
   /** An idle slot's `LoadAvg` is the load that is not the jobs', which is what a desktop's policy asks about. */
   private takeReadings(): void {
     const taken = this.options.takeReadings();
-    const { load } = this.claimedRuns;
+    const { load } = this.claims;
     const otherLoad = Math.max(0, (ClassAd.fromRecord(taken).number("TotalLoadAvg") ?? 0) - load);
     const shared = {
       ...taken,
@@ -287,14 +294,14 @@ export class Agent {
     });
   }
 
-  private layOut(config: Config): void {
+  private configureSlots(config: Config): void {
     this.offers = offersOf(config, this.options.freeDiskKiB, this.options.discover?.(config));
     this.machine.layOut(this.offers);
     this.takeReadings();
   }
 }
 
-const ANSWER_LIMIT_MS = 30_000;
+const ANSWER_TIMEOUT_MS = 30_000;
 
 /** The ways to the access points, which the manager is asked for once on each link. */
 export class Routes {
@@ -336,6 +343,107 @@ export class Routes {
     const { send } = this;
     if (!send) throw new Error("there is no link to the manager");
     const away = { code: "access-point-away", problem: `the manager has no link to the access point ${accessPoint}` };
-    return this.calls.call((id) => send({ kind: "locate", id, accessPoint }), ANSWER_LIMIT_MS, away);
+    return this.calls.call((id) => send({ kind: "locate", id, accessPoint }), ANSWER_TIMEOUT_MS, away);
+  }
+}
+
+/** A run's record takes a few KiB. */
+const MIN_SPOOL_MIB = 1;
+
+export interface HealthLimits {
+  readonly minMemoryMiB: number;
+  readonly maxStallPercent: number;
+  readonly minDiskKiB: number;
+  readonly freezeMs: number;
+}
+
+function healthLimitsOf(config: Config): HealthLimits {
+  return {
+    minMemoryMiB: config.integer("KUNTUR_MIN_AVAILABLE_MEMORY"),
+    maxStallPercent: config.number("KUNTUR_MAX_MEMORY_STALL"),
+    minDiskKiB: 1024 * config.integer("KUNTUR_MIN_FREE_DISK"),
+    freezeMs: 1000 * config.number("KUNTUR_FREEZE_SECONDS"),
+  };
+}
+
+/** Watches the machine's health from one tick to the next. */
+class HealthCheck {
+  /** Why nothing may start, while that is so. */
+  problem: string | undefined;
+  private memoryTrouble: string | undefined;
+  private lastTickMs: number | undefined;
+
+  constructor(public limits: HealthLimits) {}
+
+  /** Returns the evidence if the machine has just come back from a freeze that a lack of memory explains. */
+  tick(health: Health, nowMs: number, tickMs: number): string | undefined {
+    const frozenMs = nowMs - (this.lastTickMs ?? nowMs) - tickMs;
+    const troubleNow = memoryTroubleOf(health, this.limits);
+    const trouble = troubleNow ?? this.memoryTrouble;
+    this.lastTickMs = nowMs;
+    this.memoryTrouble = troubleNow;
+    this.problem = troubleNow ?? diskTroubleOf(health, this.limits);
+    return trouble && frozenMs >= this.limits.freezeMs
+      ? `it froze for ${Math.round(frozenMs / 1000)} s while ${trouble}`
+      : undefined;
+  }
+}
+
+// These name the limit and not the reading, so that a problem stays the same for as long as its cause does.
+
+function memoryTroubleOf({ availableMemoryMiB, memoryStallPercent }: Health, limits: HealthLimits): string | undefined {
+  if (availableMemoryMiB < limits.minMemoryMiB) {
+    return `it is short of memory, with under ${limits.minMemoryMiB} MiB available (KUNTUR_MIN_AVAILABLE_MEMORY)`;
+  }
+  if (memoryStallPercent <= limits.maxStallPercent) return undefined;
+  return `it is under memory pressure, and stalls for over ${limits.maxStallPercent}% of the time (KUNTUR_MAX_MEMORY_STALL)`;
+}
+
+function diskTroubleOf({ freeDiskKiB, freeSpoolKiB }: Health, { minDiskKiB }: HealthLimits): string | undefined {
+  if (freeDiskKiB < minDiskKiB) {
+    return `it is short of scratch disk, with under ${minDiskKiB / 1024} MiB free in EXECUTE (KUNTUR_MIN_FREE_DISK)`;
+  }
+  if (freeSpoolKiB >= 1024 * MIN_SPOOL_MIB) return undefined;
+  return `it cannot record runs, with under ${MIN_SPOOL_MIB} MiB free in SPOOL`;
+}
+
+/** In seconds. 0 is no limit. */
+export interface IdleTimeouts {
+  readonly idle: number;
+  readonly unlinked: number;
+}
+
+function idleTimeoutsOf(config: Config): IdleTimeouts {
+  return { idle: config.integer("STARTD_NOCLAIM_SHUTDOWN"), unlinked: config.integer("KUNTUR_NO_MANAGER_SHUTDOWN") };
+}
+
+/** Tells when a borrowed machine is better given back. */
+export class IdleShutdown {
+  private busyAtMs: number;
+  private linkedAtMs: number;
+
+  constructor(
+    public timeouts: IdleTimeouts,
+    nowMs: number,
+  ) {
+    this.busyAtMs = nowMs;
+    this.linkedAtMs = nowMs;
+  }
+
+  noteWork(nowMs: number): void {
+    this.busyAtMs = nowMs;
+  }
+
+  tick({ isLinked, hasJobs }: { isLinked: boolean; hasJobs: boolean }, nowMs: number): Leaving | undefined {
+    const { idle, unlinked } = this.timeouts;
+    if (isLinked) this.linkedAtMs = nowMs;
+    // Time without a manager is not idleness, where it has a limit of its own.
+    if (hasJobs || (!isLinked && unlinked > 0)) this.noteWork(nowMs);
+    if (hasJobs) return undefined;
+    if (unlinked > 0 && nowMs - this.linkedAtMs >= 1000 * unlinked)
+      return { reason: `it has had no link to the manager for ${unlinked} s`, isFault: true };
+    if (idle > 0 && nowMs - this.busyAtMs >= 1000 * idle)
+      return { reason: `it has had no job for ${idle} s`, isFault: false };
+    return undefined;
   }
 }

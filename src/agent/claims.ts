@@ -26,9 +26,9 @@ interface ClaimedRun {
   claimActivity: ClaimActivity;
   /** An adopted run is left as it is until the manager has said whether its owner has suspended it. */
   mayBeStopped?: boolean;
-  /** The manager's word, which takes effect once the job has started. */
+  /** The manager's order, which takes effect once the job has started. */
   wantsPause?: boolean;
-  /** The latest of each kind, which each new link hears again. */
+  /** The latest of each kind, which is sent again on each new link. */
   readonly reports: Partial<Record<"started" | "activity" | "checkpoint" | "ended", FromAgent>>;
 }
 
@@ -82,7 +82,7 @@ export class Claims {
   }
 
   /** What `hello` says of the runs, and the reports that follow it. */
-  recap(): { runs: HeldRun[]; reports: FromAgent[] } {
+  summary(): { runs: HeldRun[]; reports: FromAgent[] } {
     const all = [...this.claimedRuns];
     return {
       runs: all.map(([run, { job, mayBeStopped, wantsPause, claimActivity }]) => ({

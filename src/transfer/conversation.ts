@@ -154,10 +154,10 @@ class Wire {
   }
 
   /** At least one byte. What arrived before the peer left can still be read. */
-  async read(mostBytes: number): Promise<Buffer> {
+  async read(maxBytes: number): Promise<Buffer> {
     for (;;) {
       const [first] = this.arrived;
-      if (first) return this.take(first, mostBytes);
+      if (first) return this.take(first, maxBytes);
       this.requireOpen();
       this.channel.resume();
       await new Promise<void>((wake) => (this.wakeReader = wake));
@@ -208,11 +208,11 @@ class Wire {
     this.wakeReader?.();
   }
 
-  private take(first: Buffer, mostBytes: number): Buffer {
-    const isWhole = first.length <= mostBytes;
+  private take(first: Buffer, maxBytes: number): Buffer {
+    const isWhole = first.length <= maxBytes;
     if (isWhole) this.arrived.shift();
-    else this.arrived[0] = first.subarray(mostBytes);
-    const taken = isWhole ? first : first.subarray(0, mostBytes);
+    else this.arrived[0] = first.subarray(maxBytes);
+    const taken = isWhole ? first : first.subarray(0, maxBytes);
     this.arrivedBytes -= taken.length;
     return taken;
   }

@@ -1,3 +1,4 @@
+// Both ends of a download of inputs: the access point sends them, and the agent writes them into the sandbox.
 import { createHash } from "node:crypto";
 import { closeSync, fstatSync, statfsSync } from "node:fs";
 import { dirname } from "node:path";
@@ -7,10 +8,10 @@ import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
 import { chmod, digestOfStart, makeFolders, namesIn, rename, stat, syncData } from "./disk.ts";
 import type { Download, Layout, Offer, Verdict } from "./messages.ts";
+import { stampFiles } from "./outputs.ts";
 import type { Plan } from "./plan.ts";
 import { below, checkName, FileProblem, holdFor, Problems } from "./problems.ts";
 import type { Arrival, Fetched, Inputs, Settled, Snapshot } from "./sandbox-files.ts";
-import { stampFiles } from "./send-outputs.ts";
 import { checkStreams } from "./staging.ts";
 import { beginStreams } from "./streams.ts";
 import {

@@ -1,3 +1,10 @@
+// File transfer, with the rights of the files' owner. `for-account.ts` runs this in a helper process if need be.
+//
+// A job's files pass through four steps: inputs are fetched into the sandbox (`inputs.ts`), outputs are sent back
+// (`outputs.ts`), they wait under hidden names (`staging.ts`), and then they are published (`publish.ts`) or discarded.
+// - Each transfer is one conversation on one channel. If the channel breaks, the call can be repeated on another.
+// - Only publishing touches an output's destination, unless the job streams it (`streams.ts`) or it is a URL.
+// - Publishing checks the receipt that staging gave, so output that has vanished or changed holds the job.
 import { lchownSync, mkdirSync, writeFileSync } from "node:fs";
 import type { Duplex } from "node:stream";
 import { type Hold, HoldCode, type RunId } from "../core/queue/outcome.ts";
@@ -8,13 +15,12 @@ import { BrokenChannel, type Conversation, converse, type Entry } from "./conver
 import { diskUsageKiB, removeTree } from "./disk.ts";
 import { fetchInputs, sendInputs, sendWanted, settleInputs } from "./inputs.ts";
 import type { Message, Verdict } from "./messages.ts";
+import { listUploads, receiveOutputs, sendCheckpoint, stageOutputs, stampAt } from "./outputs.ts";
 import { Plan } from "./plan.ts";
 import { FileProblem, holdFor, holdForAd, Problems } from "./problems.ts";
 import { publish } from "./publish.ts";
 import { readPiece } from "./read-piece.ts";
-import { receiveOutputs } from "./receive-outputs.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
-import { listUploads, sendCheckpoint, stageOutputs, stampAt } from "./send-outputs.ts";
 import { Disturbed, removeStaged } from "./staging.ts";
 import { followStreams, receiveStreams } from "./streams.ts";
 import { moveUrls } from "./urls/built-in.ts";

@@ -1,3 +1,4 @@
+// Moves a run's staged output into place, once the manager has committed that run as the one that counts.
 import { constants, fchmodSync, fstatSync, futimesSync, type Stats } from "node:fs";
 import { dirname } from "node:path";
 import { systemCodeOf } from "../base/errors.ts";

@@ -95,7 +95,7 @@ export interface Staged {
  * What an agent does with one user's sandboxes, with that user's rights.
  *
  * A channel is a fresh connection to `UserFiles.serve` for the run, and the call closes it. If it breaks, the promise
- * is rejected and the call can be repeated on another. A problem that the job's owner must mend is a `Hold`.
+ * is rejected and the call can be repeated on another. A problem that the job's owner must fix is a `Hold`.
  */
 export interface SandboxFiles {
   /** Makes a new folder, for the user alone, with small files such as `.job.ad`. Its parent must exist. */

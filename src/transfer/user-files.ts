@@ -50,7 +50,7 @@ export type LogResult =
   | { readonly kind: "written"; readonly cursor: LogCursor }
   /** Worth trying again, with `recover`: a full disk, say. */
   | { readonly kind: "delayed"; readonly reason: string }
-  /** It will not pass until the owner mends something. */
+  /** It will not pass until the owner fixes something. */
   | { readonly kind: "failed"; readonly hold: Hold };
 
 /** What an access point does with one user's files, with that user's rights. Every call is safe to repeat. */

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
+import { IdleShutdown } from "../../src/agent/agent.ts";
 import { ExitScreen } from "../../src/agent/exit-screen.ts";
-import { IdleShutdown } from "../../src/agent/health-check.ts";
 import { NO_USAGE } from "../../src/core/queue/outcome.ts";
 import { isAlive, startPool, until } from "../support/pool.ts";
 import { simulate } from "../support/simulation.ts";

@@ -23,7 +23,7 @@ export interface ProbeListener {
 
 export interface Probe {
   hangUp(): void;
-  /** Kills it with all its children, without waiting. The listener hears no more. */
+  /** Kills it with all its children, without waiting. The listener is not called again. */
   kill(): void;
 }
 

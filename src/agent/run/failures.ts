@@ -18,7 +18,7 @@ const STREAMS = {
   error: { code: HoldCode.unableToOpenOutput, inSandbox: "stderr" },
 } as const;
 
-/** Holds the job for what its owner can mend, and refuses the run for what is wrong with the machine. */
+/** Holds the job for what its owner can fix, and refuses the run for what is wrong with the machine. */
 export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs: Inputs | undefined): Ending {
   const { step, errno } = failure;
   const { names } = header;

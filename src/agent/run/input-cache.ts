@@ -19,7 +19,7 @@ export interface CacheRequest {
   readonly user: string;
   readonly scratch: Scratch;
   readonly offers: readonly Offer[];
-  readonly mostBytes: number;
+  readonly maxBytes: number;
   readonly signal: AbortSignal;
   /** Gets files from the access point, and gives undefined if it was called off. */
   fetch(paths: ReadonlyMap<string, string>): Promise<Received | Hold | undefined>;
@@ -99,22 +99,22 @@ export class InputCache {
     return arrivals;
   }
 
-  private claim({ user, mostBytes }: CacheRequest, offer: Offer, folder: string): Claim {
+  private claim({ user, maxBytes }: CacheRequest, offer: Offer, folder: string): Claim {
     const key = `${user}\0${offer.version}`;
     const known = this.entries.get(key);
     const entry = known ?? new Entry(key, `${folder}/${++this.lastSerial}`, offer.size);
     this.entries.delete(key);
-    if (known || this.makeRoom(offer.size, mostBytes, dirname(folder))) this.entries.set(key, entry);
+    if (known || this.makeRoom(offer.size, maxBytes, dirname(folder))) this.entries.set(key, entry);
     clearTimeout(entry.expiry);
     entry.users++;
     return { offer, entry, mustFetch: !known };
   }
 
-  private makeRoom(size: number, mostBytes: number, execute: string): boolean {
+  private makeRoom(size: number, maxBytes: number, execute: string): boolean {
     const total = (entries: readonly Entry[]): number => entries.reduce((sum, entry) => sum + entry.size, 0);
     const all = [...this.entries.values()];
     const written = total(all.filter(({ stamp }) => stamp !== undefined));
-    let excess = total(all) + size - Math.min(mostBytes, SHARE_OF_ROOM * (1024 * roomKiB(execute) + written));
+    let excess = total(all) + size - Math.min(maxBytes, SHARE_OF_ROOM * (1024 * roomKiB(execute) + written));
     const unused = all.filter(({ users }) => users === 0);
     if (excess > total(unused)) return false;
     for (const entry of unused) {

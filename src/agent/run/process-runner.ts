@@ -1,3 +1,4 @@
+// The runner of real processes. It writes each run's header, starts or adopts its `Run`, and cleans up at its release.
 import { join, resolve } from "node:path";
 import { getOrAdd } from "../../base/collections.ts";
 import { messageOf, UserError } from "../../base/errors.ts";

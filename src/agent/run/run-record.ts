@@ -80,7 +80,7 @@ export interface Peak {
 export type ExpectedOutputs = readonly { readonly path: string; readonly stamp?: string }[];
 
 export interface Stop extends StopOrder {
-  /** Set when the runner itself stops a job for something that its owner must mend. */
+  /** Set when the runner itself stops a job for something that its owner must fix. */
   readonly hold?: Hold;
 }
 

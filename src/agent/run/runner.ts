@@ -19,8 +19,7 @@ export interface RunOrder {
 
 export type RunReport =
   | { readonly kind: "started"; readonly atMs: number }
-  /** `delay` says why the run's output cannot return just now. */
-  /** A routine report tells only of the time that has passed in a long run. */
+  /** `delay` says why the output cannot return just now. A routine report tells only that a long run goes on. */
   | { readonly kind: "usage"; readonly usage: Usage; readonly delay?: string; readonly isRoutine?: boolean }
   | ({ readonly kind: "checkpoint" } & CheckpointNews)
   /** Comes once for each run, when all its processes are dead and its output is staged. */

@@ -152,7 +152,7 @@ export class SandboxLink {
       user: `${job.string("Owner")}@${this.header.accessPoint}`,
       scratch: this.header.scratch,
       offers: pending.offers,
-      mostBytes: settings.cacheBytes,
+      maxBytes: settings.cacheBytes,
       signal: this.breakOff.signal,
       fetch: (paths) => this.perform("inputs", (channel) => converse(channel, (peer) => fetchOffered(peer, paths))),
     });

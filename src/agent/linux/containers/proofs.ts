@@ -156,7 +156,7 @@ export class TestBench {
     return `kuntur.agent=${createHash("sha256").update(this.host).digest("hex").slice(0, 12)}`;
   }
 
-  /** Resolves to the runtime's complaint, or to undefined if the job ran. */
+  /** Resolves to the runtime's error message, or to undefined if the job ran. */
   async try(plan: Plan): Promise<string | undefined> {
     if (this.isStopped) return "its test was called off";
     const mark = newMark();
