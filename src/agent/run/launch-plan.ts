@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { type ClassAd, evaluate, printExpr, Real, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
-import { jobOpenFilesLimit } from "../../os/open-files.ts";
+import { jobOpenFilesLimit } from "../../os/system.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { accessTo } from "../linux/cgroups/cgroup.ts";
 import { contain } from "../linux/containers/contain.ts";
