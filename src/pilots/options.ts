@@ -6,7 +6,10 @@ export const USUAL_IDLE_SECONDS = 600;
 /** What `kuntur pilots` passes on to each `kuntur pilot`. */
 export const PILOT_OPTIONS = {
   idle: { help: "A pilot leaves after this long without a job; by default 10m", values: ["TIME"] },
-  drain: { help: "It takes no job this near its end; by default a tenth of its time, at most 30m", values: ["TIME"] },
+  drain: {
+    help: "A pilot takes no job this close to its time limit; by default a tenth of its time, at most 30m",
+    values: ["TIME"],
+  },
   scratch: { help: "Where on the node it keeps sandboxes; by default $TMPDIR or /tmp", values: ["DIR"] },
   config: { help: "Further knobs for its agent, such as START; the nodes must see this file", values: ["FILE"] },
 } as const satisfies Record<string, Option>;

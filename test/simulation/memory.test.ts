@@ -124,3 +124,13 @@ describe("automatic memory", () => {
     expect(await pool.jobValues("HoldReason")).toEqual([expect.stringContaining("Small not met")]);
   });
 });
+
+test.each([
+  ["false", 3000],
+  ["TARGET.RequestMemory > 3000", 8000],
+])("beside a large machine with START = %s, the automatic ceiling is %i", async (start, ceiling) => {
+  const pool = await simulate({ ...NODE, large: `NUM_CPUS = 1\nMEMORY = 8000\nSTART = ${start}` });
+  await pool.queue(1, { ...AUTO, RequestMemory: 2048, NeedsMiB: 9000 });
+  await pool.advance(20);
+  expect(await pool.jobValues("HoldReason")).toEqual([expect.stringContaining(`the ceiling of ${ceiling} MiB`)]);
+});

@@ -64,3 +64,21 @@ test("in a large pool, preemption is looked into on the first machines only, and
   expect([machines, fallAway.reduce((sum, { machines }) => sum + machines, 0)]).toEqual([3, 3]);
   expect(details).toContain("Preemption was looked into for 2 of the 3 busy slots that suit it.");
 });
+
+test.each([
+  [1, [expect.stringContaining("in the dynamic slot that it would get, the machine requires MY.Cpus >= 2")]],
+  [2, []],
+  [5, [expect.stringContaining("request_cpus is 5, but no machine has a slot with more than 4")]],
+])(
+  "with START = MY.Cpus >= 2, a submit for %i cores is warned only if it cannot run",
+  async (RequestCpus, expected) => {
+    const pool = await simulate({ node: "NUM_CPUS = 4\nSTART = MY.Cpus >= 2" });
+    const { cluster: id } = await pool.call({ kind: "reserveCluster" });
+    const template = { Requirements: true, RequestCpus, RequestMemory: 128, RequestDisk: 1024, RunsForSeconds: 60 };
+    const { warnings = [] } = await pool.call({
+      kind: "submit",
+      clusters: [{ id, template, stagedCount: 0, jobs: [{}] }],
+    });
+    expect(warnings).toEqual(expected);
+  },
+);

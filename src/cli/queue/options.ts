@@ -8,7 +8,7 @@ export const OPTIONS = {
   "schedd-constraint": { help: "List the queues of the access points that match", values: ["EXPR"], shortest: 8 },
   submitter: { help: "List this submitter's jobs at every access point", values: ["NAME"], shortest: 1 },
   jobads: { help: "Read the jobs from a file of ads", values: ["FILE"], modifiers: "FORM", shortest: 1 },
-  constraint: { help: "Only jobs of which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
+  constraint: { help: "Only jobs for which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
   allusers: { help: "Everyone's jobs, not only your own", shortest: 2 },
   limit: { help: "At most N jobs from each queue", values: ["N"], shortest: 3 },
 
@@ -41,10 +41,10 @@ export const OPTIONS = {
   "reverse-analyze": { help: "Analyze the slots' requirements against the jobs", shortest: 3 },
   unmatchable: { help: "Only jobs that no slot would match, even if drained", shortest: 3 },
   machine: { help: "Analyze only this machine or slot", values: ["NAME"], shortest: 2 },
-  mconstraint: { help: "Analyze only slots of which EXPR is true", values: ["EXPR"], shortest: 2 },
+  mconstraint: { help: "Analyze only slots for which EXPR is true", values: ["EXPR"], shortest: 2 },
   slotads: { help: "Read the slots to analyze from a file of ads", values: ["FILE"], modifiers: "FORM", shortest: 2 },
   verbose: { help: "Add to an analysis the slots that meet each clause, and name some", shortest: 4 },
-  nouserprios: { help: "Analyze only requirements, whoever's turn it is", shortest: 3 },
+  nouserprios: { help: "Analyze only requirements, and ignore user priorities", shortest: 3 },
 
   "stream-results": { help: "Changes nothing: jobs are always printed as they arrive", shortest: 2 },
   expert: { help: "Changes nothing: error messages are always short", shortest: 1 },
