@@ -1,3 +1,5 @@
+// Autoclusters and their caches, in this order: the shortlist of best slots, the signature that says which jobs are alike,
+// the ranker, and the list of slots with room. None of them decides whether a job fits: see eligibility.ts.
 import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
 import { invariant } from "../../base/errors.ts";
 import {

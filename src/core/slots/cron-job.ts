@@ -58,8 +58,6 @@ export function cronJobOf(config: Config, name: string): CronJob {
   };
 }
 
-export { splitArguments as commandWords };
-
 /** What a job's ads add to one slot. An ad that names its slots wins over one for all. */
 export function attributesFor(
   job: CronJob,
