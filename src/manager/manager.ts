@@ -208,8 +208,8 @@ export class Manager {
     repeat(context, tickMs, () => defragment(context, machines, orders, slotAds));
     repeat(context, tickMs, () => context.clock.soon(() => submissions.dropAbandonedStaging()));
     repeat(context, tickMs, () => this.parts.tokens.endExpired());
-    if (!context.store.keepsNothing) repeat(context, 5 * tickMs, () => this.parts.overview.sample());
-    if (!context.store.keepsNothing) repeat(context, 5 * tickMs, () => this.pruner.prune());
+    repeat(context, 5 * tickMs, () => this.parts.overview.sample());
+    repeat(context, 5 * tickMs, () => this.pruner.prune());
     repeat(context, 60 * tickMs, () => {
       submissions.dropOldReservations();
       outbox.dropOldCursors();

@@ -81,12 +81,12 @@ export class UnitOfWork {
 
   /** `describe` is called when the commit is made, and only the last one given for a subject. */
   save(subject: unknown, describe: () => Change): void {
-    if (!this.store.keepsNothing) this.changes.set(subject, describe);
+    this.changes.set(subject, describe);
     this.wake();
   }
 
-  archive(describe: () => PastJob): void {
-    if (!this.store.keepsNothing) this.history.push(describe());
+  archive(job: PastJob): void {
+    this.history.push(job);
     this.wake();
   }
 

@@ -115,8 +115,6 @@ export interface HistoryCount {
  * throw `storeLost`.
  */
 export interface Store {
-  /** True of a simulation's store, which saves the work of describing what it would drop. */
-  readonly keepsNothing?: boolean;
   /** Visits a table's rows in order of their keys. Bodies are not checked, and one that is not JSON comes as its text. */
   scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void>;
   /**
@@ -145,7 +143,6 @@ export interface ReplaceableStore extends Store {
 /** For a wrapper to spread, and then replace the calls that it cares about. */
 export function delegateTo(store: Store): Store {
   return {
-    keepsNothing: store.keepsNothing,
     scan: (table, visit) => store.scan(table, visit),
     commit: (batch, stalled) => store.commit(batch, stalled),
     shortage: () => store.shortage?.(),

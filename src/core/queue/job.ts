@@ -159,6 +159,46 @@ export function idOf({ cluster, proc }: Job): string {
   return `${cluster.id}.${proc}`;
 }
 
+/** A job's id as the key of a map. */
+export type JobKey = number | string;
+
+/** So many procs fit into one exact number beside a cluster id, which has 31 bits. */
+const PACKED_PROCS = 2 ** 22;
+
+/** A number where that can be, since building and hashing a string costs more. */
+export function keyOf(job: Job): JobKey {
+  return job.proc < PACKED_PROCS ? job.cluster.id * PACKED_PROCS + job.proc : idOf(job);
+}
+
+/** Jobs by id, in the order in which they were added. */
+export class JobSet {
+  private readonly byKey = new Map<JobKey, Job>();
+
+  get size(): number {
+    return this.byKey.size;
+  }
+
+  has(job: Job): boolean {
+    return this.byKey.size > 0 && this.byKey.has(keyOf(job));
+  }
+
+  add(job: Job): void {
+    this.byKey.set(keyOf(job), job);
+  }
+
+  delete(job: Job): boolean {
+    return this.byKey.size > 0 && this.byKey.delete(keyOf(job));
+  }
+
+  clear(): void {
+    this.byKey.clear();
+  }
+
+  [Symbol.iterator](): Iterator<Job> {
+    return this.byKey.values();
+  }
+}
+
 export function isActive({ status }: Job): boolean {
   return status === Status.running || status === Status.suspended;
 }
@@ -243,7 +283,7 @@ export function isLocalAgent(name: string): boolean {
   return name.startsWith(AGENT_PREFIX);
 }
 
-/** The pool's clusters in order of id, with their jobs counted by status. */
+/** The table that owns the jobs: the pool's clusters in order of id, with their jobs counted by status. */
 export class Queue {
   private readonly clusters: Cluster[] = [];
   /** By access point, and within it by owner. */

@@ -6,6 +6,9 @@ import {
   emptyTally,
   isFinished,
   type Job,
+  type JobKey,
+  JobSet,
+  keyOf,
   localUniverseOf,
   machineOf,
   type Run,
@@ -55,7 +58,7 @@ export class Jobs {
   /** `Runs` adds and removes them. */
   readonly attempts = new Map<RunId, Attempt>();
   /** Those whose own policy may come to act on them. */
-  readonly watched = new Set<Job>();
+  readonly watched = new JobSet();
   readonly holds = new Holds();
   readonly eventCounts: Vitals["events"] = {};
   readonly waitingLocally = new LocalLine();
@@ -211,7 +214,7 @@ export class Jobs {
   }
 
   save(job: Job): void {
-    this.context.unitOfWork.save(job, () => ({
+    this.context.unitOfWork.save(keyOf(job), () => ({
       table: "jobs",
       key: [job.cluster.id, job.proc],
       body: job.ad.ownRecord(),
@@ -227,7 +230,11 @@ export class Jobs {
   }
 
   erase(job: Job): void {
-    this.context.unitOfWork.save(job, () => ({ table: "jobs", key: [job.cluster.id, job.proc], body: undefined }));
+    this.context.unitOfWork.save(keyOf(job), () => ({
+      table: "jobs",
+      key: [job.cluster.id, job.proc],
+      body: undefined,
+    }));
   }
 
   private remember(job: Job, event: EventBody, atMs: number): void {
@@ -271,7 +278,7 @@ export class Jobs {
     const isWhole = this.accessPoints.named(accessPoint).rules?.historyHasEnvironment ?? true;
     const whole = templateRecordOf(cluster);
     const template = isWhole ? whole : getOrAdd(bareTemplateRecords, cluster, () => withoutEnvironment(whole));
-    unitOfWork.archive(() => ({
+    unitOfWork.archive({
       cluster: cluster.id,
       proc,
       accessPoint,
@@ -279,7 +286,7 @@ export class Jobs {
       leftAtMs: clock.nowMs(),
       template,
       attributes: isWhole ? ad.ownRecord() : withoutEnvironment(ad.ownRecord()),
-    }));
+    });
     this.erase(job);
     this.watched.delete(job);
     queue.removeJob(job);
@@ -324,12 +331,12 @@ function isSpent({ revealed, jobs, tally }: Cluster): boolean {
 
 /** Idle jobs that are to run on their access points. */
 class LocalLine {
-  readonly byCluster = new Map<Cluster, Set<Job>>();
+  readonly byCluster = new Map<Cluster, JobSet>();
   /** Counts the arrivals and edits. */
   changes = 0;
 
   add(job: Job): void {
-    getOrAdd(this.byCluster, job.cluster, () => new Set<Job>()).add(job);
+    getOrAdd(this.byCluster, job.cluster, () => new JobSet()).add(job);
     this.changes++;
   }
 
@@ -350,10 +357,10 @@ const MAX_SLEEP_MS = 60_000;
 
 /** Has each deferred or pausing job looked at again when its time comes, or is past. Until then it costs nothing. */
 class Timetable {
-  private readonly byJob = new Map<Job, Alarm>();
+  private readonly byJob = new Map<JobKey, Alarm>();
   private readonly heap = new Heap<Alarm>((a, b) => (a.atMs - b.atMs || a.job.proc - b.job.proc) < 0);
   /** These have plain timers, which a change to the time of day does not move. */
-  private readonly pausing = new Map<Job, Cancel>();
+  private readonly pausing = new Map<JobKey, Cancel>();
   private timer: { readonly atMs: number; readonly cancel: Cancel } | undefined;
 
   constructor(
@@ -367,7 +374,7 @@ class Timetable {
     const pause = pauseOf(job.ad, this.clock.nowMs());
     if (pause) {
       this.pausing.set(
-        job,
+        keyOf(job),
         this.clock.after(pause.leftMs, () => this.ring(job)),
       );
       return false;
@@ -380,16 +387,18 @@ class Timetable {
   }
 
   clear(job: Job): void {
-    this.pausing.get(job)?.();
-    this.pausing.delete(job);
-    const alarm = this.byJob.get(job);
-    if (alarm && this.byJob.delete(job)) this.heap.remove(alarm);
+    if (this.pausing.size + this.byJob.size === 0) return;
+    const key = keyOf(job);
+    this.pausing.get(key)?.();
+    this.pausing.delete(key);
+    const alarm = this.byJob.get(key);
+    if (alarm && this.byJob.delete(key)) this.heap.remove(alarm);
   }
 
   private set(job: Job, atSeconds: number): void {
-    const alarm = this.byJob.get(job) ?? { job, atMs: 0, heapIndex: -1 };
+    const alarm = this.byJob.get(keyOf(job)) ?? { job, atMs: 0, heapIndex: -1 };
     alarm.atMs = 1000 * atSeconds;
-    this.byJob.set(job, alarm);
+    this.byJob.set(keyOf(job), alarm);
     this.heap.place(alarm);
     this.wind();
   }
@@ -453,12 +462,12 @@ const CAUSES = new Map<number | undefined, HoldCause>(
 
 /** The held jobs by cause, kept as they come and go, so that counting them takes no walk through the queue. */
 export class Holds {
-  readonly byCause = new Map<HoldCause, Set<Job>>();
+  readonly byCause = new Map<HoldCause, JobSet>();
 
   note(job: Job): void {
     const cause = job.status === Status.held ? (CAUSES.get(job.ad.number("HoldReasonCode")) ?? "other") : undefined;
     for (const [known, jobs] of this.byCause)
       if (known !== cause && jobs.delete(job) && jobs.size === 0) this.byCause.delete(known);
-    if (cause) getOrAdd(this.byCause, cause, () => new Set()).add(job);
+    if (cause) getOrAdd(this.byCause, cause, () => new JobSet()).add(job);
   }
 }

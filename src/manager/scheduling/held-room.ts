@@ -5,7 +5,16 @@ import { isInPartition, judge, takesUp } from "../../core/matching/eligibility.t
 import type { Match } from "../../core/matching/matchmaker.ts";
 import { prospectOf } from "../../core/matching/prospect.ts";
 import { heldBy } from "../../core/matching/room.ts";
-import { claimOf, idOf, type Job, machineOf, reportedActivityOf, Status } from "../../core/queue/job.ts";
+import {
+  claimOf,
+  idOf,
+  type Job,
+  type JobKey,
+  keyOf,
+  machineOf,
+  reportedActivityOf,
+  Status,
+} from "../../core/queue/job.ts";
 import type { Resources, Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
@@ -32,7 +41,7 @@ export interface HeldRoom extends Pledge {
 
 /** Keeps what comes free for the job that it is meant for, and starts that job. */
 export class HeldRooms {
-  private readonly byJob = new Map<Job, HeldRoom>();
+  private readonly byJob = new Map<JobKey, HeldRoom>();
   private readonly bySlot = new WeakMap<Slot, Set<HeldRoom>>();
   private readonly interruptions: Interruptions;
 
@@ -49,7 +58,7 @@ export class HeldRooms {
   }
 
   of(job: Job): HeldRoom | undefined {
-    return this.byJob.get(job);
+    return this.byJob.get(keyOf(job));
   }
 
   in(slot: Slot): HeldRoom[] {
@@ -58,7 +67,7 @@ export class HeldRooms {
 
   /** Also where the held room has been interrupted. */
   kindFor(job: Job): Pledge["kind"] | undefined {
-    return (this.byJob.get(job) ?? this.interruptions.of(job))?.kind;
+    return (this.byJob.get(keyOf(job)) ?? this.interruptions.of(job))?.kind;
   }
 
   keptFrom(job: Job, slot: Slot): Resources {
@@ -69,12 +78,12 @@ export class HeldRooms {
   make(pledge: Pledge): void {
     const { env, clock } = this.context;
     const { job, slot, negotiator, victims } = pledge;
-    const earlier = this.byJob.get(job);
+    const earlier = this.byJob.get(keyOf(job));
     if (earlier) this.cancel(earlier);
     this.interruptions.end(job);
     const charge = chargeFor(job.ad, prospectOf(job.ad, slot, env), env);
     const heldRoom = { ...pledge, need: slot.needOf(job.ad, env), charge };
-    this.byJob.set(job, heldRoom);
+    this.byJob.set(keyOf(job), heldRoom);
     getOrAdd(this.bySlot, slot, () => new Set()).add(heldRoom);
     this.settle(heldRoom);
     const reason = `preempted by job ${idOf(job)} of ${submitterOf(job.ad)}`;
@@ -148,7 +157,7 @@ export class HeldRooms {
   }
 
   private drop(heldRoom: HeldRoom): void {
-    this.byJob.delete(heldRoom.job);
+    this.byJob.delete(keyOf(heldRoom.job));
     this.bySlot.get(heldRoom.slot)?.delete(heldRoom);
     this.settle(heldRoom);
   }
@@ -168,7 +177,7 @@ export class HeldRooms {
   private settle(heldRoom: HeldRoom): void {
     const { job, negotiator, machine, slot, charge, victims } = heldRoom;
     const losses = victims.map(({ run }) => ({ ...run.charge, weight: -run.charge.weight, limits: [] }));
-    this.context.negotiators.expect(negotiator, job, this.byJob.has(job) ? [charge, ...losses] : []);
+    this.context.negotiators.expect(negotiator, job, this.byJob.has(keyOf(job)) ? [charge, ...losses] : []);
     const withheld = shortfallOf(this.in(slot));
     if (isDeepStrictEqual(withheld, slot.withheld) || !machine.slots.includes(slot)) return;
     slot.withheld = withheld;
@@ -213,7 +222,7 @@ function isWaiting(job: Job): boolean {
  * those are back, or the room would go to others and the job would evict a second set of victims.
  */
 class Interruptions {
-  private readonly byJob = new Map<Job, Interruption & { readonly sinceMs: number }>();
+  private readonly byJob = new Map<JobKey, Interruption & { readonly sinceMs: number }>();
 
   constructor(
     private readonly context: Context,
@@ -221,29 +230,30 @@ class Interruptions {
   ) {}
 
   of(job: Job): Interruption | undefined {
-    return this.byJob.get(job);
+    return this.byJob.get(keyOf(job));
   }
 
   add({ kind, job, machine, slotId, victims }: Interruption): void {
-    this.byJob.set(job, { kind, job, machine, slotId, victims, sinceMs: this.context.clock.monotonicMs() });
+    this.byJob.set(keyOf(job), { kind, job, machine, slotId, victims, sinceMs: this.context.clock.monotonicMs() });
   }
 
   end(job: Job): void {
-    this.spare(this.byJob.get(job)?.victims ?? []);
-    this.byJob.delete(job);
+    this.spare(this.byJob.get(keyOf(job))?.victims ?? []);
+    this.byJob.delete(keyOf(job));
   }
 
   /** Finds the preemptions that an earlier manager began. */
   recall(attempts: Iterable<Attempt>, machines: Machines): void {
-    const victimsFor = new Map<Job, Attempt[]>();
+    const victimsFor = new Map<JobKey, { job: Job; victims: Attempt[] }>();
     for (const attempt of attempts) {
       const { notice, state } = attempt.run;
       if (notice?.cause !== "preemption" || state === "publishing") continue;
       const job = notice.for && this.context.queue.job(notice.for);
       if (!job) this.spare([attempt]);
-      else if (!this.byJob.has(job)) getOrAdd(victimsFor, job, () => []).push(attempt);
+      else if (!this.byJob.has(keyOf(job)))
+        getOrAdd(victimsFor, keyOf(job), () => ({ job, victims: [] })).victims.push(attempt);
     }
-    for (const [job, victims] of victimsFor) {
+    for (const { job, victims } of victimsFor.values()) {
       const run = victims[0]?.run;
       if (run)
         this.add({
@@ -272,7 +282,7 @@ class Interruptions {
       const negotiator = negotiators.all.find(
         ({ settings: { matching } }) => isInPartition(slot.ad, matching, env) && takesUp(job.ad, matching, env),
       );
-      if (negotiator && this.byJob.delete(job)) yield { ...interruption, victims, slot, negotiator };
+      if (negotiator && this.byJob.delete(keyOf(job))) yield { ...interruption, victims, slot, negotiator };
       else this.end(job);
     }
   }

@@ -7,7 +7,7 @@ import { compareRanks } from "../../core/matching/eligibility.ts";
 import type { SubmitterQueue } from "../../core/matching/idle-queue.ts";
 import { mayPreemptIn, type Plan, Preemption } from "../../core/matching/preemption.ts";
 import { prospectOf, wouldFitIfEmpty } from "../../core/matching/prospect.ts";
-import type { Job } from "../../core/queue/job.ts";
+import { type Job, type JobKey, keyOf } from "../../core/queue/job.ts";
 import type { Resources, Slot } from "../../core/slots/slot.ts";
 import type { SlotAds } from "../ads/slot-ads.ts";
 import type { Context } from "../context.ts";
@@ -141,7 +141,10 @@ interface Contender {
 /** Keeps wide jobs from starving where nothing may be preempted, by holding back for them what comes free. */
 class HoldBack {
   /** How long each job has been next. It adds up, so that a newcomer who is first for a moment sets nobody back. */
-  private readonly waits = new WeakMap<Job, { waitedMs: number; atMs: number; round: number }>();
+  private readonly waits = new Map<
+    JobKey,
+    { cluster: number; proc: number; waitedMs: number; atMs: number; round: number }
+  >();
   private round = 0;
 
   constructor(
@@ -153,6 +156,7 @@ class HoldBack {
   tidy(isOn: (negotiator: Negotiator) => boolean): void {
     const { heldRooms, context } = this;
     this.round++;
+    for (const [key, id] of this.waits) if (!context.queue.job(id)) this.waits.delete(key);
     for (const heldRoom of this.held) {
       const { job, slot, negotiator, need, charge } = heldRoom;
       const stands =
@@ -237,7 +241,13 @@ class HoldBack {
   private hasWaitedEnough(job: Job, { settings }: Negotiator): boolean {
     const { round } = this;
     const atMs = this.context.clock.monotonicMs();
-    const wait = getOrAdd(this.waits, job, () => ({ waitedMs: 0, atMs, round }));
+    const wait = getOrAdd(this.waits, keyOf(job), () => ({
+      cluster: job.cluster.id,
+      proc: job.proc,
+      waitedMs: 0,
+      atMs,
+      round,
+    }));
     if (wait.round >= round - 1) wait.waitedMs += Math.max(0, atMs - wait.atMs);
     Object.assign(wait, { atMs, round });
     return wait.waitedMs >= settings.holdBack.afterMs;

@@ -6,7 +6,16 @@ import { accepts, isInPartition, takesUp } from "../../core/matching/eligibility
 import type { Avoidance } from "../../core/matching/matchmaker.ts";
 import { wouldFitIfEmpty } from "../../core/matching/prospect.ts";
 import { EVIDENCE_LIFETIME_MS } from "../../core/orders/watchdog.ts";
-import { type Job, type LocalUniverse, localAgentOf, localUniverseOf, Status } from "../../core/queue/job.ts";
+import {
+  type Job,
+  type JobKey,
+  JobSet,
+  keyOf,
+  type LocalUniverse,
+  localAgentOf,
+  localUniverseOf,
+  Status,
+} from "../../core/queue/job.ts";
 import { failedMachinesOf, waitsForOtherMachines } from "../../core/queue/waiting.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { ClassAd, evaluate, fromField, isTrue, printExpr } from "../../languages/classad/index.ts";
@@ -127,11 +136,12 @@ export class Scheduler {
 
 /** A broken machine is always free, so a retry that never waited would always go back to it. */
 const RETRY_WAIT_MS = 20_000;
+const MAX_ALTERNATIVES = 100_000;
 
 /** Keeps a retry off the machines on which its job has failed, for as long as it is worth waiting for another. */
 class MachineAvoidance implements Avoidance {
   /** The machine that was last found to suit each job, which is where to look first. */
-  private readonly alternatives = new WeakMap<Job, PoolMachine>();
+  private readonly alternatives = new Map<JobKey, PoolMachine>();
 
   constructor(
     private readonly context: Context,
@@ -169,11 +179,12 @@ class MachineAvoidance implements Avoidance {
       policies.some((own) => isInPartition(slot.ad, own, env)) && wouldFitIfEmpty(ad, slot, env);
     const suits = ({ name, obstacle, slots }: PoolMachine): boolean =>
       !obstacle && !failed.includes(name) && slots.some(takes);
-    const known = this.alternatives.get(job);
+    const known = this.alternatives.get(keyOf(job));
     if (known && suits(known)) return true;
     for (const machine of this.machines.all) {
       if (!suits(machine)) continue;
-      this.alternatives.set(job, machine);
+      if (this.alternatives.size >= MAX_ALTERNATIVES) this.alternatives.clear();
+      this.alternatives.set(keyOf(job), machine);
       return true;
     }
     return false;
@@ -240,7 +251,7 @@ class Census {
 /** Starts jobs of the local and scheduler universes, oldest first, within their access point's limits. */
 export class LocalStarter {
   /** A job starts at most once a tick, so one that fails at once cannot keep the manager busy. */
-  private readonly justStarted = new Set<Job>();
+  private readonly justStarted = new JobSet();
   private seenChanges = -1;
 
   constructor(
