@@ -4,7 +4,7 @@ import { simulate } from "../support/simulation.ts";
 // Each of these breaks the pool on purpose, to show that the checks can fail.
 test.each([
   ["each committed event once", (pool) => pool.disk.logs.get("/ann.log").push(pool.disk.logs.get("/ann.log")[0])],
-  ["equals their claims", (pool) => pool.manager.context.negotiators.all[0].books.find("ann@pool.test").hold(1)],
+  ["equals their claims", (pool) => pool.manager.context.negotiators.all[0].accountant.find("ann@pool.test").hold(1)],
   [
     "is in the queue or the history",
     (pool) => pool.manager.context.unitOfWork.save("x", () => ({ table: "jobs", key: [1, 1], body: undefined })),

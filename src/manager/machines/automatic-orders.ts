@@ -1,5 +1,5 @@
 import { getOrAdd } from "../../base/collections.ts";
-import { wouldFitIfEmpty } from "../../core/matching/prospect.ts";
+import { wouldFitIfEmpty } from "../../core/matching/eligibility.ts";
 import { AUTOMATIC } from "../../core/orders/order.ts";
 import { type Evidence, type Result, type Trial, Watchdog } from "../../core/orders/watchdog.ts";
 import { holdsClaims, isLocalAgent, type Job, machineOf, startOf } from "../../core/queue/job.ts";

@@ -3,8 +3,7 @@ import { getOrAdd } from "../../base/collections.ts";
 import { type Charge, chargeFor, submitterOf } from "../../core/accounting/charge.ts";
 import { isInPartition, judge, takesUp } from "../../core/matching/eligibility.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
-import { prospectOf } from "../../core/matching/prospect.ts";
-import { heldBy } from "../../core/matching/room.ts";
+import { prospectOf } from "../../core/matching/room.ts";
 import {
   claimOf,
   idOf,
@@ -15,7 +14,7 @@ import {
   reportedActivityOf,
   Status,
 } from "../../core/queue/job.ts";
-import type { Resources, Slot } from "../../core/slots/slot.ts";
+import { heldBy, type Resources, type Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Attempt, Runs } from "../queue/runs.ts";

@@ -2,9 +2,8 @@ import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { chargeFor, MAX_WEIGHT } from "../../core/accounting/charge.ts";
 import { rounded } from "../../core/accounting/groups.ts";
-import { accepts, isInPartition, takesUp } from "../../core/matching/eligibility.ts";
+import { accepts, isInPartition, takesUp, wouldFitIfEmpty } from "../../core/matching/eligibility.ts";
 import type { Avoidance } from "../../core/matching/matchmaker.ts";
-import { wouldFitIfEmpty } from "../../core/matching/prospect.ts";
 import { EVIDENCE_LIFETIME_MS } from "../../core/orders/watchdog.ts";
 import {
   type Job,
