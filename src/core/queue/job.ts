@@ -207,8 +207,6 @@ export function isFinished({ status }: Job): boolean {
   return status === Status.completed || status === Status.removed;
 }
 
-export { submitterOf } from "../accounting/charge.ts";
-
 export function hasOneSubmitter({ template, hasOwnGroups }: Cluster): boolean {
   return !hasOwnGroups && (template.get("AccountingGroup")?.kind ?? "literal") === "literal";
 }
