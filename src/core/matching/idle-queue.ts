@@ -2,7 +2,7 @@ import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
 import type { Accountant } from "../accounting/accountant.ts";
 import { submitterOf } from "../accounting/charge.ts";
 import type { Group } from "../accounting/groups.ts";
-import { idOf, type Job } from "../queue/job.ts";
+import { idOf, type Job, type JobKey, keyOf } from "../queue/job.ts";
 import { failedMachinesOf, waitsForOtherMachines } from "../queue/waiting.ts";
 import { Autocluster, type Signature } from "./autocluster.ts";
 import { compareRanks } from "./eligibility.ts";
@@ -55,7 +55,7 @@ function refusedBy({ ad }: Job): string {
 /** The idle jobs in the order of their turns: by submitter, and then the most urgent and the oldest first. */
 export class IdleQueue {
   readonly autoclusters = new Map<string, Autocluster>();
-  private readonly tickets = new Map<Job, Ticket>();
+  private readonly tickets = new Map<JobKey, Ticket>();
   private readonly submitters = new Map<string, Submitter>();
   private readonly turns: Turns;
   private readonly parked = new Set<SubmitterQueue>();
@@ -70,7 +70,7 @@ export class IdleQueue {
   }
 
   get jobs(): Iterable<Job> {
-    return this.tickets.keys();
+    return Array.from(this.tickets.values(), ({ job }) => job);
   }
 
   /** The queue whose turn it is, and its first job. */
@@ -80,7 +80,7 @@ export class IdleQueue {
   }
 
   has(job: Job): boolean {
-    return this.tickets.has(job);
+    return this.tickets.has(keyOf(job));
   }
 
   /** Every queue, parked or not, in the order in which they would be served now. */
@@ -96,7 +96,7 @@ export class IdleQueue {
 
   /** How many of its submitter's jobs come before this one. */
   jobsAheadOf(job: Job): number {
-    const own = this.tickets.get(job);
+    const own = this.tickets.get(keyOf(job));
     if (!own) return 0;
     let ahead = 0;
     for (const { tickets } of own.submitterQueue.submitter.submitterQueues.values())
@@ -124,16 +124,16 @@ export class IdleQueue {
       return made;
     });
     const ticket = { job, priority: priorityOf(job), submitterQueue, heapIndex: -1 };
-    this.tickets.set(job, ticket);
+    this.tickets.set(keyOf(job), ticket);
     submitterQueue.tickets.place(ticket);
     if (submitterQueue.tickets.first === ticket) this.reorder(submitterQueue);
   }
 
   remove(job: Job): void {
-    const ticket = this.tickets.get(job);
+    const ticket = this.tickets.get(keyOf(job));
     if (!ticket) return;
     const { submitterQueue } = ticket;
-    this.tickets.delete(job);
+    this.tickets.delete(keyOf(job));
     submitterQueue.tickets.remove(ticket);
     if (!submitterQueue.tickets.first) {
       this.parked.delete(submitterQueue);

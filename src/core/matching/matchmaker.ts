@@ -10,7 +10,7 @@ import { getOrAdd, Rota } from "../../base/collections.ts";
 import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
 import type { Accountant } from "../accounting/accountant.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
-import type { Job } from "../queue/job.ts";
+import { type Job, type JobKey, JobSet, keyOf } from "../queue/job.ts";
 import { machineOfSlot } from "../queue/waiting.ts";
 import type { Claim, Slot } from "../slots/slot.ts";
 import { type Autocluster, type Examiner, Ranker, Signatures, Vacancies } from "./autocluster.ts";
@@ -50,14 +50,14 @@ export class Matchmaker {
   readonly idleQueue: IdleQueue;
   private readonly signatures = new Signatures();
   private readonly vacancies = new Vacancies();
-  private readonly unsorted = new Set<Job>();
+  private readonly unsorted = new JobSet();
   /** The revision of each slot whose expressions have been looked through. */
   private readonly studied = new WeakMap<Slot, number>();
   private readonly volatileSlots = new Set<Slot>();
   private readonly preemptableSlots = new Set<Slot>();
   /** By slot, the signatures that its agent has refused. */
   private readonly refusals = new WeakMap<Slot, Set<string>>();
-  private readonly apart = new Map<Job, readonly Charge[]>();
+  private readonly apart = new Map<JobKey, readonly Charge[]>();
   private readonly examiner: Examiner;
   private readonly rota: Rota<Autocluster>;
   /** No autocluster had a slot at the last look, and no job has come since. */
@@ -104,11 +104,11 @@ export class Matchmaker {
    * a queue of its own, so that the one behind it is seen.
    */
   setApart(job: Job, expected: readonly Charge[]): void {
-    const [wasApart, isApart] = [this.apart.has(job), expected.length > 0];
+    const [wasApart, isApart] = [this.apart.has(keyOf(job)), expected.length > 0];
     for (const charge of this.expectedFor(job)) this.expect(charge, -1);
     for (const charge of expected) this.expect(charge, 1);
-    if (isApart) this.apart.set(job, expected);
-    else this.apart.delete(job);
+    if (isApart) this.apart.set(keyOf(job), expected);
+    else this.apart.delete(keyOf(job));
     this.hasChanges = true;
     if (wasApart === isApart || !this.idleQueue.has(job)) return;
     this.idleQueue.remove(job);
@@ -117,7 +117,7 @@ export class Matchmaker {
 
   /** This does not count against the job itself. */
   expectedFor(job: Job): readonly Charge[] {
-    return this.apart.get(job) ?? [];
+    return this.apart.get(keyOf(job)) ?? [];
   }
 
   /** The slot is new, or its ad or its claims have changed. */
@@ -281,7 +281,8 @@ export class Matchmaker {
     for (const job of this.unsorted) {
       this.unsorted.delete(job);
       this.isOutOfSlots = false;
-      if (takesUp(job.ad, this.policy, this.env)) this.idleQueue.add(job, this.signatures.of(job), this.apart.has(job));
+      if (takesUp(job.ad, this.policy, this.env))
+        this.idleQueue.add(job, this.signatures.of(job), this.apart.has(keyOf(job)));
       if (pass.outOfTime()) return false;
     }
     return true;

@@ -83,5 +83,3 @@ export function prospectOf(job: ClassAd, slot: Slot, env: Environment): ClassAd 
   const { id: slotId, partitionable } = slot.offer;
   return slot.adOf({ slotId, dynamicId: partitionable ? 0 : undefined, resources: slot.needOf(job, env), assets: {} });
 }
-
-export { heldBy };

@@ -1,2 +1,0 @@
-export { wouldFitIfEmpty } from "./eligibility.ts";
-export { prospectOf } from "./room.ts";
