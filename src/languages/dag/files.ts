@@ -47,7 +47,7 @@ export class DagFiles {
   #enter(file: string, at: SourcePosition | undefined): string {
     const path = posix.normalize(file);
     if (this.#open.includes(path)) {
-      const problem = `${file} takes itself in: ${[...this.#open.slice(this.#open.indexOf(path)), path].join(" -> ")}`;
+      const problem = `${file} includes itself: ${[...this.#open.slice(this.#open.indexOf(path)), path].join(" -> ")}`;
       throw new UserError({ code: "dag-cycle", problem, cure: "take one of those INCLUDE or SPLICE lines out", at });
     }
     if (this.#open.push(path) > MAX_DEPTH) throw tooLarge(`${MAX_DEPTH} files within each other`, at);

@@ -51,7 +51,7 @@ function readRescue(file: string, reading: Reading): void {
       scope.apply(statement);
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      throw new UserError({ ...error.complaint, cure: "mend or delete the line, or start afresh with -force" });
+      throw new UserError({ ...error.complaint, cure: "fix or delete the line, or start afresh with -force" });
     }
   });
 }

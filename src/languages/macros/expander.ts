@@ -137,7 +137,7 @@ export class Expander {
       const circle = [...this.#chain.slice(start), key].map((name) => `$(${name.toUpperCase()})`).join(" -> ");
       throw new UserError({
         code: "macro-cycle",
-        problem: `macros refer to each other in a circle: ${circle}`,
+        problem: `macros refer to each other in a cycle: ${circle}`,
         cure: "give one of them a value that does not depend on the others",
       });
     }

@@ -52,16 +52,14 @@ export function Why({ job }: { job: Job }): ReactNode {
     everyMs: 5000,
   });
   return (
-    <Panel title={TITLES[job.state] ?? "Where it stands"}>
+    <Panel title={TITLES[job.state] ?? "Status"}>
       <Loaded reading={why}>
         {({ summary, details, machines, fallAway }) => (
           <>
             <p className={`note lead ${jobLook(job)[0]}`}>{summary}</p>
             {fallAway.length > 0 && (
               <div className="stack close">
-                <h3 className="quiet small">
-                  How the pool's {machines === 1 ? "one machine falls" : `${number(machines)} machines fall`} away
-                </h3>
+                <h3 className="quiet small">Why no machine takes this job ({number(machines)} in the pool)</h3>
                 <ul className="entries">
                   {fallAway.map((row) => (
                     <Refusal key={`${row.stage} ${row.example}`} {...row} />
