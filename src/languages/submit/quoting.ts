@@ -81,7 +81,7 @@ export function environmentOf(ad: JobAd): Map<string, string> {
   return parsePlainEnvironment(ad.string("Env") ?? "", ad.string("EnvDelim") || ";");
 }
 
-export function parseQuotedEnvironment(text: string): Map<string, string> {
+function parseQuotedEnvironment(text: string): Map<string, string> {
   return new Map(splitQuotedWords(text).map(parseVariable));
 }
 

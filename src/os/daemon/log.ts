@@ -55,8 +55,8 @@ export function openAuditLog(name: string, config: () => Config): Log {
   return openFile(name, logFileOf(config(), "KUNTUR_AUDIT"), { mode: 0o600, rules }).log;
 }
 
-function openFile(name: string, path: string, options: Omit<LogFileOptions, "warn">): { log: Log; file: LogFile } {
-  const file = new LogFile(path, { ...options, warn: (fields, message) => log.warn(fields, message) });
+function openFile(name: string, path: string, options: Omit<LogFileOptions, "complain">): { log: Log; file: LogFile } {
+  const file = new LogFile(path, { ...options, complain: (fields, message) => log.warn(fields, message) });
   const log: Log = logTo(file, name);
   return { log, file };
 }
@@ -75,7 +75,7 @@ interface LogFileOptions {
   /** Is asked at each line, and so follows a reconfig. Without an answer the file is not rotated. */
   rules(): LogRules | undefined;
   /** Is told of lines that were dropped, or of a rotation that failed, once the file takes lines again. */
-  warn(fields: object, message: string): void;
+  complain(fields: object, message: string): void;
   readonly mode?: number;
   /** Standard output and error follow the file, so that the stack of a crash is never in one that has gone. */
   readonly takesOutput?: boolean;
@@ -177,10 +177,10 @@ export class LogFile {
   private tellTroubles(): void {
     const { dropped, rotation } = this;
     this.dropped = 0;
-    if (dropped > 0) this.options.warn({ dropped }, "lines were dropped while this log could not be written");
+    if (dropped > 0) this.options.complain({ dropped }, "lines were dropped while this log could not be written");
     if (!rotation || rotation.isTold) return;
     rotation.isTold = true;
-    this.options.warn({ problem: rotation.problem }, "this log cannot be rotated, and goes on growing");
+    this.options.complain({ problem: rotation.problem }, "this log cannot be rotated, and goes on growing");
   }
 
   private open(): number {

@@ -1,1 +1,0 @@
-export { jobOpenFilesLimit, noteOpenFilesLimit } from "./system.ts";
