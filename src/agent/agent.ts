@@ -99,7 +99,7 @@ export class Agent {
       storeMemory: options.storeMemory,
       greeting: { protocol: PROTOCOL_VERSION, role: "agent", name: machineNameOf(config) },
       schema: toAgent,
-      connected: () => this.sayHello(),
+      connected: () => this.sendHello(),
       message: (message) => this.handle(message),
       lost: () => {
         this.templates.clear();
@@ -165,7 +165,7 @@ export class Agent {
     this.shutdown?.check();
   }
 
-  private sayHello(): void {
+  private sendHello(): void {
     this.lastHeardMs = this.options.clock.monotonicMs();
     const { runs, reports } = this.claims.summary();
     const { unfit, freeze } = this.condition;

@@ -105,7 +105,7 @@ function inOrder(a: string, b: string): number {
 async function receiveDraft(peer: Conversation, draft: string, problems: Problems): Promise<string[] | undefined> {
   const paths = new Set([draft]);
   for (;;) {
-    const entry = await peer.hear();
+    const entry = await peer.receive();
     if (entry.kind === "end") return entry.isSpoiled ? undefined : [...paths];
     if (!isEntry(entry)) throw new BrokenChannel(`unexpected ${entry.kind} in a checkpoint`);
     if (problems.first || (entry.kind === "folder" && entry.name === "")) continue;

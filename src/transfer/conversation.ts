@@ -9,8 +9,8 @@ const ZEROS = Buffer.alloc(64 * 1024);
 
 export type Entry = Folder | Link | ({ readonly kind: "file"; readonly pieces: AsyncIterable<Buffer> } & FileHeader);
 
-export function isEntry(heard: Message | Entry): heard is Entry {
-  return heard.kind === "file" || heard.kind === "folder" || heard.kind === "link";
+export function isEntry(incoming: Message | Entry): incoming is Entry {
+  return incoming.kind === "file" || incoming.kind === "folder" || incoming.kind === "link";
 }
 
 /** Runs one exchange on a channel, and closes it. */
@@ -22,11 +22,11 @@ export async function converse<Result>(
   try {
     return await talk(peer);
   } finally {
-    peer.hangUp("the transfer is over");
+    peer.close("the transfer is over");
   }
 }
 
-/** For work whose normal end is that the peer hangs up. */
+/** For work whose normal end is that the peer closes the channel. */
 export async function untilBroken(work: () => Promise<void>): Promise<void> {
   try {
     await work();
@@ -39,28 +39,28 @@ export async function untilBroken(work: () => Promise<void>): Promise<void> {
 export class Conversation {
   private readonly wire: Wire;
   private readonly pace = pacer();
-  /** Of the last file that was heard. */
+  /** Of the last file that was received. */
   private unreadBytes = 0;
 
   constructor(channel: Duplex) {
     this.wire = new Wire(channel);
   }
 
-  say(said: Frame): Promise<void> {
-    const text = JSON.stringify(said);
+  send(message: Frame): Promise<void> {
+    const text = JSON.stringify(message);
     const bytes = Buffer.allocUnsafe(LENGTH_BYTES + Buffer.byteLength(text));
     bytes.writeUInt32BE(bytes.write(text, LENGTH_BYTES));
     return this.wire.write(bytes);
   }
 
   async sendFolder(name: string, mode: number): Promise<void> {
-    await this.say({ kind: "folder", name, mode: mode | 0o700 });
+    await this.send({ kind: "folder", name, mode: mode | 0o700 });
     await this.pace();
   }
 
   /** If the pieces fail or fall short, the file is filled up with zeros, so that the exchange can go on. */
   async sendFile({ name, mode, size }: FileHeader, pieces: Iterable<Buffer>): Promise<void> {
-    await this.say({ kind: "file", name, mode, size });
+    await this.send({ kind: "file", name, mode, size });
     let lacking = size;
     const write = async (piece: Buffer): Promise<void> => {
       lacking -= piece.length;
@@ -75,32 +75,32 @@ export class Conversation {
     if (size === 0) await this.pace();
   }
 
-  /** Has the last word, and leaves it to the peer to hang up: closing first could lose what is still on its way. */
+  /** Sends the last message, and leaves it to the peer to close: closing first could lose what is still on its way. */
   async conclude(verdict: Verdict): Promise<void> {
-    await untilBroken(() => this.say({ kind: "done", ...verdict }));
-    await this.wire.outwait();
+    await untilBroken(() => this.send({ kind: "done", ...verdict }));
+    await this.wire.awaitClose();
   }
 
   /** Skips what is left of the previous file. */
-  async hear(): Promise<Message | Entry> {
+  async receive(): Promise<Message | Entry> {
     while (this.unreadBytes > 0) await this.nextPiece();
     await this.pace();
     const length = (await this.wire.readExactly(LENGTH_BYTES)).readUInt32BE();
     if (length > MAX_FRAME_BYTES) throw new BrokenChannel("a message is too long");
-    const heard = parseFrame(await this.wire.readExactly(length));
-    if (heard.kind !== "file") return heard;
-    this.unreadBytes = heard.size;
-    return { ...heard, pieces: this.pieces() };
+    const incoming = parseFrame(await this.wire.readExactly(length));
+    if (incoming.kind !== "file") return incoming;
+    this.unreadBytes = incoming.size;
+    return { ...incoming, pieces: this.pieces() };
   }
 
   async expect<Kind extends (Message | Entry)["kind"]>(kind: Kind): Promise<Extract<Message | Entry, { kind: Kind }>> {
-    const heard = await this.hear();
-    if (heard.kind !== kind) throw new BrokenChannel(`expected ${kind}, but got ${heard.kind}`);
-    return heard as Extract<Message | Entry, { kind: Kind }>;
+    const incoming = await this.receive();
+    if (incoming.kind !== kind) throw new BrokenChannel(`expected ${kind}, but got ${incoming.kind}`);
+    return incoming as Extract<Message | Entry, { kind: Kind }>;
   }
 
-  hangUp(cause: string): void {
-    this.wire.hangUp(cause);
+  close(cause: string): void {
+    this.wire.close(cause);
   }
 
   private async *pieces(): AsyncGenerator<Buffer> {
@@ -137,7 +137,7 @@ export class BrokenChannel extends Error {
 class Wire {
   private readonly arrived: Buffer[] = [];
   private arrivedBytes = 0;
-  private isDeaf = false;
+  private discardsInput = false;
   /** Why nothing more can be sent or will arrive. */
   private cause: string | undefined;
   private wakeReader: (() => void) | undefined;
@@ -187,21 +187,21 @@ class Wire {
   }
 
   /** Drops whatever the peer still sends, until it hangs up. */
-  async outwait(): Promise<void> {
-    this.isDeaf = true;
+  async awaitClose(): Promise<void> {
+    this.discardsInput = true;
     this.channel.resume();
     while (this.cause === undefined) await new Promise<void>((wake) => (this.wakeReader = wake));
   }
 
-  hangUp(cause: string): void {
+  close(cause: string): void {
     this.arrived.length = 0;
-    this.isDeaf = true;
+    this.discardsInput = true;
     this.end(cause);
     this.channel.destroy();
   }
 
   private receive(bytes: Buffer): void {
-    if (this.isDeaf || bytes.length === 0) return;
+    if (this.discardsInput || bytes.length === 0) return;
     this.arrived.push(bytes);
     this.arrivedBytes += bytes.length;
     if (this.arrivedBytes >= MAX_WAITING_BYTES) this.channel.pause();

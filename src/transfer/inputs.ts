@@ -49,7 +49,7 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
   const problems = new Problems("readInput");
   const { checkpoint, cacheBytes } = terms;
   const restored = checkpoint === undefined ? undefined : await restore(peer, checkpoint, problems);
-  await peer.say({
+  await peer.send({
     kind: "layout",
     executable: plan.executable()?.name,
     stdin: plan.stdin()?.name,
@@ -77,13 +77,13 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
   const offerLarge: Deliver = async (file, header, send) =>
     header.size < MIN_OFFERED_BYTES || header.size > cacheBytes
       ? send()
-      : peer.say({ kind: "offer", ...header, version: await versionOf(file) });
+      : peer.send({ kind: "offer", ...header, version: await versionOf(file) });
   const sender = new TreeSender(peer, problems, { admit, deliver: offerLarge });
   for (const { path, name, mode } of inputs) {
     if (!isUrl(path)) await sender.send(path, name, mode);
     else if (!restored?.has(name)) {
       await problems.attempt(withoutSecrets(path), async () => {
-        if (names.take(path, name)) await peer.say({ kind: "download", url: path, name, mode: mode ?? 0o644 });
+        if (names.take(path, name)) await peer.send({ kind: "download", url: path, name, mode: mode ?? 0o644 });
       });
     }
   }
@@ -98,7 +98,7 @@ export async function sendWanted(peer: Conversation, plan: Plan, names: readonly
     admit: (_path, name, stats) => wanted.size > 0 && (stats.isDirectory() || wanted.delete(name)),
     deliver: async (file, { name }, send) => {
       const version = await versionRead(file, send);
-      if (version !== undefined) await peer.say({ kind: "version", name, version });
+      if (version !== undefined) await peer.send({ kind: "version", name, version });
     },
   });
   for (const { path, name, mode } of plan.inputs()) if (!isUrl(path)) await sender.send(path, name, mode);
@@ -161,7 +161,7 @@ export async function fetchInputs(
   job: AdRecord,
   cacheBytes: number,
 ): Promise<Fetched> {
-  await peer.say({ kind: "fetch", cacheBytes });
+  await peer.send({ kind: "fetch", cacheBytes });
   const offers: Offer[] = [];
   const downloads: Download[] = [];
   let layout: Layout | undefined;
@@ -169,27 +169,27 @@ export async function fetchInputs(
   let path = folder;
   try {
     for (;;) {
-      const heard = await peer.hear();
-      if (isEntry(heard)) {
-        path = below(folder, heard.name);
-        bytes += await receive(heard, folder, path);
-      } else if (heard.kind === "layout") {
-        layout = heard;
-      } else if (heard.kind === "offer" || heard.kind === "download") {
-        checkName(heard.name);
-        if (heard.kind === "offer") offers.push(heard);
-        else downloads.push(heard);
-      } else if (heard.kind === "done" && heard.hold) {
-        return { kind: "failed", hold: heard.hold };
-      } else if (heard.kind === "done" && layout) {
+      const incoming = await peer.receive();
+      if (isEntry(incoming)) {
+        path = below(folder, incoming.name);
+        bytes += await receive(incoming, folder, path);
+      } else if (incoming.kind === "layout") {
+        layout = incoming;
+      } else if (incoming.kind === "offer" || incoming.kind === "download") {
+        checkName(incoming.name);
+        if (incoming.kind === "offer") offers.push(incoming);
+        else downloads.push(incoming);
+      } else if (incoming.kind === "done" && incoming.hold) {
+        return { kind: "failed", hold: incoming.hold };
+      } else if (incoming.kind === "done" && layout) {
         const pending = { offers, downloads, plugins: layout.plugins };
         return {
           kind: "fetched",
-          inputs: { ...describe(folder, job, layout, bytes), skipped: heard.skipped },
+          inputs: { ...describe(folder, job, layout, bytes), skipped: incoming.skipped },
           pending,
         };
       } else {
-        throw new BrokenChannel(`unexpected ${heard.kind} among the inputs`);
+        throw new BrokenChannel(`unexpected ${incoming.kind} among the inputs`);
       }
     }
   } catch (error) {
@@ -254,25 +254,25 @@ export type Received = Map<string, string | undefined>;
 
 /** Fetches inputs that the access point has only offered. `paths` says, by name, where each is to be written. */
 export async function fetchOffered(peer: Conversation, paths: ReadonlyMap<string, string>): Promise<Received | Hold> {
-  await peer.say({ kind: "want", names: [...paths.keys()] });
+  await peer.send({ kind: "want", names: [...paths.keys()] });
   const received: Received = new Map();
   for (;;) {
-    const heard = await peer.hear();
-    if (heard.kind === "done") return heard.hold ?? received;
-    if (heard.kind === "folder") continue;
-    if (heard.kind === "version" && received.has(heard.name)) {
-      received.set(heard.name, heard.version);
+    const incoming = await peer.receive();
+    if (incoming.kind === "done") return incoming.hold ?? received;
+    if (incoming.kind === "folder") continue;
+    if (incoming.kind === "version" && received.has(incoming.name)) {
+      received.set(incoming.name, incoming.version);
       continue;
     }
-    const path = heard.kind === "file" ? paths.get(heard.name) : undefined;
-    if (heard.kind !== "file" || path === undefined) throw new BrokenChannel(`unexpected ${heard.kind}`);
+    const path = incoming.kind === "file" ? paths.get(incoming.name) : undefined;
+    if (incoming.kind !== "file" || path === undefined) throw new BrokenChannel(`unexpected ${incoming.kind}`);
     try {
       const file = recreateFile(path);
-      await fillFile(file, { ...heard, mode: 0o600 });
+      await fillFile(file, { ...incoming, mode: 0o600 });
       closeSync(file);
     } catch (error) {
-      return holdFor("writeInput", heard.name, error);
+      return holdFor("writeInput", incoming.name, error);
     }
-    received.set(heard.name, undefined);
+    received.set(incoming.name, undefined);
   }
 }

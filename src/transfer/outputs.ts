@@ -53,7 +53,7 @@ import {
   removeStaged,
   stagingPlaces,
 } from "./staging.ts";
-import { hearCopies, StreamCopies } from "./streams.ts";
+import { receiveCopies, StreamCopies } from "./streams.ts";
 import {
   type Admit,
   createFile,
@@ -88,8 +88,8 @@ export async function stageOutputs(
   });
 
   const resumes = inputs.streamed && !isNamed;
-  await peer.say({ kind: "upload", resumes });
-  const followed = resumes ? await hearCopies(peer, folder, inputs, problems) : [];
+  await peer.send({ kind: "upload", resumes });
+  const followed = resumes ? await receiveCopies(peer, folder, inputs, problems) : [];
   if (!Array.isArray(followed)) return { bytes: 0, hold: followed };
   for (const stream of followed) await stream.sendGrowth();
 
@@ -108,10 +108,10 @@ export async function stageOutputs(
     !followed.some(({ stream }) => stream === name) && !routing?.streams.some(([stream]) => stream === name);
   for (const source of new Set([...(listed ?? []), ...streams].filter(isStaged))) {
     landing = routing && !streams.includes(source) ? landingName(source, routing.keepsPaths) : undefined;
-    await peer.say({ kind: "output", source });
+    await peer.send({ kind: "output", source });
     await sender.send(sourcePath(folder, source), "");
   }
-  await peer.say({ kind: "end" });
+  await peer.send({ kind: "end" });
 
   const { hold: refused, receipt } = await peer.expect("done");
   const hold = problems.first ?? refused;
@@ -129,7 +129,7 @@ export async function stageOutputs(
 function orRetract(peer: Conversation): Deliver {
   return (_file, _header, send) =>
     send().catch(async (error: unknown) => {
-      if (!(error instanceof BrokenChannel)) await peer.say({ kind: "retract" });
+      if (!(error instanceof BrokenChannel)) await peer.send({ kind: "retract" });
       throw error;
     });
 }
@@ -145,7 +145,7 @@ function listedFor({ snapshot }: Inputs, scope: OutputScope): readonly string[] 
 
 async function sendDetected(peer: Conversation, sender: TreeSender, folder: string, names: string[]): Promise<void> {
   if (names.length === 0) return;
-  await peer.say({ kind: "output", source: DETECTED });
+  await peer.send({ kind: "output", source: DETECTED });
   await peer.sendFolder("", 0o700);
   for (const name of names) await sender.sendUnnamed(`${folder}/${name}`, name);
 }
@@ -191,14 +191,14 @@ export async function sendCheckpoint(peer: Conversation, folder: string, inputs:
   const sender = new TreeSender(peer, problems, { admit, sandbox: folder });
   const existing = (sources: readonly (string | undefined)[]): string[] =>
     sources.filter((source) => source !== undefined).filter((source) => !isMissing(sourcePath(folder, source)));
-  await peer.say({ kind: "checkpoint" });
+  await peer.send({ kind: "checkpoint" });
   await problems.attempt(folder, async () => {
     const files = checkpointFiles ?? existing(outputs ?? workSoFar(folder, inputs));
     for (const source of new Set([...files, ...existing([inputs.stdout, inputs.stderr])])) {
       await sender.send(sourcePath(folder, source), landingName(source, true));
     }
   });
-  await peer.say({ kind: "end", isSpoiled: problems.first !== undefined });
+  await peer.send({ kind: "end", isSpoiled: problems.first !== undefined });
   const { hold } = await peer.expect("done");
   return { bytes: sender.bytes, skipped: sender.skipped.list(), hold: problems.first ?? hold };
 }
@@ -383,12 +383,12 @@ export async function receiveOutputs(peer: Conversation, run: RunId, plan: Plan,
   if (resumes) await copies.tell(peer);
   await stage.clear();
   try {
-    for (let heard = await peer.hear(); heard.kind !== "end"; heard = await peer.hear()) {
-      if (heard.kind === "append") await copies.append(peer, heard);
-      else if (heard.kind === "output") await stage.begin(heard.source);
-      else if (heard.kind === "retract") await stage.retract();
-      else if (isEntry(heard)) await stage.add(heard);
-      else throw new BrokenChannel(`unexpected ${heard.kind} among the outputs`);
+    for (let incoming = await peer.receive(); incoming.kind !== "end"; incoming = await peer.receive()) {
+      if (incoming.kind === "append") await copies.append(peer, incoming);
+      else if (incoming.kind === "output") await stage.begin(incoming.source);
+      else if (incoming.kind === "retract") await stage.retract();
+      else if (isEntry(incoming)) await stage.add(incoming);
+      else throw new BrokenChannel(`unexpected ${incoming.kind} among the outputs`);
     }
   } finally {
     await stage.finish();

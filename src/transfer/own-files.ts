@@ -42,7 +42,7 @@ export class OwnUserFiles implements UserFiles {
   serve(files: RunFiles, channel: Duplex): Promise<void> {
     this.channels.set(channel, files);
     return converse(channel, async (peer) => {
-      const request = await peer.hear();
+      const request = await peer.receive();
       const isInput = request.kind === "fetch" || request.kind === "want";
       let verdict: Verdict;
       try {
@@ -135,7 +135,7 @@ export class OwnUserFiles implements UserFiles {
   /** An upload that is still going when more is asked of its run has been given up by its agent, so it is cut off. */
   private async inTurn<Result>(run: RunId, work: () => Promise<Result>, uploader?: Conversation): Promise<Result> {
     const previous = this.turns.get(run);
-    previous?.uploader?.hangUp("the run has moved on");
+    previous?.uploader?.close("the run has moved on");
     const result = previous ? previous.over.then(work) : work();
     const turn = { over: result.catch(() => {}), uploader };
     this.turns.set(run, turn);

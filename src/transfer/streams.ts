@@ -28,9 +28,9 @@ const NOTHING = Buffer.alloc(0);
 
 /** Ends only with a hold, or by throwing when the channel closes. */
 export async function followStreams(peer: Conversation, folder: string, inputs: Inputs): Promise<Hold | undefined> {
-  await peer.say({ kind: "follow" });
+  await peer.send({ kind: "follow" });
   const problems = new Problems("readOutput");
-  const senders = await hearCopies(peer, folder, inputs, problems);
+  const senders = await receiveCopies(peer, folder, inputs, problems);
   if (!Array.isArray(senders)) return senders;
   const verdict = peer.expect("done");
   const over = new AbortController();
@@ -43,16 +43,16 @@ export async function followStreams(peer: Conversation, folder: string, inputs: 
   return (await verdict).hold;
 }
 
-export async function hearCopies(
+export async function receiveCopies(
   peer: Conversation,
   folder: string,
   { snapshot }: Inputs,
   problems: Problems,
 ): Promise<StreamSender[] | Hold> {
-  const heard = await peer.hear();
-  if (heard.kind === "done" && heard.hold) return heard.hold;
-  if (heard.kind !== "copies") throw new BrokenChannel(`expected copies, but got ${heard.kind}`);
-  return heard.copies
+  const incoming = await peer.receive();
+  if (incoming.kind === "done" && incoming.hold) return incoming.hold;
+  if (incoming.kind !== "copies") throw new BrokenChannel(`expected copies, but got ${incoming.kind}`);
+  return incoming.copies
     .filter(({ stream }) => snapshot.streamed.includes(stream))
     .map((copy) => new StreamSender(peer, `${folder}/${copy.stream}`, copy, problems));
 }
@@ -112,7 +112,7 @@ class StreamSender {
   }
 
   private async append(bytes: Buffer, restarts: boolean): Promise<void> {
-    await this.peer.say({ kind: "append", stream: this.stream, restarts });
+    await this.peer.send({ kind: "append", stream: this.stream, restarts });
     await this.peer.sendFile({ name: "", mode: 0o644, size: bytes.length }, bytes.length > 0 ? [bytes] : []);
     this.sentBytes += bytes.length;
   }
@@ -158,7 +158,7 @@ export async function receiveStreams(peer: Conversation, plan: Plan): Promise<Ho
     while (!problems.first) await copies.append(peer, await peer.expect("append"));
   });
   // After a disturbed copy, the agent connects again and compares.
-  if (!problems.first) peer.hangUp("the streams are no longer followed");
+  if (!problems.first) peer.close("the streams are no longer followed");
   return problems.first;
 }
 
@@ -184,7 +184,7 @@ export class StreamCopies {
         });
       });
     }
-    await peer.say({ kind: "copies", copies });
+    await peer.send({ kind: "copies", copies });
   }
 
   async append(peer: Conversation, { stream: source, restarts }: Append): Promise<void> {

@@ -116,7 +116,7 @@ export class TreeSender {
     if (!own.isSymbolicLink()) return this.skipped.add(path, "a pipe, a socket or a disk");
     const target = readlink(path);
     if (!staysInside(target, depth)) return this.skipped.add(path, "a link that leads outside, and to no file");
-    if (this.admits(path, name, own)) await this.peer.say({ kind: "link", name, target });
+    if (this.admits(path, name, own)) await this.peer.send({ kind: "link", name, target });
   }
 
   private async sendFolder(path: string, name: string, stats: Stats, depth: number): Promise<void> {

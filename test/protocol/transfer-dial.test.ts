@@ -42,7 +42,7 @@ async function accessPoint() {
   const dial = transferDial(randomUUID(), { take: (_name, use) => use({ ticket: "ticket", network }) }, () => true);
   const transfer = async () => {
     const channel = await dial("ap", "1-1", "outputs");
-    await converse(channel, (peer) => peer.say({ kind: "end" }).then(() => peer.expect("done")));
+    await converse(channel, (peer) => peer.send({ kind: "end" }).then(() => peer.expect("done")));
     await until(() => channel.hasHeardEnd, "both ends to finish");
   };
   return { transfer, sockets };

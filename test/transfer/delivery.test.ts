@@ -75,12 +75,12 @@ describe("output is whole and of this run", () => {
   test("an upload whose folder is set aside is broken off to be sent again, and leaves nothing there", async () => {
     const run = await startRun({ TransferOutput: "f", TransferOutputRemaps: "f = results/f" }, { "results/": "" });
     const upload = converse(run.dial(), async (peer) => {
-      await peer.say({ kind: "upload", resumes: false });
-      await peer.say({ kind: "output", source: "f" });
+      await peer.send({ kind: "upload", resumes: false });
+      await peer.send({ kind: "output", source: "f" });
       await peer.sendFile({ name: "", mode: 0o644, size: 1 }, [Buffer.from("f")]);
       await vi.waitUntil(() => stagedIn(`${run.iwd}/results`).length > 0);
       renameSync(`${run.iwd}/results`, `${run.iwd}/old`);
-      await peer.say({ kind: "end" });
+      await peer.send({ kind: "end" });
       return peer.expect("done");
     });
     await expect(upload).rejects.toThrow("broke off");
@@ -264,11 +264,11 @@ describe("stray entries", () => {
   ])("the access point refuses the last of the links %j", async (links) => {
     const run = await startRun({ TransferOutput: "d" });
     const { hold } = await converse(run.dial(), async (peer) => {
-      await peer.say({ kind: "upload", resumes: false });
-      await peer.say({ kind: "output", source: "d" });
+      await peer.send({ kind: "upload", resumes: false });
+      await peer.send({ kind: "output", source: "d" });
       for (const name of ["", "a"]) await peer.sendFolder(name, 0o700);
-      for (const [name, target] of links) await peer.say({ kind: "link", name, target });
-      await peer.say({ kind: "end" });
+      for (const [name, target] of links) await peer.send({ kind: "link", name, target });
+      await peer.send({ kind: "end" });
       return peer.expect("done");
     });
     expect(hold).toEqual({ code: 12, subcode: 1, reason: expect.stringContaining(`"${links.at(-1)?.[0]}"`) });

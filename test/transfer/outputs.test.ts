@@ -186,7 +186,7 @@ describe("staging", () => {
     const stalled = converse(run.dial(), async (peer) => {
       await beginUpload(peer, "");
       await sendText(peer, "stale");
-      await peer.hear();
+      await peer.receive();
     }).catch((error: unknown) => error);
     await vi.waitUntil(() => Object.keys(readTree(run.iwd)).some((name) => name.endsWith("stale")));
     writeTree(run.folder, { fresh: "f" });
@@ -250,7 +250,7 @@ describe("a returned name stays in its destination", () => {
     const { hold } = await converse(run.dial(), async (peer) => {
       await beginUpload(peer, source);
       await sendText(peer, name);
-      await peer.say({ kind: "end" });
+      await peer.send({ kind: "end" });
       return peer.expect("done");
     });
     await run.user.publish(run.files);
@@ -280,8 +280,8 @@ describe("a returned name stays in its destination", () => {
 });
 
 async function beginUpload(peer: Conversation, source: string): Promise<void> {
-  await peer.say({ kind: "upload", resumes: false });
-  await peer.say({ kind: "output", source });
+  await peer.send({ kind: "upload", resumes: false });
+  await peer.send({ kind: "output", source });
   await peer.sendFolder("", 0o700);
 }
 
