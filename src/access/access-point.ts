@@ -59,7 +59,10 @@ export interface AccessPointOptions extends ClientsOptions {
 
 const SPOOL_REVIEW_MS = 3_600_000;
 
-/** Where users and their files meet the pool. It keeps no state: it vouches for callers, and acts for the manager. */
+/**
+ * Where users and their files meet the pool. It vouches for callers, and moves files and writes job logs with their
+ * rights. The queue is the manager's, which repeats on each new link all that is still to be logged or published.
+ */
 export class AccessPoint {
   private settings: AccessSettings;
   private readonly welcome: Omit<Welcome, "account">;

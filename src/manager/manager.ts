@@ -1,3 +1,6 @@
+// The manager owns jobs, runs, machines and orders. It loads them from the store, and then changes them in memory,
+// commits, and only afterwards tells anyone (`unit-of-work.ts`). After a failed commit it stops, and the next manager
+// loads the store afresh. `parts.ts` lists its parts, and `core/queue/run.ts` describes the states of a run.
 import { type Clock, secondsOf, TimeBudget } from "../base/clock.ts";
 import { type Log, silentLog } from "../base/log.ts";
 import { SKIPPED_CLUSTERS } from "../core/queue/cluster-ids.ts";
@@ -208,7 +211,7 @@ export class Manager {
     repeat(context, tickMs, () => defragment(context, machines, orders, slotAds));
     repeat(context, tickMs, () => context.clock.soon(() => submissions.dropAbandonedStaging()));
     repeat(context, tickMs, () => this.parts.tokens.endExpired());
-    repeat(context, 5 * tickMs, () => this.parts.overview.sample());
+    repeat(context, context.timing.readingsMs, () => this.parts.overview.sample());
     repeat(context, 5 * tickMs, () => this.pruner.prune());
     repeat(context, 60 * tickMs, () => {
       submissions.dropOldReservations();

@@ -1,3 +1,5 @@
+// The store holds the manager's current rows and the history, in SQLite or PostgreSQL. One manager writes at a time, and
+// a commit is whole or absent. Each row is a key and a JSON body, which the manager checks as it loads it.
 import { getOrAdd } from "../base/collections.ts";
 import type { ErrorInfo } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/accountant.ts";
