@@ -13,23 +13,25 @@ const STEPS = blocksOf("console")
   .flatMap((block) => block.split(/^\$ /m).slice(1))
   .map((step) => [step.slice(0, step.indexOf("\n")), step.slice(step.indexOf("\n") + 1)]);
 
-let pool, folder;
+// What a reader's shell carries from one step to the next.
+let pool, folder, cluster;
 beforeAll(async () => {
   pool = await startPool();
   folder = pool.work;
   cpSync(EXAMPLES, folder, { recursive: true, filter: (path) => !/\/results$|\.dag\./.test(path) });
   execFileSync(process.execPath, [KUNTUR, "link", join(pool.home, "bin")]);
+  // The README's steps come first, so the guide cannot count on any cluster id.
+  execFileSync(process.execPath, [KUNTUR, "run", "--", "uname", "-a"], { cwd: folder, env: pool.env, stdio: "ignore" });
 });
 afterAll(() => pool.stop());
 
 test.each(STEPS)("$ %s", async (command, shown) => {
-  const env = { ...pool.env, PATH: `${pool.home}/bin:${pool.env.PATH}` };
-  const { error, output, endedIn } = await new Promise((resolve) => {
-    execFile("sh", ["-c", `{ ${command}; } 2>&1 && pwd >&2`], { cwd: folder, env }, (error, output, endedIn) =>
-      resolve({ error, output, endedIn }),
-    );
+  const env = { ...pool.env, PATH: `${pool.home}/bin:${pool.env.PATH}`, cluster };
+  const { error, output, state } = await new Promise((resolve) => {
+    const script = `{ ${command}; } 2>&1 && printf '%s\\n' "$PWD" "$cluster" >&2`;
+    execFile("sh", ["-c", script], { cwd: folder, env }, (error, output, state) => resolve({ error, output, state }));
   });
-  folder = endedIn.trim() || folder;
+  if (state) [folder, cluster] = state.split("\n");
   const pattern = shown
     .split("...")
     .map((part) => part.replace(/[^\w\s]/g, "\\$&"))
