@@ -71,7 +71,7 @@ test("a log that cannot be rotated says so once, and keeps its lines", () => {
 
 test("processes that write and rotate one log lose no line, and their crashes are in the newest file", async () => {
   const contents = `
-    import { LogFile } from "./src/os/daemon/log-file.ts";
+    import { LogFile } from "./src/os/daemon/log.ts";
     const [path, name] = process.argv.slice(1);
     const rules = () => ({ limit: { unit: "bytes", amount: 500 }, kept: 1000 });
     const file = new LogFile(path, { rules, complain: console.error, takesOutput: true });
@@ -79,7 +79,7 @@ test("processes that write and rotate one log lose no line, and their crashes ar
     if (name === "crash") throw "its last words";`;
   const define = { "import.meta.dirname": JSON.stringify(join(ROOT, "dist")) };
   const options = { stdin: { contents, resolveDir: ROOT }, bundle: true, platform: "node", write: false, define };
-  const [{ text }] = buildSync({ ...options, minify: true, lineLimit: 80 }).outputFiles;
+  const [{ text }] = buildSync({ ...options, packages: "external", minify: true, lineLimit: 80 }).outputFiles;
   const write = (name) => promisify(execFile)(process.execPath, ["-e", text, path, name]);
   await Promise.all(["a", "b", "c"].map(write));
   const lines = logs().flatMap((name) => read(name).match(/.+/g) ?? []);
