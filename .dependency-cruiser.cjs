@@ -43,7 +43,7 @@ module.exports = {
       name: "the-console-imports-only-types",
       severity: "error",
       from: { path: folders(["web"]) },
-      to: { path: "^src/(?!web/)", dependencyTypesNot: ["type-only"] },
+      to: { path: "^src/(?!web/|base/server-sent-events\\.ts$)", dependencyTypesNot: ["type-only"] },
     },
     { name: "no-unresolved", severity: "error", from: {}, to: { couldNotResolve: true } },
     {

@@ -1,5 +1,5 @@
 // The shim starts jobs and sees them to their end. It holds no policy: the agent spells out every launch.
-// docs/running-jobs.md describes the lines of a run's record, through which the two talk.
+// docs/run-internals.md describes the lines of a run's record, through which the two talk.
 #define _GNU_SOURCE
 #include <stdbool.h>
 #include <stdint.h>
