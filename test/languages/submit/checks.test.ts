@@ -13,12 +13,15 @@ test.each([
   ["output = mon", /names a folder/],
   ["error = locked/new/err", /may not create files in \/home\/ana\/locked/],
   ["log = in.0/log", /in.0 is not a folder/],
-  ["output = new/out.$(Process)", /folder \/home\/ana\/new does not exist/],
-  ["output = new/out\nuniverse = local\nshould_transfer_files = YES", /cannot start\n.*create it$/],
 ])("%j is queued with a warning, unless the site insists on its files", (commands, message) => {
   expect(run(commands).warnings.map(describeError)).toEqual([expect.stringMatching(message)]);
   expect(run(commands, "skip").warnings).toEqual([]);
   expect(() => run(commands, "refuse")).toThrow(/^job.sub:2: .*skip_filechecks/s);
+});
+
+test("a missing folder for output draws no warning, since the job makes it, unless the site insists on its files", () => {
+  expect(run("output = new/out.$(Process)").warnings).toEqual([]);
+  expect(() => run("output = new/out.$(Process)", "refuse")).toThrow("folder /home/ana/new does not exist");
 });
 
 test.each([

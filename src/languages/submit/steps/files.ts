@@ -232,13 +232,10 @@ function checkStream(job: Job, command: string, attribute: string, transferAttri
   if (!isKnownNow(name)) return;
   const path = fullPath(initialFolderOf(job), name);
   checkWritable(job, command, path);
-  const canTransfer = runsOnSlot(job);
-  const isTransferred = canTransfer && job.get("ShouldTransferFiles") === "YES";
-  // File transfer makes the folders that it needs, but a job that writes in place cannot start without them.
-  if (isTransferred || job.submitter.files.kindOf(folderOf(path)) === "folder") return;
-  const problem = `the folder ${folderOf(path)} does not exist, so the job cannot start${canTransfer ? " on a shared file system" : ""}`;
-  const cure = canTransfer ? "create it, or set should_transfer_files = YES" : "create it";
-  warnOrRefuse(job, fileProblem(job, command, problem, cure));
+  // The folder is made when the job runs. Only a site that asks for HTCondor's file checks wants it to exist by now.
+  if (job.options.fileChecks !== "refuse" || (runsOnSlot(job) && job.get("ShouldTransferFiles") === "YES")) return;
+  if (job.submitter.files.kindOf(folderOf(path)) !== "folder")
+    warnOrRefuse(job, fileProblem(job, command, `the folder ${folderOf(path)} does not exist`, "create it"));
 }
 
 function checkLog(job: Job): void {
