@@ -134,7 +134,7 @@ describe("kuntur cap", () => {
     ["node --cpus 1 --from 03/01/2099", "ISO 8601"],
     ["node --cpus 1 --from 2099-03-01", "ISO 8601"],
     ["node --cpus 1 --from 2099-03-01T06:00", "time zone"],
-    ["node --cpus 1 --from 2099-02-30T06:00Z", "not on the calendar"],
+    ["node --cpus 1 --from 2099-02-30T06:00Z", "not a valid date and time"],
     ["node --cpus 1 --until 2001-03-01T06:00Z", "already passed"],
     ["node --cpus 1 --from 2099-03-02T06:00Z --until 2099-03-01T06:00Z", "not after --from"],
   ])("refuses %s", async (words, problem) => {

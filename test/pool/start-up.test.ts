@@ -85,6 +85,7 @@ describe("SIGUSR1", () => {
 test("SIGUSR2 ends the daemons and keeps the job, whose command waits for the next ones, and SIGTERM evicts it", async () => {
   const pool = await prepared().start();
   const { job, pid } = await startWaiter(pool);
+  await until(async () => (await pool.queued(job, "NumJobStarts")) === "1", "the start to be reported");
   const daemons = ROLES.map(pool.pidOf);
   process.kill(daemons[0], "SIGUSR2");
   await until(() => !daemons.some(isAlive));
