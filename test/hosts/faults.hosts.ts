@@ -6,7 +6,12 @@ import { centralFaults, lapses, machineFaults } from "./faults.ts";
 import { COMMON_KNOBS, Site } from "./site.ts";
 import { Workload } from "./workload.ts";
 
-const AGENTS_OWN = [".lease", ".containers"];
+const AGENTS_OWN = [".lease", ".containers", ".kuntur-kept", ".kuntur-kept/synced"];
+/**
+ * A run whose access point was out of reach for its lease is evicted with its output kept. The job then terminates
+ * without another start or, if that output is lost too, logs an exception and runs again.
+ */
+const EVENTS = /^000 (001 (006 )*004 (007 )?)*001 (006 )*(004 )?005 $/;
 const SEED = Number(process.env.SEED ?? 1);
 const JOBS = 2000;
 
@@ -91,7 +96,7 @@ describe(`${JOBS} jobs under the faults of seed ${SEED}`, () => {
     for (const workload of workloads) {
       const events = workload.events();
       expect(workload.acknowledged.filter((id) => !events.has(id))).toEqual([]);
-      expect([...events].filter(([, numbers]) => !/^000 (001 (006 )*004 )*001 (006 )*005 $/.test(numbers))).toEqual([]);
+      expect([...events].filter(([, numbers]) => !EVENTS.test(numbers))).toEqual([]);
     }
   });
 
@@ -124,8 +129,13 @@ describe(`${JOBS} jobs under the faults of seed ${SEED}`, () => {
     expect(await workload.ask("status", "-af", "Cpus")).toEqual(site.machines.map(() => [`${COMMON_KNOBS.NUM_CPUS}`]));
     expect(await workload.ask("status", "-af", "Start")).toEqual(site.machines.map(() => ["true"]));
     expect(await workload.accessPoint.output(["orders"])).not.toContain("node");
-    const leftovers = ({ scratch, spool }) =>
-      [...readdirSync(scratch.path), ...readdirSync(`${spool.path}/runs`)].filter((name) => !AGENTS_OWN.includes(name));
+    const leftovers = ({ scratch, spool }) => {
+      const names = readdirSync(scratch.path);
+      const kept = names.includes(".kuntur-kept") ? readdirSync(`${scratch.path}/.kuntur-kept`) : [];
+      return [...names, ...kept.map((name) => `.kuntur-kept/${name}`), ...readdirSync(`${spool.path}/runs`)].filter(
+        (name) => !AGENTS_OWN.includes(name),
+      );
+    };
     await expect.poll(() => site.machines.flatMap(leftovers), { timeout: 30_000 }).toEqual([]);
     await expect.poll(() => workloads.flatMap((each) => each.staging()), { timeout: 30_000 }).toEqual([]);
   });
