@@ -43,7 +43,7 @@ supervisor_of() { cat "$dir/$1/log/kuntur-master.pid"; }
 is_gone() { [[ ! -e /proc/$1 || $(cut -d' ' -f3 "/proc/$1/stat" 2>/dev/null) == Z ]]; }
 
 # As a package manager does it, the new commands take the old ones' paths.
-install_release() { cp --remove-destination "$2"/* "$dir/$1/bin"; }
+install_release() { find "$2/" -maxdepth 1 ! -type d -exec cp --remove-destination -t "$dir/$1/bin" {} +; }
 
 add_machine() {
   install -d -o "$admin" "$dir/$1"{,/bin}
