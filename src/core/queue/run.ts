@@ -512,10 +512,15 @@ export function leaving({ ad }: Readonly<Job>, run: StoredRun, leftovers: Leftov
   return { set, unset: unset.filter((name) => !(name in set)) };
 }
 
+/** The strings of an attribute that is a list. */
+export function textsIn(ad: ClassAd, name: string): string[] {
+  const value = ad.evaluate(name);
+  return value instanceof ListValue ? value.values().filter((item) => typeof item === "string") : [];
+}
+
 /** The folders that a job left behind, and where they are if its machine kept them. */
 export function leftFoldersOf(ad: ClassAd): { names: string[]; place?: { run: RunId; machine: string } } {
-  const list = ad.evaluate(LEFT_FOLDERS);
-  const names = list instanceof ListValue ? list.values().filter((item) => typeof item === "string") : [];
+  const names = textsIn(ad, LEFT_FOLDERS);
   const [, run, machine] = /^([^@]+)@(.+)$/.exec(ad.string(LEFT_RUN) ?? "") ?? [];
   return { names, place: run && machine ? { run, machine } : undefined };
 }

@@ -15,6 +15,7 @@ import {
   stopOf,
 } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { textsIn } from "../../core/queue/run.ts";
 import { maskUrlsIn } from "../../core/queue/secrets.ts";
 import { timelineOf } from "../../core/queue/transitions.ts";
 import {
@@ -25,7 +26,7 @@ import {
   type Pause,
   pauseOf,
 } from "../../core/queue/waiting.ts";
-import { ClassAd, ListValue } from "../../languages/classad/index.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { type FallAway, type JobExplanation, STAGES, type Stage } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
@@ -383,11 +384,6 @@ export function leftFolderDetails(id: string, ad: ClassAd, nowMs: number): strin
 export function skippedFileDetails(ad: ClassAd): string[] {
   const skipped = textsIn(ad, "KunturSkippedFiles");
   return skipped.length > 0 ? [`These were not transferred: ${listed(skipped)}.`] : [];
-}
-
-function textsIn(ad: ClassAd, name: string): string[] {
-  const value = ad.evaluate(name);
-  return value instanceof ListValue ? value.values().filter((item) => typeof item === "string") : [];
 }
 
 function keptUntilMs(ad: ClassAd): number | undefined {
