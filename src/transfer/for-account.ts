@@ -1,5 +1,5 @@
 import { type ChildProcess, fork } from "node:child_process";
-import { rmdirSync } from "node:fs";
+import { lstatSync, rmdirSync } from "node:fs";
 import { Duplex, PassThrough } from "node:stream";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
@@ -75,6 +75,8 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
     stampsOf: (paths) => helper.call("stampsOf", paths),
     diskUsageKiB: (folder) => helper.call("diskUsageKiB", folder),
     async remove(folder) {
+      // A full disk or a crash can stop its making before it changes hands, and then only root can enter it.
+      if (lstatSync(folder, { throwIfNoEntry: false })?.uid === 0) return ownSandboxFiles.remove(folder);
       await helper.call("emptyFolder", folder);
       try {
         rmdirSync(folder);

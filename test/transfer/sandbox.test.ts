@@ -46,6 +46,15 @@ describe.each(NOBODY ? [ME, NOBODY] : [ME])("as $name", (account) => {
     await expect(sandbox.create(folder, {})).rejects.toThrow(/EEXIST/);
   });
 
+  test("a sandbox that was only half made, as on a full disk, can be removed", async () => {
+    const parent = scratchFolder();
+    chmodSync(parent, 0o755);
+    const folder = `${parent}/sandbox`;
+    await expect(sandbox.create(folder, { ".job.ad": "A = 1\n", "no/room": "" })).rejects.toThrow();
+    await sandbox.remove(folder);
+    expect(existsSync(folder)).toBe(false);
+  });
+
   test("removal copes with locked, very deep and oddly named trees, and follows no link", async () => {
     const run = await startRunAs(account, {}, { kept: "k" });
     const script = `mkdir -p locked/inner; touch locked/inner/f "$(printf '\\377')"; chmod 500 locked/inner; chmod 0 locked
