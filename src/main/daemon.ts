@@ -7,26 +7,12 @@ import { type DaemonLog, openDaemonLog } from "../os/daemon/log.ts";
 import { takeOutputFile } from "../os/daemon/process.ts";
 import { ensureFolder } from "../os/folders.ts";
 import { claimPidFile, holderOf, keepFile, signalIfAlive } from "../os/pid-file.ts";
-import {
-  type FromRole,
-  type Leaving,
-  type RoleAnswer,
-  type RoleRequest,
-  type Stop,
-  type ToRole,
-  toRole,
-} from "../protocol/role-messages.ts";
-import { follow, replyTo } from "../protocol/serving.ts";
+import type { FromRole, Leaving } from "../protocol/role-messages.ts";
 import { LiveConfig } from "../supervisor/live-config.ts";
+import { obeySupervisor, type StartedRole, type StartRole } from "../supervisor/role-process.ts";
 import { MAIN_DAEMON, ROLES, type Role } from "../supervisor/roles.ts";
 import { enterJobsUnit } from "./jobs-unit.ts";
 import { claimStore, requireFirstManager } from "./one-store.ts";
-import type { RunningRole, StartRole } from "./roles/running-role.ts";
-
-interface Started {
-  readonly config: LiveConfig;
-  readonly running: RunningRole;
-}
 
 const STARTERS: Readonly<Record<Role, () => Promise<{ start: StartRole }>>> = {
   manager: () => import("./roles/manager.ts"),
@@ -50,27 +36,8 @@ function main(role: Role, switchedOff: readonly string[]): void {
     supervisor.close();
     process.exit(1);
   });
-  void started.then(() => {
-    log.info({}, "started");
-    supervisor.send({ kind: "started" });
-  });
-
-  const stop = async (how: Stop): Promise<void> => {
-    const { running } = await started;
-    if (how !== "handOver") await running.shutDown(how);
-    else if (role === "manager") await running.shutDown("fast");
-    log.info({ how }, "stopped");
-    process.exit(0);
-  };
-  const handle = async (message: ToRole): Promise<void> => {
-    if (message.kind === "stop") return stop(message.how);
-    const reply = await replyTo(message.id, log, async () => answer(await started, message.request));
-    supervisor.send({ kind: "reply", ...reply });
-  };
-  // A role outlives a supervisor that is killed.
-  follow(supervisor, toRole, (message) => void handle(message), ignore);
-
-  process.on("SIGHUP", () => void started.then((parts) => answer(parts, { kind: "reconfigure" })).catch(ignore));
+  const { stop, answer } = obeySupervisor(role, supervisor, started, log, () => process.exit(0));
+  process.on("SIGHUP", () => void answer({ kind: "reconfigure" }).catch(ignore));
   process.on("SIGTERM", () => void stop("graceful"));
   process.on("SIGQUIT", () => void stop("fast"));
   // A terminal sends this to all the roles at once, but they must stop in the supervisor's order.
@@ -82,7 +49,7 @@ async function start(
   output: DaemonLog,
   switchedOff: readonly string[],
   leave: (why: Leaving) => void,
-): Promise<Started> {
+): Promise<StartedRole> {
   const { log } = output;
   const config = new LiveConfig(
     { role, load: (runtime) => loadDaemonConfig(MAIN_DAEMON[role], runtime), persist: persistKnob },
@@ -96,20 +63,6 @@ async function start(
   output.takeOver(() => config.current);
   config.logWarnings();
   return { config, running: await (await STARTERS[role]()).start(config.current, log, switchedOff, leave) };
-}
-
-function answer({ config, running }: Started, request: RoleRequest): RoleAnswer {
-  switch (request.kind) {
-    case "reconfigure":
-      return config.reload((next) => running.reconfigure(next));
-    case "switchOff":
-      running.switchOff?.(request.daemons);
-      return {};
-    case "readConfig":
-      return config.read(request.caller, request.identity, request.query);
-    case "setConfig":
-      return config.edit(request.caller, request.identity, request.edit);
-  }
 }
 
 /** Roles outlive a supervisor that is killed. The next supervisor's roles replace them, and the jobs keep running. */

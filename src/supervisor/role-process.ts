@@ -1,5 +1,8 @@
+// One process of a role, from both ends of the link to its supervisor.
 import type { Clock } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import type { Config } from "../languages/config/index.ts";
 import type { Link } from "../protocol/link.ts";
 import {
   type FromRole,
@@ -9,8 +12,12 @@ import {
   type RoleRequest,
   type Stop,
   type ToRole,
+  toRole,
 } from "../protocol/role-messages.ts";
-import { follow, PendingCalls } from "../protocol/serving.ts";
+import { follow, PendingCalls, replyTo } from "../protocol/serving.ts";
+import type { Pace } from "../protocol/supervisor-messages.ts";
+import type { LiveConfig } from "./live-config.ts";
+import type { Role } from "./roles.ts";
 
 /** A process as the host has launched it. */
 export interface Launched {
@@ -67,3 +74,60 @@ export class RoleProcess {
     else this.launched.link.send({ kind: "stop", how });
   }
 }
+
+export interface RunningRole {
+  reconfigure(config: Config): void;
+  /** Takes all the names of `DAEMON_LIST` that are off, in a role that stands for several. */
+  switchOff?(daemons: readonly string[]): void;
+  shutDown(pace: Pace): void | Promise<void>;
+}
+
+export type StartRole = (
+  config: Config,
+  log: Log,
+  switchedOff: readonly string[],
+  leave: (why: Leaving) => void,
+) => Promise<RunningRole>;
+
+export interface StartedRole {
+  readonly config: LiveConfig;
+  readonly running: RunningRole;
+}
+
+/** The role's end of the link. What it returns is for signals, which give the same orders. */
+export function obeySupervisor(
+  role: Role,
+  link: Link<FromRole>,
+  started: Promise<StartedRole>,
+  log: Log,
+  exit: () => void,
+): { stop(how: Stop): Promise<void>; answer(request: RoleRequest): Promise<RoleAnswer> } {
+  void started.then(() => {
+    log.info({}, "started");
+    link.send({ kind: "started" });
+  });
+  const stop = async (how: Stop): Promise<void> => {
+    const { running } = await started;
+    if (how !== "handOver") await running.shutDown(how);
+    else if (role === "manager") await running.shutDown("fast");
+    log.info({ how }, "stopped");
+    exit();
+  };
+  const answer = async (request: RoleRequest): Promise<RoleAnswer> => {
+    const { config, running } = await started;
+    if (request.kind === "reconfigure") return config.reload((next) => running.reconfigure(next));
+    if (request.kind === "readConfig") return config.read(request.caller, request.identity, request.query);
+    if (request.kind === "setConfig") return config.edit(request.caller, request.identity, request.edit);
+    running.switchOff?.(request.daemons);
+    return {};
+  };
+  const handle = async (message: ToRole): Promise<void> => {
+    if (message.kind === "stop") return stop(message.how);
+    link.send({ kind: "reply", ...(await replyTo(message.id, log, () => answer(message.request))) });
+  };
+  // A role outlives a supervisor that is killed.
+  follow(link, toRole, (message) => void handle(message), ignore);
+  return { stop, answer };
+}
+
+function ignore(): void {}

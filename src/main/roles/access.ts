@@ -21,6 +21,7 @@ import { storeMemoryOf } from "../../os/store-memory.ts";
 import { type Account, accountByName, systemClock } from "../../os/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { Dial } from "../../protocol/link.ts";
+import type { StartRole } from "../../supervisor/role-process.ts";
 import { checkpointSpool } from "../../transfer/checkpoint-store.ts";
 import { forAccount } from "../../transfer/for-account.ts";
 import { NO_PIECE } from "../../transfer/read-piece.ts";
@@ -29,7 +30,6 @@ import { isUrl } from "../../transfer/urls/url.ts";
 import type { UserFiles } from "../../transfer/user-files.ts";
 import { openAccessListener } from "./access-listener.ts";
 import { draftAs } from "./drafter-process.ts";
-import type { StartRole } from "./running-role.ts";
 
 /** A look-up may go to a directory server, so a burst of jobs shares one. */
 const REMEMBER_ACCOUNTS_MS = 10_000;

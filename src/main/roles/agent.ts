@@ -27,7 +27,7 @@ import { systemClock } from "../../os/system.ts";
 import { accessPointAddress, accessPointSubject, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { Route } from "../../protocol/agent-messages.ts";
 import { greet, PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/link.ts";
-import type { StartRole } from "./running-role.ts";
+import type { StartRole } from "../../supervisor/role-process.ts";
 
 export const start: StartRole = async (config, log, _switchedOff, leave) => {
   let current = config;
