@@ -20,6 +20,7 @@ import {
   type Welcome,
 } from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
+import { type DaemonHealth } from "../protocol/records.ts";
 import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import {
@@ -49,6 +50,7 @@ export interface AccessPointOptions extends ClientsOptions {
   readonly lastForeignCluster?: number;
   /** Its port, unless the pool is a personal one. A certificate opens that to the pool's other machines. */
   readonly listener?: { readonly address: NetworkAddress; present(credentials: KeyAndCertificate): Promise<void> };
+  readonly health?: () => DaemonHealth;
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
   /** For callers of the manager's HTTP API. */
@@ -57,6 +59,7 @@ export interface AccessPointOptions extends ClientsOptions {
   userMapsOf?(config: Config): UserMapSource[];
 }
 
+const REPORT_MS = 5000;
 const SPOOL_REVIEW_MS = 3_600_000;
 
 /**
@@ -93,6 +96,7 @@ export class AccessPoint {
     this.publisher = new Publisher(clock, log, filesOf, report);
     this.transferServer = new TransferServer(options, this.settings.transfers, report);
     if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.transferServer.reviewSpool());
+    if (options.health) every(clock, REPORT_MS, () => this.tellHealth());
     const firstCluster = Math.max(initialClusterOf(config), (options.lastForeignCluster ?? 0) + 1);
     this.uplink = new Uplink({
       clock,
@@ -103,6 +107,7 @@ export class AccessPoint {
       schema: toAccessPoint,
       connected: () => {
         this.tellSettings();
+        this.tellHealth();
         this.transferServer.reviewSpool();
       },
       message: (message) => this.handle(message),
@@ -135,6 +140,11 @@ export class AccessPoint {
     const { config, listener } = this.options;
     const address = listener?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
     this.uplink.send({ kind: "settings", settings: this.settings.queue, address });
+  }
+
+  tellHealth(): void {
+    const health = this.options.health?.();
+    if (health) this.uplink.send({ kind: "health", health, ...this.transferServer.load });
   }
 
   private async admit(link: Link<unknown>, detach: () => Duplex, greeting: Greeting): Promise<Admission> {

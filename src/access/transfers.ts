@@ -42,6 +42,10 @@ export class TransferServer {
     };
   }
 
+  get load(): Record<keyof typeof KNOBS, TransferQueue["load"]> {
+    return { inputs: this.queues.inputs.load, outputs: this.queues.outputs.load };
+  }
+
   reconfigure(settings: TransferSettings): void {
     this.settings = settings;
     this.queues.inputs.resize(settings.maxAtOnce.inputs);
@@ -143,6 +147,13 @@ export class TransferQueue {
     private readonly clock: Clock,
     private most: number,
   ) {}
+
+  get load(): { running: number; waiting: number } {
+    return {
+      running: this.running.size,
+      waiting: [...this.waiting.values()].reduce((sum, line) => sum + line.length, 0),
+    };
+  }
 
   resize(most: number): void {
     this.most = most;

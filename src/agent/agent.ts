@@ -6,6 +6,7 @@
 // - The agent has the last word: it starts nothing that its slots reject, nor while it is unhealthy or shutting down.
 // - Each new link begins with all that the manager may have missed, so any report may arrive twice.
 // - Jobs outlive the agent. The next one adopts them from their records.
+
 import { type Clock, every } from "../base/clock.ts";
 import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
@@ -25,9 +26,10 @@ import {
   toAgent,
 } from "../protocol/agent-messages.ts";
 import { type Dial, MANAGER_AWAY, PROTOCOL_VERSION } from "../protocol/link.ts";
+import { type DaemonHealth } from "../protocol/records.ts";
 import type { Leaving } from "../protocol/role-messages.ts";
 import { PendingCalls, replyTo } from "../protocol/serving.ts";
-import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
+import { HEALTH_MS, REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import { Claims } from "./claims.ts";
 import type { ExitScreen } from "./exit-screen.ts";
@@ -49,6 +51,9 @@ export interface AgentOptions {
   readonly freeDiskKiB: number;
   /** Finds devices, such as GPUs. */
   readonly discover?: (config: Config) => Parameters<typeof offersOf>[2];
+  /** Slot attributes that never change, such as the processor's features. */
+  readonly facts?: AdRecord;
+  readonly health?: () => DaemonHealth;
   /** Slot attributes that change by themselves, such as the load. */
   takeReadings(): AdRecord;
   takeHealth(): Health;
@@ -79,6 +84,7 @@ export class Agent {
   private readonly uplink: Uplink<ToAgent, FromAgent>;
   private readonly templates = new Map<number, ClassAd>();
   private readonly publications = new Map<string, Publication>();
+  private readonly startedAt: number;
   private offers: SlotOffer[] = [];
   private lastHeardMs = 0;
   /** The evidence of a freeze, until the manager has answered a message that carried it. */
@@ -88,6 +94,7 @@ export class Agent {
   constructor(private readonly options: AgentOptions) {
     const { config, clock, log, dial } = options;
     this.timing = options.timing ?? REAL_TIMING;
+    this.startedAt = options.env.nowSeconds();
     this.claims = new Claims(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
     this.healthCheck = new HealthCheck(healthLimitsOf(config));
     this.idleShutdown = new IdleShutdown(idleTimeoutsOf(config), clock.monotonicMs());
@@ -112,6 +119,7 @@ export class Agent {
     every(clock, this.timing.tickMs, () => this.tick());
     every(clock, this.timing.pingMs, () => this.ping());
     every(clock, this.timing.readingsMs, () => this.refreshReadings(true));
+    if (options.health) every(clock, HEALTH_MS, () => this.tellHealth());
   }
 
   /** Throws, and changes nothing, if the configuration is faulty. */
@@ -165,6 +173,11 @@ export class Agent {
     this.shutdown?.check();
   }
 
+  private tellHealth(): void {
+    const health = this.options.health?.();
+    if (health) this.uplink.send({ kind: "health", health });
+  }
+
   private sendHello(): void {
     this.lastHeardMs = this.options.clock.monotonicMs();
     const { runs, reports } = this.claims.summary();
@@ -172,6 +185,7 @@ export class Agent {
     const kept = this.options.runner.keptRuns?.();
     this.uplink.send({ kind: "hello", slots: this.offers, readings: this.machine.readings, runs, kept, unfit, freeze });
     for (const report of reports) this.uplink.send(report);
+    this.tellHealth();
     this.options.routes?.linked((message) => this.uplink.send(message));
   }
 
@@ -198,7 +212,7 @@ export class Agent {
       case "retire":
         return this.shutdown && this.shutdown.pace !== "peaceful"
           ? undefined
-          : claims.giveNotice(message.run, message.reason);
+          : claims.giveNotice(message.run, message.reason, message.grounds);
       case "pause":
         return claims.setPaused(message.run, message.isPaused);
       case "stop":
@@ -281,6 +295,7 @@ export class Agent {
     const otherLoad = Math.max(0, (ClassAd.fromRecord(taken).number("TotalLoadAvg") ?? 0) - load);
     const shared = {
       ...taken,
+      ...this.claims.statistics,
       LoadAvg: realField(otherLoad),
       CondorLoadAvg: realField(0),
       TotalCondorLoadAvg: realField(load),
@@ -295,7 +310,9 @@ export class Agent {
   }
 
   private configureSlots(config: Config): void {
-    this.offers = offersOf(config, this.options.freeDiskKiB, this.options.discover?.(config));
+    const { env, facts, freeDiskKiB, discover } = this.options;
+    const dates = { DaemonStartTime: this.startedAt, DaemonLastReconfigTime: env.nowSeconds() };
+    this.offers = offersOf(config, freeDiskKiB, discover?.(config), { ...facts, ...dates });
     this.machine.layOut(this.offers);
     this.takeReadings();
   }

@@ -6,6 +6,7 @@ import {
   type ClaimActivity,
   entering,
   hasPolicy,
+  type PreemptionGrounds,
   reviewClaimActivity,
   showOccupant,
   vacateSecondsOf,
@@ -41,6 +42,8 @@ interface ClaimsOptions {
 
 /** The runs on a machine, from their start until the manager releases them, under the machine's policy. */
 export class Claims {
+  /** Slot attributes that count from the agent's start. */
+  readonly statistics = { JobStarts: 0, JobPreemptions: 0, JobRankPreemptions: 0, JobUserPrioPreemptions: 0 };
   private readonly claimedRuns = new Map<RunId, ClaimedRun>();
   private readonly clockStepMs: () => number;
 
@@ -103,6 +106,7 @@ export class Claims {
     const note: z.infer<typeof runNote> = { claim, vacateSeconds, startedMs: clock.nowMs() };
     const claimActivity = busySince(note.startedMs);
     this.claimedRuns.set(run, { vacateSeconds, job, claimActivity, reports: {} });
+    this.statistics.JobStarts++;
     this.machine.book(run, claim);
     showOccupant(slot, job, claimActivity, env);
     runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
@@ -122,8 +126,12 @@ export class Claims {
   }
 
   /** Asks a job to leave when its retirement is over, or, without a reason, withdraws that. */
-  giveNotice(run: RunId, notice: string | undefined): void {
+  giveNotice(run: RunId, notice: string | undefined, grounds?: PreemptionGrounds): void {
     const claimed = this.claimedRuns.get(run);
+    if (claimed && grounds && claimed.claimActivity.notice !== notice) {
+      this.statistics.JobPreemptions++;
+      this.statistics[grounds === "rank" ? "JobRankPreemptions" : "JobUserPrioPreemptions"]++;
+    }
     if (claimed) claimed.claimActivity = { ...claimed.claimActivity, notice };
     this.review(run);
   }

@@ -12,12 +12,19 @@ import { SupervisorFiles } from "../os/daemon/files.ts";
 import { openAuditLog } from "../os/daemon/log.ts";
 import { reportStart, spawnNode } from "../os/daemon/process.ts";
 import { isPoolAccount } from "../os/pool-account.ts";
-import { becomeSubreaper, systemClock as clock, distFile, noteOpenFilesLimit, reapOrphans } from "../os/system.ts";
+import {
+  becomeSubreaper,
+  systemClock as clock,
+  distFile,
+  HealthMeter,
+  noteOpenFilesLimit,
+  reapOrphans,
+} from "../os/system.ts";
 import { managersOf } from "../protocol/addresses.ts";
 import type { Link } from "../protocol/link.ts";
 import { Control } from "../supervisor/control.ts";
 import { LiveConfig } from "../supervisor/live-config.ts";
-import { linkToManager } from "../supervisor/manager-link.ts";
+import { linkToManager, type ManagerLink } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
@@ -73,6 +80,7 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
 
 async function run(supervisor: Supervisor, config: LiveConfig, files: SupervisorFiles): Promise<void> {
   const { log, address } = files;
+  const meter = new HealthMeter(() => config.current);
   const startAfresh = (): void => {
     config.startAfresh((next) => {
       files.moveTo(next);
@@ -81,7 +89,8 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
     // The answer to the command may still have to go down the old link.
     clock.soon(() => {
       uplink.close();
-      uplink = joinPool(config.current, control, log);
+      meter.reconfigured();
+      uplink = joinPool(config.current, control, log, meter);
     });
   };
   const control = new Control({
@@ -100,7 +109,11 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
 
   const isTrusted = (uid: number): boolean => isPoolAccount(config.current, uid);
   const server = await listenLocally(address, isTrusted, (link) => serveCommands(link, config, control, log));
-  let uplink = joinPool(config.current, control, log);
+  let uplink = joinPool(config.current, control, log, meter);
+  config.onReload = () => {
+    meter.reconfigured();
+    uplink.reportHealth();
+  };
   try {
     await supervisor.start();
     log.info({ version: KUNTUR_VERSION }, "started");
@@ -136,9 +149,17 @@ function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {
   });
 }
 
-function joinPool(config: Config, control: Control, log: Log): { close(): void } {
+function joinPool(config: Config, control: Control, log: Log, { measure }: HealthMeter): ManagerLink {
   const dial = async (): Promise<Link<unknown>> => dialAsRole(config, managersOf(config));
-  return linkToManager({ clock, log, dial, control, host: config.string("FULL_HOSTNAME"), pid: process.pid });
+  return linkToManager({
+    clock,
+    log,
+    dial,
+    control,
+    host: config.string("FULL_HOSTNAME"),
+    pid: process.pid,
+    health: measure,
+  });
 }
 
 function writePidFile(path: string): void {

@@ -2,6 +2,7 @@ import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
 import type { Queue } from "../core/queue/job.ts";
 import type { Environment } from "../languages/classad/index.ts";
+import { type DaemonHealth } from "../protocol/records.ts";
 import type { Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
 import type { Feed } from "./feed.ts";
@@ -22,6 +23,8 @@ export interface Context {
   readonly queue: Queue;
   readonly negotiators: Negotiators;
   readonly timing: Timing;
+  /** Absent in a simulation. */
+  readonly health?: () => DaemonHealth;
   /** The names in `DAEMON_LIST` that live in the manager and that `condor_off` has stopped. */
   switchedOff: ReadonlySet<string>;
   /** Replaced by a reconfig. */

@@ -37,6 +37,7 @@ export interface ManagerOptions {
   readonly log: Log;
   readonly audit?: Log;
   readonly store: Store;
+  readonly health?: Context["health"];
   /** Whether a caller runs as the manager's own account, or as root. Its daemons need no `ALLOW_*` entry. */
   isOwnAccount(peer: LocalPeer): boolean;
   /** A commit has failed. The manager has gone quiet, and must be replaced by one that loads the store afresh. */
@@ -74,6 +75,7 @@ export class Manager {
     this.context = {
       clock,
       timing,
+      health: options.health,
       env,
       log,
       audit,

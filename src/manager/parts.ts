@@ -105,7 +105,7 @@ export function assemble(context: Context): Parts {
     peeks: new Peeks(context, machines, runs.keptOutputs),
     fetches: new Fetches(context, runs.keptOutputs, runs.deliveries),
     orderRequests: new OrderRequests(context, machines, orders, runs, slotAds),
-    ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors }),
+    ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors, scheduler }),
   };
   return { ...parts, overview: new Overview(context, parts) };
 }

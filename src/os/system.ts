@@ -2,6 +2,7 @@
  * What Kuntur needs of Linux beyond Node.js: the addon's system calls, accounts, the kernel's files, the real clock, and
  * command lines with every byte kept. Commands load this file at start-up, so it imports nothing that is slow to load.
  */
+
 import { isUtf8 } from "node:buffer";
 import { accessSync, closeSync, constants, openSync, readFileSync, readlinkSync, readSync, writeSync } from "node:fs";
 import type { Socket } from "node:net";
@@ -9,6 +10,7 @@ import { basename, join } from "node:path";
 import type { Clock } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { decodeBytes, systemPath } from "../languages/classad/bytes.ts";
+import { type DaemonHealth } from "../protocol/records.ts";
 
 export interface Account {
   readonly name: string;
@@ -201,6 +203,52 @@ export const systemClock: Clock = {
     return () => clearTimeout(timer);
   },
 };
+
+/** HTCondor's "recent" statistics cover 20 minutes, in steps of 4. */
+const RECENT_STEP_MS = 240_000;
+const RECENT_STEPS = 5;
+
+/** Measures the daemon that this process is, for its ad. */
+export class HealthMeter {
+  private configuredAtMs = Date.now();
+  private readonly marks = [{ atMs: 0, idleMs: 0, cpuMs: 0 }];
+
+  constructor(private readonly config: () => { integer(knob: string): number }) {
+    setInterval(() => {
+      if (this.marks.push(spentSoFar()) > RECENT_STEPS) this.marks.shift();
+    }, RECENT_STEP_MS).unref();
+  }
+
+  reconfigured(): void {
+    this.configuredAtMs = Date.now();
+  }
+
+  readonly measure = (): DaemonHealth => {
+    const now = spentSoFar();
+    const [then = now] = this.marks;
+    const recentMs = Math.max(1, now.atMs - then.atMs);
+    const status = readKernelFile("/proc/self/status");
+    return {
+      atMs: Date.now(),
+      startedAtMs: performance.timeOrigin,
+      configuredAtMs: this.configuredAtMs,
+      dutyCycle: Math.max(0, 1 - now.idleMs / now.atMs),
+      recentDutyCycle: Math.max(0, 1 - (now.idleMs - then.idleMs) / recentMs),
+      recentCpuPercent: (100 * (now.cpuMs - then.cpuMs)) / recentMs,
+      residentKiB: figureIn(status, "VmRSS") ?? 0,
+      imageKiB: figureIn(status, "VmSize") ?? 0,
+      uid: figureIn(status, "Uid") ?? 0,
+      capabilities: /^CapEff:\s+0*(\w+)/m.exec(status)?.[1] ?? "0",
+      cpus: this.config().integer("DETECTED_CPUS"),
+      memoryMiB: this.config().integer("DETECTED_MEMORY"),
+    };
+  };
+}
+
+function spentSoFar(): { atMs: number; idleMs: number; cpuMs: number } {
+  const { user, system } = process.cpuUsage();
+  return { atMs: performance.now(), idleMs: performance.eventLoopUtilization().idle, cpuMs: (user + system) / 1000 };
+}
 
 // How this process was started, with every byte kept. Node.js turns a byte that is not UTF-8 into U+FFFD.
 

@@ -5,7 +5,7 @@ import type { LogEvent } from "../languages/joblog/events.ts";
 import { forwardedRequest } from "./forwarded-requests.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
-import { adRecord, complaint, count, field, networkAddress } from "./records.ts";
+import { adRecord, complaint, count, daemonHealth, field, networkAddress } from "./records.ts";
 import { queueRequest } from "./requests.ts";
 import { proof } from "./serving.ts";
 
@@ -93,9 +93,12 @@ const spooledJob = z.object({ owner: z.string(), cluster: count, proc: count });
 /** The token is the agent's, if it has one. `spooled` is there if the job may have checkpoints. */
 export const foundRun = runFiles.extend({ token: z.string().optional(), spooled: spooledJob.optional() });
 
+const transferLoad = z.object({ running: count, waiting: count });
+
 export const fromAccessPoint = z.discriminatedUnion("kind", [
   /** Comes first, and again after a reconfig. The port is 0 if it listens on none. */
   z.object({ kind: z.literal("settings"), settings: queueSettings, address: networkAddress }),
+  z.object({ kind: z.literal("health"), health: daemonHealth, inputs: transferLoad, outputs: transferLoad }),
   z.object({ kind: z.literal("call"), id: count, caller, request: queueRequest }),
   /** Answered with a `FoundRun`, if it is still the one that counts and the ticket is its machine's. */
   z.object({ kind: z.literal("findRun"), id: count, run: runId, ticket: z.string(), wantsWholeAd: z.boolean() }),

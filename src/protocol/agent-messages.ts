@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { ACTIVITIES } from "../core/slots/claim-activity.ts";
+import { ACTIVITIES, PREEMPTION_GROUNDS } from "../core/slots/claim-activity.ts";
 import type { Claim, SlotOffer } from "../core/slots/slot.ts";
 import { hold, leftovers, outcome, runId, stopOrder, usage } from "./outcomes.ts";
 import { peek, piece } from "./peeking.ts";
-import { adRecord, complaint, count, networkAddress } from "./records.ts";
+import { adRecord, complaint, count, daemonHealth, networkAddress } from "./records.ts";
 
 const resources = z.record(z.string(), count);
 const assets = z.record(z.string(), z.array(z.string()));
@@ -59,6 +59,7 @@ export const fromAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("slots"), slots: z.array(offer) }),
   z.object({ kind: z.literal("readings"), readings }),
   z.object({ kind: z.literal("condition"), ...condition }),
+  z.object({ kind: z.literal("health"), health: daemonHealth }),
   z.object({ kind: z.literal("started"), run: runId, atMs: z.number() }),
   z.object({
     kind: z.literal("activity"),
@@ -110,7 +111,12 @@ export const toAgent = z.discriminatedUnion("kind", [
   /** Slot attributes that follow from the machine's orders. */
   z.object({ kind: z.literal("notices"), notices: adRecord }),
   /** The job must leave when its retirement is over. Without a reason, it may stay after all. */
-  z.object({ kind: z.literal("retire"), run: runId, reason: z.string().optional() }),
+  z.object({
+    kind: z.literal("retire"),
+    run: runId,
+    reason: z.string().optional(),
+    grounds: z.enum(PREEMPTION_GROUNDS).optional(),
+  }),
   /** Whether the job's owner wants it suspended. */
   z.object({ kind: z.literal("pause"), run: runId, isPaused: z.boolean() }),
   z.object({ kind: z.literal("freezeNoted") }),

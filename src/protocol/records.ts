@@ -25,3 +25,25 @@ export const count = z.int().nonnegative();
 export const networkAddress = z.object({ host: z.string().min(1).max(256), port: count.max(65_535) });
 
 export const complaint = z.object({ code: z.string(), problem: z.string(), cure: z.string().optional() });
+
+const amount = z.number().nonnegative();
+
+/** What a daemon measures of its own process and machine. */
+export const daemonHealth = z.object({
+  atMs: amount,
+  startedAtMs: amount,
+  configuredAtMs: amount,
+  /** The share of its time in which it was not waiting for work: since its start, and lately. */
+  dutyCycle: amount,
+  recentDutyCycle: amount,
+  recentCpuPercent: amount,
+  residentKiB: count,
+  imageKiB: count,
+  uid: count,
+  /** The effective set, in hexadecimal. */
+  capabilities: z.string().max(64),
+  cpus: amount,
+  memoryMiB: amount,
+});
+
+export type DaemonHealth = z.infer<typeof daemonHealth>;

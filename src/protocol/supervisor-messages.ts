@@ -1,7 +1,7 @@
 // Commands import only the types of this file: loading zod would double their start-up time.
 import { z } from "zod";
 import { principal } from "./principal.ts";
-import { count } from "./records.ts";
+import { count, daemonHealth } from "./records.ts";
 
 const MAX_NAME_LENGTH = 256;
 const MAX_VALUE_LENGTH = 65_536;
@@ -73,7 +73,8 @@ export const toSupervisor = z.object({
 });
 
 export const fromSupervisor = z.discriminatedUnion("kind", [
-  z.object({ kind: z.literal("hello"), startedAtMs: z.number(), pid: count }),
+  /** Comes first, and again as its health changes. */
+  z.object({ kind: z.literal("hello"), pid: count, health: daemonHealth }),
   reply.extend({ kind: z.literal("reply") }),
 ]);
 

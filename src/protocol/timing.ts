@@ -14,3 +14,6 @@ export interface Timing {
 }
 
 export const REAL_TIMING: Timing = { tickMs: 1000, pingMs: 4000, readingsMs: 5000, silenceMs: 30_000, gatherMs: 20 };
+
+/** How often an agent or a supervisor reports its own health. A pool has thousands of them. */
+export const HEALTH_MS = 60_000;

@@ -51,6 +51,7 @@ class Views {
 
 /** The configuration that a process runs with: what `condor_reconfig` replaces and `condor_config_val` asks about. */
 export class LiveConfig {
+  onReload: () => void = () => {};
   private views: Views;
   private atStart: Views;
   /** The values of `-rset`, which the next reload takes up. */
@@ -95,6 +96,7 @@ export class LiveConfig {
       .flatMap((view) => changedKnobs(this.atStart.of(view.settings), view))
       .filter((knob) => knobOf(knob, role)?.restart);
     this.log.info({ awaitingRestart }, "reconfigured");
+    this.onReload();
     return { notes: this.logWarnings().map((warning) => `WARNING: ${warning}`), awaitingRestart };
   }
 

@@ -1,8 +1,10 @@
-import type { Clock } from "../base/clock.ts";
+import { type Clock, every } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
 import { type Dial, PROTOCOL_VERSION } from "../protocol/link.ts";
+import { type DaemonHealth } from "../protocol/records.ts";
 import { replyTo } from "../protocol/serving.ts";
 import { type FromSupervisor, type ToSupervisor, toSupervisor } from "../protocol/supervisor-messages.ts";
+import { HEALTH_MS } from "../protocol/timing.ts";
 import { Uplink } from "../protocol/uplink.ts";
 import type { Control } from "./control.ts";
 
@@ -13,11 +15,17 @@ export interface ManagerLinkOptions {
   readonly host: string;
   readonly pid: number;
   readonly control: Control;
+  readonly health: () => DaemonHealth;
+}
+
+export interface ManagerLink {
+  reportHealth(): void;
+  close(): void;
 }
 
 /** Lists this machine with the manager, and answers the commands that it relays from others. */
-export function linkToManager({ clock, log, dial, host, pid, control }: ManagerLinkOptions): { close(): void } {
-  const startedAtMs = clock.nowMs();
+export function linkToManager({ clock, log, dial, host, pid, control, health }: ManagerLinkOptions): ManagerLink {
+  const reportHealth = (): void => uplink.send({ kind: "hello", pid, health: health() });
   let linksLost = 0;
   const answer = async ({
     id,
@@ -38,11 +46,18 @@ export function linkToManager({ clock, log, dial, host, pid, control }: ManagerL
     dial,
     greeting: { protocol: PROTOCOL_VERSION, role: "supervisor", name: host },
     schema: toSupervisor,
-    connected: () => uplink.send({ kind: "hello", startedAtMs, pid }),
+    connected: reportHealth,
     message: (message) => void answer(message),
     lost() {
       linksLost++;
     },
   });
-  return uplink;
+  const cancel = every(clock, HEALTH_MS, reportHealth);
+  return {
+    reportHealth,
+    close() {
+      cancel();
+      uplink.close();
+    },
+  };
 }

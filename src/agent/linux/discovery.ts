@@ -1,4 +1,5 @@
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
+import * as os from "node:os";
 import { basename, delimiter, isAbsolute, join } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
@@ -9,6 +10,7 @@ import { ProbeOutput } from "../../core/slots/probe-output.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { splitArguments } from "../../languages/submit/quoting.ts";
+import { figureIn, readKernelFile } from "../../os/system.ts";
 import { type Ids, startProbe } from "./probe.ts";
 
 /** Gives a program's output, or throws a `UserError`. */
@@ -113,4 +115,64 @@ function failure(problem: string, said: string): UserError {
   const excerpt = said.trim().slice(0, 500);
   const cure = "mend it, and restart the agent, which keeps its jobs";
   return new UserError({ code: "discovery-failed", problem: excerpt ? `${problem}: ${excerpt}` : problem, cure });
+}
+
+const ADVERTISED_FLAGS = "ssse3 sse4_1 sse4_2 avx avx2 avx512f avx512dq avx512_vnni".split(" ");
+
+/** What the levels of x86-64 add, from the second on. */
+const LEVELS = [
+  "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3",
+  "abm avx avx2 bmi1 bmi2 f16c fma movbe xsave",
+  "avx512bw avx512cd avx512dq avx512f avx512vl",
+].map((flags) => flags.split(" "));
+
+/** The slot attributes that the hardware and the kernel settle. */
+export function discoverFacts(execute: string): AdRecord {
+  const memory = readKernelFile("/proc/meminfo");
+  const hasNamespaces = hasUserNamespaces();
+  return {
+    ...processorFacts(readKernelFile("/proc/cpuinfo")),
+    UtsnameSysname: os.type(),
+    UtsnameNodename: os.hostname(),
+    UtsnameRelease: os.release(),
+    UtsnameVersion: os.version(),
+    UtsnameMachine: os.machine(),
+    TotalVirtualMemory: (figureIn(memory, "MemTotal") ?? 0) + (figureIn(memory, "SwapTotal") ?? 0),
+    HasRotationalScratch: isOnRotatingDisk(execute),
+    HasSshd: existsSync("/usr/sbin/sshd"),
+    ...(hasNamespaces !== undefined && { HasUserNamespaces: hasNamespaces }),
+  };
+}
+
+/** From the text of /proc/cpuinfo. Only x86 processors have these lines. A job may get any core, so a feature must be on all. */
+export function processorFacts(cpuinfo: string): AdRecord {
+  const facts: AdRecord = {};
+  const lines = { CpuFamily: "cpu family", CpuModelNumber: "model", CpuCacheSize: "cache size" };
+  for (const [attribute, label] of Object.entries(lines)) {
+    const figure = figureIn(cpuinfo, `${label}\\s*`);
+    if (figure !== undefined) facts[attribute] = figure;
+  }
+  const cores = [...new Set(cpuinfo.match(/^flags\s*:.*/gm))].map((line) => line.split(/\s+/));
+  const has = (flag: string): boolean => cores.length > 0 && cores.every((flags) => flags.includes(flag));
+  for (const flag of ADVERTISED_FLAGS.filter(has)) facts[`has_${flag}`] = true;
+  const lacking = LEVELS.findIndex((flags) => !flags.every(has));
+  if (has("lm")) facts.Microarch = `x86_64-v${1 + (lacking < 0 ? LEVELS.length : lacking)}`;
+  return facts;
+}
+
+/** A partition's queue is its disk's. A file system without a device, such as tmpfs, has none. */
+function isOnRotatingDisk(folder: string): boolean {
+  const { dev } = statSync(folder, { bigint: true });
+  const device = `/sys/dev/block/${(dev >> 8n) & 0xfffn}:${(dev & 0xffn) | ((dev >> 12n) & 0xfff00n)}`;
+  return [device, `${device}/..`].some((path) => readKernelFile(`${path}/queue/rotational`).startsWith("1"));
+}
+
+/** Undefined under a filter on system calls, as in most containers, since the kernel does not say what that forbids. */
+function hasUserNamespaces(): boolean | undefined {
+  const setting = (name: string): string => readKernelFile(`/proc/sys/${name}`).trim();
+  const isAllowed =
+    Number(setting("user/max_user_namespaces")) > 0 &&
+    setting("kernel/unprivileged_userns_clone") !== "0" &&
+    setting("kernel/apparmor_restrict_unprivileged_userns") !== "1";
+  return isAllowed && figureIn(readKernelFile("/proc/self/status"), "Seccomp") ? undefined : isAllowed;
 }

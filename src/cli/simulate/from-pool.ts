@@ -205,7 +205,7 @@ const POLICY_KNOBS = new Map(
 
 /** What a simulated slot works out for itself. */
 const DERIVED =
-  /^(name|machine|state|activity|requirements|withinresourcelimits|clock(min|day)|(keyboard|console)idle|\w*loadavg|(total|slot|detected|entered|remote|current|drain|partitionable|numdynamic)\w*|job(start|id|state))$/;
+  /^(name|machine|state|activity|requirements|withinresourcelimits|clock(min|day)|(keyboard|console)idle|\w*loadavg|(total|slot|detected|entered|remote|current|drain|partitionable|numdynamic)\w*|job(starts?|id|state|\w*preemptions)|daemon\w+|lastheardfrom)$/;
 
 /** The job attributes that the slots' policies can read. */
 function attributesRead(slots: readonly ClassAd[]): Set<string> {

@@ -2,7 +2,7 @@ import { getOrAdd } from "../../base/collections.ts";
 import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Exit, JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
-import type { ClaimActivity } from "../slots/claim-activity.ts";
+import { type ClaimActivity, type PreemptionGrounds } from "../slots/claim-activity.ts";
 import type { Claim } from "../slots/slot.ts";
 import type { Outcome, RunId, StopOrder, Usage } from "./outcome.ts";
 
@@ -86,6 +86,7 @@ export interface Notice {
   readonly cause: "drain" | "vacate" | "preemption";
   readonly reason: string;
   readonly for?: JobId;
+  readonly grounds?: PreemptionGrounds;
 }
 
 export interface Checkpoints {

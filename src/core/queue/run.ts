@@ -93,7 +93,7 @@ export interface RunStep<Next extends StoredRun = StoredRun> {
   readonly run: Next;
   readonly job?: Step;
   readonly tell?:
-    | { readonly kind: "retire"; readonly run: RunId; readonly reason?: string }
+    | ({ readonly kind: "retire"; readonly run: RunId } & Partial<Pick<Notice, "reason" | "grounds">>)
     | { readonly kind: "pause"; readonly run: RunId; readonly isPaused: boolean }
     | { readonly kind: "stop"; readonly run: RunId; readonly order: StopOrder };
 }
@@ -151,7 +151,7 @@ export function stepRun(job: Readonly<Job>, run: StoredRun, event: RunEvent | Un
     case "notice":
       return {
         run: { ...run, notice: event.notice },
-        tell: { kind: "retire", run: run.id, reason: event.notice?.reason },
+        tell: { kind: "retire", run: run.id, reason: event.notice?.reason, grounds: event.notice?.grounds },
       };
     case "pause":
       return {

@@ -66,10 +66,20 @@ export function machineNameOf(config: Config): string {
   return name === host || name.includes("@") ? name : `${name}@${host}`;
 }
 
-export function offersOf(config: Config, freeDiskKiB: number, discovered: Discovered = {}): SlotOffer[] {
+export function offersOf(
+  config: Config,
+  freeDiskKiB: number,
+  discovered: Discovered = {},
+  facts: AdRecord = {},
+): SlotOffer[] {
   const inventory = inventoryOf(config, freeDiskKiB, discovered);
   const plans = planSlots(config, inventory);
   const shared: AdRecord = {
+    ...facts,
+    ...(typeof facts.TotalVirtualMemory === "number" && {
+      VirtualMemory: Math.floor(facts.TotalVirtualMemory / plans.length),
+    }),
+    DetectedGPUs: 0,
     ...inventory.attributes,
     ...machineAttributes(config, onlineTotals(inventory)),
     TotalSlots: plans.length,

@@ -7,6 +7,10 @@ import { publicAd } from "../queue/secrets.ts";
 export const ACTIVITIES = ["Busy", "Suspended", "Retiring", "Vacating", "Killing"] as const;
 export type Activity = (typeof ACTIVITIES)[number];
 
+/** Why one job may take another's slot: the machine ranks it higher, or its user has the better priority. */
+export const PREEMPTION_GROUNDS = ["rank", "priority"] as const;
+export type PreemptionGrounds = (typeof PREEMPTION_GROUNDS)[number];
+
 /** What a claim is doing, as the machine's policy sees it. */
 export interface ClaimActivity {
   readonly activity: Activity;
@@ -110,6 +114,7 @@ const COPIED_FROM_JOB = [
   "JobUniverse",
   "NiceUser",
   "ImageSize",
+  "ExecutableSize",
   "DiskUsage",
   "MemoryUsage",
   "ResidentSetSize",
@@ -123,6 +128,7 @@ export function showOccupant(slot: ClassAd, job: ClassAd, claimActivity: ClaimAc
   const ranSeconds = Math.max(0, Math.ceil(ranMs(claimActivity, nowMs) / 1000));
   const user = job.string("User") ?? "";
   const load = amountOf(job.number("CpusUsage"));
+  const accessPoint = job.string("GlobalJobId")?.split("#")[0] ?? "";
   slot.assign({
     State: isPreempting ? "Preempting" : "Claimed",
     Activity: activity,
@@ -136,7 +142,8 @@ export function showOccupant(slot: ClassAd, job: ClassAd, claimActivity: ClaimAc
     JobId: `${job.number("ClusterId")}.${job.number("ProcId")}`,
     RemoteUser: user,
     RemoteOwner: user,
-    ClientMachine: job.string("GlobalJobId")?.split("#")[0] ?? "",
+    ClientMachine: accessPoint,
+    RemoteScheddName: accessPoint,
     CurrentRank: realField(slot.number("Rank", job, env) || 0),
     CondorLoadAvg: realField(load),
     LoadAvg: realField(load + (slot.number("LoadAvg") ?? 0)),

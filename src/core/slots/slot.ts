@@ -69,6 +69,8 @@ interface Stock {
 
 /** A slot and the claims on it. The manager and the agent each keep one, so they count alike. */
 export class Slot {
+  /** Without its ad, which takes far less memory as `offeredAd`. */
+  readonly offer: SlotOffer;
   /** What the agent advertises, whatever runs and whatever is ordered. */
   readonly offeredAd: ClassAd;
   /** The same under the operators' orders. */
@@ -94,10 +96,8 @@ export class Slot {
   private emptyCopies: { empty?: Slot; ordered?: Slot } | undefined;
 
   /** A slot with a `base` only serves to ask what would happen. It reads through to that ad, and never changes it. */
-  constructor(
-    readonly offer: SlotOffer,
-    base?: ClassAd,
-  ) {
+  constructor(offer: SlotOffer, base?: ClassAd) {
+    this.offer = base ? offer : { ...offer, ad: {} };
     this.offeredAd = base ?? new ClassAd(adOfOffer(offer));
     this.orderedAd = base ?? new ClassAd(this.offeredAd);
     this.ad = new ClassAd(this.orderedAd);
@@ -386,7 +386,8 @@ export function attributesFor(resource: string): { request: string; provisioned:
 }
 
 /** What tells apart slots that are otherwise alike. Disk is measured, so it is seldom the same twice. */
-const INDIVIDUAL = /^(Name|Machine|MyAddress|FileSystemDomain|SlotID|Disk|TotalDisk|TotalSlotDisk)$/i;
+const INDIVIDUAL =
+  /^(Name|Machine|MyAddress|FileSystemDomain|SlotID|(Total|TotalSlot)?Disk|UtsnameNodename|(Total)?VirtualMemory|Daemon\w+Time)$/i;
 
 const commonAds = new TextCache((json) => ClassAd.fromRecord(JSON.parse(json)), 1 << 22);
 

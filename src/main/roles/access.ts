@@ -18,7 +18,7 @@ import { ensureFolder } from "../../os/folders.ts";
 import { reportLeftovers } from "../../os/htcondor-spool.ts";
 import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
-import { type Account, accountByName, systemClock } from "../../os/system.ts";
+import { type Account, accountByName, HealthMeter, systemClock } from "../../os/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { Dial } from "../../protocol/link.ts";
 import type { StartRole } from "../../supervisor/role-process.ts";
@@ -55,12 +55,14 @@ export const start: StartRole = async (config, log) => {
         accept,
         (owner) => accountOf(owner, rootMaySubmit),
       );
+  const meter = new HealthMeter(() => current);
   const accessPoint: AccessPoint = new AccessPoint({
     config,
     clock: systemClock,
     log,
     dial,
     listener,
+    health: meter.measure,
     rootMaySubmit,
     unprivilegedAccount,
     isOwnAccount,
@@ -87,6 +89,8 @@ export const start: StartRole = async (config, log) => {
     reconfigure(next) {
       accessPoint.reconfigure(next);
       current = next;
+      meter.reconfigured();
+      accessPoint.tellHealth();
     },
     async shutDown(pace) {
       await localAgent.shutDown(pace);

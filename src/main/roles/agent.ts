@@ -2,7 +2,7 @@ import { Agent, Routes } from "../../agent/agent.ts";
 import { Cron } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
 import { Runtimes } from "../../agent/linux/containers/runtimes.ts";
-import { discoverResources } from "../../agent/linux/discovery.ts";
+import { discoverFacts, discoverResources } from "../../agent/linux/discovery.ts";
 import { freeDiskKiB, healthOf, takeReadings } from "../../agent/linux/health.ts";
 import { probeAccountOf, startProbe } from "../../agent/linux/probe.ts";
 import { describeIsolation } from "../../agent/run/isolation.ts";
@@ -23,7 +23,7 @@ import { classAdEnvironment } from "../../os/config.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { isPoolAccount } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
-import { systemClock } from "../../os/system.ts";
+import { HealthMeter, systemClock } from "../../os/system.ts";
 import { accessPointAddress, accessPointSubject, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { Route } from "../../protocol/agent-messages.ts";
 import { greet, PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/link.ts";
@@ -45,6 +45,8 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   const exits = config.boolean("KUNTUR_SIGTERM_REACHES_JOBS") ? new ExitScreen(systemClock) : undefined;
   process.on("SIGTERM", () => exits?.noteSignal());
   const runtimes = new Runtimes(log);
+  const facts = discoverFacts(execute);
+  const meter = new HealthMeter(() => current);
   const agent = new Agent({
     config,
     clock: systemClock,
@@ -54,6 +56,8 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     routes,
     freeDiskKiB: diskKiB,
     discover: () => discovered,
+    facts,
+    health: meter.measure,
     runner: createRunner({
       config: () => current,
       log,
@@ -72,7 +76,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     env,
     log,
     startProbe: (program, listener) => startProbe(program, listener, probeAccountOf(current)),
-    machineAd: () => ClassAd.fromRecord({ ...offersOf(current, diskKiB, discovered)[0]?.ad, ...takeReadings() }),
+    machineAd: () => ClassAd.fromRecord({ ...offersOf(current, diskKiB, discovered, facts)[0]?.ad, ...takeReadings() }),
     publish: (source, attributesFor) => agent.publish(source, attributesFor),
   });
   const testRuntimes = (): void =>

@@ -6,7 +6,7 @@ import { managerSettingsOf } from "../../manager/settings.ts";
 import { classAdEnvironment } from "../../os/config.ts";
 import { openAuditLog } from "../../os/daemon/log.ts";
 import { isOwnAccount } from "../../os/pool-account.ts";
-import { systemClock } from "../../os/system.ts";
+import { HealthMeter, systemClock } from "../../os/system.ts";
 import { isStoreLoss } from "../../store/loss.ts";
 import type { RunningRole, StartRole } from "../../supervisor/role-process.ts";
 import { ExpectedStore, type StoreNotes } from "../store-notes.ts";
@@ -37,6 +37,7 @@ export const start: StartRole = (config, log, switchedOff) =>
 /** A standby, and then a leader. A process leads only once: it steps down by ending. */
 class ManagerRole implements RunningRole {
   private readonly env: ReturnType<typeof classAdEnvironment>;
+  private readonly meter = new HealthMeter(() => this.config);
   private notes: StoreNotes | undefined;
   /** Set while the manager saves what it can, before it ends. */
   private ending: Promise<void> | undefined;
@@ -83,6 +84,7 @@ class ManagerRole implements RunningRole {
       log,
       audit: openAuditLog("manager", () => this.config),
       store,
+      health: this.meter.measure,
       isOwnAccount,
       failed,
     });
@@ -129,6 +131,7 @@ class ManagerRole implements RunningRole {
     else managerSettingsOf(next);
     Object.assign(this.env, nextEnv);
     this.config = next;
+    this.meter.reconfigured();
   }
 
   switchOff(daemons: readonly string[]): void {

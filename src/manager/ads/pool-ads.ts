@@ -1,20 +1,12 @@
-import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { submitterOf } from "../../core/accounting/charge.ts";
 import { accepts } from "../../core/matching/eligibility.ts";
 import { charactersIn, checkSize } from "../../core/queue/admission.ts";
-import { emptyTally, hasOneSubmitter, Status, sumOf, type Tally } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
-import { formatAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
-import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
-import type { Supervisors } from "../links/supervisors.ts";
-import type { Machines } from "../machines/machines.ts";
 import { PageBudget } from "../pages.ts";
 import { constraintTest } from "../queue/selector.ts";
-import { accountingAds } from "../scheduling/priorities.ts";
+import { DaemonAds, type DaemonParts } from "./daemon-ads.ts";
 import type { SlotAds } from "./slot-ads.ts";
 
 /** Ads that are made together, under a key that keeps its place among the others from page to page. */
@@ -29,12 +21,7 @@ export class PoolAds {
 
   constructor(
     private readonly context: Context,
-    private readonly parts: {
-      readonly machines: Machines;
-      readonly accessPoints: AccessPoints;
-      readonly slotAds: SlotAds;
-      readonly supervisors: Supervisors;
-    },
+    private readonly parts: DaemonParts & { readonly slotAds: SlotAds },
   ) {
     this.advertised = new AdvertisedAds(context);
   }
@@ -82,7 +69,8 @@ export class PoolAds {
 
   private sources(wanted: string | undefined): Source[] {
     const { host } = this.context.settings;
-    const { machines, accessPoints, slotAds, supervisors } = this.parts;
+    const { machines, accessPoints, slotAds } = this.parts;
+    const daemons = new DaemonAds(this.context, this.parts);
     const linked = [...accessPoints.all].filter(({ link, settings }) => link && settings);
     const sources: Source[] = [];
     const add = <Item extends { name: string }>(
@@ -94,77 +82,20 @@ export class PoolAds {
       for (const item of items) sources.push({ key: `${type} ${item.name}`, ads: () => ads(item) });
     };
     add("Machine", machines.all, (machine) => slotAds.of(machine));
-    add("DaemonMaster", [{ name: "" }], () => supervisors.ads());
+    add("DaemonMaster", [{ name: "" }], () => daemons.masters());
     for (const { type, name, ad } of this.advertised.all) add(type, [{ name: `${name} advertised` }], () => [ad]);
-    add("Scheduler", linked, (accessPoint) => [this.schedulerAd(accessPoint)]);
-    add("Submitter", linked, (accessPoint) => this.submitterAds(accessPoint));
-    add("Collector", [{ name: host }], () => [this.daemonAd("Collector", host, host)]);
+    add("Scheduler", linked, (accessPoint) => [daemons.scheduler(accessPoint)]);
+    add("Submitter", linked, (accessPoint) => daemons.submitters(accessPoint));
+    add("Collector", [{ name: host }], () => [daemons.collector()]);
     const negotiators = this.context.negotiators.all.map((negotiator) => ({
       name: negotiator.settings.name,
       negotiator,
     }));
     const running = negotiators.filter(({ negotiator }) => !this.context.switchedOff.has(negotiator.settings.daemon));
-    add("Negotiator", running, ({ name }) => [this.daemonAd("Negotiator", name, host)]);
-    add("Accounting", negotiators, ({ negotiator }) => accountingAds(this.context, negotiator));
+    add("Negotiator", running, ({ negotiator }) => [daemons.negotiator(negotiator)]);
+    add("Accounting", negotiators, ({ negotiator }) => daemons.accounting(negotiator));
     return sources;
   }
-
-  private schedulerAd({ name, settings, address }: AccessPoint): ClassAd {
-    const { queue } = this.context;
-    const tally = queue.tally(name);
-    const ad = this.daemonAd("Scheduler", name, settings?.host ?? name);
-    ad.assign({
-      ...jobCounts("Total", tally),
-      TotalRemovedJobs: tally[Status.removed] ?? 0,
-      TotalJobAds: sumOf(tally),
-      MyAddress: this.parts.accessPoints.sinfulOf(name),
-      ScheddIpAddr: this.parts.accessPoints.sinfulOf(name),
-      ...(address?.port && { KunturAddress: formatAddress(address) }),
-    });
-    return ad;
-  }
-
-  private submitterAds({ name, settings }: AccessPoint): ClassAd[] {
-    const tallies = new Map<string, Tally>();
-    const count = (ad: ClassAd, status: number, jobs: number): void => {
-      const tally = jobs > 0 && getOrAdd(tallies, submitterOf(ad), emptyTally);
-      if (tally) tally[status] = (tally[status] ?? 0) + jobs;
-    };
-    for (const cluster of this.context.queue.clustersFrom(0)) {
-      if (cluster.accessPoint !== name) continue;
-      if (hasOneSubmitter(cluster)) cluster.tally.forEach((jobs, status) => count(cluster.template, status, jobs));
-      else for (const job of cluster.jobs.slice(0, cluster.revealed)) if (job) count(job.ad, job.status, 1);
-    }
-    const address = this.parts.accessPoints.sinfulOf(name);
-    return [...tallies].map(([submitter, tally]) =>
-      ClassAd.fromRecord(
-        { ScheddName: name, ScheddIpAddr: address, MyAddress: address, ...jobCounts("", tally) },
-        this.daemonAd("Submitter", submitter, settings?.host ?? name),
-      ),
-    );
-  }
-
-  private daemonAd(type: string, name: string, host: string): ClassAd {
-    const now = this.context.env.nowSeconds();
-    return ClassAd.fromRecord({
-      MyType: type,
-      Name: name,
-      Machine: host,
-      MyAddress: sinfulOf(networkAddressOf(this.context.settings.address), this.context.settings.host),
-      CondorVersion: CONDOR_VERSION_BANNER,
-      CondorPlatform: CONDOR_PLATFORM_BANNER,
-      MyCurrentTime: now,
-      LastHeardFrom: now,
-    });
-  }
-}
-
-function jobCounts(prefix: string, tally: Tally): AdRecord {
-  return {
-    [`${prefix}RunningJobs`]: tally[Status.running] ?? 0,
-    [`${prefix}IdleJobs`]: tally[Status.idle] ?? 0,
-    [`${prefix}HeldJobs`]: tally[Status.held] ?? 0,
-  };
 }
 
 export interface Advertised {

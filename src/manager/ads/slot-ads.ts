@@ -2,10 +2,11 @@ import { secondsOf, TimeBudget } from "../../base/clock.ts";
 import { claimActivityOf, claimOf } from "../../core/queue/job.ts";
 import { ranMs, retirementSeconds, showOccupant } from "../../core/slots/claim-activity.ts";
 import type { Slot } from "../../core/slots/slot.ts";
-import { ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
 import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
 import type { Attempt, Runs } from "../queue/runs.ts";
+import { loadAttributes } from "./daemon-ads.ts";
 
 const ROLLED_UP = [
   "Name",
@@ -18,6 +19,10 @@ const ROLLED_UP = [
   "RemoteOwner",
   "AccountingGroup",
   "CurrentRank",
+  "DSlotId",
+  "GPUs",
+  "EnteredCurrentState",
+  "RetirementTimeRemaining",
 ];
 
 /** A machine's slots as HTCondor shows them: one ad for each static, partitionable and dynamic slot. */
@@ -34,6 +39,7 @@ export class SlotAds {
       LastHeardFrom: secondsOf(machine.lastHeardMs),
       ...(!machine.link && { OutOfTouch: true }),
       ...(machine.unfit !== undefined && { UnfitReason: machine.unfit }),
+      ...(machine.health && loadAttributes(machine.health)),
       ...this.costOfDraining(machine, ads),
     };
     for (const ad of ads) ad.assign(shared);
@@ -67,7 +73,11 @@ export class SlotAds {
   private ofSlot(machine: PoolMachine, slot: Slot): ClassAd[] {
     const claimed = [...slot.claims].map(([id, claim]) => {
       const attempt = this.runs.find(id);
-      if (attempt) return this.occupied(machine, slot, attempt);
+      if (attempt) {
+        const ad = this.occupied(machine, slot, attempt);
+        ad.assign(this.groupAttributes(attempt));
+        return ad;
+      }
       const superseded = {
         State: "Preempting",
         Activity: "Killing",
@@ -76,12 +86,23 @@ export class SlotAds {
       return ClassAd.fromRecord(superseded, slot.adOf(claim));
     });
     if (!slot.offer.partitionable && claimed.length > 0) return claimed.slice(0, 1);
-    const own = new ClassAd(slot.ad);
+    const own = ClassAd.fromRecord({ RetirementTimeRemaining: 0 }, slot.ad);
     if (!machine.orders.drain && isTrue(own.evaluate("IsOwner", undefined, this.context.env)))
       own.setValue("State", "Owner");
     if (!slot.offer.partitionable) return [own];
+    own.setValue("NumDynamicSlotsTime", this.context.env.nowSeconds());
     for (const name of ROLLED_UP) own.setValue(`Child${name}`, ListValue.of(claimed.map((ad) => ad.evaluate(name))));
     return [own, ...claimed];
+  }
+
+  /** A run does not record whether it was matched past its group's quota, so a group that may be says no more than its name. */
+  private groupAttributes({ run }: Attempt): AdRecord {
+    const negotiator = this.context.negotiators.all.find(({ settings }) => run.negotiators.includes(settings.daemon));
+    const group = negotiator?.accountant.groups.of(run.charge.submitter);
+    return {
+      ...(group?.parent && { RemoteGroup: group.name }),
+      ...(group && !group.rules.regroups && { RemoteNegotiatingGroup: group.name, RemoteAutoregroup: false }),
+    };
   }
 
   /** Badput is the work that eviction would waste, in core-seconds, if every job ran until it had to stop. */

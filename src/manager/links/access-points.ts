@@ -3,7 +3,13 @@ import { invariant } from "../../base/errors.ts";
 import { type EditRules, SiteRules } from "../../core/queue/admission.ts";
 import type { Rule } from "../../core/queue/policy.ts";
 import { ClassAd, type Field, fromField } from "../../languages/classad/index.ts";
-import type { Caller, OwnedRunFiles, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
+import {
+  type Caller,
+  type FromAccessPoint,
+  type OwnedRunFiles,
+  type QueueSettings,
+  type ToAccessPoint,
+} from "../../protocol/access-messages.ts";
 import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
 import { Authorization } from "../../protocol/authorization.ts";
 import { isLocal, type Link } from "../../protocol/link.ts";
@@ -27,8 +33,29 @@ export interface AccessPoint {
     readonly readers?: Authorization;
     readonly isOnManagersMachine: boolean;
   };
+  report?: Extract<FromAccessPoint, { kind: "health" }>;
+  readonly statistics: Statistics;
   /** Clean-ups that wait for a link. Losing them leaves only litter. */
   readonly postponed: ToAccessPoint[];
+}
+
+export interface RunCounts {
+  started: number;
+  completed: number;
+}
+
+/** What an access point's jobs have done since this manager first heard of it. */
+class Statistics {
+  submitted = 0;
+  inputBytes = 0;
+  outputBytes = 0;
+  readonly bySubmitter = new Map<string, RunCounts>();
+
+  constructor(readonly sinceMs: number) {}
+
+  of(submitter: string): RunCounts {
+    return getOrAdd(this.bySubmitter, submitter, () => ({ started: 0, completed: 0 }));
+  }
 }
 
 /** A user who asks something of the queue, and the access point that vouches for them. */
@@ -52,7 +79,12 @@ export class AccessPoints {
   }
 
   named(name: string): AccessPoint {
-    return getOrAdd(this.byName, name, () => ({ name, systemRules: [], postponed: [] }));
+    return getOrAdd(this.byName, name, () => ({
+      name,
+      systemRules: [],
+      postponed: [],
+      statistics: new Statistics(this.context.clock.monotonicMs()),
+    }));
   }
 
   /** As HTCondor writes it. The port is 0 unless it listens. */

@@ -121,6 +121,9 @@ export class AccessSessions {
         return this.reply(link, message.id, () =>
           principalOf(this.parts.tokens.identify(message.proof, message.binding)),
         );
+      case "health":
+        accessPoint.report = message;
+        return;
       case "forwardedDone":
         return this.parts.forwardedRequests.answered(link, message);
       case "logged":

@@ -132,7 +132,7 @@ export class AgentSessions {
       case "hello":
         machines.layOut(machine, message.slots);
         machines.remember(machine);
-        machines.show(machine, { readings: message.readings });
+        machines.show(machine, { readings: machines.dated(message.readings) });
         machines.send(machine, { kind: "pong" });
         this.reconcile(machine, message.runs);
         for (const run of message.kept ?? []) if (!runs.find(run)) this.release(machine, run);
@@ -148,6 +148,9 @@ export class AgentSessions {
         return this.orders.enforce(machine);
       case "readings":
         return machines.takeReadings(machine, message.readings);
+      case "health":
+        machine.health = message.health;
+        return;
       case "delivered":
         return runs.deliveries.staged(machine, message);
       case "peeked":
@@ -205,7 +208,8 @@ export class AgentSessions {
     const isPaused = pause !== undefined;
     if (!stopping && (isPaused || isDisturbed)) this.machines.send(machine, { kind: "pause", run: id, isPaused });
     if (needsAd || unedited) this.runs.sendAd(attempt);
-    if (notice || isDisturbed) this.machines.send(machine, { kind: "retire", run: id, reason: notice?.reason });
+    if (notice || isDisturbed)
+      this.machines.send(machine, { kind: "retire", run: id, reason: notice?.reason, grounds: notice?.grounds });
     if (stopping) this.machines.send(machine, { kind: "stop", run: id, order: stopping.order });
   }
 

@@ -1,8 +1,5 @@
-import { secondsOf } from "../../base/clock.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
-import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { ClassAd } from "../../languages/classad/index.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { isLocal, type Link } from "../../protocol/link.ts";
 import type { Principal } from "../../protocol/principal.ts";
@@ -65,22 +62,8 @@ export class Supervisors {
     this.onJoin();
   }
 
-  ads(): ClassAd[] {
-    const { env, settings } = this.context;
-    const now = env.nowSeconds();
-    return [...this.sessions].map(({ host, hello }) =>
-      ClassAd.fromRecord({
-        MyType: "DaemonMaster",
-        Name: host,
-        Machine: host,
-        MyAddress: `<${settings.address}>`,
-        CondorVersion: CONDOR_VERSION_BANNER,
-        CondorPlatform: CONDOR_PLATFORM_BANNER,
-        MyCurrentTime: now,
-        LastHeardFrom: now,
-        ...(hello && { DaemonStartTime: secondsOf(hello.startedAtMs), PID: hello.pid }),
-      }),
-    );
+  get all(): Iterable<Pick<Session, "host" | "hello">> {
+    return this.sessions;
   }
 
   async relay(given: Principal, { host, request }: RelayRequest): Promise<RelayAnswer> {

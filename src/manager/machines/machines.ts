@@ -10,6 +10,7 @@ import type { Claim, Slot, SlotOffer } from "../../core/slots/slot.ts";
 import { isTrue } from "../../languages/classad/index.ts";
 import type { ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";
+import { type DaemonHealth } from "../../protocol/records.ts";
 import type { Context } from "../context.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
 
@@ -26,6 +27,7 @@ export class PoolMachine extends Machine {
   readonly templates = new Set<number>();
   /** The names of slots that were invalidated, until the agent next speaks. */
   readonly unlisted = new Set<string>();
+  health: DaemonHealth | undefined;
   /** The agent's own reason to start nothing. */
   unfit: string | undefined;
   /** It has failed job after job, and the same jobs are about to show elsewhere whose fault that is. */
@@ -195,9 +197,14 @@ export class Machines {
 
   /** Every machine sends these every few seconds, and in most pools they have no bearing on matching. */
   takeReadings(machine: PoolMachine, readings: Readings): void {
-    const changed = machine.show({ readings });
+    const changed = machine.show({ readings: this.dated(readings) });
     const matters = ({ matchmaker }: Negotiator): boolean => matchmaker.isSwayedBy(machine.slots, changed);
     if (machine.isLocal || this.context.negotiators.all.some(matters)) this.reoffer(machine);
+  }
+
+  /** Ranks read `LastHeardFrom` to prefer the machines whose ads are fresh. */
+  dated({ shared, bySlot }: Readings): Readings {
+    return { shared: { ...shared, LastHeardFrom: this.context.env.nowSeconds() }, bySlot };
   }
 
   book(machine: PoolMachine, run: RunId, claim: Claim): void {

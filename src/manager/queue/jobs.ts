@@ -256,6 +256,7 @@ export class Jobs {
     const hasRoom = (): boolean => sumOf(tally) < Math.max(1, maxJobs) && waiting() < Math.max(1, maxIdle);
     const jobs = this.materializeUpTo(cluster, Math.min(maxJobs, maxIdle) < cluster.jobs.length ? hasRoom : () => true);
     this.context.feed.submitted(jobs);
+    this.accessPoints.named(cluster.accessPoint).statistics.submitted += jobs.length;
     this.outbox.announce(jobs, this.context.clock.nowMs());
     this.growing.delete(cluster);
     for (const job of jobs) this.settle(job);

@@ -195,7 +195,9 @@ export class Runs {
   started({ job, run }: Attempt, atMs: number): void {
     const machine = this.machines.named(machineOf(run));
     this.jobs.stepRun(job, { kind: "started", atMs, host: machine.slots[0]?.ad.string("MyAddress") });
-    if (job.run !== run) machine.faultsInARow = 0;
+    if (job.run === run) return;
+    machine.faultsInARow = 0;
+    this.accessPoints.named(job.cluster.accessPoint).statistics.of(run.charge.submitter).started++;
   }
 
   /** Samples reach the store only with the job's next real change. */
@@ -306,7 +308,7 @@ export class Runs {
     if (left) this.jobs.change(job, left);
     this.jobs.change(job, { ...pausedOrResumed(job, false, endedAtMs), log: [] });
     this.jobs.change(job, accounted(job, run, outcome, endedAtMs));
-    const { systemRules } = this.accessPoints.named(job.cluster.accessPoint);
+    const { systemRules, statistics } = this.accessPoints.named(job.cluster.accessPoint);
     const remedy = this.resizer.remedyFor(job, run, outcome);
     if (keep && deliversAgain && !stopOf(run)) this.jobs.change(job, { status: Status.idle });
     else
@@ -314,6 +316,9 @@ export class Runs {
         job,
         concluded(job, run, outcome, { env, systemRules, remedy, maxPauseSeconds: settings.maxRetryPauseSeconds }),
       );
+    statistics.inputBytes += outcome.usage.bytesReceived;
+    statistics.outputBytes += outcome.usage.bytesSent;
+    if (job.status === Status.completed) statistics.of(run.charge.submitter).completed++;
     for (const event of stopOf(run)?.deferred ?? [])
       this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
     this.jobs.apply(job, {});

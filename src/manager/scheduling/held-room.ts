@@ -88,7 +88,15 @@ export class HeldRooms {
     const reason = `preempted by job ${idOf(job)} of ${submitterOf(job.ad)}`;
     for (const victim of victims) {
       negotiator.accountant.notePreempted(victim.run.charge.submitter, clock.nowMs());
-      this.runs.giveNotice(victim, { cause: "preemption", reason, for: { cluster: job.cluster.id, proc: job.proc } });
+      const claimed = slot.adOf(claimOf(victim.run));
+      const rankOf = ({ ad }: Job): number => claimed.number("Rank", ad, env) || 0;
+      const grounds = rankOf(job) > rankOf(victim.job) ? "rank" : "priority";
+      this.runs.giveNotice(victim, {
+        cause: "preemption",
+        reason,
+        grounds,
+        for: { cluster: job.cluster.id, proc: job.proc },
+      });
     }
   }
 

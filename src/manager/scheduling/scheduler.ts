@@ -1,4 +1,4 @@
-import { TimeBudget } from "../../base/clock.ts";
+import { type Clock, TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { chargeFor, MAX_WEIGHT } from "../../core/accounting/charge.ts";
 import { rounded } from "../../core/accounting/groups.ts";
@@ -47,6 +47,8 @@ export class Scheduler {
   /** The last pass found nothing more to start. */
   isCaughtUp = true;
   readonly avoidance: MachineAvoidance;
+  /** By negotiator. */
+  readonly cycles = new Map<string, Cycles>();
   private weights: readonly PoolWeight[] = [];
 
   constructor(
@@ -88,12 +90,18 @@ export class Scheduler {
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
       const budget = new TimeBudget(clock, MATCHING_MS);
+      const beganMs = clock.monotonicMs();
+      let matches = 0;
       const isDone = negotiator.matchmaker.match({
         outOfTime: () => budget.isOver,
         avoidance: this.avoidance,
         mayStart: (job) => this.mayStart(job),
-        start: (match) => runs.start(match),
+        start(match) {
+          matches++;
+          runs.start(match);
+        },
       });
+      getOrAdd(this.cycles, negotiator.settings.daemon, () => new Cycles(clock)).notePass(beganMs, matches);
       this.isCaughtUp &&= isDone;
     }
     const hasStartedElsewhere = heldRooms.all.some(({ job }) => job.run);
@@ -130,6 +138,28 @@ export class Scheduler {
     if (laidOut.size === 0) return;
     for (const weight of this.weights) weight.update(laidOut);
     laidOut.clear();
+  }
+}
+
+const CYCLE_MS = 5000;
+
+/** Sums a negotiator's passes over a few seconds, for those who monitor HTCondor's negotiation cycles. */
+class Cycles {
+  last: { endedAtMs: number; periodMs: number; busyMs: number; matches: number } | undefined;
+  private sinceMs: number | undefined;
+  private busyMs = 0;
+  private matches = 0;
+
+  constructor(private readonly clock: Clock) {}
+
+  notePass(beganMs: number, matches: number): void {
+    const nowMs = this.clock.monotonicMs();
+    this.busyMs += nowMs - beganMs;
+    this.matches += matches;
+    const periodMs = nowMs - (this.sinceMs ?? beganMs);
+    if (this.last && periodMs < CYCLE_MS) return;
+    this.last = { endedAtMs: this.clock.nowMs(), periodMs, busyMs: this.busyMs, matches: this.matches };
+    [this.sinceMs, this.busyMs, this.matches] = [nowMs, 0, 0];
   }
 }
 

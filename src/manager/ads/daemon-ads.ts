@@ -1,0 +1,273 @@
+import { secondsOf } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
+import { submitterOf } from "../../core/accounting/charge.ts";
+import { isInPartition } from "../../core/matching/eligibility.ts";
+import { emptyTally, hasOneSubmitter, localUniverseOf, Status, sumOf, type Tally } from "../../core/queue/job.ts";
+import { amountOf } from "../../core/queue/outcome.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import { type AdRecord, ClassAd, isTrue, realField } from "../../languages/classad/index.ts";
+import { formatAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
+import type { DaemonHealth } from "../../protocol/records.ts";
+import type { Context } from "../context.ts";
+import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
+import type { Supervisors } from "../links/supervisors.ts";
+import type { Machines } from "../machines/machines.ts";
+import type { Negotiator } from "../scheduling/negotiators.ts";
+import { accountingAds } from "../scheduling/priorities.ts";
+import type { Scheduler } from "../scheduling/scheduler.ts";
+
+export interface DaemonParts {
+  readonly machines: Machines;
+  readonly accessPoints: AccessPoints;
+  readonly supervisors: Supervisors;
+  readonly scheduler: Scheduler;
+}
+
+/** Jobs by status and by where they run. */
+class Census {
+  readonly pool = emptyTally();
+  readonly local = emptyTally();
+  readonly scheduler = emptyTally();
+
+  add(job: ClassAd, status: number, jobs: number): void {
+    const tally = this[localUniverseOf(job) ?? "pool"];
+    tally[status] = (tally[status] ?? 0) + jobs;
+  }
+
+  /** Only jobs that need a slot count as idle or running, since that is what a pool is sized by. */
+  attributes(prefix: string): AdRecord {
+    const { pool, local, scheduler } = this;
+    const idle = (tally: Tally): number => tally[Status.idle] ?? 0;
+    return {
+      [`${prefix}RunningJobs`]: runningIn(pool),
+      [`${prefix}IdleJobs`]: idle(pool),
+      [`${prefix}HeldJobs`]: sumOf([pool, local, scheduler].map((tally) => tally[Status.held] ?? 0)),
+      [`${prefix}FlockedJobs`]: 0,
+      [`${prefix}LocalJobsRunning`]: runningIn(local),
+      [`${prefix}LocalJobsIdle`]: idle(local),
+      [`${prefix}SchedulerJobsRunning`]: runningIn(scheduler),
+      [`${prefix}SchedulerJobsIdle`]: idle(scheduler),
+    };
+  }
+}
+
+function runningIn(tally: Tally): number {
+  return (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0);
+}
+
+/** The ads of HTCondor's daemons and submitters. They are made when asked for, so keeping them up costs nothing. */
+export class DaemonAds {
+  constructor(
+    private readonly context: Context,
+    private readonly parts: DaemonParts,
+  ) {}
+
+  masters(): ClassAd[] {
+    return [...this.parts.supervisors.all].map(({ host, hello }) =>
+      this.daemonAd("DaemonMaster", host, host, hello?.health, {
+        MyAddress: `<${this.context.settings.address}>`,
+        ...(hello && { PID: hello.pid, LinuxCapabilities: `0x${hello.health.capabilities}` }),
+      }),
+    );
+  }
+
+  scheduler({ name, settings, address, report, statistics }: AccessPoint): ClassAd {
+    const { queue, clock, negotiators } = this.context;
+    const census = new Census();
+    const owners = new Set<string>();
+    for (const cluster of queue.clustersFrom(0)) {
+      if (cluster.accessPoint !== name) continue;
+      owners.add(cluster.owner);
+      for (const [status, jobs] of cluster.tally.entries()) if (jobs > 0) census.add(cluster.template, status, jobs);
+    }
+    const autoclusters = negotiators.all
+      .flatMap(({ matchmaker }) => [...matchmaker.idleQueue.autoclusters.values()])
+      .filter(({ submitterQueues }) =>
+        [...submitterQueues].some(({ tickets }) => tickets.first?.job.cluster.accessPoint === name),
+      );
+    const tally = queue.tally(name);
+    const counts = [...statistics.bySubmitter.values()];
+    return this.daemonAd("Scheduler", name, settings?.host ?? name, report?.health, {
+      ...this.addressesOf(name),
+      ...(address?.port && { KunturAddress: formatAddress(address) }),
+      CollectorHost: this.context.settings.managers.join(","),
+      ...census.attributes("Total"),
+      TotalRemovedJobs: tally[Status.removed] ?? 0,
+      TotalJobAds: sumOf(tally),
+      NumOwners: owners.size,
+      NumUsers: owners.size,
+      Autoclusters: new Set(autoclusters.map(({ signature }) => signature.key)).size,
+      StatsLifetime: secondsOf(clock.monotonicMs() - statistics.sinceMs),
+      JobsRunning: runningIn(tally),
+      JobsSubmitted: statistics.submitted,
+      JobsStarted: sumOf(counts.map(({ started }) => started)),
+      JobsCompleted: sumOf(counts.map(({ completed }) => completed)),
+      FileTransferUploadBytes: realField(statistics.inputBytes),
+      FileTransferDownloadBytes: realField(statistics.outputBytes),
+      ...(settings && {
+        MaxJobsRunning: settings.maxRunning,
+        MaxRunningSchedulerJobsPerOwner: settings.localJobs.maxSchedulersPerOwner,
+        StartLocalUniverse: settings.localJobs.start.local,
+        StartSchedulerUniverse: settings.localJobs.start.scheduler,
+      }),
+      ...(report && {
+        TransferQueueNumUploading: report.inputs.running,
+        TransferQueueNumWaitingToUpload: report.inputs.waiting,
+        TransferQueueNumDownloading: report.outputs.running,
+        TransferQueueNumWaitingToDownload: report.outputs.waiting,
+      }),
+    });
+  }
+
+  /** A waiting job weighs as much as the cores that it requests, and a running one what it is charged. */
+  submitters({ name, settings, report, statistics }: AccessPoint): ClassAd[] {
+    const { queue, env } = this.context;
+    const submitters = new Map<string, { census: Census; idleWeight: number; runningWeight: number }>();
+    const count = (ad: ClassAd, status: number, jobs: number, weight = 0): void => {
+      if (jobs <= 0) return;
+      const sums = getOrAdd(submitters, submitterOf(ad), () => ({
+        census: new Census(),
+        idleWeight: 0,
+        runningWeight: 0,
+      }));
+      sums.census.add(ad, status, jobs);
+      sums.runningWeight += weight;
+      if (status === Status.idle && !localUniverseOf(ad))
+        sums.idleWeight += jobs * amountOf(ad.number("RequestCpus", undefined, env), 1);
+    };
+    for (const cluster of queue.clustersFrom(0)) {
+      if (cluster.accessPoint !== name) continue;
+      const isUniform = hasOneSubmitter(cluster) && cluster.template.get("RequestCpus")?.kind === "literal";
+      const plain = [...cluster.tally];
+      for (const job of cluster.jobs.slice(0, cluster.revealed)) {
+        if (!job || (isUniform && !job.run && !job.ad.hasOwn("RequestCpus"))) continue;
+        count(job.ad, job.status, 1, job.run?.charge.weight);
+        plain[job.status] = (plain[job.status] ?? 0) - 1;
+      }
+      for (const [status, jobs] of plain.entries()) count(cluster.template, status, jobs);
+    }
+    return [...submitters].map(([submitter, { census, idleWeight, runningWeight }]) =>
+      this.daemonAd("Submitter", submitter, settings?.host ?? name, undefined, {
+        ...(report && dateAttributes(report.health)),
+        ...this.addressesOf(name),
+        ScheddName: name,
+        ...census.attributes(""),
+        WeightedIdleJobs: idleWeight,
+        WeightedRunningJobs: realField(runningWeight),
+        JobsRunning: sumOf([census.pool, census.local, census.scheduler].map(runningIn)),
+        JobsStarted: statistics.bySubmitter.get(submitter)?.started ?? 0,
+        JobsCompleted: statistics.bySubmitter.get(submitter)?.completed ?? 0,
+      }),
+    );
+  }
+
+  collector(): ClassAd {
+    const { settings, queue, env, health } = this.context;
+    const hosts = { HostsTotal: 0, HostsClaimed: 0, HostsUnclaimed: 0, HostsOwner: 0 };
+    for (const { slots, orders } of this.parts.machines.all) {
+      for (const slot of slots) {
+        hosts.HostsTotal += adCountOf(slot);
+        hosts.HostsClaimed += slot.claims.size;
+        if (orders.drain || adCountOf(slot) === slot.claims.size) continue;
+        hosts[isTrue(slot.ad.evaluate("IsOwner", undefined, env)) ? "HostsOwner" : "HostsUnclaimed"]++;
+      }
+    }
+    const census = new Census();
+    for (const { template, tally } of queue.clustersFrom(0))
+      for (const [status, jobs] of tally.entries()) if (jobs > 0) census.add(template, status, jobs);
+    const ad = this.daemonAd("Collector", settings.host, settings.host, health?.(), {
+      ...hosts,
+      MachineAds: hosts.HostsTotal,
+      RunningJobs: runningIn(census.pool),
+      IdleJobs: census.pool[Status.idle] ?? 0,
+      CurrentJobsRunningVanilla: hosts.HostsClaimed,
+      CurrentJobsRunningAll: hosts.HostsClaimed,
+    });
+    ad.setValue("CollectorIpAddr", ad.string("MyAddress"));
+    return ad;
+  }
+
+  negotiator({ settings, matchmaker }: Negotiator): ClassAd {
+    const { env, health } = this.context;
+    const cycle = this.parts.scheduler.cycles.get(settings.daemon)?.last;
+    const slots = [...this.parts.machines.all]
+      .flatMap((machine) => machine.slots)
+      .filter(({ ad }) => isInPartition(ad, settings.matching, env));
+    const queues = [...matchmaker.idleQueue.autoclusters.values()].flatMap(({ submitterQueues }) => [
+      ...submitterQueues,
+    ]);
+    const figures = cycle && {
+      Time: secondsOf(cycle.endedAtMs - cycle.periodMs),
+      End: secondsOf(cycle.endedAtMs),
+      Period: Math.round(cycle.periodMs / 1000),
+      Duration: Math.round(cycle.busyMs / 1000),
+      Matches: cycle.matches,
+      TotalSlots: sumOf(slots.map(adCountOf)),
+      NumIdleJobs: sumOf(queues.map(({ tickets }) => tickets.all.length)),
+      ActiveSubmitterCount: new Set(queues.map(({ submitter }) => submitter.name)).size,
+      NumSchedulers: new Set(queues.map(({ tickets }) => tickets.first?.job.cluster.accessPoint)).size,
+    };
+    const attributes = Object.entries(figures ?? {}).map(([name, figure]) => [`LastNegotiationCycle${name}0`, figure]);
+    const { host } = this.context.settings;
+    return this.daemonAd("Negotiator", settings.name, host, health?.(), Object.fromEntries(attributes));
+  }
+
+  accounting(negotiator: Negotiator): ClassAd[] {
+    const health = this.context.health?.();
+    const ads = accountingAds(this.context, negotiator);
+    const shared = { LastHeardFrom: this.context.env.nowSeconds(), ...(health && dateAttributes(health)) };
+    for (const ad of ads) ad.assign(shared);
+    return ads;
+  }
+
+  private addressesOf(accessPoint: string): AdRecord {
+    const address = this.parts.accessPoints.sinfulOf(accessPoint);
+    return { MyAddress: address, ScheddIpAddr: address };
+  }
+
+  private daemonAd(type: string, name: string, host: string, health: DaemonHealth | undefined, own: AdRecord): ClassAd {
+    const { env, settings } = this.context;
+    const now = env.nowSeconds();
+    return ClassAd.fromRecord({
+      MyType: type,
+      Name: name,
+      Machine: host,
+      MyAddress: sinfulOf(networkAddressOf(settings.address), settings.host),
+      CondorVersion: CONDOR_VERSION_BANNER,
+      CondorPlatform: CONDOR_PLATFORM_BANNER,
+      MyCurrentTime: now,
+      LastHeardFrom: now,
+      ...(health && {
+        ...dateAttributes(health),
+        ...loadAttributes(health),
+        DetectedCpus: health.cpus,
+        DetectedMemory: health.memoryMiB,
+        RealUid: health.uid,
+      }),
+      ...own,
+    });
+  }
+}
+
+/** With its dynamic slots. */
+function adCountOf({ offer, claims }: Slot): number {
+  return offer.partitionable ? 1 + claims.size : 1;
+}
+
+function dateAttributes({ startedAtMs, configuredAtMs }: DaemonHealth): AdRecord {
+  return { DaemonStartTime: secondsOf(startedAtMs), DaemonLastReconfigTime: secondsOf(configuredAtMs) };
+}
+
+/** How hard a daemon's process works. */
+export function loadAttributes(health: DaemonHealth): AdRecord {
+  return {
+    DaemonCoreDutyCycle: realField(health.dutyCycle),
+    RecentDaemonCoreDutyCycle: realField(health.recentDutyCycle),
+    MonitorSelfTime: secondsOf(health.atMs),
+    MonitorSelfAge: secondsOf(health.atMs - health.startedAtMs),
+    MonitorSelfCPUUsage: realField(health.recentCpuPercent),
+    MonitorSelfResidentSetSize: health.residentKiB,
+    MonitorSelfImageSize: health.imageKiB,
+  };
+}
