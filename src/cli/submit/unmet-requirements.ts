@@ -1,16 +1,9 @@
 import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
 import type { Session } from "../../client/connection.ts";
+import { refusalBy } from "../../core/matching/eligibility.ts";
 import { slotAttributeNames } from "../../languages/attributes.ts";
-import {
-  ClassAd,
-  conjuncts,
-  type Expr,
-  evaluate,
-  isTrue,
-  printExpr,
-  referencesOf,
-} from "../../languages/classad/index.ts";
+import { ClassAd, conjuncts, type Expr, printExpr, referencesOf } from "../../languages/classad/index.ts";
 import { excerpt } from "../../languages/macros/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 
@@ -22,6 +15,7 @@ const PASSING = /^(request.*|cpus|memory|disk|gpus|availablegpus|state|activity|
 
 interface Clause {
   readonly expr: Expr;
+  /** The job, with this clause for its `Requirements`. */
   readonly job: ClassAd;
   readonly cluster: number;
   readonly slotNames: readonly string[];
@@ -54,12 +48,15 @@ function lastingClausesOf({ id, template }: ClusterDraft): Clause[] {
     const slotNames = [...target, ...bare.filter((name) => !job.has(name))];
     const isLasting = !volatile && !opaque && ![...my, ...target, ...bare].some((name) => PASSING.test(name));
     const isPlain = [...my, ...bare].every((name) => standsAlone(job.get(name)));
-    return slotNames.length > 0 && isLasting && isPlain ? [{ expr, job, cluster: id, slotNames }] : [];
+    if (slotNames.length === 0 || !isLasting || !isPlain) return [];
+    const asking = new ClassAd(job);
+    asking.set("Requirements", expr);
+    return [{ expr, job: asking, cluster: id, slotNames }];
   });
 }
 
-function mayMeet(slot: ClassAd, { expr, job, slotNames }: Clause, { environment }: Session): boolean {
-  return !slotNames.every((name) => standsAlone(slot.get(name))) || isTrue(evaluate(expr, job, slot, environment));
+function mayMeet(slot: ClassAd, { job, slotNames }: Clause, { environment }: Session): boolean {
+  return !slotNames.every((name) => standsAlone(slot.get(name))) || !refusalBy("job", job, slot, environment);
 }
 
 /** Only the attributes that a clause names are fetched, so one that reads others cannot be judged. */
