@@ -1,11 +1,32 @@
 import { UserError } from "../base/errors.ts";
-import { TABLES, type Table } from "./store.ts";
+import { type Change, isRecord, parseBody, TABLES, type Table } from "./store.ts";
+
+/** Rewrites a table's bodies. It is no SQL, because backups need it too, and PostgreSQL's JSON types cannot hold every body. */
+export interface Conversion {
+  readonly table: Table;
+  readonly convert: (body: Record<string, unknown>) => object;
+}
+
+export type Migration = string | Conversion;
+
+/** Release 0.1.0 stored one claim, and optional fields in place of a state. */
+export const RUNS_WITH_STATES: Conversion = {
+  table: "runs",
+  convert(body) {
+    const { machine, slotName, claim, stopping: stop, publishing, ...rest } = body;
+    if (claim === undefined) return body;
+    const run = { ...rest, claims: [{ machine, slotName, claim }], ...(stop !== undefined && { stop }) };
+    if (publishing !== undefined) return { ...run, ...(isRecord(publishing) && publishing), state: "publishing" };
+    if (stop !== undefined) return { ...run, state: "stopping" };
+    return { ...run, state: rest.executingSinceMs === undefined ? "starting" : "executing" };
+  },
+};
 
 /**
  * SQLite's schema N is what the first N of these make. A released one never changes: append another, here and in
  * postgres/migrations.ts.
  */
-export const MIGRATIONS: readonly string[] = [
+export const MIGRATIONS: readonly Migration[] = [
   `
   CREATE TABLE counters (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE reservations (cluster INTEGER PRIMARY KEY, body TEXT NOT NULL);
@@ -43,9 +64,25 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE identity (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE set_aside (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   `,
+  RUNS_WITH_STATES,
 ];
 
-export function requireKnownSchema(store: string, schema: number, migrations: readonly string[]): void {
+/** A row as these migrations would leave it. One that is damaged stays so, for the manager to set aside. */
+export function converted(change: Change, migrations: readonly Migration[]): Change {
+  let body: unknown = change.body;
+  for (const step of migrations) {
+    if (typeof step !== "string" && step.table === change.table && isRecord(body)) body = step.convert({ ...body });
+  }
+  return { ...change, body } as Change;
+}
+
+/** The same for a body as it is stored. */
+export function convertedText(text: string, { convert }: Conversion): string {
+  const body = parseBody(text);
+  return isRecord(body) ? JSON.stringify(convert({ ...body })) : text;
+}
+
+export function requireKnownSchema(store: string, schema: number, migrations: readonly Migration[]): void {
   if (schema <= migrations.length) return;
   throw new UserError({
     code: "store-too-new",
@@ -55,12 +92,15 @@ export function requireKnownSchema(store: string, schema: number, migrations: re
 }
 
 /** For a reader, which cannot migrate. Returns the tables of that schema. No release so far has changed a table's columns. */
-export function tablesOf(store: string, schema: number, migrations: readonly string[]): Table[] {
+export function tablesOf(store: string, schema: number, migrations: readonly Migration[]): Table[] {
   requireKnownSchema(store, schema, migrations);
   if (schema === 0) {
     const cure = "check SPOOL and KUNTUR_DATABASE_URL. If the store was lost, use `kuntur restore`";
     throw new UserError({ code: "store-empty", problem: `${store} holds no pool`, cure });
   }
-  const applied = migrations.slice(0, schema).join();
+  const applied = migrations
+    .slice(0, schema)
+    .filter((step) => typeof step === "string")
+    .join();
   return TABLES.filter((table) => applied.includes(`CREATE TABLE ${table} (`));
 }

@@ -226,26 +226,7 @@ export function keyFrom<T extends Table>(columns: readonly (SqlValue | undefined
 }
 
 export function changeOf(table: Table, row: Row): Change {
-  return { table, key: keyOf(table, row), body: bodyOf(table, row.body) } as Change;
-}
-
-/** Reads a row in today's form, whichever release wrote it. */
-export function bodyOf<T extends Table>(table: T, text: string): BodyOf<T> {
-  const body = parseBody(text);
-  return (table === "runs" && isRecord(body) && !("state" in body) ? migratedRun(body) : body) as BodyOf<T>;
-}
-
-/**
- * Release 0.1.0 stored one claim, and optional fields in place of a state. This is no SQL migration, because restored
- * backups need it too, and because PostgreSQL's JSON types cannot hold all that a body can.
- */
-function migratedRun(body: object): object {
-  if (!("claim" in body)) return body;
-  const { machine, slotName, claim, stopping: stop, publishing, ...rest } = body as Record<string, unknown>;
-  const run = { ...rest, claims: [{ machine, slotName, claim }], ...(stop !== undefined && { stop }) };
-  if (publishing !== undefined) return { ...run, ...(isRecord(publishing) && publishing), state: "publishing" };
-  if (stop !== undefined) return { ...run, state: "stopping" };
-  return { ...run, state: rest.executingSinceMs === undefined ? "starting" : "executing" };
+  return { table, key: keyOf(table, row), body: parseBody(row.body) } as Change;
 }
 
 /** What is not JSON stays text. No table holds text, so whoever checks the row finds it damaged, and can keep it. */

@@ -6,8 +6,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { readBackup } from "../../src/store/backup/file.ts";
+import { readBackup, writeBackup } from "../../src/store/backup/file.ts";
 import { openDatabase } from "../../src/store/sqlite/driver.ts";
+import { sqliteSnapshot } from "../../src/store/sqlite/snapshot.ts";
 import { openSqliteStore } from "../../src/store/sqlite/store.ts";
 import { lacks } from "../support/needs.ts";
 import { hasPostgres, POSTGRES, sql, startPostgres } from "../support/postgres.ts";
@@ -33,12 +34,22 @@ afterAll(async () => {
 
 const newFile = () => join(mkdtempSync(join(scratch, "store-")), "file");
 
-function fromSqlite(text) {
+function sqliteFile(text) {
   const path = newFile();
   const database = openDatabase(path);
   database.exec(text);
   database.close();
-  return openSqliteStore(path);
+  return path;
+}
+
+const fromSqlite = (text) => openSqliteStore(sqliteFile(text));
+
+async function fromSnapshot(text) {
+  const path = newFile();
+  await writeBackup(path, sqliteSnapshot(sqliteFile(text)));
+  const store = openSqliteStore(newFile());
+  await store.replaceWith(readBackup(path));
+  return store;
 }
 
 async function fromPostgres(text) {
@@ -74,6 +85,7 @@ describe.each(RELEASES)("the pool of release %s goes on", (release) => {
     ["SQLite", "sqlite.sql", fromSqlite],
     [POSTGRES, "postgres.sql", fromPostgres],
     ["a backup", "backup.jsonl", fromBackup],
+    ["a backup that was taken before any migration", "sqlite.sql", fromSnapshot],
   ])("from %s", async ([name, file, open], { skip }) => {
     skip(name === POSTGRES && lacks("PostgreSQL"));
     const pool = await poolOn(await open(readFileSync(join(FORMATS, release, file), "utf8")));

@@ -6,6 +6,7 @@ import { pipeline } from "node:stream/promises";
 import { createGunzip, createGzip } from "node:zlib";
 import { z } from "zod";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
+import { converted, RUNS_WITH_STATES } from "../migrations.ts";
 import { type Batch, type Change, KEY_COLUMNS, type PastJob, TABLES } from "../store.ts";
 
 /** Rises with each migration that adds a table or changes what a row holds. Every earlier version can be read. */
@@ -103,16 +104,18 @@ export async function* readBackup(path: string, dated?: (takenAtMs: number) => v
   let [lines, characters] = [-1, 0];
   let promisedLines: number | undefined;
   let last: PastJob | undefined;
+  let version = VERSION;
   try {
     for await (const line of linesOf(path)) {
       // Entries are checked and then used as they came, since a parsed copy would drop an attribute named __proto__.
       const entry: object = JSON.parse(line);
       if (lines++ < 0) {
-        const takenAtMs = checkHeader(path, entry);
+        const { kunturBackup, takenAtMs } = header.parse(entry);
+        version = knownVersion(path, kunturBackup);
         dated?.(takenAtMs);
       } else if ("table" in entry) {
         row.parse(entry);
-        batch.changes.push(entry as Change);
+        batch.changes.push(version < 2 ? converted(entry as Change, [RUNS_WITH_STATES]) : (entry as Change));
       } else if ("cluster" in entry) {
         if (!pastJob.parse(entry).template && last?.cluster !== entry.cluster) throw new Error("a template is missing");
         last = { template: last?.template, ...entry } as PastJob;
@@ -132,9 +135,8 @@ export async function* readBackup(path: string, dated?: (takenAtMs: number) => v
   yield batch;
 }
 
-function checkHeader(path: string, entry: unknown): number {
-  const { kunturBackup: version, takenAtMs } = header.parse(entry);
-  if (version >= 1 && version <= VERSION) return takenAtMs;
+function knownVersion(path: string, version: number): number {
+  if (version >= 1 && version <= VERSION) return version;
   const problem = `${path} is a backup of version ${version}, and this Kuntur reads up to version ${VERSION}`;
   throw new UserError({ code: "bad-backup", problem, cure: "restore it with the Kuntur that wrote it" });
 }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { idIn } from "../identity.ts";
+import type { Migration } from "../migrations.ts";
 import { parseBody } from "../store.ts";
 import { type Candidate, Lease } from "./lease.ts";
 import { MIGRATIONS } from "./migrations.ts";
@@ -16,7 +17,7 @@ type Obstacle = { readonly leader: string } | { readonly problem: string };
 export interface LeadOptions extends Candidate {
   readonly server: Server;
   readonly log: Log;
-  readonly migrations?: readonly string[];
+  readonly migrations?: readonly Migration[];
   /** The store has been used before, so it is a loss if the database is missing. */
   readonly isExpected?: boolean;
   /** Is told the store's identity while another manager leads. */

@@ -1,3 +1,5 @@
+import { type Migration, RUNS_WITH_STATES } from "../migrations.ts";
+
 /** The SQLSTATE with which the database refuses a manager that may no longer write. */
 export const DEPOSED = "KU001";
 
@@ -27,7 +29,7 @@ export const FOUNDATION = `
  * Schema N is what the first N of these make. Bodies are `text`, since `jsonb` cannot hold all that JSON can. Keys of
  * text are indexed by their digests, since an index entry is limited to less than the length of a path.
  */
-export const MIGRATIONS: readonly string[] = [
+export const MIGRATIONS: readonly Migration[] = [
   `
   CREATE FUNCTION digest(text) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$ SELECT sha256(convert_to($1, 'UTF8')) $$;
   CREATE DOMAIN key AS text COLLATE "C" NOT NULL;
@@ -87,4 +89,5 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE set_aside (name key, body text NOT NULL);
   CREATE UNIQUE INDEX ON set_aside (digest(name));
   `,
+  RUNS_WITH_STATES,
 ];

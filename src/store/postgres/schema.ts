@@ -1,7 +1,8 @@
 import { DatabaseError, escapeLiteral } from "pg";
 import { UserError } from "../../base/errors.ts";
 import { isStoreLoss, storeLost } from "../loss.ts";
-import { requireKnownSchema } from "../migrations.ts";
+import { type Conversion, convertedText, type Migration, requireKnownSchema } from "../migrations.ts";
+import { keyNamesOf, type Row, scanSql } from "../store.ts";
 import { DEPOSED, FOUNDATION } from "./migrations.ts";
 import type { Session } from "./session.ts";
 
@@ -52,7 +53,7 @@ export async function prepareDatabase(session: Session, url: string, limitMs?: n
 export async function schemaOf(
   session: Session,
   url: string,
-  migrations: readonly string[],
+  migrations: readonly Migration[],
   limitMs?: number,
 ): Promise<number> {
   const [row] = await session.query<{ schema: number }>("SELECT schema FROM progress", limitMs);
@@ -61,19 +62,29 @@ export async function schemaOf(
   return schema;
 }
 
-/** The migrations go as one message, and so are one transaction that never waits for this process. */
+/** Each migration goes as one message, and so is one transaction that never waits for this process. */
 export async function migrate(
   session: Session,
   url: string,
   holder: string,
-  migrations: readonly string[],
+  migrations: readonly Migration[],
 ): Promise<void> {
-  const missing = migrations.slice(await schemaOf(session, url, migrations));
-  if (missing.length === 0) return;
-  const steps = [
-    `SELECT fence(${escapeLiteral(holder)})`,
-    ...missing,
-    `UPDATE progress SET schema = ${migrations.length}`,
-  ];
-  await session.query(steps.join(";\n"));
+  let schema = await schemaOf(session, url, migrations);
+  for (const migration of migrations.slice(schema)) {
+    const sql = typeof migration === "string" ? migration : await conversionSql(session, migration);
+    await session.query(`SELECT fence(${escapeLiteral(holder)}); ${sql}; UPDATE progress SET schema = ${++schema}`);
+  }
+}
+
+/** Only the leader writes, so the rows that are read here are still current when the fence is passed. */
+async function conversionSql(session: Session, conversion: Conversion): Promise<string> {
+  const { table } = conversion;
+  const rows = await session.query<Row>(scanSql(table));
+  const literals = (row: Row): string =>
+    [...keyNamesOf(table).map((name) => String(row[name])), convertedText(row.body, conversion)]
+      .map(escapeLiteral)
+      .join();
+  return rows.length === 0
+    ? ""
+    : `DELETE FROM ${table}; INSERT INTO ${table} VALUES (${rows.map(literals).join("), (")})`;
 }

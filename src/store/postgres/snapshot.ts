@@ -1,5 +1,5 @@
 import { messageOf } from "../../base/errors.ts";
-import { tablesOf } from "../migrations.ts";
+import { converted, tablesOf } from "../migrations.ts";
 import { type Batch, changeOf, type HistoryRow, pastJobsOf, type Row } from "../store.ts";
 import { unusable } from "./leadership.ts";
 import { MIGRATIONS } from "./migrations.ts";
@@ -16,11 +16,8 @@ export async function* postgresSnapshot(server: Server): AsyncGenerator<Batch> {
   const session = new Session(server, "kuntur backup");
   try {
     const [found] = await session.query<{ progress: unknown }>("SELECT to_regclass('progress') AS progress", LIMIT_MS);
-    const tables = tablesOf(
-      server.url,
-      found?.progress ? await schemaOf(session, server.url, MIGRATIONS) : 0,
-      MIGRATIONS,
-    );
+    const schema = found?.progress ? await schemaOf(session, server.url, MIGRATIONS) : 0;
+    const tables = tablesOf(server.url, schema, MIGRATIONS);
     // A restore truncates, which a snapshot alone would not hide.
     await session.begin(
       `ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK ${tables.join()}, history, history_templates IN ACCESS SHARE MODE`,
@@ -28,7 +25,7 @@ export async function* postgresSnapshot(server: Server): AsyncGenerator<Batch> {
     );
     for (const table of tables) {
       for await (const rows of session.pages<Row>(`SELECT * FROM ${table}`, LIMIT_MS))
-        yield { changes: rows.map((row) => changeOf(table, row)), history: [] };
+        yield { changes: rows.map((row) => converted(changeOf(table, row), MIGRATIONS.slice(schema))), history: [] };
     }
     const text = withTemplates(
       `SELECT * FROM history WHERE serial > $1 ORDER BY serial LIMIT ${HISTORY_ROWS_PER_READ}`,

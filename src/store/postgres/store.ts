@@ -7,7 +7,6 @@ import type { Ballast } from "../reserve.ts";
 import {
   type Batch,
   type BodyOf,
-  bodyOf,
   type HistoryCount,
   type HistoryQuery,
   type HistoryRow,
@@ -15,6 +14,7 @@ import {
   historySql,
   type KeyOf,
   keyOf,
+  parseBody,
   pastJobsOf,
   type ReplaceableStore,
   type Row,
@@ -64,7 +64,7 @@ export class PostgresStore implements ReplaceableStore {
   scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
     const read = async (): Promise<void> => {
       for await (const rows of this.reader.pages<Row>(scanSql(table), ANSWER_LIMIT_MS))
-        for (const row of rows) visit(keyOf(table, row), bodyOf(table, row.body));
+        for (const row of rows) visit(keyOf(table, row), parseBody(row.body) as BodyOf<T>);
     };
     return this.reader
       .inTurn(() => this.reader.transaction("READ ONLY", read, ANSWER_LIMIT_MS))

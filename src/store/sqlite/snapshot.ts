@@ -1,5 +1,5 @@
 import { statSync } from "node:fs";
-import { MIGRATIONS, tablesOf } from "../migrations.ts";
+import { converted, MIGRATIONS, tablesOf } from "../migrations.ts";
 import { type Batch, changeOf, type HistoryRow, pastJobsOf, type Row } from "../store.ts";
 import { type Database, openDatabase } from "./driver.ts";
 import { schemaOf, unusable } from "./store.ts";
@@ -15,9 +15,10 @@ export function* sqliteSnapshot(path: string, { toleratesHistoryDamage = false }
     if (statSync(path).size === 0) tablesOf(path, 0, MIGRATIONS);
     database = openDatabase(path);
     database.exec("PRAGMA busy_timeout = 5000; BEGIN");
-    for (const table of tablesOf(path, schemaOf(database), MIGRATIONS)) {
+    const schema = schemaOf(database);
+    for (const table of tablesOf(path, schema, MIGRATIONS)) {
       for (const row of rowsOf<Row>(database, `SELECT * FROM ${table}`))
-        yield { changes: [changeOf(table, row)], history: [] };
+        yield { changes: [converted(changeOf(table, row), MIGRATIONS.slice(schema))], history: [] };
     }
     isInHistory = true;
     for (const row of rowsOf<HistoryRow & { template: string }>(database, HISTORY))

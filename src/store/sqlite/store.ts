@@ -17,12 +17,11 @@ import { dirname } from "node:path";
 import { getOrAdd } from "../../base/collections.ts";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { isStoreLoss, storeLost } from "../loss.ts";
-import { MIGRATIONS, requireKnownSchema } from "../migrations.ts";
+import { type Conversion, convertedText, MIGRATIONS, type Migration, requireKnownSchema } from "../migrations.ts";
 import type { Ballast } from "../reserve.ts";
 import {
   type Batch,
   type BodyOf,
-  bodyOf,
   type Change,
   type HistoryCount,
   type HistoryQuery,
@@ -34,8 +33,10 @@ import {
   keyFrom,
   keyNamesOf,
   type PastJob,
+  parseBody,
   pastJobsOf,
   type ReplaceableStore,
+  type Row,
   type StoredPastJob,
   scanSql,
   TABLES_WITH_HISTORY,
@@ -46,7 +47,7 @@ import { type Database, openDatabase, type Statement, valuesFrom } from "./drive
 
 export function openSqliteStore(
   path: string,
-  migrations: readonly string[] = MIGRATIONS,
+  migrations: readonly Migration[] = MIGRATIONS,
   movedAside?: MovedAside,
 ): ReplaceableStore {
   return new SqliteStore(new SqliteFile(path, migrations, movedAside));
@@ -65,7 +66,7 @@ class SqliteStore implements ReplaceableStore {
   async scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void> {
     this.watched(() => {
       for (const columns of valuesFrom(this.prepared(scanSql(table)))) {
-        const body = bodyOf(table, String(columns.pop()));
+        const body = parseBody(String(columns.pop())) as BodyOf<T>;
         visit(keyFrom<T>(columns), body);
       }
     });
@@ -262,7 +263,7 @@ class SqliteFile {
   /** Creates the store, or brings its schema up to date. */
   constructor(
     readonly path: string,
-    migrations: readonly string[],
+    migrations: readonly Migration[],
     movedAside?: MovedAside,
   ) {
     this.lock = this.takeLock();
@@ -346,7 +347,7 @@ function connect(path: string, settings: string): Database {
   }
 }
 
-function open(path: string, migrations: readonly string[], maxBytesChecked = MAX_BYTES_CHECKED_AT_START): Database {
+function open(path: string, migrations: readonly Migration[], maxBytesChecked = MAX_BYTES_CHECKED_AT_START): Database {
   const database = connect(path, "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
   try {
     if (statSync(path).size <= maxBytesChecked) checkPages(database, path);
@@ -359,7 +360,7 @@ function open(path: string, migrations: readonly string[], maxBytesChecked = MAX
   }
 }
 
-function openAfresh(path: string, migrations: readonly string[], movedAside: MovedAside): Database {
+function openAfresh(path: string, migrations: readonly Migration[], movedAside: MovedAside): Database {
   try {
     // SQLite would delete a log that has lost its database.
     if (statOf(path)?.size || !statOf(`${path}-wal`)?.size) return open(path, migrations, Number.POSITIVE_INFINITY);
@@ -427,14 +428,27 @@ export function schemaOf(database: Database): number {
   return row.user_version;
 }
 
-function migrate(database: Database, path: string, migrations: readonly string[]): void {
+function migrate(database: Database, path: string, migrations: readonly Migration[]): void {
   const schema = schemaOf(database);
   requireKnownSchema(path, schema, migrations);
   if (schema === migrations.length) return;
   transact(database, () => {
-    for (const migration of migrations.slice(schema)) database.exec(migration);
+    for (const migration of migrations.slice(schema)) {
+      if (typeof migration === "string") database.exec(migration);
+      else convertTable(database, migration);
+    }
     database.exec(`PRAGMA user_version = ${migrations.length}`);
   });
+}
+
+function convertTable(database: Database, conversion: Conversion): void {
+  const { table } = conversion;
+  const key = keyNamesOf(table);
+  const update = database.prepare(
+    `UPDATE ${table} SET body = ? WHERE (${key.join()}) = (${key.map(() => "?").join()})`,
+  );
+  for (const row of database.prepare(scanSql(table)).all() as Row[])
+    update.run(convertedText(row.body, conversion), ...key.map((name) => row[name] ?? ""));
 }
 
 function transact<Result>(database: Pick<Database, "exec">, work: () => Result): Result {
