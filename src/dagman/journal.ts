@@ -1,16 +1,7 @@
-import {
-  closeSync,
-  existsSync,
-  fdatasyncSync,
-  fsyncSync,
-  ftruncateSync,
-  openSync,
-  readFileSync,
-  writeFileSync,
-} from "node:fs";
 import { dirname } from "node:path";
+import type { DagHost } from "./host.ts";
 import type { NodePause } from "./retry-pauses.ts";
-import { writing } from "./run-files.ts";
+import { type RunFiles, writing } from "./run-files.ts";
 import type { WorkflowEvent } from "./workflow/events.ts";
 import type { NodeCluster } from "./workflow/node-jobs.ts";
 
@@ -29,13 +20,16 @@ export class Journal {
   readonly #descriptor: number;
   #isNew = true;
 
-  constructor(private readonly path: string) {
-    this.#descriptor = writing(path, () => openSync(path, "a"));
+  constructor(
+    private readonly path: string,
+    private readonly fs: DagHost["fs"],
+  ) {
+    this.#descriptor = writing(path, () => this.fs.openSync(path, "a"));
   }
 
   /** Drops what a crash has left of a last line. Nothing was done on the strength of it. */
   read(): JournalEntry[] {
-    const bytes = existsSync(this.path) ? readFileSync(this.path) : Buffer.alloc(0);
+    const bytes = this.fs.readFileSync(this.path);
     const entries: JournalEntry[] = [];
     let start = 0;
     for (let end = bytes.indexOf("\n"); end >= 0; end = bytes.indexOf("\n", start)) {
@@ -44,37 +38,33 @@ export class Journal {
       entries.push(entry);
       start = end + 1;
     }
-    if (start < bytes.length) this.#cut(start);
+    if (start < bytes.length) this.cut(start);
     return entries;
   }
 
-  clear(): void {
-    this.#cut(0);
-  }
-
   add(entry: JournalEntry): void {
-    writing(this.path, () => writeFileSync(this.#descriptor, `${JSON.stringify(entry)}\n`));
+    writing(this.path, () => this.fs.writeFileSync(this.#descriptor, `${JSON.stringify(entry)}\n`));
   }
 
   sync(): void {
     writing(this.path, () => {
-      fdatasyncSync(this.#descriptor);
+      this.fs.fdatasyncSync(this.#descriptor);
       if (!this.#isNew) return;
-      const folder = openSync(dirname(this.path), "r");
-      fsyncSync(folder);
-      closeSync(folder);
+      const folder = this.fs.openSync(dirname(this.path), "r");
+      this.fs.fsyncSync(folder);
+      this.fs.closeSync(folder);
       this.#isNew = false;
     });
   }
 
-  #cut(length: number): void {
-    writing(this.path, () => ftruncateSync(this.#descriptor, length));
+  cut(length: number): void {
+    writing(this.path, () => this.fs.ftruncateSync(this.#descriptor, length));
   }
 }
 
 /** Whether the run that this journal records ended in success. */
-export function recordsSuccess(path: string): boolean {
-  const text = existsSync(path) ? readFileSync(path, "utf8").trimEnd() : "";
+export function recordsSuccess({ journal, host: { fs } }: RunFiles): boolean {
+  const text = fs.existsSync(journal) ? fs.readFileSync(journal, "utf8").trimEnd() : "";
   const last = parse(text.slice(text.lastIndexOf("\n") + 1));
   return last?.kind === "finished" && last.exitStatus === 0;
 }

@@ -6,16 +6,14 @@
  * - A node's cluster ids are synced before its jobs are submitted, so a crash never makes a node's try run twice.
  * - While the pool is away or its disk is full, the DAG waits. A DAG that fails writes a rescue file.
  */
-import { closeSync, openSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../base/errors.ts";
-import { printError, usageError } from "../client/command.ts";
-import { type Connection, connectToQueue } from "../client/connection.ts";
+import { usageError } from "../client/command.ts";
+import type { Connection } from "../client/connection.ts";
 import type { Config } from "../languages/config/index.ts";
-import { replaceDurably } from "../os/durable-file.ts";
-import { claimPidFile, holderOf } from "../os/pid-file.ts";
+import { holderOf } from "../os/pid-file.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
+import { DagHost } from "./host.ts";
 import { Journal, recordsSuccess } from "./journal.ts";
 import { type DagRequest, loadDag } from "./load.ts";
 import { type DagRun, OwnJob } from "./own-job.ts";
@@ -35,7 +33,6 @@ const PASSING_TROUBLES = ["no-pool", "store-full"];
 
 /** One run of `condor_dagman`, from its lock to its exit status. */
 export class DagManager {
-  readonly #folder = process.cwd();
   readonly #inbox = new Inbox();
   readonly #files: RunFiles;
   readonly #report: Report;
@@ -44,35 +41,39 @@ export class DagManager {
   /** Nodes may be in the queue. */
   #isUnderWay = false;
 
-  constructor(private readonly request: DagRequest) {
+  constructor(
+    private readonly request: DagRequest,
+    private readonly host = new DagHost(),
+  ) {
     const { dagFiles, args } = request;
     if (dagFiles[0] === undefined)
       throw usageError("name a DAG file with -Dag", "or let condor_submit_dag start condor_dagman");
-    this.#files = new RunFiles(resolve(dagFiles[0]), dagFiles.length > 1, args.value("outfile_dir"));
-    this.#report = new Report(process.env._CONDOR_DAGMAN_LOG || this.#files.report, process.env.CONDOR_ID);
+    this.#files = new RunFiles(resolve(dagFiles[0]), dagFiles.length > 1, args.value("outfile_dir"), host);
+    this.#report = new Report(host.process.env._CONDOR_DAGMAN_LOG || this.#files.report, host);
   }
 
   async run(): Promise<number> {
-    process.on("SIGUSR1", () => this.#remove());
+    const { host } = this;
+    host.process.on("SIGUSR1", () => this.#remove());
     const lock = resolve(this.request.args.value("lockfile") ?? this.#files.lock);
-    if (!writing(lock, () => claimPidFile(lock)))
+    if (!writing(lock, () => host.claimPidFile(lock)))
       refuseIfRunning({ first: this.#files.first, lock }, holderOf(lock) ?? 0);
     this.#report.starting();
     const status = await this.#manage().catch((error: unknown) => this.#giveUp(error));
-    rmSync(lock, { force: true });
+    host.fs.rmSync(lock, { force: true });
     this.#report.exiting(status);
     return status;
   }
 
   async #manage(): Promise<number> {
-    const [request, files, report] = [this.request, this.#files, this.#report];
-    const queue = await patientQueue(request.config, report);
-    const ownJob = process.env.CONDOR_ID ? await OwnJob.find(queue, process.env.CONDOR_ID) : undefined;
+    const [request, host, files, report] = [this.request, this.host, this.#files, this.#report];
+    const queue = await patientQueue(request.config, report, host);
+    const ownJob = host.process.env.CONDOR_ID ? await OwnJob.find(queue, host.process.env.CONDOR_ID) : undefined;
     this.#ownJob = ownJob;
     // A signal that came before there was a listener has been dropped.
     if (ownJob?.wasRemoved) this.#remove();
-    const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${Date.now()}`;
-    const journal = new Journal(files.journal);
+    const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${host.clock.nowMs()}`;
+    const journal = new Journal(files.journal, host.fs);
     const entries = journal.read();
     const [first, last] = [entries[0], entries.at(-1)];
     if (last?.kind === "finished" && last.job === job) return last.exitStatus;
@@ -91,12 +92,13 @@ export class DagManager {
     const workflow = new Workflow(dag, settings);
     const run: DagRun = {
       ...request,
-      folder: this.#folder,
+      folder: host.process.cwd(),
+      host,
       files,
       settings,
       workflow,
       jobs: new NodeJobs(),
-      pauses: new RetryPauses(settings.maxRetryPauseSeconds),
+      pauses: new RetryPauses(settings.maxRetryPauseSeconds, host.clock),
       journal,
       report,
       queue,
@@ -109,7 +111,7 @@ export class DagManager {
       replay(run, entries);
       report.say("...done with RECOVERY mode");
     }
-    writing(files.nodesLog, () => closeSync(openSync(files.nodesLog, "a")));
+    writing(files.nodesLog, () => host.fs.closeSync(host.fs.openSync(files.nodesLog, "a")));
     this.#runner = new Runner(run, this.#inbox);
     await this.#runner.drive();
     conclude(run, rescueToWrite);
@@ -126,9 +128,9 @@ export class DagManager {
     const text = `ERROR: ${error instanceof Error && !(error instanceof UserError) ? error.stack : messageOf(error)}`;
     this.#report.say(text);
     this.#report.flush();
-    printError(`${text}\n`);
+    this.host.printError(`${text}\n`);
     // The pool has been upgraded. The job starts again from the installed release, and recovers.
-    if (error instanceof UserError && error.code === "protocol-mismatch" && process.env.CONDOR_ID)
+    if (error instanceof UserError && error.code === "protocol-mismatch" && this.host.process.env.CONDOR_ID)
       return RESTART_STATUS;
     if (!this.#isUnderWay || !this.#ownJob) {
       await this.#ownJob?.set({ DAG_Status: 1, KunturDagFailures: messageOf(error) });
@@ -140,40 +142,40 @@ export class DagManager {
 }
 
 /** Clears away the run before, and returns the number of the rescue file that this one would write. */
-function begin({ files, journal, settings, args }: DagRun, rescueRead: number): number {
-  if (args.integer("dorescuefrom", 0) || recordsSuccess(files.journal)) files.retireRescuesAfter(rescueRead);
+function begin({ files, journal, settings, args, host }: DagRun, rescueRead: number): number {
+  if (args.integer("dorescuefrom", 0) || recordsSuccess(files)) files.retireRescuesAfter(rescueRead);
   const rescueToWrite = Math.min(files.lastRescue(settings.maxRescues) + 1, settings.maxRescues);
-  writing(files.nodesLog, () => rmSync(files.nodesLog, { force: true }));
-  journal.clear();
+  writing(files.nodesLog, () => host.fs.rmSync(files.nodesLog, { force: true }));
+  journal.cut(0);
   journal.add({ kind: "begun", rescueRead, rescueToWrite });
   return rescueToWrite;
 }
 
-function conclude({ workflow, report, files, dagFiles, settings }: DagRun, rescueToWrite: number): void {
+function conclude({ workflow, report, files, dagFiles, settings, host }: DagRun, rescueToWrite: number): void {
   const failures = failureLines(workflow);
   if (failures.length > 0) report.say("ERROR: the following job(s) failed:", failures.join("\n"));
   if (workflow.exitStatus === 0) return report.say("All jobs Completed!");
   if (rescueToWrite <= 0) return;
   const file = files.rescue(rescueToWrite);
   report.say(`Writing Rescue DAG to ${file}...`);
-  writing(file, () => replaceDurably(file, rescueText(workflow, dagFiles, settings.resetsRetries)));
+  writing(file, () => host.replaceDurably(file, rescueText(workflow, dagFiles, settings.resetsRetries)));
 }
 
 /** Waits for as long as the pool is away or its disk is full. Every request of a DAG is safe to send again. */
-async function patientQueue(config: Config, report: Report): Promise<Connection<QueueRequest>> {
+async function patientQueue(config: Config, report: Report, host: DagHost): Promise<Connection<QueueRequest>> {
   const withRetries = async <Result>(attempt: () => Promise<Result>): Promise<Result> => {
-    for (; ; await sleep(POOL_RETRY_MS)) {
+    for (; ; await new Promise<void>((wake) => host.clock.after(POOL_RETRY_MS, wake))) {
       try {
         return await attempt();
       } catch (error) {
-        if (!(error instanceof UserError && PASSING_TROUBLES.includes(error.code) && process.env.CONDOR_ID))
+        if (!(error instanceof UserError && PASSING_TROUBLES.includes(error.code) && host.process.env.CONDOR_ID))
           throw error;
         report.warn({ code: error.code, problem: `the DAG has to wait: ${error.complaint.problem}` });
         report.flush();
       }
     }
   };
-  const queue = await withRetries(() => connectToQueue(config));
+  const queue = await withRetries(() => host.connectToQueue(config));
   return { about: queue.about, call: (request) => withRetries(() => queue.call(request)) };
 }
 

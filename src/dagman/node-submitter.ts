@@ -1,8 +1,9 @@
 import { resolve } from "node:path";
+import type { Clock } from "../base/clock.ts";
 import { getOrAdd } from "../base/collections.ts";
-import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
+import { type ErrorInfo, UserError } from "../base/errors.ts";
 import { Arguments } from "../client/command.ts";
-import { prepareSubmission, type Submission } from "../client/submission.ts";
+import type { Submission } from "../client/submission.ts";
 import { avoiding } from "../core/queue/waiting.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { DagNode, Dependency } from "../languages/dag/index.ts";
@@ -36,6 +37,7 @@ const MAX_PAUSE_SECONDS = 60;
 /** Submits ready nodes, many in one commit. Their cluster ids are on disk before the pool hears of their jobs. */
 export class NodeSubmitter {
   readonly #drafts: NodeDrafts;
+  readonly #clock: Clock;
   #spareIds = { first: 0, count: 0, used: 0, atMs: Number.NEGATIVE_INFINITY };
   #pausedUntilMs = 0;
   #refusalsInARow = 0;
@@ -45,6 +47,7 @@ export class NodeSubmitter {
     private readonly outcomes: Outcomes,
   ) {
     this.#drafts = new NodeDrafts(run);
+    this.#clock = run.host.clock;
   }
 
   /** The node whose turn it is, if the limits let it go now. */
@@ -53,21 +56,22 @@ export class NodeSubmitter {
     const hasRoom =
       settings.throttles.allows("jobs", workflow.counts.queued) &&
       settings.throttles.allows("idle", jobs.counts.idle + jobs.counts.held);
-    return hasRoom && performance.now() >= this.#pausedUntilMs ? workflow.next : undefined;
+    return hasRoom && this.#clock.monotonicMs() >= this.#pausedUntilMs ? workflow.next : undefined;
   }
 
   async submitBatch(): Promise<void> {
     const { journal, report, settings } = this.run;
     const batch: Drafted[] = [];
-    const untilMs = performance.now() + MAX_DRAFTING_MS;
+    const untilMs = this.#clock.monotonicMs() + MAX_DRAFTING_MS;
     const drafter = new SimilarDrafter();
     let jobCount = 0;
     for (let node = this.due; node; node = this.due) {
       const clusters = await this.#draft(node, drafter);
       if (clusters) batch.push({ node, clusters });
       for (const { jobs } of clusters ?? []) jobCount += jobs.length;
-      this.#pausedUntilMs = performance.now() + 1000 * settings.submitDelaySeconds;
-      if (batch.length === MAX_NODES_PER_BATCH || jobCount >= MAX_JOBS_PER_BATCH || performance.now() > untilMs) break;
+      this.#pausedUntilMs = this.#clock.monotonicMs() + 1000 * settings.submitDelaySeconds;
+      if (batch.length === MAX_NODES_PER_BATCH || jobCount >= MAX_JOBS_PER_BATCH || this.#clock.monotonicMs() > untilMs)
+        break;
     }
     if (batch.length === 0) return;
     report.flush();
@@ -108,12 +112,12 @@ export class NodeSubmitter {
   async #reserveCluster(): Promise<number> {
     const { queue, workflow } = this.run;
     const spare = this.#spareIds;
-    const isFresh = performance.now() - spare.atMs < SPARE_ID_LIFETIME_MS;
+    const isFresh = this.#clock.monotonicMs() - spare.atMs < SPARE_ID_LIFETIME_MS;
     if (isFresh && spare.used < spare.count) return spare.first + spare.used++;
     const { unready, pre, ready } = workflow.counts;
     const count = Math.min(isFresh ? 4 * spare.count : 1, 1 + unready + pre + ready, MAX_NODES_PER_BATCH);
     const { cluster } = await queue.call({ kind: "reserveCluster", count });
-    this.#spareIds = { first: cluster, count, used: 1, atMs: performance.now() };
+    this.#spareIds = { first: cluster, count, used: 1, atMs: this.#clock.monotonicMs() };
     return cluster;
   }
 
@@ -145,7 +149,8 @@ export class NodeSubmitter {
       return this.#fail(node, error);
     }
     report.warn({ ...error.complaint, problem: `nodes have to wait, since ${error.complaint.problem}` });
-    this.#pausedUntilMs = performance.now() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), MAX_PAUSE_SECONDS);
+    this.#pausedUntilMs =
+      this.#clock.monotonicMs() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), MAX_PAUSE_SECONDS);
     this.outcomes.record({ kind: "withdrawn", node: node.name });
   }
 
@@ -171,11 +176,11 @@ class NodeDrafts {
 
   /** A mistake is thrown as a `UserError`. */
   async of(node: DagNode, drafter: SimilarDrafter, reserveCluster: () => Promise<number>): Promise<ClusterDraft[]> {
-    const { config, report } = this.run;
+    const { config, report, host } = this.run;
     try {
-      enter(resolve(this.run.folder, node.folder));
+      host.enter(resolve(this.run.folder, node.folder));
       const parents = this.#parentNames(node);
-      const { clusters, warnings } = await prepareSubmission(
+      const { clusters, warnings } = await host.prepareSubmission(
         this.#submissionOf(node, parents),
         config,
         reserveCluster,
@@ -252,18 +257,6 @@ class NodeDrafts {
     const dependencies = this.#dependencies.get(node) ?? [];
     if (dependencies.reduce((sum, { parents }) => sum + parents.length, 0) > MAX_PARENTS_NAMED) return "";
     return [...new Set(dependencies.flatMap(({ parents }) => parents.map(({ name }) => name)))].join(",");
-  }
-}
-
-function enter(folder: string): void {
-  try {
-    process.chdir(folder);
-  } catch (error) {
-    throw new UserError({
-      code: "no-folder",
-      problem: `cannot enter its folder: ${messageOf(error)}`,
-      cure: "check its DIR",
-    });
   }
 }
 

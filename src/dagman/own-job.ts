@@ -1,8 +1,10 @@
+import { secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Connection } from "../client/connection.ts";
 import { Status } from "../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
+import type { DagHost } from "./host.ts";
 import type { Journal } from "./journal.ts";
 import type { DagRequest } from "./load.ts";
 import { failureLines, type Report } from "./report.ts";
@@ -75,7 +77,7 @@ export async function publishProgress(run: DagRun, withThrottles: boolean): Prom
     await ownJob?.set({
       ...(graph !== undefined && { [GRAPH_ATTRIBUTE]: graph, [NODES_ATTRIBUTE]: nodesOf(workflow, jobs) }),
       ...Object.fromEntries(withThrottles ? throttles : []),
-      DAG_AdUpdateTime: Math.floor(Date.now() / 1000),
+      DAG_AdUpdateTime: secondsOf(run.host.clock.nowMs()),
       DAG_Status: workflow.status,
       DAG_InRecovery: 0,
       DAG_NodesTotal: workflow.states.length,
@@ -105,6 +107,7 @@ export async function publishProgress(run: DagRun, withThrottles: boolean): Prom
 export interface DagRun extends DagRequest {
   /** Where the DAG runs. The process moves to a node's folder to read its submit file, so all other paths are absolute. */
   readonly folder: string;
+  readonly host: DagHost;
   readonly files: RunFiles;
   readonly settings: DagSettings;
   readonly workflow: Workflow;

@@ -8,7 +8,7 @@ import { holderOf } from "../os/pid-file.ts";
 import { currentFolder } from "../os/system.ts";
 import { type DagRequest, type LoadedDag, loadDag } from "./load.ts";
 import { sharedNodeOutputs } from "./node-descriptions.ts";
-import { RunFiles, replaceFile, writing } from "./run-files.ts";
+import { RunFiles, writing } from "./run-files.ts";
 import { submitFileText } from "./submit-file.ts";
 
 export interface PreparedDag extends LoadedDag {
@@ -45,7 +45,7 @@ export function prepareDag(request: DagRequest): PreparedDag {
   const stale = [files.halt, ...(args.has("force") ? [files.output, files.error, files.log, files.journal] : [])];
   for (const file of stale) writing(file, () => rmSync(file, { force: true }));
   if (startsAfresh) files.retireRescuesAfter(0);
-  replaceFile(files.submit, text);
+  files.replace(files.submit, text);
   return {
     ...loaded,
     files,

@@ -1,12 +1,9 @@
-import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
 import { printValue } from "../languages/classad/index.ts";
 import type { DagNode, DotRequest } from "../languages/dag/index.ts";
 import { decodeUserText } from "../languages/text.ts";
-import { includeHost } from "../os/config.ts";
 import { type DagRun, publishProgress } from "./own-job.ts";
-import { replaceFile } from "./run-files.ts";
 import type { Stage } from "./workflow/events.ts";
 
 const MIN_GAP_MS = 1000;
@@ -20,7 +17,7 @@ export class ProgressNotes {
   #hasChanged = true;
   #isFirst = true;
   #dueAtMs = 0;
-  #checkedAtMs = performance.now();
+  #checkedAtMs = 0;
 
   constructor(private readonly run: DagRun) {
     this.#snapshots = new Snapshots(run);
@@ -31,17 +28,18 @@ export class ProgressNotes {
   }
 
   async update(): Promise<void> {
-    const { workflow, jobs, report, ownJob, settings } = this.run;
-    const startMs = performance.now();
+    const { workflow, jobs, report, ownJob, settings, host } = this.run;
+    const startMs = host.clock.monotonicMs();
     if (startMs < this.#dueAtMs) return;
     const [hasChanged, isFirst] = [this.#hasChanged, this.#isFirst];
     [this.#hasChanged, this.#isFirst] = [false, false];
     this.#snapshots.update(hasChanged);
     if (hasChanged) {
-      this.#dueAtMs = startMs + Math.max(MIN_GAP_MS, (performance.now() - startMs) / MAX_SHARE);
+      this.#dueAtMs = startMs + Math.max(MIN_GAP_MS, (host.clock.monotonicMs() - startMs) / MAX_SHARE);
       report.progress(workflow, jobs.counts.held);
       await publishProgress(this.run, isFirst);
     }
+    if (isFirst) this.#checkedAtMs = startMs;
     if (isFirst || (!hasChanged && startMs - this.#checkedAtMs < THROTTLE_CHECK_MS)) return;
     this.#checkedAtMs = startMs;
     await ownJob?.refreshThrottles(settings.throttles);
@@ -84,16 +82,16 @@ class Snapshots {
     this.#isStatusStale ||= hasChanged || statusFile?.always === true;
     if (dot && (this.#dots === 0 || (dot.updates && hasChanged)))
       this.#write(this.#nextDotFile(dot), () => this.#dotText(dot));
-    const isDue =
-      statusFile && this.#isStatusStale && performance.now() - this.#statusWrittenMs >= 1000 * statusFile.minGapSeconds;
+    const nowMs = this.run.host.clock.monotonicMs();
+    const isDue = statusFile && this.#isStatusStale && nowMs - this.#statusWrittenMs >= 1000 * statusFile.minGapSeconds;
     if (!statusFile || !(isDue || isLast)) return;
-    [this.#statusWrittenMs, this.#isStatusStale] = [performance.now(), false];
+    [this.#statusWrittenMs, this.#isStatusStale] = [nowMs, false];
     this.#write(statusFile.file, () => this.#statusText(isLast ? undefined : statusFile.minGapSeconds));
   }
 
   #write(file: string, text: () => string): void {
     try {
-      replaceFile(resolve(this.run.folder, file), text());
+      this.run.files.replace(resolve(this.run.folder, file), text());
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
       this.run.report.warn(error.complaint);
@@ -101,14 +99,15 @@ class Snapshots {
   }
 
   #nextDotFile({ file, overwrites }: DotRequest): string {
-    while (!overwrites && existsSync(resolve(this.run.folder, `${file}.${this.#dots}`))) this.#dots++;
+    while (!overwrites && this.run.host.fs.existsSync(resolve(this.run.folder, `${file}.${this.#dots}`))) this.#dots++;
     const number = this.#dots++;
     return overwrites ? file : `${file}.${number}`;
   }
 
   #dotText({ headerFile }: DotRequest): string {
     const { states, dag } = this.run.workflow;
-    const header = headerFile === undefined ? Buffer.alloc(0) : includeHost.read(resolve(this.run.folder, headerFile));
+    const header =
+      headerFile === undefined ? Buffer.alloc(0) : this.run.host.includes.read(resolve(this.run.folder, headerFile));
     if (!header)
       this.run.report.warn({ code: "missing-include", problem: `the DOT header ${headerFile} does not exist` });
     const idOf = ({ name }: DagNode): string => JSON.stringify(name);
@@ -127,9 +126,11 @@ class Snapshots {
         ...to.map((child) => `${join} -> ${child}`),
       ];
     });
-    const lines = [`label="DAG status at ${new Date().toISOString()}"`, ...nodes, ...edges].map(
-      (line) => `    ${line};\n`,
-    );
+    const lines = [
+      `label="DAG status at ${new Date(this.run.host.clock.nowMs()).toISOString()}"`,
+      ...nodes,
+      ...edges,
+    ].map((line) => `    ${line};\n`);
     return `digraph DAG {\n${header ? decodeUserText(header, headerFile ?? "") : ""}\n${lines.join("")}}\n`;
   }
 
@@ -137,7 +138,7 @@ class Snapshots {
   #statusText(gapSeconds: number | undefined): string {
     const { workflow, jobs, dagFiles } = this.run;
     const { counts, states, exitStatus } = workflow;
-    const now = Math.floor(Date.now() / 1000);
+    const now = Math.floor(this.run.host.clock.nowMs() / 1000);
     const whole = {
       Type: '"DagStatus"',
       DagFiles: `{ ${dagFiles.map((file) => printValue(file)).join(", ")} }`,

@@ -3,7 +3,6 @@ import { Status } from "../core/queue/job.ts";
 import { ClassAd } from "../languages/classad/index.ts";
 import type { DagNode } from "../languages/dag/index.ts";
 import { pagesOf } from "../protocol/pages.ts";
-import { followLog } from "../transfer/follow-log.ts";
 import type { JournalEntry } from "./journal.ts";
 import type { DagRun } from "./own-job.ts";
 import type { JobEvent } from "./workflow/node-jobs.ts";
@@ -55,7 +54,7 @@ export async function traceAbsent(
   // A job leaves the queue only after its last event has been written.
   const unended = new Map(absent.flatMap((node) => jobs.clustersOf(node).map(({ id, size }) => [id, size])));
   const events: JobEvent[] = [];
-  for await (const batch of followLog(files.nodesLog, { signal: AbortSignal.abort() })) {
+  for await (const batch of run.host.followLog(files.nodesLog, { signal: AbortSignal.abort() })) {
     for (const event of batch.events) {
       const count = unended.get(event.cluster);
       if (count === undefined) continue;

@@ -1,7 +1,7 @@
-import { openSync, writeFileSync } from "node:fs";
 import { describeError, type ErrorInfo, systemCodeOf } from "../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
+import type { DagHost } from "./host.ts";
 import { writing } from "./run-files.ts";
 import type { Result } from "./workflow/events.ts";
 import type { JobEvent } from "./workflow/node-jobs.ts";
@@ -31,20 +31,24 @@ export class Report {
   readonly #warned = new Set<string>();
   #unwritten = "";
 
-  constructor(path: string, jobId: string | undefined) {
-    this.#descriptor = writing(path, () => openSync(path, "a"));
+  constructor(
+    path: string,
+    private readonly host: DagHost,
+  ) {
+    const jobId = host.process.env.CONDOR_ID;
+    this.#descriptor = writing(path, () => this.host.fs.openSync(path, "a"));
     this.#program = jobId === undefined ? "condor_dagman" : `condor_scheduniv_exec.${jobId}`;
   }
 
   say(...texts: string[]): void {
-    const now = stamp();
+    const now = stamp(this.host.clock.nowMs());
     for (const text of texts) for (const line of text.split("\n")) this.#unwritten += `${now} ${line}\n`;
   }
 
   /** The DAG goes on while there is no room for its report. */
   flush(): void {
     try {
-      if (this.#unwritten !== "") writeFileSync(this.#descriptor, this.#unwritten);
+      if (this.#unwritten !== "") this.host.fs.writeFileSync(this.#descriptor, this.#unwritten);
     } catch (error) {
       if (systemCodeOf(error) === undefined) throw error;
     }
@@ -79,7 +83,8 @@ export class Report {
 
   jobEvent({ name }: DagNode, { kind, cluster, proc, exit, reason }: JobEvent): void {
     const id = `(${cluster}.${proc}.0)`;
-    if (EVENT_NAMES[kind]) this.say(`Event: ULOG_${EVENT_NAMES[kind]} for HTCondor Node ${name} ${id} {${stamp()}}`);
+    if (EVENT_NAMES[kind])
+      this.say(`Event: ULOG_${EVENT_NAMES[kind]} for HTCondor Node ${name} ${id} {${stamp(this.host.clock.nowMs())}}`);
     if (kind === "held") this.say(`  Hold reason: ${reason}`);
     if (exit) this.say(`Node ${name} job proc ${id} ${endingOf(exit.kind === "code" ? exit.code : -exit.signal)}.`);
   }
@@ -117,8 +122,8 @@ export function failureLines({ states, counts }: Workflow, max = Number.POSITIVE
   return lines;
 }
 
-function stamp(): string {
-  const now = new Date();
+function stamp(ms: number): string {
+  const now = new Date(ms);
   const [date, time] = [
     [now.getMonth() + 1, now.getDate(), now.getFullYear() % 100],
     [now.getHours(), now.getMinutes(), now.getSeconds()],

@@ -1,4 +1,4 @@
-import { isoTime } from "../base/clock.ts";
+import { type Clock, isoTime } from "../base/clock.ts";
 import { pauseSecondsAfter, START_UP_MS } from "../core/queue/waiting.ts";
 import type { DagNode } from "../languages/dag/index.ts";
 
@@ -16,15 +16,18 @@ export class RetryPauses {
   readonly #retries = new Map<DagNode, NodePause & { readonly dueAtMs: number }>();
   readonly #pausing = new Set<DagNode>();
 
-  constructor(private readonly maxSeconds: number) {}
+  constructor(
+    private readonly maxSeconds: number,
+    private readonly clock: Clock,
+  ) {}
 
   /** The node has failed, and is to be tried again. Nothing is returned if that may be at once. */
   begin(node: DagNode): NodePause | undefined {
     const last = this.#retries.get(node);
-    const hasLasted = last !== undefined && performance.now() - last.dueAtMs > START_UP_MS;
+    const hasLasted = last !== undefined && this.clock.monotonicMs() - last.dueAtMs > START_UP_MS;
     const failures = hasLasted ? 0 : (last?.failures ?? 0) + 1;
     const pauseMs = 1000 * pauseSecondsAfter(failures, this.maxSeconds);
-    const pause = { failures, untilMs: Date.now() + pauseMs };
+    const pause = { failures, untilMs: this.clock.nowMs() + pauseMs };
     this.#enter(node, pause, pauseMs);
     return pauseMs > 0 ? pause : undefined;
   }
@@ -32,7 +35,7 @@ export class RetryPauses {
   /** Takes over what is left of an earlier process's pause, but no more than its length, whatever the clock says. */
   restore(node: DagNode, pause: NodePause): void {
     const lengthMs = 1000 * pauseSecondsAfter(pause.failures, this.maxSeconds);
-    this.#enter(node, pause, Math.min(pause.untilMs - Date.now(), lengthMs));
+    this.#enter(node, pause, Math.min(pause.untilMs - this.clock.nowMs(), lengthMs));
   }
 
   has(node: DagNode): boolean {
@@ -45,7 +48,7 @@ export class RetryPauses {
 
   /** The nodes whose time has come. */
   due(): DagNode[] {
-    const nowMs = performance.now();
+    const nowMs = this.clock.monotonicMs();
     return [...this.#pausing].filter((node) => (this.#retries.get(node)?.dueAtMs ?? 0) <= nowMs);
   }
 
@@ -61,7 +64,7 @@ export class RetryPauses {
   }
 
   #enter(node: DagNode, { failures, untilMs }: NodePause, leftMs: number): void {
-    this.#retries.set(node, { failures, untilMs, dueAtMs: performance.now() + leftMs });
+    this.#retries.set(node, { failures, untilMs, dueAtMs: this.clock.monotonicMs() + leftMs });
     if (leftMs > 0) this.#pausing.add(node);
   }
 }

@@ -1,7 +1,7 @@
-import { existsSync, renameSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import { encodeBytes } from "../languages/classad/index.ts";
+import { DagHost } from "./host.ts";
 
 const HIGHEST_RESCUE = 999;
 
@@ -21,6 +21,7 @@ export class RunFiles {
     readonly first: string,
     private readonly hasSeveralDags: boolean,
     reportFolder?: string,
+    readonly host = new DagHost(),
   ) {
     this.submit = `${first}.condor.sub`;
     this.report = `${reportFolder === undefined ? first : join(reportFolder, basename(first))}.dagman.out`;
@@ -40,24 +41,24 @@ export class RunFiles {
   /** 0 if there is none. */
   lastRescue(most: number): number {
     let number = Math.min(most, HIGHEST_RESCUE);
-    while (number > 0 && !existsSync(this.rescue(number))) number--;
+    while (number > 0 && !this.host.fs.existsSync(this.rescue(number))) number--;
     return number;
   }
 
   retireRescuesAfter(kept: number): void {
     for (let number = kept + 1; number <= HIGHEST_RESCUE; number++) {
       const file = this.rescue(number);
-      if (existsSync(file)) writing(file, () => renameSync(file, `${file}.old`));
+      if (this.host.fs.existsSync(file)) writing(file, () => this.host.fs.renameSync(file, `${file}.old`));
     }
   }
-}
 
-/** Readers see the old text or the new. */
-export function replaceFile(file: string, text: string): void {
-  writing(file, () => {
-    writeFileSync(`${file}~`, encodeBytes(text));
-    renameSync(`${file}~`, file);
-  });
+  /** Readers see the old text or the new. */
+  replace(file: string, text: string): void {
+    writing(file, () => {
+      this.host.fs.writeFileSync(`${file}~`, encodeBytes(text));
+      this.host.fs.renameSync(`${file}~`, file);
+    });
+  }
 }
 
 export function writing<Result>(file: string, write: () => Result): Result {

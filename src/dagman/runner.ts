@@ -1,12 +1,10 @@
-import { existsSync } from "node:fs";
-import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Clock } from "../base/clock.ts";
 import { invariant } from "../base/errors.ts";
 import type { Connection } from "../client/connection.ts";
 import { adOf } from "../client/one-job.ts";
 import { removerOf } from "../core/queue/dependents.ts";
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
-import { followLog } from "../transfer/follow-log.ts";
 import { NodeSubmitter } from "./node-submitter.ts";
 import type { DagRun } from "./own-job.ts";
 import { ProgressNotes } from "./progress-notes.ts";
@@ -59,7 +57,7 @@ export class Runner {
         if (isBusy) await this.#submitter.submitBatch();
         await this.#notes.update();
         report.flush();
-        await this.inbox.wait(isBusy);
+        await this.inbox.wait(isBusy, this.run.host.clock);
       }
       await this.#notes.finish();
     } finally {
@@ -104,7 +102,7 @@ export class Runner {
 
   /** The log is also looked at twice a second, which is when a halt file or the end of a pause is noticed. */
   async #follow(signal: AbortSignal): Promise<void> {
-    for await (const { events } of followLog(this.run.files.nodesLog, { signal, minGapMs: 0 })) {
+    for await (const { events } of this.run.host.followLog(this.run.files.nodesLog, { signal, minGapMs: 0 })) {
       this.inbox.post(() => {
         for (const event of events) this.#see(event);
       });
@@ -218,7 +216,7 @@ export class Runner {
       workflow.isStopped ||
       workflow.isOver ||
       (workflow.dag.final && workflow.stateOf(workflow.dag.final).stage !== "unready");
-    const isHalted = !isEnding && existsSync(files.halt);
+    const isHalted = !isEnding && files.host.fs.existsSync(files.halt);
     if (isHalted !== this.#isHalted && !isEnding)
       report.say(
         isHalted ? `DAG is halted because halt file ${files.halt} exists` : "DAG going from halted to not halted",
@@ -260,9 +258,10 @@ export class Inbox {
   }
 
   /** A loop that has more to do waits only for what has happened already to be posted. */
-  async wait(hasMoreToDo: boolean): Promise<void> {
-    if (hasMoreToDo || this.#waiting.length > 0) await nextTurn();
-    else await new Promise<void>((resolve) => (this.#wake = resolve));
+  wait(hasMoreToDo: boolean, clock: Clock): Promise<void> {
+    return new Promise((resolve) =>
+      hasMoreToDo || this.#waiting.length > 0 ? clock.soon(resolve) : (this.#wake = resolve),
+    );
   }
 }
 

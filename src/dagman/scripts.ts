@@ -1,7 +1,7 @@
 import type { ChildProcess } from "node:child_process";
-import { appendFileSync, closeSync, openSync } from "node:fs";
 import { constants } from "node:os";
 import { resolve } from "node:path";
+import type { Cancel } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
 import type { DagNode, Script, ScriptKind } from "../languages/dag/index.ts";
 import { keepingBytes } from "../os/system.ts";
@@ -15,7 +15,7 @@ interface Task {
   readonly kind: ScriptKind;
   readonly script: Script;
   child?: ChildProcess;
-  timer?: NodeJS.Timeout;
+  cancelTimer?: Cancel;
 }
 
 /** As a shell gives it for a program that it cannot run. */
@@ -60,7 +60,7 @@ export class Scripts {
       for (const task of tasks) {
         if (task.node === spared) continue;
         tasks.delete(task);
-        clearTimeout(task.timer);
+        task.cancelTimer?.();
         task.child?.kill("SIGKILL");
       }
     }
@@ -86,21 +86,20 @@ export class Scripts {
   }
 
   #spawn({ node, kind, script: { words, debug } }: Task): ChildProcess {
-    // Many DAGs have no scripts, and the module is slow to load.
-    const { spawn } = process.getBuiltinModule("node:child_process");
+    const { host } = this.run;
     const cwd = resolve(this.run.folder, node.folder);
     const [program = "", ...rest] = expandScriptWords(words, this.run.workflow, node, this.run.ownJob?.cluster ?? -1);
-    const file = debug && openSync(resolve(cwd, debug.file), "a");
+    const file = debug && host.fs.openSync(resolve(cwd, debug.file), "a");
     try {
       if (file !== undefined)
-        appendFileSync(file, `*** Node=${node.name} Type=${kind} Cmd='${[program, ...rest].join(" ")}'\n`);
+        host.fs.appendFileSync(file, `*** Node=${node.name} Type=${kind} Cmd='${[program, ...rest].join(" ")}'\n`);
       const [output, error] = ["STDERR", "STDOUT"].map(
         (other) => (debug?.streams === other ? undefined : file) ?? "ignore",
       );
       const call = keepingBytes(resolve(cwd, program), rest);
-      return spawn(call.program, call.words, { cwd, env: call.env, stdio: ["ignore", output, error] });
+      return host.spawn(call.program, call.words, { cwd, env: call.env, stdio: ["ignore", output, error] });
     } finally {
-      if (file !== undefined) closeSync(file);
+      if (file !== undefined) host.fs.closeSync(file);
     }
   }
 
@@ -113,6 +112,6 @@ export class Scripts {
     const resume = (): void => {
       if (this.#deferred.delete(task)) this.#waiting[kind].add(task);
     };
-    task.timer = setTimeout(() => this.later(resume), 1000 * Math.max(1, script.defer.seconds));
+    task.cancelTimer = this.run.host.clock.after(1000 * Math.max(1, script.defer.seconds), () => this.later(resume));
   }
 }
