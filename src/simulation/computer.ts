@@ -4,6 +4,12 @@ import type { Cancel, Clock } from "../base/clock.ts";
 import { type Ending, HoldCode, MEMORY_EXCEEDED, NO_USAGE, type RunId } from "../core/queue/outcome.ts";
 import type { Disk } from "./disk.ts";
 
+/** Code that runs as a job. */
+export interface Program {
+  readonly exited: Promise<number>;
+  kill(): void;
+}
+
 export interface Process {
   readonly order: RunOrder;
   readonly reports: RunReport[];
@@ -13,6 +19,7 @@ export interface Process {
   leftMs: number;
   resumedMs: number;
   cancelEnd: Cancel;
+  program?: Program;
 }
 
 /** Unless the job has an `ExitsWith`, a run's exit code tells it from the job's other runs. */
@@ -40,6 +47,8 @@ export class Computer {
   isBroken = false;
   /** No job can even begin here. */
   hasNoScratch = false;
+  /** If set, jobs are what this starts. */
+  execute: ((order: RunOrder) => Program) | undefined;
   private leaseRenewedMs = 0;
   private notify: (run: RunId, report: RunReport) => void = () => {};
 
@@ -78,9 +87,16 @@ export class Computer {
     this.end(process, { kind: "lost", reason: "its shim died" });
   }
 
+  signal(process: Process, signal: number): void {
+    this.end(process, { kind: "exited", exit: { kind: "signal", signal, dumpedCore: false } });
+  }
+
   /** A reboot with a fresh disk. The agent must be dead. */
   wipe(): void {
-    for (const process of this.processes.values()) process.isAlive = false;
+    for (const process of this.living) {
+      process.isAlive = false;
+      process.program?.kill();
+    }
     this.processes.clear();
   }
 
@@ -99,7 +115,9 @@ export class Computer {
     if (this.hasNoScratch) return this.end(process, { kind: "refused", reason: "EXECUTE cannot be written" });
     this.launched.push(order);
     this.report(process, { kind: "started", atMs: this.clock.nowMs() });
-    this.setSuspended(order.run, false);
+    process.program = this.execute?.(order);
+    void process.program?.exited.then((code) => this.end(process, { kind: "exited", exit: { kind: "code", code } }));
+    if (!process.program) this.setSuspended(order.run, false);
     this.enforceLease(process);
   }
 
@@ -129,6 +147,7 @@ export class Computer {
     if (!process.isAlive) return;
     process.isAlive = false;
     process.cancelEnd();
+    process.program?.kill();
     const staged = ending.kind === "exited" && process.order.job.string("ShouldTransferFiles") === "YES";
     if (staged) this.disk.staged.add(process.order.run);
     this.report(process, { kind: "ended", atMs: this.clock.nowMs(), outcome: { ending, usage: NO_USAGE, staged } });

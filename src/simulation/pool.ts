@@ -9,6 +9,7 @@ import { Manager } from "../manager/manager.ts";
 import { type AnswerTo, type PoolRequest, poolRequest, type QueueRequest } from "../protocol/requests.ts";
 import type { Timing } from "../protocol/timing.ts";
 import { type Batch, delegateTo, type Store } from "../store/store.ts";
+import type { RunningRole } from "../supervisor/role-process.ts";
 import { callPatiently } from "./client.ts";
 import { Computer } from "./computer.ts";
 import { Disk } from "./disk.ts";
@@ -45,6 +46,12 @@ export class SimulatedPool {
   readonly disk: Disk;
   readonly computers = new Map<string, Computer>();
   readonly agents = new Map<string, Agent>();
+  /** Further invariants. */
+  readonly checks: (() => void)[] = [];
+  /** The roles that only their supervisor starts, with what tells it of their end. */
+  readonly supervised = new Map<string, () => void>();
+  /** Each machine's further configuration. */
+  readonly machineConfigs = new Map<string, string>();
   manager: Manager | undefined;
   /** The next commit fails, and the manager with it. */
   failsNextCommit = false;
@@ -64,22 +71,34 @@ export class SimulatedPool {
     this.network = new Network(this.clock, this.random);
     this.disk = new Disk(this.random);
     this.env = { nowSeconds: () => secondsOf(this.clock.nowMs()), random: () => this.random.next() };
-    for (const name of Object.keys(plan.machines)) this.computers.set(name, new Computer(this.clock, this.disk));
     for (const role of this.roles) this.start(role);
+    for (const [name, config] of Object.entries(plan.machines)) this.addMachine(name, config);
+  }
+
+  addMachine(name: string, config: string): Computer {
+    const computer = new Computer(this.clock, this.disk);
+    this.computers.set(name, computer);
+    this.machineConfigs.set(name, config);
+    this.start(name);
+    return computer;
   }
 
   get roles(): string[] {
     return ["manager", "access", ...this.computers.keys()];
   }
 
-  /** Does nothing if the role is running. `config` replaces a machine's own from the plan. */
-  start(role: string, config = this.plan.machines[role] ?? ""): void {
-    if (this.lives.has(role)) return;
+  /** Does nothing if the role is running or supervised. `config` replaces a machine's own from the plan. */
+  start(role: string, config = this.machineConfigs.get(role)): void {
+    if (!this.lives.has(role) && !this.supervised.has(role)) this.launch(role, this.configOf(role, config));
+  }
+
+  launch(role: string, config: Config): { clock: Clock; started: Promise<RunningRole> } {
+    invariant(!this.lives.has(role), `${role} never runs twice`);
     const clock = stoppable(this.freezable(role));
     this.lives.set(role, clock);
     const node: Node = { name: role, peer: DAEMON, clock };
     const parts = {
-      config: this.configOf(role, config),
+      config,
       clock,
       timing: this.plan.timing,
       log: this.log,
@@ -90,18 +109,18 @@ export class SimulatedPool {
     const computer = this.computers.get(role);
     if (computer) {
       const runner = computer.runnerFor(clock);
-      this.agents.set(
-        role,
-        new Agent({
-          ...parts,
-          dial,
-          runner,
-          freeDiskKiB: FREE_DISK_KIB,
-          takeReadings: () => ({}),
-          takeHealth: () => computer.health,
-        }),
-      );
-    } else if (role === "access") {
+      const agent = new Agent({
+        ...parts,
+        dial,
+        runner,
+        freeDiskKiB: FREE_DISK_KIB,
+        takeReadings: () => ({}),
+        takeHealth: () => computer.health,
+      });
+      this.agents.set(role, agent);
+      return { clock, started: Promise.resolve(agent) };
+    }
+    if (role === "access") {
       const accessPoint = new AccessPoint({
         ...parts,
         dial,
@@ -109,16 +128,26 @@ export class SimulatedPool {
         filesOf: () => this.disk.filesFor(clock),
       });
       this.network.attach({ ...node, accept: (link) => accessPoint.accept(link, refuseTransfer) });
-    } else {
-      const failed = (error: unknown): void => this.managerFailed(error);
-      this.track(
-        Manager.start({ ...parts, store: this.storeFor(clock), failed }).then((manager) => {
-          if (this.lives.get(role) !== clock) return;
-          this.manager = manager;
-          this.network.attach({ ...node, accept: (link) => manager.accept(link) });
-        }),
-      );
+      const running: RunningRole = {
+        reconfigure: (next) => accessPoint.reconfigure(next),
+        shutDown: () => accessPoint.stop(),
+      };
+      return { clock, started: Promise.resolve(running) };
     }
+    const failed = (error: unknown): void => this.managerFailed(error);
+    const started = Manager.start({ ...parts, store: this.storeFor(clock), failed }).then((manager): RunningRole => {
+      if (this.lives.get(role) === clock) {
+        this.manager = manager;
+        this.network.attach({ ...node, accept: (link) => manager.accept(link) });
+      }
+      return {
+        reconfigure: (next) => manager.reconfigure(next),
+        switchOff: (daemons) => manager.switchOff(daemons),
+        shutDown: () => manager.stop(),
+      };
+    });
+    this.track(started);
+    return { clock, started };
   }
 
   /** As `kill -9` does. */
@@ -128,6 +157,7 @@ export class SimulatedPool {
     this.agents.delete(role);
     this.network.detach(role);
     if (role === "manager") this.manager = undefined;
+    this.supervised.get(role)?.();
   }
 
   /** As SIGSTOP does: the role's timers and messages wait, and nobody is told. */
@@ -180,6 +210,7 @@ export class SimulatedPool {
         if (!(await this.clock.step(limitMs))) return false;
         if (this.faults.length > 0) throw this.faults[0];
         this.invariants.check();
+        for (const check of this.checks) check();
       }
       return true;
     } catch (cause) {

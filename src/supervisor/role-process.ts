@@ -101,7 +101,7 @@ export function obeySupervisor(
   started: Promise<StartedRole>,
   log: Log,
   exit: () => void,
-): { stop(how: Stop): Promise<void>; answer(request: RoleRequest): Promise<RoleAnswer> } {
+): { stop: (how: Stop) => Promise<void>; answer: (request: RoleRequest) => Promise<RoleAnswer> } {
   void started.then(() => {
     log.info({}, "started");
     link.send({ kind: "started" });
