@@ -1,5 +1,3 @@
-import { dirname } from "node:path";
-import type { DagHost } from "./host.ts";
 import type { NodePause } from "./retry-pauses.ts";
 import { type RunFiles, writing } from "./run-files.ts";
 import type { WorkflowEvent } from "./workflow/events.ts";
@@ -17,19 +15,13 @@ export type JournalEntry =
 
 /** A run's events, a line of JSON for each, from which its state is rebuilt after a crash. */
 export class Journal {
-  readonly #descriptor: number;
-  #isNew = true;
+  #descriptor: number | undefined;
 
-  constructor(
-    private readonly path: string,
-    private readonly fs: DagHost["fs"],
-  ) {
-    this.#descriptor = writing(path, () => this.fs.openSync(path, "a"));
-  }
+  constructor(private readonly files: RunFiles) {}
 
   /** Drops what a crash has left of a last line. Nothing was done on the strength of it. */
   read(): JournalEntry[] {
-    const bytes = this.fs.readFileSync(this.path);
+    const bytes = bytesOf(this.files);
     const entries: JournalEntry[] = [];
     let start = 0;
     for (let end = bytes.indexOf("\n"); end >= 0; end = bytes.indexOf("\n", start)) {
@@ -38,33 +30,38 @@ export class Journal {
       entries.push(entry);
       start = end + 1;
     }
-    if (start < bytes.length) this.cut(start);
+    if (start < bytes.length) this.#write((fs, descriptor) => fs.ftruncateSync(descriptor, start));
     return entries;
   }
 
+  /** Replaces the journal of the run before. */
+  begin(entry: JournalEntry): void {
+    const { journal, host } = this.files;
+    writing(journal, () => host.replaceDurably(journal, `${JSON.stringify(entry)}\n`, 0o666));
+    this.#descriptor = undefined;
+  }
+
   add(entry: JournalEntry): void {
-    writing(this.path, () => this.fs.writeFileSync(this.#descriptor, `${JSON.stringify(entry)}\n`));
+    this.#write((fs, descriptor) => fs.writeFileSync(descriptor, `${JSON.stringify(entry)}\n`));
   }
 
   sync(): void {
-    writing(this.path, () => {
-      this.fs.fdatasyncSync(this.#descriptor);
-      if (!this.#isNew) return;
-      const folder = this.fs.openSync(dirname(this.path), "r");
-      this.fs.fsyncSync(folder);
-      this.fs.closeSync(folder);
-      this.#isNew = false;
-    });
+    this.#write((fs, descriptor) => fs.fdatasyncSync(descriptor));
   }
 
-  cut(length: number): void {
-    writing(this.path, () => this.fs.ftruncateSync(this.#descriptor, length));
+  #write(write: (fs: RunFiles["host"]["fs"], descriptor: number) => void): void {
+    const { journal, host } = this.files;
+    writing(journal, () => write(host.fs, (this.#descriptor ??= host.fs.openSync(journal, "a"))));
   }
 }
 
+function bytesOf({ journal, host: { fs } }: RunFiles): Buffer {
+  return fs.existsSync(journal) ? fs.readFileSync(journal) : Buffer.alloc(0);
+}
+
 /** Whether the run that this journal records ended in success. */
-export function recordsSuccess({ journal, host: { fs } }: RunFiles): boolean {
-  const text = fs.existsSync(journal) ? fs.readFileSync(journal, "utf8").trimEnd() : "";
+export function recordsSuccess(files: RunFiles): boolean {
+  const text = bytesOf(files).toString().trimEnd();
   const last = parse(text.slice(text.lastIndexOf("\n") + 1));
   return last?.kind === "finished" && last.exitStatus === 0;
 }

@@ -56,29 +56,37 @@ export class DagManager {
     const { host } = this;
     host.process.on("SIGUSR1", () => this.#remove());
     const lock = resolve(this.request.args.value("lockfile") ?? this.#files.lock);
-    if (!writing(lock, () => host.claimPidFile(lock)))
-      refuseIfRunning({ first: this.#files.first, lock }, holderOf(lock) ?? 0);
+    // If the lock cannot be written, the failure waits until there is a job to hold.
+    const claimed = Promise.resolve().then(() => writing(lock, () => host.claimPidFile(lock)));
+    const hasLock = await claimed.catch(() => undefined);
+    if (hasLock === false) refuseIfRunning({ first: this.#files.first, lock }, holderOf(lock) ?? 0);
     this.#report.starting();
-    const status = await this.#manage().catch((error: unknown) => this.#giveUp(error));
-    host.fs.rmSync(lock, { force: true });
+    const status = await this.#manage(claimed).catch((error: unknown) => this.#giveUp(error));
+    if (hasLock) host.fs.rmSync(lock, { force: true });
     this.#report.exiting(status);
     return status;
   }
 
-  async #manage(): Promise<number> {
+  async #manage(claimed: Promise<unknown>): Promise<number> {
     const [request, host, files, report] = [this.request, this.host, this.#files, this.#report];
     const queue = await patientQueue(request.config, report, host);
     const ownJob = host.process.env.CONDOR_ID ? await OwnJob.find(queue, host.process.env.CONDOR_ID) : undefined;
     this.#ownJob = ownJob;
+    await claimed;
     // A signal that came before there was a listener has been dropped.
     if (ownJob?.wasRemoved) this.#remove();
     const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${host.clock.nowMs()}`;
-    const journal = new Journal(files.journal, host.fs);
+    const journal = new Journal(files);
     const entries = journal.read();
     const [first, last] = [entries[0], entries.at(-1)];
     if (last?.kind === "finished" && last.job === job) return last.exitStatus;
     const earlier = first?.kind === "begun" && last?.kind !== "finished" ? first : undefined;
-    this.#isUnderWay = earlier !== undefined;
+    this.#isUnderWay = earlier !== undefined || ownJob?.ad.has("DAG_AdUpdateTime") === true;
+    if (this.#isUnderWay && !earlier) {
+      const problem = `${files.journal} is gone, and to begin again would run nodes twice`;
+      const cure = "put it back, or remove the DAG's job, mark the finished nodes DONE and submit it with -force";
+      throw new UserError({ code: "no-journal", problem, cure });
+    }
 
     report.say(`Parsing ${request.dagFiles.length} dagfiles`, ...request.dagFiles.map((file) => `Parsing ${file} ...`));
     const { dag, settings, rescue } = loadDag(request, files, earlier?.rescueRead);
@@ -106,12 +114,8 @@ export class DagManager {
     };
     const rescueToWrite = earlier?.rescueToWrite ?? begin(run, rescue);
     this.#isUnderWay = true;
-    if (earlier) {
-      report.say("Running in RECOVERY mode...");
-      replay(run, entries);
-      report.say("...done with RECOVERY mode");
-    }
-    writing(files.nodesLog, () => host.fs.closeSync(host.fs.openSync(files.nodesLog, "a")));
+    if (earlier) replay(run, entries);
+    files.touchNodesLog();
     this.#runner = new Runner(run, this.#inbox);
     await this.#runner.drive();
     conclude(run, rescueToWrite);
@@ -123,16 +127,16 @@ export class DagManager {
     this.#inbox.post(() => this.#runner?.remove());
   }
 
-  /** A DAG that is under way is held, so that it carries on once the trouble is fixed and its job released. */
+  /** A DAG that is under way or cannot write is held, so that it carries on once the trouble is fixed and its job released. */
   async #giveUp(error: unknown): Promise<number> {
     const text = `ERROR: ${error instanceof Error && !(error instanceof UserError) ? error.stack : messageOf(error)}`;
     this.#report.say(text);
     this.#report.flush();
     this.host.printError(`${text}\n`);
     // The pool has been upgraded. The job starts again from the installed release, and recovers.
-    if (error instanceof UserError && error.code === "protocol-mismatch" && this.host.process.env.CONDOR_ID)
-      return RESTART_STATUS;
-    if (!this.#isUnderWay || !this.#ownJob) {
+    const code = error instanceof UserError && error.code;
+    if (code === "protocol-mismatch" && this.host.process.env.CONDOR_ID) return RESTART_STATUS;
+    if (!(this.#isUnderWay || code === "unwritable-file") || !this.#ownJob) {
       await this.#ownJob?.set({ DAG_Status: 1, KunturDagFailures: messageOf(error) });
       return 1;
     }
@@ -146,51 +150,48 @@ function begin({ files, journal, settings, args, host }: DagRun, rescueRead: num
   if (args.integer("dorescuefrom", 0) || recordsSuccess(files)) files.retireRescuesAfter(rescueRead);
   const rescueToWrite = Math.min(files.lastRescue(settings.maxRescues) + 1, settings.maxRescues);
   writing(files.nodesLog, () => host.fs.rmSync(files.nodesLog, { force: true }));
-  journal.cut(0);
-  journal.add({ kind: "begun", rescueRead, rescueToWrite });
+  journal.begin({ kind: "begun", rescueRead, rescueToWrite });
   return rescueToWrite;
 }
 
-function conclude({ workflow, report, files, dagFiles, settings, host }: DagRun, rescueToWrite: number): void {
+function conclude(run: DagRun, rescueToWrite: number): void {
+  const { workflow, report, files, host } = run;
   const failures = failureLines(workflow);
   if (failures.length > 0) report.say("ERROR: the following job(s) failed:", failures.join("\n"));
   if (workflow.exitStatus === 0) return report.say("All jobs Completed!");
   if (rescueToWrite <= 0) return;
   const file = files.rescue(rescueToWrite);
   report.say(`Writing Rescue DAG to ${file}...`);
-  writing(file, () => host.replaceDurably(file, rescueText(workflow, dagFiles, settings.resetsRetries)));
+  writing(file, () => host.replaceDurably(file, rescueText(run)));
 }
 
 /** Waits for as long as the pool is away or its disk is full. Every request of a DAG is safe to send again. */
 async function patientQueue(config: Config, report: Report, host: DagHost): Promise<Connection<QueueRequest>> {
-  const withRetries = async <Result>(attempt: () => Promise<Result>): Promise<Result> => {
-    for (; ; await new Promise<void>((wake) => host.clock.after(POOL_RETRY_MS, wake))) {
-      try {
-        return await attempt();
-      } catch (error) {
-        if (!(error instanceof UserError && PASSING_TROUBLES.includes(error.code) && host.process.env.CONDOR_ID))
-          throw error;
-        report.warn({ code: error.code, problem: `the DAG has to wait: ${error.complaint.problem}` });
-        report.flush();
-      }
-    }
-  };
+  const withRetries = <Result>(attempt: () => Promise<Result>): Promise<Result> =>
+    attempt().catch(async (error: unknown) => {
+      if (!(error instanceof UserError && PASSING_TROUBLES.includes(error.code) && host.process.env.CONDOR_ID))
+        throw error;
+      report.warn({ code: error.code, problem: `the DAG has to wait: ${error.complaint.problem}` });
+      report.flush();
+      await new Promise<void>((wake) => host.clock.after(POOL_RETRY_MS, wake));
+      return withRetries(attempt);
+    });
   const queue = await withRetries(() => host.connectToQueue(config));
   return { about: queue.about, call: (request) => withRetries(() => queue.call(request)) };
 }
 
 /** What a later run reads after the DAG file, so that it does only what is left. */
-function rescueText({ states, counts }: Workflow, dagFiles: readonly string[], resetsRetries: boolean): string {
+function rescueText({ workflow: { states, counts }, dagFiles, settings, host }: DagRun): string {
   const commands = states.flatMap(({ node, stage, retry }) => {
     if (node.isFinal) return [];
     if (stage === "done") return `DONE ${node.name}`;
-    return resetsRetries || retry === 0 ? [] : `RETRY ${node.name} ${node.retries - retry}`;
+    return settings.resetsRetries || retry === 0 ? [] : `RETRY ${node.name} ${node.retries - retry}`;
   });
   const failed = states.flatMap(({ node, stage }) => (stage === "failed" ? `${node.name},` : []));
   const heading = [
     "Rescue DAG file, created after running",
     `  the ${dagFiles.join(", ")} DAG file`,
-    `Created ${new Date().toISOString()}`,
+    `Created ${new Date(host.clock.nowMs()).toISOString()}`,
     "Rescue DAG version: 2.0.1 (partial)",
     `Total number of Nodes: ${states.length}`,
     `Nodes premarked DONE: ${counts.done}`,

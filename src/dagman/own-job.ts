@@ -33,7 +33,7 @@ export class OwnJob {
   static async find(queue: Connection<QueueRequest>, id: string): Promise<OwnJob | undefined> {
     const [cluster = 0, proc = 0] = id.split(".").map((part) => Number.parseInt(part, 10) || 0);
     const selection = { targets: [{ cluster, proc }], mine: true };
-    const projection = ["GlobalJobId", "JobStatus", ...INHERITED, ...THROTTLE_ATTRIBUTES];
+    const projection = ["GlobalJobId", "JobStatus", "DAG_AdUpdateTime", ...INHERITED, ...THROTTLE_ATTRIBUTES];
     const [row] = (await queue.call({ kind: "queryJobs", selection, projection })).rows;
     return row && new OwnJob(queue, selection, cluster, ClassAd.fromRecord(row));
   }
@@ -51,9 +51,8 @@ export class OwnJob {
   }
 
   async refreshThrottles(throttles: Throttles): Promise<void> {
-    const [row] = (
-      await this.queue.call({ kind: "queryJobs", selection: this.selection, projection: THROTTLE_ATTRIBUTES })
-    ).rows;
+    const { queue, selection } = this;
+    const [row] = (await queue.call({ kind: "queryJobs", selection, projection: THROTTLE_ATTRIBUTES })).rows;
     if (row) this.adoptThrottles(throttles, ClassAd.fromRecord(row));
   }
 

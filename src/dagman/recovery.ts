@@ -10,7 +10,8 @@ import type { JobEvent } from "./workflow/node-jobs.ts";
 const ENDING_ATTRIBUTES = ["ProcId", "JobStatus", "ExitBySignal", "ExitSignal", "ExitCode", "RemoveReason"];
 
 /** Brings the workflow to where an earlier process left it, and does nothing else. */
-export function replay({ workflow, jobs, pauses, files }: DagRun, entries: readonly JournalEntry[]): void {
+export function replay({ workflow, jobs, pauses, files, report }: DagRun, entries: readonly JournalEntry[]): void {
+  report.say("Running in RECOVERY mode...");
   for (const entry of entries) {
     if (entry.kind === "begun" || entry.kind === "finished") continue;
     const node = "node" in entry ? workflow.named(entry.node) : undefined;
@@ -29,6 +30,7 @@ export function replay({ workflow, jobs, pauses, files }: DagRun, entries: reado
       });
     }
   }
+  report.say("...done with RECOVERY mode");
 }
 
 /**
@@ -54,6 +56,8 @@ export async function traceAbsent(
   // A job leaves the queue only after its last event has been written.
   const unended = new Map(absent.flatMap((node) => jobs.clustersOf(node).map(({ id, size }) => [id, size])));
   const events: JobEvent[] = [];
+  if (absent.length === 0) return { absent, events };
+  files.touchNodesLog();
   for await (const batch of run.host.followLog(files.nodesLog, { signal: AbortSignal.abort() })) {
     for (const event of batch.events) {
       const count = unended.get(event.cluster);
@@ -69,23 +73,18 @@ export async function traceAbsent(
 
 /** The history stands in for a log that has been deleted. */
 async function* pastEndings({ queue }: DagRun, cluster: number): AsyncGenerator<JobEvent> {
-  const request = {
-    kind: "queryHistory" as const,
-    selection: { targets: [{ cluster }], mine: true },
-    projection: ENDING_ATTRIBUTES,
-  };
+  const selection = { targets: [{ cluster }], mine: true };
+  const request = { kind: "queryHistory" as const, selection, projection: ENDING_ATTRIBUTES };
   for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
     for (const ad of rows.map((row) => ClassAd.fromRecord(row))) {
       const job = { cluster, proc: ad.number("ProcId") ?? 0 };
-      if (ad.number("JobStatus") === Status.removed)
-        yield { ...job, kind: "aborted", reason: ad.string("RemoveReason") };
-      else if (ad.boolean("ExitBySignal"))
-        yield {
-          ...job,
-          kind: "terminated",
-          exit: { kind: "signal", signal: ad.number("ExitSignal") ?? 0, dumpedCore: false },
-        };
-      else yield { ...job, kind: "terminated", exit: { kind: "code", code: ad.number("ExitCode") ?? 1 } };
+      const exit = ad.boolean("ExitBySignal")
+        ? ({ kind: "signal", signal: ad.number("ExitSignal") ?? 0, dumpedCore: false } as const)
+        : ({ kind: "code", code: ad.number("ExitCode") ?? 1 } as const);
+      const wasRemoved = ad.number("JobStatus") === Status.removed;
+      yield wasRemoved
+        ? { ...job, kind: "aborted", reason: ad.string("RemoveReason") }
+        : { ...job, kind: "terminated", exit };
     }
   }
 }

@@ -45,6 +45,10 @@ export class RunFiles {
     return number;
   }
 
+  touchNodesLog(): void {
+    writing(this.nodesLog, () => this.host.fs.closeSync(this.host.fs.openSync(this.nodesLog, "a")));
+  }
+
   retireRescuesAfter(kept: number): void {
     for (let number = kept + 1; number <= HIGHEST_RESCUE; number++) {
       const file = this.rescue(number);

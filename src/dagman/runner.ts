@@ -14,6 +14,8 @@ import { Scripts } from "./scripts.ts";
 import { type Effect, type JobsResult, NO_EXIT, type Result, type WorkflowEvent } from "./workflow/events.ts";
 import type { JobEvent, Sighting } from "./workflow/node-jobs.ts";
 
+const RECHECK_MS = 30_000;
+
 /** Drives a workflow to its end. Whatever happens waits in the inbox, and one pass after another deals with it. */
 export class Runner {
   readonly #scripts: Scripts;
@@ -21,6 +23,9 @@ export class Runner {
   readonly #notes: ProgressNotes;
   readonly #removals: { clusters: readonly number[]; reason: string }[] = [];
   readonly #failedSubdags: { node: DagNode; cluster: number; result: JobsResult }[] = [];
+  /** The clusters that an earlier process left. If the log was deleted meanwhile, it lacks some of their endings. */
+  #inherited: { node: DagNode; id: number | undefined }[] = [];
+  #recheckAtMs = 0;
   #isHalted = false;
 
   constructor(
@@ -47,6 +52,7 @@ export class Runner {
       this.#follow(ending.signal).catch((error: unknown) => this.inbox.fail(error));
       for (;;) {
         this.inbox.work();
+        await this.#checkInherited();
         await this.#endFailedSubdags();
         this.#heedHalt();
         await this.#removeJobs();
@@ -75,12 +81,23 @@ export class Runner {
 
   /** Starts what is due, and settles what an earlier process left in doubt. */
   async #takeUp(): Promise<void> {
-    const { workflow, pauses } = this.run;
+    const { workflow, pauses, jobs } = this.run;
     if (workflow.isStopped) this.#perform({ kind: "cancel" });
     for (const { node } of workflow.states) if (pauses.has(node)) workflow.setAside(node);
     for (const effect of workflow.dueScripts()) this.#perform(effect);
     const queued = workflow.states.flatMap(({ node, stage }) => (stage === "queued" ? node : []));
-    if (queued.length > 0) await this.#reconcile(queued);
+    this.#inherited = queued.map((node) => ({ node, id: jobs.clustersOf(node)[0]?.id }));
+    await this.#checkInherited();
+  }
+
+  async #checkInherited(): Promise<void> {
+    const { workflow, jobs, host } = this.run;
+    if (host.clock.monotonicMs() < this.#recheckAtMs) return;
+    this.#recheckAtMs = host.clock.monotonicMs() + RECHECK_MS;
+    const left = this.#inherited.flatMap(({ node, id }) =>
+      workflow.stateOf(node).stage === "queued" && jobs.clustersOf(node)[0]?.id === id ? node : [],
+    );
+    if (left.length > 0) await this.#reconcile(left);
   }
 
   async #reconcile(nodes: readonly DagNode[]): Promise<void> {

@@ -160,10 +160,7 @@ export class DagProcess implements DagHost {
       return this.open.push(this.isAlive ? getOrAdd(this.folder.files, path, empty) : empty()) - 1;
     },
     closeSync(): void {},
-    readFileSync: (path: string, encoding?: string): string | Buffer => {
-      const { text } = this.fileOf(path);
-      return encoding ? text : Buffer.from(text);
-    },
+    readFileSync: (path: string): Buffer => Buffer.from(this.fileOf(path).text),
     writeFileSync: (descriptor: number, text: string): void => this.append(this.fileOf(descriptor), text),
     ftruncateSync: (descriptor: number, length: number): void => {
       const file = this.fileOf(descriptor);
@@ -174,7 +171,6 @@ export class DagProcess implements DagHost {
       const file = this.fileOf(descriptor);
       if (this.isAlive) file.synced = file.text.length;
     },
-    fsyncSync(): void {},
     rmSync: (path: string): void => (this.isAlive ? this.folder.delete(path) : undefined),
   } as unknown as DagHost["fs"];
 

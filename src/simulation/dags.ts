@@ -45,6 +45,7 @@ const HOME = "/home/dana";
 const DAG_FILE = `${HOME}/flow.dag`;
 /** The access point's own agent, which is a role here. */
 const LOCAL = "local";
+export const REMOVED_STATUS = 2;
 const LOOK_MS = 5000;
 
 export function planDag(random: Random): PlannedNode[] {
@@ -80,7 +81,7 @@ export function dagText(nodes: readonly PlannedNode[]): string {
   return `${lines.join("\n")}\n`;
 }
 
-/** A user with one DAG, who releases its job whenever it is held. */
+/** A user with one DAG, who releases its job whenever it is held, and removes it if its journal is lost. */
 export class SimulatedDag {
   /** The exit status with which its job has left the queue. */
   status: number | undefined;
@@ -92,6 +93,7 @@ export class SimulatedDag {
   private readonly computer: Computer;
   private readonly request: DagRequest;
   private process: DagProcess | undefined;
+  private hasLostJournal = false;
   private doomedAfterWrites: number | undefined;
   /** By node, the clusters that the log shows for it, in order. */
   private readonly tries = new Map<string, number[]>();
@@ -127,8 +129,8 @@ export class SimulatedDag {
   }
 
   /** Runs the clock until the DAG is over. */
-  async finish(): Promise<void> {
-    invariant(await this.pool.runUntil(() => this.status !== undefined, 3600), "every DAG ends");
+  async finish(seconds = 3600): Promise<void> {
+    invariant(await this.pool.runUntil(() => this.status !== undefined, seconds), "every DAG ends");
   }
 
   /** Arranges for faults at random times. Each of them heals. */
@@ -161,6 +163,9 @@ export class SimulatedDag {
       case "loseLog":
         return this.folder.delete(this.files.nodesLog);
       case "loseJournal":
+        // Until its job's ad shows progress, a DAG without a journal looks like a new one.
+        if (!this.hasPublished) return;
+        this.hasLostJournal = true;
         return this.folder.delete(this.files.journal);
       case "loseDagFile":
         // A DAG that has not begun just fails without its file.
@@ -168,6 +173,11 @@ export class SimulatedDag {
         this.folder.delete(DAG_FILE);
         return void clock.after(random.between(0, 8000), () => this.folder.put(DAG_FILE, this.text));
     }
+  }
+
+  private get hasPublished(): boolean {
+    const [cluster] = this.pool.manager?.context.queue.clustersFrom(this.cluster ?? 0) ?? [];
+    return (this.pool.manager?.context.unitOfWork.isResting && cluster?.jobs[0]?.ad.has("DAG_AdUpdateTime")) === true;
   }
 
   private kill(): void {
@@ -253,14 +263,21 @@ export class SimulatedDag {
     this.process?.notify();
     for (const event of this.newEvents(this.files.nodesLog)) this.seeNodeEvent(event);
     for (const event of this.newEvents(this.files.log)) {
-      if (event.kind === "held") this.pool.clock.after(LOOK_MS, () => this.pool.track(this.release()));
+      if (event.kind === "held") this.pool.clock.after(LOOK_MS, () => this.pool.track(this.answerHold(event.reason)));
+      if (event.kind === "aborted") this.status = REMOVED_STATUS;
       if (event.kind === "terminated") this.conclude(event.exit.kind === "code" ? event.exit.code : -1);
     }
   }
 
-  private release(): Promise<unknown> {
+  private answerHold(reason: string): Promise<unknown> {
+    const isHopeless = this.hasLostJournal && reason.includes(`${this.files.journal} is gone`);
     const selection = { targets: [{ cluster: this.cluster ?? 0 }] };
-    return this.pool.ask(OWNER, { kind: "actOnJobs", action: "release", selection, reason: "the trouble may be over" });
+    return this.pool.ask(OWNER, {
+      kind: "actOnJobs",
+      action: isHopeless ? "remove" : "release",
+      selection,
+      reason: "seen to",
+    });
   }
 
   private newEvents(log: string): readonly LogEvent[] {

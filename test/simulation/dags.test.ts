@@ -1,0 +1,103 @@
+import { describe, expect, test } from "vitest";
+import { DAG_FAULTS, dagText, planDag, REMOVED_STATUS, SimulatedDag } from "../../src/simulation/dags.ts";
+import { ALL_FAULTS, runWithFaults } from "../../src/simulation/faults.ts";
+import { SimulatedPool } from "../../src/simulation/pool.ts";
+import { seeds } from "../support/simulation.ts";
+
+const machines = { one: "NUM_CPUS = 2\nMEMORY = 2048", two: "NUM_CPUS = 1\nMEMORY = 1024" };
+const PLAIN = {
+  parents: [],
+  jobs: 1,
+  seconds: 2,
+  retries: 0,
+  hasPre: false,
+  hasPost: false,
+  failingPres: 0,
+  failingTries: 0,
+};
+const chain = (first = {}, second = {}) => [
+  { ...PLAIN, name: "A", ...first },
+  { ...PLAIN, name: "B", parents: ["A"], ...second },
+];
+
+function start(nodes, edit = (text) => text) {
+  const pool = new SimulatedPool({ machines });
+  return { pool, dag: new SimulatedDag(pool, nodes, edit(dagText(nodes))) };
+}
+
+async function withFaults(seed) {
+  const pool = new SimulatedPool({ seed, machines });
+  const dag = new SimulatedDag(pool, planDag(pool.random));
+  dag.suffer(DAG_FAULTS, 15);
+  await runWithFaults(pool, ALL_FAULTS, 20);
+  await dag.finish();
+  expect(await pool.runUntil(() => pool.store.sizeOf("jobs") === 0, 3600)).toBe(true);
+  expect(pool.store.past).toHaveLength(dag.jobCount);
+  return { past: pool.store.past, logs: pool.disk.logs, files: dag.folder.files };
+}
+
+test.each(seeds("1-8"))("seed %i: a DAG has its planned outcome, whatever fails", withFaults);
+
+test("a seed replays exactly", async () => {
+  expect(await withFaults(9)).toEqual(await withFaults(9));
+});
+
+test.each([
+  ["before it has begun", 0],
+  ["when it is started again", 1],
+])("a DAG whose disk is full %s is held, and then carries on", async (_, seconds) => {
+  const { pool, dag } = start(chain());
+  await pool.advance(seconds);
+  dag.folder.delete(dag.files.lock);
+  pool.disk.isFull = true;
+  dag.inject("kill");
+  await pool.advance(20);
+  pool.disk.isFull = false;
+  await dag.finish();
+
+  expect(dag.status).toBe(0);
+  expect(pool.disk.logs.get(dag.files.log).map(({ kind }) => kind)).toContain("held");
+});
+
+test("a DAG ends though the log that is lost had the end of one of a node's jobs", async () => {
+  const { pool, dag } = start(chain({ jobs: 2 }), (text) =>
+    text.replace("Seconds = 2", "Seconds = 1 + 20 * $(Process)"),
+  );
+  await pool.advance(5);
+  dag.inject("loseLog");
+  dag.inject("kill");
+  await dag.finish();
+
+  expect([dag.status, dag.starts]).toEqual([0, 2]);
+});
+
+test("a DAG whose journal is lost is held, and runs no node again", async () => {
+  const { pool, dag } = start(chain());
+  await pool.advance(1.5);
+  dag.inject("loseJournal");
+  dag.inject("kill");
+  await dag.finish();
+
+  expect([dag.status, dag.jobCount]).toEqual([REMOVED_STATUS, 2]);
+});
+
+describe("the invariants notice a DAGMan that", () => {
+  test.each([
+    ["ignores an edge", chain().reverse(), /PARENT.*/, "", "node B starts after its parents have succeeded"],
+    ["tries too often", chain({ failingTries: 1 }), "RETRY A 0", "RETRY A 1", "node A is submitted once for each try"],
+    ["skips a PRE script", chain({ hasPre: true }), /SCRIPT.*/, "", "node A is submitted after its PRE script"],
+    ["runs a POST script early", chain({ hasPost: true }), /POST A (.*) \S+/, "PRE A $1", "runs after its jobs"],
+    ["skips a node", chain(), /$/, "DONE B\n", "a DAG that reports success has all its nodes done"],
+    ["gives up early", chain({ retries: 1, failingTries: 1 }), "RETRY A 1", "", "all that its failing nodes leave"],
+    ["never ends", chain(), "queue", "hold = true\nqueue", "every DAG ends"],
+  ])("%s", async (_, nodes, from, to, broken) => {
+    const { dag } = start(nodes, (text) => text.replace(from, to));
+    await expect(dag.finish(60)).rejects.toThrow(broken);
+  });
+
+  test("leaves no rescue file", async () => {
+    const { dag } = start(chain({ failingTries: 1 }));
+    dag.folder.put = (path, text) => path.includes("rescue") || dag.folder.files.set(path, { text, synced: 0 });
+    await expect(dag.finish(60)).rejects.toThrow("a DAG that fails leaves a rescue file");
+  });
+});
