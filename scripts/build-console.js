@@ -10,7 +10,7 @@ function licences(inputs) {
     .join(`\n${"-".repeat(80)}\n`);
 }
 
-/** Writes the files that src/api/console-files.ts serves. */
+/** Writes the files that src/api/server.ts serves. */
 export function buildConsole() {
   const { outputFiles, metafile } = buildSync({
     entryPoints: { console: "src/web/main.tsx", index: "src/web/index.html", icon: "src/web/icon.svg" },

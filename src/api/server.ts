@@ -1,14 +1,18 @@
+import { createHash } from "node:crypto";
+import { readFile } from "node:fs/promises";
 import type { Socket } from "node:net";
+import { promisify } from "node:util";
+import { gzip } from "node:zlib";
 import { type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from "fastify-type-provider-zod";
 import { UserError } from "../base/errors.ts";
+import { distFile } from "../os/system.ts";
 import { API_ROOT } from "../protocol/http/common.ts";
 import { STRANGER, USER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
 import { limitConnection } from "./connections.ts";
-import { consoleRoutes } from "./console-files.ts";
 import { answerError, answerUnreadable } from "./errors.ts";
 import { monitoringRoutes } from "./metrics/routes.ts";
 import { describeApi } from "./openapi.ts";
@@ -22,6 +26,42 @@ import { orderRoutes } from "./routes/orders.ts";
 import { sessionRoutes } from "./routes/sessions.ts";
 import { userRoutes } from "./routes/users.ts";
 import { viewRoutes } from "./routes/views.ts";
+
+/** All that scripts/build-console.js makes. No request names a path on disk. */
+const TYPES = {
+  "index.html": "text/html; charset=utf-8",
+  "console.js": "text/javascript; charset=utf-8",
+  "console.css": "text/css; charset=utf-8",
+  "icon.svg": "image/svg+xml",
+  "typeface.woff2": "font/woff2",
+  "licences.txt": "text/plain; charset=utf-8",
+};
+
+interface Asset {
+  readonly plain: Buffer;
+  readonly zipped: Buffer;
+  readonly tag: string;
+}
+
+async function load(name: string): Promise<Asset> {
+  const plain = await readFile(distFile(`console/${name}`));
+  const tag = `W/"${createHash("sha256").update(plain).digest("base64url")}"`;
+  return { plain, zipped: await promisify(gzip)(plain), tag };
+}
+
+const consoleRoutes: Routes = (app) => {
+  for (const [name, type] of Object.entries(TYPES)) {
+    let asset: Asset | undefined;
+    app.get(name === "index.html" ? "/" : `/${name}`, { schema: { hide: true } }, async ({ headers }, reply) => {
+      asset ??= await load(name);
+      reply.headers({ etag: asset.tag, "cache-control": "no-cache", vary: "accept-encoding" });
+      if (headers["if-none-match"] === asset.tag) return reply.code(304).send();
+      reply.type(type);
+      if (!/\bgzip\b/.test(headers["accept-encoding"] ?? "")) return reply.send(asset.plain);
+      return reply.header("content-encoding", "gzip").send(asset.zipped);
+    });
+  }
+};
 
 /** Under `/api/v1`, for callers who have a token and may read. `callerOf` says who that is. */
 const API_ROUTES: readonly Routes[] = [

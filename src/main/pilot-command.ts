@@ -18,7 +18,7 @@ import {
   type Timetable,
   timetableOf,
 } from "../pilots/settings.ts";
-import { allocationOf, secondsLeftOf } from "../pilots/slurm/allocation.ts";
+import { allocationOf, secondsLeftOf } from "../pilots/slurm.ts";
 import type { Pace } from "../protocol/supervisor-messages.ts";
 import { parseToken } from "../protocol/token.ts";
 import type { Supervisor } from "../supervisor/supervisor.ts";

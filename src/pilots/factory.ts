@@ -7,10 +7,9 @@ import type { Session } from "../client/connection.ts";
 import { issueToken } from "../client/issue-token.ts";
 import { MACHINE_SCOPES } from "../core/tokens.ts";
 import { pagesOf } from "../protocol/pages.ts";
-import type { Fleet } from "./fleet.ts";
-import { afterFailure, type Plan, planPilots, retryAtMs, type Sighting, type Trouble } from "./plan.ts";
+import { afterFailure, type Fleet, type Plan, planPilots, retryAtMs, type Sighting, type Trouble } from "./fleet.ts";
 import { timetableOf } from "./settings.ts";
-import { Slurm, type SlurmJob } from "./slurm/slurm.ts";
+import { Slurm, type SlurmJob } from "./slurm.ts";
 import { belongsTo, logFileOf, newPilotName, sbatchOptionsFor, scriptFor } from "./submission.ts";
 import { type Findings, Survey } from "./survey.ts";
 

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer, get } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
-import { EventStream } from "../../src/api/event-stream.ts";
+import { EventStream } from "../../src/api/routes/events.ts";
 import { Feed } from "../../src/manager/feed.ts";
 import { systemClock } from "../../src/os/system.ts";
 import { until } from "../support/pool.ts";

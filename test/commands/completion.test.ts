@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { suggest } from "../../src/cli/completion/suggest.ts";
+import { suggest } from "../../src/cli/completion.ts";
 import { catalog } from "../../src/main/catalog.ts";
 import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";

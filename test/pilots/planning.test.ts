@@ -5,13 +5,11 @@ import { parseArguments } from "../../src/client/command.ts";
 import { ClassAd, exprField, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { ownUid } from "../../src/os/pool-account.ts";
-import { Packing } from "../../src/pilots/demand.ts";
-import { fleetOf } from "../../src/pilots/fleet.ts";
+import { fleetOf, planPilots } from "../../src/pilots/fleet.ts";
 import { modelOf } from "../../src/pilots/model.ts";
-import { planPilots } from "../../src/pilots/plan.ts";
 import { gpuKnobsOf } from "../../src/pilots/settings.ts";
-import { allocationOf } from "../../src/pilots/slurm/allocation.ts";
-import { slurmSecondsIn } from "../../src/pilots/slurm/slurm.ts";
+import { allocationOf, slurmSecondsIn } from "../../src/pilots/slurm.ts";
+import { Packing } from "../../src/pilots/survey.ts";
 
 const LIMITS = { maxPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
 const pilotsIn = (...phases) => phases.map((phase, n) => ({ name: `p${n}`, id: `${n}`, phase, submittedAtMs: n }));

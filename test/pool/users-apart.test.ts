@@ -5,7 +5,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 
 import { guestRangeOf } from "../../src/agent/run/accounts.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { accountByName } from "../../src/os/system.ts";
-import { Slurm } from "../../src/pilots/slurm/slurm.ts";
+import { Slurm } from "../../src/pilots/slurm.ts";
 import { Helper } from "../../src/transfer/for-account.ts";
 import { apiAt } from "../support/api.ts";
 import { lacks } from "../support/needs.ts";

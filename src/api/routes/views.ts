@@ -7,10 +7,18 @@ import { ClassAd } from "../../languages/classad/index.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { poolReader, viewFor } from "../../manager/queue/readers.ts";
 import { jobId } from "../../protocol/http/jobs.ts";
-import type { Concern, DagView, JobView } from "../../protocol/http/views.ts";
-import { dagView, jobView, nodeState } from "../../protocol/http/views-job.ts";
-import { machineMapView, poolView, span } from "../../protocol/http/views-pool.ts";
-import { sharesView } from "../../protocol/http/views-shares.ts";
+import {
+  type Concern,
+  type DagView,
+  dagView,
+  type JobView,
+  jobView,
+  machineMapView,
+  nodeState,
+  poolView,
+  sharesView,
+  span,
+} from "../../protocol/http/views.ts";
 import type { Routes } from "../api.ts";
 import { type Caller, callerOf } from "../callers.ts";
 import { hiddenFrom, inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";

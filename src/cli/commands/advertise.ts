@@ -1,10 +1,11 @@
 import { UserError } from "../../base/errors.ts";
+import { nearestName } from "../../base/names.ts";
 import { defineCommand, print, usageError } from "../../client/command.ts";
 import { POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
 import { type AdRecord, ClassAd, parseAds } from "../../languages/classad/index.ts";
+import { AD_TYPES } from "../../protocol/ad-types.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { readText } from "../listing/ad-files.ts";
-import { type AdCommand, adCommandNamed } from "../orders/ad-commands.ts";
 import { counted } from "../orders/describe.ts";
 
 /** The manager schedules between requests, so none may keep it long. */
@@ -92,4 +93,28 @@ function typeOf(action: AdCommand, ad: ClassAd, attribute: string): string {
 
 function badAd(problem: string, cure: string): UserError {
   return new UserError({ code: "bad-ad", problem, cure });
+}
+
+interface AdCommand {
+  readonly kind: "advertise" | "invalidate";
+  /** The `MyType` that it acts on. A generic command leaves that to each ad. */
+  readonly type?: string;
+}
+
+function adCommandNamed(name: string): AdCommand {
+  const commands = new Map<string, AdCommand>([
+    ["UPDATE_AD_GENERIC", { kind: "advertise" }],
+    ["INVALIDATE_ADS_GENERIC", { kind: "invalidate" }],
+    ["UPDATE_STARTD_AD_WITH_ACK", { kind: "advertise", type: "Machine" }],
+    ["UPDATE_OWN_SUBMITTOR_AD", { kind: "advertise", type: "Submitter" }],
+  ]);
+  for (const [word, type] of Object.entries(AD_TYPES)) {
+    commands.set(`UPDATE_${word}_AD`, { kind: "advertise", type });
+    commands.set(`INVALIDATE_${word}_ADS`, { kind: "invalidate", type });
+  }
+  const command = commands.get(name.toUpperCase());
+  if (command) return command;
+  const nearest = nearestName(name, commands.keys());
+  const cure = nearest ? `did you mean ${nearest}?` : `use one of ${[...commands.keys()].sort().join(", ")}`;
+  throw usageError(`Unknown command name ${name}`, cure);
 }

@@ -1,6 +1,5 @@
 import { type Command, defineCommand, print, usageError } from "../../client/command.ts";
-import { SCRIPTS } from "../completion/scripts.ts";
-import { suggest } from "../completion/suggest.ts";
+import { SCRIPTS, suggest } from "../completion.ts";
 import { type Catalog, programsOf } from "../dispatch.ts";
 
 export function completionCommand(catalog: Catalog): Command {

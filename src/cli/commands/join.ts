@@ -3,20 +3,23 @@ import { dirname, join } from "node:path";
 import { isatty } from "node:tty";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { defineCommand, printError, usageError } from "../../client/command.ts";
+import { type Connection, openConnection } from "../../client/connection.ts";
+import { standingOf } from "../../core/tokens.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { runsHere } from "../../net/reach.ts";
-import type { TokenSource } from "../../net/token-files.ts";
+import { dialManagerWith, runsHere } from "../../net/reach.ts";
+import { hasJoined, readMachineToken, type TokenSource } from "../../net/token-files.ts";
 import { findRootFile, loadConfig, ownHome, STANDARD_FILES } from "../../os/config.ts";
 import { replaceDurably } from "../../os/durable-file.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { ownAccount, ownUid } from "../../os/pool-account.ts";
 import { adoptStore } from "../../os/store-memory.ts";
 import { formatAddress, managersOf, networkAddressOf } from "../../protocol/addresses.ts";
-import type { Answers } from "../../protocol/requests.ts";
-import { formatToken, parseToken } from "../../protocol/token.ts";
+import { JOINED_ALREADY } from "../../protocol/link.ts";
+import type { Answers, PoolRequest } from "../../protocol/requests.ts";
+import { formatToken, parseToken, TokenKey } from "../../protocol/token.ts";
 import { startInBackground, supervisorOf } from "../background-pool.ts";
 import { JSON_OPTION, narrator, printResult } from "../json.ts";
-import { configForJoined, enrol } from "../tokens/enrol.ts";
+import { checkedName } from "../tokens/options.ts";
 
 export const command = defineCommand({
   summary: "Join this machine to a pool, with the line that kuntur invite printed",
@@ -157,4 +160,82 @@ function warningsAbout(config: Config, { record: { id, scopes, holder } }: Answe
   return isOfDomain
     ? []
     : [`its SCHEDD will be refused unless UID_DOMAIN is ${holder.domain}. To keep ${domain}, ${again}`];
+}
+
+const TIMEOUT_MS = 5000;
+
+export interface Enrolment {
+  readonly key: TokenKey;
+  readonly enrolled: Answers["enrol"];
+  readonly isNew: boolean;
+}
+
+/** Gets this machine a token in its own name, unless it is the one that has that name already. */
+async function enrol(config: Config, invitation: TokenSource, managers: readonly string[]): Promise<Enrolment> {
+  const name = checkedName(config.string("FULL_HOSTNAME"), "a machine").toLowerCase();
+  const manager = await connectWith(invitation, managers);
+  const enrolWith = async (key: TokenKey, isNew: boolean): Promise<Enrolment> => ({
+    key,
+    enrolled: await manager.call({ kind: "enrol", name, publicKey: key.publicKey }),
+    isNew,
+  });
+  try {
+    return await enrolWith(new TokenKey(), true);
+  } catch (error) {
+    if (!(error instanceof UserError && error.code === JOINED_ALREADY && hasJoined(config))) throw error;
+    // While the name is taken, the manager answers an old key with its record, and cannot register it anew.
+    const earlier = await enrolWith(parseToken(...readMachineToken(config)).key, false);
+    const { record } = earlier.enrolled;
+    const isOwn = record.holder.kind === "machine" && record.holder.name === name;
+    if (isOwn && standingOf(record, Date.now()) === "valid") return earlier;
+    throw error;
+  }
+}
+
+function connectWith(invitation: TokenSource, managers: readonly string[]): Promise<Connection<PoolRequest>> {
+  return openConnection({
+    dial: async () => ({ link: await dialManagerWith(invitation, managers) }),
+    timeoutMs: () => TIMEOUT_MS,
+    unreachable: (cause) =>
+      new UserError({
+        code: "no-pool",
+        problem: `cannot reach the pool's manager: ${cause}`,
+        cure: "check that it is running, and that no firewall blocks it",
+      }),
+  });
+}
+
+/** The configuration of a machine that had none when it joined. `ownAccount` runs its daemons. */
+function configForJoined(
+  enrolled: Answers["enrol"],
+  managers: readonly string[],
+  localDir: string,
+  ownAccount: string,
+): string {
+  const { record, administrators } = enrolled;
+  const isAccessPoint = record.scopes.includes("ADVERTISE_SCHEDD");
+  const admins = [...new Set([`${ownAccount}@*`, ...administrators])];
+  const lines = [
+    "# Written by `kuntur join`, and yours to change.",
+    `COLLECTOR_HOST = ${managers.map(literally).join(", ")}`,
+    `LOCAL_DIR = ${literally(localDir)}`,
+    `DAEMON_LIST = MASTER ${isAccessPoint ? "SCHEDD" : "STARTD"}`,
+    "ALLOW_READ = *",
+    `ALLOW_ADMINISTRATOR = ${admins.map(literally).join(", ")}`,
+    ...(isAccessPoint
+      ? [
+          `UID_DOMAIN = ${record.holder.domain}`,
+          "ALLOW_WRITE = *@$(UID_DOMAIN)",
+          "SEC_DEFAULT_AUTHENTICATION = REQUIRED",
+        ]
+      : [
+          "# Jobs run in a guest account, one for each user. If this machine has the users' accounts, this runs each as its owner:",
+          `# UID_DOMAIN = ${record.holder.domain}`,
+        ]),
+  ];
+  return `${lines.join("\n")}\n`;
+}
+
+function literally(text: string): string {
+  return text.replaceAll("$", "$(DOLLAR)").replace(/\s/g, " ");
 }

@@ -5,9 +5,8 @@ import { messageOf, UserError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, type Option, print, usageError } from "../../client/command.ts";
 import { localTime } from "../../languages/joblog/formats.ts";
 import { followLog } from "../../transfer/follow-log.ts";
-import { type Layout, screenText } from "../watch/screen.ts";
+import { type Counts, isActive, type Layout, STATES, screenText, sumOf, Tracker, totalOf } from "../watch/screen.ts";
 import { type Source, sourcesOf } from "../watch/sources.ts";
-import { type Counts, isActive, STATES, sumOf, Tracker, totalOf } from "../watch/tracker.ts";
 
 const GROUPINGS = ["batch", "log", "cluster"] as const;
 const AWAIT_LOG_MS = 100;

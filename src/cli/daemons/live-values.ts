@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { print, printError, usageError } from "../../client/command.ts";
 import type { ConfigQuery, KnobEdit } from "../../protocol/supervisor-messages.ts";
-import { daemonNamed, Supervisors } from "./targets.ts";
+import { daemonNamed, Supervisors } from "./send.ts";
 
 export interface LiveDaemon {
   readonly daemon: string;

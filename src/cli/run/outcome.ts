@@ -1,9 +1,9 @@
 // What `kuntur run --json` prints.
 import { resolve } from "node:path";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
+import type { DagOutcome } from "./dag.ts";
 import type { Failure } from "./failures.ts";
-import type { Counts } from "./progress.ts";
-import type { DagOutcome } from "./watch-dag.ts";
+import type { Counts } from "./watch.ts";
 
 export function outcomeAsJson(clusters: readonly ClusterDraft[], counts: Counts, failures: readonly Failure[]): object {
   return {

@@ -1,11 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isatty } from "node:tty";
+import { printError } from "../../client/command.ts";
 import type { Connection } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
+import { HoldCode } from "../../core/queue/outcome.ts";
+import { hasRetriedSince, isDeferred } from "../../core/queue/waiting.ts";
+import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import type { QueueRequest, Selection } from "../../protocol/requests.ts";
-import type { Counts } from "./progress.ts";
-import { anyWaitsForTime } from "./waiting.ts";
+import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
 
 export interface Watch {
   readonly queue: Connection<QueueRequest>;
@@ -74,4 +77,98 @@ async function takeStock({ queue, clusters }: Watch): Promise<{ counts: Counts; 
     unmaterialized += isLate ? jobs.length - 1 - (lastProcs.get(id) ?? jobs.length - 1) : 0;
   }
   return { counts: { total, done: total - unmaterialized - idle - held - running, running, held }, idle, anythingRuns };
+}
+
+const DAY_SECONDS = 86_400;
+/** A job whose pause has just ended gets as long to start as any other. */
+const RETRY_SLACK_MS = 4000;
+const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };
+
+/** Whether one of the jobs only has to wait: it pauses before a retry, is to be released later, or asks not to start yet. */
+export async function anyWaitsForTime(queue: Connection<QueueRequest>, selection: Selection): Promise<boolean> {
+  for await (const { rows } of pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))) {
+    if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;
+  }
+  return false;
+}
+
+/** A machine that has just started takes jobs with images only once it has tested its container runtimes. */
+export async function anyMachineIsTesting(manager: Connection<PoolRequest>): Promise<boolean> {
+  const query = { type: "Machine" as const, constraint: "ContainerRuntimesPending", projection: ["Name"], limit: 1 };
+  return (await manager.call({ kind: "queryAds", ...query })).rows.length > 0;
+}
+
+function waitsForTime(ad: ClassAd): boolean {
+  if (ad.number("JobStatus") !== Status.held && hasRetriedSince(ad, Date.now() - RETRY_SLACK_MS)) return true;
+  const requirements = ad.get("Requirements");
+  switch (ad.number("JobStatus")) {
+    case Status.held:
+      return (
+        ad.number("HoldReasonCode") !== HoldCode.userRequest &&
+        isTrue(ad.evaluate("PeriodicRelease", undefined, TOMORROW))
+      );
+    case Status.idle:
+      if (isDeferred(ad)) return true;
+      return (
+        requirements !== undefined &&
+        referencesOf(requirements).volatile &&
+        ad.evaluate("Requirements", undefined, TOMORROW) !== false
+      );
+    default:
+      return false;
+  }
+}
+
+export interface Counts {
+  readonly total: number;
+  readonly done: number;
+  readonly running: number;
+  readonly held: number;
+}
+
+const BAR_WIDTH = 30;
+const PLAIN_LINE_GAP_MS = 2000;
+const CLEAR_LINE = "\r\x1b[K";
+
+export function describeCounts({ total, done, running, held }: Counts): string {
+  const waiting = total - done - running - held;
+  const others = Object.entries({ running, waiting, held }).filter(([, count]) => count > 0);
+  return [`${done}/${total} done`, ...others.map(([state, count]) => `${count} ${state}`)].join(", ");
+}
+
+/** Shows how far a run is on standard error: as a bar on a terminal, and otherwise as a plain line now and then. */
+export class Progress {
+  private readonly onTerminal = isatty(2) && process.env.TERM !== "dumb";
+  private shown = "";
+  private shownAtMs = Number.NEGATIVE_INFINITY;
+
+  show(counts: Counts, isLast = false): void {
+    const text = describeCounts(counts);
+    if (this.onTerminal) {
+      const filled = Math.floor((BAR_WIDTH * counts.done) / Math.max(1, counts.total));
+      const line = `${"█".repeat(filled)}${"░".repeat(BAR_WIDTH - filled)} ${text}`;
+      printError(`${CLEAR_LINE}${line.slice(0, (process.stderr.columns || 80) - 1)}${isLast ? "\n" : ""}`);
+    } else if (text !== this.shown && (isLast || performance.now() - this.shownAtMs >= PLAIN_LINE_GAP_MS)) {
+      printError(`${text}\n`);
+      [this.shown, this.shownAtMs] = [text, performance.now()];
+    }
+  }
+}
+
+const GROWN = "JobStatus == 4 && NumRequestRetries > 0 && OriginalRequestMemory =!= undefined";
+
+/** Describes the jobs that finished only once they had more memory, if there are any. */
+export async function growthNote(queue: Connection<QueueRequest>, selection: Selection): Promise<string> {
+  const request = {
+    kind: "queryHistory" as const,
+    selection: { ...selection, constraint: GROWN },
+    projection: ["RequestMemory"],
+  };
+  let [count, maxMiB] = [0, 0];
+  for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
+    count += rows.length;
+    for (const row of rows) maxMiB = Math.max(maxMiB, ClassAd.fromRecord(row).number("RequestMemory") ?? 0);
+  }
+  const jobs = count === 1 ? "1 job ran out of memory and was" : `${count} jobs ran out of memory and were`;
+  return count === 0 ? "" : `${jobs} run again with more; --memory ${maxMiB}MB would avoid that.\n`;
 }

@@ -15,8 +15,7 @@ import {
 } from "../macros/index.ts";
 import { encodingWarning, plainSpaces, straightQuotes } from "../text.ts";
 import { type Setting, type Submitter, Warnings } from "./job.ts";
-import { readItems, sliceRange } from "./queue-items.ts";
-import { parseQueueStatement } from "./queue-statement.ts";
+import { parseQueueStatement, readItems, sliceRange } from "./queue-statement.ts";
 
 export interface Definition {
   /** As spelled, except that `+Name` is `MY.Name`. */

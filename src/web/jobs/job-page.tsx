@@ -1,22 +1,22 @@
-import type { ReactNode } from "react";
-import type { Job } from "../../protocol/http/index.ts";
-import type { JobView } from "../../protocol/http/views.ts";
+import { type ReactNode, useState } from "react";
+import type { Caller, Job, JobActionResult, JobState } from "../../protocol/http/index.ts";
+import type { JobView, Moment } from "../../protocol/http/views.ts";
 import { DagPanel } from "../dag/dag-panel.tsx";
-import { get } from "../data/client.ts";
+import { get, post } from "../data/client.ts";
 import { useLoaded } from "../data/reading.ts";
+import { useCaller } from "../data/session.ts";
 import { hrefOf } from "../shell/routes.ts";
 import { Attributes, textIn } from "../ui/attributes.tsx";
+import { Actions, Confirm, ReasonField } from "../ui/confirm.tsx";
 import { Facts, Page, Panel } from "../ui/layout.tsx";
+import { Meter } from "../ui/meter.tsx";
 import { Loaded } from "../ui/outcomes.tsx";
-import { StateOfJob } from "../ui/state.tsx";
+import { jobLook, State, StateOfJob, type Tone } from "../ui/state.tsx";
 import { Since } from "../ui/time.tsx";
 import { User } from "../ui/user.tsx";
-import { duration } from "../ui/words.ts";
-import { JobActions } from "./job-actions.tsx";
+import { capitalized, counted, duration, moment, number, size } from "../ui/words.ts";
 import { commandOf, JobLink, MachineLink, nameOf } from "./job-table.tsx";
 import { Output } from "./output.tsx";
-import { Timeline } from "./timeline.tsx";
-import { Usage } from "./usage.tsx";
 import { Why } from "./why.tsx";
 
 function About({ job, view: { dag, isDag } }: { job: Job; view: JobView }): ReactNode {
@@ -96,5 +96,137 @@ export function JobPage({ id }: { id: string }): ReactNode {
         )}
       </Loaded>
     </Page>
+  );
+}
+
+const TONES: Record<Exclude<Moment["kind"], "completed">, Tone> = {
+  submitted: "waiting",
+  started: "active",
+  evicted: "bad",
+  held: "warning",
+  released: "waiting",
+  removed: "gone",
+};
+
+function Timeline({ job, view: { timeline, omittedMoments } }: { job: Job; view: JobView }): ReactNode {
+  return (
+    <Panel title="Timeline">
+      <ol className="timeline">
+        {timeline.map(({ at, kind, detail }, index) => {
+          const last = timeline[index - 1];
+          return (
+            <li key={index}>
+              <div className="row spread">
+                <State tone={kind === "completed" ? jobLook(job)[0] : TONES[kind]}>{capitalized(kind)}</State>
+                {last && (
+                  <span className="quiet small">after {duration((Date.parse(at) - Date.parse(last.at)) / 1000)}</span>
+                )}
+              </div>
+              <p className="quiet small">{moment(at)}</p>
+              {detail && <p className="small">{detail}</p>}
+              {!last && omittedMoments > 0 && (
+                <p className="quiet small">Then {counted(omittedMoments, "step")} that only its log has.</p>
+              )}
+            </li>
+          );
+        })}
+      </ol>
+    </Panel>
+  );
+}
+
+const LABELS = { cpus: "Cores", memory: "Memory", disk: "Disk", gpus: "GPUs" };
+
+function Use({ name, unit, used, requested, allocated }: JobView["resources"][number]): ReactNode {
+  if (!requested) return null;
+  const format = unit === "MiB" ? size : number;
+  const label = LABELS[name];
+  if (used === undefined) return <Meter label={label} text={`${format(requested)} requested`} value={0} scale={1} />;
+  const isOver = used > requested;
+  return (
+    <Meter
+      label={label}
+      text={`${format(used)}${isOver ? ", over the" : " of"} ${format(requested)}`}
+      value={used}
+      scale={Math.max(used, requested)}
+      mark={isOver ? requested : undefined}
+      colour={used > (allocated ?? requested) ? "var(--bad)" : undefined}
+    />
+  );
+}
+
+function Usage({ view }: { view: JobView }): ReactNode {
+  return (
+    <Panel title="Used and requested">
+      {view.resources.map((resource) => (
+        <Use key={resource.name} {...resource} />
+      ))}
+    </Panel>
+  );
+}
+
+type Action = "hold" | "release" | "remove";
+
+interface Subject {
+  readonly job: Job;
+  readonly isDag: boolean;
+}
+
+const POSSIBLE: Record<JobState, Action[]> = {
+  idle: ["hold", "remove"],
+  running: ["hold", "remove"],
+  suspended: ["hold", "remove"],
+  held: ["release", "remove"],
+  completed: [],
+  removed: [],
+};
+const DONE: Record<Action, string> = { hold: "held", release: "released", remove: "removed" };
+
+function consequence(action: Action, { job, isDag }: Subject): string {
+  const isStarted = job.state === "running" || job.state === "suspended";
+  switch (action) {
+    case "hold":
+      if (isDag) return "The DAG starts no more nodes until it is released. Those in the queue carry on.";
+      return isStarted
+        ? "The job is stopped, and loses any work that it has not saved. It stays in the queue until it is released."
+        : "The job stays in the queue, but does not start until it is released.";
+    case "release":
+      return "The job waits for a machine again. If the cause of its hold remains, it will be held again.";
+    case "remove":
+      if (isDag) return "The DAG is stopped, and its nodes' jobs are removed with it. This cannot be undone.";
+      return `The job ${isStarted ? "is stopped and " : ""}leaves the queue for good. This cannot be undone.`;
+  }
+}
+
+function refusalOf({ levels, account, isSuperUser, pool }: Caller, { owner, accessPoint }: Job): string | undefined {
+  if (!levels.includes("WRITE")) return "You may only look: changing a job takes WRITE access.";
+  // An access point on another machine has super users of its own, so an administrator may try.
+  const mayTry = levels.includes("ADMINISTRATOR") && accessPoint !== pool.name;
+  if (owner === account || isSuperUser || mayTry) return undefined;
+  return `Only ${owner} or a queue super user may change this job.`;
+}
+
+function ActionDialog({ action, onClose, ...subject }: Subject & { action: Action; onClose: () => void }): ReactNode {
+  const { job } = subject;
+  const [reason, setReason] = useState("");
+  const act = async (): Promise<string> => {
+    const { done } = await post<JobActionResult>(`/jobs/${action}`, { jobs: [job.id], reason: reason || undefined });
+    return `Job ${job.id} ${done > 0 ? "is" : "was already"} ${DONE[action]}.`;
+  };
+  return (
+    <Confirm title={`${capitalized(action)} job ${job.id}?`} verb={capitalized(action)} act={act} onClose={onClose}>
+      <p className="note warning">{consequence(action, subject)}</p>
+      <ReasonField value={reason} onChange={setReason} />
+    </Confirm>
+  );
+}
+
+function JobActions({ job, isDag }: Subject): ReactNode {
+  return (
+    <Actions
+      actions={POSSIBLE[job.state].map((action) => [action, capitalized(action)] as const)}
+      refusal={refusalOf(useCaller(), job)}
+      dialogOf={(action, onClose) => <ActionDialog action={action} job={job} isDag={isDag} onClose={onClose} />}
+    />
   );
 }

@@ -1,14 +1,161 @@
-import type { ReactNode } from "react";
-import type { Machine, Order, Page } from "../../protocol/http/index.ts";
-import type { Reading } from "../data/reading.ts";
+import { type ReactNode, useState } from "react";
+import type { Machine, Order, OrderPreview, OrderRequest, Page } from "../../protocol/http/index.ts";
+import { post } from "../data/client.ts";
+import { type Reading, useLoaded } from "../data/reading.ts";
 import { useCaller } from "../data/session.ts";
-import { Actions } from "../ui/confirm.tsx";
+import { Actions, Confirm, ReasonField } from "../ui/confirm.tsx";
 import { Panel } from "../ui/layout.tsx";
 import { Loaded } from "../ui/outcomes.tsx";
 import { State } from "../ui/state.tsx";
 import { Ago } from "../ui/time.tsx";
-import { capitalized, counted, moment } from "../ui/words.ts";
-import { CapDialog, DrainDialog, LiftDialog, QuarantineDialog } from "./order-dialog.tsx";
+import { User } from "../ui/user.tsx";
+import { capitalized, counted, moment, number } from "../ui/words.ts";
+
+interface DialogProps {
+  readonly machine: Machine;
+  readonly onClose: () => void;
+}
+
+interface OrderProps {
+  /** Absent while the form is incomplete. */
+  readonly request: OrderRequest | undefined;
+  readonly kind: Order["kind"];
+  readonly done: string;
+  readonly children: ReactNode;
+}
+
+/** It cannot be confirmed until the pool has said what this very order would do. */
+function OrderDialog({ machine, onClose, request, kind, done, children }: DialogProps & OrderProps): ReactNode {
+  const [reason, setReason] = useState("");
+  const preview = useLoaded(
+    JSON.stringify(request ?? null),
+    async (signal) => request && post<OrderPreview>("/orders/preview", request, signal),
+    { topics: ["jobs", "orders"] },
+  );
+  const act = async (): Promise<string> => {
+    await post("/orders", { ...request, reason: reason || undefined });
+    return `${machine.name} ${done}.`;
+  };
+  const verb = capitalized(kind);
+  return (
+    <Confirm title={`${verb} ${machine.name}?`} verb={verb} act={preview.data && act} onClose={onClose}>
+      {children}
+      <ReasonField value={reason} onChange={setReason} />
+      <div className="preview" aria-live="polite">
+        {request && (
+          <Loaded reading={preview}>
+            {({ summary, owners }) => (
+              <div className="note warning stack close">
+                <h3>What will happen</h3>
+                <p>{summary}</p>
+                <p className="row legend small">
+                  {owners.map(({ owner, jobs }) => (
+                    <span key={owner}>
+                      <User name={owner} /> <span className="quiet">{counted(jobs, "job")}</span>
+                    </span>
+                  ))}
+                </p>
+              </div>
+            )}
+          </Loaded>
+        )}
+      </div>
+    </Confirm>
+  );
+}
+
+function Tick(props: { isOn: boolean; onChange: (isOn: boolean) => void; children: ReactNode }): ReactNode {
+  return (
+    <label className="option">
+      <input type="checkbox" checked={props.isOn} onChange={(event) => props.onChange(event.target.checked)} />
+      {props.children}
+    </label>
+  );
+}
+
+const SPEEDS = [
+  ["graceful", "Jobs keep their retirement time"],
+  ["quick", "Jobs are asked to leave now"],
+  ["fast", "Jobs are killed now"],
+] as const;
+
+function DrainDialog(props: DialogProps): ReactNode {
+  const [speed, setSpeed] = useState<(typeof SPEEDS)[number][0]>("graceful");
+  const [resumes, setResumes] = useState(false);
+  const onCompletion = resumes ? "resume" : "nothing";
+  const request: OrderRequest = { kind: "drain", machine: props.machine.name, speed, onCompletion };
+  return (
+    <OrderDialog {...props} kind="drain" request={request} done="is draining">
+      <fieldset aria-label="Speed">
+        {SPEEDS.map(([value, text]) => (
+          <label key={value} className="option">
+            <input type="radio" name="speed" checked={speed === value} onChange={() => setSpeed(value)} />
+            <span>
+              <span className="name">{capitalized(value)}</span> <span className="quiet">{text}</span>
+            </span>
+          </label>
+        ))}
+      </fieldset>
+      <Tick isOn={resumes} onChange={setResumes}>
+        Take jobs again once it is empty
+      </Tick>
+    </OrderDialog>
+  );
+}
+
+function CapDialog(props: DialogProps): ReactNode {
+  const { name, cpus } = props.machine;
+  const [text, setText] = useState(String(cpus.cap ?? Math.floor(cpus.total / 2)));
+  const cores = /^\d+$/.test(text) && Number(text) <= cpus.total ? Number(text) : undefined;
+  const request: OrderRequest | undefined = cores === undefined ? cores : { kind: "cap", machine: name, cpus: cores };
+  return (
+    <OrderDialog {...props} kind="cap" request={request} done={`is capped at ${counted(cores ?? 0, "core")}`}>
+      <label className="field">
+        <span>
+          Cores that jobs may use <span className="quiet">(0 to {number(cpus.total)})</span>
+        </span>
+        <input
+          type="number"
+          required
+          min={0}
+          max={cpus.total}
+          value={text}
+          onChange={(event) => setText(event.target.value)}
+        />
+      </label>
+    </OrderDialog>
+  );
+}
+
+function QuarantineDialog(props: DialogProps): ReactNode {
+  const [requeue, setRequeue] = useState(false);
+  const request: OrderRequest = { kind: "quarantine", machine: props.machine.name, requeue };
+  return (
+    <OrderDialog {...props} kind="quarantine" request={request} done="is quarantined">
+      <Tick isOn={requeue} onChange={setRequeue}>
+        Put its running jobs back in the queue at once
+      </Tick>
+    </OrderDialog>
+  );
+}
+
+const AFTER_LIFTING: Record<Order["kind"], string> = {
+  drain: "The drain ends, and the machine takes jobs again unless another order stops it.",
+  cap: "All of the machine's caps end, also those still to come, and jobs may use all its cores again.",
+  quarantine: "The quarantine ends, and the machine takes jobs again unless another order stops it.",
+};
+
+function LiftDialog({ machine: { name }, kind, onClose }: DialogProps & { kind: Order["kind"] }): ReactNode {
+  const act = async (): Promise<string> => {
+    await post("/orders/lift", { kind, machine: name });
+    return `The ${kind} of ${name} is lifted.`;
+  };
+  return (
+    <Confirm title={`Lift the ${kind} of ${name}?`} verb="Lift" act={act} onClose={onClose}>
+      <p className="note warning">{AFTER_LIFTING[kind]}</p>
+    </Confirm>
+  );
+}
 
 type Kind = Order["kind"];
 type Action = Kind | `lift ${Kind}`;

@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
-import { kindsOf } from "../../../src/cli/queue/analysis/kinds.ts";
-import { clauseCountsOf, prospectsOf } from "../../../src/cli/queue/analysis/matches.ts";
+import { clauseCountsOf, kindsOf, prospectsOf } from "../../../src/cli/queue/analysis/matches.ts";
 import { parseAds, printExpr, SYSTEM_ENVIRONMENT } from "../../../src/languages/classad/index.ts";
 import { type Attributes, adsText, runOffline, squeezed } from "../listing/offline.ts";
 

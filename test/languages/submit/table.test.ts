@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readTable } from "../../../src/languages/submit/table.ts";
+import { readTable } from "../../../src/languages/submit/queue-statement.ts";
 import { submit } from "./fixture.ts";
 
 const queued = (table) => submit("batch_name = $(a)|$(b)\nqueue from table t.csv", { files: { "t.csv": table } });

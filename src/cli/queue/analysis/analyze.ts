@@ -11,10 +11,8 @@ import { printAdText } from "../../listing/text.ts";
 import type { QueueArguments } from "../options.ts";
 import { type Presenter, titleOf } from "../presenters.ts";
 import { type JobSource, sourceOfJobs } from "../sources.ts";
-import { autoclustersOf, type Kind, kindsOf } from "./kinds.ts";
-import { isUnmatchable, prospectsOf } from "./matches.ts";
-import { jobReport, slotReport } from "./reports.ts";
-import { jobSummary, slotSummary } from "./summaries.ts";
+import { autoclustersOf, isUnmatchable, type Kind, kindsOf, prospectsOf } from "./matches.ts";
+import { jobReport, jobSummary, slotReport, slotSummary } from "./reports.ts";
 
 const QUALIFIERS = ["summary", "reverse", "priority"] as const;
 
