@@ -10,10 +10,11 @@ import { resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import { usageError } from "../client/command.ts";
 import type { Connection } from "../client/connection.ts";
+import { Status } from "../core/queue/job.ts";
 import type { Config } from "../languages/config/index.ts";
 import { holderOf } from "../os/pid-file.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
-import { DagHost } from "./host.ts";
+import { type DagHost, REAL_HOST } from "./host.ts";
 import { Journal, recordsSuccess } from "./journal.ts";
 import { type DagRequest, loadDag } from "./load.ts";
 import { type DagRun, OwnJob } from "./own-job.ts";
@@ -32,63 +33,39 @@ const POOL_RETRY_MS = 1000;
 const PASSING_TROUBLES = ["no-pool", "store-full"];
 
 /** One run of `condor_dagman`, from its lock to its exit status. */
-export class DagManager {
-  readonly #inbox = new Inbox();
-  readonly #files: RunFiles;
-  readonly #report: Report;
-  #runner: Runner | undefined;
-  #ownJob: OwnJob | undefined;
+export async function manageDag(request: DagRequest, host = REAL_HOST): Promise<number> {
+  const { dagFiles, args, config } = request;
+  if (dagFiles[0] === undefined)
+    throw usageError("name a DAG file with -Dag", "or let condor_submit_dag start condor_dagman");
+  const files = new RunFiles(resolve(dagFiles[0]), dagFiles.length > 1, args.value("outfile_dir"), host);
+  const report = new Report(host.process.env._CONDOR_DAGMAN_LOG || files.report, host);
+  const inbox = new Inbox();
+  let runner: Runner | undefined;
+  let ownJob: OwnJob | undefined;
   /** Nodes may be in the queue. */
-  #isUnderWay = false;
+  let isUnderWay = false;
+  const remove = (): void => inbox.post(() => runner?.remove());
 
-  constructor(
-    private readonly request: DagRequest,
-    private readonly host = new DagHost(),
-  ) {
-    const { dagFiles, args } = request;
-    if (dagFiles[0] === undefined)
-      throw usageError("name a DAG file with -Dag", "or let condor_submit_dag start condor_dagman");
-    this.#files = new RunFiles(resolve(dagFiles[0]), dagFiles.length > 1, args.value("outfile_dir"), host);
-    this.#report = new Report(host.process.env._CONDOR_DAGMAN_LOG || this.#files.report, host);
-  }
-
-  async run(): Promise<number> {
-    const { host } = this;
-    host.process.on("SIGUSR1", () => this.#remove());
-    const lock = resolve(this.request.args.value("lockfile") ?? this.#files.lock);
-    // If the lock cannot be written, the failure waits until there is a job to hold.
-    const claimed = Promise.resolve().then(() => writing(lock, () => host.claimPidFile(lock)));
-    const hasLock = await claimed.catch(() => undefined);
-    if (hasLock === false) refuseIfRunning({ first: this.#files.first, lock }, holderOf(lock) ?? 0);
-    this.#report.starting();
-    const status = await this.#manage(claimed).catch((error: unknown) => this.#giveUp(error));
-    if (hasLock) host.fs.rmSync(lock, { force: true });
-    this.#report.exiting(status);
-    return status;
-  }
-
-  async #manage(claimed: Promise<unknown>): Promise<number> {
-    const [request, host, files, report] = [this.request, this.host, this.#files, this.#report];
-    const queue = await patientQueue(request.config, report, host);
-    const ownJob = host.process.env.CONDOR_ID ? await OwnJob.find(queue, host.process.env.CONDOR_ID) : undefined;
-    this.#ownJob = ownJob;
+  const manage = async (claimed: Promise<unknown>): Promise<number> => {
+    const queue = await patientQueue(config, report, host);
+    ownJob = host.process.env.CONDOR_ID ? await OwnJob.find(queue, host.process.env.CONDOR_ID) : undefined;
     await claimed;
     // A signal that came before there was a listener has been dropped.
-    if (ownJob?.wasRemoved) this.#remove();
+    if (ownJob?.ad.number("JobStatus") === Status.removed) remove();
     const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${host.clock.nowMs()}`;
     const journal = new Journal(files);
     const entries = journal.read();
     const [first, last] = [entries[0], entries.at(-1)];
     if (last?.kind === "finished" && last.job === job) return last.exitStatus;
     const earlier = first?.kind === "begun" && last?.kind !== "finished" ? first : undefined;
-    this.#isUnderWay = earlier !== undefined || ownJob?.ad.has("DAG_AdUpdateTime") === true;
-    if (this.#isUnderWay && !earlier) {
+    isUnderWay = earlier !== undefined || ownJob?.ad.has("DAG_AdUpdateTime") === true;
+    if (isUnderWay && !earlier) {
       const problem = `${files.journal} is gone, and to begin again would run nodes twice`;
       const cure = "put it back, or remove the DAG's job, mark the finished nodes DONE and submit it with -force";
       throw new UserError({ code: "no-journal", problem, cure });
     }
 
-    report.say(`Parsing ${request.dagFiles.length} dagfiles`, ...request.dagFiles.map((file) => `Parsing ${file} ...`));
+    report.say(`Parsing ${dagFiles.length} dagfiles`, ...dagFiles.map((file) => `Parsing ${file} ...`));
     const { dag, settings, rescue } = loadDag(request, files, earlier?.rescueRead);
     if (rescue > 0)
       report.say(
@@ -98,51 +75,48 @@ export class DagManager {
     report.say(`Dag contains ${dag.nodes.length} total jobs`, `Default node log file is: <${files.nodesLog}>`);
     ownJob?.adoptThrottles(settings.throttles);
     const workflow = new Workflow(dag, settings);
-    const run: DagRun = {
-      ...request,
-      folder: host.process.cwd(),
-      host,
-      files,
-      settings,
-      workflow,
-      jobs: new NodeJobs(),
-      pauses: new RetryPauses(settings.maxRetryPauseSeconds, host.clock),
-      journal,
-      report,
-      queue,
-      ownJob,
-    };
+    const pauses = new RetryPauses(settings.maxRetryPauseSeconds, host.clock);
+    const parts = { host, files, settings, workflow, pauses, journal, report, queue, ownJob };
+    const run: DagRun = { ...request, ...parts, folder: host.process.cwd(), jobs: new NodeJobs() };
     const rescueToWrite = earlier?.rescueToWrite ?? begin(run, rescue);
-    this.#isUnderWay = true;
+    isUnderWay = true;
     if (earlier) replay(run, entries);
     files.touchNodesLog();
-    this.#runner = new Runner(run, this.#inbox);
-    await this.#runner.drive();
+    runner = new Runner(run, inbox);
+    await runner.drive();
     conclude(run, rescueToWrite);
     journal.add({ kind: "finished", job, exitStatus: workflow.exitStatus });
     return workflow.exitStatus;
-  }
-
-  #remove(): void {
-    this.#inbox.post(() => this.#runner?.remove());
-  }
+  };
 
   /** A DAG that is under way or cannot write is held, so that it carries on once the trouble is fixed and its job released. */
-  async #giveUp(error: unknown): Promise<number> {
+  const giveUp = async (error: unknown): Promise<number> => {
     const text = `ERROR: ${error instanceof Error && !(error instanceof UserError) ? error.stack : messageOf(error)}`;
-    this.#report.say(text);
-    this.#report.flush();
-    this.host.printError(`${text}\n`);
+    report.say(text);
+    report.flush();
+    host.printError(`${text}\n`);
     // The pool has been upgraded. The job starts again from the installed release, and recovers.
     const code = error instanceof UserError && error.code;
-    if (code === "protocol-mismatch" && this.host.process.env.CONDOR_ID) return RESTART_STATUS;
-    if (!(this.#isUnderWay || code === "unwritable-file") || !this.#ownJob) {
-      await this.#ownJob?.set({ DAG_Status: 1, KunturDagFailures: messageOf(error) });
+    if (code === "protocol-mismatch" && host.process.env.CONDOR_ID) return RESTART_STATUS;
+    if (!(isUnderWay || code === "unwritable-file") || !ownJob) {
+      await ownJob?.set({ DAG_Status: 1, KunturDagFailures: messageOf(error) });
       return 1;
     }
-    await this.#ownJob.hold(`The DAG cannot go on: ${messageOf(error).replace(/\n\s*/g, ". ")}`);
+    await ownJob.hold(`The DAG cannot go on: ${messageOf(error).replace(/\n\s*/g, ". ")}`);
     return RESTART_STATUS;
-  }
+  };
+
+  host.process.on("SIGUSR1", remove);
+  const lock = resolve(args.value("lockfile") ?? files.lock);
+  // If the lock cannot be written, the failure waits until there is a job to hold.
+  const claimed = Promise.resolve().then(() => writing(lock, () => host.claimPidFile(lock)));
+  const hasLock = await claimed.catch(() => undefined);
+  if (hasLock === false) refuseIfRunning({ first: files.first, lock }, holderOf(lock) ?? 0);
+  report.starting();
+  const status = await manage(claimed).catch(giveUp);
+  if (hasLock) host.fs.rmSync(lock, { force: true });
+  report.exiting(status);
+  return status;
 }
 
 /** Clears away the run before, and returns the number of the rescue file that this one would write. */

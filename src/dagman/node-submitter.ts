@@ -1,7 +1,6 @@
 import { resolve } from "node:path";
-import type { Clock } from "../base/clock.ts";
 import { getOrAdd } from "../base/collections.ts";
-import { type ErrorInfo, UserError } from "../base/errors.ts";
+import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
 import { Arguments } from "../client/command.ts";
 import type { Submission } from "../client/submission.ts";
 import { avoiding } from "../core/queue/waiting.ts";
@@ -37,7 +36,6 @@ const MAX_PAUSE_SECONDS = 60;
 /** Submits ready nodes, many in one commit. Their cluster ids are on disk before the pool hears of their jobs. */
 export class NodeSubmitter {
   readonly #drafts: NodeDrafts;
-  readonly #clock: Clock;
   #spareIds = { first: 0, count: 0, used: 0, atMs: Number.NEGATIVE_INFINITY };
   #pausedUntilMs = 0;
   #refusalsInARow = 0;
@@ -47,30 +45,29 @@ export class NodeSubmitter {
     private readonly outcomes: Outcomes,
   ) {
     this.#drafts = new NodeDrafts(run);
-    this.#clock = run.host.clock;
   }
 
   /** The node whose turn it is, if the limits let it go now. */
   get due(): DagNode | undefined {
-    const { workflow, jobs, settings } = this.run;
+    const { workflow, jobs, settings, host } = this.run;
     const hasRoom =
       settings.throttles.allows("jobs", workflow.counts.queued) &&
       settings.throttles.allows("idle", jobs.counts.idle + jobs.counts.held);
-    return hasRoom && this.#clock.monotonicMs() >= this.#pausedUntilMs ? workflow.next : undefined;
+    return hasRoom && host.clock.monotonicMs() >= this.#pausedUntilMs ? workflow.next : undefined;
   }
 
   async submitBatch(): Promise<void> {
-    const { journal, report, settings } = this.run;
+    const { journal, report, settings, host } = this.run;
     const batch: Drafted[] = [];
-    const untilMs = this.#clock.monotonicMs() + MAX_DRAFTING_MS;
+    const untilMs = host.clock.monotonicMs() + MAX_DRAFTING_MS;
     const drafter = new SimilarDrafter();
     let jobCount = 0;
     for (let node = this.due; node; node = this.due) {
       const clusters = await this.#draft(node, drafter);
       if (clusters) batch.push({ node, clusters });
       for (const { jobs } of clusters ?? []) jobCount += jobs.length;
-      this.#pausedUntilMs = this.#clock.monotonicMs() + 1000 * settings.submitDelaySeconds;
-      if (batch.length === MAX_NODES_PER_BATCH || jobCount >= MAX_JOBS_PER_BATCH || this.#clock.monotonicMs() > untilMs)
+      this.#pausedUntilMs = host.clock.monotonicMs() + 1000 * settings.submitDelaySeconds;
+      if (batch.length === MAX_NODES_PER_BATCH || jobCount >= MAX_JOBS_PER_BATCH || host.clock.monotonicMs() > untilMs)
         break;
     }
     if (batch.length === 0) return;
@@ -110,14 +107,14 @@ export class NodeSubmitter {
 
   /** A DAG that uses up its ids quickly reserves more at a time, so that it seldom waits for them and wastes few. */
   async #reserveCluster(): Promise<number> {
-    const { queue, workflow } = this.run;
+    const { queue, workflow, host } = this.run;
     const spare = this.#spareIds;
-    const isFresh = this.#clock.monotonicMs() - spare.atMs < SPARE_ID_LIFETIME_MS;
+    const isFresh = host.clock.monotonicMs() - spare.atMs < SPARE_ID_LIFETIME_MS;
     if (isFresh && spare.used < spare.count) return spare.first + spare.used++;
     const { unready, pre, ready } = workflow.counts;
     const count = Math.min(isFresh ? 4 * spare.count : 1, 1 + unready + pre + ready, MAX_NODES_PER_BATCH);
     const { cluster } = await queue.call({ kind: "reserveCluster", count });
-    this.#spareIds = { first: cluster, count, used: 1, atMs: this.#clock.monotonicMs() };
+    this.#spareIds = { first: cluster, count, used: 1, atMs: host.clock.monotonicMs() };
     return cluster;
   }
 
@@ -142,7 +139,7 @@ export class NodeSubmitter {
 
   /** A full queue is worth waiting for, and for as long as other nodes are in it. */
   #refused(node: DagNode, error: UserError): void {
-    const { workflow, settings, report } = this.run;
+    const { workflow, settings, report, host } = this.run;
     this.#refusalsInARow = workflow.counts.queued > 1 ? 1 : this.#refusalsInARow + 1;
     if (error.code !== "too-many-jobs" || this.#refusalsInARow >= settings.maxSubmitAttempts) {
       report.submitting(node);
@@ -150,7 +147,7 @@ export class NodeSubmitter {
     }
     report.warn({ ...error.complaint, problem: `nodes have to wait, since ${error.complaint.problem}` });
     this.#pausedUntilMs =
-      this.#clock.monotonicMs() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), MAX_PAUSE_SECONDS);
+      host.clock.monotonicMs() + 1000 * Math.min(2 ** (this.#refusalsInARow - 1), MAX_PAUSE_SECONDS);
     this.outcomes.record({ kind: "withdrawn", node: node.name });
   }
 
@@ -178,7 +175,7 @@ class NodeDrafts {
   async of(node: DagNode, drafter: SimilarDrafter, reserveCluster: () => Promise<number>): Promise<ClusterDraft[]> {
     const { config, report, host } = this.run;
     try {
-      host.enter(resolve(this.run.folder, node.folder));
+      enter(this.run, node);
       const parents = this.#parentNames(node);
       const { clusters, warnings } = await host.prepareSubmission(
         this.#submissionOf(node, parents),
@@ -257,6 +254,15 @@ class NodeDrafts {
     const dependencies = this.#dependencies.get(node) ?? [];
     if (dependencies.reduce((sum, { parents }) => sum + parents.length, 0) > MAX_PARENTS_NAMED) return "";
     return [...new Set(dependencies.flatMap(({ parents }) => parents.map(({ name }) => name)))].join(",");
+  }
+}
+
+function enter({ host, folder }: DagRun, node: DagNode): void {
+  try {
+    host.process.chdir(resolve(folder, node.folder));
+  } catch (error) {
+    const problem = `cannot enter its folder: ${messageOf(error)}`;
+    throw new UserError({ code: "no-folder", problem, cure: "check its DIR" });
   }
 }
 

@@ -1,7 +1,6 @@
 import { secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Connection } from "../client/connection.ts";
-import { Status } from "../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import type { DagHost } from "./host.ts";
@@ -38,10 +37,6 @@ export class OwnJob {
     return row && new OwnJob(queue, selection, cluster, ClassAd.fromRecord(row));
   }
 
-  get wasRemoved(): boolean {
-    return this.ad.number("JobStatus") === Status.removed;
-  }
-
   /** Takes over the limits that `condor_qedit` has set. */
   adoptThrottles(throttles: Throttles, ad = this.ad): void {
     for (const name of THROTTLE_NAMES) {
@@ -52,8 +47,8 @@ export class OwnJob {
 
   async refreshThrottles(throttles: Throttles): Promise<void> {
     const { queue, selection } = this;
-    const [row] = (await queue.call({ kind: "queryJobs", selection, projection: THROTTLE_ATTRIBUTES })).rows;
-    if (row) this.adoptThrottles(throttles, ClassAd.fromRecord(row));
+    const { rows } = await queue.call({ kind: "queryJobs", selection, projection: THROTTLE_ATTRIBUTES });
+    if (rows[0]) this.adoptThrottles(throttles, ClassAd.fromRecord(rows[0]));
   }
 
   /** Throws the pool's refusal. */

@@ -1,9 +1,12 @@
+import fs from "node:fs";
 import { basename, join } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import { encodeBytes } from "../languages/classad/index.ts";
-import { DagHost } from "./host.ts";
+import { includeHost } from "../os/config.ts";
+import { replaceDurably } from "../os/durable-file.ts";
 
 const HIGHEST_RESCUE = 999;
+export const REAL_DISK = { fs, includes: includeHost, replaceDurably };
 
 /** The names of what a run writes, all of which begin with the name of its first DAG file. */
 export class RunFiles {
@@ -21,7 +24,7 @@ export class RunFiles {
     readonly first: string,
     private readonly hasSeveralDags: boolean,
     reportFolder?: string,
-    readonly host = new DagHost(),
+    readonly host = REAL_DISK,
   ) {
     this.submit = `${first}.condor.sub`;
     this.report = `${reportFolder === undefined ? first : join(reportFolder, basename(first))}.dagman.out`;

@@ -23,8 +23,8 @@ export class Runner {
   readonly #notes: ProgressNotes;
   readonly #removals: { clusters: readonly number[]; reason: string }[] = [];
   readonly #failedSubdags: { node: DagNode; cluster: number; result: JobsResult }[] = [];
-  /** The clusters that an earlier process left. If the log was deleted meanwhile, it lacks some of their endings. */
-  #inherited: { node: DagNode; id: number | undefined }[] = [];
+  /** The nodes that an earlier process left queued. If the log was deleted meanwhile, it lacks some of their endings. */
+  #inherited: DagNode[] = [];
   #recheckAtMs = 0;
   #isHalted = false;
 
@@ -49,9 +49,11 @@ export class Runner {
     const ending = new AbortController();
     try {
       await this.#takeUp();
-      this.#follow(ending.signal).catch((error: unknown) => this.inbox.fail(error));
+      let failure: Error | undefined;
+      this.#follow(ending.signal).catch((error: Error) => this.inbox.post(() => (failure = error)));
       for (;;) {
         this.inbox.work();
+        if (failure) throw failure;
         await this.#checkInherited();
         await this.#endFailedSubdags();
         this.#heedHalt();
@@ -81,23 +83,21 @@ export class Runner {
 
   /** Starts what is due, and settles what an earlier process left in doubt. */
   async #takeUp(): Promise<void> {
-    const { workflow, pauses, jobs } = this.run;
+    const { workflow, pauses } = this.run;
     if (workflow.isStopped) this.#perform({ kind: "cancel" });
     for (const { node } of workflow.states) if (pauses.has(node)) workflow.setAside(node);
     for (const effect of workflow.dueScripts()) this.#perform(effect);
-    const queued = workflow.states.flatMap(({ node, stage }) => (stage === "queued" ? node : []));
-    this.#inherited = queued.map((node) => ({ node, id: jobs.clustersOf(node)[0]?.id }));
+    this.#inherited = workflow.states.map(({ node }) => node);
+    await this.#checkInherited();
     await this.#checkInherited();
   }
 
   async #checkInherited(): Promise<void> {
-    const { workflow, jobs, host } = this.run;
+    const { workflow, host } = this.run;
     if (host.clock.monotonicMs() < this.#recheckAtMs) return;
     this.#recheckAtMs = host.clock.monotonicMs() + RECHECK_MS;
-    const left = this.#inherited.flatMap(({ node, id }) =>
-      workflow.stateOf(node).stage === "queued" && jobs.clustersOf(node)[0]?.id === id ? node : [],
-    );
-    if (left.length > 0) await this.#reconcile(left);
+    this.#inherited = this.#inherited.filter((node) => workflow.stateOf(node).stage === "queued");
+    if (this.#inherited.length > 0) await this.#reconcile(this.#inherited);
   }
 
   async #reconcile(nodes: readonly DagNode[]): Promise<void> {
@@ -261,13 +261,6 @@ export class Inbox {
   post(work: () => void): void {
     this.#waiting.push(work);
     this.#wake?.();
-  }
-
-  /** Has the loop throw this. */
-  fail(error: unknown): void {
-    this.post(() => {
-      throw error;
-    });
   }
 
   work(): void {

@@ -135,7 +135,7 @@ export class DagProcess implements DagHost {
     const { folder, name, jobId } = options;
     this.folder = folder;
     this.clock = stoppable(folder.pool.clock);
-    this.process = Object.assign(new EventEmitter(), { env: { CONDOR_ID: jobId }, cwd: () => folder.path });
+    this.process = Object.assign(new EventEmitter(), { env: { CONDOR_ID: jobId }, cwd: () => folder.path, chdir() {} });
     this.includes = folder.includes;
     this.prepareSubmission = (...given) => folder.draft(...given);
     this.node = { name, peer: { account: folder.owner, uid: 1000 }, clock: this.clock };
@@ -195,8 +195,6 @@ export class DagProcess implements DagHost {
   });
 
   printError(): void {}
-
-  enter(): void {}
 
   /** An open log is read to its end before the file that has replaced it, so a follower misses nothing. */
   async *followLog(path: string, { signal }: FollowOptions = {}): AsyncGenerator<LogBatch> {

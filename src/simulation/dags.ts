@@ -5,7 +5,7 @@ import { invariant, UserError } from "../base/errors.ts";
 import { Arguments } from "../client/command.ts";
 import { localAgentOf } from "../core/queue/job.ts";
 import { type DagRequest, loadDag } from "../dagman/load.ts";
-import { DagManager } from "../dagman/manage.ts";
+import { manageDag } from "../dagman/manage.ts";
 import { RunFiles } from "../dagman/run-files.ts";
 import { submitFileText } from "../dagman/submit-file.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
@@ -233,7 +233,7 @@ export class SimulatedDag {
     [this.process, this.doomedAfterWrites] = [process, undefined];
     const run = async (): Promise<number> => {
       await new Promise<void>((resolve) => process.clock.after(this.pool.random.between(20, 200), resolve));
-      return new DagManager(this.request, process).run();
+      return manageDag(this.request, process);
     };
     // This is what a command does with an error.
     const exited = run().catch((error: unknown) => (error instanceof UserError ? 1 : Promise.reject(error)));

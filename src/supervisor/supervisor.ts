@@ -34,9 +34,9 @@ export class Supervisor {
   readonly stopped: Promise<void>;
   /** Set if the machine shuts down at its agent's request. */
   leaving: Leaving | undefined;
+  isShuttingDown = false;
   private readonly off = new Set<string>();
   private settings: Settings;
-  private isEnding = false;
   private stopsJobs = false;
   private finish = (): void => {};
 
@@ -47,9 +47,7 @@ export class Supervisor {
       access: this.superviseRole("access"),
       manager: this.superviseRole("manager"),
     };
-    this.stopped = new Promise((resolve) => {
-      this.finish = resolve;
-    });
+    this.stopped = new Promise((resolve) => (this.finish = resolve));
   }
 
   get daemons(): readonly Daemon[] {
@@ -60,13 +58,9 @@ export class Supervisor {
     return [...this.off];
   }
 
-  get isShuttingDown(): boolean {
-    return this.isEnding;
-  }
-
   /** It is ending, and leaves the running jobs to the next supervisor. */
   get isHandingOver(): boolean {
-    return this.isEnding && !this.stopsJobs;
+    return this.isShuttingDown && !this.stopsJobs;
   }
 
   /** Resolves when every role is up. If one cannot start, the others are ended, and running jobs are left alone. */
@@ -76,7 +70,7 @@ export class Supervisor {
     try {
       await Promise.all(ROLES.flatMap((role) => this.roles[role].process?.ready ?? []));
     } catch (error) {
-      if (!this.isEnding) this.shutDown("kill");
+      if (!this.isShuttingDown) this.shutDown("kill");
       await this.stopped;
       throw error;
     }
@@ -92,7 +86,7 @@ export class Supervisor {
   }
 
   wants(role: Role): boolean {
-    if (this.isEnding || this.off.has(MAIN_DAEMON[role])) return false;
+    if (this.isShuttingDown || this.off.has(MAIN_DAEMON[role])) return false;
     return this.daemons.some((daemon) => daemon.role === role && !this.off.has(daemon.name));
   }
 
@@ -119,7 +113,7 @@ export class Supervisor {
   /** Stops the jobs and then the roles, or with `handOver` only the roles. A second call can make it faster. */
   shutDown(order: StopMode): void {
     if (order === "handOver" && this.stopsJobs) return;
-    this.isEnding = true;
+    this.isShuttingDown = true;
     this.stopsJobs ||= order !== "handOver";
     this.reconcile(ROLES, order);
   }
@@ -145,7 +139,7 @@ export class Supervisor {
 
   private advance(): void {
     for (const role of ROLES) this.roles[role].advance();
-    if (this.isEnding && ROLES.every((role) => this.roles[role].isStopped)) this.finish();
+    if (this.isShuttingDown && ROLES.every((role) => this.roles[role].isStopped)) this.finish();
   }
 
   private superviseRole(role: Role): RoleSupervisor {

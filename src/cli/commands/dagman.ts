@@ -1,6 +1,6 @@
 import { defineCommand } from "../../client/command.ts";
 import { printVersion } from "../../client/connection.ts";
-import { DagManager } from "../../dagman/manage.ts";
+import { manageDag } from "../../dagman/manage.ts";
 import { DAG_OPTIONS, valuesOf } from "../../dagman/options.ts";
 import { loadConfig } from "../../os/config.ts";
 
@@ -24,6 +24,6 @@ export const command = defineCommand({
   },
   run(args) {
     if (args.has("version")) return printVersion();
-    return new DagManager({ dagFiles: valuesOf(args, "dag"), args, config: loadConfig({ subsystem: "DAGMAN" }) }).run();
+    return manageDag({ dagFiles: valuesOf(args, "dag"), args, config: loadConfig({ subsystem: "DAGMAN" }) });
   },
 });
