@@ -2,7 +2,8 @@
 const LAYERS = [
   ["main"],
   ["cli", "cedar", "api", "web", "sdk"],
-  ["dagman", "pilots", "simulation"],
+  ["simulation"],
+  ["dagman", "pilots"],
   ["manager", "access", "agent", "supervisor", "client"],
   ["transfer", "net", "store"],
   ["os"],
