@@ -41,5 +41,11 @@ static uint64_t microseconds(struct timeval time) { return time.tv_sec * UINT64_
 struct end measure_end(int status) {
   struct rusage usage;
   getrusage(RUSAGE_CHILDREN, &usage);
-  return (struct end){microseconds(usage.ru_utime), microseconds(usage.ru_stime), usage.ru_maxrss, status, false};
+  // The kernel counts blocks of 512 bytes.
+  return (struct end){.user_us = microseconds(usage.ru_utime),
+                      .system_us = microseconds(usage.ru_stime),
+                      .peak_kib = usage.ru_maxrss,
+                      .read_kib = usage.ru_inblock / 2,
+                      .written_kib = usage.ru_oublock / 2,
+                      .status = status};
 }

@@ -59,7 +59,7 @@ struct start_failure {
 };
 
 struct end {
-  uint64_t user_us, system_us, peak_kib;
+  uint64_t user_us, system_us, peak_kib, read_kib, written_kib;
   uint16_t status;
   uint8_t ran_out_of_memory;
 };

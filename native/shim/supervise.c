@@ -61,8 +61,9 @@ static _Noreturn void leave_unstarted(const struct start_failure *failure) {
 }
 
 static _Noreturn void leave_ended(const char *cause, struct end end) {
-  announce("exit %" PRId64 " %s %d %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", now_ms(CLOCK_REALTIME), cause, end.status,
-           end.user_us, end.system_us, end.peak_kib);
+  announce("exit %" PRId64 " %s %d %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
+           now_ms(CLOCK_REALTIME), cause, end.status, end.user_us, end.system_us, end.peak_kib, end.read_kib,
+           end.written_kib);
   leave();
 }
 

@@ -163,6 +163,8 @@ function serialsOf(deliveries: readonly LogDelivery[]): number[] {
 }
 
 function eventsOf({ event, jobCount }: LogDelivery): LogEvent[] {
+  if ("prelude" in event && event.prelude)
+    return [...event.prelude.map((lesser) => ({ cluster: event.cluster, proc: event.proc, ...lesser })), event];
   return jobCount === 1
     ? [event]
     : Array.from({ length: jobCount }, (_, index) => ({ ...event, proc: event.proc + index }));

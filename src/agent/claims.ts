@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { type Clock, stepDetector } from "../base/clock.ts";
-import { amountOf, type Ending, NO_USAGE, type RunId, type StopOrder } from "../core/queue/outcome.ts";
+import { amountOf, type Ending, NO_USAGE, type RunId, type StopOrder, VacateCode } from "../core/queue/outcome.ts";
 import { usageAttributes } from "../core/queue/run.ts";
 import {
   type ClaimActivity,
@@ -20,6 +20,8 @@ import type { Runner, RunReport } from "./run/runner.ts";
 /** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
 const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number() });
 
+const SLOT_UPDATE_MS = { shortest: 1500, longest: 60_000 };
+
 interface ClaimedRun {
   vacateSeconds: number;
   /** An adopted run has no ad, and so no policy, until the manager has sent it. */
@@ -29,6 +31,10 @@ interface ClaimedRun {
   mayBeStopped?: boolean;
   /** The manager's order, which takes effect once the job has started. */
   wantsPause?: boolean;
+  /** When its job was last shown the slot, or else began, on the monotonic clock. */
+  shownAtMs?: number;
+  /** What the slot looked like then, apart from what changes by itself. */
+  shown?: string;
   /** The latest of each kind, which is sent again on each new link. */
   readonly reports: Partial<Record<"started" | "activity" | "checkpoint" | "ended", FromAgent>>;
 }
@@ -46,6 +52,7 @@ export class Claims {
   readonly statistics = { JobStarts: 0, JobPreemptions: 0, JobRankPreemptions: 0, JobUserPrioPreemptions: 0 };
   private readonly claimedRuns = new Map<RunId, ClaimedRun>();
   private readonly clockStepMs: () => number;
+  private shutdownNotice: string | undefined;
 
   constructor(
     private readonly options: ClaimsOptions,
@@ -161,9 +168,16 @@ export class Claims {
   }
 
   evictAll(reason: string, fast: boolean): void {
+    this.shutdownNotice = reason;
     for (const [run, { job, vacateSeconds }] of this.claimedRuns) {
       if (job && !fast) this.giveNotice(run, reason);
-      else this.stop(run, { reason, graceSeconds: fast ? 0 : vacateSeconds, returnStreams: false });
+      else
+        this.stop(run, {
+          reason,
+          graceSeconds: fast ? 0 : vacateSeconds,
+          returnStreams: false,
+          code: VacateCode.startdShutdown,
+        });
     }
   }
 
@@ -176,6 +190,29 @@ export class Claims {
 
   reviewAll(): void {
     for (const run of this.machine.claims.keys()) this.review(run);
+    this.showSlots();
+  }
+
+  /** Keeps `.update.ad` up with the slots. A job that lasts only a second or two costs nothing. */
+  private showSlots(): void {
+    const { runner, clock, env } = this.options;
+    if (!runner.showSlot) return;
+    const nowMs = clock.monotonicMs();
+    const { notices, readings } = this.machine;
+    const orders = JSON.stringify(notices);
+    for (const [run, claim] of this.machine.claims) {
+      const [claimed, slot] = [this.claimedRuns.get(run), this.machine.slotOf(claim)];
+      if (!claimed?.job || !claimed.reports.started || !slot) continue;
+      claimed.shownAtMs ??= nowMs;
+      const ageMs = nowMs - claimed.shownAtMs;
+      if (ageMs < SLOT_UPDATE_MS.shortest) continue;
+      const shown = `${claimed.claimActivity.activity} ${slot.offeredAd.number("DaemonLastReconfigTime")} ${orders} ${JSON.stringify(readings.bySlot[claim.slotId])}`;
+      if (shown === claimed.shown && ageMs < SLOT_UPDATE_MS.longest) continue;
+      const ad = slot.adOf(claim);
+      showOccupant(ad, claimed.job, claimed.claimActivity, env);
+      runner.showSlot(run, ad);
+      [claimed.shown, claimed.shownAtMs] = [shown, nowMs];
+    }
   }
 
   /** If the machine's policy wants a job suspended that goes on here, it will say so again. */
@@ -230,8 +267,15 @@ export class Claims {
     else {
       const reason =
         hold?.reason ?? (preempted ? `PREEMPT is true in ${slotName}` : (notice ?? `KILL is true in ${slotName}`));
+      // The manager knows the cause of its own notices.
+      const code =
+        preempted || notice === undefined
+          ? VacateCode.startdPreemptExpression
+          : notice === this.shutdownNotice
+            ? VacateCode.startdShutdown
+            : undefined;
       const graceSeconds = activity === "Vacating" ? claimed.vacateSeconds : 0;
-      runner.stop(run, { reason, graceSeconds, returnStreams: hold !== undefined, cause: hold && "hold" });
+      runner.stop(run, { reason, graceSeconds, returnStreams: hold !== undefined, cause: hold && "hold", code });
     }
     const processes = activity === "Suspended" ? runner.countProcesses?.(run) : undefined;
     claimed.reports.activity = { kind: "activity", run, activity, atMs: sinceMs, processes };

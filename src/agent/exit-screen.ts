@@ -1,4 +1,5 @@
 import type { Clock } from "../base/clock.ts";
+import { VacateCode } from "../core/queue/outcome.ts";
 import type { RunReport } from "./run/runner.ts";
 
 /** A job that the signal ends seldom reports success, and waiting costs every short job, so that wait is brief. */
@@ -26,7 +27,14 @@ export class ExitScreen {
     const waitMs = succeeded ? WAIT_MS.success : WAIT_MS.failure;
     this.clock.after(waitMs, () => {
       if (report.atMs + waitMs < this.signalledAtMs) return deliver(report);
-      deliver({ ...report, outcome: { ending: { kind: "stopped", reason: TAKEN_BACK }, usage, staged: false } });
+      deliver({
+        ...report,
+        outcome: {
+          ending: { kind: "stopped", reason: TAKEN_BACK, code: VacateCode.startdShutdown },
+          usage,
+          staged: false,
+        },
+      });
     });
   }
 }

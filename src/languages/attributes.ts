@@ -49,11 +49,13 @@ const SLOT_ATTRIBUTES = `
   UpdatesSequenced UpdatesTotal UtsnameMachine UtsnameNodename UtsnameRelease UtsnameSysname UtsnameVersion
   VirtualMemory VM_AvailNum VM_Guest_Mem VM_Memory VM_Networking VM_Type VMOfflineReason VMOfflineTime
   WakeOnLanEnabledFlags WakeOnLanSupportedFlags WindowsBuildNumber WindowsMajorVersion WindowsMinorVersion
-  WithinResourceLimits`;
+  WithinResourceLimits ChildDSlotId ChildGPUs has_avx512_vnni RecentDaemonCoreDutyCycle ScratchDirFileCount`;
 
 const JOB_ATTRIBUTES = `
   KunturFailedMachines KunturKeptRun KunturKeptUntil KunturLeftFolders KunturPauseSeconds KunturQuickFailures KunturQuickRuns
   KunturSkippedFiles
+  AssignedGPUs GPUsProvisioned JobMachineAttrs JobMachineAttrsHistoryLength LastReleaseReason OrigMaxHosts
+  ResidentSetSize_RAW
   AutoRetryMemory AutoRetryMemoryMax LastRetryReason MemoryLearnedFrom NumRequestRetries OriginalRequestMemory
   Absent AccountingGroup AcctGroup AcctGroupUser ActivationDuration ActivationExecutionDuration ActivationSetupDuration
   ActivationTeardownDuration AllowedExecuteDuration AllowedJobDuration AllRemoteHosts Args Arguments AuthTokenGroups

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ACTIVITIES, PREEMPTION_GROUNDS } from "../core/slots/claim-activity.ts";
 import type { Claim, SlotOffer } from "../core/slots/slot.ts";
-import { hold, leftovers, outcome, runId, stopOrder, usage } from "./outcomes.ts";
+import { hold, leftovers, outcome, runId, stopOrder, transfer, usage } from "./outcomes.ts";
 import { peek, piece } from "./peeking.ts";
 import { adRecord, complaint, count, daemonHealth, networkAddress } from "./records.ts";
 
@@ -60,7 +60,7 @@ export const fromAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("readings"), readings }),
   z.object({ kind: z.literal("condition"), ...condition }),
   z.object({ kind: z.literal("health"), health: daemonHealth }),
-  z.object({ kind: z.literal("started"), run: runId, atMs: z.number() }),
+  z.object({ kind: z.literal("started"), run: runId, atMs: z.number(), input: transfer.optional() }),
   z.object({
     kind: z.literal("activity"),
     run: runId,

@@ -1,5 +1,12 @@
 import { z } from "zod";
-import type { Hold, Leftovers, Outcome, StopOrder, Usage } from "../core/queue/outcome.ts";
+import {
+  type Hold,
+  type Leftovers,
+  type Outcome,
+  type StopOrder,
+  type Transfer,
+  type Usage,
+} from "../core/queue/outcome.ts";
 import { count } from "./records.ts";
 
 const amount = z.number().nonnegative();
@@ -21,7 +28,21 @@ const effort = z.object({
   bytesReceived: amount,
 });
 
-export const usage: z.ZodType<Usage> = effort.extend({ peakResidentKiB: amount, diskKiB: amount });
+export const transfer: z.ZodType<Transfer> = z.object({
+  startedAtMs: amount,
+  finishedAtMs: amount,
+  files: z.record(z.string(), count),
+});
+
+export const usage: z.ZodType<Usage> = effort.extend({
+  peakResidentKiB: amount,
+  diskKiB: amount,
+  fileCount: count.optional(),
+  readKiB: count.optional(),
+  writtenKiB: count.optional(),
+  input: transfer.optional(),
+  output: transfer.optional(),
+});
 
 export const leftovers: z.ZodType<Leftovers> = z.object({
   folders: z.array(z.string()),
@@ -33,7 +54,7 @@ export const outcome: z.ZodType<Outcome> = z.object({
   ending: z.discriminatedUnion("kind", [
     z.object({ kind: z.literal("exited"), exit }),
     z.object({ kind: z.literal("failed"), hold }),
-    z.object({ kind: z.enum(["stopped", "lost"]), reason: z.string() }),
+    z.object({ kind: z.enum(["stopped", "lost"]), reason: z.string(), code: z.int().optional() }),
     z.object({ kind: z.literal("refused"), reason: z.string(), byChoice: z.boolean().optional() }),
   ]),
   usage,
@@ -48,4 +69,5 @@ export const stopOrder: z.ZodType<StopOrder> = z.object({
   graceSeconds: amount,
   returnStreams: z.boolean(),
   cause: z.enum(["remove", "hold"]).optional(),
+  code: z.int().optional(),
 });

@@ -15,7 +15,8 @@ export interface ManagerLinkOptions {
   readonly host: string;
   readonly pid: number;
   readonly control: Control;
-  readonly health: () => DaemonHealth;
+  /** Absent in a simulation. */
+  readonly health?: () => DaemonHealth;
 }
 
 export interface ManagerLink {
@@ -25,7 +26,7 @@ export interface ManagerLink {
 
 /** Lists this machine with the manager, and answers the commands that it relays from others. */
 export function linkToManager({ clock, log, dial, host, pid, control, health }: ManagerLinkOptions): ManagerLink {
-  const reportHealth = (): void => uplink.send({ kind: "hello", pid, health: health() });
+  const reportHealth = (): void => health && uplink.send({ kind: "hello", pid, health: health() });
   let linksLost = 0;
   const answer = async ({
     id,

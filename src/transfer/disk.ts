@@ -262,15 +262,17 @@ function unlocking<Result>(folder: Buffer, action: () => Result): Result {
 }
 
 /** Counts the blocks in use, and a file with several names once. What cannot be read counts as nothing. */
-export async function diskUsageKiB(folder: string): Promise<number> {
+export async function diskUsage(folder: string): Promise<{ kiB: number; entries: number }> {
   const pace = pacer();
   const linked = new Set<number>();
   const waiting = [encodeBytes(folder)];
   let blocks = 0;
+  let entries = -1;
   for (let path = waiting.pop(); path; path = waiting.pop()) {
     await pace();
     try {
       const stats = lstatSync(path);
+      entries++;
       if (!linked.has(stats.ino)) blocks += stats.blocks;
       if (stats.isFile() && stats.nlink > 1) linked.add(stats.ino);
       if (stats.isDirectory()) for (const name of rawNamesIn(path)) waiting.push(Buffer.concat([path, SLASH, name]));
@@ -278,7 +280,7 @@ export async function diskUsageKiB(folder: string): Promise<number> {
       if (systemCodeOf(error) === undefined) throw error;
     }
   }
-  return Math.ceil(blocks / 2);
+  return { kiB: Math.ceil(blocks / 2), entries: Math.max(0, entries) };
 }
 
 function rawNamesIn(folder: Buffer): Buffer[] {

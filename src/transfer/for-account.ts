@@ -73,7 +73,8 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
     briefPlugin: (folder, moves) => helper.call("briefPlugin", folder, moves),
     debriefPlugin: (folder) => helper.call("debriefPlugin", folder),
     stampsOf: (paths) => helper.call("stampsOf", paths),
-    diskUsageKiB: (folder) => helper.call("diskUsageKiB", folder),
+    diskUsage: (folder) => helper.call("diskUsage", folder),
+    updateAd: (folder, text) => helper.call("updateAd", folder, text),
     async remove(folder) {
       // A full disk or a crash can stop its making before it changes hands, and then only root can enter it.
       if (lstatSync(folder, { throwIfNoEntry: false })?.uid === 0) return ownSandboxFiles.remove(folder);

@@ -39,7 +39,8 @@ const CALLS = {
   briefPlugin: (folder: string, moves: readonly UrlMove[]) => sandbox.briefPlugin(folder, moves),
   debriefPlugin: (folder: string) => sandbox.debriefPlugin(folder),
   stampsOf: (paths: readonly string[]) => sandbox.stampsOf(paths),
-  diskUsageKiB: (folder: string) => sandbox.diskUsageKiB(folder),
+  diskUsage: (folder: string) => sandbox.diskUsage(folder),
+  updateAd: (folder: string, text: string) => sandbox.updateAd(folder, text),
   readPiece,
   emptyFolder,
 };

@@ -166,6 +166,7 @@ export async function fetchInputs(
   const downloads: Download[] = [];
   let layout: Layout | undefined;
   let bytes = 0;
+  let files = 0;
   let path = folder;
   try {
     for (;;) {
@@ -173,6 +174,7 @@ export async function fetchInputs(
       if (isEntry(incoming)) {
         path = below(folder, incoming.name);
         bytes += await receive(incoming, folder, path);
+        if (incoming.kind === "file") files++;
       } else if (incoming.kind === "layout") {
         layout = incoming;
       } else if (incoming.kind === "offer" || incoming.kind === "download") {
@@ -187,6 +189,7 @@ export async function fetchInputs(
           kind: "fetched",
           inputs: { ...describe(folder, job, layout, bytes), skipped: incoming.skipped },
           pending,
+          files,
         };
       } else {
         throw new BrokenChannel(`unexpected ${incoming.kind} among the inputs`);

@@ -117,6 +117,7 @@ export async function stageOutputs(
   const hold = problems.first ?? refused;
   return {
     bytes: followed.reduce((sum, { sentBytes }) => sum + sentBytes, sender.bytes),
+    files: sender.files + followed.length,
     receipt,
     leftBehind: leftBehind.length > 0 ? leftBehind : undefined,
     skipped: sender.skipped.list(),

@@ -5,19 +5,21 @@
 // - Each transfer is one conversation on one channel. If the channel breaks, the call can be repeated on another.
 // - Only publishing touches an output's destination, unless the job streams it (`streams.ts`) or it is a URL.
 // - Publishing checks the receipt that staging gave, so output that has vanished or changed holds the job.
-import { lchownSync, mkdirSync, writeFileSync } from "node:fs";
+
+import { lchownSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import type { Duplex } from "node:stream";
 import { type Hold, HoldCode, type RunId } from "../core/queue/outcome.ts";
+import { encodeBytes } from "../languages/classad/bytes.ts";
 import type { Account } from "../os/system.ts";
 import { appendLog } from "./append-log.ts";
 import { CheckpointStore } from "./checkpoint-store.ts";
 import { BrokenChannel, type Conversation, converse, type Entry } from "./conversation.ts";
-import { diskUsageKiB, removeTree } from "./disk.ts";
+import { diskUsage, removeTree } from "./disk.ts";
 import { fetchInputs, sendInputs, sendWanted, settleInputs } from "./inputs.ts";
 import type { Message, Verdict } from "./messages.ts";
 import { listUploads, receiveOutputs, sendCheckpoint, stageOutputs, stampAt } from "./outputs.ts";
 import { Plan } from "./plan.ts";
-import { FileProblem, holdFor, holdForAd, Problems } from "./problems.ts";
+import { FileProblem, holdFor, holdForAd, Problems, UPDATE_AD, UPDATE_AD_DRAFT } from "./problems.ts";
 import { publish } from "./publish.ts";
 import { readPiece } from "./read-piece.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
@@ -188,7 +190,13 @@ export const ownSandboxFiles: SandboxFiles = {
   briefPlugin,
   debriefPlugin,
   stampsOf: async (paths) => paths.map(stampAt),
-  diskUsageKiB,
+  diskUsage,
+  async updateAd(folder, text) {
+    const draft = `${folder}/${UPDATE_AD_DRAFT}`;
+    rmSync(draft, { force: true });
+    writeFileSync(draft, encodeBytes(text), { flag: "wx", mode: 0o644 });
+    renameSync(draft, `${folder}/${UPDATE_AD}`);
+  },
   remove: removeTree,
 };
 

@@ -137,7 +137,10 @@ export class Quota {
 
 export const STDOUT_NAME = "_condor_stdout";
 export const STDERR_NAME = "_condor_stderr";
-export const AD_FILES: readonly string[] = [".job.ad", ".machine.ad", ".update.ad", ".chirp.config"];
+export const UPDATE_AD = ".update.ad";
+export const UPDATE_AD_DRAFT = ".update.ad.tmp";
+
+export const AD_FILES: readonly string[] = [".job.ad", ".machine.ad", UPDATE_AD, UPDATE_AD_DRAFT, ".chirp.config"];
 
 export const NOWHERE = "/dev/null";
 

@@ -1,5 +1,5 @@
 import type { Duplex } from "node:stream";
-import type { Hold } from "../core/queue/outcome.ts";
+import { type Hold, type Transfer } from "../core/queue/outcome.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { Exit } from "../languages/joblog/events.ts";
 import type { Piece } from "../protocol/peeking.ts";
@@ -27,6 +27,8 @@ export interface Inputs {
   /** Some outputs go to URLs: call `listUploads`. */
   readonly uploads?: boolean;
   readonly snapshot: Snapshot;
+  /** The agent adds it. */
+  readonly transfer?: Transfer;
 }
 
 /** How the job's output is found later. Only `SandboxFiles` reads it. */
@@ -67,7 +69,7 @@ export type Settled =
   { readonly kind: "fetched"; readonly inputs: Inputs } | { readonly kind: "failed"; readonly hold: Hold };
 
 export type Fetched =
-  | { readonly kind: "fetched"; readonly inputs: Inputs; readonly pending: Pending }
+  | { readonly kind: "fetched"; readonly inputs: Inputs; readonly pending: Pending; readonly files: number }
   | { readonly kind: "failed"; readonly hold: Hold };
 
 export type OutputScope =
@@ -80,6 +82,9 @@ export type OutputScope =
 /** Whatever could be staged is, even with a hold: the run's outcome is `staged` either way. */
 export interface Staged {
   readonly bytes: number;
+  readonly files?: number;
+  /** The agent adds it. */
+  readonly transfer?: Transfer;
   /** For `UserFiles.publish`, which checks by it that nothing has vanished. */
   readonly receipt?: string;
   /** The hold is for an output that the sandbox lacks, so staging again cannot help. */
@@ -118,7 +123,10 @@ export interface SandboxFiles {
   debriefPlugin(folder: string): Promise<PluginReport>;
   /** For each path: what changes when its file does, "" if it is no plain file, or false if nothing is there. */
   stampsOf(paths: readonly string[]): Promise<(string | false)[]>;
-  diskUsageKiB(folder: string): Promise<number>;
+  /** `entries` counts the files and folders in it. */
+  diskUsage(folder: string): Promise<{ kiB: number; entries: number }>;
+  /** Replaces `.update.ad` in one step. */
+  updateAd(folder: string, text: string): Promise<void>;
   /** Also removes trees that the job made read-only. A missing folder is no error. */
   remove(folder: string): Promise<void>;
 }

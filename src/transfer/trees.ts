@@ -77,6 +77,7 @@ export class Skipped {
  */
 export class TreeSender {
   bytes = 0;
+  files = 0;
   readonly skipped: Skipped;
 
   constructor(
@@ -137,6 +138,7 @@ export class TreeSender {
       const send = (): Promise<void> => this.peer.sendFile(header, exactPieces(file, size));
       await (this.options.deliver?.(file, header, send) ?? send());
       this.bytes += size;
+      this.files++;
     });
   }
 

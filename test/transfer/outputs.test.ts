@@ -102,7 +102,11 @@ describe("outputs", () => {
     chmodSync(`${run.folder}/tool`, 0o764);
     symlinkSync("tool", `${run.folder}/link`);
     symlinkSync("nowhere", `${run.folder}/dangling`);
-    expect(await run.stage(inputs)).toEqual({ bytes: 2, skipped: ["dangling (not a file, nor a link to one)"] });
+    expect(await run.stage(inputs)).toEqual({
+      bytes: 2,
+      files: 2,
+      skipped: ["dangling (not a file, nor a link to one)"],
+    });
     await run.user.publish(run.files);
     expect(readTree(run.iwd)).toEqual({ tool: "t", link: "t" });
     expect(statSync(`${run.iwd}/tool`).mode & 0o777).toBe(0o764);

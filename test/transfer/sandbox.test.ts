@@ -70,7 +70,7 @@ describe.each(NOBODY ? [ME, NOBODY] : [ME])("as $name", (account) => {
     const run = await startRunAs(account, {});
     writeTree(run.folder, { "d/data": "x".repeat(MIB) });
     linkSync(`${run.folder}/d/data`, `${run.folder}/again`);
-    expect(Math.round((await sandbox.diskUsageKiB(run.folder)) / 1024)).toBe(1);
+    expect(Math.round((await sandbox.diskUsage(run.folder)).kiB / 1024)).toBe(1);
   });
 
   test("a large file goes there and back in flat memory", async () => {
@@ -81,7 +81,7 @@ describe.each(NOBODY ? [ME, NOBODY] : [ME])("as $name", (account) => {
     });
     writeFileSync(`${run.iwd}/big`, "start");
     truncateSync(`${run.iwd}/big`, 256 * MIB);
-    await sandbox.diskUsageKiB(run.folder);
+    await sandbox.diskUsage(run.folder);
     const pids = [process.pid, ...helperPids()];
     const before = pids.map(peakMiB);
     expect(await run.complete({})).toBeUndefined();
@@ -141,7 +141,7 @@ describe.skipIf(lacks("root", NOBODY))("a helper", () => {
       chownSync(`${run.folder}/${name}`, nobody.uid, nobody.gid);
       chmodSync(`${run.folder}/${name}`, 0);
     }
-    expect(await run.stage(inputs)).toEqual({ bytes: 1 });
+    expect(await run.stage(inputs)).toEqual({ bytes: 1, files: 1 });
     await run.user.publish(run.files);
     expect(readTree(`${run.iwd}/d`)).toEqual({ "sub/f": "f" });
   });
@@ -170,20 +170,20 @@ describe.skipIf(lacks("root", NOBODY))("a helper", () => {
   test("carries on after its user has stopped it", async () => {
     const others = helperPids();
     const helper = new Helper(nobody, 2000);
-    await helper.call("diskUsageKiB", "/nonexistent");
+    await helper.call("diskUsage", "/nonexistent");
     const own = helperPids().filter((pid) => !others.includes(pid));
     expect(own).toHaveLength(1);
     process.kill(own[0], "SIGSTOP");
-    expect(await helper.call("diskUsageKiB", "/nonexistent")).toBe(0);
+    expect(await helper.call("diskUsage", "/nonexistent")).toEqual({ kiB: 0, entries: 0 });
     await vi.waitUntil(() => !helperPids().includes(own[0]), 20_000);
   });
 
   test("ends when idle, and comes back when needed", async () => {
     const others = helperPids();
     const helper = new Helper(nobody, 50);
-    await helper.call("diskUsageKiB", "/nonexistent");
+    await helper.call("diskUsage", "/nonexistent");
     expect(helperPids()).toHaveLength(others.length + 1);
     await vi.waitUntil(() => helperPids().length === others.length, 20_000);
-    expect(await helper.call("diskUsageKiB", "/nonexistent")).toBe(0);
+    expect(await helper.call("diskUsage", "/nonexistent")).toEqual({ kiB: 0, entries: 0 });
   });
 });

@@ -26,7 +26,7 @@ test("streamed output grows while the job runs, and a reconnect neither repeats 
 
   print("three");
   appendFileSync(`${run.folder}/_condor_stderr`, "staged");
-  expect(await run.stage(inputs)).toEqual({ bytes: 19 });
+  expect(await run.stage(inputs)).toEqual({ bytes: 19, files: 2 });
   await run.stage(inputs);
   await run.user.publish(run.files);
   expect(readTree(run.iwd)).toEqual({ out: "one two three", err: "staged" });

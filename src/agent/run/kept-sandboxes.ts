@@ -198,7 +198,8 @@ export class KeptSandboxes {
 
   private async measure(run: RunId, scratch: Scratch): Promise<void> {
     const kiB = await filesOf(scratch)
-      .diskUsageKiB(scratch.path)
+      .diskUsage(scratch.path)
+      .then((usage) => usage.kiB)
       .catch(() => undefined);
     const kept = this.byRun.get(run);
     if (kept && kiB !== undefined) this.save({ ...kept, kiB });

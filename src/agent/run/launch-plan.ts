@@ -1,6 +1,7 @@
 import { constants } from "node:os";
 import { resolve } from "node:path";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
 import { type ClassAd, evaluate, printExpr, Real, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
@@ -236,6 +237,18 @@ interface Inherited {
 const inheritedByParent = new WeakMap<ClassAd, Inherited>();
 /** A machine's slots agree on most things too, so each attribute's last line is kept. */
 const lastLines = new Map<string, { readonly value: unknown; readonly line: string }>();
+
+/** Scripts take the job's requests from `.job.ad` with tools that evaluate nothing. */
+export function withRequestsEvaluated({ job, slot }: Pick<Placement, "job" | "slot">): ClassAd {
+  let shown: ClassAd | undefined;
+  for (const resource of resourceNamesIn(slot)) {
+    const { request } = attributesFor(resource);
+    const amount = job.get(request)?.kind === "literal" ? undefined : job.number(request, slot);
+    if (amount !== undefined && Number.isFinite(amount))
+      (shown ??= job.copy(job.parent)).setValue(request, Math.ceil(amount));
+  }
+  return shown ?? job;
+}
 
 /** The text of `.job.ad` or `.machine.ad`. */
 export function printAd(ad: ClassAd): string {

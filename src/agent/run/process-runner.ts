@@ -143,7 +143,11 @@ class ProcessRunner implements ClosableRunner {
   }
 
   countProcesses(run: RunId): number | undefined {
-    return this.runs.get(run)?.processCount;
+    return this.runs.get(run)?.pids?.length;
+  }
+
+  showSlot(run: RunId, slot: ClassAd): void {
+    if (!this.settings().isLocal) this.runs.get(run)?.showSlot(slot);
   }
 
   async peek(id: RunId, peek: Peek): Promise<Piece> {

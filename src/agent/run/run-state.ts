@@ -145,7 +145,8 @@ export function beginRun(header: RunHeader, placement: Placement): RunStep {
 export function adoptRun(record: RunRecord, now: Moment): RunStep {
   const { run: header, inputs, relaunch, restart: checkpoint, startedAtMs, stop, end } = record;
   if (end) {
-    const started = startedAtMs === undefined ? [] : [report({ kind: "started", atMs: startedAtMs })];
+    const started =
+      startedAtMs === undefined ? [] : [report({ kind: "started", atMs: startedAtMs, input: inputs?.transfer })];
     return [{ state: "ended", inputs, outcome: end.outcome }, ...started, report({ kind: "ended", ...end })];
   }
   const expected = record.expects?.outputs;
@@ -254,7 +255,7 @@ function whileRunning(
     case "started": {
       const { inputs, startedAtMs = event.atMs } = progress;
       const streams: RunEffect[] = inputs?.streamed ? [{ kind: "followStreams", inputs, startedAtMs: event.atMs }] : [];
-      const started = report({ kind: "started", atMs: startedAtMs });
+      const started = report({ kind: "started", atMs: startedAtMs, input: inputs?.transfer });
       return [{ ...run, progress: { ...progress, startedAtMs } }, { kind: "startSampling" }, ...streams, started];
     }
     case "diskFull":
@@ -425,7 +426,7 @@ function isPreparing({ state }: Live): boolean {
 
 function stoppedEnding({ stop }: Live): Ending {
   if (stop?.hold) return { kind: "failed", hold: stop.hold };
-  return { kind: "stopped", reason: stop?.reason ?? "The run was stopped" };
+  return { kind: "stopped", reason: stop?.reason ?? "The run was stopped", code: stop?.code };
 }
 
 /** Drops the last state's own data. */

@@ -1,15 +1,17 @@
 // Drives one run: performs the effects of `run-state.ts` on this machine, and turns their results into events.
+
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Log } from "../../base/log.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
+import { type ClassAd } from "../../languages/classad/index.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { hasReachedLimit, killMembers } from "../linux/cgroups/cgroup.ts";
-import type { ProcessTree } from "../linux/shim/processes.ts";
+import { diskTrafficOf, type ProcessTree } from "../linux/shim/processes.ts";
 import type { ShimEnd, Shims } from "../linux/shim/shims.ts";
 import { EarlyEnd, errnoOf, oneLine } from "./failures.ts";
 import { checkOutputs, expectOutputs } from "./in-place-outputs.ts";
 import type { KeptFiles } from "./kept-sandboxes.ts";
-import { needsSandbox, planLaunch, printAd } from "./launch-plan.ts";
+import { needsSandbox, planLaunch, printAd, withRequestsEvaluated } from "./launch-plan.ts";
 import { type Entries, entryLine, type Restart, type RunHeader, type RunRecord } from "./run-record.ts";
 import {
   adoptRun,
@@ -24,7 +26,7 @@ import {
 } from "./run-state.ts";
 import type { RunReport } from "./runner.ts";
 import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
-import type { ScratchFolders, ScratchWatch } from "./scratch.ts";
+import { filesOf, type ScratchFolders, type ScratchWatch } from "./scratch.ts";
 import type { Placement } from "./settings.ts";
 import { RunMeter, type Sampled, type UsageSampler } from "./usage.ts";
 
@@ -46,7 +48,8 @@ export interface RunServices extends LinkServices {
 }
 
 export class Run implements Sampled {
-  processCount: number | undefined;
+  /** As of the latest sample. */
+  pids: readonly number[] | undefined;
   /** Until `begin` or `adopt`. */
   private run: RunState = { state: "abandoned" };
   private readonly meter: RunMeter;
@@ -117,7 +120,7 @@ export class Run implements Sampled {
   async sample(tree: ProcessTree): Promise<void> {
     const { meter, run } = this;
     if (run.state !== "running") return;
-    this.processCount = tree.pids.length;
+    this.pids = tree.pids;
     meter.noteSample(tree, run.progress.checkpoint?.usage);
     await meter.memory.measure(tree.pids);
     if (this.run.state !== "running") return;
@@ -129,7 +132,18 @@ export class Run implements Sampled {
 
   async measureDisk(isRoutine = false): Promise<void> {
     await this.meter.measureDisk();
-    if (this.run.state === "running") this.reportUsage(isRoutine);
+    if (this.run.state !== "running") return;
+    this.meter.noteTraffic(diskTrafficOf(this.pids ?? []), this.run.progress.checkpoint?.usage);
+    this.reportUsage(isRoutine);
+  }
+
+  /** The job may have filled its disk or locked its folder, and then goes without. */
+  showSlot(slot: ClassAd): void {
+    const { scratch } = this.header;
+    if (this.run.state === "running")
+      filesOf(scratch)
+        .updateAd(scratch.path, printAd(slot))
+        .catch(() => {});
   }
 
   private now(): Moment {
@@ -186,7 +200,11 @@ export class Run implements Sampled {
     const { id, header, meter, services } = this;
     switch (task.kind) {
       case "create":
-        await services.folders.create(header.scratch, printAd(task.placement.job), printAd(task.placement.slot));
+        await services.folders.create(
+          header.scratch,
+          printAd(withRequestsEvaluated(task.placement)),
+          printAd(task.placement.slot),
+        );
         return { kind: "created" };
       case "fetch": {
         const { job, settings } = task.placement;
@@ -198,7 +216,7 @@ export class Run implements Sampled {
       }
       case "plan":
         if (task.inputs) services.records.append(id, entryLine("inputs", task.inputs));
-        meter.noteReceived(task.inputs?.bytes ?? 0);
+        if (task.inputs) meter.noteReceived(task.inputs);
         return { kind: "planned", launch: await planLaunch(task.placement, header, task.inputs, this.planning) };
       case "launch":
         if (task.relaunch) services.records.append(id, entryLine("relaunch", task.relaunch));
@@ -214,7 +232,7 @@ export class Run implements Sampled {
         return { kind: "checked", hold: await checkOutputs(task.expected, header.scratch) };
       case "save": {
         const saved = await this.link.saveCheckpoint(task.inputs);
-        if (saved && !saved.hold) meter.noteSent(saved.bytes);
+        if (saved && !saved.hold) meter.noteSent(saved);
         return { kind: "saved", saved };
       }
       case "awaitRestart":
@@ -222,7 +240,7 @@ export class Run implements Sampled {
         return { kind: "shimLeft" };
       case "stage": {
         const staged = await this.link.stageOutputs(task.inputs, task.scope);
-        meter.noteSent(staged?.bytes ?? 0);
+        if (staged) meter.noteSent(staged);
         return { kind: "staged", staged, leftovers: staged && services.leftoversOf(task.inputs, staged) };
       }
     }

@@ -1,5 +1,5 @@
 import type { CheckpointNews } from "../../core/queue/checkpoints.ts";
-import type { Outcome, RunId, StopOrder, Usage } from "../../core/queue/outcome.ts";
+import { type Outcome, type RunId, type StopOrder, type Transfer, type Usage } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
@@ -18,7 +18,7 @@ export interface RunOrder {
 }
 
 export type RunReport =
-  | { readonly kind: "started"; readonly atMs: number }
+  | { readonly kind: "started"; readonly atMs: number; readonly input?: Transfer }
   /** `delay` says why the output cannot return just now. A routine report tells only that a long run goes on. */
   | { readonly kind: "usage"; readonly usage: Usage; readonly delay?: string; readonly isRoutine?: boolean }
   | ({ readonly kind: "checkpoint" } & CheckpointNews)
@@ -48,6 +48,8 @@ export interface Runner {
   resume(run: RunId): void;
   /** As of the latest sample, if there has been one. */
   countProcesses?(run: RunId): number | undefined;
+  /** Lets a running job read its slot's present ad in `.update.ad`. */
+  showSlot?(run: RunId, slot: ClassAd): void;
   /** Reads with the job's own rights. Rejects with a `UserError` if it cannot. */
   peek?(run: RunId, peek: Peek): Promise<Piece>;
   /**

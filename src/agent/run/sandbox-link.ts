@@ -3,18 +3,19 @@ import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { type Hold, HoldCode, type Leftovers, type RunId } from "../../core/queue/outcome.ts";
+import { type Hold, HoldCode, type Leftovers, type RunId, type Usage } from "../../core/queue/outcome.ts";
 import type { TransferPurpose } from "../../protocol/link.ts";
 import { converse } from "../../transfer/conversation.ts";
 import { failureRuleRecordOf, fetchOffered } from "../../transfer/inputs.ts";
-import type {
-  Arrival,
-  Inputs,
-  OutputScope,
-  Pending,
-  SandboxFiles,
-  Settled,
-  Staged,
+import {
+  type Arrival,
+  type Inputs,
+  type OutputScope,
+  type Pending,
+  type SandboxFiles,
+  type Settled,
+  type Staged,
+  type Uploads,
 } from "../../transfer/sandbox-files.ts";
 import type { RecordFolder } from "../linux/shim/records.ts";
 import { EarlyEnd, lacksRoomAtAccessPoint, oneLine, refusalFor } from "./failures.ts";
@@ -66,6 +67,7 @@ export class SandboxLink {
   }
 
   async fetchInputs(placement: Placement): Promise<Settled | undefined> {
+    const startedAtMs = Date.now();
     const record = failureRuleRecordOf(placement.job);
     const { cacheBytes } = placement.settings;
     const fetched = await this.awaitingRoom(
@@ -79,7 +81,11 @@ export class SandboxLink {
       this.services.records.append(this.run, entryLine("urls", this.urls));
     }
     const cached = pending.offers.length > 0 ? await this.takeOffers(placement, inputs, pending) : fetched;
-    return cached?.kind === "fetched" && pending.downloads.length > 0 ? this.download(cached.inputs, pending) : cached;
+    const settled =
+      cached?.kind === "fetched" && pending.downloads.length > 0 ? await this.download(cached.inputs, pending) : cached;
+    if (settled?.kind !== "fetched") return settled;
+    const transfer = transferSince(startedAtMs, fetched.files + pending.offers.length, pending.downloads);
+    return { kind: "fetched", inputs: { ...settled.inputs, transfer } };
   }
 
   /**
@@ -108,16 +114,19 @@ export class SandboxLink {
   }
 
   async stageOutputs(inputs: Inputs, scope: OutputScope): Promise<Staged | undefined> {
+    const startedAtMs = Date.now();
     const stage = (): Promise<Staged | undefined> =>
       this.perform("outputs", (channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
     const staged = await (scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage());
-    if (!staged || !inputs.uploads) return staged;
+    if (!staged) return undefined;
+    if (!inputs.uploads) return { ...staged, transfer: transferSince(startedAtMs, staged.files ?? 0, []) };
     // Only now, since the access point refuses a superseded run and a URL cannot.
     const uploaded = await this.upload(inputs, scope);
     if (this.breakOff.signal.aborted) return undefined;
     return {
       ...staged,
       bytes: staged.bytes + uploaded.bytes,
+      transfer: transferSince(startedAtMs, staged.files ?? 0, uploaded.moves),
       hold: staged.hold ?? uploaded.hold,
       lacksOutput: staged.lacksOutput || uploaded.lacksOutput,
       skipped: [...new Set([...(staged.skipped ?? []), ...(uploaded.skipped ?? [])])],
@@ -167,10 +176,16 @@ export class SandboxLink {
     return hold ? { kind: "failed", hold } : this.files.settleInputs(this.scratch, inputs, arrivals);
   }
 
-  private async upload(inputs: Inputs, scope: OutputScope): Promise<Staged> {
+  private async upload(inputs: Inputs, scope: OutputScope): Promise<Staged & Pick<Uploads, "moves">> {
     const { moves, bytes, hold, skipped } = await this.files.listUploads(this.scratch, inputs, scope);
     const failure = await this.mover()?.move("upload", moves, this.breakOff.signal);
-    return { bytes, skipped, hold: failure ?? hold, lacksOutput: hold?.subcode === constants.errno.ENOENT };
+    return {
+      moves: failure ? [] : moves,
+      bytes,
+      skipped,
+      hold: failure ?? hold,
+      lacksOutput: hold?.subcode === constants.errno.ENOENT,
+    };
   }
 
   private mover(): UrlMover | undefined {
@@ -215,6 +230,15 @@ export class SandboxLink {
       attempt,
     });
   }
+}
+
+function transferSince(startedAtMs: number, cedar: number, urls: readonly { readonly url: string }[]): Usage["input"] {
+  const files: Record<string, number> = { cedar };
+  for (const { url } of urls) {
+    const method = url.slice(0, url.indexOf(":")).toUpperCase();
+    files[method] = (files[method] ?? 0) + 1;
+  }
+  return { startedAtMs, finishedAtMs: Date.now(), files };
 }
 
 function failure(hold: Hold): Settled {

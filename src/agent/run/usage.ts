@@ -2,6 +2,7 @@ import { setTimeout as sleep, setImmediate as yieldTurn } from "node:timers/prom
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { NO_USAGE, type Usage } from "../../core/queue/outcome.ts";
+import { type Inputs, type Staged } from "../../transfer/sandbox-files.ts";
 import { type Cgroup, residentKiBOf } from "../linux/cgroups/cgroup.ts";
 import {
   type ProcessMemory,
@@ -15,6 +16,7 @@ import type { MemoryTerms, Peak, RunHeader, RunRecord } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 
 type CpuTime = Pick<Usage, "userSeconds" | "systemSeconds">;
+type DiskTraffic = Pick<Usage, "readKiB" | "writtenKiB">;
 
 /** What one run has used, and how much of that has been recorded and reported. */
 export class RunMeter {
@@ -38,7 +40,7 @@ export class RunMeter {
   }
 
   restore({ inputs, peak, restart }: RunRecord): void {
-    if (inputs) this.noteReceived(inputs.bytes);
+    if (inputs) this.noteReceived(inputs);
     if (peak) this.memory.peak = this.recordedPeak = peak;
     if (restart) this.usage = restart.usage;
   }
@@ -62,8 +64,19 @@ export class RunMeter {
     this.usage = { ...this.usage, userSeconds, systemSeconds };
   }
 
-  noteExit({ userSeconds, systemSeconds, peakResidentKiB }: JobExit, earlier: CpuTime = NO_USAGE): void {
+  noteTraffic({ readKiB, writtenKiB }: DiskTraffic, earlier: DiskTraffic = {}): void {
+    if (readKiB === undefined || writtenKiB === undefined) return;
+    this.usage = {
+      ...this.usage,
+      readKiB: Math.max(this.usage.readKiB ?? 0, (earlier.readKiB ?? 0) + readKiB),
+      writtenKiB: Math.max(this.usage.writtenKiB ?? 0, (earlier.writtenKiB ?? 0) + writtenKiB),
+    };
+  }
+
+  noteExit(exit: JobExit, earlier: CpuTime & DiskTraffic = NO_USAGE): void {
+    const { userSeconds, systemSeconds, peakResidentKiB } = exit;
     this.memory.noteExit(peakResidentKiB);
+    this.noteTraffic(exit, earlier);
     // A container that is killed tells nothing, so the last sample stands.
     if (userSeconds + systemSeconds === 0) return;
     this.usage = {
@@ -73,20 +86,21 @@ export class RunMeter {
     };
   }
 
-  noteReceived(bytes: number): void {
-    this.usage = { ...this.usage, bytesReceived: bytes };
+  noteReceived({ bytes, transfer }: Inputs): void {
+    this.usage = { ...this.usage, bytesReceived: bytes, input: transfer };
   }
 
-  noteSent(bytes: number): void {
-    this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + bytes };
+  noteSent({ bytes, transfer }: Staged): void {
+    this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + bytes, output: transfer };
   }
 
   async measureDisk(): Promise<void> {
     const { scratch } = this.header;
-    const diskKiB = await filesOf(scratch)
-      .diskUsageKiB(scratch.path)
-      .catch(() => 0);
-    this.usage = { ...this.usage, diskKiB: Math.max(this.usage.diskKiB, diskKiB) };
+    const measured = await filesOf(scratch)
+      .diskUsage(scratch.path)
+      .catch(() => undefined);
+    if (measured)
+      this.usage = { ...this.usage, diskKiB: Math.max(this.usage.diskKiB, measured.kiB), fileCount: measured.entries };
   }
 }
 

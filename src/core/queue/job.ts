@@ -1,10 +1,10 @@
 import { getOrAdd } from "../../base/collections.ts";
-import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { type AdRecord, type ClassAd, ImpliedAttributes } from "../../languages/classad/index.ts";
 import type { Exit, JobId, LogEvent } from "../../languages/joblog/events.ts";
 import type { Charge } from "../accounting/charge.ts";
 import { type ClaimActivity, type PreemptionGrounds } from "../slots/claim-activity.ts";
 import type { Claim } from "../slots/slot.ts";
-import type { Outcome, RunId, StopOrder, Usage } from "./outcome.ts";
+import { HoldCode, type Outcome, type RunId, type StopOrder, type Usage } from "./outcome.ts";
 
 /** The values of the `JobStatus` attribute. */
 export const Status = { idle: 1, running: 2, removed: 3, completed: 4, held: 5, suspended: 7 } as const;
@@ -16,6 +16,45 @@ export type Tally = number[];
 export function emptyTally(): Tally {
   return [0, 0, 0, 0, 0, 0, 0, 0];
 }
+
+const STARTED = "MY.JobCurrentStartExecutingDate";
+const ENDED = "(MY.JobCurrentStartDate + int(MY.LastRemoteWallClockTime))";
+const HAS_STARTED = `${STARTED} >= MY.JobCurrentStartDate`;
+const TEARDOWN = `((MY.TransferOutFinished > ${ENDED}) =?= true ? MY.TransferOutFinished - ${ENDED} : 0)`;
+const ifEnded = (value: string): string => `isUndefined(MY.RemoteHost) && ${HAS_STARTED} ? ${value} : undefined`;
+const ifSubmittedOnHold = (value: string): string =>
+  `MY.HoldReasonCode == ${HoldCode.submittedOnHold} || MY.LastHoldReasonCode == ${HoldCode.submittedOnHold} ? ${value} : undefined`;
+
+/** They follow from the dates of the last run that ended, so they are stored once the next one begins. */
+export const ACTIVATION_DURATIONS = {
+  ActivationSetupDuration: ifEnded(`${STARTED} - MY.JobCurrentStartDate`),
+  ActivationExecutionDuration: ifEnded(`${ENDED} - ${STARTED}`),
+  ActivationTeardownDuration: ifEnded(TEARDOWN),
+  ActivationDuration: ifEnded(`int(MY.LastRemoteWallClockTime) + ${TEARDOWN}`),
+};
+
+/** The parent of every template. A job's own attribute of the same name wins. */
+export const IMPLIED_ATTRIBUTES = new ImpliedAttributes({
+  // HTCondor rounds these sizes, and Kuntur does not.
+  ResidentSetSize_RAW: "MY.ResidentSetSize",
+  ImageSize_RAW: "MY.ImageSize",
+  DiskUsage_RAW: "MY.DiskUsage",
+  ExecutableSize_RAW: "MY.ExecutableSize",
+  NumHolds: ifSubmittedOnHold("1"),
+  NumHoldsByReason: ifSubmittedOnHold("[SubmittedOnHold = 1]"),
+  OrigMaxHosts: "MY.NumJobMatches > 0 ? MY.MaxHosts : undefined",
+  GPUsProvisioned: "MY.CpusProvisioned > 0 ? 0 : undefined",
+  MachineAttrCpus0: "MY.CpusProvisioned",
+  MachineAttrSlotWeight0: "MY.CpusProvisioned",
+  BlockReads: "2 * MY.BlockReadKbytes",
+  BlockWrites: "2 * MY.BlockWriteKbytes",
+  JobCurrentStartTransferInputDate: "MY.TransferInStarted",
+  JobCurrentFinishTransferInputDate: "MY.TransferInFinished",
+  JobCurrentStartTransferOutputDate: "MY.TransferOutStarted",
+  JobCurrentFinishTransferOutputDate: "MY.TransferOutFinished",
+  TransferringInput: `MY.JobStatus == ${Status.running} && (MY.ShouldTransferFiles == "YES" || MY.TransferInFinished >= MY.JobCurrentStartDate) ? (${HAS_STARTED}) =!= true : undefined`,
+  ...ACTIVATION_DURATIONS,
+});
 
 export interface Cluster {
   readonly id: number;

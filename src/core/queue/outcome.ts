@@ -30,6 +30,36 @@ export const HoldCode = {
   jobExecuteExceeded: 47,
 } as const;
 
+/** HTCondor's `VacateReasonCode` values. A job that is held has its `HoldReasonCode` there. */
+export const VacateCode = {
+  jobPolicyVacate: 1000,
+  systemPolicyVacate: 1001,
+  userVacateJob: 1004,
+  jobShouldRequeue: 1005,
+  starterError: 1007,
+  reconnectFailed: 1008,
+  startdVacateCommand: 1010,
+  startdPreemptExpression: 1011,
+  startdShutdown: 1013,
+  startdDraining: 1014,
+  startdPreemptingClaimRank: 1018,
+  startdPreemptingClaimUserPrio: 1019,
+  jobRemoved: 1023,
+} as const;
+
+const OTHER_LABELS = new Map<number, string>([
+  [HoldCode.missedDeferralTime, "MissedDeferredExecutionTime"],
+  [HoldCode.machinePolicy, "StartdHeldJob"],
+  [HoldCode.singularityFailed, "SingularityTestFailed"],
+]);
+
+/** A code's name in `NumHoldsByReason` and `NumVacatesByReason`. */
+export function labelOf(code: number): string {
+  const [name = "unspecified"] =
+    Object.entries({ ...HoldCode, ...VacateCode }).find(([, known]) => known === code) ?? [];
+  return OTHER_LABELS.get(code) ?? name.charAt(0).toUpperCase() + name.slice(1);
+}
+
 /** Why a job is held. The subcode is the errno where a system call failed. */
 export interface Hold {
   readonly code: number;
@@ -44,10 +74,25 @@ export function isOutOfMemory({ code, subcode }: Hold): boolean {
   return subcode === MEMORY_EXCEEDED && (code === HoldCode.jobOutOfResources || code === HoldCode.machinePolicy);
 }
 
+/** A run's input or output, once all of it has been transferred. */
+export interface Transfer {
+  readonly startedAtMs: number;
+  readonly finishedAtMs: number;
+  /** By the scheme of their URLs, and under `cedar` those that came from the access point or went there. */
+  readonly files: Readonly<Record<string, number>>;
+}
+
 /** What a run has used so far. The job sent `bytesSent` and received `bytesReceived`. */
 export interface Usage extends Effort {
   readonly peakResidentKiB: number;
   readonly diskKiB: number;
+  /** Of the scratch folder, at its last measurement. */
+  readonly fileCount?: number;
+  /** What reached the disks. */
+  readonly readKiB?: number;
+  readonly writtenKiB?: number;
+  readonly input?: Transfer;
+  readonly output?: Transfer;
 }
 
 export const NO_USAGE: Usage = {
@@ -65,9 +110,9 @@ export type Ending =
   /** The job cannot run, or its output cannot return, until its owner mends something. */
   | { readonly kind: "failed"; readonly hold: Hold }
   /** Kuntur ended the job, or the machine took away what it needed. */
-  | { readonly kind: "stopped"; readonly reason: string }
+  | { readonly kind: "stopped"; readonly reason: string; readonly code?: number }
   /** The result is unknown through no fault of the job's, as when its shim died. */
-  | { readonly kind: "lost"; readonly reason: string }
+  | { readonly kind: "lost"; readonly reason: string; readonly code?: number }
   /** The machine could not begin the run or, if it is by choice, would not. */
   | { readonly kind: "refused"; readonly reason: string; readonly byChoice?: boolean };
 
@@ -101,6 +146,8 @@ export interface StopOrder {
   readonly returnStreams: boolean;
   /** A job can ask for a kill signal of its own for each of these. */
   readonly cause?: "remove" | "hold";
+  /** For `VacateReasonCode`. */
+  readonly code?: number;
 }
 
 // Users' expressions can give any number at all, and what is made of them must survive JSON, timers and the job log.

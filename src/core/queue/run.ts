@@ -17,20 +17,33 @@ import {
   type Environment,
   exprField,
   type Field,
+  intern,
   ListValue,
   literal,
   Real,
+  TextCache,
   toField,
 } from "../../languages/classad/index.ts";
-import type { Effort, EventBody, Exit, LogEvent, ResourceRow } from "../../languages/joblog/events.ts";
+import {
+  type Effort,
+  type EventBody,
+  type Exit,
+  type LogEvent,
+  type Prelude,
+  type ResourceRow,
+} from "../../languages/joblog/events.ts";
 import { type Activity, entering } from "../slots/claim-activity.ts";
+import { propertiesIn } from "../slots/devices.ts";
 import { attributesFor } from "../slots/slot.ts";
 import { type CheckpointNews, checkpointed, committed } from "./checkpoints.ts";
 import {
+  ACTIVATION_DURATIONS,
   claimActivityOf,
   claimOf,
   holdsClaims,
+  IMPLIED_ATTRIBUTES,
   isActive,
+  isLocalAgent,
   type Job,
   type KeptRun,
   type LiveRun,
@@ -48,26 +61,32 @@ import {
 import {
   amountOf,
   codeOf,
+  type Ending,
   type Hold,
   HoldCode,
   type Leftovers,
+  labelOf,
   NO_USAGE,
   type Outcome,
   type RunId,
   type StopOrder,
+  type Transfer,
   type Usage,
+  VacateCode,
 } from "./outcome.ts";
 import { type ExitVerdict, exitVerdict, type Rule } from "./policy.ts";
-import { held, plus, type Step } from "./transitions.ts";
+import { held, plus, plusIn, type Step } from "./transitions.ts";
 import { afterRun, deferralOf } from "./waiting.ts";
 
 const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");
+const NO_STATS = exprField("[]");
+const DURATIONS = Object.keys(ACTIVATION_DURATIONS);
 const NOTABLE_GROWTH = 1.1;
 const WHILE_RUNNING = ["RemoteHost", "RemoteSlotID", "ShadowBday"];
 
 export type RunEvent =
   // From the agent, or for `delayed` also from the access point. Any of these may come twice.
-  | { readonly kind: "started"; readonly atMs: number; readonly host?: string }
+  | { readonly kind: "started"; readonly atMs: number; readonly host?: string; readonly input?: Transfer }
   | { readonly kind: "activity"; readonly activity: Activity; readonly atMs: number; readonly processes?: number }
   | ({ readonly kind: "checkpoint" } & CheckpointNews)
   | { readonly kind: "delayed"; readonly delay: string | undefined }
@@ -108,9 +127,10 @@ export function stepRun(job: Readonly<Job>, run: StoredRun, event: RunEvent | Un
     case "started": {
       if (!holdsClaims(run) || startOf(run) !== undefined) return { run };
       const executingSinceMs = plausibleTimeIn(run, event.atMs, nowMs);
+      const input = event.input && plausibleTransfer(event.input, run.matchedAtMs, executingSinceMs);
       return {
         run: run.state === "stopping" ? { ...run, executingSinceMs } : { ...run, state: "executing", executingSinceMs },
-        job: executing(job, run, executingSinceMs, event.host),
+        job: executing(job, run, executingSinceMs, input, event.host),
       };
     }
     case "activity": {
@@ -237,21 +257,137 @@ export function matched(job: Readonly<Job>, run: StoredRun): Step {
     NumShadowStarts: plus(job, "NumShadowStarts", 1),
     JobRunCount: plus(job, "JobRunCount", 1),
   };
-  const { resources } = claimOf(run);
+  const { resources, assets } = claimOf(run);
   for (const name in resources) set[attributesFor(name).provisioned] = resources[name] ?? 0;
   const lastStart = job.ad.number("JobCurrentStartDate");
-  if (lastStart !== undefined) set.JobLastStartDate = amountOf(lastStart);
-  return { status: Status.running, set };
+  for (const [name, ids] of Object.entries(assets)) if (ids.length > 0) set[`Assigned${name}`] = ids.join(",");
+  if (lastStart === undefined) return { status: Status.running, set };
+  set.JobLastStartDate = amountOf(lastStart);
+  Object.assign(set, job.ad.toRecord(DURATIONS));
+  const ofLastSlot = (name: string): boolean => /^Assigned|Provisioned$/.test(name) && !(name in set);
+  const resourcesOfLastSlot = Object.keys(job.ad.ownRecord()).filter(ofLastSlot);
+  const unset = resourcesOfLastSlot.filter((name) =>
+    job.ad.hasOwn(`${name.replace(/^Assigned|Provisioned$/, "")}Provisioned`),
+  );
+  return { status: Status.running, set, unset };
 }
 
-function executing(job: Readonly<Job>, run: Run, atMs: number, host = `<${machineOf(run)}>`): Step {
+/** Which attributes of its slots a job records, and for how many runs. */
+export interface MachineHistory {
+  readonly names: readonly string[];
+  readonly length: number;
+}
+
+const MAX_MACHINE_HISTORY = 100;
+
+/** Adds what the job asks for to what its access point does. */
+export function machineHistoryOf({ ad }: Readonly<Job>, system: MachineHistory): MachineHistory {
+  const own = ad.string("JobMachineAttrs")?.match(/\w+/g)?.slice(0, MAX_MACHINE_HISTORY);
+  const length = Math.max(system.length, Math.floor(ad.number("JobMachineAttrsHistoryLength") ?? 1) || 0);
+  return {
+    names: length === 0 ? [] : own ? [...system.names, ...own] : system.names,
+    length: Math.min(length, MAX_MACHINE_HISTORY),
+  };
+}
+
+const latestMachineAttributes = new TextCache((name) => intern(`MachineAttr${name}0`), 1 << 16);
+
+/** Follows `matched`. Values that the ad implies already, as it does the usual two, are not stored. */
+export function placed({ ad }: Readonly<Job>, slot: ClassAd, { names }: MachineHistory, env: Environment): Step {
+  const set: AdChanges = {};
+  for (const name of names) {
+    const attribute = latestMachineAttributes.get(name);
+    const value = slot.evaluate(name, undefined, env);
+    if (value !== ad.evaluate(attribute)) set[attribute] = toField(literal(value));
+  }
+  return { set };
+}
+
+/** Makes the latest run's attributes number 1, and so on, so that the next match can read them. */
+export function rotated({ ad }: Readonly<Job>, { names, length }: MachineHistory): Step {
+  const set: AdChanges = {};
+  const unset: string[] = [];
+  for (const name of length > 1 ? names : []) {
+    for (let age = 1; age < length; age++) {
+      const newer = ad.evaluate(`MachineAttr${name}${age - 1}`);
+      const older = `MachineAttr${name}${age}`;
+      if (newer === undefined) unset.push(older);
+      else set[older] = toField(literal(newer));
+    }
+    // A plain deletion would let an implied value show.
+    const latest = `MachineAttr${name}0`;
+    if (IMPLIED_ATTRIBUTES.has(latest)) set[latest] = toField(literal(undefined));
+    else unset.push(latest);
+  }
+  return { set, unset };
+}
+
+function transferred(job: Readonly<Job>, way: "In" | "Out", transfer: Transfer): AdChanges {
+  const { startedAtMs, finishedAtMs } = transfer;
+  const counts = (suffix: string): Record<string, number> =>
+    Object.fromEntries(
+      Object.entries(transfer.files).map(([method, count]) => [
+        `${method === "cedar" ? "Cedar" : method.toUpperCase().replace(/\W/g, "_")}FilesCount${suffix}`,
+        count,
+      ]),
+    );
+  const stats = `Transfer${way}putStats`;
+  const earlier = propertiesIn(job.ad, stats)
+    .names()
+    .filter((name) => name.endsWith("LastRun"));
+  return {
+    [`Transfer${way}Started`]: secondsOf(startedAtMs),
+    [`Transfer${way}Finished`]: secondsOf(finishedAtMs),
+    [stats]: plusIn(job, stats, counts("Total"), {
+      ...Object.fromEntries(earlier.map((name) => [name, 0])),
+      ...counts("LastRun"),
+    }),
+  };
+}
+
+/** An agent's clock may differ from the manager's. */
+export function plausibleTransfer(transfer: Transfer, fromMs: number, toMs: number): Transfer {
+  const within = (atMs: number): number => Math.max(fromMs, Math.min(atMs, toMs));
+  return { ...transfer, startedAtMs: within(transfer.startedAtMs), finishedAtMs: within(transfer.finishedAtMs) };
+}
+
+function transferEvents(way: "input" | "output", transfer: Transfer, host?: string): Prelude[] {
+  const { startedAtMs, finishedAtMs } = transfer;
+  return [
+    { kind: "transfer", way, isFinished: false, atMs: startedAtMs, host },
+    { kind: "transfer", way, isFinished: true, atMs: finishedAtMs },
+  ];
+}
+
+/** What the log says just before a run's last event. */
+function preludeToEnd(run: StoredRun, { peakResidentKiB, output }: Usage, nowMs: number): Prelude[] | undefined {
+  const size =
+    peakResidentKiB > 0 && !isLocalAgent(machineOf(run))
+      ? [{ ...imageSizeEvent(peakResidentKiB), atMs: output?.startedAtMs ?? nowMs }]
+      : [];
+  return output ? [...size, ...transferEvents("output", output)] : size.length > 0 ? size : undefined;
+}
+
+function imageSizeEvent(residentKiB: number): Extract<EventBody, { kind: "imageSize" }> {
+  return { kind: "imageSize", imageKiB: residentKiB, memoryMiB: Math.ceil(residentKiB / 1024), residentKiB };
+}
+
+function executing(
+  job: Readonly<Job>,
+  run: Run,
+  atMs: number,
+  input: Transfer | undefined,
+  host = `<${machineOf(run)}>`,
+): Step {
   return {
     set: {
+      ...(input && transferred(job, "In", input)),
+      ...(input && !job.ad.has("TransferOutputStats") && { TransferOutputStats: NO_STATS }),
       JobStartDate: amountOf(job.ad.number("JobStartDate")) || secondsOf(run.matchedAtMs),
       JobCurrentStartExecutingDate: secondsOf(atMs),
       NumJobStarts: plus(job, "NumJobStarts", 1),
     },
-    log: [{ kind: "execute", host, slotName: slotNameOf(run) }],
+    log: [{ kind: "execute", host, slotName: slotNameOf(run), prelude: input && transferEvents("input", input, host) }],
   };
 }
 
@@ -275,13 +411,7 @@ export function pausedOrResumed(job: Readonly<Job>, isSuspended: boolean, atMs: 
 export function sampled(job: Readonly<Job>, usage: Usage, nowSeconds: number): Step {
   const residentKiB = usage.peakResidentKiB;
   const grown = residentKiB > NOTABLE_GROWTH * (job.ad.number("ResidentSetSize") ?? 0);
-  const event = {
-    kind: "imageSize",
-    imageKiB: residentKiB,
-    memoryMiB: Math.ceil(residentKiB / 1024),
-    residentKiB,
-  } as const;
-  return { set: usageAttributes(job.ad, usage, nowSeconds), log: grown ? [event] : [] };
+  return { set: usageAttributes(job.ad, usage, nowSeconds), log: grown ? [imageSizeEvent(residentKiB)] : [] };
 }
 
 /** The first half of a run's end: what happened. `concluded` then decides what follows, from the updated ad. */
@@ -302,12 +432,49 @@ export function accounted(job: Readonly<Job>, run: StoredRun, { ending, usage }:
   // The job's ad counts bytes from the access point's side.
   set.BytesSent = new Real(plus(job, "BytesSent", usage.bytesReceived));
   set.BytesRecvd = new Real(plus(job, "BytesRecvd", usage.bytesSent));
+  if (usage.output) Object.assign(set, transferred(job, "Out", usage.output));
+  const isTimed = startOf(run) !== undefined && job.ad.hasOwn("ActivationDuration");
+  const unset = isTimed ? [...WHILE_RUNNING, ...DURATIONS] : WHILE_RUNNING;
   if (ending.kind !== "exited" || stopOf(run)) {
+    const { code, subcode, reason } = vacateReasonOf(job, run, ending);
     set.LastVacateTime = secondsOf(endedAtMs);
-    return { set, unset: WHILE_RUNNING };
+    set.VacateReason = reason;
+    set.VacateReasonCode = code;
+    set.VacateReasonSubCode = subcode;
+    set.NumVacates = plus(job, "NumVacates", 1);
+    set.NumVacatesByReason = plusIn(job, "NumVacatesByReason", { [labelOf(code)]: 1 });
+    return { set, unset };
   }
   const exit = exited(job, run, ending.exit, endedAtMs);
-  return { set: Object.assign(set, exit.set), unset: [...WHILE_RUNNING, ...(exit.unset ?? [])] };
+  return { set: Object.assign(set, exit.set), unset: [...unset, ...(exit.unset ?? [])] };
+}
+
+const NOTICE_CODES = {
+  drain: VacateCode.startdDraining,
+  vacate: VacateCode.startdVacateCommand,
+  preemption: VacateCode.startdPreemptingClaimUserPrio,
+};
+
+function vacateReasonOf({ ad }: Readonly<Job>, run: StoredRun, ending: Ending): Hold {
+  const order = stopOf(run)?.order;
+  if (!order && ending.kind === "failed") return ending.hold;
+  const reason = order?.reason ?? ("reason" in ending ? ending.reason : "");
+  if (order?.cause === "hold") {
+    const codeIn = (name: string): number => codeOf(ad.number(name) ?? ad.number(`Last${name}`));
+    return { reason, code: codeIn("HoldReasonCode"), subcode: codeIn("HoldReasonSubCode") };
+  }
+  if (order)
+    return {
+      reason,
+      code: order.cause === "remove" ? VacateCode.jobRemoved : (order.code ?? VacateCode.jobShouldRequeue),
+      subcode: 0,
+    };
+  const { notice } = run;
+  const noticeCode =
+    notice && (notice.grounds === "rank" ? VacateCode.startdPreemptingClaimRank : NOTICE_CODES[notice.cause]);
+  const code =
+    ("code" in ending && ending.code) || (ending.kind === "stopped" && noticeCode) || VacateCode.starterError;
+  return { reason, code, subcode: 0 };
 }
 
 /** The part of `accounted` that only a run whose exit counts has. */
@@ -348,6 +515,7 @@ function nextState(
   { env, systemRules, remedy }: Circumstances,
 ): Step {
   const unkept = run.checkpoints?.problem ? `. Its files were not kept: ${run.checkpoints.problem}` : "";
+  const prelude = preludeToEnd(run, usage, Math.max(startOf(run) ?? 0, 1000 * env.nowSeconds()));
   const eviction = (reason: string): EventBody[] =>
     startOf(run) === undefined
       ? []
@@ -357,6 +525,7 @@ function nextState(
             run: effortOf(usage),
             resources: resourceRows(job, run, usage, env),
             reason: reason + unkept,
+            prelude,
           },
         ];
   const stop = stopOf(run);
@@ -375,6 +544,7 @@ function nextState(
         resourceRows(job, run, usage, env),
         exitVerdict(job.ad, systemRules, env),
         env,
+        prelude,
       );
     case "failed":
       if (remedy?.kind !== "retry") return held(job, remedy?.hold ?? ending.hold);
@@ -399,17 +569,18 @@ function afterExit(
   resources: ResourceRow[],
   verdict: ExitVerdict,
   env: Environment,
+  prelude?: readonly Prelude[],
 ): Step {
   switch (verdict.kind) {
     case "hold":
       return held(job, verdict.hold);
     case "runAgain":
-      return { status: Status.idle, log: [{ kind: "evicted", run, resources, exit, reason: verdict.reason }] };
+      return { status: Status.idle, log: [{ kind: "evicted", run, resources, exit, reason: verdict.reason, prelude }] };
     case "complete":
       return {
         status: Status.completed,
         set: { CompletionDate: env.nowSeconds() },
-        log: [{ kind: "terminated", exit, run, total: totalEffort(job), resources }],
+        log: [{ kind: "terminated", exit, run, total: totalEffort(job), resources, prelude }],
       };
   }
 }
@@ -444,6 +615,9 @@ export function usageAttributes(job: ClassAd, usage: Usage, nowSeconds: number):
     set.ImageSize = Math.max(usage.peakResidentKiB, amountOf(job.number("ImageSize")));
   }
   if (usage.diskKiB > (job.number("DiskUsage") ?? 0)) set.DiskUsage = usage.diskKiB;
+  if (usage.fileCount !== undefined) set.ScratchDirFileCount = usage.fileCount;
+  if (usage.readKiB !== undefined) set.BlockReadKbytes = usage.readKiB;
+  if (usage.writtenKiB !== undefined) set.BlockWriteKbytes = usage.writtenKiB;
   return set;
 }
 
@@ -471,6 +645,7 @@ function resourceRows({ ad }: Readonly<Job>, run: StoredRun, usage: Usage, env: 
     used: used[name],
     requested: amountOf(ad.number(attributesFor(name).request, undefined, env)),
     allocated,
+    assigned: claimOf(run).assets[name]?.join(",") || undefined,
   }));
 }
 

@@ -1,8 +1,9 @@
 import { secondsOf } from "../../base/clock.ts";
-import type { AdChanges, ClassAd } from "../../languages/classad/index.ts";
+import { type AdChanges, ClassAd, type Field, toField } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
+import { nestedAd } from "../slots/devices.ts";
 import { isActive, isFinished, type Job, Status, stopOf } from "./job.ts";
-import { amountOf, type Hold, HoldCode, type StopOrder } from "./outcome.ts";
+import { amountOf, type Hold, HoldCode, labelOf, type StopOrder, VacateCode } from "./outcome.ts";
 import { maskUrls } from "./secrets.ts";
 import { mayBeDelayed, PAUSE_ATTRIBUTES } from "./waiting.ts";
 
@@ -29,13 +30,16 @@ export function holdJob(job: Readonly<Job>, hold: Hold): Step | Declined {
 
 export function held(job: Readonly<Job>, { code, subcode, reason }: Hold): Step {
   const byUser = code === HoldCode.userRequest;
+  const releaseReason = job.ad.string("ReleaseReason");
   return {
     status: Status.held,
     set: {
+      ...(releaseReason !== undefined && { LastReleaseReason: releaseReason }),
       HoldReason: reason,
       HoldReasonCode: code,
       HoldReasonSubCode: subcode,
       NumHolds: plus(job, "NumHolds", 1),
+      NumHoldsByReason: plusIn(job, "NumHoldsByReason", { [labelOf(code)]: 1 }),
       NumSystemHolds: plus(job, "NumSystemHolds", byUser ? 0 : 1),
     },
     unset: ["ReleaseReason"],
@@ -78,7 +82,7 @@ export function removeJob(job: Readonly<Job>, reason: string, byPolicy = false):
 /** What a user does again and again is no loop to slow down. */
 export function vacateJob(job: Readonly<Job>, reason: string, fast: boolean): Step | Declined {
   if (!isActive(job) || job.run?.state === "publishing") return "wrongState";
-  return { stop: { reason, returnStreams: false, fast }, unset: PAUSE_ATTRIBUTES };
+  return { stop: { reason, returnStreams: false, fast, code: VacateCode.userVacateJob }, unset: PAUSE_ATTRIBUTES };
 }
 
 /** The status follows when the agent has done it. */
@@ -99,6 +103,21 @@ export function forceRemoveJob(job: Readonly<Job>): Step | Declined {
 
 export function plus(job: Readonly<Job>, counter: string, amount: number): number {
   return amountOf(amountOf(job.ad.number(counter)) + amount);
+}
+
+/** Adds to the counters in a nested ad, and sets those in `latest`. */
+export function plusIn(
+  { ad }: Readonly<Job>,
+  attribute: string,
+  amounts: Readonly<Record<string, number>>,
+  latest: AdChanges = {},
+): Field {
+  const earlier = ad.evaluate(attribute);
+  const counters = earlier instanceof ClassAd ? earlier : new ClassAd();
+  counters.assign(latest);
+  for (const [name, amount] of Object.entries(amounts))
+    counters.setValue(name, amountOf(amountOf(counters.number(name)) + amount));
+  return toField(nestedAd(counters));
 }
 
 // An ad tells of a job's latest start and its present state. What an eviction or the end of a hold would wipe out goes

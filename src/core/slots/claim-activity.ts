@@ -118,6 +118,7 @@ const COPIED_FROM_JOB = [
   "DiskUsage",
   "MemoryUsage",
   "ResidentSetSize",
+  "ScratchDirFileCount",
 ];
 
 /** Adds to a claim's ad who holds it and what the job is doing. */

@@ -69,7 +69,12 @@ export class Attributes {
   names(): string[] {
     const { parent } = this;
     const own = this.shape.names();
-    return parent ? parent.names().concat(own.filter((name) => !parent.has(name))) : own;
+    return parent ? parent.names().concat(own.filter((name) => !parent.lists(name))) : own;
+  }
+
+  /** Whether `names` has it. */
+  lists(name: string): boolean {
+    return this.hasOwn(name) || (this.parent?.lists(name) ?? false);
   }
 
   entries(): [string, Expr][] {

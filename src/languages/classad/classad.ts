@@ -92,12 +92,26 @@ export class ClassAd extends Attributes {
   toRecord(names?: Iterable<string>): AdRecord {
     if (!names && !this.parent) return this.ownRecord();
     const record: AdRecord = {};
+    const { implied } = this;
     for (const name of names ?? this.names()) {
       const key = keyOf(name);
       const stored = this.find(key);
-      if (stored !== undefined) putField(record, (names && this.spellingOf(key)) ?? name, storedToField(stored));
+      if (stored === undefined) continue;
+      const spelling = (names && this.spellingOf(key)) ?? name;
+      if (typeof stored === "object" && stored === implied?.find(key)) this.putValue(record, spelling);
+      else putField(record, spelling, storedToField(stored));
     }
+    if (implied && !names) for (const name of implied.shape.names()) if (!this.lists(name)) this.putValue(record, name);
     return record;
+  }
+
+  protected get implied(): ImpliedAttributes | undefined {
+    return this.parent?.implied;
+  }
+
+  private putValue(record: AdRecord, name: string): void {
+    const value = this.evaluate(name);
+    if (value !== undefined && value !== ERROR) record[name] = toField(literal(value));
   }
 
   ownRecord(): AdRecord {
@@ -107,6 +121,29 @@ export class ClassAd extends Attributes {
       putField(record, name, typeof stored === "object" ? storedToField(stored) : stored);
     });
     return record;
+  }
+}
+
+/**
+ * A last ancestor for ads, with attributes that follow from their others and so need no storage. Expressions can read
+ * them, `names` leaves them out, and `toRecord` gives the values of those that have one.
+ */
+export class ImpliedAttributes extends ClassAd {
+  constructor(definitions: Readonly<Record<string, string>>) {
+    super();
+    for (const [name, text] of Object.entries(definitions)) this.set(name, parseExpr(text));
+  }
+
+  protected override get implied(): ImpliedAttributes {
+    return this;
+  }
+
+  override names(): string[] {
+    return [];
+  }
+
+  override lists(): boolean {
+    return false;
   }
 }
 

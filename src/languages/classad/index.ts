@@ -13,6 +13,7 @@ export {
   exprField,
   type Field,
   fromField,
+  ImpliedAttributes,
   ListValue,
   numberAgainst,
   realField,

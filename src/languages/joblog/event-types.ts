@@ -14,4 +14,5 @@ export const EVENT_TYPES: Readonly<Record<EventBody["kind"], { readonly number: 
   held: { number: 12, name: "JobHeldEvent" },
   released: { number: 13, name: "JobReleaseEvent" },
   reconnectFailed: { number: 24, name: "JobReconnectFailedEvent" },
+  transfer: { number: 40, name: "FileTransferEvent" },
 };

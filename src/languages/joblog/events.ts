@@ -20,11 +20,34 @@ export interface ResourceRow {
   readonly used?: number;
   readonly requested: number;
   readonly allocated: number;
+  /** The ids of its devices. */
+  readonly assigned?: string;
 }
+
+type ImageSize = {
+  readonly kind: "imageSize";
+  readonly imageKiB: number;
+  readonly memoryMiB: number;
+  readonly residentKiB: number;
+};
+type FileTransfer = {
+  readonly kind: "transfer";
+  readonly way: "input" | "output";
+  readonly isFinished: boolean;
+  readonly host?: string;
+};
+
+/** A lesser event that is stored and sent inside the one that follows it, which spares every job rows and messages. */
+export type Prelude = (ImageSize | FileTransfer) & { readonly atMs: number };
 
 export type EventBody =
   | { readonly kind: "submit"; readonly host: string; readonly notes?: readonly string[] }
-  | { readonly kind: "execute"; readonly host: string; readonly slotName: string }
+  | {
+      readonly kind: "execute";
+      readonly host: string;
+      readonly slotName: string;
+      readonly prelude?: readonly Prelude[];
+    }
   | {
       readonly kind: "evicted";
       readonly run: Effort;
@@ -32,15 +55,18 @@ export type EventBody =
       /** Set when the job ended by itself and its policy put it back in the queue. */
       readonly exit?: Exit;
       readonly reason?: string;
+      readonly prelude?: readonly Prelude[];
     }
   | {
       readonly kind: "terminated";
       readonly exit: Exit;
       readonly run: Effort;
       readonly total: Effort;
+      readonly prelude?: readonly Prelude[];
       readonly resources: readonly ResourceRow[];
     }
-  | { readonly kind: "imageSize"; readonly imageKiB: number; readonly memoryMiB: number; readonly residentKiB: number }
+  | ImageSize
+  | FileTransfer
   | { readonly kind: "suspended"; readonly processes: number }
   | { readonly kind: "unsuspended" }
   | { readonly kind: "exception"; readonly reason: string }

@@ -66,6 +66,11 @@ function body(event: LogEvent): string {
         `\t${Math.ceil(event.memoryMiB)}  -  MemoryUsage of job (MB)\n` +
         `\t${Math.ceil(event.residentKiB)}  -  ResidentSetSize of job (KB)\n`
       );
+    case "transfer":
+      return (
+        `${event.isFinished ? "Finished" : "Started"} transferring ${event.way} files\n` +
+        (event.host ? `\tTransferring to host: ${oneLine(event.host)}\n` : "")
+      );
     case "exception":
       return `Shadow exception!\n${detail(event.reason)}${byteLines({ bytesSent: 0, bytesReceived: 0 }, "Run")}`;
     case "aborted":
@@ -116,15 +121,22 @@ function byteLines(effort: Pick<Effort, "bytesSent" | "bytesReceived">, span: "R
 /** Readers cut each row at the columns where the headings end, so a wide value must widen its heading too. */
 function resourceTable(resources: readonly ResourceRow[]): string {
   if (resources.length === 0) return "";
-  const rows = resources.map(({ name, used, requested, allocated }) => ({
+  const rows = resources.map(({ name, used, requested, allocated, assigned }) => ({
+    assigned: assigned ? `"${oneLine(assigned)}"` : "",
     label: `   ${oneLine(name)}${UNITS.get(name) ?? ""}`,
     cells: [used, requested, allocated].map(amount),
   }));
-  rows.unshift({ label: "Partitionable Resources", cells: ["   Usage", " Request", "Allocated"] });
+  rows.unshift({
+    assigned: rows.some(({ assigned }) => assigned) ? "Assigned" : "",
+    label: "Partitionable Resources",
+    cells: ["   Usage", " Request", "Allocated"],
+  });
   const labelWidth = Math.max(...rows.map(({ label }) => label.length));
   const widths = [0, 1, 2].map((column) => Math.max(...rows.map(({ cells }) => cells[column]?.length ?? 0)));
   const aligned = (cells: string[]): string => cells.map((cell, at) => cell.padStart(widths[at] ?? 0)).join(" ");
-  return rows.map(({ label, cells }) => `\t${label.padEnd(labelWidth)} : ${aligned(cells)} \n`).join("");
+  return rows
+    .map(({ label, cells, assigned }) => `\t${label.padEnd(labelWidth)} : ${aligned(cells)} ${assigned}\n`)
+    .join("");
 }
 
 function amount(value: number | undefined): string {
@@ -232,6 +244,8 @@ function xmlBody(event: LogEvent): string {
         xmlAmount("MemoryUsage", Math.ceil(event.memoryMiB)) +
         xmlAmount("ResidentSetSize", Math.ceil(event.residentKiB))
       );
+    case "transfer":
+      return xmlAmount("Type", transferTypeOf(event.way, event.isFinished)) + text("Host", event.host);
     case "exception":
       return text("Message", event.reason) + real("SentBytes", 0) + real("ReceivedBytes", 0);
     case "aborted":
@@ -256,6 +270,11 @@ function xmlBody(event: LogEvent): string {
   }
 }
 
+/** HTCondor numbers each way's queueing, start and end. */
+export function transferTypeOf(way: string, isFinished: boolean): number {
+  return (way === "input" ? 2 : 5) + Number(isFinished);
+}
+
 function exit(how: Exit): string {
   if (how.kind === "code") return flag("TerminatedNormally", true) + xmlAmount("ReturnValue", how.code);
   const core = how.dumpedCore ? text("CoreFile", "core") : "";
@@ -272,10 +291,12 @@ function effort(used: Effort, span: "Run" | "Total"): string {
   );
 }
 
-function resource({ name, used, requested, allocated }: ResourceRow): string {
+function resource({ name, used, requested, allocated, assigned }: ResourceRow): string {
   const word = name.replace(/\W/g, "_");
   const usage = used === undefined ? "" : xmlAmount(`${word}Usage`, used);
-  return usage + xmlAmount(`Request${word}`, requested) + xmlAmount(word, allocated);
+  return (
+    usage + xmlAmount(`Request${word}`, requested) + xmlAmount(word, allocated) + text(`Assigned${word}`, assigned)
+  );
 }
 
 function text(name: string, value: string | undefined): string {

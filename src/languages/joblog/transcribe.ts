@@ -1,5 +1,5 @@
 import { EVENT_TYPES } from "./event-types.ts";
-import { type Attribute, localTime, utcTime, xmlOf } from "./formats.ts";
+import { type Attribute, localTime, transferTypeOf, utcTime, xmlOf } from "./formats.ts";
 import { type ReadEvent, xmlAttributes } from "./reader.ts";
 
 export interface Transcription {
@@ -50,6 +50,7 @@ function textAttributes(event: ReadEvent): Attribute[] {
   const { kind, text, exit } = event;
   const found = (pattern: RegExp): string | undefined => pattern.exec(text)?.[1];
   const number = (pattern: RegExp): number | undefined => (pattern.test(text) ? Number(found(pattern)) : undefined);
+  const [, step, way] = / (Entered|Started|Finished) [a-z ]+ (input|output) files\n/.exec(text) ?? [];
   return [
     ["MyType", kind === "other" ? undefined : EVENT_TYPES[kind].name],
     ["EventTypeNumber", event.number],
@@ -61,6 +62,11 @@ function textAttributes(event: ReadEvent): Attribute[] {
     ["LogNotes", kind === "submit" ? found(/\n {4}(.+)/) : undefined],
     ["SlotName", kind === "execute" ? found(/\n\tSlotName: (.+)/) : undefined],
     ["Size", kind === "imageSize" ? number(/updated: (\d+)/) : undefined],
+    [
+      "Type",
+      kind === "transfer" && way ? transferTypeOf(way, step === "Finished") - Number(step === "Entered") : undefined,
+    ],
+    ["Host", kind === "transfer" ? found(/\n\tTransferring to host: (.+)/) : undefined],
     ["TerminatedNormally", exit && exit.kind === "code"],
     exit?.kind === "code" ? ["ReturnValue", exit.code] : ["TerminatedBySignal", exit?.signal],
     [kind === "held" ? "HoldReason" : kind === "exception" ? "Message" : "Reason", event.reason],

@@ -160,7 +160,7 @@ export class AgentSessions {
         if (this.context.unitOfWork.isFree) return machine.link?.send({ kind: "pong" });
         return machines.send(machine, { kind: "pong" });
       case "started":
-        return attempt && runs.started(attempt, message.atMs);
+        return attempt && runs.started(attempt, message);
       case "activity":
       case "checkpoint":
         return attempt && this.parts.jobs.stepRun(attempt.job, message);

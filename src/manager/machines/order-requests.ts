@@ -1,6 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { slotNameOf, startOf } from "../../core/queue/job.ts";
+import { VacateCode } from "../../core/queue/outcome.ts";
 import { parseExpr } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
@@ -113,7 +114,7 @@ export class OrderRequests {
     const attempts = selected.flatMap((machine) => this.occupants(machine, machines));
     for (const attempt of attempts) {
       const reason = `${slotNameOf(attempt.run)} was vacated by ${author}`;
-      if (fast) this.runs.evict(attempt, reason, true);
+      if (fast) this.runs.evict(attempt, reason, true, VacateCode.startdVacateCommand);
       else this.runs.giveNotice(attempt, { cause: "vacate", reason });
     }
     return { jobs: attempts.map(jobIdOf) };

@@ -10,6 +10,7 @@ import {
   type Order,
   type OrderOf,
 } from "../../core/orders/order.ts";
+import { VacateCode } from "../../core/queue/outcome.ts";
 import type { Context } from "../context.ts";
 import type { FollowUpResult, Supervisors } from "../links/supervisors.ts";
 import type { Runs } from "../queue/runs.ts";
@@ -146,7 +147,7 @@ export class Orders {
     const originals = attempts.filter(({ run }) => run.drainId !== drain.id);
     for (const attempt of originals.length > 0 ? originals : attempts) {
       if (drain.speed !== "graceful" || originals.length === 0)
-        this.runs.evict(attempt, reason, drain.speed === "fast");
+        this.runs.evict(attempt, reason, drain.speed === "fast", VacateCode.startdDraining);
       else if (!attempt.run.notice) this.runs.giveNotice(attempt, { cause: "drain", reason });
     }
     if (machine.claims.size > 0) return;

@@ -4,6 +4,7 @@ import { type Dependents, dependentsOf } from "../../core/queue/dependents.ts";
 import {
   type Cluster,
   emptyTally,
+  IMPLIED_ATTRIBUTES,
   isFinished,
   type Job,
   type JobKey,
@@ -40,7 +41,15 @@ export function templateRecordOf(cluster: Cluster): AdRecord {
 }
 
 export function newCluster(id: number, accessPoint: string, owner: string): Cluster {
-  return { id, accessPoint, owner, template: new ClassAd(), jobs: [], revealed: 0, tally: emptyTally() };
+  return {
+    id,
+    accessPoint,
+    owner,
+    template: new ClassAd(IMPLIED_ATTRIBUTES),
+    jobs: [],
+    revealed: 0,
+    tally: emptyTally(),
+  };
 }
 
 export function newJob(cluster: Cluster, proc: number): Job {
@@ -143,7 +152,7 @@ export class Jobs {
     if (set) job.ad.assign(set);
     for (const name of unset) {
       job.ad.delete(name);
-      if (job.ad.has(name)) job.ad.setValue(name, undefined);
+      if (job.ad.lists(name)) job.ad.setValue(name, undefined);
     }
     if (status !== undefined && status !== job.status) {
       job.ad.assign({ JobStatus: status, LastJobStatus: job.status, EnteredCurrentStatus: secondsOf(atMs) });

@@ -64,7 +64,11 @@ export class Outbox {
   }
 
   post(job: Job, event: LogEvent): void {
-    for (const log of logsOf(job)) if (!log.isForDag || event.kind !== "imageSize") this.add(job, log, event, 1);
+    for (const log of logsOf(job)) {
+      if (!log.isForDag) this.add(job, log, event, 1);
+      else if (event.kind !== "imageSize")
+        this.add(job, log, "prelude" in event ? { ...event, prelude: undefined } : event, 1);
+    }
   }
 
   /** Posts the submit events of jobs that follow each other. Those that read the same are stored as one. */

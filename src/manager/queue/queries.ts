@@ -1,5 +1,5 @@
 import { getOrAdd } from "../../base/collections.ts";
-import { emptyTally, idOf, type Job } from "../../core/queue/job.ts";
+import { emptyTally, IMPLIED_ATTRIBUTES, idOf, type Job } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
 import type { HistoryQuery, Store } from "../../store/store.ts";
@@ -97,7 +97,7 @@ export async function queryHistory(
     if (!selector.reaches(job.accessPoint)) continue;
     const ad = ClassAd.fromRecord(
       job.attributes,
-      getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template)),
+      getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template, IMPLIED_ATTRIBUTES)),
     );
     if (request.since !== undefined && isTheEnd(selector.view(ad, job.accessPoint))) return { rows };
     if (selector.names(job.owner, job) && selector.meetsConstraint(ad, job.accessPoint))

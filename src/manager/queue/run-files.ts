@@ -1,8 +1,13 @@
 import { getOrAdd } from "../../base/collections.ts";
+import { UserError } from "../../base/errors.ts";
+import { charactersIn } from "../../core/queue/admission.ts";
 import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
 import type { Cluster, Job, StoredRun } from "../../core/queue/job.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
+import { withoutEnvironment } from "../../core/queue/secrets.ts";
+import { type Step } from "../../core/queue/transitions.ts";
+import { type AdRecord, type ClassAd, literal, toField } from "../../languages/classad/index.ts";
+import { expandMatchMacros } from "../../languages/submit/paths.ts";
 import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
 import type { SpooledJob } from "../../transfer/user-files.ts";
 import { templateRecordOf } from "./jobs.ts";
@@ -37,6 +42,41 @@ export function mayNameSlot(cluster: Cluster, ownAttributes: AdRecord): boolean 
     getOrAdd(templatesWithMatchMacros, cluster, () => hasMatchMacros(templateRecordOf(cluster))) ||
     hasMatchMacros(ownAttributes)
   );
+}
+
+const MAX_EXPANSIONS = 100;
+const MAX_EXPANDED_CHARACTERS = 65_536;
+
+/**
+ * `MATCH_EXP_Name` for each attribute that has `$$()` in it, and `MATCH_Name` for what those take from the slot. The
+ * environment is left out, since it is a secret.
+ */
+export function expansionsOf(job: ClassAd, slot: ClassAd): Step {
+  const set: AdRecord = {};
+  const texts = Object.entries(withoutEnvironment(job.toRecord(job.names())));
+  const unset = texts.map(([name]) => name).filter((name) => name.startsWith("MATCH_") && job.hasOwn(name));
+  const macros = texts.flatMap(([name, text]) =>
+    typeof text === "string" && text.includes("$$(") ? { name, text } : [],
+  );
+  for (const { name, text } of macros.slice(0, MAX_EXPANSIONS)) {
+    const expanded = expandedIfKnown(text, job, slot);
+    if (expanded === undefined || charactersIn(set) + expanded.length > MAX_EXPANDED_CHARACTERS) continue;
+    set[`MATCH_EXP_${name}`] = expanded;
+    for (const [, read = ""] of text.matchAll(/\$\$\((\w+)[:)]/g))
+      if (slot.has(read)) set[`MATCH_${read}`] = toField(literal(slot.evaluate(read, job)));
+  }
+  return { set, unset: unset.filter((name) => !(name in set)) };
+}
+
+/** Only the agent knows the scratch folder, and it holds a job whose macros fail. It would expand a `$$(` that is left once more. */
+function expandedIfKnown(text: string, job: ClassAd, slot: ClassAd): string | undefined {
+  try {
+    const expanded = /CondorScratchDir/i.test(text) ? undefined : expandMatchMacros(text, job, slot);
+    return expanded?.includes("$$(") ? undefined : expanded;
+  } catch (error) {
+    if (error instanceof UserError) return undefined;
+    throw error;
+  }
 }
 
 function hasMatchMacros(record: AdRecord): boolean {

@@ -7,6 +7,7 @@ import {
   claimOf,
   holdsClaims,
   idOf,
+  isFinished,
   isLocalAgent,
   type Job,
   machineOf,
@@ -25,9 +26,23 @@ import {
   NO_USAGE,
   type Outcome,
   type RunId,
+  type Transfer,
   type Usage,
+  VacateCode,
 } from "../../core/queue/outcome.ts";
-import { accounted, concluded, leaving, matched, pausedOrResumed, sampled } from "../../core/queue/run.ts";
+import {
+  accounted,
+  concluded,
+  leaving,
+  type MachineHistory,
+  machineHistoryOf,
+  matched,
+  pausedOrResumed,
+  placed,
+  plausibleTransfer,
+  rotated,
+  sampled,
+} from "../../core/queue/run.ts";
 import { vacateSecondsOf } from "../../core/slots/claim-activity.ts";
 import type { Claim } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
@@ -37,7 +52,7 @@ import { type Attempt, type Jobs, templateRecordOf } from "./jobs.ts";
 import { Deliveries, hasVanished, KeptOutputs } from "./kept-outputs.ts";
 import { Resizer } from "./memory-retries.ts";
 import type { Outbox } from "./outbox.ts";
-import { filesOf, mayNameSlot } from "./run-files.ts";
+import { expansionsOf, filesOf, mayNameSlot } from "./run-files.ts";
 
 export type { Attempt };
 
@@ -121,10 +136,13 @@ export class Runs {
     this.attach(job, run);
     negotiators.charge(run);
     this.jobs.saveRun(run);
-    this.jobs.apply(job, matched(job, run));
+    this.jobs.change(job, matched(job, run));
+    this.jobs.apply(job, machine.isLocal ? {} : placed(job, claimed, this.machineHistoryOf(job), env));
     const attributes = job.ad.ownRecord();
-    if (mayNameSlot(job.cluster, attributes))
+    if (mayNameSlot(job.cluster, attributes)) {
       this.jobs.stepRun(job, { kind: "revised", terms: { slotAd: claimed.toRecord() } });
+      this.jobs.change(job, expansionsOf(job.ad, claimed));
+    }
     this.sendTemplate(machine, job.cluster);
     const { id, leaseSeconds, vacateSeconds } = run;
     const { id: cluster, accessPoint } = job.cluster;
@@ -171,8 +189,8 @@ export class Runs {
   }
 
   /** Without regard to retirement. */
-  evict({ job }: Attempt, reason: string, fast: boolean): void {
-    this.jobs.change(job, { stop: { reason, returnStreams: false, fast } });
+  evict({ job }: Attempt, reason: string, fast: boolean, code: number): void {
+    this.jobs.change(job, { stop: { reason, returnStreams: false, fast, code } });
   }
 
   sendAd({ job: { cluster, ad }, run }: Attempt): void {
@@ -192,9 +210,9 @@ export class Runs {
     negotiators.saveBusyAccounts();
   }
 
-  started({ job, run }: Attempt, atMs: number): void {
+  started({ job, run }: Attempt, { atMs, input }: { atMs: number; input?: Transfer }): void {
     const machine = this.machines.named(machineOf(run));
-    this.jobs.stepRun(job, { kind: "started", atMs, host: machine.slots[0]?.ad.string("MyAddress") });
+    this.jobs.stepRun(job, { kind: "started", atMs, input, host: machine.slots[0]?.ad.string("MyAddress") });
     if (job.run === run) return;
     machine.faultsInARow = 0;
     this.accessPoints.named(job.cluster.accessPoint).statistics.of(run.charge.submitter).started++;
@@ -222,7 +240,10 @@ export class Runs {
         lastedMs,
         atMs: this.context.clock.nowMs(),
       });
-    this.ended(attempt, outcome, atMs);
+    const { usage } = outcome;
+    const output =
+      usage.output && plausibleTransfer(usage.output, startOf(run) ?? run.matchedAtMs, this.context.clock.nowMs());
+    this.ended(attempt, output ? { ...outcome, usage: { ...usage, output } } : outcome, atMs);
   }
 
   /** The claim is free at once. The job moves on when its output, if it has any, is in place. */
@@ -265,7 +286,7 @@ export class Runs {
     this.context.log.warn({ job: idOf(attempt.job), machine: claims[0].machine, reason }, "gave a run up");
     this.ended(
       attempt,
-      { ending: { kind: "lost", reason }, usage: NO_USAGE, staged: false },
+      { ending: { kind: "lost", reason, code: VacateCode.reconnectFailed }, usage: NO_USAGE, staged: false },
       this.context.clock.nowMs(),
     );
     if (stillHeld)
@@ -276,6 +297,10 @@ export class Runs {
   disown(machine: PoolMachine, id: RunId, claim: Claim, reason: string): void {
     if (!machine.claims.has(id)) this.machines.book(machine, id, claim);
     this.machines.send(machine, { kind: "stop", run: id, order: { reason, graceSeconds: 0, returnStreams: false } });
+  }
+
+  private machineHistoryOf(job: Job): MachineHistory {
+    return machineHistoryOf(job, { names: ["Cpus", "SlotWeight"], length: 1 });
   }
 
   private attach(job: Job, run: Run): void {
@@ -316,6 +341,8 @@ export class Runs {
         job,
         concluded(job, run, outcome, { env, systemRules, remedy, maxPauseSeconds: settings.maxRetryPauseSeconds }),
       );
+    if (!isFinished(job) && outcome.ending.kind !== "refused" && !keep)
+      this.jobs.change(job, rotated(job, this.machineHistoryOf(job)));
     statistics.inputBytes += outcome.usage.bytesReceived;
     statistics.outputBytes += outcome.usage.bytesSent;
     if (job.status === Status.completed) statistics.of(run.charge.submitter).completed++;

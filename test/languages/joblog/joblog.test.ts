@@ -157,11 +157,11 @@ describe.each(["text", "xml"] as const)("reading %s", (format) => {
 
 test("events that only HTCondor writes, old dates and nested ads are read", () => {
   const log =
-    "040 (012.003.000) 03/01 14:05:09 Started transferring input files\n...\n" +
+    "035 (012.003.000) 03/01 14:05:09 Cluster submitted from host: <1.2.3.4:9618>\n...\n" +
     '<c>\n    <a n="ToE"><c>\n        <a n="Proc"><i>9</i></a>\n    </c></a>\n' +
     '    <a n="Cluster"><i>4</i></a>\n    <a n="Proc"><i>1</i></a>\n    <a n="EventTypeNumber"><i>9</i></a>\n</c>\n';
   expect(read(log)).toMatchObject([
-    { kind: "other", number: 40, cluster: 12, proc: 3 },
+    { kind: "other", number: 35, cluster: 12, proc: 3 },
     { kind: "aborted", cluster: 4, proc: 1 },
   ]);
 });

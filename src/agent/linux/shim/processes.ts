@@ -57,6 +57,14 @@ export function statusOf(pid: number): ProcessStatus | undefined {
   };
 }
 
+/** What processes, and the children that they have reaped, have moved from and to the disks. */
+export function diskTrafficOf(pids: readonly number[]): { readKiB: number; writtenKiB: number } {
+  const texts = pids.map((pid) => readProcessFile(pid, "io"));
+  const kiB = (name: string): number =>
+    Math.floor(texts.reduce((sum, text) => sum + (figureIn(text, name) ?? 0), 0) / 1024);
+  return { readKiB: kiB("read_bytes"), writtenKiB: kiB("write_bytes") };
+}
+
 /** Reads the process table once, and returns a function that adds up what descends from a shim. */
 export async function surveyProcesses(): Promise<(shimPid: number) => ProcessTree | undefined> {
   const byPid = new Map<number, ProcessStatus>();

@@ -177,6 +177,9 @@ export interface JobExit {
   readonly systemSeconds: number;
   /** Of the largest single process. */
   readonly peakResidentKiB: number;
+  /** A shim of the last release, which may outlive an upgrade, does not tell. */
+  readonly readKiB?: number;
+  readonly writtenKiB?: number;
 }
 
 export interface StartFailure {
@@ -204,7 +207,7 @@ export function factsOf(lines: readonly string[]): Facts {
 }
 
 export function parseFact(line: string): Fact | undefined {
-  const [kind, first = "", second = "", third = "", user, system, resident] = line.split(" ", 7);
+  const [kind, first = "", second = "", third = "", user, system, resident, read, written] = line.split(" ", 9);
   switch (kind) {
     case "launch":
       return { kind };
@@ -219,7 +222,7 @@ export function parseFact(line: string): Fact | undefined {
     }
     case "exit":
       // A full disk can cut the line short, and the next line then runs on from it.
-      if (!/^exit \d+ [a-z]+( \d+){4}$/.test(line)) return undefined;
+      if (!/^exit \d+ [a-z]+( \d+){4}( \d+ \d+)?$/.test(line)) return undefined;
       return {
         kind,
         atMs: Number(first),
@@ -228,6 +231,7 @@ export function parseFact(line: string): Fact | undefined {
         userSeconds: Number(user) / 1e6,
         systemSeconds: Number(system) / 1e6,
         peakResidentKiB: Number(resident),
+        ...(written !== undefined && { readKiB: Number(read), writtenKiB: Number(written) }),
       };
     default:
       return undefined;

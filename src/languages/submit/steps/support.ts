@@ -113,8 +113,6 @@ const GAPS: readonly Gap[] = [
   warn("stream input, which is copied when the job starts", { StreamIn: "stream_input" }),
   warn("serve condor_chirp", { WantIOProxy: "want_io_proxy", WantRemoteUpdates: "", WantDelayedUpdates: "" }),
   warn("record these details of a run", {
-    JobMachineAttrs: "job_machine_attrs",
-    JobMachineAttrsHistoryLength: "job_machine_attrs_history_length",
     LastMatchListLength: "match_list_length",
     JobAdInformationAttrs: "job_ad_information_attrs",
     UserLogExecuteEventAttrs: "ulog_execute_attrs",
