@@ -61,7 +61,7 @@ export interface AgentOptions {
   readonly leave?: (why: Leaving) => void;
 }
 
-type Publication = (slot: ClassAd) => AdRecord | undefined;
+type Publication = (offered: ClassAd, current: ClassAd) => AdRecord | undefined;
 
 /** How long an agent that shuts down waits for the manager to commit its last reports. */
 const SHUTDOWN_TIMEOUT_MS = 3000;
@@ -300,8 +300,8 @@ export class Agent {
       CondorLoadAvg: realField(0),
       TotalCondorLoadAvg: realField(load),
     };
-    const published = this.machine.slots.map(({ offer, offeredAd }) => {
-      const records = [...this.publications.values()].map((attributesFor) => attributesFor(offeredAd));
+    const published = this.machine.slots.map(({ offer, offeredAd, ad }) => {
+      const records = [...this.publications.values()].map((attributesFor) => attributesFor(offeredAd, ad));
       return [offer.id, Object.assign({}, ...records)];
     });
     this.machine.show({

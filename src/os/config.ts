@@ -163,7 +163,7 @@ function fixedFacts(): Facts {
     DETECTED_CPUS: (knob) =>
       knob(/^(false|0)$/i.test(knob("COUNT_HYPERTHREAD_CPUS") ?? "") ? "DETECTED_PHYSICAL_CPUS" : "DETECTED_CORES"),
     USERNAME: once(() => ownAccount()?.username ?? process.geteuid?.()),
-    CondorIsAdmin: () => String(process.getuid?.() === 0),
+    CONDORISADMIN: () => String(process.getuid?.() === 0),
     REAL_UID: () => process.getuid?.(),
     REAL_GID: () => process.getgid?.(),
     PID: () => process.pid,

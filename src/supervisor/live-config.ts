@@ -1,5 +1,5 @@
 import { getOrAdd } from "../base/collections.ts";
-import { describeError, messageOf, UserError } from "../base/errors.ts";
+import { describeError, type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { fitsPattern } from "../base/names.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -7,6 +7,7 @@ import { findKnob } from "../languages/config/knobs/lookup.ts";
 import type { ListedKnob } from "../languages/config/knobs/table.ts";
 import { describeFiles, dump, knobText, summary, valueText } from "../languages/config/listing.ts";
 import { type Overrides, overrideKeyOf } from "../languages/config/overrides.ts";
+import { faultIn, restrictsNothing, toleratedFaults, typeRead } from "../languages/config/restrictions.ts";
 import { Authorization, type Level } from "../protocol/authorization.ts";
 import type { Principal } from "../protocol/principal.ts";
 import type { RoleAnswer } from "../protocol/role-messages.ts";
@@ -74,7 +75,8 @@ export class LiveConfig {
   }
 
   logWarnings(): string[] {
-    const warnings = this.current.warnings.map(describeError);
+    const faults = this.views.all.flatMap((view) => toleratedFaults(view, this.current.settings.subsystem));
+    const warnings = [...new Set([...this.current.warnings, ...faults].map(describeError))];
     for (const warning of warnings) this.log.warn({ warning }, "the configuration has a warning");
     return warnings;
   }
@@ -85,7 +87,10 @@ export class LiveConfig {
     try {
       const next = this.load(this.runtime);
       for (const view of next.all)
-        for (const knob of changedKnobs(this.views.of(view.settings), view)) checkValue(view, knob, role);
+        for (const knob of changedKnobs(this.views.of(view.settings), view)) {
+          const fault = faultFor(role, view, knob);
+          if (fault && !restrictsNothing(view, knob)) throw new UserError(fault);
+        }
       apply(next.main);
       this.views = next;
     } catch (error) {
@@ -135,7 +140,8 @@ export class LiveConfig {
   private tryOut(runtime: Overrides, identity: Identity, knob: string): string[] {
     const trial = this.load(runtime).of(identity);
     trial.get(knob);
-    checkValue(trial, knob, this.options.role);
+    const fault = faultFor(this.options.role, trial, knob);
+    if (fault) throw new UserError(fault);
     const winner = trial.settings.find(knob);
     if (!winner || winner.name.toLowerCase() === knob.toLowerCase()) return [];
     return [`WARNING: ${winner.name} is set too, and takes precedence over ${knob}`];
@@ -154,15 +160,11 @@ function changedKnobs(before: Config, after: Config): string[] {
   return [...names.values()].filter((name) => valueOrRaw(before, name) !== valueOrRaw(after, name));
 }
 
-/** Throws if the role would stumble over the value, which it may not read until much later. */
-function checkValue(config: Config, name: string, reader: Reader): void {
-  const isListed = (item: string): boolean => item.toLowerCase() === name.toLowerCase();
-  const isAdvertised = reader === "agent" && config.list("STARTD_ATTRS").some(isListed);
-  const type = knobOf(name, reader)?.type ?? (isAdvertised ? "expression" : undefined);
-  if (type === undefined || config.string(name).trim() === "") return;
-  if (type === "integer" || type === "number") config.number(name);
-  else if (type === "boolean") config.boolean(name);
-  else if (type.endsWith("expression")) config.expr(name);
+/** What the role would stumble over in the value, which it may not read until much later. */
+function faultFor(reader: Reader, config: Config, name: string): ErrorInfo | undefined {
+  const isRead = findKnob(name)?.support === "acted" ? knobOf(name, reader) !== undefined : reader === "agent";
+  const type = isRead ? typeRead(config, name) : undefined;
+  return type && faultIn(config, name, type);
 }
 
 /** The knob's row, if this role acts on it. */

@@ -17,12 +17,10 @@ test("only the log that is to be truncated starts empty", () => {
   expect(readFileSync(log("SchedLog"), "utf8")).toMatch(/^from before\n\{"level"/);
 });
 
-test("a limit that is neither a size nor a time is refused", async () => {
+test("a limit that is neither a size nor a time is passed over with a warning", async () => {
   pool.configure(`${OPEN}\nMAX_SCHEDD_LOG = 1.5 Gb`);
-  for (const words of [["reconfig"], ["config", "check"]]) {
-    const { status, stdout, stderr } = await pool.run(words);
-    expect([status, stdout + stderr]).toEqual([1, expect.stringContaining("MAX_SCHEDD_LOG must be a size or a time")]);
-  }
+  const { status, stdout, stderr } = await pool.run(["reconfig"]);
+  expect([status, stdout + stderr]).toEqual([0, expect.stringContaining("MAX_SCHEDD_LOG must be a size or a time")]);
 });
 
 test("after a reconfig each log follows its own limit", async () => {

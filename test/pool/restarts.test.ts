@@ -80,10 +80,7 @@ test("a second condor_master is refused", async () => {
 test.each([
   ["START = (1 +", /condor_config:\d+: .*START/],
   ["SLOT_TYPE_1 = cpus=9\nNUM_SLOTS_TYPE_1 = 1", /need 9 Cpus/],
-  [
-    "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_AUTHENTICATION_METHODS = KERBEROS",
-    /SEC_DEFAULT_AUTHENTICATION_METHODS/,
-  ],
+  ["DENY_DEFAULT = 10.0.0.0/8", /DENY_DEFAULT/],
 ])("condor_master does not start with %j, and says why", async (config, message) => {
   pool = preparePool({ config });
   const { status, stderr } = await pool.run(["master"]);

@@ -74,7 +74,6 @@ test("only a queue super user can edit a job past a requirement", async () => {
 
 test.each([
   [transform('SET Owner "bob"'), "a transform cannot change Owner"],
-  ["JOB_TRANSFORM_NAMES = Gone", "JOB_TRANSFORM_Gone is not defined"],
   ["SUBMIT_REQUIREMENT_NAMES = A\nSUBMIT_REQUIREMENT_A = 1 +", "SUBMIT_REQUIREMENT_A"],
 ])("an access point does not take %j", (config, message) => {
   expect(() => accessSettingsOf(configFromText(config))).toThrow(message);

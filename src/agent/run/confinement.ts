@@ -49,13 +49,13 @@ function memoryPolicyOf(config: Config): LimitSettings["memory"] {
   const knob = "CGROUP_MEMORY_LIMIT_POLICY";
   const policy = config.string(knob).trim().toLowerCase() || "hard";
   if (policy === "hard") return "slot";
-  if (policy === "none") return "none";
-  const limit = policy === "custom" ? config.expr("CGROUP_HARD_MEMORY_LIMIT_EXPR") : undefined;
-  if (limit) return limit;
+  // Under a soft policy a job may exceed its slot while the machine has memory to spare.
+  if (policy === "none" || policy === "soft") return "none";
+  if (policy === "custom") return config.expr("CGROUP_HARD_MEMORY_LIMIT_EXPR") ?? "none";
   throw new UserError({
     code: "bad-knob",
-    problem: `${knob} is "${policy}", ${policy === "custom" ? "but no limit is given" : "which is not a policy"}`,
-    cure: "set it to hard or none, or to custom with a limit in MiB in CGROUP_HARD_MEMORY_LIMIT_EXPR",
+    problem: `${knob} is "${policy}", which is not a policy`,
+    cure: "set it to hard, soft or none, or to custom with a limit in MiB in CGROUP_HARD_MEMORY_LIMIT_EXPR",
     at: config.originOf(knob),
   });
 }

@@ -17,7 +17,13 @@ import {
 } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
-import { applyTransform, knobsReadBy, parseTransform, type Transform } from "../../languages/transform/index.ts";
+import {
+  applyTransform,
+  knobsReadBy,
+  parseTransform,
+  type Transform,
+  transformTextOf,
+} from "../../languages/transform/index.ts";
 import { Status } from "./job.ts";
 import { withoutDeferralClause } from "./waiting.ts";
 
@@ -146,18 +152,11 @@ export function siteRulesIn(config: Config): Omit<SiteRulesRecord, "userMaps"> {
   return { transforms, requirements };
 }
 
-/** A rule that is emptied is switched off, but one that was never defined is a slip. */
 function listed(config: Config, list: string): { name: string; knob: string; text: string }[] {
   return config.list(list).flatMap((name) => {
     const knob = list.slice(0, -"NAMES".length) + name;
-    const text = config.settings.find(knob)?.value;
-    if (text !== undefined) return text.trim() === "" ? [] : { name, knob, text };
-    throw new UserError({
-      code: "undefined-rule",
-      problem: `${list} lists ${name}, but ${knob} is not defined`,
-      cure: "define it, or take it off the list",
-      at: config.originOf(list),
-    });
+    const text = transformTextOf(config, knob);
+    return text ? { name, knob, text } : [];
   });
 }
 

@@ -4,6 +4,9 @@ import { type Assignment, Expander, excerpt, located, type MacroScope } from "..
 import type { ConfigHost, Facts, KnobReader } from "./host.ts";
 import { defaultOf, namesWithDefaults } from "./knobs/table.ts";
 
+/** Whether a fault in this knob is passed over, so that the knob has its default. */
+export type Tolerance = (config: Config, name: string) => boolean;
+
 /** A configuration as one subsystem sees it. It never changes: a reconfig reads a new one. */
 export class Config {
   readonly #texts = new Map<string, string | undefined>();
@@ -18,7 +21,13 @@ export class Config {
     readonly warnings: readonly ErrorInfo[],
     /** The same files as another daemon would read them. */
     readonly forSubsystem: (subsystem: string, localName?: string) => Config,
+    private readonly tolerates?: Tolerance,
   ) {}
+
+  /** The same definitions, in which every fault is an error. */
+  strict(): Config {
+    return new Config(this.settings, this.files, this.warnings, this.forSubsystem);
+  }
 
   /** The expanded value. An empty one is undefined. */
   get(name: string): string | undefined {
@@ -35,11 +44,11 @@ export class Config {
   }
 
   number(name: string, fallback?: number): number {
-    return this.#typed(name, fallback, numberOf);
+    return this.typed(name, fallback, numberOf);
   }
 
   boolean(name: string, fallback?: boolean): boolean {
-    return this.#typed(name, fallback, booleanOf);
+    return this.typed(name, fallback, booleanOf);
   }
 
   list(name: string): string[] {
@@ -47,10 +56,17 @@ export class Config {
   }
 
   expr(name: string): Expr | undefined {
-    if (this.string(name).trim() === "") return undefined;
-    const expr = this.#expressions.get(name) ?? this.#typed(name, undefined, expressionOf);
-    this.#expressions.set(name, expr);
+    const expr = this.#expressions.get(name) ?? this.#read(name, expressionOf);
+    if (expr) this.#expressions.set(name, expr);
     return expr;
+  }
+
+  /** What `convert` makes of the value. One that the site has emptied goes back to its default. */
+  typed<T>(name: string, fallback: T | undefined, convert: (name: string, text: string) => T): T {
+    const value = this.#read(name, convert) ?? fallback ?? this.#standard(name, convert);
+    if (value !== undefined) return value;
+    const problem = `${name} has no value`;
+    throw new UserError({ code: "bad-knob", problem, cure: "set it in the configuration", at: this.originOf(name) });
   }
 
   /** Whether the site gives the knob a value, in a file or in the environment. */
@@ -78,18 +94,19 @@ export class Config {
     return definition?.at ? definition : undefined;
   }
 
-  /** A number or a boolean that the site has emptied goes back to its default. */
-  #typed<T>(name: string, fallback: T | undefined, convert: (name: string, text: string) => T): T {
+  #read<T>(name: string, convert: (name: string, text: string) => T): T | undefined {
     try {
       const text = this.get(name);
-      if (text?.trim()) return convert(name, text);
-      if (fallback !== undefined) return fallback;
-      const standard = defaultOf(name.toLowerCase());
-      if (standard) return convert(name, this.settings.macros.expand(standard.value));
-      throw new UserError({ code: "bad-knob", problem: `${name} has no value`, cure: "set it in the configuration" });
+      return text?.trim() ? convert(name, text) : undefined;
     } catch (error) {
+      if (error instanceof UserError && this.tolerates?.(this, name)) return this.#standard(name, convert);
       throw located(error, this.originOf(name));
     }
+  }
+
+  #standard<T>(name: string, convert: (name: string, text: string) => T): T | undefined {
+    const standard = defaultOf(name.toLowerCase());
+    return standard && convert(name, this.settings.macros.expand(standard.value));
   }
 }
 

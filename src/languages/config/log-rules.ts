@@ -14,6 +14,8 @@ export interface LogRules {
   readonly kept: number;
 }
 
+const NO_LIMIT: LogLimit = { unit: "bytes", amount: 0 };
+
 /** The first that fits counts. Only its case tells a lone `m`, a minute, from `M`. */
 const UNITS: readonly (readonly [RegExp, LogLimit["unit"], number])[] = [
   [/^(b|$)/i, "bytes", 1],
@@ -31,15 +33,17 @@ const UNITS: readonly (readonly [RegExp, LogLimit["unit"], number])[] = [
 
 /** `log` is a subsystem, or `KUNTUR_AUDIT`. */
 export function logRulesOf(config: Config, log: string): LogRules {
-  const own = `MAX_${log}_LOG`;
   return {
-    limit: logLimitOf(config, config.get(own) === undefined ? "MAX_DEFAULT_LOG" : own),
+    limit: logLimitOf(config, `MAX_${log}_LOG`, logLimitOf(config, "MAX_DEFAULT_LOG")),
     kept: Math.max(1, config.integer(`MAX_NUM_${log}_LOG`, 1)),
   };
 }
 
-export function logLimitOf(config: Config, knob: string): LogLimit {
-  const text = config.get(knob) ?? "0";
+export function logLimitOf(config: Config, knob: string, fallback = NO_LIMIT): LogLimit {
+  return config.typed(knob, fallback, limitOf);
+}
+
+function limitOf(knob: string, text: string): LogLimit {
   const [, digits, suffix = ""] = /^\s*(\d{1,15})\s*([a-z]*)\s*$/i.exec(text) ?? [];
   const [, unit, factor = 0] = UNITS.find(([spelling]) => spelling.test(suffix)) ?? [];
   if (digits !== undefined && unit !== undefined) return { unit, amount: Number(digits) * factor };
@@ -47,6 +51,5 @@ export function logLimitOf(config: Config, knob: string): LogLimit {
     code: "bad-knob",
     problem: `${knob} must be a size or a time, not "${excerpt(text)}"`,
     cure: text.includes("#") ? MOVE_COMMENT : "give a whole number and a unit, such as 10 Mb or 1 Day; 0 is no limit",
-    at: config.originOf(knob),
   });
 }

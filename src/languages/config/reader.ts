@@ -1,7 +1,7 @@
 import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { located, readStatements, type Source, type Statement } from "../macros/index.ts";
 import { decodeUserText, plainExpression } from "../text.ts";
-import { booleanOf, Config, listOf, patternOf, Settings } from "./config.ts";
+import { booleanOf, Config, listOf, patternOf, Settings, type Tolerance } from "./config.ts";
 import type { ConfigHost } from "./host.ts";
 import { indexFileOf, type Overrides, overrideKeyOf, persistentOverrides } from "./overrides.ts";
 import { hasTemplate, templateSources } from "./templates/table.ts";
@@ -20,6 +20,7 @@ export interface ReadOptions extends Identity {
   readonly onMistake?: (info: ErrorInfo) => void;
   /** The runtime values, for a daemon. Only then are the persistent ones read too. */
   readonly overrides?: Overrides;
+  readonly tolerates?: Tolerance;
 }
 
 /** Stands for the root file when only the environment is to be read. */
@@ -69,7 +70,7 @@ class ConfigReader {
     if (this.options.overrides) this.#override(this.options.overrides);
     const forSubsystem = (subsystem: string, localName?: string): Config =>
       new ConfigReader(this.host, { ...this.options, subsystem, localName }).read();
-    return new Config(this.#settings, this.#files, this.#warnings, forSubsystem);
+    return new Config(this.#settings, this.#files, this.#warnings, forSubsystem, this.options.tolerates);
   }
 
   #readFiles(roots: readonly string[]): void {

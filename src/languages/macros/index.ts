@@ -1,6 +1,7 @@
 /** What configuration files and submit files share: lines, conditions, includes and `$(...)` macros. */
 
 export {
+  checkLength,
   Expander,
   excerpt,
   formatInteger,

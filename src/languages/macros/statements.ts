@@ -36,6 +36,7 @@ interface Reading {
 
 const QUEUE = /^queue(?:\s+(?![\s=])|$)/i;
 const DIRECTIVE = /^@?(include|use|error|warning)(\s[^:=]*)?:(.*)$/is;
+const APPEND = /\+(([,;|&*])\2?)?$/;
 const NAME = { config: /^[\w./]+$/, submit: /^\+?[\w./]+$/ };
 
 /**
@@ -121,9 +122,10 @@ function readAssignment({ text, at }: Line, lines: LineReader, { macros, dialect
   const left = plainSpaces(text.slice(0, operator));
   const right = text.slice(operator + 1).trimStart();
   const isBlock = left.endsWith(" @") || left.endsWith("\t@");
-  const value = checkLength(isBlock ? readBlock(right.trim(), lines) : right);
+  const given = checkLength(isBlock ? readBlock(right.trim(), lines) : right);
+  const [plus = "", joint = ""] = APPEND.exec(left) ?? [];
   const [name = "", ...stray] = macros
-    .expand(isBlock ? left.slice(0, -1) : left)
+    .expand(left.slice(0, left.length - (isBlock ? 1 : plus.length)))
     .trim()
     .split(/\s+/);
   if (!NAME[dialect].test(name)) {
@@ -133,7 +135,14 @@ function readAssignment({ text, at }: Line, lines: LineReader, { macros, dialect
       cure: "use only letters, digits, _ and . in a name; if the line continues the one above, end that one with \\",
     });
   }
+  const value = plus ? appended(name.replace(/^\+/, "MY."), joint, given, macros) : given;
   return { kind: "assignment", name, value, at, ...(stray.length > 0 && { stray: stray.join(" ") }) };
+}
+
+/** `+=` joins with a space, `+,=` with a comma, and `+&&=` with the operator between spaces. */
+function appended(name: string, joint: string, more: string, macros: Expander): string {
+  if (!macros.scope.lookup(name.toLowerCase())) return more;
+  return `$(${name})${joint.length > 1 ? ` ${joint} ` : joint || " "}${more}`;
 }
 
 /** Old configuration files may have a colon for the equals sign. */

@@ -7,6 +7,12 @@ type Knobs = ReadonlyMap<string, string>;
 
 const MENTION = /(?:\$(\w*)\(\s*|defined\s+|,\s*)([\w.]+)(?=(\$?))/gi;
 
+/** A transform's macros are expanded for each job, but those of one in the form of a ClassAd are the configuration's. */
+export function transformTextOf(config: Config, knob: string): string {
+  const text = config.settings.find(knob)?.value.trim() ?? "";
+  return text.startsWith("[") ? config.string(knob) : text;
+}
+
 /** All that a transform may read of the configuration, so that it can be applied away from it. */
 export function knobsReadBy(text: string, config: Config): [string, string][] {
   const knobs = new Map<string, string>();

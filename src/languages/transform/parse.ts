@@ -1,6 +1,6 @@
 import { type SourcePosition, UserError } from "../../base/errors.ts";
-import { parseExpr } from "../classad/index.ts";
-import { Conditionals, Expander, excerpt, LineReader, located, type Source } from "../macros/index.ts";
+import { type Expr, parseExpr, printExpr } from "../classad/index.ts";
+import { Conditionals, checkLength, Expander, excerpt, LineReader, located, type Source } from "../macros/index.ts";
 import { NamePattern } from "./name-pattern.ts";
 
 const VERBS = ["SET", "DEFAULT", "EVALSET", "EVALMACRO", "COPY", "RENAME", "DELETE"] as const;
@@ -33,6 +33,7 @@ const NO_MACROS = new Expander({ lookup: () => undefined, environment: () => und
 
 /** Finds every mistake that does not depend on a macro, also in branches that are not taken. */
 export function parseTransform(source: Source): Transform {
+  if (source.text.trimStart().startsWith("[")) return parseClassAdForm(source);
   const lines = new LineReader(source);
   const nesting = new Conditionals({ macros: NO_MACROS });
   const statements: Statement[] = [];
@@ -49,6 +50,54 @@ export function parseTransform(source: Source): Transform {
   }
   nesting.end();
   return { file: source.file, requirements, statements };
+}
+
+/** The commands of the ClassAd form, in the order in which they run. */
+const PREFIXES: readonly (readonly [string, Verb])[] = [
+  ["copy_", "COPY"],
+  ["delete_", "DELETE"],
+  ["set_", "SET"],
+  ["eval_set_", "EVALSET"],
+];
+const STRING_OR_NAME = /"(?:\\.|[^"\\])*"|(?<![\w.])(?:(MY|TARGET)\.)?([A-Za-z_]\w*)\b(?!\()/gi;
+
+/** The old form, as in `[ Requirements = RequestCpus > 8; copy_Rank = "OldRank"; set_Wide = true ]`. */
+function parseClassAdForm({ file, text }: Source): Transform {
+  const at = { file };
+  const ad = parseExpr(text, "new");
+  if (ad.kind !== "record") throw mistake("there is more after the closing ]", "write one ClassAd");
+  const entries = new Map(ad.entries.map(([name, expr]) => [name.toLowerCase(), expr]));
+  const escaped = (operand: string): string => operand.replaceAll("$", "$(DOLLAR)");
+  const operandOf = (kind: Verb, name: string, expr: Expr): string => {
+    if (kind === "DELETE") return "";
+    if (kind !== "COPY") return escaped(kind === "SET" ? printExpr(expr) : withOwnAttributes(expr, entries));
+    if (expr.kind === "literal" && typeof expr.value === "string") return requireName(expr.value);
+    throw mistake(`${name} is not a string`, "give the new name in double quotes");
+  };
+  const sorted = ad.entries.toSorted(([left], [right]) => (left.toLowerCase() < right.toLowerCase() ? -1 : 1));
+  const statements = PREFIXES.flatMap(([prefix, kind]) =>
+    sorted
+      .filter(([name]) => name.toLowerCase().startsWith(prefix))
+      .map(([name, expr]) => ({
+        kind,
+        subject: requireName(name.slice(prefix.length)),
+        operand: operandOf(kind, name, expr),
+        at,
+      })),
+  );
+  const test = entries.get("requirements");
+  return { file, requirements: test && { text: escaped(withOwnAttributes(test, entries)), at }, statements };
+}
+
+/** In this form a name is the transform's own attribute if it has one, and otherwise the job's, as is `TARGET.Name`. */
+function withOwnAttributes(expr: Expr, own: ReadonlyMap<string, Expr>, outer: readonly Expr[] = []): string {
+  const inlined = printExpr(expr).replace(STRING_OR_NAME, (whole, scope?: string, name?: string) => {
+    if (name === undefined) return whole;
+    const value = scope?.toUpperCase() === "TARGET" ? undefined : own.get(name.toLowerCase());
+    if (!value || value === expr || outer.includes(value)) return name;
+    return `(${withOwnAttributes(value, own, [...outer, expr])})`;
+  });
+  return checkLength(inlined);
 }
 
 export function requireName(name: string): string {
@@ -72,11 +121,6 @@ function parseStatement(text: string, at: SourcePosition): Statement | undefined
   }
   const kind = VERBS.find((verb) => verb === keyword);
   if (kind) return { ...parseCommand(kind, rest), at };
-  if (text.startsWith("["))
-    throw mistake(
-      "transforms in the form of a ClassAd are not read",
-      "write set_X = 1; as the line SET X 1, and so on",
-    );
   throw mistake(
     `cannot make sense of "${excerpt(text)}"`,
     `start the line with REQUIREMENTS, ${VERBS.join(", ")} or if`,

@@ -94,17 +94,27 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     advertisePlugins();
   };
   testRuntimes();
+  let hasLatches = false;
+  const publishLatches = async (): Promise<void> => {
+    if (hasLatches || current.get("STARTD_LATCH_EXPRS") === undefined) return;
+    hasLatches = true;
+    const latches = new (await import("../../agent/latches.ts")).Latches(env);
+    agent.publish("latches", (_, slot) => latches.attributesFor(slot, current));
+  };
+  await publishLatches();
   return {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
       // The runner reads its knobs later, so they are validated now.
       settingsOf(next);
+      for (const name of next.list("STARTD_LATCH_EXPRS")) next.expr(name);
       agent.reconfigure(next);
       Object.assign(env, nextEnv);
       current = next;
       publishIsolation();
       cron.configure(next);
       void findPluginsAnew(next);
+      void publishLatches();
       testRuntimes();
     },
     async shutDown(pace) {

@@ -1,7 +1,6 @@
 import { rmSync } from "node:fs";
 import { describeError, messageOf, UserError } from "../../base/errors.ts";
-import { type Config, unenforceableRestrictions } from "../../languages/config/index.ts";
-import { logRulesOf } from "../../languages/config/log-rules.ts";
+import { type Config, restrictsNothing, unenforceableRestrictions } from "../../languages/config/index.ts";
 import { INDEX_KNOB, indexFileOf, type Overrides, overrideKeyOf, readIndex } from "../../languages/config/overrides.ts";
 import { includeHost, loadConfig } from "../config.ts";
 import { replaceDurably } from "../durable-file.ts";
@@ -11,9 +10,7 @@ const FOLDER_KNOB = "PERSISTENT_CONFIG_DIR";
 
 /** A daemon's configuration. One that asks for a restriction that Kuntur cannot enforce is refused. */
 export function loadDaemonConfig(subsystem: string, overrides: Overrides): Config {
-  const config = loadConfig({ subsystem, overrides });
-  // A log reads these at each line, when it is too late to refuse them.
-  for (const log of [subsystem, "KUNTUR_AUDIT"]) logRulesOf(config, log);
+  const config = loadConfig({ subsystem, overrides, tolerates: restrictsNothing });
   const restrictions = unenforceableRestrictions(config, subsystem);
   if (restrictions.length === 0) return config;
   throw new UserError({ code: "unenforceable", problem: restrictions.map(describeError).join("\n") });

@@ -204,8 +204,7 @@ describe("a job that cannot start", () => {
 describe("a bad knob", () => {
   test.each([
     ["STARTER_JOB_ENVIRONMENT = oops", "oops"],
-    ["CGROUP_MEMORY_LIMIT_POLICY = soft", "set it to hard or none"],
-    ["CGROUP_MEMORY_LIMIT_POLICY = custom", "no limit is given"],
+    ["CGROUP_MEMORY_LIMIT_POLICY = hrad", "set it to hard, soft or none"],
   ])("keeps a runner from starting, and costs a running one no job: %s", async (knob, complaint) => {
     const machine = new Machine("STARTER_JOB_ENVIRONMENT = SITE=good");
     machine.configure(knob);

@@ -86,14 +86,13 @@ test.each([
   ["START = TARGET.RequestMemory <= 16", "MiB of memory"],
   ["START = RequestCpus > 4 && RequestCpus < 2", "did you mean ||"],
   ["STARTD_ATTRS = Scratch\nScratch = /big/disk", "put text in double quotes"],
-  ["STARTD_ATTRS += Rack", "to append"],
   ["MEMORY = 16GB", "without units"],
   ["CONDOR_HOST = cm # the manager", "move the comment"],
   ['CONDOR_HOST = "cm"', "remove them"],
   ["LOG = $(ROOT:/var/condor-logs)", "no punctuation"],
   ['START = Owner == "a\u00a0b"', "type it again"],
   ["HOSTNAME = other", "NETWORK_HOSTNAME"],
-  ["NAMED_CHROOT = old=/srv/old", "remove it"],
+  ["ENCRYPT_EXECUTE_DIRECTORY = true", "remove it"],
 ])("%j gets the cure %j", (text, cure) => {
   expect(check(text).findings[0]?.cure).toContain(cure);
 });

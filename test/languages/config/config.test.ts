@@ -107,10 +107,8 @@ describe("restrictions that cannot be enforced", () => {
     ['ENABLE_PEEK_JOB = Owner == "ann"', ["STARTD"]],
     ["SLOT_TYPE_2_BACKFILL = true", ["STARTD"]],
     ["DENY_DEFAULT = 10.0.0.0/8", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
-    ["NAMED_CHROOT = old=/srv/old", ["STARTD"]],
+    ["DENY_CLIENT = anonymous@* *.example.org", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
     ["NEGOTIATOR.NEGOTIATOR_SUBMITTER_CONSTRAINT = Approved", ["COLLECTOR"]],
-    ["SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, FS_REMOTE", ["SCHEDD"]],
-    ["SEC_DEFAULT_AUTHENTICATION_METHODS = SSL", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
   ])("%s stops %j", (text, daemons) => {
     expect(stopped(text)).toEqual(daemons);
   });
@@ -136,7 +134,10 @@ describe("restrictions that cannot be enforced", () => {
 
   test("values that restrict nothing stop nothing", () => {
     const text = `
-      NAMED_CHROOT =
+      ENCRYPT_EXECUTE_DIRECTORY =
+      DENY_CLIENT = anonymous@* unauthenticated@* ssl@unmapped
+      DENY_OWNER = anonymous@*
+      SEC_DEFAULT_AUTHENTICATION_METHODS = SSL
       ALLOW_CLIENT = *
       START_MASTER = True
       SEC_TOKEN_MAX_AGE = 3600

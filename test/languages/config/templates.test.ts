@@ -49,6 +49,9 @@ test.each([
   ],
   ["SECURITY : Recommended", "SEC_READ_ENCRYPTION", []],
   ["SECURITY : Recommended_v9_0", "ALLOW_ADMINISTRATOR", ["condor@*", "condor_pool@*", "root@*"]],
+  ["ROLE : get_htcondor_execute", "ALLOW_DAEMON", ["condor@*", "condor@password"]],
+  ["SECURITY : User_Based", "ALLOW_ADMINISTRATOR", ["condor@*", "condor@password", "root@*"]],
+  ["EXPERIMENTAL : HADFixedPort(NEGOTIATOR, cm, 1, 2)", "REPLICATION_LIST", ["cm:2"]],
   ["FEATURE : Remote_Config(START, RANK)", "SETTABLE_ATTRS_CONFIG", ["START", "RANK"]],
 ])("use %s sets %s", (use, knob, items) => {
   expect(configFromText(`use ${use}`).list(knob)).toEqual(items);
@@ -70,7 +73,9 @@ test.each([
   ["Desktop_Hours(9, 17, 1)", { ClockDay: 6 }, [true, false]],
   ["Desktop_Idle", {}, [true, false]],
   ["Desktop_Idle", { KeyboardIdle: 5 }, [false, true]],
-  ["Desktop_Idle", { LoadAvg: 2 }, [false, true]],
+  ["Desktop_Idle", { LoadAvg: 2, CpuBusyValue: 1, CpuBusyTime: 0 }, [false, true]],
+  ["Desktop_Idle", { LoadAvg: 2, CpuBusyValue: 1, CpuBusyTime: 2 ** 40 }, [false, false]],
+  ["Desktop_Hours(9, 17)\nWorkdayBeginHour = 11", {}, [true, false]],
   ["Desktop_Idle(8, 17)", { KeyboardIdle: 5, ClockMin: 1200 }, [true, false]],
 ])("under %s, a slot with %j starts and evicts jobs: %j", (use, slot, verdicts) => {
   const config = configFromText(`use POLICY : ${use}`);

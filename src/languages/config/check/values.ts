@@ -11,13 +11,10 @@ import { checkClauses } from "./clauses.ts";
 import { error, type Finding, type Setting, suggest, warning } from "./finding.ts";
 import { isAdvertised, itemsOf, type Site } from "./site.ts";
 
-/** HTCondor reads `MY.Disk >= 1` as setting `MY.Disk`, and `A += 1` as `A = 1`, and says nothing. */
+/** HTCondor reads `MY.Disk >= 1` as setting `MY.Disk`, and says nothing. */
 export function checkOperator({ name, stray, at }: Definition): Finding[] {
   if (stray === undefined) return [];
-  const cure =
-    stray === "+"
-      ? `to append, write ${name} = $(${name}) ...`
-      : "write NAME = VALUE; if the line continues the one above, end that one with \\";
+  const cure = "write NAME = VALUE; if the line continues the one above, end that one with \\";
   const problem = `this line sets ${excerpt(name)}, and "${excerpt(stray)}" before the = is dropped`;
   return [{ severity: "error", code: "syntax", problem, cure, at }];
 }

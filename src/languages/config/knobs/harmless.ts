@@ -18,6 +18,12 @@ export const HARMLESS_FAMILIES: readonly Family[] = [
   },
   {
     support: "harmless",
+    reason: "It only says where a part of HTCondor is installed",
+    names: `
+      CRED_STORE_DIR GANGLIA_LIB_PATH GANGLIA_LIB64_PATH JAVA_CLASSPATH_DEFAULT SHARE`,
+  },
+  {
+    support: "harmless",
     reason: "Kuntur runs only on Linux",
     names: `
       ADD_WINDOWS_FIREWALL_EXCEPTION=$(CondorIsAdmin) ALLOW_SCRIPTS_TO_RUN_AS_EXECUTABLES DOT_NET_VERSIONS
@@ -204,7 +210,8 @@ export const HARMLESS_FAMILIES: readonly Family[] = [
     support: "harmless",
     reason: "The feature is obsolete, also in HTCondor",
     names: `
-      APPEND_RANK_STANDARD APPEND_REQ_STANDARD DEFAULT_IO_BUFFER_BLOCK_SIZE DEFAULT_IO_BUFFER_SIZE
+      APPEND_RANK_STANDARD APPEND_REQ_STANDARD CONDOR_DEVELOPERS CONDOR_DEVELOPERS_COLLECTOR
+      DEFAULT_IO_BUFFER_BLOCK_SIZE DEFAULT_IO_BUFFER_SIZE
       DEFAULT_RANK_STANDARD ENABLE_DEPRECATION_WARNINGS=true ENABLE_STDOUT_TESTING NUM_CKPT_SERVERS RESERVED_SWAP=0
       STARTD_HAS_BAD_UTMP=0 USE_AFS USE_CKPT_SERVER USE_SCRIPT_TO_CREATE_CONFIG`,
   },

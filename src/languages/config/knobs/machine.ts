@@ -75,6 +75,7 @@ export const POLICY: Topic = {
     ...["PREEMPT", "SUSPEND", "CONTINUE", "KILL", "WANT_SUSPEND", "WANT_VACATE"].map((knob) =>
       acted(`${knob}_VANILLA`, "slot expression", `Takes the place of ${knob}`),
     ),
+    acted("STARTD_LATCH_EXPRS", "list", "Expressions whose values slots advertise, with the time of the last change"),
     acted("STARTD_JOB_ATTRS", "list", "Attributes of a running job that are copied into its slot's ad"),
     harmless("CLAIM_WORKLIFE", "integer", "Every job is matched afresh, at no cost in time", { default: "1200" }),
     missing("DEFAULT_DRAINING_START_EXPR", "slot expression", "START during a drain"),
@@ -119,9 +120,14 @@ export const JOBS: Topic = {
     }),
     acted("STARTER_SETS_HOME_ENV", "boolean", "Whether jobs are given HOME", { default: "true" }),
     acted("JOB_RENICE_INCREMENT", "expression", "The niceness of jobs", { default: "0" }),
-    acted("CGROUP_MEMORY_LIMIT_POLICY", "text", "A job's memory limit: hard (its slot's), custom or none", {
-      default: "hard",
-    }),
+    acted(
+      "CGROUP_MEMORY_LIMIT_POLICY",
+      "text",
+      "A job's memory limit: hard (its slot's), custom, or none with soft or none",
+      {
+        default: "hard",
+      },
+    ),
     acted("CGROUP_HARD_MEMORY_LIMIT_EXPR", "slot expression", "The custom limit, in MiB"),
     acted("DISABLE_SWAP_FOR_JOB", "boolean", "If false, a job may swap beyond its memory limit", { default: "true" }),
     acted(
@@ -158,7 +164,7 @@ export const JOBS: Topic = {
     restriction("DISABLE_SETUID", "boolean", "Keeps jobs from gaining privileges", { default: "false" }),
     restriction("ASSIGN_CPU_AFFINITY", "boolean", "Pins jobs to their cores"),
     restriction("ENFORCE_CPU_AFFINITY", "boolean", "Pins slots to listed cores"),
-    restriction("NAMED_CHROOT", "list", "Roots that jobs may be confined to"),
+    missing("NAMED_CHROOT", "list", "Jobs cannot ask for a root of their own, as in HTCondor 25; use a container"),
     restriction("STARTER_RLIMIT_AS", "expression", "Limits a job's address space", {
       default: "0",
       restrictsIf: (value) => !(Number(value) <= 0),

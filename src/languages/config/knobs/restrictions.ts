@@ -1,9 +1,20 @@
 /** Knobs by which a site forbids, limits or hides something, and that belong to no feature of Kuntur's. */
-import { acted, harmless, restriction, type Topic } from "./knob.ts";
+import { acted, harmless, missing, restriction, type Topic } from "./knob.ts";
 
 const isNotTrue = (value: string): boolean => !/^(true|yes|t|1)$/i.test(value);
 /** For a knob that allows something unless it is switched off. */
 const IF_OFF = { restrictsIf: isNotTrue };
+/** For a list of those who are shut out. Kuntur's daemons never deal with a peer that has not proved who it is. */
+const IF_SOMEONE = {
+  restrictsIf: (value: string): boolean =>
+    value
+      .split(/[\s,]+/)
+      .some((entry) => entry && !/^(anonymous@|unauthenticated@|[^@/]*@unmapped(\/|$))/i.test(entry)),
+};
+const IF_LIMITING = {
+  restrictsIf: (value: string): boolean => /Enabled|Max|Limit/i.test(value),
+  isMissingOtherwise: true,
+} as const;
 
 export const RESTRICTIONS: readonly Topic[] = [
   {
@@ -17,9 +28,9 @@ export const RESTRICTIONS: readonly Topic[] = [
         "list",
         "A caller trusts only its own pool's daemons, which its token or the kernel names",
       ),
-      restriction("DENY_CLIENT", "list", "Daemons that are not dialled"),
+      restriction("DENY_CLIENT", "list", "Daemons that are not dialled", IF_SOMEONE),
       restriction("DENY_DEFAULT", "list", "Shuts callers out of every level; write DENY_ for each level instead"),
-      restriction("DENY_OWNER", "list", "Belongs to an obsolete level; write DENY_ADMINISTRATOR instead"),
+      missing("DENY_OWNER", "list", "HTCondor has dropped this level too; write DENY_ADMINISTRATOR instead"),
       restriction("CLASSAD_ENABLE_USER_HOME", "boolean", "If false, hides home folders from userHome()", IF_OFF),
     ],
   },
@@ -61,8 +72,8 @@ export const RESTRICTIONS: readonly Topic[] = [
         "If false, the pool's own account is no queue super user",
         IF_OFF,
       ),
-      restriction("SCHEDD_USER_DEFAULT_PROPERTIES", "text", "Disables or limits new users"),
-      restriction("SCHEDD_PROJECTREC_DEFAULT_PROPERTIES", "text", "Disables or limits new projects"),
+      restriction("SCHEDD_USER_DEFAULT_PROPERTIES", "text", "Disables or limits new users", IF_LIMITING),
+      restriction("SCHEDD_PROJECTREC_DEFAULT_PROPERTIES", "text", "Disables or limits new projects", IF_LIMITING),
       restriction("SCHEDD_ALLOW_LATE_MATERIALIZE", "boolean", "If false, refuses max_materialize and max_idle", IF_OFF),
       restriction("MAX_MATERIALIZED_JOBS_PER_CLUSTER", "integer", "Caps max_materialize; use MAX_JOBS_PER_SUBMISSION"),
       restriction("EXTENDED_SUBMIT_COMMANDS", "text", "Adds submit commands, or forbids those that it sets to error", {
@@ -90,11 +101,15 @@ export const RESTRICTIONS: readonly Topic[] = [
     knobs: [
       harmless("DENY_READ_STARTD", "list", "A machine answers no queries: it listens nowhere"),
       ...["DENY_WRITE", "DENY_DAEMON"].map((list) =>
-        restriction(`${list}_STARTD`, "list", "Keeps callers from this machine, which has none; use START"),
+        restriction(`${list}_STARTD`, "list", "Keeps callers from this machine, which has none; use START", IF_SOMEONE),
       ),
       restriction("ENABLE_PEEK_JOB", "slot expression", "Unless true, hides jobs' files from condor_tail", IF_OFF),
       restriction("STARTER_DEFAULT_JOB_HOOK_KEYWORD", "text", "Hooks that jobs without their own must pass"),
-      restriction("CGROUP_MEMORY_LIMIT", "slot expression", "Limits memory; use CGROUP_HARD_MEMORY_LIMIT_EXPR"),
+      missing(
+        "CGROUP_MEMORY_LIMIT",
+        "slot expression",
+        "HTCondor does not read it either; use CGROUP_HARD_MEMORY_LIMIT_EXPR",
+      ),
       restriction("SLOT_TYPE_<N>_BACKFILL", "boolean", "Confines slots to what the others leave idle"),
     ],
   },

@@ -1,4 +1,4 @@
-import { acted, harmless, restriction, type Topic } from "./knob.ts";
+import { acted, harmless, missing, type Topic } from "./knob.ts";
 
 /** With what each level lets its holders do. */
 export const ACCESS_LEVELS = {
@@ -40,10 +40,12 @@ export const SECURITY: Topic = {
       default: "$(LOG)/AuditLog",
       restart: true,
     }),
-    restriction("HOSTDENY_<Level>", "list", "An obsolete way to shut hosts out; write DENY_ instead"),
-    restriction("SEC_<Context>_AUTHENTICATION_METHODS", "list", "Ways to prove identity; Kuntur needs FS among them", {
-      restrictsIf: (value) => !/(^|[\s,])FS($|[\s,])/i.test(value),
-    }),
+    missing("HOSTDENY_<Level>", "list", "It shuts nobody out, as in HTCondor since 9.0; write DENY_ instead"),
+    acted(
+      "SEC_<Context>_AUTHENTICATION_METHODS",
+      "list",
+      "How HTCondor's clients may prove who they are; the kernel and Kuntur's own tokens always count",
+    ),
     acted(
       "SEC_<Context>_AUTHENTICATION",
       "text",

@@ -18,6 +18,7 @@ export const TERMS: Readonly<Record<string, string>> = {
   OPSYS_AND_VER: "$(OPSYSANDVER)",
   IsWindows: "false",
   IsLinux: "true",
+  SEC_DEFAULT_AUTHENTICATION_METHODS: "FS,IDTOKENS,KERBEROS,SCITOKENS,SSL",
   MINUTE: "60",
   HOUR: "3600",
   StateTimer: "(time() - EnteredCurrentState)",

@@ -42,12 +42,21 @@ function lines(knobs: Readonly<Record<string, string>>, prefix = ""): string {
     .join("\n");
 }
 
+/** Those that have a value. */
+function given(knobs: Readonly<Record<string, string>>): Record<string, string> {
+  return Object.fromEntries(Object.entries(knobs).filter(([, value]) => value !== ""));
+}
+
 function cronJob(daemon: string | undefined, name: string | undefined, knobs: Record<string, string>): string {
-  const given = Object.fromEntries(Object.entries(knobs).filter(([, value]) => value !== ""));
   return `
     ${append(`${required(daemon)}_JOBLIST`, required(name))}
-    ${lines(given, `${required(daemon)}_${required(name)}_`)}`;
+    ${lines(given(knobs), `${required(daemon)}_${required(name)}_`)}`;
 }
+
+const furtherCollector = (number: string, port: string | undefined, options = ""): string => `
+  COLLECTOR${number} = $(COLLECTOR)
+  COLLECTOR${number}_ARGS = ${options}${word(port) ? `-p ${word(port)}` : `-sock collector${number}`}
+  ${append("DAEMON_LIST", `COLLECTOR${number}`)}`;
 
 const command = ([program, args]: string[]): Record<string, string> => ({
   EXECUTABLE: required(program),
@@ -100,32 +109,46 @@ const cloudAttributes = (provider: string, args: readonly string[]): string => `
   ${oneShot("STARTD_CRON", "cloud", `$(LIBEXEC)/common-cloud-attributes-${provider}.py`, rest(args))}
   STARTD_CRON_cloud_PREFIX = Cloud`;
 
-/** No job starts in the last half hour before work, and jobs leave ten minutes before it. */
+/** No job starts in the last half hour before work, and jobs leave ten minutes before it. Later lines may move the hours. */
 const workingHours: Template = (start, end, firstDay, lastDay) => {
-  const days = word(firstDay) && ` && ClockDay >= ${word(firstDay)} && ClockDay <= ${word(lastDay, "5")}`;
-  const atWork = (leadMinutes: number): string =>
-    `(ClockMin >= 60 * (${word(start, "8")}) - ${leadMinutes} && ClockMin <= 60 * (${word(end, "17")})${days})`;
+  const days = word(firstDay) && " && $(IsWorkday)";
+  const week = lines({
+    WorkweekFirstDay: word(firstDay),
+    WorkweekLastDay: word(lastDay, "5"),
+    IsWorkday: "(ClockDay >= $(WorkweekFirstDay) && ClockDay <= $(WorkweekLastDay))",
+    IsWeekend: "(!$(IsWorkday))",
+  });
+  const atWork = (leadMinutes: number, before: string): string =>
+    `(ClockMin >= 60 * ($(WorkdayBeginHour)) - ${leadMinutes} && ClockMin ${before} 60 * ($(WorkdayEndHour))${days})`;
   return `
-    RunJobsHours = (!${atWork(30)})
-    NoJobsHours = ${atWork(9)}`;
+    WorkdayBeginHour = ${word(start, "8")}
+    WorkdayEndHour = ${word(end, "17")}
+    ${days && week}
+    RunJobsHours = (!${atWork(30, "<=")})
+    NoJobsHours = ${atWork(9, "<")}`;
 };
 
-/**
- * Names for the conditions that desktop policies are written in. Kuntur does not time how long the load has been high,
- * so it counts as high since the slot's activity began. The latch is named so that the linter reports the difference.
- */
+/** Names for the conditions that desktop policies are written in. */
 const POLICY_TERMS = `
+  PolicyExprFragments = 1
   ActivationTimer = ifThenElse(JobStart =!= UNDEFINED, (time() - JobStart), 0)
+  LastCkpt = (time() - LastPeriodicCheckpoint)
   NonCondorLoadAvg = (LoadAvg - CondorLoadAvg)
   CpuIdle = ($(NonCondorLoadAvg) <= $(BackgroundLoad))
   CpuBusy = ($(NonCondorLoadAvg) >= $(HighLoad))
-  CpuBusyTimer = ifThenElse($(CpuBusy), $(ActivityTimer), 0)
-  ${append("STARTD_LATCH_EXPRS", "CpuBusy")}
   KeyboardBusy = (KeyboardIdle < $(MINUTE))
   KeyboardNotBusy = ($(KeyboardBusy) == False)
   ConsoleBusy = (ConsoleIdle < $(MINUTE))
   JustCPU = ($(CpuBusy) && $(KeyboardNotBusy))
   MachineBusy = ($(CpuBusy) || $(KeyboardBusy))`;
+
+/** A site that has used the terms already may have changed some of them since. */
+const DESKTOP_TERMS = `
+  if ! defined PolicyExprFragments
+    ${POLICY_TERMS}
+  endif
+  ${append("STARTD_LATCH_EXPRS", "CpuBusy")}
+  CpuBusyTimer = ifThenElse(CpuBusyValue =?= 1, time() - CpuBusyTime, 0)`;
 
 /** When a desktop takes jobs, and when it gives way to its owner. */
 const DESKTOP_POLICY: Readonly<Record<string, string>> = {
@@ -146,7 +169,8 @@ const DESKTOP_MATCHING: Readonly<Record<string, string>> = {
     "MY.NiceUser =?= True || (RemoteGroup =?= SubmitterGroup && $(StateTimer) > $(HOUR) && RemoteUserPrio > 1.2 * TARGET.SubmitterUserPrio)",
   PREEMPTION_RANK: "1000000 * RemoteUserPrio - (TotalJobRunTime ?: 0)",
   NEGOTIATOR_PRE_JOB_RANK: "10000000 * MY.Rank + 1000000 * isUndefined(RemoteOwner) - 100000 * Cpus - Memory",
-  NEGOTIATOR_POST_JOB_RANK: "ifThenElse(isUndefined(RemoteOwner), (KFlops ?: 1000) - SlotID, 0)",
+  NEGOTIATOR_POST_JOB_RANK:
+    "ifThenElse(isUndefined(RemoteOwner), (KFlops ?: 1000) - SlotID - 1.0e10 * (Offline =?= True), 0)",
 };
 
 const ALWAYS_RUN: Readonly<Record<string, string>> = {
@@ -167,9 +191,12 @@ const FEATURES: Category = {
 
   GPUs: (...options) => `
     MACHINE_RESOURCE_INVENTORY_GPUs = $(LIBEXEC)/condor_gpu_discovery ${rest(options)} -properties $(GPU_DISCOVERY_EXTRA)
+    ENVIRONMENT_FOR_AssignedGPUs = GPU_DEVICE_ORDINAL=/(CUDA|OCL)// CUDA_VISIBLE_DEVICES=/CUDA//
+    ENVIRONMENT_VALUE_FOR_UnAssignedGPUs = 10000
     use FEATURE : GPUsMonitor`,
   GPUsMonitor: () => `
     use FEATURE : Monitor(GPUs, WaitForExit, 300, $(GPU_MONITOR), SUM:GPUs, PEAK:GPUsMemory)
+    STARTD_CRON_GPUs_MONITOR_CONDITION = TotalGPUs > 0
     ${append("STARTD_JOB_ATTRS", "GPUsUsage GPUsMemoryUsage")}`,
   Monitor: (resource, mode, period, program, ...metrics) =>
     cronJob("STARTD_CRON", `${word(resource)}_MONITOR`, {
@@ -217,26 +244,58 @@ const FEATURES: Category = {
     endif
     ${SOME_GROUP}`,
   OAuth: () => `
-    DAEMON_LIST = $(DAEMON_LIST),CREDMON_OAUTH
-    SEC_CREDENTIAL_DIRECTORY_OAUTH = /var/lib/condor/oauth_credentials`,
+    ${append("DAEMON_LIST", "CREDMON_OAUTH")}
+    AUTO_INCLUDE_CREDD_IN_DAEMON_LIST = true
+    SEC_CREDENTIAL_DIRECTORY_OAUTH = /var/lib/condor/oauth_credentials
+    TRUST_CREDENTIAL_DIRECTORY = true`,
+  KRB: () => `
+    ${append("DAEMON_LIST", "CREDMON_KRB")}
+    AUTO_INCLUDE_CREDD_IN_DAEMON_LIST = true
+    SEC_CREDENTIAL_DIRECTORY_KRB = /var/lib/condor/krb_credentials
+    SEC_CREDENTIAL_PRODUCER = $(LIBEXEC)/cred_producer_krb
+    USE_KEYRING_SESSIONS = true`,
 
-  KRB: () => append("DAEMON_LIST", "CREDD CREDMON_KRB"),
-  Adstash: () => append("DAEMON_LIST", "ADSTASH"),
+  Adstash: () => `ADSTASH_SCHEDD_HISTORY = true\n${append("DAEMON_LIST", "ADSTASH")}`,
   Ganglia: () => append("DAEMON_LIST", "GANGLIAD"),
-  Librarian: () => `USING_LIBRARIAN = true\n${append("DAEMON_LIST", "LIBRARIAN")}`,
+  Librarian: (size, database) => `
+    ${append("DAEMON_LIST", "LIBRARIAN")}
+    USING_LIBRARIAN = true
+    ${lines(given({ MAX_DATABASE_SIZE: word(size), DATABASE: word(database) }), "LIBRARIAN_")}`,
+  // Jobs are not told of the cache, since it is not started.
+  PelicanCache: (size, folder, federation) => `
+    PELICANCACHE = /usr/bin/pelican
+    ${append("DAEMON_LIST", "PELICANCACHE")}
+    PELICANCACHE_SIZE = ${word(size, "256GB")}
+    PELICANCACHE_RUNLOCATION = ${word(folder, "$(LOCAL_DIR)/localcache")}
+    PELICANCACHE_FEDERATION = ${word(federation, "osg-htc.org")}`,
+  // The knob is named so that the linter reports that such transfers are not tried again after a pause.
+  PelicanRetryPolicy: () => `
+    PelicanRetry_MaxRetries = 4
+    PelicanRetry_MinimumDelay = 300
+    PelicanRetry_RandomDelay = 300
+    SYSTEM_ON_VACATE_COOL_DOWN = ifThenElse(member(VacateReasonCode, {12, 13}) =?= true && \\
+      member(VacateReasonSubCode, {1280, 2816}) =?= true && (NumJobCoolDowns ?: 0) < $(PelicanRetry_MaxRetries), \\
+      $(PelicanRetry_MinimumDelay) + random($(PelicanRetry_RandomDelay)), $(SYSTEM_ON_VACATE_COOL_DOWN:0))`,
+  DefaultCheckpointDestination: () => `
+    if defined DEFAULT_CHECKPOINT_DESTINATION
+    elif defined DEFAULT_CHECKPOINT_DESTINATION_PREFIX
+      DEFAULT_CHECKPOINT_DESTINATION = "$(DEFAULT_CHECKPOINT_DESTINATION_PREFIX)/$(MY.Owner)"
+    endif`,
   HPC_Annex: () => `
     HPC_ANNEX_ENABLED = true
     ${requirement("NoAnnex", "TARGET.TargetAnnexName is undefined", '"Kuntur has no annexes"')}`,
-  ChildCollector: (number) => `
-    COLLECTOR${required(number)} = $(COLLECTOR)
-    ${append("DAEMON_LIST", `COLLECTOR${required(number)}`)}`,
+  ChildCollector: (number, port) => `
+    ${furtherCollector(required(number), port)}
+    TOP_COLLECTOR_HOST = $(COLLECTOR_HOST)
+    COLLECTOR${required(number)}.COLLECTOR_NAME = Collector${required(number)}
+    COLLECTOR${required(number)}.CONDOR_VIEW_HOST = $(TOP_COLLECTOR_HOST)`,
   CommonCloudAttributesAWS: (...args) => cloudAttributes("aws", args),
   CommonCloudAttributesGoogle: (...args) => cloudAttributes("google", args),
   JobsHaveInstanceIDs: () => append("SYSTEM_JOB_MACHINE_ATTRS", "CloudInstanceID"),
 
   Policy_Expr_Fragments: () => POLICY_TERMS,
   Policy_Hours_To_Start: workingHours,
-  UWCS_Desktop_Policy_Values: () => `${POLICY_TERMS}\n${lines({ ...DESKTOP_POLICY, ...DESKTOP_MATCHING }, "UWCS_")}`,
+  UWCS_Desktop_Policy_Values: () => `${DESKTOP_TERMS}\n${lines({ ...DESKTOP_POLICY, ...DESKTOP_MATCHING }, "UWCS_")}`,
   TestingMode_Policy_Values: () => lines({ ...ALWAYS_RUN, PREEMPTION_RANK: "0" }, "TESTINGMODE_"),
 };
 
@@ -276,14 +335,18 @@ const runtimeExceeded = (knob: string, seconds?: string): string => `
 
 /** The slots' connection to the keyboard is named so that the linter reports what Kuntur cannot see of it. */
 const desktop = (terms: string, policy: Readonly<Record<string, string>>): string => `
-  use FEATURE : ${terms}
+  ${terms}
   IS_OWNER = (START =?= False)
   SLOTS_CONNECTED_TO_KEYBOARD = 1000000
+  CLAIM_WORKLIFE =
   ${lines(policy)}`;
+
+const AT_CONSOLE = { SLOTS_CONNECTED_TO_CONSOLE: "1000000" };
 
 /** A desktop that evicts jobs and never suspends them. */
 const evictingDesktop = (start: string, leave: string): string =>
-  desktop("Policy_Expr_Fragments", {
+  desktop(DESKTOP_TERMS, {
+    ...AT_CONSOLE,
     START: start,
     PREEMPT: leave,
     SUSPEND: "False",
@@ -302,10 +365,13 @@ const IS_IN_USE = "(KeyboardIdle < $(PreemptKeyboardIdleTime) || $(CpuBusyTimer)
 const POLICIES: Category = {
   Always_Run_Jobs: () =>
     lines({ ...ALWAYS_RUN, MaxJobRetirementTime: "2147483647", NEGOTIATOR_CONSIDER_PREEMPTION: "False" }),
-  Desktop: () => desktop("Policy_Expr_Fragments", DESKTOP_POLICY),
+  Desktop: () => desktop(DESKTOP_TERMS, { ...AT_CONSOLE, ...DESKTOP_POLICY }),
   UWCS_Desktop: () => {
-    const knobs = Object.keys({ ...DESKTOP_POLICY, ...DESKTOP_MATCHING });
-    return desktop("UWCS_Desktop_Policy_Values", Object.fromEntries(knobs.map((knob) => [knob, `$(UWCS_${knob})`])));
+    const knobs = [...Object.keys({ ...DESKTOP_POLICY, ...DESKTOP_MATCHING }), "CLAIM_WORKLIFE"];
+    return desktop(
+      "use FEATURE : UWCS_Desktop_Policy_Values",
+      Object.fromEntries(knobs.map((knob) => [knob, `$(UWCS_${knob})`])),
+    );
   },
   Desktop_Hours: (...hours) => useWorkingHours(hours) + evictingDesktop("$(RunJobsHours)", "$(NoJobsHours)"),
   Desktop_Idle: (...hours) => `
@@ -335,6 +401,12 @@ const POLICIES: Category = {
   Hold_If_Disk_Exceeded: () =>
     DISK_EXCEEDED + holdFor("DISK_EXCEEDED", "DISK_EXCEEDED", 104, "disk usage exceeded allocated disk"),
   Startd_Publish_CpusUsage: () => PUBLISH_CPUS_USAGE,
+  OnlyRegisteredCheckpointDestinations: () =>
+    requirement(
+      "RejectInvalidCheckpointDestination",
+      "TARGET.CheckpointDestination is undefined",
+      '"no checkpoint_destination is registered: checkpoints are kept at the access point"',
+    ),
 };
 
 const joinPool = (role: string) => (host?: string) =>
@@ -354,7 +426,7 @@ const ROLES: Category = {
     RunBenchmarks = 0`,
   get_htcondor_central_manager: joinPool("CentralManager"),
   get_htcondor_execute: joinPool("Execute"),
-  get_htcondor_submit: (host) => `${joinPool("Submit")(host)}\n${append("ALLOW_WRITE", "*")}`,
+  get_htcondor_submit: joinPool("Submit"),
 };
 
 const ADMIT_FLOCKING = `
@@ -364,13 +436,7 @@ const ADMIT_FLOCKING = `
   ALLOW_WRITE_COLLECTOR = $(ALLOW_WRITE) $(FLOCK_FROM)
   ALLOW_WRITE_STARTD = $(ALLOW_WRITE) $(FLOCK_FROM)`;
 
-const trust = (manager: string, thisMachine: string): string => `
-  ALLOW_READ = *
-  ALLOW_WRITE = ${thisMachine}
-  ALLOW_DAEMON = ${thisMachine}
-  ALLOW_ADMINISTRATOR = ${manager}
-  ALLOW_NEGOTIATOR = ${manager}
-  ${ADMIT_FLOCKING}`;
+const THIS_MACHINE = "$(FULL_HOSTNAME) $(IPV4_ADDRESS) $(IPV6_ADDRESS)";
 
 /** `poolPassword` is the identity of whoever knows the pool's password. */
 const recommended =
@@ -398,34 +464,52 @@ const SECURITY_MODELS: Category = {
     use SECURITY : With_Authentication
     SEC_DEFAULT_ENCRYPTION = required`,
   Host_Based: () => `
-    ${trust("$(CONDOR_HOST)", "$(FULL_HOSTNAME) $(IPV4_ADDRESS) $(IPV6_ADDRESS)")}
+    ALLOW_READ = *
+    ALLOW_WRITE = ${THIS_MACHINE}
+    ALLOW_DAEMON = ${THIS_MACHINE}
+    ALLOW_ADMINISTRATOR = $(CONDOR_HOST)
+    ALLOW_NEGOTIATOR = $(CONDOR_HOST)
+    ${ADMIT_FLOCKING}
     LEGACY_ALLOW_SEMANTICS = true`,
   User_Based: () => `
-    use SECURITY : With_Authentication
     if $(CondorIsAdmin:true)
-      authuser = $(authuser:condor)
+      authuser = condor
+      use SECURITY : Recommended($(authuser))
     else
-      authuser = $(authuser:$(USERNAME))
-    endif
-    ${trust("$(authuser)@$(CONDOR_HOST)", "$(authuser)@$(FULL_HOSTNAME) $(authuser)@$(IP_ADDRESS)")}`,
+      authuser = $(USERNAME)
+      use SECURITY : Recommended($(authuser))
+      ALLOW_WRITE = $(authuser)@$(UID_DOMAIN)
+    endif`,
   FIPS: () => `
     use SECURITY : Strong
     FIPS = True
-    SEC_DEFAULT_CRYPTO_METHODS = AES`,
+    SEC_DEFAULT_CRYPTO_METHODS = AES,3DES`,
   Recommended: recommendedSince24,
   Recommended_v9_0: recommended("9.0", "condor_pool@*", ["READ_AUTHENTICATION", "READ_ENCRYPTION", "READ_INTEGRITY"]),
   Recommended_v24_0: recommendedSince24,
   get_htcondor_idtokens: () => `
-    use SECURITY : Strong
+    use SECURITY : Recommended
     TRUST_DOMAIN = $(CONDOR_HOST)
-    SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS, FS
-    SEC_READ_AUTHENTICATION_METHODS = IDTOKENS, FS, ANONYMOUS
-    SEC_CLIENT_AUTHENTICATION_METHODS = IDTOKENS, FS, ANONYMOUS
-    ALLOW_READ = *
-    ALLOW_WRITE = condor@$(TRUST_DOMAIN)
-    ALLOW_DAEMON = condor@$(TRUST_DOMAIN)
-    ALLOW_NEGOTIATOR = condor@$(TRUST_DOMAIN)
-    ALLOW_ADMINISTRATOR = root@* condor@$(TRUST_DOMAIN)`,
+    SEC_READ_AUTHENTICATION_METHODS = $(SEC_DEFAULT_AUTHENTICATION_METHODS),ANONYMOUS
+    SEC_CLIENT_AUTHENTICATION_METHODS = $(SEC_DEFAULT_AUTHENTICATION_METHODS),ANONYMOUS`,
+};
+
+const replicated: Template = (daemon, host, port, replicationPort) => `
+  ${append("HAD_LIST", `${word(host)}:${word(port)}`)}
+  ${append("REPLICATION_LIST", `${word(host)}:${word(replicationPort)}`)}
+  HAD_CONTROLLEE = ${word(daemon)}
+  MASTER_${word(daemon)}_CONTROLLER = HAD`;
+
+const EXPERIMENTS: Category = {
+  CollectorNode: (number, port) =>
+    furtherCollector(required(number), port, `-f -local-name COLLECTOR${required(number)} `),
+  HAD: () => `${append("DAEMON_LIST", "HAD REPLICATION")}\nHAD_USE_REPLICATION = true`,
+  HADReplication: replicated,
+  HADSharedPort: (daemon = "", host = "") => replicated(daemon, host, "$(SHARED_PORT_PORT)", "$(SHARED_PORT_PORT)"),
+  HADFixedPort: (...args) => `
+    HAD_ARGS = -p ${word(args[2])}
+    REPLICATION_ARGS = -p ${word(args[3])}
+    ${replicated(...args)}`,
 };
 
 const CATEGORIES: ReadonlyMap<string, Category> = new Map([
@@ -433,6 +517,7 @@ const CATEGORIES: ReadonlyMap<string, Category> = new Map([
   ["FEATURE", FEATURES],
   ["POLICY", POLICIES],
   ["SECURITY", SECURITY_MODELS],
+  ["EXPERIMENTAL", EXPERIMENTS],
 ]);
 
 export function templateNames(category: string): string[] {
