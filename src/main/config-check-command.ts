@@ -1,12 +1,24 @@
-import { describeError, describePosition, UserError } from "../base/errors.ts";
+import { existsSync } from "node:fs";
+import { isAbsolute } from "node:path";
+import { accessSettingsOf } from "../access/settings.ts";
+import { keepLimitsOf } from "../agent/run/kept-sandboxes.ts";
+import { settingsOf } from "../agent/run/settings.ts";
+import { describeError, describePosition, type ErrorInfo, UserError } from "../base/errors.ts";
 import { printResult } from "../cli/json.ts";
 import { defineCommand } from "../client/command.ts";
-import { siteRulesIn } from "../core/queue/admission.ts";
-import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import { offersOf } from "../core/slots/advertise.ts";
-import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../languages/config/check/index.ts";
+import { cronJobOf } from "../core/slots/cron-job.ts";
+import { ifValid } from "../languages/config/check/finding.ts";
+import {
+  checkConfig,
+  type Finding,
+  type IgnoredKnob,
+  type Report,
+  type Trial,
+} from "../languages/config/check/index.ts";
 import type { Config, ConfigHost } from "../languages/config/index.ts";
-import { configHost, findRootFile } from "../os/config.ts";
+import { managerSettingsOf } from "../manager/settings.ts";
+import { classAdEnvironment, configHost, findRootFile } from "../os/config.ts";
 import { describeLeftovers, findLeftovers } from "../os/htcondor-spool.ts";
 import { requireFirstManager } from "./one-store.ts";
 import { databaseServerOf } from "./store-location.ts";
@@ -30,68 +42,99 @@ export const command = defineCommand({
     const report = await check(args.operands);
     printResult(args, report, describeReport(report));
     const hasErrors = report.isCutShort || report.findings.some(({ severity }) => severity === "error");
-    const hasDoubts = report.findings.length > 0 || report.ignored.some(({ matters }) => matters);
+    const hasDoubts =
+      report.findings.some(({ severity }) => severity === "warning") || report.ignored.some(({ matters }) => matters);
     return hasErrors || (args.has("strict") && hasDoubts) ? 1 : 0;
   },
 });
 
 async function check(operands: readonly string[]): Promise<FullReport> {
   const root = operands[0] ?? findRootFile(process.env);
-  const files = operands.length > 0 || root === undefined ? operands : [root];
-  const host = operands.length > 0 ? impersonalHost(root) : configHost(process.env, root);
+  const isThisMachine = operands.length === 0;
+  const files = !isThisMachine || root === undefined ? operands : [root];
+  const host = isThisMachine ? configHost(process.env, root) : impersonalHost(root);
   const loaded: Config[] = [];
   const report = checkConfig(host, files, (config) => {
     loaded.push(config);
-    return [...checkSiteRules(config), ...checkSlots(config)];
+    return trialsOf(config, isThisMachine);
   });
   const [config] = loaded;
   if (!config) return { files, ...report };
-  const findings = [...report.findings, ...(await checkStore(config, operands.length === 0))];
-  const found = findLeftovers(config);
+  // Named files may be meant for another machine, which may be the first manager.
+  const unfit = isThisMachine ? await checkStore(config) : [];
+  const findings = [
+    ...report.findings,
+    ...unfit.filter(({ problem }) => !report.findings.some((known) => known.problem === problem)),
+  ];
+  const found = ifValid(() => findLeftovers(config));
   if (!found || found.waiting.size + found.unreadable.length === 0)
     return { files, ...report, findings, leftovers: found && describeLeftovers(found) };
   findings.push({ code: "htcondor-queue", severity: "warning", problem: describeLeftovers(found) });
   return { files, ...report, findings };
 }
 
-/** Named files may be meant for another machine, which may be the first manager. */
-async function checkStore(config: Config, isThisMachine: boolean): Promise<Finding[]> {
+async function checkStore(config: Config): Promise<Finding[]> {
   try {
-    initialClusterOf(config);
-    databaseServerOf(config.forSubsystem("COLLECTOR"));
-    if (isThisMachine) await requireFirstManager(config);
+    await requireFirstManager(config);
     return [];
   } catch (error) {
     if (!(error instanceof UserError)) throw error;
     return [{ ...error.complaint, severity: "error" }];
   }
+}
+
+/** What the daemons read when they start. Whatever depends on the machine is an error only where the daemon is to run. */
+function trialsOf(whole: Config, isThisMachine: boolean): Trial[] {
+  const listed =
+    ifValid(() => whole.forSubsystem("MASTER").list("DAEMON_LIST"))?.map((name) => name.toUpperCase()) ?? [];
+  const runsHere = (daemon: string): boolean => isThisMachine && listed.includes(daemon);
+  const of = (daemon: string, read: (config: Config) => unknown, judge?: Trial["judge"]): Trial => ({
+    read: (config) => read(config.forSubsystem(daemon)),
+    judge,
+  });
+  const here = (daemon: string, read: (config: Config) => unknown, judge?: Trial["judge"]): Trial[] =>
+    runsHere(daemon) ? [of(daemon, read, judge)] : [];
+  const notRun = (fault: ErrorInfo): Finding => ({
+    ...fault,
+    severity: "warning",
+    problem: `${fault.problem}, so the cron job is not run`,
+  });
+  const tooSmall = (fault: ErrorInfo): Finding => ({
+    ...fault,
+    severity: "warning",
+    problem: `on this machine, ${fault.problem}`,
+  });
+  const slots = (config: Config): unknown => offersOf(config, AMPLE_DISK_KIB);
+  const agent = whole.forSubsystem("STARTD");
+  const cronJobs =
+    ifValid(() => agent.list("STARTD_CRON_JOBLIST").filter((name) => !agent.isSet(`STARTD_CRON_${name}_METRICS`))) ??
+    [];
+  return [
+    of("COLLECTOR", managerSettingsOf),
+    of("COLLECTOR", databaseServerOf),
+    of("SCHEDD", accessSettingsOf),
+    of("STARTD", settingsOf),
+    of("STARTD", keepLimitsOf),
+    ...(isThisMachine ? here("STARTD", slots) : [of("STARTD", slots, tooSmall)]),
+    ...here("COLLECTOR", (config) => classAdEnvironment(config, ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"])),
+    ...["SCHEDD", "STARTD"].flatMap((daemon) => here(daemon, (config) => classAdEnvironment(config, [daemon]))),
+    ...cronJobs.map((name) => of("STARTD", (config) => checkCronJob(config, name, runsHere("STARTD")), notRun)),
+  ];
+}
+
+function checkCronJob(config: Config, name: string, runsHere: boolean): void {
+  const { executable } = cronJobOf(config, name).program;
+  if (!runsHere || !isAbsolute(executable) || existsSync(executable)) return;
+  const at = config.originOf(`STARTD_CRON_${name}_EXECUTABLE`);
+  throw new UserError({ code: "bad-cron-job", problem: `${executable} does not exist`, cure: "install it", at });
 }
 
 /** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */
 function impersonalHost(root: string | undefined): ConfigHost {
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^_condor_/i.test(name)));
-  return { ...configHost(env, root), userFolder: () => undefined };
-}
-
-function checkSiteRules(config: Config): Finding[] {
-  try {
-    siteRulesIn(config.forSubsystem("SCHEDD"));
-    return [];
-  } catch (error) {
-    if (!(error instanceof UserError)) throw error;
-    return [{ ...error.complaint, severity: "error" }];
-  }
-}
-
-/** Only a warning, since the files may be meant for a larger machine than this one. */
-function checkSlots(config: Config): Finding[] {
-  try {
-    offersOf(config.forSubsystem("STARTD"), AMPLE_DISK_KIB);
-    return [];
-  } catch (error) {
-    if (!(error instanceof UserError)) throw error;
-    return [{ ...error.complaint, severity: "warning", problem: `on this machine, ${error.complaint.problem}` }];
-  }
+  const host = configHost(env, root);
+  // Another file may say where the manager is.
+  return { ...host, facts: { ...host.facts, CONDOR_HOST: () => "$(FULL_HOSTNAME)" }, userFolder: () => undefined };
 }
 
 function describeReport({ files, findings, ignored, isCutShort, leftovers }: FullReport): string {
@@ -99,7 +142,7 @@ function describeReport({ files, findings, ignored, isCutShort, leftovers }: Ful
   const errors = findings.filter(({ severity }) => severity === "error").length;
   const totals = [
     counted(errors, "error"),
-    counted(findings.length - errors, "warning"),
+    counted(findings.filter(({ severity }) => severity === "warning").length, "warning"),
     `${counted(ignored.length, "knob")} not acted on, of which ${mattering.length} ${mattering.length === 1 ? "matters" : "matter"}`,
   ];
   const paragraphs = [

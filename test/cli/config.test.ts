@@ -46,7 +46,7 @@ test("a written configuration gives the same values", () => {
 test("config check fails on an error, and on a doubt only if strict", () => {
   const broken = siteWith("START = (Cpus > 1\n")("config check site");
   expect(broken).toMatchObject({ status: 1, stdout: expect.stringContaining("site:1: error: START") });
-  const kuntur = siteWith("FLOCK_TO = elsewhere\n");
+  const kuntur = siteWith("FLOCK_TO = elsewhere\nCONDOR_HOST = cm\n");
   expect(kuntur("config check")).toMatchObject({ status: 0, stdout: expect.stringContaining("site:1: FLOCK_TO") });
   expect(kuntur("config check --strict").status).toBe(1);
 });
@@ -58,10 +58,27 @@ test("config check warns of slots that the machine cannot hold", () => {
 
 test("config check finds a broken transform, and passes a sound one", () => {
   const check = (line: string) =>
-    siteWith(`JOB_TRANSFORM_NAMES = A\nJOB_TRANSFORM_A @=end\n  SET X 1\n  ${line}\n@end\n`)("config check --strict");
+    siteWith(`JOB_TRANSFORM_NAMES = A\nJOB_TRANSFORM_A @=end\n  SET X 1\n  ${line}\n@end\n`)(
+      "config check --strict site",
+    );
   expect(check("SET Y $(MY.X)").status).toBe(0);
   expect(check("SET Y 1 +")).toMatchObject({
     status: 1,
     stdout: expect.stringContaining("site:2: error: in JOB_TRANSFORM_A:2: "),
   });
+});
+
+test("config check reports in one run all that would stop a daemon", () => {
+  const lines = [
+    "START = (1 +",
+    "CGROUP_MEMORY_LIMIT_POLICY = strict",
+    "USER_JOB_WRAPPER = wrap.sh",
+    "JOB_TRANSFORM_A = SET X",
+    "JOB_TRANSFORM_B = [ copy_A = 1 ]",
+    "DEFRAG_SCHEDULE = gentle",
+    "JOB_TRANSFORM_NAMES = A B",
+    "DAEMON_LIST = MASTER DEFRAG",
+  ];
+  const { findings } = JSON.parse(siteWith(lines.join("\n"))("config check --json site").stdout);
+  expect(findings).toMatchObject([1, 2, 3, 4, 5, 6].map((line) => ({ severity: "error", at: { line } })));
 });

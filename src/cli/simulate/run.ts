@@ -92,7 +92,7 @@ function doubtsIn(site: SiteConfig): ErrorInfo[] {
   const unheeded = ignored
     .filter(({ matters }) => matters)
     .map(({ name, note, at }) => ({ code: "ignored-knob", problem: `Kuntur does not act on ${name}: ${note}`, at }));
-  return [...findings, ...unheeded].map((info) => site.traced(info));
+  return [...findings.filter(({ severity }) => severity !== "note"), ...unheeded].map((info) => site.traced(info));
 }
 
 /** A scenario may come from anyone, so its configuration reads no file and runs no command. */

@@ -21,6 +21,8 @@ export interface ReadOptions extends Identity {
   /** The runtime values, for a daemon. Only then are the persistent ones read too. */
   readonly overrides?: Overrides;
   readonly tolerates?: Tolerance;
+  /** Names in lower case whose definitions are left out. */
+  readonly omitted?: ReadonlySet<string>;
 }
 
 /** Stands for the root file when only the environment is to be read. */
@@ -32,7 +34,7 @@ export function readConfig(host: ConfigHost, options: ReadOptions): Config {
 }
 
 /** So that every subsystem's view comes from the same bytes, and commands run once. */
-function remembering(host: ConfigHost): ConfigHost {
+export function remembering(host: ConfigHost): ConfigHost {
   const remember = <T>(fetch: (key: string) => T): ((key: string) => T) => {
     const known = new Map<string, { value: T }>();
     return (key) => {
@@ -185,6 +187,7 @@ class ConfigReader {
   #apply(statement: Statement, template?: string): void {
     try {
       if (statement.kind === "assignment") {
+        if (this.options.omitted?.has(statement.name.toLowerCase())) return;
         this.#settings.define({ ...statement, value: plainExpression(statement.value) }, "file", template);
       } else if (statement.kind === "use") {
         this.#use(statement.category, statement.templates, statement.at, template);

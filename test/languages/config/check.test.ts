@@ -18,7 +18,9 @@ function check(text: string): Report {
 }
 
 const findingsOf = (text: string) =>
-  check(text).findings.map(({ severity, code, at }) => `${at?.line} ${severity} ${code}`);
+  check(text)
+    .findings.filter(({ severity }) => severity !== "note")
+    .map(({ severity, code, at }) => `${at?.line} ${severity} ${code}`);
 
 const NIGHT_POLICY = String.raw`Night = false
 STARTD_ATTRS = Night
@@ -57,12 +59,6 @@ test.each([
   ["cores held back twice", " && PartitionableSlot =?= true", "", ["4 warning refused-claim"]],
   ["a misspelled attribute", "MY.Memory", "MY.Memroy", ["4 warning unknown-attribute"]],
   ["an omitted resource", /$/, "MACHINE_RESOURCE_Licences = 2", ["4 warning omitted-resource"]],
-  [
-    "a count that follows a settable knob",
-    /$/,
-    "N = $(Night) ? 2 : 8\nNUM_CPUS = $INT(N)",
-    ["8 warning settable-layout"],
-  ],
   ["a name that follows a settable knob", /$/, "STARTD_NAME = node$(Night)", ["7 warning needs-restart"]],
 ])("the linter finds %s", (_, right, wrong, findings) => {
   expect(findingsOf(NIGHT_POLICY.replace(right, () => wrong))).toEqual(findings);
@@ -97,8 +93,45 @@ test.each([
   expect(check(text).findings[0]?.cure).toContain(cure);
 });
 
+test.each([
+  [NIGHT_POLICY, 4],
+  ["SETTABLE_ATTRS_CONFIG = Night\nN = $(Night:false) ? 2 : 8\nNUM_CPUS = $INT(N)", 3],
+  ["START = SlotID <= 4 || ClockMin > 1200", 1],
+])("a recipe for saving power works, and a note points to kuntur cap: %j", (text, line) => {
+  const cure = expect.stringContaining("kuntur cap");
+  expect(check(text).findings).toMatchObject([{ severity: "note", at: { line }, cure }]);
+});
+
+test.each([
+  ["RANK = (1 +", "1 warning bad-expression"],
+  ["STARTD_ATTRS = Room\nRoom = Main hall", "2 warning bad-expression"],
+  ["SUBMIT_REQUIREMENT_A = (1 +", "1 error bad-expression"],
+  ["JOB_TRANSFORM_NAMES = Gone", "1 warning undefined-rule"],
+  ["SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, SSL", "1 warning no-method"],
+  ['START = x509UserProxyVOName == "ops"', "1 warning absent-attribute"],
+  ['SUBMIT_REQUIREMENT_A = TARGET.x509UserProxyVOName =?= "ops"', "1 warning absent-attribute"],
+  ["JOB_TRANSFORM_A = EVALSET AcctGroup x509UserProxyVOName", "1 warning absent-attribute"],
+  ["SUSPEND = CpuBusyTime > 120", "1 warning absent-attribute"],
+  ['START = Slot2_State == "Unclaimed"', "1 warning absent-attribute"],
+])("%j is %s", (text, finding) => {
+  expect(findingsOf(text)).toEqual([finding]);
+});
+
+test.each([
+  'START = isUndefined(x509UserProxyVOName) || x509UserProxyVOName == "ops"',
+  'STARTD_SLOT_ATTRS = State\nSTART = Slot2_State == "Unclaimed"',
+  "use FEATURE : StartdCronPeriodic(health, 5m, /opt/probe)\nSTART = MY.NodeIsFit",
+  "JOB_TRANSFORM_A = SET RequestGPU 1\nSTART = TARGET.RequestGPU > 0",
+  'STARTD_ATTRS = Hall\nHall = "east"\nSTART = Hall == WantedHall',
+  'SINGULARITY_BIND_EXPR = "/cvmfs"\nSTARTD_CRON_a_ARGS = "-x 1"',
+  "ENABLE_SSH_TO_JOB = maybe",
+  "DAEMON_LIST = MASTER SCHEDD\nENCRYPT_EXECUTE_DIRECTORY = true",
+])("%j works, so it gets no warning", (text) => {
+  expect(findingsOf(text)).toEqual([]);
+});
+
 test("reading goes on after a syntax error, and ends when there are too many", () => {
-  expect(findingsOf("one\nA : 1\nuse ROLE : None\nRANK = $(A) +")).toEqual([
+  expect(findingsOf("one\nA : 1\nuse ROLE : None\nSTART = $(A) +")).toEqual([
     "1 error syntax",
     "3 error unknown-template",
     "4 error bad-expression",

@@ -4,8 +4,11 @@ import type { Config, Definition } from "../config.ts";
 import type { ListedKnob } from "../knobs/table.ts";
 
 export interface Finding extends ErrorInfo {
-  /** An error stops a daemon or keeps all jobs from running. A warning is likely a mistake, but may be meant. */
-  readonly severity: "error" | "warning";
+  /**
+   * An error stops a daemon or keeps all jobs from running. A warning is likely a mistake, but may be meant. A note is about
+   * something that works, and for which there is a simpler way.
+   */
+  readonly severity: "error" | "warning" | "note";
 }
 
 /** One of the site's definitions, as the daemon that reads it sees it. */

@@ -1,10 +1,11 @@
 import type { SourcePosition } from "../../../base/errors.ts";
 import { isReadForHelper } from "../config.ts";
+import type { Role } from "../knobs/knob.ts";
 import type { ListedKnob } from "../knobs/table.ts";
 import { negotiatorsOf } from "../negotiators.ts";
 import { restrictionIn } from "../restrictions.ts";
-import { type Finding, type Setting, warning } from "./finding.ts";
-import { itemsOf } from "./site.ts";
+import { type Finding, ifValid, type Setting, warning } from "./finding.ts";
+import { itemsOf, macrosBehind, type Site } from "./site.ts";
 
 /** A knob of HTCondor's that the site sets and Kuntur does not act on. */
 export interface IgnoredKnob {
@@ -19,11 +20,47 @@ const DAEMONS_COVERED = /^(MASTER|COLLECTOR|NEGOTIATOR|SCHEDD|STARTD|DEFRAG|SHAR
 const READ_PREFIX = /^(MASTER|COLLECTOR|SCHEDD|STARTD|TOOL|SUBMIT)\.|^DEFRAG\.DEFRAG_/i;
 /** Of the manager's knobs, these are not a negotiator's. */
 const POOL_WIDE = /^(CLASSAD_LIFETIME|KUNTUR_(HISTORY|AUTO)_|DEFRAG_)/i;
+const DAEMON_OF: Partial<Record<Role, string>> = { manager: "COLLECTOR", "access point": "SCHEDD", agent: "STARTD" };
 const SWITCH = /^(ENABLE|USE|NEGOTIATOR_CONSIDER)_/i;
 
 export function checkRestriction({ name, knob, config, definition }: Setting): Finding[] {
   const complaint = knob && restrictionIn(config, name, knob);
-  return complaint ? [{ ...complaint, at: definition.at, severity: "error" }] : [];
+  if (!complaint) return [];
+  const daemon = DAEMON_OF[knob.role];
+  const listed = config.forSubsystem("MASTER");
+  const isRun =
+    !daemon ||
+    !listed.isSet("DAEMON_LIST") ||
+    listed.list("DAEMON_LIST").some((entry) => entry.toUpperCase() === daemon);
+  const problem = isRun ? complaint.problem : `on a machine with ${daemon} in DAEMON_LIST, ${complaint.problem}`;
+  return [{ ...complaint, problem, at: definition.at, severity: isRun ? "error" : "note" }];
+}
+
+export function checkMethods(setting: Setting): Finding[] {
+  const methods = setting.knob?.name === "SEC_<Context>_AUTHENTICATION_METHODS" ? itemsOf(setting) : [];
+  if (methods.length === 0 || methods.some((method) => /^(FS|(ID)?TOKENS?|PASSWORD|ANONYMOUS)$/i.test(method)))
+    return [];
+  const problem = `Kuntur has none of the methods in ${setting.name}, so only its own commands, and machines that have run kuntur join, can prove who they are`;
+  return [warning(setting, "no-method", problem, "add FS or IDTOKENS, if HTCondor's clients or tokens are to be used")];
+}
+
+/** Recipes that hold cores back when a knob is set or the clock says so. They work, but `kuntur cap` needs none. */
+export function checkPowerSaving(setting: Setting, site: Site): Finding[] {
+  const { name, knob, config, definition } = setting;
+  const isPolicy = knob?.name === "START" || knob?.name === "WithinResourceLimits";
+  if (definition.template || !(isPolicy || knob?.layout)) return [];
+  const words = (ifValid(() => config.string(name)) ?? "").replace(/"[^"]*"/g, "").match(/\w+/g) ?? [];
+  const countsCores = words.some((word) => /^(\w*Cpus|SlotID)$/i.test(word) && !/^Request/i.test(word));
+  const switches = [...macrosBehind(setting), ...words.filter((word) => site.slotKnobs.has(word.toLowerCase()))];
+  const isSwitched =
+    switches.some((source) => site.isSettable(source)) || words.some((word) => /^Clock(Min|Day)$/i.test(word));
+  if (!isSwitched || (isPolicy && !countsCores)) return [];
+  const problem = isPolicy
+    ? `${name} seems to hold cores back on demand`
+    : `${name} can be changed remotely. Kuntur resizes the slots at a reconfig, without the restart that HTCondor needs`;
+  const cure =
+    "to save power, kuntur cap MACHINE --cpus N needs no configuration, lets jobs finish, and takes --from and --until";
+  return [{ severity: "note", code: "power-saving", problem, cure, at: definition.at }];
 }
 
 export function checkSharedAccount(setting: Setting): Finding[] {
@@ -62,6 +99,8 @@ export function ignoredKnobsOf(setting: Setting): IgnoredKnob[] {
       { name, matters, note: matters ? "A restriction: the daemon will not run" : "This value restricts nothing", at },
     ];
   }
+  // Jobs are told their GPUs as this template asks, but in no other way.
+  if (template === "FEATURE:GPUs" && /^ENVIRONMENT_/i.test(setting.name)) return [];
   const matters = !asksForNothing(knob, itemsOf(setting).join(" ").toLowerCase());
   return [{ name, matters, note: matters ? knob.help : "This value asks for nothing that Kuntur lacks", at }];
 }

@@ -4,6 +4,7 @@ import { type Config, type Definition, listOf } from "../config.ts";
 import type { Role } from "../knobs/knob.ts";
 import { findKnob, SUBSYSTEMS, withoutSlotPrefix } from "../knobs/lookup.ts";
 import { ifValid, lowerCaseSet, type Setting } from "./finding.ts";
+import { isNeverSet } from "./never-set.ts";
 
 /** What the checks need to know of a configuration as a whole. Sets hold names in lower case. */
 export interface Site {
@@ -20,7 +21,11 @@ export interface Site {
   readonly customResources: readonly string[];
   readonly slotAttributes: readonly string[];
   readonly jobAttributes: readonly string[];
+  /** The names of `STARTD_SLOT_ATTRS`, which each slot shows of the others. */
+  readonly sharedBySlots: ReadonlySet<string>;
   isSettable(name: string): boolean;
+  /** Whether a cron job may add this attribute to the slots. */
+  mayBeProbed(name: string): boolean;
 }
 
 const READER: Readonly<Record<Role, string>> = {
@@ -57,6 +62,12 @@ export function surveySite(config: Config): Site {
   const customResources = [...new Set(onlyResources.length > 0 ? onlyResources : resources)];
   const forResources = (...prefixes: string[]): string[] =>
     customResources.flatMap((resource) => prefixes.map((prefix) => prefix + resource));
+  const agent = config.forSubsystem("STARTD");
+  const ofCronJob = (job: string, suffix: string): string =>
+    ifValid(() => agent.string(`STARTD_CRON_${job}_${suffix}`)) ?? "";
+  const cronPrefixes = listedIn(/^STARTD_CRON_JOBLIST$/i)
+    .filter((job) => ofCronJob(job, "METRICS") === "")
+    .map((job) => ofCronJob(job, "PREFIX").replaceAll('"', "").toLowerCase());
   return {
     settings,
     history,
@@ -68,12 +79,20 @@ export function surveySite(config: Config): Site {
     jobKnobs: lowerCaseSet(jobKnobs),
     slotAttributes: [
       ...slotKnobs,
-      ...slotAttributeNames(),
+      ...slotAttributeNames().filter((name) => !isNeverSet("slot", name)),
       ...POLICY_ATTRIBUTES,
       ...listedIn(/^STARTD_JOB_ATTRS$/i),
+      ...listedIn(/^STARTD_LATCH_EXPRS$/i).flatMap((name) => [`${name}Value`, `${name}Time`]),
       ...forResources("", "Total", "TotalSlot", "Assigned", "Available", "Detected", "Offline"),
     ],
-    jobAttributes: [...jobKnobs, ...jobAttributeNames(), ...forResources("Request", "Require")],
+    jobAttributes: [
+      ...jobKnobs,
+      ...jobAttributeNames().filter((name) => !isNeverSet("job", name)),
+      ...settings.flatMap(attributesSetBy),
+      ...forResources("Request", "Require"),
+    ],
+    sharedBySlots: lowerCaseSet(listedIn(/STARTD_SLOT_ATTRS$/i)),
+    mayBeProbed: (name) => cronPrefixes.some((prefix) => name.toLowerCase().startsWith(prefix)),
     isSettable: (name) => settable.some((pattern) => pattern.test(name)),
   };
 }
@@ -85,6 +104,22 @@ function isOwnMacro({ name, knob }: Setting, macros: ReadonlySet<string>): boole
 
 export function itemsOf({ name, config }: Setting): string[] {
   return ifValid(() => config.list(name)) ?? [];
+}
+
+/** The setting's own name, and those of all the macros that its value comes from, in lower case. */
+export function macrosBehind({ name, config }: Setting): string[] {
+  const sources = new Set([name.toLowerCase()]);
+  for (const source of sources) {
+    for (const further of namesIn(parseTemplate(config.settings.find(source)?.value ?? ""))) sources.add(further);
+  }
+  return [...sources];
+}
+
+/** The attributes that a transform gives a job, in either of its forms. */
+function attributesSetBy({ name, definition }: Setting): string[] {
+  if (!/^JOB_TRANSFORM_/i.test(name)) return [];
+  const targets = /^\s*(?:(?:EVAL)?SET|DEFAULT|(?:COPY|RENAME)\s+\w+)[\s=,]+(\w+)|set_(\w+)|copy_\w+\s*=\s*"(\w+)/gim;
+  return Array.from(definition.value.matchAll(targets), ([, native, set, copy]) => native ?? set ?? copy ?? "");
 }
 
 /** Each definition is looked at once, by the subsystem that it is meant for or, failing that, by one that sees it. */

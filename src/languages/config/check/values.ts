@@ -1,15 +1,12 @@
-import { UserError } from "../../../base/errors.ts";
-import type { Expr } from "../../classad/index.ts";
-import { excerpt, namesIn, parseTemplate } from "../../macros/index.ts";
+import { excerpt } from "../../macros/index.ts";
 import { hasCurlyQuotes, plainSpaces } from "../../text.ts";
 import { type Config, type Definition, MOVE_COMMENT } from "../config.ts";
-import type { KnobType } from "../knobs/knob.ts";
 import { SUBSYSTEMS } from "../knobs/lookup.ts";
-import { logLimitOf } from "../log-rules.ts";
-import { checkAttributes } from "./attributes.ts";
+import { asPassedOver, faultIn, restrictsNothing, typeRead } from "../restrictions.ts";
+import { checkAttributes, checkTransform } from "./attributes.ts";
 import { checkClauses } from "./clauses.ts";
-import { error, type Finding, type Setting, suggest, warning } from "./finding.ts";
-import { isAdvertised, itemsOf, type Site } from "./site.ts";
+import { type Finding, ifValid, type Setting, suggest, warning } from "./finding.ts";
+import { isAdvertised, itemsOf, macrosBehind, type Site } from "./site.ts";
 
 /** HTCondor reads `MY.Disk >= 1` as setting `MY.Disk`, and says nothing. */
 export function checkOperator({ name, stray, at }: Definition): Finding[] {
@@ -26,16 +23,37 @@ export function checkFixed({ name, at }: Definition, config: Config): Finding[] 
 }
 
 export function checkValue(setting: Setting, site: Site): Finding[] {
-  const { name, config } = setting;
-  const text = config.string(name);
-  if (text.trim() === "" || isDefaultSize(name, text)) return [];
-  const type = typeOf(setting, site);
-  if (type === "integer" || type === "number") config.number(name);
-  else if (type === "boolean") config.boolean(name);
-  else if (type === "size or time") logLimitOf(config, name);
-  else if (type?.endsWith("expression")) return checkExpression(setting, type, site);
-  else if (type) return [...checkText(setting, text), ...checkItems(setting, site)];
-  return [];
+  const { name, knob, config } = setting;
+  const isJobAttribute = knob?.support !== "acted" && site.jobKnobs.has(name.toLowerCase());
+  const read =
+    typeRead(config, name) ??
+    (knob?.support !== "acted" && isAdvertised(setting, site) ? "slot expression" : undefined);
+  const type = isJobAttribute ? "job expression" : read;
+  if (!type) return [];
+  const text = ifValid(() => config.string(name));
+  if (/^JOB_TRANSFORM_(?!NAMES$)/i.test(name)) return checkTransform(setting, site);
+  if (text !== undefined && (text.trim() === "" || isDefaultSize(name, text))) return [];
+  const isPassedOver = (): boolean => isJobAttribute || restrictsNothing(config, name);
+  const fault = faultIn(config, name, type);
+  if (fault) {
+    const isExpression = text !== undefined && type.endsWith("expression");
+    const cure = (isExpression ? likelyCure(text) : undefined) ?? fault.cure ?? "correct the value";
+    const info = { ...fault, code: isExpression ? "bad-expression" : fault.code, cure, at: setting.definition.at };
+    return [isPassedOver() ? { ...asPassedOver(info), severity: "warning" } : { ...info, severity: "error" }];
+  }
+  const expr = type.endsWith("expression") ? config.expr(name) : undefined;
+  if (!expr)
+    return /^(text|path|list)$/.test(type)
+      ? [...checkText(setting, config.string(name)), ...checkItems(setting, site)]
+      : [];
+  const findings = [
+    ...checkTypography(setting),
+    ...checkAttributes(setting, expr, type, site),
+    ...checkClauses(setting, expr, site),
+  ];
+  return findings.map((finding) =>
+    finding.severity === "error" && isPassedOver() ? { ...finding, severity: "warning" } : finding,
+  );
 }
 
 /** These stand in for submit commands, so they may have a unit. */
@@ -43,14 +61,17 @@ function isDefaultSize(name: string, text: string): boolean {
   return /^JOB_DEFAULT_REQUEST(MEMORY|DISK)$/i.test(name) && /^\d+(\.\d*)?\s*[KMGT]B?$/i.test(text);
 }
 
+/** Expressions, and the quoted forms of arguments and environments. */
+const TAKES_QUOTES =
+  /_(ENV|ENVIRONMENT|ARGS|ARGUMENTS|EXPR|PREFIX|IMAGE|TARGET_DIR)$|^(MOUNT_UNDER_SCRATCH|MACHINE_RESOURCE_\w+|SUBMIT_TEMPLATE_\w+)$/i;
+
 function checkText(setting: Setting, text: string): Finding[] {
-  const { name, knob } = setting;
+  const { name } = setting;
   if (/\s#/.test(text) && !text.includes("\n")) {
     const problem = `the # in ${name} starts no comment: what follows is part of the value`;
     return [warning(setting, "comment-in-value", problem, MOVE_COMMENT)];
   }
-  if (knob?.support !== "acted" || !/^".*"$/.test(text) || /ENVIRONMENT$|_REASON$|MOUNT_UNDER_SCRATCH$/i.test(name))
-    return [];
+  if (!/^".*"$/.test(text) || TAKES_QUOTES.test(name)) return [];
   return [warning(setting, "quoted-value", `the quotes in ${name} are part of the value`, "remove them")];
 }
 
@@ -59,51 +80,16 @@ function checkItems(setting: Setting, site: Site): Finding[] {
   return setting.knob?.name === "DAEMON_LIST" ? checkDaemons(setting) : [];
 }
 
-/** A value that is read only at the start, or that sizes the slots, yet can be set while the daemon runs. */
+/** A value that is read only at the start, yet can be set while the daemon runs. */
 export function checkRestart(setting: Setting, site: Site): Finding[] {
   const { name, knob, config } = setting;
-  if (!knob?.restart && !knob?.layout) return [];
-  const sources = new Set([name.toLowerCase()]);
-  for (const source of sources) {
-    for (const further of namesIn(parseTemplate(config.settings.lookup(source) ?? ""))) sources.add(further);
-  }
-  const settable = [...sources].find((source) => site.isSettable(source));
+  const settable = knob?.restart ? macrosBehind(setting).find((source) => site.isSettable(source)) : undefined;
   if (settable === undefined) return [];
   const cause = config.settings.find(settable)?.name ?? settable;
   const subject =
     settable === name.toLowerCase() ? `${name} is settable` : `${name} follows the settable knob ${cause}`;
-  if (knob.restart) {
-    const problem = `${subject}, but a change takes effect only at a restart`;
-    return [warning(setting, "needs-restart", problem, "restart the daemon after each change")];
-  }
-  const problem =
-    `${subject}. Kuntur resizes the slots at a reconfig, without the restart that HTCondor needs, ` +
-    "but a machine whose running jobs no longer fit takes no job until they end";
-  const cure = "to hold resources back, use kuntur cap, START or WithinResourceLimits";
-  return [warning(setting, "settable-layout", problem, cure)];
-}
-
-function typeOf(setting: Setting, site: Site): KnobType | undefined {
-  if (setting.knob && setting.knob.type !== "text") return setting.knob.type;
-  if (isAdvertised(setting, site)) return "slot expression";
-  return site.jobKnobs.has(setting.name.toLowerCase()) ? "job expression" : setting.knob?.type;
-}
-
-function checkExpression(setting: Setting, type: KnobType, site: Site): Finding[] {
-  let expr: Expr | undefined;
-  try {
-    expr = setting.config.expr(setting.name);
-  } catch (caught) {
-    if (!(caught instanceof UserError)) throw caught;
-    const { problem, cure = "correct the expression" } = caught.complaint;
-    return [error(setting, "bad-expression", problem, likelyCure(setting.config.string(setting.name)) ?? cure)];
-  }
-  if (!expr) return [];
-  return [
-    ...checkTypography(setting),
-    ...checkAttributes(setting, expr, type, site),
-    ...checkClauses(setting, expr, site),
-  ];
+  const problem = `${subject}, but a change takes effect only at a restart`;
+  return [warning(setting, "needs-restart", problem, "restart the daemon after each change")];
 }
 
 function likelyCure(text: string): string | undefined {
