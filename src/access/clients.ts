@@ -137,7 +137,7 @@ function vouchFor(
     });
   }
   const isSuperUser =
-    (!isRoot && client.isOwnAccount === true) ||
+    (!isRoot && client.isOwnAccount === true && settings.ownAccountIsSuperUser) ||
     (queue.superUsers ?? []).some((name) => name === "*" || name === account);
   // An edit could point a job that is queued already at the pool's own files.
   if (!sharesAccount && (kind === "reserveCluster" || (kind === "editJobs" && !isSuperUser)))

@@ -16,6 +16,7 @@ export interface AccessSettings {
   readonly authorization: Authorization;
   /** Whether other users' jobs may use the account of an access point that is not root. */
   readonly sharesAccount: boolean;
+  readonly ownAccountIsSuperUser: boolean;
   readonly queue: QueueSettings;
 }
 
@@ -27,11 +28,15 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
     return most < 0 ? Number.MAX_SAFE_INTEGER : most;
   };
   const condition = (knob: string): Field => toField(config.expr(knob) ?? literal(true));
+  const lists = (knob: string): string[] => [...config.list(`SYSTEM_${knob}`), ...config.list(knob)];
+  const maxReleases = limit("SYSTEM_MAX_RELEASES");
+  const startVanilla = condition("START_VANILLA_UNIVERSE");
   const authorization = new Authorization(config, "SCHEDD");
   return {
     transfers: transferSettingsOf(config),
     authorization,
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
+    ownAccountIsSuperUser: config.boolean("PERSONAL_CONDOR_IS_SUPER_USER", true),
     queue: {
       host: config.string("FULL_HOSTNAME"),
       domain: config.string("UID_DOMAIN"),
@@ -41,12 +46,21 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       maxJobsPerOwner: limit("MAX_JOBS_PER_OWNER"),
       maxJobs: limit("MAX_JOBS_SUBMITTED"),
       maxRunning: limit("MAX_JOBS_RUNNING"),
+      maxProcsInCluster: limit("SUBMIT_MAX_PROCS_IN_CLUSTER") || Number.MAX_SAFE_INTEGER,
+      maxMaterialized: config.boolean("SCHEDD_ALLOW_LATE_MATERIALIZE", true)
+        ? limit("MAX_MATERIALIZED_JOBS_PER_CLUSTER") || Number.MAX_SAFE_INTEGER
+        : 0,
+      maxReleases,
+      startVanilla: startVanilla === true ? undefined : startVanilla,
       localJobs: {
         start: { local: condition("START_LOCAL_UNIVERSE"), scheduler: condition("START_SCHEDULER_UNIVERSE") },
         maxSchedulersPerOwner: limit("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER"),
       },
-      immutableAttributes: config.list("IMMUTABLE_JOB_ATTRS"),
-      protectedAttributes: config.list("PROTECTED_JOB_ATTRS"),
+      immutableAttributes: lists("IMMUTABLE_JOB_ATTRS"),
+      protectedAttributes: lists("PROTECTED_JOB_ATTRS"),
+      // The limit on releases counts holds, so users must not reset that count.
+      secureAttributes: [...lists("SECURE_JOB_ATTRS"), ...(maxReleases < Number.MAX_SAFE_INTEGER ? ["NumHolds"] : [])],
+      refusesSecureAttributes: !config.boolean("IGNORE_ATTEMPTS_TO_SET_SECURE_JOB_ATTRS", true),
       removesGracefully: config.boolean("GRACEFULLY_REMOVE_JOBS"),
       historyHasEnvironment: config.boolean("HISTORY_CONTAINS_JOB_ENVIRONMENT"),
       siteRules: { ...siteRulesIn(config), userMaps },

@@ -1,6 +1,8 @@
 import { constants } from "node:os";
 import { UserError } from "../base/errors.ts";
+import { capabilitiesOf } from "../client/capabilities.ts";
 import { type AdRecord, ClassAd, printExpr } from "../languages/classad/index.ts";
+import type { Config } from "../languages/config/index.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { nameOfCommand } from "./command-names.ts";
@@ -13,7 +15,7 @@ const { EACCES, EINVAL, ENOENT } = constants.errno;
 const FLAGS = { noAnswer: 2, onlyMyJobs: 16, trial: 32 };
 /** What a call costs to keep, beyond its bytes. */
 const CALL_OVERHEAD_BYTES = 32;
-const CAPABILITIES = { LateMaterialize: true, LateMaterializeVersion: 2, UseJobsets: false };
+const WANTS_HELP_TEXT = 1;
 const WITH_REASONS = ["NewCluster", "CommitTransaction", "CommitTransactionNoFlags"];
 
 type Answer = readonly WireValue[] | undefined;
@@ -26,6 +28,7 @@ export class QueueCalls {
   constructor(
     private readonly context: CommandContext<QueueRequest>,
     private readonly runFactory: RunFactory,
+    private readonly config: () => Config,
   ) {
     this.transaction = new Transaction(context, runFactory);
   }
@@ -85,7 +88,7 @@ export class QueueCalls {
   private async read(call: string, message: Incoming): Promise<Answer> {
     switch (call) {
       case "GetCapabilities":
-        return [CAPABILITIES];
+        return [capabilitiesOf(this.config(), (message.integer() & WANTS_HELP_TEXT) !== 0)];
       case "SetEffectiveOwner":
         return this.requireSelf(message.string());
       case "GetJobAd":

@@ -1,3 +1,4 @@
+import type { Config } from "../languages/config/index.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
 import type { RunFactory } from "./factory.ts";
 import { actOnJobs } from "./job-actions.ts";
@@ -6,10 +7,10 @@ import { QueueCalls } from "./queue-calls.ts";
 import { type Handler, NO_OPS, type Service } from "./service.ts";
 
 /** What an access point answers, as HTCondor's schedd. */
-export function schedd(runFactory: RunFactory): Service<QueueRequest> {
+export function schedd(runFactory: RunFactory, config: () => Config): Service<QueueRequest> {
   const callsAt = (level: "READ" | "WRITE"): Handler<QueueRequest> => ({
     level,
-    serve: (context) => new QueueCalls(context, runFactory).serve(level),
+    serve: (context) => new QueueCalls(context, runFactory, config).serve(level),
   });
   return {
     ...NO_OPS,

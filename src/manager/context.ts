@@ -1,7 +1,7 @@
 import type { Clock } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
+import type { MatchEnvironment } from "../core/matching/eligibility.ts";
 import type { Queue } from "../core/queue/job.ts";
-import type { Environment } from "../languages/classad/index.ts";
 import { type DaemonHealth } from "../protocol/records.ts";
 import type { Timing } from "../protocol/timing.ts";
 import type { Store } from "../store/store.ts";
@@ -13,7 +13,7 @@ import type { UnitOfWork } from "./unit-of-work.ts";
 /** What every part of the manager works with. */
 export interface Context {
   readonly clock: Clock;
-  readonly env: Environment;
+  readonly env: MatchEnvironment;
   readonly log: Log;
   /** For administrative acts. */
   readonly audit: Log;

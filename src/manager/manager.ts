@@ -3,10 +3,11 @@
 // loads the store afresh. `parts.ts` lists its parts, and `core/queue/run.ts` describes the states of a run.
 import { type Clock, secondsOf, TimeBudget } from "../base/clock.ts";
 import { type Log, silentLog } from "../base/log.ts";
+import type { MatchEnvironment } from "../core/matching/eligibility.ts";
 import { SKIPPED_CLUSTERS } from "../core/queue/cluster-ids.ts";
 import { isFinished, type Job, Queue } from "../core/queue/job.ts";
 import { periodicStep } from "../core/queue/policy.ts";
-import type { Environment } from "../languages/classad/index.ts";
+import type { ClassAd, Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Link, LocalPeer } from "../protocol/link.ts";
 import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
@@ -63,7 +64,12 @@ export class Manager {
   }
 
   private constructor(options: ManagerOptions) {
-    const { clock, env, log, audit = silentLog, timing = REAL_TIMING } = options;
+    const { clock, log, audit = silentLog, timing = REAL_TIMING } = options;
+    // A reconfig changes the given environment in place, so this one reads through to it.
+    const env: MatchEnvironment = Object.assign(Object.create(options.env), {
+      startRuleOf: (job: ClassAd) => this.parts.accessPoints.startRuleOf(job),
+      submitterAdOf: (job: ClassAd) => this.parts.accessPoints.submitterAdOf(job),
+    });
     this.damagedRows = new DamagedRows(options.store, () => this.context);
     const { store } = this.damagedRows;
     const settings = managerSettingsOf(options.config);
@@ -248,11 +254,14 @@ function repeat({ clock, log }: Context, minRestMs: number, chore: () => void | 
 async function applyPeriodicPolicy(context: Context, jobs: Jobs, accessPoints: AccessPoints): Promise<void> {
   const budget = new TimeBudget(context.clock);
   for (const job of jobsUnderPolicy(context, jobs, accessPoints)) {
+    const { systemRules, rules } = accessPoints.named(job.cluster.accessPoint);
+    // Until the access point has spoken, its limit on releases is unknown.
     const step = periodicStep(
       job,
-      accessPoints.named(job.cluster.accessPoint).systemRules,
+      systemRules,
       context.env,
       context.settings.maxRetryPauseSeconds,
+      rules?.maxReleases ?? 0,
     );
     if (step) jobs.apply(job, step);
     else if (isFinished(job)) jobs.settle(job);

@@ -1,5 +1,9 @@
 import { UserError } from "../base/errors.ts";
-import { type NegotiatorSettings, negotiatorSettingsOf } from "../core/matching/negotiator-settings.ts";
+import {
+  collectorRequirementsOf,
+  type NegotiatorSettings,
+  negotiatorSettingsOf,
+} from "../core/matching/negotiator-settings.ts";
 import type { DrainSpeed } from "../core/orders/order.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import { type Expr, printExpr } from "../languages/classad/index.ts";
@@ -18,6 +22,8 @@ export interface ManagerSettings {
   readonly authorization: Authorization;
   /** With none, jobs are queued but never start. */
   readonly negotiators: readonly NegotiatorSettings[];
+  /** An ad in which this is not true is neither listed nor matched. */
+  readonly collectorRequirements?: Expr;
   /** Absent without `DEFRAG` in `DAEMON_LIST`. */
   readonly defrag?: DefragSettings;
   readonly autoQuarantine: { readonly failures: number; readonly maxFraction: number; readonly seconds: number };
@@ -40,6 +46,7 @@ export function managerSettingsOf(config: Config): ManagerSettings {
     administrators: config.list("ALLOW_ADMINISTRATOR"),
     authorization: new Authorization(config, "COLLECTOR"),
     negotiators: negotiatorSettingsOf(config),
+    collectorRequirements: collectorRequirementsOf(config),
     defrag: config.list("DAEMON_LIST").some((daemon) => daemon.toUpperCase() === "DEFRAG")
       ? defragSettingsOf(config.forSubsystem("DEFRAG"))
       : undefined,

@@ -25,9 +25,18 @@ const queueSettings = z.object({
   maxJobsPerOwner: count,
   maxJobs: count,
   maxRunning: count,
+  maxProcsInCluster: count,
+  /** Of a cluster with late materialization, in the queue at once. 0 forbids such clusters. */
+  maxMaterialized: count,
+  maxReleases: count,
+  startVanilla: field.optional(),
+  /** What `SCHEDD_CRON` has found, for its ad. */
+  cronAttributes: adRecord.optional(),
   localJobs: z.object({ start: z.object({ local: field, scheduler: field }), maxSchedulersPerOwner: count }),
   immutableAttributes: z.array(z.string()),
   protectedAttributes: z.array(z.string()),
+  secureAttributes: z.array(z.string()),
+  refusesSecureAttributes: z.boolean(),
   removesGracefully: z.boolean(),
   historyHasEnvironment: z.boolean(),
   /** Accounts of its domain, or `*` for all. The HTTP API shows them every job's secrets. */

@@ -296,7 +296,8 @@ export interface Answers extends TokenAnswers {
   groupJobs: Page<JobGroup> & { totals: QueueTotals };
   queryHistory: Page<AdRecord>;
   /** All zeros means that no job was selected. */
-  actOnJobs: Record<ActionVerdict, number> & { jobs?: (JobId & { verdict: ActionVerdict })[] };
+  /** `refusal` says why some of the caller's own jobs were denied. */
+  actOnJobs: Record<ActionVerdict, number> & { jobs?: (JobId & { verdict: ActionVerdict })[]; refusal?: string };
   editJobs: { jobs: JobId[] };
 }
 

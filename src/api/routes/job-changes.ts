@@ -46,6 +46,8 @@ export const jobChangeRoutes: Routes = (app, { manager }) => {
           denied: sum("denied"),
         };
         if (!jobs || result.done + result.alreadyDone > 0) return result;
+        const refusal = answers.find((answer) => answer.refusal)?.refusal;
+        if (refusal) throw new UserError({ code: "permission-denied", problem: `Permission denied: ${refusal}` });
         if (result.denied > 0)
           throw new UserError({
             code: "permission-denied",

@@ -53,10 +53,14 @@ export const command = defineCommand({
     remote: { help: NO_SPOOL, shortest: 1, unsupported: true },
     interactive: { help: "there are no interactive jobs; queue a script instead", shortest: 1, unsupported: true },
     password: { help: "callers are known by their Unix account; leave the option out", shortest: 2, unsupported: true },
-    capabilities: { help: "every access point takes the same submit commands", shortest: 3, unsupported: true },
+    capabilities: { help: "List the submit commands that the site has added, with its help for them", shortest: 3 },
   },
   async run(args) {
     const session = new Session(args, "SUBMIT");
+    if (args.has("capabilities")) {
+      print((await import("../../client/capabilities.ts")).describeCapabilities(session.config));
+      return 0;
+    }
     const adsFile = args.value("dry-run") ?? args.value("dump");
     const warnings = await (adsFile === undefined ? submit(args, session) : preview(args, session, adsFile));
     const toggles = args.all("unused").length;

@@ -159,6 +159,7 @@ function report(scope: Scope, verdicts: Verdicts, wording: Wording): boolean {
 
 function reportOnJob(id: string, verdicts: Verdicts, wording: Wording): boolean {
   if (verdicts.done > 0) print(`Job ${id} ${wording.done}\n`);
+  else if (verdicts.refusal) printError(`\nCouldn't ${wording.verb} job ${id}: ${verdicts.refusal}\n`);
   else if (verdicts.denied > 0) printError(`\nPermission denied to ${wording.verb} job ${id}\n`);
   else if (verdicts.alreadyDone > 0) printError(`\nJob ${id} ${wording.alreadyDone}\n`);
   else if (verdicts.wrongState > 0) printError(`\nJob ${id} ${wording.wrongState}\n`);
@@ -167,7 +168,11 @@ function reportOnJob(id: string, verdicts: Verdicts, wording: Wording): boolean 
 }
 
 /** Other users' jobs, and those already in the wanted state, are passed over as long as some job is acted on. */
-function reportOnMany(phrase: string, { done, denied }: Verdicts, wording: Wording): boolean {
+function reportOnMany(phrase: string, { done, denied, refusal }: Verdicts, wording: Wording): boolean {
+  if (refusal) {
+    printError(`\nCouldn't ${wording.verb} all jobs${phrase}: ${refusal}\n`);
+    return false;
+  }
   if (done > 0) {
     print(`All jobs${phrase} have been ${wording.done}\n`);
     return true;

@@ -16,7 +16,7 @@ import {
 import { closureOf } from "../closure.ts";
 import type { Job } from "../queue/job.ts";
 import type { Slot, SlotOffer } from "../slots/slot.ts";
-import { compareRanks, type MatchPolicy, type Rank } from "./eligibility.ts";
+import { compareRanks, type MatchPolicy, type Rank, type StartRule } from "./eligibility.ts";
 
 /** What an autocluster sees of one submitter's queue of its jobs. */
 interface Members {
@@ -227,6 +227,8 @@ export class Signatures {
   private readonly printed = new WeakMap<Expr, string>();
   private uniqueKeys = 0;
 
+  constructor(private readonly ruleOf: (job: ClassAd) => StartRule | undefined = () => undefined) {}
+
   /** Takes note of what a slot's side reads of jobs. True if that is news, which outdates all signatures. */
   learn(slot: ClassAd, exprs: Iterable<Expr>, { resources, rounding }: SlotOffer): boolean {
     const before = this.roots.size + Number(this.slotsAreOpaque);
@@ -255,8 +257,21 @@ export class Signatures {
   }
 
   of({ ad, cluster }: Job): Signature {
+    const rule = this.ruleOf(ad);
+    if (rule) this.learnRule(rule.expr);
     const shared = getOrAdd(this.ofTemplates, cluster.template, () => this.compute(cluster.template));
-    return shared.names.some((name) => ad.hasOwn(name)) ? this.compute(ad) : shared;
+    const own = shared.names.some((name) => ad.hasOwn(name)) ? this.compute(ad) : shared;
+    return rule ? { ...own, key: `${own.key}\n${rule.key}`, volatile: own.volatile || rule.isPassing } : own;
+  }
+
+  /** No signature is outdated, since the jobs that are under the rule get theirs from here on. */
+  private learnRule(expr: Expr): void {
+    const { my, target, bare, opaque } = referencesOf(expr);
+    const before = this.roots.size + Number(this.slotsAreOpaque);
+    for (const name of [...my, ...bare]) this.roots.add(name);
+    this.slotsAreOpaque ||= opaque;
+    this.noteSlotNames([...target, ...bare], opaque);
+    if (this.roots.size + Number(this.slotsAreOpaque) !== before) this.ofTemplates = new WeakMap();
   }
 
   private compute(ad: ClassAd): Signature {

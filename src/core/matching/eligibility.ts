@@ -1,6 +1,7 @@
 // Whether a job can run in a slot. This is the only copy of that rule: whatever starts jobs, makes room for them or
 // reports on them calls it. It tests the negotiator's partition, the resources, the cap, the job's Requirements, the
-// slot's, and last the slot's again in the dynamic slot that the job would get. It can be asked at three stages:
+// slot's, the access point's START_VANILLA_UNIVERSE, and last the slot's Requirements again in the dynamic slot that the
+// job would get. It can be asked at three stages:
 //
 //   empty    the slot has no claims, and the machine is under no order
 //   ordered  the slot has no claims, and the machine is under its drain, cap or quarantine
@@ -24,8 +25,28 @@ export interface MatchPolicy {
   readonly slotConstraint?: Expr;
   /** This one is evaluated in the job. */
   readonly jobConstraint?: Expr;
+  /** And this one in the ad of the job's submitter. */
+  readonly submitterConstraint?: Expr;
   readonly preJobRank?: Expr;
   readonly postJobRank?: Expr;
+}
+
+/** An access point's `START_VANILLA_UNIVERSE`, as it applies to one cluster. */
+export interface StartRule {
+  /** With the job as `MY`, and the slot as `TARGET`. */
+  readonly expr: Expr;
+  /** Equal where the rule treats equal jobs alike. */
+  readonly key: string;
+  /** It reads something that changes by itself, such as how many jobs the owner runs. */
+  readonly isPassing: boolean;
+  allows(job: ClassAd, slot: ClassAd, env: Environment): boolean;
+  describe(env: Environment): string;
+}
+
+/** The manager's environment also knows where each queued job comes from. */
+export interface MatchEnvironment extends Environment {
+  startRuleOf?(job: ClassAd): StartRule | undefined;
+  submitterAdOf?(job: ClassAd): ClassAd;
 }
 
 /** The pool's rank before the job's, the job's own, and the pool's after it. Higher is better, from the left. */
@@ -42,7 +63,10 @@ export interface UnmetRequirements {
   readonly ad: ClassAd;
 }
 
-export type Refusal = { readonly kind: "otherPartition" | "full" | "capped" } | Shortage | UnmetRequirements;
+type UnmetRule = { readonly kind: "startRule"; readonly rule: StartRule };
+
+export type Refusal =
+  { readonly kind: "otherPartition" | "full" | "capped" } | Shortage | UnmetRequirements | UnmetRule;
 
 /** The job would get this claim, which has the ad `claimed`. */
 type Fit = { readonly kind: "fits"; readonly claim: Claim; readonly claimed: ClassAd };
@@ -57,7 +81,7 @@ export function judge(
   stage: MatchStage = "now",
 ): Verdict {
   const slot = stage === "now" ? actual : actual.emptied(stage);
-  return refusalBeforeClaim(job, slot, policy, env) ?? judgeClaim(job, slot, slot.claimFor(job, env), env);
+  return refusalBeforeClaim(job, slot, policy, env, stage) ?? judgeClaim(job, slot, slot.claimFor(job, env), env);
 }
 
 /** The verdict now if the job fits. Otherwise that of the earliest stage from which on it is refused. */
@@ -81,6 +105,7 @@ export function refusalBeforeClaim(
   slot: Slot,
   policy: MatchPolicy,
   env: Environment,
+  stage: MatchStage = "now",
 ): Refusal | undefined {
   if (!isInPartition(slot.ad, policy, env)) return { kind: "otherPartition" };
   const shortage = slot.shortageFor(job, env);
@@ -88,7 +113,21 @@ export function refusalBeforeClaim(
   if (!slot.hasRoom) return { kind: "full" };
   if (slot.allowedCpus < Number.POSITIVE_INFINITY && !slot.allows(slot.needOf(job, env).Cpus ?? 0))
     return { kind: "capped" };
-  return refusalBy("job", job, slot.ad, env) ?? refusalBy("slot", job, slot.ad, env);
+  return (
+    refusalBy("job", job, slot.ad, env) ?? refusalBy("slot", job, slot.ad, env) ?? refusalByRule(job, slot, env, stage)
+  );
+}
+
+/** What may pass says nothing about whether the job could ever run in the slot. */
+export function refusalByRule(
+  job: ClassAd,
+  slot: Slot,
+  env: MatchEnvironment,
+  stage: MatchStage = "now",
+): UnmetRule | undefined {
+  const rule = env.startRuleOf?.(job);
+  if (!rule || (rule.isPassing && stage === "empty")) return undefined;
+  return rule.allows(job, slot.ad, env) ? undefined : { kind: "startRule", rule };
 }
 
 /** The second half of `judge`. */
@@ -141,8 +180,13 @@ export function isInPartition(slot: ClassAd, { slotConstraint }: MatchPolicy, en
   return !slotConstraint || isTrue(evaluate(slotConstraint, slot, undefined, env));
 }
 
-export function takesUp(job: ClassAd, { jobConstraint }: MatchPolicy, env: Environment): boolean {
-  return !jobConstraint || isTrue(evaluate(jobConstraint, job, undefined, env));
+export function takesUp(
+  job: ClassAd,
+  { jobConstraint, submitterConstraint }: MatchPolicy,
+  env: MatchEnvironment,
+): boolean {
+  if (jobConstraint && !isTrue(evaluate(jobConstraint, job, undefined, env))) return false;
+  return !submitterConstraint || isTrue(evaluate(submitterConstraint, env.submitterAdOf?.(job), undefined, env));
 }
 
 export function rankOf(job: ClassAd, slot: ClassAd, { preJobRank, postJobRank }: MatchPolicy, env: Environment): Rank {

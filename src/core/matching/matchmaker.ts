@@ -7,14 +7,21 @@
 // A job starts only where eligibility.ts says that it fits, and within its submitter's bounds. Once `match` has returned
 // true, no job waits that could start. The shortlists in autocluster.ts only cache that rule.
 import { getOrAdd, Rota } from "../../base/collections.ts";
-import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
+import { type ClassAd, type Expr, referencesOf } from "../../languages/classad/index.ts";
 import type { Accountant } from "../accounting/accountant.ts";
 import { type Charge, chargeFor } from "../accounting/charge.ts";
 import { type Job, type JobKey, JobSet, keyOf } from "../queue/job.ts";
 import { machineOfSlot } from "../queue/waiting.ts";
 import type { Claim, Slot } from "../slots/slot.ts";
 import { type Autocluster, type Examiner, Ranker, Signatures, Vacancies } from "./autocluster.ts";
-import { judgeClaim, type MatchPolicy, refusalBeforeClaim, takesUp } from "./eligibility.ts";
+import {
+  judgeClaim,
+  type MatchEnvironment,
+  type MatchPolicy,
+  refusalBeforeClaim,
+  refusalByRule,
+  takesUp,
+} from "./eligibility.ts";
 import { IdleQueue, type SubmitterQueue } from "./idle-queue.ts";
 import { mayPreemptIn, type PreemptionPolicy } from "./preemption.ts";
 
@@ -48,7 +55,7 @@ export interface Pass {
 /** Pairs one negotiator's idle jobs with slots. */
 export class Matchmaker {
   readonly idleQueue: IdleQueue;
-  private readonly signatures = new Signatures();
+  private readonly signatures = new Signatures((job) => this.env.startRuleOf?.(job));
   private readonly vacancies = new Vacancies();
   private readonly unsorted = new JobSet();
   /** The revision of each slot whose expressions have been looked through. */
@@ -72,7 +79,7 @@ export class Matchmaker {
     private readonly policy: MatchPolicy,
     private readonly preemption: PreemptionPolicy,
     private readonly accountant: Accountant,
-    private readonly env: Environment,
+    private readonly env: MatchEnvironment,
     nowMs: () => number,
   ) {
     this.idleQueue = new IdleQueue(accountant, nowMs);
@@ -248,7 +255,9 @@ export class Matchmaker {
         const { slot } = candidate.vacancy;
         const place = avoided.length > 0 ? avoided.indexOf(machineOfSlot(slot.name)) : -1;
         if (place >= 0 && fallbacks[place]) continue;
-        const verdict = judgeClaim(job.ad, slot, slot.claimFor(job.ad, this.env), this.env);
+        // The rule may count jobs, and each start outdates a cached verdict on that.
+        const verdict =
+          refusalByRule(job.ad, slot, this.env) ?? judgeClaim(job.ad, slot, slot.claimFor(job.ad, this.env), this.env);
         if (verdict.kind !== "fits") {
           autocluster.ruleOut(candidate);
           if (outOfTime()) return "late";

@@ -65,6 +65,7 @@ export function periodicStep(
   systemRules: readonly Rule[],
   env: Environment,
   maxPauseSeconds: number,
+  maxReleases = Number.POSITIVE_INFINITY,
 ): Step | undefined {
   if (job.status === Status.removed || job.run?.state === "publishing") return undefined;
   const overrun = overrunOf(job, env);
@@ -73,7 +74,11 @@ export function periodicStep(
   if (removalTime >= 0 && removalTime < env.nowSeconds())
     return stepOf(removeJob(job, "The time in the job attribute TimerRemove has passed", true));
   const ad = withRunningTotals(job, env);
-  const rule = periodicRules(ad, systemRules).find((rule) => concerns(rule, job, env) && holds(rule, ad, env));
+  // As in HTCondor, a policy is allowed one release fewer than a user.
+  const isBarred = ({ action }: Rule): boolean => action === "release" && (ad.number("NumHolds") ?? 0) >= maxReleases;
+  const rule = periodicRules(ad, systemRules).find(
+    (rule) => concerns(rule, job, env) && !isBarred(rule) && holds(rule, ad, env),
+  );
   if (!rule) return undefined;
   switch (rule.action) {
     case "vacate":
@@ -85,6 +90,12 @@ export function periodicStep(
     case "remove":
       return stepOf(removeJob(job, reasonOf(rule, ad, env), true));
   }
+}
+
+/** Why only a queue super user may release the job, if that is so. */
+export function releaseRefusal({ status, ad }: Readonly<Job>, maxReleases: number): string | undefined {
+  if (status !== Status.held || (ad.number("NumHolds") ?? 0) <= maxReleases) return undefined;
+  return `SYSTEM_MAX_RELEASES is ${maxReleases}, so only a queue super user can release a job that has been held more often`;
 }
 
 /** The periodic rules have a last look first, so that a short run cannot slip between two of their rounds. */

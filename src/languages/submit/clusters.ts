@@ -94,7 +94,11 @@ function draftCluster(id: number, batches: readonly Batch[], translation: Transl
           budget.charge(record, batch.at);
           jobs.push(record);
         } else {
-          translator = new Translator(translation, stepsFor(variables.names(), initialNames), batch);
+          translator = new Translator(
+            translation,
+            stepsFor(variables.names(), initialNames, translation.submitter.config),
+            batch,
+          );
           template ??= translator.first;
           shared = changesBetween(template, translator.first);
           jobs.push(recordOver(template, shared));

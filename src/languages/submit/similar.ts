@@ -54,6 +54,7 @@ function modelOf(translation: Translation, batch: Batch, id: number): Model {
   const steps = stepsFor(
     variables.names(),
     Array.from(initial.values(), ({ name }) => name),
+    translation.submitter.config,
   );
   const translator = new Translator(translation, steps, batch);
   return { translation, translator, template: recordOver(new Map(), translator.first) };

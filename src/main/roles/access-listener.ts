@@ -28,8 +28,9 @@ export async function openAccessListener(
     accept,
     handlerFor: (requester) => accessPoint().handlerFor(requester),
     loadService: async () =>
-      (await import("../../cedar/schedd.ts")).schedd((factory) =>
-        factories.take(factory.account, () => expandFactoryAs(accountOf(factory.account), factory)),
+      (await import("../../cedar/schedd.ts")).schedd(
+        (factory) => factories.take(factory.account, () => expandFactoryAs(accountOf(factory.account), factory)),
+        config,
       ),
   });
   const isChosen = config().get(PORT_KNOB) !== undefined;

@@ -89,6 +89,7 @@ export class DaemonAds {
     const tally = queue.tally(name);
     const counts = [...statistics.bySubmitter.values()];
     return this.daemonAd("Scheduler", name, settings?.host ?? name, report?.health, {
+      ...settings?.cronAttributes,
       ...this.addressesOf(name),
       ...(address?.port && { KunturAddress: formatAddress(address) }),
       CollectorHost: this.context.settings.managers.join(","),

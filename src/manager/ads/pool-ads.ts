@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { accepts } from "../../core/matching/eligibility.ts";
 import { charactersIn, checkSize } from "../../core/queue/admission.ts";
-import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd, evaluate, isTrue } from "../../languages/classad/index.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import { PageBudget } from "../pages.ts";
@@ -61,7 +61,7 @@ export class PoolAds {
       for (const [index, ad] of source.ads().entries()) {
         if (source.key === fromKey && index < Number(skipped)) continue;
         if (!budget.allowsMore()) return { rows, next: `${index} ${source.key}` };
-        if (meetsConstraint(ad)) rows.push(budget.project(ad));
+        if (isAdmitted(this.context, ad) && meetsConstraint(ad)) rows.push(budget.project(ad));
       }
     }
     return { rows };
@@ -98,6 +98,10 @@ export class PoolAds {
   }
 }
 
+function isAdmitted({ settings: { collectorRequirements }, env }: Context, ad: ClassAd): boolean {
+  return !collectorRequirements || isTrue(evaluate(collectorRequirements, ad, undefined, env));
+}
+
 export interface Advertised {
   readonly type: string;
   readonly name: string;
@@ -132,6 +136,10 @@ class AdvertisedAds {
         });
       const type = givenType.toLowerCase() === "generic" ? (ad.string("MyType") ?? givenType) : givenType;
       ad.assign({ MyType: type, LastHeardFrom: env.nowSeconds() });
+      if (!isAdmitted(this.context, ad)) {
+        const problem = `the ad of ${name} does not meet COLLECTOR_REQUIREMENTS`;
+        throw new UserError({ code: "ad-refused", problem, cure: "condor_config_val -collector shows that knob" });
+      }
       const lifetimeSeconds = ad.number("ClassAdLifetime", undefined, env);
       return {
         type,

@@ -1,6 +1,11 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { invariant } from "../../base/errors.ts";
+import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
+import { submitterOf } from "../../core/accounting/charge.ts";
+import type { StartRule } from "../../core/matching/eligibility.ts";
+import { VanillaStart } from "../../core/matching/start-rule.ts";
 import { type EditRules, SiteRules } from "../../core/queue/admission.ts";
+import type { Cluster } from "../../core/queue/job.ts";
 import type { Rule } from "../../core/queue/policy.ts";
 import { ClassAd, type Field, fromField } from "../../languages/classad/index.ts";
 import {
@@ -28,6 +33,8 @@ export interface AccessPoint {
   rules?: {
     readonly site: SiteRules;
     readonly edits: EditRules;
+    readonly maxReleases: number;
+    readonly start?: VanillaStart;
     readonly removesGracefully: boolean;
     readonly historyHasEnvironment: boolean;
     readonly readers?: Authorization;
@@ -67,6 +74,8 @@ export interface Asker extends Caller {
 
 export class AccessPoints {
   private readonly byName = new Map<string, AccessPoint>();
+  /** Most pools never have one, and matching asks for every slot. */
+  private hasStartRules = false;
 
   constructor(private readonly context: Context) {}
 
@@ -99,6 +108,32 @@ export class AccessPoints {
     return rules.site;
   }
 
+  startRuleOf(job: ClassAd): StartRule | undefined {
+    const cluster = this.hasStartRules ? this.clusterOf(job) : undefined;
+    return cluster && this.named(cluster.accessPoint).rules?.start?.for(cluster);
+  }
+
+  /** The part of a submitter's ad that does not change with their jobs. */
+  submitterAdOf(job: ClassAd): ClassAd {
+    const name = this.clusterOf(job)?.accessPoint ?? "";
+    const settings = this.find(name)?.settings;
+    const address = settings ? this.sinfulOf(name) : "";
+    return ClassAd.fromRecord({
+      MyType: "Submitter",
+      Name: submitterOf(job),
+      ScheddName: name,
+      Machine: settings?.host ?? hostOf(name),
+      ScheddIpAddr: address,
+      MyAddress: address,
+      CondorVersion: CONDOR_VERSION_BANNER,
+      CondorPlatform: CONDOR_PLATFORM_BANNER,
+    });
+  }
+
+  private clusterOf(job: ClassAd): Cluster | undefined {
+    return this.context.queue.cluster(job.number("ClusterId") ?? 0);
+  }
+
   setLink(accessPoint: AccessPoint, link: AccessPoint["link"]): void {
     Object.assign(accessPoint, { link, settings: undefined, address: undefined });
   }
@@ -114,10 +149,20 @@ export class AccessPoints {
       subcode: optional(subcode),
     }));
     const { host, domain, siteRules, removesGracefully, historyHasEnvironment } = settings;
-    const ad = ClassAd.fromRecord({ MyType: "Scheduler", Name: accessPoint.name, Machine: host, UidDomain: domain });
+    const ad = ClassAd.fromRecord({
+      ...settings.cronAttributes,
+      MyType: "Scheduler",
+      Name: accessPoint.name,
+      Machine: host,
+      UidDomain: domain,
+    });
+    const start = optional(settings.startVanilla);
+    this.hasStartRules ||= start !== undefined;
     accessPoint.rules = {
       site: new SiteRules(siteRules, ad, this.context.env),
       edits: settings,
+      maxReleases: settings.maxReleases,
+      start: start && new VanillaStart(start, ad, this.context.queue),
       removesGracefully,
       historyHasEnvironment,
       readers: settings.accessLists && new Authorization(settings.accessLists),

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { UserError } from "../../base/errors.ts";
 import { holdsClaims, isFinished, machineOf } from "../../core/queue/job.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
@@ -49,8 +50,10 @@ export class AccessSessions {
       if (message.kind === "settings") {
         if (caller.token) requireOwnDomain(name, caller, message.settings);
         accessPoint ??= this.join(name, link);
+        const outdatesVerdicts = this.outdatesVerdicts(accessPoint, message.settings);
         accessPoints.configure(accessPoint, message.settings);
         accessPoint.address = message.address;
+        if (outdatesVerdicts) this.parts.scheduler.reconfigure();
         return negotiators.reconsider();
       }
       if (!accessPoint?.settings)
@@ -65,6 +68,13 @@ export class AccessSessions {
       this.parts.forwardedRequests.linkLost(link);
       if (accessPoint) accessPoints.setLink(accessPoint, undefined);
     });
+  }
+
+  /** Whether the idle jobs have been sorted by what the access point no longer says, or had not yet said. */
+  private outdatesVerdicts({ settings: before, rules }: AccessPoint, { startVanilla }: QueueSettings): boolean {
+    if (before) return !isDeepStrictEqual(before.startVanilla, startVanilla);
+    const judgesSubmitters = this.context.settings.negotiators.some(({ matching }) => matching.submitterConstraint);
+    return judgesSubmitters || startVanilla !== undefined || rules?.start !== undefined;
   }
 
   private join(name: string, link: Link<ToAccessPoint>): AccessPoint {

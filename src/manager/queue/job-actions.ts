@@ -3,6 +3,7 @@ import { UserError } from "../../base/errors.ts";
 import { charactersIn, checkEdit, checkSize } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { releaseRefusal } from "../../core/queue/policy.ts";
 import {
   continueJob,
   type Declined,
@@ -39,8 +40,13 @@ export class JobActions {
     const verdicts = { done: 0, alreadyDone: 0, wrongState: 0, denied: 0 };
     const jobs: Answers["actOnJobs"]["jobs"] = request.itemize ? [] : undefined;
     if (request.action === "remove") this.dropUnmaterialized(asker, selector);
+    const isLimited = request.action === "release" && !asker.isSuperUser;
+    let refusal: string | undefined;
     await this.eachSelected(selector, (job) => {
-      const step = mayChange(asker, job.cluster) ? stepFor(job, asker, request) : "denied";
+      const isTheirs = mayChange(asker, job.cluster);
+      const limit = isTheirs && isLimited ? releaseRefusal(job, asker.settings.maxReleases) : undefined;
+      refusal ??= limit;
+      const step = isTheirs && !limit ? stepFor(job, asker, request) : "denied";
       const verdict = typeof step === "string" ? step : "done";
       verdicts[verdict]++;
       jobs?.push({ cluster: job.cluster.id, proc: job.proc, verdict });
@@ -49,7 +55,7 @@ export class JobActions {
       this.jobs.apply(job, step);
       if (attempt) this.runs.giveUp(attempt, "the job was removed by force", true);
     });
-    return jobs ? { ...verdicts, jobs } : verdicts;
+    return { ...verdicts, ...(jobs && { jobs }), ...(refusal && { refusal }) };
   }
 
   async edit(asker: Asker, { selection, set, dryRun }: RequestOf<"editJobs">): Promise<Answers["editJobs"]> {

@@ -228,6 +228,7 @@ export class Submissions {
     const queuedAt = secondsOf(this.reservationOf(asker, cluster.id).atMs);
     cluster.template.assign({ JobStatus: Status.idle, JobPrio: 0, NumJobStarts: 0 });
     admit(cluster.template, template);
+    limitMaterialization(cluster.template, asker.settings.maxMaterialized);
     cluster.template.assign({
       MyType: "Job",
       TargetType: "Machine",
@@ -256,6 +257,7 @@ export class Submissions {
       );
     const limits = [
       ["MAX_JOBS_PER_SUBMISSION", settings.maxJobsPerSubmission, inCluster],
+      ["SUBMIT_MAX_PROCS_IN_CLUSTER", settings.maxProcsInCluster, inCluster],
       ["MAX_JOBS_PER_OWNER", settings.maxJobsPerOwner, total(account)],
       ["MAX_JOBS_SUBMITTED", settings.maxJobs, total()],
     ] as const;
@@ -316,6 +318,22 @@ export class Submissions {
     else unused.delete(id);
     if (unused.size === 0) this.unused.delete(userOf(about));
   }
+}
+
+function limitMaterialization(template: ClassAd, most: number): void {
+  if (
+    most === Number.MAX_SAFE_INTEGER ||
+    !(template.has("JobMaterializeLimit") || template.has("JobMaterializeMaxIdle"))
+  )
+    return;
+  if (most === 0) {
+    throw new UserError({
+      code: "no-late-materialization",
+      problem: "Late materialization is not allowed by this SCHEDD (SCHEDD_ALLOW_LATE_MATERIALIZE)",
+      cure: "leave out max_materialize, max_idle and -factory",
+    });
+  }
+  template.setValue("JobMaterializeLimit", Math.min(most, template.number("JobMaterializeLimit") || most));
 }
 
 function userOf({ accessPoint, owner }: Reservation): string {

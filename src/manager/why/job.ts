@@ -15,6 +15,7 @@ import {
   stopOf,
 } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
+import { releaseRefusal } from "../../core/queue/policy.ts";
 import { textsIn } from "../../core/queue/run.ts";
 import { maskUrlsIn } from "../../core/queue/secrets.ts";
 import { timelineOf } from "../../core/queue/transitions.ts";
@@ -73,7 +74,14 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
   const id = idOf(job);
   const nowMs = context.clock.nowMs();
   const pause = pauseOf(ad, nowMs);
-  if (job.status === Status.held) return heldStory(id, ad, pause, parts.runs.keptOutputs.wouldDeliver(job));
+  if (job.status === Status.held) {
+    const story = heldStory(id, ad, pause, parts.runs.keptOutputs.wouldDeliver(job));
+    const limit = parts.accessPoints.named(job.cluster.accessPoint).rules?.maxReleases ?? Number.POSITIVE_INFINITY;
+    const holds = ad.number("NumHolds") ?? 0;
+    if (holds < limit) return story;
+    const note = releaseRefusal(job, limit) ?? `SYSTEM_MAX_RELEASES is ${limit}, so no periodic release applies to it`;
+    return { ...story, details: [...(story.details ?? []), `It has been held ${counted(holds, "time")}. ${note}.`] };
+  }
   if (run && isActive(job)) {
     const doing =
       run.state === "publishing"

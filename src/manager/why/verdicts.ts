@@ -11,7 +11,7 @@ import { type Hindrance, isEntitlement, mayPreemptIn, type Preemption } from "..
 import { prospectOf } from "../../core/matching/room.ts";
 import { idOf, type Job } from "../../core/queue/job.ts";
 import type { Shortage, Slot } from "../../core/slots/slot.ts";
-import type { ClassAd } from "../../languages/classad/index.ts";
+import { type ClassAd, evaluate, isTrue } from "../../languages/classad/index.ts";
 import { type FallAway, STAGES, type Stage } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
@@ -84,19 +84,34 @@ export class Verdicts {
   }
 
   private exclusion({ slots }: PoolMachine): Setback {
-    const { negotiators, env } = this.context;
-    const isServed = negotiators.all.some(({ settings }) =>
-      slots.some(({ ad }) => isInPartition(ad, settings.matching, env)),
-    );
+    const { negotiators, settings, env } = this.context;
+    const serving = negotiators.all
+      .map((negotiator) => negotiator.settings.matching)
+      .filter((matching) => slots.some(({ ad }) => isInPartition(ad, matching, env)));
     if (negotiators.all.length === 0) return setback("requirements", "the pool has no negotiator");
-    return isServed
-      ? setback("requirements", "the machine's negotiator leaves this job out", {
-          knobs: ["NEGOTIATOR_JOB_CONSTRAINT"],
-        })
-      : setback("requirements", "every negotiator leaves the machine out", {
-          knobs: ["NEGOTIATOR_SLOT_CONSTRAINT"],
-          advice: "ask the pool's administrator",
-        });
+    const advice = "ask the pool's administrator";
+    const isListed = (ad: ClassAd | undefined): boolean =>
+      !settings.collectorRequirements || isTrue(evaluate(settings.collectorRequirements, ad, undefined, env));
+    const turnedAway = (what: string): Setback =>
+      setback("requirements", `COLLECTOR_REQUIREMENTS turns the ad of ${what} away`, {
+        knobs: ["COLLECTOR_REQUIREMENTS"],
+        advice,
+      });
+    if (!isListed(env.submitterAdOf?.(this.job.ad))) return turnedAway("the job's submitter");
+    if (!slots.some(({ ad }) => isListed(ad))) return turnedAway("the machine");
+    if (serving.length === 0)
+      return setback("requirements", "every negotiator leaves the machine out", {
+        knobs: ["NEGOTIATOR_SLOT_CONSTRAINT"],
+        advice,
+      });
+    if (serving.some(({ submitterConstraint }) => takesUp(this.job.ad, { submitterConstraint }, env)))
+      return setback("requirements", "the machine's negotiator leaves this job out", {
+        knobs: ["NEGOTIATOR_JOB_CONSTRAINT"],
+      });
+    return setback("requirements", "NEGOTIATOR_SUBMITTER_CONSTRAINT leaves the job's submitter out", {
+      knobs: ["NEGOTIATOR_SUBMITTER_CONSTRAINT"],
+      advice,
+    });
   }
 
   private ofSlot(machine: PoolMachine, slot: Slot, negotiator: Negotiator): Setback | Opening {
@@ -105,6 +120,14 @@ export class Verdicts {
     const isFree = verdict.kind === "fits";
     if (verdict.stage === "empty" && verdict.kind === "short") return this.tooSmall(slot, verdict);
     if (verdict.stage === "empty" && "side" in verdict) return this.unmet(verdict);
+    if (verdict.kind === "startRule") {
+      const reason = `the access point's START_VANILLA_UNIVERSE is not true: ${verdict.rule.describe(env)}`;
+      const advice = verdict.rule.isPassing ? "it can start once that changes" : "ask the pool's administrator";
+      return setback(verdict.rule.isPassing ? "limits" : "requirements", reason, {
+        knobs: ["START_VANILLA_UNIVERSE"],
+        advice,
+      });
+    }
     const { obstacle } = machine;
     if (obstacle) return setback("orders", describeObstacle(obstacle));
     const { cap, drain } = machine.orders;

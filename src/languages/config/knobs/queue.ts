@@ -2,7 +2,6 @@ import { acted, harmless, restriction, type Topic } from "./knob.ts";
 
 const UNLIMITED = "2147483647";
 const restart = true;
-const isPositive = (value: string): boolean => !(Number(value) <= 0);
 
 export const QUEUE: Topic = {
   title: "The queue",
@@ -55,17 +54,17 @@ export const QUEUE: Topic = {
       default: "$(SPOOL)/local_univ_execute",
       restart,
     }),
-    restriction("START_VANILLA_UNIVERSE", "expression", "Keeps jobs off some slots", {
-      restrictsIf: (value) => value.toLowerCase() !== "true",
-    }),
+    acted(
+      "START_VANILLA_UNIVERSE",
+      "expression",
+      "When a job may start in a slot; it reads JOB, SLOT, OWNER and SCHEDD",
+    ),
     acted("SUBMIT_REQUIREMENT_NAMES", "list", "Rules that a job must meet to be queued"),
     acted("SUBMIT_REQUIREMENT_<Name>", "text", "One of those rules, or its _REASON or _IS_WARNING"),
     acted("JOB_TRANSFORM_NAMES", "list", "Rewrites that every job undergoes"),
     acted("JOB_TRANSFORM_<Name>", "text", "One of those rewrites"),
     restriction("ALLOW_SUBMIT_FROM_KNOWN_USERS_ONLY", "boolean", "Admits only registered users", { default: "false" }),
-    restriction("SUBMIT_MAX_PROCS_IN_CLUSTER", "integer", "Limits a cluster's jobs; use MAX_JOBS_PER_SUBMISSION", {
-      restrictsIf: isPositive,
-    }),
+    acted("SUBMIT_MAX_PROCS_IN_CLUSTER", "integer", "The maximum number of jobs in a cluster; 0 for no limit"),
     acted("MAX_TRANSFER_INPUT_MB", "job expression", "Limits the input of a job that sets no limit", { default: "-1" }),
     acted("MAX_TRANSFER_OUTPUT_MB", "job expression", "The same for output", { default: "-1" }),
     acted("MAX_CONCURRENT_UPLOADS", "integer", "The maximum number of transfers of inputs at a time; 0 for no limit", {
@@ -167,7 +166,7 @@ export const MATCHING: Topic = {
     acted("CONCURRENCY_LIMIT_DEFAULT_<Name>", "number", "The same for one set of limits"),
     acted("<Name>_LIMIT", "text", "A concurrency limit"),
     acted("NEGOTIATOR_JOB_CONSTRAINT", "job expression", "The only jobs that are matched"),
-    restriction("NEGOTIATOR_SUBMITTER_CONSTRAINT", "expression", "The only users who are matched"),
-    restriction("COLLECTOR_REQUIREMENTS", "expression", "The only ads that are accepted"),
+    acted("NEGOTIATOR_SUBMITTER_CONSTRAINT", "expression", "The only users who are matched"),
+    acted("COLLECTOR_REQUIREMENTS", "expression", "The only ads that are accepted"),
   ],
 };

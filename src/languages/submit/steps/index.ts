@@ -1,5 +1,6 @@
 import { UserError } from "../../../base/errors.ts";
 import type { Field } from "../../classad/index.ts";
+import type { Config } from "../../config/index.ts";
 import {
   badValue,
   booleanOf,
@@ -13,6 +14,7 @@ import {
   unquoted,
   wordList,
 } from "../job.ts";
+import { extendedSteps } from "./extended.ts";
 import * as transfer from "./files.ts";
 import { fileCheckSteps, logSteps, streamSteps } from "./files.ts";
 import * as scheduling from "./policy.ts";
@@ -40,7 +42,7 @@ import { supportSteps } from "./support.ts";
 export const UNDEFINED_FIELD: Field = { expr: "undefined" };
 
 /** The steps for a description that defines these commands, in a pool that gives every job these attributes. */
-export function stepsFor(commands: readonly string[], siteAttributes: readonly string[]): Step[] {
+export function stepsFor(commands: readonly string[], siteAttributes: readonly string[], config: Config): Step[] {
   const attributes = commands.filter((command) => /^my\./i.test(command)).map((command) => command.slice(3));
   const resources = commands.flatMap((command) => customResourceOf(command) ?? []);
   const requested = [...attributes, ...siteAttributes].flatMap(
@@ -53,6 +55,7 @@ export function stepsFor(commands: readonly string[], siteAttributes: readonly s
     setContainer,
     setStatus,
     setInitialFolder,
+    ...(config.forSubsystem("SCHEDD").get("EXTENDED_SUBMIT_COMMANDS") ? extendedSteps(config) : []),
     setExecutable,
     setArguments,
     setJavaArguments,

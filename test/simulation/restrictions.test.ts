@@ -1,0 +1,75 @@
+import { expect, test } from "vitest";
+import { simulate } from "../support/simulation.ts";
+
+const NODES = { a: "NUM_CPUS = 4\nMEMORY = 4096", b: "NUM_CPUS = 4\nMEMORY = 4096" };
+const hosts = async (pool, constraint = "true") =>
+  (await pool.jobValues("RemoteHost", constraint)).map((name) => name?.split("@")[1]);
+const running = async (pool, owner) => (await pool.jobValues("ProcId", `JobStatus == 2 && Owner == "${owner}"`)).length;
+
+test("START_VANILLA_UNIVERSE tells jobs and slots apart, and why names it", async () => {
+  const pool = await simulate(NODES, 'START_VANILLA_UNIVERSE = JOB.Site == SLOT.Machine || JOB.Site == "SLOT.any"');
+  const cluster = await pool.queue([{ Site: "c" }, { Site: "b" }, { Site: "a" }, {}, { Site: "b" }]);
+  expect(await hosts(pool)).toEqual([undefined, "b", "a", undefined, "b"]);
+  expect((await pool.why(cluster)).summary).toMatch(
+    /matches no machine, since .*START_VANILLA_UNIVERSE is not true: JOB.Site/,
+  );
+  expect(await hosts(pool, `ClusterId == ${await pool.queue(1, { Site: "SLOT.any" })}`)).toEqual([expect.any(String)]);
+
+  pool.crash("manager");
+  pool.start("manager");
+  await pool.advance(10);
+  expect(await running(pool, "ann")).toBe(4);
+});
+
+test("START_VANILLA_UNIVERSE counts each owner's jobs at every start", async () => {
+  const pool = await simulate(NODES, "START_VANILLA_UNIVERSE = OWNER.JobsRunning < 2 && SCHEDD.TotalRunningJobs < 5");
+  const cluster = await pool.queue(3);
+  await pool.queue(3, {}, "bob");
+  await pool.queue(3, {}, "cy");
+  expect([await running(pool, "ann"), await running(pool, "bob"), await running(pool, "cy")]).toEqual([2, 2, 1]);
+  expect((await pool.why(cluster, 2)).summary).toMatch(
+    /waits because .*\(OWNER.JobsRunning is 2, SCHEDD.TotalRunningJobs is 5\)/,
+  );
+
+  await pool.act("remove", { owner: "cy" }, "cy");
+  await pool.act("remove", { cluster, proc: 0 });
+  await pool.advance(3);
+  expect([await running(pool, "ann"), await running(pool, "bob")]).toEqual([2, 2]);
+});
+
+test("NEGOTIATOR_SUBMITTER_CONSTRAINT leaves submitters out", async () => {
+  const pool = await simulate(
+    NODES,
+    'NEGOTIATOR_SUBMITTER_CONSTRAINT = Name != "ann@pool.test" && ScheddName == "access"',
+  );
+  const cluster = await pool.queue(1);
+  await pool.queue(1, {}, "bob");
+  expect(await pool.jobValues("JobStatus")).toEqual([1, 2]);
+  expect((await pool.why(cluster)).summary).toContain("NEGOTIATOR_SUBMITTER_CONSTRAINT leaves the job's submitter out");
+  const counting = pool.configOf("manager", "NEGOTIATOR_SUBMITTER_CONSTRAINT = RunningJobs < 5");
+  expect(() => pool.manager.reconfigure(counting)).toThrow("START_VANILLA_UNIVERSE");
+});
+
+test("what COLLECTOR_REQUIREMENTS turns away is neither listed nor matched", async () => {
+  const pool = await simulate(NODES, 'COLLECTOR_REQUIREMENTS = TARGET.Machine =!= "a" && Name != "bob@pool.test"');
+  const cluster = await pool.queue(5);
+  const bobs = await pool.queue(1, {}, "bob");
+  expect(await hosts(pool)).toEqual(["b", "b", "b", "b", undefined, undefined]);
+  expect(new Set(await pool.slotValues("Machine"))).toEqual(new Set(["b"]));
+  expect((await pool.why(cluster, 4)).fallAway[0]).toMatchObject({ example: "a", knobs: ["COLLECTOR_REQUIREMENTS"] });
+  expect((await pool.why(bobs)).summary).toContain("COLLECTOR_REQUIREMENTS turns the ad of the job's submitter away");
+  const advertise = (Machine) => pool.order({ kind: "advertise", type: "Generic", ads: [{ Name: "x", Machine }] });
+  await expect(advertise("a")).rejects.toThrow("COLLECTOR_REQUIREMENTS");
+  await advertise("b");
+});
+
+test("the limits on a cluster's size and on late materialization hold", async () => {
+  const pool = await simulate(NODES, "SUBMIT_MAX_PROCS_IN_CLUSTER = 5\nMAX_MATERIALIZED_JOBS_PER_CLUSTER = 2");
+  await expect(pool.queue(6)).rejects.toThrow("SUBMIT_MAX_PROCS_IN_CLUSTER, which is 5");
+  await pool.queue(5, { JobMaterializeMaxIdle: 4 });
+  await pool.queue(3);
+  expect(await pool.jobValues("ProcId")).toEqual([0, 1, 0, 1, 2]);
+
+  const without = await simulate(NODES, "SCHEDD_ALLOW_LATE_MATERIALIZE = false");
+  await expect(without.queue(2, { JobMaterializeLimit: 1 })).rejects.toThrow("SCHEDD_ALLOW_LATE_MATERIALIZE");
+});
