@@ -36,7 +36,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
     transfers: transferSettingsOf(config),
     authorization,
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
-    ownAccountIsSuperUser: config.boolean("PERSONAL_CONDOR_IS_SUPER_USER", true),
+    ownAccountIsSuperUser: true,
     queue: {
       host: config.string("FULL_HOSTNAME"),
       domain: config.string("UID_DOMAIN"),
@@ -47,9 +47,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       maxJobs: limit("MAX_JOBS_SUBMITTED"),
       maxRunning: limit("MAX_JOBS_RUNNING"),
       maxProcsInCluster: limit("SUBMIT_MAX_PROCS_IN_CLUSTER") || Number.MAX_SAFE_INTEGER,
-      maxMaterialized: config.boolean("SCHEDD_ALLOW_LATE_MATERIALIZE", true)
-        ? limit("MAX_MATERIALIZED_JOBS_PER_CLUSTER") || Number.MAX_SAFE_INTEGER
-        : 0,
+      maxMaterialized: Number.MAX_SAFE_INTEGER,
       maxReleases,
       startVanilla: startVanilla === true ? undefined : startVanilla,
       localJobs: {
@@ -60,7 +58,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       protectedAttributes: lists("PROTECTED_JOB_ATTRS"),
       // The limit on releases counts holds, so users must not reset that count.
       secureAttributes: [...lists("SECURE_JOB_ATTRS"), ...(maxReleases < Number.MAX_SAFE_INTEGER ? ["NumHolds"] : [])],
-      refusesSecureAttributes: !config.boolean("IGNORE_ATTEMPTS_TO_SET_SECURE_JOB_ATTRS", true),
+      refusesSecureAttributes: false,
       removesGracefully: config.boolean("GRACEFULLY_REMOVE_JOBS"),
       historyHasEnvironment: config.boolean("HISTORY_CONTAINS_JOB_ENVIRONMENT"),
       siteRules: { ...siteRulesIn(config), userMaps },

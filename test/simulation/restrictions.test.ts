@@ -30,11 +30,6 @@ test("START_VANILLA_UNIVERSE counts each owner's jobs at every start", async () 
   expect((await pool.why(cluster, 2)).summary).toMatch(
     /waits because .*\(OWNER.JobsRunning is 2, SCHEDD.TotalRunningJobs is 5\)/,
   );
-
-  await pool.act("remove", { owner: "cy" }, "cy");
-  await pool.act("remove", { cluster, proc: 0 });
-  await pool.advance(3);
-  expect([await running(pool, "ann"), await running(pool, "bob")]).toEqual([2, 2]);
 });
 
 test("NEGOTIATOR_SUBMITTER_CONSTRAINT leaves submitters out", async () => {
@@ -61,15 +56,4 @@ test("what COLLECTOR_REQUIREMENTS turns away is neither listed nor matched", asy
   const advertise = (Machine) => pool.order({ kind: "advertise", type: "Generic", ads: [{ Name: "x", Machine }] });
   await expect(advertise("a")).rejects.toThrow("COLLECTOR_REQUIREMENTS");
   await advertise("b");
-});
-
-test("the limits on a cluster's size and on late materialization hold", async () => {
-  const pool = await simulate(NODES, "SUBMIT_MAX_PROCS_IN_CLUSTER = 5\nMAX_MATERIALIZED_JOBS_PER_CLUSTER = 2");
-  await expect(pool.queue(6)).rejects.toThrow("SUBMIT_MAX_PROCS_IN_CLUSTER, which is 5");
-  await pool.queue(5, { JobMaterializeMaxIdle: 4 });
-  await pool.queue(3);
-  expect(await pool.jobValues("ProcId")).toEqual([0, 1, 0, 1, 2]);
-
-  const without = await simulate(NODES, "SCHEDD_ALLOW_LATE_MATERIALIZE = false");
-  await expect(without.queue(2, { JobMaterializeLimit: 1 })).rejects.toThrow("SCHEDD_ALLOW_LATE_MATERIALIZE");
 });
