@@ -1,3 +1,9 @@
+// The HTTP API, which the manager serves on its own port, with the console's files and the metrics.
+// - A route under /api/v1 first learns who is calling (callers.ts) and applies that caller's limits (request-limits.ts).
+// - It then makes the same requests as a command, under the same authorization. What needs a user's files, or changes
+//   jobs, goes on to the job's access point.
+// - A route's schemas, in protocol/http, validate what comes in, and make the OpenAPI description.
+// - A route refuses by throwing a `UserError`, which errors.ts turns into a status and a body.
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import type { Socket } from "node:net";

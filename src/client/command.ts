@@ -64,6 +64,11 @@ export class Arguments<Name extends string = string> {
     return this.given.filter((option) => option.name === name);
   }
 
+  /** The values of all its uses. */
+  values(name: Name): string[] {
+    return this.all(name).flatMap(({ values }) => values);
+  }
+
   /** The first value of the option's last use. */
   value(name: Name): string | undefined {
     return this.all(name).at(-1)?.values[0];

@@ -1,9 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import type * as Api from "../protocol/http/index.ts";
-import { eventsOf } from "./events.ts";
+import { eventsOf, JobEvents } from "./events.ts";
 import { idsOf, jobPath } from "./ids.ts";
-import { JobEvents } from "./job-events.ts";
 import type { Pool } from "./pool.ts";
 import { itemsOf, outputOf } from "./reading.ts";
 import type { JobQuery, OrderQuery } from "./requests.ts";

@@ -1,9 +1,8 @@
 import { poolOver } from "./client.ts";
-import { asKunturError } from "./failures.ts";
 import type { Pool } from "./pool.ts";
 import type { ConnectOptions } from "./requests.ts";
 import { routesFor } from "./routes.ts";
-import { Transport } from "./transport.ts";
+import { asKunturError, Transport } from "./transport.ts";
 
 const TIMEOUT_MS = { connecting: 2000, later: 20_000 };
 

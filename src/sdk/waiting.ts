@@ -1,8 +1,8 @@
 import { getOrAdd } from "../base/collections.ts";
 import type { Job } from "../protocol/http/index.ts";
 import { JobHeldError, KunturError } from "./errors.ts";
+import type { JobEvents } from "./events.ts";
 import { clusterOf, idsOf, jobPath } from "./ids.ts";
-import type { JobEvents } from "./job-events.ts";
 import { itemsOf } from "./reading.ts";
 import type { JobStatus, PoolEvent } from "./records.ts";
 import type { Jobs, WaitOptions } from "./requests.ts";

@@ -46,7 +46,7 @@ async function change(edits: readonly Edit[], args: UserprioArguments, { config 
 
 async function show(args: UserprioArguments, session: Session): Promise<void> {
   const script = scriptListingOf(args, session, { ignoresJobIds: true });
-  const constraint = allOf(args.all("constraint").flatMap(({ values }) => values));
+  const constraint = allOf(args.values("constraint"));
   const accounts = await accountsOf(args, session);
   const ads = (args.has("grouprollup") ? rolledUp(accounts) : accounts)
     .filter(satisfies(constraint, session.environment))

@@ -30,7 +30,7 @@ export const command = defineCommand({
   async run(args) {
     if (args.has("version")) return printVersion();
     const fast = args.given.findLast(({ name }) => name === "fast" || name === "graceful")?.name === "fast";
-    const names = [...args.all("name").flatMap(({ values }) => values), ...args.operands];
+    const names = [...args.values("name"), ...args.operands];
     const constraint = allOf(constraintsOf(args)) ?? (args.has("all") ? "true" : undefined);
     if (constraint !== undefined && names.length > 0) {
       throw usageError("machine names cannot be combined with -all or -constraint");

@@ -24,7 +24,7 @@ export function parseTarget(word: string): Target {
 }
 
 export function constraintsOf(args: Arguments): string[] {
-  return args.all("constraint").flatMap(({ values }) => values);
+  return args.values("constraint");
 }
 
 /** The jobs that any operand names and that meet every `-constraint`, and `condition` too. */

@@ -76,11 +76,11 @@ export function sourceOfJobs(title: string, jobs: readonly ClassAd[]): JobSource
 
 /** Undefined where the command line asks for this machine's queue. */
 async function accessPointsOf(args: QueueArguments, session: Session): Promise<AccessPoint[] | undefined> {
-  const names = args.all("name").flatMap(({ values }) => values);
+  const names = args.values("name");
   const submitter = args.value("submitter");
   if (submitter !== undefined) return accessPointsOfSubmitter(submitter, names, session);
   if (args.has("global") || args.has("schedd-constraint")) {
-    const constraint = allOf(args.all("schedd-constraint").flatMap(({ values }) => values));
+    const constraint = allOf(args.values("schedd-constraint"));
     const ads = await gather(session.poolAds({ type: "Scheduler", constraint, projection: ["Name"] }));
     if (ads.length === 0) throw noRecordOf("such an access point", "condor_status -schedd");
     return ads.map((ad) => ({ name: ad.string("Name") ?? "" }));

@@ -1,7 +1,6 @@
 import { type AdColumn, dateColumn, numberColumn, valueColumn } from "../listing/columns.ts";
 import { readableSize } from "../listing/text.ts";
-import { sumMeasure } from "./summary.ts";
-import { elapsedColumn, type View } from "./view.ts";
+import { elapsedColumn, sumMeasure, type View } from "./summary.ts";
 
 const NAME = valueColumn("Name", "Name");
 const MACHINE = valueColumn("Machine", "Machine");

@@ -1,8 +1,7 @@
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { type AdColumn, numberColumn, valueColumn } from "../listing/columns.ts";
 import { duration, readableSize } from "../listing/text.ts";
-import { type Measure, type Summary, sumMeasure, sumOf } from "./summary.ts";
-import { elapsedColumn, type View } from "./view.ts";
+import { elapsedColumn, type Measure, type Summary, sumMeasure, sumOf, type View } from "./summary.ts";
 
 const NAME = valueColumn("Name", "Name", { width: 34, yields: "padding" });
 const OPSYS = valueColumn("OpSys", "OpSys", { width: 10, yields: "padding" });

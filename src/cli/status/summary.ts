@@ -1,7 +1,9 @@
 import { getOrAdd } from "../../base/collections.ts";
-import type { ClassAd } from "../../languages/classad/index.ts";
+import { type ClassAd, SYSTEM_ENVIRONMENT } from "../../languages/classad/index.ts";
+import type { AdColumn } from "../listing/columns.ts";
 import { type Column, Table } from "../listing/table.ts";
-import { compareNaturally } from "./order.ts";
+import { duration } from "../listing/text.ts";
+import { compareNaturally } from "./selection.ts";
 
 export interface Measure {
   readonly heading: string;
@@ -47,4 +49,22 @@ export function summaryText({ lineOf, measures }: Summary, ads: readonly ClassAd
   const lines = table.lines([...[...groups].sort(([a], [b]) => compareNaturally(a, b)), ["Total", ads]]);
   const total = lines.pop();
   return `\n${table.heading()}\n${lines.join("")}\n${total}`;
+}
+
+/** Which ads `condor_status` asks for, and the table that it makes of them. */
+export interface View {
+  /** Every type if absent. */
+  readonly type?: string;
+  readonly constraint?: string;
+  readonly columns: readonly AdColumn[];
+  readonly summary?: Summary;
+}
+
+/** The time since a moment that the ad records, by the clock of the daemon that sent it if the ad has that too. */
+export function elapsedColumn(heading: string, attribute: string): AdColumn {
+  const cell = (ad: ClassAd): string => {
+    const since = ad.number(attribute);
+    return since ? duration((ad.number("MyCurrentTime") ?? SYSTEM_ENVIRONMENT.nowSeconds()) - since).trimStart() : "-";
+  };
+  return { heading, align: "right", projection: [attribute, "MyCurrentTime"], cell };
 }

@@ -29,7 +29,7 @@ export async function sourcesOf(args: Arguments): Promise<Source[]> {
   const sources = new Map<string, Source>();
   const bornHeld = new Set<string>();
   const sourceAt = (path: string): Source => getOrAdd(sources, path, () => ({ path, batches: new Map(), bornHeld }));
-  for (const file of wordsOf(args, "files")) sourceAt(resolve(file)).others = {};
+  for (const file of args.values("files")) sourceAt(resolve(file)).others = {};
   if (sources.size > 0 && !SELECTING.some((option) => args.has(option))) return [...sources.values()];
 
   const queue = await connectToQueue(new Session(args).config, {
@@ -69,19 +69,15 @@ export async function sourcesOf(args: Arguments): Promise<Source[]> {
 
 function selectionOf(args: Arguments): Selection {
   const quoted = (text: string): string => printExpr(literal(text));
-  const clusters = wordsOf(args, "clusters").map((word) => {
+  const clusters = args.values("clusters").map((word) => {
     if (!/^\d{1,10}$/.test(word)) throw usageError(`${word} is not a cluster`, "write a number, such as 12");
     return `ClusterId == ${word} || DAGManJobId =?= ${word}`;
   });
   const alternatives = [
     ...clusters,
-    ...wordsOf(args, "users").map((user) => `Owner == ${quoted(user)}`),
-    ...wordsOf(args, "batches").map((batch) => `JobBatchName =?= ${quoted(batch)}`),
+    ...args.values("users").map((user) => `Owner == ${quoted(user)}`),
+    ...args.values("batches").map((batch) => `JobBatchName =?= ${quoted(batch)}`),
     ...(args.has("larger-than") ? [`ClusterId >= ${args.integer("larger-than", 0)}`] : []),
   ];
   return alternatives.length > 0 ? { constraint: alternatives.join(" || ") } : { mine: true };
-}
-
-function wordsOf(args: Arguments, option: string): string[] {
-  return args.all(option).flatMap(({ values }) => values);
 }

@@ -2,9 +2,8 @@ import { describePosition, type SourcePosition } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
 import { excerpt } from "../macros/index.ts";
 import type { Dag, DagNode, InlineText, Work } from "./dag.ts";
-import { DAG_SETTINGS, type Place } from "./dag-settings.ts";
 import { type DagFiles, pathWithin, tooLarge } from "./files.ts";
-import { NODE_SETTINGS } from "./node-settings.ts";
+import { DAG_SETTINGS, NODE_SETTINGS, type Place } from "./settings.ts";
 import type { Statement } from "./statement.ts";
 
 /** What the scopes of one DAG share. */

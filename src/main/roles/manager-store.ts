@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
@@ -7,6 +7,7 @@ import type { Log } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
+import { bootId } from "../../os/system.ts";
 import { stateOf } from "../../store/identity.ts";
 import type { Server } from "../../store/postgres/session.ts";
 import { type Ballast, withReserve } from "../../store/reserve.ts";
@@ -118,7 +119,7 @@ function refuseToStrand(config: Config): void {
 /** This process has the lock on its pid file, so whoever had the same file since the machine started is dead. */
 function seatOf(config: Config): string {
   const { dev, ino } = statSync(join(config.string("LOCK"), "kuntur-manager.pid"), { bigint: true });
-  return `${readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim()} ${dev} ${ino}`;
+  return `${bootId()} ${dev} ${ino}`;
 }
 
 function within(config: Config, knob: string, value: number, least: number, most: number): number {

@@ -23,6 +23,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { replaceDurably } from "../durable-file.ts";
+import { bootId } from "../system.ts";
 
 const TOUCH_MS = 2000;
 const SILENCE_MS = 12_000;
@@ -50,10 +51,9 @@ export class StoreHost {
   constructor(private readonly store: string) {
     const folder = dirname(store);
     this.path = `${folder}/kuntur.host`;
-    const boot = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
     const kind = isOnLocalDisk(folder) ? "local" : "shared";
     this.own = {
-      place: [kind, boot, readlinkSync("/proc/self/ns/pid"), statSync(folder).dev].join(" "),
+      place: [kind, bootId(), readlinkSync("/proc/self/ns/pid"), statSync(folder).dev].join(" "),
       host: hostname(),
     };
   }

@@ -108,7 +108,7 @@ function qualifierOf(word: string): Qualifier {
 async function slotsOf(args: QueueArguments, session: Session): Promise<ClassAd[]> {
   const machines = args.all("machine").map(({ values: [name] }) => printValue(name));
   const named = machines.map((name) => `Name == ${name} || (Machine == ${name} && DynamicSlot =!= true)`);
-  const constraints = args.all("mconstraint").flatMap(({ values }) => values);
+  const constraints = args.values("mconstraint");
   const file = args.all("slotads").at(-1);
   if (named.length > 0) constraints.push(named.join(" || "));
   else if (!file) constraints.push("DynamicSlot =!= true");

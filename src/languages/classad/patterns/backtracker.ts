@@ -1,7 +1,6 @@
 import { lowerAscii } from "../bytes.ts";
 import { type Assembly, FAIL, type Instruction } from "./assembler.ts";
-import { wordBytes } from "./sets.ts";
-import type { Anchor, Captures } from "./tree.ts";
+import { type Anchor, type Captures, wordBytes } from "./tree.ts";
 
 const MAX_LOOK_DEPTH = 200;
 const NEWLINE = 0x0a;
