@@ -47,8 +47,8 @@ function userFilesBy(helper: Helper): UserFiles {
   return {
     serve: (files, channel) => helper.call("serve", files, channel),
     publish: (files) => helper.call("publish", files),
-    discard: (files) => helper.call("discard", files),
-    removeCheckpoints: (spool) => helper.call("removeCheckpoints", spool),
+    discard: (files) => helper.clearUp("discard", files),
+    removeCheckpoints: (spool) => helper.clearUp("removeCheckpoints", spool),
     appendLog: (append) =>
       helper.call("appendLog", append).catch((error: unknown) => ({ kind: "delayed", reason: messageOf(error) })),
   };
@@ -77,7 +77,7 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
     async remove(folder) {
       // A full disk or a crash can stop its making before it changes hands, and then only root can enter it.
       if (lstatSync(folder, { throwIfNoEntry: false })?.uid === 0) return ownSandboxFiles.remove(folder);
-      await helper.call("emptyFolder", folder);
+      await helper.clearUp("emptyFolder", folder);
       try {
         rmdirSync(folder);
       } catch (error) {
@@ -88,6 +88,7 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
 }
 
 const IDLE_MS = 30_000;
+const CLEAR_UP_TRIES = 5;
 const WAKE_MS = 1000;
 const REVIEW_MS = 15_000;
 
@@ -103,6 +104,21 @@ export class Helper {
     private readonly idleMs = IDLE_MS,
     private readonly reviewMs = REVIEW_MS,
   ) {}
+
+  /** Nobody else would repeat these calls if the process died meanwhile, as it does when its account's groups change. */
+  async clearUp<Name extends "discard" | "removeCheckpoints" | "emptyFolder">(
+    name: Name,
+    ...values: Parameters<Calls[Name]>
+  ): Promise<void> {
+    for (let tries = 1; ; tries++) {
+      try {
+        await this.call(name, ...values);
+        return;
+      } catch (error) {
+        if (tries === CLEAR_UP_TRIES) throw error;
+      }
+    }
+  }
 
   /** Rejects if the process dies first. */
   async call<Name extends keyof Calls>(

@@ -89,12 +89,10 @@ export class ScratchFolders {
     this.timer ??= setTimeout(() => this.removeOldSpares(), SPARE_LIFE_MS);
   }
 
-  /** The helper that empties it may be ended meanwhile, as when its account's groups change. */
-  async remove(scratch: Scratch, tries = 3): Promise<void> {
+  async remove(scratch: Scratch): Promise<void> {
     try {
       await filesOf(scratch).remove(scratch.path);
     } catch (error) {
-      if (tries > 1) return this.remove(scratch, tries - 1);
       this.log.warn({ folder: scratch.path, error: messageOf(error) }, "cannot remove a scratch folder");
     }
   }
