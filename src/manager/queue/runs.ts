@@ -296,7 +296,7 @@ export class Runs {
   private finish(attempt: Attempt, outcome: Outcome, endedAtMs: number, deliversAgain = false): void {
     const { job, run } = attempt;
     const { env, negotiators, settings } = this.context;
-    if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt);
+    if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt, outcome.ending);
     job.run = undefined;
     this.jobs.attempts.delete(run.id);
     const keep = this.keptOutputs.keep(job, run, outcome, endedAtMs);
@@ -321,9 +321,11 @@ export class Runs {
   }
 
   /** An upload that was cut short may have left part of the output at the access point. */
-  private discardStaging(attempt: Attempt): void {
+  private discardStaging(attempt: Attempt, { kind }: Ending): void {
     const { ad, cluster } = attempt.job;
-    if (startOf(attempt.run) === undefined || ad.string("ShouldTransferFiles")?.toUpperCase() === "NO") return;
+    // A run that was lost may have got that far although its start was never reported.
+    const mayHaveRun = kind === "lost" || startOf(attempt.run) !== undefined;
+    if (!mayHaveRun || ad.string("ShouldTransferFiles")?.toUpperCase() === "NO") return;
     this.accessPoints.discard(cluster.accessPoint, filesOf(attempt));
   }
 
