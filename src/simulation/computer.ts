@@ -27,6 +27,10 @@ export function exitCodeOf(run: RunId): number {
   return run.split("-").reduce((sum, part) => 31 * sum + Number(part), 0) % 251;
 }
 
+function newProcess(order: RunOrder, leftMs: number): Process {
+  return { order, reports: [], isAlive: true, isSuspended: true, leftMs, resumedMs: 0, cancelEnd() {} };
+}
+
 function outgrowing({ job, slot }: RunOrder): Ending | undefined {
   const limit = slot.number("Memory") ?? 0;
   if ((job.number("NeedsMiB") ?? 0) <= limit) return undefined;
@@ -83,6 +87,13 @@ export class Computer {
     };
   }
 
+  /** Counts a job that the real runner has launched among the living, until the function that it gives is called. */
+  host(order: RunOrder): () => void {
+    this.launched.push(order);
+    this.processes.set(order.run, newProcess(order, 0));
+    return () => void this.processes.delete(order.run);
+  }
+
   killShim(process: Process): void {
     this.end(process, { kind: "lost", reason: "its shim died" });
   }
@@ -102,15 +113,7 @@ export class Computer {
 
   private start(order: RunOrder): void {
     const leftMs = this.isBroken ? 0 : 1000 * (order.job.number("RunsForSeconds") ?? 0);
-    const process: Process = {
-      order,
-      reports: [],
-      isAlive: true,
-      isSuspended: true,
-      leftMs,
-      resumedMs: 0,
-      cancelEnd() {},
-    };
+    const process = newProcess(order, leftMs);
     this.processes.set(order.run, process);
     if (this.hasNoScratch) return this.end(process, { kind: "refused", reason: "EXECUTE cannot be written" });
     this.launched.push(order);

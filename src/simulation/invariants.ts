@@ -5,6 +5,7 @@ import { closureOf } from "../core/closure.ts";
 import { judge, takesUp } from "../core/matching/eligibility.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
 import { claimOf, holdsClaims, idOf, isActive, type Job, machineOf, type Run, Status } from "../core/queue/job.ts";
+import { KEPT_RUN } from "../core/queue/run.ts";
 import { deferralOf, failedMachinesOf, machineOfSlot, pauseOf, waitsForOtherMachines } from "../core/queue/waiting.ts";
 import { STANDARD_RESOURCES } from "../core/slots/slot.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
@@ -30,6 +31,8 @@ export class Invariants {
   private readonly archived = new Set<string>();
   private readonly clusterSizes = new Map<number, number>();
   private readonly noopClusters = new Set<number>();
+  /** Jobs that may complete by delivering what an earlier run made. */
+  private readonly hadKeptOutput = new Set<string>();
   private readonly orders = new Map<number, Order>();
   /** The runs that hold a claim, as committed. */
   private readonly claims = new Map<string, Run>();
@@ -48,6 +51,8 @@ export class Invariants {
     for (const change of changes) {
       if (change.table === "clusters" && change.body) this.clusterSizes.set(change.key[0], change.body.size);
       if (change.table === "clusters" && change.body?.template.IsNoopJob) this.noopClusters.add(change.key[0]);
+      if (change.table === "runs" && change.body?.state === "kept")
+        this.hadKeptOutput.add(`${change.body.cluster}.${change.body.proc}`);
       if (change.table !== "events" || !change.body) continue;
       const { path, event, jobCount } = change.body;
       const { committed } = getOrAdd(this.logs, path, () => ({ committed: [], verified: 0 }));
@@ -151,7 +156,8 @@ export class Invariants {
       event.kind !== "terminated" ||
         previous === "execute" ||
         previous?.endsWith("suspended") ||
-        this.noopClusters.has(event.cluster),
+        this.noopClusters.has(event.cluster) ||
+        this.hadKeptOutput.has(id),
       `job ${id} ran just before it terminated`,
     );
     this.lastLogged.set(id, event.kind);
@@ -217,6 +223,7 @@ function checkNothingWaitsInVain(
     for (const job of slots.length > 0 ? jobs : []) {
       if (job.status !== Status.idle || job.run || !scheduler.mayStart(job) || !takesUp(job.ad, settings.matching, env))
         continue;
+      if (job.ad.has(KEPT_RUN)) continue;
       if (deferralOf(job.ad, env)?.kind === "early" || pauseOf(job.ad, clock.nowMs() - 1)) continue;
       const slot = slots.find(
         (slot) =>

@@ -1,3 +1,4 @@
+import { Duplex } from "node:stream";
 import type { Clock } from "../base/clock.ts";
 import type { Link, LinkListener, Peer } from "../protocol/link.ts";
 import type { Random } from "./random.ts";
@@ -77,6 +78,31 @@ export class Network {
   private connects(a: Node, b: Node): boolean {
     return !this.isolated.has(a.name) && !this.isolated.has(b.name);
   }
+}
+
+/** What a link becomes when it is given to a transfer. */
+export function channelOf(link: Link<unknown>): Duplex {
+  const channel = new Duplex({
+    allowHalfOpen: false,
+    read() {},
+    write(bytes: Buffer, _encoding, done) {
+      link.send(bytes.toString("base64"));
+      done();
+    },
+    final(done) {
+      link.close();
+      done();
+    },
+    destroy(error, done) {
+      link.close();
+      done(error);
+    },
+  });
+  link.listen({
+    message: (text) => void channel.push(Buffer.from(String(text), "base64")),
+    closed: () => void channel.push(null),
+  });
+  return channel.on("error", () => {});
 }
 
 class End implements Link<unknown> {

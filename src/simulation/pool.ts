@@ -3,7 +3,7 @@ import { Agent } from "../agent/agent.ts";
 import { type Cancel, type Clock, secondsOf, stoppable } from "../base/clock.ts";
 import { invariant, messageOf } from "../base/errors.ts";
 import { type Log, silentLog } from "../base/log.ts";
-import type { AdRecord, Environment } from "../languages/classad/index.ts";
+import type { AdRecord } from "../languages/classad/index.ts";
 import { type Config, configFromText } from "../languages/config/index.ts";
 import { Manager } from "../manager/manager.ts";
 import { type AnswerTo, type PoolRequest, poolRequest, type QueueRequest } from "../protocol/requests.ts";
@@ -13,9 +13,10 @@ import type { RunningRole } from "../supervisor/role-process.ts";
 import { callPatiently } from "./client.ts";
 import { Computer } from "./computer.ts";
 import { Disk } from "./disk.ts";
+import type { Hosts } from "./hosts/hosts.ts";
 import { Invariants } from "./invariants.ts";
 import { MemoryStore } from "./memory-store.ts";
-import { Network, type Node } from "./network.ts";
+import { channelOf, Network, type Node } from "./network.ts";
 import { Random } from "./random.ts";
 import { delay, VirtualClock } from "./virtual-clock.ts";
 
@@ -26,6 +27,8 @@ export interface PoolPlan {
   readonly config?: string;
   /** For each machine's name, its further configuration. */
   readonly machines: Readonly<Record<string, string>>;
+  /** Puts the real runner and transfers in the place of `Computer`'s and `Disk`'s quick stand-ins. */
+  readonly hosts?: (pool: SimulatedPool) => Hosts;
 }
 
 const START_MS = Date.UTC(2030, 0, 1);
@@ -44,6 +47,7 @@ export class SimulatedPool {
   readonly network: Network;
   readonly store = new MemoryStore();
   readonly disk: Disk;
+  readonly hosts: Hosts | undefined;
   readonly computers = new Map<string, Computer>();
   readonly agents = new Map<string, Agent>();
   /** Further invariants. */
@@ -59,18 +63,21 @@ export class SimulatedPool {
   private readonly invariants = new Invariants(this);
   private readonly lives = new Map<string, { stop(): void }>();
   private readonly frozenUntilMs = new Map<string, number>();
-  private readonly env: Environment;
+  private readonly stepsMs = new Map<string, number>();
   private readonly faults: unknown[] = [];
   private readonly log: Log = {
     ...silentLog,
-    error: (fields, message) => this.faults.push(new Error(message, { cause: fields })),
+    error: (fields, message) => {
+      const isOfDisk = this.hosts && /ENOSPC|EIO/.test(JSON.stringify(fields));
+      if (!isOfDisk) this.faults.push(new Error(message, { cause: fields }));
+    },
   };
 
   constructor(private readonly plan: PoolPlan) {
     this.random = new Random(plan.seed ?? 1);
     this.network = new Network(this.clock, this.random);
     this.disk = new Disk(this.random);
-    this.env = { nowSeconds: () => secondsOf(this.clock.nowMs()), random: () => this.random.next() };
+    this.hosts = plan.hosts?.(this);
     for (const role of this.roles) this.start(role);
     for (const [name, config] of Object.entries(plan.machines)) this.addMachine(name, config);
   }
@@ -79,8 +86,13 @@ export class SimulatedPool {
     const computer = new Computer(this.clock, this.disk);
     this.computers.set(name, computer);
     this.machineConfigs.set(name, config);
+    if (name in this.plan.machines) this.hosts?.install(name);
     this.start(name);
     return computer;
+  }
+
+  get elapsedSeconds(): number {
+    return (this.clock.monotonicMs() - START_MS) / 1000;
   }
 
   get roles(): string[] {
@@ -102,7 +114,7 @@ export class SimulatedPool {
       clock,
       timing: this.plan.timing,
       log: this.log,
-      env: this.env,
+      env: { nowSeconds: () => secondsOf(clock.nowMs()), random: () => this.random.next() },
       isOwnAccount: isDaemon,
     };
     const dial = (): ReturnType<Network["dial"]> => this.network.dial(node, "manager");
@@ -116,6 +128,7 @@ export class SimulatedPool {
         freeDiskKiB: FREE_DISK_KIB,
         takeReadings: () => ({}),
         takeHealth: () => computer.health,
+        ...this.hosts?.agentParts(node, config),
       });
       this.agents.set(role, agent);
       return { clock, started: Promise.resolve(agent) };
@@ -126,8 +139,10 @@ export class SimulatedPool {
         dial,
         rootMaySubmit: false,
         filesOf: () => this.disk.filesFor(clock),
+        ...this.hosts?.accessParts(node),
       });
-      this.network.attach({ ...node, accept: (link) => accessPoint.accept(link, refuseTransfer) });
+      const accept: Node["accept"] = (link) => accessPoint.accept(link, () => channelOf(link));
+      this.network.attach({ ...node, accept });
       const running: RunningRole = {
         reconfigure: (next) => accessPoint.reconfigure(next),
         shutDown: () => accessPoint.stop(),
@@ -156,6 +171,7 @@ export class SimulatedPool {
     this.lives.delete(role);
     this.agents.delete(role);
     this.network.detach(role);
+    this.hosts?.crashed(role);
     if (role === "manager") this.manager = undefined;
     this.supervised.get(role)?.();
   }
@@ -163,6 +179,22 @@ export class SimulatedPool {
   /** As SIGSTOP does: the role's timers and messages wait, and nobody is told. */
   freeze(role: string, seconds: number): void {
     this.frozenUntilMs.set(role, this.clock.monotonicMs() + 1000 * seconds);
+  }
+
+  /** Sets the time of day forward or back on one role's host. */
+  stepClock(role: string, stepMs: number): void {
+    this.stepsMs.set(role, (this.stepsMs.get(role) ?? 0) + stepMs);
+  }
+
+  /** The clock of a role's host, which goes on while the role is frozen or dead. */
+  clockOf(role: string): Clock {
+    const { clock } = this;
+    return {
+      nowMs: () => Math.floor(clock.nowMs()) + (this.stepsMs.get(role) ?? 0),
+      monotonicMs: () => clock.monotonicMs(),
+      after: (delayMs, action) => clock.after(delayMs, action),
+      soon: (action) => clock.soon(action),
+    };
   }
 
   configOf(role: string, own = ""): Config {
@@ -209,12 +241,13 @@ export class SimulatedPool {
       while (!condition()) {
         if (!(await this.clock.step(limitMs))) return false;
         if (this.faults.length > 0) throw this.faults[0];
+        this.hosts?.results.readLogs();
         this.invariants.check();
         for (const check of this.checks) check();
       }
       return true;
     } catch (cause) {
-      const when = `${(this.clock.nowMs() - START_MS) / 1000} s`;
+      const when = `${this.elapsedSeconds} s`;
       throw new Error(`the simulation with seed ${this.plan.seed ?? 1} failed at ${when}: ${messageOf(cause)}`, {
         cause,
       });
@@ -240,12 +273,7 @@ export class SimulatedPool {
       let cancel = this.clock.after(delayMs, due);
       return () => cancel();
     };
-    return {
-      nowMs: () => this.clock.nowMs(),
-      monotonicMs: () => this.clock.monotonicMs(),
-      after,
-      soon: (action) => void after(0, action),
-    };
+    return { ...this.clockOf(role), after, soon: (action) => void after(0, action) };
   }
 
   /** A commit lands part of the way through its time, so a crash can come before it or between it and its effects. */
@@ -257,6 +285,7 @@ export class SimulatedPool {
       await delay(clock, random.between(0, 2));
       if (this.failsNextCommit) throw new DiskFailure();
       this.invariants.committing(frozen);
+      this.hosts?.committing(frozen);
       await store.commit(frozen);
       await delay(clock, random.between(0, 2));
     };
@@ -275,8 +304,4 @@ class DiskFailure extends Error {}
 
 function isDaemon({ uid }: { uid: number }): boolean {
   return uid === DAEMON.uid;
-}
-
-function refuseTransfer(): never {
-  throw new Error("simulated runs stage their output directly");
 }
