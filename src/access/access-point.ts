@@ -168,8 +168,12 @@ export class AccessPoint {
 
   private async identify(peer: RemotePeer, proof: Proof): Promise<Principal> {
     this.tokenLinks.add(proof.token, peer);
-    const holder = await this.askForUser((id) => ({ kind: "identify", id, proof, binding: peer.binding }));
-    return arrivedFrom(validated(principal, holder), peer);
+    return arrivedFrom(await this.holderOf(proof, peer.binding), peer);
+  }
+
+  /** Asks the manager whom a token stands for. */
+  async holderOf(proof: Proof, binding: string): Promise<Principal> {
+    return validated(principal, await this.askForUser((id) => ({ kind: "identify", id, proof, binding })));
   }
 
   private async admitTransfer(

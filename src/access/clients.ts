@@ -1,12 +1,14 @@
 import type { Clock } from "../base/clock.ts";
 import { Turns } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
 import type { Caller } from "../protocol/access-messages.ts";
 import { type LocalPeer, MANAGER_AWAY } from "../protocol/link.ts";
 import { guestRefusal, nameOf, type Principal } from "../protocol/principal.ts";
 import { principalOfRequester, type Requester, type RequestHandler } from "../protocol/request-handler.ts";
-import { type AnswerTo, type QueueRequest, queueRequest } from "../protocol/requests.ts";
+import { type AnswerTo, type QueueRequest, queueRequest, type RequestOf } from "../protocol/requests.ts";
 import { MAX_CALLS_AT_ONCE, validated } from "../protocol/serving.ts";
+import type { Issuer } from "../protocol/token.ts";
 import type { AccessSettings } from "./settings.ts";
 
 /** HTCondor's clients give up after 20 s. */
@@ -15,6 +17,9 @@ const RETRY_MS = 200;
 
 export interface ClientsOptions extends Privileges {
   readonly clock: Clock;
+  readonly log: Log;
+  /** Loads what knows this machine's signing keys. */
+  issuer?(): Promise<Issuer>;
   /** Whether a caller runs as the access point's own account, or as root. */
   isOwnAccount(peer: LocalPeer): boolean;
   /** Whether a caller is the job of a user who has no account on this machine. */
@@ -51,8 +56,34 @@ export class Clients {
     const reader = vouch("queryJobs");
     const name = limitNameOf(reader);
     const forward = (request: QueueRequest): Promise<unknown> =>
-      this.turns.take(`${name} ${request.kind}`, async () => this.ask(vouch(request.kind), request));
+      this.turns.take(`${name} ${request.kind}`, async () =>
+        request.kind === "ping" || request.kind === "fetchToken"
+          ? this.answer(vouch("queryJobs").principal, client.reader, request)
+          : this.ask(vouch(request.kind), request),
+      );
     return { ...reader, name, forward };
+  }
+
+  private async answer(
+    caller: Principal,
+    reader: string | undefined,
+    request: RequestOf<"ping" | "fetchToken">,
+  ): Promise<unknown> {
+    const { authorization } = this.settings();
+    if (request.kind === "ping") {
+      const rights = authorization.rightsOf(caller);
+      return reader && caller.token?.machine
+        ? { ...rights, identity: `${reader}@${caller.domain}`, method: "FS" }
+        : rights;
+    }
+    const issuer = await this.options.issuer?.();
+    if (!issuer) throw new UserError({ code: "bad-token", problem: "this access point has no signing key" });
+    const token = issuer.fetch(caller, request, authorization);
+    this.options.log.info(
+      { caller: nameOf(caller), claims: token.slice(0, token.lastIndexOf(".")) },
+      "issued an IDTOKEN",
+    );
+    return { token };
   }
 
   handlerFor(requester: Requester): RequestHandler<QueueRequest> {

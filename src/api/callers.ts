@@ -74,7 +74,7 @@ function asSession({ manager }: Pool, secret: string): Credential {
 
 async function asToken({ manager }: Pool, text: string, origin: Origin): Promise<Credential> {
   const { tokens } = manager.parts;
-  const token = tokens.identify(parseToken(text, "the bearer token").key.prove(BINDING), BINDING);
+  const token = await tokens.identify(parseToken(text, "the bearer token").key.prove(BINDING), BINDING);
   const principal = await arrivedFrom(principalOf(token), origin);
   return { principal, expiresAtMs: token.expiresAtMs, confirm: () => void tokens.requireValid(token.id) };
 }

@@ -4,7 +4,7 @@ import { pagesOf } from "../protocol/pages.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { nameOfCommand } from "./command-names.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
-import { type CommandContext, type Handler, NO_OPS, type Service } from "./service.ts";
+import { type CommandContext, type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
 import { malformed } from "./values.ts";
 
 interface Update {
@@ -27,6 +27,7 @@ const UPDATES = new Map<string, Update>([
 /** What the manager answers, as HTCondor's collector. */
 export const COLLECTOR: Service<PoolRequest> = {
   ...NO_OPS,
+  ...SECURITY_COMMANDS,
   ...Object.fromEntries(Object.entries(AD_TYPES).map(([word, type]) => [`QUERY_${word}_ADS`, querying(type)])),
   QUERY_ANY_ADS: querying(),
   QUERY_GENERIC_ADS: querying(),

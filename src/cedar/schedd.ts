@@ -4,7 +4,7 @@ import type { RunFactory } from "./factory.ts";
 import { actOnJobs } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
 import { QueueCalls } from "./queue-calls.ts";
-import { type Handler, NO_OPS, type Service } from "./service.ts";
+import { type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
 
 /** What an access point answers, as HTCondor's schedd. */
 export function schedd(runFactory: RunFactory, config: () => Config): Service<QueueRequest> {
@@ -14,6 +14,7 @@ export function schedd(runFactory: RunFactory, config: () => Config): Service<Qu
   });
   return {
     ...NO_OPS,
+    ...SECURITY_COMMANDS,
     QUERY_JOB_ADS: { level: "READ", serve: queryJobs },
     QUERY_JOB_ADS_WITH_AUTH: { level: "READ", serve: queryJobs },
     QUERY_SCHEDD_HISTORY: { level: "READ", serve: queryHistory },

@@ -6,20 +6,25 @@
  */
 import { randomBytes, randomUUID } from "node:crypto";
 import type { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import { getOrAdd } from "../base/collections.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { CONDOR_VERSION_BANNER } from "../base/version.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
+import { keyNamesOf, trustDomainOf } from "../net/id-token-files.ts";
+import { IdTokenIssuer } from "../net/id-token-issuer.ts";
 import { localPeer } from "../os/pool-account.ts";
 import type { NetworkAddress } from "../protocol/addresses.ts";
-import type { Level } from "../protocol/authorization.ts";
+import { type Level, methodNamed, methodsFor } from "../protocol/authorization.ts";
+import { tokenKeyOf } from "../protocol/id-token.ts";
 import { Limit, STRANGER, USER } from "../protocol/limits.ts";
-import { HUNG_UP, type LocalPeer } from "../protocol/link.ts";
+import { HUNG_UP, MANAGER_AWAY, type Proof } from "../protocol/link.ts";
+import { arrivedFrom, nameOf, type Principal, principalOf } from "../protocol/principal.ts";
 import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
 import type { Request } from "../protocol/requests.ts";
-import { authenticate, type Method } from "./authentication.ts";
+import { authenticate, type Method, type User } from "./authentication.ts";
 import { Channel, Disconnected } from "./channel.ts";
 import { agreeOnKey } from "./cipher.ts";
 import { nameOfCommand, numbersOf } from "./command-names.ts";
@@ -40,7 +45,15 @@ export interface CedarOptions<R extends Request> {
   readonly service: Service<R>;
   /** Throws if the caller may not even read. */
   handlerFor(requester: Requester): RequestHandler<R>;
+  /** Throws unless the manager takes the token. */
+  identify(proof: Proof, binding: string): Promise<Principal>;
 }
+
+/** Clients give up after 20 s. */
+const MANAGER_TIMEOUT_MS = 15_000;
+const RETRY_MS = 200;
+/** The client has proved itself already, and this daemon repeats that to the manager. */
+const CEDAR_BINDING = "cedar";
 
 /** After a release, clients send a hint by UDP, which nobody reads, and complain if they have no older cipher for it. */
 const CIPHERS_LISTED = "AES,BLOWFISH";
@@ -56,8 +69,11 @@ interface Entry {
 /** Takes HTCondor's clients through their handshake, and hands each command to the service. */
 export class CedarServer<R extends Request> {
   private readonly sessions = new Sessions();
+  private readonly issuer: IdTokenIssuer;
 
-  constructor(private readonly options: CedarOptions<R>) {}
+  constructor(private readonly options: CedarOptions<R>) {
+    this.issuer = new IdTokenIssuer(options.config);
+  }
 
   /** Throws if too many unauthenticated callers from that address are waiting. */
   accept(connection: Connection): void {
@@ -90,12 +106,15 @@ export class CedarServer<R extends Request> {
       return this.serve(entry, await this.admit(entry, undefined, refusal), async () => message);
     }
     const offer = ClassAd.fromRecord(message.ad());
-    const command = offer.number("Command") ?? -1;
-    entry.command = nameOfCommand(command);
+    // A ping asks whether another command would be allowed.
+    const isPing = nameOfCommand(offer.number("Command") ?? -1) === "DC_SEC_QUERY";
+    entry.command = nameOfCommand(offer.number(isPing ? "AuthCommand" : "Command") ?? -1);
     const handler = await (offer.string("UseSession") === "YES"
       ? this.resume(entry, offer)
       : this.negotiate(entry, offer));
-    return this.serve(entry, handler, () => channel.receive());
+    return isPing
+      ? channel.send({ AuthorizationSucceeded: true })
+      : this.serve(entry, handler, () => channel.receive());
   }
 
   private async receiveCommand(entry: Entry): Promise<Incoming> {
@@ -107,31 +126,42 @@ export class CedarServer<R extends Request> {
   private async negotiate(entry: Entry, offer: ClassAd): Promise<RequestHandler<R>> {
     const { channel, connection } = entry;
     const config = this.options.config();
-    const { method, encrypts, refusal } = this.termsOf(entry, offer);
+    const { methods, mayFail, encrypts, refusal } = this.termsOf(entry, offer);
+    const listed = methods.map((method) => (method === "IDTOKENS" ? "TOKEN" : method));
     const exchange = encrypts ? agreeOnKey(offer.string("ECDHPublicKey") ?? "") : undefined;
     const yesIf = (wanted: unknown): string => (wanted ? "YES" : "NO");
     await channel.send({
       Enact: "YES",
-      Authentication: yesIf(method),
+      Authentication: yesIf(methods[0]),
       Encryption: yesIf(exchange),
       Integrity: yesIf(exchange),
-      ...(method && { AuthMethods: method, AuthMethodsList: method }),
+      // A client whose methods all fail then stays to hear why.
+      ...(listed[0] && { AuthMethods: listed[0], AuthMethodsList: listed.join(), AuthRequired: false }),
+      ...(methods.includes("IDTOKENS") && { IssuerKeys: keyNamesOf(config).join() }),
       ...(exchange && { CryptoMethods: "AES", CryptoMethodsList: CIPHERS_LISTED, ECDHPublicKey: exchange.ours }),
       RemoteVersion: CONDOR_VERSION_BANNER,
       SessionDuration: String(SESSION_SECONDS),
       SessionLease: SESSION_SECONDS,
       NegotiatedSession: true,
-      TrustDomain: config.string("TRUST_DOMAIN"),
+      TrustDomain: trustDomainOf(config),
     });
     const folder = config.get("FS_LOCAL_DIR") ?? "/tmp";
-    const user = method && (await authenticate(channel, method, { folder, server: connection.server }));
+    const venue = { folder, server: connection.server, issuer: this.issuer };
+    const { method, user, failures = [] } = methods.length > 0 ? await authenticate(channel, methods, venue) : {};
     if (exchange) channel.encrypt(exchange.key);
-    const User = user ? `${user.account}@${config.string("UID_DOMAIN")}` : "unauthenticated@unmapped";
-    const handler = await this.admitOrTell(entry, user, refusal, { User, Sid: "none", ValidCommands: "" });
+    const holder = user && "claims" in user ? this.issuer.recordOf(user.claims) : undefined;
+    const [User, seconds] = holder
+      ? [nameOf(principalOf(holder)), ((holder.expiresAtMs ?? Number.POSITIVE_INFINITY) - Date.now()) / 1000]
+      : [
+          user && "uid" in user ? `${user.account}@${config.string("UID_DOMAIN")}` : "unauthenticated@unmapped",
+          SESSION_SECONDS,
+        ];
+    const failed = method || mayFail ? undefined : failures[0];
+    const handler = await this.admitOrTell(entry, user, refusal ?? failed, { User, Sid: "none", ValidCommands: "" });
     // Without a key, a session's id would be all that anybody needs to take it over.
     const Sid =
       exchange &&
-      this.sessions.add(user?.account ?? connection.address, { key: exchange.key, user }, performance.now());
+      this.sessions.add(user ? User : connection.address, { key: exchange.key, user, method }, performance.now());
     const valid = Object.entries(this.options.service).flatMap(([name, { level }]) =>
       Sid && (user || level === "READ") ? name : [],
     );
@@ -141,6 +171,7 @@ export class CedarServer<R extends Request> {
       Sid: Sid ?? nonce(),
       ValidCommands: numbersOf(valid).join(),
       TriedAuthentication: true,
+      SessionDuration: String(Math.max(1, Math.floor(Math.min(SESSION_SECONDS, seconds)))),
     });
     return handler;
   }
@@ -149,13 +180,13 @@ export class CedarServer<R extends Request> {
     const { channel, connection } = entry;
     const session = this.sessions.find(offer.string("Sid") ?? "", performance.now());
     // FS has shown who a client is on this machine only, and for as long as it has that account.
-    const { user } = session ?? {};
+    const user = session?.user && "uid" in session.user ? session.user : undefined;
     if (!session || (user && !(connection.isThisMachine && localPeer(user.uid).account === user.account))) {
       await channel.send({ ReturnCode: "SID_NOT_FOUND" });
       throw new Disconnected("its session has ended, or is from before a restart");
     }
     const reply = { RemoteVersion: CONDOR_VERSION_BANNER, Nonce: nonce() };
-    const { refusal } = session.user ? { refusal: undefined } : this.termsOf(entry, RESUMING_ANONYMOUSLY);
+    const { refusal } = this.termsOf(entry, resumingOffer(session.method ?? "ANONYMOUS"));
     const handler = await this.admitOrTell(entry, session.user, refusal, reply);
     await channel.send({ ...reply, ReturnCode: "AUTHORIZED" });
     channel.encrypt(session.key);
@@ -170,7 +201,7 @@ export class CedarServer<R extends Request> {
   /** Clients print the return code, so that is where they learn the cause. */
   private async admitOrTell(
     entry: Entry,
-    user: LocalPeer | undefined,
+    user: User | undefined,
     refusal: UserError | undefined,
     reply: AdRecord,
   ): Promise<RequestHandler<R>> {
@@ -184,7 +215,7 @@ export class CedarServer<R extends Request> {
 
   private async admit(
     { connection, channel, command }: Entry,
-    user: LocalPeer | undefined,
+    user: User | undefined,
     refusal?: UserError,
   ): Promise<RequestHandler<R>> {
     const served = this.options.service[command];
@@ -194,10 +225,47 @@ export class CedarServer<R extends Request> {
     }
     if (refusal) throw refusal;
     const { address, isThisMachine } = connection;
-    const handler = this.options.handlerFor(user ?? { hosts: [address, ...(await connection.names())], isThisMachine });
+    const requester =
+      user && "claims" in user
+        ? {
+            principal: {
+              ...(await arrivedFrom(await this.holderOf(user.claims), connection)),
+              isRemote: !isThisMachine,
+            },
+          }
+        : user;
+    const handler = this.options.handlerFor(
+      requester ?? { hosts: [address, ...(await connection.names())], isThisMachine },
+    );
     handler.require(served.level);
     channel.changeLimit(new Limit(handler.name, USER));
     return handler;
+  }
+
+  /** The manager knows what has been revoked. A token that only this machine has the key for is judged here alone. */
+  private async holderOf(claims: string): Promise<Principal> {
+    const record = this.issuer.recordOf(claims);
+    const objection =
+      Date.now() < (record.expiresAtMs ?? Number.POSITIVE_INFINITY) ? this.issuer.objectionTo(claims) : "has expired";
+    if (objection) throw refusal(`the IDTOKEN ${objection}`, "get a new one");
+    const proof = tokenKeyOf({ claims, secret: this.issuer.secretOf(claims) }).prove(CEDAR_BINDING);
+    const holder = principalOf(record);
+    for (const endMs = performance.now() + MANAGER_TIMEOUT_MS; ; await sleep(RETRY_MS)) {
+      try {
+        await this.options.identify(proof, CEDAR_BINDING);
+        return holder;
+      } catch (error) {
+        const code = error instanceof UserError ? error.code : undefined;
+        if (code === "bad-token" && holder.token) {
+          const { parent } = record;
+          return {
+            ...holder,
+            token: { ...holder.token, ...(parent === undefined ? { isUnlisted: true } : { id: parent }) },
+          };
+        }
+        if (code !== MANAGER_AWAY || performance.now() > endMs) throw error;
+      }
+    }
   }
 
   private async serve(
@@ -209,14 +277,16 @@ export class CedarServer<R extends Request> {
   }
 }
 
-/** What a client that was let in without a name has shown itself able to do. */
-const RESUMING_ANONYMOUSLY = ClassAd.fromRecord({
-  Authentication: "OPTIONAL",
-  AuthMethods: "ANONYMOUS",
-  Encryption: "OPTIONAL",
-  CryptoMethods: "AES",
-  ECDHPublicKey: "",
-});
+/** What a client that resumes a session has shown itself able to do. */
+function resumingOffer(AuthMethods: Method): ClassAd {
+  return ClassAd.fromRecord({
+    Authentication: "OPTIONAL",
+    AuthMethods,
+    Encryption: "OPTIONAL",
+    CryptoMethods: "AES",
+    ECDHPublicKey: "",
+  });
+}
 
 function nonce(): string {
   return randomBytes(33).toString("base64");
@@ -231,7 +301,8 @@ const SLACK_MS = 60_000;
 export interface Session {
   readonly key: Buffer;
   /** Absent if the client was not authenticated. */
-  readonly user: LocalPeer | undefined;
+  readonly user: User | undefined;
+  readonly method?: Method;
 }
 
 /** What lets a client skip the handshake on its next connection. A caller who opens many loses their own oldest. */
@@ -268,7 +339,10 @@ export class Sessions {
 
 /** How a connection is to be secured. One that is to be refused is secured as far as it can be, to hear why. */
 export interface Terms {
-  readonly method?: Method;
+  /** In the order in which they are tried. */
+  readonly methods: readonly Method[];
+  /** A client that fails at them all is let in without a name. */
+  readonly mayFail?: boolean;
   readonly encrypts: boolean;
   readonly refusal?: UserError;
 }
@@ -278,7 +352,7 @@ function termsFor(offer: ClassAd, level: Level, config: Config, isThisMachine: b
   const site = (feature: string): string =>
     (config.get(`SEC_${level}_${feature}`) ?? config.string(`SEC_DEFAULT_${feature}`)).toUpperCase();
   const client = (feature: string): string => offer.string(feature)?.toUpperCase() ?? "NEVER";
-  const offered = client("Authentication") === "NEVER" ? [] : wordsOf(client("AuthMethods"));
+  const offered = client("Authentication") === "NEVER" ? [] : wordsOf(client("AuthMethods")).map(methodNamed);
   const encrypts =
     offer.has("ECDHPublicKey") &&
     wordsOf(client("CryptoMethods")).includes("AES") &&
@@ -286,20 +360,25 @@ function termsFor(offer: ClassAd, level: Level, config: Config, isThisMachine: b
 
   if (!encrypts && [site("ENCRYPTION"), site("INTEGRITY")].includes("REQUIRED"))
     return {
+      methods: [],
       encrypts,
       refusal: refusal("the pool requires encryption", "let the client use AES, as HTCondor 9 and later do"),
     };
-  if (isThisMachine && offered.includes("FS")) return { method: "FS", encrypts };
-  const mayBeAnonymous = offered.includes("ANONYMOUS") && wordsOf(site("AUTHENTICATION_METHODS")).includes("ANONYMOUS");
-  if (level === "READ" && mayBeAnonymous) return { method: "ANONYMOUS", encrypts };
-  if (level === "READ" && site("AUTHENTICATION") !== "REQUIRED") return { encrypts };
-  const cause = isThisMachine
-    ? `the client offers ${offered.join(", ") || "no way"} to authenticate, and of HTCondor's methods Kuntur takes only FS, not IDTOKENS`
-    : "Kuntur can authenticate HTCondor's clients only on its own machine, by FS, and does not take IDTOKENS";
-  const cure = isThisMachine
-    ? "add FS to SEC_CLIENT_AUTHENTICATION_METHODS"
-    : "run the client there, or use Kuntur's commands with a token from `kuntur token create`";
-  return { encrypts, refusal: refusal(cause, cure) };
+  const isUsable = (method: string): method is Method =>
+    (method === "FS" && isThisMachine) ||
+    // Without a key, anybody on the way could take the connection over once the token has been shown.
+    (method === "IDTOKENS" && (encrypts || isThisMachine) && keyNamesOf(config).length > 0) ||
+    (method === "ANONYMOUS" && level === "READ");
+  const allowed = [...new Set(methodsFor(config, level))];
+  const methods = allowed.filter((method) => offered.includes(method)).filter(isUsable);
+  const mayFail = level === "READ" && site("AUTHENTICATION") !== "REQUIRED";
+  if (methods.length > 0 || mayFail) return { methods, mayFail, encrypts };
+  const usable = allowed.filter(isUsable);
+  const cause = `the client offers ${offered.join(", ") || "no way"} to authenticate, and for ${level} this daemon takes ${usable.join(", ") || "nothing"} from there`;
+  const cure =
+    "of HTCondor's methods, use FS on the daemon's machine, or IDTOKENS with AES if the daemon has a signing key; " +
+    "both ends' SEC_*_AUTHENTICATION_METHODS must list it";
+  return { methods, encrypts, refusal: refusal(cause, cure) };
 }
 
 function wordsOf(list: string): string[] {

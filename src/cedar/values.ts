@@ -68,6 +68,11 @@ export class Incoming {
     return Object.fromEntries(MyType && !MyType.startsWith("(") ? [["MyType", MyType], ...fields] : fields);
   }
 
+  /** Bytes that follow their number. */
+  block(): Buffer {
+    return this.take(Math.max(0, this.integer()));
+  }
+
   rest(): Buffer {
     return this.take(this.bytes.length - this.at);
   }
@@ -88,8 +93,8 @@ export function fieldOf(name: string, text: string): Field {
   }
 }
 
-/** A number is an integer. */
-export type WireValue = number | string | AdRecord;
+/** A number is an integer, and bytes follow their number. */
+export type WireValue = number | string | Buffer | AdRecord;
 
 export function encode(values: readonly WireValue[], hasLengths: boolean): Buffer {
   const pieces: Buffer[] = [];
@@ -103,6 +108,9 @@ export function encode(values: readonly WireValue[], hasLengths: boolean): Buffe
       const bytes = encodeBytes(`${value.replaceAll("\0", "\uFFFD")}\0`);
       if (hasLengths) put(bytes.length);
       pieces.push(bytes);
+    } else if (Buffer.isBuffer(value)) {
+      put(value.length);
+      pieces.push(value);
     } else {
       const lines = Object.entries(value).map(([name, field]) => `${name} = ${textOf(field)}`);
       for (const part of [lines.length, ...lines, "", ""]) put(part);

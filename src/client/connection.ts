@@ -4,14 +4,15 @@
  * refusal is never repeated, and is thrown as a `UserError`.
  */
 import { existsSync } from "node:fs";
-import { messageOf, UserError } from "../base/errors.ts";
+import { causeIn, messageOf, UserError } from "../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
 import { type AdRecord, ClassAd, type Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type CommandLink, dialAsCommand } from "../net/command-link.ts";
+import type { Holdings } from "../net/id-token-files.ts";
 import { dialAccessPointWith, dialLocalManager, dialManagerWith, runsHere } from "../net/reach.ts";
 import type { SocketLink } from "../net/socket-link.ts";
-import { givenToken, hasJoined, savedToken, type TokenSource } from "../net/token-files.ts";
+import { givenToken, hasJoined, idTokenFolderOf, savedToken, type TokenSource } from "../net/token-files.ts";
 import { classAdEnvironment, loadConfig } from "../os/config.ts";
 import { readSupervisorAddress } from "../os/daemon/address.ts";
 import { isPersonalPool, isPoolAccount, supervisorPidFile } from "../os/pool-account.ts";
@@ -41,6 +42,9 @@ interface Dialled {
   readonly link: DaemonLink;
   /** How to greet, if the link is to a supervisor that will pass it on. */
   readonly as?: { readonly role: "reader"; readonly accessPoint?: string };
+  welcomed?(welcome: Welcome): Promise<void>;
+  /** The caller's next way to say who it is, for when this one is refused. */
+  readonly otherwise?: () => Promise<Dialled | undefined>;
 }
 
 interface Route {
@@ -62,15 +66,21 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
   let lastCall: Promise<unknown> = Promise.resolve();
   let lastId = 0;
 
-  const connect = async (): Promise<[DaemonLink, Welcome]> => {
-    const { link: dialled, as = { role: "client" as const } } = await route.dial();
+  let otherwise: Dialled["otherwise"];
+
+  const connect = async (given?: Dialled): Promise<[DaemonLink, Welcome]> => {
+    otherwise = undefined;
+    const way = given ?? (await route.dial());
+    const { link: dialled, as = { role: "client" as const } } = way;
+    otherwise = way.otherwise;
     const welcome = await whileWaiting(route, dialled, greet(dialled, { protocol: PROTOCOL_VERSION, ...as }));
     link = dialled;
+    await way.welcomed?.(welcome);
     return [dialled, welcome];
   };
 
-  const attempt = async (request: R): Promise<unknown> => {
-    const current = link ?? (await connect())[0];
+  const attempt = async (request: R, way?: Dialled): Promise<unknown> => {
+    const current = link ?? (await connect(way))[0];
     link = undefined;
     const { answer, complaint } = await whileWaiting(route, current, exchange(current, { id: ++lastId, request }));
     link = current;
@@ -78,15 +88,44 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
     return answer;
   };
 
-  const [, about] = await withRetries(route, false, connect);
+  const byAnyWay = async <Result>(act: (way?: Dialled) => Promise<Result>, way?: Dialled): Promise<Result> => {
+    try {
+      return await act(way);
+    } catch (error) {
+      if (!(error instanceof UserError && REFUSALS.has(error.code))) throw error;
+      const both = (later: unknown): never => {
+        throw later instanceof UserError && !REFUSALS.has(later.code) ? later : combined([error, later]);
+      };
+      const next = await otherwise?.().catch(both);
+      if (!next) throw error;
+      link?.close();
+      link = undefined;
+      return byAnyWay(act, next).catch((later: unknown) =>
+        later instanceof UserError ? both(later) : Promise.reject(later),
+      );
+    }
+  };
+
+  const [, about] = await withRetries(route, false, () => byAnyWay(connect));
   return {
     about,
     call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>> {
-      const answer = lastCall.then(() => withRetries(route, true, () => attempt(request)));
+      const answer = lastCall.then(() => withRetries(route, true, () => byAnyWay((way) => attempt(request, way))));
       lastCall = answer.catch(() => {});
       return answer as Promise<AnswerTo<Sent>>;
     },
   };
+}
+
+const REFUSALS: ReadonlySet<string> = new Set(["permission-denied", "token-ended", "bad-token"]);
+
+/** One error for the failures of several ways. It is a refusal if the first is. */
+function combined(failures: readonly unknown[]): unknown {
+  const [first] = failures;
+  if (failures.length === 1) return first;
+  const causes = failures.map((each) => (each instanceof UserError ? causeIn(each) : messageOf(each)));
+  const problem = [...new Set(causes)].join("; and ");
+  return first instanceof UserError ? new UserError({ ...first.complaint, problem }) : new Error(problem);
 }
 
 async function whileWaiting<Result>(route: Route, link: DaemonLink, answer: Promise<Result>): Promise<Result> {
@@ -222,15 +261,21 @@ function routeTo(config: Config, pool: string | undefined, daemon: string, dial:
 }
 
 // The ways from a command to a daemon. A token in KUNTUR_TOKEN is always used. Otherwise a daemon on this machine knows
-// the caller from the kernel, and one elsewhere by the caller's saved token or, for queries, by the machine's.
+// the caller from the kernel, and one elsewhere by the caller's saved token. Without one, these are tried in turn until one
+// is not refused: the caller's IDTOKENS, the machine's token through its supervisor, and the machine's secrets if they can be read.
 
 const NO_TOKEN =
   "to reach another machine this one must run `kuntur join`, or you need a token from `kuntur token create --user`";
 const NO_ACCESS_POINT = "this machine has no SCHEDD in its DAEMON_LIST, so name one with -name or SCHEDD_HOST";
 
+type IdTokenFiles = typeof import("../net/id-token-files.ts");
+
 interface Ways {
   locally(): Promise<CommandLink>;
   withToken(token: TokenSource): Promise<SocketLink<unknown>>;
+  readonly managers: readonly string[];
+  /** The daemon can only be on this machine, where another way would lead to it with other rights. */
+  readonly isHere?: boolean;
   /** What to ask of this machine's supervisor, if it can pass queries on to the daemon. */
   readonly bySupervisor?: { readonly accessPoint?: string };
 }
@@ -240,6 +285,8 @@ function dialManager(config: Config, pool: string | undefined): Promise<Dialled>
   return dialBy(config, {
     locally: () => dialLocalManager(config, managers, dialAsCommand),
     withToken: (token) => dialManagerWith(token, managers),
+    managers,
+    isHere: pool === undefined && managers.length === 1 && runsHere(config, "COLLECTOR"),
     bySupervisor: pool === undefined ? {} : undefined,
   });
 }
@@ -258,6 +305,7 @@ async function dialAccessPoint(config: Config, pool: string | undefined, name: s
   return dialBy(config, {
     locally,
     withToken: (token) => findAndDial(token, managersOf(config, pool), name),
+    managers: managersOf(config, pool),
     bySupervisor: pool === undefined ? { accessPoint: name } : undefined,
   });
 }
@@ -294,20 +342,64 @@ async function dialBy(config: Config, ways: Ways): Promise<Dialled> {
     return { link: await ways.locally() };
   } catch (error) {
     const saved = savedToken(process.env);
-    if (saved) return { link: await ways.withToken(saved) };
-    if (!ways.bySupervisor) throw error;
-    if (!hasJoined(config))
-      throw error instanceof UserError || runsHere(config, "COLLECTOR")
-        ? error
-        : new Error(`${messageOf(error)}; ${NO_TOKEN}`);
-    try {
-      return { link: await dialSupervisor(config), as: { role: "reader", ...ways.bySupervisor } };
-    } catch (cause) {
-      throw new Error(
-        `without a token of your own it is reached through this machine's condor_master: ${messageOf(cause)}`,
-      );
+    if (saved) return { link: await ways.withToken(saved), welcomed: (welcome) => followAuthority(saved, welcome) };
+    const found = await nextOf(otherWays(config, ways));
+    if (found) return found;
+    throw error instanceof UserError || !ways.bySupervisor || runsHere(config, "COLLECTOR")
+      ? error
+      : new Error(`${messageOf(error)}; ${NO_TOKEN}`);
+  }
+}
+
+/** After a rotation, a saved token trusts only the new authority. One that cannot be rewritten goes on working as it is. */
+async function followAuthority([text, path]: TokenSource, { authority }: Welcome): Promise<void> {
+  if (authority === undefined) return;
+  const { formatToken, parseToken } = await import("../protocol/token.ts");
+  const token = parseToken(text, path);
+  const renewed = formatToken({ ...token, authority });
+  if (renewed !== formatToken(token))
+    await import("../os/durable-file.ts")
+      .then(({ replaceDurably }) => replaceDurably(path, `${renewed}\n`, 0o600))
+      .catch(() => {});
+}
+
+async function nextOf(ways: AsyncGenerator<Dialled, undefined>): Promise<Dialled | undefined> {
+  const { value } = await ways.next();
+  return value && { ...value, otherwise: () => nextOf(ways) };
+}
+
+/** At its end, it throws if any way could not be dialled. */
+async function* otherWays(config: Config, ways: Ways): AsyncGenerator<Dialled, undefined> {
+  const failures: unknown[] = [];
+  const noted = (error: unknown): undefined => void failures.push(error);
+  async function* byIdTokens(read: (files: IdTokenFiles) => Holdings): AsyncGenerator<Dialled> {
+    const holdings = read(await import("../net/id-token-files.ts"));
+    if (ways.isHere || holdings.held.length + holdings.problems.length === 0) return;
+    const { exchangeForTokens } = await import("../net/id-token-dial.ts");
+    for (const token of (await exchangeForTokens(holdings, ways.managers).catch(noted)) ?? []) {
+      const link = await ways.withToken(token).catch(noted);
+      if (link) yield { link };
     }
   }
+
+  const folder = idTokenFolderOf(config, process.env);
+  if (folder !== config.string("SEC_TOKEN_SYSTEM_DIRECTORY") && existsSync(folder))
+    yield* byIdTokens((files) => files.idTokensIn(config, folder));
+  const canBorrow = ways.bySupervisor?.accessPoint !== undefined && runsHere(config, "COLLECTOR");
+  if (ways.bySupervisor && (hasJoined(config) || (canBorrow && !isPersonalPool(config)))) {
+    const link = await dialSupervisor(config).catch((cause: unknown) =>
+      noted(
+        new Error(
+          `without a token of your own it is reached through this machine's condor_master: ${messageOf(cause)}`,
+        ),
+      ),
+    );
+    if (link) yield { link, as: { role: "reader", ...ways.bySupervisor } };
+  }
+  // A user who may not read the machine's secrets need not hear of them.
+  if (!isPersonalPool(config)) yield* byIdTokens((files) => ({ ...files.machineSecretsOf(config), problems: [] }));
+  if (failures.length > 0) throw combined(failures);
+  return undefined;
 }
 
 export const POOL_OPTIONS = {

@@ -14,6 +14,13 @@ export type Scope = (typeof SCOPES)[number];
 /** What a machine that runs jobs needs. An access point needs `ADVERTISE_SCHEDD` as well. */
 export const MACHINE_SCOPES: readonly Scope[] = ["READ", "ADVERTISE_MASTER", "ADVERTISE_STARTD"];
 
+export function isMachineScope(level: string): boolean {
+  return level === "DAEMON" || level.startsWith("ADVERTISE_");
+}
+
+/** Whoever holds HTCondor's pool password, or a signing key. */
+export const POOL_PASSWORD_USER = "condor@password";
+
 /** A machine's name may have `*` for any text. As an access point, it speaks for the users of `domain` alone. */
 interface Machines {
   readonly name: string;
@@ -38,12 +45,19 @@ export interface TokenRecord {
   readonly parent?: string;
   readonly expiresAtMs?: number;
   readonly revokedAtMs?: number;
+  /** The claims of the IDTOKEN that this stands for, or the name of a key. Neither is a secret. */
+  readonly idToken?: string;
 }
 
 /** A private key and its certificate, as PEM. */
 export interface KeyAndCertificate {
   readonly key: string;
   readonly certificate: string;
+}
+
+export interface AuthorityRecord extends KeyAndCertificate {
+  /** Each key's certificate from the key before it, newest first, for those who know only an earlier authority. */
+  readonly chain?: readonly string[];
 }
 
 export function standingOf(token: TokenRecord, nowMs: number): "valid" | "expired" | "revoked" {

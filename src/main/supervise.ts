@@ -3,10 +3,10 @@ import { writeFileSync } from "node:fs";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
-import type { Config } from "../languages/config/index.ts";
 import { linkToChild } from "../net/daemon-link.ts";
 import { listenLocally } from "../net/local-socket.ts";
-import { dialAsRole } from "../net/reach.ts";
+import { dialAsRole, runsHere } from "../net/reach.ts";
+import { hasJoined } from "../net/token-files.ts";
 import { loadDaemonConfig, persistKnob } from "../os/daemon/config.ts";
 import { SupervisorFiles } from "../os/daemon/files.ts";
 import { openAuditLog } from "../os/daemon/log.ts";
@@ -28,6 +28,7 @@ import { linkToManager, type ManagerLink } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
+import type { Membership } from "./membership.ts";
 import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./one-store.ts";
 import { serveCommands } from "./supervisor-listener.ts";
 
@@ -90,7 +91,7 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
     clock.soon(() => {
       uplink.close();
       meter.reconfigured();
-      uplink = joinPool(config.current, control, log, meter);
+      uplink = joinPool(config, control, log, meter);
     });
   };
   const control = new Control({
@@ -109,7 +110,7 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
 
   const isTrusted = (uid: number): boolean => isPoolAccount(config.current, uid);
   const server = await listenLocally(address, isTrusted, (link) => serveCommands(link, config, control, log));
-  let uplink = joinPool(config.current, control, log, meter);
+  let uplink = joinPool(config, control, log, meter);
   config.onReload = () => {
     meter.reconfigured();
     uplink.reportHealth();
@@ -149,12 +150,21 @@ function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {
   });
 }
 
-function joinPool(config: Config, control: Control, log: Log, { measure }: HealthMeter): ManagerLink {
-  const dial = async (): Promise<Link<unknown>> => dialAsRole(config, managersOf(config));
+function joinPool(live: LiveConfig, control: Control, log: Log, { measure }: HealthMeter): ManagerLink {
+  const config = live.current;
+  let membership: Membership | undefined;
+  const dial = async (): Promise<Link<unknown>> => {
+    const managers = managersOf(config);
+    if (managers.length === 1 && runsHere(config, "COLLECTOR") && !hasJoined(config))
+      return dialAsRole(config, managers);
+    membership ??= new (await import("./membership.ts")).Membership(() => live.current, managers, log);
+    return membership.dial();
+  };
   return linkToManager({
     clock,
     log,
     dial,
+    membership: { welcomed: (welcome) => membership?.welcomed(welcome), failed: (error) => membership?.failed(error) },
     control,
     host: config.string("FULL_HOSTNAME"),
     pid: process.pid,

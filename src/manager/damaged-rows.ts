@@ -104,7 +104,11 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     order.extend({ kind: z.literal("cap"), cpus: number, isPercent: z.boolean() }),
     order.extend({ kind: z.literal("quarantine") }),
   ]),
-  secrets: z.object({ key: pem("PRIVATE KEY"), certificate: pem("CERTIFICATE") }),
+  secrets: z.object({
+    key: pem("PRIVATE KEY"),
+    certificate: pem("CERTIFICATE"),
+    chain: z.array(pem("CERTIFICATE")).optional(),
+  }),
   tokens: z.object({
     id: text,
     publicKey: text,
@@ -114,6 +118,7 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     ]),
     scopes: z.array(z.enum(SCOPES)),
     issuedBy: text,
+    idToken: text.optional(),
     issuedAtMs: number,
     expiresAtMs: maybe,
     revokedAtMs: maybe,

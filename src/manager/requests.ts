@@ -36,7 +36,18 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   queryTokens: "ADMINISTRATOR",
   revokeToken: "ADMINISTRATOR",
   enrol: "READ",
+  joinByIdToken: "READ",
+  lendToken: "READ",
+  rotateAuthority: "ADMINISTRATOR",
+  ping: "READ",
+  fetchToken: "READ",
 };
+
+/** Whether a request can use rights that a machine claims for its user. Whoever manages tokens must show their own. */
+export function takesBorrowedRights({ kind }: PoolRequest): boolean {
+  if (kind === "issueToken" || kind === "revokeToken" || kind === "rotateAuthority") return false;
+  return kind === "relay" || kind === "ping" || LEVELS[kind] === "ADMINISTRATOR";
+}
 
 const ROUTINE: ReadonlySet<PoolRequest["kind"]> = new Set(["advertise", "queryTokens"]);
 
@@ -54,7 +65,9 @@ export function answerPool(
     return carryOut(context, parts, caller, request);
   };
   const isRoutine =
-    request.kind === "relay" ? request.request.kind === "readConfig" : level === "READ" || ROUTINE.has(request.kind);
+    request.kind === "relay"
+      ? request.request.kind === "readConfig" || request.request.kind === "ping"
+      : (level === "READ" && request.kind !== "joinByIdToken") || ROUTINE.has(request.kind);
   return isRoutine ? answer() : audited(context.audit, caller, request, answer);
 }
 
@@ -109,6 +122,19 @@ async function carryOut(
       return tokenRequests.list(request);
     case "revokeToken":
       return tokenRequests.revoke(request);
+    case "joinByIdToken":
+      return tokenRequests.joinByIdToken(caller, request);
+    case "rotateAuthority":
+      return tokenRequests.rotate();
+    case "ping":
+      return context.settings.authorization.rightsOf(caller);
+    case "fetchToken":
+      return tokenRequests.fetch(caller, request);
+    case "lendToken":
+      throw new UserError({
+        code: "permission-denied",
+        problem: "only the manager's own condor_master borrows a token",
+      });
     case "enrol":
       throw new UserError({
         code: "no-invitation",
@@ -127,7 +153,7 @@ export async function answerQueue(
 ): Promise<Answers[QueueRequest["kind"]]> {
   const { submissions, actions, tokens } = parts;
   const { principal, isSuperUser, accessPoint } = asker;
-  if (principal.token) tokens.requireValid(principal.token.id);
+  if (principal.token && !principal.token.isUnlisted) tokens.requireValid(principal.token.id);
   // Who has asked is known only from the access point, so the record names that too.
   const auditedIfPrivileged = <Answer>(act: () => Promise<Answer>): Promise<Answer> =>
     isSuperUser
@@ -154,6 +180,9 @@ export async function answerQueue(
       return parts.peeks.ask(asker, request);
     case "fetchFolders":
       return parts.fetches.ask(asker, request);
+    case "ping":
+    case "fetchToken":
+      throw new UserError({ code: "wrong-daemon", problem: `an access point answers ${request.kind} itself` });
     case "actOnJobs":
       return auditedIfPrivileged(() => actions.act(asker, request));
     case "editJobs":
@@ -172,6 +201,8 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "viewShares",
   "viewVitals",
   "signIn",
+  "ping",
+  "lendToken",
   "queryJobs",
   "groupJobs",
   "queryHistory",

@@ -2,54 +2,68 @@ import "reflect-metadata";
 import { createPrivateKey, KeyObject, webcrypto } from "node:crypto";
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
-import type { KeyAndCertificate } from "../core/tokens.ts";
+import type { AuthorityRecord, KeyAndCertificate } from "../core/tokens.ts";
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 /** Trust ends when a token is revoked, not on a date, so no machine's clock and no forgotten renewal stops a pool. */
 const VALIDITY = { notBefore: new Date(0), notAfter: new Date("9999-12-31T23:59:59Z") };
 
-/** It is kept small, since every token carries its certificate. */
-export async function createAuthority(): Promise<KeyAndCertificate> {
+/** How many rotations a token can miss, within the length of chain that TLS clients accept. */
+const MAX_CHAIN = 50;
+
+/**
+ * It is kept small, since every token carries its certificate. If it succeeds another, that one certifies its key too. Both
+ * have the same name, so this does not count towards the length of path that an authority allows (RFC 5280, 6.1).
+ */
+export async function createAuthority(previous?: AuthorityRecord): Promise<AuthorityRecord> {
   const keys = await newKeys();
-  const certificate = await x509.X509CertificateGenerator.createSelfSigned({
-    name: [{ CN: ["Kuntur"] }],
-    keys,
-    signingAlgorithm: ALGORITHM,
-    extensions: [
-      new x509.BasicConstraintsExtension(true, 0, true),
-      new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
-      await x509.SubjectKeyIdentifierExtension.create(keys.publicKey),
-    ],
-    ...VALIDITY,
-  });
-  return asPem(keys, certificate);
+  const name = [{ CN: ["Kuntur"] }];
+  const extensions = [
+    new x509.BasicConstraintsExtension(true, 0, true),
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
+    await x509.SubjectKeyIdentifierExtension.create(keys.publicKey),
+  ];
+  const terms = { name, keys, signingAlgorithm: ALGORITHM, extensions, ...VALIDITY };
+  const own = asPem(keys, await x509.X509CertificateGenerator.createSelfSigned(terms));
+  if (!previous) return own;
+  const link = await signedBy(previous, name, keys, extensions);
+  return { ...own, chain: [link.toString("pem"), ...(previous.chain ?? [])].slice(0, MAX_CHAIN) };
 }
 
 /** A fresh key for one listener, which keeps it in memory alone. Only clients of HTTPS look at `hosts`. */
 export async function certify(
-  authority: KeyAndCertificate,
+  authority: AuthorityRecord,
   subject: string,
   hosts: readonly string[] = [],
 ): Promise<KeyAndCertificate> {
   const keys = await newKeys();
+  const names = hosts.map((value) => ({ type: isIP(value) ? ("ip" as const) : ("dns" as const), value }));
+  const signed = await signedBy(authority, new x509.Name([{ CN: [{ utf8String: subject }] }]), keys, [
+    new x509.BasicConstraintsExtension(false, undefined, true),
+    new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+    ...(names.length > 0 ? [new x509.SubjectAlternativeNameExtension(names)] : []),
+  ]);
+  const { key, certificate } = asPem(keys, signed);
+  return { key, certificate: [certificate, ...(authority.chain ?? [])].join("\n") };
+}
+
+async function signedBy(
+  authority: KeyAndCertificate,
+  subject: x509.X509CertificateCreateParamsName,
+  { publicKey }: webcrypto.CryptoKeyPair,
+  extensions: readonly x509.Extension[],
+): Promise<x509.X509Certificate> {
   const authorityKey = createPrivateKey(authority.key).export({ type: "pkcs8", format: "der" });
   const issuer = new x509.X509Certificate(authority.certificate);
-  const names = hosts.map((value) => ({ type: isIP(value) ? ("ip" as const) : ("dns" as const), value }));
-  const certificate = await x509.X509CertificateGenerator.create({
-    subject: new x509.Name([{ CN: [{ utf8String: subject }] }]),
+  return x509.X509CertificateGenerator.create({
+    subject,
     issuer: issuer.subjectName,
-    publicKey: keys.publicKey,
+    publicKey,
     signingKey: await webcrypto.subtle.importKey("pkcs8", authorityKey, ALGORITHM, false, ["sign"]),
     signingAlgorithm: ALGORITHM,
-    extensions: [
-      new x509.BasicConstraintsExtension(false, undefined, true),
-      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
-      await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
-      ...(names.length > 0 ? [new x509.SubjectAlternativeNameExtension(names)] : []),
-    ],
+    extensions: [...extensions, await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey)],
     ...VALIDITY,
   });
-  return asPem(keys, certificate);
 }
 
 function newKeys(): Promise<webcrypto.CryptoKeyPair> {

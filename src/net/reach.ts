@@ -26,7 +26,9 @@ export async function dialAsRole(config: Config, managers: readonly string[]): P
       throw new UserError({
         code: "not-joined",
         problem: `this machine has not joined the pool: there is no ${config.string("KUNTUR_TOKEN_FILE")}`,
-        cure: "run `kuntur invite` on the manager's machine, and here the line that it prints",
+        cure:
+          "run `kuntur invite` on the manager's machine, and here the line that it prints. " +
+          "If it has the pool password or an IDTOKEN, it joins by itself or its MasterLog says why not",
       });
     });
   }

@@ -3,7 +3,7 @@ import { type ConnectionOptions, connect, createSecureContext, type SecureContex
 import { getOrAdd } from "../base/collections.ts";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { formatAddress, MANAGER_SUBJECT, type NetworkAddress, networkAddressOf } from "../protocol/addresses.ts";
-import type { Token, TokenKey } from "../protocol/token.ts";
+import type { TokenKey } from "../protocol/token.ts";
 import { KEEP_ALIVE_MS } from "./far-end.ts";
 import { SocketLink } from "./socket-link.ts";
 import { peerOf, TLS_SETTINGS } from "./tls-peer.ts";
@@ -13,8 +13,11 @@ const RETRY_MS = 500;
 
 export interface Destination {
   readonly address: NetworkAddress;
-  /** The one authority that is trusted, and the name that it must have given the listener. */
-  readonly authority: string;
+  /**
+   * The one authority that is trusted, and the name that it must have given the listener. With `null` anybody may answer,
+   * and must then prove itself by other means.
+   */
+  readonly authority: string | null;
   readonly subject: string;
   readonly key?: TokenKey;
 }
@@ -30,7 +33,7 @@ export function dialTls(
     const socket = connect({
       ...TLS_SETTINGS,
       ...address,
-      ...pinnedTo(authority, subject),
+      ...(authority === null ? { rejectUnauthorized: false } : pinnedTo(authority, subject)),
     });
     const giveUp = (): void => void socket.destroy(new Error("no answer"));
     const timer = setTimeout(giveUp, HANDSHAKE_TIMEOUT_MS);
@@ -44,7 +47,7 @@ export function dialTls(
       settle();
       const where = formatAddress(address);
       reject(
-        socket.authorizationError
+        socket.authorizationError && authority !== null
           ? impostor(where, error)
           : new Error(`nothing answers at ${where} (${systemCodeOf(error) ?? error.message})`),
       );
@@ -58,7 +61,10 @@ export function dialTls(
 }
 
 /** Only the leader listens, so the first manager to answer is the one. One that is frozen holds the others up no longer. */
-export async function dialLeader(managers: readonly string[], token: Token): Promise<SocketLink<unknown>> {
+export async function dialLeader(
+  managers: readonly string[],
+  token: Pick<Destination, "authority" | "key">,
+): Promise<SocketLink<unknown>> {
   const over = new AbortController();
   const { signal } = over;
   const failures = new Map<string, unknown>();

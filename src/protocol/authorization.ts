@@ -1,6 +1,7 @@
 import { BlockList, isIP } from "node:net";
 import { UserError } from "../base/errors.ts";
 import { fitsPattern } from "../base/names.ts";
+import { POOL_PASSWORD_USER } from "../core/tokens.ts";
 import type { Config } from "../languages/config/index.ts";
 import { ownNamesOf } from "./addresses.ts";
 import type { Principal } from "./principal.ts";
@@ -22,11 +23,35 @@ const INCLUDED_IN = {
   WRITE: ["ADMINISTRATOR", "DAEMON"],
   ADMINISTRATOR: [],
   DAEMON: [],
+  NEGOTIATOR: [],
   ADVERTISE_STARTD: [],
   CONFIG: [],
   ADVERTISE_SCHEDD: [],
   ADVERTISE_MASTER: [],
 } as const;
+
+const DEFAULT_METHODS = ["FS", "IDTOKENS"];
+/** The accounts that HTCondor's daemons go by. */
+const DAEMON_ACCOUNTS = ["condor", "condor_pool"];
+
+/** The methods of HTCondor's that a site allows at a level, in the order that it prefers. */
+export function methodsFor(config: Config, level: Level): readonly string[] {
+  const listed = [level, ...(isAdvertising(level) ? ["DAEMON"] : []), "DEFAULT"]
+    .map((context) => config.list(`SEC_${context}_AUTHENTICATION_METHODS`))
+    .find((methods) => methods.length > 0);
+  return listed?.map(methodNamed) ?? DEFAULT_METHODS;
+}
+
+export function methodNamed(spelling: string): string {
+  return spelling.toUpperCase().replace(/^(ID)?TOKENS?$/, "IDTOKENS");
+}
+
+/** What `condor_ping` shows. */
+export interface Rights {
+  readonly identity: string;
+  readonly method: string;
+  readonly levels: string[];
+}
 
 const LOOPBACK = ["localhost", "127.0.0.1", "::1"];
 
@@ -68,12 +93,23 @@ export class Authorization {
     }
   }
 
-  /** Throws unless the caller has the level. A machine that asks for something does so for its users, and only reads. */
+  rightsOf(caller: Principal): Rights {
+    const { token, lentTo } = caller;
+    return {
+      identity: this.userOf({ ...caller, ...lentTo }),
+      method: token && !lentTo ? "IDTOKENS" : "FS",
+      levels: (Object.keys(INCLUDED_IN) as Level[]).filter((level) => this.allows(caller, level)),
+    };
+  }
+
+  /** Throws unless the caller has the level. A machine that asks for something does so for its users. */
   require(caller: Principal, level: Level): void {
     if (caller.isAnonymous && level !== "READ")
       throw this.refusal(caller, level, "it has not shown who it is", "authenticate");
     if (caller.token?.machine !== undefined) {
       if (level === "READ") return this.requireOfMachine(caller, level);
+      if (caller.lentTo && (level === "ADMINISTRATOR" || level === "CONFIG"))
+        return this.requireOfBorrower(caller, caller.lentTo, level);
       const cure = "give the command on the daemon's own machine, or put a token of your own in KUNTUR_TOKEN";
       throw this.refusal(caller, level, "its token lets its users only query", cure);
     }
@@ -88,6 +124,37 @@ export class Authorization {
     this.requireUnbarred(caller, level);
     const entries = this.entriesOf("ALLOW", level);
     if (entries.length > 0 && !entries.some(([, host]) => this.isAt(caller, host))) throw this.notListed(caller, level);
+  }
+
+  /**
+   * Whether a user is one of the pool's daemons, and not merely covered by a list that lets everybody in. An entry must
+   * name the account, or the account must be the one that HTCondor's daemons use.
+   */
+  namesAsMachine(caller: Principal, level: string): boolean {
+    const names = ([user, host]: [string, string]): boolean =>
+      !/^\*+(@|$)/.test(user) && this.fits(user, caller) && this.isAt(caller, host);
+    return DAEMON_ACCOUNTS.includes(caller.account) || this.entriesOf("ALLOW", level).some(names);
+  }
+
+  /**
+   * Root on a machine can claim to be any of its users. An access point is trusted with its users anyway. Any other machine
+   * is believed only by an entry that names its host, and a token that many machines share is never believed.
+   */
+  private requireOfBorrower(
+    { domain, token }: Principal,
+    { account, hosts, isOwnBusiness }: NonNullable<Principal["lentTo"]>,
+    level: Level,
+  ): void {
+    const user = { account, domain, hosts, isRemote: true };
+    if (isOwnBusiness) return this.requireUnbarred(user, level);
+    this.require(user, level);
+    const namesHost = ([name, host]: [string, string]): boolean =>
+      /[^*]/.test(host) && this.fits(name, user) && this.isAt(user, host);
+    const isBelieved = token?.scopes.includes("ADVERTISE_SCHEDD") || this.entriesOf("ALLOW", level).some(namesHost);
+    if (isBelieved && !token?.machine?.includes("*")) return;
+    const cause = `only machine ${token?.machine} says who it is, and ALLOW_${level} does not name that host`;
+    const cure = `use a token of your own, or have ${this.userOf(user)}/${hosts.at(-1)} added to ALLOW_${level}`;
+    throw this.refusal(user, level, cause, cure);
   }
 
   private requireUnbarred(caller: Principal, level: Level): void {
@@ -115,10 +182,14 @@ export class Authorization {
   }
 
   private lists(verb: "ALLOW" | "DENY", level: string, caller: Principal): boolean {
-    return this.entriesOf(verb, level).some(
-      ([user, host]) =>
-        fitsPattern(user.includes("@") ? user : `${user}@*`, this.userOf(caller)) && this.isAt(caller, host),
-    );
+    return this.entriesOf(verb, level).some(([user, host]) => this.fits(user, caller) && this.isAt(caller, host));
+  }
+
+  /** Before release 23.9, HTCondor called the holder of the pool password condor_pool, as many lists still do. */
+  private fits(pattern: string, caller: Principal): boolean {
+    const user = this.userOf(caller);
+    const names = user === POOL_PASSWORD_USER ? [user, `condor_pool@${this.accessLists.domain}`] : [user];
+    return names.some((name) => fitsPattern(pattern.includes("@") ? pattern : `${pattern}@*`, name));
   }
 
   private entriesOf(verb: "ALLOW" | "DENY", level: string): [user: string, host: string][] {

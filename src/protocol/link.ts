@@ -37,6 +37,8 @@ export function describePeer(peer: Peer): string {
 export interface Proof {
   readonly token: string;
   readonly signature: string;
+  /** The claims of the IDTOKEN that the token is derived from. */
+  readonly idToken?: string;
 }
 
 /** Who the caller has turned out to be, which decides how much the caller may send. */
@@ -76,12 +78,17 @@ export const PROTOCOL_VERSION = 4;
 /** Commands that run for long, DAGMan above all, outlast an upgrade. Raise this only when a user's request changes its meaning. */
 export const OLDEST_CLIENT_PROTOCOL = 3;
 
-/** The first message on every link, from the end that dialled. */
+/**
+ * The first message on every link, from the end that dialled. A supervisor that passes a client's connection on names
+ * the user in `reader`, and says whether its own lists make that user an administrator.
+ */
 export type Greeting = {
   readonly protocol: number;
   readonly proof?: Proof;
-} /** `reader` is the account for whom a supervisor passes queries on. It is taken on trust, and grants nothing. */ & (
-  | { readonly role: "client"; readonly reader?: string }
+} & (
+  | { readonly role: "client"; readonly reader?: string; readonly isAdministrator?: boolean }
+  /** Does not know the pool's authority yet, and asks the manager to prove itself for each of these IDTOKENS. */
+  | { readonly role: "newcomer"; readonly claims: readonly string[] }
   /** Asks a supervisor to pass this connection on, to the manager or to an access point, for queries alone. */
   | { readonly role: "reader"; readonly accessPoint?: string }
   /** An access point's `firstCluster` is the lowest id that the pool may hand out from now on. */
@@ -100,6 +107,11 @@ export interface Welcome {
   readonly account: string;
   /** A manager's. Each new leader has a higher epoch. `store` is the identity of its store. */
   readonly leader?: { readonly epoch: number; readonly monotonicMs: number; readonly store: string };
+  /** A manager's, for a caller over the network: the pool's present authority, and the scopes of the caller's token. */
+  readonly authority?: string;
+  readonly scopes?: readonly string[];
+  /** For a newcomer, in the order of its claims. */
+  readonly proofs?: readonly { readonly proof?: string; readonly problem?: string }[];
 }
 
 export type GreetingReply = { readonly welcome: Welcome } | { readonly complaint: ErrorInfo };

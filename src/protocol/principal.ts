@@ -18,16 +18,34 @@ export const principal = z.object({
   /** It has not shown who it is, and may only read. */
   isAnonymous: z.boolean().optional(),
   isRemote: z.boolean().optional(),
-  token: z.object({ id: z.string(), scopes: z.array(z.enum(SCOPES)), machine: z.string().optional() }).optional(),
+  token: z
+    .object({
+      id: z.string(),
+      scopes: z.array(z.enum(SCOPES)),
+      machine: z.string().optional(),
+      expiresAtMs: z.number().optional(),
+      /** It is an IDTOKEN of an access point's own key, which the manager does not know. */
+      isUnlisted: z.boolean().optional(),
+    })
+    .optional(),
+  /** The user to whom a machine's supervisor has lent its token. `hosts` are its address, and what DNS says of that. */
+  lentTo: z
+    .object({
+      account: z.string(),
+      hosts: z.array(z.string()),
+      /** The request is about that machine alone, whose own lists make the user an administrator. */
+      isOwnBusiness: z.boolean(),
+    })
+    .optional(),
 });
 
 export type Principal = z.infer<typeof principal>;
 
 /** Whom a token stands for, wherever it is shown. */
-export function principalOf({ id, holder, scopes }: TokenRecord): Principal {
+export function principalOf({ id, holder, scopes, expiresAtMs }: TokenRecord): Principal {
   if (holder.kind === "invitation") throw onlyForJoining(id);
   const [account, machine] = holder.kind === "user" ? [holder.account] : [MACHINE_ACCOUNT, holder.name];
-  return { account, domain: holder.domain, isRemote: true, token: { id, scopes: [...scopes], machine } };
+  return { account, domain: holder.domain, isRemote: true, token: { id, scopes: [...scopes], machine, expiresAtMs } };
 }
 
 /** Adds where the token was shown. A machine goes by the name in its token, so DNS is asked only about users. */
@@ -50,9 +68,9 @@ export function guestRefusal(account: string): UserError {
   });
 }
 
-export function nameOf({ account, domain, token, isAnonymous, hosts }: Principal): string {
+export function nameOf({ account, domain, token, isAnonymous, hosts, lentTo }: Principal): string {
   if (isAnonymous) return `anybody at ${hosts?.[0]}`;
-  if (token?.machine !== undefined) return `machine ${token.machine}`;
+  if (token?.machine !== undefined) return `${lentTo ? `${lentTo.account} on ` : ""}machine ${token.machine}`;
   return domain === undefined ? account : `${account}@${domain}`;
 }
 

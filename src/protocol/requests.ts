@@ -4,6 +4,7 @@ import type { Order } from "../core/orders/order.ts";
 import { SCOPES, type TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
+import type { Rights } from "./authorization.ts";
 import type { JobExplanation, MachineExplanation } from "./explanations.ts";
 import type { MachineMapView, PoolView, SharesView } from "./http/views.ts";
 import { type Peeked, peek } from "./peeking.ts";
@@ -38,10 +39,41 @@ const tokenRequests = [
   }),
   /** The one request that an invitation allows. */
   z.object({ kind: z.literal("enrol"), publicKey, name: word(/^[\w.-]+$/) }),
+  /** From a caller with an IDTOKEN or the pool password. Unless it may be partial, every scope must be allowed. */
+  z.object({
+    kind: z.literal("joinByIdToken"),
+    publicKey,
+    name: word(/^[\w.-]+$/),
+    domain: word(/^[\w.-]+$/),
+    scopes: z
+      .array(z.enum(["ADVERTISE_MASTER", "ADVERTISE_STARTD", "ADVERTISE_SCHEDD"]))
+      .min(1)
+      .max(3),
+    mayBePartial: z.boolean(),
+  }),
+  /** Lets the supervisor on the manager's machine query access points, until the manager ends. */
+  z.object({ kind: z.literal("lendToken"), publicKey }),
+  z.object({ kind: z.literal("rotateAuthority") }),
   /** Oldest first. */
   z.object({ kind: z.literal("queryTokens"), withEnded: z.boolean(), after: z.string().optional() }),
   /** Ends the tokens that were obtained with it too, unless it is to end alone. */
   z.object({ kind: z.literal("revokeToken"), id: z.string().max(64), alone: z.boolean().optional() }),
+] as const;
+
+/** The manager and each access point answer these themselves. */
+const callerRequests = [
+  z.object({ kind: z.literal("ping") }),
+  /** An IDTOKEN for the caller, signed with a key of the daemon's machine. */
+  z.object({
+    kind: z.literal("fetchToken"),
+    limits: z.array(word(/^\w+$/)).max(32),
+    lifetimeSeconds: z
+      .int()
+      .min(0)
+      .max(CENTURY_MS / 1000)
+      .optional(),
+    keyName: z.string().min(1).max(255).optional(),
+  }),
 ] as const;
 
 export interface IssuedToken {
@@ -56,6 +88,12 @@ interface TokenAnswers {
   issueToken: IssuedToken;
   /** With the manager's `ALLOW_ADMINISTRATOR`, for a machine that has no configuration yet. */
   enrol: IssuedToken & { readonly administrators: readonly string[] };
+  /** With the reason for each scope that it lacks. */
+  joinByIdToken: IssuedToken & { readonly refusals: readonly string[] };
+  lendToken: { readonly authority?: string };
+  rotateAuthority: { readonly certificate: string };
+  ping: Rights;
+  fetchToken: { readonly token: string };
   queryTokens: Page<TokenRecord>;
   revokeToken: { readonly revoked: readonly TokenRecord[] };
 }
@@ -157,6 +195,7 @@ export const poolRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("authority") }),
   relayRequest,
   ...tokenRequests,
+  ...callerRequests,
 ]);
 
 /** The reason is recorded with ` (by user NAME)` after it. */
@@ -222,6 +261,7 @@ export const queueRequest = z.discriminatedUnion("kind", [
   }),
   actOnJobs,
   editJobs,
+  ...callerRequests,
 ]);
 
 export type Selection = z.infer<typeof selection>;

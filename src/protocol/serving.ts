@@ -31,12 +31,19 @@ const name = z
   .max(256)
   .regex(/^\P{C}*$/u, "expected printable text");
 
-export const proof = z.object({ token: z.string().max(64), signature: z.string().max(128) });
+const claims = z.string().max(4096);
+
+export const proof = z.object({
+  token: z.string().max(64),
+  signature: z.string().max(128),
+  idToken: claims.optional(),
+});
 
 const opening = versioned.extend({ proof: proof.optional() });
 
 const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
-  opening.extend({ role: z.literal("client"), reader: name.optional() }),
+  opening.extend({ role: z.literal("client"), reader: name.optional(), isAdministrator: z.boolean().optional() }),
+  opening.extend({ role: z.literal("newcomer"), claims: z.array(claims).max(32) }),
   opening.extend({ role: z.literal("reader"), accessPoint: name.optional() }),
   opening.extend({
     role: z.enum(["agent", "access", "supervisor"]),

@@ -38,6 +38,7 @@ const daemonRequest = z.discriminatedUnion("kind", [
   /** Jobs keep running through it, unless it is peaceful and waits for them to end. */
   z.object({ kind: z.literal("restart"), daemon: daemon.optional(), peaceful: z.boolean() }),
   z.object({ kind: z.literal("reconfig"), daemon: daemon.optional() }),
+  z.object({ kind: z.literal("ping"), daemon }),
   z.object({ kind: z.literal("readConfig"), daemon, query: configQuery }),
   z.object({ kind: z.literal("setConfig"), daemon, edit: knobEdit }),
 ]);
@@ -59,6 +60,8 @@ export const daemonAnswer = z.object({
   notes: z.array(z.string()).optional(),
   /** The parts that were not carried out, and why. */
   failures: z.array(z.string()).optional(),
+  /** The answer to a ping. */
+  rights: z.object({ identity: z.string(), method: z.string(), levels: z.array(z.string()) }).optional(),
 });
 
 export const reply = z.object({ id: count, answer: daemonAnswer.optional(), complaint: complaint.optional() });

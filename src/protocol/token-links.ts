@@ -19,7 +19,11 @@ export class TokenLinks {
     });
   }
 
-  cut(token: string): void {
-    for (const peer of this.byToken.get(token) ?? []) peer.cutOff(`its token ${token} has ended`);
+  peersOf(token: string): RemotePeer[] {
+    return [...(this.byToken.get(token) ?? [])];
+  }
+
+  cut(token: string, reason = `its token ${token} has ended`): void {
+    for (const peer of this.peersOf(token)) peer.cutOff(reason);
   }
 }

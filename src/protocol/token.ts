@@ -1,7 +1,11 @@
 // A token is a private key and the certificate of the pool's authority. The key never leaves its holder.
 import { createHash, createPrivateKey, createPublicKey, type KeyObject, randomBytes, sign, verify } from "node:crypto";
 import { UserError } from "../base/errors.ts";
+import type { TokenRecord } from "../core/tokens.ts";
+import type { Authorization } from "./authorization.ts";
 import type { Proof } from "./link.ts";
+import type { Principal } from "./principal.ts";
+import type { RequestOf } from "./requests.ts";
 
 const SEED_BYTES = 32;
 const ID_DIGITS = 12;
@@ -14,14 +18,18 @@ export class TokenKey {
   readonly publicKey: string;
   private readonly privateKey: KeyObject;
 
-  constructor(readonly seed: Buffer = randomBytes(SEED_BYTES)) {
+  /** `idToken` has the claims of the IDTOKEN that the key is derived from. */
+  constructor(
+    readonly seed: Buffer = randomBytes(SEED_BYTES),
+    private readonly idToken?: string,
+  ) {
     this.privateKey = createPrivateKey({ key: Buffer.concat([PKCS8_PREFIX, seed]), format: "der", type: "pkcs8" });
     this.publicKey = createPublicKey(this.privateKey).export({ format: "jwk" }).x ?? "";
   }
 
   prove(binding: string): Proof {
     const signature = sign(null, Buffer.from(binding), this.privateKey).toString("base64url");
-    return { token: tokenIdOf(this.publicKey), signature };
+    return { token: tokenIdOf(this.publicKey), signature, idToken: this.idToken };
   }
 }
 
@@ -29,6 +37,19 @@ export interface Token {
   readonly key: TokenKey;
   /** As PEM. Its holder talks only to daemons that this authority has certified. */
   readonly authority: string;
+}
+
+/** What a daemon asks of its machine's keys about IDTOKENS, by their claims. All throw if no key here fits. */
+export interface Issuer {
+  /** Shows the holder that this authority is the pool's. */
+  proofFor(claims: string, binding: string, authority: string): string;
+  /** What it would stand for. That the caller holds it is yet to be proved. */
+  recordOf(claims: string): TokenRecord;
+  /** Why the configuration shuts it out, if it does. */
+  objectionTo(claims: string): string | undefined;
+  /** Whether it is a key, or was made for a machine's levels. */
+  isForMachines(claims: string): boolean;
+  fetch(caller: Principal, request: RequestOf<"fetchToken">, authorization: Authorization): string;
 }
 
 export function tokenIdOf(publicKey: string): string {
@@ -47,7 +68,7 @@ export function formatToken({ key, authority }: Token): string {
 }
 
 /** White space is ignored, since mail and terminals fold so long a line. `source` says where the text is from. */
-export function parseToken(text: string, source: string): Token {
+export function parseToken(text: string, source: string, idToken?: string): Token {
   const [, body = "", seed = "", certificate = "", check] = FORMAT.exec(text.replace(/\s/g, "")) ?? [];
   if (check !== digestOf(body, CHECK_DIGITS)) {
     throw new UserError({
@@ -60,7 +81,7 @@ export function parseToken(text: string, source: string): Token {
     .toString("base64")
     .replace(/.{1,64}/g, "$&\n");
   return {
-    key: new TokenKey(Buffer.from(seed, "base64url")),
+    key: new TokenKey(Buffer.from(seed, "base64url"), idToken),
     authority: `-----BEGIN CERTIFICATE-----\n${lines}-----END CERTIFICATE-----\n`,
   };
 }

@@ -29,7 +29,9 @@ export interface UplinkOptions<In> {
   readonly schema: z.ZodType<In>;
   /** With it, a manager that has another store is refused, since it would kill this role's jobs as unknown. */
   readonly storeMemory?: StoreMemory;
-  connected(): void;
+  connected(welcome: Welcome): void;
+  /** An attempt to connect has failed. */
+  failed?(error: unknown): void;
   message(message: In): void;
   lost(): void;
 }
@@ -134,10 +136,13 @@ export class Uplink<In, Out> {
   private async dialAndGreet(): Promise<void> {
     const { dial, greeting, schema, log } = this.options;
     let link: Link<unknown>;
+    let welcome: Welcome;
     try {
       link = await dial();
-      this.acceptLeader(link, await greet(link, greeting));
+      welcome = await greet(link, greeting);
+      this.acceptLeader(link, welcome);
     } catch (error) {
+      this.options.failed?.(error);
       this.lastRefusal = this.refusalIn(error);
       return this.retry(messageOf(this.lastRefusal ? new UserError(this.lastRefusal) : error));
     }
@@ -146,7 +151,7 @@ export class Uplink<In, Out> {
     log.info({}, "linked to the manager");
     this.link = link;
     this.lastProblem = "";
-    this.options.connected();
+    this.options.connected(welcome);
     const handle = (message: In): void => {
       this.retryMs = FIRST_RETRY_MS;
       this.options.message(message);

@@ -5,7 +5,7 @@ import type { ErrorInfo } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/accountant.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
-import type { KeyAndCertificate, TokenRecord } from "../core/tokens.ts";
+import type { AuthorityRecord, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
 import type { Principal } from "../protocol/principal.ts";
@@ -46,7 +46,7 @@ export interface Tables {
   accounts: { key: [negotiator: string, submitter: string]; body: AccountRecord };
   orders: { key: [id: number]; body: Order };
   /** The pool's certificate authority. Every manager on this store shares it. */
-  secrets: { key: [name: "authority"]; body: KeyAndCertificate };
+  secrets: { key: [name: "authority"]; body: AuthorityRecord };
   tokens: { key: [id: string]; body: TokenRecord };
   /** The console's, by the digest of each one's secret. */
   sessions: { key: [digest: string]; body: { principal: Principal; origin: string; expiresAtMs: number } };

@@ -3,6 +3,7 @@ import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { nearestName } from "../base/names.ts";
 import { audited } from "../protocol/audit.ts";
+import { Authorization } from "../protocol/authorization.ts";
 import type { Principal } from "../protocol/principal.ts";
 import type { RoleAnswer, RoleRequest } from "../protocol/role-messages.ts";
 import type { DaemonAnswer, DaemonRequest, Pace } from "../protocol/supervisor-messages.ts";
@@ -32,7 +33,7 @@ export class Control {
 
   async answer(caller: Principal | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
     const { log, audit } = this.options;
-    if (request.kind === "readConfig") return this.carryOut(caller, request);
+    if (request.kind === "readConfig" || request.kind === "ping") return this.carryOut(caller, request);
     try {
       const answer = await audited(audit, caller, request, () => this.carryOut(caller, request));
       log.info({ caller, request, failures: answer.failures }, "took a command");
@@ -47,7 +48,7 @@ export class Control {
     const { config, supervisor } = this.options;
     // A request about knobs is authorized by the daemon that they belong to.
     const isAboutKnobs = request.kind === "readConfig" || request.kind === "setConfig";
-    config.authorize(caller, MASTER, isAboutKnobs ? "READ" : "ADMINISTRATOR");
+    config.authorize(caller, MASTER, isAboutKnobs || request.kind === "ping" ? "READ" : "ADMINISTRATOR");
     const { daemon: name = "MASTER" } = request;
     const daemon = name.toUpperCase() === "MASTER" ? undefined : this.find(name);
     if (supervisor.isShuttingDown && request.kind !== "off" && request.kind !== "readConfig")
@@ -63,6 +64,11 @@ export class Control {
         return daemon ? this.restartOne(daemon, request.peaceful) : this.restartAll(request.peaceful);
       case "reconfig":
         return daemon ? this.reconfigure([this.requireOn(daemon)], []) : this.reconfigureAll();
+      case "ping": {
+        if (daemon) this.requireOn(daemon);
+        const identity = daemon ?? MASTER;
+        return { rights: caller && new Authorization(config.viewOf(identity), identity.subsystem).rightsOf(caller) };
+      }
       case "readConfig":
         if (!daemon) return config.read(caller, MASTER, request.query);
         return this.ask(this.requireOn(daemon), { kind: request.kind, caller, identity: daemon, query: request.query });

@@ -1,6 +1,6 @@
 import { type Clock, every } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
-import { type Dial, PROTOCOL_VERSION } from "../protocol/link.ts";
+import { type Dial, PROTOCOL_VERSION, type Welcome } from "../protocol/link.ts";
 import { type DaemonHealth } from "../protocol/records.ts";
 import { replyTo } from "../protocol/serving.ts";
 import { type FromSupervisor, type ToSupervisor, toSupervisor } from "../protocol/supervisor-messages.ts";
@@ -12,6 +12,8 @@ export interface ManagerLinkOptions {
   readonly clock: Clock;
   readonly log: Log;
   readonly dial: Dial;
+  /** Hears how each attempt to connect has gone. */
+  readonly membership?: { welcomed(welcome: Welcome): void; failed(error: unknown): void };
   readonly host: string;
   readonly pid: number;
   readonly control: Control;
@@ -25,7 +27,16 @@ export interface ManagerLink {
 }
 
 /** Lists this machine with the manager, and answers the commands that it relays from others. */
-export function linkToManager({ clock, log, dial, host, pid, control, health }: ManagerLinkOptions): ManagerLink {
+export function linkToManager({
+  clock,
+  log,
+  dial,
+  host,
+  pid,
+  control,
+  health,
+  membership,
+}: ManagerLinkOptions): ManagerLink {
   const reportHealth = (): void => health && uplink.send({ kind: "hello", pid, health: health() });
   let linksLost = 0;
   const answer = async ({
@@ -47,7 +58,11 @@ export function linkToManager({ clock, log, dial, host, pid, control, health }: 
     dial,
     greeting: { protocol: PROTOCOL_VERSION, role: "supervisor", name: host },
     schema: toSupervisor,
-    connected: reportHealth,
+    connected(welcome) {
+      reportHealth();
+      membership?.welcomed(welcome);
+    },
+    failed: (error) => membership?.failed(error),
     message: (message) => void answer(message),
     lost() {
       linksLost++;

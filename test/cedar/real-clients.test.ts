@@ -90,7 +90,7 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
 
       test("print why they are refused", async () => {
         const env = { _CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS: "IDTOKENS" };
-        expect((await real(["status"], { ...OWNER, env })).text).toContain("takes only FS, not IDTOKENS");
+        expect((await real(["status"], { ...OWNER, env })).text).toContain("this daemon takes FS from there");
         expect((await real(["submit", "-spool"], { ...OWNER, input: "executable = /bin/true\nqueue" })).text).toContain(
           "does not spool",
         );

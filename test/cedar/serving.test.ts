@@ -80,9 +80,9 @@ describe("the handshake", () => {
     await reading.close();
   });
 
-  test("tells a client that offers only IDTOKENS why it is refused", async () => {
+  test("tells a client that offers only IDTOKENS to a daemon without keys why it is refused", async () => {
     const offer = { Authentication: "REQUIRED", AuthMethods: "TOKEN" };
-    await expect(startCommand(schedd, "QMGMT_WRITE_CMD", { offer })).rejects.toThrow("takes only FS, not IDTOKENS");
+    await expect(startCommand(schedd, "QMGMT_WRITE_CMD", { offer })).rejects.toThrow("this daemon takes FS from there");
   });
 
   test("refuses what is not supported, and logs it by name", async () => {
@@ -232,7 +232,7 @@ test("the SEC knobs can require a name and encryption, FS needs a sticky folder,
   };
   await reconfigure("SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_ENCRYPTION = REQUIRED");
   const query = (offer) => startCommand(collector, "QUERY_STARTD_ADS", { offer });
-  await expect(query({ Authentication: "NEVER" })).rejects.toThrow("takes only FS");
+  await expect(query({ Authentication: "NEVER" })).rejects.toThrow("takes FS from there");
   await expect(query({ Encryption: "NEVER" })).rejects.toThrow("requires encryption");
   await reconfigure("SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_READ_AUTHENTICATION_METHODS = FS, ANONYMOUS");
   expect(await adsFrom(await query({ AuthMethods: "ANONYMOUS" }), {})).toHaveLength(1);

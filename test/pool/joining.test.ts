@@ -60,11 +60,11 @@ describe("a machine that has joined with one command", () => {
     expect(await node.output(["status", "-af", "Machine"])).toContain("node1.pool.test");
     expect(await node.output(["q", "-name", "head", "-allusers", "-af", "Owner"])).toBe("daemon");
     for (const words of [
-      ["quarantine", "node1"],
+      ["token", "create", "--user", "daemon"],
       ["rm", "-name", "head", "daemon"],
-      ["token", "list"],
     ])
       expect((await node.run(words)).stderr).toContain("its token lets its users only query");
+    expect((await node.run(["quarantine", "node1"])).stderr).toContain("does not name that host");
   });
 
   test("takes commands from the manager's administrator, and records them", async () => {

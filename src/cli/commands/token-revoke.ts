@@ -1,6 +1,8 @@
 import { defineCommand, print, usageError } from "../../client/command.ts";
 import { Session } from "../../client/connection.ts";
 import { describeHolder, type TokenRecord } from "../../core/tokens.ts";
+import { splitIdToken, tokenKeyOf } from "../../protocol/id-token.ts";
+import { tokenIdOf } from "../../protocol/token.ts";
 import { asJson } from "../json.ts";
 import { TOKEN_OPTIONS, tokenAsJson } from "../tokens/options.ts";
 
@@ -18,7 +20,10 @@ export const command = defineCommand({
     const all: TokenRecord[] = [];
     for (const operand of args.operands) {
       // A whole token begins with its id, and the rest of it is not for the pool's logs.
-      const id = /^kuntur1\.(\w+)/.exec(operand)?.[1] ?? operand.slice(0, 64);
+      const idToken = operand.startsWith("eyJ") ? splitIdToken(operand) : undefined;
+      const id = idToken
+        ? tokenIdOf(tokenKeyOf(idToken).publicKey)
+        : (/^kuntur1\.(\w+)/.exec(operand)?.[1] ?? operand.slice(0, 64));
       const { revoked } = await manager.call({ kind: "revokeToken", id, alone: args.has("alone") });
       all.push(...revoked);
       if (args.has("json")) continue;

@@ -27,6 +27,7 @@ export async function openAccessListener(
     log,
     accept,
     handlerFor: (requester) => accessPoint().handlerFor(requester),
+    identify: (proof, binding) => accessPoint().holderOf(proof, binding),
     loadService: async () =>
       (await import("../../cedar/schedd.ts")).schedd(
         (factory) => factories.take(factory.account, () => expandFactoryAs(accountOf(factory.account), factory)),

@@ -30,6 +30,7 @@ import { isUrl } from "../../transfer/urls/url.ts";
 import type { UserFiles } from "../../transfer/user-files.ts";
 import { openAccessListener } from "./access-listener.ts";
 import { draftAs } from "./drafter-process.ts";
+import { loadIssuer } from "./listener.ts";
 
 /** A look-up may go to a directory server, so a burst of jobs shares one. */
 const REMEMBER_ACCOUNTS_MS = 10_000;
@@ -42,7 +43,6 @@ export const start: StartRole = async (config, log) => {
   const filesByOwner = new Map<string, UserFiles>();
   setInterval(() => filesByOwner.clear(), REMEMBER_ACCOUNTS_MS).unref();
   const unprivilegedAccount = ownUid() === 0 ? undefined : ownAccount().name;
-  const isJoined = hasJoined(config);
   const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.toTransfer(accept));
   ensureFolder(config, "SPOOL");
@@ -66,8 +66,9 @@ export const start: StartRole = async (config, log) => {
     rootMaySubmit,
     unprivilegedAccount,
     isOwnAccount,
+    issuer: () => loadIssuer(() => current),
     // A slot's named account is an ordinary user here, unless its queries would travel on the machine's token.
-    isGuest: ({ uid, account }) => (account === `uid${uid}` || isJoined) && isGuestAccount(current, uid),
+    isGuest: ({ uid, account }) => (account === `uid${uid}` || hasJoined(current)) && isGuestAccount(current, uid),
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
     asUser: {
       draft: (owner, submission, reserve) => draftAs(accountOf(owner, rootMaySubmit), submission, reserve),

@@ -3,6 +3,7 @@ import type { CedarOptions, CedarServer } from "../../cedar/server.ts";
 import type { KeyAndCertificate } from "../../core/tokens.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { farEndOf, plainAddress } from "../../net/far-end.ts";
+import type { IdTokenIssuer } from "../../net/id-token-issuer.ts";
 import { Port } from "../../net/port.ts";
 import type { HttpsReception, TlsReception } from "../../net/tls-reception.ts";
 import type { CallerLink } from "../../net/transfer-channel.ts";
@@ -14,6 +15,8 @@ export interface ListenerOptions<R extends Request> extends Omit<CedarOptions<R>
   readonly web?: HttpsReception;
   /** Whether this is a manager that no machine can have joined, so that a caller over TLS is another pool's. */
   lacksAuthority?(): boolean;
+  /** Called before a TLS handshake for which there is no certificate yet. */
+  prepareTls?(): Promise<void>;
   loadService(): Promise<CedarOptions<R>["service"]>;
 }
 
@@ -45,6 +48,7 @@ export class Listener<R extends Request> {
   }
 
   private async takeTls(socket: Socket): Promise<void> {
+    if (!this.tls || this.options.lacksAuthority?.()) await this.options.prepareTls?.();
     if (!this.tls && !this.options.web?.siteCertificate()) {
       if (this.options.lacksAuthority?.())
         await (await import("../../net/foreign-tls.ts")).showForeignCertificate(socket);
@@ -63,6 +67,10 @@ export class Listener<R extends Request> {
     );
     (await this.cedar).accept(connection);
   }
+}
+
+export async function loadIssuer(config: () => Config): Promise<IdTokenIssuer> {
+  return new (await import("../../net/id-token-issuer.ts")).IdTokenIssuer(config);
 }
 
 function usesDns(config: Config): boolean {

@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { dirname } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Manager } from "../../manager/manager.ts";
@@ -14,13 +16,15 @@ import {
   ownNamesOf,
   sinfulOf,
 } from "../../protocol/addresses.ts";
+import { principalOf } from "../../protocol/principal.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import { Listener } from "./listener.ts";
+import { Listener, loadIssuer } from "./listener.ts";
 import { WebListener } from "./web-listener.ts";
 
 /** Starts accepting connections. Only the leader does this, so whoever answers is the one to talk to. */
 export async function openManagerListeners(config: () => Config, manager: Manager): Promise<void> {
   const web = new WebListener(config, manager);
+  manager.parts.tokens.issuer = () => loadIssuer(config);
   await (isPersonalPool(config()) ? web.openPersonally() : openPort(config, manager, web));
   const isTrusted = (uid: number): boolean => isPoolAccount(config(), uid);
   await serveLocally(httpAddress(ownManagerOf(config())), (socket, peer) => {
@@ -40,6 +44,11 @@ async function openPort(config: () => Config, manager: Manager, web: WebListener
     accept: (link) => manager.accept(link),
     handlerFor: (requester) => manager.handlerFor(requester),
     lacksAuthority: () => manager.parts.authority.certificate === undefined,
+    // Whoever holds one of its secrets may join, with no invitation to make the authority first.
+    async prepareTls() {
+      if ((await loadIssuer(config)).hasSecrets) await manager.parts.authority.establish();
+    },
+    identify: async (proof, binding) => principalOf(await manager.parts.tokens.identify(proof, binding)),
     loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
   });
   const listen = async (): Promise<void> => {
@@ -48,6 +57,13 @@ async function openPort(config: () => Config, manager: Manager, web: WebListener
     const address = { host: config().string("IP_ADDRESS"), port: listener.port.number ?? port };
     writeAddressFile(config(), "COLLECTOR_ADDRESS_FILE", sinfulOf(address, config().string("FULL_HOSTNAME")), log);
   };
+  // As HTCondor's collector does.
+  const poolKey = config().string("SEC_TOKEN_POOL_SIGNING_KEY_FILE");
+  if (poolKey && !existsSync(poolKey) && existsSync(dirname(poolKey))) {
+    await import("../../net/id-token-files.ts")
+      .then(({ createPoolKey }) => createPoolKey(config()))
+      .catch((error: unknown) => log.warn({ problem: messageOf(error) }, "cannot make a signing key for IDTOKENS"));
+  }
   // A pool of one machine works without its port, as beside an HTCondor that still has it.
   await listen().catch((error: unknown) =>
     log.error({ problem: messageOf(error) }, "only Kuntur's commands on this machine can reach the manager"),
@@ -58,7 +74,7 @@ async function openPort(config: () => Config, manager: Manager, web: WebListener
   // The library for certificates is slow to load, and a pool of one machine never needs it.
   const certificates = (): Promise<typeof import("../../net/certificates.ts")> => import("../../net/certificates.ts");
   await manager.parts.authority.openTo({
-    createAuthority: async () => (await certificates()).createAuthority(),
+    createAuthority: async (previous) => (await certificates()).createAuthority(previous),
     certify: async (authority, subject) =>
       (await certificates()).certify(authority, subject, subject === MANAGER_SUBJECT ? hostsOf(config()) : []),
     async listen(credentials) {

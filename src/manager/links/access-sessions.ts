@@ -128,8 +128,8 @@ export class AccessSessions {
           else send();
         });
       case "identify":
-        return this.reply(link, message.id, () =>
-          principalOf(this.parts.tokens.identify(message.proof, message.binding)),
+        return this.reply(link, message.id, async () =>
+          principalOf(await this.parts.tokens.identify(message.proof, message.binding)),
         );
       case "health":
         accessPoint.report = message;

@@ -1,10 +1,10 @@
 import { Turns } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
+import { fitsPattern } from "../../base/names.ts";
 import { isLocalAgent } from "../../core/queue/job.ts";
-import type { TokenRecord } from "../../core/tokens.ts";
+import type { Scope, TokenRecord } from "../../core/tokens.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { audited } from "../../protocol/audit.ts";
-import type { Level } from "../../protocol/authorization.ts";
 import {
   type Greeting,
   isLocal,
@@ -26,11 +26,12 @@ import { type AnswerTo, type PoolRequest, poolRequest } from "../../protocol/req
 import { type Admission, MAX_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
-import { answerPool, asksForReport } from "../requests.ts";
+import { answerPool, asksForReport, takesBorrowedRights } from "../requests.ts";
 import type { AccessSessions } from "./access-sessions.ts";
 import type { AgentSessions } from "./agent-sessions.ts";
 
 type RoleGreeting = Extract<Greeting, { name: string }>;
+type ClientGreeting = Extract<Greeting, { role: "client" }>;
 type Answering = (request: PoolRequest) => Promise<unknown>;
 
 const LEVEL_OF_ROLE = {
@@ -61,6 +62,7 @@ export class Authenticator {
     receive(link, this.context.log, (greeting) => {
       if (greeting.role === "transfer" || greeting.role === "reader")
         throw new UserError({ code: "wrong-daemon", problem: `the manager serves no ${greeting.role}` });
+      if (greeting.role === "newcomer") return this.admitNewcomer(link, greeting.claims);
       return isLocal(peer) ? this.admitLocal(link, peer, greeting) : this.admitRemote(link, peer, greeting);
     });
   }
@@ -82,25 +84,51 @@ export class Authenticator {
 
   private admitLocal(link: Link<unknown>, peer: LocalPeer, greeting: RoleGreeting | { role: "client" }): Admission {
     const caller = { account: peer.account, uid: peer.uid };
-    if (greeting.role === "client") return this.admitClient(link, caller, peer.account);
+    if (greeting.role === "client") {
+      const answer = this.letIn(caller, peer.account);
+      return this.serveCalls(link, peer.account, peer.account, async (request) =>
+        request.kind === "lendToken" && this.options.isOwnAccount(peer)
+          ? this.parts.tokenRequests.lend(request)
+          : answer(request),
+      );
+    }
     if (!this.options.isOwnAccount(peer)) this.context.settings.authorization.require(caller, levelOf(greeting));
     return this.admitRole(link, caller, greeting);
+  }
+
+  /** Proves to the holder of each IDTOKEN that this is its pool's manager. The caller then dials again, as a client. */
+  private async admitNewcomer(link: Link<unknown>, claims: readonly string[]): Promise<Admission> {
+    const { peer } = link;
+    const { certificate: authority } = this.parts.authority;
+    if (isLocal(peer) || authority === undefined)
+      throw new UserError({ code: "bad-token", problem: "the manager has no pool password and no signing key" });
+    const issuer = await this.parts.tokens.issuer();
+    const proofs = claims.map((each) => {
+      try {
+        return { proof: issuer.proofFor(each, peer.binding, authority) };
+      } catch (error) {
+        if (!(error instanceof UserError)) throw error;
+        return { problem: error.complaint.problem };
+      }
+    });
+    return {
+      welcome: { name: "", address: "", account: "", authority, proofs },
+      standing: { kind: "user", name: `anybody at ${peer.address}` },
+      serve: () => link.close(),
+    };
   }
 
   private async admitRemote(
     link: Link<unknown>,
     peer: RemotePeer,
-    greeting: RoleGreeting | Extract<Greeting, { role: "client" }>,
+    greeting: RoleGreeting | ClientGreeting,
   ): Promise<Admission> {
     const { tokens, tokenRequests } = this.parts;
-    const token = tokens.identify(requireProof(greeting.proof), peer.binding);
+    const token = await tokens.identify(requireProof(greeting.proof), peer.binding);
     tokens.links.add(token.id, peer);
     if (greeting.role === "client" && token.holder.kind === "invitation") return this.admitInvited(link, peer, token);
     const caller = await arrivedFrom(principalOf(token), peer);
-    if (greeting.role === "client") {
-      const reader = token.holder.kind === "machine" ? greeting.reader : undefined;
-      return this.admitClient(link, caller, reader ? `${reader} on ${nameOf(caller)}` : nameOf(caller));
-    }
+    if (greeting.role === "client") return this.admitRemoteClient(link, peer, caller, greeting);
     // An agent or an access point may be NAME@HOST. A supervisor so named would get the commands for NAME.
     const machine = greeting.role === "supervisor" ? greeting.name.toLowerCase() : hostOf(greeting.name);
     if (machine.includes("@"))
@@ -108,6 +136,7 @@ export class Authenticator {
     tokenRequests.requireName(token, peer, machine);
     const named = { ...caller, hosts: [peer.address, machine] };
     this.context.settings.authorization.requireOfMachine(named, levelOf(greeting));
+    tokenRequests.requireSponsor(token, named.hosts, levelOf(greeting));
     return this.admitRole(link, named, greeting);
   }
 
@@ -115,7 +144,7 @@ export class Authenticator {
     const { agentSessions, accessSessions } = this.options;
     const sessions = { agent: agentSessions, access: accessSessions, supervisor: this.parts.supervisors }[role];
     return {
-      welcome: this.welcome(caller.account),
+      welcome: { ...this.welcome(link, caller.account), scopes: caller.token?.scopes },
       standing: { kind: "role" },
       serve: () => {
         if (role === "access" && firstCluster) this.parts.submissions.skipTo(firstCluster, `${name} asks for it`);
@@ -124,8 +153,35 @@ export class Authenticator {
     };
   }
 
-  private admitClient(link: Link<unknown>, caller: Principal, name: string): Admission {
-    return this.serveCalls(link, caller.account, name, this.letIn(caller, name));
+  private admitRemoteClient(
+    link: Link<unknown>,
+    peer: RemotePeer,
+    caller: Principal,
+    greeting: ClientGreeting,
+  ): Admission {
+    const account = caller.token?.machine === undefined ? undefined : greeting.reader;
+    if (account === undefined)
+      return this.serveCalls(link, caller.account, nameOf(caller), this.letIn(caller, nameOf(caller)));
+    const name = `${account} on ${nameOf(caller)}`;
+    const asMachine = this.letIn(caller, name);
+    return this.serveCalls(link, caller.account, name, async (request) => {
+      if (!takesBorrowedRights(request)) return asMachine(request);
+      const hosts = [peer.address, ...(await peer.names())];
+      const isOwnBusiness = greeting.isAdministrator === true && this.isOwnBusiness(caller, request);
+      return this.letIn({ ...caller, lentTo: { account, hosts, isOwnBusiness } }, name)(request);
+    });
+  }
+
+  /** A machine may drain and vacate itself, as its agent could anyway. Caps and quarantines are the pool's to give and lift. */
+  private isOwnBusiness({ token }: Principal, request: PoolRequest): boolean {
+    const named = machinesNamedBy(request);
+    const isOwn = (name: string): boolean => {
+      const host = hostOf(this.parts.machines.find(name).name);
+      const owner = this.parts.tokens.ofMachine(host);
+      const isManagers = host === this.context.settings.host.toLowerCase();
+      return token?.machine === host || (!owner && !isManagers && fitsPattern(token?.machine ?? "", host));
+    };
+    return token?.scopes.includes("ADVERTISE_STARTD") === true && named.length > 0 && named.every(isOwn);
   }
 
   /** Throws unless the caller may read. Returns what answers its requests. */
@@ -154,7 +210,7 @@ export class Authenticator {
   private serveCalls(link: Link<unknown>, account: string, name: string, answer: Answering): Admission {
     const serve = (): void =>
       serveCalls(link, poolRequest, this.context.log, (request) => this.onceCommitted(answer, request));
-    return { welcome: this.welcome(account), standing: { kind: "user", name }, serve };
+    return { welcome: this.welcome(link, account), standing: { kind: "user", name }, serve };
   }
 
   private async onceCommitted(answer: Answering, request: PoolRequest): Promise<unknown> {
@@ -164,13 +220,20 @@ export class Authenticator {
     return given;
   }
 
-  private welcome(account: string): Welcome {
+  private welcome({ peer }: Link<unknown>, account: string): Welcome {
     const { settings, clock } = this.context;
     const leader = { ...this.options.leader(), monotonicMs: clock.monotonicMs() };
-    return { name: settings.host, address: `<${settings.address}>`, account, leader };
+    const authority = isLocal(peer) ? undefined : this.parts.authority.certificate;
+    return { name: settings.host, address: `<${settings.address}>`, account, leader, authority };
   }
 }
 
-function levelOf({ role, name }: RoleGreeting): Level {
+function levelOf({ role, name }: RoleGreeting): Scope {
   return LEVEL_OF_ROLE[role === "agent" && isLocalAgent(name) ? "access" : role];
+}
+
+function machinesNamedBy(request: PoolRequest): readonly string[] {
+  if (request.kind === "drain") return [request.machine];
+  const isAllowed = request.kind === "vacate" || (request.kind === "lift" && request.order === "drain");
+  return isAllowed && "name" in request.machines ? [request.machines.name] : [];
 }

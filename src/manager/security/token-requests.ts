@@ -1,14 +1,18 @@
-import { UserError } from "../../base/errors.ts";
+import { causeIn, UserError } from "../../base/errors.ts";
 import { fitsPattern } from "../../base/names.ts";
-import type { Holder, TokenRecord } from "../../core/tokens.ts";
+import { type Holder, type Scope, standingOf, type TokenRecord } from "../../core/tokens.ts";
+import { audited } from "../../protocol/audit.ts";
 import { JOINED_ALREADY, type RemotePeer } from "../../protocol/link.ts";
-import { nameOf, type Principal } from "../../protocol/principal.ts";
+import { nameOf, type Principal, principalOf } from "../../protocol/principal.ts";
 import type { Answers, IssuedToken, RequestOf } from "../../protocol/requests.ts";
 import { tokenIdOf } from "../../protocol/token.ts";
 import type { Context } from "../context.ts";
 import type { Authority, Tokens } from "./tokens.ts";
 
 const PAGE_ROWS = 2000;
+const JOINED = "joined from";
+/** Lets the answer to a rotation go out first. */
+const REDIAL_MS = 250;
 
 /** Issues, lists and revokes tokens, and keeps each machine's name its own. */
 export class TokenRequests {
@@ -46,9 +50,117 @@ export class TokenRequests {
       scopes,
       issuedBy,
       parent,
-      note: `joined from ${peer.address}`,
+      note: `${JOINED} ${peer.address}`,
     });
     return { ...issued, administrators: this.context.settings.administrators };
+  }
+
+  /** Gives a machine a token of its own, which ends with the IDTOKEN that it shows. */
+  async joinByIdToken(caller: Principal, request: RequestOf<"joinByIdToken">): Promise<Answers["joinByIdToken"]> {
+    const issuer = await this.tokens.issuer();
+    const parent = caller.token && this.tokens.requireValid(caller.token.id);
+    if (parent?.idToken === undefined) {
+      const problem = "joining without an invitation takes the pool password or an IDTOKEN";
+      throw new UserError({ code: "no-invitation", problem, cure: "get an invitation with `kuntur invite`" });
+    }
+    const isForMachines = issuer.isForMachines(parent.idToken);
+    const refusals: UserError[] = [];
+    const scopes = request.scopes.filter((scope) => {
+      try {
+        this.requireMachineLevel(caller, scope, isForMachines);
+        return true;
+      } catch (error) {
+        if (!(error instanceof UserError)) throw error;
+        refusals.push(error);
+        return false;
+      }
+    });
+    if (refusals[0] && (scopes.length === 0 || !request.mayBePartial)) throw refusals[0];
+    const [name, [address = ""] = []] = [request.name.toLowerCase(), caller.hosts];
+    this.vacateName(name, parent, address);
+    const issued = await this.record({
+      publicKey: request.publicKey,
+      holder: { kind: "machine", name, domain: request.domain },
+      scopes: ["READ", ...scopes],
+      issuedBy: nameOf(caller),
+      parent: parent.id,
+      expiresAtMs: parent.expiresAtMs,
+      note: `${JOINED} ${address}`,
+    });
+    return { ...issued, refusals: refusals.map(causeIn) };
+  }
+
+  private requireMachineLevel(caller: Principal, level: Scope, isForMachines: boolean): void {
+    const { authorization } = this.context.settings;
+    authorization.require(caller, level);
+    if (isForMachines || authorization.namesAsMachine(caller, level)) return;
+    throw new UserError({
+      code: "permission-denied",
+      problem: `permission denied: the IDTOKEN of ${nameOf(caller)} is a user's, not a machine's`,
+      cure: `name that account in ALLOW_DAEMON, or make the token with -authz ${level}`,
+    });
+  }
+
+  /** A machine that is installed anew, or has a newer IDTOKEN for the same identity, takes its own name back. */
+  private vacateName(name: string, credential: TokenRecord, address: string): void {
+    const { clock, settings } = this.context;
+    const isHere = /^(127\.|::1$)/.test(address) || settings.names.includes(address);
+    if (name === settings.host.toLowerCase() && !isHere) throw managersName(name);
+    const earlier = this.tokens.all.filter(({ holder }) => holder.kind === "machine" && holder.name === name);
+    const parentOf = (token: TokenRecord): TokenRecord | undefined => this.tokens.lineOf(token)[1];
+    const last = earlier.toSorted((a, b) => a.issuedAtMs - b.issuedAtMs).at(-1);
+    // To revoke an IDTOKEN says nothing about the machines that held it.
+    if (
+      last?.revokedAtMs !== undefined &&
+      !(parentOf(last)?.idToken && parentOf(last)?.revokedAtMs === last.revokedAtMs)
+    ) {
+      const problem = `the machine ${name} was revoked at ${new Date(last.revokedAtMs).toISOString()}`;
+      throw new UserError({ code: "token-ended", problem, cure: "to let it back in, use `kuntur invite`" });
+    }
+    const standing = earlier.filter((token) => standingOf(token, clock.nowMs()) === "valid");
+    for (const token of standing.filter((each) => this.tokens.isValid(each))) {
+      const parent = parentOf(token);
+      const isSame = parent?.idToken && nameOf(principalOf(parent)) === nameOf(principalOf(credential));
+      if (!isSame || this.tokens.links.peersOf(token.id).some((peer) => peer.address !== address))
+        throw joinedAlready(name, token);
+    }
+    for (const token of standing) this.tokens.supersede(token);
+  }
+
+  /** The lists go on judging the identity with which a machine joined. */
+  requireSponsor(token: TokenRecord, hosts: string[], level: Scope): void {
+    const [, parent] = this.tokens.lineOf(token);
+    if (parent?.idToken !== undefined && token.note?.startsWith(JOINED))
+      this.context.settings.authorization.require({ ...principalOf(parent), hosts }, level);
+  }
+
+  lend({ publicKey }: RequestOf<"lendToken">): Answers["lendToken"] {
+    const { settings, clock } = this.context;
+    const holder = { kind: "machine", name: settings.host.toLowerCase(), domain: settings.domain } as const;
+    const id = tokenIdOf(publicKey);
+    this.tokens.lend({ id, publicKey, holder, scopes: ["READ"], issuedBy: "the pool", issuedAtMs: clock.nowMs() });
+    return { authority: this.authority.certificate };
+  }
+
+  /** Machines learn the new authority when they connect, so they are made to connect again. */
+  async rotate(): Promise<Answers["rotateAuthority"]> {
+    const certificate = await this.authority.rotate();
+    this.context.clock.after(REDIAL_MS, () => {
+      for (const { id, holder } of this.tokens.all)
+        if (holder.kind === "machine") this.tokens.links.cut(id, "the pool's authority was rotated");
+    });
+    return { certificate };
+  }
+
+  async fetch(caller: Principal, request: RequestOf<"fetchToken">): Promise<Answers["fetchToken"]> {
+    const { audit, settings } = this.context;
+    let token = "";
+    // The log gets the claims alone.
+    await audited(audit, caller, request, async () => {
+      token = (await this.tokens.issuer()).fetch(caller, request, settings.authorization);
+      return { claims: token.slice(0, token.lastIndexOf(".")) };
+    });
+    return { token };
   }
 
   /** Throws unless the token's holder may go by this machine's name. */
@@ -64,12 +176,8 @@ export class TokenRequests {
       );
     if (holder.kind === "machine" && holder.name === name) return;
     const other = this.tokens.ofMachine(name);
-    if (other) {
-      const cure = `give this machine another NETWORK_HOSTNAME or, if it replaces that one, run \`kuntur token revoke ${other.id}\``;
-      throw new UserError({ code: JOINED_ALREADY, problem: `a machine named ${name} has joined already`, cure });
-    }
-    if (name === this.context.settings.host.toLowerCase() && !peer.isThisMachine)
-      throw refusal(`${name} is the manager's machine`, "give this machine another NETWORK_HOSTNAME");
+    if (other) throw joinedAlready(name, other);
+    if (name === this.context.settings.host.toLowerCase() && !peer.isThisMachine) throw managersName(name);
   }
 
   list({ withEnded, after = "" }: RequestOf<"queryTokens">): Answers["queryTokens"] {
@@ -95,7 +203,8 @@ export class TokenRequests {
       family.push(...children);
       parents = new Set(children.map((child) => child.id));
     }
-    return { revoked: this.tokens.revoke(family.filter((token) => this.tokens.isValid(token))) };
+    const nowMs = this.context.clock.nowMs();
+    return { revoked: this.tokens.revoke(family.filter((token) => standingOf(token, nowMs) === "valid")) };
   }
 
   /** It is recorded before anything is awaited, so that of two machines that ask for one name, one gets it. */
@@ -106,6 +215,16 @@ export class TokenRequests {
     this.tokens.save(record);
     return { record, authority, managers: this.context.settings.managers };
   }
+}
+
+function joinedAlready(name: string, { id }: TokenRecord): UserError {
+  const cure = `give this machine another NETWORK_HOSTNAME or, if it replaces that one, run \`kuntur token revoke ${id}\` and invite it`;
+  return new UserError({ code: JOINED_ALREADY, problem: `a machine named ${name} has joined already`, cure });
+}
+
+function managersName(name: string): UserError {
+  const cure = "give this machine another NETWORK_HOSTNAME";
+  return new UserError({ code: "wrong-machine", problem: `${name} is the manager's machine`, cure });
 }
 
 function holderOf(given: RequestOf<"issueToken">["holder"], ownDomain: string): Holder {

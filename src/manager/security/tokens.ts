@@ -1,27 +1,38 @@
 import { randomUUID } from "node:crypto";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { type KeyAndCertificate, standingOf, type TokenRecord } from "../../core/tokens.ts";
+import { type AuthorityRecord, type KeyAndCertificate, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { MANAGER_SUBJECT } from "../../protocol/addresses.ts";
 import type { Proof } from "../../protocol/link.ts";
-import { isProved } from "../../protocol/token.ts";
+import { type Issuer, isProved } from "../../protocol/token.ts";
 import { TokenLinks } from "../../protocol/token-links.ts";
 import type { Context } from "../context.ts";
 
 /** For so long, whoever shows an ended token is told when it ended. */
 const MEMORY_OF_ENDED_MS = 30 * 86_400_000;
 const FAREWELL_MS = 250;
+/** `SEC_TOKEN_REVOCATION_EXPR` may read the clock. */
+const REVIEW_MS = 60_000;
 const ASK_FOR_ANOTHER = "ask the pool's administrator for a new one";
 
-/** The tokens that the pool has issued. When one ends, so do its links. */
+/** The tokens that the pool has issued, and the IDTOKENS that it has been shown. When one ends, so do its links. */
 export class Tokens {
   onEnded: (ids: string[]) => void = () => {};
+  /** Loads what knows this machine's signing keys. */
+  issuer: () => Promise<Issuer> = () =>
+    Promise.reject(new UserError({ code: "bad-token", problem: "there are no keys" }));
   readonly links = new TokenLinks();
   private readonly byId = new Map<string, TokenRecord>();
   /** The valid ones that have a lifetime. */
   private readonly expiring = new Map<string, TokenRecord>();
   /** The ids of the tokens in each machine's own name. */
   private readonly byMachine = new Map<string, Set<string>>();
+  /** Why the configuration shuts out an IDTOKEN, and so all that were obtained with it. It is not stored: a mistake can be undone. */
+  private readonly objections = new Map<string, string>();
+  /** The manager's own machine's, which is not stored either. */
+  private lent: TokenRecord | undefined;
+  private hasIdTokens = false;
+  private lastReview: { readonly settings: object; readonly atMs: number } | undefined;
 
   constructor(private readonly context: Context) {}
 
@@ -34,11 +45,21 @@ export class Tokens {
   }
 
   find(id: string): TokenRecord | undefined {
-    return this.byId.get(id);
+    return this.byId.get(id) ?? (this.lent?.id === id ? this.lent : undefined);
   }
 
   isValid(token: TokenRecord): boolean {
-    return standingOf(token, this.context.clock.nowMs()) === "valid";
+    return standingOf(token, this.context.clock.nowMs()) === "valid" && this.objectionTo(token) === undefined;
+  }
+
+  /** The token, the one with which it was obtained, and so on. */
+  lineOf(token: TokenRecord): TokenRecord[] {
+    const parent = token.parent === undefined ? undefined : this.byId.get(token.parent);
+    return parent ? [token, ...this.lineOf(parent)] : [token];
+  }
+
+  lend(token: TokenRecord): void {
+    this.lent = token;
   }
 
   /** A valid token that is bound to just this machine. */
@@ -48,19 +69,54 @@ export class Tokens {
   }
 
   /** The token that the caller has proved to hold. Throws unless there is one, and it is valid. */
-  identify(proof: Proof, binding: string): TokenRecord {
-    const token = this.byId.get(proof.token);
-    if (token && isProved(proof, binding, token.publicKey)) return this.requireValid(token.id);
-    const problem = `this pool knows no such token as ${JSON.stringify(proof.token)}`;
-    throw new UserError({ code: "bad-token", problem, cure: ASK_FOR_ANOTHER });
+  async identify(proof: Proof, binding: string): Promise<TokenRecord> {
+    const known = this.find(proof.token);
+    const claims = proof.idToken ?? known?.idToken;
+    // The signing key is read each time, so replacing it ends all that it has signed.
+    const token = claims === undefined ? known : (await this.issuer()).recordOf(claims);
+    if (token?.id !== proof.token || !isProved(proof, binding, token.publicKey)) {
+      const problem = `this pool knows no such token as ${JSON.stringify(proof.token)}`;
+      throw new UserError({ code: "bad-token", problem, cure: ASK_FOR_ANOTHER });
+    }
+    if (claims !== undefined) this.note(token);
+    if (this.hasIdTokens) await this.review(this.lineOf(token));
+    return this.requireValid(token.id);
   }
 
   requireValid(id: string): TokenRecord {
-    const token = this.byId.get(id);
+    const token = this.find(id);
     if (token && this.isValid(token)) return token;
     const how = token?.revokedAtMs === undefined ? "expired" : "was revoked";
-    const when = token ? ` at ${new Date(endOf(token)).toISOString()}` : "";
-    throw new UserError({ code: "token-ended", problem: `token ${id} ${how}${when}`, cure: ASK_FOR_ANOTHER });
+    const when = token ? ` at ${new Date(Math.min(endOf(token), this.context.clock.nowMs())).toISOString()}` : "";
+    const problem = (token && this.objectionTo(token)) ?? `token ${id} ${how}${when}`;
+    throw new UserError({ code: "token-ended", problem, cure: ASK_FOR_ANOTHER });
+  }
+
+  /** Lists an IDTOKEN when it is first shown, so that it can be revoked like any other. */
+  private note(token: TokenRecord): void {
+    const known = this.byId.get(token.id);
+    if (!known && token.parent !== undefined) this.requireValid(token.parent);
+    if (!known) this.save(token);
+    else if (known.scopes.join() !== token.scopes.join()) this.save({ ...known, scopes: token.scopes });
+  }
+
+  private objectionTo(token: TokenRecord): string | undefined {
+    if (this.objections.size === 0) return undefined;
+    return this.lineOf(token)
+      .map(({ id }) => this.objections.get(id))
+      .find(Boolean);
+  }
+
+  private async review(tokens: readonly TokenRecord[]): Promise<void> {
+    const issuer = await this.issuer();
+    let hasBarred = false;
+    for (const { id, idToken } of tokens) {
+      const objection = idToken === undefined ? undefined : issuer.objectionTo(idToken);
+      hasBarred ||= objection !== undefined && !this.objections.has(id);
+      if (objection === undefined) this.objections.delete(id);
+      else this.objections.set(id, `the IDTOKEN ${id} ${objection}`);
+    }
+    if (hasBarred) this.end(this.all.filter((token) => this.objectionTo(token) !== undefined).map(({ id }) => id));
   }
 
   save(token: TokenRecord): void {
@@ -69,24 +125,45 @@ export class Tokens {
   }
 
   revoke(tokens: readonly TokenRecord[]): TokenRecord[] {
-    const revoked = tokens.map((token) => ({ ...token, revokedAtMs: this.context.clock.nowMs() }));
+    const revokedAtMs = this.context.clock.nowMs();
+    const revoked = tokens.map((token) => ({ ...token, revokedAtMs }));
     for (const token of revoked) this.save(token);
     this.end(revoked.map(({ id }) => id));
     return revoked;
   }
 
-  endExpired(): void {
-    const expired = [...this.expiring.values()].filter((token) => !this.isValid(token)).map(({ id }) => id);
-    for (const id of expired) this.expiring.delete(id);
-    this.end(expired);
+  /** Ends a machine's token because it has a newer one. Unlike a revocation, this does not keep the machine out. */
+  supersede(token: TokenRecord): void {
+    this.save({ ...token, expiresAtMs: this.context.clock.nowMs() });
+    this.end([token.id]);
   }
 
-  /** An ended token stays while it is the way to revoke others that were obtained with it. */
+  async endExpired(): Promise<void> {
+    const { clock, settings } = this.context;
+    const nowMs = clock.nowMs();
+    const expired = [...this.expiring.values()].filter((token) => endOf(token) <= nowMs).map(({ id }) => id);
+    for (const id of expired) this.expiring.delete(id);
+    this.end(expired);
+    const { lastReview } = this;
+    if (!this.hasIdTokens || (lastReview?.settings === settings && clock.monotonicMs() < lastReview.atMs + REVIEW_MS))
+      return;
+    this.lastReview = { settings, atMs: clock.monotonicMs() };
+    await this.review(this.all);
+  }
+
+  /**
+   * An ended token stays while it is the way to revoke others that were obtained with it. A revocation stays while the
+   * IDTOKEN or the machine could come back without it.
+   */
   forgetOld(): void {
     const { clock, unitOfWork } = this.context;
     const parents = new Set(this.all.map(({ parent }) => parent));
     for (const token of this.all) {
-      if (clock.nowMs() - endOf(token) < MEMORY_OF_ENDED_MS || parents.has(token.id)) continue;
+      const { idToken, expiresAtMs = Number.POSITIVE_INFINITY, holder, revokedAtMs } = token;
+      const isOld = idToken ? expiresAtMs <= clock.nowMs() : clock.nowMs() - endOf(token) >= MEMORY_OF_ENDED_MS;
+      const keepsOut = holder.kind === "machine" && revokedAtMs !== undefined && this.hasIdTokens;
+      if (!isOld || parents.has(token.id) || (keepsOut && !this.ofMachine(holder.name))) continue;
+      this.objections.delete(token.id);
       this.byId.delete(token.id);
       if (token.holder.kind === "machine" && !this.ofMachine(token.holder.name))
         this.byMachine.delete(token.holder.name);
@@ -96,7 +173,8 @@ export class Tokens {
 
   private index(token: TokenRecord): void {
     const { id, holder } = token;
-    const isValid = this.isValid(token);
+    const isValid = standingOf(token, this.context.clock.nowMs()) === "valid";
+    this.hasIdTokens ||= token.idToken !== undefined;
     this.byId.set(id, token);
     if (isValid && token.expiresAtMs !== undefined) this.expiring.set(id, token);
     else this.expiring.delete(id);
@@ -119,15 +197,16 @@ function endOf({ revokedAtMs, expiresAtMs }: TokenRecord): number {
 
 /** What a manager needs of its host to take callers from other machines. */
 export interface Network {
-  createAuthority(): Promise<KeyAndCertificate>;
-  certify(authority: KeyAndCertificate, subject: string): Promise<KeyAndCertificate>;
+  createAuthority(previous?: AuthorityRecord): Promise<AuthorityRecord>;
+  certify(authority: AuthorityRecord, subject: string): Promise<KeyAndCertificate>;
   listen(credentials: KeyAndCertificate): Promise<void>;
 }
 
 /** The pool's certificate authority. Until there is one, no other machine can join. */
 export class Authority {
+  /** Also after a rotation. */
   onCreated: () => void = () => {};
-  private own: KeyAndCertificate | undefined;
+  private own: AuthorityRecord | undefined;
   private network: Network | undefined;
   private creating: Promise<string> | undefined;
 
@@ -157,6 +236,15 @@ export class Authority {
     return this.creating;
   }
 
+  /** Replaces its key, and forgets the old one. Returns its new certificate. */
+  async rotate(): Promise<string> {
+    if (!this.own) return this.establish();
+    this.creating ??= this.create().finally(() => {
+      this.creating = undefined;
+    });
+    return this.creating;
+  }
+
   async certify(subject: string): Promise<KeyAndCertificate | undefined> {
     return this.own && this.network?.certify(this.own, subject);
   }
@@ -170,11 +258,20 @@ export class Authority {
         cure: "give the manager a config file, as docs/deployment.md shows",
       });
     }
-    const own = await network.createAuthority();
-    await network.listen(await network.certify(own, MANAGER_SUBJECT));
+    const { unitOfWork, log } = this.context;
+    const previous = this.own;
+    const own = await network.createAuthority(previous);
+    const credentials = await network.certify(own, MANAGER_SUBJECT);
+    const save = (): void => unitOfWork.save(this, () => ({ table: "secrets", key: ["authority"], body: own }));
+    if (previous) {
+      // A machine that learned of a key which a crash then lost would trust no manager again.
+      save();
+      await unitOfWork.committed();
+    }
+    await network.listen(credentials);
     this.own = own;
-    this.context.unitOfWork.save(this, () => ({ table: "secrets", key: ["authority"], body: own }));
-    this.context.log.info({}, "made the pool's certificate authority");
+    if (!previous) save();
+    log.info({}, `${previous ? "rotated" : "made"} the pool's certificate authority`);
     this.onCreated();
     return own.certificate;
   }

@@ -52,14 +52,9 @@ export const RESTRICTIONS: readonly Topic[] = [
   {
     title: "Restrictions at the manager",
     role: "manager",
-    knobs: [
-      ...["DENY_READ", "DENY_WRITE", "DENY_ADMINISTRATOR", "ALLOW_ADMINISTRATOR"].map((list) =>
-        restriction(`${list}_NEGOTIATOR`, "list", `A list for the negotiator alone; use ${list}_COLLECTOR`),
-      ),
-      ...["SEC_TOKEN_REVOCATION_EXPR", "SEC_TOKEN_MAX_AGE", "SEC_ISSUED_TOKEN_EXPIRATION"].map((name) =>
-        harmless(name, "text", "Limits HTCondor's IDTOKENS, which are never issued or accepted"),
-      ),
-    ],
+    knobs: ["DENY_READ", "DENY_WRITE", "DENY_ADMINISTRATOR", "ALLOW_ADMINISTRATOR"].map((list) =>
+      restriction(`${list}_NEGOTIATOR`, "list", `A list for the negotiator alone; use ${list}_COLLECTOR`),
+    ),
   },
   {
     title: "Restrictions at an access point",

@@ -57,7 +57,6 @@ export const SECURITY: Topic = {
       default: "true",
     }),
     acted("FS_LOCAL_DIR", "path", "Where those make a folder to show who they are; by default /tmp"),
-    acted("TRUST_DOMAIN", "text", "The pool's name, as they are told it", { default: "$(UID_DOMAIN)" }),
     acted("COLLECTOR_ADDRESS_FILE", "path", "Where they find the manager's address", {
       default: "$(LOG)/.collector_address",
       restart: true,
@@ -69,6 +68,26 @@ export const SECURITY: Topic = {
     acted("SCHEDD_DAEMON_AD_FILE", "path", "Where they find its ad", {
       default: "$(SPOOL)/.schedd_classad",
       restart: true,
+    }),
+    acted("TRUST_DOMAIN", "text", "The issuer that the pool's IDTOKENS name", { default: "$(UID_DOMAIN)" }),
+    acted("SEC_PASSWORD_DIRECTORY", "path", "The keys that sign IDTOKENS", { default: "$(ETC)/passwords.d" }),
+    acted("SEC_PASSWORD_FILE", "path", "The pool password, with which a machine can join", {
+      default: "$(SEC_PASSWORD_DIRECTORY)/POOL",
+    }),
+    acted("SEC_TOKEN_POOL_SIGNING_KEY_FILE", "path", "The signing key POOL", { default: "$(SEC_PASSWORD_FILE)" }),
+    acted("SEC_TOKEN_POOL_SIGNING_KEY_IS_PASSWORD", "boolean", "Whether that key ends at its first NUL", {
+      default: "false",
+    }),
+    acted("SEC_TOKEN_SYSTEM_DIRECTORY", "path", "The machine's IDTOKENS, and root's", { default: "$(ETC)/tokens.d" }),
+    acted("SEC_TOKEN_DIRECTORY", "path", "A user's IDTOKENS; by default ~/.condor/tokens.d"),
+    acted("SEC_TOKEN_REVOCATION_EXPR", "expression", "An IDTOKEN is refused unless this is false of its claims"),
+    acted("SEC_TOKEN_BLACKLIST_EXPR", "expression", "An older name for that"),
+    acted("SEC_TOKEN_MAX_AGE", "integer", "An IDTOKEN is refused this many seconds after it was issued"),
+    acted("SEC_ENABLE_TOKEN_FETCH", "boolean", "Whether condor_token_fetch is answered", { default: "true" }),
+    acted("SEC_ISSUED_TOKEN_EXPIRATION", "integer", "The most seconds that a fetched IDTOKEN lasts"),
+    acted("SEC_TOKEN_ISSUER_KEY", "text", "The key that signs it", { default: "POOL" }),
+    acted("SEC_TOKEN_FETCH_ALLOWED_SIGNING_KEYS", "list", "The keys that a caller may ask for instead", {
+      default: "POOL AP",
     }),
     acted("KUNTUR_SESSION_SECONDS", "integer", "How long a session of the console lasts", { default: "43200" }),
     acted("KUNTUR_HTTPS_CERTIFICATE", "path", "The site's own certificate chain for HTTPS, in place of the pool's"),
