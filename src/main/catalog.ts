@@ -58,6 +58,7 @@ export const catalog: Catalog = {
   "kuntur restore": () => import("./restore-command.ts"),
   "kuntur forget-store": () => import("./forget-store-command.ts"),
   condor_advertise: () => import("../cli/commands/advertise.ts"),
+  condor_transform_ads: () => import("../cli/commands/transform-ads.ts"),
   condor_version: () => import("../cli/commands/version.ts"),
   condor_config_val: () => import("../cli/commands/config-val.ts"),
   "kuntur config check": () => import("./config-check-command.ts"),

@@ -43,7 +43,6 @@ test.each([
   ["DELETE /(/", "not a valid regular expression"],
   ["if defined X\nSET A 1", "has no endif"],
   ["if N > 2\nendif", "not a valid if condition"],
-  ["REQUIREMENTS = N > 2", "would only define a macro"],
   ["[ copy_A = B; ]", "double quotes"],
 ])("%j is refused before any job meets it", (text, message) => {
   expect(() => parseTransform({ file: "T", text })).toThrow(message);

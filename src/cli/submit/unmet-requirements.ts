@@ -1,11 +1,12 @@
 import { type ErrorInfo, UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
-import type { Session } from "../../client/connection.ts";
+import { adsOf, type Session } from "../../client/connection.ts";
 import { refusalBy } from "../../core/matching/eligibility.ts";
 import { slotAttributeNames } from "../../languages/attributes.ts";
 import { ClassAd, conjuncts, type Expr, printExpr, referencesOf } from "../../languages/classad/index.ts";
 import { excerpt } from "../../languages/macros/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 
 /** In a larger pool, to be sure that no slot will do would keep the user waiting. */
 const MAX_SLOTS = 5000;
@@ -23,7 +24,10 @@ interface Clause {
 
 /** Points out the clauses of each cluster's first job that no slot meets. The jobs are queued, so nothing here may fail. */
 export async function unmetRequirements(clusters: readonly ClusterDraft[], session: Session): Promise<ErrorInfo[]> {
-  let unmet = clusters.slice(0, MAX_CLAUSES).flatMap(lastingClausesOf).slice(0, MAX_CLAUSES);
+  let unmet = clusters
+    .slice(0, MAX_CLAUSES)
+    .flatMap(({ id, template }) => lastingClausesOf(id, ClassAd.fromRecord(template)))
+    .slice(0, MAX_CLAUSES);
   if (unmet.length === 0) return [];
   const projection = [...new Set(unmet.flatMap(({ slotNames }) => slotNames))];
   const slots: ClassAd[] = [];
@@ -33,15 +37,32 @@ export async function unmetRequirements(clusters: readonly ClusterDraft[], sessi
       slots.push(...page);
       if (unmet.length === 0 || slots.length >= MAX_SLOTS) return [];
     }
+    if (slots.length === 0) return [];
+    const queued = await asQueued(unmet, session);
+    return queued
+      .filter((clause) => !slots.some((slot) => mayMeet(slot, clause, session)))
+      .map((clause) => warningAbout(clause, slots));
   } catch (error) {
     if (error instanceof UserError) return [];
     throw error;
   }
-  return slots.length === 0 ? [] : unmet.map((clause) => warningAbout(clause, slots));
 }
 
-function lastingClausesOf({ id, template }: ClusterDraft): Clause[] {
-  const job = ClassAd.fromRecord(template);
+/** Those of the clauses that the site's transforms have left in the jobs, with the jobs as they now are. */
+async function asQueued(clauses: readonly Clause[], session: Session): Promise<Clause[]> {
+  const queue = await session.queue();
+  const selection = {
+    targets: [...new Set(clauses.map(({ cluster }) => cluster))].map((cluster) => ({ cluster, proc: 0 })),
+  };
+  const keyOf = ({ cluster, expr }: Clause): string => `${cluster} ${printExpr(expr)}`;
+  const wanted = new Set(clauses.map(keyOf));
+  const queued: Clause[] = [];
+  for await (const jobs of adsOf(pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))))
+    queued.push(...jobs.flatMap((job) => lastingClausesOf(job.number("ClusterId") ?? 0, job)));
+  return queued.filter((clause) => wanted.has(keyOf(clause)));
+}
+
+function lastingClausesOf(id: number, job: ClassAd): Clause[] {
   const requirements = job.get("Requirements");
   return (requirements ? conjuncts(requirements) : []).flatMap((expr) => {
     const { my, target, bare, volatile, opaque } = referencesOf(expr);

@@ -36,7 +36,7 @@ export {
   toNumber,
   withoutParentheses,
 } from "./expr.ts";
-export { type AdFormat, type AdWriter, adWriter, parseAds } from "./formats/ads.ts";
+export { type AdFormat, type AdWriter, adWriter, guessFormat, parseAds } from "./formats/ads.ts";
 export { formulaOf, inputFrom } from "./formula.ts";
 export { type Environment, SYSTEM_ENVIRONMENT, stepsSpent } from "./runtime.ts";
 export { parseExpr, printExpr, printValue } from "./syntax.ts";

@@ -9,12 +9,14 @@ interface Surroundings {
   readonly knobs?: ReadonlyMap<string, string>;
   /** Commands pass over these attributes. */
   isFixed(name: string): boolean;
+  /** Is told of each command, with its macros expanded. */
+  readonly trace?: (line: string) => void;
 }
 
 /** The jobs of a cluster mostly expand to the same text, and then share one compiled expression. */
 const expressions = new TextCache((text) => parseExpr(text), 1 << 20);
 
-/** Writes the changes into `ad`, whose parents stay as they are. A deleted attribute becomes `undefined`. */
+/** Writes the changes into `ad`, whose parents stay as they are. A deleted attribute of theirs becomes `undefined`. */
 export function applyTransform(transform: Transform, ad: ClassAd, surroundings: Surroundings): void {
   const application = new Application(ad, surroundings);
   const { requirements, statements } = transform;
@@ -59,6 +61,7 @@ class Application {
   perform(command: Command): void {
     const { kind } = command;
     const [subject, operand] = [this.macros.expand(command.subject), this.macros.expand(command.operand).trim()];
+    this.surroundings.trace?.(`${kind} ${subject}${operand && ` to ${operand}`}`);
     switch (kind) {
       case "SET":
         return this.set(subject, expressions.get(operand));
@@ -88,8 +91,14 @@ class Application {
       const expr = definedIn(this.ad, from);
       return expr ? { from, to, expr } : [];
     });
-    if (kind !== "COPY") for (const { from } of moves) this.set(from, literal(undefined));
+    if (kind !== "COPY") for (const { from } of moves) this.remove(from);
     if (kind !== "DELETE") for (const { to, expr } of moves) this.set(to, expr);
+  }
+
+  private remove(name: string): void {
+    if (this.surroundings.isFixed(name)) return;
+    this.ad.delete(name);
+    if (this.ad.has(name)) this.ad.set(name, literal(undefined));
   }
 
   private set(name: string, expr: Expr): void {

@@ -108,13 +108,11 @@ export function requireName(name: string): string {
 function parseStatement(text: string, at: SourcePosition): Statement | undefined {
   if (BRANCH.test(text)) return { kind: "branch", text, at };
   const [, name, value = ""] = ASSIGNMENT.exec(text) ?? [];
-  if (name !== undefined) {
-    if (!/^(requirements$|my\.)/i.test(name)) return { kind: "macro", name, value, at };
-    throw mistake(`${name} = ... would only define a macro`, "write REQUIREMENTS EXPRESSION, or SET NAME EXPRESSION");
-  }
+  if (name !== undefined) return { kind: "macro", name, value, at };
   const [word = ""] = text.split(/\s/, 1);
   const [keyword, rest] = [word.toUpperCase(), text.slice(word.length).trim()];
-  if (keyword === "NAME" || (keyword === "TRANSFORM" && rest === "")) return undefined;
+  // Only a job router acts on `UNIVERSE`.
+  if (keyword === "NAME" || keyword === "UNIVERSE" || (keyword === "TRANSFORM" && rest === "")) return undefined;
   if (keyword === "REQUIREMENTS") {
     ifPlain(rest, parseExpr);
     return { kind: "requirements", text: rest, at };

@@ -1,7 +1,16 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { preparePool } from "../../support/pool.ts";
 
-const pool = preparePool({ knobs: { STARTD_ATTRS: "Rack", Rack: '"east"', "SUBMIT.SUBMIT_ATTRS": "Site", Site: 7 } });
+const pool = preparePool({
+  knobs: {
+    STARTD_ATTRS: "Rack",
+    Rack: '"east"',
+    "SUBMIT.SUBMIT_ATTRS": "Site",
+    Site: 7,
+    JOB_TRANSFORM_NAMES: "Rack",
+    JOB_TRANSFORM_Rack: 'SET Usual "east"',
+  },
+});
 beforeAll(() => pool.start());
 afterAll(() => pool.stop());
 
@@ -13,6 +22,7 @@ test.each([
   ["requirements = TARGET.Memroy > 5", /did you mean Memory\?/],
   ["input = not-yet-made", /not-yet-made as input/],
   ['requirements = Rack == Wanted\n+Wanted = "east"', /^$/],
+  ["requirements = Rack == Usual", /^$/],
   ['requirements = State == "Claimed"', /^$/],
 ])("%j is queued, with the warning that it deserves", async (lines, warning) => {
   expect(await submit(lines)).toEqual({

@@ -111,6 +111,7 @@ test.each([
   ['START = x509UserProxyVOName == "ops"', "1 warning absent-attribute"],
   ['SUBMIT_REQUIREMENT_A = TARGET.x509UserProxyVOName =?= "ops"', "1 warning absent-attribute"],
   ["JOB_TRANSFORM_A = EVALSET AcctGroup x509UserProxyVOName", "1 warning absent-attribute"],
+  ["JOB_TRANSFORM_A = Requirements = RequestCpus > 1", "1 warning bad-transform"],
   ["SUSPEND = CpuBusyTime > 120", "1 warning absent-attribute"],
   ['START = Slot2_State == "Unclaimed"', "1 warning absent-attribute"],
 ])("%j is %s", (text, finding) => {

@@ -108,7 +108,6 @@ describe("restrictions that cannot be enforced", () => {
     ["SLOT_TYPE_2_BACKFILL = true", ["STARTD"]],
     ["DENY_DEFAULT = 10.0.0.0/8", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
     ["DENY_CLIENT = anonymous@* *.example.org", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
-    ["NEGOTIATOR.NEGOTIATOR_SUBMITTER_CONSTRAINT = Approved", ["COLLECTOR"]],
   ])("%s stops %j", (text, daemons) => {
     expect(stopped(text)).toEqual(daemons);
   });

@@ -116,22 +116,24 @@ export function parseAds(text: string, format: AdFormat | "auto", file = "<input
   }
 }
 
-function guessFormat(text: string): AdFormat {
+export function guessFormat(text: string): AdFormat {
   const start = text.trimStart();
   if (start.startsWith("<")) return "xml";
   if (/^(\[\s*\{|\{\s*"|\[\s*\]\s*$)/.test(start)) return "json";
   return /^([[{]|\/[/*])/.test(start) ? "new" : "long";
 }
 
-/** Attributes are written in alphabetical order. */
-export function adWriter(format: AdFormat): AdWriter {
+/** Attributes are written in alphabetical order, or else in the ad's own. */
+export function adWriter(format: AdFormat, sorts = true): AdWriter {
   const { write, begin, separator, end } = FORMATS[format];
   let isFirst = true;
   return {
     begin,
     end,
     ad(ad) {
-      const text = (isFirst ? "" : separator) + write(ad.entries().sort(([a], [b]) => (keyOf(a) < keyOf(b) ? -1 : 1)));
+      const entries = ad.entries();
+      if (sorts) entries.sort(([a], [b]) => (keyOf(a) < keyOf(b) ? -1 : 1));
+      const text = (isFirst ? "" : separator) + write(entries);
       isFirst = false;
       return text;
     },

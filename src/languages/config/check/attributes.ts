@@ -48,7 +48,12 @@ export function checkTransform(setting: Setting, site: Site): Finding[] {
   const expressions = [transform?.requirements?.text ?? [], operands ?? []]
     .flat()
     .flatMap((text) => ifValid(() => parseExpr(text)) ?? []);
-  return lackingIn(setting, expressions.flatMap(nodesOf), "expression", site);
+  const idle = transform?.statements.flatMap((statement) => {
+    if (statement.kind !== "macro" || !/^(requirements$|my\.)/i.test(statement.name)) return [];
+    const problem = `in ${setting.name}, ${statement.name} = ... only defines a macro`;
+    return warning(setting, "bad-transform", problem, "write REQUIREMENTS EXPRESSION, or SET NAME EXPRESSION");
+  });
+  return [...(idle ?? []), ...lackingIn(setting, expressions.flatMap(nodesOf), "expression", site)];
 }
 
 /** Attributes that the expression cannot do without, and that HTCondor's ads would have and Kuntur's will not. */

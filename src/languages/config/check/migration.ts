@@ -21,7 +21,7 @@ const READ_PREFIX = /^(MASTER|COLLECTOR|SCHEDD|STARTD|TOOL|SUBMIT)\.|^DEFRAG\.DE
 /** Of the manager's knobs, these are not a negotiator's. */
 const POOL_WIDE = /^(CLASSAD_LIFETIME|KUNTUR_(HISTORY|AUTO)_|DEFRAG_)/i;
 const DAEMON_OF: Partial<Record<Role, string>> = { manager: "COLLECTOR", "access point": "SCHEDD", agent: "STARTD" };
-const SWITCH = /^(ENABLE|USE|NEGOTIATOR_CONSIDER)_/i;
+const SWITCH = /^(ENABLE|USE|DELEGATE|NEGOTIATOR_CONSIDER)_/i;
 
 export function checkRestriction({ name, knob, config, definition }: Setting): Finding[] {
   const complaint = knob && restrictionIn(config, name, knob);
@@ -113,6 +113,7 @@ function isReadByNegotiator({ name, knob, definition, config }: Setting): boolea
 
 function asksForNothing(knob: ListedKnob, value: string): boolean {
   const isDefault = value === knob.default?.toLowerCase();
-  if (value === "" || (value === "false" && (isDefault || SWITCH.test(knob.name)))) return true;
+  if (value === "" || (value === "false" && SWITCH.test(knob.name))) return true;
+  if (isDefault && /^(true|false|[\d.]+)$/.test(value)) return true;
   return isDefault && knob.role === "agent" && knob.type === "slot expression";
 }
