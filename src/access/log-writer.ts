@@ -162,7 +162,8 @@ function serialsOf(deliveries: readonly LogDelivery[]): number[] {
   return deliveries.map(({ serial }) => serial);
 }
 
-function eventsOf({ event, jobCount }: LogDelivery): LogEvent[] {
+/** The events that one stored event stands for. */
+export function eventsOf({ event, jobCount }: Pick<LogDelivery, "event" | "jobCount">): LogEvent[] {
   if ("prelude" in event && event.prelude)
     return [...event.prelude.map((lesser) => ({ cluster: event.cluster, proc: event.proc, ...lesser })), event];
   return jobCount === 1

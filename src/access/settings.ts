@@ -59,6 +59,10 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       // The limit on releases counts holds, so users must not reset that count.
       secureAttributes: [...lists("SECURE_JOB_ATTRS"), ...(maxReleases < Number.MAX_SAFE_INTEGER ? ["NumHolds"] : [])],
       refusesSecureAttributes: false,
+      machineHistory: {
+        names: config.list("SYSTEM_JOB_MACHINE_ATTRS").filter((name) => /^\w+$/.test(name)),
+        length: Math.max(0, config.integer("SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH")),
+      },
       removesGracefully: config.boolean("GRACEFULLY_REMOVE_JOBS"),
       historyHasEnvironment: config.boolean("HISTORY_CONTAINS_JOB_ENVIRONMENT"),
       siteRules: { ...siteRulesIn(config), userMaps },

@@ -38,6 +38,7 @@ const queueSettings = z.object({
   secureAttributes: z.array(z.string()),
   refusesSecureAttributes: z.boolean(),
   removesGracefully: z.boolean(),
+  machineHistory: z.object({ names: z.array(z.string()), length: count }),
   historyHasEnvironment: z.boolean(),
   /** Accounts of its domain, or `*` for all. The HTTP API shows them every job's secrets. */
   superUsers: z.array(z.string()).optional(),
@@ -65,23 +66,41 @@ const cursor = z.object({ inode: z.string(), offset: count });
 const figure = z.number().catch(0);
 const effort = z.object({ userSeconds: figure, systemSeconds: figure, bytesSent: figure, bytesReceived: figure });
 const resources = z.array(
-  z.object({ name: z.string(), used: figure.optional(), requested: figure, allocated: figure }),
+  z.object({
+    name: z.string(),
+    used: figure.optional(),
+    requested: figure,
+    allocated: figure,
+    assigned: z.string().optional(),
+  }),
 );
 const event = z.object({ cluster: count, proc: count, atMs: z.number() });
 const reason = z.string();
 
+const imageSize = z.object({ kind: z.literal("imageSize"), imageKiB: figure, memoryMiB: figure, residentKiB: figure });
+const transfer = z.object({
+  kind: z.literal("transfer"),
+  way: z.enum(["input", "output"]),
+  isFinished: z.boolean(),
+  host: z.string().optional(),
+});
+const prelude = z
+  .array(z.discriminatedUnion("kind", [imageSize.extend({ atMs: figure }), transfer.extend({ atMs: figure })]))
+  .optional();
+
 const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   event.extend({ kind: z.literal("submit"), host: z.string(), notes: z.array(z.string()).optional() }),
-  event.extend({ kind: z.literal("execute"), host: z.string(), slotName: z.string() }),
+  event.extend({ kind: z.literal("execute"), host: z.string(), slotName: z.string(), prelude }),
   event.extend({
     kind: z.literal("evicted"),
     run: effort,
     resources,
     exit: exit.optional(),
     reason: reason.optional(),
+    prelude,
   }),
-  event.extend({ kind: z.literal("terminated"), exit, run: effort, total: effort, resources }),
-  event.extend({ kind: z.literal("imageSize"), imageKiB: figure, memoryMiB: figure, residentKiB: figure }),
+  event.extend({ kind: z.literal("terminated"), exit, run: effort, total: effort, resources, prelude }),
+  event.extend(imageSize.shape),
   event.extend({ kind: z.literal("held"), reason, code: figure, subcode: figure }),
   event.extend({ kind: z.literal("reconnectFailed"), reason, slotName: z.string() }),
   event.extend({ kind: z.literal("suspended"), processes: figure }),

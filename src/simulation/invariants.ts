@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { eventsOf } from "../access/log-writer.ts";
 import { getOrAdd } from "../base/collections.ts";
 import { invariant } from "../base/errors.ts";
 import { closureOf } from "../core/closure.ts";
@@ -54,9 +55,9 @@ export class Invariants {
       if (change.table === "runs" && change.body?.state === "kept")
         this.hadKeptOutput.add(`${change.body.cluster}.${change.body.proc}`);
       if (change.table !== "events" || !change.body) continue;
-      const { path, event, jobCount } = change.body;
+      const { path } = change.body;
       const { committed } = getOrAdd(this.logs, path, () => ({ committed: [], verified: 0 }));
-      for (let index = 0; index < jobCount; index++) committed.push({ ...event, proc: event.proc + index });
+      for (const event of eventsOf(change.body)) committed.push(event);
     }
     for (const { cluster, proc, template, attributes } of history) {
       const id = `${cluster}.${proc}`;

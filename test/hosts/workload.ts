@@ -61,10 +61,10 @@ export class Workload {
     this.acknowledged.push(...durations.map((_, proc) => `${cluster}.${proc}`));
   }
 
-  /** Each job's event numbers, in order. */
+  /** Each job's event numbers, in order, but for those of file transfers. */
   events() {
     const events = new Map();
-    for (const [, number, cluster, proc] of this.read("log").matchAll(/^(\d{3}) \((\d+)\.(\d+)\./gm)) {
+    for (const [, number, cluster, proc] of this.read("log").matchAll(/^(?!040)(\d{3}) \((\d+)\.(\d+)\./gm)) {
       const id = `${Number(cluster)}.${Number(proc)}`;
       events.set(id, `${events.get(id) ?? ""}${number} `);
     }

@@ -29,7 +29,7 @@ test("STARTD_NOCLAIM_SHUTDOWN stops condor_master, but not under a job", async (
     await pool.output(["config_val", "-startd", "-rset", "STARTD_NOCLAIM_SHUTDOWN = 1"]);
     await pool.output(["reconfig"]);
     await until(() => !isAlive(master));
-    expect(pool.events("log").filter((event) => event !== "006")).toEqual(["000", "001", "005"]);
+    expect(pool.events("log").filter((event) => !["006", "040"].includes(event))).toEqual(["000", "001", "005"]);
   } finally {
     await pool.stop();
   }

@@ -51,7 +51,7 @@ describe("output that cannot be delivered", () => {
     expect(
       pool
         .events("early/log")
-        .filter((event) => event !== "006")
+        .filter((event) => !["006", "040"].includes(event))
         .join(" "),
     ).toBe("000 001 012 013 012 013 005");
     await until(() => keptCount() === before);

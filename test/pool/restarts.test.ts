@@ -19,7 +19,7 @@ async function startGatedJob() {
 async function expectOneWholeRun() {
   expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("7 1");
   expect(pool.read("result")).toBe("made\n");
-  expect(pool.events("job.log").filter((event) => event !== "006")).toEqual(["000", "001", "005"]);
+  expect(pool.events("job.log").filter((event) => !["006", "040"].includes(event))).toEqual(["000", "001", "005"]);
 }
 
 test.each(["manager", "access", "agent", "master"])("kill -9 of the %s costs no running job", async (role) => {
@@ -59,7 +59,13 @@ test.each(["SIGTERM", "SIGQUIT"])("%s stops the jobs too, and they run again aft
   await pool.start();
 
   expect(await pool.finished("1.0", "ExitCode", "NumJobStarts")).toBe("7 2");
-  expect(pool.events("job.log").filter((event) => event !== "006")).toEqual(["000", "001", "004", "001", "005"]);
+  expect(pool.events("job.log").filter((event) => !["006", "040"].includes(event))).toEqual([
+    "000",
+    "001",
+    "004",
+    "001",
+    "005",
+  ]);
 });
 
 test("SIGHUP takes up a changed configuration", async () => {

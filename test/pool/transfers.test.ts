@@ -56,7 +56,13 @@ if [ $n = 2 ]; then touch ${pool.path("reached")}; while [ ! -e ${pool.path("gat
   pool.write("gate", "");
   expect(await pool.finished(job, "ExitCode", "NumCkpts", "NumJobStarts")).toBe("0 2 2");
   expect([pool.read("count.out"), pool.read("n")]).toEqual(["step 1\nstep 2\nstep 3\n", "3\n"]);
-  expect(pool.events("count.log").filter((event) => event !== "006")).toEqual(["000", "001", "004", "001", "005"]);
+  expect(pool.events("count.log").filter((event) => !["006", "040"].includes(event))).toEqual([
+    "000",
+    "001",
+    "004",
+    "001",
+    "005",
+  ]);
   await until(() => spooled().length === 0);
 });
 

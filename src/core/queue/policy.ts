@@ -11,7 +11,7 @@ import {
 } from "../../languages/classad/index.ts";
 import { executingSinceMs } from "./checkpoints.ts";
 import { isActive, isFinished, type Job, type Run, Status, stopOf } from "./job.ts";
-import { codeOf, type Hold, HoldCode } from "./outcome.ts";
+import { codeOf, type Hold, HoldCode, VacateCode } from "./outcome.ts";
 import { type Declined, held, plus, released, removeJob, type Step } from "./transitions.ts";
 import { afterQuickEnd, pauseOf, START_UP_MS } from "./waiting.ts";
 
@@ -82,7 +82,13 @@ export function periodicStep(
   if (!rule) return undefined;
   switch (rule.action) {
     case "vacate":
-      return { stop: { reason: reasonOf(rule, ad, env), returnStreams: false } };
+      return {
+        stop: {
+          reason: reasonOf(rule, ad, env),
+          returnStreams: false,
+          code: rule.origin === "system" ? VacateCode.systemPolicyVacate : VacateCode.jobPolicyVacate,
+        },
+      };
     case "hold":
       return heldAutomatically(job, holdBy(rule, ad, env), env, maxPauseSeconds);
     case "release":

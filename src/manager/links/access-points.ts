@@ -36,6 +36,7 @@ export interface AccessPoint {
     readonly maxReleases: number;
     readonly start?: VanillaStart;
     readonly removesGracefully: boolean;
+    readonly machineHistory: QueueSettings["machineHistory"];
     readonly historyHasEnvironment: boolean;
     readonly readers?: Authorization;
     readonly isOnManagersMachine: boolean;
@@ -161,6 +162,7 @@ export class AccessPoints {
     accessPoint.rules = {
       site: new SiteRules(siteRules, ad, this.context.env),
       edits: settings,
+      machineHistory: settings.machineHistory,
       maxReleases: settings.maxReleases,
       start: start && new VanillaStart(start, ad, this.context.queue),
       removesGracefully,

@@ -300,7 +300,8 @@ export class Runs {
   }
 
   private machineHistoryOf(job: Job): MachineHistory {
-    return machineHistoryOf(job, { names: ["Cpus", "SlotWeight"], length: 1 });
+    const { rules } = this.accessPoints.named(job.cluster.accessPoint);
+    return machineHistoryOf(job, rules?.machineHistory ?? { names: [], length: 1 });
   }
 
   private attach(job: Job, run: Run): void {

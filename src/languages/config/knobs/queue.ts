@@ -24,6 +24,12 @@ export const QUEUE: Topic = {
     acted("MAX_JOBS_PER_OWNER", "integer", "The maximum number of queued jobs of one user", { default: "10000000" }),
     acted("MAX_JOBS_SUBMITTED", "integer", "The maximum number of queued jobs", { default: UNLIMITED }),
     acted("MAX_JOBS_RUNNING", "integer", "The maximum number of running jobs", { default: UNLIMITED }),
+    acted("SYSTEM_JOB_MACHINE_ATTRS", "list", "Slot attributes that every job records as MachineAttr<Name>0", {
+      default: "Cpus,SlotWeight",
+    }),
+    acted("SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH", "integer", "For how many runs a job keeps them, up to 100", {
+      default: "1",
+    }),
     harmless("PERIODIC_EXPR_INTERVAL", "integer", "Periodic expressions are tried every second", {
       default: "60",
     }),
