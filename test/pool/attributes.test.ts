@@ -37,7 +37,9 @@ test("each daemon's ad tells of its own process", async () => {
   const isRecent = "DaemonStartTime > time() - 600 && DaemonLastReconfigTime >= DaemonStartTime";
   const constraint = `${isSound} && ${isRecent}`;
   const types = await pool.output(["status", "-any", "-constraint", constraint, "-af", "MyType"]);
-  expect(new Set(types.split("\n"))).toEqual(new Set(["Collector", "DaemonMaster", "Machine", "Negotiator", "Scheduler"]));
+  expect(new Set(types.split("\n"))).toEqual(
+    new Set(["Collector", "DaemonMaster", "Machine", "Negotiator", "Scheduler"]),
+  );
 });
 
 test("a running job sees a drain in .update.ad, which is not its output", async () => {

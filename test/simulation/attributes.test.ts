@@ -31,7 +31,10 @@ describe("a job's machines", () => {
   });
 
   test("leave the attributes that the site names, and those that $$() reads, in the history", async () => {
-    const machine = cores(4, "Speed = 1.5\nSTARTD_ATTRS = Speed\nSLOT_WEIGHT = 3 * Cpus\nMACHINE_RESOURCE_GPUs = G0 G1");
+    const machine = cores(
+      4,
+      "Speed = 1.5\nSTARTD_ATTRS = Speed\nSLOT_WEIGHT = 3 * Cpus\nMACHINE_RESOURCE_GPUs = G0 G1",
+    );
     const pool = await simulate({ node: machine }, "SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) Speed");
     await pool.queue(1, { RunsForSeconds: 5, RequestCpus: 2, RequestGPUs: 2, Pace: "at $$(Speed)" });
     await pool.advance(10);
@@ -123,10 +126,19 @@ test("the daemons' ads count jobs, slots and matches", async () => {
   }
   expect(matches).toBe(2);
   expect(await adsOf(pool, "Scheduler")).toMatchObject([
-    { TotalRunningJobs: 2, TotalIdleJobs: 2, TotalSchedulerJobsIdle: 1, JobsSubmitted: 7, JobsStarted: 4, JobsCompleted: 2 },
+    {
+      TotalRunningJobs: 2,
+      TotalIdleJobs: 2,
+      TotalSchedulerJobsIdle: 1,
+      JobsSubmitted: 7,
+      JobsStarted: 4,
+      JobsCompleted: 2,
+    },
   ]);
   const [submitter] = await adsOf(pool, "Submitter");
   expect(submitter).toMatchObject({ IdleJobs: 2, SchedulerJobsIdle: 1, WeightedIdleJobs: 6 });
   expect(printValue(ClassAd.fromRecord(submitter).evaluate("WeightedRunningJobs"))).toBe("4.0");
-  expect(await adsOf(pool, "Collector")).toMatchObject([{ HostsTotal: 3, HostsClaimed: 2, RunningJobs: 2, IdleJobs: 2 }]);
+  expect(await adsOf(pool, "Collector")).toMatchObject([
+    { HostsTotal: 3, HostsClaimed: 2, RunningJobs: 2, IdleJobs: 2 },
+  ]);
 });
