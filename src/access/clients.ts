@@ -14,6 +14,7 @@ import type { AccessSettings } from "./settings.ts";
 /** HTCondor's clients give up after 20 s. */
 const CALLER_TIMEOUT_MS = 15_000;
 const RETRY_MS = 200;
+const QUERY: QueueRequest = { kind: "queryJobs", selection: {} };
 
 export interface ClientsOptions extends Privileges {
   readonly clock: Clock;
@@ -52,14 +53,14 @@ export class Clients {
 
   /** Throws unless the client may read. Each of its requests is judged again, by the settings of the time. */
   admit(client: Client): Admitted {
-    const vouch = (kind: QueueRequest["kind"]): Caller => vouchFor(client, kind, this.settings(), this.options);
-    const reader = vouch("queryJobs");
+    const vouch = (request: QueueRequest = QUERY): Caller => vouchFor(client, request, this.settings(), this.options);
+    const reader = vouch();
     const name = limitNameOf(reader);
     const forward = (request: QueueRequest): Promise<unknown> =>
       this.turns.take(`${name} ${request.kind}`, async () =>
         request.kind === "ping" || request.kind === "fetchToken"
-          ? this.answer(vouch("queryJobs").principal, client.reader, request)
-          : this.ask(vouch(request.kind), request),
+          ? this.answer(vouch().principal, client.reader, request)
+          : this.ask(vouch(request), request),
       );
     return { ...reader, name, forward };
   }
@@ -134,18 +135,27 @@ interface Privileges {
 
 const READING: ReadonlySet<QueueRequest["kind"]> = new Set(["queryJobs", "groupJobs", "queryHistory", "whyJob"]);
 
+const IMPORTING: ReadonlySet<QueueRequest["kind"]> = new Set(["beginImport", "importHistory", "importJobs"]);
+
 /** Throws unless the client may make such a request. Otherwise says whom the manager is to take it for. */
 function vouchFor(
   client: Client,
-  kind: QueueRequest["kind"],
+  request: QueueRequest,
   settings: AccessSettings,
   { rootMaySubmit, unprivilegedAccount }: Privileges,
 ): Caller {
   const { authorization, sharesAccount, queue } = settings;
   const { principal, reader } = client;
   const { account, domain = queue.domain, token } = principal;
+  const { kind } = request;
   const isReading = READING.has(kind);
   const isOfDomain = domain.toLowerCase() === queue.domain.toLowerCase();
+  if (IMPORTING.has(kind)) {
+    if (!client.isOwnAccount) authorization.require(principal, "ADMINISTRATOR");
+    if (kind === "beginImport" && !sharesAccount)
+      for (const owner of request.owners) requireOwnAccount(owner, unprivilegedAccount);
+    return { principal, account, isSuperUser: true };
+  }
   authorization.require(principal, isReading ? "READ" : "WRITE");
   if (token?.machine !== undefined) {
     const user = reader ?? account;

@@ -1,13 +1,18 @@
 import type { NodePause } from "./retry-pauses.ts";
 import { type RunFiles, writing } from "./run-files.ts";
 import type { WorkflowEvent } from "./workflow/events.ts";
-import type { NodeCluster } from "./workflow/node-jobs.ts";
+import type { JobEvent, NodeCluster } from "./workflow/node-jobs.ts";
 
 export type JournalEntry =
   /** The numbers of the rescue file that the run read, and of the one that it would write. 0 is none. */
   | { readonly kind: "begun"; readonly rescueRead: number; readonly rescueToWrite: number }
-  /** Synced before they are submitted. */
-  | { readonly kind: "clusters"; readonly node: string; readonly clusters: readonly NodeCluster[] }
+  /** Synced before they are submitted. `past` is what happened to them under HTCondor, perhaps with other ids. */
+  | {
+      readonly kind: "clusters";
+      readonly node: string;
+      readonly clusters: readonly NodeCluster[];
+      readonly past?: readonly JobEvent[];
+    }
   /** The job may be killed before its exit is known, and must not then begin again. */
   | { readonly kind: "finished"; readonly job: string; readonly exitStatus: number }
   | ({ readonly kind: "paused"; readonly node: string } & NodePause)

@@ -17,7 +17,7 @@ import type { QueueRequest } from "../protocol/requests.ts";
 import { type DagHost, REAL_HOST } from "./host.ts";
 import { Journal, recordsSuccess } from "./journal.ts";
 import { type DagRequest, loadDag } from "./load.ts";
-import { type DagRun, OwnJob } from "./own-job.ts";
+import { type DagRun, HANDOVER, OwnJob } from "./own-job.ts";
 import { refuseIfRunning } from "./prepare-dag.ts";
 import { replay } from "./recovery.ts";
 import { failureLines, Report } from "./report.ts";
@@ -53,6 +53,13 @@ export async function manageDag(request: DagRequest, host = REAL_HOST): Promise<
     // A signal that came before there was a listener has been dropped.
     if (ownJob?.ad.number("JobStatus") === Status.removed) remove();
     const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${host.clock.nowMs()}`;
+    const handover = ownJob?.ad.string(HANDOVER);
+    if (handover) {
+      isUnderWay = true;
+      report.say("Taking over the run that HTCondor began");
+      await (await import("./takeover.ts")).takeOver(request, files, host, JSON.parse(handover));
+      await ownJob?.set({ [HANDOVER]: "" });
+    }
     const journal = new Journal(files);
     const entries = journal.read();
     const [first, last] = [entries[0], entries.at(-1)];

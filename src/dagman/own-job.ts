@@ -16,6 +16,8 @@ import type { Workflow } from "./workflow/workflow.ts";
 
 const THROTTLE_ATTRIBUTES = THROTTLE_NAMES.map((name) => THROTTLES[name][2]);
 const INHERITED = ["JobBatchName", "JobBatchId", "AcctGroup", "AcctGroupUser"];
+/** Set by `kuntur import` for a DAG that HTCondor began, until that has been taken over. */
+export const HANDOVER = "KunturDagHandover";
 const MAX_FAILURES_PUBLISHED = 20;
 
 /** The job in the queue that `condor_dagman` is. */
@@ -32,7 +34,7 @@ export class OwnJob {
   static async find(queue: Connection<QueueRequest>, id: string): Promise<OwnJob | undefined> {
     const [cluster = 0, proc = 0] = id.split(".").map((part) => Number.parseInt(part, 10) || 0);
     const selection = { targets: [{ cluster, proc }], mine: true };
-    const projection = ["GlobalJobId", "JobStatus", "DAG_AdUpdateTime", ...INHERITED, ...THROTTLE_ATTRIBUTES];
+    const projection = ["GlobalJobId", "JobStatus", HANDOVER, "DAG_AdUpdateTime", ...INHERITED, ...THROTTLE_ATTRIBUTES];
     const [row] = (await queue.call({ kind: "queryJobs", selection, projection })).rows;
     return row && new OwnJob(queue, selection, cluster, ClassAd.fromRecord(row));
   }

@@ -17,6 +17,7 @@ export function replay({ workflow, jobs, pauses, files, report }: DagRun, entrie
     const node = "node" in entry ? workflow.named(entry.node) : undefined;
     if (entry.kind === "clusters") {
       if (node) jobs.add(node, entry.clusters);
+      for (const event of entry.past ?? []) jobs.see(event);
     } else if (entry.kind === "paused") {
       if (node) pauses.restore(node, entry);
     } else if (workflow.step(entry)) {

@@ -70,7 +70,7 @@ function variablesIn(list: string): (readonly [name: string, value: string])[] {
 }
 
 /** The launcher beside the one that is running, if there is one: a tool may swap it for a wrapper that passes the arguments on. */
-function dagmanCommand(): string[] {
+export function dagmanCommand(): string[] {
   const running = process.argv[1] ?? "";
   const launcher = join(dirname(running), "condor_dagman");
   if (basename(running).startsWith("condor_") && existsSync(launcher)) return [launcher];

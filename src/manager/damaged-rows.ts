@@ -123,6 +123,12 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     expiresAtMs: maybe,
     revokedAtMs: maybe,
   }),
+  imports: z.object({
+    ids: z.array(z.tuple([count, count, count])).optional(),
+    history: z.record(text, count).optional(),
+    queued: z.array(z.tuple([count, count, count])).optional(),
+    accounts: z.array(text).optional(),
+  }),
   sessions: z.object({ principal, origin: text, expiresAtMs: number }),
   // An access point that refused an event would lose its link each time that it is sent.
   events: z

@@ -22,6 +22,7 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   viewShares: "READ",
   viewVitals: "READ",
   setAccount: "ADMINISTRATOR",
+  importAccounts: "ADMINISTRATOR",
   signIn: "READ",
   authority: "READ",
   relay: "READ",
@@ -61,7 +62,8 @@ export function answerPool(
   const isAboutAds = request.kind === "advertise" || request.kind === "invalidate";
   const level = isAboutAds ? levelToAdvertise(request.type) : LEVELS[request.kind];
   const answer = async (): Promise<Answers[PoolRequest["kind"]]> => {
-    context.settings.authorization.require(caller, level);
+    // Sites' lists often leave out root, who could as well write to the store.
+    if (request.kind !== "importAccounts" || caller.uid !== 0) context.settings.authorization.require(caller, level);
     return carryOut(context, parts, caller, request);
   };
   const isRoutine =
@@ -98,6 +100,8 @@ async function carryOut(
       return parts.overview.vitals();
     case "setAccount":
       return setAccount(context, request);
+    case "importAccounts":
+      return (await import("./queue/imports.ts")).importerOf(context, parts).addAccounts(request);
     case "signIn":
       return parts.sessions.invite(caller, request);
     case "authority":
@@ -183,6 +187,10 @@ export async function answerQueue(
     case "ping":
     case "fetchToken":
       throw new UserError({ code: "wrong-daemon", problem: `an access point answers ${request.kind} itself` });
+    case "beginImport":
+    case "importHistory":
+    case "importJobs":
+      return (await import("./queue/imports.ts")).importerOf(context, parts).answer(asker, request);
     case "actOnJobs":
       return auditedIfPrivileged(() => actions.act(asker, request));
     case "editJobs":
@@ -215,7 +223,7 @@ export function asksForReport({ kind }: Request): boolean {
   return REPORTS.has(kind);
 }
 
-/** Staged jobs are no promise, and the history is read from what is committed already. */
+/** Staged jobs are no promise, an import of history waits for its commits by itself, and the history is read from what is committed already. */
 export function needsNoCommit({ kind }: Request): boolean {
-  return kind === "stageJobs" || kind === "queryHistory";
+  return kind === "stageJobs" || kind === "importHistory" || kind === "queryHistory";
 }

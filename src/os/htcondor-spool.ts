@@ -1,10 +1,11 @@
 // Reads what HTCondor's schedd left on this machine: the ids that it used, and the jobs that were still queued.
-import { closeSync, fstatSync, openSync, readdirSync, readSync } from "node:fs";
+import { closeSync, fstatSync, openSync, readdirSync, readSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { messageOf, systemCodeOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { MAX_CLUSTER } from "../core/queue/cluster-ids.ts";
 import type { Config } from "../languages/config/index.ts";
+import { readMemory, replaceMemory } from "./store-memory.ts";
 
 export interface Leftovers {
   readonly queueLog: string;
@@ -22,7 +23,9 @@ interface QueuedCluster {
   readonly procs: Set<string>;
 }
 
+const NEWLINE = 10;
 const CHUNK_BYTES = 2 ** 20;
+const MAX_LINE_BYTES = 128 * 2 ** 20;
 /** Ids grow with time, so the end of the history has the highest. */
 const HISTORY_TAIL_BYTES = 32 * 2 ** 20;
 const MAX_HISTORY_FILES = 3;
@@ -33,10 +36,34 @@ const RECORD =
   /^(?:(10[12]) (\d+)\.(-?\d+)|103 (\d+)\.(-?\d+) (Owner|NextClusterNum|TotalSubmitProcs|JobMaterializeNextProcId) (.*))/gm;
 const PAST_CLUSTER = /^ClusterId = (\d+)$/gm;
 
+const IMPORTED = "imported-queue";
+
+export function scheddFilesOf(config: Config): { queueLog: string; history: string } {
+  const schedd = config.forSubsystem("SCHEDD");
+  const history = schedd.get("HISTORY") || join(schedd.string("SPOOL"), "history");
+  return { queueLog: schedd.string("JOB_QUEUE_LOG"), history };
+}
+
+/** Its jobs count as waiting again if HTCondor writes to the log. */
+export function noteImported(config: Config, queueLog: string): void {
+  replaceMemory(config, IMPORTED, stampOf(queueLog));
+}
+
+function stampOf(path: string): string {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  return `${stats?.size} ${stats?.mtimeMs}`;
+}
+
+/** Also of the records after any damage. */
+export function lastClusterIn(queueLog: string): number {
+  const found: Leftovers = { queueLog, lastCluster: 0, waiting: new Map(), unreadable: [] };
+  readQueue(found);
+  return found.lastCluster;
+}
+
 /** Nothing if HTCondor has not used this machine's queue. */
 export function findLeftovers(config: Config): Leftovers | undefined {
-  const schedd = config.forSubsystem("SCHEDD");
-  const queueLog = schedd.string("JOB_QUEUE_LOG");
+  const { queueLog, history } = scheddFilesOf(config);
   const found: Leftovers = { queueLog, lastCluster: 0, waiting: new Map(), unreadable: [] };
   const attempt = (read: () => void): void => {
     try {
@@ -46,7 +73,9 @@ export function findLeftovers(config: Config): Leftovers | undefined {
     }
   };
   attempt(() => readQueue(found));
-  attempt(() => readHistory(found, schedd.get("HISTORY") || join(schedd.string("SPOOL"), "history")));
+  attempt(() => readHistory(found, history));
+  if (found.waiting.size > 0 && readMemory(config, IMPORTED).some((text) => text.trim() === stampOf(queueLog)))
+    found.waiting.clear();
   return found.lastCluster > 0 || found.unreadable.length > 0 ? found : undefined;
 }
 
@@ -67,8 +96,8 @@ export function describeLeftovers({ queueLog, lastCluster, waiting, unreadable }
   return [
     total > 0 &&
       `HTCondor left ${total} ${total === 1 ? "job" : "jobs"} in ${queueLog} (${named.join(", ")}). ` +
-        "Kuntur does not take them over: submit them again, or let HTCondor finish them.",
-    total === 0 && unreadable.length === 0 && `HTCondor left no jobs in ${queueLog}.`,
+        "`kuntur import` takes them over.",
+    total === 0 && unreadable.length === 0 && `No jobs in ${queueLog} wait for an import.`,
     lastCluster > 0 && `Cluster ids go on after HTCondor's last, ${lastCluster}.`,
     unreadable.length > 0 &&
       `What HTCondor left cannot all be read (${unreadable.join("; ")}), so jobs may wait there and ids may be used again. ` +
@@ -84,7 +113,8 @@ function noteCluster(found: Leftovers, id: number): void {
 
 function readQueue(found: Leftovers): void {
   const clusters = new Map<number, QueuedCluster>();
-  for (const lines of linesIn(found.queueLog)) {
+  for (const piece of piecesOf(found.queueLog)) {
+    const lines = piece.toString("latin1");
     for (const [, operation, adCluster, adProc, setCluster, setProc, name, value = ""] of lines.matchAll(RECORD)) {
       const [id, proc = ""] = [Number(adCluster ?? setCluster), adProc ?? setProc];
       noteCluster(found, name === "NextClusterNum" && id === 0 ? Number(value) - 1 : id);
@@ -107,28 +137,33 @@ function readQueue(found: Leftovers): void {
   }
 }
 
-/** A rotated file has the time of its rotation in its name. */
 function readHistory(found: Leftovers, path: string): void {
+  for (const file of historyFilesOf(path).slice(-MAX_HISTORY_FILES))
+    for (const piece of piecesOf(file, HISTORY_TAIL_BYTES))
+      for (const [, id] of piece.toString("latin1").matchAll(PAST_CLUSTER)) noteCluster(found, Number(id));
+}
+
+/** Oldest first. A rotated file has the time of its rotation in its name. */
+export function historyFilesOf(path: string): string[] {
   const [folder, current] = [dirname(path), basename(path)];
   const names = readdirSync(folder);
   const rotated = names.filter((name) => name.replace(/\.\d{8}T\d{6}$/, "") === current && name !== current).sort();
-  for (const name of [...rotated, ...names.filter((name) => name === current)].slice(-MAX_HISTORY_FILES))
-    for (const lines of linesIn(join(folder, name), HISTORY_TAIL_BYTES))
-      for (const [, id] of lines.matchAll(PAST_CLUSTER)) noteCluster(found, Number(id));
+  return [...rotated, ...names.filter((name) => name === current)].map((name) => join(folder, name));
 }
 
-/** Whole lines, many at a time, since a queue's log can have gigabytes. */
-function* linesIn(path: string, tailBytes = Number.POSITIVE_INFINITY): Generator<string> {
+/** Whole lines, many at a time, since a log can have gigabytes. Only the last piece can lack its line break. */
+export function* piecesOf(path: string, tailBytes = Number.POSITIVE_INFINITY): Generator<Buffer> {
   const descriptor = openSync(path, "r");
   try {
-    const { size } = fstatSync(descriptor);
-    const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
-    let rest = "";
-    for (let position = Math.max(0, size - tailBytes); position < size; position += CHUNK_BYTES) {
-      const text = rest + chunk.toString("latin1", 0, readSync(descriptor, chunk, 0, CHUNK_BYTES, position));
-      const end = text.lastIndexOf("\n") + 1;
-      rest = text.slice(end, end + CHUNK_BYTES);
-      yield text.slice(0, end);
+    let position = Math.max(0, fstatSync(descriptor).size - tailBytes);
+    for (let room = CHUNK_BYTES; ; ) {
+      const chunk = Buffer.allocUnsafe(room);
+      const piece = chunk.subarray(0, readSync(descriptor, chunk, 0, room, position));
+      const end = piece.lastIndexOf(NEWLINE) + 1;
+      if (piece.length < room || (end === 0 && room >= MAX_LINE_BYTES)) return yield piece;
+      if (end > 0) yield piece.subarray(0, end);
+      position += end;
+      room = end > 0 ? CHUNK_BYTES : 2 * room;
     }
   } finally {
     closeSync(descriptor);

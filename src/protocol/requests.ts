@@ -1,6 +1,7 @@
 // Commands import only the types of this file: loading zod would double their start-up time.
 import { z } from "zod";
 import type { Order } from "../core/orders/order.ts";
+import type { IdSpan } from "../core/queue/imported-ids.ts";
 import { SCOPES, type TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
@@ -129,6 +130,20 @@ const machine = z.string();
 const machines = z.union([z.object({ name: machine }), z.object({ constraint })]);
 const reason = z.string().max(4096).optional();
 
+const amount = z.number().nonnegative();
+const importedAccount = z.object({
+  name: z.string().min(1).max(1024),
+  priority: amount,
+  atMs: amount,
+  accumulated: amount,
+  weightedAccumulated: amount,
+  beginMs: amount,
+  lastUseMs: amount,
+  factor: z.number().min(1).optional(),
+  floor: amount.optional(),
+  ceiling: amount.optional(),
+});
+
 /** Asked of the manager. Queries need `READ`, advertising `DAEMON`, and the rest `ADMINISTRATOR`. */
 export const poolRequest = z.discriminatedUnion("kind", [
   /** `type` is a `MyType`, such as `Machine`. */
@@ -193,6 +208,13 @@ export const poolRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("signIn"), secure: z.boolean().optional() }),
   /** Makes the pool's authority, if there is none. */
   z.object({ kind: z.literal("authority") }),
+  /** Adds HTCondor's records to those of the negotiator with this name in `DAEMON_LIST`, once for each user. */
+  z.object({
+    kind: z.literal("importAccounts"),
+    negotiator: z.string(),
+    accounts: z.array(importedAccount),
+    dryRun: z.boolean(),
+  }),
   relayRequest,
   ...tokenRequests,
   ...callerRequests,
@@ -216,6 +238,61 @@ export const editJobs = z.object({
   set: adRecord,
   dryRun: z.boolean().optional(),
 });
+
+/** The name of one of HTCondor's schedds. The ids in its requests are its own, but those in its ads are the new ones. */
+const schedd = z.string().max(256);
+const oldCluster = z.int32().nonnegative();
+
+/** What `kuntur import` asks of an access point, in this order. Each is safe to send again. */
+const importRequests = [
+  /** Settles the ids of these clusters. `owners` have jobs in the queue. */
+  z.object({
+    kind: z.literal("beginImport"),
+    schedd,
+    clusters: z.array(z.tuple([oldCluster, oldCluster, z.literal(0)]) as z.ZodType<IdSpan>),
+    lastCluster: oldCluster,
+    owners: z.array(z.string()),
+    dryRun: z.boolean(),
+  }),
+  /** A file's jobs from the `from`th to before the `to`th. `queued` has the templates of their clusters that are in the queue. */
+  z.object({
+    kind: z.literal("importHistory"),
+    schedd,
+    file: z.string().max(64),
+    from: count,
+    to: count,
+    isLast: z.boolean(),
+    queued: z.record(z.string(), adRecord),
+    /** A job has the attributes of the one whose index is `like`, but for these. `shared` ones suit a template. */
+    jobs: z.array(
+      z.object({
+        cluster: oldCluster,
+        proc: count,
+        owner: z.string(),
+        leftAtMs: z.number(),
+        like: count.optional(),
+        shared: adRecord.optional(),
+        own: adRecord.optional(),
+      }),
+    ),
+  }),
+  /** A cluster's jobs may come in parts, of which the last has `whole`. */
+  z.object({
+    kind: z.literal("importJobs"),
+    schedd,
+    clusters: z.array(
+      z.object({
+        id: oldCluster,
+        stagedCount: count,
+        jobs: adRecords.refine(
+          (jobs) => jobs.every(({ ProcId }) => Number.isInteger(ProcId)),
+          "a job lacks its ProcId",
+        ),
+        whole: z.object({ owner: z.string().min(1), template: adRecord, materialized: count }).optional(),
+      }),
+    ),
+  }),
+] as const;
 
 /** Asked of an access point, about its own jobs. */
 export const queueRequest = z.discriminatedUnion("kind", [
@@ -262,6 +339,7 @@ export const queueRequest = z.discriminatedUnion("kind", [
   actOnJobs,
   editJobs,
   ...callerRequests,
+  ...importRequests,
 ]);
 
 export type Selection = z.infer<typeof selection>;
@@ -338,6 +416,11 @@ export interface Answers extends TokenAnswers {
   /** All zeros means that no job was selected. */
   /** `refusal` says why some of the caller's own jobs were denied. */
   actOnJobs: Record<ActionVerdict, number> & { jobs?: (JobId & { verdict: ActionVerdict })[]; refusal?: string };
+  importAccounts: { added: number };
+  /** With what earlier imports have done: the clusters that are queued, and how many jobs of each history file. */
+  beginImport: { ids: IdSpan[]; queued: IdSpan[]; history: Record<string, number>; nextCluster?: number };
+  importHistory: Record<string, never>;
+  importJobs: Record<string, never>;
   editJobs: { jobs: JobId[] };
 }
 

@@ -60,6 +60,10 @@ export class MemoryStore implements Store {
     return [...counts.values()];
   }
 
+  async pastClusters(): Promise<number[]> {
+    return [...new Set(this.past.map(({ cluster }) => cluster))];
+  }
+
   async dropHistory(serials: readonly number[]): Promise<boolean> {
     this.past = this.past.filter(({ serial }) => !serials.includes(serial));
     return true;

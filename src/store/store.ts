@@ -4,6 +4,7 @@ import { getOrAdd } from "../base/collections.ts";
 import type { ErrorInfo } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/accountant.ts";
 import type { Order } from "../core/orders/order.ts";
+import type { IdSpan } from "../core/queue/imported-ids.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
 import type { AuthorityRecord, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
@@ -53,6 +54,11 @@ export interface Tables {
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };
   log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };
+  /** How far `kuntur import` has come with a schedd's ids, history or queue, or with a negotiator's accounts. */
+  imports: {
+    key: [name: string];
+    body: { ids?: IdSpan[]; history?: Record<string, number>; queued?: IdSpan[]; accounts?: string[] };
+  };
   /** Rows that were damaged, kept for an administrator to look at. */
   set_aside: {
     key: [name: string];
@@ -130,6 +136,8 @@ export interface Store {
   history(query: HistoryQuery): Promise<StoredPastJob[]>;
   /** Counts each owner's past jobs that have a higher serial. */
   countHistory(afterSerial: number): Promise<HistoryCount[]>;
+  /** The ids of the clusters that have jobs in the history. */
+  pastClusters(): Promise<number[]>;
   /** False if it must wait for room on the disk. */
   dropHistory(serials: readonly number[]): Promise<boolean>;
   /** Throws if the store is lost. A commit looks by itself; this is for the time between commits. */
@@ -150,6 +158,7 @@ export function delegateTo(store: Store): Store {
     shortage: () => store.shortage?.(),
     history: (query) => store.history(query),
     countHistory: (afterSerial) => store.countHistory(afterSerial),
+    pastClusters: () => store.pastClusters(),
     dropHistory: (serials) => store.dropHistory(serials),
     verify: async () => store.verify?.(),
     close: () => store.close(),
@@ -176,6 +185,7 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
   events: { serial: "bigint" },
   log_cursors: { access_point: "text", path: "text" },
   set_aside: { name: "text" },
+  imports: { name: "text" },
 };
 
 export const TABLES = Object.keys(KEY_COLUMNS) as readonly Table[];

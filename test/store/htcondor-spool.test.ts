@@ -45,7 +45,7 @@ test("ids go on after HTCondor's, and the log and the check say what waits", asy
   const spool = join(pool.home, "state/spool");
   mkdirSync(spool, { recursive: true });
   writeFileSync(`${spool}/job_queue.log`, QUEUE_LOG);
-  const told = /7 jobs in \S+job_queue.log \(5 of bob, 2 of ann\). Kuntur does not take them over/;
+  const told = /7 jobs in \S+job_queue.log \(5 of bob, 2 of ann\). `kuntur import` takes them over/;
 
   expect(await pool.output(["config", "check"])).toMatch(told);
   await pool.start();

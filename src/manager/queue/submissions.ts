@@ -47,6 +47,8 @@ export class Submissions {
   /** Clusters that the site's rules are at work on. Nothing else may touch them until the promise has settled. */
   private readonly screenings = new Map<number, Promise<unknown>>();
   private readonly keys = new SubmissionKeys();
+  /** The rows of the table `imports`, for `imports.ts`, which is loaded only when it is needed. */
+  readonly imports = new Map<string, BodyOf<"imports">>();
   private lastCluster = 0;
   private lastPartStored: Promise<void> | undefined;
 
@@ -57,9 +59,18 @@ export class Submissions {
     private readonly outbox: Outbox,
   ) {}
 
+  get lastId(): number {
+    return this.lastCluster;
+  }
+
+  get reservedIds(): Iterable<number> {
+    return this.reservations.keys();
+  }
+
   async load(lastCluster: number): Promise<void> {
     this.lastCluster = lastCluster;
     const { store, clock } = this.context;
+    await store.scan("imports", ([name], progress) => this.imports.set(name, progress));
     await store.scan("reservations", ([id], reservation) => {
       this.lastCluster = Math.max(this.lastCluster, id);
       const leftMs = RESERVATION_LIFETIME_MS - Math.max(0, clock.nowMs() - reservation.atMs);

@@ -28,6 +28,7 @@ const NO_STORE: Store = {
   commit: async () => {},
   history: async () => [],
   countHistory: async () => [],
+  pastClusters: async () => [],
   dropHistory: async () => true,
   close: async () => {},
 };

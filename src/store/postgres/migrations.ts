@@ -90,4 +90,8 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE UNIQUE INDEX ON set_aside (digest(name));
   `,
   RUNS_WITH_STATES,
+  `
+  CREATE TABLE imports (name key, body text NOT NULL);
+  CREATE UNIQUE INDEX ON imports (digest(name));
+  `,
 ];

@@ -116,6 +116,12 @@ export class PostgresStore implements ReplaceableStore {
     return historyCountsOf(await this.reader.inTurn(() => this.persist(this.reader, { text, values: [afterSerial] })));
   }
 
+  async pastClusters(): Promise<number[]> {
+    const query = { text: "SELECT cluster FROM history_templates" };
+    const rows: { cluster: number }[] = await this.reader.inTurn(() => this.persist(this.reader, query));
+    return rows.map(({ cluster }) => cluster);
+  }
+
   async dropHistory(serials: readonly number[]): Promise<boolean> {
     await this.writer.inTurn(() => this.persist(this.writer, { text: PRUNE, values: [this.lease.holder, serials] }));
     return true;

@@ -104,6 +104,11 @@ class SqliteStore implements ReplaceableStore {
     );
   }
 
+  async pastClusters(): Promise<number[]> {
+    const statement = this.prepared("SELECT DISTINCT cluster FROM history");
+    return this.watched(() => Array.from(valuesFrom(statement), ([cluster]) => Number(cluster)));
+  }
+
   async dropHistory(serials: readonly number[]): Promise<boolean> {
     this.transact(() => {
       const pruned = this.prepared(

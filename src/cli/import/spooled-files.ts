@@ -1,0 +1,186 @@
+// What HTCondor keeps in its SPOOL for a job: a copy of the executable, the files of `condor_submit -spool`, a checkpoint,
+// or a factory's description. Jobs get copies, so that HTCondor finds its own as it left them.
+import {
+  chmodSync,
+  closeSync,
+  constants,
+  copyFileSync,
+  existsSync,
+  fsyncSync,
+  lchownSync,
+  lstatSync,
+  lutimesSync,
+  mkdirSync,
+  mkdtempSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  renameSync,
+  rmdirSync,
+  rmSync,
+  symlinkSync,
+} from "node:fs";
+import { basename, dirname, join, resolve } from "node:path";
+import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
+import { type AdRecord, decodeBytes, type Expr, evaluate } from "../../languages/classad/index.ts";
+import { ownUid } from "../../os/pool-account.ts";
+import { type Account, accountById } from "../../os/system.ts";
+import { checkpointSpool } from "../../transfer/checkpoint-store.ts";
+import { digestOf } from "../../transfer/staging.ts";
+import { adOf, isUnfinished, type OldCluster } from "./queue.ts";
+
+/** HTCondor spreads clusters, and their jobs, over this many folders. */
+const FOLDERS = 10_000;
+const NO_GROUP = 65_534;
+
+export interface Spools {
+  readonly old: string;
+  /** `ALTERNATE_JOB_SPOOL`. */
+  readonly alternate?: Expr;
+  /** Kuntur's, which may be the same. */
+  readonly own: string;
+}
+
+export interface Spooled {
+  readonly kind: "executable" | "sandbox" | "checkpoint";
+  readonly path: string;
+  /** The executable is all the cluster's. */
+  readonly job?: AdRecord;
+}
+
+/** Paths come from ids alone, since users can edit the attributes that name them. */
+export function readFactory({ old }: Spools, id: number): { digest: string; items?: Buffer } {
+  const stem = `${old}/${id % FOLDERS}/condor_submit.${id}`;
+  const items = existsSync(`${stem}.items`) ? readFileSync(`${stem}.items`) : undefined;
+  return { digest: decodeBytes(readFileSync(`${stem}.digest`)), items };
+}
+
+export function spooledOf(spools: Spools, cluster: OldCluster): Spooled[] {
+  const { id } = cluster;
+  if (!spools.alternate && !existsSync(`${spools.old}/${id % FOLDERS}`)) return [];
+  const executable = `${spools.old}/${id % FOLDERS}/cluster${id}.ickpt.subproc0`;
+  const found: Spooled[] = existsSync(executable) ? [{ kind: "executable", path: executable }] : [];
+  for (const job of cluster.jobs) {
+    const proc = Number(job.ProcId);
+    if (proc >= cluster.materialized) break;
+    const alternate = spools.alternate && evaluate(spools.alternate, adOf(cluster, job));
+    const tail = `/${id % FOLDERS}/${proc % FOLDERS}/cluster${id}.proc${proc}.subproc0`;
+    const path = (typeof alternate === "string" && alternate ? alternate : spools.old) + tail;
+    const folder = job.Iwd ?? cluster.template.Iwd;
+    if (typeof folder === "string" && folder.endsWith(tail)) found.push({ kind: "sandbox", path, job });
+    else if (existsSync(path) && isUnfinished(cluster, job) && checkpointRuleOf(adOf(cluster, job)))
+      if (readdirSync(path).length > 0) found.push({ kind: "checkpoint", path, job });
+  }
+  return found;
+}
+
+/** Copies it for the cluster, whose id is then `id`, and points the jobs to the copy. */
+export function copySpooled(
+  { own }: Spools,
+  cluster: OldCluster,
+  id: number,
+  { kind, path, job }: Spooled,
+  account: Account,
+): void {
+  const top = resolve(own, "imported");
+  if (mkdirSync(top, { recursive: true }) !== undefined) chmodSync(top, 0o755);
+  const ad = adOf(cluster, job);
+  if (!job) {
+    const name = basename(ad.string("Cmd") ?? "") || "executable";
+    copyAs(account, path, top, `${top}/${id}`, name);
+    for (const each of cluster.jobs) each.Cmd = `${top}/${id}/${name}`;
+    return;
+  }
+  const proc = Number(job.ProcId);
+  if (kind === "checkpoint") {
+    const checkpoints = checkpointSpool(own, () => account);
+    checkpoints.admit(cluster.owner);
+    const place = checkpoints.placeOf({ owner: cluster.owner, cluster: id, proc });
+    return copyAs(account, path, top, place, `${digestOf(ad.string("GlobalJobId") ?? "")}/saved-1`);
+  }
+  const [before, after] = [ad.string("Iwd") ?? path, `${top}/${id}.${proc}`];
+  copyAs(account, path, top, after, "");
+  for (const [name, field] of Object.entries({ ...cluster.template, ...job }))
+    if (typeof field === "string" && field.includes(before)) job[name] = field.replaceAll(before, () => after);
+}
+
+/**
+ * Makes `target` a private folder of the account, with a copy of `source` at `inner`. The source is read with the rights
+ * of its owner, who could otherwise swap a file for a link to somebody else's. The folder appears whole or not at all.
+ */
+function copyAs(account: Account, source: string, drafts: string, target: string, inner: string): void {
+  const reader = lstatSync(source);
+  const draft = mkdtempSync(join(drafts, ".draft-"));
+  const made: Buffer[] = [];
+  try {
+    if (ownUid() === 0) lchownSync(draft, reader.uid, -1);
+    withRightsOf(reader.uid, () => {
+      mkdirSync(dirname(join(draft, inner)), { recursive: true });
+      if (inner.includes("/")) made.push(Buffer.from(dirname(join(draft, inner))));
+      copyTree(Buffer.from(source), Buffer.from(join(draft, inner)), made);
+      chmodSync(draft, 0o700);
+      sync(draft);
+    });
+    if (ownUid() === 0 && reader.uid !== account.uid)
+      for (const path of [...made, draft]) lchownSync(path, account.uid, account.gid);
+    // An import that was cut short may have left one.
+    if (lstatSync(target, { throwIfNoEntry: false })) removeFolder(target);
+    renameSync(draft, target);
+  } catch (error) {
+    removeFolder(draft);
+    throw error;
+  }
+  sync(dirname(target));
+}
+
+/** Adds the paths that it makes to `made`, each folder after its contents. */
+function copyTree(source: Buffer, target: Buffer, made: Buffer[]): void {
+  const stats = lstatSync(source);
+  if (stats.isDirectory()) {
+    mkdirSync(target, { recursive: true, mode: 0o700 });
+    for (const name of readdirSync(source, "buffer")) {
+      const within = (folder: Buffer): Buffer => Buffer.concat([folder, Buffer.from("/"), name]);
+      copyTree(within(source), within(target), made);
+    }
+    chmodSync(target, (stats.mode & 0o777) | 0o700);
+  } else if (stats.isSymbolicLink()) symlinkSync(readlinkSync(source, "buffer"), target);
+  else if (stats.isFile()) copyFileSync(source, target, constants.COPYFILE_FICLONE);
+  else return;
+  lutimesSync(target, stats.atime, stats.mtime);
+  if (!stats.isSymbolicLink()) sync(target);
+  made.push(target);
+}
+
+/** Its owner can change what it holds, so that goes with their rights. */
+function removeFolder(path: string): void {
+  withRightsOf(lstatSync(path).uid, () => {
+    for (const name of readdirSync(path, "buffer"))
+      rmSync(Buffer.concat([Buffer.from(`${path}/`), name]), { recursive: true });
+  });
+  rmdirSync(path);
+}
+
+function sync(path: string | Buffer): void {
+  const descriptor = openSync(path, "r");
+  try {
+    fsyncSync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+function withRightsOf(uid: number, work: () => void): void {
+  if (ownUid() !== 0 || uid === 0) return work();
+  const [gid, groups] = [process.getegid?.() ?? 0, process.getgroups?.() ?? []];
+  process.setgroups?.([]);
+  process.setegid?.(accountById(uid)?.gid ?? NO_GROUP);
+  process.seteuid?.(uid);
+  try {
+    work();
+  } finally {
+    process.seteuid?.(0);
+    process.setegid?.(gid);
+    process.setgroups?.(groups);
+  }
+}
