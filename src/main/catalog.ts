@@ -54,6 +54,7 @@ export const catalog: Catalog = {
   "kuntur pilots": () => import("../cli/commands/pilots.ts"),
   "kuntur pilot": () => import("./pilot-command.ts"),
   "kuntur simulate": () => import("../cli/commands/simulate.ts"),
+  "kuntur import": () => import("./import-command.ts"),
   "kuntur backup": () => import("./backup-command.ts"),
   "kuntur restore": () => import("./restore-command.ts"),
   "kuntur forget-store": () => import("./forget-store-command.ts"),
