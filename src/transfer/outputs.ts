@@ -508,7 +508,11 @@ class Stage {
     const folder = dirname(root[0]);
     this.roots.set(root[0], output.destination);
     this.unsyncedFolders.add(folder);
-    if (this.tracked.size < MAX_TRACKED_FOLDERS) getOrAdd(this.tracked, folder, () => open(folder, O_PATH));
+    try {
+      if (this.tracked.size < MAX_TRACKED_FOLDERS) getOrAdd(this.tracked, folder, () => open(folder, O_PATH));
+    } catch {
+      // If the folder has gone already, `requireRoots` finds that out. The caller must get its file, to close it.
+    }
     return root;
   }
 
