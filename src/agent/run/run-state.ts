@@ -122,7 +122,7 @@ export type RunEffect =
       | "end"]
   | { readonly kind: "signal"; readonly signal: number; readonly graceSeconds: number; readonly stop: Stop }
   | { readonly kind: "suspend" | "resume" | "callOff" | "startSampling" | "measureDisk" }
-  | { readonly kind: "followStreams"; readonly inputs: Inputs; readonly startedAtMs: number }
+  | { readonly kind: "followStreams"; readonly inputs: Inputs }
   | { readonly kind: "hurry"; readonly seconds: number }
   | { readonly kind: "logError"; readonly problem: string };
 
@@ -253,7 +253,7 @@ function whileRunning(
   switch (event.kind) {
     case "started": {
       const { inputs, startedAtMs = event.atMs } = progress;
-      const streams: RunEffect[] = inputs?.streamed ? [{ kind: "followStreams", inputs, startedAtMs: event.atMs }] : [];
+      const streams: RunEffect[] = inputs?.streamed ? [{ kind: "followStreams", inputs }] : [];
       const started = report({ kind: "started", atMs: startedAtMs });
       return [{ ...run, progress: { ...progress, startedAtMs } }, { kind: "startSampling" }, ...streams, started];
     }

@@ -53,7 +53,8 @@ export class Run implements Sampled {
   private readonly planning = new AbortController();
   private openLink: SandboxLink | undefined;
   private streaming: Promise<void> | undefined;
-  private restartedAtMs = performance.now();
+  /** By the monotonic clock. An adopted job counts as launched long ago. */
+  private launchedAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(
     private readonly id: RunId,
@@ -164,7 +165,7 @@ export class Run implements Sampled {
       case "measureDisk":
         return void this.measureDisk();
       case "followStreams":
-        this.streaming = this.link.followStreams(effect.inputs, effect.startedAtMs).then(
+        this.streaming = this.link.followStreams(effect.inputs, this.launchedAtMs).then(
           (hold) => hold && this.handle({ kind: "streamsFailed", reason: hold.reason, hold }),
           (error: unknown) => this.handle({ kind: "streamsFailed", reason: oneLine(error) }),
         );
@@ -201,10 +202,10 @@ export class Run implements Sampled {
         meter.noteReceived(task.inputs?.bytes ?? 0);
         return { kind: "planned", launch: await planLaunch(task.placement, header, task.inputs, this.planning) };
       case "launch":
-        if (task.relaunch) services.records.append(id, entryLine("relaunch", task.relaunch));
-        return this.followShim((onStart) => services.shims.launch(id, task.launch, onStart));
       case "relaunch":
-        if (task.from) this.renewRecord(task.from, task.isSuspended);
+        if (task.kind === "launch" && task.relaunch) services.records.append(id, entryLine("relaunch", task.relaunch));
+        if (task.kind === "relaunch" && task.from) this.renewRecord(task.from, task.isSuspended);
+        this.launchedAtMs = performance.now();
         return this.followShim((onStart) => services.shims.launch(id, task.launch, onStart));
       case "attach":
         return this.followShim((onStart) => services.shims.attach(id, header.mark, onStart));
@@ -254,9 +255,8 @@ export class Run implements Sampled {
 
   private async awaitRestart(): Promise<void> {
     // A job that does nothing but ask for checkpoints must not keep its access point and the manager busy.
-    const earlyMs = this.restartedAtMs + MIN_RESTART_INTERVAL_MS - performance.now();
+    const earlyMs = this.launchedAtMs + MIN_RESTART_INTERVAL_MS - performance.now();
     if (earlyMs > 0) await sleep(earlyMs);
-    this.restartedAtMs = performance.now();
     // A shim's news goes by the run's name, so all that the last one had to say must be heard before the next begins.
     for (let isThere = true; isThere; await setImmediate()) {
       isThere = this.services.records.isLocked(this.id);

@@ -86,7 +86,7 @@ export class SandboxLink {
    * Goes on until `endStreams`. It gives a hold only if the streams cannot be written from the start. Later trouble is
    * waited out, since the machine has all that the job prints and a hold would throw its work away.
    */
-  async followStreams(inputs: Inputs, startedAtMs: number): Promise<Hold | undefined> {
+  async followStreams(inputs: Inputs, launchedAtMs: number): Promise<Hold | undefined> {
     this.following = new AbortController();
     const { run, header } = this;
     const { signal } = this.following;
@@ -96,7 +96,7 @@ export class SandboxLink {
       this.services.transfers.perform({ run, header, purpose: "streams", lastTry: signal, breakOff: signal, attempt });
     for (let pauseMs = ROOM_PAUSE_MS.first; ; pauseMs = Math.min(2 * pauseMs, ROOM_PAUSE_MS.longest)) {
       const hold = await follow();
-      const isAtStart = pauseMs === ROOM_PAUSE_MS.first && Date.now() - startedAtMs < STREAM_START_MS;
+      const isAtStart = pauseMs === ROOM_PAUSE_MS.first && performance.now() - launchedAtMs < STREAM_START_MS;
       if (!hold || (isAtStart && !lacksRoomAtAccessPoint(hold))) return hold;
       await this.pause(`Its streamed output waits. ${hold.reason}`, pauseMs, signal);
       if (signal.aborted) return undefined;
