@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
+import { DAG_FAULTS, planDag, SimulatedDag } from "../../src/simulation/dags.ts";
 import { ALL_FAULTS, runWithFaults } from "../../src/simulation/faults.ts";
 import { SimulatedPool } from "../../src/simulation/pool.ts";
+import { administer, supervise } from "../../src/simulation/supervisors.ts";
 import { seeds } from "../support/simulation.ts";
 
 const MACHINES = {
@@ -36,14 +38,15 @@ function arrivals(pool, extra = () => ({})) {
   return submitted;
 }
 
-async function drain(pool, submitted) {
+async function drain(pool, submitted, dag) {
+  await dag?.finish();
   const tables = ["jobs", "clusters", "runs", "events"];
   const isEmpty = () =>
     submitted.pending === 0 &&
     tables.every((table) => pool.store.sizeOf(table) === 0) &&
     [...pool.computers.values()].every((computer) => computer.processes.size === 0);
   expect(await pool.runUntil(isEmpty, 3600), "the healed pool finishes its work").toBe(true);
-  expect(pool.store.past).toHaveLength(submitted.ids.length);
+  expect(pool.store.past).toHaveLength(submitted.ids.length + (dag?.jobCount ?? 0));
 }
 
 test.each(seeds("1-15"))("seed %i: crashes and lost links make no job run twice", async (seed) => {
@@ -76,14 +79,17 @@ test.each(seeds("1-25"))("seed %i: every job ends once, whatever fails and whate
       if (job) pool.track(act(job.owner, action, [{ cluster: job.cluster, proc: job.proc }]));
     });
   }
+  if (seed % 4 === 0) administer(pool, supervise(pool, Object.keys(MACHINES)), 80, true);
+  const dag = seed % 6 === 0 ? new SimulatedDag(pool, planDag(random)) : undefined;
+  dag?.suffer(DAG_FAULTS, 30);
 
   await runWithFaults(pool, ALL_FAULTS, 90);
   await pool.advance(15);
   for (const owner of ["ann", "bob"]) await pool.outcomeOf(act(owner, "release", [{ owner }]));
-  await drain(pool, submitted);
+  await drain(pool, submitted, dag);
 
   const lastEvents = [...pool.disk.logs.values()]
     .flat()
     .filter(({ kind }) => kind === "terminated" || kind === "aborted");
-  expect(lastEvents).toHaveLength(submitted.ids.length);
+  expect(lastEvents).toHaveLength(pool.store.past.length);
 });

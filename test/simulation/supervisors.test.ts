@@ -1,27 +1,17 @@
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { ALL_FAULTS, runWithFaults } from "../../src/simulation/faults.ts";
 import { SimulatedPool } from "../../src/simulation/pool.ts";
-import { administer, supervise } from "../../src/simulation/supervisors.ts";
+import { supervise } from "../../src/simulation/supervisors.ts";
+import { TWO_MACHINES as machines, trySupervisors } from "../../src/simulation/trials.ts";
 import { LiveConfig } from "../../src/supervisor/live-config.ts";
 import { RoleProcess } from "../../src/supervisor/role-process.ts";
 import { RoleSupervisor } from "../../src/supervisor/role-supervisor.ts";
 import { Supervisor } from "../../src/supervisor/supervisor.ts";
 import { seeds } from "../support/simulation.ts";
 
-const machines = { one: "NUM_CPUS = 2\nMEMORY = 2048", two: "NUM_CPUS = 1\nMEMORY = 1024" };
-
-async function withFaults(seed, faults, mayEvict) {
-  const pool = new SimulatedPool({ seed, machines });
-  administer(pool, supervise(pool, ["one", "two"]), 20, mayEvict);
-  pool.track(pool.submit("ann", { StopsInSeconds: 3 }, [{ RunsForSeconds: 15 }, { RunsForSeconds: 5 }]));
-  await runWithFaults(pool, faults, 20);
-  await pool.advance(20);
-  expect(await pool.runUntil(() => pool.store.past.length === 2, 3600)).toBe(true);
-  return pool.store.past;
-}
+const withFaults = async (seed, faults, mayEvict) => (await trySupervisors(seed, faults, mayEvict)).store.past;
 
 test.each(seeds("1-6"))("seed %i: supervisors do as they are told, whatever fails", async (seed) => {
-  const past = await withFaults(seed, ALL_FAULTS, true);
+  const past = await withFaults(seed);
   expect(past.map(({ attributes }) => attributes.JobStatus)).toEqual([4, 4]);
 });
 
@@ -31,7 +21,7 @@ test.each(seeds("1-4"))("seed %i: restarts, crashes and peaceful stops make no j
 });
 
 test("a seed replays exactly", async () => {
-  expect(await withFaults(7, ALL_FAULTS, true)).toEqual(await withFaults(7, ALL_FAULTS, true));
+  expect(await withFaults(7)).toEqual(await withFaults(7));
 });
 
 describe("the invariants notice a supervisor that", () => {
