@@ -333,6 +333,7 @@ const MAX_REMEMBERED_HOMES = 10_000;
  */
 export function classAdEnvironment(config: Knobs, subsystems = ["TOOL"]): Environment {
   const homes = new Map<string, string | undefined>();
+  const maps = subsystems.flatMap((subsystem) => readUserMaps(config, subsystem));
   return {
     ...SYSTEM_ENVIRONMENT,
     homeOf(user) {
@@ -341,7 +342,7 @@ export function classAdEnvironment(config: Knobs, subsystems = ["TOOL"]): Enviro
       if (!homes.has(user)) homes.set(user, user.includes("\0") ? undefined : accountByName(user)?.home);
       return homes.get(user);
     },
-    mapUser: userMapper(subsystems.flatMap((subsystem) => readUserMaps(config, subsystem))),
+    mapUser: maps.length > 0 ? userMapper(maps) : undefined,
   };
 }
 

@@ -4,7 +4,7 @@ import { secondsIn } from "../../base/durations.ts";
 import { UserError } from "../../base/errors.ts";
 import { type Arguments, print, usageError } from "../../client/command.ts";
 import { adsOf, Session } from "../../client/connection.ts";
-import { submitterOf } from "../../core/accounting/charge.ts";
+import { submitterOf } from "../../core/accounting/accountant.ts";
 import { closureOf } from "../../core/closure.ts";
 import { Status } from "../../core/queue/job.ts";
 import { publicAd } from "../../core/queue/secrets.ts";

@@ -1,6 +1,5 @@
 import { type AdChanges, Real } from "../../languages/classad/index.ts";
-import type { Accountant } from "./accountant.ts";
-import type { Charge } from "./charge.ts";
+import type { Accountant, Charge } from "./accountant.ts";
 import type { GroupTree } from "./groups.ts";
 
 /** Why fair share is on a running job's side. */

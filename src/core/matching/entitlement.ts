@@ -1,5 +1,4 @@
-import { Accountant } from "../accounting/accountant.ts";
-import type { Charge } from "../accounting/charge.ts";
+import { Accountant, type Charge } from "../accounting/accountant.ts";
 import { Turns } from "./idle-queue.ts";
 
 /** A larger pool is dealt out in larger pieces. */

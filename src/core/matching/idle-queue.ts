@@ -1,6 +1,5 @@
 import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
-import type { Accountant } from "../accounting/accountant.ts";
-import { submitterOf } from "../accounting/charge.ts";
+import { type Accountant, submitterOf } from "../accounting/accountant.ts";
 import type { Group } from "../accounting/groups.ts";
 import { idOf, type Job, type JobKey, keyOf } from "../queue/job.ts";
 import { failedMachinesOf, waitsForOtherMachines } from "../queue/waiting.ts";

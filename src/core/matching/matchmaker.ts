@@ -8,8 +8,7 @@
 // true, no job waits that could start. The shortlists in autocluster.ts only cache that rule.
 import { getOrAdd, Rota } from "../../base/collections.ts";
 import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
-import type { Accountant } from "../accounting/accountant.ts";
-import { type Charge, chargeFor } from "../accounting/charge.ts";
+import { type Accountant, type Charge, chargeFor } from "../accounting/accountant.ts";
 import { type Job, type JobKey, JobSet, keyOf } from "../queue/job.ts";
 import { machineOfSlot } from "../queue/waiting.ts";
 import type { Claim, Slot } from "../slots/slot.ts";

@@ -1,7 +1,6 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { ClassAd, type Environment, type Expr, evaluate, isTrue, toNumber } from "../../languages/classad/index.ts";
-import type { Accountant } from "../accounting/accountant.ts";
-import { type Charge, chargeFor } from "../accounting/charge.ts";
+import { type Accountant, type Charge, chargeFor } from "../accounting/accountant.ts";
 import { Contest, type Defence } from "../accounting/contest.ts";
 import type { Claim, Resources, Slot } from "../slots/slot.ts";
 import { compareRanks, judge, type MatchPolicy, rankOf } from "./eligibility.ts";

@@ -1,7 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
 import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Exit, JobId, LogEvent } from "../../languages/joblog/events.ts";
-import type { Charge } from "../accounting/charge.ts";
+import type { Charge } from "../accounting/accountant.ts";
 import type { ClaimActivity } from "../slots/claim-activity.ts";
 import type { Claim } from "../slots/slot.ts";
 import type { Outcome, RunId, StopOrder, Usage } from "./outcome.ts";

@@ -1,6 +1,6 @@
 import { secondsOf } from "../../base/clock.ts";
 import { type ClassAd, type Environment, isTrue, realField } from "../../languages/classad/index.ts";
-import { submitterOf } from "../accounting/charge.ts";
+import { submitterOf } from "../accounting/accountant.ts";
 import { amountOf, codeOf, type Hold, HoldCode } from "../queue/outcome.ts";
 import { publicAd } from "../queue/secrets.ts";
 

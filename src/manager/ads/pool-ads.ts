@@ -1,7 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { submitterOf } from "../../core/accounting/charge.ts";
+import { submitterOf } from "../../core/accounting/accountant.ts";
 import { accepts } from "../../core/matching/eligibility.ts";
 import { charactersIn, checkSize } from "../../core/queue/admission.ts";
 import { emptyTally, hasOneSubmitter, Status, sumOf, type Tally } from "../../core/queue/job.ts";

@@ -1,8 +1,8 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
-import { fileAttributesOf } from "../../core/queue/file-attributes.ts";
+import { FILE_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import type { Cluster, Job, StoredRun } from "../../core/queue/job.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
+import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { OwnedRunFiles } from "../../protocol/access-messages.ts";
 import type { SpooledJob } from "../../transfer/user-files.ts";
 import { templateRecordOf } from "./jobs.ts";
@@ -24,6 +24,15 @@ export function filesOf(
     slot: run.slotAd,
     receipt: run.state === "publishing" ? run.outcome.receipt : undefined,
   };
+}
+
+/** Undefined if one of them may refer to others, and so the whole ad is needed. */
+function fileAttributesOf(job: ClassAd): AdRecord | undefined {
+  const record = job.toRecord(FILE_ATTRIBUTES);
+  const isPlain = Object.values(record).every((field) =>
+    typeof field === "string" ? !field.includes("$$(") : typeof field !== "object",
+  );
+  return isPlain ? record : undefined;
 }
 
 /** Undefined unless the job may have checkpoints at its access point. */

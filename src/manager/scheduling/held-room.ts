@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { getOrAdd } from "../../base/collections.ts";
-import { type Charge, chargeFor, submitterOf } from "../../core/accounting/charge.ts";
+import { type Charge, chargeFor, submitterOf } from "../../core/accounting/accountant.ts";
 import { isInPartition, judge, takesUp } from "../../core/matching/eligibility.ts";
 import type { Match } from "../../core/matching/matchmaker.ts";
 import { prospectOf } from "../../core/matching/room.ts";

@@ -1,7 +1,6 @@
 import type { Clock } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
-import { Accountant, type AccountRecord } from "../../core/accounting/accountant.ts";
-import type { Charge } from "../../core/accounting/charge.ts";
+import { Accountant, type AccountRecord, type Charge } from "../../core/accounting/accountant.ts";
 import { isInPartition } from "../../core/matching/eligibility.ts";
 import { Matchmaker } from "../../core/matching/matchmaker.ts";
 import type { NegotiatorSettings } from "../../core/matching/negotiator-settings.ts";

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
-import type { Bound } from "../../core/accounting/accountant.ts";
-import { chargeFor } from "../../core/accounting/charge.ts";
+import { type Bound, chargeFor } from "../../core/accounting/accountant.ts";
 import type { Group } from "../../core/accounting/groups.ts";
 import { compareRanks, wouldFitIfEmpty } from "../../core/matching/eligibility.ts";
 import type { SubmitterQueue } from "../../core/matching/idle-queue.ts";

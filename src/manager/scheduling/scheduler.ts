@@ -1,6 +1,6 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
-import { chargeFor, MAX_WEIGHT } from "../../core/accounting/charge.ts";
+import { chargeFor, MAX_WEIGHT } from "../../core/accounting/accountant.ts";
 import { rounded } from "../../core/accounting/groups.ts";
 import { accepts, isInPartition, takesUp, wouldFitIfEmpty } from "../../core/matching/eligibility.ts";
 import type { Avoidance } from "../../core/matching/matchmaker.ts";

@@ -1,4 +1,4 @@
-import type { Charge } from "../../core/accounting/charge.ts";
+import type { Charge } from "../../core/accounting/accountant.ts";
 import type { Occupant } from "../../core/matching/preemption.ts";
 import { claimActivityOf } from "../../core/queue/job.ts";
 import type { Claim, Slot } from "../../core/slots/slot.ts";

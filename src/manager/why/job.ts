@@ -1,7 +1,7 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { submitterOf } from "../../core/accounting/charge.ts";
+import { submitterOf } from "../../core/accounting/accountant.ts";
 import {
   holdsClaims,
   idOf,

@@ -1,5 +1,4 @@
-import type { Bound } from "../../core/accounting/accountant.ts";
-import type { Charge } from "../../core/accounting/charge.ts";
+import type { Bound, Charge } from "../../core/accounting/accountant.ts";
 import type { UnmetClause } from "../../core/matching/clauses.ts";
 import type { Entitlement } from "../../core/matching/preemption.ts";
 import type { Order } from "../../core/orders/order.ts";

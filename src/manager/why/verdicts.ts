@@ -1,4 +1,4 @@
-import { chargeFor } from "../../core/accounting/charge.ts";
+import { chargeFor } from "../../core/accounting/accountant.ts";
 import { unmetClauses } from "../../core/matching/clauses.ts";
 import {
   isInPartition,

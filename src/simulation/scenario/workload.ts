@@ -1,6 +1,6 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { type ErrorInfo, UserError } from "../../base/errors.ts";
-import { submitterOf } from "../../core/accounting/charge.ts";
+import { submitterOf } from "../../core/accounting/accountant.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { Random } from "../random.ts";

@@ -1,4 +1,4 @@
-import { submitterOf } from "../../../core/accounting/charge.ts";
+import { submitterOf } from "../../../core/accounting/accountant.ts";
 import { closureOf } from "../../../core/closure.ts";
 import { judgeAd } from "../../../core/matching/eligibility.ts";
 import { resourceNamesIn } from "../../../core/slots/slot.ts";
