@@ -70,7 +70,8 @@ export class Manager {
       beforeCommit: () => this.parts.scheduler.pass(),
       failed: (error) => options.failed(error),
     });
-    const [queue, negotiators] = [new Queue(), new Negotiators(clock, env, unitOfWork)];
+    const queue = new Queue();
+    const negotiators = new Negotiators(queue, clock, env, unitOfWork);
     this.context = {
       clock,
       timing,

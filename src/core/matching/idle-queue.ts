@@ -1,20 +1,34 @@
 import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
+import { invariant } from "../../base/errors.ts";
 import { type Accountant, submitterOf } from "../accounting/accountant.ts";
 import type { Group } from "../accounting/groups.ts";
-import { idOf, type Job, type JobKey, keyOf } from "../queue/job.ts";
+import { idOf, type Job, type JobKey, keyOf, type Queue } from "../queue/job.ts";
 import { failedMachinesOf, waitsForOtherMachines } from "../queue/waiting.ts";
 import { Autocluster, type Signature } from "./autocluster.ts";
 import { compareRanks } from "./eligibility.ts";
 
-interface Ticket extends HeapItem {
-  readonly job: Job;
-  readonly priority: readonly number[];
-  readonly submitterQueue: SubmitterQueue;
+/** An idle job's place in its submitter's queue. */
+class Ticket implements HeapItem {
+  heapIndex = -1;
+
+  constructor(
+    readonly cluster: number,
+    readonly proc: number,
+    readonly priority: readonly number[],
+    readonly submitterQueue: SubmitterQueue,
+  ) {}
+
+  get job(): Job {
+    const job = this.submitterQueue.table.job(this);
+    invariant(job, "a job left the queue while it waited for a slot");
+    return job;
+  }
 }
 
 /** One submitter's idle jobs of one autocluster at one access point. If the first cannot start, none can. */
 export interface SubmitterQueue extends HeapItem {
   readonly key: string;
+  readonly table: Queue;
   readonly submitter: Submitter;
   readonly autocluster: Autocluster;
   readonly tickets: Heap<Ticket>;
@@ -31,7 +45,7 @@ const PRIORITY_ATTRIBUTES = ["PreJobPrio1", "PreJobPrio2", "JobPrio", "PostJobPr
 const NO_PRIORITY = PRIORITY_ATTRIBUTES.map(() => 0);
 
 function goesFirst(a: Ticket, b: Ticket): boolean {
-  return (compareRanks(b.priority, a.priority) || a.job.cluster.id - b.job.cluster.id || a.job.proc - b.job.proc) < 0;
+  return (compareRanks(b.priority, a.priority) || a.cluster - b.cluster || a.proc - b.proc) < 0;
 }
 
 function submitterQueueGoesFirst(
@@ -62,6 +76,7 @@ export class IdleQueue {
   private lastAutoclusterId = 0;
 
   constructor(
+    private readonly table: Queue,
     private readonly accountant: Accountant,
     private readonly nowMs: () => number,
   ) {
@@ -118,11 +133,11 @@ export class IdleQueue {
     );
     const key = alone ? idOf(job) : `${autocluster.id} ${job.cluster.accessPoint}${refusedBy(job)}`;
     const submitterQueue = getOrAdd(submitter.submitterQueues, key, () => {
-      const made = { key, submitter, autocluster, tickets: new Heap(goesFirst), heapIndex: -1 };
+      const made = { key, table: this.table, submitter, autocluster, tickets: new Heap(goesFirst), heapIndex: -1 };
       autocluster.submitterQueues.add(made);
       return made;
     });
-    const ticket = { job, priority: priorityOf(job), submitterQueue, heapIndex: -1 };
+    const ticket = new Ticket(job.cluster.id, job.proc, priorityOf(job), submitterQueue);
     this.tickets.set(keyOf(job), ticket);
     submitterQueue.tickets.place(ticket);
     if (submitterQueue.tickets.first === ticket) this.reorder(submitterQueue);

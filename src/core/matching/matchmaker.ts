@@ -9,7 +9,7 @@
 import { getOrAdd, Rota } from "../../base/collections.ts";
 import { type ClassAd, type Environment, type Expr, referencesOf } from "../../languages/classad/index.ts";
 import { type Accountant, type Charge, chargeFor } from "../accounting/accountant.ts";
-import { type Job, type JobKey, JobSet, keyOf } from "../queue/job.ts";
+import { type Job, type JobKey, JobSet, keyOf, type Queue } from "../queue/job.ts";
 import { machineOfSlot } from "../queue/waiting.ts";
 import type { Claim, Slot } from "../slots/slot.ts";
 import { type Autocluster, type Examiner, Ranker, Signatures, Vacancies } from "./autocluster.ts";
@@ -49,7 +49,7 @@ export class Matchmaker {
   readonly idleQueue: IdleQueue;
   private readonly signatures = new Signatures();
   private readonly vacancies = new Vacancies();
-  private readonly unsorted = new JobSet();
+  private readonly unsorted: JobSet;
   /** The revision of each slot whose expressions have been looked through. */
   private readonly studied = new WeakMap<Slot, number>();
   private readonly volatileSlots = new Set<Slot>();
@@ -68,13 +68,15 @@ export class Matchmaker {
   private hasRefusals = false;
 
   constructor(
+    table: Queue,
     private readonly policy: MatchPolicy,
     private readonly preemption: PreemptionPolicy,
     private readonly accountant: Accountant,
     private readonly env: Environment,
     nowMs: () => number,
   ) {
-    this.idleQueue = new IdleQueue(accountant, nowMs);
+    this.unsorted = new JobSet(table);
+    this.idleQueue = new IdleQueue(table, accountant, nowMs);
     this.examiner = {
       vacancies: this.vacancies,
       ranker: new Ranker(policy, env),

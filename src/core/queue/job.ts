@@ -170,32 +170,35 @@ export function keyOf(job: Job): JobKey {
   return job.proc < PACKED_PROCS ? job.cluster.id * PACKED_PROCS + job.proc : idOf(job);
 }
 
-/** Jobs by id, in the order in which they were added. */
+export function idInKey(key: JobKey): JobId {
+  if (typeof key === "number") return { cluster: Math.floor(key / PACKED_PROCS), proc: key % PACKED_PROCS };
+  const [cluster = 0, proc = 0] = key.split(".").map(Number);
+  return { cluster, proc };
+}
+
+/** Ids of jobs, in the order in which they were added. Going through it looks each one up in the table. */
 export class JobSet {
-  private readonly byKey = new Map<JobKey, Job>();
+  private readonly keys = new Set<JobKey>();
+
+  constructor(private readonly table: Queue) {}
 
   get size(): number {
-    return this.byKey.size;
-  }
-
-  has(job: Job): boolean {
-    return this.byKey.size > 0 && this.byKey.has(keyOf(job));
+    return this.keys.size;
   }
 
   add(job: Job): void {
-    this.byKey.set(keyOf(job), job);
+    this.keys.add(keyOf(job));
   }
 
   delete(job: Job): boolean {
-    return this.byKey.size > 0 && this.byKey.delete(keyOf(job));
+    return this.keys.size > 0 && this.keys.delete(keyOf(job));
   }
 
-  clear(): void {
-    this.byKey.clear();
-  }
-
-  [Symbol.iterator](): Iterator<Job> {
-    return this.byKey.values();
+  *[Symbol.iterator](): Iterator<Job> {
+    for (const key of this.keys) {
+      const job = this.table.job(idInKey(key));
+      if (job) yield job;
+    }
   }
 }
 
@@ -281,7 +284,10 @@ export function isLocalAgent(name: string): boolean {
   return name.startsWith(AGENT_PREFIX);
 }
 
-/** The table that owns the jobs: the pool's clusters in order of id, with their jobs counted by status. */
+/**
+ * The table that owns the jobs: the pool's clusters in order of id, with their jobs counted by status. Whatever else
+ * grows with the queue holds ids. Only runs, held room and the watchdog's evidence, which the slots bound, hold a job.
+ */
 export class Queue {
   private readonly clusters: Cluster[] = [];
   /** By access point, and within it by owner. */

@@ -4,6 +4,7 @@ import { type Dependents, dependentsOf } from "../../core/queue/dependents.ts";
 import {
   type Cluster,
   emptyTally,
+  idInKey,
   isFinished,
   type Job,
   type JobKey,
@@ -11,6 +12,7 @@ import {
   keyOf,
   localUniverseOf,
   machineOf,
+  type Queue,
   type Run,
   Status,
   type StoredRun,
@@ -58,10 +60,10 @@ export class Jobs {
   /** `Runs` adds and removes them. */
   readonly attempts = new Map<RunId, Attempt>();
   /** Those whose own policy may come to act on them. */
-  readonly watched = new JobSet();
-  readonly holds = new Holds();
+  readonly watched: JobSet;
+  readonly holds: Holds;
   readonly eventCounts: Vitals["events"] = {};
-  readonly waitingLocally = new LocalLine();
+  readonly waitingLocally: LocalQueue;
   /** Hears of each job that leaves the queue. */
   onLeft: (job: Job) => void = () => {};
   /** Hears of each change to a job whose output is kept, and says whether that is being delivered. */
@@ -78,9 +80,15 @@ export class Jobs {
     private readonly accessPoints: AccessPoints,
     private readonly outbox: Outbox,
   ) {
+    this.watched = new JobSet(context.queue);
+    this.holds = new Holds(context.queue);
+    this.waitingLocally = new LocalQueue(context.queue);
     this.lessons = new Lessons(context, accessPoints, this);
     this.dependents = new DependentRemover(context, this);
-    this.timetable = new Timetable(context.clock, context.env, (job) => this.settle(job));
+    this.timetable = new Timetable(context.clock, context.env, (key) => {
+      const job = context.queue.job(idInKey(key));
+      if (job) this.settle(job);
+    });
   }
 
   get hasGrowingClusters(): boolean {
@@ -200,7 +208,7 @@ export class Jobs {
   /** Puts an idle job in line, for a slot or for its access point, and takes any other out. */
   lineUp(job: Job): void {
     const { negotiators } = this.context;
-    this.timetable.clear(job);
+    this.timetable.clear(keyOf(job));
     // A lesson is stored with the cluster, so this need not be saved.
     const learning = isWaiting(job) && this.lessons.stepFor(job);
     if (learning) this.change(job, learning);
@@ -330,13 +338,15 @@ function isSpent({ revealed, jobs, tally }: Cluster): boolean {
 }
 
 /** Idle jobs that are to run on their access points. */
-class LocalLine {
+class LocalQueue {
   readonly byCluster = new Map<Cluster, JobSet>();
   /** Counts the arrivals and edits. */
   changes = 0;
 
+  constructor(private readonly table: Queue) {}
+
   add(job: Job): void {
-    getOrAdd(this.byCluster, job.cluster, () => new JobSet()).add(job);
+    getOrAdd(this.byCluster, job.cluster, () => new JobSet(this.table)).add(job);
     this.changes++;
   }
 
@@ -347,7 +357,8 @@ class LocalLine {
 }
 
 interface Alarm {
-  readonly job: Job;
+  readonly key: JobKey;
+  readonly proc: number;
   atMs: number;
   heapIndex: number;
 }
@@ -358,7 +369,7 @@ const MAX_SLEEP_MS = 60_000;
 /** Has each deferred or pausing job looked at again when its time comes, or is past. Until then it costs nothing. */
 class Timetable {
   private readonly byJob = new Map<JobKey, Alarm>();
-  private readonly heap = new Heap<Alarm>((a, b) => (a.atMs - b.atMs || a.job.proc - b.job.proc) < 0);
+  private readonly heap = new Heap<Alarm>((a, b) => (a.atMs - b.atMs || a.proc - b.proc) < 0);
   /** These have plain timers, which a change to the time of day does not move. */
   private readonly pausing = new Map<JobKey, Cancel>();
   private timer: { readonly atMs: number; readonly cancel: Cancel } | undefined;
@@ -366,16 +377,17 @@ class Timetable {
   constructor(
     private readonly clock: Clock,
     private readonly env: Environment,
-    private readonly ring: (job: Job) => void,
+    private readonly ring: (key: JobKey) => void,
   ) {}
 
   /** Says whether a waiting job may start now. */
   enter(job: Job): boolean {
     const pause = pauseOf(job.ad, this.clock.nowMs());
     if (pause) {
+      const key = keyOf(job);
       this.pausing.set(
-        keyOf(job),
-        this.clock.after(pause.leftMs, () => this.ring(job)),
+        key,
+        this.clock.after(pause.leftMs, () => this.ring(key)),
       );
       return false;
     }
@@ -386,9 +398,8 @@ class Timetable {
     return deferral.kind === "due";
   }
 
-  clear(job: Job): void {
+  clear(key: JobKey): void {
     if (this.pausing.size + this.byJob.size === 0) return;
-    const key = keyOf(job);
     this.pausing.get(key)?.();
     this.pausing.delete(key);
     const alarm = this.byJob.get(key);
@@ -396,9 +407,9 @@ class Timetable {
   }
 
   private set(job: Job, atSeconds: number): void {
-    const alarm = this.byJob.get(keyOf(job)) ?? { job, atMs: 0, heapIndex: -1 };
+    const key = keyOf(job);
+    const alarm = getOrAdd(this.byJob, key, () => ({ key, proc: job.proc, atMs: 0, heapIndex: -1 }));
     alarm.atMs = 1000 * atSeconds;
-    this.byJob.set(keyOf(job), alarm);
     this.heap.place(alarm);
     this.wind();
   }
@@ -415,8 +426,8 @@ class Timetable {
     const budget = new TimeBudget(this.clock);
     this.timer = undefined;
     for (let due = this.heap.first; due && due.atMs <= this.clock.nowMs() && !budget.isOver; due = this.heap.first) {
-      this.clear(due.job);
-      this.ring(due.job);
+      this.clear(due.key);
+      this.ring(due.key);
     }
     this.wind();
   }
@@ -464,10 +475,12 @@ const CAUSES = new Map<number | undefined, HoldCause>(
 export class Holds {
   readonly byCause = new Map<HoldCause, JobSet>();
 
+  constructor(private readonly table: Queue) {}
+
   note(job: Job): void {
     const cause = job.status === Status.held ? (CAUSES.get(job.ad.number("HoldReasonCode")) ?? "other") : undefined;
     for (const [known, jobs] of this.byCause)
       if (known !== cause && jobs.delete(job) && jobs.size === 0) this.byCause.delete(known);
-    if (cause) getOrAdd(this.byCause, cause, () => new JobSet()).add(job);
+    if (cause) getOrAdd(this.byCause, cause, () => new JobSet(this.table)).add(job);
   }
 }

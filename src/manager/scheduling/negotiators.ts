@@ -4,7 +4,7 @@ import { Accountant, type AccountRecord, type Charge } from "../../core/accounti
 import { isInPartition } from "../../core/matching/eligibility.ts";
 import { Matchmaker } from "../../core/matching/matchmaker.ts";
 import type { NegotiatorSettings } from "../../core/matching/negotiator-settings.ts";
-import type { Job, Run } from "../../core/queue/job.ts";
+import type { Job, Queue, Run } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import type { ClassAd, Environment } from "../../languages/classad/index.ts";
 import type { Store } from "../../store/store.ts";
@@ -24,6 +24,7 @@ export class Negotiators {
   private readonly records = new Map<string, Map<string, AccountRecord>>();
 
   constructor(
+    private readonly queue: Queue,
     private readonly clock: Clock,
     private readonly env: Environment,
     private readonly unitOfWork: UnitOfWork,
@@ -43,7 +44,7 @@ export class Negotiators {
       return {
         settings,
         accountant,
-        matchmaker: new Matchmaker(settings.matching, settings.preemption, accountant, this.env, () =>
+        matchmaker: new Matchmaker(this.queue, settings.matching, settings.preemption, accountant, this.env, () =>
           this.clock.nowMs(),
         ),
       };

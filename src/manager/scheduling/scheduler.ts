@@ -8,7 +8,6 @@ import { EVIDENCE_LIFETIME_MS } from "../../core/orders/watchdog.ts";
 import {
   type Job,
   type JobKey,
-  JobSet,
   keyOf,
   type LocalUniverse,
   localAgentOf,
@@ -250,7 +249,7 @@ class Census {
 /** Starts jobs of the local and scheduler universes, oldest first, within their access point's limits. */
 export class LocalStarter {
   /** A job starts at most once a tick, so one that fails at once cannot keep the manager busy. */
-  private readonly justStarted = new JobSet();
+  private readonly justStarted = new Set<JobKey>();
   private seenChanges = -1;
 
   constructor(
@@ -271,7 +270,7 @@ export class LocalStarter {
     for (const [{ accessPoint }, jobs] of waitingLocally.byCluster) {
       const census = getOrAdd(censuses, accessPoint, () => this.censusOf(accessPoint));
       for (const job of jobs) {
-        const verdict = this.justStarted.has(job) ? undefined : this.judge(job, census);
+        const verdict = this.justStarted.has(keyOf(job)) ? undefined : this.judge(job, census);
         if (verdict && "slot" in verdict) this.start(job, verdict.slot, census);
         else if (verdict && !verdict.isOwn) break;
       }
@@ -312,7 +311,7 @@ export class LocalStarter {
     const { env } = this.context;
     const claim = { ...slot.claimFor(job.ad, env), resources: {} };
     const claimed = slot.adOf(claim);
-    this.justStarted.add(job);
+    this.justStarted.add(keyOf(job));
     census.add(job);
     this.parts.runs.start({ job, slot, claim, claimed, charge: { ...chargeFor(job.ad, claimed, env), weight: 0 } });
   }
