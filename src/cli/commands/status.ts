@@ -10,7 +10,8 @@ import { type AdPages, gather, type Listing, printListing } from "../listing/lis
 import { addedColumnsOf, LISTING_DETAILS, screenWidthOf, scriptListingOf } from "../listing/options.ts";
 import { COMPACT_ATTRIBUTES, compactText } from "../status/compact.ts";
 import { OPTIONS, type StatusArguments } from "../status/options.ts";
-import { conditionsOf, orderOf, viewOf } from "../status/selection.ts";
+import { orderOf } from "../status/order.ts";
+import { conditionsOf, viewOf } from "../status/selection.ts";
 import { summaryText, type View } from "../status/summary.ts";
 
 type AdQuery = Omit<RequestOf<"queryAds">, "kind">;

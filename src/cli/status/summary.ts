@@ -3,7 +3,7 @@ import { type ClassAd, SYSTEM_ENVIRONMENT } from "../../languages/classad/index.
 import type { AdColumn } from "../listing/columns.ts";
 import { type Column, Table } from "../listing/table.ts";
 import { duration } from "../listing/text.ts";
-import { compareNaturally } from "./selection.ts";
+import { compareNaturally } from "./order.ts";
 
 export interface Measure {
   readonly heading: string;
