@@ -8,6 +8,7 @@ import type { UserMapSource } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
 import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
+import type { Requester } from "../protocol/authorization.ts";
 import {
   type Dial,
   type Greeting,
@@ -20,7 +21,7 @@ import {
   type Welcome,
 } from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
-import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
+import type { RequestHandler } from "../protocol/request-handler.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import {
   type Admission,

@@ -3,6 +3,7 @@ import { UserError } from "../base/errors.ts";
 import { fitsPattern } from "../base/names.ts";
 import type { Config } from "../languages/config/index.ts";
 import { ownNamesOf } from "./addresses.ts";
+import type { LocalPeer } from "./link.ts";
 import type { Principal } from "./principal.ts";
 
 export type Level = keyof typeof INCLUDED_IN;
@@ -158,4 +159,20 @@ function isInNetwork(network: string, address: string): boolean {
   const subnet = new BlockList();
   subnet.addSubnet(base, bits, family);
   return subnet.check(address, family);
+}
+
+/** Whom a front end has in front of it: an account of this machine, somebody known by a token or a session, or nobody in particular. */
+export type Requester =
+  LocalPeer | { readonly principal: Principal } | { readonly hosts: string[]; readonly isThisMachine: boolean };
+
+export function principalOfRequester(requester: Requester): Principal {
+  if ("principal" in requester) return requester.principal;
+  if ("uid" in requester) return { account: requester.account };
+  return {
+    account: "unauthenticated",
+    domain: "unmapped",
+    hosts: requester.hosts,
+    isRemote: !requester.isThisMachine,
+    isAnonymous: true,
+  };
 }

@@ -1,6 +1,4 @@
 import type { Level } from "./authorization.ts";
-import type { LocalPeer } from "./link.ts";
-import type { Principal } from "./principal.ts";
 import type { AnswerTo, Request } from "./requests.ts";
 
 /** Whatever takes requests: a connection to a daemon, or the daemon itself. */
@@ -8,10 +6,6 @@ export interface Calls<R extends Request> {
   /** Waits out a restart. A refusal is thrown as a `UserError`. */
   call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>>;
 }
-
-/** Whom a front end has in front of it: an account of this machine, somebody known by a token or a session, or nobody in particular. */
-export type Requester =
-  LocalPeer | { readonly principal: Principal } | { readonly hosts: string[]; readonly isThisMachine: boolean };
 
 /** A daemon's requests for one visitor, under the same validation, authorization and turns as for any caller. */
 export interface RequestHandler<R extends Request> extends Calls<R> {
@@ -22,16 +16,4 @@ export interface RequestHandler<R extends Request> extends Calls<R> {
   readonly isSuperUser: boolean;
   /** Throws unless the visitor has the level. Each request is checked anyway; this is for refusing early. */
   require(level: Level): void;
-}
-
-export function principalOfRequester(requester: Requester): Principal {
-  if ("principal" in requester) return requester.principal;
-  if ("uid" in requester) return { account: requester.account };
-  return {
-    account: "unauthenticated",
-    domain: "unmapped",
-    hosts: requester.hosts,
-    isRemote: !requester.isThisMachine,
-    isAnonymous: true,
-  };
 }

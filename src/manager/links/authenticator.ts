@@ -4,7 +4,7 @@ import { isLocalAgent } from "../../core/queue/job.ts";
 import type { TokenRecord } from "../../core/tokens.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { audited } from "../../protocol/audit.ts";
-import type { Level } from "../../protocol/authorization.ts";
+import { type Level, principalOfRequester, type Requester } from "../../protocol/authorization.ts";
 import {
   type Greeting,
   isLocal,
@@ -21,7 +21,7 @@ import {
   principalOf,
   requireProof,
 } from "../../protocol/principal.ts";
-import { principalOfRequester, type Requester, type RequestHandler } from "../../protocol/request-handler.ts";
+import { type RequestHandler } from "../../protocol/request-handler.ts";
 import { type AnswerTo, type PoolRequest, poolRequest } from "../../protocol/requests.ts";
 import { type Admission, MAX_CALLS_AT_ONCE, receive, serveCalls, validated } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";

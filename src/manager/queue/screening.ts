@@ -6,7 +6,6 @@ import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import { type AdRecord, ClassAd, type Field, literal, toField } from "../../languages/classad/index.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
 import type { Context } from "../context.ts";
-import type { Asker } from "../links/access-points.ts";
 import type { Jobs } from "./jobs.ts";
 
 const MAX_WARNINGS = 10;
@@ -14,17 +13,6 @@ const UNDEFINED = toField(literal(undefined));
 
 export function chargedNamesIn({ negotiators }: Context): ChargedNames {
   return new ChargedNames(negotiators.all.map(({ settings }) => settings.sharing));
-}
-
-/** False if `screen` would neither change nor refuse anything. */
-export function needsScreening(context: Context, asker: Asker, clusters: readonly Cluster[]): boolean {
-  if (!asker.siteRules.isEmpty) return true;
-  if (asker.isSuperUser) return false;
-  const names = chargedNamesIn(context);
-  return clusters.some(
-    ({ template, jobs, owner }) =>
-      !names.allows(template, owner) || jobs.some((job) => job && !names.allows(job.ad, owner)),
-  );
 }
 
 /**

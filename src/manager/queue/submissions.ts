@@ -18,7 +18,7 @@ import type { Machines } from "../machines/machines.ts";
 import { describeClause } from "../why/phrases.ts";
 import { type Jobs, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
-import { needsScreening, screen } from "./screening.ts";
+import { chargedNamesIn, screen } from "./screening.ts";
 
 type Reservation = BodyOf<"reservations">;
 
@@ -453,4 +453,15 @@ export function whyNoSlotFits(requests: ReadonlyMap<string, number>, slots: Iter
       return `request_${name} is ${amount}${unit}, but no machine has a slot with more than ${most}${unit}`;
   }
   return `no machine has a slot with all of ${wanted.map(([name, amount]) => `${name} ${amount}${UNITS[name] ?? ""}`).join(", ")}`;
+}
+
+/** False if `screen` would neither change nor refuse anything. */
+function needsScreening(context: Context, asker: Asker, clusters: readonly Cluster[]): boolean {
+  if (!asker.siteRules.isEmpty) return true;
+  if (asker.isSuperUser) return false;
+  const names = chargedNamesIn(context);
+  return clusters.some(
+    ({ template, jobs, owner }) =>
+      !names.allows(template, owner) || jobs.some((job) => job && !names.allows(job.ad, owner)),
+  );
 }
