@@ -124,6 +124,10 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     .looseObject({ accessPoint: text })
     .refine((event) => toAccessPoint.safeParse({ ...event, kind: "log", serial: 0 }).success, "it is no event"),
   log_cursors: z.object({ inode: text, offset: count, atMs: number }),
+  discards: z.object({
+    accessPoint: text,
+    files: z.looseObject({}).refine((files) => toAccessPoint.safeParse({ ...files, kind: "discard" }).success),
+  }),
   set_aside: z.unknown(),
 };
 

@@ -65,6 +65,7 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE TABLE set_aside (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   `,
   RUNS_WITH_STATES,
+  "CREATE TABLE discards (run TEXT PRIMARY KEY, body TEXT NOT NULL)",
 ];
 
 /** A row as these migrations would leave it. One that is damaged stays so, for the manager to set aside. */

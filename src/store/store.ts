@@ -8,6 +8,7 @@ import type { Cluster, StoredRun } from "../core/queue/job.ts";
 import type { KeyAndCertificate, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
+import type { OwnedRunFiles } from "../protocol/access-messages.ts";
 import type { Principal } from "../protocol/principal.ts";
 import { isAd } from "../protocol/records.ts";
 
@@ -53,6 +54,8 @@ export interface Tables {
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };
   log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };
+  /** Runs whose staged output their access point has yet to remove. */
+  discards: { key: [run: string]; body: { accessPoint: string; files: OwnedRunFiles } };
   /** Rows that were damaged, kept for an administrator to look at. */
   set_aside: {
     key: [name: string];
@@ -175,6 +178,7 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
   sessions: { id: "text" },
   events: { serial: "bigint" },
   log_cursors: { access_point: "text", path: "text" },
+  discards: { run: "text" },
   set_aside: { name: "text" },
 };
 

@@ -90,4 +90,5 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE UNIQUE INDEX ON set_aside (digest(name));
   `,
   RUNS_WITH_STATES,
+  "CREATE TABLE discards (run key, body text NOT NULL); CREATE UNIQUE INDEX ON discards (digest(run))",
 ];
