@@ -63,7 +63,8 @@ export class SimulatedPool {
   private readonly invariants = new Invariants(this);
   private readonly lives = new Map<string, { stop(): void }>();
   private readonly frozenUntilMs = new Map<string, number>();
-  private readonly stepsMs = new Map<string, number>();
+  /** How far each role's time of day has been set. */
+  readonly stepsMs = new Map<string, number>();
   private readonly faults: unknown[] = [];
   private readonly log: Log = {
     ...silentLog,

@@ -1,6 +1,6 @@
 // Faults for a pool that has hosts. Half of them strike between two changes that a process makes to files.
 import type { Volume } from "./file-system.ts";
-import type { HostProcess } from "./host.ts";
+import { type HostProcess, USER } from "./host.ts";
 import type { Hosts, Machine } from "./hosts.ts";
 import { RESULTS, WORK } from "./jobs.ts";
 
@@ -50,6 +50,14 @@ export const HOST_FAULTS = {
   killForkServer(hosts, victim) {
     machineFor(hosts, victim)?.shims.killServer();
   },
+  rebootMachine(hosts, victim) {
+    const { pool, random } = hosts;
+    const machine = machineFor(hosts, victim);
+    const name = machine?.host.name ?? "";
+    pool.crash(name);
+    for (const shim of machine?.shims.living ?? []) shim.kill();
+    pool.clock.after(random.between(5, 2000), () => pool.start(name));
+  },
   reinstallMachine(hosts, victim) {
     const { pool, random, results } = hosts;
     const name = machineFor(hosts, victim)?.host.name ?? "";
@@ -87,6 +95,20 @@ export const HOST_FAULTS = {
     if (!host || !path) return;
     host.files.removeTree(path);
     hosts.results.putAtRisk(host.name)();
+  },
+  removeRecords(hosts, victim) {
+    const host = machineFor(hosts, victim)?.host;
+    host?.files.removeTree("/spool/runs");
+    hosts.results.putAtRisk(host?.name ?? "")();
+  },
+  /** No fault, but it meets faults in the same way. */
+  actOnJob(hosts) {
+    const { pool, random, results } = hosts;
+    const action = random.pick(["hold", "vacate", "remove", "remove"] as const) ?? "hold";
+    const target = { cluster: 1, proc: random.between(0, 1) };
+    hosts.trace(`  ${action} 1.${target.proc}`);
+    const request = { kind: "actOnJobs" as const, action, selection: { targets: [target] }, reason: "chance" };
+    pool.track(pool.ask(USER.name, request).then(results.putAtRisk(`1.${target.proc}`)));
   },
 } satisfies Record<string, Inject>;
 

@@ -32,11 +32,12 @@ export async function runTrial(seed: number, trace?: HostsPlan["trace"]): Promis
   const jobs = Array.from({ length: random.between(1, 3) }, (_, proc) => randomJob(random, `job${proc}`));
   hosts.trace(`root: ${hosts.access.account.uid === 0}, jobs: ${JSON.stringify(jobs)}`);
   hosts.refurnish(jobs.flatMap((job) => [...destinationsOf(ClassAd.fromRecord(job)).values()]));
-  const cluster = await pool.outcomeOf(pool.submit(USER.name, {}, jobs));
+  await pool.outcomeOf(pool.submit(USER.name, {}, jobs));
 
   // Each trial has only some kinds of fault, so that a kind often strikes twice or meets one other.
   const all = Object.keys(HOST_FAULTS) as HostFault[];
   const kinds = Array.from({ length: random.between(1, 5) }, () => random.pick(all));
+  if (random.next() < 0.3) kinds.push("actOnJob");
   const strike = (): void => {
     const fault = random.pick(kinds) ?? "crash";
     if (random.next() < 0.4) inject(hosts, fault);
@@ -44,8 +45,6 @@ export async function runTrial(seed: number, trace?: HostsPlan["trace"]): Promis
   };
   for (let count = random.between(2, 10); count > 0; count--)
     pool.clock.after((FAULTY_MS * random.next() ** 2) | 0, strike);
-  for (let count = random.between(-2, 2); count > 0; count--)
-    pool.clock.after(random.between(0, FAULTY_MS), () => interfere(hosts, cluster, random.between(0, jobs.length - 1)));
 
   await settle(hosts);
   return hosts;
@@ -69,13 +68,4 @@ export async function settle(hosts: Hosts): Promise<void> {
     results.checkAllCompleted();
     return true;
   }, 0);
-}
-
-function interfere(hosts: Hosts, cluster: number, proc: number): void {
-  const { pool, random, results } = hosts;
-  const action = random.pick(["hold", "vacate", "remove"] as const) ?? "hold";
-  hosts.trace(`user: ${action} ${cluster}.${proc}`);
-  const endRisk = results.putAtRisk(`${cluster}.${proc}`);
-  const selection = { targets: [{ cluster, proc }] };
-  pool.track(pool.ask(USER.name, { kind: "actOnJobs", action, selection, reason: "chance" }).then(endRisk));
 }
