@@ -42,6 +42,7 @@ export class RoomMaker {
     if (!scheduler.isCaughtUp) return;
     this.holdBack.tidy((negotiator) => scheduler.isOn(negotiator));
     for (const negotiator of this.context.negotiators.all) {
+      if (negotiator.matchmaker.idleQueue.autoclusters.size === 0) continue;
       const survey = new Survey(this.context, scheduler, machines, negotiator);
       await this.preemptor.review(survey);
       await this.holdBack.review(survey);
@@ -65,7 +66,7 @@ class Preemptor {
 
   async review(survey: Survey): Promise<void> {
     const { negotiator } = survey;
-    if (survey.submitterQueues.length === 0 || !negotiator.matchmaker.mayPreempt) return;
+    if (!negotiator.matchmaker.mayPreempt) return;
     const sites = survey.sites.filter(({ slot }) => mayPreemptIn(slot, negotiator.settings.preemption));
     const victims = new Victims(this.parts);
     const planFor = (job: Job, site: Site): Plan<Victim> | undefined =>
