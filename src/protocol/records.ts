@@ -1,18 +1,5 @@
 import { z } from "zod";
-import type { AdRecord, Field } from "../languages/classad/index.ts";
-
-function isField(field: unknown): boolean {
-  // JSON reads 1e999 as infinity but writes that as null, which would cost whoever passed it on their link.
-  if (typeof field === "number") return Number.isFinite(field);
-  if (typeof field !== "object") return typeof field === "string" || typeof field === "boolean";
-  return field !== null && "expr" in field && typeof field.expr === "string" && Object.keys(field).length === 1;
-}
-
-export function isAd(record: unknown): boolean {
-  return (
-    typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField)
-  );
-}
+import { type AdRecord, type Field, isAd, isField } from "../languages/classad/index.ts";
 
 /** Checked in place: a submission has tens of thousands of records, and `z.record` and `z.array` would copy each. */
 export const adRecord = z.custom<AdRecord>(isAd, "expected an ad");

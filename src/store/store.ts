@@ -7,10 +7,10 @@ import type { Order } from "../core/orders/order.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
 import type { KeyAndCertificate, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
+import { isAd } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
 import type { OwnedRunFiles } from "../protocol/access-messages.ts";
 import type { Principal } from "../protocol/principal.ts";
-import { isAd } from "../protocol/records.ts";
 
 /** The tables of current state: for each, what names a row and what it holds. Changing one needs a migration. */
 export interface Tables {

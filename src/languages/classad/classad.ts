@@ -163,6 +163,19 @@ export type Field = boolean | number | string | { readonly expr: string };
 /** An ad as it travels and is stored. */
 export type AdRecord = Record<string, Field>;
 
+export function isField(field: unknown): boolean {
+  // JSON reads 1e999 as infinity but writes that as null, which would cost whoever passed it on their link.
+  if (typeof field === "number") return Number.isFinite(field);
+  if (typeof field !== "object") return typeof field === "string" || typeof field === "boolean";
+  return field !== null && "expr" in field && typeof field.expr === "string" && Object.keys(field).length === 1;
+}
+
+export function isAd(record: unknown): boolean {
+  return (
+    typeof record === "object" && record !== null && !Array.isArray(record) && Object.values(record).every(isField)
+  );
+}
+
 /** Attributes on their way into an ad. A real among them is spared being written out and read again. */
 export type AdChanges = Record<string, Field | Real>;
 

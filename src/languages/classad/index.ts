@@ -13,6 +13,8 @@ export {
   exprField,
   type Field,
   fromField,
+  isAd,
+  isField,
   ListValue,
   numberAgainst,
   realField,
