@@ -65,6 +65,7 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE TABLE set_aside (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   `,
   RUNS_WITH_STATES,
+  "CREATE TABLE discards (run TEXT PRIMARY KEY, body TEXT NOT NULL)",
   "CREATE TABLE imports (name TEXT PRIMARY KEY, body TEXT NOT NULL)",
 ];
 

@@ -8,9 +8,10 @@ import type { IdSpan } from "../core/queue/imported-ids.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
 import type { AuthorityRecord, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
+import { isAd } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
+import type { OwnedRunFiles } from "../protocol/access-messages.ts";
 import type { Principal } from "../protocol/principal.ts";
-import { isAd } from "../protocol/records.ts";
 
 /** The tables of current state: for each, what names a row and what it holds. Changing one needs a migration. */
 export interface Tables {
@@ -54,6 +55,8 @@ export interface Tables {
   /** Events that are not yet in a job log. */
   events: { key: [serial: number]; body: PendingEvent };
   log_cursors: { key: [accessPoint: string, path: string]; body: { inode: string; offset: number; atMs: number } };
+  /** Runs whose staged output their access point has yet to remove. */
+  discards: { key: [run: string]; body: { accessPoint: string; files: OwnedRunFiles } };
   /** How far `kuntur import` has come with a schedd's ids, history or queue, or with a negotiator's accounts. */
   imports: {
     key: [name: string];
@@ -184,6 +187,7 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
   sessions: { id: "text" },
   events: { serial: "bigint" },
   log_cursors: { access_point: "text", path: "text" },
+  discards: { run: "text" },
   set_aside: { name: "text" },
   imports: { name: "text" },
 };

@@ -14,6 +14,8 @@ export {
   type Field,
   fromField,
   ImpliedAttributes,
+  isAd,
+  isField,
   ListValue,
   numberAgainst,
   realField,
