@@ -9,8 +9,9 @@ import { isFinished, type Job, Queue } from "../core/queue/job.ts";
 import { periodicStep } from "../core/queue/policy.ts";
 import type { ClassAd, Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
+import type { Requester } from "../protocol/authorization.ts";
 import type { Link, LocalPeer } from "../protocol/link.ts";
-import type { Requester, RequestHandler } from "../protocol/request-handler.ts";
+import type { RequestHandler } from "../protocol/request-handler.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import type { Batch, Store } from "../store/store.ts";
@@ -77,7 +78,8 @@ export class Manager {
       beforeCommit: () => this.parts.scheduler.pass(),
       failed: (error) => options.failed(error),
     });
-    const [queue, negotiators] = [new Queue(), new Negotiators(clock, env, unitOfWork)];
+    const queue = new Queue();
+    const negotiators = new Negotiators(queue, clock, env, unitOfWork);
     this.context = {
       clock,
       timing,

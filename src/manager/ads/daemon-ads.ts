@@ -1,7 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { submitterOf } from "../../core/accounting/charge.ts";
+import { submitterOf } from "../../core/accounting/accountant.ts";
 import { isInPartition } from "../../core/matching/eligibility.ts";
 import { emptyTally, hasOneSubmitter, localUniverseOf, Status, sumOf, type Tally } from "../../core/queue/job.ts";
 import { amountOf } from "../../core/queue/outcome.ts";

@@ -1,7 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { invariant } from "../../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
-import { submitterOf } from "../../core/accounting/charge.ts";
+import { submitterOf } from "../../core/accounting/accountant.ts";
 import type { StartRule } from "../../core/matching/eligibility.ts";
 import { VanillaStart } from "../../core/matching/start-rule.ts";
 import { type EditRules, SiteRules } from "../../core/queue/admission.ts";

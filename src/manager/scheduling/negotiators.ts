@@ -1,11 +1,10 @@
 import type { Clock } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
-import { Accountant, type AccountRecord } from "../../core/accounting/accountant.ts";
-import type { Charge } from "../../core/accounting/charge.ts";
+import { Accountant, type AccountRecord, type Charge } from "../../core/accounting/accountant.ts";
 import { isInPartition } from "../../core/matching/eligibility.ts";
 import { Matchmaker } from "../../core/matching/matchmaker.ts";
 import type { NegotiatorSettings } from "../../core/matching/negotiator-settings.ts";
-import type { Job, Run } from "../../core/queue/job.ts";
+import type { Job, Queue, Run } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import type { ClassAd, Environment } from "../../languages/classad/index.ts";
 import type { Store } from "../../store/store.ts";
@@ -25,6 +24,7 @@ export class Negotiators {
   private readonly records = new Map<string, Map<string, AccountRecord>>();
 
   constructor(
+    private readonly queue: Queue,
     private readonly clock: Clock,
     private readonly env: Environment,
     private readonly unitOfWork: UnitOfWork,
@@ -44,7 +44,7 @@ export class Negotiators {
       return {
         settings,
         accountant,
-        matchmaker: new Matchmaker(settings.matching, settings.preemption, accountant, this.env, () =>
+        matchmaker: new Matchmaker(this.queue, settings.matching, settings.preemption, accountant, this.env, () =>
           this.clock.nowMs(),
         ),
       };

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
-import type { Bound } from "../../core/accounting/accountant.ts";
-import { chargeFor } from "../../core/accounting/charge.ts";
+import { type Bound, chargeFor } from "../../core/accounting/accountant.ts";
 import type { Group } from "../../core/accounting/groups.ts";
 import { compareRanks, wouldFitIfEmpty } from "../../core/matching/eligibility.ts";
 import type { SubmitterQueue } from "../../core/matching/idle-queue.ts";
@@ -43,6 +42,7 @@ export class RoomMaker {
     if (!scheduler.isCaughtUp) return;
     this.holdBack.tidy((negotiator) => scheduler.isOn(negotiator));
     for (const negotiator of this.context.negotiators.all) {
+      if (negotiator.matchmaker.idleQueue.autoclusters.size === 0) continue;
       const survey = new Survey(this.context, scheduler, machines, negotiator);
       await this.preemptor.review(survey);
       await this.holdBack.review(survey);
@@ -66,7 +66,7 @@ class Preemptor {
 
   async review(survey: Survey): Promise<void> {
     const { negotiator } = survey;
-    if (survey.submitterQueues.length === 0 || !negotiator.matchmaker.mayPreempt) return;
+    if (!negotiator.matchmaker.mayPreempt) return;
     const sites = survey.sites.filter(({ slot }) => mayPreemptIn(slot, negotiator.settings.preemption));
     const victims = new Victims(this.parts);
     const planFor = (job: Job, site: Site): Plan<Victim> | undefined =>
