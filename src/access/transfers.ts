@@ -234,6 +234,7 @@ export class Publisher {
     } catch (error) {
       this.log.warn({ owner, run: files.run, problem: messageOf(error) }, "cannot remove staged output");
     }
+    this.report({ kind: "discarded", run: files.run });
   }
 
   private remember(delivery: string): void {

@@ -119,6 +119,7 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
     answer: z.unknown().optional(),
     complaint: complaint.optional(),
   }),
+  z.object({ kind: z.literal("discarded"), run: runId }),
   z.object({ kind: z.literal("published"), run: runId, hold: hold.optional() }),
 ]);
 

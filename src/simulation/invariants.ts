@@ -6,7 +6,14 @@ import { judge, takesUp } from "../core/matching/eligibility.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
 import { claimOf, holdsClaims, idOf, isActive, type Job, machineOf, type Run, Status } from "../core/queue/job.ts";
 import { KEPT_RUN } from "../core/queue/run.ts";
-import { deferralOf, failedMachinesOf, machineOfSlot, pauseOf, waitsForOtherMachines } from "../core/queue/waiting.ts";
+import {
+  deferralOf,
+  failedMachinesOf,
+  machineOfSlot,
+  mayBeDelayed,
+  pauseOf,
+  waitsForOtherMachines,
+} from "../core/queue/waiting.ts";
 import { STANDARD_RESOURCES } from "../core/slots/slot.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
@@ -19,6 +26,7 @@ interface World {
   readonly manager: Manager | undefined;
   readonly store: MemoryStore;
   readonly disk: Disk;
+  readonly stepsMs: ReadonlyMap<string, number>;
   readonly computers: ReadonlyMap<string, Computer>;
 }
 
@@ -82,7 +90,7 @@ export class Invariants {
       jobs.slice(0, revealed).filter((job) => job !== undefined),
     );
     checkUsage(manager, jobs);
-    if (manager.context.unitOfWork.isResting) checkNothingWaitsInVain(manager, jobs);
+    if (manager.context.unitOfWork.isResting) checkNothingWaitsInVain(manager, jobs, this.world.stepsMs.has("manager"));
   }
 
   /** An order binds every start that is committed after it. One that shares its commit may have come first. */
@@ -213,6 +221,7 @@ function checkUsage({ context, parts: { machines } }: Manager, jobs: readonly Jo
 function checkNothingWaitsInVain(
   { context: { negotiators, env, clock }, parts: { machines, scheduler } }: Manager,
   jobs: readonly Job[],
+  isClockSet: boolean,
 ): void {
   const slots = [...machines.all]
     .filter((machine) => !machine.obstacle)
@@ -223,7 +232,8 @@ function checkNothingWaitsInVain(
     for (const job of slots.length > 0 ? jobs : []) {
       if (job.status !== Status.idle || job.run || !scheduler.mayStart(job) || !takesUp(job.ad, settings.matching, env))
         continue;
-      if (job.ad.has(KEPT_RUN)) continue;
+      // A pause goes by a timer, so its date tells nothing once the clock has been set.
+      if (job.ad.has(KEPT_RUN) || (isClockSet && mayBeDelayed(job.ad))) continue;
       if (deferralOf(job.ad, env)?.kind === "early" || pauseOf(job.ad, clock.nowMs() - 1)) continue;
       const slot = slots.find(
         (slot) =>

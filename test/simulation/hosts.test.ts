@@ -32,11 +32,11 @@ const JOB = {
 };
 
 /** One job on one machine, half way through its run. */
-async function running(isRoot = false) {
+async function running(isRoot = false, more = {}, seconds = 0.5) {
   const hosts = simulateHosts(1, 1, { isRoot });
   hosts.refurnish([...destinationsOf(ClassAd.fromRecord(JOB)).values()]);
-  await hosts.pool.outcomeOf(hosts.pool.submit("ann", {}, [JOB]));
-  await hosts.pool.advance(0.5);
+  await hosts.pool.outcomeOf(hosts.pool.submit("ann", {}, [{ ...JOB, ...more }]));
+  await hosts.pool.advance(seconds);
   return hosts;
 }
 
@@ -51,6 +51,83 @@ test.each([false, true])("a job's output replaces an older file (root: %s)", asy
   expect(resultOf(hosts)).toBe("an older result\n");
   await settle(hosts);
   expect(resultOf(hosts)).toMatch(/^(result: run \S+ begins\n){8}(result: run \S+ ends\n){8}$/);
+  expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(["submit", "execute", "terminated"]);
+});
+
+/** Has `strike` come just before one more change to a file each time, until the job ends first. */
+async function atEveryChange(prepare, strike) {
+  for (let changes = 0; ; changes++) {
+    const hosts = await prepare();
+    hosts.ambush = { changes, strike: (victim) => strike(hosts, victim) };
+    await settle(hosts);
+    if (hosts.ambush) return changes;
+  }
+}
+
+const act = (hosts, action) =>
+  hosts.pool.ask("ann", { kind: "actOnJobs", action, selection: { targets: [{ cluster: 1 }] }, reason: "test" });
+const isStaged = (hosts) => hosts.results.leftoverOn(hosts.access)?.includes(".kuntur-staging") === true;
+const restart = ({ pool }, role) => {
+  pool.crash(role);
+  pool.clock.after(100, () => pool.start(role));
+};
+
+test("the user's folder may vanish at any step of a job's end", async () => {
+  const steps = await atEveryChange(running, ({ access, results }) => {
+    results.userRemoves(WORK);
+    access.files.removeTree(WORK);
+  });
+  expect(steps).toBeGreaterThan(20);
+});
+
+test("a helper may be killed at any step of dropping a kept sandbox", async () => {
+  const held = async () => {
+    const hosts = await running(true, { TransferOutput: "result,missing" });
+    await hosts.pool.advance(1);
+    expect(hosts.results.leftoverOn(machineOf(hosts).host)).toContain(".kuntur-kept");
+    hosts.pool.track(act(hosts, "remove"));
+    return hosts;
+  };
+  const steps = await atEveryChange(held, (hosts, victim) => victim.host.helpers.has(victim) && victim.kill());
+  expect(steps).toBeGreaterThan(5);
+});
+
+test("output that was staged before the job's start was reported goes with the job", async () => {
+  const hosts = await running(false, { RunsForSeconds: 0, JobLeaseDuration: 20 }, 0);
+  await hosts.pool.runUntil(() => isStaged(hosts), 1);
+  hosts.pool.crash("node1");
+  await hosts.pool.outcomeOf(act(hosts, "remove"));
+  await hosts.pool.advance(30);
+  expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(["submit", "aborted"]);
+  expect(isStaged(hosts)).toBe(false);
+});
+
+test.each(["access", "manager", "access and manager"])(
+  "a removed job's staged output goes although the order to discard it is lost with the %s",
+  async (roles) => {
+    const hosts = await running(false, { JobLeaseDuration: 20 });
+    const { pool } = hosts;
+    await pool.runUntil(() => isStaged(hosts), 1);
+    pool.crash("node1");
+    await pool.outcomeOf(act(hosts, "remove"));
+    await pool.runUntil(() => pool.store.sizeOf("runs") === 0, 30);
+    expect(isStaged(hosts)).toBe(true);
+    for (const role of roles.split(" and ")) restart(hosts, role);
+    await pool.advance(3);
+    expect([isStaged(hosts), pool.store.sizeOf("discards")]).toEqual([false, 0]);
+  },
+);
+
+test("a clock that was set back does not make a late fault in a stream hold the job", async () => {
+  const hosts = await running(false, { StreamOut: true, RunsForSeconds: 5 });
+  hosts.pool.stepClock("node1", -3_600_000);
+  await hosts.pool.advance(2);
+  const stream = hosts.access.files.get(`${WORK}/out`);
+  stream.mode = 0o444;
+  hosts.pool.network.cut("access");
+  await hosts.pool.advance(1);
+  stream.mode = 0o644;
+  await settle(hosts);
   expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(["submit", "execute", "terminated"]);
 });
 

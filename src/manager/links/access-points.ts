@@ -1,6 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { invariant } from "../../base/errors.ts";
 import { type EditRules, SiteRules } from "../../core/queue/admission.ts";
+import type { RunId } from "../../core/queue/outcome.ts";
 import type { Rule } from "../../core/queue/policy.ts";
 import { ClassAd, type Field, fromField } from "../../languages/classad/index.ts";
 import type { Caller, OwnedRunFiles, QueueSettings, ToAccessPoint } from "../../protocol/access-messages.ts";
@@ -27,8 +28,8 @@ export interface AccessPoint {
     readonly readers?: Authorization;
     readonly isOnManagersMachine: boolean;
   };
-  /** Clean-ups that wait for a link. Losing them leaves only litter. */
-  readonly postponed: ToAccessPoint[];
+  /** Runs whose staged output it has yet to remove, and how many orders to do so its present link has not answered. */
+  readonly discards: Map<RunId, { readonly files: OwnedRunFiles; readonly unanswered: number }>;
 }
 
 /** A user who asks something of the queue, and the access point that vouches for them. */
@@ -43,6 +44,12 @@ export class AccessPoints {
 
   constructor(private readonly context: Context) {}
 
+  async load(): Promise<void> {
+    await this.context.store.scan("discards", ([run], { accessPoint, files }) =>
+      this.named(accessPoint).discards.set(run, { files, unanswered: 0 }),
+    );
+  }
+
   get all(): Iterable<AccessPoint> {
     return this.byName.values();
   }
@@ -52,7 +59,7 @@ export class AccessPoints {
   }
 
   named(name: string): AccessPoint {
-    return getOrAdd(this.byName, name, () => ({ name, systemRules: [], postponed: [] }));
+    return getOrAdd(this.byName, name, () => ({ name, systemRules: [], discards: new Map() }));
   }
 
   /** As HTCondor writes it. The port is 0 unless it listens. */
@@ -94,10 +101,22 @@ export class AccessPoints {
     accessPoint.settings = settings;
   }
 
-  /** Has what is left of a run's staged output removed, now or when the access point is back. */
-  discard(name: string, files: OwnedRunFiles): void {
-    const message = { kind: "discard" as const, ...files };
-    if (!this.send(name, message)) this.named(name).postponed.push(message);
+  /** Has what is left of a run's staged output removed. The order is stored, since its job may leave the queue first. */
+  discard(name: string, files: OwnedRunFiles, earlier = this.named(name).discards.get(files.run)?.unanswered): void {
+    this.named(name).discards.set(files.run, { files, unanswered: (earlier ?? 0) + 1 });
+    this.saveDiscard(name, files.run, files);
+    this.send(name, { kind: "discard", ...files });
+  }
+
+  resendDiscards(name: string): void {
+    for (const { files } of this.named(name).discards.values()) this.discard(name, files, 0);
+  }
+
+  discarded(name: string, run: RunId): void {
+    const { discards } = this.named(name);
+    const order = discards.get(run);
+    if (order && order.unanswered > 1) discards.set(run, { ...order, unanswered: order.unanswered - 1 });
+    else if (discards.delete(run)) this.saveDiscard(name, run, undefined);
   }
 
   /** Sends once the present state is committed. Without a link the message is dropped, and the result is false. */
@@ -105,5 +124,10 @@ export class AccessPoints {
     const { link } = this.named(name);
     if (link) this.context.unitOfWork.afterCommit(() => link.send(message));
     return link !== undefined;
+  }
+
+  private saveDiscard(accessPoint: string, run: RunId, files: OwnedRunFiles | undefined): void {
+    const body = files && { accessPoint, files };
+    this.context.unitOfWork.save(`discard ${run}`, () => ({ table: "discards", key: [run], body }));
   }
 }

@@ -78,7 +78,7 @@ export class AccessSessions {
     const ended = tokens.all.filter((token) => !tokens.isValid(token)).map(({ id }) => id);
     if (ended.length > 0) accessPoints.send(name, { kind: "tokensEnded", tokens: ended });
     outbox.resend(name);
-    for (const message of accessPoint.postponed.splice(0)) accessPoints.send(name, message);
+    accessPoints.resendDiscards(name);
     runs.republish(name);
     runs.deliveries.resend({ accessPoint: name });
     return accessPoint;
@@ -133,6 +133,8 @@ export class AccessSessions {
         const jobs = message.jobs.filter((job) => !this.context.queue.job(job));
         return void this.parts.accessPoints.send(name, { kind: "left", jobs });
       }
+      case "discarded":
+        return this.parts.accessPoints.discarded(name, message.run);
       case "published": {
         const attempt = this.attemptAt(name, message.run);
         const { runs } = this.parts;

@@ -82,6 +82,7 @@ export class Runs {
   async load(epoch: number): Promise<void> {
     this.epoch = epoch;
     this.deliveries.open(epoch);
+    await this.accessPoints.load();
     await this.context.store.scan("runs", (_key, run) => {
       const job = this.context.queue.job(run);
       invariant(job, `run ${run.id} has a job`);

@@ -12,7 +12,7 @@ import { destinationsOf, randomJob } from "./jobs.ts";
 const MACHINE = "NUM_CPUS = 2\nMEMORY = 1024";
 const FAULTY_MS = 2500;
 const RELEASE_MS = 1000;
-const TABLES = ["jobs", "clusters", "runs", "events"] as const;
+const TABLES = ["jobs", "clusters", "runs", "events", "discards"] as const;
 
 /** A pool with no jobs or faults yet. */
 export function simulateHosts(seed: number, machineCount: number, plan: HostsPlan): Hosts {
