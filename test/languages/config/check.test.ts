@@ -112,6 +112,7 @@ test.each([
   ['SUBMIT_REQUIREMENT_A = TARGET.x509UserProxyVOName =?= "ops"', "1 warning absent-attribute"],
   ["JOB_TRANSFORM_A = EVALSET AcctGroup x509UserProxyVOName", "1 warning absent-attribute"],
   ["JOB_TRANSFORM_A = Requirements = RequestCpus > 1", "1 warning bad-transform"],
+  ['SYSTEM_PERIODIC_HOLD = MachineAttrRack0 == "a"', "1 warning absent-attribute"],
   ["SUSPEND = CpuBusyTime > 120", "1 warning absent-attribute"],
   ['START = Slot2_State == "Unclaimed"', "1 warning absent-attribute"],
 ])("%j is %s", (text, finding) => {
@@ -125,6 +126,7 @@ test.each([
   "JOB_TRANSFORM_A = SET RequestGPU 1\nSTART = TARGET.RequestGPU > 0",
   'STARTD_ATTRS = Hall\nHall = "east"\nSTART = Hall == WantedHall',
   'SINGULARITY_BIND_EXPR = "/cvmfs"\nSTARTD_CRON_a_ARGS = "-x 1"',
+  "SYSTEM_PERIODIC_HOLD = MachineAttrCpus0 > 8",
   "ENABLE_SSH_TO_JOB = maybe",
   "DAEMON_LIST = MASTER SCHEDD\nENCRYPT_EXECUTE_DIRECTORY = true",
 ])("%j works, so it gets no warning", (text) => {

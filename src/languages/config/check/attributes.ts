@@ -64,16 +64,10 @@ function lackingIn(setting: Setting, nodes: readonly Expr[], type: KnobType, sit
   return nodes.flatMap((node) => {
     if (node.kind !== "attribute" || optional.has(node.name.toLowerCase())) return [];
     const { name, scope } = node;
-    const [, shared] = /^Slot\d+_(\w+)$/i.exec(name) ?? [];
-    if (
-      shared !== undefined &&
-      setting.knob?.role === "agent" &&
-      !site.sharedBySlots.has(shared.toLowerCase()) &&
-      !isAmong(site.slotAttributes, name)
-    ) {
-      const problem = `${setting.name} needs ${name}, which no slot has`;
-      return warning(setting, "absent-attribute", problem, `add ${shared} to STARTD_SLOT_ATTRS`);
-    }
+    const cure = isAmong([...site.slotAttributes, ...site.jobAttributes], name)
+      ? undefined
+      : switchFor(name, setting, site);
+    if (cure) return warning(setting, "absent-attribute", `${setting.name} needs ${name}, which no ad will have`, cure);
     const isEither = scope === "bare" || type === "expression";
     const holders = isEither
       ? (["slot", "job"] as const)
@@ -85,6 +79,22 @@ function lackingIn(setting: Setting, nodes: readonly Expr[], type: KnobType, sit
     const problem = `${setting.name} needs ${name}, which HTCondor sets and Kuntur does not`;
     return warning(setting, "absent-attribute", problem, `do without it, or give it a default, as in (${name} ?: 0)`);
   });
+}
+
+/** What would make an attribute exist that follows from a list of the site's, if the list lacks it. */
+function switchFor(name: string, { knob, config }: Setting, site: Site): string | undefined {
+  const [, shared] = /^Slot\d+_(\w+)$/i.exec(name) ?? [];
+  if (shared && knob?.role === "agent" && !site.sharedBySlots.has(shared.toLowerCase()))
+    return `add ${shared} to STARTD_SLOT_ATTRS`;
+  const [, recorded] = /^MachineAttr(\w+?)\d+$/i.exec(name) ?? [];
+  const isSetForJobs = site.settings.some(({ definition }) =>
+    /JobMachineAttrs/i.test(definition.name + definition.value),
+  );
+  if (!recorded || knob?.role !== "access point" || isSetForJobs) return undefined;
+  const listed = config.list("SYSTEM_JOB_MACHINE_ATTRS").map((each) => `machineattr${each.toLowerCase()}`);
+  return listed.some((start) => name.toLowerCase().startsWith(start))
+    ? undefined
+    : `add ${recorded} to SYSTEM_JOB_MACHINE_ATTRS`;
 }
 
 /** The operands for which this node has an answer even if they are undefined. */
