@@ -73,6 +73,24 @@ static napi_value connect_to(napi_env env, napi_callback_info call) {
   return result;
 }
 
+// Takes the path of a datagram socket, which begins with @ if it is abstract, and a text. It never waits.
+static napi_value send_datagram(napi_env env, napi_callback_info call) {
+  size_t count = 2, path_bytes = 0, text_bytes = 0;
+  napi_value values[2];
+  napi_get_cb_info(env, call, &count, values, NULL, NULL);
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  char text[1024];
+  napi_get_value_string_utf8(env, values[0], address.sun_path, sizeof address.sun_path, &path_bytes);
+  napi_get_value_string_utf8(env, values[1], text, sizeof text, &text_bytes);
+  if (address.sun_path[0] == '@') address.sun_path[0] = '\0';
+  int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (fd < 0) return throw_errno(env, "socket", errno);
+  socklen_t address_bytes = sizeof address.sun_family + path_bytes;
+  int error = sendto(fd, text, text_bytes, MSG_NOSIGNAL, (struct sockaddr *)&address, address_bytes) < 0 ? errno : 0;
+  close(fd);
+  return error ? throw_errno(env, "sendto", error) : NULL;
+}
+
 // Takes a descriptor, poll's events and milliseconds, and returns the events that came.
 static napi_value poll_one(napi_env env, napi_callback_info call) {
   size_t count = 3;
@@ -207,6 +225,7 @@ NAPI_MODULE_INIT() {
   const napi_property_descriptor functions[] = {
       {.utf8name = "peerUid", .method = peer_uid},
       {.utf8name = "connect", .method = connect_to},
+      {.utf8name = "sendDatagram", .method = send_datagram},
       {.utf8name = "poll", .method = poll_one},
       {.utf8name = "account", .method = account},
       {.utf8name = "groups", .method = groups},

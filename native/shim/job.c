@@ -53,6 +53,7 @@ bool raise_limits(void) {
 
 static bool take_limits(const struct launch *launch) {
   umask(launch->umask);
+  if (!take_restrictions(&launch->restrictions)) return false;
   errno = 0;
   if (launch->niceness > 0 && nice(launch->niceness) == -1 && errno != 0) return false;
   if (!set_soft_limit(RLIMIT_STACK, launch->stack_bytes > 0 ? (rlim_t)launch->stack_bytes : RLIM_INFINITY)) return false;
@@ -98,6 +99,7 @@ void become_job(const struct launch *launch, struct guest *guest, int record_fd,
   require(join_cgroup(launch), "cgroup");
   if (guest) umask(launch->umask);
   else require(take_limits(launch), "limits");
+  require(!launch->restrictions.hides_processes || mount_own_processes(), "namespaces");
   require(begin_mounts(launch), "mounts");
   // A keeper whose runtime has the agent's account only borrows the job's rights, to open its files.
   require(take_identity(launch, launch->container.runs_as_agent), "identity");

@@ -89,6 +89,11 @@ bool read_launch(struct launch *launch) {
   launch->container.folder = next_text();
   launch->container.runs_as_agent = next_number();
   launch->container.limits_memory = next_number();
+  launch->restrictions.hides_processes = next_number();
+  launch->restrictions.denies_network = next_number();
+  launch->restrictions.denies_setuid = next_number();
+  launch->restrictions.address_space_bytes = next_number();
+  launch->restrictions.cores = next_list();
   return true;
 }
 

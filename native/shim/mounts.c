@@ -37,7 +37,7 @@ struct paths {
 };
 
 // The host's later mounts still appear here, and none of ours appears there.
-static bool leave_host_mounts(void) {
+bool leave_host_mounts(void) {
   return unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0;
 }
 

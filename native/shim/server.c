@@ -83,6 +83,8 @@ static bool has_children(void) { return waitid(P_ALL, 0, &(siginfo_t){0}, WEXITE
 int main(int count, char **words) {
   if (count > 4 && strcmp(words[1], "deny-devices") == 0) return deny_devices(count - 2, words + 2);
   if (count == 2 && strcmp(words[1], "prepare-mounts") == 0) return prepare_mounts();
+  if (count == 3 && strcmp(words[1], "test-namespace") == 0) return test_namespace(words[2]);
+  if (count == 3 && strcmp(words[1], "benchmark") == 0) return run_benchmark(words[2]);
   if (count == 3 && strcmp(words[1], "host") == 0) return host_job(words[2]);
   // The job with which an agent tests a container runtime.
   if (count == 3 && strcmp(words[1], "exit") == 0) return atoi(words[2]);

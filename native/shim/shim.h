@@ -28,6 +28,13 @@ struct mounts {
   bool forbids_setuid;
 };
 
+// What the site denies its jobs.
+struct restrictions {
+  bool hides_processes, denies_network, denies_setuid;
+  int64_t address_space_bytes;  // 0 for no limit
+  char **cores;                 // empty for all
+};
+
 enum stream_place { UNGUARDED_STREAMS, SHARED_STREAMS, SANDBOX_STREAMS };
 
 // In the order in which src/agent/linux/shim/launch.ts sends it.
@@ -48,6 +55,7 @@ struct launch {
   const char *wrapper, *wrapper_error_file;
   struct mounts mounts;
   struct container container;
+  struct restrictions restrictions;
 };
 
 // What a job's first process tells its shim if it cannot become the job.
@@ -108,9 +116,19 @@ bool copy_file(int from, int to);
 bool make_parents(const char *path);
 
 // mounts.c
+bool leave_host_mounts(void);
 int prepare_mounts(void);
 bool begin_mounts(const struct launch *launch);
 void finish_mounts(const struct launch *launch);
+
+// restrictions.c
+int test_namespace(const char *kind);
+bool enter_namespaces(const struct restrictions *restrictions, pid_t *init);
+bool mount_own_processes(void);
+bool take_restrictions(const struct restrictions *restrictions);
+
+// benchmark.c
+int run_benchmark(const char *name);
 
 // keeper.c
 _Noreturn void keep_container(const struct launch *launch, struct guest *guest);

@@ -25,6 +25,7 @@
 
 struct job {
   pid_t pid;
+  pid_t init;  // of its PID namespace, or 0
   int failure_fd;  // -1 once the exec has succeeded or failed
   struct start_failure failure;
   int kill_count_fd;  // -1 without a cgroup
@@ -68,6 +69,9 @@ static _Noreturn void leave_ended(const char *cause, struct end end) {
 }
 
 static struct job start_job(const struct launch *launch, int record_fd, bool should_be_suspended) {
+  pid_t init = 0;
+  if (!enter_namespaces(&launch->restrictions, &init))
+    leave_unstarted(&(struct start_failure){.step = "namespaces", .number = errno, .head_bytes = -1});
   int ends[2];
   struct guest *guest = NULL;
   if (*launch->container.command)
@@ -80,6 +84,7 @@ static struct job start_job(const struct launch *launch, int record_fd, bool sho
   int kill_count_fd = *launch->kill_count_file ? open(launch->kill_count_file, O_RDONLY | O_CLOEXEC) : -1;
   return (struct job){
       .pid = pid,
+      .init = init,
       .guest = guest,
       .failure_fd = ends[0],
       .kill_count_fd = kill_count_fd,
@@ -232,6 +237,7 @@ void supervise(const struct launch *launch, int record_fd, int signal_fd) {
   struct job job = start_job(launch, record_fd, order.kind == SUSPEND);
   await_exit(&job, signal_fd);
   int status = end_group(job.pid);
+  if (job.init > 0) signal_descendants(SIGKILL);
   if (job.guest) clear_up_container(launch, job.guest);
   end_descendants();
   conclude(launch, &job, status);

@@ -12,6 +12,7 @@ import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { considerStart } from "../core/matching/eligibility.ts";
+import { dueShutdown, type ShutdownRule, shutdownRulesOf } from "../core/shutdown-rules.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine } from "../core/slots/machine.ts";
 import type { SlotOffer } from "../core/slots/slot.ts";
@@ -86,6 +87,10 @@ export class Agent {
   private readonly publications = new Map<string, Publication>();
   private readonly startedAt: number;
   private offers: SlotOffer[] = [];
+  /** The attributes that each slot shows of all the others. */
+  private sharedNames: readonly string[] = [];
+  private shutdownRules: readonly ShutdownRule[] = [];
+  private lastDue: ShutdownRule | undefined;
   private lastHeardMs = 0;
   /** The evidence of a freeze, until the manager has answered a message that carried it. */
   private freeze: string | undefined;
@@ -138,6 +143,12 @@ export class Agent {
     this.refreshReadings();
   }
 
+  slotAds(): ClassAd[] {
+    const ads = this.claims.slotAds();
+    for (const ad of ads) ad.assign({ TotalSlots: ads.length, MyCurrentTime: this.options.env.nowSeconds() });
+    return ads;
+  }
+
   /** Takes no more jobs, evicts those that run unless it is peaceful, and resolves when they are gone. */
   shutDown(pace: "peaceful" | "graceful" | "fast"): Promise<void> {
     return new Promise((resolve) => {
@@ -170,6 +181,7 @@ export class Agent {
     if (gatherMs && isRoutine) this.uplink.sendWithNext(message);
     else if (gatherMs && message.kind === "started") this.uplink.sendWithin(gatherMs, message);
     else this.uplink.send(message);
+    if (message.kind === "ended" || message.kind === "activity") this.shareSlotAttributes();
     this.shutdown?.check();
   }
 
@@ -248,6 +260,7 @@ export class Agent {
     if (answer.kind === "refused") return this.claims.refuse(order.run, answer.reason);
     this.idleShutdown.noteWork(this.options.clock.monotonicMs());
     this.claims.start(order, job, answer.slot);
+    this.shareSlotAttributes();
   }
 
   private adOf({ cluster, attributes }: { cluster: number; attributes: AdRecord }): ClassAd {
@@ -270,9 +283,34 @@ export class Agent {
       this.tell(this.condition);
     }
     this.claims.reviewAll();
+    this.followShutdownRules();
     const use = { isLinked: this.uplink.isUp, hasJobs: this.machine.claims.size > 0 };
     const leaving = this.idleShutdown.tick(use, options.clock.monotonicMs());
     if (leaving && !this.shutdown) options.leave?.(leaving);
+  }
+
+  private followShutdownRules(): void {
+    if (this.shutdownRules.length === 0) return;
+    const due = dueShutdown(this.shutdownRules, this.slotAds(), this.options.env);
+    if (!due || due === this.lastDue) return;
+    this.lastDue = due;
+    this.options.leave?.({ reason: due.reason, isFault: false, alone: due.pace });
+  }
+
+  /** At once, so that the next start is judged by what the last one has changed. */
+  private shareSlotAttributes(): void {
+    if (this.sharedNames.length > 0) this.refreshReadings();
+  }
+
+  private sharedAttributes(): AdRecord {
+    const shared = new ClassAd();
+    for (const ad of this.claims.slotAds()) {
+      for (const name of this.sharedNames) {
+        const value = ad.evaluate(name, undefined, this.options.env);
+        if (value !== undefined) shared.setValue(`${ad.string("Name")?.split("@")[0]}_${name}`, value);
+      }
+    }
+    return shared.toRecord();
   }
 
   private ping(): void {
@@ -304,15 +342,22 @@ export class Agent {
       const records = [...this.publications.values()].map((attributesFor) => attributesFor(offeredAd, ad));
       return [offer.id, Object.assign({}, ...records)];
     });
-    this.machine.show({
-      readings: { shared, bySlot: this.publications.size > 0 ? Object.fromEntries(published) : {} },
-    });
+    const readings = { shared, bySlot: this.publications.size > 0 ? Object.fromEntries(published) : {} };
+    this.machine.show({ readings });
+    if (this.sharedNames.length > 0)
+      this.machine.show({ readings: { ...readings, shared: { ...shared, ...this.sharedAttributes() } } });
   }
 
   private configureSlots(config: Config): void {
     const { env, facts, freeDiskKiB, discover } = this.options;
     const dates = { DaemonStartTime: this.startedAt, DaemonLastReconfigTime: env.nowSeconds() };
+    const isRuled = config.get("DAEMON_SHUTDOWN") ?? config.get("DAEMON_SHUTDOWN_FAST");
+    const rules = isRuled ? shutdownRulesOf(config) : [];
     this.offers = offersOf(config, freeDiskKiB, discover?.(config), { ...facts, ...dates });
+    this.shutdownRules = rules;
+    this.sharedNames = ["SYSTEM_STARTD_SLOT_ATTRS", "STARTD_SLOT_ATTRS", "STARTD_EVAL_SLOT_ATTRS"].flatMap((knob) =>
+      config.list(knob),
+    );
     this.machine.layOut(this.offers);
     this.takeReadings();
   }

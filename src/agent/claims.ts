@@ -12,7 +12,7 @@ import {
   vacateSecondsOf,
 } from "../core/slots/claim-activity.ts";
 import type { Machine } from "../core/slots/machine.ts";
-import type { ClassAd, Environment } from "../languages/classad/index.ts";
+import { ClassAd, type Environment } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protocol/agent-messages.ts";
 import type { ExitScreen } from "./exit-screen.ts";
 import type { Runner, RunReport } from "./run/runner.ts";
@@ -72,6 +72,23 @@ export class Claims {
       (sum, run) => sum + amountOf(this.claimedRuns.get(run)?.job?.number("CpusUsage")),
       0,
     );
+  }
+
+  /** One for each static, partitionable and dynamic slot, as they stand. */
+  slotAds(): ClassAd[] {
+    const { env } = this.options;
+    return this.machine.slots.flatMap((slot) => {
+      const claimed = Array.from(slot.claims, ([run, claim]) => {
+        const ad = slot.adOf(claim);
+        const { job = new ClassAd(), claimActivity = busySince(0) } = this.claimedRuns.get(run) ?? {};
+        showOccupant(ad, job, claimActivity, env);
+        return ad;
+      });
+      if (!slot.offer.partitionable && claimed.length > 0) return claimed;
+      const own = new ClassAd(slot.ad);
+      if (own.string("State") === "Unclaimed" && own.boolean("IsOwner", undefined, env)) own.setValue("State", "Owner");
+      return [own, ...claimed];
+    });
   }
 
   adopt(): void {

@@ -2,21 +2,33 @@ import { isDeepStrictEqual } from "node:util";
 import { type Cancel, type Clock, every, secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { attributesFor, type CronJob, cronJobOf } from "../core/slots/cron-job.ts";
+import { attributesFor, type CronFamily, type CronJob, cronJobOf, type Program } from "../core/slots/cron-job.ts";
 import { ProbeOutput } from "../core/slots/probe-output.ts";
-import { type AdRecord, type ClassAd, type Environment, evaluate, isTrue } from "../languages/classad/index.ts";
+import {
+  type AdRecord,
+  type ClassAd,
+  type Environment,
+  type Expr,
+  evaluate,
+  isTrue,
+} from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Probe, ProbeEnd, StartProbe } from "./linux/probe.ts";
 
-/** The jobs of `STARTD_CRON_JOBLIST`, whose output becomes attributes of the machine's slots. */
+/** The jobs of a list such as `STARTD_CRON_JOBLIST`, whose output becomes attributes of the daemon's ads. */
 export class Cron {
   private readonly tasks = new Map<string, CronTask>();
 
-  constructor(private readonly services: CronServices) {}
+  constructor(
+    private readonly services: CronServices,
+    private readonly family: CronFamily = "STARTD_CRON",
+  ) {}
 
   /** A job whose settings are unchanged keeps its process and its schedule; so does one whose new settings are bad. */
   configure(config: Config): void {
-    const names = new Map(listedJobs(config).map((name) => [sourceOf(name), name]));
+    const names = new Map(
+      listedJobs(config, this.family).map((name) => [`${this.family} ${name.toLowerCase()}`, name]),
+    );
     for (const [source, task] of this.tasks) {
       if (names.has(source)) continue;
       task.stop();
@@ -28,11 +40,16 @@ export class Cron {
       const task = this.tasks.get(source);
       if (job && !isDeepStrictEqual(job, task?.job)) {
         task?.stop();
-        this.tasks.set(source, new CronTask(job, this.services));
+        this.tasks.set(source, new CronTask(job, source, this.services));
       } else {
         task?.noteReconfig();
       }
     }
+  }
+
+  /** Starts those that are not running. */
+  runNow(): void {
+    for (const task of this.tasks.values()) task.runNow();
   }
 
   stop(): void {
@@ -42,7 +59,7 @@ export class Cron {
 
   private read(config: Config, name: string): CronJob | undefined {
     try {
-      return cronJobOf(config, name);
+      return cronJobOf(config, name, this.family, this.services.builtIn?.(config, name));
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
       this.services.log.error({ job: name, problem: error.message }, "a cron job's settings are not taken up");
@@ -52,15 +69,17 @@ export class Cron {
 }
 
 /** Monitors of resource usage, such as the one that `use FEATURE : GPUs` lists, are not run. */
-function listedJobs(config: Config): string[] {
-  return config.list("STARTD_CRON_JOBLIST").filter((name) => config.get(`STARTD_CRON_${name}_METRICS`) === undefined);
+function listedJobs(config: Config, family: CronFamily): string[] {
+  return config.list(`${family}_JOBLIST`).filter((name) => config.get(`${family}_${name}_METRICS`) === undefined);
 }
 
-interface CronServices {
+export interface CronServices {
   readonly clock: Clock;
   readonly env: Environment;
   readonly log: Log;
   readonly startProbe: StartProbe;
+  /** The program of a job that is Kuntur's own. */
+  readonly builtIn?: (config: Config, name: string) => Program | undefined;
   /** What a job's `CONDITION` is evaluated in. */
   readonly machineAd: () => ClassAd;
   /** Replaces all that this source has published before. */
@@ -81,11 +100,16 @@ class CronTask {
 
   constructor(
     readonly job: CronJob,
+    private readonly source: string,
     private readonly services: CronServices,
   ) {
     this.output = new ProbeOutput(job.prefix);
     if (job.mode === "Periodic") this.cancelNextRun = every(services.clock, job.periodMs, () => this.runWhenDue());
     if (job.mode !== "OnDemand") this.run();
+  }
+
+  runNow(): void {
+    if (!this.probe) this.run();
   }
 
   noteReconfig(): void {
@@ -169,8 +193,8 @@ class CronTask {
         job,
         output: { ads },
       } = this;
-      const stamp = { [`${job.prefix}LastUpdate`]: secondsOf(clock.nowMs()) };
-      publish(sourceOf(job.name), (slot) => {
+      const stamp = { [job.stamp]: secondsOf(clock.nowMs()) };
+      publish(this.source, (slot) => {
         const attributes = attributesFor(job, ads, slot, env);
         return attributes && { ...stamp, ...attributes };
       });
@@ -187,6 +211,48 @@ class CronTask {
   }
 }
 
-function sourceOf(name: string): string {
-  return `cron ${name.toLowerCase()}`;
+/** The agent has joined by then, and has started the jobs that waited for it. */
+const FIRST_BENCHMARK_MS = 1000;
+const BENCHMARK_REVIEW_MS = 60_000;
+
+/** Runs `BENCHMARKS_JOBLIST` once after the start, and again whenever the machine is idle and `RUNBENCHMARKS` is true. */
+export class Benchmarks {
+  private readonly cron: Cron;
+  private hasRun = false;
+  private cancel: Cancel;
+
+  constructor(
+    private readonly services: CronServices,
+    private readonly config: () => Config,
+    private readonly slotAds: () => readonly ClassAd[],
+  ) {
+    this.cron = new Cron(services, "BENCHMARKS");
+    this.cancel = services.clock.after(FIRST_BENCHMARK_MS, () => this.review());
+  }
+
+  stop(): void {
+    this.cancel();
+    this.cron.stop();
+  }
+
+  private review(): void {
+    const { clock, log } = this.services;
+    this.cancel = clock.after(BENCHMARK_REVIEW_MS, () => this.review());
+    try {
+      if (!this.isDue(this.config().expr("RUNBENCHMARKS"))) return;
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      return log.warn({ problem: error.message }, "no benchmarks are run");
+    }
+    this.hasRun = true;
+    this.cron.configure(this.config());
+    this.cron.runNow();
+  }
+
+  private isDue(when: Expr | undefined): boolean {
+    if (!when || (when.kind === "literal" && !isTrue(when.value))) return false;
+    if (!this.hasRun) return true;
+    const ads = this.slotAds();
+    return !ads.some((ad) => ad.has("JobId")) && isTrue(evaluate(when, ads[0], undefined, this.services.env));
+  }
 }

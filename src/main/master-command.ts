@@ -36,15 +36,15 @@ export const command = defineCommand({
       return 0;
     }
     try {
-      await supervise({
+      const status = await supervise({
         logToTerminal: args.has("terminal"),
         pidFile: args.value("pidfile"),
         lifetimeMs: minutes && 60_000 * minutes,
       });
+      return process.exit(status);
     } catch (error) {
       if (error instanceof UserError) reportStart(error.message);
       throw error;
     }
-    return process.exit(0);
   },
 });

@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { writeFileSync } from "node:fs";
+import { every } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { KUNTUR_VERSION } from "../base/version.ts";
+import { type AdRecord, SYSTEM_ENVIRONMENT } from "../languages/classad/index.ts";
 import { linkToChild } from "../net/daemon-link.ts";
 import { listenLocally } from "../net/local-socket.ts";
 import { dialAsRole, runsHere } from "../net/reach.ts";
@@ -11,6 +13,7 @@ import { loadDaemonConfig, persistKnob } from "../os/daemon/config.ts";
 import { SupervisorFiles } from "../os/daemon/files.ts";
 import { openAuditLog } from "../os/daemon/log.ts";
 import { reportStart, spawnNode } from "../os/daemon/process.ts";
+import { Systemd } from "../os/daemon/systemd.ts";
 import { isPoolAccount } from "../os/pool-account.ts";
 import {
   becomeSubreaper,
@@ -21,16 +24,22 @@ import {
   reapOrphans,
 } from "../os/system.ts";
 import { managersOf } from "../protocol/addresses.ts";
-import type { Link } from "../protocol/link.ts";
+import { exchange, greet, type Link, PROTOCOL_VERSION } from "../protocol/link.ts";
+import type { Answers } from "../protocol/requests.ts";
+import type { Pace } from "../protocol/supervisor-messages.ts";
 import { Control } from "../supervisor/control.ts";
 import { LiveConfig } from "../supervisor/live-config.ts";
 import { linkToManager, type ManagerLink } from "../supervisor/manager-link.ts";
-import { MAIN_DAEMON } from "../supervisor/roles.ts";
+import { type Daemon, MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
 import type { Membership } from "./membership.ts";
 import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./one-store.ts";
 import { serveCommands } from "./supervisor-listener.ts";
+
+const SHUTDOWN_REVIEW_MS = 5000;
+/** As in HTCondor, whose pilots' scripts look for it. */
+const NO_RESTART_STATUS = 99;
 
 export interface SuperviseOptions {
   readonly logToTerminal: boolean;
@@ -41,10 +50,19 @@ export interface SuperviseOptions {
   readonly prepare?: (supervisor: Supervisor, log: Log) => void;
 }
 
-/** Makes this process the supervisor. Resolves when it has been told to stop and every role has stopped. */
-export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }: SuperviseOptions): Promise<void> {
+/** Makes this process the supervisor. Resolves with its exit status, once it is to stop and every role has stopped. */
+export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }: SuperviseOptions): Promise<number> {
+  const { NOTIFY_SOCKET } = process.env;
+  const systemd = NOTIFY_SOCKET ? new Systemd(NOTIFY_SOCKET) : undefined;
   noteOpenFilesLimit();
   const first = loadDaemonConfig("MASTER", []);
+  if (!first.boolean("START_MASTER")) {
+    const news = "START_MASTER is false, so nothing is started on this machine";
+    process.stderr.write(`${news}\n`);
+    systemd?.notify("READY=1", `STATUS=${news}`);
+    reportStart(news);
+    return 0;
+  }
   await requireFirstManager(first);
   await refuseCopyOfRunningPool(first);
   // This comes before the pid file, whose lock another host may not see.
@@ -59,6 +77,7 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
     log,
   );
   files.moveTo(config.current);
+  if (systemd) systemd.log = log;
   storeHost?.keep(log);
   let keepsJobs = false;
   try {
@@ -67,8 +86,9 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
     const supervisor = supervisorOf(config, files);
     if (lifetimeMs !== undefined) clock.after(lifetimeMs, () => supervisor.shutDown("graceful"));
     prepare?.(supervisor, log);
-    await run(supervisor, config, files);
+    await run(supervisor, config, files, systemd);
     keepsJobs = supervisor.isHandingOver;
+    return supervisor.dueShutdown ? NO_RESTART_STATUS : 0;
   } finally {
     // After a hand-over the files stay: they tell commands to wait for the next supervisor.
     if (!keepsJobs) {
@@ -79,7 +99,12 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
   }
 }
 
-async function run(supervisor: Supervisor, config: LiveConfig, files: SupervisorFiles): Promise<void> {
+async function run(
+  supervisor: Supervisor,
+  config: LiveConfig,
+  files: SupervisorFiles,
+  systemd: Systemd | undefined,
+): Promise<void> {
   const { log, address } = files;
   const meter = new HealthMeter(() => config.current);
   const startAfresh = (): void => {
@@ -119,12 +144,44 @@ async function run(supervisor: Supervisor, config: LiveConfig, files: Supervisor
     await supervisor.start();
     log.info({ version: KUNTUR_VERSION }, "started");
     reportStart();
+    systemd?.notify("READY=1", "STATUS=The daemons have started");
+    void supervisor.stopping.then(() => systemd?.notify("STOPPING=1", "STATUS=Stopping the daemons"));
+    watchForShutdown(supervisor, config, control, log);
     await supervisor.stopped;
     log.info({}, "stopped");
   } finally {
     server.close();
     uplink.close();
   }
+}
+
+/** The rules are seldom set, so what evaluates them is loaded only then. */
+function watchForShutdown(supervisor: Supervisor, config: LiveConfig, control: Control, log: Log): void {
+  const startedMs = clock.monotonicMs();
+  const adsOf = async (type: string, constraint: string): Promise<AdRecord[]> => {
+    const link = await dialAsRole(config.current, managersOf(config.current));
+    const cancel = clock.after(SHUTDOWN_REVIEW_MS, () => link.close());
+    try {
+      await greet(link, { protocol: PROTOCOL_VERSION, role: "client" });
+      const { answer, complaint } = await exchange(link, { id: 1, request: { kind: "queryAds", type, constraint } });
+      if (complaint) throw new UserError(complaint);
+      return (answer as Answers["queryAds"]).rows;
+    } finally {
+      cancel();
+      link.close();
+    }
+  };
+  const review = async (): Promise<void> => {
+    const views = [config.current, ...supervisor.daemons.map((daemon) => config.viewOf(daemon))];
+    if (!views.some((view) => view.get("DAEMON_SHUTDOWN") ?? view.get("DAEMON_SHUTDOWN_FAST"))) return;
+    const { reviewShutdowns } = await import("../supervisor/daemon-shutdown.ts");
+    const switchOff = ({ name }: Daemon, pace: Pace): Promise<unknown> =>
+      control.answer(undefined, { kind: "off", daemon: name, pace });
+    await reviewShutdowns({ clock, env: SYSTEM_ENVIRONMENT, log, config, supervisor, startedMs, adsOf, switchOff });
+  };
+  every(clock, SHUTDOWN_REVIEW_MS, () => {
+    review().catch((error: unknown) => log.error({ problem: messageOf(error) }, "cannot evaluate DAEMON_SHUTDOWN"));
+  });
 }
 
 function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {

@@ -23,6 +23,7 @@ export interface Account {
 interface Addon {
   peerUid(fd: number): number;
   connect(path: string): number;
+  sendDatagram(path: string, text: string): void;
   poll(fd: number, events: number, timeoutMs: number): number;
   account(nameOrUid: string | number): Account | undefined;
   groups(account: Account): number[];
@@ -71,6 +72,11 @@ export function peerUidOf(fd: number): number {
 export function connectTo(path: string): number | string {
   const outcome = addon().connect(path);
   return outcome >= 0 ? outcome : process.getBuiltinModule("node:util").getSystemErrorName(outcome);
+}
+
+/** To a Unix socket, whose path begins with `@` if it is abstract. Throws rather than wait for room. */
+export function sendDatagram(path: string, text: string): void {
+  addon().sendDatagram(path, text);
 }
 
 /** Blocks until there is something to read, which may be the end or an error, or room to write if that is wanted. */

@@ -25,8 +25,8 @@ const roleAnswer = daemonAnswer.extend({
   awaitingRestart: z.array(z.string()).optional(),
 });
 
-/** Why an agent wants the whole machine to shut down. */
-const leaving = z.object({ reason: z.string(), isFault: z.boolean() });
+/** Why an agent wants the whole machine to shut down or, with `alone`, only itself at that pace. */
+const leaving = z.object({ reason: z.string(), isFault: z.boolean(), alone: pace.optional() });
 
 export const fromRole = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("started") }),

@@ -49,6 +49,13 @@ export class Control {
     // A request about knobs is authorized by the daemon that they belong to.
     const isAboutKnobs = request.kind === "readConfig" || request.kind === "setConfig";
     config.authorize(caller, MASTER, isAboutKnobs || request.kind === "ping" ? "READ" : "ADMINISTRATOR");
+    if (caller && ["on", "off", "restart"].includes(request.kind) && !config.current.boolean("ALLOW_ADMIN_COMMANDS")) {
+      throw new UserError({
+        code: "permission-denied",
+        problem: "ALLOW_ADMIN_COMMANDS is false on this machine",
+        cure: "change that and run condor_reconfig, or send its condor_master a signal",
+      });
+    }
     const { daemon: name = "MASTER" } = request;
     const daemon = name.toUpperCase() === "MASTER" ? undefined : this.find(name);
     if (supervisor.isShuttingDown && request.kind !== "off" && request.kind !== "readConfig")

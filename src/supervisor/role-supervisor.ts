@@ -49,6 +49,11 @@ export class RoleSupervisor {
     return this.child?.process;
   }
 
+  /** On the monotonic clock. */
+  get startedMs(): number | undefined {
+    return this.child?.startedMs;
+  }
+
   get order(): StopMode | undefined {
     return this.pendingStop?.order;
   }

@@ -35,6 +35,11 @@ export class Supervisor {
   /** Set if the machine shuts down at its agent's request. */
   leaving: Leaving | undefined;
   isShuttingDown = false;
+  /** Set if it shuts down for its own `DAEMON_SHUTDOWN`. */
+  dueShutdown: string | undefined;
+  /** Resolves when it begins to shut down. */
+  readonly stopping: Promise<void>;
+  private beginStopping = (): void => {};
   private readonly off = new Set<string>();
   private settings: Settings;
   private stopsJobs = false;
@@ -47,6 +52,13 @@ export class Supervisor {
       access: this.superviseRole("access"),
       manager: this.superviseRole("manager"),
     };
+    if (!options.config.boolean("START_DAEMONS")) {
+      options.log.info({}, "START_DAEMONS is false, so the daemons wait for condor_on");
+      for (const { name } of this.daemons) this.off.add(name);
+    }
+    this.stopping = new Promise((resolve) => {
+      this.beginStopping = resolve;
+    });
     this.stopped = new Promise((resolve) => (this.finish = resolve));
   }
 
@@ -114,11 +126,19 @@ export class Supervisor {
   shutDown(order: StopMode): void {
     if (order === "handOver" && this.stopsJobs) return;
     this.isShuttingDown = true;
+    this.beginStopping();
     this.stopsJobs ||= order !== "handOver";
     this.reconcile(ROLES, order);
   }
 
-  private leave({ reason, isFault }: Leaving): void {
+  private leave({ reason, isFault, alone }: Leaving): void {
+    if (alone) {
+      this.options.log.info({ daemon: MAIN_DAEMON.agent, reason }, "switching a daemon off");
+      return this.switchOff(
+        this.daemons.filter(({ role }) => role === "agent"),
+        alone,
+      );
+    }
     this.leaving = { reason, isFault };
     this.options.log.info({ reason }, "shutting down at the agent's request");
     this.shutDown("graceful");

@@ -69,6 +69,7 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
   const admit: Admit = (path, name, stats) => {
     const isRestoredFolder = restored?.get(name);
     if (problems.first || (isRestoredFolder !== undefined && !(isRestoredFolder && stats.isDirectory()))) return false;
+    if (!stats.isSymbolicLink()) plan.guard?.check(path);
     if (!names.take(path, name, stats)) return stats.isDirectory();
     if (stats.isFile()) problems.first = quota.spend(path, stats.size);
     return !problems.first;
@@ -95,7 +96,8 @@ export async function sendWanted(peer: Conversation, plan: Plan, names: readonly
   const wanted = new Set(names);
   const problems = new Problems("readInput");
   const sender = new TreeSender(peer, problems, {
-    admit: (_path, name, stats) => wanted.size > 0 && (stats.isDirectory() || wanted.delete(name)),
+    admit: (path, name, stats) =>
+      wanted.size > 0 && (plan.guard?.allows(path) ?? true) && (stats.isDirectory() || wanted.delete(name)),
     deliver: async (file, { name }, send) => {
       const version = await versionRead(file, send);
       if (version !== undefined) await peer.send({ kind: "version", name, version });

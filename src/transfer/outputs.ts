@@ -494,7 +494,9 @@ class Stage {
   }
 
   private createRoot<Made>(output: Output, make: (place: string) => Made): [string, Made] {
-    const places = stagingPlaces(this.run, this.plan, output);
+    const { guard, routes } = this.plan;
+    guard?.check(output.destination, routes.isRemapped(output.name));
+    const places = stagingPlaces(this.run, this.plan, output).filter((place) => guard?.allows(place) ?? true);
     const makeWithFolders = (place: string): Made => {
       for (const changed of makeFolders(dirname(place))) this.unsyncedFolders.add(changed);
       return make(place);

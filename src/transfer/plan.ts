@@ -3,6 +3,7 @@ import { UserError } from "../base/errors.ts";
 import type { FileAttribute } from "../core/queue/file-attributes.ts";
 import { ClassAd, evaluate, fromField, ListValue, toNumber } from "../languages/classad/index.ts";
 import { expandMatchMacros, parseRemaps } from "../languages/submit/paths.ts";
+import { FolderGuard } from "./folder-limits.ts";
 import type { Routing } from "./messages.ts";
 import { DETECTED, NOWHERE, Quota, STDERR_NAME, STDOUT_NAME } from "./problems.ts";
 import { fileNameOf, isUrl, urlBelow, withoutSecrets } from "./urls/url.ts";
@@ -43,6 +44,7 @@ export class Plan {
   /** No file at a destination may be replaced. */
   readonly keepsExisting: boolean;
   readonly routes: OutputRoutes;
+  readonly guard: FolderGuard | undefined;
   private readonly job: ClassAd;
   private readonly slot: ClassAd;
   private readonly outputFolder: string;
@@ -54,6 +56,7 @@ export class Plan {
   constructor(private readonly files: RunFiles) {
     this.job = ClassAd.fromRecord(files.job);
     this.slot = ClassAd.fromRecord(files.slot ?? {});
+    this.guard = files.folderLimits && new FolderGuard(files.folderLimits);
     this.iwd = this.text("Iwd") ?? "";
     if (!isAbsolute(this.iwd)) throw badAd("the job's Iwd is not an absolute path", "set it with condor_qedit");
     this.identity = this.job.string(known("GlobalJobId")) ?? "";

@@ -106,6 +106,7 @@ class Publisher {
 
   /** Merges file by file, since the destination may exist and any name inside may have a remap of its own. */
   private async moveFolder(move: Move, areDetected: boolean): Promise<void> {
+    this.checkPlace(move);
     const { path, stats } = inspect(move);
     if (stats?.isSymbolicLink()) {
       const cure = "remove the link, or name it in transfer_output_remaps";
@@ -128,6 +129,10 @@ class Publisher {
     rmdir(move.staged);
   }
 
+  private checkPlace({ destination, name }: Move): void {
+    this.plan.guard?.check(destination, this.plan.routes.isRemapped(name));
+  }
+
   /** A link takes the place of nothing but another link. */
   private moveLink({ staged, destination, followsLink }: Move): void {
     if (followsLink) throw new FileProblem("EINVAL", "A link cannot be remapped", "remove its remap");
@@ -147,6 +152,7 @@ class Publisher {
 
   private async moveFile(move: Move): Promise<void> {
     await this.pace();
+    this.checkPlace(move);
     const { path, stats } = inspect(move);
     if (stats?.isDirectory()) throw new FileProblem("EISDIR", "Is a directory", "move it away, or choose another name");
     if (stats?.isSymbolicLink() && this.plan.keepsExisting) throw keptExisting();

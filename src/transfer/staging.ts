@@ -292,6 +292,7 @@ export async function checkStreams(plan: Plan, problems: Problems): Promise<void
   for (const stream of streams) {
     const { destination } = stream;
     await problems.attempt(destination, () => {
+      plan.guard?.check(destination, stream.unmapped !== undefined);
       const stats = statIfThere(destination);
       if (stats && !stats.isFile()) return;
       const isSame = (path: string): boolean =>

@@ -175,6 +175,7 @@ export class StreamCopies {
     for (const stream of this.plan.streamed()) {
       const { source, destination } = stream;
       await this.problems.attempt(destination, async () => {
+        this.plan.guard?.check(destination);
         if (!takesCopy(destination)) return;
         await withFile(openCopy(destination), async (file) => {
           const stats = fstatSync(file);

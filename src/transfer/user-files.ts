@@ -13,8 +13,16 @@ export interface RunFiles {
   readonly receipt?: string;
   /** The site's limits, for a job that has none of its own. */
   readonly limitsMiB?: { readonly input?: Field; readonly output?: Field };
+  /** Absent if the site has none. */
+  readonly folderLimits?: FolderLimits;
   /** The job's place in the spool, if it may have checkpoints. */
   readonly spool?: string;
+}
+
+export interface FolderLimits {
+  /** The only folders whose files jobs may transfer; all, if there are none. `*` stands for any text. */
+  readonly allowed: readonly string[];
+  readonly remapsMakeFolders: boolean;
 }
 
 export interface SpooledJob {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { simulate } from "../support/simulation.ts";
+import { expr, simulate } from "../support/simulation.ts";
 
 const NODES = { a: "NUM_CPUS = 4\nMEMORY = 4096", b: "NUM_CPUS = 4\nMEMORY = 4096" };
 const hosts = async (pool, constraint = "true") =>
@@ -56,4 +56,26 @@ test("what COLLECTOR_REQUIREMENTS turns away is neither listed nor matched", asy
   const advertise = (Machine) => pool.order({ kind: "advertise", type: "Generic", ads: [{ Name: "x", Machine }] });
   await expect(advertise("a")).rejects.toThrow("COLLECTOR_REQUIREMENTS");
   await advertise("b");
+});
+
+test("with STARTD_SLOT_ATTRS, one slot's START follows another slot", async () => {
+  const slots = "NUM_CPUS = 2\nMEMORY = 1024\nuse FEATURE : StaticSlots\nSTARTD_SLOT_ATTRS = State, RemoteOwner";
+  const pool = await simulate({ a: `${slots}\nSLOT2_START = slot1_State == "Unclaimed"` });
+  const first = await pool.queue(1, { Requirements: expr("SlotID == 1") });
+  await pool.queue(1);
+  expect(await pool.slotValues("slot1_RemoteOwner")).toEqual(["ann@pool.test", "ann@pool.test"]);
+  expect(await pool.jobValues("JobStatus")).toEqual([2, 1]);
+  await pool.act("hold", { cluster: first + 1 });
+  await pool.act("remove", { cluster: first });
+  await pool.queue(1, { Requirements: expr("SlotID == 2") });
+  await pool.advance(1);
+  expect(await pool.slotValues("slot2_State")).toEqual(["Claimed", "Claimed"]);
+});
+
+test("a machine without job networking takes only jobs that agree, and MAX_NUM_CPUS caps its cores", async () => {
+  const pool = await simulate({ a: "DETECTED_CPUS = 8\nMAX_NUM_CPUS = 3\nMEMORY = 1024\nNO_JOB_NETWORKING = true" });
+  const cluster = await pool.queue([{}, { WantJobNetworking: false }]);
+  expect(await pool.jobValues("JobStatus")).toEqual([1, 2]);
+  expect((await pool.why(cluster)).summary).toContain("WantJobNetworking");
+  expect(await pool.slotValues("TotalSlotCpus", "PartitionableSlot")).toEqual([3]);
 });

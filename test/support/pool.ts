@@ -54,6 +54,8 @@ export function preparePool({ knobs = {}, config } = {}) {
     MEMORY: 4096,
     DISK: 2 ** 27,
     KUNTUR_CONTAINER_RUNTIMES: "",
+    // The default ranks prefer the machine with the most KFlops, which would differ from run to run.
+    RUNBENCHMARKS: false,
     KUNTUR_PERSONAL_HTTP_PORT: 0,
     ...knobs,
   })) {

@@ -106,6 +106,10 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
     executable,
     arguments: [executable, ...argumentsOf(job)],
     environment: buildEnvironment(job, surroundings),
+    // A container's runtime makes the namespaces.
+    restrictions: placement.container
+      ? { ...header.restrictions, hidesProcesses: false, deniesNetwork: false }
+      : header.restrictions,
     cgroup: header.cgroup && accessTo(header.cgroup),
     wrapper: settings.wrapper ? { program: settings.wrapper, errorFile: wrapperErrorFileIn(scratch) } : undefined,
   }));

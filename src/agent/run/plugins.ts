@@ -15,7 +15,7 @@ export interface PluginEnd {
 }
 
 /**
- * Runs transfer plug-ins as jobs are run: under a shim of their own, in the run's cgroup and on its lease. So none
+ * Runs transfer plug-ins and hooks as jobs are run: under a shim of their own, in the run's cgroup and on its lease. So none
  * outlives its run, nor does anything that it starts.
  */
 export class Plugins {
@@ -35,6 +35,10 @@ export class Plugins {
   }
 
   async run(run: RunId, launch: Omit<Launch, "mark">, seconds: number, signal: AbortSignal): Promise<PluginEnd> {
+    return described(await this.runToEnd(run, launch, seconds, signal), seconds);
+  }
+
+  async runToEnd(run: RunId, launch: Omit<Launch, "mark">, seconds: number, signal: AbortSignal): Promise<ShimEnd> {
     const [record, mark] = [run + RECORD_INFIX + randomUUID().slice(0, 8), newMark()];
     this.records.create(record, String(mark));
     const kill = (): void => this.kill(record);
@@ -46,7 +50,7 @@ export class Plugins {
     clearTimeout(deadline);
     signal.removeEventListener("abort", kill);
     this.records.remove(record);
-    return described(end, seconds);
+    return end;
   }
 
   private kill(record: string): void {

@@ -23,7 +23,7 @@ import { blamelessKiBOf, EarlyEnd, errnoOf, holdingMistakes, oneLine, refusalFor
 import { InputCache } from "./input-cache.ts";
 import { KeptDeliveries } from "./kept-deliveries.ts";
 import { type KeepLimits, KeptSandboxes, keepLimitsOf } from "./kept-sandboxes.ts";
-import { killSignalsOf, namesOf } from "./launch-plan.ts";
+import { buildEnvironment, killSignalsOf, namesOf } from "./launch-plan.ts";
 import { Plugins } from "./plugins.ts";
 import { Run, type RunServices } from "./run.ts";
 import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
@@ -232,6 +232,14 @@ class ProcessRunner implements ClosableRunner {
     const job = expandedJob(queuedJob, slot, scratch.path);
     const memory = memoryTermsOf(job, slot, settings.limits);
     const container = chooseContainer({ job, slot }, settings.containers, this.runtimes?.working ?? []);
+    const hooks = settings.hooksFor(job);
+    const surroundings = {
+      slot,
+      settings,
+      home: identity.account.home,
+      scratch: scratch.path,
+      workingFolder: scratch.path,
+    };
     const header: RunHeader = {
       note,
       accessPoint,
@@ -246,6 +254,14 @@ class ProcessRunner implements ClosableRunner {
       blamelessKiB: blamelessKiBOf(job, slot),
       successCode: job.number("JobSuccessExitCode"),
       checkpoints: checkpointRuleOf(job),
+      restrictions: settings.restrictions?.for(job, slot, this.takenCores()),
+      hidesFiles: settings.restrictions?.hidesFiles(job, slot),
+      // A hook is the site's program, so none of the job's own variables may sway it.
+      hooks: hooks && {
+        ...hooks,
+        credentials: identity.credentials,
+        environment: ["PATH=/usr/local/bin:/usr/bin:/bin", ...buildEnvironment(new ClassAd(), surroundings)],
+      },
       fullDiskSeconds: settings.fullDiskSeconds,
       cgroup: makesCgroups(container?.runtime)
         ? undefined
@@ -262,6 +278,10 @@ class ProcessRunner implements ClosableRunner {
     const run = new Run(id, header, this.services);
     this.runs.set(id, run);
     run.begin({ job, slot, settings, identity, container });
+  }
+
+  private takenCores(): number[] {
+    return [...this.runs.values()].flatMap((run) => (run.hasEnded ? [] : (run.header.restrictions?.cores ?? [])));
   }
 
   private takeOver(id: RunId): void {
@@ -323,10 +343,18 @@ function hasMacro(value: unknown): value is string {
 
 /** `inputs` is what arrived in the sandbox, if the job has one. */
 async function peekAt(
-  { scratch, names }: RunHeader,
+  { scratch, names, hidesFiles }: RunHeader,
   inputs: Inputs | undefined,
   { file, ...range }: Peek,
 ): Promise<Piece> {
+  if (hidesFiles) {
+    const problem = "the machine's ENABLE_PEEK_JOB hides the files of this job while it runs";
+    throw new UserError({
+      code: "permission-denied",
+      problem,
+      cure: "wait for its output, or set stream_output = true",
+    });
+  }
   const streams = { output: inputs?.stdout ?? names.output, error: inputs?.stderr ?? names.error };
   const name = typeof file === "string" ? streams[file] : file.name;
   if (typeof file !== "string" && /^\/|(^|\/)\.\.(\/|$)/.test(name)) {

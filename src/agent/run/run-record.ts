@@ -7,7 +7,7 @@ import type { Inputs } from "../../transfer/sandbox-files.ts";
 import type { UrlTerms } from "../../transfer/urls/built-in.ts";
 import type { Cgroup } from "../linux/cgroups/cgroup.ts";
 import { factsOf } from "../linux/shim/records.ts";
-import type { Credentials, Launch } from "../linux/shim/shims.ts";
+import type { Credentials, Launch, Restrictions } from "../linux/shim/shims.ts";
 
 /** The first line of a record: all that a later agent needs to finish the run without the job's ad. */
 export interface RunHeader {
@@ -27,8 +27,23 @@ export interface RunHeader {
   readonly successCode?: number;
   readonly fullDiskSeconds?: number;
   readonly checkpoints?: CheckpointRule;
+  readonly restrictions?: Restrictions;
+  /** `ENABLE_PEEK_JOB` is not true for it. */
+  readonly hidesFiles?: boolean;
+  readonly hooks?: HookSetup & { readonly credentials?: Credentials; readonly environment: readonly string[] };
   /** The job's own names for what it needs, to word a failure to start. */
   readonly names: JobNames;
+}
+
+/** The site's programs that run around a job, each as its path and arguments. */
+export interface HookSetup {
+  readonly keyword: string;
+  readonly commands: Partial<
+    Record<"PREPARE_JOB_BEFORE_TRANSFER" | "PREPARE_JOB" | "UPDATE_JOB_INFO" | "JOB_EXIT", readonly string[]>
+  >;
+  readonly firstUpdateSeconds: number;
+  readonly updateSeconds: number;
+  readonly exitSeconds: number;
 }
 
 /** The signal that asks the job to end, by the cause of the stop. */

@@ -2,16 +2,19 @@
 
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Log } from "../../base/log.ts";
+import { isCheckpointExit } from "../../core/queue/checkpoints.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { type ClassAd } from "../../languages/classad/index.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { hasReachedLimit, killMembers } from "../linux/cgroups/cgroup.ts";
 import { diskTrafficOf, type ProcessTree } from "../linux/shim/processes.ts";
-import type { ShimEnd, Shims } from "../linux/shim/shims.ts";
+import { factsOf } from "../linux/shim/records.ts";
+import type { Launch, ShimEnd, Shims } from "../linux/shim/shims.ts";
 import { EarlyEnd, errnoOf, oneLine } from "./failures.ts";
+import { Hooks, type JobInfo, readJobAd } from "./hooks.ts";
 import { checkOutputs, expectOutputs } from "./in-place-outputs.ts";
 import type { KeptFiles } from "./kept-sandboxes.ts";
-import { needsSandbox, planLaunch, printAd, withRequestsEvaluated } from "./launch-plan.ts";
+import { namesOf, needsSandbox, planLaunch, printAd, withRequestsEvaluated } from "./launch-plan.ts";
 import { type Entries, entryLine, type Restart, type RunHeader, type RunRecord } from "./run-record.ts";
 import {
   adoptRun,
@@ -54,6 +57,9 @@ export class Run implements Sampled {
   private run: RunState = { state: "abandoned" };
   private readonly meter: RunMeter;
   private readonly planning = new AbortController();
+  private readonly hooks: Hooks | undefined;
+  /** For the hooks. After an adoption the copy in the scratch folder has to do. */
+  private hookedJob: ClassAd | undefined;
   private openLink: SandboxLink | undefined;
   private streaming: Promise<void> | undefined;
   /** By the monotonic clock. An adopted job counts as launched long ago. */
@@ -65,6 +71,8 @@ export class Run implements Sampled {
     private readonly services: RunServices,
   ) {
     this.meter = new RunMeter(header);
+    const jobText = async (): Promise<string> => (this.hookedJob ? printAd(this.hookedJob) : readJobAd(header.scratch));
+    this.hooks = header.hooks && new Hooks(id, header, header.hooks, { ...services, jobText });
   }
 
   get inputs(): Inputs | undefined {
@@ -91,6 +99,7 @@ export class Run implements Sampled {
   }
 
   begin(placement: Placement): void {
+    if (this.hooks) this.hookedJob = placement.job;
     const [run, ...effects] = beginRun(this.header, placement);
     this.run = run;
     for (const effect of effects) this.perform(effect);
@@ -98,6 +107,7 @@ export class Run implements Sampled {
 
   adopt(record: RunRecord): void {
     this.meter.restore(record);
+    this.hooks?.clearAway();
     if (record.inputs) this.link.urls = record.urls;
     const [run, ...effects] = adoptRun(record, this.now());
     this.run = run;
@@ -210,6 +220,8 @@ export class Run implements Sampled {
       case "fetch": {
         const { job, settings } = task.placement;
         if (settings.isLocal) return { kind: "fetched" };
+        if (this.hooks) await this.hooks.prepare("PREPARE_JOB_BEFORE_TRANSFER", this.planning.signal);
+        if (this.hooks && this.planning.signal.aborted) return { kind: "notFetched" };
         if (!needsSandbox(job, settings))
           return { kind: "fetched", expected: await expectOutputs(job, header.scratch) };
         const fetched = await this.link.fetchInputs(task.placement);
@@ -218,6 +230,7 @@ export class Run implements Sampled {
       case "plan":
         if (task.inputs) services.records.append(id, entryLine("inputs", task.inputs));
         if (task.inputs) meter.noteReceived(task.inputs);
+        if (this.hooks) return { kind: "planned", launch: await this.planWith(this.hooks, task) };
         return { kind: "planned", launch: await planLaunch(task.placement, header, task.inputs, this.planning) };
       case "launch":
       case "relaunch":
@@ -247,14 +260,39 @@ export class Run implements Sampled {
     }
   }
 
+  /** The hooks may have changed what is to run. */
+  private async planWith(hooks: Hooks, { placement, inputs }: Extract<RunTask, { kind: "plan" }>): Promise<Launch> {
+    await hooks.prepare("PREPARE_JOB", this.planning.signal);
+    const job = hooks.changes.copy(placement.job);
+    const header = { ...this.header, names: namesOf(job, placement.container) };
+    const isReplaced = header.names.executable !== this.header.names.executable;
+    const used = inputs && isReplaced ? { ...inputs, executable: undefined } : inputs;
+    return planLaunch({ ...placement, job }, header, used, this.planning);
+  }
+
+  private jobInfo(): JobInfo {
+    const lines = this.services.records.read(this.id);
+    const { start } = factsOf(lines);
+    const isSuspended = "told" in this.run && this.run.told === "suspend";
+    return {
+      usage: this.meter.whole,
+      startedAtMs: start?.atMs,
+      pid: Number(lines.findLast((line) => line.startsWith("start "))?.split(" ")[2]) || undefined,
+      processes: this.pids?.length,
+      isSuspended,
+    };
+  }
+
   private async followShim(follow: (onStart: (atMs: number) => void) => Promise<ShimEnd>): Promise<RunEvent> {
     const { scratchWatch, sampler } = this.services;
     const endWatch = scratchWatch?.watch(this.header.scratch, () => this.handle({ kind: "diskFull" }));
+    const endUpdates = this.hooks?.followJob(() => this.jobInfo());
     try {
       return { kind: "shimEnded", end: await follow((atMs) => this.handle({ kind: "started", atMs })) };
     } finally {
       sampler.delete(this);
       endWatch?.();
+      endUpdates?.();
     }
   }
 
@@ -268,6 +306,12 @@ export class Run implements Sampled {
     if (progress.inputs || progress.hasMetFullDisk) await this.meter.measureDisk();
     const isAtFault = end.cause === "memory" && memory.limitMiB !== undefined && (!cgroup || hasReachedLimit(cgroup));
     if (isAtFault) this.meter.memory.noteRefusal();
+    const restarts = end.cause === "self" && isCheckpointExit(this.header.checkpoints, end.exit);
+    if (this.hooks && !restarts) {
+      const stop = "stop" in this.run ? this.run.stop : undefined;
+      const interruption = end.cause === "memory" || stop?.hold ? "hold" : (stop?.cause ?? "evict");
+      await this.hooks.jobExited(end.cause === "self" ? "exit" : interruption, end.exit, end.atMs, this.jobInfo());
+    }
     return { kind: "settled", hasReachedLimit: isAtFault };
   }
 

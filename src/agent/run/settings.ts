@@ -1,5 +1,6 @@
 import { isAbsolute } from "node:path";
 import { UserError } from "../../base/errors.ts";
+import { HoldCode } from "../../core/queue/outcome.ts";
 import { allowsOwnPlugins } from "../../core/slots/transfer-methods.ts";
 import type { ClassAd, Expr } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
@@ -14,6 +15,10 @@ import {
 } from "../linux/containers/runtime.ts";
 import { type AccountSettings, accountNamedBy, guestRangeOf, type Identity, type SlotUser } from "./accounts.ts";
 import { type FolderSettings, type LimitSettings, limitSettingsOf } from "./confinement.ts";
+import { holdingMistakes } from "./failures.ts";
+import { hookSetupOf } from "./hooks.ts";
+import { SiteRestrictions } from "./restrictions.ts";
+import type { HookSetup } from "./run-record.ts";
 
 /** What the configuration says about running jobs. */
 export interface Settings extends AccountSettings, FolderSettings {
@@ -31,6 +36,9 @@ export interface Settings extends AccountSettings, FolderSettings {
   readonly limits: LimitSettings;
   readonly wrapper: string | undefined;
   readonly containers: ContainerSettings;
+  /** Absent if the site has set none. */
+  readonly restrictions?: SiteRestrictions;
+  readonly hooksFor: (job: ClassAd) => HookSetup | undefined;
 }
 
 interface UrlSettings {
@@ -49,6 +57,16 @@ export interface Placement {
   readonly identity: Identity;
   readonly container?: ContainerChoice;
 }
+
+const RESTRICTING_KNOBS = [
+  "USE_PID_NAMESPACES",
+  "NO_JOB_NETWORKING",
+  "DISABLE_SETUID",
+  "STARTER_RLIMIT_AS",
+  "ASSIGN_CPU_AFFINITY",
+  "ENFORCE_CPU_AFFINITY",
+  "ENABLE_PEEK_JOB",
+];
 
 const known = new WeakMap<Config, Settings>();
 
@@ -81,6 +99,8 @@ export function settingsOf(config: Config): Settings {
     hasPrivateSharedMemory: config.boolean("MOUNT_PRIVATE_DEV_SHM", false),
     wrapper: wrapperOf(config),
     containers: containerSettingsOf(config),
+    restrictions: RESTRICTING_KNOBS.some((knob) => config.isSet(knob)) ? new SiteRestrictions(config) : undefined,
+    hooksFor: hookChooserOf(config),
   };
   known.set(config, settings);
   return settings;
@@ -91,11 +111,27 @@ export function localSettingsOf(config: Config): Settings {
   return {
     ...settingsOf(configFromText("CGROUP_MEMORY_LIMIT_POLICY = none\nSTARTER_NUM_THREADS_ENV_VARS =")),
     isLocal: true,
+    restrictions: config.boolean("DISABLE_SETUID", false)
+      ? new SiteRestrictions(configFromText("DISABLE_SETUID = true"))
+      : undefined,
     guestRange: guestRangeOf(config),
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     execute: config.string("LOCAL_UNIV_EXECUTE"),
     uidDomain: config.string("UID_DOMAIN").toLowerCase(),
     personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
+  };
+}
+
+/** The site's own keyword comes first, then the job's if the site has hooks for it, and then the site's default. */
+function hookChooserOf(config: Config): Settings["hooksFor"] {
+  const [forced, usual] = ["STARTER_JOB_HOOK_KEYWORD", "STARTER_DEFAULT_JOB_HOOK_KEYWORD"].map((knob) =>
+    config.get(knob),
+  );
+  const keyword = forced ?? usual;
+  const sites = keyword === undefined ? undefined : hookSetupOf(config, keyword);
+  return (job) => {
+    const own = forced === undefined ? job.string("HookKeyword") : undefined;
+    return (own && holdingMistakes(HoldCode.hookPrepareJobFailure, () => hookSetupOf(config, own))) || sites;
   };
 }
 

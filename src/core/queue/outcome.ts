@@ -15,6 +15,7 @@ export const HoldCode = {
   iwdError: 14,
   submittedOnHold: 15,
   spoolingInput: 16,
+  hookPrepareJobFailure: 19,
   missedDeferralTime: 20,
   machinePolicy: 21,
   unableToInitUserLog: 22,

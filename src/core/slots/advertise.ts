@@ -132,6 +132,7 @@ function deviceAttributes({ devices }: SlotPlan): AdRecord {
 }
 
 function machineAttributes(config: Config, resources: Resources): AdRecord {
+  const hasNetwork = !config.boolean("NO_JOB_NETWORKING", false);
   return {
     MyType: "Machine",
     TargetType: "Job",
@@ -150,6 +151,7 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
     ...urlAttributes(config),
     HasJobDeferral: true,
     HasReconnect: true,
+    HasJobNetworking: hasNetwork,
     State: "Unclaimed",
     Activity: "Idle",
     Start: true,
@@ -157,16 +159,17 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
     CurrentRank: realField(0),
     SlotWeight: exprField("Cpus"),
     Requirements: exprField("START && (WithinResourceLimits)"),
-    WithinResourceLimits: withinResourceLimits(resources),
+    WithinResourceLimits: withinResourceLimits(resources, hasNetwork),
   };
 }
 
-function withinResourceLimits(resources: Resources): Field {
+function withinResourceLimits(resources: Resources, hasNetwork: boolean): Field {
   const clauses = Object.keys(withGpus(resources)).map((name) =>
     STANDARD_RESOURCES.includes(name)
       ? `MY.${name} > 0 && TARGET.Request${name} <= MY.${name}`
       : `(TARGET.Request${name} =?= undefined || MY.${name} >= TARGET.Request${name})`,
   );
+  if (!hasNetwork) clauses.push("TARGET.WantJobNetworking =?= false");
   return exprField(`(${clauses.join(" && ")})`);
 }
 

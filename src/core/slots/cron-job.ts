@@ -11,7 +11,10 @@ export interface Program {
   readonly folder?: string;
 }
 
-/** One entry of `STARTD_CRON_JOBLIST`. */
+/** What the knobs of a list of cron jobs begin with. */
+export type CronFamily = "STARTD_CRON" | "SCHEDD_CRON" | "BENCHMARKS";
+
+/** One entry of a list such as `STARTD_CRON_JOBLIST`. */
 export interface CronJob {
   readonly name: string;
   readonly program: Program;
@@ -19,6 +22,8 @@ export interface CronJob {
   /** From start to start or, for `WaitForExit`, from an exit to the next start. */
   readonly periodMs: number;
   readonly prefix: string;
+  /** The attribute that says when it last published. */
+  readonly stamp: string;
   /** If empty, all. */
   readonly slotIds: readonly number[];
   readonly condition: Expr | undefined;
@@ -36,9 +41,15 @@ const SELECTORS = ["SlotMergeConstraint", "SlotName", "Name", "SlotTypeId", "Slo
 const IDENTITY = ["MyType", "Machine", "SlotType", "PartitionableSlot", "DynamicSlot"];
 
 /** Throws a `UserError` if the job's knobs make no sense. */
-export function cronJobOf(config: Config, name: string): CronJob {
-  const knob = (suffix: string): string => `STARTD_CRON_${name}_${suffix}`;
-  const mode = MODES.find((known) => known.toLowerCase() === (config.get(knob("MODE")) ?? "Periodic").toLowerCase());
+export function cronJobOf(
+  config: Config,
+  name: string,
+  family: CronFamily = "STARTD_CRON",
+  builtIn?: Program,
+): CronJob {
+  const knob = (suffix: string): string => `${family}_${name}_${suffix}`;
+  const given = family === "BENCHMARKS" ? "OnDemand" : (config.get(knob("MODE")) ?? "Periodic");
+  const mode = MODES.find((known) => known.toLowerCase() === given.toLowerCase());
   if (!mode) throw badKnob(config, knob("MODE"), "write Periodic, WaitForExit or OneShot");
   const prefix = config.string(knob("PREFIX")).replace(/^"(.*)"$/, "$1");
   if (!/^\w*$/.test(prefix)) throw badKnob(config, knob("PREFIX"), "use letters, digits and underscores");
@@ -46,7 +57,8 @@ export function cronJobOf(config: Config, name: string): CronJob {
   if (!slotIds.every(Number.isInteger)) throw badKnob(config, knob("SLOTS"), "list slot numbers, as in 1, 2");
   return {
     name,
-    program: programOf(config, knob),
+    program: builtIn ?? programOf(config, family, knob),
+    stamp: family === "BENCHMARKS" ? "LastBenchmark" : `${prefix}LastUpdate`,
     mode,
     periodMs: 1000 * periodSecondsOf(config, knob("PERIOD"), mode),
     prefix,
@@ -83,12 +95,12 @@ function selects(ad: ClassAd, slot: ClassAd, env: Environment): boolean {
   return ad.number(attribute) === slot.number(attribute);
 }
 
-function programOf(config: Config, knob: (suffix: string) => string): Program {
+function programOf(config: Config, family: CronFamily, knob: (suffix: string) => string): Program {
   const executable = config.get(knob("EXECUTABLE"));
   if (executable === undefined) throw badKnob(config, knob("EXECUTABLE"), "give the program's full path");
   const variables = parseEnvironment(config.string(knob("ENV")));
-  const configVal = config.get("STARTD_CRON_CONFIG_VAL");
-  if (configVal !== undefined) variables.set("STARTD_CRON_CONFIG_VAL", configVal);
+  const configVal = config.get(`${family}_CONFIG_VAL`);
+  if (configVal !== undefined) variables.set(`${family}_CONFIG_VAL`, configVal);
   return {
     executable,
     args: splitArguments(config.string(knob("ARGS"))),

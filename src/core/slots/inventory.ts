@@ -31,7 +31,7 @@ export function inventoryOf(config: Config, freeDiskKiB: number, discovered: Dis
   const memory = config.integer("MEMORY", config.integer("DETECTED_MEMORY")) - config.integer("RESERVED_MEMORY", 0);
   const disk = config.integer("DISK", freeDiskKiB) - 1024 * config.integer("RESERVED_DISK", 0);
   const resources: Record<string, number> = {
-    Cpus: atLeastOne(config, "NUM_CPUS", config.integer("NUM_CPUS", 0) || config.integer("DETECTED_CPUS")),
+    Cpus: atLeastOne(config, "NUM_CPUS", coresOf(config)),
     Memory: atLeastOne(config, "MEMORY", memory),
     Disk: Math.max(0, disk),
   };
@@ -103,4 +103,11 @@ function atLeastOne(config: Config, knob: string, amount: number): number {
     cure: `raise ${knob}, or take STARTD out of DAEMON_LIST`,
     at: config.originOf(knob),
   });
+}
+
+/** As in HTCondor, `MAX_NUM_CPUS` caps only what is detected. */
+function coresOf(config: Config): number {
+  const cores = config.integer("NUM_CPUS", 0) || config.integer("DETECTED_CPUS");
+  const most = config.integer("MAX_NUM_CPUS", 0);
+  return most > 0 && !config.isSet("NUM_CPUS") ? Math.min(most, cores) : cores;
 }

@@ -1,5 +1,6 @@
+import { basename } from "node:path";
 import { Agent, Routes } from "../../agent/agent.ts";
-import { Cron } from "../../agent/cron.ts";
+import { Benchmarks, Cron, type CronServices } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
 import { Runtimes } from "../../agent/linux/containers/runtimes.ts";
 import { discoverFacts, discoverResources } from "../../agent/linux/discovery.ts";
@@ -23,7 +24,7 @@ import { classAdEnvironment } from "../../os/config.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { isPoolAccount } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
-import { HealthMeter, systemClock } from "../../os/system.ts";
+import { distFile, HealthMeter, systemClock } from "../../os/system.ts";
 import { accessPointAddress, accessPointSubject, managersOf, poolAddress } from "../../protocol/addresses.ts";
 import type { Route } from "../../protocol/agent-messages.ts";
 import { greet, PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/link.ts";
@@ -71,14 +72,31 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     takeReadings,
     takeHealth: () => healthOf(current),
   });
-  const cron = new Cron({
+  const cronServices: CronServices = {
     clock: systemClock,
     env,
     log,
     startProbe: (program, listener) => startProbe(program, listener, probeAccountOf(current)),
     machineAd: () => ClassAd.fromRecord({ ...offersOf(current, diskKiB, discovered, facts)[0]?.ad, ...takeReadings() }),
     publish: (source, attributesFor) => agent.publish(source, attributesFor),
-  });
+  };
+  const cron = new Cron(cronServices);
+  const shim = distFile("kuntur-shim");
+  const benchmarks = new Benchmarks(
+    {
+      ...cronServices,
+      // The pool's account may be unable to reach Kuntur's own files.
+      startProbe: (program, listener) =>
+        startProbe(program, listener, program.executable === shim ? undefined : probeAccountOf(current)),
+      builtIn(config, name) {
+        const program = basename(config.get(`BENCHMARKS_${name}_EXECUTABLE`) ?? `condor_${name}`);
+        const kind = /^condor_(mips|kflops)$/i.exec(program)?.[1];
+        return kind ? { executable: shim, args: ["benchmark", kind.toLowerCase()] } : undefined;
+      },
+    },
+    () => current,
+    () => agent.slotAds(),
+  );
   const testRuntimes = (): void =>
     void runtimes.test(current, (found) => agent.publish("container runtimes", () => found));
   const publishIsolation = (): void =>
@@ -119,6 +137,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     },
     async shutDown(pace) {
       cron.stop();
+      benchmarks.stop();
       await Promise.all([agent.shutDown(pace), runtimes.stop()]);
     },
   };

@@ -22,6 +22,7 @@ const HELD: Readonly<Record<HoldCause, string>> = {
   iwdError: "because the working folder could not be used",
   submittedOnHold: "since submission, as asked",
   spoolingInput: "until input has been spooled",
+  hookPrepareJobFailure: "because a hook of their machine's failed to prepare them",
   missedDeferralTime: "for missing the deferral time",
   machinePolicy: "by a machine's policy",
   unableToInitUserLog: "because the job log could not be written",

@@ -1,7 +1,7 @@
 import { isAbsolute, join, normalize, relative } from "node:path";
 import { z } from "zod";
 import { HoldCode } from "../../../core/queue/outcome.ts";
-import type { ClassAd } from "../../../languages/classad/index.ts";
+import { ClassAd } from "../../../languages/classad/index.ts";
 import type { Inputs } from "../../../transfer/sandbox-files.ts";
 import { assignedGpusOf, cgroupLimitsOf, requestedFolders, siteFolders } from "../../run/confinement.ts";
 import { EarlyEnd, holdFor, oneLine } from "../../run/failures.ts";
@@ -41,7 +41,11 @@ interface Layout extends Omit<Enclosure, "image" | "options"> {
 }
 
 /** Makes the launch of a bare job into one that runs it in its container. */
-export async function contain(launch: Launch, containing: Containing): Promise<Launch> {
+export async function contain(launch: Launch, given: Containing): Promise<Launch> {
+  const { hidesProcesses, deniesNetwork } = given.header.restrictions ?? {};
+  const containing = deniesNetwork
+    ? { ...given, job: ClassAd.fromRecord({ DockerNetworkType: "none" }, given.job) }
+    : given;
   if (containing.identity.account.uid === 0) {
     const reason = "Containers do not run as root. To fix: submit as an ordinary user";
     throw holdFor(HoldCode.failedToAccessUserAccount, 0, reason);
@@ -50,7 +54,7 @@ export async function contain(launch: Launch, containing: Containing): Promise<L
   const layout = layOut(launch, containing);
   const moved = { ...launch, environment: [...launch.environment, ...movedVariables(launch, layout, containing)] };
   return runtime.kind === "apptainer"
-    ? inApptainer(runtime, moved, layout, containing)
+    ? inApptainer(hidesProcesses ? { ...runtime, hidesProcesses } : runtime, moved, layout, containing)
     : inEngine(runtime, moved, layout, containing);
 }
 

@@ -327,6 +327,18 @@ export interface Launch {
   readonly wrapper?: { readonly program: string; readonly errorFile: string };
   /** With this, the executable, arguments and environment apply inside. The streams are opened outside. */
   readonly container?: ContainerLaunch;
+  readonly restrictions?: Restrictions;
+}
+
+/** What the site denies a job. native/shim/restrictions.c sees to it. */
+export interface Restrictions {
+  /** These two are only for a job without a container. */
+  readonly hidesProcesses?: boolean;
+  readonly deniesNetwork?: boolean;
+  readonly deniesSetuid?: boolean;
+  readonly addressSpaceBytes?: number;
+  /** The only ones that it runs on. */
+  readonly cores?: readonly number[];
 }
 
 export interface PrivateFolders {
@@ -409,7 +421,9 @@ function encodeLaunch(name: string, launch: Launch): string {
   const wrapping = `${wrapper?.program ?? ""}\0${wrapper?.errorFile ?? ""}\0`;
   const enclosure = container ? encodeContainer(container) : NO_CONTAINER;
   const mounts = launch.privateFolders ? encodeFolders(launch.privateFolders) : NO_FOLDERS;
-  const body = toBytes(`${fields.join("\0")}\0${lists.join("")}${access}${wrapping}${mounts}${enclosure}`);
+  const body = toBytes(
+    `${fields.join("\0")}\0${lists.join("")}${access}${wrapping}${mounts}${enclosure}${encodeRestrictions(launch.restrictions ?? {})}`,
+  );
   return body.length.toString(16).padStart(8, "0") + body;
 }
 
@@ -435,6 +449,17 @@ function encodeContainer(container: ContainerLaunch): string {
     .map(encodeList)
     .join("");
   return `${lists}${[meetingPlace, folder, runsAsAgent ? 1 : 0, limitsMemory ? 1 : 0].join("\0")}\0`;
+}
+
+function encodeRestrictions({
+  hidesProcesses,
+  deniesNetwork,
+  deniesSetuid,
+  addressSpaceBytes = 0,
+  cores = [],
+}: Restrictions): string {
+  const flags = [hidesProcesses, deniesNetwork, deniesSetuid].map((isSet) => (isSet ? 1 : 0));
+  return `${flags.join("\0")}\0${wholeNumber(addressSpaceBytes)}\0${encodeList(cores)}`;
 }
 
 function encodeList(items: readonly (string | number)[]): string {

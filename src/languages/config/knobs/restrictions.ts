@@ -23,6 +23,8 @@ export const RESTRICTIONS: readonly Topic[] = [
     knobs: [
       acted("ENABLE_IPV4", "text", "If false, no port is opened for IPv4", { default: "auto", restart: true }),
       acted("ENABLE_IPV6", "text", "If false, no port is opened for IPv6", { default: "auto", restart: true }),
+      acted("DAEMON_SHUTDOWN", "expression", "Stops a daemon gracefully once it is true in the daemon's ad"),
+      acted("DAEMON_SHUTDOWN_FAST", "expression", "The same, but kills its jobs"),
       harmless(
         "ALLOW_CLIENT",
         "list",
@@ -38,10 +40,9 @@ export const RESTRICTIONS: readonly Topic[] = [
     title: "Restrictions on daemons",
     role: "supervisor",
     knobs: [
-      restriction("START_MASTER", "boolean", "If false, nothing may run on this machine", IF_OFF),
-      restriction("START_DAEMONS", "boolean", "If false, daemons wait for condor_on", IF_OFF),
-      restriction("ALLOW_ADMIN_COMMANDS", "boolean", "If false, refuses daemon commands; use DENY_ADMINISTRATOR", {
-        ...IF_OFF,
+      acted("START_MASTER", "boolean", "If false, condor_master ends at once", { default: "true", restart: true }),
+      acted("START_DAEMONS", "boolean", "If false, daemons wait for condor_on", { default: "true", restart: true }),
+      acted("ALLOW_ADMIN_COMMANDS", "boolean", "If false, refuses condor_on, condor_off and condor_restart", {
         default: "true",
       }),
       ...["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"].map((daemon) =>
@@ -98,8 +99,6 @@ export const RESTRICTIONS: readonly Topic[] = [
       ...["DENY_WRITE", "DENY_DAEMON"].map((list) =>
         restriction(`${list}_STARTD`, "list", "Keeps callers from this machine, which has none; use START", IF_SOMEONE),
       ),
-      restriction("ENABLE_PEEK_JOB", "slot expression", "Unless true, hides jobs' files from condor_tail", IF_OFF),
-      restriction("STARTER_DEFAULT_JOB_HOOK_KEYWORD", "text", "Hooks that jobs without their own must pass"),
       missing(
         "CGROUP_MEMORY_LIMIT",
         "slot expression",

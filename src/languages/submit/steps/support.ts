@@ -67,7 +67,6 @@ const GAPS: readonly Gap[] = [
     ...refuse("run other programs before, beside or after a job", {
       PreCmd: "",
       PostCmd: "",
-      HookKeyword: "",
       ToolDaemonCmd: "tool_daemon_cmd",
     }),
     cure: "call them from a script that is the job's executable",
@@ -84,10 +83,6 @@ const GAPS: readonly Gap[] = [
       ContainerIsCommon: "container_is_common",
     }),
     isUsed: always,
-  },
-  {
-    ...warn("cut a job off from the network, or have machines that do", { WantJobNetworking: "want_job_networking" }),
-    isUsed: (field) => field !== true,
   },
   warn("sign s3:// and gs:// URLs", { AWSRegion: "aws_region" }),
   warn(NO_CREDENTIALS, { DelegateJobGSICredentialsLifetime: "delegate_job_GSI_credentials_lifetime" }),

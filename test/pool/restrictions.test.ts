@@ -1,0 +1,106 @@
+import { readdirSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { lacks } from "../support/needs.ts";
+import { preparePool, until } from "../support/pool.ts";
+
+describe.skipIf(lacks("namespaces"))("a machine with restrictions and hooks", () => {
+  let pool: ReturnType<typeof preparePool>;
+
+  /** Runs a script in a sandbox, and returns the cluster's id. */
+  function submit(name, script, commands = "") {
+    pool.write(name, `#!/bin/sh\n${script}\n`);
+    const files = `executable = ${name}\noutput = ${name}.$(Process)\nshould_transfer_files = YES`;
+    return pool.submit(
+      `${files}\nwant_job_networking = false\n${commands.includes("queue") ? commands : `${commands}\nqueue`}`,
+    );
+  }
+
+  beforeAll(async () => {
+    pool = preparePool();
+    const hook = (name, script) => {
+      pool.write(name, `#!/bin/sh\n${script}\n`);
+      return pool.path(name);
+    };
+    const knobs = {
+      USE_PID_NAMESPACES: true,
+      NO_JOB_NETWORKING: true,
+      DISABLE_SETUID: true,
+      ASSIGN_CPU_AFFINITY: true,
+      STARTER_RLIMIT_AS: "2 * Memory",
+      ENABLE_PEEK_JOB: "TARGET.Secret =!= true",
+      RUNBENCHMARKS: true,
+      STARTER_INITIAL_UPDATE_INTERVAL: 0,
+      SITE_HOOK_PREPARE_JOB_BEFORE_TRANSFER: hook(
+        "before",
+        "sed -n 's/^Status/HookStatusCode/p'; echo 'HookStatusMessage = \"no licence\"'",
+      ),
+      SITE_HOOK_PREPARE_JOB: hook("prepare", 'echo "Arguments = \\"$1-$(cat in)\\""'),
+      SITE_HOOK_PREPARE_JOB_ARGS: "given",
+      SITE_HOOK_UPDATE_JOB_INFO: hook("update", "grep ^JobState >updated.new; mv updated.new updated"),
+      SITE_HOOK_JOB_EXIT: hook("exit", `{ echo $1; grep ^ExitCode; } >exited`),
+    };
+    for (const [knob, value] of Object.entries(knobs)) pool.env[`_CONDOR_${knob}`] = String(value);
+    await pool.start();
+  });
+  afterAll(() => pool.stop());
+
+  test("a job sees no other process and no network, gains no privileges, and has limited address space", async () => {
+    const script =
+      "echo $$ /proc/[0-9]*; grep -c : /proc/net/dev; grep NoNewPrivs /proc/self/status; ulimit -Hv; (sleep 600 &); kill -USR1 $$";
+    const id = await submit("look", script, "request_memory = 128");
+    expect(await pool.finished(id, "ExitSignal")).toBe("10");
+    expect(pool.read("look.0")).toBe("2 /proc/1 /proc/2\n1\nNoNewPrivs:\t1\n262144\n");
+  });
+
+  test.skipIf(lacks("two cores", availableParallelism() > 1))(
+    "jobs get cores of their own, and may be hidden from condor_tail",
+    async () => {
+      const script = `grep Cpus_allowed_list /proc/self/status >${pool.path("cores")}.$1; exec sleep 600`;
+      const id = await submit("pinned", script, "arguments = $(Process)\n+Secret = true\nqueue 2");
+      const cores = await Promise.all([0, 1].map((proc) => until(() => pool.read(`cores.${proc}`))));
+      expect(new Set(cores).size).toBe(2);
+      for (const line of cores) expect(line).toMatch(/:\t\d+\n$/);
+      await until(async () => (await pool.run(["tail", `${id}.0`])).stderr.includes("ENABLE_PEEK_JOB"));
+      await pool.output(["rm", String(id)]);
+      expect(await pool.finished(`${id}.0`, "JobStatus")).toBe("3");
+    },
+  );
+
+  test("hooks prepare a job, follow it, and see its end before its output leaves", async () => {
+    pool.write("in", "input");
+    const script = "echo $1; until [ -e updated ]; do sleep 0.05; done; exit 3";
+    const id = await submit("hooked", script, '+HookKeyword = "SITE"\ntransfer_input_files = in');
+    await pool.finished(id, "ExitCode");
+    expect(["hooked.0", "updated", "exited"].map(pool.read)).toEqual([
+      "given-input\n",
+      'JobState = "Running"\n',
+      "exit\nExitCode = 3\n",
+    ]);
+    expect(readdirSync(`${pool.home}/state/execute`).filter((name) => name.includes("hook"))).toEqual([]);
+  });
+
+  test("a hook's failure holds the job, or from status 300 on sends it back to the queue", async () => {
+    const id = await submit(
+      "refused",
+      "true",
+      '+HookKeyword = "SITE"\nlog = refused.log\n+Status = $(code)\nqueue code in 7 300',
+    );
+    await until(async () => (await pool.queued(`${id}.0`, "JobStatus")) === "5");
+    expect(await pool.queued(`${id}.0`, "HoldReasonCode", "HoldReason")).toMatch(/^19 .*status 7: no licence$/);
+    await until(async () => /status 300: no licence/.test(await pool.output(["q", `${id}.1`, "-long"])));
+    expect(await pool.queued(`${id}.1`, "NumJobStarts", "HoldReasonCode")).toBe("0 undefined");
+    await pool.output(["rm", String(id)]);
+  });
+
+  test("the benchmarks give plausible figures", async () => {
+    const figures = () =>
+      pool.output(["status", "-constraint", "PartitionableSlot", "-af", "Mips", "KFlops", "LastBenchmark"]);
+    const [mips, kflops, at] = (await until(async () => /^[\d ]+$/.exec(await figures())?.[0])).split(" ").map(Number);
+    expect([mips > 100 && mips < 1e6, kflops > 1e4 && kflops < 1e9, Math.abs(at - Date.now() / 1000) < 600]).toEqual([
+      true,
+      true,
+      true,
+    ]);
+  });
+});
