@@ -36,7 +36,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
     transfers: transferSettingsOf(config),
     authorization,
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
-    ownAccountIsSuperUser: true,
+    ownAccountIsSuperUser: config.boolean("PERSONAL_CONDOR_IS_SUPER_USER"),
     queue: {
       host: config.string("FULL_HOSTNAME"),
       domain: config.string("UID_DOMAIN"),
@@ -47,7 +47,9 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       maxJobs: limit("MAX_JOBS_SUBMITTED"),
       maxRunning: limit("MAX_JOBS_RUNNING"),
       maxProcsInCluster: limit("SUBMIT_MAX_PROCS_IN_CLUSTER") || Number.MAX_SAFE_INTEGER,
-      maxMaterialized: Number.MAX_SAFE_INTEGER,
+      maxMaterialized: config.boolean("SCHEDD_ALLOW_LATE_MATERIALIZE")
+        ? limit("MAX_MATERIALIZED_JOBS_PER_CLUSTER") || Number.MAX_SAFE_INTEGER
+        : 0,
       maxReleases,
       startVanilla: startVanilla === true ? undefined : startVanilla,
       localJobs: {
@@ -58,7 +60,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       protectedAttributes: lists("PROTECTED_JOB_ATTRS"),
       // The limit on releases counts holds, so users must not reset that count.
       secureAttributes: [...lists("SECURE_JOB_ATTRS"), ...(maxReleases < Number.MAX_SAFE_INTEGER ? ["NumHolds"] : [])],
-      refusesSecureAttributes: false,
+      refusesSecureAttributes: !config.boolean("IGNORE_ATTEMPTS_TO_SET_SECURE_JOB_ATTRS"),
       machineHistory: {
         names: config.list("SYSTEM_JOB_MACHINE_ATTRS").filter((name) => /^\w+$/.test(name)),
         length: Math.max(0, config.integer("SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH")),

@@ -10,10 +10,10 @@ import { extendedCommandsIn } from "../languages/submit/steps/extended.ts";
 export function capabilitiesOf(given: Config, withHelpText: boolean): AdRecord {
   const config = given.forSubsystem("SCHEDD");
   const commands = ClassAd.fromRecord(extendedCommandsIn(config));
-  const help = config.settings.get("EXTENDED_SUBMIT_HELPFILE");
+  const help = config.get("EXTENDED_SUBMIT_HELPFILE");
   const isRead = help !== undefined && withHelpText && schemeOf(help) === undefined;
   return {
-    LateMaterialize: true,
+    LateMaterialize: config.boolean("SCHEDD_ALLOW_LATE_MATERIALIZE"),
     LateMaterializeVersion: 2,
     UseJobsets: false,
     ...(commands.names().length > 0 && { ExtendedSubmitCommands: toField(literal(commands)) }),

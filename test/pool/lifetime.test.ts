@@ -66,7 +66,7 @@ test.skipIf(lacks("python3"))("the supervisor tells systemd how it stands, and f
 });
 
 test("START_DAEMONS leaves the daemons off, and ALLOW_ADMIN_COMMANDS keeps them so", async () => {
-  const pool = preparePool({ config: "START_MASTER = false" });
+  const pool = preparePool({ config: "START_MASTER = false", knobs: { ALLOW_READ: "*", ALLOW_ADMINISTRATOR: "*" } });
   expect(await pool.run(["master", "-f"])).toMatchObject({
     status: 0,
     stderr: expect.stringContaining("START_MASTER"),

@@ -79,3 +79,54 @@ test("a machine without job networking takes only jobs that agree, and MAX_NUM_C
   expect((await pool.why(cluster)).summary).toContain("WantJobNetworking");
   expect(await pool.slotValues("TotalSlotCpus", "PartitionableSlot")).toEqual([3]);
 });
+
+test("SYSTEM_MAX_RELEASES binds users and policies, but not a queue super user", async () => {
+  const pool = await simulate(NODES, "SYSTEM_MAX_RELEASES = 2\nQUEUE_SUPER_USERS = admin");
+  const cluster = await pool.queue(1, { Requirements: false, NumHolds: -100 });
+  const cycle = async () => {
+    await pool.act("hold", { cluster });
+    return pool.act("release", { cluster });
+  };
+  expect([await cycle(), await cycle(), await cycle()]).toMatchObject([
+    { done: 1 },
+    { done: 1 },
+    { done: 0, denied: 1, refusal: expect.stringContaining("SYSTEM_MAX_RELEASES is 2") },
+  ]);
+  await expect(pool.call({ kind: "editJobs", selection: {}, set: { NumHolds: 0 } })).rejects.toThrow("NumHolds");
+  expect((await pool.why(cluster)).details.join()).toContain("held 3 times. SYSTEM_MAX_RELEASES");
+  expect(await pool.act("release", { cluster }, "admin")).toMatchObject({ done: 1 });
+
+  const looping = await pool.queue(1, { PeriodicHold: expr("JobStatus != 5"), PeriodicRelease: true });
+  await pool.advance(120);
+  expect(await pool.jobValues("NumHolds", `ClusterId == ${looping} && JobStatus == 5`)).toEqual([2]);
+});
+
+test("secure attributes come only from transforms, and the SYSTEM_ lists lock attributes too", async () => {
+  const lists =
+    "SECURE_JOB_ATTRS = Tier\nSYSTEM_SECURE_JOB_ATTRS = Vip\nSYSTEM_IMMUTABLE_JOB_ATTRS = A\nSYSTEM_PROTECTED_JOB_ATTRS = B";
+  const pool = await simulate(
+    NODES,
+    `${lists}\nQUEUE_SUPER_USERS = admin\nJOB_TRANSFORM_NAMES = T\nJOB_TRANSFORM_T = DEFAULT Tier 3`,
+  );
+  await pool.queue([{ vip: true }], { TIER: 1, A: 1, B: 1 });
+  expect([await pool.jobValues("Tier"), await pool.jobValues("Vip")]).toEqual([[3], [undefined]]);
+  const edit = (set, user) => pool.call({ kind: "editJobs", selection: {}, set }, user);
+  await expect(edit({ tier: 1 })).rejects.toThrow('secure attribute "tier"');
+  await expect(edit({ A: 2 }, "admin")).rejects.toThrow('immutable attribute "A"');
+  await expect(edit({ B: 2 })).rejects.toThrow('protected attribute "B"');
+  await edit({ B: 2 }, "admin");
+
+  const strict = await simulate(NODES, `${lists}\nIGNORE_ATTEMPTS_TO_SET_SECURE_JOB_ATTRS = false`);
+  await expect(strict.queue(1, { Tier: 1 })).rejects.toThrow('secure attribute "Tier"');
+});
+
+test("the limits on a cluster's size and on late materialization hold", async () => {
+  const pool = await simulate(NODES, "SUBMIT_MAX_PROCS_IN_CLUSTER = 5\nMAX_MATERIALIZED_JOBS_PER_CLUSTER = 2");
+  await expect(pool.queue(6)).rejects.toThrow("SUBMIT_MAX_PROCS_IN_CLUSTER, which is 5");
+  await pool.queue(5, { JobMaterializeMaxIdle: 4 });
+  await pool.queue(3);
+  expect(await pool.jobValues("ProcId")).toEqual([0, 1, 0, 1, 2]);
+
+  const without = await simulate(NODES, "SCHEDD_ALLOW_LATE_MATERIALIZE = false");
+  await expect(without.queue(2, { JobMaterializeLimit: 1 })).rejects.toThrow("SCHEDD_ALLOW_LATE_MATERIALIZE");
+});

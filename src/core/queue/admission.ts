@@ -44,16 +44,22 @@ const ATTRIBUTE_NAME = /^[A-Za-z_][\w.]{0,255}$/;
 export interface EditRules {
   readonly immutableAttributes: readonly string[];
   readonly protectedAttributes: readonly string[];
+  /** No user sets these, even at submission. A transform may. */
+  readonly secureAttributes: readonly string[];
+  /** Otherwise a submission only loses them. */
+  readonly refusesSecureAttributes: boolean;
 }
 
 /** Takes a submitted record into an ad, without the attributes that a submitter cannot choose. */
-export function admit(ad: ClassAd, record: AdRecord): void {
+export function admit(ad: ClassAd, record: AdRecord, rules?: EditRules): void {
   checkSize(charactersIn(record));
   ad.assign(record);
   for (const name in record) {
     checkName(name);
     const lower = name.toLowerCase();
-    if (VOUCHED_FOR.has(lower)) ad.delete(name);
+    const isSecure = rules !== undefined && lists(rules.secureAttributes, lower);
+    if (isSecure && rules.refusesSecureAttributes) throw lockedError("secure", name, "leave it out");
+    if (isSecure || VOUCHED_FOR.has(lower)) ad.delete(name);
     if (lower === "jobstatus") normalizeStatus(ad);
     const field = record[name];
     if (lower === "requirements" && typeof field === "object" && field.expr.includes("DeferralTime"))
@@ -75,17 +81,20 @@ export function normalizeStatus(ad: ClassAd): void {
 export function checkEdit(set: AdRecord, rules: EditRules, bySuperUser: boolean): void {
   ClassAd.fromRecord(set);
   gapsIn(set);
-  const lists = (names: readonly string[], name: string): boolean =>
-    names.some((listed) => listed.toLowerCase() === name);
   for (const name of Object.keys(set)) {
     checkName(name);
     const lower = name.toLowerCase();
     if (lower === "jobstatus") throw lockedError("immutable", name, "use condor_hold, condor_release or condor_rm");
     if (VOUCHED_FOR.has(lower) || lists(rules.immutableAttributes, lower))
       throw lockedError("immutable", name, "submit a new job");
+    if (lists(rules.secureAttributes, lower)) throw lockedError("secure", name, "only the pool itself sets it");
     if (!bySuperUser && lists(rules.protectedAttributes, lower))
       throw lockedError("protected", name, "ask a queue super user");
   }
+}
+
+function lists(names: readonly string[], lowerName: string): boolean {
+  return names.some((listed) => listed.toLowerCase() === lowerName);
 }
 
 export function checkSize(characters: number): void {

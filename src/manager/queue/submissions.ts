@@ -225,7 +225,7 @@ export class Submissions {
     const queuedAt = secondsOf(this.reservationOf(asker, id).atMs);
     for (const record of records) {
       const job = newJob(cluster, cluster.jobs.length);
-      admit(job.ad, record);
+      admit(job.ad, record, asker.settings);
       job.ad.assign({ ProcId: job.proc, GlobalJobId: `${asker.accessPoint}#${id}.${job.proc}#${queuedAt}` });
       cluster.jobs.push(job);
       this.jobs.save(job);
@@ -238,7 +238,7 @@ export class Submissions {
       throw new UserError({ code: "empty-cluster", problem: `cluster ${cluster.id} has no jobs` });
     const queuedAt = secondsOf(this.reservationOf(asker, cluster.id).atMs);
     cluster.template.assign({ JobStatus: Status.idle, JobPrio: 0, NumJobStarts: 0 });
-    admit(cluster.template, template);
+    admit(cluster.template, template, asker.settings);
     limitMaterialization(cluster.template, asker.settings.maxMaterialized);
     cluster.template.assign({
       MyType: "Job",

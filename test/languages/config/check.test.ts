@@ -151,16 +151,16 @@ test("the migration report says which ignored knobs matter", () => {
     DAEMON_LIST = MASTER, SHARED_PORT, ROOSTER
     STARTER.JOB_RENICE_INCREMENT = 5
     STARTER.NUM_CPUS = 5
-    NO_JOB_NETWORKING = true
-    USE_PID_NAMESPACES = false`);
+    ENCRYPT_EXECUTE_DIRECTORY = true
+    STARTD_ENFORCE_DISK_LIMITS = false`);
   expect(ignored.map(({ name, matters }) => [name, matters])).toEqual([
     ["NEGOTIATOR_INTERVAL", false],
     ["FLOCK_TO", true],
     ["ENABLE_HTTP_PUBLIC_FILES", false],
     ["ROOSTER in DAEMON_LIST", true],
     ["STARTER.NUM_CPUS", true],
-    ["NO_JOB_NETWORKING", true],
-    ["USE_PID_NAMESPACES", false],
+    ["ENCRYPT_EXECUTE_DIRECTORY", true],
+    ["STARTD_ENFORCE_DISK_LIMITS", false],
   ]);
 });
 

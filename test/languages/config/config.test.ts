@@ -97,14 +97,12 @@ describe("restrictions that cannot be enforced", () => {
     );
 
   test.each([
-    ["LIMIT_DIRECTORY_ACCESS = /data", ["SCHEDD"]],
-    ["STARTER.STARTER_JOB_HOOK_KEYWORD = SITE", ["STARTD"]],
+    ["PROTECTED_URL_TRANSFER_MAPFILE = /etc/urls", ["SCHEDD"]],
+    ["STARTER.STARTD_ENFORCE_DISK_LIMITS = true", ["STARTD"]],
     ["STARTER.JAIL = /opt/confine\nSTARTER.USER_JOB_WRAPPER = $(JAIL)", ["STARTD"]],
     ["SHADOW.SYSTEM_PERIODIC_HOLD = NumJobStarts > 3", ["SCHEDD"]],
     ["NEGOTIATOR.DENY_ADMINISTRATOR = ann@*", ["COLLECTOR"]],
-    ["ALLOW_ADMIN_COMMANDS = no", ["MASTER"]],
-    ["EXTENDED_SUBMIT_COMMANDS = getenv = error", ["SCHEDD"]],
-    ['ENABLE_PEEK_JOB = Owner == "ann"', ["STARTD"]],
+    ["SCHEDD_USERID = ann", ["MASTER"]],
     ["SLOT_TYPE_2_BACKFILL = true", ["STARTD"]],
     ["DENY_DEFAULT = 10.0.0.0/8", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],
     ["DENY_CLIENT = anonymous@* *.example.org", ["MASTER", "COLLECTOR", "SCHEDD", "STARTD"]],

@@ -71,19 +71,32 @@ export const QUEUE: Topic = {
     acted("JOB_TRANSFORM_<Name>", "text", "One of those rewrites"),
     restriction("ALLOW_SUBMIT_FROM_KNOWN_USERS_ONLY", "boolean", "Admits only registered users", { default: "false" }),
     acted("SUBMIT_MAX_PROCS_IN_CLUSTER", "integer", "The maximum number of jobs in a cluster; 0 for no limit"),
+    acted("SCHEDD_ALLOW_LATE_MATERIALIZE", "boolean", "If false, refuses max_materialize and max_idle", {
+      default: "true",
+    }),
+    acted("MAX_MATERIALIZED_JOBS_PER_CLUSTER", "integer", "Caps max_materialize"),
+    acted("PERSONAL_CONDOR_IS_SUPER_USER", "boolean", "If false, the pool's own account is no queue super user", {
+      default: "true",
+    }),
     acted("MAX_TRANSFER_INPUT_MB", "job expression", "Limits the input of a job that sets no limit", { default: "-1" }),
     acted("MAX_TRANSFER_OUTPUT_MB", "job expression", "The same for output", { default: "-1" }),
     acted("MAX_CONCURRENT_UPLOADS", "integer", "The maximum number of transfers of inputs at a time; 0 for no limit", {
       default: "100",
     }),
     acted("MAX_CONCURRENT_DOWNLOADS", "integer", "The same for outputs and checkpoints", { default: "100" }),
-    restriction("SYSTEM_MAX_RELEASES", "integer", "Limits how often a job is released", {
-      restrictsIf: (value) => !(Number(value) < 0),
+    acted("SYSTEM_MAX_RELEASES", "integer", "How often a job may be released, except by a queue super user", {
+      default: "-1",
     }),
-    restriction("SECURE_JOB_ATTRS", "list", "Attributes that users may not set; use PROTECTED_JOB_ATTRS"),
-    restriction("SYSTEM_SECURE_JOB_ATTRS", "list", "The built-in part of that list"),
-    restriction("SYSTEM_PROTECTED_JOB_ATTRS", "list", "Built-in protected attributes; use PROTECTED_JOB_ATTRS"),
-    restriction("SYSTEM_IMMUTABLE_JOB_ATTRS", "list", "Built-in immutable attributes; use IMMUTABLE_JOB_ATTRS"),
+    acted("SECURE_JOB_ATTRS", "list", "Attributes that no user may set, even at submission"),
+    acted(
+      "IGNORE_ATTEMPTS_TO_SET_SECURE_JOB_ATTRS",
+      "boolean",
+      "If false, a submission that sets one of those is refused",
+      { default: "true" },
+    ),
+    acted("SYSTEM_SECURE_JOB_ATTRS", "list", "Adds to SECURE_JOB_ATTRS"),
+    acted("SYSTEM_PROTECTED_JOB_ATTRS", "list", "Adds to PROTECTED_JOB_ATTRS"),
+    acted("SYSTEM_IMMUTABLE_JOB_ATTRS", "list", "Adds to IMMUTABLE_JOB_ATTRS"),
     restriction("LIMIT_DIRECTORY_ACCESS", "list", "Confines the files that jobs read and write here"),
   ],
 };

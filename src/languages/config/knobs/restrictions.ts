@@ -62,20 +62,10 @@ export const RESTRICTIONS: readonly Topic[] = [
     role: "access point",
     knobs: [
       harmless("QUEUE_SUPER_USER_MAY_IMPERSONATE", "text", "Nobody can submit a job under another owner"),
-      restriction(
-        "PERSONAL_CONDOR_IS_SUPER_USER",
-        "boolean",
-        "If false, the pool's own account is no queue super user",
-        IF_OFF,
-      ),
       restriction("SCHEDD_USER_DEFAULT_PROPERTIES", "text", "Disables or limits new users", IF_LIMITING),
       restriction("SCHEDD_PROJECTREC_DEFAULT_PROPERTIES", "text", "Disables or limits new projects", IF_LIMITING),
-      restriction("SCHEDD_ALLOW_LATE_MATERIALIZE", "boolean", "If false, refuses max_materialize and max_idle", IF_OFF),
-      restriction("MAX_MATERIALIZED_JOBS_PER_CLUSTER", "integer", "Caps max_materialize; use MAX_JOBS_PER_SUBMISSION"),
-      restriction("EXTENDED_SUBMIT_COMMANDS", "text", "Adds submit commands, or forbids those that it sets to error", {
-        restrictsIf: (value) => /=\s*error\b/i.test(value),
-        isMissingOtherwise: true,
-      }),
+      acted("EXTENDED_SUBMIT_COMMANDS", "text", "Adds submit commands, or forbids those that it sets to error"),
+      acted("EXTENDED_SUBMIT_HELPFILE", "path", "A file or URL about them, which condor_submit -capabilities shows"),
       restriction(
         "LOCAL_UNIVERSE_CGROUP_ENFORCEMENT",
         "boolean",
