@@ -24,6 +24,7 @@ export type StartJob = (run: RunId, files: Files, stdout: number) => JobScript;
 interface Launch {
   readonly run: RunId;
   readonly leaseMs: number;
+  readonly mark: number;
   readonly keepsOutput: boolean;
   readonly folder: string;
   readonly output: string;
@@ -75,13 +76,21 @@ function* launchesIn(text: string): Generator<Launch> {
     const end = at + LENGTH_DIGITS + Number.parseInt(text.slice(at, at + LENGTH_DIGITS), 16);
     const fields = text.slice(at + LENGTH_DIGITS, end).split("\0", 32);
     const [folder = "", , output = ""] = fields.slice(fields.findIndex((field) => field.startsWith("/")));
-    yield { run: fields[0] ?? "", leaseMs: Number(fields[1]), keepsOutput: fields[10] === "1", folder, output };
+    yield {
+      run: fields[0] ?? "",
+      leaseMs: Number(fields[1]),
+      mark: Number(fields[2]),
+      keepsOutput: fields[10] === "1",
+      folder,
+      output,
+    };
     at = end;
   }
 }
 
 export class Shim {
-  private readonly pid: number;
+  /** Its own, and then its job's. */
+  private readonly pids: number[] = [];
   private readonly clock: Clock & { stop(): void };
   private readonly files: Files;
   private readonly jobFiles: Files;
@@ -97,14 +106,13 @@ export class Shim {
     private readonly tell: (line: string) => void,
     private readonly onGone: () => void,
   ) {
-    this.pid = host.newPid();
     this.clock = stoppable(host.clock);
     this.files = Object.assign(new Files(host.root, host.account.uid), { folder: records });
     this.jobFiles = new Files(host.root, USER.uid);
   }
 
   begin(startJob: StartJob): void {
-    const { files, host, launch, pid } = this;
+    const { files, launch } = this;
     const refusal = errnoOf(() => {
       this.record = files.open(launch.run, O_RDWR | O_APPEND);
       files.tryLock(this.record);
@@ -114,11 +122,9 @@ export class Shim {
       this.tell(`${launch.run} failed record ${refusal} -`);
       return this.leave("failed");
     }
-    host.signalled.set(pid, (signal) =>
-      this.clock.soon(() => (signal === "SIGURG" ? this.obeyOrders() : this.exit("signal", SIGKILL))),
+    const pid = this.addProcess(0, (signal) =>
+      signal === "SIGURG" ? this.obeyOrders() : this.exit("signal", SIGKILL),
     );
-    host.files.create(`/proc/${pid}`, "folder");
-    host.files.writeFile(`/proc/${pid}/stat`, Buffer.from(`${pid} (shim) S 1${" 0".repeat(13)}`));
     this.note(`shim ${pid}`);
     if (this.newStops().length > 0) return this.exit("stop", 0);
     this.start(startJob);
@@ -143,9 +149,22 @@ export class Shim {
     if (!launch.keepsOutput) inode.resize(0);
     const script = startJob(launch.run, jobFiles, stdout);
     this.job = { script, stdout: inode };
-    this.announce(`start ${clock.nowMs()} ${this.host.newPid()}`);
+    const pid = this.addProcess(launch.mark, () => this.exit("self", SIGKILL));
+    this.announce(`start ${clock.nowMs()} ${pid}`);
     this.cancelExit = clock.after(script.runsMs, () => this.exit("self", script.finish() << 8));
     if (launch.leaseMs > 0) clock.after(launch.leaseMs, () => this.enforceLease());
+  }
+
+  /** Shows a process in `/proc`, where the agent samples it, or hunts it by its mark. */
+  private addProcess(mark: number, onSignal: (signal: string) => void): number {
+    const { files, signalled } = this.host;
+    const pid = this.host.newPid();
+    files.create(`/proc/${pid}`, "folder");
+    files.writeFile(`/proc/${pid}/stat`, Buffer.from(`${pid} (name) S ${this.pids[0] ?? 1}${" 0".repeat(13)}`));
+    files.writeFile(`/proc/${pid}/limits`, Buffer.from(`Max file locks ${mark}`));
+    signalled.set(pid, (signal) => this.clock.soon(() => onSignal(signal)));
+    this.pids.push(pid);
+    return pid;
   }
 
   private enforceLease(): void {
@@ -205,8 +224,10 @@ export class Shim {
     this.clock.stop();
     this.job?.script.ended(cause);
     this.files.closeAll();
-    this.host.signalled.delete(this.pid);
-    this.host.files.removeTree(`/proc/${this.pid}`);
+    for (const pid of this.pids) {
+      this.host.signalled.delete(pid);
+      this.host.files.removeTree(`/proc/${pid}`);
+    }
     this.onGone();
   }
 }
