@@ -169,7 +169,9 @@ export class AccessPoint {
 
   private async identify(peer: RemotePeer, proof: Proof): Promise<Principal> {
     this.tokenLinks.add(proof.token, peer);
-    return arrivedFrom(await this.holderOf(proof, peer.binding), peer);
+    const holder = await this.holderOf(proof, peer.binding);
+    if (proof.idToken === undefined) return arrivedFrom(holder, peer);
+    return arrivedFrom((await this.options.issuer?.())?.restrict(holder, proof.idToken) ?? holder, peer);
   }
 
   /** Asks the manager whom a token stands for. */

@@ -2,6 +2,7 @@ import type { Clock } from "../base/clock.ts";
 import { Turns } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
+import { POOL_PASSWORD_USER } from "../core/tokens.ts";
 import type { Caller } from "../protocol/access-messages.ts";
 import { principalOfRequester, type Requester } from "../protocol/authorization.ts";
 import { type LocalPeer, MANAGER_AWAY } from "../protocol/link.ts";
@@ -163,6 +164,9 @@ function vouchFor(
     return { principal, account: isOfDomain ? user : `${user}@${domain}`, isSuperUser: false };
   }
   if (!isOfDomain) {
+    // As in HTCondor, the pool's daemons act as `condor`. They own no jobs.
+    if (nameOf(principal) === POOL_PASSWORD_USER && kind !== "reserveCluster" && queue.superUsers?.includes(account))
+      return { principal, account, isSuperUser: true };
     if (isReading) return { principal, account: nameOf(principal), isSuperUser: false };
     throw new UserError({
       code: "permission-denied",

@@ -15,7 +15,8 @@ import { exchange, greet, type Link, PROTOCOL_VERSION, type Welcome } from "../p
 import type { Answers } from "../protocol/requests.ts";
 import { formatToken, parseToken, TokenKey } from "../protocol/token.ts";
 
-const PAUSE_AFTER_REFUSAL_MS = 5000;
+/** The manager audits each attempt. */
+const PAUSE_AFTER_REFUSAL_MS = { min: 2000, max: 60_000 };
 const ANSWER_TIMEOUT_MS = 30_000;
 const MENDED_BY_JOINING: ReadonlySet<string> = new Set(["token-ended", "bad-token", "wrong-machine"]);
 
@@ -26,6 +27,8 @@ const MENDED_BY_JOINING: ReadonlySet<string> = new Set(["token-ended", "bad-toke
 export class Membership {
   private isStale = false;
   private hasAskedForMore = false;
+  private lastWarning = "";
+  private pauseMs = PAUSE_AFTER_REFUSAL_MS.min;
   private refusal: { readonly error: UserError; readonly untilMs: number } | undefined;
 
   constructor(
@@ -42,7 +45,10 @@ export class Membership {
     try {
       return await dialAsRole(this.config(), this.managers);
     } catch (error) {
-      if (hasJoined(this.config()) || !(await this.join())) throw error;
+      const both = (cause: unknown): never => {
+        throw cause instanceof UserError ? cause : new Error(`${messageOf(cause)}, so ${messageOf(error)}`);
+      };
+      if (hasJoined(this.config()) || !(await this.join().catch(both))) throw error;
       return dialAsRole(this.config(), this.managers);
     }
   }
@@ -90,7 +96,10 @@ export class Membership {
       if (credentials.length > 0) await this.joinWithBestOf(credentials, managers);
       return credentials.length > 0;
     } catch (error) {
-      if (error instanceof UserError) this.refusal = { error, untilMs: performance.now() + PAUSE_AFTER_REFUSAL_MS };
+      if (error instanceof UserError) {
+        this.refusal = { error, untilMs: performance.now() + this.pauseMs };
+        this.pauseMs = Math.min(PAUSE_AFTER_REFUSAL_MS.max, 1.5 * this.pauseMs);
+      }
       throw error;
     }
   }
@@ -98,7 +107,7 @@ export class Membership {
   /** Prefers a credential that is good for all of the machine's daemons. */
   private async joinWithBestOf(credentials: readonly TokenSource[], managers: readonly string[]): Promise<void> {
     const refusals: UserError[] = [];
-    for (const mayBePartial of [false, true]) {
+    for (const mayBePartial of credentials.length > 1 ? [false, true] : [true]) {
       for (const credential of credentials) {
         try {
           return await this.joinWith(credential, managers, mayBePartial);
@@ -132,6 +141,7 @@ export class Membership {
       if (complaint) throw new UserError(complaint);
       const { authority, record, refusals } = answer as Answers["joinByIdToken"];
       this.hasAskedForMore = true;
+      this.pauseMs = PAUSE_AFTER_REFUSAL_MS.min;
       this.keep(formatToken({ key, authority }));
       this.log.info({ token: record.id, with: credential[1] }, "joined the pool");
       for (const problem of refusals) this.log.warn({ problem }, "one of this machine's daemons may not join");
@@ -149,8 +159,6 @@ export class Membership {
       throw new UserError({ code: "bad-folder", problem: `cannot save the token: ${messageOf(error)}`, cure });
     }
   }
-
-  private lastWarning = "";
 
   private warn(error: unknown): void {
     const problem = messageOf(error);

@@ -1,6 +1,6 @@
 import { UserError } from "../base/errors.ts";
 import { fitsPattern } from "../base/names.ts";
-import { isMachineScope, POOL_PASSWORD_USER, SCOPES, type TokenRecord } from "../core/tokens.ts";
+import { isMachineScope, POOL_PASSWORD_USER, SCOPES, type Scope, type TokenRecord } from "../core/tokens.ts";
 import { ClassAd, evaluate, toNumber } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type Authorization, methodsFor } from "../protocol/authorization.ts";
@@ -48,18 +48,13 @@ export class IdTokenIssuer implements Issuer {
     const { publicKey } = tokenKeyOf({ claims: text, secret });
     const claims = keyNamedBy(text) === undefined ? readClaims(text) : undefined;
     const methods = claims ? ["IDTOKENS"] : this.methodsOfKey(text, secret);
-    const limited = SCOPES.filter((scope) => !claims?.limits.length || claims.limits.includes(scope));
-    // Every limit lets its holder read.
-    const scopes = SCOPES.filter(
-      (scope) =>
-        (limited.includes(scope) || (scope === "READ" && claims?.limits.includes("NEGOTIATOR"))) &&
-        methodsFor(config, scope).some((method) => methods.includes(method)),
-    );
-    if (scopes.length === 0) {
-      const cure = `add ${methods[0]} to SEC_DEFAULT_AUTHENTICATION_METHODS on ${config.string("FULL_HOSTNAME")}`;
-      if (limited.length > 0) throw badIdToken(`${methods[0]} is not among the pool's methods of authentication`, cure);
-      throw badIdToken(`the IDTOKEN is limited to ${claims?.limits.join(", ")}, which allows nothing here`);
-    }
+    const { limits = [] } = claims ?? {};
+    // HTCondor's NEGOTIATOR implies READ, and has no other use here.
+    const wanted = limits.map((level) => (level === "NEGOTIATOR" ? "READ" : level));
+    const limited = SCOPES.filter((scope) => wanted.length === 0 || wanted.includes(scope));
+    if (limited.length === 0)
+      throw badIdToken(`the IDTOKEN is limited to ${limits.join(", ")}, which allows nothing here`);
+    const scopes = this.acceptedOf(limited, methods);
     const subject = claims?.subject ?? POOL_PASSWORD_USER;
     const jti = claims?.payload.jti;
     const at = subject.lastIndexOf("@");
@@ -107,8 +102,29 @@ export class IdTokenIssuer implements Issuer {
     return test && toNumber(evaluate(test, adOf(claims))) !== 0 ? "is revoked by SEC_TOKEN_REVOCATION_EXPR" : undefined;
   }
 
+  restrict(holder: Principal, text: string): Principal {
+    const objection = this.objectionTo(text);
+    if (objection) throw badIdToken(`the IDTOKEN ${objection}`);
+    const methods = keyNamedBy(text) === undefined ? ["IDTOKENS"] : ["PASSWORD", "IDTOKENS"];
+    const scopes = this.acceptedOf(holder.token?.scopes ?? [], methods);
+    return { ...holder, token: holder.token && { ...holder.token, scopes } };
+  }
+
+  private acceptedOf(scopes: readonly Scope[], methods: readonly string[]): Scope[] {
+    const config = this.config();
+    const accepted = scopes.filter((scope) => methodsFor(config, scope).some((method) => methods.includes(method)));
+    if (accepted.length > 0) return accepted;
+    const cure = `add ${methods[0]} to SEC_DEFAULT_AUTHENTICATION_METHODS on ${config.string("FULL_HOSTNAME")}`;
+    throw badIdToken(`${methods[0]} is not among the daemon's methods of authentication`, cure);
+  }
+
   isForMachines(text: string): boolean {
     return keyNamedBy(text) !== undefined || readClaims(text).limits.some(isMachineScope);
+  }
+
+  namesWithoutDns(address: string): string[] {
+    const domain = this.config().boolean("NO_DNS") && this.config().get("DEFAULT_DOMAIN_NAME");
+    return domain ? [`${address.replace(/[.:]/g, "-")}.${domain}`] : [];
   }
 
   /** It can do no more than the caller can, and ends no later than the caller's own token. */

@@ -160,7 +160,8 @@ export class Authorization {
 
   private requireUnbarred(caller: Principal, level: Level): void {
     const { token } = caller;
-    const covering: readonly string[] = [level, ...INCLUDED_IN[level], ...(isAdvertising(level) ? ["DAEMON"] : [])];
+    const isDaemons = isAdvertising(level) || level === "NEGOTIATOR";
+    const covering: readonly string[] = [level, ...INCLUDED_IN[level], ...(isDaemons ? ["DAEMON"] : [])];
     if (token && !token.scopes.some((scope) => covering.includes(scope))) {
       const cause = `token ${token.id} is limited to ${token.scopes.join(", ")}`;
       const cure = `ask the pool's administrator for a token with the scope ${level}`;

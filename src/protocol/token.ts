@@ -47,8 +47,12 @@ export interface Issuer {
   recordOf(claims: string): TokenRecord;
   /** Why the configuration shuts it out, if it does. */
   objectionTo(claims: string): string | undefined;
+  /** Applies this daemon's own knobs to a holder whom the manager has identified. */
+  restrict(holder: Principal, claims: string): Principal;
   /** Whether it is a key, or was made for a machine's levels. */
   isForMachines(claims: string): boolean;
+  /** The name that HTCondor makes up for an address under `NO_DNS`, and that a site's lists may count on. */
+  namesWithoutDns(address: string): string[];
   fetch(caller: Principal, request: RequestOf<"fetchToken">, authorization: Authorization): string;
 }
 

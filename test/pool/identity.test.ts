@@ -5,6 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { connect, createServer } from "node:tls";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { findAndDial } from "../../src/client/connection.ts";
 import { certify, createAuthority } from "../../src/net/certificates.ts";
 import { exchangeForTokens } from "../../src/net/id-token-dial.ts";
 import { dialManagerWith } from "../../src/net/reach.ts";
@@ -77,7 +78,7 @@ beforeAll(async () => {
   const saved = `\uFEFF# from the old pool\r\n${idToken("a@b", { issuer: "other" })}\r\n${idToken("condor@pool.test")}\r\n`;
   submit = site.machine(
     "submit",
-    `DAEMON_LIST = MASTER SCHEDD\nSEC_TOKEN_SYSTEM_DIRECTORY = ${folderWith(saved)}\n${common}`,
+    `DAEMON_LIST = MASTER SCHEDD\nSEC_TOKEN_SYSTEM_DIRECTORY = ${folderWith(saved)}\nSEC_TOKEN_REVOCATION_EXPR = sub == "sys@pool.test"\n${common}`,
   );
   await Promise.all([worker.output(["master"]), submit.output(["master"])]);
   await until(async () => (await head.output(["status", "-af", "Machine"])) === "worker.pool.test");
@@ -92,10 +93,10 @@ describe("joining with HTCondor's secrets", () => {
   test("each machine gets a token in its own name, for its own daemons", async () => {
     const listing = await head.output(["token", "list"]);
     expect(listing).toMatch(
-      /machine worker\.pool\.test +valid +READ,ADVERTISE_MASTER,ADVERTISE_STARTD .* by condor@password/,
+      /machine worker\.pool\.test +valid +READ,ADVERTISE_MASTER,ADVERTISE_STARTD .* as condor@password/,
     );
     expect(listing).toMatch(
-      /machine submit\.pool\.test +valid +READ,ADVERTISE_MASTER,ADVERTISE_SCHEDD .* by condor@pool\.test/,
+      /machine submit\.pool\.test +valid +READ,ADVERTISE_MASTER,ADVERTISE_SCHEDD .* as condor@pool\.test/,
     );
   });
 
@@ -191,6 +192,17 @@ describe("users and administrators", () => {
     expect((await laptop.run(["status"], fetched)).stderr).toContain("was revoked");
   });
 
+  test("an access point's own expression holds too", async () => {
+    const token = await exchanged(idToken("sys@pool.test"));
+    const greeted = async (source) =>
+      greet(await findAndDial(source, [site.address], "submit.pool.test"), {
+        protocol: PROTOCOL_VERSION,
+        role: "client",
+      });
+    await expect(greeted(token)).rejects.toThrow("SEC_TOKEN_REVOCATION_EXPR");
+    await expect(greeted(token.slice(0, 2))).rejects.toThrow("knows no such token");
+  });
+
   test("a worker drains itself, and is believed about nothing else", async () => {
     await worker.output(["drain", "worker.pool.test"]);
     expect(await head.output(["orders"])).toMatch(/on machine worker\.pool\.test/);
@@ -210,12 +222,14 @@ describe("users and administrators", () => {
     expect((await submit.run(["token", "create", "--user", "bin"])).stderr).toContain("permission denied");
   });
 
-  test("the manager's machine lists every queue without having joined", async () => {
+  test("the manager's machine lists every queue without having joined, and removes jobs with the password", async () => {
     const cluster = await submit.submit(HELD, { env: { KUNTUR_TOKEN: (await site.token("--user", "bin")).token } });
     const withoutKeys = { env: { _CONDOR_SEC_PASSWORD_DIRECTORY: "/nonexistent" } };
     expect(await head.output(["q", "-global", "-allusers", "-af", "ClusterId", "Owner"], withoutKeys)).toContain(
       `${cluster} bin`,
     );
+    expect((await head.run(["rm", "-name", "submit", String(cluster)], withoutKeys)).stderr).toContain("only query");
+    await head.output(["rm", "-name", "submit", String(cluster)]);
   });
 });
 
@@ -245,7 +259,8 @@ describe.skipIf(lacks("KUNTUR_TEST_HTCONDOR", RELEASES.length > 0))("HTCondor's 
       "signed with another key",
     );
     await head.output(["token", "revoke", theirs]);
-    expect(await real(["ping", "-verbose", "READ"], fetched)).toContain("was revoked");
+    const [address] = readFileSync(join(head.home, "state/spool/.schedd_address"), "utf8").split("\n");
+    expect(await real(["ping", "-address", address, "-verbose", "READ"], fetched)).toContain("was revoked");
   });
 
   test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON !== undefined))(

@@ -136,8 +136,7 @@ export class Authenticator {
       throw new UserError({ code: "wrong-machine", problem: `${machine} is not the name of a machine` });
     tokenRequests.requireName(token, peer, machine);
     const named = { ...caller, hosts: [peer.address, machine] };
-    this.context.settings.authorization.requireOfMachine(named, levelOf(greeting));
-    tokenRequests.requireSponsor(token, named.hosts, levelOf(greeting));
+    await tokenRequests.requireMachine(token, named, peer, levelOf(greeting));
     return this.admitRole(link, named, greeting);
   }
 

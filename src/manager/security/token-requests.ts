@@ -7,10 +7,9 @@ import { nameOf, type Principal, principalOf } from "../../protocol/principal.ts
 import type { Answers, IssuedToken, RequestOf } from "../../protocol/requests.ts";
 import { tokenIdOf } from "../../protocol/token.ts";
 import type { Context } from "../context.ts";
-import type { Authority, Tokens } from "./tokens.ts";
+import { type Authority, SELF, type Tokens } from "./tokens.ts";
 
 const PAGE_ROWS = 2000;
-const JOINED = "joined from";
 /** Lets the answer to a rotation go out first. */
 const REDIAL_MS = 250;
 
@@ -50,7 +49,7 @@ export class TokenRequests {
       scopes,
       issuedBy,
       parent,
-      note: `${JOINED} ${peer.address}`,
+      note: `joined from ${peer.address}`,
     });
     return { ...issued, administrators: this.context.settings.administrators };
   }
@@ -64,10 +63,12 @@ export class TokenRequests {
       throw new UserError({ code: "no-invitation", problem, cure: "get an invitation with `kuntur invite`" });
     }
     const isForMachines = issuer.isForMachines(parent.idToken);
+    const [address = "", ...names] = caller.hosts ?? [];
+    const hosts = [address, ...names, ...issuer.namesWithoutDns(address)];
     const refusals: UserError[] = [];
     const scopes = request.scopes.filter((scope) => {
       try {
-        this.requireMachineLevel(caller, scope, isForMachines);
+        this.requireMachineLevel({ ...caller, hosts }, scope, isForMachines);
         return true;
       } catch (error) {
         if (!(error instanceof UserError)) throw error;
@@ -76,16 +77,16 @@ export class TokenRequests {
       }
     });
     if (refusals[0] && (scopes.length === 0 || !request.mayBePartial)) throw refusals[0];
-    const [name, [address = ""] = []] = [request.name.toLowerCase(), caller.hosts];
+    const name = request.name.toLowerCase();
     this.vacateName(name, parent, address);
     const issued = await this.record({
       publicKey: request.publicKey,
       holder: { kind: "machine", name, domain: request.domain },
       scopes: ["READ", ...scopes],
-      issuedBy: nameOf(caller),
+      issuedBy: SELF,
       parent: parent.id,
       expiresAtMs: parent.expiresAtMs,
-      note: `${JOINED} ${address}`,
+      note: `joined from ${address} as ${nameOf(caller)}`,
     });
     return { ...issued, refusals: refusals.map(causeIn) };
   }
@@ -107,31 +108,31 @@ export class TokenRequests {
     const isHere = /^(127\.|::1$)/.test(address) || settings.names.includes(address);
     if (name === settings.host.toLowerCase() && !isHere) throw managersName(name);
     const earlier = this.tokens.all.filter(({ holder }) => holder.kind === "machine" && holder.name === name);
-    const parentOf = (token: TokenRecord): TokenRecord | undefined => this.tokens.lineOf(token)[1];
     const last = earlier.toSorted((a, b) => a.issuedAtMs - b.issuedAtMs).at(-1);
     // To revoke an IDTOKEN says nothing about the machines that held it.
-    if (
-      last?.revokedAtMs !== undefined &&
-      !(parentOf(last)?.idToken && parentOf(last)?.revokedAtMs === last.revokedAtMs)
-    ) {
+    if (last?.revokedAtMs !== undefined && this.tokens.sponsorOf(last)?.revokedAtMs !== last.revokedAtMs) {
       const problem = `the machine ${name} was revoked at ${new Date(last.revokedAtMs).toISOString()}`;
       throw new UserError({ code: "token-ended", problem, cure: "to let it back in, use `kuntur invite`" });
     }
     const standing = earlier.filter((token) => standingOf(token, clock.nowMs()) === "valid");
     for (const token of standing.filter((each) => this.tokens.isValid(each))) {
-      const parent = parentOf(token);
-      const isSame = parent?.idToken && nameOf(principalOf(parent)) === nameOf(principalOf(credential));
+      const parent = this.tokens.sponsorOf(token);
+      const isSame = parent && nameOf(principalOf(parent)) === nameOf(principalOf(credential));
       if (!isSame || this.tokens.links.peersOf(token.id).some((peer) => peer.address !== address))
         throw joinedAlready(name, token);
     }
     for (const token of standing) this.tokens.supersede(token);
   }
 
-  /** The lists go on judging the identity with which a machine joined. */
-  requireSponsor(token: TokenRecord, hosts: string[], level: Scope): void {
-    const [, parent] = this.tokens.lineOf(token);
-    if (parent?.idToken !== undefined && token.note?.startsWith(JOINED))
-      this.context.settings.authorization.require({ ...principalOf(parent), hosts }, level);
+  /** Throws unless the lists let a machine in. If it joined with an IDTOKEN, they go on judging it as they did then. */
+  async requireMachine(token: TokenRecord, caller: Principal, peer: RemotePeer, level: Scope): Promise<void> {
+    const sponsor = this.tokens.sponsorOf(token);
+    if (!sponsor) return this.context.settings.authorization.requireOfMachine(caller, level);
+    const names = [...(await peer.names()), ...(await this.tokens.issuer()).namesWithoutDns(peer.address)];
+    const hosts = [...(caller.hosts ?? []), ...names];
+    const { authorization } = this.context.settings;
+    authorization.requireOfMachine({ ...caller, hosts }, level);
+    authorization.require({ ...principalOf(sponsor), hosts }, level);
   }
 
   lend({ publicKey }: RequestOf<"lendToken">): Answers["lendToken"] {

@@ -1,7 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { type AuthorityRecord, type KeyAndCertificate, standingOf, type TokenRecord } from "../../core/tokens.ts";
+import {
+  type AuthorityRecord,
+  describeHolder,
+  type KeyAndCertificate,
+  standingOf,
+  type TokenRecord,
+} from "../../core/tokens.ts";
 import { MANAGER_SUBJECT } from "../../protocol/addresses.ts";
 import type { Proof } from "../../protocol/link.ts";
 import { type Issuer, isProved } from "../../protocol/token.ts";
@@ -10,9 +16,13 @@ import type { Context } from "../context.ts";
 
 /** For so long, whoever shows an ended token is told when it ended. */
 const MEMORY_OF_ENDED_MS = 30 * 86_400_000;
+/** For one identity. */
+const MAX_IDTOKENS_LISTED = 1000;
 const FAREWELL_MS = 250;
 /** `SEC_TOKEN_REVOCATION_EXPR` may read the clock. */
 const REVIEW_MS = 60_000;
+/** Who issues the token of a machine that joins without an invitation. No account has such a name. */
+export const SELF = "its own IDTOKEN or password";
 const ASK_FOR_ANOTHER = "ask the pool's administrator for a new one";
 
 /** The tokens that the pool has issued, and the IDTOKENS that it has been shown. When one ends, so do its links. */
@@ -58,6 +68,11 @@ export class Tokens {
     return parent ? [token, ...this.lineOf(parent)] : [token];
   }
 
+  /** The IDTOKEN or the pool password with which a machine has joined. */
+  sponsorOf({ holder, issuedBy, parent }: TokenRecord): TokenRecord | undefined {
+    return holder.kind === "machine" && issuedBy === SELF && parent ? this.byId.get(parent) : undefined;
+  }
+
   lend(token: TokenRecord): void {
     this.lent = token;
   }
@@ -71,10 +86,10 @@ export class Tokens {
   /** The token that the caller has proved to hold. Throws unless there is one, and it is valid. */
   async identify(proof: Proof, binding: string): Promise<TokenRecord> {
     const known = this.find(proof.token);
-    const claims = proof.idToken ?? known?.idToken;
+    const claims = proof.idToken;
     // The signing key is read each time, so replacing it ends all that it has signed.
     const token = claims === undefined ? known : (await this.issuer()).recordOf(claims);
-    if (token?.id !== proof.token || !isProved(proof, binding, token.publicKey)) {
+    if (token?.id !== proof.token || token.idToken !== claims || !isProved(proof, binding, token.publicKey)) {
       const problem = `this pool knows no such token as ${JSON.stringify(proof.token)}`;
       throw new UserError({ code: "bad-token", problem, cure: ASK_FOR_ANOTHER });
     }
@@ -158,9 +173,17 @@ export class Tokens {
   forgetOld(): void {
     const { clock, unitOfWork } = this.context;
     const parents = new Set(this.all.map(({ parent }) => parent));
-    for (const token of this.all) {
+    const counts = new Map<string, number>();
+    for (const token of this.all.reverse()) {
       const { idToken, expiresAtMs = Number.POSITIVE_INFINITY, holder, revokedAtMs } = token;
-      const isOld = idToken ? expiresAtMs <= clock.nowMs() : clock.nowMs() - endOf(token) >= MEMORY_OF_ENDED_MS;
+      const count = idToken ? (counts.get(describeHolder(holder)) ?? 0) + 1 : 0;
+      if (idToken) counts.set(describeHolder(holder), count);
+      // Users can fetch any number. One that is forgotten is listed again when it is next shown.
+      const isSurplus = count > MAX_IDTOKENS_LISTED && this.links.peersOf(token.id).length === 0;
+      const isOld =
+        idToken || (this.sponsorOf(token) && revokedAtMs === undefined)
+          ? expiresAtMs <= clock.nowMs() || (isSurplus && revokedAtMs === undefined)
+          : clock.nowMs() - endOf(token) >= MEMORY_OF_ENDED_MS;
       const keepsOut = holder.kind === "machine" && revokedAtMs !== undefined && this.hasIdTokens;
       if (!isOld || parents.has(token.id) || (keepsOut && !this.ofMachine(holder.name))) continue;
       this.objections.delete(token.id);
