@@ -113,6 +113,7 @@ test.each([
   ["JOB_TRANSFORM_A = EVALSET AcctGroup x509UserProxyVOName", "1 warning absent-attribute"],
   ["JOB_TRANSFORM_A = Requirements = RequestCpus > 1", "1 warning bad-transform"],
   ['SYSTEM_PERIODIC_HOLD = MachineAttrRack0 == "a"', "1 warning absent-attribute"],
+  ["START = Mips > 10000\nRUNBENCHMARKS = false", "1 warning absent-attribute"],
   ["SUSPEND = CpuBusyTime > 120", "1 warning absent-attribute"],
   ['START = Slot2_State == "Unclaimed"', "1 warning absent-attribute"],
 ])("%j is %s", (text, finding) => {

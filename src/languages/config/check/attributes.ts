@@ -64,9 +64,8 @@ function lackingIn(setting: Setting, nodes: readonly Expr[], type: KnobType, sit
   return nodes.flatMap((node) => {
     if (node.kind !== "attribute" || optional.has(node.name.toLowerCase())) return [];
     const { name, scope } = node;
-    const cure = isAmong([...site.slotAttributes, ...site.jobAttributes], name)
-      ? undefined
-      : switchFor(name, setting, site);
+    const isSites = site.slotKnobs.has(name.toLowerCase()) || site.jobKnobs.has(name.toLowerCase());
+    const cure = isSites ? undefined : switchFor(name, setting, site);
     if (cure) return warning(setting, "absent-attribute", `${setting.name} needs ${name}, which no ad will have`, cure);
     const isEither = scope === "bare" || type === "expression";
     const holders = isEither
@@ -81,8 +80,11 @@ function lackingIn(setting: Setting, nodes: readonly Expr[], type: KnobType, sit
   });
 }
 
-/** What would make an attribute exist that follows from a list of the site's, if the list lacks it. */
+/** What would make an attribute exist that follows from one of the site's knobs, if that knob leaves it out. */
 function switchFor(name: string, { knob, config }: Setting, site: Site): string | undefined {
+  const isBenchmarked = !/^(false|0)$/i.test(config.string("RUNBENCHMARKS"));
+  if (/^(Mips|KFlops)$/i.test(name) && knob?.role === "agent" && !isBenchmarked)
+    return "remove the line that switches RUNBENCHMARKS off";
   const [, shared] = /^Slot\d+_(\w+)$/i.exec(name) ?? [];
   if (shared && knob?.role === "agent" && !site.sharedBySlots.has(shared.toLowerCase()))
     return `add ${shared} to STARTD_SLOT_ATTRS`;
