@@ -4,7 +4,7 @@ import { type ErrorInfo, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
-import type { UserMapSource } from "../languages/classad/index.ts";
+import type { AdRecord, UserMapSource } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
 import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
@@ -78,6 +78,7 @@ export class AccessPoint {
   private readonly clients: Clients;
   private readonly tokenLinks = new TokenLinks();
   private readonly forwardedRequests: ForwardedRequestServer | undefined;
+  private readonly publications = new Map<string, AdRecord | undefined>();
   private links = 0;
 
   constructor(private readonly options: AccessPointOptions) {
@@ -94,7 +95,7 @@ export class AccessPoint {
     );
     this.forwardedRequests = options.asUser && new ForwardedRequestServer(options.asUser);
     this.logWriter = new LogWriter(clock, log, filesOf, report);
-    this.publisher = new Publisher(clock, log, filesOf, report);
+    this.publisher = new Publisher(clock, log, filesOf, report, () => this.settings.transfers);
     this.transferServer = new TransferServer(options, this.settings.transfers, report);
     if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.transferServer.reviewSpool());
     if (options.health) every(clock, REPORT_MS, () => this.tellHealth());
@@ -133,6 +134,12 @@ export class AccessPoint {
     this.tellSettings();
   }
 
+  /** Replaces the attributes of its ad that come from one cron job. */
+  publish(source: string, attributes: AdRecord | undefined): void {
+    this.publications.set(source, attributes);
+    this.tellSettings();
+  }
+
   stop(): void {
     this.uplink.close();
   }
@@ -140,7 +147,8 @@ export class AccessPoint {
   private tellSettings(): void {
     const { config, listener } = this.options;
     const address = listener?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
-    this.uplink.send({ kind: "settings", settings: this.settings.queue, address });
+    const cronAttributes: AdRecord = Object.assign({}, ...this.publications.values());
+    this.uplink.send({ kind: "settings", settings: { ...this.settings.queue, cronAttributes }, address });
   }
 
   tellHealth(): void {

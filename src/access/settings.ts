@@ -9,6 +9,7 @@ import type { RunFiles } from "../transfer/user-files.ts";
 export interface TransferSettings {
   readonly maxAtOnce: { readonly inputs: number; readonly outputs: number };
   readonly limitsMiB: RunFiles["limitsMiB"];
+  readonly folderLimits: RunFiles["folderLimits"];
 }
 
 export interface AccessSettings {
@@ -98,7 +99,10 @@ function systemRules(config: Config, action: Rule["action"]): QueueSettings["sys
 function transferSettingsOf(config: Config): TransferSettings {
   const most = (knob: string): number => Math.max(0, config.integer(knob)) || Number.POSITIVE_INFINITY;
   const limit = (knob: string): Field => toField(config.expr(knob) ?? literal(-1));
+  const allowed = config.list("LIMIT_DIRECTORY_ACCESS");
+  const remapsMakeFolders = config.boolean("ALLOW_TRANSFER_REMAP_TO_MKDIR");
   return {
+    folderLimits: allowed.length > 0 || !remapsMakeFolders ? { allowed, remapsMakeFolders } : undefined,
     maxAtOnce: { inputs: most("MAX_CONCURRENT_UPLOADS"), outputs: most("MAX_CONCURRENT_DOWNLOADS") },
     limitsMiB: { input: limit("MAX_TRANSFER_INPUT_MB"), output: limit("MAX_TRANSFER_OUTPUT_MB") },
   };

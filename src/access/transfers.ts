@@ -94,7 +94,14 @@ export class TransferServer {
         this.report({ kind: "queued", run });
         await confirm();
       }
-      const files = { run, job, slot, limitsMiB: this.settings.limitsMiB, spool: spooled && this.placeFor(spooled) };
+      const files = {
+        run,
+        job,
+        slot,
+        limitsMiB: this.settings.limitsMiB,
+        folderLimits: this.settings.folderLimits,
+        spool: spooled && this.placeFor(spooled),
+      };
       await this.options.filesOf(owner).serve(files, channel);
     } catch (error) {
       channel.destroy();
@@ -226,6 +233,7 @@ export class Publisher {
     private readonly log: Log,
     private readonly filesOf: (owner: string) => UserFiles,
     private readonly report: (message: FromAccessPoint) => void,
+    private readonly settings: () => TransferSettings,
   ) {}
 
   async publish(files: OwnedRunFiles): Promise<void> {
@@ -258,7 +266,7 @@ export class Publisher {
   private async moveIntoPlace({ owner, ...files }: OwnedRunFiles): Promise<Hold | undefined> {
     for (let attempt = 1; ; attempt++) {
       try {
-        return await this.filesOf(owner).publish(files);
+        return await this.filesOf(owner).publish({ ...files, folderLimits: this.settings().folderLimits });
       } catch (error) {
         const reason = `Cannot put the job's output in place: ${messageOf(error)}`;
         if (attempt === MAX_ATTEMPTS) return { code: HoldCode.transferOutputError, subcode: 0, reason };

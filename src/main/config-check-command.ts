@@ -7,7 +7,7 @@ import { describeError, describePosition, type ErrorInfo, UserError } from "../b
 import { printResult } from "../cli/json.ts";
 import { defineCommand } from "../client/command.ts";
 import { offersOf } from "../core/slots/advertise.ts";
-import { cronJobOf } from "../core/slots/cron-job.ts";
+import { type CronFamily, cronJobOf } from "../core/slots/cron-job.ts";
 import { ifValid } from "../languages/config/check/finding.ts";
 import {
   checkConfig,
@@ -17,6 +17,7 @@ import {
   type Trial,
 } from "../languages/config/check/index.ts";
 import type { Config, ConfigHost } from "../languages/config/index.ts";
+import { extendedCommandsIn } from "../languages/submit/steps/extended.ts";
 import { managerSettingsOf } from "../manager/settings.ts";
 import { classAdEnvironment, configHost, findRootFile } from "../os/config.ts";
 import { describeLeftovers, findLeftovers } from "../os/htcondor-spool.ts";
@@ -105,27 +106,34 @@ function trialsOf(whole: Config, isThisMachine: boolean): Trial[] {
     problem: `on this machine, ${fault.problem}`,
   });
   const slots = (config: Config): unknown => offersOf(config, AMPLE_DISK_KIB);
-  const agent = whole.forSubsystem("STARTD");
-  const cronJobs =
-    ifValid(() => agent.list("STARTD_CRON_JOBLIST").filter((name) => !agent.isSet(`STARTD_CRON_${name}_METRICS`))) ??
-    [];
+  const cronJobs = (daemon: "STARTD" | "SCHEDD"): Trial[] => {
+    const [view, family] = [whole.forSubsystem(daemon), `${daemon}_CRON` as const];
+    const names = ifValid(() =>
+      view.list(`${family}_JOBLIST`).filter((name) => !view.isSet(`${family}_${name}_METRICS`)),
+    );
+    return (names ?? []).map((name) =>
+      of(daemon, (config) => checkCronJob(config, family, name, runsHere(daemon)), notRun),
+    );
+  };
   return [
     of("COLLECTOR", managerSettingsOf),
     of("COLLECTOR", databaseServerOf),
     of("SCHEDD", accessSettingsOf),
+    of("SCHEDD", extendedCommandsIn),
     of("STARTD", settingsOf),
     of("STARTD", keepLimitsOf),
     ...(isThisMachine ? here("STARTD", slots) : [of("STARTD", slots, tooSmall)]),
     ...here("COLLECTOR", (config) => classAdEnvironment(config, ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"])),
     ...["SCHEDD", "STARTD"].flatMap((daemon) => here(daemon, (config) => classAdEnvironment(config, [daemon]))),
-    ...cronJobs.map((name) => of("STARTD", (config) => checkCronJob(config, name, runsHere("STARTD")), notRun)),
+    ...cronJobs("STARTD"),
+    ...cronJobs("SCHEDD"),
   ];
 }
 
-function checkCronJob(config: Config, name: string, runsHere: boolean): void {
-  const { executable } = cronJobOf(config, name).program;
+function checkCronJob(config: Config, family: CronFamily, name: string, runsHere: boolean): void {
+  const { executable } = cronJobOf(config, name, family).program;
   if (!runsHere || !isAbsolute(executable) || existsSync(executable)) return;
-  const at = config.originOf(`STARTD_CRON_${name}_EXECUTABLE`);
+  const at = config.originOf(`${family}_${name}_EXECUTABLE`);
   throw new UserError({ code: "bad-cron-job", problem: `${executable} does not exist`, cure: "install it", at });
 }
 

@@ -244,7 +244,7 @@ function checkNothingWaitsInVain(
           !accountant.boundOn(matchmaker.matchOf(job, slot).charge, matchmaker.expectedFor(job)),
       );
       invariant(
-        !slot || closureOf(job.ad, ["requirements"]).volatile,
+        !slot || closureOf(job.ad, ["requirements"]).volatile || env.startRuleOf?.(job.ad)?.isPassing === true,
         `job ${idOf(job)} does not wait while ${slot?.name} would take it`,
       );
     }

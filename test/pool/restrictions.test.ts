@@ -1,4 +1,4 @@
-import { readdirSync } from "node:fs";
+import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { lacks } from "../support/needs.ts";
@@ -30,6 +30,12 @@ describe.skipIf(lacks("namespaces"))("a machine with restrictions and hooks", ()
       STARTER_RLIMIT_AS: "2 * Memory",
       ENABLE_PEEK_JOB: "TARGET.Secret =!= true",
       RUNBENCHMARKS: true,
+      LIMIT_DIRECTORY_ACCESS: pool.work,
+      ALLOW_TRANSFER_REMAP_TO_MKDIR: false,
+      SCHEDD_CRON_JOBLIST: "disk",
+      SCHEDD_CRON_disk_EXECUTABLE: hook("disk", "echo FreeGiB = 7"),
+      SCHEDD_CRON_disk_MODE: "OneShot",
+      START_VANILLA_UNIVERSE: "SCHEDD.FreeGiB > 5",
       STARTER_INITIAL_UPDATE_INTERVAL: 0,
       SITE_HOOK_PREPARE_JOB_BEFORE_TRANSFER: hook(
         "before",
@@ -91,6 +97,34 @@ describe.skipIf(lacks("namespaces"))("a machine with restrictions and hooks", ()
     await until(async () => /status 300: no licence/.test(await pool.output(["q", `${id}.1`, "-long"])));
     expect(await pool.queued(`${id}.1`, "NumJobStarts", "HoldReasonCode")).toBe("0 undefined");
     await pool.output(["rm", String(id)]);
+  });
+
+  test("no file is read or written outside LIMIT_DIRECTORY_ACCESS, whatever links lead there", async () => {
+    const outside = `${pool.work}-other`;
+    mkdirSync(outside);
+    mkdirSync(pool.path("folder"));
+    writeFileSync(`${outside}/secret`, "kept");
+    symlinkSync(`${outside}/secret`, pool.path("folder/link"));
+    symlinkSync(`${outside}/new`, pool.path("dangling"));
+    const cases = [
+      "transfer_input_files = ../work-other/secret",
+      "transfer_input_files = folder",
+      `error = ${outside}/secret\nstream_error = true`,
+      'transfer_output_remaps = "made = dangling"',
+      'transfer_output_remaps = "made = absent/made"',
+      `transfer_output_files = made\ntransfer_output_remaps = "made = ${outside}/made"`,
+    ];
+    const reset = "transfer_input_files =\ntransfer_output_remaps =\nerror =\nstream_error =";
+    const id = await submit("reach", "echo >made", cases.map((commands) => `${reset}\n${commands}\nqueue`).join("\n"));
+    await until(async () => (await pool.queued(id, "JobStatus")) === "5\n5\n5\n5\n5\n5");
+    const limit = "LIMIT_DIRECTORY_ACCESS";
+    const knobs = (await pool.queued(id, "HoldReason")).match(/LIMIT_DIRECTORY_ACCESS|ALLOW_TRANSFER_REMAP_TO_MKDIR/g);
+    expect(knobs).toEqual([limit, limit, limit, limit, "ALLOW_TRANSFER_REMAP_TO_MKDIR", limit]);
+    expect([readdirSync(outside), pool.read("../work-other/secret")]).toEqual([["secret"], "kept"]);
+  });
+
+  test("the output of SCHEDD_CRON is in the access point's ad", async () => {
+    expect(await pool.output(["status", "-schedd", "-af", "FreeGiB"])).toBe("7");
   });
 
   test("the benchmarks give plausible figures", async () => {

@@ -30,6 +30,11 @@ test("START_VANILLA_UNIVERSE counts each owner's jobs at every start", async () 
   expect((await pool.why(cluster, 2)).summary).toMatch(
     /waits because .*\(OWNER.JobsRunning is 2, SCHEDD.TotalRunningJobs is 5\)/,
   );
+
+  await pool.act("remove", { owner: "cy" }, "cy");
+  await pool.act("remove", { cluster, proc: 0 });
+  await pool.advance(3);
+  expect([await running(pool, "ann"), await running(pool, "bob")]).toEqual([2, 2]);
 });
 
 test("NEGOTIATOR_SUBMITTER_CONSTRAINT leaves submitters out", async () => {

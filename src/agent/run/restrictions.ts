@@ -17,7 +17,6 @@ export class SiteRestrictions {
   private readonly pinsSlots: boolean;
   private readonly allowsPeeking: Expr | undefined;
 
-  /** Throws if this machine cannot enforce one of them. */
   constructor(private readonly config: Config) {
     this.flags = {
       hidesProcesses: config.boolean("USE_PID_NAMESPACES", false),
@@ -28,6 +27,11 @@ export class SiteRestrictions {
     this.assignsCores = config.expr("ASSIGN_CPU_AFFINITY");
     this.pinsSlots = config.boolean("ENFORCE_CPU_AFFINITY", false);
     this.allowsPeeking = config.expr("ENABLE_PEEK_JOB");
+  }
+
+  /** Throws if this machine cannot enforce one of them. */
+  requireMeans(): void {
+    const { config } = this;
     if (this.flags.hidesProcesses) requireNamespace(config, "USE_PID_NAMESPACES", "pid");
     if (this.flags.deniesNetwork) requireNamespace(config, "NO_JOB_NETWORKING", "net");
   }

@@ -1,13 +1,16 @@
 import { AccessPoint } from "../../access/access-point.ts";
 import { requireOwnAccount } from "../../access/clients.ts";
 import { Agent } from "../../agent/agent.ts";
+import { Cron } from "../../agent/cron.ts";
 import { freeDiskKiB, healthOf } from "../../agent/linux/health.ts";
+import { probeAccountOf, startProbe } from "../../agent/linux/probe.ts";
 import { isGuestAccount } from "../../agent/run/accounts.ts";
 import { createRunner } from "../../agent/run/process-runner.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { localAgentOf } from "../../core/queue/job.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
 import { type Config, configFromText } from "../../languages/config/index.ts";
 import { listenLocally } from "../../net/local-socket.ts";
 import { dialAsRole } from "../../net/reach.ts";
@@ -86,14 +89,33 @@ export const start: StartRole = async (config, log) => {
   const address = accessPointAddress(pool, accessPointNameOf(config));
   await listenLocally(address, isTrusted, accept);
   const localAgent = startLocalAgent(() => current, log, dial);
+  const cron = new Cron(
+    {
+      clock: systemClock,
+      env: classAdEnvironment(config, ["SCHEDD"]),
+      log,
+      startProbe: (program, listener) => startProbe(program, listener, probeAccountOf(current)),
+      machineAd: () =>
+        ClassAd.fromRecord({
+          MyType: "Scheduler",
+          Name: accessPointNameOf(current),
+          Machine: current.string("FULL_HOSTNAME"),
+        }),
+      publish: (source, attributesFor) => accessPoint.publish(source, attributesFor(new ClassAd())),
+    },
+    "SCHEDD_CRON",
+  );
+  cron.configure(config);
   return {
     reconfigure(next) {
       accessPoint.reconfigure(next);
       current = next;
+      cron.configure(next);
       meter.reconfigured();
       accessPoint.tellHealth();
     },
     async shutDown(pace) {
+      cron.stop();
       await localAgent.shutDown(pace);
       accessPoint.stop();
     },

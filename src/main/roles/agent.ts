@@ -35,6 +35,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   const routes = new Routes(systemClock);
   const dialTransfer = transferDial(poolAddress(config), routes, (uid) => isPoolAccount(current, uid));
 
+  settingsOf(config).restrictions?.requireMeans();
   ensureFolder(config, "SPOOL");
   const env = classAdEnvironment(config, ["STARTD"]);
   const execute = ensureFolder(config, "EXECUTE");
@@ -124,7 +125,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
       // The runner reads its knobs later, so they are validated now.
-      settingsOf(next);
+      settingsOf(next).restrictions?.requireMeans();
       for (const name of next.list("STARTD_LATCH_EXPRS")) next.expr(name);
       agent.reconfigure(next);
       Object.assign(env, nextEnv);

@@ -97,7 +97,12 @@ export const QUEUE: Topic = {
     acted("SYSTEM_SECURE_JOB_ATTRS", "list", "Adds to SECURE_JOB_ATTRS"),
     acted("SYSTEM_PROTECTED_JOB_ATTRS", "list", "Adds to PROTECTED_JOB_ATTRS"),
     acted("SYSTEM_IMMUTABLE_JOB_ATTRS", "list", "Adds to IMMUTABLE_JOB_ATTRS"),
-    restriction("LIMIT_DIRECTORY_ACCESS", "list", "Confines the files that jobs read and write here"),
+    acted("LIMIT_DIRECTORY_ACCESS", "list", "The only folders whose files jobs may transfer"),
+    acted("ALLOW_TRANSFER_REMAP_TO_MKDIR", "boolean", "If false, remaps may make no folders", { default: "true" }),
+    acted("SCHEDD_CRON_JOBLIST", "list", "Names of programs whose output goes into the access point's ad"),
+    harmless("SCHEDD_CRON_LOG_NON_ZERO_EXIT", "boolean", "Their failures are always logged"),
+    harmless("SCHEDD_CRON_MAX_JOB_LOAD", "number", "Each runs when it is due"),
+    acted("SCHEDD_CRON_<Name>", "text", "A program's _EXECUTABLE, _PERIOD and so on, as for STARTD_CRON"),
   ],
 };
 

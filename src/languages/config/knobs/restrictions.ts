@@ -71,10 +71,6 @@ export const RESTRICTIONS: readonly Topic[] = [
         "boolean",
         "Makes local jobs name a memory limit and keep to it",
       ),
-      restriction("ALLOW_TRANSFER_REMAP_TO_MKDIR", "boolean", "If false, remaps may make no folders", {
-        ...IF_OFF,
-        default: "true",
-      }),
       restriction("PROTECTED_URL_TRANSFER_MAPFILE", "path", "Limits the transfers to some URLs"),
       acted("HISTORY_CONTAINS_JOB_ENVIRONMENT", "boolean", "If false, past jobs lose their environment", {
         default: "true",
