@@ -12,6 +12,7 @@ import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { considerStart } from "../core/matching/eligibility.ts";
+import { IMPLIED_ATTRIBUTES } from "../core/queue/job.ts";
 import { dueShutdown, type ShutdownRule, shutdownRulesOf } from "../core/shutdown-rules.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine } from "../core/slots/machine.ts";
@@ -72,7 +73,7 @@ const SHUTTING_DOWN = "it is shutting down";
 const templateAds = new WeakMap<AdRecord, ClassAd>();
 
 function templateAdOf(record: AdRecord): ClassAd {
-  return getOrAdd(templateAds, record, () => ClassAd.fromRecord(record));
+  return getOrAdd(templateAds, record, () => ClassAd.fromRecord(record, IMPLIED_ATTRIBUTES));
 }
 
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */

@@ -217,6 +217,7 @@ const RECENT_STEPS = 5;
 /** Measures the daemon that this process is, for its ad. */
 export class HealthMeter {
   private configuredAtMs = Date.now();
+  private detected: Pick<DaemonHealth, "cpus" | "memoryMiB"> | undefined;
   private readonly marks = [{ atMs: 0, idleMs: 0, cpuMs: 0 }];
 
   constructor(private readonly config: () => { integer(knob: string): number }) {
@@ -227,9 +228,14 @@ export class HealthMeter {
 
   reconfigured(): void {
     this.configuredAtMs = Date.now();
+    this.detected = undefined;
   }
 
   readonly measure = (): DaemonHealth => {
+    this.detected ??= {
+      cpus: this.config().integer("DETECTED_CPUS"),
+      memoryMiB: this.config().integer("DETECTED_MEMORY"),
+    };
     const now = spentSoFar();
     const [then = now] = this.marks;
     const recentMs = Math.max(1, now.atMs - then.atMs);
@@ -245,8 +251,7 @@ export class HealthMeter {
       imageKiB: figureIn(status, "VmSize") ?? 0,
       uid: figureIn(status, "Uid") ?? 0,
       capabilities: /^CapEff:\s+0*(\w+)/m.exec(status)?.[1] ?? "0",
-      cpus: this.config().integer("DETECTED_CPUS"),
-      memoryMiB: this.config().integer("DETECTED_MEMORY"),
+      ...this.detected,
     };
   };
 }

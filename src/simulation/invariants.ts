@@ -169,7 +169,7 @@ export class Invariants {
         this.hadKeptOutput.has(id),
       `job ${id} ran just before it terminated`,
     );
-    this.lastLogged.set(id, event.kind);
+    if (event.kind !== "transfer" && event.kind !== "imageSize") this.lastLogged.set(id, event.kind);
     const output = this.world.disk.outputOf(event.cluster, event.proc);
     if (event.kind !== "terminated" || output === undefined) return;
     invariant(

@@ -33,7 +33,6 @@ import {
   type ResourceRow,
 } from "../../languages/joblog/events.ts";
 import { type Activity, entering } from "../slots/claim-activity.ts";
-import { propertiesIn } from "../slots/devices.ts";
 import { attributesFor } from "../slots/slot.ts";
 import { type CheckpointNews, checkpointed, committed } from "./checkpoints.ts";
 import {
@@ -75,7 +74,7 @@ import {
   VacateCode,
 } from "./outcome.ts";
 import { type ExitVerdict, exitVerdict, type Rule } from "./policy.ts";
-import { held, plus, plusIn, type Step } from "./transitions.ts";
+import { countersIn, held, plus, plusIn, type Step } from "./transitions.ts";
 import { afterRun, deferralOf } from "./waiting.ts";
 
 const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");
@@ -332,7 +331,7 @@ function transferred(job: Readonly<Job>, way: "In" | "Out", transfer: Transfer):
       ]),
     );
   const stats = `Transfer${way}putStats`;
-  const earlier = propertiesIn(job.ad, stats)
+  const earlier = countersIn(job.ad, stats)
     .names()
     .filter((name) => name.endsWith("LastRun"));
   return {

@@ -1,7 +1,6 @@
 import { secondsOf } from "../../base/clock.ts";
-import { type AdChanges, ClassAd, type Field, toField } from "../../languages/classad/index.ts";
+import { type AdChanges, ClassAd, type Field, literal, toField } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
-import { nestedAd } from "../slots/devices.ts";
 import { isActive, isFinished, type Job, Status, stopOf } from "./job.ts";
 import { amountOf, type Hold, HoldCode, labelOf, type StopOrder, VacateCode } from "./outcome.ts";
 import { maskUrls } from "./secrets.ts";
@@ -105,6 +104,12 @@ export function plus(job: Readonly<Job>, counter: string, amount: number): numbe
   return amountOf(amountOf(job.ad.number(counter)) + amount);
 }
 
+/** A copy of a nested ad, which is empty if there is none. */
+export function countersIn(ad: ClassAd, attribute: string): ClassAd {
+  const counters = ad.evaluate(attribute);
+  return counters instanceof ClassAd ? counters : new ClassAd();
+}
+
 /** Adds to the counters in a nested ad, and sets those in `latest`. */
 export function plusIn(
   { ad }: Readonly<Job>,
@@ -112,12 +117,11 @@ export function plusIn(
   amounts: Readonly<Record<string, number>>,
   latest: AdChanges = {},
 ): Field {
-  const earlier = ad.evaluate(attribute);
-  const counters = earlier instanceof ClassAd ? earlier : new ClassAd();
+  const counters = countersIn(ad, attribute);
   counters.assign(latest);
   for (const [name, amount] of Object.entries(amounts))
     counters.setValue(name, amountOf(amountOf(counters.number(name)) + amount));
-  return toField(nestedAd(counters));
+  return toField(literal(counters));
 }
 
 // An ad tells of a job's latest start and its present state. What an eviction or the end of a hold would wipe out goes
