@@ -4,6 +4,8 @@ import { destinationsOf, LOG, WORK } from "../../src/simulation/hosts/jobs.ts";
 import { runTrial, settle, simulateHosts } from "../../src/simulation/hosts/trial.ts";
 import { seeds } from "../support/simulation.ts";
 
+const ONE_RUN = ["submit", "transfer", "transfer", "execute", "transfer", "transfer", "terminated"];
+
 test.each(seeds("1-30"))("seed %i: outputs are whole and nothing is left, whatever fails", async (seed) => {
   const { pool } = await runTrial(seed);
   expect(pool.store.past.length).toBeGreaterThan(0);
@@ -51,7 +53,7 @@ test.each([false, true])("a job's output replaces an older file (root: %s)", asy
   expect(resultOf(hosts)).toBe("an older result\n");
   await settle(hosts);
   expect(resultOf(hosts)).toMatch(/^(result: run \S+ begins\n){8}(result: run \S+ ends\n){8}$/);
-  expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(["submit", "execute", "terminated"]);
+  expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(ONE_RUN);
 });
 
 /** Has `strike` come just before one more change to a file each time, until the job ends first. */
@@ -128,7 +130,7 @@ test("a clock that was set back does not make a late fault in a stream hold the 
   await hosts.pool.advance(1);
   stream.mode = 0o644;
   await settle(hosts);
-  expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(["submit", "execute", "terminated"]);
+  expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(ONE_RUN);
 });
 
 // Each of these does harm behind the simulation's back, to show that the checks can fail.
