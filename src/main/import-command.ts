@@ -11,6 +11,8 @@ import { connectToPool, connectToQueue } from "../client/connection.ts";
 import { type Config, negotiatorsOf } from "../languages/config/index.ts";
 import { loadConfig } from "../os/config.ts";
 import { historyFilesOf, noteImported, scheddFilesOf } from "../os/htcondor-spool.ts";
+import { claimPidFile } from "../os/pid-file.ts";
+import { isWritable } from "../os/system.ts";
 import { accessPointNameOf } from "../protocol/addresses.ts";
 import { expandFactoryAs } from "./roles/drafter-process.ts";
 
@@ -90,6 +92,13 @@ async function importAll(config: Config, args: Arguments): Promise<Report> {
     const problem = `SCHEDD_HOST points to ${queue.about.name}, but the jobs' files are on this machine`;
     throw new UserError({ code: "wrong-access-point", problem, cure: "run this on the access point itself" });
   }
+  // Another would replace the copies of spooled files while their jobs run.
+  if (!dryRun && isWritable(config.string("LOCK")) && !claimPidFile(join(config.string("LOCK"), "kuntur-import.pid")))
+    throw new UserError({
+      code: "import-runs",
+      problem: "another import is under way on this machine",
+      cure: "wait for it",
+    });
   tell(`Reading ${files[0]}${files.length > 1 ? ` and ${count(files.length - 1, "history file")}` : ""}\n`);
   const schedd = config.forSubsystem("SCHEDD");
   const spools = { old: sources.spool, own: schedd.string("SPOOL"), alternate: schedd.expr("ALTERNATE_JOB_SPOOL") };

@@ -124,8 +124,9 @@ function copyAs(account: Account, source: string, drafts: string, target: string
     });
     if (ownUid() === 0 && reader.uid !== account.uid)
       for (const path of [...made, draft]) lchownSync(path, account.uid, account.gid);
-    // An import that was cut short may have left one.
-    if (lstatSync(target, { throwIfNoEntry: false })) removeFolder(target);
+    // An earlier import has left it. If that was into another store, it may hold a job's output.
+    if (lstatSync(target, { throwIfNoEntry: false }))
+      renameSync(target, join(drafts, `${basename(target)}.before-${Date.now()}`));
     renameSync(draft, target);
   } catch (error) {
     removeFolder(draft);

@@ -165,7 +165,7 @@ class Importer {
   }
 
   private async addJobs(
-    { accessPoint }: Asker,
+    { accessPoint, settings }: Asker,
     source: string,
     request: RequestOf<"importJobs">,
   ): Promise<Answers["importJobs"]> {
@@ -180,7 +180,12 @@ class Importer {
       this.staged.set(source, { id, jobs: before.concat(jobs) });
       if (!whole) continue;
       const cluster = newCluster(idIn(ids, id), accessPoint, whole.owner);
-      const given = { ...whole.template, ClusterId: cluster.id, Owner: whole.owner };
+      const given = {
+        User: `${whole.owner}@${settings.domain}`,
+        ...whole.template,
+        ClusterId: cluster.id,
+        Owner: whole.owner,
+      };
       // The history has one template for a cluster, which its jobs that have yet to end must share.
       const stored = this.pastClusters?.has(cluster.id) === false ? undefined : await this.storedTemplate(cluster.id);
       const changes = stored && changesTo(stored, given, {});
