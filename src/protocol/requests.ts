@@ -243,6 +243,19 @@ export const editJobs = z.object({
 const schedd = z.string().max(256);
 const oldCluster = z.int32().nonnegative();
 
+/**
+ * A past job has the attributes of the one before it with the same layout, but for its changes. Each is the index of a name
+ * and then the value, or the index's complement and then an expression.
+ */
+export type PackedJob = [
+  cluster: number,
+  proc: number,
+  owner: string,
+  leftAtMs: number,
+  layout: number,
+  changes: (boolean | number | string)[],
+];
+
 /** What `kuntur import` asks of an access point, in this order. Each is safe to send again. */
 const importRequests = [
   /** Settles the ids of these clusters. `owners` have jobs in the queue. */
@@ -263,18 +276,10 @@ const importRequests = [
     to: count,
     isLast: z.boolean(),
     queued: z.record(z.string(), adRecord),
-    /** A job has the attributes of the one whose index is `like`, but for these. `shared` ones suit a template. */
-    jobs: z.array(
-      z.object({
-        cluster: oldCluster,
-        proc: count,
-        owner: z.string(),
-        leftAtMs: z.number(),
-        like: count.optional(),
-        shared: adRecord.optional(),
-        own: adRecord.optional(),
-      }),
-    ),
+    /** Lists of attributes that jobs have, and those of them that suit a template. */
+    layouts: z.array(z.object({ names: z.array(z.string()), shared: z.array(z.string()) })),
+    /** `PackedJob`s as JSON, which the access point need not parse. */
+    jobs: z.string(),
   }),
   /** A cluster's jobs may come in parts, of which the last has `whole`. */
   z.object({

@@ -1,15 +1,13 @@
 // A history file has a line for each attribute of a job, and then a banner. A million jobs are a hundred million lines,
 // so each job is compared with the last one that has the same attributes, and only the lines that differ are parsed and sent.
 import { createHash } from "node:crypto";
-import { UserError } from "../../base/errors.ts";
+import { invariant, UserError } from "../../base/errors.ts";
 import { type IdSpan, newIdOf } from "../../core/queue/imported-ids.ts";
 import { type AdRecord, type Field, intern } from "../../languages/classad/index.ts";
 import { piecesOf } from "../../os/htcondor-spool.ts";
-import type { RequestOf } from "../../protocol/requests.ts";
+import type { PackedJob, RequestOf } from "../../protocol/requests.ts";
 import { ATTRIBUTE_NAME, type Damage, fieldIn, isLeftOut } from "./logs.ts";
-import { ownerOf, renumbered, scheddOf } from "./queue.ts";
-
-type PackedJob = RequestOf<"importHistory">["jobs"][number];
+import { ownerOf, RENUMBERED, renumbered, scheddOf } from "./queue.ts";
 
 export interface HistoryFile {
   readonly path: string;
@@ -27,22 +25,19 @@ export interface HistorySurvey {
 }
 
 /** A file's jobs from the `from`th, and before the `to`th. */
-export interface HistoryPart {
-  readonly from: number;
-  readonly to: number;
+export interface HistoryPart extends Pick<RequestOf<"importHistory">, "from" | "to" | "isLast" | "layouts"> {
   readonly jobs: PackedJob[];
-  readonly isLast: boolean;
   readonly damage?: Damage;
 }
 
-/** A job's lines without their last line break, which are followed by its banner unless the file is cut short. */
+/** A job's lines, which are followed by its banner unless the file is cut short. */
 interface Entry {
   readonly bytes: Buffer;
   readonly banner?: string;
 }
 
 const NEWLINE = 10;
-const MAX_JOBS_PER_PART = 2000;
+const MAX_JOBS_PER_PART = 4000;
 const MAX_BYTES_PER_PART = 4 * 2 ** 20;
 const MAX_CLUSTER_DIGITS = 10;
 const ID = /(?:^|[ \n])ClusterId = (\d+)\b/;
@@ -53,7 +48,7 @@ const ASSIGNMENT = /^(\S+?) *= */;
 const SHARED = new Set(
   `AccountingGroup AcctGroup AcctGroupUser ClusterId Cmd CondorPlatform CondorVersion ContainerImage DAGManJobId
    DAGManNodesLog DAGManNodesMask DAGNodeName DAGParentNodeNames DockerImage Env Environment ExecutableSize
-   ExecutableSize_RAW FileSystemDomain In Iwd JobBatchId JobBatchName JobLeaseDuration JobMaterializeLimit
+   ExecutableSize_RAW FileSystemDomain HTCondorClusterId In Iwd JobBatchId JobBatchName JobLeaseDuration JobMaterializeLimit
    JobMaterializeMaxIdle JobNotification JobPrio JobSubmitFile JobSubmitMethod JobUniverse LeaveJobInQueue MaxHosts MinHosts
    MyType OnExitHold OnExitRemove Owner PeriodicHold PeriodicRelease PeriodicRemove QDate Rank RequestCpus RequestDisk
    RequestMemory Requirements ShouldTransferFiles StreamErr StreamOut TargetType TotalSubmitProcs TransferErr TransferIn
@@ -68,7 +63,7 @@ function* entriesIn(path: string): Generator<Entry> {
       const end = at === 0 || piece[at - 1] === NEWLINE ? piece.indexOf(NEWLINE, at) : -1;
       if (end < 0) continue;
       const bytes = rest ? Buffer.concat([rest, piece.subarray(start, at)]) : piece.subarray(start, at);
-      yield { bytes: bytes.subarray(0, -1), banner: piece.toString("latin1", at, end) };
+      yield { bytes, banner: piece.toString("latin1", at, end) };
       [rest, start, at] = [undefined, end + 1, end];
     }
     if (start < piece.length) rest = Buffer.concat([rest ?? Buffer.alloc(0), piece.subarray(start)]);
@@ -105,25 +100,25 @@ export function* partsOf(path: string, done: number, ids: readonly IdSpan[]): Ge
   let [packer, from, to] = [new Packer(ids), done, 0];
   for (const { bytes, banner } of entriesIn(path)) {
     if (to >= done || banner === undefined) {
-      const fault = banner === undefined ? TRUNCATED : packer.add(bytes.toString("latin1"));
+      const fault = banner === undefined ? TRUNCATED : packer.add(bytes);
       if (fault) {
         const damage = { ...fault, file: path, line: linesBefore(path, to) + fault.line };
-        return yield { from, to: Math.max(from, to), jobs: packer.jobs, isLast: true, damage };
+        return yield { from, to: Math.max(from, to), ...packer.packed, isLast: true, damage };
       }
     }
     to++;
     if (!packer.isFull) continue;
-    yield { from, to, jobs: packer.jobs, isLast: false };
+    yield { from, to, ...packer.packed, isLast: false };
     [packer, from] = [new Packer(ids), to];
   }
-  yield { from, to: Math.max(from, to), jobs: packer.jobs, isLast: true };
+  yield { from, to: Math.max(from, to), ...packer.packed, isLast: true };
 }
 
 function linesBefore(path: string, jobs: number): number {
   let [lines, left] = [0, jobs];
   for (const { bytes } of entriesIn(path)) {
     if (left-- === 0) break;
-    lines += 2;
+    lines++;
     for (let at = bytes.indexOf(NEWLINE); at >= 0; at = bytes.indexOf(NEWLINE, at + 1)) lines++;
   }
   return lines;
@@ -139,116 +134,157 @@ const TRUNCATED: Fault = {
 };
 
 interface Column {
-  /** The line up to its value. */
-  readonly prefix: string;
   readonly name: string;
-  readonly part: "shared" | "own" | undefined;
+  /** The length of its line up to the value. */
+  readonly valueAt: number;
+  readonly isLeftOut: boolean;
+  readonly isFact: boolean;
+  readonly hasId: boolean;
 }
 
-/** Jobs with the same attributes in the same order, and the last of them. */
+/** Jobs with the same attributes in the same order. */
 interface Layout {
+  readonly index: number;
   readonly columns: readonly Column[];
-  lines: readonly string[];
-  index?: number;
+  /** The last of them, and where each of its lines ends. At first it has the names alone. */
+  last: Uint8Array;
+  ends: number[];
   /** What says which job it is, whose, and when it ended. */
   readonly facts: AdRecord;
 }
 
 const FACTS = new Set(["ClusterId", "ProcId", "Owner", "User", "CompletionDate", "EnteredCurrentStatus", "QDate"]);
+const RECENT_LAYOUTS = 8;
 
 class Packer {
-  readonly jobs: PackedJob[] = [];
+  readonly packed: Pick<HistoryPart, "layouts" | "jobs"> = { layouts: [], jobs: [] };
   private bytes = 0;
-  private readonly bySize = new Map<number, Layout>();
+  private recent: Layout[] = [];
   private readonly byNames = new Map<string, Layout>();
 
   constructor(private readonly ids: readonly IdSpan[]) {}
 
   get isFull(): boolean {
-    return this.jobs.length >= MAX_JOBS_PER_PART || this.bytes >= MAX_BYTES_PER_PART;
+    return this.packed.jobs.length >= MAX_JOBS_PER_PART || this.bytes >= MAX_BYTES_PER_PART;
   }
 
-  add(text: string): Fault | undefined {
-    const lines = text.split("\n");
-    const damaged = (line: number, what: string): Fault => ({
-      line,
-      problem: `the history is damaged: ${what}`,
-      isAtEnd: false,
-    });
-    const guess = this.bySize.get(lines.length);
-    let changed = guess && changesFrom(guess, lines);
-    const layout = guess && changed ? guess : this.layoutOf(lines);
-    if (typeof layout === "number") return damaged(layout + 1, "this line is no attribute of the job");
-    changed ??= changesFrom(layout, lines) ?? [];
-    const sets: { shared?: AdRecord; own?: AdRecord } = {};
-    for (const at of changed) {
-      const [column, line = ""] = [layout.columns[at], lines[at]];
-      if (!column?.part) continue;
-      const field = valueIn(line, column);
-      if (field === undefined) return damaged(at + 1, `the value of ${column.name} is no expression`);
-      (sets[column.part] ??= {})[column.name] = field;
-      if (FACTS.has(column.name)) layout.facts[column.name] = field;
-      this.bytes += line.length;
+  add(bytes: Buffer): Fault | undefined {
+    const text = bytes.toString("latin1");
+    // A crash can leave a run of these in a file.
+    if (text.includes("\0"))
+      return damaged(text.slice(0, text.indexOf("\0")).split("\n").length, "this line holds a NUL");
+    for (const layout of this.recent) {
+      const lines = compare(layout, bytes);
+      if (lines) return this.pack(layout, lines, bytes, text);
     }
-    const { ClusterId: cluster, ProcId: proc, CompletionDate, EnteredCurrentStatus, QDate } = layout.facts;
-    const owner = ownerOf(layout.facts);
+    const layout = this.layoutOf(text);
+    if (typeof layout === "number") return damaged(layout + 1, "this line is no attribute of the job");
+    const lines = compare(layout, bytes);
+    invariant(lines, "a job fits the layout of its own names");
+    return this.pack(layout, lines, bytes, text);
+  }
+
+  private pack(layout: Layout, { ends, changed }: Lines, bytes: Buffer, text: string): Fault | undefined {
+    const { columns, facts } = layout;
+    const changes: PackedJob[5] = [];
+    for (const at of changed) {
+      const column = columns[at];
+      if (!column || column.isLeftOut) continue;
+      const { name } = column;
+      const value = text.slice((ends[at - 1] ?? 0) + column.valueAt, (ends[at] ?? 0) - 1);
+      const old = valueIn(value);
+      if (old === undefined) return damaged(at + 1, `the value of ${name} is no expression`);
+      if (column.isFact) facts[name] = old;
+      const field = column.hasId ? (renumbered({ [name]: old }, this.ids)[name] ?? old) : old;
+      if (typeof field === "object") changes.push(~at, field.expr);
+      else changes.push(at, field);
+      if (name === "ClusterId" && typeof old === "number") changes.push(columns.length, old);
+      this.bytes += value.length;
+    }
+    const { ClusterId: cluster, ProcId: proc, CompletionDate, EnteredCurrentStatus, QDate } = facts;
+    const owner = ownerOf(facts);
     if (!isCount(cluster) || !isCount(proc) || !owner || newIdOf(this.ids, cluster) === undefined)
       return damaged(1, "the job that begins here lacks its id or its owner");
     const leftAtMs = 1000 * (Number(CompletionDate) || Number(EnteredCurrentStatus) || Number(QDate) || 0);
-    const shared = sets.shared && renumbered(sets.shared, this.ids);
-    const own = sets.own && renumbered(sets.own, this.ids);
-    this.jobs.push({ cluster, proc, owner, leftAtMs, like: layout.index, shared, own });
-    layout.lines = lines;
-    layout.index = this.jobs.length - 1;
-    this.bySize.set(lines.length, layout);
+    this.packed.jobs.push([cluster, proc, owner, leftAtMs, layout.index, changes]);
+    [layout.last, layout.ends] = [bytes, ends];
+    if (this.recent[0] !== layout)
+      this.recent = [layout, ...this.recent.filter((other) => other !== layout)].slice(0, RECENT_LAYOUTS);
     return undefined;
   }
 
   /** A number is the index of a line that is no attribute, or that repeats one, as where a job without its end runs into the next. */
-  private layoutOf(lines: readonly string[]): Layout | number {
-    const prefixes = lines.map((line) => ASSIGNMENT.exec(line)?.[0] ?? line);
-    const key = prefixes.join("\n");
+  private layoutOf(text: string): Layout | number {
+    const key = text.replace(/(= *)[^\n]*/g, "$1\0");
     const known = this.byNames.get(key);
     if (known) return known;
-    const columns: Column[] = [];
-    const names = new Set<string>();
-    for (const prefix of prefixes) {
-      const name = intern(ASSIGNMENT.exec(prefix)?.[1] ?? "");
-      const isBlank = prefix.trim() === "";
+    const [columns, ends, names]: [Column[], number[], Set<string>] = [[], [], new Set()];
+    for (const line of key.split("\n").slice(0, -1)) {
+      const name = intern(ASSIGNMENT.exec(line)?.[1] ?? "");
+      const isBlank = line.trim() === "";
       if (!isBlank && (!ATTRIBUTE_NAME.test(name) || names.has(name))) return columns.length;
       names.add(name);
+      ends.push((ends.at(-1) ?? 0) + line.length + 1);
+      const valueAt = isBlank ? line.length + 1 : line.length - 1;
       columns.push({
-        prefix,
         name,
-        part: isBlank || isLeftOut(name) ? undefined : SHARED.has(name) ? "shared" : "own",
+        valueAt,
+        isLeftOut: isBlank || isLeftOut(name),
+        isFact: FACTS.has(name),
+        hasId: RENUMBERED.has(name),
       });
     }
-    const layout = { columns, lines: [], facts: {} };
+    const index = this.packed.layouts.length;
+    const all = [...columns.map(({ name }) => name), "HTCondorClusterId"];
+    this.packed.layouts.push({ names: all, shared: all.filter((name) => SHARED.has(name)) });
+    this.bytes += key.length;
+    const layout = { index, columns, last: Buffer.from(key, "latin1"), ends, facts: {} };
     this.byNames.set(key, layout);
     return layout;
   }
 }
 
-/** The indexes of the lines that differ, unless these are other attributes. */
-function changesFrom({ columns, lines: last }: Layout, lines: readonly string[]): number[] | undefined {
-  const changed: number[] = [];
-  for (let at = 0; at < lines.length; at++) {
-    const line = lines[at] ?? "";
-    if (line === last[at]) continue;
-    const column = columns[at];
-    if (!column || (column.name === "" ? line !== column.prefix : !line.startsWith(column.prefix))) return undefined;
-    changed.push(at);
-  }
-  return changed;
+interface Lines {
+  readonly ends: number[];
+  /** The indexes of those that differ from the last job's. */
+  readonly changed: number[];
 }
 
-function valueIn(line: string, { prefix }: Column): Field | undefined {
+/** Nothing if the job has other attributes. It works on bytes, since a string for each line would cost more than all the rest. */
+function compare({ columns, last, ends: lastEnds }: Layout, bytes: Uint8Array): Lines | undefined {
+  const [ends, changed]: [number[], number[]] = [[], []];
+  let at = 0;
+  let before = 0;
+  for (let line = 0; line < columns.length; line++) {
+    const start = before;
+    const end = lastEnds[line] ?? 0;
+    while (before < end && last[before] === bytes[at]) {
+      before++;
+      at++;
+    }
+    if (before < end) {
+      if (before - start < (columns[line]?.valueAt ?? 0)) return undefined;
+      while (at < bytes.length && bytes[at] !== NEWLINE) at++;
+      at++;
+      before = end;
+      changed.push(line);
+    }
+    ends.push(at);
+  }
+  return at === bytes.length ? { ends, changed } : undefined;
+}
+
+function valueIn(text: string): Field | undefined {
   try {
-    return line.includes("\0") ? undefined : fieldIn(line.slice(prefix.length));
+    return fieldIn(text);
   } catch (error) {
     if (error instanceof UserError) return undefined;
     throw error;
   }
+}
+
+function damaged(line: number, what: string): Fault {
+  return { line, problem: `the history is damaged: ${what}`, isAtEnd: false };
 }
 
 function isCount(field: Field | undefined): field is number {

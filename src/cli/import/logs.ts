@@ -31,6 +31,10 @@ const NEWLINE = 10;
 const RECORD = /^(10[1-7])(?: +(\S+)(?: +(\S+)(?: +(.*?))?)?)?\s*$/s;
 const INTEGER = /^(?:0|-?[1-9]\d{0,14})$/;
 const PLAIN_TEXT = /^"[ !#-[\]-~]*"$/;
+const WHOLE_REAL = /^(?:0|[1-9]\d{0,14})\.0$/;
+/** Without escapes, it reads the same in the old syntax and the new. */
+const PLAIN_AD = /^\[[\w "=;.,+-]*\]$/;
+const NUMBER = /\b[1-9]\d{0,14}\b/g;
 export const ATTRIBUTE_NAME = /^(?!__proto__$)[A-Za-z_][\w.]*$/;
 /** HTCondor's secrets, which no tool shows, and attributes that Kuntur trusts since only it sets them. */
 const LEFT_OUT =
@@ -42,7 +46,11 @@ const lowerNames = new TextCache((name) => [name.toLowerCase(), name] as const, 
 /** `text` has one character for each byte. Throws a `UserError` if it is no expression. */
 export function fieldIn(text: string): Field {
   if (INTEGER.test(text)) return Number(text);
-  return PLAIN_TEXT.test(text) ? text.slice(1, -1) : expressions.get(text);
+  if (PLAIN_TEXT.test(text)) return text.slice(1, -1);
+  if (WHOLE_REAL.test(text)) return { expr: text };
+  // Nested ads, such as how a job ended, differ from job to job only in their numbers.
+  if (PLAIN_AD.test(text) && expressions.get(text.replace(NUMBER, "1"))) return { expr: text };
+  return expressions.get(text);
 }
 
 export function isLeftOut(name: string): boolean {

@@ -147,6 +147,14 @@ export function holdUnsupported(cluster: OldCluster): Remark[] {
   return first === undefined ? [] : [{ cluster: cluster.id, why: first }];
 }
 
+export const RENUMBERED: ReadonlySet<string> = new Set([
+  "ClusterId",
+  "DAGManJobId",
+  "JobBatchId",
+  "JobBatchName",
+  "OtherJobRemoveRequirements",
+]);
+
 /** Changes the ids that a record has. It may be any part of an ad. */
 export function renumbered(record: AdRecord, ids: readonly IdSpan[]): AdRecord {
   const idFor = (old: number | string): number => newIdOf(ids, Number(old)) ?? Number(old);

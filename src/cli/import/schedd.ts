@@ -138,11 +138,12 @@ class Mover {
       report.history.before += Math.min(size, done.get(file) ?? 0);
       for (const { damage, ...part } of partsOf(path, done.get(file) ?? 0, plan.ids)) {
         const queued: Record<number, AdRecord> = {};
-        for (const { cluster } of part.jobs) {
+        for (const [cluster] of part.jobs) {
           const template = templates.get(cluster);
           if (template) queued[cluster] ??= renumbered({ ...template }, plan.ids);
         }
-        if (size > 0) await this.send({ kind: "importHistory", schedd, file, queued, ...part });
+        if (size > 0)
+          await this.send({ kind: "importHistory", schedd, file, queued, ...part, jobs: JSON.stringify(part.jobs) });
         done.set(file, part.to);
         report.history.jobs += part.jobs.length;
         if (damage) report.damage.push(damage);

@@ -1,6 +1,7 @@
 // The manager's end of `kuntur import`, which is loaded with its first request. A schedd's clusters get their ids first,
 // then its history comes in parts, and then its queue, a cluster whole or not at all. The table `imports` notes how far
 // each has come in the same commit, so whatever is sent again is passed over.
+import { z } from "zod";
 import { getOrAdd, Turns } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import { Account, BEST_PRIORITY } from "../../core/accounting/accountant.ts";
@@ -9,8 +10,10 @@ import type { Cluster } from "../../core/queue/job.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
 import type { AdRecord, Field } from "../../languages/classad/index.ts";
 import { audited } from "../../protocol/audit.ts";
-import type { Answers, RequestOf } from "../../protocol/requests.ts";
-import type { BodyOf, PastJob } from "../../store/store.ts";
+import { count } from "../../protocol/records.ts";
+import type { Answers, PackedJob, RequestOf } from "../../protocol/requests.ts";
+import { compiled, validated } from "../../protocol/serving.ts";
+import { type BodyOf, type PastJob, parseBody } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Parts } from "../parts.ts";
@@ -21,6 +24,11 @@ type Progress = BodyOf<"imports">;
 
 const MAX_TEMPLATES_KEPT = 5000;
 const UNDEFINED: Field = { expr: "undefined" };
+
+const changeList = z.custom<PackedJob[5]>(
+  (list) => Array.isArray(list) && list.every((item) => typeof item !== "object"),
+);
+const packedJobs: z.ZodType<PackedJob[]> = z.array(z.tuple([count, count, z.string(), z.number(), count, changeList]));
 
 const importers = new WeakMap<Context, Importer>();
 
@@ -126,8 +134,9 @@ class Importer {
   private async addHistory(
     { accessPoint, settings }: Asker,
     source: string,
-    { file, from, to, jobs, queued, isLast }: RequestOf<"importHistory">,
+    request: RequestOf<"importHistory">,
   ): Promise<Answers["importHistory"]> {
+    const { file, from, to, queued, isLast } = request;
     const { unitOfWork } = this.context;
     const { history = {} } = this.progress(`history ${source}`);
     const done = history[file] ?? 0;
@@ -136,12 +145,8 @@ class Importer {
       const shown = settings.historyHasEnvironment ? (ad: AdRecord): AdRecord => ad : withoutEnvironment;
       const { ids = [] } = this.progress(`ids ${source}`);
       const past: PastJob[] = [];
-      const whole: { shared: AdRecord; own: AdRecord }[] = [];
-      for (const job of jobs) {
-        const like = job.like === undefined ? undefined : whole[job.like];
-        const shared = job.shared ? { ...like?.shared, ...job.shared } : (like?.shared ?? {});
-        const own = Object.assign({ ...like?.own }, job.own);
-        whole.push({ shared, own });
+      for (const job of unpack(request)) {
+        const { shared, own } = job;
         const cluster = idIn(ids, job.cluster);
         const template =
           this.templates.get(cluster) ??
@@ -234,6 +239,41 @@ class Importer {
     this.parts.submissions.imports.set(name, body);
     this.context.unitOfWork.save(`import ${name}`, () => ({ table: "imports", key: [name], body }));
   }
+}
+
+interface UnpackedJob extends Pick<PastJob, "cluster" | "proc" | "owner" | "leftAtMs"> {
+  readonly shared: AdRecord;
+  readonly own: AdRecord;
+}
+
+/** Each record is a copy of the one before, which the engine makes quickly and keeps compact. */
+function unpack({ layouts, jobs }: RequestOf<"importHistory">): UnpackedJob[] {
+  const latest = layouts.map(({ names, shared }) => {
+    return {
+      names,
+      isShared: names.map((name) => shared.includes(name)),
+      shared: {} as AdRecord,
+      own: {} as AdRecord,
+      isNew: true,
+    };
+  });
+  return validated(compiled(packedJobs), parseBody(jobs)).map(([cluster, proc, owner, leftAtMs, layout, changes]) => {
+    const last = latest[layout];
+    if (!last) throw new UserError({ code: "malformed-message", problem: "malformed message: a job has no layout" });
+    let { shared } = last;
+    const own = { ...last.own };
+    for (let at = 0; at < changes.length; at += 2) {
+      const index = Number(changes[at]);
+      const column = index < 0 ? ~index : index;
+      const field = index < 0 ? { expr: String(changes[at + 1]) } : (changes[at + 1] ?? false);
+      if (last.isShared[column] && shared === last.shared) shared = { ...shared };
+      (last.isShared[column] ? shared : own)[last.names[column] ?? ""] = field;
+    }
+    // An object that has grown by one name at a time is a hash table, and slow to copy.
+    [last.shared, last.own] = last.isNew ? JSON.parse(JSON.stringify([shared, own])) : [shared, own];
+    last.isNew = false;
+    return { cluster, proc, owner, leftAtMs, shared, own };
+  });
 }
 
 /** What a job with `own` attributes must also have, to read over `template` as it would over `shared`. */

@@ -46,8 +46,28 @@ export function commitStatement(holder: string, number: number, batch: Batch): Q
     const text = `WITH gate AS MATERIALIZED (SELECT begin_commit($1, $2) AS is_new)${parts.join("")} SELECT is_new, (${IDENTITY}) AS identity FROM gate`;
     return { name: `commit ${prepared.size}`, text };
   });
-  const columns = steps.flatMap(({ types, rows }) => types.map((_type, index) => rows.map((row) => row[index])));
+  const columns = steps.flatMap(({ types, rows }) =>
+    types.map((type, index) => {
+      const values = rows.map((row) => row[index]);
+      return type === "text" ? textArray(values.map(String)) : values;
+    }),
+  );
   return { ...statement, values: [holder, number, ...columns] };
+}
+
+const TEXT_OID = 25;
+
+/** In PostgreSQL's binary form. The driver's text form escapes every quote, of which JSON has many. */
+function textArray(texts: readonly string[]): Buffer {
+  // One dimension, no nulls, the type, the length and the first index.
+  const header = [1, 0, TEXT_OID, texts.length, 1];
+  const bytes = Buffer.allocUnsafe(texts.reduce((sum, text) => sum + 4 + Buffer.byteLength(text), 4 * header.length));
+  let at = header.reduce((offset, word) => bytes.writeInt32BE(word, offset), 0);
+  for (const text of texts) {
+    const length = bytes.write(text, at + 4);
+    at = bytes.writeInt32BE(length, at) + length;
+  }
+  return bytes;
 }
 
 function stepsOf({ changes, history }: Batch): Step[] {

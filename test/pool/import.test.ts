@@ -1,0 +1,177 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { chownSync, closeSync, mkdirSync, openSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { userInfo } from "node:os";
+import { dirname, join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { newAd, pastJob, submission, transaction } from "../support/htcondor-files.ts";
+import { lacks } from "../support/needs.ts";
+import { KUNTUR, startPool, until } from "../support/pool.ts";
+import { startPostgres } from "../support/postgres.ts";
+import { startSite } from "../support/site.ts";
+
+const Owner = `"${userInfo().username}"`;
+
+const ACCOUNTS = transaction(
+  newAd("Accountant.", { LastUpdateTime: Math.floor(Date.now() / 1000) }),
+  newAd("Customer.<none>", { Priority: "9.0" }),
+  newAd("Customer.ann@pool.test", {
+    Priority: "40.0",
+    PriorityFactor: "2.0",
+    WeightedAccumulatedUsage: "7200.0",
+    Ceiling: 8,
+    Floor: 2,
+  }),
+);
+
+test.for(["SQLite", "PostgreSQL"])(
+  "an import into %s is whole, also after a kill, and is safe to repeat",
+  async (store, { skip }) => {
+    skip(store === "PostgreSQL" && lacks("PostgreSQL"));
+    const server = store === "PostgreSQL" ? await startPostgres() : undefined;
+    onTestFinished(() => server?.stop());
+    const pool = await startPool({ knobs: { KUNTUR_DATABASE_URL: server?.url ?? "" } });
+    onTestFinished(() => pool.stop());
+    const bulk = Array.from({ length: 9000 }, (_, index) =>
+      pastJob(100 + (index % 3000), Math.floor(index / 3000), { N: index }),
+    );
+    const template = { Owner, Iwd: `"${pool.work}"`, Flavour: '"plum"' };
+    pool.write("old/history.20250101T000000", bulk.join(""));
+    pool.write(
+      "old/history",
+      pastJob(1, 0, { ...template, UserLog: '"a"' }) +
+        pastJob(1, 1, template) +
+        pastJob(5, 0, { ...template, ExitCode: 3 }),
+    );
+    // The log still shows 5.0, which has ended. 6.0 was running, and has a checkpoint.
+    const restarts = {
+      ...template,
+      Cmd: '"/bin/cat"',
+      Arguments: '"state"',
+      Out: '"resumed"',
+      ShouldTransferFiles: '"YES"',
+      WhenToTransferOutput: '"ON_EXIT_OR_EVICT"',
+    };
+    const queueLog =
+      submission(5, template, { 0: { JobStatus: 1 }, 2: { JobStatus: 1 } }) +
+      submission(6, restarts, { 0: { JobStatus: 2 } }) +
+      submission(7, { ...template, JobUniverse: 11 }, { 0: { JobStatus: 1 } });
+    pool.write("old/job_queue.log", `${queueLog}105 \n103 0.0 NextClusterNum 9001\n102 7.0\n`);
+    pool.write("old/6/0/cluster6.proc0.subproc0/state", "step 9\n");
+    pool.write("old/Accountantnew.log", ACCOUNTS);
+    const past = async () => (await pool.output(["history", "-af", "N"])).split("\n");
+
+    const writer = openSync(pool.path("old/job_queue.log"), "a");
+    expect((await pool.run(["import", "old"])).stderr).toMatch(`HTCondor is still running, as process ${process.pid}`);
+    closeSync(writer);
+    expect(await pool.output(["import", "old", "--dry-run"])).toMatch(/Would import 9003 jobs of the history/);
+    expect(await past()).toEqual([""]);
+
+    const cutShort = spawn(process.execPath, [KUNTUR, "import", "old"], {
+      env: pool.env,
+      cwd: pool.work,
+      stdio: "ignore",
+    });
+    const ended = once(cutShort, "exit");
+    await until(() => pool.output(["history", "-limit", "1", "-af", "N"]), "the first part");
+    cutShort.kill("SIGKILL");
+    await ended;
+    expect(await pool.output(["import", "old"])).toMatch(/job_queue.log:\d+: the log is truncated/);
+
+    expect(await pool.finished("5.2", "ExitCode", "Flavour", "HTCondorClusterId")).toBe("0 plum 5");
+    expect(await pool.finished("5.0", "ExitCode", "Flavour")).toBe("3 plum");
+    expect(await pool.finished(1, "ProcId", "UserLog")).toBe("1 undefined\n0 a");
+    await pool.finished(6, "ExitCode");
+    expect(pool.read("resumed")).toBe("step 9\n");
+    expect(await pool.queued(7, "JobStatus", "HoldReason")).toMatch(/^5 Imported from HTCondor, but .*universe/);
+
+    process.kill(pool.pidOf("manager"), "SIGKILL");
+    renameSync(pool.path("old/history"), pool.path("old/history.20250202T000000"));
+    expect(await pool.output(["import", "old"])).toMatch(
+      /priorities of 0 users[^]*Imported 0 jobs of the history[^]*Imported 0 jobs of the queue/,
+    );
+    expect((await past()).reverse()).toEqual([...bulk.keys()].map(String).concat(Array(5).fill("undefined")));
+    const attributes = ["Name", "round(Priority)", "WeightedAccumulatedUsage", "Floor", "Ceiling"];
+    expect(await pool.output(["userprio", "-allusers", "-af", ...attributes])).toMatch(
+      /^ann@pool.test 80 7200.0 2 8$/m,
+    );
+    expect(await pool.submit("executable = /bin/true\nhold = true\nqueue")).toBe(9001);
+  },
+);
+
+test.skipIf(lacks("other accounts"))(
+  "another host's access point gets new ids where they clash, and its DAG goes on",
+  async () => {
+    const site = await startSite();
+    onTestFinished(() => site.stop());
+    const { head } = site;
+    const other = site.machine("other", "DAEMON_LIST = MASTER SCHEDD\nALLOW_READ = *\nALLOW_WRITE = *");
+    await other.output(await site.invite("--access"));
+    const leave = (machine, name, text) => {
+      const path = join(machine.home, "state/spool", name);
+      mkdirSync(dirname(path), { recursive: true });
+      writeFileSync(path, text);
+    };
+    const template = { Owner: '"daemon"', Iwd: `"${other.work}"` };
+    leave(head, "history", [11, 12, 13].map((id) => pastJob(id, 0, { Owner: '"ann"' }, "head")).join(""));
+
+    // Node a is done. Node b has failed once, and of its second try one job is left.
+    other.write("job.sh", "#!/bin/sh\necho $1 >> ran\n");
+    other.write("node.sub", "universe = local\nexecutable = job.sh\narguments = $(JOB)\nqueue\n");
+    other.write(
+      "my.dag",
+      "JOB a node.sub\nJOB b node.sub\nJOB c node.sub\nRETRY b 1\nPARENT a CHILD b\nPARENT b CHILD c\n",
+    );
+    const event = (number, id, text) => `${number} (${id}.000) 2026-01-01 00:00:00 ${text}\n...\n`;
+    const submitted = (id, node) => event("000", id, `Job submitted from host: <127.0.0.1:1>\n    DAG Node: ${node}`);
+    const ended = (id, code) => event("005", id, `Job terminated.\n\t(1) Normal termination (return value ${code})`);
+    const nodesLog = [
+      submitted("012.000", "a"),
+      ended("012.000", 0),
+      submitted("014.000", "b"),
+      ended("014.000", 1),
+      submitted("013.000", "b"),
+      submitted("013.001", "b"),
+      ended("013.000", 0),
+    ];
+    writeFileSync(other.path("my.dag.nodes.log"), nodesLog.join(""));
+    chownSync(other.path("my.dag.nodes.log"), 1, 1);
+    const dag = {
+      ...template,
+      JobUniverse: 7,
+      Cmd: '"/usr/bin/condor_dagman"',
+      JobStartDate: 1700000001,
+      Arguments: '"-p 0 -f -l . -Lockfile my.dag.lock -Dag my.dag -NewInSomeRelease 1"',
+      Environment: `"${Object.entries(other.env)
+        .map((pair) => pair.join("="))
+        .join(" ")}"`,
+    };
+    const node = {
+      ...template,
+      JobUniverse: 12,
+      Cmd: `"${other.path("job.sh")}"`,
+      Arguments: '"b"',
+      DAGManJobId: 11,
+      DAGNodeName: '"b"',
+      DAGManNodesLog: `"${other.path("my.dag.nodes.log")}"`,
+      TotalSubmitProcs: 2,
+    };
+    leave(
+      other,
+      "job_queue.log",
+      submission(11, dag, { 0: { JobStatus: 2 } }) + submission(13, node, { 1: { JobStatus: 1 } }),
+    );
+    leave(other, "history", pastJob(12, 0, template) + pastJob(14, 0, template));
+
+    await head.output(["import"]);
+    expect((await other.run(["import"], { uid: 1, gid: 1 })).stderr).toMatch(/permission denied.*ADMINISTRATOR/i);
+    expect(await other.output(["import"])).toMatch(/ids of 3 clusters clash .* raised by 100: 11 becomes 111/);
+    expect(await other.finished(111, "ExitCode", "HTCondorClusterId")).toBe("0 11");
+    expect(await other.finished(113, "DAGManJobId")).toBe("111");
+    expect(other.read("ran")).toBe("b\nc\n");
+    expect(await other.output(["history", "-af", "ClusterId"])).toMatch(/\n14\n112$/);
+    expect(await head.output(["history", "-af", "ClusterId", "Owner"])).toBe("13 ann\n12 ann\n11 ann");
+    expect(await other.output(["config", "check"])).not.toMatch(/takes them over/);
+    expect(readFileSync(join(head.home, "state/log/AuditLog"), "utf8")).not.toMatch(/CONDOR_CONFIG/);
+  },
+);
