@@ -118,11 +118,8 @@ function sourcesOf(config: Config, [given, ...others]: readonly string[]): Sourc
     .slice(0, given === undefined ? undefined : 1)
     .map(({ daemon, localName }) => {
       const own = config.forSubsystem("NEGOTIATOR", localName);
-      const named = given === undefined && own.get("ACCOUNTANT_DATABASE_FILE");
-      return {
-        negotiator: daemon,
-        file: named || join(given === undefined ? own.string("SPOOL") : spool, "Accountantnew.log"),
-      };
+      const file = given === undefined ? own.string("ACCOUNTANT_DATABASE_FILE") : join(spool, "Accountantnew.log");
+      return { negotiator: daemon, file };
     })
     .filter(({ file }) => statSync(file, { throwIfNoEntry: false }));
   const historyFiles = statSync(resolve(history, ".."), { throwIfNoEntry: false }) ? historyFilesOf(history) : [];
@@ -138,7 +135,7 @@ function sourcesOf(config: Config, [given, ...others]: readonly string[]): Sourc
 /** Its master locks a file, and its schedd and negotiator, which can outlive that, keep their logs open. */
 function requireStopped(config: Config, { spool, queueLog, accountants }: Sources): void {
   const logs = [queueLog, ...accountants.map(({ file }) => file)].filter((file) => existsSync(file));
-  const lock = config.get("MASTER_INSTANCE_LOCK") || join(config.string("LOCK"), "InstanceLock");
+  const lock = config.string("MASTER_INSTANCE_LOCK");
   const isOwn = spool === resolve(config.forSubsystem("SCHEDD").string("SPOOL"));
   const pid = (isOwn ? lockerOf(lock) : undefined) ?? writerOf(new Set(logs.map((file) => realpathSync(file))));
   if (pid === undefined) return;

@@ -33,7 +33,12 @@ test.for(["SQLite", "PostgreSQL"])(
     const pool = await startPool({ knobs: { KUNTUR_DATABASE_URL: server?.url ?? "" } });
     onTestFinished(() => pool.stop());
     const bulk = Array.from({ length: 9000 }, (_, index) =>
-      pastJob(100 + (index % 3000), Math.floor(index / 3000), { N: index }),
+      pastJob(100 + (index % 3000), Math.floor(index / 3000), {
+        N: index,
+        ToE: `[ When = ${index + 1} ]`,
+        RemoteUserCpu: `${index}.0`,
+        Note: `"é${index % 2}"`,
+      }),
     );
     const template = { Owner, Iwd: `"${pool.work}"`, Flavour: '"plum"' };
     pool.write("old/history.20250101T000000", bulk.join(""));
@@ -81,6 +86,7 @@ test.for(["SQLite", "PostgreSQL"])(
     expect(await pool.finished("5.2", "ExitCode", "Flavour", "HTCondorClusterId")).toBe("0 plum 5");
     expect(await pool.finished("5.0", "ExitCode", "Flavour")).toBe("3 plum");
     expect(await pool.finished(1, "ProcId", "UserLog")).toBe("1 undefined\n0 a");
+    expect(await pool.finished("101.2", "ToE.When", "RemoteUserCpu", "Note")).toBe("6002 6001.0 é1");
     await pool.finished(6, "ExitCode");
     expect(pool.read("resumed")).toBe("step 9\n");
     expect(await pool.queued(7, "JobStatus", "HoldReason")).toMatch(/^5 Imported from HTCondor, but .*universe/);

@@ -52,7 +52,9 @@ const SHARED = new Set(
    JobMaterializeMaxIdle JobNotification JobPrio JobSubmitFile JobSubmitMethod JobUniverse LeaveJobInQueue MaxHosts MinHosts
    MyType OnExitHold OnExitRemove Owner PeriodicHold PeriodicRelease PeriodicRemove QDate Rank RequestCpus RequestDisk
    RequestMemory Requirements ShouldTransferFiles StreamErr StreamOut TargetType TotalSubmitProcs TransferErr TransferIn
-   TransferInput TransferOut TransferOutput User UserLog WhenToTransferOutput`.split(/\s+/),
+   TransferInput TransferOut TransferOutput User UserLog WhenToTransferOutput
+   CommittedSuspensionTime CumulativeSuspensionTime CurrentHosts ExitStatus LastSuspensionTime NumCkpts NumCkpts_RAW
+   NumRestarts NumSystemHolds TotalSuspensions TransferInputSizeMB`.split(/\s+/),
 );
 
 function* entriesIn(path: string): Generator<Entry> {

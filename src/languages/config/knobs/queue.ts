@@ -16,6 +16,12 @@ export const QUEUE: Topic = {
       default: "$(SPOOL)/job_queue.log",
       restart,
     }),
+    acted("ACCOUNTANT_DATABASE_FILE", "path", "HTCondor's old priorities, for kuntur import", {
+      default: "$(SPOOL)/Accountantnew.log",
+    }),
+    acted("MASTER_INSTANCE_LOCK", "path", "HTCondor's lock, by which kuntur import sees that it still runs", {
+      default: "$(LOCK)/InstanceLock",
+    }),
     acted("QUEUE_SUPER_USERS", "list", "Who may act on anyone's jobs", { default: "root, condor" }),
     acted("QUEUE_ALL_USERS_TRUSTED", "boolean", "Lets everyone act on anyone's jobs", { default: "false" }),
     acted("IMMUTABLE_JOB_ATTRS", "list", "Attributes that nobody may edit"),
