@@ -2,6 +2,7 @@ import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, realpat
 import { join, resolve } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { ITEMS_FILE } from "../cedar/factory.ts";
+import { withDaemons } from "../cli/import/daemons.ts";
 import { type Damage, describeDamage, readAdLog } from "../cli/import/logs.ts";
 import { accountsIn } from "../cli/import/priorities.ts";
 import { importSchedd, type ScheddImport, type ScheddReport } from "../cli/import/schedd.ts";
@@ -36,7 +37,7 @@ export const command = defineCommand({
   summary: "Take over the queue, the history and the priorities of a stopped HTCondor",
   operands: "[SPOOL]",
   details:
-    "Run it as root or as the pool's account, once Kuntur has started: on each access point for its queue and history, and on the manager for the priorities. " +
+    "Run it as the account that starts condor_master: on the manager for the priorities, and then on each access point for its queue and history. If the machine's daemons are not running, it starts them for the import alone. " +
     "It reads the files that the configuration names, or those in the folder SPOOL, and changes none of them. It is safe to repeat. " +
     "A cluster keeps its id unless the pool has used that; it is then raised by a round number, which the report gives. " +
     "The exit status is 1 if a cluster, or the rest of a damaged file, was left out.",
@@ -61,14 +62,29 @@ export const command = defineCommand({
 });
 
 async function importAll(config: Config, args: Arguments): Promise<Report> {
-  const [dryRun, tell] = [args.has("dry-run"), narrator(args)];
   const sources = sourcesOf(config, args.operands);
-  if (!dryRun) requireStopped(config, sources);
+  if (args.has("dry-run")) return importFrom(sources, config, args);
+  requireStopped(config, sources);
+  // Another would replace the copies of spooled files while their jobs run, and stop the daemons.
+  if (isWritable(config.string("LOCK")) && !claimPidFile(join(config.string("LOCK"), "kuntur-import.pid")))
+    throw new UserError({
+      code: "import-runs",
+      problem: "another import is under way on this machine",
+      cure: "wait for it",
+    });
+  return withDaemons(config, narrator(args), () => importFrom(sources, config, args));
+}
+
+async function importFrom(sources: Sources, config: Config, args: Arguments): Promise<Report> {
+  const [dryRun, tell] = [args.has("dry-run"), narrator(args)];
   const reach = <Link>(connecting: Promise<Link>): Promise<Link | undefined> =>
     connecting.catch((error: unknown) => {
       if (!(error instanceof UserError && error.code === "no-pool")) throw error;
       if (!dryRun)
-        throw new UserError({ ...error.complaint, cure: "start Kuntur's condor_master first, and on the manager too" });
+        throw new UserError({
+          ...error.complaint,
+          cure: "start Kuntur's condor_master on the manager, and on this machine",
+        });
       tell("Kuntur is not running, so this cannot tell which ids clash, or what has been imported.\n");
       return undefined;
     });
@@ -92,13 +108,6 @@ async function importAll(config: Config, args: Arguments): Promise<Report> {
     const problem = `SCHEDD_HOST points to ${queue.about.name}, but the jobs' files are on this machine`;
     throw new UserError({ code: "wrong-access-point", problem, cure: "run this on the access point itself" });
   }
-  // Another would replace the copies of spooled files while their jobs run.
-  if (!dryRun && isWritable(config.string("LOCK")) && !claimPidFile(join(config.string("LOCK"), "kuntur-import.pid")))
-    throw new UserError({
-      code: "import-runs",
-      problem: "another import is under way on this machine",
-      cure: "wait for it",
-    });
   tell(`Reading ${files[0]}${files.length > 1 ? ` and ${count(files.length - 1, "history file")}` : ""}\n`);
   const schedd = config.forSubsystem("SCHEDD");
   const spools = { old: sources.spool, own: schedd.string("SPOOL"), alternate: schedd.expr("ALTERNATE_JOB_SPOOL") };

@@ -6,7 +6,7 @@ import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { newAd, pastJob, submission, transaction } from "../support/htcondor-files.ts";
 import { lacks } from "../support/needs.ts";
-import { KUNTUR, startPool, until } from "../support/pool.ts";
+import { KUNTUR, preparePool, startPool, until } from "../support/pool.ts";
 import { startPostgres } from "../support/postgres.ts";
 import { startSite } from "../support/site.ts";
 
@@ -181,3 +181,15 @@ test.skipIf(lacks("other accounts"))(
     expect(readFileSync(join(head.home, "state/log/AuditLog"), "utf8")).not.toMatch(/CONDOR_CONFIG/);
   },
 );
+
+test("where Kuntur is not running, the import runs no job and leaves no daemon", async () => {
+  const pool = preparePool({ config: "ALLOW_READ = *\nALLOW_WRITE = *" });
+  onTestFinished(() => pool.stop());
+  pool.write("old/job_queue.log", submission(3, { Owner, JobUniverse: 12 }, { 0: { JobStatus: 1 } }));
+
+  expect(await pool.output(["import", "old"])).toMatch(/Imported 1 job of the queue/);
+  expect(() => pool.pidOf("master")).toThrow(/ENOENT/);
+  pool.env._CONDOR_START_LOCAL_UNIVERSE = "false";
+  await pool.start();
+  expect(await pool.output(["q", "-allusers", "-af", "ClusterId", "JobStatus", "NumJobMatches"])).toBe("3 1 undefined");
+});
