@@ -58,12 +58,14 @@ export class Clients {
     const vouch = (request: QueueRequest = QUERY): Caller => vouchFor(client, request, this.settings(), this.options);
     const reader = vouch();
     const name = limitNameOf(reader);
-    const forward = (request: QueueRequest): Promise<unknown> =>
-      this.turns.take(`${name} ${request.kind}`, async () =>
+    const forward = (request: QueueRequest): Promise<unknown> => {
+      this.options.log.debug?.({ caller: name, kind: request.kind }, "took a request");
+      return this.turns.take(`${name} ${request.kind}`, async () =>
         request.kind === "ping" || request.kind === "fetchToken"
           ? this.answer(vouch().principal, client.reader, request)
           : this.ask(vouch(request), request),
       );
+    };
     return { ...reader, name, forward };
   }
 

@@ -258,7 +258,7 @@ export class Agent {
     const answer = unfit
       ? ({ kind: "refused", reason: unfit } as const)
       : considerStart(this.machine, job, order.claim, this.options.env);
-    if (answer.kind === "refused") return this.claims.refuse(order.run, answer.reason);
+    if (answer.kind === "refused") return this.claims.refuse(order.run, job, answer.reason);
     this.idleShutdown.noteWork(this.options.clock.monotonicMs());
     this.claims.start(order, job, answer.slot);
     this.shareSlotAttributes();

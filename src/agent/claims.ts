@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { type Clock, stepDetector } from "../base/clock.ts";
+import type { Log } from "../base/log.ts";
 import { amountOf, type Ending, NO_USAGE, type RunId, type StopOrder, VacateCode } from "../core/queue/outcome.ts";
 import { usageAttributes } from "../core/queue/run.ts";
 import {
@@ -17,12 +18,17 @@ import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protoco
 import type { ExitScreen } from "./exit-screen.ts";
 import type { Runner, RunReport } from "./run/runner.ts";
 
+/** How the log names a run's job. */
+const jobLabel = z.object({ job: z.string(), owner: z.string().optional(), slot: z.string().optional() });
+type JobLabel = z.infer<typeof jobLabel>;
+
 /** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
-const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number() });
+const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number(), label: jobLabel.optional() });
 
 const SLOT_UPDATE_MS = { shortest: 1500, longest: 60_000 };
 
 interface ClaimedRun {
+  readonly label?: JobLabel;
   vacateSeconds: number;
   /** An adopted run has no ad, and so no policy, until the manager has sent it. */
   job: ClassAd | undefined;
@@ -42,6 +48,7 @@ interface ClaimedRun {
 interface ClaimsOptions {
   readonly clock: Clock;
   readonly env: Environment;
+  readonly log: Log;
   readonly runner: Runner;
   readonly exits?: ExitScreen;
 }
@@ -96,8 +103,9 @@ export class Claims {
     const receive = (run: RunId, report: RunReport): void =>
       exits ? exits.pass(report, (screened) => this.report(run, screened)) : this.report(run, report);
     for (const { run, note } of runner.adopt(receive)) {
-      const { claim, vacateSeconds, startedMs } = runNote.parse(JSON.parse(note));
+      const { claim, vacateSeconds, startedMs, label } = runNote.parse(JSON.parse(note));
       this.claimedRuns.set(run, {
+        label,
         vacateSeconds,
         job: undefined,
         claimActivity: busySince(startedMs),
@@ -127,19 +135,27 @@ export class Claims {
   start({ run, claim, accessPoint, leaseSeconds, vacateSeconds }: StartOrder, job: ClassAd, slot: ClassAd): void {
     const { runner, clock, env } = this.options;
     this.followClock();
-    const note: z.infer<typeof runNote> = { claim, vacateSeconds, startedMs: clock.nowMs() };
+    const label = labelOf(job, slot);
+    const note: z.infer<typeof runNote> = { claim, vacateSeconds, startedMs: clock.nowMs(), label };
     const claimActivity = busySince(note.startedMs);
-    this.claimedRuns.set(run, { vacateSeconds, job, claimActivity, reports: {} });
+    this.claimedRuns.set(run, { label, vacateSeconds, job, claimActivity, reports: {} });
+    this.log(run, "a job starts");
     this.statistics.JobStarts++;
     this.machine.book(run, claim);
     showOccupant(slot, job, claimActivity, env);
     runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
   }
 
-  refuse(run: RunId, reason: string): void {
+  refuse(run: RunId, job: ClassAd, reason: string): void {
     const ending: Ending = { kind: "refused", reason, byChoice: true };
     const atMs = this.options.clock.nowMs();
-    this.claimedRuns.set(run, { vacateSeconds: 0, job: undefined, claimActivity: busySince(atMs), reports: {} });
+    this.claimedRuns.set(run, {
+      label: labelOf(job),
+      vacateSeconds: 0,
+      job: undefined,
+      claimActivity: busySince(atMs),
+      reports: {},
+    });
     this.report(run, { kind: "ended", atMs, outcome: { ending, usage: NO_USAGE, staged: false } });
   }
 
@@ -156,6 +172,11 @@ export class Claims {
       this.statistics.JobPreemptions++;
       this.statistics[grounds === "rank" ? "JobRankPreemptions" : "JobUserPrioPreemptions"]++;
     }
+    if (claimed && claimed.claimActivity.notice !== notice)
+      this.log(run, notice === undefined ? "a job may stay after all" : "a job must leave", {
+        reason: notice,
+        grounds,
+      });
     if (claimed) claimed.claimActivity = { ...claimed.claimActivity, notice };
     this.review(run);
   }
@@ -175,7 +196,7 @@ export class Claims {
         order.graceSeconds > 0 ? "Vacating" : "Killing",
         this.options.clock.nowMs(),
       );
-    this.options.runner.stop(run, order);
+    this.evict(run, order);
   }
 
   awaitAll(): void {
@@ -292,28 +313,61 @@ export class Claims {
             ? VacateCode.startdShutdown
             : undefined;
       const graceSeconds = activity === "Vacating" ? claimed.vacateSeconds : 0;
-      runner.stop(run, { reason, graceSeconds, returnStreams: hold !== undefined, cause: hold && "hold", code });
+      this.evict(run, { reason, graceSeconds, returnStreams: hold !== undefined, cause: hold && "hold", code });
     }
+    this.options.log.debug?.({ ...claimed.label, run, activity }, "a job's activity changed");
     const processes = activity === "Suspended" ? runner.countProcesses?.(run) : undefined;
     claimed.reports.activity = { kind: "activity", run, activity, atMs: sinceMs, processes };
     this.tell(claimed.reports.activity);
+  }
+
+  private evict(run: RunId, order: StopOrder): void {
+    if (this.machine.claims.has(run))
+      this.log(run, "stopping a job", { reason: order.reason, graceSeconds: order.graceSeconds });
+    this.options.runner.stop(run, order);
+  }
+
+  private log(run: RunId, message: string, fields?: object): void {
+    this.options.log.routine?.({ ...this.claimedRuns.get(run)?.label, run, ...fields }, message);
   }
 
   private report(run: RunId, report: RunReport): void {
     const claimed = this.claimedRuns.get(run);
     if (!claimed) return;
     if (report.kind === "usage") {
+      this.options.log.debug?.({ ...claimed.label, run, usage: report.usage }, "measured a job");
       claimed.job?.assign(usageAttributes(claimed.job, report.usage, this.options.env.nowSeconds()));
       const { isRoutine, ...news } = report;
       this.tell({ ...news, run }, isRoutine);
       return this.review(run);
     }
     const message = { run, ...withHold(report, claimed.claimActivity) };
+    if (message.kind !== "ended")
+      this.options.log.debug?.({ ...claimed.label, run, kind: message.kind }, "a run got further");
+    else {
+      const seconds = Math.max(0, Math.round(message.atMs - claimed.claimActivity.startedMs)) / 1000;
+      this.log(run, "a job ended", { ...fieldsOf(message.outcome.ending), seconds });
+    }
     claimed.reports[report.kind] = message;
     if (report.kind === "ended") this.machine.unbook(run);
     this.tell(message);
     if (report.kind === "started") this.followPause(run, claimed);
   }
+}
+
+function labelOf(job: ClassAd, slot?: ClassAd): JobLabel {
+  return {
+    job: `${job.number("ClusterId")}.${job.number("ProcId")}`,
+    owner: job.string("User"),
+    slot: slot?.string("Name"),
+  };
+}
+
+function fieldsOf(ending: Ending): object {
+  if (ending.kind === "failed") return { outcome: "failed", reason: ending.hold.reason, holdCode: ending.hold.code };
+  if (ending.kind !== "exited") return { outcome: ending.kind, reason: ending.reason };
+  const { exit } = ending;
+  return exit.kind === "code" ? { outcome: "exited", exitCode: exit.code } : { outcome: "exited", signal: exit.signal };
 }
 
 function busySince(startedMs: number): ClaimActivity {

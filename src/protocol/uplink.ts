@@ -45,7 +45,7 @@ const WRONG_STORE_CURE =
   "To give up this machine's jobs and work for that manager, run `kuntur forget-store` here";
 
 /** A role's link to the manager, dialled again whenever it is lost. */
-export class Uplink<In, Out> {
+export class Uplink<In extends object, Out> {
   private link: Link<Out> | undefined;
   private retryMs = FIRST_RETRY_MS;
   private cancelRetry: Cancel | undefined;
@@ -154,6 +154,9 @@ export class Uplink<In, Out> {
     this.options.connected(welcome);
     const handle = (message: In): void => {
       this.retryMs = FIRST_RETRY_MS;
+      // The rest of a message may hold a job's secrets.
+      if ("kind" in message && message.kind !== "pong")
+        log.debug?.({ kind: message.kind, run: "run" in message ? message.run : undefined }, "heard from the manager");
       this.options.message(message);
     };
     follow(link, schema, handle, (reason) => this.redial(reason));

@@ -33,6 +33,7 @@ export class Control {
 
   async answer(caller: Principal | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
     const { log, audit } = this.options;
+    log.debug?.({ caller, kind: request.kind }, "took a request");
     if (request.kind === "readConfig" || request.kind === "ping") return this.carryOut(caller, request);
     try {
       const answer = await audited(audit, caller, request, () => this.carryOut(caller, request));

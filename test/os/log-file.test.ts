@@ -72,15 +72,19 @@ test("a log that cannot be rotated says so once, and keeps its lines", () => {
 test("processes that write and rotate one log lose no line, and their crashes are in the newest file", async () => {
   const contents = `
     import { LogFile } from "./src/os/daemon/log.ts";
-    const [path, name] = process.argv.slice(1);
+    const [path, name] = process.argv.slice(2);
     const rules = () => ({ limit: { unit: "bytes", amount: 500 }, kept: 1000 });
     const file = new LogFile(path, { rules, complain: console.error, takesOutput: true });
-    for (let line = 0; line < 1500; line++) file.write(name + " " + line + "\\n");
+    for (let line = 0; line < 1500; line++) file[name === "c" ? "gather" : "write"](name + " " + line + "\\n");
     if (name === "crash") throw "its last words";`;
   const define = { "import.meta.dirname": JSON.stringify(join(ROOT, "dist")) };
   const options = { stdin: { contents, resolveDir: ROOT }, bundle: true, platform: "node", write: false, define };
   const [{ text }] = buildSync({ ...options, packages: "external", minify: true, lineLimit: 80 }).outputFiles;
-  const write = (name) => promisify(execFile)(process.execPath, ["-e", text, path, name]);
+  const write = (name) => {
+    const done = promisify(execFile)(process.execPath, ["-", path, name]);
+    done.child.stdin.end(text);
+    return done;
+  };
   await Promise.all(["a", "b", "c"].map(write));
   const lines = logs().flatMap((name) => read(name).match(/.+/g) ?? []);
   expect([lines.length, new Set(lines).size]).toEqual([4500, 4500]);

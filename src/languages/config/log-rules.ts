@@ -39,6 +39,31 @@ export function logRulesOf(config: Config, log: string): LogRules {
   };
 }
 
+/** By log, the knobs of the HTCondor daemons whose work its role does. */
+const DEBUG_KNOBS: Readonly<Record<string, readonly string[]>> = {
+  MASTER: ["MASTER_DEBUG"],
+  COLLECTOR: ["COLLECTOR_DEBUG", "NEGOTIATOR_DEBUG"],
+  SCHEDD: ["SCHEDD_DEBUG", "SHADOW_DEBUG"],
+  STARTD: ["STARTD_DEBUG", "STARTER_DEBUG"],
+};
+
+/** The categories that HTCondor logs by default, and the flags that only change a line's header. */
+const USUAL_CATEGORY = /^D_(ALWAYS|ERROR|STATUS|MATCH)$/;
+const HEADER_FLAG = /^D_(PID|FDS|CAT|CATEGORY|LEVEL|IDENT|TIMESTAMP|SUB_SECOND|NOHEADER|BACKTRACE|EXPR)$/;
+
+/** There is one level of detail, and any of HTCondor's flags that would add lines selects it. */
+export function wantsDebugLines(config: Config, log: string): boolean {
+  return (DEBUG_KNOBS[log] ?? []).some((knob) => {
+    const wanted = new Set<string>();
+    const words = `${config.string("ALL_DEBUG")} ${config.string(knob)}`.toUpperCase();
+    for (const [, minus, flag = "", level = "1"] of words.matchAll(/(-?)\b(D_\w+)(?::(\d))?/g)) {
+      if (!minus && Number(level) > (USUAL_CATEGORY.test(flag) ? 1 : 0) && !HEADER_FLAG.test(flag)) wanted.add(flag);
+      else wanted.delete(flag);
+    }
+    return wanted.size > 0;
+  });
+}
+
 export function logLimitOf(config: Config, knob: string, fallback = NO_LIMIT): LogLimit {
   return config.typed(knob, fallback, limitOf);
 }

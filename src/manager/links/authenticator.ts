@@ -189,6 +189,7 @@ export class Authenticator {
     this.context.settings.authorization.require(caller, "READ");
     const answer = (request: PoolRequest): Promise<unknown> => {
       if (caller.token) this.parts.tokens.requireValid(caller.token.id);
+      this.context.log.debug?.({ caller: name, kind: request.kind }, "took a request");
       return answerPool(this.context, this.parts, caller, request);
     };
     // A relayed command waits for another machine, and costs the manager nothing meanwhile.

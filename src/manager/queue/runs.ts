@@ -135,6 +135,7 @@ export class Runs {
       drainId: machine.orders.drain?.id,
     };
     this.attach(job, run);
+    this.context.log.debug?.({ ...logFieldsOf({ job, run }), submitter: charge.submitter }, "matched a job");
     negotiators.charge(run);
     this.jobs.saveRun(run);
     this.jobs.change(job, matched(job, run));
@@ -183,6 +184,14 @@ export class Runs {
   /** The agent evicts the job when its retirement is over. Without a notice, it may stay after all. */
   giveNotice({ job, run }: Attempt, notice: Notice | undefined): void {
     if (job.run !== run) return;
+    if (notice || run.notice) {
+      const { cause, reason, grounds } = notice ?? run.notice ?? {};
+      const act = cause === "preemption" ? "preempting a job" : "asked a job to leave";
+      this.context.log.routine?.(
+        { ...logFieldsOf({ job, run }), reason, grounds },
+        notice ? act : "a job may stay after all",
+      );
+    }
     this.jobs.stepRun(job, { kind: "notice", notice });
     const machine = this.machines.named(machineOf(run));
     // A drain may have relied on the notice that is withdrawn.
@@ -190,7 +199,8 @@ export class Runs {
   }
 
   /** Without regard to retirement. */
-  evict({ job }: Attempt, reason: string, fast: boolean, code: number): void {
+  evict({ job, run }: Attempt, reason: string, fast: boolean, code: number): void {
+    if (!stopOf(job.run)) this.context.log.routine?.({ ...logFieldsOf({ job, run }), reason, fast }, "evicting a job");
     this.jobs.change(job, { stop: { reason, returnStreams: false, fast, code } });
   }
 
@@ -326,6 +336,7 @@ export class Runs {
     const { job, run } = attempt;
     const { env, negotiators, settings } = this.context;
     if (!outcome.staged && outcome.ending.kind !== "exited") this.discardStaging(attempt, outcome.ending);
+    this.context.log.debug?.({ ...logFieldsOf(attempt), outcome: outcome.ending.kind }, "a run is over");
     job.run = undefined;
     this.jobs.attempts.delete(run.id);
     const keep = this.keptOutputs.keep(job, run, outcome, endedAtMs);
@@ -380,4 +391,8 @@ export class Runs {
 
 function leaseSecondsOf(requested: number | undefined): number {
   return Math.min(amountOf(requested || DEFAULT_LEASE_SECONDS, SHORTEST_LEASE_SECONDS), MAX_LEASE_SECONDS);
+}
+
+function logFieldsOf({ job, run }: Attempt): object {
+  return { job: idOf(job), owner: job.cluster.owner, slot: slotNameOf(run), run: run.id };
 }

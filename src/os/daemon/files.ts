@@ -9,13 +9,20 @@ import { supervisorAddressFile } from "./address.ts";
 import { openDaemonLog } from "./log.ts";
 import { takeOutputFile } from "./process.ts";
 
+function logFollowing(current: () => Log): Log {
+  return {
+    info: (fields, message) => current().info(fields, message),
+    warn: (fields, message) => current().warn(fields, message),
+    error: (fields, message) => current().error(fields, message),
+    get debug() {
+      return current().debug;
+    },
+  };
+}
+
 /** A supervisor's log, pid file and address file, which stay where they are until a `condor_restart`. */
 export class SupervisorFiles {
-  readonly log: Log = {
-    info: (fields, message) => this.sink.log.info(fields, message),
-    warn: (fields, message) => this.sink.log.warn(fields, message),
-    error: (fields, message) => this.sink.log.error(fields, message),
-  };
+  readonly log: Log = logFollowing(() => this.sink.log);
   private sink: { readonly log: Log; readonly file?: string } = { log: silentLog };
   /** Those of an earlier `LOCK` are among them. Each has what ends its upkeep. */
   private readonly lockFiles = new Map<string, () => void>();

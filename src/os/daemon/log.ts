@@ -17,7 +17,7 @@ import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { maskUrls } from "../../core/queue/secrets.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { type LogLimit, type LogRules, logRulesOf } from "../../languages/config/log-rules.ts";
+import { type LogLimit, type LogRules, logRulesOf, wantsDebugLines } from "../../languages/config/log-rules.ts";
 import { logFileOf } from "../folders.ts";
 import { sendOutputTo, tryLock } from "../system.ts";
 
@@ -29,6 +29,14 @@ export interface DaemonLog {
 
 /** Writes lines of JSON to standard output. */
 export function openLog(name: string): Log {
+  return levelsOf(logToOutput(name));
+}
+
+function levelsOf(logger: pino.Logger): Log {
+  return { info: logger.info.bind(logger), warn: logger.warn.bind(logger), error: logger.error.bind(logger) };
+}
+
+function logToOutput(name: string): pino.Logger {
   const destination = pino.destination({ dest: 1, sync: true, maxLength: 2 ** 20 });
   // A full disk must not end a daemon.
   destination.on("error", () => {});
@@ -37,13 +45,25 @@ export function openLog(name: string): Log {
 
 /** Without a path, it is standard output. */
 export function openDaemonLog(name: string, subsystem: string, path?: string, takesOutput = false): DaemonLog {
-  if (path === undefined) return { log: openLog(name), takeOver() {} };
   let current: (() => Config) | undefined;
-  const { log, file } = openFile(name, path, { takesOutput, rules: () => current && logRulesOf(current(), subsystem) });
+  const rules: LogFileOptions["rules"] = () => current && logRulesOf(current(), subsystem);
+  const opened = path === undefined ? undefined : openFile(name, path, { takesOutput, rules });
+  const direct = opened?.log ?? logToOutput(name);
+  const gathered = opened ? logTo({ write: (line) => opened.file.gather(line) }, name) : direct;
+  const debug = gathered.debug.bind(gathered);
+  let decided: { readonly config?: Config; readonly isWanted: boolean } = { isWanted: false };
   return {
-    log,
+    log: {
+      ...levelsOf(direct),
+      routine: gathered.info.bind(gathered),
+      get debug() {
+        const config = current?.();
+        if (config && config !== decided.config) decided = { config, isWanted: wantsDebugLines(config, subsystem) };
+        return decided.isWanted ? debug : undefined;
+      },
+    },
     takeOver(config) {
-      if (config().boolean(`TRUNC_${subsystem}_LOG_ON_OPEN`, false)) file.empty();
+      if (opened && config().boolean(`TRUNC_${subsystem}_LOG_ON_OPEN`, false)) opened.file.empty();
       current = config;
     },
   };
@@ -52,23 +72,28 @@ export function openDaemonLog(name: string, subsystem: string, path?: string, ta
 /** The manager and the supervisor of one machine both append to it. */
 export function openAuditLog(name: string, config: () => Config): Log {
   const rules: LogFileOptions["rules"] = () => logRulesOf(config(), "KUNTUR_AUDIT");
-  return openFile(name, logFileOf(config(), "KUNTUR_AUDIT"), { mode: 0o600, rules }).log;
+  return levelsOf(openFile(name, logFileOf(config(), "KUNTUR_AUDIT"), { mode: 0o600, rules }).log);
 }
 
-function openFile(name: string, path: string, options: Omit<LogFileOptions, "complain">): { log: Log; file: LogFile } {
+function openFile(
+  name: string,
+  path: string,
+  options: Omit<LogFileOptions, "complain">,
+): { log: pino.Logger; file: LogFile } {
   const file = new LogFile(path, { ...options, complain: (fields, message) => log.warn(fields, message) });
-  const log: Log = logTo(file, name);
+  const log: pino.Logger = logTo(file, name);
   return { log, file };
 }
 
-function logTo(destination: pino.DestinationStream, name: string): Log {
+function logTo(destination: pino.DestinationStream, name: string): pino.Logger {
   // Anyone can read a log, and a job's URL may hold its credentials.
   const masked = (fields: object): Record<string, unknown> =>
     Object.fromEntries(
       Object.entries(fields).map(([name, value]) => [name, typeof value === "string" ? maskUrls(value) : value]),
     );
   const formatters = { level: (level: string): object => ({ level }), log: masked };
-  return pino({ base: { name, pid: process.pid }, timestamp: pino.stdTimeFunctions.isoTime, formatters }, destination);
+  const base = { name, pid: process.pid };
+  return pino({ level: "debug", base, timestamp: pino.stdTimeFunctions.isoTime, formatters }, destination);
 }
 
 interface LogFileOptions {
@@ -83,6 +108,7 @@ interface LogFileOptions {
 
 const MAX_WAITING_BYTES = 2 ** 20;
 const RETRY_MS = 1000;
+const GATHER = { ms: 100, characters: 2 ** 16 };
 
 /**
  * Appends lines to whichever file has the name now, so other processes may write, move or empty it too. Writing never
@@ -93,6 +119,8 @@ export class LogFile {
   private readonly waiting: Buffer[] = [];
   private waitingBytes = 0;
   private dropped = 0;
+  private gathered = "";
+  private gathering: NodeJS.Timeout | undefined;
   private retry: NodeJS.Timeout | undefined;
   private rotation: { problem: string; isTold: boolean } | undefined;
 
@@ -103,13 +131,32 @@ export class LogFile {
     this.descriptor = this.open();
   }
 
+  /** In a quiet log the line is written at once. Those that follow it closely share one write. */
+  gather(line: string): void {
+    if (this.gathering && this.gathered.length < GATHER.characters) this.gathered += line;
+    else this.write(line);
+    if (this.gathering) return;
+    const writeGathered = (): void => {
+      if (this.gathered) this.write("");
+    };
+    process.once("exit", writeGathered);
+    this.gathering = setInterval(() => {
+      if (this.gathered) return writeGathered();
+      clearInterval(this.gathering);
+      this.gathering = undefined;
+      process.off("exit", writeGathered);
+    }, GATHER.ms).unref();
+  }
+
   write(line: string): void {
+    const lines = this.gathered + line;
+    this.gathered = "";
     if (this.waitingBytes >= MAX_WAITING_BYTES) this.flush();
     if (this.waitingBytes >= MAX_WAITING_BYTES) {
-      this.dropped++;
+      this.dropped += lines.split("\n").length - 1;
       return;
     }
-    const bytes = Buffer.from(line);
+    const bytes = Buffer.from(lines);
     this.waiting.push(bytes);
     this.waitingBytes += bytes.length;
     this.flush();

@@ -30,6 +30,14 @@ export const FILES: Topic = {
     acted("MAX_<SUBSYS>_LOG", "size or time", "Takes its place for one of those four logs"),
     acted("MAX_NUM_<SUBSYS>_LOG", "integer", "How many rotated files of that log are kept; by default 1"),
     acted("TRUNC_<SUBSYS>_LOG_ON_OPEN", "boolean", "Empties that log whenever its daemon starts"),
+    acted("ALL_DEBUG", "list", "A flag such as `D_FULLDEBUG` adds debugging lines to all four logs"),
+    acted("MASTER_DEBUG", "list", "The same for the supervisor's log"),
+    acted("COLLECTOR_DEBUG", "list", "The same for the manager's log"),
+    acted("NEGOTIATOR_DEBUG", "list", "The same for the manager's log", { default: "D_MATCH" }),
+    acted("SCHEDD_DEBUG", "list", "The same for the access point's log", { default: "D_PID" }),
+    acted("SHADOW_DEBUG", "list", "The same for the access point's log"),
+    acted("STARTD_DEBUG", "list", "The same for the agent's log"),
+    acted("STARTER_DEBUG", "list", "The same for the agent's log", { default: "D_PID" }),
   ],
 };
 
