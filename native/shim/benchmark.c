@@ -12,8 +12,8 @@
 #define ORDER 100
 #define RECORDS 64
 #define PASSES 400
-// Puts the integer figure on the scale of Dhrystone MIPS, which HTCondor reports.
-#define STEPS_PER_MIPS 46000.0
+// Puts the integer figure on the scale of Dhrystone MIPS. With it, this agreed with condor_mips on an AMD EPYC.
+#define STEPS_PER_MIPS 14000.0
 
 static volatile double sink;
 

@@ -17,7 +17,7 @@ const SLOT_ATTRIBUTES = `
   FileSystemDomain GPUs GPUs_Capability GPUs_DeviceName GPUs_DriverVersion GPUs_GlobalMemoryMb GPUs_MaxSupportedVersion
   HardwareAddress has_avx has_avx2 has_avx512dnni has_avx512dq has_avx512f Has_sse4_1 Has_sse4_2 has_ssse3 HasContainer
   HasDocker HasEncryptExecuteDirectory HasFileTransfer HasFileTransferPluginMethods HasIOProxy HasJava HasJICLocalConfig
-  HasJICLocalStdin HasJobDeferral HasJobTransferPlugins HasMPI HasPerFileEncryption HasReconnect HasRotationalScratch
+  HasJICLocalStdin HasJobDeferral HasJobNetworking HasJobTransferPlugins HasMPI HasPerFileEncryption HasReconnect HasRotationalScratch
   HasSandboxImage HasSelfCheckpointTransfers HasSIF HasSingularity HasSshd HasStartDaemonAd HasTDP
   HasTransferInputRemaps HasUserNamespaces HasVM HibernationLevel HibernationState HibernationSupportedStates ImageSize
   IsDataSlot IsEnforcingDiskUsage IsLocalStartd IsWakeAble IsWakeEnabled IsWakeOnLanEnabled IsWakeOnLanSupported
@@ -106,7 +106,8 @@ const JOB_ATTRIBUTES = `
   TransferInputFileCounts TransferInputSizeMB TransferInputStats TransferInQueued TransferInStarted TransferOut
   TransferOutFinished TransferOutput TransferOutputStats TransferOutQueued TransferOutStarted TransferPlugins
   TransferQueued TransferringInput TransferringOutput User UserLog VacateReason VacateReasonCode VacateReasonSubCode
-  VM_MACAddr WantContainer WantDocker WantFTOnCheckpoint WantGracefulRemoval WantTransferPluginMethods
+  VM_MACAddr WantContainer WantDocker WantFTOnCheckpoint WantGracefulRemoval WantJobNetworking
+  WantTransferPluginMethods
   WhenToTransferOutput WindowsBuildNumber WindowsMajorVersion WindowsMinorVersion X509UserProxy X509UserProxyEmail
   X509UserProxyExpiration X509UserProxyFirstFQAN X509UserProxyFQAN X509UserProxySubject X509UserProxyVOName`;
 

@@ -37,7 +37,8 @@ import type { Membership } from "./membership.ts";
 import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./one-store.ts";
 import { serveCommands } from "./supervisor-listener.ts";
 
-const SHUTDOWN_REVIEW_MS = 5000;
+const SHUTDOWN_REVIEW_MS = 2000;
+const QUERY_TIMEOUT_MS = 10_000;
 /** As in HTCondor, whose pilots' scripts look for it. */
 const NO_RESTART_STATUS = 99;
 
@@ -160,7 +161,7 @@ function watchForShutdown(supervisor: Supervisor, config: LiveConfig, control: C
   const startedMs = clock.monotonicMs();
   const adsOf = async (type: string, constraint: string): Promise<AdRecord[]> => {
     const link = await dialAsRole(config.current, managersOf(config.current));
-    const cancel = clock.after(SHUTDOWN_REVIEW_MS, () => link.close());
+    const cancel = clock.after(QUERY_TIMEOUT_MS, () => link.close());
     try {
       await greet(link, { protocol: PROTOCOL_VERSION, role: "client" });
       const { answer, complaint } = await exchange(link, { id: 1, request: { kind: "queryAds", type, constraint } });

@@ -333,10 +333,12 @@ const MAX_REMEMBERED_HOMES = 10_000;
  */
 export function classAdEnvironment(config: Knobs, subsystems = ["TOOL"]): Environment {
   const homes = new Map<string, string | undefined>();
+  const showsHomes = !/^(false|no|f|0)$/i.test(config.get("CLASSAD_ENABLE_USER_HOME") ?? "");
   const maps = subsystems.flatMap((subsystem) => readUserMaps(config, subsystem));
   return {
     ...SYSTEM_ENVIRONMENT,
     homeOf(user) {
+      if (!showsHomes) return undefined;
       // Asking may mean a call to a directory server.
       if (homes.size > MAX_REMEMBERED_HOMES) homes.clear();
       if (!homes.has(user)) homes.set(user, user.includes("\0") ? undefined : accountByName(user)?.home);

@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { configFromText } from "../../src/languages/config/index.ts";
+import { classAdEnvironment } from "../../src/os/config.ts";
 import { expr, simulate } from "../support/simulation.ts";
 
 const NODES = { a: "NUM_CPUS = 4\nMEMORY = 4096", b: "NUM_CPUS = 4\nMEMORY = 4096" };
@@ -134,4 +136,9 @@ test("the limits on a cluster's size and on late materialization hold", async ()
 
   const without = await simulate(NODES, "SCHEDD_ALLOW_LATE_MATERIALIZE = false");
   await expect(without.queue(2, { JobMaterializeLimit: 1 })).rejects.toThrow("SCHEDD_ALLOW_LATE_MATERIALIZE");
+});
+
+test("CLASSAD_ENABLE_USER_HOME hides home folders", () => {
+  const homeOfRoot = (text) => classAdEnvironment(configFromText(text)).homeOf("root");
+  expect(["", "CLASSAD_ENABLE_USER_HOME = false"].map(homeOfRoot)).toEqual([expect.stringMatching(/^\//), undefined]);
 });

@@ -1,5 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { describeError, type ErrorInfo, messageOf, UserError } from "../../base/errors.ts";
+import { describeCapabilities } from "../../client/capabilities.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { prepareSubmission, type Submission } from "../../client/submission.ts";
@@ -58,7 +59,7 @@ export const command = defineCommand({
   async run(args) {
     const session = new Session(args, "SUBMIT");
     if (args.has("capabilities")) {
-      print((await import("../../client/capabilities.ts")).describeCapabilities(session.config));
+      print(describeCapabilities(session.config));
       return 0;
     }
     const adsFile = args.value("dry-run") ?? args.value("dump");

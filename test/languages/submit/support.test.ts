@@ -105,7 +105,6 @@ test.each([
 test.each([
   "notify_user = ana@lab.test",
   "keep_claim_idle = 20",
-  "want_job_networking = false",
   "container_is_common = false",
   "use_scitokens = auto",
   "batch_queue = long",
@@ -118,7 +117,7 @@ test.each([
 });
 
 test("what asks for nothing draws no warning, nor does a macro that shares an obsolete command's name", () => {
-  const lines = `want_job_networking = true
+  const lines = `want_job_networking = false
     docker_send_credentials = false
     +PreCmd = undefined
     buffer_size = 4

@@ -1,9 +1,6 @@
 /** Knobs by which a site forbids, limits or hides something, and that belong to no feature of Kuntur's. */
 import { acted, harmless, missing, restriction, type Topic } from "./knob.ts";
 
-const isNotTrue = (value: string): boolean => !/^(true|yes|t|1)$/i.test(value);
-/** For a knob that allows something unless it is switched off. */
-const IF_OFF = { restrictsIf: isNotTrue };
 /** For a list of those who are shut out. Kuntur's daemons never deal with a peer that has not proved who it is. */
 const IF_SOMEONE = {
   restrictsIf: (value: string): boolean =>
@@ -33,7 +30,7 @@ export const RESTRICTIONS: readonly Topic[] = [
       restriction("DENY_CLIENT", "list", "Daemons that are not dialled", IF_SOMEONE),
       restriction("DENY_DEFAULT", "list", "Shuts callers out of every level; write DENY_ for each level instead"),
       missing("DENY_OWNER", "list", "HTCondor has dropped this level too; write DENY_ADMINISTRATOR instead"),
-      restriction("CLASSAD_ENABLE_USER_HOME", "boolean", "If false, hides home folders from userHome()", IF_OFF),
+      acted("CLASSAD_ENABLE_USER_HOME", "boolean", "If false, hides home folders from userHome()", { default: "true" }),
     ],
   },
   {
