@@ -73,7 +73,7 @@ const restart = ({ pool }, role) => {
 };
 
 test("the user's folder may vanish at any step of a job's end", async () => {
-  const steps = await atEveryChange(running, ({ access, results }) => {
+  const steps = await atEveryChange(() => running(false, { TransferOutput: "result" }), ({ access, results }) => {
     results.userRemoves(WORK);
     access.files.removeTree(WORK);
   });
