@@ -4,10 +4,16 @@ import { destinationsOf, LOG, WORK } from "../../src/simulation/hosts/jobs.ts";
 import { runTrial, settle, simulateHosts } from "../../src/simulation/hosts/trial.ts";
 import { seeds } from "../support/simulation.ts";
 
-test.each(seeds("1-30"))("seed %i: outputs are whole and nothing is left, whatever fails", async (seed) => {
-  const { pool } = await runTrial(seed);
-  expect(pool.store.past.length).toBeGreaterThan(0);
-});
+/** These once failed. Each fault that they found also has a scenario below, since a seed's course changes with the code. */
+const FOUND = [582, 920, 1081, 1167, 2969, 3355];
+
+test.each([...seeds("1-30"), ...FOUND])(
+  "seed %i: outputs are whole and nothing is left, whatever fails",
+  async (seed) => {
+    const { pool } = await runTrial(seed);
+    expect(pool.store.past.length).toBeGreaterThan(0);
+  },
+);
 
 test("a seed replays exactly", async () => {
   const traceOf = async (seed) => {
@@ -73,10 +79,13 @@ const restart = ({ pool }, role) => {
 };
 
 test("the user's folder may vanish at any step of a job's end", async () => {
-  const steps = await atEveryChange(() => running(false, { TransferOutput: "result" }), ({ access, results }) => {
-    results.userRemoves(WORK);
-    access.files.removeTree(WORK);
-  });
+  const steps = await atEveryChange(
+    () => running(false, { TransferOutput: "result" }),
+    ({ access, results }) => {
+      results.userRemoves(WORK);
+      access.files.removeTree(WORK);
+    },
+  );
   expect(steps).toBeGreaterThan(20);
 });
 
@@ -117,6 +126,20 @@ test.each(["access", "manager", "access and manager"])(
     expect([isStaged(hosts), pool.store.sizeOf("discards")]).toEqual([false, 0]);
   },
 );
+
+test("an agent that cannot make the folder of its records still clears away old sandboxes", async () => {
+  const hosts = await running();
+  const { host, shims, spool } = machineOf(hosts);
+  const sandbox = sandboxOf(hosts);
+  restart(hosts, "node1");
+  for (const shim of shims.living) shim.kill();
+  host.files.removeTree("/spool/runs");
+  spool.isFull = true;
+  await hosts.pool.advance(0.2);
+  expect(host.files.find(sandbox)).toBeUndefined();
+  spool.isFull = false;
+  await settle(hosts);
+});
 
 test("a clock that was set back does not make a late fault in a stream hold the job", async () => {
   const hosts = await running(false, { StreamOut: true, RunsForSeconds: 5 });

@@ -109,6 +109,8 @@ class ProcessRunner implements ClosableRunner {
     process.on("exit", this.tidyUp);
     this.tolerate("cannot take over the runs of the last agent", () => {
       for (const run of this.services.records.open()) this.tolerate("cannot adopt a run", () => this.takeOver(run));
+    });
+    this.tolerate("cannot take over the cgroups and sandboxes of the last agent", () => {
       if (!this.settings().isLocal)
         this.cgroups = openCgroups(this.config(), this.services.records.path, this.services.log);
       this.cgroups?.removeStrays([...this.runs.values()].flatMap(({ header }) => header.cgroup ?? []));
