@@ -3,25 +3,35 @@ import { lowerCaseSet } from "./finding.ts";
 /** Attributes that HTCondor's daemons put in ads, and Kuntur's do not. */
 const NEVER_SET = {
   slot: `
-    ActivationRequests AddressV1 AuthenticatedIdentity AuthenticationMethod CanHibernate CgroupEnforced ClaimEndTime
-    ClaimRequests CpuBusy CpuBusyTime CpuBusyValue CpuIsBusy DeviceGPUsAverageUsage DeviceGPUsMemoryPeakUsage
-    DockerCachedImageSizeMb HardwareAddress HasIOProxy HasJava HasMPI HasVM HibernationLevel HibernationState
-    HibernationSupportedStates IsEnforcingDiskUsage IsWakeAble IsWakeEnabled JobBusyTimeAvg JobBusyTimeCount
+    ActivationRequests AddressV1 AuthenticatedIdentity AuthenticationMethod AvgTransferInputMB AvgTransferOutputMB
+    BrokenContextAds BrokenSlotCpus BrokenSlotDisk BrokenSlotMemory CanHibernate CgroupEnforced ClaimEndTime
+    ClaimRequests CpuBusy CpuBusyTime CpuBusyValue CpuIsBusy DetectedDisk DeviceGPUsAverageUsage
+    DeviceGPUsMemoryPeakUsage DockerCachedImageSizeMb HardwareAddress HasIOProxy HasJava HasMPI HasTDP
+    HasTransferInputRemaps HasVM HibernationLevel HibernationState HibernationSupportedStates IsEnforcingDiskUsage
+    IsLocalStartd IsWakeAble IsWakeEnabled IsWakeOnLanEnabled IsWakeOnLanSupported JobBusyTimeAvg JobBusyTimeCount
     JobBusyTimeMax JobBusyTimeMin JobDurationAvg JobDurationCount JobDurationMax JobDurationMin LastFetchWorkCompleted
-    LastFetchWorkSpawned LastPeriodicCheckpoint MachineLastMatchTime MaxClaimTime NextFetchWorkDelay OfflineUniverses
-    PreemptingOwner PreemptingRank PreemptingUser PrivateNetworkName RecentJobBusyTimeAvg RecentJobBusyTimeCount
-    RecentJobBusyTimeMax RecentJobBusyTimeMin RecentJobDurationAvg RecentJobDurationCount RecentJobDurationMax
-    RecentJobDurationMin RecentJobPreemptions RecentJobRankPreemptions RecentJobStarts RecentJobUserPrioPreemptions
-    RemoteProject SingularityUserNamespaces SlotBrokenCode SlotBrokenReason StartdIpAddr SubnetMask TimeToLive
-    TotalClaimSuspendTime TotalMachineDrainingBadput TotalMachineDrainingUnclaimedTime Unhibernate`,
+    LastFetchWorkSpawned LastPeriodicCheckpoint MachineLastMatchTime MaxClaimTime MonitorSelfRegisteredSocketCount
+    MonitorSelfSecuritySessions NextFetchWorkDelay NumPids OfflineUniverses PreemptingOwner PreemptingRank
+    PreemptingUser PrivateNetworkName RecentJobBusyTimeAvg RecentJobBusyTimeCount RecentJobBusyTimeMax
+    RecentJobBusyTimeMin RecentJobDurationAvg RecentJobDurationCount RecentJobDurationMax RecentJobDurationMin
+    RecentJobPreemptions RecentJobRankPreemptions RecentJobStarts RecentJobUserPrioPreemptions RemoteProject
+    SingularityUserNamespaces SlotBrokenCode SlotBrokenReason StartdIpAddr StarterAbilityList SubnetMask TimeToLive
+    TotalClaimSuspendTime TotalMachineDrainingBadput TotalMachineDrainingUnclaimedTime TotalTimeBackfillBusy
+    TotalTimeBackfillIdle TotalTimeBackfillKilling TotalTimeClaimedBusy TotalTimeClaimedCleaning TotalTimeClaimedIdle
+    TotalTimeClaimedRetiring TotalTimeClaimedSuspended TotalTimeMatchedIdle TotalTimeOwnerIdle
+    TotalTimePreemptingKilling TotalTimePreemptingVacating TotalTimeUnclaimedBenchmarking TotalTimeUnclaimedIdle
+    TotalTransferInputMB TotalTransferOutputMB Unhibernate UpdateSequenceNumber UpdatesHistory UpdatesLost
+    UpdatesSequenced UpdatesTotal`,
   job: `
-    AuthTokenGroups AuthTokenId AuthTokenIssuer AuthTokenScopes AuthTokenSubject CumulativeTransferTime
-    FirstJobMatchDate GridJobId GridJobStatus InitialWaitDuration IOWait JobDisconnectedDate LastRejMatchTime
+    AllRemoteHosts AuthTokenGroups AuthTokenId AuthTokenIssuer AuthTokenScopes AuthTokenSubject AutoClusterAttrs
+    AutoClusterId CumulativeTransferTime ExecuteDirWasEncrypted ExitReason FirstJobMatchDate GridJobId GridJobStatus
+    InitialWaitDuration IOWait JobCurrentReconnectAttempt JobDisconnectedDate LastJobLeaseRenewal LastRejMatchTime
     LastRemotePool LastShadowException NumInputTransferStarts NumJobCoolDowns NumJobReconnects NumOutputTransferStarts
-    NumShadowExceptions NumVacatesByReasonPreExecution NumVacatesPreExecution ProportionalSetSizeKb
-    RecentBlockReadKbytes RecentBlockReads RecentBlockWriteKbytes RecentBlockWrites RemotePool StderrMtime StdoutMtime
-    TotalJobReconnectAttempts TransferInQueued TransferOutQueued TransferQueued TransferringOutput X509UserProxyEmail
-    X509UserProxyExpiration X509UserProxyFirstFQAN X509UserProxyFQAN X509UserProxySubject X509UserProxyVOName`,
+    NumPids NumShadowExceptions NumVacatesByReasonPreExecution NumVacatesPreExecution ProportionalSetSizeKb
+    RecentBlockReadKbytes RecentBlockReads RecentBlockWriteKbytes RecentBlockWrites RemotePool SpooledOutputFiles
+    StartdPrincipal StderrMtime StdoutMtime ToE TotalJobReconnectAttempts TransferInputFileCounts TransferInQueued
+    TransferOutQueued TransferQueued TransferringOutput X509UserProxyEmail X509UserProxyExpiration
+    X509UserProxyFirstFQAN X509UserProxyFQAN X509UserProxySubject X509UserProxyVOName`,
 };
 
 const KEYS = {
