@@ -120,6 +120,8 @@ export class LogWriter {
         return this.reportStuck(owner, file, result.hold);
       case "delayed":
         if (!first.recover) this.log.warn({ owner, path, reason: result.reason }, "a job log has to wait");
+        // An earlier event of the same second can have the same text, and must not pass for one of these.
+        if (!recover) file.cursor ??= result.cursor;
         file.stuck = undefined;
         return this.pause(RETRY_MS);
     }

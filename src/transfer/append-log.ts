@@ -11,13 +11,18 @@ const PASSING_ERRORS = ["EAGAIN", "EDQUOT", "EIO", "EMFILE", "ENFILE", "ENOMEM",
 type Recovery = { kind: "complete"; offset: number } | { kind: "lacking"; bytes: Buffer };
 
 export async function appendLog(append: LogAppend): Promise<LogResult> {
+  let before: LogCursor | undefined;
   try {
-    const cursor = await withFile(openMakingFolders(append.path, APPEND, 0o664), (log) => appendTo(log, append));
+    const cursor = await withFile(openMakingFolders(append.path, APPEND, 0o664), (log) => {
+      const { ino, size } = fstatSync(log, { bigint: true });
+      before = { inode: String(ino), offset: Number(size) };
+      return appendTo(log, append);
+    });
     return { kind: "written", cursor };
   } catch (error) {
     const hold = holdFor("writeLog", append.path, error);
     const mayPass = PASSING_ERRORS.some((name) => system.errno[name] === hold.subcode);
-    return mayPass ? { kind: "delayed", reason: hold.reason } : { kind: "failed", hold };
+    return mayPass ? { kind: "delayed", reason: hold.reason, cursor: before } : { kind: "failed", hold };
   }
 }
 

@@ -48,8 +48,8 @@ export interface LogAppend {
 export type LogResult =
   /** Every event is in the file once, and synced. The cursor stands just after the last of them. */
   | { readonly kind: "written"; readonly cursor: LogCursor }
-  /** Worth trying again, with `recover`: a full disk, say. */
-  | { readonly kind: "delayed"; readonly reason: string }
+  /** Worth trying again, with `recover`: a full disk, say. `cursor` stands where the file ended before. */
+  | { readonly kind: "delayed"; readonly reason: string; readonly cursor?: LogCursor }
   /** It will not pass until the owner fixes something. */
   | { readonly kind: "failed"; readonly hold: Hold };
 

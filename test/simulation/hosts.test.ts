@@ -1,11 +1,12 @@
 import { expect, test } from "vitest";
 import { ClassAd } from "../../src/languages/classad/index.ts";
+import { systemError } from "../../src/simulation/hosts/file-system.ts";
 import { destinationsOf, LOG, WORK } from "../../src/simulation/hosts/jobs.ts";
 import { runTrial, settle, simulateHosts } from "../../src/simulation/hosts/trial.ts";
 import { seeds } from "../support/simulation.ts";
 
 /** These once failed. Each fault that they found also has a scenario below, since a seed's course changes with the code. */
-const FOUND = [582, 920, 1081, 1167, 2969, 3355];
+const FOUND = [582, 920, 1081, 1167, 2969, 3355, 101118];
 
 test.each([...seeds("1-30"), ...FOUND])(
   "seed %i: outputs are whole and nothing is left, whatever fails",
@@ -139,6 +140,25 @@ test("an agent that cannot make the folder of its records still clears away old 
   expect(host.files.find(sandbox)).toBeUndefined();
   spool.isFull = false;
   await settle(hosts);
+});
+
+test("an event that a full disk cuts short is finished, although an earlier one has the same text", async () => {
+  const hosts = await running(false, {}, 0.1);
+  const { pool } = hosts;
+  const log = hosts.access.files.get(LOG);
+  const kinds = () => pool.disk.logs.get(LOG).map(({ kind }) => kind);
+  for (const shim of machineOf(hosts).shims.living) shim.kill();
+  await pool.runUntil(() => kinds().includes("evicted"), 1);
+  const write = log.write.bind(log);
+  log.write = (bytes, at) => {
+    log.write = () => {
+      log.write = write;
+      throw systemError("ENOSPC");
+    };
+    return write(bytes.subarray(0, 20), at);
+  };
+  await settle(hosts);
+  expect(kinds()).toEqual(["submit", "execute", "evicted", "execute", "terminated"]);
 });
 
 test("a clock that was set back does not make a late fault in a stream hold the job", async () => {

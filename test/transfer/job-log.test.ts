@@ -74,7 +74,10 @@ describe("logs that are not plain files", () => {
   });
 
   test.skipIf(lacks("/dev/full", existsSync("/dev/full")))("a full disk is a delay", async () => {
-    expect(await append("/dev/full")).toEqual({ kind: "delayed", reason: expect.stringContaining("No space left") });
+    expect(await append("/dev/full")).toMatchObject({
+      kind: "delayed",
+      reason: expect.stringContaining("No space left"),
+    });
   });
 
   test("a missing folder is made, and a pipe without a reader is a hold", async () => {
