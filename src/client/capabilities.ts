@@ -1,10 +1,11 @@
 // What an access point adds to the submit language, for `condor_submit -capabilities` and for HTCondor's own clients.
 import { readFileSync } from "node:fs";
 import { messageOf } from "../base/errors.ts";
-import { type AdRecord, ClassAd, literal, printExpr, toField } from "../languages/classad/index.ts";
+import { type AdRecord, ClassAd, literal, toField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { schemeOf } from "../languages/submit/paths.ts";
-import { extendedCommandsIn } from "../languages/submit/steps/extended.ts";
+import { extendedCommandsIn, typeShownBy } from "../languages/submit/steps/extended.ts";
+import { accessPointNameOf } from "../protocol/addresses.ts";
 
 /** In the attributes that HTCondor's schedd answers with. */
 export function capabilitiesOf(given: Config, withHelpText: boolean): AdRecord {
@@ -25,11 +26,15 @@ export function describeCapabilities(config: Config): string {
   const ad = ClassAd.fromRecord(capabilitiesOf(config, true));
   const commands = [...ClassAd.fromRecord(extendedCommandsIn(config)).entries()];
   const help = ad.string("ExtendedSubmitHelp") ?? ad.string("ExtendedSubmitHelpFile");
+  const width = Math.max(0, ...commands.map(([name]) => name.length));
   const lines = [
-    `Has Late Materialization ${ad.boolean("LateMaterialize") ? "enabled" : "disabled"}`,
-    ...(commands.length > 0 ? ["Has Extended submit commands, each with an example of its type:"] : []),
-    ...commands.map(([name, example]) => `\t${name} = ${printExpr(example)}`),
-    ...(help ? ["Has Extended help:", help.trimEnd()] : []),
+    `Schedd ${accessPointNameOf(config)}`,
+    ...(ad.boolean("LateMaterialize") ? [" Has Late Materialization enabled"] : []),
+    ...(commands.length > 0 ? [" Has Extended submit commands:"] : []),
+    ...commands
+      .toSorted(([a], [b]) => a.localeCompare(b))
+      .map(([name, example]) => `\t${name.padEnd(width)}  value is ${typeShownBy(example)}`),
+    ...(help ? [" Has Extended help:", `\t${help.trimEnd()}`] : []),
   ];
   return `${lines.join("\n")}\n`;
 }

@@ -36,6 +36,6 @@ test.each([
 
 test("-capabilities lists the commands and the help", () => {
   const text = describeCapabilities(configFromText(`${config}\nEXTENDED_SUBMIT_HELPFILE = ${import.meta.filename}`));
-  expect(text).toContain('\tFruit = "a,b"\n');
+  expect(text).toMatch(/^\tFruit +value is stringlist$/m);
   expect(text).toContain("-capabilities lists the commands and the help");
 });

@@ -41,18 +41,52 @@ export function extendedSteps(config: Config): Step[] {
   });
 }
 
-function fieldLike(example: Expr, setting: Setting, job: Job): Field {
+/** In the words of HTCondor's `condor_submit -capabilities`. */
+type CommandType =
+  | "forbidden"
+  | "boolean true/false"
+  | "signed integer"
+  | "unsigned integer"
+  | "expression"
+  | "string"
+  | "stringlist"
+  | "filename"
+  | "filename list";
+
+export function typeShownBy(example: Expr): CommandType {
   const isConstant = example.kind === "literal" || (example.kind === "unary" && example.operand.kind === "literal");
   const value = isConstant ? evaluate(example) : undefined;
-  if (value === ERROR) throw badValue(setting, "the pool's administrator has disabled this command", "leave it out");
-  if (typeof value === "boolean") return booleanOf(setting);
-  if (typeof value === "number") {
-    const integer = integerOf(setting);
-    if (integer < 0 && value >= 0) throw badValue(setting, "this is negative", "write 0 or more");
-    return integer;
-  }
-  if (typeof value !== "string") return expressionOf(setting);
+  if (value === ERROR) return "forbidden";
+  if (typeof value === "boolean") return "boolean true/false";
+  if (typeof value === "number") return value < 0 ? "signed integer" : "unsigned integer";
+  if (typeof value !== "string") return "expression";
+  if (/^file/i.test(value)) return value.includes(",") ? "filename list" : "filename";
+  return value.includes(",") ? "stringlist" : "string";
+}
+
+function fieldLike(example: Expr, setting: Setting, job: Job): Field {
   const text = unquoted(setting.text);
-  if (value.includes(",")) return commaList(text).join(",");
-  return /^file/i.test(value) && isKnownNow(text) ? fullPath(textOf(job, "Iwd") ?? job.submitter.folder, text) : text;
+  const pathOf = (name: string): string =>
+    isKnownNow(name) ? fullPath(textOf(job, "Iwd") ?? job.submitter.folder, name) : name;
+  switch (typeShownBy(example)) {
+    case "forbidden":
+      throw badValue(setting, "the pool's administrator has disabled this command", "leave it out");
+    case "boolean true/false":
+      return booleanOf(setting);
+    case "signed integer":
+      return integerOf(setting);
+    case "unsigned integer":
+      if (integerOf(setting) < 0) throw badValue(setting, "this is negative", "write 0 or more");
+      return integerOf(setting);
+    case "expression":
+      return expressionOf(setting);
+    case "string":
+      return text;
+    case "stringlist":
+      return commaList(text).join(",");
+    case "filename":
+      return pathOf(text);
+    case "filename list":
+      return commaList(text).map(pathOf).join(",");
+  }
 }
