@@ -1,12 +1,18 @@
 import type { Duplex } from "node:stream";
 import { every } from "../base/clock.ts";
-import { type ErrorInfo, UserError } from "../base/errors.ts";
+import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
 import type { AdRecord, UserMapSource } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
-import { type FromAccessPoint, foundRun, type ToAccessPoint, toAccessPoint } from "../protocol/access-messages.ts";
+import {
+  type FromAccessPoint,
+  foundRun,
+  type RecordBatch,
+  type ToAccessPoint,
+  toAccessPoint,
+} from "../protocol/access-messages.ts";
 import { accessPointNameOf, type NetworkAddress, poolAddress } from "../protocol/addresses.ts";
 import type { Requester } from "../protocol/authorization.ts";
 import {
@@ -54,12 +60,17 @@ export interface AccessPointOptions extends ClientsOptions {
   readonly health?: () => DaemonHealth;
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
+  /** To `EVENT_LOG` or `PER_JOB_HISTORY_DIR`. It is safe to repeat. */
+  writeRecords?(batch: RecordBatch): Promise<void>;
   /** For callers of the manager's HTTP API. */
   readonly asUser?: AsUser;
   /** The maps that job transforms and submit requirements can read. */
   userMapsOf?(config: Config): UserMapSource[];
 }
 
+/** Each batch of records costs syncs here and a commit at the manager, so the next one gathers for a while. */
+const RECORD_GATHER_MS = 100;
+const RECORD_RETRY_MS = 2000;
 const REPORT_MS = 5000;
 const SPOOL_REVIEW_MS = 3_600_000;
 
@@ -230,6 +241,8 @@ export class AccessPoint {
         return void this.serveForwarded(message);
       case "log":
         return this.logWriter.add(message);
+      case "record":
+        return void this.record(message);
       case "certificate":
         return void this.options.listener?.present(message);
       case "tokensEnded":
@@ -241,6 +254,25 @@ export class AccessPoint {
         return void this.publisher.publish(message);
       case "discard":
         return void this.publisher.discard(message);
+    }
+  }
+
+  /** Tries for as long as the link lasts. The next link brings the batch again. */
+  private async record(batch: RecordBatch, links = this.links, hasFailed = false): Promise<void> {
+    const { clock, log } = this.options;
+    const { stream, records } = batch;
+    const later = (delayMs: number, action: () => void): void =>
+      void clock.after(delayMs, () => links === this.links && action());
+    try {
+      await this.options.writeRecords?.(batch);
+      later(RECORD_GATHER_MS, () =>
+        this.uplink.send({ kind: "recorded", stream, lastSerial: records.at(-1)?.[0] ?? 0 }),
+      );
+    } catch (error) {
+      const knob = stream === "event" ? "EVENT_LOG" : "PER_JOB_HISTORY_DIR";
+      if (!hasFailed)
+        log.warn({ knob, problem: messageOf(error) }, "cannot write there, so its records wait until that is mended");
+      later(RECORD_RETRY_MS, () => void this.record(batch, links, true));
     }
   }
 

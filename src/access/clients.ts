@@ -137,7 +137,13 @@ interface Privileges {
   readonly unprivilegedAccount?: string;
 }
 
-const READING: ReadonlySet<QueueRequest["kind"]> = new Set(["queryJobs", "groupJobs", "queryHistory", "whyJob"]);
+const READING: ReadonlySet<QueueRequest["kind"]> = new Set([
+  "queryJobs",
+  "groupJobs",
+  "queryHistory",
+  "queryUsers",
+  "whyJob",
+]);
 
 const IMPORTING: ReadonlySet<QueueRequest["kind"]> = new Set(["beginImport", "importHistory", "importJobs"]);
 
@@ -154,7 +160,7 @@ function vouchFor(
   const { kind } = request;
   const isReading = READING.has(kind);
   const isOfDomain = domain.toLowerCase() === queue.domain.toLowerCase();
-  if (IMPORTING.has(kind)) {
+  if (IMPORTING.has(kind) || kind === "setUsers") {
     if (!client.isOwnAccount) authorization.require(principal, "ADMINISTRATOR");
     if (kind === "beginImport" && !sharesAccount)
       for (const owner of request.owners) requireOwnAccount(owner, unprivilegedAccount);

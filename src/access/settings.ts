@@ -68,6 +68,10 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
       },
       removesGracefully: config.boolean("GRACEFULLY_REMOVE_JOBS"),
       historyHasEnvironment: config.boolean("HISTORY_CONTAINS_JOB_ENVIRONMENT"),
+      writesHistoryFiles: config.get("PER_JOB_HISTORY_DIR") ? true : undefined,
+      eventLogAttributes: config.get("EVENT_LOG")
+        ? config.list("EVENT_LOG_JOB_AD_INFORMATION_ATTRS").filter((name) => /^\w+$/.test(name))
+        : undefined,
       siteRules: { ...siteRulesIn(config), userMaps },
       systemRules: POLICY_ACTIONS.flatMap((action) => systemRules(config, action)),
     },

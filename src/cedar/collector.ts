@@ -3,6 +3,7 @@ import { AD_TYPES, levelToAdvertise } from "../protocol/ad-types.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { nameOfCommand } from "./command-names.ts";
+import { NEGOTIATOR } from "./negotiator.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
 import { type CommandContext, type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
 import { malformed } from "./values.ts";
@@ -24,10 +25,11 @@ const UPDATES = new Map<string, Update>([
   ]),
 ]);
 
-/** What the manager answers, as HTCondor's collector. */
+/** What the manager answers, as HTCondor's collector and negotiator. */
 export const COLLECTOR: Service<PoolRequest> = {
   ...NO_OPS,
   ...SECURITY_COMMANDS,
+  ...NEGOTIATOR,
   ...Object.fromEntries(Object.entries(AD_TYPES).map(([word, type]) => [`QUERY_${word}_ADS`, querying(type)])),
   QUERY_ANY_ADS: querying(),
   QUERY_GENERIC_ADS: querying(),

@@ -47,9 +47,13 @@ export async function queryHistory(context: CommandContext<QueueRequest>): Promi
   const query = ClassAd.fromRecord((await opening()).ad());
   await endingWithAnyRefusal(context, async () => {
     const source = query.string("HistoryRecordSource") ?? "JOB";
-    if (!/^(job|schedd)?$/i.test(source)) throw unsupported(`a history of ${source}`);
+    if (!/^(job|job_epoch|schedd)?$/i.test(source)) throw unsupported(`a history of ${source}`);
+    const epochs = /epoch/i.test(source);
+    const types = (epochs && query.string("HistoryAdTypeFilter")) || "EPOCH";
+    if (!/\b(epoch|all)\b/i.test(types)) throw unsupported(`a history of ${types}`);
     const request = {
       kind: "queryHistory" as const,
+      epochs,
       selection: { constraint: constraintOf(query) },
       projection: projectionOf(query),
       since: constraintOf(query, "Since"),

@@ -64,6 +64,7 @@ interface Entry {
   readonly channel: Channel;
   /** By name. */
   command: string;
+  socketName?: string;
 }
 
 /** Takes HTCondor's clients through their handshake, and hands each command to the service. */
@@ -98,6 +99,7 @@ export class CedarServer<R extends Request> {
     const { channel } = entry;
     let message = await this.receiveCommand(entry);
     if (entry.command === "SHARED_PORT_CONNECT") {
+      entry.socketName = message.string();
       channel.forgetHistory();
       message = await this.receiveCommand(entry);
     }
@@ -269,11 +271,11 @@ export class CedarServer<R extends Request> {
   }
 
   private async serve(
-    { channel, command }: Entry,
+    { channel, command, socketName }: Entry,
     handler: RequestHandler<R>,
     opening: CommandContext<R>["opening"],
   ): Promise<void> {
-    await this.options.service[command]?.serve({ channel, handler, opening, log: this.options.log });
+    await this.options.service[command]?.serve({ channel, handler, opening, socketName, log: this.options.log });
   }
 }
 

@@ -12,6 +12,8 @@ export interface CommandContext<R extends Request> {
   readonly channel: Channel;
   readonly handler: RequestHandler<R>;
   readonly log: Log;
+  /** The `sock` of the address that the client called. */
+  readonly socketName?: string;
   /** The command's first message. */
   readonly opening: () => Promise<Incoming>;
 }

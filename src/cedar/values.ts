@@ -39,6 +39,11 @@ export class Incoming {
     return Number(this.take(INTEGER_BYTES).readBigInt64BE());
   }
 
+  /** A fraction of 31 bits and a power of two. Clients send single precision, so further digits are noise. */
+  real(): number {
+    return Number(((this.integer() / (2 ** 31 - 1)) * 2 ** this.integer()).toPrecision(7));
+  }
+
   byte(): number {
     return this.take(1).readUInt8();
   }

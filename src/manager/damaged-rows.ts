@@ -6,7 +6,7 @@ import { idOf, isActive, type Job, Status } from "../core/queue/job.ts";
 import { HoldCode } from "../core/queue/outcome.ts";
 import { held, removeJob } from "../core/queue/transitions.ts";
 import { SCOPES } from "../core/tokens.ts";
-import { toAccessPoint } from "../protocol/access-messages.ts";
+import { siteRecord, toAccessPoint } from "../protocol/access-messages.ts";
 import { claim } from "../protocol/agent-messages.ts";
 import { principal } from "../protocol/principal.ts";
 import { adRecord, count } from "../protocol/records.ts";
@@ -52,6 +52,23 @@ const run = z.object({
   unedited: adRecord.optional(),
 });
 const stop = z.object({ order: z.object({ reason: text, graceSeconds: number }), deferred: z.array(z.object()) });
+
+const time = count.max(8e15);
+const sums = z.array(z.tuple([text, z.array(number)]));
+const runUsage = z.tuple([
+  text,
+  text,
+  text,
+  time,
+  time,
+  count,
+  number,
+  number,
+  number,
+  number.nullable(),
+  number,
+  number,
+]);
 
 /** What the manager relies on in each table. A row may hold more. */
 const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
@@ -139,6 +156,13 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     accessPoint: text,
     files: z.looseObject({}).refine((files) => toAccessPoint.safeParse({ ...files, kind: "discard" }).success),
   }),
+  usage_runs: z.object({ atMs: number, runs: z.array(runUsage) }),
+  usage_sums: z.object({ untilMs: time, firstMs: time, lastMs: time, user: sums, group: sums, machine: sums }),
+  access_points: z.object({
+    eventLogAttributes: z.array(text).optional(),
+    users: z.array(z.object({ account: text, isEnabled: z.boolean(), reason: text.optional() })).optional(),
+  }),
+  site_records: z.object({ accessPoint: text, record: siteRecord }),
   set_aside: z.unknown(),
 };
 
@@ -161,6 +185,17 @@ export class DamagedRows {
     this.store = {
       ...delegateTo(store),
       scan: (table, visit) => store.scan(table, (key, body) => this.load(table, key, body, visit)),
+      page: async (table, query) =>
+        (await store.page(table, query)).map(({ key, body }) => {
+          const row = { table, key: [key], body } as Change;
+          try {
+            this.check(row);
+            return { key, body };
+          } catch (error) {
+            this.setAside(row, messageOf(error));
+            return { key };
+          }
+        }),
       history: async (query) => {
         const jobs = await store.history(query);
         for (const { serial, cluster, proc, isDamaged } of jobs) {

@@ -77,7 +77,8 @@ export class HistoryPruner {
     const { store, clock } = this.context;
     const budget = new TimeBudget(clock);
     for (let left = count; left > 0 && this.countedUpTo > 0; left -= ROWS_PER_PRUNE) {
-      const oldest = await store.history({ only: { owner }, oldestFirst: true, limit: Math.min(left, ROWS_PER_PRUNE) });
+      const limit = Math.min(left, ROWS_PER_PRUNE);
+      const oldest = await store.history({ only: { owner }, withRuns: true, oldestFirst: true, limit });
       const jobs = choose(oldest.filter(({ serial }) => serial <= this.countedUpTo));
       if (jobs.length === 0 || !(await store.dropHistory(jobs.map(({ serial }) => serial)))) return;
       for (const job of jobs) {

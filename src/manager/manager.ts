@@ -30,6 +30,7 @@ import { Negotiators } from "./scheduling/negotiators.ts";
 import { forgetIdleAccounts } from "./scheduling/priorities.ts";
 import { managerSettingsOf } from "./settings.ts";
 import { UnitOfWork } from "./unit-of-work.ts";
+import type { Ledger } from "./usage/ledger.ts";
 
 export interface ManagerOptions {
   readonly config: Config;
@@ -161,6 +162,26 @@ export class Manager {
     if (last > (counter ?? 0)) this.parts.submissions.skipTo(last + SKIPPED_CLUSTERS, "their counter was damaged");
   }
 
+  private async ledger(): Promise<Ledger> {
+    return (await import("./usage/ledger.ts")).ledgerOf(this.context, this.parts);
+  }
+
+  /** A store of a release that kept no usage has it only in its jobs' ads. */
+  private async adoptEarlierUsage(queued: readonly Job[]): Promise<void> {
+    const { runs, submissions } = this.parts;
+    if (runs.journal.oldest || submissions.imports.has("usage")) return;
+    const { store } = this.context;
+    const [past] = await store.history({ oldestFirst: true, limit: 1 });
+    if (!past && !queued.some(({ ad }) => ad.number("RemoteWallClockTime"))) return;
+    if ((await store.page("usage_sums", { limit: 1 })).length === 0) await (await this.ledger()).adopt(queued);
+  }
+
+  private async pruneHistory(): Promise<void> {
+    const { total = 0, done = 0 } = this.parts.submissions.imports.get("usage")?.history ?? {};
+    if (done < total) await (await this.ledger()).catchUp();
+    await this.pruner.prune();
+  }
+
   private async load(): Promise<void> {
     const { store, unitOfWork, clock, log } = this.context;
     const { submissions, machines, jobs, runs, outbox, orders } = this.parts;
@@ -186,6 +207,7 @@ export class Manager {
     await runs.load(epoch);
     await outbox.load();
     await orders.load();
+    await this.adoptEarlierUsage(queued);
     this.parts.scheduler.setUp();
     // The lease on the store must be renewed meanwhile.
     const budget = new TimeBudget(clock);
@@ -222,7 +244,10 @@ export class Manager {
     repeat(context, tickMs, () => context.clock.soon(() => submissions.dropAbandonedStaging()));
     repeat(context, tickMs, () => this.parts.tokens.endExpired());
     repeat(context, context.timing.readingsMs, () => this.parts.overview.sample());
-    repeat(context, 5 * tickMs, () => this.pruner.prune());
+    repeat(context, 5 * tickMs, () => this.pruneHistory());
+    repeat(context, 10 * tickMs, async () => {
+      if (this.parts.runs.journal.isOverfull) await (await this.ledger()).compact();
+    });
     repeat(context, 60 * tickMs, () => {
       submissions.dropOldReservations();
       outbox.dropOldCursors();

@@ -17,6 +17,7 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   queryAds: "READ",
   queryOrders: "READ",
   whyMachine: "READ",
+  queryUsage: "READ",
   viewPool: "READ",
   viewMachines: "READ",
   viewShares: "READ",
@@ -90,6 +91,8 @@ async function carryOut(
       return ads.invalidate(request);
     case "whyMachine":
       return whyMachine(context, parts, request.machine);
+    case "queryUsage":
+      return (await import("./usage/ledger.ts")).ledgerOf(context, parts).report(request);
     case "viewPool":
       return parts.overview.pool(request.span);
     case "viewMachines":
@@ -164,13 +167,21 @@ export async function answerQueue(
       ? audited(context.audit, { hosts: [accessPoint], ...principal }, { accessPoint, ...request }, act)
       : act();
   switch (request.kind) {
+    case "queryUsers":
+      return (await import("./queue/users.ts")).queryUsers(context, parts, asker);
+    case "setUsers":
+      return auditedIfPrivileged(async () =>
+        (await import("./queue/users.ts")).setUsers(context, parts, asker, request),
+      );
     case "reserveCluster":
+      parts.accessPoints.requireEnabled(asker);
       return submissions.reserve(asker, request);
     case "revokeClusters":
       return submissions.revoke(asker, request.clusters);
     case "stageJobs":
       return submissions.stage(asker, request);
     case "submit":
+      if (!submissions.areQueued(request.clusters)) parts.accessPoints.requireEnabled(asker);
       return submissions.submit(asker, request);
     case "queryJobs":
       return queryJobs(context, asker, request);
@@ -204,6 +215,8 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "queryAds",
   "queryOrders",
   "whyMachine",
+  "queryUsage",
+  "queryUsers",
   "viewPool",
   "viewMachines",
   "viewShares",

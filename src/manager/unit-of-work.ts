@@ -1,5 +1,5 @@
 import type { Cancel, Clock } from "../base/clock.ts";
-import type { Batch, Change, PastJob, Store, Table } from "../store/store.ts";
+import { type Batch, type Change, PAGED_TABLES, type PastJob, type Store, type Table } from "../store/store.ts";
 
 export interface UnitOfWorkHooks {
   /** The last chance to add to a commit. */
@@ -12,6 +12,7 @@ export interface UnitOfWorkHooks {
 const LINGER_MS = 100;
 /** The queue can describe these rows at any time, so they need no copy. */
 const QUEUE_TABLES: ReadonlySet<Table> = new Set(["clusters", "jobs", "runs"]);
+const UNCOPIED_TABLES: ReadonlySet<Table> = new Set([...QUEUE_TABLES, ...PAGED_TABLES]);
 
 /**
  * Decide, commit, then act. State changes in memory at once and is noted here; whatever anyone outside could see of
@@ -29,9 +30,9 @@ export class UnitOfWork {
   stopwatch: ((what: "pass" | "commit") => () => void) | undefined;
   private writingSinceMs: number | undefined;
   private cancelLingering: Cancel | undefined;
-  /** The store's other rows, and the past jobs of a commit that may yet fail, in case the store is lost. */
+  /** The store's other rows, and a commit that may yet fail, in case the store is lost. */
   private readonly rows = new Map<string, Change>();
-  private unconfirmed: readonly PastJob[] = [];
+  private unconfirmed: Batch | undefined;
   private readonly reports = new Set<() => void>();
 
   constructor(
@@ -57,20 +58,26 @@ export class UnitOfWork {
 
   /** Takes note of a row that the store holds. */
   loaded(row: Change): void {
-    if (QUEUE_TABLES.has(row.table)) return;
+    if (UNCOPIED_TABLES.has(row.table)) return;
     const name = `${row.table}\0${row.key.join("\0")}`;
     if (row.body === undefined) this.rows.delete(name);
     else this.rows.set(name, row);
   }
 
-  /** All that the store should hold, apart from its history. The caller has closed this and saved the whole queue. */
+  /** All that the store should hold, apart from its usage and history. The caller has closed this and saved the whole queue. */
   takeAll(): Batch {
     const { changes, history } = this.takeBatch();
     const queue = changes.filter(({ table, body }) => QUEUE_TABLES.has(table) && body !== undefined);
     // Unlike the records of ads, these are live objects.
     const frozen = (row: Change): Change =>
       row.table === "jobs" || row.table === "clusters" ? row : structuredClone(row);
-    return { changes: [...this.rows.values(), ...queue].map(frozen), history: [...this.unconfirmed, ...history] };
+    const usage = [...(this.unconfirmed?.changes ?? []), ...changes].filter(
+      ({ table, body }) => table === "usage_runs" && body !== undefined,
+    );
+    return {
+      changes: [...this.rows.values(), ...queue, ...usage].map(frozen),
+      history: [...(this.unconfirmed?.history ?? []), ...history],
+    };
   }
 
   /** Nothing is committed before this, while the state is only partly loaded. */
@@ -152,9 +159,9 @@ export class UnitOfWork {
     const endCommit = this.stopwatch?.("commit");
     this.writingSinceMs = this.clock.monotonicMs();
     const batch = this.takeBatch();
-    this.unconfirmed = batch.history;
+    this.unconfirmed = batch;
     await this.store.commit(batch, () => this.stall());
-    this.unconfirmed = [];
+    this.unconfirmed = undefined;
     this.writingSinceMs = undefined;
     endCommit?.();
   }

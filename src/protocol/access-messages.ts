@@ -40,6 +40,9 @@ const queueSettings = z.object({
   removesGracefully: z.boolean(),
   machineHistory: z.object({ names: z.array(z.string()), length: count }),
   historyHasEnvironment: z.boolean(),
+  writesHistoryFiles: z.boolean().optional(),
+  /** Present if it has an event log. */
+  eventLogAttributes: z.array(z.string()).optional(),
   /** Accounts of its domain, or `*` for all. The HTTP API shows them every job's secrets. */
   superUsers: z.array(z.string()).optional(),
   /** The HTTP API shows its jobs only to those who have `READ` by these. */
@@ -108,6 +111,18 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),
 ]);
 
+/** For the site's own files, without the job's secrets. `attributes` are values of the job's that follow the event. */
+export const siteRecord = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("history"), cluster: count, proc: count, ad: adRecord }),
+  z.object({
+    kind: z.literal("event"),
+    event: logEvent,
+    jobCount: count,
+    attributes: z.array(z.tuple([z.string(), z.union([z.string(), z.number(), z.boolean()])])).optional(),
+  }),
+]);
+const stream = z.enum(["history", "event"]);
+
 export const runFiles = z.object({
   run: runId,
   owner: z.string(),
@@ -150,6 +165,7 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
     answer: z.unknown().optional(),
     complaint: complaint.optional(),
   }),
+  z.object({ kind: z.literal("recorded"), stream, lastSerial: count }),
   z.object({ kind: z.literal("discarded"), run: runId }),
   z.object({ kind: z.literal("published"), run: runId, hold: hold.optional() }),
 ]);
@@ -167,6 +183,8 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
     /** Set on an event that an earlier link may have carried. */
     recover: z.object({ cursor: cursor.optional() }).optional(),
   }),
+  /** A stream's next batch comes only once the manager has committed that this one is `recorded`. */
+  z.object({ kind: z.literal("record"), stream, records: z.array(z.tuple([count, siteRecord])) }),
   /** Comes once the pool has an authority. With it, the access point lets other machines in. */
   z.object({ kind: z.literal("certificate"), key: z.string(), certificate: z.string() }),
   /** Whoever has shown one of these tokens is to be cut off. */
@@ -180,6 +198,8 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
 ]);
 
 export type QueueSettings = z.infer<typeof queueSettings>;
+export type SiteRecord = z.infer<typeof siteRecord>;
+export type RecordBatch = Extract<ToAccessPoint, { kind: "record" }>;
 export type Caller = z.infer<typeof caller>;
 export type OwnedRunFiles = z.infer<typeof runFiles>;
 export type FoundRun = z.infer<typeof foundRun>;

@@ -90,8 +90,13 @@ export function accessPointSubject(name: string): string {
 }
 
 /** HTCondor's way to write a daemon's address. Without `noUDP`, its clients would send some commands by UDP. */
-export function sinfulOf(address: NetworkAddress, alias: string): string {
-  return `<${formatAddress(address)}?alias=${encodeURIComponent(alias)}&noUDP>`;
+export function sinfulOf(address: NetworkAddress, alias: string, socket?: string): string {
+  return `<${formatAddress(address)}?alias=${encodeURIComponent(alias)}&noUDP${socket ? `&sock=${socket}` : ""}>`;
+}
+
+/** Stands in a negotiator's address where a pool has several. */
+export function negotiatorSocketOf(name: string): string {
+  return `kuntur_negotiator_${shortHashOf(name)}`;
 }
 
 /** FNV-1a: node:crypto takes longer to load than a command has to spare. */

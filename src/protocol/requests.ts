@@ -7,6 +7,7 @@ import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { Rights } from "./authorization.ts";
 import type { JobExplanation, MachineExplanation } from "./explanations.ts";
+import type { UsageReport } from "./http/usage.ts";
 import type { MachineMapView, PoolView, SharesView } from "./http/views.ts";
 import { type Peeked, peek } from "./peeking.ts";
 import { adRecord, adRecords, count } from "./records.ts";
@@ -187,6 +188,12 @@ export const poolRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("vacate"), machines, fast: z.boolean() }),
   z.object({ kind: z.literal("whyMachine"), machine }),
   z.object({ kind: z.literal("viewPool"), span: z.enum(["hour", "day", "week"]) }),
+  z.object({
+    kind: z.literal("queryUsage"),
+    by: z.enum(["user", "group", "machine"]),
+    fromMs: count.max(8e15).optional(),
+    untilMs: count.max(8e15).optional(),
+  }),
   z.object({ kind: z.literal("viewMachines") }),
   z.object({ kind: z.literal("viewShares") }),
   z.object({ kind: z.literal("viewVitals") }),
@@ -324,9 +331,19 @@ export const queueRequest = z.discriminatedUnion("kind", [
   z.object({
     kind: z.literal("queryHistory"),
     selection,
+    /** An ad for each run, in place of one for each job. */
+    epochs: z.boolean().optional(),
     oldestFirst: z.boolean().optional(),
     since: constraint.optional(),
     ...paging,
+  }),
+  z.object({ kind: z.literal("queryUsers") }),
+  /** `users` are accounts or `USER@DOMAIN`. One that is disabled cannot submit. */
+  z.object({
+    kind: z.literal("setUsers"),
+    users: z.array(word(/^\w[\w.$-]*(@[\w.-]+)?$/)).max(10_000),
+    change: z.enum(["add", "enable", "disable", "remove"]),
+    reason,
   }),
   z.object({ kind: z.literal("whyJob"), cluster: count, proc: count }),
   z.object({ kind: z.literal("peekJob"), cluster: count, proc: count, peek }),
@@ -399,6 +416,9 @@ export interface Answers extends TokenAnswers {
   queryOrders: Page<Order>;
   whyMachine: MachineExplanation;
   whyJob: JobExplanation;
+  queryUsage: UsageReport;
+  queryUsers: Page<AdRecord>;
+  setUsers: Record<string, never>;
   viewPool: PoolView;
   viewMachines: MachineMapView;
   viewShares: SharesView;

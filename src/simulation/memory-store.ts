@@ -1,5 +1,17 @@
 import { getOrAdd } from "../base/collections.ts";
-import type { Batch, BodyOf, HistoryCount, HistoryQuery, KeyOf, PastJob, Store, Table } from "../store/store.ts";
+import type {
+  Batch,
+  BodyOf,
+  HistoryCount,
+  HistoryQuery,
+  KeyOf,
+  PagedRow,
+  PagedTable,
+  PageQuery,
+  PastJob,
+  Store,
+  Table,
+} from "../store/store.ts";
 
 type Key = readonly (string | number)[];
 
@@ -11,6 +23,7 @@ function compareKeys(a: Key, b: Key): number {
 /** A store that keeps its rows as JSON in memory, so that nothing is shared with the manager that wrote them. */
 export class MemoryStore implements Store {
   past: (PastJob & { readonly serial: number })[] = [];
+  pastRuns: typeof this.past = [];
   private readonly tables = new Map<Table, Map<string, string>>();
 
   row<T extends Table>(table: T, key: KeyOf<T>): BodyOf<T> | undefined {
@@ -34,6 +47,14 @@ export class MemoryStore implements Store {
     for (const [key, body] of rows.sort(([a], [b]) => compareKeys(a, b))) visit(key, body);
   }
 
+  async page<T extends PagedTable>(table: T, { from = 0, limit, descending }: PageQuery): Promise<PagedRow<T>[]> {
+    return Array.from(this.rowsOf(table), ([key, body]) => ({ key: Number(key.slice(1, -1)), body }))
+      .filter(({ key }) => key >= from)
+      .sort((a, b) => (descending ? b.key - a.key : a.key - b.key))
+      .slice(0, limit)
+      .map(({ key, body }) => ({ key, body: JSON.parse(body) }));
+  }
+
   async commit({ changes, history }: Batch): Promise<void> {
     const rows = changes.map(({ table, key, body }) => [table, JSON.stringify(key), JSON.stringify(body)] as const);
     const past: PastJob[] = JSON.parse(JSON.stringify(history));
@@ -41,12 +62,17 @@ export class MemoryStore implements Store {
       if (body === undefined) this.rowsOf(table).delete(key);
       else this.rowsOf(table).set(key, body);
     }
-    for (const job of past) this.past.push({ ...job, serial: (this.past.at(-1)?.serial ?? 0) + 1 });
+    for (const job of past) {
+      const serial = Math.max(this.past.at(-1)?.serial ?? 0, this.pastRuns.at(-1)?.serial ?? 0) + 1;
+      (job.isRun ? this.pastRuns : this.past).push({ ...job, serial });
+    }
   }
 
-  async history({ accessPoint, only, oldestFirst, afterSerial, limit }: HistoryQuery): Promise<typeof this.past> {
+  async history(query: HistoryQuery): Promise<typeof this.past> {
+    const { accessPoint, only, withRuns, oldestFirst, afterSerial, limit } = query;
+    const past = withRuns ? this.pastWithRuns() : this.past;
     const wanted = Object.entries({ accessPoint, ...only }).filter(([, value]) => value !== undefined);
-    return (oldestFirst ? this.past : this.past.toReversed())
+    return (oldestFirst ? past : past.toReversed())
       .filter(({ serial }) => afterSerial === undefined || (oldestFirst ? serial > afterSerial : serial < afterSerial))
       .filter((job) => wanted.every(([name, value]) => Reflect.get(job, name) === value))
       .slice(0, limit);
@@ -54,7 +80,7 @@ export class MemoryStore implements Store {
 
   async countHistory(afterSerial: number): Promise<HistoryCount[]> {
     const counts = new Map<string, HistoryCount>();
-    for (const { owner, serial } of this.past)
+    for (const { owner, serial } of this.pastWithRuns())
       if (serial > afterSerial)
         counts.set(owner, { owner, jobs: (counts.get(owner)?.jobs ?? 0) + 1, lastSerial: serial });
     return [...counts.values()];
@@ -66,10 +92,15 @@ export class MemoryStore implements Store {
 
   async dropHistory(serials: readonly number[]): Promise<boolean> {
     this.past = this.past.filter(({ serial }) => !serials.includes(serial));
+    this.pastRuns = this.pastRuns.filter(({ serial }) => !serials.includes(serial));
     return true;
   }
 
   async close(): Promise<void> {}
+
+  private pastWithRuns(): typeof this.past {
+    return [...this.past, ...this.pastRuns].sort((a, b) => a.serial - b.serial);
+  }
 
   private rowsOf(table: Table): Map<string, string> {
     return getOrAdd(this.tables, table, () => new Map());

@@ -285,7 +285,7 @@ export class SimulatedPool {
       const frozen: Batch = JSON.parse(JSON.stringify(batch));
       await delay(clock, random.between(0, 2));
       if (this.failsNextCommit) throw new DiskFailure();
-      this.invariants.committing(frozen);
+      this.invariants.committing({ ...frozen, history: frozen.history.filter(({ isRun }) => !isRun) });
       this.hosts?.committing(frozen);
       await store.commit(frozen);
       await delay(clock, random.between(0, 2));

@@ -67,6 +67,12 @@ export const MIGRATIONS: readonly Migration[] = [
   RUNS_WITH_STATES,
   "CREATE TABLE discards (run TEXT PRIMARY KEY, body TEXT NOT NULL)",
   "CREATE TABLE imports (name TEXT PRIMARY KEY, body TEXT NOT NULL)",
+  `
+  CREATE TABLE usage_runs (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE usage_sums (start_ms INTEGER PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE access_points (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+  CREATE TABLE site_records (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
+  `,
 ];
 
 /** A row as these migrations would leave it. One that is damaged stays so, for the manager to set aside. */

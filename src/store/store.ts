@@ -3,14 +3,16 @@
 import { getOrAdd } from "../base/collections.ts";
 import type { ErrorInfo } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/accountant.ts";
+import type { UsageBucket } from "../core/accounting/usage.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { IdSpan } from "../core/queue/imported-ids.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
+import type { RunUsage } from "../core/queue/run.ts";
 import type { AuthorityRecord, TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import { isAd } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
-import type { OwnedRunFiles } from "../protocol/access-messages.ts";
+import type { OwnedRunFiles, SiteRecord } from "../protocol/access-messages.ts";
 import type { Principal } from "../protocol/principal.ts";
 
 /** The tables of current state: for each, what names a row and what it holds. Changing one needs a migration. */
@@ -62,11 +64,26 @@ export interface Tables {
     key: [name: string];
     body: { ids?: IdSpan[]; history?: Record<string, number>; queued?: IdSpan[]; accounts?: string[] };
   };
+  /** What runs have used: the latest one by one, and the others as sums. */
+  usage_runs: { key: [serial: number]; body: { atMs: number; runs: RunUsage[] } };
+  usage_sums: { key: [startMs: number]; body: UsageBucket };
+  /** What holds for an access point even while it is away. */
+  access_points: { key: [name: string]; body: AccessPointRecord };
+  /** What is not yet in an access point's `EVENT_LOG` or `PER_JOB_HISTORY_DIR`. */
+  site_records: { key: [serial: number]; body: { accessPoint: string; record: SiteRecord } };
   /** Rows that were damaged, kept for an administrator to look at. */
   set_aside: {
     key: [name: string];
     body: { table: string; key: unknown; text: string; problem: string; atMs: number };
   };
+}
+
+export interface AccessPointRecord {
+  readonly writesHistoryFiles?: boolean;
+  /** Present if it has an event log: the attributes of the job that follow each event. */
+  readonly eventLogAttributes?: readonly string[];
+  /** The accounts that `condor_qusers` has named. */
+  readonly users?: readonly { readonly account: string; readonly isEnabled: boolean; readonly reason?: string }[];
 }
 
 export interface PendingEvent {
@@ -83,6 +100,23 @@ export type Table = keyof Tables;
 export type KeyOf<T extends Table> = Tables[T]["key"];
 export type BodyOf<T extends Table> = Tables[T]["body"];
 
+/** These are too large to be held in memory, and are read a page at a time. */
+export const PAGED_TABLES = ["usage_runs", "usage_sums"] as const;
+export type PagedTable = (typeof PAGED_TABLES)[number];
+
+export interface PageQuery {
+  /** The lowest key. */
+  readonly from?: number;
+  readonly limit: number;
+  readonly descending?: boolean;
+}
+
+/** The manager sees a damaged row without its body. */
+export interface PagedRow<T extends PagedTable> {
+  readonly key: number;
+  readonly body?: BodyOf<T>;
+}
+
 /** Writes a row, or deletes it if there is no body. */
 export type Change = { [T in Table]: { table: T; key: KeyOf<T>; body: BodyOf<T> | undefined } }[Table];
 
@@ -95,6 +129,8 @@ export interface PastJob {
   /** The same object for the jobs of one cluster, within a batch or an answer. */
   readonly template: AdRecord;
   readonly attributes: AdRecord;
+  /** The job as it was after a run that left it in the queue. In SQL such a row has `-1 - proc` for its `proc`. */
+  readonly isRun?: true;
 }
 
 /** Of a job whose row is damaged, `template` and `attributes` say only which job it was. */
@@ -110,6 +146,7 @@ export interface HistoryQuery {
   readonly accessPoint?: string;
   /** Found by index. Without it, all jobs. */
   readonly only?: { readonly cluster?: number; readonly proc?: number; readonly owner?: string };
+  readonly withRuns?: boolean;
   readonly oldestFirst: boolean;
   readonly afterSerial?: number;
   readonly limit: number;
@@ -128,6 +165,7 @@ export interface HistoryCount {
 export interface Store {
   /** Visits a table's rows in order of their keys. Bodies are not checked, and one that is not JSON comes as its text. */
   scan<T extends Table>(table: T, visit: (key: KeyOf<T>, body: BodyOf<T>) => void): Promise<void>;
+  page<T extends PagedTable>(table: T, query: PageQuery): Promise<PagedRow<T>[]>;
   /**
    * Applies all of the batch or none, and resolves once that would outlive a power cut. Calls `stalled` if it has to
    * wait for room on its disk.
@@ -137,7 +175,7 @@ export interface Store {
   shortage?(): ErrorInfo | undefined;
   /** In the order in which the jobs left the queue, which their serials follow. */
   history(query: HistoryQuery): Promise<StoredPastJob[]>;
-  /** Counts each owner's past jobs that have a higher serial. */
+  /** Counts each owner's past jobs and runs that have a higher serial. */
   countHistory(afterSerial: number): Promise<HistoryCount[]>;
   /** The ids of the clusters that have jobs in the history. */
   pastClusters(): Promise<number[]>;
@@ -157,6 +195,7 @@ export interface ReplaceableStore extends Store {
 export function delegateTo(store: Store): Store {
   return {
     scan: (table, visit) => store.scan(table, visit),
+    page: (table, query) => store.page(table, query),
     commit: (batch, stalled) => store.commit(batch, stalled),
     shortage: () => store.shortage?.(),
     history: (query) => store.history(query),
@@ -190,6 +229,10 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
   discards: { run: "text" },
   set_aside: { name: "text" },
   imports: { name: "text" },
+  usage_runs: { serial: "bigint" },
+  usage_sums: { start_ms: "bigint" },
+  access_points: { name: "text" },
+  site_records: { serial: "bigint" },
 };
 
 export const TABLES = Object.keys(KEY_COLUMNS) as readonly Table[];
@@ -231,6 +274,17 @@ export function scanSql(table: Table): string {
   return `SELECT ${key}, body FROM ${table} ORDER BY ${key}`;
 }
 
+/** Takes the lowest key and the limit. */
+export function pageSql(table: PagedTable, { descending }: PageQuery, [from, limit]: readonly string[]): string {
+  const key = keyNamesOf(table).join();
+  const order = `ORDER BY ${key} ${descending ? "DESC" : "ASC"}`;
+  return `SELECT ${key} AS key, body FROM ${table} WHERE ${key} >= ${from} ${order} LIMIT ${limit}`;
+}
+
+export function pagedRowsOf<T extends PagedTable>(rows: readonly Row[]): PagedRow<T>[] {
+  return rows.map(({ key, body }) => ({ key: Number(key), body: parseBody(body) as BodyOf<T> }));
+}
+
 export function keyOf<T extends Table>(table: T, row: Row): KeyOf<T> {
   return keyFrom<T>(keyNamesOf(table).map((name) => row[name]));
 }
@@ -262,13 +316,15 @@ export function historyCountsOf(rows: readonly { owner: string; jobs: number; la
 
 /** `placeholder` gives the database's way to name the Nth value, from 1. */
 export function historySql(
-  { accessPoint, only, oldestFirst, afterSerial, limit }: HistoryQuery,
+  { accessPoint, only, withRuns, oldestFirst, afterSerial, limit }: HistoryQuery,
   placeholder: (position: number) => string,
 ): { text: string; values: SqlValue[] } {
   const tests = Object.entries<SqlValue | undefined>({
     "access_point =": accessPoint,
     "cluster =": only?.cluster,
-    "proc =": only?.proc,
+    [withRuns ? "CASE WHEN proc < 0 THEN -1 - proc ELSE proc END =" : "proc ="]: only?.proc,
+    // The sum keeps the planner from taking this for a range of an index.
+    "proc + 0 >=": withRuns ? undefined : 0,
     "owner =": only?.owner,
     [oldestFirst ? "serial >" : "serial <"]: afterSerial,
   }).filter((test): test is [string, SqlValue] => test[1] !== undefined);
@@ -289,7 +345,8 @@ export function pastJobsOf<R extends HistoryRow>(
 ): StoredPastJob[] {
   const templates = new Map<number, AdRecord | undefined>();
   return rows.map((row) => {
-    const { serial, cluster, proc } = row;
+    const { serial, cluster } = row;
+    const proc = row.proc < 0 ? -1 - row.proc : row.proc;
     const owner = fromColumn(row.owner);
     const template = getOrAdd(templates, cluster, () => adIn(templateOf(row)));
     const attributes = adIn(row.attributes);
@@ -302,6 +359,7 @@ export function pastJobsOf<R extends HistoryRow>(
       leftAtMs: Number(row.left_at_ms) || 0,
       template: template ?? { ClusterId: cluster, Owner: owner, KunturDamaged: true },
       attributes: attributes ?? { ProcId: proc, KunturDamaged: true },
+      isRun: row.proc < 0 || undefined,
       isDamaged: template && attributes ? undefined : true,
     };
   });
@@ -313,6 +371,14 @@ function adIn(text: string | null | undefined): AdRecord | undefined {
 }
 
 /** A past job's columns, from `cluster` to `attributes`. */
-export function historyValuesOf({ cluster, proc, accessPoint, owner, leftAtMs, attributes }: PastJob): SqlValue[] {
-  return [cluster, proc, toColumn(accessPoint), toColumn(owner), leftAtMs, JSON.stringify(attributes)];
+export function historyValuesOf(job: PastJob): SqlValue[] {
+  const { cluster, proc, isRun, accessPoint, owner, leftAtMs, attributes } = job;
+  return [
+    cluster,
+    isRun ? -1 - proc : proc,
+    toColumn(accessPoint),
+    toColumn(owner),
+    leftAtMs,
+    JSON.stringify(attributes),
+  ];
 }

@@ -1,12 +1,30 @@
 import { ClassAd, parseExpr } from "../../languages/classad/index.ts";
 import { listQuery, pageOf } from "../../protocol/http/common.ts";
 import { user } from "../../protocol/http/pool.ts";
+import { usageQuery, usageReport } from "../../protocol/http/usage.ts";
 import type { Routes } from "../api.ts";
 import { attributesOf, finiteIn, namesIn } from "../attributes.ts";
 import { callerOf } from "../callers.ts";
 import { fillPage } from "../paging.ts";
 
 export const userRoutes: Routes = (app, { manager }) => {
+  app.get(
+    "/usage",
+    {
+      schema: {
+        operationId: "getUsage",
+        summary: "Core-, GPU- and memory-hours, efficiency and lost work in a period",
+        querystring: usageQuery,
+        response: { 200: usageReport },
+      },
+    },
+    (request) => {
+      const { by, from, until } = request.query;
+      const [fromMs, untilMs] = [from, until].map((time) => (time ? Math.max(0, Date.parse(time)) : undefined));
+      return callerOf(request).handler.call({ kind: "queryUsage", by, fromMs, untilMs });
+    },
+  );
+
   app.get(
     "/users",
     {

@@ -21,6 +21,7 @@ import { duration } from "../listing/text.ts";
 
 interface Scan {
   readonly selection: Selection;
+  readonly epochs: boolean;
   readonly oldestFirst: boolean;
   /** The scan ends before the first job that this is true of. */
   readonly since: string | undefined;
@@ -39,7 +40,7 @@ const COLUMNS: readonly AdColumn[] = [
 
 /** In HTCondor's history files, a line of this form follows each ad. */
 const BANNER = /^\*\*\*.*$/gm;
-const ONLY_FINISHED_JOBS = "the history holds one ad per finished job; each run and transfer is in the job's log";
+const ONLY_FINISHED_JOBS = "the history is in the store; use -epochs for runs, and the job's log for transfers";
 
 export const command = defineCommand({
   summary: "List the jobs that have left the queue, newest first",
@@ -64,7 +65,7 @@ export const command = defineCommand({
     schedd: { help: "List the history of jobs, which is the default", shortest: 3 },
     "no-librarian": { help: "Changes nothing: there is no librarian", shortest: 4 },
     startd: { help: "select a machine's jobs with -constraint on LastRemoteHost", shortest: 3, unsupported: true },
-    epochs: { help: ONLY_FINISHED_JOBS, modifiers: "d", shortest: 2, unsupported: true },
+    epochs: { help: "List each run that has ended, also of jobs that are still in the queue", shortest: 2 },
     "transfer-history": { help: ONLY_FINISHED_JOBS, modifiers: "TYPES", shortest: 2, unsupported: true },
     directory: { help: ONLY_FINISHED_JOBS, shortest: 3, unsupported: true },
     daemon: {
@@ -80,6 +81,7 @@ export const command = defineCommand({
     if (args.has("version")) return printVersion();
     const scan: Scan = {
       selection: selectionOf(args),
+      epochs: args.has("epochs"),
       oldestFirst: args.given.findLast(({ name }) => name === "forwards" || name === "backwards")?.name === "forwards",
       since: sinceOf(args),
       limit: limitOf(args, "limit"),

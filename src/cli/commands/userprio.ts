@@ -1,5 +1,6 @@
 import { defineCommand, usageError } from "../../client/command.ts";
 import { connectToPool, printVersion, Session } from "../../client/connection.ts";
+import { rolledUp } from "../../core/accounting/rollup.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { allOf, satisfies } from "../listing/expressions.ts";
 import { printListing } from "../listing/listing.ts";
@@ -9,12 +10,13 @@ import { nameOf } from "../userprio/columns.ts";
 import { type Edit, editsOf, submitterNamed } from "../userprio/edits.ts";
 import { OPTIONS, type UserprioArguments } from "../userprio/options.ts";
 import { resourceList } from "../userprio/resources.ts";
-import { accountsOf, groupNameOf, priorityTable, rolledUp } from "../userprio/table.ts";
+import { accountsOf, groupNameOf, priorityTable } from "../userprio/table.ts";
 
 export const command = defineCommand({
   summary: "Show or change users' priorities and usage",
   operands: "[USER | GROUP]...",
   details: `A lower priority is better. The table lists users who ran something in the last day, once for each negotiator.
+With several, the last column names the negotiator, and the total counts each user once.
 A change needs ADMINISTRATOR access, and goes to every negotiator unless -name picks one. A USER without a
 domain is in UID_DOMAIN.
 

@@ -1,12 +1,12 @@
 import { UserError } from "../../base/errors.ts";
 import { usageError } from "../../client/command.ts";
 import type { Session } from "../../client/connection.ts";
-import { ClassAd } from "../../languages/classad/index.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
 import { readAdFile } from "../listing/ad-files.ts";
 import { gather } from "../listing/listing.ts";
 import { type Column, Table } from "../listing/table.ts";
 import { shortDate } from "../listing/text.ts";
-import { COLUMNS, isGroup, nameOf, type PriorityColumn, ROOT_GROUP, sumOf } from "./columns.ts";
+import { COLUMNS, isGroup, nameOf, type PriorityColumn, ROOT_GROUP } from "./columns.ts";
 import type { UserprioArguments } from "./options.ts";
 
 const DAY_SECONDS = 86_400;
@@ -17,6 +17,13 @@ type ColumnOption = (typeof COLUMN_OPTIONS)[number];
 
 type Heading = Pick<PriorityColumn, "heading" | "align">;
 
+const NEGOTIATOR_COLUMN: PriorityColumn = {
+  heading: ["", "Negotiator"],
+  shownBy: [],
+  align: "left",
+  cell: negotiatorOf,
+};
+
 export function priorityTable(args: UserprioArguments, ads: readonly ClassAd[], nowSeconds: number): string {
   const activeFromSeconds = activeFromOf(args, nowSeconds);
   const active = ads.filter(
@@ -26,11 +33,13 @@ export function priorityTable(args: UserprioArguments, ads: readonly ClassAd[], 
   const arrangement = arrangementOf(args, active);
   const rows = rowsOf(active, arrangement, asksOnlyFor(args, "usage") ? "WeightedAccumulatedUsage" : "Priority");
   const hasMembers = arrangement !== "usersOnly" && users.some((user) => groupNameOf(user) !== ROOT_GROUP);
-  const columns = columnsOf(args, hasMembers);
+  const hasSeveralNegotiators = new Set(ads.map(negotiatorOf)).size > 1;
+  const columns = [...columnsOf(args, hasMembers), ...(hasSeveralNegotiators ? [NEGOTIATOR_COLUMN] : [])];
+  const userCount = new Set(users.map(nameOf)).size;
 
   const cells = rows.map(({ label, ad }) => [label, ...columns.map((column) => column.cell(ad, nowSeconds))]);
   const totals = columns.map((column) => column.total?.({ users, activeFromSeconds, nowSeconds }) ?? "");
-  const table = layOut([nameColumnOf(arrangement), ...columns], cells, [`Number of users: ${users.length}`, ...totals]);
+  const table = layOut([nameColumnOf(arrangement), ...columns], cells, [`Number of users: ${userCount}`, ...totals]);
   return `Last Priority Update: ${shortDate(ads[0]?.number("LastUpdate") ?? nowSeconds)}\n${table}`;
 }
 
@@ -99,8 +108,6 @@ type Arrangement = "hierarchical" | "groupsFirst" | "flat" | "usersOnly" | "grou
 
 type Comparison = (a: ClassAd, b: ClassAd) => number;
 
-const ROLLED_UP = ["ResourcesUsed", "WeightedResourcesUsed", "AccumulatedUsage", "WeightedAccumulatedUsage"];
-
 const byName: Comparison = (a, b) => Number(nameOf(a) > nameOf(b)) - Number(nameOf(a) < nameOf(b));
 const byDepth: Comparison = (a, b) => depthOf(a) - depthOf(b) || byName(a, b);
 const rootLast: Comparison = (a, b) => Number(depthOf(a) === 0) - Number(depthOf(b) === 0) || byName(a, b);
@@ -122,19 +129,6 @@ function rowsOf(ads: readonly ClassAd[], arrangement: Arrangement, sortKey: stri
     case "hierarchical":
       return nested(groups.sort(rootLast), users);
   }
-}
-
-/** Each group's usage becomes that of its whole subtree. */
-export function rolledUp(ads: readonly ClassAd[]): ClassAd[] {
-  const groups = ads.filter(isGroup);
-  return ads.map((ad) => {
-    if (!isGroup(ad)) return ad;
-    const subtree = groups.filter((other) => isWithin(other, ad));
-    const whole = new ClassAd(ad);
-    for (const attribute of ROLLED_UP) whole.assign({ [attribute]: sumOf(subtree, attribute) });
-    whole.assign({ LastUsageTime: Math.max(...subtree.map((group) => group.number("LastUsageTime") ?? 0)) });
-    return whole;
-  });
 }
 
 export function groupNameOf(ad: ClassAd): string {
@@ -168,11 +162,6 @@ function plainRow(ad: ClassAd): Row {
 
 function depthOf(group: ClassAd): number {
   return nameOf(group) === ROOT_GROUP ? 0 : nameOf(group).split(".").length;
-}
-
-function isWithin(group: ClassAd, ancestor: ClassAd): boolean {
-  if (negotiatorOf(group) !== negotiatorOf(ancestor)) return false;
-  return depthOf(ancestor) === 0 || `${nameOf(group)}.`.toLowerCase().startsWith(`${nameOf(ancestor)}.`.toLowerCase());
 }
 
 /** The `Accounting` ads of every negotiator, or of the one named. */

@@ -24,6 +24,13 @@ export function submitterOf(job: ClassAd): string {
   return submitterNames.get(group ? group + user.slice(user.lastIndexOf("@")) : user);
 }
 
+/** The group in a job's `AccountingGroup`, which usually ends with the name of a user. */
+export function groupIn(charged: string | undefined, owner: string): string {
+  if (!charged || charged === owner) return "<none>";
+  const end = charged.endsWith(`.${owner}`) ? charged.length - owner.length - 1 : charged.lastIndexOf(".");
+  return end > 0 ? charged.slice(0, end) : charged;
+}
+
 /** `slot` is the ad of the claim: the dynamic slot, if there is one. */
 export function chargeFor(job: ClassAd, slot: ClassAd, env: Environment): Charge {
   const weight = Math.min(MAX_WEIGHT, Math.max(0, slot.number("SlotWeight", undefined, env) ?? 1) || 0);

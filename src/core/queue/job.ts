@@ -359,6 +359,16 @@ export class Queue {
     return [...((owner === undefined ? tallies?.all : tallies?.owners.get(owner)) ?? emptyTally())];
   }
 
+  /** Those who have had jobs there since the manager started. */
+  ownersAt(accessPoint: string): string[] {
+    return [...(this.tallies.get(accessPoint)?.owners.keys() ?? [])];
+  }
+
+  /** For one who has no jobs there. */
+  forgetOwner(accessPoint: string, owner: string): void {
+    this.tallies.get(accessPoint)?.owners.delete(owner);
+  }
+
   /** Of all access points together. */
   poolTally(): Tally {
     const tallies = [...this.tallies.values()];

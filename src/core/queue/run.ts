@@ -32,6 +32,7 @@ import {
   type Prelude,
   type ResourceRow,
 } from "../../languages/joblog/events.ts";
+import { groupIn } from "../accounting/accountant.ts";
 import { type Activity, entering } from "../slots/claim-activity.ts";
 import { attributesFor } from "../slots/slot.ts";
 import { type CheckpointNews, checkpointed, committed } from "./checkpoints.ts";
@@ -447,6 +448,53 @@ export function accounted(job: Readonly<Job>, run: StoredRun, { ending, usage }:
   const exit = exited(job, run, ending.exit, endedAtMs);
   return { set: Object.assign(set, exit.set), unset: [...unset, ...(exit.unset ?? [])] };
 }
+
+/** What a run held and used. Its last `lostMs` gave no result. It is stored, so a change to it needs a migration. */
+export type RunUsage = readonly [
+  user: string,
+  group: string,
+  machine: string,
+  fromMs: number,
+  toMs: number,
+  lostMs: number,
+  cpus: number,
+  gpus: number,
+  memoryMiB: number,
+  cpuSeconds: number | null,
+  peakMiB: number,
+  runs: number,
+];
+
+/** Without an `end`, the run is still going. `used` is absent if nothing was measured. */
+export function usageOf(
+  { ad, cluster: { owner } }: Readonly<Job>,
+  run: Run,
+  untilMs: number,
+  used: Usage | undefined,
+  end?: "result" | "lost",
+): RunUsage {
+  const { submitter } = run.charge;
+  const { Cpus = 0, GPUs = 0, Memory = 0 } = claimOf(run).resources;
+  const fromMs = Math.floor(run.matchedAtMs);
+  const toMs = Math.max(fromMs + 1, Math.floor(untilMs));
+  return [
+    ad.string("User") ?? owner,
+    groupIn(submitter.slice(0, submitter.lastIndexOf("@")), owner),
+    machineOf(run),
+    fromMs,
+    toMs,
+    end === "lost" ? Math.max(0, toMs - Math.floor(run.checkpoints?.savedAtMs ?? fromMs)) : 0,
+    Cpus,
+    GPUs,
+    Memory,
+    used ? used.userSeconds + used.systemSeconds : null,
+    (used?.peakResidentKiB ?? 0) / 1024,
+    end ? 1 : 0,
+  ];
+}
+
+/** The `NumShadowStarts` of a job's latest run that has a record of its own. Otherwise the job's record stands for it. */
+export const RECORDED_RUN = "KunturRecordedRun";
 
 const NOTICE_CODES = {
   drain: VacateCode.startdDraining,

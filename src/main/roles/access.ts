@@ -81,6 +81,7 @@ export const start: StartRole = async (config, log) => {
         return isUrl(path) ? NO_PIECE : forAccount(accountOf(owner, rootMaySubmit)).sandbox.readPiece(path, range);
       },
     },
+    writeRecords: async (batch) => (await import("./site-files.ts")).writeRecords(current, batch),
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
     storeMemory: storeMemoryOf(config, log),
     lastForeignCluster: reportLeftovers(config, log),

@@ -7,7 +7,7 @@ import { emptyTally, hasOneSubmitter, localUniverseOf, Status, sumOf, type Tally
 import { amountOf } from "../../core/queue/outcome.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { type AdRecord, ClassAd, isTrue, realField } from "../../languages/classad/index.ts";
-import { formatAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
+import { formatAddress, negotiatorSocketOf, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
 import type { DaemonHealth } from "../../protocol/records.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
@@ -210,7 +210,9 @@ export class DaemonAds {
       NumSchedulers: new Set(queues.map(({ tickets }) => tickets.first?.job.cluster.accessPoint)).size,
     };
     const attributes = Object.entries(figures ?? {}).map(([name, figure]) => [`LastNegotiationCycle${name}0`, figure]);
-    const { host } = this.context.settings;
+    const { host, address, negotiators } = this.context.settings;
+    if (negotiators.length > 1)
+      attributes.push(["MyAddress", sinfulOf(networkAddressOf(address), host, negotiatorSocketOf(settings.name))]);
     return this.daemonAd("Negotiator", settings.name, host, health?.(), Object.fromEntries(attributes));
   }
 

@@ -1,5 +1,6 @@
+import { isDeepStrictEqual } from "node:util";
 import { getOrAdd } from "../../base/collections.ts";
-import { invariant } from "../../base/errors.ts";
+import { invariant, UserError } from "../../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { submitterOf } from "../../core/accounting/accountant.ts";
 import type { StartRule } from "../../core/matching/eligibility.ts";
@@ -19,6 +20,7 @@ import {
 import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
 import { Authorization } from "../../protocol/authorization.ts";
 import { isLocal, type Link } from "../../protocol/link.ts";
+import type { AccessPointRecord } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 
 /** An access point as the manager knows it. Its jobs are in the queue whether or not it is linked. */
@@ -29,6 +31,7 @@ export interface AccessPoint {
   settings?: QueueSettings;
   /** Where it listens. */
   address?: NetworkAddress;
+  record: AccessPointRecord;
   systemRules: readonly Rule[];
   /** What it last said, which outlasts its link. */
   rules?: {
@@ -82,6 +85,9 @@ export class AccessPoints {
   constructor(private readonly context: Context) {}
 
   async load(): Promise<void> {
+    await this.context.store.scan("access_points", ([name], record) => {
+      this.named(name).record = record;
+    });
     await this.context.store.scan("discards", ([run], { accessPoint, files }) =>
       this.named(accessPoint).discards.set(run, { files, unanswered: 0 }),
     );
@@ -98,6 +104,7 @@ export class AccessPoints {
   named(name: string): AccessPoint {
     return getOrAdd(this.byName, name, () => ({
       name,
+      record: {},
       systemRules: [],
       discards: new Map(),
       statistics: new Statistics(this.context.clock.monotonicMs()),
@@ -178,6 +185,29 @@ export class AccessPoints {
       isOnManagersMachine: accessPoint.link !== undefined && isLocal(accessPoint.link.peer),
     };
     accessPoint.settings = settings;
+    const { writesHistoryFiles, eventLogAttributes } = settings;
+    this.amend(accessPoint, { writesHistoryFiles, eventLogAttributes });
+  }
+
+  requireEnabled({ accessPoint, account, settings }: Asker): void {
+    const user = this.named(accessPoint).record.users?.find((user) => user.account === account);
+    if (!user || user.isEnabled) return;
+    throw new UserError({
+      code: "permission-denied",
+      problem: `User ${account}@${settings.domain} is disabled${user.reason ? ` : ${user.reason}` : ""}`,
+      cure: `ask the access point's administrator to run condor_qusers -enable ${account}`,
+    });
+  }
+
+  amend(accessPoint: AccessPoint, changes: AccessPointRecord): void {
+    const { name, record } = accessPoint;
+    if (Object.entries(changes).every(([key, value]) => isDeepStrictEqual(Reflect.get(record, key), value))) return;
+    accessPoint.record = { ...record, ...changes };
+    this.context.unitOfWork.save(accessPoint, () => ({
+      table: "access_points",
+      key: [name],
+      body: accessPoint.record,
+    }));
   }
 
   /** Has what is left of a run's staged output removed. The order is stored, since its job may leave the queue first. */

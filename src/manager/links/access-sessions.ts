@@ -138,6 +138,8 @@ export class AccessSessions {
         return this.parts.forwardedRequests.answered(link, message);
       case "logged":
         return this.logged(name, message);
+      case "recorded":
+        return this.parts.outbox.siteRecords.acknowledge(name, message.stream, message.lastSerial);
       case "queued": {
         const attempt = this.attemptAt(name, message.run);
         return attempt && this.parts.jobs.stepRun(attempt.job, { kind: "delayed", delay: message.delay });

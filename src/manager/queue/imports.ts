@@ -17,6 +17,7 @@ import { type BodyOf, type PastJob, parseBody } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Parts } from "../parts.ts";
+import { ledgerOf } from "../usage/ledger.ts";
 import { newCluster, newJob, templateRecordOf } from "./jobs.ts";
 
 type ImportRequest = RequestOf<"beginImport" | "importHistory" | "importJobs">;
@@ -99,7 +100,7 @@ class Importer {
       matchmaker.idleQueue.usageChanged(name);
       done.add(name);
     }
-    this.note(`accounts ${daemon}`, { accounts: [...done] });
+    this.parts.submissions.noteImport(`accounts ${daemon}`, { accounts: [...done] });
     negotiators.reconsider();
     return { added: fresh.length };
   }
@@ -123,7 +124,7 @@ class Importer {
       taken,
     });
     if (!request.dryRun) {
-      this.note(`ids ${source}`, { ids });
+      this.parts.submissions.noteImport(`ids ${source}`, { ids });
       submissions.skipTo(last + 1, "HTCondor's were imported");
     }
     const { queued = [] } = this.progress(`queue ${source}`);
@@ -160,8 +161,9 @@ class Importer {
         past.push({ cluster, proc, accessPoint, owner, leftAtMs, template, attributes: ad });
       }
       for (const job of past) unitOfWork.archive(job);
+      ledgerOf(this.context, this.parts).addPast(past);
       for (const cluster of [...this.templates.keys()].slice(0, -MAX_TEMPLATES_KEPT)) this.templates.delete(cluster);
-      this.note(`history ${source}`, { history: { ...history, [file]: to } });
+      this.parts.submissions.noteImport(`history ${source}`, { history: { ...history, [file]: to } });
     }
     const partBefore = this.lastPartStored;
     this.lastPartStored = unitOfWork.committed();
@@ -205,7 +207,8 @@ class Importer {
       this.staged.delete(source);
     }
     for (const { cluster, materialized } of ready.values()) this.open(cluster, materialized);
-    if (ready.size > 0) this.note(`queue ${source}`, { queued: spansOf([...idsIn(queued), ...ready.keys()]) });
+    if (ready.size > 0)
+      this.parts.submissions.noteImport(`queue ${source}`, { queued: spansOf([...idsIn(queued), ...ready.keys()]) });
     return {};
   }
 
@@ -216,6 +219,7 @@ class Importer {
     const known = Array.from({ length: materialized }).flatMap(() => queue.materialize(cluster) ?? []);
     for (const job of cluster.jobs) if (job) jobs.save(job);
     this.pastClusters?.add(cluster.id);
+    ledgerOf(this.context, this.parts).addQueued(known);
     feed.submitted(known);
     jobs.open(cluster);
     jobs.saveCluster(cluster);
@@ -233,11 +237,6 @@ class Importer {
 
   private progress(name: string): Progress {
     return this.parts.submissions.imports.get(name) ?? {};
-  }
-
-  private note(name: string, body: Progress): void {
-    this.parts.submissions.imports.set(name, body);
-    this.context.unitOfWork.save(`import ${name}`, () => ({ table: "imports", key: [name], body }));
   }
 }
 

@@ -20,15 +20,16 @@ import {
   stopOf,
   sumOf,
 } from "../../core/queue/job.ts";
-import { HoldCode, type RunId } from "../../core/queue/outcome.ts";
+import { HoldCode, type RunId, type Usage } from "../../core/queue/outcome.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
-import { endOfWaiting, KEPT_RUN, type RunEvent, stepRun } from "../../core/queue/run.ts";
+import { endOfWaiting, KEPT_RUN, RECORDED_RUN, type RunEvent, stepRun } from "../../core/queue/run.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
 import { removeJob, type Step, TIMELINE, timelineAfter } from "../../core/queue/transitions.ts";
 import { deferralOf, hasSchedule, pauseOf } from "../../core/queue/waiting.ts";
 import { type AdRecord, ClassAd, type Environment, evaluate, isTrue } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
 import type { Vitals } from "../../protocol/vitals.ts";
+import type { PastJob } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
@@ -62,6 +63,8 @@ export function newJob(cluster: Cluster, proc: number): Job {
 export interface Attempt {
   readonly job: Job;
   run: Run;
+  /** The latest measurement, which is not stored. */
+  sample?: Usage;
 }
 
 /** Carries jobs from their entry into the queue to the history. Every change to one goes through `apply`. */
@@ -175,7 +178,7 @@ export class Jobs {
     for (const body of log) {
       const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
       if (!stopOf(job.run) || body.kind === "execute") this.outbox.post(job, event);
-      else if (hasLog(job)) this.stepRun(job, { kind: "logged", event });
+      else if (hasLog(job) || this.outbox.siteRecords.takesEventsOf(job)) this.stepRun(job, { kind: "logged", event });
     }
   }
 
@@ -289,22 +292,35 @@ export class Jobs {
     return jobs;
   }
 
-  private archive(job: Job): void {
-    const { queue, unitOfWork, clock } = this.context;
-    const { cluster, proc, ad } = job;
+  /** Keeps the job's ad as a run has left it, unless the job is about to enter the history as it is. */
+  recordRun(job: Job): void {
+    const { env, unitOfWork } = this.context;
+    if (isFinished(job) && !job.ad.boolean("LeaveJobInQueue", undefined, env)) return;
+    unitOfWork.archive({ ...this.pastJobOf(job), isRun: true });
+    job.ad.setValue(RECORDED_RUN, job.ad.number("NumShadowStarts"));
+  }
+
+  private pastJobOf({ cluster, proc, ad }: Job): PastJob {
     const { accessPoint, owner } = cluster;
     const isWhole = this.accessPoints.named(accessPoint).rules?.historyHasEnvironment ?? true;
     const whole = templateRecordOf(cluster);
     const template = isWhole ? whole : getOrAdd(bareTemplateRecords, cluster, () => withoutEnvironment(whole));
-    unitOfWork.archive({
+    return {
       cluster: cluster.id,
       proc,
       accessPoint,
       owner,
-      leftAtMs: clock.nowMs(),
+      leftAtMs: this.context.clock.nowMs(),
       template,
       attributes: isWhole ? ad.ownRecord() : withoutEnvironment(ad.ownRecord()),
-    });
+    };
+  }
+
+  private archive(job: Job): void {
+    const { queue, unitOfWork } = this.context;
+    const { cluster } = job;
+    unitOfWork.archive(this.pastJobOf(job));
+    this.outbox.siteRecords.addHistory(job);
     this.erase(job);
     this.watched.delete(job);
     queue.removeJob(job);

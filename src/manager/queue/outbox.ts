@@ -1,7 +1,10 @@
+import { getOrAdd } from "../../base/collections.ts";
 import { closureOf } from "../../core/closure.ts";
 import type { Job } from "../../core/queue/job.ts";
+import { maskUrlsIn, publicAd } from "../../core/queue/secrets.ts";
+import { Real } from "../../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
-import type { LogDelivery } from "../../protocol/access-messages.ts";
+import type { LogDelivery, SiteRecord } from "../../protocol/access-messages.ts";
 import type { BodyOf, KeyOf, PendingEvent } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
@@ -45,6 +48,7 @@ function cursorName(accessPoint: string, path: string): string {
 
 /** Events on their way to job logs. Each is stored with the change that it tells of, and kept until it is written. */
 export class Outbox {
+  readonly siteRecords: SiteRecords;
   private readonly events = new Map<number, PendingEvent>();
   /** The least recently written first. */
   private readonly cursors = new Map<string, Cursor>();
@@ -56,14 +60,18 @@ export class Outbox {
   constructor(
     private readonly context: Context,
     private readonly accessPoints: AccessPoints,
-  ) {}
+  ) {
+    this.siteRecords = new SiteRecords(context, accessPoints);
+  }
 
   async load(): Promise<void> {
+    await this.siteRecords.load();
     await this.context.store.scan("events", ([serial], pending) => this.track(serial, pending));
     await this.context.store.scan("log_cursors", (key, body) => this.cursors.set(cursorName(...key), { key, body }));
   }
 
   post(job: Job, event: LogEvent): void {
+    this.siteRecords.addEvent(job, event);
     for (const log of logsOf(job)) {
       if (!log.isForDag) this.add(job, log, event, 1);
       else if (event.kind !== "imageSize")
@@ -78,8 +86,9 @@ export class Outbox {
       if (!run) return;
       const { first, logs, notes, count } = run;
       const host = this.accessPoints.sinfulOf(first.cluster.accessPoint);
-      for (const log of logs)
-        this.add(first, log, { kind: "submit", cluster: first.cluster.id, proc: first.proc, atMs, host, notes }, count);
+      const event: LogEvent = { kind: "submit", cluster: first.cluster.id, proc: first.proc, atMs, host, notes };
+      for (const log of logs) this.add(first, log, event, count);
+      this.siteRecords.addEvent(first, event, count);
     };
     const readsAsBefore = alikeIn(SUBMIT_EVENT_ATTRIBUTES);
     for (const job of jobs) {
@@ -110,6 +119,7 @@ export class Outbox {
 
   /** A new link gets all that is undelivered, marked so that the access point first looks what the log has. */
   resend(accessPoint: string): void {
+    this.siteRecords.resend(accessPoint);
     for (const [serial, pending] of this.events) {
       if (pending.accessPoint !== accessPoint) continue;
       const cursor = this.cursors.get(cursorName(accessPoint, pending.path))?.body;
@@ -192,6 +202,124 @@ export class Outbox {
   private jobsOf({ event, jobCount }: PendingEvent): Job[] {
     const jobs = this.context.queue.cluster(event.cluster)?.jobs.slice(event.proc, event.proc + jobCount) ?? [];
     return jobs.filter((job) => job !== undefined);
+  }
+}
+
+interface RecordStream {
+  readonly accessPoint: string;
+  readonly kind: SiteRecord["kind"];
+  readonly waiting: Map<number, SiteRecord>;
+  isBusy: boolean;
+  hasOverflowed?: boolean;
+}
+
+const RECORDS_PER_BATCH = { history: 100, event: 2000 };
+const CHARACTERS_PER_BATCH = 2 ** 20;
+const MAX_WAITING_RECORDS = { history: 100_000, event: 1_000_000 };
+
+/** What is on its way to `EVENT_LOG` and `PER_JOB_HISTORY_DIR`. It is stored as events are, but no job waits for it. */
+class SiteRecords {
+  private readonly streams = new Map<string, RecordStream>();
+  private lastSerial = 0;
+
+  constructor(
+    private readonly context: Context,
+    private readonly accessPoints: AccessPoints,
+  ) {}
+
+  async load(): Promise<void> {
+    await this.context.store.scan("site_records", ([serial], { accessPoint, record }) => {
+      this.lastSerial = serial;
+      this.streamOf(accessPoint, record.kind).waiting.set(serial, record);
+    });
+  }
+
+  takesEventsOf({ cluster }: Job): boolean {
+    return this.accessPoints.named(cluster.accessPoint).record.eventLogAttributes !== undefined;
+  }
+
+  addEvent({ cluster }: Job, given: LogEvent, jobCount = 1): void {
+    const names = this.accessPoints.named(cluster.accessPoint).record.eventLogAttributes;
+    if (!names) return;
+    const event = maskUrlsIn(given);
+    if (names.length === 0) return this.add(cluster.accessPoint, { kind: "event", event, jobCount });
+    for (const job of cluster.jobs.slice(event.proc, event.proc + jobCount)) {
+      if (!job) continue;
+      const ad = publicAd(job.ad);
+      const attributes = names.flatMap((name): [string, string | number | boolean][] => {
+        const found = ad.evaluate(name, undefined, this.context.env);
+        const value = found instanceof Real ? found.value : found;
+        if (typeof value === "number") return Number.isFinite(value) ? [[name, value]] : [];
+        return typeof value === "string" || typeof value === "boolean" ? [[name, value]] : [];
+      });
+      this.add(cluster.accessPoint, { kind: "event", event: { ...event, proc: job.proc }, jobCount: 1, attributes });
+    }
+  }
+
+  addHistory({ cluster: { id: cluster, accessPoint }, proc, ad }: Job): void {
+    if (this.accessPoints.named(accessPoint).record.writesHistoryFiles)
+      this.add(accessPoint, { kind: "history", cluster, proc, ad: publicAd(ad).toRecord() });
+  }
+
+  resend(accessPoint: string): void {
+    for (const stream of this.streams.values()) if (stream.accessPoint === accessPoint) this.send(stream);
+  }
+
+  acknowledge(accessPoint: string, kind: SiteRecord["kind"], lastSerial: number): void {
+    const stream = this.streamOf(accessPoint, kind);
+    for (const serial of stream.waiting.keys()) {
+      if (serial > lastSerial) break;
+      stream.waiting.delete(serial);
+      this.context.unitOfWork.save(`record ${serial}`, () => ({
+        table: "site_records",
+        key: [serial],
+        body: undefined,
+      }));
+    }
+    stream.hasOverflowed = false;
+    this.send(stream);
+  }
+
+  private add(accessPoint: string, record: SiteRecord): void {
+    const { unitOfWork, clock, log } = this.context;
+    const stream = this.streamOf(accessPoint, record.kind);
+    if (stream.waiting.size >= MAX_WAITING_RECORDS[record.kind]) {
+      const knob = record.kind === "event" ? "EVENT_LOG" : "PER_JOB_HISTORY_DIR";
+      if (!stream.hasOverflowed)
+        log.error({ accessPoint, knob }, "too many records wait to be written, so new ones are dropped");
+      stream.hasOverflowed = true;
+      return;
+    }
+    // The access point remembers serials, so no later manager may use them again.
+    const serial = Math.max(this.lastSerial + 1, 1000 * Math.floor(clock.nowMs()));
+    this.lastSerial = serial;
+    stream.waiting.set(serial, record);
+    unitOfWork.save(`record ${serial}`, () => ({
+      table: "site_records",
+      key: [serial],
+      body: { accessPoint, record },
+    }));
+    if (!stream.isBusy) this.send(stream);
+  }
+
+  private send(stream: RecordStream): void {
+    const records: [number, SiteRecord][] = [];
+    let characters = 0;
+    for (const entry of stream.waiting) {
+      characters += JSON.stringify(entry).length;
+      if (records.push(entry) === RECORDS_PER_BATCH[stream.kind] || characters > CHARACTERS_PER_BATCH) break;
+    }
+    stream.isBusy = records.length > 0;
+    if (stream.isBusy) this.accessPoints.send(stream.accessPoint, { kind: "record", stream: stream.kind, records });
+  }
+
+  private streamOf(accessPoint: string, kind: SiteRecord["kind"]): RecordStream {
+    return getOrAdd(this.streams, `${kind} ${accessPoint}`, () => ({
+      accessPoint,
+      kind,
+      waiting: new Map(),
+      isBusy: false,
+    }));
   }
 }
 

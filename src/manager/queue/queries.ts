@@ -1,8 +1,10 @@
+import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { emptyTally, IMPLIED_ATTRIBUTES, idOf, type Job } from "../../core/queue/job.ts";
+import { RECORDED_RUN } from "../../core/queue/run.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
-import type { HistoryQuery, Store } from "../../store/store.ts";
+import type { HistoryQuery, PastJob, Store } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import { PageBudget } from "../pages.ts";
 import type { Reader } from "./readers.ts";
@@ -87,6 +89,7 @@ export async function queryHistory(
     accessPoint: asker.accessPoint,
     oldestFirst: request.oldestFirst ?? false,
     afterSerial,
+    withRuns: request.epochs,
   });
   const budget = new PageBudget(clock, request);
   const templates = new Map<AdRecord, ClassAd>();
@@ -99,11 +102,20 @@ export async function queryHistory(
       job.attributes,
       getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template, IMPLIED_ATTRIBUTES)),
     );
+    if (request.epochs && !markAsEpoch(ad, job)) continue;
     if (request.since !== undefined && isTheEnd(selector.view(ad, job.accessPoint))) return { rows };
     if (selector.names(job.owner, job) && selector.meetsConstraint(ad, job.accessPoint))
       rows.push(budget.project(selector.view(ad, job.accessPoint)));
   }
   return { rows, next: hasMore ? String(afterSerial) : undefined };
+}
+
+/** False for a job that never ran, or whose last run has a record of its own. */
+function markAsEpoch(ad: ClassAd, { isRun, leftAtMs }: PastJob): boolean {
+  const runs = ad.number("NumShadowStarts") ?? 0;
+  if (!isRun && (runs < 1 || ad.number(RECORDED_RUN) === runs)) return false;
+  ad.assign({ RunInstanceID: runs - 1, EpochAdType: "EPOCH", EpochWriteDate: secondsOf(leftAtMs) });
+  return true;
 }
 
 /** Merges the keys' next rows, up to where the first of them that has more breaks off. */

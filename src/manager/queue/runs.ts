@@ -40,8 +40,10 @@ import {
   pausedOrResumed,
   placed,
   plausibleTransfer,
+  type RunUsage,
   rotated,
   sampled,
+  usageOf,
 } from "../../core/queue/run.ts";
 import { vacateSecondsOf } from "../../core/slots/claim-activity.ts";
 import type { Claim } from "../../core/slots/slot.ts";
@@ -69,6 +71,7 @@ const MAX_QUICK_RETRIES = 30;
 export class Runs {
   /** Hears how each run ended, as its agent reported it. */
   onResult: (result: Result) => void = () => {};
+  readonly journal: UsageJournal;
   readonly deliveries: Deliveries;
   readonly keptOutputs: KeptOutputs;
   private readonly resizer: Resizer;
@@ -84,6 +87,7 @@ export class Runs {
     private readonly outbox: Outbox,
   ) {
     this.resizer = new Resizer(context, machines, accessPoints, jobs.lessons);
+    this.journal = new UsageJournal(context);
     this.clockStepMs = stepDetector(context.clock);
     this.deliveries = new Deliveries(context, machines, accessPoints);
     this.keptOutputs = new KeptOutputs(context, jobs, machines, accessPoints, this.deliveries);
@@ -98,6 +102,7 @@ export class Runs {
     this.epoch = epoch;
     this.deliveries.open(epoch);
     await this.accessPoints.load();
+    await this.journal.load();
     await this.context.store.scan("runs", (_key, run) => {
       const job = this.context.queue.job(run);
       invariant(job, `run ${run.id} has a job`);
@@ -230,7 +235,9 @@ export class Runs {
   }
 
   /** Samples reach the store only with the job's next real change. */
-  sample({ job, run }: Attempt, usage: Usage, delay: string | undefined): void {
+  sample(attempt: Attempt, usage: Usage, delay: string | undefined): void {
+    const { job, run } = attempt;
+    attempt.sample = usage;
     this.jobs.stepRun(job, { kind: "delayed", delay });
     if (run.state === "starting" || run.state === "executing")
       this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
@@ -354,6 +361,7 @@ export class Runs {
         job,
         concluded(job, run, outcome, { env, systemRules, remedy, maxPauseSeconds: settings.maxRetryPauseSeconds }),
       );
+    if (outcome.ending.kind !== "refused") this.record(attempt, outcome, endedAtMs, Boolean(keep));
     if (!isFinished(job) && outcome.ending.kind !== "refused" && !keep)
       this.jobs.change(job, rotated(job, this.machineHistoryOf(job)));
     statistics.inputBytes += outcome.usage.bytesReceived;
@@ -363,6 +371,14 @@ export class Runs {
       this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
     this.jobs.apply(job, {});
     negotiators.reconsider();
+  }
+
+  private record({ job, run, sample }: Attempt, { ending, usage }: Outcome, endedAtMs: number, isKept: boolean): void {
+    this.jobs.recordRun(job);
+    if (isLocalAgent(machineOf(run))) return;
+    const hasResult = isKept || (ending.kind === "exited" && !stopOf(run));
+    const used = ending.kind === "lost" && usage.userSeconds + usage.systemSeconds === 0 ? sample : usage;
+    this.journal.add(usageOf(job, run, endedAtMs, used, hasResult ? "result" : "lost"));
   }
 
   /** An upload that was cut short may have left part of the output at the access point. */
@@ -395,4 +411,54 @@ function leaseSecondsOf(requested: number | undefined): number {
 
 function logFieldsOf({ job, run }: Attempt): object {
   return { job: idOf(job), owner: job.cluster.owner, slot: slotNameOf(run), run: run.id };
+}
+
+/** The newest runs stay in the journal one by one, so that a recent period is exact to the millisecond. */
+export const JOURNAL_MS = 86_400_000;
+export const JOURNAL_RUNS = 50_000;
+
+/** Stores what each run has used, in the commit that ends it. `usage/ledger.ts` sums and reports that. */
+export class UsageJournal {
+  /** A row's key is the serial of its first run. */
+  nextSerial = 1;
+  oldest: { readonly serial: number; readonly atMs: number } | undefined;
+  private open: RunUsage[] | undefined;
+
+  constructor(private readonly context: Context) {}
+
+  /** The margins make the work worth its commit. */
+  get isOverfull(): boolean {
+    if (!this.oldest) return false;
+    const { serial, atMs } = this.oldest;
+    return this.nextSerial - serial > 1.2 * JOURNAL_RUNS || this.context.clock.nowMs() - atMs > 1.25 * JOURNAL_MS;
+  }
+
+  async load(): Promise<void> {
+    const { store } = this.context;
+    const [first] = await store.page("usage_runs", { limit: 1 });
+    const [last] = await store.page("usage_runs", { limit: 1, descending: true });
+    this.oldest = first && { serial: first.key, atMs: first.body?.atMs ?? 0 };
+    if (last) this.nextSerial = last.key + (last.body?.runs.length ?? 1);
+  }
+
+  add(run: RunUsage): void {
+    if (!this.open) {
+      const { unitOfWork, clock } = this.context;
+      const [serial, body] = [this.nextSerial, { atMs: clock.nowMs(), runs: [] }];
+      this.open = body.runs;
+      this.oldest ??= { serial, atMs: body.atMs };
+      unitOfWork.save(body, () => {
+        this.seal();
+        return { table: "usage_runs", key: [serial], body };
+      });
+    }
+    this.open.push(run);
+    this.nextSerial++;
+  }
+
+  /** Later runs go to rows whose keys are at least the one returned. */
+  seal(): number {
+    this.open = undefined;
+    return this.nextSerial;
+  }
 }

@@ -78,6 +78,15 @@ export class Submissions {
     });
   }
 
+  areQueued(clusters: readonly { readonly id: number }[]): boolean {
+    return clusters.every(({ id }) => this.reservations.get(id)?.used);
+  }
+
+  noteImport(name: string, body: BodyOf<"imports">): void {
+    this.imports.set(name, body);
+    this.context.unitOfWork.save(`import ${name}`, () => ({ table: "imports", key: [name], body }));
+  }
+
   /** No lower id is handed out from now on. `why` is for the log. */
   skipTo(firstCluster: number, why: string): void {
     if (firstCluster <= this.lastCluster + 1) return;

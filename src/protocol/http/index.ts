@@ -14,6 +14,7 @@
  * | `GET /machines/NAME`                         | `attributes`           | `Machine`          |
  * | `GET /machines/NAME/why`                     |                        | `MachineWhy`       |
  * | `GET /users`                                 | `ListQuery`            | `Page<User>`       |
+ * | `GET /usage`                                 | `UsageQuery`           | `UsageReport`      |
  * | `GET /orders`                                | `OrderQuery`           | `Page<Order>`      |
  * | `POST /orders`                               | `OrderRequest`         | `OrdersResult`     |
  * | `POST /orders/preview`                       | `OrderRequest`         | `OrderPreview`     |
@@ -41,4 +42,5 @@ export type { LiftRequest, Order, OrderPreview, OrderQuery, OrderRequest, Orders
 export type { Machine, MachineState, User } from "./pool.ts";
 export type { Caller, Session } from "./sessions.ts";
 export type { Submission, Submitted } from "./submissions.ts";
+export type { UsageQuery, UsageReport } from "./usage.ts";
 export type { JobWhy, MachineWhy } from "./why.ts";

@@ -25,6 +25,7 @@ const USER_UID = 1000;
 
 const NO_STORE: Store = {
   scan: async () => {},
+  page: async () => [],
   commit: async () => {},
   history: async () => [],
   countHistory: async () => [],

@@ -37,6 +37,7 @@ const pastJob = z.object({
   leftAtMs: z.number(),
   template: ad.optional(),
   attributes: ad,
+  isRun: z.literal(true).optional(),
 });
 const trailer = z.object({ lines: z.int() });
 
@@ -48,7 +49,7 @@ export interface Contents {
 
 function tally(contents: Contents, { changes, history }: Batch): void {
   contents.jobs += changes.filter(({ table }) => table === "jobs").length;
-  contents.pastJobs += history.length;
+  contents.pastJobs += history.filter(({ isRun }) => !isRun).length;
 }
 
 /** The file appears whole and synced, or not at all. */

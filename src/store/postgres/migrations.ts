@@ -95,4 +95,11 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE TABLE imports (name key, body text NOT NULL);
   CREATE UNIQUE INDEX ON imports (digest(name));
   `,
+  `
+  CREATE TABLE usage_runs (serial bigint PRIMARY KEY, body text NOT NULL);
+  CREATE TABLE usage_sums (start_ms bigint PRIMARY KEY, body text NOT NULL);
+  CREATE TABLE access_points (name key, body text NOT NULL);
+  CREATE UNIQUE INDEX ON access_points (digest(name));
+  CREATE TABLE site_records (serial bigint PRIMARY KEY, body text NOT NULL);
+  `,
 ];

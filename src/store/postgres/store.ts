@@ -14,6 +14,11 @@ import {
   historySql,
   type KeyOf,
   keyOf,
+  type PagedRow,
+  type PagedTable,
+  type PageQuery,
+  pagedRowsOf,
+  pageSql,
   parseBody,
   pastJobsOf,
   type ReplaceableStore,
@@ -69,6 +74,11 @@ export class PostgresStore implements ReplaceableStore {
     return this.reader
       .inTurn(() => this.reader.transaction("READ ONLY", read, ANSWER_LIMIT_MS))
       .catch((error: unknown) => this.fail(error));
+  }
+
+  async page<T extends PagedTable>(table: T, query: PageQuery): Promise<PagedRow<T>[]> {
+    const page = { text: pageSql(table, query, ["$1", "$2"]), values: [query.from ?? 0, query.limit] };
+    return pagedRowsOf(await this.reader.inTurn(() => this.persist<Row>(this.reader, page)));
   }
 
   commit(batch: Batch): Promise<void> {

@@ -32,7 +32,12 @@ import {
   type KeyOf,
   keyFrom,
   keyNamesOf,
+  type PagedRow,
+  type PagedTable,
+  type PageQuery,
   type PastJob,
+  pagedRowsOf,
+  pageSql,
   parseBody,
   pastJobsOf,
   type ReplaceableStore,
@@ -70,6 +75,11 @@ class SqliteStore implements ReplaceableStore {
         visit(keyFrom<T>(columns), body);
       }
     });
+  }
+
+  async page<T extends PagedTable>(table: T, query: PageQuery): Promise<PagedRow<T>[]> {
+    const sql = pageSql(table, query, ["?", "?"]);
+    return pagedRowsOf(this.watched(() => this.prepared(sql).all(query.from ?? 0, query.limit) as Row[]));
   }
 
   async commit(batch: Batch): Promise<void> {

@@ -15,18 +15,15 @@ export const MISSING_FAMILIES: readonly Family[] = [
   },
   {
     support: "missing",
-    reason: "There is no job event log for the whole pool",
-    names: `
-      EVENT_LOG EVENT_LOG_COUNT_EVENTS=false EVENT_LOG_FORMAT_OPTIONS EVENT_LOG_FSYNC=false
-      EVENT_LOG_JOB_AD_INFORMATION_ATTRS EVENT_LOG_LOCKING=false EVENT_LOG_MAX_ROTATIONS=1 EVENT_LOG_MAX_SIZE=1000000
-      EVENT_LOG_ROTATION_LOCK=$(LOCK)/EventLogLock EVENT_LOG_USE_XML=false MAX_EVENT_LOG`,
+    reason: "The event log's headers count no events, and it takes no locks",
+    names: "EVENT_LOG_COUNT_EVENTS=false EVENT_LOG_LOCKING=false",
   },
   {
     support: "missing",
     reason: "History is kept in the store, not in files: see KUNTUR_HISTORY_MAX_JOBS",
     names: `
       <SUBSYS>_DAEMON_HISTORY HISTORY=$(SPOOL)/history JOB_EPOCH_HISTORY JOB_EPOCH_HISTORY_DIR KEEP_POOL_HISTORY
-      PER_JOB_HISTORY_DIR STARTD_HISTORY=$(LOG)/startd_history`,
+      STARTD_HISTORY=$(LOG)/startd_history`,
   },
   {
     support: "missing",

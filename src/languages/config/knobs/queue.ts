@@ -33,6 +33,27 @@ export const QUEUE: Topic = {
     acted("SYSTEM_JOB_MACHINE_ATTRS", "list", "Slot attributes that every job records as MachineAttr<Name>0", {
       default: "Cpus,SlotWeight",
     }),
+    acted("PER_JOB_HISTORY_DIR", "path", "A folder that gets the ad of each job that leaves the queue"),
+    acted("EVENT_LOG", "path", "A file that gets the events of all jobs"),
+    acted(
+      "EVENT_LOG_MAX_SIZE",
+      "integer",
+      "Bytes at which the event log is rotated; 0 is never, and -1 MAX_EVENT_LOG",
+      { default: "-1" },
+    ),
+    acted("MAX_EVENT_LOG", "integer", "The older name of EVENT_LOG_MAX_SIZE", { default: "1000000" }),
+    acted("EVENT_LOG_MAX_ROTATIONS", "integer", "How many rotated event logs are kept", { default: "1" }),
+    acted("EVENT_LOG_FORMAT_OPTIONS", "list", "Any of XML, JSON, UTC, ISO_DATE, SUB_SECOND and LEGACY"),
+    acted("EVENT_LOG_USE_XML", "boolean", "Write the event log as XML", { default: "false" }),
+    acted(
+      "EVENT_LOG_JOB_AD_INFORMATION_ATTRS",
+      "list",
+      "Attributes of the job that follow each event in the event log",
+    ),
+    harmless("EVENT_LOG_FSYNC", "boolean", "The event log is always synced", { default: "false" }),
+    harmless("EVENT_LOG_ROTATION_LOCK", "path", "One process writes the event log", {
+      default: "$(LOCK)/EventLogLock",
+    }),
     acted("SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH", "integer", "For how many runs a job keeps them, up to 100", {
       default: "1",
     }),
