@@ -117,7 +117,14 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     ceiling: maybe,
   }),
   orders: z.discriminatedUnion("kind", [
-    order.extend({ kind: z.literal("drain"), speed: text, start: text.optional(), onCompletion: text }),
+    order.extend({
+      kind: z.literal("drain"),
+      speed: text,
+      start: text.optional(),
+      addsToStart: z.boolean().optional(),
+      deadlineMs: maybe,
+      onCompletion: text,
+    }),
     order.extend({ kind: z.literal("cap"), cpus: number, isPercent: z.boolean() }),
     order.extend({ kind: z.literal("quarantine") }),
   ]),

@@ -129,6 +129,12 @@ const jobAction = z.enum(["hold", "release", "remove", "forceRemove", "vacate", 
 /** A machine's name in full or short, or the name of one of its slots. One that fits no machine is an error. */
 const machine = z.string();
 const machines = z.union([z.object({ name: machine }), z.object({ constraint })]);
+/** An order is given to all of them or to none. `all` includes the machines that are away. */
+const targets = z.union([
+  ...machines.options,
+  z.object({ names: z.array(machine).min(1).max(10_000).readonly() }),
+  z.object({ all: z.literal(true) }),
+]);
 const reason = z.string().max(4096).optional();
 
 const amount = z.number().nonnegative();
@@ -155,9 +161,11 @@ export const poolRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("invalidate"), type: z.string(), query: adRecord }),
   z.object({
     kind: z.literal("drain"),
-    machine,
-    speed: z.enum(["graceful", "quick", "fast"]),
+    machines: targets,
+    speed: z.enum(["peaceful", "graceful", "quick", "fast"]),
     start: constraint.optional(),
+    addsToStart: z.boolean().optional(),
+    deadlineMs: z.number().max(Date.UTC(10_000, 0)).optional(),
     check: constraint.optional(),
     onCompletion: z.enum(["nothing", "resume", "reconfig", "restart", "exit"]),
     reason,
@@ -167,19 +175,19 @@ export const poolRequest = z.discriminatedUnion("kind", [
   /** Gives one order to each machine, in place of any cap with the same window. */
   z.object({
     kind: z.literal("cap"),
-    machines,
+    machines: targets,
     cpus: z.number().nonnegative(),
     isPercent: z.boolean(),
     fromMs: z.number().optional(),
     untilMs: z.number().optional(),
     reason,
   }),
-  z.object({ kind: z.literal("quarantine"), machine, requeue: z.boolean(), reason }),
+  z.object({ kind: z.literal("quarantine"), machines: targets, requeue: z.boolean(), reason }),
   /** With an `id`, it is an error if an order of that kind stands but has another. */
   z.object({
     kind: z.literal("lift"),
     order: z.enum(["drain", "cap", "quarantine"]),
-    machines,
+    machines: targets,
     id: z.string().optional(),
   }),
   /** Newest first. */
@@ -408,7 +416,8 @@ export interface Answers extends TokenAnswers {
   queryAds: Page<AdRecord>;
   advertise: Record<string, never>;
   invalidate: { removed: number };
-  drain: { orders: Order[] };
+  /** `forecast` says how many jobs it evicts, and when. */
+  drain: { orders: Order[]; forecast: string; warnings: string[] };
   cap: { orders: Order[] };
   quarantine: { orders: Order[]; requeued: JobId[] };
   /** The orders that it ended, which may be none. */

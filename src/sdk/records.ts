@@ -94,7 +94,12 @@ export interface Order {
   from?: string;
   until?: string;
   /** This and the rest are of a drain. */
-  speed?: "graceful" | "quick" | "fast";
+  speed?: "peaceful" | "graceful" | "quick" | "fast";
+  /** When a peaceful drain evicts the jobs that are left, in ISO 8601. */
+  deadline?: string;
+  /** An expression that admits backfill. It replaces `START`, unless it `addsToStart`. */
+  start?: string;
+  addsToStart?: boolean;
   onCompletion?: "nothing" | "resume" | "reconfig" | "restart" | "exit";
   completedAt?: string;
 }

@@ -86,11 +86,22 @@ export interface EventOptions extends CallOptions {
   machine?: string;
 }
 
-/** One machine, or each that now has a slot which meets the constraint. */
-export type Machines = { machine: string; constraint?: undefined } | { constraint: string; machine?: undefined };
+interface Targets {
+  machine: string;
+  machines: string[];
+  constraint: string;
+  all: true;
+}
 
-export type NewOrder = { reason?: string } & (
-  | ({ kind: "drain"; machine: string } & Pick<Order, "speed" | "onCompletion">)
-  | ({ kind: "cap"; cpus: number } & Machines & Pick<Order, "isPercent" | "from" | "until">)
-  | { kind: "quarantine"; machine: string; requeue?: boolean }
-);
+/** One machine, several, each that now has a slot which meets the constraint, or all. */
+export type Machines = {
+  [Given in keyof Targets]: Pick<Targets, Given> & { [Other in Exclude<keyof Targets, Given>]?: undefined };
+}[keyof Targets];
+
+/** It is given to all the machines, or to none. */
+export type NewOrder = { reason?: string } & Machines &
+  (
+    | ({ kind: "drain" } & Pick<Order, "speed" | "deadline" | "start" | "addsToStart" | "onCompletion">)
+    | ({ kind: "cap"; cpus: number } & Pick<Order, "isPercent" | "from" | "until">)
+    | { kind: "quarantine"; requeue?: boolean }
+  );

@@ -58,7 +58,25 @@ describe("condor_drain", () => {
     expect(await orders("--current")).toEqual([]);
   });
 
+  test("-peaceful says what it will evict and when, and condor_config_val mentions its START", async () => {
+    const id = await runningJob();
+    const words = ["-all", "-peaceful", "-deadline", "3h", "-add-start", "TARGET.Short"];
+    const { stdout, stderr } = await pool.run(["drain", ...words]);
+    expect(stdout).toMatch(/^Sent request to drain the startd \S+ with node\.pool\.test\.\n$/);
+    expect(stderr).toMatch(/^1 job will be evicted at \S+ \(in 3 h\)/);
+    expect(await orders("--current")).toMatchObject([{ speed: "peaceful", deadline: /\S+Z/.exec(stderr)[0] }]);
+    expect(await pool.output(["config_val", "-verbose", "-startd", "START"])).toMatch(
+      /^START = true\n.* # drain \d+ \(by \S+\) adds to START: TARGET\.Short$/is,
+    );
+    expect(await pool.output(["drain", "-cancel", "-constraint", "Draining"])).toContain(NODE);
+    expect(notes(id)).toEqual(["start"]);
+  });
+
   test.each([
+    [["-deadline", "1h", NODE], "only be used with -peaceful", 2],
+    [["-peaceful", "-deadline", "5", NODE], "such as 90m", 1],
+    [["-start", "true", "-add-start", "true", NODE], "cannot be combined", 2],
+    [[NODE, "nowhere"], "no machine is called nowhere", 1],
     [[], "must specify one target machine", 2],
     [["-request-id", "1", NODE], "only be used with -cancel", 2],
     [["-start", "a &&", NODE], "parse error in -start", 1],
@@ -105,6 +123,7 @@ describe("kuntur cap", () => {
     );
     const id = await submit();
     expect(await pool.queued(id, "JobStatus")).toBe("1");
+    expect(await pool.output(["status", "-avail", "-af", "Name"])).toBe("");
     expect(await pool.output(["cap", "node", "--lift"])).toBe(`Lifted the cap on ${NODE}.`);
     await noted(id, "start");
     expect(await pool.output(["cap", "node", "--lift"])).toContain("There is no cap");

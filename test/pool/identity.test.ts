@@ -204,7 +204,9 @@ describe("users and administrators", () => {
   });
 
   test("a worker drains itself, and is believed about nothing else", async () => {
-    await worker.output(["drain", "worker.pool.test"]);
+    for (const targets of [["-all"], ["-constraint", "true"]])
+      expect((await worker.run(["drain", ...targets])).stderr).toContain("does not name that host");
+    await worker.output(["drain", "worker.pool.test", "worker"]);
     expect(await head.output(["orders"])).toMatch(/on machine worker\.pool\.test/);
     await worker.output(["drain", "-cancel", "worker.pool.test"]);
     expect((await worker.run(["quarantine", "--lift", "worker"])).stderr).toContain("does not name that host");

@@ -162,7 +162,7 @@ test.each(seeds("1-15"))(
     const emptyAds = rows.map((row) => ClassAd.fromRecord(row));
     const allowedCpus = { m0: random.between(0, 3), m1: random.pick([0, Infinity]), m2: Infinity, m3: Infinity };
     await pool.order({ kind: "cap", machines: { name: "m0" }, cpus: allowedCpus.m0, isPercent: false });
-    if (allowedCpus.m1 === 0) await pool.order({ kind: "quarantine", machine: "m1", requeue: false });
+    if (allowedCpus.m1 === 0) await pool.order({ kind: "quarantine", machines: { name: "m1" }, requeue: false });
     await pool.setAccount("cat", "ceiling", 3);
     const left = { limit: 2, quota: 3, ceiling: 3 };
 

@@ -73,7 +73,7 @@ describe("a preemption", () => {
     const pool = await filled(cores(1, "MAXJOBRETIREMENTTIME = 60\nMachineMaxVacateTime = 1"), EARLY, 1);
     await pool.queue(1, {}, "bob");
     await pool.advance(3);
-    await pool.order({ kind: "drain", machine: "node", speed: "graceful", onCompletion: "nothing" });
+    await pool.order({ kind: "drain", machines: { name: "node" }, speed: "graceful", onCompletion: "nothing" });
     await pool.advance(60);
     expect(evictions(pool)).toEqual([0]);
   });

@@ -9,8 +9,19 @@ import { expr, seeds, simulate } from "../support/simulation.ts";
 const cores = (count, more = "") => `NUM_CPUS = ${count}\nMEMORY = 8192\n${more}`;
 const named = (name) => ({ name });
 const cap = (name, cpus, more = {}) => ({ kind: "cap", machines: named(name), cpus, isPercent: false, ...more });
-const drain = (machine, more = {}) => ({ kind: "drain", machine, speed: "graceful", onCompletion: "nothing", ...more });
-const quarantine = (machine, requeue = false) => ({ kind: "quarantine", machine, requeue, reason: "out of swap" });
+const drain = (machine, more = {}) => ({
+  kind: "drain",
+  machines: named(machine),
+  speed: "graceful",
+  onCompletion: "nothing",
+  ...more,
+});
+const quarantine = (machine, requeue = false) => ({
+  kind: "quarantine",
+  machines: named(machine),
+  requeue,
+  reason: "out of swap",
+});
 const lift = (order, name) => ({ kind: "lift", order, machines: named(name) });
 const running = async (pool) => (await pool.jobValues("ProcId", "JobStatus == 2")).length;
 const standing = async (pool) => (await pool.call({ kind: "queryOrders", withEnded: false })).rows;

@@ -71,7 +71,7 @@ describe("the pool", () => {
 
   test("names silent and quarantined machines, and does not blame the jobs that wait for them", async () => {
     const pool = await simulate({ a: cores(2), b: cores(8) });
-    await pool.order({ kind: "quarantine", machine: "b", requeue: false, reason: "bad disk" });
+    await pool.order({ kind: "quarantine", machines: { name: "b" }, requeue: false, reason: "bad disk" });
     await pool.queue(1, { RequestCpus: 8 });
     pool.crash("a");
     await pool.advance(5);
@@ -112,7 +112,7 @@ describe("entitlement", () => {
     ["autoregroup", `${GROUPS}\nGROUP_AUTOREGROUP_a = true`, { "a.x": 40, "b.y": 40 }, { "a.x": 12, "b.y": 12 }],
   ])("with %s is what the scheduler then gives", async (_name, config, demands, expected) => {
     const pool = await simulate({ node: cores(24) }, `QUEUE_SUPER_USERS = ann\n${config}`);
-    await pool.order({ kind: "quarantine", machine: "node", requeue: false });
+    await pool.order({ kind: "quarantine", machines: { name: "node" }, requeue: false });
     for (const [AccountingGroup, count] of Object.entries(demands)) await pool.queue(count, { AccountingGroup });
     await pool.queue(40, { AccountingGroup: "dreamer", RequestCpus: 99 });
     const [before] = (await pool.call({ kind: "viewShares" })).negotiators;

@@ -152,7 +152,7 @@ describe("condor_suspend", () => {
   test("does not hold up a drain, after which the job is held rather than started elsewhere", async () => {
     const pool = await simulate(NODE, "MAXJOBRETIREMENTTIME = 20");
     await pool.act("suspend", { cluster: await pool.queue(1) });
-    await pool.order({ kind: "drain", machine: "node", speed: "graceful", onCompletion: "resume" });
+    await pool.order({ kind: "drain", machines: { name: "node" }, speed: "graceful", onCompletion: "resume" });
     await pool.advance(30);
     expect(await pool.jobValues("HoldReason")).toEqual([expect.stringMatching(/suspended .* lost its slot/)]);
   });

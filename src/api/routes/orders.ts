@@ -11,6 +11,7 @@ import {
   orderQuery,
   orderRequest,
   ordersResult,
+  type Targets,
 } from "../../protocol/http/orders.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import type { Routes } from "../api.ts";
@@ -93,20 +94,24 @@ export const orderRoutes: Routes = (app, { manager }) => {
 };
 
 function requestFor(given: z.output<typeof orderRequest>): OrderAsked {
-  if (given.kind !== "cap") return given;
-  const { kind, cpus, isPercent, reason } = given;
-  const [fromMs, untilMs] = [given.from, given.until].map((time) =>
-    time === undefined ? undefined : Date.parse(time),
-  );
-  return { kind, machines: machinesIn(given), cpus, isPercent, fromMs, untilMs, reason };
+  const common = { machines: machinesIn(given), reason: given.reason };
+  const msOf = (time: string | undefined): number | undefined => (time === undefined ? undefined : Date.parse(time));
+  switch (given.kind) {
+    case "drain": {
+      const { kind, speed, start, addsToStart, onCompletion } = given;
+      return { kind, ...common, speed, start, addsToStart, deadlineMs: msOf(given.deadline), onCompletion };
+    }
+    case "cap": {
+      const { kind, cpus, isPercent } = given;
+      return { kind, ...common, cpus, isPercent, fromMs: msOf(given.from), untilMs: msOf(given.until) };
+    }
+    case "quarantine":
+      return { kind: given.kind, ...common, requeue: given.requeue };
+  }
 }
 
-function machinesIn({
-  machine = "",
-  constraint,
-}: {
-  machine?: string;
-  constraint?: string;
-}): RequestOf<"cap">["machines"] {
+function machinesIn({ machine = "", machines, constraint, all }: Targets): RequestOf<"lift">["machines"] {
+  if (all) return { all };
+  if (machines) return { names: machines };
   return constraint === undefined ? { name: machine } : { constraint };
 }

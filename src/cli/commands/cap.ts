@@ -1,22 +1,19 @@
 import { isoTime } from "../../base/clock.ts";
-import { UserError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, usageError } from "../../client/command.ts";
 import { Session } from "../../client/connection.ts";
-import { constraintsOf } from "../jobs/targets.ts";
-import { allOf } from "../listing/expressions.ts";
 import { capSize, machinesOf, windowOf } from "../orders/describe.ts";
-import { lift, type Machines, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
+import { lift, machinesNamed, ORDER_OPTIONS, reasonOf, report, TARGET_OPTIONS, undoing } from "../orders/giving.ts";
 import { parseTime } from "../orders/times.ts";
 
 export const command = defineCommand({
   summary: "Limit the cores that jobs may hold on a machine",
-  operands: "[MACHINE]",
+  operands: "[MACHINE]...",
   details:
     "Nothing is evicted: no job starts that would take the machine over its cap. A cap survives restarts, and " +
     "replaces one with the same times. Times are ISO 8601 with a zone, such as 2031-03-01T06:00:00Z.",
   options: {
     cpus: { help: "The maximum number of cores, or a percentage of each machine's, rounded down", values: ["N|N%"] },
-    constraint: { help: "Each machine that now has a slot for which EXPR is true", values: ["EXPR"] },
+    ...TARGET_OPTIONS,
     from: { help: "When the cap begins; by default at once", values: ["TIME"] },
     until: { help: "When it ends; by default when it is lifted", values: ["TIME"] },
     reason: { help: "Record why, for kuntur why and kuntur orders", values: ["TEXT"] },
@@ -29,22 +26,11 @@ export const command = defineCommand({
     const cap = { ...sizeOf(args.value("cpus")), ...timesOf(args), reason: reasonOf(args) };
     const manager = await new Session(args).pool();
     const { orders } = await manager.call({ kind: "cap", machines, ...cap });
-    if (orders.length === 0) {
-      const cure = "try it with condor_status -constraint";
-      throw new UserError({ code: "no-such-machine", problem: "no machine meets the constraint", cure });
-    }
     const terms = [capSize(cap), windowOf(cap)].filter(Boolean).join(" ");
     const sentence = `Capped ${machinesOf(orders)} at ${terms}; running jobs may finish.`;
     return report(args, orders, `${sentence} ${undoing(args, "cap", machines)}`);
   },
 });
-
-function machinesNamed(args: Arguments): Machines {
-  const constraint = allOf(constraintsOf(args));
-  if (constraint === undefined) return { name: oneMachine(args, "name one machine, or give --constraint") };
-  if (args.operands.length > 0) throw usageError("a machine's name cannot be combined with --constraint");
-  return { constraint };
-}
 
 function sizeOf(text: string | undefined): { cpus: number; isPercent: boolean } {
   if (text === undefined) throw usageError("--cpus is missing", "add --cpus 8, --cpus 50% or --lift");

@@ -54,7 +54,7 @@ function termsOf(order: Order): string {
 function instructionOf(order: Order): string {
   switch (order.kind) {
     case "drain":
-      return `${order.speed} drain${order.completedAtMs === undefined ? "" : ", complete"}`;
+      return `${order.speed} drain${order.deadlineMs === undefined ? "" : `, deadline ${isoTime(order.deadlineMs)}`}${order.completedAtMs === undefined ? "" : ", complete"}`;
     case "cap":
       return `cap at ${capSize(order)}`;
     case "quarantine":

@@ -1,29 +1,30 @@
 import { defineCommand } from "../../client/command.ts";
 import { Session } from "../../client/connection.ts";
 import { counted, machinesOf } from "../orders/describe.ts";
-import { lift, ORDER_OPTIONS, oneMachine, reasonOf, report, undoing } from "../orders/giving.ts";
+import { lift, machinesNamed, ORDER_OPTIONS, reasonOf, report, TARGET_OPTIONS, undoing } from "../orders/giving.ts";
 
 export const command = defineCommand({
   summary: "Start no more jobs on a machine, whether or not it answers",
-  operands: "MACHINE",
+  operands: "[MACHINE]...",
   details: "The manager keeps the quarantine, so it holds when the machine wakes or restarts, until it is lifted.",
   options: {
+    ...TARGET_OPTIONS,
     reason: { help: "Record why, for kuntur why and kuntur orders", values: ["TEXT"] },
     requeue: { help: "Put its running jobs back in the queue now, rather than let them finish" },
     lift: { help: "End the quarantine" },
     ...ORDER_OPTIONS,
   },
   async run(args) {
-    const machine = oneMachine(args);
-    if (args.has("lift")) return lift(args, "quarantine", { name: machine });
-    const order = { machine, requeue: args.has("requeue"), reason: reasonOf(args) };
+    const machines = machinesNamed(args);
+    if (args.has("lift")) return lift(args, "quarantine", machines);
+    const order = { machines, requeue: args.has("requeue"), reason: reasonOf(args) };
     const manager = await new Session(args).pool();
     const { orders, requeued } = await manager.call({ kind: "quarantine", ...order });
     const jobs = order.requeue
       ? `${counted(requeued.length, "job")} went back to the queue`
       : "running jobs may finish";
     const sentence = `Quarantined ${machinesOf(orders)}: nothing starts there, and ${jobs}.`;
-    return report(args, orders, `${sentence} ${undoing(args, "quarantine", { name: machine })}`, {
+    return report(args, orders, `${sentence} ${undoing(args, "quarantine", machines)}`, {
       requeued: requeued.map(({ cluster, proc }) => `${cluster}.${proc}`),
     });
   },

@@ -2,15 +2,14 @@ import { UserError } from "../../base/errors.ts";
 import { defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { type Connection, POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
 import { machineNameOf } from "../../core/slots/advertise.ts";
-import type { PoolRequest } from "../../protocol/requests.ts";
+import type { PoolRequest, RequestOf } from "../../protocol/requests.ts";
 import { constraintsOf } from "../jobs/targets.ts";
 import { allOf } from "../listing/expressions.ts";
 import { printable } from "../listing/text.ts";
-import type { Machines } from "../orders/giving.ts";
 
 /** What one request reaches, and how each of its machines is reported. */
 interface Recipient {
-  readonly machines: Machines;
+  readonly machines: RequestOf<"vacate">["machines"];
   readonly labels: readonly string[];
 }
 

@@ -1,6 +1,10 @@
 import { UserError } from "../../base/errors.ts";
 import { print, printError, usageError } from "../../client/command.ts";
+import { connectToRelay } from "../../client/connection.ts";
+import type { Order } from "../../core/orders/order.ts";
+import { loadConfig } from "../../os/config.ts";
 import type { ConfigQuery, KnobEdit } from "../../protocol/supervisor-messages.ts";
+import { printable } from "../listing/text.ts";
 import { daemonNamed, Supervisors } from "./send.ts";
 
 export interface LiveDaemon {
@@ -15,10 +19,41 @@ export type EditFlag = "set" | "unset" | "rset" | "runset";
 export async function readLive({ daemon, name, pool }: LiveDaemon, query: ConfigQuery): Promise<number> {
   const supervisors = new Supervisors(pool);
   const request = { kind: "readConfig" as const, daemon: daemonNamed(daemon, name), query };
-  const { output = "", failures = [] } = await supervisors.send(name ?? (await supervisors.homeOf(daemon)), request);
+  const {
+    host,
+    output = "",
+    failures = [],
+  } = await supervisors.send(name ?? (await supervisors.homeOf(daemon)), request);
   print(output);
+  if (
+    query.verbose &&
+    daemon.toUpperCase() === "STARTD" &&
+    query.operands.some((knob) => /^(STARTD\.)?START$/i.test(knob))
+  )
+    await mentionDrain(pool, host);
   for (const failure of failures) printError(`${failure}\n`);
   return failures.length > 0 ? 1 : 0;
+}
+
+/** A drain changes the slots' ads and not the configuration, so only the manager knows of it. */
+async function mentionDrain(pool: string | undefined, host: string): Promise<void> {
+  const ask = async (): Promise<Order[]> => {
+    const manager = await connectToRelay(loadConfig({ onMistake() {} }), { pool });
+    return (await manager.call({ kind: "queryOrders", machine: host, withEnded: false })).rows;
+  };
+  const orders = await ask().catch((error: unknown) => {
+    if (!(error instanceof UserError)) throw error;
+    printError(`Warning: cannot tell whether a drain overrides START: ${error.complaint.problem}\n`);
+    return [];
+  });
+  for (const order of orders) {
+    if (order.kind !== "drain") continue;
+    const effect =
+      order.start === undefined || order.completedAtMs !== undefined
+        ? "lets no job start, whatever START says"
+        : `${order.addsToStart ? "adds to START" : "replaces START with"}: ${order.start}`;
+    print(`${printable(` # drain ${order.id} (${order.reason}) ${effect}`)}\n`);
+  }
 }
 
 export async function editLive(

@@ -3,7 +3,9 @@ import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { orderAsJson } from "../../protocol/http/order-json.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
+import { constraintsOf } from "../jobs/targets.ts";
 import { asJson } from "../json.ts";
+import { allOf } from "../listing/expressions.ts";
 import { printable } from "../listing/text.ts";
 import { machinesOf } from "./describe.ts";
 
@@ -18,10 +20,30 @@ export const ORDER_OPTIONS = {
   debug: POOL_OPTIONS.debug,
 } as const satisfies Record<string, Option>;
 
-export function oneMachine({ operands }: Arguments, cure = "name one machine, as condor_status lists it"): string {
+export const TARGET_OPTIONS = {
+  constraint: { help: "Each machine that now has a slot for which EXPR is true", values: ["EXPR"] },
+  all: { help: "Every machine, including those that are away" },
+} as const satisfies Record<string, Option>;
+
+/** From the operands and `TARGET_OPTIONS`. */
+export function machinesNamed(args: Arguments): Machines {
+  const constraint = allOf(constraintsOf(args));
+  const [name, ...others] = args.operands;
+  if (name !== undefined && (constraint !== undefined || args.has("all")))
+    throw usageError("a machine's name cannot be combined with --constraint or --all");
+  if (constraint !== undefined) return { constraint };
+  if (args.has("all")) return { all: true };
+  if (name === undefined) throw usageError("no machine is named", "name machines, or give --constraint or --all");
+  return others.length > 0 ? { names: args.operands } : { name };
+}
+
+export function oneMachine({ operands }: Arguments): string {
   const [machine] = operands;
   if (machine && operands.length === 1) return machine;
-  throw usageError(operands.length > 1 ? "more than one machine is named" : "no machine is named", cure);
+  throw usageError(
+    operands.length > 1 ? "more than one machine is named" : "no machine is named",
+    "name one machine, as condor_status lists it",
+  );
 }
 
 export function reasonOf(args: Arguments): string | undefined {
@@ -36,7 +58,8 @@ export async function lift(args: Arguments, order: "cap" | "quarantine", machine
   if (extra) throw usageError(`--lift cannot be combined with --${extra}`);
   const manager = await new Session(args).pool();
   const { orders } = await manager.call({ kind: "lift", order, machines });
-  const subject = "name" in machines ? machines.name : "any machine that meets the constraint";
+  const subject =
+    args.operands.join(" or ") || `any machine${"constraint" in machines ? " that meets the constraint" : ""}`;
   const sentence =
     orders.length > 0
       ? `Lifted the ${order}${orders.length > 1 ? "s" : ""} on ${machinesOf(orders)}.`
@@ -47,7 +70,8 @@ export async function lift(args: Arguments, order: "cap" | "quarantine", machine
 /** The command line that undoes an order, ready to paste. */
 export function undoing(args: Arguments, order: "cap" | "quarantine", machines: Machines): string {
   const pool = args.value("pool");
-  const target = "name" in machines ? [machines.name] : ["--constraint", machines.constraint];
+  const target =
+    "constraint" in machines ? ["--constraint", machines.constraint] : "all" in machines ? ["--all"] : args.operands;
   const words = ["kuntur", order, ...target, "--lift", ...(pool === undefined ? [] : ["--pool", pool])];
   return `To undo: ${words.map(shellWord).join(" ")}`;
 }

@@ -8,8 +8,10 @@ import {
   isTrue,
   printExpr,
   printValue,
+  referencesOf,
   withoutParentheses,
 } from "../../languages/classad/index.ts";
+import { closureOf } from "../closure.ts";
 import { maskUrls, publicAd } from "../queue/secrets.ts";
 import type { Side } from "./eligibility.ts";
 
@@ -68,6 +70,41 @@ export function unmetClauses(side: Side, ads: Readonly<Record<Side, ClassAd>>, e
   if (!requirements) return [{ side, clause: "Requirements = undefined", values: {} }];
   lookInto(requirements, "Requirements", 0);
   return found;
+}
+
+/** The clauses of a slot's `START` that keep some jobs out, and that would no longer do so if this replaced it. */
+export function clausesLostTo(replacement: Expr, slot: ClassAd, env: Environment): string[] {
+  const start = slot.get("Start");
+  if (!start || forEveryJob(replacement, slot, env) === false) return [];
+  const repeated = new Set(conjuncts(replacement).map((clause) => printExpr(clause).toLowerCase()));
+  return conjuncts(start)
+    .filter((clause) => forEveryJob(clause, slot, env) !== true && !repeated.has(printExpr(clause).toLowerCase()))
+    .map((clause) => shortened(printExpr(clause)));
+}
+
+/** Whether an expression is true in a slot, if that does not depend on the job. */
+function forEveryJob(whole: Expr, slot: ClassAd, env: Environment): boolean | undefined {
+  const expr = withoutParentheses(whole);
+  if (!readsJob(expr, slot)) return isTrue(evaluate(expr, slot, undefined, env));
+  const verdictOf = (part: Expr): boolean | undefined => forEveryJob(part, slot, env);
+  if (expr.kind === "logical") {
+    const [verdicts, decisive] = [expr.operands.map(verdictOf), expr.operator === "||"];
+    if (verdicts.includes(decisive)) return decisive;
+    return verdicts.includes(undefined) ? undefined : !decisive;
+  }
+  const isChoice = expr.kind === "conditional" || (expr.kind === "call" && expr.name.toLowerCase() === "ifthenelse");
+  const [condition, ifTrue, ifFalse] = isChoice ? childrenOf(expr) : [];
+  const choice = condition && verdictOf(condition);
+  const chosen = choice ? ifTrue : ifFalse;
+  return choice === undefined || !chosen ? undefined : verdictOf(chosen);
+}
+
+function readsJob(expr: Expr, slot: ClassAd): boolean {
+  const { my, bare } = referencesOf(expr);
+  const reached = [...closureOf(slot, [...my, ...bare]).names].flatMap((name) => slot.get(name) ?? []);
+  return [expr, ...reached]
+    .map((each) => referencesOf(each))
+    .some(({ target, bare, opaque }) => opaque || target.length > 0 || bare.some((name) => !slot.has(name)));
 }
 
 function shortened(whole: string): string {

@@ -1,7 +1,7 @@
 import { secondsOf } from "../../base/clock.ts";
 import { type AdRecord, exprField } from "../../languages/classad/index.ts";
 
-export type DrainSpeed = "graceful" | "quick" | "fast";
+export type DrainSpeed = "peaceful" | "graceful" | "quick" | "fast";
 export type AfterDrain = "nothing" | "resume" | "reconfig" | "restart" | "exit";
 
 export type Instruction =
@@ -10,6 +10,10 @@ export type Instruction =
       readonly speed: DrainSpeed;
       /** Replaces `START` while jobs from before the drain remain. */
       readonly start?: string;
+      /** `start` must hold as well as `START`, rather than in its place. */
+      readonly addsToStart?: boolean;
+      /** When a peaceful drain evicts the jobs that are left. */
+      readonly deadlineMs?: number;
       readonly onCompletion: AfterDrain;
     }
   | { readonly kind: "cap"; readonly cpus: number; readonly isPercent: boolean }
@@ -43,6 +47,11 @@ export function isInForce({ fromMs = 0, untilMs = Number.POSITIVE_INFINITY, ende
   return !ended && fromMs <= nowMs && nowMs < untilMs;
 }
 
+/** Jobs must go now, whatever retirement time they have left. */
+export function isUrgent({ speed, deadlineMs = Number.POSITIVE_INFINITY }: OrderOf<"drain">, nowMs: number): boolean {
+  return speed === "quick" || speed === "fast" || deadlineMs <= nowMs;
+}
+
 /** A percentage rounds down. */
 export function coresUnder({ cpus, isPercent }: OrderOf<"cap">, totalCpus: number): number {
   return isPercent ? Math.floor((totalCpus * cpus) / 100) : cpus;
@@ -73,7 +82,8 @@ export function noticesOf({ drain, quarantine, cap, cappedCpus, takesBackfill, p
       DrainingRequestId: String(drain.id),
       State: "Drained",
       Activity: drain.completedAtMs === undefined ? "Retiring" : "Idle",
-      ...(drain.start !== undefined && { Start: exprField(drain.start) }),
+      ...(drain.start !== undefined && { [drain.addsToStart ? "DrainAddedStart" : "Start"]: exprField(drain.start) }),
+      ...(drain.deadlineMs !== undefined && { DrainDeadline: secondsOf(drain.deadlineMs) }),
       ...(!takesBackfill && { Requirements: false }),
     }),
   };

@@ -51,12 +51,34 @@ export function vacateSecondsOf(slot: ClassAd, job: ClassAd, env: Environment): 
   return Math.min(amountOf(Math.min(given, wanted)), MAX_VACATE_SECONDS);
 }
 
+interface Circumstances {
+  readonly nowMs: number;
+  readonly vacateSeconds: number;
+  readonly env: Environment;
+}
+
+/** How long a job that must leave is left alone, and whether it then gets its kill signal and vacate time. */
+export function evictionOf(
+  claimActivity: ClaimActivity,
+  slot: ClassAd,
+  job: ClassAd,
+  { nowMs, vacateSeconds, env }: Circumstances,
+): { waitSeconds: number; isGentle: boolean } {
+  const { activity, isPaused, startedMs, suspendedMs } = claimActivity;
+  const isGentle = !slot.has("WantVacate") || isTrue(slot.evaluate("WantVacate", job, env));
+  // A user's own suspension uses the retirement up, or it could keep a drain waiting for ever.
+  const usedMs = isPaused ? nowMs - startedMs - suspendedMs : ranMs(claimActivity, nowMs);
+  // The kill signal comes one vacate time early, so that the job is gone when its retirement ends.
+  const earlySeconds = isGentle && activity !== "Suspended" ? vacateSeconds : 0;
+  return { waitSeconds: Math.max(0, retirementSeconds(slot, job, env) - usedMs / 1000 - earlySeconds), isGentle };
+}
+
 /** Applies `SUSPEND`, `CONTINUE`, `PREEMPT`, `KILL` and the rest once. `slot` shows the claim as it stands. */
 export function reviewClaimActivity(
   claimActivity: ClaimActivity,
   slot: ClassAd,
   job: ClassAd,
-  { nowMs, vacateSeconds, env }: { nowMs: number; vacateSeconds: number; env: Environment },
+  { nowMs, vacateSeconds, env }: Circumstances,
 ): ClaimActivity {
   const holds = (name: string): boolean => isTrue(slot.evaluate(name, job, env));
   if (claimActivity.activity === "Killing") return claimActivity;
@@ -75,13 +97,8 @@ export function reviewClaimActivity(
   if (!next.preempted && next.notice === undefined)
     return entering(next, suspends ? "Suspended" : next.awaited ? "Retiring" : "Busy", nowMs);
 
-  // The kill signal comes one vacate time early, so that the job is gone when its retirement ends.
-  const isGentle = !slot.has("WantVacate") || holds("WantVacate");
-  // A user's own suspension uses the retirement up, or it could keep a drain waiting for ever.
-  const usedMs = next.isPaused ? nowMs - next.startedMs - next.suspendedMs : ranMs(next, nowMs);
-  const leftSeconds = retirementSeconds(slot, job, env) - usedMs / 1000;
-  if (leftSeconds > (isGentle && !wasSuspended ? vacateSeconds : 0))
-    return entering(next, suspends ? "Suspended" : "Retiring", nowMs);
+  const { waitSeconds, isGentle } = evictionOf(next, slot, job, { nowMs, vacateSeconds, env });
+  if (waitSeconds > 0) return entering(next, suspends ? "Suspended" : "Retiring", nowMs);
   const hold = next.preempted && holds("WantHold") ? holdBy(slot, job, env) : undefined;
   return entering({ ...next, hold }, isGentle ? "Vacating" : "Killing", nowMs);
 }

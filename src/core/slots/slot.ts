@@ -9,6 +9,7 @@ import {
   type Field,
   fromField,
   intern,
+  printExpr,
   TextCache,
   toNumber,
 } from "../../languages/classad/index.ts";
@@ -163,8 +164,9 @@ export class Slot {
   }
 
   /** Returns the names of the readings that differ from the last. */
-  show(readings: AdRecord, notices: AdRecord): readonly string[] {
+  show(readings: AdRecord, given: AdRecord): readonly string[] {
     const read = replaceShown(this.offeredAd, this.shown.readings, readings);
+    const notices = withAddedStart(given, this.offeredAd);
     const ordered = replaceShown(this.orderedAd, this.shown.notices, notices);
     this.shown = { readings, notices };
     if (read.altersReferences || ordered.altersReferences) this.revision++;
@@ -333,6 +335,13 @@ export function heldBy(claims: readonly Claim[], resource: string): number {
 
 export function resourceNamesIn(ad: ClassAd): readonly string[] {
   return ad.string("MachineResources")?.match(/[^\s,]+/g) ?? STANDARD_RESOURCES;
+}
+
+/** A drain's notices are the same for a whole machine, but each slot may have a `START` of its own. */
+function withAddedStart(notices: AdRecord, offered: ClassAd): AdRecord {
+  if (notices.DrainAddedStart === undefined) return notices;
+  const parts = [offered.get("Start") ?? [], fromField(notices.DrainAddedStart)].flat();
+  return { ...notices, Start: { expr: parts.map((part) => `(${printExpr(part)})`).join(" && ") } };
 }
 
 function hasRank(ad: ClassAd): boolean {

@@ -166,12 +166,13 @@ export class DaemonAds {
   collector(): ClassAd {
     const { settings, queue, env, health } = this.context;
     const hosts = { HostsTotal: 0, HostsClaimed: 0, HostsUnclaimed: 0, HostsOwner: 0 };
-    for (const { slots, orders } of this.parts.machines.all) {
+    for (const { slots, orders, openCpus } of this.parts.machines.all) {
       for (const slot of slots) {
         hosts.HostsTotal += adCountOf(slot);
         hosts.HostsClaimed += slot.claims.size;
         if (orders.drain || adCountOf(slot) === slot.claims.size) continue;
-        hosts[isTrue(slot.ad.evaluate("IsOwner", undefined, env)) ? "HostsOwner" : "HostsUnclaimed"]++;
+        const isClosed = openCpus && openCpus.get(slot) === undefined;
+        hosts[isClosed || isTrue(slot.ad.evaluate("IsOwner", undefined, env)) ? "HostsOwner" : "HostsUnclaimed"]++;
       }
     }
     const census = new Census();

@@ -32,8 +32,10 @@ export class SlotAds {
     private readonly runs: Runs,
   ) {}
 
-  of(machine: PoolMachine): ClassAd[] {
-    const ads = machine.slots.flatMap((slot) => this.ofSlot(machine, slot));
+  /** Room that no job may take does not show as free, unless the limits are to be left out. */
+  of(machine: PoolMachine, withLimits = true): ClassAd[] {
+    const openCpus = withLimits ? machine.openCpus : undefined;
+    const ads = machine.slots.flatMap((slot) => this.ofSlot(machine, slot, openCpus));
     const shared = {
       MyCurrentTime: this.context.env.nowSeconds(),
       LastHeardFrom: secondsOf(machine.lastHeardMs),
@@ -59,9 +61,11 @@ export class SlotAds {
     const { env, clock } = this.context;
     const ad = slot.adOf(claimOf(run));
     const claimActivity = claimActivityOf(run);
-    showOccupant(ad, job.ad, claimActivity, env);
+    const { drain } = machine.orders;
+    const isAwaited = drain?.speed === "peaceful" && run.drainId !== drain.id && claimActivity.activity === "Busy";
+    showOccupant(ad, job.ad, isAwaited ? { ...claimActivity, activity: "Retiring" } : claimActivity, env);
     ad.assign({
-      AcceptedWhileDraining: run.drainId !== undefined && run.drainId === machine.orders.drain?.id,
+      AcceptedWhileDraining: run.drainId !== undefined && run.drainId === drain?.id,
       RetirementTimeRemaining: Math.max(
         0,
         Math.ceil(retirementSeconds(ad, job.ad, env) - ranMs(claimActivity, clock.nowMs()) / 1000),
@@ -70,7 +74,7 @@ export class SlotAds {
     return ad;
   }
 
-  private ofSlot(machine: PoolMachine, slot: Slot): ClassAd[] {
+  private ofSlot(machine: PoolMachine, slot: Slot, openCpus: PoolMachine["openCpus"]): ClassAd[] {
     const claimed = [...slot.claims].map(([id, claim]) => {
       const attempt = this.runs.find(id);
       if (attempt) {
@@ -89,6 +93,7 @@ export class SlotAds {
     const own = ClassAd.fromRecord({ RetirementTimeRemaining: 0 }, slot.ad);
     if (!machine.orders.drain && isTrue(own.evaluate("IsOwner", undefined, this.context.env)))
       own.setValue("State", "Owner");
+    if (openCpus && !machine.orders.drain) showLimit(own, openCpus.get(slot), machine);
     if (!slot.offer.partitionable) return [own];
     own.setValue("NumDynamicSlotsTime", this.context.env.nowSeconds());
     for (const name of ROLLED_UP) own.setValue(`Child${name}`, ListValue.of(claimed.map((ad) => ad.evaluate(name))));
@@ -127,4 +132,12 @@ export class SlotAds {
       ...cost("Quick", () => vacateSeconds),
     ]);
   }
+}
+
+/** `Owner` is HTCondor's state for a slot that its policy closes. Scripts take `Drained` to mean that a machine is empty. */
+function showLimit(ad: ClassAd, openCpus: number | undefined, { orders: { quarantine } }: PoolMachine): void {
+  if (openCpus !== undefined) return ad.setValue("Cpus", openCpus);
+  ad.assign({ State: "Owner", Requirements: false });
+  for (const name of quarantine ? ["EnteredCurrentState", "EnteredCurrentActivity"] : [])
+    ad.setValue(name, Math.max(ad.number(name) ?? 0, secondsOf(quarantine?.atMs ?? 0)));
 }

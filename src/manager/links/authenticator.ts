@@ -175,13 +175,17 @@ export class Authenticator {
   /** A machine may drain and vacate itself, as its agent could anyway. Caps and quarantines are the pool's to give and lift. */
   private isOwnBusiness({ token }: Principal, request: PoolRequest): boolean {
     const named = machinesNamedBy(request);
-    const isOwn = (name: string): boolean => {
-      const host = hostOf(this.parts.machines.find(name).name);
+    const isOwn = ({ name }: { name: string }): boolean => {
+      const host = hostOf(name);
       const owner = this.parts.tokens.ofMachine(host);
       const isManagers = host === this.context.settings.host.toLowerCase();
       return token?.machine === host || (!owner && !isManagers && fitsPattern(token?.machine ?? "", host));
     };
-    return token?.scopes.includes("ADVERTISE_STARTD") === true && named.length > 0 && named.every(isOwn);
+    return (
+      token?.scopes.includes("ADVERTISE_STARTD") === true &&
+      named.length > 0 &&
+      this.parts.machines.findAll(named).every(isOwn)
+    );
   }
 
   /** Throws unless the caller may read. Returns what answers its requests. */
@@ -233,8 +237,11 @@ function levelOf({ role, name }: RoleGreeting): Scope {
   return LEVEL_OF_ROLE[role === "agent" && isLocalAgent(name) ? "access" : role];
 }
 
+/** Nothing, for a request that a machine may never make. A constraint or `all` could reach other machines. */
 function machinesNamedBy(request: PoolRequest): readonly string[] {
-  if (request.kind === "drain") return [request.machine];
-  const isAllowed = request.kind === "vacate" || (request.kind === "lift" && request.order === "drain");
-  return isAllowed && "name" in request.machines ? [request.machines.name] : [];
+  const isAllowed =
+    request.kind === "drain" || request.kind === "vacate" || (request.kind === "lift" && request.order === "drain");
+  if (!isAllowed) return [];
+  const { machines } = request;
+  return "name" in machines ? [machines.name] : "names" in machines ? machines.names : [];
 }

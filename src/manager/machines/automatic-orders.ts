@@ -162,7 +162,8 @@ export async function defragment(
   const holds = (expr: Expr | undefined, ad: ClassAd): boolean =>
     expr !== undefined && isTrue(evaluate(expr, ad, undefined, env));
   const partitionable = (ads: ClassAd[]): ClassAd[] => ads.filter((ad) => ad.boolean("PartitionableSlot"));
-  const isOpen = ({ obstacle, orders }: PoolMachine): boolean => !obstacle && !orders.drain;
+  // No drain could make a capped machine whole.
+  const isOpen = ({ obstacle, orders }: PoolMachine): boolean => !obstacle && !orders.drain && !orders.cap;
   const isOurs = ({ orders }: PoolMachine): boolean => orders.drain?.author === AUTOMATIC.defragmenter;
 
   for (const machine of [...machines.all].filter(isOurs)) {

@@ -73,6 +73,25 @@ export class PoolMachine extends Machine {
     return this.name.slice(this.name.lastIndexOf("@") + 1);
   }
 
+  /**
+   * The cores that each slot shows as open to new jobs, or `undefined` if it is closed. What a cap leaves goes to the first
+   * slots that can use it, so that the sum is right. Without a cap, a quarantine or a health problem there is no answer.
+   */
+  get openCpus(): Map<Slot, number | undefined> | undefined {
+    const isClosed = this.orders.quarantine !== undefined || this.unfit !== undefined;
+    if (!isClosed && !this.isCapped) return undefined;
+    let left = Math.max(0, this.slots[0]?.allowedCpus ?? 0);
+    return new Map(
+      this.slots.map((slot) => {
+        const free = slot.offer.partitionable || slot.claims.size === 0 ? (slot.ad.number("Cpus") ?? 0) : 0;
+        const open = Math.min(free, left);
+        if (isClosed || (open < free && (open === 0 || !slot.offer.partitionable))) return [slot, undefined];
+        left -= open;
+        return [slot, open];
+      }),
+    );
+  }
+
   get obstacle(): Obstacle | undefined {
     const order = this.orders.quarantine ?? (this.takesBackfill ? undefined : this.orders.drain);
     if (order) return { kind: "ordered", order };
@@ -81,6 +100,18 @@ export class PoolMachine extends Machine {
     if (this.isSuspected) return { kind: "suspected" };
     return this.hasMisfits ? { kind: "misfits" } : undefined;
   }
+}
+
+type Spelling = (machine: PoolMachine) => string;
+
+const SPELLINGS: readonly Spelling[] = [
+  ({ name }): string => name,
+  ({ host }): string => host,
+  ({ name }): string => name.replace(/\.[^@]*$/, ""),
+];
+
+function plainNameOf(given: string): string {
+  return given.toLowerCase().replace(/^slot[\d_]+@/, "");
 }
 
 /** The pool's machines, those that have gone included. It keeps the negotiators told of which slots can take a job. */
@@ -124,30 +155,56 @@ export class Machines {
 
   /** The machine that a person means: by its name or its host's, in full or short, or by one of its slots. */
   find(given: string): PoolMachine {
-    const wanted = given.toLowerCase().replace(/^slot[\d_]+@/, "");
-    const all = [...this.all];
-    const spellings = [
-      ({ name }: PoolMachine): string => name,
-      ({ host }: PoolMachine): string => host,
-      ({ name }: PoolMachine): string => name.replace(/\.[^@]*$/, ""),
-    ];
-    for (const spell of spellings) {
-      const [found, rival] = all.filter((machine) => spell(machine).toLowerCase() === wanted);
-      if (found && !rival) return found;
-      if (found && rival) {
-        throw new UserError({
-          code: "ambiguous-machine",
-          problem: `${given} could be ${found.name} or ${rival.name}`,
-          cure: "give the full name",
-        });
+    return this.finder()(given);
+  }
+
+  /** Each of them once. The error names all that are unknown. */
+  findAll(names: readonly string[]): PoolMachine[] {
+    const find = this.finder(names);
+    return [...new Set(names.map(find))];
+  }
+
+  private finder(others: readonly string[] = []): (given: string) => PoolMachine {
+    const indexes = new Map<Spelling, Map<string, PoolMachine[]>>();
+    const indexBy = (spell: Spelling): Map<string, PoolMachine[]> => {
+      const index = new Map<string, PoolMachine[]>();
+      for (const machine of this.all) getOrAdd(index, spell(machine).toLowerCase(), () => []).push(machine);
+      return index;
+    };
+    const candidatesFor = (given: string): PoolMachine[] => {
+      for (const spell of SPELLINGS) {
+        const found = getOrAdd(indexes, spell, () => indexBy(spell)).get(plainNameOf(given));
+        if (found) return found;
       }
-    }
+      return [];
+    };
+    return (given) => {
+      const [found, rival] = candidatesFor(given);
+      if (!found)
+        throw this.unknown(
+          given,
+          others.filter((name) => name !== given && candidatesFor(name).length === 0),
+        );
+      if (!rival) return found;
+      throw new UserError({
+        code: "ambiguous-machine",
+        problem: `${given} could be ${found.name} or ${rival.name}`,
+        cure: "give the full name",
+      });
+    };
+  }
+
+  private unknown(given: string, others: readonly string[]): UserError {
     const nearest = nearestName(
-      wanted,
-      spellings.flatMap((spell) => all.map(spell)),
+      plainNameOf(given),
+      SPELLINGS.flatMap((spell) => [...this.all].map(spell)),
     );
     const cure = nearest ? `did you mean ${nearest}?` : "condor_status lists the machines";
-    throw new UserError({ code: "no-such-machine", problem: `no machine is called ${given}`, cure });
+    return new UserError({
+      code: "no-such-machine",
+      problem: `no machine is called ${[given, ...others].join(" or ")}`,
+      cure,
+    });
   }
 
   of(slot: Slot): PoolMachine | undefined {

@@ -7,29 +7,24 @@ import { counted } from "../why/phrases.ts";
 export type OrderAsked = RequestOf<"drain" | "cap" | "quarantine">;
 
 const MAX_EXAMPLES = 20;
-const DRAIN_EFFECTS = { graceful: "retire", quick: "evict", fast: "kill" } as const;
-const FATES: Readonly<Record<OrderPreview["effect"], string>> = {
-  finish: "may finish",
-  retire: "may use any retirement time, and will then be evicted and go back to the queue",
-  evict: "will be asked to leave now, and go back to the queue",
-  kill: "will be killed, and go back to the queue",
-};
+const DRAIN_EFFECTS = { peaceful: "finish", graceful: "retire", quick: "evict", fast: "kill" } as const;
 
 /** What an order would do now. It is refused as the order would be. */
 export async function previewOrder(parts: Parts, order: OrderAsked): Promise<OrderPreview> {
   const { orderRequests, runs } = parts;
   if (order.kind === "cap") orderRequests.checkCap(order);
-  const given = order.kind === "cap" ? order.machines : { name: order.machine };
-  const machines = "name" in given ? [parts.machines.find(given.name)] : await orderRequests.meeting(given);
-  if (order.kind === "drain") for (const machine of machines) orderRequests.requireUndrained(machine);
+  const given = order.machines;
+  const machines =
+    "constraint" in given ? await orderRequests.meeting(given, order.kind !== "drain") : orderRequests.named(given);
+  if (order.kind === "drain") orderRequests.checkDrain(machines, order);
   const jobs = machines.flatMap((machine) => runs.on(machine).map(({ job }) => job));
   const owners = new Map<string, number>();
   for (const { cluster } of jobs) owners.set(cluster.owner, (owners.get(cluster.owner) ?? 0) + 1);
   const names = machines.map(({ name }) => name).sort();
   const where = names.length === 1 ? names.join("") : counted(names.length, "machine");
   const effect = effectOf(order);
-  const fate =
-    jobs.length === 0 ? "No job is running there." : `${counted(jobs.length, "running job")} ${FATES[effect]}.`;
+  const foreseen = order.kind === "drain" ? orderRequests.foresee(machines, order) : undefined;
+  const fate = foreseen ? [foreseen.forecast, ...foreseen.warnings].join(" ") : fateOf(jobs.length, effect);
   return {
     summary: `${ruleOf(order, where)} ${fate}`,
     machines: names,
@@ -40,8 +35,13 @@ export async function previewOrder(parts: Parts, order: OrderAsked): Promise<Ord
   };
 }
 
+function fateOf(jobs: number, effect: OrderPreview["effect"]): string {
+  if (jobs === 0) return "No job is running there.";
+  return `${counted(jobs, "running job")} ${effect === "kill" ? "will be killed, and go back to the queue" : "may finish"}.`;
+}
+
 function effectOf(order: OrderAsked): OrderPreview["effect"] {
-  if (order.kind === "drain") return DRAIN_EFFECTS[order.speed];
+  if (order.kind === "drain") return order.deadlineMs === undefined ? DRAIN_EFFECTS[order.speed] : "retire";
   return order.kind === "quarantine" && order.requeue ? "kill" : "finish";
 }
 
@@ -51,5 +51,6 @@ function ruleOf(order: OrderAsked, where: string): string {
     return `On ${where}, no job will start that would take a machine over ${size}.`;
   }
   const endsByItself = order.kind === "drain" && order.onCompletion !== "nothing";
-  return `No job will start on ${where} until ${endsByItself ? "the drain is complete" : `the ${order.kind} is lifted`}.`;
+  const which = order.kind === "drain" && order.start !== undefined ? "Only backfill" : "No job";
+  return `${which} will start on ${where} until ${endsByItself ? "the drain is complete" : `the ${order.kind} is lifted`}.`;
 }

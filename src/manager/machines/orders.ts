@@ -6,6 +6,7 @@ import {
   coresUnder,
   type Instruction,
   isInForce,
+  isUrgent,
   noticesOf,
   type Order,
   type OrderOf,
@@ -111,7 +112,9 @@ export class Orders {
     const [cap] = inForce("cap").sort((a, b) => coresUnder(a, machine.totalCpus) - coresUnder(b, machine.totalCpus));
     const cappedCpus = cap ? coresUnder(cap, machine.totalCpus) : Number.POSITIVE_INFINITY;
     const takesBackfill =
-      drain?.start !== undefined && this.runs.on(machine).some(({ run }) => run.drainId !== drain.id);
+      drain?.start !== undefined &&
+      !isUrgent(drain, nowMs) &&
+      this.runs.on(machine).some(({ run }) => run.drainId !== drain.id);
     const pastDrain = this.of(machine).findLast(
       (order): order is OrderOf<"drain"> => order.kind === "drain" && order !== drain,
     );
@@ -145,10 +148,12 @@ export class Orders {
     }
     const reason = `${machine.name} is being drained: ${drain.reason}`;
     const originals = attempts.filter(({ run }) => run.drainId !== drain.id);
-    for (const attempt of originals.length > 0 ? originals : attempts) {
-      if (drain.speed !== "graceful" || originals.length === 0)
+    if (originals.length === 0 || isUrgent(drain, this.context.clock.nowMs())) {
+      for (const attempt of attempts)
         this.runs.evict(attempt, reason, drain.speed === "fast", VacateCode.startdDraining);
-      else if (!attempt.run.notice) this.runs.giveNotice(attempt, { cause: "drain", reason });
+    } else if (drain.speed === "graceful") {
+      for (const attempt of originals)
+        if (!attempt.run.notice) this.runs.giveNotice(attempt, { cause: "drain", reason });
     }
     if (machine.claims.size > 0) return;
     if (drain.completedAtMs === undefined) {
@@ -196,6 +201,7 @@ export class Orders {
     const { clock } = this.context;
     const nowMs = clock.nowMs();
     const moments = this.of(machine).flatMap(({ ended, fromMs = 0, untilMs = 0 }) => (ended ? [] : [fromMs, untilMs]));
+    moments.push(machine.orders.drain?.deadlineMs ?? 0);
     const nextMs = Math.min(...moments.filter((atMs) => atMs > nowMs));
     this.alarms.get(machine.name)?.();
     this.alarms.delete(machine.name);

@@ -45,12 +45,55 @@ export function describeOrder(order: Order): string {
     order.kind === "cap"
       ? `capped at ${order.isPercent ? `${order.cpus}% of its cores` : amountOf(order.cpus, "Cpus")}`
       : order.kind === "drain"
-        ? `under a ${order.speed} drain`
+        ? `under a ${order.speed} drain${order.deadlineMs === undefined ? "" : ` with the deadline ${timeOf(order.deadlineMs)}`}`
         : "quarantined";
   const window = [order.fromMs && ` from ${timeOf(order.fromMs)}`, order.untilMs && ` until ${timeOf(order.untilMs)}`]
     .filter(Boolean)
     .join("");
   return `${what} by ${order.author}${window}${order.reason === `by ${order.author}` ? "" : ` (${order.reason})`}`;
+}
+
+/** What a drain does to a running job. */
+export type Fate = "finishes" | "isLeaving" | { readonly atMs: number; readonly killAtMs: number };
+
+export function describeFates(fates: readonly Fate[], nowMs: number): string {
+  if (fates.length === 0) return "No job is running there, so none will be evicted.";
+  const evictions = fates.filter((fate) => typeof fate === "object").sort((a, b) => a.atMs - b.atMs);
+  const finishing = fates.filter((fate) => fate === "finishes").length;
+  const leaving = fates.length - evictions.length - finishing;
+  return [
+    evictions.length > 0 ? describeEvictions(evictions, nowMs) : "No job will be evicted by the drain.",
+    finishing > 0 && `${counted(finishing, "running job")} may finish.`,
+    leaving > 0 && `${counted(leaving, "job")} had been told to leave already.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+/** The earliest comes first. */
+function describeEvictions(evictions: readonly Exclude<Fate, string>[], nowMs: number): string {
+  const moment = (atMs: number): string => `${timeOf(atMs)} (in ${spanOf(atMs - nowMs)})`;
+  const later = evictions.filter(({ atMs }) => atMs > nowMs);
+  const [first, last] = [later[0], later.at(-1)].map((eviction) => eviction && moment(eviction.atMs));
+  const when = `${first === last ? `at ${first}` : `between ${first} and ${last}`}, unless finished by then`;
+  const nowCount = evictions.length - later.length;
+  const times =
+    later.length === 0 ? " now" : nowCount === 0 ? ` ${when}` : `: ${nowCount} now, and ${later.length} ${when}`;
+  const lastKillMs = evictions.reduce((latest, { killAtMs }) => Math.max(latest, killAtMs), nowMs);
+  const kill = evictions.every(({ atMs, killAtMs }) => killAtMs === atMs)
+    ? "SIGKILL comes at once."
+    : `SIGKILL follows by ${moment(lastKillMs)}.`;
+  return `${counted(evictions.length, "job")} will be evicted${times}. ${kill}`;
+}
+
+function spanOf(ms: number): string {
+  const units = [
+    ["days", 86_400_000],
+    ["h", 3_600_000],
+    ["min", 60_000],
+  ] as const;
+  const [unit, unitMs] = units.find(([, length]) => ms >= 2 * length) ?? ["s", 1000];
+  return `${Math.round(ms / unitMs)} ${unit}`;
 }
 
 export function describeObstacle(obstacle: Obstacle): string {

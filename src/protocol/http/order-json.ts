@@ -11,7 +11,20 @@ export function standingOf(order: Order, nowMs: number): Standing {
 
 /** An order as `--json` and the HTTP API give it. Absent members are left out. */
 export function orderAsJson(order: Order, nowMs: number): OrderJson {
-  const { id, kind, machine, atMs, fromMs, untilMs, completedAtMs, followedUpAtMs, ended, key: _key, ...rest } = order;
+  const {
+    id,
+    kind,
+    machine,
+    atMs,
+    fromMs,
+    untilMs,
+    completedAtMs,
+    followedUpAtMs,
+    ended,
+    key: _key,
+    deadlineMs,
+    ...rest
+  }: Order & { deadlineMs?: number } = order;
   const time = (ms: number | undefined): string | undefined => (ms === undefined ? undefined : isoTime(ms));
   return {
     id,
@@ -22,6 +35,7 @@ export function orderAsJson(order: Order, nowMs: number): OrderJson {
     givenAt: isoTime(atMs),
     from: time(fromMs),
     until: time(untilMs),
+    deadline: time(deadlineMs),
     completedAt: time(completedAtMs),
     followedUpAt: time(followedUpAtMs),
     endedAt: time(ended?.atMs),

@@ -3,7 +3,7 @@ import { constraint, flag, givenTime, paging, reason, time } from "./common.ts";
 import { jobId } from "./jobs.ts";
 
 const kind = z.enum(["drain", "cap", "quarantine"]);
-const speed = z.enum(["graceful", "quick", "fast"]);
+const speed = z.enum(["peaceful", "graceful", "quick", "fast"]);
 const onCompletion = z.enum(["nothing", "resume", "reconfig", "restart", "exit"]);
 const machine = z.string().min(1).max(256);
 
@@ -25,6 +25,8 @@ export const order = z
     until: time.optional(),
     speed: speed.optional().describe("Of a drain"),
     start: z.string().optional(),
+    addsToStart: z.boolean().optional(),
+    deadline: time.optional(),
     onCompletion: onCompletion.optional(),
     completedAt: time.optional(),
     followedUpAt: time.optional(),
@@ -37,21 +39,32 @@ export const orderQuery = paging.extend({
   ended: flag.optional().describe("Also list those that are past"),
 });
 
-const machines = { machine: machine.optional(), constraint: constraint.optional() };
-const ONE_TARGET = "expected either a `machine` or a `constraint`";
-const hasOneTarget = (given: { machine?: string; constraint?: string }): boolean =>
-  (given.machine === undefined) !== (given.constraint === undefined);
+const machines = {
+  machine: machine.optional(),
+  machines: z.array(machine).min(1).max(10_000).optional(),
+  constraint: constraint.optional(),
+  all: z.literal(true).optional().describe("Every machine, including those that are away"),
+};
+export type Targets = z.infer<z.ZodObject<typeof machines>>;
+const ONE_TARGET = "expected one of `machine`, `machines`, `constraint` and `all`";
+const hasOneTarget = (given: Targets): boolean =>
+  [given.machine, given.machines, given.constraint, given.all].filter((target) => target !== undefined).length === 1;
 
-/** Of `POST /orders` and `POST /orders/preview`. */
+/** Of `POST /orders` and `POST /orders/preview`. It is given to all the machines, or to none. */
 export const orderRequest = z
   .discriminatedUnion("kind", [
-    z.strictObject({
-      kind: z.literal("drain"),
-      machine,
-      speed: speed.default("graceful"),
-      onCompletion: onCompletion.default("nothing"),
-      reason: reason.optional(),
-    }),
+    z
+      .strictObject({
+        kind: z.literal("drain"),
+        ...machines,
+        speed: speed.default("graceful"),
+        deadline: givenTime.optional().describe("When a peaceful drain evicts the jobs that are left"),
+        start: constraint.optional().describe("Admits backfill while the drain waits for jobs"),
+        addsToStart: z.boolean().optional().describe("`start` must hold as well as START, rather than in its place"),
+        onCompletion: onCompletion.default("nothing"),
+        reason: reason.optional(),
+      })
+      .refine(hasOneTarget, ONE_TARGET),
     z
       .strictObject({
         kind: z.literal("cap"),
@@ -63,12 +76,14 @@ export const orderRequest = z
         reason: reason.optional(),
       })
       .refine(hasOneTarget, ONE_TARGET),
-    z.strictObject({
-      kind: z.literal("quarantine"),
-      machine,
-      requeue: z.boolean().default(false).describe("Put its running jobs back in the queue at once"),
-      reason: reason.optional(),
-    }),
+    z
+      .strictObject({
+        kind: z.literal("quarantine"),
+        ...machines,
+        requeue: z.boolean().default(false).describe("Put its running jobs back in the queue at once"),
+        reason: reason.optional(),
+      })
+      .refine(hasOneTarget, ONE_TARGET),
   ])
   .meta({ id: "OrderRequest" });
 
@@ -80,12 +95,14 @@ export const ordersResult = z.object({ orders: z.array(order) });
 
 export const orderPreview = z
   .object({
-    summary: z.string().describe("What would happen, in a sentence or two"),
+    summary: z.string().describe("What would happen, in a few sentences"),
     machines: z.array(z.string()),
     runningJobs: z.int(),
     effect: z
       .enum(["finish", "retire", "evict", "kill"])
-      .describe("Those jobs run to their end, run for their retirement time, are asked to leave now, or are killed"),
+      .describe(
+        "Those jobs run to their end, run for their retirement time or until the deadline, are asked to leave now, or are killed",
+      ),
     owners: z.array(z.object({ owner: z.string(), jobs: z.int() })).describe("Most jobs first"),
     examples: z.array(jobId).describe("The first 20 of those jobs"),
   })

@@ -27,7 +27,6 @@ async function act({ pool }: Stage, action: Action, hostName: string): Promise<u
       return host.thaw();
     case "drain":
     case "quarantine":
-      return pool.askManager({ ...action, machine: name });
     case "cap":
       return pool.askManager({ ...action, machines: { name } });
     case "lift":

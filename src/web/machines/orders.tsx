@@ -74,6 +74,7 @@ function Tick(props: { isOn: boolean; onChange: (isOn: boolean) => void; childre
 }
 
 const SPEEDS = [
+  ["peaceful", "Jobs may finish"],
   ["graceful", "Jobs keep their retirement time"],
   ["quick", "Jobs are asked to leave now"],
   ["fast", "Jobs are killed now"],

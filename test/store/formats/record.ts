@@ -22,8 +22,14 @@ export async function contentsOf(store) {
 
 async function smallPool() {
   const pool = await simulate(MACHINES);
-  await pool.order({ kind: "quarantine", machine: "sick", requeue: false, reason: "out of swap" });
-  await pool.order({ kind: "drain", machine: "old", speed: "graceful", onCompletion: "nothing", reason: "new disks" });
+  await pool.order({ kind: "quarantine", machines: { name: "sick" }, requeue: false, reason: "out of swap" });
+  await pool.order({
+    kind: "drain",
+    machines: { name: "old" },
+    speed: "graceful",
+    onCompletion: "nothing",
+    reason: "new disks",
+  });
   await pool.order({ kind: "cap", machines: { name: "node" }, cpus: 1, isPercent: false, reason: "too warm" });
   await pool.queue([{ ExitsWith: 0 }, { ExitsWith: 3 }], { RunsForSeconds: 10 });
   await pool.advance(30);
