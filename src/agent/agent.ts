@@ -33,7 +33,7 @@ import type { Leaving } from "../protocol/role-messages.ts";
 import { PendingCalls, replyTo } from "../protocol/serving.ts";
 import { HEALTH_MS, REAL_TIMING, type Timing } from "../protocol/timing.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
-import { Claims } from "./claims.ts";
+import { Claims, type Occupant } from "./claims.ts";
 import type { ExitScreen } from "./exit-screen.ts";
 import type { Health } from "./linux/health.ts";
 import type { Runner } from "./run/runner.ts";
@@ -142,6 +142,10 @@ export class Agent {
   publish(source: string, attributesFor: Publication): void {
     this.publications.set(source, attributesFor);
     this.refreshReadings();
+  }
+
+  occupants(): Occupant[] {
+    return this.claims.occupants();
   }
 
   slotAds(): ClassAd[] {

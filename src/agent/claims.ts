@@ -16,7 +16,7 @@ import type { Machine } from "../core/slots/machine.ts";
 import { ClassAd, type Environment } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protocol/agent-messages.ts";
 import type { ExitScreen } from "./exit-screen.ts";
-import type { Runner, RunReport } from "./run/runner.ts";
+import type { JobProcesses, Runner, RunReport } from "./run/runner.ts";
 
 /** How the log names a run's job. */
 const jobLabel = z.object({ job: z.string(), owner: z.string().optional(), slot: z.string().optional() });
@@ -43,6 +43,12 @@ interface ClaimedRun {
   shown?: string;
   /** The latest of each kind, which is sent again on each new link. */
   readonly reports: Partial<Record<"started" | "activity" | "checkpoint" | "ended", FromAgent>>;
+}
+
+export interface Occupant {
+  readonly slotName: string | undefined;
+  readonly job: ClassAd | undefined;
+  readonly processes: JobProcesses | undefined;
 }
 
 interface ClaimsOptions {
@@ -96,6 +102,14 @@ export class Claims {
       if (own.string("State") === "Unclaimed" && own.boolean("IsOwner", undefined, env)) own.setValue("State", "Owner");
       return [own, ...claimed];
     });
+  }
+
+  occupants(): Occupant[] {
+    return Array.from(this.machine.claims, ([run, claim]) => ({
+      slotName: this.machine.slotOf(claim)?.nameOf(claim),
+      job: this.claimedRuns.get(run)?.job,
+      processes: this.options.runner.processesOf?.(run),
+    }));
   }
 
   adopt(): void {

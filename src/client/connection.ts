@@ -195,9 +195,11 @@ export async function connectToRelay(config: Config, endpoint: Endpoint): Promis
   return openConnection(impatient(routeToManager(config, endpoint)));
 }
 
-/** This machine's own supervisor. */
-export function connectToSupervisor(config: Config): Promise<Connection<RequestOf<"relay">>> {
-  const dial: Route["dial"] = async () => ({ link: await dialSupervisor(config) });
+/** This machine's own supervisor, or the one at `address`. That may be any account's, so send it only queries. */
+export function connectToSupervisor(config: Config, address?: string): Promise<Connection<RequestOf<"relay">>> {
+  const dial: Route["dial"] = async () => ({
+    link: await (address === undefined ? dialSupervisor(config) : dialAsCommand(address, () => true)),
+  });
   const unreachable = (cause: string): UserError =>
     new UserError({
       code: "no-supervisor",

@@ -89,7 +89,7 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
     prepare?.(supervisor, log);
     await run(supervisor, config, files, systemd);
     keepsJobs = supervisor.isHandingOver;
-    return supervisor.dueShutdown ? NO_RESTART_STATUS : 0;
+    return exitStatusOf(supervisor);
   } finally {
     // After a hand-over the files stay: they tell commands to wait for the next supervisor.
     if (!keepsJobs) {
@@ -98,6 +98,10 @@ export async function supervise({ logToTerminal, pidFile, lifetimeMs, prepare }:
       storeHost?.release();
     }
   }
+}
+
+function exitStatusOf({ dueShutdown }: Supervisor): number {
+  return dueShutdown ? NO_RESTART_STATUS : 0;
 }
 
 async function run(
@@ -127,6 +131,8 @@ async function run(
     supervisor,
     config,
     startAfresh,
+    pid: process.pid,
+    readLog: async (request) => (await import("../os/daemon/log-pieces.ts")).readLogPiece(config.current, request),
   });
   process.on("SIGHUP", () => void control.answer(undefined, { kind: "reconfig" }).catch(() => {}));
   process.on("SIGTERM", () => supervisor.shutDown("graceful"));
@@ -149,7 +155,7 @@ async function run(
     void supervisor.stopping.then(() => systemd?.notify("STOPPING=1", "STATUS=Stopping the daemons"));
     watchForShutdown(supervisor, config, control, log);
     await supervisor.stopped;
-    log.info({}, "stopped");
+    log.info({ status: exitStatusOf(supervisor) }, "stopped");
   } finally {
     server.close();
     uplink.close();
@@ -203,7 +209,7 @@ function supervisorOf(config: LiveConfig, files: SupervisorFiles): Supervisor {
       const { pid = 0 } = child;
       children.add(pid);
       void exited.then(() => children.delete(pid));
-      return { link: linkToChild(spawned), exited, logFile, kill: () => void child.kill("SIGKILL") };
+      return { link: linkToChild(spawned), pid, exited, logFile, kill: () => void child.kill("SIGKILL") };
     },
   });
 }

@@ -15,12 +15,18 @@ export async function audited<Answer>(
   const who = caller ? { by: nameOf(caller), from: caller.hosts?.[0], token: caller.token?.id } : { by: "the pool" };
   try {
     const answer = await act();
-    audit.info({ ...who, request: shortened(request), answer: shortened(answer) }, request.kind);
+    audit.info({ ...who, request: shortened(request), answer: shortened(withoutContents(answer)) }, request.kind);
     return answer;
   } catch (error) {
     audit.warn({ ...who, request: shortened(request), refused: shortened(messageOf(error)) }, request.kind);
     throw error;
   }
+}
+
+/** What was read, such as a piece of a log, is no part of the record. */
+function withoutContents(answer: unknown): unknown {
+  const isRead = typeof answer === "object" && answer !== null && ("piece" in answer || "ads" in answer);
+  return isRead ? { ...answer, piece: undefined, ads: undefined } : answer;
 }
 
 function shortened(data: unknown): unknown {

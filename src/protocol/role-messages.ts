@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { principal } from "./principal.ts";
 import { count } from "./records.ts";
-import { configQuery, daemonAnswer, knobEdit, pace, reply } from "./supervisor-messages.ts";
+import { adUpdate, configQuery, daemonAnswer, inspection, knobEdit, pace, reply } from "./supervisor-messages.ts";
 
 /** Whose view of the configuration is meant: one role may stand for several of HTCondor's daemons. */
 const identity = z.object({ subsystem: z.string(), localName: z.string().optional() });
@@ -12,6 +12,9 @@ export const roleRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("switchOff"), daemons: z.array(z.string()) }),
   z.object({ kind: z.literal("readConfig"), caller: principal.optional(), identity, query: configQuery }),
   z.object({ kind: z.literal("setConfig"), caller: principal.optional(), identity, edit: knobEdit }),
+  z.object({ kind: z.literal("ping") }),
+  inspection.extend({ caller: principal.optional() }),
+  adUpdate.extend({ caller: principal.optional() }),
 ]);
 
 export const toRole = z.discriminatedUnion("kind", [
@@ -36,6 +39,7 @@ export const fromRole = z.discriminatedUnion("kind", [
 ]);
 
 export type RoleRequest = z.infer<typeof roleRequest>;
+export type AgentRequest = Extract<RoleRequest, { kind: "inspect" | "updateAd" }>;
 export type RoleAnswer = z.infer<typeof roleAnswer>;
 export type Leaving = z.infer<typeof leaving>;
 export type ToRole = z.infer<typeof toRole>;

@@ -1,11 +1,12 @@
 // Commands import only the types of this file: loading zod would double their start-up time.
 import { z } from "zod";
 import { principal } from "./principal.ts";
-import { count, daemonHealth } from "./records.ts";
+import { adRecord, adRecords, count, daemonHealth } from "./records.ts";
 
 const MAX_NAME_LENGTH = 256;
 const MAX_VALUE_LENGTH = 65_536;
 const MAX_OPERANDS = 256;
+export const MAX_LOG_PIECE_BYTES = 2 ** 20;
 
 const name = z.string().min(1).max(MAX_NAME_LENGTH);
 
@@ -31,6 +32,19 @@ export const knobEdit = z.object({
   value: z.string().max(MAX_VALUE_LENGTH).optional(),
 });
 
+/** Without `jobAttributes`, jobs' ads come whole. */
+export const inspection = z.object({
+  kind: z.literal("inspect"),
+  jobAttributes: z.array(name).max(MAX_OPERANDS).optional(),
+});
+
+export const adUpdate = z.object({ kind: z.literal("updateAd"), ad: adRecord });
+
+/** `log` is a subsystem with an optional extension. Later pieces name the file that the first came from. */
+const logRequest = z.object({ kind: z.literal("fetchLog"), log: name, from: count, inode: name.optional() });
+
+const logPiece = z.object({ inode: name, size: count, base64: z.string().max(2 * MAX_LOG_PIECE_BYTES) });
+
 /** Asked of a machine's supervisor. Without a daemon, a request is for all that it runs. */
 const daemonRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("on"), daemon: daemon.optional() }),
@@ -41,6 +55,10 @@ const daemonRequest = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("ping"), daemon }),
   z.object({ kind: z.literal("readConfig"), daemon, query: configQuery }),
   z.object({ kind: z.literal("setConfig"), daemon, edit: knobEdit }),
+  z.object({ kind: z.literal("readiness"), daemon: daemon.optional() }),
+  inspection.extend({ daemon }),
+  adUpdate.extend({ daemon }),
+  logRequest.extend({ daemon: daemon.optional() }),
 ]);
 
 /** Asked of the manager, which passes it on with the caller's account. The host's own `ALLOW_*` decide. */
@@ -62,6 +80,10 @@ export const daemonAnswer = z.object({
   failures: z.array(z.string()).optional(),
   /** The answer to a ping. */
   rights: z.object({ identity: z.string(), method: z.string(), levels: z.array(z.string()) }).optional(),
+  /** The answer to `readiness` and `inspect`. */
+  ads: adRecords.optional(),
+  /** The answer to `fetchLog`. A history has none, since it is in the store. */
+  piece: logPiece.optional(),
 });
 
 export const reply = z.object({ id: count, answer: daemonAnswer.optional(), complaint: complaint.optional() });
@@ -84,6 +106,8 @@ export const fromSupervisor = z.discriminatedUnion("kind", [
 export type Pace = z.infer<typeof pace>;
 export type KnobEdit = z.infer<typeof knobEdit>;
 export type ConfigQuery = z.infer<typeof configQuery>;
+export type LogRequest = z.infer<typeof logRequest>;
+export type LogPiece = z.infer<typeof logPiece>;
 export type DaemonRequest = z.infer<typeof daemonRequest>;
 export type DaemonAnswer = z.infer<typeof daemonAnswer>;
 export type RelayRequest = z.infer<typeof relayRequest>;

@@ -6,7 +6,7 @@ import { audited } from "../protocol/audit.ts";
 import { Authorization } from "../protocol/authorization.ts";
 import type { Principal } from "../protocol/principal.ts";
 import type { RoleAnswer, RoleRequest } from "../protocol/role-messages.ts";
-import type { DaemonAnswer, DaemonRequest, Pace } from "../protocol/supervisor-messages.ts";
+import type { DaemonAnswer, DaemonRequest, LogPiece, LogRequest, Pace } from "../protocol/supervisor-messages.ts";
 import type { LiveConfig } from "./live-config.ts";
 import { type Daemon, MAIN_DAEMON, ROLES, type Role } from "./roles.ts";
 import { rolesOf, type Supervisor } from "./supervisor.ts";
@@ -20,12 +20,17 @@ export interface ControlOptions {
   readonly config: LiveConfig;
   /** Makes the supervisor take up what it otherwise reads only when it starts. */
   startAfresh(): void;
+  /** Both are absent in a simulation. */
+  readonly pid?: number;
+  readLog?(request: LogRequest): Promise<LogPiece>;
 }
 
 const MASTER = { subsystem: "MASTER" };
 /** Under the manager's limit for a relayed command, so that the caller learns which role is silent. */
 const ROLE_LIMIT_MS = 6000;
 const POLL_MS = 10;
+/** These change nothing, and take only READ access. */
+const QUERIES: readonly DaemonRequest["kind"][] = ["readConfig", "ping", "readiness", "inspect"];
 
 /** Carries out commands such as `condor_off` on this machine. Without a caller, a request needs no permission. */
 export class Control {
@@ -34,7 +39,7 @@ export class Control {
   async answer(caller: Principal | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
     const { log, audit } = this.options;
     log.debug?.({ caller, kind: request.kind }, "took a request");
-    if (request.kind === "readConfig" || request.kind === "ping") return this.carryOut(caller, request);
+    if (QUERIES.includes(request.kind)) return this.carryOut(caller, request);
     try {
       const answer = await audited(audit, caller, request, () => this.carryOut(caller, request));
       log.info({ caller, request, failures: answer.failures }, "took a command");
@@ -47,9 +52,9 @@ export class Control {
 
   private async carryOut(caller: Principal | undefined, request: DaemonRequest): Promise<DaemonAnswer> {
     const { config, supervisor } = this.options;
-    // A request about knobs is authorized by the daemon that they belong to.
-    const isAboutKnobs = request.kind === "readConfig" || request.kind === "setConfig";
-    config.authorize(caller, MASTER, isAboutKnobs || request.kind === "ping" ? "READ" : "ADMINISTRATOR");
+    // A change to knobs or to an ad is authorized by the daemon that they belong to.
+    const isPassedOn = request.kind === "setConfig" || request.kind === "updateAd";
+    config.authorize(caller, MASTER, isPassedOn || QUERIES.includes(request.kind) ? "READ" : "ADMINISTRATOR");
     if (caller && ["on", "off", "restart"].includes(request.kind) && !config.current.boolean("ALLOW_ADMIN_COMMANDS")) {
       throw new UserError({
         code: "permission-denied",
@@ -59,7 +64,7 @@ export class Control {
     }
     const { daemon: name = "MASTER" } = request;
     const daemon = name.toUpperCase() === "MASTER" ? undefined : this.find(name);
-    if (supervisor.isShuttingDown && request.kind !== "off" && request.kind !== "readConfig")
+    if (supervisor.isShuttingDown && !["off", "readConfig", "readiness", "inspect", "fetchLog"].includes(request.kind))
       throw new UserError({ code: "shutting-down", problem: "the condor_master is shutting down" });
     switch (request.kind) {
       case "on":
@@ -83,6 +88,15 @@ export class Control {
       case "setConfig":
         if (!daemon) return config.edit(caller, MASTER, request.edit);
         return this.ask(this.requireOn(daemon), { kind: request.kind, caller, identity: daemon, edit: request.edit });
+      case "readiness": {
+        const { readinessOf } = await import("./readiness.ts");
+        return { ads: [await readinessOf(supervisor, config.current, this.options.pid ?? 0)] };
+      }
+      case "inspect":
+      case "updateAd":
+        return this.ask(this.requireOn(this.find(MAIN_DAEMON.agent)), { ...request, caller });
+      case "fetchLog":
+        return /^(STARTD_)?HISTORY$/i.test(request.log) ? {} : { piece: await this.options.readLog?.(request) };
     }
   }
 

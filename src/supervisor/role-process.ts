@@ -5,6 +5,7 @@ import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { Link } from "../protocol/link.ts";
 import {
+  type AgentRequest,
   type FromRole,
   fromRole,
   type Leaving,
@@ -22,6 +23,8 @@ import type { Role } from "./roles.ts";
 /** A process as the host has launched it. */
 export interface Launched {
   readonly link: Link<ToRole>;
+  /** Absent in a simulation. */
+  readonly pid?: number;
   /** Says how it ended. */
   readonly exited: Promise<string>;
   /** Where to look for the cause of a crash. */
@@ -34,6 +37,8 @@ export class RoleProcess {
   /** Rejects, with the role's own words, if it gives up while starting. */
   readonly ready: Promise<void>;
   readonly exited: Promise<string>;
+  readonly pid: number | undefined;
+  hasStarted = false;
   private readonly calls: PendingCalls<RoleAnswer>;
 
   constructor(
@@ -43,10 +48,12 @@ export class RoleProcess {
   ) {
     const { link, exited, logFile } = launched;
     this.exited = exited;
+    this.pid = launched.pid;
     this.calls = new PendingCalls(clock);
     this.ready = new Promise((resolve, reject) => {
       const fail = (problem: string): void => reject(new UserError({ code: "daemon-failed", problem }));
       const handle = (message: FromRole): void => {
+        this.hasStarted ||= message.kind === "started";
         if (message.kind === "started") resolve();
         else if (message.kind === "gaveUp") fail(message.problem);
         else if (message.kind === "leave") leave(message);
@@ -79,6 +86,8 @@ export interface RunningRole {
   reconfigure(config: Config): void;
   /** Takes all the names of `DAEMON_LIST` that are off, in a role that stands for several. */
   switchOff?(daemons: readonly string[]): void;
+  /** Only the agent has this. The caller has been authorized. */
+  answer?(request: AgentRequest): Promise<RoleAnswer>;
   shutDown(pace: Pace): void | Promise<void>;
 }
 
@@ -118,7 +127,11 @@ export function obeySupervisor(
     if (request.kind === "reconfigure") return config.reload((next) => running.reconfigure(next));
     if (request.kind === "readConfig") return config.read(request.caller, request.identity, request.query);
     if (request.kind === "setConfig") return config.edit(request.caller, request.identity, request.edit);
-    running.switchOff?.(request.daemons);
+    if (request.kind === "inspect" || request.kind === "updateAd") {
+      config.authorize(request.caller, { subsystem: "STARTD" }, request.kind === "inspect" ? "READ" : "ADMINISTRATOR");
+      return running.answer?.(request) ?? {};
+    }
+    if (request.kind === "switchOff") running.switchOff?.(request.daemons);
     return {};
   };
   const handle = async (message: ToRole): Promise<void> => {

@@ -1,16 +1,18 @@
+import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterEach, beforeEach, expect, test } from "vitest";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { discoverResources } from "../../src/agent/linux/discovery.ts";
 import { offersOf } from "../../src/core/slots/advertise.ts";
 import { ClassAd } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { NVIDIA_SMI } from "../support/nvidia-smi.ts";
-import { isAlive, until } from "../support/pool.ts";
+import { isAlive, KUNTUR, until } from "../support/pool.ts";
 
 let folder: string;
 beforeEach(() => {
+  for (const name of ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"]) vi.stubEnv(name, undefined);
   folder = mkdtempSync(join(tmpdir(), "kuntur-discovery-"));
 });
 afterEach(() => rmSync(folder, { recursive: true }));
@@ -125,4 +127,56 @@ test("a site's own condor_gpu_discovery is used in place of nvidia-smi", async (
   const { ad } = await discover("use FEATURE : GPUs");
   expect([ad.string("AssignedGPUs"), ad.number("GPUs_Capability")]).toEqual(["OCL0", 9]);
   expect(existsSync(join(folder, "ran"))).toBe(false);
+});
+
+test.each([
+  ["1", ["GPU-bbbb2222"]],
+  ["GPU-aaaa", ["GPU-aaaa1111"]],
+  ["0,-1,1", ["GPU-aaaa1111"]],
+  ["", undefined],
+])("CUDA_VISIBLE_DEVICES=%s", async (visible, ids) => {
+  install("nvidia-smi", NVIDIA_SMI);
+  vi.stubEnv("CUDA_VISIBLE_DEVICES", visible);
+  expect((await discover()).offer.assets.GPUs).toEqual(ids);
+});
+
+test("-not-nested adds the flat attributes, also with the banner of driver 610", async () => {
+  install("nvidia-smi", NVIDIA_SMI.replace("CUDA Version: 12.4", "CUDA UMD Version: 13.3"));
+  const { ad } = await discover("GPU_DISCOVERY_EXTRA = -not-nested");
+  const names = ["CUDAMaxSupportedVersion", "CUDADriverVersion", "GPU_bbbb2222Capability", "GPUs_MaxSupportedVersion"];
+  expect(names.map((name) => ad.number(name))).toEqual([13030, 13.3, 8, 13030]);
+});
+
+test("a MIG instance has the memory that nvidia-smi shows for it", async () => {
+  const row = "|  1    7   0   0  |      15MiB / 16000MiB    | 16      0 |";
+  const smi = NVIDIA_SMI.replace("# instances", "echo '  MIG 1g.18gb  Device  0: (UUID: MIG-c1)'");
+  install("nvidia-smi", smi.replace("12.4 |", `12.4 |\n${row}`));
+  expect((await discover()).ad.evaluate("GPUs_MIG_c1").number("GlobalMemoryMb")).toBe(16000);
+});
+
+function command(...words) {
+  const env = { PATH: `${folder}:/usr/bin:/bin` };
+  return spawnSync(process.execPath, [KUNTUR, "gpu_discovery", ...words], { env, encoding: "utf8" });
+}
+
+test("condor_gpu_discovery prints HTCondor's lines", () => {
+  install("nvidia-smi", NVIDIA_SMI.replace("s/name/", "s/clocks.max.sm/1410/; s/power.draw/52.6/; s/name/"));
+  expect(command("-by-index", "-repeat", "-config").stdout).toBe(
+    "DetectedGPUs=CUDA0, CUDA1, CUDA0, CUDA1\nNUM_DETECTED_GPUs=2\n",
+  );
+  expect(command("-extra", "-dyn", "-device", "1").stdout.split("\n")).toEqual([
+    'DetectedGPUs="GPU-bbbb2222"',
+    expect.stringMatching(
+      /^Common=\[ Capability=8.0; ClockMhz=1410.00; CoresPerCU=64; DeviceName="NVIDIA A100, SXM4";/,
+    ),
+    'GPU_bbbb2222=[ id="GPU-bbbb2222"; PowerUsage_mw=52600; ]',
+    "",
+  ]);
+});
+
+test("condor_gpu_discovery tells a machine without cards from a broken driver", () => {
+  install("nvidia-smi", "#!/bin/sh\necho No devices were found; exit 6");
+  expect(command()).toMatchObject({ status: 0, stdout: "DetectedGPUs=0\n" });
+  install("nvidia-smi", "#!/bin/sh\necho no driver; exit 9");
+  expect(command()).toMatchObject({ status: 1, stdout: "" });
 });

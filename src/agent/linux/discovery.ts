@@ -4,7 +4,17 @@ import { basename, delimiter, isAbsolute, join } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { type Program } from "../../core/slots/cron-job.ts";
-import { GPU_QUERIES, gpuOptionsOf, gpuReportOf } from "../../core/slots/gpus.ts";
+import {
+  GPU_QUERIES,
+  type Gpu,
+  type GpuOptions,
+  gpuOptionsOf,
+  gpuReportOf,
+  gpusIn,
+  readingFields,
+  type SmiTable,
+  simulatedGpus,
+} from "../../core/slots/gpus.ts";
 import { customResourceNames, type Discovered, GPU_DISCOVERY, inventoryCommandOf } from "../../core/slots/inventory.ts";
 import { ProbeOutput } from "../../core/slots/probe-output.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
@@ -14,9 +24,11 @@ import { figureIn, readKernelFile } from "../../os/system.ts";
 import { type Ids, startProbe } from "./probe.ts";
 
 /** Gives a program's output, or throws a `UserError`. */
-type Run = (program: Program) => Promise<string>;
+export type Run = (program: Program) => Promise<string>;
 
 const MAX_OUTPUT_CHARACTERS = 256 * 1024;
+/** Jobs count GPUs in this order, as nvidia-smi does. By default CUDA puts the fastest first. */
+const IN_BUS_ORDER = { CUDA_DEVICE_ORDER: "PCI_BUS_ID" };
 
 /** Runs the inventory programs, all within one time limit. One that fails costs the machine only its resource. */
 export async function discoverResources(config: Config, log: Log, searchPath = process.env.PATH): Promise<Discovered> {
@@ -25,10 +37,11 @@ export async function discoverResources(config: Config, log: Log, searchPath = p
   const discover = async (resource: string): Promise<AdRecord | undefined> => {
     const [executable, ...args] = splitArguments(inventoryCommandOf(config, resource) ?? "");
     if (executable === undefined) return undefined;
-    const isBuiltIn = basename(executable) === GPU_DISCOVERY && !(isAbsolute(executable) && existsSync(executable));
-    if (!isBuiltIn) return reportOf(resource, await run({ executable, args }));
-    const smi = findProgram("nvidia-smi", searchPath ?? "/usr/bin");
-    return smi === undefined ? undefined : discoverGpus(smi, args, run, log);
+    if (!isOwnGpuDiscovery(executable))
+      return reportOf(resource, await run({ executable, args, environment: IN_BUS_ORDER }));
+    const options = gpuOptionsOf(args, process.env);
+    const gpus = await findGpus(options, searchPath, run);
+    return gpus.length > 0 ? gpuInventoryOf(resource, gpus, options, log) : undefined;
   };
   const entryOf = async (resource: string): Promise<[string, AdRecord][]> => {
     try {
@@ -53,28 +66,55 @@ function reportOf(resource: string, text: string): AdRecord {
   throw failure(`its program printed no Detected${resource}`, text);
 }
 
-async function discoverGpus(executable: string, words: readonly string[], run: Run, log: Log): Promise<AdRecord> {
-  const options = gpuOptionsOf(words);
-  if (options.ignored.length > 0) log.warn({ options: options.ignored }, "GPU discovery does not act on these options");
-  const optional = (...args: string[]): Promise<string> => run({ executable, args }).catch(() => "");
-  const [answer, overview, listing] = await Promise.all([queryGpus(executable, run), optional(), optional("-L")]);
-  const report = gpuReportOf({ ...answer, overview, listing }, options);
-  if (!report) throw failure(`${executable} listed no GPU`, answer.table);
-  log.info({ gpus: report.DetectedGPUs }, "found GPUs");
+/** A site that has the program at that path gets its own. */
+export function isOwnGpuDiscovery(executable: string): boolean {
+  return basename(executable) === GPU_DISCOVERY && !(isAbsolute(executable) && existsSync(executable));
+}
+
+/** Whatever the options, `require_gpus` needs the nested properties, and `cuda_version` needs one flat attribute. */
+function gpuInventoryOf(resource: string, gpus: readonly Gpu[], given: GpuOptions, log: Log): AdRecord {
+  if (given.ignored.length > 0) log.warn({ options: given.ignored }, "GPU discovery does not act on these options");
+  const flags = new Set([...given.flags, "properties" as const].filter((flag) => flag !== "cron" && flag !== "config"));
+  const linesOf = (form: Partial<GpuOptions>): string[] =>
+    gpuReportOf(gpus, { ...given, flags, tag: resource, ...form });
+  const version = linesOf({ isNested: false, prefix: "CUDA" }).filter((line) => line.startsWith("CUDAMaxSupported"));
+  const report = reportOf(resource, [...version, ...linesOf({}), ...linesOf({ isNested: true })].join("\n"));
+  log.info({ gpus: report[`Detected${resource}`], only: given.devices }, "found GPUs");
   return report;
 }
 
-async function queryGpus(executable: string, run: Run): Promise<{ fields: readonly string[]; table: string }> {
+/** All the machine's, whichever the options select. There are none without nvidia-smi. */
+export async function findGpus(options: GpuOptions, searchPath: string | undefined, run: Run): Promise<Gpu[]> {
+  if (options.simulation !== undefined) return simulatedGpus(options.simulation);
+  const executable = findProgram("nvidia-smi", searchPath ?? "/usr/bin");
+  if (executable === undefined) return [];
+  const optional = (...args: string[]): Promise<string> => run({ executable, args }).catch(() => "");
+  const fields = readingFields(options);
+  const [cards, table, overview, listing] = await Promise.all([
+    queryCards(executable, run),
+    fields.length > 0 ? optional(...queryFor(fields)) : "",
+    optional(),
+    optional("-L"),
+  ]);
+  const gpus = gpusIn({ cards, readings: { fields, table }, overview, listing });
+  if (gpus.length === 0) throw failure(`${executable} listed no GPU`, cards.table);
+  return gpus;
+}
+
+async function queryCards(executable: string, run: Run): Promise<SmiTable> {
   let firstError: unknown;
   for (const fields of GPU_QUERIES) {
     try {
-      const args = [`--query-gpu=${fields.join(",")}`, "--format=csv,noheader,nounits"];
-      return { fields, table: await run({ executable, args }) };
+      return { fields, table: await run({ executable, args: queryFor(fields) }) };
     } catch (error) {
       firstError ??= error;
     }
   }
   throw firstError;
+}
+
+function queryFor(fields: readonly string[]): string[] {
+  return [`--query-gpu=${fields.join(",")}`, "--format=csv,noheader,nounits"];
 }
 
 export function findProgram(name: string, searchPath: string): string | undefined {

@@ -219,7 +219,10 @@ function gpuVariables(slot: ClassAd): [string, string][] {
   const assigned = assignedGpusOf(slot);
   if (!assigned) return [];
   const devices = assigned.map((id) => id.replace(/^(CUDA|OCL)(?=\d+$)/, "")).join(",");
+  // Discovery counts cards by their place on the bus, but by default CUDA puts the fastest first.
+  const order: [string, string][] = /(^|,)\d+(,|$)/.test(devices) ? [["CUDA_DEVICE_ORDER", "PCI_BUS_ID"]] : [];
   return [
+    ...order,
     ["_CONDOR_AssignedGPUs", assigned.join(",") || NO_SUCH_GPU],
     ["CUDA_VISIBLE_DEVICES", devices || NO_SUCH_GPU],
     ["GPU_DEVICE_ORDINAL", devices || NO_SUCH_GPU],

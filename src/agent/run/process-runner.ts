@@ -27,7 +27,7 @@ import { buildEnvironment, killSignalsOf, namesOf } from "./launch-plan.ts";
 import { Plugins } from "./plugins.ts";
 import { Run, type RunServices } from "./run.ts";
 import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
-import type { AdoptedRun, Runner, RunOrder, RunReport } from "./runner.ts";
+import type { AdoptedRun, JobProcesses, Runner, RunOrder, RunReport } from "./runner.ts";
 import { type Dial, Transfers } from "./sandbox-link.ts";
 import { filesOf, ScratchFolders, ScratchWatch, scratchFor, strayScratches } from "./scratch.ts";
 import { localSettingsOf, type Settings, settingsOf } from "./settings.ts";
@@ -146,6 +146,10 @@ class ProcessRunner implements ClosableRunner {
 
   countProcesses(run: RunId): number | undefined {
     return this.runs.get(run)?.pids?.length;
+  }
+
+  processesOf(run: RunId): JobProcesses | undefined {
+    return this.runs.get(run)?.processes();
   }
 
   showSlot(run: RunId, slot: ClassAd): void {

@@ -27,7 +27,7 @@ import {
   type RunTask,
   stepRun,
 } from "./run-state.ts";
-import type { RunReport } from "./runner.ts";
+import type { JobProcesses, RunReport } from "./runner.ts";
 import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
 import { filesOf, type ScratchFolders, type ScratchWatch } from "./scratch.ts";
 import type { Placement } from "./settings.ts";
@@ -122,6 +122,11 @@ export class Run implements Sampled {
     const [run, ...effects] = stepRun(this.run, event, this.now());
     this.run = run;
     for (const effect of effects) this.perform(effect);
+  }
+
+  processes(): JobProcesses | undefined {
+    const [JobPid, StarterPid] = [this.jobInfo().pid, this.services.shims.pidOf(this.id)];
+    return JobPid && StarterPid ? { JobPid, StarterPid, CondorScratchDir: this.header.scratch.path } : undefined;
   }
 
   shimPid(): number | undefined {

@@ -25,6 +25,9 @@ export type RunReport =
   /** Comes once for each run, when all its processes are dead and its output is staged. */
   | { readonly kind: "ended"; readonly atMs: number; readonly outcome: Outcome };
 
+/** By the names that they have in ads. */
+export type JobProcesses = { readonly JobPid: number; readonly StarterPid: number; readonly CondorScratchDir: string };
+
 export interface AdoptedRun {
   readonly run: RunId;
   readonly note: string;
@@ -48,6 +51,8 @@ export interface Runner {
   resume(run: RunId): void;
   /** As of the latest sample, if there has been one. */
   countProcesses?(run: RunId): number | undefined;
+  /** Nothing until the job has started. */
+  processesOf?(run: RunId): JobProcesses | undefined;
   /** Lets a running job read its slot's present ad in `.update.ad`. */
   showSlot?(run: RunId, slot: ClassAd): void;
   /** Reads with the job's own rights. Rejects with a `UserError` if it cannot. */

@@ -10,7 +10,7 @@ import type { DaemonRequest, RelayAnswer } from "../../protocol/supervisor-messa
 import { DAEMON_FLAGS, type TargetArguments, theOneOf, VERSION_TEXT } from "./options.ts";
 
 export interface DaemonCommand {
-  readonly request: Exclude<DaemonRequest, { kind: "readConfig" | "setConfig" | "ping" }>;
+  readonly request: Extract<DaemonRequest, { kind: "on" | "off" | "restart" | "reconfig" }>;
   /** HTCondor's name for the command, which scripts may look for. */
   readonly title: string;
 }

@@ -1,34 +1,86 @@
-// Turns what nvidia-smi prints into the ad that HTCondor's condor_gpu_discovery would.
-import { type AdRecord, ClassAd, realField, toField } from "../../languages/classad/index.ts";
-import { asAttributeName, nestedAd } from "./devices.ts";
+// Turns what nvidia-smi prints into what `condor_gpu_discovery` prints, for that command and for the agent.
+import { UserError } from "../../base/errors.ts";
+import { printValue } from "../../languages/classad/index.ts";
+import { asAttributeName } from "./devices.ts";
+
+const NO_LIBRARIES = "discovery asks nvidia-smi and loads no library; for other cards, use HTCondor's own program";
+
+/** The command's table of options. The agent reads the same words from the configuration. */
+export const GPU_OPTIONS = {
+  properties: { help: "Also print each GPU's properties", shortest: 1 },
+  extra: { help: "Like -properties, with the clock and the cores", shortest: 3 },
+  dynamic: { help: "Like -properties, with temperature, power, fan speed and ECC errors", shortest: 3 },
+  nested: { help: "Print properties as nested ads, which is the default", shortest: 2 },
+  "not-nested": { help: "Print properties as attributes with a prefix", shortest: 6, aliases: { "no-nested": 5 } },
+  mixed: { help: "Print all properties for each GPU, even those that all share", shortest: 3, aliases: { hetero: 3 } },
+  device: { help: "Only this GPU, by index or UUID; may be repeated", values: ["GPU"], shortest: 3 },
+  tag: { help: "Print DetectedNAME in place of DetectedGPUs", values: ["NAME"], shortest: 3 },
+  prefix: { help: "Use this prefix in place of CUDA", values: ["TEXT"], shortest: 3 },
+  "short-uuid": { help: "Name GPUs by 8 digits of their UUID, which is the default" },
+  uuid: { help: "Name GPUs by their whole UUID", shortest: 2 },
+  "by-index": { help: "Name GPUs by the prefix and their index", shortest: 4 },
+  repeat: { help: "List each GPU N times, by default twice", rest: "N" },
+  divide: { help: "Like -repeat, and divide GlobalMemoryMb by N", rest: "N" },
+  packed: { help: "Keep the copies of each GPU together" },
+  config: { help: "Print in the configuration language, with NUM_DETECTED_GPUs" },
+  cron: { help: "Leave out DetectedGPUs, for a cron job", shortest: 4 },
+  simulate: { help: "Pretend to find N cards of model D, from 0 to 6", modifiers: "D,N,...", shortest: 3 },
+  verbose: { help: "Name each call of nvidia-smi on standard error", shortest: 4 },
+  diagnostic: { help: "Like -verbose, with each answer", shortest: 4 },
+  cuda: { help: "Look only for NVIDIA's cards, which is always so" },
+  "dirty-environment": { help: "Keep to CUDA_VISIBLE_DEVICES, which is always done", shortest: 4 },
+  hip: { help: NO_LIBRARIES, unsupported: true },
+  opencl: { help: NO_LIBRARIES, unsupported: true },
+  nvcuda: { help: NO_LIBRARIES, unsupported: true },
+  cudart: { help: NO_LIBRARIES, unsupported: true },
+} as const;
+
+type OptionName = keyof typeof GPU_OPTIONS;
 
 export interface GpuOptions {
+  readonly flags: ReadonlySet<OptionName>;
   readonly naming: "short-uuid" | "uuid" | "by-index";
+  readonly isNested: boolean;
+  readonly tag: string;
+  readonly prefix: string;
   /** How many jobs may share each GPU. */
   readonly copies: number;
   readonly dividesMemory: boolean;
-  /** The copies of one GPU follow each other, so that it fills up before the next is used. */
-  readonly isPacked: boolean;
-  /** By index. If empty, all. */
-  readonly devices: readonly string[];
+  /** Indexes, and the starts of UUIDs. If absent, all. */
+  readonly devices?: readonly string[];
+  /** What followed `-simulate:`. */
+  readonly simulation?: string;
   readonly ignored: readonly string[];
 }
 
-export interface SmiOutput {
-  /** One of `GPU_QUERIES`. */
+export interface SmiTable {
   readonly fields: readonly string[];
-  /** Its answer, as CSV without a heading or units. */
+  /** The answer to a query for them, as CSV without a heading or units. */
   readonly table: string;
-  /** Of `nvidia-smi` alone, which is the only one to give the CUDA version. */
+}
+
+export interface SmiOutput {
+  /** For one of `GPU_QUERIES`. */
+  readonly cards: SmiTable;
+  /** For `readingFields`. */
+  readonly readings: SmiTable;
+  /** Of `nvidia-smi` alone, which is the only one to give the CUDA version and the size of MIG instances. */
   readonly overview: string;
-  /** Of `nvidia-smi -L`, which is the only one to give MIG instances. */
+  /** Of `nvidia-smi -L`, which is the only one to give the UUIDs of MIG instances. */
   readonly listing: string;
 }
 
-interface Gpu {
-  readonly id: string;
+/** Each value is the text of a ClassAd literal. */
+type Properties = Readonly<Record<string, string | undefined>>;
+
+/** A card, or one of its MIG instances. */
+export interface Gpu {
+  /** The card's. */
+  readonly index: string;
+  readonly cardUuid: string;
+  readonly instanceUuid?: string;
   readonly memoryMiB: number;
-  readonly properties: AdRecord;
+  readonly properties: Properties;
 }
 
 /** Old drivers refuse the first. The name comes last because it may hold a comma. */
@@ -37,55 +89,121 @@ export const GPU_QUERIES: readonly (readonly string[])[] = [
   ["index", "uuid", "memory.total", "name"],
 ];
 
-const MAX_COPIES = 1000;
-/** A MIG profile's name rounds its memory up: a `5gb` instance has 4864 MiB. */
-const USABLE_MIB_PER_MIG_GB = 950;
+/** By property, its field and what that is multiplied by. */
+const DYNAMIC: Readonly<Record<string, readonly [string, number]>> = {
+  DieTempC: ["temperature.gpu", 1],
+  FanSpeedPct: ["fan.speed", 1],
+  PowerUsage_mw: ["power.draw", 1000],
+  EccErrorsSingleBit: ["ecc.errors.corrected.volatile.total", 1],
+  EccErrorsDoubleBit: ["ecc.errors.uncorrected.volatile.total", 1],
+};
+const EXTRA = ["ClockMhz", "ComputeUnits", "CoresPerCU"];
 
-export function gpuOptionsOf(words: readonly string[]): GpuOptions {
+const MAX_COPIES = 1000;
+/** A MIG profile's name rounds its memory up: an `18gb` instance has 16384 MiB. This serves if the size is not shown. */
+const LEAST_MIB_PER_MIG_GB = 900;
+
+export function gpuOptionsOf(
+  words: readonly string[],
+  environment: Readonly<Record<string, string | undefined>>,
+): GpuOptions {
+  const visible = [environment.CUDA_VISIBLE_DEVICES, environment.GPU_DEVICE_ORDINAL].find((list) => list !== undefined);
   let options: GpuOptions = {
+    flags: new Set(),
     naming: "short-uuid",
+    isNested: true,
+    tag: "GPUs",
+    prefix: "CUDA",
     copies: 1,
     dividesMemory: false,
-    isPacked: false,
-    devices: [],
+    // CUDA ignores all that follows an entry such as -1, and an empty list hides every card.
+    devices: visible === undefined ? undefined : devicesIn(visible.replace(/(^|,)\s*-.*/s, "")),
     ignored: [],
   };
-  for (const [, name = "", number] of words.join(" ").matchAll(/-*(\S+)(?: (\d+)\b)?/g)) {
-    options = { ...options, ...effectOf(name, number, options) };
+  for (const [, word = "", modifiers, value] of words.join(" ").matchAll(/-*([^\s:]+)(?::(\S*))?(?: ([^-\s]\S*))?/g)) {
+    const name = optionNamed(word);
+    const effect = name ? effectOf(name, modifiers ?? value, options) : { ignored: [...options.ignored, `-${word}`] };
+    options = { ...options, ...effect };
   }
   return options;
 }
 
-function effectOf(name: string, number: string | undefined, { devices, ignored }: GpuOptions): Partial<GpuOptions> {
-  if (name === "short-uuid" || name === "uuid" || name === "by-index") return { naming: name };
-  if (name === "repeat" || name === "divide") {
-    return { copies: Math.min(MAX_COPIES, Number(number ?? 2) || 1), dividesMemory: name === "divide" };
-  }
-  if (name === "packed") return { isPacked: true };
-  if (name === "device" && number !== undefined) return { devices: [...devices, number] };
-  return ["properties", "extra", "nested", "cuda"].includes(name) ? {} : { ignored: [...ignored, `-${name}`] };
+function optionNamed(word: string): OptionName | undefined {
+  const table: Readonly<Record<string, { help: string; shortest?: number; aliases?: object; unsupported?: true }>> =
+    GPU_OPTIONS;
+  const found = Object.entries(table).find(([name, { shortest = name.length, aliases = {} }]) =>
+    Object.entries({ [name]: shortest, ...aliases }).some(
+      ([full, least]) => word.length >= least && full.startsWith(word),
+    ),
+  );
+  return found && !found[1].unsupported ? (found[0] as OptionName) : undefined;
 }
 
-/** Nothing if the table names no GPU. */
-export function gpuReportOf(output: SmiOutput, options: GpuOptions): AdRecord | undefined {
-  const gpus = rowsOf(output)
-    .filter((row) => options.devices.length === 0 || options.devices.includes(row.get("index") ?? ""))
-    .flatMap((row) => gpusOf(row, output, options));
-  if (gpus.length === 0) return undefined;
-  const ids = gpus.map(({ id }) => id);
-  const repeated = <Item>(item: Item): Item[] => Array.from({ length: options.copies }, () => item);
-  const report: AdRecord = {
-    DetectedGPUs: (options.isPacked ? ids.flatMap(repeated) : repeated(ids).flat()).join(", "),
-  };
-  for (const { id, memoryMiB, properties } of gpus) {
-    const all = { ...properties, ...memoryProperties(memoryMiB, options), ...cudaProperties(output.overview) };
-    report[asAttributeName(id)] = toField(nestedAd(ClassAd.fromRecord(all)));
+function effectOf(name: OptionName, value: string | undefined, options: GpuOptions): Partial<GpuOptions> {
+  if (name === "short-uuid" || name === "uuid" || name === "by-index") return { naming: name };
+  if (name === "nested" || name === "not-nested") return { isNested: name === "nested" };
+  if (name === "simulate") return { simulation: value ?? "" };
+  if (name === "device") return { devices: [...(options.devices ?? []), ...devicesIn(value ?? "")] };
+  if (name === "tag" || name === "prefix") {
+    if (/^[a-z_]\w{0,79}$/i.test(value ?? "")) return { [name]: value };
+    throw badOption(`-${name} ${value ?? ""}`, "give a name of up to 80 letters, digits and _");
   }
-  return report;
+  if (name === "repeat" || name === "divide") {
+    if (!/^\d+$/.test(value ?? "2")) throw badOption(`-${name} ${value}`, "give a whole number");
+    const copies = value === undefined && options.copies > 1 ? options.copies : Number(value ?? 2) || 1;
+    return { copies: Math.min(MAX_COPIES, copies), dividesMemory: name === "divide" };
+  }
+  return { flags: new Set([...options.flags, name]) };
+}
+
+function devicesIn(list: string): string[] {
+  return (list.match(/[^\s,]+/g) ?? []).map((id) => id.replace(/^[a-z]*(?=\d+$)/i, ""));
+}
+
+function badOption(words: string, cure: string): UserError {
+  return new UserError({ code: "usage", problem: `GPU discovery cannot take "${words}"`, cure });
+}
+
+/** What to ask for beyond `GPU_QUERIES`. It is a query of its own, so that a driver that refuses it loses no card. */
+export function readingFields({ flags }: GpuOptions): string[] {
+  const fields = [
+    ...(flags.has("extra") ? ["clocks.max.sm"] : []),
+    ...(flags.has("dynamic") ? Object.values(DYNAMIC).map(([field]) => field) : []),
+  ];
+  return fields.length > 0 ? ["index", "uuid", ...fields] : [];
+}
+
+/** A card that is split into MIG instances can be used only through them. */
+export function gpusIn({ cards, readings, overview, listing }: SmiOutput): Gpu[] {
+  const readingRows = rowsOf(readings);
+  return rowsOf(cards).flatMap((row): Gpu[] => {
+    const [index = "", cardUuid = ""] = [row.get("index"), row.get("uuid")];
+    const reading = readingRows.find((other) => other.get("uuid") === cardUuid);
+    const properties = { ...cardProperties(new Map([...row, ...(reading ?? [])])), ...cudaProperties(overview) };
+    const card = { index, cardUuid, memoryMiB: Number(row.get("memory.total")), properties };
+    const section = listing.split(/^(?=GPU )/m).find((text) => text.includes(cardUuid)) ?? "";
+    const instances = [...section.matchAll(/^\s+MIG (\S*?(\d+)gb\S*)\s+Device\s+(\d+):.*\(UUID: (MIG-[\w/-]+)\)/gm)];
+    if (instances.length === 0) return [card];
+    return instances.map(([, profile, gigabytes, number, instanceUuid = ""]) => {
+      // The columns are the card, the GPU instance, the compute instance, the MIG device, its memory and its SMs.
+      const line = new RegExp(
+        `^\\|\\s+${index}\\s+\\d+\\s+\\d+\\s+${number}\\s+\\|[^|]*/\\s*(\\d+)MiB\\s*\\|\\s*(\\d+)`,
+        "m",
+      );
+      const [, mebibytes, units] = line.exec(overview) ?? [];
+      const memoryMiB = mebibytes ? Number(mebibytes) : Number(gigabytes) * LEAST_MIB_PER_MIG_GB;
+      return instanceOf(card, `${row.get("name") ?? ""} MIG ${profile}`, instanceUuid, memoryMiB, units);
+    });
+  });
+}
+
+function instanceOf(card: Gpu, name: string, instanceUuid: string, memoryMiB: number, units: string | undefined): Gpu {
+  const own = { DeviceName: printValue(name), DeviceUuid: printValue(instanceUuid), ComputeUnits: units };
+  return { ...card, instanceUuid, memoryMiB, properties: { ...card.properties, ...own } };
 }
 
 /** Warnings come on the same stream as the table, and `[N/A]` stands for what a card cannot tell. */
-function rowsOf({ fields, table }: SmiOutput): Map<string, string>[] {
+function rowsOf({ fields, table }: SmiTable): Map<string, string>[] {
   const rowOf = (line: string): Map<string, string> => {
     const cells = line.split(",");
     const values = [...cells.slice(0, fields.length - 1), cells.slice(fields.length - 1).join(",")];
@@ -98,50 +216,135 @@ function rowsOf({ fields, table }: SmiOutput): Map<string, string>[] {
     .filter((row) => /^\d+$/.test(row.get("index") ?? "") && /^GPU-[\w-]+$/.test(row.get("uuid") ?? ""));
 }
 
-/** A card that is split into MIG instances can be used only through them. */
-function gpusOf(row: ReadonlyMap<string, string>, { listing }: SmiOutput, { naming }: GpuOptions): Gpu[] {
-  const uuid = row.get("uuid") ?? "";
-  const properties = cardProperties(row);
-  const section = listing.split(/^(?=GPU )/m).find((text) => text.includes(uuid)) ?? "";
-  const instances = [...section.matchAll(/^\s+MIG (\S*?(\d+)gb\S*) .*\(UUID: (MIG-[\w/-]+)\)/gm)];
-  if (instances.length === 0) {
-    const ids = { "short-uuid": uuid.slice(0, "GPU-12345678".length), uuid, "by-index": `CUDA${row.get("index")}` };
-    return [{ id: ids[naming], memoryMiB: Number(row.get("memory.total")), properties }];
-  }
-  return instances.map(([, profile, gigabytes, id = ""]) => ({
-    id,
-    memoryMiB: Number(gigabytes) * USABLE_MIB_PER_MIG_GB,
-    properties: { ...properties, DeviceName: `${row.get("name") ?? ""} MIG ${profile}`, DeviceUuid: id },
-  }));
-}
-
-function cardProperties(row: ReadonlyMap<string, string>): AdRecord {
+function cardProperties(row: ReadonlyMap<string, string>): Properties {
+  const quoted = (text: string | undefined): string | undefined => text && printValue(text);
+  const figure = (field: string, digits: number, scale = 1): string | undefined => {
+    const number = Number(row.get(field));
+    return number >= 0 ? (scale * number).toFixed(digits) : undefined;
+  };
   const capability = Number(row.get("compute_cap"));
-  const texts = Object.entries({
-    DeviceName: row.get("name"),
-    DeviceUuid: row.get("uuid")?.slice("GPU-".length),
-    DevicePciBusId: row.get("pci.bus_id")?.replace(/^0000(?=\w{4}:)/, ""),
-    NvidiaDriver: row.get("driver_version"),
-  });
   return {
-    ...Object.fromEntries(texts.flatMap(([name, text]) => (text === undefined ? [] : [[name, text]]))),
-    ...(capability > 0 && { Capability: realField(capability) }),
-    ECCEnabled: row.get("ecc.mode.current") === "Enabled",
+    DeviceName: quoted(row.get("name")),
+    DeviceUuid: quoted(row.get("uuid")?.slice("GPU-".length)),
+    DevicePciBusId: quoted(row.get("pci.bus_id")?.replace(/^0000(?=\w{4}:)/, "")),
+    NvidiaDriver: quoted(row.get("driver_version")),
+    ...(capability > 0 && { Capability: capability.toFixed(1), CoresPerCU: String(coresPerUnit(capability)) }),
+    ECCEnabled: String(row.get("ecc.mode.current") === "Enabled"),
+    ClockMhz: figure("clocks.max.sm", 2),
+    ...Object.fromEntries(Object.entries(DYNAMIC).map(([name, [field, scale]]) => [name, figure(field, 0, scale)])),
   };
 }
 
-function memoryProperties(memoryMiB: number, { copies, dividesMemory }: GpuOptions): AdRecord {
-  if (!Number.isSafeInteger(memoryMiB)) return {};
-  if (!dividesMemory) return { GlobalMemoryMb: memoryMiB };
-  return { DeviceMemoryMb: memoryMiB, GlobalMemoryMb: Math.floor(memoryMiB / copies) };
+/** The single-precision cores of one multiprocessor follow from the architecture. */
+function coresPerUnit(capability: number): number {
+  if (capability < 2) return 8;
+  if (capability < 3) return capability === 2 ? 32 : 48;
+  if (capability < 5) return 192;
+  return capability === 6 || (capability >= 7 && capability <= 8) ? 64 : 128;
 }
 
-/** HTCondor's `DriverVersion` is the newest CUDA that the driver can run. */
-function cudaProperties(overview: string): AdRecord {
-  const [, major, minor] = /CUDA Version\s*:\s*(\d{1,3})\.(\d{1,2})/.exec(overview) ?? [];
+/** HTCondor's `DriverVersion` is the newest CUDA that the driver can run. From driver 610 on, the banner says UMD. */
+function cudaProperties(overview: string): Properties {
+  const [, major, minor] = /CUDA (?:UMD )?Version\s*:\s*(\d{1,3})\.(\d{1,2})/.exec(overview) ?? [];
   if (major === undefined) return {};
-  return {
-    DriverVersion: realField(Number(`${major}.${minor}`)),
-    MaxSupportedVersion: 1000 * Number(major) + 10 * Number(minor),
-  };
+  return { DriverVersion: `${major}.${minor}`, MaxSupportedVersion: String(1000 * Number(major) + 10 * Number(minor)) };
+}
+
+/** The models of `-simulate`: name, capability, MiB, MHz, multiprocessors, and MIG instances to a card. */
+const MODELS: readonly (readonly [string, number, number, number, number, number?])[] = [
+  ["GeForce GT 330", 1.2, 1024, 1340, 12],
+  ["GeForce GTX 480", 2.0, 1536, 1400, 15],
+  ["Tesla V100-PCIE-16GB", 7.0, 24220, 1380, 80],
+  ["TITAN RTX", 7.5, 24220, 1770, 72],
+  ["A100-SXM4-40GB", 8.0, 40536, 1410, 108],
+  ["NVIDIA A100-SXM4-40GB MIG 3g.20gb", 8.0, 20096, 1410, 42, 2],
+  ["NVIDIA A100-SXM4-40GB MIG 1g.5gb", 8.0, 4864, 1410, 14, 7],
+];
+const MAX_SIMULATED = 64;
+
+/** The ids are those that HTCondor makes up, since tests of a site's configuration name them. */
+export function simulatedGpus(simulation: string): Gpu[] {
+  const refusal = badOption(`-simulate:${simulation}`, `give models from 0 to 6, and up to ${MAX_SIMULATED} cards`);
+  if (!/^(\d{1,2}(,\d{1,2})*)?$/.test(simulation)) throw refusal;
+  const models = [...(simulation || "0").matchAll(/(\d+)(?:,(\d+))?/g)].flatMap(([, number, count]) =>
+    Array.from({ length: Number(count ?? (number === "1" ? 2 : 1)) }, () => MODELS[Number(number)]),
+  );
+  return models.flatMap((model, index) => {
+    if (!model || index >= MAX_SIMULATED) throw refusal;
+    const [name, capability, memoryMiB, clock, units, instances] = model;
+    const hex = (byte: number): string => (byte & 0xff).toString(16).padStart(2, "0");
+    const uuidEnding = (byte: number): string =>
+      `${hex(0xa0 + 0x11 * index)}2233${hex(byte)}-4445-5667-899a-abbccddeeff0`;
+    const cardUuid = `GPU-${uuidEnding(0x34)}`;
+    const row = {
+      name,
+      uuid: cardUuid,
+      "pci.bus_id": `0000:${hex(0x40 + index).toUpperCase()}:00.0`,
+      compute_cap: String(capability),
+      "ecc.mode.current": capability === 7 || capability === 8 ? "Enabled" : "Disabled",
+      "clocks.max.sm": String(clock),
+    };
+    const properties = { ...cardProperties(new Map(Object.entries(row))), ComputeUnits: String(units) };
+    const card = { index: String(index), cardUuid, memoryMiB, properties };
+    if (!instances) return card;
+    return Array.from({ length: instances }, (_, number) =>
+      instanceOf(card, name, `MIG-${uuidEnding(number)}`, memoryMiB, String(units)),
+    );
+  });
+}
+
+/** The lines of `condor_gpu_discovery`. */
+export function gpuReportOf(found: readonly Gpu[], options: GpuOptions): string[] {
+  const { flags, tag, devices, copies } = options;
+  const gpus = found.filter(
+    ({ index, cardUuid, instanceUuid }) =>
+      devices?.some(
+        (id) => id === index || (id.length > 4 && (cardUuid.startsWith(id) || instanceUuid?.startsWith(id))),
+      ) ?? true,
+  );
+  const ids = gpus.map((gpu) => idOf(gpu, options));
+  const repeated = <Item>(item: Item): Item[] => Array.from({ length: copies }, () => item);
+  const list = (flags.has("packed") ? ids.flatMap(repeated) : repeated(ids).flat()).join(", ");
+  const hasProperties = flags.has("properties") || flags.has("extra") || flags.has("dynamic");
+  return [
+    ...(flags.has("cron") ? [] : [`Detected${tag}=${list && !flags.has("config") ? printValue(list) : list || 0}`]),
+    ...(flags.has("config") ? [`NUM_DETECTED_${tag}=${gpus.length}`] : []),
+    ...(hasProperties ? propertyLines(gpus, options) : []),
+  ];
+}
+
+function idOf({ index, cardUuid, instanceUuid }: Gpu, { naming, prefix }: GpuOptions): string {
+  const ids = { "short-uuid": cardUuid.slice(0, "GPU-12345678".length), uuid: cardUuid, "by-index": prefix + index };
+  return instanceUuid ?? ids[naming];
+}
+
+/** What all the GPUs share is printed once. Readings are not, since they agree only by chance. */
+function propertyLines(gpus: readonly Gpu[], options: GpuOptions): string[] {
+  const { flags, isNested, prefix } = options;
+  const all = gpus.map((gpu) => ({ id: idOf(gpu, options), settings: settingsOf(gpu, options) }));
+  const isShared = (setting: string): boolean =>
+    !flags.has("mixed") &&
+    !Object.hasOwn(DYNAMIC, setting.replace(/=.*/s, "")) &&
+    all.every(({ settings }) => settings.includes(setting));
+  const common = all[0]?.settings.filter(isShared) ?? [];
+  const nested = (name: string, settings: readonly string[]): string[] =>
+    settings.length > 0 ? [`${name}=[ ${settings.join("; ")}; ]`] : [];
+  const own = all
+    .toSorted((one, other) => (one.id < other.id ? -1 : 1))
+    .flatMap(({ id, settings }) => {
+      const [name, rest] = [asAttributeName(id), settings.filter((setting) => !common.includes(setting))];
+      return isNested ? nested(name, [`id=${printValue(id)}`, ...rest]) : rest.map((setting) => name + setting);
+    });
+  return [...(isNested ? nested("Common", common) : common.map((setting) => prefix + setting)), ...own];
+}
+
+/** As `NAME=VALUE`, in alphabetical order. */
+function settingsOf({ properties, memoryMiB }: Gpu, { flags, copies, dividesMemory }: GpuOptions): string[] {
+  const memory = dividesMemory
+    ? { DeviceMemoryMb: memoryMiB, GlobalMemoryMb: Math.floor(memoryMiB / copies) }
+    : { GlobalMemoryMb: memoryMiB };
+  return Object.entries({ ...properties, ...(Number.isSafeInteger(memoryMiB) && memory) })
+    .filter(([name, value]) => value !== undefined && (flags.has("extra") || !EXTRA.includes(name)))
+    .map(([name, value]) => `${name}=${value}`)
+    .sort();
 }

@@ -3,7 +3,7 @@ import { Agent, Routes } from "../../agent/agent.ts";
 import { Benchmarks, Cron, type CronServices } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
 import { Runtimes } from "../../agent/linux/containers/runtimes.ts";
-import { discoverFacts, discoverResources } from "../../agent/linux/discovery.ts";
+import { discoverFacts, discoverResources, isOwnGpuDiscovery } from "../../agent/linux/discovery.ts";
 import { freeDiskKiB, healthOf, takeReadings } from "../../agent/linux/health.ts";
 import { probeAccountOf, startProbe } from "../../agent/linux/probe.ts";
 import { describeIsolation } from "../../agent/run/isolation.ts";
@@ -15,7 +15,8 @@ import { settingsOf } from "../../agent/run/settings.ts";
 import { findSitePlugins } from "../../agent/run/site-plugins.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { offersOf } from "../../core/slots/advertise.ts";
-import { ClassAd } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { splitArguments } from "../../languages/submit/quoting.ts";
 import { dialLocally } from "../../net/local-socket.ts";
 import { dialAsRole } from "../../net/reach.ts";
 import { type SocketLink, SpareLinks } from "../../net/socket-link.ts";
@@ -81,7 +82,14 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     machineAd: () => ClassAd.fromRecord({ ...offersOf(current, diskKiB, discovered, facts)[0]?.ad, ...takeReadings() }),
     publish: (source, attributesFor) => agent.publish(source, attributesFor),
   };
-  const cron = new Cron(cronServices);
+  const cron = new Cron({
+    ...cronServices,
+    builtIn(config, name) {
+      if (!isOwnGpuDiscovery(config.string(`STARTD_CRON_${name}_EXECUTABLE`))) return undefined;
+      const args = splitArguments(config.string(`STARTD_CRON_${name}_ARGS`));
+      return { executable: process.execPath, args: [distFile("../bin/kuntur"), "gpu_discovery", ...args] };
+    },
+  });
   const shim = distFile("kuntur-shim");
   const benchmarks = new Benchmarks(
     {
@@ -121,7 +129,16 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     agent.publish("latches", (_, slot) => latches.attributesFor(slot, current));
   };
   await publishLatches();
+  let updates: AdRecord = {};
   return {
+    async answer(request) {
+      if (request.kind === "inspect")
+        return { ads: (await import("../../agent/inspection.ts")).inspect(agent, current, request) };
+      const { withUpdate } = await import("../../core/slots/ad-update.ts");
+      updates = withUpdate(updates, request.ad, cronServices.machineAd(), env.nowSeconds());
+      agent.publish("updates", () => updates);
+      return {};
+    },
     reconfigure(next) {
       const nextEnv = classAdEnvironment(next, ["STARTD"]);
       // The runner reads its knobs later, so they are validated now.

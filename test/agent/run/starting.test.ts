@@ -157,6 +157,7 @@ describe("the environment", () => {
   ])("shows only the slot's GPUs: %j", async (slot, visible) => {
     const seen = await environmentSeen(new Machine(), { Environment: "CUDA_VISIBLE_DEVICES=1" }, slot);
     expect(seen.CUDA_VISIBLE_DEVICES).toBe(visible);
+    expect(seen.CUDA_DEVICE_ORDER).toBe(visible === "0,2" ? "PCI_BUS_ID" : undefined);
   });
 });
 
