@@ -99,6 +99,8 @@ export const HOST_FAULTS = {
   removeRecords(hosts, victim) {
     const host = machineFor(hosts, victim)?.host;
     host?.files.removeTree("/spool/runs");
+    // If the agent dies too, nobody knows of these jobs until their leases end, so they may overbook the machine.
+    hosts.pool.computers.get(host?.name ?? "")?.processes.clear();
     hosts.results.putAtRisk(host?.name ?? "")();
   },
   /** No fault, but it meets faults in the same way. */
