@@ -1,4 +1,4 @@
-/** The attributes that HTCondor documents or writes itself, for telling a misspelling from a name of a site's own. */
+/** The attributes that HTCondor or Kuntur documents or writes, for telling a misspelling from a name of a site's own. */
 
 const SLOT_ATTRIBUTES = `
   AcceptedWhileDraining ActivationRequests Activity AddressV1 Arch AssignedGPUs AuthenticatedIdentity
@@ -51,7 +51,8 @@ const SLOT_ATTRIBUTES = `
   UpdatesSequenced UpdatesTotal UtsnameMachine UtsnameNodename UtsnameRelease UtsnameSysname UtsnameVersion
   VirtualMemory VM_AvailNum VM_Guest_Mem VM_Memory VM_Networking VM_Type VMOfflineReason VMOfflineTime
   WakeOnLanEnabledFlags WakeOnLanSupportedFlags WindowsBuildNumber WindowsMajorVersion WindowsMinorVersion
-  WithinResourceLimits`;
+  WithinResourceLimits
+  CappedCpus CapReason DrainAddedStart DrainDeadline OutOfTouch Quarantined QuarantineReason UnfitReason`;
 
 const JOB_ATTRIBUTES = `
   Absent AccountingGroup AcctGroup AcctGroupUser ActivationDuration ActivationExecutionDuration

@@ -124,6 +124,8 @@ describe("kuntur cap", () => {
     const id = await submit();
     expect(await pool.queued(id, "JobStatus")).toBe("1");
     expect(await pool.output(["status", "-avail", "-af", "Name"])).toBe("");
+    const [, , , cpus, , , free] = (await pool.output(["status", "-compact"])).split("\n")[2].split(/ +/);
+    expect([cpus, free]).toEqual([await slots("TotalCpus"), "0"].map((count) => String(Number(count))));
     expect(await pool.output(["cap", "node", "--lift"])).toBe(`Lifted the cap on ${NODE}.`);
     await noted(id, "start");
     expect(await pool.output(["cap", "node", "--lift"])).toContain("There is no cap");

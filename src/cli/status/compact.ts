@@ -14,6 +14,7 @@ export const COMPACT_ATTRIBUTES = [
   "PartitionableSlot",
   "DynamicSlot",
   "Cpus",
+  "CappedCpus",
   "Memory",
   "GPUs",
   "TotalGPUs",
@@ -31,7 +32,8 @@ const COLUMNS: readonly Column<Machine>[] = [
   { heading: "Machine", cell: ([slot]) => slot.string("Machine") ?? "" },
   { heading: "Platform", width: 12, cell: ([slot]) => platformOf(slot) },
   figure("Slots", 0, (slots) => slots.filter((slot) => !slot.boolean("PartitionableSlot")).length),
-  figure("Cpus", 0, (slots) => sumOf(slots, "Cpus")),
+  // No slot shows the cores that a cap holds back.
+  figure("Cpus", 0, (slots) => (slots[0].has("CappedCpus") ? sumOf([slots[0]], "TotalCpus") : sumOf(slots, "Cpus"))),
   figure("Gpus", 0, ([slot]) => slot.number("TotalGPUs") ?? 0),
   figure(" TotalGb", 2, (slots) => sumOf(slots, "Memory") / 1024),
   figure("FreCpu", 0, (slots) => sumOf(slots.filter(isFree), "Cpus")),

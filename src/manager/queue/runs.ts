@@ -410,7 +410,7 @@ function leaseSecondsOf(requested: number | undefined): number {
 }
 
 function logFieldsOf({ job, run }: Attempt): object {
-  return { job: idOf(job), owner: job.cluster.owner, slot: slotNameOf(run), run: run.id };
+  return { job: idOf(job), owner: job.ad.string("User"), slot: slotNameOf(run), run: run.id };
 }
 
 /** The newest runs stay in the journal one by one, so that a recent period is exact to the millisecond. */

@@ -81,7 +81,7 @@ function describeEvictions(evictions: readonly Exclude<Fate, string>[], nowMs: n
     later.length === 0 ? " now" : nowCount === 0 ? ` ${when}` : `: ${nowCount} now, and ${later.length} ${when}`;
   const lastKillMs = evictions.reduce((latest, { killAtMs }) => Math.max(latest, killAtMs), nowMs);
   const kill = evictions.every(({ atMs, killAtMs }) => killAtMs === atMs)
-    ? "SIGKILL comes at once."
+    ? "The eviction is by SIGKILL, with no vacate time."
     : `SIGKILL follows by ${moment(lastKillMs)}.`;
   return `${counted(evictions.length, "job")} will be evicted${times}. ${kill}`;
 }
