@@ -3,6 +3,7 @@
 #define NAPI_VERSION 8
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
 #include <node_api.h>
@@ -144,6 +145,16 @@ static napi_value try_lock(napi_env env, napi_callback_info call) {
   return result;
 }
 
+static napi_value lock_records(napi_env env, napi_callback_info call) {
+  int fd = integer_of(env, argument(env, call));
+  struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (fcntl(fd, F_OFD_SETLK, &whole) == 0) return NULL;
+  if ((errno != EAGAIN && errno != EACCES) || fcntl(fd, F_OFD_GETLK, &whole) < 0)
+    return throw_errno(env, "fcntl", errno);
+  // Another lock of this kind has the process id -1.
+  return whole.l_type == F_UNLCK || whole.l_pid < 0 ? NULL : new_number(env, whole.l_pid);
+}
+
 static bool path_of(napi_env env, napi_value buffer, char path[PATH_MAX]) {
   void *bytes;
   size_t length;
@@ -230,6 +241,7 @@ NAPI_MODULE_INIT() {
       {.utf8name = "account", .method = account},
       {.utf8name = "groups", .method = groups},
       {.utf8name = "tryLock", .method = try_lock},
+      {.utf8name = "lockRecords", .method = lock_records},
       {.utf8name = "copyAcl", .method = copy_acl},
       {.utf8name = "sendOutputTo", .method = send_output_to},
       {.utf8name = "becomeSubreaper", .method = become_subreaper},

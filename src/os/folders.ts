@@ -1,6 +1,6 @@
-import { accessSync, constants, mkdirSync } from "node:fs";
+import { accessSync, constants, fchownSync, mkdirSync, openSync, statSync } from "node:fs";
 import { dirname } from "node:path";
-import { messageOf, UserError } from "../base/errors.ts";
+import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 
 /** The folder that a knob names, made if it is missing. */
@@ -18,6 +18,24 @@ export function ensureFolder(config: Config, knob: string, path: string = config
       at: config.originOf(knob),
     });
   }
+}
+
+/**
+ * Opens a file for appending. One that root makes belongs to its folder's owner, since HTCondor opens its logs and its lock as
+ * `condor`, and a site may go back to it.
+ */
+export function openToAppend(path: string, mode?: number): number {
+  if (process.geteuid?.() !== 0) return openSync(path, "a", mode);
+  let descriptor: number | undefined;
+  try {
+    descriptor = openSync(path, "ax", mode);
+    const { uid, gid } = statSync(dirname(path));
+    fchownSync(descriptor, uid, gid);
+  } catch (error) {
+    // A file system may not let root give files away.
+    if (descriptor === undefined && systemCodeOf(error) !== "EEXIST") throw error;
+  }
+  return descriptor ?? openSync(path, "a", mode);
 }
 
 export function logFileOf(config: Config, subsystem: string): string {

@@ -28,6 +28,7 @@ interface Addon {
   account(nameOrUid: string | number): Account | undefined;
   groups(account: Account): number[];
   tryLock(fd: number): boolean;
+  lockRecords(fd: number): number | undefined;
   copyAcl(from: Uint8Array, to: Uint8Array): boolean;
   sendOutputTo(fd: number): void;
   becomeSubreaper(): void;
@@ -112,6 +113,14 @@ export function dieWithParent(): void {
 /** Takes an exclusive `flock`, which lasts until the file is closed, or says that another has it. */
 export function tryLock(fd: number): boolean {
   return addon().tryLock(fd);
+}
+
+/**
+ * Takes a lock that excludes those of `fcntl`, which HTCondor uses, until the file is closed. If a process has one of those,
+ * it gives that process's id instead, which is 0 for a process of another namespace.
+ */
+export function lockRecords(fd: number): number | undefined {
+  return addon().lockRecords(fd);
 }
 
 /** Gives `to` the access control list of `from`, or none if that has none. False if it cannot. It may change the mode. */

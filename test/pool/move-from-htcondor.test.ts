@@ -1,6 +1,6 @@
 import { execFile, spawn } from "node:child_process";
 import { createHash } from "node:crypto";
-import { chownSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { chownSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { lacks } from "../support/needs.ts";
@@ -101,6 +101,7 @@ test.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE))(
     );
 
     expect((await pool.run(["import"])).stderr).toMatch(/HTCondor is still running/);
+    expect((await pool.run(["master"])).stderr).toMatch(`HTCondor is still running, as process ${master.pid}`);
     expect(await pool.output(["import", "--dry-run"])).toMatch(/Would import 4 jobs of the history/);
     await stopHtcondor();
     const files = readdirSync(spool, { recursive: true }).filter((name) => statSync(join(spool, name)).isFile());
@@ -114,7 +115,13 @@ test.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE))(
 
     Object.assign(pool.env, { _CONDOR_Moved: "true", _CONDOR_STARTD_ATTRS: "Moved" });
     pool.write("go", "");
+    // As after a boot and a rotation, Kuntur makes files that HTCondor will have to open.
+    const remade = ["lock/InstanceLock", "log/MasterLog", "log/SchedLog"].map((name) => join(pool.home, "state", name));
+    for (const path of remade) rmSync(path);
     await pool.start();
+    expect(remade.map((path) => statSync(path).uid)).toEqual(remade.map(() => OWNER.uid));
+    await real(["master", "-f"]);
+    expect(readFileSync(remade[1], "utf8")).toMatch(/Can't get lock on/);
     expect(await pool.output(["import"])).toMatch(/DAGs that go on where they stopped: 2/);
     expect(await pool.finished(1, "ExitCode", "DAG_NodesDone")).toBe("0 6");
     const queue = () => pool.output(["q", "-allusers", "-af", "ClusterId", "JobStatus"]);

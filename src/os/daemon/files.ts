@@ -1,10 +1,12 @@
 import { rmSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { type Log, silentLog } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { ensureFolder, logFileOf } from "../folders.ts";
+import { ensureFolder, logFileOf, openToAppend } from "../folders.ts";
 import { claimPidFile, holderOf, keepFile } from "../pid-file.ts";
-import { supervisorPidFile } from "../pool-account.ts";
+import { isPersonalPool, supervisorPidFile } from "../pool-account.ts";
+import { lockRecords } from "../system.ts";
 import { supervisorAddressFile } from "./address.ts";
 import { openDaemonLog } from "./log.ts";
 import { takeOutputFile } from "./process.ts";
@@ -18,6 +20,19 @@ function logFollowing(current: () => Log): Log {
       return current().debug;
     },
   };
+}
+
+/** Holds the lock of HTCondor's master for as long as this process lives, so that neither starts while the other runs. */
+function excludeHtcondor(config: Config): void {
+  const path = config.string("MASTER_INSTANCE_LOCK");
+  ensureFolder(config, "MASTER_INSTANCE_LOCK", dirname(path));
+  const pid = lockRecords(openToAppend(path, 0o600));
+  if (pid === undefined) return;
+  throw new UserError({
+    code: "htcondor-runs",
+    problem: `HTCondor is still running${pid > 0 ? `, as process ${pid}` : ""}, so this machine's jobs or slots would be used twice`,
+    cure: "stop it with its own `condor_off -master`, or give Kuntur another LOCK, SPOOL, LOG and EXECUTE",
+  });
 }
 
 /** A supervisor's log, pid file and address file, which stay where they are until a `condor_restart`. */
@@ -65,6 +80,7 @@ export class SupervisorFiles {
     ensureFolder(config, "LOCK");
     const [pidFile, addressFile] = [supervisorPidFile(config), supervisorAddressFile(config)];
     if (this.lockFiles.has(pidFile)) return;
+    if (!isPersonalPool(config)) excludeHtcondor(config);
     if (!claimPidFile(pidFile)) {
       throw new UserError({
         code: "already-running",

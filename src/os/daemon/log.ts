@@ -18,7 +18,7 @@ import type { Log } from "../../base/log.ts";
 import { maskUrls } from "../../core/queue/secrets.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type LogLimit, type LogRules, logRulesOf, wantsDebugLines } from "../../languages/config/log-rules.ts";
-import { logFileOf } from "../folders.ts";
+import { logFileOf, openToAppend } from "../folders.ts";
 import { sendOutputTo, tryLock } from "../system.ts";
 
 export interface DaemonLog {
@@ -231,7 +231,7 @@ export class LogFile {
   }
 
   private open(): number {
-    const descriptor = openSync(this.path, "a", this.options.mode);
+    const descriptor = openToAppend(this.path, this.options.mode);
     if (this.options.takesOutput) sendOutputTo(descriptor);
     return descriptor;
   }

@@ -1,8 +1,9 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { closeSync, openSync, writeSync } from "node:fs";
+import { closeSync, writeSync } from "node:fs";
 import type { Socket } from "node:net";
 import { UserError } from "../../base/errors.ts";
 import { NO_DEBUGGER_FLAG } from "../debugger-flag.ts";
+import { openToAppend } from "../folders.ts";
 
 /** A daemon talks to whoever started it on this descriptor, which is one of a pair of sockets. */
 export const PARENT_DESCRIPTOR = 3;
@@ -26,7 +27,7 @@ export interface NodeProcess {
 
 /** Starts Node.js on a script. */
 export function spawnNode(args: readonly string[], options: SpawnOptions, wantsReport = false): NodeProcess {
-  const output = options.outputFile === undefined ? "inherit" : openSync(options.outputFile, "a");
+  const output = options.outputFile === undefined ? "inherit" : openToAppend(options.outputFile);
   const child = spawn(process.execPath, [NO_DEBUGGER_FLAG, ...args], {
     stdio: ["ignore", output, output, "pipe"],
     detached: options.detached,

@@ -19,7 +19,7 @@ export const QUEUE: Topic = {
     acted("ACCOUNTANT_DATABASE_FILE", "path", "HTCondor's old priorities, for kuntur import", {
       default: "$(SPOOL)/Accountantnew.log",
     }),
-    acted("MASTER_INSTANCE_LOCK", "path", "HTCondor's lock, by which kuntur import sees that it still runs", {
+    acted("MASTER_INSTANCE_LOCK", "path", "The lock that keeps HTCondor and Kuntur from running at once", {
       default: "$(LOCK)/InstanceLock",
     }),
     acted("QUEUE_SUPER_USERS", "list", "Who may act on anyone's jobs", { default: "root, condor" }),
