@@ -8,6 +8,8 @@ import { holderOf } from "../os/pid-file.ts";
 import { isPersonalPool, supervisorPidFile } from "../os/pool-account.ts";
 import { distFile, noteOpenFilesLimit } from "../os/system.ts";
 
+/** In the environment of daemons that `kuntur import` starts for itself. */
+export const IMPORT_PID = "KUNTUR_FOR_IMPORT";
 const POLL_MS = 20;
 const MAX_POLLS = 1500;
 

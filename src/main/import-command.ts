@@ -1,5 +1,15 @@
-import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
-import { join, resolve } from "node:path";
+import {
+  accessSync,
+  constants,
+  existsSync,
+  lstatSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  realpathSync,
+  statSync,
+} from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { ITEMS_FILE } from "../cedar/factory.ts";
 import { withDaemons } from "../cli/import/daemons.ts";
@@ -63,6 +73,9 @@ export const command = defineCommand({
 
 async function importAll(config: Config, args: Arguments): Promise<Report> {
   const sources = sourcesOf(config, args.operands);
+  // Before any is imported, and before the daemons are looked for, which only the right account can start.
+  for (const file of [sources.queueLog, ...sources.historyFiles, ...sources.accountants.map(({ file }) => file)])
+    if (existsSync(file)) accessSync(file, constants.R_OK);
   if (args.has("dry-run")) return importFrom(sources, config, args);
   requireStopped(config, sources);
   // Another would replace the copies of spooled files while their jobs run, and stop the daemons.
@@ -112,13 +125,17 @@ async function importFrom(sources: Sources, config: Config, args: Arguments): Pr
   const schedd = config.forSubsystem("SCHEDD");
   const spools = { old: sources.spool, own: schedd.string("SPOOL"), alternate: schedd.expr("ALTERNATE_JOB_SPOOL") };
   const moved = await importSchedd({ ...sources, spools, queue, isDryRun: dryRun, progress: progressBy(tell), expand });
-  if (!dryRun && moved.leftOut.length === 0) noteImported(config, sources.queueLog);
+  const isWhole =
+    moved.leftOut.length === 0 && moved.damage.every(({ file, isAtEnd }) => isAtEnd || file !== sources.queueLog);
+  if (!dryRun && isWhole) noteImported(config, sources.queueLog);
   return { ...report, ...moved, damage: [...report.damage, ...moved.damage] };
 }
 
 function sourcesOf(config: Config, [given, ...others]: readonly string[]): Sources {
   if (others.length > 0) throw new UserError({ code: "usage", problem: "name at most one folder" });
   const spool = resolve(given ?? config.forSubsystem("SCHEDD").string("SPOOL"));
+  if (statSync(spool, { throwIfNoEntry: false })?.isFile())
+    throw new UserError({ code: "usage", problem: `${spool} is a file`, cure: `name its folder, ${dirname(spool)}` });
   const { queueLog, history } =
     given === undefined
       ? scheddFilesOf(config)

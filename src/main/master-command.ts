@@ -1,10 +1,13 @@
 import { resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
-import { startInBackground } from "../cli/background-pool.ts";
+import { IMPORT_PID, startInBackground } from "../cli/background-pool.ts";
 import { defineCommand } from "../client/command.ts";
 import { loadConfig } from "../os/config.ts";
 import { reportStart } from "../os/daemon/process.ts";
+import type { Supervisor } from "../supervisor/supervisor.ts";
 import { supervise } from "./supervise.ts";
+
+const IMPORT_WATCH_MS = 200;
 
 export const command = defineCommand({
   summary: "Start the daemons in DAEMON_LIST, and keep them running",
@@ -40,6 +43,7 @@ export const command = defineCommand({
         logToTerminal: args.has("terminal"),
         pidFile: args.value("pidfile"),
         lifetimeMs: minutes && 60_000 * minutes,
+        prepare: stopWithImport,
       });
       return process.exit(status);
     } catch (error) {
@@ -48,3 +52,14 @@ export const command = defineCommand({
     }
   },
 });
+
+/** An import's own daemons run no job, so they must not stay behind and pass for the pool. */
+function stopWithImport(supervisor: Supervisor): void {
+  const parent = process.env[IMPORT_PID];
+  if (parent === undefined) return;
+  const watch = setInterval(() => {
+    if (process.ppid === Number(parent)) return;
+    clearInterval(watch);
+    supervisor.shutDown("graceful");
+  }, IMPORT_WATCH_MS);
+}

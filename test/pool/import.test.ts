@@ -1,6 +1,15 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { chownSync, closeSync, mkdirSync, openSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import {
+  chownSync,
+  closeSync,
+  existsSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  renameSync,
+  writeFileSync,
+} from "node:fs";
 import { userInfo } from "node:os";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
@@ -187,9 +196,33 @@ test("where Kuntur is not running, the import runs no job and leaves no daemon",
   onTestFinished(() => pool.stop());
   pool.write("old/job_queue.log", submission(3, { Owner, JobUniverse: 12 }, { 0: { JobStatus: 1 } }));
 
-  expect(await pool.output(["import", "old"])).toMatch(/Imported 1 job of the queue/);
-  expect(() => pool.pidOf("master")).toThrow(/ENOENT/);
+  expect((await pool.run(["import", "old/job_queue.log"])).stderr).toMatch(/is a file[^]*name its folder/);
+  const cutShort = spawn(process.execPath, [KUNTUR, "import", "old"], {
+    env: pool.env,
+    cwd: pool.work,
+    stdio: "ignore",
+  });
+  const hasDaemons = () => existsSync(join(pool.home, "state/lock/kuntur-master.pid"));
+  await until(hasDaemons, "the import's daemons");
+  cutShort.kill("SIGKILL");
+  await until(() => !hasDaemons(), "their end");
+  expect(await pool.output(["import", "old"])).toMatch(/Imported 1 job of the queue|of the queue.*Imported before: 1/);
+  expect(hasDaemons()).toBe(false);
   pool.env._CONDOR_START_LOCAL_UNIVERSE = "false";
   await pool.start();
   expect(await pool.output(["q", "-allusers", "-af", "ClusterId", "JobStatus", "NumJobMatches"])).toBe("3 1 undefined");
+
+  // HTCondor comes back, finishes that job and takes a spooled one, whose files a copy of its logs lacks.
+  const sandbox = { Owner, Iwd: '"/spool/4/0/cluster4.proc0.subproc0"' };
+  pool.write("old/job_queue.log", submission(4, sandbox, { 0: {} }));
+  pool.write("old/history", pastJob(3, 0, { Owner }));
+  expect((await pool.run(["import", "old"])).stderr).toMatch(/have since ended in HTCondor, and would run twice: 3\.0/);
+  await pool.output(["rm", "3"]);
+  await pool.finished(3, "JobStatus");
+  expect(await pool.run(["import", "old"])).toMatchObject({
+    status: 1,
+    stdout: expect.stringMatching(/Left out cluster 4: its spooled files are not in .*old\/4\/0/),
+  });
+  pool.write("old/4/0/cluster4.proc0.subproc0/input", "");
+  expect(await pool.output(["import", "old"])).toMatch(/Imported 1 job of the queue/);
 });

@@ -11,6 +11,7 @@ import type { ClusterDraft } from "../../languages/submit/index.ts";
 import { lastClusterIn } from "../../os/htcondor-spool.ts";
 import { ownAccount, ownUid } from "../../os/pool-account.ts";
 import { type Account, accountByName } from "../../os/system.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { Answers, QueueRequest, RequestOf } from "../../protocol/requests.ts";
 import { type HistorySurvey, partsOf, surveyHistory } from "./history.ts";
 import { type AdLog, type Damage, readAdLog } from "./logs.ts";
@@ -59,6 +60,7 @@ export interface ScheddReport {
 
 type Piece = RequestOf<"importJobs">["clusters"][number];
 
+const MAX_JOBS_NAMED = 50;
 const MAX_CHARACTERS_PER_REQUEST = 4 * 2 ** 20;
 
 export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
@@ -66,15 +68,15 @@ export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
   const log: AdLog = hasQueue ? readAdLog(work.queueLog) : { ads: new Map() };
   const { clusters, incomplete } = clustersIn(log);
   const queuedIds = new Set(clusters.map(({ id }) => id));
-  const survey = surveyHistory(work.historyFiles, (id) => queuedIds.has(id));
+  const imported = work.queue ? await unfinishedImportsIn(work.queue) : [];
+  const importedIds = new Set(imported.map(({ HTCondorClusterId }) => HTCondorClusterId));
+  const survey = surveyHistory(work.historyFiles, (id) => queuedIds.has(id) || importedIds.has(id));
+  refuseOvertaken(imported, clusters, survey);
   const schedd =
     scheddOf(clusters.findLast(({ jobs }) => jobs.length > 0)?.jobs[0]?.GlobalJobId) ?? survey.schedd ?? "";
   // A damaged log, or a crash at the wrong moment, still shows jobs that have ended.
-  for (const cluster of clusters) {
-    const nameOf = ({ ProcId, QDate = cluster.template.QDate }: AdRecord): string =>
-      `${cluster.id}.${Number(ProcId)} ${Number(QDate)}`;
-    cluster.jobs = cluster.jobs.filter((job) => !survey.ended.has(nameOf(job)));
-  }
+  for (const cluster of clusters)
+    cluster.jobs = cluster.jobs.filter((job) => !survey.ended.has(nameOf(cluster.id, job, cluster.template)));
   const live = clusters.filter(({ jobs, factory }) => jobs.length > 0 || factory);
   const wanted = spansOf([...survey.clusters, ...queuedIds]);
   const plan = (await work.queue?.call({
@@ -108,6 +110,40 @@ export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
   await mover.moveHistory(survey, live);
   await mover.moveQueue(live, log);
   return report;
+}
+
+/** As in `HistorySurvey.ended`. */
+function nameOf(cluster: number, job: AdRecord, template: AdRecord = {}): string {
+  return `${cluster}.${Number(job.ProcId)} ${Number(job.QDate ?? template.QDate)}`;
+}
+
+async function unfinishedImportsIn(queue: Connection<QueueRequest>): Promise<AdRecord[]> {
+  const constraint = `HTCondorClusterId > 0 && JobStatus != ${Status.completed} && JobStatus != ${Status.removed}`;
+  const projection = ["ClusterId", "HTCondorClusterId", "ProcId", "QDate"];
+  const request = { kind: "queryJobs" as const, selection: { constraint }, projection };
+  const jobs: AdRecord[] = [];
+  for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) jobs.push(...rows);
+  return jobs;
+}
+
+/** An imported cluster takes no later changes, so it would be wrong to go on if HTCondor has been back at work on it. */
+function refuseOvertaken(imported: readonly AdRecord[], clusters: readonly OldCluster[], survey: HistorySurvey): void {
+  const ended = new Set(survey.ended);
+  for (const cluster of clusters)
+    for (const job of cluster.jobs)
+      if (!isUnfinished(cluster, job)) ended.add(nameOf(cluster.id, job, cluster.template));
+  const ids = imported
+    .filter((job) => ended.has(nameOf(Number(job.HTCondorClusterId), job)))
+    .map(({ ClusterId, ProcId }) => `${Number(ClusterId)}.${Number(ProcId)}`);
+  if (ids.length === 0) return;
+  const more = ids.length > MAX_JOBS_NAMED ? ` and ${ids.length - MAX_JOBS_NAMED} more` : "";
+  throw new UserError({
+    code: "import-overtaken",
+    problem: `jobs of an earlier import have since ended in HTCondor, and would run twice: ${ids.slice(0, MAX_JOBS_NAMED).join(" ")}${more}`,
+    cure:
+      "start with an empty store, as docs/storage.md says, and import again; " +
+      "or, to keep what Kuntur has done since, first remove those jobs with condor_rm",
+  });
 }
 
 function renumberingsIn(ids: readonly IdSpan[]): ScheddReport["renumbered"] {

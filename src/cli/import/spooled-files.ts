@@ -19,9 +19,11 @@ import {
   renameSync,
   rmdirSync,
   rmSync,
+  statSync,
   symlinkSync,
 } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
+import { UserError } from "../../base/errors.ts";
 import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { type AdRecord, decodeBytes, type Expr, evaluate } from "../../languages/classad/index.ts";
 import { ownUid } from "../../os/pool-account.ts";
@@ -58,9 +60,9 @@ export function readFactory({ old }: Spools, id: number): { digest: string; item
 
 export function spooledOf(spools: Spools, cluster: OldCluster): Spooled[] {
   const { id } = cluster;
-  if (!spools.alternate && !existsSync(`${spools.old}/${id % FOLDERS}`)) return [];
+  const hasFolder = spools.alternate !== undefined || existsSync(`${spools.old}/${id % FOLDERS}`);
   const executable = `${spools.old}/${id % FOLDERS}/cluster${id}.ickpt.subproc0`;
-  const found: Spooled[] = existsSync(executable) ? [{ kind: "executable", path: executable }] : [];
+  const found: Spooled[] = hasFolder && existsSync(executable) ? [{ kind: "executable", path: executable }] : [];
   for (const job of cluster.jobs) {
     const proc = Number(job.ProcId);
     if (proc >= cluster.materialized) break;
@@ -68,8 +70,11 @@ export function spooledOf(spools: Spools, cluster: OldCluster): Spooled[] {
     const tail = `/${id % FOLDERS}/${proc % FOLDERS}/cluster${id}.proc${proc}.subproc0`;
     const path = (typeof alternate === "string" && alternate ? alternate : spools.old) + tail;
     const folder = job.Iwd ?? cluster.template.Iwd;
-    if (typeof folder === "string" && folder.endsWith(tail)) found.push({ kind: "sandbox", path, job });
-    else if (existsSync(path) && isUnfinished(cluster, job) && checkpointRuleOf(adOf(cluster, job)))
+    if (typeof folder === "string" && folder.endsWith(tail)) {
+      if (!statSync(path, { throwIfNoEntry: false }))
+        throw new UserError({ code: "no-spooled-files", problem: `its spooled files are not in ${path}` });
+      found.push({ kind: "sandbox", path, job });
+    } else if (hasFolder && existsSync(path) && isUnfinished(cluster, job) && checkpointRuleOf(adOf(cluster, job)))
       if (readdirSync(path).length > 0) found.push({ kind: "checkpoint", path, job });
   }
   return found;
