@@ -9,7 +9,7 @@ import { preparePool, until } from "../support/pool.ts";
 const wordsOf = (answer) => answer.replace(/\t.*/g, "").trim().replaceAll("\n", " ");
 
 test.each([
-  ["kuntur to", "words token"],
+  ["kuntur to", "words token token_create token_fetch token_list"],
   ["kuntur help token l", "words list"],
   ["kuntur token ", "words create list revoke"],
   ["/usr/bin/kuntur cap --l", "words --lift"],
