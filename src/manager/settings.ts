@@ -1,4 +1,3 @@
-import { UserError } from "../base/errors.ts";
 import {
   collectorRequirementsOf,
   type NegotiatorSettings,
@@ -7,7 +6,7 @@ import {
 import type { DrainSpeed } from "../core/orders/order.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import { type Expr, printExpr } from "../languages/classad/index.ts";
-import type { Config } from "../languages/config/index.ts";
+import { type Config, DEFRAG_SPEEDS } from "../languages/config/index.ts";
 import { managersOf, networkAddressOf, ownManagerOf, ownNamesOf } from "../protocol/addresses.ts";
 import { Authorization } from "../protocol/authorization.ts";
 
@@ -80,25 +79,12 @@ interface DefragSettings {
   readonly shouldCancel?: Expr;
 }
 
-const SPEEDS: readonly DrainSpeed[] = ["graceful", "quick", "fast"];
-
 function defragSettingsOf(config: Config): DefragSettings {
   const limit = (most: number): number => (most < 0 ? Number.POSITIVE_INFINITY : most);
-  const schedule = (
-    config.get("DEFRAG_SCHEDULE") ??
-    config.get("DEFRAG_DRAINING_SCHEDULE") ??
-    "graceful"
-  ).toLowerCase();
-  const speed = SPEEDS.find((known) => known === schedule);
-  if (!speed) {
-    const at = config.originOf("DEFRAG_SCHEDULE");
-    throw new UserError({
-      code: "bad-knob",
-      problem: `DEFRAG_SCHEDULE is ${schedule}`,
-      cure: `use ${SPEEDS.join(", ")}`,
-      at,
-    });
-  }
+  const speed = config.oneOf(
+    config.get("DEFRAG_SCHEDULE") ? "DEFRAG_SCHEDULE" : "DEFRAG_DRAINING_SCHEDULE",
+    DEFRAG_SPEEDS,
+  );
   const start = config.expr("DEFRAG_DRAINING_START_EXPR");
   return {
     machinesPerHour: config.number("DEFRAG_DRAINING_MACHINES_PER_HOUR"),

@@ -75,7 +75,7 @@ test("config check reports in one run all that would stop a daemon", () => {
     "USER_JOB_WRAPPER = wrap.sh",
     "JOB_TRANSFORM_A = SET X",
     "JOB_TRANSFORM_B = [ copy_A = 1 ]",
-    "DEFRAG_SCHEDULE = gentle",
+    "DEFRAG_MAX_WHOLE_MACHINES = few",
     "JOB_TRANSFORM_NAMES = A B",
     "DAEMON_LIST = MASTER DEFRAG",
   ];

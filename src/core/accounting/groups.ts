@@ -127,7 +127,7 @@ export function groupRulesOf(config: Config): GroupRules[] {
       quota: { kind, amount },
       acceptsSurplus: config.boolean(`GROUP_ACCEPT_SURPLUS_${name}`, config.boolean("GROUP_ACCEPT_SURPLUS")),
       regroups: config.boolean(`GROUP_AUTOREGROUP_${name}`, config.boolean("GROUP_AUTOREGROUP")),
-      factor: config.number(`GROUP_PRIO_FACTOR_${name}`, 0) || undefined,
+      factor: Math.max(0, config.number(`GROUP_PRIO_FACTOR_${name}`, 0)) || undefined,
     };
   });
 }

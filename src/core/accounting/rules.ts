@@ -18,23 +18,14 @@ export interface SharingRules {
 }
 
 export function sharingRulesOf(config: Config): SharingRules {
-  const positive = (knob: string, number: number): number => {
-    if (number > 0) return number;
-    throw new UserError({
-      code: "bad-knob",
-      problem: `${knob} is ${number}`,
-      cure: "give a number above 0",
-      at: config.originOf(knob),
-    });
-  };
   const limits = limitKnobsOf(config);
   const standard = { most: config.number("CONCURRENCY_LIMIT_DEFAULT"), knob: "CONCURRENCY_LIMIT_DEFAULT" };
   return {
-    halfLifeMs: 1000 * positive("PRIORITY_HALFLIFE", config.number("PRIORITY_HALFLIFE")),
-    defaultFactor: positive("DEFAULT_PRIO_FACTOR", config.number("DEFAULT_PRIO_FACTOR")),
-    niceFactor: positive("NICE_USER_PRIO_FACTOR", config.number("NICE_USER_PRIO_FACTOR")),
+    halfLifeMs: 1000 * config.positive("PRIORITY_HALFLIFE"),
+    defaultFactor: config.positive("DEFAULT_PRIO_FACTOR"),
+    niceFactor: config.positive("NICE_USER_PRIO_FACTOR"),
     niceGroup: config.string("NICE_USER_ACCOUNTING_GROUP_NAME"),
-    remoteFactor: positive("REMOTE_PRIO_FACTOR", config.number("REMOTE_PRIO_FACTOR")),
+    remoteFactor: config.positive("REMOTE_PRIO_FACTOR"),
     localDomain: config.string("ACCOUNTANT_LOCAL_DOMAIN"),
     groups: groupRulesOf(config),
     mayOversubscribe: config.boolean("NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION"),

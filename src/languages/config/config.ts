@@ -47,6 +47,19 @@ export class Config {
     return this.typed(name, fallback, numberOf);
   }
 
+  positive(name: string): number {
+    return this.typed(name, undefined, positiveOf);
+  }
+
+  /** In lower case. The first of the words is the default. */
+  oneOf<Word extends string>(name: string, words: readonly [Word, ...Word[]]): Word {
+    return this.typed(name, words[0], (_name, text) => {
+      const word = words.find((known) => known === text.trim().toLowerCase());
+      if (word) return word;
+      throw badValue(name, text, `one of ${words.join(", ")}`, "write one of those");
+    });
+  }
+
   boolean(name: string, fallback?: boolean): boolean {
     return this.typed(name, fallback, booleanOf);
   }
@@ -136,6 +149,12 @@ function numberOf(name: string, text: string): number {
   const number = constantOf(text);
   if (number !== undefined && Number.isFinite(number)) return number;
   throw badValue(name, text, "a number", "give a number without units, or arithmetic on numbers");
+}
+
+function positiveOf(name: string, text: string): number {
+  const number = numberOf(name, text);
+  if (number > 0) return number;
+  throw badValue(name, text, "above 0", "give a number above 0");
 }
 
 export function booleanOf(name: string, text: string): boolean {

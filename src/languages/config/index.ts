@@ -6,4 +6,4 @@ export { configFromText } from "./fixed-host.ts";
 export type { ConfigHost, Facts } from "./host.ts";
 export { type NegotiatorEntry, negotiatorsOf } from "./negotiators.ts";
 export { type Identity, type ReadOptions, readConfig } from "./reader.ts";
-export { restrictsNothing, unenforceableRestrictions } from "./restrictions.ts";
+export { DEFRAG_SPEEDS, restrictsNothing, unenforceableRestrictions } from "./restrictions.ts";

@@ -73,6 +73,7 @@ const UNRESTRICTIVE = new RegExp(
     \w+_(REASON|SUBCODE)(_VANILLA)? SUBMIT_REQUIREMENT_\w+_IS_WARNING SYSTEM_PERIODIC_RELEASE\w*
     (NEGOTIATOR_(PRE|POST)_JOB_|PREEMPTION_|DEFRAG_)?RANK PREEMPTION_REQUIREMENTS SLOT_WEIGHT JOB_RENICE_INCREMENT
     PRIORITY_HALFLIFE (DEFAULT|NICE_USER|REMOTE)_PRIO_FACTOR GROUP_PRIO_FACTOR_.+ GROUP_(ACCEPT_SURPLUS|AUTOREGROUP)
+    DEFRAG_(DRAINING_)?SCHEDULE
     DEFRAG_DRAINING_(MACHINES_PER_HOUR|START_EXPR) MODIFY_REQUEST_EXPR_\w+ WANT_VACATE(_VANILLA)? MachineMaxVacateTime
     GRACEFULLY_REMOVE_JOBS STARTER_SETS_HOME_ENV SHUTDOWN_(GRACEFUL|FAST)_TIMEOUT SCHEDD_INTERVAL CLASSAD_LIFETIME
     MAX_\w+_LOG TRUNC_\w+_LOG_ON_OPEN RUNBENCHMARKS STARTD_CRON_\w+_(KILL|RECONFIG|RECONFIG_RERUN)`
@@ -96,11 +97,15 @@ function isReadByPolicy(config: Config, attribute: string): boolean {
   return config.settings.definitions().some(({ name, value }) => !isExempt(name) && mention.test(value));
 }
 
+export const DEFRAG_SPEEDS = ["graceful", "quick", "fast"] as const;
+
 /** What is wrong with a value of this type, if anything. */
 export function faultIn(config: Config, name: string, type: KnobType): ErrorInfo | undefined {
   const strict = config.strict();
   try {
-    if (type === "integer" || type === "number") strict.number(name, 0);
+    if (/^(PRIORITY_HALFLIFE|(DEFAULT|NICE_USER|REMOTE)_PRIO_FACTOR)$/i.test(name)) strict.positive(name);
+    else if (/^DEFRAG_(DRAINING_)?SCHEDULE$/i.test(name)) strict.oneOf(name, DEFRAG_SPEEDS);
+    else if (type === "integer" || type === "number") strict.number(name, 0);
     else if (type === "boolean") strict.boolean(name, false);
     else if (type === "size or time") logLimitOf(strict, name);
     else if (type.endsWith("expression")) strict.expr(name);

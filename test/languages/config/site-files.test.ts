@@ -6,6 +6,7 @@ import { ClassAd, printExpr } from "../../../src/languages/classad/index.ts";
 import { configFromText, restrictsNothing } from "../../../src/languages/config/index.ts";
 import { logRulesOf } from "../../../src/languages/config/log-rules.ts";
 import { toleratedFaults } from "../../../src/languages/config/restrictions.ts";
+import { managerSettingsOf } from "../../../src/manager/settings.ts";
 
 function asDaemon(subsystem: string, text: string) {
   const options = { subsystem, tolerates: restrictsNothing };
@@ -42,6 +43,21 @@ test.each([
 test("a faulty size of a log, or number, goes back to its default", () => {
   const config = asDaemon("COLLECTOR", "MAX_DEFAULT_LOG = 2 Kb\nMAX_COLLECTOR_LOG = big\nPRIORITY_HALFLIFE = a day");
   expect([logRulesOf(config, "COLLECTOR").limit.amount, config.number("PRIORITY_HALFLIFE")]).toEqual([2048, 86400]);
+});
+
+test.each([
+  ["DEFAULT_PRIO_FACTOR = 0", { negotiators: [{ sharing: { defaultFactor: 1000 } }] }],
+  ["PRIORITY_HALFLIFE = -1", { negotiators: [{ sharing: { halfLifeMs: 86_400_000 } }] }],
+  ["DEFRAG_SCHEDULE = gentle", { defrag: { speed: "graceful" } }],
+])("the manager passes over %s, and says so", (line, settings) => {
+  const config = asDaemon(
+    "COLLECTOR",
+    `${line}\nDAEMON_LIST = MASTER COLLECTOR NEGOTIATOR DEFRAG\nCOLLECTOR_HOST = cm`,
+  );
+  expect(managerSettingsOf(config)).toMatchObject(settings);
+  expect(toleratedFaults(config, "COLLECTOR")).toMatchObject([
+    { problem: expect.stringContaining(line.split(" ")[0]), at: { line: 1 } },
+  ]);
 });
 
 test("a listed rule that is not defined is left out with a warning", () => {
