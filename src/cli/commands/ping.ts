@@ -3,6 +3,7 @@ import { CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { type Arguments, defineCommand, print, usageError } from "../../client/command.ts";
 import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { Rights } from "../../protocol/authorization.ts";
+import { endpointOf, nameAt } from "../daemons/address.ts";
 import { Supervisors } from "../daemons/send.ts";
 import { isManagerType } from "../tokens/id-tokens.ts";
 
@@ -15,6 +16,8 @@ const LEVELS = new Map([
 ]);
 /** Levels that no list is kept for. */
 const STANDS_FOR: Readonly<Record<string, string>> = { ALLOW: "READ", OWNER: "ADMINISTRATOR" };
+/** The daemons that have addresses of their own, with their ads' types. */
+const AT_ADDRESS = { collector: "Collector", schedd: "Scheduler", startd: "Machine" };
 const HEADING = "         Instruction Authentication Encryption Integrity Decision Identity\n";
 const FAILED_ROW = "           FAIL       FAIL      FAIL     FAIL FAIL  (use -verbose for more info)\n";
 
@@ -38,7 +41,7 @@ export const command = defineCommand({
     pool: QUEUE_OPTIONS.pool,
     debug: QUEUE_OPTIONS.debug,
     version: { ...QUEUE_OPTIONS.version, shortest: 4 },
-    address: { help: "choose the daemon with -type, -name and -pool", shortest: 1, unsupported: true },
+    address: { help: "Ask the pool's daemon with this MyAddress", values: ["ADDRESS"], shortest: 1 },
   },
   async run(args) {
     if (args.has("version")) return printVersion();
@@ -51,27 +54,42 @@ export const command = defineCommand({
         `Could not understand TOKEN "${unknown}".`,
         `give ALL, or some of ${[...LEVELS.keys()].join(", ")}`,
       );
+    const [address, name] = [args.value("address"), args.value("name")];
+    if (address !== undefined && name !== undefined) throw usageError("give -address or -name, but not both");
     const type = (args.value("type") ?? "schedd").toLowerCase();
-    const daemon = args.value("name") === undefined ? `local ${type}` : `${type} ${args.value("name")}`;
-    const answer = await ask(args, type).catch((error: unknown) => {
-      if (error instanceof UserError && /^(permission-denied|token-ended|bad-token)$/.test(error.code)) return error;
-      throw error;
-    });
+    const named = name === undefined ? `local ${type}` : `${type} ${name}`;
+    const daemon = address === undefined ? named : `daemon at <${endpointOf(address)}>`;
+    const answer = await (address === undefined ? ask(args, type, name) : askAt(args, address)).catch(
+      (error: unknown) => {
+        if (error instanceof UserError && /^(permission-denied|token-ended|bad-token)$/.test(error.code)) return error;
+        throw error;
+      },
+    );
     const lines = (asked.length > 0 ? asked : ["WRITE"]).map((word) => report(args, word, daemon, answer));
     if (!args.has("quiet")) print((args.has("table") ? HEADING : "") + lines.map(({ text }) => text).join(""));
     return lines.every(({ isAllowed }) => isAllowed) ? 0 : 1;
   },
 });
 
-async function ask(args: Arguments, type: string): Promise<Rights> {
+async function askAt(args: Arguments, address: string): Promise<Rights> {
+  const session = new Session(args);
+  for (const [type, adType] of Object.entries(AT_ADDRESS)) {
+    const name = await nameAt(address, adType, session);
+    if (name !== undefined) return ask(args, type, name);
+  }
+  const cure = "see the addresses with condor_status -any -af Name MyAddress, or name another pool with -pool";
+  throw new UserError({ code: "no-such-machine", problem: `the pool has no daemon at ${address}`, cure });
+}
+
+async function ask(args: Arguments, type: string, name: string | undefined): Promise<Rights> {
   if (type === "master" || type === "startd") {
     const supervisors = new Supervisors(args.value("pool"));
-    const { rights } = await supervisors.send(args.value("name"), { kind: "ping", daemon: type });
+    const { rights } = await supervisors.send(name, { kind: "ping", daemon: type });
     return rights ?? { identity: "", method: "", levels: [] };
   }
   const session = new Session(args);
   const request = { kind: "ping" } as const;
-  return isManagerType(type) ? (await session.pool()).call(request) : (await session.queue()).call(request);
+  return isManagerType(type) ? (await session.pool()).call(request) : (await session.queue(name)).call(request);
 }
 
 function report(

@@ -1,6 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { nameAt } from "../daemons/address.ts";
 import { allOf } from "../listing/expressions.ts";
 import { gather } from "../listing/listing.ts";
 
@@ -21,7 +22,7 @@ export const command = defineCommand({
     let status = 0;
     for (const target of await targetsOf(args, session)) {
       try {
-        const name = target?.startsWith("<") ? await nameAt(target, session) : target;
+        const name = target?.startsWith("<") ? await accessPointAt(target, session) : target;
         await session.queue(name);
         print(`Sent "Reschedule" command to ${target === undefined ? "local schedd" : `schedd ${target}`}\n`);
       } catch (error) {
@@ -49,10 +50,8 @@ async function targetsOf(args: Arguments, session: Session): Promise<(string | u
   throw notFound(`addresses for schedd's for ${constraint ? `constraint '${constraint}'` : "-all"}`);
 }
 
-async function nameAt(address: string, session: Session): Promise<string> {
-  const endpointOf = (sinful = ""): string => sinful.replace(/[?>].*/, "");
-  const ads = await gather(session.poolAds({ type: "Scheduler", projection: ["Name", "MyAddress"] }));
-  const name = ads.find((ad) => endpointOf(ad.string("MyAddress")) === endpointOf(address))?.string("Name");
+async function accessPointAt(address: string, session: Session): Promise<string> {
+  const name = await nameAt(address, "Scheduler", session);
   if (name === undefined) throw notFound(`a schedd at ${address}`);
   return name;
 }
