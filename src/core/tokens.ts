@@ -32,6 +32,9 @@ export type Holder =
   | { readonly kind: "user"; readonly account: string; readonly domain: string }
   | ({ readonly kind: "machine" | "invitation" } & Machines);
 
+/** How many further IDTOKENS a machine may show as it joins. */
+export const MAX_COSPONSORS = 16;
+
 /** What the pool knows of a token. Only its holder has the private key. */
 export interface TokenRecord {
   readonly id: string;
@@ -43,6 +46,8 @@ export interface TokenRecord {
   readonly issuedAtMs: number;
   /** The token with which this one was obtained, such as a machine's invitation. */
   readonly parent?: string;
+  /** Where a machine has an IDTOKEN for each daemon: the ids of those, other than `parent`, that gave it a scope. */
+  readonly cosponsors?: Readonly<Partial<Record<Scope, string>>>;
   readonly expiresAtMs?: number;
   readonly revokedAtMs?: number;
   /** The claims of the IDTOKEN that this stands for, or the name of a key. Neither is a secret. */
@@ -58,6 +63,11 @@ export interface KeyAndCertificate {
 export interface AuthorityRecord extends KeyAndCertificate {
   /** Each key's certificate from the key before it, newest first, for those who know only an earlier authority. */
   readonly chain?: readonly string[];
+}
+
+/** The ids of the tokens with which this one was obtained. It ends with any of them. */
+export function parentsOf({ parent, cosponsors = {} }: TokenRecord): string[] {
+  return parent === undefined ? [] : [parent, ...Object.values(cosponsors)];
 }
 
 export function standingOf(token: TokenRecord, nowMs: number): "valid" | "expired" | "revoked" {

@@ -1,7 +1,7 @@
 import { dirname } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import type { Scope } from "../core/tokens.ts";
+import { MAX_COSPONSORS, type Scope } from "../core/tokens.ts";
 import type { Config } from "../languages/config/index.ts";
 import { exchangeForTokens } from "../net/id-token-dial.ts";
 import { machineSecretsOf } from "../net/id-token-files.ts";
@@ -11,6 +11,7 @@ import { replaceDurably } from "../os/durable-file.ts";
 import { ensureFolder } from "../os/folders.ts";
 import { storeMemoryOf } from "../os/store-memory.ts";
 import { ownManagerOf } from "../protocol/addresses.ts";
+import { cosponsorsBindingOf } from "../protocol/id-token.ts";
 import { exchange, greet, type Link, PROTOCOL_VERSION, type Welcome } from "../protocol/link.ts";
 import type { Answers } from "../protocol/requests.ts";
 import { formatToken, parseToken, TokenKey } from "../protocol/token.ts";
@@ -104,16 +105,20 @@ export class Membership {
     }
   }
 
-  /** Prefers a credential that is good for all of the machine's daemons. */
+  /** Prefers a credential that is good for all of the machine's daemons, and else shows them together. */
   private async joinWithBestOf(credentials: readonly TokenSource[], managers: readonly string[]): Promise<void> {
     const refusals: UserError[] = [];
     for (const mayBePartial of credentials.length > 1 ? [false, true] : [true]) {
       for (const credential of credentials) {
         try {
-          return await this.joinWith(credential, managers, mayBePartial);
+          const others = mayBePartial ? credentials.filter((other) => other !== credential) : undefined;
+          return await this.joinWith(credential, managers, others);
         } catch (error) {
           if (!(error instanceof UserError)) throw error;
-          if (mayBePartial) refusals.push(error);
+          if (mayBePartial)
+            refusals.push(
+              new UserError({ ...error.complaint, problem: `${credential[1]}: ${error.complaint.problem}` }),
+            );
         }
       }
     }
@@ -121,7 +126,12 @@ export class Membership {
     throw new UserError({ code: "not-joined", problem, cure: refusals[0]?.complaint.cure });
   }
 
-  private async joinWith(credential: TokenSource, managers: readonly string[], mayBePartial: boolean): Promise<void> {
+  /** Without `others`, the credential must do for all. */
+  private async joinWith(
+    credential: TokenSource,
+    managers: readonly string[],
+    others?: readonly TokenSource[],
+  ): Promise<void> {
     const config = this.config();
     ensureFolder(config, "KUNTUR_TOKEN_FILE", dirname(config.string("KUNTUR_TOKEN_FILE")));
     const key = new TokenKey();
@@ -135,7 +145,10 @@ export class Membership {
         name: config.string("FULL_HOSTNAME"),
         domain: config.string("UID_DOMAIN"),
         scopes: this.wanted(),
-        mayBePartial,
+        mayBePartial: others !== undefined,
+        cosponsors: others
+          ?.slice(0, MAX_COSPONSORS)
+          .map((other) => parseToken(...other).key.prove(cosponsorsBindingOf(key.publicKey))),
       };
       const { answer, complaint } = await exchange(link, { id: 1, request });
       if (complaint) throw new UserError(complaint);

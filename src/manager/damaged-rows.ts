@@ -143,6 +143,7 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     scopes: z.array(z.enum(SCOPES)),
     issuedBy: text,
     idToken: text.optional(),
+    cosponsors: z.record(text, text).optional(),
     issuedAtMs: number,
     expiresAtMs: maybe,
     revokedAtMs: maybe,

@@ -45,8 +45,11 @@ export async function exchangeForTokens(
   if (tokens.size > 0 || causes.length === 0) return [...tokens.values()];
   throw new UserError({
     code: "bad-token",
-    problem: `no IDTOKEN or key here is of this pool: ${[...new Set(causes)].join("; ")}`,
-    cure: "check COLLECTOR_HOST, and that the manager has the old pool's TRUST_DOMAIN and signing keys",
+    problem: `no IDTOKEN or key here ${held.length > 0 ? "is of this pool" : "can be used"}: ${[...new Set(causes)].join("; ")}`,
+    cure:
+      held.length > 0
+        ? "check COLLECTOR_HOST, and that the manager has the old pool's TRUST_DOMAIN and signing keys"
+        : undefined,
   });
 }
 

@@ -73,12 +73,19 @@ export function readSigningKey(config: Config, name: string): Buffer {
 }
 
 /** A key or the pool password, as a secret of its own. Releases of HTCondor pad the same password in different ways. */
-export function readSharedKey(config: Config, name: string): Held {
+export function readSharedKey(config: Config, name: string, stored = readKeyFile(config, name)): Held {
   const unpadded = (bytes: Buffer): Buffer => bytes.subarray(0, bytes.findLastIndex((byte) => byte !== 0) + 1);
   const path = keyPathOf(config, name);
-  const secret = unpadded(unscrambled(unpadded(readKeyFile(config, name))));
+  const secret = unpadded(unscrambled(unpadded(stored)));
   if (secret.length === 0) throw badIdToken(`the password in ${path} is empty`, "store a long, random one");
   return { claims: claimsOfKey(name), secret, path };
+}
+
+/** An editor or a deployment tool may have added a line's end. A key may also end so by chance, so both are tried. */
+function readingsOfKey(config: Config, name: string): Held[] {
+  const stored = readKeyFile(config, name);
+  const ends = ["\n", "\r\n"].filter((end) => stored.length > end.length && stored.toString("latin1").endsWith(end));
+  return ["", ...ends].map((end) => readSharedKey(config, name, stored.subarray(0, stored.length - end.length)));
 }
 
 export function createPoolKey(config: Config): void {
@@ -98,12 +105,13 @@ export function filesIn(config: Config, folder: string): string[] {
   }
 }
 
-/** One on each line. Comments and other text are skipped. */
+/** One on each line. Comments are skipped, and so is other text in a file that has a token. */
 export function readIdTokens(path: string, mayBePublic = false): Held[] {
-  return readSecretFile(path, mayBePublic)
-    .split("\n")
-    .flatMap((line) => splitIdToken(line.trim()) ?? [])
-    .map((credential) => ({ ...credential, path }));
+  const text = readSecretFile(path, mayBePublic);
+  const credentials = text.split("\n").flatMap((line) => splitIdToken(line.trim()) ?? []);
+  if (credentials.length === 0 && /^ *[^#\s]/m.test(text))
+    throw badIdToken(`${path} holds no whole IDTOKEN`, "put each token on one line, with nothing else");
+  return credentials.map((credential) => ({ ...credential, path }));
 }
 
 /** What a caller has to show, and why other files are of no use. */
@@ -120,7 +128,7 @@ export function idTokensIn(config: Config, folder: string): Holdings {
 export function machineSecretsOf(config: Config): Holdings {
   const tokens = idTokensIn(config, config.string("SEC_TOKEN_SYSTEM_DIRECTORY"));
   const names = [...keyNamesOf(config), ...(existsSync(keyPathOf(config, POOL_PASSWORD)) ? [POOL_PASSWORD] : [])];
-  const keys = gather(names.map((name) => () => [readSharedKey(config, name)]));
+  const keys = gather(names.map((name) => () => readingsOfKey(config, name)));
   return { held: [...tokens.held, ...keys.held], problems: [...new Set([...tokens.problems, ...keys.problems])] };
 }
 
@@ -131,7 +139,8 @@ function gather(readers: readonly (() => Held[])[]): Holdings {
       holdings.held.push(...read());
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      holdings.problems.push(error.complaint.problem);
+      const { problem, cure } = error.complaint;
+      holdings.problems.push(cure ? `${problem} (${cure})` : problem);
     }
   }
   return holdings;

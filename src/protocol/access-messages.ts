@@ -5,9 +5,8 @@ import type { LogEvent } from "../languages/joblog/events.ts";
 import { forwardedRequest } from "./forwarded-requests.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
-import { adRecord, complaint, count, daemonHealth, field, networkAddress } from "./records.ts";
+import { adRecord, complaint, count, daemonHealth, field, networkAddress, proof } from "./records.ts";
 import { queueRequest } from "./requests.ts";
-import { proof } from "./serving.ts";
 
 const siteRules: z.ZodType<SiteRulesRecord> = z.object({
   transforms: z.array(

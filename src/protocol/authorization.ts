@@ -138,12 +138,12 @@ export class Authorization {
   }
 
   /**
-   * Root on a machine can claim to be any of its users. An access point is trusted with its users anyway. Any other machine
+   * Root on a machine can claim to be any of its users. The manager says which access points are trusted with that. Any other machine
    * is believed only by an entry that names its host, and a token that many machines share is never believed.
    */
   private requireOfBorrower(
     { domain, token }: Principal,
-    { account, hosts, isOwnBusiness }: NonNullable<Principal["lentTo"]>,
+    { account, hosts, isOwnBusiness, isVouchedFor }: NonNullable<Principal["lentTo"]>,
     level: Level,
   ): void {
     const user = { account, domain, hosts, isRemote: true };
@@ -151,7 +151,7 @@ export class Authorization {
     this.require(user, level);
     const namesHost = ([name, host]: [string, string]): boolean =>
       /[^*]/.test(host) && this.fits(name, user) && this.isAt(user, host);
-    const isBelieved = token?.scopes.includes("ADVERTISE_SCHEDD") || this.entriesOf("ALLOW", level).some(namesHost);
+    const isBelieved = isVouchedFor || this.entriesOf("ALLOW", level).some(namesHost);
     if (isBelieved && !token?.machine?.includes("*")) return;
     const cause = `only machine ${token?.machine} says who it is, and ALLOW_${level} does not name that host`;
     const cure = `use a token of your own, or have ${this.userOf(user)}/${hosts.at(-1)} added to ALLOW_${level}`;

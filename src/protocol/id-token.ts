@@ -143,6 +143,11 @@ export function managersProofOf(secret: Buffer, binding: string, authority: stri
   return createHmac("sha256", key).update(`${binding}\n${authority}`).digest("base64url");
 }
 
+/** What a machine's further IDTOKENS sign as it joins. Their word is of use only to the holder of this key. */
+export function cosponsorsBindingOf(publicKey: string): string {
+  return `cosponsor of ${publicKey}`;
+}
+
 export function derive(secret: Buffer, salt: string | Buffer, purpose: string): Buffer {
   return Buffer.from(hkdfSync("sha256", secret, salt, purpose, 32));
 }

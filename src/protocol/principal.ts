@@ -35,6 +35,8 @@ export const principal = z.object({
       hosts: z.array(z.string()),
       /** The request is about that machine alone, whose own lists make the user an administrator. */
       isOwnBusiness: z.boolean(),
+      /** The machine is an access point that may name any administrator. */
+      isVouchedFor: z.boolean().optional(),
     })
     .optional(),
 });

@@ -34,3 +34,12 @@ export const daemonHealth = z.object({
 });
 
 export type DaemonHealth = z.infer<typeof daemonHealth>;
+
+/** Those of an IDTOKEN. */
+export const claims = z.string().max(4096);
+
+export const proof = z.object({
+  token: z.string().max(64),
+  signature: z.string().max(128),
+  idToken: claims.optional(),
+});

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import type { Order } from "../core/orders/order.ts";
 import type { IdSpan } from "../core/queue/imported-ids.ts";
-import { SCOPES, type TokenRecord } from "../core/tokens.ts";
+import { MAX_COSPONSORS, SCOPES, type TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { Rights } from "./authorization.ts";
@@ -10,7 +10,7 @@ import type { JobExplanation, MachineExplanation } from "./explanations.ts";
 import type { UsageReport } from "./http/usage.ts";
 import type { MachineMapView, PoolView, SharesView } from "./http/views.ts";
 import { type Peeked, peek } from "./peeking.ts";
-import { adRecord, adRecords, count } from "./records.ts";
+import { adRecord, adRecords, count, proof } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 import type { Vitals } from "./vitals.ts";
 
@@ -52,6 +52,8 @@ const tokenRequests = [
       .min(1)
       .max(3),
     mayBePartial: z.boolean(),
+    /** The machine's other IDTOKENS, for the scopes that the caller's own lacks. */
+    cosponsors: z.array(proof).max(MAX_COSPONSORS).optional(),
   }),
   /** Lets the supervisor on the manager's machine query access points, until the manager ends. */
   z.object({ kind: z.literal("lendToken"), publicKey }),

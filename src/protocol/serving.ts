@@ -19,7 +19,7 @@ import {
   type Welcome,
 } from "./link.ts";
 import { runId } from "./outcomes.ts";
-import { count } from "./records.ts";
+import { claims, count, proof } from "./records.ts";
 
 const MAX_FAREWELL_CHARACTERS = 1000;
 
@@ -30,14 +30,6 @@ const name = z
   .min(1)
   .max(256)
   .regex(/^\P{C}*$/u, "expected printable text");
-
-const claims = z.string().max(4096);
-
-export const proof = z.object({
-  token: z.string().max(64),
-  signature: z.string().max(128),
-  idToken: claims.optional(),
-});
 
 const opening = versioned.extend({ proof: proof.optional() });
 

@@ -1,18 +1,20 @@
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { appendFileSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { connect, createServer } from "node:tls";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { findAndDial } from "../../src/client/connection.ts";
+import { configFromText } from "../../src/languages/config/index.ts";
 import { certify, createAuthority } from "../../src/net/certificates.ts";
 import { exchangeForTokens } from "../../src/net/id-token-dial.ts";
+import { machineSecretsOf } from "../../src/net/id-token-files.ts";
 import { dialManagerWith } from "../../src/net/reach.ts";
 import { TLS_SETTINGS } from "../../src/net/tls-peer.ts";
-import { makeIdToken, splitIdToken } from "../../src/protocol/id-token.ts";
+import { cosponsorsBindingOf, makeIdToken, splitIdToken } from "../../src/protocol/id-token.ts";
 import { exchange, greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
-import { formatToken, parseToken, TokenKey } from "../../src/protocol/token.ts";
+import { formatToken, parseToken, TokenKey, tokenIdOf } from "../../src/protocol/token.ts";
 import { lacks } from "../support/needs.ts";
 import { until } from "../support/pool.ts";
 import { closingOf, startSite } from "../support/site.ts";
@@ -70,7 +72,7 @@ beforeAll(async () => {
   mkdirSync(join(secrets, "keys"));
   writeFileSync(join(secrets, "keys/POOL"), STORED_KEY, { mode: 0o600 });
   site = await startSite(
-    `${keys()}\n${LISTS}\nSEC_DEFAULT_AUTHENTICATION = REQUIRED\nKUNTUR_SHARE_POOL_ACCOUNT = true`,
+    `${keys()}\n${LISTS}\nALLOW_ADMINISTRATOR = $(ALLOW_ADMINISTRATOR) condor@pool.test\nSEC_DEFAULT_AUTHENTICATION = REQUIRED\nKUNTUR_SHARE_POOL_ACCOUNT = true`,
   );
   ({ head } = site);
   const common = "ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = $(USERNAME)@*";
@@ -129,6 +131,50 @@ describe("joining with HTCondor's secrets", () => {
     await expect(site.link(first.token, { role: "client" })).rejects.toThrow("expired");
     await head.output(["token", "revoke", second.id]);
     await expect(joinAs("n1.pool.test", idToken("condor@pool.test"))).rejects.toThrow("n1.pool.test was revoked");
+  });
+
+  test("a machine with an IDTOKEN for each daemon joins with all, and ends with any", async () => {
+    const [master, schedd] = ["MASTER", "SCHEDD"].map((daemon) =>
+      idToken("node-2@pool.test", { limits: [`ADVERTISE_${daemon}`] }),
+    );
+    const folder = folderWith([idToken("alice@pool.test"), master, schedd].join("\n"));
+    const split = site.machine(
+      "split",
+      `DAEMON_LIST = MASTER SCHEDD\nALLOW_READ = *\nSEC_TOKEN_SYSTEM_DIRECTORY = ${folder}`,
+    );
+    await split.output(["master"]);
+    const has = async (kind) => (await head.output(["status", kind, "-af", "Name"])).includes("split.pool.test");
+    await until(async () => (await has("-schedd")) && has("-master"));
+    // Its secrets made nobody an administrator in HTCondor.
+    expect((await split.run(["userprio", "-setfactor", "daemon", "5"])).stderr).toContain("does not name that host");
+    const { key } = parseToken(...(await exchanged(schedd)));
+    const request = { kind: "joinByIdToken", name: "n4.pool.test", domain: "pool.test", mayBePartial: false };
+    const replayed = {
+      ...request,
+      publicKey: new TokenKey().publicKey,
+      scopes: ["ADVERTISE_MASTER", "ADVERTISE_SCHEDD"],
+      cosponsors: [key.prove(cosponsorsBindingOf(parseToken(tokenOf(split), "").key.publicKey))],
+    };
+    await expect(call(await exchanged(master), replayed)).rejects.toThrow("has no ADVERTISE_SCHEDD access");
+    expect(await head.output(["token", "revoke", tokenIdOf(key.publicKey)])).toContain("split.pool.test");
+    await split.stop();
+  });
+
+  test("a key may have gained a line's end, and a folded or public IDTOKEN is named with its cure", async () => {
+    const [keys, tokens] = [folderWith(""), folderWith(idToken("condor@pool.test").replace(/.{60}/g, "$&\n"))];
+    const shown = () =>
+      exchangeForTokens(
+        machineSecretsOf(configFromText(`SEC_PASSWORD_DIRECTORY = ${keys}\nSEC_TOKEN_SYSTEM_DIRECTORY = ${tokens}`)),
+        [site.address],
+      );
+    rmSync(join(keys, "token"));
+    await expect(shown()).rejects.toThrow(/token holds no whole IDTOKEN.*on one line/);
+    chmodSync(join(tokens, "token"), 0o644);
+    await expect(shown()).rejects.toThrow("chmod 600");
+    for (const end of ["\n", "\r\n"]) {
+      writeFileSync(join(keys, "POOL"), Buffer.concat([STORED_KEY, Buffer.from(end)]), { mode: 0o600 });
+      expect(await shown()).toHaveLength(1);
+    }
   });
 
   test("a machine's token ends with its IDTOKEN, also when the expression changes", async () => {
@@ -218,10 +264,25 @@ describe("users and administrators", () => {
     await expect(call([tokenOf(worker), ""], request, { reader: "alice" })).rejects.toThrow("does not list it");
   });
 
-  test("an access point vouches for administrators, but not to manage tokens", async () => {
-    await submit.output(["userprio", "-setfactor", "daemon", "5"]);
-    await submit.output(["reconfig", "-name", "worker", "-master"]);
-    expect((await submit.run(["token", "create", "--user", "bin"])).stderr).toContain("permission denied");
+  test("condor_ping finds a daemon by its address", async () => {
+    const address = await head.output(["status", "-schedd", "submit.pool.test", "-af", "MyAddress"]);
+    const user = holding(idToken("daemon@pool.test"));
+    expect(await worker.output(["ping", "-address", address, "WRITE"], user)).toBe(
+      `WRITE command using (AES, AES, and IDTOKENS) succeeded as daemon@pool.test to daemon at ${address.replace(/\?.*/, ">")}.`,
+    );
+    const revoked = holding(idToken("sys@pool.test"));
+    expect((await worker.run(["ping", "-address", address, "WRITE"], revoked)).status).toBe(1);
+    await worker.output(["ping", "-address", site.address, "WRITE"], revoked);
+    expect((await worker.run(["ping", "-address", "<127.0.0.1:1>"])).stderr).toContain("has no daemon at");
+  });
+
+  test("an access point whose secret is an administrator's vouches for administrators, but not to manage tokens", async () => {
+    const withoutSecret = { env: { _CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY: folderWith("") } };
+    await submit.output(["userprio", "-setfactor", "daemon", "5"], withoutSecret);
+    await submit.output(["reconfig", "-name", "worker", "-master"], withoutSecret);
+    expect((await submit.run(["token", "create", "--user", "bin"], withoutSecret)).stderr).toContain(
+      "permission denied",
+    );
   });
 
   test("the manager's machine lists every queue without having joined, and removes jobs with the password", async () => {

@@ -168,7 +168,8 @@ export class Authenticator {
       if (!takesBorrowedRights(request)) return asMachine(request);
       const hosts = [peer.address, ...(await peer.names())];
       const isOwnBusiness = greeting.isAdministrator === true && this.isOwnBusiness(caller, request);
-      return this.letIn({ ...caller, lentTo: { account, hosts, isOwnBusiness } }, name)(request);
+      const isVouchedFor = this.parts.tokenRequests.vouchesForAdministrators(caller.token?.id ?? "", hosts);
+      return this.letIn({ ...caller, lentTo: { account, hosts, isOwnBusiness, isVouchedFor } }, name)(request);
     });
   }
 

@@ -1,11 +1,12 @@
 import { causeIn, UserError } from "../../base/errors.ts";
 import { fitsPattern } from "../../base/names.ts";
-import { type Holder, type Scope, standingOf, type TokenRecord } from "../../core/tokens.ts";
+import { type Holder, parentsOf, type Scope, standingOf, type TokenRecord } from "../../core/tokens.ts";
 import { audited } from "../../protocol/audit.ts";
+import { cosponsorsBindingOf, keyNamedBy } from "../../protocol/id-token.ts";
 import { JOINED_ALREADY, type RemotePeer } from "../../protocol/link.ts";
 import { nameOf, type Principal, principalOf } from "../../protocol/principal.ts";
 import type { Answers, IssuedToken, RequestOf } from "../../protocol/requests.ts";
-import { tokenIdOf } from "../../protocol/token.ts";
+import { type Issuer, tokenIdOf } from "../../protocol/token.ts";
 import type { Context } from "../context.ts";
 import { type Authority, SELF, type Tokens } from "./tokens.ts";
 
@@ -54,70 +55,101 @@ export class TokenRequests {
     return { ...issued, administrators: this.context.settings.administrators };
   }
 
-  /** Gives a machine a token of its own, which ends with the IDTOKEN that it shows. */
+  /** Gives a machine a token of its own, which ends with the IDTOKENS that it shows. */
   async joinByIdToken(caller: Principal, request: RequestOf<"joinByIdToken">): Promise<Answers["joinByIdToken"]> {
     const issuer = await this.tokens.issuer();
     const parent = caller.token && this.tokens.requireValid(caller.token.id);
-    if (parent?.idToken === undefined) {
-      const problem = "joining without an invitation takes the pool password or an IDTOKEN";
-      throw new UserError({ code: "no-invitation", problem, cure: "get an invitation with `kuntur invite`" });
-    }
-    const isForMachines = issuer.isForMachines(parent.idToken);
+    if (parent?.idToken === undefined) throw noIdToken();
     const [address = "", ...names] = caller.hosts ?? [];
     const hosts = [address, ...names, ...issuer.namesWithoutDns(address)];
+    const others = await Promise.allSettled(
+      (request.cosponsors ?? []).map((proof) => this.tokens.identify(proof, cosponsorsBindingOf(request.publicKey))),
+    );
+    const offered = [parent, ...others.flatMap((other) => (other.status === "fulfilled" ? other.value : []))];
+    const sponsors = new Map<Scope, TokenRecord>();
     const refusals: UserError[] = [];
-    const scopes = request.scopes.filter((scope) => {
-      try {
-        this.requireMachineLevel({ ...caller, hosts }, scope, isForMachines);
-        return true;
-      } catch (error) {
-        if (!(error instanceof UserError)) throw error;
-        refusals.push(error);
-        return false;
-      }
-    });
-    if (refusals[0] && (scopes.length === 0 || !request.mayBePartial)) throw refusals[0];
+    for (const scope of request.scopes) {
+      const verdicts = offered.map((token) => this.refusalOf(token, hosts, scope, issuer));
+      const sponsor = offered[verdicts.indexOf(undefined)];
+      if (sponsor) sponsors.set(scope, sponsor);
+      else if (verdicts[0]) refusals.push(verdicts[0]);
+    }
+    const used = [...sponsors.values()];
+    // The caller's own token becomes the parent, so it must be good for something.
+    const refusal = used.includes(parent)
+      ? undefined
+      : this.refusalOf(parent, hosts, request.scopes[0] ?? "DAEMON", issuer);
+    if (refusal) throw refusal;
+    if (refusals[0] && !request.mayBePartial) throw refusals[0];
+    for (const { id } of used) this.tokens.requireValid(id);
     const name = request.name.toLowerCase();
-    this.vacateName(name, parent, address);
+    this.vacateName(name, used, address);
+    const cosponsors = [...sponsors].flatMap(([scope, { id }]) => (id === parent.id ? [] : [[scope, id] as const]));
+    const ends = used.flatMap(({ expiresAtMs }) => expiresAtMs ?? []);
     const issued = await this.record({
       publicKey: request.publicKey,
       holder: { kind: "machine", name, domain: request.domain },
-      scopes: ["READ", ...scopes],
+      scopes: ["READ", ...sponsors.keys()],
       issuedBy: SELF,
       parent: parent.id,
-      expiresAtMs: parent.expiresAtMs,
+      cosponsors: cosponsors.length > 0 ? Object.fromEntries(cosponsors) : undefined,
+      expiresAtMs: ends.length > 0 ? Math.min(...ends) : undefined,
       note: `joined from ${address} as ${nameOf(caller)}`,
     });
     return { ...issued, refusals: refusals.map(causeIn) };
   }
 
-  private requireMachineLevel(caller: Principal, level: Scope, isForMachines: boolean): void {
+  /** Why the token does not make a machine's daemon, if it does not. */
+  private refusalOf(token: TokenRecord, hosts: string[], level: Scope, issuer: Issuer): UserError | undefined {
+    if (token.idToken === undefined) return noIdToken();
     const { authorization } = this.context.settings;
-    authorization.require(caller, level);
-    if (isForMachines || authorization.namesAsMachine(caller, level)) return;
-    throw new UserError({
+    const holder = { ...principalOf(token), hosts };
+    try {
+      authorization.require(holder, level);
+    } catch (error) {
+      if (error instanceof UserError) return error;
+      throw error;
+    }
+    if (issuer.isForMachines(token.idToken) || authorization.namesAsMachine(holder, level)) return undefined;
+    return new UserError({
       code: "permission-denied",
-      problem: `permission denied: the IDTOKEN of ${nameOf(caller)} is a user's, not a machine's`,
+      problem: `permission denied: the IDTOKEN of ${nameOf(holder)} is a user's, not a machine's`,
       cure: `name that account in ALLOW_DAEMON, or make the token with -authz ${level}`,
     });
   }
 
+  /**
+   * Whether root on the machine may name any administrator. An administrator's invitation gives an access point that. One that
+   * joined by itself chose its own scopes, so it gets no more than its secret gave it in HTCondor.
+   */
+  vouchesForAdministrators(id: string, hosts: string[]): boolean {
+    const token = this.tokens.find(id);
+    if (!token?.scopes.includes("ADVERTISE_SCHEDD")) return false;
+    const sponsor = this.tokens.sponsorOf(token, "ADVERTISE_SCHEDD");
+    // The holder of a signing key can make any administrator's IDTOKEN.
+    if (!sponsor || keyNamedBy(sponsor.idToken ?? "")) return true;
+    return this.context.settings.authorization.allows({ ...principalOf(sponsor), hosts }, "ADMINISTRATOR");
+  }
+
   /** A machine that is installed anew, or has a newer IDTOKEN for the same identity, takes its own name back. */
-  private vacateName(name: string, credential: TokenRecord, address: string): void {
+  private vacateName(name: string, credentials: readonly TokenRecord[], address: string): void {
     const { clock, settings } = this.context;
     const isHere = /^(127\.|::1$)/.test(address) || settings.names.includes(address);
     if (name === settings.host.toLowerCase() && !isHere) throw managersName(name);
     const earlier = this.tokens.all.filter(({ holder }) => holder.kind === "machine" && holder.name === name);
     const last = earlier.toSorted((a, b) => a.issuedAtMs - b.issuedAtMs).at(-1);
     // To revoke an IDTOKEN says nothing about the machines that held it.
-    if (last?.revokedAtMs !== undefined && this.tokens.sponsorOf(last)?.revokedAtMs !== last.revokedAtMs) {
+    if (
+      last?.revokedAtMs !== undefined &&
+      !this.tokens.sponsorsOf(last).some(({ revokedAtMs }) => revokedAtMs === last.revokedAtMs)
+    ) {
       const problem = `the machine ${name} was revoked at ${new Date(last.revokedAtMs).toISOString()}`;
       throw new UserError({ code: "token-ended", problem, cure: "to let it back in, use `kuntur invite`" });
     }
     const standing = earlier.filter((token) => standingOf(token, clock.nowMs()) === "valid");
+    const identities = credentials.map((credential) => nameOf(principalOf(credential)));
     for (const token of standing.filter((each) => this.tokens.isValid(each))) {
-      const parent = this.tokens.sponsorOf(token);
-      const isSame = parent && nameOf(principalOf(parent)) === nameOf(principalOf(credential));
+      const isSame = this.tokens.sponsorsOf(token).some((sponsor) => identities.includes(nameOf(principalOf(sponsor))));
       if (!isSame || this.tokens.links.peersOf(token.id).some((peer) => peer.address !== address))
         throw joinedAlready(name, token);
     }
@@ -126,7 +158,7 @@ export class TokenRequests {
 
   /** Throws unless the lists let a machine in. If it joined with an IDTOKEN, they go on judging it as they did then. */
   async requireMachine(token: TokenRecord, caller: Principal, peer: RemotePeer, level: Scope): Promise<void> {
-    const sponsor = this.tokens.sponsorOf(token);
+    const sponsor = this.tokens.sponsorOf(token, level);
     if (!sponsor) return this.context.settings.authorization.requireOfMachine(caller, level);
     const names = [...(await peer.names()), ...(await this.tokens.issuer()).namesWithoutDns(peer.address)];
     const hosts = [...(caller.hosts ?? []), ...names];
@@ -200,7 +232,7 @@ export class TokenRequests {
     const family = [named];
     for (let parents = new Set(alone ? [] : [id]); parents.size > 0; ) {
       const generation = parents;
-      const children = this.tokens.all.filter(({ parent }) => parent !== undefined && generation.has(parent));
+      const children = this.tokens.all.filter((token) => parentsOf(token).some((parent) => generation.has(parent)));
       family.push(...children);
       parents = new Set(children.map((child) => child.id));
     }
@@ -216,6 +248,11 @@ export class TokenRequests {
     this.tokens.save(record);
     return { record, authority, managers: this.context.settings.managers };
   }
+}
+
+function noIdToken(): UserError {
+  const problem = "joining without an invitation takes the pool password or an IDTOKEN";
+  return new UserError({ code: "no-invitation", problem, cure: "get an invitation with `kuntur invite`" });
 }
 
 function joinedAlready(name: string, { id }: TokenRecord): UserError {

@@ -5,6 +5,8 @@ import {
   type AuthorityRecord,
   describeHolder,
   type KeyAndCertificate,
+  parentsOf,
+  type Scope,
   standingOf,
   type TokenRecord,
 } from "../../core/tokens.ts";
@@ -62,15 +64,20 @@ export class Tokens {
     return standingOf(token, this.context.clock.nowMs()) === "valid" && this.objectionTo(token) === undefined;
   }
 
-  /** The token, the one with which it was obtained, and so on. */
+  /** The token, those with which it was obtained, and so on. */
   lineOf(token: TokenRecord): TokenRecord[] {
-    const parent = token.parent === undefined ? undefined : this.byId.get(token.parent);
-    return parent ? [token, ...this.lineOf(parent)] : [token];
+    const parents = parentsOf(token).flatMap((id) => this.byId.get(id) ?? []);
+    return [token, ...parents.flatMap((parent) => this.lineOf(parent))];
   }
 
-  /** The IDTOKEN or the pool password with which a machine has joined. */
-  sponsorOf({ holder, issuedBy, parent }: TokenRecord): TokenRecord | undefined {
-    return holder.kind === "machine" && issuedBy === SELF && parent ? this.byId.get(parent) : undefined;
+  /** The IDTOKEN or the pool password with which a machine has joined, or got one of its scopes. */
+  sponsorOf({ holder, issuedBy, parent, cosponsors }: TokenRecord, scope: Scope = "READ"): TokenRecord | undefined {
+    const id = cosponsors?.[scope] ?? parent;
+    return holder.kind === "machine" && issuedBy === SELF && id ? this.byId.get(id) : undefined;
+  }
+
+  sponsorsOf(token: TokenRecord): TokenRecord[] {
+    return token.scopes.flatMap((scope) => this.sponsorOf(token, scope) ?? []);
   }
 
   lend(token: TokenRecord): void {
@@ -172,7 +179,7 @@ export class Tokens {
    */
   forgetOld(): void {
     const { clock, unitOfWork } = this.context;
-    const parents = new Set(this.all.map(({ parent }) => parent));
+    const parents = new Set(this.all.flatMap(parentsOf));
     const counts = new Map<string, number>();
     for (const token of this.all.reverse()) {
       const { idToken, expiresAtMs = Number.POSITIVE_INFINITY, holder, revokedAtMs } = token;

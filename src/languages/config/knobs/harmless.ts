@@ -97,7 +97,7 @@ export const HARMLESS_FAMILIES: readonly Family[] = [
   },
   {
     support: "harmless",
-    reason: "Callers are known by their Unix account, or by a token of Kuntur's own over TLS",
+    reason: "Callers are known by their Unix account, an IDTOKEN, the pool password or a token of Kuntur's",
     names: `
       AUTH_SSL_<Name> BOOTSTRAP_SSL_SERVER_TRUST=false BOOTSTRAP_SSL_SERVER_TRUST_PROMPT_USER=true CERTIFICATE_MAPFILE
       CERTIFICATE_MAPFILE_ASSUME_HASH_KEYS=false COLLECTOR_BOOTSTRAP_SSL_CERTIFICATE=true
