@@ -105,7 +105,12 @@ export class TreeSender {
   /** `depth` is the number of folders between the entry and the one that was named. */
   sendUnnamed(path: string, name: string, depth = 0): Promise<void> {
     return this.problems.attempt(path, () =>
-      this.sendEntry(path, name, depth).catch((error: unknown) => this.skipped.addFailure(path, error)),
+      this.sendEntry(path, name, depth).catch((error: unknown) => {
+        // The job's processes are gone, so whatever vanishes from its sandbox now is a part of its result.
+        const { sandbox } = this.options;
+        if (sandbox && path.startsWith(`${sandbox}/`) && systemCodeOf(error) === "ENOENT") throw error;
+        this.skipped.addFailure(path, error);
+      }),
     );
   }
 

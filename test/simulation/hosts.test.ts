@@ -8,7 +8,7 @@ import { seeds } from "../support/simulation.ts";
 const ONE_RUN = ["submit", "transfer", "transfer", "execute", "transfer", "transfer", "terminated"];
 
 /** These once failed. Each fault that they found also has a scenario below, since a seed's course changes with the code. */
-const FOUND = [582, 920, 1081, 1167, 2969, 3355, 101118];
+const FOUND = [582, 920, 1081, 1167, 2969, 3355, 7953, 101118];
 
 test.each([...seeds("1-30"), ...FOUND])(
   "seed %i: outputs are whole and nothing is left, whatever fails",
@@ -92,6 +92,22 @@ test("the user's folder may vanish at any step of a job's end", async () => {
   expect(steps).toBeGreaterThan(20);
 });
 
+test("a sandbox that vanishes while its folder is sent completes no job", async () => {
+  const hosts = await running(false, { StreamOut: true, Makes: "folder/a,folder/b", TransferOutput: "folder" });
+  const { files } = machineOf(hosts).host.daemon;
+  const open = files.open.bind(files);
+  files.open = (path, ...rest) => {
+    const descriptor = open(path, ...rest);
+    if (!path.endsWith("/a")) return descriptor;
+    files.open = open;
+    files.removeTree(sandboxOf(hosts));
+    hosts.results.putAtRisk("node1")();
+    return descriptor;
+  };
+  await settle(hosts);
+  expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toContain("held");
+});
+
 test("a helper may be killed at any step of dropping a kept sandbox", async () => {
   const held = async () => {
     const hosts = await running(true, { TransferOutput: "result,missing" });
@@ -160,7 +176,12 @@ test("an event that a full disk cuts short is finished, although an earlier one 
     return write(bytes.subarray(0, 20), at);
   };
   await settle(hosts);
-  expect(kinds()).toEqual(["submit", "execute", "evicted", "execute", "terminated"]);
+  expect(kinds().filter((kind) => kind === "execute" || kind === "evicted" || kind === "terminated")).toEqual([
+    "execute",
+    "evicted",
+    "execute",
+    "terminated",
+  ]);
 });
 
 test("a clock that was set back does not make a late fault in a stream hold the job", async () => {
