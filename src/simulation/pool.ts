@@ -1,5 +1,5 @@
-import { AccessPoint } from "../access/access-point.ts";
-import { Agent } from "../agent/agent.ts";
+import { AccessPoint, type AccessPointOptions } from "../access/access-point.ts";
+import { Agent, type AgentOptions } from "../agent/agent.ts";
 import { type Cancel, type Clock, secondsOf, stoppable } from "../base/clock.ts";
 import { invariant, messageOf } from "../base/errors.ts";
 import { type Log, silentLog } from "../base/log.ts";
@@ -13,12 +13,21 @@ import type { RunningRole } from "../supervisor/role-process.ts";
 import { callPatiently } from "./client.ts";
 import { Computer } from "./computer.ts";
 import { Disk } from "./disk.ts";
-import type { Hosts } from "./hosts/hosts.ts";
 import { Invariants } from "./invariants.ts";
 import { MemoryStore } from "./memory-store.ts";
 import { channelOf, Network, type Node } from "./network.ts";
 import { Random } from "./random.ts";
 import { delay, VirtualClock } from "./virtual-clock.ts";
+
+/** What `hosts/hosts.ts` does for a pool. */
+export interface PoolHosts {
+  install(machine: string): void;
+  agentParts(node: Node, config: Config): Partial<AgentOptions> | undefined;
+  accessParts(node: Node): Partial<AccessPointOptions>;
+  crashed(role: string): void;
+  committing(batch: Batch): void;
+  readonly results: { readLogs(): void };
+}
 
 export interface PoolPlan {
   readonly seed?: number;
@@ -28,7 +37,7 @@ export interface PoolPlan {
   /** For each machine's name, its further configuration. */
   readonly machines: Readonly<Record<string, string>>;
   /** Puts the real runner and transfers in the place of `Computer`'s and `Disk`'s quick stand-ins. */
-  readonly hosts?: (pool: SimulatedPool) => Hosts;
+  readonly hosts?: (pool: SimulatedPool) => PoolHosts;
 }
 
 const START_MS = Date.UTC(2030, 0, 1);
@@ -47,7 +56,7 @@ export class SimulatedPool {
   readonly network: Network;
   readonly store = new MemoryStore();
   readonly disk: Disk;
-  readonly hosts: Hosts | undefined;
+  readonly hosts: PoolHosts | undefined;
   readonly computers = new Map<string, Computer>();
   readonly agents = new Map<string, Agent>();
   /** Further invariants. */

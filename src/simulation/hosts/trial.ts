@@ -20,7 +20,7 @@ export function simulateHosts(seed: number, machineCount: number, plan: HostsPla
     Array.from({ length: machineCount }, (_, index) => [`node${index + 1}`, MACHINE]),
   );
   const { hosts } = new SimulatedPool({ seed, machines, config: HOSTS_CONFIG, hosts: (pool) => new Hosts(pool, plan) });
-  invariant(hosts, "the pool has hosts");
+  invariant(hosts instanceof Hosts, "the pool has hosts");
   return hosts;
 }
 
