@@ -33,23 +33,31 @@ const POOL_RETRY_MS = 1000;
 const PASSING_TROUBLES = ["no-pool", "store-full"];
 
 /** One run of `condor_dagman`, from its lock to its exit status. */
-export async function manageDag(request: DagRequest, host = REAL_HOST): Promise<number> {
-  const { dagFiles, args, config } = request;
+export async function manageDag(
+  { dagFiles, args }: Omit<DagRequest, "config">,
+  readConfig: () => Config,
+  host = REAL_HOST,
+): Promise<number> {
   if (dagFiles[0] === undefined)
     throw usageError("name a DAG file with -Dag", "or let condor_submit_dag start condor_dagman");
   const files = new RunFiles(resolve(dagFiles[0]), dagFiles.length > 1, args.value("outfile_dir"), host);
-  const report = new Report(host.process.env._CONDOR_DAGMAN_LOG || files.report, host);
+  const report = new Report(host);
   const inbox = new Inbox();
   let runner: Runner | undefined;
   let ownJob: OwnJob | undefined;
   /** Nodes may be in the queue. */
   let isUnderWay = false;
+  let hasAskedPool = false;
   const remove = (): void => inbox.post(() => runner?.remove());
 
-  const manage = async (claimed: Promise<unknown>): Promise<number> => {
-    const queue = await patientQueue(config, report, host);
+  const manage = async (preparations: readonly Promise<unknown>[]): Promise<number> => {
+    const request: DagRequest = { dagFiles, args, config: readConfig() };
+    const queue = await patientQueue(request.config, report, host);
     ownJob = host.process.env.CONDOR_ID ? await OwnJob.find(queue, host.process.env.CONDOR_ID) : undefined;
-    await claimed;
+    hasAskedPool = true;
+    const hasBegun = ownJob?.ad.has("DAG_AdUpdateTime") === true;
+    isUnderWay = hasBegun;
+    await Promise.all(preparations);
     // A signal that came before there was a listener has been dropped.
     if (ownJob?.ad.number("JobStatus") === Status.removed) remove();
     const job = ownJob?.ad.string("GlobalJobId") ?? `by hand at ${host.clock.nowMs()}`;
@@ -65,7 +73,7 @@ export async function manageDag(request: DagRequest, host = REAL_HOST): Promise<
     const [first, last] = [entries[0], entries.at(-1)];
     if (last?.kind === "finished" && last.job === job) return last.exitStatus;
     const earlier = first?.kind === "begun" && last?.kind !== "finished" ? first : undefined;
-    isUnderWay = earlier !== undefined || ownJob?.ad.has("DAG_AdUpdateTime") === true;
+    isUnderWay = earlier !== undefined || hasBegun;
     if (isUnderWay && !earlier) {
       const problem = `${files.journal} is gone, and to begin again would run nodes twice`;
       const cure = "put it back, or remove the DAG's job, mark the finished nodes DONE and submit it with -force";
@@ -102,9 +110,10 @@ export async function manageDag(request: DagRequest, host = REAL_HOST): Promise<
     report.say(text);
     report.flush();
     host.printError(`${text}\n`);
-    // The pool has been upgraded. The job starts again from the installed release, and recovers.
+    // After an upgrade the job starts again from the installed release, and recovers. So does one that cannot even ask
+    // to be held, as with a fault in the site's configuration, since it may have nodes in the queue.
     const code = error instanceof UserError && error.code;
-    if (code === "protocol-mismatch" && host.process.env.CONDOR_ID) return RESTART_STATUS;
+    if ((code === "protocol-mismatch" || !hasAskedPool) && host.process.env.CONDOR_ID) return RESTART_STATUS;
     if (!(isUnderWay || code === "unwritable-file") || !ownJob) {
       await ownJob?.set({ DAG_Status: 1, KunturDagFailures: messageOf(error) });
       return 1;
@@ -115,12 +124,14 @@ export async function manageDag(request: DagRequest, host = REAL_HOST): Promise<
 
   host.process.on("SIGUSR1", remove);
   const lock = resolve(args.value("lockfile") ?? files.lock);
-  // If the lock cannot be written, the failure waits until there is a job to hold.
+  // If the lock or the report cannot be written, the failure waits until there is a job to hold.
   const claimed = Promise.resolve().then(() => writing(lock, () => host.claimPidFile(lock)));
   const hasLock = await claimed.catch(() => undefined);
   if (hasLock === false) refuseIfRunning({ first: files.first, lock }, holderOf(lock) ?? 0);
+  const opened = Promise.resolve().then(() => report.open(host.process.env._CONDOR_DAGMAN_LOG || files.report));
+  await opened.catch(() => undefined);
   report.starting();
-  const status = await manage(claimed).catch(giveUp);
+  const status = await manage([claimed, opened]).catch(giveUp);
   if (hasLock) host.fs.rmSync(lock, { force: true });
   report.exiting(status);
   return status;

@@ -26,18 +26,18 @@ const RULE = "*".repeat(54);
 
 /** The `.dagman.out` file. Pegasus and pycondor parse it, so its lines keep HTCondor's wording. */
 export class Report {
-  readonly #descriptor: number;
+  #descriptor: number | undefined;
   readonly #program: string;
   readonly #warned = new Set<string>();
   #unwritten = "";
 
-  constructor(
-    path: string,
-    private readonly host: DagHost,
-  ) {
+  constructor(private readonly host: DagHost) {
     const jobId = host.process.env.CONDOR_ID;
-    this.#descriptor = writing(path, () => this.host.fs.openSync(path, "a"));
     this.#program = jobId === undefined ? "condor_dagman" : `condor_scheduniv_exec.${jobId}`;
+  }
+
+  open(path: string): void {
+    this.#descriptor = writing(path, () => this.host.fs.openSync(path, "a"));
   }
 
   say(...texts: string[]): void {
@@ -48,7 +48,8 @@ export class Report {
   /** The DAG goes on while there is no room for its report. */
   flush(): void {
     try {
-      if (this.#unwritten !== "") this.host.fs.writeFileSync(this.#descriptor, this.#unwritten);
+      if (this.#unwritten !== "" && this.#descriptor !== undefined)
+        this.host.fs.writeFileSync(this.#descriptor, this.#unwritten);
     } catch (error) {
       if (systemCodeOf(error) === undefined) throw error;
     }

@@ -233,7 +233,7 @@ export class SimulatedDag {
     [this.process, this.doomedAfterWrites] = [process, undefined];
     const run = async (): Promise<number> => {
       await new Promise<void>((resolve) => process.clock.after(this.pool.random.between(20, 200), resolve));
-      return manageDag(this.request, process);
+      return manageDag(this.request, () => this.request.config, process);
     };
     // This is what a command does with an error.
     const exited = run().catch((error: unknown) => (error instanceof UserError ? 1 : Promise.reject(error)));

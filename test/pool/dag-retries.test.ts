@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { mkdirSync, rmSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { startPool, until } from "../support/pool.ts";
 
@@ -49,6 +49,40 @@ describe.concurrent("a DAG", () => {
     expect(await flow.ended(id)).toBe("0");
     const [, second, third, fourth, ...more] = flow.tries();
     expect([third - second >= 1000, fourth - third >= 4000, more]).toEqual([true, true, []]);
+  });
+
+  /** A DAG whose one node runs until `outage` is gone, and a function that kills its DAGMan. */
+  async function underWay(folder, others, ...options) {
+    const waiting = "#!/bin/sh\necho 1 >> trace\nwhile [ -e outage ]; do sleep 0.1; done\n";
+    const flow = flowIn(folder, "JOB a n", { "try.sh": waiting, ...others });
+    const id = await flow.submit(...options);
+    await until(() => flow.tries().length > 0);
+    return { flow, id, kill: () => process.kill(Number.parseInt(flow.read("flow.dag.lock"), 10), "SIGKILL") };
+  }
+
+  test("is held, and does not leave its nodes behind, if it cannot open its report after a crash", async () => {
+    const { flow, id, kill } = await underWay("report");
+    const report = pool.path("report/flow.dag.dagman.out");
+    rmSync(report);
+    mkdirSync(report);
+    kill();
+    await until(async () => /cannot write .*dagman\.out/.test(await pool.output(["q", id, "-af", "HoldReason"])));
+    rmSync(report, { recursive: true });
+    flow.mend();
+    await pool.output(["release", id]);
+    expect([await flow.ended(id), flow.tries()]).toEqual(["0", [1]]);
+  });
+
+  test("outlasts an error in the site's configuration that it meets after a crash", async () => {
+    const sound = `COLLECTOR_HOST = ${await pool.output(["config_val", "COLLECTOR_HOST"])}\n`;
+    const own = `CONDOR_CONFIG=${pool.path("faulty/config")}`;
+    const { flow, id, kill } = await underWay("faulty", { config: sound }, "-insert_env", own);
+    pool.write("faulty/config", "this is no knob\n");
+    kill();
+    await until(() => /ERROR: .*faulty\/config:1/.test(flow.read("flow.dag.dagman.out")));
+    pool.write("faulty/config", sound);
+    flow.mend();
+    expect([await flow.ended(id), flow.tries()]).toEqual(["0", [1]]);
   });
 
   test("starts again, and does not fail, when the pool has been upgraded past its protocol", async () => {

@@ -24,6 +24,6 @@ export const command = defineCommand({
   },
   run(args) {
     if (args.has("version")) return printVersion();
-    return manageDag({ dagFiles: valuesOf(args, "dag"), args, config: loadConfig({ subsystem: "DAGMAN" }) });
+    return manageDag({ dagFiles: valuesOf(args, "dag"), args }, () => loadConfig({ subsystem: "DAGMAN" }));
   },
 });
