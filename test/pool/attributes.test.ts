@@ -19,6 +19,9 @@ test("a job's transfers are in its log and its ad, and its requests are numbers 
   const files = ["TransferInputStats.CedarFilesCountLastRun", "TransferOutputStats.CedarFilesCountTotal"];
   expect(await pool.finished(job, inOrder, ...files, "BlockWriteKbytes >= 0")).toBe("true 3 2 true");
   expect(pool.read("out")).toBe("RequestMemory = 107\n");
+  const [received, sent] = [pool.read("job.sh").length + 2, pool.read("out").length];
+  expect(await pool.finished(job, "int(BytesRecvd)", "int(BytesSent)")).toBe(`${received} ${sent}`);
+  expect(pool.read("log")).toMatch(new RegExp(`\t${sent}  -  Total Bytes Sent.*\n\t${received}  -  Total Bytes Rec`));
   expect(pool.read("log").match(/(?<=^\d{3} \S+ \S+ \S+ )\w+ \w+( \w+put)?/gm)).toEqual([
     "Job submitted",
     "Started transferring input",

@@ -22,12 +22,7 @@ describe("a job's machines", () => {
     await pool.advance(600);
     const [job] = await queued(pool);
     const machines = [0, 1, 2, 3].map((age) => job[`MachineAttrMachine${age}`]?.[0]);
-    expect([job.JobStatus, job.NumJobStarts, job.MachineAttrCpus3, machines]).toEqual([
-      1,
-      3,
-      1,
-      [undefined, "c", "b", "a"],
-    ]);
+    expect([job.JobStatus, job.NumJobStarts, job.MachineAttrCpus3, machines]).toEqual([1, 3, 1, ["c", "c", "b", "a"]]);
   });
 
   test("leave the attributes that the site names, and those that $$() reads, in the history", async () => {
@@ -57,6 +52,12 @@ describe("a job's machines", () => {
     const shown = JSON.stringify(await queued(pool, "bob"));
     expect([shown.includes("MATCH_EXP_Host"), shown.includes("hunter2")]).toEqual([true, false]);
   });
+});
+
+test("TotalSlots counts the dynamic slots", async () => {
+  const pool = await simulate({ node: cores(4) });
+  await pool.queue(2);
+  expect(await pool.slotValues("TotalSlots")).toEqual([3, 3, 3]);
 });
 
 test("an implied attribute is read by policies, constraints and projections, and is not stored", async () => {

@@ -41,7 +41,6 @@ import {
   claimActivityOf,
   claimOf,
   holdsClaims,
-  IMPLIED_ATTRIBUTES,
   isActive,
   isLocalAgent,
   type Job,
@@ -303,7 +302,7 @@ export function placed({ ad }: Readonly<Job>, slot: ClassAd, { names }: MachineH
   return { set };
 }
 
-/** Makes the latest run's attributes number 1, and so on, so that the next match can read them. */
+/** Makes the latest run's attributes number 1, and so on. As in HTCondor, they also stay number 0 until the next match. */
 export function rotated({ ad }: Readonly<Job>, { names, length }: MachineHistory): Step {
   const set: AdChanges = {};
   const unset: string[] = [];
@@ -314,10 +313,6 @@ export function rotated({ ad }: Readonly<Job>, { names, length }: MachineHistory
       if (newer === undefined) unset.push(older);
       else set[older] = toField(literal(newer));
     }
-    // A plain deletion would let an implied value show.
-    const latest = `MachineAttr${name}0`;
-    if (IMPLIED_ATTRIBUTES.has(latest)) set[latest] = toField(literal(undefined));
-    else unset.push(latest);
   }
   return { set, unset };
 }
@@ -429,12 +424,12 @@ export function accounted(job: Readonly<Job>, run: StoredRun, { ending, usage }:
   set.CumulativeSlotTime = new Real(plus(job, "CumulativeSlotTime", seconds * run.charge.weight));
   set.CumulativeRemoteUserCpu = new Real(plus(job, "CumulativeRemoteUserCpu", usage.userSeconds));
   set.CumulativeRemoteSysCpu = new Real(plus(job, "CumulativeRemoteSysCpu", usage.systemSeconds));
-  // The job's ad counts bytes from the access point's side.
-  set.BytesSent = new Real(plus(job, "BytesSent", usage.bytesReceived));
-  set.BytesRecvd = new Real(plus(job, "BytesRecvd", usage.bytesSent));
+  set.BytesSent = new Real(plus(job, "BytesSent", usage.bytesSent));
+  set.BytesRecvd = new Real(plus(job, "BytesRecvd", usage.bytesReceived));
   if (usage.output) Object.assign(set, transferred(job, "Out", usage.output));
   const isTimed = startOf(run) !== undefined && job.ad.hasOwn("ActivationDuration");
-  const unset = isTimed ? [...WHILE_RUNNING, ...DURATIONS] : WHILE_RUNNING;
+  const unset = isTimed ? [...WHILE_RUNNING, ...DURATIONS] : [...WHILE_RUNNING];
+  if (job.ad.hasOwn("LastRejMatchReason")) unset.push("LastRejMatchReason");
   if (ending.kind !== "exited" || stopOf(run)) {
     const { code, subcode, reason } = vacateReasonOf(job, run, ending);
     set.LastVacateTime = secondsOf(endedAtMs);
@@ -676,8 +671,8 @@ function totalEffort({ ad }: Readonly<Job>): Effort {
   return {
     userSeconds: ad.number("CumulativeRemoteUserCpu") ?? 0,
     systemSeconds: ad.number("CumulativeRemoteSysCpu") ?? 0,
-    bytesSent: ad.number("BytesRecvd") ?? 0,
-    bytesReceived: ad.number("BytesSent") ?? 0,
+    bytesSent: ad.number("BytesSent") ?? 0,
+    bytesReceived: ad.number("BytesRecvd") ?? 0,
   };
 }
 

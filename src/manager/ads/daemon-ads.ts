@@ -16,6 +16,7 @@ import type { Machines } from "../machines/machines.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
 import { accountingAds } from "../scheduling/priorities.ts";
 import type { Scheduler } from "../scheduling/scheduler.ts";
+import { loadAttributes } from "./slot-ads.ts";
 
 export interface DaemonParts {
   readonly machines: Machines;
@@ -261,17 +262,4 @@ function adCountOf({ offer, claims }: Slot): number {
 
 function dateAttributes({ startedAtMs, configuredAtMs }: DaemonHealth): AdRecord {
   return { DaemonStartTime: secondsOf(startedAtMs), DaemonLastReconfigTime: secondsOf(configuredAtMs) };
-}
-
-/** How hard a daemon's process works. */
-export function loadAttributes(health: DaemonHealth): AdRecord {
-  return {
-    DaemonCoreDutyCycle: realField(health.dutyCycle),
-    RecentDaemonCoreDutyCycle: realField(health.recentDutyCycle),
-    MonitorSelfTime: secondsOf(health.atMs),
-    MonitorSelfAge: secondsOf(health.atMs - health.startedAtMs),
-    MonitorSelfCPUUsage: realField(health.recentCpuPercent),
-    MonitorSelfResidentSetSize: health.residentKiB,
-    MonitorSelfImageSize: health.imageKiB,
-  };
 }

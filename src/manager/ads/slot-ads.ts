@@ -2,11 +2,11 @@ import { secondsOf, TimeBudget } from "../../base/clock.ts";
 import { claimActivityOf, claimOf } from "../../core/queue/job.ts";
 import { ranMs, retirementSeconds, showOccupant } from "../../core/slots/claim-activity.ts";
 import type { Slot } from "../../core/slots/slot.ts";
-import { type AdRecord, ClassAd, isTrue, ListValue } from "../../languages/classad/index.ts";
+import { type AdRecord, ClassAd, isTrue, ListValue, realField } from "../../languages/classad/index.ts";
+import type { DaemonHealth } from "../../protocol/records.ts";
 import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
 import type { Attempt, Runs } from "../queue/runs.ts";
-import { loadAttributes } from "./daemon-ads.ts";
 
 const ROLLED_UP = [
   "Name",
@@ -37,6 +37,7 @@ export class SlotAds {
     const openCpus = withLimits ? machine.openCpus : undefined;
     const ads = machine.slots.flatMap((slot) => this.ofSlot(machine, slot, openCpus));
     const shared = {
+      TotalSlots: ads.length,
       MyCurrentTime: this.context.env.nowSeconds(),
       LastHeardFrom: secondsOf(machine.lastHeardMs),
       ...(!machine.link && { OutOfTouch: true }),
@@ -140,4 +141,17 @@ function showLimit(ad: ClassAd, openCpus: number | undefined, { orders: { quaran
   ad.assign({ State: "Owner", Requirements: false });
   for (const name of quarantine ? ["EnteredCurrentState", "EnteredCurrentActivity"] : [])
     ad.setValue(name, Math.max(ad.number(name) ?? 0, secondsOf(quarantine?.atMs ?? 0)));
+}
+
+/** How hard a daemon's process works. */
+export function loadAttributes(health: DaemonHealth): AdRecord {
+  return {
+    DaemonCoreDutyCycle: realField(health.dutyCycle),
+    RecentDaemonCoreDutyCycle: realField(health.recentDutyCycle),
+    MonitorSelfTime: secondsOf(health.atMs),
+    MonitorSelfAge: secondsOf(health.atMs - health.startedAtMs),
+    MonitorSelfCPUUsage: realField(health.recentCpuPercent),
+    MonitorSelfResidentSetSize: health.residentKiB,
+    MonitorSelfImageSize: health.imageKiB,
+  };
 }

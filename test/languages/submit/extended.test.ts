@@ -18,11 +18,11 @@ const config = `SCHEDD.EXTENDED_SUBMIT_COMMANDS @=end
 
 test("a site's submit commands give attributes of the types that its examples have", () => {
   const commands =
-    'longjob = 1\nproject = "x y"\nfruit = fig , plum\nnotes = n.txt\ncount = 2 * $(Process)\noffset = -3\nwhen = Count + 1';
+    'longjob = 1\nproject = "x y"\nfruit = fig , plum pear\nnotes = n.txt\ncount = 2 * $(Process)\noffset = -3\nwhen = Count + 1';
   const { column, warnings } = submit(`${commands}\ngone = 1\nqueue 2`, { config });
   expect(
     ["LongJob", "Project", "Fruit", "Notes", "Count", "Offset", "When", "Gone"].map((name) => column(name)[1]),
-  ).toEqual([true, "x y", "fig,plum", "/home/ana/n.txt", 2, -3, 3, undefined]);
+  ).toEqual([true, "x y", "fig,plum,pear", "/home/ana/n.txt", 2, -3, 3, undefined]);
   expect(warnings).toMatchObject([{ code: "unused-line", at: { line: 9 } }]);
 });
 

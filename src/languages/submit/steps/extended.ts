@@ -83,7 +83,7 @@ function fieldLike(example: Expr, setting: Setting, job: Job): Field {
     case "string":
       return text;
     case "stringlist":
-      return commaList(text).join(",");
+      return text.match(/[^\s,]+/g)?.join(",") ?? "";
     case "filename":
       return pathOf(text);
     case "filename list":
