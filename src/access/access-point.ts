@@ -271,7 +271,7 @@ export class AccessPoint {
     } catch (error) {
       const knob = stream === "event" ? "EVENT_LOG" : "PER_JOB_HISTORY_DIR";
       if (!hasFailed)
-        log.warn({ knob, problem: messageOf(error) }, "cannot write there, so its records wait until that is mended");
+        log.warn({ knob, problem: messageOf(error) }, "cannot write there, so its records wait until that is fixed");
       later(RECORD_RETRY_MS, () => void this.record(batch, links, true));
     }
   }

@@ -65,6 +65,48 @@ test("what COLLECTOR_REQUIREMENTS turns away is neither listed nor matched", asy
   await advertise("b");
 });
 
+test.each([
+  ["START_VANILLA_UNIVERSE", "JOB.Site == 1"],
+  ["NEGOTIATOR_SUBMITTER_CONSTRAINT", 'Name == "bob@pool.test"'],
+  ["NEGOTIATOR_JOB_CONSTRAINT", "Site == 1"],
+  ["NEGOTIATOR_SLOT_CONSTRAINT", "false"],
+  ["COLLECTOR_REQUIREMENTS", 'MyType != "Machine"'],
+  ["COLLECTOR_REQUIREMENTS", 'MyType != "Submitter"'],
+])("a submission warns in the words of why that %s = %s keeps it out", async (knob, value) => {
+  const pool = await simulate(NODES, `${knob} = ${value}`);
+  const warningsFor = async (more) => {
+    const { cluster: id } = await pool.call({ kind: "reserveCluster" });
+    const template = { Requirements: true, RequestCpus: 1, RequestMemory: 128, RequestDisk: 1024, ...more };
+    return (await pool.call({ kind: "submit", clusters: [{ id, template, stagedCount: 0, jobs: [{}] }] })).warnings;
+  };
+  const warnings = await warningsFor({});
+  const [{ reason }] = (await pool.why(1)).fallAway;
+  expect(reason).toContain(knob);
+  expect(warnings).toEqual([`job 1.0 is queued, but cannot start in this pool as it is now: ${reason}`]);
+  expect(await warningsFor({ JobUniverse: 12 })).toEqual([]);
+});
+
+test("why tells of a machine that keeps refusing a job, until the job has run", async () => {
+  const pool = await simulate({ a: NODES.a });
+  pool.computers.get("a").hasNoScratch = true;
+  const cluster = await pool.queue(1);
+  await pool.runUntil(() => pool.manager.context.queue.job({ cluster, proc: 0 }).ad.number("NumJobMatches") > 2, 5);
+  await pool.advance(0.05);
+  expect(await pool.why(cluster)).toMatchObject({
+    canRun: false,
+    summary: expect.stringContaining("the machine has just refused it"),
+    details: expect.arrayContaining(["A machine refused to start it: EXECUTE cannot be written."]),
+  });
+  pool.computers.get("a").hasNoScratch = false;
+  await pool.advance(30);
+  await pool.act("hold", { cluster });
+  await pool.advance(5);
+  expect([await pool.jobValues("NumJobStarts"), await pool.jobValues("LastRejMatchReason")]).toEqual([
+    [1],
+    [undefined],
+  ]);
+});
+
 test("with STARTD_SLOT_ATTRS, one slot's START follows another slot", async () => {
   const slots = "NUM_CPUS = 2\nMEMORY = 1024\nuse FEATURE : StaticSlots\nSTARTD_SLOT_ATTRS = State, RemoteOwner";
   const pool = await simulate({ a: `${slots}\nSLOT2_START = slot1_State == "Unclaimed"` });
@@ -100,6 +142,7 @@ test("SYSTEM_MAX_RELEASES binds users and policies, but not a queue super user",
     { done: 0, denied: 1, refusal: expect.stringContaining("SYSTEM_MAX_RELEASES is 2") },
   ]);
   await expect(pool.call({ kind: "editJobs", selection: {}, set: { NumHolds: 0 } })).rejects.toThrow("NumHolds");
+  expect((await pool.why(cluster)).summary).toContain("a queue super user's condor_release");
   expect((await pool.why(cluster)).details.join()).toContain("held 3 times. SYSTEM_MAX_RELEASES");
   expect(await pool.act("release", { cluster }, "admin")).toMatchObject({ done: 1 });
 

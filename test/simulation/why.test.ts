@@ -7,13 +7,13 @@ test.each([
   [
     "NEGOTIATOR_SLOT_CONSTRAINT = false",
     {},
-    "matches no machine, since every negotiator leaves the machine out; ask the pool's administrator",
+    "matches no machine, since NEGOTIATOR_SLOT_CONSTRAINT leaves the machine out; ask the pool's administrator",
     ["NEGOTIATOR_SLOT_CONSTRAINT"],
   ],
   [
     "NEGOTIATOR_JOB_CONSTRAINT = false",
     {},
-    "the machine's negotiator leaves this job out",
+    "NEGOTIATOR_JOB_CONSTRAINT leaves this job out",
     ["NEGOTIATOR_JOB_CONSTRAINT"],
   ],
   [

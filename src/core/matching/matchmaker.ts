@@ -163,6 +163,10 @@ export class Matchmaker {
     };
   }
 
+  keepsApart(job: Job, slot: Slot): boolean {
+    return this.isWary(slot) && this.refusals.get(slot)?.has(this.signatures.of(job).key) === true;
+  }
+
   /** Whether the slot's agent has lately refused any job. */
   isWary(slot: Slot): boolean {
     return (this.refusals.get(slot)?.size ?? 0) > 0;

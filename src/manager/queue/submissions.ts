@@ -4,9 +4,9 @@ import { UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
 import { closureOf } from "../../core/closure.ts";
 import { unmetClauses } from "../../core/matching/clauses.ts";
-import { judge, type UnmetRequirements } from "../../core/matching/eligibility.ts";
+import { isInPartition, judge, type Refusal, takesUp } from "../../core/matching/eligibility.ts";
 import { admit } from "../../core/queue/admission.ts";
-import { type Cluster, idOf, Status, sumOf } from "../../core/queue/job.ts";
+import { type Cluster, idOf, localUniverseOf, Status, sumOf } from "../../core/queue/job.ts";
 import { type Resources, type Slot, STANDARD_RESOURCES } from "../../core/slots/slot.ts";
 import type { AdRecord, ClassAd, Environment } from "../../languages/classad/index.ts";
 import { STAGED_JOBS_LOST } from "../../protocol/link.ts";
@@ -15,7 +15,7 @@ import type { BodyOf } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
-import { describeClause } from "../why/phrases.ts";
+import { describeClause, describeExclusion, describeStartRule } from "../why/phrases.ts";
 import { type Jobs, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import { chargedNamesIn, screen } from "./screening.ts";
@@ -391,13 +391,15 @@ function keyOf({ accessPoint, owner, key }: Reservation): string {
 
 const MAX_WARNINGS = 3;
 
-/** Points out new jobs that no machine has a slot of the right size for, as far as one time budget allows. */
-function requestWarnings({ clock, env }: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
+/** Points out new jobs that no slot is large enough for, or that the site's rules keep out, as far as one time budget allows. */
+function requestWarnings(context: Context, machines: Machines, clusters: readonly Cluster[]): string[] {
+  const { clock, env } = context;
   if (slotSizes(machines).next().done) return [];
   const budget = new TimeBudget(clock);
   const seen = new Set<string>();
   const warnings: string[] = [];
   for (const cluster of clusters) {
+    if (localUniverseOf(cluster.template)) continue;
     const names = requestNames(cluster.template);
     const read = [
       ...closureOf(
@@ -412,7 +414,7 @@ function requestWarnings({ clock, env }: Context, machines: Machines, clusters: 
       hasSeenPlainJob ||= isPlain;
       const requests = requestsOf(job.ad, names, env);
       const key = [...requests].join();
-      const cause = seen.has(key) ? undefined : whyNoSlotTakes(job.ad, requests, machines, env);
+      const cause = seen.has(key) ? undefined : whyNoSlotTakes(context, job.ad, requests, machines);
       seen.add(key);
       if (cause) warnings.push(`job ${idOf(job)} is queued, but cannot start in this pool as it is now: ${cause}`);
       if (warnings.length === MAX_WARNINGS || budget.isOver) return warnings;
@@ -427,21 +429,30 @@ function* slotsOf(machines: Machines): Generator<Slot> {
 
 /** It stops at the first slot whose refusal may pass, or is a clause of the job's, which `condor_submit` looks into. */
 function whyNoSlotTakes(
+  context: Context,
   job: ClassAd,
   requests: ReadonlyMap<string, number>,
   machines: Machines,
-  env: Environment,
 ): string | undefined {
-  let refusal: UnmetRequirements | undefined;
+  const { negotiators, env } = context;
+  const policies = negotiators.all
+    .map(({ settings }) => settings.matching)
+    .filter((policy) => takesUp(job, policy, env));
+  let isExcluded = negotiators.all.length > 0;
+  let refusal: Refusal | undefined;
   for (const slot of slotsOf(machines)) {
+    if (!policies.some((policy) => isInPartition(slot.ad, policy, env))) continue;
+    isExcluded = false;
     const verdict = judge(job, slot, {}, env, "empty");
     if (verdict.kind === "fits") return undefined;
-    if (verdict.kind === "dynamicSlot") refusal ??= verdict;
+    if (verdict.kind === "dynamicSlot" || verdict.kind === "startRule") refusal ??= verdict;
     if (verdict.kind !== "requirements") continue;
     refusal = undefined;
     break;
   }
-  if (!refusal) return whyNoSlotFits(requests, slotSizes(machines));
+  if (isExcluded) return describeExclusion(context, job, [...slotsOf(machines)]).reason;
+  if (refusal?.kind === "startRule") return describeStartRule(refusal.rule, env);
+  if (refusal?.kind !== "dynamicSlot") return whyNoSlotFits(requests, slotSizes(machines));
   const clauses = unmetClauses("slot", { job, slot: refusal.ad }, env);
   return `in the dynamic slot that it would get, ${clauses.map(describeClause).join("; ")}`;
 }

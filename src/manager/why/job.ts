@@ -75,11 +75,13 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
   const nowMs = context.clock.nowMs();
   const pause = pauseOf(ad, nowMs);
   if (job.status === Status.held) {
-    const story = heldStory(id, ad, pause, parts.runs.keptOutputs.wouldDeliver(job));
     const limit = parts.accessPoints.named(job.cluster.accessPoint).rules?.maxReleases ?? Number.POSITIVE_INFINITY;
+    const refusal = releaseRefusal(job, limit);
+    const release = `${refusal ? "a queue super user's " : ""}condor_release ${id}`;
+    const story = heldStory(id, ad, pause, parts.runs.keptOutputs.wouldDeliver(job), release);
     const holds = ad.number("NumHolds") ?? 0;
     if (holds < limit) return story;
-    const note = releaseRefusal(job, limit) ?? `SYSTEM_MAX_RELEASES is ${limit}, so no periodic release applies to it`;
+    const note = refusal ?? `SYSTEM_MAX_RELEASES is ${limit}, so no periodic release applies to it`;
     return { ...story, details: [...(story.details ?? []), `It has been held ${counted(holds, "time")}. ${note}.`] };
   }
   if (run && isActive(job)) {
@@ -94,6 +96,10 @@ async function storyOf(context: Context, parts: Parts, job: Job): Promise<Story>
       `It started at ${timeOf(run.matchedAtMs)}.`,
       ...(leaving ? [`It is being evicted: ${leaving}.`] : []),
     ];
+    if (run.state === "starting")
+      details.push(
+        "Its program has not begun. Input transfer, a container's image and the machine's hooks come first.",
+      );
     if (run.pause !== undefined) details.push(`It is to stay suspended ${run.pause}, until condor_continue ${id}.`);
     if (holdsClaims(run) && run.delay) details.push(run.delay);
     const isSilent = !parts.machines.named(machineOf(run)).link;
@@ -174,6 +180,11 @@ function pausingStory(id: string, ad: ClassAd, { leftMs, untilMs, quickRuns }: P
   };
 }
 
+function lastRefusal(ad: ClassAd): string[] {
+  const reason = ad.string("LastRejMatchReason");
+  return reason ? [`A machine refused to start it: ${reason.replace(/\.$/, "")}.`] : [];
+}
+
 function failedMachines(ad: ClassAd): string[] {
   const machines = failedMachinesOf(ad);
   if (machines.length === 0 || localUniverseOf(ad)) return [];
@@ -186,7 +197,7 @@ function exitOf(ad: ClassAd): string {
     : `exited with status ${ad.number("ExitCode")}`;
 }
 
-function heldStory(id: string, ad: ClassAd, pause: Pause | undefined, wouldDeliver: boolean): Story {
+function heldStory(id: string, ad: ClassAd, pause: Pause | undefined, wouldDeliver: boolean, release: string): Story {
   const code = ad.number("HoldReasonCode");
   const isByChoice = code === HoldCode.userRequest || code === HoldCode.submittedOnHold;
   const reason = (ad.string("HoldReason") ?? "no reason was given").replace(/\.$/, "");
@@ -199,7 +210,7 @@ function heldStory(id: string, ad: ClassAd, pause: Pause | undefined, wouldDeliv
   return {
     ...(retryAt && { retryAt }),
     state: "held",
-    summary: `Job ${id} is held: ${reason}; ${isByChoice ? "" : "once that is mended, "}condor_release ${id} ${effect}.`,
+    summary: `Job ${id} is held: ${reason}; ${isByChoice ? "" : "once that is fixed, "}${release} ${effect}.`,
     details: [
       `Hold code ${code}, subcode ${ad.number("HoldReasonSubCode") ?? 0}, since ${timeOf(1000 * (ad.number("EnteredCurrentStatus") ?? 0))}.`,
       ...skippedFileDetails(ad),
@@ -254,6 +265,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
     state: "waiting",
     summary: `Job ${idOf(job)} ${predicament(context, parts, job, free ?? openings[0], fallAway)}.`,
     details: [
+      ...lastRefusal(job.ad),
       ...failedMachines(job.ad),
       ...standing(context, job, fallAway),
       ...sampling(verdicts),
@@ -365,7 +377,7 @@ function dagDetails(ad: ClassAd): string[] {
     ...(held ? [`It waits for ${counted(held, "held job")}; condor_q -hold gives the reasons.`] : []),
     ...(ad.string("KunturDagPauses")?.match(/.+/g) ?? []),
     ...(ad.string("KunturDagFailures")?.match(/.+/g) ?? []),
-    ...(report ? [`Its whole story is in ${report}.`] : []),
+    ...(report ? [`Its full log is ${report}.`] : []),
   ];
 }
 

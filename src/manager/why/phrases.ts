@@ -1,7 +1,11 @@
 import type { Bound, Charge } from "../../core/accounting/accountant.ts";
 import type { UnmetClause } from "../../core/matching/clauses.ts";
+import { isInPartition, type StartRule, takesUp } from "../../core/matching/eligibility.ts";
 import type { Entitlement } from "../../core/matching/preemption.ts";
 import type { Order } from "../../core/orders/order.ts";
+import type { Slot } from "../../core/slots/slot.ts";
+import { type ClassAd, type Environment, evaluate, isTrue } from "../../languages/classad/index.ts";
+import type { Context } from "../context.ts";
 import type { Obstacle } from "../machines/machines.ts";
 
 const MAX_LISTED = 10;
@@ -38,6 +42,35 @@ export function timeOf(atMs: number): string {
 export function describeClause({ side, clause, values }: UnmetClause): string {
   const readings = Object.entries(values).map(([name, value]) => `the ${name} is ${value}`);
   return `the ${side === "job" ? "job" : "machine"} requires ${clause}${readings.length > 0 ? ` (${readings.join(", ")})` : ""}`;
+}
+
+/** Given that no negotiator matches the job with any of these slots, the knob that is the cause. */
+export function describeExclusion(
+  { negotiators, settings, env }: Context,
+  job: ClassAd,
+  slots: readonly Slot[],
+): { reason: string; knob: string } {
+  const because = (knob: string, effect: string): { reason: string; knob: string } => ({
+    reason: `${knob} ${effect}`,
+    knob,
+  });
+  const isListed = (ad: ClassAd | undefined): boolean =>
+    !settings.collectorRequirements || isTrue(evaluate(settings.collectorRequirements, ad, undefined, env));
+  if (!isListed(env.submitterAdOf?.(job)))
+    return because("COLLECTOR_REQUIREMENTS", "turns the ad of the job's submitter away");
+  if (!slots.some(({ ad }) => isListed(ad)))
+    return because("COLLECTOR_REQUIREMENTS", "turns the ad of the machine away");
+  const serving = negotiators.all
+    .map((negotiator) => negotiator.settings.matching)
+    .filter((matching) => slots.some(({ ad }) => isInPartition(ad, matching, env)));
+  if (serving.length === 0) return because("NEGOTIATOR_SLOT_CONSTRAINT", "leaves the machine out");
+  return serving.some(({ submitterConstraint }) => takesUp(job, { submitterConstraint }, env))
+    ? because("NEGOTIATOR_JOB_CONSTRAINT", "leaves this job out")
+    : because("NEGOTIATOR_SUBMITTER_CONSTRAINT", "leaves the job's submitter out");
+}
+
+export function describeStartRule(rule: StartRule, env: Environment): string {
+  return `the access point's START_VANILLA_UNIVERSE is not true: ${rule.describe(env)}`;
 }
 
 export function describeOrder(order: Order): string {

@@ -11,7 +11,7 @@ import { type Hindrance, isEntitlement, mayPreemptIn, type Preemption } from "..
 import { prospectOf } from "../../core/matching/room.ts";
 import { idOf, type Job } from "../../core/queue/job.ts";
 import type { Shortage, Slot } from "../../core/slots/slot.ts";
-import { type ClassAd, evaluate, isTrue } from "../../languages/classad/index.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
 import { type FallAway, STAGES, type Stage } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
 import type { PoolMachine } from "../machines/machines.ts";
@@ -24,9 +24,11 @@ import {
   amountOf,
   describeBound,
   describeClause,
+  describeExclusion,
   describeLastingBound,
   describeObstacle,
   describeOrder,
+  describeStartRule,
   ENTITLEMENTS,
   knobsOf,
   listed,
@@ -84,33 +86,12 @@ export class Verdicts {
   }
 
   private exclusion({ slots }: PoolMachine): Setback {
-    const { negotiators, settings, env } = this.context;
-    const serving = negotiators.all
-      .map((negotiator) => negotiator.settings.matching)
-      .filter((matching) => slots.some(({ ad }) => isInPartition(ad, matching, env)));
-    if (negotiators.all.length === 0) return setback("requirements", "the pool has no negotiator");
-    const advice = "ask the pool's administrator";
-    const isListed = (ad: ClassAd | undefined): boolean =>
-      !settings.collectorRequirements || isTrue(evaluate(settings.collectorRequirements, ad, undefined, env));
-    const turnedAway = (what: string): Setback =>
-      setback("requirements", `COLLECTOR_REQUIREMENTS turns the ad of ${what} away`, {
-        knobs: ["COLLECTOR_REQUIREMENTS"],
-        advice,
-      });
-    if (!isListed(env.submitterAdOf?.(this.job.ad))) return turnedAway("the job's submitter");
-    if (!slots.some(({ ad }) => isListed(ad))) return turnedAway("the machine");
-    if (serving.length === 0)
-      return setback("requirements", "every negotiator leaves the machine out", {
-        knobs: ["NEGOTIATOR_SLOT_CONSTRAINT"],
-        advice,
-      });
-    if (serving.some(({ submitterConstraint }) => takesUp(this.job.ad, { submitterConstraint }, env)))
-      return setback("requirements", "the machine's negotiator leaves this job out", {
-        knobs: ["NEGOTIATOR_JOB_CONSTRAINT"],
-      });
-    return setback("requirements", "NEGOTIATOR_SUBMITTER_CONSTRAINT leaves the job's submitter out", {
-      knobs: ["NEGOTIATOR_SUBMITTER_CONSTRAINT"],
-      advice,
+    if (this.context.negotiators.all.length === 0) return setback("requirements", "the pool has no negotiator");
+    const { reason, knob } = describeExclusion(this.context, this.job.ad, slots);
+    const isUpToSite = knob !== "NEGOTIATOR_JOB_CONSTRAINT";
+    return setback("requirements", reason, {
+      knobs: [knob],
+      ...(isUpToSite && { advice: "ask the pool's administrator" }),
     });
   }
 
@@ -121,7 +102,7 @@ export class Verdicts {
     if (verdict.stage === "empty" && verdict.kind === "short") return this.tooSmall(slot, verdict);
     if (verdict.stage === "empty" && "side" in verdict) return this.unmet(verdict);
     if (verdict.kind === "startRule") {
-      const reason = `the access point's START_VANILLA_UNIVERSE is not true: ${verdict.rule.describe(env)}`;
+      const reason = describeStartRule(verdict.rule, env);
       const advice = verdict.rule.isPassing ? "it can start once that changes" : "ask the pool's administrator";
       return setback(verdict.rule.isPassing ? "limits" : "requirements", reason, {
         knobs: ["START_VANILLA_UNIVERSE"],
@@ -156,6 +137,10 @@ export class Verdicts {
       });
     const bound = this.boundOn(negotiator, isFree ? verdict.claimed : prospectOf(this.job.ad, slot, env));
     if (bound) return bound;
+    if (isFree && negotiator.matchmaker.keepsApart(this.job, slot))
+      return setback("limits", "the machine has just refused it, or a job like it", {
+        advice: "it is tried there again within 10 s, and the machine's StartLog has the cause",
+      });
     if (isFree) return { stage: "free", slot, negotiator };
     if (drain) return setback("orders", `${describeOrder(drain)}, and full`);
     this.preemptions[preemption ? "tried" : "untried"]++;
