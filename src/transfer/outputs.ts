@@ -210,7 +210,7 @@ function workSoFar(folder: string, inputs: Inputs): string[] {
   return [...files, ...changedFolders(folder, inputs, folders)];
 }
 
-/** The outputs that go to URLs. One that is missing is left to `stageOutputs` to report. */
+/** The outputs that go to URLs. One may have vanished since `stageOutputs` looked for it, so that is checked again. */
 export async function listUploads(folder: string, inputs: Inputs, scope: OutputScope): Promise<Uploads> {
   const { routing } = inputs.snapshot;
   if (!routing || scope.kind === "named") return { moves: [], bytes: 0 };
@@ -221,7 +221,7 @@ export async function listUploads(folder: string, inputs: Inputs, scope: OutputS
   let bytes = 0;
 
   const list = async (path: string, name: string, url: string | undefined, isNamed: boolean): Promise<void> => {
-    const own = lstatIfThere(path);
+    const own = isNamed && scope.kind === "everything" ? lstat(path) : lstatIfThere(path);
     if (!own) return;
     if (own.isDirectory()) {
       for (const child of namesIn(path).filter((entry) => !entry.startsWith(STAGING_PREFIX))) {

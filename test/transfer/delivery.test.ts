@@ -136,6 +136,12 @@ describe("output destroys nothing", () => {
     });
   });
 
+  test("an output that has vanished before its upload holds the job", async () => {
+    const run = await startRun({ TransferOutput: "f", OutputDestination: "file:///results" });
+    const uploads = await run.sandbox.listUploads(run.folder, await run.fetch(), SUCCESS);
+    expect(uploads).toMatchObject({ moves: [], hold: { subcode: 2 } });
+  });
+
   test.each([false, true])("a file returns under the name of an empty stream (streamed: %s)", async (StreamOut) => {
     const run = await startRun({ Out: "f", StreamOut });
     expect(await run.complete({ _condor_stdout: "", f: "result" })).toBeUndefined();
