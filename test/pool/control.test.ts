@@ -120,7 +120,7 @@ test.skipIf(lacks("an account that may submit"))(
 
     for (const [mistake, message] of [
       ["START = (1 +", /condor_config:\d+: START is not a valid expression/],
-      ["JOB_RENICE_INCREMENT = (", /condor_config:\d+: JOB_RENICE_INCREMENT/],
+      ["PREEMPT = (", /condor_config:\d+: PREEMPT/],
       ["this is no setting", /condor_config:\d+: /],
     ]) {
       pool.configure(`${OPEN}\n${mistake}`);
