@@ -54,7 +54,6 @@ function priorities(arrange: (ads: ClassAd[]) => ClassAd[]): Handler<PoolRequest
   return {
     level: "READ",
     async serve(context) {
-      await context.opening();
       const all = await adsOf(context, { type: "Accounting" });
       const negotiator = (await calledNegotiator(context)) ?? all[0]?.string("NegotiatorName");
       const ads = arrange(all.filter((ad) => ad.string("NegotiatorName") === negotiator));
