@@ -16,15 +16,29 @@ afterEach(() => rmSync(spool, { recursive: true }));
 const atMs = Date.UTC(2030, 0, 2, 3, 4, 5, 67);
 const RECORDS = {
   history: (proc) => ({ kind: "history", cluster: 1, proc, ad: { ProcId: proc, Cmd: "ñ" } }),
-  event: (proc, attributes) => ({ kind: "event", jobCount: 1, attributes, event: { kind: "released", cluster: 1, proc, atMs, reason: "ñ" } }),
+  event: (proc, attributes) => ({
+    kind: "event",
+    jobCount: 1,
+    attributes,
+    event: { kind: "released", cluster: 1, proc, atMs, reason: "ñ" },
+  }),
 };
 
 function write(stream, procs, knobs = "", attributes = undefined) {
-  const config = configFromText(`SPOOL = ${spool}\nPER_JOB_HISTORY_DIR = ${path()}\nEVENT_LOG = ${path("log")}\n${knobs}`);
-  return writeRecords(config, { kind: "record", stream, records: procs.map((proc) => [proc, RECORDS[stream](proc, attributes)]) });
+  const config = configFromText(
+    `SPOOL = ${spool}\nPER_JOB_HISTORY_DIR = ${path()}\nEVENT_LOG = ${path("log")}\n${knobs}`,
+  );
+  return writeRecords(config, {
+    kind: "record",
+    stream,
+    records: procs.map((proc) => [proc, RECORDS[stream](proc, attributes)]),
+  });
 }
 
-const procsIn = (name) => Array.from(readFileSync(path(name), "utf8").matchAll(/^013 \(001\.(\d+).*\n\tñ\n\.\.\.$/gm), ([, proc]) => Number(proc));
+const procsIn = (name) =>
+  Array.from(readFileSync(path(name), "utf8").matchAll(/^013 \(001\.(\d+).*\n\tñ\n\.\.\.$/gm), ([, proc]) =>
+    Number(proc),
+  );
 
 test("a repeated batch brings no history file back that was collected, and finishes one that a crash left as a draft", async () => {
   await write("history", [1, 2]);
@@ -53,7 +67,10 @@ test.each([
 });
 
 test.each([
-  ["UTC, SUB_SECOND", '028 (001.001.000) 2030-01-02 03:04:05.067Z Job ad information event triggered.\nNote = "a\\n...\\n"\n'],
+  [
+    "UTC, SUB_SECOND",
+    '028 (001.001.000) 2030-01-02 03:04:05.067Z Job ad information event triggered.\nNote = "a\\n...\\n"\n',
+  ],
   ["legacy utc", "013 (001.001.000) 01/02 03:04:05Z Job was released."],
   ["XML", '<a n="TriggerEventTypeName"><s>ULOG_JOB_RELEASED</s></a>'],
   ["JSON UTC", '"EventTime": "2030-01-02T03:04:05Z"'],

@@ -47,5 +47,16 @@ while len(schedd.history(late, ["ProcId"])) < 3 or not collector.query(htcondor.
 seen["outputs"] = [open(f"{item['word']}.out").read() for item in words]
 newest, second = schedd.history(late, ["ClusterId", "ProcId"], match=2)
 seen["since"] = len(schedd.history("true", ["ProcId"], since=f"{second['ClusterId']}.{second['ProcId']}"))
+seen["runs"] = sorted(ad["RunInstanceID"] for ad in schedd.jobEpochHistory(sleeper))[:2]
+
+negotiator = htcondor.Negotiator()
+user = schedd.history(late, ["User"])[0]["User"]
+negotiator.setFactor(user, 12.5)
+negotiator.setCeiling(user, 7)
+negotiator.resetUsage(user)
+while not any((ad["PriorityFactor"], ad["Ceiling"], ad["AccumulatedUsage"]) == (12.5, 7, 0) for ad in negotiator.getPriorities()):
+    time.sleep(0.05)
+seen["resources"] = negotiator.getResourceUsage(user)
+negotiator.deleteUser(user)
 schedd.reschedule()
 print(json.dumps(seen))

@@ -21,7 +21,7 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
     beforeAll(async () => {
       const address = `COLLECTOR_HOST = 127.0.0.1:${await freePort()}\nNETWORK_HOSTNAME = node.pool.test\nNO_DNS = true`;
       const security =
-        "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_ENCRYPTION = REQUIRED\nALLOW_WRITE = *\nALLOW_DAEMON = daemon@*";
+        "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_ENCRYPTION = REQUIRED\nALLOW_WRITE = *\nALLOW_DAEMON = daemon@*\nALLOW_ADMINISTRATOR = daemon@*, root@*";
       pool = await startPool({ config: `${address}\nDEFAULT_DOMAIN_NAME = pool.test\n${security}` });
     });
     afterAll(() => pool.stop());
@@ -124,6 +124,8 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
           left: [3],
           outputs: ["one 0\n", "two 1\n", "three 2\n"],
           since: 1,
+          runs: [0, 1],
+          resources: [],
         });
       },
     );

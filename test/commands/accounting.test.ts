@@ -14,7 +14,9 @@ EVENT_LOG_JOB_AD_INFORMATION_ATTRS = Note, Environment`);
 afterAll(() => pool.stop());
 
 test("a job without a log reaches the site's files without its secrets, once their folder exists, and the usage", async () => {
-  const cluster = await pool.submit('executable = /bin/true\nenvironment = "KEY=secret"\n+Note = "https://u:secret@h/x"\nqueue');
+  const cluster = await pool.submit(
+    'executable = /bin/true\nenvironment = "KEY=secret"\n+Note = "https://u:secret@h/x"\nqueue',
+  );
   await until(() => pool.events("events").includes("005"));
   mkdirSync(pool.path("done"));
   const ad = await until(() => pool.read(`done/history.${cluster}.0`));
@@ -24,8 +26,12 @@ test("a job without a log reaches the site's files without its secrets, once the
   expect(pool.read("events")).toContain('Note = "https://h/x"');
   expect(ad + pool.read("events")).not.toContain("secret");
   expect(await pool.output(["history", "-epochs", "-af", "RunInstanceID"])).toBe("0");
-  expect(JSON.parse(await pool.output(["usage", "--json", "--by", "group"])).rows).toMatchObject([{ name: "<none>", runs: 1 }]);
-  expect(await pool.output(["usage", "--until", "2020-02"])).toBe("From 2020-01-02T00:00:00Z until 2020-02-01T00:00:00Z\n\nNothing ran.");
+  expect(JSON.parse(await pool.output(["usage", "--json", "--by", "group"])).rows).toMatchObject([
+    { name: "<none>", runs: 1 },
+  ]);
+  expect(await pool.output(["usage", "--until", "2020-02"])).toBe(
+    "From 2020-01-02T00:00:00Z until 2020-02-01T00:00:00Z\n\nNothing ran.",
+  );
 });
 
 test("condor_qusers lists a disabled user with the reason", async () => {

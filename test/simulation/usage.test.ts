@@ -133,3 +133,23 @@ test("a disabled user is refused with the reason, also after a restart, until an
   await pool.queue(1);
   expect((await pool.call({ kind: "queryUsers" })).rows).toMatchObject([{ Owner: "ann", Enabled: true, NumIdle: 1 }]);
 });
+
+test("imported jobs count once, whether they go to the history or to the queue", async () => {
+  const pool = await simulate({});
+  const schedd = "old";
+  const ad = { User: "ann@pool.test", JobCurrentStartDate: 1.8e9, RemoteWallClockTime: 3600, RequestCpus: 2 };
+  const jobs = [{ cluster: 1, proc: 0, owner: "ann", leftAtMs: 0, shared: ad, own: { JobStatus: 4 } }];
+  const queued = {
+    id: 2,
+    stagedCount: 0,
+    jobs: [{ ProcId: 0, JobStatus: 1 }],
+    whole: { owner: "ann", template: ad, materialized: 1 },
+  };
+  for (const _ of [1, 2]) {
+    await pool.order({ kind: "beginImport", schedd, clusters: [[1, 2, 0]], lastCluster: 2, owners: [], dryRun: false });
+    await pool.order({ kind: "importHistory", schedd, file: "h", from: 0, to: 1, isLast: true, queued: {}, jobs });
+    await pool.order({ kind: "importJobs", schedd, clusters: [queued] });
+    await restart(pool);
+  }
+  expect((await usage(pool)).total).toMatchObject({ runs: 2, coreHours: 4, lostCoreHours: 2 });
+});

@@ -43,6 +43,19 @@ describe.each([
   });
   afterEach(() => store?.close());
 
+  test("reads usage a page at a time, and gives the records of runs only to who asks for them", async () => {
+    const rows = [5, 2e12, 70].map((key) => ({ table: "usage_sums", key: [key], body: { key } }));
+    await commit(store, rows, [past(1, 0, { isRun: true }), past(1, 1, { isRun: true }), past(1, 0)]);
+    expect(await store.page("usage_sums", { from: 6, limit: 1 })).toEqual([{ key: 70, body: { key: 70 } }]);
+    expect(await store.page("usage_sums", { descending: true, limit: 1 })).toMatchObject([{ key: 2e12 }]);
+    expect(await idsIn(store)).toEqual(["1.0"]);
+    const both = await store.history({ only: { cluster: 1, proc: 0 }, withRuns: true, oldestFirst: true, limit: 9 });
+    expect(both.map(({ proc, isRun }) => [proc, isRun])).toEqual([
+      [0, true],
+      [0, undefined],
+    ]);
+  });
+
   test("keeps any text, in keys too, and orders keys by their characters' codes", async () => {
     const long = `/${randomBytes(3072).toString("base64")}`;
     const paths = ["", "\0", "\0\0", "\u00010000", '"{a,b}\\', long, `${long}x`, "B", "NULL", "a", "ñ", "😀"];
