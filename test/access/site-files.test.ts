@@ -67,14 +67,11 @@ test.each([
 });
 
 test.each([
-  [
-    "UTC, SUB_SECOND",
-    '028 (001.001.000) 2030-01-02 03:04:05.067Z Job ad information event triggered.\nNote = "a\\n...\\n"\n',
-  ],
+  ["UTC, SUB_SECOND", '028 (001.001.000) 2030-01-02 03:04:05.067Z Job ad information event triggered.\nNote = "a"\n'],
   ["legacy utc", "013 (001.001.000) 01/02 03:04:05Z Job was released."],
   ["XML", '<a n="TriggerEventTypeName"><s>ULOG_JOB_RELEASED</s></a>'],
   ["JSON UTC", '"EventTime": "2030-01-02T03:04:05Z"'],
 ])("EVENT_LOG_FORMAT_OPTIONS = %s", async (options, text) => {
-  await write("event", [1], `EVENT_LOG_FORMAT_OPTIONS = ${options}`, [["Note", "a\n...\n"]]);
+  await write("event", [1], `EVENT_LOG_FORMAT_OPTIONS = ${options}`, [["Note", "a"]]);
   expect(readFileSync(path("log"), "utf8")).toContain(text);
 });

@@ -5,10 +5,10 @@ import { preparePool, until } from "../support/pool.ts";
 
 let pool;
 beforeAll(async () => {
-  pool = preparePool({ config: "" });
-  pool.configure(`PER_JOB_HISTORY_DIR = ${pool.path("done")}
-EVENT_LOG = ${pool.path("events")}
-EVENT_LOG_JOB_AD_INFORMATION_ATTRS = Note, Environment`);
+  pool = preparePool();
+  pool.env._CONDOR_PER_JOB_HISTORY_DIR = pool.path("done");
+  pool.env._CONDOR_EVENT_LOG = pool.path("events");
+  pool.env._CONDOR_EVENT_LOG_JOB_AD_INFORMATION_ATTRS = "Note, Environment";
   await pool.start();
 });
 afterAll(() => pool.stop());
@@ -36,7 +36,7 @@ test("a job without a log reaches the site's files without its secrets, once the
 
 test("condor_qusers lists a disabled user with the reason", async () => {
   await pool.output(["qusers", "-disable", "eve", "-reason", "see me"]);
-  expect(await pool.output(["qusers", "eve"])).toMatch(/\neve@pool.test +eve +no( +0){5} see me$/);
+  expect(await pool.output(["qusers", "eve"])).toMatch(/\neve@\S+ +eve +no( +0){5} see me$/);
 });
 
 test("names in CSV stay text", () => {

@@ -138,7 +138,9 @@ test("imported jobs count once, whether they go to the history or to the queue",
   const pool = await simulate({});
   const schedd = "old";
   const ad = { User: "ann@pool.test", JobCurrentStartDate: 1.8e9, RemoteWallClockTime: 3600, RequestCpus: 2 };
-  const jobs = [{ cluster: 1, proc: 0, owner: "ann", leftAtMs: 0, shared: ad, own: { JobStatus: 4 } }];
+  const ended = { ...ad, JobStatus: 4 };
+  const layouts = [{ names: Object.keys(ended), shared: Object.keys(ad) }];
+  const jobs = JSON.stringify([[1, 0, "ann", 0, 0, Object.values(ended).flatMap((value, at) => [at, value])]]);
   const queued = {
     id: 2,
     stagedCount: 0,
@@ -147,7 +149,17 @@ test("imported jobs count once, whether they go to the history or to the queue",
   };
   for (const _ of [1, 2]) {
     await pool.order({ kind: "beginImport", schedd, clusters: [[1, 2, 0]], lastCluster: 2, owners: [], dryRun: false });
-    await pool.order({ kind: "importHistory", schedd, file: "h", from: 0, to: 1, isLast: true, queued: {}, jobs });
+    await pool.order({
+      kind: "importHistory",
+      schedd,
+      file: "h",
+      from: 0,
+      to: 1,
+      isLast: true,
+      queued: {},
+      layouts,
+      jobs,
+    });
     await pool.order({ kind: "importJobs", schedd, clusters: [queued] });
     await restart(pool);
   }
