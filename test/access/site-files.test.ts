@@ -24,7 +24,7 @@ const RECORDS = {
   }),
 };
 
-function write(stream, procs, knobs = "", attributes = undefined) {
+function write(stream, procs, knobs = "", attributes?) {
   const config = configFromText(
     `SPOOL = ${spool}\nPER_JOB_HISTORY_DIR = ${path()}\nEVENT_LOG = ${path("log")}\n${knobs}`,
   );
