@@ -14,7 +14,7 @@ export type JournalEntry =
       readonly past?: readonly JobEvent[];
     }
   /** The job may be killed before its exit is known, and must not then begin again. */
-  | { readonly kind: "finished"; readonly job: string; readonly exitStatus: number }
+  | { readonly kind: "finished"; readonly job: string; readonly exitStatus: number; readonly needsRescue?: boolean }
   | ({ readonly kind: "paused"; readonly node: string } & NodePause)
   | WorkflowEvent;
 
@@ -68,7 +68,7 @@ function bytesOf({ journal, host: { fs } }: RunFiles): Buffer {
 export function recordsSuccess(files: RunFiles): boolean {
   const text = bytesOf(files).toString().trimEnd();
   const last = parse(text.slice(text.lastIndexOf("\n") + 1));
-  return last?.kind === "finished" && last.exitStatus === 0;
+  return last?.kind === "finished" && last.exitStatus === 0 && !last.needsRescue;
 }
 
 function parse(line: string): JournalEntry | undefined {

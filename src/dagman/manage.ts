@@ -100,7 +100,7 @@ export async function manageDag(
     runner = new Runner(run, inbox);
     await runner.drive();
     conclude(run, rescueToWrite);
-    journal.add({ kind: "finished", job, exitStatus: workflow.exitStatus });
+    journal.add({ kind: "finished", job, exitStatus: workflow.exitStatus, needsRescue: workflow.needsRescue });
     return workflow.exitStatus;
   };
 
@@ -150,7 +150,7 @@ function conclude(run: DagRun, rescueToWrite: number): void {
   const { workflow, report, files, host } = run;
   const failures = failureLines(workflow);
   if (failures.length > 0) report.say("ERROR: the following job(s) failed:", failures.join("\n"));
-  if (workflow.exitStatus === 0) return report.say("All jobs Completed!");
+  if (!workflow.needsRescue) return report.say("All jobs Completed!");
   if (rescueToWrite <= 0) return;
   const file = files.rescue(rescueToWrite);
   report.say(`Writing Rescue DAG to ${file}...`);

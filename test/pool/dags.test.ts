@@ -88,7 +88,7 @@ describe.concurrent("a DAG", () => {
     const flow = flowIn(
       "removed",
       'JOB a n\nJOB b n\nPARENT a CHILD b\nRETRY b 3\nFINAL z n\nVARS z more="$(DAG_STATUS)"',
-      { "b.wait": "", "z.fail": "" },
+      { "b.wait": "" },
     );
     const id = await flow.submit();
     await flow.started("b");
@@ -97,6 +97,9 @@ describe.concurrent("a DAG", () => {
     await pool.finished(id, "JobStatus");
     expect(flow.trace()).toEqual(["a", "b", "z 4"]);
     expect(flow.read("flow.dag.rescue001")).toMatch(/\n\nDONE a\n$/);
+    flow.delete("b.wait");
+    await pool.finished(await flow.submit(), "ExitCode");
+    expect(flow.trace().slice(3)).toEqual(["b", "z 0"]);
   });
 
   test("names the cause within a sub-DAG that fails, and shows its report for its own job", async () => {

@@ -95,6 +95,11 @@ export class Workflow {
     return this.#stop?.exitStatus ?? (this.counts.failed > 0 ? 1 : 0);
   }
 
+  /** Whether it needs a rescue file. A final node's success does not finish the work of a DAG that was stopped. */
+  get needsRescue(): boolean {
+    return this.exitStatus !== 0 || (this.#stop?.exitStatus ?? 0) !== 0;
+  }
+
   named(name: string): DagNode | undefined {
     return this.#byName.get(name)?.node;
   }
