@@ -9,7 +9,7 @@ import {
   realpathSync,
   statSync,
 } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { ITEMS_FILE } from "../cedar/factory.ts";
 import { withDaemons } from "../cli/import/daemons.ts";
@@ -29,11 +29,15 @@ import { expandFactoryAs } from "./roles/drafter-process.ts";
 
 const PROGRESS_MS = 2000;
 const MAX_REMARKS = 20;
+/** What logrotate and people add to a file's name. `history.42.0` is one job's, from `PER_JOB_HISTORY_DIR`. */
+const ARCHIVED = /^(?:[.-](?:\d+|old|bak)|.*\.(?:gz|bz2|xz|zst))$/;
 
 interface Sources {
   readonly spool: string;
   readonly queueLog: string;
   readonly historyFiles: readonly string[];
+  /** Named like history files, but not as HTCondor rotates them. */
+  readonly unread: readonly string[];
   readonly accountants: readonly { readonly negotiator: string; readonly file: string }[];
 }
 
@@ -41,6 +45,7 @@ interface Report extends Partial<Omit<ScheddReport, "damage">> {
   readonly dryRun: boolean;
   readonly priorities: { negotiator: string; users: number; before: number }[];
   readonly damage: Damage[];
+  readonly unread: readonly string[];
 }
 
 export const command = defineCommand({
@@ -101,7 +106,7 @@ async function importFrom(sources: Sources, config: Config, args: Arguments): Pr
       tell("Kuntur is not running, so this cannot tell which ids clash, or what has been imported.\n");
       return undefined;
     });
-  const report: Report = { dryRun, priorities: [], damage: [] };
+  const report: Report = { dryRun, priorities: [], damage: [], unread: sources.unread };
   // They come first, so that the imported jobs start in the right order.
   const pool = sources.accountants.length > 0 ? await reach(connectToPool(config)) : undefined;
   for (const { negotiator, file } of sources.accountants) {
@@ -148,9 +153,13 @@ function sourcesOf(config: Config, [given, ...others]: readonly string[]): Sourc
       return { negotiator: daemon, file };
     })
     .filter(({ file }) => statSync(file, { throwIfNoEntry: false }));
-  const historyFiles = statSync(resolve(history, ".."), { throwIfNoEntry: false }) ? historyFilesOf(history) : [];
+  const hasFolder = statSync(dirname(history), { throwIfNoEntry: false }) !== undefined;
+  const historyFiles = hasFolder ? historyFilesOf(history) : [];
+  const unread = (hasFolder ? readdirSync(dirname(history)) : [])
+    .filter((name) => name.startsWith(basename(history)) && ARCHIVED.test(name.slice(basename(history).length)))
+    .map((name) => join(dirname(history), name));
   if (statSync(queueLog, { throwIfNoEntry: false }) || historyFiles.length + accountants.length > 0)
-    return { spool, queueLog, historyFiles, accountants };
+    return { spool, queueLog, historyFiles, unread, accountants };
   throw new UserError({
     code: "nothing-to-import",
     problem: `HTCondor has left no queue, history or priorities in ${spool}`,
@@ -243,6 +252,10 @@ function describe(report: Report): string[] {
     ...remarks("Held", held),
     ...remarks("Left out", leftOut),
     ...damage.map(describeDamage),
+    ...report.unread.map(
+      (file) =>
+        `${file} was not read. To import it, unpack it if need be, and name it as HTCondor would: history.20250131T120000.`,
+    ),
     dryRun && "This was a dry run: nothing has changed.",
   ];
   return lines.filter((line) => typeof line === "string");

@@ -78,7 +78,10 @@ test.for(["SQLite", "PostgreSQL"])(
     const writer = openSync(pool.path("old/job_queue.log"), "a");
     expect((await pool.run(["import", "old"])).stderr).toMatch(`HTCondor is still running, as process ${process.pid}`);
     closeSync(writer);
-    expect(await pool.output(["import", "old", "--dry-run"])).toMatch(/Would import 9003 jobs of the history/);
+    pool.write("old/history.20240101T000000.gz", "");
+    expect(await pool.output(["import", "old", "--dry-run"])).toMatch(
+      /Would import 9003 jobs of the history[^]*T000000.gz was not read/,
+    );
     expect(await past()).toEqual([""]);
 
     const cutShort = spawn(process.execPath, [KUNTUR, "import", "old"], {
