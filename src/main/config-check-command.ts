@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { isAbsolute } from "node:path";
 import { accessSettingsOf } from "../access/settings.ts";
+import { hookKnobsIn } from "../agent/run/hooks.ts";
 import { keepLimitsOf } from "../agent/run/kept-sandboxes.ts";
 import { settingsOf } from "../agent/run/settings.ts";
 import { describeError, describePosition, type ErrorInfo, UserError } from "../base/errors.ts";
@@ -125,6 +126,13 @@ function trialsOf(whole: Config, isThisMachine: boolean): Trial[] {
     ...(isThisMachine ? here("STARTD", slots) : [of("STARTD", slots, tooSmall)]),
     ...here("COLLECTOR", (config) => classAdEnvironment(config, ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"])),
     ...["SCHEDD", "STARTD"].flatMap((daemon) => here(daemon, (config) => classAdEnvironment(config, [daemon]))),
+    ...hookKnobsIn(whole.forSubsystem("STARTD")).flatMap((knob) =>
+      here(
+        "STARTD",
+        (config) => checkHook(config, knob),
+        (fault) => ({ ...fault, severity: "warning" }),
+      ),
+    ),
     ...cronJobs("STARTD"),
     ...cronJobs("SCHEDD"),
   ];
@@ -135,6 +143,14 @@ function checkCronJob(config: Config, family: CronFamily, name: string, runsHere
   if (!runsHere || !isAbsolute(executable) || existsSync(executable)) return;
   const at = config.originOf(`${family}_${name}_EXECUTABLE`);
   throw new UserError({ code: "bad-cron-job", problem: `${executable} does not exist`, cure: "install it", at });
+}
+
+function checkHook(config: Config, knob: string): void {
+  const program = config.get(knob);
+  if (program === undefined || !isAbsolute(program) || existsSync(program)) return;
+  const effect = /PREPARE_JOB/i.test(knob) ? "no job with that hook can start here" : "the hook is not run";
+  const problem = `${knob} names ${program}, which does not exist, so ${effect}`;
+  throw new UserError({ code: "no-such-hook", problem, cure: "install it", at: config.originOf(knob) });
 }
 
 /** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */

@@ -1,8 +1,22 @@
-import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
+
+test("config check names a hook whose program is missing", async () => {
+  const pool = preparePool({
+    config: "A_HOOK_PREPARE_JOB = /no/such\nA_HOOK_JOB_EXIT = /bin/true\nA_HOOK_UPDATE_JOB_INFO =",
+  });
+  onTestFinished(() => rmSync(pool.home, { recursive: true }));
+  const { findings } = JSON.parse(await pool.output(["config", "check", "--json"]));
+  expect(findings.filter(({ code }) => code === "no-such-hook")).toMatchObject([
+    {
+      severity: "warning",
+      problem: expect.stringMatching(/A_HOOK_PREPARE_JOB names .* no job with that hook can start/),
+    },
+  ]);
+});
 
 describe.skipIf(lacks("namespaces"))("a machine with restrictions and hooks", () => {
   let pool: ReturnType<typeof preparePool>;
@@ -33,7 +47,7 @@ describe.skipIf(lacks("namespaces"))("a machine with restrictions and hooks", ()
       LIMIT_DIRECTORY_ACCESS: pool.work,
       ALLOW_TRANSFER_REMAP_TO_MKDIR: false,
       SCHEDD_CRON_JOBLIST: "disk",
-      SCHEDD_CRON_disk_EXECUTABLE: hook("disk", "echo FreeGiB = 7"),
+      SCHEDD_CRON_disk_EXECUTABLE: hook("disk", "echo FreeGiB = 7; echo 'Name = \"disk\"'"),
       SCHEDD_CRON_disk_MODE: "OneShot",
       START_VANILLA_UNIVERSE: "SCHEDD.FreeGiB > 5",
       STARTER_INITIAL_UPDATE_INTERVAL: 0,

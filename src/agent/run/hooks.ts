@@ -56,6 +56,11 @@ export function hookSetupOf(config: Config, keyword: string): HookSetup | undefi
   };
 }
 
+/** The knobs that name a hook's program, under any keyword. */
+export function hookKnobsIn(config: Config): string[] {
+  return config.names().filter((name) => KINDS.some((kind) => name.toUpperCase().endsWith(`_HOOK_${kind}`)));
+}
+
 /** How a job stands. */
 export interface JobInfo {
   readonly usage: Usage;

@@ -78,7 +78,8 @@ export function attributesFor(
   env: Environment,
 ): AdRecord | undefined {
   if (job.slotIds.length > 0 && !job.slotIds.includes(slot.number("SlotID") ?? 0)) return undefined;
-  const isAimed = (ad: ClassAd): boolean => SELECTORS.some((name) => ad.has(name));
+  // An access point has one ad, so there is nothing to select.
+  const isAimed = (ad: ClassAd): boolean => slot.has("SlotID") && SELECTORS.some((name) => ad.has(name));
   const chosen = [...ads.filter((ad) => !isAimed(ad)), ...ads.filter((ad) => isAimed(ad) && selects(ad, slot, env))];
   if (chosen.length === 0) return undefined;
   const merged = new ClassAd();
