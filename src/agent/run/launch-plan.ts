@@ -2,7 +2,7 @@ import { constants } from "node:os";
 import { resolve } from "node:path";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
-import { type ClassAd, evaluate, printExpr, Real, toNumber } from "../../languages/classad/index.ts";
+import { type ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
@@ -278,7 +278,7 @@ function linesOf(ad: ClassAd, names: readonly string[]): string {
     let last = lastLines.get(name);
     if (!last || !isSame(last.value, value)) {
       const expr = ad.get(name);
-      last = { value, line: expr ? `${name} = ${printExpr(expr)}\n` : "" };
+      last = { value, line: expr ? printLine(name, expr) : "" };
       lastLines.set(name, last);
     }
     return last.line;

@@ -437,6 +437,11 @@ export function printValue(value: Printable, syntax: Syntax = "old"): string {
   return print(literal(value), STYLES[syntax]);
 }
 
+/** The old syntax has no escape for a line break, so one is shown as `\n`: no string can pass for further attributes. */
+export function printLine(name: string, expr: Expr): string {
+  return `${`${name} = ${printExpr(expr)}`.replace(/[\n\r]/g, (end) => `\\${ESCAPE_LETTERS[end]}`)}\n`;
+}
+
 /** New syntax that loses nothing: HTCondor's own form drops the last digit of a real. */
 export function printExactly(expr: Expr): string {
   return print(expr, STYLES.exact);

@@ -1,5 +1,5 @@
 // The pool's event log has the events of job logs in any of three forms, and two events of its own.
-import { printValue } from "../classad/index.ts";
+import { literal, printLine } from "../classad/index.ts";
 import { EVENT_TYPES } from "./event-types.ts";
 import type { JobId, LogEvent } from "./events.ts";
 import { type Attribute, formatEvent, localTime, utcTime, xmlOf } from "./formats.ts";
@@ -63,7 +63,7 @@ export function eventLogText(event: LogEvent, style: EventLogStyle, ofJob?: read
     ["EventTypeNumber", 28],
   ];
   if (style.form !== "text") return text + adText([...information, ["MyType", "JobAdInformationEvent"]], style);
-  const lines = Array.from(new Map(information), ([name, value]) => `${name} = ${printValue(value)}\n`);
+  const lines = Array.from(new Map(information), ([name, value]) => printLine(name, literal(value)));
   return `${text}${headOf("028", event, event.atMs, style)}Job ad information event triggered.\n${lines.join("")}...\n`;
 }
 

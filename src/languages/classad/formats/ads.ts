@@ -2,7 +2,7 @@ import { UserError } from "../../../base/errors.ts";
 import { keyOf, TextCache } from "../cache.ts";
 import { ClassAd } from "../classad.ts";
 import type { Entry } from "../expr.ts";
-import { Lexer, Parser, parseExpr, printExpr } from "../syntax.ts";
+import { Lexer, Parser, parseExpr, printExpr, printLine } from "../syntax.ts";
 import { JsonReader, writeJson } from "./json.ts";
 import type { AdReader } from "./reader.ts";
 import { writeXml, XML_FOOTER, XML_HEADER, XmlReader } from "./xml.ts";
@@ -43,7 +43,7 @@ function notAnAssignment(line: string): UserError {
 }
 
 function writeLong(entries: readonly Entry[]): string {
-  return `${entries.map(([name, expr]) => `${name} = ${printExpr(expr)}\n`).join("")}\n`;
+  return `${entries.map(([name, expr]) => printLine(name, expr)).join("")}\n`;
 }
 
 /** Ads in square brackets, one after another or as a list in braces. */
