@@ -9,7 +9,7 @@ import {
   hasPolicy,
   type PreemptionGrounds,
   reviewClaimActivity,
-  showOccupant,
+  showOccupantAndDrain,
   vacateSecondsOf,
 } from "../core/slots/claim-activity.ts";
 import type { Machine } from "../core/slots/machine.ts";
@@ -23,12 +23,20 @@ const jobLabel = z.object({ job: z.string(), owner: z.string().optional(), slot:
 type JobLabel = z.infer<typeof jobLabel>;
 
 /** Kept with each run by the runner, so that an agent that adopts it knows what it holds. */
-const runNote = z.object({ claim, vacateSeconds: z.number(), startedMs: z.number(), label: jobLabel.optional() });
+const runNote = z.object({
+  claim,
+  vacateSeconds: z.number(),
+  startedMs: z.number(),
+  label: jobLabel.optional(),
+  drainId: z.string().optional(),
+});
 
 const SLOT_UPDATE_MS = { shortest: 1500, longest: 60_000 };
 
 interface ClaimedRun {
   readonly label?: JobLabel;
+  /** The drain during which it started. */
+  readonly drainId?: string;
   vacateSeconds: number;
   /** An adopted run has no ad, and so no policy, until the manager has sent it. */
   job: ClassAd | undefined;
@@ -93,8 +101,8 @@ export class Claims {
     return this.machine.slots.flatMap((slot) => {
       const claimed = Array.from(slot.claims, ([run, claim]) => {
         const ad = slot.adOf(claim);
-        const { job = new ClassAd(), claimActivity = busySince(0) } = this.claimedRuns.get(run) ?? {};
-        showOccupant(ad, job, claimActivity, env);
+        const { job = new ClassAd(), claimActivity = busySince(0), drainId } = this.claimedRuns.get(run) ?? {};
+        showOccupantAndDrain(ad, job, claimActivity, drainId, env);
         return ad;
       });
       if (!slot.offer.partitionable && claimed.length > 0) return claimed;
@@ -117,9 +125,10 @@ export class Claims {
     const receive = (run: RunId, report: RunReport): void =>
       exits ? exits.pass(report, (screened) => this.report(run, screened)) : this.report(run, report);
     for (const { run, note } of runner.adopt(receive)) {
-      const { claim, vacateSeconds, startedMs, label } = runNote.parse(JSON.parse(note));
+      const { claim, vacateSeconds, startedMs, label, drainId } = runNote.parse(JSON.parse(note));
       this.claimedRuns.set(run, {
         label,
+        drainId,
         vacateSeconds,
         job: undefined,
         claimActivity: busySince(startedMs),
@@ -150,13 +159,14 @@ export class Claims {
     const { runner, clock, env } = this.options;
     this.followClock();
     const label = labelOf(job, slot);
-    const note: z.infer<typeof runNote> = { claim, vacateSeconds, startedMs: clock.nowMs(), label };
+    const drainId = slot.string("DrainingRequestId");
+    const note: z.infer<typeof runNote> = { claim, vacateSeconds, startedMs: clock.nowMs(), label, drainId };
     const claimActivity = busySince(note.startedMs);
-    this.claimedRuns.set(run, { label, vacateSeconds, job, claimActivity, reports: {} });
+    this.claimedRuns.set(run, { label, drainId, vacateSeconds, job, claimActivity, reports: {} });
     this.log(run, "a job starts");
     this.statistics.JobStarts++;
     this.machine.book(run, claim);
-    showOccupant(slot, job, claimActivity, env);
+    showOccupantAndDrain(slot, job, claimActivity, drainId, env);
     runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
   }
 
@@ -261,7 +271,7 @@ export class Claims {
       const shown = `${claimed.claimActivity.activity} ${slot.offeredAd.number("DaemonLastReconfigTime")} ${orders} ${JSON.stringify(readings.bySlot[claim.slotId])}`;
       if (shown === claimed.shown && ageMs < SLOT_UPDATE_MS.longest) continue;
       const ad = slot.adOf(claim);
-      showOccupant(ad, claimed.job, claimed.claimActivity, env);
+      showOccupantAndDrain(ad, claimed.job, claimed.claimActivity, claimed.drainId, env);
       runner.showSlot(run, ad);
       [claimed.shown, claimed.shownAtMs] = [shown, nowMs];
     }
@@ -294,7 +304,7 @@ export class Claims {
       claimActivity.activity === "Busy" && claimActivity.notice === undefined && !claimActivity.awaited;
     if (!slot || (isUndisturbed && !hasPolicy(slot.ad))) return;
     const ad = slot.adOf(claim);
-    showOccupant(ad, job, claimActivity, env);
+    showOccupantAndDrain(ad, job, claimActivity, claimed.drainId, env);
     const vacateSeconds = vacateSecondsOf(ad, job, env);
     claimed.vacateSeconds = vacateSeconds;
     claimed.claimActivity = reviewClaimActivity(claimActivity, ad, job, { nowMs: clock.nowMs(), vacateSeconds, env });

@@ -45,6 +45,33 @@ test("a peaceful drain lets jobs finish, and starts no others", async () => {
   expect([await pool.slotValues("Activity"), await pool.jobValues("ProcId")]).toEqual([["Idle"], [2]]);
 });
 
+test("a machine shows its jobs under a peaceful drain as the manager does, also once its agent has restarted", async () => {
+  const pool = await simulate({ node: cores(2) });
+  await pool.queue(1, { RunsForSeconds: 900 });
+  await pool.advance(100);
+  await pool.order(drain({ speed: "peaceful", start: "true" }));
+  await pool.queue(1, { RunsForSeconds: 900 });
+  const shown = (attribute) =>
+    pool.agents
+      .get("node")
+      .slotAds()
+      .map((ad) => ad.evaluate(attribute));
+  for (const restarts of [false, true]) {
+    if (restarts) {
+      pool.crash("node");
+      pool.start("node");
+    }
+    await pool.advance(20);
+    expect(shown("Activity")).toEqual(["Retiring", "Retiring", "Busy"]);
+    for (const attribute of ["Activity", "AcceptedWhileDraining"])
+      expect(shown(attribute)).toEqual(await pool.slotValues(attribute));
+    expect(shown("EnteredCurrentActivity")[1]).toBe(shown("LastDrainStartTime")[1]);
+  }
+  await pool.order({ kind: "lift", order: "drain", machines: { all: true } });
+  await pool.advance(1);
+  expect(shown("Activity")).toEqual(["Idle", "Busy", "Busy"]);
+});
+
 test("a deadline outlives a restart, and evicts when the drain said, backfill too", async () => {
   const pool = await simulate({ node: cores(2, "MachineMaxVacateTime = 30") });
   await pool.queue(1, { StopsInSeconds: 999 });

@@ -174,6 +174,22 @@ export function showOccupant(slot: ClassAd, job: ClassAd, claimActivity: ClaimAc
   if (wanted) copy(wanted, publicAd(job), slot, env);
 }
 
+/** As `showOccupant`, for a slot that may be draining. `drainId` is the drain, if any, during which the job started. */
+export function showOccupantAndDrain(
+  slot: ClassAd,
+  job: ClassAd,
+  claimActivity: ClaimActivity,
+  drainId: string | undefined,
+  env: Environment,
+): void {
+  const current = slot.string("DrainingRequestId");
+  // A peaceful drain gives its jobs no notice, but waits for them all the same.
+  const isAwaited = current !== undefined && current !== drainId && claimActivity.activity === "Busy";
+  const sinceMs = isAwaited ? Math.max(claimActivity.sinceMs, 1000 * (slot.number("LastDrainStartTime") ?? 0)) : 0;
+  showOccupant(slot, job, isAwaited ? { ...claimActivity, activity: "Retiring", sinceMs } : claimActivity, env);
+  if (current !== undefined) slot.setValue("AcceptedWhileDraining", current === drainId);
+}
+
 function copy(names: readonly string[], job: ClassAd, slot: ClassAd, env: Environment): void {
   for (const name of names) {
     const value = job.evaluate(name, undefined, env);
