@@ -123,6 +123,31 @@ test("a cap takes hold, is told of, and is lifted", async () => {
   expect(stream.events.map(({ order }) => order?.state)).toEqual([undefined, "in force", "past"]);
 });
 
+test("an order takes a list of machines, a constraint or all, and a drain may be peaceful", async () => {
+  const [{ name }] = (await api.get("/machines")).body.items;
+  const terms = { speed: "peaceful", deadline: "2099-03-01T06:00:00Z", start: "RequestCpus == 1", addsToStart: true };
+  for (const target of [{ machines: [name, name] }, { constraint: "TotalCpus == 4" }, { all: true }]) {
+    const preview = await api.post("/orders/preview", { kind: "drain", ...target, ...terms });
+    expect(preview.body).toMatchObject({ machines: [name], effect: "retire" });
+    const given = await api.post("/orders", { kind: "drain", ...target, ...terms });
+    expect([given.status, given.body.orders]).toMatchObject([201, [{ machine: name, state: "in force", ...terms }]]);
+    const lifted = await api.post("/orders/lift", { kind: "drain", ...target });
+    expect(lifted.body.orders).toMatchObject([{ id: given.body.orders[0].id, state: "past" }]);
+  }
+  const endless = await api.post("/orders/preview", { kind: "drain", all: true, speed: "peaceful" });
+  expect(endless.body.effect).toBe("finish");
+  for (const [bad, status] of [
+    [{}, 400],
+    [{ machine: name, all: true }, 400],
+    [{ machines: [] }, 400],
+    [{ machines: [name, "nowhere"] }, 404],
+    [{ all: true, deadline: terms.deadline }, 400],
+    [{ all: true, ...terms, deadline: "2001-03-01T06:00:00Z" }, 400],
+  ])
+    expect((await api.post("/orders", { kind: "drain", ...bad })).status).toBe(status);
+  expect((await api.get("/orders")).body.items).toEqual([]);
+});
+
 test("a description reads no file, runs no command and sees no environment", async () => {
   pool.write("rows", "a\n");
   for (const line of ["include : rows", "include command : touch ran", "queue x from rows", "queue x from touch ran |"])

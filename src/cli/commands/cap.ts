@@ -1,8 +1,19 @@
 import { isoTime } from "../../base/clock.ts";
 import { type Arguments, defineCommand, usageError } from "../../client/command.ts";
 import { Session } from "../../client/connection.ts";
-import { capSize, machinesOf, windowOf } from "../orders/describe.ts";
-import { lift, machinesNamed, ORDER_OPTIONS, reasonOf, report, TARGET_OPTIONS, undoing } from "../orders/giving.ts";
+import type { OrderOf } from "../../core/orders/order.ts";
+import { capSize, eachOf, machinesOf, windowOf } from "../orders/describe.ts";
+import {
+  earlierOrders,
+  fetchOrders,
+  lift,
+  lifting,
+  machinesNamed,
+  ORDER_OPTIONS,
+  reasonOf,
+  report,
+  TARGET_OPTIONS,
+} from "../orders/giving.ts";
 import { parseTime } from "../orders/times.ts";
 
 export const command = defineCommand({
@@ -25,12 +36,25 @@ export const command = defineCommand({
     if (args.has("lift")) return lift(args, "cap", machines);
     const cap = { ...sizeOf(args.value("cpus")), ...timesOf(args), reason: reasonOf(args) };
     const manager = await new Session(args).pool();
+    const standing = await fetchOrders(manager, false);
     const { orders } = await manager.call({ kind: "cap", machines, ...cap });
-    const terms = [capSize(cap), windowOf(cap)].filter(Boolean).join(" ");
-    const sentence = `Capped ${machinesOf(orders)} at ${terms}; running jobs may finish.`;
-    return report(args, orders, `${sentence} ${undoing(args, "cap", machines)}`);
+    const earlier = earlierOrders(standing, orders).filter((order) => order.kind === "cap");
+    const replaced = earlier.filter(({ fromMs, untilMs }) => fromMs === cap.fromMs && untilMs === cap.untilMs);
+    const staying = earlier.filter((order) => !replaced.includes(order));
+    const listed = (caps: typeof earlier): string => eachOf(caps, (order) => `${termsOf(order)}, ${order.reason}`);
+    const sentences = [
+      `Capped ${machinesOf(orders)} at ${termsOf(cap)}; running jobs may finish.`,
+      replaced.length > 0 && `It replaces the cap on ${listed(replaced)}.`,
+      staying.length > 0 && `The lowest cap applies, and these stay: ${listed(staying)}.`,
+      `${earlier.length > 0 ? "To end every cap there" : "To undo"}: ${lifting(args, "cap", machines)}`,
+    ];
+    return report(args, orders, sentences.filter(Boolean).join(" "));
   },
 });
+
+function termsOf(cap: Pick<OrderOf<"cap">, "cpus" | "isPercent" | "fromMs" | "untilMs">): string {
+  return [capSize(cap), windowOf(cap)].filter(Boolean).join(" ");
+}
 
 function sizeOf(text: string | undefined): { cpus: number; isPercent: boolean } {
   if (text === undefined) throw usageError("--cpus is missing", "add --cpus 8, --cpus 50% or --lift");

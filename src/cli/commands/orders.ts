@@ -1,21 +1,24 @@
 import { isoTime } from "../../base/clock.ts";
-import { type Arguments, defineCommand, print } from "../../client/command.ts";
+import { defineCommand, print } from "../../client/command.ts";
 import { Session } from "../../client/connection.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { type Standing, standingOf } from "../../protocol/http/order-json.ts";
-import { pagesOf } from "../../protocol/pages.ts";
 import { type Column, tableText } from "../listing/table.ts";
 import { capSize, windowOf } from "../orders/describe.ts";
-import { ORDER_OPTIONS, oneMachine, printAsJson } from "../orders/giving.ts";
+import { fetchOrders, ORDER_OPTIONS, printAsJson } from "../orders/giving.ts";
 
 export const command = defineCommand({
   summary: "List drains, caps and quarantines, with who gave them, when and why",
-  operands: "[MACHINE]",
+  operands: "[MACHINE]...",
   details:
     "Current orders come first, then future ones, then past ones. Each group lists the newest first. Times are in UTC.",
   options: { current: { help: "Leave out past orders" }, ...ORDER_OPTIONS },
   async run(args) {
-    const all = await fetchOrders(args);
+    const manager = await new Session(args).pool();
+    const byId = new Map<number, Order>();
+    for (const machine of args.operands.length > 0 ? args.operands : [undefined])
+      for (const order of await fetchOrders(manager, !args.has("current"), machine)) byId.set(order.id, order);
+    const all = [...byId.values()].sort((a, b) => b.id - a.id);
     const nowMs = Date.now();
     const standings: Standing[] = args.has("current") ? ["in force", "coming"] : ["in force", "coming", "past"];
     const orders = standings.flatMap((standing) => all.filter((order) => standingOf(order, nowMs) === standing));
@@ -24,15 +27,6 @@ export const command = defineCommand({
     return 0;
   },
 });
-
-async function fetchOrders(args: Arguments): Promise<Order[]> {
-  const machine = args.operands.length > 0 ? oneMachine(args) : undefined;
-  const manager = await new Session(args).pool();
-  const request = { kind: "queryOrders", machine, withEnded: !args.has("current") } as const;
-  const pages: Order[][] = [];
-  for await (const { rows } of pagesOf((paging) => manager.call({ ...request, ...paging }))) pages.push(rows);
-  return pages.flat();
-}
 
 function columnsAt(nowMs: number): Column<Order>[] {
   return [

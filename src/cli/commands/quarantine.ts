@@ -1,7 +1,17 @@
 import { defineCommand } from "../../client/command.ts";
 import { Session } from "../../client/connection.ts";
-import { counted, machinesOf } from "../orders/describe.ts";
-import { lift, machinesNamed, ORDER_OPTIONS, reasonOf, report, TARGET_OPTIONS, undoing } from "../orders/giving.ts";
+import { counted, eachOf, machinesOf } from "../orders/describe.ts";
+import {
+  earlierOrders,
+  fetchOrders,
+  lift,
+  lifting,
+  machinesNamed,
+  ORDER_OPTIONS,
+  reasonOf,
+  report,
+  TARGET_OPTIONS,
+} from "../orders/giving.ts";
 
 export const command = defineCommand({
   summary: "Start no more jobs on a machine, whether or not it answers",
@@ -19,12 +29,22 @@ export const command = defineCommand({
     if (args.has("lift")) return lift(args, "quarantine", machines);
     const order = { machines, requeue: args.has("requeue"), reason: reasonOf(args) };
     const manager = await new Session(args).pool();
+    const standing = await fetchOrders(manager, false);
     const { orders, requeued } = await manager.call({ kind: "quarantine", ...order });
     const jobs = order.requeue
       ? `${counted(requeued.length, "job")} went back to the queue`
       : "running jobs may finish";
     const sentence = `Quarantined ${machinesOf(orders)}: nothing starts there, and ${jobs}.`;
-    return report(args, orders, `${sentence} ${undoing(args, "quarantine", machines)}`, {
+    // To undo this order must not reopen a machine that was shut for another reason.
+    const earlier = earlierOrders(standing, orders);
+    const shut = new Set(earlier.map(({ machine }) => machine));
+    const names = orders.map(({ machine }) => machine).filter((machine) => !shut.has(machine));
+    const known = earlier.length > 0 ? ` Quarantined already: ${eachOf(earlier, ({ reason }) => reason)}.` : "";
+    const undo =
+      names.length > 0
+        ? `To undo: ${lifting(args, "quarantine", shut.size > 0 ? { names } : machines)}`
+        : `To lift: ${lifting(args, "quarantine", machines)}`;
+    return report(args, orders, `${sentence}${known} ${undo}`, {
       requeued: requeued.map(({ cluster, proc }) => `${cluster}.${proc}`),
     });
   },

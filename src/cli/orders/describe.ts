@@ -26,3 +26,9 @@ export function machinesOf(orders: readonly Order[]): string {
   if (names.length === 1) return names.join("");
   return `${names.length} machines (${names.slice(0, MAX_NAMES).join(", ")}${names.length > MAX_NAMES ? ", ..." : ""})`;
 }
+
+/** `a (one feed), b (new fans)`, or the first few and `and 2 more`. */
+export function eachOf<Each extends Order>(orders: readonly Each[], detail: (order: Each) => string): string {
+  const named = orders.slice(0, MAX_NAMES).map((order) => `${order.machine} (${detail(order)})`);
+  return `${named.join(", ")}${orders.length > MAX_NAMES ? ` and ${orders.length - MAX_NAMES} more` : ""}`;
+}

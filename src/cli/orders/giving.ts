@@ -2,6 +2,7 @@ import { type Arguments, type Option, print, usageError } from "../../client/com
 import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import type { Order } from "../../core/orders/order.ts";
 import { orderAsJson } from "../../protocol/http/order-json.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { constraintsOf } from "../jobs/targets.ts";
 import { asJson } from "../json.ts";
@@ -10,6 +11,7 @@ import { printable } from "../listing/text.ts";
 import { machinesOf } from "./describe.ts";
 
 export type Machines = RequestOf<"lift">["machines"];
+type Manager = Awaited<ReturnType<Session["pool"]>>;
 
 const MAX_REASON = 4096;
 
@@ -37,13 +39,20 @@ export function machinesNamed(args: Arguments): Machines {
   return others.length > 0 ? { names: args.operands } : { name };
 }
 
-export function oneMachine({ operands }: Arguments): string {
-  const [machine] = operands;
-  if (machine && operands.length === 1) return machine;
-  throw usageError(
-    operands.length > 1 ? "more than one machine is named" : "no machine is named",
-    "name one machine, as condor_status lists it",
-  );
+/** Newest first. */
+export async function fetchOrders(manager: Manager, withEnded: boolean, machine?: string): Promise<Order[]> {
+  const pages: Order[][] = [];
+  for await (const { rows } of pagesOf((paging) =>
+    manager.call({ kind: "queryOrders", machine, withEnded, ...paging }),
+  ))
+    pages.push(rows);
+  return pages.flat();
+}
+
+/** Those of `standing` that are of the same kind as `given`, and on its machines. */
+export function earlierOrders(standing: readonly Order[], given: readonly Order[]): Order[] {
+  const machines = new Set(given.map(({ machine }) => machine));
+  return standing.filter((order) => order.kind === given[0]?.kind && machines.has(order.machine));
 }
 
 export function reasonOf(args: Arguments): string | undefined {
@@ -67,13 +76,17 @@ export async function lift(args: Arguments, order: "cap" | "quarantine", machine
   return report(args, orders, sentence);
 }
 
-/** The command line that undoes an order, ready to paste. */
-export function undoing(args: Arguments, order: "cap" | "quarantine", machines: Machines): string {
+/** The command line that lifts an order, ready to paste. */
+export function lifting(args: Arguments, order: "cap" | "quarantine", machines: Machines): string {
   const pool = args.value("pool");
-  const target =
-    "constraint" in machines ? ["--constraint", machines.constraint] : "all" in machines ? ["--all"] : args.operands;
-  const words = ["kuntur", order, ...target, "--lift", ...(pool === undefined ? [] : ["--pool", pool])];
-  return `To undo: ${words.map(shellWord).join(" ")}`;
+  const words = ["kuntur", order, ...wordsFor(machines), "--lift", ...(pool === undefined ? [] : ["--pool", pool])];
+  return words.map(shellWord).join(" ");
+}
+
+function wordsFor(machines: Machines): readonly string[] {
+  if ("constraint" in machines) return ["--constraint", machines.constraint];
+  if ("all" in machines) return ["--all"];
+  return "name" in machines ? [machines.name] : machines.names;
 }
 
 export function report(args: Arguments, orders: readonly Order[], sentence: string, more: object = {}): number {

@@ -1,7 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import { clausesLostTo } from "../../core/matching/clauses.ts";
-import type { Order } from "../../core/orders/order.ts";
+import { AUTOMATIC, type Order } from "../../core/orders/order.ts";
 import { claimActivityOf, claimOf, slotNameOf, startOf } from "../../core/queue/job.ts";
 import { VacateCode } from "../../core/queue/outcome.ts";
 import { evictionOf } from "../../core/slots/claim-activity.ts";
@@ -74,19 +74,22 @@ export class OrderRequests {
     return { orders: answers.flatMap(({ orders }) => orders), requeued: answers.flatMap(({ requeued }) => requeued) };
   }
 
-  /** Takes the place of any quarantine that stands, so that an automatic one no longer ends by itself. */
+  /**
+   * Takes the place of any quarantine that stands, so that an automatic one no longer ends by itself. But an order that
+   * does not name the machine leaves what a person has recorded as wrong with it.
+   */
   private quarantineOne(
     author: string,
     machine: PoolMachine,
-    { requeue, reason }: RequestOf<"quarantine">,
+    { machines, requeue, reason }: RequestOf<"quarantine">,
   ): Answers["quarantine"] {
-    const standing = this.orders.standing(machine, "quarantine");
-    for (const earlier of standing) this.orders.end(earlier, author);
-    const order = this.orders.give(
-      machine,
-      { kind: "quarantine" },
-      { author, reason: reason ?? standing[0]?.reason ?? `by ${author}` },
-    );
+    const [earlier] = this.orders.standing(machine, "quarantine");
+    const isNamed = "name" in machines || "names" in machines;
+    const stays =
+      earlier && !isNamed && earlier.author !== AUTOMATIC.watchdog && earlier.reason !== `by ${earlier.author}`;
+    if (earlier && !stays) this.orders.end(earlier, author);
+    const terms = { author, reason: reason ?? earlier?.reason ?? `by ${author}` };
+    const order = stays ? earlier : this.orders.give(machine, { kind: "quarantine" }, terms);
     // A job that is only on its way there must not start, and would wait out its lease if the machine is frozen.
     const attempts = this.runs.on(machine).filter(({ run }) => requeue || startOf(run) === undefined);
     for (const attempt of attempts) this.runs.giveUp(attempt, `${machine.name} was quarantined: ${order.reason}`, true);
