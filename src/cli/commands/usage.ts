@@ -1,3 +1,4 @@
+import { secondsIn } from "../../base/durations.ts";
 import { type Arguments, defineCommand, print, usageError } from "../../client/command.ts";
 import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import type { UsageReport } from "../../protocol/http/usage.ts";
@@ -8,7 +9,6 @@ import { parseTime } from "../orders/times.ts";
 type Row = UsageReport["rows"][number];
 
 const SUBJECTS = ["user", "group", "machine"] as const;
-const UNIT_MS: Readonly<Record<string, number>> = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
 const USUAL_PERIOD = "30d";
 const WIDENED = "The period was widened: older usage is kept by the hour, day or month.";
 
@@ -49,35 +49,46 @@ function periodOf(args: Arguments): { fromMs: number; untilMs?: number } {
 }
 
 function timeOf(text: string, option: string, nowMs: number): number {
-  const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)([smhdw])$/.exec(text) ?? [];
   const [, month, day = "-01"] = /^(\d{4}-\d\d)(-\d\d)?$/.exec(text) ?? [];
-  const atMs = amount
-    ? nowMs - Number(amount) * (UNIT_MS[unit] ?? 0)
-    : parseTime(month ? `${month}${day}T00:00Z` : text, option);
-  return Math.max(0, Math.round(atMs));
+  if (month || /^\d{4}-?\d\d-?\d\d[T ]/i.test(text))
+    return Math.max(0, parseTime(month ? `${month}${day}T00:00Z` : text, option));
+  // People who write 3M mean months, not minutes.
+  const seconds = /\dM/.test(text) ? undefined : secondsIn(text.toLowerCase());
+  if (seconds !== undefined) return Math.round(nowMs - 1000 * seconds);
+  throw usageError(
+    `${option} cannot be "${text}"`,
+    "give a month or a day, as in 2031-03 or 2031-03-01; a time, as in 2031-03-01T07:00+01:00; or how long ago, as in 12h or 90d",
+  );
 }
 
 function tableOf({ by, from, until, isWidened, rows, total }: UsageReport): string {
   const column = (heading: string, cell: Column<Row>["cell"]): Column<Row> => ({ heading, align: "right", cell });
   const percent = (ratio: number | null): string => (ratio === null ? "-" : `${(100 * ratio).toFixed(0)}%`);
+  const hours = (
+    heading: string,
+    figure: "coreHours" | "gpuHours" | "memoryGiBHours" | "lostCoreHours",
+  ): Column<Row> => {
+    // Short runs do not read as none, and the points of a column line up.
+    const digits = total[figure] > 0 && total[figure] < 10 ? 4 : 2;
+    return column(heading, (row) =>
+      row[figure] > 0 && row[figure] < 0.5 / 10 ** digits
+        ? `<${(10 ** -digits).toFixed(digits)}`
+        : row[figure].toFixed(digits),
+    );
+  };
   const columns: Column<Row>[] = [
     { heading: by.toUpperCase(), cell: ({ name }) => name },
     column("RUNS", ({ runs }) => String(runs)),
-    column("CORE-HOURS", ({ coreHours }) => hoursText(coreHours)),
-    column("GPU-HOURS", ({ gpuHours }) => hoursText(gpuHours)),
-    column("MEMORY-GIB-HOURS", ({ memoryGiBHours }) => hoursText(memoryGiBHours)),
+    hours("CORE-HOURS", "coreHours"),
+    hours("GPU-HOURS", "gpuHours"),
+    hours("MEMORY-GIB-HOURS", "memoryGiBHours"),
     column("CPU-EFF", ({ cpuEfficiency }) => percent(cpuEfficiency)),
     column("MEM-EFF", ({ memoryEfficiency }) => percent(memoryEfficiency)),
     column("LOST-RUNS", ({ lostRuns }) => String(lostRuns)),
-    column("LOST-CORE-HOURS", ({ lostCoreHours }) => hoursText(lostCoreHours)),
+    hours("LOST-CORE-HOURS", "lostCoreHours"),
   ];
   const table = rows.length > 0 ? tableText(columns, [...rows, { name: "Total", ...total }]) : "Nothing ran.\n";
   return `From ${from} until ${until}\n${isWidened ? `${WIDENED}\n` : ""}\n${table}`;
-}
-
-/** A short run does not read as none. */
-function hoursText(hours: number): string {
-  return hours.toFixed(hours > 0 && hours < 0.1 ? 4 : 2);
 }
 
 const CSV_FIGURES = [

@@ -23,6 +23,16 @@ const PASSED_OVER = /^(MyType|TargetType|OfflineUniverses)$|Offline(Reason|Time)
 /** The daemons rely on these to tell slots apart, and on `Requirements` to keep out the jobs that cannot run here. */
 const OWN =
   /^(Name|Machine|MyAddress|D?SlotID|SlotType(ID)?|(Partitionable|Dynamic)Slot|State|Activity|Requirements|MachineResources)$/i;
+/** With these a slot would look drained, capped, quarantined or claimed, and go on taking jobs. */
+const SHOWN: readonly (readonly [names: RegExp, cure: string])[] = [
+  [
+    /^(Draining(RequestId)?|Drain(Reason|Deadline|AddedStart)|LastDrain(Start|Stop)Time|AcceptedWhileDraining)$/i,
+    "use condor_drain",
+  ],
+  [/^(CappedCpus|CapReason)$/i, "use kuntur cap"],
+  [/^(Quarantined|QuarantineReason|UnfitReason)$/i, "use kuntur quarantine"],
+  [/^(Remote(Owner|User|ScheddName)|ClientMachine|(Global)?JobId|JobStart)$/i, "choose another name"],
+];
 
 /** All that the updates so far have set. Throws if this one cannot be taken whole. */
 export function withUpdate(earlier: AdRecord, record: AdRecord, slot: ClassAd, nowSeconds: number): AdRecord {
@@ -34,6 +44,8 @@ export function withUpdate(earlier: AdRecord, record: AdRecord, slot: ClassAd, n
   for (const [name, expr] of update.entries()) {
     if (OWN.test(name) || counted.test(name))
       throw refusal(`${name} is the agent's own to set`, "change the machine's configuration instead");
+    const [, cure] = SHOWN.find(([names]) => names.test(name)) ?? [];
+    if (cure) throw refusal(`${name} only shows a slot's state, and cannot change it`, cure);
     if (!PASSED_OVER.test(name)) ad.set(name, expr);
   }
   const universes = Object.entries(UNIVERSES);

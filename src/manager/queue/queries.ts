@@ -115,6 +115,9 @@ function markAsEpoch(ad: ClassAd, { isRun, leftAtMs }: PastJob): boolean {
   const runs = ad.number("NumShadowStarts") ?? 0;
   if (!isRun && (runs < 1 || ad.number(RECORDED_RUN) === runs)) return false;
   ad.assign({ RunInstanceID: runs - 1, EpochAdType: "EPOCH", EpochWriteDate: secondsOf(leftAtMs) });
+  // HTCondor writes the record while the job still has its slot, so scripts look for that here.
+  const slot = ad.string("LastRemoteHost");
+  if (slot !== undefined) ad.setValue("RemoteHost", slot);
   return true;
 }
 

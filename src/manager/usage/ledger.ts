@@ -93,7 +93,14 @@ export class Ledger {
   async report({ by, fromMs = 0, untilMs: wantedMs }: RequestOf<"queryUsage">): Promise<Answers["queryUsage"]> {
     const { clock, unitOfWork } = this.context;
     if (fromMs >= (wantedMs ?? Number.POSITIVE_INFINITY))
-      throw new UserError({ code: "usage", problem: "the period ends before it begins", cure: "swap its two times" });
+      throw new UserError({
+        code: "usage",
+        problem: `the period ends ${fromMs === wantedMs ? "as" : "before"} it begins`,
+        cure:
+          fromMs === wantedMs
+            ? "a day or a month means its start, so end the period with the next one"
+            : "swap its two times",
+      });
     await this.catchUp();
     return this.turns.take("", async () => {
       this.parts.runs.followClock();
