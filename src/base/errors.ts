@@ -53,3 +53,14 @@ export function messageOf(error: unknown): string {
 export function systemCodeOf(error: unknown): string | undefined {
   return error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : undefined;
 }
+
+/** Undefined if a system call fails. Given a `code`, any other failure is thrown. */
+export function attempt<Result>(call: () => Result, code?: string): Result | undefined {
+  try {
+    return call();
+  } catch (error) {
+    const found = systemCodeOf(error);
+    if (found === undefined || found !== (code ?? found)) throw error;
+    return undefined;
+  }
+}

@@ -11,7 +11,7 @@ import {
 } from "node:fs";
 import { userInfo } from "node:os";
 import { dirname, resolve } from "node:path";
-import { systemCodeOf, UserError } from "../base/errors.ts";
+import { attempt, systemCodeOf, UserError } from "../base/errors.ts";
 import { decodeBytes, fromBytes, systemPath } from "../languages/classad/bytes.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { IncludeHost } from "../languages/macros/index.ts";
@@ -99,21 +99,13 @@ function siteFileChecks(config: Config): SubmitOptions["fileChecks"] {
 
 export function thisSubmitter(config: Config): Omit<Submitter, "environment" | "files"> {
   return {
-    account: (ownAccount ??= accountName()),
+    // In a container, a user may have no entry in the password file.
+    account: (ownAccount ??= attempt(() => userInfo().username) ?? `${process.getuid?.()}`),
     folder: currentFolder(),
     nowSeconds: Math.floor(Date.now() / 1000),
     config,
     random: Math.random,
   };
-}
-
-/** In a container, a user may have no entry in the password file. */
-function accountName(): string {
-  try {
-    return userInfo().username;
-  } catch {
-    return `${process.getuid?.()}`;
-  }
 }
 
 function sourceOf(from: Submission["from"]): Pick<DescriptionText, "source" | "submitFile"> {
@@ -247,16 +239,6 @@ function readHead(path: string): string {
   }
 }
 
-/** Undefined if the system refuses. */
-function attempt<Result>(call: () => Result): Result | undefined {
-  try {
-    return call();
-  } catch (error) {
-    if (systemCodeOf(error) === undefined) throw error;
-    return undefined;
-  }
-}
-
 function cached<Answer>(find: (key: string) => Answer): (key: string) => Answer {
   const answers = new Map<string, Answer>();
   return (key) => {
@@ -271,12 +253,6 @@ function makeLogFolders(clusters: readonly ClusterDraft[]): void {
   for (const { UserLog: path } of clusters.flatMap(({ template, jobs }) => [template, ...jobs])) {
     if (typeof path === "string" && !path.includes("$$(")) folders.add(dirname(path));
   }
-  for (const folder of folders) {
-    try {
-      mkdirSync(systemPath(folder), { recursive: true });
-    } catch (error) {
-      // The file checks have told of it, and the job will be held for it.
-      if (systemCodeOf(error) === undefined) throw error;
-    }
-  }
+  // The file checks have told of any failure, and the job will be held for it.
+  for (const folder of folders) attempt(() => mkdirSync(systemPath(folder), { recursive: true }));
 }

@@ -1,4 +1,4 @@
-import { describeError, type ErrorInfo, systemCodeOf } from "../base/errors.ts";
+import { attempt, describeError, type ErrorInfo } from "../base/errors.ts";
 import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
 import type { DagHost } from "./host.ts";
@@ -47,11 +47,7 @@ export class Report {
 
   /** The DAG goes on while there is no room for its report. */
   flush(): void {
-    try {
-      if (this.#unwritten !== "") this.host.fs.writeFileSync(this.#descriptor, this.#unwritten);
-    } catch (error) {
-      if (systemCodeOf(error) === undefined) throw error;
-    }
+    if (this.#unwritten !== "") attempt(() => this.host.fs.writeFileSync(this.#descriptor, this.#unwritten));
     this.#unwritten = "";
   }
 

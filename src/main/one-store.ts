@@ -3,7 +3,7 @@ import { lookup } from "node:dns/promises";
 import { copyFileSync, existsSync, mkdtempSync, rmSync } from "node:fs";
 import { networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
-import { UserError } from "../base/errors.ts";
+import { attempt, UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import { connectLocally } from "../net/local-socket.ts";
 import { runsHere } from "../net/reach.ts";
@@ -58,11 +58,8 @@ export function keepHostName(config: Config): void {
   const present = config.string("FULL_HOSTNAME");
   const names = hostNamesIn(sqlitePathOf(config));
   const name = names.includes(present) ? present : (names[0] ?? present);
-  try {
-    replaceDurably(hostNameFileOf(config.string("LOCAL_DIR")), `${name}\n`);
-  } catch {
-    // On a full disk the pool starts all the same, and the next start tries again.
-  }
+  // On a full disk the pool starts all the same, and the next start tries again.
+  attempt(() => replaceDurably(hostNameFileOf(config.string("LOCAL_DIR")), `${name}\n`));
 }
 
 function hasSqliteStore(config: Config): boolean {

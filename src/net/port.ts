@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { messageOf, UserError } from "../base/errors.ts";
@@ -41,32 +42,19 @@ export class Port {
   }
 
   /** `knob` is what chooses the port. */
-  listen(port: number, knob: string, only?: string): Promise<void> {
+  async listen(port: number, knob: string, only?: string): Promise<void> {
     const { server, config, log } = this;
     const isOff = (name: string): boolean => /^(false|no|f|0)$/i.test(config.string(name));
     const ipv6Only = isOff("ENABLE_IPV4");
     const everywhere = isOff("ENABLE_IPV6") ? "0.0.0.0" : ipv6Only ? "::" : undefined;
     const host = only ?? (config.boolean("BIND_ALL_INTERFACES") ? everywhere : config.string("IP_ADDRESS"));
-    return new Promise((resolve, reject) => {
-      const fail = (error: Error): void => {
-        const cure = `stop what has the port, or change ${knob}${host ? " or NETWORK_INTERFACE" : ""}`;
-        server.off("listening", succeed);
-        reject(
-          new UserError({ code: "address-in-use", problem: `cannot listen on port ${port}: ${error.message}`, cure }),
-        );
-      };
-      const succeed = (): void => {
-        server
-          .off("error", fail)
-          .on("error", (error) => log.error({ problem: error.message }, "cannot accept a connection"));
-        log.info({ host, port: this.number }, "listening");
-        resolve();
-      };
-      server
-        .once("error", fail)
-        .once("listening", succeed)
-        .listen({ host, port, ipv6Only: ipv6Only && host === "::", backlog: BACKLOG });
+    server.listen({ host, port, ipv6Only: ipv6Only && host === "::", backlog: BACKLOG });
+    await once(server, "listening").catch((error: Error) => {
+      const cure = `stop what has the port, or change ${knob}${host ? " or NETWORK_INTERFACE" : ""}`;
+      throw new UserError({ code: "address-in-use", problem: `cannot listen on port ${port}: ${error.message}`, cure });
     });
+    server.on("error", (error) => log.error({ problem: error.message }, "cannot accept a connection"));
+    log.info({ host, port: this.number }, "listening");
   }
 
   private async receive(socket: Socket, caller: string): Promise<void> {

@@ -10,7 +10,7 @@ import {
   writeSync,
 } from "node:fs";
 import { dirname } from "node:path";
-import { systemCodeOf } from "../base/errors.ts";
+import { attempt, systemCodeOf } from "../base/errors.ts";
 import { tryLock } from "./system.ts";
 
 const KEEP_INTERVAL_MS = 1000;
@@ -59,9 +59,5 @@ export function holderOf(path: string): number | undefined {
 }
 
 export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
-  try {
-    process.kill(pid, signal);
-  } catch (error) {
-    if (systemCodeOf(error) !== "ESRCH") throw error;
-  }
+  attempt(() => process.kill(pid, signal), "ESRCH");
 }

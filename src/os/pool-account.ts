@@ -1,6 +1,6 @@
 import { statSync } from "node:fs";
 import { join } from "node:path";
-import { UserError } from "../base/errors.ts";
+import { attempt, UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import { type Account, accountById, accountByName } from "./system.ts";
@@ -36,20 +36,13 @@ export function isPoolAccount(config: Config, uid: number): boolean {
   const named = config.get("CONDOR_IDS")
     ? Number.parseInt(config.string("CONDOR_IDS"), 10)
     : accountByName("condor")?.uid;
-  return uid === named || [config.files[0], config.get("SPOOL")].some((path) => path && ownerOf(path) === uid);
+  const owns = (path: string | undefined): boolean => !!path && attempt(() => statSync(path).uid) === uid;
+  return uid === named || owns(config.files[0]) || owns(config.get("SPOOL"));
 }
 
 /** Exists from when a supervisor starts until it stops in good order. After a crash, it tells commands to wait. */
 export function supervisorPidFile(config: Config): string {
   return join(config.string("LOCK"), "kuntur-master.pid");
-}
-
-function ownerOf(path: string): number | undefined {
-  try {
-    return statSync(path).uid;
-  } catch {
-    return undefined;
-  }
 }
 
 /** Node.js 20 pads an abstract name with NULs and later ones do not, so only a name of full length suits both. */

@@ -1,4 +1,5 @@
-import { closeSync, constants, type FSWatcher, fstatSync, openSync, readSync, statSync, watch } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readSync, statSync, watch } from "node:fs";
+import { attempt } from "../base/errors.ts";
 import { systemPath } from "../languages/classad/bytes.ts";
 import { LogReader, type ReadEvent } from "../languages/joblog/reader.ts";
 
@@ -89,7 +90,7 @@ class OpenLog {
         resolve();
       };
       const poll = setTimeout(wake, POLL_MS);
-      const watcher = tryWatch(this.path, wake);
+      const watcher = attempt(() => watch(systemPath(this.path), wake).on("error", wake));
       signal?.addEventListener("abort", wake);
       if (signal?.aborted || fstatSync(this.descriptor).size > this.position) wake();
     });
@@ -97,13 +98,5 @@ class OpenLog {
 
   close(): void {
     closeSync(this.descriptor);
-  }
-}
-
-function tryWatch(path: string, wake: () => void): FSWatcher | undefined {
-  try {
-    return watch(systemPath(path), wake).on("error", wake);
-  } catch {
-    return undefined;
   }
 }

@@ -1,6 +1,7 @@
 import { readdirSync, statfsSync, statSync } from "node:fs";
 import { freemem, loadavg, uptime } from "node:os";
 import { dirname } from "node:path";
+import { attempt } from "../../base/errors.ts";
 import { type AdRecord, realField } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { figureIn, readKernelFile } from "../../os/system.ts";
@@ -30,12 +31,8 @@ export function healthOf(config: Config): Health {
 
 /** A disk that cannot be reached has no room, nor has one that is out of inodes. Some file systems count none. */
 export function roomKiB(folder: string): number {
-  try {
-    const { bavail, bsize, files, ffree } = statfsSync(folder);
-    return files > 0 && ffree === 0 ? 0 : Math.floor((bavail * bsize) / 1024);
-  } catch {
-    return 0;
-  }
+  const disk = attempt(() => statfsSync(folder));
+  return !disk || (disk.files > 0 && disk.ffree === 0) ? 0 : Math.floor((disk.bavail * disk.bsize) / 1024);
 }
 
 /** The slot attributes that follow the machine's state. */

@@ -1,7 +1,7 @@
 // A probe is a program that the agent runs to learn about its machine: a cron job, or one that discovers a resource.
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
-import { messageOf } from "../../base/errors.ts";
+import { attempt, messageOf } from "../../base/errors.ts";
 import type { Program } from "../../core/slots/cron-job.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { isPersonalPool, ownUid } from "../../os/pool-account.ts";
@@ -92,13 +92,8 @@ function spawnInGroup({ executable, args, environment, folder }: Program, accoun
 function guardGroup(leader: number): () => void {
   const script = `read -r _; kill -s KILL -- -${leader}`;
   const guard = spawn("/bin/sh", ["-c", script], { detached: true, stdio: ["pipe", "ignore", "ignore"] });
-  guard.on("error", () => {
-    try {
-      process.kill(-leader, "SIGKILL");
-    } catch {
-      // It must not run unguarded, and has already ended.
-    }
-  });
+  // It must not run unguarded, but may have ended already.
+  guard.on("error", () => attempt(() => process.kill(-leader, "SIGKILL")));
   return () => void guard.stdin?.destroy();
 }
 

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { accessSync, closeSync, constants, mkdirSync, openSync, readSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, delimiter, join, resolve } from "node:path";
-import { messageOf, UserError } from "../../base/errors.ts";
+import { attempt, messageOf, UserError } from "../../base/errors.ts";
 import { print, printError } from "../../client/command.ts";
 import type { Connection } from "../../client/connection.ts";
 import {
@@ -144,12 +144,8 @@ function findProgram(name: string): string {
 }
 
 function isProgram(path: string): boolean {
-  try {
-    accessSync(systemPath(path), constants.X_OK);
-    return statSync(systemPath(path)).isFile();
-  } catch {
-    return false;
-  }
+  const mayRun = attempt(() => accessSync(systemPath(path), constants.X_OK) ?? true) ?? false;
+  return mayRun && statSync(systemPath(path)).isFile();
 }
 
 const REMEMBERED_BYTES = 256;

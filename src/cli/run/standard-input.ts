@@ -27,7 +27,7 @@ import { Socket } from "node:net";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { isatty } from "node:tty";
-import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
+import { attempt, messageOf, UserError } from "../../base/errors.ts";
 import { printError } from "../../client/command.ts";
 import { decodeBytes, systemPath } from "../../languages/classad/index.ts";
 import { currentFolder } from "../../os/system.ts";
@@ -192,12 +192,7 @@ export class StandardInput {
   }
 
   private openIfRead(): number | undefined {
-    try {
-      return openSync(systemPath(`${this.folder}/in`), constants.O_WRONLY | constants.O_NONBLOCK);
-    } catch (error) {
-      if (systemCodeOf(error) === "ENXIO") return undefined;
-      throw error;
-    }
+    return attempt(() => openSync(systemPath(`${this.folder}/in`), constants.O_WRONLY | constants.O_NONBLOCK), "ENXIO");
   }
 }
 
@@ -217,27 +212,13 @@ function pathOfInput(): string | undefined {
 
 /** Whether the shell that started this command may want to read on from the same pipe. */
 function isInputOfShell(): boolean {
-  try {
-    return (
-      readlinkSync(`/proc/${process.ppid}/fd/0`) === readlinkSync("/proc/self/fd/0") &&
-      /\/([a-z]{0,2}sh\d*|fish|busybox)$/.test(readlinkSync(`/proc/${process.ppid}/exe`))
-    );
-  } catch {
-    return false;
-  }
+  const linkOf = (name: string): string => attempt(() => readlinkSync(`/proc/${process.ppid}/${name}`)) ?? "";
+  return linkOf("fd/0") === readlinkSync("/proc/self/fd/0") && /\/([a-z]{0,2}sh\d*|fish|busybox)$/.test(linkOf("exe"));
 }
 
 /** Whether standard input is some program's standard output, as in a pipeline, rather than a parent's spare pipe. */
 function isOutputOfProgram(): boolean {
   const pipe = readlinkSync("/proc/self/fd/0");
-  return (
-    !fstatSync(0).isSocket() &&
-    readdirSync("/proc").some((pid) => {
-      try {
-        return readlinkSync(`/proc/${pid}/fd/1`) === pipe;
-      } catch {
-        return false;
-      }
-    })
-  );
+  const writesThere = (pid: string): boolean => attempt(() => readlinkSync(`/proc/${pid}/fd/1`)) === pipe;
+  return !fstatSync(0).isSocket() && readdirSync("/proc").some(writesThere);
 }

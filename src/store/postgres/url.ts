@@ -1,8 +1,8 @@
 // Reads a connection URL by libpq's rules. What Kuntur cannot do as libpq would is refused by name.
 import { existsSync } from "node:fs";
 import { isIP } from "node:net";
-import { type UserInfo, userInfo } from "node:os";
-import { UserError } from "../../base/errors.ts";
+import { userInfo } from "node:os";
+import { attempt, UserError } from "../../base/errors.ts";
 
 const TLS_VERSIONS = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"] as const;
 
@@ -89,12 +89,12 @@ export function parseDatabaseUrl(url: string, env: NodeJS.ProcessEnv = process.e
   if (!/^(utf-?8|unicode|auto|)$/i.test(given.get("client_encoding") ?? ""))
     refuse("sets client_encoding to something other than UTF8", "leave it out");
 
+  // A container may run under a uid that has no account.
+  const account = attempt(() => userInfo());
   const user =
-    given.get("user") ||
-    ownAccount()?.username ||
-    refuse("names no user", "write it as postgresql://USER@HOST/DATABASE");
+    given.get("user") || account?.username || refuse("names no user", "write it as postgresql://USER@HOST/DATABASE");
   const fileOf = (name: string, usual: string): string =>
-    given.get(name) || `${env.HOME || ownAccount()?.homedir || ""}/.postgresql/${usual}`;
+    given.get(name) || `${env.HOME || account?.homedir || ""}/.postgresql/${usual}`;
   const timeout = integerOf(given, "connect_timeout") ?? DEFAULT_CONNECT_SECONDS;
   const keepAlive = integerOf(given, "keepalives_idle") ?? DEFAULT_KEEPALIVE_SECONDS;
   return {
@@ -201,15 +201,6 @@ function integerOf(given: ReadonlyMap<string, string>, name: string): number | u
   const text = given.get(name);
   if (text === undefined) return undefined;
   return /^\s*[-+]?\d+\s*$/.test(text) ? Number(text) : refuse(`sets ${name} to "${text}"`, "give it a whole number");
-}
-
-/** A container may run under a uid that has no account. */
-function ownAccount(): UserInfo<string> | undefined {
-  try {
-    return userInfo();
-  } catch {
-    return undefined;
-  }
 }
 
 function refuse(problem: string, cure: string): never {

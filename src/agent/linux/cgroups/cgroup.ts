@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { systemCodeOf } from "../../../base/errors.ts";
+import { attempt, systemCodeOf } from "../../../base/errors.ts";
 import { distFile, figureIn, readKernelFile, wordsIn, writeKernelFile } from "../../../os/system.ts";
 import { signalProcess } from "../shim/processes.ts";
 import type { CgroupAccess } from "../shim/shims.ts";
@@ -143,11 +143,7 @@ export function remove(cgroup: Cgroup): void {
 
 /** The kernel itself refuses if there is a process or a cgroup in it. */
 export function removeIfEmpty(cgroup: Cgroup): void {
-  try {
-    for (const folder of foldersOf(cgroup)) rmdirSync(folder);
-  } catch {
-    return;
-  }
+  attempt(() => foldersOf(cgroup).forEach((folder) => rmdirSync(folder)));
 }
 
 function foldersOf({ folders }: Cgroup): string[] {
@@ -160,9 +156,6 @@ function treeOf(folder: string): string[] {
 }
 
 function subfoldersOf(folder: string): string[] {
-  try {
-    return readdirSync(folder, { withFileTypes: true }).flatMap((entry) => (entry.isDirectory() ? entry.name : []));
-  } catch {
-    return [];
-  }
+  const entries = attempt(() => readdirSync(folder, { withFileTypes: true })) ?? [];
+  return entries.flatMap((entry) => (entry.isDirectory() ? entry.name : []));
 }

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { basename, dirname } from "node:path";
-import { systemCodeOf } from "../../../base/errors.ts";
+import { attempt } from "../../../base/errors.ts";
 import { isWritable, wordsIn, writeKernelFile } from "../../../os/system.ts";
 import { statusOf } from "../shim/processes.ts";
 import { type Cgroup, CONTROLLERS, type Controller, childNamesOf, childOf, create } from "./cgroup.ts";
@@ -60,7 +60,7 @@ function takeOver(folder: string, poolPid: number): void {
     const stranger = members.find((pid) => isStranger(pid, poolPid));
     if (stranger !== undefined) throw new Error(`${folder} is shared with process ${stranger}`);
     create(daemons);
-    for (const pid of members) move(pid, daemons);
+    for (const pid of members) attempt(() => writeKernelFile(`${daemons.folders.memory}/cgroup.procs`, pid), "ESRCH");
   }
   const changes = CONTROLLERS.filter((name) => offered.includes(name)).map((name) => `+${name}`);
   writeKernelFile(`${folder}/cgroup.subtree_control`, changes.join(" "));
@@ -71,12 +71,4 @@ function isStranger(pid: number, poolPid: number): boolean {
   while (ancestor > 0 && ancestor !== poolPid) ancestor = statusOf(ancestor)?.parent ?? 0;
   // A process of another pid namespace is listed as 0. Any other that cannot be found has just ended.
   return ancestor !== poolPid && (pid === 0 || existsSync(`/proc/${pid}`));
-}
-
-function move(pid: number, { folders }: Cgroup): void {
-  try {
-    writeKernelFile(`${folders.memory}/cgroup.procs`, pid);
-  } catch (error) {
-    if (systemCodeOf(error) !== "ESRCH") throw error;
-  }
 }
