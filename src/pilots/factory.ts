@@ -15,23 +15,24 @@ import { type Findings, Survey } from "./survey.ts";
 
 type Pilot = Sighting & SlurmJob;
 
+/** Covers the time between two rounds, and a clock that is off. */
+const TOKEN_MARGIN_MS = 600_000;
+
 /** Keeps one fleet at the size that the waiting jobs call for. All that it must know is in Slurm's queue and the pool. */
 export class Factory {
   private readonly slurm: Slurm;
   private readonly survey: Survey;
-  private readonly tokens: PilotTokens;
   private phases = new Map<string, Sighting["phase"]>();
   private trouble: Trouble | undefined;
   private lastStatus = "";
 
   constructor(
-    session: Session,
+    private readonly session: Session,
     private readonly fleet: Fleet,
     private readonly log: Log,
   ) {
     this.slurm = new Slurm(fleet.account);
     this.survey = new Survey(session, fleet);
-    this.tokens = new PilotTokens(session, fleet);
   }
 
   /** Changes nothing. */
@@ -51,7 +52,7 @@ export class Factory {
   async round(): Promise<void> {
     const { pilots, plan } = await this.look();
     const living = pilots.filter(({ phase }) => phase !== "ended" && phase !== "failed");
-    await this.tokens.keepOnly(new Set(living.map(({ name }) => name)));
+    await this.revokeTokensExcept(new Set(living.map(({ name }) => name)));
     if (plan.cancel.length > 0) {
       await this.slurm.cancelIfPending(plan.cancel.map(({ id }) => id));
       this.log.info({ pilots: plan.cancel.map(({ name }) => name) }, "cancelled pending pilots");
@@ -63,7 +64,7 @@ export class Factory {
   private async submitOne(): Promise<boolean> {
     const { fleet, slurm } = this;
     const name = newPilotName(fleet);
-    const token = await this.tokens.issue(name);
+    const token = await this.tokenFor(name);
     try {
       await slurm.makeFolder(fleet.logFolder);
       const id = await slurm.submit(sbatchOptionsFor(fleet, name), scriptFor(fleet, name, token));
@@ -75,6 +76,30 @@ export class Factory {
       this.backOff("submitting", error.message);
       return false;
     }
+  }
+
+  /** It is good for that name alone, and for as long as the pilot can be pending and running. */
+  private async tokenFor(name: string): Promise<string> {
+    const { longestWaitMs, seconds, intervalMs } = this.fleet;
+    const { token } = await issueToken(await this.session.pool(), {
+      holder: { kind: "machine", name },
+      scopes: MACHINE_SCOPES,
+      lifetimeMs: longestWaitMs + 1000 * seconds + intervalMs + TOKEN_MARGIN_MS,
+      note: `a pilot of the fleet ${this.fleet.name}`,
+    });
+    return token;
+  }
+
+  private async revokeTokensExcept(living: ReadonlySet<string>): Promise<void> {
+    const manager = await this.session.pool();
+    const spent: string[] = [];
+    for await (const { rows } of pagesOf(({ after }) =>
+      manager.call({ kind: "queryTokens", withEnded: false, after }),
+    )) {
+      for (const { id, holder } of rows)
+        if (holder.kind === "machine" && belongsTo(this.fleet, holder.name) && !living.has(holder.name)) spent.push(id);
+    }
+    for (const id of spent) await manager.call({ kind: "revokeToken", id });
   }
 
   private async learnFrom(pilots: readonly Pilot[]): Promise<void> {
@@ -135,39 +160,4 @@ function diedYoung({ seconds, drainSeconds, idleSeconds }: Fleet, { state, usedS
   if (FAULTS.includes(state)) return usedSeconds < YOUTH_SECONDS;
   const { drainAtMs } = timetableOf(0, 1000 * seconds, drainSeconds && 1000 * drainSeconds);
   return state === "COMPLETED" && usedSeconds < Math.min(idleSeconds, drainAtMs / 1000, YOUTH_SECONDS) / 2;
-}
-
-/** Covers the time between two rounds, and a clock that is off. */
-const MARGIN_MS = 600_000;
-
-/** Each pilot has a token that is good for its name alone, and for as long as it can be pending and running. */
-class PilotTokens {
-  constructor(
-    private readonly session: Session,
-    private readonly fleet: Fleet,
-  ) {}
-
-  async issue(name: string): Promise<string> {
-    const { longestWaitMs, seconds, intervalMs } = this.fleet;
-    const { token } = await issueToken(await this.session.pool(), {
-      holder: { kind: "machine", name },
-      scopes: MACHINE_SCOPES,
-      lifetimeMs: longestWaitMs + 1000 * seconds + intervalMs + MARGIN_MS,
-      note: `a pilot of the fleet ${this.fleet.name}`,
-    });
-    return token;
-  }
-
-  /** Revokes the fleet's tokens, except those of these pilots. */
-  async keepOnly(living: ReadonlySet<string>): Promise<void> {
-    const manager = await this.session.pool();
-    const spent: string[] = [];
-    for await (const { rows } of pagesOf(({ after }) =>
-      manager.call({ kind: "queryTokens", withEnded: false, after }),
-    )) {
-      for (const { id, holder } of rows)
-        if (holder.kind === "machine" && belongsTo(this.fleet, holder.name) && !living.has(holder.name)) spent.push(id);
-    }
-    for (const id of spent) await manager.call({ kind: "revokeToken", id });
-  }
 }

@@ -1,5 +1,6 @@
 import { defineCommand, print, printError } from "../../client/command.ts";
 import { POOL_OPTIONS, Session } from "../../client/connection.ts";
+import { asJson } from "../json.ts";
 
 export const command = defineCommand({
   summary: "Print a link that signs you in to the pool's web console",
@@ -18,7 +19,7 @@ export const command = defineCommand({
     const url = `${origin}/#code=${code}`;
     if (args.has("json")) {
       const expiresAt = new Date(expiresAtMs).toISOString();
-      print(`${JSON.stringify({ url, origin, code, expiresAt, name, isReadOnly }, undefined, 2)}\n`);
+      print(asJson({ url, origin, code, expiresAt, name, isReadOnly }));
       return 0;
     }
     print(`${url}\n`);

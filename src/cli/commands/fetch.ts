@@ -4,9 +4,10 @@ import { UserError } from "../../base/errors.ts";
 import { defineCommand, printError } from "../../client/command.ts";
 import { type Connection, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
-import { pagesOf } from "../../protocol/pages.ts";
 import type { Fetched, QueueRequest, RequestOf } from "../../protocol/requests.ts";
+import { queuedAndPastJobs } from "../jobs/search.ts";
 import { JSON_OPTION, narrator, printResult } from "../json.ts";
+import { procOf } from "../listing/job-id.ts";
 import { printable } from "../listing/text.ts";
 import { jobOf } from "../watch/job-file.ts";
 
@@ -70,11 +71,6 @@ async function fetchFrom(queue: Connection<QueueRequest>, request: RequestOf<"fe
 
 async function jobsWithFiles(queue: Connection<QueueRequest>, cluster: number, hasPaths: boolean): Promise<JobId[]> {
   const constraint = `KunturLeftFolders =!= undefined${hasPaths ? " || KunturKeptRun =!= undefined" : ""}`;
-  const procs = new Set<number>();
-  for (const kind of ["queryJobs", "queryHistory"] as const) {
-    const request = { kind, selection: { targets: [{ cluster }], constraint }, projection: ["ProcId"] };
-    for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging })))
-      for (const row of rows) procs.add(Number(row.ProcId));
-  }
-  return [...procs].sort((a, b) => a - b).map((proc) => ({ cluster, proc }));
+  const jobs = await queuedAndPastJobs(queue, { targets: [{ cluster }], constraint });
+  return jobs.map((job) => ({ cluster, proc: procOf(job) }));
 }

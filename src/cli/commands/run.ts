@@ -14,12 +14,21 @@ import type { QueueRequest } from "../../protocol/requests.ts";
 import { submitClusters } from "../../protocol/submit-clusters.ts";
 import { startPersonalPool } from "../background-pool.ts";
 import { printResult } from "../json.ts";
+import { counted } from "../orders/describe.ts";
 import { BareCommand, leftBehindNotes, surveyMachines } from "../run/bare-command.ts";
 import { concludeDag, prepareDagToRun, watchDag } from "../run/dag.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
 import { dagOutcomeAsJson, outcomeAsJson } from "../run/outcome.ts";
 import type { Input } from "../run/standard-input.ts";
-import { anyMachineIsTesting, type Counts, growthNote, Progress, selectionOf, watchJobs } from "../run/watch.ts";
+import {
+  anyMachineIsTesting,
+  type Counts,
+  growthNote,
+  Progress,
+  selectionOf,
+  type Watch,
+  watchJobs,
+} from "../run/watch.ts";
 import { warningsThatApply } from "../submit/reports.ts";
 
 const MAX_FAILURES_LISTED = 20;
@@ -84,12 +93,8 @@ async function runFile(args: Arguments, config: Config, submission: Submission):
   const queued = new Set(failures.flatMap(({ isQueued, cluster }) => (isQueued ? cluster : [])));
   if (queued.size > 0)
     printError(`Some are still in the queue; \`kuntur rm ${[...queued].join(" ")}\` removes them.\n`);
-  const jobs = counts.total === 1 ? "job" : "jobs";
-  printError(
-    failures.length > 0
-      ? `${failures.length} of ${counts.total} ${jobs} failed.\n`
-      : `${counts.total} ${jobs} succeeded.\n`,
-  );
+  const jobs = counted(counts.total, "job");
+  printError(failures.length > 0 ? `${failures.length} of ${jobs} failed.\n` : `${jobs} succeeded.\n`);
   printResult(args, outcomeAsJson(submitted.clusters, counts, failures), "");
   return failures.length > 0 ? 1 : 0;
 }
@@ -100,13 +105,7 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   if (!submitted) return 0;
   const progress = new Progress();
   const signal = interruptionSignal();
-  const outcome = await watchDag({
-    ...submitted,
-    isPersonal: isPersonalPool(config),
-    isMachineTesting: async () => anyMachineIsTesting(await connectToPool(config)),
-    signal,
-    update: (counts) => progress.show(counts),
-  });
+  const outcome = await watchDag(watchOf(config, submitted, (counts) => progress.show(counts), signal));
   progress.show(outcome.counts, true);
   if (!signal.aborted) {
     const nodes = { mine: true, constraint: `JobBatchId =?= "${submitted.clusters[0]?.id}.0"` };
@@ -218,16 +217,15 @@ async function follow(
   update: (counts: Counts) => void,
   signal = interruptionSignal(),
 ): Promise<{ counts: Counts; failures?: Failure[] }> {
-  const counts = await watchJobs({
-    ...submitted,
-    isPersonal: isPersonalPool(config),
-    signal,
-    isMachineTesting: async () => anyMachineIsTesting(await connectToPool(config)),
-    update,
-  });
+  const counts = await watchJobs(watchOf(config, submitted, update, signal));
   if (!signal.aborted) return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };
   await remove(submitted, "kuntur run was interrupted");
   return { counts };
+}
+
+function watchOf(config: Config, submitted: Submitted, update: Watch["update"], signal: AbortSignal): Watch {
+  const isMachineTesting = async (): Promise<boolean> => anyMachineIsTesting(await connectToPool(config));
+  return { ...submitted, isPersonal: isPersonalPool(config), isMachineTesting, update, signal };
 }
 
 function interruptionSignal(): AbortSignal {

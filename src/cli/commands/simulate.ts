@@ -1,7 +1,7 @@
-import { type Arguments, defineCommand, usageError } from "../../client/command.ts";
+import { defineCommand, usageError } from "../../client/command.ts";
 
-const RUN_OPTIONS = ["config", "seed", "json", "html"];
-const POOL_OPTIONS = ["since", "pool", "name"];
+const RUN_OPTIONS = ["config", "seed", "json", "html"] as const;
+const POOL_OPTIONS = ["since", "pool", "name"] as const;
 
 export const command = defineCommand({
   summary: "Try a configuration or an order on the real scheduler, with a virtual clock",
@@ -28,12 +28,12 @@ export const command = defineCommand({
     const [file, extra] = args.operands;
     if (args.has("from-pool")) {
       const cure = "save it first, with kuntur simulate --from-pool > pool.yaml, and then run that";
-      if (file !== undefined || firstGiven(args, RUN_OPTIONS))
+      if (file !== undefined || RUN_OPTIONS.some((name) => args.has(name)))
         throw usageError("--from-pool only prints a scenario", cure);
       await (await import("../simulate/from-pool.ts")).printPoolScenario(args);
       return 0;
     }
-    const stray = firstGiven(args, POOL_OPTIONS);
+    const stray = POOL_OPTIONS.find((name) => args.has(name));
     if (stray) throw usageError(`--${stray} goes only with --from-pool`);
     if (file === undefined || extra !== undefined)
       throw usageError("name one scenario file", "copy one from examples/scenarios, or make one with --from-pool");
@@ -41,7 +41,3 @@ export const command = defineCommand({
     return 0;
   },
 });
-
-function firstGiven(args: Arguments, names: readonly string[]): string | undefined {
-  return names.find((name) => args.has(name));
-}

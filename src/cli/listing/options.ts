@@ -7,6 +7,7 @@ import { type Projection, unionOf } from "./expressions.ts";
 import { type Evaluation, Field, formatter } from "./fields.ts";
 import { alignedJobIdOf, JOB_ID_ATTRIBUTES, jobIdOf } from "./job-id.ts";
 import type { Listing } from "./listing.ts";
+import { widen } from "./table.ts";
 
 const NULL_DEVICE = 0x103;
 
@@ -169,14 +170,6 @@ function punctuationOf(last: GivenOption | undefined): Punctuation {
     betweenFields: afterField + beforeField,
     afterRow: "\n",
   };
-}
-
-function widen(widths: number[], rows: readonly (readonly string[])[]): void {
-  for (const cells of rows) {
-    cells.forEach((cell, index) => {
-      widths[index] = Math.max(widths[index] ?? 0, cell.length);
-    });
-  }
 }
 
 type WholeAdFormat = AdFormat | "jsonl";

@@ -38,15 +38,9 @@ export class Table<Row> {
 
   lines(rows: readonly Row[]): string[] {
     const cellRows = rows.map((row) => this.columns.map((column) => printable(column.cell(row))));
-    for (const cells of cellRows) this.widen(cells);
+    widen(this.widths, cellRows);
     const widths = this.fittedWidths();
     return cellRows.map((cells) => this.line(cells, widths));
-  }
-
-  private widen(cells: readonly string[]): void {
-    cells.forEach((cell, index) => {
-      this.widths[index] = Math.max(this.widths[index] ?? 0, cell.length);
-    });
   }
 
   private fittedWidths(): number[] {
@@ -75,4 +69,13 @@ export function tableText<Row>(columns: readonly Column<Row>[], rows: readonly R
   const table = new Table(columns, screenWidth);
   const lines = table.lines(rows);
   return table.heading() + lines.join("");
+}
+
+/** Makes each column wide enough for these rows' cells. */
+export function widen(widths: number[], rows: readonly (readonly string[])[]): void {
+  for (const cells of rows) {
+    cells.forEach((cell, index) => {
+      widths[index] = Math.max(widths[index] ?? 0, cell.length);
+    });
+  }
 }

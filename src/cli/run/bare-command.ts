@@ -21,6 +21,8 @@ import { isPersonalPool } from "../../os/pool-account.ts";
 import { currentEnvironment, currentFolder } from "../../os/system.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
+import { queuedAndPastJobs } from "../jobs/search.ts";
+import { jobIdOf } from "../listing/job-id.ts";
 import { printable } from "../listing/text.ts";
 import { type Input, StandardInput } from "./standard-input.ts";
 
@@ -196,21 +198,7 @@ export async function leftBehindNotes(
   since?: string,
 ): Promise<string> {
   const constraint = `(${FOLDERS} =!= undefined || ${SKIPPED} =!= undefined) && (${selection.constraint ?? "true"})`;
-  const projection = ["ClusterId", "ProcId", FOLDERS, SKIPPED, KEPT_UNTIL];
-  const found = new Map<string, ClassAd>();
-  for (const kind of ["queryJobs", "queryHistory"] as const) {
-    const request = {
-      kind,
-      selection: { ...selection, constraint },
-      projection,
-      ...(kind === "queryHistory" && { since }),
-    };
-    for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
-      for (const ad of rows.map((row) => ClassAd.fromRecord(row))) found.set(idOf(ad), ad);
-    }
-  }
-  const order = (name: string, a: ClassAd, b: ClassAd): number => (a.number(name) ?? 0) - (b.number(name) ?? 0);
-  const jobs = [...found.values()].sort((a, b) => order("ClusterId", a, b) || order("ProcId", a, b));
+  const jobs = await queuedAndPastJobs(queue, { ...selection, constraint }, [FOLDERS, SKIPPED, KEPT_UNTIL], since);
   return foldersNote(jobs.filter((ad) => ad.has(FOLDERS))) + skippedNote(jobs.filter((ad) => ad.has(SKIPPED)));
 }
 
@@ -218,7 +206,7 @@ function foldersNote(jobs: readonly ClassAd[]): string {
   if (jobs.length === 0) return "";
   const kept = jobs.find((ad) => ad.has(KEPT_UNTIL));
   const what = jobs.length === 1 ? "them" : "those of one job";
-  const fetch = kept ? `For a limited time, \`kuntur fetch ${idOf(kept)}\` brings ${what}.` : "They were not kept.";
+  const fetch = kept ? `For a limited time, \`kuntur fetch ${jobIdOf(kept)}\` brings ${what}.` : "They were not kept.";
   return (
     `Folders of ${whose(jobs)} did not return: ${namesIn(jobs, FOLDERS)}. ` +
     `${fetch} To get a folder back, list it in transfer_output_files.\n`
@@ -230,7 +218,7 @@ function skippedNote(jobs: readonly ClassAd[]): string {
 }
 
 function whose(jobs: readonly ClassAd[]): string {
-  return jobs.length === 1 && jobs[0] ? `job ${idOf(jobs[0])}` : `${jobs.length} jobs`;
+  return jobs.length === 1 && jobs[0] ? `job ${jobIdOf(jobs[0])}` : `${jobs.length} jobs`;
 }
 
 function namesIn(jobs: readonly ClassAd[], attribute: string): string {
@@ -238,8 +226,4 @@ function namesIn(jobs: readonly ClassAd[], attribute: string): string {
   const names = [...new Set(lists.flatMap((list) => list.values().filter((item) => typeof item === "string")))];
   const more = names.length > MAX_NAMES_SHOWN ? ` and ${names.length - MAX_NAMES_SHOWN} more` : "";
   return names.slice(0, MAX_NAMES_SHOWN).map(printable).join(", ") + more;
-}
-
-function idOf(ad: ClassAd): string {
-  return `${ad.number("ClusterId")}.${ad.number("ProcId")}`;
 }

@@ -4,8 +4,8 @@ import type { Connection } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
-import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
+import { queuedAndPastJobs } from "../jobs/search.ts";
 
 export interface Failure extends JobId {
   readonly cause: string;
@@ -17,22 +17,11 @@ export interface Failure extends JobId {
 }
 
 const FAILED = "JobStatus != 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0)";
-const PROJECTION = "ClusterId ProcId JobStatus ExitCode ExitSignal ExitBySignal HoldReason RemoveReason Iwd Err".split(
-  " ",
-);
+const PROJECTION = "JobStatus ExitCode ExitSignal ExitBySignal HoldReason RemoveReason Iwd Err".split(" ");
 
 /** The jobs that did not succeed, in order of id. */
 export async function failuresOf(queue: Connection<QueueRequest>, selection: Selection): Promise<Failure[]> {
-  const failures = new Map<string, Failure>();
-  for (const kind of ["queryJobs", "queryHistory"] as const) {
-    const request = { kind, selection: { ...selection, constraint: FAILED }, projection: PROJECTION };
-    for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
-      for (const failure of rows.map((row) => failureOf(ClassAd.fromRecord(row)))) {
-        failures.set(`${failure.cluster}.${failure.proc}`, failure);
-      }
-    }
-  }
-  return [...failures.values()].sort((a, b) => a.cluster - b.cluster || a.proc - b.proc);
+  return (await queuedAndPastJobs(queue, { ...selection, constraint: FAILED }, PROJECTION)).map(failureOf);
 }
 
 function failureOf(ad: ClassAd): Failure {

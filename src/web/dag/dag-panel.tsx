@@ -3,8 +3,8 @@ import type { DagNodeState, DagView } from "../../protocol/http/views.ts";
 import { useReading } from "../data/reading.ts";
 import { JobLink } from "../jobs/job-table.tsx";
 import { hrefOf } from "../shell/routes.ts";
-import { Choices, Paged } from "../ui/controls.tsx";
-import { type Column, Panel, Table } from "../ui/layout.tsx";
+import { Choices, PagedTable } from "../ui/controls.tsx";
+import { type Column, Panel } from "../ui/layout.tsx";
 import { Loaded } from "../ui/outcomes.tsx";
 import { State, type Tone } from "../ui/state.tsx";
 import { number } from "../ui/words.ts";
@@ -23,11 +23,7 @@ const COLUMNS: Column<DagNode>[] = [
 
 function NodeList({ graph }: { graph: DagGraph }): ReactNode {
   const nodes = NODE_STATES.flatMap(([state]) => graph.nodes.filter((node) => node.state === state));
-  return (
-    <Paged rows={nodes}>
-      {(rows) => <Table label="Nodes" columns={COLUMNS} rows={rows} keyOf={({ name }) => name} />}
-    </Paged>
-  );
+  return <PagedTable label="Nodes" columns={COLUMNS} rows={nodes} />;
 }
 
 export function DagPanel({ id }: { id: string }): ReactNode {

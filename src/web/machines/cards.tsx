@@ -2,8 +2,8 @@ import type { ReactNode } from "react";
 import type { MapMachine } from "../../protocol/http/views.ts";
 import { MachineLink } from "../jobs/job-table.tsx";
 import { hrefOf } from "../shell/routes.ts";
-import { Paged } from "../ui/controls.tsx";
-import { type Column, Table } from "../ui/layout.tsx";
+import { PagedTable } from "../ui/controls.tsx";
+import { type Column } from "../ui/layout.tsx";
 import { State, StateOfMachine } from "../ui/state.tsx";
 import { accountOf } from "../ui/user.tsx";
 import { number, shortHost } from "../ui/words.ts";
@@ -97,9 +97,5 @@ export function MachineList({ machines, users, inFocus }: MapProps): ReactNode {
       ),
     },
   ];
-  return (
-    <Paged rows={machines}>
-      {(rows) => <Table label="Machines" columns={columns} rows={rows} keyOf={({ name }) => name} />}
-    </Paged>
-  );
+  return <PagedTable label="Machines" columns={columns} rows={machines} />;
 }

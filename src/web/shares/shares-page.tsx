@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import type { Share, SharesView } from "../../protocol/http/views.ts";
 import { useReading } from "../data/reading.ts";
-import { Paged } from "../ui/controls.tsx";
+import { PagedTable } from "../ui/controls.tsx";
 import { type Column, Page, Panel, Table } from "../ui/layout.tsx";
 import { Bar } from "../ui/meter.tsx";
 import { Empty, Loaded } from "../ui/outcomes.tsx";
@@ -56,9 +56,7 @@ function Users({ negotiator: { users, omittedUsers } }: { negotiator: Negotiator
   }
   return (
     <>
-      <Paged rows={users}>
-        {(rows) => <Table label="Users" columns={columns} rows={rows} keyOf={({ name }) => name} />}
-      </Paged>
+      <PagedTable label="Users" columns={columns} rows={users} />
       {omittedUsers > 0 && <p className="quiet small">{number(omittedUsers)} more are listed by condor_userprio.</p>}
     </>
   );
@@ -82,11 +80,7 @@ function Groups({ groups }: { groups: readonly Group[] }): ReactNode {
       cell: ({ name, acceptsSurplus }) => name !== ROOT && (acceptsSurplus ? "yes" : "no"),
     },
   ];
-  return (
-    <Paged rows={groups}>
-      {(rows) => <Table label="Groups" columns={columns} rows={rows} keyOf={({ name }) => name} />}
-    </Paged>
-  );
+  return <PagedTable label="Groups" columns={columns} rows={groups} />;
 }
 
 function Negotiators({ negotiators }: SharesView): ReactNode {

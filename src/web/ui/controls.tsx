@@ -1,4 +1,5 @@
 import { type ReactNode, useEffect, useRef, useState } from "react";
+import { Table, type TableProps } from "./layout.tsx";
 import { number } from "./words.ts";
 
 interface ChoicesProps<Value> {
@@ -115,4 +116,8 @@ export function Paged<Row>(props: { rows: readonly Row[]; children: (rows: Row[]
       )}
     </>
   );
+}
+
+export function PagedTable<Row extends { name: string }>(props: Omit<TableProps<Row>, "keyOf">): ReactNode {
+  return <Paged rows={props.rows}>{(rows) => <Table {...props} rows={rows} keyOf={({ name }) => name} />}</Paged>;
 }

@@ -67,7 +67,7 @@ export interface Column<Row> {
   readonly look?: string;
 }
 
-interface TableProps<Row> {
+export interface TableProps<Row> {
   readonly label: string;
   readonly columns: readonly Column<Row>[];
   readonly rows: readonly Row[];
