@@ -25,10 +25,11 @@ export function buildCommands() {
   bundle({ entryPoints: { commands: "src/main/cli.ts" }, ...AS_FUNCTION });
   rehearse("why 1");
   for (const [name, line] of Object.entries(REHEARSALS)) {
+    const [exported, file] = name === "rm" ? ["rm", "job-actions"] : ["command", name.replace("_", "-")];
     const contents = `
-      import * as only from "./cli/commands/${name.replace("_", "-")}.ts";
+      import { ${exported} as command } from "./cli/commands/${file}.ts";
       import { mainOf } from "./cli/dispatch.ts";
-      export const main = mainOf({ condor_${name}: async () => only });`;
+      export const main = mainOf({ condor_${name}: async () => ({ command }) });`;
     const outfile = `dist/condor_${name}.cjs`;
     bundle({ ...AS_FUNCTION, stdin: { contents, resolveDir: "src" }, outdir: undefined, outfile });
     rehearse(line);

@@ -1,15 +1,27 @@
 import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
+import { usageError } from "../client/command.ts";
 import type { Connection, Session } from "../client/connection.ts";
 import { judge, judgeAd } from "../core/matching/eligibility.ts";
+import { offersOf } from "../core/slots/advertise.ts";
 import { Machine } from "../core/slots/machine.ts";
 import type { Slot, SlotOffer } from "../core/slots/slot.ts";
-import { type AdRecord, ClassAd, type Environment, fromField, referencesOf } from "../languages/classad/index.ts";
+import {
+  type AdRecord,
+  ClassAd,
+  type Environment,
+  fromField,
+  parseExpr,
+  referencesOf,
+  toField,
+} from "../languages/classad/index.ts";
+import { readConfig } from "../languages/config/index.ts";
+import { configHost } from "../os/config.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
 import type { Fleet } from "./fleet.ts";
-import { modelOf } from "./model.ts";
-import { belongsTo } from "./submission.ts";
+import { configTextOf, timetableOf } from "./settings.ts";
+import { belongsTo, newPilotName } from "./submission.ts";
 
 export interface Findings {
   /** The names of the fleet's pilots that have slots in the pool. */
@@ -156,4 +168,29 @@ export class Packing {
     pilot.layOut(this.offers);
     return pilot;
   }
+}
+
+const FILE = "/the pilots' configuration";
+/** A pilot has used some of its time when it joins. A job that only fits the whole would call pilots for ever. */
+const MAX_START_MS = 60_000;
+
+/** The slots that a pilot would offer if it joined now, on a node with this machine's system. */
+export function modelOf(fleet: Fleet, nowMs: number): SlotOffer[] {
+  const lengthMs = 1000 * fleet.seconds;
+  const drainMs = fleet.drainSeconds && 1000 * fleet.drainSeconds;
+  const startMs = Math.min(MAX_START_MS, (lengthMs - (drainMs ?? 0)) / 10);
+  const timetable = timetableOf(nowMs - startMs, lengthMs, drainMs);
+  const text = configTextOf({ ...fleet, name: newPilotName(fleet), timetable, labels: {}, gpuKnobs: [] });
+  const host = configHost({}, FILE);
+  const read: typeof host.read = (path) => (path === FILE ? Buffer.from(text) : host.read(path));
+  const config = readConfig({ ...host, read }, { subsystem: "STARTD", files: [FILE] });
+  const ids = Array.from({ length: fleet.gpus }, (_, index) => `CUDA${index}`);
+  const gpus = { DetectedGPUs: ids.join(", "), Common: gpuPropertiesOf(fleet) };
+  return offersOf(config, 1024 * fleet.diskMiB, fleet.gpus > 0 ? { GPUs: gpus } : {});
+}
+
+function gpuPropertiesOf({ gpuProperties }: Fleet): ReturnType<typeof toField> {
+  const properties = parseExpr(gpuProperties);
+  if (properties.kind === "record") return toField(properties);
+  throw usageError("--gpu-properties takes an ad", "write one as in '[Capability = 8.0; GlobalMemoryMb = 40000]'");
 }

@@ -1,6 +1,11 @@
-import { poolOver } from "./client.ts";
+import { randomUUID } from "node:crypto";
+import { resolve } from "node:path";
+import type * as Api from "../protocol/http/index.ts";
+import { eventsOf, JobEvents, Wait } from "./events.ts";
+import { idsOf, jobPath } from "./ids.ts";
 import type { Pool } from "./pool.ts";
-import type { ConnectOptions } from "./requests.ts";
+import { itemsOf, outputOf } from "./reading.ts";
+import type { ConnectOptions, JobQuery, OrderQuery } from "./requests.ts";
 import { routesFor } from "./routes.ts";
 import { asKunturError, Transport } from "./transport.ts";
 
@@ -16,4 +21,62 @@ export async function connect(options: ConnectOptions = {}): Promise<Pool> {
   } catch (error) {
     throw asKunturError(error);
   }
+}
+
+/** The API's limit for one request. */
+const MAX_IDS = 10_000;
+
+/** Each request and each answer passes through its type in the API, so the two cannot drift apart. */
+function poolOver(transport: Transport): Pool {
+  const jobEvents = new JobEvents(transport);
+  const list = <Item>(path: string, { signal, ...query }: JobQuery | OrderQuery = {}): AsyncIterable<Item> =>
+    itemsOf(transport, { path, query, signal });
+
+  const act =
+    (action: Api.JobAction): Pool["hold"] =>
+    async (jobs, { reason, signal } = {}) => {
+      const send = (body: Api.JobActionRequest): Promise<Api.JobActionResult> =>
+        transport.json({ path: `/jobs/${action}`, body, onlyOnce: true, signal });
+      if (typeof jobs === "object" && "constraint" in jobs) return send({ constraint: jobs.constraint, reason });
+      const total = { done: 0, alreadyDone: 0, wrongState: 0, denied: 0 };
+      for (const ids = idsOf(jobs); ids.length > 0; ) {
+        const result = await send({ jobs: ids.splice(0, MAX_IDS), reason });
+        for (const outcome of ["done", "alreadyDone", "wrongState", "denied"] as const)
+          total[outcome] += result[outcome];
+      }
+      return total;
+    };
+
+  const post = async (path: string, body: Api.OrderRequest | Api.LiftRequest, signal?: AbortSignal) =>
+    (await transport.json<Api.OrdersResult>({ path, body, onlyOnce: true, signal })).orders;
+
+  return {
+    async submit({ folder = ".", items, ...rest }, { key = randomUUID(), signal } = {}) {
+      const body: Api.Submission = { ...rest, folder: resolve(folder), items: items && [...items] };
+      const headers = { "idempotency-key": encodeURIComponent(key) };
+      return transport.json<Api.Submitted>({ path: "/jobs", body, headers, signal });
+    },
+    wait: async (jobs, options = {}) => new Wait(transport, jobs, options).run(jobEvents),
+    events: (options = {}) => eventsOf(transport, options),
+
+    job: async (id, { attributes, signal } = {}) =>
+      transport.json<Api.Job>({ path: jobPath(id), query: { attributes }, signal }),
+    jobs: (query) => list<Api.Job>("/jobs", query),
+    history: (query) => list<Api.Job>("/history", query),
+    machines: (query) => list<Api.Machine>("/machines", query),
+    users: (query) => list<Api.User>("/users", query),
+    orders: (query) => list<Api.Order>("/orders", query),
+
+    why: async (id, { signal } = {}) => transport.json<Api.JobWhy>({ path: `${jobPath(id)}/why`, signal }),
+    whyMachine: async (name, { signal } = {}) =>
+      transport.json<Api.MachineWhy>({ path: `/machines/${encodeURIComponent(name)}/why`, signal }),
+    output: (id, options = {}) => outputOf(transport, id, options),
+
+    hold: act("hold"),
+    release: act("release"),
+    remove: act("remove"),
+
+    order: (order, { signal } = {}) => post("/orders", order, signal),
+    lift: (orders, { signal } = {}) => post("/orders/lift", orders, signal),
+  };
 }

@@ -6,10 +6,9 @@ import { ClassAd, exprField, SYSTEM_ENVIRONMENT } from "../../src/languages/clas
 import { configFromText } from "../../src/languages/config/index.ts";
 import { ownUid } from "../../src/os/pool-account.ts";
 import { fleetOf, planPilots } from "../../src/pilots/fleet.ts";
-import { modelOf } from "../../src/pilots/model.ts";
 import { gpuKnobsOf } from "../../src/pilots/settings.ts";
 import { allocationOf, slurmSecondsIn } from "../../src/pilots/slurm.ts";
-import { Packing } from "../../src/pilots/survey.ts";
+import { modelOf, Packing } from "../../src/pilots/survey.ts";
 
 const LIMITS = { maxPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
 const pilotsIn = (...phases) => phases.map((phase, n) => ({ name: `p${n}`, id: `${n}`, phase, submittedAtMs: n }));

@@ -32,8 +32,7 @@ export const monitoringRoutes: Routes = (app, pool) => {
     const handler = await handlerOf(pool, request, reply);
     const vitals = await unlessStuck(pool.manager.context, handler.call({ kind: "viewVitals" }));
     // A pool that nobody scrapes need not load the library, nor pay for its measuring.
-    const { poolMetrics } = await import("./pool-metrics.ts");
-    const { measureManager } = await import("./process-metrics.ts");
+    const { poolMetrics, measureManager } = await import("./registries.ts");
     own ??= measureManager(unitOfWork);
     const registries = vitals ? [poolMetrics(vitals), own] : [own];
     const texts = await Promise.all(registries.map((registry) => registry.metrics()));

@@ -5,9 +5,9 @@ import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import { openLog } from "../../os/daemon/log.ts";
 import { Factory } from "../../pilots/factory.ts";
 import { fleetOf } from "../../pilots/fleet.ts";
-import { modelOf } from "../../pilots/model.ts";
 import { PILOT_OPTIONS } from "../../pilots/options.ts";
 import { SHARED_ACCOUNT_NOTICE } from "../../pilots/settings.ts";
+import { modelOf } from "../../pilots/survey.ts";
 
 export const command = defineCommand({
   summary: "Keep agents running in a Slurm cluster while jobs wait",

@@ -1,4 +1,4 @@
-import { relative } from "node:path";
+import { relative, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describeError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, printError, usageError, whenReaderHasGone } from "../../client/command.ts";
@@ -16,9 +16,8 @@ import { startPersonalPool } from "../background-pool.ts";
 import { printResult } from "../json.ts";
 import { counted } from "../orders/describe.ts";
 import { BareCommand, leftBehindNotes, surveyMachines } from "../run/bare-command.ts";
-import { concludeDag, prepareDagToRun, watchDag } from "../run/dag.ts";
+import { concludeDag, type DagOutcome, prepareDagToRun, watchDag } from "../run/dag.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
-import { dagOutcomeAsJson, outcomeAsJson } from "../run/outcome.ts";
 import type { Input } from "../run/standard-input.ts";
 import {
   anyMachineIsTesting,
@@ -237,4 +236,30 @@ function interruptionSignal(): AbortSignal {
 
 async function remove({ queue, clusters }: Submitted, reason: string): Promise<void> {
   await queue.call({ kind: "actOnJobs", action: "remove", selection: selectionOf(clusters), reason });
+}
+
+// What `kuntur run --json` prints.
+
+function outcomeAsJson(clusters: readonly ClusterDraft[], counts: Counts, failures: readonly Failure[]): object {
+  return {
+    succeeded: failures.length === 0,
+    clusters: clusters.map(({ id }) => id),
+    total: counts.total,
+    done: counts.done,
+    failures: failures.map(({ cluster, proc, ...rest }) => ({ id: `${cluster}.${proc}`, ...rest })),
+  };
+}
+
+/** It counts nodes, and its `failures` are the jobs that keep it from going on. */
+function dagOutcomeAsJson(
+  clusters: readonly ClusterDraft[],
+  { counts, ended, stuck }: DagOutcome,
+  report: string,
+): object {
+  return {
+    ...outcomeAsJson(clusters, counts, stuck),
+    succeeded: ended?.number("ExitCode") === 0,
+    nodeFailures: ended?.string("KunturDagFailures")?.match(/.+/g) ?? [],
+    report: resolve(report),
+  };
 }

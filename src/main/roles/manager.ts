@@ -10,9 +10,8 @@ import { systemClock } from "../../os/system.ts";
 import { isStoreLoss } from "../../store/loss.ts";
 import type { RunningRole, StartRole } from "../../supervisor/role-process.ts";
 import { ExpectedStore, type StoreNotes } from "../store-notes.ts";
-import { refuseCallers, rescue, salvage } from "./lost-store.ts";
 import { openManagerListeners } from "./manager-listeners.ts";
-import { acquireStore } from "./manager-store.ts";
+import { acquireStore, refuseCallers, rescue, salvage } from "./manager-store.ts";
 
 const EVALUATES_FOR = ["COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD"];
 /** Uncommitted changes were never acknowledged, so a stop need not wait long for a store that is stuck. */

@@ -15,8 +15,7 @@ import type { Runs } from "../queue/runs.ts";
 import type { HeldRoom, HeldRooms } from "./held-room.ts";
 import type { Negotiator } from "./negotiators.ts";
 import type { Scheduler } from "./scheduler.ts";
-import { type Site, Survey } from "./survey.ts";
-import { type Victim, Victims } from "./victims.ts";
+import { type Site, Survey, type Victim, Victims } from "./survey.ts";
 
 /** Makes room for jobs that matching has left waiting: by preemption, or else by holding back what comes free. */
 export class RoomMaker {

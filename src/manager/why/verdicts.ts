@@ -19,7 +19,7 @@ import type { HeldRooms } from "../scheduling/held-room.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
 import type { RoomMaker } from "../scheduling/room-maker.ts";
 import type { Scheduler } from "../scheduling/scheduler.ts";
-import type { Victim } from "../scheduling/victims.ts";
+import type { Victim } from "../scheduling/survey.ts";
 import {
   amountOf,
   describeBound,

@@ -4,9 +4,8 @@ import { useReading } from "../data/reading.ts";
 import { JobLink } from "../jobs/job-table.tsx";
 import { hrefOf } from "../shell/routes.ts";
 import { Choices, PagedTable } from "../ui/controls.tsx";
-import { type Column, Panel } from "../ui/layout.tsx";
-import { Loaded } from "../ui/outcomes.tsx";
-import { State, type Tone } from "../ui/state.tsx";
+import { State, type Tone } from "../ui/labels.tsx";
+import { type Column, Loaded, Panel } from "../ui/layout.tsx";
 import { number } from "../ui/words.ts";
 import { BOX, draw } from "./layout.ts";
 

@@ -2,10 +2,8 @@ import type { ReactNode } from "react";
 import type { Job } from "../../protocol/http/index.ts";
 import { hrefOf } from "../shell/routes.ts";
 import { textIn } from "../ui/attributes.tsx";
+import { Since, StateOfJob, User } from "../ui/labels.tsx";
 import { type Column, Table } from "../ui/layout.tsx";
-import { StateOfJob } from "../ui/state.tsx";
-import { Since } from "../ui/time.tsx";
-import { User } from "../ui/user.tsx";
 import { number, shortHost, size } from "../ui/words.ts";
 
 export function commandOf(job: Job): string {

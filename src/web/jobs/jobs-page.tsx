@@ -1,14 +1,11 @@
 import { type ReactNode, useState } from "react";
 import type { JobQuery, JobState } from "../../protocol/http/index.ts";
-import { withParams } from "../data/client.ts";
 import { useLoaded } from "../data/reading.ts";
-import { useCaller } from "../data/session.ts";
+import { useCaller, withParams } from "../data/session.ts";
 import { go, hrefOf, setParams, useRoute } from "../shell/routes.ts";
 import { Choices, Pager, Search } from "../ui/controls.tsx";
-import { Page } from "../ui/layout.tsx";
-import { Empty, Loaded } from "../ui/outcomes.tsx";
-import { JOB_TONES, State } from "../ui/state.tsx";
-import { accountOf, User } from "../ui/user.tsx";
+import { accountOf, JOB_TONES, State, User } from "../ui/labels.tsx";
+import { Empty, Loaded, Page } from "../ui/layout.tsx";
 import { capitalized, counted } from "../ui/words.ts";
 import { JobTable } from "./job-table.tsx";
 import { findJobs, isJobId, queryOf } from "./search.ts";

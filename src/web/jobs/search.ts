@@ -1,5 +1,5 @@
 import type { Job, JobQuery, Page } from "../../protocol/http/index.ts";
-import { get, withParams } from "../data/client.ts";
+import { get, withParams } from "../data/session.ts";
 
 export const PAGE_JOBS = 50;
 

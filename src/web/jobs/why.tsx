@@ -1,9 +1,8 @@
 import type { ReactNode } from "react";
 import type { Job, JobWhy } from "../../protocol/http/index.ts";
 import { useReading } from "../data/reading.ts";
-import { Panel } from "../ui/layout.tsx";
-import { Loaded } from "../ui/outcomes.tsx";
-import { jobLook } from "../ui/state.tsx";
+import { jobLook } from "../ui/labels.tsx";
+import { Loaded, Panel } from "../ui/layout.tsx";
 import { counted, number, sentence } from "../ui/words.ts";
 import { MachineLink } from "./job-table.tsx";
 

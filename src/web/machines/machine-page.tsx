@@ -1,17 +1,14 @@
 import type { ReactNode } from "react";
 import type { Machine, MachineWhy, Order, Page as PageOf } from "../../protocol/http/index.ts";
-import { withParams } from "../data/client.ts";
 import { useLoaded, useReading } from "../data/reading.ts";
+import { withParams } from "../data/session.ts";
 import { JobTable } from "../jobs/job-table.tsx";
 import { findJobs } from "../jobs/search.ts";
 import { Details } from "../jobs/why.tsx";
 import { Attributes } from "../ui/attributes.tsx";
 import { Paged } from "../ui/controls.tsx";
-import { Page, Panel } from "../ui/layout.tsx";
-import { Meter } from "../ui/meter.tsx";
-import { Empty, Loaded } from "../ui/outcomes.tsx";
-import { StateOfMachine } from "../ui/state.tsx";
-import { Ago } from "../ui/time.tsx";
+import { Ago, StateOfMachine } from "../ui/labels.tsx";
+import { Empty, Loaded, Meter, Page, Panel } from "../ui/layout.tsx";
 import { number, size } from "../ui/words.ts";
 import { MachineActions, Orders } from "./orders.tsx";
 

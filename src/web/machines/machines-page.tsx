@@ -2,13 +2,10 @@ import { type ReactNode, useMemo } from "react";
 import type { MachineMapView, MapMachine } from "../../protocol/http/views.ts";
 import { hrefOf, setParams, useRoute } from "../shell/routes.ts";
 import { Choices, Search } from "../ui/controls.tsx";
-import { Page } from "../ui/layout.tsx";
-import { Empty, Loaded } from "../ui/outcomes.tsx";
-import { MACHINE_STATES, State, type Tone } from "../ui/state.tsx";
-import { User } from "../ui/user.tsx";
+import { MACHINE_STATES, State, type Tone, User } from "../ui/labels.tsx";
+import { Empty, Loaded, Page } from "../ui/layout.tsx";
 import { counted, number } from "../ui/words.ts";
-import { MachineList } from "./cards.tsx";
-import { CoreKey, largestOf, MachineMap, NoMachines, useMap } from "./map.tsx";
+import { CoreKey, largestOf, MachineList, MachineMap, NoMachines, useMap } from "./map.tsx";
 
 const MAX_CARDS = 120;
 const CONDITIONS: Record<string, [Tone, string]> = { ...MACHINE_STATES, capped: ["warning", "Capped"] };

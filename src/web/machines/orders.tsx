@@ -1,14 +1,10 @@
 import { type ReactNode, useState } from "react";
 import type { Machine, Order, OrderPreview, OrderRequest, Page } from "../../protocol/http/index.ts";
-import { post } from "../data/client.ts";
 import { type Reading, useLoaded } from "../data/reading.ts";
-import { useCaller } from "../data/session.ts";
+import { post, useCaller } from "../data/session.ts";
 import { Actions, Confirm, ReasonField } from "../ui/confirm.tsx";
-import { Panel } from "../ui/layout.tsx";
-import { Loaded } from "../ui/outcomes.tsx";
-import { State } from "../ui/state.tsx";
-import { Ago } from "../ui/time.tsx";
-import { User } from "../ui/user.tsx";
+import { Ago, State, User } from "../ui/labels.tsx";
+import { Loaded, Panel } from "../ui/layout.tsx";
 import { capitalized, counted, moment, number } from "../ui/words.ts";
 
 interface DialogProps {

@@ -6,10 +6,8 @@ import { CoreKey, largestOf, MachineMap, NoMachines, useMap } from "../machines/
 import { hrefOf, setParams, useRoute } from "../shell/routes.ts";
 import { Chart, type Line } from "../ui/chart.tsx";
 import { Choices } from "../ui/controls.tsx";
-import { Page, Panel } from "../ui/layout.tsx";
-import { Empty, Loaded } from "../ui/outcomes.tsx";
-import { State, type Tone } from "../ui/state.tsx";
-import { User } from "../ui/user.tsx";
+import { State, type Tone, User } from "../ui/labels.tsx";
+import { Empty, Loaded, Page, Panel } from "../ui/layout.tsx";
 import { counted, number, percent, shortHost, size } from "../ui/words.ts";
 
 const SPANS = [

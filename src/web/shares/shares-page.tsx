@@ -2,10 +2,8 @@ import type { ReactNode } from "react";
 import type { Share, SharesView } from "../../protocol/http/views.ts";
 import { useReading } from "../data/reading.ts";
 import { PagedTable } from "../ui/controls.tsx";
-import { type Column, Page, Panel, Table } from "../ui/layout.tsx";
-import { Bar } from "../ui/meter.tsx";
-import { Empty, Loaded } from "../ui/outcomes.tsx";
-import { colourOf, User } from "../ui/user.tsx";
+import { colourOf, User } from "../ui/labels.tsx";
+import { Bar, type Column, Empty, Loaded, Page, Panel, Table } from "../ui/layout.tsx";
 import { number } from "../ui/words.ts";
 
 type Negotiator = SharesView["negotiators"][number];

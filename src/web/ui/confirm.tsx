@@ -1,8 +1,8 @@
 import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
 import { flushSync } from "react-dom";
-import { asFailure, type Failure } from "../data/client.ts";
-import { announceChange } from "../data/live.ts";
-import { Problem, tell } from "./outcomes.tsx";
+import { announceChange } from "../data/reading.ts";
+import { asFailure, type Failure } from "../data/session.ts";
+import { Problem, tell } from "./layout.tsx";
 
 interface ConfirmProps {
   readonly title: string;

@@ -1,7 +1,7 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { chmodSync, copyFileSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { helperPathOf } from "../../../src/agent/linux/containers/apptainer.ts";
+import { helperPathOf } from "../../../src/agent/linux/containers/commands.ts";
 import { findProgram } from "../../../src/agent/linux/discovery.ts";
 
 export const APPTAINER = findProgram("apptainer", process.env.PATH ?? "") ?? "";

@@ -8,9 +8,18 @@ import { EarlyEnd, holdFor, oneLine } from "../../run/failures.ts";
 import type { RunHeader } from "../../run/run-record.ts";
 import type { Placement } from "../../run/settings.ts";
 import type { ContainerLaunch, Launch } from "../shim/shims.ts";
-import { apptainerCommand, apptainerEnvironment, apptainerOptions, RUN_SCRIPT, separatePull } from "./apptainer.ts";
 import { type Answer, ask } from "./ask.ts";
-import { engineCommand, engineEnvironment, engineOptions, removalCommand } from "./engine.ts";
+import {
+  apptainerCommand,
+  apptainerEnvironment,
+  apptainerOptions,
+  engineCommand,
+  engineEnvironment,
+  engineOptions,
+  RUN_SCRIPT,
+  removalCommand,
+  separatePull,
+} from "./commands.ts";
 import {
   type Apptainer,
   type ContainerChoice,

@@ -2,7 +2,7 @@
 import { deepEqual, equal, match, ok } from "node:assert/strict";
 import { execSync, spawn } from "node:child_process";
 import { chownSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
-import { prepareParent } from "../../../../src/agent/linux/cgroups/parent.ts";
+import { prepareParent } from "../../../../src/agent/linux/cgroups/job-cgroups.ts";
 import { healthOf } from "../../../../src/agent/linux/health.ts";
 import { figureIn, readKernelFile, wordsIn, writeKernelFile } from "../../../../src/os/system.ts";
 import {

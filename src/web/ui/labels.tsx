@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import type { JobStanding, JobState, MachineState } from "../../protocol/http/index.ts";
-import { capitalized } from "./words.ts";
+import { recall, remember, Store, useStore } from "../data/store.ts";
+import { capitalized, duration, moment } from "./words.ts";
 
 /** Each tone has a shape of its own, in a square of 12, as well as a colour. */
 export const SHAPES = {
@@ -55,4 +56,50 @@ export function StateOfJob({ job }: { job: JobStanding }): ReactNode {
 export function StateOfMachine({ state }: { state: MachineState }): ReactNode {
   const [tone, label] = MACHINE_STATES[state];
   return <State tone={tone}>{label}</State>;
+}
+
+const COLOURS = 9;
+const MAX_REMEMBERED = 500;
+
+/** Users take the colours in turn and keep them, since a hash would soon give two of a few users the same one. */
+const places = new Map((recall("users")?.split("\n") ?? []).map((account, place) => [account, place]));
+
+export function accountOf(user: string): string {
+  return user.replace(/@.*/s, "");
+}
+
+export function colourOf(user: string): string {
+  const account = accountOf(user);
+  const place = places.get(account) ?? places.size;
+  if (!places.has(account)) {
+    places.set(account, place);
+    if (place < MAX_REMEMBERED) remember("users", [...places.keys()].join("\n"));
+  }
+  return `var(--user-${place % COLOURS})`;
+}
+
+export function User({ name, label = accountOf(name) }: { name: string; label?: string }): ReactNode {
+  return (
+    <span className="user" title={name}>
+      <span className="swatch" style={{ background: colourOf(name) }} />
+      <span className="clipped">{label}</span>
+    </span>
+  );
+}
+
+const tick = new Store(0);
+setInterval(() => document.hidden || tick.set(tick.get() + 1), 1000);
+
+/** The time that has passed since `at`, which keeps counting. */
+export function Since({ at, suffix = "" }: { at: string; suffix?: string }): ReactNode {
+  useStore(tick);
+  return (
+    <time dateTime={at} title={moment(at)}>
+      {duration((Date.now() - Date.parse(at)) / 1000) + suffix}
+    </time>
+  );
+}
+
+export function Ago({ at }: { at: string }): ReactNode {
+  return <Since at={at} suffix=" ago" />;
 }

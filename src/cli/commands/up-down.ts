@@ -4,13 +4,33 @@ import { defineCommand } from "../../client/command.ts";
 import { loadConfig } from "../../os/config.ts";
 import { signalIfAlive } from "../../os/pid-file.ts";
 import { supervisorPidFile } from "../../os/pool-account.ts";
-import { requirePersonalPool, startInBackground, supervisorOf } from "../background-pool.ts";
+import { requirePersonalPool, startInBackground, startPersonalPool, supervisorOf } from "../background-pool.ts";
 import { JSON_OPTION, narrator, printResult } from "../json.ts";
+
+export const up = defineCommand({
+  summary: "Start a personal pool on this machine",
+  details:
+    "It needs no config file, and accepts no other user or machine. Its queue, history and logs are kept in " +
+    "$KUNTUR_HOME, by default ~/.local/state/kuntur.",
+  options: JSON_OPTION,
+  async run(args) {
+    const config = loadConfig();
+    requirePersonalPool(config, "start that pool with condor_master, or unset CONDOR_CONFIG");
+    const started = await startPersonalPool(config);
+    const folder = config.string("LOCAL_DIR");
+    return printResult(
+      args,
+      { started, folder },
+      `Your pool is ${started ? "up" : "up already"}, with its files in ${folder}.\n` +
+        "Submit to it with `kuntur submit` or `kuntur run`, and stop it with `kuntur down`.\n",
+    );
+  },
+});
 
 const POLL_MS = 25;
 const POLLS_BEFORE_NOTICE = 120;
 
-export const command = defineCommand({
+export const down = defineCommand({
   summary: "Stop the personal pool",
   details: "Running jobs get their kill signal and go back to the queue. They run again after the next `kuntur up`.",
   options: { fast: { help: "Kill running jobs at once" }, ...JSON_OPTION },
