@@ -7,6 +7,7 @@ import type { ClusterDraft } from "../languages/submit/index.ts";
 import type { ForwardedRequest, ForwardedRequestAnswers, ForwardedRequestOf } from "../protocol/forwarded-requests.ts";
 import type { Submission } from "../protocol/http/index.ts";
 import { MANAGER_AWAY } from "../protocol/link.ts";
+import { adOf } from "../protocol/pages.ts";
 import type { Piece } from "../protocol/peeking.ts";
 import type { RequestHandler } from "../protocol/request-handler.ts";
 import type { Answers, QueueRequest } from "../protocol/requests.ts";
@@ -83,10 +84,12 @@ export class ForwardedRequestServer {
     if (peeked.kept) return { state: "held", piece: peeked.kept };
     const state = peeked.state === "held" ? "held" : "finished";
     const { file, ...range } = forwarded.peek;
-    const ad = await adOf(handler, forwarded, ["Owner", "JobCurrentStartDate", ...STREAM_ATTRIBUTES]);
+    const { cluster, proc } = forwarded;
+    const ad = await adOf(handler, { cluster, proc }, ["Owner", "JobCurrentStartDate", ...STREAM_ATTRIBUTES]);
+    if (!ad) throw new UserError({ code: "no-such-job", problem: `there is no job ${cluster}.${proc}` });
     const owner = ad.string("Owner") ?? "";
     if (owner !== handler.account && !handler.isSuperUser) {
-      const problem = `Permission denied: job ${forwarded.cluster}.${forwarded.proc} belongs to ${owner}`;
+      const problem = `Permission denied: job ${cluster}.${proc} belongs to ${owner}`;
       throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
     }
     // If it never started, whatever is in its file is another job's.
@@ -97,16 +100,4 @@ export class ForwardedRequestServer {
     });
     return { state, piece };
   }
-}
-
-async function adOf(
-  handler: RequestHandler<QueueRequest>,
-  { cluster, proc }: ForwardedRequestOf<"readOutput">,
-  projection: string[],
-): Promise<ClassAd> {
-  for (const kind of ["queryJobs", "queryHistory"] as const) {
-    const { rows } = await handler.call({ kind, selection: { targets: [{ cluster, proc }] }, projection, limit: 1 });
-    if (rows[0]) return ClassAd.fromRecord(rows[0]);
-  }
-  throw new UserError({ code: "no-such-job", problem: `there is no job ${cluster}.${proc}` });
 }

@@ -64,3 +64,13 @@ export function attempt<Result>(call: () => Result, code?: string): Result | und
     return undefined;
   }
 }
+
+/** Undefined if it throws a `UserError`. */
+export function unlessMistaken<Result>(call: () => Result): Result | undefined {
+  try {
+    return call();
+  } catch (error) {
+    if (error instanceof UserError) return undefined;
+    throw error;
+  }
+}

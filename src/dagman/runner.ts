@@ -1,9 +1,9 @@
 import type { Clock } from "../base/clock.ts";
 import { invariant } from "../base/errors.ts";
 import type { Connection } from "../client/connection.ts";
-import { adOf } from "../client/one-job.ts";
 import { removerOf } from "../core/queue/dependents.ts";
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
+import { adOf } from "../protocol/pages.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
 import { NodeSubmitter } from "./node-submitter.ts";
 import type { DagRun } from "./own-job.ts";

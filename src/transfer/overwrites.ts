@@ -1,7 +1,7 @@
 // Finds the files that the jobs of one submission would overwrite. It reads only job ads, so it serves every way to submit.
 import { basename, extname, isAbsolute, resolve } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
-import { type ErrorInfo, invariant, UserError } from "../base/errors.ts";
+import { type ErrorInfo, invariant, UserError, unlessMistaken } from "../base/errors.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, parseRemaps } from "../languages/submit/index.ts";
 import { commaList } from "../languages/submit/job.ts";
@@ -230,12 +230,7 @@ function routesFor(job: DraftJob): OutputRoutes {
 
 /** A malformed list is reported elsewhere. */
 function remapsOf(job: DraftJob): [string, string][] {
-  try {
-    return parseRemaps(job.text("TransferOutputRemaps") ?? "");
-  } catch (error) {
-    if (error instanceof UserError) return [];
-    throw error;
-  }
+  return unlessMistaken(() => parseRemaps(job.text("TransferOutputRemaps") ?? "")) ?? [];
 }
 
 /** The standard streams come first. Of the files that return without being listed, only the remapped ones are known. */

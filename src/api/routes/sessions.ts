@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { UserError } from "../../base/errors.ts";
+import { UserError, unlessMistaken } from "../../base/errors.ts";
 import { KUNTUR_VERSION } from "../../base/version.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { isOwnAccount } from "../../os/pool-account.ts";
@@ -17,15 +17,9 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
     async (request) => {
       const { principal, expiresAtMs, handler } = callerOf(request);
       const { domain, host } = context.settings;
-      const levels = caller.shape.levels.element.options.filter((level) => {
-        try {
-          handler.require(level);
-          return true;
-        } catch (error) {
-          if (error instanceof UserError) return false;
-          throw error;
-        }
-      });
+      const levels = caller.shape.levels.element.options.filter((level) =>
+        unlessMistaken(() => handler.require(level) ?? true),
+      );
       return {
         name: nameOf({ ...principal, domain: principal.domain ?? domain }),
         account: principal.account,

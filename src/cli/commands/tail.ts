@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import { defineCommand, print, usageError } from "../../client/command.ts";
 import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
-import { adOf } from "../../client/one-job.ts";
+import { adOf } from "../../protocol/pages.ts";
 import type { Peek, Peeked } from "../../protocol/peeking.ts";
 import { dagReportOf, JobFile, jobOf } from "../watch/job-file.ts";
 

@@ -70,7 +70,8 @@ async function wait(watch: Watch): Promise<number> {
     }
     if (watch.debugs && events.length > 0) printError(`${seen} events read, ${active.size} jobs left\n`);
     if (goal.kind === "all" && caughtUp && active.size === 0) {
-      if (seen === 0) printError(`WARNING: ${watch.path} has no events of ${describeJobs(watch.job)}\n`);
+      const jobs = watch.job.length === 0 ? "any job" : `job ${watch.job.join(".")}`;
+      if (seen === 0) printError(`WARNING: ${watch.path} has no events of ${jobs}\n`);
       return done("All jobs done.");
     }
   }
@@ -132,10 +133,6 @@ function transcriptionOf(modifiers: string): Transcription {
   if (unknown) throw usageError(`-echo has no form ${unknown}`, `choose among ${ECHO_WORDS.join(", ")}`);
   const form = words.includes("JSON") ? "json" : words.includes("XML") ? "xml" : "text";
   return { form, showsYear: words.includes("ISO_DATE"), inUtc: words.includes("UTC") };
-}
-
-function describeJobs(job: readonly number[]): string {
-  return job.length === 0 ? "any job" : `job ${job.join(".")}`;
 }
 
 function unreadable(path: string, error: unknown): UserError {

@@ -1,4 +1,4 @@
-import { UserError } from "../../base/errors.ts";
+import { UserError, unlessMistaken } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type GroupRules, groupRulesOf } from "./groups.ts";
 
@@ -49,11 +49,7 @@ export function sharingRulesOf(config: Config): SharingRules {
 function limitKnobsOf(config: Config): Map<string, { most: number; knob: string }> {
   const limits = new Map<string, { most: number; knob: string }>();
   for (const knob of config.names().filter((name) => /_LIMIT$|^CONCURRENCY_LIMIT_DEFAULT_/i.test(name))) {
-    try {
-      limits.set(knob.toLowerCase(), { most: config.number(knob), knob });
-    } catch (error) {
-      if (!(error instanceof UserError)) throw error;
-    }
+    unlessMistaken(() => limits.set(knob.toLowerCase(), { most: config.number(knob), knob }));
   }
   return limits;
 }

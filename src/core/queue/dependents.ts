@@ -1,4 +1,4 @@
-import { UserError } from "../../base/errors.ts";
+import { unlessMistaken } from "../../base/errors.ts";
 import { type Expr, parseExpr } from "../../languages/classad/index.ts";
 import { idOf, type Job } from "./job.ts";
 
@@ -16,12 +16,7 @@ export function dependentsOf(job: Readonly<Job>): Dependents | undefined {
   const text = job.ad.string(ATTRIBUTE);
   if (!text) return undefined;
   const reason = `removed because <${ATTRIBUTE} = ${text.slice(0, MAX_QUOTED_CHARACTERS)}> fired when job (${idOf(job)}) was removed`;
-  try {
-    return { requirements: parseExpr(text), reason };
-  } catch (error) {
-    if (error instanceof UserError) return undefined;
-    throw error;
-  }
+  return unlessMistaken(() => ({ requirements: parseExpr(text), reason }));
 }
 
 /** The cluster whose removal this reason tells of, if it tells of one. */

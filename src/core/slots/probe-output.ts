@@ -1,4 +1,4 @@
-import { UserError } from "../../base/errors.ts";
+import { UserError, unlessMistaken } from "../../base/errors.ts";
 import { ClassAd, parseExpr } from "../../languages/classad/index.ts";
 
 const MAX_CHARACTERS = 256 * 1024;
@@ -75,13 +75,9 @@ export class ProbeOutput {
   private assign(ad: ClassAd, line: string): boolean {
     const [, name, text] = /^([A-Za-z_]\w*)\s*=(.*)$/s.exec(line) ?? [];
     if (name === undefined || text === undefined) return false;
-    try {
-      ad.set(/^Slot(MergeConstraint|Name|TypeId|Id)$/i.test(name) ? name : this.prefix + name, parseExpr(text));
-      return true;
-    } catch (error) {
-      if (error instanceof UserError) return false;
-      throw error;
-    }
+    const expr = unlessMistaken(() => parseExpr(text));
+    if (expr) ad.set(/^Slot(MergeConstraint|Name|TypeId|Id)$/i.test(name) ? name : this.prefix + name, expr);
+    return expr !== undefined;
   }
 }
 

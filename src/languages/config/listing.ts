@@ -1,5 +1,5 @@
 /** The texts that `condor_config_val` prints, in HTCondor's layouts, which scripts parse. */
-import { UserError } from "../../base/errors.ts";
+import { UserError, unlessMistaken } from "../../base/errors.ts";
 import { toBytes } from "../classad/bytes.ts";
 import { evaluate, printValue } from "../classad/index.ts";
 import { compilePattern } from "../classad/patterns/pattern.ts";
@@ -133,16 +133,11 @@ function withPlaceholders(category: string, name: string): string {
 }
 
 function evaluated(config: Config, name: string): string | undefined {
-  try {
-    const expr = config.expr(name);
-    const value = expr && evaluate(expr);
-    if (value === undefined) return config.get(name);
-    return typeof value === "string" ? value : printValue(value);
-  } catch (error) {
-    // Many knobs, such as paths, are no expressions.
-    if (error instanceof UserError) return config.get(name);
-    throw error;
-  }
+  // Many knobs, such as paths, are no expressions.
+  const expr = unlessMistaken(() => config.expr(name));
+  const value = expr && evaluate(expr);
+  if (value === undefined) return config.get(name);
+  return typeof value === "string" ? value : printValue(value);
 }
 
 /** One bad value must not hide the rest of a listing, which is how it would be found. */

@@ -2,7 +2,7 @@
  * `$(...)` macros. In order: the limits and errors that all readers of macros share, the expander, its functions such as
  * `$INT`, the parser of templates, and the printf formats that the functions take.
  */
-import { type SourcePosition, UserError } from "../../base/errors.ts";
+import { type SourcePosition, UserError, unlessMistaken } from "../../base/errors.ts";
 import { type Expr, evaluate, parseExpr, printValue, toNumber, type Value } from "../classad/index.ts";
 import { plainExpression } from "../text.ts";
 
@@ -283,13 +283,10 @@ function tryEvaluate(operand: string, macros: Expander): { value: Value } | unde
   const { scope } = macros;
   // As a macro, an attribute that is a string has lost its quotes.
   const text = scope.evaluate && /^\s*my\./i.test(operand) ? operand : textOf(operand, macros);
-  try {
+  return unlessMistaken(() => {
     const expr = parseExpr(plainExpression(text));
     return { value: scope.evaluate ? scope.evaluate(expr) : evaluate(expr) };
-  } catch (error) {
-    if (error instanceof UserError) return undefined;
-    throw error;
-  }
+  });
 }
 
 function numberOf(operand: string, macros: Expander): number | bigint {

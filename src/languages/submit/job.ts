@@ -1,4 +1,4 @@
-import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError, unlessMistaken } from "../../base/errors.ts";
 import { type Expr, evaluate, type Field, parseExpr, referencesOf, toField, toNumber } from "../classad/index.ts";
 import type { Config } from "../config/index.ts";
 import { excerpt } from "../macros/index.ts";
@@ -112,12 +112,7 @@ export function integerOf(setting: Setting): number {
 export function constantNumber(text: string): number | undefined {
   // An expression may not have leading zeros.
   if (/^\d+$/.test(text)) return Number(text);
-  try {
-    return toNumber(evaluate(parseUserExpr(text)));
-  } catch (error) {
-    if (error instanceof UserError) return undefined;
-    throw error;
-  }
+  return unlessMistaken(() => toNumber(evaluate(parseUserExpr(text))));
 }
 
 export function choiceOf<Choice>(setting: Setting, choices: Readonly<Record<string, Choice>>): Choice {

@@ -53,10 +53,6 @@ function badQueue(problem: string, cure: string): UserError {
   return new UserError({ code: "bad-queue", problem: `invalid queue statement: ${problem}`, cure });
 }
 
-function isVariableName(name: string): boolean {
-  return VARIABLE.test(name);
-}
-
 function parseCount(text: string): number {
   const count = text === "" ? 1 : constantNumber(text);
   if (count !== undefined && count >= 0) return Math.trunc(count);
@@ -431,7 +427,7 @@ function badQuotes(error: CsvError, placeOf: (line: number) => SourcePosition): 
 function checkNames(names: readonly string[], at: SourcePosition): void {
   const seen = new Set<string>();
   for (const name of names.filter(Boolean)) {
-    if (!isVariableName(name)) {
+    if (!VARIABLE.test(name)) {
       const cure = "start the table with a row of names, made of letters, digits and underscores";
       throw badTable(`the table's heading holds "${excerpt(name)}", which cannot name a variable`, cure, at);
     }

@@ -37,15 +37,9 @@ export function largestOf(users: Users): Users {
 export function CoreKey(): ReactNode {
   return (
     <p className="row legend quiet small">
-      <span className="user">
-        <Cell kind="free" colour="var(--free)" /> Free
-      </span>
-      <span className="user">
-        <Cell kind="ebbing" colour="var(--edge)" /> Leaving or suspended
-      </span>
-      <span className="user">
-        <Cell kind="closed" colour="var(--edge)" /> Closed to jobs
-      </span>
+      <Legend kind="free" colour="var(--free)" label="Free" />
+      <Legend kind="ebbing" colour="var(--edge)" label="Leaving or suspended" />
+      <Legend kind="closed" colour="var(--edge)" label="Closed to jobs" />
     </p>
   );
 }
@@ -191,11 +185,14 @@ const CELLS: Record<Stretch["kind"], string> = {
   closed: "m3.5 3.5h3v3h-3z",
 };
 
-function Cell({ kind, colour }: Omit<Stretch, "cores">): ReactNode {
+function Legend({ kind, colour, label }: Omit<Stretch, "cores"> & { label: string }): ReactNode {
   return (
-    <svg width="10" height="10" aria-hidden="true">
-      <path d={`M0 0${CELLS[kind]}`} fill={colour} />
-    </svg>
+    <span className="user">
+      <svg width="10" height="10" aria-hidden="true">
+        <path d={`M0 0${CELLS[kind]}`} fill={colour} />
+      </svg>
+      {label}
+    </span>
   );
 }
 

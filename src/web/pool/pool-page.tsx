@@ -148,12 +148,25 @@ function Trends({ view: { totals, series, at } }: { view: PoolView }): ReactNode
     colour: `var(--${colour})`,
     values: [...past.slice(0, times.length - 1), latest],
   });
-  const use = (claimed: number[], total: number[], current: typeof cpus): Line[] => [
-    line("In use", "active", claimed, current.claimed),
-    { ...line("In the pool", "quiet", total, current.total), isBound: true },
-  ];
-  const share = ({ claimed, total }: typeof cpus): ReactNode => (
-    <span className="quiet">{percent(claimed, total)}</span>
+  const panel = (
+    title: string,
+    use: typeof cpus,
+    [claimed, total]: [number[], number[]],
+    format: typeof number,
+  ): ReactNode => (
+    <Panel title={title} aside={<span className="quiet">{percent(use.claimed, use.total)}</span>}>
+      <Figure value={format(use.claimed)}>of {format(use.total)} in use</Figure>
+      <Chart
+        label={`${title} over time`}
+        times={times}
+        lines={[
+          line("In use", "active", claimed, use.claimed),
+          { ...line("In the pool", "quiet", total, use.total), isBound: true },
+        ]}
+        format={format}
+        steps={format === size ? BINARY_STEPS : undefined}
+      />
+    </Panel>
   );
   const queue = [
     line("Running", "active", series.running, jobs.running),
@@ -162,25 +175,8 @@ function Trends({ view: { totals, series, at } }: { view: PoolView }): ReactNode
   ];
   return (
     <div className="columns">
-      <Panel title="Cores" aside={share(cpus)}>
-        <Figure value={number(cpus.claimed)}>of {number(cpus.total)} in use</Figure>
-        <Chart
-          label="Cores over time"
-          times={times}
-          lines={use(series.cpusClaimed, series.cpusTotal, cpus)}
-          format={number}
-        />
-      </Panel>
-      <Panel title="Memory" aside={share(memoryMiB)}>
-        <Figure value={size(memoryMiB.claimed)}>of {size(memoryMiB.total)} in use</Figure>
-        <Chart
-          label="Memory over time"
-          times={times}
-          lines={use(series.memoryClaimedMiB, series.memoryTotalMiB, memoryMiB)}
-          format={size}
-          steps={BINARY_STEPS}
-        />
-      </Panel>
+      {panel("Cores", cpus, [series.cpusClaimed, series.cpusTotal], number)}
+      {panel("Memory", memoryMiB, [series.memoryClaimedMiB, series.memoryTotalMiB], size)}
       <Panel title="Queue">
         <Figure value={number(jobs.running)}>
           <a href={hrefOf.jobs({ state: "running" })}>running</a>,{" "}

@@ -1,4 +1,4 @@
-import { UserError } from "../../../base/errors.ts";
+import { unlessMistaken } from "../../../base/errors.ts";
 import { isExpr } from "../attributes.ts";
 import { keyOf, TextCache } from "../cache.ts";
 import { childrenOf, ERROR, type Expr, isInteger, isTrue, literal, Real, toNumber, truncate } from "../expr.ts";
@@ -174,14 +174,10 @@ const PARSE_STEPS_PER_CHARACTER = 40;
 const MAX_EVAL_NESTING = 100;
 const NAME_STEPS = 20;
 
-const evaluable = new TextCache((text) => {
-  try {
-    return parseNested(text, "new", MAX_NESTING - MAX_EVAL_NESTING);
-  } catch (error) {
-    if (error instanceof UserError) return literal(ERROR);
-    throw error;
-  }
-}, 1 << 18);
+const evaluable = new TextCache(
+  (text) => unlessMistaken(() => parseNested(text, "new", MAX_NESTING - MAX_EVAL_NESTING)) ?? literal(ERROR),
+  1 << 18,
+);
 
 /** A function that needs its first argument as written. */
 function unevaluated(
