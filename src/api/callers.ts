@@ -7,8 +7,7 @@ import type { RequestHandler } from "../protocol/request-handler.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { parseToken } from "../protocol/token.ts";
 import type { Pool } from "./api.ts";
-import { localPeerOf, type Origin, originOf, requirePrivacy } from "./connections.ts";
-import { limitRequest } from "./request-limits.ts";
+import { limitRequest, localPeerOf, type Origin, originOf, requirePrivacy } from "./connections.ts";
 
 interface Credential {
   readonly principal: Principal;

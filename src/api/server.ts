@@ -1,5 +1,5 @@
 // The HTTP API, which the manager serves on its own port, with the console's files and the metrics.
-// - A route under /api/v1 first learns who is calling (callers.ts) and applies that caller's limits (request-limits.ts).
+// - A route under /api/v1 first learns who is calling (callers.ts) and applies that caller's limits (connections.ts).
 // - It then makes the same requests as a command, under the same authorization. What needs a user's files, or changes
 //   jobs, goes on to the job's access point.
 // - A route's schemas, in protocol/http, validate what comes in, and make the OpenAPI description.
@@ -18,11 +18,10 @@ import { STRANGER, USER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
-import { limitConnection } from "./connections.ts";
+import { limitConnection, limitWork } from "./connections.ts";
 import { answerError, answerUnreadable } from "./errors.ts";
 import { monitoringRoutes } from "./metrics/routes.ts";
 import { describeApi } from "./openapi.ts";
-import { limitWork } from "./request-limits.ts";
 import { eventRoutes } from "./routes/events.ts";
 import { jobChangeRoutes } from "./routes/job-changes.ts";
 import { jobFileRoutes, jobRoutes } from "./routes/jobs.ts";

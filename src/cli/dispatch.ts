@@ -4,7 +4,7 @@
  */
 import { UserError } from "../base/errors.ts";
 import { nearestName } from "../base/names.ts";
-import { KUNTUR_VERSION } from "../base/version.ts";
+import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER, KUNTUR_VERSION } from "../base/version.ts";
 import { type Command, type Option, parseArguments, print, printError, usageError } from "../client/command.ts";
 import { commandWords } from "../os/system.ts";
 
@@ -98,8 +98,9 @@ async function runCommand(catalog: Catalog, program: string, words: readonly str
   const command = await loadCommand(catalog, program);
   const options = { ...command.options, help: HELP_OPTION };
   const args = parseArguments<string>({ ...command, options }, words);
-  if (!args.has("help")) return command.run(args);
-  print(helpText(program, command));
+  if (args.has("help")) print(helpText(program, command));
+  else if (args.has("version")) print(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
+  else return command.run(args);
   return 0;
 }
 

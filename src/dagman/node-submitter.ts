@@ -8,10 +8,9 @@ import type { AdRecord } from "../languages/classad/index.ts";
 import type { DagNode, Dependency } from "../languages/dag/index.ts";
 import { type ClusterDraft, SimilarDrafter } from "../languages/submit/index.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
-import { linesAround, withQueueStatement } from "./node-descriptions.ts";
 import { DEEP_OPTIONS } from "./options.ts";
 import type { DagRun } from "./own-job.ts";
-import { prepareDag } from "./prepare-dag.ts";
+import { linesAround, prepareDag, withQueueStatement } from "./prepare-dag.ts";
 import { NO_EXIT, type WorkflowEvent } from "./workflow/events.ts";
 
 interface Drafted {

@@ -11,8 +11,7 @@ import { readMemory, replaceMemory, restoreStoreMemory, storeMemoryOf, writeMemo
 import { ownManagerOf } from "../protocol/addresses.ts";
 import { complaint, count, field } from "../protocol/records.ts";
 import type { Aftermath } from "../store/backup/restore.ts";
-import { derivedId, type StoreState } from "../store/identity.ts";
-import { storeLost } from "../store/loss.ts";
+import { derivedId, type StoreState, storeLost } from "../store/identity.ts";
 import { type Batch, type BodyOf, delegateTo, isRecord, parseBody, type Store } from "../store/store.ts";
 import { storeNameOf } from "./store-location.ts";
 

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
-import { storeLost } from "./loss.ts";
+import { UserError } from "../base/errors.ts";
+import { STORE_LOST } from "../protocol/link.ts";
 import type { Change, Store } from "./store.ts";
 
 /** Which store this is, and how far it has come. A counter that is missing or damaged is absent. */
@@ -50,4 +51,17 @@ export function noteRow(state: StoreState, { table, key: [key], body }: Change, 
  */
 export function derivedId(authorityOrAddress: string): string {
   return createHash("sha256").update(authorityOrAddress).digest("hex").slice(0, 16);
+}
+
+const RESTORE = "run `kuntur restore --force FILE` on the manager's machine, with the latest backup";
+const BEGIN_AFRESH =
+  "To begin with an empty pool instead, move away what is left of the store and run `kuntur forget-store`";
+
+/** The store is gone, damaged, or not the one that it was. Trying again cannot help. */
+export function storeLost(problem: string, cure: string = RESTORE): UserError {
+  return new UserError({ code: STORE_LOST, problem, cure: `${cure}. ${BEGIN_AFRESH}` });
+}
+
+export function isStoreLoss(error: unknown): error is UserError {
+  return error instanceof UserError && error.code === STORE_LOST;
 }

@@ -8,8 +8,7 @@ import type { RequestHandler } from "../../protocol/request-handler.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { Pool, Routes } from "../api.ts";
 import { authenticate } from "../callers.ts";
-import { mayBeRebound, type Origin, originOf } from "../connections.ts";
-import { limitRequest } from "../request-limits.ts";
+import { limitRequest, mayBeRebound, type Origin, originOf } from "../connections.ts";
 
 /** A commit that takes longer than this means that submissions and starts are stuck. */
 const SLOWEST_COMMIT_MS = 10_000;

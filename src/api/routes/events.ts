@@ -7,9 +7,9 @@ import { type EventQuery, eventHeaders, eventQuery, poolEvent, type Topic } from
 import type { PoolEvent } from "../../protocol/http/index.ts";
 import type { Routes } from "../api.ts";
 import { type Caller, callerOf } from "../callers.ts";
+import { limitStream } from "../connections.ts";
 import { bodyOf } from "../errors.ts";
 import { hiddenFrom } from "../pool-queue.ts";
-import { limitStream } from "../request-limits.ts";
 
 export const eventRoutes: Routes = (app, { manager }) => {
   const stream = { description: "Server-sent events", content: { "text/event-stream": { schema: poolEvent } } };

@@ -1,7 +1,7 @@
 import { UserError } from "../../base/errors.ts";
 import { nearestName } from "../../base/names.ts";
 import { defineCommand, print, usageError } from "../../client/command.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
+import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import { type AdRecord, ClassAd, parseAds } from "../../languages/classad/index.ts";
 import { AD_TYPES } from "../../protocol/ad-types.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
@@ -26,7 +26,6 @@ export const command = defineCommand({
     ...POOL_OPTIONS,
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const [name = "UPDATE_AD_GENERIC", file = "-", extra] = args.operands;
     if (extra !== undefined) throw usageError(`unexpected argument "${extra}"`);
     const action = adCommandNamed(name);

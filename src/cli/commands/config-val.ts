@@ -13,7 +13,7 @@ import {
   valueText,
 } from "../../languages/config/listing.ts";
 import { includeHost, loadConfig } from "../../os/config.ts";
-import { DAEMON_FLAGS, theOneOf, VERSION_TEXT } from "../daemons/options.ts";
+import { DAEMON_FLAGS, theOneOf } from "../daemons/options.ts";
 import { asJson } from "../json.ts";
 
 const options = {
@@ -71,7 +71,6 @@ export const command = defineCommand({
     "The exit status is 1 if a knob is not defined. An empty one counts as not defined.",
   options,
   run(args) {
-    if (args.has("version")) return say(VERSION_TEXT);
     if (LIVE_OPTIONS.some((name) => args.has(name))) return askDaemon(args);
     const config = configFor(args);
     for (const warning of config.warnings) printError(`WARNING: ${describeError(warning)}\n`);

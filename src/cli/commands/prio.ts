@@ -1,6 +1,6 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { type Arguments, defineCommand, printError, usageError } from "../../client/command.ts";
-import { adsOf, type Connection, printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { adsOf, type Connection, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { pagesOf } from "../../protocol/pages.ts";
@@ -26,7 +26,6 @@ export const command = defineCommand({
     ...QUEUE_OPTIONS,
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const change = changeOf(args);
     const targets = args.operands.filter((word) => !ADJUSTMENT.test(word)).map(parseTarget);
     if (targets.length === 0 && !args.has("all")) {

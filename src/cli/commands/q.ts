@@ -1,5 +1,5 @@
 import { defineCommand } from "../../client/command.ts";
-import { printVersion, Session } from "../../client/connection.ts";
+import { Session } from "../../client/connection.ts";
 import { selectionOf, TARGET_OPERANDS } from "../jobs/targets.ts";
 import { LISTING_DETAILS } from "../listing/options.ts";
 import { OPTIONS, type QueueArguments } from "../queue/options.ts";
@@ -15,7 +15,6 @@ export const command = defineCommand({
 ${LISTING_DETAILS}`,
   options: OPTIONS,
   async run(args) {
-    if (args.has("version")) return printVersion();
     const query = { selection: selectionOf(args, specialViewOf(args)?.constraint), limit: args.integer("limit", 1) };
     const session = new Session(args);
     const presenter = await choosePresenter(args, session, query);

@@ -1,6 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
 import type { Selection } from "../../protocol/requests.ts";
@@ -36,7 +36,6 @@ Every edit is made to every selected job, or none is made.`,
     },
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const line = commandLineOf(args);
     const selection = selectionOf(args, line);
     const edits = editsOf(args, line.edits);

@@ -16,16 +16,19 @@ import { startPersonalPool } from "../background-pool.ts";
 import { printResult } from "../json.ts";
 import { counted } from "../orders/describe.ts";
 import { BareCommand, leftBehindNotes, surveyMachines } from "../run/bare-command.ts";
-import { concludeDag, type DagOutcome, prepareDagToRun, watchDag } from "../run/dag.ts";
 import { type Failure, failuresOf } from "../run/failures.ts";
 import type { Input } from "../run/standard-input.ts";
 import {
   anyMachineIsTesting,
   type Counts,
+  concludeDag,
+  type DagOutcome,
   growthNote,
   Progress,
+  prepareDagToRun,
   selectionOf,
   type Watch,
+  watchDag,
   watchJobs,
 } from "../run/watch.ts";
 import { warningsThatApply } from "../submit/reports.ts";

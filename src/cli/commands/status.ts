@@ -1,5 +1,5 @@
 import { defineCommand, print } from "../../client/command.ts";
-import { printVersion, Session } from "../../client/connection.ts";
+import { Session } from "../../client/connection.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { readAdFile } from "../listing/ad-files.ts";
@@ -22,7 +22,6 @@ export const command = defineCommand({
   details: LISTING_DETAILS,
   options: OPTIONS,
   async run(args) {
-    if (args.has("version")) return printVersion();
     const session = new Session(args);
     const view = viewOf(args);
     const order = orderOf(args, session.environment);

@@ -1,6 +1,6 @@
 import { describeError } from "../../base/errors.ts";
 import { defineCommand, print, printError } from "../../client/command.ts";
-import { type Connection, connectToQueue, printVersion } from "../../client/connection.ts";
+import { type Connection, connectToQueue } from "../../client/connection.ts";
 import { prepareSubmission } from "../../client/submission.ts";
 import { DAG_OPTIONS } from "../../dagman/options.ts";
 import { prepareDag } from "../../dagman/prepare-dag.ts";
@@ -38,7 +38,6 @@ export const command = defineCommand({
     "schedd-daemon-ad-file": { help: ONLY_HERE, shortest: 8, aliases: { "schedd-address-file": 8 }, unsupported: true },
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const config = loadConfig({ subsystem: "SUBMIT" });
     // Without a pool, no file is left behind to stand in the way of the next try.
     const queue = args.has("no_submit") || args.operands.length === 0 ? undefined : await connectToQueue(config);

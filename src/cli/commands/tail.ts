@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import { defineCommand, print, usageError } from "../../client/command.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { adOf } from "../../protocol/pages.ts";
 import type { Peek, Peeked } from "../../protocol/peeking.ts";
 import { dagReportOf, JobFile, jobOf } from "../watch/job-file.ts";
@@ -30,7 +30,6 @@ export const command = defineCommand({
     ...QUEUE_OPTIONS,
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const job = jobOf(args);
     const wanted: Peek["file"][] = args.operands.slice(1).map((name) => ({ name }));
     if (args.has("stderr")) wanted.unshift("error");

@@ -1,5 +1,4 @@
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
-import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { type ReadEvent, type Transcription, transcribe } from "../../languages/joblog/index.ts";
 import { followLog } from "../../transfer/follow-log.ts";
@@ -37,10 +36,6 @@ export const command = defineCommand<OptionName>({
     version: { help: "Print the version", shortest: 1 },
   },
   async run(args) {
-    if (args.has("version")) {
-      print(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
-      return 0;
-    }
     const watch = watchOf(args);
     try {
       return await wait(watch);

@@ -7,7 +7,7 @@ import { classAdEnvironment } from "../../os/config.ts";
 import { openAuditLog } from "../../os/daemon/log.ts";
 import { isOwnAccount } from "../../os/pool-account.ts";
 import { systemClock } from "../../os/system.ts";
-import { isStoreLoss } from "../../store/loss.ts";
+import { isStoreLoss } from "../../store/identity.ts";
 import type { RunningRole, StartRole } from "../../supervisor/role-process.ts";
 import { ExpectedStore, type StoreNotes } from "../store-notes.ts";
 import { openManagerListeners } from "./manager-listeners.ts";

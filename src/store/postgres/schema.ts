@@ -1,6 +1,6 @@
 import { DatabaseError, escapeLiteral } from "pg";
 import { UserError } from "../../base/errors.ts";
-import { isStoreLoss, storeLost } from "../loss.ts";
+import { isStoreLoss, storeLost } from "../identity.ts";
 import { type Conversion, convertedText, type Migration, requireKnownSchema } from "../migrations.ts";
 import { keyNamesOf, type Row, scanSql } from "../store.ts";
 import { DEPOSED, FOUNDATION } from "./migrations.ts";

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { QueryConfig, QueryResultRow } from "pg";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { storeLost } from "../loss.ts";
+import { storeLost } from "../identity.ts";
 import type { Ballast } from "../reserve.ts";
 import {
   type Batch,

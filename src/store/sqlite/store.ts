@@ -16,7 +16,7 @@ import { rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { getOrAdd } from "../../base/collections.ts";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
-import { isStoreLoss, storeLost } from "../loss.ts";
+import { isStoreLoss, storeLost } from "../identity.ts";
 import { type Conversion, convertedText, MIGRATIONS, type Migration, requireKnownSchema } from "../migrations.ts";
 import type { Ballast } from "../reserve.ts";
 import {
