@@ -12,10 +12,9 @@ import { includeHost } from "../os/config.ts";
 import { holderOf } from "../os/pid-file.ts";
 import { currentEnvironment, currentFolder } from "../os/system.ts";
 import { overwritesIn } from "../transfer/overwrites.ts";
-import { type DagRequest, type LoadedDag, loadDag } from "./load.ts";
+import { type DagRequest, type DagSettings, type LoadedDag, loadDag } from "./load.ts";
 import { valuesOf } from "./options.ts";
 import { RunFiles, writing } from "./run-files.ts";
-import type { DagSettings } from "./settings.ts";
 import { hasQueueStatement, literal, submitFileText } from "./submit-file.ts";
 
 export interface PreparedDag extends LoadedDag {

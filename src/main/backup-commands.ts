@@ -19,8 +19,7 @@ import { MIGRATIONS } from "../store/migrations.ts";
 import { sqliteSnapshot } from "../store/sqlite/snapshot.ts";
 import { openSqliteStore } from "../store/sqlite/store.ts";
 import type { Batch, ReplaceableStore } from "../store/store.ts";
-import { claimStore } from "./one-store.ts";
-import { databaseServerOf, sqlitePathOf, storeNameOf } from "./store-location.ts";
+import { claimStore, databaseServerOf, sqlitePathOf, storeNameOf } from "./store-location.ts";
 import { ExpectedStore, readAftermath } from "./store-notes.ts";
 
 export const backupCommand = defineCommand({

@@ -8,8 +8,7 @@ import { checkConfig, type Finding, type IgnoredKnob, type Report } from "../lan
 import type { Config, ConfigHost } from "../languages/config/index.ts";
 import { configHost, findRootFile } from "../os/config.ts";
 import { describeLeftovers, findLeftovers } from "../os/htcondor-spool.ts";
-import { requireFirstManager } from "./one-store.ts";
-import { databaseServerOf } from "./store-location.ts";
+import { databaseServerOf, requireFirstManager } from "./store-location.ts";
 
 /** `leftovers` describes a queue that HTCondor left, if it needs no warning. */
 type FullReport = Report & { readonly files: readonly string[]; readonly leftovers?: string };

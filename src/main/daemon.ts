@@ -12,7 +12,7 @@ import { LiveConfig } from "../supervisor/live-config.ts";
 import { obeySupervisor, type StartedRole, type StartRole } from "../supervisor/role-process.ts";
 import { MAIN_DAEMON, ROLES, type Role } from "../supervisor/roles.ts";
 import { enterJobsUnit } from "./jobs-unit.ts";
-import { claimStore, requireFirstManager } from "./one-store.ts";
+import { claimStore, requireFirstManager } from "./store-location.ts";
 
 const STARTERS: Readonly<Record<Role, () => Promise<{ start: StartRole }>>> = {
   manager: () => import("./roles/manager.ts"),

@@ -21,7 +21,7 @@ import { linkToManager } from "../supervisor/manager-link.ts";
 import { MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
-import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./one-store.ts";
+import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./store-location.ts";
 import { serveCommands } from "./supervisor-listener.ts";
 
 export interface SuperviseOptions {

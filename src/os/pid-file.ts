@@ -10,7 +10,7 @@ import {
   writeSync,
 } from "node:fs";
 import { dirname } from "node:path";
-import { attempt, systemCodeOf } from "../base/errors.ts";
+import { attempt } from "../base/errors.ts";
 import { tryLock } from "./system.ts";
 
 const KEEP_INTERVAL_MS = 1000;
@@ -46,16 +46,13 @@ export function keepFile(path: string, make: (path: string) => unknown): () => v
 
 /** The process that has claimed the file. An id that a crash left behind is never returned, since it may be reused. */
 export function holderOf(path: string): number | undefined {
-  try {
+  return attempt(() => {
     const pid = Number.parseInt(readFileSync(path, "utf8"), 10);
     const { ino } = statSync(path, { bigint: true });
     // Trying the lock would answer too, but could make a starting daemon take this process for a rival.
     const lock = new RegExp(`FLOCK +ADVISORY +WRITE +${pid} +\\w+:\\w+:${ino} `);
     return lock.test(readFileSync("/proc/locks", "utf8")) ? pid : undefined;
-  } catch (error) {
-    if (systemCodeOf(error) === "ENOENT") return undefined;
-    throw error;
-  }
+  }, "ENOENT");
 }
 
 export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {

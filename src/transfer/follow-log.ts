@@ -18,8 +18,6 @@ export interface LogBatch {
 export interface FollowOptions {
   /** Ends the iteration, once what the file holds by then has been given. */
   readonly signal?: AbortSignal;
-  /** Where to begin, such as the file's size before a submit. */
-  readonly offset?: number;
   /** For a reader to whom a short wait matters more than batches do. */
   readonly minGapMs?: number;
 }
@@ -30,7 +28,7 @@ export interface FollowOptions {
  */
 export async function* followLog(path: string, options: FollowOptions = {}): AsyncGenerator<LogBatch> {
   const { minGapMs = MIN_GAP_MS } = options;
-  let log = new OpenLog(path, options.offset ?? 0);
+  let log = new OpenLog(path);
   try {
     for (;;) {
       const isLast = options.signal?.aborted;
@@ -39,7 +37,7 @@ export async function* followLog(path: string, options: FollowOptions = {}): Asy
       if (isLast) return;
       if (log.isSuperseded()) {
         const old = log;
-        log = new OpenLog(path, 0);
+        log = new OpenLog(path);
         old.close();
         continue;
       }
@@ -56,11 +54,9 @@ class OpenLog {
   private readonly descriptor: number;
   private readonly reader = new LogReader();
   private readonly piece = Buffer.allocUnsafe(PIECE_BYTES);
+  private position = 0;
 
-  constructor(
-    private readonly path: string,
-    private position: number,
-  ) {
+  constructor(private readonly path: string) {
     this.descriptor = openSync(systemPath(path), constants.O_RDONLY | constants.O_NONBLOCK);
   }
 

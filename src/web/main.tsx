@@ -1,5 +1,5 @@
 import { createRoot } from "react-dom/client";
-import { signInFromLink } from "./data/session.ts";
+import { signInFromLink } from "./data/manager.ts";
 import { App } from "./shell/app.tsx";
 import { followTheme } from "./shell/theme.ts";
 import "./styles/index.css";

@@ -90,14 +90,12 @@ describe("logs that are not plain files", () => {
 
 test("a log is followed as it grows and when it is replaced, until the signal", async () => {
   const path = `${scratchFolder()}/log`;
-  const [skipped = "", first = "", second = "", third = ""] = [0, 1, 2, 3].map((proc) =>
-    formatEvent(released(proc), "text"),
-  );
-  writeFileSync(path, skipped + first + second.slice(0, 20));
+  const [first = "", second = "", third = ""] = [1, 2, 3].map((proc) => formatEvent(released(proc), "text"));
+  writeFileSync(path, first + second.slice(0, 20));
   const stop = new AbortController();
   const procs: number[] = [];
   const following = (async () => {
-    for await (const { events } of followLog(path, { signal: stop.signal, offset: Buffer.byteLength(skipped) })) {
+    for await (const { events } of followLog(path, { signal: stop.signal })) {
       procs.push(...events.map(({ proc }) => proc));
     }
   })();

@@ -1,7 +1,6 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { type Arguments, defineCommand, printError, usageError } from "../../client/command.ts";
 import { adsOf, type Connection, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
-import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
@@ -63,22 +62,14 @@ async function adjustPriorities(queue: Connection<QueueRequest>, selection: Sele
   const request = { kind: "queryJobs" as const, selection, projection: [...JOB_ID_ATTRIBUTES, "JobPrio"] };
   const jobs = await gather(adsOf(pagesOf((paging) => queue.call({ ...request, ...paging }))));
   const byPriority = new Map<number, JobId[]>();
-  for (const job of jobs) getOrAdd(byPriority, job.number("JobPrio") ?? 0, () => []).push(idOf(job));
+  for (const job of jobs)
+    getOrAdd(byPriority, job.number("JobPrio") ?? 0, () => []).push({ cluster: clusterOf(job), proc: procOf(job) });
   const changed: JobId[][] = [];
   for (const [priority, ids] of byPriority) {
-    for (const targets of chunksOf(ids)) changed.push(await setPriority(queue, { targets }, priority + step));
+    while (ids.length > 0)
+      changed.push(await setPriority(queue, { targets: ids.splice(0, JOBS_PER_REQUEST) }, priority + step));
   }
   return changed.flat();
-}
-
-function idOf(job: ClassAd): JobId {
-  return { cluster: clusterOf(job), proc: procOf(job) };
-}
-
-function chunksOf(ids: readonly JobId[]): JobId[][] {
-  return Array.from({ length: Math.ceil(ids.length / JOBS_PER_REQUEST) }, (_, index) =>
-    ids.slice(index * JOBS_PER_REQUEST, (index + 1) * JOBS_PER_REQUEST),
-  );
 }
 
 function missingJobs(targets: readonly Target[], changed: readonly JobId[]): string[] {

@@ -1,9 +1,10 @@
 import { relative, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describeError } from "../../base/errors.ts";
-import { type Arguments, defineCommand, printError, usageError, whenReaderHasGone } from "../../client/command.ts";
+import { Arguments, defineCommand, printError, usageError, whenReaderHasGone } from "../../client/command.ts";
 import { type Connection, connectToPool, connectToQueue } from "../../client/connection.ts";
 import { prepareSubmission, type Submission } from "../../client/submission.ts";
+import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
@@ -16,18 +17,16 @@ import { startPersonalPool } from "../background-pool.ts";
 import { printResult } from "../json.ts";
 import { counted } from "../orders/describe.ts";
 import { BareCommand, leftBehindNotes, surveyMachines } from "../run/bare-command.ts";
-import { type Failure, failuresOf } from "../run/failures.ts";
 import type { Input } from "../run/standard-input.ts";
 import {
-  anyMachineIsTesting,
   type Counts,
   concludeDag,
   type DagOutcome,
+  type Failure,
+  failuresOf,
   growthNote,
   Progress,
-  prepareDagToRun,
   selectionOf,
-  type Watch,
   watchDag,
   watchJobs,
 } from "../run/watch.ts";
@@ -107,7 +106,7 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   if (!submitted) return 0;
   const progress = new Progress();
   const signal = interruptionSignal();
-  const outcome = await watchDag(watchOf(config, submitted, (counts) => progress.show(counts), signal));
+  const outcome = await watchDag({ ...submitted, config, signal, update: (counts) => progress.show(counts) });
   progress.show(outcome.counts, true);
   if (!signal.aborted) {
     const nodes = { mine: true, constraint: `JobBatchId =?= "${submitted.clusters[0]?.id}.0"` };
@@ -118,6 +117,28 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   }
   await remove(submitted, "kuntur run was interrupted");
   return INTERRUPTED_STATUS;
+}
+
+/** The lines go before and after every node's description. An earlier run's files are no obstacle. */
+function prepareDagToRun(
+  file: string,
+  config: Config,
+  prepended: readonly string[],
+  appended: readonly string[],
+): PreparedDag {
+  const given = [
+    { name: "update_submit", values: [], modifiers: "" },
+    ...prepended.map((line) => ({ name: "node-prepend", values: [line], modifiers: "" })),
+    ...appended.map((line) => ({ name: "node-append", values: [line], modifiers: "" })),
+  ];
+  const prepared = prepareDag({
+    dagFiles: [file],
+    args: new Arguments(given, []),
+    config: config.forSubsystem("DAGMAN"),
+  });
+  for (const warning of prepared.warnings) printError(`WARNING: ${describeError(warning)}\n`);
+  if (prepared.rescue > 0) printError(`Carrying on from ${prepared.files.rescue(prepared.rescue)}.\n`);
+  return prepared;
 }
 
 async function runCommand(args: Arguments, config: Config): Promise<number> {
@@ -219,15 +240,10 @@ async function follow(
   update: (counts: Counts) => void,
   signal = interruptionSignal(),
 ): Promise<{ counts: Counts; failures?: Failure[] }> {
-  const counts = await watchJobs(watchOf(config, submitted, update, signal));
+  const counts = await watchJobs({ ...submitted, config, signal, update });
   if (!signal.aborted) return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };
   await remove(submitted, "kuntur run was interrupted");
   return { counts };
-}
-
-function watchOf(config: Config, submitted: Submitted, update: Watch["update"], signal: AbortSignal): Watch {
-  const isMachineTesting = async (): Promise<boolean> => anyMachineIsTesting(await connectToPool(config));
-  return { ...submitted, isPersonal: isPersonalPool(config), isMachineTesting, update, signal };
 }
 
 function interruptionSignal(): AbortSignal {

@@ -200,14 +200,9 @@ export class StandardInput {
 function pathOfInput(): string | undefined {
   const path = readlinkSync("/proc/self/fd/0", "buffer");
   const given = fstatSync(0);
-  try {
-    accessSync(path, constants.R_OK);
-    const found = statSync(path);
-    // The files of /proc have no size, and differ between machines.
-    return found.ino === given.ino && found.dev === given.dev && given.size > 0 ? decodeBytes(path) : undefined;
-  } catch {
-    return undefined;
-  }
+  const found = attempt(() => accessSync(path, constants.R_OK) ?? statSync(path));
+  // The files of /proc have no size, and differ between machines.
+  return found?.ino === given.ino && found.dev === given.dev && given.size > 0 ? decodeBytes(path) : undefined;
 }
 
 /** Whether the shell that started this command may want to read on from the same pipe. */

@@ -1,26 +1,27 @@
+import { constants } from "node:os";
+import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isatty } from "node:tty";
-import { describeError } from "../../base/errors.ts";
-import { Arguments, printError } from "../../client/command.ts";
-import type { Connection } from "../../client/connection.ts";
+import { printError } from "../../client/command.ts";
+import { type Connection, connectToPool } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { hasRetriedSince, isDeferred } from "../../core/queue/waiting.ts";
-import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
+import { type PreparedDag } from "../../dagman/prepare-dag.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
+import type { JobId } from "../../languages/joblog/events.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { isPersonalPool } from "../../os/pool-account.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
-import { type Failure, failuresOf } from "./failures.ts";
+import type { QueueRequest, Selection } from "../../protocol/requests.ts";
+import { queuedAndPastJobs } from "../jobs/search.ts";
 
 export interface Watch {
   readonly queue: Connection<QueueRequest>;
   readonly clusters: readonly ClusterDraft[];
-  /** No other machine will come, so jobs that wait while nothing runs would wait for ever. */
-  readonly isPersonal: boolean;
+  readonly config: Config;
   readonly signal: AbortSignal;
-  readonly isMachineTesting: () => Promise<boolean>;
   readonly update: (counts: Counts) => void;
 }
 
@@ -40,13 +41,13 @@ export async function watchJobs(watch: Watch): Promise<Counts> {
   for (let pauseMs = SHORTEST_PAUSE_MS; ; pauseMs = Math.min(MAX_PAUSE_MS, pauseMs + 5)) {
     const { counts, idle, anythingRuns } = await takeStock(watch);
     watch.update(counts);
-    if (counts.running > 0 || (idle > 0 && (anythingRuns || !watch.isPersonal))) lastMovedMs = performance.now();
+    // No other machine will come to a personal pool, so jobs that wait there while nothing runs would wait for ever.
+    if (counts.running > 0 || (idle > 0 && (anythingRuns || !isPersonalPool(watch.config))))
+      lastMovedMs = performance.now();
     const mayStillMove = counts.running + idle > 0 || (counts.held > 0 && mayBeReleased);
     if (!mayStillMove || watch.signal.aborted) return counts;
     if (performance.now() - lastMovedMs > STALL_MS) {
-      const isEarly =
-        (await watch.isMachineTesting()) || (await anyWaitsForTime(watch.queue, selectionOf(watch.clusters)));
-      if (!isEarly) return counts;
+      if (!(await isEarly(watch, selectionOf(watch.clusters)))) return counts;
       lastMovedMs = performance.now();
     }
     await sleep(pauseMs);
@@ -88,18 +89,16 @@ const DAY_SECONDS = 86_400;
 const RETRY_SLACK_MS = 4000;
 const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };
 
-/** Whether one of the jobs only has to wait: it pauses before a retry, is to be released later, or asks not to start yet. */
-async function anyWaitsForTime(queue: Connection<QueueRequest>, selection: Selection): Promise<boolean> {
+/** Whether these jobs only have to wait: one pauses before a retry, is to be released later, or asks not to start yet. */
+async function isEarly({ queue, config }: Watch, selection: Selection): Promise<boolean> {
+  // A machine that has just started takes jobs with images only once it has tested its container runtimes.
+  const testing = { type: "Machine", constraint: "ContainerRuntimesPending", projection: ["Name"], limit: 1 };
+  const manager = await connectToPool(config);
+  if ((await manager.call({ kind: "queryAds", ...testing })).rows.length > 0) return true;
   for await (const { rows } of pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))) {
     if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;
   }
   return false;
-}
-
-/** A machine that has just started takes jobs with images only once it has tested its container runtimes. */
-export async function anyMachineIsTesting(manager: Connection<PoolRequest>): Promise<boolean> {
-  const query = { type: "Machine" as const, constraint: "ContainerRuntimesPending", projection: ["Name"], limit: 1 };
-  return (await manager.call({ kind: "queryAds", ...query })).rows.length > 0;
 }
 
 function waitsForTime(ad: ClassAd): boolean {
@@ -177,28 +176,6 @@ export async function growthNote(queue: Connection<QueueRequest>, selection: Sel
   return count === 0 ? "" : `${jobs} run again with more; --memory ${maxMiB}MB would avoid that.\n`;
 }
 
-/** The lines go before and after every node's description. An earlier run's files are no obstacle. */
-export function prepareDagToRun(
-  file: string,
-  config: Config,
-  prepended: readonly string[],
-  appended: readonly string[],
-): PreparedDag {
-  const given = [
-    { name: "update_submit", values: [], modifiers: "" },
-    ...prepended.map((line) => ({ name: "node-prepend", values: [line], modifiers: "" })),
-    ...appended.map((line) => ({ name: "node-append", values: [line], modifiers: "" })),
-  ];
-  const prepared = prepareDag({
-    dagFiles: [file],
-    args: new Arguments(given, []),
-    config: config.forSubsystem("DAGMAN"),
-  });
-  for (const warning of prepared.warnings) printError(`WARNING: ${describeError(warning)}\n`);
-  if (prepared.rescue > 0) printError(`Carrying on from ${prepared.files.rescue(prepared.rescue)}.\n`);
-  return prepared;
-}
-
 /** Says how the DAG has ended, and returns the exit status. */
 export function concludeDag(
   { files }: PreparedDag,
@@ -248,14 +225,8 @@ const DAG_PROJECTION = [
 ];
 
 /** Follows a DAG, with its sub-DAGs, until it has ended or will not move without help. */
-export async function watchDag({
-  queue,
-  clusters,
-  isPersonal,
-  signal,
-  update,
-  isMachineTesting,
-}: Watch): Promise<DagOutcome> {
+export async function watchDag(watch: Watch): Promise<DagOutcome> {
+  const { queue, clusters, config, signal, update } = watch;
   const id = clusters[0]?.id;
   let lastMovedMs = performance.now();
   for (; ; await sleep(PAUSE_MS)) {
@@ -269,12 +240,11 @@ export async function watchDag({
     const counts = countsOf(own);
     update(counts);
     if (signal.aborted) return { counts, stuck: [] };
-    const mayStart = stock.hasIdle && (stock.othersRun || !isPersonal);
+    const mayStart = stock.hasIdle && (stock.othersRun || !isPersonalPool(config));
     if (stock.isBusy || mayStart || stock.waiting.length === 0) lastMovedMs = performance.now();
     if (performance.now() - lastMovedMs <= STALL_MS) continue;
     const waiting = { targets: stock.waiting.map((cluster) => ({ cluster })) };
-    const isEarly = (await isMachineTesting()) || (await anyWaitsForTime(queue, waiting));
-    if (!isEarly) return { counts, stuck: await failuresOf(queue, waiting) };
+    if (!(await isEarly(watch, waiting))) return { counts, stuck: await failuresOf(queue, waiting) };
     lastMovedMs = performance.now();
   }
 }
@@ -320,4 +290,51 @@ function countsOf(ad: ClassAd): Counts {
   );
   const held = Math.min(heldJobs, queued);
   return { total, done, held, running: Math.min(ad.number("DAG_JobsRunning") ?? 0, queued - held) + scriptsOf(ad) };
+}
+
+export interface Failure extends JobId {
+  readonly cause: string;
+  /** Its standard error, if it has run and kept that. */
+  readonly errorFile?: string;
+  readonly isQueued: boolean;
+  /** As a shell would give it, if the job ended by itself. */
+  readonly exitStatus?: number;
+}
+
+const FAILED = "JobStatus != 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0)";
+const FAILURE_PROJECTION = "JobStatus ExitCode ExitSignal ExitBySignal HoldReason RemoveReason Iwd Err".split(" ");
+
+/** The jobs that did not succeed, in order of id. */
+export async function failuresOf(queue: Connection<QueueRequest>, selection: Selection): Promise<Failure[]> {
+  return (await queuedAndPastJobs(queue, { ...selection, constraint: FAILED }, FAILURE_PROJECTION)).map(failureOf);
+}
+
+function failureOf(ad: ClassAd): Failure {
+  const id = { cluster: ad.number("ClusterId") ?? 0, proc: ad.number("ProcId") ?? 0 };
+  switch (ad.number("JobStatus")) {
+    case Status.held:
+      return { ...id, isQueued: true, cause: `is held: ${ad.string("HoldReason")}` };
+    case Status.removed:
+      return { ...id, isQueued: false, cause: `was removed: ${ad.string("RemoveReason")}` };
+    case Status.completed:
+      return { ...id, isQueued: false, ...exitOf(ad), errorFile: errorFileOf(ad) };
+    default:
+      return {
+        ...id,
+        isQueued: true,
+        cause: `cannot start here; \`kuntur q -better-analyze ${id.cluster}.${id.proc}\` says why`,
+      };
+  }
+}
+
+function exitOf(ad: ClassAd): Pick<Failure, "cause" | "exitStatus"> {
+  const [code = 1, signal = 0] = [ad.number("ExitCode"), ad.number("ExitSignal")];
+  if (!ad.boolean("ExitBySignal")) return { cause: `exited with status ${code}`, exitStatus: code };
+  const [name] = Object.entries(constants.signals).find(([, number]) => number === signal) ?? [];
+  return { cause: `was killed by signal ${signal}${name ? ` (${name})` : ""}`, exitStatus: 128 + signal };
+}
+
+function errorFileOf(ad: ClassAd): string | undefined {
+  const name = ad.string("Err") ?? "/dev/null";
+  return name === "/dev/null" ? undefined : resolve(ad.string("Iwd") ?? ".", name);
 }

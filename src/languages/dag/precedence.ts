@@ -1,6 +1,6 @@
 import type { Dag, DagNode, Dependency } from "./dag.ts";
 
-interface Authenticator {
+interface Gate {
   readonly dependency: Dependency;
   unfinishedParents: number;
   isBarred: boolean;
@@ -9,7 +9,7 @@ interface Authenticator {
 /** Which nodes still wait for others. Time and memory grow with the names in the dependencies, not with their pairs. */
 export class Precedence {
   /** By node: the gates that it helps to open, and how many it stands behind. */
-  readonly #gatesAfter: Authenticator[][];
+  readonly #gatesAfter: Gate[][];
   readonly #closedGates: number[];
 
   constructor({ nodes, dependencies }: Dag) {

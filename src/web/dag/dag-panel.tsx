@@ -1,6 +1,6 @@
 import { type ReactNode, useMemo, useState } from "react";
 import type { DagNodeState, DagView } from "../../protocol/http/views.ts";
-import { useReading } from "../data/reading.ts";
+import { useReading } from "../data/manager.ts";
 import { JobLink } from "../jobs/job-table.tsx";
 import { hrefOf } from "../shell/routes.ts";
 import { Choices, PagedTable } from "../ui/controls.tsx";

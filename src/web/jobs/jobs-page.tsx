@@ -1,14 +1,12 @@
 import { type ReactNode, useState } from "react";
 import type { JobQuery, JobState } from "../../protocol/http/index.ts";
-import { useLoaded } from "../data/reading.ts";
-import { useCaller, withParams } from "../data/session.ts";
+import { useCaller, useLoaded, withParams } from "../data/manager.ts";
 import { go, hrefOf, setParams, useRoute } from "../shell/routes.ts";
 import { Choices, Pager, Search } from "../ui/controls.tsx";
 import { accountOf, JOB_TONES, State, User } from "../ui/labels.tsx";
 import { Empty, Loaded, Page } from "../ui/layout.tsx";
 import { capitalized, counted } from "../ui/words.ts";
-import { JobTable } from "./job-table.tsx";
-import { findJobs, isJobId, queryOf } from "./search.ts";
+import { findJobs, isJobId, JobTable, queryOf } from "./job-table.tsx";
 
 const PLACES = {
   queue: { path: "/jobs", states: ["running", "idle", "held", "suspended"], order: "in order of id" },

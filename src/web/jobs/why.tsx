@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import type { Job, JobWhy } from "../../protocol/http/index.ts";
-import { useReading } from "../data/reading.ts";
+import { useReading } from "../data/manager.ts";
 import { jobLook } from "../ui/labels.tsx";
 import { Loaded, Panel } from "../ui/layout.tsx";
 import { counted, number, sentence } from "../ui/words.ts";

@@ -1,9 +1,7 @@
 import type { ReactNode } from "react";
 import type { Machine, MachineWhy, Order, Page as PageOf } from "../../protocol/http/index.ts";
-import { useLoaded, useReading } from "../data/reading.ts";
-import { withParams } from "../data/session.ts";
-import { JobTable } from "../jobs/job-table.tsx";
-import { findJobs } from "../jobs/search.ts";
+import { useLoaded, useReading, withParams } from "../data/manager.ts";
+import { findJobs, JobTable } from "../jobs/job-table.tsx";
 import { Details } from "../jobs/why.tsx";
 import { Attributes } from "../ui/attributes.tsx";
 import { Paged } from "../ui/controls.tsx";

@@ -9,7 +9,7 @@ import {
   useState,
 } from "react";
 import type { MachineMapView, MapMachine } from "../../protocol/http/views.ts";
-import { type Reading, useReading } from "../data/reading.ts";
+import { type Reading, useReading } from "../data/manager.ts";
 import { useStore } from "../data/store.ts";
 import { MachineLink } from "../jobs/job-table.tsx";
 import { go, hrefOf } from "../shell/routes.ts";

@@ -1,7 +1,6 @@
 import { type ReactNode, useState } from "react";
 import type { Machine, Order, OrderPreview, OrderRequest, Page } from "../../protocol/http/index.ts";
-import { type Reading, useLoaded } from "../data/reading.ts";
-import { post, useCaller } from "../data/session.ts";
+import { post, type Reading, useCaller, useLoaded } from "../data/manager.ts";
 import { Actions, Confirm, ReasonField } from "../ui/confirm.tsx";
 import { Ago, State, User } from "../ui/labels.tsx";
 import { Loaded, Panel } from "../ui/layout.tsx";

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import type { Concern, PoolView, Span } from "../../protocol/http/views.ts";
-import { useReading } from "../data/reading.ts";
+import { useReading } from "../data/manager.ts";
 import { JobLink, MachineLink } from "../jobs/job-table.tsx";
 import { CoreKey, largestOf, MachineMap, NoMachines, useMap } from "../machines/map.tsx";
 import { hrefOf, setParams, useRoute } from "../shell/routes.ts";

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import type { Share, SharesView } from "../../protocol/http/views.ts";
-import { useReading } from "../data/reading.ts";
+import { useReading } from "../data/manager.ts";
 import { PagedTable } from "../ui/controls.tsx";
 import { colourOf, User } from "../ui/labels.tsx";
 import { Bar, type Column, Empty, Loaded, Page, Panel, Table } from "../ui/layout.tsx";

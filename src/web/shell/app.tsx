@@ -1,16 +1,18 @@
 import { Component, type ReactNode, useEffect, useRef, useState } from "react";
 import type { Caller } from "../../protocol/http/index.ts";
-import { connection, followPool, useReading } from "../data/reading.ts";
 import {
   type Absence,
   asFailure,
   CallerContext,
+  connection,
   type Failure,
+  followPool,
   session,
   signInWithToken,
   signOut,
   useCaller,
-} from "../data/session.ts";
+  useReading,
+} from "../data/manager.ts";
 import { useStore } from "../data/store.ts";
 import { JobPage } from "../jobs/job-page.tsx";
 import { JobsPage } from "../jobs/jobs-page.tsx";

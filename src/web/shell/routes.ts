@@ -1,6 +1,6 @@
 // Addresses live in the fragment, so the manager serves one page, and searches stay out of proxies' logs.
 import { useSyncExternalStore } from "react";
-import { type Params, withParams } from "../data/session.ts";
+import { type Params, withParams } from "../data/manager.ts";
 
 export interface Route {
   /** Empty for the first page. */

@@ -1,7 +1,6 @@
 import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
 import { flushSync } from "react-dom";
-import { announceChange } from "../data/reading.ts";
-import { asFailure, type Failure } from "../data/session.ts";
+import { announceChange, asFailure, type Failure } from "../data/manager.ts";
 import { Problem, tell } from "./layout.tsx";
 
 interface ConfirmProps {

@@ -1,6 +1,5 @@
 import { Fragment, type ReactNode, useEffect, useId } from "react";
-import type { Reading } from "../data/reading.ts";
-import type { Failure } from "../data/session.ts";
+import type { Failure, Reading } from "../data/manager.ts";
 import { Store, useStore } from "../data/store.ts";
 import { sentence } from "./words.ts";
 

@@ -167,7 +167,8 @@ function jobReport(job: ClassAd, slots: readonly ClassAd[], style: ReportStyle, 
   const status = STATUS_WORDS[job.number("JobStatus") ?? 0];
   const holdReason = job.number("JobStatus") === JOB_STATUS.held ? job.string("HoldReason") : undefined;
   const prospects = prospectsOf(job, slots, env);
-  const poolSize = `${slots.length} slots on ${machineCountOf(slots)} machines`;
+  const machines = new Set(slots.map((slot) => slot.string("Machine")));
+  const poolSize = `${slots.length} slots on ${machines.size} machines`;
   return paragraphs([
     ...(style.isThorough || !status ? requirementsOf(job, `job ${name}`, slots, "Slots", env) : []),
     [
@@ -273,10 +274,6 @@ function adviceOn(prospects: Prospects): string[] {
     "   Job did not match any machines' constraints",
     "   To see a machine's reasons, add -reverse -machine NAME",
   ];
-}
-
-function machineCountOf(slots: readonly ClassAd[]): number {
-  return new Set(slots.map((slot) => slot.string("Machine"))).size;
 }
 
 function paragraphs(all: readonly (readonly string[])[]): string {
