@@ -1,5 +1,5 @@
-// The pilot factory. Each round surveys the pool (survey.ts), packs the waiting jobs into model pilots (demand.ts), plans
-// what to submit and cancel (plan.ts), and tells Slurm. It stores nothing, so a restart loses no pilot.
+// The pilot factory. Each round surveys the pool and packs the waiting jobs into model pilots (survey.ts), plans
+// what to submit and cancel (fleet.ts), and tells Slurm. It stores nothing, so a restart loses no pilot.
 import { isoTime } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
