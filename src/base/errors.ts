@@ -53,3 +53,24 @@ export function messageOf(error: unknown): string {
 export function systemCodeOf(error: unknown): string | undefined {
   return error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : undefined;
 }
+
+/** Undefined if a system call fails. Given a `code`, any other failure is thrown. */
+export function attempt<Result>(call: () => Result, code?: string): Result | undefined {
+  try {
+    return call();
+  } catch (error) {
+    const found = systemCodeOf(error);
+    if (found === undefined || found !== (code ?? found)) throw error;
+    return undefined;
+  }
+}
+
+/** Undefined if it throws a `UserError`. */
+export function unlessMistaken<Result>(call: () => Result): Result | undefined {
+  try {
+    return call();
+  } catch (error) {
+    if (error instanceof UserError) return undefined;
+    throw error;
+  }
+}

@@ -22,8 +22,7 @@ import { extendedCommandsIn } from "../languages/submit/steps/extended.ts";
 import { managerSettingsOf } from "../manager/settings.ts";
 import { classAdEnvironment, configHost, findRootFile } from "../os/config.ts";
 import { describeLeftovers, findLeftovers } from "../os/htcondor-spool.ts";
-import { requireFirstManager } from "./one-store.ts";
-import { databaseServerOf } from "./store-location.ts";
+import { databaseServerOf, requireFirstManager } from "./store-location.ts";
 
 /** `leftovers` describes a queue that HTCondor left, if it needs no warning. */
 type FullReport = Report & { readonly files: readonly string[]; readonly leftovers?: string };

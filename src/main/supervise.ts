@@ -34,7 +34,7 @@ import { type Daemon, MAIN_DAEMON } from "../supervisor/roles.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { engineFlagsOf } from "./engine-flags.ts";
 import type { Membership } from "./membership.ts";
-import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./one-store.ts";
+import { claimStore, keepHostName, refuseCopyOfRunningPool, requireFirstManager } from "./store-location.ts";
 import { serveCommands } from "./supervisor-listener.ts";
 
 const SHUTDOWN_REVIEW_MS = 2000;

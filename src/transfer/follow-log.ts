@@ -1,4 +1,5 @@
-import { closeSync, constants, type FSWatcher, fstatSync, openSync, readSync, statSync, watch } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readSync, statSync, watch } from "node:fs";
+import { attempt } from "../base/errors.ts";
 import { systemPath } from "../languages/classad/bytes.ts";
 import { LogReader, type ReadEvent } from "../languages/joblog/reader.ts";
 
@@ -17,8 +18,6 @@ export interface LogBatch {
 export interface FollowOptions {
   /** Ends the iteration, once what the file holds by then has been given. */
   readonly signal?: AbortSignal;
-  /** Where to begin, such as the file's size before a submit. */
-  readonly offset?: number;
   /** For a reader to whom a short wait matters more than batches do. */
   readonly minGapMs?: number;
 }
@@ -29,7 +28,7 @@ export interface FollowOptions {
  */
 export async function* followLog(path: string, options: FollowOptions = {}): AsyncGenerator<LogBatch> {
   const { minGapMs = MIN_GAP_MS } = options;
-  let log = new OpenLog(path, options.offset ?? 0);
+  let log = new OpenLog(path);
   try {
     for (;;) {
       const isLast = options.signal?.aborted;
@@ -38,7 +37,7 @@ export async function* followLog(path: string, options: FollowOptions = {}): Asy
       if (isLast) return;
       if (log.isSuperseded()) {
         const old = log;
-        log = new OpenLog(path, 0);
+        log = new OpenLog(path);
         old.close();
         continue;
       }
@@ -55,11 +54,9 @@ class OpenLog {
   private readonly descriptor: number;
   private readonly reader = new LogReader();
   private readonly piece = Buffer.allocUnsafe(PIECE_BYTES);
+  private position = 0;
 
-  constructor(
-    private readonly path: string,
-    private position: number,
-  ) {
+  constructor(private readonly path: string) {
     this.descriptor = openSync(systemPath(path), constants.O_RDONLY | constants.O_NONBLOCK);
   }
 
@@ -89,7 +86,7 @@ class OpenLog {
         resolve();
       };
       const poll = setTimeout(wake, POLL_MS);
-      const watcher = tryWatch(this.path, wake);
+      const watcher = attempt(() => watch(systemPath(this.path), wake).on("error", wake));
       signal?.addEventListener("abort", wake);
       if (signal?.aborted || fstatSync(this.descriptor).size > this.position) wake();
     });
@@ -97,13 +94,5 @@ class OpenLog {
 
   close(): void {
     closeSync(this.descriptor);
-  }
-}
-
-function tryWatch(path: string, wake: () => void): FSWatcher | undefined {
-  try {
-    return watch(systemPath(path), wake).on("error", wake);
-  } catch {
-    return undefined;
   }
 }

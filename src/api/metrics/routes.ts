@@ -8,8 +8,7 @@ import type { RequestHandler } from "../../protocol/request-handler.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { Pool, Routes } from "../api.ts";
 import { authenticate } from "../callers.ts";
-import { mayBeRebound, type Origin, originOf } from "../connections.ts";
-import { limitRequest } from "../request-limits.ts";
+import { limitRequest, mayBeRebound, type Origin, originOf } from "../connections.ts";
 
 /** A commit that takes longer than this means that submissions and starts are stuck. */
 const SLOWEST_COMMIT_MS = 10_000;
@@ -32,8 +31,7 @@ export const monitoringRoutes: Routes = (app, pool) => {
     const handler = await handlerOf(pool, request, reply);
     const vitals = await unlessStuck(pool.manager.context, handler.call({ kind: "viewVitals" }));
     // A pool that nobody scrapes need not load the library, nor pay for its measuring.
-    const { poolMetrics } = await import("./pool-metrics.ts");
-    const { measureManager } = await import("./process-metrics.ts");
+    const { poolMetrics, measureManager } = await import("./registries.ts");
     own ??= measureManager(unitOfWork);
     const registries = vitals ? [poolMetrics(vitals), own] : [own];
     const texts = await Promise.all(registries.map((registry) => registry.metrics()));

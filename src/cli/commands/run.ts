@@ -1,9 +1,10 @@
-import { relative } from "node:path";
+import { relative, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describeError } from "../../base/errors.ts";
-import { type Arguments, defineCommand, printError, usageError, whenReaderHasGone } from "../../client/command.ts";
+import { Arguments, defineCommand, printError, usageError, whenReaderHasGone } from "../../client/command.ts";
 import { type Connection, connectToPool, connectToQueue } from "../../client/connection.ts";
 import { prepareSubmission, type Submission } from "../../client/submission.ts";
+import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
@@ -14,12 +15,21 @@ import type { QueueRequest } from "../../protocol/requests.ts";
 import { submitClusters } from "../../protocol/submit-clusters.ts";
 import { startPersonalPool } from "../background-pool.ts";
 import { printResult } from "../json.ts";
+import { counted } from "../orders/describe.ts";
 import { BareCommand, leftBehindNotes, surveyMachines } from "../run/bare-command.ts";
-import { concludeDag, prepareDagToRun, watchDag } from "../run/dag.ts";
-import { type Failure, failuresOf } from "../run/failures.ts";
-import { dagOutcomeAsJson, outcomeAsJson } from "../run/outcome.ts";
 import type { Input } from "../run/standard-input.ts";
-import { anyMachineIsTesting, type Counts, growthNote, Progress, selectionOf, watchJobs } from "../run/watch.ts";
+import {
+  type Counts,
+  concludeDag,
+  type DagOutcome,
+  type Failure,
+  failuresOf,
+  growthNote,
+  Progress,
+  selectionOf,
+  watchDag,
+  watchJobs,
+} from "../run/watch.ts";
 import { warningsThatApply } from "../submit/reports.ts";
 
 const MAX_FAILURES_LISTED = 20;
@@ -84,12 +94,8 @@ async function runFile(args: Arguments, config: Config, submission: Submission):
   const queued = new Set(failures.flatMap(({ isQueued, cluster }) => (isQueued ? cluster : [])));
   if (queued.size > 0)
     printError(`Some are still in the queue; \`kuntur rm ${[...queued].join(" ")}\` removes them.\n`);
-  const jobs = counts.total === 1 ? "job" : "jobs";
-  printError(
-    failures.length > 0
-      ? `${failures.length} of ${counts.total} ${jobs} failed.\n`
-      : `${counts.total} ${jobs} succeeded.\n`,
-  );
+  const jobs = counted(counts.total, "job");
+  printError(failures.length > 0 ? `${failures.length} of ${jobs} failed.\n` : `${jobs} succeeded.\n`);
   printResult(args, outcomeAsJson(submitted.clusters, counts, failures), "");
   return failures.length > 0 ? 1 : 0;
 }
@@ -100,13 +106,7 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   if (!submitted) return 0;
   const progress = new Progress();
   const signal = interruptionSignal();
-  const outcome = await watchDag({
-    ...submitted,
-    isPersonal: isPersonalPool(config),
-    isMachineTesting: async () => anyMachineIsTesting(await connectToPool(config)),
-    signal,
-    update: (counts) => progress.show(counts),
-  });
+  const outcome = await watchDag({ ...submitted, config, signal, update: (counts) => progress.show(counts) });
   progress.show(outcome.counts, true);
   if (!signal.aborted) {
     const nodes = { mine: true, constraint: `JobBatchId =?= "${submitted.clusters[0]?.id}.0"` };
@@ -117,6 +117,28 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
   }
   await remove(submitted, "kuntur run was interrupted");
   return INTERRUPTED_STATUS;
+}
+
+/** The lines go before and after every node's description. An earlier run's files are no obstacle. */
+function prepareDagToRun(
+  file: string,
+  config: Config,
+  prepended: readonly string[],
+  appended: readonly string[],
+): PreparedDag {
+  const given = [
+    { name: "update_submit", values: [], modifiers: "" },
+    ...prepended.map((line) => ({ name: "node-prepend", values: [line], modifiers: "" })),
+    ...appended.map((line) => ({ name: "node-append", values: [line], modifiers: "" })),
+  ];
+  const prepared = prepareDag({
+    dagFiles: [file],
+    args: new Arguments(given, []),
+    config: config.forSubsystem("DAGMAN"),
+  });
+  for (const warning of prepared.warnings) printError(`WARNING: ${describeError(warning)}\n`);
+  if (prepared.rescue > 0) printError(`Carrying on from ${prepared.files.rescue(prepared.rescue)}.\n`);
+  return prepared;
 }
 
 async function runCommand(args: Arguments, config: Config): Promise<number> {
@@ -218,13 +240,7 @@ async function follow(
   update: (counts: Counts) => void,
   signal = interruptionSignal(),
 ): Promise<{ counts: Counts; failures?: Failure[] }> {
-  const counts = await watchJobs({
-    ...submitted,
-    isPersonal: isPersonalPool(config),
-    signal,
-    isMachineTesting: async () => anyMachineIsTesting(await connectToPool(config)),
-    update,
-  });
+  const counts = await watchJobs({ ...submitted, config, signal, update });
   if (!signal.aborted) return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };
   await remove(submitted, "kuntur run was interrupted");
   return { counts };
@@ -239,4 +255,30 @@ function interruptionSignal(): AbortSignal {
 
 async function remove({ queue, clusters }: Submitted, reason: string): Promise<void> {
   await queue.call({ kind: "actOnJobs", action: "remove", selection: selectionOf(clusters), reason });
+}
+
+// What `kuntur run --json` prints.
+
+function outcomeAsJson(clusters: readonly ClusterDraft[], counts: Counts, failures: readonly Failure[]): object {
+  return {
+    succeeded: failures.length === 0,
+    clusters: clusters.map(({ id }) => id),
+    total: counts.total,
+    done: counts.done,
+    failures: failures.map(({ cluster, proc, ...rest }) => ({ id: `${cluster}.${proc}`, ...rest })),
+  };
+}
+
+/** It counts nodes, and its `failures` are the jobs that keep it from going on. */
+function dagOutcomeAsJson(
+  clusters: readonly ClusterDraft[],
+  { counts, ended, stuck }: DagOutcome,
+  report: string,
+): object {
+  return {
+    ...outcomeAsJson(clusters, counts, stuck),
+    succeeded: ended?.number("ExitCode") === 0,
+    nodeFailures: ended?.string("KunturDagFailures")?.match(/.+/g) ?? [],
+    report: resolve(report),
+  };
 }

@@ -1,5 +1,4 @@
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
-import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { type ReadEvent, type Transcription, transcribe } from "../../languages/joblog/index.ts";
 import { followLog } from "../../transfer/follow-log.ts";
@@ -37,10 +36,6 @@ export const command = defineCommand<OptionName>({
     version: { help: "Print the version", shortest: 1 },
   },
   async run(args) {
-    if (args.has("version")) {
-      print(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
-      return 0;
-    }
     const watch = watchOf(args);
     try {
       return await wait(watch);
@@ -70,7 +65,8 @@ async function wait(watch: Watch): Promise<number> {
     }
     if (watch.debugs && events.length > 0) printError(`${seen} events read, ${active.size} jobs left\n`);
     if (goal.kind === "all" && caughtUp && active.size === 0) {
-      if (seen === 0) printError(`WARNING: ${watch.path} has no events of ${describeJobs(watch.job)}\n`);
+      const jobs = watch.job.length === 0 ? "any job" : `job ${watch.job.join(".")}`;
+      if (seen === 0) printError(`WARNING: ${watch.path} has no events of ${jobs}\n`);
       return done("All jobs done.");
     }
   }
@@ -132,10 +128,6 @@ function transcriptionOf(modifiers: string): Transcription {
   if (unknown) throw usageError(`-echo has no form ${unknown}`, `choose among ${ECHO_WORDS.join(", ")}`);
   const form = words.includes("JSON") ? "json" : words.includes("XML") ? "xml" : "text";
   return { form, showsYear: words.includes("ISO_DATE"), inUtc: words.includes("UTC") };
-}
-
-function describeJobs(job: readonly number[]): string {
-  return job.length === 0 ? "any job" : `job ${job.join(".")}`;
 }
 
 function unreadable(path: string, error: unknown): UserError {

@@ -1,29 +1,34 @@
+import { constants } from "node:os";
+import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isatty } from "node:tty";
 import { printError } from "../../client/command.ts";
-import type { Connection } from "../../client/connection.ts";
+import { type Connection, connectToPool } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { hasRetriedSince, isDeferred } from "../../core/queue/waiting.ts";
+import { type PreparedDag } from "../../dagman/prepare-dag.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import type { JobId } from "../../languages/joblog/events.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
+import { isPersonalPool } from "../../os/pool-account.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
+import type { QueueRequest, Selection } from "../../protocol/requests.ts";
+import { queuedAndPastJobs } from "../jobs/search.ts";
 
 export interface Watch {
   readonly queue: Connection<QueueRequest>;
   readonly clusters: readonly ClusterDraft[];
-  /** No other machine will come, so jobs that wait while nothing runs would wait for ever. */
-  readonly isPersonal: boolean;
+  readonly config: Config;
   readonly signal: AbortSignal;
-  readonly isMachineTesting: () => Promise<boolean>;
   readonly update: (counts: Counts) => void;
 }
 
 const SHORTEST_PAUSE_MS = 25;
 const MAX_PAUSE_MS = 250;
 /** Longer than the manager takes to apply a job's `periodic_release`, or to match it once a slot is free. */
-export const STALL_MS = 3000;
+const STALL_MS = 3000;
 
 export function selectionOf(clusters: readonly ClusterDraft[]): Selection {
   return { targets: clusters.map(({ id }) => ({ cluster: id })) };
@@ -36,13 +41,13 @@ export async function watchJobs(watch: Watch): Promise<Counts> {
   for (let pauseMs = SHORTEST_PAUSE_MS; ; pauseMs = Math.min(MAX_PAUSE_MS, pauseMs + 5)) {
     const { counts, idle, anythingRuns } = await takeStock(watch);
     watch.update(counts);
-    if (counts.running > 0 || (idle > 0 && (anythingRuns || !watch.isPersonal))) lastMovedMs = performance.now();
+    // No other machine will come to a personal pool, so jobs that wait there while nothing runs would wait for ever.
+    if (counts.running > 0 || (idle > 0 && (anythingRuns || !isPersonalPool(watch.config))))
+      lastMovedMs = performance.now();
     const mayStillMove = counts.running + idle > 0 || (counts.held > 0 && mayBeReleased);
     if (!mayStillMove || watch.signal.aborted) return counts;
     if (performance.now() - lastMovedMs > STALL_MS) {
-      const isEarly =
-        (await watch.isMachineTesting()) || (await anyWaitsForTime(watch.queue, selectionOf(watch.clusters)));
-      if (!isEarly) return counts;
+      if (!(await isEarly(watch, selectionOf(watch.clusters)))) return counts;
       lastMovedMs = performance.now();
     }
     await sleep(pauseMs);
@@ -84,18 +89,16 @@ const DAY_SECONDS = 86_400;
 const RETRY_SLACK_MS = 4000;
 const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };
 
-/** Whether one of the jobs only has to wait: it pauses before a retry, is to be released later, or asks not to start yet. */
-export async function anyWaitsForTime(queue: Connection<QueueRequest>, selection: Selection): Promise<boolean> {
+/** Whether these jobs only have to wait: one pauses before a retry, is to be released later, or asks not to start yet. */
+async function isEarly({ queue, config }: Watch, selection: Selection): Promise<boolean> {
+  // A machine that has just started takes jobs with images only once it has tested its container runtimes.
+  const testing = { type: "Machine", constraint: "ContainerRuntimesPending", projection: ["Name"], limit: 1 };
+  const manager = await connectToPool(config);
+  if ((await manager.call({ kind: "queryAds", ...testing })).rows.length > 0) return true;
   for await (const { rows } of pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))) {
     if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;
   }
   return false;
-}
-
-/** A machine that has just started takes jobs with images only once it has tested its container runtimes. */
-export async function anyMachineIsTesting(manager: Connection<PoolRequest>): Promise<boolean> {
-  const query = { type: "Machine" as const, constraint: "ContainerRuntimesPending", projection: ["Name"], limit: 1 };
-  return (await manager.call({ kind: "queryAds", ...query })).rows.length > 0;
 }
 
 function waitsForTime(ad: ClassAd): boolean {
@@ -171,4 +174,167 @@ export async function growthNote(queue: Connection<QueueRequest>, selection: Sel
   }
   const jobs = count === 1 ? "1 job ran out of memory and was" : `${count} jobs ran out of memory and were`;
   return count === 0 ? "" : `${jobs} run again with more; --memory ${maxMiB}MB would avoid that.\n`;
+}
+
+/** Says how the DAG has ended, and returns the exit status. */
+export function concludeDag(
+  { files }: PreparedDag,
+  id: number | undefined,
+  { counts, ended, stuck }: DagOutcome,
+): number {
+  if (!ended) {
+    for (const { cluster, proc, cause } of stuck.slice(0, 20)) printError(`Job ${cluster}.${proc} ${cause}\n`);
+    printError(`The DAG waits in the queue, and continues once that is fixed; \`kuntur rm ${id}\` removes it.\n`);
+    return 1;
+  }
+  const nodes = counts.total === 1 ? "node" : "nodes";
+  const failures = ended.string("KunturDagFailures");
+  if (failures) printError(`${failures}\n`);
+  if (ended.number("ExitCode") === 0) {
+    // Otherwise the next run would skip the nodes that an earlier, failed one had done.
+    files.retireRescuesAfter(0);
+    printError(`${counts.done === counts.total ? "" : `${counts.done} of `}${counts.total} ${nodes} succeeded.\n`);
+    return 0;
+  }
+  const removal = ended.string("RemoveReason");
+  printError(
+    `The DAG ${removal ? `was removed (${removal})` : "failed"} with ${counts.done} of ${counts.total} ${nodes} done; see ${files.report}. ` +
+      "Run it again to do the rest.\n",
+  );
+  return 1;
+}
+
+export interface DagOutcome {
+  readonly counts: Counts;
+  /** The ad of the DAG's job, once that has left the queue. */
+  readonly ended?: ClassAd;
+  /** The jobs that keep the DAG from going on. */
+  readonly stuck: readonly Failure[];
+}
+
+const PAUSE_MS = 100;
+const DAG_PROJECTION = [
+  "ClusterId",
+  "DAG_NodesTotal",
+  "DAG_NodesDone",
+  "DAG_NodesPrerun",
+  "DAG_NodesPostrun",
+  "DAG_NodesQueued",
+  "DAG_JobsHeld",
+  "DAG_JobsRunning",
+];
+
+/** Follows a DAG, with its sub-DAGs, until it has ended or will not move without help. */
+export async function watchDag(watch: Watch): Promise<DagOutcome> {
+  const { queue, clusters, config, signal, update } = watch;
+  const id = clusters[0]?.id;
+  let lastMovedMs = performance.now();
+  for (; ; await sleep(PAUSE_MS)) {
+    const stock = await takeStockOfDag(queue, { mine: true, constraint: `JobBatchId =?= "${id}.0"` });
+    const own = stock.dags.find((ad) => ad.number("ClusterId") === id);
+    if (!own) {
+      const [row = {}] = (await queue.call({ kind: "queryHistory", selection: selectionOf(clusters), limit: 1 })).rows;
+      const ended = ClassAd.fromRecord(row);
+      return { counts: countsOf(ended), ended, stuck: [] };
+    }
+    const counts = countsOf(own);
+    update(counts);
+    if (signal.aborted) return { counts, stuck: [] };
+    const mayStart = stock.hasIdle && (stock.othersRun || !isPersonalPool(config));
+    if (stock.isBusy || mayStart || stock.waiting.length === 0) lastMovedMs = performance.now();
+    if (performance.now() - lastMovedMs <= STALL_MS) continue;
+    const waiting = { targets: stock.waiting.map((cluster) => ({ cluster })) };
+    if (!(await isEarly(watch, waiting))) return { counts, stuck: await failuresOf(queue, waiting) };
+    lastMovedMs = performance.now();
+  }
+}
+
+interface Stock {
+  readonly dags: ClassAd[];
+  /** The clusters with idle or held jobs. */
+  readonly waiting: number[];
+  hasIdle: boolean;
+  /** A script or a node's job is running. */
+  isBusy: boolean;
+  othersRun: boolean;
+}
+
+async function takeStockOfDag(queue: Connection<QueueRequest>, selection: Selection): Promise<Stock> {
+  const stock: Stock = { dags: [], waiting: [], hasIdle: false, isBusy: false, othersRun: false };
+  let runningDags = 0;
+  for await (const { rows, totals } of pagesOf((paging) =>
+    queue.call({ kind: "groupJobs", selection, projection: DAG_PROJECTION, ...paging }),
+  )) {
+    for (const { ad: record, counts } of rows) {
+      const ad = ClassAd.fromRecord(record);
+      const isDag = ad.has("DAG_NodesTotal");
+      if (isDag) stock.dags.push(ad);
+      if (counts[Status.idle] || counts[Status.held]) stock.waiting.push(ad.number("ClusterId") ?? 0);
+      stock.hasIdle ||= Boolean(counts[Status.idle]);
+      if (!counts[Status.running] && !counts[Status.suspended]) continue;
+      stock.isBusy ||= !isDag || scriptsOf(ad) > 0;
+      if (isDag) runningDags++;
+    }
+    stock.othersRun = (totals.all[Status.running] ?? 0) > runningDags;
+  }
+  return stock;
+}
+
+function scriptsOf(ad: ClassAd): number {
+  return (ad.number("DAG_NodesPrerun") ?? 0) + (ad.number("DAG_NodesPostrun") ?? 0);
+}
+
+function countsOf(ad: ClassAd): Counts {
+  const [total = 0, done = 0, queued = 0, heldJobs = 0] = ["NodesTotal", "NodesDone", "NodesQueued", "JobsHeld"].map(
+    (name) => ad.number(`DAG_${name}`),
+  );
+  const held = Math.min(heldJobs, queued);
+  return { total, done, held, running: Math.min(ad.number("DAG_JobsRunning") ?? 0, queued - held) + scriptsOf(ad) };
+}
+
+export interface Failure extends JobId {
+  readonly cause: string;
+  /** Its standard error, if it has run and kept that. */
+  readonly errorFile?: string;
+  readonly isQueued: boolean;
+  /** As a shell would give it, if the job ended by itself. */
+  readonly exitStatus?: number;
+}
+
+const FAILED = "JobStatus != 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0)";
+const FAILURE_PROJECTION = "JobStatus ExitCode ExitSignal ExitBySignal HoldReason RemoveReason Iwd Err".split(" ");
+
+/** The jobs that did not succeed, in order of id. */
+export async function failuresOf(queue: Connection<QueueRequest>, selection: Selection): Promise<Failure[]> {
+  return (await queuedAndPastJobs(queue, { ...selection, constraint: FAILED }, FAILURE_PROJECTION)).map(failureOf);
+}
+
+function failureOf(ad: ClassAd): Failure {
+  const id = { cluster: ad.number("ClusterId") ?? 0, proc: ad.number("ProcId") ?? 0 };
+  switch (ad.number("JobStatus")) {
+    case Status.held:
+      return { ...id, isQueued: true, cause: `is held: ${ad.string("HoldReason")}` };
+    case Status.removed:
+      return { ...id, isQueued: false, cause: `was removed: ${ad.string("RemoveReason")}` };
+    case Status.completed:
+      return { ...id, isQueued: false, ...exitOf(ad), errorFile: errorFileOf(ad) };
+    default:
+      return {
+        ...id,
+        isQueued: true,
+        cause: `cannot start here; \`kuntur q -better-analyze ${id.cluster}.${id.proc}\` says why`,
+      };
+  }
+}
+
+function exitOf(ad: ClassAd): Pick<Failure, "cause" | "exitStatus"> {
+  const [code = 1, signal = 0] = [ad.number("ExitCode"), ad.number("ExitSignal")];
+  if (!ad.boolean("ExitBySignal")) return { cause: `exited with status ${code}`, exitStatus: code };
+  const [name] = Object.entries(constants.signals).find(([, number]) => number === signal) ?? [];
+  return { cause: `was killed by signal ${signal}${name ? ` (${name})` : ""}`, exitStatus: 128 + signal };
+}
+
+function errorFileOf(ad: ClassAd): string | undefined {
+  const name = ad.string("Err") ?? "/dev/null";
+  return name === "/dev/null" ? undefined : resolve(ad.string("Iwd") ?? ".", name);
 }

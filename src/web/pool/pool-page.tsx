@@ -1,15 +1,13 @@
 import type { ReactNode } from "react";
 import type { Concern, PoolView, Span } from "../../protocol/http/views.ts";
-import { useReading } from "../data/reading.ts";
+import { useReading } from "../data/manager.ts";
 import { JobLink, MachineLink } from "../jobs/job-table.tsx";
 import { CoreKey, largestOf, MachineMap, NoMachines, useMap } from "../machines/map.tsx";
 import { hrefOf, setParams, useRoute } from "../shell/routes.ts";
 import { Chart, type Line } from "../ui/chart.tsx";
 import { Choices } from "../ui/controls.tsx";
-import { Page, Panel } from "../ui/layout.tsx";
-import { Empty, Loaded } from "../ui/outcomes.tsx";
-import { State, type Tone } from "../ui/state.tsx";
-import { User } from "../ui/user.tsx";
+import { State, type Tone, User } from "../ui/labels.tsx";
+import { Empty, Loaded, Page, Panel } from "../ui/layout.tsx";
 import { counted, number, percent, shortHost, size } from "../ui/words.ts";
 
 const SPANS = [
@@ -150,12 +148,25 @@ function Trends({ view: { totals, series, at } }: { view: PoolView }): ReactNode
     colour: `var(--${colour})`,
     values: [...past.slice(0, times.length - 1), latest],
   });
-  const use = (claimed: number[], total: number[], current: typeof cpus): Line[] => [
-    line("In use", "active", claimed, current.claimed),
-    { ...line("In the pool", "quiet", total, current.total), isBound: true },
-  ];
-  const share = ({ claimed, total }: typeof cpus): ReactNode => (
-    <span className="quiet">{percent(claimed, total)}</span>
+  const panel = (
+    title: string,
+    use: typeof cpus,
+    [claimed, total]: [number[], number[]],
+    format: typeof number,
+  ): ReactNode => (
+    <Panel title={title} aside={<span className="quiet">{percent(use.claimed, use.total)}</span>}>
+      <Figure value={format(use.claimed)}>of {format(use.total)} in use</Figure>
+      <Chart
+        label={`${title} over time`}
+        times={times}
+        lines={[
+          line("In use", "active", claimed, use.claimed),
+          { ...line("In the pool", "quiet", total, use.total), isBound: true },
+        ]}
+        format={format}
+        steps={format === size ? BINARY_STEPS : undefined}
+      />
+    </Panel>
   );
   const queue = [
     line("Running", "active", series.running, jobs.running),
@@ -164,25 +175,8 @@ function Trends({ view: { totals, series, at } }: { view: PoolView }): ReactNode
   ];
   return (
     <div className="columns">
-      <Panel title="Cores" aside={share(cpus)}>
-        <Figure value={number(cpus.claimed)}>of {number(cpus.total)} in use</Figure>
-        <Chart
-          label="Cores over time"
-          times={times}
-          lines={use(series.cpusClaimed, series.cpusTotal, cpus)}
-          format={number}
-        />
-      </Panel>
-      <Panel title="Memory" aside={share(memoryMiB)}>
-        <Figure value={size(memoryMiB.claimed)}>of {size(memoryMiB.total)} in use</Figure>
-        <Chart
-          label="Memory over time"
-          times={times}
-          lines={use(series.memoryClaimedMiB, series.memoryTotalMiB, memoryMiB)}
-          format={size}
-          steps={BINARY_STEPS}
-        />
-      </Panel>
+      {panel("Cores", cpus, [series.cpusClaimed, series.cpusTotal], number)}
+      {panel("Memory", memoryMiB, [series.memoryClaimedMiB, series.memoryTotalMiB], size)}
       <Panel title="Queue">
         <Figure value={number(jobs.running)}>
           <a href={hrefOf.jobs({ state: "running" })}>running</a>,{" "}

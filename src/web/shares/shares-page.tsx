@@ -1,11 +1,9 @@
 import type { ReactNode } from "react";
 import type { Share, SharesView } from "../../protocol/http/views.ts";
-import { useReading } from "../data/reading.ts";
-import { Paged } from "../ui/controls.tsx";
-import { type Column, Page, Panel, Table } from "../ui/layout.tsx";
-import { Bar } from "../ui/meter.tsx";
-import { Empty, Loaded } from "../ui/outcomes.tsx";
-import { colourOf, User } from "../ui/user.tsx";
+import { useReading } from "../data/manager.ts";
+import { PagedTable } from "../ui/controls.tsx";
+import { colourOf, User } from "../ui/labels.tsx";
+import { Bar, type Column, Empty, Loaded, Page, Panel, Table } from "../ui/layout.tsx";
 import { number } from "../ui/words.ts";
 
 type Negotiator = SharesView["negotiators"][number];
@@ -56,9 +54,7 @@ function Users({ negotiator: { users, omittedUsers } }: { negotiator: Negotiator
   }
   return (
     <>
-      <Paged rows={users}>
-        {(rows) => <Table label="Users" columns={columns} rows={rows} keyOf={({ name }) => name} />}
-      </Paged>
+      <PagedTable label="Users" columns={columns} rows={users} />
       {omittedUsers > 0 && <p className="quiet small">{number(omittedUsers)} more are listed by condor_userprio.</p>}
     </>
   );
@@ -82,11 +78,7 @@ function Groups({ groups }: { groups: readonly Group[] }): ReactNode {
       cell: ({ name, acceptsSurplus }) => name !== ROOT && (acceptsSurplus ? "yes" : "no"),
     },
   ];
-  return (
-    <Paged rows={groups}>
-      {(rows) => <Table label="Groups" columns={columns} rows={rows} keyOf={({ name }) => name} />}
-    </Paged>
-  );
+  return <PagedTable label="Groups" columns={columns} rows={groups} />;
 }
 
 function Negotiators({ negotiators }: SharesView): ReactNode {
