@@ -194,7 +194,7 @@ test.skipIf(lacks("other accounts"))(
   },
 );
 
-test("where Kuntur is not running, the import runs no job and leaves no daemon", async () => {
+test("where Kuntur is not running, the import runs no job and leaves no daemon; a later one adds what it safely can", async () => {
   const pool = preparePool({ config: "ALLOW_READ = *\nALLOW_WRITE = *" });
   onTestFinished(() => pool.stop());
   pool.write("old/job_queue.log", submission(3, { Owner, JobUniverse: 12 }, { 0: { JobStatus: 1 } }));
@@ -211,7 +211,7 @@ test("where Kuntur is not running, the import runs no job and leaves no daemon",
   await until(() => !hasDaemons(), "their end");
   expect(await pool.output(["import", "old"])).toMatch(/Imported 1 job of the queue|of the queue.*Imported before: 1/);
   expect(hasDaemons()).toBe(false);
-  pool.env._CONDOR_START_LOCAL_UNIVERSE = "false";
+  Object.assign(pool.env, { _CONDOR_START_LOCAL_UNIVERSE: "false", _CONDOR_START: "false" });
   await pool.start();
   expect(await pool.output(["q", "-allusers", "-af", "ClusterId", "JobStatus", "NumJobMatches"])).toBe("3 1 undefined");
 
@@ -227,5 +227,20 @@ test("where Kuntur is not running, the import runs no job and leaves no daemon",
     stdout: expect.stringMatching(/Left out cluster 4: its spooled files are not in .*old\/4\/0/),
   });
   pool.write("old/4/0/cluster4.proc0.subproc0/input", "");
-  expect(await pool.output(["import", "old"])).toMatch(/Imported 1 job of the queue/);
+  const paused = {
+    JobMaterializeDigestFile: '"x"',
+    JobMaterializePaused: 1,
+    JobMaterializeMaxIdle: 2,
+    TotalSubmitProcs: 4,
+  };
+  const factory = submission(5, { Owner, Iwd: `"${pool.work}"`, JobMaterializeNextProcId: 1, ...paused }, { 0: {} });
+  pool.write("old/job_queue.log", submission(4, sandbox, { 0: {} }) + factory);
+  pool.write("old/5/condor_submit.5.digest", "executable=/bin/true\narguments=$(Process)\n\nQueue 4\n");
+  expect(await pool.output(["import", "old"])).toMatch(/Imported 5 jobs of the queue/);
+
+  // One release resumes a paused factory.
+  expect(await pool.output(["q", "5", "-af", "ProcId", "JobStatus"])).toBe("0 5\n1 5");
+  await pool.output(["release", "5"]);
+  await pool.output(["rm", "5.0", "5.1"]);
+  await until(async () => (await pool.output(["q", "5", "-af", "ProcId", "JobStatus"])) === "2 1\n3 1", "the rest");
 });

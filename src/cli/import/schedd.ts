@@ -246,11 +246,17 @@ class Mover {
     const draft = await work.expand(accountOf(cluster.owner), cluster, readFactory(work.spools, id));
     const { JobStatus = Status.idle, HoldReason, HoldReasonCode } = draft.template;
     const state = { JobStatus, ...(JobStatus === Status.held && { HoldReason, HoldReasonCode }) };
+    // Held jobs that fill the limit keep the rest out of the queue, so one release lets them all go on.
+    const limits = [template.JobMaterializeLimit, template.JobMaterializeMaxIdle];
+    const limit = Math.min(...limits.map((most) => Number(most) || Number.POSITIVE_INFINITY));
+    let toHold = factory?.isPaused
+      ? limit - cluster.jobs.filter((job) => statusOf(cluster, job) === Status.held).length
+      : 0;
     for (const [proc, made] of draft.jobs.entries()) {
       if (proc < materialized) continue;
       const GlobalJobId = `${schedd}#${id}.${proc}#${Number(template.QDate)}`;
       const job = { ...state, ...made, ProcId: proc, GlobalJobId } as AdRecord;
-      if (factory?.isPaused) hold(cluster, job, "Its job factory was paused in HTCondor");
+      if (toHold-- > 0) hold(cluster, job, "Its job factory was paused in HTCondor");
       cluster.jobs.push(job);
     }
   }
