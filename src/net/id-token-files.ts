@@ -46,7 +46,11 @@ function readKeyFile(config: Config, name: string): Buffer {
   const what = name === POOL_PASSWORD ? "pool password" : `signing key ${JSON.stringify(name.slice(0, 64))}`;
   const refusal = (problem: string, cure: string): UserError =>
     badIdToken(`${config.string("FULL_HOSTNAME")} ${problem}`, cure);
-  if (!existsSync(path)) throw refusal(`has no ${what}`, "put it where SEC_PASSWORD_DIRECTORY says");
+  if (!existsSync(path))
+    throw refusal(
+      `has no ${what}`,
+      "copy the old pool's to SEC_PASSWORD_DIRECTORY, or use kuntur token create, which needs none",
+    );
   const { mode, uid, size } = statSync(path);
   if (mode & 0o077 || !isPoolAccount(config, uid))
     throw refusal(`has a ${what} that is open to other accounts`, "give the file to root, with mode 600");
