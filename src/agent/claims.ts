@@ -9,7 +9,7 @@ import {
   hasPolicy,
   type PreemptionGrounds,
   reviewClaimActivity,
-  showOccupantAndDrain,
+  showOccupant,
   vacateSecondsOf,
 } from "../core/slots/claim-activity.ts";
 import type { Machine } from "../core/slots/machine.ts";
@@ -102,7 +102,7 @@ export class Claims {
       const claimed = Array.from(slot.claims, ([run, claim]) => {
         const ad = slot.adOf(claim);
         const { job = new ClassAd(), claimActivity = busySince(0), drainId } = this.claimedRuns.get(run) ?? {};
-        showOccupantAndDrain(ad, job, claimActivity, drainId, env);
+        showOccupant(ad, job, claimActivity, drainId, env);
         return ad;
       });
       if (!slot.offer.partitionable && claimed.length > 0) return claimed;
@@ -166,7 +166,7 @@ export class Claims {
     this.log(run, "a job starts");
     this.statistics.JobStarts++;
     this.machine.book(run, claim);
-    showOccupantAndDrain(slot, job, claimActivity, drainId, env);
+    showOccupant(slot, job, claimActivity, drainId, env);
     runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
   }
 
@@ -271,7 +271,7 @@ export class Claims {
       const shown = `${claimed.claimActivity.activity} ${slot.offeredAd.number("DaemonLastReconfigTime")} ${orders} ${JSON.stringify(readings.bySlot[claim.slotId])}`;
       if (shown === claimed.shown && ageMs < SLOT_UPDATE_MS.longest) continue;
       const ad = slot.adOf(claim);
-      showOccupantAndDrain(ad, claimed.job, claimed.claimActivity, claimed.drainId, env);
+      showOccupant(ad, claimed.job, claimed.claimActivity, claimed.drainId, env);
       runner.showSlot(run, ad);
       [claimed.shown, claimed.shownAtMs] = [shown, nowMs];
     }
@@ -304,7 +304,7 @@ export class Claims {
       claimActivity.activity === "Busy" && claimActivity.notice === undefined && !claimActivity.awaited;
     if (!slot || (isUndisturbed && !hasPolicy(slot.ad))) return;
     const ad = slot.adOf(claim);
-    showOccupantAndDrain(ad, job, claimActivity, claimed.drainId, env);
+    showOccupant(ad, job, claimActivity, claimed.drainId, env);
     const vacateSeconds = vacateSecondsOf(ad, job, env);
     claimed.vacateSeconds = vacateSeconds;
     claimed.claimActivity = reviewClaimActivity(claimActivity, ad, job, { nowMs: clock.nowMs(), vacateSeconds, env });

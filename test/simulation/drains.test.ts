@@ -65,7 +65,8 @@ test("a machine shows its jobs under a peaceful drain as the manager does, also 
     expect(shown("Activity")).toEqual(["Retiring", "Retiring", "Busy"]);
     for (const attribute of ["Activity", "AcceptedWhileDraining"])
       expect(shown(attribute)).toEqual(await pool.slotValues(attribute));
-    expect(shown("EnteredCurrentActivity")[1]).toBe(shown("LastDrainStartTime")[1]);
+    for (const entered of [shown("EnteredCurrentActivity"), await pool.slotValues("EnteredCurrentActivity")])
+      expect(entered[1]).toBe(shown("LastDrainStartTime")[1]);
   }
   await pool.order({ kind: "lift", order: "drain", machines: { all: true } });
   await pool.advance(1);

@@ -138,9 +138,20 @@ const COPIED_FROM_JOB = [
   "ScratchDirFileCount",
 ];
 
-/** Adds to a claim's ad who holds it and what the job is doing. */
-export function showOccupant(slot: ClassAd, job: ClassAd, claimActivity: ClaimActivity, env: Environment): void {
-  const { activity, sinceMs, startedMs } = claimActivity;
+/** Adds to a claim's ad who holds it and what the job is doing. `drainId` is the drain during which the job started. */
+export function showOccupant(
+  slot: ClassAd,
+  job: ClassAd,
+  claimActivity: ClaimActivity,
+  drainId: string | undefined,
+  env: Environment,
+): void {
+  const drain = slot.string("DrainingRequestId");
+  // A peaceful drain gives its jobs no notice, but waits for them all the same.
+  const isAwaited = drain !== undefined && drain !== drainId && claimActivity.activity === "Busy";
+  const activity = isAwaited ? "Retiring" : claimActivity.activity;
+  const sinceMs = Math.max(claimActivity.sinceMs, isAwaited ? 1000 * (slot.number("LastDrainStartTime") ?? 0) : 0);
+  const { startedMs } = claimActivity;
   const nowMs = 1000 * env.nowSeconds();
   const isPreempting = activity === "Vacating" || activity === "Killing";
   const ranSeconds = Math.max(0, Math.ceil(ranMs(claimActivity, nowMs) / 1000));
@@ -166,28 +177,13 @@ export function showOccupant(slot: ClassAd, job: ClassAd, claimActivity: ClaimAc
     CondorLoadAvg: realField(load),
     LoadAvg: realField(load + (slot.number("LoadAvg") ?? 0)),
   });
+  if (drain !== undefined) slot.setValue("AcceptedWhileDraining", drain === drainId);
   if (job.has("AccountingGroup")) slot.setValue("AccountingGroup", submitterOf(job));
   if (!slot.has("CpusUsage")) slot.assign({ CpusUsage: realField(load) });
   copy(COPIED_FROM_JOB, job, slot, env);
   const wanted = slot.string("StartdJobAttrs")?.match(/\w+/g);
   // Anyone may read a slot's ad.
   if (wanted) copy(wanted, publicAd(job), slot, env);
-}
-
-/** As `showOccupant`, for a slot that may be draining. `drainId` is the drain, if any, during which the job started. */
-export function showOccupantAndDrain(
-  slot: ClassAd,
-  job: ClassAd,
-  claimActivity: ClaimActivity,
-  drainId: string | undefined,
-  env: Environment,
-): void {
-  const current = slot.string("DrainingRequestId");
-  // A peaceful drain gives its jobs no notice, but waits for them all the same.
-  const isAwaited = current !== undefined && current !== drainId && claimActivity.activity === "Busy";
-  const sinceMs = isAwaited ? Math.max(claimActivity.sinceMs, 1000 * (slot.number("LastDrainStartTime") ?? 0)) : 0;
-  showOccupant(slot, job, isAwaited ? { ...claimActivity, activity: "Retiring", sinceMs } : claimActivity, env);
-  if (current !== undefined) slot.setValue("AcceptedWhileDraining", current === drainId);
 }
 
 function copy(names: readonly string[], job: ClassAd, slot: ClassAd, env: Environment): void {

@@ -58,15 +58,12 @@ export class SlotAds {
     }
   }
 
-  occupied(machine: PoolMachine, slot: Slot, { run, job }: Attempt): ClassAd {
+  occupied(slot: Slot, { run, job }: Attempt): ClassAd {
     const { env, clock } = this.context;
     const ad = slot.adOf(claimOf(run));
     const claimActivity = claimActivityOf(run);
-    const { drain } = machine.orders;
-    const isAwaited = drain?.speed === "peaceful" && run.drainId !== drain.id && claimActivity.activity === "Busy";
-    showOccupant(ad, job.ad, isAwaited ? { ...claimActivity, activity: "Retiring" } : claimActivity, env);
+    showOccupant(ad, job.ad, claimActivity, run.drainId?.toString(), env);
     ad.assign({
-      AcceptedWhileDraining: run.drainId !== undefined && run.drainId === drain?.id,
       RetirementTimeRemaining: Math.max(
         0,
         Math.ceil(retirementSeconds(ad, job.ad, env) - ranMs(claimActivity, clock.nowMs()) / 1000),
@@ -79,7 +76,7 @@ export class SlotAds {
     const claimed = [...slot.claims].map(([id, claim]) => {
       const attempt = this.runs.find(id);
       if (attempt) {
-        const ad = this.occupied(machine, slot, attempt);
+        const ad = this.occupied(slot, attempt);
         ad.assign(this.groupAttributes(attempt));
         return ad;
       }

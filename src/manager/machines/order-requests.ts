@@ -180,7 +180,7 @@ export class OrderRequests {
     if (claimActivity.activity === "Vacating" || claimActivity.activity === "Killing") return "isLeaving";
     const slot = machine.slotOf(claimOf(attempt.run));
     if (speed === "graceful" && slot) {
-      const ad = this.slotAds.occupied(machine, slot, attempt);
+      const ad = this.slotAds.occupied(slot, attempt);
       const { waitSeconds, isGentle } = evictionOf(claimActivity, ad, attempt.job.ad, {
         nowMs,
         vacateSeconds,

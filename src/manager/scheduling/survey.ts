@@ -110,11 +110,11 @@ export class Victims {
     return listed.victims.filter(({ attempt }) => !attempt.run.notice);
   }
 
-  private list({ machine, slot }: Site): Victim[] {
+  private list({ slot }: Site): Victim[] {
     const { runs, slotAds } = this.parts;
     return [...slot.claims].flatMap(([id, claim]) => {
       const attempt = runs.find(id);
-      return attempt ? new Victim(attempt, claim, () => slotAds.occupied(machine, slot, attempt)) : [];
+      return attempt ? new Victim(attempt, claim, () => slotAds.occupied(slot, attempt)) : [];
     });
   }
 }
