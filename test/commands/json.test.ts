@@ -5,11 +5,12 @@ import { preparePool } from "../support/pool.ts";
 const WITHOUT_JSON = {
   "they act, and answer in HTCondor's words": `
     master on off restart reconfig rm hold release suspend continue qedit prio submit submit_dag dagman vacate_job vacate
-    drain advertise`
+    drain advertise reschedule update_machine_ad ping token_create token_fetch token_list`
     .trim()
     .split(/\s+/)
     .map((name) => `condor_${name}`),
   "they pass on a job's own bytes, or its log": ["condor_tail", "condor_wait", "kuntur logs"],
+  "they print a daemon's log, or lines of an ad": ["condor_fetchlog", "condor_gpu_discovery"],
   "they log lines of JSON": ["kuntur pilots", "kuntur pilot"],
   "they print a screen, ClassAd text or a script": ["condor_watch_q", "classad_eval", "kuntur completion"],
 };
