@@ -5,7 +5,6 @@
  */
 import { existsSync } from "node:fs";
 import { causeIn, messageOf, UserError } from "../base/errors.ts";
-import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.ts";
 import { type AdRecord, ClassAd, type Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { type CommandLink, dialAsCommand } from "../net/command-link.ts";
@@ -26,7 +25,7 @@ import {
 import { exchange, greet, MANAGER_AWAY, PROTOCOL_VERSION, type Welcome } from "../protocol/link.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { Answers, AnswerTo, Page, PoolRequest, QueueRequest, Request, RequestOf } from "../protocol/requests.ts";
-import { type Arguments, type Option, print, printError } from "./command.ts";
+import { type Arguments, type Option, printError } from "./command.ts";
 
 /** An idle connection does not keep the process alive. */
 export interface Connection<R extends Request> {
@@ -415,11 +414,6 @@ export const QUEUE_OPTIONS = {
   addr: { help: "choose the access point with -name", shortest: 2, aliases: { address: 5 }, unsupported: true },
   ...POOL_OPTIONS,
 } as const satisfies Record<string, Option>;
-
-export function printVersion(): number {
-  print(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
-  return 0;
-}
 
 /** The configuration, and the daemons that `-pool` and `-name` point to. Nothing is contacted until it is needed. */
 export class Session {

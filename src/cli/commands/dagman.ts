@@ -1,5 +1,4 @@
 import { defineCommand } from "../../client/command.ts";
-import { printVersion } from "../../client/connection.ts";
 import { manageDag } from "../../dagman/manage.ts";
 import { DAG_OPTIONS, valuesOf } from "../../dagman/options.ts";
 import { loadConfig } from "../../os/config.ts";
@@ -23,7 +22,6 @@ export const command = defineCommand({
     l: { help: FOR_OLD_FILES, values: ["FOLDER"] },
   },
   run(args) {
-    if (args.has("version")) return printVersion();
     return manageDag({ dagFiles: valuesOf(args, "dag"), args }, () => loadConfig({ subsystem: "DAGMAN" }));
   },
 });

@@ -1,6 +1,6 @@
 import { secondsIn } from "../../base/durations.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
-import { POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
+import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import type { AfterDrain, DrainSpeed } from "../../core/orders/order.ts";
 import { parseGiven } from "../listing/expressions.ts";
 import { printable } from "../listing/text.ts";
@@ -47,7 +47,6 @@ export const command = defineCommand({
     ...POOL_OPTIONS,
   },
   run(args) {
-    if (args.has("version")) return printVersion();
     if (args.operands.length === 0 && !args.has("constraint") && !args.has("all"))
       return misuse("must specify one target machine or more, or -constraint or -all");
     const machines = machinesNamed(args);

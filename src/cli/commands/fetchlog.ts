@@ -1,6 +1,6 @@
 import { invariant, UserError } from "../../base/errors.ts";
 import { defineCommand, print, printError, usageError } from "../../client/command.ts";
-import { adsOf, printVersion, Session } from "../../client/connection.ts";
+import { adsOf, Session } from "../../client/connection.ts";
 import { adWriter, type ClassAd, printValue } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { LogRequest, RelayAnswer } from "../../protocol/supervisor-messages.ts";
@@ -33,7 +33,6 @@ export const command = defineCommand({
     kbdd: { help: "there is no condor_kbdd; leave the option out", unsupported: true },
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const [host, log, extra] = args.operands;
     if (!host || !log || extra !== undefined) throw usageError("name one machine and one log, as in node7 STARTD");
     const daemon = theOneOf(

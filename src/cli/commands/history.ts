@@ -1,5 +1,5 @@
 import { type Arguments, defineCommand } from "../../client/command.ts";
-import { adsOf, printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { adsOf, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { type ClassAd, parseAds } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
@@ -78,7 +78,6 @@ export const command = defineCommand({
     extract: { help: "save the output of -forwards -long, which -file can read", shortest: 2, unsupported: true },
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const scan: Scan = {
       selection: selectionOf(args),
       epochs: args.has("epochs"),

@@ -1,7 +1,7 @@
 import { causeIn, UserError } from "../../base/errors.ts";
 import { CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { type Arguments, defineCommand, print, usageError } from "../../client/command.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { Rights } from "../../protocol/authorization.ts";
 import { endpointOf, nameAt } from "../daemons/address.ts";
 import { Supervisors } from "../daemons/send.ts";
@@ -44,7 +44,6 @@ export const command = defineCommand({
     address: { help: "Ask the pool's daemon with this MyAddress", values: ["ADDRESS"], shortest: 1 },
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     if ((["table", "verbose", "quiet"] as const).filter((mode) => args.has(mode)).length > 1)
       throw usageError("only one output mode may be specified.");
     const asked = args.operands.flatMap((word) => (/^all$/i.test(word) ? [...LEVELS.keys()] : word));

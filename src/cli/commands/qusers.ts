@@ -1,5 +1,5 @@
 import { defineCommand, type Option, usageError } from "../../client/command.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import { type AdColumn, tableListing } from "../listing/columns.ts";
 import { allOf, satisfies } from "../listing/expressions.ts";
@@ -63,7 +63,6 @@ ${LISTING_DETAILS}`,
     edit: lacking("a user's record takes no attributes of the site's; use a map file with userMap()", 2),
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const [change, other] = CHANGES.filter((name) => args.has(name));
     const names = [...args.operands, ...args.values("user")];
     if (other) throw usageError(`-${change} and -${other} exclude each other`, "give one of them");

@@ -1,6 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { nameAt } from "../daemons/address.ts";
 import { allOf } from "../listing/expressions.ts";
 import { gather } from "../listing/listing.ts";
@@ -17,7 +17,6 @@ export const command = defineCommand({
     schedd: { help: "Ask access points, which is the default", shortest: 2 },
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const session = new Session(args);
     let status = 0;
     for (const target of await targetsOf(args, session)) {

@@ -1,6 +1,5 @@
 import { UserError } from "../../base/errors.ts";
 import { defineCommand, usageError } from "../../client/command.ts";
-import { printVersion } from "../../client/connection.ts";
 import { ClassAd, parseAds } from "../../languages/classad/index.ts";
 import { targetOptions } from "../daemons/options.ts";
 import { Supervisors } from "../daemons/send.ts";
@@ -16,7 +15,6 @@ export const command = defineCommand({
     "resources and Requirements cannot be changed. HasVM = false and the like also set OfflineUniverses.",
   options: { name, pool, version },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const [file = "-", extra] = args.operands;
     if (extra !== undefined) throw usageError(`unexpected argument "${extra}"`, "name the machine with -name");
     if (args.has("pool") && !args.has("name")) throw usageError("with -pool, name a machine with -name");

@@ -1,5 +1,5 @@
 import { defineCommand, usageError } from "../../client/command.ts";
-import { connectToPool, printVersion, Session } from "../../client/connection.ts";
+import { connectToPool, Session } from "../../client/connection.ts";
 import { rolledUp } from "../../core/accounting/rollup.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { allOf, satisfies } from "../listing/expressions.ts";
@@ -23,7 +23,6 @@ domain is in UID_DOMAIN.
 ${LISTING_DETAILS}`,
   options: OPTIONS,
   async run(args) {
-    if (args.has("version")) return printVersion();
     const session = new Session(args);
     const edits = editsOf(args, session.config);
     const charged = args.value("getreslist");

@@ -1,6 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { defineCommand, print, printError, usageError } from "../../client/command.ts";
-import { type Connection, POOL_OPTIONS, printVersion, Session } from "../../client/connection.ts";
+import { type Connection, POOL_OPTIONS, Session } from "../../client/connection.ts";
 import { machineNameOf } from "../../core/slots/advertise.ts";
 import type { PoolRequest, RequestOf } from "../../protocol/requests.ts";
 import { constraintsOf } from "../jobs/targets.ts";
@@ -27,7 +27,6 @@ export const command = defineCommand({
     ...POOL_OPTIONS,
   },
   async run(args) {
-    if (args.has("version")) return printVersion();
     const fast = args.given.findLast(({ name }) => name === "fast" || name === "graceful")?.name === "fast";
     const names = [...args.values("name"), ...args.operands];
     const constraint = allOf(constraintsOf(args)) ?? (args.has("all") ? "true" : undefined);

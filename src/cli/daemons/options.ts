@@ -1,8 +1,5 @@
-import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../../base/version.ts";
 import { type Arguments, type Option, usageError } from "../../client/command.ts";
 import type { Pace } from "../../protocol/supervisor-messages.ts";
-
-export const VERSION_TEXT = `${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`;
 
 export const DAEMON_FLAGS = ["master", "startd", "schedd", "collector", "negotiator"] as const;
 

@@ -7,7 +7,7 @@ import { hostOf } from "../../protocol/addresses.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
 import type { DaemonRequest, RelayAnswer } from "../../protocol/supervisor-messages.ts";
-import { DAEMON_FLAGS, type TargetArguments, theOneOf, VERSION_TEXT } from "./options.ts";
+import { DAEMON_FLAGS, type TargetArguments, theOneOf } from "./options.ts";
 
 export interface DaemonCommand {
   readonly request: Extract<DaemonRequest, { kind: "on" | "off" | "restart" | "reconfig" }>;
@@ -23,10 +23,6 @@ export async function sendOrder(
   args: TargetArguments,
   orderFor: (daemon: string | undefined) => DaemonCommand,
 ): Promise<number> {
-  if (args.has("version")) {
-    print(VERSION_TEXT);
-    return 0;
-  }
   const daemon = theOneOf(
     [...DAEMON_FLAGS.filter((flag) => args.has(flag)), ...valuesOf(args, "daemon").map((name) => name.toLowerCase())],
     "kind of daemon",

@@ -1,5 +1,5 @@
 import { type Arguments, type Option, print, printError, usageError } from "../../client/command.ts";
-import { printVersion, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { printValue } from "../../languages/classad/index.ts";
 import type { ActionVerdict, AnswerTo, JobAction, RequestOf, Selection } from "../../protocol/requests.ts";
 import { allOf } from "../listing/expressions.ts";
@@ -99,7 +99,6 @@ const WORDINGS: Readonly<Record<JobAction, Wording>> = {
 
 /** Returns the exit status, which is 1 if any job id or group of jobs came to nothing. */
 export async function actOnJobs(args: Arguments, { action, subcode, onlyIf }: JobCommand): Promise<number> {
-  if (args.has("version")) return printVersion();
   const wording = WORDINGS[action];
   const scopes = scopesOf(args, onlyIf);
   const reason = args.value("reason") ?? `via ${wording.program}`;
