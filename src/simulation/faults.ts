@@ -51,7 +51,7 @@ export const ALL_FAULTS = Object.keys(FAULTS) as Fault[];
  */
 export async function runWithFaults(pool: SimulatedPool, faults: readonly Fault[], seconds: number): Promise<void> {
   const { clock, random } = pool;
-  for (const endMs = clock.nowMs() + 1000 * seconds; clock.nowMs() < endMs; ) {
+  for (const endMs = clock.monotonicMs() + 1000 * seconds; clock.monotonicMs() < endMs; ) {
     await pool.advance(random.between(0, 3000) / 1000);
     if (random.next() < 0.5) {
       const commits = pool.commitCount;
