@@ -15,8 +15,7 @@ import { considerStart } from "../core/matching/eligibility.ts";
 import { IMPLIED_ATTRIBUTES } from "../core/queue/job.ts";
 import { dueShutdown, type ShutdownRule, shutdownRulesOf } from "../core/shutdown-rules.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
-import { Machine } from "../core/slots/machine.ts";
-import type { SlotOffer } from "../core/slots/slot.ts";
+import { Machine, type SlotOffer } from "../core/slots/slot.ts";
 import { type AdRecord, ClassAd, type Environment, realField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import {

@@ -12,7 +12,7 @@ import {
   showOccupant,
   vacateSecondsOf,
 } from "../core/slots/claim-activity.ts";
-import type { Machine } from "../core/slots/machine.ts";
+import type { Machine } from "../core/slots/slot.ts";
 import { ClassAd, type Environment } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protocol/agent-messages.ts";
 import type { ExitScreen } from "./exit-screen.ts";

@@ -1,7 +1,6 @@
 import { type Clock, TimeBudget } from "../base/clock.ts";
-import { closureOf } from "../core/closure.ts";
 import { charactersIn } from "../core/queue/admission.ts";
-import type { AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { type AdRecord, type ClassAd, closureOf } from "../languages/classad/index.ts";
 
 const MAX_ROWS = 10_000;
 const MAX_CHARACTERS = 2_000_000;

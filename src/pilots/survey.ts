@@ -4,8 +4,7 @@ import { usageError } from "../client/command.ts";
 import type { Connection, Session } from "../client/connection.ts";
 import { judge, judgeAd } from "../core/matching/eligibility.ts";
 import { offersOf } from "../core/slots/advertise.ts";
-import { Machine } from "../core/slots/machine.ts";
-import type { Slot, SlotOffer } from "../core/slots/slot.ts";
+import { Machine, type Slot, type SlotOffer } from "../core/slots/slot.ts";
 import {
   type AdRecord,
   ClassAd,

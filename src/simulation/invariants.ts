@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from "node:util";
 import { eventsOf } from "../access/log-writer.ts";
 import { getOrAdd } from "../base/collections.ts";
 import { invariant } from "../base/errors.ts";
-import { closureOf } from "../core/closure.ts";
 import { judge, takesUp } from "../core/matching/eligibility.ts";
 import { isInForce, type Order } from "../core/orders/order.ts";
 import { claimOf, holdsClaims, idOf, isActive, type Job, machineOf, type Run, Status } from "../core/queue/job.ts";
@@ -16,6 +15,7 @@ import {
   waitsForOtherMachines,
 } from "../core/queue/waiting.ts";
 import { STANDARD_RESOURCES } from "../core/slots/slot.ts";
+import { closureOf } from "../languages/classad/index.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
 import type { Batch, Change } from "../store/store.ts";

@@ -5,6 +5,7 @@ import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Hold } from "../core/queue/outcome.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { isUrl } from "../languages/submit/paths.ts";
 import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
 import { chmod, digestOfStart, makeFolders, namesIn, rename, stat, syncData } from "./disk.ts";
 import type { Download, Layout, Offer, Verdict } from "./messages.ts";
@@ -24,7 +25,7 @@ import {
   recreateFile,
   TreeSender,
 } from "./trees.ts";
-import { isUrl, withoutSecrets } from "./urls/url.ts";
+import { withoutSecrets } from "./urls/url.ts";
 
 /** Below this, sending a file costs less than asking whether it is needed. */
 const MIN_OFFERED_BYTES = 1 << 20;

@@ -5,9 +5,10 @@ import { type ErrorInfo, invariant, UserError, unlessMistaken } from "../base/er
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, parseRemaps } from "../languages/submit/index.ts";
 import { commaList } from "../languages/submit/job.ts";
+import { isUrl } from "../languages/submit/paths.ts";
 import { landingName, OutputRoutes, trimmed } from "./plan.ts";
 import { STDERR_NAME, STDOUT_NAME } from "./problems.ts";
-import { isUrl, withoutSecrets } from "./urls/url.ts";
+import { withoutSecrets } from "./urls/url.ts";
 
 export interface Surroundings {
   /** As an absolute path. */

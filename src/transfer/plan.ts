@@ -2,11 +2,11 @@ import { basename, dirname, isAbsolute, normalize, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
 import type { FileAttribute } from "../core/queue/file-attributes.ts";
 import { ClassAd, evaluate, fromField, ListValue, toNumber } from "../languages/classad/index.ts";
-import { expandMatchMacros, parseRemaps } from "../languages/submit/paths.ts";
+import { expandMatchMacros, isUrl, parseRemaps } from "../languages/submit/paths.ts";
 import { FolderGuard } from "./folder-limits.ts";
 import type { Routing } from "./messages.ts";
 import { DETECTED, NOWHERE, Quota, STDERR_NAME, STDOUT_NAME } from "./problems.ts";
-import { fileNameOf, isUrl, urlBelow, withoutSecrets } from "./urls/url.ts";
+import { fileNameOf, urlBelow, withoutSecrets } from "./urls/url.ts";
 import type { RunFiles } from "./user-files.ts";
 
 export interface Input {

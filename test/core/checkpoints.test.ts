@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { checkpointed, committed } from "../../src/core/queue/checkpoints.ts";
 import { type Job, type Run, Status } from "../../src/core/queue/job.ts";
 import { periodicStep } from "../../src/core/queue/policy.ts";
+import { checkpointed, committed } from "../../src/core/queue/transitions.ts";
 import { ClassAd, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 
 function running(checkpoints: Run["checkpoints"]) {

@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
 import { offersOf } from "../../src/core/slots/advertise.ts";
-import { Machine } from "../../src/core/slots/machine.ts";
-import { Slot } from "../../src/core/slots/slot.ts";
+import { Machine, Slot } from "../../src/core/slots/slot.ts";
 import { ClassAd, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 

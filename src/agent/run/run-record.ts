@@ -1,7 +1,7 @@
 // A run's record: the lines that let a later agent, also of a later release, adopt the run. Their fields are stored data.
 
-import type { CheckpointRule } from "../../core/queue/checkpoints.ts";
 import type { Hold, Outcome, StopOrder, Usage } from "../../core/queue/outcome.ts";
+import type { CheckpointRule } from "../../core/queue/transitions.ts";
 import type { Account } from "../../os/system.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import type { UrlTerms } from "../../transfer/urls/built-in.ts";

@@ -10,8 +10,8 @@
 // - no job is launched after a stop;
 // - a job with a sandbox counts as exited only if all its output is staged.
 import { constants } from "node:os";
-import { type CheckpointNews, isCheckpointExit } from "../../core/queue/checkpoints.ts";
 import type { Ending, Hold, Leftovers, Outcome, Usage } from "../../core/queue/outcome.ts";
+import { type CheckpointNews, isCheckpointExit } from "../../core/queue/transitions.ts";
 import type { Inputs, OutputScope, Staged } from "../../transfer/sandbox-files.ts";
 import type { JobExit } from "../linux/shim/records.ts";
 import type { Launch, ShimEnd } from "../linux/shim/shims.ts";

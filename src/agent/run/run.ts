@@ -2,8 +2,8 @@
 
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Log } from "../../base/log.ts";
-import { isCheckpointExit } from "../../core/queue/checkpoints.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
+import { isCheckpointExit } from "../../core/queue/transitions.ts";
 import { type ClassAd } from "../../languages/classad/index.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { hasReachedLimit, killMembers } from "../linux/cgroups/cgroup.ts";

@@ -1,5 +1,5 @@
-import type { CheckpointNews } from "../../core/queue/checkpoints.ts";
 import { type Outcome, type RunId, type StopOrder, type Transfer, type Usage } from "../../core/queue/outcome.ts";
+import type { CheckpointNews } from "../../core/queue/transitions.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";

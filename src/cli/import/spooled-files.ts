@@ -24,7 +24,7 @@ import {
 } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
-import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
+import { checkpointRuleOf } from "../../core/queue/transitions.ts";
 import { type AdRecord, decodeBytes, type Expr, evaluate } from "../../languages/classad/index.ts";
 import { ownUid } from "../../os/pool-account.ts";
 import { type Account, accountById } from "../../os/system.ts";

@@ -1,8 +1,7 @@
 // `AccountingGroup` names the account that a job is charged to. A user may choose only their own name, alone or in a
 // group that the pool knows. Any other name would spend somebody else's priority, or begin with a fresh one.
 import { UserError } from "../../base/errors.ts";
-import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
-import { closureOf } from "../closure.ts";
+import { type AdRecord, ClassAd, closureOf } from "../../languages/classad/index.ts";
 import type { SharingRules } from "./rules.ts";
 
 const [CHARGED, USER] = ["AccountingGroup", "AcctGroupUser"];

@@ -4,6 +4,7 @@ import { getOrAdd, Heap, type HeapItem } from "../../base/collections.ts";
 import { invariant } from "../../base/errors.ts";
 import {
   type ClassAd,
+  closureOf,
   type Environment,
   type Expr,
   formulaOf,
@@ -13,7 +14,6 @@ import {
   referencesOf,
   toField,
 } from "../../languages/classad/index.ts";
-import { closureOf } from "../closure.ts";
 import type { Job } from "../queue/job.ts";
 import type { Slot, SlotOffer } from "../slots/slot.ts";
 import { compareRanks, type MatchPolicy, type Rank, type StartRule } from "./eligibility.ts";

@@ -1,6 +1,7 @@
 import {
   type ClassAd,
   childrenOf,
+  closureOf,
   conjuncts,
   type Environment,
   type Expr,
@@ -11,7 +12,6 @@ import {
   referencesOf,
   withoutParentheses,
 } from "../../languages/classad/index.ts";
-import { closureOf } from "../closure.ts";
 import { maskUrls, publicAd } from "../queue/secrets.ts";
 import type { Side } from "./eligibility.ts";
 

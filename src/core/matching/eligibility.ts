@@ -17,8 +17,7 @@ import {
   isTrue,
   toNumber,
 } from "../../languages/classad/index.ts";
-import type { Machine } from "../slots/machine.ts";
-import { type Claim, type Shortage, Slot } from "../slots/slot.ts";
+import { type Claim, type Machine, type Shortage, Slot } from "../slots/slot.ts";
 
 /** The negotiator's knobs. Each is evaluated in the slot, with the job as `TARGET`. */
 export interface MatchPolicy {

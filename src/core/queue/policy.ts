@@ -9,10 +9,9 @@ import {
   Real,
   toNumber,
 } from "../../languages/classad/index.ts";
-import { executingSinceMs } from "./checkpoints.ts";
 import { isActive, isFinished, type Job, type Run, Status, stopOf } from "./job.ts";
 import { codeOf, type Hold, HoldCode, VacateCode } from "./outcome.ts";
-import { type Declined, held, plus, released, removeJob, type Step } from "./transitions.ts";
+import { type Declined, executingSinceMs, held, plus, released, removeJob, type Step } from "./transitions.ts";
 import { afterQuickEnd, pauseOf, START_UP_MS } from "./waiting.ts";
 
 /** In the order in which they are tried. */

@@ -35,7 +35,6 @@ import {
 import { groupIn } from "../accounting/accountant.ts";
 import { type Activity, entering } from "../slots/claim-activity.ts";
 import { attributesFor } from "../slots/slot.ts";
-import { type CheckpointNews, checkpointed, committed } from "./checkpoints.ts";
 import {
   ACTIVATION_DURATIONS,
   claimActivityOf,
@@ -74,7 +73,16 @@ import {
   VacateCode,
 } from "./outcome.ts";
 import { type ExitVerdict, exitVerdict, type Rule } from "./policy.ts";
-import { countersIn, held, plus, plusIn, type Step } from "./transitions.ts";
+import {
+  type CheckpointNews,
+  checkpointed,
+  committed,
+  countersIn,
+  held,
+  plus,
+  plusIn,
+  type Step,
+} from "./transitions.ts";
 import { afterRun, deferralOf } from "./waiting.ts";
 
 const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");

@@ -4,6 +4,7 @@ import {
   type AdChanges,
   type AdRecord,
   ClassAd,
+  closureOf,
   conjuncts,
   type Environment,
   type Expr,
@@ -14,7 +15,6 @@ import {
   TextCache,
 } from "../../languages/classad/index.ts";
 import { CRON_FIELDS, CronSchedule } from "../../languages/cron.ts";
-import { closureOf } from "../closure.ts";
 import { type Job, machineOf, type StoredRun, startOf, stopOf } from "./job.ts";
 import { amountOf, type Ending, type Hold, HoldCode } from "./outcome.ts";
 

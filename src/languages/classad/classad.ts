@@ -1,6 +1,6 @@
 import { Attributes, isExpr, type Stored, toStored } from "./attributes.ts";
 import { keyOf, TextCache } from "./cache.ts";
-import { programOf } from "./compiler.ts";
+import { programOf, referencesOf } from "./compiler.ts";
 import { ERROR, type Expr, formatExactReal, literal, Real, type Scalar, toBoolean, toNumber } from "./expr.ts";
 import { type Datum, type Environment, List, run, Scope, SYSTEM_ENVIRONMENT, withBudget } from "./runtime.ts";
 import { parseExpr, printExactly } from "./syntax.ts";
@@ -261,4 +261,30 @@ function fieldToStored(field: Field | Real): Stored {
 function putField(record: AdRecord, name: string, field: Field): void {
   if (name !== "__proto__") record[name] = field;
   else Object.defineProperty(record, name, { value: field, enumerable: true, writable: true, configurable: true });
+}
+
+interface Closure {
+  /** In lower case, whether or not the ad has them. */
+  readonly names: Set<string>;
+  /** The values can change with time alone. */
+  readonly volatile: boolean;
+  /** Something, such as `eval()`, may read attributes that cannot be named in advance. */
+  readonly opaque: boolean;
+}
+
+/** The attributes of an ad that evaluating the `roots`, given in lower case, can read. */
+export function closureOf(ad: ClassAd, roots: Iterable<string>): Closure {
+  const names = new Set(roots);
+  let volatile = false;
+  let opaque = false;
+  for (const name of names) {
+    const expr = ad.get(name);
+    if (!expr || expr.kind === "literal") continue;
+    const references = referencesOf(expr);
+    for (const reference of references.my) names.add(reference);
+    for (const reference of references.bare) names.add(reference);
+    volatile ||= references.volatile;
+    opaque ||= references.opaque;
+  }
+  return { names, volatile, opaque };
 }

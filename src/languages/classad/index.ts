@@ -9,6 +9,7 @@ export {
   type AdChanges,
   type AdRecord,
   ClassAd,
+  closureOf,
   evaluate,
   exprField,
   type Field,

@@ -24,9 +24,13 @@ export function schemeOf(path: string): string | undefined {
   return /^([a-z][\w+.-]*):\/\//i.exec(path)?.[1]?.split("+").at(-1);
 }
 
+export function isUrl(path: string): boolean {
+  return schemeOf(path) !== undefined;
+}
+
 /** Whether the path names a file that can be looked at before the job is matched. */
 export function isKnownNow(path: string): boolean {
-  return !path.includes("$$(") && !path.includes("#pArAlLeLnOdE#") && schemeOf(path) === undefined;
+  return !path.includes("$$(") && !path.includes("#pArAlLeLnOdE#") && !isUrl(path);
 }
 
 const ENTRY = /(?:\\.|[^;])+/gs;

@@ -1,8 +1,7 @@
 import { getOrAdd } from "../../base/collections.ts";
-import { closureOf } from "../../core/closure.ts";
 import type { Job } from "../../core/queue/job.ts";
 import { maskUrlsIn, publicAd } from "../../core/queue/secrets.ts";
-import { Real } from "../../languages/classad/index.ts";
+import { closureOf, Real } from "../../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
 import type { LogDelivery, SiteRecord } from "../../protocol/access-messages.ts";
 import type { BodyOf, KeyOf, PendingEvent } from "../../store/store.ts";

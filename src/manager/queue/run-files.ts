@@ -1,11 +1,10 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import { charactersIn } from "../../core/queue/admission.ts";
-import { checkpointRuleOf } from "../../core/queue/checkpoints.ts";
 import { FILE_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import type { Cluster, Job, StoredRun } from "../../core/queue/job.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
-import { type Step } from "../../core/queue/transitions.ts";
+import { checkpointRuleOf, type Step } from "../../core/queue/transitions.ts";
 import { type AdRecord, type ClassAd, literal, toField } from "../../languages/classad/index.ts";
 import { expandMatchMacros } from "../../languages/submit/paths.ts";
 import type { OwnedRunFiles } from "../../protocol/access-messages.ts";

@@ -12,10 +12,6 @@ export interface UrlMove {
 
 export type Direction = "download" | "upload";
 
-export function isUrl(text: string): boolean {
-  return PARTS.test(text);
-}
-
 /** The last part of the URL's path. */
 export function fileNameOf(url: string): string {
   return partsOf(url).path.split("/").at(-1) ?? "";

@@ -1,9 +1,9 @@
 import { submitterOf } from "../../../core/accounting/accountant.ts";
-import { closureOf } from "../../../core/closure.ts";
 import { judgeAd } from "../../../core/matching/eligibility.ts";
 import { resourceNamesIn } from "../../../core/slots/slot.ts";
 import {
   ClassAd,
+  closureOf,
   conjuncts,
   type Environment,
   type Expr,
