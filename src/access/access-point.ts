@@ -181,7 +181,7 @@ export class AccessPoint {
     const { account, name, forward } = this.clients.admit(client);
     return {
       welcome: { ...this.welcome, account },
-      standing: { kind: "user", name },
+      callerKind: { kind: "user", name },
       serve: () => serveCalls(link, queueRequest, this.options.log, forward),
     };
   }
@@ -214,7 +214,7 @@ export class AccessPoint {
     this.options.filesOf(found.owner);
     return {
       welcome: { ...this.welcome, account: found.owner },
-      standing: { kind: "transfer" },
+      callerKind: { kind: "transfer" },
       serve: () => this.transferServer.accept({ found, purpose, channel: detach(), confirm }),
     };
   }

@@ -5,7 +5,7 @@ import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import { farEndOf, plainAddress } from "../net/far-end.ts";
 import { managersOf, networkAddressOf, ownNamesOf } from "../protocol/addresses.ts";
-import { Limit, STRANGER, type Terms, USER } from "../protocol/limits.ts";
+import { Limit, type Terms, UNAUTHENTICATED, USER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 
 /** Where a request has come from. */
@@ -24,7 +24,7 @@ const lookups = new WeakMap<Socket, { readonly address: string; readonly names: 
 export function limitConnection(config: Config, socket: Socket, peer?: LocalPeer): void {
   if (peer) localPeers.set(socket, peer);
   if (isProxy(config, socket)) return;
-  const limit = new Limit(`HTTP from ${peer?.account ?? plainAddress(socket.remoteAddress)}`, STRANGER);
+  const limit = new Limit(`HTTP from ${peer?.account ?? plainAddress(socket.remoteAddress)}`, UNAUTHENTICATED);
   socket.once("close", () => limit.giveBack());
 }
 

@@ -14,7 +14,7 @@ import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from "fas
 import { UserError } from "../base/errors.ts";
 import { distFile } from "../os/system.ts";
 import { API_ROOT } from "../protocol/http/common.ts";
-import { STRANGER, USER } from "../protocol/limits.ts";
+import { UNAUTHENTICATED, USER } from "../protocol/limits.ts";
 import type { LocalPeer } from "../protocol/link.ts";
 import type { App, Pool, Routes } from "./api.ts";
 import { authenticate } from "./callers.ts";
@@ -100,7 +100,7 @@ export async function startHttp(pool: Pool): Promise<(socket: Socket, peer?: Loc
     bodyLimit: 2 ** 20,
     requestTimeout: USER.timeoutMs,
     connectionTimeout: 2 * USER.timeoutMs,
-    http: { headersTimeout: STRANGER.timeoutMs, connectionsCheckingInterval: 1000 },
+    http: { headersTimeout: UNAUTHENTICATED.timeoutMs, connectionsCheckingInterval: 1000 },
     routerOptions: { maxParamLength: 512 },
     clientErrorHandler: answerUnreadable,
     frameworkErrors: (error, _request, reply) => answerError(error, reply.headers(SECURITY_HEADERS), log),

@@ -19,7 +19,7 @@ import { localPeer } from "../os/pool-account.ts";
 import type { NetworkAddress } from "../protocol/addresses.ts";
 import { type Level, methodNamed, methodsFor, type Requester } from "../protocol/authorization.ts";
 import { tokenKeyOf } from "../protocol/id-token.ts";
-import { Limit, STRANGER, USER } from "../protocol/limits.ts";
+import { Limit, UNAUTHENTICATED, USER } from "../protocol/limits.ts";
 import { HUNG_UP, MANAGER_AWAY, type Proof } from "../protocol/link.ts";
 import { arrivedFrom, nameOf, type Principal, principalOf } from "../protocol/principal.ts";
 import type { RequestHandler } from "../protocol/request-handler.ts";
@@ -81,7 +81,7 @@ export class CedarServer<R extends Request> {
     const { log } = this.options;
     const channel = new Channel(
       connection.socket,
-      new Limit(`an unauthenticated caller from ${connection.address}`, STRANGER),
+      new Limit(`an unauthenticated caller from ${connection.address}`, UNAUTHENTICATED),
     );
     const entry = { connection, channel, command: "none" };
     const failed = (error: unknown): void => {

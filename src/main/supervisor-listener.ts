@@ -35,7 +35,7 @@ export function serveCommands(link: CallerLink, config: LiveConfig, control: Con
       throw new UserError({ code: "wrong-daemon", problem: "a supervisor takes only commands" });
     return {
       welcome: { name: host, address: `<${host}>`, account },
-      standing: { kind: "user", name: account },
+      callerKind: { kind: "user", name: account },
       serve: () => serveCalls(link, relayRequest, log, answer),
     };
   });
@@ -60,7 +60,7 @@ async function passOn(link: CallerLink, config: LiveConfig, account: string, acc
       const near = link.detach();
       pipeline(near, far.detach(), near, () => {});
     };
-    return { welcome: { ...welcome, account }, standing: { kind: "user", name: account }, serve };
+    return { welcome: { ...welcome, account }, callerKind: { kind: "user", name: account }, serve };
   } catch (error) {
     throw error instanceof UserError ? error : new UserError({ code: MANAGER_AWAY, problem: messageOf(error) });
   }

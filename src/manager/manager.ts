@@ -302,7 +302,7 @@ function* jobsUnderPolicy({ queue }: Context, jobs: Jobs, accessPoints: AccessPo
   );
   for (const job of jobs.watched) if (!ruled.has(job.cluster.accessPoint)) yield job;
   for (const cluster of ruled.size > 0 ? queue.clustersFrom(0) : []) {
-    for (let proc = 0; ruled.has(cluster.accessPoint) && proc < cluster.revealed; proc++) {
+    for (let proc = 0; ruled.has(cluster.accessPoint) && proc < cluster.materialized; proc++) {
       const job = cluster.jobs[proc];
       if (job) yield job;
     }

@@ -3,7 +3,7 @@
 import type { Socket } from "node:net";
 import { createServer, type Server } from "node:tls";
 import { MANAGER_SUBJECT } from "../protocol/addresses.ts";
-import { STRANGER } from "../protocol/limits.ts";
+import { UNAUTHENTICATED } from "../protocol/limits.ts";
 import { certify, createAuthority } from "./certificates.ts";
 
 let server: Promise<Server> | undefined;
@@ -18,7 +18,7 @@ export async function showForeignCertificate(socket: Socket): Promise<void> {
   server ??= makeServer();
   const ready = await server;
   if (socket.destroyed) return;
-  const timer = setTimeout(() => socket.destroy(), STRANGER.timeoutMs);
+  const timer = setTimeout(() => socket.destroy(), UNAUTHENTICATED.timeoutMs);
   const closed = new Promise((resolve) => socket.once("close", resolve));
   ready.emit("connection", socket);
   await closed;

@@ -4,7 +4,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { Config } from "../languages/config/index.ts";
-import { Limit, STRANGER } from "../protocol/limits.ts";
+import { Limit, UNAUTHENTICATED } from "../protocol/limits.ts";
 import { KEEP_ALIVE_MS, plainAddress } from "./far-end.ts";
 
 const BACKLOG = 4096;
@@ -58,7 +58,7 @@ export class Port {
   }
 
   private async receive(socket: Socket, caller: string): Promise<void> {
-    const limit = new Limit(`an unauthenticated caller from ${caller}`, STRANGER);
+    const limit = new Limit(`an unauthenticated caller from ${caller}`, UNAUTHENTICATED);
     try {
       const first = await firstByteOf(socket);
       // One that only hangs up is a health check.
@@ -91,8 +91,8 @@ async function hasHungUp(socket: Socket): Promise<boolean> {
 function firstByteOf(socket: Socket): Promise<number | undefined> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(
-      () => reject(new Error(`it sent nothing for ${STRANGER.timeoutMs / 1000} s`)),
-      STRANGER.timeoutMs,
+      () => reject(new Error(`it sent nothing for ${UNAUTHENTICATED.timeoutMs / 1000} s`)),
+      UNAUTHENTICATED.timeoutMs,
     );
     const settle = (chunk?: Buffer | boolean): void => {
       clearTimeout(timer);

@@ -3,7 +3,7 @@ import { createServer, type SecureContext, type Server, type TLSSocket } from "n
 import { messageOf, systemCodeOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
-import { Limit, STRANGER } from "../protocol/limits.ts";
+import { Limit, UNAUTHENTICATED } from "../protocol/limits.ts";
 import { plainAddress } from "./far-end.ts";
 import { PINNED_HTTP, peerOf, TLS_SETTINGS } from "./tls-peer.ts";
 import { CallerLink } from "./transfer-channel.ts";
@@ -31,7 +31,7 @@ export class TlsReception {
   ) {
     this.server = createServer({
       minVersion: TLS_SETTINGS.minVersion,
-      handshakeTimeout: STRANGER.timeoutMs,
+      handshakeTimeout: UNAUTHENTICATED.timeoutMs,
       ALPNCallback(this: TLSSocket, { protocols }) {
         if (!https || protocols.some((name) => name === OWN_PROTOCOL))
           return protocols.find((name) => name === OWN_PROTOCOL);
@@ -83,7 +83,7 @@ export class TlsReception {
     this.uncount(key);
     this.handshakes.set(
       key,
-      new Limit(`an unauthenticated caller from ${plainAddress(socket.remoteAddress)}`, STRANGER),
+      new Limit(`an unauthenticated caller from ${plainAddress(socket.remoteAddress)}`, UNAUTHENTICATED),
     );
     socket.once("close", () => this.uncount(key));
     this.server.emit("connection", socket);

@@ -1,8 +1,8 @@
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { UserError } from "../base/errors.ts";
-import { Limit, STRANGER, USER } from "../protocol/limits.ts";
-import { describePeer, isLocal, type Peer, type Standing } from "../protocol/link.ts";
+import { Limit, UNAUTHENTICATED, USER } from "../protocol/limits.ts";
+import { type CallerKind, describePeer, isLocal, type Peer } from "../protocol/link.ts";
 import { watchForSilence } from "./heartbeat.ts";
 import { SocketLink } from "./socket-link.ts";
 
@@ -138,7 +138,7 @@ export class CallerLink extends SocketLink<unknown> {
   ) {
     super(socket, peer);
     if (isPoolAccount) return;
-    this.limitTo(new Limit(`${caller} from ${describePeer(peer)}`, STRANGER));
+    this.limitTo(new Limit(`${caller} from ${describePeer(peer)}`, UNAUTHENTICATED));
     this.startDeadline();
   }
 
@@ -158,9 +158,9 @@ export class CallerLink extends SocketLink<unknown> {
     });
   }
 
-  recognize(standing: Standing): void {
-    this.limitTo(standing.kind === "user" && !this.isPoolAccount ? new Limit(standing.name, USER) : undefined);
-    if (standing.kind !== "role" || isLocal(this.peer)) return;
+  recognize(callerKind: CallerKind): void {
+    this.limitTo(callerKind.kind === "user" && !this.isPoolAccount ? new Limit(callerKind.name, USER) : undefined);
+    if (callerKind.kind !== "role" || isLocal(this.peer)) return;
     this.echoesBeats = true;
     watchForSilence(this.socket, LISTENER_BEAT_MS, false);
   }

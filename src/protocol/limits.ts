@@ -16,7 +16,7 @@ export interface Terms {
 }
 
 /** Until a caller is recognized. Its time to greet runs from when it connects. */
-export const STRANGER: Terms = {
+export const UNAUTHENTICATED: Terms = {
   maxLinks: 512,
   maxMessageBytes: 16 * KIB,
   maxHeldBytes: 8 * MIB,

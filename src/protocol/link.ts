@@ -42,7 +42,7 @@ export interface Proof {
 }
 
 /** Who the caller has turned out to be, which decides how much the caller may send. */
-export type Standing = { readonly kind: "role" | "transfer" } | { readonly kind: "user"; readonly name: string };
+export type CallerKind = { readonly kind: "role" | "transfer" } | { readonly kind: "user"; readonly name: string };
 
 export const HUNG_UP = "the other end closed the connection";
 
@@ -61,7 +61,7 @@ export interface Link<Out> {
   /** What this end greets with, if it has dialled with a token. */
   readonly proof?: Proof;
   /** Lifts the limits of an unauthenticated caller. Throws if the caller has too many links. */
-  recognize?(standing: Standing): void;
+  recognize?(callerKind: CallerKind): void;
   /** Messages wait until there is a listener. A later one replaces it. */
   listen(listener: LinkListener): void;
   /** Holds messages back until the next `listen`. */

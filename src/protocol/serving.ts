@@ -5,6 +5,7 @@ import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { MAX_CLUSTER } from "../core/queue/cluster-ids.ts";
 import {
+  type CallerKind,
   describePeer,
   type Farewell,
   type Greeting,
@@ -15,7 +16,6 @@ import {
   OLDEST_CLIENT_PROTOCOL,
   PROTOCOL_VERSION,
   type Reply,
-  type Standing,
   type Welcome,
 } from "./link.ts";
 import { runId } from "./outcomes.ts";
@@ -52,7 +52,7 @@ const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
 
 export interface Admission {
   readonly welcome: Welcome;
-  readonly standing: Standing;
+  readonly callerKind: CallerKind;
   /** Takes the link over, once the welcome is on its way. */
   readonly serve: () => void;
 }
@@ -66,8 +66,8 @@ export function receive(
   const answer = async (message: unknown): Promise<void> => {
     link.pause();
     try {
-      const { welcome, standing, serve } = await admit(readGreeting(message));
-      link.recognize?.(standing);
+      const { welcome, callerKind, serve } = await admit(readGreeting(message));
+      link.recognize?.(callerKind);
       link.send({ welcome });
       serve();
     } catch (error) {

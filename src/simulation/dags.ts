@@ -270,11 +270,11 @@ export class SimulatedDag {
   }
 
   private answerHold(reason: string): Promise<unknown> {
-    const isHopeless = this.hasLostJournal && reason.includes(`${this.files.journal} is gone`);
+    const isUnmatchable = this.hasLostJournal && reason.includes(`${this.files.journal} is gone`);
     const selection = { targets: [{ cluster: this.cluster ?? 0 }] };
     return this.pool.ask(OWNER, {
       kind: "actOnJobs",
-      action: isHopeless ? "remove" : "release",
+      action: isUnmatchable ? "remove" : "release",
       selection,
       reason: "seen to",
     });

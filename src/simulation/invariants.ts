@@ -87,8 +87,8 @@ export class Invariants {
     for (const [name, computer] of this.world.computers) checkNotOverbooked(name, computer);
     const { manager } = this.world;
     if (!manager) return;
-    const jobs = [...manager.context.queue.clustersFrom(0)].flatMap(({ jobs, revealed }) =>
-      jobs.slice(0, revealed).filter((job) => job !== undefined),
+    const jobs = [...manager.context.queue.clustersFrom(0)].flatMap(({ jobs, materialized }) =>
+      jobs.slice(0, materialized).filter((job) => job !== undefined),
     );
     checkUsage(manager, jobs);
     if (manager.context.unitOfWork.isResting) checkNothingWaitsInVain(manager, jobs, this.world.stepsMs.has("manager"));

@@ -19,7 +19,7 @@ async function serve(address = randomUUID()) {
   const accept = (link) =>
     receive(link, silentLog, () => ({
       welcome: { name: "test", address, account: link.peer.account },
-      standing: { kind: "user", name: link.peer.account },
+      callerKind: { kind: "user", name: link.peer.account },
       serve: () => serveCalls(link, z.string(), silentLog, async (text) => text.length),
     }));
   opened.push(await listenLocally(address, () => false, accept));

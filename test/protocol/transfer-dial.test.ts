@@ -7,7 +7,7 @@ import { transferDial } from "../../src/main/roles/agent.ts";
 import { certify, createAuthority } from "../../src/net/certificates.ts";
 import { TlsReception } from "../../src/net/tls-reception.ts";
 import { accessPointSubject } from "../../src/protocol/addresses.ts";
-import { Limit, STRANGER } from "../../src/protocol/limits.ts";
+import { Limit, UNAUTHENTICATED } from "../../src/protocol/limits.ts";
 import { receive } from "../../src/protocol/serving.ts";
 import { converse } from "../../src/transfer/conversation.ts";
 import { until } from "../support/pool.ts";
@@ -25,7 +25,7 @@ async function accessPoint() {
   const accept = (link) =>
     receive(link, silentLog, () => ({
       welcome: {},
-      standing: { kind: "transfer" },
+      callerKind: { kind: "transfer" },
       serve: () => void converse(link.toTransfer(accept), conclude),
     }));
   const authority = await createAuthority();
@@ -65,8 +65,8 @@ test("a kept connection that the access point has just closed costs the transfer
 test("kept connections leave room for new callers from the same address", async () => {
   const { transfer, sockets } = await accessPoint();
   await transfer();
-  for (let count = 0; count < STRANGER.maxLinks; count++) {
-    const limit = new Limit("an unauthenticated caller from 127.0.0.1", STRANGER);
+  for (let count = 0; count < UNAUTHENTICATED.maxLinks; count++) {
+    const limit = new Limit("an unauthenticated caller from 127.0.0.1", UNAUTHENTICATED);
     closers.push(() => limit.giveBack());
   }
   await transfer();

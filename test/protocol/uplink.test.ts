@@ -25,7 +25,7 @@ async function linkTo(epochs, beatMs) {
     };
     receive(link, log, () => ({
       welcome,
-      standing: { kind: "role" },
+      callerKind: { kind: "role" },
       serve: () => link.listen({ message: (message) => seen.messages.push(message), closed() {} }),
     }));
   });

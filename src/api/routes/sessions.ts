@@ -4,7 +4,7 @@ import { KUNTUR_VERSION } from "../../base/version.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { isOwnAccount } from "../../os/pool-account.ts";
 import { caller, session, signIn } from "../../protocol/http/sessions.ts";
-import { STRANGER } from "../../protocol/limits.ts";
+import { UNAUTHENTICATED } from "../../protocol/limits.ts";
 import { nameOf, type Principal } from "../../protocol/principal.ts";
 import type { Routes } from "../api.ts";
 import { callerOf } from "../callers.ts";
@@ -39,7 +39,7 @@ export const sessionRoutes: Routes = (app, { manager: { context, parts }, config
     "/session",
     {
       config: { isPublic: true },
-      bodyLimit: STRANGER.maxMessageBytes,
+      bodyLimit: UNAUTHENTICATED.maxMessageBytes,
       schema: {
         operationId: "signIn",
         summary: "Trade the code of a sign-in link for a session",

@@ -57,7 +57,7 @@ export function coresUnder({ cpus, isPercent }: OrderOf<"cap">, totalCpus: numbe
   return isPercent ? Math.floor((totalCpus * cpus) / 100) : cpus;
 }
 
-export interface Standing {
+export interface OrdersInForce {
   readonly drain?: OrderOf<"drain">;
   readonly quarantine?: OrderOf<"quarantine">;
   readonly cap?: OrderOf<"cap">;
@@ -68,7 +68,7 @@ export interface Standing {
 }
 
 /** A machine's orders as attributes of its slots. */
-export function noticesOf({ drain, quarantine, cap, cappedCpus, takesBackfill, pastDrain }: Standing): AdRecord {
+export function noticesOf({ drain, quarantine, cap, cappedCpus, takesBackfill, pastDrain }: OrdersInForce): AdRecord {
   const lastDrain = drain ?? pastDrain;
   return {
     AcceptedWhileDraining: false,

@@ -65,7 +65,7 @@ export interface Cluster {
   /** By `ProcId`, with gaps where jobs have left. */
   readonly jobs: (Job | undefined)[];
   /** Jobs from this `ProcId` on are stored, but wait for late materialization. */
-  revealed: number;
+  materialized: number;
   readonly tally: Tally;
   /** Some job of it has had an `AccountingGroup` of its own. */
   hasOwnGroups?: true;
@@ -340,7 +340,7 @@ export class Queue {
 
   job({ cluster: id, proc }: JobId): Job | undefined {
     const cluster = this.cluster(id);
-    return cluster && proc < cluster.revealed ? cluster.jobs[proc] : undefined;
+    return cluster && proc < cluster.materialized ? cluster.jobs[proc] : undefined;
   }
 
   /** Safe to go on with after the queue has changed. */
@@ -381,7 +381,7 @@ export class Queue {
 
   /** Lets the cluster's next job into the queue. */
   materialize(cluster: Cluster): Job | undefined {
-    const job = cluster.jobs[cluster.revealed++];
+    const job = cluster.jobs[cluster.materialized++];
     if (!job) return undefined;
     job.status = (job.ad.number("JobStatus") ?? Status.idle) as Status;
     this.count(job, 1);

@@ -142,7 +142,7 @@ export class DaemonAds {
       if (cluster.accessPoint !== name) continue;
       const isUniform = hasOneSubmitter(cluster) && cluster.template.get("RequestCpus")?.kind === "literal";
       const plain = [...cluster.tally];
-      for (const job of cluster.jobs.slice(0, cluster.revealed)) {
+      for (const job of cluster.jobs.slice(0, cluster.materialized)) {
         if (!job || (isUniform && !job.run && !job.ad.hasOwn("RequestCpus"))) continue;
         count(job.ad, job.status, 1, job.run?.charge.weight);
         plain[job.status] = (plain[job.status] ?? 0) - 1;

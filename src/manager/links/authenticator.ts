@@ -114,7 +114,7 @@ export class Authenticator {
     });
     return {
       welcome: { name: "", address: "", account: "", authority, proofs },
-      standing: { kind: "user", name: `anybody at ${peer.address}` },
+      callerKind: { kind: "user", name: `anybody at ${peer.address}` },
       serve: () => link.close(),
     };
   }
@@ -145,7 +145,7 @@ export class Authenticator {
     const sessions = { agent: agentSessions, access: accessSessions, supervisor: this.parts.supervisors }[role];
     return {
       welcome: { ...this.welcome(link, caller.account), scopes: caller.token?.scopes },
-      standing: { kind: "role" },
+      callerKind: { kind: "role" },
       serve: () => {
         if (role === "access" && firstCluster) this.parts.submissions.skipTo(firstCluster, `${name} asks for it`);
         sessions.serve(name, link, caller);
@@ -216,7 +216,7 @@ export class Authenticator {
   private serveCalls(link: Link<unknown>, account: string, name: string, answer: Answering): Admission {
     const serve = (): void =>
       serveCalls(link, poolRequest, this.context.log, (request) => this.onceCommitted(answer, request));
-    return { welcome: this.welcome(link, account), standing: { kind: "user", name }, serve };
+    return { welcome: this.welcome(link, account), callerKind: { kind: "user", name }, serve };
   }
 
   private async onceCommitted(answer: Answering, request: PoolRequest): Promise<unknown> {

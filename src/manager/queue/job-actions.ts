@@ -102,7 +102,7 @@ export class JobActions {
   /** Removing a whole cluster also ends its late materialization. */
   private dropUnmaterialized(asker: Asker, selector: Selector): void {
     for (const cluster of selector.clusters(this.context.queue)) {
-      if (cluster.revealed === cluster.jobs.length || !mayChange(asker, cluster)) continue;
+      if (cluster.materialized === cluster.jobs.length || !mayChange(asker, cluster)) continue;
       if (
         selector.namesWhole(cluster.owner, cluster.id) &&
         selector.meetsConstraint(cluster.template, cluster.accessPoint)

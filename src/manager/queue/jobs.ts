@@ -50,7 +50,7 @@ export function newCluster(id: number, accessPoint: string, owner: string): Clus
     owner,
     template: new ClassAd(IMPLIED_ATTRIBUTES),
     jobs: [],
-    revealed: 0,
+    materialized: 0,
     tally: emptyTally(),
   };
 }
@@ -111,14 +111,17 @@ export class Jobs {
   async load(): Promise<Job[]> {
     const { store, queue, unitOfWork } = this.context;
     const materializedCounts = new Map<Cluster, number>();
-    await store.scan("clusters", ([id], { accessPoint, owner, template, size, revealed, lessons, nodeLessons }) => {
-      const cluster = newCluster(id, accessPoint, owner);
-      if (lessons ?? nodeLessons) Object.assign(cluster, { lessons, nodeLessons });
-      cluster.template.assign(template);
-      cluster.jobs.length = size;
-      queue.add(cluster);
-      materializedCounts.set(cluster, revealed);
-    });
+    await store.scan(
+      "clusters",
+      ([id], { accessPoint, owner, template, size, revealed: materialized, lessons, nodeLessons }) => {
+        const cluster = newCluster(id, accessPoint, owner);
+        if (lessons ?? nodeLessons) Object.assign(cluster, { lessons, nodeLessons });
+        cluster.template.assign(template);
+        cluster.jobs.length = size;
+        queue.add(cluster);
+        materializedCounts.set(cluster, materialized);
+      },
+    );
     await store.scan("jobs", (key, attributes) => {
       const [id, proc] = key;
       const cluster = queue.cluster(id);
@@ -128,8 +131,8 @@ export class Jobs {
       job.ad.assign(attributes);
       cluster.jobs[proc] = job;
     });
-    return [...materializedCounts].flatMap(([cluster, revealed]) =>
-      this.materializeUpTo(cluster, () => cluster.revealed < revealed),
+    return [...materializedCounts].flatMap(([cluster, materialized]) =>
+      this.materializeUpTo(cluster, () => cluster.materialized < materialized),
     );
   }
 
@@ -146,7 +149,7 @@ export class Jobs {
   }
 
   dropUnmaterialized(cluster: Cluster): void {
-    for (const job of cluster.jobs.splice(cluster.revealed)) if (job) this.erase(job);
+    for (const job of cluster.jobs.splice(cluster.materialized)) if (job) this.erase(job);
     this.saveCluster(cluster);
   }
 
@@ -206,19 +209,19 @@ export class Jobs {
     const { env, unitOfWork } = this.context;
     const ending = isWaiting(job) ? endOfWaiting(job, env) : undefined;
     if (ending) return this.apply(job, ending);
-    this.lineUp(job);
+    this.requeue(job);
     this.holds.note(job);
     if (cluster.lessons && isFinished(job)) this.lessons.bequeath(cluster);
     const isDone = isFinished(job) && !job.run && (job.undelivered === 0 || isForcedOut(job));
     if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
     else if (needsWatching(job)) this.watched.add(job);
     else this.watched.delete(job);
-    if (cluster.revealed < cluster.jobs.length) this.growing.add(cluster);
+    if (cluster.materialized < cluster.jobs.length) this.growing.add(cluster);
     unitOfWork.wake();
   }
 
   /** Puts an idle job in line, for a slot or for its access point, and takes any other out. */
-  lineUp(job: Job): void {
+  requeue(job: Job): void {
     const { negotiators } = this.context;
     this.timetable.clear(keyOf(job));
     // A lesson is stored with the cluster, so this need not be saved.
@@ -285,7 +288,7 @@ export class Jobs {
 
   private materializeUpTo(cluster: Cluster, hasRoom: () => boolean): Job[] {
     const jobs: Job[] = [];
-    while (cluster.revealed < cluster.jobs.length && hasRoom()) {
+    while (cluster.materialized < cluster.jobs.length && hasRoom()) {
       const job = this.context.queue.materialize(cluster);
       if (job) jobs.push(job);
     }
@@ -335,13 +338,13 @@ export class Jobs {
     const { queue, unitOfWork } = this.context;
     if (isSpent(cluster)) queue.remove(cluster);
     unitOfWork.save(cluster, () => {
-      const { id, accessPoint, owner, jobs, revealed, lessons, nodeLessons } = cluster;
+      const { id, accessPoint, owner, jobs, materialized, lessons, nodeLessons } = cluster;
       const body = {
         accessPoint,
         owner,
         template: templateRecordOf(cluster),
         size: jobs.length,
-        revealed,
+        revealed: materialized,
         lessons,
         nodeLessons,
       };
@@ -359,8 +362,8 @@ function isForcedOut({ status, ad }: Job): boolean {
   return status === Status.removed && ad.boolean("RemovedByForce") === true;
 }
 
-function isSpent({ revealed, jobs, tally }: Cluster): boolean {
-  return revealed >= jobs.length && sumOf(tally) === 0;
+function isSpent({ materialized, jobs, tally }: Cluster): boolean {
+  return materialized >= jobs.length && sumOf(tally) === 0;
 }
 
 /** Idle jobs that are to run on their access points. */
@@ -481,8 +484,8 @@ class DependentRemover {
     const goes = (ad: ClassAd): boolean => isTrue(evaluate(requirements, ad, undefined, env));
     for (const cluster of queue.clustersFrom(0)) {
       if (cluster.owner !== owner || cluster.accessPoint !== accessPoint) continue;
-      if (cluster.revealed < cluster.jobs.length && goes(cluster.template)) this.jobs.dropUnmaterialized(cluster);
-      for (const job of cluster.jobs.slice(0, cluster.revealed)) {
+      if (cluster.materialized < cluster.jobs.length && goes(cluster.template)) this.jobs.dropUnmaterialized(cluster);
+      for (const job of cluster.jobs.slice(0, cluster.materialized)) {
         if (!job || isFinished(job) || !goes(job.ad)) continue;
         const step = removeJob(job, reason);
         if (typeof step !== "string") this.jobs.apply(job, step);

@@ -129,7 +129,7 @@ const MAX_NODES_REMEMBERED = 1000;
 
 interface JobUpdates {
   saveCluster(cluster: Cluster): void;
-  lineUp(job: Job): void;
+  requeue(job: Job): void;
 }
 
 /**
@@ -178,11 +178,11 @@ export class Lessons {
     if (!this.isTeaching) return;
     const budget = new TimeBudget(this.context.clock);
     for (const [cluster, first] of this.walks) {
-      for (let proc = first; proc < cluster.revealed; proc++) {
+      for (let proc = first; proc < cluster.materialized; proc++) {
         const job = cluster.jobs[proc];
         if (job?.status !== Status.idle) continue;
         if (budget.isOver) return void this.walks.set(cluster, proc);
-        if (this.stepFor(job)) this.jobs.lineUp(job);
+        if (this.stepFor(job)) this.jobs.requeue(job);
       }
       this.walks.delete(cluster);
     }

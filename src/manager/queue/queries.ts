@@ -63,9 +63,9 @@ function scan(
 }
 
 function presented({ cluster }: Job, ad: ClassAd, ServerTime: number): ClassAd {
-  const isGrowing = cluster.revealed < cluster.jobs.length;
+  const isGrowing = cluster.materialized < cluster.jobs.length;
   return ClassAd.fromRecord(
-    isGrowing ? { ServerTime, JobMaterializeNextProcId: cluster.revealed } : { ServerTime },
+    isGrowing ? { ServerTime, JobMaterializeNextProcId: cluster.materialized } : { ServerTime },
     ad,
   );
 }

@@ -84,7 +84,7 @@ export class Selector {
     for (const cluster of this.clusters(queue, from.cluster)) {
       const firstProc = cluster.id === from.cluster ? from.proc : 0;
       if (this.namesWhole(cluster.owner, cluster.id)) {
-        for (let proc = firstProc; proc < cluster.revealed; proc++) {
+        for (let proc = firstProc; proc < cluster.materialized; proc++) {
           const job = cluster.jobs[proc];
           if (job) yield job;
         }

@@ -72,8 +72,8 @@ export class Scheduler {
 
   reconfigure(): void {
     this.setUp();
-    for (const { jobs, revealed } of this.context.queue.clustersFrom(0)) {
-      for (const job of jobs.slice(0, revealed)) if (job?.status === Status.idle) this.parts.jobs.lineUp(job);
+    for (const { jobs, materialized } of this.context.queue.clustersFrom(0)) {
+      for (const job of jobs.slice(0, materialized)) if (job?.status === Status.idle) this.parts.jobs.requeue(job);
     }
   }
 

@@ -136,7 +136,7 @@ async function storyOfAbsent(
 ): Promise<Story> {
   const id = `${only.cluster}.${only.proc}`;
   const cluster = queue.cluster(only.cluster);
-  if (cluster?.accessPoint === accessPoint && only.proc >= cluster.revealed && only.proc < cluster.jobs.length) {
+  if (cluster?.accessPoint === accessPoint && only.proc >= cluster.materialized && only.proc < cluster.jobs.length) {
     const summary = `Job ${id} will enter the queue when earlier jobs of its cluster have made room under max_materialize or max_idle.`;
     return { state: "waiting", summary };
   }

@@ -207,7 +207,7 @@ function takeOver(folder: string, poolPid: number): void {
   for (let sweeps = 0; sweeps < MAX_SWEEPS; sweeps++) {
     const members = wordsIn(`${folder}/cgroup.procs`).map(Number);
     if (members.length === 0) break;
-    const stranger = members.find((pid) => isStranger(pid, poolPid));
+    const stranger = members.find((pid) => isUnauthenticated(pid, poolPid));
     if (stranger !== undefined) throw new Error(`${folder} is shared with process ${stranger}`);
     create(daemons);
     for (const pid of members) attempt(() => writeKernelFile(`${daemons.folders.memory}/cgroup.procs`, pid), "ESRCH");
@@ -216,7 +216,7 @@ function takeOver(folder: string, poolPid: number): void {
   writeKernelFile(`${folder}/cgroup.subtree_control`, changes.join(" "));
 }
 
-function isStranger(pid: number, poolPid: number): boolean {
+function isUnauthenticated(pid: number, poolPid: number): boolean {
   let ancestor = pid;
   while (ancestor > 0 && ancestor !== poolPid) ancestor = statusOf(ancestor)?.parent ?? 0;
   // A process of another pid namespace is listed as 0. Any other that cannot be found has just ended.
