@@ -1,4 +1,4 @@
-import { UserError, unlessMistaken } from "../../base/errors.ts";
+import { unlessMistaken } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type GroupRules, groupRulesOf } from "./groups.ts";
 
