@@ -352,7 +352,8 @@ export class Claims {
   }
 
   private log(run: RunId, message: string, fields?: object): void {
-    this.options.log.routine?.({ ...this.claimedRuns.get(run)?.label, run, ...fields }, message);
+    const { job, owner, slot } = this.claimedRuns.get(run)?.label ?? {};
+    this.options.log.routine?.({ job, owner, slot, run, ...fields }, message);
   }
 
   private report(run: RunId, report: RunReport): void {
@@ -370,7 +371,7 @@ export class Claims {
       this.options.log.debug?.({ ...claimed.label, run, kind: message.kind }, "a run got further");
     else {
       const seconds = Math.max(0, Math.round(message.atMs - claimed.claimActivity.startedMs)) / 1000;
-      this.log(run, "a job ended", { ...fieldsOf(message.outcome.ending), seconds });
+      this.log(run, "a job ended", { seconds, ...fieldsOf(message.outcome.ending) });
     }
     claimed.reports[report.kind] = message;
     if (report.kind === "ended") this.machine.unbook(run);

@@ -75,7 +75,11 @@ test("processes that write and rotate one log lose no line, and their crashes ar
     const [path, name] = process.argv.slice(2);
     const rules = () => ({ limit: { unit: "bytes", amount: 500 }, kept: 1000 });
     const file = new LogFile(path, { rules, complain: console.error, takesOutput: true });
-    for (let line = 0; line < 1500; line++) file[name === "c" ? "gather" : "write"](name + " " + line + "\\n");
+    for (let line = 0; line < 1500; line++) {
+      const text = name + " " + line + "\\n";
+      if (name === "c") file.gather(() => text);
+      else file.write(text);
+    }
     if (name === "crash") throw "its last words";`;
   const define = { "import.meta.dirname": JSON.stringify(join(ROOT, "dist")) };
   const options = { stdin: { contents, resolveDir: ROOT }, bundle: true, platform: "node", write: false, define };

@@ -20,7 +20,7 @@ type DiskTraffic = Pick<Usage, "readKiB" | "writtenKiB">;
 
 /** What one run has used, and how much of that has been recorded and reported. */
 export class RunMeter {
-  usage: Omit<Usage, "peakResidentKiB"> = NO_USAGE;
+  private readonly usage: Usage = { ...NO_USAGE };
   readonly memory: MemoryMeter;
   private recordedPeak: Peak;
   private reported = { usedKiB: 0, atMs: performance.now() };
@@ -31,7 +31,8 @@ export class RunMeter {
   }
 
   get whole(): Usage {
-    return { ...this.usage, peakResidentKiB: this.memory.peak.usedKiB };
+    this.note({ peakResidentKiB: this.memory.peak.usedKiB });
+    return Object.assign({}, this.usage);
   }
 
   get hasNews(): boolean {
@@ -42,7 +43,7 @@ export class RunMeter {
   restore({ inputs, peak, restart }: RunRecord): void {
     if (inputs) this.noteReceived(inputs);
     if (peak) this.memory.peak = this.recordedPeak = peak;
-    if (restart) this.usage = restart.usage;
+    if (restart) this.note(restart.usage);
   }
 
   /** The peak, if it is to be recorded now. */
@@ -61,16 +62,15 @@ export class RunMeter {
   noteSample(sample: CpuTime, earlier: CpuTime = NO_USAGE): void {
     const userSeconds = Math.max(this.usage.userSeconds, earlier.userSeconds + sample.userSeconds);
     const systemSeconds = Math.max(this.usage.systemSeconds, earlier.systemSeconds + sample.systemSeconds);
-    this.usage = { ...this.usage, userSeconds, systemSeconds };
+    this.note({ userSeconds, systemSeconds });
   }
 
   noteTraffic({ readKiB, writtenKiB }: DiskTraffic, earlier: DiskTraffic = {}): void {
     if (readKiB === undefined || writtenKiB === undefined) return;
-    this.usage = {
-      ...this.usage,
+    this.note({
       readKiB: Math.max(this.usage.readKiB ?? 0, (earlier.readKiB ?? 0) + readKiB),
       writtenKiB: Math.max(this.usage.writtenKiB ?? 0, (earlier.writtenKiB ?? 0) + writtenKiB),
-    };
+    });
   }
 
   noteExit(exit: JobExit, earlier: CpuTime & DiskTraffic = NO_USAGE): void {
@@ -79,19 +79,18 @@ export class RunMeter {
     this.noteTraffic(exit, earlier);
     // A container that is killed tells nothing, so the last sample stands.
     if (userSeconds + systemSeconds === 0) return;
-    this.usage = {
-      ...this.usage,
+    this.note({
       userSeconds: earlier.userSeconds + userSeconds,
       systemSeconds: earlier.systemSeconds + systemSeconds,
-    };
+    });
   }
 
   noteReceived({ bytes, transfer }: Inputs): void {
-    this.usage = { ...this.usage, bytesReceived: bytes, input: transfer };
+    this.note({ bytesReceived: bytes, input: transfer });
   }
 
   noteSent({ bytes, transfer }: Staged): void {
-    this.usage = { ...this.usage, bytesSent: this.usage.bytesSent + bytes, output: transfer };
+    this.note({ bytesSent: this.usage.bytesSent + bytes, output: transfer });
   }
 
   async measureDisk(): Promise<void> {
@@ -99,8 +98,12 @@ export class RunMeter {
     const measured = await filesOf(scratch)
       .diskUsage(scratch.path)
       .catch(() => undefined);
-    if (measured)
-      this.usage = { ...this.usage, diskKiB: Math.max(this.usage.diskKiB, measured.kiB), fileCount: measured.entries };
+    if (measured) this.note({ diskKiB: Math.max(this.usage.diskKiB, measured.kiB), fileCount: measured.entries });
+  }
+
+  /** In place, since copying with a spread is slow once the fields vary, and a short job does this several times. */
+  private note(figures: Partial<Usage>): void {
+    Object.assign(this.usage, figures);
   }
 }
 

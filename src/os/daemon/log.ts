@@ -15,7 +15,7 @@ import { basename, dirname, join } from "node:path";
 import pino from "pino";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { maskUrls } from "../../core/queue/secrets.ts";
+import { maskUrls, maskUrlsIn } from "../../core/queue/secrets.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type LogLimit, type LogRules, logRulesOf, wantsDebugLines } from "../../languages/config/log-rules.ts";
 import { logFileOf, openToAppend } from "../folders.ts";
@@ -49,13 +49,24 @@ export function openDaemonLog(name: string, subsystem: string, path?: string, ta
   const rules: LogFileOptions["rules"] = () => current && logRulesOf(current(), subsystem);
   const opened = path === undefined ? undefined : openFile(name, path, { takesOutput, rules });
   const direct = opened?.log ?? logToOutput(name);
-  const gathered = opened ? logTo({ write: (line) => opened.file.gather(line) }, name) : direct;
-  const debug = gathered.debug.bind(gathered);
+  // Lines that are formatted together cost a fraction of what each costs between other work.
+  const gathered = (level: "info" | "debug"): Log["info"] => {
+    if (!opened) return direct[level].bind(direct);
+    return (fields, msg) => {
+      const time = new Date();
+      opened.file.gather(() => {
+        const line = Object.assign({ level, time: time.toISOString(), name, pid: process.pid }, fields, { msg });
+        const text = JSON.stringify(line);
+        return `${text.includes("://") ? JSON.stringify(maskUrlsIn(line)) : text}\n`;
+      });
+    };
+  };
+  const debug = gathered("debug");
   let decided: { readonly config?: Config; readonly isWanted: boolean } = { isWanted: false };
   return {
     log: {
       ...levelsOf(direct),
-      routine: gathered.info.bind(gathered),
+      routine: gathered("info"),
       get debug() {
         const config = current?.();
         if (config && config !== decided.config) decided = { config, isWanted: wantsDebugLines(config, subsystem) };
@@ -108,7 +119,7 @@ interface LogFileOptions {
 
 const MAX_WAITING_BYTES = 2 ** 20;
 const RETRY_MS = 1000;
-const GATHER = { ms: 100, characters: 2 ** 16 };
+const GATHER = { ms: 100, lines: 500 };
 
 /**
  * Appends lines to whichever file has the name now, so other processes may write, move or empty it too. Writing never
@@ -119,7 +130,7 @@ export class LogFile {
   private readonly waiting: Buffer[] = [];
   private waitingBytes = 0;
   private dropped = 0;
-  private gathered = "";
+  private readonly gathered: (() => string)[] = [];
   private gathering: NodeJS.Timeout | undefined;
   private retry: NodeJS.Timeout | undefined;
   private rotation: { problem: string; isTold: boolean } | undefined;
@@ -132,16 +143,16 @@ export class LogFile {
   }
 
   /** In a quiet log the line is written at once. Those that follow it closely share one write. */
-  gather(line: string): void {
-    if (this.gathering && this.gathered.length < GATHER.characters) this.gathered += line;
-    else this.write(line);
+  gather(format: () => string): void {
+    if (this.gathering && this.gathered.length < GATHER.lines) this.gathered.push(format);
+    else this.write(format());
     if (this.gathering) return;
     const writeGathered = (): void => {
-      if (this.gathered) this.write("");
+      if (this.gathered.length > 0) this.write("");
     };
     process.once("exit", writeGathered);
     this.gathering = setInterval(() => {
-      if (this.gathered) return writeGathered();
+      if (this.gathered.length > 0) return writeGathered();
       clearInterval(this.gathering);
       this.gathering = undefined;
       process.off("exit", writeGathered);
@@ -149,8 +160,7 @@ export class LogFile {
   }
 
   write(line: string): void {
-    const lines = this.gathered + line;
-    this.gathered = "";
+    const lines = this.gathered.splice(0).reduce((text, format) => text + format(), "") + line;
     if (this.waitingBytes >= MAX_WAITING_BYTES) this.flush();
     if (this.waitingBytes >= MAX_WAITING_BYTES) {
       this.dropped += lines.split("\n").length - 1;
