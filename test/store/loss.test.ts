@@ -38,6 +38,12 @@ const logOf = (pool, name) => readFileSync(inState(pool, `log/${name}`), "utf8")
 const storeOf = (pool) => inState(pool, "spool/kuntur.sqlite");
 const queueOf = (pool) => pool.output(["q", "-af", "ClusterId"]).then((text) => text.split("\n").map(Number));
 
+/** In one step, since the daemons write there as soon as they notice. */
+function deleteSpool(pool) {
+  renameSync(inState(pool, "spool"), inState(pool, "deleted"));
+  rmSync(inState(pool, "deleted"), { recursive: true });
+}
+
 async function stopManager(pool) {
   const pid = pool.pidOf("manager");
   await pool.output(["off", "-collector"]);
@@ -109,7 +115,7 @@ test("a store that is deleted under the manager is saved whole, and its job runs
   pool.write("go", "");
   expect(await pool.finished(running, "ExitCode", "NumJobStarts")).toBe("0 1");
 
-  rmSync(inState(pool, "spool"), { recursive: true, maxRetries: 5 });
+  deleteSpool(pool);
   await restoreAsTold(pool);
   expect(await queueOf(pool)).toEqual([held]);
 });
@@ -129,7 +135,7 @@ test("a pool whose whole folder is deleted refuses submits, and can be restored 
 test("a job whose record is deleted with SPOOL is killed, and runs again", SLOW, async () => {
   const pool = await prepare().start();
   const [running, first] = [await startJob(pool), Number(pool.read("pid"))];
-  rmSync(inState(pool, "spool"), { recursive: true, maxRetries: 5 });
+  deleteSpool(pool);
   await restoreAsTold(pool);
   await until(() => !isAlive(first));
   pool.write("go", "");
