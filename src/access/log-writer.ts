@@ -35,10 +35,13 @@ const MAX_STUCK_EVENTS = 100_000;
 /** A busy log rests this long between writes, since each costs a sync here and a commit at the manager. */
 const GATHER_MS = 20;
 const BUSY_BATCH = 2;
+const MAX_CURSORS_KEPT = 1000;
 
 /** Writes the manager's events to job logs: each file in order, and all that waits for one in a single write. */
 export class LogWriter {
   private readonly owners = new Map<string, Owner>();
+  /** Of the logs that were last written. If a helper dies, an earlier event of the same text must not pass for its own. */
+  private readonly cursors = new Map<string, LogCursor | undefined>();
   private linkSerial = 0;
 
   constructor(
@@ -56,7 +59,12 @@ export class LogWriter {
       ready: new Set<LogFile>(),
       writing: 0,
     }));
-    const file = getOrAdd(owner.files, path, () => ({ path, waiting: [], isBusy: false }));
+    const file = getOrAdd(owner.files, path, () => ({
+      path,
+      waiting: [],
+      isBusy: false,
+      cursor: this.cursors.get(`${name} ${path}`),
+    }));
     file.waiting.push(delivery);
     this.schedule(owner, file);
   }
@@ -64,6 +72,7 @@ export class LogWriter {
   /** The next link brings again whatever was not acknowledged, and says from where to look for it. */
   linkLost(): void {
     this.linkSerial++;
+    this.cursors.clear();
     for (const { files } of this.owners.values()) {
       for (const file of files.values()) [file.waiting, file.cursor, file.stuck] = [[], undefined, undefined];
     }
@@ -91,10 +100,18 @@ export class LogWriter {
           const pauseMs = Math.min(MAX_RETRY_MS, RETRY_MS + (this.clock.monotonicMs() - stuck.sinceMs) / 10);
           stuck.cancelRetry = this.clock.after(pauseMs, () => this.schedule(owner, file));
         } else if (file.waiting.length > 0) owner.ready.add(file);
-        else owner.files.delete(file.path);
+        else this.setAside(owner, file);
         this.startWrites(owner);
       });
     }
+  }
+
+  private setAside({ name, files }: Owner, { path, cursor }: LogFile): void {
+    files.delete(path);
+    this.cursors.delete(`${name} ${path}`);
+    this.cursors.set(`${name} ${path}`, cursor);
+    const [oldest = ""] = this.cursors.keys();
+    if (this.cursors.size > MAX_CURSORS_KEPT) this.cursors.delete(oldest);
   }
 
   private async write(owner: string, file: LogFile): Promise<void> {

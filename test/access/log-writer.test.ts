@@ -53,3 +53,24 @@ test("after a day they are given up, and the daemon's log says so", async () => 
   await vi.waitFor(() => expect(reports).toEqual([{ kind: "logged", serials: [1, 2], path }]), 20_000);
   expect(errors).toMatchObject([{ path, events: 2, clusters: [7] }]);
 });
+
+test("an event is written after its helper's death, although the one before it has the same text", async () => {
+  const path = `${scratchFolder()}/log`;
+  const [files, reports] = [new OwnUserFiles(), []];
+  let calls = 0;
+  const helper = {
+    appendLog: (append) => (++calls === 2 ? Promise.reject(new Error("died")) : files.appendLog(append)),
+  };
+  const clock = { ...systemClock, after: (_, action) => systemClock.after(0, action) };
+  const writer = new LogWriter(
+    clock,
+    silentLog,
+    () => helper,
+    (report) => reports.push(report),
+  );
+  for (const serial of [1, 2]) {
+    writer.add({ serial, owner: "ann", path, format: "text", event: released(0), jobCount: 1 });
+    await vi.waitUntil(() => reports.length === serial, 20_000);
+  }
+  expect(readFileSync(path, "utf8")).toBe(formatEvent(released(0), "text").repeat(2));
+});
