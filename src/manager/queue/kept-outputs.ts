@@ -120,7 +120,8 @@ export class KeptOutputs {
       return this.jobs.apply(job, heldAutomatically(job, hold, env, maxPauseSeconds));
     }
     const { systemRules } = this.accessPoints.named(job.cluster.accessPoint);
-    const outcome: Outcome = { ending: { kind: "exited", exit }, usage, staged: true };
+    // The run's own transfer did not deliver the output, and the log may have told of it already.
+    const outcome: Outcome = { ending: { kind: "exited", exit }, usage: { ...usage, output: undefined }, staged: true };
     this.drop(job, run);
     this.jobs.change(job, exited(job, run, exit, endedAtMs));
     this.jobs.apply(job, concluded(job, run, outcome, { env, systemRules, maxPauseSeconds }));
