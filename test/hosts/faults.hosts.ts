@@ -11,7 +11,7 @@ const AGENTS_OWN = [".lease", ".containers", ".kuntur-kept", ".kuntur-kept/synce
  * A run whose access point was out of reach for its lease is evicted with its output kept. The job then terminates
  * without another start or, if that output is lost too, logs an exception and runs again.
  */
-const EVENTS = /^000 (001 (006 )*004 (007 )?)*001 (006 )*(004 )?005 $/;
+const EVENTS = /^000 (001 (006 )*004 (007 )?)*001 (006 )*(004 (006 )?)?005 $/;
 const SEED = Number(process.env.SEED ?? 1);
 const JOBS = 2000;
 
