@@ -109,7 +109,10 @@ export class Results {
     }));
     for (const event of events) {
       const { all } = getOrAdd(log.events, formatEvents([event], format).join(), () => ({ all: [], found: 0 }));
-      if (!all.some((other) => isDeepStrictEqual(other, event))) all.push(event);
+      // A write may be repeated, but it may also have one event twice, as when a job is held twice while it stops.
+      const countIn = (list: readonly LogEvent[]): number =>
+        list.filter((other) => isDeepStrictEqual(other, event)).length;
+      if (countIn(all) < countIn(events)) all.push(event);
     }
   }
 
