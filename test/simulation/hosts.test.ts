@@ -235,7 +235,14 @@ test.each([
     (hosts) => hosts.access.files.create(`${WORK}/.kuntur-staging-0`, "file"),
   ],
   ["left behind, but there is an open file", (hosts) => hosts.access.daemon.files.open(LOG, 0)],
-  ["has whole events, each once", (hosts) => hosts.access.files.get(LOG).write(Buffer.from("torn\n...\n"), 10_000)],
+  [
+    "has each committed event once",
+    (hosts) => {
+      const log = hosts.access.files.get(LOG);
+      log.write(Buffer.from(log.bytes), log.bytes.length);
+    },
+  ],
+  ["has whole events", (hosts) => hosts.access.files.get(LOG).write(Buffer.from("torn\n...\n"), 10_000)],
 ])("the simulation notices, and names its seed, when this fails: %s", async (invariant, sabotage) => {
   const hosts = await running();
   await sabotage(hosts);
