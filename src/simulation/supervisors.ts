@@ -217,6 +217,8 @@ export class SupervisedHost {
     };
     this.changedMs = this.nowMs;
     if (kind === "on" || kind === "off") switchTo(kind === "on");
+    // A stop takes the place of a restart that is still waiting, and `condor_on` may then cancel that stop.
+    if (kind === "off") for (const { child } of named) if (child && !child.told) child.isOutdated = false;
     const answer = await carryOut();
     this.changedMs = this.nowMs;
     if (answer.failures?.length) return answer;

@@ -10,7 +10,7 @@ import { seeds } from "../support/simulation.ts";
 
 const withFaults = async (seed, faults, mayEvict) => (await trySupervisors(seed, faults, mayEvict)).store.past;
 
-test.each(seeds("1-6"))("seed %i: supervisors do as they are told, whatever fails", async (seed) => {
+test.each([...seeds("1-6"), 40152])("seed %i: supervisors do as they are told, whatever fails", async (seed) => {
   const past = await withFaults(seed);
   expect(past.map(({ attributes }) => attributes.JobStatus)).toEqual([4, 4]);
 });
