@@ -8,7 +8,10 @@ import { seeds } from "../support/simulation.ts";
 const ONE_RUN = ["submit", "transfer", "transfer", "execute", "transfer", "transfer", "terminated"];
 
 /** These once failed. Each fault that they found also has a scenario below, since a seed's course changes with the code. */
-const FOUND = [582, 920, 1081, 1167, 2969, 3355, 7953, 14287, 25475, 33418, 37044, 38833, 70612, 72039, 79421, 101118];
+const FOUND = [
+  582, 920, 1081, 1167, 2969, 3355, 7953, 14287, 25475, 33418, 37044, 38833, 41972, 42257, 42940, 43321, 70612, 72039,
+  79421, 89734, 91447, 101118,
+];
 
 test.each([...seeds("1-30"), ...FOUND])(
   "seed %i: outputs are whole and nothing is left, whatever fails",
