@@ -71,7 +71,7 @@ export class SimulatedPool {
   commitCount = 0;
   private readonly invariants = new Invariants(this);
   private readonly lives = new Map<string, { stop(): void }>();
-  private readonly frozenUntilMs = new Map<string, number>();
+  private readonly frozen = new Map<string, { readonly overdue: Set<() => void>; readonly cancelThaw: Cancel }>();
   /** How far each role's time of day has been set. */
   readonly stepsMs = new Map<string, number>();
   private readonly faults: unknown[] = [];
@@ -188,7 +188,15 @@ export class SimulatedPool {
 
   /** As SIGSTOP does: the role's timers and messages wait, and nobody is told. */
   freeze(role: string, seconds: number): void {
-    this.frozenUntilMs.set(role, this.clock.monotonicMs() + 1000 * seconds);
+    const earlier = this.frozen.get(role);
+    earlier?.cancelThaw();
+    const overdue = earlier?.overdue ?? new Set();
+    // All of it wakes at once. The agent relies on hearing what already waits in a socket before a later timer.
+    const thaw = (): void => {
+      this.frozen.delete(role);
+      for (const wake of overdue) wake();
+    };
+    this.frozen.set(role, { overdue, cancelThaw: this.clock.after(1000 * seconds, thaw) });
   }
 
   /** Sets the time of day forward or back on one role's host. */
@@ -276,9 +284,13 @@ export class SimulatedPool {
   private freezable(role: string): Clock {
     const after = (delayMs: number, action: () => void): Cancel => {
       const due = (): void => {
-        const frozenMs = (this.frozenUntilMs.get(role) ?? 0) - this.clock.monotonicMs();
-        if (frozenMs > 0) cancel = this.clock.after(frozenMs, due);
-        else action();
+        const overdue = this.frozen.get(role)?.overdue;
+        if (!overdue) return action();
+        const wake = (): void => {
+          cancel = this.clock.after(0, due);
+        };
+        overdue.add(wake);
+        cancel = () => void overdue.delete(wake);
       };
       let cancel = this.clock.after(delayMs, due);
       return () => cancel();

@@ -10,7 +10,7 @@ const ONE_RUN = ["submit", "transfer", "transfer", "execute", "transfer", "trans
 /** These once failed. Each fault that they found also has a scenario below, since a seed's course changes with the code. */
 const FOUND = [
   582, 920, 1081, 1167, 2969, 3355, 7953, 14287, 25475, 33418, 37044, 38833, 41972, 42257, 42940, 43321, 70612, 72039,
-  79421, 89734, 91447, 101118,
+  79421, 83244, 89734, 91447, 101118,
 ];
 
 test.each([...seeds("1-30"), ...FOUND])(
@@ -198,6 +198,17 @@ test("a clock that was set back does not make a late fault in a stream hold the 
   stream.mode = 0o644;
   await settle(hosts);
   expect(hosts.pool.disk.logs.get(LOG).map(({ kind }) => kind)).toEqual(ONE_RUN);
+});
+
+test("an agent that is frozen while its job takes a checkpoint restarts the job once", async () => {
+  const hosts = await running(false, { WantFTOnCheckpoint: true, SuccessCheckpointExitCode: 85 }, 0.1);
+  const { pool } = hosts;
+  pool.freeze("node1", 40);
+  await pool.advance(2);
+  // It wakes as its routine check of the records is due, and so reads of the exit there too.
+  pool.freeze("node1", 28);
+  await settle(hosts);
+  expect(pool.disk.logs.get(LOG).map(({ kind }) => kind)).toContain("terminated");
 });
 
 // Each of these does harm behind the simulation's back, to show that the checks can fail.

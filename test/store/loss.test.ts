@@ -44,10 +44,10 @@ function deleteSpool(pool) {
   rmSync(inState(pool, "deleted"), { recursive: true });
 }
 
+/** Asks the supervisor, since a manager that refuses its store is replaced faster than its pid file. */
 async function stopManager(pool) {
-  const pid = pool.pidOf("manager");
   await pool.output(["off", "-collector"]);
-  await until(() => !isAlive(pid));
+  await until(async () => (await pool.output(["who", "-quickdaemons"])).includes('COLLECTOR = "Hold"'));
 }
 
 /** Submits a job that runs until the file `go` exists. */
