@@ -8,6 +8,7 @@ import { held, removeJob } from "../core/queue/transitions.ts";
 import { SCOPES } from "../core/tokens.ts";
 import { siteRecord, toAccessPoint } from "../protocol/access-messages.ts";
 import { claim } from "../protocol/agent-messages.ts";
+import { notificationRow } from "../protocol/notifications.ts";
 import { principal } from "../protocol/principal.ts";
 import { adRecord, count } from "../protocol/records.ts";
 import { isCount, storeLost } from "../store/identity.ts";
@@ -170,6 +171,7 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     users: z.array(z.object({ account: text, isEnabled: z.boolean(), reason: text.optional() })).optional(),
   }),
   site_records: z.object({ accessPoint: text, record: siteRecord }),
+  notifications: notificationRow,
   set_aside: z.unknown(),
 };
 

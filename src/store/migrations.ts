@@ -73,6 +73,7 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE TABLE access_points (name TEXT PRIMARY KEY, body TEXT NOT NULL);
   CREATE TABLE site_records (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
   `,
+  "CREATE TABLE notifications (name TEXT PRIMARY KEY, body TEXT NOT NULL)",
 ];
 
 /** A row as these migrations would leave it. One that is damaged stays so, for the manager to set aside. */

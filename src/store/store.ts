@@ -12,6 +12,7 @@ import type { AuthorityRecord, TokenRecord } from "../core/tokens.ts";
 import { type AdRecord, isAd } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
 import type { OwnedRunFiles, SiteRecord } from "../protocol/access-messages.ts";
+import type { NotificationRow } from "../protocol/notifications.ts";
 import type { Principal } from "../protocol/principal.ts";
 
 /** The tables of current state: for each, what names a row and what it holds. Changing one needs a migration. */
@@ -70,6 +71,8 @@ export interface Tables {
   access_points: { key: [name: string]; body: AccessPointRecord };
   /** What is not yet in an access point's `EVENT_LOG` or `PER_JOB_HISTORY_DIR`. */
   site_records: { key: [serial: number]; body: { accessPoint: string; record: SiteRecord } };
+  /** Mail and webhook calls that are not yet sent, and the counts behind summaries and limits. */
+  notifications: { key: [name: string]; body: NotificationRow };
   /** Rows that were damaged, kept for an administrator to look at. */
   set_aside: {
     key: [name: string];
@@ -232,6 +235,7 @@ export const KEY_COLUMNS: Readonly<Record<Table, Readonly<Record<string, "text" 
   usage_sums: { start_ms: "bigint" },
   access_points: { name: "text" },
   site_records: { serial: "bigint" },
+  notifications: { name: "text" },
 };
 
 export const TABLES = Object.keys(KEY_COLUMNS) as readonly Table[];

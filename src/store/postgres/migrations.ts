@@ -102,4 +102,8 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE UNIQUE INDEX ON access_points (digest(name));
   CREATE TABLE site_records (serial bigint PRIMARY KEY, body text NOT NULL);
   `,
+  `
+  CREATE TABLE notifications (name key, body text NOT NULL);
+  CREATE UNIQUE INDEX ON notifications (digest(name));
+  `,
 ];
