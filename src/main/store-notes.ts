@@ -160,7 +160,8 @@ export class StoreNotes {
       this.progress[change.key[0]] = change.body;
       this.isStale = true;
     }
-    for (const { attributes: ad } of history) {
+    // Packed jobs come from HTCondor's history, and would crowd out those that ran here.
+    for (const { attributes: ad } of history.filter(({ packed }) => packed === undefined)) {
       if (ad.JobStatus === Status.completed)
         this.completed += `\n${JSON.stringify([ad.GlobalJobId, ...ENDING.map((attribute) => ad[attribute])])}`;
     }

@@ -262,7 +262,7 @@ const oldCluster = z.int32().nonnegative();
 
 /**
  * A past job has the attributes of the one before it with the same layout, but for its changes. Each is the index of a name
- * and then the value, or the index's complement and then an expression.
+ * and then the value, or the index's complement and then an expression. There the number 7 stands for `7.0`.
  */
 export type PackedJob = [
   cluster: number,
@@ -291,6 +291,9 @@ const importRequests = [
     file: z.string().max(64),
     from: count,
     to: count,
+    /** Where the part before it ended, which may not have been stored if the manager has restarted. */
+    after: z.object({ file: z.string().max(64), to: count }).optional(),
+    /** Of the whole history. */
     isLast: z.boolean(),
     queued: z.record(z.string(), adRecord),
     /** Lists of attributes that jobs have, and those of them that suit a template. */

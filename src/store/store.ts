@@ -9,7 +9,7 @@ import type { IdSpan } from "../core/queue/imported-ids.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
 import type { RunUsage } from "../core/queue/run.ts";
 import type { AuthorityRecord, TokenRecord } from "../core/tokens.ts";
-import { type AdRecord, isAd } from "../languages/classad/index.ts";
+import { type AdRecord, type Field, isAd, isField } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
 import type { OwnedRunFiles, SiteRecord } from "../protocol/access-messages.ts";
 import type { NotificationRow } from "../protocol/notifications.ts";
@@ -133,6 +133,8 @@ export interface PastJob {
   readonly attributes: AdRecord;
   /** The job as it was after a run that left it in the queue. In SQL such a row has `-1 - proc` for its `proc`. */
   readonly isRun?: true;
+  /** Its attributes as the text of a `PackedAd`, which is then what SQL stores. */
+  readonly packed?: string;
 }
 
 /** Of a job whose row is damaged, `template` and `attributes` say only which job it was. */
@@ -370,18 +372,124 @@ export function pastJobsOf<R extends HistoryRow>(
 
 function adIn(text: string | null | undefined): AdRecord | undefined {
   const body = parseBody(text ?? "");
+  if (Array.isArray(body)) return unpackAd(body);
   return isAd(body) ? (body as AdRecord) : undefined;
+}
+
+/**
+ * HTCondor's ads have over a hundred attributes, and their names would be two thirds of an imported history. So each
+ * attribute is stored as its name's code and its value, as the code's complement and an expression, or as a name and a field.
+ * As an expression, the number 7 stands for `7.0`.
+ */
+export type PackedAd = Field[];
+
+/** A name's place is its code in stored rows, so add only at the end. */
+const CODED_NAMES = `
+  ClusterId ProcId Owner User Cmd Args Arguments Iwd In Out Err UserLog QDate GlobalJobId JobStatus LastJobStatus
+  EnteredCurrentStatus CompletionDate ExitCode ExitBySignal ExitStatus JobUniverse JobPrio Requirements Rank
+  RequestCpus RequestDisk RequestMemory ActivationDuration ActivationExecutionDuration ActivationSetupDuration
+  ActivationTeardownDuration BlockReadKbytes BlockReads BlockWriteKbytes BlockWrites BytesRecvd BytesSent
+  CommittedSlotTime CommittedSuspensionTime CommittedTime CondorPlatform CondorVersion CpusProvisioned CpusUsage
+  CumulativeRemoteSysCpu CumulativeRemoteUserCpu CumulativeSlotTime CumulativeSuspensionTime CurrentHosts
+  DiskProvisioned DiskUsage DiskUsage_RAW ExecutableSize ExecutableSize_RAW GPUsProvisioned ImageSize ImageSize_RAW
+  JobCurrentStartDate JobCurrentStartExecutingDate JobFinishedHookDone JobRunCount JobStartDate LastJobLeaseRenewal
+  LastMatchTime LastPublicClaimId LastRemoteHost LastRemoteWallClockTime MachineAttrCpus0 MachineAttrSlotWeight0
+  MemoryProvisioned MemoryUsage NumJobCompletions NumJobMatches NumJobStarts NumShadowStarts OrigMaxHosts
+  RecentBlockReadKbytes RecentBlockReads RecentBlockWriteKbytes RecentBlockWrites RemoteSysCpu RemoteUserCpu
+  RemoteWallClockTime ResidentSetSize ResidentSetSize_RAW StatsLifetimeStarter TerminationPending ToE
+  TransferInputStats TransferOutputStats HTCondorClusterId AccountingGroup AcctGroup AcctGroupUser AssignedGPUs
+  AutoClusterAttrs AutoClusterId BufferBlockSize BufferSize ConcurrencyLimits ContainerImage CoreSize
+  CumulativeTransferTime DAGManJobId DAGManNodesLog DAGManNodesMask DAGNodeName DAGParentNodeNames DockerImage
+  EncryptExecuteDirectory Env Environment ExecuteDirWasEncrypted ExitSignal FileSystemDomain FirstJobMatchDate
+  HoldReason HoldReasonCode HoldReasonSubCode InitialWaitDuration IOWait JobBatchId JobBatchName
+  JobCurrentFinishTransferInputDate JobCurrentFinishTransferOutputDate JobCurrentStartTransferInputDate
+  JobCurrentStartTransferOutputDate JobLastStartDate JobLeaseDuration JobMaterializeLimit JobMaterializeMaxIdle
+  JobNotification JobSubmitFile JobSubmitMethod LastHoldReason LastHoldReasonCode LastHoldReasonSubCode
+  LastRejMatchReason LastRejMatchTime LastRemotePool LastSuspensionTime LastVacateTime LeaveJobInQueue LocalSysCpu
+  LocalUserCpu MaxHosts MinHosts MyType NiceUser NumCkpts NumCkpts_RAW NumHolds NumHoldsByReason
+  NumInputTransferStarts NumOutputTransferStarts NumRestarts NumSystemHolds NumVacates NumVacatesByReason OnExitHold
+  OnExitRemove OsUser PeriodicHold PeriodicRelease PeriodicRemove ProportionalSetSizeKb ProportionalSetSizeKb_RAW
+  RecentStatsLifetimeStarter ReleaseReason RemoveReason RequestGPUs RootDir ScratchDirFileCount ShouldTransferFiles
+  SpooledOutputFiles StartdPrincipal StderrMtime StdoutMtime StreamErr StreamOut SubmitEventNotes TargetType
+  TotalSubmitProcs TotalSuspensions TransferErr TransferExecutable TransferIn TransferInFinished TransferInput
+  TransferInputFileCounts TransferInputSizeMB TransferInQueued TransferInStarted TransferOut TransferOutFinished
+  TransferOutput TransferOutputRemaps TransferOutQueued TransferOutStarted WantCheckpoint WantRemoteIO
+  WantRemoteSyscalls WhenToTransferOutput`;
+
+let coding: { names: string[]; codes: Map<string, number> } | undefined;
+
+function loadCoding(): NonNullable<typeof coding> {
+  const names = CODED_NAMES.trim().split(/\s+/);
+  return { names, codes: new Map(names.map((name, code) => [name, code])) };
+}
+
+/** What stands for a name in a `PackedAd`. */
+export function codeOf(name: string): number | string {
+  return (coding ??= loadCoding()).codes.get(name) ?? name;
+}
+
+export function packAd(record: AdRecord): PackedAd {
+  const packed: PackedAd = [];
+  for (const name in record) {
+    const [code, field] = [codeOf(name), record[name] as Field];
+    if (typeof code === "number" && typeof field === "object") packed.push(~code, field.expr);
+    else packed.push(code, field);
+  }
+  return packed;
+}
+
+export function packedExpr(value: Field): Field {
+  return { expr: typeof value === "number" ? `${value}.0` : typeof value === "string" ? value : "error" };
+}
+
+/** Nothing if it is damaged. */
+function unpackAd(packed: readonly unknown[]): AdRecord | undefined {
+  const { names } = (coding ??= loadCoding());
+  const record: AdRecord = {};
+  for (let at = 0; at < packed.length; at += 2) {
+    const [code, value] = [packed[at], packed[at + 1]];
+    const name = typeof code === "number" ? names[code < 0 ? ~code : code] : code;
+    if (typeof name !== "string" || !isField(value)) return undefined;
+    record[name] = typeof code === "number" && code < 0 ? packedExpr(value as Field) : (value as Field);
+  }
+  return record;
+}
+
+/** The stores write the text as it is. Whoever else reads the job's attributes has them unpacked. */
+export class PackedPastJob implements PastJob {
+  constructor(
+    readonly cluster: number,
+    readonly proc: number,
+    readonly accessPoint: string,
+    readonly owner: string,
+    readonly leftAtMs: number,
+    readonly template: AdRecord,
+    readonly packed: string,
+  ) {}
+
+  get attributes(): AdRecord {
+    return adIn(this.packed) ?? {};
+  }
+
+  toJSON(): PastJob {
+    const { cluster, proc, accessPoint, owner, leftAtMs, template, attributes } = this;
+    return { cluster, proc, accessPoint, owner, leftAtMs, template, attributes };
+  }
+}
+
+export function templateTextOf({ template, packed }: PastJob): string {
+  return JSON.stringify(packed === undefined ? template : packAd(template));
 }
 
 /** A past job's columns, from `cluster` to `attributes`. */
 export function historyValuesOf(job: PastJob): SqlValue[] {
-  const { cluster, proc, isRun, accessPoint, owner, leftAtMs, attributes } = job;
+  const { cluster, proc, isRun, accessPoint, owner, leftAtMs, packed } = job;
   return [
     cluster,
     isRun ? -1 - proc : proc,
     toColumn(accessPoint),
     toColumn(owner),
     leftAtMs,
-    JSON.stringify(attributes),
+    packed ?? JSON.stringify(job.attributes),
   ];
 }

@@ -69,7 +69,7 @@ test.each([
   ["a job that runs into the next", pastJob(2, 0).replace(/\*.*\n/, "") + pastJob(3, 0), 15, false],
 ])("a history is read up to %s", (_what, rest, line, isAtEnd) => {
   const [{ jobs, to, damage }] = partsOf(saved(pastJob(1, 0) + rest), 0, [[1, 3, 0]]);
-  expect([jobs.length, to, damage]).toMatchObject([1, 1, { line: 15 + line, isAtEnd }]);
+  expect([JSON.parse(jobs).length, to, damage]).toMatchObject([1, 1, { line: 15 + line, isAtEnd }]);
 });
 
 test("only ids that the pool has used are raised, and those of an earlier import stay", () => {

@@ -5,7 +5,7 @@ import { invariant, UserError } from "../../base/errors.ts";
 import { type IdSpan, newIdOf } from "../../core/queue/imported-ids.ts";
 import { type AdRecord, type Field, intern } from "../../languages/classad/index.ts";
 import { piecesOf } from "../../os/htcondor-spool.ts";
-import type { PackedJob, RequestOf } from "../../protocol/requests.ts";
+import type { RequestOf } from "../../protocol/requests.ts";
 import { ATTRIBUTE_NAME, type Damage, fieldIn, isLeftOut } from "./logs.ts";
 import { ownerOf, RENUMBERED, renumbered, scheddOf } from "./queue.ts";
 
@@ -25,8 +25,8 @@ export interface HistorySurvey {
 }
 
 /** A file's jobs from the `from`th, and before the `to`th. */
-export interface HistoryPart extends Pick<RequestOf<"importHistory">, "from" | "to" | "isLast" | "layouts"> {
-  readonly jobs: PackedJob[];
+export interface HistoryPart extends Pick<RequestOf<"importHistory">, "from" | "to" | "isLast" | "layouts" | "jobs"> {
+  readonly clusters: ReadonlySet<number>;
   readonly damage?: Damage;
 }
 
@@ -37,6 +37,9 @@ interface Entry {
 }
 
 const NEWLINE = 10;
+const [SPACE, QUOTE, COMMA, DOT, ZERO, NINE, BACKSLASH, TILDE] = [32, 34, 44, 46, 48, 57, 92, 126];
+const TWO_BRACKETS = 0x5d5d;
+const MAX_DIGITS = 15;
 const MAX_JOBS_PER_PART = 4000;
 const MAX_BYTES_PER_PART = 4 * 2 ** 20;
 const MAX_CLUSTER_DIGITS = 10;
@@ -148,9 +151,13 @@ interface Column {
 interface Layout {
   readonly index: number;
   readonly columns: readonly Column[];
+  isNew: boolean;
   /** The last of them, and where each of its lines ends. At first it has the names alone. */
-  last: Uint8Array;
-  ends: number[];
+  last: DataView;
+  ends: Int32Array;
+  /** The same for the job that is being read, and which of its lines differ. */
+  nextEnds: Int32Array;
+  readonly changed: Int32Array;
   /** What says which job it is, whose, and when it ended. */
   readonly facts: AdRecord;
 }
@@ -158,61 +165,99 @@ interface Layout {
 const FACTS = new Set(["ClusterId", "ProcId", "Owner", "User", "CompletionDate", "EnteredCurrentStatus", "QDate"]);
 const RECENT_LAYOUTS = 8;
 
+/** Writes `PackedJob`s as JSON. It works on bytes, since a string for each line would cost more than all the rest. */
 class Packer {
-  readonly packed: Pick<HistoryPart, "layouts" | "jobs"> = { layouts: [], jobs: [] };
+  private readonly layouts: HistoryPart["layouts"] = [];
+  private readonly clusters = new Set<number>();
+  private jobs = 0;
+  private text = Buffer.allocUnsafe(2 ** 16);
+  private length = 0;
   private bytes = 0;
   private recent: Layout[] = [];
   private readonly byNames = new Map<string, Layout>();
+  /** One job's changes. */
+  private out = Buffer.alloc(0);
 
   constructor(private readonly ids: readonly IdSpan[]) {}
 
   get isFull(): boolean {
-    return this.packed.jobs.length >= MAX_JOBS_PER_PART || this.bytes >= MAX_BYTES_PER_PART;
+    return this.jobs >= MAX_JOBS_PER_PART || this.bytes + this.length >= MAX_BYTES_PER_PART;
+  }
+
+  get packed(): Pick<HistoryPart, "layouts" | "jobs" | "clusters"> {
+    return { layouts: this.layouts, jobs: `[${this.text.toString("utf8", 1, this.length)}]`, clusters: this.clusters };
   }
 
   add(bytes: Buffer): Fault | undefined {
-    const text = bytes.toString("latin1");
     // A crash can leave a run of these in a file.
-    if (text.includes("\0"))
-      return damaged(text.slice(0, text.indexOf("\0")).split("\n").length, "this line holds a NUL");
+    if (bytes.includes(0))
+      return damaged(bytes.toString("latin1", 0, bytes.indexOf(0)).split("\n").length, "this line holds a NUL");
+    const view = viewOf(bytes);
     for (const layout of this.recent) {
-      const lines = compare(layout, bytes);
-      if (lines) return this.pack(layout, lines, bytes, text);
+      const changes = compare(layout, view);
+      if (changes >= 0) return this.pack(layout, changes, bytes, view);
     }
-    const layout = this.layoutOf(text);
+    const layout = this.layoutOf(bytes.toString("latin1"));
     if (typeof layout === "number") return damaged(layout + 1, "this line is no attribute of the job");
-    const lines = compare(layout, bytes);
-    invariant(lines, "a job fits the layout of its own names");
-    return this.pack(layout, lines, bytes, text);
+    const changes = compare(layout, view);
+    invariant(changes >= 0, "a job fits the layout of its own names");
+    return this.pack(layout, changes, bytes, view);
   }
 
-  private pack(layout: Layout, { ends, changed }: Lines, bytes: Buffer, text: string): Fault | undefined {
-    const { columns, facts } = layout;
-    const changes: PackedJob[5] = [];
-    for (const at of changed) {
-      const column = columns[at];
-      if (!column || column.isLeftOut) continue;
+  private pack(layout: Layout, changes: number, bytes: Buffer, view: DataView): Fault | undefined {
+    const { columns, facts, changed, nextEnds: ends } = layout;
+    const room = bytes.length + 16 * columns.length;
+    if (this.out.length < room) this.out = Buffer.allocUnsafe(2 * room);
+    let length = 0;
+    let others = "";
+    for (let index = 0; index < changes; index++) {
+      const at = changed[index] as number;
+      const column = columns[at] as Column;
+      if (column.isLeftOut) continue;
+      const start = (at === 0 ? 0 : (ends[at - 1] as number)) + column.valueAt;
+      const end = (ends[at] as number) - 1;
+      // The first job has every attribute, and they must keep their order.
+      const isPlain = !column.isFact && !column.hasId && !layout.isNew;
+      const copied = isPlain ? copyPlain(this.out, length, at, bytes, start, end) : -1;
+      if (copied >= 0) {
+        length = copied;
+        continue;
+      }
       const { name } = column;
-      const value = text.slice((ends[at - 1] ?? 0) + column.valueAt, (ends[at] ?? 0) - 1);
-      const old = valueIn(value);
+      const old = valueIn(bytes.toString("latin1", start, end));
       if (old === undefined) return damaged(at + 1, `the value of ${name} is no expression`);
       if (column.isFact) facts[name] = old;
       const field = column.hasId ? (renumbered({ [name]: old }, this.ids)[name] ?? old) : old;
-      if (typeof field === "object") changes.push(~at, field.expr);
-      else changes.push(at, field);
-      if (name === "ClusterId" && typeof old === "number") changes.push(columns.length, old);
-      this.bytes += value.length;
+      if (typeof field === "object") others += `,${~at},${JSON.stringify(field.expr)}`;
+      else others += `,${at},${typeof field === "string" ? JSON.stringify(field) : field}`;
+      if (name === "ClusterId" && typeof old === "number") others += `,${columns.length},${old}`;
     }
     const { ClusterId: cluster, ProcId: proc, CompletionDate, EnteredCurrentStatus, QDate } = facts;
     const owner = ownerOf(facts);
     if (!isCount(cluster) || !isCount(proc) || !owner || newIdOf(this.ids, cluster) === undefined)
       return damaged(1, "the job that begins here lacks its id or its owner");
     const leftAtMs = 1000 * (Number(CompletionDate) || Number(EnteredCurrentStatus) || Number(QDate) || 0);
-    this.packed.jobs.push([cluster, proc, owner, leftAtMs, layout.index, changes]);
-    [layout.last, layout.ends] = [bytes, ends];
+    const head = `,[${cluster},${proc},${JSON.stringify(owner)},${JSON.stringify(leftAtMs)},${layout.index},[`;
+    // The list has no comma before its first item.
+    this.append(head + others.slice(1), others ? 0 : 1, length);
+    this.clusters.add(cluster);
+    layout.nextEnds = layout.ends;
+    layout.ends = ends;
+    layout.last = view;
+    layout.isNew = false;
     if (this.recent[0] !== layout)
       this.recent = [layout, ...this.recent.filter((other) => other !== layout)].slice(0, RECENT_LAYOUTS);
     return undefined;
+  }
+
+  /** Bytes, unlike thousands of strings, give the garbage collector nothing to do. */
+  private append(head: string, skip: number, plainBytes: number): void {
+    const room = this.length + 3 * head.length + plainBytes + 2;
+    if (this.text.length < room) this.text = Buffer.concat([this.text], 4 * room);
+    this.length += this.text.write(head, this.length);
+    if (plainBytes > 0) this.length += this.out.copy(this.text, this.length, skip, plainBytes);
+    this.length = this.text.writeUInt16BE(TWO_BRACKETS, this.length);
+    this.jobs++;
   }
 
   /** A number is the index of a line that is no attribute, or that repeats one, as where a job without its end runs into the next. */
@@ -236,44 +281,84 @@ class Packer {
         hasId: RENUMBERED.has(name),
       });
     }
-    const index = this.packed.layouts.length;
+    const index = this.layouts.length;
     const all = [...columns.map(({ name }) => name), "HTCondorClusterId"];
-    this.packed.layouts.push({ names: all, shared: all.filter((name) => SHARED.has(name)) });
+    this.layouts.push({ names: all, shared: all.filter((name) => SHARED.has(name)) });
     this.bytes += key.length;
-    const layout = { index, columns, last: Buffer.from(key, "latin1"), ends, facts: {} };
+    const layout: Layout = {
+      index,
+      columns,
+      isNew: true,
+      last: viewOf(Buffer.from(key, "latin1")),
+      ends: Int32Array.from(ends),
+      nextEnds: new Int32Array(ends.length),
+      changed: new Int32Array(ends.length),
+      facts: {},
+    };
     this.byNames.set(key, layout);
     return layout;
   }
 }
 
-interface Lines {
-  readonly ends: number[];
-  /** The indexes of those that differ from the last job's. */
-  readonly changed: number[];
+function viewOf({ buffer, byteOffset, length }: Buffer): DataView {
+  return new DataView(buffer, byteOffset, length);
 }
 
-/** Nothing if the job has other attributes. It works on bytes, since a string for each line would cost more than all the rest. */
-function compare({ columns, last, ends: lastEnds }: Layout, bytes: Uint8Array): Lines | undefined {
-  const [ends, changed]: [number[], number[]] = [[], []];
+/** Fills in `nextEnds` and `changed`, and says how many lines differ, or -1 if the job has other attributes. */
+function compare({ columns, last, ends, nextEnds, changed }: Layout, job: DataView): number {
+  const size = job.byteLength;
+  let changes = 0;
   let at = 0;
   let before = 0;
   for (let line = 0; line < columns.length; line++) {
     const start = before;
-    const end = lastEnds[line] ?? 0;
-    while (before < end && last[before] === bytes[at]) {
+    const end = ends[line] as number;
+    const stop = Math.min(end, before + size - at);
+    while (before + 4 <= stop && last.getInt32(before, true) === job.getInt32(at, true)) {
+      before += 4;
+      at += 4;
+    }
+    while (before < stop && last.getUint8(before) === job.getUint8(at)) {
       before++;
       at++;
     }
     if (before < end) {
-      if (before - start < (columns[line]?.valueAt ?? 0)) return undefined;
-      while (at < bytes.length && bytes[at] !== NEWLINE) at++;
+      if (before - start < (columns[line] as Column).valueAt) return -1;
+      while (at < size && job.getUint8(at) !== NEWLINE) at++;
       at++;
       before = end;
-      changed.push(line);
+      changed[changes++] = line;
     }
-    ends.push(at);
+    nextEnds[line] = at;
   }
-  return at === bytes.length ? { ends, changed } : undefined;
+  return at === size ? changes : -1;
+}
+
+/**
+ * Most values are counts, whole reals or strings without escapes, which JSON spells the same way. Appends such a change
+ * to `out`, after a comma, and returns the new length. For any other value it returns -1.
+ */
+function copyPlain(out: Buffer, length: number, column: number, bytes: Buffer, start: number, end: number): number {
+  const isText = end - start >= 2 && bytes[start] === QUOTE && bytes[end - 1] === QUOTE;
+  const isReal = bytes[end - 2] === DOT && bytes[end - 1] === ZERO;
+  if (isText) {
+    for (let at = start + 1; at < end - 1; at++) {
+      const byte = bytes[at] as number;
+      if (byte < SPACE || byte > TILDE || byte === QUOTE || byte === BACKSLASH) return -1;
+    }
+  } else {
+    const digits = end - start - (isReal ? 2 : 0);
+    if (digits < 1 || digits > MAX_DIGITS || (digits > 1 && bytes[start] === ZERO)) return -1;
+    for (let at = start; at < start + digits; at++)
+      if ((bytes[at] as number) < ZERO || (bytes[at] as number) > NINE) return -1;
+  }
+  let next = length;
+  const index = String(isReal ? ~column : column);
+  out[next++] = COMMA;
+  for (let at = 0; at < index.length; at++) out[next++] = index.charCodeAt(at);
+  out[next++] = COMMA;
+  for (let at = start; at < (isReal ? end - 2 : end); at++) out[next++] = bytes[at] as number;
+  return next;
 }
 
 function valueIn(text: string): Field | undefined {

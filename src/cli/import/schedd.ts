@@ -170,18 +170,24 @@ class Mover {
     const templates = new Map(live.map(({ id, template }) => [id, template]));
     const total = files.reduce((sum, { jobs }) => sum + jobs, 0);
     const done = new Map(Object.entries(plan.history));
-    for (const { path, name: file, jobs: size } of files) {
+    const last = files.findLast(({ jobs }) => jobs > 0);
+    let after: RequestOf<"importHistory">["after"];
+    for (const each of files) {
+      const { path, name: file, jobs: size } = each;
       report.history.before += Math.min(size, done.get(file) ?? 0);
-      for (const { damage, ...part } of partsOf(path, done.get(file) ?? 0, plan.ids)) {
+      for (const { damage, clusters, ...part } of partsOf(path, done.get(file) ?? 0, plan.ids)) {
         const queued: Record<number, AdRecord> = {};
-        for (const [cluster] of part.jobs) {
+        for (const cluster of clusters) {
           const template = templates.get(cluster);
-          if (template) queued[cluster] ??= renumbered({ ...template }, plan.ids);
+          if (template) queued[cluster] = renumbered({ ...template }, plan.ids);
         }
-        if (size > 0)
-          await this.send({ kind: "importHistory", schedd, file, queued, ...part, jobs: JSON.stringify(part.jobs) });
+        if (size > 0) {
+          const isLast = part.isLast && each === last;
+          await this.send({ kind: "importHistory", schedd, file, queued, ...part, after, isLast });
+          if (part.to > part.from) after = { file, to: part.to };
+        }
         done.set(file, part.to);
-        report.history.jobs += part.jobs.length;
+        report.history.jobs += part.to - part.from;
         if (damage) report.damage.push(damage);
         work.progress("history", report.history.before + report.history.jobs, total);
       }

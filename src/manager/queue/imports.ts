@@ -8,12 +8,12 @@ import { Account, BEST_PRIORITY } from "../../core/accounting/accountant.ts";
 import { type IdSpan, idsIn, newIdOf, placeIds, spansOf } from "../../core/queue/imported-ids.ts";
 import type { Cluster } from "../../core/queue/job.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
-import type { AdRecord, Field } from "../../languages/classad/index.ts";
+import { type AdRecord, type Field, isField } from "../../languages/classad/index.ts";
 import { audited } from "../../protocol/audit.ts";
 import { count } from "../../protocol/records.ts";
 import type { Answers, PackedJob, RequestOf } from "../../protocol/requests.ts";
 import { compiled, validated } from "../../protocol/serving.ts";
-import { type BodyOf, type PastJob, parseBody } from "../../store/store.ts";
+import { type BodyOf, codeOf, type PackedAd, PackedPastJob, packAd, packedExpr, parseBody } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Parts } from "../parts.ts";
@@ -27,7 +27,7 @@ const MAX_TEMPLATES_KEPT = 5000;
 const UNDEFINED: Field = { expr: "undefined" };
 
 const changeList = z.custom<PackedJob[5]>(
-  (list) => Array.isArray(list) && list.every((item) => typeof item !== "object"),
+  (list) => Array.isArray(list) && list.every((item) => typeof item !== "object" && isField(item)),
 );
 const packedJobs: z.ZodType<PackedJob[]> = z.array(z.tuple([count, count, z.string(), z.number(), count, changeList]));
 
@@ -45,6 +45,8 @@ class Importer {
   /** For each schedd, the jobs so far of a cluster that comes in parts. */
   private readonly staged = new Map<string, { readonly id: number; readonly jobs: AdRecord[] }>();
   private lastPartStored: Promise<void> | undefined;
+  /** Why a part of the history was dropped after its answer. The next part is refused with it. */
+  private failure: unknown;
 
   constructor(
     private readonly context: Context,
@@ -54,15 +56,11 @@ class Importer {
   answer(asker: Asker, request: ImportRequest): Promise<Answers[ImportRequest["kind"]]> {
     const source = JSON.stringify([asker.accessPoint, request.schedd]);
     const { accessPoint, principal } = asker;
+    if (request.kind === "importHistory") return this.acceptHistory(asker, source, request).then(() => ({}));
     const act = (): Promise<Answers[ImportRequest["kind"]]> =>
-      this.turns.take("", async () => {
-        const shortage = this.context.store.shortage?.();
-        if (shortage) throw new UserError(shortage);
-        if (request.kind === "beginImport") return this.begin(source, request);
-        if (request.kind === "importHistory") return this.addHistory(asker, source, request);
-        return this.addJobs(asker, source, request);
-      });
-    if (request.kind === "importHistory") return act();
+      this.inTurn<Answers[ImportRequest["kind"]]>(() =>
+        request.kind === "beginImport" ? this.begin(source, request) : this.addJobs(asker, source, request),
+      );
     // The ads stay out of the audit log, since they hold secrets.
     const clusters = request.kind === "importJobs" ? request.clusters.map(({ id }) => id) : undefined;
     const summary = { kind: request.kind, accessPoint, schedd: request.schedd, clusters };
@@ -105,6 +103,14 @@ class Importer {
     return { added: fresh.length };
   }
 
+  private inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
+    return this.turns.take("", () => {
+      const shortage = this.context.store.shortage?.();
+      if (shortage) throw new UserError(shortage);
+      return work();
+    });
+  }
+
   private async begin(source: string, request: RequestOf<"beginImport">): Promise<Answers["beginImport"]> {
     const { queue, store, unitOfWork } = this.context;
     const { submissions } = this.parts;
@@ -131,44 +137,67 @@ class Importer {
     return { ids, queued, history: this.progress(`history ${source}`).history ?? {}, nextCluster: last + 1 };
   }
 
-  /** Only a file's last part is answered after its commit. The next part is read while another is stored. */
+  /** A part is answered before it is read, so that the command prepares the next meanwhile. The last waits for its commit. */
+  private async acceptHistory(asker: Asker, source: string, request: RequestOf<"importHistory">): Promise<void> {
+    const { clock, unitOfWork } = this.context;
+    const { file, from, to, after, isLast } = request;
+    const isNew = await this.inTurn(async () => {
+      const { history = {} } = this.progress(`history ${source}`);
+      const done = history[file] ?? 0;
+      if ((done < to && done !== from) || (after && (history[after.file] ?? 0) < after.to))
+        throw this.failure ?? interrupted();
+      return done < to;
+    });
+    const read = this.turns.take("", async () => {
+      await new Promise<void>((resolve) => clock.soon(resolve));
+      this.failure = undefined;
+      if (isNew) await this.addHistory(asker, source, request);
+    });
+    const partBefore = this.lastPartStored;
+    this.lastPartStored = read.then(
+      () => unitOfWork.committed(),
+      (error: unknown) => void (this.failure = error),
+    );
+    await (isLast ? Promise.all([read, this.lastPartStored]) : partBefore);
+  }
+
   private async addHistory(
     { accessPoint, settings }: Asker,
     source: string,
-    request: RequestOf<"importHistory">,
-  ): Promise<Answers["importHistory"]> {
-    const { file, from, to, queued, isLast } = request;
-    const { unitOfWork } = this.context;
+    { file, from, to, queued, ...part }: RequestOf<"importHistory">,
+  ): Promise<void> {
     const { history = {} } = this.progress(`history ${source}`);
-    const done = history[file] ?? 0;
-    if (done < to && done !== from) throw interrupted();
-    if (done < to) {
-      const shown = settings.historyHasEnvironment ? (ad: AdRecord): AdRecord => ad : withoutEnvironment;
-      const { ids = [] } = this.progress(`ids ${source}`);
-      const past: PastJob[] = [];
-      for (const job of unpack(request)) {
-        const { shared, own } = job;
-        const cluster = idIn(ids, job.cluster);
-        const template =
-          this.templates.get(cluster) ??
-          (this.pastClusters?.has(cluster) === false ? undefined : await this.storedTemplate(cluster)) ??
-          shown(queued[job.cluster] ?? shared);
-        this.templates.set(cluster, template);
-        this.pastClusters?.add(cluster);
-        const changes = template === shared ? undefined : changesTo(template, shown(shared), own);
-        const { proc, owner, leftAtMs } = job;
-        const ad = shown(changes ? { ...changes, ...own } : own);
-        past.push({ cluster, proc, accessPoint, owner, leftAtMs, template, attributes: ad });
-      }
-      for (const job of past) unitOfWork.archive(job);
-      ledgerOf(this.context, this.parts).addPast(past);
-      for (const cluster of [...this.templates.keys()].slice(0, -MAX_TEMPLATES_KEPT)) this.templates.delete(cluster);
-      this.parts.submissions.noteImport(`history ${source}`, { history: { ...history, [file]: to } });
+    // The same part may have been sent twice at once.
+    if ((history[file] ?? 0) !== from) return;
+    const { ids = [] } = this.progress(`ids ${source}`);
+    const shown = settings.historyHasEnvironment ? (ad: AdRecord): AdRecord => ad : withoutEnvironment;
+    const layouts = part.layouts.map((layout) => new Layout(layout, shown));
+    const jobs = validated(compiled(packedJobs), parseBody(part.jobs));
+    for (const [old, , , , layout] of jobs) {
+      if (layout >= layouts.length)
+        throw new UserError({ code: "malformed-message", problem: "malformed message: a job has no layout" });
+      const cluster = idIn(ids, old);
+      if (this.templates.has(cluster) || this.pastClusters?.has(cluster) === false) continue;
+      const stored = await this.storedTemplate(cluster);
+      if (stored) this.templates.set(cluster, stored);
     }
-    const partBefore = this.lastPartStored;
-    this.lastPartStored = unitOfWork.committed();
-    await (isLast ? this.lastPartStored : partBefore);
-    return {};
+    // Nothing waits or fails from here on, so the jobs, their usage and the progress share one commit.
+    const ledger = ledgerOf(this.context, this.parts);
+    for (const [old, proc, owner, leftAtMs, index, changes] of jobs) {
+      const [cluster, layout] = [idIn(ids, old), layouts[index] as Layout];
+      layout.change(changes);
+      const { shared, own, packed } = layout;
+      const given = this.templates.get(cluster) ?? (queued[old] && shown(queued[old]));
+      const template = given ?? { ...shared };
+      this.templates.set(cluster, template);
+      this.pastClusters?.add(cluster);
+      const differences = given && changesTo(given, shared, own);
+      const text = JSON.stringify(differences ? packAd(shown(differences)).concat(packed) : packed);
+      this.context.unitOfWork.archive(new PackedPastJob(cluster, proc, accessPoint, owner, leftAtMs, template, text));
+      ledger.addPast([{ owner, template: shared, attributes: own }]);
+    }
+    for (const cluster of [...this.templates.keys()].slice(0, -MAX_TEMPLATES_KEPT)) this.templates.delete(cluster);
+    this.parts.submissions.noteImport(`history ${source}`, { history: { ...history, [file]: to } });
   }
 
   private async addJobs(
@@ -240,39 +269,49 @@ class Importer {
   }
 }
 
-interface UnpackedJob extends Pick<PastJob, "cluster" | "proc" | "owner" | "leftAtMs"> {
-  readonly shared: AdRecord;
-  readonly own: AdRecord;
+interface Column {
+  readonly name: string;
+  readonly code: number | string;
+  readonly isShared: boolean;
+  /** Its place in `packed`, once a job has had it. */
+  at: number | undefined;
 }
 
-/** Each record is a copy of the one before, which the engine makes quickly and keeps compact. */
-function unpack({ layouts, jobs }: RequestOf<"importHistory">): UnpackedJob[] {
-  const latest = layouts.map(({ names, shared }) => {
-    return {
-      names,
-      isShared: names.map((name) => shared.includes(name)),
-      shared: {} as AdRecord,
-      own: {} as AdRecord,
-      isNew: true,
-    };
-  });
-  return validated(compiled(packedJobs), parseBody(jobs)).map(([cluster, proc, owner, leftAtMs, layout, changes]) => {
-    const last = latest[layout];
-    if (!last) throw new UserError({ code: "malformed-message", problem: "malformed message: a job has no layout" });
-    let { shared } = last;
-    const own = { ...last.own };
+/** The latest job with one list of attributes. Each job changes it in place. */
+class Layout {
+  shared: AdRecord = {};
+  own: AdRecord = {};
+  /** The same as `own`. */
+  readonly packed: PackedAd = [];
+  private readonly columns: readonly (Column | undefined)[];
+  private isNew = true;
+
+  constructor({ names, shared }: RequestOf<"importHistory">["layouts"][number], shown: (ad: AdRecord) => AdRecord) {
+    const kept = shown(Object.fromEntries(names.map((name) => [name, true])));
+    this.columns = names.map((name) =>
+      kept[name] === true ? { name, code: codeOf(name), isShared: shared.includes(name), at: undefined } : undefined,
+    );
+  }
+
+  change(changes: PackedJob[5]): void {
+    const { columns, shared, own, packed } = this;
     for (let at = 0; at < changes.length; at += 2) {
       const index = Number(changes[at]);
-      const column = index < 0 ? ~index : index;
-      const field = index < 0 ? { expr: String(changes[at + 1]) } : (changes[at + 1] ?? false);
-      if (last.isShared[column] && shared === last.shared) shared = { ...shared };
-      (last.isShared[column] ? shared : own)[last.names[column] ?? ""] = field;
+      const column = columns[index < 0 ? ~index : index];
+      if (!column) continue;
+      const value = changes[at + 1] ?? false;
+      const field = index < 0 ? packedExpr(value) : value;
+      const { name, code, isShared } = column;
+      (isShared ? shared : own)[name] = field;
+      if (isShared) continue;
+      column.at ??= packed.length;
+      packed[column.at] = typeof code === "number" && index < 0 ? ~code : code;
+      packed[column.at + 1] = typeof code === "number" ? value : field;
     }
     // An object that has grown by one name at a time is a hash table, and slow to copy.
-    [last.shared, last.own] = last.isNew ? JSON.parse(JSON.stringify([shared, own])) : [shared, own];
-    last.isNew = false;
-    return { cluster, proc, owner, leftAtMs, shared, own };
-  });
+    if (this.isNew) [this.shared, this.own] = JSON.parse(JSON.stringify([shared, own]));
+    this.isNew = false;
+  }
 }
 
 /** What a job with `own` attributes must also have, to read over `template` as it would over `shared`. */

@@ -64,7 +64,8 @@ export async function writeBackup(path: string, snapshot: Iterable<Batch> | Asyn
       const jobs = batch.history.map((job) => {
         const template = job.cluster === lastCluster ? undefined : job.template;
         lastCluster = job.cluster;
-        return { ...job, serial: undefined, isDamaged: undefined, template };
+        const { cluster, proc, accessPoint, owner, leftAtMs, attributes, isRun } = job;
+        return { cluster, proc, accessPoint, owner, leftAtMs, template, attributes, isRun };
       });
       for (const entry of [...batch.changes, ...jobs]) {
         pending += `${JSON.stringify(entry)}\n`;
@@ -119,7 +120,7 @@ export async function* readBackup(path: string, dated?: (takenAtMs: number) => v
         batch.changes.push(version < 2 ? converted(entry as Change, [RUNS_WITH_STATES]) : (entry as Change));
       } else if ("cluster" in entry) {
         if (!pastJob.parse(entry).template && last?.cluster !== entry.cluster) throw new Error("a template is missing");
-        last = { template: last?.template, ...entry } as PastJob;
+        last = { template: last?.template, ...entry, packed: undefined } as PastJob;
         batch.history.push(last);
       } else {
         promisedLines = trailer.parse(entry).lines;

@@ -10,6 +10,7 @@ import {
   TABLES,
   TABLES_WITH_HISTORY,
   type Table,
+  templateTextOf,
   toColumn,
 } from "../store.ts";
 
@@ -74,7 +75,7 @@ function stepsOf({ changes, history }: Batch): Step[] {
   // One statement cannot write a row twice.
   const latest = new Map<Table, Map<string, Change>>();
   for (const change of changes) getOrAdd(latest, change.table, () => new Map()).set(JSON.stringify(change.key), change);
-  const templates = new Map(history.map(({ cluster, template }) => [cluster, template]));
+  const templates = new Map(history.map((job) => [job.cluster, job]));
   return [
     ...TABLES.flatMap((table) =>
       latest.has(table) ? tableSteps(table, [...(latest.get(table)?.values() ?? [])]) : [],
@@ -82,7 +83,7 @@ function stepsOf({ changes, history }: Batch): Step[] {
     {
       name: "add_templates",
       types: ["bigint", "text"],
-      rows: Array.from(templates, ([cluster, template]) => [cluster, JSON.stringify(template)]),
+      rows: Array.from(templates, ([cluster, job]) => [cluster, templateTextOf(job)]),
       sql: (source) => `INSERT INTO history_templates SELECT * FROM ${source} WHERE ${IF_NEW} ON CONFLICT DO NOTHING`,
     },
     {

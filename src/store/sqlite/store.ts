@@ -46,6 +46,7 @@ import {
   scanSql,
   TABLES_WITH_HISTORY,
   type Table,
+  templateTextOf,
   toColumn,
 } from "../store.ts";
 import { type Database, openDatabase, type Statement, valuesFrom } from "./driver.ts";
@@ -185,12 +186,11 @@ class SqliteStore implements ReplaceableStore {
     const addJob = this.prepared(
       "INSERT INTO history (cluster, proc, access_point, owner, left_at_ms, attributes) VALUES (?, ?, ?, ?, ?, ?)",
     );
-    let lastCluster: number | undefined;
+    const seen = new Set<number>();
     for (const job of jobs) {
-      const { cluster, template } = job;
-      if (cluster !== lastCluster && hasTemplate.all(cluster).length === 0)
-        addTemplate.run(cluster, JSON.stringify(template));
-      lastCluster = cluster;
+      const { cluster } = job;
+      if (!seen.has(cluster) && hasTemplate.all(cluster).length === 0) addTemplate.run(cluster, templateTextOf(job));
+      seen.add(cluster);
       addJob.run(...historyValuesOf(job));
     }
   }
