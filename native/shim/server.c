@@ -1,6 +1,7 @@
 // The fork server. Forking this small process is far cheaper than forking Node, and each fork becomes one job's shim.
 // It runs in the folder of the run records, and stays until its agent and its last shim have gone: if a shim is
 // killed, the job's processes come to the server, which kills them.
+#include "launcher.h"
 #include "shim.h"
 
 #include <errno.h>
@@ -81,6 +82,7 @@ static bool reap_children(int signal_fd) {
 static bool has_children(void) { return waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0; }
 
 int main(int count, char **words) {
+  if (count > 2 && strcmp(words[1], "node") == 0) return start_node(words);
   if (count > 4 && strcmp(words[1], "deny-devices") == 0) return deny_devices(count - 2, words + 2);
   if (count == 2 && strcmp(words[1], "prepare-mounts") == 0) return prepare_mounts();
   if (count == 3 && strcmp(words[1], "test-namespace") == 0) return test_namespace(words[2]);

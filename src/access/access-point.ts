@@ -162,6 +162,14 @@ export class AccessPoint {
     this.uplink.send({ kind: "settings", settings: { ...this.settings.queue, cronAttributes }, address });
   }
 
+  /** A personal pool's access point leaves loopback when it gets its certificate. */
+  private async present(credentials: KeyAndCertificate): Promise<void> {
+    const { listener } = this.options;
+    const before = listener?.address;
+    await listener?.present(credentials);
+    if (listener?.address !== before) this.tellSettings();
+  }
+
   tellHealth(): void {
     const health = this.options.health?.();
     if (health) this.uplink.send({ kind: "health", health, ...this.transferServer.load });
@@ -244,7 +252,7 @@ export class AccessPoint {
       case "record":
         return void this.record(message);
       case "certificate":
-        return void this.options.listener?.present(message);
+        return void this.present(message);
       case "tokensEnded":
         for (const token of message.tokens) this.tokenLinks.cut(token);
         return;

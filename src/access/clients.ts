@@ -57,6 +57,7 @@ export class Clients {
   admit(client: Client): Admitted {
     const vouch = (request: QueueRequest = QUERY): Caller => vouchFor(client, request, this.settings(), this.options);
     const reader = vouch();
+    this.settings().authorization.requireOfReader(client.principal, client.reader);
     const name = limitNameOf(reader);
     const forward = (request: QueueRequest): Promise<unknown> => {
       this.options.log.debug?.({ caller: name, kind: request.kind }, "took a request");

@@ -8,11 +8,10 @@ import {
   realpathSync,
   renameSync,
   rmSync,
-  statSync,
   symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { basename, dirname, isAbsolute, join, resolve } from "node:path";
+import { basename, isAbsolute, join, resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import { type Command, defineCommand, printError, usageError } from "../client/command.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
@@ -121,19 +120,14 @@ function writeLauncher(path: string, program: string): void {
   const load = `typeof require === "function" ? require : process.getBuiltinModule("node:module").createRequire(${bundle})`;
   const call = `(${load})(${bundle}).main(${JSON.stringify(program)});`;
   const draft = `${path}.${process.pid}`;
-  writeFileSync(draft, `#!${interpreter()}\n${MARK}\n${call}\n`);
+  writeFileSync(draft, `${heading()}\n${MARK}\n${call}\n`);
   chmodSync(draft, 0o755);
   renameSync(draft, path);
 }
 
-/** This very Node.js, which the installation was built for, unless other users cannot reach it but can reach that. */
-function interpreter(): string {
-  const isUsable = !/\s/.test(process.execPath) && (isOpenToAll(process.execPath) || !isOpenToAll(distFile(".")));
-  if (!isUsable) return "/usr/bin/env node";
-  const withFlag = `${process.execPath} ${NO_DEBUGGER_FLAG}`;
-  return Buffer.byteLength(withFlag) <= MAX_INTERPRETER_BYTES ? withFlag : process.execPath;
-}
-
-function isOpenToAll(path: string): boolean {
-  return (statSync(path).mode & 0o001) !== 0 && (path === dirname(path) || isOpenToAll(dirname(path)));
+/** native/shim/launcher.c starts this very Node.js, and the one on the PATH if this is gone or out of the user's reach. */
+function heading(): string {
+  const shim = distFile("kuntur-shim");
+  const fits = !/\s/.test(shim) && Buffer.byteLength(`${shim} node`) <= MAX_INTERPRETER_BYTES;
+  return fits ? `#!${shim} node\n// ${NO_DEBUGGER_FLAG} ${process.execPath}` : "#!/usr/bin/env node";
 }

@@ -104,7 +104,7 @@ export function assemble(context: Context): Parts {
     peeks: new Peeks(context, machines, runs.keptOutputs),
     fetches: new Fetches(context, runs.keptOutputs, runs.deliveries),
     orderRequests: new OrderRequests(context, machines, orders, runs, slotAds),
-    ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors, scheduler }),
+    ads: new PoolAds(context, { machines, accessPoints, slotAds, supervisors, scheduler, authority }),
   };
   return { ...parts, overview: new Overview(context, parts) };
 }

@@ -41,13 +41,14 @@ export class Port {
     return (this.server.address() as AddressInfo | null)?.port;
   }
 
-  /** `knob` is what chooses the port. */
+  /** `knob` is what chooses the port. A second call moves the listener, and leaves its connections open. */
   async listen(port: number, knob: string, only?: string): Promise<void> {
     const { server, config, log } = this;
     const isOff = (name: string): boolean => /^(false|no|f|0)$/i.test(config.string(name));
     const ipv6Only = isOff("ENABLE_IPV4");
     const everywhere = isOff("ENABLE_IPV6") ? "0.0.0.0" : ipv6Only ? "::" : undefined;
     const host = only ?? (config.boolean("BIND_ALL_INTERFACES") ? everywhere : config.string("IP_ADDRESS"));
+    if (server.listening) server.close().removeAllListeners("error");
     server.listen({ host, port, ipv6Only: ipv6Only && host === "::", backlog: BACKLOG });
     await once(server, "listening").catch((error: Error) => {
       const cure = `stop what has the port, or change ${knob}${host ? " or NETWORK_INTERFACE" : ""}`;

@@ -31,6 +31,13 @@ import { accountByName, keepingBytes } from "./system.ts";
 
 export const STANDARD_FILES = ["/etc/condor/condor_config", "/usr/local/etc/condor_config"];
 
+/** What `kuntur env` writes in a personal pool's folder for HTCondor's clients. To Kuntur it only names that folder. */
+export const PERSONAL_CLIENT_FILE = "kuntur-personal-pool.config";
+
+function namedPersonalFolder({ CONDOR_CONFIG: file }: NodeJS.ProcessEnv): string | undefined {
+  return file?.endsWith(`/${PERSONAL_CLIENT_FILE}`) ? dirname(file) : undefined;
+}
+
 /** This machine's configuration or, if it has none, that of the user's personal pool. */
 export function loadConfig(options: Omit<ReadOptions, "files"> & { readonly env?: NodeJS.ProcessEnv } = {}): Config {
   const { env = process.env, ...rest } = options;
@@ -39,6 +46,7 @@ export function loadConfig(options: Omit<ReadOptions, "files"> & { readonly env?
 }
 
 export function findRootFile(env: NodeJS.ProcessEnv): string | undefined {
+  if (namedPersonalFolder(env)) return undefined;
   const found = env.CONDOR_CONFIG || STANDARD_FILES.find((file) => existsSync(file));
   const home = found ? undefined : condorHome();
   return home && existsSync(`${home}/condor_config`) ? `${home}/condor_config` : found;
@@ -57,7 +65,8 @@ export function configHost(env: NodeJS.ProcessEnv, root: string | undefined): Co
     fixedFacts: fixedFacts(),
     filesIn,
     userFolder() {
-      const home = process.geteuid?.() === 0 ? undefined : ownHome(env);
+      // A personal pool has no other file, so there even root's counts.
+      const home = process.geteuid?.() === 0 && root !== undefined ? undefined : ownHome(env);
       // After `su`, HOME may be a folder that this account cannot enter.
       return home && existsSync(`${home}/.condor`) ? `${home}/.condor` : undefined;
     },
@@ -310,6 +319,8 @@ export function hostNameFileOf(localDir: string): string {
 
 function stateFolder(env: NodeJS.ProcessEnv): string {
   if (env.KUNTUR_HOME) return env.KUNTUR_HOME;
+  const named = namedPersonalFolder(env);
+  if (named) return named;
   if (env.XDG_STATE_HOME) return `${env.XDG_STATE_HOME}/kuntur`;
   const home = ownHome(env);
   if (home) return `${home}/.local/state/kuntur`;

@@ -1,4 +1,4 @@
-import { statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { attempt, UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -21,12 +21,22 @@ export function isOwnAccount({ uid }: { readonly uid: number }): boolean {
 
 /** Without a config file, the built-in settings of a pool for one user apply. */
 export function isPersonalPool(config: Config): boolean {
-  return config.files.length === 0;
+  return config.isPersonal;
 }
 
 /** A machine that the environment alone points to a manager, as in a container, is part of somebody else's pool. */
 export function standsAlone(config: Config): boolean {
   return isPersonalPool(config) && !config.isSet("COLLECTOR_HOST") && !config.isSet("CONDOR_HOST");
+}
+
+/** Holds the port of a personal pool's manager, once other machines have been invited to it. */
+export function invitedPortFile(config: Config): string {
+  return join(config.string("LOCAL_DIR"), "invited-port");
+}
+
+/** Whether the pool is this machine, and no other can come. */
+export function isOneMachine(config: Config): boolean {
+  return standsAlone(config) && !existsSync(invitedPortFile(config));
 }
 
 /** Accounts that a pool's daemons may run as: those that could change its configuration or its state anyway. */

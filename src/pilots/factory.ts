@@ -4,7 +4,7 @@ import { isoTime } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { Session } from "../client/connection.ts";
-import { issueToken } from "../client/issue-token.ts";
+import { issueToken, type NewToken } from "../client/issue-token.ts";
 import { MACHINE_SCOPES } from "../core/tokens.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import { afterFailure, type Fleet, type Plan, planPilots, retryAtMs, type Sighting, type Trouble } from "./fleet.ts";
@@ -64,10 +64,15 @@ export class Factory {
   private async submitOne(): Promise<boolean> {
     const { fleet, slurm } = this;
     const name = newPilotName(fleet);
-    const token = await this.tokenFor(name);
+    const { token, managers } = await this.tokenFor(name);
     try {
       await slurm.makeFolder(fleet.logFolder);
-      const id = await slurm.submit(sbatchOptionsFor(fleet, name), scriptFor(fleet, name, token));
+      const script = scriptFor(
+        { ...fleet, managers: fleet.isPersonal ? managers.join() : fleet.managers },
+        name,
+        token,
+      );
+      const id = await slurm.submit(sbatchOptionsFor(fleet, name), script);
       this.log.info({ pilot: name, id }, "submitted a pilot");
       if (this.trouble?.stage === "submitting") this.trouble = undefined;
       return true;
@@ -79,15 +84,14 @@ export class Factory {
   }
 
   /** It is good for that name alone, and for as long as the pilot can be pending and running. */
-  private async tokenFor(name: string): Promise<string> {
+  private async tokenFor(name: string): Promise<NewToken> {
     const { longestWaitMs, seconds, intervalMs } = this.fleet;
-    const { token } = await issueToken(await this.session.pool(), {
+    return issueToken(await this.session.pool(), {
       holder: { kind: "machine", name },
       scopes: MACHINE_SCOPES,
       lifetimeMs: longestWaitMs + 1000 * seconds + intervalMs + TOKEN_MARGIN_MS,
       note: `a pilot of the fleet ${this.fleet.name}`,
     });
-    return token;
   }
 
   private async revokeTokensExcept(living: ReadonlySet<string>): Promise<void> {

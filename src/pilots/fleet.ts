@@ -4,7 +4,7 @@ import { type Arguments, usageError } from "../client/command.ts";
 import type { Config } from "../languages/config/index.ts";
 import { parseSize } from "../languages/submit/job.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
-import { ownAccount, ownUid } from "../os/pool-account.ts";
+import { ownAccount, ownUid, standsAlone } from "../os/pool-account.ts";
 import { type Account, accountByName, distFile } from "../os/system.ts";
 import { secondsOption, USUAL_IDLE_SECONDS } from "./options.ts";
 
@@ -12,6 +12,8 @@ import { secondsOption, USUAL_IDLE_SECONDS } from "./options.ts";
 export interface Fleet extends Limits {
   readonly name: string;
   readonly managers: string;
+  /** It is for a personal pool, whose address comes with each pilot's token. */
+  readonly isPersonal: boolean;
   readonly cpus: number;
   readonly memoryMiB: number;
   readonly gpus: number;
@@ -45,6 +47,7 @@ export function fleetOf(args: Arguments, config: Config): Fleet {
   return {
     name: nameOf(args.value("name") ?? "slurm"),
     managers: args.value("pool") ?? config.list("COLLECTOR_HOST").join(","),
+    isPersonal: !args.has("pool") && standsAlone(config),
     cpus,
     memoryMiB: mebibytesOf(args, "memory") ?? cpus * USUAL.memoryMiBPerCpu,
     gpus: args.integer("gpus", 0) ?? 0,

@@ -79,9 +79,16 @@ function accessListsOf(config: Config, subsystem: string): AccessLists {
 /** Judges callers by a daemon's lists, within a token's scopes. Nobody is allowed by default. */
 export class Authorization {
   readonly accessLists: AccessLists;
+  private readonly isPersonal: boolean;
 
   constructor(...source: [config: Config, subsystem: string] | [AccessLists]) {
     this.accessLists = source.length === 1 ? source[0] : accessListsOf(...source);
+    this.isPersonal = source.length === 2 && source[0].isPersonal;
+  }
+
+  /** A machine lends its token to all its users for their queries, but a personal pool is not theirs to read. */
+  requireOfReader({ domain, hosts }: Principal, account: string | undefined): void {
+    if (this.isPersonal && account !== undefined) this.require({ account, domain, hosts, isRemote: true }, "READ");
   }
 
   allows(caller: Principal, level: Level): boolean {

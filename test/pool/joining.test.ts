@@ -5,7 +5,7 @@ import { dialTls } from "../../src/net/tls-dial.ts";
 import { accessPointSubject, networkAddressOf } from "../../src/protocol/addresses.ts";
 import { exchange, greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { parseToken } from "../../src/protocol/token.ts";
-import { startPool, until } from "../support/pool.ts";
+import { until } from "../support/pool.ts";
 import { closingOf, startSite } from "../support/site.ts";
 
 const SLOT = { id: 1, partitionable: false, resources: { Cpus: 1 }, assets: {}, rounding: {} };
@@ -109,13 +109,6 @@ describe("joining is refused, with the cause", () => {
     const { stderr } = await machine.run([command, address, (await other.invite())[2]]);
     await other.stop();
     expect(stderr).toContain("is not the daemon of this token's pool");
-  });
-
-  test("by a personal pool", async () => {
-    const pool = await startPool();
-    const { stderr } = await pool.run(["invite"]);
-    await pool.stop();
-    expect(stderr).toContain("a personal pool is for one account on one machine");
   });
 });
 

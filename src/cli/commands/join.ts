@@ -26,25 +26,27 @@ export const command = defineCommand({
   operands: "MANAGER[,MANAGER]... TOKEN | -",
   details:
     "The machine gets a token in its own name, in KUNTUR_TOKEN_FILE. If it has no config file, one is written: the one " +
-    "that CONDOR_CONFIG names, or else /etc/condor/condor_config. Other users of the machine can see a command line, so " +
+    "that CONDOR_CONFIG names, or else /etc/condor/condor_config for root, and one in ~/.local/state for any other account. Other users of the machine can see a command line, so " +
     "prefer standard input. Give - as the only argument to read the whole line from there, or in place of the token to read just that. A machine that has joined already keeps its token.",
   options: { "no-start": { help: "Do not start condor_master, as when a service manager will" }, ...JSON_OPTION },
   async run(args) {
     const tell = narrator(args);
     const { given, invitation } = invitationIn(args.operands);
     parseToken(...invitation);
-    const newFile = missingConfigFile();
-    const present = loadConfig(newFile ? { env: { ...process.env, CONDOR_CONFIG: "ONLY_ENV" } } : {});
+    const file = configFile();
+    const newFile = file === "ONLY_ENV" || existsSync(file) ? undefined : file;
+    const isFoundAnyway = file === findRootFile(process.env) || ownUid() === 0;
+    process.env.CONDOR_CONFIG = file;
+    const present = newFile ? bareConfig() : loadConfig();
     const managers = managersOf(present, given);
     // Whatever can fail here does so first, since the machine's name can be claimed only once.
     if (newFile) makeFolder(dirname(newFile));
-    const localDir = newFile ? makeFolder(newLocalDir()) : undefined;
+    const localDir = newFile ? makeFolder(newLocalDir(isFoundAnyway ? undefined : dirname(newFile))) : undefined;
     if (!newFile) prepare(present, managers);
 
     const { key, enrolled, isNew } = await enrol(present, invitation, managers);
     if (newFile && localDir) {
       replaceDurably(newFile, configForJoined(enrolled, managers, localDir, ownAccount().name), 0o644);
-      process.env.CONDOR_CONFIG = newFile;
       tell(`Wrote ${newFile}.\n`);
     }
     const config = loadConfig({ subsystem: "MASTER" });
@@ -60,6 +62,7 @@ export const command = defineCommand({
       printError(`WARNING: ${warning}\n`);
     const started = !args.has("no-start") && supervisorOf(config) === undefined;
     if (started) await startInBackground(config);
+    if (!isFoundAnyway) tell(`To leave the pool, run: CONDOR_CONFIG=${file} kuntur off -master\n`);
     return printResult(
       args,
       { machine, tokenId: enrolled.record.id, isNew, writtenConfig: newFile, started },
@@ -97,25 +100,24 @@ function accountWarnings(config: Config): string[] {
   ];
 }
 
-/** Where to write a configuration, if the machine has none. */
-function missingConfigFile(): string | undefined {
-  const file = findRootFile(process.env);
-  if (file !== undefined) return file === "ONLY_ENV" || existsSync(file) ? undefined : file;
-  if (ownUid() === 0) return STANDARD_FILES[0];
-  const cure = "run this as root, or set CONDOR_CONFIG to a new file of your own";
-  throw new UserError({
-    code: "no-config",
-    problem: "this machine has no configuration, and this account cannot give it one",
-    cure,
-  });
+/** The machine's configuration, or where to write one. Machines may share a home, so each has a folder of its own there. */
+function configFile(): string {
+  const [standard = ""] = STANDARD_FILES;
+  const own = (): string => join(`${ownStateFolder()}-${bareConfig().string("FULL_HOSTNAME")}`, "condor_config");
+  return findRootFile(process.env) ?? (ownUid() === 0 ? standard : own());
 }
 
-function newLocalDir(): string {
-  const { env } = process;
-  return (
-    env._CONDOR_LOCAL_DIR ??
-    (ownUid() === 0 ? "/var/lib/kuntur" : join(ownHome(env) ?? "/", ".local/state/kuntur-machine"))
-  );
+function ownStateFolder(): string {
+  return join(ownHome(process.env) ?? "/", ".local/state/kuntur-machine");
+}
+
+function newLocalDir(besideConfig: string | undefined): string {
+  return process.env._CONDOR_LOCAL_DIR ?? besideConfig ?? (ownUid() === 0 ? "/var/lib/kuntur" : ownStateFolder());
+}
+
+/** Without the personal pool's settings, which a shared home could bring along. */
+function bareConfig(): Config {
+  return loadConfig({ env: { ...process.env, CONDOR_CONFIG: "ONLY_ENV" } });
 }
 
 function makeFolder(path: string): string {

@@ -2,6 +2,7 @@ import { type Arguments, defineCommand, print, printError, usageError } from "..
 import { Session } from "../../client/connection.ts";
 import { type Grant, issueToken } from "../../client/issue-token.ts";
 import { MACHINE_SCOPES, SCOPES, type Scope } from "../../core/tokens.ts";
+import { isPersonalPool } from "../../os/pool-account.ts";
 import { formatAddress, networkAddressOf } from "../../protocol/addresses.ts";
 import { asJson } from "../json.ts";
 import {
@@ -92,7 +93,8 @@ export const invite = defineCommand({
   summary: "Print the command that joins another machine to this pool",
   details:
     "The first invitation creates the pool's certificate authority, which the manager and the access points use to " +
-    "prove who they are. One invitation serves any number of machines, each of which gets a token of its own.",
+    "prove who they are. One invitation serves any number of machines, each of which gets a token of its own. " +
+    "A personal pool listens on the network from then on.",
   options: {
     machine: { help: "Invite only machines with this name; * is a wildcard", values: ["NAME"] },
     lifetime: { help: "How long the invitation is valid; by default 24h", values: ["TIME"] },
@@ -105,7 +107,8 @@ export const invite = defineCommand({
       lifetimeMs: lifetimeMsOf(args, "24h"),
       note: args.value("note"),
     };
-    const { token, record, managers } = await issueToken(await new Session(args).pool(), grant);
+    const session = new Session(args);
+    const { token, record, managers } = await issueToken(await session.pool(), grant);
     const addresses = managers.map((manager) => formatAddress(networkAddressOf(manager))).join(",");
     const line = `kuntur join ${addresses.includes("[") ? `'${addresses}'` : addresses} ${token}`;
     if (args.has("json")) {
@@ -117,7 +120,9 @@ export const invite = defineCommand({
         "Where other users could see a command line, give the line to `kuntur join -` on standard input.\n",
     );
     if (addresses.startsWith("127."))
-      printError("WARNING: COLLECTOR_HOST is a loopback address, which no other machine can reach.\n");
+      printError(
+        `WARNING: ${isPersonalPool(session.config) ? "NETWORK_INTERFACE gives" : "COLLECTOR_HOST is"} a loopback address, which no other machine can reach.\n`,
+      );
     print(`${line}\n`);
     return 0;
   },

@@ -41,12 +41,14 @@ export const command = defineCommand({
     // Shows a fault in --config or --gpu-properties before anything is asked of anyone.
     modelOf(fleet, Date.now());
     const log = openLog("pilots");
-    log.warn({ notice: SHARED_ACCOUNT_NOTICE }, "pilots share one account");
+    if (!fleet.isPersonal) log.warn({ notice: SHARED_ACCOUNT_NOTICE }, "pilots share one account");
     const factory = new Factory(session, fleet, log);
     if (args.has("dry-run")) {
       await factory.look();
       return 0;
     }
+    // This opens a personal pool to other machines, so that `kuntur run` waits for the first pilot.
+    if (fleet.isPersonal) await (await session.pool()).call({ kind: "authority" });
     // An error at the start is probably a mistake in the options. A later one is probably temporary.
     await factory.round();
     for (;;) {

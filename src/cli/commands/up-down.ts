@@ -10,7 +10,8 @@ import { JSON_OPTION, narrator, printResult } from "../json.ts";
 export const up = defineCommand({
   summary: "Start a personal pool on this machine",
   details:
-    "It needs no config file, and accepts no other user or machine. Its queue, history and logs are kept in " +
+    "It needs no config file, and reads ~/.condor/user_config if there is one. It accepts no other user, and no other machine " +
+    "unless you invite one. Its queue, history and logs are kept in " +
     "$KUNTUR_HOME, by default ~/.local/state/kuntur.",
   options: JSON_OPTION,
   async run(args) {

@@ -15,8 +15,10 @@ export class Config {
   constructor(
     /** The definitions behind the values, for tools that explain them. */
     readonly settings: Settings,
-    /** The files read, includes aside. Empty only in a personal pool. */
+    /** The files read, includes aside. */
     readonly files: readonly string[],
+    /** It has no root file, and so has at most the user's own. */
+    readonly isPersonal: boolean,
     /** What `warning :` lines said. */
     readonly warnings: readonly ErrorInfo[],
     /** The same files as another daemon would read them. */
@@ -26,7 +28,7 @@ export class Config {
 
   /** The same definitions, in which every fault is an error. */
   strict(): Config {
-    return new Config(this.settings, this.files, this.warnings, this.forSubsystem);
+    return new Config(this.settings, this.files, this.isPersonal, this.warnings, this.forSubsystem);
   }
 
   /** The expanded value. An empty one is undefined. */

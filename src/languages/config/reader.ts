@@ -67,12 +67,20 @@ class ConfigReader {
     const { files } = this.options;
     if (files[0] === ONLY_ENVIRONMENT) this.#files.push(ONLY_ENVIRONMENT);
     else if (files.length > 0) this.#readFiles(files);
+    else this.#readUserFile();
     this.#readEnvironment();
     this.#useAutomaticTemplates();
     if (this.options.overrides) this.#override(this.options.overrides);
     const forSubsystem = (subsystem: string, localName?: string): Config =>
       new ConfigReader(this.host, { ...this.options, subsystem, localName }).read();
-    return new Config(this.#settings, this.#files, this.#warnings, forSubsystem, this.options.tolerates);
+    return new Config(
+      this.#settings,
+      this.#files,
+      files.length === 0,
+      this.#warnings,
+      forSubsystem,
+      this.options.tolerates,
+    );
   }
 
   #readFiles(roots: readonly string[]): void {

@@ -1,9 +1,11 @@
 import type { AccessPoint } from "../../access/access-point.ts";
 import { Turns } from "../../base/collections.ts";
+import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { CallerLink } from "../../net/transfer-channel.ts";
 import { writeAddressFile, writeAdFile } from "../../os/daemon/address-files.ts";
+import { isPersonalPool } from "../../os/pool-account.ts";
 import type { Account } from "../../os/system.ts";
 import { accessPointNameOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
@@ -34,6 +36,22 @@ export async function openAccessListener(
         config,
       ),
   });
+  if (isPersonalPool(config())) {
+    const { PersonalPort } = await import("./personal-port.ts");
+    const port = new PersonalPort(config(), listener.port, "access", (address) => announce(config(), address, log));
+    await port.open();
+    return {
+      get address() {
+        return port.address;
+      },
+      async present(credentials) {
+        await listener.present(credentials);
+        await port
+          .widen()
+          .catch((error: unknown) => log.error({ problem: messageOf(error) }, "other machines cannot transfer files"));
+      },
+    };
+  }
   const isChosen = config().get(PORT_KNOB) !== undefined;
   const listening = listener.port.listen(isChosen ? config().integer(PORT_KNOB) : USUAL_PORT, PORT_KNOB);
   await (isChosen ? listening : listening.catch(() => listener.port.listen(0, PORT_KNOB)));
@@ -42,14 +60,14 @@ export async function openAccessListener(
     host: config().get("TCP_FORWARDING_HOST") ?? config().string("IP_ADDRESS"),
     port: listener.port.number ?? 0,
   };
-  const Machine = config().string("FULL_HOSTNAME");
-  const MyAddress = sinfulOf(address, Machine);
-  writeAddressFile(config(), "SCHEDD_ADDRESS_FILE", MyAddress, log);
-  writeAdFile(
-    config(),
-    "SCHEDD_DAEMON_AD_FILE",
-    { MyType: "Scheduler", Name: accessPointNameOf(config()), Machine, MyAddress },
-    log,
-  );
+  announce(config(), address, log);
   return { address, present: (credentials) => listener.present(credentials) };
+}
+
+function announce(config: Config, address: NetworkAddress, log: Log): void {
+  const Machine = config.string("FULL_HOSTNAME");
+  const MyAddress = sinfulOf(address, Machine);
+  writeAddressFile(config, "SCHEDD_ADDRESS_FILE", MyAddress, log);
+  const ad = { MyType: "Scheduler", Name: accessPointNameOf(config), Machine, MyAddress };
+  writeAdFile(config, "SCHEDD_DAEMON_AD_FILE", ad, log);
 }

@@ -20,7 +20,7 @@ import type { CallerLink } from "../../net/transfer-channel.ts";
 import { classAdEnvironment, readUserMaps } from "../../os/config.ts";
 import { ensureFolder } from "../../os/folders.ts";
 import { reportLeftovers } from "../../os/htcondor-spool.ts";
-import { isOwnAccount, isPersonalPool, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../os/pool-account.ts";
+import { isOwnAccount, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
 import { type Account, accountByName, HealthMeter, systemClock } from "../../os/system.ts";
 import { accessPointAddress, accessPointNameOf, managersOf, poolAddress } from "../../protocol/addresses.ts";
@@ -49,15 +49,13 @@ export const start: StartRole = async (config, log) => {
   const dial: Dial = () => dialAsRole(current, managersOf(config));
   const accept = (link: CallerLink): void => accessPoint.accept(link, () => link.toTransfer(accept));
   ensureFolder(config, "SPOOL");
-  const listener = isPersonalPool(config)
-    ? undefined
-    : await openAccessListener(
-        () => current,
-        log,
-        () => accessPoint,
-        accept,
-        (owner) => accountOf(owner, rootMaySubmit),
-      );
+  const listener = await openAccessListener(
+    () => current,
+    log,
+    () => accessPoint,
+    accept,
+    (owner) => accountOf(owner, rootMaySubmit),
+  );
   const meter = new HealthMeter(() => current);
   const accessPoint: AccessPoint = new AccessPoint({
     config,

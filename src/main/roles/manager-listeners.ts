@@ -3,6 +3,7 @@ import { dirname } from "node:path";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { Manager } from "../../manager/manager.ts";
+import type { Network } from "../../manager/security/tokens.ts";
 import { listenLocally, serveLocally } from "../../net/local-socket.ts";
 import { writeAddressFile } from "../../os/daemon/address-files.ts";
 import { isPersonalPool, isPoolAccount } from "../../os/pool-account.ts";
@@ -18,14 +19,14 @@ import {
 } from "../../protocol/addresses.ts";
 import { principalOf } from "../../protocol/principal.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import { Listener, loadIssuer } from "./listener.ts";
+import { Listener, type ListenerOptions, loadIssuer } from "./listener.ts";
 import { WebListener } from "./web-listener.ts";
 
 /** Starts accepting connections. Only the leader does this, so whoever answers is the one to talk to. */
 export async function openManagerListeners(config: () => Config, manager: Manager): Promise<void> {
   const web = new WebListener(config, manager);
   manager.parts.tokens.issuer = () => loadIssuer(config);
-  await (isPersonalPool(config()) ? web.openPersonally() : openPort(config, manager, web));
+  await (isPersonalPool(config()) ? openPersonalPorts(config, manager, web) : openPort(config, manager, web));
   const isTrusted = (uid: number): boolean => isPoolAccount(config(), uid);
   await serveLocally(httpAddress(ownManagerOf(config())), (socket, peer) => {
     socket.on("error", () => {});
@@ -34,22 +35,59 @@ export async function openManagerListeners(config: () => Config, manager: Manage
   await listenLocally(managerAddress(ownManagerOf(config())), isTrusted, (link) => manager.accept(link));
 }
 
+function listenerOptionsOf(config: () => Config, manager: Manager): ListenerOptions<PoolRequest> {
+  return {
+    config,
+    log: manager.context.log,
+    accept: (link) => manager.accept(link),
+    handlerFor: (requester) => manager.handlerFor(requester),
+    lacksAuthority: () => manager.parts.authority.certificate === undefined,
+    identify: async (proof, binding) => principalOf(await manager.parts.tokens.identify(proof, binding)),
+    loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
+  };
+}
+
+/** The library for certificates is slow to load, and a pool of one machine never needs it. */
+function certifierOf(config: () => Config): Pick<Network, "createAuthority" | "certify"> {
+  const certificates = (): Promise<typeof import("../../net/certificates.ts")> => import("../../net/certificates.ts");
+  return {
+    createAuthority: async (previous) => (await certificates()).createAuthority(previous),
+    certify: async (authority, subject) =>
+      (await certificates()).certify(authority, subject, subject === MANAGER_SUBJECT ? hostsOf(config()) : []),
+  };
+}
+
+async function openPersonalPorts(config: () => Config, manager: Manager, web: WebListener): Promise<void> {
+  const { log } = manager.context;
+  const { PersonalPort } = await import("./personal-port.ts");
+  const listener = new Listener(listenerOptionsOf(config, manager));
+  const port = new PersonalPort(config(), listener.port, "manager", (address) =>
+    writeAddressFile(config(), "COLLECTOR_ADDRESS_FILE", sinfulOf(address, config().string("FULL_HOSTNAME")), log),
+  );
+  await port.open();
+  await web.openPersonally();
+  await manager.parts.authority.openTo({
+    ...certifierOf(config),
+    personalPort: port,
+    async listen(credentials) {
+      await listener.present(credentials);
+      await port
+        .widen()
+        .catch((error: unknown) => log.error({ problem: messageOf(error) }, "other machines cannot reach the manager"));
+    },
+  });
+}
+
 async function openPort(config: () => Config, manager: Manager, web: WebListener): Promise<void> {
   const { log } = manager.context;
   const { port } = networkAddressOf(ownManagerOf(config()));
   const listener = new Listener<PoolRequest>({
-    config,
-    log,
+    ...listenerOptionsOf(config, manager),
     web,
-    accept: (link) => manager.accept(link),
-    handlerFor: (requester) => manager.handlerFor(requester),
-    lacksAuthority: () => manager.parts.authority.certificate === undefined,
     // Whoever holds one of its secrets may join, with no invitation to make the authority first.
     async prepareTls() {
       if ((await loadIssuer(config)).hasSecrets) await manager.parts.authority.establish();
     },
-    identify: async (proof, binding) => principalOf(await manager.parts.tokens.identify(proof, binding)),
-    loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
   });
   const listen = async (): Promise<void> => {
     if (listener.port.number !== undefined) return;
@@ -71,12 +109,8 @@ async function openPort(config: () => Config, manager: Manager, web: WebListener
 
   web.inviteTo(() => listen().then(() => listener.port.number ?? port));
 
-  // The library for certificates is slow to load, and a pool of one machine never needs it.
-  const certificates = (): Promise<typeof import("../../net/certificates.ts")> => import("../../net/certificates.ts");
   await manager.parts.authority.openTo({
-    createAuthority: async (previous) => (await certificates()).createAuthority(previous),
-    certify: async (authority, subject) =>
-      (await certificates()).certify(authority, subject, subject === MANAGER_SUBJECT ? hostsOf(config()) : []),
+    ...certifierOf(config),
     async listen(credentials) {
       if (port === 0) {
         const problem = "COLLECTOR_HOST has the port 0, at which no other machine can find the manager";

@@ -45,7 +45,11 @@ export class WebListener {
       const published = config.get("KUNTUR_HTTP_URL");
       if (published && secure !== false) return published.replace(/\/+$/, "");
       const isSecure = secure ?? (caller.isRemote === true || this.siteCertificate() !== undefined);
-      if (isSecure && (isPersonalPool(config) || !this.siteCertificate())) await authority.establish();
+      if (isSecure && isPersonalPool(config)) {
+        const problem = "a personal pool serves its console only on its own machine, by plain HTTP";
+        throw new UserError({ code: "personal-pool", problem, cure: "run kuntur console there, without --https" });
+      }
+      if (isSecure && !this.siteCertificate()) await authority.establish();
       const host = isPersonalPool(config) ? LOOPBACK : networkAddressOf(ownManagerOf(config)).host;
       return `${isSecure ? "https" : "http"}://${formatAddress({ host, port: await portOf() })}`;
     });

@@ -7,7 +7,7 @@ import { emptyTally, hasOneSubmitter, localUniverseOf, Status, sumOf, type Tally
 import { amountOf } from "../../core/queue/outcome.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { type AdRecord, ClassAd, isTrue, realField } from "../../languages/classad/index.ts";
-import { formatAddress, negotiatorSocketOf, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
+import { formatAddress, negotiatorSocketOf, sinfulOf } from "../../protocol/addresses.ts";
 import type { DaemonHealth } from "../../protocol/records.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
@@ -16,6 +16,7 @@ import type { Machines } from "../machines/machines.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
 import { accountingAds } from "../scheduling/priorities.ts";
 import type { Scheduler } from "../scheduling/scheduler.ts";
+import type { Authority } from "../security/tokens.ts";
 import { loadAttributes } from "./slot-ads.ts";
 
 export interface DaemonParts {
@@ -23,6 +24,7 @@ export interface DaemonParts {
   readonly accessPoints: AccessPoints;
   readonly supervisors: Supervisors;
   readonly scheduler: Scheduler;
+  readonly authority: Authority;
 }
 
 /** Jobs by status and by where they run. */
@@ -212,9 +214,9 @@ export class DaemonAds {
       NumSchedulers: new Set(queues.map(({ tickets }) => tickets.first?.job.cluster.accessPoint)).size,
     };
     const attributes = Object.entries(figures ?? {}).map(([name, figure]) => [`LastNegotiationCycle${name}0`, figure]);
-    const { host, address, negotiators } = this.context.settings;
+    const { host, negotiators } = this.context.settings;
     if (negotiators.length > 1)
-      attributes.push(["MyAddress", sinfulOf(networkAddressOf(address), host, negotiatorSocketOf(settings.name))]);
+      attributes.push(["MyAddress", sinfulOf(this.parts.authority.address, host, negotiatorSocketOf(settings.name))]);
     return this.daemonAd("Negotiator", settings.name, host, health?.(), Object.fromEntries(attributes));
   }
 
@@ -238,7 +240,7 @@ export class DaemonAds {
       MyType: type,
       Name: name,
       Machine: host,
-      MyAddress: sinfulOf(networkAddressOf(settings.address), settings.host),
+      MyAddress: sinfulOf(this.parts.authority.address, settings.host),
       CondorVersion: CONDOR_VERSION_BANNER,
       CondorPlatform: CONDOR_PLATFORM_BANNER,
       MyCurrentTime: now,

@@ -162,6 +162,7 @@ export class Authenticator {
     const account = caller.token?.machine === undefined ? undefined : greeting.reader;
     if (account === undefined)
       return this.serveCalls(link, caller.account, nameOf(caller), this.letIn(caller, nameOf(caller)));
+    this.context.settings.authorization.requireOfReader(caller, account);
     const name = `${account} on ${nameOf(caller)}`;
     const asMachine = this.letIn(caller, name);
     return this.serveCalls(link, caller.account, name, async (request) => {

@@ -246,7 +246,7 @@ export class TokenRequests {
     const id = tokenIdOf(draft.publicKey);
     const record = this.tokens.find(id) ?? { id, ...draft, issuedAtMs: this.context.clock.nowMs() };
     this.tokens.save(record);
-    return { record, authority, managers: this.context.settings.managers };
+    return { record, authority, managers: await this.authority.managers() };
   }
 }
 

@@ -10,7 +10,7 @@ import {
   standingOf,
   type TokenRecord,
 } from "../../core/tokens.ts";
-import { MANAGER_SUBJECT } from "../../protocol/addresses.ts";
+import { formatAddress, MANAGER_SUBJECT, type NetworkAddress, networkAddressOf } from "../../protocol/addresses.ts";
 import type { Proof } from "../../protocol/link.ts";
 import { type Issuer, isProved } from "../../protocol/token.ts";
 import { TokenLinks } from "../../protocol/token-links.ts";
@@ -230,6 +230,8 @@ export interface Network {
   createAuthority(previous?: AuthorityRecord): Promise<AuthorityRecord>;
   certify(authority: AuthorityRecord, subject: string): Promise<KeyAndCertificate>;
   listen(credentials: KeyAndCertificate): Promise<void>;
+  /** A personal pool is not where its `COLLECTOR_HOST` says. `widen` throws unless other machines can reach it. */
+  readonly personalPort?: { readonly address: NetworkAddress; widen(): Promise<void> };
 }
 
 /** The pool's certificate authority. Until there is one, no other machine can join. */
@@ -244,6 +246,18 @@ export class Authority {
 
   get certificate(): string | undefined {
     return this.own?.certificate;
+  }
+
+  /** Where this manager listens. */
+  get address(): NetworkAddress {
+    return this.network?.personalPort?.address ?? networkAddressOf(this.context.settings.address);
+  }
+
+  /** Where the holder of a token finds the pool. */
+  async managers(): Promise<readonly string[]> {
+    const port = this.network?.personalPort;
+    await port?.widen();
+    return port ? [formatAddress(port.address)] : this.context.settings.managers;
   }
 
   async load(): Promise<void> {
@@ -281,13 +295,7 @@ export class Authority {
 
   private async create(): Promise<string> {
     const { network } = this;
-    if (!network) {
-      throw new UserError({
-        code: "personal-pool",
-        problem: "a personal pool is for one account on one machine",
-        cure: "give the manager a config file, as docs/deployment.md shows",
-      });
-    }
+    if (!network) throw new UserError({ code: "no-port", problem: "this manager takes no callers from the network" });
     const { unitOfWork, log } = this.context;
     const previous = this.own;
     const own = await network.createAuthority(previous);

@@ -98,6 +98,9 @@ export const SECURITY: Topic = {
       "text",
       "Where sign-in links lead, such as https://pool.example.org; by default COLLECTOR_HOST",
     ),
+    acted("KUNTUR_PERSONAL_PORT", "integer", "The port of a personal pool's manager; by default one that is free", {
+      restart: true,
+    }),
     acted(
       "KUNTUR_PERSONAL_HTTP_PORT",
       "integer",

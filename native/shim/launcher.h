@@ -1,0 +1,3 @@
+#pragma once
+
+int start_node(char **words);
