@@ -1,4 +1,4 @@
-// The agent runs jobs on one machine. It dials the manager, listens nowhere, and stores nothing but its runs' records.
+// The agent runs jobs on one machine. It dials the manager, listens to no other machine, and stores nothing but its runs' records.
 //
 // A run is started on the manager's order, unless the agent refuses it. It ends with one outcome, and is kept until the
 // manager has committed that and releases it. `claims.ts` applies the slots' policy meanwhile, `run/run-state.ts` has a
@@ -13,12 +13,14 @@ import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { considerStart } from "../core/matching/eligibility.ts";
 import { IMPLIED_ATTRIBUTES } from "../core/queue/job.ts";
+import type { RunId } from "../core/queue/outcome.ts";
 import { dueShutdown, type ShutdownRule, shutdownRulesOf } from "../core/shutdown-rules.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine, type SlotOffer } from "../core/slots/slot.ts";
 import { type AdRecord, ClassAd, type Environment, realField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import {
+  type ChirpRequest,
   type DeliveryOrder,
   type FromAgent,
   type Route,
@@ -66,6 +68,7 @@ type Publication = (offered: ClassAd, current: ClassAd) => AdRecord | undefined;
 
 /** How long an agent that shuts down waits for the manager to commit its last reports. */
 const SHUTDOWN_TIMEOUT_MS = 3000;
+const LINK_LOST = { code: MANAGER_AWAY, problem: "the link to the manager was lost" };
 const SHUTTING_DOWN = "it is shutting down";
 
 /** Templates never change, so the agents of a simulation, who are all sent the same record, share one ad. */
@@ -78,7 +81,8 @@ function templateAdOf(record: AdRecord): ClassAd {
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */
 export class Agent {
   private readonly machine = new Machine(() => this.options.env.nowSeconds());
-  private readonly claims: Claims;
+  readonly claims: Claims;
+  private readonly chirps: PendingCalls<string>;
   private readonly healthCheck: HealthCheck;
   private readonly idleShutdown: IdleShutdown;
   private readonly timing: Timing;
@@ -101,6 +105,7 @@ export class Agent {
     this.timing = options.timing ?? REAL_TIMING;
     this.startedAt = options.env.nowSeconds();
     this.claims = new Claims(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
+    this.chirps = new PendingCalls(clock);
     this.healthCheck = new HealthCheck(healthLimitsOf(config));
     this.idleShutdown = new IdleShutdown(idleTimeoutsOf(config), clock.monotonicMs());
     this.configureSlots(config);
@@ -115,6 +120,7 @@ export class Agent {
       message: (message) => this.handle(message),
       lost: () => {
         this.templates.clear();
+        this.chirps.failAll(LINK_LOST);
         options.routes?.unlinked();
       },
     });
@@ -141,6 +147,17 @@ export class Agent {
   publish(source: string, attributesFor: Publication): void {
     this.publications.set(source, attributesFor);
     this.refreshReadings();
+  }
+
+  /** Passes a job's request on to the manager, if there is a link. */
+  chirp(run: RunId, request: ChirpRequest): Promise<string> | undefined {
+    if (!this.uplink.isUp) return undefined;
+    if (request.kind === "set") this.claims.dropDelayed(run, request.name);
+    return this.chirps.call(
+      (id) => this.uplink.send({ kind: "chirp", id, run, request }),
+      ANSWER_TIMEOUT_MS,
+      LINK_LOST,
+    );
   }
 
   occupants(): Occupant[] {
@@ -213,6 +230,8 @@ export class Agent {
         return this.options.runner.renewLease();
       case "route":
         return this.options.routes?.answered(message);
+      case "chirped":
+        return this.chirps.settle(message);
       case "freezeNoted":
         this.freeze = undefined;
         return;
@@ -398,7 +417,7 @@ export class Routes {
   unlinked(): void {
     this.send = undefined;
     this.known.clear();
-    this.calls.failAll({ code: MANAGER_AWAY, problem: "the link to the manager was lost" });
+    this.calls.failAll(LINK_LOST);
   }
 
   answered(message: Extract<ToAgent, { kind: "route" }>): void {

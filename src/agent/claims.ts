@@ -13,7 +13,7 @@ import {
   vacateSecondsOf,
 } from "../core/slots/claim-activity.ts";
 import type { Machine } from "../core/slots/slot.ts";
-import { ClassAd, type Environment } from "../languages/classad/index.ts";
+import { ClassAd, type Environment, type Expr } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protocol/agent-messages.ts";
 import type { ExitScreen } from "./exit-screen.ts";
 import type { JobProcesses, Runner, RunReport } from "./run/runner.ts";
@@ -33,6 +33,9 @@ const runNote = z.object({
 
 const SLOT_UPDATE_MS = { shortest: 1500, longest: 60_000 };
 
+/** The least time between two messages with a job's delayed updates. */
+const DELAYED_UPDATE_MS = 5000;
+
 interface ClaimedRun {
   readonly label?: JobLabel;
   /** The drain during which it started. */
@@ -49,6 +52,8 @@ interface ClaimedRun {
   shownAtMs?: number;
   /** What the slot looked like then, apart from what changes by itself. */
   shown?: string;
+  /** What the job has set with delayed updates, and what of that the manager has yet to be told. */
+  delayed?: { readonly all: ClassAd; unsent?: ClassAd; sentAtMs: number };
   /** The latest of each kind, which is sent again on each new link. */
   readonly reports: Partial<Record<"started" | "activity" | "checkpoint" | "ended", FromAgent>>;
 }
@@ -149,9 +154,12 @@ export class Claims {
         needsAd: !job,
         isDisturbed: mayBeStopped || wantsPause || claimActivity.notice !== undefined || undefined,
       })),
-      reports: all.flatMap(([, { reports }]) =>
-        [reports.started, reports.activity, reports.checkpoint, reports.ended].filter((report) => report !== undefined),
-      ),
+      reports: all.flatMap(([run, { reports, delayed }]) => {
+        const updates = delayed && ({ kind: "attributes", run, attributes: delayed.all.ownRecord() } as const);
+        return [reports.started, reports.activity, reports.checkpoint, updates, reports.ended].filter(
+          (report) => report !== undefined,
+        );
+      }),
     };
   }
 
@@ -187,6 +195,30 @@ export class Claims {
     const claimed = this.claimedRuns.get(run);
     if (claimed) claimed.job = job;
     this.review(run);
+  }
+
+  /** False if the attribute would be one more than `maxCount`. */
+  setDelayed(run: RunId, name: string, value: Expr, maxCount: number): boolean {
+    const claimed = this.claimedRuns.get(run);
+    if (!claimed) return false;
+    const delayed = (claimed.delayed ??= { all: new ClassAd(), sentAtMs: Number.NEGATIVE_INFINITY });
+    if (!delayed.all.has(name) && delayed.all.names().length >= maxCount) return false;
+    delayed.unsent ??= new ClassAd();
+    for (const ad of [delayed.all, delayed.unsent]) ad.set(name, value);
+    return true;
+  }
+
+  /** A delayed update must not undo the immediate one that follows it. */
+  dropDelayed(run: RunId, name: string): void {
+    const { all, unsent } = this.claimedRuns.get(run)?.delayed ?? {};
+    for (const ad of [all, unsent]) ad?.delete(name);
+  }
+
+  /** Nothing while an adopted run has no ad. */
+  attributeOf(run: RunId, name: string): { readonly value?: Expr } | undefined {
+    const { job, delayed } = this.claimedRuns.get(run) ?? {};
+    const value = delayed?.all.get(name) ?? job?.get(name);
+    return (value ?? job) && { value };
   }
 
   /** Asks a job to leave when its retirement is over, or, without a reason, withdraws that. */
@@ -252,7 +284,17 @@ export class Claims {
 
   reviewAll(): void {
     for (const run of this.machine.claims.keys()) this.review(run);
+    for (const [run, { delayed }] of this.claimedRuns)
+      if (delayed && this.options.clock.monotonicMs() - delayed.sentAtMs >= DELAYED_UPDATE_MS)
+        this.sendDelayed(run, delayed);
     this.showSlots();
+  }
+
+  private sendDelayed(run: RunId, delayed: NonNullable<ClaimedRun["delayed"]>): void {
+    if (!delayed.unsent) return;
+    const attributes = delayed.unsent.ownRecord();
+    [delayed.unsent, delayed.sentAtMs] = [undefined, this.options.clock.monotonicMs()];
+    this.tell({ kind: "attributes", run, attributes });
   }
 
   /** Keeps `.update.ad` up with the slots. A job that lasts only a second or two costs nothing. */
@@ -373,6 +415,7 @@ export class Claims {
       const seconds = Math.max(0, Math.round(message.atMs - claimed.claimActivity.startedMs)) / 1000;
       this.log(run, "a job ended", { seconds, ...fieldsOf(message.outcome.ending) });
     }
+    if (report.kind === "ended" && claimed.delayed) this.sendDelayed(run, claimed.delayed);
     claimed.reports[report.kind] = message;
     if (report.kind === "ended") this.machine.unbook(run);
     this.tell(message);

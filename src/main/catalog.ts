@@ -39,6 +39,7 @@ export const catalog: Catalog = {
   condor_wait: () => import("../cli/commands/wait.ts"),
   condor_watch_q: () => import("../cli/commands/watch-q.ts"),
   condor_tail: () => import("../cli/commands/tail.ts"),
+  condor_chirp: () => import("../cli/commands/chirp.ts"),
   "kuntur logs": () => import("../cli/commands/logs.ts"),
   "kuntur fetch": () => import("../cli/commands/fetch.ts"),
   classad_eval: () => import("../cli/commands/classad-eval.ts"),

@@ -3,7 +3,7 @@ import { ACTIVITIES, PREEMPTION_GROUNDS } from "../core/slots/claim-activity.ts"
 import type { Claim, SlotOffer } from "../core/slots/slot.ts";
 import { hold, leftovers, outcome, runId, stopOrder, transfer, usage } from "./outcomes.ts";
 import { peek, piece } from "./peeking.ts";
-import { adRecord, complaint, count, daemonHealth, networkAddress } from "./records.ts";
+import { adRecord, complaint, count, daemonHealth, field, networkAddress } from "./records.ts";
 
 const resources = z.record(z.string(), count);
 const assets = z.record(z.string(), z.array(z.string()));
@@ -44,6 +44,13 @@ const delivery = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("failed"), reason: z.string() }),
 ]);
 
+/** What a job asks of the manager with `condor_chirp`. */
+const chirpRequest = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("get"), name: z.string() }),
+  z.object({ kind: z.literal("set"), name: z.string(), value: field }),
+  z.object({ kind: z.literal("log"), text: z.string().max(1024) }),
+]);
+
 export const fromAgent = z.discriminatedUnion("kind", [
   /** Comes first. It lists every run that is not yet released, with its claim unless it has ended. */
   z.object({
@@ -81,6 +88,10 @@ export const fromAgent = z.discriminatedUnion("kind", [
   /** Sent again on each new link until the run is released. */
   z.object({ kind: z.literal("ended"), run: runId, atMs: z.number(), outcome }),
   z.object({ kind: z.literal("delivered"), id: z.string(), run: runId, delivery }),
+  /** A job's delayed updates. All of them are sent again on each new link. */
+  z.object({ kind: z.literal("attributes"), run: runId, attributes: adRecord }),
+  /** Answered with `chirped`. */
+  z.object({ kind: z.literal("chirp"), id: count, run: runId, request: chirpRequest }),
   /** Answered with a `route`. */
   z.object({ kind: z.literal("locate"), id: count, accessPoint: z.string() }),
   z.object({ kind: z.literal("peeked"), id: count, answer: piece.optional(), complaint: complaint.optional() }),
@@ -135,12 +146,14 @@ export const toAgent = z.discriminatedUnion("kind", [
   }),
   /** Without an answer, the access point is away. */
   z.object({ kind: z.literal("route"), id: count, answer: route.optional() }),
+  z.object({ kind: z.literal("chirped"), id: count, answer: z.string().optional(), complaint: complaint.optional() }),
   /** Answers `hello` and `ping`, and renews the lease of every run. */
   z.object({ kind: z.literal("pong") }),
 ]);
 
 export type FromAgent = z.infer<typeof fromAgent>;
 export type ToAgent = z.infer<typeof toAgent>;
+export type ChirpRequest = z.infer<typeof chirpRequest>;
 export type HeldRun = z.infer<typeof heldRun>;
 export type Route = z.infer<typeof route>;
 export type Delivery = z.infer<typeof delivery>;

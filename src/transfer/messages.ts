@@ -48,6 +48,7 @@ const layout = z.object({
  *     agent:  checkpoint, FILE..., end                           access point:  done
  *     agent:  follow, (append, FILE)...                          access point:  copies, and done only with a hold
  *     agent:  upload, (append, FILE | output, FILE...)..., end   access point:  copies if it resumes, done
+ *     agent:  chirp...                                           access point:  chirped, for each
  *
  * The agent waits for the copies before it appends, so only a job with streamed output pays a second round trip.
  */
@@ -67,6 +68,14 @@ export const frame = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("append"), stream: z.string(), restarts: z.boolean() }),
   z.object({ kind: z.literal("upload"), resumes: z.boolean() }),
   z.object({ kind: z.literal("output"), source: z.string() }),
+  /** A Chirp request and its answer. The data is in base 64. */
+  z.object({ kind: z.literal("chirp"), words: names, data: z.string().optional() }),
+  z.object({
+    kind: z.literal("chirped"),
+    status: z.int(),
+    data: z.string().optional(),
+    problem: z.string().optional(),
+  }),
   /** The last file could not be read to its end. */
   z.object({ kind: z.literal("retract") }),
   z.object({ kind: z.literal("end"), isSpoiled: z.boolean().optional() }),

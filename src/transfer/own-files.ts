@@ -45,6 +45,7 @@ export class OwnUserFiles implements UserFiles {
     this.channels.set(channel, files);
     return converse(channel, async (peer) => {
       const request = await peer.receive();
+      if (request.kind === "chirp") return (await import("./chirp-files.ts")).serveChirpFiles(peer, request, files);
       const isInput = request.kind === "fetch" || request.kind === "want";
       let verdict: Verdict;
       try {
@@ -200,11 +201,11 @@ export const ownSandboxFiles: SandboxFiles = {
   remove: removeTree,
 };
 
-/** The folder changes hands last, so root never writes where the user can plant a link. */
+/** The folder changes hands last, so root never writes where the user can plant a link. Only ads are no secret. */
 export function createSandbox(folder: string, files: Readonly<Record<string, string>>, owner?: Account): void {
   mkdirSync(folder, 0o700);
   for (const [name, text] of Object.entries(files)) {
-    writeFileSync(`${folder}/${name}`, text, { flag: "wx", mode: 0o644 });
+    writeFileSync(`${folder}/${name}`, text, { flag: "wx", mode: name.endsWith(".ad") ? 0o644 : 0o600 });
     if (owner) lchownSync(`${folder}/${name}`, owner.uid, owner.gid);
   }
   if (owner) lchownSync(folder, owner.uid, owner.gid);

@@ -13,7 +13,7 @@ import type { Launch } from "../linux/shim/shims.ts";
 import { assignedGpusOf, privateFoldersOf } from "./confinement.ts";
 import { holdFor, holdingMistakes } from "./failures.ts";
 import type { JobNames, KillSignals, RunHeader } from "./run-record.ts";
-import { JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
+import { CHIRP_CONFIG_FILE, JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
 import type { Placement, Settings } from "./settings.ts";
 
 const NOTHING = "/dev/null";
@@ -87,7 +87,15 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
   // A container has no home folder but the job's own.
   const home = placement.container ? scratch : identity.account.home;
   const guestName = identity.isUnlisted ? identity.account.name : undefined;
-  const surroundings = { slot, settings, home, scratch, workingFolder: folder, guestName };
+  const surroundings = {
+    slot,
+    settings,
+    home,
+    scratch,
+    workingFolder: folder,
+    mayChirp: header.chirp !== undefined,
+    guestName,
+  };
   return holdingMistakes(HoldCode.failedToCreateProcess, () => ({
     leaseSeconds: header.leaseSeconds,
     mark: header.mark,
@@ -158,6 +166,7 @@ interface Surroundings {
   readonly workingFolder: string;
   /** The name of an account that the machine's user database lacks. */
   readonly guestName?: string;
+  readonly mayChirp?: boolean;
 }
 
 const clusterVariables = new WeakMap<ClassAd, ReadonlyMap<string, string>>();
@@ -182,6 +191,11 @@ export function buildEnvironment(job: ClassAd, surroundings: Surroundings): stri
   variables.set("_CONDOR_JOB_IWD", workingFolder);
   variables.set("_CONDOR_JOB_AD", `${scratch}/${JOB_AD_FILE}`);
   variables.set("_CONDOR_MACHINE_AD", `${scratch}/${MACHINE_AD_FILE}`);
+  if (surroundings.mayChirp) {
+    variables.set("_CONDOR_CHIRP_CONFIG", `${scratch}/${CHIRP_CONFIG_FILE}`);
+    variables.set("_CHIRP_DELAYED_UPDATE_PREFIX", settings.chirp?.delayedNames ?? "");
+    variables.set("_KUNTUR_NODE", process.execPath);
+  }
   if (settings.wrapper) variables.set("_CONDOR_WRAPPER_ERROR_FILE", wrapperErrorFileIn(scratch));
   for (const [name, value] of [...assetVariables(slot), ...gpuVariables(slot)]) variables.set(name, value);
 

@@ -1,4 +1,5 @@
 // The runner of real processes. It writes each run's header, starts or adopts its `Run`, and cleans up at its release.
+import { randomUUID } from "node:crypto";
 import { join, resolve } from "node:path";
 import { getOrAdd } from "../../base/collections.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
@@ -18,6 +19,7 @@ import { newMark } from "../linux/shim/processes.ts";
 import { RecordFolder } from "../linux/shim/records.ts";
 import { Shims } from "../linux/shim/shims.ts";
 import { Identities } from "./accounts.ts";
+import type { ChirpingRun } from "./chirp.ts";
 import { cgroupLimitsOf, memoryTermsOf, openCgroups } from "./confinement.ts";
 import { blamelessKiBOf, EarlyEnd, errnoOf, holdingMistakes, oneLine, refusalFor } from "./failures.ts";
 import { InputCache } from "./input-cache.ts";
@@ -26,7 +28,7 @@ import { type KeepLimits, KeptSandboxes, keepLimitsOf } from "./kept-sandboxes.t
 import { buildEnvironment, killSignalsOf, namesOf } from "./launch-plan.ts";
 import { Plugins } from "./plugins.ts";
 import { Run, type RunServices } from "./run.ts";
-import { entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
+import { type ChirpTerms, entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
 import type { AdoptedRun, JobProcesses, Runner, RunOrder, RunReport } from "./runner.ts";
 import { type Dial, Transfers } from "./sandbox-link.ts";
 import { filesOf, ScratchFolders, ScratchWatch, scratchFor, strayScratches } from "./scratch.ts";
@@ -44,11 +46,17 @@ export interface RunnerOptions {
   /** It runs an access point's own jobs, apart from those of any agent on the same machine. */
   readonly isLocal?: boolean;
   readonly runtimes?: { readonly working: readonly Runtime[] };
+  /** Without a port, jobs cannot chirp. */
+  readonly chirpListener?: { readonly port: number | undefined };
 }
 
 export interface ClosableRunner extends Runner {
   /** Lets go of everything as a crash would: jobs carry on, and another runner can adopt them. */
   close(): void;
+  /** Nothing once that run has ended. */
+  runWith(cookie: string): ChirpingRun | undefined;
+  /** Those that its runs know. */
+  chirpPorts(): Set<number>;
 }
 
 /** Runs jobs as real processes on this machine. Throws a `UserError` if a knob's value is bad. */
@@ -62,6 +70,7 @@ class ProcessRunner implements ClosableRunner {
   private readonly config: () => Config;
   private readonly settingsOf: (config: Config) => Settings;
   private readonly runtimes: RunnerOptions["runtimes"];
+  private readonly chirpListener: RunnerOptions["chirpListener"];
   private readonly services: RunServices;
   private readonly kept: KeptSandboxes;
   private readonly deliveries: KeptDeliveries;
@@ -75,7 +84,16 @@ class ProcessRunner implements ClosableRunner {
   };
   private listener: RunServices["report"] | undefined;
 
-  constructor({ config, log, dial, sitePlugins = () => new Map(), isLocal = false, runtimes }: RunnerOptions) {
+  constructor({
+    config,
+    log,
+    dial,
+    sitePlugins = () => new Map(),
+    isLocal = false,
+    runtimes,
+    chirpListener,
+  }: RunnerOptions) {
+    this.chirpListener = chirpListener;
     this.runtimes = runtimes;
     const records = new RecordFolder(join(config().string("SPOOL"), isLocal ? "local-runs" : "runs"));
     this.settingsOf = isLocal ? localSettingsOf : settingsOf;
@@ -150,6 +168,18 @@ class ProcessRunner implements ClosableRunner {
 
   processesOf(run: RunId): JobProcesses | undefined {
     return this.runs.get(run)?.processes();
+  }
+
+  runWith(cookie: string): ChirpingRun | undefined {
+    const id = cookie.slice(0, cookie.lastIndexOf("."));
+    const run = this.runs.get(id);
+    const terms = run?.header.chirp;
+    if (!run || run.hasEnded || terms?.cookie !== cookie) return undefined;
+    return { run: id, accessPoint: run.header.accessPoint, terms, delayEnd: (work) => run.delayEnd(work) };
+  }
+
+  chirpPorts(): Set<number> {
+    return new Set([...this.runs.values()].flatMap(({ header }) => header.chirp?.port ?? []));
   }
 
   showSlot(run: RunId, slot: ClassAd): void {
@@ -262,6 +292,7 @@ class ProcessRunner implements ClosableRunner {
       checkpoints: checkpointRuleOf(job),
       restrictions: settings.restrictions?.for(job, slot, this.takenCores()),
       hidesFiles: settings.restrictions?.hidesFiles(job, slot),
+      chirp: chirpTermsOf(id, job, settings, this.chirpListener?.port),
       // A hook is the site's program, so none of the job's own variables may sway it.
       hooks: hooks && {
         ...hooks,
@@ -314,6 +345,15 @@ class ProcessRunner implements ClosableRunner {
       this.services.log.error({ error: messageOf(error) }, message);
     }
   }
+}
+
+function chirpTermsOf(run: RunId, job: ClassAd, { chirp }: Settings, port: number | undefined): ChirpTerms | undefined {
+  if (!chirp || port === undefined) return undefined;
+  const wantsFiles = job.boolean("WantIOProxy") ?? false;
+  const files = chirp.files && wantsFiles;
+  const updates = chirp.updates && (job.boolean("WantRemoteUpdates") ?? wantsFiles);
+  const delayed = chirp.delayed && (job.boolean("WantDelayedUpdates") ?? true);
+  return files || updates || delayed ? { port, cookie: `${run}.${randomUUID()}`, files, updates, delayed } : undefined;
 }
 
 /** HTCondor gives this hold no code. */

@@ -30,9 +30,19 @@ export interface RunHeader {
   readonly restrictions?: Restrictions;
   /** `ENABLE_PEEK_JOB` is not true for it. */
   readonly hidesFiles?: boolean;
+  readonly chirp?: ChirpTerms;
   readonly hooks?: HookSetup & { readonly credentials?: Credentials; readonly environment: readonly string[] };
   /** The job's own names for what it needs, to word a failure to start. */
   readonly names: JobNames;
+}
+
+/** Which of `condor_chirp`'s requests are allowed. */
+export type ChirpRights = Readonly<Record<"delayed" | "updates" | "files", boolean>>;
+
+/** The port and the cookie are in the job's `.chirp.config`. */
+export interface ChirpTerms extends ChirpRights {
+  readonly port: number;
+  readonly cookie: string;
 }
 
 /** The site's programs that run around a job, each as its path and arguments. */

@@ -62,6 +62,7 @@ export class Run implements Sampled {
   private hookedJob: ClassAd | undefined;
   private openLink: SandboxLink | undefined;
   private streaming: Promise<void> | undefined;
+  private lastWork: Promise<unknown> | undefined;
   /** By the monotonic clock. An adopted job counts as launched long ago. */
   private launchedAtMs = Number.NEGATIVE_INFINITY;
 
@@ -127,6 +128,11 @@ export class Run implements Sampled {
   processes(): JobProcesses | undefined {
     const [JobPid, StarterPid] = [this.jobInfo().pid, this.services.shims.pidOf(this.id)];
     return JobPid && StarterPid ? { JobPid, StarterPid, CondorScratchDir: this.header.scratch.path } : undefined;
+  }
+
+  /** For what the job has asked for, and may not wait for. It must not reject. */
+  delayEnd(work: Promise<unknown>): void {
+    this.lastWork = work;
   }
 
   shimPid(): number | undefined {
@@ -220,6 +226,7 @@ export class Run implements Sampled {
           header.scratch,
           printAd(withRequestsEvaluated(task.placement)),
           printAd(task.placement.slot),
+          header.chirp && `127.0.0.1 ${header.chirp.port} ${header.chirp.cookie}\n`,
         );
         return { kind: "created" };
       case "fetch": {
@@ -305,6 +312,7 @@ export class Run implements Sampled {
     const { cgroup, memory } = this.header;
     this.openLink?.endStreams();
     if (this.streaming) await this.streaming;
+    if (this.lastWork) await this.lastWork;
     if (end.kind === "vanished" && cgroup) await killMembers(cgroup);
     if (end.kind !== "exit") return { kind: "settled" };
     this.meter.noteExit(end, progress.checkpoint?.usage);

@@ -24,6 +24,7 @@ import type { Scratch } from "./run-record.ts";
 
 export const JOB_AD_FILE = ".job.ad";
 export const MACHINE_AD_FILE = ".machine.ad";
+export const CHIRP_CONFIG_FILE = ".chirp.config";
 const PREFIX = "run_";
 
 export function scratchFor(execute: string, run: RunId, account: Account): Scratch {
@@ -61,7 +62,7 @@ export function strayScratches(execute: string, recorded: ReadonlySet<RunId>): S
 }
 
 const SPARE_LIFE_MS = 200;
-const AD_FILES = [JOB_AD_FILE, MACHINE_AD_FILE];
+const AD_FILES = [JOB_AD_FILE, MACHINE_AD_FILE, CHIRP_CONFIG_FILE];
 const MAX_NAMES_TO_CLEAR = 16;
 
 /**
@@ -76,11 +77,13 @@ export class ScratchFolders {
 
   constructor(private readonly log: Log) {}
 
-  async create(scratch: Scratch, jobAd: string, machineAd: string): Promise<void> {
+  async create(scratch: Scratch, jobAd: string, machineAd: string, chirpConfig?: string): Promise<void> {
+    const files: Record<string, string> = { [JOB_AD_FILE]: jobAd, [MACHINE_AD_FILE]: machineAd };
+    if (chirpConfig) files[CHIRP_CONFIG_FILE] = chirpConfig;
     const spare = isOurs(scratch) ? this.spares.pop()?.scratch : undefined;
-    if (spare && reuse(spare.path, scratch.path, jobAd, machineAd)) return;
+    if (spare && reuse(spare.path, scratch.path, files)) return;
     if (spare) void this.remove(spare);
-    await filesOf(scratch).create(scratch.path, { [JOB_AD_FILE]: jobAd, [MACHINE_AD_FILE]: machineAd });
+    await filesOf(scratch).create(scratch.path, files);
   }
 
   async release(scratch: Scratch): Promise<void> {
@@ -109,7 +112,7 @@ export class ScratchFolders {
   }
 }
 
-/** Leaves only the two ad files, or says that the folder is not worth keeping. */
+/** Leaves only the agent's own files, or says that the folder is not worth keeping. */
 async function clearForReuse(scratch: Scratch): Promise<boolean> {
   const { path } = scratch;
   if (lstatSync(path).mode !== (constants.S_IFDIR | 0o700)) return false;
@@ -124,10 +127,12 @@ async function clearForReuse(scratch: Scratch): Promise<boolean> {
   return true;
 }
 
-function reuse(spare: string, path: string, jobAd: string, machineAd: string): boolean {
+function reuse(spare: string, path: string, files: Readonly<Record<string, string>>): boolean {
   try {
     if (dirname(spare) !== dirname(path)) return false;
-    if (!rewrite(`${spare}/${JOB_AD_FILE}`, jobAd) || !rewrite(`${spare}/${MACHINE_AD_FILE}`, machineAd)) return false;
+    for (const [name, text] of Object.entries(files)) if (!rewrite(`${spare}/${name}`, text)) return false;
+    if (!files[CHIRP_CONFIG_FILE] && lstatSync(`${spare}/${CHIRP_CONFIG_FILE}`, { throwIfNoEntry: false }))
+      return false;
     renameSync(spare, path);
     return true;
   } catch {

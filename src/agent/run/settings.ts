@@ -18,7 +18,7 @@ import { type FolderSettings, type LimitSettings, limitSettingsOf } from "./conf
 import { holdingMistakes } from "./failures.ts";
 import { hookSetupOf } from "./hooks.ts";
 import { SiteRestrictions } from "./restrictions.ts";
-import type { HookSetup } from "./run-record.ts";
+import type { ChirpRights, HookSetup } from "./run-record.ts";
 
 /** What the configuration says about running jobs. */
 export interface Settings extends AccountSettings, FolderSettings {
@@ -38,6 +38,8 @@ export interface Settings extends AccountSettings, FolderSettings {
   readonly containers: ContainerSettings;
   /** Absent if the site has set none. */
   readonly restrictions?: SiteRestrictions;
+  /** Absent if no job may chirp. */
+  readonly chirp?: ChirpRights & { readonly delayedNames: string };
   readonly hooksFor: (job: ClassAd) => HookSetup | undefined;
 }
 
@@ -100,6 +102,7 @@ export function settingsOf(config: Config): Settings {
     wrapper: wrapperOf(config),
     containers: containerSettingsOf(config),
     restrictions: RESTRICTING_KNOBS.some((knob) => config.isSet(knob)) ? new SiteRestrictions(config) : undefined,
+    chirp: chirpSettingsOf(config),
     hooksFor: hookChooserOf(config),
   };
   known.set(config, settings);
@@ -120,6 +123,18 @@ export function localSettingsOf(config: Config): Settings {
     uidDomain: config.string("UID_DOMAIN").toLowerCase(),
     personalAccessPoint: standsAlone(config) ? accessPointNameOf(config) : undefined,
   };
+}
+
+function chirpSettingsOf(config: Config): Settings["chirp"] {
+  // It is read when a job chirps, and only validated now.
+  config.integer("CHIRP_DELAYED_UPDATE_MAX_ATTRS");
+  const rights = {
+    delayed: config.boolean("ENABLE_CHIRP_DELAYED"),
+    updates: config.boolean("ENABLE_CHIRP_UPDATES"),
+    files: config.boolean("ENABLE_CHIRP_IO"),
+  };
+  if (!config.boolean("ENABLE_CHIRP") || !Object.values(rights).includes(true)) return undefined;
+  return { ...rights, delayedNames: config.string("CHIRP_DELAYED_UPDATE_PREFIX") };
 }
 
 /** The site's own keyword comes first, then the job's if the site has hooks for it, and then the site's default. */

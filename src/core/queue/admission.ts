@@ -106,7 +106,7 @@ export function checkSize(characters: number): void {
   });
 }
 
-function checkName(name: string): void {
+export function checkName(name: string): void {
   if (ATTRIBUTE_NAME.test(name)) return;
   throw new UserError({
     code: "bad-attribute-name",

@@ -27,6 +27,7 @@ export const FILE_ATTRIBUTES = [
   "TransferOutputRemaps",
   "TransferPlugins",
   "UserLog",
+  "WantIOProxy",
 ] as const;
 
 /** What tells where a job's standard streams are after its run. */

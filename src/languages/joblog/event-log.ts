@@ -19,6 +19,7 @@ const TYPE_NAMES: Readonly<Record<LogEvent["kind"] | "transfer", string>> = {
   terminated: "JOB_TERMINATED",
   imageSize: "IMAGE_SIZE",
   exception: "SHADOW_EXCEPTION",
+  generic: "GENERIC",
   aborted: "JOB_ABORTED",
   suspended: "JOB_SUSPENDED",
   unsuspended: "JOB_UNSUSPENDED",

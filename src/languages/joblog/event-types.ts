@@ -8,6 +8,7 @@ export const EVENT_TYPES: Readonly<Record<EventBody["kind"], { readonly number: 
   terminated: { number: 5, name: "JobTerminatedEvent" },
   imageSize: { number: 6, name: "JobImageSizeEvent" },
   exception: { number: 7, name: "ShadowExceptionEvent" },
+  generic: { number: 8, name: "GenericEvent" },
   aborted: { number: 9, name: "JobAbortedEvent" },
   suspended: { number: 10, name: "JobSuspendedEvent" },
   unsuspended: { number: 11, name: "JobUnsuspendedEvent" },

@@ -69,6 +69,8 @@ export type EventBody =
   | FileTransfer
   | { readonly kind: "suspended"; readonly processes: number }
   | { readonly kind: "unsuspended" }
+  /** The job's own words. */
+  | { readonly kind: "generic"; readonly text: string }
   | { readonly kind: "exception"; readonly reason: string }
   | { readonly kind: "aborted"; readonly reason: string }
   | { readonly kind: "held"; readonly reason: string; readonly code: number; readonly subcode: number }

@@ -73,6 +73,8 @@ function body(event: LogEvent): string {
       );
     case "exception":
       return `Shadow exception!\n${detail(event.reason)}${byteLines({ bytesSent: 0, bytesReceived: 0 }, "Run")}`;
+    case "generic":
+      return `${oneLine(event.text)}\n`;
     case "aborted":
       return `Job was aborted.\n${detail(event.reason)}`;
     case "suspended":
@@ -248,6 +250,8 @@ function xmlBody(event: LogEvent): string {
       return xmlAmount("Type", transferTypeOf(event.way, event.isFinished)) + text("Host", event.host);
     case "exception":
       return text("Message", event.reason) + real("SentBytes", 0) + real("ReceivedBytes", 0);
+    case "generic":
+      return text("Info", event.text);
     case "aborted":
     case "released":
       return text("Reason", event.reason);

@@ -60,6 +60,7 @@ function textAttributes(event: ReadEvent): Attribute[] {
     ["Subproc", event.subproc],
     [kind === "submit" ? "SubmitHost" : "ExecuteHost", event.host],
     ["LogNotes", kind === "submit" ? found(/\n {4}(.+)/) : undefined],
+    ["Info", kind === "generic" ? found(/^(?:\S+ ){4}(.+)/) : undefined],
     ["SlotName", kind === "execute" ? found(/\n\tSlotName: (.+)/) : undefined],
     ["Size", kind === "imageSize" ? number(/updated: (\d+)/) : undefined],
     [

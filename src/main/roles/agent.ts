@@ -30,6 +30,7 @@ import { accessPointAddress, accessPointSubject, managersOf, poolAddress } from 
 import type { Route } from "../../protocol/agent-messages.ts";
 import { greet, PROTOCOL_VERSION, RUN_SUPERSEDED } from "../../protocol/link.ts";
 import type { StartRole } from "../../supervisor/role-process.ts";
+import { ChirpListener } from "./chirp-listener.ts";
 
 export const start: StartRole = async (config, log, _switchedOff, leave) => {
   let current = config;
@@ -50,6 +51,21 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   const runtimes = new Runtimes(log);
   const facts = discoverFacts(execute);
   const meter = new HealthMeter(() => current);
+  const chirpListener: ChirpListener = new ChirpListener(log, () => ({
+    config: () => current,
+    runWith: (cookie) => runner.runWith(cookie),
+    claims: agent.claims,
+    askManager: (run, request) => agent.chirp(run, request),
+    dial: dialTransfer,
+  }));
+  const runner = createRunner({
+    config: () => current,
+    log,
+    dial: dialTransfer,
+    sitePlugins: () => plugins.byMethod,
+    runtimes,
+    chirpListener,
+  });
   const agent = new Agent({
     config,
     clock: systemClock,
@@ -61,19 +77,14 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     discover: () => discovered,
     facts,
     health: meter.measure,
-    runner: createRunner({
-      config: () => current,
-      log,
-      dial: dialTransfer,
-      sitePlugins: () => plugins.byMethod,
-      runtimes,
-    }),
+    runner,
     storeMemory: storeMemoryOf(config, log),
     exits,
     leave,
     takeReadings,
     takeHealth: () => healthOf(current),
   });
+  await chirpListener.open(settingsOf(config).chirp !== undefined, runner.chirpPorts());
   const cronServices: CronServices = {
     clock: systemClock,
     env,
@@ -151,6 +162,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       cron.configure(next);
       void findPluginsAnew(next);
       void publishLatches();
+      void chirpListener.open(settingsOf(next).chirp !== undefined);
       testRuntimes();
     },
     async shutDown(pace) {

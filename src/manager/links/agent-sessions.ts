@@ -7,11 +7,12 @@ import { hostOf } from "../../protocol/addresses.ts";
 import { type FromAgent, fromAgent, type HeldRun, type Route, type ToAgent } from "../../protocol/agent-messages.ts";
 import type { Link } from "../../protocol/link.ts";
 import type { Principal } from "../../protocol/principal.ts";
-import { followerOf } from "../../protocol/serving.ts";
+import { followerOf, replyTo } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Parts } from "../parts.ts";
+import { Chirps } from "../queue/chirps.ts";
 import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
 
 const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
@@ -22,12 +23,14 @@ export class AgentSessions {
   private readonly runs: Runs;
   private readonly orders: Orders;
   private readonly hellos: Throttle;
+  private readonly chirps: Chirps;
 
   constructor(
     private readonly context: Context,
     private readonly parts: Parts,
   ) {
     ({ machines: this.machines, runs: this.runs, orders: this.orders } = parts);
+    this.chirps = new Chirps(context, parts.jobs, parts.actions, parts.accessPoints);
     this.hellos = new Throttle(context.clock);
   }
 
@@ -164,6 +167,10 @@ export class AgentSessions {
       case "activity":
       case "checkpoint":
         return attempt && this.parts.jobs.stepRun(attempt.job, message);
+      case "attributes":
+        return attempt && this.chirps.takeDelayed(attempt, message.attributes);
+      case "chirp":
+        return void this.chirp(machine, attempt, message);
       case "usage":
         return attempt && runs.sample(attempt, message.usage, message.delay);
       case "ended":
@@ -171,6 +178,15 @@ export class AgentSessions {
         machines.unbook(machine, message.run);
         return this.release(machine, message.run);
     }
+  }
+
+  private async chirp(
+    { link }: PoolMachine,
+    attempt: Attempt | undefined,
+    { id, request }: Extract<FromAgent, { kind: "chirp" }>,
+  ): Promise<void> {
+    const reply = await replyTo(id, this.context.log, () => this.chirps.answer(attempt, request));
+    this.context.unitOfWork.afterCommit(() => link?.send({ kind: "chirped", ...reply }));
   }
 
   private release(machine: PoolMachine, run: RunId): void {

@@ -88,7 +88,8 @@ export class JobActions {
     return { jobs: present.map(({ cluster, proc }) => ({ cluster: cluster.id, proc })) };
   }
 
-  private set(job: Job, set: AdRecord): void {
+  /** The caller has checked the edit. */
+  set(job: Job, set: AdRecord): void {
     this.jobs.stepRun(job, { kind: "edited", names: Object.keys(set) });
     const isResized = Object.keys(set).some((name) => name.toLowerCase() === "requestmemory");
     const unset = [

@@ -3,6 +3,7 @@ import { DAGS } from "./dags.ts";
 import { HARMLESS_FAMILIES } from "./harmless.ts";
 import type { Family, Knob, Role, Topic } from "./knob.ts";
 import { CRON, JOBS, POLICY, SLOTS } from "./machine.ts";
+import { CHIRP } from "./messages.ts";
 import { MISSING_FAMILIES } from "./missing.ts";
 import { AUTOMATIC_ORDERS, BORROWED_MACHINES, SELF_DEFENCE } from "./operations.ts";
 import { COMMANDS, FILES, POOL, SUPERVISOR } from "./pool.ts";
@@ -26,6 +27,7 @@ export const TOPICS: readonly Topic[] = [
   CRON,
   JOBS,
   TRANSFERS,
+  CHIRP,
   CONTAINERS,
   SELF_DEFENCE,
   BORROWED_MACHINES,

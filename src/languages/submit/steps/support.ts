@@ -106,7 +106,6 @@ const GAPS: readonly Gap[] = [
   warn("group jobs in sets; batch_name groups them in condor_q", { JobSetName: "jobset" }),
   warn("spare a node's jobs when their DAG is removed", { DAGLifetimeJob: "" }),
   warn("stream input, which is copied when the job starts", { StreamIn: "stream_input" }),
-  warn("serve condor_chirp", { WantIOProxy: "want_io_proxy", WantRemoteUpdates: "", WantDelayedUpdates: "" }),
   warn("record these details of a run", {
     LastMatchListLength: "match_list_length",
     JobAdInformationAttrs: "job_ad_information_attrs",

@@ -1,0 +1,38 @@
+import { once } from "node:events";
+import { type AddressInfo, createServer } from "node:net";
+import type { ChirpServices } from "../../agent/run/chirp.ts";
+import { messageOf } from "../../base/errors.ts";
+import type { Log } from "../../base/log.ts";
+
+/** Any account of the machine can connect, and must not use up the agent's descriptors. */
+const MAX_CONNECTIONS = 512;
+
+/** The loopback port at which all of an agent's jobs chirp. What answers them is loaded when the first one does. */
+export class ChirpListener {
+  /** For new runs. */
+  port: number | undefined;
+
+  constructor(
+    private readonly log: Log,
+    private readonly services: () => ChirpServices,
+  ) {}
+
+  /** Adopted jobs know only the ports of the agents before this one. */
+  async open(isEnabled: boolean, earlierPorts: Iterable<number> = []): Promise<void> {
+    for (const port of earlierPorts) await this.listen(port);
+    if (isEnabled && this.port === undefined) await this.listen(0);
+  }
+
+  private async listen(port: number): Promise<void> {
+    const server = createServer({ noDelay: true }, (socket) => {
+      socket.on("error", () => {});
+      void import("../../agent/run/chirp.ts").then(({ serveChirp }) => serveChirp(socket, this.services()));
+    });
+    server.maxConnections = MAX_CONNECTIONS;
+    server.on("error", (error) => this.log.warn({ port, problem: messageOf(error) }, "jobs cannot chirp"));
+    this.port = await once(server.listen(port, "127.0.0.1").unref(), "listening").then(
+      () => (server.address() as AddressInfo).port,
+      () => this.port,
+    );
+  }
+}
