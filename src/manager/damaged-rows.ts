@@ -153,6 +153,8 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     history: z.record(text, count).optional(),
     queued: z.array(z.tuple([count, count, count])).optional(),
     accounts: z.array(text).optional(),
+    watched: z.object({ accessPoint: text, schedd: text, path: text, digests: z.record(text, text) }).optional(),
+    overtaken: z.array(count).optional(),
   }),
   sessions: z.object({ principal, origin: text, expiresAtMs: number }),
   // An access point that refused an event would lose its link each time that it is sent.

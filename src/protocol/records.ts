@@ -11,6 +11,10 @@ export const count = z.int().nonnegative();
 
 export const networkAddress = z.object({ host: z.string().min(1).max(256), port: count.max(65_535) });
 
+/** HTCondor's queue logs on an access point, by path. A log without jobs names no schedd. */
+export const queueLogStamps = z.record(z.string(), z.object({ digest: z.string(), schedd: z.string().optional() }));
+export type QueueLogStamps = z.infer<typeof queueLogStamps>;
+
 export const complaint = z.object({ code: z.string(), problem: z.string(), cure: z.string().optional() });
 
 const amount = z.number().nonnegative();

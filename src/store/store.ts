@@ -62,7 +62,16 @@ export interface Tables {
   /** How far `kuntur import` has come with a schedd's ids, history or queue, or with a negotiator's accounts. */
   imports: {
     key: [name: string];
-    body: { ids?: IdSpan[]; history?: Record<string, number>; queued?: IdSpan[]; accounts?: string[] };
+    body: {
+      ids?: IdSpan[];
+      history?: Record<string, number>;
+      queued?: IdSpan[];
+      accounts?: string[];
+      /** The digests of HTCondor's queue logs when they were last seen, by path. `path` is the one that was imported. */
+      watched?: { accessPoint: string; schedd: string; path: string; digests: Record<string, string> };
+      /** The clusters that HTCondor may have changed since, by their ids in the pool. */
+      overtaken?: number[];
+    };
   };
   /** What runs have used: the latest one by one, and the others as sums. */
   usage_runs: { key: [serial: number]; body: { atMs: number; runs: RunUsage[] } };

@@ -20,11 +20,11 @@ import {
   stopOf,
   sumOf,
 } from "../../core/queue/job.ts";
-import { HoldCode, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import { type Hold, HoldCode, type RunId, type Usage } from "../../core/queue/outcome.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { endOfWaiting, KEPT_RUN, RECORDED_RUN, type RunEvent, stepRun } from "../../core/queue/run.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
-import { removeJob, type Step, TIMELINE, timelineAfter } from "../../core/queue/transitions.ts";
+import { held, removeJob, type Step, TIMELINE, timelineAfter } from "../../core/queue/transitions.ts";
 import { deferralOf, hasSchedule, pauseOf } from "../../core/queue/waiting.ts";
 import { type AdRecord, ClassAd, type Environment, evaluate, isTrue } from "../../languages/classad/index.ts";
 import type { EventBody } from "../../languages/joblog/events.ts";
@@ -80,6 +80,8 @@ export class Jobs {
   onLeft: (job: Job) => void = () => {};
   /** Hears of each change to a job whose output is kept, and says whether that is being delivered. */
   reviewKeptOutput: (job: Job, isReady: boolean) => boolean = () => false;
+  /** Why the jobs of these clusters are held whenever they would be idle. */
+  readonly barred = new Map<number, Hold>();
   readonly lessons: Lessons;
   private readonly timetable: Timetable;
   /** Clusters with jobs still to materialize, and perhaps room for them. */
@@ -148,6 +150,10 @@ export class Jobs {
     for (const cluster of this.growing) this.grow(cluster);
   }
 
+  letGrow(cluster: Cluster): void {
+    if (cluster.materialized < cluster.jobs.length) this.growing.add(cluster);
+  }
+
   dropUnmaterialized(cluster: Cluster): void {
     for (const job of cluster.jobs.splice(cluster.materialized)) if (job) this.erase(job);
     this.saveCluster(cluster);
@@ -207,6 +213,8 @@ export class Jobs {
     if (cluster.jobs[job.proc] !== job) return;
     if (job.ad.hasOwn("AccountingGroup")) cluster.hasOwnGroups = true;
     const { env, unitOfWork } = this.context;
+    const bar = isWaiting(job) && this.barred.get(cluster.id);
+    if (bar) return this.apply(job, held(job, bar));
     const ending = isWaiting(job) ? endOfWaiting(job, env) : undefined;
     if (ending) return this.apply(job, ending);
     this.requeue(job);
@@ -216,7 +224,7 @@ export class Jobs {
     if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
     else if (needsWatching(job)) this.watched.add(job);
     else this.watched.delete(job);
-    if (cluster.materialized < cluster.jobs.length) this.growing.add(cluster);
+    this.letGrow(cluster);
     unitOfWork.wake();
   }
 
@@ -319,11 +327,23 @@ export class Jobs {
     };
   }
 
+  /** For a job without a run that has ended in HTCondor, which has written its last event and its history. */
+  forget(job: Job): void {
+    this.change(job, { status: Status.removed });
+    this.requeue(job);
+    this.holds.note(job);
+    this.takeOut(job);
+  }
+
   private archive(job: Job): void {
-    const { queue, unitOfWork } = this.context;
-    const { cluster } = job;
-    unitOfWork.archive(this.pastJobOf(job));
+    this.context.unitOfWork.archive(this.pastJobOf(job));
     this.outbox.siteRecords.addHistory(job);
+    this.takeOut(job);
+  }
+
+  private takeOut(job: Job): void {
+    const { queue } = this.context;
+    const { cluster } = job;
     this.erase(job);
     this.watched.delete(job);
     queue.removeJob(job);

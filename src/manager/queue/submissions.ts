@@ -6,9 +6,12 @@ import { unmetClauses } from "../../core/matching/clauses.ts";
 import { isInPartition, judge, type Refusal, takesUp } from "../../core/matching/eligibility.ts";
 import { admit } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, localUniverseOf, Status, sumOf } from "../../core/queue/job.ts";
+import { type Hold, HoldCode } from "../../core/queue/outcome.ts";
+import { held } from "../../core/queue/transitions.ts";
 import { type Resources, type Slot, STANDARD_RESOURCES } from "../../core/slots/slot.ts";
 import { type AdRecord, type ClassAd, closureOf, type Environment } from "../../languages/classad/index.ts";
 import { STAGED_JOBS_LOST } from "../../protocol/link.ts";
+import type { QueueLogStamps } from "../../protocol/records.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { BodyOf } from "../../store/store.ts";
 import type { Context } from "../context.ts";
@@ -29,6 +32,14 @@ const MAX_UNUSED_RESERVATIONS = 10_000;
 const STAGING_TIMEOUT_MS = 5000;
 const LOG_TIMEOUT_MS = 15_000;
 const LOG_IS_STUCK = "the jobs are queued, but their log cannot be written yet; see whether its disk is full";
+
+/** It has the code of `condor_hold`, which no policy releases. */
+function overtakenHold(queueLog: string): Hold {
+  const reason =
+    `HTCondor has run since this job was imported, and may have run or removed it: ${queueLog} has changed. ` +
+    "To fix: the administrator runs `kuntur import` again on this access point";
+  return { code: HoldCode.userRequest, subcode: 0, reason };
+}
 
 /**
  * Takes clusters in. An id is reserved first, since submit files can use it, and it doubles as the key that makes a
@@ -84,6 +95,57 @@ export class Submissions {
   noteImport(name: string, body: BodyOf<"imports">): void {
     this.imports.set(name, body);
     this.context.unitOfWork.save(`import ${name}`, () => ({ table: "imports", key: [name], body }));
+  }
+
+  /** Finds out whether HTCondor has run on an access point since an import. That must precede the start of any job of it. */
+  reviewImports(accessPoint: string, stamps: QueueLogStamps): void {
+    for (const [name, row] of this.imports) {
+      const { watched } = row;
+      if (watched?.accessPoint !== accessPoint) continue;
+      const paths = Object.keys(watched.digests).filter((path) => stamps[path]);
+      const changed = paths.filter((path) => {
+        const { digest, schedd = watched.schedd } = stamps[path] ?? {};
+        return schedd === watched.schedd && digest !== watched.digests[path];
+      });
+      const digests = { ...watched.digests };
+      for (const path of changed) digests[path] = stamps[path]?.digest ?? "";
+      if (changed.length > 0)
+        this.noteImport(name, { ...row, watched: { ...watched, digests }, overtaken: this.stillQueued(row) });
+      // Without a log there can be no second import, so the jobs' owners must be free to release them.
+      else if (paths.length === 0 && row.overtaken?.length) this.noteImport(name, { ...row, overtaken: [] });
+      if (!this.imports.get(name)?.overtaken?.length) continue;
+      this.context.log.warn({ accessPoint, cause: overtakenHold(watched.path).reason }, "imported jobs are held");
+    }
+    this.barOvertaken();
+  }
+
+  /** The clusters of one import that are in the queue. */
+  stillQueued({ queued = [] }: BodyOf<"imports">): number[] {
+    const ids: number[] = [];
+    for (const [first, last, offset] of queued)
+      for (let id = first + offset; id <= last + offset; id++) if (this.context.queue.cluster(id)) ids.push(id);
+    return ids;
+  }
+
+  /** Holds the overtaken clusters, and the nodes that their DAGs have submitted here. */
+  barOvertaken(): void {
+    const { barred } = this.jobs;
+    barred.clear();
+    for (const { watched, overtaken = [] } of this.imports.values()) {
+      const hold = overtakenHold(watched?.path ?? "");
+      for (const id of overtaken) barred.set(id, hold);
+    }
+    for (const { id, template, owner, jobs, materialized } of barred.size > 0
+      ? this.context.queue.clustersFrom(0)
+      : []) {
+      const dag = template.has("HTCondorClusterId") ? 0 : (template.number("DAGManJobId") ?? 0);
+      const hold = barred.get(this.context.queue.cluster(dag)?.owner === owner && !barred.has(id) ? dag : id);
+      if (!hold) continue;
+      barred.set(id, hold);
+      // There is no event, since the job's log may already tell of its end.
+      for (const job of jobs.slice(0, materialized))
+        if (job?.status === Status.idle && !job.run) this.jobs.apply(job, { ...held(job, hold), log: [] });
+    }
   }
 
   /** No lower id is handed out from now on. `why` is for the log. */
