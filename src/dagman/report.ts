@@ -3,7 +3,7 @@ import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.t
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
 import type { DagHost } from "./host.ts";
 import { writing } from "./run-files.ts";
-import type { Result } from "./workflow/events.ts";
+import type { NodeState, Result } from "./workflow/events.ts";
 import type { JobEvent } from "./workflow/node-jobs.ts";
 import type { Workflow } from "./workflow/workflow.ts";
 
@@ -81,14 +81,21 @@ export class Report {
 
   jobEvent({ name }: DagNode, { kind, cluster, proc, exit, reason }: JobEvent): void {
     const id = `(${cluster}.${proc}.0)`;
-    if (EVENT_NAMES[kind])
-      this.say(`Event: ULOG_${EVENT_NAMES[kind]} for HTCondor Node ${name} ${id} {${stamp(this.host.clock.nowMs())}}`);
+    if (EVENT_NAMES[kind]) this.#event(EVENT_NAMES[kind], name, id);
     if (kind === "held") this.say(`  Hold reason: ${reason}`);
     if (exit) this.say(`Node ${name} job proc ${id} ${endingOf(exit.kind === "code" ? exit.code : -exit.signal)}.`);
   }
 
-  scriptEnded({ name }: DagNode, kind: ScriptKind, { value }: Result): void {
-    this.say(`${kind} Script of node ${name} ${endingOf(value)}${value === 0 ? "." : ""}`);
+  /** Pegasus takes a POST script's end time from its event, and knows a failure only by a status at the line's end. */
+  scriptEnded({ node: { name }, jobs }: NodeState, kind: ScriptKind, { value }: Result): void {
+    const id = `(${jobs?.cluster ?? -1}.${Math.max(0, (jobs?.exits.length ?? 0) - 1)}.0)`;
+    if (kind === "POST") this.#event("POST_SCRIPT_TERMINATED", name, id);
+    const ending = value < 0 ? `died on signal ${-value}, and so failed with status ${value}` : endingOf(value);
+    this.say(`${kind} Script of node ${name} ${ending}${value === 0 ? "." : ""}`);
+  }
+
+  #event(type: string, node: string, id: string): void {
+    this.say(`Event: ULOG_${type} for HTCondor Node ${node} ${id} {${stamp(this.host.clock.nowMs())}}`);
   }
 
   progress({ counts, status, states }: Workflow, heldJobs: number): void {

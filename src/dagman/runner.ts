@@ -186,7 +186,7 @@ export class Runner {
   }
 
   #scriptEnded(node: DagNode, kind: ScriptKind, result: Result): void {
-    this.run.report.scriptEnded(node, kind, result);
+    this.run.report.scriptEnded(this.run.workflow.stateOf(node), kind, result);
     if (kind !== "HOLD") this.#record({ kind: kind === "PRE" ? "preEnded" : "postEnded", node: node.name, result });
   }
 
