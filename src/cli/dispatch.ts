@@ -32,9 +32,9 @@ export async function dispatch(catalog: Catalog, program: string, words: readonl
   }
 }
 
-/** `condor_q` is `kuntur q`, and `condor_config_val` is `kuntur config_val`. */
+/** `condor_q` is `kuntur q`, and `condor_config_val` is `kuntur config_val`. `kuntur run` is not `condor_run`. */
 export function subcommandOf(program: string): string {
-  return program.replace(/^(kuntur |condor_)/, "");
+  return program.replace(/^(kuntur |condor_(?!run$))/, "");
 }
 
 /** The names that a shell runs, given those of a catalog. */

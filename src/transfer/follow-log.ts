@@ -1,5 +1,5 @@
 import { closeSync, constants, fstatSync, openSync, readSync, statSync, watch } from "node:fs";
-import { attempt } from "../base/errors.ts";
+import { attempt, messageOf, UserError } from "../base/errors.ts";
 import { systemPath } from "../languages/classad/bytes.ts";
 import { LogReader, type ReadEvent } from "../languages/joblog/reader.ts";
 
@@ -95,4 +95,13 @@ class OpenLog {
   close(): void {
     closeSync(this.descriptor);
   }
+}
+
+export function unreadableLog(path: string, error: unknown): UserError {
+  const cause = /^\w+: (.*?),/.exec(messageOf(error))?.[1] ?? messageOf(error);
+  return new UserError({
+    code: "log-unreadable",
+    problem: `Couldn't open ${path}: ${cause.charAt(0).toUpperCase()}${cause.slice(1)}`,
+    cure: "submit the jobs first, and give the file that `log =` names in the submit file",
+  });
 }

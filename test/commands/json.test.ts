@@ -9,7 +9,13 @@ const WITHOUT_JSON = {
     .trim()
     .split(/\s+/)
     .map((name) => `condor_${name}`),
-  "they pass on a job's own bytes, or its log": ["condor_chirp", "condor_tail", "condor_wait", "kuntur logs"],
+  "they pass on a job's own bytes, or its log": [
+    "condor_chirp",
+    "condor_run",
+    "condor_tail",
+    "condor_wait",
+    "kuntur logs",
+  ],
   "they print a daemon's log, or lines of an ad": ["condor_fetchlog", "condor_gpu_discovery"],
   "they log lines of JSON": ["kuntur pilots", "kuntur pilot"],
   "they print a screen, ClassAd text or a script": ["condor_watch_q", "classad_eval", "kuntur completion"],

@@ -55,6 +55,9 @@ describe.concurrent("a DAG", () => {
     expect(flow.read("flow.dag.dagman.out")).toMatch(
       /Event: ULOG_EXECUTE for HTCondor Node bad \(\d+\.0\.0\)[^]*Retrying node bad \(retry #1 of 1\)/,
     );
+    expect(flow.read("flow.dag.dagman.out")).toMatch(
+      /Event: ULOG_POST_SCRIPT_TERMINATED for HTCondor Node a \(\d+\.0\.0\) .*\n.* POST Script of node a completed succ/,
+    );
     expect(flow.read("flow.dot")).toMatch(/"bad \(E\)"[^]*"bad" -> "sub";/);
     expect(flow.read("status")).toMatch(/NodesFailed = 2;[^]*Node = "sub";\n {2}NodeStatus = 7;/);
 

@@ -7,13 +7,16 @@ import { COMMAND, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
 import { isJobId, parseTarget, selectionOf, selects, TARGET_OPERANDS, targetConstraint } from "../jobs/targets.ts";
 import { readText } from "../listing/ad-files.ts";
 import { type AdColumn, dateColumn, numberColumn, tableListing } from "../listing/columns.ts";
-import { type Projection, parseGiven, satisfies } from "../listing/expressions.ts";
+import { allOf, type Projection, parseGiven, satisfies } from "../listing/expressions.ts";
 import { JOB_ID_ATTRIBUTES, jobIdOf } from "../listing/job-id.ts";
 import { type AdPages, printListing } from "../listing/listing.ts";
 import {
   addedColumnsOf,
   LISTING_DETAILS,
   LISTING_OPTIONS,
+  PRINT_FORMAT_OPTION,
+  printFormatOf,
+  refuseAggregates,
   screenWidthOf,
   scriptListingOf,
 } from "../listing/options.ts";
@@ -60,7 +63,9 @@ export const command = defineCommand({
       values: ["FILE"],
       shortest: 2,
     },
+    userlog: { help: "Read the jobs from a job log, oldest first and finished or not", values: ["FILE"], shortest: 1 },
     ...LISTING_OPTIONS,
+    ...PRINT_FORMAT_OPTION,
     local: { help: "Ask this machine's access point, which is the default", shortest: 3 },
     schedd: { help: "List the history of jobs, which is the default", shortest: 3 },
     "no-librarian": { help: "Changes nothing: there is no librarian", shortest: 4 },
@@ -73,26 +78,27 @@ export const command = defineCommand({
       shortest: 2,
       unsupported: true,
     },
-    userlog: { help: "follow a job log with condor_wait -status", shortest: 1, unsupported: true },
     search: { help: "read each of the files with -file", shortest: 2, unsupported: true },
     extract: { help: "save the output of -forwards -long, which -file can read", shortest: 2, unsupported: true },
   },
   async run(args) {
+    const session = new Session(args);
+    const format = await printFormatOf(args, session.config);
+    refuseAggregates(format);
+    const order = args.given.findLast(({ name }) => name === "forwards" || name === "backwards");
     const scan: Scan = {
-      selection: selectionOf(args),
+      selection: selectionOf(args, allOf(format?.constraints ?? [])),
       epochs: args.has("epochs"),
-      oldestFirst: args.given.findLast(({ name }) => name === "forwards" || name === "backwards")?.name === "forwards",
+      oldestFirst: order ? order.name === "forwards" : args.has("userlog"),
       since: sinceOf(args),
       limit: limitOf(args, "limit"),
     };
-    const session = new Session(args);
+    const [addedColumns, screenWidth] = [addedColumnsOf(args, session), screenWidthOf(args)];
     const listing =
       scriptListingOf(args, session, { printsEmptyList: true }) ??
-      tableListing([...COLUMNS, ...addedColumnsOf(args, session)], {
-        screenWidth: screenWidthOf(args),
-        heading: "always",
-      });
-    await printListing(listing, jobsOf(args, session, scan, listing.projection));
+      format?.listing({ evaluation: session, screenWidth, addedColumns }) ??
+      tableListing([...COLUMNS, ...addedColumns], { screenWidth, heading: "always" });
+    await printListing(listing, await jobsOf(args, session, scan, listing.projection));
     return 0;
   },
 });
@@ -113,13 +119,18 @@ function sinceOf(args: Arguments): string | undefined {
   return stops.join(" || ") || undefined;
 }
 
-function jobsOf(args: Arguments, session: Session, scan: Scan, projection: Projection): AdPages {
+/** Oldest first. Undefined if no file is named. */
+async function jobsInFile(args: Arguments, { config }: Session): Promise<ClassAd[] | undefined> {
+  const [file, log] = [args.value("file"), args.value("userlog")];
+  if (log !== undefined)
+    return (await (await import("../jobs/from-log.ts")).readJobLog(log, config.string("USERNAME"))).jobs;
+  return file === undefined ? undefined : parseAds(readText(file).replace(BANNER, ""), "auto", file);
+}
+
+async function jobsOf(args: Arguments, session: Session, scan: Scan, projection: Projection): Promise<AdPages> {
   const scanLimit = limitOf(args, "scanlimit");
-  const file = args.value("file");
-  if (file !== undefined) {
-    const jobs = parseAds(readText(file).replace(BANNER, ""), "auto", file);
-    return scanHere([(scan.oldestFirst ? jobs : jobs.reverse()).slice(0, scanLimit)], scan, session);
-  }
+  const jobs = await jobsInFile(args, session);
+  if (jobs) return scanHere([(scan.oldestFirst ? jobs : jobs.reverse()).slice(0, scanLimit)], scan, session);
   if (scanLimit === undefined) return scanAtAccessPoint(session, scan, projection);
   const everything = { ...scan, selection: {}, since: undefined, limit: scanLimit };
   return scanHere(scanAtAccessPoint(session, everything, undefined), scan, session);

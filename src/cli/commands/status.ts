@@ -7,11 +7,19 @@ import { tableListing } from "../listing/columns.ts";
 import { allOf, satisfies, unionOf } from "../listing/expressions.ts";
 import type { Evaluation } from "../listing/fields.ts";
 import { type AdPages, gather, type Listing, printListing } from "../listing/listing.ts";
-import { addedColumnsOf, LISTING_DETAILS, screenWidthOf, scriptListingOf } from "../listing/options.ts";
+import {
+  addedColumnsOf,
+  LISTING_DETAILS,
+  printFormatOf,
+  refuseAggregates,
+  screenWidthOf,
+  scriptListingOf,
+} from "../listing/options.ts";
+import type { LoadedFormat } from "../print-format/load.ts";
 import { COMPACT_ATTRIBUTES, compactText } from "../status/compact.ts";
 import { OPTIONS, type StatusArguments } from "../status/options.ts";
 import { orderOf } from "../status/order.ts";
-import { conditionsOf, viewOf } from "../status/selection.ts";
+import { conditionsOf, formatKnobOf, viewOf } from "../status/selection.ts";
 import { summaryText, type View } from "../status/summary.ts";
 
 type AdQuery = Omit<RequestOf<"queryAds">, "kind">;
@@ -23,16 +31,23 @@ export const command = defineCommand({
   options: OPTIONS,
   async run(args) {
     const session = new Session(args);
-    const view = viewOf(args);
+    const format = await printFormatOf(args, session.config, formatKnobOf(args));
+    refuseAggregates(format);
+    const view = viewOf(args, format?.from);
     const order = orderOf(args, session.environment);
     const evaluation = evaluationOf(args, session);
     const script = scriptListingOf(args, evaluation, { ignoresJobIds: true });
-    const listing = script ?? tableOf(args, view, evaluation);
+    const listing = script ?? tableOf(args, view, evaluation, format);
 
-    const conditions = [view.constraint, ...conditionsOf(args), ...(order?.constraints ?? [])];
+    const conditions = [
+      view.constraint,
+      ...conditionsOf(args),
+      ...(format?.constraints ?? []),
+      ...(order?.constraints ?? []),
+    ];
     const query: AdQuery = {
       type: view.type,
-      constraint: isCompact(args, view) ? compactConstraint(conditions, !script) : allOf(conditions),
+      constraint: isCompact(args, view) ? compactConstraint(conditions, !script && !format) : allOf(conditions),
       projection: unionOf([listing.projection, order ? order.projection : []]),
       limit: args.integer("limit", 0) || undefined,
     };
@@ -69,21 +84,25 @@ function compactConstraint(conditions: readonly (string | undefined)[], foldsSlo
 }
 
 /** The summary needs every ad, so they are kept until the end. */
-function tableOf(args: StatusArguments, view: View, evaluation: Evaluation): Listing {
+function tableOf(args: StatusArguments, view: View, evaluation: Evaluation, format: LoadedFormat | undefined): Listing {
   const added = addedColumnsOf(args, evaluation);
-  const table = tableListing([...view.columns, ...added], { screenWidth: screenWidthOf(args), heading: "spaced" });
+  const screenWidth = screenWidthOf(args);
+  const table =
+    format?.listing({ evaluation, screenWidth, addedColumns: added }) ??
+    tableListing([...view.columns, ...added], { screenWidth, heading: "spaced" });
   const onlyTotals = args.has("totals");
-  const compact = isCompact(args, view);
+  const compact = !format && isCompact(args, view);
+  const summary = onlyTotals || format?.hasSummary !== false ? view.summary : undefined;
   const pages: (readonly ClassAd[])[] = [];
   return {
-    projection: unionOf([table.projection, compact ? COMPACT_ATTRIBUTES : (view.summary?.projection ?? [])]),
+    projection: unionOf([table.projection, compact ? COMPACT_ATTRIBUTES : (summary?.projection ?? [])]),
     page(ads) {
       pages.push(ads);
       return compact || onlyTotals ? "" : table.page(ads);
     },
     end() {
       if (compact) return compactText(pages.flat(), added, onlyTotals);
-      return view.summary ? summaryText(view.summary, pages.flat()) : "";
+      return (onlyTotals ? "" : table.end()) + (summary ? summaryText(summary, pages.flat()) : "");
     },
   };
 }

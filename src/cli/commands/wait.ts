@@ -1,7 +1,7 @@
-import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
+import { systemCodeOf } from "../../base/errors.ts";
 import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { type ReadEvent, type Transcription, transcribe } from "../../languages/joblog/index.ts";
-import { followLog } from "../../transfer/follow-log.ts";
+import { followLog, unreadableLog } from "../../transfer/follow-log.ts";
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
 const ECHO_WORDS = ["ISO_DATE", "UTC", "XML", "JSON"];
@@ -41,7 +41,7 @@ export const command = defineCommand<OptionName>({
       return await wait(watch);
     } catch (error) {
       if (systemCodeOf(error) === undefined) throw error;
-      throw unreadable(watch.path, error);
+      throw unreadableLog(watch.path, error);
     }
   },
 });
@@ -128,13 +128,4 @@ function transcriptionOf(modifiers: string): Transcription {
   if (unknown) throw usageError(`-echo has no form ${unknown}`, `choose among ${ECHO_WORDS.join(", ")}`);
   const form = words.includes("JSON") ? "json" : words.includes("XML") ? "xml" : "text";
   return { form, showsYear: words.includes("ISO_DATE"), inUtc: words.includes("UTC") };
-}
-
-function unreadable(path: string, error: unknown): UserError {
-  const cause = /^\w+: (.*?),/.exec(messageOf(error))?.[1] ?? messageOf(error);
-  return new UserError({
-    code: "log-unreadable",
-    problem: `Couldn't open ${path}: ${cause.charAt(0).toUpperCase()}${cause.slice(1)}`,
-    cure: "submit the jobs first, and give the file that `log =` names in the submit file",
-  });
 }

@@ -1,9 +1,24 @@
 import { type ClassAd, SYSTEM_ENVIRONMENT } from "../../languages/classad/index.ts";
 import { type AdColumn, dateColumn } from "../listing/columns.ts";
+import { duration } from "../listing/text.ts";
 import { JOB_STATUS } from "./status.ts";
 
 const STATUS_LETTERS = " IRXCH>S";
 const OWNER_WIDTH = 14;
+const UNIVERSES: Readonly<Record<number, string>> = {
+  5: "Vanilla",
+  7: "Scheduler",
+  9: "Grid",
+  10: "Java",
+  11: "Parallel",
+  12: "Local",
+  13: "VM",
+};
+export const RUNNING_STATUSES: readonly number[] = [
+  JOB_STATUS.running,
+  JOB_STATUS.transferringOutput,
+  JOB_STATUS.suspended,
+];
 
 export const OWNER: AdColumn = {
   heading: "OWNER",
@@ -37,6 +52,25 @@ export const COMMAND: AdColumn = {
     return `${programOf(job)} ${job.string("Arguments") || job.string("Args") || ""}`;
   },
 };
+
+export function runTimeColumn(isCumulative: boolean): AdColumn {
+  return {
+    heading: "    RUN_TIME",
+    align: "right",
+    projection: ["JobStatus", "ShadowBday", "ServerTime", "RemoteWallClockTime", "LastRemoteWallClockTime"],
+    cell(job) {
+      const start = RUNNING_STATUSES.includes(job.number("JobStatus") ?? 0) ? job.number("ShadowBday") : undefined;
+      const current = start ? nowOf(job) - start : undefined;
+      const earlier = job.number("RemoteWallClockTime") ?? 0;
+      if (isCumulative) return duration(earlier + (current ?? 0));
+      return duration(current ?? job.number("LastRemoteWallClockTime") ?? earlier);
+    },
+  };
+}
+
+export function universeName(universe: number): string {
+  return UNIVERSES[universe] ?? "Unknown";
+}
 
 export function programOf(job: ClassAd): string {
   const path = job.string("Cmd") ?? "";

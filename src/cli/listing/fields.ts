@@ -52,8 +52,11 @@ export class Field {
 
 export type Render = (ad: ClassAd) => string;
 
+/** What a conversion reads. */
+export type Printed = Pick<Field, "value" | "definition" | "raw">;
+
 /** Gives undefined where the value does not suit the conversion. */
-type Convert = (field: Field, ad: ClassAd) => string | undefined;
+type Convert = (field: Printed, ad: ClassAd) => string | undefined;
 
 const CONVERSION = /%%|%([-+ #0]{0,5})(\d{0,4})(?:\.(\d{0,2}))?(?:ll?|hh?|L)?([a-zA-Z]?)/g;
 const ESCAPE = /\\(?:([0-7]{1,3})|x([\da-fA-F]{1,2})|(.))/gs;
@@ -83,17 +86,27 @@ const TEXT_CONVERSIONS: Readonly<Record<string, Convert>> = {
  * missing, the text around the conversion is left out too, and only its width remains.
  */
 export function formatter(format: string, field: Field): Render {
+  const convert = converter(format, field);
+  const blank = " ".repeat(Number(conversionsIn(unescaped(format))[0]?.[2] ?? 0));
+  return (ad) => convert(ad) ?? blank;
+}
+
+function conversionsIn(text: string): RegExpExecArray[] {
+  return [...text.matchAll(CONVERSION)].filter(([whole]) => whole !== "%%");
+}
+
+/** The same, but it gives undefined where the value does not suit the conversion. */
+export function converter(format: string, field: Printed): (ad: ClassAd) => string | undefined {
   const text = unescaped(format);
-  const [conversion, another] = [...text.matchAll(CONVERSION)].filter(([whole]) => whole !== "%%");
+  const [conversion, another] = conversionsIn(text);
   const convert = conversion && converterFor(conversion);
   if (!convert) return () => text;
   if (another) throw usageError(`the format "${format}" has two conversions`, "give a -format for each value");
   const before = text.slice(0, conversion.index).replaceAll("%%", "%");
   const after = text.slice(conversion.index + conversion[0].length).replaceAll("%%", "%");
-  const blank = " ".repeat(Number(conversion[2]));
   return (ad) => {
     const converted = convert(field, ad);
-    return converted === undefined ? blank : before + converted + after;
+    return converted === undefined ? undefined : before + converted + after;
   };
 }
 
@@ -126,7 +139,7 @@ function integerOf(value: Value): bigint | undefined {
   return number !== undefined && Number.isFinite(number) ? BigInt(Math.trunc(number)) : undefined;
 }
 
-function unescaped(format: string): string {
+export function unescaped(format: string): string {
   return format.replace(ESCAPE, (_whole, octal?: string, hex?: string, letter: string = "") => {
     if (letter !== "") return ESCAPED[letter] ?? letter;
     return String.fromCharCode(octal ? Number.parseInt(octal, 8) : Number.parseInt(hex ?? "", 16));

@@ -1,6 +1,8 @@
 import { fstatSync } from "node:fs";
 import { type Arguments, type GivenOption, type Option, usageError } from "../../client/command.ts";
 import { type AdFormat, adWriter, ClassAd } from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import type { LoadedFormat } from "../print-format/load.ts";
 import { adFormatOf } from "./ad-files.ts";
 import type { AdColumn } from "./columns.ts";
 import { type Projection, unionOf } from "./expressions.ts";
@@ -31,6 +33,17 @@ export const LISTING_OPTIONS = {
   "print-format": { help: "choose columns with -af:h, -aaf or -format", shortest: 2, unsupported: true },
 } as const satisfies Record<string, Option>;
 
+/** For the commands that do take print formats. It replaces the row above. */
+export const PRINT_FORMAT_OPTION = {
+  "print-format": {
+    help: "Print the table that FILE describes; ! ignores the site's own",
+    values: ["FILE"],
+    shortest: 2,
+  },
+} as const satisfies Record<string, Option>;
+
+const SCRIPT_OPTIONS = ["autoformat", "format", "long", "json", "jsonl", "xml"];
+
 export const LISTING_DETAILS = `The modifiers of -autoformat: j starts each line with the job's id, l labels each value, h prints headings,
 V quotes strings, r prints expressions unevaluated, T prints seconds as a duration and Y as a date.
 Values are separated by a space; "," adds a comma, t makes it a tab, n adds a line break, and g drops the
@@ -60,6 +73,23 @@ export function scriptListingOf(
   if (!format) return fields;
   const named = args.all("attributes").flatMap(({ values }) => values.join().match(/[^\s,]+/g) ?? []);
   return wholeAdsListing(format, named.length > 0 ? named : fields?.projection, printsEmptyList);
+}
+
+/** That of `-print-format`, or else the one that `knob` names, which never changes what a script gets. */
+export async function printFormatOf(args: Arguments, config: Config, knob?: string): Promise<LoadedFormat | undefined> {
+  const named = args.value("print-format");
+  if (named !== undefined)
+    return named === "!" ? undefined : (await import("../print-format/load.ts")).loadPrintFormat(named);
+  const file = knob && !SCRIPT_OPTIONS.some((name) => args.has(name)) ? config.get(knob) : undefined;
+  return knob && file ? (await import("../print-format/load.ts")).loadDefaultFormat(file, knob) : undefined;
+}
+
+export function refuseAggregates(format: LoadedFormat | undefined): void {
+  if (format?.isUnique || format?.from === "AUTOCLUSTER" || format?.summaryColumns.length)
+    throw usageError(
+      "only condor_q takes UNIQUE, FROM AUTOCLUSTER and columns below SUMMARY",
+      "take them out of the print format",
+    );
 }
 
 /** The columns that `-aaf` adds to a table. */

@@ -1,6 +1,6 @@
 import type { Arguments, Option } from "../../client/command.ts";
 import { QUEUE_OPTIONS } from "../../client/connection.ts";
-import { LISTING_OPTIONS } from "../listing/options.ts";
+import { LISTING_OPTIONS, PRINT_FORMAT_OPTION } from "../listing/options.ts";
 
 export const OPTIONS = {
   ...QUEUE_OPTIONS,
@@ -8,6 +8,7 @@ export const OPTIONS = {
   "schedd-constraint": { help: "List the queues of the access points that match", values: ["EXPR"], shortest: 8 },
   submitter: { help: "List this submitter's jobs at every access point", values: ["NAME"], shortest: 1 },
   jobads: { help: "Read the jobs from a file of ads", values: ["FILE"], modifiers: "FORM", shortest: 1 },
+  userlog: { help: "Read the jobs from a job log, which needs no pool", values: ["FILE"], shortest: 1 },
   constraint: { help: "Only jobs for which EXPR is true; may be repeated", values: ["EXPR"], shortest: 1 },
   allusers: { help: "Everyone's jobs, not only your own", shortest: 2 },
   limit: { help: "At most N jobs from each queue", values: ["N"], shortest: 3 },
@@ -24,7 +25,14 @@ export const OPTIONS = {
   cputime: { help: "With -nobatch, show processor time in place of run time", shortest: 2 },
   currentrun: { help: "Run time is that of the current or last run, which is the default", shortest: 3 },
   "cumulative-time": { help: "Run time is the sum over all runs", shortest: 3 },
+  factory: { help: "Clusters whose jobs materialize late, and how far each has come", shortest: 4 },
+  autocluster: { help: "One line for everyone's jobs that match alike", shortest: 5 },
+  "group-by": {
+    help: "One line for everyone's jobs that agree on the attributes of -af or -print-format",
+    shortest: 3,
+  },
   ...LISTING_OPTIONS,
+  ...PRINT_FORMAT_OPTION,
 
   analyze: {
     help: "Explain each job as kuntur why does; HOW may hold summary and reverse",
@@ -54,10 +62,7 @@ export const OPTIONS = {
     shortest: 5,
     unsupported: true,
   },
-  userlog: { help: "follow a job log with condor_wait -status", shortest: 1, unsupported: true },
-  factory: { help: "use -nobatch for the jobs that have materialized", shortest: 4, unsupported: true },
   jobset: { help: "there are no job sets; group jobs with batch_name", shortest: 4, unsupported: true },
-  autocluster: { help: "use -analyze:summary, which groups jobs that match alike", shortest: 5, unsupported: true },
   grid: { help: "there is no grid universe; leave the option out", modifiers: "FORM", shortest: 2, unsupported: true },
   goodput: { help: "use -af:jh CommittedTime RemoteWallClockTime", shortest: 2, unsupported: true },
 } as const satisfies Record<string, Option>;

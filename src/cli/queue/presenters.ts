@@ -9,13 +9,15 @@ import { JOB_STATUS } from "../jobs/status.ts";
 import { type AdColumn, tableListing } from "../listing/columns.ts";
 import { unionOf } from "../listing/expressions.ts";
 import { clusterOf } from "../listing/job-id.ts";
-import type { Listing } from "../listing/listing.ts";
+import { type Listing, printListing } from "../listing/listing.ts";
 import { addedColumnsOf, screenWidthOf, scriptListingOf } from "../listing/options.ts";
 import { type Column, tableText } from "../listing/table.ts";
 import { printAdText, printable, timestamp } from "../listing/text.ts";
+import type { Page } from "../print-format/layout.ts";
+import type { LoadedFormat } from "../print-format/load.ts";
 import type { QueueArguments } from "./options.ts";
 import type { Group, JobQuery, JobSource, WholeQueue } from "./sources.ts";
-import { holdCodesListing, specialViewOf, standardViewOf } from "./views.ts";
+import { holdCodesListing, type JobView, showsBatches, specialViewOf, standardViewOf } from "./views.ts";
 
 /** Prints one queue after another. */
 export interface Presenter {
@@ -23,24 +25,35 @@ export interface Presenter {
   end?(): void;
 }
 
+/** What takes the place of the table that the options choose. */
+export interface Layout {
+  readonly format?: LoadedFormat;
+  readonly view?: JobView;
+}
+
 /** Also checks the command line, so that a mistake in it is found before the pool is asked. */
-export function presenterOf(args: QueueArguments, session: Session, query: JobQuery): Presenter {
+export function presenterOf(
+  args: QueueArguments,
+  session: Session,
+  query: JobQuery,
+  { format, view }: Layout = {},
+): Presenter {
   const script = scriptListingOf(args, session);
   if (script) return scriptPresenter(script, args.has("totals"));
-  if (args.has("totals")) return { show: showTotals };
 
-  const special = specialViewOf(args);
+  const special = view ?? specialViewOf(args);
   const addedColumns = addedColumnsOf(args, session);
   const screenWidth = screenWidthOf(args);
-  const choice = args.given.findLast(({ name }) => name === "batch" || name === "nobatch");
-  const isPlain = !special && !args.has("unmatchable");
-  if (choice ? choice.name === "batch" : isPlain && session.config.boolean("CONDOR_Q_DASH_BATCH_IS_DEFAULT", true)) {
-    const hasWholeClusters = isPlain && takesWholeClusters(query);
+  if (format)
+    return { show: (source) => showFormatted(source, format, { evaluation: session, screenWidth, addedColumns }) };
+  if (args.has("totals")) return { show: showTotals };
+  if (!view && showsBatches(args, session.config)) {
+    const hasWholeClusters = !special && !args.has("unmatchable") && takesWholeClusters(query);
     return { show: (source) => showBatches(source, { hasWholeClusters, addedColumns, screenWidth }) };
   }
   const { columns, hasTotals } = special ?? standardViewOf(args);
   const newListing = (): Listing =>
-    args.has("hold-codes")
+    args.has("hold-codes") && !view
       ? holdCodesListing(screenWidth)
       : tableListing([...columns, ...addedColumns], { screenWidth, heading: "always" });
   return { show: (source) => showJobs(source, newListing(), hasTotals) };
@@ -94,11 +107,22 @@ async function showBatches(source: JobSource, style: BatchStyle): Promise<void> 
 async function showJobs(source: JobSource, listing: Listing, hasTotals: boolean): Promise<void> {
   const counts = emptyTally();
   printAdText(datedTitleOf(source));
-  for await (const jobs of source.jobs(unionOf([listing.projection, ["JobStatus"]]))) {
+  for await (const jobs of source.jobs(unionOf([listing.projection, hasTotals ? ["JobStatus"] : []]))) {
     countJobs(counts, jobs);
     printAdText(listing.page(jobs));
   }
   printAdText(listing.end() + (hasTotals ? `\n${totalsText(counts, source.wholeQueue)}` : ""));
+}
+
+async function showFormatted(source: JobSource, format: LoadedFormat, page: Page): Promise<void> {
+  const listing = format.listing(page);
+  if (format.hasTitle) printAdText(datedTitleOf(source));
+  if (format.columns.length > 0) await printListing(listing, source.jobs(listing.projection));
+  if (!format.hasSummary) return;
+  const counts = await countsOf(source);
+  const summary = format.summaryListing(page);
+  if (summary) await printListing(summary, [[totalsAd(counts, source.wholeQueue)]]);
+  else printAdText(`\n${totalsText(counts, source.wholeQueue)}`);
 }
 
 function takesWholeClusters({ selection: { targets = [], constraint }, limit }: JobQuery): boolean {
@@ -239,7 +263,7 @@ interface JobCounts {
   readonly suspended: number;
 }
 
-function namedCounts(counts: StatusCounts): JobCounts {
+export function namedCounts(counts: StatusCounts): JobCounts {
   const of = (status: number): number => counts[status] ?? 0;
   return {
     jobs: counts.reduce((sum, count) => sum + count, 0),
@@ -252,7 +276,7 @@ function namedCounts(counts: StatusCounts): JobCounts {
   };
 }
 
-function addCounts(sum: StatusCounts, counts: StatusCounts): void {
+export function addCounts(sum: StatusCounts, counts: StatusCounts): void {
   counts.forEach((count, status) => {
     sum[status] = (sum[status] ?? 0) + count;
   });

@@ -39,6 +39,8 @@ export interface JobSource {
 export interface JobQuery {
   readonly selection: Selection;
   readonly limit: number | undefined;
+  /** As with `-allusers`. */
+  readonly isEveryones?: boolean;
 }
 
 interface AccessPoint {
@@ -57,6 +59,13 @@ export async function* sourcesOf(
   if (file) {
     const jobs = readAdFile(file).filter(selects(query.selection, session.environment));
     yield sourceOfJobs(`Jobads: ${file.values[0]}`, jobs.slice(0, query.limit));
+    return;
+  }
+  const log = args.value("userlog");
+  if (log !== undefined) {
+    const { jobs } = await (await import("../jobs/from-log.ts")).readJobLog(log, session.config.string("USERNAME"));
+    const selected = jobs.filter(selects(query.selection, session.environment));
+    yield sourceOfJobs(`Userlog: ${log}`, selected.slice(0, query.limit));
     return;
   }
   const accessPoints = await accessPointsOf(args, session);
@@ -106,7 +115,7 @@ function noRecordOf(what: string, listing: string): UserError {
 async function openQueue(
   args: QueueArguments,
   session: Session,
-  { selection: named, limit }: JobQuery,
+  { selection: named, limit, isEveryones }: JobQuery,
   { name, submitter }: AccessPoint = {},
 ): Promise<JobSource> {
   const queue = await session.queue(name);
@@ -117,7 +126,7 @@ async function openQueue(
     const title = `Submitter: ${submitter} : ${about.address} : ${about.name}`;
     return new LiveSource(title, queue, { selection: { ...selection, constraint }, limit });
   }
-  const asksForOthers = args.has("allusers") || named.targets !== undefined;
+  const asksForOthers = isEveryones || args.has("allusers") || named.targets !== undefined;
   const mine = !asksForOthers && session.config.boolean("CONDOR_Q_ONLY_MY_JOBS", true) && !session.isSuperUser(queue);
   return new LiveSource(`Schedd: ${about.name} : ${about.address}`, queue, {
     selection: { ...selection, mine },

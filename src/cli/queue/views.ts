@@ -1,7 +1,8 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { usageError } from "../../client/command.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { COMMAND, nowOf, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { COMMAND, OWNER, RUNNING_STATUSES, runTimeColumn, STATUS, SUBMITTED, universeName } from "../jobs/columns.ts";
 import { JOB_STATUS } from "../jobs/status.ts";
 import { type AdColumn, dateColumn, numberColumn, valueColumn } from "../listing/columns.ts";
 import { unionOf } from "../listing/expressions.ts";
@@ -19,16 +20,10 @@ export interface JobView {
   readonly hasTotals: boolean;
 }
 
-const UNIVERSES: Readonly<Record<number, string>> = {
-  5: "Vanilla",
-  7: "Scheduler",
-  9: "Grid",
-  10: "Java",
-  11: "Parallel",
-  12: "Local",
-  13: "VM",
-};
-const RUNNING_STATUSES: readonly number[] = [JOB_STATUS.running, JOB_STATUS.transferringOutput, JOB_STATUS.suspended];
+export type AggregateKind = "factory" | "autocluster" | "unique";
+
+/** The options that choose a table, each of which a site may replace with a print format. */
+const TABLE_OPTIONS = ["autocluster", "factory", "totals", "hold-codes", "hold", "run", "idle", "io"] as const;
 
 const ID: AdColumn = { heading: " ID", width: 8, projection: JOB_ID_ATTRIBUTES, cell: alignedJobIdOf };
 const HELD_SINCE = dateColumn("HELD_SINCE", "EnteredCurrentStatus");
@@ -60,13 +55,28 @@ const TRANSFER_RATE: AdColumn = {
   },
 };
 
+/** Whether the jobs are listed in batches, unless a print format or a form for scripts is chosen. */
+export function showsBatches(args: QueueArguments, config: Config): boolean {
+  const choice = args.given.findLast(({ name }) => name === "batch" || name === "nobatch");
+  if (choice) return choice.name === "batch";
+  return !specialViewOf(args) && !args.has("unmatchable") && config.boolean("CONDOR_Q_DASH_BATCH_IS_DEFAULT", true);
+}
+
+/** The knob that names the site's print format for the chosen table. The table of batches has none. */
+export function formatKnobOf(args: QueueArguments, config: Config): string | undefined {
+  const table = TABLE_OPTIONS.find((name) => args.has(name));
+  if (args.has("batch") || (!table && showsBatches(args, config))) return undefined;
+  const tag = table ?? (args.has("dag") ? "dag" : undefined);
+  return tag ? `Q_DEFAULT_${tag.replace("-", "").toUpperCase()}_PRINT_FORMAT_FILE` : "Q_DEFAULT_PRINT_FORMAT_FILE";
+}
+
 /** Undefined if no option chooses one of the special tables. */
 export function specialViewOf(args: QueueArguments): JobView | undefined {
   const who = [ID, ownerColumn(args)];
   const universe = (heading: string): AdColumn => ({
     heading,
     projection: ["JobUniverse"],
-    cell: (job) => UNIVERSES[job.number("JobUniverse") ?? 0] ?? "Unknown",
+    cell: (job) => universeName(job.number("JobUniverse") ?? 0),
   });
   if (args.has("hold") || args.has("hold-codes")) {
     const columns = [...who, HELD_SINCE, HOLD_CODE, HOLD_REASON];
@@ -146,16 +156,5 @@ function timeColumn(args: QueueArguments): AdColumn {
   if (args.has("cputime")) return numberColumn("    CPU_TIME", "RemoteUserCpu", duration);
   const isCumulative = args.has("cumulative-time");
   if (isCumulative && args.has("currentrun")) throw usageError("-currentrun and -cumulative-time exclude each other");
-  return {
-    heading: "    RUN_TIME",
-    align: "right",
-    projection: ["JobStatus", "ShadowBday", "ServerTime", "RemoteWallClockTime", "LastRemoteWallClockTime"],
-    cell(job) {
-      const start = RUNNING_STATUSES.includes(job.number("JobStatus") ?? 0) ? job.number("ShadowBday") : undefined;
-      const current = start ? nowOf(job) - start : undefined;
-      const earlier = job.number("RemoteWallClockTime") ?? 0;
-      if (isCumulative) return duration(earlier + (current ?? 0));
-      return duration(current ?? job.number("LastRemoteWallClockTime") ?? earlier);
-    },
-  };
+  return runTimeColumn(isCumulative);
 }

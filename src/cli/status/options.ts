@@ -1,6 +1,6 @@
 import type { Arguments, Option } from "../../client/command.ts";
 import { POOL_OPTIONS } from "../../client/connection.ts";
-import { LISTING_OPTIONS } from "../listing/options.ts";
+import { LISTING_OPTIONS, PRINT_FORMAT_OPTION } from "../listing/options.ts";
 
 const absent = (what: string, shortest: number): Option => ({
   help: `Kuntur has no ${what}; condor_status -any lists all that the pool holds`,
@@ -41,6 +41,7 @@ export const OPTIONS = {
   natural: { help: "Order slot2 before slot10, which is the default", modifiers: "off", shortest: 3 },
   target: { help: "Evaluate -af and -format against the ad in FILE", values: ["FILE"], shortest: 2 },
   ...LISTING_OPTIONS,
+  ...PRINT_FORMAT_OPTION,
   json: { ...LISTING_OPTIONS.json, shortest: 1 },
   diagnose: { help: "Print the request in place of sending it", shortest: 3 },
   expert: { help: "Changes nothing: error messages are always short", shortest: 1 },

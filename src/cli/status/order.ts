@@ -45,12 +45,12 @@ function plainKeyOf(text: string): string {
 }
 
 /** Pads numbers to one length, so that `slot2` comes before `slot10`. */
-function naturalKeyOf(text: string): string {
+export function naturalKeyOf(text: string): string {
   return plainKeyOf(text).replace(/\d+/g, (digits) => digits.padStart(MAX_DIGITS, "0"));
 }
 
 /** Numbers come first, then strings, then everything else. */
-function compareKeys(a: Key, b: Key): number {
+export function compareKeys(a: Key, b: Key): number {
   if (a === b) return 0;
   if (a === undefined || b === undefined) return a === undefined ? 1 : -1;
   if (typeof a !== typeof b) return typeof a === "number" ? -1 : 1;

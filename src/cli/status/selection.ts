@@ -1,4 +1,4 @@
-import { type GivenOption, usageError } from "../../client/command.ts";
+import { usageError } from "../../client/command.ts";
 import { printValue } from "../../languages/classad/index.ts";
 import { DAEMON_VIEWS } from "./daemon-views.ts";
 import type { StatusArguments, StatusOption } from "./options.ts";
@@ -24,11 +24,12 @@ const FILTERS: Partial<Record<StatusOption, string>> = {
 };
 
 /** Several options may name views of one type: `-avail -server` is the available slots in the table of `-server`. */
-export function viewOf(args: StatusArguments): View {
-  const chosen = args.given.flatMap((option) => {
-    const view = option.name === "subsystem" ? subsystemView(option) : VIEWS.get(option.name);
-    return view ? [{ name: option.name, view }] : [];
+export function viewOf(args: StatusArguments, formatsType?: string): View {
+  const chosen = args.given.flatMap(({ name, values: [type = ""] }) => {
+    const view = name === "subsystem" ? subsystemView(type) : VIEWS.get(name);
+    return view ? [{ name, view }] : [];
   });
+  if (formatsType !== undefined) chosen.unshift({ name: "print-format", view: subsystemView(formatsType) });
   const [first] = chosen;
   const conflicting = chosen.find(({ view }) => view.type !== first?.view.type);
   if (conflicting) throw usageError(`-${conflicting.name} contradicts -${first?.name}`, "give only one of them");
@@ -38,13 +39,24 @@ export function viewOf(args: StatusArguments): View {
   return { ...layout, constraint: constraints.join(" && ") || undefined };
 }
 
+/** The knob that names the site's print format for the chosen table, if that has one. */
+export function formatKnobOf(args: StatusArguments): string | undefined {
+  if (args.has("compact") || args.has("state") || args.has("server") || args.has("totals")) return undefined;
+  const names = args.given.map(({ name, values: [type = ""] }) =>
+    name === "subsystem" ? (VIEW_OF_SUBSYSTEM.get(type.toLowerCase()) ?? type.toLowerCase()) : name,
+  );
+  const view = names.findLast((name) => VIEWS.has(name)) ?? "slots";
+  const kind = view === "run" ? "SCHEDD" : view !== "slots" && view in SLOT_VIEWS ? "SLOTS" : "DEFAULT";
+  return `STATUS_${kind}_${view.toUpperCase()}_PRINT_FORMAT_FILE`;
+}
+
 /** The conditions that options and operands put on the ads. */
 export function conditionsOf(args: StatusArguments): (string | undefined)[] {
   const hosts = args.operands.map(hostConstraint).join(" || ") || undefined;
   return [hosts, ...args.given.map(({ name, values }) => (name === "constraint" ? values[0] : FILTERS[name]))];
 }
 
-function subsystemView({ values: [type = ""] }: GivenOption): View {
+function subsystemView(type: string): View {
   const view = VIEWS.get(VIEW_OF_SUBSYSTEM.get(type.toLowerCase()) ?? type.toLowerCase());
   if (view) return view;
   throw usageError(`there are no ads of the type "${type}"`, "condor_status -any lists the types in the pool");

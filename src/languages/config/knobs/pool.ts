@@ -109,6 +109,13 @@ export const COMMANDS: Topic = {
     acted("SCHEDD_HOST", "text", "The access point that commands use, if not this machine's"),
     acted("CONDOR_Q_ONLY_MY_JOBS", "boolean", "Whether condor_q lists only the caller's jobs", { default: "true" }),
     acted("CONDOR_Q_DASH_BATCH_IS_DEFAULT", "boolean", "Whether condor_q lists batches", { default: "true" }),
+    acted("Q_DEFAULT_PRINT_FORMAT_FILE", "path", "The print format of condor_q -nobatch"),
+    acted("Q_DEFAULT_<Name>_PRINT_FORMAT_FILE", "path", "The print format of another table of condor_q, such as HOLD"),
+    acted(
+      "STATUS_<Name>_PRINT_FORMAT_FILE",
+      "path",
+      "The print format of a table of condor_status, such as DEFAULT_SLOTS",
+    ),
     acted("DEFAULT_UNIVERSE", "text", "The universe of a job that names none; vanilla if unset"),
     acted("JOB_DEFAULT_REQUESTCPUS", "job expression", "Cores for a job that asks for none", { default: "1" }),
     acted("JOB_DEFAULT_REQUESTMEMORY", "job expression", "MiB for a job that asks for none", { default: "128" }),
