@@ -29,27 +29,30 @@ describe("SIGUSR1", () => {
       .map((name) => readFileSync(join(pool.home, "state/log", name), "utf8"))
       .join("");
 
-  /** Whether a process has a listening TCP socket. */
-  function listens(pid) {
+  /** How many listening TCP sockets a process has. */
+  function listeners(pid) {
     const lines = ["tcp", "tcp6"].flatMap((name) => readFileSync(`/proc/net/${name}`, "utf8").split("\n"));
     const inodes = lines
       .map((line) => line.trim().split(/\s+/))
       .flatMap((words) => (words[3] === "0A" ? words[9] : []));
-    return readdirSync(`/proc/${pid}/fd`).some((fd) => {
+    return readdirSync(`/proc/${pid}/fd`).filter((fd) => {
       try {
         return inodes.includes(/^socket:\[(\d+)/.exec(readlinkSync(`/proc/${pid}/fd/${fd}`))?.[1]);
       } catch {
         return false;
       }
-    });
+    }).length;
   }
+  const listens = (pid) => listeners(pid) > 0;
 
   test("leaves every daemon running, and without a debugger", async () => {
     const pool = await prepared().start();
     const pids = ROLES.map(pool.pidOf);
     for (const pid of pids) process.kill(pid, "SIGUSR1");
     await pool.output(["reconfig"]);
-    expect(pids.filter((pid) => !isAlive(pid) || listens(pid))).toEqual([]);
+    expect(pids.every(isAlive)).toBe(true);
+    // The manager and the access point each have their port for HTCondor's clients.
+    expect(pids.map(listeners)).toEqual([0, 1, 1, 0]);
     expect(logsOf(pool)).not.toMatch(/debugger|inspector/i);
     for (const pid of pids.slice(1)) expect(readFileSync(`/proc/${pid}/cmdline`, "utf8")).toContain(NO_DEBUGGER_FLAG);
   });
