@@ -4,6 +4,7 @@ export const catalog: Catalog = {
   "kuntur run": () => import("../cli/commands/run.ts"),
   "kuntur up": async () => ({ command: (await import("../cli/commands/up-down.ts")).up }),
   "kuntur down": async () => ({ command: (await import("../cli/commands/up-down.ts")).down }),
+  "kuntur env": () => import("../cli/commands/env.ts"),
   "kuntur why": () => import("../cli/commands/why.ts"),
   "kuntur console": () => import("../cli/commands/console.ts"),
   "kuntur link": async () => ({ command: (await import("../cli/link.ts")).linkCommand(Object.keys(catalog)) }),
