@@ -70,7 +70,7 @@ export class MemoryStore implements Store {
 
   async history(query: HistoryQuery): Promise<typeof this.past> {
     const { accessPoint, only, withRuns, oldestFirst, afterSerial, limit } = query;
-    const past = withRuns ? this.pastWithRuns() : this.past;
+    const past = withRuns === "only" ? this.pastRuns : withRuns ? this.pastWithRuns() : this.past;
     const wanted = Object.entries({ accessPoint, ...only }).filter(([, value]) => value !== undefined);
     return (oldestFirst ? past : past.toReversed())
       .filter(({ serial }) => afterSerial === undefined || (oldestFirst ? serial > afterSerial : serial < afterSerial))
@@ -94,6 +94,13 @@ export class MemoryStore implements Store {
     this.past = this.past.filter(({ serial }) => !serials.includes(serial));
     this.pastRuns = this.pastRuns.filter(({ serial }) => !serials.includes(serial));
     return true;
+  }
+
+  async markAsRuns(serials: readonly number[]): Promise<void> {
+    const runs = this.past.filter(({ serial }) => serials.includes(serial));
+    this.past = this.past.filter((job) => !runs.includes(job));
+    this.pastRuns = [...this.pastRuns, ...runs.map((job) => ({ ...job, isRun: true as const }))];
+    this.pastRuns.sort((a, b) => a.serial - b.serial);
   }
 
   async close(): Promise<void> {}

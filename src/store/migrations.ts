@@ -74,6 +74,7 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE TABLE site_records (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
   `,
   "CREATE TABLE notifications (name TEXT PRIMARY KEY, body TEXT NOT NULL)",
+  "ALTER TABLE history ADD COLUMN outcome TEXT NOT NULL DEFAULT ''",
 ];
 
 /** A row as these migrations would leave it. One that is damaged stays so, for the manager to set aside. */
@@ -100,7 +101,7 @@ export function requireKnownSchema(store: string, schema: number, migrations: re
   });
 }
 
-/** For a reader, which cannot migrate. Returns the tables of that schema. No release so far has changed a table's columns. */
+/** For a reader, which cannot migrate. Returns the tables of that schema. A reader needs no column that came later than its table. */
 export function tablesOf(store: string, schema: number, migrations: readonly Migration[]): Table[] {
   requireKnownSchema(store, schema, migrations);
   if (schema === 0) {

@@ -82,6 +82,11 @@ export function withReserve(store: Store, ballast: Ballast, log: Log, stalled: (
         if (ballast.meansFull(error)) return false;
         throw error;
       }),
+    // A job then has two records, of which the newer counts.
+    markAsRuns: (serials) =>
+      store.markAsRuns(serials).catch((error: unknown) => {
+        if (!ballast.meansFull(error)) throw error;
+      }),
     close() {
       closed.abort();
       return store.close();

@@ -9,6 +9,7 @@ import type { IdSpan } from "../core/queue/imported-ids.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
 import type { RunUsage } from "../core/queue/run.ts";
 import type { AuthorityRecord, TokenRecord } from "../core/tokens.ts";
+import { keyOf as lowerCaseOf } from "../languages/classad/cache.ts";
 import { type AdRecord, type Field, isAd, isField } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
 import type { OwnedRunFiles, SiteRecord } from "../protocol/access-messages.ts";
@@ -159,7 +160,9 @@ export interface HistoryQuery {
   readonly accessPoint?: string;
   /** Found by index. Without it, all jobs. */
   readonly only?: { readonly cluster?: number; readonly proc?: number; readonly owner?: string };
-  readonly withRuns?: boolean;
+  readonly withRuns?: boolean | "only";
+  /** The jobs' own attributes may be cut down to the `OUTCOME_ATTRIBUTES`. */
+  readonly isBrief?: boolean;
   readonly oldestFirst: boolean;
   readonly afterSerial?: number;
   readonly limit: number;
@@ -194,6 +197,8 @@ export interface Store {
   pastClusters(): Promise<number[]>;
   /** False if it must wait for room on the disk. */
   dropHistory(serials: readonly number[]): Promise<boolean>;
+  /** Makes these past jobs records of runs, since the jobs are in the queue again. */
+  markAsRuns(serials: readonly number[]): Promise<void>;
   /** Throws if the store is lost. A commit looks by itself; this is for the time between commits. */
   verify?(): Promise<void>;
   close(): Promise<void>;
@@ -215,6 +220,7 @@ export function delegateTo(store: Store): Store {
     countHistory: (afterSerial) => store.countHistory(afterSerial),
     pastClusters: () => store.pastClusters(),
     dropHistory: (serials) => store.dropHistory(serials),
+    markAsRuns: (serials) => store.markAsRuns(serials),
     verify: async () => store.verify?.(),
     close: () => store.close(),
   };
@@ -276,6 +282,7 @@ export function toColumn(value: SqlValue): SqlValue {
 }
 
 function fromColumn(text: string): string {
+  if (!text.includes(ESCAPE)) return text;
   return text.replace(ESCAPED, (_escape, code: string) => String.fromCharCode(Number.parseInt(code, 16)));
 }
 
@@ -330,26 +337,30 @@ export function historyCountsOf(rows: readonly { owner: string; jobs: number; la
 
 /** `placeholder` gives the database's way to name the Nth value, from 1. */
 export function historySql(
-  { accessPoint, only, withRuns, oldestFirst, afterSerial, limit }: HistoryQuery,
+  { accessPoint, only, withRuns, isBrief, oldestFirst, afterSerial, limit }: HistoryQuery,
   placeholder: (position: number) => string,
 ): { text: string; values: SqlValue[] } {
   const tests = Object.entries<SqlValue | undefined>({
     "access_point =": accessPoint,
     "cluster =": only?.cluster,
-    [withRuns ? "CASE WHEN proc < 0 THEN -1 - proc ELSE proc END =" : "proc ="]: only?.proc,
+    [withRuns === true ? "CASE WHEN proc < 0 THEN -1 - proc ELSE proc END =" : "proc ="]:
+      withRuns === "only" && only?.proc !== undefined ? -1 - only.proc : only?.proc,
     // The sum keeps the planner from taking this for a range of an index.
     "proc + 0 >=": withRuns ? undefined : 0,
+    "proc + 0 <": withRuns === "only" ? 0 : undefined,
     "owner =": only?.owner,
     [oldestFirst ? "serial >" : "serial <"]: afterSerial,
   }).filter((test): test is [string, SqlValue] => test[1] !== undefined);
   const where = tests.map(([test], index) => `${test} ${placeholder(index + 1)}`).join(" AND ") || "true";
   const order = `ORDER BY serial ${oldestFirst ? "ASC" : "DESC"} LIMIT ${placeholder(tests.length + 1)}`;
   const values = tests.map(([, value]) => (typeof value === "number" ? withinBigint(value) : toColumn(value)));
-  return { text: `SELECT * FROM history WHERE ${where} ${order}`, values: [...values, limit] };
+  const attributes = isBrief ? "coalesce(nullif(outcome, ''), attributes)" : "attributes";
+  const columns = `serial, cluster, proc, access_point, owner, left_at_ms, ${attributes} AS attributes`;
+  return { text: `SELECT ${columns} FROM history WHERE ${where} ${order}`, values: [...values, limit] };
 }
 
 function withinBigint(value: number): number {
-  return Math.max(-1, Math.min(Number.MAX_SAFE_INTEGER, value));
+  return Math.max(Number.MIN_SAFE_INTEGER, Math.min(Number.MAX_SAFE_INTEGER, value));
 }
 
 /** `templateOf` is asked once for each cluster, with its first row. */
@@ -490,7 +501,26 @@ export function templateTextOf({ template, packed }: PastJob): string {
   return JSON.stringify(packed === undefined ? template : packAd(template));
 }
 
-/** A past job's columns, from `cluster` to `attributes`. */
+/**
+ * A job's own values of these are stored once more, as its `outcome`, because reading a large cluster's whole ads takes
+ * several times as long. Rows that lack the column's value are read whole. To add a name, empty the column in a migration.
+ */
+const OUTCOME_ATTRIBUTES = new Set(
+  `JobStatus LastJobStatus ExitBySignal ExitCode ExitSignal JobSuccessExitCode HoldReason HoldReasonCode HoldReasonSubCode
+   RemoveReason KunturRetries RequestMemory RequestCpus MemoryProvisioned CpusProvisioned ResidentSetSize CpusUsage
+   LastRemoteWallClockTime AllowedExecuteDuration AllowedJobDuration`
+    .toLowerCase()
+    .split(/\s+/),
+);
+
+function outcomeOf(attributes: AdRecord): string {
+  const outcome: AdRecord = {};
+  for (const name in attributes)
+    if (OUTCOME_ATTRIBUTES.has(lowerCaseOf(name))) outcome[name] = attributes[name] ?? false;
+  return JSON.stringify(outcome);
+}
+
+/** A past job's columns, from `cluster` to `outcome`. */
 export function historyValuesOf(job: PastJob): SqlValue[] {
   const { cluster, proc, isRun, accessPoint, owner, leftAtMs, packed } = job;
   return [
@@ -500,5 +530,6 @@ export function historyValuesOf(job: PastJob): SqlValue[] {
     toColumn(owner),
     leftAtMs,
     packed ?? JSON.stringify(job.attributes),
+    (packed ?? isRun) ? "" : outcomeOf(job.attributes),
   ];
 }

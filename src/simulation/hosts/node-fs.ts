@@ -112,7 +112,19 @@ export function nodeFs({ enter, later }: Caller): { fs: object; promises: object
     fdatasync: sync,
   };
   const pause = promisify((done: () => void) => later(done));
-  const promises = { readdir: (path: Path) => pause().then(() => fs.readdirSync(path)) };
+  const promises = {
+    readdir: (path: Path) => pause().then(() => fs.readdirSync(path)),
+    async open(path: Path) {
+      const descriptor = fs.openSync(path, "r");
+      return {
+        stat: async () => fs.fstatSync(descriptor),
+        read: async (into: Buffer, offset: number, length: number, at: number) => ({
+          bytesRead: fs.readSync(descriptor, into, offset, length, at),
+        }),
+        close: async () => fs.closeSync(descriptor),
+      };
+    },
+  };
   return { fs, promises };
 }
 

@@ -31,6 +31,7 @@ const NO_STORE: Store = {
   countHistory: async () => [],
   pastClusters: async () => [],
   dropHistory: async () => true,
+  markAsRuns: async () => {},
   close: async () => {},
 };
 

@@ -106,4 +106,5 @@ export const MIGRATIONS: readonly Migration[] = [
   CREATE TABLE notifications (name key, body text NOT NULL);
   CREATE UNIQUE INDEX ON notifications (digest(name));
   `,
+  "ALTER TABLE history ADD COLUMN outcome text NOT NULL DEFAULT ''",
 ];

@@ -88,11 +88,11 @@ function stepsOf({ changes, history }: Batch): Step[] {
     },
     {
       name: "add_history",
-      types: ["bigint", "bigint", "text", "text", "float8", "text"],
+      types: ["bigint", "bigint", "text", "text", "float8", "text", "text"],
       rows: history.map(historyValuesOf),
       sql: (source) => `INSERT INTO history
-        SELECT (SELECT coalesce(max(serial), 0) FROM history) + place, cluster, proc, access_point, owner, at_ms, attributes
-        FROM ${source} WITH ORDINALITY AS given (cluster, proc, access_point, owner, at_ms, attributes, place) WHERE ${IF_NEW}`,
+        SELECT (SELECT coalesce(max(serial), 0) FROM history) + place, cluster, proc, access_point, owner, at_ms, attributes, outcome
+        FROM ${source} WITH ORDINALITY AS given (cluster, proc, access_point, owner, at_ms, attributes, outcome, place) WHERE ${IF_NEW}`,
     },
   ];
 }
@@ -133,6 +133,10 @@ export const PRUNE = `
     DELETE FROM history_templates AS template WHERE cluster = ANY (ARRAY (SELECT DISTINCT cluster FROM pruned))
     AND NOT EXISTS (SELECT FROM history WHERE cluster = template.cluster AND serial NOT IN (SELECT serial FROM pruned)))
   SELECT count(*) FROM pruned`;
+
+export const MARK_AS_RUNS = `
+  WITH gate AS MATERIALIZED (SELECT fence($1) AS leads)
+  UPDATE history SET proc = -1 - proc WHERE (SELECT leads FROM gate) AND serial = ANY ($2::bigint[]) AND proc >= 0`;
 
 /** Adds to a query of the history each cluster's template, on its first row alone. */
 export function withTemplates(query: string, oldestFirst: boolean): string {

@@ -30,7 +30,15 @@ import {
 import type { Lease } from "./lease.ts";
 import { lossIn } from "./schema.ts";
 import { isDiskFull, mayPass, type Session } from "./session.ts";
-import { ALL_TABLES, commitStatement, IDENTITY, PRUNE, WRITER_SETTINGS, withTemplates } from "./statements.ts";
+import {
+  ALL_TABLES,
+  commitStatement,
+  IDENTITY,
+  MARK_AS_RUNS,
+  PRUNE,
+  WRITER_SETTINGS,
+  withTemplates,
+} from "./statements.ts";
 
 /** For a connection that has died without a word, while the lease's has not. A commit goes on at the server. */
 const ANSWER_LIMIT_MS = 30_000;
@@ -117,7 +125,16 @@ export class PostgresStore implements ReplaceableStore {
   async history(query: HistoryQuery): Promise<StoredPastJob[]> {
     const { text, values } = historySql(query, (position) => `$${position}`);
     const page = { text: withTemplates(text, query.oldestFirst), values };
-    const rows = await this.reader.inTurn(() => this.persist<HistoryRow & { template: string }>(this.reader, page));
+    const read = (): Promise<(HistoryRow & { template: string })[]> => this.persist(this.reader, page);
+    const { only, isBrief, afterSerial } = query;
+    const walksCluster =
+      only?.cluster !== undefined && only.proc === undefined && (isBrief || afterSerial !== undefined);
+    const rows = await this.reader.inTurn(async () => {
+      if (!walksCluster) return read();
+      // The planner takes a cluster that is newer than its statistics for a small one, and would sort all of it for each page.
+      await this.persist(this.reader, { text: "SET enable_sort = off" });
+      return read().finally(() => this.persist(this.reader, { text: "RESET enable_sort" }));
+    });
     return pastJobsOf(rows, ({ template }) => template);
   }
 
@@ -135,6 +152,11 @@ export class PostgresStore implements ReplaceableStore {
   async dropHistory(serials: readonly number[]): Promise<boolean> {
     await this.writer.inTurn(() => this.persist(this.writer, { text: PRUNE, values: [this.lease.holder, serials] }));
     return true;
+  }
+
+  async markAsRuns(serials: readonly number[]): Promise<void> {
+    const statement = { text: MARK_AS_RUNS, values: [this.lease.holder, serials] };
+    await this.writer.inTurn(() => this.persist(this.writer, statement));
   }
 
   /** It also works once the lease is gone, which a dropped schema takes along. An outage is the lease's business. */

@@ -23,6 +23,12 @@ export function* valuesFrom(statement: Statement): Generator<SqlValue[]> {
     yield Array.isArray(row) ? row : Object.values(row as Record<string, SqlValue>);
 }
 
+/** The same for a few rows, which it is quicker to take at once. */
+export function allValuesFrom(statement: Statement, values: readonly SqlValue[]): SqlValue[][] {
+  const rows = (statement.raw?.() ?? statement).all(...values);
+  return rows.map((row) => (Array.isArray(row) ? row : Object.values(row as Record<string, SqlValue>)));
+}
+
 type Driver = new (path: string) => Database;
 
 /** Node's own SQLite where it has one, since that needs no install script; otherwise the optional package. */

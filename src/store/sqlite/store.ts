@@ -49,7 +49,7 @@ import {
   templateTextOf,
   toColumn,
 } from "../store.ts";
-import { type Database, openDatabase, type Statement, valuesFrom } from "./driver.ts";
+import { allValuesFrom, type Database, openDatabase, type Statement, valuesFrom } from "./driver.ts";
 
 export function openSqliteStore(
   path: string,
@@ -101,9 +101,13 @@ class SqliteStore implements ReplaceableStore {
 
   async history(query: HistoryQuery): Promise<StoredPastJob[]> {
     const { text, values } = historySql(query, () => "?");
-    return this.watched(() =>
-      pastJobsOf(this.prepared(text).all(...values) as HistoryRow[], ({ cluster }) => this.templateOf(cluster)),
-    );
+    return this.watched(() => {
+      const rows = allValuesFrom(this.prepared(text), values).map(
+        ([serial, cluster, proc, access_point, owner, left_at_ms, attributes]) =>
+          ({ serial, cluster, proc, access_point, owner, left_at_ms, attributes }) as HistoryRow,
+      );
+      return pastJobsOf(rows, ({ cluster }) => this.templateOf(cluster));
+    });
   }
 
   async countHistory(afterSerial: number): Promise<HistoryCount[]> {
@@ -131,6 +135,11 @@ class SqliteStore implements ReplaceableStore {
       for (const cluster of new Set(pruned.map((row) => row.cluster))) dropTemplate.run(cluster, cluster);
     });
     return true;
+  }
+
+  async markAsRuns(serials: readonly number[]): Promise<void> {
+    const sql = "UPDATE history SET proc = -1 - proc WHERE serial IN (SELECT value FROM json_each(?)) AND proc >= 0";
+    this.transact(() => this.prepared(sql).run(JSON.stringify(serials)));
   }
 
   async verify(): Promise<void> {
@@ -184,7 +193,7 @@ class SqliteStore implements ReplaceableStore {
     const hasTemplate = this.prepared("SELECT 1 FROM history_templates WHERE cluster = ?");
     const addTemplate = this.prepared("INSERT INTO history_templates (cluster, template) VALUES (?, ?)");
     const addJob = this.prepared(
-      "INSERT INTO history (cluster, proc, access_point, owner, left_at_ms, attributes) VALUES (?, ?, ?, ?, ?, ?)",
+      "INSERT INTO history (cluster, proc, access_point, owner, left_at_ms, attributes, outcome) VALUES (?, ?, ?, ?, ?, ?, ?)",
     );
     const seen = new Set<number>();
     for (const job of jobs) {
