@@ -19,3 +19,14 @@ export function secondsIn(text: string): number | undefined {
   }
   return length > 0 && length === text.length && seconds <= MAX_SECONDS ? seconds : undefined;
 }
+
+/** Rounded for reading, such as `90 s` or `3 h`. */
+export function spanOf(ms: number): string {
+  const units = [
+    ["days", 86_400_000],
+    ["h", 3_600_000],
+    ["min", 60_000],
+  ] as const;
+  const [unit, unitMs] = units.find(([, length]) => ms >= 2 * length) ?? ["s", 1000];
+  return `${Math.round(ms / unitMs)} ${unit}`;
+}

@@ -2,6 +2,7 @@ import { z } from "zod";
 import {
   type Hold,
   type Leftovers,
+  MAX_PRINTED_BYTES,
   type Outcome,
   type StopOrder,
   type Transfer,
@@ -50,6 +51,8 @@ export const leftovers: z.ZodType<Leftovers> = z.object({
   skipped: z.array(z.string()),
 });
 
+const tail = z.object({ base64: z.string().max(2 * MAX_PRINTED_BYTES), size: count }).optional();
+
 export const outcome: z.ZodType<Outcome> = z.object({
   ending: z.discriminatedUnion("kind", [
     z.object({ kind: z.literal("exited"), exit }),
@@ -62,6 +65,7 @@ export const outcome: z.ZodType<Outcome> = z.object({
   receipt: z.string().optional(),
   undelivered: z.object({ exit, lacksOutput: z.boolean().optional() }).optional(),
   leftovers: leftovers.optional(),
+  printed: z.object({ output: tail, error: tail }).optional(),
 });
 
 export const stopOrder: z.ZodType<StopOrder> = z.object({

@@ -1,6 +1,7 @@
 import { constants } from "node:fs";
 import { open } from "node:fs/promises";
 import { systemCodeOf } from "../base/errors.ts";
+import { MAX_PRINTED_BYTES, type Printed } from "../core/queue/outcome.ts";
 import { systemPath } from "../languages/classad/bytes.ts";
 import type { Peek, Piece } from "../protocol/peeking.ts";
 
@@ -25,4 +26,17 @@ export async function readPiece(path: string, { from: wanted, mostBytes }: Range
   } finally {
     await file.close();
   }
+}
+
+/** Undefined if nothing was printed, or none of it can be read. Two streams that share a file count as the output. */
+export async function readPrinted(
+  read: (stream: keyof Printed, range: Range) => Promise<Piece>,
+  shareFile: boolean,
+): Promise<Printed | undefined> {
+  const tailOf = async (stream: keyof Printed): Promise<Printed["output"]> => {
+    const { base64, size } = await read(stream, { mostBytes: MAX_PRINTED_BYTES }).catch(() => NO_PIECE);
+    return base64 === "" ? undefined : { base64, size };
+  };
+  const [output, error] = await Promise.all([tailOf("output"), shareFile ? undefined : tailOf("error")]);
+  return (output ?? error) && { output, error };
 }

@@ -1,6 +1,7 @@
 // The runner of real processes. It writes each run's header, starts or adopts its `Run`, and cleans up at its release.
 import { randomUUID } from "node:crypto";
 import { join, resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { getOrAdd } from "../../base/collections.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
@@ -11,7 +12,7 @@ import type { Config } from "../../languages/config/index.ts";
 import { expandMatchMacros } from "../../languages/submit/paths.ts";
 import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
 import type { Peek, Piece } from "../../protocol/peeking.ts";
-import { NO_PIECE } from "../../transfer/read-piece.ts";
+import { NO_PIECE, readPrinted } from "../../transfer/read-piece.ts";
 import type { Inputs, Staged } from "../../transfer/sandbox-files.ts";
 import { discardWithBase, type JobCgroups } from "../linux/cgroups/job-cgroups.ts";
 import { chooseContainer, makesCgroups, type Runtime } from "../linux/containers/runtime.ts";
@@ -34,6 +35,9 @@ import { type Dial, Transfers } from "./sandbox-link.ts";
 import { filesOf, ScratchFolders, ScratchWatch, scratchFor, strayScratches } from "./scratch.ts";
 import { localSettingsOf, type Settings, settingsOf } from "./settings.ts";
 import { UsageSampler } from "./usage.ts";
+
+/** A hung file system must not keep a run from ending. */
+const PRINTED_TIMEOUT_MS = 2000;
 
 export interface RunnerOptions {
   /** Read for each job, so that a reconfig applies. Only `SPOOL` and `BASE_CGROUP` are read once. */
@@ -113,7 +117,7 @@ class ProcessRunner implements ClosableRunner {
         ? undefined
         : new ScratchWatch(() => this.kept.makeRoom({ kiB: promisedKiB(), takesOutput: true })),
       log,
-      report: (run, report) => this.listener?.(run, report),
+      report: (run, report) => this.report(run, report),
       leftoversOf: (inputs, staged) => this.leftoversOf(inputs, staged),
     };
     const promisedKiB = (): number =>
@@ -189,6 +193,20 @@ class ProcessRunner implements ClosableRunner {
   async peek(id: RunId, peek: Peek): Promise<Piece> {
     const run = this.runs.get(id) ?? this.kept.find(id);
     return run ? peekAt(run.header, run.inputs, peek) : { ...NO_PIECE, isGone: true };
+  }
+
+  /** The next run replaces what this one printed, so the end of that goes with the outcome if there may be one. */
+  private report(id: RunId, report: RunReport): void {
+    const run = report.kind === "ended" ? this.runs.get(id) : undefined;
+    if (report.kind !== "ended" || !run?.mayRunAgain) return this.listener?.(id, report);
+    const { header, inputs } = run;
+    const reading = readPrinted(
+      (file, range) => peekAt(header, inputs, { file, ...range }),
+      header.names.output === header.names.error,
+    );
+    void Promise.race([reading, sleep(PRINTED_TIMEOUT_MS, undefined, { ref: false })]).then((printed) =>
+      this.listener?.(id, { ...report, outcome: { ...report.outcome, printed } }),
+    );
   }
 
   release(id: RunId, keep = false): void {
@@ -289,6 +307,7 @@ class ProcessRunner implements ClosableRunner {
       memory,
       blamelessKiB: blamelessKiBOf(job, slot),
       successCode: job.number("JobSuccessExitCode"),
+      rerunsAfter: rerunsAfter(job),
       checkpoints: checkpointRuleOf(job),
       restrictions: settings.restrictions?.for(job, slot, this.takenCores()),
       hidesFiles: settings.restrictions?.hidesFiles(job, slot),
@@ -385,6 +404,14 @@ function namesWithMacros(ad: ClassAd): string[] {
 
 function hasMacro(value: unknown): value is string {
   return typeof value === "string" && value.includes("$$(");
+}
+
+function rerunsAfter(job: ClassAd): RunHeader["rerunsAfter"] {
+  const mayDiffer = (name: string, usual: boolean): boolean =>
+    job.has(name) && (job.get(name)?.kind !== "literal" || job.boolean(name) !== usual);
+  if (mayDiffer("OnExitHold", false) || mayDiffer("PeriodicHold", false)) return "any";
+  if (!mayDiffer("OnExitRemove", true)) return undefined;
+  return job.has("JobMaxRetries") ? "failure" : "any";
 }
 
 /** `inputs` is what arrived in the sandbox, if the job has one. */

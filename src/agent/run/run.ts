@@ -65,6 +65,8 @@ export class Run implements Sampled {
   private lastWork: Promise<unknown> | undefined;
   /** By the monotonic clock. An adopted job counts as launched long ago. */
   private launchedAtMs = Number.NEGATIVE_INFINITY;
+  private hasStarted = false;
+  private isRemoved = false;
 
   constructor(
     private readonly id: RunId,
@@ -88,6 +90,16 @@ export class Run implements Sampled {
     return this.run.state === "ended" && this.run.outcome.ending.kind === "exited";
   }
 
+  /** Whether the job was started and has ended in a way that may leave it in the queue. */
+  get mayRunAgain(): boolean {
+    const { run, header } = this;
+    if (run.state !== "ended" || !this.hasStarted) return false;
+    const { ending } = run.outcome;
+    if (ending.kind !== "exited") return !this.isRemoved;
+    const isSuccess = ending.exit.kind === "code" && ending.exit.code === (header.successCode ?? 0);
+    return header.rerunsAfter === "any" || (header.rerunsAfter === "failure" && !isSuccess);
+  }
+
   /** What stays on the machine after the run's release, if anything does. */
   filesToKeep(keepsOutput: boolean): KeptFiles | undefined {
     const { id, header, run } = this;
@@ -108,6 +120,7 @@ export class Run implements Sampled {
 
   adopt(record: RunRecord): void {
     this.meter.restore(record);
+    this.hasStarted = record.startedAtMs !== undefined;
     this.hooks?.clearAway();
     if (record.inputs) this.link.urls = record.urls;
     const [run, ...effects] = adoptRun(record, this.now());
@@ -120,6 +133,8 @@ export class Run implements Sampled {
   }
 
   handle(event: RunEvent): void {
+    if (event.kind === "started") this.hasStarted = true;
+    if (event.kind === "stop" && event.order.cause === "remove") this.isRemoved = true;
     const [run, ...effects] = stepRun(this.run, event, this.now());
     this.run = run;
     for (const effect of effects) this.perform(effect);

@@ -1,3 +1,4 @@
+import { shellWord } from "../../base/names.ts";
 import { type Arguments, type Option, print, usageError } from "../../client/command.ts";
 import { POOL_OPTIONS, Session } from "../../client/connection.ts";
 import type { Order } from "../../core/orders/order.ts";
@@ -98,8 +99,4 @@ export function report(args: Arguments, orders: readonly Order[], sentence: stri
 export function printAsJson(orders: readonly Order[], more: object = {}): void {
   const nowMs = Date.now();
   print(asJson({ orders: orders.map((order) => orderAsJson(order, nowMs)), ...more }));
-}
-
-function shellWord(word: string): string {
-  return /^[\w.@:/-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }

@@ -30,7 +30,7 @@ import { withoutDeferralClause } from "./waiting.ts";
 /** Who a job is, whose, and what it first asked for. Policies trust these, so only Kuntur sets them. */
 const VOUCHED_FOR = new Set(
   `ClusterId ProcId GlobalJobId Owner User OsUser MyType TargetType TotalSubmitProcs OriginalRequestMemory MemoryLearnedFrom
-   KunturTimeline KunturRecordedRun KunturKeptRun KunturLeftRun KunturLeftFolders KunturKeptUntil
+   KunturTimeline KunturRetries KunturRecordedRun KunturKeptRun KunturLeftRun KunturLeftFolders KunturKeptUntil
    AuthTokenSubject AuthTokenIssuer AuthTokenGroups AuthTokenId AuthTokenScopes
    x509UserProxySubject x509UserProxyEmail x509UserProxyVOName x509UserProxyFirstFQAN x509UserProxyFQAN`
     .toLowerCase()

@@ -388,6 +388,12 @@ export class Queue {
     return job;
   }
 
+  /** For a job that has left once, and is in its cluster's list again. */
+  readmit(job: Job): void {
+    if (!this.cluster(job.cluster.id)) this.add(job.cluster);
+    this.count(job, 1);
+  }
+
   setStatus(job: Job, status: Status): void {
     this.count(job, -1);
     job.status = status;

@@ -127,6 +127,13 @@ export interface Leftovers {
   readonly skipped: readonly string[];
 }
 
+/** So much of the end of each standard stream is kept, for so many of a job's first runs. */
+export const MAX_PRINTED_BYTES = 8192;
+export const MAX_PRINTED_RUNS = 100;
+
+/** The ends of a run's standard streams, each with its whole size. An empty one is left out. */
+export type Printed = Readonly<Partial<Record<"output" | "error", { readonly base64: string; readonly size: number }>>>;
+
 export interface Outcome {
   readonly ending: Ending;
   readonly usage: Usage;
@@ -137,6 +144,8 @@ export interface Outcome {
   /** The job ended by itself, but its output has not all returned, perhaps because the sandbox lacks some. */
   readonly undelivered?: { readonly exit: Exit; readonly lacksOutput?: boolean };
   readonly leftovers?: Leftovers;
+  /** Only if the job may run again, and so replace its files. */
+  readonly printed?: Printed;
 }
 
 export interface StopOrder {

@@ -1,3 +1,4 @@
+import { spanOf } from "../../base/durations.ts";
 import type { Bound, Charge } from "../../core/accounting/accountant.ts";
 import type { UnmetClause } from "../../core/matching/clauses.ts";
 import { isInPartition, type StartRule, takesUp } from "../../core/matching/eligibility.ts";
@@ -117,16 +118,6 @@ function describeEvictions(evictions: readonly Exclude<Fate, string>[], nowMs: n
     ? "The eviction is by SIGKILL, with no vacate time."
     : `SIGKILL follows by ${moment(lastKillMs)}.`;
   return `${counted(evictions.length, "job")} will be evicted${times}. ${kill}`;
-}
-
-function spanOf(ms: number): string {
-  const units = [
-    ["days", 86_400_000],
-    ["h", 3_600_000],
-    ["min", 60_000],
-  ] as const;
-  const [unit, unitMs] = units.find(([, length]) => ms >= 2 * length) ?? ["s", 1000];
-  return `${Math.round(ms / unitMs)} ${unit}`;
 }
 
 export function describeObstacle(obstacle: Obstacle): string {
