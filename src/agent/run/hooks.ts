@@ -18,10 +18,9 @@ import {
 import type { Config } from "../../languages/config/index.ts";
 import type { Exit } from "../../languages/joblog/events.ts";
 import { splitArguments } from "../../languages/submit/quoting.ts";
-import { accessTo } from "../linux/cgroups/cgroup.ts";
 import type { ShimEnd } from "../linux/shim/shims.ts";
 import { EarlyEnd, holdFor, oneLine } from "./failures.ts";
-import type { Plugins } from "./plugins.ts";
+import { launchBeside, type Plugins } from "./plugins.ts";
 import type { HookSetup, RunHeader, Scratch } from "./run-record.ts";
 import { filesOf, JOB_AD_FILE } from "./scratch.ts";
 
@@ -58,7 +57,8 @@ export function hookSetupOf(config: Config, keyword: string): HookSetup | undefi
 
 /** The knobs that name a hook's program, under any keyword. */
 export function hookKnobsIn(config: Config): string[] {
-  return config.names().filter((name) => KINDS.some((kind) => name.toUpperCase().endsWith(`_HOOK_${kind}`)));
+  const kinds = [...KINDS, "FETCH_WORK", "REPLY_FETCH", "EVICT_CLAIM"];
+  return config.names().filter((name) => kinds.some((kind) => name.toUpperCase().endsWith(`_HOOK_${kind}`)));
 }
 
 /** How a job stands. */
@@ -169,7 +169,7 @@ export class Hooks {
     const { commands, credentials, environment } = this.setup;
     const [executable, ...args] = commands[kind] ?? [];
     if (executable === undefined) return undefined;
-    const { scratch, leaseSeconds, cgroup } = this.header;
+    const { scratch } = this.header;
     const [job = new ClassAd()] = parseAds(await this.services.jobText(), "long");
     job.assign({ ...this.changes.toRecord(), ...attributes });
     const opened = new Map<string, number>();
@@ -183,22 +183,15 @@ export class Hooks {
     try {
       const [input, output, error] = [create(), create(), create()];
       writeFileSync(input.fd, encodeBytes(adWriter("long").ad(job)));
-      const launch = {
-        leaseSeconds,
+      const launch = launchBeside(this.header, {
         credentials,
-        niceness: 0,
-        umask: 0o022,
-        coreBytes: 0,
-        stackBytes: 0,
-        folder: scratch.path,
         input: input.path,
         output: output.path,
         error: error.path,
         executable,
         arguments: [executable, ...words, ...args],
         environment,
-        cgroup: cgroup && accessTo(cgroup),
-      };
+      });
       const end = await this.services.plugins.runToEnd(this.run, launch, seconds, signal);
       return { end, output: textIn(output.fd), errors: textIn(error.fd) };
     } finally {

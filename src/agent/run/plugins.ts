@@ -2,9 +2,11 @@ import { randomUUID } from "node:crypto";
 import { constants } from "node:os";
 import { getSystemErrorName } from "node:util";
 import type { RunId } from "../../core/queue/outcome.ts";
+import { accessTo } from "../linux/cgroups/cgroup.ts";
 import { newMark } from "../linux/shim/processes.ts";
 import type { RecordFolder } from "../linux/shim/records.ts";
 import type { Launch, ShimEnd, Shims } from "../linux/shim/shims.ts";
+import type { RunHeader } from "./run-record.ts";
 
 const RECORD_INFIX = ".plugin-";
 
@@ -12,6 +14,17 @@ const RECORD_INFIX = ".plugin-";
 export interface PluginEnd {
   readonly status: number;
   readonly failure?: string;
+}
+
+type OwnTerms = "credentials" | "environment" | "input" | "output" | "error" | "executable" | "arguments";
+
+/** A plug-in or a hook runs in the scratch folder, and with none of the job's own settings. */
+export function launchBeside(
+  { leaseSeconds, scratch, cgroup }: RunHeader,
+  own: Pick<Launch, OwnTerms>,
+): Omit<Launch, "mark"> {
+  const plain = { niceness: 0, umask: 0o022, coreBytes: 0, stackBytes: 0 };
+  return { leaseSeconds, ...plain, folder: scratch.path, cgroup: cgroup && accessTo(cgroup), ...own };
 }
 
 /**

@@ -9,10 +9,9 @@ import type { Pending } from "../../transfer/sandbox-files.ts";
 import { holdForUrl } from "../../transfer/urls/failure.ts";
 import { pluginFilesIn } from "../../transfer/urls/plugin-files.ts";
 import { type Direction, type UrlMove, withoutSecrets } from "../../transfer/urls/url.ts";
-import { accessTo } from "../linux/cgroups/cgroup.ts";
 import { holdingMistakes } from "./failures.ts";
 import { buildEnvironment } from "./launch-plan.ts";
-import type { Plugins } from "./plugins.ts";
+import { launchBeside, type Plugins } from "./plugins.ts";
 import type { RunHeader, UrlSetup } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 import type { Placement } from "./settings.ts";
@@ -78,26 +77,19 @@ export class UrlMover {
     moves: readonly UrlMove[],
     signal: AbortSignal,
   ): Promise<Hold | undefined> {
-    const { scratch, leaseSeconds, cgroup } = this.header;
+    const { scratch } = this.header;
     const { credentials, environment, pluginSeconds } = this.setup;
     const paths = pluginFilesIn(scratch.path);
     const words = ["-infile", paths.orders, "-outfile", paths.results, ...(direction === "upload" ? ["-upload"] : [])];
-    const launch = {
-      leaseSeconds,
+    const launch = launchBeside(this.header, {
       credentials,
-      niceness: 0,
-      umask: 0o022,
-      coreBytes: 0,
-      stackBytes: 0,
-      folder: scratch.path,
       input: "/dev/null",
       output: paths.printed,
       error: paths.printed,
       executable: plugin,
       arguments: [plugin, ...words],
       environment,
-      cgroup: cgroup && accessTo(cgroup),
-    };
+    });
     await filesOf(scratch).briefPlugin(scratch.path, moves);
     const { status, failure } = await this.plugins.run(this.run, launch, pluginSeconds, signal);
     const { results, printed } = await filesOf(scratch).debriefPlugin(scratch.path);
