@@ -13,7 +13,7 @@ import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { considerStart } from "../core/matching/eligibility.ts";
 import { IMPLIED_ATTRIBUTES } from "../core/queue/job.ts";
-import type { RunId } from "../core/queue/outcome.ts";
+import type { Ending, RunId } from "../core/queue/outcome.ts";
 import { dueShutdown, type ShutdownRule, shutdownRulesOf } from "../core/shutdown-rules.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
 import { Machine, type SlotOffer } from "../core/slots/slot.ts";
@@ -64,6 +64,12 @@ export interface AgentOptions {
   readonly leave?: (why: Leaving) => void;
 }
 
+/** Hears of each run once its job's ad is known, perhaps more than once, and of its end. */
+export interface RunWatcher {
+  running(run: RunId, job: ClassAd, isNew: boolean): void;
+  ended(run: RunId, ending: Ending): void;
+}
+
 type Publication = (offered: ClassAd, current: ClassAd) => AdRecord | undefined;
 
 /** How long an agent that shuts down waits for the manager to commit its last reports. */
@@ -80,9 +86,11 @@ function templateAdOf(record: AdRecord): ClassAd {
 
 /** Runs jobs on one machine, on the manager's orders but with the last word on what starts. */
 export class Agent {
+  watcher: RunWatcher | undefined;
   private readonly machine = new Machine(() => this.options.env.nowSeconds());
   readonly claims: Claims;
   private readonly chirps: PendingCalls<string>;
+  private readonly fetchedJobs: PendingCalls<string>;
   private readonly healthCheck: HealthCheck;
   private readonly idleShutdown: IdleShutdown;
   private readonly timing: Timing;
@@ -106,6 +114,7 @@ export class Agent {
     this.startedAt = options.env.nowSeconds();
     this.claims = new Claims(options, this.machine, (message, isRoutine) => this.tell(message, isRoutine));
     this.chirps = new PendingCalls(clock);
+    this.fetchedJobs = new PendingCalls(clock);
     this.healthCheck = new HealthCheck(healthLimitsOf(config));
     this.idleShutdown = new IdleShutdown(idleTimeoutsOf(config), clock.monotonicMs());
     this.configureSlots(config);
@@ -121,6 +130,7 @@ export class Agent {
       lost: () => {
         this.templates.clear();
         this.chirps.failAll(LINK_LOST);
+        this.fetchedJobs.failAll(LINK_LOST);
         options.routes?.unlinked();
       },
     });
@@ -158,6 +168,17 @@ export class Agent {
       ANSWER_TIMEOUT_MS,
       LINK_LOST,
     );
+  }
+
+  get takesWork(): boolean {
+    return this.uplink.isUp && !this.condition.unfit;
+  }
+
+  /** Says why the manager has rejected a fetched job, if it has. */
+  async offerJob(offer: Omit<Extract<FromAgent, { kind: "fetched" }>, "kind" | "id">): Promise<string> {
+    if (!this.uplink.isUp) return LINK_LOST.problem;
+    const reply = await this.fetchedJobs.exchange((id) => this.uplink.send({ kind: "fetched", id, ...offer }));
+    return reply.answer ?? LINK_LOST.problem;
   }
 
   occupants(): Occupant[] {
@@ -202,6 +223,7 @@ export class Agent {
     if (gatherMs && isRoutine) this.uplink.sendWithNext(message);
     else if (gatherMs && message.kind === "started") this.uplink.sendWithin(gatherMs, message);
     else this.uplink.send(message);
+    if (message.kind === "ended") this.watcher?.ended(message.run, message.outcome.ending);
     if (message.kind === "ended" || message.kind === "activity") this.shareSlotAttributes();
     this.shutdown?.check();
   }
@@ -232,6 +254,8 @@ export class Agent {
         return this.options.routes?.answered(message);
       case "chirped":
         return this.chirps.settle(message);
+      case "fetchAnswered":
+        return this.fetchedJobs.settle(message);
       case "freezeNoted":
         this.freeze = undefined;
         return;
@@ -242,8 +266,11 @@ export class Agent {
         return void this.templates.set(message.cluster, templateAdOf(message.template));
       case "start":
         return this.start(message);
-      case "ad":
-        return claims.setAd(message.run, this.adOf(message));
+      case "ad": {
+        const job = this.adOf(message);
+        claims.setAd(message.run, job);
+        return this.watcher?.running(message.run, job, false);
+      }
       case "retire":
         return this.shutdown && this.shutdown.pace !== "peaceful"
           ? undefined
@@ -283,6 +310,7 @@ export class Agent {
     if (answer.kind === "refused") return this.claims.refuse(order.run, job, answer.reason);
     this.idleShutdown.noteWork(this.options.clock.monotonicMs());
     this.claims.start(order, job, answer.slot);
+    this.watcher?.running(order.run, job, true);
     this.shareSlotAttributes();
   }
 

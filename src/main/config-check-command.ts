@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { isAbsolute } from "node:path";
+import { dirname, isAbsolute, resolve } from "node:path";
 import { accessSettingsOf } from "../access/settings.ts";
 import { hookKnobsIn } from "../agent/run/hooks.ts";
 import { keepLimitsOf } from "../agent/run/kept-sandboxes.ts";
@@ -132,6 +132,13 @@ function trialsOf(whole: Config, isThisMachine: boolean): Trial[] {
         (fault) => ({ ...fault, severity: "warning" }),
       ),
     ),
+    ...(["EVENT_LOG", "PER_JOB_HISTORY_DIR"] as const).flatMap((knob) =>
+      here(
+        "SCHEDD",
+        (config) => checkFolder(config, knob),
+        (fault) => ({ ...fault, severity: "warning" }),
+      ),
+    ),
     ...cronJobs("STARTD"),
     ...cronJobs("SCHEDD"),
   ];
@@ -146,10 +153,21 @@ function checkCronJob(config: Config, family: CronFamily, name: string, runsHere
 
 function checkHook(config: Config, knob: string): void {
   const program = config.get(knob);
-  if (program === undefined || !isAbsolute(program) || existsSync(program)) return;
+  if (program === undefined || (isAbsolute(program) && existsSync(program))) return;
   const effect = /PREPARE_JOB/i.test(knob) ? "no job with that hook can start here" : "the hook is not run";
-  const problem = `${knob} names ${program}, which does not exist, so ${effect}`;
-  throw new UserError({ code: "no-such-hook", problem, cure: "install it", at: config.originOf(knob) });
+  const problem = `${knob} names ${program}, which ${isAbsolute(program) ? "does not exist" : "is not a full path"}, so ${effect}`;
+  const cure = isAbsolute(program) ? "install it" : "begin it with /";
+  throw new UserError({ code: "no-such-hook", problem, cure, at: config.originOf(knob) });
+}
+
+function checkFolder(config: Config, knob: "EVENT_LOG" | "PER_JOB_HISTORY_DIR"): void {
+  const path = config.get(knob);
+  const folder = path && knob === "EVENT_LOG" ? dirname(path) : path;
+  // The daemons make these two as they start.
+  if (!folder || ["LOG", "SPOOL"].some((own) => resolve(config.string(own)) === resolve(folder))) return;
+  if (existsSync(`${folder}/.`)) return;
+  const problem = `${knob} needs the folder ${folder}, which does not exist, so its records wait in the store`;
+  throw new UserError({ code: "no-such-folder", problem, cure: "make the folder", at: config.originOf(knob) });
 }
 
 /** Named files are judged by themselves, without the caller's own file and `_CONDOR_` variables. */

@@ -5,6 +5,9 @@ import { hold, leftovers, outcome, runId, stopOrder, transfer, usage } from "./o
 import { peek, piece } from "./peeking.ts";
 import { adRecord, complaint, count, daemonHealth, field, networkAddress } from "./records.ts";
 
+/** With a machine's name after it, this stands for the access point of the jobs that its hooks fetch. */
+export const FETCHED_WORK = "fetch-work:";
+
 const resources = z.record(z.string(), count);
 const assets = z.record(z.string(), z.array(z.string()));
 
@@ -92,6 +95,15 @@ export const fromAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("attributes"), run: runId, attributes: adRecord }),
   /** Answered with `chirped`. */
   z.object({ kind: z.literal("chirp"), id: count, run: runId, request: chirpRequest }),
+  /** A hook's job, to run as `account` and be charged to `user`. Answered with `fetchAnswered`. */
+  z.object({
+    kind: z.literal("fetched"),
+    id: count,
+    slotId: count,
+    job: adRecord,
+    account: z.string().min(1).max(256),
+    user: z.string().min(1).max(256),
+  }),
   /** Answered with a `route`. */
   z.object({ kind: z.literal("locate"), id: count, accessPoint: z.string() }),
   z.object({ kind: z.literal("peeked"), id: count, answer: piece.optional(), complaint: complaint.optional() }),
@@ -131,6 +143,8 @@ export const toAgent = z.discriminatedUnion("kind", [
   /** Whether the job's owner wants it suspended. */
   z.object({ kind: z.literal("pause"), run: runId, isPaused: z.boolean() }),
   z.object({ kind: z.literal("freezeNoted") }),
+  /** Says why the job was rejected, or is empty and follows its `start`. */
+  z.object({ kind: z.literal("fetchAnswered"), id: count, answer: z.string() }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
   z.object({ kind: z.literal("peek"), id: count, run: runId, peek }),
   /** With `keep`, the run's undelivered output stays on the machine until a release without it. */

@@ -4,12 +4,17 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
 
-test("config check names a hook whose program is missing", async () => {
+test("config check names a hook whose program is missing, and the missing folders of records", async () => {
   const pool = preparePool({
-    config: "A_HOOK_PREPARE_JOB = /no/such\nA_HOOK_JOB_EXIT = /bin/true\nA_HOOK_UPDATE_JOB_INFO =",
+    config:
+      "A_HOOK_PREPARE_JOB = /no/such\nA_HOOK_JOB_EXIT = /bin/true\nA_HOOK_UPDATE_JOB_INFO =\n" +
+      "EVENT_LOG = /no/such/events\nPER_JOB_HISTORY_DIR = /tmp",
   });
   onTestFinished(() => rmSync(pool.home, { recursive: true }));
   const { findings } = JSON.parse(await pool.output(["config", "check", "--json"]));
+  expect(findings.filter(({ code }) => code === "no-such-folder")).toMatchObject([
+    { severity: "warning", problem: expect.stringMatching(/EVENT_LOG needs the folder \/no\/such,/) },
+  ]);
   expect(findings.filter(({ code }) => code === "no-such-hook")).toMatchObject([
     {
       severity: "warning",

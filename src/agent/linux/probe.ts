@@ -1,8 +1,9 @@
-// A probe is a program that the agent runs to learn about its machine: a cron job, or one that discovers a resource.
+// A probe is a program that the agent runs to learn about its machine: a cron job, or one that discovers a resource or fetches work.
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { attempt, messageOf } from "../../base/errors.ts";
 import type { Program } from "../../core/slots/cron-job.ts";
+import { encodeBytes } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { isPersonalPool, ownUid } from "../../os/pool-account.ts";
 import { accountByName } from "../../os/system.ts";
@@ -65,6 +66,8 @@ export function startProbe(program: Program, listener: ProbeListener, account?: 
   } catch (error) {
     queueMicrotask(() => failToStart(error));
   }
+  // It need not read its input.
+  child?.stdin?.on("error", () => {}).end(encodeBytes(program.input ?? ""));
   readSlowly(child?.stdout, (text) => isOver || listener.output(text));
   readSlowly(child?.stderr, (text) => {
     errors = (errors + text).slice(-KEPT_ERROR_CHARACTERS);
@@ -77,14 +80,17 @@ export function startProbe(program: Program, listener: ProbeListener, account?: 
   return { kill, hangUp: () => void child?.kill("SIGHUP") };
 }
 
-function spawnInGroup({ executable, args, environment, folder }: Program, account: Ids | undefined): ChildProcess {
+function spawnInGroup(
+  { executable, args, environment, folder, input }: Program,
+  account: Ids | undefined,
+): ChildProcess {
   return spawn(executable, args, {
     cwd: folder,
     env: { ...process.env, ...environment },
     uid: account?.uid,
     gid: account?.gid,
     detached: true,
-    stdio: ["ignore", "pipe", "pipe"],
+    stdio: [input === undefined ? "ignore" : "pipe", "pipe", "pipe"],
   });
 }
 

@@ -82,7 +82,7 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
   const { job, slot, settings, identity } = placement;
   const scratch = header.scratch.path;
   const { names } = header;
-  const folder = inputs ? scratch : names.folder;
+  const folder = inputs ? scratch : names.folder || scratch;
   const executable = resolve("/", folder, inputs?.executable ?? names.executable);
   // A container has no home folder but the job's own.
   const home = placement.container ? scratch : identity.account.home;

@@ -9,6 +9,7 @@ export interface Program {
   /** Added to the agent's own. */
   readonly environment?: Readonly<Record<string, string>>;
   readonly folder?: string;
+  readonly input?: string;
 }
 
 /** What the knobs of a list of cron jobs begin with. */

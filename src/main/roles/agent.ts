@@ -2,6 +2,7 @@ import { basename } from "node:path";
 import { Agent, Routes } from "../../agent/agent.ts";
 import { Benchmarks, Cron, type CronServices } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
+import type { WorkFetcher } from "../../agent/fetch-work.ts";
 import { Runtimes } from "../../agent/linux/containers/runtimes.ts";
 import { discoverFacts, discoverResources, isOwnGpuDiscovery } from "../../agent/linux/discovery.ts";
 import { freeDiskKiB, healthOf, takeReadings } from "../../agent/linux/health.ts";
@@ -140,6 +141,14 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     agent.publish("latches", (_, slot) => latches.attributesFor(slot, current));
   };
   await publishLatches();
+  let fetcher: WorkFetcher | undefined;
+  const fetchWork = async (): Promise<void> => {
+    if (!current.names().some((name) => /^(?:STARTD|SLOT\d+)_JOB_HOOK_KEYWORD$/i.test(name) && current.get(name)))
+      return;
+    const { WorkFetcher } = await import("../../agent/fetch-work.ts");
+    agent.watcher = fetcher ??= new WorkFetcher({ agent, clock: systemClock, env, log }, current);
+  };
+  await fetchWork();
   let updates: AdRecord = {};
   return {
     async answer(request) {
@@ -162,13 +171,17 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       cron.configure(next);
       void findPluginsAnew(next);
       void publishLatches();
+      if (fetcher) fetcher.configure(next);
+      else void fetchWork();
       void chirpListener.open(settingsOf(next).chirp !== undefined);
       testRuntimes();
     },
     async shutDown(pace) {
       cron.stop();
       benchmarks.stop();
+      fetcher?.stop();
       await Promise.all([agent.shutDown(pace), runtimes.stop()]);
+      await fetcher?.settled();
     },
   };
 };

@@ -18,6 +18,7 @@ import {
   type ToAccessPoint,
 } from "../../protocol/access-messages.ts";
 import { hostOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
+import { FETCHED_WORK } from "../../protocol/agent-messages.ts";
 import { Authorization } from "../../protocol/authorization.ts";
 import { isLocal, type Link } from "../../protocol/link.ts";
 import type { AccessPointRecord } from "../../store/store.ts";
@@ -94,7 +95,7 @@ export class AccessPoints {
   }
 
   get all(): Iterable<AccessPoint> {
-    return this.byName.values();
+    return [...this.byName.values()].filter(({ name }) => !name.startsWith(FETCHED_WORK));
   }
 
   find(name: string): AccessPoint | undefined {

@@ -13,6 +13,7 @@ import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Orders } from "../machines/orders.ts";
 import type { Parts } from "../parts.ts";
 import { Chirps } from "../queue/chirps.ts";
+import type { FetchedWork } from "../queue/fetched-work.ts";
 import { type Attempt, type Runs, SHORTEST_LEASE_SECONDS } from "../queue/runs.ts";
 
 const MEMORY_OF_MACHINES_MS = 30 * 86_400_000;
@@ -24,6 +25,7 @@ export class AgentSessions {
   private readonly orders: Orders;
   private readonly hellos: Throttle;
   private readonly chirps: Chirps;
+  private fetchedWork: Promise<FetchedWork> | undefined;
 
   constructor(
     private readonly context: Context,
@@ -169,6 +171,13 @@ export class AgentSessions {
         return attempt && this.parts.jobs.stepRun(attempt.job, message);
       case "attributes":
         return attempt && this.chirps.takeDelayed(attempt, message.attributes);
+      case "fetched": {
+        const { link } = machine;
+        this.fetchedWork ??= import("../queue/fetched-work.ts").then(
+          (module) => new module.FetchedWork(this.context, this.parts),
+        );
+        return void this.fetchedWork.then((work) => work.offer(machine, link, message));
+      }
       case "chirp":
         return void this.chirp(machine, attempt, message);
       case "usage":

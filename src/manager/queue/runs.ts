@@ -45,8 +45,10 @@ import {
   sampled,
   usageOf,
 } from "../../core/queue/run.ts";
+import { removeJob } from "../../core/queue/transitions.ts";
 import { vacateSecondsOf } from "../../core/slots/claim-activity.ts";
 import type { Claim } from "../../core/slots/slot.ts";
+import { FETCHED_WORK } from "../../protocol/agent-messages.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
@@ -369,7 +371,10 @@ export class Runs {
     if (job.status === Status.completed) statistics.of(run.charge.submitter).completed++;
     for (const event of stopOf(run)?.deferred ?? [])
       this.outbox.post(job, { ...event, atMs: this.context.clock.nowMs() });
-    this.jobs.apply(job, {});
+    // A fetched job has one run. Its source hears from the machine's hooks how that ended.
+    const isOver = job.cluster.accessPoint.startsWith(FETCHED_WORK) && !isFinished(job);
+    const last = isOver && removeJob(job, job.ad.string("HoldReason") ?? "its one run did not finish");
+    this.jobs.apply(job, typeof last === "object" ? last : {});
     negotiators.reconsider();
   }
 

@@ -45,6 +45,8 @@ const MATCHING_MS = 20;
 export class Scheduler {
   /** The last pass found nothing more to start. */
   isCaughtUp = true;
+  /** Starts the jobs that machines have fetched. */
+  beforeMatching: (() => void) | undefined;
   readonly avoidance: MachineAvoidance;
   /** By negotiator. */
   readonly cycles = new Map<string, Cycles>();
@@ -86,6 +88,7 @@ export class Scheduler {
     this.weighPool();
     this.parts.localStarter.pass();
     heldRooms.review((job) => this.mayStart(job));
+    this.beforeMatching?.();
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
       const budget = new TimeBudget(clock, MATCHING_MS);
