@@ -45,10 +45,12 @@ const EMPTY_PIPE_PAUSE_MS = 5;
 
 let ownAccount: string | undefined;
 
-const host: IncludeHost = {
-  ...includeHost,
-  read: (path) => (path === "-" ? readStandardInput() : includeHost.read(path)),
-};
+const host: IncludeHost = { ...includeHost, read: readUserFile };
+
+/** The file `-` is standard input. Undefined if there is no such file. */
+export function readUserFile(path: string): Uint8Array | undefined {
+  return path === "-" ? readStandardInput() : includeHost.read(path);
+}
 
 /**
  * Turns a description into job ads, makes the folders of their logs, and prints nothing. It calls `reserveCluster` once
