@@ -5,7 +5,7 @@
 
 #define SOCKET_NAME "socket"
 
-// The keeper sends single bytes: a signal for the job's first process, or one of these.
+// The keeper sends single bytes: a signal for the job's first process, an order to open a session, or one of these.
 enum { SUSPEND_ALL = 254, RESUME_ALL = 255 };
 
 // How the job's three streams travel.

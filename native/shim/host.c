@@ -61,16 +61,18 @@ static pid_t start_guest(const struct launch *launch, uint64_t expected) {
 }
 
 // Returns when the job has exited, has run out of memory, or has lost its keeper.
-static void attend(pid_t pid, int signal_fd, int kill_count_fd) {
-  while (!has_exited(pid) && !has_lost_process(kill_count_fd)) {
+static void attend(const struct launch *launch, pid_t *pid, int signal_fd, int kill_count_fd) {
+  for (bool is_stopping = false; !has_job_ended(pid, is_stopping) && !has_lost_process(kill_count_fd);) {
     struct pollfd watched[] = {{AGENT_FD, POLLIN, 0}, {signal_fd, POLLIN, 0}};
     poll(watched, 2, kill_count_fd < 0 ? -1 : MEMORY_CHECK_MS);
     if (watched[1].revents && read(signal_fd, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) < 0) return;
     if (!watched[0].revents) continue;
     unsigned char order;
-    if (recv(AGENT_FD, &order, 1, 0) <= 0) return;
-    if (order < SUSPEND_ALL) kill(pid, order);
-    else signal_descendants(order == SUSPEND_ALL ? SIGSTOP : SIGCONT);
+    int connection;
+    if (!receive_order(AGENT_FD, &order, &connection)) return;
+    if (order < OPEN_SESSION) is_stopping = true, kill(*pid, order);
+    else if (order >= SUSPEND_ALL) signal_descendants(order == SUSPEND_ALL ? SIGSTOP : SIGCONT);
+    else if (connection >= 0) start_session(launch, *pid, connection, order == OPEN_HOLDING_SESSION);
   }
 }
 
@@ -87,7 +89,7 @@ int host_job(const char *meeting_place) {
   int kill_count_fd = launch.container.limits_memory ? open_kill_count() : -1;
   pid_t pid = start_guest(&launch, fingerprint);
   if (pid < 0) return 1;
-  attend(pid, signal_fd, kill_count_fd);
+  attend(&launch, &pid, signal_fd, kill_count_fd);
   kill(pid, SIGKILL);
   int status = end_group(pid);
   end_descendants();

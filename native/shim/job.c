@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -81,7 +83,7 @@ bool take_identity(const struct launch *launch, bool is_borrowed) {
 
 bool give_identity_back(void) { return seteuid(getuid()) == 0 && setegid(getgid()) == 0; }
 
-static void admit_signals(void) {
+void admit_signals(void) {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, NULL);
@@ -120,14 +122,34 @@ void become_job(const struct launch *launch, struct guest *guest, int record_fd,
   fail("execute", launch->executable);
 }
 
-// Inside a container, the job's variables go on top of the image's, and a bare name is looked for on its PATH.
+// Inside a container, the job's variables go on top of the image's.
+static bool take_surroundings(const struct launch *launch) {
+  const char *folder = *launch->container.command ? launch->container.folder : launch->folder;
+  if (chdir(folder) < 0 || (*launch->container.command && setenv("PWD", folder, 1) < 0)) return false;
+  for (char **variable = launch->environment; *variable; variable++) putenv(*variable);
+  return true;
+}
+
+// For a session's process. It shares the job's mounts, or if `mounts_fd` is -1 gets ones that are made alike.
+bool enter_job(const struct launch *launch, int mounts_fd) {
+  if (setsid() < 0) return false;
+  if (*launch->container.command) return take_limits(launch) && take_surroundings(launch);
+  if (!take_mark(launch->mark) || !join_cgroup(launch) || !take_limits(launch)) return false;
+  bool has_mounts = mounts_fd >= 0 ? setns(mounts_fd, CLONE_NEWNS) == 0
+                                   : (!launch->restrictions.hides_processes || mount_own_processes()) && begin_mounts(launch);
+  if (!has_mounts || !take_identity(launch, false)) return false;
+  if (mounts_fd < 0) finish_mounts(launch);
+  if (launch->mounts.forbids_setuid && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) return false;
+  return take_surroundings(launch);
+}
+
+// A bare name is looked for on the container's PATH.
 void become_guest(const struct launch *launch, int failure_fd) {
   report_fd = failure_fd;
   require(setsid() >= 0, "session");
   require(take_limits(launch), "limits");
   admit_signals();
-  require(chdir(launch->container.folder) == 0 && setenv("PWD", launch->container.folder, 1) == 0, "folder");
-  for (char **variable = launch->environment; *variable; variable++) putenv(*variable);
+  require(take_surroundings(launch), "folder");
   execvp(launch->executable, launch->arguments);
   fail("execute", launch->executable);
 }

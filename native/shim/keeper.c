@@ -125,6 +125,12 @@ static void hear_end(struct keeper *keeper) {
 
 static void tell_host(const struct keeper *keeper, unsigned char order) { send(keeper->host, &order, 1, MSG_NOSIGNAL); }
 
+static void relay_session(const struct keeper *keeper) {
+  unsigned char order;
+  int connection;
+  if (receive_order(keeper->guest->sessions[1], &order, &connection)) pass_session(keeper->host, order, connection);
+}
+
 // SIGCHLD is also how the shim says that it has changed should_be_suspended.
 static void relay_signal(struct keeper *keeper) {
   struct signalfd_siginfo signal;
@@ -163,12 +169,13 @@ void keep_container(const struct launch *launch, struct guest *guest) {
   // A container can outlive the runtime's client.
   while (keeper.runtime > 0 || keeper.host >= 0) {
     struct pollfd watched[] = {{keeper.listener, POLLIN, 0}, {keeper.host, POLLIN, 0}, {keeper.words, POLLIN, 0},
-                               {keeper.signals, POLLIN, 0}};
-    if (poll(watched, 4, keeper.listener < 0 && keeper.host < 0 ? LINGER_MS : -1) == 0) break;
+                               {keeper.signals, POLLIN, 0}, {guest->sessions[1], POLLIN, 0}};
+    if (poll(watched, 5, keeper.listener < 0 && keeper.host < 0 ? LINGER_MS : -1) == 0) break;
     if (watched[0].revents) admit_host(&keeper);
     if (watched[1].revents) (keeper.has_started ? hear_end : hear_start)(&keeper);
     if (watched[2].revents) hear_runtime(&keeper);
     if (watched[3].revents) relay_signal(&keeper);
+    if (watched[4].revents) relay_session(&keeper);
   }
   if (keeper.has_started) _exit(0);
   while (hear_runtime(&keeper)) continue;

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -19,6 +20,8 @@
 
 #define SHARED_MEMORY "/dev/shm"
 #define MOST_LINKS 40
+// As in <linux/nsfs.h>.
+#define NS_GET_USERNS _IO(0xb7, 1)
 
 // Something of the job's that lies directly in a folder that is about to be covered.
 struct entry {
@@ -82,6 +85,21 @@ bool begin_mounts(const struct launch *launch) {
   if (!has_folders && !needs_name) return true;
   if (has_folders && prctl(PR_SET_KEEPCAPS, 1) < 0) return false;
   return leave_host_mounts() && (!needs_name || name_guest(launch));
+}
+
+// The mount namespace that the job was given, or -1. One that the job has made itself belongs to another user namespace,
+// and must not be entered: with its mounts a setuid program could be made to do anything.
+int open_job_mounts(const struct launch *launch, pid_t job) {
+  static int kept = -1;
+  if (kept >= 0 || !(*launch->mounts.folders || *launch->guest_name || launch->restrictions.hides_processes)) return kept;
+  char path[32];
+  snprintf(path, sizeof path, "/proc/%d/ns/mnt", job);
+  int fd = open(path, O_RDONLY | O_CLOEXEC), owner = ioctl(fd, NS_GET_USERNS);
+  struct stat theirs, ours;
+  if (fstat(owner, &theirs) == 0 && stat("/proc/self/ns/user", &ours) == 0 && theirs.st_ino == ours.st_ino) kept = fd;
+  else close(fd);
+  close(owner);
+  return kept;
 }
 
 static bool keep_capabilities(const struct launch *launch, uint32_t bits) {

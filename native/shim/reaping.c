@@ -13,6 +13,7 @@ bool has_exited(pid_t pid) {
     if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 || child.si_pid == pid) return true;
     if (child.si_pid == 0) return false;
     waitpid(child.si_pid, NULL, __WALL);
+    forget_session(child.si_pid);
   }
 }
 

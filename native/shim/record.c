@@ -55,7 +55,7 @@ void send_news(int flags) {
 
 // The beginning of the next whole line that has not been read yet, or NULL.
 static const char *next_line(void) {
-  static char chunk[1024], line[48];
+  static char chunk[1024], line[64];
   static ssize_t chunk_bytes, taken;
   static size_t line_bytes;
   static off_t offset;
@@ -79,6 +79,7 @@ bool next_order(struct order *order) {
     if (strcmp(line, "suspend") == 0) order->kind = SUSPEND;
     else if (strcmp(line, "resume") == 0) order->kind = RESUME;
     else if (sscanf(line, "stop %d %" SCNd64, &order->signal, &order->grace_ms) == 2) order->kind = STOP;
+    else if (sscanf(line, "session %31s %d", order->socket_name, &order->holds_job) == 2) order->kind = SESSION;
     else continue;
     return true;
   }

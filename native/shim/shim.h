@@ -77,13 +77,16 @@ struct guest {
   _Atomic bool should_be_suspended, has_ended, is_cleared_up;
   _Atomic pid_t host;
   struct end end;
+  int sessions[2];  // a socket pair, over which the shim passes their connections to the keeper
 };
 
 // A line that the agent has appended to the record.
 struct order {
-  enum { STOP, SUSPEND, RESUME } kind;
+  enum { STOP, SUSPEND, RESUME, SESSION } kind;
   int signal;  // this and the grace are a stop's
   int64_t grace_ms;
+  char socket_name[32];  // this and the next are a session's
+  int holds_job;
 };
 
 // launch.c
@@ -98,6 +101,8 @@ int take_over_signals(void);
 // job.c
 _Noreturn void become_job(const struct launch *launch, struct guest *guest, int record_fd, int failure_fd);
 _Noreturn void become_guest(const struct launch *launch, int failure_fd);
+bool enter_job(const struct launch *launch, int mounts_fd);
+void admit_signals(void);
 void become_helper(char **command, char **environment, int output_fd);
 gid_t pull_group(const struct launch *launch);
 bool take_identity(const struct launch *launch, bool is_borrowed);
@@ -120,6 +125,7 @@ bool leave_host_mounts(void);
 int prepare_mounts(void);
 bool begin_mounts(const struct launch *launch);
 void finish_mounts(const struct launch *launch);
+int open_job_mounts(const struct launch *launch, pid_t job);
 
 // restrictions.c
 int test_namespace(const char *kind);
@@ -136,6 +142,18 @@ void clear_up_container(const struct launch *launch, const struct guest *guest);
 
 // host.c
 int host_job(const char *meeting_place);
+
+// sessions.c
+enum { OPEN_SESSION = 252, OPEN_HOLDING_SESSION = 253 };
+int reach_agent(const char *socket_name);
+void pass_session(int to, unsigned char order, int connection);
+bool receive_order(int from, unsigned char *order, int *connection);
+void start_session(const struct launch *launch, pid_t first, int connection, bool holds_job);
+bool has_job_ended(pid_t *first, bool is_stopping);
+void forget_session(pid_t pid);
+
+// session.c
+_Noreturn void serve_session(const struct launch *launch, pid_t job, int failure);
 
 // wrapper.c
 void read_wrapper_failure(const struct launch *launch, struct start_failure *failure);

@@ -77,6 +77,7 @@ static struct job start_job(const struct launch *launch, int record_fd, bool sho
   if (*launch->container.command)
     guest = mmap(NULL, sizeof *guest, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   bool is_paired = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0;
+  if (guest && guest != MAP_FAILED) is_paired &= socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, guest->sessions) == 0;
   pid_t pid = guest == MAP_FAILED || !is_paired ? -1 : fork_job(launch);
   if (pid < 0) leave_unstarted(&(struct start_failure){.step = "fork", .number = errno, .head_bytes = -1});
   if (pid == 0) become_job(launch, guest, record_fd, ends[1]);
@@ -130,10 +131,19 @@ static void interfere(struct job *job, const char *why, int signal) {
   if (signal == SIGKILL) job->killed = true;
 }
 
+static void open_session(const struct launch *launch, struct job *job, const struct order *order) {
+  int connection = reach_agent(order->socket_name);
+  if (connection < 0) return;
+  if (job->failure_fd >= 0 || job->interference || job->suspended) close(connection);
+  else if (!job->guest) start_session(launch, job->pid, connection, order->holds_job);
+  else pass_session(job->guest->sessions[0], order->holds_job ? OPEN_HOLDING_SESSION : OPEN_SESSION, connection);
+}
+
 // Each kind of order in the record is acted on here. Only the first stop sends the kill signal.
-static void obey_orders(struct job *job) {
+static void obey_orders(const struct launch *launch, struct job *job) {
   for (struct order order; next_order(&order);) {
-    job->should_be_suspended = order.kind == SUSPEND;
+    if (order.kind == SESSION) open_session(launch, job, &order);
+    else job->should_be_suspended = order.kind == SUSPEND;
     if (order.kind != STOP) continue;
     if (!job->interference && order.grace_ms > 0) interfere(job, "stop", order.signal);
     int64_t ends_ms = now_ms(CLOCK_MONOTONIC) + order.grace_ms;
@@ -199,9 +209,9 @@ static int await_event(struct job *job, int signal_fd, int timeout_ms) {
 }
 
 // An exit is looked for before any order or deadline, so a job that has ended by itself keeps its result.
-static void await_exit(struct job *job, int signal_fd) {
-  for (int signal = 0; !has_exited(job->pid); signal = await_event(job, signal_fd, keep_deadlines(job))) {
-    if (signal == SIGURG) obey_orders(job);
+static void await_exit(const struct launch *launch, struct job *job, int signal_fd) {
+  for (int signal = 0; !has_job_ended(&job->pid, job->interference); signal = await_event(job, signal_fd, keep_deadlines(job))) {
+    if (signal == SIGURG) obey_orders(launch, job);
     if (signal == SIGTERM) interfere(job, "signal", SIGKILL);
     settle_suspension(job);
     // A frozen agent must not hold up the deadlines.
@@ -235,7 +245,7 @@ void supervise(const struct launch *launch, int record_fd, int signal_fd) {
     if (order.kind == STOP) leave_ended("stop", (struct end){0});
 
   struct job job = start_job(launch, record_fd, order.kind == SUSPEND);
-  await_exit(&job, signal_fd);
+  await_exit(launch, &job, signal_fd);
   int status = end_group(job.pid);
   if (job.init > 0) signal_descendants(SIGKILL);
   if (job.guest) clear_up_container(launch, job.guest);
