@@ -3,6 +3,7 @@ import { AD_TYPES, levelToAdvertise } from "../protocol/ad-types.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
 import { nameOfCommand } from "./command-names.ts";
+import { MASTER } from "./master.ts";
 import { NEGOTIATOR } from "./negotiator.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
 import { type CommandContext, type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
@@ -25,11 +26,12 @@ const UPDATES = new Map<string, Update>([
   ]),
 ]);
 
-/** What the manager answers, as HTCondor's collector and negotiator. */
+/** What the manager answers, as HTCondor's collector, negotiator and masters. */
 export const COLLECTOR: Service<PoolRequest> = {
   ...NO_OPS,
   ...SECURITY_COMMANDS,
   ...NEGOTIATOR,
+  ...MASTER,
   ...Object.fromEntries(Object.entries(AD_TYPES).map(([word, type]) => [`QUERY_${word}_ADS`, querying(type)])),
   QUERY_ANY_ADS: querying(),
   QUERY_GENERIC_ADS: querying(),

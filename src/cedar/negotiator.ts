@@ -105,7 +105,7 @@ async function calledNegotiator(context: Context): Promise<string | undefined> {
   });
 }
 
-async function adsOf({ handler }: Context, query: Omit<RequestOf<"queryAds">, "kind">): Promise<ClassAd[]> {
+export async function adsOf({ handler }: Context, query: Omit<RequestOf<"queryAds">, "kind">): Promise<ClassAd[]> {
   const ads: ClassAd[] = [];
   for await (const { rows } of pagesOf((paging) => handler.call({ kind: "queryAds", ...query, ...paging })))
     for (const row of rows) ads.push(ClassAd.fromRecord(row));

@@ -216,12 +216,12 @@ export class CedarServer<R extends Request> {
   }
 
   private async admit(
-    { connection, channel, command }: Entry,
+    { connection, channel, command, socketName = "" }: Entry,
     user: User | undefined,
     refusal?: UserError,
   ): Promise<RequestHandler<R>> {
     const served = this.options.service[command];
-    if (!served) {
+    if (!served || !socketName.startsWith(served.socketPrefix ?? "")) {
       const cure = "see whether one of Kuntur's own commands does it";
       throw new UserError({ code: "unsupported-command", problem: `Kuntur does not support ${command} here`, cure });
     }

@@ -20,6 +20,8 @@ export interface CommandContext<R extends Request> {
 
 export interface Handler<R extends Request> {
   readonly level: Level;
+  /** It is served only at an address whose `sock` starts with this. */
+  readonly socketPrefix?: string;
   serve(context: CommandContext<R>): Promise<void>;
 }
 

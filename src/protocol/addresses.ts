@@ -99,6 +99,13 @@ export function negotiatorSocketOf(name: string): string {
   return `kuntur_negotiator_${shortHashOf(name)}`;
 }
 
+export const MASTER_SOCKET_PREFIX = "kuntur_master_";
+
+/** Stands in a master's address, which is the manager's. */
+export function masterSocketOf(host: string): string {
+  return MASTER_SOCKET_PREFIX + shortHashOf(host);
+}
+
 /** FNV-1a: node:crypto takes longer to load than a command has to spare. */
 export function shortHashOf(text: string): string {
   let hash = 0x811c9dc5;

@@ -7,7 +7,7 @@ import { emptyTally, hasOneSubmitter, localUniverseOf, Status, sumOf, type Tally
 import { amountOf } from "../../core/queue/outcome.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { type AdRecord, ClassAd, isTrue, realField } from "../../languages/classad/index.ts";
-import { formatAddress, negotiatorSocketOf, sinfulOf } from "../../protocol/addresses.ts";
+import { formatAddress, masterSocketOf, negotiatorSocketOf, sinfulOf } from "../../protocol/addresses.ts";
 import type { DaemonHealth } from "../../protocol/records.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
@@ -69,7 +69,7 @@ export class DaemonAds {
   masters(): ClassAd[] {
     return [...this.parts.supervisors.all].map(({ host, hello }) =>
       this.daemonAd("DaemonMaster", host, host, hello?.health, {
-        MyAddress: `<${this.context.settings.address}>`,
+        MyAddress: sinfulOf(this.parts.authority.address, host, masterSocketOf(host)),
         ...(hello && { PID: hello.pid, LinuxCapabilities: `0x${hello.health.capabilities}` }),
       }),
     );
