@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import { every } from "../base/clock.ts";
-import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
+import { type ErrorInfo, invariant, messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { initialClusterOf } from "../core/queue/cluster-ids.ts";
 import type { KeyAndCertificate } from "../core/tokens.ts";
@@ -41,11 +41,12 @@ import {
 } from "../protocol/serving.ts";
 import { TokenLinks } from "../protocol/token-links.ts";
 import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
-import type { CheckpointSpool, UserFiles } from "../transfer/user-files.ts";
+import type { CheckpointSpool, JobSpool, UserFiles } from "../transfer/user-files.ts";
 import { Clients, type ClientsOptions } from "./clients.ts";
 import { type AsUser, ForwardedRequestServer } from "./forwarded-requests.ts";
 import { LogWriter } from "./log-writer.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
+import type { Spooler } from "./spooler.ts";
 import { Publisher, TransferServer } from "./transfers.ts";
 
 export interface AccessPointOptions extends ClientsOptions {
@@ -60,6 +61,7 @@ export interface AccessPointOptions extends ClientsOptions {
   readonly health?: () => DaemonHealth;
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
+  readonly jobSpool?: JobSpool;
   /** To `EVENT_LOG` or `PER_JOB_HISTORY_DIR`. It is safe to repeat. */
   writeRecords?(batch: RecordBatch): Promise<void>;
   /** For callers of the manager's HTTP API. */
@@ -90,6 +92,8 @@ export class AccessPoint {
   private readonly tokenLinks = new TokenLinks();
   private readonly forwardedRequests: ForwardedRequestServer | undefined;
   private readonly publications = new Map<string, AdRecord | undefined>();
+  private spooler: Spooler | undefined;
+  private importEndsMs = Number.NEGATIVE_INFINITY;
   private links = 0;
 
   constructor(private readonly options: AccessPointOptions) {
@@ -102,13 +106,18 @@ export class AccessPoint {
     this.clients = new Clients(
       options,
       () => this.settings,
-      (caller, request) => this.askForUser((id) => ({ kind: "call", id, caller, request })),
+      (caller, request) => {
+        if (/^(beginImport|importHistory|importJobs)$/.test(request.kind))
+          this.importEndsMs = clock.monotonicMs() + SPOOL_REVIEW_MS;
+        return this.askForUser((id) => ({ kind: "call", id, caller, request }));
+      },
+      async (caller, request) => (await this.loadSpooler()).answer(caller, request),
     );
     this.forwardedRequests = options.asUser && new ForwardedRequestServer(options.asUser);
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report, () => this.settings.transfers);
     this.transferServer = new TransferServer(options, this.settings.transfers, report);
-    if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.transferServer.reviewSpool());
+    if (options.spool) every(clock, SPOOL_REVIEW_MS, () => this.reviewSpool());
     if (options.health) every(clock, REPORT_MS, () => this.tellHealth());
     const firstCluster = Math.max(initialClusterOf(config), (options.lastForeignCluster ?? 0) + 1);
     this.uplink = new Uplink({
@@ -121,7 +130,7 @@ export class AccessPoint {
       connected: () => {
         this.tellSettings();
         this.tellHealth();
-        this.transferServer.reviewSpool();
+        this.reviewSpool();
       },
       message: (message) => this.handle(message),
       lost: () => this.linkLost(),
@@ -155,6 +164,28 @@ export class AccessPoint {
     this.uplink.close();
   }
 
+  private async loadSpooler(): Promise<Spooler> {
+    const { Spooler } = await import("./spooler.ts");
+    const { clock, log, jobSpool: spool } = this.options;
+    invariant(spool, "an access point that users can reach has a spool");
+    return (this.spooler ??= new Spooler({
+      clock,
+      log,
+      spool,
+      limits: () => this.settings.spool,
+      filesOf: (owner) => this.options.filesOf(owner),
+      review: (jobs) => this.uplink.send({ kind: "spooled", jobs }),
+    }));
+  }
+
+  /** An import copies files ahead of their jobs, so the whole spool is not reviewed during one. */
+  private reviewSpool(cluster?: number): void {
+    if (cluster === undefined && this.options.clock.monotonicMs() < this.importEndsMs) return;
+    this.transferServer.reviewSpool(
+      (job) => job.cluster === (cluster ?? job.cluster) && !this.spooler?.isArriving(job),
+    );
+  }
+
   private tellSettings(): void {
     const { config, listener } = this.options;
     const address = listener?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
@@ -186,11 +217,11 @@ export class AccessPoint {
     const client = isLocal(peer)
       ? this.clients.clientOf(peer)
       : { principal: await this.identify(peer, requireProof(greeting.proof)), reader: greeting.reader };
-    const { account, name, forward } = this.clients.admit(client);
+    const { account, name, forward, gone } = this.clients.admit(client);
     return {
-      welcome: { ...this.welcome, account },
+      welcome: { ...this.welcome, account, ...(!isLocal(peer) && { isDistant: true }) },
       callerKind: { kind: "user", name },
-      serve: () => serveCalls(link, queueRequest, this.options.log, forward),
+      serve: () => serveCalls(link, queueRequest, this.options.log, forward, gone),
     };
   }
 
@@ -257,6 +288,7 @@ export class AccessPoint {
         for (const token of message.tokens) this.tokenLinks.cut(token);
         return;
       case "left":
+        if (message.isReviewDue) this.reviewSpool(message.jobs[0]?.cluster);
         return void this.transferServer.clearSpool(message.jobs);
       case "publish":
         return void this.publisher.publish(message);

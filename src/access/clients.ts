@@ -8,15 +8,23 @@ import { principalOfRequester, type Requester } from "../protocol/authorization.
 import { type LocalPeer, MANAGER_AWAY } from "../protocol/link.ts";
 import { guestRefusal, nameOf, type Principal } from "../protocol/principal.ts";
 import { type RequestHandler } from "../protocol/request-handler.ts";
-import { type AnswerTo, type QueueRequest, queueRequest, type RequestOf } from "../protocol/requests.ts";
+import {
+  type AnswerTo,
+  type QueueRequest,
+  queueRequest,
+  type RequestOf,
+  type SpoolRequest,
+} from "../protocol/requests.ts";
 import { MAX_CALLS_AT_ONCE, validated } from "../protocol/serving.ts";
 import type { Issuer } from "../protocol/token.ts";
 import type { AccessSettings } from "./settings.ts";
+import type { SpoolCaller, Spooler } from "./spooler.ts";
 
 /** HTCondor's clients give up after 20 s. */
 const CALLER_TIMEOUT_MS = 15_000;
 const RETRY_MS = 200;
 const QUERY: QueueRequest = { kind: "queryJobs", selection: {} };
+const RESERVATION: QueueRequest = { kind: "reserveCluster" };
 
 export interface ClientsOptions extends Privileges {
   readonly clock: Clock;
@@ -33,6 +41,8 @@ interface Admitted extends Caller {
   /** What its limits are counted under. */
   readonly name: string;
   readonly forward: (request: QueueRequest) => Promise<unknown>;
+  /** To be called when the client's connection has ended. */
+  readonly gone: () => void;
 }
 
 /** Passes users' requests on to the manager, each in its user's turn and with the caller's identity. */
@@ -43,6 +53,7 @@ export class Clients {
     private readonly options: ClientsOptions,
     private readonly settings: () => AccessSettings,
     private readonly ask: (caller: Caller, request: QueueRequest) => Promise<unknown>,
+    private readonly spool: Spooler["answer"],
   ) {}
 
   clientOf(requester: Requester): Client {
@@ -59,15 +70,26 @@ export class Clients {
     const reader = vouch();
     this.settings().authorization.requireOfReader(client.principal, client.reader);
     const name = limitNameOf(reader);
+    const farewells: (() => void)[] = [];
+    const spoolerOf = (caller: Caller): SpoolCaller => ({
+      account: caller.account,
+      ask: (request) => this.ask(caller, request),
+      whenGone: (action) => farewells.push(action),
+    });
     const forward = (request: QueueRequest): Promise<unknown> => {
       this.options.log.debug?.({ caller: name, kind: request.kind }, "took a request");
+      // Only somebody who may submit has a place in the spool.
+      if (concernsSpool(request))
+        return this.turns.take(`${name} ${request.kind}`, async () =>
+          this.spool(spoolerOf(vouch(RESERVATION)), request),
+        );
       return this.turns.take(`${name} ${request.kind}`, async () =>
         request.kind === "ping" || request.kind === "fetchToken"
           ? this.answer(vouch().principal, client.reader, request)
           : this.ask(vouch(request), request),
       );
     };
-    return { ...reader, name, forward };
+    return { ...reader, name, forward, gone: () => farewells.splice(0).forEach((action) => action()) };
   }
 
   private async answer(
@@ -93,7 +115,7 @@ export class Clients {
   }
 
   handlerFor(requester: Requester): RequestHandler<QueueRequest> {
-    const { principal, forward, ...about } = this.admit(this.clientOf(requester));
+    const { principal, forward, gone: _, ...about } = this.admit(this.clientOf(requester));
     return {
       ...about,
       isAnonymous: principal.isAnonymous === true,
@@ -114,6 +136,18 @@ export class Clients {
       }
     }
   }
+}
+
+const SPOOLING: ReadonlySet<string> = new Set<SpoolRequest["kind"]>([
+  "beginUpload",
+  "upload",
+  "endUpload",
+  "listSpooled",
+  "readSpooled",
+]);
+
+function concernsSpool(request: QueueRequest): request is SpoolRequest | RequestOf<"submit"> {
+  return request.kind === "submit" ? request.upload !== undefined : SPOOLING.has(request.kind);
 }
 
 function limitNameOf({ principal, account }: Caller): string {

@@ -12,7 +12,14 @@ export interface TransferSettings {
   readonly folderLimits: RunFiles["folderLimits"];
 }
 
+export interface SpoolLimits {
+  /** Negative for no limit. */
+  readonly userMiB: number;
+  readonly minFreeMiB: number;
+}
+
 export interface AccessSettings {
+  readonly spool: SpoolLimits;
   readonly transfers: TransferSettings;
   readonly authorization: Authorization;
   /** Whether other users' jobs may use the account of an access point that is not root. */
@@ -35,6 +42,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
   const authorization = new Authorization(config, "SCHEDD");
   return {
     transfers: transferSettingsOf(config),
+    spool: { userMiB: config.integer("KUNTUR_SPOOL_USER_MB"), minFreeMiB: config.integer("KUNTUR_SPOOL_MIN_FREE_MB") },
     authorization,
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     ownAccountIsSuperUser: config.boolean("PERSONAL_CONDOR_IS_SUPER_USER"),
@@ -103,7 +111,8 @@ function systemRules(config: Config, action: Rule["action"]): QueueSettings["sys
 function transferSettingsOf(config: Config): TransferSettings {
   const most = (knob: string): number => Math.max(0, config.integer(knob)) || Number.POSITIVE_INFINITY;
   const limit = (knob: string): Field => toField(config.expr(knob) ?? literal(-1));
-  const allowed = config.list("LIMIT_DIRECTORY_ACCESS");
+  const listed = config.list("LIMIT_DIRECTORY_ACCESS");
+  const allowed = listed.length > 0 ? [...listed, `${config.string("SPOOL")}/jobs`] : [];
   const remapsMakeFolders = config.boolean("ALLOW_TRANSFER_REMAP_TO_MKDIR");
   return {
     folderLimits: allowed.length > 0 || !remapsMakeFolders ? { allowed, remapsMakeFolders } : undefined,

@@ -15,6 +15,7 @@ interface Options {
   readonly clock: Clock;
   readonly log: Log;
   readonly spool?: CheckpointSpool;
+  readonly jobSpool?: CheckpointSpool;
   filesOf(owner: string): UserFiles;
 }
 
@@ -26,7 +27,7 @@ export interface TransferRequest {
   readonly confirm: () => Promise<unknown>;
 }
 
-/** Serves agents' transfers in turn, and clears the checkpoints of jobs that have left. */
+/** Serves agents' transfers in turn, and clears the spool of jobs that have left. */
 export class TransferServer {
   private readonly queues: Readonly<Record<keyof typeof KNOBS, TransferQueue>>;
 
@@ -67,24 +68,27 @@ export class TransferServer {
   }
 
   /** The word that a job has left can be lost, so the manager is now and then asked about all of them. */
-  reviewSpool(): void {
+  reviewSpool(isDue: (job: SpooledJob) => boolean): void {
     try {
-      const jobs = this.options.spool?.list() ?? [];
+      const jobs = this.spools.flatMap((spool) => spool.list()).filter(isDue);
       if (jobs.length > 0) this.report({ kind: "spooled", jobs });
     } catch (error) {
-      this.options.log.warn({ problem: messageOf(error) }, "cannot list the checkpoints in SPOOL");
+      this.options.log.warn({ problem: messageOf(error) }, "cannot list the jobs' folders in SPOOL");
     }
   }
 
   async clearSpool(jobs: readonly SpooledJob[]): Promise<void> {
-    const { spool, log } = this.options;
     for (const job of jobs) {
       try {
-        if (spool) await this.options.filesOf(job.owner).removeCheckpoints(spool.placeOf(job));
+        for (const spool of this.spools) await this.options.filesOf(job.owner).removeCheckpoints(spool.placeOf(job));
       } catch (error) {
-        log.warn({ ...job, problem: messageOf(error) }, "cannot remove a job's checkpoint");
+        this.options.log.warn({ ...job, problem: messageOf(error) }, "cannot remove a job's folder in SPOOL");
       }
     }
+  }
+
+  private get spools(): CheckpointSpool[] {
+    return [this.options.spool, this.options.jobSpool].filter((spool) => spool !== undefined);
   }
 
   private async serve({ found, channel, confirm }: TransferRequest, waited: boolean): Promise<void> {

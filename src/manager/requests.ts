@@ -197,6 +197,11 @@ export async function answerQueue(
       return parts.fetches.ask(asker, request);
     case "ping":
     case "fetchToken":
+    case "beginUpload":
+    case "upload":
+    case "endUpload":
+    case "listSpooled":
+    case "readSpooled":
       throw new UserError({ code: "wrong-daemon", problem: `an access point answers ${request.kind} itself` });
     case "beginImport":
     case "importHistory":

@@ -157,7 +157,7 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
   }),
   /** A run's transfer waits for its turn or, without a `delay`, has got it. */
   z.object({ kind: z.literal("queued"), run: runId, delay: z.string().optional() }),
-  /** The jobs that have checkpoints here. Answered with `left`. */
+  /** The jobs that have checkpoints or spooled files here. Answered with `left`. */
   z.object({ kind: z.literal("spooled"), jobs: z.array(spooledJob) }),
   z.object({
     kind: z.literal("forwardedDone"),
@@ -189,8 +189,8 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("certificate"), key: z.string(), certificate: z.string() }),
   /** Whoever has shown one of these tokens is to be cut off. */
   z.object({ kind: z.literal("tokensEnded"), tokens: z.array(z.string()) }),
-  /** These jobs are no longer in the queue, so their checkpoints can go. */
-  z.object({ kind: z.literal("left"), jobs: z.array(spooledJob) }),
+  /** These jobs are no longer in the queue, so what they have in the spool can go. With `isReviewDue`, more of their cluster's may too. */
+  z.object({ kind: z.literal("left"), jobs: z.array(spooledJob), isReviewDue: z.boolean().optional() }),
   /** A principal has a `uid` only if the manager is on this machine. */
   z.object({ kind: z.literal("forwarded"), id: count, principal, forwarded: forwardedRequest }),
   runFiles.extend({ kind: z.literal("publish") }),

@@ -105,6 +105,8 @@ export interface Welcome {
   readonly address: string;
   /** The caller's account, as the listener knows it. */
   readonly account: string;
+  /** An access point's, for a caller over the network, who may share no files with it. */
+  readonly isDistant?: true;
   /** A manager's. Each new leader has a higher epoch. `store` is the identity of its store. */
   readonly leader?: { readonly epoch: number; readonly monotonicMs: number; readonly store: string };
   /** A manager's, for a caller over the network: the pool's present authority, and the scopes of the caller's token. */

@@ -319,6 +319,55 @@ const importRequests = [
   }),
 ] as const;
 
+/** Chosen by the caller, so that each request is safe to send again. */
+const upload = count;
+/** A job's folder in the caller's part of the spool. Names are checked where they are used. */
+const inSpool = z.object({
+  job: z.string().regex(/^(0|[1-9]\d{0,14})\.(0|[1-9]\d{0,14})$/),
+  name: z.string().max(4096),
+});
+const mode = z.int().min(0).max(0o777);
+
+const spoolEntry = z.discriminatedUnion("kind", [
+  /** Without a name, it is the job's folder itself. */
+  inSpool.extend({ kind: z.literal("folder"), mode }),
+  inSpool.extend({ kind: z.literal("link"), target: z.string().max(4096) }),
+  /** One piece of a file of `size` bytes. */
+  inSpool.extend({ kind: z.literal("file"), mode, size: count, from: count, base64: z.string() }),
+  /** Another name for a file that has arrived. */
+  inSpool.extend({ kind: z.literal("same"), as: inSpool }),
+]);
+
+/** An access point answers these itself, and only about the caller's own jobs. */
+export const spoolRequests = [
+  /** `areQueued` if the jobs are in the queue before their files, as those of HTCondor's clients are. */
+  z.object({ kind: z.literal("beginUpload"), upload, areQueued: z.boolean().optional() }),
+  z.object({
+    kind: z.literal("upload"),
+    upload,
+    entries: z.array(spoolEntry).max(1000),
+    comingBytes: count.optional(),
+  }),
+  /** What has come for jobs that are not in the queue is removed. */
+  z.object({ kind: z.literal("endUpload"), upload }),
+  /** What the job has made or changed. With `endedLog`, only once that log has the job's last event. */
+  z.object({
+    kind: z.literal("listSpooled"),
+    job: inSpool.shape.job,
+    withInputs: z.boolean().optional(),
+    endedLog: z.string().optional(),
+  }),
+  inSpool.extend({ kind: z.literal("readSpooled"), from: count, size: count.max(2 ** 22) }),
+] as const;
+
+export type SpoolEntry = z.infer<typeof spoolEntry>;
+export type SpoolRequest = z.infer<(typeof spoolRequests)[number]>;
+export type SpooledFile = { readonly name: string } & (
+  | { readonly kind: "folder"; readonly mode: number }
+  | { readonly kind: "link"; readonly target: string }
+  | { readonly kind: "file"; readonly mode: number; readonly size: number; readonly version: string }
+);
+
 /** Asked of an access point, about its own jobs. */
 export const queueRequest = z.discriminatedUnion("kind", [
   /** With a `count`, that many ids in a row, of which the answer is the first. */
@@ -336,6 +385,8 @@ export const queueRequest = z.discriminatedUnion("kind", [
   z.object({
     kind: z.literal("submit"),
     clusters: z.array(z.object({ id: count, template: adRecord, stagedCount: count, jobs: adRecords })).min(1),
+    /** The one that has brought their inputs. */
+    upload: upload.optional(),
   }),
   /** In order of job id. */
   z.object({ kind: z.literal("queryJobs"), selection, ...paging }),
@@ -375,6 +426,7 @@ export const queueRequest = z.discriminatedUnion("kind", [
   editJobs,
   ...callerRequests,
   ...importRequests,
+  ...spoolRequests,
 ]);
 
 export type Selection = z.infer<typeof selection>;
@@ -461,6 +513,12 @@ export interface Answers extends TokenAnswers {
   importHistory: Record<string, never>;
   importJobs: Record<string, never>;
   editJobs: { jobs: JobId[] };
+  /** The caller's folder in the spool. */
+  beginUpload: { folder: string };
+  upload: Record<string, never>;
+  endUpload: Record<string, never>;
+  listSpooled: { files: SpooledFile[] };
+  readSpooled: { base64: string; version: string };
 }
 
 export type AnswerTo<R extends Request> = Answers[R["kind"]];

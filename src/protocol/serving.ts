@@ -158,6 +158,7 @@ export function serveCalls<Request>(
   schema: z.ZodType<Request>,
   log: Log,
   answer: (request: Request) => Promise<unknown>,
+  ended?: () => void,
 ): void {
   const handle = ({ id, request }: z.infer<typeof call>): void => {
     link.pause();
@@ -168,7 +169,11 @@ export function serveCalls<Request>(
       },
     );
   };
-  const listen = (): void => follow(link, call, handle, (reason) => noteEnd(link, log, reason));
+  const listen = (): void =>
+    follow(link, call, handle, (reason) => {
+      noteEnd(link, log, reason);
+      ended?.();
+    });
   listen();
 }
 

@@ -10,6 +10,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, resolve } from "node:path";
+import { attempt } from "../base/errors.ts";
 import type { Hold, RunId } from "../core/queue/outcome.ts";
 import type { Account } from "../os/system.ts";
 import { BrokenChannel, type Conversation, isEntry } from "./conversation.ts";
@@ -122,16 +123,36 @@ async function receiveDraft(peer: Conversation, draft: string, problems: Problem
   }
 }
 
-/** `SPOOL/checkpoints/OWNER/CLUSTER.PROC`. The daemon makes an owner's folder and hands it over, and writes nothing in it. */
-export function checkpointSpool(spool: string, accountOf: (owner: string) => Account): CheckpointSpool {
-  const top = resolve(spool, "checkpoints");
-  const folderOf = (owner: string): string => `${top}/${encodeURIComponent(owner)}`;
+/** The folder of a job's last checkpoint, for its owner to look at. */
+export function lastCheckpointOf(spool: string, job: SpooledJob, identity = ""): string | undefined {
+  const folder = `${ownerFolder(resolve(spool, "checkpoints"), job.owner)}/${job.cluster}.${job.proc}/${digestOf(identity)}`;
+  const names = attempt(() => readdirSync(folder), "ENOENT") ?? [];
+  const last = names
+    .filter((name) => name.startsWith("saved-"))
+    .sort(inOrder)
+    .at(-1);
+  return last && `${folder}/${last}`;
+}
+
+function ownerFolder(top: string, owner: string): string {
+  return `${top}/${encodeURIComponent(owner)}`;
+}
+
+/** `SPOOL/PART/OWNER/CLUSTER.PROC`. The daemon makes an owner's folder and hands it over, and writes nothing in it. */
+export function checkpointSpool(
+  spool: string,
+  accountOf: (owner: string) => Account,
+  part: "checkpoints" | "jobs" = "checkpoints",
+): CheckpointSpool {
+  const top = resolve(spool, part);
+  const folderOf = (owner: string): string => ownerFolder(top, owner);
   const jobsOf = (name: string): SpooledJob[] =>
     readdirSync(`${top}/${name}`).flatMap((job) => {
       const [, cluster, proc] = /^(\d{1,15})\.(\d{1,15})$/.exec(job) ?? [];
       return cluster ? { owner: decodeURIComponent(name), cluster: Number(cluster), proc: Number(proc) } : [];
     });
   return {
+    folderOf,
     placeOf: ({ owner, cluster, proc }) => `${folderOf(owner)}/${cluster}.${proc}`,
     admit(owner) {
       const { uid, gid } = accountOf(owner);

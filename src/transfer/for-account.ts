@@ -6,7 +6,7 @@ import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
 import { type Account, accountByName, distFile, groupsOf, systemClock } from "../os/system.ts";
 import { PendingCalls } from "../protocol/serving.ts";
 import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
-import { createSandbox, OwnUserFiles, ownSandboxFiles, untilAborted } from "./own-files.ts";
+import { createSandbox, OwnUserFiles, ownSandboxFiles, untilAborted, workOnSpool } from "./own-files.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 import type { UserFiles } from "./user-files.ts";
@@ -14,6 +14,7 @@ import type { UserFiles } from "./user-files.ts";
 export interface AccountFiles {
   readonly user: UserFiles;
   readonly sandbox: SandboxFiles;
+  readonly workOnSpool: typeof workOnSpool;
 }
 
 const known = new Map<string, AccountFiles>();
@@ -31,7 +32,7 @@ export function forAccount(account: Account): AccountFiles {
 
 function create(account: Account): AccountFiles {
   const ownUid = process.geteuid?.();
-  if (account.uid === ownUid) return { user: new OwnUserFiles(), sandbox: ownSandboxFiles };
+  if (account.uid === ownUid) return { user: new OwnUserFiles(), sandbox: ownSandboxFiles, workOnSpool };
   if (ownUid !== 0) {
     throw new UserError({
       code: "needs-root",
@@ -40,7 +41,11 @@ function create(account: Account): AccountFiles {
     });
   }
   const helper = new Helper(account);
-  return { user: userFilesBy(helper), sandbox: sandboxFilesBy(helper, account) };
+  return {
+    user: userFilesBy(helper),
+    sandbox: sandboxFilesBy(helper, account),
+    workOnSpool: (work) => helper.call("workOnSpool", work),
+  };
 }
 
 function userFilesBy(helper: Helper): UserFiles {

@@ -3,7 +3,7 @@ import type { Duplex } from "node:stream";
 import { messageOf } from "../base/errors.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import { emptyFolder } from "./disk.ts";
-import { OwnUserFiles, ownSandboxFiles as sandbox } from "./own-files.ts";
+import { OwnUserFiles, ownSandboxFiles as sandbox, workOnSpool } from "./own-files.ts";
 import { readPiece } from "./read-piece.ts";
 import type { Arrival, Inputs, OutputScope } from "./sandbox-files.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
@@ -43,6 +43,7 @@ const CALLS = {
   updateAd: (folder: string, text: string) => sandbox.updateAd(folder, text),
   readPiece,
   emptyFolder,
+  workOnSpool,
 };
 
 export type Calls = typeof CALLS;

@@ -23,6 +23,7 @@ import { FileProblem, holdFor, holdForAd, Problems, UPDATE_AD, UPDATE_AD_DRAFT }
 import { publish } from "./publish.ts";
 import { readPiece } from "./read-piece.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
+import type { SpoolResult, SpoolWork } from "./spool-folder.ts";
 import { Disturbed, removeStaged } from "./staging.ts";
 import { followStreams, receiveStreams } from "./streams.ts";
 import { moveUrls } from "./urls/built-in.ts";
@@ -172,6 +173,10 @@ async function withPlan(files: RunFiles, use: (plan: Plan) => Promise<Hold | und
   } catch (error) {
     return holdForAd(HoldCode.transferOutputError, error);
   }
+}
+
+export async function workOnSpool(work: SpoolWork): Promise<SpoolResult> {
+  return (await import("./spool-folder.ts")).workOnSpool(work);
 }
 
 /** The agent's side, with the rights of this process. */

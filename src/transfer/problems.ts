@@ -37,6 +37,16 @@ const STEPS = {
     opening: "Transfer checkpoint files failure at the access point: writing to",
     ifMissing: "ask the administrator to check the access point's SPOOL",
   },
+  spoolInput: {
+    code: HoldCode.transferInputError,
+    opening: "cannot spool",
+    ifMissing: "correct its name in the submit file",
+  },
+  fetchOutput: {
+    code: HoldCode.transferOutputError,
+    opening: "cannot write",
+    ifMissing: "check that its folder is in place",
+  },
   writeLog: {
     code: HoldCode.unableToInitUserLog,
     opening: "Failed to write the job log",

@@ -39,6 +39,11 @@ export type Admit = (path: string, name: string, stats: Stats) => boolean;
 /** Decides how an open file gets across. `send` sends its contents. */
 export type Deliver = (file: number, header: FileHeader, send: () => Promise<void>) => Promise<void>;
 
+/** Where a tree is sent. */
+export interface TreeSink extends Pick<Conversation, "sendFolder" | "sendFile"> {
+  send(link: Link): Promise<void>;
+}
+
 interface Options {
   readonly admit?: Admit;
   readonly deliver?: Deliver;
@@ -81,7 +86,7 @@ export class TreeSender {
   readonly skipped: Skipped;
 
   constructor(
-    private readonly peer: Conversation,
+    private readonly peer: TreeSink,
     private readonly problems: Problems,
     private readonly options: Options = {},
   ) {

@@ -2,6 +2,7 @@ import type { Duplex } from "node:stream";
 import type { Hold, RunId } from "../core/queue/outcome.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
+import type { SpoolResult, SpoolWork } from "./spool-folder.ts";
 
 export interface RunFiles {
   readonly run: RunId;
@@ -33,10 +34,19 @@ export interface SpooledJob {
 
 /** Where an access point keeps its jobs' checkpoints. */
 export interface CheckpointSpool {
+  folderOf(owner: string): string;
   placeOf(job: SpooledJob): string;
   /** Lets an owner write to the places of their jobs. */
   admit(owner: string): void;
   list(): SpooledJob[];
+}
+
+/** Where it keeps the files of spooled jobs. */
+export interface JobSpool extends CheckpointSpool {
+  usedBytes(owner: string): Promise<number>;
+  freeBytes(): number;
+  /** With the owner's rights. */
+  work(owner: string, work: SpoolWork): Promise<SpoolResult>;
 }
 
 /** Where a job log ended after the last events that the manager knows to be in it. */

@@ -17,8 +17,6 @@ import {
 } from "../submit/reports.ts";
 import { unmetRequirements } from "../submit/unmet-requirements.ts";
 
-const NO_SPOOL = "jobs read their files where they are; submit on the access point itself, and keep the files there";
-
 export const command = defineCommand({
   summary: "Queue the jobs that a submit file describes",
   operands: "[NAME=VALUE]... [FILE | -]",
@@ -50,8 +48,11 @@ export const command = defineCommand({
     pool: QUEUE_OPTIONS.pool,
     debug: QUEUE_OPTIONS.debug,
     addr: QUEUE_OPTIONS.addr,
-    spool: { help: NO_SPOOL, shortest: 1, unsupported: true },
-    remote: { help: NO_SPOOL, shortest: 1, unsupported: true },
+    spool: {
+      help: "Send the inputs to the access point, where the output waits for condor_transfer_data",
+      shortest: 1,
+    },
+    remote: { help: "The same as -name NAME -spool", values: ["NAME"], shortest: 1 },
     interactive: { help: "there are no interactive jobs; queue a script instead", shortest: 1, unsupported: true },
     password: { help: "callers are known by their Unix account; leave the option out", shortest: 2, unsupported: true },
     capabilities: { help: "List the submit commands that the site has added, with its help for them", shortest: 3 },
@@ -76,15 +77,21 @@ export const command = defineCommand({
 async function submit(args: Arguments, session: Session): Promise<ErrorInfo[]> {
   let queue: Awaited<ReturnType<Session["queue"]>> | undefined;
   const drafts = await prepareSubmission(submissionOf(args), session.config, async () => {
-    queue ??= await session.queue();
+    queue ??= await session.queue(args.value("remote"));
     return (await queue.call({ kind: "reserveCluster" })).cluster;
   });
   const { clusters, hasOwnRequirements } = drafts;
-  const poolWarnings = queue ? await submitClusters(queue, clusters) : [];
+  const poolWarnings = queue ? await (await submitterOf(args))(queue, clusters) : [];
   reportSubmitted(args, clusters);
   const warnings = await warningsThatApply(drafts, () => session.pool());
   const unmet = hasOwnRequirements ? await unmetRequirements(clusters, session) : [];
   return [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem })), ...unmet];
+}
+
+async function submitterOf(args: Arguments): Promise<typeof submitClusters> {
+  return args.has("spool") || args.has("remote")
+    ? (await import("../../client/spool.ts")).submitSpooled
+    : submitClusters;
 }
 
 function reportSubmitted(args: Arguments, clusters: readonly ClusterDraft[]): void {

@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { AccessPoint } from "../../access/access-point.ts";
 import { requireOwnAccount } from "../../access/clients.ts";
 import { Agent } from "../../agent/agent.ts";
@@ -30,7 +31,7 @@ import { checkpointSpool } from "../../transfer/checkpoint-store.ts";
 import { forAccount } from "../../transfer/for-account.ts";
 import { NO_PIECE } from "../../transfer/read-piece.ts";
 import { streamPathOf } from "../../transfer/stream-paths.ts";
-import type { UserFiles } from "../../transfer/user-files.ts";
+import type { JobSpool, UserFiles } from "../../transfer/user-files.ts";
 import { openAccessListener } from "./access-listener.ts";
 import { draftAs } from "./drafter-process.ts";
 import { loadIssuer } from "./listener.ts";
@@ -81,6 +82,7 @@ export const start: StartRole = async (config, log) => {
     },
     writeRecords: async (batch) => (await import("./site-files.ts")).writeRecords(current, batch),
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
+    jobSpool: jobSpoolOf(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
     storeMemory: storeMemoryOf(config, log),
     lastForeignCluster: reportLeftovers(config, log),
     userMapsOf: (config) => readUserMaps(config, "SCHEDD"),
@@ -120,6 +122,17 @@ export const start: StartRole = async (config, log) => {
     },
   };
 };
+
+function jobSpoolOf(spool: string, accountOf: (owner: string) => Account): JobSpool {
+  const places = checkpointSpool(spool, accountOf, "jobs");
+  return {
+    ...places,
+    usedBytes: async (owner) =>
+      1024 * (await forAccount(accountOf(owner)).sandbox.diskUsage(places.folderOf(owner))).kiB,
+    freeBytes: () => 1024 * freeDiskKiB(resolve(spool, "jobs")),
+    work: (owner, work) => forAccount(accountOf(owner)).workOnSpool(work),
+  };
+}
 
 /** A pool that is not root does everything as its own account, so `vouchFor` decides who may submit to it. */
 function accountOf(owner: string, rootMaySubmit: boolean): Account {

@@ -17,6 +17,7 @@ import type { QueueRequest } from "../../protocol/requests.ts";
 import { follow, replyTo } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
+import { isSpent } from "../queue/jobs.ts";
 import { filesOf, spooledAs } from "../queue/run-files.ts";
 import type { Attempt } from "../queue/runs.ts";
 import { answerQueue, asksForReport, needsNoCommit } from "../requests.ts";
@@ -33,8 +34,13 @@ export class AccessSessions {
       for (const { name } of accessPoints.all) void this.certify(name);
     };
     parts.jobs.onLeft = (job) => {
-      const spooled = job.ad.has("JobCurrentStartDate") && spooledAs(job);
-      if (spooled) accessPoints.send(job.cluster.accessPoint, { kind: "left", jobs: [spooled] });
+      const { ad, cluster, proc } = job;
+      if (!ad.has("SUBMIT_Iwd") && !ad.has("SUBMIT_Cmd") && !(ad.has("JobCurrentStartDate") && spooledAs(job))) return;
+      // Jobs that never entered the queue have folders too, and so has the executable of an imported cluster.
+      const hasOthers = ad.has("JobMaterializeLimit") || ad.has("JobMaterializeMaxIdle") || !ad.has("SUBMIT_Iwd");
+      const isReviewDue = hasOthers && isSpent(cluster) && (ad.has("SUBMIT_Iwd") || ad.has("SUBMIT_Cmd"));
+      const jobs = [{ owner: cluster.owner, cluster: cluster.id, proc }];
+      accessPoints.send(cluster.accessPoint, { kind: "left", jobs, isReviewDue });
     };
     tokens.onEnded = (ids) => {
       for (const { name } of accessPoints.all) accessPoints.send(name, { kind: "tokensEnded", tokens: ids });
@@ -145,7 +151,10 @@ export class AccessSessions {
         return attempt && this.parts.jobs.stepRun(attempt.job, { kind: "delayed", delay: message.delay });
       }
       case "spooled": {
-        const jobs = message.jobs.filter((job) => !this.context.queue.job(job));
+        const jobs = message.jobs.filter(({ owner, cluster: id, proc }) => {
+          const cluster = this.context.queue.cluster(id);
+          return cluster?.owner !== owner || (proc < cluster.materialized && !cluster.jobs[proc]);
+        });
         return void this.parts.accessPoints.send(name, { kind: "left", jobs });
       }
       case "discarded":

@@ -382,7 +382,7 @@ function isForcedOut({ status, ad }: Job): boolean {
   return status === Status.removed && ad.boolean("RemovedByForce") === true;
 }
 
-function isSpent({ materialized, jobs, tally }: Cluster): boolean {
+export function isSpent({ materialized, jobs, tally }: Cluster): boolean {
   return materialized >= jobs.length && sumOf(tally) === 0;
 }
 

@@ -49,7 +49,6 @@ test.each([
   [["job.sub", "-maxjobs", "1"], /job.sub:3: .*-maxjobs allows 1/],
   [["job.sub", "-append", "queue 5"], /queue statement of its own/],
   [["job.sub", "job.sub"], /two submit files/],
-  [["job.sub", "-spool"], /does not support -spool/],
 ])("%j is an error", (words, message) => {
   const { status, stdout, stderr } = condorSubmit(["-dry-run", "-", ...words]);
   expect([status, stdout, stderr.slice(0, 6)]).toEqual([1, "", "ERROR:"]);

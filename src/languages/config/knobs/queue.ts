@@ -26,6 +26,12 @@ export const QUEUE: Topic = {
     acted("QUEUE_ALL_USERS_TRUSTED", "boolean", "Lets everyone act on anyone's jobs", { default: "false" }),
     acted("IMMUTABLE_JOB_ATTRS", "list", "Attributes that nobody may edit"),
     acted("PROTECTED_JOB_ATTRS", "list", "Attributes that only a queue superuser may edit"),
+    acted("KUNTUR_SPOOL_USER_MB", "integer", "MiB that one user may spool; 0 forbids spooling, and -1 is no limit", {
+      default: "10240",
+    }),
+    acted("KUNTUR_SPOOL_MIN_FREE_MB", "integer", "MiB that spooling must leave free on the disk of `SPOOL`", {
+      default: "1024",
+    }),
     acted("MAX_JOBS_PER_SUBMISSION", "integer", "The maximum number of jobs in one submission", { default: "1000000" }),
     acted("MAX_JOBS_PER_OWNER", "integer", "The maximum number of queued jobs of one user", { default: "10000000" }),
     acted("MAX_JOBS_SUBMITTED", "integer", "The maximum number of queued jobs", { default: UNLIMITED }),

@@ -1,0 +1,42 @@
+import { UserError } from "../../base/errors.ts";
+import { defineCommand, printError, usageError } from "../../client/command.ts";
+import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { selectionOf, TARGET_OPERANDS } from "../jobs/targets.ts";
+import { JSON_OPTION, narrator, printResult } from "../json.ts";
+import { printable } from "../listing/text.ts";
+
+export const command = defineCommand({
+  summary: "Fetch the output of jobs that were submitted with -spool or -remote",
+  operands: TARGET_OPERANDS,
+  details:
+    "The output goes where the submit file said, and the jobs' events are added to their logs. A completed job then " +
+    "leaves the queue, and its files at the access point are removed. A job that has not completed gives what it has so far, and stays.",
+  options: {
+    constraint: { help: "Fetch for your jobs that meet this expression", values: ["EXPR"], shortest: 1 },
+    all: { help: "Fetch for all your jobs", shortest: 2 },
+    ...JSON_OPTION,
+    ...QUEUE_OPTIONS,
+  },
+  async run(args) {
+    const isNamed = args.operands.length > 0;
+    if (!isNamed && !args.has("all") && !args.has("constraint"))
+      throw usageError("You did not specify any jobs", "name a cluster or a job, or give -all");
+    const queue = await new Session(args).queue();
+    const { fetchSpooled } = await import("../../client/spooled-output.ts");
+    narrator(args)("Fetching data files...\n");
+    // Lets it clear away a file that is half there.
+    const stop = new AbortController();
+    const interrupted = new UserError({
+      code: "interrupted",
+      problem: "interrupted",
+      cure: "run it again for the rest",
+    });
+    for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => stop.abort(interrupted));
+    const result = await fetchSpooled(queue, { ...selectionOf(args), mine: !isNamed }, { signal: stop.signal });
+    for (const { id, problem } of result.failed) printError(`ERROR: job ${id}: ${printable(problem)}\n`);
+    if (result.fetched.length + result.failed.length === 0)
+      printError("WARNING: none of these is a spooled job in the queue; a job leaves it once it has been fetched\n");
+    printResult(args, result, "");
+    return result.failed.length > 0 ? 1 : 0;
+  },
+});
