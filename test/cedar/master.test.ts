@@ -35,7 +35,9 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_PYTHON", PYTHON))(
       "knobs = h.RemoteParam(master)",
       "print(knobs['TEA'], knobs.get('COFFEE'))",
       "attempt(lambda: knobs.update(TEA='black'))",
-      "attempt(lambda: h.send_command(h.Collector().locate(h.DaemonType.Collector), h.DaemonCommand.OffFast, None))",
+      "stray = h.Collector().locate(h.DaemonType.Master)",
+      "stray['MyAddress'] = h.Collector().query(h.AdType.Collector)[0]['MyAddress']",
+      "attempt(lambda: h.send_command(stray, h.DaemonCommand.OffFast, None))",
       "attempt(lambda: h.send_command(master, h.DaemonCommand.Reconfig, None))",
     ];
     expect(await python(2, lines)).toEqual(["green None", "refused", "refused", "refused"]);
