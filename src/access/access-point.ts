@@ -27,7 +27,7 @@ import {
   type Welcome,
 } from "../protocol/link.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
-import { type DaemonHealth } from "../protocol/records.ts";
+import { type DaemonHealth, type QueueLogStamps } from "../protocol/records.ts";
 import type { RequestHandler } from "../protocol/request-handler.ts";
 import { type QueueRequest, queueRequest } from "../protocol/requests.ts";
 import {
@@ -56,6 +56,7 @@ export interface AccessPointOptions extends ClientsOptions {
   readonly storeMemory?: StoreMemory;
   /** The highest cluster id that was used here before Kuntur. */
   readonly lastForeignCluster?: number;
+  readonly queueLogs?: () => QueueLogStamps;
   /** Its port, unless the pool is a personal one. A certificate opens that to the pool's other machines. */
   readonly listener?: { readonly address: NetworkAddress; present(credentials: KeyAndCertificate): Promise<void> };
   readonly health?: () => DaemonHealth;
@@ -190,7 +191,8 @@ export class AccessPoint {
     const { config, listener } = this.options;
     const address = listener?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
     const cronAttributes: AdRecord = Object.assign({}, ...this.publications.values());
-    this.uplink.send({ kind: "settings", settings: { ...this.settings.queue, cronAttributes }, address });
+    const settings = { ...this.settings.queue, cronAttributes };
+    this.uplink.send({ kind: "settings", settings, address, queueLogs: this.options.queueLogs?.() });
   }
 
   /** A personal pool's access point leaves loopback when it gets its certificate. */

@@ -68,7 +68,7 @@ async function check(operands: readonly string[]): Promise<FullReport> {
     ...unfit.filter(({ problem }) => !report.findings.some((known) => known.problem === problem)),
   ];
   const found = ifValid(() => findLeftovers(config));
-  if (!found || found.waiting.size + found.unreadable.length === 0)
+  if (!found || (found.waiting.size + found.unreadable.length === 0 && !found.hasRunAgain))
     return { files, ...report, findings, leftovers: found && describeLeftovers(found) };
   findings.push({ code: "htcondor-queue", severity: "warning", problem: describeLeftovers(found) });
   return { files, ...report, findings };

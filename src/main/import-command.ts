@@ -21,7 +21,7 @@ import { type Arguments, defineCommand } from "../client/command.ts";
 import { connectToPool, connectToQueue } from "../client/connection.ts";
 import { type Config, negotiatorsOf } from "../languages/config/index.ts";
 import { loadConfig } from "../os/config.ts";
-import { historyFilesOf, noteImported, scheddFilesOf } from "../os/htcondor-spool.ts";
+import { historyFilesOf, noteImported, queueLogStamps, scheddFilesOf } from "../os/htcondor-spool.ts";
 import { claimPidFile } from "../os/pid-file.ts";
 import { isWritable } from "../os/system.ts";
 import { accessPointNameOf } from "../protocol/addresses.ts";
@@ -132,7 +132,8 @@ async function importFrom(sources: Sources, config: Config, args: Arguments): Pr
   const moved = await importSchedd({ ...sources, spools, queue, isDryRun: dryRun, progress: progressBy(tell), expand });
   const isWhole =
     moved.leftOut.length === 0 && moved.damage.every(({ file, isAtEnd }) => isAtEnd || file !== sources.queueLog);
-  if (!dryRun && isWhole) noteImported(config, sources.queueLog);
+  const { digest, schedd: name = "" } = queueLogStamps(config, sources.queueLog)[resolve(sources.queueLog)] ?? {};
+  if (!dryRun && digest) noteImported(config, sources.queueLog, { schedd: name, digest, isWhole });
   return { ...report, ...moved, damage: [...report.damage, ...moved.damage] };
 }
 

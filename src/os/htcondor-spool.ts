@@ -1,10 +1,12 @@
 // Reads what HTCondor's schedd left on this machine: the ids that it used, and the jobs that were still queued.
+import { createHash } from "node:crypto";
 import { closeSync, fstatSync, openSync, readdirSync, readSync, statSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
-import { messageOf, systemCodeOf } from "../base/errors.ts";
+import { basename, dirname, join, resolve } from "node:path";
+import { attempt, messageOf, systemCodeOf } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { MAX_CLUSTER } from "../core/queue/cluster-ids.ts";
 import type { Config } from "../languages/config/index.ts";
+import type { QueueLogStamps } from "../protocol/records.ts";
 import { readMemory, replaceMemory } from "./store-memory.ts";
 
 export interface Leftovers {
@@ -14,6 +16,8 @@ export interface Leftovers {
   /** How many queued jobs each user has, counting those that are not yet materialized. */
   readonly waiting: Map<string, number>;
   readonly unreadable: string[];
+  /** The log has changed since it was imported. */
+  hasRunAgain?: boolean;
 }
 
 interface QueuedCluster {
@@ -36,6 +40,7 @@ const RECORD =
   /^(?:(10[12]) (\d+)\.(-?\d+)|103 (\d+)\.(-?\d+) (Owner|NextClusterNum|TotalSubmitProcs|JobMaterializeNextProcId) (.*))/gm;
 const PAST_CLUSTER = /^ClusterId = (\d+)$/gm;
 
+const SCHEDD_NAME = /^103 \S+ GlobalJobId "([^#"\n]{1,256})#/m;
 const IMPORTED = "imported-queue";
 
 export function scheddFilesOf(config: Config): { queueLog: string; history: string } {
@@ -44,14 +49,56 @@ export function scheddFilesOf(config: Config): { queueLog: string; history: stri
   return { queueLog: schedd.string("JOB_QUEUE_LOG"), history };
 }
 
-/** Its jobs count as waiting again if HTCondor writes to the log. */
-export function noteImported(config: Config, queueLog: string): void {
-  replaceMemory(config, IMPORTED, stampOf(queueLog));
+/** What this machine remembers of a queue's log that was imported. */
+export interface ImportedLog {
+  readonly schedd: string;
+  readonly digest: string;
+  /** None of its jobs was left out. */
+  readonly isWhole: boolean;
 }
 
-function stampOf(path: string): string {
-  const stats = statSync(path, { throwIfNoEntry: false });
-  return `${stats?.size} ${stats?.mtimeMs}`;
+/** By path. */
+export function importsOf(config: Config): Record<string, ImportedLog> {
+  const copies = readMemory(config, IMPORTED).map((text): unknown => {
+    try {
+      return JSON.parse(text);
+    } catch {
+      // The other copy may be whole.
+      return {};
+    }
+  });
+  return Object.assign({}, ...copies.filter((copy) => typeof copy === "object"));
+}
+
+export function noteImported(config: Config, queueLog: string, imported: ImportedLog): void {
+  replaceMemory(config, IMPORTED, JSON.stringify({ ...importsOf(config), [resolve(queueLog)]: imported }));
+}
+
+/** Of the configured log, and of those that were imported from elsewhere. The manager tells by them whether HTCondor has run since. */
+export function queueLogStamps(config: Config, ...others: string[]): QueueLogStamps {
+  const paths = [scheddFilesOf(config).queueLog, ...others, ...Object.keys(importsOf(config))];
+  const found = paths.map((path) => [resolve(path), stampOf(resolve(path))] as const);
+  return Object.fromEntries(found.flatMap(([path, stamp]) => (stamp ? [[path, stamp]] : [])));
+}
+
+const stamps = new Map<string, { readonly version: string; readonly stamp: QueueLogStamps[string] }>();
+
+/** It goes by the content, since a copy or a restore changes a file's dates. Nothing if the file cannot be read. */
+function stampOf(path: string): QueueLogStamps[string] | undefined {
+  return attempt(() => {
+    const { size, ctimeMs, ino } = statSync(path);
+    const [version, known] = [`${ino} ${size} ${ctimeMs}`, stamps.get(path)];
+    if (known?.version === version) return known.stamp;
+    const hash = createHash("sha256");
+    let schedd: string | undefined;
+    for (const piece of piecesOf(path)) {
+      hash.update(piece);
+      schedd ??= SCHEDD_NAME.exec(piece.toString("latin1"))?.[1];
+    }
+    const stamp = { digest: hash.digest("base64url"), schedd };
+    stamps.set(path, { version, stamp });
+    return stamp;
+  });
 }
 
 /** Also of the records after any damage. */
@@ -65,17 +112,19 @@ export function lastClusterIn(queueLog: string): number {
 export function findLeftovers(config: Config): Leftovers | undefined {
   const { queueLog, history } = scheddFilesOf(config);
   const found: Leftovers = { queueLog, lastCluster: 0, waiting: new Map(), unreadable: [] };
-  const attempt = (read: () => void): void => {
+  const tryTo = (read: () => void): void => {
     try {
       read();
     } catch (error) {
       if (systemCodeOf(error) !== "ENOENT") found.unreadable.push(messageOf(error));
     }
   };
-  attempt(() => readQueue(found));
-  attempt(() => readHistory(found, history));
-  if (found.waiting.size > 0 && readMemory(config, IMPORTED).some((text) => text.trim() === stampOf(queueLog)))
-    found.waiting.clear();
+  tryTo(() => readQueue(found));
+  tryTo(() => readHistory(found, history));
+  const imported = importsOf(config)[resolve(queueLog)];
+  const stamp = imported && stampOf(resolve(queueLog));
+  if (stamp && stamp.digest !== imported.digest) found.hasRunAgain = true;
+  else if (imported?.isWhole) found.waiting.clear();
   return found.lastCluster > 0 || found.unreadable.length > 0 ? found : undefined;
 }
 
@@ -83,21 +132,22 @@ export function findLeftovers(config: Config): Leftovers | undefined {
 export function reportLeftovers(config: Config, log: Log): number {
   const found = findLeftovers(config);
   if (!found) return 0;
-  const level = found.waiting.size + found.unreadable.length > 0 ? "warn" : "info";
+  const level = found.waiting.size + found.unreadable.length > 0 || found.hasRunAgain ? "warn" : "info";
   log[level]({ found: describeLeftovers(found) }, "HTCondor has used this machine's queue");
   return found.lastCluster;
 }
 
-export function describeLeftovers({ queueLog, lastCluster, waiting, unreadable }: Leftovers): string {
+export function describeLeftovers({ queueLog, lastCluster, waiting, unreadable, hasRunAgain }: Leftovers): string {
   const owners = [...waiting].sort(([, a], [, b]) => b - a);
   const total = owners.reduce((sum, [, jobs]) => sum + jobs, 0);
   const named = owners.slice(0, MAX_OWNERS_NAMED).map(([owner, jobs]) => `${jobs} of ${owner}`);
   if (owners.length > named.length) named.push(`the rest of ${owners.length - named.length} other users`);
   return [
+    hasRunAgain && "HTCondor has run since the import, so the imported jobs are held until `kuntur import` runs again.",
     total > 0 &&
       `HTCondor left ${total} ${total === 1 ? "job" : "jobs"} in ${queueLog} (${named.join(", ")}). ` +
         "`kuntur import` takes them over.",
-    total === 0 && unreadable.length === 0 && `No jobs in ${queueLog} wait for an import.`,
+    total === 0 && unreadable.length === 0 && !hasRunAgain && `No jobs in ${queueLog} wait for an import.`,
     lastCluster > 0 && `Cluster ids go on after HTCondor's last, ${lastCluster}.`,
     unreadable.length > 0 &&
       `What HTCondor left cannot all be read (${unreadable.join("; ")}), so jobs may wait there and ids may be used again. ` +

@@ -5,7 +5,7 @@ import type { LogEvent } from "../languages/joblog/events.ts";
 import { forwardedRequest } from "./forwarded-requests.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
-import { adRecord, complaint, count, daemonHealth, field, networkAddress, proof } from "./records.ts";
+import { adRecord, complaint, count, daemonHealth, field, networkAddress, proof, queueLogStamps } from "./records.ts";
 import { queueRequest } from "./requests.ts";
 
 const siteRules: z.ZodType<SiteRulesRecord> = z.object({
@@ -140,7 +140,12 @@ const transferLoad = z.object({ running: count, waiting: count });
 
 export const fromAccessPoint = z.discriminatedUnion("kind", [
   /** Comes first, and again after a reconfig. The port is 0 if it listens on none. */
-  z.object({ kind: z.literal("settings"), settings: queueSettings, address: networkAddress }),
+  z.object({
+    kind: z.literal("settings"),
+    settings: queueSettings,
+    address: networkAddress,
+    queueLogs: queueLogStamps.optional(),
+  }),
   z.object({ kind: z.literal("health"), health: daemonHealth, inputs: transferLoad, outputs: transferLoad }),
   z.object({ kind: z.literal("call"), id: count, caller, request: queueRequest }),
   /** Answered with a `FoundRun`, if it is still the one that counts and the ticket is its machine's. */

@@ -20,7 +20,7 @@ import { hasJoined } from "../../net/token-files.ts";
 import type { CallerLink } from "../../net/transfer-channel.ts";
 import { classAdEnvironment, readUserMaps } from "../../os/config.ts";
 import { ensureFolder } from "../../os/folders.ts";
-import { reportLeftovers } from "../../os/htcondor-spool.ts";
+import { queueLogStamps, reportLeftovers } from "../../os/htcondor-spool.ts";
 import { isOwnAccount, isPoolAccount, ownAccount, ownUid, standsAlone } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
 import { type Account, accountByName, HealthMeter, systemClock } from "../../os/system.ts";
@@ -85,6 +85,7 @@ export const start: StartRole = async (config, log) => {
     jobSpool: jobSpoolOf(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
     storeMemory: storeMemoryOf(config, log),
     lastForeignCluster: reportLeftovers(config, log),
+    queueLogs: () => queueLogStamps(current),
     userMapsOf: (config) => readUserMaps(config, "SCHEDD"),
   });
   const address = accessPointAddress(pool, accessPointNameOf(config));

@@ -56,6 +56,7 @@ export class AccessSessions {
       if (message.kind === "settings") {
         if (caller.token) requireOwnDomain(name, caller, message.settings);
         accessPoint ??= this.join(name, link);
+        if (message.queueLogs) this.parts.submissions.reviewImports(name, message.queueLogs);
         const outdatesVerdicts = this.outdatesVerdicts(accessPoint, message.settings);
         accessPoints.configure(accessPoint, message.settings);
         accessPoint.address = message.address;
