@@ -2,25 +2,17 @@
 // The time is that of the whole call through the access point, of which the manager's is a part.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { getOrAdd } from "../src/base/collections.ts";
-import { silentLog } from "../src/base/log.ts";
 import type { AdRecord } from "../src/languages/classad/index.ts";
 import type { JobId } from "../src/languages/joblog/events.ts";
-import { sqlitePathOf } from "../src/main/store-location.ts";
-import { accessPointNameOf } from "../src/protocol/addresses.ts";
 import type { Selection } from "../src/protocol/requests.ts";
-import { leadPostgresStore } from "../src/store/postgres/leadership.ts";
-import { openSqliteStore } from "../src/store/sqlite/store.ts";
-import type { PastJob, Store } from "../src/store/store.ts";
-import { Site, until } from "./site/site.ts";
-import { clusterOf, machineOf } from "./site/workload.ts";
+import { ENDS_A_SECOND, fillHistory, siteWithOnePastJob } from "./site/past-jobs.ts";
+import type { Site } from "./site/site.ts";
+import { clusterOf } from "./site/workload.ts";
 import type { Bench } from "./support/bench.ts";
 import { percentile } from "./support/measures.ts";
 import { onEachStore, type StoreChoice } from "./support/stores.js";
 
 const OWNER = "user0";
-const JOBS_PER_COMMIT = 5000;
-const ENDS_A_SECOND = 200;
 /** Long enough for several rounds of pruning. */
 const LOOKING_MS = 16_000;
 const QUIET_LOOKUPS = 500;
@@ -35,15 +27,10 @@ const WAYS: Record<string, (id: JobId) => Selection> = {
 export default function history(bench: Bench): Promise<void> {
   const size = bench.sized(2_000_000);
   return onEachStore(bench, async (choice) => {
-    const site = new Site(bench.folder, `${choice.knobs}\nKUNTUR_HISTORY_MAX_JOBS = ${size}`);
+    const site = await siteWithOnePastJob(bench.folder, `${choice.knobs}\nKUNTUR_HISTORY_MAX_JOBS = ${size}`, OWNER);
     try {
-      site.add(...machineOf(0));
-      await site.joined();
-      await site.submit(OWNER, clusterOf(0, 1));
-      site.goRound(1000 / ENDS_A_SECOND, (machine) => machine.running.size > 0 && machine.endOldestJob());
-      await until(() => site.logged.terminated === 1);
-      while ((await lookUp(site, {})).length === 0);
-      const ids = await fillBehindItsBack(site, choice, size);
+      const ids = idsOf(size);
+      await fillHistory(site, choice, OWNER, ids);
       await measure(bench, choice, site, ids);
     } finally {
       await site.close();
@@ -61,32 +48,6 @@ function idsOf(size: number): JobId[] {
   for (; ids.length < 0.9 * size; cluster++) add(cluster, 1 + (cluster % 200));
   add(cluster, size);
   return ids;
-}
-
-/** Each past job is a copy of the one that has really run. */
-async function fillBehindItsBack(site: Site, { url }: StoreChoice, size: number): Promise<JobId[]> {
-  const config = site.manager.configOf("SCHEDD");
-  await site.manager.kill();
-  const store = url === undefined ? openSqliteStore(sqlitePathOf(config)) : await leadStore(url);
-  const [model] = await store.history({ accessPoint: accessPointNameOf(config), oldestFirst: true, limit: 1 });
-  assert(model, "the first job is not in the history");
-  const ids = idsOf(size);
-  const templates = new Map<number, PastJob["template"]>();
-  for (let first = 0; first < size; first += JOBS_PER_COMMIT) {
-    const history = ids.slice(first, first + JOBS_PER_COMMIT).map(({ cluster, proc }) => {
-      const template = getOrAdd(templates, cluster, () => ({ ...model.template, ClusterId: cluster }));
-      return { ...model, cluster, proc, template, attributes: { ...model.attributes, ProcId: proc } };
-    });
-    await store.commit({ changes: [{ table: "counters", key: ["cluster"], body: templates.size + 1 }], history });
-  }
-  await store.close();
-  site.manager.start();
-  return ids;
-}
-
-function leadStore(url: string): Promise<Store> {
-  const candidate = { name: "the benchmark", seat: "the benchmark", leaseMs: 600_000 };
-  return leadPostgresStore({ server: { url }, ...candidate, log: silentLog, waiting() {}, lost: assert.fail });
 }
 
 async function lookUp(site: Site, selection: Selection): Promise<AdRecord[]> {
@@ -109,7 +70,6 @@ async function findOne(site: Site, ids: JobId[], selectionOf: (id: JobId) => Sel
 
 async function measure({ figure, note }: Bench, { name }: StoreChoice, site: Site, ids: JobId[]): Promise<void> {
   note(`${name}: ${ids.length} past jobs`);
-  while (!(await lookUp(site, { targets: [{ cluster: 0 }] }).catch(() => sleep(50))));
   const ways = Object.entries(WAYS).map(([way, selectionOf]) => ({ way, selectionOf, timesMs: [] as number[] }));
   for (const { way, selectionOf } of ways) {
     const [timesMs, { cpuSeconds }] = [[] as number[], site.manager];

@@ -178,6 +178,7 @@ const READING: ReadonlySet<QueueRequest["kind"]> = new Set([
   "queryHistory",
   "queryUsers",
   "whyJob",
+  "whyCluster",
 ]);
 
 const IMPORTING: ReadonlySet<QueueRequest["kind"]> = new Set(["beginImport", "importHistory", "importJobs"]);
@@ -229,7 +230,7 @@ function vouchFor(
     (!isRoot && client.isOwnAccount === true && settings.ownAccountIsSuperUser) ||
     (queue.superUsers ?? []).some((name) => name === "*" || name === account);
   // An edit could point a job that is queued already at the pool's own files.
-  if (!sharesAccount && (kind === "reserveCluster" || (kind === "editJobs" && !isSuperUser)))
+  if (!sharesAccount && (kind === "reserveCluster" || ((kind === "editJobs" || kind === "retryJobs") && !isSuperUser)))
     requireOwnAccount(account, unprivilegedAccount);
   return { principal, account, isSuperUser };
 }

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { Turns } from "../base/collections.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { STREAM_ATTRIBUTES } from "../core/queue/file-attributes.ts";
+import type { Printed } from "../core/queue/outcome.ts";
 import { ClassAd } from "../languages/classad/index.ts";
 import type { ClusterDraft } from "../languages/submit/index.ts";
 import type { ForwardedRequest, ForwardedRequestAnswers, ForwardedRequestOf } from "../protocol/forwarded-requests.ts";
@@ -26,6 +27,8 @@ export interface AsUser {
   draft(owner: string, submission: Submission, reserve: (index: number) => Promise<number>): Promise<Drafted>;
   /** Reads a standard stream where the job's last run has put it. */
   readStream(owner: string, job: ClassAd, stream: "output" | "error", range: Range): Promise<Piece>;
+  /** The ends of both. */
+  readPrinted(owner: string, job: ClassAd): Promise<Printed | undefined>;
 }
 
 /** Does for a caller of the HTTP API what `condor_submit` or `kuntur logs` would do here, by the same requests. */
@@ -40,6 +43,7 @@ export class ForwardedRequestServer {
   ): Promise<ForwardedRequestAnswers[ForwardedRequest["kind"]]> {
     if (forwarded.kind === "submitText") return this.turns.take(handler.name, () => this.submit(handler, forwarded));
     if (forwarded.kind === "readOutput") return this.readOutput(handler, forwarded);
+    if (forwarded.kind === "readPrinted") return this.readPrinted(handler, forwarded);
     const mine = !forwarded.selection.targets && !handler.isSuperUser;
     return handler.call({ ...forwarded, selection: { ...forwarded.selection, mine } });
   }
@@ -72,6 +76,18 @@ export class ForwardedRequestServer {
         await handler.call({ kind: "revokeClusters", clusters: ids }).catch(() => {});
       throw error;
     }
+  }
+
+  private async readPrinted(
+    handler: RequestHandler<QueueRequest>,
+    { owner, jobs }: ForwardedRequestOf<"readPrinted">,
+  ): Promise<ForwardedRequestAnswers["readPrinted"]> {
+    handler.require("WRITE");
+    if (owner !== handler.account && !handler.isSuperUser)
+      throw new UserError({ code: "permission-denied", problem: `Permission denied: the jobs belong to ${owner}` });
+    const all: ForwardedRequestAnswers["readPrinted"] = [];
+    for (const record of jobs) all.push((await this.asUser.readPrinted(owner, ClassAd.fromRecord(record))) ?? null);
+    return all;
   }
 
   private async readOutput(

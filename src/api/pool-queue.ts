@@ -36,12 +36,13 @@ export function hiddenFrom({ context, parts }: Manager, { principal }: Caller): 
   return barredAtFor(context, parts.accessPoints, principal);
 }
 
-/** Job ids are unique in the pool, so each leads to one access point. */
+/** The ids of jobs and clusters are unique in the pool, so each leads to one access point. */
 export async function accessPointOf(manager: Manager, caller: Caller, id: string): Promise<string> {
   const { queue, unitOfWork, store } = manager.context;
-  const only = parseJobId(id);
-  const queued = queue.cluster(only.cluster);
-  let accessPoint = queued && only.proc < queued.jobs.length ? queued.accessPoint : undefined;
+  const { cluster, proc } = parseJobId(id);
+  const only = id.includes(".") ? { cluster, proc } : { cluster };
+  const queued = queue.cluster(cluster);
+  let accessPoint = queued && proc < queued.jobs.length ? queued.accessPoint : undefined;
   if (accessPoint === undefined) {
     await unitOfWork.reportable();
     accessPoint = (await store.history({ only, oldestFirst: false, limit: 1 }))[0]?.accessPoint;

@@ -85,7 +85,7 @@ const JOB_ATTRIBUTES = `
   JobMachineAttrs JobMachineAttrsHistoryLength JobMaterializePaused JobMaxVacateTime JobNotification JobPrio
   JobRunCount JobStartDate JobStarterDebug JobStarterLog JobStatus JobSubmitFile JobSubmitMethod JobUniverse
   KeepClaimIdle KillSig KillSigTimeout KunturFailedMachines KunturKeptRun KunturKeptUntil KunturLeftFolders
-  KunturPauseSeconds KunturQuickFailures KunturQuickRuns KunturSkippedFiles LastHoldReason LastHoldReasonCode
+  KunturPauseSeconds KunturQuickFailures KunturQuickRuns KunturRetries KunturSkippedFiles LastHoldReason LastHoldReasonCode
   LastHoldReasonSubCode LastJobStatus LastMatchTime LastRejMatchReason LastRejMatchTime LastReleaseReason
   LastRemoteHost LastRemotePool LastRemoteWallClockTime LastRetryReason LastShadowException LastSuspensionTime
   LastVacateTime LeaveJobInQueue MaxHosts MaxJobRetirementTime MaxTransferInputMB MaxTransferOutputMB

@@ -6,6 +6,7 @@ export const catalog: Catalog = {
   "kuntur down": async () => ({ command: (await import("../cli/commands/up-down.ts")).down }),
   "kuntur env": () => import("../cli/commands/env.ts"),
   "kuntur why": () => import("../cli/commands/why.ts"),
+  "kuntur retry": () => import("../cli/commands/retry.ts"),
   "kuntur console": () => import("../cli/commands/console.ts"),
   "kuntur link": async () => ({ command: (await import("../cli/link.ts")).linkCommand(Object.keys(catalog)) }),
   "kuntur completion": async () => ({

@@ -191,6 +191,14 @@ export async function answerQueue(
       return queryHistory(context, asker, request);
     case "whyJob":
       return whyJob(context, parts, asker, request);
+    case "whyCluster":
+      return (await import("./sweep/summary.ts")).sumUp(context, parts, asker, request.cluster);
+    case "retryJobs":
+      return auditedIfPrivileged(async () =>
+        (await import("./sweep/retry.ts")).retryJobs(context, parts, asker, request),
+      );
+    case "readRun":
+      return (await import("./sweep/printed.ts")).readRun(context, asker, request);
     case "peekJob":
       return parts.peeks.ask(asker, request);
     case "fetchFolders":
@@ -233,6 +241,8 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "groupJobs",
   "queryHistory",
   "whyJob",
+  "whyCluster",
+  "readRun",
   "peekJob",
 ]);
 

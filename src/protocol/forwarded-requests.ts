@@ -1,8 +1,9 @@
 import { z } from "zod";
+import type { Printed } from "../core/queue/outcome.ts";
 import type { Submitted } from "./http/index.ts";
 import { submission } from "./http/submissions.ts";
 import { type Piece, peek } from "./peeking.ts";
-import { count } from "./records.ts";
+import { adRecord, count } from "./records.ts";
 import { type Answers, actOnJobs, editJobs } from "./requests.ts";
 
 /** What a caller of the manager's HTTP API asks of an access point, which judges it as it would its own caller's. */
@@ -17,6 +18,8 @@ export const forwardedRequest = z.discriminatedUnion("kind", [
     proc: count,
     peek: peek.extend({ file: z.enum(["output", "error"]) }),
   }),
+  /** The ends of the standard streams of jobs that have ended. Each ad has the `STREAM_ATTRIBUTES`. */
+  z.object({ kind: z.literal("readPrinted"), owner: z.string(), jobs: z.array(adRecord) }),
 ]);
 
 export type ForwardedRequest = z.infer<typeof forwardedRequest>;
@@ -24,5 +27,6 @@ export type ForwardedRequestOf<Kind extends ForwardedRequest["kind"]> = Extract<
 
 export interface ForwardedRequestAnswers extends Pick<Answers, "actOnJobs" | "editJobs"> {
   submitText: Omit<Submitted, "accessPoint">;
+  readPrinted: (Printed | null)[];
   readOutput: { state: "waiting" | "running" | "held" | "finished"; piece?: Piece };
 }

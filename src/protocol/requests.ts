@@ -2,11 +2,12 @@
 import { z } from "zod";
 import type { Order } from "../core/orders/order.ts";
 import type { IdSpan } from "../core/queue/imported-ids.ts";
+import type { Printed } from "../core/queue/outcome.ts";
 import { MAX_COSPONSORS, SCOPES, type TokenRecord } from "../core/tokens.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { JobId } from "../languages/joblog/events.ts";
 import type { Rights } from "./authorization.ts";
-import type { JobExplanation, MachineExplanation } from "./explanations.ts";
+import type { JobExplanation, MachineExplanation, SweepSummary } from "./explanations.ts";
 import type { UsageReport } from "./http/usage.ts";
 import type { MachineMapView, PoolView, SharesView } from "./http/views.ts";
 import { type Peeked, peek } from "./peeking.ts";
@@ -410,6 +411,18 @@ export const queueRequest = z.discriminatedUnion("kind", [
     reason,
   }),
   z.object({ kind: z.literal("whyJob"), cluster: count, proc: count }),
+  z.object({ kind: z.literal("whyCluster"), cluster: count }),
+  /** Runs the cluster's failed jobs again, or those among `procs`. `seconds` replaces their time limit. */
+  z.object({
+    kind: z.literal("retryJobs"),
+    cluster: count,
+    procs: z.array(count).optional(),
+    set: z.partialRecord(z.enum(["RequestMemory", "RequestCpus", "RequestGPUs", "RequestDisk"]), count),
+    seconds: count.optional(),
+    dryRun: z.boolean().optional(),
+  }),
+  /** What is kept of the standard streams of one of a job's runs, which are numbered from 1. */
+  z.object({ kind: z.literal("readRun"), cluster: count, proc: count, run: z.int().min(1) }),
   z.object({ kind: z.literal("peekJob"), cluster: count, proc: count, peek }),
   /** Brings these paths, or all the folders, from what the job left on its machine. Ask again until it is done. */
   z.object({
@@ -482,6 +495,11 @@ export interface Answers extends TokenAnswers {
   queryOrders: Page<Order>;
   whyMachine: MachineExplanation;
   whyJob: JobExplanation;
+  whyCluster: SweepSummary;
+  /** The counts are of the jobs that were left alone. */
+  retryJobs: { procs: number[]; succeeded: number; unfinished: number; warnings: string[] };
+  /** `isLatest` says that the run's files, or its machine, have all that it printed. */
+  readRun: { runs: number; isLatest: boolean; printed?: Printed };
   queryUsage: UsageReport;
   queryUsers: Page<AdRecord>;
   setUsers: Record<string, never>;

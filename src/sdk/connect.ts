@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import type * as Api from "../protocol/http/index.ts";
 import { eventsOf, JobEvents, Wait } from "./events.ts";
-import { idsOf, jobPath } from "./ids.ts";
+import { clusterPath, idsOf, jobPath } from "./ids.ts";
 import type { Pool } from "./pool.ts";
 import { itemsOf, outputOf } from "./reading.ts";
 import type { ConnectOptions, JobQuery, OrderQuery } from "./requests.ts";
@@ -68,6 +68,8 @@ function poolOver(transport: Transport): Pool {
     orders: (query) => list<Api.Order>("/orders", query),
 
     why: async (id, { signal } = {}) => transport.json<Api.JobWhy>({ path: `${jobPath(id)}/why`, signal }),
+    whyCluster: async (id, { signal } = {}) =>
+      transport.json<Api.ClusterWhy>({ path: `${clusterPath(id)}/why`, signal }),
     whyMachine: async (name, { signal } = {}) =>
       transport.json<Api.MachineWhy>({ path: `/machines/${encodeURIComponent(name)}/why`, signal }),
     output: (id, options = {}) => outputOf(transport, id, options),

@@ -14,6 +14,10 @@ export function jobPath(id: string): string {
   return `/jobs/${checked(id, /^\d{1,15}\.\d{1,15}$/, "a job")}`;
 }
 
+export function clusterPath(id: number | string): string {
+  return `/clusters/${checked(id, /^\d{1,15}$/, "a cluster")}`;
+}
+
 export function clusterOf(id: string): number {
   return Number.parseInt(id, 10);
 }

@@ -26,6 +26,8 @@ export interface Pool {
   orders(query?: Ask.OrderQuery): AsyncIterable<Has.Order>;
 
   why(id: string, options?: Ask.CallOptions): Promise<Has.JobWhy>;
+  /** How a cluster's jobs have fared, and what they used. */
+  whyCluster(id: number | string, options?: Ask.CallOptions): Promise<Has.ClusterWhy>;
   whyMachine(name: string, options?: Ask.CallOptions): Promise<Has.MachineWhy>;
   /** What a job has written so far, as pieces of UTF-8 text. `text` of `node:stream/consumers` joins them. */
   output(id: string, options?: Ask.OutputOptions): AsyncIterable<string>;

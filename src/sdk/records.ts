@@ -117,6 +117,54 @@ export interface JobWhy {
   machines: number;
   /** Machines that will not take it, grouped by reason. */
   fallAway: readonly { stage: string; machines: number; example: string; reason: string; advice?: string }[];
+  /** If some machine is too small for the job: the slot with the most memory. */
+  largest?: { machine: string; cpus: number; memoryMiB: number; diskKiB: number; gpus: number };
+  /** If no machine would take the job: a command line after which one would. */
+  command?: string;
+  /** A rough guess, from how long past jobs ran. */
+  startsInSeconds?: number;
+}
+
+/** The largest request of the jobs that have ended, what those that succeeded used, and a request that suits them better. */
+export interface ResourceUse {
+  requested?: number;
+  median?: number;
+  most?: number;
+  better?: number;
+}
+
+export interface ClusterWhy {
+  cluster: number;
+  owner: string;
+  summary: string;
+  /** The sum of the next six. */
+  jobs: number;
+  succeeded: number;
+  failed: number;
+  running: number;
+  waiting: number;
+  /** Held on request. */
+  paused: number;
+  /** Pruned from the history, or removed before they were materialized. */
+  unknown: number;
+  /** How many `kuntur retry` has run again, and how many of those have succeeded. */
+  retried: number;
+  mended: number;
+  /** The ten commonest causes. `errorLines` end the example's standard error, if the caller may read that. */
+  failures: readonly {
+    kind: "exit" | "signal" | "hold" | "removal";
+    code?: number;
+    cause: string;
+    jobs: number;
+    example: string;
+    errorLines: readonly string[];
+  }[];
+  memoryMiB: ResourceUse;
+  cpus: ResourceUse;
+  seconds: ResourceUse;
+  firstWaiting?: string;
+  /** Runs the failed jobs again, with more of what they ran out of. */
+  command?: string;
 }
 
 export interface MachineWhy {

@@ -8,13 +8,14 @@ import type { JobId } from "../../languages/joblog/events.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { queryHistory, queryJobs } from "../../manager/queue/queries.ts";
 import { poolReader } from "../../manager/queue/readers.ts";
+import { sumUp } from "../../manager/sweep/summary.ts";
 import { whyJob } from "../../manager/why/job.ts";
 import { pageOf, projection } from "../../protocol/http/common.ts";
 import type { Job, JobQuery, Page } from "../../protocol/http/index.ts";
 import { jobStandingOf, STANDING_ATTRIBUTES } from "../../protocol/http/job-standing.ts";
 import { job, jobId, jobOutput, jobQuery, outputQuery } from "../../protocol/http/jobs.ts";
 import { submission, submissionHeaders, submitted } from "../../protocol/http/submissions.ts";
-import { jobWhy } from "../../protocol/http/why.ts";
+import { clusterWhy, jobWhy } from "../../protocol/http/why.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import type { Routes } from "../api.ts";
 import { attributesOf, finiteIn, namesIn } from "../attributes.ts";
@@ -91,6 +92,24 @@ export const jobRoutes: Routes = (app, { manager }) => {
         const { id } = request.params;
         const accessPoint = await accessPointOf(manager, callerOf(request), id);
         return { ...(await whyJob(context, parts, { accessPoint }, parseJobId(id))), job: id };
+      }),
+  );
+
+  app.get(
+    "/clusters/:id/why",
+    {
+      schema: {
+        operationId: "explainCluster",
+        summary: "How a cluster's jobs have fared, and what they used",
+        params: z.object({ id: z.string().regex(/^\d{1,15}$/) }),
+        response: { 200: clusterWhy },
+      },
+    },
+    (request) =>
+      inTurn(manager, callerOf(request), "why of a cluster", async () => {
+        const { principal } = callerOf(request);
+        const accessPoint = await accessPointOf(manager, callerOf(request), request.params.id);
+        return sumUp(context, parts, { accessPoint, principal }, Number(request.params.id));
       }),
   );
 };

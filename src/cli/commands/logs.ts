@@ -5,6 +5,7 @@ import { messageOf, UserError } from "../../base/errors.ts";
 import { defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { type Connection, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import { STREAM_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
+import { MAX_PRINTED_BYTES, MAX_PRINTED_RUNS, type Printed } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import { adOf } from "../../protocol/pages.ts";
@@ -27,16 +28,22 @@ export const command = defineCommand({
   operands: "CLUSTER[.PROC]",
   details:
     "The output comes from the job's machine until it has been delivered, and then from the job's output and error files. Each stream goes to " +
-    "the same stream of this command. For a DAGMan job it prints the .dagman.out file. The exit status is 1 if the job is held.",
+    "the same stream of this command. For a DAGMan job it prints the .dagman.out file. The exit status is 1 if the job is held.\n\n" +
+    `A job that runs again replaces its files. The history keeps the last ${MAX_PRINTED_BYTES / 1024} KiB of each stream of such a run, for the job's first ${MAX_PRINTED_RUNS} runs.`,
   options: {
     follow: { help: "Wait for the job to start, and keep printing until it ends", shortest: 1 },
+    run: { help: "Print what the job's Nth run wrote, counting from 1", values: ["N"] },
     name: QUEUE_OPTIONS.name,
     pool: QUEUE_OPTIONS.pool,
   },
   async run(args) {
     const job = jobOf(args);
     if (args.operands.length > 1) throw usageError("more than one job is named");
+    const run = args.integer("run", 1);
     const queue = await new Session(args).queue();
+    const earlier = run === undefined ? undefined : await queue.call({ kind: "readRun", ...job, run });
+    if (earlier && !earlier.isLatest)
+      return showEarlier(`run ${run} of job ${job.cluster}.${job.proc}`, earlier.printed);
     const files = (await streamsOf(queue, job)).map(({ file, show }) => new JobFile(queue, job, file, show));
     const catchUp = async (): Promise<Peeked["state"]> => {
       const states = await Promise.all(files.map((file) => file.catchUp()));
@@ -58,6 +65,21 @@ export const command = defineCommand({
     return 1;
   },
 });
+
+function showEarlier(run: string, printed: Printed | undefined): number {
+  if (!printed) {
+    const causes = `it printed nothing, its machine was lost, it came after run ${MAX_PRINTED_RUNS}, or the history has been pruned`;
+    throw new UserError({ code: "nothing-kept", problem: `nothing is kept of ${run}: ${causes}` });
+  }
+  for (const { file, show } of STREAMS) {
+    const { base64 = "", size = 0 } = printed[file] ?? {};
+    const bytes = Buffer.from(base64, "base64");
+    if (size > bytes.length)
+      printError(`WARNING: of the ${size} bytes of standard ${file}, only the last ${bytes.length} are kept\n`);
+    show(bytes);
+  }
+  return 0;
+}
 
 async function summaryOf(queue: Connection<QueueRequest>, job: JobId): Promise<string> {
   return printable((await queue.call({ kind: "whyJob", ...job })).summary);

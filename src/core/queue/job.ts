@@ -390,7 +390,6 @@ export class Queue {
 
   /** For a job that has left once, and is in its cluster's list again. */
   readmit(job: Job): void {
-    if (!this.cluster(job.cluster.id)) this.add(job.cluster);
     this.count(job, 1);
   }
 

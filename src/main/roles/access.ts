@@ -29,7 +29,7 @@ import type { Dial } from "../../protocol/link.ts";
 import type { StartRole } from "../../supervisor/role-process.ts";
 import { checkpointSpool } from "../../transfer/checkpoint-store.ts";
 import { forAccount } from "../../transfer/for-account.ts";
-import { NO_PIECE } from "../../transfer/read-piece.ts";
+import { NO_PIECE, readPrinted } from "../../transfer/read-piece.ts";
 import { streamPathOf } from "../../transfer/stream-paths.ts";
 import type { JobSpool, UserFiles } from "../../transfer/user-files.ts";
 import { openAccessListener } from "./access-listener.ts";
@@ -74,6 +74,10 @@ export const start: StartRole = async (config, log) => {
     filesOf: (owner) => getOrAdd(filesByOwner, owner, () => forAccount(accountOf(owner, rootMaySubmit)).user),
     asUser: {
       draft: (owner, submission, reserve) => draftAs(accountOf(owner, rootMaySubmit), submission, reserve),
+      readPrinted(owner, job) {
+        const shareFile = job.string("Out") === job.string("Err");
+        return readPrinted((stream, range) => this.readStream(owner, job, stream, range), shareFile);
+      },
       async readStream(owner, job, stream, range) {
         if (!current.boolean("KUNTUR_SHARE_POOL_ACCOUNT")) requireOwnAccount(owner, unprivilegedAccount);
         const path = streamPathOf(job, stream);

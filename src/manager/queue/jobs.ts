@@ -20,7 +20,14 @@ import {
   stopOf,
   sumOf,
 } from "../../core/queue/job.ts";
-import { type Hold, HoldCode, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import {
+  type Hold,
+  HoldCode,
+  MAX_PRINTED_RUNS,
+  type Printed,
+  type RunId,
+  type Usage,
+} from "../../core/queue/outcome.ts";
 import { needsWatching } from "../../core/queue/policy.ts";
 import { endOfWaiting, KEPT_RUN, RECORDED_RUN, type RunEvent, stepRun } from "../../core/queue/run.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
@@ -35,6 +42,13 @@ import type { AccessPoints } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
 import { Lessons } from "./memory-retries.ts";
 import { hasLog, type Outbox } from "./outbox.ts";
+
+/** The attributes of a row of the history that holds what a run printed. Only `kuntur logs --run` shows such a row. */
+export const PRINTED = {
+  run: "KunturPrintedBy",
+  output: { text: "KunturOutput", size: "KunturOutputSize" },
+  error: { text: "KunturError", size: "KunturErrorSize" },
+} as const;
 
 const templateRecords = new WeakMap<Cluster, AdRecord>();
 const bareTemplateRecords = new WeakMap<Cluster, AdRecord>();
@@ -145,6 +159,18 @@ export class Jobs {
     this.grow(cluster);
   }
 
+  /** Lets in jobs that had left a cluster which is still in the queue, or has only just gone. They are saved already. */
+  readmit(cluster: Cluster, jobs: readonly Job[]): void {
+    const { queue } = this.context;
+    if (!queue.cluster(cluster.id)) queue.add(cluster);
+    // A cluster that an earlier retry has brought back may not reach as far as some, and grows to them.
+    const within = jobs.filter(({ proc }) => proc < cluster.materialized);
+    for (const job of within) queue.readmit(job);
+    this.enter(cluster, within);
+    this.grow(cluster);
+    this.saveCluster(cluster);
+  }
+
   /** Late materialization: adds jobs to the queue where others have made room. */
   growClusters(): void {
     for (const cluster of this.growing) this.grow(cluster);
@@ -220,7 +246,8 @@ export class Jobs {
     this.requeue(job);
     this.holds.note(job);
     if (cluster.lessons && isFinished(job)) this.lessons.bequeath(cluster);
-    const isDone = isFinished(job) && !job.run && (job.undelivered === 0 || isForcedOut(job));
+    // A job that was forced out and then retried also counts down the events that it had left behind.
+    const isDone = isFinished(job) && !job.run && (job.undelivered <= 0 || isForcedOut(job));
     if (isDone && !job.ad.boolean("LeaveJobInQueue", undefined, env)) this.archive(job);
     else if (needsWatching(job)) this.watched.add(job);
     else this.watched.delete(job);
@@ -286,10 +313,20 @@ export class Jobs {
     const waiting = (): number => (tally[Status.idle] ?? 0) + (tally[Status.held] ?? 0);
     const hasRoom = (): boolean => sumOf(tally) < Math.max(1, maxJobs) && waiting() < Math.max(1, maxIdle);
     const jobs = this.materializeUpTo(cluster, Math.min(maxJobs, maxIdle) < cluster.jobs.length ? hasRoom : () => true);
-    this.context.feed.submitted(jobs);
-    this.accessPoints.named(cluster.accessPoint).statistics.submitted += jobs.length;
-    this.outbox.announce(jobs, this.context.clock.nowMs());
     this.growing.delete(cluster);
+    this.enter(cluster, jobs);
+  }
+
+  private enter(cluster: Cluster, jobs: readonly Job[]): void {
+    this.accessPoints.named(cluster.accessPoint).statistics.submitted += jobs.length;
+    // One event stands for jobs in a row, and those of a retry have gaps.
+    for (let first = 0, end = 1; end <= jobs.length; end++) {
+      if (jobs[end]?.proc === (jobs[end - 1]?.proc ?? 0) + 1) continue;
+      const row = jobs.slice(first, end);
+      this.context.feed.submitted(row);
+      this.outbox.announce(row, this.context.clock.nowMs());
+      first = end;
+    }
     for (const job of jobs) this.settle(job);
     if (jobs.length > 0) this.saveCluster(cluster);
   }
@@ -309,6 +346,18 @@ export class Jobs {
     if (isFinished(job) && !job.ad.boolean("LeaveJobInQueue", undefined, env)) return;
     unitOfWork.archive({ ...this.pastJobOf(job), isRun: true });
     job.ad.setValue(RECORDED_RUN, job.ad.number("NumShadowStarts"));
+  }
+
+  /** For the job's latest run. With no `NumShadowStarts`, the row does not count among the records of runs. */
+  recordPrinted(job: Job, printed: Printed): void {
+    const run = job.ad.number("NumShadowStarts") ?? 0;
+    if (run > MAX_PRINTED_RUNS) return;
+    const attributes: AdRecord = { ProcId: job.proc, NumShadowStarts: 0, [PRINTED.run]: run };
+    for (const stream of ["output", "error"] as const) {
+      const { text, size } = PRINTED[stream];
+      if (printed[stream]) Object.assign(attributes, { [text]: printed[stream].base64, [size]: printed[stream].size });
+    }
+    this.context.unitOfWork.archive({ ...this.pastJobOf(job), attributes, isRun: true });
   }
 
   private pastJobOf({ cluster, proc, ad }: Job): PastJob {

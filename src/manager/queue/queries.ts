@@ -110,10 +110,10 @@ export async function queryHistory(
   return { rows, next: hasMore ? String(afterSerial) : undefined };
 }
 
-/** False for a job that never ran, or whose last run has a record of its own. */
-function markAsEpoch(ad: ClassAd, { isRun, leftAtMs }: PastJob): boolean {
+/** False for a job that never ran or whose last run has a record of its own, and for a row of what a run printed. */
+function markAsEpoch(ad: ClassAd, { leftAtMs }: PastJob): boolean {
   const runs = ad.number("NumShadowStarts") ?? 0;
-  if (!isRun && (runs < 1 || ad.number(RECORDED_RUN) === runs)) return false;
+  if (runs < 1 || ad.number(RECORDED_RUN) === runs) return false;
   ad.assign({ RunInstanceID: runs - 1, EpochAdType: "EPOCH", EpochWriteDate: secondsOf(leftAtMs) });
   // HTCondor writes the record while the job still has its slot, so scripts look for that here.
   const slot = ad.string("LastRemoteHost");

@@ -21,6 +21,7 @@ import { PendingCalls } from "../../protocol/serving.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Machines, PoolMachine } from "../machines/machines.ts";
+import { findJob } from "../sweep/members.ts";
 import type { Deliveries, KeptOutputs } from "./kept-outputs.ts";
 
 const ANSWER_LIMIT_MS = 7000;
@@ -161,17 +162,7 @@ export class Fetches {
   }
 
   private async find(asker: Asker, { cluster, proc }: JobId): Promise<{ ad: ClassAd; owner: string }> {
-    const { queue, unitOfWork, store } = this.context;
-    const { accessPoint } = asker;
-    const job = queue.job({ cluster, proc });
-    if (!job) await unitOfWork.reportable();
-    const [past] = job
-      ? []
-      : await store.history({ accessPoint, only: { cluster, proc }, oldestFirst: false, limit: 1 });
-    const found =
-      job?.cluster.accessPoint === accessPoint
-        ? { ad: job.ad, owner: job.cluster.owner }
-        : past && { ad: ClassAd.fromRecord({ ...past.template, ...past.attributes }), owner: past.owner };
+    const found = await findJob(this.context, asker.accessPoint, { cluster, proc });
     if (!found) {
       const problem = `there is no job ${cluster}.${proc}, in the queue or in the history`;
       throw new UserError({ code: "no-such-job", problem, cure: "condor_history lists your past jobs" });

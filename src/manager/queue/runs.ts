@@ -378,7 +378,13 @@ export class Runs {
     negotiators.reconsider();
   }
 
-  private record({ job, run, sample }: Attempt, { ending, usage }: Outcome, endedAtMs: number, isKept: boolean): void {
+  private record(
+    { job, run, sample }: Attempt,
+    { ending, usage, printed }: Outcome,
+    endedAtMs: number,
+    isKept: boolean,
+  ): void {
+    if (printed && !isFinished(job)) this.jobs.recordPrinted(job, printed);
     this.jobs.recordRun(job);
     if (isLocalAgent(machineOf(run))) return;
     const hasResult = isKept || (ending.kind === "exited" && !stopOf(run));

@@ -205,15 +205,34 @@ export class Submissions {
     const warnings: string[] = [];
     if (!needsScreening(this.context, asker, clusters)) this.open(asker, clusters);
     else warnings.push(...(await this.screenAndOpen(asker, clusters)));
-    warnings.push(...requestWarnings(this.context, this.machines, clusters));
+    return {
+      warnings: [
+        ...warnings,
+        ...(await this.warningsOnceLogged(
+          clusters,
+          drafts.map(({ id }) => id),
+        )),
+      ],
+    };
+  }
+
+  /** For jobs that return to the queue. Throws if a submission of as many would be refused. */
+  requireRoomFor(asker: Asker, jobs: number): void {
+    this.requireRoom();
+    this.checkLimits(asker, 0, jobs);
+  }
+
+  /** Waits until the submit events of the clusters with these ids are in their logs. */
+  async warningsOnceLogged(clusters: readonly Cluster[], ids: readonly number[]): Promise<string[]> {
+    const warnings = requestWarnings(this.context, this.machines, clusters);
     const isLogged = await new Promise<boolean>((resolve) => {
       const cancel = this.context.clock.after(LOG_TIMEOUT_MS, () => resolve(false));
-      void this.outbox.whenAnnounced(new Set(drafts.map(({ id }) => id))).then(() => {
+      void this.outbox.whenAnnounced(new Set(ids)).then(() => {
         cancel();
         resolve(true);
       });
     });
-    return { warnings: isLogged ? warnings : [...warnings, LOG_IS_STUCK] };
+    return isLogged ? warnings : [...warnings, LOG_IS_STUCK];
   }
 
   /** A submit that was only slow is told so, and sends its jobs again. */

@@ -1,5 +1,6 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
+import { spanOf } from "../../base/durations.ts";
 import { UserError } from "../../base/errors.ts";
 import { submitterOf } from "../../core/accounting/accountant.ts";
 import {
@@ -32,8 +33,11 @@ import type { JobId } from "../../languages/joblog/events.ts";
 import { type FallAway, type JobExplanation, STAGES, type Stage } from "../../protocol/explanations.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
+import type { PoolMachine } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
-import { counted, describeOrder, listed, timeOf } from "./phrases.ts";
+import { amountOf, counted, describeOrder, listed, timeOf } from "./phrases.ts";
+import { largestOf, remedyFor } from "./remedy.ts";
+import { secondsToStart } from "./start-time.ts";
 import { type Opening, type Setback, Verdicts } from "./verdicts.ts";
 
 type Story = Pick<JobExplanation, "state" | "summary"> & Partial<JobExplanation>;
@@ -136,7 +140,7 @@ async function storyOfAbsent(
 ): Promise<Story> {
   const id = `${only.cluster}.${only.proc}`;
   const cluster = queue.cluster(only.cluster);
-  if (cluster?.accessPoint === accessPoint && only.proc >= cluster.materialized && only.proc < cluster.jobs.length) {
+  if (cluster?.accessPoint === accessPoint && cluster.jobs[only.proc]) {
     const summary = `Job ${id} will enter the queue when earlier jobs of its cluster have made room under max_materialize or max_idle.`;
     return { state: "waiting", summary };
   }
@@ -247,6 +251,8 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
   const machines = [...parts.machines.all].filter(({ slots }) => slots.length > 0);
   const groups = new Map<string, Reason>();
   const openings: Opening[] = [];
+  const busy: PoolMachine[] = [];
+  const small: PoolMachine[] = [];
   const budget = new TimeBudget(context.clock);
   for (const machine of machines) {
     const verdict = verdicts.of(machine);
@@ -254,6 +260,8 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
       openings.push(verdict);
     } else {
       getOrAdd(groups, `${verdict.stage} ${verdict.likeness}`, () => reasonOf(verdict, machine.name)).machines++;
+      if (verdict.stage === "priority" || verdict.stage === "preemption") busy.push(machine);
+      if (verdict.stage === "resources") small.push(machine);
     }
     if (budget.isOver) await budget.next();
   }
@@ -261,10 +269,24 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
     (a, b) => STAGES.indexOf(a.stage) - STAGES.indexOf(b.stage) || b.machines - a.machines,
   );
   const free = openings.find(({ stage }) => stage === "free");
+  const hasNoPlace =
+    openings.length === 0 && fallAway.every(({ stage }) => stage === "requirements" || stage === "resources");
+  const remedy = hasNoPlace ? await remedyFor(context, parts, job, machines, budget) : undefined;
+  const largest = hasNoPlace ? largestOf(small) : undefined;
+  const startsInSeconds =
+    openings.length === 0 && busy.length > 0 ? await secondsToStart(context, parts, job, busy) : undefined;
+  const advice =
+    remedy && `${remedy.isSmaller ? "ask for less" : "change its requirements"}, or wait for other machines`;
   return {
     state: "waiting",
-    summary: `Job ${idOf(job)} ${predicament(context, parts, job, free ?? openings[0], fallAway)}.`,
+    summary: `Job ${idOf(job)} ${predicament(context, parts, job, free ?? openings[0], fallAway, advice)}.`,
+    ...(largest && { largest }),
+    ...(remedy && { command: remedy.command }),
+    ...(startsInSeconds !== undefined && { startsInSeconds }),
     details: [
+      ...(largest ? [describeLargest(largest)] : []),
+      ...(remedy ? [`This lets it fit a machine: ${remedy.command}`] : []),
+      ...(startsInSeconds === undefined ? [] : [describeStart(startsInSeconds)]),
       ...lastRefusal(job.ad),
       ...failedMachines(job.ad),
       ...standing(context, job, fallAway),
@@ -277,6 +299,16 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
   };
 }
 
+function describeLargest({ machine, cpus, memoryMiB, diskKiB, gpus }: NonNullable<JobExplanation["largest"]>): string {
+  const sizes = [amountOf(cpus, "Cpus"), amountOf(memoryMiB, "Memory"), amountOf(diskKiB, "Disk")];
+  return `The largest machine for it is ${machine}, with ${listed(gpus > 0 ? [...sizes, counted(gpus, "GPU")] : sizes)}.`;
+}
+
+function describeStart(seconds: number): string {
+  const when = seconds < 60 ? "within a minute" : `in about ${spanOf(1000 * seconds)}`;
+  return `Going by how long past jobs ran, it may start ${when}.`;
+}
+
 function reasonOf({ likeness: _likeness, ...setback }: Setback, example: string): Reason {
   return { ...setback, machines: 0, example };
 }
@@ -287,6 +319,7 @@ function predicament(
   job: Job,
   opening: Opening | undefined,
   fallAway: readonly Reason[],
+  remedy: string | undefined,
 ): string {
   const heldRoom = parts.heldRooms.of(job);
   if (context.negotiators.all.length === 0)
@@ -308,7 +341,7 @@ function predicament(
   }
   const nearest = fallAway.find(({ stage }) => stage === fallAway.at(-1)?.stage);
   if (!nearest) return "cannot start, because the pool has no machines; condor_status shows when one joins";
-  const { stage, reason, machines, example, advice = ADVICE[stage](idOf(job)) } = nearest;
+  const { stage, reason, machines, example, advice = remedy ?? ADVICE[stage](idOf(job)) } = nearest;
   if (stage === "requirements") return `matches no machine, since ${reason}; ${advice}`;
   if (stage === "quota" || stage === "limits") return `waits because ${reason}; ${advice}`;
   const several = `${machines} machines that ${stage === "resources" ? "meet its requirements" : "would suit it"} are`;

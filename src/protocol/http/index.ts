@@ -10,6 +10,7 @@
  * | `GET /jobs/ID/output`                        | `OutputQuery`          | `JobOutput`        |
  * | `POST /jobs/hold`, and each other `JobAction`| `JobActionRequest`     | `JobActionResult`  |
  * | `POST /jobs/edit`                            | `JobEditRequest`       | `JobEditResult`    |
+ * | `GET /clusters/ID/why`                       |                        | `ClusterWhy`       |
  * | `GET /machines`                              | `ListQuery`            | `Page<Machine>`    |
  * | `GET /machines/NAME`                         | `attributes`           | `Machine`          |
  * | `GET /machines/NAME/why`                     |                        | `MachineWhy`       |
@@ -43,4 +44,4 @@ export type { Machine, MachineState, User } from "./pool.ts";
 export type { Caller, Session } from "./sessions.ts";
 export type { Submission, Submitted } from "./submissions.ts";
 export type { UsageQuery, UsageReport } from "./usage.ts";
-export type { JobWhy, MachineWhy } from "./why.ts";
+export type { ClusterWhy, JobWhy, MachineWhy } from "./why.ts";

@@ -1,0 +1,127 @@
+// A sweep is one cluster, wherever its jobs are by now. A job that is retried keeps its id, so the queue has the last
+// word on it, and else its newest record in the history.
+import { TimeBudget } from "../../base/clock.ts";
+import { getOrAdd, Turns } from "../../base/collections.ts";
+import { UserError } from "../../base/errors.ts";
+import { type Cluster, IMPLIED_ATTRIBUTES, type Job, Status } from "../../core/queue/job.ts";
+import { HoldCode } from "../../core/queue/outcome.ts";
+import { ClassAd } from "../../languages/classad/index.ts";
+import type { StoredPastJob } from "../../store/store.ts";
+import type { Context } from "../context.ts";
+
+export interface Member {
+  readonly proc: number;
+  readonly ad: ClassAd;
+  /** If it was in the queue, or waited to be materialized, when the walk began. */
+  readonly job?: Job;
+  readonly past?: StoredPastJob;
+}
+
+export interface Sweep {
+  readonly owner: string;
+  readonly template: ClassAd;
+  /** If it was in the queue when the walk began. */
+  readonly cluster?: Cluster;
+}
+
+export type Fate = "succeeded" | "failed" | "running" | "waiting" | "paused";
+
+/** How often `kuntur retry` has run the job again. */
+export const RETRIES = "KunturRetries";
+
+const HOLDS_BY_CHOICE: readonly unknown[] = [HoldCode.userRequest, HoldCode.submittedOnHold, HoldCode.spoolingInput];
+/** A few milliseconds of the manager's thread. */
+const ROWS_PER_READ = 1000;
+
+const turns = new WeakMap<Context, Turns>();
+
+/** A retry moves jobs from the history to the queue, so no other walk of its cluster may be under way. */
+export function alone<Result>(context: Context, cluster: number, work: () => Promise<Result>): Promise<Result> {
+  return getOrAdd(turns, context, () => new Turns(1)).take(String(cluster), work);
+}
+
+/** Visits each job of a cluster once. If it `isBrief`, past jobs have only the store's `OUTCOME_ATTRIBUTES` of their own. */
+export async function walk(
+  { queue, store, unitOfWork, clock }: Context,
+  { accessPoint, cluster: id, isBrief }: { accessPoint: string; cluster: number; isBrief?: boolean },
+  visit: (member: Member) => void,
+): Promise<Sweep> {
+  const queued = queue.cluster(id);
+  const cluster = queued?.accessPoint === accessPoint ? queued : undefined;
+  const jobs = cluster?.jobs.slice() ?? [];
+  // Whatever had left the queue by now is in the history after this.
+  await unitOfWork.reportable();
+  const budget = new TimeBudget(clock);
+  const seen = new Set<number>();
+  let sweep: Sweep | undefined = cluster && { owner: cluster.owner, template: cluster.template, cluster };
+  const query = { accessPoint, only: { cluster: id }, oldestFirst: false, limit: ROWS_PER_READ, isBrief };
+  for (let next: Promise<StoredPastJob[]> | undefined = store.history(query); next; ) {
+    const page: StoredPastJob[] = await next;
+    if (budget.isOver) await budget.next();
+    // A database server finds the next page while this one is gone through.
+    next = page.length < ROWS_PER_READ ? undefined : store.history({ ...query, afterSerial: page.at(-1)?.serial });
+    for (const past of page) {
+      const { proc, owner, template, attributes, isDamaged } = past;
+      if (isDamaged || jobs[proc] || seen.has(proc)) continue;
+      seen.add(proc);
+      sweep ??= { owner, template: ClassAd.fromRecord(template, IMPLIED_ATTRIBUTES) };
+      visit({ proc, ad: ClassAd.fromRecord(attributes, sweep.template), past });
+    }
+  }
+  for (const job of jobs) {
+    if (job) visit({ proc: job.proc, ad: job.ad, job });
+    if (budget.isOver) await budget.next();
+  }
+  if (sweep) return sweep;
+  const problem = `there is no cluster ${id}, in the queue or in the history`;
+  throw new UserError({ code: "no-such-job", problem, cure: "condor_q and condor_history list your jobs" });
+}
+
+/** A completed job that was left in the queue has its result, even if it was then removed. */
+export function hasExited(ad: ClassAd): boolean {
+  const status = ad.number("JobStatus");
+  return status === Status.completed || (status === Status.removed && ad.number("LastJobStatus") === Status.completed);
+}
+
+export function fateOf(ad: ClassAd): Fate {
+  if (hasExited(ad)) {
+    const isSuccess = !ad.boolean("ExitBySignal") && ad.number("ExitCode") === (ad.number("JobSuccessExitCode") ?? 0);
+    return isSuccess ? "succeeded" : "failed";
+  }
+  const status = ad.number("JobStatus");
+  if (status === Status.held) return HOLDS_BY_CHOICE.includes(ad.number("HoldReasonCode")) ? "paused" : "failed";
+  return status === Status.removed ? "failed" : status === Status.idle ? "waiting" : "running";
+}
+
+/** Whether the output and error files of a job that is held or has ended are from its last run, and not older ones. */
+export function hasOwnStreams(ad: ClassAd): boolean {
+  if ((ad.number("JobCurrentStartExecutingDate") ?? -1) < (ad.number("JobCurrentStartDate") ?? 0)) return false;
+  if (hasExited(ad) || !ad.number("BytesRecvd")) return true;
+  const [status, lastStatus] = [ad.number("JobStatus"), ad.number("LastJobStatus")];
+  if (status === Status.held || lastStatus === Status.held)
+    return lastStatus !== Status.idle && !HOLDS_BY_CHOICE.includes(ad.number("HoldReasonCode"));
+  // A user's removal brings nothing back from the sandbox.
+  return lastStatus !== Status.idle && !/ \(by user .*\)$/.test(ad.string("RemoveReason") ?? "");
+}
+
+/** Why `kuntur retry` cannot run the cluster's jobs again once they have ended, if that is so. */
+export function retryRefusalOf(template: ClassAd): { problem: string; cure: string } | undefined {
+  if (template.has("DAGManJobId") || template.string("Cmd")?.endsWith("condor_dagman"))
+    return { problem: "it belongs to a DAG", cure: "submit the DAG again, which runs only its unfinished nodes" };
+  if (template.boolean("InteractiveJob")) return { problem: "it is interactive", cure: "submit it again" };
+  const isSpooled = template.has("SUBMIT_Iwd") || template.number("HoldReasonCode") === HoldCode.spoolingInput;
+  return isSpooled ? { problem: "its input was spooled for one try", cure: "submit it again" } : undefined;
+}
+
+/** The whole ad of one job, from the queue or the history. */
+export async function findJob(
+  { queue, store, unitOfWork }: Context,
+  accessPoint: string,
+  only: { readonly cluster: number; readonly proc: number },
+): Promise<{ ad: ClassAd; owner: string } | undefined> {
+  const job = queue.cluster(only.cluster)?.jobs[only.proc];
+  if (job) return job.cluster.accessPoint === accessPoint ? { ad: job.ad, owner: job.cluster.owner } : undefined;
+  await unitOfWork.reportable();
+  const [past] = await store.history({ accessPoint, only, oldestFirst: false, limit: 1 });
+  return past && { ad: ClassAd.fromRecord({ ...past.template, ...past.attributes }), owner: past.owner };
+}

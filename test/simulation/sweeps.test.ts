@@ -1,0 +1,87 @@
+import { expect, test } from "vitest";
+import { expr, LEISURELY, simulate } from "../support/simulation.ts";
+
+const machine = (cores, memory = 65_536) => `NUM_CPUS = ${cores}\nMEMORY = ${memory}`;
+const sumUp = (pool, cluster) => pool.call({ kind: "whyCluster", cluster });
+
+test("a summary counts each job once, in the queue or the history", async () => {
+  const pool = await simulate({ node: machine(16) });
+  const quick = { RunsForSeconds: 5, ExitsWith: 0 };
+  const [cluster] = [
+    await pool.queue([
+      quick,
+      { ...quick, ExitsWith: 4, JobSuccessExitCode: 4 },
+      { ...quick, ExitsWith: 4 },
+      { NeedsMiB: 500, RunsForSeconds: 5 },
+      { AllowedExecuteDuration: 20 },
+      {},
+      {},
+      {},
+      { RequestCpus: 99 },
+    ]),
+  ];
+  await pool.act("remove", { cluster, proc: 5 });
+  await pool.act("hold", { cluster, proc: 6 });
+  await pool.advance(120);
+  expect(await sumUp(pool, cluster)).toMatchObject({
+    summary: "Cluster 1 has 9 jobs: 2 succeeded, 4 failed, 1 is running, 1 is waiting and 1 is held on request.",
+    failures: [
+      { kind: "exit", code: 4, example: "1.2" },
+      { kind: "hold", code: 34, example: "1.3" },
+      { kind: "hold", code: 47, example: "1.4" },
+      { kind: "removal", cause: "removed: test (by user ann)" },
+    ],
+    firstWaiting: "1.8",
+    command: "kuntur retry 1 --memory 256MB --time 40s",
+  });
+});
+
+test("a summary reads past one page of the history, and counts jobs that wait to be materialized", async () => {
+  const pool = await simulate({ node: machine(1) });
+  const jobs = Array.from({ length: 1110 }, (_, proc) =>
+    proc < 1100 ? { IsNoopJob: true, NoopJobExitCode: proc % 2 } : {},
+  );
+  await pool.queue(jobs, { JobMaterializeLimit: 5, UserLog: "" });
+  await pool.advance(60);
+  expect(await sumUp(pool, 1)).toMatchObject({ succeeded: 550, failed: 550, running: 1, waiting: 9, unknown: 0 });
+});
+
+test.each([
+  [{ RequestMemory: 9000 }, "RequestMemory 8000"],
+  [{ RequestCpus: 6, RequestMemory: 5000 }, "RequestCpus 4"],
+  [{ RequestCpus: 20 }, "RequestCpus 16"],
+  [{ Requirements: expr('TARGET.Cpus > 0 && TARGET.Site == "moon"') }, "Requirements '(TARGET.Cpus > 0)'"],
+  [{ Requirements: expr('TARGET.Arch == "none"') }, undefined],
+  [{ RequestGPUs: 1 }, undefined],
+])("a job with %j is offered the edit %s", async (job, words) => {
+  const pool = await simulate({ wide: machine(16, 2048), tall: machine(4, 8000) });
+  await pool.queue(1, job);
+  const { command } = await pool.why(1);
+  expect(command).toBe(words && `condor_qedit 1.0 ${words}`);
+  if (!words) return;
+  const [, name, value] = /^(\w+) '?(.*?)'?$/.exec(words);
+  await pool.call({ kind: "editJobs", selection: { targets: [{ cluster: 1 }] }, set: { [name]: expr(value) } });
+  await pool.advance(1);
+  expect((await pool.why(1)).state).toBe("running");
+});
+
+test("a job that is too large is told the largest machine's size", async () => {
+  const pool = await simulate({ wide: machine(16, 2048), tall: machine(4, 8000) });
+  await pool.queue(1, { RequestMemory: 9000 });
+  expect((await pool.why(1)).details[0]).toMatch(
+    /^The largest machine for it is tall.*, with 4 cores, 8000 MiB of memory/,
+  );
+});
+
+test("a waiting job's start is foretold once the history has jobs like those ahead of it", async () => {
+  const pool = await simulate({ node: machine(2) }, "", { timing: LEISURELY });
+  await pool.queue(10, { RunsForSeconds: 600 });
+  expect((await pool.why(1, 9)).startsInSeconds).toBeUndefined();
+  await pool.advance(700);
+  const { startsInSeconds, details } = await pool.why(1, 9);
+  expect(details).toContain("Going by how long past jobs ran, it may start in about 28 min.");
+  await pool.advance(startsInSeconds - 10);
+  expect((await pool.why(1, 9)).state).toBe("waiting");
+  await pool.advance(20);
+  expect((await pool.why(1, 9)).state).toBe("running");
+});
