@@ -2,7 +2,9 @@ import type { Clock } from "../base/clock.ts";
 import { Turns } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
+import { CREDENTIAL_ATTRIBUTES } from "../core/queue/file-attributes.ts";
 import { POOL_PASSWORD_USER } from "../core/tokens.ts";
+import type { AdRecord } from "../languages/classad/index.ts";
 import type { Caller } from "../protocol/access-messages.ts";
 import { principalOfRequester, type Requester } from "../protocol/authorization.ts";
 import { type LocalPeer, MANAGER_AWAY } from "../protocol/link.ts";
@@ -17,12 +19,14 @@ import {
 } from "../protocol/requests.ts";
 import { MAX_CALLS_AT_ONCE, validated } from "../protocol/serving.ts";
 import type { Issuer } from "../protocol/token.ts";
+import type { CredentialService } from "../transfer/user-files.ts";
 import type { AccessSettings } from "./settings.ts";
 import type { SpoolCaller, Spooler } from "./spooler.ts";
 
 /** HTCondor's clients give up after 20 s. */
 const CALLER_TIMEOUT_MS = 15_000;
 const RETRY_MS = 200;
+const NAMES_CREDENTIAL = new RegExp(`^(${CREDENTIAL_ATTRIBUTES.join("|")})$`, "i");
 const QUERY: QueueRequest = { kind: "queryJobs", selection: {} };
 const RESERVATION: QueueRequest = { kind: "reserveCluster" };
 
@@ -31,6 +35,8 @@ export interface ClientsOptions extends Privileges {
   readonly log: Log;
   /** Loads what knows this machine's signing keys. */
   issuer?(): Promise<Issuer>;
+  /** Loads what handles proxies and OAuth tokens. */
+  credentials?(): Promise<CredentialService>;
   /** Whether a caller runs as the access point's own account, or as root. */
   isOwnAccount(peer: LocalPeer): boolean;
   /** Whether a caller is the job of a user who has no account on this machine. */
@@ -73,7 +79,7 @@ export class Clients {
     const farewells: (() => void)[] = [];
     const spoolerOf = (caller: Caller): SpoolCaller => ({
       account: caller.account,
-      ask: (request) => this.ask(caller, request),
+      ask: (request) => this.pass(client, caller, request),
       whenGone: (action) => farewells.push(action),
     });
     const forward = (request: QueueRequest): Promise<unknown> => {
@@ -86,10 +92,53 @@ export class Clients {
       return this.turns.take(`${name} ${request.kind}`, async () =>
         request.kind === "ping" || request.kind === "fetchToken"
           ? this.answer(vouch().principal, client.reader, request)
-          : this.ask(vouch(request), request),
+          : this.pass(client, vouch(request), request),
       );
     };
     return { ...reader, name, forward, gone: () => farewells.splice(0).forEach((action) => action()) };
+  }
+
+  private pass(client: Client, caller: Caller, request: QueueRequest): Promise<unknown> {
+    if (request.kind === "storeCredential") return this.storeCredential(client, caller, request);
+    const hasCredentials =
+      request.kind === "submit" && request.clusters.some(({ template }) => namesCredential(template));
+    return hasCredentials ? this.submitWithCredentials(caller, request) : this.ask(caller, request);
+  }
+
+  private async submitWithCredentials(caller: Caller, request: RequestOf<"submit">): Promise<unknown> {
+    const credentials = await this.options.credentials?.();
+    const proxies: Record<string, AdRecord> = {};
+    const doubts = new Set<string>();
+    for (const { id, template } of request.clusters) {
+      const { attributes, warning } = (await credentials?.check(caller.account, template)) ?? {};
+      if (attributes) proxies[id] = attributes;
+      if (warning) doubts.add(warning);
+    }
+    try {
+      const answer = (await this.ask({ ...caller, proxies }, request)) as AnswerTo<typeof request>;
+      return { ...answer, warnings: [...doubts, ...answer.warnings] };
+    } catch (error) {
+      if (!(error instanceof UserError && error.code === "submit-requirement")) throw error;
+      throw new UserError({ ...error.complaint, problem: [error.complaint.problem, ...doubts].join("; ") });
+    }
+  }
+
+  /** A token stays on this machine, so the manager never sees this request. */
+  private async storeCredential(
+    client: Client,
+    caller: Caller,
+    request: RequestOf<"storeCredential">,
+  ): Promise<unknown> {
+    const { credentialSuperUsers, queue } = this.settings();
+    const local = (user: string): string =>
+      user.endsWith(`@${queue.domain}`) ? user.slice(0, user.lastIndexOf("@")) : user;
+    const owner = local(request.user ?? caller.account);
+    const mayActForOthers = client.isOwnAccount || credentialSuperUsers.map(local).includes(caller.account);
+    if (caller.principal.token?.machine !== undefined || (owner !== caller.account && !mayActForOthers)) {
+      const problem = `permission denied: ${nameOf(caller.principal)} may not manage the credentials of ${owner}`;
+      throw new UserError({ code: "permission-denied", problem, cure: "run the command as that user" });
+    }
+    return (await this.options.credentials?.())?.store(owner, request);
   }
 
   private async answer(
@@ -148,6 +197,10 @@ const SPOOLING: ReadonlySet<string> = new Set<SpoolRequest["kind"]>([
 
 function concernsSpool(request: QueueRequest): request is SpoolRequest | RequestOf<"submit"> {
   return request.kind === "submit" ? request.upload !== undefined : SPOOLING.has(request.kind);
+}
+
+function namesCredential(record: AdRecord): boolean {
+  return Object.keys(record).some((name) => NAMES_CREDENTIAL.test(name));
 }
 
 function limitNameOf({ principal, account }: Caller): string {
@@ -230,7 +283,12 @@ function vouchFor(
     (!isRoot && client.isOwnAccount === true && settings.ownAccountIsSuperUser) ||
     (queue.superUsers ?? []).some((name) => name === "*" || name === account);
   // An edit could point a job that is queued already at the pool's own files.
-  if (!sharesAccount && (kind === "reserveCluster" || ((kind === "editJobs" || kind === "retryJobs") && !isSuperUser)))
+  if (
+    !sharesAccount &&
+    (kind === "reserveCluster" ||
+      kind === "storeCredential" ||
+      ((kind === "editJobs" || kind === "retryJobs") && !isSuperUser))
+  )
     requireOwnAccount(account, unprivilegedAccount);
   return { principal, account, isSuperUser };
 }

@@ -25,6 +25,7 @@ export interface AccessSettings {
   /** Whether other users' jobs may use the account of an access point that is not root. */
   readonly sharesAccount: boolean;
   readonly ownAccountIsSuperUser: boolean;
+  readonly credentialSuperUsers: readonly string[];
   readonly queue: QueueSettings;
 }
 
@@ -46,6 +47,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
     authorization,
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     ownAccountIsSuperUser: config.boolean("PERSONAL_CONDOR_IS_SUPER_USER"),
+    credentialSuperUsers: config.list("CRED_SUPER_USERS"),
     queue: {
       host: config.string("FULL_HOSTNAME"),
       domain: config.string("UID_DOMAIN"),

@@ -6,7 +6,7 @@ import type { Log } from "../base/log.ts";
 import { type Hold, HoldCode, type RunId } from "../core/queue/outcome.ts";
 import type { FoundRun, FromAccessPoint, OwnedRunFiles } from "../protocol/access-messages.ts";
 import type { TransferPurpose } from "../protocol/link.ts";
-import type { CheckpointSpool, SpooledJob, UserFiles } from "../transfer/user-files.ts";
+import type { CheckpointSpool, CredentialService, SpooledJob, UserFiles } from "../transfer/user-files.ts";
 import type { TransferSettings } from "./settings.ts";
 
 const KNOBS = { inputs: "MAX_CONCURRENT_UPLOADS", outputs: "MAX_CONCURRENT_DOWNLOADS" };
@@ -17,6 +17,7 @@ interface Options {
   readonly spool?: CheckpointSpool;
   readonly jobSpool?: CheckpointSpool;
   filesOf(owner: string): UserFiles;
+  credentials?(): Promise<CredentialService>;
 }
 
 export interface TransferRequest {
@@ -57,6 +58,7 @@ export class TransferServer {
   accept(request: TransferRequest): void {
     const { found, purpose, channel } = request;
     if (purpose === "streams") return void this.serve(request, false);
+    if (purpose === "credentials") return void this.serveCredentials(request);
     const run = (waited: boolean): Promise<void> => this.serve(request, waited);
     if (this.queues[purpose].add({ owner: found.owner, progress: () => bytesMoved(channel), run })) return;
     const limit = `${KNOBS[purpose]} = ${this.settings.maxAtOnce[purpose]}`;
@@ -110,6 +112,17 @@ export class TransferServer {
     } catch (error) {
       channel.destroy();
       this.options.log.warn({ run, problem: messageOf(error) }, "a transfer broke off");
+    }
+  }
+
+  private async serveCredentials({ found: { run, owner, job }, channel }: TransferRequest): Promise<void> {
+    try {
+      const credentials = await this.options.credentials?.();
+      await credentials?.serve(owner, job, channel, (attributes) => this.report({ kind: "proxy", run, attributes }));
+    } catch (error) {
+      this.options.log.warn({ run, problem: messageOf(error) }, "a transfer of credentials broke off");
+    } finally {
+      channel.destroy();
     }
   }
 

@@ -1,5 +1,6 @@
 import type { Config } from "../languages/config/index.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
+import { CREDD } from "./credd.ts";
 import type { RunFactory } from "./factory.ts";
 import { actOnJobs } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
@@ -15,6 +16,7 @@ export function schedd(runFactory: RunFactory, config: () => Config): Service<Qu
   return {
     ...NO_OPS,
     ...SECURITY_COMMANDS,
+    ...CREDD,
     QUERY_JOB_ADS: { level: "READ", serve: queryJobs },
     QUERY_JOB_ADS_WITH_AUTH: { level: "READ", serve: queryJobs },
     QUERY_SCHEDD_HISTORY: { level: "READ", serve: queryHistory },

@@ -103,6 +103,7 @@ export function thisSubmitter(config: Config): Omit<Submitter, "environment" | "
   return {
     // In a container, a user may have no entry in the password file.
     account: (ownAccount ??= attempt(() => userInfo().username) ?? `${process.getuid?.()}`),
+    uid: process.getuid?.(),
     folder: currentFolder(),
     nowSeconds: Math.floor(Date.now() / 1000),
     config,

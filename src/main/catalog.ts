@@ -63,6 +63,7 @@ export const catalog: Catalog = {
   condor_token_create: () => import("../cli/commands/id-token-create.ts"),
   condor_token_fetch: () => import("../cli/commands/id-token-fetch.ts"),
   condor_token_list: () => import("../cli/commands/id-token-list.ts"),
+  condor_store_cred: () => import("../cli/commands/store-cred.ts"),
   condor_ping: () => import("../cli/commands/ping.ts"),
   "kuntur authority": () => import("../cli/commands/authority.ts"),
   "kuntur pilots": () => import("../cli/commands/pilots.ts"),

@@ -210,6 +210,7 @@ export async function answerQueue(
     case "endUpload":
     case "listSpooled":
     case "readSpooled":
+    case "storeCredential":
       throw new UserError({ code: "wrong-daemon", problem: `an access point answers ${request.kind} itself` });
     case "beginImport":
     case "importHistory":

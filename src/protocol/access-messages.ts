@@ -61,7 +61,13 @@ const queueSettings = z.object({
 });
 
 /** `account` owns the caller's jobs, and `principal` is who it has shown itself to be. */
-const caller = z.object({ account: z.string(), isSuperUser: z.boolean(), principal });
+const caller = z.object({
+  account: z.string(),
+  isSuperUser: z.boolean(),
+  principal,
+  /** In a submission, what the access point has found in each cluster's proxy. */
+  proxies: z.record(z.string(), adRecord).optional(),
+});
 const cursor = z.object({ inode: z.string(), offset: count });
 
 /** An event is stored and sent until it is written, so refusing one for a bad figure would block its link for good. */
@@ -162,6 +168,8 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
   }),
   /** A run's transfer waits for its turn or, without a `delay`, has got it. */
   z.object({ kind: z.literal("queued"), run: runId, delay: z.string().optional() }),
+  /** What is in the proxy that a run has been given. */
+  z.object({ kind: z.literal("proxy"), run: runId, attributes: adRecord }),
   /** The jobs that have checkpoints or spooled files here. Answered with `left`. */
   z.object({ kind: z.literal("spooled"), jobs: z.array(spooledJob) }),
   z.object({

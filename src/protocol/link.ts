@@ -98,7 +98,7 @@ export type Greeting = {
 );
 
 /** Which of the access point's limits a transfer counts against. Checkpoints are outputs. */
-export type TransferPurpose = "inputs" | "outputs" | "streams";
+export type TransferPurpose = "inputs" | "outputs" | "streams" | "credentials";
 
 export interface Welcome {
   readonly name: string;

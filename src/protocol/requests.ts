@@ -402,6 +402,18 @@ export const queueRequest = z.discriminatedUnion("kind", [
     since: constraint.optional(),
     ...paging,
   }),
+  /** The access point answers it itself. Without a service, a query or a deletion is for all the user's OAuth tokens. */
+  z.object({
+    kind: z.literal("storeCredential"),
+    action: z.enum(["add", "query", "delete"]),
+    user: z.string().max(512).optional(),
+    service: z.string().max(256).optional(),
+    handle: z.string().max(256).optional(),
+    text: z.string().max(65_536).optional(),
+    isAccessToken: z.boolean().optional(),
+    scopes: z.string().max(4096).optional(),
+    audience: z.string().max(4096).optional(),
+  }),
   z.object({ kind: z.literal("queryUsers") }),
   /** `users` are accounts or `USER@DOMAIN`. One that is disabled cannot submit. */
   z.object({
@@ -480,6 +492,16 @@ export interface Fetched {
   readonly skipped: string[];
 }
 
+/** What may be told of a stored OAuth token. The first two times say when each part was stored, if it is. */
+export interface StoredToken {
+  readonly name: string;
+  readonly refreshTokenAtMs?: number;
+  readonly accessTokenAtMs?: number;
+  readonly expiresAtMs?: number;
+  readonly scopes?: string;
+  readonly audience?: string;
+}
+
 export type ActionVerdict = "done" | "alreadyDone" | "wrongState" | "denied";
 
 export interface Answers extends TokenAnswers {
@@ -502,6 +524,8 @@ export interface Answers extends TokenAnswers {
   readRun: { runs: number; isLatest: boolean; printed?: Printed };
   queryUsage: UsageReport;
   queryUsers: Page<AdRecord>;
+  /** `differs` if a query names other scopes or another audience than are stored. */
+  storeCredential: { tokens: StoredToken[]; differs: boolean };
   setUsers: Record<string, never>;
   viewPool: PoolView;
   viewMachines: MachineMapView;

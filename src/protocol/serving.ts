@@ -46,7 +46,7 @@ const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
     role: z.literal("transfer"),
     run: runId,
     ticket: name,
-    purpose: z.enum(["inputs", "outputs", "streams"]),
+    purpose: z.enum(["inputs", "outputs", "streams", "credentials"]),
   }),
 ]);
 

@@ -80,6 +80,7 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
     stampsOf: (paths) => helper.call("stampsOf", paths),
     diskUsage: (folder) => helper.call("diskUsage", folder),
     updateAd: (folder, text) => helper.call("updateAd", folder, text),
+    replaceSecret: (folder, name, text) => helper.call("replaceSecret", folder, name, text),
     async remove(folder) {
       // A full disk or a crash can stop its making before it changes hands, and then only root can enter it.
       if (lstatSync(folder, { throwIfNoEntry: false })?.uid === 0) return ownSandboxFiles.remove(folder);

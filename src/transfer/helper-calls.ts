@@ -41,6 +41,7 @@ const CALLS = {
   stampsOf: (paths: readonly string[]) => sandbox.stampsOf(paths),
   diskUsage: (folder: string) => sandbox.diskUsage(folder),
   updateAd: (folder: string, text: string) => sandbox.updateAd(folder, text),
+  replaceSecret: (folder: string, name: string, text: string | undefined) => sandbox.replaceSecret(folder, name, text),
   readPiece,
   emptyFolder,
   workOnSpool,

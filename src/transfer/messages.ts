@@ -47,6 +47,7 @@ const layout = z.object({
  *     agent:  want                                               access point:  (FILE, version)..., done
  *     agent:  checkpoint, FILE..., end                           access point:  done
  *     agent:  follow, (append, FILE)...                          access point:  copies, and done only with a hold
+ *     agent:  nothing, on a channel for credentials                access point:  credentials, done
  *     agent:  upload, (append, FILE | output, FILE...)..., end   access point:  copies if it resumes, done
  *     agent:  chirp...                                           access point:  chirped, for each
  *
@@ -62,6 +63,14 @@ export const frame = z.discriminatedUnion("kind", [
   file.extend({ kind: z.literal("download"), url: z.string() }),
   z.object({ kind: z.literal("want"), names }),
   z.object({ kind: z.literal("version"), name: z.string(), version: z.string() }),
+  /** Those that could be had. The tokens have the names of their files. */
+  z.object({
+    kind: z.literal("credentials"),
+    proxy: z.string().optional(),
+    bearerToken: z.string().optional(),
+    tokens: pairs,
+    recheckSeconds: z.number().positive().optional(),
+  }),
   z.object({ kind: z.literal("checkpoint") }),
   z.object({ kind: z.literal("follow") }),
   z.object({ kind: z.literal("copies"), copies: z.array(streamCopy) }),

@@ -2,7 +2,7 @@
 import { closeSync, constants, type Stats } from "node:fs";
 import { basename, dirname, isAbsolute } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
-import { systemCodeOf } from "../base/errors.ts";
+import { attempt, systemCodeOf } from "../base/errors.ts";
 import type { Hold, RunId } from "../core/queue/outcome.ts";
 import type { Exit } from "../languages/joblog/events.ts";
 import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
@@ -18,6 +18,7 @@ import {
   mkdir,
   namesIn,
   open,
+  realpath,
   removeTree,
   setTimes,
   stat,
@@ -82,7 +83,7 @@ export async function stageOutputs(
   let landing: string | undefined = "";
   const returns = (name: string): boolean => landing === undefined || routes?.urlOf(below(landing, name)) === undefined;
   const sender = new TreeSender(peer, problems, {
-    admit: (_path, name) => returns(name),
+    admit: (path, name) => returns(name) && !isSecret(path, folder, inputs),
     deliver: orRetract(peer),
     sandbox: folder,
   });
@@ -124,6 +125,12 @@ export async function stageOutputs(
     lacksOutput: problems.first && true,
     hold: hold && scope.kind === "everything" ? withExit(hold, scope.exit) : hold,
   };
+}
+
+/** Whether a path leads to the job's credentials, also by a link. */
+function isSecret(path: string, folder: string, { secrets }: Inputs): boolean {
+  const target = secrets && attempt(() => `${realpath(path)}/`);
+  return Boolean(target && secrets.some((name) => target.startsWith(`${realpath(folder)}/${name}/`)));
 }
 
 /** A file that cannot be read to its end arrives filled up with zeros, and must not replace an older one. */
@@ -188,7 +195,10 @@ export async function sendCheckpoint(peer: Conversation, folder: string, inputs:
   const problems = new Problems("readCheckpoint");
   const names = new Names("rename one of them");
   const admit: Admit = (path, name, stats) =>
-    !problems.first && !AD_FILES.includes(name) && (names.take(path, name, stats) || stats.isDirectory());
+    !problems.first &&
+    !AD_FILES.includes(name) &&
+    !isSecret(path, folder, inputs) &&
+    (names.take(path, name, stats) || stats.isDirectory());
   const sender = new TreeSender(peer, problems, { admit, sandbox: folder });
   const existing = (sources: readonly (string | undefined)[]): string[] =>
     sources.filter((source) => source !== undefined).filter((source) => !isMissing(sourcePath(folder, source)));
@@ -222,7 +232,7 @@ export async function listUploads(folder: string, inputs: Inputs, scope: OutputS
 
   const list = async (path: string, name: string, url: string | undefined, isNamed: boolean): Promise<void> => {
     const own = isNamed && scope.kind === "everything" ? lstat(path) : lstatIfThere(path);
-    if (!own) return;
+    if (!own || isSecret(path, folder, inputs)) return;
     if (own.isDirectory()) {
       for (const child of namesIn(path).filter((entry) => !entry.startsWith(STAGING_PREFIX))) {
         const inner = below(name, child);
@@ -306,12 +316,12 @@ export function stampFiles(folder: string, restored: readonly string[] = []): Sn
   return stamps;
 }
 
-function detectOutputs(folder: string, { executable, snapshot }: Inputs): Detected {
+function detectOutputs(folder: string, { executable, snapshot, secrets }: Inputs): Detected {
   const stamps = new Map(snapshot.stamps);
   const detected: Detected = { files: [], folders: [], strays: [] };
   for (const entry of entriesOf(folder)) {
     const { name } = entry;
-    if (isOwn(name) || name === executable) continue;
+    if (isOwn(name) || name === executable || secrets?.includes(name)) continue;
     const stats = entry.isDirectory() ? undefined : targetOf(`${folder}/${name}`);
     if (!stats?.isFile()) (entry.isDirectory() ? detected.folders : detected.strays).push(name);
     else if (stamps.get(name) !== stampOf(stats)) detected.files.push(name);

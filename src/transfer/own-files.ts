@@ -7,6 +7,7 @@
 // - Publishing checks the receipt that staging gave, so output that has vanished or changed holds the job.
 
 import { lchownSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
 import type { Duplex } from "node:stream";
 import { type Hold, HoldCode, type RunId } from "../core/queue/outcome.ts";
 import { encodeBytes } from "../languages/classad/bytes.ts";
@@ -14,12 +15,12 @@ import type { Account } from "../os/system.ts";
 import { appendLog } from "./append-log.ts";
 import { CheckpointStore } from "./checkpoint-store.ts";
 import { BrokenChannel, type Conversation, converse, type Entry } from "./conversation.ts";
-import { diskUsage, removeTree } from "./disk.ts";
+import { diskUsage, removeTree, rename } from "./disk.ts";
 import { fetchInputs, sendInputs, sendWanted, settleInputs } from "./inputs.ts";
 import type { Message, Verdict } from "./messages.ts";
 import { listUploads, receiveOutputs, sendCheckpoint, stageOutputs, stampAt } from "./outputs.ts";
 import { Plan } from "./plan.ts";
-import { FileProblem, holdFor, holdForAd, Problems, UPDATE_AD, UPDATE_AD_DRAFT } from "./problems.ts";
+import { FileProblem, holdFor, holdForAd, Problems, STAGING_PREFIX, UPDATE_AD, UPDATE_AD_DRAFT } from "./problems.ts";
 import { publish } from "./publish.ts";
 import { readPiece } from "./read-piece.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
@@ -202,6 +203,14 @@ export const ownSandboxFiles: SandboxFiles = {
     rmSync(draft, { force: true });
     writeFileSync(draft, encodeBytes(text), { flag: "wx", mode: 0o644 });
     renameSync(draft, `${folder}/${UPDATE_AD}`);
+  },
+  async replaceSecret(folder, name, text) {
+    const [path, draft] = [`${folder}/${name}`, `${folder}/${STAGING_PREFIX}secret`];
+    rmSync(draft, { force: true });
+    if (text === undefined) return removeTree(path);
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    writeFileSync(draft, text, { flag: "wx", mode: 0o600 });
+    rename(draft, path);
   },
   remove: removeTree,
 };

@@ -152,6 +152,8 @@ export const UPDATE_AD_DRAFT = ".update.ad.tmp";
 
 export const AD_FILES: readonly string[] = [".job.ad", ".machine.ad", UPDATE_AD, UPDATE_AD_DRAFT, ".chirp.config"];
 
+export const CREDENTIALS_FOLDER = ".condor_creds";
+
 export const NOWHERE = "/dev/null";
 
 /** The source of the files that return without being listed. No listed name is empty. */

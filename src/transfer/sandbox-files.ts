@@ -27,6 +27,8 @@ export interface Inputs {
   /** Some outputs go to URLs: call `listUploads`. */
   readonly uploads?: boolean;
   readonly snapshot: Snapshot;
+  /** The names at the top of the sandbox that hold credentials, and so never leave it. The agent adds them. */
+  readonly secrets?: readonly string[];
   /** The agent adds it. */
   readonly transfer?: Transfer;
 }
@@ -127,6 +129,8 @@ export interface SandboxFiles {
   diskUsage(folder: string): Promise<{ kiB: number; entries: number }>;
   /** Replaces `.update.ad` in one step. */
   updateAd(folder: string, text: string): Promise<void>;
+  /** Replaces a file that only the user may read, in one step. Without a text, it removes the file or folder. */
+  replaceSecret(folder: string, name: string, text: string | undefined): Promise<void>;
   /** Also removes trees that the job made read-only. A missing folder is no error. */
   remove(folder: string): Promise<void>;
 }

@@ -2,6 +2,7 @@ import type { Duplex } from "node:stream";
 import type { Hold, RunId } from "../core/queue/outcome.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../languages/joblog/events.ts";
+import type { Answers, RequestOf } from "../protocol/requests.ts";
 import type { SpoolResult, SpoolWork } from "./spool-folder.ts";
 
 export interface RunFiles {
@@ -47,6 +48,21 @@ export interface JobSpool extends CheckpointSpool {
   freeBytes(): number;
   /** With the owner's rights. */
   work(owner: string, work: SpoolWork): Promise<SpoolResult>;
+}
+
+export interface CheckedCredentials {
+  /** What the cluster's ad is to say of its proxy. */
+  readonly attributes?: AdRecord;
+  readonly warning?: string;
+}
+
+/** What an access point does with its users' proxies and tokens. */
+export interface CredentialService {
+  /** Throws unless a new cluster's credentials are there and valid. */
+  check(owner: string, template: AdRecord): Promise<CheckedCredentials>;
+  /** Sends them to the agent of a run. */
+  serve(owner: string, job: AdRecord, channel: Duplex, onProxy: (attributes: AdRecord) => void): Promise<void>;
+  store(owner: string, request: RequestOf<"storeCredential">): Promise<Answers["storeCredential"]>;
 }
 
 /** Where a job log ended after the last events that the manager knows to be in it. */

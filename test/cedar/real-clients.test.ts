@@ -112,6 +112,15 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
       },
     );
 
+    test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the bindings store a token, which their job gets", async () => {
+      expect(await resultOf(PYTHON, "credd.py")).toEqual({
+        refusal: expect.stringContaining("add-oauth -s box -H read"),
+        stored: "box_read",
+        output: "secret",
+        left: "",
+      });
+    });
+
     test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))(
       "the Python bindings make every call that the manual lists",
       async () => {

@@ -5,7 +5,7 @@ import { Plan } from "../../transfer/plan.ts";
 import type { Inputs, OutputScope } from "../../transfer/sandbox-files.ts";
 import { oneLine } from "./failures.ts";
 import { type KeptSandbox, type KeptSandboxes } from "./kept-sandboxes.ts";
-import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
+import { credentialKeeperOf, type LinkServices, SandboxLink } from "./sandbox-link.ts";
 
 /** A release of a whole sweep must not open a connection for each job at once. */
 const AT_ONCE = 8;
@@ -55,7 +55,17 @@ export class KeptDeliveries {
     link.urls = kept.urls;
     this.callOff(run);
     this.underWay.set(run, { id, link });
-    const staged = await this.turns.take(kept.header.user ?? "", () => link.stageOutputs(inputs, scope));
+    const staged = await this.turns.take(kept.header.user ?? "", async () => {
+      // The credentials were taken away at the run's end. If they cannot be had, the upload says what it lacks.
+      const keeper = inputs.uploads ? await credentialKeeperOf(run, kept.header, this.services) : undefined;
+      try {
+        await keeper?.fetch(link.calledOff);
+        keeper?.keepFresh();
+        return await link.stageOutputs(inputs, scope);
+      } finally {
+        await keeper?.remove();
+      }
+    });
     // If it was removed meanwhile to make room, some files may have been missed.
     if (this.kept.find(run)?.header !== kept.header) return { kind: "failed", reason: GONE };
     if (!staged) return { kind: "failed", reason: "the transfer was called off" };

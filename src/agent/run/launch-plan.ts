@@ -1,10 +1,12 @@
 import { constants } from "node:os";
-import { resolve } from "node:path";
+import { basename, resolve } from "node:path";
+import { CREDENTIAL_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
 import { type ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
+import { CREDENTIALS_FOLDER } from "../../transfer/problems.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { accessTo } from "../linux/cgroups/cgroup.ts";
 import { contain } from "../linux/containers/contain.ts";
@@ -12,7 +14,7 @@ import type { ContainerChoice } from "../linux/containers/runtime.ts";
 import type { Launch } from "../linux/shim/shims.ts";
 import { assignedGpusOf, privateFoldersOf } from "./confinement.ts";
 import { holdFor, holdingMistakes } from "./failures.ts";
-import type { JobNames, KillSignals, RunHeader } from "./run-record.ts";
+import type { CredentialFiles, JobNames, KillSignals, RunHeader } from "./run-record.ts";
 import { CHIRP_CONFIG_FILE, JOB_AD_FILE, MACHINE_AD_FILE } from "./scratch.ts";
 import type { Placement, Settings } from "./settings.ts";
 
@@ -40,6 +42,22 @@ export function namesOf(job: ClassAd, container: ContainerChoice | undefined): J
     output: job.string("Out") || NOTHING,
     error: job.string("Err") || NOTHING,
     container: container && { runtime: container.runtime.kind, image: container.image },
+  };
+}
+
+/** Undefined for a job without credentials. As in HTCondor a proxy keeps its name, unless another file needs that. */
+export function credentialFilesOf(job: ClassAd): CredentialFiles | undefined {
+  const [proxy, tokenFile, services] = CREDENTIAL_ATTRIBUTES.map((name) => job.string(name));
+  if (!proxy && !tokenFile && !services) return undefined;
+  const name = basename(proxy ?? "");
+  const pathOf = (file: string): string => resolve("/", job.string("Iwd") ?? "", file.trim());
+  const isTaken = ["Cmd", "In", "TransferInput"]
+    .flatMap((attribute) => job.string(attribute)?.split(",") ?? [])
+    .some((file) => basename(file.trim()) === name && pathOf(file) !== pathOf(proxy ?? ""));
+  const tokenName = /(^|[\s,])scitokens($|[\s,])/.test(services ?? "") ? "bearer_token" : "scitokens.use";
+  return {
+    proxy: proxy ? (isTaken || !/^\w[ -~]*$/.test(name) ? `${CREDENTIALS_FOLDER}/x509_proxy` : name) : undefined,
+    bearerToken: tokenFile ? `${CREDENTIALS_FOLDER}/${tokenName}` : undefined,
   };
 }
 
@@ -197,6 +215,15 @@ export function buildEnvironment(job: ClassAd, surroundings: Surroundings): stri
     variables.set("_KUNTUR_NODE", process.execPath);
   }
   if (settings.wrapper) variables.set("_CONDOR_WRAPPER_ERROR_FILE", wrapperErrorFileIn(scratch));
+  const credentials = credentialFilesOf(job);
+  if (credentials?.proxy) variables.set("X509_USER_PROXY", `${scratch}/${credentials.proxy}`);
+  if (credentials?.bearerToken) {
+    variables.set("BEARER_TOKEN_FILE", `${scratch}/${credentials.bearerToken}`);
+    // Clients would prefer it, and it is never renewed.
+    variables.delete("BEARER_TOKEN");
+  }
+  if (credentials?.bearerToken || job.string("OAuthServicesNeeded"))
+    variables.set("_CONDOR_CREDS", `${scratch}/${CREDENTIALS_FOLDER}`);
   for (const [name, value] of [...assetVariables(slot), ...gpuVariables(slot)]) variables.set(name, value);
 
   return Array.from(variables, ([name, value]) => `${name}=${value}`);

@@ -26,7 +26,7 @@ import { blamelessKiBOf, EarlyEnd, errnoOf, holdingMistakes, oneLine, refusalFor
 import { InputCache } from "./input-cache.ts";
 import { KeptDeliveries } from "./kept-deliveries.ts";
 import { type KeepLimits, KeptSandboxes, keepLimitsOf } from "./kept-sandboxes.ts";
-import { buildEnvironment, killSignalsOf, namesOf } from "./launch-plan.ts";
+import { buildEnvironment, credentialFilesOf, killSignalsOf, namesOf } from "./launch-plan.ts";
 import { Plugins } from "./plugins.ts";
 import { Run, type RunServices } from "./run.ts";
 import { type ChirpTerms, entryLine, parseRunRecord, type RunHeader } from "./run-record.ts";
@@ -304,6 +304,7 @@ class ProcessRunner implements ClosableRunner {
       slotName: slot.string("Name") ?? "the machine",
       scratch,
       names: namesOf(job, container),
+      credentialFiles: credentialFilesOf(job),
       memory,
       blamelessKiB: blamelessKiBOf(job, slot),
       successCode: job.number("JobSuccessExitCode"),

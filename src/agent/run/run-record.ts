@@ -34,6 +34,7 @@ export interface RunHeader {
   readonly hidesFiles?: boolean;
   readonly chirp?: ChirpTerms;
   readonly hooks?: HookSetup & { readonly credentials?: Credentials; readonly environment: readonly string[] };
+  readonly credentialFiles?: CredentialFiles;
   /** The job's own names for what it needs, to word a failure to start. */
   readonly names: JobNames;
 }
@@ -45,6 +46,12 @@ export type ChirpRights = Readonly<Record<"delayed" | "updates" | "files", boole
 export interface ChirpTerms extends ChirpRights {
   readonly port: number;
   readonly cookie: string;
+}
+
+/** Where a job's credentials go in its scratch folder. OAuth tokens have the names of their services. */
+export interface CredentialFiles {
+  readonly proxy?: string;
+  readonly bearerToken?: string;
 }
 
 /** The site's programs that run around a job, each as its path and arguments. */

@@ -1,7 +1,6 @@
 // Drives one run: performs the effects of `run-state.ts` on this machine, and turns their results into events.
 
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
-import type { Log } from "../../base/log.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { isCheckpointExit } from "../../core/queue/transitions.ts";
 import { type ClassAd } from "../../languages/classad/index.ts";
@@ -10,6 +9,7 @@ import { hasReachedLimit, killMembers } from "../linux/cgroups/cgroup.ts";
 import { diskTrafficOf, type ProcessTree } from "../linux/shim/processes.ts";
 import { factsOf } from "../linux/shim/records.ts";
 import type { Launch, ShimEnd, Shims } from "../linux/shim/shims.ts";
+import type { CredentialKeeper } from "./credentials.ts";
 import { EarlyEnd, errnoOf, oneLine } from "./failures.ts";
 import { Hooks, type JobInfo, readJobAd } from "./hooks.ts";
 import { checkOutputs, expectOutputs } from "./in-place-outputs.ts";
@@ -28,7 +28,7 @@ import {
   stepRun,
 } from "./run-state.ts";
 import type { JobProcesses, RunReport } from "./runner.ts";
-import { type LinkServices, SandboxLink } from "./sandbox-link.ts";
+import { credentialKeeperOf, type LinkServices, SandboxLink } from "./sandbox-link.ts";
 import { filesOf, type ScratchFolders, type ScratchWatch } from "./scratch.ts";
 import type { Placement } from "./settings.ts";
 import { RunMeter, type Sampled, type UsageSampler } from "./usage.ts";
@@ -46,7 +46,6 @@ export interface RunServices extends LinkServices {
   readonly sampler: UsageSampler;
   /** Absent for an access point's own jobs, which do not work in their scratch folders. */
   readonly scratchWatch?: ScratchWatch;
-  readonly log: Log;
   report(run: RunId, report: RunReport): void;
 }
 
@@ -58,6 +57,7 @@ export class Run implements Sampled {
   private readonly meter: RunMeter;
   private readonly planning = new AbortController();
   private readonly hooks: Hooks | undefined;
+  private readonly credentials: Promise<CredentialKeeper> | undefined;
   /** For the hooks. After an adoption the copy in the scratch folder has to do. */
   private hookedJob: ClassAd | undefined;
   private openLink: SandboxLink | undefined;
@@ -74,6 +74,7 @@ export class Run implements Sampled {
     private readonly services: RunServices,
   ) {
     this.meter = new RunMeter(header);
+    this.credentials = credentialKeeperOf(id, header, services);
     const jobText = async (): Promise<string> => (this.hookedJob ? printAd(this.hookedJob) : readJobAd(header.scratch));
     this.hooks = header.hooks && new Hooks(id, header, header.hooks, { ...services, jobText });
   }
@@ -125,6 +126,7 @@ export class Run implements Sampled {
     if (record.inputs) this.link.urls = record.urls;
     const [run, ...effects] = adoptRun(record, this.now());
     this.run = run;
+    if (!this.hasEnded) void this.credentials?.then((keeper) => keeper.keepFresh());
     for (const effect of effects) {
       // The agent must first learn that the run exists.
       if (effect.kind === "report") queueMicrotask(() => this.perform(effect));
@@ -197,7 +199,8 @@ export class Run implements Sampled {
     const { id, services } = this;
     switch (effect.kind) {
       case "report":
-        return services.report(id, effect.report);
+        if (!this.credentials || effect.report.kind !== "ended") return services.report(id, effect.report);
+        return void this.credentials.then((keeper) => keeper.remove()).then(() => services.report(id, effect.report));
       case "record":
         return this.record(effect.word, effect.entry);
       case "signal":
@@ -207,6 +210,7 @@ export class Run implements Sampled {
         return services.shims.tell(id, effect.kind);
       case "callOff":
         this.planning.abort();
+        void this.credentials?.then((keeper) => keeper.stop());
         return this.openLink?.callOff();
       case "hurry":
         return this.openLink?.hurry(effect.seconds);
@@ -246,6 +250,12 @@ export class Run implements Sampled {
         return { kind: "created" };
       case "fetch": {
         const { job, settings } = task.placement;
+        if (this.credentials) {
+          const keeper = await this.credentials;
+          const hold = await keeper.fetch(this.planning.signal);
+          if (hold || this.planning.signal.aborted) return { kind: "notFetched", hold };
+          keeper.keepFresh();
+        }
         if (settings.isLocal) return { kind: "fetched" };
         if (this.hooks) await this.hooks.prepare("PREPARE_JOB_BEFORE_TRANSFER", this.planning.signal);
         if (this.hooks && this.planning.signal.aborted) return { kind: "notFetched" };

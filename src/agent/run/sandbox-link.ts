@@ -7,6 +7,7 @@ import { type Hold, HoldCode, type Leftovers, type RunId, type Usage } from "../
 import type { TransferPurpose } from "../../protocol/link.ts";
 import { converse } from "../../transfer/conversation.ts";
 import { failureRuleRecordOf, fetchOffered } from "../../transfer/inputs.ts";
+import { CREDENTIALS_FOLDER } from "../../transfer/problems.ts";
 import {
   type Arrival,
   type Inputs,
@@ -18,6 +19,7 @@ import {
   type Uploads,
 } from "../../transfer/sandbox-files.ts";
 import type { RecordFolder } from "../linux/shim/records.ts";
+import type { CredentialKeeper } from "./credentials.ts";
 import { EarlyEnd, lacksRoomAtAccessPoint, oneLine, refusalFor } from "./failures.ts";
 import type { InputCache } from "./input-cache.ts";
 import type { Plugins } from "./plugins.ts";
@@ -35,6 +37,7 @@ const ROOM_PAUSE_MS = { first: 500, longest: 30_000 };
 const STREAM_START_MS = 2000;
 
 export interface LinkServices {
+  readonly log: Log;
   readonly records: RecordFolder;
   readonly transfers: Transfers;
   readonly cache: InputCache;
@@ -66,6 +69,10 @@ export class SandboxLink {
     this.files = filesOf(header.scratch);
   }
 
+  get calledOff(): AbortSignal {
+    return this.breakOff.signal;
+  }
+
   async fetchInputs(placement: Placement): Promise<Settled | undefined> {
     const startedAtMs = Date.now();
     const record = failureRuleRecordOf(placement.job);
@@ -85,7 +92,9 @@ export class SandboxLink {
       cached?.kind === "fetched" && pending.downloads.length > 0 ? await this.download(cached.inputs, pending) : cached;
     if (settled?.kind !== "fetched") return settled;
     const transfer = transferSince(startedAtMs, fetched.files + pending.offers.length, pending.downloads);
-    return { kind: "fetched", inputs: { ...settled.inputs, transfer } };
+    const { credentialFiles } = this.header;
+    const secrets = credentialFiles && [CREDENTIALS_FOLDER, credentialFiles.proxy ?? []].flat();
+    return { kind: "fetched", inputs: { ...settled.inputs, transfer, secrets } };
   }
 
   /**
@@ -230,6 +239,19 @@ export class SandboxLink {
       attempt,
     });
   }
+}
+
+/** Undefined for a job without credentials, which never loads their code. */
+export function credentialKeeperOf(
+  run: RunId,
+  header: RunHeader,
+  services: LinkServices,
+): Promise<CredentialKeeper> | undefined {
+  const { credentialFiles: names } = header;
+  return (
+    names &&
+    import("./credentials.ts").then(({ CredentialKeeper }) => new CredentialKeeper(run, header, names, services))
+  );
 }
 
 function transferSince(startedAtMs: number, cedar: number, urls: readonly { readonly url: string }[]): Usage["input"] {

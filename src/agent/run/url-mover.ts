@@ -33,7 +33,11 @@ export function urlSetupOf(
   const authorities = variable("SSL_CERT_FILE");
   return {
     methods: areEnabled ? [...BUILT_IN_METHODS.map((method) => [method, null] as const), ...sitePlugins, ...own] : [],
-    terms: { ...terms, authorities: authorities ? resolve(scratch, authorities) : undefined },
+    terms: {
+      ...terms,
+      authorities: authorities ? resolve(scratch, authorities) : undefined,
+      tokens: variable("_CONDOR_CREDS"),
+    },
     pluginSeconds,
     credentials: identity.credentials,
     environment: [...environment, ...(variable("PATH") ? [] : [DEFAULT_PATH])].filter((entry) => !entry.includes("\0")),

@@ -27,12 +27,22 @@ import {
 import { Status } from "./job.ts";
 import { withoutDeferralClause } from "./waiting.ts";
 
+/** What the access point finds in a job's proxy. */
+export const PROXY_ATTRIBUTES = [
+  "x509userproxysubject",
+  "x509UserProxyExpiration",
+  "x509UserProxyEmail",
+  "x509UserProxyVOName",
+  "x509UserProxyFirstFQAN",
+  "x509UserProxyFQAN",
+];
+
 /** Who a job is, whose, and what it first asked for. Policies trust these, so only Kuntur sets them. */
 const VOUCHED_FOR = new Set(
   `ClusterId ProcId GlobalJobId Owner User OsUser MyType TargetType TotalSubmitProcs OriginalRequestMemory MemoryLearnedFrom
    KunturTimeline KunturRetries KunturRecordedRun KunturKeptRun KunturLeftRun KunturLeftFolders KunturKeptUntil
    AuthTokenSubject AuthTokenIssuer AuthTokenGroups AuthTokenId AuthTokenScopes
-   x509UserProxySubject x509UserProxyEmail x509UserProxyVOName x509UserProxyFirstFQAN x509UserProxyFQAN`
+   ${PROXY_ATTRIBUTES.join(" ")}`
     .toLowerCase()
     .split(/\s+/),
 );

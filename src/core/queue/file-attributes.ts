@@ -1,3 +1,5 @@
+export const CREDENTIAL_ATTRIBUTES = ["x509userproxy", "ScitokensFile", "OAuthServicesNeeded"] as const;
+
 /** All that an access point reads of a job to move its files. */
 export const FILE_ATTRIBUTES = [
   "Cmd",
@@ -28,6 +30,7 @@ export const FILE_ATTRIBUTES = [
   "TransferPlugins",
   "UserLog",
   "WantIOProxy",
+  ...CREDENTIAL_ATTRIBUTES,
 ] as const;
 
 /** What tells where a job's standard streams are after its run. */

@@ -7,6 +7,7 @@ export type RunId = string;
 export const HoldCode = {
   userRequest: 1,
   jobPolicy: 3,
+  corruptedCredential: 4,
   failedToCreateProcess: 6,
   unableToOpenOutput: 7,
   unableToOpenInput: 8,

@@ -247,10 +247,8 @@ const FOREIGN_COMMANDS: readonly (readonly [names: RegExp, lacks: string])[] = [
   [/^(file_remaps|(append|buffer|compress|fetch|local)_files|buffer_(block_)?size)$/, "have the standard universe"],
   [/^tool_daemon_/, "run other programs beside a job"],
   [/^interactive_(args|executable)$/, "run interactive jobs"],
-  [
-    /_oauth_(permissions|resource)|^(send_credential|delegate_job_gsi_credentials_lifetime)$/,
-    "hand credentials to jobs",
-  ],
+  [/^send_credential$/, "hand Kerberos tickets to jobs"],
+  [/^delegate_job_gsi_credentials_lifetime$/, "shorten the life of a job's proxy"],
   [/^jobset$/, "group jobs in sets; batch_name groups them in condor_q"],
 ];
 

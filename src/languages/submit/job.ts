@@ -19,6 +19,7 @@ export interface SubmitFiles {
 /** Who submits, from where and when. */
 export interface Submitter {
   readonly account: string;
+  readonly uid?: number;
   readonly folder: string;
   readonly environment: Readonly<Record<string, string | undefined>>;
   readonly nowSeconds: number;

@@ -67,7 +67,7 @@ export async function openAccessListener(
 function announce(config: Config, address: NetworkAddress, log: Log): void {
   const Machine = config.string("FULL_HOSTNAME");
   const MyAddress = sinfulOf(address, Machine);
-  writeAddressFile(config, "SCHEDD_ADDRESS_FILE", MyAddress, log);
-  const ad = { MyType: "Scheduler", Name: accessPointNameOf(config), Machine, MyAddress };
+  for (const knob of ["SCHEDD_ADDRESS_FILE", "CREDD_ADDRESS_FILE"]) writeAddressFile(config, knob, MyAddress, log);
+  const ad = { MyType: "Scheduler", Name: accessPointNameOf(config), Machine, MyAddress, CredDIpAddr: MyAddress };
   writeAdFile(config, "SCHEDD_DAEMON_AD_FILE", ad, log);
 }

@@ -1,12 +1,13 @@
 import { resolve } from "node:path";
 import { AccessPoint } from "../../access/access-point.ts";
 import { requireOwnAccount } from "../../access/clients.ts";
-import { Agent } from "../../agent/agent.ts";
+import { Agent, Routes } from "../../agent/agent.ts";
 import { Cron } from "../../agent/cron.ts";
 import { freeDiskKiB, healthOf } from "../../agent/linux/health.ts";
 import { probeAccountOf, startProbe } from "../../agent/linux/probe.ts";
 import { isGuestAccount } from "../../agent/run/accounts.ts";
 import { createRunner } from "../../agent/run/process-runner.ts";
+import type { Dial as TransferDial } from "../../agent/run/sandbox-link.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
@@ -31,7 +32,7 @@ import { checkpointSpool } from "../../transfer/checkpoint-store.ts";
 import { forAccount } from "../../transfer/for-account.ts";
 import { NO_PIECE, readPrinted } from "../../transfer/read-piece.ts";
 import { streamPathOf } from "../../transfer/stream-paths.ts";
-import type { JobSpool, UserFiles } from "../../transfer/user-files.ts";
+import type { CredentialService, JobSpool, UserFiles } from "../../transfer/user-files.ts";
 import { openAccessListener } from "./access-listener.ts";
 import { draftAs } from "./drafter-process.ts";
 import { loadIssuer } from "./listener.ts";
@@ -57,6 +58,7 @@ export const start: StartRole = async (config, log) => {
     accept,
     (owner) => accountOf(owner, rootMaySubmit),
   );
+  let credentials: Promise<CredentialService> | undefined;
   const meter = new HealthMeter(() => current);
   const accessPoint: AccessPoint = new AccessPoint({
     config,
@@ -68,6 +70,15 @@ export const start: StartRole = async (config, log) => {
     rootMaySubmit,
     unprivilegedAccount,
     isOwnAccount,
+    credentials: () =>
+      (credentials ??= import("../../transfer/credentials/credentials.ts").then(
+        ({ Credentials }) =>
+          new Credentials(
+            () => current,
+            log,
+            (owner) => accountOf(owner, rootMaySubmit),
+          ),
+      )),
     issuer: () => loadIssuer(() => current),
     // A slot's named account is an ordinary user here, unless its queries would travel on the machine's token.
     isGuest: ({ uid, account }) => (account === `uid${uid}` || hasJoined(current)) && isGuestAccount(current, uid),
@@ -171,7 +182,15 @@ function startLocalAgent(config: () => Config, log: Log, dial: Dial): Agent {
       .map(([knob, value]) => `${knob} = ${value.replaceAll("$", "$(DOLLAR)")}`)
       .join("\n"),
   );
-  const neverDial = (): Promise<never> => Promise.reject(new Error("a local job has no files to transfer"));
+  const routes = new Routes(systemClock);
+  let dialing: Promise<TransferDial> | undefined;
+  // A local job transfers nothing but its credentials.
+  const dialTransfer: TransferDial = async (...call) => {
+    dialing ??= import("./agent.ts").then(({ transferDial }) =>
+      transferDial(poolAddress(config()), routes, (uid) => isPoolAccount(config(), uid)),
+    );
+    return (await dialing)(...call);
+  };
   return new Agent({
     config: own,
     clock: systemClock,
@@ -179,8 +198,9 @@ function startLocalAgent(config: () => Config, log: Log, dial: Dial): Agent {
     log,
     dial,
     storeMemory: storeMemoryOf(config(), log),
+    routes,
     freeDiskKiB: freeDiskKiB(execute),
-    runner: createRunner({ config, log, dial: neverDial, isLocal: true }),
+    runner: createRunner({ config, log, dial: dialTransfer, isLocal: true }),
     takeReadings: () => ({}),
     takeHealth: () => healthOf(own),
   });

@@ -14,6 +14,7 @@ import type { UnmatchableJobs } from "./unmatchable.ts";
 const HELD: Readonly<Record<HoldCause, string>> = {
   userRequest: "by condor_hold",
   jobPolicy: "by the job's own policy",
+  corruptedCredential: "because a proxy or token is missing or has expired",
   failedToCreateProcess: "because the program could not be started",
   unableToOpenOutput: "because an output file could not be opened",
   unableToOpenInput: "because the input file could not be opened",

@@ -338,6 +338,7 @@ export class Submissions {
       QDate: queuedAt,
       EnteredCurrentStatus: queuedAt,
       TotalSubmitProcs: cluster.jobs.length,
+      ...asker.proxies?.[cluster.id],
     });
     return cluster;
   }

@@ -15,7 +15,7 @@ import { copyInto } from "../publish.ts";
 import { followLinks, inheritAccess, requireWritable } from "../staging.ts";
 import type { Connection } from "./connection.ts";
 import { holdForUrl, UrlFailure, type UrlProblem } from "./failure.ts";
-import { type Direction, escapeStrayBytes, type UrlMove, unescaped, withoutSecrets } from "./url.ts";
+import { type Direction, escapeStrayBytes, isSafeForSecrets, type UrlMove, unescaped, withoutSecrets } from "./url.ts";
 
 const MAX_REDIRECTS = 10;
 /**
@@ -35,6 +35,8 @@ interface HttpTerms {
   readonly silenceSeconds: number;
   /** A file of certificates to trust in place of the machine's. */
   readonly authorities?: string;
+  /** The folder of the job's tokens, if it has any. */
+  readonly tokens?: string;
 }
 
 async function httpGet({ url, path }: UrlMove, terms: HttpTerms, signal: AbortSignal): Promise<void> {
@@ -98,12 +100,23 @@ interface Answer {
 
 type Send = (request: ClientRequest) => void;
 
-/** Credentials are part of a URL, so a redirect to another server leaves them behind. */
+/** A redirect to another server leaves the URL's password or token behind. */
 async function follow(start: string, terms: HttpTerms, options: Asking, send: Send): Promise<Answer> {
   const statuses = STATUSES[options.method];
-  let url = parsed(escapeStrayBytes(start));
+  const [, service, address = start] = /^([\w+.-]+)\+(\w+:.*)$/s.exec(start) ?? [];
+  let url = parsed(escapeStrayBytes(address));
+  const { origin } = url;
+  const headersWithToken = service && {
+    ...options.headers,
+    authorization: await authorizationFor(service, url, terms),
+  };
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const answer = await ask(url, terms, options, send);
+    const answer = await ask(
+      url,
+      terms,
+      headersWithToken && url.origin === origin ? { ...options, headers: headersWithToken } : options,
+      send,
+    );
     const { response } = answer;
     const { statusCode: status = 0, headers } = response;
     if (statuses.done.includes(status)) return answer;
@@ -118,6 +131,19 @@ async function follow(start: string, terms: HttpTerms, options: Asking, send: Se
     url = next;
   }
   throw new UrlFailure({ problem: `The server redirects more than ${MAX_REDIRECTS} times`, subcode: 0 });
+}
+
+/** For `SERVICE+https://` and `SERVICE.HANDLE+https://`. The token is read for each try, since it may have been renewed. */
+async function authorizationFor(service: string, url: URL, { tokens }: HttpTerms): Promise<string> {
+  if (!isSafeForSecrets(url))
+    throw new UrlFailure({ problem: "A token is not sent unencrypted", subcode: 0, cure: `write ${service}+https://` });
+  const { bearerOf } = await import("../credentials/access-token.ts");
+  const paths = tokens ? [service, service.replaceAll(".", "_")].map((name) => `${tokens}/${name}.use`) : [];
+  const path = paths.find((candidate) => existsSync(candidate));
+  const token = path && bearerOf(readFileSync(path, "utf8"));
+  if (token) return `Bearer ${token}`;
+  const cure = "name its service in use_oauth_services";
+  throw new UrlFailure({ problem: `The job has no token for ${service}`, subcode: 0, cure });
 }
 
 function parsed(text: string, base?: URL): URL {

@@ -60,6 +60,11 @@ export function withoutSecrets(text: string, url: string = text): string {
   return words.filter((word) => !shown.includes(word)).reduce((rest, word) => hide(rest, word, "..."), bare);
 }
 
+/** Whether a token may be sent there. */
+export function isSafeForSecrets({ protocol, hostname }: URL): boolean {
+  return protocol === "https:" || /^(localhost|127(\.\d+){3}|\[::1])$/.test(hostname);
+}
+
 function partsOf(url: string): { credentials: string; path: string; query: string } {
   const [, , credentials = "", , path = "", query = ""] = PARTS.exec(url) ?? [];
   return { credentials, path, query };

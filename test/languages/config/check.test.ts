@@ -108,9 +108,9 @@ test.each([
   ["SUBMIT_REQUIREMENT_A = (1 +", "1 error bad-expression"],
   ["JOB_TRANSFORM_NAMES = Gone", "1 warning undefined-rule"],
   ["SEC_WRITE_AUTHENTICATION_METHODS = KERBEROS, SSL", "1 warning no-method"],
-  ['START = x509UserProxyVOName == "ops"', "1 warning absent-attribute"],
-  ['SUBMIT_REQUIREMENT_A = TARGET.x509UserProxyVOName =?= "ops"', "1 warning absent-attribute"],
-  ["JOB_TRANSFORM_A = EVALSET AcctGroup x509UserProxyVOName", "1 warning absent-attribute"],
+  ['START = AuthTokenSubject == "ops"', "1 warning absent-attribute"],
+  ['SUBMIT_REQUIREMENT_A = TARGET.AuthTokenSubject =?= "ops"', "1 warning absent-attribute"],
+  ["JOB_TRANSFORM_A = EVALSET AcctGroup AuthTokenSubject", "1 warning absent-attribute"],
   ["JOB_TRANSFORM_A = Requirements = RequestCpus > 1", "1 warning bad-transform"],
   ['SYSTEM_PERIODIC_HOLD = MachineAttrRack0 == "a"', "1 warning absent-attribute"],
   ["START = Mips > 10000\nRUNBENCHMARKS = false", "1 warning absent-attribute"],
@@ -121,7 +121,7 @@ test.each([
 });
 
 test.each([
-  'START = isUndefined(x509UserProxyVOName) || x509UserProxyVOName == "ops"',
+  'START = isUndefined(AuthTokenSubject) || AuthTokenSubject == "ops"',
   'STARTD_SLOT_ATTRS = State\nSTART = Slot2_State == "Unclaimed"',
   "use FEATURE : StartdCronPeriodic(health, 5m, /opt/probe)\nSTART = MY.NodeIsFit",
   "JOB_TRANSFORM_A = SET RequestGPU 1\nSTART = TARGET.RequestGPU > 0",

@@ -29,7 +29,6 @@ test.each([
   ["should_transfer_files = NO\noutput = https://a.test/out", /names a URL/],
   ["+SkipIfDataflow = true", /skip jobs/],
   ["checkpoint_destination = s3://a", /checkpoints/],
-  ["use_x509userproxy = true", /credentials/],
 ])("%j passes a dry run but is not queued", (commands, message) => {
   expect(submit(`${commands}\nqueue 2`, { files }).ads).toHaveLength(2);
   expect(() => run(commands)).toThrow(message);

@@ -39,6 +39,7 @@ export function submit(text: string, setup: Setup = {}) {
   const contents = new Map(named.map(([name, content]) => [`${HOME}/${name}`, content]));
   const submitter = {
     account: "ana",
+    uid: 1000,
     folder: HOME,
     environment: setup.environment ?? {},
     nowSeconds: 1_700_000_000,

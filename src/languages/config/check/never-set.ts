@@ -30,8 +30,7 @@ const NEVER_SET = {
     NumPids NumShadowExceptions NumVacatesByReasonPreExecution NumVacatesPreExecution ProportionalSetSizeKb
     RecentBlockReadKbytes RecentBlockReads RecentBlockWriteKbytes RecentBlockWrites RemotePool SpooledOutputFiles
     StartdPrincipal StderrMtime StdoutMtime ToE TotalJobReconnectAttempts TransferInputFileCounts TransferInQueued
-    TransferOutQueued TransferQueued TransferringOutput X509UserProxyEmail X509UserProxyExpiration
-    X509UserProxyFirstFQAN X509UserProxyFQAN X509UserProxySubject X509UserProxyVOName`,
+    TransferOutQueued TransferQueued TransferringOutput`,
 };
 
 const KEYS = {

@@ -11,7 +11,7 @@ import { MATCHING, QUEUE } from "./queue.ts";
 import { RESTRICTIONS } from "./restrictions.ts";
 import { SECURITY } from "./security.ts";
 import { TERMS } from "./terms.ts";
-import { TRANSFERS } from "./transfers.ts";
+import { CREDENTIALS, TRANSFERS } from "./transfers.ts";
 
 export const TOPICS: readonly Topic[] = [
   FILES,
@@ -28,6 +28,7 @@ export const TOPICS: readonly Topic[] = [
   JOBS,
   TRANSFERS,
   CHIRP,
+  CREDENTIALS,
   CONTAINERS,
   SELF_DEFENCE,
   BORROWED_MACHINES,

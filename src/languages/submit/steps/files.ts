@@ -10,6 +10,7 @@ import {
   type Step,
   textOf,
   unquoted,
+  wordList,
 } from "../job.ts";
 import { baseName, folderOf, fullPath, isKnownNow, NULL_FILE, parseRemaps, schemeOf } from "../paths.ts";
 import { imageToTransfer, initialFolderOf, isIn, runsOnSlot } from "./program.ts";
@@ -83,6 +84,62 @@ export function setInputSize(job: Job): void {
 }
 
 /** Lists the URL schemes that the machine must handle, leaving out those that the job brings a plug-in for. */
+/** The access point checks the file, since HTCondor's clients and the HTTP API come there too. */
+export function setProxy(job: Job): void {
+  const { environment, uid, folder } = job.submitter;
+  const [named, wish] = [job.command("x509userproxy"), job.command("use_x509userproxy")];
+  if (named) job.set("x509userproxy", fullPath(initialFolderOf(job), unquoted(named.text)));
+  else if (wish && booleanOf(wish))
+    job.set("x509userproxy", fullPath(folder, environment.X509_USER_PROXY || `/tmp/x509up_u${uid}`));
+}
+
+/** Finds the file as WLCG's bearer token discovery does. With `auto`, a token goes to the job only if the user has named it. */
+export function setTokenFile(job: Job): void {
+  const { environment, uid, folder, files } = job.submitter;
+  const [named, wish] = [job.command("scitokens_file", "ScitokensFile"), job.command("use_scitokens", "use_scitoken")];
+  const isRequired = wish !== undefined && !/^auto$/i.test(wish.text);
+  if (isRequired && !booleanOf(wish)) return;
+  if (named) return job.set("ScitokensFile", fullPath(initialFolderOf(job), unquoted(named.text)));
+  if (wish && environment.BEARER_TOKEN_FILE)
+    return job.set("ScitokensFile", fullPath(folder, environment.BEARER_TOKEN_FILE));
+  if (!isRequired) return;
+  const usual = [environment.XDG_RUNTIME_DIR || [], "/tmp"].flat().map((place) => `${place}/bt_u${uid}`);
+  const found = usual.find((path) => files.kindOf(path) === "file");
+  if (found) return job.set("ScitokensFile", found);
+  // A factory has neither the user's environment nor a need to look: its client has found the file.
+  if (job.options.purpose !== "run") return;
+  const cure = `name its file with scitokens_file or BEARER_TOKEN_FILE, or write the token to ${usual[0]}`;
+  throw badValue(wish, "No Scitokens filename specified", cure);
+}
+
+export const OAUTH_TERM = /^(.+?)_oauth_(permissions|resource)(?:_(.+))?$/i;
+
+/** A service whose commands have handles stands for one token for each handle. */
+export function oauthStep(commands: readonly string[]): Step {
+  const terms = commands.flatMap((command) => {
+    const [, service, term = "", handle] = OAUTH_TERM.exec(command) ?? [];
+    return service ? { command, service: service.toLowerCase(), term: term.toLowerCase(), handle } : [];
+  });
+  return (job) => {
+    const setting = job.command("use_oauth_services", "UseOAuthServices", "OAuthServicesNeeded");
+    if (!setting) return;
+    const needed = new Set<string>();
+    const grants = new URLSearchParams();
+    for (const service of wordList(setting.text)) {
+      const own = terms.filter((term) => term.service === service.toLowerCase());
+      if (own.length === 0) needed.add(service);
+      for (const { command, term, handle } of own) {
+        needed.add(handle ? `${service}*${handle}` : service);
+        const text = job.command(command)?.text;
+        if (text) grants.set(`${handle ? `${service}_${handle}` : service}.${term}`, unquoted(text));
+      }
+    }
+    job.set("OAuthServicesNeeded", [...needed].sort().join(","));
+    // For the access point, which compares them with those of the stored token.
+    if (job.options.purpose === "run") job.set("KunturOAuthGrants", grants.toString() || undefined);
+  };
+}
+
 export function setPluginMethods(job: Job): void {
   const own = (textOf(job, "TransferPlugins") ?? "")
     .split(";")

@@ -62,6 +62,9 @@ export function stepsFor(commands: readonly string[], siteAttributes: readonly s
     environmentStep(),
     ...streamSteps,
     ...logSteps,
+    transfer.setProxy,
+    transfer.setTokenFile,
+    transfer.oauthStep(commands),
     transfer.setTransferMode,
     transfer.setInputFiles,
     transfer.setOutputFiles,
@@ -91,7 +94,7 @@ export function stepsFor(commands: readonly string[], siteAttributes: readonly s
 
 /** Whether `stepsFor` makes a step for this command only if it is defined. */
 export function hasOwnStep(command: string): boolean {
-  return /^my\./i.test(command) || customResourceOf(command) !== undefined;
+  return /^my\./i.test(command) || customResourceOf(command) !== undefined || transfer.OAUTH_TERM.test(command);
 }
 
 function distinctInOrder(names: readonly string[]): string[] {
@@ -203,9 +206,6 @@ const PLAIN_COMMANDS: readonly Row[] = [
   ["load_profile", "LoadProfile", booleanOf],
   ["primary_unix_group", "PrimaryUnixGroup", asName],
   ["want_job_networking", "WantJobNetworking", booleanOf],
-  ["use_oauth_services", "OAuthServicesNeeded", asList, "UseOAuthServices"],
-  ["x509userproxy", "x509userproxy", asText],
-  ["scitokens_file", "ScitokensFile", asText],
   ["tool_daemon_cmd", "ToolDaemonCmd", asText],
   ["suspend_job_at_exec", "SuspendJobAtExec", booleanOf],
 

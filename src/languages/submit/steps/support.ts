@@ -19,7 +19,6 @@ interface Gap {
   readonly cure?: string;
 }
 
-const NO_CREDENTIALS = "hand credentials to jobs";
 const always = (): boolean => true;
 
 const GAPS: readonly Gap[] = [
@@ -43,10 +42,7 @@ const GAPS: readonly Gap[] = [
     EncryptInputFiles: "encrypt_input_files",
     EncryptOutputFiles: "encrypt_output_files",
   }),
-  refuse(NO_CREDENTIALS, {
-    OAuthServicesNeeded: "use_oauth_services UseOAuthServices",
-    x509userproxy: "x509userproxy",
-    ScitokensFile: "scitokens_file",
+  refuse("hand Kerberos tickets or Docker credentials to jobs", {
     DockerSendCredentials: "docker_send_credentials",
     SendCredential: "",
   }),
@@ -85,7 +81,9 @@ const GAPS: readonly Gap[] = [
     isUsed: always,
   },
   warn("sign s3:// and gs:// URLs", { AWSRegion: "aws_region" }),
-  warn(NO_CREDENTIALS, { DelegateJobGSICredentialsLifetime: "delegate_job_GSI_credentials_lifetime" }),
+  warn("shorten the life of a job's proxy", {
+    DelegateJobGSICredentialsLifetime: "delegate_job_GSI_credentials_lifetime",
+  }),
   warn("send files between machines unencrypted", {
     DontEncryptInputFiles: "dont_encrypt_input_files",
     DontEncryptOutputFiles: "dont_encrypt_output_files",
@@ -171,11 +169,9 @@ const SIGNS: ReadonlyMap<string, Sign> = new Map(
   ),
 );
 
-export const supportSteps: readonly Step[] = [checkGaps, checkCredentialFlags, checkNetwork, checkIgnoredCommands].map(
-  (check) => (job) => {
-    if (job.options.purpose === "run") check(job);
-  },
-);
+export const supportSteps: readonly Step[] = [checkGaps, checkNetwork, checkIgnoredCommands].map((check) => (job) => {
+  if (job.options.purpose === "run") check(job);
+});
 
 /** For attributes that come without a description. Throws a refusal, or returns the warnings. */
 export function gapsIn(record: AdRecord): string[] {
@@ -205,17 +201,6 @@ function checkGaps(job: Job): void {
     const at = job.positionOf(...spellings);
     if (gap.response === "refuse") throw new UserError({ ...refusal(named, gap), at });
     job.warn({ code: `not acted on: ${attribute}`, problem: ignored(named, gap), at });
-  }
-}
-
-/** These find their file by convention, so they leave no attribute to judge by. */
-function checkCredentialFlags(job: Job): void {
-  for (const command of ["use_x509userproxy", "use_scitokens", "use_scitoken"]) {
-    const setting = job.command(command);
-    if (!setting) continue;
-    const [gap, at] = [{ lacks: NO_CREDENTIALS }, setting.at];
-    if (/^auto$/i.test(setting.text)) job.warn({ code: "not acted on: tokens", problem: ignored(command, gap), at });
-    else if (booleanOf(setting)) throw new UserError({ ...refusal(command, gap), at });
   }
 }
 
