@@ -94,6 +94,7 @@ export class DaemonAds {
     return this.daemonAd("Scheduler", name, settings?.host ?? name, report?.health, {
       ...settings?.cronAttributes,
       ...this.addressesOf(name),
+      CredDIpAddr: this.parts.accessPoints.sinfulOf(name),
       ...(address?.port && { KunturAddress: formatAddress(address) }),
       CollectorHost: this.context.settings.managers.join(","),
       ...census.attributes("Total"),
