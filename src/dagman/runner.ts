@@ -25,6 +25,8 @@ export class Runner {
   readonly #failedSubdags: { node: DagNode; cluster: number; result: JobsResult }[] = [];
   /** The nodes that an earlier process left queued. If the log was deleted meanwhile, it lacks some of their endings. */
   #inherited: DagNode[] = [];
+  /** Their clusters. The log is read again from its start, and Pegasus would take a second submit event for a new try. */
+  readonly #announced = new Set<number>();
   #recheckAtMs = 0;
   #isHalted = false;
 
@@ -83,7 +85,9 @@ export class Runner {
 
   /** Starts what is due, and settles what an earlier process left in doubt. */
   async #takeUp(): Promise<void> {
-    const { workflow, pauses } = this.run;
+    const { workflow, pauses, jobs } = this.run;
+    for (const node of jobs.nodes)
+      for (const { id, isLate } of jobs.clustersOf(node)) if (!isLate) this.#announced.add(id);
     if (workflow.isStopped) this.#perform({ kind: "cancel" });
     for (const { node } of workflow.states) if (pauses.has(node)) workflow.setAside(node);
     for (const effect of workflow.dueScripts()) this.#perform(effect);
@@ -131,7 +135,7 @@ export class Runner {
     const sighting = jobs.see(event);
     if (!sighting) return;
     const { node, doomed, holds, result } = sighting;
-    report.jobEvent(node, event);
+    if (event.kind !== "submit" || !this.#announced.has(event.cluster)) report.jobEvent(node, event);
     this.#notes.changed();
     if (event.kind === "held") this.#scripts.add(node, "HOLD");
     if (holds) this.#limitHolds(node, holds);

@@ -209,6 +209,8 @@ describe.concurrent("a DAG", () => {
       expect(await pool.finished(id, "ExitCode")).toBe("0");
       expect(killed.size).toBeGreaterThan(1);
       expect(flow.trace().toSorted()).toEqual(names.toSorted());
+      const submissions = flow.read("flow.dag.dagman.out").match(/ULOG_SUBMIT .*\)/g) ?? [];
+      expect(submissions).toEqual([...new Set(submissions)]);
     },
   );
 });
