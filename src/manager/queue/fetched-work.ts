@@ -75,7 +75,7 @@ export class FetchedWork {
     const verdict = judge(job.ad, slot, {}, env);
     if (verdict.kind !== "fits") return !offer.victim && this.preempt(offer, job, slot) ? undefined : describe(verdict);
     const { claim, claimed } = verdict;
-    submissions.skipTo(job.cluster.id + 1, "a fetched job has taken one");
+    submissions.takeId();
     queue.add(job.cluster);
     queue.materialize(job.cluster);
     jobs.saveCluster(job.cluster);

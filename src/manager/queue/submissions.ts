@@ -148,6 +148,11 @@ export class Submissions {
     }
   }
 
+  /** For a cluster that is queued at once, and so needs no reservation. It gets the id after `lastId`. */
+  takeId(): void {
+    this.setLastCluster(this.lastCluster + 1);
+  }
+
   /** No lower id is handed out from now on. `why` is for the log. */
   skipTo(firstCluster: number, why: string): void {
     if (firstCluster <= this.lastCluster + 1) return;

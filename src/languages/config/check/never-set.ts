@@ -9,9 +9,9 @@ const NEVER_SET = {
     DeviceGPUsMemoryPeakUsage DockerCachedImageSizeMb HardwareAddress HasIOProxy HasJava HasMPI HasTDP
     HasTransferInputRemaps HasVM HibernationLevel HibernationState HibernationSupportedStates IsEnforcingDiskUsage
     IsLocalStartd IsWakeAble IsWakeEnabled IsWakeOnLanEnabled IsWakeOnLanSupported JobBusyTimeAvg JobBusyTimeCount
-    JobBusyTimeMax JobBusyTimeMin JobDurationAvg JobDurationCount JobDurationMax JobDurationMin LastFetchWorkCompleted
-    LastFetchWorkSpawned LastPeriodicCheckpoint MachineLastMatchTime MaxClaimTime MonitorSelfRegisteredSocketCount
-    MonitorSelfSecuritySessions NextFetchWorkDelay NumPids OfflineUniverses PreemptingOwner PreemptingRank
+    JobBusyTimeMax JobBusyTimeMin JobDurationAvg JobDurationCount JobDurationMax JobDurationMin
+    LastPeriodicCheckpoint MachineLastMatchTime MaxClaimTime MonitorSelfRegisteredSocketCount
+    MonitorSelfSecuritySessions NumPids OfflineUniverses PreemptingOwner PreemptingRank
     PreemptingUser PrivateNetworkName RecentJobBusyTimeAvg RecentJobBusyTimeCount RecentJobBusyTimeMax
     RecentJobBusyTimeMin RecentJobDurationAvg RecentJobDurationCount RecentJobDurationMax RecentJobDurationMin
     RecentJobPreemptions RecentJobRankPreemptions RecentJobStarts RecentJobUserPrioPreemptions RemoteProject
