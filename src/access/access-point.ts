@@ -26,6 +26,7 @@ import {
   type RemotePeer,
   type Welcome,
 } from "../protocol/link.ts";
+import type { Entered } from "../protocol/peeking.ts";
 import { arrivedFrom, type Principal, principal, requireProof } from "../protocol/principal.ts";
 import { type DaemonHealth, type QueueLogStamps } from "../protocol/records.ts";
 import type { RequestHandler } from "../protocol/request-handler.ts";
@@ -44,6 +45,7 @@ import { type StoreMemory, Uplink } from "../protocol/uplink.ts";
 import type { CheckpointSpool, JobSpool, UserFiles } from "../transfer/user-files.ts";
 import { Clients, type ClientsOptions } from "./clients.ts";
 import { type AsUser, ForwardedRequestServer } from "./forwarded-requests.ts";
+import type { JobSessions } from "./job-sessions.ts";
 import { LogWriter } from "./log-writer.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
 import type { Spooler } from "./spooler.ts";
@@ -95,6 +97,7 @@ export class AccessPoint {
   private readonly publications = new Map<string, AdRecord | undefined>();
   private spooler: Spooler | undefined;
   private importEndsMs = Number.NEGATIVE_INFINITY;
+  private jobSessions: JobSessions | undefined;
   private links = 0;
 
   constructor(private readonly options: AccessPointOptions) {
@@ -209,21 +212,32 @@ export class AccessPoint {
   }
 
   private async admit(link: Link<unknown>, detach: () => Duplex, greeting: Greeting): Promise<Admission> {
-    if (greeting.role === "client") return this.admitClient(link, greeting);
+    if (greeting.role === "client") return this.admitClient(link, detach, greeting);
     if (greeting.role === "transfer") return this.admitTransfer(link, detach, greeting);
     throw new UserError({ code: "wrong-daemon", problem: "this is an access point, not the manager" });
   }
 
-  private async admitClient(link: Link<unknown>, greeting: Extract<Greeting, { role: "client" }>): Promise<Admission> {
+  private async admitClient(
+    link: Link<unknown>,
+    detach: () => Duplex,
+    greeting: Extract<Greeting, { role: "client" }>,
+  ): Promise<Admission> {
     const { peer } = link;
     const client = isLocal(peer)
       ? this.clients.clientOf(peer)
       : { principal: await this.identify(peer, requireProof(greeting.proof)), reader: greeting.reader };
     const { account, name, forward, gone } = this.clients.admit(client);
+    const takesLink = ({ kind }: QueueRequest, answer: unknown): boolean => {
+      const entered = answer as Entered;
+      if (kind !== "enterJob" || entered.state !== "open") return false;
+      gone();
+      this.jobSessions?.join(entered, detach());
+      return true;
+    };
     return {
       welcome: { ...this.welcome, account, ...(!isLocal(peer) && { isDistant: true }) },
       callerKind: { kind: "user", name },
-      serve: () => serveCalls(link, queueRequest, this.options.log, forward, gone),
+      serve: () => serveCalls(link, queueRequest, this.options.log, forward, gone, takesLink),
     };
   }
 
@@ -242,7 +256,7 @@ export class AccessPoint {
   private async admitTransfer(
     { peer }: Link<unknown>,
     detach: () => Duplex,
-    { run, ticket, purpose }: Extract<Greeting, { role: "transfer" }>,
+    { run, ticket, purpose, session }: Extract<Greeting, { role: "transfer" }>,
   ): Promise<Admission> {
     // A site's limit that is an expression can read any attribute.
     const wantsWholeAd = Object.values(this.settings.transfers.limitsMiB ?? {}).some(
@@ -253,10 +267,17 @@ export class AccessPoint {
     if (found.token !== undefined && !isLocal(peer)) this.tokenLinks.add(found.token, peer);
     // An owner without an account is refused here, where the agent hears why.
     this.options.filesOf(found.owner);
+    if (purpose === "session") {
+      const { JobSessions } = await import("./job-sessions.ts");
+      this.jobSessions ??= new JobSessions(this.options.clock);
+    }
     return {
       welcome: { ...this.welcome, account: found.owner },
       callerKind: { kind: "transfer" },
-      serve: () => this.transferServer.accept({ found, purpose, channel: detach(), confirm }),
+      serve: () =>
+        purpose === "session"
+          ? this.jobSessions?.park(run, session, detach())
+          : this.transferServer.accept({ found, purpose, channel: detach(), confirm }),
     };
   }
 

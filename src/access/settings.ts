@@ -63,6 +63,7 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
         : 0,
       maxReleases,
       startVanilla: startVanilla === true ? undefined : startVanilla,
+      allowsSessions: condition("SCHEDD_ENABLE_SSH_TO_JOB"),
       localJobs: {
         start: { local: condition("START_LOCAL_UNIVERSE"), scheduler: condition("START_SCHEDULER_UNIVERSE") },
         maxSchedulersPerOwner: limit("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER"),

@@ -24,6 +24,7 @@ import {
   type DeliveryOrder,
   type FromAgent,
   type Route,
+  type SessionOrder,
   type StartOrder,
   type ToAgent,
   toAgent,
@@ -281,6 +282,8 @@ export class Agent {
         return claims.stop(message.run, message.order);
       case "peek":
         return void this.peek(message);
+      case "enter":
+        return void this.enter(message);
       case "deliver":
         return void this.deliver(message);
       case "release":
@@ -292,6 +295,11 @@ export class Agent {
   private async peek({ id, run, peek }: Extract<ToAgent, { kind: "peek" }>): Promise<void> {
     const { log, runner } = this.options;
     this.uplink.send({ kind: "peeked", ...(await replyTo(id, log, () => runner.peek?.(run, peek))) });
+  }
+
+  private async enter(order: SessionOrder): Promise<void> {
+    const { log, runner } = this.options;
+    this.uplink.send({ kind: "entered", ...(await replyTo(order.id, log, () => runner.openSession?.(order))) });
   }
 
   private async deliver(order: DeliveryOrder): Promise<void> {

@@ -4,6 +4,7 @@
  * refusal is never repeated, and is thrown as a `UserError`.
  */
 import { existsSync } from "node:fs";
+import type { Socket } from "node:net";
 import { causeIn, messageOf, UserError } from "../base/errors.ts";
 import { type AdRecord, ClassAd, type Environment } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
@@ -33,6 +34,8 @@ export interface Connection<R extends Request> {
   readonly about: Welcome;
   /** Waits out a restart. A refusal is thrown as a `UserError`. */
   call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>>;
+  /** Gives up the socket or descriptor on which the last answer came. The next call dials again. */
+  detach?(): Socket | number | undefined;
 }
 
 type DaemonLink = CommandLink | SocketLink<unknown>;
@@ -108,6 +111,11 @@ export async function openConnection<R extends Request>(route: Route): Promise<C
   const [, about] = await withRetries(route, false, () => byAnyWay(connect));
   return {
     about,
+    detach() {
+      const taken = link?.detach();
+      link = undefined;
+      return taken;
+    },
     call<Sent extends R>(request: Sent): Promise<AnswerTo<Sent>> {
       const answer = lastCall.then(() => withRetries(route, true, () => byAnyWay((way) => attempt(request, way))));
       lastCall = answer.catch(() => {});
@@ -453,7 +461,7 @@ export class Session {
     if (!this.args.has("debug")) return connection;
     const { about } = connection;
     return {
-      about,
+      ...connection,
       call(request) {
         printError(`${about.account} asks ${about.name} at ${about.address}: ${JSON.stringify(request)}\n`);
         return connection.call(request);

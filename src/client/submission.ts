@@ -17,6 +17,7 @@ import type { Config } from "../languages/config/index.ts";
 import type { IncludeHost } from "../languages/macros/index.ts";
 import {
   type ClusterDraft,
+  type Description,
   type DescriptionText,
   type Drafts,
   draftClusters,
@@ -69,7 +70,8 @@ export async function prepareSubmission(
     ...(submission.confinement?.submitter ?? { environment: currentEnvironment() }),
   };
   const text = { ...submission, ...sourceOf(submission.from), limit: jobLimit(submission, config) };
-  const description = readDescription(text, submitter, submission.confinement?.host ?? host);
+  const whole = readDescription(text, submitter, submission.confinement?.host ?? host);
+  const description = submission.isInteractive ? firstJobOf(whole) : whole;
   if (submission.singleCluster && description.clusters.length > 1) {
     throw new UserError({
       code: "several-clusters",
@@ -80,8 +82,8 @@ export async function prepareSubmission(
   }
   const ids: number[] = [];
   while (ids.length < description.clusters.length) ids.push(await reserveCluster());
-  const { purpose = "run", fileChecks = siteFileChecks(config), allowCrlfScript } = submission;
-  const drafts = draft(description, ids, submitter, { purpose, fileChecks, allowCrlfScript });
+  const { purpose = "run", fileChecks = siteFileChecks(config), allowCrlfScript, isInteractive } = submission;
+  const drafts = draft(description, ids, submitter, { purpose, fileChecks, allowCrlfScript, isInteractive });
   const overwrites = overwritesIn(drafts.clusters, {
     submitFile: description.submitFile && resolve(submitter.folder, description.submitFile),
     identityOf: fileChecks === "skip" ? undefined : files.identityOf,
@@ -91,6 +93,11 @@ export async function prepareSubmission(
     makeLogFolders(drafts.clusters);
   }
   return { ...drafts, warnings: [...drafts.warnings, ...overwrites] };
+}
+
+function firstJobOf(description: Description): Description {
+  const batch = description.clusters[0]?.[0];
+  return { ...description, clusters: batch ? [[{ ...batch, rows: batch.rows.slice(0, 1), jobsPerRow: 1 }]] : [] };
 }
 
 /** HTCondor skips the checks by default to save time. Here they are cheap, so only a site's own setting turns them off. */

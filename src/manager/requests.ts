@@ -201,6 +201,8 @@ export async function answerQueue(
       return (await import("./sweep/printed.ts")).readRun(context, asker, request);
     case "peekJob":
       return parts.peeks.ask(asker, request);
+    case "enterJob":
+      return (await import("./queue/job-sessions.ts")).enterJob(context, parts.machines, asker, request);
     case "fetchFolders":
       return parts.fetches.ask(asker, request);
     case "ping":
@@ -245,6 +247,7 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "whyCluster",
   "readRun",
   "peekJob",
+  "enterJob",
 ]);
 
 /** Whether a request changes nothing, and so can be answered while commits wait for room. */

@@ -54,6 +54,12 @@ export class CommandLink implements Link<unknown> {
     this.isClosed = true;
   }
 
+  /** Gives up the descriptor, for another protocol to go on with. The daemon must have sent nothing since its answer. */
+  detach(): number {
+    this.isClosed = true;
+    return this.descriptor;
+  }
+
   cutOff(reason: string): void {
     this.close();
     this.listener?.closed(reason);

@@ -29,6 +29,7 @@ const queueSettings = z.object({
   maxMaterialized: count,
   maxReleases: count,
   startVanilla: field.optional(),
+  allowsSessions: field.optional(),
   /** What `SCHEDD_CRON` has found, for its ad. */
   cronAttributes: adRecord.optional(),
   localJobs: z.object({ start: z.object({ local: field, scheduler: field }), maxSchedulersPerOwner: count }),

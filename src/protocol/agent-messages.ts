@@ -2,7 +2,7 @@ import { z } from "zod";
 import { ACTIVITIES, PREEMPTION_GROUNDS } from "../core/slots/claim-activity.ts";
 import type { Claim, SlotOffer } from "../core/slots/slot.ts";
 import { hold, leftovers, outcome, runId, stopOrder, transfer, usage } from "./outcomes.ts";
-import { peek, piece } from "./peeking.ts";
+import { opening, peek, piece } from "./peeking.ts";
 import { adRecord, complaint, count, daemonHealth, field, networkAddress } from "./records.ts";
 
 /** With a machine's name after it, this stands for the access point of the jobs that its hooks fetch. */
@@ -107,6 +107,7 @@ export const fromAgent = z.discriminatedUnion("kind", [
   /** Answered with a `route`. */
   z.object({ kind: z.literal("locate"), id: count, accessPoint: z.string() }),
   z.object({ kind: z.literal("peeked"), id: count, answer: piece.optional(), complaint: complaint.optional() }),
+  z.object({ kind: z.literal("entered"), id: count, answer: opening.optional(), complaint: complaint.optional() }),
   z.object({ kind: z.literal("ping") }),
 ]);
 
@@ -147,6 +148,8 @@ export const toAgent = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("fetchAnswered"), id: count, answer: z.string() }),
   z.object({ kind: z.literal("stop"), run: runId, order: stopOrder }),
   z.object({ kind: z.literal("peek"), id: count, run: runId, peek }),
+  /** Opens a session in the job, and a channel for it to the access point. */
+  z.object({ kind: z.literal("enter"), id: count, run: runId, holdsJob: z.boolean() }),
   /** With `keep`, the run's undelivered output stays on the machine until a release without it. */
   z.object({ kind: z.literal("release"), run: runId, keep: z.boolean().optional() }),
   /** Stages a kept run's output, or just the files named, by the job's ad as it is now. Safe to repeat. */
@@ -172,4 +175,5 @@ export type HeldRun = z.infer<typeof heldRun>;
 export type Route = z.infer<typeof route>;
 export type Delivery = z.infer<typeof delivery>;
 export type DeliveryOrder = Extract<ToAgent, { kind: "deliver" }>;
+export type SessionOrder = Extract<ToAgent, { kind: "enter" }>;
 export type StartOrder = Extract<ToAgent, { kind: "start" }>;

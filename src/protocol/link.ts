@@ -94,11 +94,20 @@ export type Greeting = {
   /** An access point's `firstCluster` is the lowest id that the pool may hand out from now on. */
   | { readonly role: "agent" | "access" | "supervisor"; readonly name: string; readonly firstCluster?: number }
   /** What follows on this connection is the transfer's own protocol. The ticket is from the manager. */
-  | { readonly role: "transfer"; readonly run: string; readonly ticket: string; readonly purpose: TransferPurpose }
+  | {
+      readonly role: "transfer";
+      readonly run: string;
+      readonly ticket: string;
+      readonly purpose: ChannelPurpose;
+      readonly session?: number;
+    }
 );
 
 /** Which of the access point's limits a transfer counts against. Checkpoints are outputs. */
 export type TransferPurpose = "inputs" | "outputs" | "streams" | "credentials";
+
+/** A session with the job travels as a transfer does, under the number that the manager has given it. */
+export type ChannelPurpose = TransferPurpose | "session";
 
 export interface Welcome {
   readonly name: string;

@@ -29,3 +29,21 @@ export type Peeked =
   | ({ readonly state: "running"; readonly run: string } & Piece)
   /** `kept` is from the sandbox that the machine keeps for a job whose output is undelivered. */
   | { readonly state: "waiting" | "held" | "over"; readonly kept?: Piece };
+
+/** Whether a machine has opened a session in a job, and if not, what the job is doing. */
+export const opening = z.object({ state: z.enum(["open", "starting", "suspended", "ending"]) });
+
+export type Opening = z.infer<typeof opening>;
+
+/** After `open`, the caller's link carries the session and no more requests. */
+export type Entered =
+  | { readonly state: "idle" | Exclude<Opening["state"], "open"> }
+  | {
+      readonly state: "open";
+      readonly run: string;
+      /** What the agent has told the access point. */
+      readonly session: number;
+      readonly slot: string;
+      /** The job is interactive, and ends with the last such session. */
+      readonly holdsJob: boolean;
+    };

@@ -10,7 +10,7 @@ import type { Rights } from "./authorization.ts";
 import type { JobExplanation, MachineExplanation, SweepSummary } from "./explanations.ts";
 import type { UsageReport } from "./http/usage.ts";
 import type { MachineMapView, PoolView, SharesView } from "./http/views.ts";
-import { type Peeked, peek } from "./peeking.ts";
+import { type Entered, type Peeked, peek } from "./peeking.ts";
 import { adRecord, adRecords, count, proof } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 import type { Vitals } from "./vitals.ts";
@@ -436,6 +436,7 @@ export const queueRequest = z.discriminatedUnion("kind", [
   /** What is kept of the standard streams of one of a job's runs, which are numbered from 1. */
   z.object({ kind: z.literal("readRun"), cluster: count, proc: count, run: z.int().min(1) }),
   z.object({ kind: z.literal("peekJob"), cluster: count, proc: count, peek }),
+  z.object({ kind: z.literal("enterJob"), cluster: count, proc: count, holdsJob: z.boolean() }),
   /** Brings these paths, or all the folders, from what the job left on its machine. Ask again until it is done. */
   z.object({
     kind: z.literal("fetchFolders"),
@@ -532,6 +533,7 @@ export interface Answers extends TokenAnswers {
   viewShares: SharesView;
   viewVitals: Vitals;
   peekJob: Peeked;
+  enterJob: Entered;
   fetchFolders: { fetched?: Fetched };
   setAccount: { changed: number };
   signIn: { origin: string; code: string; expiresAtMs: number; name: string; isReadOnly: boolean };

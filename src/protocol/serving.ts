@@ -46,7 +46,8 @@ const greeting: z.ZodType<Greeting> = z.discriminatedUnion("role", [
     role: z.literal("transfer"),
     run: runId,
     ticket: name,
-    purpose: z.enum(["inputs", "outputs", "streams", "credentials"]),
+    purpose: z.enum(["inputs", "outputs", "streams", "credentials", "session"]),
+    session: count.optional(),
   }),
 ]);
 
@@ -152,20 +153,21 @@ export const MAX_CALLS_AT_ONCE = 2;
 
 const call = z.object({ id: count, request: z.unknown() });
 
-/** Answers a client's calls one at a time, so that no caller can pile work up. */
+/** Answers a client's calls one at a time, so that no caller can pile work up. `takesLink` can end that after an answer. */
 export function serveCalls<Request>(
   link: Link<Reply>,
   schema: z.ZodType<Request>,
   log: Log,
   answer: (request: Request) => Promise<unknown>,
   ended?: () => void,
+  takesLink?: (request: Request, answer: unknown) => boolean,
 ): void {
   const handle = ({ id, request }: z.infer<typeof call>): void => {
     link.pause();
     void replyTo(id, log, () => answer(link.isTrusted ? (request as Request) : validated(schema, request))).then(
       (reply) => {
         link.send(reply);
-        listen();
+        if (reply.complaint || !takesLink?.(request as Request, reply.answer)) listen();
       },
     );
   };

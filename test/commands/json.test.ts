@@ -12,6 +12,7 @@ const WITHOUT_JSON = {
   "they pass on a job's own bytes, or its log": [
     "condor_chirp",
     "condor_run",
+    "condor_ssh_to_job",
     "condor_tail",
     "condor_wait",
     "kuntur logs",

@@ -7,11 +7,11 @@ import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { type Ending, type Leftovers, NO_USAGE, type RunId, type StopOrder } from "../../core/queue/outcome.ts";
 import { checkpointRuleOf } from "../../core/queue/transitions.ts";
-import { ClassAd } from "../../languages/classad/index.ts";
+import { ClassAd, evaluate, isTrue } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { expandMatchMacros } from "../../languages/submit/paths.ts";
-import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
-import type { Peek, Piece } from "../../protocol/peeking.ts";
+import type { Delivery, DeliveryOrder, SessionOrder } from "../../protocol/agent-messages.ts";
+import type { Opening, Peek, Piece } from "../../protocol/peeking.ts";
 import { NO_PIECE, readPrinted } from "../../transfer/read-piece.ts";
 import type { Inputs, Staged } from "../../transfer/sandbox-files.ts";
 import { discardWithBase, type JobCgroups } from "../linux/cgroups/job-cgroups.ts";
@@ -75,6 +75,7 @@ class ProcessRunner implements ClosableRunner {
   private readonly settingsOf: (config: Config) => Settings;
   private readonly runtimes: RunnerOptions["runtimes"];
   private readonly chirpListener: RunnerOptions["chirpListener"];
+  private readonly dial: Dial;
   private readonly services: RunServices;
   private readonly kept: KeptSandboxes;
   private readonly deliveries: KeptDeliveries;
@@ -99,6 +100,7 @@ class ProcessRunner implements ClosableRunner {
   }: RunnerOptions) {
     this.chirpListener = chirpListener;
     this.runtimes = runtimes;
+    this.dial = dial;
     const records = new RecordFolder(join(config().string("SPOOL"), isLocal ? "local-runs" : "runs"));
     this.settingsOf = isLocal ? localSettingsOf : settingsOf;
     this.config = config;
@@ -209,6 +211,13 @@ class ProcessRunner implements ClosableRunner {
     );
   }
 
+  async openSession(order: SessionOrder): Promise<Opening> {
+    const { openSession } = await import("./sessions.ts");
+    const run = this.runs.get(order.run);
+    // The manager may ask before it has committed the run and sent it here.
+    return run ? openSession(run, order, this.dial, this.services) : { state: "starting" };
+  }
+
   release(id: RunId, keep = false): void {
     const run = this.runs.get(id);
     if (!run && !keep) {
@@ -312,6 +321,7 @@ class ProcessRunner implements ClosableRunner {
       checkpoints: checkpointRuleOf(job),
       restrictions: settings.restrictions?.for(job, slot, this.takenCores()),
       hidesFiles: settings.restrictions?.hidesFiles(job, slot),
+      refusesSessions: settings.allowsSessions && !isTrue(evaluate(settings.allowsSessions, slot, job)),
       chirp: chirpTermsOf(id, job, settings, this.chirpListener?.port),
       // A hook is the site's program, so none of the job's own variables may sway it.
       hooks: hooks && {

@@ -30,6 +30,8 @@ export interface RunHeader {
   readonly fullDiskSeconds?: number;
   readonly checkpoints?: CheckpointRule;
   readonly restrictions?: Restrictions;
+  /** `ENABLE_SSH_TO_JOB` is not true for it. */
+  readonly refusesSessions?: boolean;
   /** `ENABLE_PEEK_JOB` is not true for it. */
   readonly hidesFiles?: boolean;
   readonly chirp?: ChirpTerms;

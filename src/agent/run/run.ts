@@ -4,6 +4,7 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { isCheckpointExit } from "../../core/queue/transitions.ts";
 import { type ClassAd } from "../../languages/classad/index.ts";
+import type { Opening } from "../../protocol/peeking.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { hasReachedLimit, killMembers } from "../linux/cgroups/cgroup.ts";
 import { diskTrafficOf, type ProcessTree } from "../linux/shim/processes.ts";
@@ -85,6 +86,16 @@ export class Run implements Sampled {
 
   get hasEnded(): boolean {
     return this.run.state === "ended";
+  }
+
+  /** Whether a session can be opened in the job just now. */
+  get opening(): Opening["state"] {
+    const { run } = this;
+    if (run.state === "creating" || run.state === "fetching" || run.state === "planning") return "starting";
+    if (run.state === "saving" || run.state === "restarting") return "starting";
+    if (run.state !== "running" || run.stop) return "ending";
+    if (run.progress.startedAtMs === undefined) return "starting";
+    return run.told === "suspend" ? "suspended" : "open";
   }
 
   get hasExitedByItself(): boolean {

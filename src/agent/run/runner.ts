@@ -1,8 +1,8 @@
 import { type Outcome, type RunId, type StopOrder, type Transfer, type Usage } from "../../core/queue/outcome.ts";
 import type { CheckpointNews } from "../../core/queue/transitions.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import type { Delivery, DeliveryOrder } from "../../protocol/agent-messages.ts";
-import type { Peek, Piece } from "../../protocol/peeking.ts";
+import type { Delivery, DeliveryOrder, SessionOrder } from "../../protocol/agent-messages.ts";
+import type { Opening, Peek, Piece } from "../../protocol/peeking.ts";
 
 export interface RunOrder {
   readonly run: RunId;
@@ -57,6 +57,8 @@ export interface Runner {
   showSlot?(run: RunId, slot: ClassAd): void;
   /** Reads with the job's own rights. Rejects with a `UserError` if it cannot. */
   peek?(run: RunId, peek: Peek): Promise<Piece>;
+  /** Starts a process beside the job, and joins it with a channel to the access point. Rejects as `peek` does. */
+  openSession?(order: SessionOrder): Promise<Opening>;
   /**
    * The outcome is committed, so the record of an ended run can go, and its sandbox but for the folders that were left
    * behind. With `keep`, all the sandbox stays until the run is released again.

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { type Hold, HoldCode, type Leftovers, type RunId, type Usage } from "../../core/queue/outcome.ts";
-import type { TransferPurpose } from "../../protocol/link.ts";
+import type { ChannelPurpose, TransferPurpose } from "../../protocol/link.ts";
 import { converse } from "../../transfer/conversation.ts";
 import { failureRuleRecordOf, fetchOffered } from "../../transfer/inputs.ts";
 import { CREDENTIALS_FOLDER } from "../../transfer/problems.ts";
@@ -272,7 +272,7 @@ function failure(hold: Hold): Settled {
 const FIRST_PAUSE_MS = 50;
 const MAX_PAUSE_MS = 5000;
 
-export type Dial = (accessPoint: string, run: RunId, purpose: TransferPurpose) => Promise<Duplex>;
+export type Dial = (accessPoint: string, run: RunId, purpose: ChannelPurpose, session?: number) => Promise<Duplex>;
 
 export interface Transfer<Result> {
   readonly run: RunId;

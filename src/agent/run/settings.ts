@@ -33,6 +33,7 @@ export interface Settings extends AccountSettings, FolderSettings {
   readonly threadVariables: readonly string[];
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
+  readonly allowsSessions: Expr | undefined;
   readonly limits: LimitSettings;
   readonly wrapper: string | undefined;
   readonly containers: ContainerSettings;
@@ -96,6 +97,7 @@ export function settingsOf(config: Config): Settings {
     threadVariables: config.list("STARTER_NUM_THREADS_ENV_VARS"),
     setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),
     niceness: config.expr("JOB_RENICE_INCREMENT"),
+    allowsSessions: config.expr("ENABLE_SSH_TO_JOB"),
     limits: limitSettingsOf(config),
     privateFolders: expressionOrText(config, "MOUNT_UNDER_SCRATCH"),
     hasPrivateSharedMemory: config.boolean("MOUNT_PRIVATE_DEV_SHM", false),
@@ -114,6 +116,7 @@ export function localSettingsOf(config: Config): Settings {
   return {
     ...settingsOf(configFromText("CGROUP_MEMORY_LIMIT_POLICY = none\nSTARTER_NUM_THREADS_ENV_VARS =")),
     isLocal: true,
+    allowsSessions: config.expr("ENABLE_SSH_TO_JOB"),
     restrictions: config.boolean("DISABLE_SETUID", false)
       ? new SiteRestrictions(configFromText("DISABLE_SETUID = true"))
       : undefined,

@@ -53,7 +53,10 @@ export const command = defineCommand({
       shortest: 1,
     },
     remote: { help: "The same as -name NAME -spool", values: ["NAME"], shortest: 1 },
-    interactive: { help: "there are no interactive jobs; queue a script instead", shortest: 1, unsupported: true },
+    interactive: {
+      help: "Queue one job and open a shell in it; it needs no submit file, and ends with the shell",
+      shortest: 1,
+    },
     password: { help: "callers are known by their Unix account; leave the option out", shortest: 2, unsupported: true },
     capabilities: { help: "List the submit commands that the site has added, with its help for them", shortest: 3 },
   },
@@ -64,19 +67,26 @@ export const command = defineCommand({
       return 0;
     }
     const adsFile = args.value("dry-run") ?? args.value("dump");
-    const warnings = await (adsFile === undefined ? submit(args, session) : preview(args, session, adsFile));
+    const { warnings, attend }: Submitted =
+      adsFile === undefined ? await submit(args, session) : { warnings: await preview(args, session, adsFile) };
     const toggles = args.all("unused").length;
     const showsUnused = session.config.boolean("WARN_ON_UNUSED_SUBMIT_FILE_MACROS", true) === (toggles % 2 === 0);
     for (const warning of warnings) {
       if (showsUnused || warning.code !== "unused-line") printError(`WARNING: ${describeError(warning)}\n`);
     }
-    return 0;
+    return attend?.() ?? 0;
   },
 });
 
-async function submit(args: Arguments, session: Session): Promise<ErrorInfo[]> {
+interface Submitted {
+  readonly warnings: ErrorInfo[];
+  /** Opens the shell of an interactive job, and gives its exit status. */
+  readonly attend?: () => Promise<number>;
+}
+
+async function submit(args: Arguments, session: Session): Promise<Submitted> {
   let queue: Awaited<ReturnType<Session["queue"]>> | undefined;
-  const drafts = await prepareSubmission(submissionOf(args), session.config, async () => {
+  const drafts = await prepareSubmission(await wantedBy(args, session), session.config, async () => {
     queue ??= await session.queue(args.value("remote"));
     return (await queue.call({ kind: "reserveCluster" })).cluster;
   });
@@ -85,7 +95,21 @@ async function submit(args: Arguments, session: Session): Promise<ErrorInfo[]> {
   reportSubmitted(args, clusters);
   const warnings = await warningsThatApply(drafts, () => session.pool());
   const unmet = hasOwnRequirements ? await unmetRequirements(clusters, session) : [];
-  return [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem })), ...unmet];
+  return {
+    warnings: [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem })), ...unmet],
+    attend: args.has("interactive")
+      ? async () =>
+          queue && clusters[0]
+            ? (await import("../session/login.ts")).attendInteractiveJob(queue, { cluster: clusters[0].id, proc: 0 })
+            : 0
+      : undefined,
+  };
+}
+
+async function wantedBy(args: Arguments, { config }: Session): Promise<Submission> {
+  const submission = submissionOf(args);
+  if (!args.has("interactive")) return submission;
+  return (await import("../submit/interactive.ts")).asInteractive(submission, submitFilesOf(args).length > 0, config);
 }
 
 async function submitterOf(args: Arguments): Promise<typeof submitClusters> {
@@ -108,7 +132,7 @@ function reportSubmitted(args: Arguments, clusters: readonly ClusterDraft[]): vo
 
 async function preview(args: Arguments, session: Session, adsFile: string): Promise<ErrorInfo[]> {
   let nextId = firstPreviewId(args);
-  const submission = { ...submissionOf(args), purpose: "preview" } as const;
+  const submission = { ...(await wantedBy(args, session)), purpose: "preview" } as const;
   const { clusters, warnings } = await prepareSubmission(submission, session.config, async () => nextId++);
   const [heading, verb] = args.has("dry-run") ? ["Dry-Run job(s)", "dry-run"] : ["Storing job ClassAd(s)", "submitted"];
   if (adsFile !== "-") writeAds(adsFile, adsReport(clusters));

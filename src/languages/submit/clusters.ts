@@ -246,7 +246,7 @@ const FOREIGN_COMMANDS: readonly (readonly [names: RegExp, lacks: string])[] = [
   [/^parallel_script_/, "have the parallel universe"],
   [/^(file_remaps|(append|buffer|compress|fetch|local)_files|buffer_(block_)?size)$/, "have the standard universe"],
   [/^tool_daemon_/, "run other programs beside a job"],
-  [/^interactive_(args|executable)$/, "run interactive jobs"],
+  [/^interactive_(args|executable)$/, "use it without -interactive"],
   [/^send_credential$/, "hand Kerberos tickets to jobs"],
   [/^delegate_job_gsi_credentials_lifetime$/, "shorten the life of a job's proxy"],
   [/^jobset$/, "group jobs in sets; batch_name groups them in condor_q"],

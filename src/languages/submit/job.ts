@@ -35,6 +35,8 @@ export interface SubmitOptions {
   /** What a missing input or an unwritable output leads to; by default a warning. */
   readonly fileChecks?: "skip" | "warn" | "refuse";
   readonly allowCrlfScript?: boolean;
+  /** `interactive_executable` and `interactive_args` then replace what the job would run. */
+  readonly isInteractive?: boolean;
 }
 
 /** A submit command as the user spelled it, with its macros expanded. The text is never empty. */

@@ -198,11 +198,18 @@ export function transferDial(pool: string, routes: Routes, isTrusted: (uid: numb
       return dialTls({ ...network, subject: accessPointSubject(accessPoint) });
     }
   };
-  return async (accessPoint, run, purpose) => {
+  return async (accessPoint, run, purpose, session) => {
     try {
       return await routes.take(accessPoint, async (route) => {
         const open = async (link: SocketLink<unknown>): Promise<TransferChannel> => {
-          await greet(link, { protocol: PROTOCOL_VERSION, role: "transfer", run, purpose, ticket: route.ticket });
+          await greet(link, {
+            protocol: PROTOCOL_VERSION,
+            role: "transfer",
+            run,
+            purpose,
+            session,
+            ticket: route.ticket,
+          });
           return new TransferChannel(link.detach(), () => spares.keep(accessPoint, link));
         };
         const spare = spares.take(accessPoint);

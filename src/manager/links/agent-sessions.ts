@@ -158,6 +158,8 @@ export class AgentSessions {
         return;
       case "delivered":
         return runs.deliveries.staged(machine, message);
+      case "entered":
+        return void import("../queue/job-sessions.ts").then(({ answered }) => answered(machine, message));
       case "peeked":
         return this.parts.peeks.answered(machine, message);
       case "ping":

@@ -113,7 +113,7 @@ export class Fetches {
 
   private async fetch(asker: Asker, request: FetchRequest): Promise<Fetched> {
     const id = `${request.cluster}.${request.proc}`;
-    const { ad, owner } = await this.find(asker, request);
+    const { ad, owner } = await findOwnJob(this.context, asker, request);
     const kept = this.keptOutputs.of({ ad });
     const left = leftFoldersOf(ad);
     const place = kept ? { run: kept.id, machine: machineOf(kept) } : left.place;
@@ -160,17 +160,22 @@ export class Fetches {
       });
     });
   }
+}
 
-  private async find(asker: Asker, { cluster, proc }: JobId): Promise<{ ad: ClassAd; owner: string }> {
-    const found = await findJob(this.context, asker.accessPoint, { cluster, proc });
-    if (!found) {
-      const problem = `there is no job ${cluster}.${proc}, in the queue or in the history`;
-      throw new UserError({ code: "no-such-job", problem, cure: "condor_history lists your past jobs" });
-    }
-    if (asker.isSuperUser || found.owner === asker.account) return found;
-    const problem = `Permission denied: job ${cluster}.${proc} belongs to ${found.owner}`;
-    throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
+/** A job in the queue or in the history. Throws unless the asker owns it or is a super user. */
+export async function findOwnJob(
+  context: Context,
+  asker: Asker,
+  { cluster, proc }: JobId,
+): Promise<{ ad: ClassAd; owner: string }> {
+  const found = await findJob(context, asker.accessPoint, { cluster, proc });
+  if (!found) {
+    const problem = `there is no job ${cluster}.${proc}, in the queue or in the history`;
+    throw new UserError({ code: "no-such-job", problem, cure: "condor_history lists your past jobs" });
   }
+  if (asker.isSuperUser || found.owner === asker.account) return found;
+  const problem = `Permission denied: job ${cluster}.${proc} belongs to ${found.owner}`;
+  throw new UserError({ code: "permission-denied", problem, cure: "name a job of your own" });
 }
 
 function inSandbox(path: string): string {

@@ -21,6 +21,8 @@ import { tryLock } from "../../../os/system.ts";
 const LEASE_FILE = ".lease";
 const DRAFT_FILE = ".draft";
 const SPARE_PREFIX = ".spare-";
+/** Of the sockets at which shims reach the agent for a session. */
+export const SESSION_PREFIX = ".session-";
 const MAX_SPARES = 16;
 const SPARE_LIFE_MS = 200;
 const RECORD_NAME = /^\w[\w.-]{0,63}$/;
@@ -45,7 +47,9 @@ export class RecordFolder {
     mkdirSync(this.path, { recursive: true, mode: 0o700 });
     writeFileSync(this.pathOf(LEASE_FILE), "", { flag: "a" });
     const names = readdirSync(this.path);
-    for (const name of names) if (name.startsWith(SPARE_PREFIX)) unlessMissing(() => unlinkSync(this.pathOf(name)));
+    for (const name of names)
+      if (name.startsWith(SPARE_PREFIX) || name.startsWith(SESSION_PREFIX))
+        unlessMissing(() => unlinkSync(this.pathOf(name)));
     return names.filter((name) => RECORD_NAME.test(name));
   }
 

@@ -82,8 +82,8 @@ export class Shims {
     }
   }
 
-  /** Has the shim stop or continue all the job's processes. It may be said before the launch. */
-  tell(name: string, order: "suspend" | "resume"): void {
+  /** Has the shim stop or continue all the job's processes, which may be said before the launch, or open a session. */
+  tell(name: string, order: "suspend" | "resume" | `session ${string}`): void {
     this.tolerate(name, () => this.records.append(name, order));
     this.wake(name, "SIGURG");
   }

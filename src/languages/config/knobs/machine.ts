@@ -204,6 +204,11 @@ export const JOBS: Topic = {
     acted("STARTER_RLIMIT_AS", "slot expression", "MiB of address space for each process of a job; 0 for no limit", {
       default: "0",
     }),
+    acted(
+      "ENABLE_SSH_TO_JOB",
+      "slot expression",
+      "Unless true when a job starts, it gets no shell and no forwarded port",
+    ),
     acted("ENABLE_PEEK_JOB", "slot expression", "Unless true, hides jobs' files from condor_tail"),
   ],
 };

@@ -136,6 +136,11 @@ export const COMMANDS: Topic = {
     acted("SYSTEM_SUBMIT_ATTRS", "list", "A further such list"),
     acted("SUBMIT_TEMPLATE_NAMES", "list", "The templates that a submit file may name in use TEMPLATE"),
     acted("SUBMIT_TEMPLATE_<Name>", "text", "The lines of one of them"),
+    acted("INTERACTIVE_SUBMIT_FILE", "path", "The submit file of condor_submit -interactive, if the user names none"),
+    acted("INTERACTIVE_SUBMIT_CMD_OVERRIDE", "text", "What an interactive job runs until its shell comes", {
+      default: "/bin/sh",
+    }),
+    acted("INTERACTIVE_SUBMIT_ARGS_OVERRIDE", "text", "The arguments of that; by default it waits for 3 minutes"),
     acted(
       "SUBMIT_SKIP_FILECHECKS",
       "boolean",

@@ -93,6 +93,7 @@ export const QUEUE: Topic = {
       default: "$(SPOOL)/local_univ_execute",
       restart,
     }),
+    acted("SCHEDD_ENABLE_SSH_TO_JOB", "job expression", "Unless true, a job gets no shell and no forwarded port"),
     acted(
       "START_VANILLA_UNIVERSE",
       "expression",

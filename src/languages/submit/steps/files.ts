@@ -45,6 +45,8 @@ export function setInputFiles(job: Job): void {
     throw needsTransfer({ name: "container_image", text: image, at: job.positionOf("container_image") });
   }
   const paths = image === undefined || listed.includes(image) ? listed : [...listed, image];
+  const own = job.options.isInteractive && job.get("ShouldTransferFiles") !== "NO" && textOf(job, "OrigCmd");
+  if (own && !paths.some((path) => fullPath(initialFolderOf(job), path) === own)) paths.push(own);
   if (paths.length > 0) job.set("TransferInput", paths.join(","));
 }
 

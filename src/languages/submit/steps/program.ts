@@ -41,7 +41,10 @@ export function initialFolderOf(job: Job): string {
 
 export function setExecutable(job: Job): void {
   const executable = job.command("executable", "Cmd");
-  if (job.command("shell")) {
+  const standIn = job.options.isInteractive ? job.command("interactive_executable") : undefined;
+  if (standIn) {
+    setStandIn(job, standIn, executable);
+  } else if (job.command("shell")) {
     if (executable) throw badValue(executable, "shell is set too", "keep one of the two");
     setProgram(job, "/bin/sh", false, 0);
   } else if (executable) {
@@ -58,11 +61,24 @@ export function setExecutable(job: Job): void {
   }
 }
 
-function setNamedExecutable(job: Job, executable: Setting): void {
+/** An interactive job only waits for its shell. Its own executable still travels, if it has been built yet. */
+function setStandIn(job: Job, standIn: Setting, executable: Setting | undefined): void {
   const { folder, files } = job.submitter;
+  const path = executable && fullPath(folder, executable.text);
+  if (executable && transfersExecutable(job, executable) && path && files.kindOf(path) === "file")
+    job.set("OrigCmd", path);
+  setProgram(job, standIn.text, false, 0);
+}
+
+function transfersExecutable(job: Job, executable: Setting): boolean {
   const choice = job.command("transfer_executable", "TransferExecutable");
   const isElsewhere = isIn(job, "vm") || (hasImage(job) && executable.text.startsWith("/"));
-  const transfers = choice ? wantsTransfer(job, choice) : !isElsewhere;
+  return choice ? wantsTransfer(job, choice) : !isElsewhere;
+}
+
+function setNamedExecutable(job: Job, executable: Setting): void {
+  const { folder, files } = job.submitter;
+  const transfers = transfersExecutable(job, executable);
   const path = schemeOf(executable.text) ? executable.text : fullPath(folder, executable.text);
   if (transfers && isKnownNow(path)) checkExecutable(job, executable, path);
   const sizeKiB = files.kindOf(path) === "file" ? files.sizeKiB(path) : 0;
@@ -110,7 +126,9 @@ export function setArguments(job: Job): void {
   const shell = job.command("shell");
   const setting = job.command("arguments", "Args", "arguments2");
   if (shell && setting) throw badValue(setting, "shell is set too", "put the arguments in the shell command");
-  if (shell) job.set("Arguments", joinQuotedWords(["-c", shell.text]));
+  const standIn = job.options.isInteractive ? job.command("interactive_args") : undefined;
+  if (standIn) setWords(job, standIn, "Args", "Arguments");
+  else if (shell) job.set("Arguments", joinQuotedWords(["-c", shell.text]));
   else if (setting) setWords(job, setting, "Args", "Arguments");
   else if (job.get("Args") === undefined) job.set("Arguments", "");
 }

@@ -68,7 +68,6 @@ const GAPS: readonly Gap[] = [
     cure: "call them from a script that is the job's executable",
   },
   refuse("stop a job at its start for a debugger", { SuspendJobAtExec: "suspend_job_at_exec" }),
-  refuse("run interactive jobs", { InteractiveJob: "" }),
 
   warn("act on it unless a machine's SINGULARITY_JOB says so; container_image works everywhere", {
     SingularityImage: "",

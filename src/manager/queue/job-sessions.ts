@@ -1,0 +1,69 @@
+// The manager's part in a session with a running job: it decides who gets in, and has the agent dial the access point.
+// None of a session's bytes pass through here.
+import { getOrAdd } from "../../base/collections.ts";
+import { UserError } from "../../base/errors.ts";
+import { idOf, isFinished, type Job, machineOf, Status } from "../../core/queue/job.ts";
+import { type ClassAd, evaluate, fromField, isTrue } from "../../languages/classad/index.ts";
+import type { FromAgent } from "../../protocol/agent-messages.ts";
+import type { Entered, Opening } from "../../protocol/peeking.ts";
+import type { RequestOf } from "../../protocol/requests.ts";
+import { PendingCalls } from "../../protocol/serving.ts";
+import type { Context } from "../context.ts";
+import type { Asker } from "../links/access-points.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
+import { findOwnJob } from "./remote-files.ts";
+
+const ANSWER_LIMIT_MS = 10_000;
+
+const callsByMachine = new WeakMap<PoolMachine, PendingCalls<Opening>>();
+
+export async function enterJob(
+  context: Context,
+  machines: Machines,
+  asker: Asker,
+  request: RequestOf<"enterJob">,
+): Promise<Entered> {
+  const id = `${request.cluster}.${request.proc}`;
+  const { ad } = await findOwnJob(context, asker, request);
+  const job = context.queue.job(request);
+  if (!job || isFinished(job)) throw hasEnded(id, ad);
+  requireAllowed(context, asker, job);
+  if (job.status === Status.held) {
+    const problem = `job ${id} is not running: it is held (${ad.string("HoldReason") ?? "no reason is given"})`;
+    throw new UserError({ code: "job-held", problem, cure: `\`kuntur why ${id}\` says what to do` });
+  }
+  if (job.status === Status.suspended) return { state: "suspended" };
+  const { run } = job;
+  if (!run) return { state: "idle" };
+  if (run.state !== "starting" && run.state !== "executing") return { state: "ending" };
+
+  const machine = machines.named(machineOf(run));
+  const { link } = machine;
+  const silence = { code: "no-answer", problem: `${machine.name}, where job ${id} runs, does not answer` };
+  if (!link) throw new UserError(silence);
+  const holdsJob = request.holdsJob && ad.boolean("InteractiveJob") === true;
+  let session = 0;
+  const { state } = await getOrAdd(callsByMachine, machine, () => new PendingCalls<Opening>(context.clock)).call(
+    (id) => link.send({ kind: "enter", id: (session = id), run: run.id, holdsJob }),
+    ANSWER_LIMIT_MS,
+    silence,
+  );
+  if (state !== "open") return { state };
+  context.log.info({ job: id, account: asker.account, machine: machine.name }, "opened a session in a job");
+  return { state, run: run.id, session, slot: ad.string("RemoteHost") ?? machine.name, holdsJob };
+}
+
+export function answered(machine: PoolMachine, reply: Extract<FromAgent, { kind: "entered" }>): void {
+  callsByMachine.get(machine)?.settle(reply);
+}
+
+function hasEnded(id: string, ad: ClassAd): UserError {
+  const problem = `job ${id} ${ad.number("JobStatus") === Status.removed ? "was removed" : "has ended"}`;
+  return new UserError({ code: "job-over", problem, cure: `\`kuntur logs ${id}\` prints what it left` });
+}
+
+function requireAllowed({ env }: Context, { settings: { allowsSessions } }: Asker, job: Job): void {
+  if (allowsSessions === undefined || isTrue(evaluate(fromField(allowsSessions), job.ad, undefined, env))) return;
+  const problem = `the access point's SCHEDD_ENABLE_SSH_TO_JOB allows no session in job ${idOf(job)}`;
+  throw new UserError({ code: "sessions-disabled", problem, cure: "ask the pool's administrator" });
+}

@@ -1,0 +1,229 @@
+import { execFile, spawn } from "node:child_process";
+import { createHash, randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
+import { connect, createServer } from "node:net";
+import { promisify } from "node:util";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { APPTAINER, buildImages, hasApptainer } from "../agent/containers/apptainer.ts";
+import { lacks } from "../support/needs.ts";
+import { isAlive, KUNTUR, startPool, until } from "../support/pool.ts";
+import { inTerminal } from "../support/terminal.ts";
+
+const COMMAND = `${process.execPath} ${KUNTUR}`;
+const AS_ROOT = process.getuid() === 0;
+const OWNER = AS_ROOT ? { uid: 1, gid: 1 } : {};
+const STRANGER = { uid: 2, gid: 2 };
+const PROMPT = /[$#] $/;
+/** Sends back what it gets, and writes its port to a file. */
+const ECHO_SERVER = `#!${process.execPath}
+const server = require("net").createServer({ allowHalfOpen: true }, (socket) => socket.on("error", () => {}).pipe(socket));
+server.listen(0, "127.0.0.1", () => require("fs").writeFileSync("port", String(server.address().port)));`;
+
+describe.skipIf(lacks("an account that may submit"))("sessions", () => {
+  let pool, job;
+  const inJob = (words, options = {}) => pool.run(["ssh_to_job", ...words.map(String)], { ...OWNER, ...options });
+  const start = (words) => {
+    const child = spawn(process.execPath, [KUNTUR, ...words.map(String)], { ...OWNER, cwd: pool.work, env: pool.env });
+    onTestFinished(() => void child.kill("SIGKILL"));
+    const run = Object.assign(child, { out: "", err: "", closed: once(child, "close") });
+    child.stdout.on("data", (bytes) => (run.out += bytes));
+    child.stderr.on("data", (bytes) => (run.err += bytes));
+    return run;
+  };
+  const sleeper = (lines = "") => pool.submit(`executable = /bin/sleep\narguments = 600\n${lines}\nqueue`, OWNER);
+  const terminal = (line) => inTerminal(line, { ...OWNER, cwd: pool.work, env: pool.env });
+
+  beforeAll(async () => {
+    pool = await startPool({
+      config: `ALLOW_READ = *\nALLOW_WRITE = *\nENABLE_SSH_TO_JOB = TARGET.Sealed =!= true\nSCHEDD_ENABLE_SSH_TO_JOB = Barred =!= true`,
+      knobs: { NUM_CPUS: 8, ...(hasApptainer && { KUNTUR_CONTAINER_RUNTIMES: "apptainer", SINGULARITY: APPTAINER }) },
+    });
+    pool.write("echo.cjs", ECHO_SERVER);
+    job = await pool.submit(
+      "executable = echo.cjs\nshould_transfer_files = YES\nenvironment = COLOR=red\nqueue",
+      OWNER,
+    );
+    const { stdout } = await inJob(["-auto-retry", job, "until [ -s port ]; do sleep 0.02; done; cat port"]);
+    pool.port = stdout;
+  });
+  afterAll(() => pool.stop());
+
+  test("a command has the job's place, its own streams and its exit status", async () => {
+    const place = (pid) =>
+      `$(grep -E '^(Uid|Gid|Groups|NoNewPrivs)' /proc/${pid}/status; cat /proc/${pid}/cgroup; grep -v 'open files' /proc/${pid}/limits; readlink /proc/${pid}/cwd /proc/${pid}/ns/*)`;
+    const line = `[ "${place("$$")}" = "${place("$_CONDOR_JOB_PIDS")}" ] && echo same $COLOR; echo oops >&2; exit 7`;
+    expect(await inJob([job, line])).toEqual({ status: 7, stdout: "same red\n", stderr: "oops\n" });
+    expect((await inJob([job, "kill -TERM $$"])).status).toBe(143);
+  });
+
+  test("any bytes pass both ways", async () => {
+    const input = randomBytes(12 * 2 ** 20);
+    const { stdout } = await inJob([job, "cat"], { input, encoding: "buffer" });
+    const digest = (bytes) => createHash("sha1").update(bytes).digest("hex");
+    expect(digest(stdout)).toBe(digest(input));
+  });
+
+  test("output that nobody reads holds its command up, and a dropped connection hangs up only that", async () => {
+    const client = start(["ssh_to_job", job, "echo $$ > pid; exec yes"]);
+    client.stdout.removeAllListeners("data").pause();
+    const pid = await until(async () => (await inJob([job, "cat pid"])).stdout.trim());
+    const written = () => Number(/^wchar: (\d+)/m.exec(readFileSync(`/proc/${pid}/io`, "utf8"))[1]);
+    let before;
+    await until(() => before === (before = written()) && before > 2 ** 16);
+    expect((await inJob([job, "true"])).status).toBe(0);
+    expect(written()).toBeLessThan(16 * 2 ** 20);
+    client.kill("SIGKILL");
+    await until(() => !isAlive(pid));
+    expect(await pool.queued(job, "JobStatus", "NumJobStarts")).toBe("2 1");
+  });
+
+  test.skipIf(lacks("script"))("a shell has a real terminal, and gives the user's back as it was", async () => {
+    const shell = terminal(`modes=$(stty -g); ${COMMAND} ssh_to_job ${job}; echo "status $?"; [ $modes = $(stty -g) ]`);
+    await shell.shows(/Welcome to slot1_1@.*!\nYour condor job is running with pid\(s\) \d+\.\n/);
+    await shell.shows(PROMPT);
+    shell.type("stty size\r");
+    await shell.shows(/30 100\n/);
+    shell.resize("40", "120");
+    shell.type(`until [ "$(stty size)" = "40 120" ]; do sleep 0.02; done; sh -c 'echo $((6*7)); exec sleep 600'\r`);
+    await shell.shows(/42\n/);
+    shell.type("\x1a");
+    await shell.shows(/Stopped[^]*[$#] $/);
+    shell.type("kill -9 %1; wait; sh -c 'echo $((7*8)); exec sleep 600'\r");
+    await shell.shows(/56\n/);
+    shell.type("\x03");
+    await shell.shows(PROMPT);
+    shell.type("exit 3\r");
+    await shell.shows(/Connection to .* closed\.\nstatus 3\n/);
+    expect(await shell.exited).toBe(0);
+  });
+
+  test("a session ends with its job, and then the job is said to be gone", async () => {
+    const own = await sleeper();
+    const client = start(["ssh_to_job", "-auto-retry", own, "echo $$; exec sleep 600"]);
+    const pid = await until(() => client.out.trim());
+    await pool.output(["rm", `${own}`], OWNER);
+    expect(await client.closed).toEqual([255, null]);
+    expect(client.err).toContain("was cut off");
+    await until(() => !isAlive(pid));
+    expect((await inJob([own])).stderr).toContain(`job ${own}.0 was removed`);
+  });
+
+  test.each([
+    ["requirements = false", "is not running: it is idle", []],
+    ["hold = true", "is not running: it is held", ["-auto-retry"]],
+    ["+Sealed = true", "the ENABLE_SSH_TO_JOB of the job's machine", ["-auto-retry"]],
+    ["+Barred = true", "SCHEDD_ENABLE_SSH_TO_JOB", ["-auto-retry"]],
+  ])("a job with %s is refused with the cause", async (line, cause, options) => {
+    const refused = await inJob([...options, await sleeper(line), "true"]);
+    expect(refused).toMatchObject({ status: 1, stderr: expect.stringContaining(cause) });
+  });
+
+  test("a job of the local universe can be entered, and one that never was cannot", async () => {
+    const local = await sleeper("universe = local");
+    expect((await inJob(["-auto-retry", local, "echo $CONDOR_ID"])).stdout).toBe(`${local}.0\n`);
+    expect((await pool.run(["forward", "999", "80"], OWNER)).stderr).toContain("there is no job 999.0");
+  });
+
+  test.skipIf(lacks("other accounts"))("only the owner and super users get in, and as the job's account", async () => {
+    const denied = { status: 1, stderr: expect.stringContaining(`job ${job}.0 belongs to daemon`) };
+    expect(await inJob([job, "true"], STRANGER)).toMatchObject(denied);
+    expect(await pool.run(["forward", `${job}`, pool.port], STRANGER)).toMatchObject(denied);
+    expect(await pool.output(["ssh_to_job", `${job}`, "id -u"])).toBe("1");
+  });
+
+  describe("a forwarded port", () => {
+    const forward = async (port) => {
+      const client = start(["forward", "--local", "0", job, port]);
+      return { client, local: Number((await until(() => /127\.0\.0\.1:(\d+)/.exec(client.out)))[1]) };
+    };
+    const echo = async (port, bytes) => Buffer.concat(await connect(port, "127.0.0.1").end(bytes).toArray());
+
+    test("carries connections side by side, and only its own account's", async () => {
+      const { client, local } = await forward(pool.port);
+      const talk = (size, ids) => {
+        const script = `const sent = require("crypto").randomBytes(${size});
+          require("net").connect(${local}, "127.0.0.1").end(sent).toArray().then((got) => sent.equals(Buffer.concat(got)), () => false).then(console.log)`;
+        return promisify(execFile)(process.execPath, ["-e", script], ids).then(({ stdout }) => stdout.trim());
+      };
+      expect(await Promise.all([talk(5e6, OWNER), talk(10, OWNER)])).toEqual(["true", "true"]);
+      if (!AS_ROOT) return;
+      expect(await talk(10, STRANGER)).toBe("false");
+      await until(() => client.err.includes("not your account's"));
+    });
+
+    test.skipIf(lacks("other accounts"))("does not lead to another account's server", async () => {
+      let visits = 0;
+      const server = createServer((socket) => void socket.end(`${++visits}`)).listen(0, "127.0.0.1");
+      onTestFinished(() => void server.close());
+      await once(server, "listening");
+      const client = start(["forward", "--share", "--json", job, server.address().port]);
+      const { address } = JSON.parse(await until(() => client.out));
+      await echo(Number(address.split(":")[1]), "secret").catch(() => {});
+      await until(() => client.err.includes("another account listens on port"));
+      expect(visits).toBe(0);
+    });
+  });
+
+  test.skipIf(lacks("sshd", existsSync("/usr/sbin/sshd")) || lacks("rsync"))("scp and rsync copy files", async () => {
+    pool.write("there.txt", "precious\n");
+    expect(await inJob(["-ssh", "scp", job, "there.txt", "remote:"])).toMatchObject({ status: 0 });
+    const words = ["-e", `${COMMAND} ssh_to_job`, `${job}.0:there.txt`, "back.txt"];
+    await promisify(execFile)("rsync", words, { ...OWNER, cwd: pool.work, env: pool.env });
+    expect(await inJob(["-ssh", "rsync -t", job, "remote:there.txt", "again.txt"])).toMatchObject({ status: 0 });
+    expect([pool.read("back.txt"), pool.read("again.txt")]).toEqual(["precious\n", "precious\n"]);
+  });
+
+  describe("an interactive job", () => {
+    test("brings its files, runs once as a shell, and returns what was made", async () => {
+      pool.write("build.sh", "#!/bin/sh\ncat source > built\n");
+      pool.write("source", "code\n");
+      const lines = "executable = build.sh\narguments = x\ntransfer_input_files = source\nshould_transfer_files = YES";
+      pool.write("build.sub", `${lines}\nqueue 5\n`);
+      const input = "ls built || echo $((6*7)); ./build.sh; exit 4";
+      const { status, stdout } = await pool.run(["submit", "-i", "build.sub"], { ...OWNER, input });
+      const [, cluster] = /^1 job\(s\) submitted to cluster (\d+)\.\nWelcome to [^]*^42$/m.exec(stdout);
+      expect(status).toBe(4);
+      expect(await pool.finished(cluster, "InteractiveJob", "ExitCode")).toBe("true 4");
+      expect(pool.read("built")).toBe("code\n");
+    });
+
+    test("lasts until its last session ends", async () => {
+      const own = await sleeper("+InteractiveJob = true");
+      const enter = async () => {
+        const client = start(["ssh_to_job", "-auto-retry", own, "echo in; read code; exit $code"]);
+        await until(() => client.out);
+        return client;
+      };
+      const [first, second] = [await enter(), await enter()];
+      first.stdin.end("1\n");
+      await first.closed;
+      second.stdin.end("2\n");
+      expect(await second.closed).toEqual([2, null]);
+      // The first one's process may outlast its command by a moment.
+      expect(await pool.finished(own, "ExitCode")).toMatch(/^[12]$/);
+    });
+
+    test("is removed if the wait for it is interrupted", async () => {
+      const client = start(["submit", "-terse", "-i", "requirements=false"]);
+      await until(() => client.err.includes("Waiting for job to start"));
+      client.kill("SIGINT");
+      expect(await client.closed).toEqual([130, null]);
+      expect(await pool.finished(Number.parseInt(client.out, 10), "JobStatus")).toBe("3");
+    });
+
+    test.skipIf(lacks("apptainer and a static busybox", hasApptainer) || lacks("script"))(
+      "has its shell in its container",
+      async () => {
+        const { sif } = buildImages(pool.home);
+        const shell = terminal(`${COMMAND} submit -i container_image=${sif} should_transfer_files=YES`);
+        await shell.shows(/Welcome[^]*[$#>] $/);
+        shell.type("cat /etc/image > seen; stty size\r");
+        await shell.shows(/30 100\n/);
+        shell.type("exit\r");
+        expect(await shell.exited).toBe(0);
+        expect(await until(() => pool.read("seen"))).toBe("busybox\n");
+      },
+    );
+  });
+});
