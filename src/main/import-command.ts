@@ -21,7 +21,7 @@ import { type Arguments, defineCommand } from "../client/command.ts";
 import { connectToPool, connectToQueue } from "../client/connection.ts";
 import { type Config, negotiatorsOf } from "../languages/config/index.ts";
 import { loadConfig } from "../os/config.ts";
-import { historyFilesOf, noteImported, queueLogStamps, scheddFilesOf } from "../os/htcondor-spool.ts";
+import { historyFilesOf, importsOf, noteImported, queueLogStamps, scheddFilesOf } from "../os/htcondor-spool.ts";
 import { claimPidFile } from "../os/pid-file.ts";
 import { isWritable } from "../os/system.ts";
 import { accessPointNameOf } from "../protocol/addresses.ts";
@@ -113,9 +113,9 @@ async function importFrom(sources: Sources, config: Config, args: Arguments): Pr
     tell(`Reading ${file}\n`);
     const log = readAdLog(file);
     const accounts = accountsIn(log);
-    const { added = accounts.length } =
-      (await pool?.call({ kind: "importAccounts", negotiator, accounts, dryRun })) ?? {};
-    report.priorities.push({ negotiator, users: added, before: accounts.length - added });
+    const users = accounts.filter(({ name }) => name.includes("@")).length;
+    const { added = users } = (await pool?.call({ kind: "importAccounts", negotiator, accounts, dryRun })) ?? {};
+    report.priorities.push({ negotiator, users: added, before: users - added });
     if (log.damage) report.damage.push(log.damage);
   }
   const files = [sources.queueLog, ...sources.historyFiles].filter((file) => existsSync(file));
@@ -129,11 +129,28 @@ async function importFrom(sources: Sources, config: Config, args: Arguments): Pr
   tell(`Reading ${files[0]}${files.length > 1 ? ` and ${count(files.length - 1, "history file")}` : ""}\n`);
   const schedd = config.forSubsystem("SCHEDD");
   const spools = { old: sources.spool, own: schedd.string("SPOOL"), alternate: schedd.expr("ALTERNATE_JOB_SPOOL") };
-  const moved = await importSchedd({ ...sources, spools, queue, isDryRun: dryRun, progress: progressBy(tell), expand });
-  const isWhole =
-    moved.leftOut.length === 0 && moved.damage.every(({ file, isAtEnd }) => isAtEnd || file !== sources.queueLog);
-  const { digest, schedd: name = "" } = queueLogStamps(config, sources.queueLog)[resolve(sources.queueLog)] ?? {};
-  if (!dryRun && digest) noteImported(config, sources.queueLog, { schedd: name, digest, isWhole });
+  const { queueLog } = sources;
+  const configured = resolve(scheddFilesOf(config).queueLog);
+  const stamps = Object.fromEntries(
+    Object.entries(queueLogStamps(config, queueLog)).filter(([path]) => path === queueLog || path === configured),
+  );
+  const digest = stamps[queueLog]?.digest;
+  const note = (schedd: string, isWhole: boolean): void => {
+    if (!dryRun && digest) noteImported(config, queueLog, { schedd, digest, isWhole });
+  };
+  const moved = await importSchedd({
+    ...sources,
+    spools,
+    queue,
+    stamps,
+    lastSchedd: importsOf(config)[queueLog]?.schedd,
+    isDryRun: dryRun,
+    begun: (name) => note(name, false),
+    progress: progressBy(tell),
+    expand,
+  });
+  if (moved.leftOut.length === 0 && moved.damage.every(({ file, isAtEnd }) => isAtEnd || file !== queueLog))
+    note(moved.schedd, true);
   return { ...report, ...moved, damage: [...report.damage, ...moved.damage] };
 }
 
@@ -160,7 +177,7 @@ function sourcesOf(config: Config, [given, ...others]: readonly string[]): Sourc
     .filter((name) => name.startsWith(basename(history)) && ARCHIVED.test(name.slice(basename(history).length)))
     .map((name) => join(dirname(history), name));
   if (statSync(queueLog, { throwIfNoEntry: false }) || historyFiles.length + accountants.length > 0)
-    return { spool, queueLog, historyFiles, unread, accountants };
+    return { spool, queueLog: resolve(queueLog), historyFiles, unread, accountants };
   throw new UserError({
     code: "nothing-to-import",
     problem: `HTCondor has left no queue, history or priorities in ${spool}`,
@@ -240,6 +257,9 @@ function describe(report: Report): string[] {
     queue &&
       `${verb} ${count(queue.jobs, "job")} of the queue: ${queue.idle} idle, ${queue.held} held, ${queue.finished} finished, ` +
         `${queue.unmaterialized} not yet materialized.${before(queue.before)}`,
+    (queue?.updated || queue?.ended) &&
+      `HTCondor has run since the last import. Clusters that ${dryRun ? "would " : ""}take on its changes: ${queue.updated}. ` +
+        `Clusters that have ended there, and ${dryRun ? "would " : ""}leave the queue: ${queue.ended}.`,
     queue?.wereRunning && `Jobs that were running, and start again: ${queue.wereRunning}.`,
     queue?.dags && `DAGs that go on where they stopped: ${queue.dags}.`,
     queue?.spooled && `Spooled sandboxes, executables and checkpoints, of which jobs get copies: ${queue.spooled}.`,

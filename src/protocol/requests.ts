@@ -11,7 +11,7 @@ import type { JobExplanation, MachineExplanation, SweepSummary } from "./explana
 import type { UsageReport } from "./http/usage.ts";
 import type { MachineMapView, PoolView, SharesView } from "./http/views.ts";
 import { type Entered, type Peeked, peek } from "./peeking.ts";
-import { adRecord, adRecords, count, proof } from "./records.ts";
+import { adRecord, adRecords, count, proof, queueLogStamps } from "./records.ts";
 import { type RelayAnswer, relayRequest } from "./supervisor-messages.ts";
 import type { Vitals } from "./vitals.ts";
 
@@ -283,6 +283,8 @@ const importRequests = [
     clusters: z.array(z.tuple([oldCluster, oldCluster, z.literal(0)]) as z.ZodType<IdSpan>),
     lastCluster: oldCluster,
     owners: z.array(z.string()),
+    /** The queue's log that is imported, and its state and that of the configured one. */
+    logs: z.object({ path: z.string(), stamps: queueLogStamps }).optional(),
     dryRun: z.boolean(),
   }),
   /** A file's jobs from the `from`th to before the `to`th. `queued` has the templates of their clusters that are in the queue. */
@@ -306,6 +308,8 @@ const importRequests = [
   z.object({
     kind: z.literal("importJobs"),
     schedd,
+    /** Overtaken clusters that have left HTCondor's queue. */
+    gone: z.array(oldCluster).optional(),
     clusters: z.array(
       z.object({
         id: oldCluster,
@@ -553,7 +557,14 @@ export interface Answers extends TokenAnswers {
   actOnJobs: Record<ActionVerdict, number> & { jobs?: (JobId & { verdict: ActionVerdict })[]; refusal?: string };
   importAccounts: { added: number };
   /** With what earlier imports have done: the clusters that are queued, and how many jobs of each history file. */
-  beginImport: { ids: IdSpan[]; queued: IdSpan[]; history: Record<string, number>; nextCluster?: number };
+  /** `overtaken` are those of the queued that HTCondor may have changed since, and that are to be sent again. */
+  beginImport: {
+    ids: IdSpan[];
+    queued: IdSpan[];
+    overtaken: number[];
+    history: Record<string, number>;
+    nextCluster?: number;
+  };
   importHistory: Record<string, never>;
   importJobs: Record<string, never>;
   editJobs: { jobs: JobId[] };

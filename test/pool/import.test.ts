@@ -24,6 +24,8 @@ const Owner = `"${userInfo().username}"`;
 const ACCOUNTS = transaction(
   newAd("Accountant.", { LastUpdateTime: Math.floor(Date.now() / 1000) }),
   newAd("Customer.<none>", { Priority: "9.0" }),
+  newAd("Customer.physics", { PriorityFactor: "7.0", WeightedAccumulatedUsage: "50.0" }),
+  newAd("Customer.gone", { PriorityFactor: "9.0" }),
   newAd("Customer.ann@pool.test", {
     Priority: "40.0",
     PriorityFactor: "2.0",
@@ -39,7 +41,7 @@ test.for(["SQLite", "PostgreSQL"])(
     skip(store === "PostgreSQL" && lacks("PostgreSQL"));
     const server = store === "PostgreSQL" ? await startPostgres() : undefined;
     onTestFinished(() => server?.stop());
-    const pool = await startPool({ knobs: { KUNTUR_DATABASE_URL: server?.url ?? "" } });
+    const pool = await startPool({ knobs: { KUNTUR_DATABASE_URL: server?.url ?? "", GROUP_NAMES: "Physics" } });
     onTestFinished(() => pool.stop());
     const bulk = Array.from({ length: 9000 }, (_, index) =>
       pastJob(100 + (index % 3000), Math.floor(index / 3000), {
@@ -113,6 +115,8 @@ test.for(["SQLite", "PostgreSQL"])(
     expect(await pool.output(["userprio", "-allusers", "-af", ...attributes])).toMatch(
       /^ann@pool.test 80 7200.0 2 8$/m,
     );
+    const factors = await pool.output(["userprio", "-allusers", "-af", "Name", "PriorityFactor"]);
+    expect(factors.match(/^(physics|gone).*/gim)).toEqual(["Physics 7.0"]);
     expect(await pool.submit("executable = /bin/true\nhold = true\nqueue")).toBe(9001);
   },
 );
@@ -219,13 +223,11 @@ test("where Kuntur is not running, the import runs no job and leaves no daemon; 
   const sandbox = { Owner, Iwd: '"/spool/4/0/cluster4.proc0.subproc0"' };
   pool.write("old/job_queue.log", submission(4, sandbox, { 0: {} }));
   pool.write("old/history", pastJob(3, 0, { Owner }));
-  expect((await pool.run(["import", "old"])).stderr).toMatch(/have since ended in HTCondor, and would run twice: 3\.0/);
-  await pool.output(["rm", "3"]);
-  await pool.finished(3, "JobStatus");
   expect(await pool.run(["import", "old"])).toMatchObject({
     status: 1,
-    stdout: expect.stringMatching(/Left out cluster 4: its spooled files are not in .*old\/4\/0/),
+    stdout: expect.stringMatching(/leave the queue: 1[^]*Left out cluster 4: its spooled files are not in .*old\/4\/0/),
   });
+  expect(await pool.output(["history", "3", "-af", "JobStatus"])).toBe("4");
   pool.write("old/4/0/cluster4.proc0.subproc0/input", "");
   const paused = {
     JobMaterializeDigestFile: '"x"',
@@ -243,4 +245,55 @@ test("where Kuntur is not running, the import runs no job and leaves no daemon; 
   await pool.output(["release", "5"]);
   await pool.output(["rm", "5.0", "5.1"]);
   await until(async () => (await pool.output(["q", "5", "-af", "ProcId", "JobStatus"])) === "2 1\n3 1", "the rest");
+});
+
+test("after HTCondor has run again, no imported job starts until a second import has brought it up to date", async () => {
+  const pool = preparePool({ config: "ALLOW_READ = *\nALLOW_WRITE = *" });
+  onTestFinished(() => pool.stop());
+  pool.write("job.sh", "#!/bin/sh\necho $1 >> ran\n");
+  const user = process.getuid() === 0 ? '"daemon"' : Owner;
+  const common = { Owner: user, Iwd: `"${pool.work}"`, Cmd: `"${pool.path("job.sh")}"`, PeriodicRelease: "true" };
+  const idle = (name) => ({ JobStatus: 1, Arguments: `"${name}"` });
+  const factory = (next, jobs) => {
+    const terms = { JobMaterializeDigestFile: '"x"', JobMaterializeLimit: 1, JobMaterializeNextProcId: next };
+    return submission(3, { ...common, ...terms, TotalSubmitProcs: 4 }, jobs);
+  };
+  const dag = submission(
+    4,
+    { ...common, JobUniverse: 7, Cmd: '"/usr/bin/condor_dagman"', Arguments: '"-Dag my.dag"' },
+    { 0: { JobStatus: 5, HoldReasonCode: 1, DAG_AdUpdateTime: 1 } },
+  );
+  pool.write("old/3/condor_submit.3.digest", `executable=${pool.path("job.sh")}\narguments=f$(Process)\n\nQueue 4\n`);
+  pool.write(
+    "old/job_queue.log",
+    submission(1, common, { 0: idle("done"), 1: idle("removed"), 2: idle("old") }) +
+      submission(2, { ...common, JobUniverse: 12 }, { 0: idle("local") }) +
+      factory(1, { 0: idle("f0") }) +
+      dag,
+  );
+  await pool.output(["import", "old"]);
+
+  const later = submission(1, common, { 2: idle("edited") }) + factory(3, { 2: idle("f2") }) + dag;
+  pool.write("old/job_queue.log", later);
+  pool.write("old/history", pastJob(1, 0, common) + pastJob(2, 0, common));
+  await pool.start();
+  const queue = () => pool.output(["q", "-allusers", "-af", "ClusterId", "ProcId", "JobStatus"]);
+  const allHeld = "1 0 5\n1 1 5\n1 2 5\n2 0 5\n3 0 5\n4 0 5";
+  expect(await queue()).toBe(allHeld);
+  expect(await pool.queued(2, "HoldReason")).toMatch(/HTCondor has run since.*job_queue.log.*`kuntur import` again/);
+  await pool.output(["release", "1"]);
+  await pool.output(["qedit", "4", "KunturDagHandover", '""']);
+  expect(await pool.output(["import", "old", "--dry-run"])).toMatch(/would take on its changes: 3/);
+  expect(await queue()).toBe(allHeld);
+
+  pool.write("old/job_queue.log", `damage\n${later}`);
+  expect((await pool.run(["import", "old"])).stdout).toMatch(/Left out cluster 1: it stays held/);
+  expect(await queue()).toBe(allHeld);
+
+  pool.write("old/job_queue.log", later);
+  expect(await pool.output(["import", "old"])).toMatch(/Held cluster 4: both HTCondor and Kuntur have run its DAG/);
+  await until(async () => (await queue()) === "4 0 5", "the other jobs' end");
+  expect(pool.read("ran").trim().split("\n").sort()).toEqual(["edited", "f2", "f3"]);
+  expect(await pool.output(["history", "1", "-af", "ProcId", "JobStatus"])).toBe("2 4\n0 4");
+  expect(await pool.output(["import", "old"])).not.toMatch(/HTCondor has run since/);
 });

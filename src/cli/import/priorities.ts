@@ -3,11 +3,11 @@ import { ClassAd } from "../../languages/classad/index.ts";
 import type { RequestOf } from "../../protocol/requests.ts";
 import { type AdLog, recordOf } from "./logs.ts";
 
-/** The submitters in `Accountantnew.log`. Its groups, whose names lack a domain, only sum up their members. */
+/** The submitters in `Accountantnew.log`, and its groups, whose names lack a domain. */
 export function accountsIn({ ads }: AdLog): RequestOf<"importAccounts">["accounts"] {
   const atMs = 1000 * Number(ads.get("Accountant.")?.get("lastupdatetime")?.[1]) || Date.now();
   return [...ads].flatMap(([key, logged]) => {
-    const [, name] = /^Customer\.(.+@.+)$/.exec(key) ?? [];
+    const [, name] = /^Customer\.(.+)$/.exec(key) ?? [];
     if (name === undefined) return [];
     const ad = ClassAd.fromRecord(recordOf(logged));
     const atLeast = (least: number, attribute: string): number | undefined => {

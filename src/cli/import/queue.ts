@@ -147,6 +147,20 @@ export function holdUnsupported(cluster: OldCluster): Remark[] {
   return first === undefined ? [] : [{ cluster: cluster.id, why: first }];
 }
 
+/** For a DAG that both systems have run, or a node of one. Each has written to its log of the nodes, under ids of its own. */
+export function holdContested(cluster: OldCluster): Remark {
+  const why =
+    "both HTCondor and Kuntur have run its DAG, so nodes could run twice. " +
+    "To fix: remove the DAG, mark its finished nodes DONE, and submit it again";
+  for (const job of cluster.jobs.filter((each) => isUnfinished(cluster, each))) {
+    hold(cluster, job, `Imported again, but ${why}`);
+    // No policy releases a job with this code.
+    job.HoldReasonCode = HoldCode.userRequest;
+    if (isDag(cluster)) Object.assign(job, { Requirements: false, [HANDOVER]: "" });
+  }
+  return { cluster: cluster.id, why };
+}
+
 export const RENUMBERED: ReadonlySet<string> = new Set([
   "ClusterId",
   "DAGManJobId",

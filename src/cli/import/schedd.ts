@@ -1,17 +1,19 @@
 // Imports one schedd through this machine's access point: its ids, then its history, and then its queue.
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { getOrAdd } from "../../base/collections.ts";
 import { causeIn, messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import type { Connection } from "../../client/connection.ts";
 import { charactersIn } from "../../core/queue/admission.ts";
 import { type IdSpan, newIdOf, spansOf } from "../../core/queue/imported-ids.ts";
 import { Status } from "../../core/queue/job.ts";
+import { HANDOVER } from "../../dagman/own-job.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 import { lastClusterIn } from "../../os/htcondor-spool.ts";
 import { ownAccount, ownUid } from "../../os/pool-account.ts";
 import { type Account, accountByName } from "../../os/system.ts";
 import { pagesOf } from "../../protocol/pages.ts";
+import type { QueueLogStamps } from "../../protocol/records.ts";
 import type { Answers, QueueRequest, RequestOf } from "../../protocol/requests.ts";
 import { type HistorySurvey, partsOf, surveyHistory } from "./history.ts";
 import { type AdLog, type Damage, readAdLog } from "./logs.ts";
@@ -19,6 +21,7 @@ import {
   clustersIn,
   handOver,
   hold,
+  holdContested,
   holdUnsupported,
   isDag,
   isUnfinished,
@@ -38,16 +41,33 @@ export interface ScheddImport {
   readonly spools: Spools;
   /** Only a dry run can do without it. */
   readonly queue?: Connection<QueueRequest>;
+  /** Of `queueLog`, and of the configured log if that is another. */
+  readonly stamps: QueueLogStamps;
+  /** The schedd's name at the last import, for when its files no longer have it. */
+  readonly lastSchedd?: string;
   readonly isDryRun: boolean;
+  /** Comes before any job is queued. */
+  begun(schedd: string): void;
   progress(what: "history" | "queue", done: number, total: number): void;
   /** Makes all of a factory's jobs, with the account's rights. */
   expand(account: Account, cluster: OldCluster, files: ReturnType<typeof readFactory>): Promise<ClusterDraft>;
 }
 
 export interface ScheddReport {
+  readonly schedd: string;
   readonly history: { jobs: number; before: number };
   readonly queue: Record<
-    "jobs" | "before" | "idle" | "held" | "finished" | "wereRunning" | "unmaterialized" | "dags" | "spooled",
+    | "jobs"
+    | "before"
+    | "idle"
+    | "held"
+    | "finished"
+    | "wereRunning"
+    | "unmaterialized"
+    | "dags"
+    | "spooled"
+    | "updated"
+    | "ended",
     number
   >;
   /** The clusters whose ids the pool has used, by what is added to those. */
@@ -60,7 +80,8 @@ export interface ScheddReport {
 
 type Piece = RequestOf<"importJobs">["clusters"][number];
 
-const MAX_JOBS_NAMED = 50;
+const FATE_UNKNOWN =
+  "it stays held, since HTCondor has run since its import, and the log is too damaged or too old to tell what became of it";
 const MAX_CHARACTERS_PER_REQUEST = 4 * 2 ** 20;
 
 export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
@@ -68,26 +89,31 @@ export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
   const log: AdLog = hasQueue ? readAdLog(work.queueLog) : { ads: new Map() };
   const { clusters, incomplete } = clustersIn(log);
   const queuedIds = new Set(clusters.map(({ id }) => id));
-  const imported = work.queue ? await unfinishedImportsIn(work.queue) : [];
-  const importedIds = new Set(imported.map(({ HTCondorClusterId }) => HTCondorClusterId));
-  const survey = surveyHistory(work.historyFiles, (id) => queuedIds.has(id) || importedIds.has(id));
-  refuseOvertaken(imported, clusters, survey);
+  const survey = surveyHistory(work.historyFiles, (id) => queuedIds.has(id));
   const schedd =
-    scheddOf(clusters.findLast(({ jobs }) => jobs.length > 0)?.jobs[0]?.GlobalJobId) ?? survey.schedd ?? "";
+    scheddOf(clusters.findLast(({ jobs }) => jobs.length > 0)?.jobs[0]?.GlobalJobId) ??
+    survey.schedd ??
+    work.lastSchedd ??
+    "";
   // A damaged log, or a crash at the wrong moment, still shows jobs that have ended.
   for (const cluster of clusters)
     cluster.jobs = cluster.jobs.filter((job) => !survey.ended.has(nameOf(cluster.id, job, cluster.template)));
   const live = clusters.filter(({ jobs, factory }) => jobs.length > 0 || factory);
   const wanted = spansOf([...survey.clusters, ...queuedIds]);
+  const lastCluster = hasQueue ? lastClusterIn(work.queueLog) : 0;
+  refuseOutdatedCopy(work, schedd);
   const plan = (await work.queue?.call({
     kind: "beginImport",
     schedd,
     clusters: wanted,
-    lastCluster: hasQueue ? lastClusterIn(work.queueLog) : 0,
+    lastCluster,
+    logs: hasQueue ? { path: work.queueLog, stamps: work.stamps } : undefined,
     owners: [...new Set(live.map(({ owner }) => owner))],
     dryRun: work.isDryRun,
-  })) ?? { ids: wanted, queued: [], history: {} };
+  })) ?? { ids: wanted, queued: [], overtaken: [], history: {} };
+  work.begun(schedd);
   const report: ScheddReport = {
+    schedd,
     history: { jobs: 0, before: 0 },
     queue: {
       jobs: 0,
@@ -99,6 +125,8 @@ export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
       unmaterialized: 0,
       dags: 0,
       spooled: 0,
+      updated: 0,
+      ended: 0,
     },
     renumbered: renumberingsIn(plan.ids),
     nextCluster: plan.nextCluster,
@@ -108,6 +136,14 @@ export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
   };
   const mover = new Mover(work, schedd, plan, report);
   await mover.moveHistory(survey, live);
+  // Only a log that is whole, and that has come as far as a cluster, shows by lacking it that it has ended.
+  const listed = new Set([...live.map(({ id }) => id), ...incomplete.map(({ cluster }) => cluster)]);
+  const hasEnded = (id: number): boolean =>
+    id <= lastCluster && (!log.damage || (log.damage.isAtEnd && survey.clusters.has(id)));
+  await mover.dropEnded(
+    plan.overtaken.filter((id) => !listed.has(id)),
+    hasEnded,
+  );
   await mover.moveQueue(live, log);
   return report;
 }
@@ -117,32 +153,27 @@ function nameOf(cluster: number, job: AdRecord, template: AdRecord = {}): string
   return `${cluster}.${Number(job.ProcId)} ${Number(job.QDate ?? template.QDate)}`;
 }
 
-async function unfinishedImportsIn(queue: Connection<QueueRequest>): Promise<AdRecord[]> {
-  const constraint = `HTCondorClusterId > 0 && JobStatus != ${Status.completed} && JobStatus != ${Status.removed}`;
-  const projection = ["ClusterId", "HTCondorClusterId", "ProcId", "QDate"];
-  const request = { kind: "queryJobs" as const, selection: { constraint }, projection };
-  const jobs: AdRecord[] = [];
-  for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) jobs.push(...rows);
-  return jobs;
+/** The imported DAGs that Kuntur's DAGMan has worked on, by their ids in the pool. */
+async function dagsRunIn(queue: Connection<QueueRequest>): Promise<Set<unknown>> {
+  const constraint = `HTCondorClusterId > 0 && (${HANDOVER} =?= "" || ${HANDOVER} =?= undefined && DAG_AdUpdateTime > 0)`;
+  const request = { kind: "queryJobs" as const, selection: { constraint }, projection: ["ClusterId"] };
+  const ids = new Set<unknown>();
+  for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging })))
+    for (const { ClusterId } of rows) ids.add(ClusterId);
+  return ids;
 }
 
-/** An imported cluster takes no later changes, so it would be wrong to go on if HTCondor has been back at work on it. */
-function refuseOvertaken(imported: readonly AdRecord[], clusters: readonly OldCluster[], survey: HistorySurvey): void {
-  const ended = new Set(survey.ended);
-  for (const cluster of clusters)
-    for (const job of cluster.jobs)
-      if (!isUnfinished(cluster, job)) ended.add(nameOf(cluster.id, job, cluster.template));
-  const ids = imported
-    .filter((job) => ended.has(nameOf(Number(job.HTCondorClusterId), job)))
-    .map(({ ClusterId, ProcId }) => `${Number(ClusterId)}.${Number(ProcId)}`);
-  if (ids.length === 0) return;
-  const more = ids.length > MAX_JOBS_NAMED ? ` and ${ids.length - MAX_JOBS_NAMED} more` : "";
+function refuseOutdatedCopy({ queueLog, stamps }: ScheddImport, schedd: string): void {
+  const own = stamps[queueLog];
+  const newer = Object.entries(own ? stamps : {}).find(
+    ([path, other]) =>
+      other.digest !== own?.digest && other.schedd === schedd && statSync(path).mtimeMs > statSync(queueLog).mtimeMs,
+  );
+  if (!newer) return;
   throw new UserError({
-    code: "import-overtaken",
-    problem: `jobs of an earlier import have since ended in HTCondor, and would run twice: ${ids.slice(0, MAX_JOBS_NAMED).join(" ")}${more}`,
-    cure:
-      "start with an empty store, as docs/storage.md says, and import again; " +
-      "or, to keep what Kuntur has done since, first remove those jobs with condor_rm",
+    code: "import-outdated",
+    problem: `${newer[0]} is a later log of the same schedd than ${queueLog}, so jobs could run twice`,
+    cure: "import that one, with `kuntur import` and no folder, or make a new copy",
   });
 }
 
@@ -194,6 +225,14 @@ class Mover {
     }
   }
 
+  /** For overtaken clusters that HTCondor's queue lacks. */
+  async dropEnded(absent: readonly number[], hasEnded: (cluster: number) => boolean): Promise<void> {
+    const gone = absent.filter(hasEnded);
+    for (const cluster of absent) if (!hasEnded(cluster)) this.report.leftOut.push({ cluster, why: FATE_UNKNOWN });
+    this.report.queue.ended = gone.length;
+    if (gone.length > 0) await this.send({ kind: "importJobs", schedd: this.schedd, clusters: [], gone });
+  }
+
   /** A DAG starts as soon as it is queued, so it comes after its nodes, and after its sub-DAGs, which are younger. */
   async moveQueue(live: readonly OldCluster[], log: AdLog): Promise<void> {
     const { work, plan, report } = this;
@@ -202,7 +241,8 @@ class Mover {
     for (const cluster of live) getOrAdd(nodes, cluster.template.DAGManJobId, () => []).push(cluster);
     const nodesOf = (dag: OldCluster): OldCluster[] =>
       nodes.get(dag.id)?.filter(({ owner }) => owner === dag.owner) ?? [];
-    const isDone = ({ id }: OldCluster): boolean => newIdOf(plan.queued, id) !== undefined;
+    const overtaken = new Set(plan.overtaken);
+    const isDone = ({ id }: OldCluster): boolean => newIdOf(plan.queued, id) !== undefined && !overtaken.has(id);
     const leftOut = new Set<OldCluster>();
     const attempt = async (cluster: OldCluster, step: () => unknown): Promise<void> => {
       try {
@@ -216,7 +256,15 @@ class Mover {
         leftOut.add(cluster);
       }
     };
+    for (const cluster of log.damage?.isAtEnd === false ? live.filter(({ id }) => overtaken.has(id)) : []) {
+      report.leftOut.push({ cluster: cluster.id, why: FATE_UNKNOWN });
+      leftOut.add(cluster);
+    }
     for (const cluster of live) if (cluster.factory) await attempt(cluster, () => this.addUnmaterialized(cluster));
+    const runHere = overtaken.size > 0 && work.queue ? await dagsRunIn(work.queue) : new Set();
+    const contested = new Set([...dags].filter(({ id }) => overtaken.has(id) && runHere.has(newIdOf(plan.ids, id))));
+    // A set's iterator reaches what is added meanwhile, which takes in sub-DAGs.
+    for (const cluster of contested) for (const node of nodesOf(cluster)) contested.add(node);
     for (const dag of dags) handOver(dag, nodesOf(dag), plan.ids);
     for (const [index, cluster] of [...live.filter((each) => !dags.has(each)), ...dags].entries()) {
       await attempt(cluster, () => {
@@ -238,7 +286,9 @@ class Mover {
       else if (!leftOut.has(cluster)) {
         report.queue.wereRunning += requeue(cluster, log);
         report.held.push(...holdUnsupported(cluster));
-        report.queue.dags += Number(dags.has(cluster));
+        if (contested.has(cluster)) report.held.push(holdContested(cluster));
+        else report.queue.dags += Number(dags.has(cluster));
+        report.queue.updated += Number(overtaken.has(cluster.id));
         await this.add(cluster);
       }
       work.progress("queue", index + 1, live.length);

@@ -140,6 +140,11 @@ export class Accountant {
     return localDomain && !name.toLowerCase().endsWith(`@${localDomain.toLowerCase()}`) ? remoteFactor : defaultFactor;
   }
 
+  /** As in HTCondor, a factor in the group's own record is shown for it, and does not pass to its members. */
+  factorOfGroup({ name, rules }: Group): number {
+    return this.accounts.get(name)?.record.factor ?? rules.factor ?? this.rules.defaultFactor;
+  }
+
   /** Lower is better. */
   effectivePriority(name: string, nowMs: number): number {
     return (this.accounts.get(name)?.priorityAt(nowMs) ?? BEST_PRIORITY) * this.factorOf(name);

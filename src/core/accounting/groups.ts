@@ -88,6 +88,10 @@ export class GroupTree {
     return [this.root, ...this.byName.values()];
   }
 
+  named(name: string): Group | undefined {
+    return this.byName.get(name.toLowerCase());
+  }
+
   /** The group of `GROUP.USER@DOMAIN`: the deepest one that its name lies in. */
   of(submitter: string): Group {
     return this.byName.size === 0 ? this.root : this.above(submitter.replace(/@[^@]*$/, ""));

@@ -2,11 +2,11 @@ import { basename } from "node:path";
 import { Agent, Routes } from "../../agent/agent.ts";
 import { Benchmarks, Cron, type CronServices } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
-import type { WorkFetcher } from "../../agent/fetch-work.ts";
 import { Runtimes } from "../../agent/linux/containers/runtimes.ts";
 import { discoverFacts, discoverResources, isOwnGpuDiscovery } from "../../agent/linux/discovery.ts";
 import { freeDiskKiB, healthOf, takeReadings } from "../../agent/linux/health.ts";
 import { probeAccountOf, startProbe } from "../../agent/linux/probe.ts";
+import type { WorkFetcher } from "../../agent/run/fetch-work.ts";
 import { describeIsolation } from "../../agent/run/isolation.ts";
 import { keptKiB } from "../../agent/run/kept-sandboxes.ts";
 import { createRunner } from "../../agent/run/process-runner.ts";
@@ -145,7 +145,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   const fetchWork = async (): Promise<void> => {
     if (!current.names().some((name) => /^(?:STARTD|SLOT\d+)_JOB_HOOK_KEYWORD$/i.test(name) && current.get(name)))
       return;
-    const { WorkFetcher } = await import("../../agent/fetch-work.ts");
+    const { WorkFetcher } = await import("../../agent/run/fetch-work.ts");
     agent.watcher = fetcher ??= new WorkFetcher({ agent, clock: systemClock, env, log }, current);
   };
   await fetchWork();

@@ -281,6 +281,7 @@ async function figuresOf(
   const byUser = new Map<string, Figures>();
   const demands = new Map<string, number>();
   for (const { name, weight, claims } of accountant.all) {
+    if (accountant.groups.named(name)) continue;
     byUser.set(name, { ...nothing(), usage: weight, runningJobs: claims });
     if (weight > 0) demands.set(name, weight);
   }

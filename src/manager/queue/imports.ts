@@ -6,9 +6,10 @@ import { getOrAdd, Turns } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import { Account, BEST_PRIORITY } from "../../core/accounting/accountant.ts";
 import { type IdSpan, idsIn, newIdOf, placeIds, spansOf } from "../../core/queue/imported-ids.ts";
-import type { Cluster } from "../../core/queue/job.ts";
+import { type Cluster, isFinished, type Job, Status } from "../../core/queue/job.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
-import { type AdRecord, type Field, isField } from "../../languages/classad/index.ts";
+import { removeJob } from "../../core/queue/transitions.ts";
+import { type AdRecord, type ClassAd, type Field, isField } from "../../languages/classad/index.ts";
 import { audited } from "../../protocol/audit.ts";
 import { count } from "../../protocol/records.ts";
 import type { Answers, PackedJob, RequestOf } from "../../protocol/requests.ts";
@@ -59,11 +60,12 @@ class Importer {
     if (request.kind === "importHistory") return this.acceptHistory(asker, source, request).then(() => ({}));
     const act = (): Promise<Answers[ImportRequest["kind"]]> =>
       this.inTurn<Answers[ImportRequest["kind"]]>(() =>
-        request.kind === "beginImport" ? this.begin(source, request) : this.addJobs(asker, source, request),
+        request.kind === "beginImport" ? this.begin(asker, source, request) : this.addJobs(asker, source, request),
       );
     // The ads stay out of the audit log, since they hold secrets.
     const clusters = request.kind === "importJobs" ? request.clusters.map(({ id }) => id) : undefined;
-    const summary = { kind: request.kind, accessPoint, schedd: request.schedd, clusters };
+    const gone = request.kind === "importJobs" ? request.gone : undefined;
+    const summary = { kind: request.kind, accessPoint, schedd: request.schedd, clusters, gone };
     return audited(this.context.audit, { hosts: [accessPoint], ...principal }, summary, act);
   }
 
@@ -77,10 +79,21 @@ class Importer {
     }
     const { accountant, matchmaker } = negotiator;
     const done = new Set(this.progress(`accounts ${daemon}`).accounts);
-    const fresh = accounts.filter(({ name }) => !done.has(name));
-    if (dryRun || fresh.length === 0) return { added: fresh.length };
+    const isKnown = (name: string): boolean => name.includes("@") || accountant.groups.named(name) !== undefined;
+    const fresh = accounts.filter(({ name }) => !done.has(name) && isKnown(name));
+    const added = fresh.filter(({ name }) => name.includes("@")).length;
+    if (dryRun || fresh.length === 0) return { added };
     const nowMs = clock.nowMs();
     for (const { name, ...record } of fresh) {
+      done.add(name);
+      const group = accountant.groups.named(name);
+      if (group) {
+        // A group's usage is the sum of its members'.
+        if (record.factor === undefined || record.factor === accountant.factorOfGroup(group)) continue;
+        accountant.account(group.name, nowMs).record.factor ??= record.factor;
+        negotiators.save(negotiator, group.name);
+        continue;
+      }
       const old = new Account(name, record, accountant.rules.halfLifeMs).at(nowMs);
       const account = accountant.account(name, nowMs);
       account.advance(nowMs);
@@ -96,11 +109,10 @@ class Importer {
       own.ceiling ??= old.ceiling;
       negotiators.save(negotiator, name);
       matchmaker.idleQueue.usageChanged(name);
-      done.add(name);
     }
     this.parts.submissions.noteImport(`accounts ${daemon}`, { accounts: [...done] });
     negotiators.reconsider();
-    return { added: fresh.length };
+    return { added };
   }
 
   private inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
@@ -111,7 +123,11 @@ class Importer {
     });
   }
 
-  private async begin(source: string, request: RequestOf<"beginImport">): Promise<Answers["beginImport"]> {
+  private async begin(
+    { accessPoint }: Asker,
+    source: string,
+    request: RequestOf<"beginImport">,
+  ): Promise<Answers["beginImport"]> {
     const { queue, store, unitOfWork } = this.context;
     const { submissions } = this.parts;
     // A job may leave the queue while the history is read.
@@ -133,8 +149,29 @@ class Importer {
       this.parts.submissions.noteImport(`ids ${source}`, { ids });
       submissions.skipTo(last + 1, "HTCondor's were imported");
     }
+    const outdated = new Set(this.watch(accessPoint, source, request));
     const { queued = [] } = this.progress(`queue ${source}`);
-    return { ids, queued, history: this.progress(`history ${source}`).history ?? {}, nextCluster: last + 1 };
+    const overtaken = [...idsIn(queued)].filter((id) => outdated.has(idIn(queued, id)));
+    const { history = {} } = this.progress(`history ${source}`);
+    return { ids, queued, overtaken, history, nextCluster: last + 1 };
+  }
+
+  /** Notes how HTCondor's logs are now, and returns the clusters that were imported from another state of them. */
+  private watch(accessPoint: string, source: string, request: RequestOf<"beginImport">): readonly number[] {
+    const { submissions } = this.parts;
+    const { schedd, logs, dryRun } = request;
+    const row = this.progress(`queue ${source}`);
+    if (!logs) return [];
+    const digests = Object.fromEntries(Object.entries(logs.stamps).map(([path, { digest }]) => [path, digest]));
+    const isKnown = !row.watched || row.watched.digests[row.watched.path] === digests[logs.path];
+    const overtaken = (isKnown ? (row.overtaken ?? []) : submissions.stillQueued(row)).filter((id) =>
+      this.context.queue.cluster(id),
+    );
+    if (dryRun) return overtaken;
+    const watched = { accessPoint, schedd, path: logs.path, digests };
+    submissions.noteImport(`queue ${source}`, { ...row, watched, overtaken });
+    submissions.barOvertaken();
+    return overtaken;
   }
 
   /** A part is answered before it is read, so that the command prepares the next meanwhile. The last waits for its commit. */
@@ -205,11 +242,14 @@ class Importer {
     source: string,
     request: RequestOf<"importJobs">,
   ): Promise<Answers["importJobs"]> {
-    const { queued = [] } = this.progress(`queue ${source}`);
+    const { queued = [], overtaken: outdated = [] } = this.progress(`queue ${source}`);
     const { ids = [] } = this.progress(`ids ${source}`);
+    const overtaken = new Set(outdated);
+    const gone = (request.gone ?? []).map((id) => idIn(queued, id)).filter((id) => overtaken.has(id));
     const ready = new Map<number, { cluster: Cluster; materialized: number }>();
     for (const { id, stagedCount, jobs, whole } of request.clusters) {
-      if (newIdOf(queued, id) !== undefined) continue;
+      const isKnown = newIdOf(queued, id) !== undefined;
+      if (isKnown && !overtaken.has(idIn(ids, id))) continue;
       const staged = this.staged.get(source);
       const before = staged?.id === id ? staged.jobs.slice(0, stagedCount) : [];
       if (before.length < stagedCount) throw interrupted();
@@ -224,6 +264,7 @@ class Importer {
       };
       // The history has one template for a cluster, which its jobs that have yet to end must share.
       const stored = this.pastClusters?.has(cluster.id) === false ? undefined : await this.storedTemplate(cluster.id);
+      if (isKnown && stored && stored.QDate !== whole.template.QDate) throw anotherCluster(id);
       const changes = stored && changesTo(stored, given, {});
       cluster.template.assign(stored ?? given);
       for (const record of before.concat(jobs)) {
@@ -235,10 +276,63 @@ class Importer {
       ready.set(id, { cluster, materialized: whole.materialized });
       this.staged.delete(source);
     }
-    for (const { cluster, materialized } of ready.values()) this.open(cluster, materialized);
-    if (ready.size > 0)
-      this.parts.submissions.noteImport(`queue ${source}`, { queued: spansOf([...idsIn(queued), ...ready.keys()]) });
+    if (ready.size + gone.length === 0) return {};
+    const { submissions } = this.parts;
+    const done = new Set([...gone, ...Array.from(ready.values(), ({ cluster }) => cluster.id)]);
+    submissions.noteImport(`queue ${source}`, {
+      ...this.progress(`queue ${source}`),
+      queued: spansOf([...idsIn(queued), ...ready.keys()], (id) => idIn(ids, id) - id),
+      overtaken: this.progress(`queue ${source}`).overtaken?.filter((id) => !done.has(id)),
+    });
+    if (overtaken.size > 0) submissions.barOvertaken();
+    // A DAG that is forgotten removes its nodes, which are younger, and would give them a second end.
+    for (const id of gone.sort((a, b) => b - a)) this.update(id, [], Number.POSITIVE_INFINITY);
+    for (const { cluster, materialized } of ready.values()) {
+      if (overtaken.has(cluster.id)) this.update(cluster.id, cluster.jobs, materialized);
+      else this.open(cluster, materialized);
+    }
     return {};
+  }
+
+  /** Makes an overtaken cluster's jobs what they are in HTCondor, which has run last. Those that have ended here stay so. */
+  private update(id: number, theirs: readonly (Job | undefined)[], materialized: number): void {
+    const { queue, feed } = this.context;
+    const { jobs } = this.parts;
+    const cluster = queue.cluster(id);
+    if (!cluster) return;
+    const known = cluster.jobs.slice(0, cluster.materialized);
+    for (let proc = cluster.materialized; proc < cluster.jobs.length; proc++) {
+      const [own, record] = [cluster.jobs[proc], theirs[proc]?.ad.ownRecord()];
+      if (own && !record) jobs.erase(own);
+      const job = own && record && newJob(cluster, proc);
+      cluster.jobs[proc] = job;
+      job?.ad.assign(record ?? {});
+      if (job) jobs.save(job);
+    }
+    const fresh: Job[] = [];
+    while (cluster.materialized < Math.min(materialized, cluster.jobs.length)) {
+      const job = queue.materialize(cluster);
+      if (job) fresh.push(job);
+    }
+    feed.submitted(fresh);
+    for (const job of known) if (job && !isFinished(job)) this.updateJob(job, theirs[job.proc]?.ad);
+    for (const job of fresh) jobs.settle(job);
+    jobs.letGrow(cluster);
+    jobs.saveCluster(cluster);
+  }
+
+  private updateJob(job: Job, theirs: ClassAd | undefined): void {
+    const { jobs } = this.parts;
+    const status = (theirs?.number("JobStatus") ?? Status.removed) as Status;
+    if (job.run) {
+      const step = isFinished({ ...job, status }) && removeJob(job, "it has ended in HTCondor");
+      if (typeof step === "object") jobs.apply(job, step);
+    } else if (theirs) {
+      const set = theirs.ownRecord();
+      jobs.change(job, { status });
+      for (const name in job.ad.ownRecord()) if (!name.startsWith("Kuntur")) job.ad.delete(name);
+      jobs.apply(job, { set });
+    } else jobs.forget(job);
   }
 
   /** The jobs that HTCondor had materialized have had their submit events. */
@@ -331,6 +425,14 @@ function idIn(ids: readonly IdSpan[], cluster: number): number {
   const id = newIdOf(ids, cluster);
   if (id === undefined) throw interrupted();
   return id;
+}
+
+function anotherCluster(id: number): UserError {
+  return new UserError({
+    code: "import-mismatch",
+    problem: `HTCondor's cluster ${id} is not the one that was imported under that id, so its queue has begun anew`,
+    cure: "start with an empty store, as docs/storage.md says, and import again",
+  });
 }
 
 function interrupted(): UserError {

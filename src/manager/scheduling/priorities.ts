@@ -14,14 +14,14 @@ const FORGOTTEN_AFTER_MS = 365 * 86_400_000;
 /** A negotiator's accounts as HTCondor's `Accounting` ads: one for each group, and one for each submitter. */
 export function accountingAds({ clock }: Context, { settings, accountant }: Negotiator): ClassAd[] {
   const nowMs = clock.nowMs();
-  const accounts = [...accountant.all];
+  const accounts = [...accountant.all].filter(({ name }) => !accountant.groups.named(name));
   const common = { MyType: "Accounting", NegotiatorName: settings.name, LastUpdate: secondsOf(nowMs) };
   const groups = accountant.groups.all.map((group) => {
     const members = accounts.filter(({ name }) => accountant.groups.of(name) === group);
     return {
       ...usageAttributes(members, nowMs),
       ...groupAttributes(group),
-      PriorityFactor: realField(group.rules.factor ?? settings.sharing.defaultFactor),
+      PriorityFactor: realField(accountant.factorOfGroup(group)),
     };
   });
   const submitters = accounts.map((account) => ({
@@ -88,7 +88,10 @@ export function setAccount(
     const accounts =
       user === undefined
         ? [...accountant.all]
-        : [isOnRecord ? accountant.account(user, clock.nowMs()) : accountant.find(user)];
+        : [
+            isOnRecord ? accountant.account(user, clock.nowMs()) : accountant.find(user),
+            groupRecordOf(negotiator, user),
+          ];
     for (const account of accounts.filter((account) => account !== undefined)) {
       account.advance(clock.nowMs());
       Object.assign(account.record, patch);
@@ -100,6 +103,12 @@ export function setAccount(
   }
   negotiators.reconsider();
   return { changed };
+}
+
+/** Only an import makes one. `condor_userprio` adds a domain to the group's name. */
+function groupRecordOf({ accountant }: Negotiator, user: string): Account | undefined {
+  const group = accountant.groups.named(user.replace(/@[^@]*$/, ""));
+  return group && accountant.find(group.name);
 }
 
 export function forgetIdleAccounts({ negotiators, clock }: Context): void {

@@ -52,10 +52,10 @@ export const MISSING_FAMILIES: readonly Family[] = [
   },
   {
     support: "missing",
-    reason: "Hooks that fetch work, shutdown scripts and monitors of usage are not run",
+    reason: "Hooks of other kinds, shutdown scripts and monitors of usage are not run",
     names: `
-      <Name>_HOOK_<Name> DEFAULT_MASTER_SHUTDOWN_SCRIPT FetchWorkDelay GPU_MONITOR=$(LIBEXEC)/condor_gpu_utilization MASTER_SHUTDOWN_<Name>
-      SCHEDD_CRON_NAME SLOT<N>_JOB_HOOK_KEYWORD STARTD_CRON_NAME STARTD_JOB_HOOK_KEYWORD
+      <Name>_HOOK_<Name> DEFAULT_MASTER_SHUTDOWN_SCRIPT GPU_MONITOR=$(LIBEXEC)/condor_gpu_utilization MASTER_SHUTDOWN_<Name>
+      SCHEDD_CRON_NAME STARTD_CRON_NAME
       STARTER_ALLOW_JOB_PRE_AND_POST_CMD`,
   },
   {

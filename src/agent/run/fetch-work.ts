@@ -2,11 +2,11 @@
 // starts it there or rejects it. As in HTCondor, a job's claim outlasts it until the slot's next fetch, and the evict hook
 // hears when a claim ends. Unlike there, such a claim holds no resources. This file is loaded when a keyword is set.
 import { isAbsolute } from "node:path";
-import { type Cancel, type Clock, every } from "../base/clock.ts";
-import { getOrAdd } from "../base/collections.ts";
-import { messageOf, unlessMistaken } from "../base/errors.ts";
-import type { Log } from "../base/log.ts";
-import type { Ending, RunId } from "../core/queue/outcome.ts";
+import { type Cancel, type Clock, every } from "../../base/clock.ts";
+import { getOrAdd } from "../../base/collections.ts";
+import { messageOf, unlessMistaken } from "../../base/errors.ts";
+import type { Log } from "../../base/log.ts";
+import type { Ending, RunId } from "../../core/queue/outcome.ts";
 import {
   type AdRecord,
   adWriter,
@@ -16,13 +16,13 @@ import {
   evaluate,
   parseAds,
   toNumber,
-} from "../languages/classad/index.ts";
-import type { Config } from "../languages/config/index.ts";
-import { ownAccount } from "../os/pool-account.ts";
-import { accountByName } from "../os/system.ts";
-import { FETCHED_WORK } from "../protocol/agent-messages.ts";
-import type { Agent, RunWatcher } from "./agent.ts";
-import { type Probe, probeAccountOf, startProbe } from "./linux/probe.ts";
+} from "../../languages/classad/index.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { ownAccount } from "../../os/pool-account.ts";
+import { accountByName } from "../../os/system.ts";
+import { FETCHED_WORK } from "../../protocol/agent-messages.ts";
+import type { Agent, RunWatcher } from "../agent.ts";
+import { type Probe, probeAccountOf, startProbe } from "../linux/probe.ts";
 
 type HookKind = "FETCH_WORK" | "REPLY_FETCH" | "EVICT_CLAIM";
 
