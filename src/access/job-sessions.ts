@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import type { Clock } from "../base/clock.ts";
-import { splice } from "../net/splice.ts";
+import { splice } from "../base/splice.ts";
 import type { Entered } from "../protocol/peeking.ts";
 
 /** Longer than the manager waits for the agent. */

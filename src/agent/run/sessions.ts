@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { splice } from "../../net/splice.ts";
+import { splice } from "../../base/splice.ts";
 import type { SessionOrder } from "../../protocol/agent-messages.ts";
 import type { Opening } from "../../protocol/peeking.ts";
 import { SESSION_PREFIX } from "../linux/shim/records.ts";

@@ -89,6 +89,7 @@ async function listen(server: Server, chosen: number | undefined, usual: number)
 
 /** Each connection is a session of its own, so none waits for another. */
 async function relay(queue: Connection<QueueRequest>, job: JobId, port: number, socket: Socket): Promise<void> {
+  if (socket.destroyed) return;
   const closing = new AbortController();
   socket.once("error", () => closing.abort());
   const session = await enterJob(queue, job, { signal: closing.signal });

@@ -40,7 +40,7 @@ export interface Streams {
   readonly error?: Writable;
   /** The end of the job's output ends `output`. */
   readonly endsOutput?: boolean;
-  ready?(job: { readonly pid: number; readonly idleSeconds: string }): void;
+  readonly ready?: (job: { readonly pid: number; readonly idleSeconds: string }) => void;
 }
 
 /** Turns the connection's link into a session with a running job. The connection dials again for its next call. */

@@ -140,7 +140,10 @@ async function findSshd(
   for (const word of ["/bin/sh", "-c", `${FIND_SSHD}; command -p id -un`]) session.send("word", word);
   session.send("run");
   let printed = "";
-  const output = new PassThrough().on("data", (bytes: Buffer) => void (printed = `${printed}${bytes}`.slice(-1000)));
+  const output = new PassThrough().on(
+    "data",
+    (bytes: Buffer) => void (printed = `${printed}${bytes.toString()}`.slice(-1000)),
+  );
   const status = statusOf(await session.follow({ output }));
   // The machine's word goes into options that a shell may expand.
   const account = /^\w[\w.@-]*$/.exec(printed.trim().split("\n").at(-1) ?? "")?.[0];
