@@ -9,6 +9,7 @@ import type { Config } from "../languages/config/index.ts";
 import {
   type FromAccessPoint,
   foundRun,
+  type QueueSettings,
   type RecordBatch,
   type ToAccessPoint,
   toAccessPoint,
@@ -47,6 +48,7 @@ import { Clients, type ClientsOptions } from "./clients.ts";
 import { type AsUser, ForwardedRequestServer } from "./forwarded-requests.ts";
 import type { JobSessions } from "./job-sessions.ts";
 import { LogWriter } from "./log-writer.ts";
+import { Notifier, type SendNotification } from "./notifier.ts";
 import { type AccessSettings, accessSettingsOf } from "./settings.ts";
 import type { Spooler } from "./spooler.ts";
 import { Publisher, TransferServer } from "./transfers.ts";
@@ -67,6 +69,8 @@ export interface AccessPointOptions extends ClientsOptions {
   readonly jobSpool?: JobSpool;
   /** To `EVENT_LOG` or `PER_JOB_HISTORY_DIR`. It is safe to repeat. */
   writeRecords?(batch: RecordBatch): Promise<void>;
+  readonly notify?: SendNotification;
+  hasMailer?(config: Config): boolean;
   /** For callers of the manager's HTTP API. */
   readonly asUser?: AsUser;
   /** The maps that job transforms and submit requirements can read. */
@@ -98,6 +102,8 @@ export class AccessPoint {
   private spooler: Spooler | undefined;
   private importEndsMs = Number.NEGATIVE_INFINITY;
   private jobSessions: JobSessions | undefined;
+  private readonly notifier: Notifier | undefined;
+  private means: Pick<QueueSettings, "hasMailer" | "webhookHosts">;
   private links = 0;
 
   constructor(private readonly options: AccessPointOptions) {
@@ -118,6 +124,9 @@ export class AccessPoint {
       async (caller, request) => (await this.loadSpooler()).answer(caller, request),
     );
     this.forwardedRequests = options.asUser && new ForwardedRequestServer(options.asUser);
+    this.means = this.meansOf(config);
+    this.notifier =
+      options.notify && new Notifier(clock, log, options.notify, (id) => report({ kind: "notified", id }));
     this.logWriter = new LogWriter(clock, log, filesOf, report);
     this.publisher = new Publisher(clock, log, filesOf, report, () => this.settings.transfers);
     this.transferServer = new TransferServer(options, this.settings.transfers, report);
@@ -154,6 +163,7 @@ export class AccessPoint {
   /** Throws, and changes nothing, if the configuration is faulty. */
   reconfigure(config: Config): void {
     this.settings = accessSettingsOf(config, this.options.userMapsOf?.(config));
+    this.means = this.meansOf(config);
     this.transferServer.reconfigure(this.settings.transfers);
     this.tellSettings();
   }
@@ -190,11 +200,15 @@ export class AccessPoint {
     );
   }
 
+  private meansOf(config: Config): Pick<QueueSettings, "hasMailer" | "webhookHosts"> {
+    return { hasMailer: this.options.hasMailer?.(config), webhookHosts: config.list("KUNTUR_WEBHOOK_HOSTS") };
+  }
+
   private tellSettings(): void {
     const { config, listener } = this.options;
     const address = listener?.address ?? { host: config.string("IP_ADDRESS"), port: 0 };
     const cronAttributes: AdRecord = Object.assign({}, ...this.publications.values());
-    const settings = { ...this.settings.queue, cronAttributes };
+    const settings = { ...this.settings.queue, ...this.means, cronAttributes };
     this.uplink.send({ kind: "settings", settings, address, queueLogs: this.options.queueLogs?.() });
   }
 
@@ -305,6 +319,8 @@ export class AccessPoint {
         return this.logWriter.add(message);
       case "record":
         return void this.record(message);
+      case "notify":
+        return void this.notifier?.take(message.id, message.owner, message.notification);
       case "certificate":
         return void this.present(message);
       case "tokensEnded":

@@ -74,6 +74,7 @@ export interface DagSettings extends WorkflowRules {
   readonly prohibitsMultiJobs: boolean;
   readonly appendsVariables: boolean;
   readonly suppressesJobLogs: boolean;
+  readonly suppressesMail: boolean;
   readonly preparesSubdags: boolean;
   readonly warnings: readonly ErrorInfo[];
 }
@@ -104,6 +105,9 @@ function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings {
     prohibitsMultiJobs: [site, own].some((config) => config?.boolean("DAGMAN_PROHIBIT_MULTI_JOBS")),
     appendsVariables: boolean("DAGMAN_DEFAULT_APPEND_VARS"),
     suppressesJobLogs: boolean("DAGMAN_SUPPRESS_JOB_LOGS"),
+    suppressesMail:
+      args.has("suppress_notification") ||
+      (!args.has("dont_suppress_notification") && boolean("DAGMAN_SUPPRESS_NOTIFICATION")),
     preparesSubdags: boolean("DAGMAN_GENERATE_SUBDAG_SUBMITS"),
     warnings: own ? ignoredKnobs(own) : [],
   };

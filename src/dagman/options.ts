@@ -1,7 +1,5 @@
 import type { Arguments, Option } from "../client/command.ts";
 
-const NO_MAIL = "Changes nothing: Kuntur sends no e-mail";
-
 /** What `condor_submit_dag` passes on to `condor_dagman`. */
 export const DAG_OPTIONS = {
   force: { help: "Start afresh: replace an earlier run's files, and set its rescue files aside", shortest: 1 },
@@ -25,9 +23,13 @@ export const DAG_OPTIONS = {
   import_env: { help: "Give the DAG's job your whole environment", shortest: 3 },
   include_env: { help: "Give it these of your variables too", values: ["NAME,..."], shortest: 3 },
   insert_env: { help: "Set these variables for it", values: ["NAME=VALUE;..."], shortest: 8 },
-  notification: { help: NO_MAIL, values: ["WHEN"], shortest: 3 },
-  suppress_notification: { help: NO_MAIL, shortest: 3 },
-  dont_suppress_notification: { help: NO_MAIL, shortest: 6 },
+  notification: {
+    help: "When the DAG's own job sends mail: Never, Always, Complete, Error or Start",
+    values: ["WHEN"],
+    shortest: 3,
+  },
+  suppress_notification: { help: "Keep the nodes from sending mail", shortest: 3 },
+  dont_suppress_notification: { help: "Let them, which is the default", shortest: 6 },
   debug: { help: "Changes nothing: the .dagman.out file has one level of detail", values: ["LEVEL"], shortest: 2 },
   verbose: { help: "Changes nothing: errors are always given in full", shortest: 4 },
   allowversionmismatch: { help: "Changes nothing: versions are not compared", shortest: 6 },
@@ -50,6 +52,8 @@ export const DEEP_OPTIONS: ReadonlySet<string> = new Set<keyof typeof DAG_OPTION
   "autorescue",
   "alwaysrunpost",
   "dontalwaysrunpost",
+  "suppress_notification",
+  "dont_suppress_notification",
   "node-prepend",
   "node-append",
   "dagman",

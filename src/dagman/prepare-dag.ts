@@ -118,6 +118,7 @@ export function linesAround(
     ],
     appended: [
       ...variables.filter(isAppended).map(lineOf),
+      ...(settings.suppressesMail ? ["notification = never"] : []),
       ...forJobs([...(settings.suppressesJobLogs ? ["log ="] : []), ...valuesOf(args, "node-append")]),
     ],
   };

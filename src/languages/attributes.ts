@@ -92,6 +92,7 @@ const JOB_ATTRIBUTES = `
   MemoryLearnedFrom MemoryProvisioned MemoryUsage MinHosts MyType NextJobStartDelay NiceUser Nonessential NTDomain
   NumCkpts NumCkpts_RAW NumHolds NumHoldsByReason NumInputTransferStarts NumJobCompletions NumJobCoolDowns
   NumJobMatches NumJobReconnects NumJobStarts NumOutputTransferStarts NumPids NumRequestRetries NumRestarts
+  NotifySummary NotifyUser NotifyWebhook WantDelayedUpdates WantIOProxy WantRemoteUpdates
   NumShadowExceptions NumShadowStarts NumSystemHolds NumVacates NumVacatesByReason NumVacatesByReasonPreExecution
   NumVacatesPreExecution OriginalRequestMemory OrigMaxHosts OSHomeDir OsUser OtherJobRemoveRequirements Out
   OutputDestination OutputDirectory Owner ParallelShutdownPolicy PeriodicVacate PostArgs PostArguments PostCmd

@@ -251,6 +251,7 @@ export class Manager {
     repeat(context, 60 * tickMs, () => {
       submissions.dropOldReservations();
       outbox.dropOldCursors();
+      if (outbox.notifications.mailboxes.size > 0) outbox.notifications.review();
       orders.dropOldOrders();
       this.parts.tokens.forgetOld();
       this.parts.sessions.forgetOld();

@@ -28,6 +28,7 @@ export interface ManagerSettings {
   readonly autoQuarantine: { readonly failures: number; readonly maxFraction: number; readonly seconds: number };
   readonly autoMemory: { readonly isOn: boolean; readonly maxMiB: number };
   readonly maxRetryPauseSeconds: number;
+  readonly mail: { readonly perCluster: number; readonly perHour: number };
   readonly delayedChirpNames: readonly string[];
   readonly initialCluster: number;
   readonly adLifetimeMs: number;
@@ -60,6 +61,7 @@ export function managerSettingsOf(config: Config): ManagerSettings {
       maxMiB: Math.max(0, config.integer("KUNTUR_AUTO_RETRY_MEMORY_MAX")) || Number.POSITIVE_INFINITY,
     },
     maxRetryPauseSeconds: config.integer("KUNTUR_MAX_RETRY_PAUSE"),
+    mail: { perCluster: config.integer("KUNTUR_MAIL_PER_CLUSTER"), perHour: config.integer("KUNTUR_MAIL_PER_HOUR") },
     delayedChirpNames: config.list("CHIRP_DELAYED_UPDATE_PREFIX"),
     initialCluster: initialClusterOf(config),
     adLifetimeMs: 1000 * config.integer("CLASSAD_LIFETIME"),

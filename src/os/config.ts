@@ -27,7 +27,7 @@ import type { IncludeHost } from "../languages/macros/index.ts";
 import { splitArguments } from "../languages/submit/quoting.ts";
 import { decodeUserText, MAX_TEXT_BYTES, tooLarge } from "../languages/text.ts";
 import { shortHashOf } from "../protocol/addresses.ts";
-import { accountByName, keepingBytes } from "./system.ts";
+import { accountByName, distFile, keepingBytes } from "./system.ts";
 
 export const STANDARD_FILES = ["/etc/condor/condor_config", "/usr/local/etc/condor_config"];
 
@@ -183,6 +183,8 @@ function fixedFacts(): Facts {
 function overridableFacts(env: NodeJS.ProcessEnv): Facts {
   const system = once(distribution);
   return {
+    // Jobs look there for condor_chirp.
+    LIBEXEC: (knob) => (knob("RELEASE_DIR") === "/usr" ? distFile("../bin/libexec") : undefined),
     ARCH: () => ARCH,
     OPSYS: () => "LINUX",
     OPSYSLEGACY: () => "LINUX",

@@ -3,6 +3,7 @@ import type { SiteRulesRecord } from "../core/queue/admission.ts";
 import { POLICY_ACTIONS } from "../core/queue/policy.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import { forwardedRequest } from "./forwarded-requests.ts";
+import { notification } from "./notifications.ts";
 import { exit, hold, runId } from "./outcomes.ts";
 import { principal } from "./principal.ts";
 import { adRecord, complaint, count, daemonHealth, field, networkAddress, proof, queueLogStamps } from "./records.ts";
@@ -41,6 +42,8 @@ const queueSettings = z.object({
   machineHistory: z.object({ names: z.array(z.string()), length: count }),
   historyHasEnvironment: z.boolean(),
   writesHistoryFiles: z.boolean().optional(),
+  hasMailer: z.boolean().optional(),
+  webhookHosts: z.array(z.string()).optional(),
   /** Present if it has an event log. */
   eventLogAttributes: z.array(z.string()).optional(),
   /** Accounts of its domain, or `*` for all. The HTTP API shows them every job's secrets. */
@@ -180,6 +183,8 @@ export const fromAccessPoint = z.discriminatedUnion("kind", [
     complaint: complaint.optional(),
   }),
   z.object({ kind: z.literal("recorded"), stream, lastSerial: count }),
+  /** The notification is sent, or never can be. */
+  z.object({ kind: z.literal("notified"), id: z.string() }),
   z.object({ kind: z.literal("discarded"), run: runId }),
   z.object({ kind: z.literal("published"), run: runId, hold: hold.optional() }),
 ]);
@@ -199,6 +204,8 @@ export const toAccessPoint = z.discriminatedUnion("kind", [
   }),
   /** A stream's next batch comes only once the manager has committed that this one is `recorded`. */
   z.object({ kind: z.literal("record"), stream, records: z.array(z.tuple([count, siteRecord])) }),
+  /** Comes again on each new link until it is `notified`. */
+  z.object({ kind: z.literal("notify"), id: z.string(), owner: z.string(), notification }),
   /** Comes once the pool has an authority. With it, the access point lets other machines in. */
   z.object({ kind: z.literal("certificate"), key: z.string(), certificate: z.string() }),
   /** Whoever has shown one of these tokens is to be cut off. */

@@ -32,6 +32,11 @@ export const command = defineCommand({
       aliases: { batch_name: 6 },
     },
     "batch-id": { help: "Set the JobBatchId attribute of the DAG's jobs", values: ["ID"], shortest: 7 },
+    notify_summary: {
+      help: "Send one mail when the DAG ends, one when it first has a held job, and none for its nodes",
+    },
+    notify_user: { help: "Send the mail about the DAG to these addresses", values: ["ADDRESS,..."] },
+    notify_webhook: { help: "Call this URL when the DAG ends, and when it first has a held job", values: ["URL"] },
     version: { help: "Print the version", shortest: 4 },
     ...DAG_OPTIONS,
     remote: { help: ONLY_HERE, shortest: 1, unsupported: true },

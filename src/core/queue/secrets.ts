@@ -4,6 +4,8 @@ import { getOrAdd } from "../../base/collections.ts";
 import { type AdRecord, type ClassAd, type Expr, type Field, toField } from "../../languages/classad/index.ts";
 
 const ENVIRONMENT_NAMES = ["Environment", "Env", "OrigEnvironment", "OrigEnv"];
+/** Whoever has a webhook's URL can post there. */
+const HIDDEN_NAMES = [...ENVIRONMENT_NAMES, "NotifyWebhook"];
 /** `condor_dagman` takes variables, and submit commands that can set them, as arguments. */
 const DAG_OPTION = /(-(?:insert_env|node-prepend|node-append) ).*/s;
 const STRING_LITERAL = /"(?:[^"\\]|\\.)*"/gs;
@@ -23,7 +25,7 @@ export function publicAd(ad: ClassAd): ClassAd {
     const masked = typeof value === "string" ? maskAttribute(name, value) : maskExpr(value);
     if (masked !== false && masked !== value) edit().assign({ [name]: masked });
   });
-  for (const name of ENVIRONMENT_NAMES) if (ad.hasOwn(name)) edit().delete(name);
+  for (const name of HIDDEN_NAMES) if (ad.hasOwn(name)) edit().delete(name);
   return shown ?? ad;
 }
 

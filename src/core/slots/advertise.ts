@@ -146,6 +146,7 @@ function machineAttributes(config: Config, resources: Resources): AdRecord {
     MachineResources: Object.keys(resources).join(" "),
     StartdJobAttrs: config.list("STARTD_JOB_ATTRS").join(","),
     HasFileTransfer: true,
+    HasIOProxy: config.boolean("ENABLE_CHIRP") && config.boolean("ENABLE_CHIRP_IO"),
     HasPerFileEncryption: true,
     HasSelfCheckpointTransfers: true,
     ...urlAttributes(config),

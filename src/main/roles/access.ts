@@ -36,6 +36,7 @@ import type { CredentialService, JobSpool, UserFiles } from "../../transfer/user
 import { openAccessListener } from "./access-listener.ts";
 import { draftAs } from "./drafter-process.ts";
 import { loadIssuer } from "./listener.ts";
+import { mailerOf, sendNotification } from "./mailer.ts";
 
 /** A look-up may go to a directory server, so a burst of jobs shares one. */
 const REMEMBER_ACCOUNTS_MS = 10_000;
@@ -95,6 +96,8 @@ export const start: StartRole = async (config, log) => {
         return isUrl(path) ? NO_PIECE : forAccount(accountOf(owner, rootMaySubmit)).sandbox.readPiece(path, range);
       },
     },
+    notify: (id, notification) => sendNotification(current, id, notification),
+    hasMailer: (config) => mailerOf(config) !== undefined,
     writeRecords: async (batch) => (await import("./site-files.ts")).writeRecords(current, batch),
     spool: checkpointSpool(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),
     jobSpool: jobSpoolOf(config.string("SPOOL"), (owner) => accountOf(owner, rootMaySubmit)),

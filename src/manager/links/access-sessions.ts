@@ -148,6 +148,8 @@ export class AccessSessions {
         return this.logged(name, message);
       case "recorded":
         return this.parts.outbox.siteRecords.acknowledge(name, message.stream, message.lastSerial);
+      case "notified":
+        return this.parts.outbox.notifications.acknowledge(name, message.id);
       case "queued": {
         const attempt = this.attemptAt(name, message.run);
         return attempt && this.parts.jobs.stepRun(attempt.job, { kind: "delayed", delay: message.delay });

@@ -182,6 +182,7 @@ export class Jobs {
 
   dropUnmaterialized(cluster: Cluster): void {
     for (const job of cluster.jobs.splice(cluster.materialized)) if (job) this.erase(job);
+    this.outbox.notifications.shortened(cluster);
     this.saveCluster(cluster);
   }
 
@@ -202,8 +203,10 @@ export class Jobs {
     }
     if (status !== undefined && status !== job.status) {
       job.ad.assign({ JobStatus: status, LastJobStatus: job.status, EnteredCurrentStatus: secondsOf(atMs) });
+      const before = job.status;
       this.context.queue.setStatus(job, status);
       this.context.feed.job("job", job);
+      if (status === Status.held || isFinished(job)) this.tellOwner(job, before);
     }
     if (stop && job.run) {
       const fast = stop.fast || (stop.cause && !this.isRemovedGracefully(job));
@@ -211,6 +214,7 @@ export class Jobs {
     }
     if (pause) this.stepRun(job, { kind: "pause", reason: pause.reason });
     for (const body of log) {
+      if (body.kind === "execute") this.tellOwner(job);
       const event = { cluster: job.cluster.id, proc: job.proc, atMs, ...body };
       if (!stopOf(job.run) || body.kind === "execute") this.outbox.post(job, event);
       else if (hasLog(job) || this.outbox.siteRecords.takesEventsOf(job)) this.stepRun(job, { kind: "logged", event });
@@ -293,6 +297,12 @@ export class Jobs {
       key: [job.cluster.id, job.proc],
       body: undefined,
     }));
+  }
+
+  private tellOwner(job: Job, before?: Status): void {
+    const { notifications } = this.outbox;
+    const isHeldNode = job.status === Status.held && job.ad.has("DAGManJobId");
+    if (isHeldNode || mayNotify(job.ad) || notifications.batches.has(job.cluster.id)) notifications.follow(job, before);
   }
 
   private remember(job: Job, event: EventBody, atMs: number): void {
@@ -420,6 +430,10 @@ export class Jobs {
       return { table: "clusters", key: [id], body: isSpent(cluster) ? undefined : body };
     });
   }
+}
+
+export function mayNotify(ad: ClassAd): boolean {
+  return Boolean(ad.number("JobNotification")) || ad.has("NotifySummary") || ad.has("NotifyWebhook");
 }
 
 function isWaiting({ status, run }: Job): boolean {

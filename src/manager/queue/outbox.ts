@@ -7,6 +7,7 @@ import type { LogDelivery, SiteRecord } from "../../protocol/access-messages.ts"
 import type { BodyOf, KeyOf, PendingEvent } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
+import { Notifications } from "./notifications.ts";
 
 interface JobLog {
   readonly path: string;
@@ -48,6 +49,7 @@ function cursorName(accessPoint: string, path: string): string {
 /** Events on their way to job logs. Each is stored with the change that it tells of, and kept until it is written. */
 export class Outbox {
   readonly siteRecords: SiteRecords;
+  readonly notifications: Notifications;
   private readonly events = new Map<number, PendingEvent>();
   /** The least recently written first. */
   private readonly cursors = new Map<string, Cursor>();
@@ -61,10 +63,12 @@ export class Outbox {
     private readonly accessPoints: AccessPoints,
   ) {
     this.siteRecords = new SiteRecords(context, accessPoints);
+    this.notifications = new Notifications(context, accessPoints);
   }
 
   async load(): Promise<void> {
     await this.siteRecords.load();
+    await this.notifications.load();
     await this.context.store.scan("events", ([serial], pending) => this.track(serial, pending));
     await this.context.store.scan("log_cursors", (key, body) => this.cursors.set(cursorName(...key), { key, body }));
   }
@@ -119,6 +123,7 @@ export class Outbox {
   /** A new link gets all that is undelivered, marked so that the access point first looks what the log has. */
   resend(accessPoint: string): void {
     this.siteRecords.resend(accessPoint);
+    this.notifications.resend(accessPoint);
     for (const [serial, pending] of this.events) {
       if (pending.accessPoint !== accessPoint) continue;
       const cursor = this.cursors.get(cursorName(accessPoint, pending.path))?.body;

@@ -6,6 +6,7 @@ import { unmetClauses } from "../../core/matching/clauses.ts";
 import { isInPartition, judge, type Refusal, takesUp } from "../../core/matching/eligibility.ts";
 import { admit } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, localUniverseOf, Status, sumOf } from "../../core/queue/job.ts";
+import { checkWishes } from "../../core/queue/notifications.ts";
 import { type Hold, HoldCode } from "../../core/queue/outcome.ts";
 import { held } from "../../core/queue/transitions.ts";
 import { type Resources, type Slot, STANDARD_RESOURCES } from "../../core/slots/slot.ts";
@@ -18,7 +19,7 @@ import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Machines } from "../machines/machines.ts";
 import { describeClause, describeExclusion, describeStartRule } from "../why/phrases.ts";
-import { type Jobs, newCluster, newJob } from "./jobs.ts";
+import { type Jobs, mayNotify, newCluster, newJob } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import { chargedNamesIn, screen } from "./screening.ts";
 
@@ -207,7 +208,14 @@ export class Submissions {
           this.complete(asker, this.extend(asker, id, stagedCount, jobs), template),
         ),
     );
-    const warnings: string[] = [];
+    const warnings = this.abandonOnError(
+      fresh.map(({ id }) => id),
+      () => [
+        ...new Set(
+          clusters.flatMap(({ template }) => (mayNotify(template) ? checkWishes(template, asker.settings) : [])),
+        ),
+      ],
+    );
     if (!needsScreening(this.context, asker, clusters)) this.open(asker, clusters);
     else warnings.push(...(await this.screenAndOpen(asker, clusters)));
     return {

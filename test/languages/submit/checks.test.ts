@@ -36,7 +36,6 @@ test.each([
 });
 
 test.each([
-  ["notification = error", /does not send e-mail/],
   ["transfer_input_files = mon/a.csv, tue/a.csv", /both arrive as a.csv/],
   ["transfer_input_files = mon/, tue/", /both arrive as a.csv/],
   ["executable = bom.sh", /byte order mark/],
@@ -50,7 +49,7 @@ test.each([
 });
 
 test.each([
-  "notification = never",
+  "notification = error",
   "copy_to_spool = false",
   "accounting_group = physics\nconcurrency_limits = matlab",
   "nice_user = true",

@@ -102,7 +102,6 @@ test.each([
 });
 
 test.each([
-  "notify_user = ana@lab.test",
   "keep_claim_idle = 20",
   "container_is_common = false",
   "batch_queue = long",

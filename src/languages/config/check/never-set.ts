@@ -6,7 +6,7 @@ const NEVER_SET = {
     ActivationRequests AddressV1 AuthenticatedIdentity AuthenticationMethod AvgTransferInputMB AvgTransferOutputMB
     BrokenContextAds BrokenSlotCpus BrokenSlotDisk BrokenSlotMemory CanHibernate CgroupEnforced ClaimEndTime
     ClaimRequests CpuBusy CpuBusyTime CpuBusyValue CpuIsBusy DetectedDisk DeviceGPUsAverageUsage
-    DeviceGPUsMemoryPeakUsage DockerCachedImageSizeMb HardwareAddress HasIOProxy HasJava HasMPI HasTDP
+    DeviceGPUsMemoryPeakUsage DockerCachedImageSizeMb HardwareAddress HasJava HasMPI HasTDP
     HasTransferInputRemaps HasVM HibernationLevel HibernationState HibernationSupportedStates IsEnforcingDiskUsage
     IsLocalStartd IsWakeAble IsWakeEnabled IsWakeOnLanEnabled IsWakeOnLanSupported JobBusyTimeAvg JobBusyTimeCount
     JobBusyTimeMax JobBusyTimeMin JobDurationAvg JobDurationCount JobDurationMax JobDurationMin

@@ -31,6 +31,7 @@ export const DAGS: Topic = {
     }),
     acted("DAGMAN_DEFAULT_APPEND_VARS", "boolean", "VARS override the submit description", { default: "false" }),
     acted("DAGMAN_PROHIBIT_MULTI_JOBS", "boolean", "Fails a node that queues more than one job", { default: "false" }),
+    acted("DAGMAN_SUPPRESS_NOTIFICATION", "boolean", "Keeps nodes from sending mail", { default: "false" }),
     acted("DAGMAN_SUPPRESS_JOB_LOGS", "boolean", "Leaves out nodes' own job logs", { default: "false" }),
     acted("DAGMAN_AUTO_RESCUE", "boolean", "Resumes from the newest rescue file", { default: "true" }),
     acted("DAGMAN_MAX_RESCUE_NUM", "integer", "The highest number of a rescue file; 0 writes none", { default: "100" }),

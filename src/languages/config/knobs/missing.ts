@@ -27,10 +27,8 @@ export const MISSING_FAMILIES: readonly Family[] = [
   },
   {
     support: "missing",
-    reason: "No mail is sent",
-    names: `
-      <SUBSYS>_ADMIN_EMAIL CONDOR_ADMIN=root@$(FULL_HOSTNAME) CONDOR_SUPPORT_EMAIL EMAIL_DOMAIN EMAIL_SIGNATURE
-      MAIL=/usr/bin/mail MAIL_FROM OBITUARY_LOG_LENGTH=200 PUBLISH_OBITUARIES SENDMAIL=sendmail SMTP_SERVER`,
+    reason: "No mail is sent to administrators",
+    names: `<SUBSYS>_ADMIN_EMAIL OBITUARY_LOG_LENGTH=200 PUBLISH_OBITUARIES SMTP_SERVER`,
   },
   {
     support: "missing",

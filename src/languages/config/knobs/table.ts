@@ -3,7 +3,7 @@ import { DAGS } from "./dags.ts";
 import { HARMLESS_FAMILIES } from "./harmless.ts";
 import type { Family, Knob, Role, Topic } from "./knob.ts";
 import { CRON, JOBS, POLICY, SLOTS } from "./machine.ts";
-import { CHIRP } from "./messages.ts";
+import { CHIRP, MAIL, MAIL_LIMITS } from "./messages.ts";
 import { MISSING_FAMILIES } from "./missing.ts";
 import { AUTOMATIC_ORDERS, BORROWED_MACHINES, SELF_DEFENCE } from "./operations.ts";
 import { COMMANDS, FILES, POOL, SUPERVISOR } from "./pool.ts";
@@ -20,6 +20,8 @@ export const TOPICS: readonly Topic[] = [
   SECURITY,
   COMMANDS,
   QUEUE,
+  MAIL,
+  MAIL_LIMITS,
   DAGS,
   MATCHING,
   SLOTS,

@@ -137,6 +137,8 @@ const PLAIN_COMMANDS: readonly Row[] = [
   ["description", "JobDescription", asText],
   ["project_name", "ProjectName", asName],
   ["notify_user", "NotifyUser", asText],
+  ["notify_summary", "NotifySummary", booleanOf],
+  ["notify_webhook", "NotifyWebhook", asName],
   ["email_attributes", "EmailAttributes", asList],
 
   ["periodic_hold", "PeriodicHold", expressionOf],

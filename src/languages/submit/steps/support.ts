@@ -93,11 +93,6 @@ const GAPS: readonly Gap[] = [
   warn("signal a job to take a checkpoint", { WantCheckpointSignal: "", CheckpointSig: "" }),
   warn("bring back the sandbox of a job that is removed", { SpoolOnEvict: "" }),
   warn("flush the access point's NFS cache", { IwdFlushNFSCache: "" }),
-  warn("send e-mail", {
-    JobNotification: "notification",
-    NotifyUser: "notify_user",
-    EmailAttributes: "email_attributes",
-  }),
   warn("space out job starts", { NextJobStartDelay: "next_job_start_delay" }),
   warn("keep a slot idle for a later job", { KeepClaimIdle: "keep_claim_idle" }),
   warn("group jobs in sets; batch_name groups them in condor_q", { JobSetName: "jobset" }),
