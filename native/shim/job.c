@@ -113,6 +113,7 @@ void become_job(const struct launch *launch, struct guest *guest, int record_fd,
   open_streams(launch, failure_fd);
   finish_mounts(launch);
   if (guest) keep_container(launch, guest);
+  require(!*launch->remote_folder || chdir(launch->remote_folder) == 0, "remote-folder");
   if (!*launch->wrapper) {
     execve(launch->executable, launch->arguments, launch->environment);
   } else if (access(launch->executable, X_OK) == 0) {
@@ -124,7 +125,8 @@ void become_job(const struct launch *launch, struct guest *guest, int record_fd,
 
 // Inside a container, the job's variables go on top of the image's.
 static bool take_surroundings(const struct launch *launch) {
-  const char *folder = *launch->container.command ? launch->container.folder : launch->folder;
+  const char *outside = *launch->remote_folder ? launch->remote_folder : launch->folder;
+  const char *folder = *launch->container.command ? launch->container.folder : outside;
   if (chdir(folder) < 0 || (*launch->container.command && setenv("PWD", folder, 1) < 0)) return false;
   for (char **variable = launch->environment; *variable; variable++) putenv(*variable);
   return true;

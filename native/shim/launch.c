@@ -65,6 +65,7 @@ bool read_launch(struct launch *launch) {
   launch->output = next_text();
   launch->error = next_text();
   launch->executable = next_text();
+  launch->remote_folder = next_text();
   launch->groups = next_list();
   launch->arguments = next_list();
   launch->environment = next_list();

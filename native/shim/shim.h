@@ -47,6 +47,7 @@ struct launch {
   enum stream_place streams;
   const char *guest_name;  // empty if the machine knows the account
   const char *folder, *input, *output, *error, *executable;
+  const char *remote_folder;  // empty, or where the job starts once its streams are open
   char **groups, **arguments, **environment;
   // All three are empty if the job has no cgroup.
   const char *birthplace, *kill_count_file;

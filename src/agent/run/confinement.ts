@@ -223,7 +223,7 @@ function pathsMentionedIn(launch: Launch, usual: readonly string[], scratch: str
 /** The job's own files. */
 function pathsOf(
   job: ClassAd,
-  { folder, executable, input, output, error, wrapper, streams }: Launch,
+  { folder, remoteFolder = folder, executable, input, output, error, wrapper, streams }: Launch,
   usual: readonly string[],
 ): string[] {
   const listed = ["TransferInput", "TransferOutput"]
@@ -232,7 +232,7 @@ function pathsOf(
     .filter((name, index) => /^(\.\.)?\//.test(name) || (streams === "shared" && index < MAX_RELATIVE_NAMES));
   const named = [...NAMES_OF_FILES.flatMap((name) => job.string(name) ?? []), ...listed];
   const iwd = job.string("Iwd") ?? folder;
-  const used = [folder, executable, input, output, error, wrapper?.program ?? folder];
+  const used = [folder, remoteFolder, executable, input, output, error, wrapper?.program ?? folder];
   return [
     ...used.map((name) => resolve(folder, name)),
     // A job in a sandbox that was submitted from /tmp itself has no need of the machine's.

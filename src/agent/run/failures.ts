@@ -51,6 +51,11 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
     case "folder":
       if (inputs) return refusal;
       return hold(HoldCode.iwdError, `Cannot access initial working directory ${names.folder}: ${cause}`);
+    case "remote-folder":
+      return hold(
+        HoldCode.iwdError,
+        `Cannot access the initial working directory that remote_initialdir names: ${cause}`,
+      );
     case "input":
     case "output":
     case "error": {

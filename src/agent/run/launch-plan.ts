@@ -91,7 +91,14 @@ export async function planLaunch(
         arguments: bare.wrapper ? [bare.wrapper.program, ...bare.arguments] : bare.arguments,
         privateFolders: privateFoldersOf(placement, bare, header.scratch.path),
       };
-  const files = [launch.folder, launch.input, launch.output, launch.error, ...(launch.privateFolders?.folders ?? [])];
+  const files = [
+    launch.folder,
+    launch.remoteFolder ?? "",
+    launch.input,
+    launch.output,
+    launch.error,
+    ...(launch.privateFolders?.folders ?? []),
+  ];
   refuseNuls(files, launch.arguments, launch.environment, launch.container?.command ?? []);
   return launch;
 }
@@ -102,6 +109,7 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
   const { names } = header;
   const folder = inputs ? scratch : names.folder || scratch;
   const executable = resolve("/", folder, inputs?.executable ?? names.executable);
+  const remoteFolder = remoteFolderOf(placement, folder);
   // A container has no home folder but the job's own.
   const home = placement.container ? scratch : identity.account.home;
   const guestName = identity.isUnlisted ? identity.account.name : undefined;
@@ -110,7 +118,7 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
     settings,
     home,
     scratch,
-    workingFolder: folder,
+    workingFolder: remoteFolder ?? folder,
     mayChirp: header.chirp !== undefined,
     guestName,
   };
@@ -126,6 +134,7 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
     keepsOutput: inputs ? inputs.restored !== undefined : job.has("JobLastCheckpointTime"),
     stackBytes: job.number("StackSize") ?? 0,
     folder,
+    remoteFolder,
     input: inputs?.stdin ?? names.input,
     output: inputs?.stdout ?? names.output,
     error: inputs?.stderr ?? names.error,
@@ -139,6 +148,16 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
     cgroup: header.cgroup && accessTo(header.cgroup),
     wrapper: settings.wrapper ? { program: settings.wrapper, errorFile: wrapperErrorFileIn(scratch) } : undefined,
   }));
+}
+
+/** As in HTCondor, `remote_initialdir` means nothing to a job that runs on its access point. */
+function remoteFolderOf({ job, settings, container }: Placement, folder: string): string | undefined {
+  const named = settings.isLocal ? undefined : job.string("RemoteIwd");
+  if (!named) return undefined;
+  if (!container) return resolve(folder, named);
+  const reason =
+    "A job in a container cannot start in remote_initialdir. To fix: remove that command, and change folder in the job";
+  throw holdFor(HoldCode.iwdError, constants.errno.EINVAL, reason);
 }
 
 function nicenessOf({ job, slot, settings }: Placement): number {

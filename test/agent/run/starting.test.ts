@@ -30,6 +30,17 @@ describe("a job on a shared file system", () => {
     expect(machine.read("err")).toBe("oops\n");
   });
 
+  test("starts in its remote_initialdir with its streams in its own folder, and is held if that is missing", async () => {
+    const machine = new Machine();
+    const far = join(machine.home, "far");
+    mkdirSync(far);
+    await machine.outcome(machine.script("pwd; echo $_CONDOR_JOB_IWD", { RemoteIwd: far }));
+    expect(machine.read("out")).toBe(`${far}\n${far}\n`);
+    expect(await machine.outcome(machine.script("true", { RemoteIwd: join(far, "gone") }))).toMatchObject({
+      ending: { hold: { code: 14, subcode: ENOENT, reason: expect.stringContaining("remote_initialdir") } },
+    });
+  });
+
   test("can send both streams to one file, however it is spelled", async () => {
     const machine = new Machine();
     await machine.outcome(machine.script("echo a; echo b >&2; echo c", { Err: "./out" }));

@@ -312,6 +312,8 @@ export interface Launch {
   readonly privateFolders?: PrivateFolders;
   /** The standard streams carry on in what their files have, as after a checkpoint. */
   readonly keepsOutput?: boolean;
+  /** Where a job without a container starts, if not in `folder`. */
+  readonly remoteFolder?: string;
   /** The working folder, to which the next four may be relative. */
   readonly folder: string;
   readonly input: string;
@@ -415,6 +417,7 @@ function encodeLaunch(name: string, launch: Launch): string {
     launch.output,
     launch.error,
     launch.executable,
+    launch.remoteFolder ?? "",
   ];
   const lists = [credentials?.groups ?? [], launch.arguments, launch.environment].map(encodeList);
   const access = `${cgroup?.birthplace ?? ""}\0${cgroup?.killCountFile ?? ""}\0${encodeList(cgroup?.memberFiles ?? [])}`;

@@ -53,8 +53,7 @@ const GAPS: readonly Gap[] = [
     }),
     cure: "leave the keys out, and name presigned https URLs or bring a plug-in with transfer_plugins",
   },
-  refuse("change a job's working folder, root folder or group", {
-    RemoteIwd: "remote_initialdir",
+  refuse("change a job's root folder or group", {
     RequestedChroot: "",
     PrimaryUnixGroup: "primary_unix_group",
   }),
