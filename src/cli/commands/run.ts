@@ -1,71 +1,59 @@
 import { relative, resolve } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { describeError } from "../../base/errors.ts";
-import { Arguments, defineCommand, printError, usageError, whenReaderHasGone } from "../../client/command.ts";
-import { type Connection, connectToPool, connectToQueue } from "../../client/connection.ts";
-import { prepareSubmission, type Submission } from "../../client/submission.ts";
+import { Arguments, defineCommand, printError, usageError } from "../../client/command.ts";
+import { QUEUE_OPTIONS } from "../../client/connection.ts";
+import type { Submission } from "../../client/submission.ts";
 import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
-import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
-import { loadConfig } from "../../os/config.ts";
-import { isPersonalPool } from "../../os/pool-account.ts";
 import { currentFolder } from "../../os/system.ts";
-import type { QueueRequest } from "../../protocol/requests.ts";
-import { submitClusters } from "../../protocol/submit-clusters.ts";
-import { startPersonalPool } from "../background-pool.ts";
 import { printResult } from "../json.ts";
-import { counted } from "../orders/describe.ts";
-import { BareCommand, leftBehindNotes, surveyMachines } from "../run/bare-command.ts";
-import type { Input } from "../run/standard-input.ts";
-import {
-  type Counts,
-  concludeDag,
-  type DagOutcome,
-  type Failure,
-  failuresOf,
-  growthNote,
-  Progress,
-  selectionOf,
-  watchDag,
-  watchJobs,
-} from "../run/watch.ts";
-import { warningsThatApply } from "../submit/reports.ts";
+import { appendedLines, JOB_OPTIONS } from "../run/options.ts";
+import { type Counts, Progress } from "../run/progress.ts";
+import { concludeDag, leftBehindNotes, printFailures, printNotes, printTally } from "../run/reports.ts";
+import { runCommand } from "../run/run-command.ts";
+import { INTERRUPTED, INTERRUPTED_STATUS, Interruption } from "../run/signals.ts";
+import { DEFAULT_LINES, Destination, fetchOutputs, remove, selectionOf } from "../run/submit.ts";
+import { type DagOutcome, type Failure, failuresOf, watchDag, watchJobs } from "../run/watch.ts";
 
-const MAX_FAILURES_LISTED = 20;
-const REMOVAL_TIMEOUT_MS = 3000;
-const INTERRUPTED_STATUS = 130;
 const CLOCK_SLACK_SECONDS = 600;
 const DAG_FILE = /\.dag$/i;
-const OWN_INPUT = /^\s*(input|stdin)\s*=/i;
-/** These come first, so that the description can overrule them. */
-const DEFAULT_LINES = ["auto_retry_memory = true"];
-
-interface Submitted {
-  readonly queue: Connection<QueueRequest>;
-  readonly clusters: readonly ClusterDraft[];
-}
 
 export const command = defineCommand({
-  summary: "Run a submit file's jobs, a DAG or one command, and wait until they finish",
+  summary: "Run a submit file's jobs, a DAG or a command, and wait until they finish",
   operands: "[NAME=VALUE]... FILE | -- COMMAND [ARGUMENT]...",
   details:
-    "If no pool is configured, this starts your personal one and leaves it running. It shows progress. If jobs " +
+    "If no pool is configured, this starts your personal one and leaves it running. It shows progress and the time left. If jobs " +
     "fail, it names them and exits with 1.\n\nA command runs in the current folder with your environment and, by default, half of the " +
-    "largest machine's memory, up to 8 GiB. You get its output and exit status, and it gets your standard input unless that is a terminal.\n\n" +
-    "A job that runs out of memory is run again with more. Ctrl-C removes the jobs.\n\n" +
+    "largest machine's memory, up to 8 GiB. You get its output and exit status, and it gets your signals, and your standard input unless that is a terminal.\n\n" +
+    "With --each or --range, the command runs once for each item, which takes the place of {} or else comes last. Each job " +
+    "gets one core's share of memory, and their output comes in the order of the items.\n\n" +
+    "A job that runs out of memory is run again with more. Ctrl-C ends the jobs. At a distant pool, inputs are sent and outputs are brought back.\n\n" +
     "A FILE that ends in .dag is a DAG. Settings and options then apply to each node. After a failure, running it again runs only the unfinished nodes.",
   options: {
-    cpus: { help: "Request this many cores for each job", values: ["COUNT"] },
-    memory: { help: "Request this much memory for each job, such as 2GB", values: ["SIZE"] },
-    append: { help: "Add this line to the description, before each queue statement", values: ["LINE"] },
+    ...JOB_OPTIONS,
+    pty: { help: "Run the command, or else your shell, on a terminal" },
+    each: { help: "Run the command for each line of this file; - is standard input", values: ["LIST"] },
+    range: {
+      help: "Run the command for each number, as in 1-100, 0-90:10 or 1,5,7-9",
+      values: ["RANGE"],
+      aliases: { array: 5 },
+    },
+    pool: { ...QUEUE_OPTIONS.pool, shortest: 4 },
+    name: { ...QUEUE_OPTIONS.name, shortest: 4 },
     json: { help: "When a file's jobs or a DAG have finished, print the counts and every failure as JSON" },
   },
   run(args) {
-    const config = loadConfig({ subsystem: "SUBMIT" });
     const { operands, literalCount } = args;
     const file = operands.at(-1);
-    if (literalCount && literalCount === operands.length) return runCommand(args, config);
+    const isForCommand = args.has("pty") || args.has("each") || args.has("range");
+    if (literalCount ? literalCount === operands.length : isForCommand && !/\.(sub|submit|dag)$/i.test(file ?? ""))
+      return runCommand(args);
+    if (isForCommand)
+      throw usageError(
+        "--pty, --each and --range are for a command",
+        "name one after --, as in kuntur run --each files.txt -- gzip {}",
+      );
     const settings = operands.slice(0, -1);
     if (file === undefined || literalCount !== undefined || settings.some((word) => !word.includes("="))) {
       throw usageError(
@@ -73,40 +61,52 @@ export const command = defineCommand({
         "for example: kuntur run sweep.sub, or kuntur run -- ls -l",
       );
     }
-    if (DAG_FILE.test(file)) return runDag(args, config, file, settings);
-    return runFile(args, config, { from: { file }, prepended: settings });
+    if (DAG_FILE.test(file)) return runDag(args, file, settings);
+    return runFile(args, { from: { file }, prepended: settings });
   },
 });
 
-async function runFile(args: Arguments, config: Config, submission: Submission): Promise<number> {
-  const submitted = await submit(config, { ...submission, appended: appendedLines(args) });
+async function runFile(args: Arguments, submission: Submission): Promise<number> {
+  const destination = new Destination(args);
+  const submitted = await destination.submit({ ...submission, appended: appendedLines(args) });
   if (!submitted) return printResult(args, outcomeAsJson([], { total: 0, done: 0, running: 0, held: 0 }, []), "");
   const progress = new Progress();
-  const { counts, failures } = await follow(config, submitted, (counts) => progress.show(counts));
+  const { signal } = new Interruption();
+  const update = (counts: Counts): Promise<void> => fetchOutputs(submitted).then(() => progress.show(counts));
+  const counts = await watchJobs({ ...submitted, destination, signal, update });
   progress.show(counts, true);
-  if (!failures) return INTERRUPTED_STATUS;
+  if (signal.aborted) return remove(submitted, INTERRUPTED).then(() => INTERRUPTED_STATUS);
+  const failures = await failuresOf(submitted.queue, selectionOf(submitted.clusters));
   await printNotes(submitted);
-  for (const failure of failures.slice(0, MAX_FAILURES_LISTED)) {
-    const see = failure.errorFile ? `; see ${relative(currentFolder(), failure.errorFile)}` : "";
-    printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}${see}\n`);
-  }
-  if (failures.length > MAX_FAILURES_LISTED) printError(`... and ${failures.length - MAX_FAILURES_LISTED} more.\n`);
+  printFailures(failures.map(withErrorFile));
   const queued = new Set(failures.flatMap(({ isQueued, cluster }) => (isQueued ? cluster : [])));
   if (queued.size > 0)
     printError(`Some are still in the queue; \`kuntur rm ${[...queued].join(" ")}\` removes them.\n`);
-  const jobs = counted(counts.total, "job");
-  printError(failures.length > 0 ? `${failures.length} of ${jobs} failed.\n` : `${jobs} succeeded.\n`);
+  const [first] = failures;
+  if (first && !submitted.isSpooled && counts.total > 1)
+    printError(
+      `\`kuntur why ${first.cluster}\` sums them up, and \`kuntur retry ${first.cluster}\` runs the failed jobs again.\n`,
+    );
+  const status = printTally(failures, counts);
   printResult(args, outcomeAsJson(submitted.clusters, counts, failures), "");
-  return failures.length > 0 ? 1 : 0;
+  return status;
 }
 
-async function runDag(args: Arguments, config: Config, file: string, settings: readonly string[]): Promise<number> {
+function withErrorFile(failure: Failure): Failure {
+  const { cause, errorFile } = failure;
+  return errorFile ? { ...failure, cause: `${cause}; see ${relative(currentFolder(), errorFile)}` } : failure;
+}
+
+async function runDag(args: Arguments, file: string, settings: readonly string[]): Promise<number> {
+  const destination = new Destination(args);
+  const { config } = destination.session;
   const prepared = prepareDagToRun(file, config, [...DEFAULT_LINES, ...settings], appendedLines(args));
-  const submitted = await submit(config, { from: { file: prepared.files.submit } });
+  // DAGMan reads its nodes' files as it goes, so they must be where the access point sees them.
+  const submitted = await destination.submit({ from: { file: prepared.files.submit } }, { maySpool: false });
   if (!submitted) return 0;
   const progress = new Progress();
-  const signal = interruptionSignal();
-  const outcome = await watchDag({ ...submitted, config, signal, update: (counts) => progress.show(counts) });
+  const { signal } = new Interruption();
+  const outcome = await watchDag({ ...submitted, destination, signal, update: (counts) => progress.show(counts) });
   progress.show(outcome.counts, true);
   if (!signal.aborted) {
     const nodes = { mine: true, constraint: `JobBatchId =?= "${submitted.clusters[0]?.id}.0"` };
@@ -115,7 +115,7 @@ async function runDag(args: Arguments, config: Config, file: string, settings: r
     printResult(args, dagOutcomeAsJson(submitted.clusters, outcome, prepared.files.report), "");
     return concludeDag(prepared, submitted.clusters[0]?.id, outcome);
   }
-  await remove(submitted, "kuntur run was interrupted");
+  await remove(submitted, INTERRUPTED);
   return INTERRUPTED_STATUS;
 }
 
@@ -139,122 +139,6 @@ function prepareDagToRun(
   for (const warning of prepared.warnings) printError(`WARNING: ${describeError(warning)}\n`);
   if (prepared.rescue > 0) printError(`Carrying on from ${prepared.files.rescue(prepared.rescue)}.\n`);
   return prepared;
-}
-
-async function runCommand(args: Arguments, config: Config): Promise<number> {
-  if (args.has("json")) throw usageError("--json is for a submit file or a DAG: a command's output is its own");
-  const bare = new BareCommand(args.operands, isPersonalPool(config));
-  const signal = interruptionSignal();
-  try {
-    await ensurePool(config);
-    const machines = await surveyMachines(await connectToPool(config), config);
-    const text = bare.description(machines.generousMemoryMiB);
-    const submission = { from: { text, name: "the command line" }, appended: appendedLines(args) };
-    const runsHere = async (): Promise<boolean> =>
-      machines.onlyHere !== undefined && (await runsInPlace(submission, config));
-    const hasOwnInput = submission.appended.some((line) => OWN_INPUT.test(line));
-    const input: Input = hasOwnInput ? { kind: "none" } : await bare.input.prepare(runsHere, signal);
-    if (signal.aborted) return INTERRUPTED_STATUS;
-    const submitted = await submit(config, submission, (template) => bare.adapt(template, input, machines));
-    if (!submitted) return 0;
-    const update = (): void => {
-      bare.input.serve();
-      bare.showNewOutput();
-    };
-    const { failures } = await follow(config, submitted, update, signal).catch(async (error: unknown) => {
-      // The job cannot go on without this process's files.
-      await remove(submitted, "kuntur run failed").catch(() => {});
-      throw error;
-    });
-    if (!failures) await untilGone(submitted);
-    bare.showNewOutput();
-    if (!failures) return INTERRUPTED_STATUS;
-    await printNotes(submitted);
-    const [failure] = failures;
-    if (!failure) return 0;
-    printError(`Job ${failure.cluster}.${failure.proc} ${failure.cause}\n`);
-    if (failure.isQueued) await remove(submitted, "kuntur run gave up");
-    return failure.exitStatus || 1;
-  } finally {
-    bare.cleanUp();
-  }
-}
-
-/** A job that transfers its files cannot be given a pipe. */
-async function runsInPlace(submission: Submission, config: Config): Promise<boolean> {
-  const { clusters } = await prepareSubmission({ ...submission, purpose: "preview" }, config, async () => 1);
-  return clusters.every(
-    ({ template }) =>
-      template.ShouldTransferFiles !== "YES" && !template.WantTransferPluginMethods && !template.TransferPlugins,
-  );
-}
-
-/** A job that is still running would take the end of this process for the end of its input, and put its files back. */
-async function untilGone({ queue, clusters }: Submitted): Promise<void> {
-  const query = { kind: "queryJobs" as const, selection: selectionOf(clusters), projection: ["ProcId"] };
-  const endMs = performance.now() + REMOVAL_TIMEOUT_MS;
-  while (performance.now() < endMs && (await queue.call(query)).rows.length > 0) await sleep(20);
-}
-
-async function printNotes({ queue, clusters }: Submitted): Promise<void> {
-  printError(await growthNote(queue, selectionOf(clusters)));
-  printError(await leftBehindNotes(queue, selectionOf(clusters)));
-}
-
-function appendedLines(args: Arguments): string[] {
-  return args.given
-    .filter(({ name }) => name !== "json")
-    .map(({ name, values: [value = ""] }) => (name === "append" ? value : `request_${name} = ${value}`));
-}
-
-async function ensurePool(config: Config): Promise<void> {
-  if (isPersonalPool(config) && (await startPersonalPool(config)))
-    printError("Started your personal pool; `kuntur down` stops it.\n");
-}
-
-/** The pool is started only once the description has been read. Nothing is returned if it has no jobs. */
-async function submit(
-  config: Config,
-  submission: Submission,
-  adapt = (template: AdRecord): AdRecord => template,
-): Promise<Submitted | undefined> {
-  let queue: Connection<QueueRequest> | undefined;
-  const prepended = [...DEFAULT_LINES, ...(submission.prepended ?? [])];
-  const drafts = await prepareSubmission({ ...submission, prepended }, config, async () => {
-    if (!queue) await ensurePool(config);
-    queue ??= await connectToQueue(config);
-    return (await queue.call({ kind: "reserveCluster" })).cluster;
-  });
-  const clusters = drafts.clusters.map((cluster) => ({ ...cluster, template: adapt(cluster.template) }));
-  for (const warning of await warningsThatApply(drafts, () => connectToPool(config)))
-    printError(`WARNING: ${describeError(warning)}\n`);
-  const poolWarnings = queue ? await submitClusters(queue, clusters) : ["the description queues no jobs"];
-  for (const warning of poolWarnings) printError(`WARNING: ${warning}\n`);
-  return queue && { queue, clusters };
-}
-
-/** No failures are reported if the user interrupts. */
-async function follow(
-  config: Config,
-  submitted: Submitted,
-  update: (counts: Counts) => void,
-  signal = interruptionSignal(),
-): Promise<{ counts: Counts; failures?: Failure[] }> {
-  const counts = await watchJobs({ ...submitted, config, signal, update });
-  if (!signal.aborted) return { counts, failures: await failuresOf(submitted.queue, selectionOf(submitted.clusters)) };
-  await remove(submitted, "kuntur run was interrupted");
-  return { counts };
-}
-
-function interruptionSignal(): AbortSignal {
-  const interruption = new AbortController();
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => interruption.abort());
-  whenReaderHasGone(() => interruption.abort());
-  return interruption.signal;
-}
-
-async function remove({ queue, clusters }: Submitted, reason: string): Promise<void> {
-  await queue.call({ kind: "actOnJobs", action: "remove", selection: selectionOf(clusters), reason });
 }
 
 // What `kuntur run --json` prints.

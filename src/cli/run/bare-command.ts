@@ -1,72 +1,111 @@
+// A command line as the ads of jobs.
 import { randomUUID } from "node:crypto";
-import { accessSync, closeSync, constants, mkdirSync, openSync, readSync, rmSync, statSync } from "node:fs";
+import { accessSync, constants, existsSync, mkdirSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { basename, delimiter, join, resolve } from "node:path";
+import { basename, delimiter, isAbsolute, normalize, relative, resolve } from "node:path";
 import { attempt, messageOf, UserError } from "../../base/errors.ts";
-import { print, printError } from "../../client/command.ts";
 import type { Connection } from "../../client/connection.ts";
 import {
   type AdRecord,
-  ClassAd,
   exprField,
   fromField,
-  ListValue,
   printExpr,
   printValue,
   systemPath,
 } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { joinQuotedWords, withoutMatchMacros } from "../../languages/submit/index.ts";
-import { isPersonalPool } from "../../os/pool-account.ts";
+import { type ClusterDraft, joinQuotedWords, withoutMatchMacros } from "../../languages/submit/index.ts";
+import { isUrl } from "../../languages/submit/paths.ts";
 import { currentEnvironment, currentFolder } from "../../os/system.ts";
 import { pagesOf } from "../../protocol/pages.ts";
-import type { PoolRequest, QueueRequest, Selection } from "../../protocol/requests.ts";
-import { queuedAndPastJobs } from "../jobs/search.ts";
-import { jobIdOf } from "../listing/job-id.ts";
+import type { PoolRequest } from "../../protocol/requests.ts";
 import { printable } from "../listing/text.ts";
+import { wordsFor } from "./items.ts";
+import { streamFileOf } from "./output.ts";
 import { type Input, StandardInput } from "./standard-input.ts";
 
 const MAX_DEFAULT_MEMORY_MIB = 8192;
+/** Slots round requests up to this. */
+const MEMORY_STEP_MIB = 128;
+/** These describe this machine, and would mislead a program in an image or at a distant pool. */
+const LOCAL_VARIABLES =
+  "PATH LD_* HOME PWD OLDPWD SHELL TMPDIR XDG_* PYTHONHOME PYTHONPATH VIRTUAL_ENV CONDA_* CONDOR_CONFIG _CONDOR_*";
 
 export interface Machines {
   /** Half of the largest slot, so that the command is unlikely to run short and yet need not wait for an empty machine. */
   readonly generousMemoryMiB: number;
+  /** What every machine has for each core, so that a sweep can use them all. */
+  readonly coreMemoryMiB: number;
   /** This machine's name, if the pool has no other and its jobs see these files. */
   readonly onlyHere?: string;
+  /** Every machine that may take a job sees these files. */
+  readonly shareFiles: boolean;
 }
 
-export async function surveyMachines(manager: Connection<PoolRequest>, config: Config): Promise<Machines> {
+export async function surveyMachines(
+  manager: Connection<PoolRequest>,
+  config: Config,
+  isOneMachine: boolean,
+): Promise<Machines> {
   const [host, domain] = [config.string("FULL_HOSTNAME"), config.string("FILESYSTEM_DOMAIN")];
   let most = 0;
+  let perCore = MAX_DEFAULT_MEMORY_MIB;
   let areAllHere = true;
-  const projection = ["TotalSlotMemory", "SlotType", "Machine", "FileSystemDomain"];
+  let areAllSharing = true;
+  const projection = ["TotalSlotMemory", "TotalSlotCpus", "SlotType", "Machine", "FileSystemDomain"];
   const request = { kind: "queryAds" as const, type: "Machine" as const, projection };
   for await (const { rows } of pagesOf((paging) => manager.call({ ...request, ...paging }))) {
-    for (const { TotalSlotMemory: memory, SlotType: type, Machine, FileSystemDomain } of rows) {
-      if (typeof memory === "number") most = Math.max(most, type === "Partitionable" ? Math.ceil(memory / 2) : memory);
+    for (const { TotalSlotMemory: memory, TotalSlotCpus: cpus, SlotType: type, Machine, FileSystemDomain } of rows) {
       areAllHere &&= Machine === host && FileSystemDomain === domain;
+      areAllSharing &&= FileSystemDomain === domain;
+      if (typeof memory !== "number") continue;
+      most = Math.max(most, type === "Partitionable" ? Math.ceil(memory / 2) : memory);
+      if (type !== "Dynamic") perCore = Math.min(perCore, memory / (Number(printExpr(fromField(cpus ?? 1))) || 1));
     }
   }
   return {
     generousMemoryMiB: Math.min(most || MAX_DEFAULT_MEMORY_MIB, MAX_DEFAULT_MEMORY_MIB),
-    onlyHere: areAllHere && (most > 0 || isPersonalPool(config)) ? host : undefined,
+    coreMemoryMiB: MEMORY_STEP_MIB * (most > 0 ? Math.max(1, Math.floor(perCore / MEMORY_STEP_MIB)) : 8),
+    onlyHere: areAllHere && (most > 0 || isOneMachine) ? host : undefined,
+    // A personal pool's other machines come and go.
+    shareFiles: areAllSharing && (isOneMachine || (most > 0 && !config.isPersonal)),
   };
 }
 
-/** A command line as a job that runs in the current folder, with its output shown as it comes. */
+interface CommandLine {
+  /** None stands for a login shell. */
+  readonly words: readonly string[];
+  /** With these, there is a job for each. */
+  readonly items: readonly string[] | undefined;
+  /** The job only holds a slot, and the command runs in a session. */
+  readonly isInteractive: boolean;
+  readonly isDistant: boolean;
+  readonly hasImage: boolean;
+  readonly isOneMachine: boolean;
+}
+
+/** The jobs run in the current folder or, on a machine that does not see it, with the files in it that their words name. */
 export class BareCommand {
   readonly input: StandardInput;
-  private readonly executable: string;
-  private readonly folder: string;
-  private readonly streams: readonly FollowedFile[];
+  /** Private, for the jobs' standard streams. */
+  readonly folder: string;
+  /** With the program as the job's machine is to find it. */
+  private readonly words: readonly string[];
+  /** No container runs as root, so root's jobs get a guest's account, which may not enter its folders. */
+  private readonly isGuest: boolean;
+  private readonly mayTransfer: boolean;
 
-  /** On a site's pool the output goes to the current folder, which other machines are likelier to share. */
+  /** Where there are other machines, the output goes to the current folder, which they are likelier to share. */
   constructor(
-    private readonly words: readonly string[],
-    isPersonal: boolean,
+    private readonly line: CommandLine,
+    private readonly machines: Machines,
   ) {
-    this.executable = findProgram(words[0] ?? "");
-    this.folder = resolve(currentFolder(), isPersonal ? tmpdir() : "", `.kuntur-run-${randomUUID().slice(0, 8)}`);
+    this.isGuest = line.hasImage && !line.isDistant && process.getuid?.() === 0;
+    this.mayTransfer = line.isDistant || this.isGuest || !machines.shareFiles;
+    const [name, ...rest] = line.words;
+    this.words = name === undefined ? [] : [this.programFor(name), ...rest];
+    const parent = line.isOneMachine || line.isDistant ? tmpdir() : "";
+    this.folder = resolve(currentFolder(), parent, `.kuntur-run-${randomUUID().slice(0, 8)}`);
     try {
       mkdirSync(systemPath(this.folder), 0o700);
     } catch (error) {
@@ -74,67 +113,125 @@ export class BareCommand {
       throw new UserError({ code: "no-output-folder", problem, cure: "run it from a folder that you can write to" });
     }
     this.input = new StandardInput(this.folder);
-    this.streams = [
-      new FollowedFile(join(this.folder, "out"), print),
-      new FollowedFile(join(this.folder, "err"), printError),
-    ];
   }
 
-  description(memoryMiB: number): string {
+  description(cpus: number): string {
+    const { generousMemoryMiB, coreMemoryMiB } = this.machines;
+    const { items, isInteractive, isDistant, hasImage } = this.line;
     return [
       "executable = /bin/sh",
       "transfer_executable = false",
-      "getenv = true",
-      `request_memory = ${memoryMiB}`,
+      `getenv = ${isDistant || hasImage ? LOCAL_VARIABLES.replace(/\S+/g, "!$&") : "true"}`,
+      `request_memory = ${items ? Math.ceil(cpus * coreMemoryMiB) : generousMemoryMiB}`,
       "request_disk = 1 MB",
-      "queue",
+      ...(isDistant || this.isGuest ? ["should_transfer_files = YES"] : []),
+      ...(this.isGuest ? ["run_as_owner = false"] : []),
+      ...(isInteractive ? ["+InteractiveJob = true", "auto_retry_memory = false"] : []),
+      `queue ${items?.length ?? 1}`,
     ].join("\n");
   }
 
-  /** These go straight into the job's ad, over the description's. In a description, a word could be taken for a macro or end the line. */
-  adapt(template: AdRecord, input: Input, { onlyHere = "" }: Machines): AdRecord {
-    const words = [this.executable, ...this.words.slice(1)];
-    const [program = "", ...rest] = [...this.wrapperFor(input), ...words];
+  /** These go straight into the jobs' ads, over the description's. In a description, a word could be taken for a macro or end the line. */
+  adapt({ id, template, jobs }: ClusterDraft, input: Input): ClusterDraft {
+    const { onlyHere = "" } = this.machines;
+    const { items, isInteractive, isDistant } = this.line;
     const requirements = printExpr(fromField(template.Requirements ?? true));
-    return {
+    const own = jobs.map((job, proc): AdRecord => {
+      const item = items?.[proc];
+      const words = item === undefined ? this.words : wordsFor(this.words, item);
+      const [program = "", ...rest] = isInteractive ? PLACEHOLDER : [...this.wrapperFor(input), ...words];
+      return {
+        ...job,
+        ...(proc === 0 && { Cmd: withoutMatchMacros(program) }),
+        ...(this.mayTransfer && inputsFor(words, { ...template, ...job })),
+        Arguments: withoutMatchMacros(joinQuotedWords(rest)),
+        Out: streamFileOf(this.folder, proc, "output"),
+        Err: streamFileOf(this.folder, proc, "error"),
+      };
+    });
+    const { Cmd = "", Arguments = "", Out = "", Err = "" } = own[0] ?? {};
+    const adapted = {
       ...template,
+      Cmd,
+      Arguments,
+      Out,
+      Err,
       ...((input.kind === "file" || input.kind === "pipe") && { In: withoutMatchMacros(input.path), TransferIn: true }),
       ...((input.kind === "pipe" || input.kind === "shared") && {
         Requirements: exprField(`(${requirements}) && TARGET.Machine == ${printValue(onlyHere)}`),
       }),
-      Cmd: program,
       Args: "",
-      Arguments: withoutMatchMacros(joinQuotedWords(rest)),
-      JobBatchName: basename(this.executable),
-      Out: join(this.folder, "out"),
-      Err: join(this.folder, "err"),
+      JobBatchName: basename(this.words[0] ?? "shell"),
       TransferOut: true,
       TransferErr: true,
-      StreamOut: true,
-      StreamErr: true,
+      StreamOut: !isDistant,
+      StreamErr: !isDistant,
     };
+    return { id, template: adapted, jobs: own };
+  }
+
+  /** What an interactive job's session runs. */
+  sessionWords(): readonly string[] | undefined {
+    return this.words.length > 0 ? this.words : undefined;
+  }
+
+  /** In an image or at a distant pool, only a path within the current folder names a program of this machine. */
+  private programFor(name: string): string {
+    const { isDistant, hasImage } = this.line;
+    const isOwn = name.includes("/") && (!isAbsolute(name) || name.startsWith(`${currentFolder()}/`));
+    if (!isOwn && (isDistant || hasImage)) return name;
+    const path = findProgram(name);
+    const within = relative(currentFolder(), path);
+    // By its full path, a program stays beside whatever it needs, wherever the folder is mounted.
+    if (isAbsolute(name) && !isDistant && !this.isGuest) return path;
+    if (isOwn && this.mayTransfer && !within.startsWith("../")) return `./${within}`;
+    if (!isDistant) return path;
+    const problem = `${name} is outside the current folder, so it is not sent to the pool`;
+    throw new UserError({ code: "no-such-program", problem, cure: "run this from a folder that contains it" });
   }
 
   private wrapperFor(input: Input): string[] {
     // As under nohup, the input is open only for writing.
     const unreadable = 'exec "$@" 0>/dev/null';
     if (input.kind === "unreadable") return ["/bin/sh", "-c", unreadable, "sh"];
-    if (input.kind !== "shared") return [];
+    // The shell finds the program among the inputs or on the machine's PATH. An image may lack one, and has its own look-up.
+    const [program = ""] = this.words;
+    const isFound = isAbsolute(program) || (this.line.hasImage && !program.includes("/"));
+    if (input.kind !== "shared") return isFound ? [] : ["/bin/sh", "-c", 'exec "$@"', "sh"];
     // A later run must not take the rest for the whole.
     const first = `[ ! -e "$0" ] && [ -r ${input.path} ] && true >"$0" && exec "$@" <${input.path}`;
     const note = "echo 'WARNING: this run cannot be given standard input; write cat | kuntur run if it needs it' >&2";
-    return ["/bin/sh", "-c", `${first}; ${note}; ${unreadable}`, join(this.folder, "started")];
-  }
-
-  showNewOutput(): void {
-    for (const stream of this.streams) stream.showMore();
+    return ["/bin/sh", "-c", `${first}; ${note}; ${unreadable}`, `${this.folder}/started`];
   }
 
   cleanUp(): void {
     this.input.close();
-    for (const stream of this.streams) stream.close();
     rmSync(systemPath(this.folder), { recursive: true, force: true });
   }
+}
+
+/** An interactive job's own process, which its first session replaces. */
+const PLACEHOLDER = ["/bin/sh", "-c", "sleep 180"];
+
+/** Adds what the words name in the current folder, alone or as in `--input=FILE`, to the job's inputs. */
+function inputsFor(words: readonly string[], { TransferInput, PreserveRelativePaths }: AdRecord): AdRecord {
+  const named = words
+    .flatMap((word) => [word, word.slice(word.indexOf("=") + 1)])
+    .map((word) => normalize(word).replace(/\/+$/, ""))
+    .filter((path) => !/^\.{0,2}(\/|$)/.test(path) && existsSync(systemPath(path)));
+  if (named.length === 0) return {};
+  const unlistable = named.find((path) => path.includes(",") || path !== path.trim());
+  if (unlistable !== undefined) {
+    const problem = `"${printable(unlistable)}" cannot be transferred, since its name has a comma, or a space at one end`;
+    throw new UserError({ code: "bad-transfer", problem, cure: "rename it" });
+  }
+  const mustPreserve = PreserveRelativePaths === undefined && named.some((path) => path.includes("/"));
+  // By their full paths, the description's own inputs still arrive at the top, where an image is looked for.
+  const given = (typeof TransferInput === "string" ? TransferInput.split(",") : []).map((path) =>
+    mustPreserve && !isAbsolute(path) && !isUrl(path) ? `${currentFolder()}/${path}` : path,
+  );
+  const all = new Set([...given, ...named.map(withoutMatchMacros)]);
+  return { TransferInput: [...all].join(), ...(mustPreserve && { PreserveRelativePaths: true }) };
 }
 
 function findProgram(name: string): string {
@@ -148,82 +245,4 @@ function findProgram(name: string): string {
 function isProgram(path: string): boolean {
   const mayRun = attempt(() => accessSync(systemPath(path), constants.X_OK) ?? true) ?? false;
   return mayRun && statSync(systemPath(path)).isFile();
-}
-
-const REMEMBERED_BYTES = 256;
-
-/** A file that a job writes, shown as it grows. A job that runs again writes it anew, and it is then shown anew. */
-class FollowedFile {
-  private readonly descriptor: number;
-  private offset = 0;
-  /** The last of what has been shown. */
-  private ending = Buffer.alloc(0);
-
-  constructor(
-    path: string,
-    private readonly show: (bytes: Uint8Array) => void,
-  ) {
-    this.descriptor = openSync(systemPath(path), "w+");
-  }
-
-  showMore(): void {
-    if (!this.read(this.offset - this.ending.length, this.ending.length).equals(this.ending))
-      [this.offset, this.ending] = [0, Buffer.alloc(0)];
-    for (let piece = this.read(this.offset); piece.length > 0; piece = this.read(this.offset)) {
-      this.show(piece);
-      this.offset += piece.length;
-      this.ending = piece.subarray(-REMEMBERED_BYTES);
-    }
-  }
-
-  close(): void {
-    closeSync(this.descriptor);
-  }
-
-  private read(position: number, length = 2 ** 16): Buffer<ArrayBuffer> {
-    const buffer = Buffer.allocUnsafe(length);
-    return buffer.subarray(0, readSync(this.descriptor, buffer, 0, length, position));
-  }
-}
-
-const FOLDERS = "KunturLeftFolders";
-const SKIPPED = "KunturSkippedFiles";
-const KEPT_UNTIL = "KunturKeptUntil";
-const MAX_NAMES_SHOWN = 5;
-
-/** Describes what finished jobs made and did not return, if there is any. `since` ends the search of the history. */
-export async function leftBehindNotes(
-  queue: Connection<QueueRequest>,
-  selection: Selection,
-  since?: string,
-): Promise<string> {
-  const constraint = `(${FOLDERS} =!= undefined || ${SKIPPED} =!= undefined) && (${selection.constraint ?? "true"})`;
-  const jobs = await queuedAndPastJobs(queue, { ...selection, constraint }, [FOLDERS, SKIPPED, KEPT_UNTIL], since);
-  return foldersNote(jobs.filter((ad) => ad.has(FOLDERS))) + skippedNote(jobs.filter((ad) => ad.has(SKIPPED)));
-}
-
-function foldersNote(jobs: readonly ClassAd[]): string {
-  if (jobs.length === 0) return "";
-  const kept = jobs.find((ad) => ad.has(KEPT_UNTIL));
-  const what = jobs.length === 1 ? "them" : "those of one job";
-  const fetch = kept ? `For a limited time, \`kuntur fetch ${jobIdOf(kept)}\` brings ${what}.` : "They were not kept.";
-  return (
-    `Folders of ${whose(jobs)} did not return: ${namesIn(jobs, FOLDERS)}. ` +
-    `${fetch} To get a folder back, list it in transfer_output_files.\n`
-  );
-}
-
-function skippedNote(jobs: readonly ClassAd[]): string {
-  return jobs.length === 0 ? "" : `WARNING: files of ${whose(jobs)} were not transferred: ${namesIn(jobs, SKIPPED)}\n`;
-}
-
-function whose(jobs: readonly ClassAd[]): string {
-  return jobs.length === 1 && jobs[0] ? `job ${jobIdOf(jobs[0])}` : `${jobs.length} jobs`;
-}
-
-function namesIn(jobs: readonly ClassAd[], attribute: string): string {
-  const lists = jobs.map((ad) => ad.evaluate(attribute)).filter((list) => list instanceof ListValue);
-  const names = [...new Set(lists.flatMap((list) => list.values().filter((item) => typeof item === "string")))];
-  const more = names.length > MAX_NAMES_SHOWN ? ` and ${names.length - MAX_NAMES_SHOWN} more` : "";
-  return names.slice(0, MAX_NAMES_SHOWN).map(printable).join(", ") + more;
 }

@@ -1,28 +1,25 @@
 import { constants } from "node:os";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { isatty } from "node:tty";
-import { printError } from "../../client/command.ts";
-import { type Connection, connectToPool } from "../../client/connection.ts";
+import type { Connection } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { hasRetriedSince, isDeferred } from "../../core/queue/waiting.ts";
-import { type PreparedDag } from "../../dagman/prepare-dag.ts";
 import { ClassAd, type Environment, isTrue, referencesOf } from "../../languages/classad/index.ts";
-import type { Config } from "../../languages/config/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
-import { isPersonalPool } from "../../os/pool-account.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { QueueRequest, Selection } from "../../protocol/requests.ts";
 import { queuedAndPastJobs } from "../jobs/search.ts";
+import type { Counts } from "./progress.ts";
+import { type Destination, selectionOf } from "./submit.ts";
 
 export interface Watch {
   readonly queue: Connection<QueueRequest>;
   readonly clusters: readonly ClusterDraft[];
-  readonly config: Config;
+  readonly destination: Destination;
   readonly signal: AbortSignal;
-  readonly update: (counts: Counts) => void;
+  readonly update: (counts: Counts) => void | Promise<void>;
 }
 
 const SHORTEST_PAUSE_MS = 25;
@@ -30,19 +27,14 @@ const MAX_PAUSE_MS = 250;
 /** Longer than the manager takes to apply a job's `periodic_release`, or to match it once a slot is free. */
 const STALL_MS = 3000;
 
-export function selectionOf(clusters: readonly ClusterDraft[]): Selection {
-  return { targets: clusters.map(({ id }) => ({ cluster: id })) };
-}
-
 /** Follows the jobs until none of them will move without help, and returns the last counts. */
 export async function watchJobs(watch: Watch): Promise<Counts> {
   const mayBeReleased = watch.clusters.some(({ template }) => typeof template.PeriodicRelease === "object");
   let lastMovedMs = performance.now();
   for (let pauseMs = SHORTEST_PAUSE_MS; ; pauseMs = Math.min(MAX_PAUSE_MS, pauseMs + 5)) {
     const { counts, idle, anythingRuns } = await takeStock(watch);
-    watch.update(counts);
-    // No other machine will come to a personal pool, so jobs that wait there while nothing runs would wait for ever.
-    if (counts.running > 0 || (idle > 0 && (anythingRuns || !isPersonalPool(watch.config))))
+    await watch.update(counts);
+    if (counts.running > 0 || (idle > 0 && (anythingRuns || !watch.destination.isOneMachine)))
       lastMovedMs = performance.now();
     const mayStillMove = counts.running + idle > 0 || (counts.held > 0 && mayBeReleased);
     if (!mayStillMove || watch.signal.aborted) return counts;
@@ -90,10 +82,10 @@ const RETRY_SLACK_MS = 4000;
 const TOMORROW: Environment = { nowSeconds: () => Math.floor(Date.now() / 1000) + DAY_SECONDS, random: Math.random };
 
 /** Whether these jobs only have to wait: one pauses before a retry, is to be released later, or asks not to start yet. */
-async function isEarly({ queue, config }: Watch, selection: Selection): Promise<boolean> {
+async function isEarly({ queue, destination }: Watch, selection: Selection): Promise<boolean> {
   // A machine that has just started takes jobs with images only once it has tested its container runtimes.
   const testing = { type: "Machine", constraint: "ContainerRuntimesPending", projection: ["Name"], limit: 1 };
-  const manager = await connectToPool(config);
+  const manager = await destination.session.pool();
   if ((await manager.call({ kind: "queryAds", ...testing })).rows.length > 0) return true;
   for await (const { rows } of pagesOf((paging) => queue.call({ kind: "queryJobs", selection, ...paging }))) {
     if (rows.some((row) => waitsForTime(ClassAd.fromRecord(row)))) return true;
@@ -122,88 +114,6 @@ function waitsForTime(ad: ClassAd): boolean {
   }
 }
 
-export interface Counts {
-  readonly total: number;
-  readonly done: number;
-  readonly running: number;
-  readonly held: number;
-}
-
-const BAR_WIDTH = 30;
-const PLAIN_LINE_GAP_MS = 2000;
-const CLEAR_LINE = "\r\x1b[K";
-
-export function describeCounts({ total, done, running, held }: Counts): string {
-  const waiting = total - done - running - held;
-  const others = Object.entries({ running, waiting, held }).filter(([, count]) => count > 0);
-  return [`${done}/${total} done`, ...others.map(([state, count]) => `${count} ${state}`)].join(", ");
-}
-
-/** Shows how far a run is on standard error: as a bar on a terminal, and otherwise as a plain line now and then. */
-export class Progress {
-  private readonly onTerminal = isatty(2) && process.env.TERM !== "dumb";
-  private shown = "";
-  private shownAtMs = Number.NEGATIVE_INFINITY;
-
-  show(counts: Counts, isLast = false): void {
-    const text = describeCounts(counts);
-    if (this.onTerminal) {
-      const filled = Math.floor((BAR_WIDTH * counts.done) / Math.max(1, counts.total));
-      const line = `${"█".repeat(filled)}${"░".repeat(BAR_WIDTH - filled)} ${text}`;
-      printError(`${CLEAR_LINE}${line.slice(0, (process.stderr.columns || 80) - 1)}${isLast ? "\n" : ""}`);
-    } else if (text !== this.shown && (isLast || performance.now() - this.shownAtMs >= PLAIN_LINE_GAP_MS)) {
-      printError(`${text}\n`);
-      [this.shown, this.shownAtMs] = [text, performance.now()];
-    }
-  }
-}
-
-const GROWN = "JobStatus == 4 && NumRequestRetries > 0 && OriginalRequestMemory =!= undefined";
-
-/** Describes the jobs that finished only once they had more memory, if there are any. */
-export async function growthNote(queue: Connection<QueueRequest>, selection: Selection): Promise<string> {
-  const request = {
-    kind: "queryHistory" as const,
-    selection: { ...selection, constraint: GROWN },
-    projection: ["RequestMemory"],
-  };
-  let [count, maxMiB] = [0, 0];
-  for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
-    count += rows.length;
-    for (const row of rows) maxMiB = Math.max(maxMiB, ClassAd.fromRecord(row).number("RequestMemory") ?? 0);
-  }
-  const jobs = count === 1 ? "1 job ran out of memory and was" : `${count} jobs ran out of memory and were`;
-  return count === 0 ? "" : `${jobs} run again with more; --memory ${maxMiB}MB would avoid that.\n`;
-}
-
-/** Says how the DAG has ended, and returns the exit status. */
-export function concludeDag(
-  { files }: PreparedDag,
-  id: number | undefined,
-  { counts, ended, stuck }: DagOutcome,
-): number {
-  if (!ended) {
-    for (const { cluster, proc, cause } of stuck.slice(0, 20)) printError(`Job ${cluster}.${proc} ${cause}\n`);
-    printError(`The DAG waits in the queue, and continues once that is fixed; \`kuntur rm ${id}\` removes it.\n`);
-    return 1;
-  }
-  const nodes = counts.total === 1 ? "node" : "nodes";
-  const failures = ended.string("KunturDagFailures");
-  if (failures) printError(`${failures}\n`);
-  if (ended.number("ExitCode") === 0) {
-    // Otherwise the next run would skip the nodes that an earlier, failed one had done.
-    files.retireRescuesAfter(0);
-    printError(`${counts.done === counts.total ? "" : `${counts.done} of `}${counts.total} ${nodes} succeeded.\n`);
-    return 0;
-  }
-  const removal = ended.string("RemoveReason");
-  printError(
-    `The DAG ${removal ? `was removed (${removal})` : "failed"} with ${counts.done} of ${counts.total} ${nodes} done; see ${files.report}. ` +
-      "Run it again to do the rest.\n",
-  );
-  return 1;
-}
-
 export interface DagOutcome {
   readonly counts: Counts;
   /** The ad of the DAG's job, once that has left the queue. */
@@ -226,7 +136,7 @@ const DAG_PROJECTION = [
 
 /** Follows a DAG, with its sub-DAGs, until it has ended or will not move without help. */
 export async function watchDag(watch: Watch): Promise<DagOutcome> {
-  const { queue, clusters, config, signal, update } = watch;
+  const { queue, clusters, destination, signal, update } = watch;
   const id = clusters[0]?.id;
   let lastMovedMs = performance.now();
   for (; ; await sleep(PAUSE_MS)) {
@@ -238,9 +148,9 @@ export async function watchDag(watch: Watch): Promise<DagOutcome> {
       return { counts: countsOf(ended), ended, stuck: [] };
     }
     const counts = countsOf(own);
-    update(counts);
+    await update(counts);
     if (signal.aborted) return { counts, stuck: [] };
-    const mayStart = stock.hasIdle && (stock.othersRun || !isPersonalPool(config));
+    const mayStart = stock.hasIdle && (stock.othersRun || !destination.isOneMachine);
     if (stock.isBusy || mayStart || stock.waiting.length === 0) lastMovedMs = performance.now();
     if (performance.now() - lastMovedMs <= STALL_MS) continue;
     const waiting = { targets: stock.waiting.map((cluster) => ({ cluster })) };
@@ -302,7 +212,8 @@ export interface Failure extends JobId {
 }
 
 const FAILED = "JobStatus != 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0)";
-const FAILURE_PROJECTION = "JobStatus ExitCode ExitSignal ExitBySignal HoldReason RemoveReason Iwd Err".split(" ");
+const FAILURE_PROJECTION =
+  "JobStatus ExitCode ExitSignal ExitBySignal HoldReason RemoveReason Iwd Err SUBMIT_Iwd SUBMIT_Err".split(" ");
 
 /** The jobs that did not succeed, in order of id. */
 export async function failuresOf(queue: Connection<QueueRequest>, selection: Selection): Promise<Failure[]> {
@@ -334,7 +245,8 @@ function exitOf(ad: ClassAd): Pick<Failure, "cause" | "exitStatus"> {
   return { cause: `was killed by signal ${signal}${name ? ` (${name})` : ""}`, exitStatus: 128 + signal };
 }
 
+/** A spooled job's file has been brought to where its description said. */
 function errorFileOf(ad: ClassAd): string | undefined {
-  const name = ad.string("Err") ?? "/dev/null";
-  return name === "/dev/null" ? undefined : resolve(ad.string("Iwd") ?? ".", name);
+  const name = ad.string("SUBMIT_Err") ?? ad.string("Err") ?? "/dev/null";
+  return name === "/dev/null" ? undefined : resolve(ad.string("SUBMIT_Iwd") ?? ad.string("Iwd") ?? ".", name);
 }
