@@ -55,7 +55,10 @@ export class Destination {
     const clusters = drafts.clusters.map(adapt);
     for (const warning of await warningsThatApply(drafts, () => this.session.pool()))
       printError(`WARNING: ${describeError(warning)}\n`);
-    if (clusters.length === 0) return void printError("WARNING: the description queues no jobs\n");
+    if (clusters.length === 0) {
+      printError("WARNING: the description queues no jobs\n");
+      return undefined;
+    }
     const queue = await this.queue();
     const isSpooled = maySpool && queue.about.isDistant === true;
     const send = isSpooled ? (await import("../../client/spool.ts")).submitSpooled : submitClusters;

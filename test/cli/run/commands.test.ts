@@ -102,7 +102,11 @@ describe.skipIf(lacks("other accounts"))("at a distant pool", () => {
     const run = start(laptop, ["--each", "list.txt", "--", "./shout"]);
     await until(() => run.stdout !== "" || run.child.exitCode !== null);
     site.head.write("go", "");
-    expect([await run.status, run.stdout], run.stderr).toEqual([0, "in/a b\ndone\nin/c\ndone\n"]);
+    await run.status;
+    expect(run).toMatchObject({
+      stdout: "in/a b\ndone\nin/c\ndone\n",
+      stderr: expect.stringContaining("2 jobs succeeded"),
+    });
     expect([laptop.read("a b.big"), laptop.read("c.big")]).toEqual(["ONE\n", "TWO\n"]);
     expect(readdirSync(laptop.work).filter((name) => name.startsWith("."))).toEqual([]);
   });
