@@ -110,7 +110,7 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
   test("a proxy that has gone holds its job, also in the local universe, until it is back", async () => {
     save("gone", pool.read("proxy"));
     const job = await pool.submit(
-      'universe = local\nshell = cmp gone "$X509_USER_PROXY"\nenvironment = PATH=/usr/bin\nx509userproxy = gone\nhold = true\nqueue',
+      'universe = local\nshell = [ gone -ef "$X509_USER_PROXY" ]\nx509userproxy = gone\nhold = true\nqueue',
       ANA,
     );
     rmSync(pool.path("gone"));

@@ -235,9 +235,12 @@ export function buildEnvironment(job: ClassAd, surroundings: Surroundings): stri
   }
   if (settings.wrapper) variables.set("_CONDOR_WRAPPER_ERROR_FILE", wrapperErrorFileIn(scratch));
   const credentials = credentialFilesOf(job);
-  if (credentials?.proxy) variables.set("X509_USER_PROXY", `${scratch}/${credentials.proxy}`);
+  // What a local job submits may outlast its scratch folder, so it gets the user's own files.
+  const pathOf = (attribute: string, copy: string): string =>
+    settings.isLocal ? resolve("/", job.string("Iwd") ?? "", job.string(attribute) ?? "") : `${scratch}/${copy}`;
+  if (credentials?.proxy) variables.set("X509_USER_PROXY", pathOf("x509userproxy", credentials.proxy));
   if (credentials?.bearerToken) {
-    variables.set("BEARER_TOKEN_FILE", `${scratch}/${credentials.bearerToken}`);
+    variables.set("BEARER_TOKEN_FILE", pathOf("ScitokensFile", credentials.bearerToken));
     // Clients would prefer it, and it is never renewed.
     variables.delete("BEARER_TOKEN");
   }

@@ -39,8 +39,12 @@ export class Credentials implements CredentialService {
   async check(owner: string, template: AdRecord): Promise<CheckedCredentials> {
     const job = ClassAd.fromRecord(template);
     for (const name of tokensOf(job)) this.requireStored(owner, name, grantFor(job, name));
-    // Its files have yet to arrive.
-    if (job.number("HoldReasonCode") === HoldCode.spoolingInput) return {};
+    const checked = this.checkFiles(owner, job);
+    // The files of a job that HTCondor's clients spool arrive later, unless they are on this machine already.
+    return job.number("HoldReasonCode") === HoldCode.spoolingInput ? checked.catch(() => ({})) : checked;
+  }
+
+  private async checkFiles(owner: string, job: ClassAd): Promise<CheckedCredentials> {
     const [proxyPath, tokenPath] = [pathIn(job, "x509userproxy"), pathIn(job, "ScitokensFile")];
     if (tokenPath) await this.bearerToken(owner, tokenPath);
     if (!proxyPath) return {};
