@@ -2,12 +2,9 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
-import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { ChirpReader, requestLine } from "../../src/protocol/chirp.ts";
-import { KUNTUR, preparePool, until } from "../support/pool.ts";
-
-const CHIRP = join(dirname(KUNTUR), "libexec/condor_chirp");
+import { preparePool, until } from "../support/pool.ts";
 
 const pool = preparePool({
   knobs: { MOUNT_UNDER_SCRATCH: "", CHIRP_DELAYED_UPDATE_MAX_ATTRS: 3, PROTECTED_JOB_ATTRS: "Quota ChirpQuota" },
@@ -55,7 +52,8 @@ async function connectTo(config) {
 }
 
 test("a job's last words reach the history, without want_io_proxy or a PATH", async () => {
-  pool.write("last.sh", `#!/bin/sh\n${CHIRP} set_job_attr_delayed ChirpEvents -500\n`);
+  const libexec = await pool.output(["config_val", "LIBEXEC"]);
+  pool.write("last.sh", `#!/bin/sh\n${libexec}/condor_chirp set_job_attr_delayed ChirpEvents -500\n`);
   const cluster = await pool.submit("executable = last.sh\nshould_transfer_files = YES\nqueue");
   expect(await pool.finished(cluster, "ExitCode", "ChirpEvents")).toBe("0 -500");
   expect(existsSync(pool.path(".chirp.config"))).toBe(false);
