@@ -78,7 +78,7 @@ const JOB_ATTRIBUTES = `
   GceImage GceJsonFile GceMachineType GceMetadata GceMetadataFile GcePreemptible GlobalJobId GPUsMaxCapability
   GPUsMinCapability GPUsMinMemory GPUsMinRuntime GPUsProvisioned GridJobId GridJobStatus GridResource
   GridResourceUnavailableTime HoldKillSig HoldReason HoldReasonCode HoldReasonSubCode HookKeyword ImageSize
-  ImageSize_RAW In InitialWaitDuration IOWait Iwd IwdFlushNFSCache JobAdInformationAttrs JobBatchName
+  ImageSize_RAW In InitialWaitDuration InteractiveJob IOWait Iwd IwdFlushNFSCache JobAdInformationAttrs JobBatchName
   JobCoolDownExpiration JobCurrentFinishTransferInputDate JobCurrentFinishTransferOutputDate
   JobCurrentReconnectAttempt JobCurrentStartDate JobCurrentStartExecutingDate JobCurrentStartTransferInputDate
   JobCurrentStartTransferOutputDate JobDescription JobDisconnectedDate JobLastStartDate JobLeaseDuration
@@ -94,7 +94,7 @@ const JOB_ATTRIBUTES = `
   NumJobMatches NumJobReconnects NumJobStarts NumOutputTransferStarts NumPids NumRequestRetries NumRestarts
   NotifySummary NotifyUser NotifyWebhook WantDelayedUpdates WantIOProxy WantRemoteUpdates
   NumShadowExceptions NumShadowStarts NumSystemHolds NumVacates NumVacatesByReason NumVacatesByReasonPreExecution
-  NumVacatesPreExecution OriginalRequestMemory OrigMaxHosts OSHomeDir OsUser OtherJobRemoveRequirements Out
+  NumVacatesPreExecution OrigCmd OriginalRequestMemory OrigMaxHosts OSHomeDir OsUser OtherJobRemoveRequirements Out
   OutputDestination OutputDirectory Owner ParallelShutdownPolicy PeriodicVacate PostArgs PostArguments PostCmd
   PostCmdExitBySignal PostCmdExitCode PostCmdExitSignal PostEnv PostEnvironment PostJobPrio1 PostJobPrio2 PreArgs
   PreArguments PreCmd PreCmdExitBySignal PreCmdExitCode PreCmdExitSignal PreEnv PreEnvironment PreJobPrio1 PreJobPrio2

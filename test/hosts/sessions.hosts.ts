@@ -38,7 +38,7 @@ test("two users get shells and ports on another host, and neither reaches the ot
     const { home } = head.house(user);
     const place = { cwd: home, env: head.env };
     writeFileSync(join(home, "serve.cjs"), SERVER);
-    const job = await head.submit("executable = serve.cjs\nqueue", { user, home });
+    const job = await head.submit("executable = serve.cjs\n+WantJobNetworking = false\nqueue", { user, home });
 
     const shell = inTerminal(`${KUNTUR.join(" ")} ssh_to_job -auto-retry ${job}`, place, as(user));
     await shell.shows(/Welcome to slot\w+@node\.site\.test![^]*\$ $/);

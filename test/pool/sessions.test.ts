@@ -178,14 +178,18 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
     test("brings its files, runs once as a shell, and returns what was made", async () => {
       pool.write("build.sh", "#!/bin/sh\ncat source > built\n");
       pool.write("source", "code\n");
+      pool.write("build.err", "why it failed\n");
       const lines = "executable = build.sh\narguments = x\ntransfer_input_files = source\nshould_transfer_files = YES";
-      pool.write("build.sub", `${lines}\nqueue 5\n`);
+      pool.write(
+        "build.sub",
+        `${lines}\nerror = build.err\nmax_retries = 3\nwhen_to_transfer_output = ON_SUCCESS\nqueue 5\n`,
+      );
       const input = "ls built || echo $((6*7)); ./build.sh; exit 4";
-      const { status, stdout } = await pool.run(["submit", "-i", "build.sub"], { ...OWNER, input });
+      const { status, stdout, stderr } = await pool.run(["submit", "-i", "build.sub"], { ...OWNER, input });
       const [, cluster] = /^1 job\(s\) submitted to cluster (\d+)\.\nWelcome to [^]*^42$/m.exec(stdout);
-      expect(status).toBe(4);
+      expect([status, stderr]).toEqual([4, expect.not.stringContaining("WARNING")]);
       expect(await pool.finished(cluster, "InteractiveJob", "ExitCode")).toBe("true 4");
-      expect(pool.read("built")).toBe("code\n");
+      expect([pool.read("built"), pool.read("build.err")]).toEqual(["code\n", "why it failed\n"]);
     });
 
     test("lasts until its last session ends", async () => {

@@ -34,7 +34,9 @@ export function setTransferMode(job: Job): void {
   const executable = job.command("transfer_executable", "TransferExecutable");
   if (executable && mode === "NO" && /^true$/i.test(executable.text)) throw needsTransfer(executable);
   job.set("ShouldTransferFiles", mode);
-  if (mode !== "NO") job.set("WhenToTransferOutput", moment === undefined || moment === "NEVER" ? "ON_EXIT" : moment);
+  // What was made in a shell returns whatever its last command gave.
+  const isAtExit = moment === undefined || moment === "NEVER" || (moment === "ON_SUCCESS" && job.options.isInteractive);
+  if (mode !== "NO") job.set("WhenToTransferOutput", isAtExit ? "ON_EXIT" : moment);
   if (job.get("ShouldTransferFiles") !== "YES") job.set("FileSystemDomain", config.string("FILESYSTEM_DOMAIN"));
 }
 
