@@ -51,8 +51,8 @@ describe("SIGUSR1", () => {
     for (const pid of pids) process.kill(pid, "SIGUSR1");
     await pool.output(["reconfig"]);
     expect(pids.every(isAlive)).toBe(true);
-    // The manager and the access point each have their port for HTCondor's clients.
-    expect(pids.map(listeners)).toEqual([0, 1, 1, 0]);
+    // The manager and the access point each have their port for HTCondor's clients, and the agent has one for Chirp.
+    expect(pids.map(listeners)).toEqual([0, 1, 1, 1]);
     expect(logsOf(pool)).not.toMatch(/debugger|inspector/i);
     for (const pid of pids.slice(1)) expect(readFileSync(`/proc/${pid}/cmdline`, "utf8")).toContain(NO_DEBUGGER_FLAG);
   });
