@@ -11,6 +11,7 @@ test.each([
   ["dag", 0.001],
   ["matching", 0.02],
   ["large-pool", 0.002],
+  ["sweep", 0.02],
 ])("the benchmark %s proves its work at a scale of %d", async (name, scale) => {
   const { stdout } = await bench(name, "--proofs-only", `--scale=${scale}`);
   expect(stdout).toMatch(/\d (s|ms|MiB)$/m);

@@ -37,6 +37,15 @@ async function gated(name) {
 }
 
 describe.concurrent("with no set-up on a pool's machine", () => {
+  test("a cluster is summed up, with the end of a failed job's error", async () => {
+    const made = await submit({ executable: "/bin/ls", arguments: "/no-such-folder", error: "ls.err" });
+    await pool.wait(made);
+    expect(await pool.whyCluster(made.clusters[0].cluster)).toMatchObject({
+      failed: 1,
+      failures: [{ kind: "exit", example: firstOf(made), errorLines: [expect.stringContaining("/no-such-folder")] }],
+    });
+  });
+
   test("the example runs its sweep", async () => {
     cpSync(join(ROOT, "examples/sweep"), local.path("sweep"), {
       recursive: true,
@@ -131,6 +140,7 @@ describe.concurrent("with no set-up on a pool's machine", () => {
     ["bad-id", () => pool.wait(12.1)],
     ["bad-id", () => pool.why("../me")],
     ["no-such-machine", () => pool.whyMachine("a/b")],
+    ["no-such-job", () => pool.whyCluster(99_999)],
     ["bad-url", () => connect({ url: "ftp://127.0.0.1" })],
   ])("a mistake is a KunturError: %s", async (code, call) => {
     const error = await call().catch((caught) => caught);
