@@ -44,9 +44,8 @@ export class Port {
   /** `knob` is what chooses the port. A second call moves the listener, and leaves its connections open. */
   async listen(port: number, knob: string, only?: string): Promise<void> {
     const { server, config, log } = this;
-    const isOff = (name: string): boolean => /^(false|no|f|0)$/i.test(config.string(name));
-    const ipv6Only = isOff("ENABLE_IPV4");
-    const everywhere = isOff("ENABLE_IPV6") ? "0.0.0.0" : ipv6Only ? "::" : undefined;
+    const ipv6Only = isProtocolOff(config, "ENABLE_IPV4");
+    const everywhere = isProtocolOff(config, "ENABLE_IPV6") ? "0.0.0.0" : ipv6Only ? "::" : undefined;
     const host = only ?? (config.boolean("BIND_ALL_INTERFACES") ? everywhere : config.string("IP_ADDRESS"));
     if (server.listening) server.close().removeAllListeners("error");
     server.listen({ host, port, ipv6Only: ipv6Only && host === "::", backlog: BACKLOG });
@@ -110,4 +109,8 @@ function protocolOf(firstByte: number): Protocol | undefined {
   if (firstByte === 0x16) return "tls";
   if (firstByte <= 1) return "cedar";
   return /[A-Z]/.test(String.fromCharCode(firstByte)) ? "http" : undefined;
+}
+
+export function isProtocolOff(config: Config, knob: "ENABLE_IPV4" | "ENABLE_IPV6"): boolean {
+  return /^(false|no|f|0)$/i.test(config.string(knob));
 }

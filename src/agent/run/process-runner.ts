@@ -51,7 +51,7 @@ export interface RunnerOptions {
   readonly isLocal?: boolean;
   readonly runtimes?: { readonly working: readonly Runtime[] };
   /** Without a port, jobs cannot chirp. */
-  readonly chirpListener?: { readonly port: number | undefined };
+  readonly chirpListener?: { readonly host: string; readonly port: number | undefined };
 }
 
 export interface ClosableRunner extends Runner {
@@ -322,7 +322,7 @@ class ProcessRunner implements ClosableRunner {
       restrictions: settings.restrictions?.for(job, slot, this.takenCores()),
       hidesFiles: settings.restrictions?.hidesFiles(job, slot),
       refusesSessions: settings.allowsSessions && !isTrue(evaluate(settings.allowsSessions, slot, job)),
-      chirp: chirpTermsOf(id, job, settings, this.chirpListener?.port),
+      chirp: chirpTermsOf(id, job, settings, this.chirpListener),
       // A hook is the site's program, so none of the job's own variables may sway it.
       hooks: hooks && {
         ...hooks,
@@ -377,13 +377,21 @@ class ProcessRunner implements ClosableRunner {
   }
 }
 
-function chirpTermsOf(run: RunId, job: ClassAd, { chirp }: Settings, port: number | undefined): ChirpTerms | undefined {
-  if (!chirp || port === undefined) return undefined;
+function chirpTermsOf(
+  run: RunId,
+  job: ClassAd,
+  { chirp }: Settings,
+  listener: RunnerOptions["chirpListener"],
+): ChirpTerms | undefined {
+  if (!chirp || listener?.port === undefined) return undefined;
+  const { host, port } = listener;
   const wantsFiles = job.boolean("WantIOProxy") ?? false;
   const files = chirp.files && wantsFiles;
   const updates = chirp.updates && (job.boolean("WantRemoteUpdates") ?? wantsFiles);
   const delayed = chirp.delayed && (job.boolean("WantDelayedUpdates") ?? true);
-  return files || updates || delayed ? { port, cookie: `${run}.${randomUUID()}`, files, updates, delayed } : undefined;
+  return files || updates || delayed
+    ? { host, port, cookie: `${run}.${randomUUID()}`, files, updates, delayed }
+    : undefined;
 }
 
 /** HTCondor gives this hold no code. */

@@ -44,8 +44,9 @@ export interface RunHeader {
 /** Which of `condor_chirp`'s requests are allowed. */
 export type ChirpRights = Readonly<Record<"delayed" | "updates" | "files", boolean>>;
 
-/** The port and the cookie are in the job's `.chirp.config`. */
+/** The address and the cookie are in the job's `.chirp.config`. */
 export interface ChirpTerms extends ChirpRights {
+  readonly host: string;
   readonly port: number;
   readonly cookie: string;
 }

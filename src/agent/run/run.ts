@@ -256,7 +256,7 @@ export class Run implements Sampled {
           header.scratch,
           printAd(withRequestsEvaluated(task.placement)),
           printAd(task.placement.slot),
-          header.chirp && `127.0.0.1 ${header.chirp.port} ${header.chirp.cookie}\n`,
+          header.chirp && `${header.chirp.host} ${header.chirp.port} ${header.chirp.cookie}\n`,
         );
         return { kind: "created" };
       case "fetch": {

@@ -52,7 +52,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
   const runtimes = new Runtimes(log);
   const facts = discoverFacts(execute);
   const meter = new HealthMeter(() => current);
-  const chirpListener: ChirpListener = new ChirpListener(log, () => ({
+  const chirpListener: ChirpListener = new ChirpListener(config, log, () => ({
     config: () => current,
     runWith: (cookie) => runner.runWith(cookie),
     claims: agent.claims,

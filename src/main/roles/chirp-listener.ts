@@ -3,19 +3,25 @@ import { type AddressInfo, createServer } from "node:net";
 import type { ChirpServices } from "../../agent/run/chirp.ts";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
+import type { Config } from "../../languages/config/index.ts";
+import { isProtocolOff } from "../../net/port.ts";
 
 /** Any account of the machine can connect, and must not use up the agent's descriptors. */
 const MAX_CONNECTIONS = 512;
 
 /** The loopback port at which all of an agent's jobs chirp. What answers them is loaded when the first one does. */
 export class ChirpListener {
+  readonly host: string;
   /** For new runs. */
   port: number | undefined;
 
   constructor(
+    config: Config,
     private readonly log: Log,
     private readonly services: () => ChirpServices,
-  ) {}
+  ) {
+    this.host = isProtocolOff(config, "ENABLE_IPV4") ? "::1" : "127.0.0.1";
+  }
 
   /** Adopted jobs know only the ports of the agents before this one. */
   async open(isEnabled: boolean, earlierPorts: Iterable<number> = []): Promise<void> {
@@ -30,7 +36,7 @@ export class ChirpListener {
     });
     server.maxConnections = MAX_CONNECTIONS;
     server.on("error", (error) => this.log.warn({ port, problem: messageOf(error) }, "jobs cannot chirp"));
-    this.port = await once(server.listen(port, "127.0.0.1").unref(), "listening").then(
+    this.port = await once(server.listen(port, this.host).unref(), "listening").then(
       () => (server.address() as AddressInfo).port,
       () => this.port,
     );
