@@ -186,7 +186,7 @@ export class AccessPoint {
       clock,
       log,
       spool,
-      limits: () => this.settings.spool,
+      limits: () => this.settings.transfers.spool,
       filesOf: (owner) => this.options.filesOf(owner),
       review: (jobs) => this.uplink.send({ kind: "spooled", jobs }),
     }));

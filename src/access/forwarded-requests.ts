@@ -15,6 +15,7 @@ import type { Answers, QueueRequest } from "../protocol/requests.ts";
 import { MAX_CALLS_AT_ONCE } from "../protocol/serving.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
 import type { Range } from "../transfer/read-piece.ts";
+import type * as Spooling from "../transfer/spooled-over-http.ts";
 
 export interface Drafted {
   readonly clusters: readonly ClusterDraft[];
@@ -25,6 +26,8 @@ export interface Drafted {
 export interface AsUser {
   /** `reserve` gives the id of the cluster with that index. */
   draft(owner: string, submission: Submission, reserve: (index: number) => Promise<number>): Promise<Drafted>;
+  /** Loads what handles uploads and the files of spooled jobs. */
+  spooling(): Promise<typeof Spooling>;
   /** Reads a standard stream where the job's last run has put it. */
   readStream(owner: string, job: ClassAd, stream: "output" | "error", range: Range): Promise<Piece>;
   /** The ends of both. */
@@ -44,6 +47,14 @@ export class ForwardedRequestServer {
     if (forwarded.kind === "submitText") return this.turns.take(handler.name, () => this.submit(handler, forwarded));
     if (forwarded.kind === "readOutput") return this.readOutput(handler, forwarded);
     if (forwarded.kind === "readPrinted") return this.readPrinted(handler, forwarded);
+    if (forwarded.kind === "listFiles" || forwarded.kind === "filesFetched")
+      return this.asUser
+        .spooling()
+        .then(
+          (spooled): Promise<ForwardedRequestAnswers["listFiles" | "filesFetched"]> =>
+            spooled[forwarded.kind](handler, forwarded),
+        );
+    if (forwarded.kind !== "actOnJobs" && forwarded.kind !== "editJobs") return handler.call(forwarded);
     const mine = !forwarded.selection.targets && !handler.isSuperUser;
     return handler.call({ ...forwarded, selection: { ...forwarded.selection, mine } });
   }
@@ -52,7 +63,9 @@ export class ForwardedRequestServer {
     handler: RequestHandler<QueueRequest>,
     { submission, key }: ForwardedRequestOf<"submitText">,
   ): Promise<ForwardedRequestAnswers["submitText"]> {
-    const digest = createHash("sha256").update(JSON.stringify(submission)).digest("base64url");
+    // A caller that tries again may have sent its files again.
+    const { upload, ...lasting } = submission;
+    const digest = createHash("sha256").update(JSON.stringify(lasting)).digest("base64url");
     const reserve = (index: number): Promise<Answers["reserveCluster"]> =>
       handler.call({ kind: "reserveCluster", key: key === undefined ? undefined : { name: key, digest, index } });
     // This comes first, so that no process is started for somebody who may not submit.
@@ -60,12 +73,17 @@ export class ForwardedRequestServer {
     if (first.queued) return { clusters: first.queued, warnings: [] };
     const ids = [first.cluster];
     try {
+      const sent =
+        upload === undefined ? undefined : await (await this.asUser.spooling()).SentFiles.of(handler, upload);
       const { clusters, warnings } = await this.asUser.draft(
         handler.account,
-        submission,
+        { ...submission, folder: sent?.folder ?? submission.folder },
         async (index) => (ids[index] ??= (await reserve(index)).cluster),
       );
-      const poolWarnings = clusters.length > 0 ? await submitClusters(handler, clusters) : [];
+      const poolWarnings =
+        clusters.length === 0
+          ? []
+          : await (sent?.submit(clusters, submission.folder) ?? submitClusters(handler, clusters));
       return {
         clusters: clusters.map(({ id, jobs }) => ({ cluster: id, count: jobs.length })),
         warnings: [...warnings, ...poolWarnings],

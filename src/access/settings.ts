@@ -7,6 +7,7 @@ import { Authorization } from "../protocol/authorization.ts";
 import type { RunFiles } from "../transfer/user-files.ts";
 
 export interface TransferSettings {
+  readonly spool: SpoolLimits;
   readonly maxAtOnce: { readonly inputs: number; readonly outputs: number };
   readonly limitsMiB: RunFiles["limitsMiB"];
   readonly folderLimits: RunFiles["folderLimits"];
@@ -19,7 +20,6 @@ export interface SpoolLimits {
 }
 
 export interface AccessSettings {
-  readonly spool: SpoolLimits;
   readonly transfers: TransferSettings;
   readonly authorization: Authorization;
   /** Whether other users' jobs may use the account of an access point that is not root. */
@@ -43,7 +43,6 @@ export function accessSettingsOf(config: Config, userMaps: readonly UserMapSourc
   const authorization = new Authorization(config, "SCHEDD");
   return {
     transfers: transferSettingsOf(config),
-    spool: { userMiB: config.integer("KUNTUR_SPOOL_USER_MB"), minFreeMiB: config.integer("KUNTUR_SPOOL_MIN_FREE_MB") },
     authorization,
     sharesAccount: config.boolean("KUNTUR_SHARE_POOL_ACCOUNT"),
     ownAccountIsSuperUser: config.boolean("PERSONAL_CONDOR_IS_SUPER_USER"),
@@ -118,6 +117,7 @@ function transferSettingsOf(config: Config): TransferSettings {
   const allowed = listed.length > 0 ? [...listed, `${config.string("SPOOL")}/jobs`] : [];
   const remapsMakeFolders = config.boolean("ALLOW_TRANSFER_REMAP_TO_MKDIR");
   return {
+    spool: { userMiB: config.integer("KUNTUR_SPOOL_USER_MB"), minFreeMiB: config.integer("KUNTUR_SPOOL_MIN_FREE_MB") },
     folderLimits: allowed.length > 0 || !remapsMakeFolders ? { allowed, remapsMakeFolders } : undefined,
     maxAtOnce: { inputs: most("MAX_CONCURRENT_UPLOADS"), outputs: most("MAX_CONCURRENT_DOWNLOADS") },
     limitsMiB: { input: limit("MAX_TRANSFER_INPUT_MB"), output: limit("MAX_TRANSFER_OUTPUT_MB") },

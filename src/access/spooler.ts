@@ -143,7 +143,7 @@ export class Spooler {
       throw new UserError({
         code: "spool-full",
         problem: `the spooled files of ${account} would exceed the quota of ${userMiB} MiB (KUNTUR_SPOOL_USER_MB)`,
-        cure: "fetch finished jobs with condor_transfer_data or remove them, send less, or name large inputs by URL",
+        cure: "fetch finished jobs with condor_transfer_data and condor_rm them, send less, or name large inputs by URL",
       });
     }
     if (this.options.spool.freeBytes() / MIB - wantedMiB < minFreeMiB) {

@@ -6,7 +6,7 @@ import type { Log } from "../base/log.ts";
 import { type Hold, HoldCode, type RunId } from "../core/queue/outcome.ts";
 import type { FoundRun, FromAccessPoint, OwnedRunFiles } from "../protocol/access-messages.ts";
 import type { TransferPurpose } from "../protocol/link.ts";
-import type { CheckpointSpool, CredentialService, SpooledJob, UserFiles } from "../transfer/user-files.ts";
+import type { CheckpointSpool, CredentialService, JobSpool, SpooledJob, UserFiles } from "../transfer/user-files.ts";
 import type { TransferSettings } from "./settings.ts";
 
 const KNOBS = { inputs: "MAX_CONCURRENT_UPLOADS", outputs: "MAX_CONCURRENT_DOWNLOADS" };
@@ -15,7 +15,7 @@ interface Options {
   readonly clock: Clock;
   readonly log: Log;
   readonly spool?: CheckpointSpool;
-  readonly jobSpool?: CheckpointSpool;
+  readonly jobSpool?: JobSpool;
   filesOf(owner: string): UserFiles;
   credentials?(): Promise<CredentialService>;
 }
@@ -106,6 +106,7 @@ export class TransferServer {
         slot,
         limitsMiB: this.settings.limitsMiB,
         folderLimits: this.settings.folderLimits,
+        spoolRoomMiB: this.spoolRoomFor(found),
         spool: spooled && this.placeFor(spooled),
       };
       await this.options.filesOf(owner).serve(files, channel);
@@ -124,6 +125,15 @@ export class TransferServer {
     } finally {
       channel.destroy();
     }
+  }
+
+  /** Output may use half of the room that uploads leave, so that jobs can still end when no more are taken. */
+  private spoolRoomFor({ owner, job: { Iwd } }: FoundRun): number | undefined {
+    const { jobSpool } = this.options;
+    if (!jobSpool || typeof Iwd !== "string" || !Iwd.startsWith(`${jobSpool.folderOf(owner)}/`)) return undefined;
+    const { userMiB, minFreeMiB } = this.settings.spool;
+    const freeMiB = Math.max(0, Math.floor(jobSpool.freeBytes() / 2 ** 20 - minFreeMiB / 2));
+    return userMiB > 0 ? Math.min(userMiB, freeMiB) : freeMiB;
   }
 
   /** If the place cannot be made ready, the transfer meets the same fault and holds the job with its cause. */

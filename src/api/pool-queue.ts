@@ -50,3 +50,19 @@ export async function accessPointOf(manager: Manager, caller: Caller, id: string
   if (accessPoint === undefined || hiddenFrom(manager, caller).has(accessPoint)) throw noSuchJob(id);
   return accessPoint;
 }
+
+export function chooseAccessPoint({ parts }: Manager, wanted: string | undefined): string {
+  const names = [...parts.accessPoints.all].map(({ name }) => name);
+  const [found, rival] = names.filter((name) => name.toLowerCase() === (wanted ?? name).toLowerCase());
+  if (found && !rival) return found;
+  if (names.length === 0)
+    throw new UserError({
+      code: "access-point-away",
+      problem: "no access point has joined the manager",
+      cure: "try again",
+    });
+  const cure = `give one of these as accessPoint: ${names.join(", ")}`;
+  throw wanted === undefined
+    ? new UserError({ code: "ambiguous-access-point", problem: "the pool has several access points", cure })
+    : new UserError({ code: "no-such-access-point", problem: `no access point is called ${wanted}`, cure });
+}

@@ -28,6 +28,7 @@ import { jobFileRoutes, jobRoutes } from "./routes/jobs.ts";
 import { machineRoutes } from "./routes/machines.ts";
 import { orderRoutes } from "./routes/orders.ts";
 import { sessionRoutes } from "./routes/sessions.ts";
+import { spoolingRoutes } from "./routes/spooling.ts";
 import { userRoutes } from "./routes/users.ts";
 import { viewRoutes } from "./routes/views.ts";
 
@@ -73,6 +74,7 @@ const API_ROUTES: readonly Routes[] = [
   jobRoutes,
   jobChangeRoutes,
   jobFileRoutes,
+  spoolingRoutes,
   machineRoutes,
   userRoutes,
   orderRoutes,

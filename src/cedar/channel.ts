@@ -81,6 +81,19 @@ export class Channel {
     });
   }
 
+  get isEncrypted(): boolean {
+    return this.ciphers !== undefined;
+  }
+
+  /** A piece of a file. In clear that is so many bare bytes, and otherwise a message of the sender's choosing. */
+  async receiveBytes(length: number): Promise<Buffer> {
+    return this.ciphers ? (await this.receive()).rest() : this.inTime("send a file", () => this.read(length));
+  }
+
+  sendBytes(bytes: Buffer): Promise<void> {
+    return this.write(this.ciphers ? this.packetsFor(bytes, true) : [bytes]);
+  }
+
   /** Sends a message, or the end of one. */
   send(...values: WireValue[]): Promise<void> {
     return this.write(this.packetsOf(values, true));
@@ -105,7 +118,10 @@ export class Channel {
   }
 
   private packetsOf(values: readonly WireValue[], endsMessage: boolean): Buffer[] {
-    const bytes = encode(values, this.ciphers !== undefined);
+    return this.packetsFor(encode(values, this.isEncrypted), endsMessage);
+  }
+
+  private packetsFor(bytes: Buffer, endsMessage: boolean): Buffer[] {
     const packets: Buffer[] = [];
     for (let at = 0; at === 0 || at < bytes.length; at += SENT_PACKET_BYTES) {
       const plain = bytes.subarray(at, at + SENT_PACKET_BYTES);

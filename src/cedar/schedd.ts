@@ -6,6 +6,7 @@ import { actOnJobs } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
 import { QueueCalls } from "./queue-calls.ts";
 import { type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
+import { spoolJobFiles, transferData } from "./spooling.ts";
 
 /** What an access point answers, as HTCondor's schedd. */
 export function schedd(runFactory: RunFactory, config: () => Config): Service<QueueRequest> {
@@ -23,6 +24,8 @@ export function schedd(runFactory: RunFactory, config: () => Config): Service<Qu
     QMGMT_READ_CMD: callsAt("READ"),
     QMGMT_WRITE_CMD: callsAt("WRITE"),
     ACT_ON_JOBS: { level: "WRITE", serve: actOnJobs },
+    SPOOL_JOB_FILES_WITH_PERMS: { level: "WRITE", serve: spoolJobFiles },
+    TRANSFER_DATA_WITH_PERMS: { level: "WRITE", serve: transferData },
     // Whatever it would ask to be looked at has been already.
     RESCHEDULE: NO_OPS.DC_NOP_WRITE,
   };

@@ -1,14 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
 import { describeError, UserError } from "../base/errors.ts";
 import { Status } from "../core/queue/job.ts";
-import { HoldCode } from "../core/queue/outcome.ts";
 import type { AdRecord, Field } from "../languages/classad/index.ts";
 import { type ClusterDraft, checkNetwork, gapsIn } from "../languages/submit/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
-import { overwritesIn, refuseFatal } from "../transfer/overwrites.ts";
+import { overwritesIn, refuseFatal, SHARED_IN_PLACE } from "../transfer/overwrites.ts";
 import { bytesIn, type RunFactory, tooMuchMade } from "./factory.ts";
 import type { CommandContext } from "./service.ts";
+import { awaitingFiles } from "./spooling.ts";
 
 type Attributes = Map<string, Field>;
 
@@ -85,8 +85,10 @@ export class Transaction {
     for (const warning of filled.flatMap(checkedAgainstGaps)) warnings.add(warning);
     const overwrites = overwritesIn(filled);
     refuseFatal(overwrites);
-    for (const overwrite of overwrites) warnings.add(describeError(overwrite));
-    for (const warning of filled.length > 0 ? await submitClusters(this.context.handler, filled) : [])
+    const clusters = await awaitingFiles(this.context.handler, filled);
+    for (const overwrite of overwrites)
+      if (clusters === filled || overwrite.code !== SHARED_IN_PLACE) warnings.add(describeError(overwrite));
+    for (const warning of filled.length > 0 ? await submitClusters(this.context.handler, clusters) : [])
       warnings.add(warning);
     for (const { selection, set } of this.edits)
       await this.context.handler.call({ kind: "editJobs", selection, set: Object.fromEntries(set) });
@@ -127,11 +129,5 @@ function withoutStaleHold(job: AdRecord, template: AdRecord): AdRecord {
 /** The client has expanded the description, so what Kuntur cannot do shows only in the attributes. */
 function checkedAgainstGaps({ template, jobs }: ClusterDraft): string[] {
   for (const job of jobs) checkNetwork({ get: (attribute) => job[attribute] ?? template[attribute] });
-  return [template, ...jobs].flatMap((record) => {
-    if (record.HoldReasonCode === HoldCode.spoolingInput) {
-      const cure = "submit on the access point, without -spool or -remote, and keep the files there";
-      throw new UserError({ code: "unsupported-command", problem: "Kuntur does not spool input", cure });
-    }
-    return gapsIn(record);
-  });
+  return [template, ...jobs].flatMap((record) => gapsIn(record));
 }

@@ -37,6 +37,8 @@ interface Options {
   readonly signal?: AbortSignal;
   /** Leaves out standard output and error. */
   readonly skipsStreams?: boolean;
+  /** Completed jobs stay in the queue, as in HTCondor. */
+  readonly keepsJobs?: boolean;
 }
 
 /** Faults of one job, after which the others are still fetched. */
@@ -66,7 +68,7 @@ export async function fetchSpooled(
 /** Gives the paths of the files that it has put in place. */
 export async function deliver(download: Download, logs: LocalLogs, options: Options): Promise<string[]> {
   const paths = await new Delivery(download, logs, options).run();
-  await download.finish();
+  await download.finish(options.keepsJobs);
   return paths;
 }
 

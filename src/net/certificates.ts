@@ -1,5 +1,5 @@
 import "reflect-metadata";
-import { createPrivateKey, KeyObject, webcrypto } from "node:crypto";
+import { createPrivateKey, KeyObject, webcrypto, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
 import type { AuthorityRecord, KeyAndCertificate } from "../core/tokens.ts";
@@ -73,4 +73,26 @@ function newKeys(): Promise<webcrypto.CryptoKeyPair> {
 function asPem({ privateKey }: webcrypto.CryptoKeyPair, certificate: x509.X509Certificate): KeyAndCertificate {
   const key = KeyObject.from(privateKey).export({ type: "pkcs8", format: "pem" }).toString();
   return { key, certificate: certificate.toString("pem") };
+}
+
+/** The receiver's half of the delegation of an X.509 proxy. `assemble` makes a proxy's file of the answer's certificates. */
+export async function requestProxy(): Promise<{ request: Buffer; assemble: (certificates: Buffer) => string }> {
+  const rsa = {
+    name: "RSASSA-PKCS1-v1_5",
+    hash: "SHA-256",
+    modulusLength: 2048,
+    publicExponent: Uint8Array.of(1, 0, 1),
+  };
+  const keys = await webcrypto.subtle.generateKey(rsa, true, ["sign", "verify"]);
+  const { rawData } = await x509.Pkcs10CertificateRequestGenerator.create({ keys, signingAlgorithm: rsa });
+  const key = KeyObject.from(keys.privateKey);
+  return {
+    request: Buffer.from(rawData),
+    assemble(certificates) {
+      const chain = [new X509Certificate(certificates)];
+      for (let at = chain[0]?.raw.length ?? 0; at < certificates.length; at += chain.at(-1)?.raw.length ?? 0)
+        chain.push(new X509Certificate(certificates.subarray(at)));
+      return [chain[0], key.export({ type: "pkcs1", format: "pem" }), ...chain.slice(1)].join("");
+    },
+  };
 }

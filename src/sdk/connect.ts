@@ -23,6 +23,10 @@ export async function connect(options: ConnectOptions = {}): Promise<Pool> {
   }
 }
 
+function spooling<Result>(work: (module: typeof import("./spooling.ts")) => Promise<Result>): Promise<Result> {
+  return import("./spooling.ts").then(work).catch((error: unknown) => Promise.reject(asKunturError(error)));
+}
+
 /** The API's limit for one request. */
 const MAX_IDS = 10_000;
 
@@ -51,11 +55,14 @@ function poolOver(transport: Transport): Pool {
     (await transport.json<Api.OrdersResult>({ path, body, onlyOnce: true, signal })).orders;
 
   return {
-    async submit({ folder = ".", items, ...rest }, { key = randomUUID(), signal } = {}) {
+    async submit({ folder = ".", items, files, ...rest }, { key = randomUUID(), signal } = {}) {
       const body: Api.Submission = { ...rest, folder: resolve(folder), items: items && [...items] };
       const headers = { "idempotency-key": encodeURIComponent(key) };
-      return transport.json<Api.Submitted>({ path: "/jobs", body, headers, signal });
+      const send = (upload?: Api.Upload): Promise<Api.Submitted> =>
+        transport.json({ path: "/jobs", body: { ...body, ...upload }, headers, signal });
+      return files ? spooling((module) => module.withUpload(transport, { ...body, files, signal }, send)) : send();
     },
+    retrieve: (jobs, options = {}) => spooling((module) => module.retrieve(transport, jobs, options)),
     wait: async (jobs, options = {}) => new Wait(transport, jobs, options).run(jobEvents),
     events: (options = {}) => eventsOf(transport, options),
 

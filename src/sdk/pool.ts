@@ -10,6 +10,8 @@ export interface Pool {
    * no error: see its `exitCode`. It outlasts any absence of the pool.
    */
   wait(jobs: Ask.Jobs, options?: Ask.WaitOptions): Promise<Has.JobStatus[]>;
+  /** Puts spooled jobs' output where their descriptions said. Those that have completed then leave the queue. */
+  retrieve(jobs: Ask.Jobs, options?: Ask.CallOptions): Promise<Has.Retrieved[]>;
   /** What happens from the first turn of the loop on. It outlasts any absence of the pool. */
   events(options?: Ask.EventOptions): AsyncIterable<Has.PoolEvent>;
 

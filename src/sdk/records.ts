@@ -186,3 +186,9 @@ export type PoolEvent = { at: string } & (
   | { type: "machine"; machine: string; state: Machine["state"] }
   | { type: "order"; order: Order }
 );
+
+export interface Retrieved {
+  id: string;
+  /** The files that were put in place, apart from the log. */
+  paths: string[];
+}

@@ -22,6 +22,11 @@ export interface Submission {
   description: string | Readonly<Record<string, string | number | boolean>>;
   /** Where relative paths start, at the access point. By default this process's current folder. */
   folder?: string;
+  /**
+   * Spools the jobs, for an access point that cannot see this machine's files. These files and folders of `folder`, which is
+   * then on this machine, are sent along, and the output waits for `retrieve`.
+   */
+  files?: readonly string[];
   /** The variables of each job. */
   items?: readonly Readonly<Record<string, string | number | boolean>>[];
   /** How many jobs to queue for each item; by default 1. */

@@ -22,6 +22,7 @@ export interface Call {
   readonly query?: Readonly<Record<string, string | number | boolean | readonly string[] | undefined>>;
   /** Makes it a POST. */
   readonly body?: object;
+  readonly method?: "DELETE";
   readonly headers?: Readonly<Record<string, string>>;
   /** It is not sent again once it may have arrived. */
   readonly onlyOnce?: boolean;
@@ -135,7 +136,7 @@ function send({ url, token }: Route, agent: Agent, call: Call): Promise<Incoming
   };
   const path = `${url.pathname.replace(/\/(api\/v1\/?)?$/, "")}/api/v1${call.path}${search}`;
   return new Promise((resolve, reject) => {
-    const outgoing = request({ agent, method: body ? "POST" : "GET", path, headers, signal }, resolve);
+    const outgoing = request({ agent, method: call.method ?? (body ? "POST" : "GET"), path, headers, signal }, resolve);
     outgoing.setTimeout(silenceMs, () => outgoing.destroy(new Error("it does not answer, and may be frozen")));
     outgoing.on("error", reject).end(body && JSON.stringify(body));
   });

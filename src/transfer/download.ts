@@ -1,5 +1,6 @@
 // The caller's end of fetching a spooled job's output, for commands, HTCondor's clients and the HTTP API alike.
 import { basename } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { UserError } from "../base/errors.ts";
 import { Status } from "../core/queue/job.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
@@ -7,6 +8,7 @@ import { pagesOf } from "../protocol/pages.ts";
 import type { Calls } from "../protocol/request-handler.ts";
 import type { QueueRequest, Selection, SpooledFile } from "../protocol/requests.ts";
 import { NOWHERE } from "./problems.ts";
+import { FOR_TEN_DAYS } from "./spooled-job.ts";
 
 const PIECE_BYTES = 2 * 2 ** 20;
 
@@ -32,9 +34,9 @@ export class Download {
   }
 
   /** What the job has made or changed, and its log. */
-  async files(withInputs?: boolean): Promise<SpooledFile[]> {
+  async files(): Promise<SpooledFile[]> {
     const endedLog = this.isCompleted ? this.log : undefined;
-    return (await this.queue.call({ kind: "listSpooled", job: this.id, endedLog, withInputs })).files;
+    return (await this.queue.call({ kind: "listSpooled", job: this.id, endedLog })).files;
   }
 
   /** Throws unless they come to the whole file as it was listed. */
@@ -51,15 +53,17 @@ export class Download {
     }
   }
 
-  /** Lets the job leave the queue, if it had completed before its files were listed. */
-  async finish(): Promise<void> {
+  /** Only for a job that had completed before its files were listed. One that is not kept leaves the queue, unless its own rule keeps it. */
+  async finish(isKept = false): Promise<void> {
     if (!this.isCompleted) return;
     // This machine's clock may be behind the pool's.
     const completedSeconds = this.ad.number("EnteredCurrentStatus") ?? 0;
     const StageOutStart = Math.max(completedSeconds, this.startSeconds);
     const StageOutFinish = Math.max(StageOutStart, Math.floor(Date.now() / 1000));
     const targets = [{ cluster: this.ad.number("ClusterId") ?? 0, proc: this.ad.number("ProcId") ?? 0 }];
-    await this.queue.call({ kind: "editJobs", selection: { targets }, set: { StageOutStart, StageOutFinish } });
+    const leaves = !isKept && isDeepStrictEqual(this.record.LeaveJobInQueue, FOR_TEN_DAYS);
+    const set = { StageOutStart, StageOutFinish, ...(leaves && { LeaveJobInQueue: false }) };
+    await this.queue.call({ kind: "editJobs", selection: { targets }, set });
   }
 }
 

@@ -411,6 +411,7 @@ export async function receiveOutputs(peer: Conversation, run: RunId, plan: Plan,
 class Stage {
   private readonly outputs: ReadonlyMap<string, Output>;
   private readonly quota: Quota;
+  private readonly spoolQuota: Quota;
   /** The output that is arriving, and where it is staged once its first entry has come. */
   private current: { readonly output: Output; staging?: string } | undefined;
   private lastFile: string | undefined;
@@ -428,6 +429,7 @@ class Stage {
     private readonly problems: Problems,
   ) {
     this.quota = plan.quota("output");
+    this.spoolQuota = plan.spoolQuota();
     this.outputs = new Map(plan.outputs().map((output) => [output.source, output]));
   }
 
@@ -466,7 +468,10 @@ class Stage {
     if (!current) return;
     const { output } = current;
     const destination = below(output.destination, entry.name);
-    const excess = entry.kind === "file" && !isStream(output.source) && this.quota.spend(destination, entry.size);
+    const excess =
+      entry.kind === "file" &&
+      ((!isStream(output.source) && this.quota.spend(destination, entry.size)) ||
+        this.spoolQuota.spend(destination, entry.size));
     if (excess) {
       this.problems.first ??= excess;
       return;

@@ -115,6 +115,10 @@ export class Plan {
     return new Quota(direction, maxMiB ?? -1);
   }
 
+  spoolQuota(): Quota {
+    return new Quota("spool", this.files.spoolRoomMiB ?? -1);
+  }
+
   /** Undefined if no output goes to a URL. */
   urlRouting(): Routing | undefined {
     const { routing } = this.routes;

@@ -121,14 +121,18 @@ export class Problems {
   }
 }
 
-const CODES = { input: HoldCode.maxTransferInputSizeExceeded, output: HoldCode.maxTransferOutputSizeExceeded };
+const CODES = {
+  input: HoldCode.maxTransferInputSizeExceeded,
+  output: HoldCode.maxTransferOutputSizeExceeded,
+  spool: HoldCode.maxTransferOutputSizeExceeded,
+};
 
 /** How much a job may transfer in one direction. A negative amount is no limit. */
 export class Quota {
   private spentBytes = 0;
 
   constructor(
-    private readonly direction: "input" | "output",
+    private readonly direction: keyof typeof CODES,
     private readonly maxMiB: number,
   ) {}
 
@@ -138,6 +142,11 @@ export class Quota {
     if (maxMiB < 0 || this.spentBytes + bytes <= maxMiB * 2 ** 20) {
       this.spentBytes += bytes;
       return undefined;
+    }
+    if (direction === "spool") {
+      const problem = `With ${path}, the job's output exceeds the ${maxMiB} MiB that the access point's spool has for it`;
+      const cure = "send it to a URL, or ask the administrator for more room in SPOOL or in KUNTUR_SPOOL_USER_MB";
+      return { code: CODES.spool, subcode: 0, reason: `${problem}. To fix: ${cure}.` };
     }
     const problem = `With ${path}, the job's ${direction} exceeds the limit of ${maxMiB} MiB`;
     const reason = `${problem}. To fix: transfer less, or raise max_transfer_${direction}_mb.`;

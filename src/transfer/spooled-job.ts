@@ -12,9 +12,9 @@ const ABSENT: Field = { expr: "undefined" };
 const VANILLA = 5;
 const CREDENTIALS = ["x509userproxy", "ScitokensFile"];
 
-/** A completed job waits for ten days, or until its output has been fetched. */
-export const UNTIL_FETCHED: Field = exprField(
-  "JobStatus == 4 && (time() - (CompletionDate ?: time())) < 864000 && (StageOutFinish ?: 0) < EnteredCurrentStatus",
+/** How long a completed job waits for its output to be fetched. */
+export const FOR_TEN_DAYS: Field = exprField(
+  "JobStatus == 4 && (CompletionDate =?= undefined || CompletionDate == 0 || ((time() - CompletionDate) < 864000))",
 );
 
 export interface Spooling {

@@ -8,7 +8,7 @@ import type { Calls } from "../protocol/request-handler.ts";
 import type { QueueRequest, SpoolEntry } from "../protocol/requests.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
 import type { FileHeader } from "./messages.ts";
-import { type Spooling, spoolingOf, UNTIL_FETCHED } from "./spooled-job.ts";
+import { FOR_TEN_DAYS, type Spooling, spoolingOf } from "./spooled-job.ts";
 
 const BATCH_BYTES = 2 * 2 ** 20;
 const BATCH_ENTRIES = 500;
@@ -84,7 +84,7 @@ export async function spoolClusters(
       jobs.push({ ...record, ...spooling.changes });
     }
     const shared = Object.entries(jobs[0] ?? {}).filter(([name]) => ALSO_IN_TEMPLATE.test(name));
-    const LeaveJobInQueue = draft.template.LeaveJobInQueue || UNTIL_FETCHED;
+    const LeaveJobInQueue = draft.template.LeaveJobInQueue || FOR_TEN_DAYS;
     const times = fill && { StageInStart, StageInFinish: Math.floor(Date.now() / 1000) };
     clusters.push({
       ...draft,

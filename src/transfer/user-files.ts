@@ -15,6 +15,8 @@ export interface RunFiles {
   readonly receipt?: string;
   /** The site's limits, for a job that has none of its own. */
   readonly limitsMiB?: { readonly input?: Field; readonly output?: Field };
+  /** For a spooled job: how much output the spool takes. */
+  readonly spoolRoomMiB?: number;
   /** Absent if the site has none. */
   readonly folderLimits?: FolderLimits;
   /** The job's place in the spool, if it may have checkpoints. */

@@ -1,9 +1,9 @@
-import { execFile } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { execFile, execFileSync } from "node:child_process";
+import { readdirSync, readFileSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { lacks } from "../support/needs.ts";
-import { canSwitchUsers, startPool } from "../support/pool.ts";
+import { canSwitchUsers, startPool, until } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
 
 /** Folders of HTCondor's own commands, one for each release, and Pythons with its present and its first bindings. */
@@ -22,7 +22,10 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
       const address = `COLLECTOR_HOST = 127.0.0.1:${await freePort()}\nNETWORK_HOSTNAME = node.pool.test\nNO_DNS = true`;
       const security =
         "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nSEC_DEFAULT_ENCRYPTION = REQUIRED\nALLOW_WRITE = *\nALLOW_DAEMON = daemon@*\nALLOW_ADMINISTRATOR = daemon@*, root@*";
-      pool = await startPool({ config: `${address}\nDEFAULT_DOMAIN_NAME = pool.test\n${security}` });
+      pool = await startPool({
+        config: `${address}\nDEFAULT_DOMAIN_NAME = pool.test\n${security}`,
+        knobs: { KUNTUR_SPOOL_USER_MB: 100, KUNTUR_SPOOL_MIN_FREE_MB: 0 },
+      });
     });
     afterAll(() => pool.stop());
 
@@ -91,9 +94,43 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
       test("print why they are refused", async () => {
         const env = { _CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS: "IDTOKENS" };
         expect((await real(["status"], { ...OWNER, env })).text).toContain("this daemon takes FS from there");
-        expect((await real(["submit", "-spool"], { ...OWNER, input: "executable = /bin/true\nqueue" })).text).toContain(
-          "does not spool",
-        );
+      });
+
+      test("spool jobs and fetch their output, or queue nothing", async () => {
+        const own = `spooled-${RELEASES.indexOf(folder)}`;
+        const big = "0123456789".repeat(70_000);
+        for (const [name, text] of Object.entries({ big, "in/empty": "", "out/.keep": "" }))
+          pool.write(`${own}/${name}`, text);
+        pool.write(`${own}/run.sh`, "#!/bin/sh\nls in; mkdir d; cp big in/empty d\n");
+        execFileSync("chown", ["-R", "1:1", pool.path(own)]);
+        const spool = (inputs) =>
+          real(["submit", "-spool", "-terse"], {
+            ...OWNER,
+            input: `initialdir = ${own}\nexecutable = ${own}/run.sh\ntransfer_input_files = ${inputs}\nlog = log
+              transfer_output_files = d\ntransfer_output_remaps = "d = d$(Process)"\noutput = out/$(Process)\nqueue 2`,
+          });
+        const cluster = Number.parseInt((await spool("big, in")).text, 10);
+        await until(async () => (await pool.queued(cluster, "JobStatus")) === "4\n4");
+        await real(["transfer_data", String(cluster)], OTHER);
+        expect(pool.read(`${own}/out/0`)).toBeUndefined();
+        expect(await real(["transfer_data", String(cluster)])).toEqual({ status: 0, text: "Fetching data files..." });
+        expect(["out/1", "d0/empty", "d1/big"].map((name) => pool.read(`${own}/${name}`))).toEqual([
+          "empty\n",
+          "",
+          big,
+        ]);
+        expect(
+          pool
+            .events(`${own}/log`)
+            .filter((number) => /00[05]/.test(number))
+            .join(),
+        ).toBe("000,005,000,005");
+
+        await real(["rm", String(cluster)]);
+        truncateSync(pool.path(`${own}/big`), 2 ** 30);
+        expect(await spool("big")).toEqual({ status: 1, text: expect.stringContaining("quota of 100 MiB") });
+        await until(() => readdirSync(join(pool.home, "state/spool/jobs/daemon")).length === 0);
+        await until(async () => (await pool.queued(cluster + 1, "JobStatus")) === "");
       });
     });
 
@@ -111,6 +148,10 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
         expect(await resultOf(FIRST_PYTHON, "first-bindings.py")).toEqual({ exit: [3], edited: [true], removed: 1 });
       },
     );
+
+    test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the Python bindings spool and retrieve", async () => {
+      expect(await resultOf(PYTHON, "spooling.py")).toEqual({ made: "spooled" });
+    });
 
     test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the bindings store a token, which their job gets", async () => {
       expect(await resultOf(PYTHON, "credd.py")).toEqual({

@@ -46,5 +46,6 @@ test("a job is spooled from a laptop, runs on a third host, and is its owner's a
   expect(await alice(["transfer_data", ...there, cluster])).toMatchObject({ status: 0, stderr: "" });
   expect(["out", "made"].map((name) => readOrEmpty(join(home, name)))).toEqual(["alice\n", "secret\n"]);
   expect(readOrEmpty(join(home, "log"))).toMatch(/^001 .*\n(.*\n)*005 /m);
+  await alice(["rm", ...there, cluster]);
   await eventually(() => readdirSync(top).length === 0, "the spool to be cleared");
 });

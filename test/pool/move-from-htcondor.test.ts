@@ -137,6 +137,11 @@ test.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE))(
     expect(await pool.output(["q", String(held), "-af", "Environment"], OWNER)).toBe("SECRET=hunter2");
     expect(await pool.output(["q", String(held), "-long"], { uid: 2, gid: 2 })).not.toMatch(/hunter2/);
     expect(await pool.output(["import"])).toMatch(/Imported 0 jobs of the history[^]*Imported 0 jobs of the queue/);
+    await pool.output(["transfer_data", String(spooled)], OWNER);
+    expect(pool.read("spooled.result")).toBe("input\n");
+    expect(statSync(pool.path("data.in")).uid).toBe(0);
+    await pool.output(["rm", String(spooled)]);
+    await until(() => readdirSync(join(spool, "jobs/daemon")).length === 0, "the copies to go");
     expect(digests()).toEqual(original);
   },
   180_000,

@@ -10,7 +10,8 @@ import {
 } from "node:fs";
 import { userInfo } from "node:os";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { connect } from "../../src/main/sdk-library.ts";
 import { dialAsCommand } from "../../src/net/command-link.ts";
 import { loadConfig } from "../../src/os/config.ts";
 import { accessPointAddress, accessPointNameOf, poolAddress } from "../../src/protocol/addresses.ts";
@@ -85,8 +86,16 @@ test("spooled jobs need none of their submitter's files, and their output goes w
       .filter((number) => /00[05]/.test(number))
       .join(),
   ).toBe("000,000,005,000,005,000,005");
+  expect(await pool.queued(`${cluster}.0`, "JobStatus", "StageOutFinish >= StageOutStart")).toBe("4 true");
+
+  const log = pool.read("a/logs/log");
+  pool.write("a/err0", "edited since");
+  await pool.output(["transfer_data", "-all"]);
+  expect(pool.read("a/err0")).toBe("edited since");
+  await pool.output(["transfer_data", `${cluster}.0`]);
+  expect([pool.read("a/err0"), pool.read("a/logs/log")]).toEqual(["7500000\n", log]);
+  await pool.output(["rm", `${cluster}`]);
   await emptied();
-  expect(await pool.finished(`${cluster}.0`, "StageOutFinish >= StageOutStart")).toBe("true");
 });
 
 test("output that cannot be placed destroys nothing, and waits for another try", async () => {
@@ -117,6 +126,7 @@ test("output that cannot be placed destroys nothing, and waits for another try",
   expect(statSync(pool.path("b/private")).mode & 0o777).toBe(0o600);
   expect(readlinkSync(pool.path("b/d/link"))).toBe("nowhere");
   expect(readdirSync(pool.path("b"))).toEqual(["both", "d", "locked", "log", "private"]);
+  await pool.output(["rm", `${cluster}`]);
   await emptied();
 });
 
@@ -126,6 +136,7 @@ test("a local job runs in its folder in the spool", async () => {
   await completed(cluster);
   await pool.output(["transfer_data", `${cluster}.0`]);
   expect([pool.read("c/out"), pool.read("c/made")]).toEqual([`${top}/${cluster}.0\n`, "made\n"]);
+  await pool.output(["rm", `${cluster}`]);
   await emptied();
 });
 
@@ -141,6 +152,13 @@ test.each([
   const { status, stderr } = await pool.run(["submit", "-spool"], { input: `shell = true\n${lines}\nqueue 2` });
   expect([status, stderr]).toEqual([1, expect.stringMatching(message)]);
   expect([folders(), await pool.output(["q", "-af", "ProcId"])]).toEqual([[], ""]);
+});
+
+test("output that the spool has no room for holds its job", async () => {
+  const cluster = await spool("shell = truncate -s 21M made\nqueue");
+  expect(await until(() => pool.output(["q", "-hold", `${cluster}`, "-af", "HoldReason"]))).toMatch(/the 20 MiB that/);
+  await pool.output(["rm", `${cluster}`]);
+  await emptied();
 });
 
 test("the folders of removed jobs go, also of those that were never materialized", async () => {
@@ -211,5 +229,34 @@ test("no name leads out of a job's folder", async () => {
   expect(await call({ kind: "listSpooled", job: ".." })).toBeTypeOf("string");
   expect(readdirSync(top, { recursive: true }).filter((name) => name.endsWith("c"))).toEqual([]);
   hangUp();
+  await emptied();
+});
+
+test("the SDK spools over HTTP", async () => {
+  for (const name of ["CONDOR_CONFIG", "KUNTUR_URL", "KUNTUR_TOKEN"]) vi.stubEnv(name, undefined);
+  for (const [name, value] of Object.entries(pool.env)) vi.stubEnv(name, value);
+  const sdk = await connect();
+  const big = "0123456789".repeat(500_000);
+  pool.write("f/run.sh", "#!/bin/sh\ncat data/small; cp data/big copy$1\n");
+  pool.write("f/data/small", "small");
+  pool.write("f/data/big", big);
+  const description = {
+    executable: "run.sh",
+    arguments: "$(Process)",
+    transfer_input_files: "data",
+    output: "out/$(Process)",
+    log: "log",
+  };
+  const submission = { description, folder: pool.path("f"), count: 2 };
+  await expect(sdk.submit({ ...submission, files: ["run.sh"] })).rejects.toThrow("the upload has no data");
+  expect(folders()).toEqual([]);
+  const submitted = await sdk.submit({ ...submission, files: ["."] });
+  rmSync(pool.path("f"), { recursive: true });
+  expect((await sdk.wait(submitted)).map(({ exitCode }) => exitCode)).toEqual([0, 0]);
+  expect((await sdk.retrieve(submitted)).map(({ paths }) => paths.toSorted())).toEqual(
+    [0, 1].map((proc) => [pool.path(`f/copy${proc}`), pool.path(`f/out/${proc}`)]),
+  );
+  expect([pool.read("f/out/1"), pool.read("f/copy1") === big]).toEqual(["small", true]);
+  expect(pool.events("f/log").filter((number) => number === "005")).toHaveLength(2);
   await emptied();
 });

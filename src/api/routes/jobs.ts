@@ -5,7 +5,6 @@ import { Status } from "../../core/queue/job.ts";
 import { type IdPattern, idsPinnedBy } from "../../core/queue/pinned-ids.ts";
 import { type AdRecord, ClassAd, type Environment, parseExpr } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
-import type { Manager } from "../../manager/manager.ts";
 import { queryHistory, queryJobs } from "../../manager/queue/queries.ts";
 import { poolReader } from "../../manager/queue/readers.ts";
 import { sumUp } from "../../manager/sweep/summary.ts";
@@ -21,7 +20,7 @@ import type { Routes } from "../api.ts";
 import { attributesOf, finiteIn, namesIn } from "../attributes.ts";
 import { type Caller, callerOf } from "../callers.ts";
 import { fillPage } from "../paging.ts";
-import { accessPointOf, inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";
+import { accessPointOf, chooseAccessPoint, inTurn, noSuchJob, parseJobId } from "../pool-queue.ts";
 
 const FIELD_ATTRIBUTES = [
   ...STANDING_ATTRIBUTES,
@@ -235,20 +234,4 @@ function wholeCharactersIn(bytes: Buffer): number {
   const start = bytes.findLastIndex((byte) => byte >> 6 !== 0b10);
   const isCut = start >= 0 && bytes.length - start < 4 && new StringDecoder().write(bytes.subarray(start)) === "";
   return isCut ? start : bytes.length;
-}
-
-function chooseAccessPoint({ parts }: Manager, wanted: string | undefined): string {
-  const names = [...parts.accessPoints.all].map(({ name }) => name);
-  const [found, rival] = names.filter((name) => name.toLowerCase() === (wanted ?? name).toLowerCase());
-  if (found && !rival) return found;
-  if (names.length === 0)
-    throw new UserError({
-      code: "access-point-away",
-      problem: "no access point has joined the manager",
-      cure: "try again",
-    });
-  const cure = `give one of these as accessPoint: ${names.join(", ")}`;
-  throw wanted === undefined
-    ? new UserError({ code: "ambiguous-access-point", problem: "the pool has several access points", cure })
-    : new UserError({ code: "no-such-access-point", problem: `no access point is called ${wanted}`, cure });
 }

@@ -7,6 +7,7 @@ import { prepareSubmission, type Submission } from "../../client/submission.ts";
 import { encodeBytes, systemPath } from "../../languages/classad/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 import { submitClusters } from "../../protocol/submit-clusters.ts";
+import { SHARED_IN_PLACE } from "../../transfer/overwrites.ts";
 import {
   adsReport,
   progressLine,
@@ -93,7 +94,10 @@ async function submit(args: Arguments, session: Session): Promise<Submitted> {
   const { clusters, hasOwnRequirements } = drafts;
   const poolWarnings = queue ? await (await submitterOf(args))(queue, clusters) : [];
   reportSubmitted(args, clusters);
-  const warnings = await warningsThatApply(drafts, () => session.pool());
+  // A spooled job never runs in its submitter's folder.
+  const warnings = isSpooled(args)
+    ? drafts.warnings.filter(({ code }) => code !== SHARED_IN_PLACE)
+    : await warningsThatApply(drafts, () => session.pool());
   const unmet = hasOwnRequirements ? await unmetRequirements(clusters, session) : [];
   return {
     warnings: [...warnings, ...poolWarnings.map((problem) => ({ code: "pool", problem })), ...unmet],
@@ -112,10 +116,12 @@ async function wantedBy(args: Arguments, { config }: Session): Promise<Submissio
   return (await import("../submit/interactive.ts")).asInteractive(submission, submitFilesOf(args).length > 0, config);
 }
 
+function isSpooled(args: Arguments): boolean {
+  return args.has("spool") || args.has("remote");
+}
+
 async function submitterOf(args: Arguments): Promise<typeof submitClusters> {
-  return args.has("spool") || args.has("remote")
-    ? (await import("../../client/spool.ts")).submitSpooled
-    : submitClusters;
+  return isSpooled(args) ? (await import("../../client/spool.ts")).submitSpooled : submitClusters;
 }
 
 function reportSubmitted(args: Arguments, clusters: readonly ClusterDraft[]): void {

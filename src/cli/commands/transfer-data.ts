@@ -9,11 +9,11 @@ export const command = defineCommand({
   summary: "Fetch the output of jobs that were submitted with -spool or -remote",
   operands: TARGET_OPERANDS,
   details:
-    "The output goes where the submit file said, and the jobs' events are added to their logs. A completed job then " +
-    "leaves the queue, and its files at the access point are removed. A job that has not completed gives what it has so far, and stays.",
+    "The output goes where the submit file said, and the jobs' events are added to their logs. A job that has not " +
+    "completed gives what it has so far. A completed job and its files stay for ten days, or until condor_rm removes them.",
   options: {
     constraint: { help: "Fetch for your jobs that meet this expression", values: ["EXPR"], shortest: 1 },
-    all: { help: "Fetch for all your jobs", shortest: 2 },
+    all: { help: "Fetch for all your jobs, but for the completed ones that have been fetched", shortest: 2 },
     ...JSON_OPTION,
     ...QUEUE_OPTIONS,
   },
@@ -32,10 +32,16 @@ export const command = defineCommand({
       cure: "run it again for the rest",
     });
     for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => stop.abort(interrupted));
-    const result = await fetchSpooled(queue, { ...selectionOf(args), mine: !isNamed }, { signal: stop.signal });
+    // What was fetched earlier may have been worked on since.
+    const selection = selectionOf(args, args.has("all") ? "StageOutFinish =?= undefined" : undefined);
+    const result = await fetchSpooled(
+      queue,
+      { ...selection, mine: !isNamed },
+      { signal: stop.signal, keepsJobs: true },
+    );
     for (const { id, problem } of result.failed) printError(`ERROR: job ${id}: ${printable(problem)}\n`);
     if (result.fetched.length + result.failed.length === 0)
-      printError("WARNING: none of these is a spooled job in the queue; a job leaves it once it has been fetched\n");
+      printError("WARNING: none of these is a spooled job in the queue that has anything to fetch\n");
     printResult(args, result, "");
     return result.failed.length > 0 ? 1 : 0;
   },

@@ -21,19 +21,23 @@ import {
   rmSync,
   statSync,
   symlinkSync,
+  writeFileSync,
 } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import { checkpointRuleOf } from "../../core/queue/transitions.ts";
-import { type AdRecord, decodeBytes, type Expr, evaluate } from "../../languages/classad/index.ts";
+import { type AdRecord, decodeBytes, type Expr, encodeBytes, evaluate } from "../../languages/classad/index.ts";
 import { ownUid } from "../../os/pool-account.ts";
 import { type Account, accountById } from "../../os/system.ts";
 import { checkpointSpool } from "../../transfer/checkpoint-store.ts";
+import { INPUT_LIST, inputListOf } from "../../transfer/spool-folder.ts";
 import { digestOf } from "../../transfer/staging.ts";
 import { adOf, isUnfinished, type OldCluster } from "./queue.ts";
 
 /** HTCondor spreads clusters, and their jobs, over this many folders. */
 const FOLDERS = 10_000;
+/** No job has this number, so its folder lasts for as long as its cluster. */
+const WHOLE_CLUSTER = 2 ** 31 - 1;
 const NO_GROUP = 65_534;
 
 export interface Spools {
@@ -91,21 +95,22 @@ export function copySpooled(
   const top = resolve(own, "imported");
   if (mkdirSync(top, { recursive: true }) !== undefined) chmodSync(top, 0o755);
   const ad = adOf(cluster, job);
+  const spool = checkpointSpool(own, () => account, kind === "checkpoint" ? "checkpoints" : "jobs");
+  spool.admit(cluster.owner);
+  const after = spool.placeOf({ owner: cluster.owner, cluster: id, proc: job ? Number(job.ProcId) : WHOLE_CLUSTER });
   if (!job) {
     const name = basename(ad.string("Cmd") ?? "") || "executable";
-    copyAs(account, path, top, `${top}/${id}`, name);
-    for (const each of cluster.jobs) each.Cmd = `${top}/${id}/${name}`;
+    copyAs(account, path, top, after, name);
+    for (const each of cluster.jobs) {
+      each.SUBMIT_Cmd ??= cluster.template.SUBMIT_Cmd ?? ad.string("Cmd") ?? name;
+      each.Cmd = `${after}/${name}`;
+    }
     return;
   }
-  const proc = Number(job.ProcId);
-  if (kind === "checkpoint") {
-    const checkpoints = checkpointSpool(own, () => account);
-    checkpoints.admit(cluster.owner);
-    const place = checkpoints.placeOf({ owner: cluster.owner, cluster: id, proc });
-    return copyAs(account, path, top, place, `${digestOf(ad.string("GlobalJobId") ?? "")}/saved-1`);
-  }
-  const [before, after] = [ad.string("Iwd") ?? path, `${top}/${id}.${proc}`];
-  copyAs(account, path, top, after, "");
+  if (kind === "checkpoint")
+    return copyAs(account, path, top, after, `${digestOf(ad.string("GlobalJobId") ?? "")}/saved-1`);
+  const before = ad.string("Iwd") ?? path;
+  copyAs(account, path, top, after, "", ad.number("StageInFinish"));
   for (const [name, field] of Object.entries({ ...cluster.template, ...job }))
     if (typeof field === "string" && field.includes(before)) job[name] = field.replaceAll(before, () => after);
 }
@@ -113,8 +118,16 @@ export function copySpooled(
 /**
  * Makes `target` a private folder of the account, with a copy of `source` at `inner`. The source is read with the rights
  * of its owner, who could otherwise swap a file for a link to somebody else's. The folder appears whole or not at all.
+ * As in HTCondor, a spooled job's inputs are the files that have not changed after `inputsAt`.
  */
-function copyAs(account: Account, source: string, drafts: string, target: string, inner: string): void {
+function copyAs(
+  account: Account,
+  source: string,
+  drafts: string,
+  target: string,
+  inner: string,
+  inputsAt?: number,
+): void {
   const reader = lstatSync(source);
   const draft = mkdtempSync(join(drafts, ".draft-"));
   const made: Buffer[] = [];
@@ -124,6 +137,13 @@ function copyAs(account: Account, source: string, drafts: string, target: string
       mkdirSync(dirname(join(draft, inner)), { recursive: true });
       if (inner.includes("/")) made.push(Buffer.from(dirname(join(draft, inner))));
       copyTree(Buffer.from(source), Buffer.from(join(draft, inner)), made);
+      if (inputsAt !== undefined) {
+        const list = join(draft, INPUT_LIST);
+        writeFileSync(list, encodeBytes(inputListOf(draft, ({ mtimeMs }) => mtimeMs < 1000 * (inputsAt + 1))), {
+          flush: true,
+        });
+        made.push(Buffer.from(list));
+      }
       chmodSync(draft, 0o700);
       sync(draft);
     });

@@ -61,6 +61,7 @@ export function held(job: Readonly<Job>, { code, subcode, reason }: Hold): Step 
 export function releaseJob(job: Readonly<Job>, reason: string): Step | Declined {
   if (job.status === Status.idle && mayBeDelayed(job.ad)) return { unset: PAUSE_ATTRIBUTES };
   if (job.status !== Status.held) return "wrongState";
+  if (job.ad.number("HoldReasonCode") === HoldCode.spoolingInput && !job.ad.has("StageInFinish")) return "wrongState";
   return { ...released(job, reason), unset: [...HOLD_ATTRIBUTES, ...PAUSE_ATTRIBUTES] };
 }
 

@@ -90,6 +90,7 @@ export const start: StartRole = async (config, log) => {
         const shareFile = job.string("Out") === job.string("Err");
         return readPrinted((stream, range) => this.readStream(owner, job, stream, range), shareFile);
       },
+      spooling: () => import("../../transfer/spooled-over-http.ts"),
       async readStream(owner, job, stream, range) {
         if (!current.boolean("KUNTUR_SHARE_POOL_ACCOUNT")) requireOwnAccount(owner, unprivilegedAccount);
         const path = streamPathOf(job, stream);

@@ -8,6 +8,11 @@
  * | `GET /jobs/ID`, in the queue or the history  | `attributes`           | `Job`              |
  * | `GET /jobs/ID/why`                           |                        | `JobWhy`           |
  * | `GET /jobs/ID/output`                        | `OutputQuery`          | `JobOutput`        |
+ * | `POST /uploads`, `DELETE /uploads/ID`        | `{ accessPoint }`      | `Upload`, nothing  |
+ * | `POST /uploads/ID/files`                     | `UploadFiles`          | nothing            |
+ * | `GET /jobs/ID/files`                         |                        | `JobFiles`         |
+ * | `GET /jobs/ID/files/piece`                   | `name`, `offset`       | `FilePiece`        |
+ * | `POST /jobs/ID/files/fetched`                |                        | nothing            |
  * | `POST /jobs/hold`, and each other `JobAction`| `JobActionRequest`     | `JobActionResult`  |
  * | `POST /jobs/edit`                            | `JobEditRequest`       | `JobEditResult`    |
  * | `GET /clusters/ID/why`                       |                        | `ClusterWhy`       |
@@ -42,6 +47,7 @@ export type {
 export type { LiftRequest, Order, OrderPreview, OrderQuery, OrderRequest, OrdersResult } from "./orders.ts";
 export type { Machine, MachineState, User } from "./pool.ts";
 export type { Caller, Session } from "./sessions.ts";
+export type { FilePiece, JobFiles, Upload, UploadFiles } from "./spooling.ts";
 export type { Submission, Submitted } from "./submissions.ts";
 export type { UsageQuery, UsageReport } from "./usage.ts";
 export type { ClusterWhy, JobWhy, MachineWhy } from "./why.ts";

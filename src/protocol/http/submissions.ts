@@ -21,7 +21,12 @@ export const submission = z
       .string()
       .max(4096)
       .regex(/^\/\P{Cc}*$/u, "expected an absolute path")
-      .describe("At the access point"),
+      .describe("At the access point, or with `upload` where the caller wants the output"),
+    upload: z
+      .int()
+      .positive()
+      .optional()
+      .describe("From `POST /uploads`. Relative paths then name its files, and the jobs are spooled."),
     items: z.array(z.record(variableName, value)).min(1).optional().describe("The variables of each job"),
     count: z.int().min(1).optional().describe("How many jobs to queue for each item; by default 1"),
     accessPoint: z.string().optional().describe("Needed if the pool has several"),
