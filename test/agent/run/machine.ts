@@ -78,7 +78,7 @@ export class Machine {
 
   makePersonal(knobs = ""): void {
     this.configure(`FULL_HOSTNAME = submit.test\n${knobs}`);
-    Object.defineProperty(this.config, "files", { value: [] });
+    Object.defineProperty(this.config, "isPersonal", { value: true });
   }
 
   /** A new agent, which has heard no report yet. */
