@@ -30,6 +30,7 @@ export function linkCommand(programs: readonly string[]): Command {
     operands: "DIR",
     details:
       "With the folder first on PATH, condor_q and the rest run Kuntur, for anyone who can read the installation. " +
+      "They use this Node.js or, once an upgrade has removed it, the one on PATH. " +
       "The manual pages are linked where man looks for them: in ../share/man if the folder is named bin, and otherwise in its subfolder man.",
     options: {
       force: { help: "Replace commands and manual pages of the same names that are not Kuntur's" },
