@@ -98,11 +98,17 @@ export class Plan {
 
   /** All of them, in the order in which they are sent. */
   inputs(): Input[] {
+    // An interactive job's own executable is among them.
+    const program = this.text("OrigCmd");
     const listed = (this.list("TransferInput") ?? []).map((path) =>
       isUrl(path)
         ? { path, name: nameForUrl(path) }
         : // `resolve` would drop a closing slash, and take `link/..` for `.`.
-          { path: isAbsolute(path) ? path : `${this.iwd}/${path}`, name: landingName(path, this.keepsPaths) },
+          {
+            path: isAbsolute(path) ? path : `${this.iwd}/${path}`,
+            name: landingName(path, this.keepsPaths),
+            ...(path === program && { mode: 0o755 }),
+          },
     );
     return [this.executable(), this.stdin(), ...this.plugins(), ...listed].filter((input) => input !== undefined);
   }

@@ -1,4 +1,4 @@
-import { execFile, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -58,5 +58,12 @@ test("two users get shells and ports on another host, and neither reaches the ot
       ["forward", job, 8888],
     ])
       expect((await head.run(attempt, { user: other })).stderr).toContain(`job ${job}.0 belongs to ${user}`);
+
+    // With a token, the user's own link crosses the network too.
+    const { token } = JSON.parse(await head.output(["token", "create", "--user", user, "--json"]));
+    const env = { ...node.env, KUNTUR_TOKEN: token };
+    const [enter, ...rest] = [...node.prefix, ...KUNTUR, "ssh_to_job", "-name", head.name, `${job}`, "id -un; wc -c"];
+    const input = Buffer.alloc(2 ** 23);
+    expect(execFileSync(enter, rest, { env, input, encoding: "utf8" })).toBe(`${user}\n${input.length}\n`);
   }
 });

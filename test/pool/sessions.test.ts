@@ -1,7 +1,7 @@
 import { execFile, spawn } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { chmodSync, existsSync, readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
@@ -177,6 +177,7 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
   describe("an interactive job", () => {
     test("brings its files, runs once as a shell, and returns what was made", async () => {
       pool.write("build.sh", "#!/bin/sh\ncat source > built\n");
+      chmodSync(pool.path("build.sh"), 0o644);
       pool.write("source", "code\n");
       pool.write("build.err", "why it failed\n");
       const lines = "executable = build.sh\narguments = x\ntransfer_input_files = source\nshould_transfer_files = YES";

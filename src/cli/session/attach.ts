@@ -33,17 +33,17 @@ export async function attachToJob(
   describeCommand(session, attachment);
   const { stdin, stdout, stderr } = process;
   const isRaw = terminal && stdin.isTTY;
-  const input = isRaw ? withEscapes(stdin, () => session.hangUp()) : stdin;
+  let ownEnd: SessionEnd | undefined;
+  const hangUpWith = (signal: number) => (): void => {
+    ownEnd = { signal };
+    session.hangUp();
+  };
+  const input = isRaw ? withEscapes(stdin, hangUpWith(constants.signals.SIGHUP)) : stdin;
   const listeners = new Map<NodeJS.Signals, () => void>(
     passedSignals.map((name) => [name, () => session.send("signal", `${constants.signals[name]}`)]),
   );
   if (terminal) listeners.set("SIGWINCH", () => setImmediate(() => session.send("resize", windowSize())));
-  let hasNoReader = false;
-  const readerHasGone = (): void => {
-    hasNoReader = true;
-    session.hangUp();
-  };
-  for (const stream of [stdout, stderr]) stream.on("error", readerHasGone);
+  for (const stream of [stdout, stderr]) stream.on("error", hangUpWith(constants.signals.SIGPIPE));
   try {
     return await session.follow({
       input,
@@ -56,7 +56,7 @@ export async function attachToJob(
       },
     });
   } catch (error) {
-    if (hasNoReader) return { signal: constants.signals.SIGPIPE };
+    if (ownEnd) return ownEnd;
     throw error;
   } finally {
     for (const [name, listener] of listeners) process.off(name, listener);

@@ -13,6 +13,7 @@ export const FILE_ATTRIBUTES = [
   "KunturKeepExisting",
   "MaxTransferInputMB",
   "MaxTransferOutputMB",
+  "OrigCmd",
   "Out",
   "OutputDestination",
   "OutputDirectory",
