@@ -102,7 +102,8 @@ const JOB_ATTRIBUTES = `
   RecentBlockReadKbytes RecentBlockReads RecentBlockWriteKbytes RecentBlockWrites ReleaseReason RemoteHost RemoteIwd
   RemotePool RemoteSlotID RemoteSysCpu RemoteUserCpu RemoteWallClockTime RemoveKillSig RequestCpus RequestDisk
   RequestedChroot RequestGPUs RequestMemory RequireGPUs Requirements ResidentSetSize ResidentSetSize_RAW ScitokensFile
-  ScratchDirFileCount ServerTime ShadowBday ShouldTransferFiles SpoolOnEvict StackSize StageOutFinish StageOutStart
+  ScratchDirFileCount ServerTime ShadowBday ShouldTransferFiles SpoolOnEvict StackSize
+  StageInFinish StageInStart StageOutFinish StageOutStart
   StderrMtime StdoutMtime StreamErr StreamOut SubmitEventNotes SubmitEventNotesAttrs SubmitEventUserNotes
   SubmitterAutoregroup SubmitterGlobalJobId SubmitterGroup SubmitterNegotiatingGroup SubmitterUserPrio SubmitVersion
   SuccessCheckpointExitBySignal SuccessCheckpointExitCode SuccessCheckpointExitSignal SuccessPostExitBySignal

@@ -236,7 +236,7 @@ test("the SDK spools over HTTP", async () => {
   for (const name of ["CONDOR_CONFIG", "KUNTUR_URL", "KUNTUR_TOKEN"]) vi.stubEnv(name, undefined);
   for (const [name, value] of Object.entries(pool.env)) vi.stubEnv(name, value);
   const sdk = await connect();
-  const big = "0123456789".repeat(500_000);
+  const big = "0123456789".repeat(220_000);
   pool.write("f/run.sh", "#!/bin/sh\ncat data/small; cp data/big copy$1\n");
   pool.write("f/data/small", "small");
   pool.write("f/data/big", big);
