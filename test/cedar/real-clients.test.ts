@@ -63,7 +63,7 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
         const textOf = async (command) =>
           (await real(["submit", "-terse"], { ...OWNER, input: `executable = /bin/true\n${command}\nqueue` })).text;
         expect(await textOf("notification = never\nstream_input = false")).toMatch(/^\d+\.0 - \d+\.0$/);
-        expect(await textOf("notification = always")).toContain("does not send e-mail");
+        expect(await textOf("keep_claim_idle = 20")).toContain("does not keep a slot idle");
       });
 
       test("queue a factory, whose jobs run", async () => {
