@@ -2,7 +2,9 @@ import { execFile, execFileSync } from "node:child_process";
 import { cpSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { lacks } from "../support/needs.ts";
 import { KUNTUR, startPool } from "../support/pool.ts";
+import { inTerminal } from "../support/terminal.ts";
 
 const EXAMPLES = join(import.meta.dirname, "../../examples");
 const GUIDE = readFileSync(join(import.meta.dirname, "../../docs/guide.md"), "utf8");
@@ -12,6 +14,12 @@ const blocksOf = (language) =>
 const STEPS = blocksOf("console")
   .flatMap((block) => block.split(/^\$ /m).slice(1))
   .map((step) => [step.slice(0, step.indexOf("\n")), step.slice(step.indexOf("\n") + 1)]);
+
+const patternOf = (shown) =>
+  shown
+    .split("...")
+    .map((part) => part.replace(/[^\w\s]/g, "\\$&"))
+    .join("[^]*?");
 
 // What a reader's shell carries from one step to the next.
 let pool, folder, cluster;
@@ -32,11 +40,24 @@ test.each(STEPS)("$ %s", async (command, shown) => {
     execFile("sh", ["-c", script], { cwd: folder, env }, (error, output, state) => resolve({ error, output, state }));
   });
   if (state) [folder, cluster] = state.split("\n");
-  const pattern = shown
-    .split("...")
-    .map((part) => part.replace(/[^\w\s]/g, "\\$&"))
-    .join("[^]*");
-  expect({ error, output }).toEqual({ error: null, output: expect.stringMatching(new RegExp(`^${pattern}$`)) });
+  expect({ error, output }).toEqual({
+    error: null,
+    output: expect.stringMatching(new RegExp(`^${patternOf(shown)}$`)),
+  });
+});
+
+test.skipIf(lacks("script")).each(blocksOf("shell-session"))("example %# works in a terminal", async (block) => {
+  const [first, ...typed] = block.split(/^(?:job)?\$ (.*)\n/m).slice(1);
+  const terminal = inTerminal(first, {
+    cwd: pool.work,
+    env: { ...pool.env, PATH: `${pool.home}/bin:${pool.env.PATH}` },
+  });
+  // What is shown and what is typed take turns.
+  for (const [index, text] of typed.entries()) {
+    if (index % 2 === 0) await terminal.shows(new RegExp(patternOf(text)));
+    else await terminal.shows(/[$#] $/).then(() => terminal.type(`${text}\r`));
+  }
+  expect(await terminal.exited).toBe(0);
 });
 
 test("what the guide quotes is in the examples", () => {
