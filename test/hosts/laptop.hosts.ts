@@ -42,6 +42,7 @@ test("a job is spooled from a laptop, runs on a third host, and is its owner's a
     status: 1,
     stderr: expect.stringContaining("belongs to alice"),
   });
+  expect((await alice(["logs", ...there, cluster])).stdout).toBe("alice\n");
   expect(readdirSync(home)).toEqual([]);
   expect(await alice(["transfer_data", ...there, cluster])).toMatchObject({ status: 0, stderr: "" });
   expect(["out", "made"].map((name) => readOrEmpty(join(home, name)))).toEqual(["alice\n", "secret\n"]);

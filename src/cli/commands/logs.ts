@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { resolve } from "node:path";
+import { basename, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { defineCommand, print, printError, usageError } from "../../client/command.ts";
@@ -59,7 +59,7 @@ export const command = defineCommand({
     const ad = await requireAd(queue, job);
     // If it never started, whatever is in its files is another job's.
     if (ad.has("JobCurrentStartDate"))
-      for (const file of files) await showRest(queue, job, file, pathOf(ad, file.file));
+      for (const file of files) await showRest(queue, job, file, pathOf(ad, file.file), ad.has("SUBMIT_Iwd"));
     if (state === "over") return 0;
     printError(`${await summaryOf(queue, job)}\n`);
     return 1;
@@ -86,7 +86,7 @@ async function summaryOf(queue: Connection<QueueRequest>, job: JobId): Promise<s
 }
 
 async function requireAd(queue: Connection<QueueRequest>, job: JobId): Promise<ClassAd> {
-  const ad = await adOf(queue, job, [...STREAM_ATTRIBUTES, "JobCurrentStartDate", "KunturDagReport"]);
+  const ad = await adOf(queue, job, [...STREAM_ATTRIBUTES, "JobCurrentStartDate", "KunturDagReport", "SUBMIT_Iwd"]);
   if (ad) return ad;
   const problem = `there is no job ${job.cluster}.${job.proc}, in the queue or in the history`;
   throw new UserError({ code: "no-such-job", problem, cure: "condor_q lists your jobs" });
@@ -115,12 +115,19 @@ async function streamsOf(
 }
 
 /** While the job's output is undelivered, the file at `path` may be an older one, so its machine is asked first. */
-async function showRest(queue: Connection<QueueRequest>, job: JobId, file: JobFile, path: string): Promise<void> {
+async function showRest(
+  queue: Connection<QueueRequest>,
+  job: JobId,
+  file: JobFile,
+  path: string,
+  isSpooled: boolean,
+): Promise<void> {
   const keptPiece = async (range: Range): Promise<Piece | undefined> => {
     const peeked = await queue.call({ kind: "peekJob", ...job, peek: { file: file.file, ...range } });
     return peeked.state === "held" ? peeked.kept : undefined;
   };
   if (await keptPiece({ mostBytes: 0 })) return file.finish(async (range) => (await keptPiece(range)) ?? NO_PIECE);
+  if (isSpooled && !existsSync(path) && (await showSpooled(queue, job, file, basename(path)))) return;
   if (!existsSync(path))
     return printError(`WARNING: ${printable(withoutSecrets(path))} is not on this machine, or has not returned\n`);
   await file
@@ -128,4 +135,22 @@ async function showRest(queue: Connection<QueueRequest>, job: JobId, file: JobFi
     .catch((error: unknown) => {
       throw new UserError({ code: "unreadable-file", problem: messageOf(error), cure: "check its permissions" });
     });
+}
+
+/** False unless the access point has the file for this caller. */
+async function showSpooled(
+  queue: Connection<QueueRequest>,
+  { cluster, proc }: JobId,
+  file: JobFile,
+  name: string,
+): Promise<boolean> {
+  const job = `${cluster}.${proc}`;
+  const { files } = await queue.call({ kind: "listSpooled", job }).catch(() => ({ files: [] }));
+  const found = files.find((each) => each.name === name);
+  if (found?.kind !== "file") return false;
+  await file.finish(async ({ from = 0, mostBytes }) => {
+    const { base64 } = await queue.call({ kind: "readSpooled", job, name, from, size: mostBytes });
+    return { from, base64, size: base64 === "" ? from : found.size };
+  });
+  return true;
 }

@@ -92,6 +92,7 @@ export function copySpooled(
   { kind, path, job }: Spooled,
   account: Account,
 ): void {
+  // Only for drafts, and for what an earlier import has left.
   const top = resolve(own, "imported");
   if (mkdirSync(top, { recursive: true }) !== undefined) chmodSync(top, 0o755);
   const ad = adOf(cluster, job);
