@@ -1,8 +1,10 @@
 // What a command's jobs print. They take turns in the order of their items: the first that has not ended is shown as it
 // writes, and the others' output waits in its files. So a sweep prints what a loop would.
 import { closeSync, openSync, readSync, rmSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import { systemPath } from "../../languages/classad/index.ts";
+import { pagesOf } from "../../protocol/pages.ts";
 import { readPiece } from "../../transfer/read-piece.ts";
 import { JobFile } from "../watch/job-file.ts";
 import { fetchOutputs, type Submitted, selectionOf } from "./submit.ts";
@@ -13,6 +15,10 @@ const STREAMS = [
   { file: "output", descriptor: 1 },
   { file: "error", descriptor: 2 },
 ] as const;
+
+/** Longer than a job has between the signal at its time limit and SIGKILL. */
+const MAX_STOPPING_MS = 60_000;
+const STOPPING_PAUSE_MS = 50;
 
 export function streamFileOf(folder: string, proc: number, stream: "output" | "error"): string {
   return `${folder}/${proc}.${stream}`;
@@ -35,6 +41,7 @@ export class Output {
     private readonly submitted: Submitted,
     private readonly folder: string,
     private readonly show: Show,
+    private readonly signal: AbortSignal,
   ) {
     this.count = submitted.clusters[0]?.jobs.length ?? 0;
     this.streams = this.open();
@@ -46,24 +53,53 @@ export class Output {
       const selection = selectionOf(submitted.clusters, "JobStatus != 4 && JobStatus != 5");
       const { rows } = await submitted.queue.call({ kind: "queryJobs", selection, projection: ["ProcId"], limit: 1 });
       // The last keeps its turn to the end, in case it is held and then released.
-      await this.passTo(Math.min(Number(rows[0]?.ProcId ?? count), count - 1));
+      const next = Math.min(Number(rows[0]?.ProcId ?? count), count - 1);
+      await this.passTo(next, next > this.proc);
     }
     for (const stream of this.streams) await stream.catchUp();
   }
 
-  /** For when no job will write any more. */
-  showRest(): Promise<void> {
-    return this.passTo(this.count);
+  /** For when every job has ended or is held. */
+  showRest(hasHeld: boolean): Promise<void> {
+    return this.passTo(this.count, hasHeld);
   }
 
-  private async passTo(next: number): Promise<void> {
-    const passed = `ProcId >= ${this.proc} && ProcId < ${next}`;
-    await fetchOutputs(this.submitted, `JobStatus == 4 || (JobStatus == 5 && ${passed})`);
+  private async passTo(next: number, mayHaveHeld: boolean): Promise<void> {
+    const held = `JobStatus == 5 && ProcId >= ${this.proc} && ProcId < ${next}`;
+    if (mayHaveHeld) await this.untilStopped(held);
+    await fetchOutputs(this.submitted, `JobStatus == 4 || (${held})`);
     while (this.proc < next) {
       for (const stream of this.streams) await stream.finish();
       for (const { file } of STREAMS) rmSync(systemPath(streamFileOf(this.folder, this.proc, file)), { force: true });
       this.proc++;
       this.streams = this.open();
+    }
+  }
+
+  /** A job counts as held from its kill signal on, and what it prints after that may say why it took so long. */
+  private async untilStopped(constraint: string): Promise<void> {
+    const { queue, clusters } = this.submitted;
+    const request = {
+      kind: "queryJobs" as const,
+      selection: selectionOf(clusters, constraint),
+      projection: ["ProcId"],
+    };
+    const endMs = performance.now() + MAX_STOPPING_MS;
+    const isStopping = async (proc: number): Promise<boolean> => {
+      const peek = { file: "output" as const, mostBytes: 0 };
+      return queue.call({ kind: "peekJob", cluster: clusters[0]?.id ?? 0, proc, peek }).then(
+        ({ state }) => state === "running" || state === "waiting",
+        // Only a job that is still on its machine can fail to be looked at.
+        (error: unknown) => error instanceof UserError || Promise.reject(error),
+      );
+    };
+    for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging }))) {
+      for (const { ProcId } of rows) {
+        while (!this.signal.aborted && performance.now() < endMs && (await isStopping(Number(ProcId)))) {
+          for (const stream of this.streams) await stream.catchUp();
+          await sleep(STOPPING_PAUSE_MS);
+        }
+      }
     }
   }
 

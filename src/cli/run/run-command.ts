@@ -9,7 +9,7 @@ import { printable } from "../listing/text.ts";
 import { BareCommand, surveyMachines } from "./bare-command.ts";
 import { itemsOf } from "./items.ts";
 import { appendedLines } from "./options.ts";
-import { Output } from "./output.ts";
+import { Output, type Show } from "./output.ts";
 import { type Counts, Progress } from "./progress.ts";
 import { printFailures, printNotes, printTally } from "./reports.ts";
 import { ENDING_SIGNALS, INTERRUPTED, INTERRUPTED_STATUS, Interruption, USER_SIGNALS } from "./signals.ts";
@@ -76,10 +76,11 @@ async function follow(run: Run, items: readonly string[] | undefined): Promise<n
   const { signal } = interruption;
   interruption.passTo(destination, submitted);
   const progress = items && new Progress();
-  const output = new Output(submitted, bare.folder, (bytes, descriptor) => {
+  const show: Show = (bytes, descriptor) => {
     progress?.makeWayFor(bytes, descriptor);
     (descriptor === 1 ? print : printError)(bytes);
-  });
+  };
+  const output = new Output(submitted, bare.folder, show, signal);
   const noteWait = waitNotice(submitted);
   const update = async (counts: Counts): Promise<void> => {
     bare.input.serve();
@@ -89,7 +90,7 @@ async function follow(run: Run, items: readonly string[] | undefined): Promise<n
   };
   const counts = await watchJobs({ ...submitted, destination, signal, update });
   if (signal.aborted) await removeAndWait(submitted);
-  await output.showRest();
+  await output.showRest(counts.held > 0);
   progress?.show(counts, true);
   if (signal.aborted || (items && interruption.hasBegun)) return INTERRUPTED_STATUS;
   const failures = await conclude(submitted);
