@@ -3,7 +3,7 @@ import { cpSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { lacks } from "../support/needs.ts";
-import { KUNTUR, startPool } from "../support/pool.ts";
+import { KUNTUR, preparePool, until } from "../support/pool.ts";
 import { inTerminal } from "../support/terminal.ts";
 
 const EXAMPLES = join(import.meta.dirname, "../../examples");
@@ -24,7 +24,11 @@ const patternOf = (shown) =>
 // What a reader's shell carries from one step to the next.
 let pool, folder, cluster;
 beforeAll(async () => {
-  pool = await startPool();
+  // A job's own /tmp would hide the commands, which are linked there.
+  pool = preparePool({ knobs: { MOUNT_UNDER_SCRATCH: "" } });
+  pool.write("mailer", `#!/bin/sh\ncat >>${pool.path("mail")}\n`);
+  pool.env._CONDOR_SENDMAIL = pool.path("mailer");
+  await pool.start();
   folder = pool.work;
   cpSync(EXAMPLES, folder, { recursive: true, filter: (path) => !/\/results$|\.dag\./.test(path) });
   execFileSync(process.execPath, [KUNTUR, "link", join(pool.home, "bin")]);
@@ -58,6 +62,10 @@ test.skipIf(lacks("script")).each(blocksOf("shell-session"))("example %# works i
     else await terminal.shows(/[$#] $/).then(() => terminal.type(`${text}\r`));
   }
   expect(await terminal.exited).toBe(0);
+});
+
+test("the summary that the guide promises is sent", async () => {
+  expect(await until(() => pool.read("mail"))).toMatch(/^Subject: .* has ended: 1 of 1 job succeeded$/m);
 });
 
 test("what the guide quotes is in the examples", () => {
