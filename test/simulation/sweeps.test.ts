@@ -73,6 +73,14 @@ test("a job that is too large is told the largest machine's size", async () => {
   );
 });
 
+test("the edit is also offered for the siblings that are too large", async () => {
+  const pool = await simulate({ node: machine(4) });
+  await pool.queue(2, { RequestCpus: 9 });
+  expect((await pool.why(1)).details).toContain(
+    "For all such jobs of its cluster: condor_qedit 1 -constraint 'JobStatus == 1 && RequestCpus > 4' RequestCpus 4",
+  );
+});
+
 test("a waiting job's start is foretold once the history has jobs like those ahead of it", async () => {
   const pool = await simulate({ node: machine(2) }, "", { timing: LEISURELY });
   await pool.queue(10, { RunsForSeconds: 600 });

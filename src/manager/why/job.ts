@@ -286,6 +286,7 @@ async function waitingStory(context: Context, parts: Parts, job: Job): Promise<S
     details: [
       ...(largest ? [describeLargest(largest)] : []),
       ...(remedy ? [`This lets it fit a machine: ${remedy.command}`] : []),
+      ...(remedy?.forSiblings ? [`For all such jobs of its cluster: ${remedy.forSiblings}`] : []),
       ...(startsInSeconds === undefined ? [] : [describeStart(startsInSeconds)]),
       ...lastRefusal(job.ad),
       ...failedMachines(job.ad),

@@ -4,7 +4,7 @@ import { UserError } from "../../base/errors.ts";
 import { shellWord } from "../../base/names.ts";
 import { isInPartition, judge, takesUp } from "../../core/matching/eligibility.ts";
 import { checkEdit } from "../../core/queue/admission.ts";
-import { idOf, type Job } from "../../core/queue/job.ts";
+import { idOf, type Job, Status } from "../../core/queue/job.ts";
 import { maskUrls, publicAd } from "../../core/queue/secrets.ts";
 import { attributesFor, type Slot } from "../../core/slots/slot.ts";
 import {
@@ -48,14 +48,14 @@ export function largestOf(machines: readonly PoolMachine[]): JobExplanation["lar
   return largest;
 }
 
-/** The words after `condor_qedit JOB` for the smallest edit that lets some slot take the job, as the scheduler judges. */
+/** The command for the smallest edit that lets some slot take the job, as the scheduler judges. */
 export async function remedyFor(
   context: Context,
   { accessPoints }: Parts,
   job: Job,
   machines: readonly PoolMachine[],
   budget: TimeBudget,
-): Promise<{ command: string; isSmaller: boolean } | undefined> {
+): Promise<{ command: string; isSmaller: boolean; forSiblings?: string } | undefined> {
   const { rules } = accessPoints.named(job.cluster.accessPoint);
   const isAllowed = ({ set }: Edit): boolean => {
     try {
@@ -82,7 +82,16 @@ export async function remedyFor(
   // A command that is cut short, or has its secrets masked, would not work when it is pasted.
   const isIntact =
     command.length <= MAX_COMMAND_CHARACTERS && maskUrls(command) === command && !/\p{Cc}/u.test(command);
-  return isIntact ? { command, isSmaller: best.kept >= 0 } : undefined;
+  if (!isIntact) return undefined;
+  const isSmaller = best.kept >= 0;
+  if (!isSmaller || (job.cluster.tally[Status.idle] ?? 0) < 2) return { command, isSmaller };
+  const tooLarge = Object.entries(best.set).map(([name, field]) => `${name} > ${printExpr(fromField(field))}`);
+  const constraint = shellWord([`JobStatus == ${Status.idle}`, ...tooLarge].join(" && "));
+  return {
+    command,
+    isSmaller,
+    forSiblings: `condor_qedit ${job.cluster.id} -constraint ${constraint} ${words.join(" ")}`,
+  };
 }
 
 function editFor({ env, negotiators }: Context, job: ClassAd, slot: Slot): Edit | undefined {
