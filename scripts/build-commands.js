@@ -29,7 +29,7 @@ export function buildCommands() {
     const contents = `
       import { ${exported} as command } from "./cli/commands/${file}.ts";
       import { mainOf } from "./cli/dispatch.ts";
-      export const main = mainOf({ condor_${name}: async () => ({ command }) });`;
+      module.exports = { main: mainOf({ condor_${name}: async () => ({ command }) }) };`;
     const outfile = `dist/condor_${name}.cjs`;
     bundle({ ...AS_FUNCTION, stdin: { contents, resolveDir: "src" }, outdir: undefined, outfile });
     rehearse(line);
