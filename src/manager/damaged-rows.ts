@@ -155,6 +155,7 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     accounts: z.array(text).optional(),
     watched: z.object({ accessPoint: text, schedd: text, path: text, digests: z.record(text, text) }).optional(),
     overtaken: z.array(count).optional(),
+    counted: z.record(text, z.tuple([number, number, number, number])).optional(),
   }),
   sessions: z.object({ principal, origin: text, expiresAtMs: number }),
   // An access point that refused an event would lose its link each time that it is sent.

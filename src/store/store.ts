@@ -3,7 +3,7 @@
 import { getOrAdd } from "../base/collections.ts";
 import type { ErrorInfo } from "../base/errors.ts";
 import type { AccountRecord } from "../core/accounting/accountant.ts";
-import type { UsageBucket } from "../core/accounting/usage.ts";
+import type { RunTotals, UsageBucket } from "../core/accounting/usage.ts";
 import type { Order } from "../core/orders/order.ts";
 import type { IdSpan } from "../core/queue/imported-ids.ts";
 import type { Cluster, StoredRun } from "../core/queue/job.ts";
@@ -72,6 +72,8 @@ export interface Tables {
       watched?: { accessPoint: string; schedd: string; path: string; digests: Record<string, string> };
       /** The clusters that HTCondor may have changed since, by their ids in the pool. */
       overtaken?: number[];
+      /** What `kuntur usage` has of HTCondor's runs of each job that was imported with the queue, by its id in the pool. */
+      counted?: Record<string, RunTotals>;
     };
   };
   /** What runs have used: the latest one by one, and the others as sums. */

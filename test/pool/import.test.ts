@@ -297,3 +297,40 @@ test("after HTCondor has run again, no imported job starts until a second import
   expect(await pool.output(["history", "1", "-af", "ProcId", "JobStatus"])).toBe("2 4\n0 4");
   expect(await pool.output(["import", "old"])).not.toMatch(/HTCondor has run since/);
 });
+
+test("a second import counts each of HTCondor's runs once, and does not hide how a job ended in Kuntur", async () => {
+  const pool = await startPool();
+  onTestFinished(() => pool.stop());
+  const ran = (runs, more = {}) => ({
+    Owner,
+    NumShadowStarts: runs,
+    RemoteWallClockTime: 3600 * runs,
+    LastRemoteWallClockTime: 3600,
+    JobStartDate: 1700000000,
+    JobCurrentStartDate: 1700000000 + 86400 * (runs - 1),
+    ...more,
+  });
+  const usage = async (...period) => {
+    const { total } = JSON.parse(await pool.output(["usage", "--json", "--from", "2023-01-01", ...period]));
+    return [total.runs, total.coreHours];
+  };
+  pool.write("old/job_queue.log", submission(1, { Owner }, { 0: ran(1), 1: ran(1), 2: ran(1), 3: ran(1), 4: ran(1) }));
+  await pool.output(["import", "old"]);
+  expect(await usage()).toEqual([5, 5]);
+  await pool.output(["rm", "-reason", "in Kuntur", "1.3", "1.4"]);
+
+  // HTCondor finishes 1.0, runs 1.1 twice more, leaves 1.2 alone, removes 1.3, and runs 1.4 although it has ended.
+  const removed = ran(1, { JobStatus: 3, RemoveReason: '"in HTCondor"' });
+  pool.write("old/history", pastJob(1, 0, ran(2)) + pastJob(1, 3, removed) + pastJob(1, 4, ran(2)));
+  pool.write("old/job_queue.log", submission(1, { Owner }, { 1: ran(3), 2: ran(1) }));
+  await pool.output(["import", "old"]);
+  expect(await usage()).toEqual([9, 9]);
+  expect(await usage("--until", "2023-11-15T12:00:00Z")).toEqual([5, 5]);
+  expect(await pool.finished("1.3", "RemoveReason")).toMatch(/^in Kuntur.*$/);
+  await until(async () => (await pool.output(["history", "1.4", "-af", "ProcId"])) === "4\n4", "both ends of 1.4");
+
+  process.kill(pool.pidOf("manager"), "SIGKILL");
+  pool.write("old/job_queue.log", submission(1, { Owner }, { 1: ran(4), 2: ran(1) }));
+  await pool.output(["import", "old"]);
+  expect(await usage()).toEqual([10, 10]);
+});

@@ -157,11 +157,30 @@ export function figuresOf(sums: Readonly<Sums> = []): UsageFigures {
   };
 }
 
+/** What a job's ad says of all its runs together. */
+export type RunTotals = readonly [seconds: number, starts: number, committedSeconds: number, cpuSeconds: number];
+
+export function totalsIn(ad: ClassAd): RunTotals {
+  const amount = (name: string): number => {
+    const value = ad.number(name) ?? 0;
+    return Number.isFinite(value) ? value : 0;
+  };
+  const cpuSeconds = amount("CumulativeRemoteUserCpu") + amount("CumulativeRemoteSysCpu");
+  return [amount("RemoteWallClockTime"), amount("NumShadowStarts"), amount("CommittedTime"), cpuSeconds];
+}
+
 /**
  * The ended runs of a job that were never reported one by one. Its ad has the dates of the last. The others are known
- * only as a total, which is put at the job's first start, on no machine.
+ * only as a total, which is put at the job's first start, on no machine. What an earlier state of the ad had, and has
+ * been `counted`, is left out.
  */
-export function runsInAd(owner: string, template: AdRecord, own: AdRecord, nowMs: number): RunUsage[] {
+export function runsInAd(
+  owner: string,
+  template: AdRecord,
+  own: AdRecord,
+  nowMs: number,
+  counted?: RunTotals,
+): RunUsage[] {
   let ad: ClassAd | undefined;
   const amount = (name: string): number | undefined => {
     const field = own[name] ?? template[name];
@@ -175,9 +194,12 @@ export function runsInAd(owner: string, template: AdRecord, own: AdRecord, nowMs
     const field = own[name] ?? template[name];
     return typeof field === "string" ? field : undefined;
   };
-  const [seconds, universe] = [amount("RemoteWallClockTime"), amount("JobUniverse")];
+  const [total, universe] = [amount("RemoteWallClockTime"), amount("JobUniverse")];
   const start = amount(text("RemoteHost") ? "JobLastStartDate" : "JobCurrentStartDate") || amount("JobStartDate");
-  if (seconds === undefined || !start || universe === 7 || universe === 12) return [];
+  if (total === undefined || !start || universe === 7 || universe === 12) return [];
+  const seconds = Math.max(0, total - (counted?.[0] ?? 0));
+  const starts = (amount("NumShadowStarts") ?? 1) - (counted?.[1] ?? 0);
+  if (counted && seconds === 0 && starts <= 0) return [];
 
   const user = text("User") ?? owner;
   const group = groupIn(text("AccountingGroup"), owner);
@@ -193,20 +215,21 @@ export function runsInAd(owner: string, template: AdRecord, own: AdRecord, nowMs
   };
 
   const isCompleted = amount("JobStatus") === 4;
-  const earlierRuns = Math.max(0, (amount("NumShadowStarts") ?? 1) - (text("RemoteHost") ? 2 : 1));
+  const earlierRuns = Math.max(0, starts - (text("RemoteHost") ? 2 : 1));
   const end = (isCompleted ? amount("CompletionDate") : amount("LastVacateTime")) ?? 0;
   const known = amount("LastRemoteWallClockTime") ?? (earlierRuns > 0 && end >= start ? end - start : seconds);
   const last = Math.min(seconds, known);
   const earlier = seconds - last;
-  const committed = amount("CommittedTime") ?? 0;
+  const committed = Math.max(0, (amount("CommittedTime") ?? 0) - (counted?.[2] ?? 0));
   const lastLost = isCompleted ? 0 : Math.max(0, last - committed);
   const lastCpu = (amount("RemoteUserCpu") ?? 0) + (amount("RemoteSysCpu") ?? 0);
   const host = text("LastRemoteHost") ?? UNKNOWN;
   const runs = [part(host.slice(host.indexOf("@") + 1), start, last, lastLost, lastCpu, 1)];
   if (earlier === 0) return runs;
-  const earlierCpu = (amount("CumulativeRemoteUserCpu") ?? 0) + (amount("CumulativeRemoteSysCpu") ?? 0) - lastCpu;
+  const allCpu = (amount("CumulativeRemoteUserCpu") ?? 0) + (amount("CumulativeRemoteSysCpu") ?? 0);
+  const earlierCpu = allCpu - (counted?.[3] ?? 0) - lastCpu;
   const earlierLost = Math.max(0, earlier - Math.max(0, committed - last));
-  const from = Math.min(amount("JobStartDate") || start, start - earlier);
+  const from = Math.min((!counted && amount("JobStartDate")) || start, start - earlier);
   return [
     ...runs,
     part(UNKNOWN, Math.max(0, from), earlier, earlierLost, earlierCpu > 0 ? earlierCpu : null, earlierRuns),

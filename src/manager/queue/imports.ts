@@ -207,23 +207,31 @@ class Importer {
     // The same part may have been sent twice at once.
     if ((history[file] ?? 0) !== from) return;
     const { ids = [] } = this.progress(`ids ${source}`);
+    const { queued: importedLive = [] } = this.progress(`queue ${source}`);
     const shown = settings.historyHasEnvironment ? (ad: AdRecord): AdRecord => ad : withoutEnvironment;
     const layouts = part.layouts.map((layout) => new Layout(layout, shown));
     const jobs = validated(compiled(packedJobs), parseBody(part.jobs));
-    for (const [old, , , , layout] of jobs) {
+    const endedHere = new Set<string>();
+    for (const [old, proc, , , layout] of jobs) {
       if (layout >= layouts.length)
         throw new UserError({ code: "malformed-message", problem: "malformed message: a job has no layout" });
       const cluster = idIn(ids, old);
+      if (newIdOf(importedLive, old) !== undefined && (await this.hasEnded(cluster, proc)))
+        endedHere.add(`${cluster}.${proc}`);
       if (this.templates.has(cluster) || this.pastClusters?.has(cluster) === false) continue;
       const stored = await this.storedTemplate(cluster);
       if (stored) this.templates.set(cluster, stored);
     }
     // Nothing waits or fails from here on, so the jobs, their usage and the progress share one commit.
     const ledger = ledgerOf(this.context, this.parts);
+    const { counted } = this.progress(`usage ${source}`);
     for (const [old, proc, owner, leftAtMs, index, changes] of jobs) {
       const [cluster, layout] = [idIn(ids, old), layouts[index] as Layout];
       layout.change(changes);
       const { shared, own, packed } = layout;
+      const hasRun = ledger.addPast({ owner, template: shared, attributes: own }, counted?.[`${cluster}.${proc}`]);
+      // Going back removes such a job from HTCondor's queue, and that record must not hide how it really ended.
+      if (!hasRun && endedHere.size > 0 && endedHere.has(`${cluster}.${proc}`)) continue;
       const given = this.templates.get(cluster) ?? (queued[old] && shown(queued[old]));
       const template = given ?? { ...shared };
       this.templates.set(cluster, template);
@@ -231,7 +239,6 @@ class Importer {
       const differences = given && changesTo(given, shared, own);
       const text = JSON.stringify(differences ? packAd(shown(differences)).concat(packed) : packed);
       this.context.unitOfWork.archive(new PackedPastJob(cluster, proc, accessPoint, owner, leftAtMs, template, text));
-      ledger.addPast([{ owner, template: shared, attributes: own }]);
     }
     for (const cluster of [...this.templates.keys()].slice(0, -MAX_TEMPLATES_KEPT)) this.templates.delete(cluster);
     this.parts.submissions.noteImport(`history ${source}`, { history: { ...history, [file]: to } });
@@ -287,10 +294,14 @@ class Importer {
     if (overtaken.size > 0) submissions.barOvertaken();
     // A DAG that is forgotten removes its nodes, which are younger, and would give them a second end.
     for (const id of gone.sort((a, b) => b - a)) this.update(id, [], Number.POSITIVE_INFINITY);
+    const { counted = {} } = this.progress(`usage ${source}`);
     for (const { cluster, materialized } of ready.values()) {
+      const known = cluster.jobs.slice(0, materialized).filter((job) => job !== undefined);
+      ledgerOf(this.context, this.parts).addQueued(known, counted);
       if (overtaken.has(cluster.id)) this.update(cluster.id, cluster.jobs, materialized);
       else this.open(cluster, materialized);
     }
+    submissions.noteImport(`usage ${source}`, { counted });
     return {};
   }
 
@@ -342,11 +353,18 @@ class Importer {
     const known = Array.from({ length: materialized }).flatMap(() => queue.materialize(cluster) ?? []);
     for (const job of cluster.jobs) if (job) jobs.save(job);
     this.pastClusters?.add(cluster.id);
-    ledgerOf(this.context, this.parts).addQueued(known);
     feed.submitted(known);
     jobs.open(cluster);
     jobs.saveCluster(cluster);
     for (const job of known) jobs.settle(job);
+  }
+
+  private async hasEnded(cluster: number, proc: number): Promise<boolean> {
+    const { queue, store, unitOfWork } = this.context;
+    const job = queue.cluster(cluster)?.jobs[proc];
+    if (job) return isFinished(job);
+    await unitOfWork.committed();
+    return (await store.history({ only: { cluster, proc }, isBrief: true, oldestFirst: true, limit: 1 })).length > 0;
   }
 
   private async storedTemplate(cluster: number): Promise<AdRecord | undefined> {

@@ -11,10 +11,12 @@ import {
   figuresOf,
   nameIn,
   OpenBucket,
+  type RunTotals,
   runsInAd,
   type Sums,
   shareOf,
   startOfUnit,
+  totalsIn,
   type UsageBucket,
   unitsAt,
 } from "../../core/accounting/usage.ts";
@@ -49,16 +51,23 @@ export class Ledger {
     private readonly journal: UsageJournal,
   ) {}
 
-  /** For jobs whose runs this pool has not recorded. It shares the caller's commit. */
-  addPast(jobs: Iterable<Pick<PastJob, "owner" | "template" | "attributes">>): void {
-    const nowMs = this.context.clock.nowMs();
-    for (const { owner, template, attributes } of jobs)
-      for (const run of runsInAd(owner, template, attributes, nowMs)) this.journal.add(run);
+  /** For jobs whose runs this pool has not recorded. It shares the caller's commit, and says whether there were any. */
+  addPast(
+    { owner, template, attributes }: Pick<PastJob, "owner" | "template" | "attributes">,
+    counted?: RunTotals,
+  ): boolean {
+    const runs = runsInAd(owner, template, attributes, this.context.clock.nowMs(), counted);
+    for (const run of runs) this.journal.add(run);
+    return runs.length > 0;
   }
 
-  addQueued(jobs: readonly Job[]): void {
-    for (const { cluster, ad } of jobs.filter(({ ad }) => ad.number("RemoteWallClockTime")))
-      this.addPast([{ owner: cluster.owner, template: templateRecordOf(cluster), attributes: ad.ownRecord() }]);
+  /** `counted` has what was added before, by job id, and is brought up to date. */
+  addQueued(jobs: readonly Job[], counted: Record<string, RunTotals> = {}): void {
+    for (const { cluster, proc, ad } of jobs.filter(({ ad }) => ad.number("RemoteWallClockTime"))) {
+      const job = { owner: cluster.owner, template: templateRecordOf(cluster), attributes: ad.ownRecord() };
+      const id = `${cluster.id}.${proc}`;
+      if (this.addPast(job, counted[id])) counted[id] = totalsIn(ad);
+    }
   }
 
   /** Takes over a store that has no usage yet, before the manager changes it. `catchUp` then counts its history. */
@@ -80,7 +89,7 @@ export class Ledger {
       for (let seen = 0, afterSerial = 0; done < total && seen < total; ) {
         const limit = Math.min(JOBS_PER_READ, total - seen);
         const jobs = await store.history({ oldestFirst: true, afterSerial, limit, withRuns: true });
-        this.addPast(jobs.slice(Math.max(0, done - seen)).filter(({ isRun }) => !isRun));
+        for (const job of jobs.slice(Math.max(0, done - seen))) if (!job.isRun) this.addPast(job);
         seen = jobs.length < limit ? total : seen + limit;
         afterSerial = jobs.at(-1)?.serial ?? 0;
         if (seen > done) this.noteBacklog(total, seen);
