@@ -55,6 +55,28 @@ test("condor_run says that its job is held, and removes it when interrupted", as
   expect(await pool.finished(id, "JobStatus")).toBe("3");
 });
 
+test("a signal ends a condor_run whose pool does not answer", async () => {
+  const cwd = folder("unanswered");
+  const waiting = condorRun(cwd, ["-a", "+Lost = 1", "-a", "requirements = false", "true"]);
+  const id = await until(() => pool.output(["q", "-constraint", "Lost", "-af", "ClusterId"]));
+  const accessPoint = pool.pidOf("access");
+  process.kill(accessPoint, "SIGSTOP");
+  try {
+    const connecting = condorRun(cwd, ["true"]);
+    await until(() => readdirSync(cwd).includes(`.condor_run.${connecting.child.pid}`));
+    connecting.child.kill("SIGTERM");
+    expect(await connecting.result).toEqual({ status: 143, stdout: "", stderr: "" });
+    waiting.child.kill("SIGINT");
+    waiting.child.kill("SIGTERM");
+    expect((await waiting.result).stderr).toContain(`condor_rm ${id}`);
+    expect(readdirSync(cwd).filter((name) => name.startsWith(".condor_run"))).toEqual([]);
+  } finally {
+    process.kill(accessPoint, "SIGCONT");
+  }
+  await pool.run(["rm", id]);
+  await pool.finished(id, "JobStatus");
+});
+
 test("condor_q lists factories and autoclusters", async () => {
   const job = "executable = /bin/true\nrequirements = false\n";
   const late = await pool.submit(`${job}max_materialize = 2\nqueue 10`);

@@ -37,19 +37,43 @@ export const command = defineCommand({
   },
   async run(args) {
     if (args.operands.length === 0) throw usageError("no command line is given", 'for example: condor_run "ls -l"');
-    const interruption = new AbortController();
-    for (const [name, number] of Object.entries(SIGNALS)) process.on(name, () => interruption.abort(number));
-    whenReaderHasGone(() => {});
-    const folders = new Set(["."]);
-    try {
-      writeScript(args.operands.join(" "));
-      return await runScript(args, interruption.signal, folders);
-    } finally {
-      for (const folder of folders)
+    const traces: Traces = { folders: new Set(["."]) };
+    process.on("exit", () => {
+      for (const folder of traces.folders)
         for (const file of [SCRIPT, LOG, OUTPUT, ERROR]) rmSync(systemPath(`${folder}/${file}`), { force: true });
-    }
+    });
+    const interruption = interruptionOf(traces);
+    whenReaderHasGone(() => {});
+    writeScript(args.operands.join(" "));
+    return runScript(args, interruption, traces);
   },
 });
+
+/** What the command would leave behind. */
+interface Traces {
+  readonly folders: Set<string>;
+  /** While its job may be in the queue. */
+  cluster?: number;
+}
+
+/** A signal ends the command at once, or leaves it a short time to remove its job. A second one cuts that short. */
+function interruptionOf(traces: Traces): AbortSignal {
+  const interruption = new AbortController();
+  const leave = (signal: number): never => {
+    const { cluster } = traces;
+    if (cluster !== undefined)
+      printError(`WARNING: job ${cluster}.0 may still be in the queue\n  To fix: condor_rm ${cluster}\n`);
+    process.exit(128 + signal);
+  };
+  for (const [name, number] of Object.entries(SIGNALS)) {
+    process.on(name, () => {
+      if (traces.cluster === undefined || interruption.signal.aborted) leave(number);
+      interruption.abort(number);
+      setTimeout(leave, REMOVAL_TIMEOUT_MS, number).unref();
+    });
+  }
+  return interruption.signal;
+}
 
 function fileFor(purpose: string): string {
   return `.condor_${purpose}.${process.pid}`;
@@ -66,8 +90,7 @@ function writeScript(line: string): void {
   }
 }
 
-/** Adds the folder of the job's files to `folders`. */
-async function runScript(args: Arguments, signal: AbortSignal, folders: Set<string>): Promise<number> {
+async function runScript(args: Arguments, signal: AbortSignal, traces: Traces): Promise<number> {
   const config = loadConfig({ subsystem: "SUBMIT" });
   const queue = await connectToQueue(config);
   const submission = {
@@ -79,18 +102,21 @@ async function runScript(args: Arguments, signal: AbortSignal, folders: Set<stri
   for (const warning of warnings) printError(`WARNING: ${describeError(warning)}\n`);
   const folder = ClassAd.fromRecord(clusters[0]?.template ?? {}).string("Iwd") ?? ".";
   const log = resolve(folder, LOG);
-  folders.add(folder);
+  traces.folders.add(folder);
   writeFileSync(systemPath(log), "", { flag: "a" });
+  traces.cluster = clusters[0]?.id;
   for (const warning of await submitClusters(queue, clusters)) printError(`WARNING: ${warning}\n`);
 
   const ending = await endingIn(log, signal, true);
   if (!ending) {
     const selection = { targets: clusters.map(({ id }) => ({ cluster: id })) };
     await queue.call({ kind: "actOnJobs", action: "remove", selection, reason: "condor_run was interrupted" });
+    traces.cluster = undefined;
     // The job's last event would make the log anew.
     await endingIn(log, AbortSignal.timeout(REMOVAL_TIMEOUT_MS));
     return 128 + Number(signal.reason);
   }
+  traces.cluster = undefined;
   await copy(resolve(folder, OUTPUT), print);
   await copy(resolve(folder, ERROR), printError);
   const { exit, reason = "" } = ending;
