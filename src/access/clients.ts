@@ -8,6 +8,7 @@ import type { AdRecord } from "../languages/classad/index.ts";
 import type { Caller } from "../protocol/access-messages.ts";
 import { principalOfRequester, type Requester } from "../protocol/authorization.ts";
 import { type LocalPeer, MANAGER_AWAY } from "../protocol/link.ts";
+import { pagesOf } from "../protocol/pages.ts";
 import { guestRefusal, nameOf, type Principal } from "../protocol/principal.ts";
 import { type RequestHandler } from "../protocol/request-handler.ts";
 import {
@@ -27,6 +28,8 @@ import type { SpoolCaller, Spooler } from "./spooler.ts";
 const CALLER_TIMEOUT_MS = 15_000;
 const RETRY_MS = 200;
 const NAMES_CREDENTIAL = new RegExp(`^(${CREDENTIAL_ATTRIBUTES.join("|")})$`, "i");
+/** `StageInFinish` is set when the files that HTCondor's clients spool have arrived. */
+const CHANGES_PROXY = /^(x509userproxy|StageInFinish)$/i;
 const QUERY: QueueRequest = { kind: "queryJobs", selection: {} };
 const RESERVATION: QueueRequest = { kind: "reserveCluster" };
 
@@ -100,6 +103,8 @@ export class Clients {
 
   private pass(client: Client, caller: Caller, request: QueueRequest): Promise<unknown> {
     if (request.kind === "storeCredential") return this.storeCredential(client, caller, request);
+    if (request.kind === "editJobs" && Object.keys(request.set).some((name) => CHANGES_PROXY.test(name)))
+      return this.editWithProxies(caller, request);
     const hasCredentials =
       request.kind === "submit" && request.clusters.some(({ template }) => namesCredential(template));
     return hasCredentials ? this.submitWithCredentials(caller, request) : this.ask(caller, request);
@@ -121,6 +126,22 @@ export class Clients {
       if (!(error instanceof UserError && error.code === "submit-requirement")) throw error;
       throw new UserError({ ...error.complaint, problem: [error.complaint.problem, ...doubts].join("; ") });
     }
+  }
+
+  private async editWithProxies(caller: Caller, request: RequestOf<"editJobs">): Promise<unknown> {
+    const { selection, set } = request;
+    const projection = ["ClusterId", "ProcId", "Owner", "Iwd", "x509userproxy"];
+    const query = { kind: "queryJobs", selection, projection } as const;
+    const ask = (paging: object): Promise<AnswerTo<typeof query>> =>
+      this.ask(caller, { ...query, ...paging }) as Promise<AnswerTo<typeof query>>;
+    const proxies: Record<string, AdRecord> = {};
+    for await (const { rows } of pagesOf(ask)) {
+      const jobs = rows.filter(
+        (row) => (caller.isSuperUser || row.Owner === caller.account) && (namesCredential(row) || namesCredential(set)),
+      );
+      if (jobs.length > 0) Object.assign(proxies, await (await this.options.credentials?.())?.proxiesAfter(jobs, set));
+    }
+    return this.ask({ ...caller, proxies }, request);
   }
 
   /** A token stays on this machine, so the manager never sees this request. */

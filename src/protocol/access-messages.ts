@@ -69,7 +69,7 @@ const caller = z.object({
   account: z.string(),
   isSuperUser: z.boolean(),
   principal,
-  /** In a submission, what the access point has found in each cluster's proxy. */
+  /** What the access point has found in each cluster's proxy for a submission, or in each job's for an edit. */
   proxies: z.record(z.string(), adRecord).optional(),
 });
 const cursor = z.object({ inode: z.string(), offset: count });

@@ -62,6 +62,8 @@ export interface CheckedCredentials {
 export interface CredentialService {
   /** Throws unless a new cluster's credentials are there and valid. */
   check(owner: string, template: AdRecord): Promise<CheckedCredentials>;
+  /** What each job's ad is to say of its proxy after this edit, by the job's id. */
+  proxiesAfter(jobs: readonly AdRecord[], set: AdRecord): Promise<Record<string, AdRecord>>;
   /** Sends them to the agent of a run. */
   serve(owner: string, job: AdRecord, channel: Duplex, onProxy: (attributes: AdRecord) => void): Promise<void>;
   store(owner: string, request: RequestOf<"storeCredential">): Promise<Answers["storeCredential"]>;

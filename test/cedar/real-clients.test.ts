@@ -2,6 +2,7 @@ import { execFile, execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { certify, proxyOf } from "../support/credentials.ts";
 import { lacks } from "../support/needs.ts";
 import { canSwitchUsers, startPool, until } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
@@ -64,6 +65,16 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
           (await real(["submit", "-terse"], { ...OWNER, input: `executable = /bin/true\n${command}\nqueue` })).text;
         expect(await textOf("notification = never\nstream_input = false")).toMatch(/^\d+\.0 - \d+\.0$/);
         expect(await textOf("keep_claim_idle = 20")).toContain("does not keep a slot idle");
+      });
+
+      test("spool a proxy, on whose attributes the job is matched", async () => {
+        pool.write("proxy", await proxyOf(await certify("CN=Ana")));
+        const input =
+          "executable = /bin/true\nx509userproxy = proxy\nrequirements = x509UserProxyExpiration > 0\nqueue 2";
+        const cluster = Number.parseInt((await real(["submit", "-terse", "-spool"], { ...OWNER, input })).text, 10);
+        await until(async () => (await pool.queued(cluster, "JobStatus")) === "4\n4");
+        await real(["rm", String(cluster)]);
+        for (const proc of [0, 1]) await pool.finished(`${cluster}.${proc}`, "JobStatus");
       });
 
       test("queue a factory, whose jobs run", async () => {

@@ -1,16 +1,18 @@
 import { spawnSync } from "node:child_process";
-import { chmodSync, chownSync, mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, chownSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { APPTAINER, buildImages, hasApptainer } from "../agent/containers/apptainer.ts";
 import { certify, proxyOf, startIssuer } from "../support/credentials.ts";
 import { lacks } from "../support/needs.ts";
-import { preparePool, until } from "../support/pool.ts";
+import { until } from "../support/pool.ts";
+import { startSite } from "../support/site.ts";
 
 const ANA = { uid: 1, gid: 1 };
 const BO = { uid: 65534, gid: 65534 };
 
-describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
-  let pool, issuer, user;
+describe.skipIf(lacks("other accounts"))("jobs' credentials, from an access point to another machine", () => {
+  let site, pool, worker, issuer, authority, user, trusted;
   /** Puts a file of Ana's in place, in one step. */
   const save = (name, text) => {
     pool.write(`${name}~`, text);
@@ -21,36 +23,44 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
   const folder = (name) => {
     mkdirSync(pool.path(name));
     chownSync(pool.path(name), ANA.uid, ANA.gid);
-    return `initialdir = ${name}\nshould_transfer_files = YES\noutput = out\nerror = err`;
+    return `initialdir = ${name}\nshould_transfer_files = YES\noutput = out\nerror = err\nlog = ../${name}.log`;
+  };
+  /** The log is watched first, since a command for each look would slow the pool. */
+  const finished = async (name, job, ...attributes) => {
+    await until(() => pool.events(`${name}.log`).includes("005"), `the end of ${name}`);
+    return pool.finished(job, ...attributes);
   };
   const store = (words, input, who = ANA) => pool.run(["store_cred", ...words.split(" ")], { ...who, input });
   const refusal = async (commands, who = ANA) =>
     (await pool.run(["submit"], { ...who, input: `executable = /bin/true\n${commands}\nqueue` })).stderr;
   const filesWith = (text) =>
-    spawnSync("grep", ["-rlF", "--", text, `${pool.home}/state`], { encoding: "utf8" }).stdout.match(/[^/\n]+$/gm) ??
-    [];
+    spawnSync("grep", ["-rlF", "--", text, `${pool.home}/state`, `${worker.home}/state`], {
+      encoding: "utf8",
+    }).stdout.match(/[^/\n]+$/gm) ?? [];
 
   beforeAll(async () => {
     issuer = await startIssuer();
-    const authority = await certify("CN=CA", undefined, { isAuthority: true });
+    authority = await certify("CN=CA", undefined, { isAuthority: true });
     user = await certify("DC=org, CN=Ana", authority);
-    pool = preparePool({
-      knobs: hasApptainer ? { KUNTUR_CONTAINER_RUNTIMES: "apptainer", SINGULARITY: APPTAINER } : {},
-    });
-    writeFileSync(`${pool.home}/ca.pem`, authority.pem);
-    writeFileSync(`${pool.home}/secret`, "hush", { mode: 0o600 });
-    pool.configure(`ALLOW_READ = *\nALLOW_WRITE = *\nKUNTUR_X509_CERT_DIR = ${pool.home}
+    trusted = mkdtempSync(`${tmpdir()}/kuntur-test-`);
+    writeFileSync(`${trusted}/ca.pem`, authority.pem);
+    writeFileSync(`${trusted}/secret`, "hush", { mode: 0o600 });
+    site = await startSite(`KUNTUR_X509_CERT_DIR = ${trusted}
       SEC_CREDENTIAL_REFRESH = 0.2\nSHADOW_CHECKPROXY_INTERVAL = 0.2
-      BOX_TOKEN_URL = ${issuer.url}/token\nBOX_CLIENT_ID = site\nBOX_CLIENT_SECRET_FILE = ${pool.home}/secret
+      BOX_TOKEN_URL = ${issuer.url}/token\nBOX_CLIENT_ID = site\nBOX_CLIENT_SECRET_FILE = ${trusted}/secret
       SUBMIT_REQUIREMENT_NAMES = Known
       SUBMIT_REQUIREMENT_Known = isUndefined(TARGET.Grid) || TARGET.x509userproxysubject =?= "/DC=org/CN=Ana"`);
-    await pool.start();
+    pool = site.head;
+    worker = site.machine("worker", `DAEMON_LIST = MASTER STARTD\nSINGULARITY = ${APPTAINER}`);
+    if (hasApptainer) worker.env._CONDOR_KUNTUR_CONTAINER_RUNTIMES = "apptainer";
+    await worker.output(await site.invite());
     save("proxy", await proxyOf(user));
     save("token", "bearer-one\n");
   });
   afterAll(async () => {
     issuer.stop();
-    await pool.stop();
+    await site.stop();
+    rmSync(trusted, { recursive: true });
   });
 
   test("a proxy and a token file reach the job, are renewed across an agent's restart, and never return", async () => {
@@ -58,7 +68,7 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
     const renewed = await proxyOf(user, { seconds: 5000 });
     const [, newKey] = /PRIVATE KEY-+\n(.+)/.exec(renewed);
     save("renewed/x509up", pool.read("proxy"));
-    save("renewed/token", "bearer-one\n");
+    save("renewed/token", "\ufeffbearer-one\r\n");
     save(
       "renewed.sh",
       `#!/bin/sh
@@ -73,11 +83,12 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
     );
     await until(() => pool.read("renewed/out")?.includes("bearer-one"));
     const expiry = Number(await pool.queued(job, "x509UserProxyExpiration"));
-    process.kill(pool.pidOf("agent"), "SIGKILL");
+    process.kill(worker.pidOf("agent"), "SIGKILL");
     save("renewed/x509up", renewed);
-    await until(async () => Number(await pool.queued(job, "x509UserProxyExpiration")) > expiry + 1000);
     save("renewed/token", "bearer-two\n");
-    expect(await pool.finished(job, "ExitCode", "NumJobStarts", "x509userproxysubject")).toBe("0 1 /DC=org/CN=Ana");
+    const isRenewed = `x509UserProxyExpiration > ${expiry + 1000}`;
+    const told = await finished("renewed", job, "ExitCode", "NumJobStarts", "x509userproxysubject", isRenewed);
+    expect(told).toBe("0 1 /DC=org/CN=Ana true");
     expect(pool.read("renewed/out")).toBe("600\n600\nx509up none\nbearer-one\n");
     expect(readdirSync(pool.path("renewed")).sort()).toEqual(["err", "out", "result", "token", "x509up"]);
     expect([filesWith("bearer-two"), filesWith(newKey)]).toEqual([[], []]);
@@ -107,7 +118,19 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
     expect(await pool.output(["q", "-allusers", "-af", "ClusterId"])).toBe("");
   });
 
-  test("a proxy that has gone holds its job, also in the local universe, until it is back", async () => {
+  test.concurrent("the ad follows an edit that names another proxy, and policy judges the edit", async () => {
+    save("other", await proxyOf(await certify("DC=org, CN=Other", authority)));
+    const job = await pool.submit(
+      "executable = /bin/true\nx509userproxy = proxy\nhold = true\n+Grid = $(n)\nqueue n in 1, undefined, undefined",
+      ANA,
+    );
+    const edit = (proc, name) => pool.run(["qedit", `${job}.${proc}`, "x509userproxy", `"${name}"`], ANA);
+    const [refused] = await Promise.all([edit(0, "other"), edit(1, "other"), edit(2, "absent")]);
+    expect(refused.stderr).toContain("Known not met");
+    expect(await pool.queued(job, "x509userproxysubject")).toBe("/DC=org/CN=Ana\n/DC=org/CN=Other\nundefined");
+  });
+
+  test.concurrent("a proxy that has gone holds its job, also in the local universe, until it is back", async () => {
     save("gone", pool.read("proxy"));
     const job = await pool.submit(
       'universe = local\nshell = [ gone -ef "$X509_USER_PROXY" ]\nx509userproxy = gone\nhold = true\nqueue',
@@ -121,10 +144,17 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
     expect(await pool.finished(job, "ExitCode")).toBe("0");
   });
 
-  test("a stored refresh token gives jobs, plug-ins and URLs fresh access tokens", async () => {
+  test.concurrent("a stored refresh token gives jobs, plug-ins and URLs fresh access tokens", async () => {
     const start = folder("oauth");
     issuer.lifeSeconds = 3600;
-    expect((await store("add-oauth -s box -H read -S read:/a -i -", issuer.refreshToken())).status).toBe(0);
+    expect(
+      (
+        await store(
+          "add-oauth -s box -H read -S read:/a -i -",
+          Buffer.from(`\ufeff${issuer.refreshToken()}\r\n`, "utf16le"),
+        )
+      ).status,
+    ).toBe(0);
     const statuses = await Promise.all([
       store("query-oauth -s box -H read -S read:/a"),
       store("query-oauth -s box -H read -S write:/a"),
@@ -155,18 +185,19 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
     spawnSync("touch", ["-d", "-50 minutes", `${pool.home}/state/spool/oauth_credentials/daemon/box_read.use`]);
 
     // The machine keeps the output, but no token with it.
-    await until(async () => (await pool.queued(job, "HoldReasonCode")) === "12");
+    await until(() => pool.events("oauth.log").includes("012"));
+    expect(await pool.queued(job, "HoldReasonCode")).toBe("12");
     expect([filesWith("access-2"), filesWith("refresh-")]).toEqual([["box_read.use"], ["box_read.top"]]);
     issuer.takesUploads = true;
     await pool.output(["release", `${job}`], ANA);
-    expect(await pool.finished(job, "ExitCode", "NumJobStarts", "OAuthServicesNeeded")).toBe("0 1 box*read");
+    expect(await finished("oauth", job, "ExitCode", "NumJobStarts", "OAuthServicesNeeded")).toBe("0 1 box*read");
     expect(issuer.visits.at(-1)).toEqual(["/upload", "Bearer access-2"]);
     expect(readdirSync(pool.path("oauth")).sort()).toEqual(["err", "out", "plugin"]);
     expect((await store("delete-oauth -s box -H read")).status).toBe(0);
     expect(filesWith("refresh-")).toEqual([]);
   });
 
-  test("a spooled job needs only the copy of its proxy, which does not return", async () => {
+  test.concurrent("a spooled job needs only the copy of its proxy, which does not return", async () => {
     const start = folder("spooled");
     save("spooled/mine", pool.read("proxy"));
     const input = `shell = /bin/cat $X509_USER_PROXY\n${start}\nx509userproxy = mine\n+Grid = 1\nhold = true\nqueue`;
@@ -179,7 +210,7 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
     expect(pool.read("spooled/out")).toBe(pool.read("proxy"));
   });
 
-  test("a checkpoint has none", async () => {
+  test.concurrent("a checkpoint has none", async () => {
     save("saving.sh", "#!/bin/sh\n[ -e state ] && exec sleep 600\necho saved-state > state\nexit 85");
     const job = await pool.submit(
       `executable = saving.sh\n${folder("saving")}\nx509userproxy = ../proxy\nscitokens_file = ../token
@@ -200,7 +231,7 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials", () => {
       shell = cat /etc/image $BEARER_TOKEN_FILE $X509_USER_PROXY\nqueue`,
       ANA,
     );
-    expect(await pool.finished(job, "ExitCode")).toBe("0");
+    expect(await finished("contained", job, "ExitCode")).toBe("0");
     expect(pool.read("contained/out")).toBe(`busybox\nbearer-one\n${pool.read("proxy")}`);
   });
 });

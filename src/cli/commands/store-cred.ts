@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { systemCodeOf, UserError } from "../../base/errors.ts";
 import { type Arguments, defineCommand, type Option, print, usageError } from "../../client/command.ts";
 import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
+import { decodeKeepingBytes } from "../../languages/text.ts";
 import type { StoredToken } from "../../protocol/requests.ts";
 import { asJson } from "../json.ts";
 
@@ -73,13 +74,14 @@ The exit status of query-oauth is 1 if nothing is stored, and 2 if the scopes or
 function tokenIn(args: Arguments): string {
   const file = args.value("i");
   if (file === undefined) throw usageError("the token is missing", "give -i FILE, or -i - for standard input");
-  let text: string;
+  let bytes: Buffer;
   try {
-    text = readFileSync(file === "-" ? 0 : file, "utf8");
+    bytes = readFileSync(file === "-" ? 0 : file);
   } catch (error) {
     const problem = `Could not read credential from ${file} (${systemCodeOf(error)})`;
     throw new UserError({ code: "unreadable-file", problem, cure: "check the file's name" });
   }
+  const text = decodeKeepingBytes(bytes, file);
   if (text.trim() !== "" && text.length <= MAX_TOKEN_CHARACTERS) return text;
   throw usageError(`${file} is empty, or larger than 64 KiB`, "give a file with one token");
 }

@@ -28,7 +28,7 @@ import { Status } from "./job.ts";
 import { withoutDeferralClause } from "./waiting.ts";
 
 /** What the access point finds in a job's proxy. */
-export const PROXY_ATTRIBUTES = [
+const PROXY_ATTRIBUTES = [
   "x509userproxysubject",
   "x509UserProxyExpiration",
   "x509UserProxyEmail",
@@ -36,6 +36,13 @@ export const PROXY_ATTRIBUTES = [
   "x509UserProxyFirstFQAN",
   "x509UserProxyFQAN",
 ];
+
+/** What makes a job's ad say this of its proxy, and no more. */
+export function proxyChanges(job: ClassAd, found: AdRecord): AdRecord {
+  const changed = PROXY_ATTRIBUTES.filter((attribute) => job.evaluate(attribute) !== found[attribute]);
+  // The template may have what this proxy lacks.
+  return Object.fromEntries(changed.map((attribute) => [attribute, found[attribute] ?? { expr: "undefined" }]));
+}
 
 /** Who a job is, whose, and what it first asked for. Policies trust these, so only Kuntur sets them. */
 const VOUCHED_FOR = new Set(

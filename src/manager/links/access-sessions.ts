@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { UserError } from "../../base/errors.ts";
-import { PROXY_ATTRIBUTES } from "../../core/queue/admission.ts";
+import { proxyChanges } from "../../core/queue/admission.ts";
 import { holdsClaims, isFinished, machineOf } from "../../core/queue/job.ts";
 import type { RunId } from "../../core/queue/outcome.ts";
 import { holdJob } from "../../core/queue/transitions.ts";
@@ -156,13 +156,8 @@ export class AccessSessions {
       }
       case "proxy": {
         const job = this.attemptAt(name, message.run)?.job;
-        const { attributes } = message;
-        const changed = PROXY_ATTRIBUTES.filter((attribute) => job?.ad.evaluate(attribute) !== attributes[attribute]);
-        // The template may have what this proxy lacks.
-        const set = Object.fromEntries(
-          changed.map((attribute) => [attribute, attributes[attribute] ?? { expr: "undefined" }]),
-        );
-        return job && changed.length > 0 ? this.parts.jobs.apply(job, { set }) : undefined;
+        const set = job ? proxyChanges(job.ad, message.attributes) : {};
+        return job && Object.keys(set).length > 0 ? this.parts.jobs.apply(job, { set }) : undefined;
       }
       case "spooled": {
         const jobs = message.jobs.filter(({ owner, cluster: id, proc }) => {

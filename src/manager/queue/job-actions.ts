@@ -1,6 +1,6 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { UserError } from "../../base/errors.ts";
-import { charactersIn, checkEdit, checkSize } from "../../core/queue/admission.ts";
+import { charactersIn, checkEdit, checkSize, proxyChanges } from "../../core/queue/admission.ts";
 import { type Cluster, idOf, type Job } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { releaseRefusal } from "../../core/queue/policy.ts";
@@ -61,6 +61,10 @@ export class JobActions {
   async edit(asker: Asker, { selection, set, dryRun }: RequestOf<"editJobs">): Promise<Answers["editJobs"]> {
     checkEdit(set, asker.settings, asker.isSuperUser);
     const names = asker.isSuperUser ? undefined : chargedNamesIn(this.context);
+    const changesOf = (job: Job): AdRecord => {
+      const proxy = asker.proxies?.[idOf(job)];
+      return proxy ? { ...set, ...proxyChanges(job.ad, proxy) } : set;
+    };
     const selected: Job[] = [];
     await this.eachSelected(new Selector(selection, asker, this.context.env), (job) => {
       if (!mayChange(asker, job.cluster)) {
@@ -72,7 +76,7 @@ export class JobActions {
       }
       checkSize(charactersIn({ ...job.ad.ownRecord(), ...set }));
       names?.checkEdit(job.ad, set, job.cluster.owner);
-      const objection = asker.isSuperUser ? undefined : asker.siteRules.objectionToChange(job.ad, set);
+      const objection = asker.isSuperUser ? undefined : asker.siteRules.objectionToChange(job.ad, changesOf(job));
       if (objection) {
         const problem = `job ${idOf(job)} cannot be changed so: ${objection}`;
         throw new UserError({
@@ -84,7 +88,7 @@ export class JobActions {
       selected.push(job);
     });
     const present = selected.filter((job) => job.cluster.jobs[job.proc] === job);
-    if (!dryRun) for (const job of present) this.set(job, set);
+    if (!dryRun) for (const job of present) this.set(job, changesOf(job));
     return { jobs: present.map(({ cluster, proc }) => ({ cluster: cluster.id, proc })) };
   }
 

@@ -2,11 +2,13 @@
 // start and whenever that asks again. They never pass through the manager. A user's own files are read with their rights.
 import { resolve } from "node:path";
 import type { Duplex } from "node:stream";
+import { getOrAdd } from "../../base/collections.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { decodeKeepingBytes } from "../../languages/text.ts";
 import { ownUid } from "../../os/pool-account.ts";
 import type { Account } from "../../os/system.ts";
 import type { Answers, RequestOf, StoredToken } from "../../protocol/requests.ts";
@@ -25,6 +27,8 @@ const MIN_RECHECK_SECONDS = 1;
 /** How soon it asks for one that could not be had. */
 const RETRY_SECONDS = 30;
 
+type DescribedProxy = Required<AccessToken> & ReturnType<typeof describeProxy>;
+
 export class Credentials implements CredentialService {
   private readonly tokens: TokenStore;
 
@@ -39,9 +43,31 @@ export class Credentials implements CredentialService {
   async check(owner: string, template: AdRecord): Promise<CheckedCredentials> {
     const job = ClassAd.fromRecord(template);
     for (const name of tokensOf(job)) this.requireStored(owner, name, grantFor(job, name));
-    const checked = this.checkFiles(owner, job);
-    // The files of a job that HTCondor's clients spool arrive later, unless they are on this machine already.
-    return job.number("HoldReasonCode") === HoldCode.spoolingInput ? checked.catch(() => ({})) : checked;
+    // The files of a job that HTCondor's clients spool arrive later.
+    return job.number("HoldReasonCode") === HoldCode.spoolingInput ? {} : this.checkFiles(owner, job);
+  }
+
+  async proxiesAfter(jobs: readonly AdRecord[], set: AdRecord): Promise<Record<string, AdRecord>> {
+    const proxies: Record<string, AdRecord> = {};
+    // A sweep's jobs have one proxy, or in the spool copies of one.
+    const known = new Map<string, AdRecord>();
+    const attributesOf = async (owner: string, path: string): Promise<AdRecord> => {
+      const text = await this.read(owner, path, "proxy", RENEW_PROXY);
+      return getOrAdd(known, `${owner} ${text}`, () => this.describe(owner, path, text).attributes);
+    };
+    for (const record of jobs) {
+      const before = ClassAd.fromRecord(record);
+      const path = pathIn(ClassAd.fromRecord(set, before), "x509userproxy");
+      const id = `${before.number("ClusterId")}.${before.number("ProcId")}`;
+      try {
+        proxies[id] = path ? await attributesOf(before.string("Owner") ?? "", path) : {};
+      } catch (error) {
+        if (!(error instanceof UserError)) throw error;
+        // If it is still so at the job's start, the hold says why.
+        proxies[id] = {};
+      }
+    }
+    return proxies;
   }
 
   private async checkFiles(owner: string, job: ClassAd): Promise<CheckedCredentials> {
@@ -127,8 +153,11 @@ export class Credentials implements CredentialService {
       throw credentialError(`the token for ${stored.name} has expired`, cure);
   }
 
-  private async proxy(owner: string, path: string): Promise<Required<AccessToken> & ReturnType<typeof describeProxy>> {
-    const text = await this.read(owner, path, "proxy", RENEW_PROXY);
+  private async proxy(owner: string, path: string): Promise<DescribedProxy> {
+    return this.describe(owner, path, await this.read(owner, path, "proxy", RENEW_PROXY));
+  }
+
+  private describe(owner: string, path: string, text: string): DescribedProxy {
     const proxy = parseProxy(text, path);
     const { expiresAtMs } = proxy;
     const nowMs = Date.now();
@@ -145,7 +174,7 @@ export class Credentials implements CredentialService {
 
   private async bearerToken(owner: string, path: string): Promise<AccessToken> {
     const cure = "write a new token to that file";
-    const token = accessTokenIn((await this.read(owner, path, "token", cure)).replace(/^\uFEFF/, ""));
+    const token = accessTokenIn(await this.read(owner, path, "token", cure));
     if (!token) throw credentialError(`${path} has no access token`, cure);
     if (token.expiresAtMs && token.expiresAtMs <= Date.now())
       throw credentialError(`the token in ${path} has expired`, cure);
@@ -164,7 +193,7 @@ export class Credentials implements CredentialService {
       });
     if (size === 0) throw credentialError(`the ${what} ${path} is missing or empty`, cure);
     if (size > MAX_FILE_BYTES) throw credentialError(`${path} is too large to be a ${what}`, cure);
-    return Buffer.from(base64, "base64").toString();
+    return decodeKeepingBytes(Buffer.from(base64, "base64"), path);
   }
 }
 

@@ -61,7 +61,7 @@ export class TokenStore {
   async add(owner: string, name: TokenName, given: string, grant: Grant, isAccessToken: boolean): Promise<void> {
     const stem = this.stemOf(owner, name);
     return this.turns.take(stem, async () => {
-      const text = given.replace(/^\uFEFF/, "");
+      const text = given.replace(/^\uFEFF|\r/g, "");
       const fields = fieldsOf(text);
       const issuer = isAccessToken ? undefined : this.issuerOf(name, stem);
       const isBare = !fields && /^\S+$/.test(text.trim());
