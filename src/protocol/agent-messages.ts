@@ -7,6 +7,8 @@ import { adRecord, complaint, count, daemonHealth, field, networkAddress } from 
 
 /** With a machine's name after it, this stands for the access point of the jobs that its hooks fetch. */
 export const FETCHED_WORK = "fetch-work:";
+/** With an attribute's name after it, this keeps what a fetched job came with, where the manager has changed or dropped that. */
+export const FETCHED_AS = "KunturFetched_";
 
 const resources = z.record(z.string(), count);
 const assets = z.record(z.string(), z.array(z.string()));

@@ -46,7 +46,7 @@ beforeAll(async () => {
     DB_HOOK_FETCH_WORK: hook("fetch", "grep -q '^SlotID = 1' && mv next taken 2>/dev/null && cat taken"),
     DB_HOOK_REPLY_FETCH: hook("reply", `${summary} >>replies`),
     DB_HOOK_EVICT_CLAIM: hook("evict", `${summary} >>evictions`),
-    DB_HOOK_JOB_EXIT: hook("exit", "echo $1 >>exits"),
+    DB_HOOK_JOB_EXIT: hook("exit", `echo $1 $(grep -E '^(ClusterId|Tag|TransferInput) ' | sort) >>exits`),
   };
   for (const [knob, value] of Object.entries(knobs)) pool.env[`_CONDOR_${knob}`] = String(value);
   await pool.start();
@@ -61,10 +61,19 @@ test("a fetched job runs as its owner in its scratch folder, is counted, and its
 
   expect(lines("replies")).toContain("accept plain ----- 1");
   expect(lines("out")).toEqual([owner, "one red", "scratch", ""]);
-  expect(lines("exits")).toContain("exit");
+  expect(lines("exits")).toContainEqual(expect.stringMatching(/^exit .*"plain"/));
   await until(async () => JSON.parse(await pool.output(["usage", "--json"])).total.runs === 1, "its usage");
   expect(await pool.output(["usage", "--json"])).toContain(`"${owner}@`);
   expect(await pool.output(["status", "-af", "LastFetchWorkCompleted > 0", "NextFetchWorkDelay"])).toBe("true 0");
+});
+
+test("a job and its hooks see the ids that its source gave", async () => {
+  const own = `ClusterId = 77\nTransferInput = "x"\nOut = "${pool.path("open/ad")}"`;
+  expect(await fetched("known", 'cat "$_CONDOR_JOB_AD"', own)).toBe("accept");
+  await evicted("known");
+  expect(lines("ad").filter((line) => line.includes("ClusterId"))).toEqual(["ClusterId = 77"]);
+  expect(lines("exits")).toContain('exit ClusterId = 77 Tag = "known" TransferInput = "x"');
+  await slotIs("Unclaimed");
 });
 
 test("a busy slot takes only a job that it ranks higher, and a quarantine evicts that and rejects the next", async () => {
@@ -88,4 +97,11 @@ test("a busy slot takes only a job that it ranks higher, and a quarantine evicts
 test.skipIf(lacks("root"))("a job of root, or of nobody known, is rejected", async () => {
   expect(await fetched("root", "true", 'Owner = "root"')).toBe("reject");
   expect(await fetched("stranger", "true", 'Owner = "no-such-account"')).toBe("reject");
+});
+
+// The slot then pauses, so this comes last.
+test("the exit hook hears of a job that cannot start", async () => {
+  expect(await fetched("absent", "true", 'Cmd = "/no/such/program"\nClusterId = 78')).toBe("accept");
+  await evicted("absent");
+  expect(lines("exits")).toContain('evict ClusterId = 78 Tag = "absent"');
 });

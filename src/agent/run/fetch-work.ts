@@ -20,9 +20,9 @@ import {
 import type { Config } from "../../languages/config/index.ts";
 import { ownAccount } from "../../os/pool-account.ts";
 import { accountByName } from "../../os/system.ts";
-import { FETCHED_WORK } from "../../protocol/agent-messages.ts";
 import type { Agent, RunWatcher } from "../agent.ts";
 import { type Probe, probeAccountOf, startProbe } from "../linux/probe.ts";
+import { asSubmitted, isFetched } from "./launch-plan.ts";
 
 type HookKind = "FETCH_WORK" | "REPLY_FETCH" | "EVICT_CLAIM";
 
@@ -45,8 +45,8 @@ class SlotState {
   isFetching = false;
   failedAtMs = Number.NEGATIVE_INFINITY;
   completedAtMs = Number.NEGATIVE_INFINITY;
-  /** The claim that the fetch under way has led to. */
-  accepted: FetchedClaim | undefined;
+  /** Whether the fetch under way has led to a claim. */
+  isAccepted = false;
   /** The claims whose jobs have exited. */
   readonly idle: FetchedClaim[] = [];
   readonly attributes: AdRecord = {};
@@ -97,13 +97,13 @@ export class WorkFetcher implements RunWatcher {
   }
 
   running(run: RunId, job: ClassAd, isNew: boolean): void {
-    if (this.claims.has(run) || !job.string("GlobalJobId")?.startsWith(FETCHED_WORK)) return;
+    if (this.claims.has(run) || !isFetched(job)) return;
     const name = this.services.agent.occupants().find((occupant) => occupant.job === job)?.slotName;
     const slot = this.services.agent.slotAds().find((ad) => ad.string("Name") === name);
     if (!slot) return;
-    const claim = { slotId: slot.number("SlotID") ?? 0, job, slot };
+    const claim = { slotId: slot.number("SlotID") ?? 0, job: asSubmitted(job), slot };
     this.claims.set(run, claim);
-    if (isNew) this.stateOf(claim.slotId).accepted = claim;
+    if (isNew) this.stateOf(claim.slotId).isAccepted = true;
   }
 
   ended(run: RunId, { kind }: Ending): void {
@@ -186,7 +186,7 @@ export class WorkFetcher implements RunWatcher {
     const { agent, log } = this.services;
     const own = ownAccount();
     const user = job.string("Owner") || own.name;
-    state.accepted = undefined;
+    state.isAccepted = false;
     const reason =
       faultIn(job, own.uid === 0) ??
       (await agent.offerJob({
@@ -196,11 +196,11 @@ export class WorkFetcher implements RunWatcher {
         user,
       }));
     // What counts is whether it has started, since the answer can be lost, and the agent has the last word.
-    const { accepted } = this.stateOf(slot.number("SlotID") ?? 0);
-    if (!accepted)
+    const { isAccepted } = this.stateOf(slot.number("SlotID") ?? 0);
+    if (!isAccepted)
       log.warn({ slot: slot.string("Name"), reason: reason || "the slot has changed" }, "rejected a fetched job");
-    this.advise("REPLY_FETCH", [accepted ? "accept" : "reject"], { job, slot: accepted?.slot ?? slot }, keyword);
-    return accepted !== undefined;
+    this.advise("REPLY_FETCH", [isAccepted ? "accept" : "reject"], { job, slot }, keyword);
+    return isAccepted;
   }
 
   private evictIdle({ idle }: SlotState, count = idle.length): void {

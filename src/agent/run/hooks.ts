@@ -145,6 +145,11 @@ export class Hooks {
     return this.advise("JOB_EXIT", [how], attributes, this.setup.exitSeconds, new AbortController().signal);
   }
 
+  /** The exit hook may have to undo what the others have prepared. */
+  jobNotStarted(): Promise<void> {
+    return this.advise("JOB_EXIT", ["evict"], {}, this.setup.exitSeconds, new AbortController().signal);
+  }
+
   /** Such a hook has no say in the run, so its failure is only logged. */
   private async advise(...call: Parameters<Hooks["invoke"]>): Promise<void> {
     const [kind, , , , signal] = call;

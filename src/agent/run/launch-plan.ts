@@ -3,9 +3,10 @@ import { basename, resolve } from "node:path";
 import { CREDENTIAL_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
-import { type ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
+import { ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
+import { FETCHED_AS, FETCHED_WORK } from "../../protocol/agent-messages.ts";
 import { CREDENTIALS_FOLDER } from "../../transfer/problems.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import { accessTo } from "../linux/cgroups/cgroup.ts";
@@ -318,6 +319,21 @@ export function withRequestsEvaluated({ job, slot }: Pick<Placement, "job" | "sl
       (shown ??= job.copy(job.parent)).setValue(request, Math.ceil(amount));
   }
   return shown ?? job;
+}
+
+export function isFetched(job: ClassAd): boolean {
+  return job.string("GlobalJobId")?.startsWith(FETCHED_WORK) === true;
+}
+
+/** The source of a fetched job knows it by the ids that it gave, so the job and its hooks are shown those. */
+export function asSubmitted(job: ClassAd): ClassAd {
+  if (!isFetched(job)) return job;
+  const shown = ClassAd.fromRecord(job.toRecord());
+  for (const [name, field] of Object.entries(job.toRecord()).filter(([name]) => name.startsWith(FETCHED_AS))) {
+    shown.delete(name);
+    shown.assign({ [name.slice(FETCHED_AS.length)]: field });
+  }
+  return shown;
 }
 
 /** The text of `.job.ad` or `.machine.ad`. */

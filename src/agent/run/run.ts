@@ -15,7 +15,7 @@ import { EarlyEnd, errnoOf, oneLine } from "./failures.ts";
 import { Hooks, type JobInfo, readJobAd } from "./hooks.ts";
 import { checkOutputs, expectOutputs } from "./in-place-outputs.ts";
 import type { KeptFiles } from "./kept-sandboxes.ts";
-import { namesOf, needsSandbox, planLaunch, printAd, withRequestsEvaluated } from "./launch-plan.ts";
+import { asSubmitted, namesOf, needsSandbox, planLaunch, printAd, withRequestsEvaluated } from "./launch-plan.ts";
 import { type Entries, entryLine, type Restart, type RunHeader, type RunRecord } from "./run-record.ts";
 import {
   adoptRun,
@@ -124,7 +124,7 @@ export class Run implements Sampled {
   }
 
   begin(placement: Placement): void {
-    if (this.hooks) this.hookedJob = placement.job;
+    if (this.hooks) this.hookedJob = asSubmitted(placement.job);
     const [run, ...effects] = beginRun(this.header, placement);
     this.run = run;
     for (const effect of effects) this.perform(effect);
@@ -254,7 +254,7 @@ export class Run implements Sampled {
       case "create":
         await services.folders.create(
           header.scratch,
-          printAd(withRequestsEvaluated(task.placement)),
+          printAd(asSubmitted(withRequestsEvaluated(task.placement))),
           printAd(task.placement.slot),
           header.chirp && `${header.chirp.host} ${header.chirp.port} ${header.chirp.cookie}\n`,
         );
@@ -350,6 +350,7 @@ export class Run implements Sampled {
     if (this.streaming) await this.streaming;
     if (this.lastWork) await this.lastWork;
     if (end.kind === "vanished" && cgroup) await killMembers(cgroup);
+    if (end.kind === "failed") await this.hooks?.jobNotStarted();
     if (end.kind !== "exit") return { kind: "settled" };
     this.meter.noteExit(end, progress.checkpoint?.usage);
     if (progress.inputs || progress.hasMetFullDisk) await this.meter.measureDisk();

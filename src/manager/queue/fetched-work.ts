@@ -8,7 +8,7 @@ import { admit } from "../../core/queue/admission.ts";
 import { type Job, Status } from "../../core/queue/job.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { gapsIn } from "../../languages/submit/index.ts";
-import { FETCHED_WORK, type FromAgent } from "../../protocol/agent-messages.ts";
+import { FETCHED_AS, FETCHED_WORK, type FromAgent } from "../../protocol/agent-messages.ts";
 import type { Context } from "../context.ts";
 import type { Obstacle, PoolMachine } from "../machines/machines.ts";
 import type { Parts } from "../parts.ts";
@@ -127,6 +127,9 @@ export class FetchedWork {
     });
     const job = newJob(cluster, 0);
     job.ad.assign({ ProcId: 0, GlobalJobId: `${cluster.accessPoint}#${id}.0#${now}` });
+    const taken = job.ad.toRecord();
+    for (const [name, field] of Object.entries(given))
+      if (JSON.stringify(taken[name]) !== JSON.stringify(field)) job.ad.assign({ [FETCHED_AS + name]: field });
     cluster.jobs.push(job);
     return job;
   }
