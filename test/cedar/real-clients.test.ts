@@ -74,7 +74,7 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
         const cluster = Number.parseInt((await real(["submit", "-terse", "-spool"], { ...OWNER, input })).text, 10);
         await until(async () => (await pool.queued(cluster, "JobStatus")) === "4\n4");
         await real(["rm", String(cluster)]);
-        for (const proc of [0, 1]) await pool.finished(`${cluster}.${proc}`, "JobStatus");
+        for (const proc of [0, 1]) expect(await pool.finished(`${cluster}.${proc}`, "ExitCode")).toBe("0");
       });
 
       test("queue a factory, whose jobs run", async () => {
