@@ -10,6 +10,9 @@ export const AS_PROGRAM = {
   define: { "import.meta.dirname": "__dirname", "import.meta.filename": "__filename" },
 };
 
+/** Under the project's `verbatimModuleSyntax`, `import { type T }` would still load its file, and with it a library such as zod. */
+const tsconfigRaw = { compilerOptions: { strict: true, target: "es2023" } };
+
 /** Replaces a file in one step, so that a pool running from this folder never sees half of it. */
 export function replaceFile(path, contents) {
   const draft = `${path}.${process.pid}`;
@@ -20,6 +23,6 @@ export function replaceFile(path, contents) {
 /** Writes bundles for Node.js, each with a digest of itself as its first line. */
 export function bundle(options) {
   const common = { outdir: "dist", bundle: true, packages: "external", platform: "node", target: "node20" };
-  for (const { path, text } of buildSync({ ...common, ...options, write: false }).outputFiles)
+  for (const { path, text } of buildSync({ ...common, tsconfigRaw, ...options, write: false }).outputFiles)
     replaceFile(path, `// ${createHash("sha256").update(text).digest("hex")}\n${text}`);
 }
