@@ -59,8 +59,14 @@ test.each(["\0\0\0\0\n", "103 2.0 Args (1 +\n", "nonsense\n", "105 \n"])("readin
 test("a compacted log loses the ad that it is cut in, and a job without its cluster is named", () => {
   const cluster = newAd("04.-1", { Owner: '"ann"', Cmd: '"a"' });
   const job = (key) => newAd(key, { JobStatus: 1, Args: '"important"' });
-  const { jobs, incomplete } = queueIn(cluster + job("4.0") + job("5.0") + job("4.1").slice(0, -5));
+  const { jobs, incomplete, damage } = queueIn(cluster + job("4.0") + job("5.0") + job("4.1").slice(0, -5));
   expect([jobs, incomplete]).toMatchObject([["4.0"], [{ cluster: 5 }]]);
+  expect(damage).toMatchObject({ problem: expect.stringContaining("cuts off the ad 4.1"), isAtEnd: false });
+});
+
+test.each(["105", "105 \n103 4.0 A", "\0\0\0"])("a compacted log keeps its last job if a crash leaves %j", (tail) => {
+  const whole = newAd("04.-1", { Owner: '"ann"', Cmd: '"a"' }) + newAd("4.0", { JobStatus: 1 });
+  expect(queueIn(whole + tail)).toMatchObject({ jobs: ["4.0"], damage: { isAtEnd: true } });
 });
 
 test.each([

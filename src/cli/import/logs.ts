@@ -9,7 +9,7 @@ export interface Damage {
   readonly file: string;
   readonly line: number;
   readonly problem: string;
-  /** The file ends there, as after a crash, so nothing follows that could be lost. */
+  /** The file ends there as a crash leaves it, so nothing follows that could be lost. */
   readonly isAtEnd: boolean;
 }
 
@@ -29,6 +29,9 @@ type Change =
 
 const NEWLINE = 10;
 const RECORD = /^(10[1-7])(?: +(\S+)(?: +(\S+)(?: +(.*?))?)?)?\s*$/s;
+/** A line that begins so shows that the ad before it is whole. A crash can leave NULs in place of the last write. */
+const AFTER_AD = /^105/;
+const AFTER_AD_AT_END = /^(?:105|\0+$)/;
 const INTEGER = /^(?:0|-?[1-9]\d{0,14})$/;
 const PLAIN_TEXT = /^"[ !#-[\]-~]*"$/;
 const WHOLE_REAL = /^(?:0|[1-9]\d{0,14})\.0$/;
@@ -73,17 +76,21 @@ export function readAdLog(file: string): AdLog {
   let unfinished: string | undefined;
   let line = 0;
   const stop = (problem: string, isAtEnd: boolean): AdLog => {
-    if (unfinished !== undefined) apply(ads, { kind: "destroy", key: unfinished });
-    return { ads, damage: { file, line, problem, isAtEnd } };
+    if (unfinished === undefined) return { ads, damage: { file, line, problem, isAtEnd } };
+    apply(ads, { kind: "destroy", key: unfinished });
+    // HTCondor puts a compacted log in place whole, so no crash has done this, and more may be missing.
+    return { ads, damage: { file, line, problem: `${problem}, which cuts off the ad ${unfinished}`, isAtEnd: false } };
   };
   for (const piece of piecesOf(file)) {
     for (let [start, end] = [0, 0]; start < piece.length; start = end + 1) {
       line++;
       end = piece.indexOf(NEWLINE, start);
+      const text = piece.toString("latin1", start, end < 0 ? undefined : end);
+      if (unfinished !== undefined && (end < 0 ? AFTER_AD_AT_END : AFTER_AD).test(text)) unfinished = undefined;
       if (end < 0) return stop("the log is truncated in the middle of this line", true);
-      const change = changeIn(piece.toString("latin1", start, end));
+      const change = changeIn(text);
       if (change === "begin" && !transaction) {
-        [transaction, unfinished] = [{ line, changes: [] }, undefined];
+        transaction = { line, changes: [] };
       } else if (change === "commit") {
         for (const part of transaction?.changes ?? []) apply(ads, part);
         transaction = undefined;
