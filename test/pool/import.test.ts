@@ -334,3 +334,26 @@ test("a second import counts each of HTCondor's runs once, and does not hide how
   await pool.output(["import", "old"]);
   expect(await usage()).toEqual([10, 10]);
 });
+
+test("a second import keeps the output of a spooled job that has completed here, and leaves no old copies", async () => {
+  const pool = await startPool();
+  onTestFinished(() => pool.stop());
+  const sandbox = (proc) => `old/1/${proc}/cluster1.proc${proc}.subproc0`;
+  const job = (proc, JobStatus) => ({ Iwd: `"${pool.path(sandbox(proc))}"`, JobStatus });
+  const template = { Owner, JobUniverse: 12, Cmd: '"/bin/cp"', Arguments: '"in out"', LeaveJobInQueue: "true" };
+  const leave = (text) => {
+    for (const proc of [0, 1]) pool.write(`${sandbox(proc)}/in`, text);
+    pool.write("old/job_queue.log", submission(1, { ...template, Note: `"${text}"` }, { 0: job(0, 1), 1: job(1, 5) }));
+  };
+  const spooled = async (id, name) => readFileSync(join(await pool.queued(id, "Iwd"), name), "utf8");
+  leave("first");
+  await pool.output(["import", "old"]);
+  await until(async () => (await pool.queued("1.0", "JobStatus")) === "4", "the job's end");
+
+  leave("second");
+  const drafts = join(await pool.output(["config_val", "SPOOL"]), "imported");
+  mkdirSync(join(drafts, ".draft-killed/data"), { recursive: true });
+  await pool.output(["import", "old"]);
+  expect([await spooled("1.0", "out"), await spooled("1.1", "in")]).toEqual(["first", "second"]);
+  expect(existsSync(drafts)).toBe(false);
+});

@@ -32,7 +32,7 @@ import {
   scheddOf,
   statusOf,
 } from "./queue.ts";
-import { copySpooled, readFactory, type Spools, spooledOf } from "./spooled-files.ts";
+import { copySpooled, readFactory, removeDrafts, type Spools, spooledOf } from "./spooled-files.ts";
 
 export interface ScheddImport {
   readonly queueLog: string;
@@ -82,6 +82,10 @@ type Piece = RequestOf<"importJobs">["clusters"][number];
 
 const FATE_UNKNOWN =
   "it stays held, since HTCondor has run since its import, and the log is too damaged or too old to tell what became of it";
+/** A DAG that Kuntur's DAGMan has worked on. */
+const DAG_HAS_RUN = `${HANDOVER} =?= "" || ${HANDOVER} =?= undefined && DAG_AdUpdateTime > 0`;
+/** Such a job keeps its own files, which may be its output. */
+const NOT_WAITING = `JobStatus != ${Status.idle} && JobStatus != ${Status.held}`;
 const MAX_CHARACTERS_PER_REQUEST = 4 * 2 ** 20;
 
 export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
@@ -145,6 +149,7 @@ export async function importSchedd(work: ScheddImport): Promise<ScheddReport> {
     hasEnded,
   );
   await mover.moveQueue(live, log);
+  if (!work.isDryRun) removeDrafts(work.spools);
   return report;
 }
 
@@ -153,13 +158,13 @@ function nameOf(cluster: number, job: AdRecord, template: AdRecord = {}): string
   return `${cluster}.${Number(job.ProcId)} ${Number(job.QDate ?? template.QDate)}`;
 }
 
-/** The imported DAGs that Kuntur's DAGMan has worked on, by their ids in the pool. */
-async function dagsRunIn(queue: Connection<QueueRequest>): Promise<Set<unknown>> {
-  const constraint = `HTCondorClusterId > 0 && (${HANDOVER} =?= "" || ${HANDOVER} =?= undefined && DAG_AdUpdateTime > 0)`;
-  const request = { kind: "queryJobs" as const, selection: { constraint }, projection: ["ClusterId"] };
-  const ids = new Set<unknown>();
+/** The imported jobs in the pool's queue that meet the condition, as `CLUSTER.PROC` by their ids in the pool. */
+async function importedJobs(queue: Connection<QueueRequest>, condition: string): Promise<Set<string>> {
+  const selection = { constraint: `HTCondorClusterId > 0 && (${condition})` };
+  const request = { kind: "queryJobs" as const, selection, projection: ["ClusterId", "ProcId"] };
+  const ids = new Set<string>();
   for await (const { rows } of pagesOf((paging) => queue.call({ ...request, ...paging })))
-    for (const { ClusterId } of rows) ids.add(ClusterId);
+    for (const { ClusterId, ProcId } of rows) ids.add(`${Number(ClusterId)}.${Number(ProcId)}`);
   return ids;
 }
 
@@ -261,8 +266,12 @@ class Mover {
       leftOut.add(cluster);
     }
     for (const cluster of live) if (cluster.factory) await attempt(cluster, () => this.addUnmaterialized(cluster));
-    const runHere = overtaken.size > 0 && work.queue ? await dagsRunIn(work.queue) : new Set();
-    const contested = new Set([...dags].filter(({ id }) => overtaken.has(id) && runHere.has(newIdOf(plan.ids, id))));
+    const here = async (condition: string): Promise<(cluster: number, proc: unknown) => boolean> => {
+      const ids = overtaken.size > 0 && work.queue ? await importedJobs(work.queue, condition) : undefined;
+      return (id, proc) => overtaken.has(id) && ids?.has(`${newIdOf(plan.ids, id)}.${Number(proc)}`) === true;
+    };
+    const [hasRunHere, keepsFiles] = [await here(DAG_HAS_RUN), await here(NOT_WAITING)];
+    const contested = new Set([...dags].filter(({ id }) => hasRunHere(id, 0)));
     // A set's iterator reaches what is added meanwhile, which takes in sub-DAGs.
     for (const cluster of contested) for (const node of nodesOf(cluster)) contested.add(node);
     for (const dag of dags) handOver(dag, nodesOf(dag), plan.ids);
@@ -271,7 +280,7 @@ class Mover {
         const missing = dags.has(cluster) && nodesOf(cluster).find((node) => leftOut.has(node));
         if (missing)
           throw new UserError({ code: "no-node", problem: `it is a DAG, and cluster ${missing.id} is a node of it` });
-        const spooled = spooledOf(work.spools, cluster);
+        const spooled = spooledOf(work.spools, cluster).filter(({ job }) => !keepsFiles(cluster.id, job?.ProcId));
         for (const files of work.isDryRun ? [] : spooled)
           copySpooled(
             work.spools,

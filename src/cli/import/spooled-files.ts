@@ -24,7 +24,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { UserError } from "../../base/errors.ts";
+import { attempt, UserError } from "../../base/errors.ts";
 import { checkpointRuleOf } from "../../core/queue/transitions.ts";
 import { type AdRecord, decodeBytes, type Expr, encodeBytes, evaluate } from "../../languages/classad/index.ts";
 import { ownUid } from "../../os/pool-account.ts";
@@ -39,6 +39,8 @@ const FOLDERS = 10_000;
 /** No job has this number, so its folder lasts for as long as its cluster. */
 const WHOLE_CLUSTER = 2 ** 31 - 1;
 const NO_GROUP = 65_534;
+/** The folder in Kuntur's `SPOOL` where copies are made, and where those that they replace are put. */
+const DRAFTS = "imported";
 
 export interface Spools {
   readonly old: string;
@@ -58,6 +60,8 @@ export interface Spooled {
 /** Paths come from ids alone, since users can edit the attributes that name them. */
 export function readFactory({ old }: Spools, id: number): { digest: string; items?: Buffer } {
   const stem = `${old}/${id % FOLDERS}/condor_submit.${id}`;
+  if (!existsSync(`${stem}.digest`))
+    throw new UserError({ code: "no-spooled-files", problem: `its job factory's file ${stem}.digest is missing` });
   const items = existsSync(`${stem}.items`) ? readFileSync(`${stem}.items`) : undefined;
   return { digest: decodeBytes(readFileSync(`${stem}.digest`)), items };
 }
@@ -92,8 +96,7 @@ export function copySpooled(
   { kind, path, job }: Spooled,
   account: Account,
 ): void {
-  // Only for drafts, and for what an earlier import has left.
-  const top = resolve(own, "imported");
+  const top = resolve(own, DRAFTS);
   if (mkdirSync(top, { recursive: true }) !== undefined) chmodSync(top, 0o755);
   const ad = adOf(cluster, job);
   const spool = checkpointSpool(own, () => account, kind === "checkpoint" ? "checkpoints" : "jobs");
@@ -150,15 +153,26 @@ function copyAs(
     });
     if (ownUid() === 0 && reader.uid !== account.uid)
       for (const path of [...made, draft]) lchownSync(path, account.uid, account.gid);
-    // An earlier import has left it. If that was into another store, it may hold a job's output.
-    if (lstatSync(target, { throwIfNoEntry: false }))
-      renameSync(target, join(drafts, `${basename(target)}.before-${Date.now()}`));
+    // An earlier import has left it. It goes into a folder of the account, to be removed with the account's rights.
+    if (lstatSync(target, { throwIfNoEntry: false })) {
+      const bin = mkdtempSync(join(drafts, ".replaced-"));
+      if (ownUid() === 0) lchownSync(bin, account.uid, account.gid);
+      renameSync(target, join(bin, "files"));
+    }
     renameSync(draft, target);
   } catch (error) {
     removeFolder(draft);
     throw error;
   }
   sync(dirname(target));
+}
+
+/** Removes the copies that have been replaced, and the drafts of an import that was killed. */
+export function removeDrafts({ own }: Spools): void {
+  const top = resolve(own, DRAFTS);
+  // A job may have made a folder that its owner cannot empty, which is no reason to fail the import.
+  for (const name of attempt(() => readdirSync(top)) ?? []) attempt(() => removeFolder(join(top, name)));
+  attempt(() => rmdirSync(top));
 }
 
 /** Adds the paths that it makes to `made`, each folder after its contents. */
