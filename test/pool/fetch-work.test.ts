@@ -46,7 +46,7 @@ beforeAll(async () => {
     DB_HOOK_FETCH_WORK: hook("fetch", "grep -q '^SlotID = 1' && mv next taken 2>/dev/null && cat taken"),
     DB_HOOK_REPLY_FETCH: hook("reply", `${summary} >>replies`),
     DB_HOOK_EVICT_CLAIM: hook("evict", `${summary} >>evictions`),
-    DB_HOOK_JOB_EXIT: hook("exit", `echo $1 $(grep -E '^(ClusterId|Tag|TransferInput) ' | sort) >>exits`),
+    DB_HOOK_JOB_EXIT: hook("exit", `echo $1 $(tee exit.ad | grep -E '^(ClusterId|Tag|TransferInput) ' | sort) >>exits`),
   };
   for (const [knob, value] of Object.entries(knobs)) pool.env[`_CONDOR_${knob}`] = String(value);
   await pool.start();
@@ -54,13 +54,15 @@ beforeAll(async () => {
 afterAll(() => pool.stop());
 
 test("a fetched job runs as its owner in its scratch folder, is counted, and its claim ends when there is no more", async () => {
-  const script = 'id -un; echo "$1 $COLOUR"; test "$PWD" = "$_CONDOR_SCRATCH_DIR" && echo scratch';
+  const script = 'id -un; echo "$1 $COLOUR"; test "$PWD" = "$_CONDOR_SCRATCH_DIR" && echo "$PWD"';
   const attributes = `Args = "one"\nEnv = "COLOUR=red"\nOut = "${pool.path("open/out")}"`;
   expect(await fetched("plain", script, attributes)).toBe("accept");
   await evicted("plain");
 
   expect(lines("replies")).toContain("accept plain ----- 1");
-  expect(lines("out")).toEqual([owner, "one red", "scratch", ""]);
+  expect(lines("out")).toEqual([owner, "one red", expect.stringMatching(/^\//), ""]);
+  expect(lines("exit.ad")).toContain(`Iwd = "${lines("out")[2]}"`);
+  expect(lines("exit.ad")).toContainEqual(expect.stringMatching(/^MemoryUsage = \d+$/));
   expect(lines("exits")).toContainEqual(expect.stringMatching(/^exit .*"plain"/));
   await until(async () => JSON.parse(await pool.output(["usage", "--json"])).total.runs === 1, "its usage");
   expect(await pool.output(["usage", "--json"])).toContain(`"${owner}@`);

@@ -177,6 +177,8 @@ export class Hooks {
     const { scratch } = this.header;
     const [job = new ClassAd()] = parseAds(await this.services.jobText(), "long");
     job.assign({ ...this.changes.toRecord(), ...attributes });
+    // A fetched job may name no folder, and then works in its scratch folder.
+    if (!job.has("Iwd")) job.setValue("Iwd", scratch.path);
     const opened = new Map<string, number>();
     const create = (): { path: string; fd: number } => {
       const path = scratch.path + STREAM_INFIX + randomUUID();
@@ -240,6 +242,7 @@ function attributesOf({ usage, startedAtMs, pid, processes = 1, isSuspended }: J
     RemoteSysCpu: realField(usage.systemSeconds),
     ImageSize: usage.peakResidentKiB,
     ResidentSetSize: usage.peakResidentKiB,
+    MemoryUsage: Math.ceil(usage.peakResidentKiB / 1024),
   };
 }
 
