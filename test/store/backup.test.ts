@@ -91,6 +91,14 @@ describe.each([
     });
   });
 
+  test("shows a job that has completed since as completed, and no longer as held", async () => {
+    await commit(store, [job(1, 0, { GlobalJobId: "a#1.0", JobStatus: 5, HoldReason: "asked", HoldReasonCode: 1 })]);
+    await writeBackup(file, snapshot());
+    const completed = new Map([["a#1.0", { ExitCode: 3 }]]);
+    await restore(store, readBackup(file), { ...FORCE, aftermath: { completed } });
+    expect(await rowsOf(store, "jobs")).toEqual([[1, 0, { GlobalJobId: "a#1.0", JobStatus: 4, ExitCode: 3 }]]);
+  });
+
   test("that is damaged or foreign is refused, and the store stays as it was", async () => {
     await commit(store, [job(1, 0, { A: "x".repeat(2 ** 21) })]);
     await writeBackup(file, snapshot());

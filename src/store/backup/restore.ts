@@ -5,6 +5,8 @@ import type { AdRecord } from "../../languages/classad/index.ts";
 import { certificateIn, derivedId, idIn, isCount } from "../identity.ts";
 import { type Batch, type Change, isRecord, type ReplaceableStore } from "../store.ts";
 
+const OF_UNFINISHED_JOBS = /^(?:RemoteHost|HoldReason(?:Code|SubCode)?)$/;
+
 /** What is known to have happened since the backup, apart from what the store itself says. */
 export interface Aftermath {
   readonly epoch?: number;
@@ -74,8 +76,8 @@ export async function restore(
       const ending = typeof name === "string" && status !== Status.completed && aftermath.completed?.get(name);
       if (!ending) return [change];
       restored.completedJobs = completed.add(change.key.join(".")).size;
-      const { RemoteHost: _host, ...attributes } = change.body as AdRecord;
-      return [{ ...change, body: { ...attributes, ...ending, JobStatus: Status.completed } }];
+      const attributes = Object.entries(change.body as AdRecord).filter(([name]) => !OF_UNFINISHED_JOBS.test(name));
+      return [{ ...change, body: { ...Object.fromEntries(attributes), ...ending, JobStatus: Status.completed } }];
     }
     if (change.table !== "tokens") return [change];
     const revokedAtMs = change.body.revokedAtMs ?? revocations.get(change.key[0]);
