@@ -25,7 +25,7 @@ function condorRun(cwd, words, env = {}) {
   return { child, printed, result: once(child, "close").then(([status]) => ({ status, ...printed })) };
 }
 
-test("condor_run gives a line's output and exit status, and leaves no files", async () => {
+test.concurrent("condor_run gives a line's output and exit status, and leaves no files", async () => {
   const cwd = folder("exit");
   const line = 'echo "$WORD $(echo b)" | tr a-z A-Z; echo oops >&2; exit 3';
   const [exited, killed] = await Promise.all([
@@ -39,7 +39,7 @@ test("condor_run gives a line's output and exit status, and leaves no files", as
   expect(requirements).toContain('OpSys == "LINUX"');
 });
 
-test("condor_run says that its job is held, and removes it when interrupted", async () => {
+test.concurrent("condor_run says that its job is held, and removes it when interrupted", async () => {
   const { child, printed, result } = condorRun(folder("held"), [
     "-a",
     "+Waits = 1",
@@ -53,6 +53,32 @@ test("condor_run says that its job is held, and removes it when interrupted", as
   child.kill("SIGINT");
   expect((await result).status).toBe(130);
   expect(await pool.finished(id, "JobStatus")).toBe("3");
+});
+
+test.concurrent("condor_q lists factories and autoclusters", async () => {
+  const job = "executable = /bin/true\nrequirements = false\n";
+  const late = await pool.submit(`${job}max_materialize = 2\nqueue 10`);
+  const plain = await pool.submit(`${job}queue request_memory in 100, 100, 100, 200`);
+  await pool.output(["hold", `${late}.0`]);
+  const [, heading, row, ...others] = squeezed(await pool.output(["q", "-factory"]));
+  expect([heading, others]).toEqual(["ID OWNER SUBMITTED LIMIT PRESNT RUN IDLE HOLD NEXTID MODE", []]);
+  expect(row).toMatch(new RegExp(`^${late}\\. .* 2 2 0 1 1 2 Norm$`));
+  expect(await pool.output(["q", "-factory", "-constraint", "JobsHeld == 1", "-af", "JobsPresent", "ProcId"])).toBe(
+    "2 undefined",
+  );
+
+  await pool.output(["hold", `${plain}.1`]);
+  const ids = (await pool.queued(plain, "AutoClusterId")).split("\n");
+  const [small, , , large] = ids;
+  expect([ids, new Set(ids).size]).toEqual([[small, small, small, large], 2]);
+  expect(squeezed(await pool.output(["q", "-autocluster", String(plain)])).slice(2)).toEqual([
+    expect.stringMatching(new RegExp(`^${small} 3 Vanilla 1 100 \\d+ .*false`)),
+    expect.stringMatching(new RegExp(`^${large} 1 Vanilla 1 200 `)),
+  ]);
+  await pool.output(["qedit", "-constraint", `AutoClusterId == ${large}`, "RequestMemory", "100"]);
+  expect(await pool.output(["q", `${plain}.3`, "-long"])).toMatch(
+    new RegExp(`^AutoClusterAttrs = ".*RequestMemory.*"\\nAutoClusterId = ${small}$`, "m"),
+  );
 });
 
 test("a signal ends a condor_run whose pool does not answer", async () => {
@@ -75,21 +101,4 @@ test("a signal ends a condor_run whose pool does not answer", async () => {
   }
   await pool.run(["rm", id]);
   await pool.finished(id, "JobStatus");
-});
-
-test("condor_q lists factories and autoclusters", async () => {
-  const job = "executable = /bin/true\nrequirements = false\n";
-  const late = await pool.submit(`${job}max_materialize = 2\nqueue 10`);
-  const plain = await pool.submit(`${job}queue request_memory in 100, 100, 100, 200`);
-  await pool.output(["hold", `${late}.0`]);
-  const [, heading, row, ...others] = squeezed(await pool.output(["q", "-factory"]));
-  expect([heading, others]).toEqual(["ID OWNER SUBMITTED LIMIT PRESNT RUN IDLE HOLD NEXTID MODE", []]);
-  expect(row).toMatch(new RegExp(`^${late}\\. .* 2 2 0 1 1 2 Norm$`));
-  expect(await pool.output(["q", "-factory", "-constraint", "JobsHeld == 1", "-af", "JobsPresent", "ProcId"])).toBe(
-    "2 undefined",
-  );
-  expect(squeezed(await pool.output(["q", "-autocluster", String(plain)])).slice(2)).toEqual([
-    expect.stringMatching(/^1 3 Vanilla 1 100 \d+ .*false/),
-    expect.stringMatching(/^2 1 Vanilla 1 200 /),
-  ]);
 });

@@ -252,6 +252,11 @@ export class Signatures {
     return true;
   }
 
+  /** What matching has been seen to read of jobs, in lower case. */
+  get readOfJobs(): Iterable<string> {
+    return this.roots;
+  }
+
   mayReadOfSlots(name: string): boolean {
     return this.slotNames?.has(name.toLowerCase()) ?? true;
   }

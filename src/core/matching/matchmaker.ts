@@ -97,6 +97,10 @@ export class Matchmaker {
     return this.preemptableSlots.size > 0;
   }
 
+  get readOfJobs(): Iterable<string> {
+    return this.signatures.readOfJobs;
+  }
+
   /** Also after a change to a job that is waiting already. */
   enqueue(job: Job): void {
     this.idleQueue.remove(job);

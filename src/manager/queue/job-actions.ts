@@ -36,7 +36,7 @@ export class JobActions {
   ) {}
 
   async act(asker: Asker, request: RequestOf<"actOnJobs">): Promise<Answers["actOnJobs"]> {
-    const selector = new Selector(request.selection, asker, this.context.env);
+    const selector = new Selector(request.selection, asker, this.context);
     const verdicts = { done: 0, alreadyDone: 0, wrongState: 0, denied: 0 };
     const jobs: Answers["actOnJobs"]["jobs"] = request.itemize ? [] : undefined;
     if (request.action === "remove") this.dropUnmaterialized(asker, selector);
@@ -66,7 +66,7 @@ export class JobActions {
       return proxy ? { ...set, ...proxyChanges(job.ad, proxy) } : set;
     };
     const selected: Job[] = [];
-    await this.eachSelected(new Selector(selection, asker, this.context.env), (job) => {
+    await this.eachSelected(new Selector(selection, asker, this.context), (job) => {
       if (!mayChange(asker, job.cluster)) {
         throw new UserError({
           code: "permission-denied",
@@ -120,7 +120,7 @@ export class JobActions {
   private async eachSelected(selector: Selector, visit: (job: Job) => void): Promise<void> {
     const budget = new TimeBudget(this.context.clock);
     for (const job of selector.candidates(this.context.queue)) {
-      if (selector.meetsConstraint(job.ad, job.cluster.accessPoint)) visit(job);
+      if (selector.selects(job)) visit(job);
       if (budget.isOver) await budget.next();
     }
   }

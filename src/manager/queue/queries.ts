@@ -1,5 +1,6 @@
 import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
+import { namesAutocluster } from "../../core/matching/autocluster-ids.ts";
 import { emptyTally, IMPLIED_ATTRIBUTES, idOf, type Job } from "../../core/queue/job.ts";
 import { RECORDED_RUN } from "../../core/queue/run.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
@@ -38,26 +39,27 @@ export function groupJobs(context: Context, asker: Reader, request: RequestOf<"g
 
 /** Visits the selected jobs of one page. */
 function scan(
-  { queue, clock, env }: Context,
+  context: Context,
   asker: Reader,
   request: RequestOf<"queryJobs" | "groupJobs">,
   visit: (job: Job, project: () => AdRecord, selector: Selector) => void,
 ): { next?: string; totals: QueueTotals } {
-  const selector = new Selector(request.selection, asker, env);
+  const { queue, clock, env, negotiators } = context;
+  const selector = new Selector(request.selection, asker, context);
+  const numbering = !request.projection || namesAutocluster(request.projection) ? negotiators.numbering() : undefined;
   const budget = new PageBudget(clock, request);
   const { accessPoint = "", account } = asker;
   const totals = { mine: queue.tally(accessPoint, account), all: queue.tally(accessPoint) };
   const [cluster = 0, proc = 0] =
     request.after?.split(".").map((part) => Math.max(0, Number.parseInt(part, 10) || 0)) ?? [];
   const ServerTime = env.nowSeconds();
+  const project = (job: Job): AdRecord => {
+    const shown = selector.view(job.ad, job.cluster.accessPoint);
+    return budget.project(presented(job, numbering?.(job.ad, shown) ?? shown, ServerTime));
+  };
   for (const job of selector.candidates(queue, { cluster, proc })) {
     if (!budget.allowsMore()) return { next: idOf(job), totals };
-    if (!selector.meetsConstraint(job.ad, job.cluster.accessPoint)) continue;
-    visit(
-      job,
-      () => budget.project(presented(job, selector.view(job.ad, job.cluster.accessPoint), ServerTime)),
-      selector,
-    );
+    if (selector.selects(job)) visit(job, () => project(job), selector);
   }
   return { totals };
 }
@@ -75,11 +77,12 @@ const ROWS_PER_READ = 500;
 const MAX_LOOKUPS = 250;
 
 export async function queryHistory(
-  { store, unitOfWork, clock, env }: Context,
+  context: Context,
   asker: Reader,
   request: RequestOf<"queryHistory">,
 ): Promise<Answers["queryHistory"]> {
-  const selector = new Selector(request.selection, asker, env);
+  const { store, unitOfWork, clock, env } = context;
+  const selector = new Selector(request.selection, asker, context);
   const isTheEnd = constraintTest(request.since ?? "false", env);
   let afterSerial = request.after === undefined ? undefined : Number.parseInt(request.after, 10) || 0;
   const keys = request.since === undefined ? selector.historyKeys : [];

@@ -1,10 +1,19 @@
 import { getOrAdd } from "../../base/collections.ts";
+import { type Numbering, namesAutocluster } from "../../core/matching/autocluster-ids.ts";
 import type { Cluster, Job, Queue } from "../../core/queue/job.ts";
 import { type IdPattern, idsPinnedBy } from "../../core/queue/pinned-ids.ts";
-import { type ClassAd, type Environment, evaluate, isTrue, parseExpr } from "../../languages/classad/index.ts";
+import {
+  type ClassAd,
+  type Environment,
+  evaluate,
+  isTrue,
+  parseExpr,
+  referencesOf,
+} from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/events.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import type { HistoryQuery } from "../../store/store.ts";
+import type { Context } from "../context.ts";
 import { type JobView, type Reader, viewFor } from "./readers.ts";
 
 export function constraintTest(constraint: string | undefined, env: Environment): (ad: ClassAd) => boolean {
@@ -18,6 +27,8 @@ export class Selector {
   /** Whatever of a job goes back to the asker must go through this. */
   readonly view: JobView;
   private readonly test: (ad: ClassAd) => boolean;
+  /** Present if the constraint asks for a job's autocluster. */
+  private readonly numbering: Numbering | undefined;
   private readonly wholeClusters = new Set<number>();
   private readonly procs = new Map<number, Set<number>>();
   private readonly owners = new Set<string>();
@@ -25,10 +36,12 @@ export class Selector {
   constructor(
     private readonly selection: Selection,
     private readonly asker: Reader,
-    env: Environment,
+    { env, negotiators }: Context,
   ) {
     this.view = viewFor(asker);
     this.test = constraintTest(selection.constraint, env);
+    const read = selection.constraint === undefined ? undefined : referencesOf(parseExpr(selection.constraint));
+    this.numbering = read && namesAutocluster([...read.my, ...read.bare]) ? negotiators.numbering() : undefined;
     const domain = `@${asker.settings.domain}`;
     for (const target of selection.targets ?? []) {
       if ("owner" in target)
@@ -57,6 +70,12 @@ export class Selector {
   /** By what the asker may see of the ad. */
   meetsConstraint(ad: ClassAd, accessPoint: string): boolean {
     return this.selection.constraint === undefined || this.test(this.view(ad, accessPoint));
+  }
+
+  /** As `meetsConstraint`, for a job in the queue. */
+  selects({ ad, cluster: { accessPoint } }: Job): boolean {
+    const { numbering } = this;
+    return numbering ? this.test(numbering(ad, this.view(ad, accessPoint))) : this.meetsConstraint(ad, accessPoint);
   }
 
   names(owner: string, { cluster, proc }: JobId): boolean {

@@ -1,6 +1,7 @@
 import type { Clock } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { Accountant, type AccountRecord, type Charge } from "../../core/accounting/accountant.ts";
+import { AutoclusterIds, type Numbering } from "../../core/matching/autocluster-ids.ts";
 import { isInPartition } from "../../core/matching/eligibility.ts";
 import { Matchmaker } from "../../core/matching/matchmaker.ts";
 import type { NegotiatorSettings } from "../../core/matching/negotiator-settings.ts";
@@ -22,13 +23,21 @@ export class Negotiators {
   all: readonly Negotiator[] = [];
   /** By negotiator and submitter. They outlast a negotiator that a reconfig takes away. */
   private readonly records = new Map<string, Map<string, AccountRecord>>();
+  private readonly autoclusterIds: AutoclusterIds;
 
   constructor(
     private readonly queue: Queue,
     private readonly clock: Clock,
     private readonly env: Environment,
     private readonly unitOfWork: UnitOfWork,
-  ) {}
+  ) {
+    this.autoclusterIds = new AutoclusterIds(queue);
+  }
+
+  /** Jobs share an `AutoClusterId` if they are alike to every negotiator. */
+  numbering(): Numbering {
+    return this.autoclusterIds.numbering(this.all.flatMap(({ matchmaker }) => [...matchmaker.readOfJobs]));
+  }
 
   async load(store: Store): Promise<void> {
     await store.scan("accounts", ([daemon, name], record) => this.recordsOf(daemon).set(name, record));
