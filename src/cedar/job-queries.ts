@@ -1,23 +1,25 @@
 import { secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import { emptyTally, Status, sumOf } from "../core/queue/job.ts";
-import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { autoclusterRows, factoryRows, IS_LATE, isOfTheRow, uniqueRows } from "../core/queue/job-rows.ts";
+import { type AdRecord, ClassAd, evaluate, isTrue, parseExpr } from "../languages/classad/index.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../protocol/requests.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
 import type { CommandContext } from "./service.ts";
-
-const UNSUPPORTED_FORMS = ["ProjectionIsGroupBy", "QueryDefaultAutocluster", "NoProcAds"];
 
 /** A message for each job, and then the totals. Clients know the last ad by its `Owner` of 0. */
 export async function queryJobs(context: CommandContext<QueueRequest>): Promise<void> {
   const { channel, handler, opening } = context;
   const query = ClassAd.fromRecord((await opening()).ad());
   await endingWithAnyRefusal(context, async () => {
-    const form = UNSUPPORTED_FORMS.find((name) => query.boolean(name));
-    if (form) throw unsupported(`queries with ${form}`);
     const isMine = query.has("MyJobs") && query.boolean("MyJobs") !== false && !handler.isSuperUser;
     const selection = { constraint: constraintOf(query), ...(isMine && ownJobsOf(context, query)) };
+    const rows = await rowsForSeveralJobs(context, query, selection);
+    if (rows) {
+      await channel.sendEach(rows.slice(0, limitOf(query)).map((row) => row.toRecord()));
+      return {};
+    }
     const isSummaryOnly = query.boolean("SummaryOnly") === true;
     const projection = isSummaryOnly ? ["JobStatus"] : projectionOf(query)?.concat("JobStatus", "ServerTime");
     const selected = emptyTally();
@@ -39,6 +41,41 @@ export async function queryJobs(context: CommandContext<QueueRequest>): Promise<
       ...("mine" in selection && { MyName: handler.account, ...countsOf("My", totals?.mine ?? []) }),
     };
   });
+}
+
+/** Undefined if the query is for the jobs themselves. */
+async function rowsForSeveralJobs(
+  { handler }: CommandContext<QueueRequest>,
+  query: ClassAd,
+  selection: Selection,
+): Promise<ClassAd[] | undefined> {
+  const shown = projectionOf(query) ?? [];
+  async function* jobs(attributes: readonly string[]): AsyncGenerator<ClassAd[]> {
+    const request = { kind: "queryJobs" as const, selection, projection: [...attributes] };
+    for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging })))
+      yield rows.map((row) => ClassAd.fromRecord(row));
+  }
+  async function* lateGroups(): AsyncGenerator<{ ad: ClassAd; counts: StatusCounts }[]> {
+    const request = { kind: "groupJobs" as const, selection: { ...selection, constraint: IS_LATE } };
+    for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging })))
+      yield rows.map(({ ad, counts }) => ({ ad: ClassAd.fromRecord(ad), counts }));
+  }
+  if (query.boolean("QueryDefaultAutocluster")) return autoclusterRows(jobs, shown);
+  if (query.boolean("ProjectionIsGroupBy"))
+    return uniqueRows(
+      jobs,
+      shown.filter((name) => !isOfTheRow(name, "unique")),
+    );
+  // That is how `condor_q -factory` tells a factory's ad from other clusters'. No job can meet its condition.
+  const { constraint = "" } = selection;
+  if (query.boolean("IncludeClusterAd") && /\bJobMaterializeDigestFile\b/i.test(constraint)) {
+    const condition = parseExpr(constraint);
+    return (await factoryRows(lateGroups()))
+      .map((row) => ClassAd.fromRecord({ JobMaterializeDigestFile: "", JobMaterializePaused: 0, ...row.toRecord() }))
+      .filter((row) => isTrue(evaluate(condition, row)));
+  }
+  if (query.boolean("NoProcAds")) throw unsupported("queries with NoProcAds");
+  return undefined;
 }
 
 /** All in one message, newest first. */

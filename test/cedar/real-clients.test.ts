@@ -86,6 +86,22 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
         expect([pool.read(`out.${cluster}.0`), pool.read(`out.${cluster}.1`)]).toEqual(["x y z\n", "p q\n"]);
       });
 
+      test("list factories, autoclusters and jobs grouped by value", async () => {
+        const cluster = await submit("executable = /bin/true\nrequirements = false\nmax_materialize = 2\nqueue 5");
+        const listings = await Promise.all(
+          ["-factory", "-autocluster -af AutoClusterId JobCount", "-group-by -af Owner JobIds"].map((words) =>
+            real(["q", String(cluster), ...words.split(" ")]),
+          ),
+        );
+        expect(listings.map(({ text }) => text)).toEqual([
+          expect.stringMatching(new RegExp(`\n +${cluster}\\. +daemon .* 2 +2 +0 +2 +0 +2 Norm$`)),
+          `${await pool.queued(`${cluster}.0`, "AutoClusterId")} 2`,
+          `daemon ${cluster}.0 ${cluster}.1`,
+        ]);
+        await pool.output(["rm", String(cluster)], OWNER);
+        await until(async () => (await pool.queued(cluster, "ProcId")) === "");
+      });
+
       test("cannot remove or edit another user's job", async () => {
         const cluster = await submit("executable = /bin/true\nhold = true\nqueue");
         const job = `${cluster}.0`;
