@@ -224,7 +224,7 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials, from an access poin
     await pool.output(["rm", `${job}`], ANA);
   });
 
-  test.skipIf(lacks("apptainer and a static busybox", hasApptainer))("they reach a container", async () => {
+  test.concurrent.skipIf(lacks("apptainer and a static busybox", hasApptainer))("they reach a container", async () => {
     const { sif } = buildImages(pool.home);
     const job = await pool.submit(
       `container_image = ${sif}\ncontainer_target_dir = /srv\n${folder("contained")}\nx509userproxy = ../proxy\nscitokens_file = ../token

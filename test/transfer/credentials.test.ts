@@ -1,5 +1,7 @@
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
+import "reflect-metadata";
+import { Extension } from "@peculiar/x509";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { describeProxy, parseProxy } from "../../src/transfer/credentials/proxy.ts";
@@ -68,6 +70,14 @@ describe("what the ad says of a proxy", () => {
   ])("a membership that %s is left out", async (_how, make) => {
     const attributes = attributesOf(await proxyOf(ana, { extensions: [await make()] }));
     expect([attributes.x509UserProxyEmail, attributes.x509UserProxyVOName]).toEqual(["ana@example.org", undefined]);
+  });
+
+  test("one that is still being written is refused", async () => {
+    const extensions = [new Extension("1.3.6.1.5.5.7.1.14", true, Buffer.from("300c300a06082b06010505071501", "hex"))];
+    const whole = await proxyOf(ana, { extensions });
+    expect(attributesOf(whole).x509UserProxyEmail).toBe("ana@example.org");
+    for (const text of [whole.slice(0, -ana.pem.length), whole + authority.pem.slice(0, 200)])
+      expect(() => parseProxy(text, "file")).toThrow("the proxy file is incomplete");
   });
 
   test("somebody's certificate without its key is no proxy", () => {

@@ -9,6 +9,8 @@ import { type Element, parseDer, partOf, partsOf, valueIn } from "./der.ts";
 
 const CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
 const MAX_CHAIN = 16;
+/** The identifier of RFC 3820's extension, which no user's own certificate has. */
+const PROXY_EXTENSION = Buffer.from("06082b0601050507010e", "hex");
 const EXTENSIONS_TAG = 0xa3;
 /** Below 1.3.6.1.4.1.8005.100.100. */
 const VOMS = { fqans: "2b06010401be45646404", assertions: "2b06010401be45646405", signers: "2b06010401be4564640a" };
@@ -47,6 +49,11 @@ export function parseProxy(text: string, path: string): Proxy {
   if (!identity || !key || !unlessMalformed(() => chain[0]?.checkPrivateKey(key))) {
     const problem = `${path} is not an X.509 proxy: it lacks a certificate, or the key for it without a password`;
     throw new UserError({ code: "bad-credential", problem, cure: "make one with voms-proxy-init" });
+  }
+  // Tools write a proxy in place, and a running job must not get the first part of one in exchange for its whole one.
+  if (identity.raw.includes(PROXY_EXTENSION) || text.lastIndexOf("-----BEGIN") > text.lastIndexOf("-----END")) {
+    const problem = `the proxy ${path} is incomplete: it lacks a certificate of its chain`;
+    throw new UserError({ code: "bad-credential", problem, cure: "make a new one with voms-proxy-init" });
   }
   const expiresAtMs = Math.min(...chain.map(({ validTo }) => Date.parse(validTo)));
   return { delegations: chain.slice(0, own), identity, intermediates: chain.slice(own + 1), expiresAtMs };
