@@ -95,6 +95,7 @@ bool read_launch(struct launch *launch) {
   launch->restrictions.denies_setuid = next_number();
   launch->restrictions.address_space_bytes = next_number();
   launch->restrictions.cores = next_list();
+  launch->restrictions.chirp_port = next_number();
   return true;
 }
 

@@ -59,6 +59,7 @@ bool enter_namespaces(const struct restrictions *restrictions, pid_t *init) {
   if (!restrictions->hides_processes && !restrictions->denies_network) return true;
   if (geteuid() != 0 && !enter_user_namespace()) return false;
   if (restrictions->denies_network && !leave_network()) return false;
+  if (restrictions->denies_network && restrictions->chirp_port && !start_relay(restrictions->chirp_port)) return false;
   if (!restrictions->hides_processes) return true;
   if (unshare(CLONE_NEWPID) < 0 || (*init = fork()) < 0) return false;
   if (*init == 0) be_init();

@@ -33,6 +33,7 @@ struct restrictions {
   bool hides_processes, denies_network, denies_setuid;
   int64_t address_space_bytes;  // 0 for no limit
   char **cores;                 // empty for all
+  int64_t chirp_port;           // at which a job without a network finds its agent, or 0
 };
 
 enum stream_place { UNGUARDED_STREAMS, SHARED_STREAMS, SANDBOX_STREAMS };
@@ -133,6 +134,9 @@ int test_namespace(const char *kind);
 bool enter_namespaces(const struct restrictions *restrictions, pid_t *init);
 bool mount_own_processes(void);
 bool take_restrictions(const struct restrictions *restrictions);
+
+// relay.c
+bool start_relay(int port);
 
 // benchmark.c
 int run_benchmark(const char *name);

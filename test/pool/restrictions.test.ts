@@ -78,6 +78,29 @@ describe.skipIf(lacks("namespaces"))("a machine with restrictions and hooks", ()
     expect(pool.read("look.0")).toBe("2 /proc/1 /proc/2\n1\nNoNewPrivs:\t1\n262144\n");
   });
 
+  test("a job without a network chirps, also to a new agent, and what it sent last arrives whole", async () => {
+    // As HTCondor's condor_chirp does, the last client hangs up without waiting for its answer.
+    const script = `#!/bin/bash
+      chirp=$1/condor_chirp
+      echo early | $chirp put - first
+      until [ -e ${pool.path("restarted")} ] && $chirp set_job_attr Stage 2; do sleep 0.05; done
+      read host port cookie <$_CONDOR_CHIRP_CONFIG
+      exec 3<>/dev/tcp/$host/$port
+      echo cookie $cookie >&3; read <&3
+      echo putfile last 420 3000000 >&3; read <&3
+      exec head -c 3000000 /dev/zero >&3`;
+    pool.write("chirping", script);
+    const id = await pool.submit(
+      `executable = chirping\narguments = ${await pool.output(["config_val", "LIBEXEC"])}
+      want_job_networking = false\nwant_io_proxy = true\nrequest_memory = 2048\nqueue`,
+    );
+    await until(() => pool.read("first") === "early\n");
+    process.kill(pool.pidOf("agent"), "SIGKILL");
+    pool.write("restarted", "");
+    expect(await pool.finished(id, "ExitCode", "Stage", "NumJobStarts")).toBe("0 2 1");
+    expect(pool.read("last")).toHaveLength(3_000_000);
+  });
+
   test.skipIf(lacks("two cores", availableParallelism() > 1))(
     "jobs get cores of their own, and may be hidden from condor_tail",
     async () => {

@@ -51,7 +51,11 @@ export interface RunnerOptions {
   readonly isLocal?: boolean;
   readonly runtimes?: { readonly working: readonly Runtime[] };
   /** Without a port, jobs cannot chirp. */
-  readonly chirpListener?: { readonly host: string; readonly port: number | undefined };
+  readonly chirpListener?: {
+    readonly host: string;
+    readonly port: number | undefined;
+    openForShims(records: string): void;
+  };
 }
 
 export interface ClosableRunner extends Runner {
@@ -296,6 +300,8 @@ class ProcessRunner implements ClosableRunner {
     const memory = memoryTermsOf(job, slot, settings.limits);
     const container = chooseContainer({ job, slot }, settings.containers, this.runtimes?.working ?? []);
     const hooks = settings.hooksFor(job);
+    const restrictions = settings.restrictions?.for(job, slot, this.takenCores());
+    const chirp = chirpTermsOf(id, job, settings, this.chirpListener, restrictions?.deniesNetwork);
     const surroundings = {
       slot,
       settings,
@@ -319,10 +325,10 @@ class ProcessRunner implements ClosableRunner {
       successCode: job.number("JobSuccessExitCode"),
       rerunsAfter: rerunsAfter(job),
       checkpoints: checkpointRuleOf(job),
-      restrictions: settings.restrictions?.for(job, slot, this.takenCores()),
+      restrictions: restrictions && { ...restrictions, chirpPort: chirp?.port },
       hidesFiles: settings.restrictions?.hidesFiles(job, slot),
       refusesSessions: settings.allowsSessions && !isTrue(evaluate(settings.allowsSessions, slot, job)),
-      chirp: chirpTermsOf(id, job, settings, this.chirpListener),
+      chirp,
       // A hook is the site's program, so none of the job's own variables may sway it.
       hooks: hooks && {
         ...hooks,
@@ -342,9 +348,17 @@ class ProcessRunner implements ClosableRunner {
     }
     this.identities.claim(id, scratch.account);
     this.kept.makeRoom({ kiB: job.number("RequestDisk", slot) ?? 0, takesOutput: false });
+    this.relayChirps(header);
     const run = new Run(id, header, this.services);
     this.runs.set(id, run);
     run.begin({ job, slot, settings, identity, container });
+  }
+
+  private relayChirps({ chirp, restrictions }: RunHeader): void {
+    if (chirp && restrictions?.deniesNetwork)
+      this.tolerate("jobs without a network cannot chirp", () =>
+        this.chirpListener?.openForShims(this.services.records.path),
+      );
   }
 
   private takenCores(): number[] {
@@ -357,6 +371,7 @@ class ProcessRunner implements ClosableRunner {
     // Nothing is launched before its header is whole.
     if (!record) return this.services.records.remove(id);
     this.identities.claim(id, record.run.scratch.account);
+    this.relayChirps(record.run);
     const run = new Run(id, record.run, this.services);
     this.runs.set(id, run);
     run.adopt(record);
@@ -382,9 +397,11 @@ function chirpTermsOf(
   job: ClassAd,
   { chirp }: Settings,
   listener: RunnerOptions["chirpListener"],
+  isRelayed = false,
 ): ChirpTerms | undefined {
   if (!chirp || listener?.port === undefined) return undefined;
-  const { host, port } = listener;
+  const { port } = listener;
+  const host = isRelayed ? "127.0.0.1" : listener.host;
   const wantsFiles = job.boolean("WantIOProxy") ?? false;
   const files = chirp.files && wantsFiles;
   const updates = chirp.updates && (job.boolean("WantRemoteUpdates") ?? wantsFiles);

@@ -130,7 +130,13 @@ class Client {
     const socket = connect({ host, port: Number(port), noDelay: true });
     this.#connection = { socket, reader: new ChirpReader(socket) };
     socket.write(requestLine(["cookie", cookie]));
-    const status = Number(await this.reader.line());
+    const status = await this.reader.line().then(Number, (error: unknown) => {
+      throw new UserError({
+        code: "chirp-failed",
+        problem: `the job's agent does not answer at ${host} port ${port}: ${messageOf(error)}`,
+        cure: "try again if it is restarting; a container with a network of its own cannot chirp at all",
+      });
+    });
     if (status < 0) throw new ChirpError(status);
   }
 

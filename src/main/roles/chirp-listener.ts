@@ -1,5 +1,7 @@
 import { once } from "node:events";
-import { type AddressInfo, createServer } from "node:net";
+import { existsSync, openSync } from "node:fs";
+import { type AddressInfo, createServer, type Server } from "node:net";
+import { CHIRP_SOCKET } from "../../agent/linux/shim/records.ts";
 import type { ChirpServices } from "../../agent/run/chirp.ts";
 import { messageOf } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
@@ -29,13 +31,27 @@ export class ChirpListener {
     if (isEnabled && this.port === undefined) await this.listen(0);
   }
 
-  private async listen(port: number): Promise<void> {
+  /** Shims pass on the connections of jobs that have no network. */
+  openForShims(records: string): void {
+    if (existsSync(`${records}/${CHIRP_SOCKET}`)) return;
+    // A socket's path may have only 107 bytes. The descriptor stays open, since the server goes on using that name.
+    this.newServer({ records })
+      .listen(`/proc/self/fd/${openSync(records, "r")}/${CHIRP_SOCKET}`)
+      .unref();
+  }
+
+  private newServer(place: object): Server {
     const server = createServer({ noDelay: true }, (socket) => {
       socket.on("error", () => {});
       void import("../../agent/run/chirp.ts").then(({ serveChirp }) => serveChirp(socket, this.services()));
     });
     server.maxConnections = MAX_CONNECTIONS;
-    server.on("error", (error) => this.log.warn({ port, problem: messageOf(error) }, "jobs cannot chirp"));
+    server.on("error", (error) => this.log.warn({ ...place, problem: messageOf(error) }, "jobs cannot chirp"));
+    return server;
+  }
+
+  private async listen(port: number): Promise<void> {
+    const server = this.newServer({ port });
     this.port = await once(server.listen(port, this.host).unref(), "listening").then(
       () => (server.address() as AddressInfo).port,
       () => this.port,

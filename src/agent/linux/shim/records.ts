@@ -23,6 +23,8 @@ const DRAFT_FILE = ".draft";
 const SPARE_PREFIX = ".spare-";
 /** Of the sockets at which shims reach the agent for a session. */
 export const SESSION_PREFIX = ".session-";
+/** Where shims pass on what jobs without a network chirp. */
+export const CHIRP_SOCKET = `${SESSION_PREFIX}chirp`;
 const MAX_SPARES = 16;
 const SPARE_LIFE_MS = 200;
 const RECORD_NAME = /^\w[\w.-]{0,63}$/;

@@ -337,6 +337,8 @@ export interface Restrictions {
   /** These two are only for a job without a container. */
   readonly hidesProcesses?: boolean;
   readonly deniesNetwork?: boolean;
+  /** At which a job that is denied the network reaches its agent all the same. */
+  readonly chirpPort?: number;
   readonly deniesSetuid?: boolean;
   readonly addressSpaceBytes?: number;
   /** The only ones that it runs on. */
@@ -460,9 +462,10 @@ function encodeRestrictions({
   deniesSetuid,
   addressSpaceBytes = 0,
   cores = [],
+  chirpPort = 0,
 }: Restrictions): string {
   const flags = [hidesProcesses, deniesNetwork, deniesSetuid].map((isSet) => (isSet ? 1 : 0));
-  return `${flags.join("\0")}\0${wholeNumber(addressSpaceBytes)}\0${encodeList(cores)}`;
+  return `${flags.join("\0")}\0${wholeNumber(addressSpaceBytes)}\0${encodeList(cores)}${chirpPort}\0`;
 }
 
 function encodeList(items: readonly (string | number)[]): string {
