@@ -1,39 +1,65 @@
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
+import { createServer as createSecureServer } from "node:https";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { sendNotification } from "../../src/main/roles/mailer.ts";
+import { lacks } from "../support/needs.ts";
 import { preparePool, until } from "../support/pool.ts";
 
-const pool = preparePool({ knobs: { EMAIL_DOMAIN: "lab.test", MAIL_FROM: "pool@lab.test" } });
+const pool = preparePool({
+  knobs: { EMAIL_DOMAIN: "lab.test", MAIL_FROM: "pool@lab.test", KUNTUR_SPOOL_MIN_FREE_MB: 0 },
+});
 const calls = [];
-const server = createServer(async (request, response) => {
+async function answer(request, response) {
   const body = JSON.parse(Buffer.concat(await request.toArray()).toString());
   const isFirst = !calls.some(({ path }) => path === request.url);
   calls.push({ path: request.url, body });
   if (request.url === "/moved") response.writeHead(307, { Location: "/elsewhere" });
   else if (request.url === "/shaky" && isFirst) response.writeHead(503);
   response.end();
-});
-let origin;
+}
+const [server, secureServer] = [createServer(answer), createSecureServer(answer)];
+let origin, secureOrigin;
+const lacksOpenssl = lacks("openssl");
 
 beforeAll(async () => {
   await once(server.listen(0, "127.0.0.1"), "listening");
   origin = `http://127.0.0.1:${server.address().port}`;
+  await once(secureServer.listen(0, "127.0.0.1"), "listening");
+  secureOrigin = `https://127.0.0.1:${secureServer.address().port}`;
+  if (!lacksOpenssl) {
+    secureServer.setSecureContext(certificateNamed("trusted"));
+    pool.env.NODE_EXTRA_CA_CERTS = pool.path("trusted.pem");
+  }
   const mail = pool.path("mail");
   pool.write("mail/.keep", "");
   pool.write(
     "mailer",
     `#!/bin/sh\n[ -e ${mail}/.down ] && touch ${mail}/.tried && exit 75\n{ printf '%s|' "$@"; echo; cat; } >${mail}/.$$; mv ${mail}/.$$ ${mail}/$$\n`,
   );
-  Object.assign(pool.env, { _CONDOR_MAIL: pool.path("mailer"), _CONDOR_KUNTUR_WEBHOOK_HOSTS: origin });
+  Object.assign(pool.env, {
+    _CONDOR_MAIL: pool.path("mailer"),
+    _CONDOR_KUNTUR_WEBHOOK_HOSTS: `${origin} ${new URL(secureOrigin).host}`,
+  });
   await pool.start();
+  // It slows every command.
+  delete pool.env.NODE_EXTRA_CA_CERTS;
 });
 afterAll(async () => {
   await pool.stop();
   server.close();
+  secureServer.close();
 });
+
+function certificateNamed(name) {
+  const [key, cert] = [pool.path(`${name}.key`), pool.path(`${name}.pem`)];
+  const words = `req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=${name} -addext subjectAltName=IP:127.0.0.1`;
+  execFileSync("openssl", [...words.split(" "), "-keyout", key, "-out", cert], { stdio: "ignore" });
+  return { key: readFileSync(key), cert: readFileSync(cert) };
+}
 
 const mailsWith = (text) =>
   readdirSync(pool.path("mail"))
@@ -110,12 +136,25 @@ test("a webhook must be at an allowed host, is called again after a fault, and i
   expect(paths().toSorted((a, b) => a.localeCompare(b))).toEqual(["/moved", "/shaky", "/shaky"]);
 });
 
+test.skipIf(lacksOpenssl)("a webhook is called by HTTPS, unless its certificate is unknown", async () => {
+  await pool.submit(`executable = /bin/true\nnotify_webhook = ${secureOrigin}/secure\nqueue`);
+  expect((await until(() => calls.find(({ path }) => path === "/secure"))).body.outcome).toBe("succeeded");
+  // This process does not trust it.
+  const config = configFromText(`KUNTUR_WEBHOOK_HOSTS = ${secureOrigin}`);
+  await expect(
+    sendNotification(config, "1", { way: "webhook", url: `${secureOrigin}/secret`, body: {} }),
+  ).rejects.toThrow(/^cannot reach https:\/\/[\d.:]+: self.signed certificate/);
+});
+
 test("a mail that cannot go yet delays no job, and outlasts the daemons", async () => {
   pool.write("mail/.down", "");
-  const cluster = await pool.submit("executable = /bin/true\nnotify_summary = true\nqueue 2");
+  const input = "executable = /bin/true\nnotify_summary = true\nqueue 2";
+  const cluster = Number.parseInt(await pool.output(["submit", "-spool", "-terse"], { input }), 10);
   await until(() => pool.read("mail/.tried") === "");
-  await until(async () => (await pool.queued(cluster, "ProcId")) === "");
+  expect(await pool.queued(cluster, "JobStatus")).toBe("4\n4");
   for (const role of ["manager", "access"]) process.kill(pool.pidOf(role), "SIGKILL");
   rmSync(pool.path("mail/.down"));
-  expect(await mailWith(`Cluster ${cluster} has ended`)).toContain("2 of 2 jobs succeeded");
+  const mail = await mailWith(`Cluster ${cluster} has ended`);
+  for (const text of ["2 of 2 jobs succeeded", `directory ${pool.work}\n`, `condor_transfer_data ${cluster}\n`])
+    expect(mail).toContain(text);
 });

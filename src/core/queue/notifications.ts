@@ -137,7 +137,7 @@ export function jobMail(job: Readonly<Job>, news: JobNews, isLast: boolean): Mai
       ...descriptionOf(ad),
       happening,
       ...(reason ? ["", `\t${reason}`] : []),
-      ...(news === "exited" ? statisticsOf(ad) : []),
+      ...(news === "exited" ? [...fetchHintOf(ad, idOf(job)), ...statisticsOf(ad)] : []),
       ...attributesOf(ad),
       ...(isLast
         ? ["", "This is the last mail about a single job of this cluster or DAG. One more will sum up any others."]
@@ -151,8 +151,14 @@ function descriptionOf(ad: ClassAd): string[] {
   return [
     `\t${ad.string("Cmd") ?? ""}${args ? ` ${args}` : ""}`,
     ...(batch ? [`\tfrom batch ${batch}`] : []),
-    `\tsubmitted from directory ${ad.string("Iwd")}`,
+    `\tsubmitted from directory ${ad.string("SUBMIT_Iwd") ?? ad.string("Iwd")}`,
   ];
+}
+
+function fetchHintOf(ad: ClassAd, target: string | number): string[] {
+  return ad.has("SUBMIT_Iwd")
+    ? ["", `The output waits at the access point. To get it, run: condor_transfer_data ${target}`]
+    : [];
 }
 
 function statisticsOf(ad: ClassAd): string[] {
@@ -245,6 +251,7 @@ export function summaryMail(news: BatchNews, withheld: number): Mail {
       ...(withheld > 0 && !held
         ? ["", `This mail stands for ${withheld} about single jobs, which were not sent.`]
         : []),
+      ...(!held && counts.succeeded + counts.failed > 0 ? fetchHintOf(ad, head.cluster.id) : []),
       ...(outcome === "succeeded" ? [] : ["", `To learn more, run: kuntur why ${held ? idOf(held) : head.cluster.id}`]),
     ],
   };
