@@ -82,15 +82,19 @@ export class Clients {
     const farewells: (() => void)[] = [];
     const spoolerOf = (caller: Caller): SpoolCaller => ({
       account: caller.account,
+      isSuperUser: caller.isSuperUser,
       ask: (request) => this.pass(client, caller, request),
       whenGone: (action) => farewells.push(action),
     });
     const forward = (request: QueueRequest): Promise<unknown> => {
       this.options.log.debug?.({ caller: name, kind: request.kind }, "took a request");
-      // Only somebody who may submit has a place in the spool.
+      // Only somebody who may submit has a place in the spool. A super user, such as root, need not be able to.
       if (concernsSpool(request))
         return this.turns.take(`${name} ${request.kind}`, async () =>
-          this.spool(spoolerOf(vouch(RESERVATION)), request),
+          this.spool(
+            spoolerOf(vouch("asSuperUser" in request && request.asSuperUser ? request : RESERVATION)),
+            request,
+          ),
         );
       return this.turns.take(`${name} ${request.kind}`, async () =>
         request.kind === "ping" || request.kind === "fetchToken"

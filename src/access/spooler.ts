@@ -6,7 +6,9 @@
 import type { Clock } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
+import type { JobId } from "../languages/joblog/index.ts";
 import { MANAGER_AWAY } from "../protocol/link.ts";
+import { pagesOf } from "../protocol/pages.ts";
 import type { Answers, QueueRequest, RequestOf, SpoolEntry, SpoolRequest } from "../protocol/requests.ts";
 import type { SpoolResult, SpoolWork } from "../transfer/spool-folder.ts";
 import type { JobSpool, SpooledJob, UserFiles } from "../transfer/user-files.ts";
@@ -31,6 +33,7 @@ export interface SpoolerOptions {
 /** Who asks. `whenGone` is there if it has a connection of its own. */
 export interface SpoolCaller {
   readonly account: string;
+  readonly isSuperUser: boolean;
   ask(request: QueueRequest): Promise<unknown>;
   whenGone?(action: () => void): void;
 }
@@ -56,7 +59,8 @@ export class Spooler {
   }
 
   async answer(caller: SpoolCaller, request: SpoolRequest | RequestOf<"submit">): Promise<unknown> {
-    const top = this.options.spool.folderOf(caller.account);
+    const owner = "asSuperUser" in request && request.asSuperUser ? await ownerOf(request.job, caller) : caller.account;
+    const top = this.options.spool.folderOf(owner);
     switch (request.kind) {
       case "beginUpload":
         return this.begin(caller, request);
@@ -68,9 +72,11 @@ export class Spooler {
         await this.end(caller.account, request.upload);
         return {};
       case "listSpooled":
-        return this.work(caller.account, { ...request, kind: "list", top });
+        return this.work(owner, { ...request, kind: "list", top });
       case "readSpooled":
-        return (await this.work(caller.account, { ...request, kind: "read", top })).piece;
+        // Reading back what an upload's folder holds keeps it too.
+        if (request.job.startsWith("0.")) this.find(owner, idIn(request.job).proc);
+        return (await this.work(owner, { ...request, kind: "read", top })).piece;
     }
   }
 
@@ -180,10 +186,7 @@ export class Spooler {
     uploads.delete(id);
     if (uploads.size === 0) this.owners.delete(owner);
     await upload.work;
-    const jobs = [...upload.jobs].map((name) => {
-      const [cluster = 0, proc = 0] = name.split(".").map(Number);
-      return { owner, cluster, proc };
-    });
+    const jobs = [...upload.jobs].map((name) => ({ owner, ...idIn(name) }));
     try {
       if (!upload.mayBeQueued) for (const job of jobs) await filesOf(owner).removeCheckpoints(spool.placeOf(job));
       else {
@@ -200,6 +203,34 @@ export class Spooler {
     if (result.complaint) throw new UserError(result.complaint);
     return result;
   }
+}
+
+function idIn(job: string): JobId {
+  const [cluster = 0, proc = 0] = job.split(".").map(Number);
+  return { cluster, proc };
+}
+
+/** Throws unless the caller is a queue super user. */
+async function ownerOf(job: string, caller: SpoolCaller): Promise<string> {
+  const query: RequestOf<"queryJobs"> = {
+    kind: "queryJobs",
+    selection: { targets: [idIn(job)] },
+    projection: ["Owner"],
+  };
+  const call = (paging: object): Promise<Answers["queryJobs"]> =>
+    caller.ask({ ...query, ...paging }) as Promise<Answers["queryJobs"]>;
+  for await (const { rows } of pagesOf(call)) {
+    const owner = rows[0]?.Owner;
+    if (typeof owner !== "string") continue;
+    if (caller.isSuperUser) return owner;
+    const problem = `Permission denied: job ${job} belongs to ${owner}`;
+    throw new UserError({
+      code: "permission-denied",
+      problem,
+      cure: "only its owner and queue super users can fetch its files",
+    });
+  }
+  throw new UserError({ code: "bad-spool-file", problem: `job ${job} has left the queue` });
 }
 
 function interrupted(): UserError {

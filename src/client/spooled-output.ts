@@ -1,34 +1,37 @@
 // Brings spooled jobs' output to where their descriptions said. It is staged and published as at an access point, so the
 // same rules keep it from destroying other files.
 import { randomUUID } from "node:crypto";
-import { constants, readFileSync } from "node:fs";
+import { constants, mkdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
-import { attempt, causeIn, UserError } from "../base/errors.ts";
+import { attempt, causeIn, systemCodeOf, UserError } from "../base/errors.ts";
 import { systemPath } from "../languages/classad/index.ts";
 import { EventSplitter } from "../languages/joblog/splitter.ts";
+import { currentFolder } from "../os/system.ts";
 import type { QueueRequest, Selection, SpooledFile } from "../protocol/requests.ts";
 import {
   lstatIfThere,
   makeFolders,
   openMakingFolders,
+  removeTree,
   symlink,
   syncFile,
   withFile,
   writeAll,
 } from "../transfer/disk.ts";
-import { type Download, downloadsOf, notYours } from "../transfer/download.ts";
+import { Download, downloadsOf } from "../transfer/download.ts";
 import type { Output, Plan } from "../transfer/plan.ts";
 import { checkName, DETECTED, Problems, refusal, staysInside } from "../transfer/problems.ts";
 import { publish } from "../transfer/publish.ts";
 import { Destinations } from "../transfer/spooled-job.ts";
 import { removeStaged, stagingPlaces } from "../transfer/staging.ts";
 import { createFile, fillFile, receiveFolder, receiveLink, recreateFile } from "../transfer/trees.ts";
-import { problemIn } from "../transfer/upload.ts";
+import { problemIn, Upload } from "../transfer/upload.ts";
 import type { Connection } from "./connection.ts";
 
 export interface FetchedOutput {
-  readonly fetched: { readonly id: string; readonly paths: string[] }[];
+  /** With `owner`, the job is another user's, and its files are in a new folder that is named after it. */
+  readonly fetched: { readonly id: string; readonly owner?: string; readonly paths: string[] }[];
   /** These jobs keep their files at the access point. */
   readonly failed: { readonly id: string; readonly problem: string }[];
 }
@@ -55,8 +58,9 @@ export async function fetchSpooled(
   for await (const download of downloadsOf(queue, selection)) {
     const { id } = download;
     try {
-      if (download.ad.string("Owner") !== queue.about.account) throw notYours(download);
-      result.fetched.push({ id, paths: await deliver(download, logs, options) });
+      const owner = download.ad.string("Owner") ?? "";
+      if (owner === queue.about.account) result.fetched.push({ id, paths: await deliver(download, logs, options) });
+      else result.fetched.push({ id, owner, paths: await copyForSuperUser(queue, download, options) });
     } catch (error) {
       if (!(error instanceof UserError && JOB_FAULTS.includes(error.code))) throw error;
       result.failed.push({ id, problem: [causeIn(error), error.complaint.cure].filter(Boolean).join("; ") });
@@ -70,6 +74,58 @@ export async function deliver(download: Download, logs: LocalLogs, options: Opti
   const paths = await new Delivery(download, logs, options).run();
   await download.finish(options.keepsJobs);
   return paths;
+}
+
+/**
+ * The owner chose the paths in the job's ad, and must not have files written there with a super user's rights. So none of
+ * them is used, and the owner can still fetch as if nobody had.
+ */
+async function copyForSuperUser(
+  queue: Connection<QueueRequest>,
+  { id, ad }: Download,
+  options: Options,
+): Promise<string[]> {
+  const folder = `${currentFolder()}/${id}`;
+  const download = new Download(queue, { ...ad.toRecord(["ClusterId", "ProcId"]), Iwd: folder }, true);
+  // A refusal comes before anything is made.
+  await download.files();
+  try {
+    mkdirSync(systemPath(folder), 0o700);
+  } catch (error) {
+    const cure = "fetch another user's job in a folder that you can write to, and that has nothing of the job's name";
+    throw new UserError({ code: "bad-transfer", problem: `cannot make ${folder}: ${systemCodeOf(error)}`, cure });
+  }
+  return new Delivery(download, new LocalLogs(), options).run().catch(async (error: unknown) => {
+    await removeTree(folder);
+    throw error;
+  });
+}
+
+/**
+ * Brings files to `folder` on this machine by way of the spool. `fill` puts them in the place that it is given at the
+ * access point, and calls `renew` now and then if that takes long.
+ */
+export async function fetchThroughSpool<Result>(
+  queue: Connection<QueueRequest>,
+  folder: string,
+  keepsExisting: boolean,
+  fill: (place: string, renew: () => Promise<void>) => Promise<Result>,
+): Promise<Result> {
+  const upload = new Upload(queue);
+  const job = `0.${upload.id}`;
+  const renew = async (): Promise<void> => {
+    await upload.add({ kind: "folder", job, name: "", mode: 0o700 });
+    await upload.flush();
+  };
+  const top = await upload.begin();
+  try {
+    const result = await fill(`${top}/${job}`, renew);
+    const record = { ClusterId: 0, ProcId: upload.id, Iwd: folder, KunturKeepExisting: keepsExisting };
+    await new Delivery(new Download(queue, record), new LocalLogs(), {}).run();
+    return result;
+  } finally {
+    await upload.end();
+  }
 }
 
 class Delivery {

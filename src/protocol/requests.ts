@@ -343,7 +343,7 @@ const spoolEntry = z.discriminatedUnion("kind", [
   inSpool.extend({ kind: z.literal("same"), as: inSpool }),
 ]);
 
-/** An access point answers these itself, and only about the caller's own jobs. */
+/** An access point answers these itself, and only about the caller's own jobs, unless a queue super user says `asSuperUser`. */
 export const spoolRequests = [
   /** `areQueued` if the jobs are in the queue before their files, as those of HTCondor's clients are. */
   z.object({ kind: z.literal("beginUpload"), upload, areQueued: z.boolean().optional() }),
@@ -361,8 +361,14 @@ export const spoolRequests = [
     job: inSpool.shape.job,
     withInputs: z.boolean().optional(),
     endedLog: z.string().optional(),
+    asSuperUser: z.boolean().optional(),
   }),
-  inSpool.extend({ kind: z.literal("readSpooled"), from: count, size: count.max(2 ** 22) }),
+  inSpool.extend({
+    kind: z.literal("readSpooled"),
+    from: count,
+    size: count.max(2 ** 22),
+    asSuperUser: z.boolean().optional(),
+  }),
 ] as const;
 
 export type SpoolEntry = z.infer<typeof spoolEntry>;

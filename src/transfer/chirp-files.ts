@@ -1,7 +1,7 @@
 // The Chirp requests by which a job with `want_io_proxy` uses files at its access point, with its owner's rights.
 import { constants, type Stats, type StatsFs } from "node:fs";
 import * as fs from "node:fs/promises";
-import { isAbsolute } from "node:path";
+import { isAbsolute, resolve } from "node:path";
 import { messageOf, systemCodeOf } from "../base/errors.ts";
 import { ClassAd, encodeBytes, systemPath } from "../languages/classad/index.ts";
 import { ChirpError, FAILURES, integerIn } from "../protocol/chirp.ts";
@@ -9,6 +9,7 @@ import { type Conversation, untilBroken } from "./conversation.ts";
 import { entriesOf } from "./disk.ts";
 import { FolderGuard } from "./folder-limits.ts";
 import type { Message } from "./messages.ts";
+import { outputBytesIn } from "./spool-folder.ts";
 import type { RunFiles } from "./user-files.ts";
 
 type Request = Extract<Message, { kind: "chirp" }>;
@@ -45,8 +46,12 @@ class FileSession {
   private readonly guard: FolderGuard | undefined;
   private readonly openFiles = new Map<number, OpenFile>();
   private lastDescriptor = 2;
+  private readonly spoolRoomMiB: number | undefined;
+  /** Of a spooled job's output. It is measured at the first write, and again before one is refused, since room may have been freed. */
+  private spooledBytes: number | undefined;
 
-  constructor({ job, folderLimits }: RunFiles) {
+  constructor({ job, folderLimits, spoolRoomMiB }: RunFiles) {
+    this.spoolRoomMiB = spoolRoomMiB;
     this.job = ClassAd.fromRecord(job);
     this.guard = folderLimits && new FolderGuard(folderLimits);
   }
@@ -75,6 +80,7 @@ class FileSession {
     const path = (at = 0): string | Buffer => systemPath(this.pathOf(args[at]));
     const number = (at: number, least = 0): number => integerIn(args[at], least);
     const file = (): OpenFile => this.openFiles.get(number(0)) ?? fail(new ChirpError("badDescriptor"));
+    if (request?.endsWith("write")) await this.charge(file(), data.length);
     switch (request) {
       case "open":
         return this.open(path(), args[1] ?? "", number(2));
@@ -161,6 +167,20 @@ class FileSession {
       default:
         throw new ChirpError("invalid");
     }
+  }
+
+  private async charge({ path }: OpenFile, bytes: number): Promise<void> {
+    const { spoolRoomMiB } = this;
+    const folder = this.job.string("Iwd") ?? "";
+    if (spoolRoomMiB === undefined || !resolve(path.toString()).startsWith(`${folder}/`)) return;
+    const fits = (usedBytes: number): boolean => usedBytes + bytes <= spoolRoomMiB * 2 ** 20;
+    if (this.spooledBytes === undefined || !fits(this.spooledBytes)) this.spooledBytes = await outputBytesIn(folder);
+    if (!fits(this.spooledBytes))
+      throw new ChirpError(
+        "noSpace",
+        `the job's output would exceed the ${spoolRoomMiB} MiB that the access point's spool has for it`,
+      );
+    this.spooledBytes += bytes;
   }
 
   private pathOf(name: string | undefined): string {

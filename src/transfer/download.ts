@@ -22,6 +22,7 @@ export class Download {
   constructor(
     private readonly queue: Calls<QueueRequest>,
     readonly record: AdRecord,
+    private readonly asSuperUser?: boolean,
   ) {
     this.ad = ClassAd.fromRecord(record);
     this.id = `${this.ad.number("ClusterId")}.${this.ad.number("ProcId")}`;
@@ -36,14 +37,22 @@ export class Download {
   /** What the job has made or changed, and its log. */
   async files(): Promise<SpooledFile[]> {
     const endedLog = this.isCompleted ? this.log : undefined;
-    return (await this.queue.call({ kind: "listSpooled", job: this.id, endedLog })).files;
+    return (await this.queue.call({ kind: "listSpooled", job: this.id, endedLog, asSuperUser: this.asSuperUser }))
+      .files;
   }
 
   /** Throws unless they come to the whole file as it was listed. */
   async *pieces({ name, size, version }: Extract<SpooledFile, { kind: "file" }>): AsyncGenerator<Buffer> {
     for (let from = 0; from < size; from += PIECE_BYTES) {
       const wanted = Math.min(PIECE_BYTES, size - from);
-      const piece = await this.queue.call({ kind: "readSpooled", job: this.id, name, from, size: wanted });
+      const piece = await this.queue.call({
+        kind: "readSpooled",
+        job: this.id,
+        name,
+        from,
+        size: wanted,
+        asSuperUser: this.asSuperUser,
+      });
       const bytes = Buffer.from(piece.base64, "base64");
       if (piece.version !== version || bytes.length !== wanted) {
         const problem = `${name} changed while it was fetched`;
@@ -75,5 +84,5 @@ export async function* downloadsOf(queue: Calls<QueueRequest>, selection: Select
 
 export function notYours({ id, ad }: Download): UserError {
   const problem = `Permission denied: job ${id} belongs to ${ad.string("Owner")}`;
-  return new UserError({ code: "permission-denied", problem, cure: "only a job's owner can reach its files" });
+  return new UserError({ code: "permission-denied", problem, cure: "do this as that user" });
 }

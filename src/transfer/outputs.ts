@@ -390,7 +390,7 @@ export async function receiveOutputs(peer: Conversation, run: RunId, plan: Plan,
   if (problems.first) return { hold: problems.first };
   const receipt = Receipt.of();
   const copies = new StreamCopies(plan, problems);
-  const stage = new Stage(run, plan, receipt, problems);
+  const stage = new Stage(run, plan, receipt, problems, copies);
   if (resumes) await copies.tell(peer);
   await stage.clear();
   try {
@@ -411,7 +411,7 @@ export async function receiveOutputs(peer: Conversation, run: RunId, plan: Plan,
 class Stage {
   private readonly outputs: ReadonlyMap<string, Output>;
   private readonly quota: Quota;
-  private readonly spoolQuota: Quota;
+  private stagedBytes = 0;
   /** The output that is arriving, and where it is staged once its first entry has come. */
   private current: { readonly output: Output; staging?: string } | undefined;
   private lastFile: string | undefined;
@@ -427,9 +427,9 @@ class Stage {
     private readonly plan: Plan,
     private readonly receipt: Receipt,
     private readonly problems: Problems,
+    private readonly streamed: StreamCopies,
   ) {
     this.quota = plan.quota("output");
-    this.spoolQuota = plan.spoolQuota();
     this.outputs = new Map(plan.outputs().map((output) => [output.source, output]));
   }
 
@@ -471,11 +471,12 @@ class Stage {
     const excess =
       entry.kind === "file" &&
       ((!isStream(output.source) && this.quota.spend(destination, entry.size)) ||
-        this.spoolQuota.spend(destination, entry.size));
+        this.plan.spoolExcess(destination, this.streamed.bytes + this.stagedBytes + entry.size));
     if (excess) {
       this.problems.first ??= excess;
       return;
     }
+    if (entry.kind === "file") this.stagedBytes += entry.size;
     await this.problems.attempt(destination, async () => {
       if (!fits(entry, output)) throw refusal(entry.name);
       if (entry.name === "") {

@@ -1,6 +1,7 @@
 import { basename, dirname, isAbsolute, normalize, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
 import type { FileAttribute } from "../core/queue/file-attributes.ts";
+import type { Hold } from "../core/queue/outcome.ts";
 import { ClassAd, evaluate, fromField, ListValue, toNumber } from "../languages/classad/index.ts";
 import { expandMatchMacros, isUrl, parseRemaps } from "../languages/submit/paths.ts";
 import { FolderGuard } from "./folder-limits.ts";
@@ -121,8 +122,9 @@ export class Plan {
     return new Quota(direction, maxMiB ?? -1);
   }
 
-  spoolQuota(): Quota {
-    return new Quota("spool", this.files.spoolRoomMiB ?? -1);
+  /** A hold if the job is spooled, and with `path` its output would come to more than the spool takes. */
+  spoolExcess(path: string, totalBytes: number): Hold | undefined {
+    return new Quota("spool", this.files.spoolRoomMiB ?? -1).spend(path, totalBytes);
   }
 
   /** Undefined if no output goes to a URL. */
@@ -163,10 +165,7 @@ export class Plan {
     return this.list("TransferCheckpoint");
   }
 
-  /** The strings of a ClassAd list are taken as they are, so they may have commas. */
   listedOutputs(): string[] | undefined {
-    const value = this.job.evaluate(known("TransferOutput"));
-    if (value instanceof ListValue) return [...new Set(value.values().map(asFileName))];
     return this.list("TransferOutput");
   }
 
@@ -235,7 +234,10 @@ export class Plan {
     return isUrl(path) ? path : resolve(this.iwd, path);
   }
 
+  /** The strings of a ClassAd list are taken as they are, so they may have commas. */
   private list(attribute: FileAttribute): string[] | undefined {
+    const value = this.job.evaluate(attribute);
+    if (value instanceof ListValue) return [...new Set(value.values().map((name) => asFileName(attribute, name)))];
     const names = this.text(attribute)?.split(",");
     return names && [...new Set(names.map((name) => name.trim()))].filter((name) => name !== "");
   }
@@ -253,9 +255,9 @@ function known(attribute: FileAttribute): string {
   return attribute;
 }
 
-function asFileName(value: unknown): string {
+function asFileName(attribute: FileAttribute, value: unknown): string {
   if (typeof value === "string" && value !== "" && !value.includes("\0")) return value;
-  throw badAd("TransferOutput lists something that is not the name of a file", "correct it with condor_qedit");
+  throw badAd(`${attribute} lists something that is not the name of a file`, "correct it with condor_qedit");
 }
 
 function nameForUrl(url: string): string {

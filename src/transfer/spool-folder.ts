@@ -162,6 +162,10 @@ async function list(folder: string, withInputs: boolean): Promise<SpooledFile[]>
   return found;
 }
 
+export async function outputBytesIn(folder: string): Promise<number> {
+  return (await list(folder, false)).reduce((sum, file) => sum + (file.kind === "file" ? file.size : 0), 0);
+}
+
 function inputsIn(folder: string): Set<string> {
   stat(folder);
   const path = `${folder}/${INPUT_LIST}`;

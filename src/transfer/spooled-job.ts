@@ -3,7 +3,7 @@
 import { basename, isAbsolute, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
 import { type AdRecord, ClassAd, exprField, type Field } from "../languages/classad/index.ts";
-import { isUrl, parseRemaps } from "../languages/submit/paths.ts";
+import { fileNamesField, fileNamesIn, isUrl, parseRemaps } from "../languages/submit/paths.ts";
 import { type Input, landingName, type Output, Plan, trimmed } from "./plan.ts";
 import { NOWHERE, OWN_PREFIX, STDERR_NAME, STDOUT_NAME } from "./problems.ts";
 
@@ -55,8 +55,8 @@ export function spoolingOf(job: ClassAd, folder: string, stays = (_path: string)
   if (job.boolean("TransferIn") !== false) takeOne("In", 0o644);
   for (const attribute of CREDENTIALS) takeOne(attribute, 0o600);
   const keepsPaths = job.boolean("PreserveRelativePaths") === true;
-  const listed = job.string("TransferInput")?.match(/[^,\s](?:[^,]*[^,\s])?/g);
-  if (listed) change("TransferInput", listed.map((path) => take(path, landingName(path, keepsPaths))).join(","));
+  const listed = fileNamesIn(job, "TransferInput").map((path) => take(path, landingName(path, keepsPaths)));
+  if (listed.length > 0) change("TransferInput", fileNamesField(listed));
   const plugins = job.string("TransferPlugins");
   const takePlugin = (_all: string, path: string): string => `=${take(path, basename(path), 0o755)}`;
   if (plugins) change("TransferPlugins", plugins.replace(/=\s*([^;]*[^;\s])/g, takePlugin));

@@ -170,6 +170,10 @@ export class StreamCopies {
     private readonly problems: Problems,
   ) {}
 
+  get bytes(): number {
+    return [...this.copies.values()].reduce((sum, { size }) => sum + size, 0);
+  }
+
   async tell(peer: Conversation): Promise<void> {
     const copies: StreamCopy[] = [];
     for (const stream of this.plan.streamed()) {
@@ -197,6 +201,9 @@ export class StreamCopies {
       return withFile(restarts ? openEmptied(destination) : openCopy(destination), async (file) => {
         if (restarts) [copy.identity, copy.size] = [identityOf(fstatSync(file)), 0];
         for await (const piece of pieces) {
+          const excess = this.plan.spoolExcess(destination, this.bytes + piece.length);
+          this.problems.first ??= excess;
+          if (excess) return;
           requireUndisturbed(copy, file);
           await writeAll(file, piece);
           copy.size += piece.length;

@@ -130,6 +130,25 @@ test("output that cannot be placed destroys nothing, and waits for another try",
   await emptied();
 });
 
+test("names may have commas, and folders that stayed behind come to the submitter", async () => {
+  pool.write("g/a,b", "1");
+  pool.write("g/ c", "2");
+  const cluster = await spool(
+    `initialdir = g\nshell = mkdir left; cat a,b ' c' >left/made\n+TransferInput = {"a,b", " c"}\nqueue`,
+  );
+  await completed(cluster);
+  await pool.output(["rm", `${cluster}`]);
+  await emptied();
+  pool.write("g/left/made", "mine");
+  expect(await pool.run(["fetch", `${cluster}.0`])).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("--force"),
+  });
+  expect(pool.read("g/left/made")).toBe("mine");
+  expect(await pool.output(["fetch", `${cluster}.0`, "--force"])).toBe(pool.path("g/left"));
+  expect([pool.read("g/left/made"), folders()]).toEqual(["12", []]);
+});
+
 test("a local job runs in its folder in the spool", async () => {
   pool.write("c/run.sh", "#!/bin/sh\npwd; echo made >made\n");
   const cluster = await spool("universe = local\ninitialdir = c\nexecutable = c/run.sh\noutput = out\nqueue");
@@ -154,9 +173,18 @@ test.each([
   expect([folders(), await pool.output(["q", "-af", "ProcId"])]).toEqual([[], ""]);
 });
 
-test("output that the spool has no room for holds its job", async () => {
-  const cluster = await spool("shell = truncate -s 21M made\nqueue");
-  expect(await until(() => pool.output(["q", "-hold", `${cluster}`, "-af", "HoldReason"]))).toMatch(/the 20 MiB that/);
+test("output that the spool has no room for is refused, whether it is transferred, streamed or chirped", async () => {
+  const chirp = `${await pool.output(["config_val", "LIBEXEC"])}/condor_chirp`;
+  const cluster = await spool(`shell = truncate -s 21M made\nqueue
+    output = out\nstream_output = true
+    shell = head -c 30M /dev/zero; sleep 600\nqueue
+    shell = head -c 11M /dev/zero; truncate -s 11M made\nqueue
+    want_io_proxy = true
+    shell = for name in a b; do head -c 11M /dev/zero | ${chirp} put - $name 2>&1; done\nqueue`);
+  await until(async () => (await pool.queued(cluster, "JobStatus")) === "5\n5\n5\n4");
+  expect((await pool.queued(cluster, "HoldReason")).match(/the 20 MiB that/g)).toHaveLength(3);
+  expect(statSync(`${top}/${cluster}.1/out`).size).toBeLessThanOrEqual(20 * 2 ** 20);
+  expect(readFileSync(`${top}/${cluster}.3/out`, "utf8")).toMatch(/^ERROR: put failed: .*the 20 MiB that.*\n$/);
   await pool.output(["rm", `${cluster}`]);
   await emptied();
 });

@@ -1,4 +1,4 @@
-import { chmodSync, readFileSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { findAndDial } from "../../src/client/connection.ts";
@@ -19,7 +19,9 @@ const auditLog = () =>
     .map((line) => JSON.parse(line));
 
 beforeAll(async () => {
-  site = await startSite("DENY_WRITE = games@*, sys@*/127.0.0.0/8\nQUEUE_SUPER_USERS = admin");
+  site = await startSite(
+    "DENY_WRITE = games@*, sys@*/127.0.0.0/8\nQUEUE_SUPER_USERS = admin\nKUNTUR_SPOOL_MIN_FREE_MB = 0",
+  );
   ({ head } = site);
   laptop = site.machine("laptop", "SCHEDD_HOST = head");
 });
@@ -38,6 +40,23 @@ test("a user on another machine changes their own jobs, and neither another's no
     expect((await laptop.run(["qedit", job, attribute, '"bin"'], owner)).status).toBe(1);
   await laptop.output(["qedit", job, "B", "1"], owner);
   expect(await head.queued(job, "Owner", "User", "JobStatus", "A", "B")).toBe("daemon daemon@pool.test 5 undefined 1");
+});
+
+test("only a queue super user fetches another's spooled output, and not to the paths that its owner chose", async () => {
+  const [owner, other, admin] = await Promise.all([as("daemon"), as("bin"), as("admin")]);
+  const input = `shell = true\nhold = true\ntransfer_output_remaps = "made = chosen"\nqueue`;
+  const job = `${Number.parseInt(await laptop.output(["submit", "-spool", "-terse"], { ...owner, input }), 10)}.0`;
+  writeFileSync(join(await head.queued(job, "Iwd"), "made"), "result");
+  const before = readdirSync(laptop.work);
+  expect(await laptop.run(["transfer_data", job], other)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("belongs to daemon"),
+  });
+  expect(readdirSync(laptop.work)).toEqual(before);
+  expect(await laptop.output(["transfer_data", job], admin)).toContain(`in the new folder ${job}`);
+  expect([laptop.read(`${job}/made`), laptop.read("chosen")]).toEqual(["result", undefined]);
+  expect((await laptop.run(["transfer_data", job], admin)).stderr).toContain("EEXIST");
+  await laptop.output(["rm", job], owner);
 });
 
 test.each([

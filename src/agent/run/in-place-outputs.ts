@@ -5,6 +5,7 @@ import { constants } from "node:os";
 import { resolve } from "node:path";
 import { type Hold, HoldCode } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
+import { fileNamesIn } from "../../languages/submit/paths.ts";
 import type { ExpectedOutputs, Scratch } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 
@@ -13,9 +14,7 @@ export function expectOutputs(job: ClassAd, scratch: Scratch): Promise<ExpectedO
   if (!job.string("TransferOutput") || job.string("ShouldTransferFiles")?.toUpperCase() !== "IF_NEEDED")
     return undefined;
   const pathsIn = (attribute: string): string[] =>
-    (job.string(attribute) ?? "")
-      .split(",")
-      .flatMap((name) => (name.trim() ? resolve(job.string("Iwd") ?? "/", name.trim()) : []));
+    fileNamesIn(job, attribute).map((name) => resolve(job.string("Iwd") ?? "/", name));
   const paths = pathsIn("TransferOutput");
   const inputs = pathsIn("TransferInput");
   const resumes =

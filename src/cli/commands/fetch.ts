@@ -4,6 +4,7 @@ import { UserError } from "../../base/errors.ts";
 import { defineCommand, printError } from "../../client/command.ts";
 import { type Connection, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
+import { adOf } from "../../protocol/pages.ts";
 import type { Fetched, QueueRequest, RequestOf } from "../../protocol/requests.ts";
 import { queuedAndPastJobs } from "../jobs/search.ts";
 import { JSON_OPTION, narrator, printResult } from "../json.ts";
@@ -12,7 +13,7 @@ import { printable } from "../listing/text.ts";
 import { jobOf } from "../watch/job-file.ts";
 
 /** These concern one job, so the cluster's others are still fetched. */
-const JOB_FAULTS = ["fetch-failed", "fetch-under-way", "nothing-kept"];
+const JOB_FAULTS = ["fetch-failed", "fetch-under-way", "nothing-kept", "bad-transfer"];
 
 export const command = defineCommand({
   summary: "Fetch the folders that a job left on its machine",
@@ -23,7 +24,10 @@ export const command = defineCommand({
     "its output cannot be delivered, a path can be any file of its sandbox, or . for all of it. Given a cluster, it fetches for " +
     "each job that left something.",
   options: {
-    into: { values: ["FOLDER"], help: "Put them in this folder of the access point, which is made if it is missing" },
+    into: {
+      values: ["FOLDER"],
+      help: "Put them in this folder, which is made if it is missing. It is on the access point, unless the job was spooled.",
+    },
     force: { help: "Replace files that are there already" },
     ...JSON_OPTION,
     name: QUEUE_OPTIONS.name,
@@ -41,7 +45,7 @@ export const command = defineCommand({
     for (const each of jobs.length > 0 ? jobs : [job]) {
       const id = `${each.cluster}.${each.proc}`;
       try {
-        const { folder, names, skipped } = await fetchFrom(queue, {
+        const { folder, names, skipped } = await fetchFor(queue, {
           kind: "fetchFolders",
           ...each,
           ...wish,
@@ -62,8 +66,26 @@ export const command = defineCommand({
   },
 });
 
-async function fetchFrom(queue: Connection<QueueRequest>, request: RequestOf<"fetchFolders">): Promise<Fetched> {
+/** The owner of a spooled job may share no files with the access point, so its folders come on to this machine. */
+async function fetchFor(queue: Connection<QueueRequest>, request: RequestOf<"fetchFolders">): Promise<Fetched> {
+  const ad = await adOf(queue, { cluster: request.cluster, proc: request.proc }, ["Owner", "SUBMIT_Iwd"]);
+  const home = ad?.string("Owner") === queue.about.account ? ad.string("SUBMIT_Iwd") : undefined;
+  if (home === undefined) return fetchFrom(queue, request);
+  const { fetchThroughSpool } = await import("../../client/spooled-output.ts");
+  const folder = request.into ?? home;
+  const fetched = await fetchThroughSpool(queue, folder, !request.force, (into, renew) =>
+    fetchFrom(queue, { ...request, into }, renew),
+  );
+  return { ...fetched, folder };
+}
+
+async function fetchFrom(
+  queue: Connection<QueueRequest>,
+  request: RequestOf<"fetchFolders">,
+  renew?: () => Promise<void>,
+): Promise<Fetched> {
   for (;;) {
+    await renew?.();
     const { fetched } = await queue.call(request);
     if (fetched) return fetched;
   }

@@ -10,7 +10,8 @@ export const command = defineCommand({
   operands: TARGET_OPERANDS,
   details:
     "The output goes where the submit file said, and the jobs' events are added to their logs. A job that has not " +
-    "completed gives what it has so far. A completed job and its files stay for ten days, or until condor_rm removes them.",
+    "completed gives what it has so far. A completed job and its files stay for ten days, or until condor_rm removes them. " +
+    "A queue super user gets the output of another user's job in a new folder that is named after the job.",
   options: {
     constraint: { help: "Fetch for your jobs that meet this expression", values: ["EXPR"], shortest: 1 },
     all: { help: "Fetch for all your jobs, but for the completed ones that have been fetched", shortest: 2 },
@@ -31,7 +32,7 @@ export const command = defineCommand({
       problem: "interrupted",
       cure: "run it again for the rest",
     });
-    for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => stop.abort(interrupted));
+    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => stop.abort(interrupted));
     // What was fetched earlier may have been worked on since.
     const selection = selectionOf(args, args.has("all") ? "StageOutFinish =?= undefined" : undefined);
     const result = await fetchSpooled(
@@ -39,6 +40,9 @@ export const command = defineCommand({
       { ...selection, mine: !isNamed },
       { signal: stop.signal, keepsJobs: true },
     );
+    for (const { id, owner } of result.fetched)
+      if (owner !== undefined)
+        narrator(args)(`Job ${id} belongs to ${printable(owner)}, so its output is in the new folder ${id}.\n`);
     for (const { id, problem } of result.failed) printError(`ERROR: job ${id}: ${printable(problem)}\n`);
     if (result.fetched.length + result.failed.length === 0)
       printError("WARNING: none of these is a spooled job in the queue that has anything to fetch\n");

@@ -1,6 +1,16 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { type ClassAd, ERROR, evaluate, parseExpr, printValue, type Value } from "../classad/index.ts";
+import {
+  type ClassAd,
+  ERROR,
+  evaluate,
+  exprField,
+  type Field,
+  ListValue,
+  parseExpr,
+  printValue,
+  type Value,
+} from "../classad/index.ts";
 import { MACRO_LIMITS } from "../macros/index.ts";
 
 export const NULL_FILE = "/dev/null";
@@ -31,6 +41,23 @@ export function isUrl(path: string): boolean {
 /** Whether the path names a file that can be looked at before the job is matched. */
 export function isKnownNow(path: string): boolean {
   return !path.includes("$$(") && !path.includes("#pArAlLeLnOdE#") && !isUrl(path);
+}
+
+/** The files that an attribute such as TransferInput names. The strings of a ClassAd list are taken as they are. */
+export function fileNamesIn(job: ClassAd, attribute: string): string[] {
+  const value = job.evaluate(attribute);
+  if (value instanceof ListValue) return value.values().filter((name) => typeof name === "string");
+  return typeof value === "string" ? value.split(",").flatMap((name) => name.trim() || []) : [];
+}
+
+/** Whether text with commas between the names would not give these back. */
+export function needList(names: readonly string[]): boolean {
+  return names.some((name) => name.includes(",") || name !== name.trim());
+}
+
+/** What `fileNamesIn` reads as these names. */
+export function fileNamesField(names: readonly string[]): Field {
+  return needList(names) ? exprField(`{${names.map((name) => printValue(name)).join(", ")}}`) : names.join();
 }
 
 const ENTRY = /(?:\\.|[^;])+/gs;
