@@ -5,10 +5,12 @@ import type {
   HistoryCount,
   HistoryQuery,
   KeyOf,
+  OutcomeQuery,
   PagedRow,
   PagedTable,
   PageQuery,
   PastJob,
+  PastOutcome,
   Store,
   Table,
 } from "../store/store.ts";
@@ -76,6 +78,10 @@ export class MemoryStore implements Store {
       .filter(({ serial }) => afterSerial === undefined || (oldestFirst ? serial > afterSerial : serial < afterSerial))
       .filter((job) => wanted.every(([name, value]) => Reflect.get(job, name) === value))
       .slice(0, limit);
+  }
+
+  outcomes({ cluster, ...query }: OutcomeQuery): Promise<PastOutcome[]> {
+    return this.history({ ...query, only: { cluster }, oldestFirst: false });
   }
 
   async countHistory(afterSerial: number): Promise<HistoryCount[]> {

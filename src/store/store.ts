@@ -163,11 +163,22 @@ export interface HistoryQuery {
   /** Found by index. Without it, all jobs. */
   readonly only?: { readonly cluster?: number; readonly proc?: number; readonly owner?: string };
   readonly withRuns?: boolean | "only";
-  /** The jobs' own attributes may be cut down to the `OUTCOME_ATTRIBUTES`. */
-  readonly isBrief?: boolean;
   readonly oldestFirst: boolean;
   readonly afterSerial?: number;
   readonly limit: number;
+}
+
+/** One cluster's past jobs, newest first. */
+export interface OutcomeQuery {
+  readonly accessPoint: string;
+  readonly cluster: number;
+  readonly afterSerial?: number;
+  readonly limit: number;
+}
+
+export interface PastOutcome extends Pick<StoredPastJob, "serial" | "proc" | "isDamaged"> {
+  /** The job's own, perhaps cut down to the `OUTCOME_ATTRIBUTES`. */
+  readonly attributes: AdRecord;
 }
 
 export interface HistoryCount {
@@ -193,6 +204,8 @@ export interface Store {
   shortage?(): ErrorInfo | undefined;
   /** In the order in which the jobs left the queue, which their serials follow. */
   history(query: HistoryQuery): Promise<StoredPastJob[]>;
+  /** Several times quicker than `history`, for summing up a large cluster. */
+  outcomes(query: OutcomeQuery): Promise<PastOutcome[]>;
   /** Counts each owner's past jobs and runs that have a higher serial. */
   countHistory(afterSerial: number): Promise<HistoryCount[]>;
   /** The ids of the clusters that have jobs in the history. */
@@ -219,6 +232,7 @@ export function delegateTo(store: Store): Store {
     commit: (batch, stalled) => store.commit(batch, stalled),
     shortage: () => store.shortage?.(),
     history: (query) => store.history(query),
+    outcomes: (query) => store.outcomes(query),
     countHistory: (afterSerial) => store.countHistory(afterSerial),
     pastClusters: () => store.pastClusters(),
     dropHistory: (serials) => store.dropHistory(serials),
@@ -339,8 +353,9 @@ export function historyCountsOf(rows: readonly { owner: string; jobs: number; la
 
 /** `placeholder` gives the database's way to name the Nth value, from 1. */
 export function historySql(
-  { accessPoint, only, withRuns, isBrief, oldestFirst, afterSerial, limit }: HistoryQuery,
+  { accessPoint, only, withRuns, oldestFirst, afterSerial, limit }: HistoryQuery,
   placeholder: (position: number) => string,
+  columns = "serial, cluster, proc, access_point, owner, left_at_ms, attributes",
 ): { text: string; values: SqlValue[] } {
   const tests = Object.entries<SqlValue | undefined>({
     "access_point =": accessPoint,
@@ -356,8 +371,6 @@ export function historySql(
   const where = tests.map(([test], index) => `${test} ${placeholder(index + 1)}`).join(" AND ") || "true";
   const order = `ORDER BY serial ${oldestFirst ? "ASC" : "DESC"} LIMIT ${placeholder(tests.length + 1)}`;
   const values = tests.map(([, value]) => (typeof value === "number" ? withinBigint(value) : toColumn(value)));
-  const attributes = isBrief ? "coalesce(nullif(outcome, ''), attributes)" : "attributes";
-  const columns = `serial, cluster, proc, access_point, owner, left_at_ms, ${attributes} AS attributes`;
   return { text: `SELECT ${columns} FROM history WHERE ${where} ${order}`, values: [...values, limit] };
 }
 
@@ -393,7 +406,10 @@ export function pastJobsOf<R extends HistoryRow>(
 }
 
 function adIn(text: string | null | undefined): AdRecord | undefined {
-  const body = parseBody(text ?? "");
+  return adOf(parseBody(text ?? ""));
+}
+
+function adOf(body: unknown): AdRecord | undefined {
   if (Array.isArray(body)) return unpackAd(body);
   return isAd(body) ? (body as AdRecord) : undefined;
 }
@@ -504,22 +520,63 @@ export function templateTextOf({ template, packed }: PastJob): string {
 }
 
 /**
- * A job's own values of these are stored once more, as its `outcome`, because reading a large cluster's whole ads takes
- * several times as long. Rows that lack the column's value are read whole. To add a name, empty the column in a migration.
+ * A job's own values of these are stored once more, as a list in its `outcome`, because reading a large cluster's whole ads
+ * takes several times as long. Rows that lack the column's value are read whole. To change the names, empty the column in a
+ * migration. The commonest come first, since a list ends with its last value.
  */
-const OUTCOME_ATTRIBUTES = new Set(
-  `JobStatus LastJobStatus ExitBySignal ExitCode ExitSignal JobSuccessExitCode HoldReason HoldReasonCode HoldReasonSubCode
-   RemoveReason KunturRetries RequestMemory RequestCpus MemoryProvisioned CpusProvisioned ResidentSetSize CpusUsage
-   LastRemoteWallClockTime AllowedExecuteDuration AllowedJobDuration`
-    .toLowerCase()
-    .split(/\s+/),
-);
+const OUTCOME_ATTRIBUTES = `
+  JobStatus LastJobStatus ExitBySignal ExitCode MemoryProvisioned CpusProvisioned ResidentSetSize CpusUsage
+  LastRemoteWallClockTime RequestMemory RequestCpus KunturRetries ExitSignal JobSuccessExitCode AllowedExecuteDuration
+  AllowedJobDuration RemoveReason HoldReason HoldReasonCode HoldReasonSubCode`
+  .trim()
+  .split(/\s+/);
+const OUTCOME_PLACES = new Map(OUTCOME_ATTRIBUTES.map((name, place) => [lowerCaseOf(name), place]));
 
-function outcomeOf(attributes: AdRecord): string {
-  const outcome: AdRecord = {};
-  for (const name in attributes)
-    if (OUTCOME_ATTRIBUTES.has(lowerCaseOf(name))) outcome[name] = attributes[name] ?? false;
+function outcomeTextOf(attributes: AdRecord): string {
+  const outcome: unknown[] = [];
+  for (const name in attributes) {
+    const place = OUTCOME_PLACES.get(lowerCaseOf(name));
+    if (place === undefined) continue;
+    // A real with no fraction is an expression in a record. Here the number serves, and is much quicker to read.
+    const field = attributes[name];
+    outcome[place] = typeof field === "object" && /^\d{1,15}\.0$/.test(field.expr) ? Number(field.expr) : field;
+  }
   return JSON.stringify(outcome);
+}
+
+/** The answer is one text with a line for each job, because the drivers' cost for each row would be most of the time. */
+export function outcomesSql(
+  { cluster, ...query }: OutcomeQuery,
+  placeholder: (position: number) => string,
+): { text: string; values: SqlValue[] } {
+  const body = "CASE WHEN outcome = '' THEN 'null,' || attributes ELSE outcome END";
+  // Only a damaged row has a line end in it.
+  const line = `'[' || serial || ',' || proc || ',' || replace(${body}, '\n', ' ') || ']' AS line`;
+  const { text, values } = historySql({ ...query, only: { cluster }, oldestFirst: false }, placeholder, line);
+  return { text: `SELECT string_agg(line, '\n') AS lines FROM (${text}) AS page`, values };
+}
+
+export function outcomesOf(lines: string | null | undefined): PastOutcome[] {
+  // SQL promises no order within an aggregate.
+  return (lines?.split("\n") ?? []).map(outcomeIn).sort((a, b) => b.serial - a.serial);
+}
+
+function outcomeIn(line: string): PastOutcome {
+  const row = parseBody(line);
+  const [serial, proc, outcome, whole] = Array.isArray(row) ? row : line.slice(1).split(",", 2).map(Number);
+  const attributes = Array.isArray(outcome) ? unpackOutcome(outcome) : adOf(whole);
+  return { serial, proc, attributes: attributes ?? {}, isDamaged: attributes ? undefined : true };
+}
+
+function unpackOutcome(outcome: readonly unknown[]): AdRecord | undefined {
+  const record: AdRecord = {};
+  for (let place = 0; place < outcome.length; place++) {
+    const [name, field] = [OUTCOME_ATTRIBUTES[place], outcome[place]];
+    if (field === null) continue;
+    if (name === undefined || !isField(field)) return undefined;
+    record[name] = field as Field;
+  }
+  return record;
 }
 
 /** A past job's columns, from `cluster` to `outcome`. */
@@ -532,6 +589,6 @@ export function historyValuesOf(job: PastJob): SqlValue[] {
     toColumn(owner),
     leftAtMs,
     packed ?? JSON.stringify(job.attributes),
-    (packed ?? isRun) ? "" : outcomeOf(job.attributes),
+    (packed ?? isRun) ? "" : outcomeTextOf(job.attributes),
   ];
 }

@@ -2,11 +2,11 @@ import { randomBytes } from "node:crypto";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { MemoryStore } from "../../src/simulation/memory-store.ts";
 import { MIGRATIONS } from "../../src/store/migrations.ts";
 import { openSqliteStore } from "../../src/store/sqlite/store.ts";
-import { KEY_COLUMNS, TABLES } from "../../src/store/store.ts";
+import { KEY_COLUMNS, packAd, TABLES } from "../../src/store/store.ts";
 import { lacks } from "../support/needs.ts";
 import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
@@ -134,6 +134,34 @@ describe.each([
     expect(await idsIn(store, { only: { owner: "bob" } })).toEqual(["2.0"]);
   });
 
+  test("gives the outcomes of a cluster's past jobs, newest first, a page at a time", async () => {
+    const held = { JobStatus: 3, HoldReason: 'ñ\n\0"]\ud800', RequestMemory: { expr: "2 * A" }, ExitBySignal: false };
+    const imported = { ExitCode: 7, CpusUsage: 0.5 };
+    await commit(
+      store,
+      [],
+      [
+        past(1, 2, { attributes: held }),
+        past(1, 0, { attributes: imported, packed: JSON.stringify(packAd(imported)) }),
+        past(1, 1, { isRun: true }),
+        past(2, 0),
+        past(1, 4, { accessPoint: "other" }),
+        past(1, 3, { attributes: {} }),
+      ],
+    );
+    const read = async (query) =>
+      (await store.outcomes({ accessPoint: "ap", cluster: 1, limit: 2, ...query })).map(
+        ({ serial, proc, attributes, isDamaged }) => [serial, proc, attributes, isDamaged],
+      );
+
+    expect(await read()).toEqual([
+      [6, 3, {}, undefined],
+      [2, 0, imported, undefined],
+    ]);
+    expect(await read({ afterSerial: 2 })).toEqual([[1, 2, held, undefined]]);
+    expect(await read({ afterSerial: 1 })).toEqual([]);
+  });
+
   test("counts and drops past jobs, and keeps the templates that are still needed", async () => {
     await commit(store, [], [past(1, 0), past(2, 0, { owner: "b\0b" }), past(2, 1), past(2, 2)]);
     const counts = async (after) => (await store.countHistory(after)).toSorted((a, b) => a.jobs - b.jobs);
@@ -149,6 +177,25 @@ describe.each([
     const left = await store.history({ accessPoint: "ap", oldestFirst: true, limit: 9 });
     expect(left.map(({ template }) => template)).toEqual([{ ClusterId: 2 }, { ClusterId: 1 }]);
   });
+});
+
+test.for(["SQLite", POSTGRES])("%s cuts outcomes down, and a damaged one spoils no other", async (name, { skip }) => {
+  skip(name === POSTGRES && lacks("PostgreSQL"));
+  const store = name === POSTGRES ? await lead(await postgres.createDatabase()) : openSqliteStore(path);
+  onTestFinished(() => store.close());
+  const attributes = { exitcode: 1, CpusUsage: { expr: "1.0" }, Args: "left out" };
+  await commit(
+    store,
+    [],
+    [past(1, 0, { attributes }), past(1, 1, { packed: '{"cut\nsho' }), past(1, 2, { attributes })],
+  );
+
+  const whole = { attributes: { ExitCode: 1, CpusUsage: 1 } };
+  expect(await store.outcomes({ accessPoint: "ap", cluster: 1, limit: 9 })).toEqual([
+    { serial: 3, proc: 2, ...whole },
+    { serial: 2, proc: 1, attributes: {}, isDamaged: true },
+    { serial: 1, proc: 0, ...whole },
+  ]);
 });
 
 describe("a SQLite file", () => {

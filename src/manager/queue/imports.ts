@@ -364,7 +364,7 @@ class Importer {
     const job = queue.cluster(cluster)?.jobs[proc];
     if (job) return isFinished(job);
     await unitOfWork.committed();
-    return (await store.history({ only: { cluster, proc }, isBrief: true, oldestFirst: true, limit: 1 })).length > 0;
+    return (await store.history({ only: { cluster, proc }, oldestFirst: true, limit: 1 })).length > 0;
   }
 
   private async storedTemplate(cluster: number): Promise<AdRecord | undefined> {

@@ -6,7 +6,7 @@ import { UserError } from "../../base/errors.ts";
 import { type Cluster, IMPLIED_ATTRIBUTES, type Job, Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
-import type { StoredPastJob } from "../../store/store.ts";
+import type { PastOutcome, StoredPastJob } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 
 export interface Member {
@@ -14,6 +14,7 @@ export interface Member {
   readonly ad: ClassAd;
   /** If it was in the queue, or waited to be materialized, when the walk began. */
   readonly job?: Job;
+  /** If it was in the history, unless the walk is brief. */
   readonly past?: StoredPastJob;
 }
 
@@ -54,27 +55,34 @@ export async function walk(
   const budget = new TimeBudget(clock);
   const seen = new Set<number>();
   let sweep: Sweep | undefined = cluster && { owner: cluster.owner, template: cluster.template, cluster };
-  const query = { accessPoint, only: { cluster: id }, oldestFirst: false, limit: ROWS_PER_READ, isBrief };
-  for (let next: Promise<StoredPastJob[]> | undefined = store.history(query); next; ) {
-    const page: StoredPastJob[] = await next;
+  const query = { accessPoint, only: { cluster: id }, oldestFirst: false };
+  const read = (afterSerial?: number): Promise<(PastOutcome | StoredPastJob)[]> =>
+    isBrief
+      ? store.outcomes({ accessPoint, cluster: id, afterSerial, limit: ROWS_PER_READ })
+      : store.history({ ...query, afterSerial, limit: ROWS_PER_READ });
+  const [newest] = sweep ? [] : await store.history({ ...query, limit: 1 });
+  sweep ??= newest && { owner: newest.owner, template: ClassAd.fromRecord(newest.template, IMPLIED_ATTRIBUTES) };
+  if (!sweep) {
+    const problem = `there is no cluster ${id}, in the queue or in the history`;
+    throw new UserError({ code: "no-such-job", problem, cure: "condor_q and condor_history list your jobs" });
+  }
+  for (let next: ReturnType<typeof read> | undefined = read(); next; ) {
+    const page: Awaited<typeof next> = await next;
     if (budget.isOver) await budget.next();
     // A database server finds the next page while this one is gone through.
-    next = page.length < ROWS_PER_READ ? undefined : store.history({ ...query, afterSerial: page.at(-1)?.serial });
+    next = page.length < ROWS_PER_READ ? undefined : read(page.at(-1)?.serial);
     for (const past of page) {
-      const { proc, owner, template, attributes, isDamaged } = past;
+      const { proc, attributes, isDamaged } = past;
       if (isDamaged || jobs[proc] || seen.has(proc)) continue;
       seen.add(proc);
-      sweep ??= { owner, template: ClassAd.fromRecord(template, IMPLIED_ATTRIBUTES) };
-      visit({ proc, ad: ClassAd.fromRecord(attributes, sweep.template), past });
+      visit({ proc, ad: ClassAd.fromRecord(attributes, sweep.template), past: "template" in past ? past : undefined });
     }
   }
   for (const job of jobs) {
     if (job) visit({ proc: job.proc, ad: job.ad, job });
     if (budget.isOver) await budget.next();
   }
-  if (sweep) return sweep;
-  const problem = `there is no cluster ${id}, in the queue or in the history`;
-  throw new UserError({ code: "no-such-job", problem, cure: "condor_q and condor_history list your jobs" });
+  return sweep;
 }
 
 /** A completed job that was left in the queue has its result, even if it was then removed. */

@@ -28,6 +28,7 @@ const NO_STORE: Store = {
   page: async () => [],
   commit: async () => {},
   history: async () => [],
+  outcomes: async () => [],
   countHistory: async () => [],
   pastClusters: async () => [],
   dropHistory: async () => true,

@@ -14,9 +14,13 @@ import {
   historySql,
   type KeyOf,
   keyOf,
+  type OutcomeQuery,
+  outcomesOf,
+  outcomesSql,
   type PagedRow,
   type PagedTable,
   type PageQuery,
+  type PastOutcome,
   pagedRowsOf,
   pageSql,
   parseBody,
@@ -125,17 +129,25 @@ export class PostgresStore implements ReplaceableStore {
   async history(query: HistoryQuery): Promise<StoredPastJob[]> {
     const { text, values } = historySql(query, (position) => `$${position}`);
     const page = { text: withTemplates(text, query.oldestFirst), values };
-    const read = (): Promise<(HistoryRow & { template: string })[]> => this.persist(this.reader, page);
-    const { only, isBrief, afterSerial } = query;
-    const walksCluster =
-      only?.cluster !== undefined && only.proc === undefined && (isBrief || afterSerial !== undefined);
-    const rows = await this.reader.inTurn(async () => {
-      if (!walksCluster) return read();
-      // The planner takes a cluster that is newer than its statistics for a small one, and would sort all of it for each page.
-      await this.persist(this.reader, { text: "SET enable_sort = off" });
-      return read().finally(() => this.persist(this.reader, { text: "RESET enable_sort" }));
-    });
+    const { only, afterSerial } = query;
+    const walksCluster = only?.cluster !== undefined && only.proc === undefined && afterSerial !== undefined;
+    const rows: (HistoryRow & { template: string })[] = await (walksCluster
+      ? this.readByIndex(page)
+      : this.reader.inTurn(() => this.persist(this.reader, page)));
     return pastJobsOf(rows, ({ template }) => template);
+  }
+
+  async outcomes(query: OutcomeQuery): Promise<PastOutcome[]> {
+    const [row] = await this.readByIndex<{ lines: string | null }>(outcomesSql(query, (position) => `$${position}`));
+    return outcomesOf(row?.lines);
+  }
+
+  /** The planner takes a cluster that is newer than its statistics for a small one, and would sort all of it for each page. */
+  private readByIndex<R extends QueryResultRow>(page: QueryConfig): Promise<R[]> {
+    return this.reader.inTurn(async () => {
+      await this.persist(this.reader, { text: "SET enable_sort = off" });
+      return this.persist<R>(this.reader, page).finally(() => this.persist(this.reader, { text: "RESET enable_sort" }));
+    });
   }
 
   async countHistory(afterSerial: number): Promise<HistoryCount[]> {

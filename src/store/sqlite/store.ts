@@ -32,10 +32,14 @@ import {
   type KeyOf,
   keyFrom,
   keyNamesOf,
+  type OutcomeQuery,
+  outcomesOf,
+  outcomesSql,
   type PagedRow,
   type PagedTable,
   type PageQuery,
   type PastJob,
+  type PastOutcome,
   pagedRowsOf,
   pageSql,
   parseBody,
@@ -108,6 +112,12 @@ class SqliteStore implements ReplaceableStore {
       );
       return pastJobsOf(rows, ({ cluster }) => this.templateOf(cluster));
     });
+  }
+
+  async outcomes(query: OutcomeQuery): Promise<PastOutcome[]> {
+    const { text, values } = outcomesSql(query, () => "?");
+    const [row] = this.watched(() => this.prepared(text).all(...values) as { lines: string | null }[]);
+    return outcomesOf(row?.lines);
   }
 
   async countHistory(afterSerial: number): Promise<HistoryCount[]> {
