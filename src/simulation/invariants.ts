@@ -18,6 +18,7 @@ import { STANDARD_RESOURCES } from "../core/slots/slot.ts";
 import { closureOf } from "../languages/classad/index.ts";
 import type { LogEvent } from "../languages/joblog/events.ts";
 import type { Manager } from "../manager/manager.ts";
+import { RETRIES } from "../manager/queue/jobs.ts";
 import type { Batch, Change } from "../store/store.ts";
 import { type Computer, exitCodeOf } from "./computer.ts";
 import type { Disk } from "./disk.ts";
@@ -38,6 +39,8 @@ export class Invariants {
   /** By job id, the last kind of event in its log. */
   private readonly lastLogged = new Map<string, LogEvent["kind"]>();
   private readonly archived = new Set<string>();
+  /** How often `kuntur retry` had run each job when it last entered the history. */
+  private readonly retries = new Map<string, number>();
   private readonly clusterSizes = new Map<number, number>();
   private readonly noopClusters = new Set<number>();
   /** Jobs that may complete by delivering what an earlier run made. */
@@ -62,6 +65,7 @@ export class Invariants {
       if (change.table === "clusters" && change.body?.template.IsNoopJob) this.noopClusters.add(change.key[0]);
       if (change.table === "runs" && change.body?.state === "kept")
         this.hadKeptOutput.add(`${change.body.cluster}.${change.body.proc}`);
+      if (change.table === "jobs" && change.body?.[RETRIES]) this.noteRetry(change.key.join("."), change.body[RETRIES]);
       if (change.table !== "events" || !change.body) continue;
       const { path } = change.body;
       const { committed } = getOrAdd(this.logs, path, () => ({ committed: [], verified: 0 }));
@@ -75,6 +79,7 @@ export class Invariants {
         `job ${id} leaves the queue after its last event is written`,
       );
       this.archived.add(id);
+      this.retries.set(id, Number(attributes[RETRIES] ?? 0));
       // A cluster of no-op jobs can come and go within one commit.
       getOrAdd(this.clusterSizes, cluster, () => Number(template.TotalSubmitProcs));
     }
@@ -92,6 +97,11 @@ export class Invariants {
     );
     checkUsage(manager, jobs);
     if (manager.context.unitOfWork.isResting) checkNothingWaitsInVain(manager, jobs, this.world.stepsMs.has("manager"));
+  }
+
+  /** Only a retry takes a job out of the history, and its story then begins again. */
+  private noteRetry(id: string, retries: unknown): void {
+    if (retries !== this.retries.get(id) && this.archived.delete(id)) this.lastLogged.delete(id);
   }
 
   /** An order binds every start that is committed after it. One that shares its commit may have come first. */

@@ -12,6 +12,7 @@ import type {
   PastJob,
   PastOutcome,
   Store,
+  StoredPastJob,
   Table,
 } from "../store/store.ts";
 
@@ -64,7 +65,8 @@ export class MemoryStore implements Store {
       if (body === undefined) this.rowsOf(table).delete(key);
       else this.rowsOf(table).set(key, body);
     }
-    for (const job of past) {
+    for (const { isRetried, ...job } of past) {
+      if (isRetried) this.outdate(({ cluster, proc }) => cluster === job.cluster && proc === job.proc);
       const serial = Math.max(this.past.at(-1)?.serial ?? 0, this.pastRuns.at(-1)?.serial ?? 0) + 1;
       (job.isRun ? this.pastRuns : this.past).push({ ...job, serial });
     }
@@ -103,7 +105,11 @@ export class MemoryStore implements Store {
   }
 
   async markAsRuns(serials: readonly number[]): Promise<void> {
-    const runs = this.past.filter(({ serial }) => serials.includes(serial));
+    this.outdate(({ serial }) => serials.includes(serial));
+  }
+
+  private outdate(isMeant: (job: StoredPastJob) => boolean): void {
+    const runs = this.past.filter(isMeant);
     this.past = this.past.filter((job) => !runs.includes(job));
     this.pastRuns = [...this.pastRuns, ...runs.map((job) => ({ ...job, isRun: true as const }))];
     this.pastRuns.sort((a, b) => a.serial - b.serial);

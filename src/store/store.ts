@@ -145,6 +145,8 @@ export interface PastJob {
   readonly attributes: AdRecord;
   /** The job as it was after a run that left it in the queue. In SQL such a row has `-1 - proc` for its `proc`. */
   readonly isRun?: true;
+  /** The job may have left the queue before. Any record of that becomes one of a run. */
+  readonly isRetried?: true;
   /** Its attributes as the text of a `PackedAd`, which is then what SQL stores. */
   readonly packed?: string;
 }

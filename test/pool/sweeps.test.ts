@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { lacks } from "../support/needs.ts";
 import { KUNTUR, startPool, until } from "../support/pool.ts";
 import { POSTGRES, startPostgres } from "../support/postgres.ts";
@@ -11,7 +11,7 @@ echo "result of $2"
 [ -e "$MENDED" ] && exit 0
 case $1 in
   exit) seq 10 >&2; echo "no such sample: $2" >&2; exit 3;;
-  signal) echo "about to crash" >&2; kill -SEGV $$;;
+  signal) printf '\\033[31mabout to crash\\033[0m\\n' >&2; kill -SEGV $$;;
 esac
 `;
 
@@ -19,6 +19,7 @@ function helpersFor(pool) {
   pool.write("step.sh", STEP);
   const sweepOf = async (cluster, options) =>
     JSON.parse(await pool.output(["why", `${cluster}`, "--json"], options)).sweep;
+  const count = (name, event) => pool.events(`${name}.log`).filter((code) => code === event).length;
   return {
     sweepOf,
     submit: (name, fates, more = "", options = {}) =>
@@ -36,21 +37,39 @@ function helpersFor(pool) {
         options,
       ),
     starts: (name) => pool.read(`${name}.tally`).trim().split("\n").sort(),
-    emptied: (cluster) => until(async () => (await pool.queued(cluster, "ProcId")) === ""),
+    // The log is watched first, since each look at the queue costs a process.
+    emptied: async (name, cluster) => {
+      await until(() => count(name, "005") >= count(name, "000"));
+      await until(async () => (await pool.queued(cluster, "ProcId")) === "");
+    },
+    count,
   };
 }
 
-describe.each(["SQLite", POSTGRES])("on %s", (store) => {
-  test.skipIf(store === POSTGRES && lacks(POSTGRES))(
-    "a sweep is summed up, and only its failed jobs run again, once",
-    async () => {
-      const server = store === POSTGRES ? await startPostgres() : undefined;
-      onTestFinished(() => server?.stop());
-      const pool = await startPool({ knobs: server ? { KUNTUR_DATABASE_URL: server.url } : {} });
-      onTestFinished(() => pool.stop());
-      const { submit, sweepOf, starts, emptied } = helpersFor(pool);
+async function startOnPostgres(onTestFinished) {
+  const server = await startPostgres();
+  onTestFinished(() => server.stop());
+  const pool = await startPool({ knobs: { KUNTUR_DATABASE_URL: server.url } });
+  onTestFinished(() => pool.stop());
+  return pool;
+}
+
+describe.concurrent("sweeps", () => {
+  let pool, submit, sweepOf, starts, emptied, count;
+  beforeAll(async () => {
+    pool = await startPool({ knobs: { NUM_CPUS: 16, MEMORY: 16_384, KUNTUR_AUTO_QUARANTINE_FAILURES: 0 } });
+    ({ submit, sweepOf, starts, emptied, count } = helpersFor(pool));
+  });
+  afterAll(() => pool.stop());
+
+  test.for(["SQLite", POSTGRES])(
+    "on %s, a sweep is summed up, and only its failed jobs run again, once",
+    async (store, { skip, onTestFinished }) => {
+      skip(store === POSTGRES && lacks(POSTGRES));
+      const used = store === POSTGRES ? await startOnPostgres(onTestFinished) : pool;
+      const { submit, sweepOf, starts, emptied } = helpersFor(used);
       const cluster = await submit("a", "ok exit ok signal exit");
-      await emptied(cluster);
+      await emptied("a", cluster);
       expect(await sweepOf(cluster)).toMatchObject({
         jobs: 5,
         succeeded: 2,
@@ -69,17 +88,17 @@ describe.each(["SQLite", POSTGRES])("on %s", (store) => {
         command: `kuntur retry ${cluster}`,
       });
 
-      pool.write("a.mended", "");
-      const retry = () => pool.output(["retry", `${cluster}`, "--memory", "1GB", "--json"]).then(JSON.parse);
+      used.write("a.mended", "");
+      const retry = () => used.output(["retry", `${cluster}`, "--memory", "1GB", "--json"]).then(JSON.parse);
       const answers = await Promise.all([retry(), retry()]);
       expect(answers.flatMap(({ jobs }) => jobs)).toEqual([1, 3, 4].map((proc) => `${cluster}.${proc}`));
-      await pool.output(["wait", "a.log"]);
+      await used.output(["wait", "a.log"]);
       const again = ["exit 1 c1", "exit 4 c4", "signal 3 c3"];
       expect(starts("a")).toEqual([...again, ...again, "ok 0 c0", "ok 2 c2"].sort());
-      await emptied(cluster);
-      expect(await pool.output(["why", `${cluster}`])).toContain("5 jobs: 5 succeeded (3 after kuntur retry).");
-      expect(await pool.output(["retry", `${cluster}`])).toBe("Nothing to retry: 5 succeeded.");
-      const past = await pool.output([
+      await emptied("a", cluster);
+      expect(await used.output(["why", `${cluster}`])).toContain("5 jobs: 5 succeeded (3 after kuntur retry).");
+      expect(await used.output(["retry", `${cluster}`])).toBe("Nothing to retry: 5 succeeded.");
+      const past = await used.output([
         "history",
         `${cluster}`,
         "-af",
@@ -89,34 +108,28 @@ describe.each(["SQLite", POSTGRES])("on %s", (store) => {
         "NumJobStarts",
       ]);
       expect(past.split("\n").sort()).toEqual(["0 0 512 1", "1 0 1024 1", "2 0 512 1", "3 0 1024 1", "4 0 1024 1"]);
-      expect(await pool.output(["history", "-epochs", `${cluster}.1`, "-af", "RunInstanceID", "ExitCode"])).toBe(
+      expect(await used.output(["history", "-epochs", `${cluster}.1`, "-af", "RunInstanceID", "ExitCode"])).toBe(
         "1 0\n0 3",
       );
-      expect(await pool.run(["logs", `${cluster}.3`, "--run", "1"])).toEqual({
+      expect(await used.run(["logs", `${cluster}.3`, "--run", "1"])).toEqual({
         status: 0,
         stdout: "result of 3\n",
-        stderr: "about to crash\n",
+        stderr: "\x1b[31mabout to crash\x1b[0m\n",
       });
     },
   );
-});
-
-describe.concurrent("in one pool", () => {
-  let pool, submit, sweepOf, starts, emptied;
-  beforeAll(async () => {
-    pool = await startPool({ knobs: { NUM_CPUS: 16, MEMORY: 16_384, KUNTUR_AUTO_QUARANTINE_FAILURES: 0 } });
-    ({ submit, sweepOf, starts, emptied } = helpersFor(pool));
-  });
-  afterAll(() => pool.stop());
 
   test("held jobs and those left in the queue are retried too, with a fresh count of tries", async () => {
     const policy = "max_retries = 1\nleave_in_queue = true\non_exit_hold = ExitBySignal";
     const cluster = await submit("b", "exit signal ok", policy);
-    const statuses = (wanted) => until(async () => (await pool.queued(cluster, "JobStatus")) === wanted);
-    await statuses("4\n5\n4");
+    const settled = async (ends) => {
+      await until(() => count("b", "005") >= ends);
+      await until(async () => (await pool.queued(cluster, "JobStatus")) === "4\n5\n4");
+    };
+    await settled(2);
     expect((await sweepOf(cluster)).failures.map(({ kind }) => kind)).toEqual(["exit", "hold"]);
     expect(await pool.output(["retry", `${cluster}`, "--time", "2h"])).toContain("2 jobs will run again");
-    await statuses("4\n5\n4");
+    await settled(3);
     expect(starts("b").map((line) => line.split(" ")[0])).toEqual("exit exit exit exit ok signal signal".split(" "));
     expect(await pool.queued(cluster, "AllowedExecuteDuration")).toBe("7200\n7200\nundefined");
     for (const run of ["1", "2", "3", "4"])
@@ -125,9 +138,10 @@ describe.concurrent("in one pool", () => {
 
   test("a retried job has nothing of its earlier runs in its ad", async () => {
     const cluster = await submit("c", "signal", "max_retries = 1");
-    await emptied(cluster);
+    await emptied("c", cluster);
     const fresh = await submit("c", "signal", "max_retries = 1\nrequest_cpus = 99");
     await pool.output(["retry", `${cluster}`, "--cpus", "99"]);
+    expect((await pool.run(["retry", `${cluster}`, "--cpus", "1"])).stderr).toContain("change those with condor_qedit");
     const [retried, plain] = await Promise.all([cluster, fresh].map((id) => pool.output(["q", `${id}`, "-long"])));
     const added = retried.split("\n").filter((line) => !plain.split("\n").includes(line));
     const expected =
@@ -135,31 +149,13 @@ describe.concurrent("in one pool", () => {
     expect(added.filter((line) => !expected.test(line))).toEqual([]);
   });
 
-  test("jobs may be retried one by one, and outlast the manager", async () => {
-    const own = await startPool();
-    try {
-      const { submit, sweepOf, emptied } = helpersFor(own);
-      const cluster = await submit("f", "exit ok exit exit");
-      await emptied(cluster);
-      for (const proc of [2, 3, 0]) await own.output(["retry", `${cluster}.${proc}`, "--cpus", "99"]);
-      process.kill(own.pidOf("manager"), "SIGKILL");
-      expect(await sweepOf(cluster)).toMatchObject({ succeeded: 1, failed: 0, waiting: 3, retried: 3 });
-      own.write("f.mended", "");
-      await own.output(["qedit", `${cluster}`, "RequestCpus", "1"]);
-      await emptied(cluster);
-      expect(await sweepOf(cluster)).toMatchObject({ succeeded: 4, mended: 3 });
-      expect(own.events("f.log").filter((code) => code === "000")).toHaveLength(7);
-    } finally {
-      await own.stop();
-    }
-  });
-
   test("what an evicted run printed is kept, up to a bound", async () => {
     pool.write("loud.sh", "#!/bin/sh\nseq 100000\necho busy >&2\nexec sleep 600\n");
-    const id = `${await pool.submit("executable = loud.sh\noutput = loud.out\nerror = loud.err\nshould_transfer_files = YES\nqueue")}.0`;
+    const id = `${await pool.submit("executable = loud.sh\nlog = loud.log\noutput = loud.out\nerror = loud.err\nshould_transfer_files = YES\nqueue")}.0`;
+    await until(() => count("loud", "001") === 1);
     await until(async () => (await pool.run(["logs", id])).stderr === "busy\n");
     await pool.output(["vacate_job", id]);
-    await until(async () => (await pool.queued(id, "NumJobStarts")) === "2");
+    await until(() => count("loud", "001") === 2);
     const { stdout, stderr } = await pool.run(["logs", id, "--run", "1"]);
     expect([stdout.length, stdout.slice(-7)]).toEqual([8192, "100000\n"]);
     expect(stderr).toBe("WARNING: of the 588895 bytes of standard output, only the last 8192 are kept\nbusy\n");
@@ -170,6 +166,7 @@ describe.concurrent("in one pool", () => {
   test.each([
     ["999", "there is no cluster 999"],
     ["1 2", "name one cluster"],
+    ["99999999999999999999", "too large to be a job id"],
     ["1 --memory lots", "takes a size"],
     ["1 --time 5", "with a unit"],
   ])("retry %s is refused", async (words, problem) => {
@@ -197,7 +194,7 @@ test.skipIf(lacks("other accounts"))(
       const { submit, sweepOf, emptied } = helpersFor(pool);
       const [owner, other] = [65534, 1].map((id) => ({ uid: id, gid: id }));
       const cluster = await submit("e", "exit", "max_retries = 1", owner);
-      await emptied(cluster);
+      await emptied("e", cluster);
       expect((await sweepOf(cluster, owner)).failures[0].errorLines).toHaveLength(5);
       expect((await sweepOf(cluster, other)).failures).toMatchObject([{ code: 3, errorLines: [] }]);
       for (const words of [`retry ${cluster}`, `logs ${cluster} --run 1`])

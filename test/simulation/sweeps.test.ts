@@ -46,6 +46,55 @@ test("a summary reads past one page of the history, and counts jobs that wait to
   expect(await sumUp(pool, 1)).toMatchObject({ succeeded: 550, failed: 550, running: 1, waiting: 9, unknown: 0 });
 });
 
+test("jobs may be retried one by one, and outlast the manager", async () => {
+  const pool = await simulate({ node: machine(4) });
+  await pool.queue([{}, { ExitsWith: 0 }, {}, {}], { RunsForSeconds: 5, ExitsWith: 1, Environment: "" });
+  await pool.advance(60);
+  for (const proc of [2, 3, 0])
+    await pool.call({ kind: "retryJobs", cluster: 1, procs: [proc], set: { RequestCpus: 99 } });
+  pool.crash("manager");
+  pool.start("manager");
+  await pool.advance(60);
+  expect(await sumUp(pool, 1)).toMatchObject({ succeeded: 1, failed: 0, waiting: 3, retried: 3 });
+  await pool.call({
+    kind: "editJobs",
+    selection: { targets: [{ cluster: 1 }] },
+    set: { RequestCpus: 1, ExitsWith: 0 },
+  });
+  await pool.advance(60);
+  expect(await sumUp(pool, 1)).toMatchObject({ succeeded: 4, mended: 3 });
+  expect(pool.story().filter((kind) => kind === "submit")).toHaveLength(7);
+});
+
+test("retried jobs that wait to be materialized end with one record each", async () => {
+  const pool = await simulate({ node: machine(4) });
+  await pool.queue(4, { RunsForSeconds: 5, ExitsWith: 1, JobMaterializeLimit: 1, Environment: "" });
+  await pool.advance(60);
+  await pool.call({ kind: "retryJobs", cluster: 1, set: {} });
+  await pool.advance(60);
+  expect(await pool.pastValues("KunturRetries")).toEqual([1, 1, 1, 1]);
+});
+
+test("a retry changes nothing if the jobs' output cannot be saved", async () => {
+  // The simulated access point never answers a request for files.
+  const pool = await simulate({ node: machine(4) });
+  await pool.queue(1, { RunsForSeconds: 5, ExitsWith: 1, Environment: "", Err: "err" });
+  await pool.advance(60);
+  await expect(pool.call({ kind: "retryJobs", cluster: 1, set: {} })).rejects.toThrow("no job was retried");
+  expect(await pool.pastValues("ExitCode")).toEqual([1]);
+});
+
+test("a retry warns of jobs that were removed before they were materialized", async () => {
+  const pool = await simulate({ node: machine(4) });
+  await pool.queue(4, { JobMaterializeLimit: 1, TotalSubmitProcs: 4, Environment: "" });
+  await pool.act("remove", { cluster: 1 });
+  await pool.advance(60);
+  expect(await pool.call({ kind: "retryJobs", cluster: 1, set: {} })).toMatchObject({
+    procs: [0],
+    warnings: [expect.stringContaining("3 jobs that cannot be retried")],
+  });
+});
+
 test.each([
   [{ RequestMemory: 9000 }, "RequestMemory 8000"],
   [{ RequestCpus: 6, RequestMemory: 5000 }, "RequestCpus 4"],

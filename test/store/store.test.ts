@@ -162,6 +162,14 @@ describe.each([
     expect(await read({ afterSerial: 1 })).toEqual([]);
   });
 
+  test("makes a retried job's earlier record that of a run", async () => {
+    await commit(store, [], [past(1, 0), past(1, 1), past(2, 0)]);
+    await commit(store, [], [past(1, 0, { isRetried: true }), past(1, 2, { isRetried: true })]);
+
+    expect(await idsIn(store)).toEqual(["1.2", "1.0", "2.0", "1.1"]);
+    expect(await store.history({ withRuns: "only", oldestFirst: true, limit: 9 })).toMatchObject([{ serial: 1 }]);
+  });
+
   test("counts and drops past jobs, and keeps the templates that are still needed", async () => {
     await commit(store, [], [past(1, 0), past(2, 0, { owner: "b\0b" }), past(2, 1), past(2, 2)]);
     const counts = async (after) => (await store.countHistory(after)).toSorted((a, b) => a.jobs - b.jobs);

@@ -68,7 +68,7 @@ export const command = defineCommand({
 
 function showEarlier(run: string, printed: Printed | undefined): number {
   if (!printed) {
-    const causes = `it printed nothing, its machine was lost, it came after run ${MAX_PRINTED_RUNS}, or the history has been pruned`;
+    const causes = `it printed nothing, its files were gone, its machine was lost, it came after run ${MAX_PRINTED_RUNS}, or the history has been pruned`;
     throw new UserError({ code: "nothing-kept", problem: `nothing is kept of ${run}: ${causes}` });
   }
   for (const { file, show } of STREAMS) {

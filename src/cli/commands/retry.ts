@@ -3,7 +3,7 @@ import { type Arguments, defineCommand, printError, usageError } from "../../cli
 import { QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import { KIB, MIB, parseSize } from "../../languages/submit/job.ts";
-import { isJobId } from "../jobs/targets.ts";
+import { parseTarget } from "../jobs/targets.ts";
 import { JSON_OPTION, printResult } from "../json.ts";
 import { counted } from "../orders/describe.ts";
 
@@ -40,6 +40,12 @@ export const command = defineCommand({
     } as const;
     const { procs, succeeded, unfinished, warnings } = await (await new Session(args).queue()).call(request);
     for (const warning of warnings) printError(`WARNING: ${warning}\n`);
+    const isChange = Object.keys(request.set).length > 0 || request.seconds !== undefined;
+    if (isChange && unfinished > 0)
+      printError(
+        `WARNING: the new requests are only for failed jobs, and not for the ${unfinished} still in the queue\n` +
+          "  To fix: change those with condor_qedit\n",
+      );
     const jobs = procs.map((proc) => `${cluster}.${proc}`);
     const list = jobs.slice(0, MAX_JOBS_NAMED).join(" ") + (jobs.length > MAX_JOBS_NAMED ? " ..." : "");
     const text =
@@ -51,14 +57,15 @@ export const command = defineCommand({
 });
 
 function targetOf(words: readonly string[]): { cluster: number; procs?: number[] } {
-  const ids = words.map((word) => word.split(".").map(Number));
-  const cluster = ids[0]?.[0];
-  if (cluster === undefined || !words.every(isJobId) || ids.some(([other]) => other !== cluster))
+  const ids = words.map(parseTarget).filter((target) => "cluster" in target);
+  const cluster = ids[0]?.cluster;
+  if (cluster === undefined || ids.length < words.length || ids.some((id) => id.cluster !== cluster))
     throw usageError(
       "name one cluster, or some of its jobs",
       "for example: kuntur retry 12, or kuntur retry 12.3 12.7",
     );
-  return { cluster, procs: ids.every((id) => id.length > 1) ? ids.map(([, proc = 0]) => proc) : undefined };
+  const procs = ids.flatMap(({ proc }) => proc ?? []);
+  return { cluster, procs: procs.length === ids.length ? procs : undefined };
 }
 
 function requestsIn(args: Arguments): AdRecord {

@@ -50,6 +50,9 @@ export const PRINTED = {
   error: { text: "KunturError", size: "KunturErrorSize" },
 } as const;
 
+/** How often `kuntur retry` has run the job again. */
+export const RETRIES = "KunturRetries";
+
 const templateRecords = new WeakMap<Cluster, AdRecord>();
 const bareTemplateRecords = new WeakMap<Cluster, AdRecord>();
 
@@ -395,7 +398,8 @@ export class Jobs {
   }
 
   private archive(job: Job): void {
-    this.context.unitOfWork.archive(this.pastJobOf(job));
+    const past = this.pastJobOf(job);
+    this.context.unitOfWork.archive(job.ad.hasOwn(RETRIES) ? { ...past, isRetried: true } : past);
     this.outbox.siteRecords.addHistory(job);
     this.takeOut(job);
   }

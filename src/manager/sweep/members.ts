@@ -27,9 +27,6 @@ export interface Sweep {
 
 export type Fate = "succeeded" | "failed" | "running" | "waiting" | "paused";
 
-/** How often `kuntur retry` has run the job again. */
-export const RETRIES = "KunturRetries";
-
 const HOLDS_BY_CHOICE: readonly unknown[] = [HoldCode.userRequest, HoldCode.submittedOnHold, HoldCode.spoolingInput];
 /** A few milliseconds of the manager's thread. */
 const ROWS_PER_READ = 1000;

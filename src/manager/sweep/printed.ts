@@ -32,7 +32,8 @@ export async function readRun(
   const runs = found.ad.number("NumShadowStarts") ?? 0;
   if (run > runs) {
     const problem = `job ${id} has had ${counted(runs, "run")}, so there is no run ${run}`;
-    throw new UserError({ code: "no-such-run", problem, cure: runs > 0 ? `give 1 to ${runs}` : "let it start first" });
+    const cure = ["let it start first", "ask for run 1"][runs] ?? `ask for a run from 1 to ${runs}`;
+    throw new UserError({ code: "no-such-run", problem, cure });
   }
   const job = queue.job(only);
   const isAtHand = job?.run !== undefined || (job?.status !== Status.idle && hasOwnStreams(found.ad));

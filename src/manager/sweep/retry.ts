@@ -2,7 +2,7 @@
 // stays true, and no job can be in the queue twice. A held job is released. One that has ended starts afresh, without
 // what its runs have added to its ad, and its record in the history becomes that of an earlier run.
 import { secondsOf, TimeBudget } from "../../base/clock.ts";
-import { UserError } from "../../base/errors.ts";
+import { causeIn, UserError } from "../../base/errors.ts";
 import { checkEdit } from "../../core/queue/admission.ts";
 import { STREAM_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import { type Cluster, isFinished, type Job, Status } from "../../core/queue/job.ts";
@@ -15,9 +15,10 @@ import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
 import type { Parts } from "../parts.ts";
-import { newCluster, newJob } from "../queue/jobs.ts";
+import { newCluster, newJob, RETRIES } from "../queue/jobs.ts";
 import { chargedNamesIn } from "../queue/screening.ts";
-import { alone, fateOf, hasOwnStreams, type Member, RETRIES, retryRefusalOf, type Sweep, walk } from "./members.ts";
+import { counted } from "../why/phrases.ts";
+import { alone, fateOf, hasOwnStreams, type Member, retryRefusalOf, type Sweep, walk } from "./members.ts";
 
 type Request = RequestOf<"retryJobs">;
 
@@ -57,6 +58,7 @@ class Retry {
   private readonly returned: Member[] = [];
   private readonly printed = new Map<number, Printed>();
   private readonly others = { succeeded: 0, unfinished: 0 };
+  private readonly warnings: string[] = [];
 
   constructor(
     private readonly context: Context,
@@ -70,14 +72,15 @@ class Retry {
     const sweep = await this.select();
     await this.check(sweep);
     const procs = [...this.held, ...this.ended].map(({ proc }) => proc).sort((a, b) => a - b);
-    if (request.dryRun || procs.length === 0) return { procs, ...this.others, warnings: [] };
+    if (request.dryRun || procs.length === 0) return { procs, ...this.others, warnings: this.warnings };
     await this.readStreams(sweep);
     const untouched = new Set([...(await this.release()), ...(await this.requeue(sweep))]);
     await context.unitOfWork.committed();
     await this.outdateRecords();
     // `condor_wait` must find the jobs in their log as soon as the command returns.
     const cluster = context.queue.cluster(request.cluster);
-    const warnings = await parts.submissions.warningsOnceLogged(cluster ? [cluster] : [], [request.cluster]);
+    const ofQueue = await parts.submissions.warningsOnceLogged(cluster ? [cluster] : [], [request.cluster]);
+    const warnings = [...this.warnings, ...ofQueue];
     context.log.routine?.({ cluster: request.cluster, jobs: procs.length, by: asker.account }, "retried failed jobs");
     const unfinished = this.others.unfinished + untouched.size;
     return { procs: procs.filter((proc) => !untouched.has(proc)), ...this.others, unfinished, warnings };
@@ -87,7 +90,9 @@ class Retry {
     const { cluster, procs } = this.request;
     const wanted = procs && new Set(procs);
     const unseen = new Set(procs);
+    let known = 0;
     const sweep = await walk(this.context, { accessPoint: this.asker.accessPoint, cluster }, (member) => {
+      known++;
       if (wanted?.has(member.proc) === false) return;
       unseen.delete(member.proc);
       const fate = fateOf(member.ad);
@@ -95,6 +100,12 @@ class Retry {
       else if (member.job?.status === Status.held) this.held.push(member.job);
       else this.ended.push(member);
     });
+    const unknown = (sweep.template.number("TotalSubmitProcs") ?? 0) - known;
+    if (!procs && unknown > 0)
+      this.warnings.push(
+        `cluster ${cluster} has ${counted(unknown, "job")} that cannot be retried, since neither the queue nor the history has a record. ` +
+          "Such a job was pruned, or was removed before it entered the queue. Submit it again if you need it",
+      );
     const [missing] = unseen;
     if (missing === undefined) return sweep;
     const problem = `there is no job ${cluster}.${missing}, in the queue or in the history`;
@@ -150,7 +161,9 @@ class Retry {
   /** The next runs will replace these files. A held job's machine has sent what it printed already. */
   private async readStreams({ owner }: Sweep): Promise<void> {
     const { accessPoint, principal } = this.asker;
-    const members = this.ended.slice(0, MAX_PRINTED_JOBS).filter(({ ad }) => hasOwnStreams(ad));
+    const keepsStream = (ad: ClassAd): boolean =>
+      ["Out", "Err"].some((name) => (ad.string(name) ?? "/dev/null") !== "/dev/null");
+    const members = this.ended.slice(0, MAX_PRINTED_JOBS).filter(({ ad }) => keepsStream(ad) && hasOwnStreams(ad));
     while (members.length > 0) {
       const part = members.splice(0, JOBS_PER_READ);
       const jobs = part.map(({ ad }) => ad.toRecord(STREAM_ATTRIBUTES));
@@ -158,8 +171,14 @@ class Retry {
         .ask(accessPoint, principal, { kind: "readPrinted", owner, jobs })
         .catch((error: unknown) => {
           // The jobs can still run if the access point will not read their files for this caller.
-          if (!(error instanceof UserError && error.code === "permission-denied")) throw error;
-          return undefined;
+          if (!(error instanceof UserError)) throw error;
+          if (error.code === "permission-denied") return undefined;
+          const problem = `no job was retried, since what they printed could not be saved: ${causeIn(error)}`;
+          throw new UserError({
+            code: error.code,
+            problem,
+            cure: "check that their output files can be read, and try again",
+          });
         });
       for (const [index, { proc }] of part.entries()) if (tails?.[index]) this.printed.set(proc, tails[index]);
     }
@@ -245,7 +264,7 @@ class Retry {
     return job;
   }
 
-  /** After a crash before this, a job has two records, and the newer one counts. */
+  /** A record that this misses becomes that of a run when its job reaches the history again. */
   private async outdateRecords(): Promise<void> {
     const { store, clock, queue } = this.context;
     const { cluster } = this.request;
@@ -254,8 +273,7 @@ class Retry {
     for (const { proc, past } of this.returned) {
       // One that is removed before it is materialized never reaches the history again.
       if (proc >= (queue.cluster(cluster)?.materialized ?? Number.POSITIVE_INFINITY)) continue;
-      const [record] = past ? [past] : await store.history({ only: { cluster, proc }, oldestFirst: true, limit: 1 });
-      if (record) serials.push(record.serial);
+      if (past) serials.push(past.serial);
       if (serials.length < JOBS_PER_READ) continue;
       await store.markAsRuns(serials);
       serials = [];

@@ -1,4 +1,5 @@
 import { constants } from "node:os";
+import { stripVTControlCharacters } from "node:util";
 import { getOrAdd } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
 import { Status } from "../../core/queue/job.ts";
@@ -9,6 +10,7 @@ import type { FailureGroup, ResourceUse, SweepSummary } from "../../protocol/exp
 import type { Principal } from "../../protocol/principal.ts";
 import type { Context } from "../context.ts";
 import type { Parts } from "../parts.ts";
+import { RETRIES } from "../queue/jobs.ts";
 import { counted, listed } from "../why/phrases.ts";
 import {
   alone,
@@ -18,7 +20,6 @@ import {
   hasExited,
   hasOwnStreams,
   type Member,
-  RETRIES,
   retryRefusalOf,
   walk,
 } from "./members.ts";
@@ -245,8 +246,7 @@ async function errorLinesOf(
   const piece = (await Promise.race([reading, tooLate]))?.piece;
   if (!piece) return [];
   // A progress bar ends its lines with a bare return.
-  const lines = Buffer.from(piece.base64, "base64")
-    .toString()
+  const lines = stripVTControlCharacters(Buffer.from(piece.base64, "base64").toString())
     .split(/[\r\n]/)
     .filter((line) => line.trim() !== "");
   return (piece.from > 0 && lines.length > 1 ? lines.slice(1) : lines).slice(-ERROR_LINES);

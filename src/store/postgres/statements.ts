@@ -87,6 +87,14 @@ function stepsOf({ changes, history }: Batch): Step[] {
       sql: (source) => `INSERT INTO history_templates SELECT * FROM ${source} WHERE ${IF_NEW} ON CONFLICT DO NOTHING`,
     },
     {
+      name: "outdate_history",
+      types: ["bigint", "bigint"],
+      rows: history.filter(({ isRetried }) => isRetried).map(({ cluster, proc }) => [cluster, proc]),
+      // It does not see the rows that the same statement adds.
+      sql: (source) => `UPDATE history SET proc = -1 - history.proc FROM ${source} AS retried (cluster, proc)
+        WHERE ${IF_NEW} AND (history.cluster, history.proc) = (retried.cluster, retried.proc)`,
+    },
+    {
       name: "add_history",
       types: ["bigint", "bigint", "text", "text", "float8", "text", "text"],
       rows: history.map(historyValuesOf),

@@ -205,11 +205,13 @@ class SqliteStore implements ReplaceableStore {
     const addJob = this.prepared(
       "INSERT INTO history (cluster, proc, access_point, owner, left_at_ms, attributes, outcome) VALUES (?, ?, ?, ?, ?, ?, ?)",
     );
+    const outdate = this.prepared("UPDATE history SET proc = -1 - proc WHERE cluster = ? AND proc = ?");
     const seen = new Set<number>();
     for (const job of jobs) {
       const { cluster } = job;
       if (!seen.has(cluster) && hasTemplate.all(cluster).length === 0) addTemplate.run(cluster, templateTextOf(job));
       seen.add(cluster);
+      if (job.isRetried) outdate.run(cluster, job.proc);
       addJob.run(...historyValuesOf(job));
     }
   }
