@@ -11,6 +11,7 @@ import { releaseRefusal } from "../../core/queue/policy.ts";
 import { RECORDED_RUN } from "../../core/queue/run.ts";
 import { releaseJob, type Step } from "../../core/queue/transitions.ts";
 import type { AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { NULL_FILE } from "../../languages/submit/paths.ts";
 import type { Answers, RequestOf } from "../../protocol/requests.ts";
 import type { Context } from "../context.ts";
 import type { Asker } from "../links/access-points.ts";
@@ -162,7 +163,7 @@ class Retry {
   private async readStreams({ owner }: Sweep): Promise<void> {
     const { accessPoint, principal } = this.asker;
     const keepsStream = (ad: ClassAd): boolean =>
-      ["Out", "Err"].some((name) => (ad.string(name) ?? "/dev/null") !== "/dev/null");
+      ["Out", "Err"].some((name) => (ad.string(name) || NULL_FILE) !== NULL_FILE);
     const members = this.ended.slice(0, MAX_PRINTED_JOBS).filter(({ ad }) => keepsStream(ad) && hasOwnStreams(ad));
     while (members.length > 0) {
       const part = members.splice(0, JOBS_PER_READ);

@@ -90,9 +90,13 @@ function stepsOf({ changes, history }: Batch): Step[] {
       name: "outdate_history",
       types: ["bigint", "bigint"],
       rows: history.filter(({ isRetried }) => isRetried).map(({ cluster, proc }) => [cluster, proc]),
-      // It does not see the rows that the same statement adds.
-      sql: (source) => `UPDATE history SET proc = -1 - history.proc FROM ${source} AS retried (cluster, proc)
-        WHERE ${IF_NEW} AND (history.cluster, history.proc) = (retried.cluster, retried.proc)`,
+      // It does not see the rows that the same statement adds. Given a plain equality, the planner may take the index of
+      // clusters, and read a whole sweep for each job.
+      sql: (source) => `UPDATE history SET proc = -1 - proc WHERE ${IF_NEW} AND serial = ANY (ARRAY (
+        SELECT serial FROM ${source} AS retried (cluster, proc), LATERAL (
+          SELECT serial, cluster, proc FROM history WHERE (cluster, proc) >= (retried.cluster, retried.proc)
+          ORDER BY cluster, proc LIMIT 1) AS next
+        WHERE (next.cluster, next.proc) = (retried.cluster, retried.proc)))`,
     },
     {
       name: "add_history",
