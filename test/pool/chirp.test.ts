@@ -51,7 +51,7 @@ async function connectTo(config) {
   return { socket, reader, ask, text, greeting: await ask("cookie", cookie) };
 }
 
-test("a job's last words reach the history, without want_io_proxy or a PATH", async () => {
+test.concurrent("a job's last words reach the history, without want_io_proxy or a PATH", async () => {
   const libexec = await pool.output(["config_val", "LIBEXEC"]);
   pool.write("last.sh", `#!/bin/sh\n${libexec}/condor_chirp set_job_attr_delayed ChirpEvents -500\n`);
   const cluster = await pool.submit("executable = last.sh\nshould_transfer_files = YES\nqueue");
@@ -59,7 +59,7 @@ test("a job's last words reach the history, without want_io_proxy or a PATH", as
   expect(existsSync(pool.path(".chirp.config"))).toBe(false);
 });
 
-test("a plain job makes only delayed updates, within the site's rules, and only while it runs", async () => {
+test.concurrent("a plain job makes only delayed updates, within the site's rules, and only while it runs", async () => {
   const job = await startJob("plain");
   const { socket, ask, text } = await connectTo(job.config);
   const set = (name, value) => ask("set_job_attr_delayed", name, value);
@@ -104,7 +104,7 @@ test("with want_io_proxy it edits its ad as its owner could and adds to its log,
   ]);
 });
 
-test("a job that chirps in a loop is paced", async () => {
+test.concurrent("a job that chirps in a loop is paced", async () => {
   const job = await startJob("loop", "want_io_proxy = true");
   const { socket, text } = await connectTo(job.config);
   const startMs = performance.now();
@@ -114,7 +114,7 @@ test("a job that chirps in a loop is paced", async () => {
   job.end();
 });
 
-test("it uses files at the access point, within LIMIT_DIRECTORY_ACCESS", async () => {
+test.concurrent("it uses files at the access point, within LIMIT_DIRECTORY_ACCESS", async () => {
   const job = await startJob("files", "want_io_proxy = true");
   const large = randomBytes(1_300_000);
   writeFileSync(pool.path("large"), large);

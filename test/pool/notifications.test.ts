@@ -68,7 +68,7 @@ const mailsWith = (text) =>
     .filter((mail) => mail.includes(text));
 const mailWith = (text) => until(() => mailsWith(text)[0], `a mail with ${text}`);
 
-test("a job's mail goes through MAIL, and its owner's text stays text", async () => {
+test.concurrent("a job's mail goes through MAIL, and its owner's text stays text", async () => {
   const cluster = await pool.submit(`executable = /bin/false\nnotification = Error\nnotify_user = Ana <ana@far.test>, bo
     +JobBatchName = strcat("a", "\\n~!touch escaped\\n.\\n")\n+Step = 7\nemail_attributes = Step, Environment\nenvironment = KEY=secret\nqueue`);
   const mail = await mailWith(`Condor job ${cluster}.0`);
@@ -85,7 +85,7 @@ test("a job's mail goes through MAIL, and its owner's text stays text", async ()
   );
 });
 
-test("SENDMAIL comes first, and reads the addresses from the headers", async () => {
+test.concurrent("SENDMAIL comes first, and reads the addresses from the headers", async () => {
   const config = configFromText(
     `SENDMAIL = ${pool.path("mailer")}\nMAIL = /bin/false\nUID_DOMAIN = lab.test\nCONDOR_IDS = ${process.getuid()}.${process.getgid()}`,
   );
@@ -95,7 +95,7 @@ test("SENDMAIL comes first, and reads the addresses from the headers", async () 
   ]);
 });
 
-test("a DAG sends one mail and one call for its first hold, and again for its end", async () => {
+test.concurrent("a DAG sends one mail and one call for its first hold, and again for its end", async () => {
   pool.write(
     "node.sub",
     "executable = /bin/cat\ntransfer_input_files = late\nshould_transfer_files = YES\nskip_filechecks = true\nnotification = Always\nqueue",
@@ -124,7 +124,7 @@ test("a DAG sends one mail and one call for its first hold, and again for its en
   expect([mailsWith("dag@").length, mailsWith("/bin/cat").length]).toEqual([2, 0]);
 });
 
-test("a webhook must be at an allowed host, is called again after a fault, and is not followed elsewhere", async () => {
+test.concurrent("a webhook must be at an allowed host, is called again after a fault, and is not followed elsewhere", async () => {
   const jobWith = (url) => `executable = /bin/true\nnotify_webhook = ${url}\nqueue`;
   expect(await pool.run(["submit"], { input: jobWith(origin.replace("http", "https")) })).toMatchObject({
     status: 1,
