@@ -8,8 +8,7 @@ import { joinQuotedWords } from "../languages/submit/index.ts";
 import { parsePlainEnvironment } from "../languages/submit/quoting.ts";
 import { decodeUserText } from "../languages/text.ts";
 import { includeHost } from "../os/config.ts";
-import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
-import { distFile } from "../os/system.ts";
+import { kunturCommand } from "../os/node-program.ts";
 import type { DagRequest } from "./load.ts";
 import { DAG_OPTIONS, valuesOf } from "./options.ts";
 import type { RunFiles } from "./run-files.ts";
@@ -78,7 +77,7 @@ export function dagmanCommand(): string[] {
   const running = process.argv[1] ?? "";
   const launcher = join(dirname(running), "condor_dagman");
   if (basename(running).startsWith("condor_") && existsSync(launcher)) return [launcher];
-  return [process.execPath, NO_DEBUGGER_FLAG, distFile("../bin/kuntur"), "dagman"];
+  return [...kunturCommand(), "dagman"];
 }
 
 function endingOf({ nodes }: Dag): string {

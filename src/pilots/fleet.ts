@@ -3,9 +3,9 @@ import { UserError } from "../base/errors.ts";
 import { type Arguments, usageError } from "../client/command.ts";
 import type { Config } from "../languages/config/index.ts";
 import { parseSize } from "../languages/submit/job.ts";
-import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
+import { kunturCommand } from "../os/node-program.ts";
 import { ownAccount, ownUid, standsAlone } from "../os/pool-account.ts";
-import { type Account, accountByName, distFile } from "../os/system.ts";
+import { type Account, accountByName } from "../os/system.ts";
 import { secondsOption, USUAL_IDLE_SECONDS } from "./options.ts";
 
 /** Pilots of one size, as the command line describes them. */
@@ -61,7 +61,7 @@ export function fleetOf(args: Arguments, config: Config): Fleet {
     partition: args.value("partition"),
     sbatchOptions: sbatchOptionsOf(args),
     account,
-    program: program ? [program] : [process.execPath, NO_DEBUGGER_FLAG, distFile("../bin/kuntur")],
+    program: program ? [program] : kunturCommand(),
     logFolder: resolve(args.value("logs") ?? join((account ?? ownAccount()).home, "kuntur-pilots")),
     maxPilots,
     longestWaitMs: 1000 * (secondsOption(args, "wait") ?? USUAL.waitSeconds),

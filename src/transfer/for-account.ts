@@ -3,6 +3,7 @@ import { lstatSync, rmdirSync } from "node:fs";
 import { Duplex, PassThrough } from "node:stream";
 import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { NO_DEBUGGER_FLAG } from "../os/debugger-flag.ts";
+import { nodeProgram } from "../os/node-program.ts";
 import { type Account, accountByName, distFile, groupsOf, systemClock } from "../os/system.ts";
 import { PendingCalls } from "../protocol/serving.ts";
 import type { AnswerFrame, CallFrame, Calls } from "./helper-calls.ts";
@@ -161,6 +162,7 @@ class HelperProcess {
     this.child = fork(distFile("user-helper.cjs"), [account.name, account.uid, account.gid, process.pid].map(String), {
       cwd: "/",
       env: { TZ: process.env.TZ },
+      execPath: nodeProgram(),
       execArgv: [NO_DEBUGGER_FLAG],
       serialization: "advanced",
       stdio: ["ignore", "ignore", "inherit", "ipc"],

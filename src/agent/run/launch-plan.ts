@@ -5,6 +5,7 @@ import { HoldCode } from "../../core/queue/outcome.ts";
 import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
 import { ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
+import { nodeProgram } from "../../os/node-program.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
 import { FETCHED_AS, FETCHED_WORK } from "../../protocol/agent-messages.ts";
 import { CREDENTIALS_FOLDER } from "../../transfer/problems.ts";
@@ -232,8 +233,8 @@ export function buildEnvironment(job: ClassAd, surroundings: Surroundings): stri
   if (surroundings.mayChirp) {
     variables.set("_CONDOR_CHIRP_CONFIG", `${scratch}/${CHIRP_CONFIG_FILE}`);
     variables.set("_CHIRP_DELAYED_UPDATE_PREFIX", settings.chirp?.delayedNames ?? "");
-    variables.set("_KUNTUR_NODE", process.execPath);
   }
+  if (surroundings.mayChirp || settings.isLocal) variables.set("_KUNTUR_NODE", nodeProgram());
   if (settings.wrapper) variables.set("_CONDOR_WRAPPER_ERROR_FILE", wrapperErrorFileIn(scratch));
   const credentials = credentialFilesOf(job);
   // What a local job submits may outlast its scratch folder, so it gets the user's own files.

@@ -24,6 +24,7 @@ import { type SocketLink, SpareLinks } from "../../net/socket-link.ts";
 import { TransferChannel } from "../../net/transfer-channel.ts";
 import { classAdEnvironment } from "../../os/config.ts";
 import { ensureFolder } from "../../os/folders.ts";
+import { kunturCommand } from "../../os/node-program.ts";
 import { isPoolAccount } from "../../os/pool-account.ts";
 import { storeMemoryOf } from "../../os/store-memory.ts";
 import { distFile, HealthMeter, systemClock } from "../../os/system.ts";
@@ -99,7 +100,8 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     builtIn(config, name) {
       if (!isOwnGpuDiscovery(config.string(`STARTD_CRON_${name}_EXECUTABLE`))) return undefined;
       const args = splitArguments(config.string(`STARTD_CRON_${name}_ARGS`));
-      return { executable: process.execPath, args: [distFile("../bin/kuntur"), "gpu_discovery", ...args] };
+      const [executable, ...leading] = kunturCommand();
+      return { executable, args: [...leading, "gpu_discovery", ...args] };
     },
   });
   const shim = distFile("kuntur-shim");

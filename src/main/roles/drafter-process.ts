@@ -3,6 +3,7 @@ import type { Drafted } from "../../access/forwarded-requests.ts";
 import { type ErrorInfo, invariant, UserError } from "../../base/errors.ts";
 import type { Factory, FactoryJobs } from "../../cedar/factory.ts";
 import { NO_DEBUGGER_FLAG } from "../../os/debugger-flag.ts";
+import { nodeProgram } from "../../os/node-program.ts";
 import { type Account, distFile } from "../../os/system.ts";
 import type { Submission } from "../../protocol/http/index.ts";
 
@@ -30,6 +31,7 @@ export async function expandFactoryAs(account: Account, factory: Factory): Promi
 /** A description is the user's to write, so it is expanded in a process with their rights, and bounded. */
 function inDrafter(account: Account, work: Draftable, reserve: (index: number) => Promise<number>): Promise<Drafted> {
   const child = fork(distFile("drafter.cjs"), [], {
+    execPath: nodeProgram(),
     execArgv: [NO_DEBUGGER_FLAG, `--max-old-space-size=${LIMITS.mebibytes}`],
     serialization: "advanced",
     stdio: ["ignore", "ignore", "inherit", "ipc"],

@@ -4,6 +4,7 @@ import type { Socket } from "node:net";
 import { UserError } from "../../base/errors.ts";
 import { NO_DEBUGGER_FLAG } from "../debugger-flag.ts";
 import { openToAppend } from "../folders.ts";
+import { nodeProgram } from "../node-program.ts";
 
 /** A daemon talks to whoever started it on this descriptor, which is one of a pair of sockets. */
 export const PARENT_DESCRIPTOR = 3;
@@ -28,7 +29,7 @@ export interface NodeProcess {
 /** Starts Node.js on a script. */
 export function spawnNode(args: readonly string[], options: SpawnOptions, wantsReport = false): NodeProcess {
   const output = options.outputFile === undefined ? "inherit" : openToAppend(options.outputFile);
-  const child = spawn(process.execPath, [NO_DEBUGGER_FLAG, ...args], {
+  const child = spawn(nodeProgram(), [NO_DEBUGGER_FLAG, ...args], {
     stdio: ["ignore", output, output, "pipe"],
     detached: options.detached,
     env: { ...process.env, [REPORT_VARIABLE]: wantsReport ? "1" : undefined, [OUTPUT_VARIABLE]: options.outputFile },
