@@ -49,6 +49,11 @@ export class Factory {
     return { pilots, plan };
   }
 
+  /** Throws if Slurm does not answer. */
+  async requireSlurm(): Promise<void> {
+    await this.slurm.jobs();
+  }
+
   async round(): Promise<void> {
     const { pilots, plan } = await this.look();
     const living = pilots.filter(({ phase }) => phase !== "ended" && phase !== "failed");

@@ -18,6 +18,10 @@ describe.skipIf(lacks("other accounts"))("an ordinary account's personal pool", 
         resolve((stdout + stderr).trim()),
       );
     });
+  const withOldNode = (...words) => {
+    const settings = { cwd: pool.work, env: { ...pool.env, PATH: pool.path("old") }, ...OWNER };
+    execFileSync(pool.path("old/node"), [KUNTUR, ...words], { ...settings, stdio: "pipe" });
+  };
   const addressIn = (file) => readFileSync(`${pool.env.KUNTUR_HOME}/${file}`, "utf8").split("\n")[0];
 
   beforeAll(async () => {
@@ -25,7 +29,10 @@ describe.skipIf(lacks("other accounts"))("an ordinary account's personal pool", 
     pool = preparePool({ knobs: { NETWORK_INTERFACE: "127.0.0.2", BIND_ALL_INTERFACES: false } });
     chownSync(pool.home, OWNER.uid, OWNER.gid);
     pool.write(".condor/user_config", '\ufeffColour = "teal"\r\nSTARTD_ATTRS = Colour\r\n');
-    await kuntur(["up"]);
+    mkdirSync(pool.path("old"));
+    copyFileSync(process.execPath, pool.path("old/node"));
+    chmodSync(pool.path("old/node"), 0o755);
+    withOldNode("up");
   });
   afterAll(async () => {
     await kuntur(["down", "--fast"]);
@@ -34,6 +41,18 @@ describe.skipIf(lacks("other accounts"))("an ordinary account's personal pool", 
 
   test("reads ~/.condor/user_config", async () => {
     expect(await kuntur(["status", "-af", "Colour"])).toBe("teal");
+  });
+
+  test("restarts a daemon and runs a queued DAG after its Node.js is removed", async () => {
+    pool.write("late.dag", "JOB only {\nexecutable = /bin/true\n}\n");
+    withOldNode("submit_dag", "-append", "hold = true", "late.dag");
+    const dag = await kuntur(["q", "-af", "ClusterId"]);
+    rmSync(pool.path("old"), { recursive: true });
+    const agent = pool.pidOf("agent");
+    process.kill(agent, "SIGKILL");
+    await kuntur(["release", dag]);
+    expect(await until(() => kuntur(["history", dag, "-af", "ExitCode"]))).toBe("0");
+    expect(pool.pidOf("agent")).not.toBe(agent);
   });
 
   test("is still the personal pool after kuntur env", async () => {
@@ -62,6 +81,12 @@ for attempt in [schedd.query, lambda: schedd.submit(h.Submit(executable="/bin/tr
     expect(
       await python(attempts, OWNER, { CONDOR_CONFIG: "/dev/null", _CONDOR_SEC_CLIENT_AUTHENTICATION: "REQUIRED" }),
     ).not.toContain("refused");
+  });
+
+  test("stays closed if pilots cannot be had", async () => {
+    const { stderr } = await pool.run(["pilots", "--max=1"], { ...OWNER, env: { PATH: "/nowhere" } });
+    expect(stderr).toContain("squeue is not on PATH");
+    expect(existsSync(`${pool.env.KUNTUR_HOME}/invited-port`)).toBe(false);
   });
 
   test("grows by an invitation, which needs no root and outlasts a restart", async () => {

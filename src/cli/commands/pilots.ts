@@ -47,8 +47,11 @@ export const command = defineCommand({
       await factory.look();
       return 0;
     }
-    // This opens a personal pool to other machines, so that `kuntur run` waits for the first pilot.
-    if (fleet.isPersonal) await (await session.pool()).call({ kind: "authority" });
+    if (fleet.isPersonal) {
+      await factory.requireSlurm();
+      // This opens the pool to other machines for good, so that `kuntur run` waits for the first pilot.
+      await (await session.pool()).call({ kind: "authority" });
+    }
     // An error at the start is probably a mistake in the options. A later one is probably temporary.
     await factory.round();
     for (;;) {
