@@ -30,8 +30,8 @@ export interface Command<Name extends string = string> {
   readonly options: Readonly<Record<Name, Option>>;
   /** Words that look like options but are operands, such as `-5` for `condor_prio`. */
   readonly operandPattern?: RegExp;
-  /** All words after the first operand are operands, as for a command that runs another. */
-  readonly optionsEndAtOperand?: true;
+  /** All words after the first operand are operands, as for a command that runs another. A function decides by the words so far. */
+  readonly optionsEndAtOperand?: true | ((args: Arguments) => boolean);
   /** Options may be written in any letter case. The table has them in lower case. */
   readonly ignoresCase?: true;
   /** Returns the exit status. A thrown `UserError` is printed, and the status is 1. */
@@ -104,7 +104,10 @@ export function parseArguments<Name extends string>(command: Command<Name>, word
     } else if (isOption(word)) {
       given.push(takeOption(command, word, remaining, isOption));
     } else {
-      operands.push(word, ...(command.optionsEndAtOperand ? remaining.splice(0) : []));
+      operands.push(word);
+      const { optionsEndAtOperand: ends } = command;
+      if (ends === true || (operands.length === 1 && ends?.(new Arguments(given, operands))))
+        operands.push(...remaining.splice(0));
     }
   }
   if (operands.length > 0 && !command.operands) throw usageError(`unexpected argument "${operands[0]}"`);

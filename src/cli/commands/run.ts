@@ -1,16 +1,19 @@
+import { closeSync, existsSync, openSync, readSync } from "node:fs";
 import { relative, resolve } from "node:path";
-import { describeError } from "../../base/errors.ts";
+import { attempt, describeError } from "../../base/errors.ts";
 import { Arguments, defineCommand, printError, usageError } from "../../client/command.ts";
 import { QUEUE_OPTIONS } from "../../client/connection.ts";
 import type { Submission } from "../../client/submission.ts";
 import { type PreparedDag, prepareDag } from "../../dagman/prepare-dag.ts";
+import { systemPath } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import type { ClusterDraft } from "../../languages/submit/index.ts";
 import { currentFolder } from "../../os/system.ts";
 import { printResult } from "../json.ts";
+import { programNamed } from "../run/bare-command.ts";
 import { appendedLines, JOB_OPTIONS } from "../run/options.ts";
 import { type Counts, Progress } from "../run/progress.ts";
-import { concludeDag, leftBehindNotes, printFailures, printNotes, printTally } from "../run/reports.ts";
+import { concludeDag, leftBehindNotes, mendingAdvice, printFailures, printNotes, printTally } from "../run/reports.ts";
 import { runCommand } from "../run/run-command.ts";
 import { INTERRUPTED, INTERRUPTED_STATUS, Interruption } from "../run/signals.ts";
 import { DEFAULT_LINES, Destination, fetchOutputs, remove, selectionOf } from "../run/submit.ts";
@@ -43,13 +46,12 @@ export const command = defineCommand({
     name: { ...QUEUE_OPTIONS.name, shortest: 4 },
     json: { help: "When a file's jobs or a DAG have finished, print the counts and every failure as JSON" },
   },
+  optionsEndAtOperand: namesCommand,
   run(args) {
     const { operands, literalCount } = args;
     const file = operands.at(-1);
-    const isForCommand = args.has("pty") || args.has("each") || args.has("range");
-    if (literalCount ? literalCount === operands.length : isForCommand && !/\.(sub|submit|dag)$/i.test(file ?? ""))
-      return runCommand(args);
-    if (isForCommand)
+    if (literalCount ? literalCount === operands.length : namesCommand(args)) return runCommand(args);
+    if (isForCommand(args))
       throw usageError(
         "--pty, --each and --range are for a command",
         "name one after --, as in kuntur run --each files.txt -- gzip {}",
@@ -65,6 +67,30 @@ export const command = defineCommand({
     return runFile(args, { from: { file }, prepended: settings });
   },
 });
+
+function isForCommand(args: Arguments): boolean {
+  return args.has("pty") || args.has("each") || args.has("range");
+}
+
+/** As for srun, `--` may be left out. Then the first operand must be no submit file, and the options after it are the command's. */
+function namesCommand(args: Arguments): boolean {
+  const [first = ""] = args.operands;
+  if (/\.(sub|submit|dag)$/i.test(first) || first.includes("=")) return false;
+  if (isForCommand(args)) return true;
+  return programNamed(first) !== undefined && (!existsSync(systemPath(first)) || startsAsProgram(first));
+}
+
+/** A submit file can be executable too: on some file systems all files are, and its `#!` line can name condor_submit. */
+function startsAsProgram(file: string): boolean {
+  if (!file.includes("/")) return false;
+  const start = Buffer.alloc(128);
+  attempt(() => {
+    const descriptor = openSync(systemPath(file), "r");
+    readSync(descriptor, start);
+    closeSync(descriptor);
+  });
+  return /^(.ELF|#!(?!.*(condor_submit|kuntur)))/.test(start.toString("latin1"));
+}
 
 async function runFile(args: Arguments, submission: Submission): Promise<number> {
   const destination = new Destination(args);
@@ -83,10 +109,7 @@ async function runFile(args: Arguments, submission: Submission): Promise<number>
   if (queued.size > 0)
     printError(`Some are still in the queue; \`kuntur rm ${[...queued].join(" ")}\` removes them.\n`);
   const [first] = failures;
-  if (first && !submitted.isSpooled && counts.total > 1)
-    printError(
-      `\`kuntur why ${first.cluster}\` sums them up, and \`kuntur retry ${first.cluster}\` runs the failed jobs again.\n`,
-    );
+  if (first && !submitted.isSpooled && counts.total > 1) printError(mendingAdvice(first.cluster));
   const status = printTally(failures, counts);
   printResult(args, outcomeAsJson(submitted.clusters, counts, failures), "");
   return status;
@@ -149,7 +172,13 @@ function outcomeAsJson(clusters: readonly ClusterDraft[], counts: Counts, failur
     clusters: clusters.map(({ id }) => id),
     total: counts.total,
     done: counts.done,
-    failures: failures.map(({ cluster, proc, ...rest }) => ({ id: `${cluster}.${proc}`, ...rest })),
+    failures: failures.map(({ cluster, proc, cause, errorFile, isQueued, exitStatus }) => ({
+      id: `${cluster}.${proc}`,
+      cause,
+      errorFile,
+      isQueued,
+      exitStatus,
+    })),
   };
 }
 

@@ -1,6 +1,6 @@
 // A command line as the ads of jobs.
 import { randomUUID } from "node:crypto";
-import { accessSync, constants, existsSync, mkdirSync, rmSync, statSync } from "node:fs";
+import { accessSync, constants, existsSync, mkdirSync, readdirSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, delimiter, isAbsolute, normalize, relative, resolve } from "node:path";
 import { attempt, messageOf, UserError } from "../../base/errors.ts";
@@ -81,7 +81,8 @@ interface CommandLine {
   readonly isInteractive: boolean;
   readonly isDistant: boolean;
   readonly hasImage: boolean;
-  readonly isOneMachine: boolean;
+  /** The folder of a personal pool that is only this machine. */
+  readonly poolFolder: string | undefined;
 }
 
 /** The jobs run in the current folder or, on a machine that does not see it, with the files in it that their words name. */
@@ -94,8 +95,12 @@ export class BareCommand {
   /** No container runs as root, so root's jobs get a guest's account, which may not enter its folders. */
   private readonly isGuest: boolean;
   private readonly mayTransfer: boolean;
+  private kept: ReadonlySet<string> = new Set();
 
-  /** Where there are other machines, the output goes to the current folder, which they are likelier to share. */
+  /**
+   * Where there are other machines, the output goes to the current folder, which they are likelier to share. It goes to /tmp
+   * only for spooled jobs, since `kuntur retry` would make the folder again there, for anyone to read.
+   */
   constructor(
     private readonly line: CommandLine,
     private readonly machines: Machines,
@@ -104,7 +109,7 @@ export class BareCommand {
     this.mayTransfer = line.isDistant || this.isGuest || !machines.shareFiles;
     const [name, ...rest] = line.words;
     this.words = name === undefined ? [] : [this.programFor(name), ...rest];
-    const parent = line.isOneMachine || line.isDistant ? tmpdir() : "";
+    const parent = line.isDistant ? tmpdir() : (line.poolFolder ?? "");
     this.folder = resolve(currentFolder(), parent, `.kuntur-run-${randomUUID().slice(0, 8)}`);
     try {
       mkdirSync(systemPath(this.folder), 0o700);
@@ -204,9 +209,17 @@ export class BareCommand {
     return ["/bin/sh", "-c", `${first}; ${note}; ${unreadable}`, `${this.folder}/started`];
   }
 
+  /** These jobs' streams outlast `cleanUp`, for `kuntur why` and `kuntur logs`. */
+  keepStreamsOf(procs: readonly number[]): void {
+    const streams = ["output", "error"] as const;
+    this.kept = new Set(procs.flatMap((proc) => streams.map((stream) => streamFileOf(this.folder, proc, stream))));
+  }
+
   cleanUp(): void {
     this.input.close();
-    rmSync(systemPath(this.folder), { recursive: true, force: true });
+    const { folder, kept } = this;
+    const paths = kept.size === 0 ? [folder] : readdirSync(systemPath(folder)).map((name) => `${folder}/${name}`);
+    for (const path of paths) if (!kept.has(path)) rmSync(systemPath(path), { recursive: true, force: true });
   }
 }
 
@@ -234,9 +247,14 @@ function inputsFor(words: readonly string[], { TransferInput, PreserveRelativePa
   return { TransferInput: [...all].join(), ...(mustPreserve && { PreserveRelativePaths: true }) };
 }
 
-function findProgram(name: string): string {
+/** The path at which a shell would find it. */
+export function programNamed(name: string): string | undefined {
   const folders = name.includes("/") ? ["."] : (currentEnvironment().PATH ?? "").split(delimiter);
-  const found = folders.map((folder) => resolve(currentFolder(), folder, name)).find(isProgram);
+  return folders.map((folder) => resolve(currentFolder(), folder, name)).find(isProgram);
+}
+
+function findProgram(name: string): string {
+  const found = programNamed(name);
   if (found) return found;
   const cure = name.includes("/") ? "check the path, and chmod +x the file" : "check the name, or give its path";
   throw new UserError({ code: "no-such-program", problem: `there is no program "${name}"`, cure });

@@ -41,6 +41,10 @@ const SPAN = /^(-?\d+)(?:(?:-|\.\.)(-?\d+)(?:(?::|\.\.)(\d+))?)?$/;
 
 /** As Slurm's `--array` or a shell's braces: `1-100`, `0-90:10`, `1,5,7-9` or `001..100`. Both ends count. */
 export function rangeOf(text: string, maxItems: number): string[] {
+  if (text.includes("%")) {
+    const cure = "leave out the % and its number; as many jobs run at a time as the pool has room for";
+    throw usageError(`--range cannot be "${text}"`, cure);
+  }
   const items: string[] = [];
   for (const span of text.split(",")) {
     const [, from, to = from, by = "1"] = SPAN.exec(span.trim()) ?? [];

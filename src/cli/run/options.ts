@@ -31,18 +31,19 @@ function linesOf({ name, values: [value = ""] }: GivenOption): string[] {
     case "append":
       return [value];
     case "cpus":
-    case "memory":
-      return [`request_${name} = ${value}`];
+      if (/^0*[1-9]\d*$/.test(value)) return [`request_cpus = ${value}`];
+      throw usageError(`--cpus cannot be "${value}"`, "give a whole number of 1 or more");
     case "gpus":
       if (/^\d+$/.test(value)) return [`request_gpus = ${value}`];
       throw usageError(
         `--gpus cannot be "${value}"`,
         "give a number; to choose a kind, add --append 'require_gpus = ...'",
       );
+    case "memory":
     case "disk": {
       const mebibytes = parseSize(value, MIB);
-      if (mebibytes && mebibytes > 0) return [`request_disk = ${mebibytes} MB`];
-      throw usageError(`--disk cannot be "${value}"`, "give a size, such as 500MB or 20GB");
+      if (mebibytes && mebibytes > 0) return [`request_${name} = ${mebibytes} MB`];
+      throw usageError(`--${name} cannot be "${value}"`, "give a size, such as 500MB or 20GB");
     }
     case "time": {
       const seconds = timeLimitOf(value);

@@ -1,12 +1,14 @@
 // What a command's jobs print. They take turns in the order of their items: the first that has not ended is shown as it
 // writes, and the others' output waits in its files. So a sweep prints what a loop would.
-import { closeSync, openSync, readSync, rmSync } from "node:fs";
+
+import { closeSync, openSync, readSync, rmSync, statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import { systemPath } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import { readPiece } from "../../transfer/read-piece.ts";
 import { JobFile } from "../watch/job-file.ts";
+import type { Counts } from "./progress.ts";
 import { fetchOutputs, type Submitted, selectionOf } from "./submit.ts";
 
 export type Show = (bytes: Uint8Array, descriptor: 1 | 2) => void;
@@ -19,6 +21,8 @@ const STREAMS = [
 /** Longer than a job has between the signal at its time limit and SIGKILL. */
 const MAX_STOPPING_MS = 60_000;
 const STOPPING_PAUSE_MS = 50;
+/** A job's files stay until it is known to have succeeded, but a sweep's results must not fill the disk meanwhile. */
+const MAX_KEPT_BYTES = 2 ** 20;
 
 export function streamFileOf(folder: string, proc: number, stream: "output" | "error"): string {
   return `${folder}/${proc}.${stream}`;
@@ -47,13 +51,14 @@ export class Output {
     this.streams = this.open();
   }
 
-  async showMore(): Promise<void> {
+  async showMore({ done, held }: Counts): Promise<void> {
     const { submitted, count } = this;
     if (count > 1 || submitted.isSpooled) {
       const selection = selectionOf(submitted.clusters, "JobStatus != 4 && JobStatus != 5");
       const { rows } = await submitted.queue.call({ kind: "queryJobs", selection, projection: ["ProcId"], limit: 1 });
       // The last keeps its turn to the end, in case it is held and then released.
-      const next = Math.min(Number(rows[0]?.ProcId ?? count), count - 1);
+      // The query does not find a job that has yet to be materialized, so no more get their turn than have ended.
+      const next = Math.min(Number(rows[0]?.ProcId ?? count), count - 1, done + held);
       await this.passTo(next, next > this.proc);
     }
     for (const stream of this.streams) await stream.catchUp();
@@ -70,7 +75,8 @@ export class Output {
     await fetchOutputs(this.submitted, `JobStatus == 4 || (${held})`);
     while (this.proc < next) {
       for (const stream of this.streams) await stream.finish();
-      for (const { file } of STREAMS) rmSync(systemPath(streamFileOf(this.folder, this.proc, file)), { force: true });
+      const shown = systemPath(streamFileOf(this.folder, this.proc, "output"));
+      if ((statSync(shown, { throwIfNoEntry: false })?.size ?? 0) > MAX_KEPT_BYTES) rmSync(shown);
       this.proc++;
       this.streams = this.open();
     }

@@ -21,6 +21,10 @@ export function printFailures(failures: readonly Failure[], labelOf = (_failure:
   if (failures.length > MAX_FAILURES_LISTED) printError(`... and ${failures.length - MAX_FAILURES_LISTED} more.\n`);
 }
 
+export function mendingAdvice(cluster: number): string {
+  return `\`kuntur why ${cluster}\` sums them up, and \`kuntur retry ${cluster}\` runs the failed jobs again.\n`;
+}
+
 /** Returns the exit status. */
 export function printTally(failures: readonly Failure[], { total }: Counts): number {
   const jobs = counted(total, "job");

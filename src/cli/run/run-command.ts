@@ -11,7 +11,7 @@ import { itemsOf } from "./items.ts";
 import { appendedLines } from "./options.ts";
 import { Output, type Show } from "./output.ts";
 import { type Counts, Progress } from "./progress.ts";
-import { printFailures, printNotes, printTally } from "./reports.ts";
+import { mendingAdvice, printFailures, printNotes, printTally } from "./reports.ts";
 import { ENDING_SIGNALS, INTERRUPTED, INTERRUPTED_STATUS, Interruption, USER_SIGNALS } from "./signals.ts";
 import type { Input } from "./standard-input.ts";
 import { Destination, fetchOutputs, remove, type Submitted, selectionOf } from "./submit.ts";
@@ -45,8 +45,9 @@ export async function runCommand(args: Arguments): Promise<number> {
   const hasImage = appended.some((line) => OWN_IMAGE.test(line));
   const { isOneMachine } = destination;
   const machines = await surveyMachines(await session.pool(), session.config, isOneMachine);
+  const poolFolder = isOneMachine ? session.config.string("LOCAL_DIR") : undefined;
   const bare = new BareCommand(
-    { words: args.operands, items, isInteractive, isDistant, hasImage, isOneMachine },
+    { words: args.operands, items, isInteractive, isDistant, hasImage, poolFolder },
     machines,
   );
   try {
@@ -84,7 +85,7 @@ async function follow(run: Run, items: readonly string[] | undefined): Promise<n
   const noteWait = waitNotice(submitted);
   const update = async (counts: Counts): Promise<void> => {
     bare.input.serve();
-    await output.showMore();
+    await output.showMore(counts);
     if (progress) progress.show(counts);
     else noteWait(counts);
   };
@@ -96,6 +97,10 @@ async function follow(run: Run, items: readonly string[] | undefined): Promise<n
   const failures = await conclude(submitted);
   if (items) {
     printFailures(failures, ({ proc }) => ` (${printable(items[proc] ?? "")})`);
+    if (failures[0] && !submitted.isSpooled) {
+      bare.keepStreamsOf(failures.map(({ proc }) => proc));
+      printError(`${mendingAdvice(failures[0].cluster)}Their output stays in ${printable(bare.folder)}.\n`);
+    }
     return printTally(failures, counts);
   }
   // Whoever has sent the signal need not be told what it did.
@@ -145,8 +150,21 @@ async function attend({ destination, submitted, bare, interruption }: Run): Prom
 async function conclude(submitted: Submitted): Promise<Failure[]> {
   const failures = await failuresOf(submitted.queue, selectionOf(submitted.clusters));
   await printNotes(submitted);
-  if (failures.some(({ isQueued }) => isQueued)) await remove(submitted, "kuntur run gave up");
-  return failures.map((failure) => ({ ...failure, cause: failure.cause.replace(/^is held/, "was stopped") }));
+  // Once the jobs are removed, nobody can ask why they waited. They all ask for the same.
+  const idle = failures.find(({ isIdle }) => isIdle);
+  const why = idle && (await submitted.queue.call({ kind: "whyJob", cluster: idle.cluster, proc: idle.proc }));
+  const told = failures.map((failure) => ({
+    ...failure,
+    cause:
+      failure.isIdle && why
+        ? `cannot start: ${printable(why.summary)}`
+        : failure.cause.replace(/^is held/, "was stopped"),
+  }));
+  // `kuntur why` groups removed jobs by this reason.
+  const [cause, ...others] = new Set(told.flatMap((failure) => (failure.isQueued ? failure.cause : [])));
+  if (cause !== undefined)
+    await remove(submitted, `kuntur run gave up${others.length > 0 ? "" : ` on a job that ${cause}`}`);
+  return told;
 }
 
 /** Says once, and only to a person, that the job has yet to start. */

@@ -207,6 +207,8 @@ export interface Failure extends JobId {
   /** Its standard error, if it has run and kept that. */
   readonly errorFile?: string;
   readonly isQueued: boolean;
+  /** It waits for a slot that will never come. */
+  readonly isIdle?: true;
   /** As a shell would give it, if the job ended by itself. */
   readonly exitStatus?: number;
 }
@@ -233,7 +235,8 @@ function failureOf(ad: ClassAd): Failure {
       return {
         ...id,
         isQueued: true,
-        cause: `cannot start here; \`kuntur q -better-analyze ${id.cluster}.${id.proc}\` says why`,
+        isIdle: true,
+        cause: `cannot start here; \`kuntur why ${id.cluster}.${id.proc}\` says why`,
       };
   }
 }

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { APPTAINER, buildImages, hasApptainer } from "../../agent/containers/apptainer.ts";
 import { lacks } from "../../support/needs.ts";
@@ -33,17 +33,34 @@ describe("in a personal pool", () => {
     expect(result).toMatchObject({ status: 1, stdout: "3\nstopped\n", stderr: expect.stringContaining("exceeded") });
     const job = /Job (\S+)/.exec(result.stderr)[1];
     expect(await pool.finished(job, "RequestDisk", "AllowedExecuteDuration")).toBe("2097152 2");
+    expect(await pool.finished(job, "RemoveReason")).toContain("exceeded");
   });
 
   test("a sweep's jobs run side by side, print in order and as they go, and name the items that failed", async () => {
     pool.write("list.txt", "\ufefffirst\r\nit's $(b) $$(c); d\r\n\r\nlast\r\n");
     const script =
-      "echo {}; case {} in first) until [ -e go ]; do sleep 0.05; done; echo again;; last) touch ran;; *) exit 3;; esac";
+      "echo {}; case {} in first) until [ -e go ]; do sleep 0.05; done; echo again;; last) touch ran;; *) echo oops >&2; exit 3;; esac";
     const run = start(pool, ["--each", "list.txt", "--", "sh", "-c", script]);
     await until(() => run.stdout === "first\n" && pool.read("ran") !== undefined);
     pool.write("go", "");
     expect([await run.status, run.stdout]).toEqual([1, "first\nagain\nit's $(b) $$(c); d\nlast\n"]);
-    expect(run.stderr).toMatch(/\.1 \(it's \$\(b\) \$\$\(c\); d\) exited with status 3\n1 of 3 jobs failed\.\n$/);
+    expect(run.stderr).toMatch(/\.1 \(it's \$\(b\) \$\$\(c\); d\) exited with status 3\n[^]*\n1 of 3 jobs failed\.\n$/);
+
+    const [, cluster, folder] = /kuntur why (\d+)[^]*stays in (.*)\.$/m.exec(run.stderr);
+    expect(await pool.output(["why", cluster])).toContain("| oops");
+    expect(readdirSync(folder).sort()).toEqual(["1.error", "1.output"]);
+    expect(statSync(folder).mode & 0o777).toBe(0o700);
+  });
+
+  test("without --, the options after a program are its own", async () => {
+    pool.write("1", "abc");
+    pool.write("own", '#!/bin/sh\necho "$@"\n');
+    const outputs = [
+      ["./own", "-t", "x"],
+      ["--range", "1", "head", "-c", "2"],
+      ["-c", "1", "head", "-c", "1", "1"],
+    ];
+    expect(await Promise.all(outputs.map((words) => pool.output(["run", ...words])))).toEqual(["-t x", "ab", "a"]);
   });
 
   test("signals reach the command, which decides its own exit status", async () => {

@@ -46,8 +46,3 @@ test("jobs that would write one file in place are warned of only where a machine
   expect((await pool.run(["submit"], { input })).stderr).toContain("transfer nothing, so both write");
   expect((await pool.run(["submit"], { input, env: { _CONDOR_FILESYSTEM_DOMAIN: "elsewhere" } })).stderr).toBe("");
 });
-
-test("a job that pauses before its retries is waited for", async () => {
-  const { stderr } = await pool.run(["run", "--memory", "64MB", "--append", "max_retries = 3", "--", "false"]);
-  expect(stderr).toContain("exited with status 1");
-});

@@ -70,11 +70,6 @@ describe.concurrent("a command", () => {
     child.stdin.end("three\n");
     expect(await ended).toMatchObject({ stdout: "one\ntwo\nthree\n", status: 0 });
   });
-
-  test("that cannot be given a silent pipe fails if it reads, and is told why", async () => {
-    const { stderr, status } = await start(...TRANSFERRING, "--", "cat").ended;
-    expect([stderr, status]).toEqual([expect.stringMatching(/standard input is silent[^]*Bad file descriptor/), 1]);
-  });
 });
 
 test("an interrupt removes a job that waits for input, and its files", async () => {

@@ -30,6 +30,9 @@ test.each([
   ...["", "soon", "-5", "1.5", "1:2:3:4", "99999999999"].map((value) => ["time", value]),
   ["gpus", "a100:1"],
   ["disk", "lots"],
+  ["memory", "lots"],
+  ["memory", "0"],
+  ["cpus", "many"],
   ["image", "a.sif\nqueue"],
 ])("--%s refuses %j", (name, value) => {
   expect(() => appendedLines(given(name, value))).toThrow(`--${name} cannot be`);
@@ -47,6 +50,7 @@ test.each([
 
 test("a range that is backwards, endless or too long is refused at once", () => {
   for (const text of ["3-1", "1-5:0", "a-z", ""]) expect(() => rangeOf(text, 10)).toThrow("--range cannot be");
+  expect(() => rangeOf("1-9%2", 10)).toThrow("leave out the %");
   for (const text of ["1-11", "1-999999999999"]) expect(() => rangeOf(text, 10)).toThrow("MAX_JOBS_PER_SUBMISSION");
 });
 
