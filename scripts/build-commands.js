@@ -4,13 +4,14 @@ import { mkdirSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { AS_PROGRAM, bundle, replaceFile } from "./bundling.js";
 
-/** Scripts and workflow tools run these all the time, so each gets a bundle with only what it needs. */
+/** Scripts run these all the time, or somebody waits for their prompt, so each gets a bundle with only what it needs. */
 const REHEARSALS = {
   q: "q",
   status: "status",
   history: "history",
   rm: "rm -constraint false",
   submit: "submit -dry-run /dev/null executable=/bin/sh arguments=$(Item) request_memory=1 log=/dev/null -queue in a,b",
+  ssh_to_job: "ssh_to_job 1",
   submit_dag: "submit_dag -help",
   dagman: "dagman -help",
 };
@@ -25,7 +26,7 @@ export function buildCommands() {
   bundle({ entryPoints: { commands: "src/main/cli.ts" }, ...AS_FUNCTION });
   rehearse("why 1");
   for (const [name, line] of Object.entries(REHEARSALS)) {
-    const [exported, file] = name === "rm" ? ["rm", "job-actions"] : ["command", name.replace("_", "-")];
+    const [exported, file] = name === "rm" ? ["rm", "job-actions"] : ["command", name.replaceAll("_", "-")];
     const contents = `
       import { ${exported} as command } from "./cli/commands/${file}.ts";
       import { mainOf } from "./cli/dispatch.ts";

@@ -81,7 +81,11 @@ export class JobSession {
   ) {}
 
   send(...parts: Parameters<typeof frame>): void {
-    if (this.channel.writable) this.channel.write(frame(...parts));
+    if (!this.channel.writable) return;
+    // The frames that describe a command go in one piece, so each daemon on the way wakes once.
+    this.channel.cork();
+    this.channel.write(frame(...parts));
+    process.nextTick(() => this.channel.uncork());
   }
 
   hangUp(): void {
