@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
-import { endianness } from "node:os";
+import { endianness, hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { defineCommand, printError, usageError } from "../../client/command.ts";
@@ -26,7 +26,10 @@ export const command = defineCommand({
     "Connections go only to a port that the job's account listens on, and only your own account's are let through. " +
     "Only the job's owner and queue superusers may use it.",
   options: {
-    local: { help: "Listen on this port; by default on PORT, or on any if that is taken", values: ["PORT"] },
+    local: {
+      help: "Listen on this port; by default on PORT, or on any if that is taken or the job runs here",
+      values: ["PORT"],
+    },
     wait: { help: "Wait for the job to start" },
     share: { help: "Let every account of this machine connect" },
     ...JSON_OPTION,
@@ -40,7 +43,15 @@ export const command = defineCommand({
     const local = args.has("local") ? portOf(args.value("local") ?? "", 0) : undefined;
     const session = new Session(args);
     const queue = await session.queue();
-    (await enterJob(queue, job, { waits: args.has("wait") ? () => {} : undefined })).hangUp();
+    const first = await enterJob(queue, job, { waits: args.has("wait") ? () => {} : undefined });
+    first.hangUp();
+    // On the job's own machine its port is not ours to take: its server may be about to listen there.
+    const machine = first.about.slot.replace(/.*@/, "").toLowerCase();
+    const runsHere = [session.config.string("FULL_HOSTNAME"), hostname()].some((own) => own.toLowerCase() === machine);
+    if (runsHere && local === port)
+      printError(
+        `WARNING: job ${id} runs on this machine, so unless it has its own network it cannot use port ${port} too\n`,
+      );
 
     const sockets = new Set<Socket>();
     const warn = warner();
@@ -56,7 +67,7 @@ export const command = defineCommand({
         socket.destroy();
       });
     });
-    const address = `${LOOPBACK}:${await listen(server, local, port)}`;
+    const address = `${LOOPBACK}:${await listen(server, local, runsHere ? 0 : port)}`;
     try {
       printResult(
         args,
