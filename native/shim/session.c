@@ -191,6 +191,11 @@ static _Noreturn void signal_job(pid_t job, int signal) {
   part(0);
 }
 
+static void offer_variable(char *assignment) {
+  char *name = strsep(&assignment, "=");
+  if (assignment) setenv(name, assignment, 0);
+}
+
 // Reads the frames up to the one that says what to start.
 static void begin(struct session *session, const struct launch *launch, pid_t job, int failure) {
   static char *words[MAX_WORDS + 3];
@@ -199,6 +204,7 @@ static void begin(struct session *session, const struct launch *launch, pid_t jo
     if (!hear_head(&kind, &bytes) || !(text = calloc(bytes + 1, 1)) || !hear(text, bytes)) exit_with(SIGHUP);
     if (failure) refuse("cannot take on its account, limits or folder", "", failure);
     if (kind == 'V') putenv(text);
+    else if (kind == 'D') offer_variable(text);
     else if (kind == 'S' && !shell && access(text, X_OK) == 0) shell = text;
     else if (kind == 'A' && next < words + 2 + MAX_WORDS) *next++ = text;
     else if (kind == 'A') refuse("cannot run the command", "", E2BIG);
@@ -208,8 +214,11 @@ static void begin(struct session *session, const struct launch *launch, pid_t jo
   }
   setenv("SHELL", words[1] = shell ? shell : "/bin/sh", 1);
   if (kind == 'X' && !words[2]) refuse("cannot run the command", "", EINVAL);
+  bool is_contained = *launch->container.command;
+  // A login shell would read the image's /etc/profile, which replaces the PATH that leads to the image's own programs.
+  if (is_contained && kind == 'L' && next == words + 3 && strcmp(words[2], "-l") == 0) words[2] = NULL;
   // With a container, the wrapper runs outside it.
-  start_command(session, *launch->container.command ? "" : launch->wrapper, words + (kind == 'L' ? 1 : 2), text);
+  start_command(session, is_contained ? "" : launch->wrapper, words + (kind == 'L' ? 1 : 2), text);
 }
 
 static void shut(int *fd) {

@@ -31,7 +31,11 @@ export type Peeked =
   | { readonly state: "waiting" | "held" | "over"; readonly kept?: Piece };
 
 /** Whether a machine has opened a session in a job, and if not, what the job is doing. */
-export const opening = z.object({ state: z.enum(["open", "starting", "suspended", "ending"]) });
+export const opening = z.object({
+  state: z.enum(["open", "starting", "suspended", "ending"]),
+  /** The machine's `SSH_TO_JOB_SSHD`. */
+  sshd: z.string().max(4096).optional(),
+});
 
 export type Opening = z.infer<typeof opening>;
 
@@ -46,4 +50,7 @@ export type Entered =
       readonly slot: string;
       /** The job is interactive, and ends with the last such session. */
       readonly holdsJob: boolean;
+      /** The job's `NumShadowStarts`. */
+      readonly starts?: number;
+      readonly sshd?: string;
     };

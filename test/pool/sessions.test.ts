@@ -1,7 +1,7 @@
 import { execFile, spawn } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { chmodSync, existsSync, readFileSync } from "node:fs";
+import { chmodSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
@@ -36,9 +36,11 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
 
   beforeAll(async () => {
     pool = await startPool({
-      config: `ALLOW_READ = *\nALLOW_WRITE = *\nENABLE_SSH_TO_JOB = TARGET.Sealed =!= true\nSCHEDD_ENABLE_SSH_TO_JOB = Barred =!= true`,
+      config: `ALLOW_READ = *\nALLOW_WRITE = *\nENABLE_SSH_TO_JOB = TARGET.Sealed =!= true\nSCHEDD_ENABLE_SSH_TO_JOB = Barred =!= true\nSSH_TO_JOB_SSHD = $(LOCAL_DIR)/own sshd`,
       knobs: { NUM_CPUS: 8, ...(hasApptainer && { KUNTUR_CONTAINER_RUNTIMES: "apptainer", SINGULARITY: APPTAINER }) },
     });
+    const sshd = await pool.output(["config_val", "SSH_TO_JOB_SSHD"]);
+    writeFileSync(sshd, '#!/bin/sh\necho "through the site\'s sshd" >&2\nexec /usr/sbin/sshd "$@"\n', { mode: 0o755 });
     pool.write("echo.cjs", ECHO_SERVER);
     job = await pool.submit(
       "executable = echo.cjs\nshould_transfer_files = YES\nenvironment = COLOR=red\nqueue",
@@ -64,6 +66,15 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
     expect(digest(stdout)).toBe(digest(input));
   });
 
+  test.each([
+    ["> /dev/full", "ENOSPC"],
+    ["> cut", "EFBIG"],
+  ])("output that cannot be written %s is an error", async (redirection, cause) => {
+    const line = `trap '' XFSZ; ulimit -f 1; exec ${COMMAND} ssh_to_job ${job} head -c 3000 /dev/zero ${redirection} < /dev/null`;
+    const run = promisify(execFile)("/bin/sh", ["-c", line], { ...OWNER, cwd: pool.work, env: pool.env });
+    await expect(run).rejects.toMatchObject({ code: 1, stderr: expect.stringContaining(`output: ${cause}`) });
+  });
+
   test("output that nobody reads holds its command up, and a dropped connection hangs up only that", async () => {
     const client = start(["ssh_to_job", job, "echo $$ > pid; exec yes"]);
     client.stdout.removeAllListeners("data").pause();
@@ -79,11 +90,13 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
   });
 
   test.skipIf(lacks("script"))("a shell has a real terminal, and gives the user's back as it was", async () => {
-    const shell = terminal(`modes=$(stty -g); ${COMMAND} ssh_to_job ${job}; echo "status $?"; [ $modes = $(stty -g) ]`);
+    const shell = terminal(
+      `modes=$(stty -g); LC_ALL=de_DE.UTF-8 ${COMMAND} ssh_to_job ${job}; echo "status $?"; [ $modes = $(stty -g) ]`,
+    );
     await shell.shows(/Welcome to slot1_1@.*!\nYour condor job is running with pid\(s\) \d+\.\n/);
     await shell.shows(PROMPT);
-    shell.type("stty size\r");
-    await shell.shows(/30 100\n/);
+    shell.type("echo $(stty size) $LANG\r");
+    await shell.shows(/30 100 \S+UTF-8\n/);
     shell.resize("40", "120");
     shell.type(`until [ "$(stty size)" = "40 120" ]; do sleep 0.02; done; sh -c 'echo $((6*7)); exec sleep 600'\r`);
     await shell.shows(/42\n/);
@@ -96,6 +109,11 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
     shell.type("exit 3\r");
     await shell.shows(/Connection to .* closed\.\nstatus 3\n/);
     expect(await shell.exited).toBe(0);
+  });
+
+  test.skipIf(lacks("script"))("-t may come before the job, as it does before ssh's host", async () => {
+    const command = terminal(`${COMMAND} ssh_to_job -t ${job} stty size`);
+    expect([await command.exited, command.screen()]).toEqual([0, expect.stringContaining("30 100\n")]);
   });
 
   test("a session ends with its job, and then the job is said to be gone", async () => {
@@ -152,6 +170,13 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
       await until(() => client.err.includes("not your account's"));
     });
 
+    test("leaves its number to a job on the same machine, which may not listen yet", async () => {
+      // No port that the kernel hands out is this low.
+      const client = start(["forward", "--json", job, 1025]);
+      const { address } = JSON.parse(await until(() => client.out));
+      expect(address).toMatch(/^127\.0\.0\.1:(?!1025$)\d+$/);
+    });
+
     test.skipIf(lacks("other accounts"))("does not lead to another account's server", async () => {
       let visits = 0;
       const server = createServer((socket) => void socket.end(`${++visits}`)).listen(0, "127.0.0.1");
@@ -173,6 +198,23 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
     expect(await inJob(["-ssh", "rsync -t", job, "remote:there.txt", "again.txt"])).toMatchObject({ status: 0 });
     expect([pool.read("back.txt"), pool.read("again.txt")]).toEqual(["precious\n", "precious\n"]);
   });
+
+  test.skipIf(lacks("sshd", existsSync("/usr/sbin/sshd")))(
+    "the site's SSH_TO_JOB knobs choose the programs",
+    async () => {
+      const options = "-oUser=%u -oIdentityFile=%i -oUserKnownHostsFile=%k -oProxyCommand=%x";
+      const env = {
+        _CONDOR_SSH_TO_JOB_FETCH_CMD: `"sftp ${options} -b - %h"`,
+        _CONDOR_SSH_TO_JOB_SSH_KEYGEN: "/bin/sh",
+        _CONDOR_SSH_TO_JOB_SSH_KEYGEN_ARGS: `"-c ': > 100%%; ssh-keygen -q -t ecdsa -N """" -f $0' %f"`,
+      };
+      const { status, stderr } = await inJob(["-ssh", "fetch", job], { env, input: "get port fetched\n" });
+      expect([status, stderr]).toEqual([0, expect.stringContaining("through the site's sshd")]);
+      expect([pool.read("fetched"), pool.read("100%")]).toEqual([pool.port, ""]);
+      const mistyped = await inJob(["-ssh", "fetch", job], { env: { _CONDOR_SSH_TO_JOB_FETCH_CMD: "sftp %q" } });
+      expect(mistyped).toMatchObject({ status: 1, stderr: expect.stringContaining("FETCH_CMD has an unknown %q") });
+    },
+  );
 
   describe("an interactive job", () => {
     test("brings its files, runs once as a shell, and returns what was made", async () => {
@@ -209,6 +251,19 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
       expect(await pool.finished(own, "ExitCode")).toMatch(/^[12]$/);
     });
 
+    test.each([
+      ["vacate_job", "was evicted. It has been removed", (id) => pool.finished(id, "JobStatus"), "3"],
+      ["hold", "is held: via condor_hold", (id) => pool.queued(id, "JobStatus"), "5"],
+    ])("says what %s has done to it, and does not run again", async (action, told, statusOf, status) => {
+      const client = start(["submit", "-terse", "-i"]);
+      await until(() => client.out.includes("Welcome"));
+      const id = Number.parseInt(client.out, 10);
+      await pool.output([action, `${id}`], OWNER);
+      expect(await client.closed).toEqual([255, null]);
+      expect(client.err).toContain(told);
+      expect(await statusOf(id)).toBe(status);
+    });
+
     test("is removed if the wait for it is interrupted", async () => {
       const client = start(["submit", "-terse", "-i", "requirements=false"]);
       await until(() => client.err.includes("Waiting for job to start"));
@@ -223,8 +278,8 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
         const { sif } = buildImages(pool.home);
         const shell = terminal(`${COMMAND} submit -i container_image=${sif} should_transfer_files=YES`);
         await shell.shows(/Welcome[^]*[$#>] $/);
-        shell.type("cat /etc/image > seen; stty size\r");
-        await shell.shows(/30 100\n/);
+        shell.type("cat /etc/image > seen; echo $(stty size) $FROM_IMAGE\r");
+        await shell.shows(/30 100 yes\n/);
         shell.type("exit\r");
         expect(await shell.exited).toBe(0);
         expect(await until(() => pool.read("seen"))).toBe("busybox\n");

@@ -328,6 +328,7 @@ class ProcessRunner implements ClosableRunner {
       restrictions: restrictions && { ...restrictions, chirpPort: chirp?.port },
       hidesFiles: settings.restrictions?.hidesFiles(job, slot),
       refusesSessions: settings.allowsSessions && !isTrue(evaluate(settings.allowsSessions, slot, job)),
+      sshd: container ? undefined : settings.sshd,
       chirp,
       // A hook is the site's program, so none of the job's own variables may sway it.
       hooks: hooks && {

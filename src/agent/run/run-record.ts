@@ -32,6 +32,8 @@ export interface RunHeader {
   readonly restrictions?: Restrictions;
   /** `ENABLE_SSH_TO_JOB` is not true for it. */
   readonly refusesSessions?: boolean;
+  /** `SSH_TO_JOB_SSHD`, unless the job has a container, which sees other files. */
+  readonly sshd?: string;
   /** `ENABLE_PEEK_JOB` is not true for it. */
   readonly hidesFiles?: boolean;
   readonly chirp?: ChirpTerms;

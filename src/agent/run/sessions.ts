@@ -28,7 +28,7 @@ export async function openSession(run: Run, order: SessionOrder, dial: Dial, ser
       throw error;
     });
     splice(socket, channel);
-    return { state: "open" };
+    return { state: "open", sshd: run.header.sshd };
   } catch (error) {
     const state = run.opening as Opening["state"];
     if (state !== "open") return { state };

@@ -34,6 +34,7 @@ export interface Settings extends AccountSettings, FolderSettings {
   readonly setsHome: boolean;
   readonly niceness: Expr | undefined;
   readonly allowsSessions: Expr | undefined;
+  readonly sshd: string | undefined;
   readonly limits: LimitSettings;
   readonly wrapper: string | undefined;
   readonly containers: ContainerSettings;
@@ -97,7 +98,7 @@ export function settingsOf(config: Config): Settings {
     threadVariables: config.list("STARTER_NUM_THREADS_ENV_VARS"),
     setsHome: config.boolean("STARTER_SETS_HOME_ENV", true),
     niceness: config.expr("JOB_RENICE_INCREMENT"),
-    allowsSessions: config.expr("ENABLE_SSH_TO_JOB"),
+    ...sessionSettingsOf(config),
     limits: limitSettingsOf(config),
     privateFolders: expressionOrText(config, "MOUNT_UNDER_SCRATCH"),
     hasPrivateSharedMemory: config.boolean("MOUNT_PRIVATE_DEV_SHM", false),
@@ -116,7 +117,7 @@ export function localSettingsOf(config: Config): Settings {
   return {
     ...settingsOf(configFromText("CGROUP_MEMORY_LIMIT_POLICY = none\nSTARTER_NUM_THREADS_ENV_VARS =")),
     isLocal: true,
-    allowsSessions: config.expr("ENABLE_SSH_TO_JOB"),
+    ...sessionSettingsOf(config),
     restrictions: config.boolean("DISABLE_SETUID", false)
       ? new SiteRestrictions(configFromText("DISABLE_SETUID = true"))
       : undefined,
@@ -169,4 +170,8 @@ function slotUserOf(config: Config, slotName: string): SlotUser | undefined {
     if (name) return { knob, name };
   }
   return undefined;
+}
+
+function sessionSettingsOf(config: Config): Pick<Settings, "allowsSessions" | "sshd"> {
+  return { allowsSessions: config.expr("ENABLE_SSH_TO_JOB"), sshd: config.get("SSH_TO_JOB_SSHD") };
 }

@@ -35,13 +35,16 @@ export const command = defineCommand({
       shortest: 1,
     },
     X: { help: "Forward X11" },
+    t: { help: "Give the command a terminal, if standard input is one" },
+    T: { help: "Give the shell no terminal" },
     x: { help: "Do not forward X11, which is the default" },
     ...QUEUE_OPTIONS,
     proxy: { help: "Serve as the ProxyCommand of the client that -ssh runs", values: ["KEY"] },
   },
   async run(args) {
     const job = jobOf(args);
-    const rest = args.operands.slice(1);
+    const wishes = args.given.flatMap(({ name }) => (name === "t" || name === "T" ? [`-${name}`] : []));
+    const rest = [...wishes.slice(-1), ...args.operands.slice(1)];
     const shells = args.value("shells")?.split(/[\s,]+/);
     const wish = TERMINAL_WISH.exec(rest[0] ?? "")?.[1];
     const words = rest.slice(wish ? 1 : 0);
@@ -50,7 +53,10 @@ export const command = defineCommand({
     const client = splitQuotedWords(args.value("ssh") ?? "ssh");
     if (client.length === 0) throw usageError("-ssh must be followed by a program, such as sftp");
     const needsSsh = args.has("ssh") || forwardsX11 || (!isLiteral && words[0]?.startsWith("-"));
-    const queue = await new Session(args).queue();
+    const bareShell = shells?.find((shell) => shell && !shell.includes("/"));
+    if (bareShell) throw usageError(`-shells takes paths, not ${bareShell}`, `write /bin/${bareShell}`);
+    const session = new Session(args);
+    const queue = await session.queue();
     const key = args.value("proxy");
     if (key !== undefined) return (await import("../session/ssh.ts")).serveProxy(queue, job, key, shells);
     const manner = { autoRetry: args.has("auto-retry"), removesOnInterrupt: args.has("remove-on-interrupt") };
@@ -67,6 +73,7 @@ export const command = defineCommand({
       return (await import("../session/ssh.ts")).runSsh(queue, job, entry, {
         client: forwardsX11 ? [...client, "-X"] : client,
         rest,
+        config: session.config,
         keygenOptions: splitQuotedWords(args.value("keygen-options") ?? ""),
         proxyOptions: (["pool", "name", "shells"] as const).flatMap((name) =>
           args.values(name).flatMap((value) => [`-${name}`, value]),

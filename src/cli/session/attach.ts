@@ -1,16 +1,20 @@
 // Runs a shell or a command in a job, on this process's own streams and terminal.
 import { spawnSync } from "node:child_process";
+import { fstatSync, writeFileSync } from "node:fs";
 import { constants } from "node:os";
-import { type Readable, Transform } from "node:stream";
+import { type Readable, Transform, Writable } from "node:stream";
+import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import type { Connection } from "../../client/connection.ts";
 import { encodeBytes } from "../../languages/classad/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
 import { type Entry, enterJob, type JobSession, type SessionEnd } from "./job-session.ts";
 
+const READER_GONE: ReadonlySet<string> = new Set(["EPIPE", "EIO", "ECONNRESET"]);
+
 export interface Attachment extends Omit<Entry, "holdsJob"> {
   /** The program and its arguments, run without a shell. */
-  readonly command?: readonly string[];
+  readonly command?: readonly string[] | ((about: JobSession["about"]) => readonly string[]);
   /** A command line for the shell. Without this and `command`, there is a login shell. */
   readonly line?: string;
   /** The first that the job has is used, or else /bin/sh. By default it is `SHELL`. */
@@ -31,9 +35,11 @@ export async function attachToJob(
   const { terminal, passedSignals = [] } = attachment;
   const session = await enterJob(queue, job, { ...attachment, holdsJob: true });
   describeCommand(session, attachment);
-  const { stdin, stdout, stderr } = process;
+  const { stdin } = process;
+  const [stdout, stderr] = [outputTo(1), outputTo(2)];
   const isRaw = terminal && stdin.isTTY;
   let ownEnd: SessionEnd | undefined;
+  let lostOutput: UserError | undefined;
   const hangUpWith = (signal: number) => (): void => {
     ownEnd = { signal };
     session.hangUp();
@@ -43,9 +49,15 @@ export async function attachToJob(
     passedSignals.map((name) => [name, () => session.send("signal", `${constants.signals[name]}`)]),
   );
   if (terminal) listeners.set("SIGWINCH", () => setImmediate(() => session.send("resize", windowSize())));
-  for (const stream of [stdout, stderr]) stream.on("error", hangUpWith(constants.signals.SIGPIPE));
+  const cannotWrite = (error: Error): void => {
+    const problem = `cannot write the command's output: ${messageOf(error)}`;
+    if (!READER_GONE.has(systemCodeOf(error) ?? ""))
+      lostOutput ??= new UserError({ code: "unwritable-file", problem, cure: "make room, or send it elsewhere" });
+    hangUpWith(constants.signals.SIGPIPE)();
+  };
+  for (const stream of [stdout, stderr]) stream.on("error", cannotWrite);
   try {
-    return await session.follow({
+    const end = await session.follow({
       input,
       output: stdout,
       error: stderr,
@@ -55,9 +67,11 @@ export async function attachToJob(
         if (isRaw) makeRaw();
       },
     });
+    if (lostOutput) throw lostOutput;
+    return end;
   } catch (error) {
-    if (ownEnd) return ownEnd;
-    throw error;
+    if (ownEnd && !lostOutput) return ownEnd;
+    throw lostOutput ?? error;
   } finally {
     for (const [name, listener] of listeners) process.off(name, listener);
     if (isRaw) stdin.setRawMode(false);
@@ -82,12 +96,31 @@ export function statusOf(end: SessionEnd): number {
   return "code" in end ? end.code : 128 + end.signal;
 }
 
+/** Node's own stream for a file ignores a short write, which is how a disk that fills up ends a file. */
+function outputTo(descriptor: 1 | 2): Writable {
+  if (!fstatSync(descriptor).isFile()) return descriptor === 1 ? process.stdout : process.stderr;
+  return new Writable({
+    write(chunk: Buffer, _, done) {
+      try {
+        writeFileSync(descriptor, chunk);
+      } catch (error) {
+        return done(error as Error);
+      }
+      done();
+    },
+  });
+}
+
 function describeCommand(session: JobSession, { command, line, shells, variables, terminal }: Attachment): void {
-  const { SHELL = "", TERM } = process.env;
+  const { SHELL = "", TERM, LANG, LC_CTYPE, LC_ALL } = process.env;
+  // Without the terminal's character set, a shell garbles every line that has an accent in it.
+  const locale = LC_ALL || LC_CTYPE || LANG || "";
+  if (terminal && /utf-?8/i.test(locale)) session.send("defaultVariable", "LANG=C.UTF-8");
   for (const [name, value] of Object.entries({ ...variables, ...(terminal && TERM && { TERM }) }))
     session.send("variable", `${name}=${value}`);
   for (const shell of shells ?? [SHELL]) session.send("shell", shell);
-  for (const word of command ?? (line === undefined ? ["-l"] : ["-c", line]))
+  const words = typeof command === "function" ? command(session.about) : command;
+  for (const word of words ?? (line === undefined ? ["-l"] : ["-c", line]))
     session.send("word", Buffer.from(encodeBytes(word)));
   session.send(command ? "run" : "runShell", terminal ? windowSize() : "");
 }

@@ -12,6 +12,8 @@ export const WINDOW_BYTES = 2 ** 20;
 export const TO_JOB = {
   /** NAME=VALUE. */
   variable: "V",
+  /** The same, unless the job has that variable. */
+  defaultVariable: "D",
   /** A shell's path. The first one that exists is used. */
   shell: "S",
   word: "A",

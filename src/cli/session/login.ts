@@ -17,6 +17,7 @@ const LOST_STATUS = 255;
 const INTERRUPTS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const;
 /** After these there is no job of the caller's to remove. */
 const NO_JOB: ReadonlySet<string> = new Set(["job-over", "no-such-job", "permission-denied", "no-pool"]);
+const IDLE = 1;
 const RUNNING = 2;
 const HELD = 5;
 const OUTPUT_WAIT_MS = 10_000;
@@ -44,17 +45,20 @@ export async function visitJob(
     const { aborted, reason } = interruption.signal;
     const code = error instanceof UserError ? error.code : "";
     // To remove an interactive job that was entered would throw away the files that were made in it.
-    if (removesOnInterrupt && !endsByItself && !NO_JOB.has(code)) {
-      const selection = { targets: [job] };
-      await queue.call({ kind: "actOnJobs", action: "remove", selection, reason: "Its session was interrupted" });
-    }
+    if (removesOnInterrupt && !endsByItself && !NO_JOB.has(code))
+      await remove(queue, job, "Its session was interrupted");
     if (aborted) return 128 + constants.signals[reason as NodeJS.Signals];
-    if (!(error instanceof UserError) || code !== "session-lost") throw error;
-    printError(`\nERROR: ${error.message}\n`);
-    return LOST_STATUS;
+    return reportLoss(error);
   } finally {
     for (const name of INTERRUPTS) process.off(name, interrupt);
   }
+}
+
+/** Throws any other error again. */
+function reportLoss(error: unknown): number {
+  if (!(error instanceof UserError) || error.code !== "session-lost") throw error;
+  printError(`\nERROR: ${error.message}\n`);
+  return LOST_STATUS;
 }
 
 /** Runs a command line, or else a login shell with HTCondor's greeting. By default only that has a terminal. */
@@ -77,21 +81,52 @@ export async function logIn(
   return statusOf(end);
 }
 
-/** Logs in to an interactive job that has just been queued, and afterwards gives its output a moment to return. */
+/** Logs in to an interactive job that has just been queued, and afterwards says what has become of it. */
 export async function attendInteractiveJob(queue: Connection<QueueRequest>, job: JobId): Promise<number> {
   const manner = { autoRetry: true, removesOnInterrupt: true };
   return visitJob(queue, job, manner, async (entry) => {
-    const status = await logIn(queue, job, entry);
-    const id = `${job.cluster}.${job.proc}`;
-    const read = (): ReturnType<typeof adOf> => adOf(queue, job, ["JobStatus", "HoldReason"]);
-    const endMs = performance.now() + OUTPUT_WAIT_MS;
-    let ad = await read();
-    while (ad?.number("JobStatus") === RUNNING && performance.now() < endMs && !entry.signal?.aborted)
-      ad = await sleep(OUTPUT_PAUSE_MS).then(read);
-    if (ad?.number("JobStatus") === RUNNING)
-      printError(`Job ${id} goes on until its other sessions have ended and its output has returned.\n`);
-    if (ad?.number("JobStatus") === HELD)
-      printError(`Job ${id} is held: ${printable(ad.string("HoldReason") ?? "")}\n`);
+    let starts: number | undefined;
+    const opened: Entry["opened"] = (about) => {
+      ({ starts } = about);
+      entry.opened?.(about);
+    };
+    const status = await logIn(queue, job, { ...entry, opened }).catch(reportLoss);
+    // If the pool is out of reach by now, the shell's status still counts.
+    await seeOut(queue, job, starts, entry.signal).catch((error: unknown) => {
+      if (!(error instanceof UserError)) throw error;
+      printError(`WARNING: ${error.message}\n`);
+    });
     return status;
   });
+}
+
+/** Gives the job's output a moment to return. `starts` tells the run that had the shell from a later one. */
+async function seeOut(
+  queue: Connection<QueueRequest>,
+  job: JobId,
+  starts: number | undefined,
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  const id = `${job.cluster}.${job.proc}`;
+  for (const endMs = performance.now() + OUTPUT_WAIT_MS; ; await sleep(OUTPUT_PAUSE_MS)) {
+    const ad = await adOf(queue, job, ["JobStatus", "HoldReason", "NumShadowStarts", "WhenToTransferOutput"]);
+    const status = ad?.number("JobStatus");
+    if (status === HELD) return printError(`Job ${id} is held: ${printable(ad?.string("HoldReason") ?? "")}\n`);
+    const runsAgain = status === RUNNING && starts !== undefined && ad?.number("NumShadowStarts") !== starts;
+    if (status === IDLE || runsAgain) {
+      if (ad?.string("WhenToTransferOutput") === "ON_EXIT_OR_EVICT")
+        return printError(
+          `Job ${id} was evicted, and starts again with its files. \`condor_ssh_to_job -auto-retry ${id}\` goes back in.\n`,
+        );
+      await remove(queue, job, "Its shell was evicted");
+      return printError(`Job ${id} was evicted. It has been removed, or it would start again with nobody in it.\n`);
+    }
+    if (status !== RUNNING) return;
+    if (performance.now() >= endMs || signal?.aborted)
+      return printError(`Job ${id} goes on until its other sessions have ended and its output has returned.\n`);
+  }
+}
+
+async function remove(queue: Connection<QueueRequest>, job: JobId, reason: string): Promise<void> {
+  await queue.call({ kind: "actOnJobs", action: "remove", selection: { targets: [job] }, reason });
 }

@@ -2,19 +2,24 @@
 // account. That sshd listens nowhere, and knows only a key that is made for this one command.
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { constants, tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { PassThrough } from "node:stream";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Connection } from "../../client/connection.ts";
+import type { Config } from "../../languages/config/index.ts";
 import type { JobId } from "../../languages/joblog/index.ts";
+import { splitArguments } from "../../languages/submit/quoting.ts";
 import { distFile } from "../../os/system.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
+import { printable } from "../listing/text.ts";
 import { attachToJob, statusOf } from "./attach.ts";
 import { type Entry, enterJob } from "./job-session.ts";
 
-const FIND_SSHD = "sshd=$(PATH=/usr/sbin:/usr/local/sbin:/sbin; command -v sshd) || exit 127";
+/** `$1` is the program's name or path. */
+const FIND_SSHD = 'sshd=$(PATH=/usr/sbin:/usr/local/sbin:/sbin; command -v "$1") && [ -x "$sshd" ] || exit 127';
+const KEYGEN_ARGUMENTS = ["-q", "-N", "", "-C", "", "-f", "%f", "-t", "ed25519"];
 
 /** sshd clears the variables and goes to the home folder, so this brings back those of the job. */
 const ENTER = String.raw`
@@ -41,7 +46,7 @@ trap 'rm -rf "$own"' EXIT
 trap exit HUP TERM PIPE
 (umask 077; printf %s "$KUNTUR_SSH_KEY" > "$own/key")
 printf %s "$KUNTUR_SSH_PUBLIC_KEY" > "$own/authorized"
-printf %s "$1" > "$own/enter"
+printf %s "$2" > "$own/enter"
 unset KUNTUR_SSH_KEY KUNTUR_SSH_PUBLIC_KEY
 (unset TERM DISPLAY XAUTHORITY SSH_AUTH_SOCK SSH_ORIGINAL_COMMAND; export KUNTUR_SSH_FOLDER="$PWD" PATH="$job_path"; export -p) > "$own/variables"
 case $(getent passwd "$(id -u)") in
@@ -53,6 +58,7 @@ esac
   -o "LogLevel FATAL"`;
 
 export interface SshCall {
+  readonly config: Config;
   /** The client and its first arguments. */
   readonly client: readonly string[];
   /** The arguments after the job's id. */
@@ -82,8 +88,14 @@ export async function runSsh(
   const folder = mkdtempSync(join(tmpdir(), "kuntur-ssh-"));
   try {
     const [key, knownHosts] = [join(folder, "key"), join(folder, "known_hosts")];
-    makeKey(key, call.keygenOptions);
+    makeKey(key, call);
     writeFileSync(knownHosts, `* ${readFileSync(`${key}.pub`, "utf8")}`);
+    const proxy = [...self, "-proxy", key, id].map(quoted).join(" ").replaceAll("%", "%%");
+    const knob = `SSH_TO_JOB_${basename(program).toUpperCase().replace(/\W/g, "_")}_CMD`;
+    const places = { h: host, i: key, k: knownHosts, u: account, x: proxy };
+    const [sitesProgram, ...sitesWords] = splitArguments(call.config.get(knob) ?? "");
+    if (sitesProgram !== undefined)
+      return await runClient(sitesProgram, [...first, ...filled(knob, sitesWords, places), ...call.rest], entry.signal);
     const options = [
       `User=${account}`,
       `IdentityFile="${key}"`,
@@ -93,11 +105,11 @@ export async function runSsh(
       "UpdateHostKeys=no",
       // A shared connection to a host of this name would lead into another job.
       "ControlPath=none",
-      `ProxyCommand=${[...self, "-proxy", key, id].map(quoted).join(" ").replaceAll("%", "%%")}`,
+      `ProxyCommand=${proxy}`,
     ].map((option) => `-o${option}`);
-    // scp names its host in its operands.
-    const words = [...options, ...first, ...(basename(program) === "scp" ? [] : [host])];
-    return await runClient(program, [...words, ...call.rest], entry.signal);
+    // scp names its host in its operands, and sftp takes nothing after it.
+    const last = { scp: call.rest, sftp: [...call.rest, host] }[basename(program)] ?? [host, ...call.rest];
+    return await runClient(program, [...options, ...first, ...last], entry.signal);
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }
@@ -115,7 +127,7 @@ export async function serveProxy(
   const variables = { KUNTUR_SSH_KEY: readKey(key), KUNTUR_SSH_PUBLIC_KEY: readKey(`${key}.pub`) };
   return statusOf(
     await attachToJob(queue, job, {
-      command: ["/bin/sh", "-c", SERVE, "sh", ENTER],
+      command: ({ sshd = "sshd" }) => ["/bin/sh", "-c", SERVE, "sh", sshd, ENTER],
       shells,
       variables,
       terminal: false,
@@ -137,7 +149,8 @@ async function findSshd(
   entry: Entry,
 ): Promise<{ account: string; host: string }> {
   const session = await enterJob(queue, job, entry);
-  for (const word of ["/bin/sh", "-c", `${FIND_SSHD}; command -p id -un`]) session.send("word", word);
+  const { sshd = "sshd" } = session.about;
+  for (const word of ["/bin/sh", "-c", `${FIND_SSHD}; command -p id -un`, "sh", sshd]) session.send("word", word);
   session.send("run");
   let printed = "";
   const output = new PassThrough().on(
@@ -149,20 +162,44 @@ async function findSshd(
   const account = /^\w[\w.@-]*$/.exec(printed.trim().split("\n").at(-1) ?? "")?.[0];
   const host = `condor-job.${session.about.slot.replace(/.*@/, "").replace(/[^\w.-]/g, "")}`;
   if (status === 0 && account) return { account, host };
+  const lacking = session.about.sshd
+    ? `no ${printable(sshd)} on its machine, whose SSH_TO_JOB_SSHD names that`
+    : "no sshd on its machine or in its container";
   const id = `${job.cluster}.${job.proc}`;
   throw new UserError({
     code: "no-sshd",
-    problem: `job ${id} has ${status === 127 ? "no sshd on its machine or in its container" : "an account without a name"}`,
+    problem: `job ${id} has ${status === 127 ? lacking : "an account without a name"}`,
     cure: `copy files with \`condor_ssh_to_job -ssh rsync ${id} remote:FILE .\` or \`condor_ssh_to_job ${id} cat FILE\`, and reach ports with \`kuntur forward\``,
   });
 }
 
-function makeKey(path: string, options: readonly string[]): void {
-  const words = ["-q", "-N", "", "-C", "", "-f", path, "-t", "ed25519", ...options];
-  const { status, error, stderr } = spawnSync("ssh-keygen", words, { encoding: "utf8" });
-  if (status === 0) return;
-  const problem = `ssh-keygen made no key: ${error?.message ?? stderr.split("\n")[0]}`;
-  throw new UserError({ code: "no-ssh", problem, cure: error ? "install OpenSSH's client" : "check -keygen-options" });
+function makeKey(path: string, { config, keygenOptions }: SshCall): void {
+  const program = config.string("SSH_TO_JOB_SSH_KEYGEN");
+  const knob = "SSH_TO_JOB_SSH_KEYGEN_ARGS";
+  const given = config.get(knob);
+  const words = filled(knob, given ? splitArguments(given) : KEYGEN_ARGUMENTS, { f: path });
+  const { status, error, stderr } = spawnSync(program, [...words, ...keygenOptions], { encoding: "utf8" });
+  if (status === 0 && existsSync(`${path}.pub`)) return;
+  throw new UserError({
+    code: "no-ssh",
+    problem: `${program} made no key: ${error?.message ?? (stderr.split("\n")[0] || "it gave no reason")}`,
+    cure: error ? "install OpenSSH's client, or check SSH_TO_JOB_SSH_KEYGEN" : `check -keygen-options and ${knob}`,
+  });
+}
+
+/** Replaces each % and its letter in a knob's words. */
+function filled(knob: string, words: readonly string[], places: Readonly<Record<string, string>>): string[] {
+  const valueOf = (found: string, letter: string): string => {
+    const value = letter === "%" ? letter : places[letter];
+    if (value !== undefined) return value;
+    const known = Object.keys(places).map((each) => `%${each}`);
+    throw new UserError({
+      code: "no-ssh",
+      problem: `${knob} has an unknown ${found}`,
+      cure: `use ${known.join(", ")} or %%`,
+    });
+  };
+  return words.map((word) => word.replace(/%(.?)/gs, valueOf));
 }
 
 async function runClient(program: string, words: readonly string[], signal: AbortSignal | undefined): Promise<number> {

@@ -42,15 +42,16 @@ export async function enterJob(
   const silence = { code: "no-answer", problem: `${machine.name}, where job ${id} runs, does not answer` };
   if (!link) throw new UserError(silence);
   const holdsJob = request.holdsJob && ad.boolean("InteractiveJob") === true;
+  const [slot, starts] = [job.ad.string("RemoteHost") ?? machine.name, job.ad.number("NumShadowStarts")];
   let session = 0;
-  const { state } = await getOrAdd(callsByMachine, machine, () => new PendingCalls<Opening>(context.clock)).call(
+  const { state, sshd } = await getOrAdd(callsByMachine, machine, () => new PendingCalls<Opening>(context.clock)).call(
     (id) => link.send({ kind: "enter", id: (session = id), run: run.id, holdsJob }),
     ANSWER_LIMIT_MS,
     silence,
   );
   if (state !== "open") return { state };
   context.log.info({ job: id, account: asker.account, machine: machine.name }, "opened a session in a job");
-  return { state, run: run.id, session, slot: ad.string("RemoteHost") ?? machine.name, holdsJob };
+  return { state, run: run.id, session, slot, holdsJob, starts, sshd };
 }
 
 export function answered(machine: PoolMachine, reply: Extract<FromAgent, { kind: "entered" }>): void {

@@ -21,6 +21,8 @@ export function buildImages(folder: string): { unpacked: string; sif: string } {
   // Apptainer adds the job's account only to an image that has this.
   writeFileSync(join(unpacked, "etc/passwd"), "");
   writeFileSync(join(unpacked, ".singularity.d/env/10-own.sh"), "export FROM_IMAGE=yes\n");
+  // As Debian's does with PATH.
+  writeFileSync(join(unpacked, "etc/profile"), "FROM_IMAGE=replaced\n");
   // Apptainer passes variables in only to an image that has this.
   writeFileSync(join(unpacked, ".singularity.d/env/99-base.sh"), "");
   writeFileSync(join(unpacked, ".singularity.d/runscript"), '#!/bin/sh\necho "run script: $*"\n', { mode: 0o755 });

@@ -209,6 +209,7 @@ export const JOBS: Topic = {
       "slot expression",
       "Unless true when a job starts, it gets no shell and no forwarded port",
     ),
+    acted("SSH_TO_JOB_SSHD", "path", "The sshd that condor_ssh_to_job -ssh starts in a job without a container"),
     acted("ENABLE_PEEK_JOB", "slot expression", "Unless true, hides jobs' files from condor_tail"),
   ],
 };

@@ -136,6 +136,11 @@ export const COMMANDS: Topic = {
     acted("SYSTEM_SUBMIT_ATTRS", "list", "A further such list"),
     acted("SUBMIT_TEMPLATE_NAMES", "list", "The templates that a submit file may name in use TEMPLATE"),
     acted("SUBMIT_TEMPLATE_<Name>", "text", "The lines of one of them"),
+    acted("SSH_TO_JOB_<Name>_CMD", "text", "The command line of that client for condor_ssh_to_job -ssh"),
+    acted("SSH_TO_JOB_SSH_KEYGEN", "path", "The program that makes its key, on the user's machine", {
+      default: "ssh-keygen",
+    }),
+    acted("SSH_TO_JOB_SSH_KEYGEN_ARGS", "text", "The arguments of that, with %f for the key's file"),
     acted("INTERACTIVE_SUBMIT_FILE", "path", "The submit file of condor_submit -interactive, if the user names none"),
     acted("INTERACTIVE_SUBMIT_CMD_OVERRIDE", "text", "What an interactive job runs until its shell comes", {
       default: "/bin/sh",
