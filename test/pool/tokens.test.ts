@@ -42,6 +42,13 @@ test("a user on another machine changes their own jobs, and neither another's no
   expect(await head.queued(job, "Owner", "User", "JobStatus", "A", "B")).toBe("daemon daemon@pool.test 5 undefined 1");
 });
 
+test("kuntur run sends its inputs to a distant pool, whatever their names", async () => {
+  laptop.write("a,b", "1");
+  laptop.write("e ", "2");
+  const words = ["run", "--append", "universe=local", "--", "cat", "a,b", "e "];
+  expect(await laptop.run(words, await as("daemon"))).toMatchObject({ status: 0, stdout: "12" });
+});
+
 test("only a queue super user fetches another's spooled output, and not to the paths that its owner chose", async () => {
   const [owner, other, admin] = await Promise.all([as("daemon"), as("bin"), as("admin")]);
   const input = `shell = true\nhold = true\ntransfer_output_remaps = "made = chosen"\nqueue`;

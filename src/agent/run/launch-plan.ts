@@ -4,6 +4,7 @@ import { CREDENTIAL_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
 import { ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
+import { fileNamesIn } from "../../languages/submit/paths.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { nodeProgram } from "../../os/node-program.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
@@ -54,7 +55,7 @@ export function credentialFilesOf(job: ClassAd): CredentialFiles | undefined {
   const name = basename(proxy ?? "");
   const pathOf = (file: string): string => resolve("/", job.string("Iwd") ?? "", file.trim());
   const isTaken = ["Cmd", "In", "TransferInput"]
-    .flatMap((attribute) => job.string(attribute)?.split(",") ?? [])
+    .flatMap((attribute) => fileNamesIn(job, attribute))
     .some((file) => basename(file.trim()) === name && pathOf(file) !== pathOf(proxy ?? ""));
   const tokenName = /(^|[\s,])scitokens($|[\s,])/.test(services ?? "") ? "bearer_token" : "scitokens.use";
   return {
@@ -172,7 +173,7 @@ function refuseOverwrites(job: ClassAd, { folder, output, error }: JobNames): vo
   const streams = [output, error].filter((name) => name !== NOTHING).map((name) => resolve(folder, name));
   if (streams.length === 0) return;
   const logs = ["UserLog", "DAGManNodesLog"].flatMap((name) => job.string(name) || []);
-  const others = [...logs, ...(job.string("TransferInput")?.split(",") ?? [])];
+  const others = [...logs, ...fileNamesIn(job, "TransferInput")];
   const shared = others.find((name) => streams.includes(resolve(folder, name.trim())));
   if (shared === undefined) return;
   const role = logs.includes(shared) ? "the job's log" : "one of the job's input files";

@@ -15,11 +15,11 @@ import {
 } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type ClusterDraft, joinQuotedWords, withoutMatchMacros } from "../../languages/submit/index.ts";
-import { isUrl } from "../../languages/submit/paths.ts";
+import { commaList } from "../../languages/submit/job.ts";
+import { fileNamesField, isUrl, needList } from "../../languages/submit/paths.ts";
 import { currentEnvironment, currentFolder } from "../../os/system.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { PoolRequest } from "../../protocol/requests.ts";
-import { printable } from "../listing/text.ts";
 import { wordsFor } from "./items.ts";
 import { streamFileOf } from "./output.ts";
 import { type Input, StandardInput } from "./standard-input.ts";
@@ -233,18 +233,13 @@ function inputsFor(words: readonly string[], { TransferInput, PreserveRelativePa
     .map((word) => normalize(word).replace(/\/+$/, ""))
     .filter((path) => !/^\.{0,2}(\/|$)/.test(path) && existsSync(systemPath(path)));
   if (named.length === 0) return {};
-  const unlistable = named.find((path) => path.includes(",") || path !== path.trim());
-  if (unlistable !== undefined) {
-    const problem = `"${printable(unlistable)}" cannot be transferred, since its name has a comma, or a space at one end`;
-    throw new UserError({ code: "bad-transfer", problem, cure: "rename it" });
-  }
   const mustPreserve = PreserveRelativePaths === undefined && named.some((path) => path.includes("/"));
   // By their full paths, the description's own inputs still arrive at the top, where an image is looked for.
-  const given = (typeof TransferInput === "string" ? TransferInput.split(",") : []).map((path) =>
+  const given = (typeof TransferInput === "string" ? commaList(TransferInput) : []).map((path) =>
     mustPreserve && !isAbsolute(path) && !isUrl(path) ? `${currentFolder()}/${path}` : path,
   );
-  const all = new Set([...given, ...named.map(withoutMatchMacros)]);
-  return { TransferInput: [...all].join(), ...(mustPreserve && { PreserveRelativePaths: true }) };
+  const all = new Set([...given, ...(needList([...given, ...named]) ? named : named.map(withoutMatchMacros))]);
+  return { TransferInput: fileNamesField([...all]), ...(mustPreserve && { PreserveRelativePaths: true }) };
 }
 
 /** The path at which a shell would find it. */
