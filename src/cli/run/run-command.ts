@@ -157,7 +157,7 @@ async function conclude(submitted: Submitted): Promise<Failure[]> {
     ...failure,
     cause:
       failure.isIdle && why
-        ? `cannot start: ${printable(why.summary)}`
+        ? `cannot start: ${printable(withoutAdvice(why.summary))}`
         : failure.cause.replace(/^is held/, "was stopped"),
   }));
   // `kuntur why` groups removed jobs by this reason.
@@ -165,6 +165,11 @@ async function conclude(submitted: Submitted): Promise<Failure[]> {
   if (cause !== undefined)
     await remove(submitted, `kuntur run gave up${others.length > 0 ? "" : ` on a job that ${cause}`}`);
   return told;
+}
+
+/** The advice is for a job that is still in the queue. */
+function withoutAdvice(summary: string): string {
+  return summary.replace(/^Job \S+/, "it").replace(/; [^;]*condor_qedit.*/, "");
 }
 
 /** Says once, and only to a person, that the job has yet to start. */

@@ -35,7 +35,8 @@ test.concurrent("a job that pauses before its retries is waited for", async () =
 
 test.concurrent("a command that can never start is removed, with the reason", async () => {
   const { stderr, status } = await pool.run(["run", "--gpus", "1", "--", "true"]);
-  expect([status, stderr]).toEqual([1, expect.stringMatching(/^Job \S+ cannot start: .*gpus/im)]);
+  expect([status, stderr]).toEqual([1, expect.stringMatching(/^Job \S+ cannot start: it .*gpus/im)]);
+  expect(stderr).not.toContain("condor_qedit");
 });
 
 test.concurrent("a command that cannot be given a silent pipe fails if it reads, and is told why", async () => {
