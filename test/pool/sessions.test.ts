@@ -59,6 +59,16 @@ describe.skipIf(lacks("an account that may submit"))("sessions", () => {
     expect((await inJob([job, "kill -TERM $$"])).status).toBe(143);
   });
 
+  test("a reader that leaves when it has all the output, as rsync does, leaves the exit status alone", async () => {
+    const client = start(["ssh_to_job", job, "echo all; read go; exec >&-; echo closed >&2; read code; exit $code"]);
+    await until(() => client.out);
+    await once(client.stdout.destroy(), "close");
+    client.stdin.on("error", () => {}).write("go\n");
+    await until(() => client.err || client.exitCode !== null);
+    client.stdin.end("7\n");
+    expect(await client.closed).toEqual([7, null]);
+  });
+
   test("any bytes pass both ways", async () => {
     const input = randomBytes(12 * 2 ** 20);
     const { stdout } = await inJob([job, "cat"], { input, encoding: "buffer" });

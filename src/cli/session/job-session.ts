@@ -108,7 +108,8 @@ export class JobSession {
         if (kind === FROM_JOB.output && body.length === 0 && endsOutput) output?.end();
         else if (kind === FROM_JOB.output || kind === FROM_JOB.error) {
           const to = kind === FROM_JOB.output ? output : error;
-          if (to) await new Promise((written) => to.write(body, written));
+          // An empty piece marks the end. Writing it would fail if the reader has left, though nothing is lost.
+          if (to && body.length > 0) await new Promise((written) => to.write(body, written));
         } else if (kind === FROM_JOB.credit) {
           this.unreadBytes -= Number(body.toString());
           if (this.unreadBytes <= WINDOW_BYTES - CHUNK_BYTES) input?.resume();
