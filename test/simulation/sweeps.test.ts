@@ -84,6 +84,13 @@ test("a retry changes nothing if the jobs' output cannot be saved", async () => 
   expect(await pool.pastValues("ExitCode")).toEqual([1]);
 });
 
+test("a DAG is not retried, whatever program runs it", async () => {
+  const pool = await simulate({ node: machine(4) });
+  await pool.queue(1, { RunsForSeconds: 5, ExitsWith: 1, Environment: "", DAG_NodesTotal: 2 });
+  await pool.advance(60);
+  await expect(pool.call({ kind: "retryJobs", cluster: 1, set: {} })).rejects.toThrow("it belongs to a DAG");
+});
+
 test("a retry warns of jobs that were removed before they were materialized", async () => {
   const pool = await simulate({ node: machine(4) });
   await pool.queue(4, { JobMaterializeLimit: 1, TotalSubmitProcs: 4, Environment: "" });

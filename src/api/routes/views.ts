@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { UserError } from "../../base/errors.ts";
-import { Status } from "../../core/queue/job.ts";
+import { isDag, Status } from "../../core/queue/job.ts";
 import { timelineOf } from "../../core/queue/transitions.ts";
 import { GRAPH_ATTRIBUTE, MAX_PICTURED, NODES_ATTRIBUTE } from "../../dagman/workflow/picture.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
@@ -178,10 +178,6 @@ const RESOURCES = [
   { name: "disk", unit: "MiB", attribute: "Disk", per: 1024 },
   { name: "gpus", unit: "devices", attribute: "GPUs", per: 1 },
 ] as const;
-
-function isDag(ad: ClassAd): boolean {
-  return ad.has("DAG_NodesTotal") || /(^|\/)condor_dagman$/.test(ad.string("Cmd") ?? "");
-}
 
 function jobViewOf(ad: ClassAd): JobView {
   const { moments, omitted } = timelineOf(ad);

@@ -304,6 +304,11 @@ export function plausibleTimeIn(run: Run, reportedMs: number, nowMs: number): nu
   return Math.max(startOf(run) ?? run.matchedAtMs, Math.min(reportedMs, nowMs));
 }
 
+/** Whether this is the job that runs a DAG, and not one of its nodes. */
+export function isDag(ad: ClassAd): boolean {
+  return ad.has("DAG_NodesTotal") || /(^|\/)condor_dagman$/.test(ad.string("Cmd") ?? "");
+}
+
 /** The universes whose jobs run on their access point, outside matching and fair share. */
 export type LocalUniverse = "local" | "scheduler";
 

@@ -3,7 +3,7 @@
 import { TimeBudget } from "../../base/clock.ts";
 import { getOrAdd, Turns } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { type Cluster, IMPLIED_ATTRIBUTES, type Job, Status } from "../../core/queue/job.ts";
+import { type Cluster, IMPLIED_ATTRIBUTES, isDag, type Job, Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
 import type { PastOutcome, StoredPastJob } from "../../store/store.ts";
@@ -111,7 +111,7 @@ export function hasOwnStreams(ad: ClassAd): boolean {
 
 /** Why `kuntur retry` cannot run the cluster's jobs again once they have ended, if that is so. */
 export function retryRefusalOf(template: ClassAd): { problem: string; cure: string } | undefined {
-  if (template.has("DAGManJobId") || template.string("Cmd")?.endsWith("condor_dagman"))
+  if (template.has("DAGManJobId") || isDag(template))
     return { problem: "it belongs to a DAG", cure: "submit the DAG again, which runs only its unfinished nodes" };
   if (template.boolean("InteractiveJob")) return { problem: "it is interactive", cure: "submit it again" };
   const isSpooled = template.has("SUBMIT_Iwd") || template.number("HoldReasonCode") === HoldCode.spoolingInput;
