@@ -210,6 +210,14 @@ describe.skipIf(lacks("other accounts"))("jobs' credentials, from an access poin
     expect(pool.read("spooled/out")).toBe(pool.read("proxy"));
   });
 
+  test.concurrent("a DAG's nodes use the proxy that its submitter's variable names", async () => {
+    save("node.sub", `shell = cat $X509_USER_PROXY\n${folder("node")}\nuse_x509userproxy = true\nqueue`);
+    save("grid.dag", "JOB A node.sub");
+    await pool.output(["submit_dag", "grid.dag"], { ...ANA, env: { X509_USER_PROXY: pool.path("proxy") } });
+    await until(() => pool.events("grid.dag.dagman.log").includes("005"), "the end of the DAG");
+    expect(pool.read("node/out")).toBe(pool.read("proxy"));
+  });
+
   test.concurrent("a checkpoint has none", async () => {
     save("saving.sh", "#!/bin/sh\n[ -e state ] && exec sleep 600\necho saved-state > state\nexit 85");
     const job = await pool.submit(
