@@ -109,7 +109,8 @@ static void hear_start(struct keeper *keeper) {
   if (recv(keeper->host, &failure, sizeof failure, MSG_WAITALL) != sizeof failure) return hang_up(&keeper->host);
   if (failure.step[0]) {
     bool is_exec = strncmp(failure.step, "execute", sizeof failure.step) == 0;
-    strcpy(failure.step, is_exec ? "execute" : "inside");
+    bool is_remote = *keeper->launch->remote_folder && strncmp(failure.step, "folder", sizeof failure.step) == 0;
+    strcpy(failure.step, is_exec ? "execute" : is_remote ? "remote-folder" : "inside");
     if (failure.head_bytes > (int)sizeof failure.head) failure.head_bytes = -1;
     report_failure(&failure);
   }

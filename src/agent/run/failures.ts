@@ -54,7 +54,7 @@ export function endingOfFailure(failure: StartFailure, header: RunHeader, inputs
     case "remote-folder":
       return hold(
         HoldCode.iwdError,
-        `Cannot access the initial working directory that remote_initialdir names: ${cause}`,
+        `Cannot access the initial working directory that remote_initialdir names${container ? " inside the container" : ""}: ${cause}`,
       );
     case "input":
     case "output":

@@ -154,13 +154,9 @@ function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs 
 }
 
 /** As in HTCondor, `remote_initialdir` means nothing to a job that runs on its access point. */
-function remoteFolderOf({ job, settings, container }: Placement, folder: string): string | undefined {
+function remoteFolderOf({ job, settings }: Placement, folder: string): string | undefined {
   const named = settings.isLocal ? undefined : job.string("RemoteIwd");
-  if (!named) return undefined;
-  if (!container) return resolve(folder, named);
-  const reason =
-    "A job in a container cannot start in remote_initialdir. To fix: remove that command, and change folder in the job";
-  throw holdFor(HoldCode.iwdError, constants.errno.EINVAL, reason);
+  return named ? resolve(folder, named) : undefined;
 }
 
 function nicenessOf({ job, slot, settings }: Placement): number {

@@ -56,6 +56,17 @@ describe.skipIf(lacks("apptainer and a static busybox", hasApptainer))("a job un
     expect(readdirSync(machine.home).sort()).toEqual(["err", "images", "job.sh", "made", "out"]);
   });
 
+  test("remote_initialdir is a folder of the container's", async () => {
+    const machine = newMachine();
+    const start = (RemoteIwd) =>
+      machine.ending(
+        machine.script("pwd; echo $_CONDOR_JOB_IWD", { ...inImage(), ContainerTargetDir: "/srv", RemoteIwd }),
+      );
+    expect(await start("../etc")).toEqual(exited(0));
+    expect(machine.read("out")).toBe("/etc\n/etc\n");
+    expect(await start(folder)).toMatchObject(held(14, /remote_initialdir names inside the container/));
+  });
+
   test("an image is pulled through the agent's proxy, which neither the job nor its wrapper sees", async () => {
     const asked = [];
     const proxy = createServer((request, response) => {

@@ -1,4 +1,4 @@
-import { isAbsolute, join, normalize, relative } from "node:path";
+import { isAbsolute, join, normalize, relative, resolve } from "node:path";
 import { z } from "zod";
 import { HoldCode } from "../../../core/queue/outcome.ts";
 import { ClassAd } from "../../../languages/classad/index.ts";
@@ -43,6 +43,8 @@ export interface Containing extends Placement {
 
 interface Layout extends Omit<Enclosure, "image" | "options"> {
   /** The working folder, as the job sees it. */
+  readonly ownFolder: string;
+  /** Where the job starts. `remote_initialdir` is a path inside the container, and mounts nothing. */
   readonly folder: string;
   /** The job's executable, if it names one, and its arguments. */
   readonly executable: string;
@@ -83,11 +85,13 @@ function layOut(launch: Launch, containing: Containing): Layout {
   if (isOwnProgram && executable && relative(launch.folder, executable).startsWith("../")) {
     mounts.push({ outside: executable, inside: executable, isReadOnly: true });
   }
+  const ownFolder = target ?? launch.folder;
   return {
     mounts,
     meetingPlace,
     gpus: assignedGpusOf(slot) ?? [],
-    folder: target ?? launch.folder,
+    ownFolder,
+    folder: launch.remoteFolder ? resolve(ownFolder, job.string("RemoteIwd") ?? "") : ownFolder,
     executable,
     args: launch.arguments.slice(1),
   };
@@ -109,9 +113,9 @@ function targetFolderOf({ job, settings, container }: Containing): string | unde
 }
 
 /** These override the job's, and tell it of its folder under the name that it asked for. */
-function movedVariables(launch: Launch, { folder }: Layout, { inputs }: Containing): string[] {
-  if (folder === launch.folder) return [];
-  return [`_CONDOR_JOB_IWD=${folder}`, ...(inputs ? [`_CONDOR_SCRATCH_DIR=${folder}`] : [])];
+function movedVariables(launch: Launch, { folder, ownFolder }: Layout, { inputs }: Containing): string[] {
+  if (ownFolder === launch.folder) return [];
+  return [`_CONDOR_JOB_IWD=${folder}`, ...(inputs ? [`_CONDOR_SCRATCH_DIR=${ownFolder}`] : [])];
 }
 
 function inApptainer(runtime: Apptainer, launch: Launch, layout: Layout, containing: Containing): Launch {
