@@ -1,5 +1,6 @@
 // A spooled job's folder at its access point, used with its owner's rights. It has a list of the inputs as they arrived,
-// and whatever is not on that list, or has changed since, is the job's output.
+// and whatever is not on that list, or has changed since, is the job's output. The list also identifies the folder, since
+// in a copy of it, such as one from a backup, only sizes and times can tell what has changed.
 import { closeSync, constants, fchmodSync, fstatSync, linkSync, readFileSync, type Stats } from "node:fs";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -56,6 +57,11 @@ export async function workOnSpool(work: SpoolWork): Promise<SpoolResult> {
   } catch (error) {
     const code = systemCodeOf(error);
     if (code === undefined) throw error;
+    if (work.kind === "list" && code === "ENOENT" && !lstatIfThere(`${work.top}/${work.job}`)) {
+      const problem = "its spooled files are no longer at the access point, as after a restore from a backup";
+      const cure = "ask the administrator for them, or remove the job and submit it again";
+      return { complaint: { code: "bad-spool-file", problem, cure } };
+    }
     const cause = error instanceof FileProblem ? "that name is not allowed" : code;
     const problem = `the access point cannot ${work.kind} ${JSON.stringify(latest.name)} in its spool: ${cause}`;
     const isFull = code === "ENOSPC" || code === "EDQUOT";
@@ -74,7 +80,7 @@ async function write(top: string, entries: readonly SpoolEntry[], latest: { name
     const path = below(folder, (latest.name = entry.name));
     if (entry.kind !== "folder" || entry.name !== "") checkName(entry.name);
     if (!arrivals.has(folder)) for (const changed of makeFolders(folder, 0o700)) folders.add(changed);
-    const arrived = getOrAdd(arrivals, folder, () => []);
+    const arrived = getOrAdd(arrivals, folder, () => [`\0${identityOf(folder)}\0`]);
     await pace();
     if (path === folder) continue;
     for (const changed of [...makeFolders(dirname(path)), dirname(path)]) folders.add(changed);
@@ -126,6 +132,11 @@ function versionOf(stats: Stats): string {
   return stats.isDirectory() ? "folder" : `${stats.ino} ${stats.size} ${stats.mtimeMs}`;
 }
 
+function identityOf(folder: string): string {
+  const { ino, birthtimeMs } = stat(folder);
+  return `${ino} ${birthtimeMs}`;
+}
+
 /** A job is completed a moment before its log says so, and its folder goes once it has been fetched. */
 async function awaitLastEvent(folder: string, log: string): Promise<void> {
   checkName(log);
@@ -137,7 +148,7 @@ async function awaitLastEvent(folder: string, log: string): Promise<void> {
 
 /** As in any transfer, a link to a file stands for that file. A folder comes before what it holds. */
 async function list(folder: string, withInputs: boolean): Promise<SpooledFile[]> {
-  const inputs = withInputs ? new Set<string>() : inputsIn(folder);
+  const isInput = withInputs ? () => false : inputsIn(folder);
   const found: SpooledFile[] = [];
   const pace = pacer();
   const visit = async (parent: string, depth: number): Promise<void> => {
@@ -149,7 +160,7 @@ async function list(folder: string, withInputs: boolean): Promise<SpooledFile[]>
       await pace();
       const stats = own.isSymbolicLink() ? targetOf(path) : own;
       const mode = (stats?.mode ?? 0) & 0o777;
-      if (inputs.has(encodeBytes(`${name}\0${versionOf(own)}\0`).toString("latin1"))) {
+      if (isInput(name, own)) {
         // An input that is as it came.
       } else if (own.isDirectory()) found.push({ kind: "folder", name, mode });
       else if (stats?.isFile()) found.push({ kind: "file", name, mode, size: stats.size, version: `${stats.ino}` });
@@ -166,10 +177,19 @@ export async function outputBytesIn(folder: string): Promise<number> {
   return (await list(folder, false)).reduce((sum, file) => sum + (file.kind === "file" ? file.size : 0), 0);
 }
 
-function inputsIn(folder: string): Set<string> {
-  stat(folder);
+function inputsIn(folder: string): (name: string, stats: Stats) => boolean {
+  const identity = identityOf(folder);
   const path = `${folder}/${INPUT_LIST}`;
-  return new Set(lstatIfThere(path) && readFileSync(systemPath(path), "latin1").match(/[^\0]*\0[^\0]*\0/g));
+  const text = lstatIfThere(path) ? readFileSync(systemPath(path), "latin1") : "";
+  const versions = new Map(Array.from(text.matchAll(/([^\0]*)\0([^\0]*)\0/g), ([, name, version]) => [name, version]));
+  const isCopy = (versions.get("") ?? identity) !== identity;
+  return (name, stats) => {
+    const version = versions.get(encodeBytes(name).toString("latin1"));
+    if (!isCopy || version === undefined || stats.isDirectory()) return version === versionOf(stats);
+    const [, size, mtimeMs = Number.NaN] = version.split(" ").map(Number);
+    // tar keeps only whole seconds.
+    return stats.size === size && [mtimeMs, mtimeMs - (mtimeMs % 1000)].includes(stats.mtimeMs);
+  };
 }
 
 /** For inputs that have come another way: the text of the list of those in `folder` that `isInput` picks. */
@@ -181,6 +201,7 @@ export function inputListOf(folder: string, isInput: (stats: Stats) => boolean, 
       const line = isInput(stats) ? `${name}\0${versionOf(stats)}\0` : "";
       return stats.isDirectory() ? line + inputListOf(folder, isInput, name) : line;
     })
+    .concat(parent === "" ? `\0${identityOf(folder)}\0` : [])
     .join("");
 }
 
