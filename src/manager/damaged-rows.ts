@@ -53,6 +53,18 @@ const run = z.object({
 });
 const stop = z.object({ order: z.object({ reason: text, graceSeconds: number }), deferred: z.array(z.object()) });
 
+const account = z.object({
+  priority: number,
+  atMs: number,
+  accumulated: number,
+  weightedAccumulated: number,
+  beginMs: number,
+  lastUseMs: number,
+  factor: maybe,
+  floor: maybe,
+  ceiling: maybe,
+});
+
 const time = count.max(8e15);
 const sums = z.array(z.tuple([text, z.array(number)]));
 const runUsage = z.tuple([
@@ -105,17 +117,7 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     }),
   ]),
   machines: z.unknown(),
-  accounts: z.object({
-    priority: number,
-    atMs: number,
-    accumulated: number,
-    weightedAccumulated: number,
-    beginMs: number,
-    lastUseMs: number,
-    factor: maybe,
-    floor: maybe,
-    ceiling: maybe,
-  }),
+  accounts: account,
   orders: z.discriminatedUnion("kind", [
     order.extend({
       kind: z.literal("drain"),
@@ -153,6 +155,7 @@ const SCHEMAS: Readonly<Record<Table, z.ZodType>> = {
     history: z.record(text, count).optional(),
     queued: z.array(z.tuple([count, count, count])).optional(),
     accounts: z.array(text).optional(),
+    charged: z.array(z.tuple([text, account])).optional(),
     watched: z.object({ accessPoint: text, schedd: text, path: text, digests: z.record(text, text) }).optional(),
     overtaken: z.array(count).optional(),
     counted: z.record(text, z.tuple([number, number, number, number])).optional(),

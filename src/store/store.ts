@@ -68,6 +68,8 @@ export interface Tables {
       history?: Record<string, number>;
       queued?: IdSpan[];
       accounts?: string[];
+      /** HTCondor's record of each user as it was last added, so that a later import adds only the rest. */
+      charged?: [name: string, record: AccountRecord][];
       /** The digests of HTCondor's queue logs when they were last seen, by path. `path` is the one that was imported. */
       watched?: { accessPoint: string; schedd: string; path: string; digests: Record<string, string> };
       /** The clusters that HTCondor may have changed since, by their ids in the pool. */

@@ -314,25 +314,37 @@ test("a second import counts each of HTCondor's runs once, and does not hide how
     const { total } = JSON.parse(await pool.output(["usage", "--json", "--from", "2023-01-01", ...period]));
     return [total.runs, total.coreHours];
   };
-  pool.write("old/job_queue.log", submission(1, { Owner }, { 0: ran(1), 1: ran(1), 2: ran(1), 3: ran(1), 4: ran(1) }));
+  const charge = (hours) => {
+    const record = { Priority: `${10 * hours}.0`, WeightedAccumulatedUsage: `${3600 * hours}.0`, BeginUsageTime: 1 };
+    pool.write("old/Accountantnew.log", transaction(newAd("Customer.ann@pool.test", record)));
+  };
+  const cutOff = ran(1, { RemoteWallClockTime: 0 });
+  const first = { 0: ran(1), 1: ran(1), 2: ran(1), 3: ran(1), 4: ran(1), 5: cutOff };
+  pool.write("old/job_queue.log", submission(1, { Owner }, first));
+  charge(5);
   await pool.output(["import", "old"]);
   expect(await usage()).toEqual([5, 5]);
-  await pool.output(["rm", "-reason", "in Kuntur", "1.3", "1.4"]);
+  await pool.output(["rm", "-reason", "in Kuntur", "1.3", "1.4", "1.5"]);
 
   // HTCondor finishes 1.0, runs 1.1 twice more, leaves 1.2 alone, removes 1.3, and runs 1.4 although it has ended.
+  // It tries to reconnect to 1.5, whose run it has not counted yet, before it removes that too.
   const removed = ran(1, { JobStatus: 3, RemoveReason: '"in HTCondor"' });
-  pool.write("old/history", pastJob(1, 0, ran(2)) + pastJob(1, 3, removed) + pastJob(1, 4, ran(2)));
+  const sought = pastJob(1, 5, { ...removed, ...cutOff, NumShadowStarts: 2 });
+  pool.write("old/history", pastJob(1, 0, ran(2)) + pastJob(1, 3, removed) + sought + pastJob(1, 4, ran(2)));
+  charge(9);
   pool.write("old/job_queue.log", submission(1, { Owner }, { 1: ran(3), 2: ran(1) }));
   await pool.output(["import", "old"]);
-  expect(await usage()).toEqual([9, 9]);
-  expect(await usage("--until", "2023-11-15T12:00:00Z")).toEqual([5, 5]);
-  expect(await pool.finished("1.3", "RemoveReason")).toMatch(/^in Kuntur.*$/);
+  expect(await usage()).toEqual([10, expect.closeTo(9)]);
+  expect(await usage("--until", "2023-11-15T12:00:00Z")).toEqual([6, expect.closeTo(5)]);
+  for (const id of ["1.3", "1.5"]) expect(await pool.finished(id, "RemoveReason")).toMatch(/^in Kuntur.*$/);
   await until(async () => (await pool.output(["history", "1.4", "-af", "ProcId"])) === "4\n4", "both ends of 1.4");
 
   process.kill(pool.pidOf("manager"), "SIGKILL");
   pool.write("old/job_queue.log", submission(1, { Owner }, { 1: ran(4), 2: ran(1) }));
   await pool.output(["import", "old"]);
-  expect(await usage()).toEqual([10, 10]);
+  expect(await usage()).toEqual([11, expect.closeTo(10)]);
+  const attributes = ["Name", "round(Priority / PriorityFactor)", "WeightedAccumulatedUsage"];
+  expect(await pool.output(["userprio", "-allusers", "-af", ...attributes])).toMatch(/^ann@pool.test 90 32400.0$/m);
 });
 
 test("a second import keeps the output of a spooled job that has completed here, and leaves no old copies", async () => {

@@ -4,7 +4,7 @@
 import { z } from "zod";
 import { getOrAdd, Turns } from "../../base/collections.ts";
 import { UserError } from "../../base/errors.ts";
-import { Account, BEST_PRIORITY } from "../../core/accounting/accountant.ts";
+import { Account, type AccountRecord, BEST_PRIORITY } from "../../core/accounting/accountant.ts";
 import { type IdSpan, idsIn, newIdOf, placeIds, spansOf } from "../../core/queue/imported-ids.ts";
 import { type Cluster, isFinished, type Job, Status } from "../../core/queue/job.ts";
 import { withoutEnvironment } from "../../core/queue/secrets.ts";
@@ -78,9 +78,15 @@ class Importer {
       throw new UserError({ code: "no-such-negotiator", problem: `the pool has no negotiator ${daemon}`, cure });
     }
     const { accountant, matchmaker } = negotiator;
-    const done = new Set(this.progress(`accounts ${daemon}`).accounts);
+    const { accounts: names, charged: earlier } = this.progress(`accounts ${daemon}`);
+    const [done, charged] = [new Set(names), new Map(earlier)];
     const isKnown = (name: string): boolean => name.includes("@") || accountant.groups.named(name) !== undefined;
-    const fresh = accounts.filter(({ name }) => !done.has(name) && isKnown(name));
+    // A record that began at another time is another pool's, or has been reset.
+    const hasGrown = ({ name, beginMs, weightedAccumulated }: (typeof accounts)[number]): boolean => {
+      const before = charged.get(name);
+      return !!before && (before.beginMs || beginMs) === beginMs && weightedAccumulated > before.weightedAccumulated;
+    };
+    const fresh = accounts.filter((each) => (done.has(each.name) ? hasGrown(each) : isKnown(each.name)));
     const added = fresh.filter(({ name }) => name.includes("@")).length;
     if (dryRun || fresh.length === 0) return { added };
     const nowMs = clock.nowMs();
@@ -94,23 +100,28 @@ class Importer {
         negotiators.save(negotiator, group.name);
         continue;
       }
-      const old = new Account(name, record, accountant.rules.halfLifeMs).at(nowMs);
+      const now = (then: AccountRecord): AccountRecord =>
+        new Account(name, then, accountant.rules.halfLifeMs).at(nowMs);
+      const [old, before] = [now(record), charged.get(name)];
+      charged.set(name, record);
       const account = accountant.account(name, nowMs);
       account.advance(nowMs);
       const own = account.record;
-      own.priority += old.priority - BEST_PRIORITY;
-      own.accumulated += old.accumulated;
-      own.weightedAccumulated += old.weightedAccumulated;
+      own.priority += Math.max(0, old.priority - (before ? now(before).priority : BEST_PRIORITY));
+      own.accumulated += Math.max(0, old.accumulated - (before?.accumulated ?? 0));
+      own.weightedAccumulated += old.weightedAccumulated - (before?.weightedAccumulated ?? 0);
       own.beginMs = old.beginMs || own.beginMs;
       own.lastUseMs = Math.max(own.lastUseMs, old.lastUseMs);
-      // HTCondor stores the configured factor too. Left unset, it goes on following the configuration.
-      if (old.factor !== accountant.factorOf(name)) own.factor ??= old.factor;
-      own.floor ??= old.floor;
-      own.ceiling ??= old.ceiling;
+      if (!before) {
+        // HTCondor stores the configured factor too. Left unset, it goes on following the configuration.
+        if (old.factor !== accountant.factorOf(name)) own.factor ??= old.factor;
+        own.floor ??= old.floor;
+        own.ceiling ??= old.ceiling;
+      }
       negotiators.save(negotiator, name);
       matchmaker.idleQueue.usageChanged(name);
     }
-    this.parts.submissions.noteImport(`accounts ${daemon}`, { accounts: [...done] });
+    this.parts.submissions.noteImport(`accounts ${daemon}`, { accounts: [...done], charged: [...charged] });
     negotiators.reconsider();
     return { added };
   }
@@ -231,7 +242,9 @@ class Importer {
       const { shared, own, packed } = layout;
       const hasRun = ledger.addPast({ owner, template: shared, attributes: own }, counted?.[`${cluster}.${proc}`]);
       // Going back removes such a job from HTCondor's queue, and that record must not hide how it really ended.
-      if (!hasRun && endedHere.size > 0 && endedHere.has(`${cluster}.${proc}`)) continue;
+      // One that was running at the move looks as if it had run again, since HTCondor has tried to reconnect to it.
+      const isNoNews = !hasRun || (own.JobStatus ?? shared.JobStatus) === Status.removed;
+      if (isNoNews && endedHere.size > 0 && endedHere.has(`${cluster}.${proc}`)) continue;
       const given = this.templates.get(cluster) ?? (queued[old] && shown(queued[old]));
       const template = given ?? { ...shared };
       this.templates.set(cluster, template);
