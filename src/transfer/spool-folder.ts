@@ -31,6 +31,11 @@ export const INPUT_LIST = `${STAGING_PREFIX}inputs`;
 const SYNCED_TOGETHER = 32;
 const LOG_TIMEOUT_MS = 15_000;
 const LOG_POLL_MS = 20;
+const CURES: Readonly<Record<string, string>> = {
+  "write EEXIST": "give each input a name of its own",
+  "write ENOENT": "send a file's pieces in order, from offset 0",
+  "read ENOENT": "name a file from the job's list",
+};
 
 /** `top` is the owner's folder, and `job` the name of a job's folder in it. */
 export type SpoolWork = { readonly top: string } & (
@@ -65,7 +70,8 @@ export async function workOnSpool(work: SpoolWork): Promise<SpoolResult> {
     const cause = error instanceof FileProblem ? "that name is not allowed" : code;
     const problem = `the access point cannot ${work.kind} ${JSON.stringify(latest.name)} in its spool: ${cause}`;
     const isFull = code === "ENOSPC" || code === "EDQUOT";
-    const cure = code === "EEXIST" ? "give each input a name of its own" : undefined;
+    const cure =
+      error instanceof FileProblem ? "give a relative path without . or .. in it" : CURES[`${work.kind} ${code}`];
     return { complaint: { code: isFull ? "spool-full" : "bad-spool-file", problem, cure } };
   }
 }
