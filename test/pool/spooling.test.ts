@@ -177,7 +177,7 @@ test("output that the spool has no room for is refused, whether it is transferre
   const chirp = `${await pool.output(["config_val", "LIBEXEC"])}/condor_chirp`;
   const cluster = await spool(`shell = truncate -s 21M made\nqueue
     output = out\nstream_output = true
-    shell = head -c 30M /dev/zero; sleep 600\nqueue
+    shell = head -c 30M /dev/zero\nqueue
     shell = head -c 11M /dev/zero; truncate -s 11M made\nqueue
     want_io_proxy = true
     shell = for name in a b; do head -c 11M /dev/zero | ${chirp} put - $name 2>&1; done\nqueue`);
