@@ -127,8 +127,11 @@ export class Claims {
 
   adopt(): void {
     const { runner, exits } = this.options;
-    const receive = (run: RunId, report: RunReport): void =>
-      exits ? exits.pass(report, (screened) => this.report(run, screened)) : this.report(run, report);
+    const receive = (run: RunId, report: RunReport): void => {
+      if (!exits) return this.report(run, report);
+      const startedMs = this.claimedRuns.get(run)?.claimActivity.startedMs ?? 0;
+      exits.pass(report, startedMs, (screened) => this.report(run, screened));
+    };
     for (const { run, note } of runner.adopt(receive)) {
       const { claim, vacateSeconds, startedMs, label, drainId } = runNote.parse(JSON.parse(note));
       this.claimedRuns.set(run, {

@@ -2,8 +2,13 @@ import type { Clock } from "../base/clock.ts";
 import { VacateCode } from "../core/queue/outcome.ts";
 import type { RunReport } from "./run/runner.ts";
 
-/** A job that the signal ends seldom reports success, and waiting costs every short job, so that wait is brief. */
-const WAIT_MS = { success: 100, failure: 1000 };
+const WAIT_MS = 1000;
+/** A job that the signal ends seldom reports success, so a short job that succeeds waits for only a share of its time. */
+const AFTER_SUCCESS = { share: 0.1, leastMs: 100 };
+/** The wait is in steps, since after a stall Node.js runs a timer that is due before it looks for signals. */
+const STEPS = 5;
+/** A busy agent hears of the signal late, so an exit that is this recent is in doubt. */
+const DOUBT_MS = 5000;
 const TAKEN_BACK = "the batch system that lent the machine took it back";
 
 /**
@@ -19,14 +24,14 @@ export class ExitScreen {
     this.signalledAtMs = Math.min(this.signalledAtMs, this.clock.nowMs());
   }
 
-  pass(report: RunReport, deliver: (report: RunReport) => void): void {
+  pass(report: RunReport, startedMs: number, deliver: (report: RunReport) => void): void {
     if (report.kind !== "ended") return deliver(report);
     const { ending, usage } = report.outcome;
     if (ending.kind === "refused" || ending.kind === "stopped") return deliver(report);
     const succeeded = ending.kind === "exited" && ending.exit.kind === "code" && ending.exit.code === 0;
-    const waitMs = succeeded ? WAIT_MS.success : WAIT_MS.failure;
-    this.clock.after(waitMs, () => {
-      if (report.atMs + waitMs < this.signalledAtMs) return deliver(report);
+    const briefMs = Math.max(AFTER_SUCCESS.leastMs, AFTER_SUCCESS.share * (report.atMs - startedMs));
+    this.wait(STEPS, (succeeded ? Math.min(WAIT_MS, briefMs) : WAIT_MS) / STEPS, () => {
+      if (report.atMs + DOUBT_MS < this.signalledAtMs) return deliver(report);
       deliver({
         ...report,
         outcome: {
@@ -36,5 +41,9 @@ export class ExitScreen {
         },
       });
     });
+  }
+
+  private wait(steps: number, stepMs: number, then: () => void): void {
+    this.clock.after(stepMs, steps > 1 ? () => this.wait(steps - 1, stepMs, then) : then);
   }
 }

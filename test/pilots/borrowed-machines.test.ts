@@ -43,18 +43,31 @@ test("a machine without a manager waits for its jobs, and then leaves with a fau
   expect(watch.tick({ isLinked: false, hasJobs: false }, 201_000)).toMatchObject({ isFault: true });
 });
 
+const SUCCESS = { kind: "code", code: 0 };
+
 test.each([
-  ["dies of SIGTERM just before the agent gets it", { kind: "signal", signal: 15 }, 500, "stopped"],
-  ["tidies up and exits with 0 after that", { kind: "code", code: 0 }, -5000, "stopped"],
-  ["succeeded a little earlier", { kind: "code", code: 0 }, 500, "exited"],
-  ["failed well before", { kind: "code", code: 1 }, 1500, "exited"],
-])("a job that %s", (_story, exit, signalAtMs, kind) => {
+  ["dies of SIGTERM just before the agent gets it", { kind: "signal", signal: 15 }, { signalAtMs: 500 }, "stopped"],
+  ["tidies up and exits with 0 after that", SUCCESS, { signalAtMs: -5000 }, "stopped"],
+  ["is short and succeeded a little earlier", SUCCESS, { signalAtMs: 500 }, "exited"],
+  ["is long and exits with 0 a little earlier", SUCCESS, { signalAtMs: 500, ranMs: 60_000 }, "stopped"],
+  ["exits with 0 as the agent stalls", SUCCESS, { signalAtMs: 2000, stallsUntilMs: 2000 }, "stopped"],
+  ["failed well before", { kind: "code", code: 1 }, { signalAtMs: 1500 }, "exited"],
+  ["succeeded, and was long in sending its output", SUCCESS, { signalAtMs: 9000, stallsUntilMs: 9000 }, "exited"],
+])("a job that %s", (_story, exit, { signalAtMs, ranMs = 10, stallsUntilMs = 0 }, kind) => {
   const timers = [];
-  const screen = new ExitScreen({ nowMs: () => signalAtMs, after: (_ms, action) => timers.push(action) });
+  let nowMs = Math.min(0, signalAtMs);
+  const after = (delayMs, action) => timers.push({ atMs: nowMs + delayMs, action });
+  const screen = new ExitScreen({ nowMs: () => nowMs, after });
+  const lookForSignal = () => nowMs >= signalAtMs && screen.noteSignal();
+  lookForSignal();
+  nowMs = 0;
   const delivered = [];
   const outcome = { ending: { kind: "exited", exit }, usage: NO_USAGE, staged: true };
-  screen.pass({ kind: "ended", atMs: 0, outcome }, (report) => delivered.push(report.outcome));
-  screen.noteSignal();
-  for (const action of timers) action();
+  screen.pass({ kind: "ended", atMs: 0, outcome }, -ranMs, (report) => delivered.push(report.outcome));
+  for (const { atMs, action } of timers) {
+    nowMs = Math.max(atMs, stallsUntilMs);
+    action();
+    lookForSignal();
+  }
   expect(delivered).toMatchObject([{ ending: { kind }, staged: kind === "exited" }]);
 });
