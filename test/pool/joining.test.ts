@@ -92,6 +92,7 @@ test("a machine that has not joined says so, to its users and in its logs", asyn
   await until(() => logOf(machine, "StartLog").includes("has not joined the pool"));
   await machine.output(invitation);
   await until(async () => (await slots()).includes("slot1@new.pool.test"));
+  await until(async () => (await head.output(["status", "-master", "-af", "Name"])).includes("new.pool.test"));
   await head.output(["off", "-fast", "-master", "new"]);
 });
 
@@ -144,10 +145,10 @@ describe("an agent", () => {
 
   test("cannot read the sandbox of another's run", async () => {
     const job = await head.submit(
-      "executable = /bin/sleep\narguments = 600\nshould_transfer_files = YES\nqueue",
+      'executable = /bin/sleep\narguments = 600\nshould_transfer_files = YES\nrequirements = Machine == "node1.pool.test"\nlog = theirs.log\nqueue',
       asUser,
     );
-    await until(async () => (await head.queued(job, "JobStatus")) === "2");
+    await until(() => head.events("theirs.log").includes("001"));
     const agent = await site.link((await site.token("--machine", "c.pool.test")).token, {
       role: "agent",
       name: "c.pool.test",
