@@ -60,7 +60,7 @@ test("a job gets its arguments, environment and folder, and its attributes get t
 });
 
 test.each(["Periodic", "WaitForExit"])("a %s job runs again", async (MODE) => {
-  configure(job("a", COUNTING, { MODE, PERIOD: "1s" }));
+  configure(job("a", COUNTING, { MODE, PERIOD: MODE === "Periodic" ? "4s" : "1s" }));
   await until(() => slot().Runs >= 2);
   expect(logged).toEqual([]);
 });
@@ -105,6 +105,7 @@ test("a reconfig reruns only jobs that ask for it, and withdraws the attributes 
 test("a late job is killed with its children if KILL says so, and otherwise left until the agent stops", async () => {
   configure(job("a", HANGING, { MODE: "Periodic", PERIOD: 1 }));
   await hasLogged("next run waits");
+  await until(() => lines("pids").length > 0);
   expect(lines("pids").map(isAlive)).toEqual([true]);
 
   configure(job("b", HANGING, { MODE: "Periodic", PERIOD: 1, KILL: true }));
@@ -126,5 +127,6 @@ test("jobs that fail are logged, and the others go on", async () => {
   for (const text of ["no sensor", "SIGKILL", "Bad = = 1", "printed over", "could not be run", "PERIOD is not set"]) {
     await hasLogged(text);
   }
+  await until(() => slot().Partial && slot().Good);
   expect(slot()).toEqual({ Partial: 1, Good: 1, LastUpdate: expect.any(Number) });
 });

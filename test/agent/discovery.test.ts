@@ -97,7 +97,7 @@ test.each([
 
 test("one that hangs is killed with its children", async () => {
   install("nvidia-smi", `#!/bin/sh\nsleep 600 & echo $! >>${folder}/pids; wait\n`);
-  expect((await discover("KUNTUR_DISCOVERY_TIMEOUT = 1")).logged).toContain("did not finish");
+  expect((await discover("KUNTUR_DISCOVERY_TIMEOUT = 4")).logged).toContain("did not finish");
   const pids = readFileSync(join(folder, "pids"), "utf8").trim().split("\n");
   await until(() => !pids.some(isAlive));
 });

@@ -9,7 +9,7 @@ import { postgresSnapshot } from "../../src/store/postgres/snapshot.ts";
 import { sqliteSnapshot } from "../../src/store/sqlite/snapshot.ts";
 import { openSqliteStore } from "../../src/store/sqlite/store.ts";
 import { lacks } from "../support/needs.ts";
-import { preparePool, until } from "../support/pool.ts";
+import { isAlive, preparePool, until } from "../support/pool.ts";
 import { hasPostgres, POSTGRES, startPostgres } from "../support/postgres.ts";
 import { commit, job, lead, past, rowsOf } from "./fixtures.ts";
 
@@ -156,7 +156,9 @@ test.skipIf(lacks("PostgreSQL"))(
     await pool.output(["backup", "live"]);
     expect((await pool.run(["backup", "live"])).stderr).toContain("live exists");
     expect((await pool.run(["restore", "--force", "live"])).stderr).toContain("another manager has it open");
-    for (const role of ["master", "manager"]) process.kill(pool.pidOf(role), "SIGKILL");
+    const killed = ["master", "manager"].map(pool.pidOf);
+    for (const pid of killed) process.kill(pid, "SIGKILL");
+    await until(() => !killed.some(isAlive));
     pool.env._CONDOR_KUNTUR_DATABASE_URL = await postgres.createDatabase();
     expect((await pool.run(["master"])).stderr).toContain("kuntur backup --sqlite");
     await pool.output(["backup", "--sqlite", "last"]);

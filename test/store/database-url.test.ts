@@ -121,7 +121,7 @@ describe.skipIf(lacks("PostgreSQL") || lacks("psql") || lacks("openssl"))(`${POS
       execFile("psql", ["-XAtwc", WHO, url], { env }, (error, stdout) => resolve(error ? "refused" : stdout.trim())),
     );
     const session = new Session({ url, password: () => "secret" }, "kuntur test");
-    const ours = await session.query(WHO, 1000).then(
+    const ours = await session.query(WHO, 30_000).then(
       ([{ who }]) => who,
       () => "refused",
     );

@@ -18,7 +18,7 @@ describe.skipIf(lacks("PostgreSQL"))(`two managers on ${POSTGRES}`, () => {
 
   beforeAll(async () => {
     postgres = await startPostgres();
-    const knobs = { KUNTUR_DATABASE_URL: postgres.url, KUNTUR_LEADER_LEASE: 2 };
+    const knobs = { KUNTUR_DATABASE_URL: postgres.url, KUNTUR_LEADER_LEASE: 6 };
     first = await preparePool({ knobs }).start();
     second = preparePool({ knobs });
     await second.output(["master"]);

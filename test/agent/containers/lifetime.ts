@@ -79,7 +79,7 @@ export function testLifetime(newMachine: () => Machine, image: () => AdRecord): 
   test.each(["a removal", "the end of the lease", "the shim's death"])("%s leaves no process", async (cause) => {
     const machine = newMachine();
     const renewals = setInterval(() => machine.runner.renewLease(), 100);
-    const run = await startWaiting(machine, { leaseSeconds: cause.endsWith("lease") ? 2 : 0 });
+    const run = await startWaiting(machine, { leaseSeconds: cause.endsWith("lease") ? 4 : 0 });
     clearInterval(renewals);
     if (cause === "a removal") machine.runner.stop(run, AT_ONCE);
     if (cause.endsWith("death")) process.kill(Number(/^shim (\d+)/m.exec(machine.record(run))?.[1]), "SIGKILL");

@@ -55,7 +55,8 @@ describe("when the agent goes", () => {
 
   test("the shim still ends the lease", async () => {
     const machine = new Machine();
-    const { run, job, daemon } = await startFamily(machine, { leaseSeconds: 2 });
+    const renewals = setInterval(() => machine.runner.renewLease(), 100);
+    const { run, job, daemon } = await startFamily(machine, { leaseSeconds: 4 }).finally(() => clearInterval(renewals));
     machine.runner.close();
     await until(() => !isAlive(job) && !isAlive(daemon));
     machine.restart();

@@ -113,7 +113,7 @@ describe("a stop", () => {
 describe("the lease", () => {
   test("keeps a job alive while it is renewed, and ends it after", async () => {
     const machine = new Machine();
-    const run = machine.script("sleep 3; echo outlived; sleep 90", {}, { leaseSeconds: 2 });
+    const run = machine.script("sleep 5; echo outlived; sleep 90", {}, { leaseSeconds: 4 });
     await until(() => {
       machine.runner.renewLease();
       return machine.read("out");
@@ -127,7 +127,11 @@ describe("usage", () => {
     const machine = new Machine();
     const spin = `(setsid sh -c 'while :; do :; done' &)`;
     const run = machine.script(`head -c 300000 /dev/urandom >$TMPDIR/data; ${spin}; ${AWAIT_GATE}`);
-    const { usage } = await until(() => machine.reportsOf(run).find((report) => report.kind === "usage"));
+    const { usage } = await until(() =>
+      machine
+        .reportsOf(run)
+        .find((report) => report.kind === "usage" && report.usage.userSeconds > 0 && report.usage.diskKiB > 290),
+    );
     expect(usage.userSeconds).toBeGreaterThan(0);
     expect(usage.peakResidentKiB).toBeGreaterThan(100);
     expect(usage.diskKiB).toBeGreaterThan(290);

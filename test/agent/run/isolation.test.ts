@@ -254,7 +254,7 @@ test.each(["rm -rf *", "rm _condor_stdout; echo other >_condor_stdout", "ln -sf 
 describe("the lease", () => {
   test.each([-1e9, 1e9])("is renewed by an agent whose clock is off by %d s", async (offset) => {
     const machine = new Machine();
-    const run = machine.script("sleep 2.5", {}, { leaseSeconds: 1 });
+    const run = machine.script("sleep 4.5", {}, { leaseSeconds: 3 });
     await until(() => {
       const seconds = Date.now() / 1000 + offset;
       utimesSync(join(machine.root, "spool/runs/.lease"), seconds, seconds);
@@ -265,15 +265,16 @@ describe("the lease", () => {
 
   test("starts afresh when a machine thaws that was frozen for longer", async () => {
     const machine = new Machine();
-    const run = machine.script("sleep 3.5; echo late; sleep 90", {}, { leaseSeconds: 2 });
+    const run = machine.script(`${AWAIT_GATE}; sleep 4.5; echo late; sleep 90`, {}, { leaseSeconds: 4 });
     const shim = parentOf(await machine.pid());
     await until(() => machine.reportsOf(run).length > 0);
     process.kill(shim, "SIGSTOP");
+    machine.write("gate", "");
     await until(() => machine.read("out"));
     const thawedMs = performance.now();
     process.kill(shim, "SIGCONT");
     expect(await machine.ending(run)).toEqual({ kind: "lost", reason: expect.stringContaining("lease") });
-    expect(performance.now() - thawedMs).toBeGreaterThan(1900);
+    expect(performance.now() - thawedMs).toBeGreaterThan(3900);
   });
 });
 
