@@ -1,6 +1,7 @@
 import { constants } from "node:os";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import type { Connection } from "../../client/connection.ts";
 import { Status } from "../../core/queue/job.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
@@ -39,7 +40,9 @@ export async function watchJobs(watch: Watch): Promise<Counts> {
     const mayStillMove = counts.running + idle > 0 || (counts.held > 0 && mayBeReleased);
     if (!mayStillMove || watch.signal.aborted) return counts;
     if (performance.now() - lastMovedMs > STALL_MS) {
-      if (!(await isEarly(watch, selectionOf(watch.clusters)))) return counts;
+      // A job that was waiting may have been released, or have run, since it was counted.
+      const hasMoved = async (): Promise<boolean> => !isDeepStrictEqual((await takeStock(watch)).counts, counts);
+      if (!(await isEarly(watch, selectionOf(watch.clusters))) && !(await hasMoved())) return counts;
       lastMovedMs = performance.now();
     }
     await sleep(pauseMs);
@@ -138,9 +141,10 @@ const DAG_PROJECTION = [
 export async function watchDag(watch: Watch): Promise<DagOutcome> {
   const { queue, clusters, destination, signal, update } = watch;
   const id = clusters[0]?.id;
+  const batch = { mine: true, constraint: `JobBatchId =?= "${id}.0"` };
   let lastMovedMs = performance.now();
   for (; ; await sleep(PAUSE_MS)) {
-    const stock = await takeStockOfDag(queue, { mine: true, constraint: `JobBatchId =?= "${id}.0"` });
+    const stock = await takeStockOfDag(queue, batch);
     const own = stock.dags.find((ad) => ad.number("ClusterId") === id);
     if (!own) {
       const [row = {}] = (await queue.call({ kind: "queryHistory", selection: selectionOf(clusters), limit: 1 })).rows;
@@ -154,7 +158,12 @@ export async function watchDag(watch: Watch): Promise<DagOutcome> {
     if (stock.isBusy || mayStart || stock.waiting.length === 0) lastMovedMs = performance.now();
     if (performance.now() - lastMovedMs <= STALL_MS) continue;
     const waiting = { targets: stock.waiting.map((cluster) => ({ cluster })) };
-    if (!(await isEarly(watch, waiting))) return { counts, stuck: await failuresOf(queue, waiting) };
+    const hasMoved = async (): Promise<boolean> => {
+      const now = await takeStockOfDag(queue, batch);
+      return now.isBusy || !isDeepStrictEqual(now.waiting, stock.waiting);
+    };
+    if (!(await isEarly(watch, waiting)) && !(await hasMoved()))
+      return { counts, stuck: await failuresOf(queue, waiting) };
     lastMovedMs = performance.now();
   }
 }
