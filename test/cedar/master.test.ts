@@ -21,6 +21,7 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_PYTHON", PYTHON))(
     const rights = "ALLOW_WRITE = *\nALLOW_ADMINISTRATOR = daemon@*, root@*\nDEFAULT_DOMAIN_NAME = pool.test";
     const knobs = "ENABLE_RUNTIME_CONFIG = true\nSETTABLE_ATTRS_ADMINISTRATOR = TEA\nTEA = green";
     pool = await startPool({ config: `${address}\n${rights}\n${knobs}` });
+    await until(() => pool.output(["status", "-master", "-af", "Name"]), "the master's ad");
   });
   afterAll(() => pool.stop());
 

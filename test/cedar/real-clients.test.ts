@@ -1,6 +1,6 @@
 import { execFile, execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, truncateSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { certify, proxyOf } from "../support/credentials.ts";
 import { lacks } from "../support/needs.ts";
@@ -31,10 +31,10 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
     afterAll(() => pool.stop());
 
     const run = (program, words, { env, input, ...user } = OWNER) =>
-      new Promise((resolve) => {
+      new Promise((done) => {
         const settings = { cwd: pool.work, env: { ...pool.env, ...env }, timeout: 50_000, ...user };
         const child = execFile(program, words, settings, (_error, stdout, stderr) =>
-          resolve({ status: child.exitCode, text: (stdout + stderr).trim() }),
+          done({ status: child.exitCode, text: (stdout + stderr).trim() }),
         );
         child.stdin.on("error", () => {}).end(input);
       });
@@ -138,6 +138,11 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
           });
         const cluster = Number.parseInt((await spool("big, in")).text, 10);
         await until(async () => (await pool.queued(cluster, "JobStatus")) === "4\n4");
+        // A job's status changes before its log says so.
+        const logs = (await pool.queued(cluster, "Iwd", "UserLog"))
+          .split("\n")
+          .map((line) => resolve(...line.split(" ")));
+        await until(() => logs.every((log) => /^005 /m.test(readFileSync(log, "utf8"))));
         await real(["transfer_data", String(cluster)], OTHER);
         expect(pool.read(`${own}/out/0`)).toBeUndefined();
         expect(await real(["transfer_data", String(cluster)])).toEqual({ status: 0, text: "Fetching data files..." });

@@ -26,6 +26,7 @@ test("STARTD_NOCLAIM_SHUTDOWN stops condor_master, but not under a job", async (
   try {
     const master = pool.pidOf("master");
     await pool.submit("executable = /bin/sleep\narguments = 4\nlog = log\nqueue");
+    await until(() => pool.events("log").includes("001"));
     await pool.output(["config_val", "-startd", "-rset", "STARTD_NOCLAIM_SHUTDOWN = 1"]);
     await pool.output(["reconfig"]);
     await until(() => !isAlive(master));

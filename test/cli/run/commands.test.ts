@@ -29,10 +29,10 @@ describe("in a personal pool", () => {
 
   test("a job gets its GPU and disk, and is stopped at its time limit with what it has printed", async () => {
     const script = 'trap "sleep 0.5; echo stopped; exit 0" TERM; echo $CUDA_VISIBLE_DEVICES; sleep 600 & wait';
-    const result = await pool.run(["run", "--gpus=1", "--disk", "2G", "--time", "0:02", "--", "sh", "-c", script]);
+    const result = await pool.run(["run", "--gpus=1", "--disk", "2G", "--time", "0:04", "--", "sh", "-c", script]);
     expect(result).toMatchObject({ status: 1, stdout: "3\nstopped\n", stderr: expect.stringContaining("exceeded") });
     const job = /Job (\S+)/.exec(result.stderr)[1];
-    expect(await pool.finished(job, "RequestDisk", "AllowedExecuteDuration")).toBe("2097152 2");
+    expect(await pool.finished(job, "RequestDisk", "AllowedExecuteDuration")).toBe("2097152 4");
     expect(await pool.finished(job, "RemoveReason")).toContain("exceeded");
   });
 
