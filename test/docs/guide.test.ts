@@ -38,6 +38,8 @@ beforeAll(async () => {
 afterAll(() => pool.stop());
 
 test.each(STEPS)("$ %s", async (command, shown) => {
+  // A job reaches the history a moment after condor_wait has seen its end, which no reader types fast enough to notice.
+  if (command.startsWith("condor_history $cluster")) await until(async () => !(await pool.queued(cluster, "ProcId")));
   const env = { ...pool.env, PATH: `${pool.home}/bin:${pool.env.PATH}`, cluster };
   const { error, output, state } = await new Promise((resolve) => {
     const script = `{ ${command}; } 2>&1 && printf '%s\\n' "$PWD" "$cluster" >&2`;

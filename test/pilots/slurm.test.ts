@@ -68,7 +68,7 @@ describe
       );
       await submit("gpu", "executable = tell\nrequest_gpus = 1\noutput = tell.$(Process)\nqueue 4");
       await submit("gpu", "executable = tell\nrequest_cpus = 3\nqueue\nrequest_cpus = 1\nbatch_runtime = 7200\nqueue");
-      const factory = startFleet("gpu", "--max=2", "--cpus=2", "--memory=1G", "--gpus=1", "--time=1h", "--idle=2s");
+      const factory = startFleet("gpu", "--max=2", "--cpus=2", "--memory=1G", "--gpus=1", "--time=1h", "--idle=5s");
       await until(() => count("gpu", "001") === 2, "a job in each pilot");
       const shape = ["TotalCpus", "TotalMemory", "TotalGPUs", "SlurmNode", "(PilotEndTime - time() + 300) / 600"];
       const slots = await kuntur([
@@ -86,6 +86,7 @@ describe
       pool.write("go", "");
 
       await untilAll("gpu", "COMPLETED", 2);
+      await until(() => count("gpu", "005") >= 4, "the log to be written");
       expect(count("gpu", "005")).toBe(4);
       expect(new Set([0, 1, 2, 3].map((proc) => pool.read(`tell.${proc}`)))).toEqual(
         new Set(["nobody 0\n", "nobody 1\n"]),
@@ -137,6 +138,7 @@ describe
       await until(() => count("brief", "001") === 1);
       await slurm.end(factory);
       await untilAll("brief", "COMPLETED");
+      await until(() => count("brief", "004") + count("brief", "005") > 0, "the log to be written");
       expect([count("brief", "004"), count("brief", "005")]).toEqual([1, 0]);
     });
 

@@ -129,7 +129,8 @@ test("a pool whose whole folder is deleted refuses submits, and can be restored 
 
   expect(await queueOf(pool)).toEqual([held]);
   await pool.output(["down"]);
-  expect(isAlive(supervisor)).toBe(false);
+  // It gives up its pid file, for which `kuntur down` waits, just before it exits.
+  await until(() => !isAlive(supervisor));
 });
 
 test("a job whose record is deleted with SPOOL is killed, and runs again", SLOW, async () => {

@@ -31,6 +31,8 @@ describe.skipIf(lacks("chromium", CHROMIUM))("the console", () => {
     const nodes = "JOB first quick.sub\nJOB left quick.sub\nJOB right held.sub\nJOB last quick.sub";
     pool.write("diamond.dag", `${nodes}\nPARENT first CHILD left right\nPARENT left right CHILD last\n`);
     dag = (await pool.output(["submit_dag", "diamond.dag"])).match(/cluster (\d+)/)[1];
+    // Until then, the DAG's nodes take cores that the tests count.
+    await until(async () => (await pool.queued(dag, "DAG_NodesDone")) === "2");
   });
   afterAll(() => pool.stop());
 
