@@ -1,4 +1,4 @@
-import { rmSync, writeFileSync } from "node:fs";
+import { closeSync, rmSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { messageOf, systemCodeOf, UserError } from "../../base/errors.ts";
 import { type Log, silentLog } from "../../base/log.ts";
@@ -22,12 +22,13 @@ function logFollowing(current: () => Log): Log {
   };
 }
 
-/** Holds the lock of HTCondor's master for as long as this process lives, so that neither starts while the other runs. */
-function excludeHtcondor(config: Config): void {
+/** Holds the lock of HTCondor's master until the descriptor is closed, so that neither starts while the other runs. */
+function excludeHtcondor(config: Config): number {
   const path = config.string("MASTER_INSTANCE_LOCK");
   ensureFolder(config, "MASTER_INSTANCE_LOCK", dirname(path));
-  const pid = lockRecords(openToAppend(path, 0o600));
-  if (pid === undefined) return;
+  const descriptor = openToAppend(path, 0o600);
+  const pid = lockRecords(descriptor);
+  if (pid === undefined) return descriptor;
   throw new UserError({
     code: "htcondor-runs",
     problem: `HTCondor is still running${pid > 0 ? `, as process ${pid}` : ""}, so this machine's jobs or slots would be used twice`,
@@ -41,6 +42,7 @@ export class SupervisorFiles {
   private sink: { readonly log: Log; readonly file?: string } = { log: silentLog };
   /** Those of an earlier `LOCK` are among them. Each has what ends its upkeep. */
   private readonly lockFiles = new Map<string, () => void>();
+  private readonly instanceLocks: number[] = [];
   private readonly outputIsLog = takeOutputFile() !== undefined;
 
   constructor(
@@ -70,6 +72,8 @@ export class SupervisorFiles {
   }
 
   remove(): void {
+    // Whoever sees the pid file go may start the next supervisor at once, which would take this one for HTCondor's.
+    for (const descriptor of this.instanceLocks.splice(0)) closeSync(descriptor);
     for (const [file, letGo] of this.lockFiles) {
       letGo();
       rmSync(file, { force: true });
@@ -80,7 +84,7 @@ export class SupervisorFiles {
     ensureFolder(config, "LOCK");
     const [pidFile, addressFile] = [supervisorPidFile(config), supervisorAddressFile(config)];
     if (this.lockFiles.has(pidFile)) return;
-    if (!isPersonalPool(config)) excludeHtcondor(config);
+    if (!isPersonalPool(config)) this.instanceLocks.push(excludeHtcondor(config));
     if (!claimPidFile(pidFile)) {
       throw new UserError({
         code: "already-running",
