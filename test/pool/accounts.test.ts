@@ -94,7 +94,9 @@ describe.skipIf(lacks("other accounts"))("a pool that root has started", () => {
     // A held job's sandbox is kept.
     await pool.run(["rm", "-all"], DAEMON);
     const execute = `${pool.home}/state/execute`;
-    const keepsNothing = (name) => name === ".kuntur-kept" && readdirSync(`${execute}/${name}`).length === 0;
+    // Half a minute after it first kept something, the agent leaves a note there.
+    const keepsNothing = (name) =>
+      name === ".kuntur-kept" && readdirSync(`${execute}/${name}`).every((entry) => entry === "synced");
     await until(() => readdirSync(execute).every(keepsNothing), "the sandbox to go");
     expect([pool.read("loot"), readdirSync(pool.path("sandbox.d")).length]).toEqual([undefined, 3]);
   });

@@ -22,7 +22,9 @@ test("a job's transfers are in its log and its ad, and its requests are numbers 
   const [received, sent] = [pool.read("job.sh").length + 2, pool.read("out").length];
   expect(await pool.finished(job, "int(BytesRecvd)", "int(BytesSent)")).toBe(`${received} ${sent}`);
   expect(pool.read("log")).toMatch(new RegExp(`\t${sent}  -  Total Bytes Sent.*\n\t${received}  -  Total Bytes Rec`));
-  expect(pool.read("log").match(/(?<=^\d{3} \S+ \S+ \S+ )\w+ \w+( \w+put)?/gm)).toEqual([
+  const events = pool.read("log").match(/(?<=^\d{3} \S+ \S+ \S+ )\w+ \w+( \w+put)?/gm);
+  // A job that is held up gets measured while it runs, as well as at its end.
+  expect(events.filter((event, index) => event !== "Image size" || events[index - 1] !== event)).toEqual([
     "Job submitted",
     "Started transferring input",
     "Finished transferring input",
@@ -36,6 +38,7 @@ test("a job's transfers are in its log and its ad, and its requests are numbers 
 
 test("each daemon's ad tells of its own process", async () => {
   expect(await pool.output(["status", "-limit", "1", "-af", "UtsnameRelease"])).toBe(release());
+  await until(() => pool.output(["status", "-master", "-constraint", "isInteger(PID)", "-af", "Name"]));
   const isSound = "DaemonCoreDutyCycle > 0 && DaemonCoreDutyCycle <= 1 && MonitorSelfResidentSetSize > 10000";
   const isRecent = "DaemonStartTime > time() - 600 && DaemonLastReconfigTime >= DaemonStartTime";
   const constraint = `${isSound} && ${isRecent}`;

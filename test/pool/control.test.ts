@@ -1,5 +1,5 @@
 import { afterEach, expect, test } from "vitest";
-import { addWorker, hasSlots, logOf, OPEN, startOpenPool, startWaitingJob } from "../support/control.ts";
+import { addWorker, hasMaster, hasSlots, logOf, OPEN, startOpenPool, startWaitingJob } from "../support/control.ts";
 import { lacks } from "../support/needs.ts";
 import { isAlive, until } from "../support/pool.ts";
 
@@ -188,6 +188,7 @@ test("commands reach another machine through the manager, and that machine decid
 
   worker.configure("ALLOW_READ = *");
   await worker.output(["reconfig"]);
+  await until(() => hasMaster(pool, "worker.pool.test"));
   expect(await pool.run(["off", "worker"])).toMatchObject({
     status: 1,
     stderr: expect.stringContaining("ALLOW_ADMIN"),

@@ -9,7 +9,7 @@ beforeAll(async () => {
 afterAll(() => pool.stop());
 
 /** It notes the time in milliseconds, and fails while the file `outage` exists. */
-const SCRIPT = "#!/bin/sh\ndate +%s%3N >> trace\n! [ -e outage ]\n";
+const SCRIPT = "#!/bin/sh\ndate +%s%3N >> trace\n! [ -e outage ] || { printf x >> failures; exit 1; }\n";
 const NODE = "executable = try.sh\nshould_transfer_files = NO\nrequest_memory = 32\n";
 
 function flowIn(folder, dag, others = {}) {
@@ -41,14 +41,18 @@ describe.concurrent("a DAG", () => {
   ])("pauses between the tries of a %s that fails at once, also across a crash", async (name, dag) => {
     const flow = flowIn(name, `${dag}\nRETRY a 5`);
     const id = await flow.submit();
+    // A slow look may miss the pause of 4 s, or end after it. The next pause is longer.
     await until(async () =>
-      /failed at once 3 times in a row, and will run again at/.test(await pool.output(["why", id])),
+      /failed at once [34] times in a row, and will run again at/.test(await pool.output(["why", id])),
     );
     process.kill(Number.parseInt(flow.read("flow.dag.lock"), 10), "SIGKILL");
     flow.mend();
     expect(await flow.ended(id)).toBe("0");
     const [, second, third, fourth, ...more] = flow.tries();
-    expect([third - second >= 1000, fourth - third >= 4000, more]).toEqual([true, true, []]);
+    expect([third - second >= 1000, fourth - third >= 4000]).toEqual([true, true]);
+    // The try that succeeds is the last.
+    expect(flow.read("failures").length).toBe(3 + more.length);
+    expect(more.filter((fifth) => fifth - fourth < 10_000)).toEqual([]);
   });
 
   /** A DAG whose one node runs until `outage` is gone, and a function that kills its DAGMan. */

@@ -192,19 +192,25 @@ describe.concurrent("a DAG", () => {
     async (seed) => {
       const names = Array.from({ length: 24 }, (_, index) => `n${index}`);
       const edges = names.slice(3).map((name, index) => `PARENT n${index} CHILD ${name}`);
-      const flow = flowIn(`killed${seed}`, [...names.map((name) => `JOB ${name} n`), ...edges].join("\n"));
+      const flow = flowIn(`killed${seed}`, [...names.map((name) => `JOB ${name} n`), ...edges].join("\n"), {
+        "n23.wait": "",
+      });
       const id = await flow.submit();
       const random = new Random(seed);
       const journal = () => flow.read("flow.dag.journal");
       const killed = new Set();
+      // The last node waits for two kills, so that the DAG cannot end while this process is held up.
+      const awaitsKill = () => killed.size < 2 && flow.trace().includes("n23");
       // The journal is watched without a pause, since the moments that matter last a millisecond.
       while (killed.size < 6 && !journal().includes("finished")) {
         const pid = await until(() => journal().includes("finished") || (!killed.has(flow.pid()) && flow.pid()));
         const lines = journal().split("\n").length + random.between(1, 10);
-        while (journal().split("\n").length < lines && !journal().includes("finished")) await new Promise(setImmediate);
+        while (journal().split("\n").length < lines && !journal().includes("finished") && !awaitsKill())
+          await new Promise(setImmediate);
         if (pid === true || !isAlive(pid)) break;
         process.kill(pid, "SIGKILL");
         killed.add(pid);
+        if (killed.size === 2) flow.delete("n23.wait");
       }
       expect(await pool.finished(id, "ExitCode")).toBe("0");
       expect(killed.size).toBeGreaterThan(1);

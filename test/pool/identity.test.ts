@@ -15,6 +15,7 @@ import { TLS_SETTINGS } from "../../src/net/tls-peer.ts";
 import { cosponsorsBindingOf, makeIdToken, splitIdToken } from "../../src/protocol/id-token.ts";
 import { exchange, greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { formatToken, parseToken, TokenKey, tokenIdOf } from "../../src/protocol/token.ts";
+import { hasMaster } from "../support/control.ts";
 import { lacks } from "../support/needs.ts";
 import { until } from "../support/pool.ts";
 import { closingOf, startSite } from "../support/site.ts";
@@ -85,6 +86,7 @@ beforeAll(async () => {
   await Promise.all([worker.output(["master"]), submit.output(["master"])]);
   await until(async () => (await head.output(["status", "-af", "Machine"])) === "worker.pool.test");
   await until(async () => (await head.output(["status", "-schedd", "-af", "Name"])).includes("submit.pool.test"));
+  await until(() => hasMaster(head, "worker.pool.test"));
 });
 afterAll(async () => {
   await site.stop();

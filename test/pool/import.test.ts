@@ -15,7 +15,7 @@ import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { newAd, pastJob, submission, transaction } from "../support/htcondor-files.ts";
 import { lacks } from "../support/needs.ts";
-import { KUNTUR, preparePool, startPool, until } from "../support/pool.ts";
+import { isAlive, KUNTUR, preparePool, startPool, until } from "../support/pool.ts";
 import { startPostgres } from "../support/postgres.ts";
 import { startSite } from "../support/site.ts";
 
@@ -210,9 +210,10 @@ test("where Kuntur is not running, the import runs no job and leaves no daemon; 
     stdio: "ignore",
   });
   const hasDaemons = () => existsSync(join(pool.home, "state/lock/kuntur-master.pid"));
-  await until(hasDaemons, "the import's daemons");
+  // They last only a moment, and may have come and gone between two looks.
+  await until(() => hasDaemons() || cutShort.exitCode === 0, "the import's daemons");
   cutShort.kill("SIGKILL");
-  await until(() => !hasDaemons(), "their end");
+  await until(() => !hasDaemons() && !isAlive(cutShort.pid), "their end");
   expect(await pool.output(["import", "old"])).toMatch(/Imported 1 job of the queue|of the queue.*Imported before: 1/);
   expect(hasDaemons()).toBe(false);
   Object.assign(pool.env, { _CONDOR_START_LOCAL_UNIVERSE: "false", _CONDOR_START: "false" });

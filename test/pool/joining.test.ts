@@ -5,6 +5,7 @@ import { dialTls } from "../../src/net/tls-dial.ts";
 import { accessPointSubject, networkAddressOf } from "../../src/protocol/addresses.ts";
 import { exchange, greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { parseToken } from "../../src/protocol/token.ts";
+import { hasMaster } from "../support/control.ts";
 import { until } from "../support/pool.ts";
 import { closingOf, startSite } from "../support/site.ts";
 
@@ -28,6 +29,7 @@ beforeAll(async () => {
   await node.output(invitation);
   asUser = { env: { KUNTUR_TOKEN: (await site.token("--user", "daemon")).token } };
   await until(slots, "the machine to join");
+  await until(() => hasMaster(head, "node1.pool.test"));
 });
 afterAll(() => site.stop());
 
@@ -92,7 +94,7 @@ test("a machine that has not joined says so, to its users and in its logs", asyn
   await until(() => logOf(machine, "StartLog").includes("has not joined the pool"));
   await machine.output(invitation);
   await until(async () => (await slots()).includes("slot1@new.pool.test"));
-  await until(async () => (await head.output(["status", "-master", "-af", "Name"])).includes("new.pool.test"));
+  await until(() => hasMaster(head, "new.pool.test"));
   await head.output(["off", "-fast", "-master", "new"]);
 });
 
@@ -123,7 +125,7 @@ describe("an agent", () => {
     const link = await site.link(token, { role: "agent", name: "a.pool.test" });
     link.send(hello({ Name: "slot1@a.pool.test", MACHINE: "node1.pool.test" }));
     await closingOf(link);
-    expect(logOf(head, "CollectorLog")).toContain("speaks only for itself");
+    await until(() => logOf(head, "CollectorLog").includes("speaks only for itself"));
     await expect(site.link(token, { role: "supervisor", name: "node1.@a.pool.test" })).rejects.toThrow("not the name");
     const client = await site.link(token, { role: "client" });
     const request = { kind: "invalidate", type: "Machine", query: { Name: "slot1@node1.pool.test" } };
@@ -205,6 +207,6 @@ describe("a second access point", () => {
 test("revoking an invitation cuts off the machines that joined with it, and tells them why", async () => {
   expect(await head.output(["token", "revoke", invitation[2]])).toContain("for machine node1.pool.test");
   await until(() => /token \w+ was revoked at/.test(logOf(node, "StartLog")), "the agent to be told");
-  expect(logOf(head, "CollectorLog")).toMatch(/was revoked at.*refused a caller/);
+  await until(() => /was revoked at.*refused a caller/.test(logOf(head, "CollectorLog")), "the refusal");
   expect(await head.output(["status", "-master", "-af", "Name"])).not.toContain("node1");
 });

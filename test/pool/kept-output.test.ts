@@ -204,6 +204,8 @@ describe("folders that stay behind", () => {
     await pool.finished(job, "ExitCode");
     const { stderr } = await pool.run(["fetch", String(job)], { uid: 65534, gid: 65534 });
     expect(stderr).toContain("Permission denied");
+    // This also shows that the machine has put them away, which it does after the job has left the queue.
+    expect((await ask("fetch", job)).status).toBe(0);
   });
 
   test("a job that leaves none has nothing kept", async () => {

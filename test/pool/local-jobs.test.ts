@@ -46,6 +46,7 @@ test("local jobs wait for START_LOCAL_UNIVERSE, say so, and leave MAX_JOBS_RUNNI
 test("it outlasts a crash and a restart of its access point, and gets its own signal when removed", async () => {
   const job = await waiter("scheduler", "c", "remove_kill_sig = SIGUSR1");
   const pid = await pidOf("c");
+  await until(async () => (await pool.queued(job, "NumJobStarts")) === "1", "the start to be reported");
   process.kill(pool.pidOf("access"), "SIGKILL");
   await pool.output(["q"]);
   await pool.output(["restart"]);

@@ -106,6 +106,7 @@ for attempt in [schedd.query, lambda: schedd.submit(h.Submit(executable="/bin/tr
         "far.sub",
         'executable = /bin/cat\ninput = in\noutput = out\nrequirements = Machine == "second.test"\nqueue',
       );
+      await until(async () => (await kuntur(["status", "-af", "Machine"])).includes("second.test"));
       await kuntur(["run", "far.sub"]);
       expect(pool.read("out")).toBe("carried\n");
 

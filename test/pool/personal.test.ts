@@ -72,7 +72,7 @@ describe("kuntur run", () => {
       stdout: `${word}|${pool.work}|$$(mint)`,
       stderr: expect.stringContaining("oops\n"),
     });
-    expect(await pool.output(["history", "-limit", "1", "-af", "RequestMemory"])).toBe("2048");
+    expect(await until(() => pool.output(["history", "-limit", "1", "-af", "RequestMemory"]))).toBe("2048");
   });
 
   test("shows plain progress and succeeds when all jobs do", async () => {

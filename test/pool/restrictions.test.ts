@@ -125,7 +125,8 @@ describe.skipIf(lacks("namespaces"))("a machine with restrictions and hooks", ()
       'JobState = "Running"\n',
       "exit\nExitCode = 3\n",
     ]);
-    expect(readdirSync(`${pool.home}/state/execute`).filter((name) => name.includes("hook"))).toEqual([]);
+    // The run's end does not wait for an update hook.
+    await until(() => !readdirSync(`${pool.home}/state/execute`).some((name) => name.includes("hook")));
   });
 
   test("a hook's failure holds the job, or from status 300 on sends it back to the queue", async () => {

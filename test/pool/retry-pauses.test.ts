@@ -20,7 +20,9 @@ describe.concurrent("a job that ends at once for ever", () => {
     expect(await pool.output(["q", "-analyze", id])).toContain("will run again at");
     expect(JSON.parse(await pool.output(["why", "--json", id])).retryAt).toMatch(/Z$/);
     await pool.output(["release", `${id}.0`]);
-    await until(async () => (await ad()) === "7 4");
+    // The pauses begin anew. Each run's record has them, while a look at the queue could miss one.
+    const runs = () => pool.output(["history", "-epochs", id, "-af", "NumJobStarts", "KunturPauseSeconds"]);
+    await until(async () => /^7 4$/m.test(await runs()));
   });
 
   test("with its checkpoint code keeps restarting promptly, but at most ten times a second", async () => {

@@ -208,7 +208,8 @@ test("condor_evicted_files shows and copies a job's checkpoint", async () => {
   expect(pool.read(`${id}/state`)).toBe("1\n");
   await pool.output(["rm", id]);
   await emptied();
-  expect(await pool.output(["evicted_files", id])).toBe("No directory; job was never evicted.");
+  // The access point removes the checkpoint after the job has left the queue.
+  await until(async () => (await pool.output(["evicted_files", id])) === "No directory; job was never evicted.");
 });
 
 /** A caller that speaks to the access point directly, and can hang up at any time. */

@@ -172,8 +172,8 @@ describe.skipIf(lacks("namespaces"))("a personal pool", () => {
     laptop.kuntur("run -- /bin/true");
     laptop.kuntur("submit", HELD);
     laptop.run(["hostname", "on-the-train"]);
-    expect(laptop.kuntur("q -af ClusterId")).toBe("2");
     await until(() => laptop.kuntur("history -af ClusterId"));
+    expect(laptop.kuntur("q -af ClusterId")).toBe("2");
     await laptop.crash();
 
     // Release 0.1 kept no name, so it comes from the store.

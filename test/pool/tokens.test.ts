@@ -115,7 +115,7 @@ test("a token cannot be prolonged with itself, and takes those that it issued wi
 
 test.each([
   ["is revoked", "1h", "was revoked at"],
-  ["expires", "4s", "expired at"],
+  ["expires", "10s", "expired at"],
 ])("a token that %s loses its live links to the manager and to access points", async (how, lifetime, cause) => {
   const { id, token } = await site.token("--user", "daemon", "--lifetime", lifetime);
   const links = [await site.link(token, CLIENT), await findAndDial([token, "it"], [site.address], "head.pool.test")];

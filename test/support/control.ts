@@ -18,7 +18,7 @@ export async function addWorker(pool, config) {
   const worker = preparePool({ config, knobs });
   await worker.output(["master"]);
   await until(() => hasSlots(pool, "worker.pool.test"));
-  await until(async () => (await pool.output(["status", "-master", "-af", "Name"])).split("\n").length === 2);
+  for (const name of ["node.pool.test", "worker.pool.test"]) await until(() => hasMaster(pool, name));
   const master = worker.pidOf("master");
   return {
     ...worker,
@@ -32,6 +32,11 @@ export async function addWorker(pool, config) {
 
 export function hasSlots(pool, machine) {
   return pool.output(["status", "-constraint", `Machine == "${machine}"`, "-af", "Name"]);
+}
+
+/** A machine's master links to the manager apart from its agent, and commands to the machine need that link. */
+export function hasMaster(pool, machine) {
+  return pool.output(["status", "-master", "-constraint", `Machine == "${machine}"`, "-af", "Name"]);
 }
 
 /** Starts a job that runs until the file `gate` exists, and returns its process id. */

@@ -34,6 +34,8 @@ export function isAlive(pid) {
   }
 }
 
+const hasEnded = (child) => child.exitCode !== null || child.signalCode !== null;
+
 /** Whether these tests can start a pool as root and use it as `nobody` and `daemon`. */
 export const canSwitchUsers =
   process.getuid() === 0 && spawnSync(process.execPath, [KUNTUR, "version"], { uid: 65534, gid: 65534 }).status === 0;
@@ -112,16 +114,22 @@ export function preparePool({ knobs = {}, config } = {}) {
     /** `master`, `manager`, `access` or `agent`. */
     pidOf: (role) => Number.parseInt(readFileSync(join(home, `state/lock/kuntur-${role}.pid`), "utf8"), 10),
     async start() {
-      const master = spawn(process.execPath, [KUNTUR, "master", "-f"], { env, stdio: "ignore" });
+      const master = spawn(process.execPath, [KUNTUR, "master", "-f"], {
+        env: { ...env, KUNTUR_REPORT_START: "1" },
+        stdio: ["ignore", "ignore", "ignore", "pipe"],
+      });
       masters.push(master);
+      // Slots show before their agent has finished starting, and may be those of a killed master's agent.
+      let report = "";
+      master.stdio[3].on("data", (text) => (report += text));
       const isUp = async () => (await run(["status", "-af", "Name"])).stdout && (await run(["q"])).status === 0;
-      await until(async () => master.exitCode !== null || (await isUp()), "the pool");
-      if (master.exitCode !== null) throw new Error(`condor_master exited ${master.exitCode}`);
+      await until(async () => hasEnded(master) || (report === "ready" && (await isUp())), "the pool");
+      if (hasEnded(master)) throw new Error(`condor_master exited ${master.exitCode ?? master.signalCode} ${report}`);
       return pool;
     },
     async stop() {
       for (const master of masters) master.kill("SIGQUIT");
-      await until(() => masters.every((master) => master.exitCode !== null || master.signalCode !== null), "the end");
+      await until(() => masters.every(hasEnded), "the end");
       if (!env.CONDOR_CONFIG) await run(["down", "--fast"]);
       rmSync(home, { recursive: true, force: true });
     },

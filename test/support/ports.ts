@@ -1,10 +1,12 @@
-import { createServer } from "node:net";
+import { once } from "node:events";
+import { connect, createServer } from "node:net";
 
-export function freePort() {
-  return new Promise<number>((resolve) => {
-    const server = createServer().listen(0, "127.0.0.1", () => {
-      const { port } = server.address();
-      server.close(() => resolve(port));
-    });
-  });
+/** A connection is left in TIME_WAIT on it, so for a minute the kernel gives it only to a server that names it. */
+export async function freePort(): Promise<number> {
+  const server = createServer((socket) => socket.end()).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await once(connect(port, "127.0.0.1").resume(), "close");
+  await once(server.close(), "close");
+  return port;
 }

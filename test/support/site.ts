@@ -1,6 +1,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { dialManagerWith } from "../../src/net/reach.ts";
+import { signalIfAlive } from "../../src/os/pid-file.ts";
 import { greet, PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { isAlive, preparePool, until } from "./pool.ts";
 import { freePort } from "./ports.ts";
@@ -11,19 +12,23 @@ import { freePort } from "./ports.ts";
  */
 export async function startSite(config = "") {
   const address = `127.0.0.1:${await freePort()}`;
-  const head = preparePool({
+  const head = prepareMachine({
     config: `COLLECTOR_HOST = ${address}?sock=head\nNETWORK_HOSTNAME = head.pool.test\nNO_DNS = true
       DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD
       ALLOW_READ = *\nALLOW_WRITE = *\nALLOW_ADMINISTRATOR = $(USERNAME)@* admin@pool.test\n${config}`,
   });
   await head.output(["master"]);
+  // Its roles are up, but each links to the manager in its own time.
+  const adOfHead = (kind, constraint) => head.output(["status", kind, "-constraint", constraint, "-af", "Name"]);
+  await until(() => adOfHead("-schedd", "isString(KunturAddress)"), "the access point");
+  await until(() => adOfHead("-master", "isInteger(PID)"), "the master");
   const machines = [head];
   const links = [];
 
   /** With no `config`, the machine has no config file yet. */
   const machine = (name, text) => {
     const knobs = { NETWORK_HOSTNAME: `${name}.pool.test` };
-    const other = preparePool({ knobs, config: `COLLECTOR_HOST = ${address}?sock=${name}\nNO_DNS = true\n${text}` });
+    const other = prepareMachine({ knobs, config: `COLLECTOR_HOST = ${address}?sock=${name}\nNO_DNS = true\n${text}` });
     if (text === undefined) {
       rmSync(other.env.CONDOR_CONFIG);
       other.env._CONDOR_LOCAL_DIR = join(other.home, "state");
@@ -49,12 +54,21 @@ export async function startSite(config = "") {
     },
     async stop() {
       for (const link of links) link.close();
-      for (const each of machines.reverse()) {
-        const pid = pidOfMaster(each);
-        if (pid) process.kill(pid, "SIGQUIT");
-        await until(() => !isAlive(pid), "the machine to stop");
-        await each.stop();
-      }
+      for (const each of machines.reverse()) await each.stop();
+    },
+  };
+}
+
+/** Its `stop` also ends a master that a command has started in the background. */
+function prepareMachine(options) {
+  const machine = preparePool(options);
+  return {
+    ...machine,
+    async stop() {
+      const pid = pidOfMaster(machine);
+      if (pid) signalIfAlive(pid, "SIGQUIT");
+      await until(() => !isAlive(pid), "the machine to stop");
+      await machine.stop();
     },
   };
 }
