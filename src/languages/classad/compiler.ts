@@ -117,7 +117,8 @@ function compileAttribute({ scope: home, name }: ExprOf<"attribute">): Code {
       return (scope) => scope.target && lookUp(finder, scope.target, implicit);
     case "bare": {
       const targetFinder = new Finder(key);
-      const inTarget: Code = (scope) => scope.target && lookUp(targetFinder, scope.target, undefined);
+      const inTarget: Code = (scope) =>
+        scope.fallsThrough && scope.target ? lookUp(targetFinder, scope.target, undefined) : undefined;
       return (scope) => lookUp(finder, scope, implicit ?? inTarget);
     }
   }

@@ -30,6 +30,8 @@ export class Scope {
     readonly outer: Scope | undefined,
     public target: Scope | undefined,
     readonly environment: Environment,
+    /** Whether a bare name that it lacks is sought in the target. In a nested ad it usually is not. */
+    readonly fallsThrough = outer === undefined,
   ) {}
 
   static facing(my: Attributes, target: Attributes | undefined, environment: Environment): Scope {
@@ -44,6 +46,11 @@ export class Scope {
 
   nest(ad: Attributes): Scope {
     return new Scope(ad, this, this.target, this.environment);
+  }
+
+  /** As `evalInEachContext` uses a nested ad, so that a job's `RequireGPUs` can name the job's own attributes. */
+  asContext(): Scope {
+    return this.fallsThrough ? this : new Scope(this.ad, this.outer, this.target, this.environment, true);
   }
 
   entries(): Entry[] {

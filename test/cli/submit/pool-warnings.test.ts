@@ -36,7 +36,7 @@ test("output_directory receives a job's files", async () => {
   const cluster = await pool.submit(
     "shell = echo 42 > answer\nshould_transfer_files = yes\noutput_directory = results\nqueue",
   );
-  await pool.finished(cluster, "ExitCode");
+  expect(await pool.finished(cluster, "OutputDirectory")).toBe(pool.path("results"));
   expect(pool.read("results/answer")).toBe("42\n");
 });
 

@@ -142,3 +142,33 @@ test("debug() reports to the environment", () => {
   expect(evaluate(parseExpr("debug(2 + 3) * 2"), undefined, undefined, tracing)).toBe(10);
   expect(messages).toEqual(["2 + 3 --> 5"]);
 });
+
+testValues(
+  "times come apart into their fields",
+  `splitTime(86400 * 40 + 3661) → [ Day = 10; Type = "AbsoluteTime"; Year = 1970; Hours = 1; Month = 2; Offset = 0; Minutes = 1; Seconds = 1 ]
+  splitTime(absTime("2020-02-03T04:05:06+02:00")).Hours → 4
+  splitTime(relTime(-3661.5)) → [ Days = 0; Type = "RelativeTime"; Hours = -1; Minutes = 1; Seconds = 1.5 ]
+  splitTime("noon") → error
+  splitTime(Nope) → undefined
+  getHours(absTime("2020-02-03T04:05:06+02:00")) → 2
+  getDayOfYear(absTime("2020-02-03T04:05:06Z")) → 33
+  getSeconds(relTime(-61.5)) → -1
+  getDays(currentTime()) → error
+  getYear(0) → error
+  getYear(currentTime()) → 2023
+  int(dayTime()) + int(timeZoneOffset()) → 80000`,
+);
+
+testValues(
+  "a bare name in a nested ad reaches the target only where that ad is a context",
+  `Card.Bare → undefined
+  Card.Named → 5
+  Card.Outer → 5
+  [Inline = Theirs].Inline → undefined
+  {Theirs}[0] → 5
+  countMatches(Small, {Card}) → 1
+  countMatches(Speed > Floor, TARGET.Cards) → 1`,
+  adOf(`[Floor = 2; Via = Theirs; Small = Speed < Theirs;
+    Card = [Speed = 1; Bare = Theirs; Named = TARGET.Theirs; Outer = Via]]`),
+  adOf("[Theirs = 5; Cards = {[Speed = 1], [Speed = 3]}]"),
+);

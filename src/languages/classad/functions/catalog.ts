@@ -195,7 +195,8 @@ function unevaluated(
 /** The expression that a reference leads to. */
 function definitionOf(expr: Expr, start: Scope): Expr | undefined {
   if (expr.kind !== "attribute") return undefined;
-  const homes = { bare: [start, start.target], my: [start], target: [start.target], root: [start.root] }[expr.scope];
+  const bare = start.fallsThrough ? [start, start.target] : [start];
+  const homes = { bare, my: [start], target: [start.target], root: [start.root] }[expr.scope];
   for (const home of homes) {
     for (let scope = home; scope; scope = scope.outer) {
       spend(2);
@@ -257,7 +258,7 @@ function inEachContext(ifUndefined: Datum, conclude: (results: Datum[]) => Datum
     const definition = definitionOf(first.expr, scope);
     const program = definition ? programOf(definition) : first;
     const resultIn = (ad: Datum): Datum =>
-      ad instanceof Scope ? run(program, ad) : ad === undefined ? undefined : ERROR;
+      ad instanceof Scope ? run(program, ad.asContext()) : ad === undefined ? undefined : ERROR;
     return conclude(list.values().map(resultIn));
   });
 }

@@ -1,5 +1,16 @@
-import { AbsoluteTime, ERROR, isInteger, Real, RelativeTime, toNumber } from "../expr.ts";
-import { type Datum, type Scope, spend } from "../runtime.ts";
+import { attributesOf } from "../attributes.ts";
+import {
+  AbsoluteTime,
+  ERROR,
+  isInteger,
+  literal,
+  Real,
+  RelativeTime,
+  type Scalar,
+  toNumber,
+  truncate,
+} from "../expr.ts";
+import { type Datum, Scope, spend } from "../runtime.ts";
 import {
   formatOffset,
   localOffsetSeconds,
@@ -9,7 +20,7 @@ import {
   twoDigits,
   wallClockOf,
 } from "../time.ts";
-import { type Builtins, convertToNumber, eager, strict } from "./builtin.ts";
+import { type Builtin, type Builtins, convertToNumber, eager, strict } from "./builtin.ts";
 
 const DAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 const MONTHS = "January February March April May June July August September October November December".split(" ");
@@ -143,11 +154,15 @@ function secondsIn(value: Datum): number | undefined {
   return typeof value === "boolean" || typeof value === "string" ? undefined : convertToNumber(value);
 }
 
+function instantIn(when: Datum): AbsoluteTime | typeof ERROR {
+  if (when instanceof AbsoluteTime) return when;
+  return isInteger(when) || when instanceof Real ? instant(toNumber(when)) : ERROR;
+}
+
 function formatTime(values: Datum[], scope: Scope): Datum {
   if (values.includes(undefined)) return ERROR;
   const [when = now(scope), format = "%c"] = values;
-  const time =
-    when instanceof AbsoluteTime ? when : isInteger(when) || when instanceof Real ? instant(toNumber(when)) : ERROR;
+  const time = instantIn(when);
   return time === ERROR || typeof format !== "string" ? ERROR : strftime(format, time);
 }
 
@@ -162,10 +177,77 @@ function interval([value]: Datum[]): Datum {
   return minutes !== 0 ? `${minutes}:${padded(seconds)}` : `${seconds}`;
 }
 
+const SPLIT_STEPS = 200;
+
+function splitTime([when]: Datum[], { environment }: Scope): Datum {
+  spend(SPLIT_STEPS);
+  const time = when instanceof RelativeTime ? when : instantIn(when);
+  if (time === ERROR) return ERROR;
+  const parts = time instanceof RelativeTime ? partsOfSpan(time) : partsOfInstant(time);
+  const entries = Object.entries(parts).map(([name, value]) => [name, literal(value)] as const);
+  return new Scope(attributesOf(entries), undefined, undefined, environment);
+}
+
+function partsOfInstant(time: AbsoluteTime): Record<string, Scalar> {
+  const clock = wallClockOf(time);
+  return {
+    Type: "AbsoluteTime",
+    Year: clock.getUTCFullYear(),
+    Month: clock.getUTCMonth() + 1,
+    Day: clock.getUTCDate(),
+    Hours: clock.getUTCHours(),
+    Minutes: clock.getUTCMinutes(),
+    Seconds: clock.getUTCSeconds(),
+    Offset: time.offsetSeconds,
+  };
+}
+
+/** Only the first part that is not zero has the sign. */
+function partsOfSpan({ seconds: total }: RelativeTime): Record<string, Scalar> {
+  const parts = splitSpan(Math.abs(total));
+  const signed = total < 0 ? parts.findIndex((part) => part > 0) : -1;
+  const [days = 0, hours = 0, minutes = 0, seconds = 0] = parts.map((part, at) => (at === signed ? -part : part));
+  const whole = { Days: truncate(days), Hours: hours, Minutes: minutes };
+  return { Type: "RelativeTime", ...whole, Seconds: new Real(seconds) };
+}
+
+/** An instant is read in the local zone, whatever its own. `place` is the field's among the parts of a span. */
+function timeField(ofClock: ((clock: Date) => number) | undefined, place?: number): Builtin {
+  return eager(1, 1, ([when]) => {
+    spend(CALENDAR_STEPS);
+    if (when instanceof RelativeTime)
+      return place === undefined ? ERROR : truncate(splitSpan(when.seconds)[place] ?? 0);
+    const local = when instanceof AbsoluteTime ? instant(when.seconds) : ERROR;
+    return ofClock && local !== ERROR ? ofClock(wallClockOf(local)) : ERROR;
+  });
+}
+
+function ofNow(read: (time: AbsoluteTime) => Datum): Builtin {
+  const builtin = eager(0, 0, (_, scope) => {
+    spend(CALENDAR_STEPS);
+    const time = instant(now(scope));
+    return time === ERROR ? ERROR : read(time);
+  });
+  return { ...builtin, volatileBelow: 1 };
+}
+
 export const TIME_FUNCTIONS: Builtins = {
   time: { ...eager(0, 0, (_, scope) => now(scope)), volatileBelow: 1 },
   abstime: { ...eager(0, 2, absTime), volatileBelow: 1 },
   reltime: strict(1, 1, relTime),
   formattime: { ...eager(0, 2, formatTime), volatileBelow: 1 },
   interval: eager(1, 1, interval),
+  splittime: strict(1, 1, splitTime),
+  currenttime: ofNow((time) => time),
+  daytime: ofNow(({ seconds, offsetSeconds }) => new RelativeTime((seconds + offsetSeconds) % (DAY_MS / 1000))),
+  timezoneoffset: ofNow(({ offsetSeconds }) => new RelativeTime(offsetSeconds)),
+  getyear: timeField((clock) => clock.getUTCFullYear()),
+  getmonth: timeField((clock) => clock.getUTCMonth() + 1),
+  getdayofyear: timeField(dayOfYear),
+  getdayofmonth: timeField((clock) => clock.getUTCDate()),
+  getdayofweek: timeField((clock) => clock.getUTCDay()),
+  getdays: timeField(undefined, 0),
+  gethours: timeField((clock) => clock.getUTCHours(), 1),
+  getminutes: timeField((clock) => clock.getUTCMinutes(), 2),
+  getseconds: timeField((clock) => clock.getUTCSeconds(), 3),
 };

@@ -72,7 +72,10 @@ export function setOutputDestination(job: Job): void {
   if (url && folder) throw badValue(url, "output_directory is set too", "keep one of the two");
   if (url && !schemeOf(url.text)) throw badValue(url, "this must be a URL", "use output_directory for a folder");
   job.set("OutputDestination", url?.text);
-  job.set("OutputDirectory", folder?.text);
+  job.set(
+    "OutputDirectory",
+    folder && (schemeOf(folder.text) ? folder.text : fullPath(initialFolderOf(job), folder.text)),
+  );
 }
 
 export function setInputSize(job: Job): void {
