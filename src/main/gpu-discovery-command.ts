@@ -25,7 +25,8 @@ export const command = defineCommand({
       if (args.has("diagnostic")) printError(call + output);
       return output;
     };
-    const gpus = await findGpus(options, process.env.PATH, run).catch((error: unknown) => {
+    const warn = (problem: string): void => printError(`# ${problem}\n`);
+    const gpus = await findGpus(options, process.env.PATH, run, warn).catch((error: unknown) => {
       if (!(error instanceof UserError)) throw error;
       if (error.message.includes("No devices were found")) return [];
       throw new UserError({ ...error.complaint, cure: "check NVIDIA's driver" });

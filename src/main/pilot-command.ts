@@ -2,16 +2,17 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { hostname, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { isatty } from "node:tty";
-import { findProgram } from "../agent/linux/discovery.ts";
+import { findGpus, outputOf, type Run } from "../agent/linux/discovery.ts";
 import { every } from "../base/clock.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { type Arguments, defineCommand, usageError } from "../client/command.ts";
+import { type Arguments, defineCommand, printError, usageError } from "../client/command.ts";
+import { type Gpu, gpuOptionsOf } from "../core/slots/gpus.ts";
 import { systemClock } from "../os/system.ts";
 import { PILOT_OPTIONS, secondsOption, USUAL_IDLE_SECONDS } from "../pilots/options.ts";
 import {
   configTextOf,
-  gpuKnobsOf,
+  gpuSettingsOf,
   literally,
   type Pilot,
   SHARED_ACCOUNT_NOTICE,
@@ -25,6 +26,7 @@ import type { Supervisor } from "../supervisor/supervisor.ts";
 import { supervise } from "./supervise.ts";
 
 const TICK_MS = 250;
+const DISCOVERY_SECONDS = 60;
 
 export const command = defineCommand({
   summary: "Join a pool as a machine, from inside a Slurm allocation",
@@ -58,7 +60,9 @@ export const command = defineCommand({
   },
 });
 
-async function pilotOf(args: Arguments): Promise<Pilot> {
+type AllocatedPilot = Pilot & { readonly visibleGpus: string };
+
+async function pilotOf(args: Arguments): Promise<AllocatedPilot> {
   const [managers, ...others] = args.operands;
   if (managers === undefined || others.length > 0) throw usageError("name the pool's managers, as COLLECTOR_HOST does");
   const { env } = process;
@@ -71,6 +75,7 @@ async function pilotOf(args: Arguments): Promise<Pilot> {
   });
   const seconds = Math.min(givenSeconds, maxSeconds ?? givenSeconds);
   const configFile = args.value("config");
+  const gpus = gpuSettingsOf(allocation.gpus, allocation.gpus.length > 0 ? await gpusOfNode() : []);
   return {
     ...allocation,
     name: args.value("name") ?? `slurm-${allocation.jobId}.${hostname()}`,
@@ -85,9 +90,19 @@ async function pilotOf(args: Arguments): Promise<Pilot> {
       SlurmPartition: env.SLURM_JOB_PARTITION,
       SlurmNode: env.SLURMD_NODENAME,
     },
-    gpuKnobs: gpuKnobsOf(allocation.gpus, findProgram("nvidia-smi", env.PATH ?? "") !== undefined),
+    gpuKnobs: gpus.knobs,
+    visibleGpus: gpus.visible,
     configFile: configFile && resolve(configFile),
   };
+}
+
+/** None if nvidia-smi fails, and then the allocation's GPUs are offered without their properties. */
+function gpusOfNode(): Promise<Gpu[]> {
+  const run: Run = (program) => outputOf(program, 1000 * DISCOVERY_SECONDS, `${DISCOVERY_SECONDS} s`);
+  return findGpus(gpuOptionsOf([], {}), process.env.PATH, run).catch((error: unknown) => {
+    printError(`${messageOf(error)}\n`);
+    return [];
+  });
 }
 
 function readToken(): string {
@@ -110,13 +125,16 @@ function makeScratch(parent: string): string {
 }
 
 /** The node's own HTCondor settings, and those of whoever ran sbatch, are not the pilot's. */
-function settleIn(folder: string, pilot: Pilot, token: string): void {
+function settleIn(folder: string, pilot: AllocatedPilot, token: string): void {
   const [tokenFile, configFile] = [join(folder, "token"), join(folder, "condor_config")];
   writeFileSync(tokenFile, token, { mode: 0o600 });
   const places = `LOCAL_DIR = ${literally(folder)}\nKUNTUR_TOKEN_FILE = ${literally(tokenFile)}\n`;
   writeFileSync(configFile, configTextOf(pilot) + places);
   for (const variable of Object.keys(process.env)) if (/^_CONDOR_/i.test(variable)) delete process.env[variable];
   process.env.CONDOR_CONFIG = configFile;
+  // Every discovery program keeps to this, also one that --config names.
+  process.env.CUDA_VISIBLE_DEVICES = pilot.visibleGpus;
+  delete process.env.GPU_DEVICE_ORDINAL;
 }
 
 function keepTo({ drainAtMs, evictAtMs, killAtMs }: Timetable, supervisor: Supervisor, log: Log): void {

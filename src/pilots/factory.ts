@@ -23,6 +23,8 @@ export class Factory {
   private readonly slurm: Slurm;
   private readonly survey: Survey;
   private phases = new Map<string, Sighting["phase"]>();
+  /** Pilots that sbatch accepted and squeue has never listed, with the monotonic time at which their tokens end. */
+  private readonly unlisted = new Map<string, number>();
   private trouble: Trouble | undefined;
   private lastStatus = "";
 
@@ -31,19 +33,19 @@ export class Factory {
     private readonly fleet: Fleet,
     private readonly log: Log,
   ) {
-    this.slurm = new Slurm(fleet.account);
+    this.slurm = new Slurm(fleet.account, fleet.sbatch.clusters);
     this.survey = new Survey(session, fleet);
   }
 
   /** Changes nothing. */
   async look(): Promise<{ pilots: Pilot[]; plan: Plan }> {
     const findings = await this.survey.take();
-    const pilots = sightingsOf(this.fleet, await this.slurm.jobs(), findings.joined);
+    const pilots = sightingsOf(this.fleet, await this.listJobs(), findings.joined);
     await this.learnFrom(pilots);
     const situation = { pilots, wanted: findings.demand.pilots, sawAllJobs: findings.silences.length === 0 };
     const plan = planPilots(
       { ...situation, trouble: this.trouble, nowMs: Date.now(), monotonicMs: performance.now() },
-      this.fleet,
+      { ...this.fleet, maxPilots: this.fleet.maxPilots - this.unlisted.size },
     );
     this.report(pilots, findings, plan);
     return { pilots, plan };
@@ -57,12 +59,30 @@ export class Factory {
   async round(): Promise<void> {
     const { pilots, plan } = await this.look();
     const living = pilots.filter(({ phase }) => phase !== "ended" && phase !== "failed");
-    await this.revokeTokensExcept(new Set(living.map(({ name }) => name)));
+    await this.revokeTokensExcept(new Set([...living.map(({ name }) => name), ...this.unlisted.keys()]));
     if (plan.cancel.length > 0) {
-      await this.slurm.cancelIfPending(plan.cancel.map(({ id }) => id));
+      await this.slurm.cancelIfPending(pilots.filter((pilot) => plan.cancel.includes(pilot)));
       this.log.info({ pilots: plan.cancel.map(({ name }) => name) }, "cancelled pending pilots");
     }
     for (let left = plan.submit; left > 0 && (await this.submitOne()); ) left--;
+    if (plan.submit === 0 || this.unlisted.size === 0) return;
+    // By the next round, Slurm may have forgotten a pilot that has ended.
+    await this.listJobs();
+    if (this.unlisted.size === 0) return;
+    const fields = { pilots: [...this.unlisted.keys()] };
+    this.log.error(fields, "squeue does not list these pilots, so they count towards --max until their tokens end");
+  }
+
+  private async listJobs(): Promise<SlurmJob[]> {
+    const jobs = await this.slurm.jobs();
+    for (const { name } of jobs) this.unlisted.delete(name);
+    for (const [name, endMs] of this.unlisted) if (endMs <= performance.now()) this.unlisted.delete(name);
+    return jobs;
+  }
+
+  private get tokenLifetimeMs(): number {
+    const { longestWaitMs, seconds, intervalMs } = this.fleet;
+    return longestWaitMs + 1000 * seconds + intervalMs + TOKEN_MARGIN_MS;
   }
 
   /** A failed sbatch may still have queued the job, so its token is left for the next round to judge. */
@@ -78,6 +98,7 @@ export class Factory {
         token,
       );
       const id = await slurm.submit(sbatchOptionsFor(fleet, name), script);
+      this.unlisted.set(name, performance.now() + this.tokenLifetimeMs);
       this.log.info({ pilot: name, id }, "submitted a pilot");
       if (this.trouble?.stage === "submitting") this.trouble = undefined;
       return true;
@@ -90,11 +111,10 @@ export class Factory {
 
   /** It is good for that name alone, and for as long as the pilot can be pending and running. */
   private async tokenFor(name: string): Promise<NewToken> {
-    const { longestWaitMs, seconds, intervalMs } = this.fleet;
     return issueToken(await this.session.pool(), {
       holder: { kind: "machine", name },
       scopes: MACHINE_SCOPES,
-      lifetimeMs: longestWaitMs + 1000 * seconds + intervalMs + TOKEN_MARGIN_MS,
+      lifetimeMs: this.tokenLifetimeMs,
       note: `a pilot of the fleet ${this.fleet.name}`,
     });
   }
@@ -151,7 +171,7 @@ export class Factory {
 }
 
 const FAULTS = ["FAILED", "BOOT_FAIL", "NODE_FAIL", "OUT_OF_MEMORY", "DEADLINE"];
-const ENDS = [...FAULTS, "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "REVOKED"];
+const ENDS = [...FAULTS, "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED"];
 /** Longer than a pilot waits for the manager. A later failure says little about the next pilot. */
 const YOUTH_SECONDS = 600;
 
@@ -161,7 +181,12 @@ function sightingsOf(fleet: Fleet, jobs: readonly SlurmJob[], joined: ReadonlySe
     if (ENDS.includes(job.state)) return diedYoung(fleet, job) ? "failed" : "ended";
     return joined.has(job.name) ? "joined" : "starting";
   };
-  return jobs.filter(({ name }) => belongsTo(fleet, name)).map((job) => ({ ...job, phase: phaseOf(job) }));
+  // In a federation, several clusters list a job. Those that another has beaten to it call it revoked.
+  const byName = new Map<string, SlurmJob>();
+  for (const job of jobs.filter(({ name }) => belongsTo(fleet, name)))
+    if (!byName.has(job.name) || ["REVOKED", "PENDING"].includes(byName.get(job.name)?.state ?? ""))
+      byName.set(job.name, job);
+  return Array.from(byName.values(), (job) => ({ ...job, phase: phaseOf(job) }));
 }
 
 /** A sound pilot stays until it has been idle or its drain begins. A script in front of it may exit with 0 whatever happens. */

@@ -7,6 +7,7 @@ import { kunturCommand } from "../os/node-program.ts";
 import { ownAccount, ownUid, standsAlone } from "../os/pool-account.ts";
 import { type Account, accountByName } from "../os/system.ts";
 import { secondsOption, USUAL_IDLE_SECONDS } from "./options.ts";
+import { type SiteOptions, siteOptionsOf } from "./sbatch-options.ts";
 
 /** Pilots of one size, as the command line describes them. */
 export interface Fleet extends Limits {
@@ -25,7 +26,7 @@ export interface Fleet extends Limits {
   readonly scratch: string | undefined;
   readonly configFile: string | undefined;
   readonly partition: string | undefined;
-  readonly sbatchOptions: readonly string[];
+  readonly sbatch: SiteOptions;
   /** Absent if it is the caller's own. */
   readonly account: Account | undefined;
   readonly program: readonly string[];
@@ -44,13 +45,14 @@ export function fleetOf(args: Arguments, config: Config): Fleet {
     throw usageError("--drain leaves no time for jobs", "make it shorter than --time");
   const intervalMs = 1000 * (secondsOption(args, "interval") ?? USUAL.intervalSeconds);
   const [program, configFile] = [args.value("program"), args.value("config")];
+  const [gpus, sbatch] = [args.integer("gpus", 0) ?? 0, siteOptionsOf(args.operands, process.env)];
   return {
     name: nameOf(args.value("name") ?? "slurm"),
     managers: args.value("pool") ?? config.list("COLLECTOR_HOST").join(","),
     isPersonal: !args.has("pool") && standsAlone(config),
     cpus,
-    memoryMiB: mebibytesOf(args, "memory") ?? cpus * USUAL.memoryMiBPerCpu,
-    gpus: args.integer("gpus", 0) ?? 0,
+    memoryMiB: memoryOf(args, sbatch, { cpu: cpus, gpu: gpus }),
+    gpus,
     gpuProperties: args.value("gpu-properties") ?? "[]",
     diskMiB: mebibytesOf(args, "disk") ?? USUAL.diskMiB,
     seconds,
@@ -59,7 +61,7 @@ export function fleetOf(args: Arguments, config: Config): Fleet {
     scratch: args.value("scratch"),
     configFile: configFile && resolve(configFile),
     partition: args.value("partition"),
-    sbatchOptions: sbatchOptionsOf(args),
+    sbatch,
     account,
     program: program ? [program] : kunturCommand(),
     logFolder: resolve(args.value("logs") ?? join((account ?? ownAccount()).home, "kuntur-pilots")),
@@ -86,11 +88,11 @@ function mebibytesOf(args: Arguments, option: string): number | undefined {
   throw usageError(`--${option} cannot be "${text}"`, "give a size, such as 512M or 64G");
 }
 
-/** sbatch would take any other word for the name of the script. */
-function sbatchOptionsOf({ operands }: Arguments): readonly string[] {
-  const stray = operands.find((word, index) => !word.startsWith("-") && !/^-[^=]+$/.test(operands[index - 1] ?? ""));
-  if (stray === undefined) return operands;
-  throw usageError(`unexpected argument "${stray}"`, "put sbatch's options last, as in -- --account=physics");
+function memoryOf(args: Arguments, { memory }: SiteOptions, counts: { cpu: number; gpu: number }): number {
+  if (!memory) return mebibytesOf(args, "memory") ?? counts.cpu * USUAL.memoryMiBPerCpu;
+  if (args.has("memory")) throw usageError(`--memory and --mem-per-${memory.per} exclude each other`, "leave one out");
+  if (counts[memory.per] === 0) throw usageError("--mem-per-gpu gives a pilot without GPUs no memory", "add --gpus");
+  return counts[memory.per] * memory.mebibytes;
 }
 
 function accountOf(name: string | undefined): Account | undefined {

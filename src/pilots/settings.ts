@@ -1,6 +1,7 @@
 // A pilot is an ordinary agent with a configuration made for its allocation. Whoever submits pilots makes the same one, to
 // see which jobs they could run.
 import { secondsOf } from "../base/clock.ts";
+import { type Gpu, isNamedBy } from "../core/slots/gpus.ts";
 
 /** When a pilot does what, in order. */
 export interface Timetable {
@@ -73,13 +74,19 @@ export function configTextOf(pilot: Pilot): string {
   ].join("\n");
 }
 
-/** Offers the allocation's GPUs, and no others of the node. Only nvidia-smi can tell their properties. */
-export function gpuKnobsOf(ids: readonly string[], hasNvidiaSmi: boolean): string[] {
-  if (ids.length === 0) return ["STARTD_DETECT_GPUS = false"];
+/**
+ * How to offer the allocation's GPUs, and no others of the node. `found` is what nvidia-smi shows in the allocation.
+ * Where Slurm hides the other cards, that is all of them, and they are counted from 0 whatever their numbers on the node.
+ */
+export function gpuSettingsOf(ids: readonly string[], found: readonly Gpu[]): { knobs: string[]; visible: string } {
+  if (ids.length === 0) return { knobs: ["STARTD_DETECT_GPUS = false"], visible: "" };
   const isIndex = (id: string): boolean => /^\d+$/.test(id);
-  if (hasNvidiaSmi && ids.every(isIndex))
-    return [`GPU_DISCOVERY_EXTRA = ${ids.map((id) => `-device ${id}`).join(" ")}`];
-  return [`MACHINE_RESOURCE_GPUs = ${ids.map((id) => (isIndex(id) ? `CUDA${id}` : id)).join(", ")}`];
+  const isConfined = ids.every(isIndex) && found.length === ids.length;
+  const own = isConfined ? found : found.filter((gpu) => ids.some((id) => isNamedBy(gpu, id)));
+  if (own.length >= ids.length)
+    return { knobs: [], visible: own.map((gpu) => gpu.instanceUuid ?? gpu.cardUuid).join() };
+  const names = ids.map((id) => (isIndex(id) ? `CUDA${id}` : id));
+  return { knobs: [`MACHINE_RESOURCE_GPUs = ${names.join(", ")}`], visible: ids.join() };
 }
 
 /** As the value of a knob, with no macro in it. */

@@ -6,6 +6,8 @@ import type { Account } from "../os/system.ts";
 export interface SlurmJob {
   readonly id: string;
   readonly name: string;
+  /** Absent for the local one. Each cluster counts its own ids. */
+  readonly cluster: string | undefined;
   /** Such as `PENDING`. */
   readonly state: string;
   readonly reason: string;
@@ -19,27 +21,32 @@ const LOG_LINES = 5;
  * All that Slurm's commands get of this process's environment. sbatch copies its own into the job, where the pool's users
  * could read it. `--export=NONE` would not do: it has Slurm log in as the account, which may have no shell.
  */
-const PASSED =
-  /^(PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TZ|SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)|SBATCH_\w+)$/;
+const PASSED = /^(PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TZ|SLURM_(CONF|CONF_SERVER|JWT)|SBATCH_\w+)$/;
+/** These have no option that undoes them, and the factory needs sbatch to queue one job and return. */
+const WITHHELD = /^SBATCH_(ARRAY_INX|WAIT)$/;
 
 /** Slurm's commands and the pilots' logs, as one account has them. Each failure is a `UserError`. */
 export class Slurm {
   /** Only root can name another account. */
-  constructor(private readonly account?: Account) {}
+  constructor(
+    private readonly account?: Account,
+    private readonly clusters: readonly string[] = [],
+  ) {}
 
   /** The account's jobs. Slurm lists those that have ended for `MinJobAge`, by default five minutes. */
   async jobs(): Promise<SlurmJob[]> {
-    const text = await this.run("squeue", [
-      "--me",
-      "--all",
-      "--states=all",
-      "--noheader",
-      "--format=%i|%T|%V|%M|%j|%r",
-    ]);
-    return text.split("\n").flatMap((line) => {
+    const clusters = this.clusters.length > 0 ? this.clusters : [undefined];
+    return (await Promise.all(clusters.map((cluster) => this.jobsOf(cluster)))).flat();
+  }
+
+  /** A cluster that is part of a federation may pass a job on to any other member. */
+  private async jobsOf(cluster: string | undefined): Promise<SlurmJob[]> {
+    const where = cluster === undefined ? "--federation" : `--clusters=${cluster}`;
+    const options = ["--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%V|%M|%j|%r"];
+    return (await this.run("squeue", [where, ...options])).split("\n").flatMap((line) => {
       const [id = "", state = "", submitted, used = "", name = "", ...reason] = line.split("|");
       const times = { submittedAtMs: 1000 * Number(submitted), usedSeconds: slurmSecondsIn(used) ?? 0 };
-      return /^\d+$/.test(id) ? { id, name, state, reason: reason.join("|"), ...times } : [];
+      return /^\d+$/.test(id) ? { id, name, cluster, state, reason: reason.join("|"), ...times } : [];
     });
   }
 
@@ -63,8 +70,11 @@ export class Slurm {
   }
 
   /** Spares a job that has started in the meantime. */
-  async cancelIfPending(ids: readonly string[]): Promise<void> {
-    await this.run("scancel", ["--state=PENDING", ...ids]);
+  async cancelIfPending(jobs: readonly SlurmJob[]): Promise<void> {
+    for (const cluster of new Set(jobs.map((job) => job.cluster))) {
+      const ids = jobs.flatMap((job) => (job.cluster === cluster ? job.id : []));
+      await this.run("scancel", [...(cluster ? [`--clusters=${cluster}`] : []), "--state=PENDING", ...ids]);
+    }
   }
 
   async makeFolder(path: string): Promise<void> {
@@ -79,7 +89,7 @@ export class Slurm {
   private run(program: string, words: readonly string[], input = "", named: readonly string[] = []): Promise<string> {
     const { name, uid, gid, home } = this.account ?? {};
     const inherited = Object.entries(process.env).filter(
-      ([variable]) => PASSED.test(variable) || named.includes(variable),
+      ([variable]) => (PASSED.test(variable) || named.includes(variable)) && !WITHHELD.test(variable),
     );
     const identity = this.account && { HOME: home, USER: name, LOGNAME: name };
     const env = { ...Object.fromEntries(inherited), ...identity, SLURM_TIME_FORMAT: "%s" };

@@ -22,11 +22,12 @@ export function sbatchOptionsFor(fleet: Fleet, name: string): string[] {
   return [
     ...optionsOf({ nodes: 1, ntasks: 1, chdir: "/", partition: fleet.partition }),
     ...optionsOf({ gres: fleet.gpus > 0 ? `gpu:${fleet.gpus}` : undefined }),
-    ...fleet.sbatchOptions,
+    ...fleet.sbatch.words,
     ...optionsOf({
       "job-name": name,
       "cpus-per-task": fleet.cpus,
-      mem: `${fleet.memoryMiB}M`,
+      mem: fleet.sbatch.memory ? undefined : `${fleet.memoryMiB}M`,
+      clusters: fleet.sbatch.clusters.join() || undefined,
       time: Math.ceil(fleet.seconds / 60),
       output: logFileOf(fleet, name).replaceAll("%", "%%"),
     }),

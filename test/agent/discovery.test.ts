@@ -133,6 +133,8 @@ test.each([
   ["1", ["GPU-bbbb2222"]],
   ["GPU-aaaa", ["GPU-aaaa1111"]],
   ["0,-1,1", ["GPU-aaaa1111"]],
+  ["0,7,1", ["GPU-aaaa1111"]],
+  ["NoDevFiles", undefined],
   ["", undefined],
 ])("CUDA_VISIBLE_DEVICES=%s", async (visible, ids) => {
   install("nvidia-smi", NVIDIA_SMI);
@@ -152,6 +154,23 @@ test("a MIG instance has the memory that nvidia-smi shows for it", async () => {
   const smi = NVIDIA_SMI.replace("# instances", "echo '  MIG 1g.18gb  Device  0: (UUID: MIG-c1)'");
   install("nvidia-smi", smi.replace("12.4 |", `12.4 |\n${row}`));
   expect((await discover()).ad.evaluate("GPUs_MIG_c1").number("GlobalMemoryMb")).toBe(16000);
+});
+
+test("a card in MIG mode that has no instances is not offered", async () => {
+  install("nvidia-smi", NVIDIA_SMI.replace("s/name/", "s/mig.mode.current/$5/; s/name/"));
+  const { offer, logged } = await discover();
+  expect(offer.assets.GPUs).toEqual(["GPU-aaaa1111"]);
+  expect(logged).toMatch(/GPU-bbbb2222.* has no instances/);
+});
+
+test("a warning about one card costs the machine no other, and no property", async () => {
+  install("nvidia-smi", `${NVIDIA_SMI}echo 'WARNING: infoROM is corrupted at gpu 0000:41:00.0'; exit 14`);
+  const { ad, logged } = await discover();
+  expect([ad.number("GPUs"), ad.number("CUDAMaxSupportedVersion")]).toEqual([2, 12040]);
+  expect(logged.match(/infoROM/g)).toHaveLength(1);
+
+  install("nvidia-smi", `${NVIDIA_SMI.replace("40960", "'[GPU is lost]'")}exit 15`);
+  expect((await discover()).offer.assets.GPUs).toEqual(["GPU-aaaa1111"]);
 });
 
 function command(...words) {

@@ -2,12 +2,14 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { command } from "../../src/cli/commands/pilots.ts";
 import { parseArguments } from "../../src/client/command.ts";
+import { simulatedGpus } from "../../src/core/slots/gpus.ts";
 import { ClassAd, exprField, SYSTEM_ENVIRONMENT } from "../../src/languages/classad/index.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
 import { ownUid } from "../../src/os/pool-account.ts";
 import { fleetOf, planPilots } from "../../src/pilots/fleet.ts";
-import { gpuKnobsOf } from "../../src/pilots/settings.ts";
+import { gpuSettingsOf } from "../../src/pilots/settings.ts";
 import { allocationOf, slurmSecondsIn } from "../../src/pilots/slurm.ts";
+import { sbatchOptionsFor } from "../../src/pilots/submission.ts";
 import { modelOf, Packing } from "../../src/pilots/survey.ts";
 
 const LIMITS = { maxPilots: 4, longestWaitMs: 1000, firstPauseMs: 100 };
@@ -52,7 +54,8 @@ test("a plan that has been carried out leaves nothing to do, and never passes th
 
 function fleet(...words) {
   const user = ownUid() === 0 ? ["--user=nobody"] : [];
-  const args = parseArguments(command, ["--max=9", "--cpus=4", "--memory=4G", "--time=2h", ...user, ...words]);
+  const memory = words.join().includes("--mem") ? [] : ["--memory=4G"];
+  const args = parseArguments(command, ["--max=9", "--cpus=4", ...memory, "--time=2h", ...user, ...words]);
   return fleetOf(args, configFromText("COLLECTOR_HOST = manager"));
 }
 
@@ -95,6 +98,15 @@ test.each([
   [["--name=My.Fleet"], /host names/],
   [["--user=root"], /do not run as root/],
   [["--", "--qos=low", "script.sh"], /unexpected argument "script.sh"/],
+  [["--", "--array=1-9"], /sbatch's --array/],
+  [["--", "--arr", "1-9"], /sbatch's --array/],
+  [["--", "-Ha1-9"], /sbatch's --array/],
+  [["--", "-J", "mine"], /sbatch's --job-name/],
+  [["--", "--wait"], /sbatch's --wait/],
+  [["--", "-H", ":", "-H"], /unexpected argument ":"/],
+  [["--", "-Mall"], /all clusters/],
+  [["--", "--mem-per-gpu=1G"], /without GPUs/],
+  [["--memory=1G", "--", "--mem-per-cpu=1G"], /exclude each other/],
   [["--config=/no/such/file"], /\/no\/such\/file/],
 ])("%j is refused", (words, complaint) => {
   expect(() => modelOf(fleet(...words), 0)).toThrow(complaint);
@@ -104,7 +116,34 @@ test("an allocation is read from Slurm's variables", () => {
   const env = { SLURM_JOB_ID: "7", SLURM_CPUS_ON_NODE: "4", SLURM_MEM_PER_CPU: "500", CUDA_VISIBLE_DEVICES: "2,3" };
   expect(allocationOf(env)).toEqual({ jobId: "7", cpus: 4, memoryMiB: 2000, gpus: [] });
   const { gpus } = allocationOf({ ...env, SLURM_GPUS_ON_NODE: "2" });
-  expect(gpuKnobsOf(gpus, true)).toEqual(["GPU_DISCOVERY_EXTRA = -device 2 -device 3"]);
+  expect(gpus).toEqual(["2", "3"]);
   expect(() => allocationOf({})).toThrow(/not inside a Slurm job/);
   expect(["0:07", "1:00:00", "2-00:00:01", "INVALID"].map(slurmSecondsIn)).toEqual([7, 3600, 172_801, undefined]);
+});
+
+test.each([
+  [["--clusters=a,b"], ["a", "b"]],
+  [["--cluster", "a"], ["a"]],
+  [["-Ma", "-M", "b"], ["b"]],
+  [["--cluster-constraint=a", "-Atom", "--wait-all-nodes=1", "--time-min=5", "--mem-bind=local"], []],
+])("sbatch's %j sends pilots to the clusters %j", (words, clusters) => {
+  expect(fleet("--", ...words).sbatch.clusters).toEqual(clusters);
+});
+
+test("--mem-per-cpu sizes the pilots in place of --mem", () => {
+  const sized = fleet("--", "--mem-per-cpu", "3G");
+  expect([sized.memoryMiB, sbatchOptionsFor(sized, "p").filter((word) => word.startsWith("--mem"))]).toEqual([
+    12_288,
+    ["--mem-per-cpu"],
+  ]);
+});
+
+test("a pilot names its GPUs by UUID, however Slurm has named them", () => {
+  const [cards, instances] = [simulatedGpus("4,3"), simulatedGpus("5,1")];
+  const second = { knobs: [], visible: cards[1].cardUuid };
+  expect(gpuSettingsOf(["1"], cards)).toEqual(second);
+  expect(gpuSettingsOf([cards[1].cardUuid], cards)).toEqual(second);
+  expect(gpuSettingsOf(["1"], [{ ...cards[1], index: "0" }])).toEqual(second);
+  expect(gpuSettingsOf([instances[1].instanceUuid], instances).visible).toBe(instances[1].instanceUuid);
+  expect(gpuSettingsOf(["1"], []).knobs).toEqual(["MACHINE_RESOURCE_GPUs = CUDA1"]);
 });

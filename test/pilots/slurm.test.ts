@@ -32,7 +32,8 @@ describe
       const usual = ["--user=nobody", "--interval=1s", `--logs=${pool.path("logs")}`, `--scratch=${pool.path(name)}`];
       mkdirSync(pool.path(name), { recursive: true });
       chmodSync(pool.path(name), 0o777);
-      return slurm.start([process.execPath, KUNTUR, "pilots", `--name=${name}`, ...usual, ...options], pool.env);
+      const program = ["env", `PATH=${pool.path(name)}:${process.env.PATH}`, process.execPath, KUNTUR];
+      return slurm.start([...program, "pilots", `--name=${name}`, ...usual, ...options], pool.env);
     };
     const entries = (factory, message) =>
       (factory.said.match(/^{.*}$/gm) ?? [])
@@ -116,13 +117,46 @@ describe
       await slurm.end(second);
     });
 
+    /** Several clusters need Slurm's database, so scripts play Slurm's commands. They queue every job in the west. */
+    const playClusters = (fleet) => {
+      const scripts = {
+        sbatch: `cat >/dev/null; id=$(($(cat west | wc -l) + 1))
+          for word; do case $word in --job-name=*) echo "$id|PENDING|$(date +%s)|0:00|\${word#*=}|None" >>west; esac; done
+          echo "$id;west"`,
+        squeue: 'case "$*" in *--clusters=west*) cat west; esac; true',
+        scancel: 'echo "$@" >>cancelled',
+      };
+      for (const [name, script] of Object.entries(scripts))
+        pool.write(`${fleet}/${name}`, `#!/bin/sh\ncd ${pool.path(fleet)}\n${script}\n`);
+    };
+
+    test("pilots in other clusters are counted, and cancelled there", async () => {
+      playClusters("far");
+      const cluster = await submit("far", "executable = /bin/true\nqueue 5");
+      const factory = startFleet("far", "--max=2", "--", "-M", "east,west");
+      expect(await until(() => entries(factory, "status")[1])).toMatchObject({ pending: 2, submit: 0 });
+      await kuntur(["rm", String(cluster)], "", AS_USER);
+      expect(await until(() => pool.read("far/cancelled"))).toMatch(/^--clusters=west --state=PENDING \d \d\n/);
+      await slurm.end(factory);
+    });
+
+    test("pilots that squeue does not list count towards --max, and keep their tokens", async () => {
+      playClusters("hidden");
+      await submit("hidden", "executable = /bin/true\nqueue 5");
+      const factory = startFleet("hidden", "--max=2");
+      expect(await until(() => entries(factory, "status")[1])).toMatchObject({ wanted: 2, submit: 0 });
+      expect(entries(factory, "squeue does not list")[0].pilots).toHaveLength(2);
+      expect((await kuntur(["token", "list"])).match(/hidden-\w+\.pilot/g)).toHaveLength(2);
+      await slurm.end(factory);
+    });
+
     test("scancel returns the jobs to the queue, however they take its signal", async () => {
       pool.write(
         "waits",
         `#!/bin/sh\n[ $1 = tidies ] && trap 'exit 0' TERM\ntouch ${pool.work}/$1.up\nsleep 600 & wait\n`,
       );
       const cluster = await submit("taken", "executable = waits\nqueue arguments in dies, tidies");
-      const factory = startFleet("taken", "--max=1", "--cpus=2");
+      const factory = startFleet("taken", "--max=1", "--cpus=2", "--", "--mem-per-cpu=1G");
       await until(() => count("taken", "001") === 2 && pool.read("dies.up") === "" && pool.read("tidies.up") === "");
       await slurm.end(factory);
       await slurm.run(["scancel", entries(factory, "submitted")[0].id]);

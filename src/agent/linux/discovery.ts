@@ -11,6 +11,7 @@ import {
   gpuOptionsOf,
   gpuReportOf,
   gpusIn,
+  MIG_FIELDS,
   readingFields,
   type SmiTable,
   simulatedGpus,
@@ -26,6 +27,26 @@ import { type Ids, startProbe } from "./probe.ts";
 /** Gives a program's output, or throws a `UserError`. */
 export type Run = (program: Program) => Promise<string>;
 
+/** A program that ran to its end, but not with status 0. */
+class BadStatus extends UserError {
+  constructor(
+    cause: UserError,
+    readonly status: number,
+    readonly output: string,
+  ) {
+    super(cause.complaint);
+  }
+}
+
+/** The exit statuses of nvidia-smi that may concern one card only, so that what it printed still holds. */
+const CARD_FAULTS: Readonly<Record<number, string>> = {
+  8: "a card's power cables are loose",
+  10: "a card has trouble with interrupts",
+  14: "a card's infoROM is corrupted",
+  15: "a card is inaccessible",
+  255: "the driver reports an error",
+};
+
 const MAX_OUTPUT_CHARACTERS = 256 * 1024;
 /** Jobs count GPUs in this order, as nvidia-smi does. By default CUDA puts the fastest first. */
 const IN_BUS_ORDER = { CUDA_DEVICE_ORDER: "PCI_BUS_ID" };
@@ -40,7 +61,7 @@ export async function discoverResources(config: Config, log: Log, searchPath = p
     if (!isOwnGpuDiscovery(executable))
       return reportOf(resource, await run({ executable, args, environment: IN_BUS_ORDER }));
     const options = gpuOptionsOf(args, process.env);
-    const gpus = await findGpus(options, searchPath, run);
+    const gpus = await findGpus(options, searchPath, run, (problem) => log.warn({ problem }, "a GPU needs attention"));
     return gpus.length > 0 ? gpuInventoryOf(resource, gpus, options, log) : undefined;
   };
   const entryOf = async (resource: string): Promise<[string, AdRecord][]> => {
@@ -66,9 +87,17 @@ function reportOf(resource: string, text: string): AdRecord {
   throw failure(`its program printed no Detected${resource}`, text);
 }
 
-/** A site that has the program at that path gets its own. */
 export function isOwnGpuDiscovery(executable: string): boolean {
-  return basename(executable) === GPU_DISCOVERY && !(isAbsolute(executable) && existsSync(executable));
+  return isBuiltIn(executable, GPU_DISCOVERY);
+}
+
+export function isOwnGpuMonitor(executable: string): boolean {
+  return isBuiltIn(executable, "condor_gpu_utilization");
+}
+
+/** A site that has the program at that path gets its own. */
+function isBuiltIn(executable: string, name: string): boolean {
+  return basename(executable) === name && !(isAbsolute(executable) && existsSync(executable));
 }
 
 /** Whatever the options, `require_gpus` needs the nested properties, and `cuda_version` needs one flat attribute. */
@@ -79,33 +108,60 @@ function gpuInventoryOf(resource: string, gpus: readonly Gpu[], given: GpuOption
     gpuReportOf(gpus, { ...given, flags, tag: resource, ...form });
   const version = linesOf({ isNested: false, prefix: "CUDA" }).filter((line) => line.startsWith("CUDAMaxSupported"));
   const report = reportOf(resource, [...version, ...linesOf({}), ...linesOf({ isNested: true })].join("\n"));
-  log.info({ gpus: report[`Detected${resource}`], only: given.devices }, "found GPUs");
+  log.info({ gpus: report[`Detected${resource}`], only: given.devices, visible: given.visible }, "found GPUs");
   return report;
 }
 
-/** All the machine's, whichever the options select. There are none without nvidia-smi. */
-export async function findGpus(options: GpuOptions, searchPath: string | undefined, run: Run): Promise<Gpu[]> {
-  if (options.simulation !== undefined) return simulatedGpus(options.simulation);
+export type Smi = (...args: string[]) => Promise<string>;
+
+/** Absent without nvidia-smi. */
+export function smiOn(searchPath: string | undefined, run: Run, warn: (problem: string) => void): Smi | undefined {
   const executable = findProgram("nvidia-smi", searchPath ?? "/usr/bin");
-  if (executable === undefined) return [];
-  const optional = (...args: string[]): Promise<string> => run({ executable, args }).catch(() => "");
-  const fields = readingFields(options);
-  const [cards, table, overview, listing] = await Promise.all([
-    queryCards(executable, run),
-    fields.length > 0 ? optional(...queryFor(fields)) : "",
+  if (executable === undefined) return undefined;
+  const warned = new Set<number>();
+  return (...args) =>
+    run({ executable, args }).catch((error: unknown) => {
+      if (!(error instanceof BadStatus) || !(error.status in CARD_FAULTS) || !/GPU-\w|NVIDIA-SMI \d/.test(error.output))
+        throw error;
+      if (!warned.has(error.status)) warn(`nvidia-smi ended with status ${error.status}: ${CARD_FAULTS[error.status]}`);
+      warned.add(error.status);
+      return error.output;
+    });
+}
+
+/** All the machine's, whichever the options select. There are none without nvidia-smi. */
+export async function findGpus(
+  options: GpuOptions,
+  searchPath: string | undefined,
+  run: Run,
+  warn: (problem: string) => void = () => {},
+): Promise<Gpu[]> {
+  if (options.simulation !== undefined) return simulatedGpus(options.simulation);
+  const smi = smiOn(searchPath, run, warn);
+  if (!smi) return [];
+  const optional: Smi = (...args) => smi(...args).catch(() => "");
+  const query = async (fields: readonly string[]): Promise<SmiTable> => ({
+    fields,
+    table: fields.length > 0 ? await optional(...queryFor(fields)) : "",
+  });
+  const [cards, readings, modes, overview, listing] = await Promise.all([
+    queryCards(smi),
+    query(readingFields(options)),
+    query(MIG_FIELDS),
     optional(),
     optional("-L"),
   ]);
-  const gpus = gpusIn({ cards, readings: { fields, table }, overview, listing });
-  if (gpus.length === 0) throw failure(`${executable} listed no GPU`, cards.table);
+  const { gpus, unusable } = gpusIn({ cards, readings, modes, overview, listing });
+  for (const uuid of unusable) warn(`${uuid} is left out, since it is in MIG mode and has no instances`);
+  if (gpus.length + unusable.length === 0) throw failure("nvidia-smi listed no GPU", cards.table);
   return gpus;
 }
 
-async function queryCards(executable: string, run: Run): Promise<SmiTable> {
+async function queryCards(smi: Smi): Promise<SmiTable> {
   let firstError: unknown;
   for (const fields of GPU_QUERIES) {
     try {
-      return { fields, table: await run({ executable, args: queryFor(fields) }) };
+      return { fields, table: await smi(...queryFor(fields)) };
     } catch (error) {
       firstError ??= error;
     }
@@ -113,7 +169,7 @@ async function queryCards(executable: string, run: Run): Promise<SmiTable> {
   throw firstError;
 }
 
-function queryFor(fields: readonly string[]): string[] {
+export function queryFor(fields: readonly string[]): string[] {
   return [`--query-gpu=${fields.join(",")}`, "--format=csv,noheader,nounits"];
 }
 
@@ -122,15 +178,15 @@ export function findProgram(name: string, searchPath: string): string | undefine
   return folders.map((folder) => join(folder, name)).find((path) => existsSync(path));
 }
 
-/** Does not wait for a killed program to go: one that is stuck in a driver never does. */
-/** `knob` is where the time limit comes from. */
+/** Does not wait for a killed program to go: one that is stuck in a driver never does. `knob` sets the time limit. */
 export function outputOf(program: Program, timeoutMs: number, knob: string, account?: Ids): Promise<string> {
   return new Promise((resolve, reject) => {
     let text = "";
-    const fail = (how: string, said = ""): void => {
+    const fail = (how: string, said = "", status?: number): void => {
       clearTimeout(timer);
       probe.kill();
-      reject(failure(`${program.executable} ${how}`, said));
+      const error = failure(`${program.executable} ${how}`, said);
+      reject(status === undefined ? error : new BadStatus(error, status, text));
     };
     const timer = setTimeout(() => fail(`did not finish within ${knob}`), Math.max(0, timeoutMs));
     const probe = startProbe(
@@ -143,7 +199,7 @@ export function outputOf(program: Program, timeoutMs: number, knob: string, acco
         ended(end) {
           clearTimeout(timer);
           if (end.failure === undefined) resolve(text);
-          else fail(end.failure, end.errors || text);
+          else fail(end.failure, end.errors || text, end.status);
         },
       },
       account,

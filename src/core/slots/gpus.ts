@@ -46,7 +46,8 @@ export interface GpuOptions {
   /** How many jobs may share each GPU. */
   readonly copies: number;
   readonly dividesMemory: boolean;
-  /** Indexes, and the starts of UUIDs. If absent, all. */
+  /** From the environment and from `-device`: indexes, and the starts of UUIDs. If both are absent, all. */
+  readonly visible?: readonly string[];
   readonly devices?: readonly string[];
   /** What followed `-simulate:`. */
   readonly simulation?: string;
@@ -64,6 +65,8 @@ export interface SmiOutput {
   readonly cards: SmiTable;
   /** For `readingFields`. */
   readonly readings: SmiTable;
+  /** For `MIG_FIELDS`. */
+  readonly modes: SmiTable;
   /** Of `nvidia-smi` alone, which is the only one to give the CUDA version and the size of MIG instances. */
   readonly overview: string;
   /** Of `nvidia-smi -L`, which is the only one to give the UUIDs of MIG instances. */
@@ -79,6 +82,8 @@ export interface Gpu {
   readonly index: string;
   readonly cardUuid: string;
   readonly instanceUuid?: string;
+  /** Among its card's instances. */
+  readonly instanceNumber?: string;
   readonly memoryMiB: number;
   readonly properties: Properties;
 }
@@ -88,6 +93,9 @@ export const GPU_QUERIES: readonly (readonly string[])[] = [
   ["index", "uuid", "memory.total", "pci.bus_id", "driver_version", "ecc.mode.current", "compute_cap", "name"],
   ["index", "uuid", "memory.total", "name"],
 ];
+
+export const MIG_FIELDS = ["index", "uuid", "mig.mode.current"];
+export const USAGE_FIELDS = ["index", "uuid", "utilization.gpu", "memory.used"];
 
 /** By property, its field and what that is multiplied by. */
 const DYNAMIC: Readonly<Record<string, readonly [string, number]>> = {
@@ -116,8 +124,7 @@ export function gpuOptionsOf(
     prefix: "CUDA",
     copies: 1,
     dividesMemory: false,
-    // CUDA ignores all that follows an entry such as -1, and an empty list hides every card.
-    devices: visible === undefined ? undefined : devicesIn(visible.replace(/(^|,)\s*-.*/s, "")),
+    visible: visible === undefined ? undefined : devicesIn(visible),
     ignored: [],
   };
   for (const [, word = "", modifiers, value] of words.join(" ").matchAll(/-*([^\s:]+)(?::(\S*))?(?: ([^-\s]\S*))?/g)) {
@@ -157,7 +164,21 @@ function effectOf(name: OptionName, value: string | undefined, options: GpuOptio
 }
 
 function devicesIn(list: string): string[] {
-  return (list.match(/[^\s,]+/g) ?? []).map((id) => id.replace(/^[a-z]*(?=\d+$)/i, ""));
+  return list.match(/[^\s,]+/g) ?? [];
+}
+
+/** `id` is an index, perhaps with a prefix, or the start of a UUID. A card's id names all its instances. */
+export function isNamedBy({ index, cardUuid, instanceUuid }: Gpu, id: string): boolean {
+  if (!/^(GPU|MIG)-./.test(id)) return id.replace(/^[a-z_]*/i, "") === index;
+  return cardUuid.startsWith(id) || instanceUuid?.startsWith(id) === true;
+}
+
+/** CUDA ignores all that follows an entry that names no card, such as -1, and an empty list hides every card. */
+function selected(found: readonly Gpu[], { visible, devices }: GpuOptions): readonly Gpu[] {
+  if (!visible && !devices) return found;
+  const end = visible?.findIndex((id) => !found.some((gpu) => isNamedBy(gpu, id))) ?? -1;
+  const ids = [...(visible?.slice(0, end < 0 ? undefined : end) ?? []), ...(devices ?? [])];
+  return found.filter((gpu) => ids.some((id) => isNamedBy(gpu, id)));
 }
 
 function badOption(words: string, cure: string): UserError {
@@ -173,28 +194,47 @@ export function readingFields({ flags }: GpuOptions): string[] {
   return fields.length > 0 ? ["index", "uuid", ...fields] : [];
 }
 
-/** A card that is split into MIG instances can be used only through them. */
-export function gpusIn({ cards, readings, overview, listing }: SmiOutput): Gpu[] {
+/** A card in MIG mode can be used only through its instances, so one that has none is `unusable`. */
+export function gpusIn({ cards, readings, modes, overview, listing }: SmiOutput): { gpus: Gpu[]; unusable: string[] } {
   const readingRows = rowsOf(readings);
-  return rowsOf(cards).flatMap((row): Gpu[] => {
+  const split = rowsOf(modes).flatMap((row) => (row.get("mig.mode.current") === "Enabled" ? [row.get("uuid")] : []));
+  const unusable: string[] = [];
+  const gpus = rowsOf(cards).flatMap((row): Gpu[] => {
     const [index = "", cardUuid = ""] = [row.get("index"), row.get("uuid")];
     const reading = readingRows.find((other) => other.get("uuid") === cardUuid);
     const properties = { ...cardProperties(new Map([...row, ...(reading ?? [])])), ...cudaProperties(overview) };
     const card = { index, cardUuid, memoryMiB: Number(row.get("memory.total")), properties };
     const section = listing.split(/^(?=GPU )/m).find((text) => text.includes(cardUuid)) ?? "";
     const instances = [...section.matchAll(/^\s+MIG (\S*?(\d+)gb\S*)\s+Device\s+(\d+):.*\(UUID: (MIG-[\w/-]+)\)/gm)];
-    if (instances.length === 0) return [card];
-    return instances.map(([, profile, gigabytes, number, instanceUuid = ""]) => {
-      // The columns are the card, the GPU instance, the compute instance, the MIG device, its memory and its SMs.
-      const line = new RegExp(
-        `^\\|\\s+${index}\\s+\\d+\\s+\\d+\\s+${number}\\s+\\|[^|]*/\\s*(\\d+)MiB\\s*\\|\\s*(\\d+)`,
-        "m",
-      );
-      const [, mebibytes, units] = line.exec(overview) ?? [];
-      const memoryMiB = mebibytes ? Number(mebibytes) : Number(gigabytes) * LEAST_MIB_PER_MIG_GB;
-      return instanceOf(card, `${row.get("name") ?? ""} MIG ${profile}`, instanceUuid, memoryMiB, units);
+    if (instances.length === 0 && !split.includes(cardUuid)) return [card];
+    if (instances.length === 0) unusable.push(cardUuid);
+    return instances.map(([, profile, gigabytes, instanceNumber = "", instanceUuid = ""]) => {
+      const shown = instanceIn(overview, index, instanceNumber);
+      const memoryMiB = shown?.totalMiB ?? Number(gigabytes) * LEAST_MIB_PER_MIG_GB;
+      const name = `${row.get("name") ?? ""} MIG ${profile}`;
+      return { ...instanceOf(card, name, instanceUuid, memoryMiB, shown?.units), instanceNumber };
     });
   });
+  return { gpus, unusable };
+}
+
+function instanceIn(
+  overview: string,
+  index: string,
+  number: string,
+): { usedMiB: number; totalMiB: number; units: string } | undefined {
+  // The columns are the card, the GPU instance, the compute instance, the MIG device, its memory and its SMs.
+  const line = `^\\|\\s+${index}\\s+\\d+\\s+\\d+\\s+${number}\\s+\\|\\s*(\\d+)MiB\\s*/\\s*(\\d+)MiB\\s*\\|\\s*(\\d+)`;
+  const [, used, total, units] = new RegExp(line, "m").exec(overview) ?? [];
+  return units === undefined ? undefined : { usedMiB: Number(used), totalMiB: Number(total), units };
+}
+
+/** `table` is for `USAGE_FIELDS`. What nvidia-smi cannot tell is NaN, as is how busy a MIG instance is. */
+export function usageIn(gpu: Gpu, table: string, overview: string): { busy: number; usedMiB: number } {
+  if (gpu.instanceNumber !== undefined)
+    return { busy: Number.NaN, usedMiB: Number(instanceIn(overview, gpu.index, gpu.instanceNumber)?.usedMiB) };
+  const row = rowsOf({ fields: USAGE_FIELDS, table }).find((each) => each.get("uuid") === gpu.cardUuid);
+  return { busy: Number(row?.get("utilization.gpu")) / 100, usedMiB: Number(row?.get("memory.used")) };
 }
 
 function instanceOf(card: Gpu, name: string, instanceUuid: string, memoryMiB: number, units: string | undefined): Gpu {
@@ -202,7 +242,7 @@ function instanceOf(card: Gpu, name: string, instanceUuid: string, memoryMiB: nu
   return { ...card, instanceUuid, memoryMiB, properties: { ...card.properties, ...own } };
 }
 
-/** Warnings come on the same stream as the table, and `[N/A]` stands for what a card cannot tell. */
+/** Warnings come on the same stream as the table, and `[N/A]` stands for what a card cannot tell. A failed card is left out. */
 function rowsOf({ fields, table }: SmiTable): Map<string, string>[] {
   const rowOf = (line: string): Map<string, string> => {
     const cells = line.split(",");
@@ -212,6 +252,7 @@ function rowsOf({ fields, table }: SmiTable): Map<string, string>[] {
   };
   return table
     .split("\n")
+    .filter((line) => !/\[GPU (is lost|requires reset)\]/i.test(line))
     .map(rowOf)
     .filter((row) => /^\d+$/.test(row.get("index") ?? "") && /^GPU-[\w-]+$/.test(row.get("uuid") ?? ""));
 }
@@ -295,13 +336,8 @@ export function simulatedGpus(simulation: string): Gpu[] {
 
 /** The lines of `condor_gpu_discovery`. */
 export function gpuReportOf(found: readonly Gpu[], options: GpuOptions): string[] {
-  const { flags, tag, devices, copies } = options;
-  const gpus = found.filter(
-    ({ index, cardUuid, instanceUuid }) =>
-      devices?.some(
-        (id) => id === index || (id.length > 4 && (cardUuid.startsWith(id) || instanceUuid?.startsWith(id))),
-      ) ?? true,
-  );
+  const { flags, tag, copies } = options;
+  const gpus = selected(found, options);
   const ids = gpus.map((gpu) => idOf(gpu, options));
   const repeated = <Item>(item: Item): Item[] => Array.from({ length: copies }, () => item);
   const list = (flags.has("packed") ? ids.flatMap(repeated) : repeated(ids).flat()).join(", ");
