@@ -14,9 +14,11 @@ import type { Log } from "../base/log.ts";
 import { considerStart } from "../core/matching/eligibility.ts";
 import { IMPLIED_ATTRIBUTES } from "../core/queue/job.ts";
 import type { Ending, RunId } from "../core/queue/outcome.ts";
+import { figureAttributes } from "../core/queue/run.ts";
 import { dueShutdown, type ShutdownRule, shutdownRulesOf } from "../core/shutdown-rules.ts";
 import { machineNameOf, offersOf } from "../core/slots/advertise.ts";
-import { Machine, type SlotOffer } from "../core/slots/slot.ts";
+import type { Measurement } from "../core/slots/monitors.ts";
+import { heldBy, Machine, type SlotOffer } from "../core/slots/slot.ts";
 import { type AdRecord, ClassAd, type Environment, realField } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import {
@@ -158,6 +160,16 @@ export class Agent {
   publish(source: string, attributesFor: Publication): void {
     this.publications.set(source, attributesFor);
     this.refreshReadings();
+  }
+
+  /** The slots show it with their next readings. */
+  measured(measurements: readonly Measurement[]): void {
+    this.claims.measured(measurements);
+    this.publications.set("monitors", (slot) => figureAttributes(this.claims.monitors.ofSlot(slot)));
+  }
+
+  holds(resource: string): boolean {
+    return heldBy([...this.machine.claims.values()], resource) > 0;
   }
 
   /** Passes a job's request on to the manager, if there is a link. */
@@ -414,6 +426,7 @@ export class Agent {
     const rules = isRuled ? shutdownRulesOf(config) : [];
     this.offers = offersOf(config, freeDiskKiB, discover?.(config), { ...facts, ...dates });
     this.shutdownRules = rules;
+    this.claims.monitors.showsTotals = config.boolean("ADVERTISE_CMR_UPTIME_SECONDS");
     this.sharedNames = ["SYSTEM_STARTD_SLOT_ATTRS", "STARTD_SLOT_ATTRS", "STARTD_EVAL_SLOT_ATTRS"].flatMap((knob) =>
       config.list(knob),
     );

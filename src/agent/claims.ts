@@ -1,8 +1,17 @@
+import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { type Clock, stepDetector } from "../base/clock.ts";
 import type { Log } from "../base/log.ts";
-import { amountOf, type Ending, NO_USAGE, type RunId, type StopOrder, VacateCode } from "../core/queue/outcome.ts";
-import { usageAttributes } from "../core/queue/run.ts";
+import {
+  amountOf,
+  type Ending,
+  type Figures,
+  NO_USAGE,
+  type RunId,
+  type StopOrder,
+  VacateCode,
+} from "../core/queue/outcome.ts";
+import { figureAttributes, usageAttributes } from "../core/queue/run.ts";
 import {
   type ClaimActivity,
   entering,
@@ -12,6 +21,7 @@ import {
   showOccupant,
   vacateSecondsOf,
 } from "../core/slots/claim-activity.ts";
+import { type Measurement, Monitors } from "../core/slots/monitors.ts";
 import type { Machine } from "../core/slots/slot.ts";
 import { ClassAd, type Environment, type Expr } from "../languages/classad/index.ts";
 import { claim, type FromAgent, type HeldRun, type StartOrder } from "../protocol/agent-messages.ts";
@@ -30,6 +40,9 @@ const runNote = z.object({
   label: jobLabel.optional(),
   drainId: z.string().optional(),
 });
+
+/** A monitor may print anything. */
+const MAX_MEASUREMENT = 1e15;
 
 const SLOT_UPDATE_MS = { shortest: 1500, longest: 60_000 };
 
@@ -54,6 +67,8 @@ interface ClaimedRun {
   shown?: string;
   /** What the job has set with delayed updates, and what of that the manager has yet to be told. */
   delayed?: { readonly all: ClassAd; unsent?: ClassAd; sentAtMs: number };
+  /** What monitors have measured of it and of its devices, as the manager was last told. */
+  figures?: { readonly job: Figures; readonly slot: Figures };
   /** The latest of each kind, which is sent again on each new link. */
   readonly reports: Partial<Record<"started" | "activity" | "checkpoint" | "ended", FromAgent>>;
 }
@@ -76,8 +91,11 @@ interface ClaimsOptions {
 export class Claims {
   /** Slot attributes that count from the agent's start. */
   readonly statistics = { JobStarts: 0, JobPreemptions: 0, JobRankPreemptions: 0, JobUserPrioPreemptions: 0 };
+  readonly monitors: Monitors;
   private readonly claimedRuns = new Map<RunId, ClaimedRun>();
   private readonly clockStepMs: () => number;
+  /** The runs' slots at a measurement that the manager has yet to hear of. */
+  private measuredSlots: ReadonlyMap<RunId, ClassAd> | undefined;
   private shutdownNotice: string | undefined;
 
   constructor(
@@ -86,6 +104,7 @@ export class Claims {
     private readonly tell: (message: FromAgent, isRoutine?: boolean) => void,
   ) {
     this.clockStepMs = stepDetector(options.clock);
+    this.monitors = new Monitors(options.clock.monotonicMs());
   }
 
   get size(): number {
@@ -106,7 +125,8 @@ export class Claims {
     return this.machine.slots.flatMap((slot) => {
       const claimed = Array.from(slot.claims, ([run, claim]) => {
         const ad = slot.adOf(claim);
-        const { job = new ClassAd(), claimActivity = busySince(0), drainId } = this.claimedRuns.get(run) ?? {};
+        const { job = new ClassAd(), claimActivity = busySince(0), drainId, figures } = this.claimedRuns.get(run) ?? {};
+        showFigures(ad, figures);
         showOccupant(ad, job, claimActivity, drainId, env);
         return ad;
       });
@@ -143,6 +163,7 @@ export class Claims {
         reports: {},
         mayBeStopped: true,
       });
+      this.monitors.begin(run, this.options.clock.monotonicMs());
       this.machine.book(run, claim);
     }
   }
@@ -157,9 +178,10 @@ export class Claims {
         needsAd: !job,
         isDisturbed: mayBeStopped || wantsPause || claimActivity.notice !== undefined || undefined,
       })),
-      reports: all.flatMap(([run, { reports, delayed }]) => {
+      reports: all.flatMap(([run, { reports, delayed, figures }]) => {
         const updates = delayed && ({ kind: "attributes", run, attributes: delayed.all.ownRecord() } as const);
-        return [reports.started, reports.activity, reports.checkpoint, updates, reports.ended].filter(
+        const measured = figures && ({ kind: "figures", run, ...figures } as const);
+        return [reports.started, reports.activity, reports.checkpoint, updates, measured, reports.ended].filter(
           (report) => report !== undefined,
         );
       }),
@@ -176,6 +198,7 @@ export class Claims {
     this.claimedRuns.set(run, { label, drainId, vacateSeconds, job, claimActivity, reports: {} });
     this.log(run, "a job starts");
     this.statistics.JobStarts++;
+    this.monitors.begin(run, clock.monotonicMs());
     this.machine.book(run, claim);
     showOccupant(slot, job, claimActivity, drainId, env);
     runner.start({ run, job, slot, accessPoint, leaseSeconds, note: JSON.stringify(note) });
@@ -196,8 +219,36 @@ export class Claims {
 
   setAd(run: RunId, job: ClassAd): void {
     const claimed = this.claimedRuns.get(run);
+    if (claimed && !claimed.job)
+      this.monitors.resume(run, job, Math.max(0, this.options.clock.nowMs() - claimed.claimActivity.startedMs) / 1000);
     if (claimed) claimed.job = job;
     this.review(run);
+  }
+
+  measured(measurements: readonly Measurement[]): void {
+    const slots = new Map<RunId, ClassAd>();
+    for (const [run, claim] of this.machine.claims) {
+      const ad = this.machine.slotOf(claim)?.adOf(claim);
+      if (ad) slots.set(run, ad);
+    }
+    for (const measurement of measurements)
+      if (measurement.value >= 0 && measurement.value <= MAX_MEASUREMENT)
+        this.monitors.take(measurement, slots, this.options.clock.monotonicMs());
+    this.measuredSlots = slots;
+  }
+
+  /** Once a tick, since a monitor reports its devices one by one. */
+  private sendFigures(): void {
+    for (const [run, ad] of this.measuredSlots ?? []) {
+      const claimed = this.claimedRuns.get(run);
+      if (!claimed?.job || !this.machine.claims.has(run)) continue;
+      const figures = { job: this.monitors.ofRun(run) ?? {}, slot: this.monitors.ofSlot(ad) };
+      if (isDeepStrictEqual(figures, claimed.figures ?? { job: {}, slot: {} })) continue;
+      claimed.figures = figures;
+      claimed.job.assign(figureAttributes(figures.job));
+      this.tell({ kind: "figures", run, ...figures }, true);
+    }
+    this.measuredSlots = undefined;
   }
 
   /** False if the attribute would be one more than `maxCount`. */
@@ -286,6 +337,7 @@ export class Claims {
   }
 
   reviewAll(): void {
+    this.sendFigures();
     for (const run of this.machine.claims.keys()) this.review(run);
     for (const [run, { delayed }] of this.claimedRuns)
       if (delayed && this.options.clock.monotonicMs() - delayed.sentAtMs >= DELAYED_UPDATE_MS)
@@ -313,9 +365,10 @@ export class Claims {
       claimed.shownAtMs ??= nowMs;
       const ageMs = nowMs - claimed.shownAtMs;
       if (ageMs < SLOT_UPDATE_MS.shortest) continue;
-      const shown = `${claimed.claimActivity.activity} ${slot.offeredAd.number("DaemonLastReconfigTime")} ${orders} ${JSON.stringify(readings.bySlot[claim.slotId])}`;
+      const shown = `${claimed.claimActivity.activity} ${slot.offeredAd.number("DaemonLastReconfigTime")} ${orders} ${JSON.stringify([readings.bySlot[claim.slotId], claimed.figures])}`;
       if (shown === claimed.shown && ageMs < SLOT_UPDATE_MS.longest) continue;
       const ad = slot.adOf(claim);
+      showFigures(ad, claimed.figures);
       showOccupant(ad, claimed.job, claimed.claimActivity, claimed.drainId, env);
       runner.showSlot(run, ad);
       [claimed.shown, claimed.shownAtMs] = [shown, nowMs];
@@ -349,6 +402,7 @@ export class Claims {
       claimActivity.activity === "Busy" && claimActivity.notice === undefined && !claimActivity.awaited;
     if (!slot || (isUndisturbed && !hasPolicy(slot.ad))) return;
     const ad = slot.adOf(claim);
+    showFigures(ad, claimed.figures);
     showOccupant(ad, job, claimActivity, claimed.drainId, env);
     const vacateSeconds = vacateSecondsOf(ad, job, env);
     claimed.vacateSeconds = vacateSeconds;
@@ -411,7 +465,7 @@ export class Claims {
       this.tell({ ...news, run }, isRoutine);
       return this.review(run);
     }
-    const message = { run, ...withHold(report, claimed.claimActivity) };
+    const message = { run, ...withFigures(withHold(report, claimed.claimActivity), this.monitors.ofRun(run)) };
     if (message.kind !== "ended")
       this.options.log.debug?.({ ...claimed.label, run, kind: message.kind }, "a run got further");
     else {
@@ -420,7 +474,10 @@ export class Claims {
     }
     if (report.kind === "ended" && claimed.delayed) this.sendDelayed(run, claimed.delayed);
     claimed.reports[report.kind] = message;
-    if (report.kind === "ended") this.machine.unbook(run);
+    if (report.kind === "ended") {
+      this.machine.unbook(run);
+      this.monitors.end(run);
+    }
     this.tell(message);
     if (report.kind === "started") this.followPause(run, claimed);
   }
@@ -439,6 +496,15 @@ function fieldsOf(ending: Ending): object {
   if (ending.kind !== "exited") return { outcome: ending.kind, reason: ending.reason };
   const { exit } = ending;
   return exit.kind === "code" ? { outcome: "exited", exitCode: exit.code } : { outcome: "exited", signal: exit.signal };
+}
+
+function showFigures(slot: ClassAd, figures: ClaimedRun["figures"]): void {
+  if (figures) slot.assign(figureAttributes({ ...figures.slot, ...figures.job }));
+}
+
+function withFigures(report: RunReport, figures: Figures | undefined): RunReport {
+  if (!figures || report.kind !== "ended") return report;
+  return { ...report, outcome: { ...report.outcome, usage: { ...report.outcome.usage, figures } } };
 }
 
 function busySince(startedMs: number): ClaimActivity {

@@ -2,7 +2,16 @@ import { isDeepStrictEqual } from "node:util";
 import { type Cancel, type Clock, every, secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { attributesFor, type CronFamily, type CronJob, cronJobOf, type Program } from "../core/slots/cron-job.ts";
+import {
+  attributeOf,
+  attributesFor,
+  type CronFamily,
+  type CronJob,
+  cronJobOf,
+  isFor,
+  type Program,
+} from "../core/slots/cron-job.ts";
+import type { Measurement } from "../core/slots/monitors.ts";
 import { ProbeOutput } from "../core/slots/probe-output.ts";
 import {
   type AdRecord,
@@ -26,13 +35,13 @@ export class Cron {
 
   /** A job whose settings are unchanged keeps its process and its schedule; so does one whose new settings are bad. */
   configure(config: Config): void {
-    const names = new Map(
-      listedJobs(config, this.family).map((name) => [`${this.family} ${name.toLowerCase()}`, name]),
-    );
+    const listed = config.list(`${this.family}_JOBLIST`).filter((name) => !this.services.isReplaced?.(config, name));
+    const names = new Map(listed.map((name) => [`${this.family} ${name.toLowerCase()}`, name]));
     for (const [source, task] of this.tasks) {
       if (names.has(source)) continue;
       task.stop();
       this.tasks.delete(source);
+      this.services.monitoring?.forget(source);
       this.services.publish(source, () => undefined);
     }
     for (const [source, name] of names) {
@@ -68,11 +77,6 @@ export class Cron {
   }
 }
 
-/** Monitors of resource usage, such as the one that `use FEATURE : GPUs` lists, are not run. */
-function listedJobs(config: Config, family: CronFamily): string[] {
-  return config.list(`${family}_JOBLIST`).filter((name) => config.get(`${family}_${name}_METRICS`) === undefined);
-}
-
 export interface CronServices {
   readonly clock: Clock;
   readonly env: Environment;
@@ -80,6 +84,10 @@ export interface CronServices {
   readonly startProbe: StartProbe;
   /** The program of a job that is Kuntur's own. */
   readonly builtIn?: (config: Config, name: string) => Program | undefined;
+  /** Whether the daemon does a job's work itself. */
+  readonly isReplaced?: (config: Config, name: string) => boolean;
+  /** Takes what the jobs with `METRICS` measure. */
+  readonly monitoring?: { measured(measurements: readonly Measurement[]): void; forget(source: string): void };
   /** What a job's `CONDITION` is evaluated in. */
   readonly machineAd: () => ClassAd;
   /** Replaces all that this source has published before. */
@@ -97,13 +105,15 @@ class CronTask {
   private cancelPublication: Cancel | undefined;
   private publishedAtMs = Number.NEGATIVE_INFINITY;
   private lastTrouble: string | undefined;
+  /** By tag and metric. */
+  private readonly measuredAtMs = new Map<string, number>();
 
   constructor(
     readonly job: CronJob,
     private readonly source: string,
     private readonly services: CronServices,
   ) {
-    this.output = new ProbeOutput(job.prefix);
+    this.output = new ProbeOutput(job.prefix, (tag, ad) => this.measure(tag, ad));
     if (job.mode === "Periodic") this.cancelNextRun = every(services.clock, job.periodMs, () => this.runWhenDue());
     if (job.mode !== "OnDemand") this.run();
   }
@@ -147,6 +157,23 @@ class CronTask {
       output: (text) => this.take(() => this.output.read(text)),
       ended: (end) => this.ended(end),
     });
+  }
+
+  /** A report covers the time since the one before. When the first one's time began is unknown. */
+  private measure(device: string, ad: ClassAd): void {
+    const { job, source } = this;
+    const { clock, env, monitoring } = this.services;
+    const nowMs = clock.monotonicMs();
+    const measurements = job.metrics.flatMap((metric): Measurement[] => {
+      const value = ad.number(attributeOf(job, metric), undefined, env);
+      if (value === undefined) return [];
+      const key = `${device} ${attributeOf(job, metric)}`;
+      const sinceMs = this.measuredAtMs.get(key) ?? Number.NEGATIVE_INFINITY;
+      this.measuredAtMs.set(key, nowMs);
+      const seconds = Math.max(1, nowMs - sinceMs) / 1000;
+      return [{ ...metric, source, device, value, seconds, sinceMs, isFor: (slot) => isFor(job, ad, slot, env) }];
+    });
+    if (measurements.length > 0) monitoring?.measured(measurements);
   }
 
   private ended({ status, failure, errors }: ProbeEnd): void {

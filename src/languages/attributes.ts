@@ -15,6 +15,7 @@ const SLOT_ATTRIBUTES = `
   DrainingRequestId DrainReason DSlotId DynamicSlot EnteredCurrentActivity EnteredCurrentState ExecutableSize
   ExpectedMachineGracefulDrainingBadput ExpectedMachineGracefulDrainingCompletion ExpectedMachineQuickDrainingBadput
   ExpectedMachineQuickDrainingCompletion FileSystemDomain GlobalJobId GPUs GPUs_Capability GPUs_DeviceName
+  GPUsAverageUsage GPUsMemoryUsage
   GPUs_DriverVersion GPUs_GlobalMemoryMb GPUs_MaxSupportedVersion HardwareAddress has_avx has_avx2 has_avx512_vnni
   has_avx512dnni has_avx512dq has_avx512f Has_sse4_1 Has_sse4_2 has_ssse3 HasContainer HasDocker
   HasEncryptExecuteDirectory HasFileTransfer HasFileTransferPluginMethods HasIOProxy HasJava HasJICLocalConfig
@@ -76,6 +77,7 @@ const JOB_ATTRIBUTES = `
   EnteredCurrentStatus Env Environment EraseOutputAndErrorOnRestart Err ExecutableSize ExecutableSize_RAW
   ExecuteDirWasEncrypted ExitBySignal ExitCode ExitSignal ExitStatus FileSystemDomain FirstJobMatchDate GceAuthFile
   GceImage GceJsonFile GceMachineType GceMetadata GceMetadataFile GcePreemptible GlobalJobId GPUsMaxCapability
+  GPUsAverageUsage GPUsMemoryUsage
   GPUsMinCapability GPUsMinMemory GPUsMinRuntime GPUsProvisioned GridJobId GridJobStatus GridResource
   GridResourceUnavailableTime HoldKillSig HoldReason HoldReasonCode HoldReasonSubCode HookKeyword ImageSize
   ImageSize_RAW In InitialWaitDuration InteractiveJob IOWait Iwd IwdFlushNFSCache JobAdInformationAttrs JobBatchName

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { dirname, isAbsolute, resolve } from "node:path";
 import { accessSettingsOf } from "../access/settings.ts";
+import { isOwnGpuMonitor } from "../agent/linux/discovery.ts";
 import { hookKnobsIn } from "../agent/run/hooks.ts";
 import { keepLimitsOf } from "../agent/run/kept-sandboxes.ts";
 import { settingsOf } from "../agent/run/settings.ts";
@@ -109,7 +110,7 @@ function trialsOf(whole: Config, isThisMachine: boolean): Trial[] {
   const cronJobs = (daemon: "STARTD" | "SCHEDD"): Trial[] => {
     const [view, family] = [whole.forSubsystem(daemon), `${daemon}_CRON` as const];
     const names = ifValid(() =>
-      view.list(`${family}_JOBLIST`).filter((name) => !view.isSet(`${family}_${name}_METRICS`)),
+      view.list(`${family}_JOBLIST`).filter((name) => !isOwnGpuMonitor(view.string(`${family}_${name}_EXECUTABLE`))),
     );
     return (names ?? []).map((name) =>
       of(daemon, (config) => checkCronJob(config, family, name, runsHere(daemon)), notRun),

@@ -81,8 +81,8 @@ const resources = z.array(
   z.object({
     name: z.string(),
     used: figure.optional(),
-    requested: figure,
-    allocated: figure,
+    requested: figure.optional(),
+    allocated: figure.optional(),
     assigned: z.string().optional(),
   }),
 );

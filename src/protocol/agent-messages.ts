@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ACTIVITIES, PREEMPTION_GROUNDS } from "../core/slots/claim-activity.ts";
 import type { Claim, SlotOffer } from "../core/slots/slot.ts";
-import { hold, leftovers, outcome, runId, stopOrder, transfer, usage } from "./outcomes.ts";
+import { figures, hold, leftovers, outcome, runId, stopOrder, transfer, usage } from "./outcomes.ts";
 import { opening, peek, piece } from "./peeking.ts";
 import { adRecord, complaint, count, daemonHealth, field, networkAddress } from "./records.ts";
 
@@ -82,6 +82,8 @@ export const fromAgent = z.discriminatedUnion("kind", [
   }),
   /** `delay` says why the run's output cannot return just now. */
   z.object({ kind: z.literal("usage"), run: runId, usage, delay: z.string().optional() }),
+  /** What monitors have measured of a run, and of its slot's devices. */
+  z.object({ kind: z.literal("figures"), run: runId, job: figures, slot: z.record(z.string(), z.number()) }),
   z.object({
     kind: z.literal("checkpoint"),
     run: runId,

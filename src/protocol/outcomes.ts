@@ -35,12 +35,16 @@ export const transfer: z.ZodType<Transfer> = z.object({
   files: z.record(z.string(), count),
 });
 
+/** Only a monitor's names, so that a machine cannot set a job's other attributes. */
+export const figures = z.record(z.string().regex(/^\w{1,100}Usage$/), amount);
+
 export const usage: z.ZodType<Usage> = effort.extend({
   peakResidentKiB: amount,
   diskKiB: amount,
   fileCount: count.optional(),
   readKiB: count.optional(),
   writtenKiB: count.optional(),
+  figures: figures.optional(),
   input: transfer.optional(),
   output: transfer.optional(),
 });

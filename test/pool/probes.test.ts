@@ -5,7 +5,9 @@ import { isAlive, preparePool, until } from "../support/pool.ts";
 let pool: ReturnType<typeof preparePool>;
 
 beforeAll(async () => {
-  pool = preparePool({ knobs: { START: "Healthy =?= true", STARTD_CRON_JOBLIST: "health" } });
+  pool = preparePool({
+    knobs: { START: "Healthy =?= true", STARTD_CRON_JOBLIST: "health", KUNTUR_GPU_SAMPLE_SECONDS: 0.2 },
+  });
   pool.write("bin/nvidia-smi", NVIDIA_SMI);
   pool.write("health", "#!/bin/sh\nsleep 600 & echo $$ $! >pids\nprintf 'Healthy = true\\n-\\n'\nwait\n");
   Object.assign(pool.env, {
@@ -26,6 +28,13 @@ test("a cron job opens the machine, and a job sees only the GPU that meets its n
     await pool.finished(`${id}.${proc}`, "ExitCode");
     expect(pool.read(`${proc}.out`)).toBe("GPU-bbbb2222\n");
   }
+});
+
+test("a job's use of its GPU reaches its ad and its log", async () => {
+  const waits = "shell = until grep -qs ^GPUsMemoryUsage .update.ad; do sleep 0.1; done\nshould_transfer_files = yes";
+  const id = await pool.submit(`${waits}\nrequest_gpus = 1\ngpus_minimum_memory = 16G\nlog = use.log\nqueue`);
+  expect(await pool.finished(id, "GPUsAverageUsage", "GPUsMemoryUsage")).toBe("0.5 20480.0");
+  expect(pool.read("use.log")).toMatch(/GPUs +: +0.50 +1 +1 "GPU-bbbb2222"\n(.*\n)*.*GPUsMemory \(MB\) +: +20480 *\n/);
 });
 
 test("a cron job and its children die with an agent that is killed, and the next agent runs it anew", async () => {

@@ -4,7 +4,8 @@ small='GPU-aaaa1111-0000-0000-0000-000000000001'
 large='GPU-bbbb2222-0000-0000-0000-000000000002'
 row() {
   echo "$fields" | sed "s/,/, /g; s/index/$1/; s/uuid/$2/; s/memory.total/$3/; s/compute_cap/$4/; s/ecc.mode.current/$5/
-    s/pci.bus_id/00000000:4$1:00.0/; s/driver_version/550.54.15/; s/name/$6/"
+    s/pci.bus_id/00000000:4$1:00.0/; s/driver_version/550.54.15/; s/utilization.gpu/$((50 * $1))/; s/memory.used/$(($3 / 2))/
+    s/name/$6/"
 }
 case "$1" in
 --query-gpu=*)

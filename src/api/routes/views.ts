@@ -200,7 +200,13 @@ function resourcesOf(ad: ClassAd): JobView["resources"] {
       return Number.isFinite(amount) ? amount : undefined;
     };
     const [requested, allocated] = [amountIn(`Request${attribute}`), amountIn(`${attribute}Provisioned`)];
-    return { name, unit, requested, allocated, used: hasRun ? amountIn(`${attribute}Usage`) : undefined };
+    return {
+      name,
+      unit,
+      requested,
+      allocated,
+      used: hasRun ? amountIn(name === "gpus" ? "GPUsAverageUsage" : `${attribute}Usage`) : undefined,
+    };
   });
   return rows.filter(({ name, requested, allocated }) => name !== "gpus" || requested || allocated);
 }

@@ -84,6 +84,9 @@ export interface Transfer {
   readonly files: Readonly<Record<string, number>>;
 }
 
+/** What monitors have measured, by attribute, such as `GPUsMemoryUsage`. */
+export type Figures = Readonly<Record<string, number>>;
+
 /** What a run has used so far. The job sent `bytesSent` and received `bytesReceived`. */
 export interface Usage extends Effort {
   readonly peakResidentKiB: number;
@@ -93,6 +96,7 @@ export interface Usage extends Effort {
   /** What reached the disks. */
   readonly readKiB?: number;
   readonly writtenKiB?: number;
+  readonly figures?: Figures;
   readonly input?: Transfer;
   readonly output?: Transfer;
 }

@@ -13,6 +13,7 @@
 import { secondsOf } from "../../base/clock.ts";
 import {
   type AdChanges,
+  type AdRecord,
   ClassAd,
   type Environment,
   exprField,
@@ -21,6 +22,7 @@ import {
   ListValue,
   literal,
   Real,
+  realField,
   TextCache,
   toField,
 } from "../../languages/classad/index.ts";
@@ -60,6 +62,7 @@ import {
   amountOf,
   codeOf,
   type Ending,
+  type Figures,
   type Hold,
   HoldCode,
   type Leftovers,
@@ -88,6 +91,7 @@ import { afterRun, deferralOf } from "./waiting.ts";
 const MEMORY_USAGE = exprField("((ResidentSetSize + 1023) / 1024)");
 const NO_STATS = exprField("[]");
 const DURATIONS = Object.keys(ACTIVATION_DURATIONS);
+const MONITORED = /^(\w+)(?:Average|Memory)Usage$/;
 const NOTABLE_GROWTH = 1.1;
 const WHILE_RUNNING = ["RemoteHost", "RemoteSlotID", "ShadowBday"];
 
@@ -276,7 +280,11 @@ export function matched(job: Readonly<Job>, run: StoredRun): Step {
   const unset = resourcesOfLastSlot.filter((name) =>
     job.ad.hasOwn(`${name.replace(/^Assigned|Provisioned$/, "")}Provisioned`),
   );
-  return { status: Status.running, set, unset };
+  // An agent that adopts a run goes on from its job's figures, so those must not be an earlier run's.
+  const figures = Object.keys(job.ad.ownRecord()).filter((name) =>
+    job.ad.hasOwn(`${MONITORED.exec(name)?.[1]}Provisioned`),
+  );
+  return { status: Status.running, set, unset: [...unset, ...figures] };
 }
 
 /** Which attributes of its slots a job records, and for how many runs. */
@@ -668,7 +676,11 @@ export function usageAttributes(job: ClassAd, usage: Usage, nowSeconds: number):
   if (usage.fileCount !== undefined) set.ScratchDirFileCount = usage.fileCount;
   if (usage.readKiB !== undefined) set.BlockReadKbytes = usage.readKiB;
   if (usage.writtenKiB !== undefined) set.BlockWriteKbytes = usage.writtenKiB;
-  return set;
+  return usage.figures ? { ...figureAttributes(usage.figures), ...set } : set;
+}
+
+export function figureAttributes(figures: Figures): AdRecord {
+  return Object.fromEntries(Object.entries(figures).map(([name, figure]) => [name, realField(figure)]));
 }
 
 function effortOf({ userSeconds, systemSeconds, bytesSent, bytesReceived }: Usage): Effort {
@@ -690,13 +702,20 @@ function resourceRows({ ad }: Readonly<Job>, run: StoredRun, usage: Usage, env: 
     Memory: Math.ceil(usage.peakResidentKiB / 1024),
     Disk: amountOf(ad.number("DiskUsage")),
   };
-  return Object.entries(claimOf(run).resources).map(([name, allocated]) => ({
+  const { resources, assets } = claimOf(run);
+  const measured = Object.entries(usage.figures ?? {}).map(([attribute, figure]) => ({
+    name: attribute.replace(/(Average)?Usage$/, ""),
+    used: figure,
+  }));
+  const isOf = (resource: string, { name }: ResourceRow): boolean => name.toLowerCase() === resource.toLowerCase();
+  const rows = Object.entries(resources).map(([name, allocated]) => ({
     name,
-    used: used[name],
+    used: used[name] ?? measured.find((row) => isOf(name, row))?.used,
     requested: amountOf(ad.number(attributesFor(name).request, undefined, env)),
     allocated,
-    assigned: claimOf(run).assets[name]?.join(",") || undefined,
+    assigned: assets[name]?.join(",") || undefined,
   }));
+  return [...rows, ...measured.filter((row) => !rows.some(({ name }) => isOf(name, row)))];
 }
 
 /** Names the run whose undelivered output waits on its machine. */

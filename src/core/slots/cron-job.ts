@@ -2,6 +2,7 @@ import { UserError } from "../../base/errors.ts";
 import { type AdRecord, ClassAd, type Environment, type Expr, isTrue } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { parseEnvironment, splitArguments } from "../../languages/submit/quoting.ts";
+import type { Metric } from "./monitors.ts";
 
 export interface Program {
   readonly executable: string;
@@ -28,6 +29,8 @@ export interface CronJob {
   /** If empty, all. */
   readonly slotIds: readonly number[];
   readonly condition: Expr | undefined;
+  /** With any, it is a monitor of usage. */
+  readonly metrics: readonly Metric[];
   readonly killsWhenLate: boolean;
   readonly hangsUpAtReconfig: boolean;
   readonly rerunsAtReconfig: boolean;
@@ -65,6 +68,7 @@ export function cronJobOf(
     prefix,
     slotIds,
     condition: config.expr(knob("CONDITION")),
+    metrics: family === "STARTD_CRON" ? metricsOf(config, knob("METRICS")) : [],
     killsWhenLate: config.boolean(knob("KILL"), false),
     hangsUpAtReconfig: config.boolean(knob("RECONFIG"), false),
     rerunsAtReconfig: config.boolean(knob("RECONFIG_RERUN"), false),
@@ -78,15 +82,49 @@ export function attributesFor(
   slot: ClassAd,
   env: Environment,
 ): AdRecord | undefined {
-  if (job.slotIds.length > 0 && !job.slotIds.includes(slot.number("SlotID") ?? 0)) return undefined;
-  // An access point has one ad, so there is nothing to select.
-  const isAimed = (ad: ClassAd): boolean => slot.has("SlotID") && SELECTORS.some((name) => ad.has(name));
-  const chosen = [...ads.filter((ad) => !isAimed(ad)), ...ads.filter((ad) => isAimed(ad) && selects(ad, slot, env))];
+  const fitting = ads.filter((ad) => isFor(job, ad, slot, env));
+  const chosen = [...fitting.filter((ad) => !isAimed(ad, slot)), ...fitting.filter((ad) => isAimed(ad, slot))];
   if (chosen.length === 0) return undefined;
   const merged = new ClassAd();
   for (const ad of chosen) merged.assign(ad.toRecord());
-  for (const name of [...SELECTORS, ...IDENTITY]) merged.delete(name);
+  for (const name of [...SELECTORS, ...IDENTITY, ...job.metrics.map((metric) => attributeOf(job, metric))])
+    merged.delete(name);
   return merged.toRecord();
+}
+
+export function isFor(job: CronJob, ad: ClassAd, slot: ClassAd, env: Environment): boolean {
+  if (job.slotIds.length > 0 && !job.slotIds.includes(slot.number("SlotID") ?? 0)) return false;
+  return !isAimed(ad, slot) || selects(ad, slot, env);
+}
+
+/** An access point has one ad, so there is nothing to select. */
+function isAimed(ad: ClassAd, slot: ClassAd): boolean {
+  return slot.has("SlotID") && SELECTORS.some((name) => ad.has(name));
+}
+
+/** Under which name a monitor prints a metric. */
+export function attributeOf({ prefix }: CronJob, { kind, name }: Metric): string {
+  return `${prefix}Uptime${name}${kind === "SUM" ? "Seconds" : "PeakUsage"}`;
+}
+
+function metricsOf(config: Config, knob: string): Metric[] {
+  return config.list(knob).map((entry) => {
+    const [, kind, name] = /^(SUM|PEAK):([a-z]\w{0,79})$/i.exec(entry) ?? [];
+    if (name === undefined) throw badKnob(config, knob, "list metrics, as in SUM:Coils, PEAK:CoilsMemory");
+    // Their figures would replace those that memory limits and accounting rely on.
+    if (/^(Cpus|Memory|Disk)$/i.test(name))
+      throw badKnob(config, knob, `Kuntur measures ${name} itself; use another name`);
+    return { kind: kind?.toUpperCase() === "SUM" ? "SUM" : "PEAK", name };
+  });
+}
+
+/** Whether a cron job whose program `counts` measures a resource. */
+export function isMonitoredByCron(config: Config, resource: string, counts: (program: string) => boolean): boolean {
+  const metric = new RegExp(`:${resource}(Memory)?$`, "i");
+  return config
+    .list("STARTD_CRON_JOBLIST")
+    .filter((name) => counts(config.string(`STARTD_CRON_${name}_EXECUTABLE`)))
+    .some((name) => config.list(`STARTD_CRON_${name}_METRICS`).some((entry) => metric.test(entry)));
 }
 
 function selects(ad: ClassAd, slot: ClassAd, env: Environment): boolean {

@@ -16,7 +16,10 @@ export class ProbeOutput {
   private characters = 0;
   private partialLine = "";
 
-  constructor(private readonly prefix = "") {}
+  constructor(
+    private readonly prefix = "",
+    private readonly onAd?: (tag: string, ad: ClassAd) => void,
+  ) {}
 
   get ads(): ClassAd[] {
     return [...this.finished.values()].map(({ ad }) => ad);
@@ -69,6 +72,7 @@ export class ProbeOutput {
     for (const line of lines) if (!this.assign(ad, line)) this.badLine ??= line.slice(0, 200);
     if (ad.names().length === 0) return false;
     this.finished.set(tag, { ad, characters });
+    this.onAd?.(tag, ad);
     return true;
   }
 

@@ -18,8 +18,9 @@ export interface Effort {
 export interface ResourceRow {
   readonly name: string;
   readonly used?: number;
-  readonly requested: number;
-  readonly allocated: number;
+  /** Both are absent for what is only measured, such as `GPUsMemory`. */
+  readonly requested?: number;
+  readonly allocated?: number;
   /** The ids of its devices. */
   readonly assigned?: string;
 }

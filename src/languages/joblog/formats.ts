@@ -25,6 +25,7 @@ function isRepeat(event: LogEvent, last: LogEvent | undefined): boolean {
 
 const UNITS = new Map([
   ["Disk", " (KB)"],
+  ["GPUsMemory", " (MB)"],
   ["Memory", " (MB)"],
 ]);
 
@@ -297,7 +298,7 @@ function effort(used: Effort, span: "Run" | "Total"): string {
 
 function resource({ name, used, requested, allocated, assigned }: ResourceRow): string {
   const word = name.replace(/\W/g, "_");
-  const usage = used === undefined ? "" : xmlAmount(`${word}Usage`, used);
+  const usage = xmlAmount(`${word}Usage`, used);
   return (
     usage + xmlAmount(`Request${word}`, requested) + xmlAmount(word, allocated) + text(`Assigned${word}`, assigned)
   );
@@ -308,7 +309,8 @@ function text(name: string, value: string | undefined): string {
   return attribute(name, `<s>${oneLine(value).replace(/[&<>]/g, (mark) => ENTITIES[mark] ?? mark)}</s>`);
 }
 
-function xmlAmount(name: string, value: number): string {
+function xmlAmount(name: string, value: number | undefined): string {
+  if (value === undefined) return "";
   return Number.isInteger(value) ? attribute(name, `<i>${value}</i>`) : real(name, value);
 }
 

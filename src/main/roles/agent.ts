@@ -3,7 +3,14 @@ import { Agent, Routes } from "../../agent/agent.ts";
 import { Benchmarks, Cron, type CronServices } from "../../agent/cron.ts";
 import { ExitScreen } from "../../agent/exit-screen.ts";
 import { Runtimes } from "../../agent/linux/containers/runtimes.ts";
-import { discoverFacts, discoverResources, isOwnGpuDiscovery } from "../../agent/linux/discovery.ts";
+import {
+  discoverFacts,
+  discoverResources,
+  isOwnGpuDiscovery,
+  isOwnGpuMonitor,
+  outputOf,
+} from "../../agent/linux/discovery.ts";
+import { GpuMonitor } from "../../agent/linux/gpu-monitor.ts";
 import { freeDiskKiB, healthOf, takeReadings } from "../../agent/linux/health.ts";
 import { probeAccountOf, startProbe } from "../../agent/linux/probe.ts";
 import type { WorkFetcher } from "../../agent/run/fetch-work.ts";
@@ -95,8 +102,21 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     machineAd: () => ClassAd.fromRecord({ ...offersOf(current, diskKiB, discovered, facts)[0]?.ad, ...takeReadings() }),
     publish: (source, attributesFor) => agent.publish(source, attributesFor),
   };
+  const gpuMonitor = new GpuMonitor({
+    clock: systemClock,
+    log,
+    run: (program) => outputOf(program, 1000 * current.number("KUNTUR_DISCOVERY_TIMEOUT"), "KUNTUR_DISCOVERY_TIMEOUT"),
+    searchPath: process.env.PATH,
+    isNeeded: () => agent.holds("GPUs"),
+    measured: (measurements) => agent.measured(measurements),
+  });
   const cron = new Cron({
     ...cronServices,
+    isReplaced: (config, name) => isOwnGpuMonitor(config.string(`STARTD_CRON_${name}_EXECUTABLE`)),
+    monitoring: {
+      measured: (measurements) => agent.measured(measurements),
+      forget: (source) => agent.claims.monitors.forget(source),
+    },
     builtIn(config, name) {
       if (!isOwnGpuDiscovery(config.string(`STARTD_CRON_${name}_EXECUTABLE`))) return undefined;
       const args = splitArguments(config.string(`STARTD_CRON_${name}_ARGS`));
@@ -126,6 +146,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     agent.publish("isolation", describeIsolation(settingsOf(current), offersOf(current, diskKiB, discovered), log));
   publishIsolation();
   cron.configure(config);
+  gpuMonitor.configure(config);
   const advertisePlugins = (): void => agent.publish("transfer plug-ins", () => plugins.attributes);
   if (plugins.byMethod.size > 0) advertisePlugins();
   const findPluginsAnew = async (next: typeof config): Promise<void> => {
@@ -166,11 +187,13 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
       // The runner reads its knobs later, so they are validated now.
       settingsOf(next).restrictions?.requireMeans();
       for (const name of next.list("STARTD_LATCH_EXPRS")) next.expr(name);
+      next.number("KUNTUR_GPU_SAMPLE_SECONDS");
       agent.reconfigure(next);
       Object.assign(env, nextEnv);
       current = next;
       publishIsolation();
       cron.configure(next);
+      gpuMonitor.configure(next);
       void findPluginsAnew(next);
       void publishLatches();
       if (fetcher) fetcher.configure(next);
@@ -180,6 +203,7 @@ export const start: StartRole = async (config, log, _switchedOff, leave) => {
     },
     async shutDown(pace) {
       cron.stop();
+      if (pace !== "peaceful") gpuMonitor.stop();
       benchmarks.stop();
       fetcher?.stop();
       await Promise.all([agent.shutDown(pace), runtimes.stop()]);

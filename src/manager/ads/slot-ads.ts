@@ -1,5 +1,6 @@
 import { secondsOf, TimeBudget } from "../../base/clock.ts";
 import { claimActivityOf, claimOf } from "../../core/queue/job.ts";
+import { figureAttributes } from "../../core/queue/run.ts";
 import { ranMs, retirementSeconds, showOccupant } from "../../core/slots/claim-activity.ts";
 import type { Slot } from "../../core/slots/slot.ts";
 import { type AdRecord, ClassAd, isTrue, ListValue, realField } from "../../languages/classad/index.ts";
@@ -58,9 +59,10 @@ export class SlotAds {
     }
   }
 
-  occupied(slot: Slot, { run, job }: Attempt): ClassAd {
+  occupied(slot: Slot, { run, job, slotFigures }: Attempt): ClassAd {
     const { env, clock } = this.context;
     const ad = slot.adOf(claimOf(run));
+    if (slotFigures) ad.assign(figureAttributes(slotFigures));
     const claimActivity = claimActivityOf(run);
     showOccupant(ad, job.ad, claimActivity, run.drainId?.toString(), env);
     ad.assign({

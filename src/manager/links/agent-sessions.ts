@@ -184,6 +184,8 @@ export class AgentSessions {
         return void this.chirp(machine, attempt, message);
       case "usage":
         return attempt && runs.sample(attempt, message.usage, message.delay);
+      case "figures":
+        return attempt && runs.takeFigures(attempt, message);
       case "ended":
         if (attempt) return runs.reportedEnd(attempt, message.outcome, message.atMs);
         machines.unbook(machine, message.run);

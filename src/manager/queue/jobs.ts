@@ -21,6 +21,7 @@ import {
   sumOf,
 } from "../../core/queue/job.ts";
 import {
+  type Figures,
   type Hold,
   HoldCode,
   MAX_PRINTED_RUNS,
@@ -82,6 +83,7 @@ export interface Attempt {
   run: Run;
   /** The latest measurement, which is not stored. */
   sample?: Usage;
+  slotFigures?: Figures;
 }
 
 /** Carries jobs from their entry into the queue to the history. Every change to one goes through `apply`. */

@@ -22,6 +22,7 @@ import {
 import {
   amountOf,
   type Ending,
+  type Figures,
   type Hold,
   NO_USAGE,
   type Outcome,
@@ -33,6 +34,7 @@ import {
 import {
   accounted,
   concluded,
+  figureAttributes,
   leaving,
   type MachineHistory,
   machineHistoryOf,
@@ -243,6 +245,13 @@ export class Runs {
     this.jobs.stepRun(job, { kind: "delayed", delay });
     if (run.state === "starting" || run.state === "executing")
       this.jobs.change(job, sampled(job, usage, this.context.env.nowSeconds()));
+  }
+
+  takeFigures(attempt: Attempt, figures: { readonly job: Figures; readonly slot: Figures }): void {
+    const { job, run } = attempt;
+    attempt.slotFigures = { ...figures.slot, ...figures.job };
+    if (run.state === "starting" || run.state === "executing")
+      this.jobs.change(job, { set: figureAttributes(figures.job) });
   }
 
   reportedEnd(attempt: Attempt, outcome: Outcome, atMs: number): void {

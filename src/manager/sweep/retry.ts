@@ -32,7 +32,7 @@ const OF_EARLIER_TRY = new RegExp(
     (?:Last)?RemoteWallClockTime (?:Cumulative)?Remote(?:User|Sys)Cpu (?:Cumulative|Committed)SlotTime CommittedTime
     CumulativeSuspensionTime TotalSuspensions CurrentHosts LastRemoteHost LastRejMatchReason LastRetryReason
     Activation(?:Setup|Execution|Teardown)?Duration Transfer(?:In|Out)(?:Started|Finished|putStats) Bytes(?:Sent|Recvd)
-    CpusUsage ResidentSetSize MemoryUsage ScratchDirFileCount Block(?:Read|Write)Kbytes MachineAttr\\w+\\d MATCH_\\w+
+    CpusUsage GPUs(?:Average|Memory)Usage ResidentSetSize MemoryUsage ScratchDirFileCount Block(?:Read|Write)Kbytes MachineAttr\\w+\\d MATCH_\\w+
     Kuntur(?:Timeline|KeptRun|FailedMachines|PauseSeconds|QuickRuns|QuickFailures)`.replace(/\s+/g, "|")})$`,
 );
 const HOLD_ATTRIBUTES = ["HoldReason", "HoldReasonCode", "HoldReasonSubCode"];

@@ -23,7 +23,7 @@ test("every knob that the code reads by name is listed as acted on", () => {
 test("every knob that is listed as acted on is named in the code", () => {
   // The names of these are put together from parts, or are read through a default.
   const assembled =
-    /<|^(ALLOW|DENY|SYSTEM_PERIODIC|MODIFY_REQUEST_EXPR|JOB_DEFAULT)_|_LOG$|_VANILLA$|^SYSTEM_\w+_JOB_ATTRS$|_CRON_(JOBLIST|CONFIG_VAL)$|^BENCHMARKS_JOBLIST$|^(CONDOR_HOST|GPU_DISCOVERY_EXTRA)$/;
+    /<|^(ALLOW|DENY|SYSTEM_PERIODIC|MODIFY_REQUEST_EXPR|JOB_DEFAULT)_|_LOG$|_VANILLA$|^SYSTEM_\w+_JOB_ATTRS$|_CRON_(JOBLIST|CONFIG_VAL)$|^BENCHMARKS_JOBLIST$|^(CONDOR_HOST|GPU_DISCOVERY_EXTRA|GPU_MONITOR)$/;
   const acted = allKnobs().filter(({ name, support }) => support === "acted" && !assembled.test(name));
   expect(acted.map(({ name }) => name).filter((name) => !new RegExp(`["\`}]${name}["\`]`).test(code))).toEqual([]);
 });

@@ -5,8 +5,8 @@ const NEVER_SET = {
   slot: `
     ActivationRequests AddressV1 AuthenticatedIdentity AuthenticationMethod AvgTransferInputMB AvgTransferOutputMB
     BrokenContextAds BrokenSlotCpus BrokenSlotDisk BrokenSlotMemory CanHibernate CgroupEnforced ClaimEndTime
-    ClaimRequests CpuBusy CpuBusyTime CpuBusyValue CpuIsBusy DetectedDisk DeviceGPUsAverageUsage
-    DeviceGPUsMemoryPeakUsage DockerCachedImageSizeMb HardwareAddress HasJava HasMPI HasTDP
+    ClaimRequests CpuBusy CpuBusyTime CpuBusyValue CpuIsBusy DetectedDisk
+    DockerCachedImageSizeMb HardwareAddress HasJava HasMPI HasTDP
     HasTransferInputRemaps HasVM HibernationLevel HibernationState HibernationSupportedStates IsEnforcingDiskUsage
     IsLocalStartd IsWakeAble IsWakeEnabled IsWakeOnLanEnabled IsWakeOnLanSupported JobBusyTimeAvg JobBusyTimeCount
     JobBusyTimeMax JobBusyTimeMin JobDurationAvg JobDurationCount JobDurationMax JobDurationMin

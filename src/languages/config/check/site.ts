@@ -66,8 +66,10 @@ export function surveySite(config: Config): Site {
   const ofCronJob = (job: string, suffix: string): string =>
     ifValid(() => agent.string(`STARTD_CRON_${job}_${suffix}`)) ?? "";
   const cronPrefixes = listedIn(/^STARTD_CRON_JOBLIST$/i)
-    .filter((job) => ofCronJob(job, "METRICS") === "")
+    .filter((job) => !ofCronJob(job, "EXECUTABLE").endsWith("condor_gpu_utilization"))
     .map((job) => ofCronJob(job, "PREFIX").replaceAll('"', "").toLowerCase());
+  const monitored = listedIn(/^STARTD_CRON_\w+_METRICS$/i).map((entry) => entry.replace(/^\w+:/, ""));
+  const figures = monitored.flatMap((name) => [`${name}AverageUsage`, `${name}Usage`]);
   return {
     settings,
     history,
@@ -83,10 +85,13 @@ export function surveySite(config: Config): Site {
       ...POLICY_ATTRIBUTES,
       ...listedIn(/^STARTD_JOB_ATTRS$/i),
       ...listedIn(/^STARTD_LATCH_EXPRS$/i).flatMap((name) => [`${name}Value`, `${name}Time`]),
+      ...monitored.flatMap((name) => [`Device${name}AverageUsage`, `Device${name}PeakUsage`, `Uptime${name}Seconds`]),
+      ...figures,
       ...forResources("", "Total", "TotalSlot", "Assigned", "Available", "Detected", "Offline"),
     ],
     jobAttributes: [
       ...jobKnobs,
+      ...figures,
       ...jobAttributeNames().filter((name) => !isNeverSet("job", name)),
       ...settings.flatMap(attributesSetBy),
       ...forResources("Request", "Require"),

@@ -25,6 +25,15 @@ export const SLOTS: Topic = {
       restart,
     }),
     acted("GPU_DISCOVERY_EXTRA", "text", "Further options for that, such as -divide 2", { restart }),
+    acted("KUNTUR_GPU_SAMPLE_SECONDS", "number", "Seconds between samples of the jobs' GPUs, or 0 for none", {
+      default: "5",
+    }),
+    acted(
+      "GPU_MONITOR",
+      "path",
+      "The monitor of use FEATURE : GPUs. The agent stands in for a missing condor_gpu_utilization",
+      { default: "$(LIBEXEC)/condor_gpu_utilization" },
+    ),
     acted("KUNTUR_DISCOVERY_TIMEOUT", "number", "Seconds that finding GPUs and other resources may take", {
       default: "20",
       restart,
@@ -108,7 +117,10 @@ export const CRON: Topic = {
     harmless("STARTD_CRON_LOG_NON_ZERO_EXIT", "boolean", "Their failures are always logged"),
     harmless("STARTD_CRON_MAX_JOB_LOAD", "number", "Each runs when it is due"),
     harmless("STARTD_CRON_<Name>_JOB_LOAD", "number", "It runs when it is due"),
-    missing("STARTD_CRON_<Name>_METRICS", "list", "Makes it a monitor of usage, and those are not run"),
+    acted("STARTD_CRON_<Name>_METRICS", "list", "Makes it a monitor of usage, as in SUM:Coils, PEAK:CoilsMemory"),
+    acted("ADVERTISE_CMR_UPTIME_SECONDS", "boolean", "Whether slots show the totals of SUM metrics", {
+      default: "false",
+    }),
     acted(
       "RUNBENCHMARKS",
       "expression",

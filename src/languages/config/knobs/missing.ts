@@ -50,9 +50,9 @@ export const MISSING_FAMILIES: readonly Family[] = [
   },
   {
     support: "missing",
-    reason: "Hooks of other kinds, shutdown scripts and monitors of usage are not run",
+    reason: "Hooks of other kinds and shutdown scripts are not run",
     names: `
-      <Name>_HOOK_<Name> DEFAULT_MASTER_SHUTDOWN_SCRIPT GPU_MONITOR=$(LIBEXEC)/condor_gpu_utilization MASTER_SHUTDOWN_<Name>
+      <Name>_HOOK_<Name> DEFAULT_MASTER_SHUTDOWN_SCRIPT MASTER_SHUTDOWN_<Name>
       SCHEDD_CRON_NAME STARTD_CRON_NAME
       STARTER_ALLOW_JOB_PRE_AND_POST_CMD`,
   },
