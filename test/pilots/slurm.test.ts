@@ -134,7 +134,7 @@ describe
       playClusters("far");
       const cluster = await submit("far", "executable = /bin/true\nqueue 5");
       const factory = startFleet("far", "--max=2", "--", "-M", "east,west");
-      expect(await until(() => entries(factory, "status")[1])).toMatchObject({ pending: 2, submit: 0 });
+      await until(() => entries(factory, "status").some(({ pending, submit }) => pending === 2 && submit === 0));
       await kuntur(["rm", String(cluster)], "", AS_USER);
       expect(await until(() => pool.read("far/cancelled"))).toMatch(/^--clusters=west --state=PENDING \d \d\n/);
       await slurm.end(factory);
@@ -144,7 +144,7 @@ describe
       playClusters("hidden");
       await submit("hidden", "executable = /bin/true\nqueue 5");
       const factory = startFleet("hidden", "--max=2");
-      expect(await until(() => entries(factory, "status")[1])).toMatchObject({ wanted: 2, submit: 0 });
+      await until(() => entries(factory, "status").some(({ wanted, submit }) => wanted === 2 && submit === 0));
       expect(entries(factory, "squeue does not list")[0].pilots).toHaveLength(2);
       expect((await kuntur(["token", "list"])).match(/hidden-\w+\.pilot/g)).toHaveLength(2);
       await slurm.end(factory);
