@@ -225,7 +225,7 @@ class Delivery {
 }
 
 function atHome(reason: string): string {
-  return reason.replace(/^Transfer output files failure at the access point: writing to file/, "cannot write");
+  return reason.replace(/^Transfer output files failure at access point: writing to file/, "cannot write");
 }
 
 /** Jobs often share a log, and one job can be fetched twice. So a log gets the events that it lacks, at its end. */

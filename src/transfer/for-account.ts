@@ -76,8 +76,8 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
       const lifeline = new PassThrough();
       return untilAborted(signal, lifeline, () => helper.call("moveUrls", order, lifeline));
     },
-    briefPlugin: (folder, moves) => helper.call("briefPlugin", folder, moves),
-    debriefPlugin: (folder) => helper.call("debriefPlugin", folder),
+    briefPlugin: (folder, ads) => helper.call("briefPlugin", folder, ads),
+    debriefPlugin: (folder, isSingle) => helper.call("debriefPlugin", folder, isSingle),
     stampsOf: (paths) => helper.call("stampsOf", paths),
     diskUsage: (folder) => helper.call("diskUsage", folder),
     updateAd: (folder, text) => helper.call("updateAd", folder, text),

@@ -8,7 +8,6 @@ import { readPiece } from "./read-piece.ts";
 import type { Arrival, Inputs, OutputScope } from "./sandbox-files.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 import type { UrlOrder } from "./urls/built-in.ts";
-import type { UrlMove } from "./urls/url.ts";
 import type { LogAppend, RunFiles } from "./user-files.ts";
 
 const user = new OwnUserFiles();
@@ -36,8 +35,8 @@ const CALLS = {
     channel.on("end", () => over.abort()).resume();
     return sandbox.moveUrls(order, over.signal).finally(() => channel.destroy());
   },
-  briefPlugin: (folder: string, moves: readonly UrlMove[]) => sandbox.briefPlugin(folder, moves),
-  debriefPlugin: (folder: string) => sandbox.debriefPlugin(folder),
+  briefPlugin: (folder: string, ads: readonly AdRecord[]) => sandbox.briefPlugin(folder, ads),
+  debriefPlugin: (folder: string, isSingle: boolean) => sandbox.debriefPlugin(folder, isSingle),
   stampsOf: (paths: readonly string[]) => sandbox.stampsOf(paths),
   diskUsage: (folder: string) => sandbox.diskUsage(folder),
   updateAd: (folder: string, text: string) => sandbox.updateAd(folder, text),

@@ -7,7 +7,7 @@ import type { Hold } from "../core/queue/outcome.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import { isUrl } from "../languages/submit/paths.ts";
 import { BrokenChannel, type Conversation, type Entry, isEntry } from "./conversation.ts";
-import { chmod, digestOfStart, makeFolders, namesIn, rename, stat, syncData } from "./disk.ts";
+import { chmod, digestOfStart, makeFolders, namesIn, rename, stat, statIfThere, syncData } from "./disk.ts";
 import type { Download, Layout, Offer, Verdict } from "./messages.ts";
 import { stampFiles } from "./outputs.ts";
 import type { Plan } from "./plan.ts";
@@ -213,10 +213,10 @@ export async function settleInputs(folder: string, inputs: Inputs, arrivals: rea
         makeFolders(dirname(path));
         rename(`${folder}/${temporary}`, path);
       }
-      const stats = stat(path);
-      // A plug-in may have fetched a whole folder.
-      if (stats.isFile()) chmod(path, mode);
-      bytes += stats.size;
+      // A plug-in may have fetched a whole folder, or made files of other names.
+      const stats = temporary === undefined ? statIfThere(path) : stat(path);
+      if (stats?.isFile()) chmod(path, mode);
+      bytes += stats?.size ?? 0;
     }
     const stamps = inputs.snapshot.outputs ? [] : stampFiles(folder, inputs.restored);
     return { kind: "fetched", inputs: { ...inputs, bytes, snapshot: { ...inputs.snapshot, stamps } } };

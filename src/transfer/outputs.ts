@@ -228,9 +228,11 @@ export async function listUploads(folder: string, inputs: Inputs, scope: OutputS
   const problems = new Problems("readOutput");
   const skipped = new Skipped(folder);
   const moves = new Map<string, UrlMove & { readonly identity: string }>();
+  const absent: UrlMove[] = [];
   let bytes = 0;
 
   const list = async (path: string, name: string, url: string | undefined, isNamed: boolean): Promise<void> => {
+    if (isNamed && scope.kind === "everything" && url !== undefined && isMissing(path)) absent.push({ url, path });
     const own = isNamed && scope.kind === "everything" ? lstat(path) : lstatIfThere(path);
     if (!own || isSecret(path, folder, inputs)) return;
     if (own.isDirectory()) {
@@ -273,6 +275,7 @@ export async function listUploads(folder: string, inputs: Inputs, scope: OutputS
   for (const [stream, url] of routing.streams) await visit(`${folder}/${stream}`, stream, url, true);
   return {
     moves: Array.from(moves.values(), ({ url, path }) => ({ url, path })),
+    absent,
     bytes,
     skipped: skipped.list(),
     hold: problems.first,

@@ -9,32 +9,32 @@ type ErrorName = keyof typeof constants.errno;
 const STEPS = {
   readInput: {
     code: HoldCode.transferInputError,
-    opening: "Transfer input files failure at the access point: reading from file",
+    opening: "Transfer input files failure at access point: reading from file",
     ifMissing: "restore the file or correct its name in the submit file",
   },
   writeInput: {
     code: HoldCode.transferInputError,
-    opening: "Transfer input files failure at the execution point: writing to file",
+    opening: "Transfer input files failure at execution point: writing to file",
     ifMissing: "ask the administrator why the job's scratch folder is gone",
   },
   readOutput: {
     code: HoldCode.transferOutputError,
-    opening: "Transfer output files failure at the execution point: reading from file",
+    opening: "Transfer output files failure at execution point: reading from file",
     ifMissing: "make the job write this file, or take it out of transfer_output_files",
   },
   writeOutput: {
     code: HoldCode.transferOutputError,
-    opening: "Transfer output files failure at the access point: writing to file",
+    opening: "Transfer output files failure at access point: writing to file",
     ifMissing: "check that its folder is in place",
   },
   readCheckpoint: {
     code: HoldCode.transferOutputError,
-    opening: "Transfer checkpoint files failure at the execution point: reading from file",
+    opening: "Transfer checkpoint files failure at execution point: reading from file",
     ifMissing: "make the job write this file, or take it out of transfer_checkpoint_files",
   },
   keepCheckpoint: {
     code: HoldCode.transferOutputError,
-    opening: "Transfer checkpoint files failure at the access point: writing to",
+    opening: "Transfer checkpoint files failure at access point: writing to",
     ifMissing: "ask the administrator to check the access point's SPOOL",
   },
   spoolInput: {

@@ -62,6 +62,8 @@ export interface Arrival {
 
 export interface Uploads {
   readonly moves: readonly UrlMove[];
+  /** Listed outputs that the sandbox lacks. There is a hold for them. */
+  readonly absent?: readonly UrlMove[];
   readonly bytes: number;
   readonly skipped?: readonly string[];
   readonly hold?: Hold;
@@ -121,8 +123,8 @@ export interface SandboxFiles {
   saveCheckpoint(folder: string, inputs: Inputs, channel: Duplex): Promise<Staged>;
   listUploads(folder: string, inputs: Inputs, scope: OutputScope): Promise<Uploads>;
   moveUrls(order: UrlOrder, signal: AbortSignal): Promise<Hold | undefined>;
-  briefPlugin(folder: string, moves: readonly UrlMove[]): Promise<void>;
-  debriefPlugin(folder: string): Promise<PluginReport>;
+  briefPlugin(folder: string, ads: readonly AdRecord[]): Promise<void>;
+  debriefPlugin(folder: string, isSingle: boolean): Promise<PluginReport>;
   /** For each path: what changes when its file does, "" if it is no plain file, or false if nothing is there. */
   stampsOf(paths: readonly string[]): Promise<(string | false)[]>;
   /** `entries` counts the files and folders in it. */

@@ -1,11 +1,16 @@
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { appendFileSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { type AddressInfo, createServer, type Socket } from "node:net";
+import { createServer as createWebServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { createServer as createSecureServer } from "node:https";
+import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { tmpdir } from "node:os";
+import { text } from "node:stream/consumers";
 import { TLSSocket } from "node:tls";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { moveUrls } from "../../src/transfer/urls/built-in.ts";
+import { connectToAny } from "../../src/transfer/urls/connection.ts";
+import { proxyFor } from "../../src/transfer/urls/proxies.ts";
 import { urlBelow, withoutSecrets } from "../../src/transfer/urls/url.ts";
 import { lacks } from "../support/needs.ts";
 
@@ -54,7 +59,7 @@ describe("a body that ends with the connection", () => {
     const hold = move("download", url);
     await expect.poll(fetched).toBe("half");
     server?.resetAndDestroy();
-    expect((await hold)?.reason).toContain("it broke off");
+    expect((await hold)?.reason).toContain("The connection failed");
   });
 });
 
@@ -71,12 +76,38 @@ describe.skipIf(lacks("openssl"))("over TLS", () => {
     const body = LARGE.slice(0, size);
     const cutOff = (head: string) =>
       serve((stream, tcp) => stream.write(`${head}\r\n${body}`, () => tcp.destroy()), tls());
-    expect((await move("download", await cutOff(OK), { authorities }))?.reason).toContain("it broke off");
+    expect((await move("download", await cutOff(OK), { authorities }))?.reason).toContain("The connection failed");
     const closed = await serve((stream) => stream.end(`${OK}\r\n${body}`), tls());
     for (const url of [closed, await cutOff(`${OK}Content-Length: ${size}\r\n`)]) {
       expect(await move("download", url, { authorities })).toBeUndefined();
       expect(fetched().length).toBe(size);
     }
+  });
+
+  test("a proxy opens a tunnel, or its refusal is told", async () => {
+    const url = await serve((stream) => stream.end(`${OK}\r\nsafe`), tls());
+    const { server, origin } = await webServer(() => {});
+    server.on("connect", ({ headers }, near) => {
+      near.on("error", () => {});
+      if (!headers["proxy-authorization"]) return void near.end("HTTP/1.1 407 Who\r\n\r\n");
+      near.write(`${OK}\r\n`);
+      near.pipe(connect(Number(new URL(url).port), "127.0.0.1").on("error", () => {})).pipe(near);
+    });
+    expect((await move("download", url, { authorities, proxies: { https_proxy: origin } }))?.subcode).toBe(407);
+    const proxies = { https_proxy: origin.replace("//", "//me:pw@") };
+    expect(await move("download", url, { authorities, proxies })).toBeUndefined();
+    expect(fetched()).toBe("safe");
+  });
+
+  test("an upload arrives whole", async () => {
+    writeFileSync(`${folder}/file`, LARGE);
+    const server = createSecureServer(tls(), async (request, response) =>
+      response.writeHead((await text(request)) === LARGE ? 201 : 400).end(),
+    ).listen(0, "127.0.0.1");
+    await once(server, "listening");
+    onTestFinished(() => void server.close());
+    const url = `https://127.0.0.1:${(server.address() as AddressInfo).port}/file`;
+    expect(await move("upload", url, { authorities })).toBeUndefined();
   });
 
   test("the certificate must be the host's", async () => {
@@ -127,18 +158,84 @@ test("a 202 is asked again", async () => {
   expect(fetched()).toBe("ready");
 });
 
+/** It never sends 100 Continue, as old servers do not. */
+async function webServer(answer: (request: IncomingMessage, response: ServerResponse) => unknown) {
+  const asked: string[] = [];
+  const handle = (request: IncomingMessage, response: ServerResponse) => {
+    asked.push(`${request.method} ${request.url}`);
+    answer(request, response);
+  };
+  const server = createWebServer(handle).on("checkContinue", handle).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => server.close().closeAllConnections());
+  return { server, asked, origin: `http://127.0.0.1:${(server.address() as AddressInfo).port}` };
+}
+
 test.each([
   [200, true],
   [201, true],
   [204, true],
   [202, false],
   [206, false],
-  [303, false],
 ])("an upload that is answered with %i counts: %s", async (status, counts) => {
   writeFileSync(`${folder}/file`, "result");
-  const page = await saying(`${OK}\r\n`);
-  const hold = await move("upload", await saying(`HTTP/1.1 ${status} So\r\nLocation: ${page}\r\n\r\n`));
-  expect(hold?.subcode).toBe(counts ? undefined : status);
+  const { origin } = await webServer((request, response) => text(request).then(() => response.writeHead(status).end()));
+  expect((await move("upload", `${origin}/file`))?.subcode).toBe(counts ? undefined : status);
+});
+
+test("an upload passes a door that reads none of it, a 417, and a 303 that follows it", async () => {
+  writeFileSync(`${folder}/file`, LARGE);
+  let stored = "";
+  const { origin, asked } = await webServer(async (request, response) => {
+    if (request.url === "/door") return response.writeHead(307, { location: "/disk", connection: "close" }).end();
+    if (request.url === "/receipt") return response.end("stored");
+    if (request.headers.expect) return response.writeHead(417).end();
+    stored = await text(request);
+    return response.writeHead(303, { location: "/receipt" }).end();
+  });
+  expect(await move("upload", `${origin}/door`)).toBeUndefined();
+  expect(asked).toEqual(["PUT /door", "PUT /disk", "PUT /disk", "GET /receipt"]);
+  expect(stored.length).toBe(LARGE.length);
+});
+
+test.each([303, 200])("a %i from a server that has not taken the file does not count", async (status) => {
+  writeFileSync(`${folder}/file`, LARGE.repeat(8));
+  const login = await saying(`${OK}\r\n`);
+  const url = await serve((socket) =>
+    socket.write(`HTTP/1.1 ${status} So\r\nLocation: ${login}\r\nContent-Length: 0\r\n\r\n`, () => socket.destroy()),
+  );
+  expect((await move("upload", url))?.code).toBe(12);
+});
+
+test("an address that refuses gives way to the next, and all failures are told", async () => {
+  const port = Number(new URL(await saying("")).port);
+  const { signal } = new AbortController();
+  const socket = await connectToAny(["127.0.0.2", "127.0.0.1"], port, signal);
+  expect(socket.remoteAddress).toBe("127.0.0.1");
+  socket.destroy();
+  await expect(connectToAny(["127.0.0.2", "127.0.0.3"], port, signal)).rejects.toThrow(/0\.2.*0\.3/);
+});
+
+test("a proxy gets the whole URL and its own password", async () => {
+  const direct = await saying(`${OK}\r\ndirect`);
+  const { origin, asked } = await webServer(({ headers }, response) => response.end(headers["proxy-authorization"]));
+  const proxies = { http_proxy: origin.replace("http://", "me:p%40ss@") };
+  expect(await move("download", `${direct}%E9?a=1`, { proxies })).toBeUndefined();
+  expect([asked, fetched()]).toEqual([[`GET ${direct}%E9?a=1`], `Basic ${btoa("me:p@ss")}`]);
+});
+
+test.each([
+  ["example.test", "http://a.example.test/", false],
+  [".example.test", "http://example.test/", false],
+  ["example.test", "http://anexample.test/", true],
+  ["other, example.test:8080", "http://example.test/", true],
+  ["192.0.2.0/24", "http://192.0.2.7/", false],
+  ["192.0.2.0/24", "http://198.51.100.7/", true],
+  ["::1", "http://[::1]:81/", false],
+  ["*", "https://example.test/", false],
+  ["", "https://example.test/", true],
+])("with no_proxy=%s, %s uses the proxy: %s", (no_proxy, url, isUsed) => {
+  expect(proxyFor(new URL(url), { all_proxy: "squid:3128", no_proxy })?.port).toBe(isUsed ? "3128" : undefined);
 });
 
 test("a file URL must name a file that holds still", async () => {

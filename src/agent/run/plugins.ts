@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { constants } from "node:os";
 import { getSystemErrorName } from "node:util";
 import type { RunId } from "../../core/queue/outcome.ts";
+import type { Exit } from "../../languages/joblog/events.ts";
 import { accessTo } from "../linux/cgroups/cgroup.ts";
 import { newMark } from "../linux/shim/processes.ts";
 import type { RecordFolder } from "../linux/shim/records.ts";
@@ -12,9 +13,14 @@ const RECORD_INFIX = ".plugin-";
 
 /** How a plug-in ended: `failure` follows its name, and is absent for status 0. */
 export interface PluginEnd {
-  readonly status: number;
   readonly failure?: string;
+  /** For a hold, as in HTCondor: an exit status is shifted by 8 bits, which sets it apart from a signal or an errno. */
+  readonly subcode: number;
+  /** Absent if it did not start, or was ended for its time or memory. */
+  readonly exit?: Exit;
 }
+
+const NOT_STARTED = -1;
 
 type OwnTerms = "credentials" | "environment" | "input" | "output" | "error" | "executable" | "arguments";
 
@@ -76,7 +82,7 @@ function described(end: ShimEnd, seconds: number): PluginEnd {
   if (end.kind === "failed" && end.step === "execute") {
     const interpreter = /^#!\s*(\S+\r?)/.exec(end.head ?? "")?.[1];
     const hint = interpreter ? `; its first line asks for ${JSON.stringify(interpreter)}` : "";
-    return { status: end.errno, failure: `could not be run (${getSystemErrorName(-end.errno)}${hint})` };
+    return { subcode: NOT_STARTED, failure: `could not be run (${getSystemErrorName(-end.errno)}${hint})` };
   }
   if (end.kind !== "exit" || end.cause === "lease" || end.cause === "signal") {
     throw new Error(`a transfer plug-in was lost (${end.kind === "exit" ? end.cause : end.kind})`);
@@ -84,11 +90,11 @@ function described(end: ShimEnd, seconds: number): PluginEnd {
   const { cause, exit } = end;
   if (cause === "stop") {
     return {
-      status: constants.errno.ETIME,
+      subcode: constants.errno.ETIME,
       failure: `ran longer than MAX_FILE_TRANSFER_PLUGIN_LIFETIME, ${seconds} s`,
     };
   }
-  if (cause === "memory") return { status: constants.errno.ENOMEM, failure: "ran out of the job's memory" };
-  if (exit.kind === "signal") return { status: 0, failure: `was killed by signal ${exit.signal}` };
-  return { status: exit.code, failure: exit.code === 0 ? undefined : `exited with status ${exit.code}` };
+  if (cause === "memory") return { subcode: constants.errno.ENOMEM, failure: "ran out of the job's memory" };
+  if (exit.kind === "signal") return { subcode: exit.signal, exit, failure: `was killed by signal ${exit.signal}` };
+  return { subcode: exit.code << 8, exit, failure: exit.code === 0 ? undefined : `exited with status ${exit.code}` };
 }

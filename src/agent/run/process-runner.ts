@@ -34,6 +34,7 @@ import type { AdoptedRun, JobProcesses, Runner, RunOrder, RunReport } from "./ru
 import { type Dial, Transfers } from "./sandbox-link.ts";
 import { filesOf, ScratchFolders, ScratchWatch, scratchFor, strayScratches } from "./scratch.ts";
 import { localSettingsOf, type Settings, settingsOf } from "./settings.ts";
+import { logTransfers } from "./transfer-history.ts";
 import { UsageSampler } from "./usage.ts";
 
 /** A hung file system must not keep a run from ending. */
@@ -46,7 +47,7 @@ export interface RunnerOptions {
   /** Opens a channel to a run's files. A `UserError` means that the run is superseded; any other error is retried. */
   readonly dial: Dial;
   /** The site's transfer plug-in for each method. */
-  readonly sitePlugins?: () => ReadonlyMap<string, string>;
+  readonly sitePlugins?: RunServices["sitePlugins"];
   /** It runs an access point's own jobs, apart from those of any agent on the same machine. */
   readonly isLocal?: boolean;
   readonly runtimes?: { readonly working: readonly Runtime[] };
@@ -115,6 +116,7 @@ class ProcessRunner implements ClosableRunner {
       shims,
       plugins: new Plugins(records, shims),
       sitePlugins,
+      logTransfers: (results) => logTransfers(results, config(), log),
       cache: new InputCache(),
       transfers: new Transfers(dial, log),
       folders: new ScratchFolders(log),

@@ -2,6 +2,7 @@
 
 import type { Hold, Outcome, StopOrder, Usage } from "../../core/queue/outcome.ts";
 import type { CheckpointRule } from "../../core/queue/transitions.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Account } from "../../os/system.ts";
 import type { Inputs } from "../../transfer/sandbox-files.ts";
 import type { UrlTerms } from "../../transfer/urls/built-in.ts";
@@ -106,6 +107,19 @@ export interface UrlSetup {
   readonly terms: UrlTerms;
   readonly pluginSeconds: number;
   readonly credentials?: Credentials;
+  /** For a plug-in that is not in `plugins`. */
+  readonly environment: readonly string[];
+  /** By their paths. */
+  readonly plugins?: Readonly<Record<string, PluginSetup>>;
+  /** The job's `PluginData` and `METHOD_PluginData`, by their names in lower case. */
+  readonly pluginData?: AdRecord;
+  /** What the log of transfers says of the job. */
+  readonly job?: AdRecord;
+}
+
+export interface PluginSetup {
+  /** Of HTCondor's protocol: 1 is for one file at a time. */
+  readonly version: number;
   readonly environment: readonly string[];
 }
 

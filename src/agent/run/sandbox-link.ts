@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import { type Hold, HoldCode, type Leftovers, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import type { AdRecord } from "../../languages/classad/index.ts";
 import type { ChannelPurpose, TransferPurpose } from "../../protocol/link.ts";
 import { converse } from "../../transfer/conversation.ts";
 import { failureRuleRecordOf, fetchOffered } from "../../transfer/inputs.ts";
@@ -18,6 +19,7 @@ import {
   type Staged,
   type Uploads,
 } from "../../transfer/sandbox-files.ts";
+import type { Direction, UrlMove } from "../../transfer/urls/url.ts";
 import type { RecordFolder } from "../linux/shim/records.ts";
 import type { CredentialKeeper } from "./credentials.ts";
 import { EarlyEnd, lacksRoomAtAccessPoint, oneLine, refusalFor } from "./failures.ts";
@@ -26,7 +28,9 @@ import type { Plugins } from "./plugins.ts";
 import { entryLine, type RunHeader, type UrlSetup } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 import type { Placement } from "./settings.ts";
-import { UrlMover, urlSetupOf } from "./url-mover.ts";
+import type { SitePlugin } from "./site-plugins.ts";
+import { UrlMover } from "./url-mover.ts";
+import { urlSetupOf } from "./url-setup.ts";
 
 /** Aborting with a reason of our own saves building an exception and its stack for every job. */
 const CALLED_OFF = new Error("the transfer was called off");
@@ -42,8 +46,14 @@ export interface LinkServices {
   readonly transfers: Transfers;
   readonly cache: InputCache;
   readonly plugins: Plugins;
-  sitePlugins(): ReadonlyMap<string, string>;
+  sitePlugins(): ReadonlyMap<string, SitePlugin>;
+  logTransfers(results: readonly AdRecord[]): void;
   leftoversOf(inputs: Inputs, staged: Staged): Leftovers | undefined;
+}
+
+interface Uploaded extends Staged, Pick<Uploads, "moves"> {
+  /** What a plug-in said to an output that the sandbox lacks. */
+  readonly refusal?: Hold;
 }
 
 /** One sandbox's traffic with its access point, and with URLs. Each method gives undefined if it was called off. */
@@ -136,7 +146,7 @@ export class SandboxLink {
       ...staged,
       bytes: staged.bytes + uploaded.bytes,
       transfer: transferSince(startedAtMs, staged.files ?? 0, uploaded.moves),
-      hold: staged.hold ?? uploaded.hold,
+      hold: uploaded.refusal ?? staged.hold ?? uploaded.hold,
       lacksOutput: staged.lacksOutput || uploaded.lacksOutput,
       skipped: [...new Set([...(staged.skipped ?? []), ...(uploaded.skipped ?? [])])],
     };
@@ -180,21 +190,32 @@ export class SandboxLink {
 
   private async download(inputs: Inputs, { downloads }: Pending): Promise<Settled> {
     const moves = downloads.map(({ url, name }) => ({ url, path: `${this.scratch}/${name}` }));
-    const hold = await this.mover()?.move("download", moves, this.breakOff.signal);
+    const hold = await this.move("download", moves);
     const arrivals = downloads.map(({ name, mode }): Arrival => ({ name, mode }));
     return hold ? { kind: "failed", hold } : this.files.settleInputs(this.scratch, inputs, arrivals);
   }
 
-  private async upload(inputs: Inputs, scope: OutputScope): Promise<Staged & Pick<Uploads, "moves">> {
-    const { moves, bytes, hold, skipped } = await this.files.listUploads(this.scratch, inputs, scope);
-    const failure = await this.mover()?.move("upload", moves, this.breakOff.signal);
+  private async upload(inputs: Inputs, scope: OutputScope): Promise<Uploaded> {
+    const { moves, absent = [], bytes, hold, skipped } = await this.files.listUploads(this.scratch, inputs, scope);
+    const failure = await this.move("upload", moves);
+    // As in HTCondor, a plug-in is asked even for a missing output, and its failure gives the subcode. The job is held either way.
+    const offered = failure ? [] : absent.filter(({ url }) => this.mover()?.hasPluginFor(url));
+    const refusal = offered.length > 0 ? await this.move("upload", offered) : undefined;
     return {
       moves: failure ? [] : moves,
       bytes,
       skipped,
       hold: failure ?? hold,
+      refusal: refusal && { ...refusal, reason: `${hold?.reason ?? ""} ${refusal.reason}` },
       lacksOutput: hold?.subcode === constants.errno.ENOENT,
     };
+  }
+
+  private async move(direction: Direction, moves: readonly UrlMove[]): Promise<Hold | undefined> {
+    const mover = this.mover();
+    const hold = await mover?.move(direction, moves, this.breakOff.signal);
+    this.services.logTransfers(mover?.results.map((result) => ({ ...result, ...this.urls?.job })) ?? []);
+    return hold;
   }
 
   private mover(): UrlMover | undefined {

@@ -5,7 +5,7 @@ const MAX_PROBLEM = 1000;
 
 export interface UrlProblem {
   readonly problem: string;
-  /** An HTTP status, an errno, or a plug-in's exit status. */
+  /** An HTTP status, an errno, or how a plug-in ended. */
   readonly subcode: number;
   readonly cure?: string;
 }
@@ -23,8 +23,8 @@ export class UrlFailure extends Error {
 export function holdForUrl(direction: Direction, url: string, { problem, subcode, cure }: UrlProblem): Hold {
   const [code, what] =
     direction === "download"
-      ? [HoldCode.transferInputError, "input files failure at the execution point: fetching"]
-      : [HoldCode.transferOutputError, "output files failure at the execution point: sending to"];
+      ? [HoldCode.transferInputError, "input files failure at execution point: fetching"]
+      : [HoldCode.transferOutputError, "output files failure at execution point: sending to"];
   const cause = withoutSecrets(problem, url).replace(/\s+/g, " ").trim().replace(/\.$/, "").slice(0, MAX_PROBLEM);
   const advice = cure ?? "check the URL and its server, and release the job";
   return { code, subcode, reason: `Transfer ${what} ${withoutSecrets(url)}: ${cause}. To fix: ${advice}.` };

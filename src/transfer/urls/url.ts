@@ -65,6 +65,15 @@ export function isSafeForSecrets({ protocol, hostname }: URL): boolean {
   return protocol === "https:" || /^(localhost|127(\.\d+){3}|\[::1])$/.test(hostname);
 }
 
+/** An IPv6 address loses its brackets. */
+export function hostOf({ hostname }: URL): string {
+  return hostname.replace(/^\[|]$/g, "");
+}
+
+export function portOf({ port, protocol }: URL): number {
+  return Number(port) || (protocol === "https:" ? 443 : 80);
+}
+
 function partsOf(url: string): { credentials: string; path: string; query: string } {
   const [, , credentials = "", , path = "", query = ""] = PARTS.exec(url) ?? [];
   return { credentials, path, query };

@@ -15,6 +15,7 @@ import { statusOf } from "../../../src/agent/linux/shim/processes.ts";
 import { type ClosableRunner, createRunner, type RunnerOptions } from "../../../src/agent/run/process-runner.ts";
 import type { AdoptedRun, RunOrder, RunReport } from "../../../src/agent/run/runner.ts";
 import type { Dial } from "../../../src/agent/run/sandbox-link.ts";
+import type { SitePlugins } from "../../../src/agent/run/site-plugins.ts";
 import type { Outcome, RunId } from "../../../src/core/queue/outcome.ts";
 import { type AdRecord, ClassAd } from "../../../src/languages/classad/index.ts";
 import { type Config, configFromText } from "../../../src/languages/config/index.ts";
@@ -49,6 +50,7 @@ export function parentOf(pid: number): number {
 
 /** A real runner on folders of its own, which are removed with every job when the test ends. */
 export class Machine {
+  sitePlugins: SitePlugins["byMethod"] = new Map();
   readonly root = mkdtempSync(join(tmpdir(), "kuntur-runner-"));
   readonly home = join(this.root, "home");
   readonly execute = join(this.root, "execute");
@@ -72,7 +74,7 @@ export class Machine {
   }
 
   configure(knobs: string): void {
-    const folders = `EXECUTE = ${this.execute}\nSPOOL = ${this.root}/spool`;
+    const folders = `EXECUTE = ${this.execute}\nSPOOL = ${this.root}/spool\nFILE_TRANSFER_STATS_LOG =`;
     this.config = configFromText(`${folders}\nUID_DOMAIN = pool.test\nFILESYSTEM_DOMAIN = pool.test\n${knobs}`);
   }
 
@@ -92,6 +94,7 @@ export class Machine {
       log,
       dial: (...words) => this.dial(...words),
       runtimes: this.runtimes,
+      sitePlugins: () => this.sitePlugins,
     });
     return this.runner.adopt((run, report) => this.reports.push([run, report]));
   }

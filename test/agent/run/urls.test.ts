@@ -4,7 +4,8 @@ import { existsSync, readFileSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import { createServer as createSecureServer } from "node:https";
 import { text } from "node:stream/consumers";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { findSitePlugins } from "../../../src/agent/run/site-plugins.ts";
 import { lacks } from "../../support/needs.ts";
 import { AccessPoint } from "./access-point.ts";
 import { AT_ONCE, AWAIT_GATE, isAlive, Machine, OWNER, until } from "./machine.ts";
@@ -177,21 +178,65 @@ test("a job's own plug-in fetches and sends, as the job's account", async () => 
 test.each([
   [
     `#!/bin/sh\necho '[TransferSuccess=false; TransferError="no box://h/x?key=k3y"]' >$4; exit 1`,
+    256,
     "status 1: no box://h/x?...",
   ],
-  ["#!/bin/sh\necho crashed >&2; exit 3", "exited with status 3: crashed"],
-  ["#!/bin/sh\nexit 0", "gave no result"],
-  ["#!/bin/sh\ntouch x; echo '[TransferSuccess=false]' >$4", "plugin failed"],
-  ["#!/bin/sh\necho '[TransferSuccess=true]' >$4", "reported success, but left no file"],
-  ["#!/bin/sh\ntouch x; echo '[TransferSuccess=true; TransferHTTPStatusCode=202]' >$4", "only 202"],
-  ["#!/absent\n", 'could not be run (ENOENT; its first line asks for "/absent")'],
-  ["#!/bin/sh\nsleep 100", "ran longer than"],
-])("a plug-in's failure is told: %j", async (plugin, cause) => {
+  ["#!/bin/sh\necho crashed >&2; exit 3", 768, "exited with status 3: crashed"],
+  ["#!/bin/sh\nkill -9 $$", 9, "killed by signal 9"],
+  ["#!/bin/sh\nexit 0", 256, "gave no result"],
+  ["#!/bin/sh\ntouch x; echo '[TransferSuccess=false]' >$4", 256, "plugin failed"],
+  ["#!/bin/sh\ntouch x; echo '[TransferSuccess=true; TransferHTTPStatusCode=202]' >$4", 256, "only 202"],
+  ["#!/absent\n", -1, 'could not be run (ENOENT; its first line asks for "/absent")'],
+  ["#!/bin/sh\nsleep 100", 62, "ran longer than"],
+])("a plug-in's failure is told: %j", async (plugin, subcode, cause) => {
   const { machine, run } = pool(plugin.includes("sleep") ? "MAX_FILE_TRANSFER_PLUGIN_LIFETIME = 0.1" : "");
   machine.write("plugin", plugin);
   const ending = await run("true", { TransferInput: "box://h/x?key=k3y", TransferPlugins: "box=plugin" });
-  expect(ending).toMatchObject({ hold: { code: 13, reason: expect.stringContaining(cause) } });
+  expect(ending).toMatchObject({ hold: { code: 13, subcode, reason: expect.stringContaining(cause) } });
   expect(JSON.stringify(ending)).not.toContain("k3y");
+});
+
+test.each([
+  [7, 7 << 8],
+  [0, 2],
+])("a missing output holds its job, though the plug-in exits with %i", async (status, subcode) => {
+  const { machine, run } = pool();
+  machine.write("plugin", `#!/bin/sh\necho '[TransferSuccess=true]' >$4; exit ${status}`);
+  const job = { TransferOutput: "r", OutputDestination: "box://h", TransferPlugins: "box=plugin" };
+  expect(await run("true", job)).toMatchObject({ hold: { subcode, reason: expect.stringContaining("No such file") } });
+});
+
+test("plug-ins get the daemon's environment, less its secrets, and may make files of other names", async () => {
+  const { machine, run } = pool();
+  onTestFinished(() => void vi.unstubAllEnvs());
+  for (const name of ["SITE_CACHE", "PYTHONPATH", "_CONDOR_SECRET"]) vi.stubEnv(name, "daemon");
+  const show = `echo $SITE_CACHE,$PYTHONPATH,$_CONDOR_SECRET,$OWN_LEVEL,$ONE_LEVEL,\${_CONDOR_JOB_AD##*/}`;
+  const site = machine.write(
+    "one_plugin",
+    `#!/bin/sh
+    [ $1 = -classad ] && echo 'SupportedMethods = "one,broken"' && exit
+    case $1 in broken:*) exit 1;; one:*) ${show} >$2;; *) cp $1 /\${2#*///};; esac`,
+  );
+  machine.write(
+    "own.sh",
+    `#!/bin/sh\n${show} >other; grep -o 'PluginData.*' $2 >>other; echo '[TransferSuccess=true]' >$4`,
+  );
+  const log = `${machine.root}/transfers`;
+  machine.configure(`FILETRANSFER_PLUGINS = ${site}\nBROKEN_TEST_URL = broken://x\nFILE_TRANSFER_STATS_LOG = ${log}`);
+  machine.sitePlugins = (await findSitePlugins(machine.config, { info() {}, warn() {}, error() {} })).byMethod;
+  expect([...machine.sitePlugins.keys()]).toEqual(["one"]);
+  const job = {
+    TransferInput: "one://h/a?key=hunter22, box://h/archive",
+    TransferPlugins: "box=own.sh",
+    TransferOutputRemaps: `r = one://${machine.home}/sent`,
+    Environment: "PYTHONPATH=job OWN_LEVEL=1 ONE_LEVEL=2",
+    PluginData: 7,
+  };
+  expect(await run("cat a other >r", job)).toEqual(SUCCESS);
+  expect(machine.read("sent")).toBe("daemon,daemon,,,2,.job.ad\n,daemon,,1,,.job.ad\nPluginData = 7 ]\n");
+  const logged = readFileSync(log, "utf8");
+  expect(logged.match(/(?<=TransferType = ).*/g)).toEqual(['"download"', '"download"', '"upload"']);
+  expect(logged).toContain('TransferUrl = "one://h/a?..."');
 });
 
 test.each(["stop", "restart"])("a plug-in and all that it started die with the run: %s", async (cause) => {

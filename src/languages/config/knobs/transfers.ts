@@ -11,6 +11,13 @@ export const TRANSFERS: Topic = {
     acted("FILETRANSFER_PLUGIN_CLASSAD_TIMEOUT", "number", "Seconds in which one must answer `-classad`", {
       default: "20",
     }),
+    acted("<Name>_TEST_URL", "text", "What a plug-in must fetch before the machine offers that method"),
+    acted("ENABLE_MULTIFILE_TRANSFER_PLUGINS", "boolean", "Uses the site's plug-ins that take many files at once", {
+      default: "true",
+    }),
+    acted("FILE_TRANSFER_STATS_LOG", "path", "The log of transfers by URL; empty for none", {
+      default: "$(LOG)/transfer_history",
+    }),
     acted("MAX_FILE_TRANSFER_PLUGIN_LIFETIME", "number", "Seconds that a plug-in may run", { default: "72000" }),
     acted("STARTER_DISABLE_USER_SUPPLIED_TRANSFER_PLUGINS", "boolean", "Keeps jobs from bringing plug-ins", {
       default: "false",
