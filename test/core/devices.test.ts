@@ -104,3 +104,8 @@ test("RequireGPUs holds even for a job whose Requirements leave it out", () => {
   for (const ad of [modest, demanding]) ad.setValue("Requirements", true);
   expect([fits(slot, modest), fits(slot, demanding)]).toEqual([true, false]);
 });
+
+test("devices that do not divide evenly go to the first slots", () => {
+  const config = configFromText("NUM_CPUS = 4\nMEMORY = 4000\nNUM_SLOTS = 3\nMACHINE_RESOURCE_GPUs = a b");
+  expect(offersOf(config, 100_000).map(({ ad }) => ad.AssignedGPUs)).toEqual(["a", "b", ""]);
+});

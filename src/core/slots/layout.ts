@@ -2,7 +2,7 @@ import { UserError } from "../../base/errors.ts";
 import { type Expr, evaluate, isTrue, parseExpr } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { type Device, type Inventory, inventoryCommandOf } from "./inventory.ts";
-import type { Resources } from "./slot.ts";
+import { type Resources, STANDARD_RESOURCES } from "./slot.ts";
 
 export interface SlotPlan {
   readonly id: number;
@@ -41,6 +41,13 @@ export function planSlots(config: Config, inventory: Inventory): SlotPlan[] {
       resources: { ...autoShares, ...Object.fromEntries(type.amounts) },
       devices: {} as Record<string, Device[]>,
     }));
+  // What does not divide evenly goes to the first slots, or 16 slots would leave 4 GPUs unused.
+  for (const [name, total] of Object.entries(inventory.resources)) {
+    if (STANDARD_RESOURCES.includes(name)) continue;
+    const spare = slots.reduce((left, { resources }) => left - (resources[name] ?? 0), total);
+    const sharers = slots.filter(({ type }) => !type.amounts.has(name));
+    for (const { resources } of sharers.slice(0, Math.max(0, spare))) resources[name] = (resources[name] ?? 0) + 1;
+  }
   for (const [name, all] of Object.entries(inventory.devices)) {
     let left = all;
     const isChoosy = ({ type }: { type: SlotType }): number => Number(type.choices.has(name));
