@@ -1,13 +1,11 @@
 // The ads that `condor_who` gets from the agent itself, so that it needs no manager.
 import { publicAd } from "../core/queue/secrets.ts";
+import { machineAttributesOf } from "../core/slots/whole-machine.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { Authorization } from "../protocol/authorization.ts";
 import type { AgentRequest } from "../protocol/role-messages.ts";
 import type { Agent } from "./agent.ts";
-
-const OF_WHOLE_MACHINE =
-  /^(Machine$|MyAddress|Condor(Version|Platform)|Daemon|Detected|Total(?!Slot.|Job|Claim)|OpSys|Arch$)/;
 
 /**
  * The agent's own ad, the slots' ads and the jobs' ads. An access point may hide its jobs from those who can read this
@@ -32,6 +30,6 @@ export function inspect(
     return [own, { ...publicAd(job).toRecord(jobAttributes), ...processes, MyType: "Job", RemoteHost }];
   });
   const [first = new ClassAd()] = slots;
-  const machine = first.toRecord(first.names().filter((name) => OF_WHOLE_MACHINE.test(name)));
+  const machine = machineAttributesOf(first);
   return [{ ...machine, MyType: "StartDaemon", Name: first.string("Name")?.replace(/^[^@]*@/, "") ?? "" }, ...ads];
 }

@@ -1,12 +1,17 @@
-import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { type AdRecord, ClassAd, printValue } from "../languages/classad/index.ts";
+import type { Config } from "../languages/config/index.ts";
 import { AD_TYPES, levelToAdvertise } from "../protocol/ad-types.ts";
+import { type NetworkAddress, sinfulOf } from "../protocol/addresses.ts";
+import { startdSocketOf } from "../protocol/daemon-sockets.ts";
 import { pagesOf } from "../protocol/pages.ts";
 import type { PoolRequest } from "../protocol/requests.ts";
+import { AT_ANY_DAEMON, AT_MASTER, AT_STARTD, calledDaemon, homeOfCalled, type NamedDaemon } from "./called-daemon.ts";
 import { nameOfCommand } from "./command-names.ts";
-import { MASTER } from "./master.ts";
+import { type AskSupervisor, daemonCommands, masterCommands } from "./daemon-commands.ts";
 import { NEGOTIATOR } from "./negotiator.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
-import { type CommandContext, type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
+import { type CommandContext, type Handler, NO_OPS, onlyAt, SECURITY_COMMANDS, type Service } from "./service.ts";
+import { STARTD } from "./startd.ts";
 import { malformed } from "./values.ts";
 
 interface Update {
@@ -26,39 +31,71 @@ const UPDATES = new Map<string, Update>([
   ]),
 ]);
 
-/** What the manager answers, as HTCondor's collector, negotiator and masters. */
-export const COLLECTOR: Service<PoolRequest> = {
-  ...NO_OPS,
-  ...SECURITY_COMMANDS,
-  ...NEGOTIATOR,
-  ...MASTER,
-  ...Object.fromEntries(Object.entries(AD_TYPES).map(([word, type]) => [`QUERY_${word}_ADS`, querying(type)])),
-  QUERY_ANY_ADS: querying(),
-  QUERY_GENERIC_ADS: querying(),
-  QUERY_MULTIPLE_ADS: querying(),
-  ...Object.fromEntries(Array.from(UPDATES, ([name, update]) => [name, updating(update)])),
-};
+/** What the manager answers, as HTCondor's collector, negotiator, masters and startds. */
+export function collector(config: () => Config, address: () => NetworkAddress): Service<PoolRequest> {
+  const ask: AskSupervisor<PoolRequest> = async (context, requestFor) => {
+    const { host, daemon } = await homeOfCalled(context, config().string("FULL_HOSTNAME"));
+    return context.handler.call({ kind: "relay", host, request: requestFor(daemon) });
+  };
+  const querying = (type?: string): Handler<PoolRequest> => ({
+    level: "READ",
+    serve: (context) => answerQuery(context, address(), type),
+  });
+  return {
+    ...NO_OPS,
+    ...SECURITY_COMMANDS,
+    ...NEGOTIATOR,
+    ...onlyAt(AT_ANY_DAEMON, daemonCommands(ask)),
+    ...onlyAt(AT_MASTER, masterCommands(ask)),
+    ...onlyAt(AT_STARTD, STARTD),
+    ...Object.fromEntries(Object.entries(AD_TYPES).map(([word, type]) => [`QUERY_${word}_ADS`, querying(type)])),
+    QUERY_ANY_ADS: querying(),
+    QUERY_GENERIC_ADS: querying(),
+    QUERY_MULTIPLE_ADS: querying(),
+    ...Object.fromEntries(Array.from(UPDATES, ([name, update]) => [name, updating(update)])),
+  };
+}
 
 /** Without a type, the query names its own. Of several, each may have its own constraint, projection and limit. */
-function querying(fixedType?: string): Handler<PoolRequest> {
-  return {
-    level: "READ",
-    async serve({ channel, handler, opening }) {
-      const query = ClassAd.fromRecord((await opening()).ad());
-      for (const given of fixedType ? [fixedType] : typesIn(query)) {
-        const request = {
-          kind: "queryAds" as const,
-          type: /^(any|generic)$/i.test(given) ? undefined : given.replace(/^slot$/i, "Machine"),
-          constraint: constraintOf(query, `${given}Requirements`) ?? constraintOf(query),
-          projection: (projectionOf(query, `${given}Projection`) ?? projectionOf(query))?.concat("MyType"),
-        };
-        const limit = limitOf(query, `${given}LimitResults`) ?? limitOf(query);
-        for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging }), limit))
-          await channel.sendPart(rows.flatMap((ad) => [1, ad]));
-      }
-      await channel.send(0);
-    },
-  };
+async function answerQuery(
+  context: CommandContext<PoolRequest>,
+  address: NetworkAddress,
+  fixedType?: string,
+): Promise<void> {
+  const { channel, handler, opening } = context;
+  const query = ClassAd.fromRecord((await opening()).ad());
+  const called = await calledDaemon(context);
+  for (const given of fixedType ? [fixedType] : typesIn(query)) {
+    const asked = constraintOf(query, `${given}Requirements`) ?? constraintOf(query);
+    const projection = projectionOf(query, `${given}Projection`) ?? projectionOf(query);
+    const request = {
+      kind: "queryAds" as const,
+      type: /^(any|generic)$/i.test(given) ? undefined : given.replace(/^slot$/i, "Machine"),
+      constraint: called ? `(${ownAdsOf(called)}) && (${asked ?? true})` : asked,
+      projection: projection?.concat("MyType", projection.some((name) => /^MyAddress$/i.test(name)) ? "Name" : []),
+    };
+    const limit = limitOf(query, `${given}LimitResults`) ?? limitOf(query);
+    for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging }), limit))
+      await channel.sendPart(rows.flatMap((ad) => [1, withCallableAddress(ad, address)]));
+  }
+  await channel.send(0);
+}
+
+/** A daemon that is asked directly answers only about itself. */
+function ownAdsOf({ daemon, type, name }: NamedDaemon): string {
+  const [its, quoted] = [`MyType == "${type}"`, printValue(name)];
+  const others = { MASTER: "false", NEGOTIATOR: 'MyType == "Accounting"' };
+  const more = daemon === "STARTD" ? `MyType == "Machine" && splitSlotName(Name)[1] == ${quoted}` : others[daemon];
+  return `${its} && Name == ${quoted} || ${more}`;
+}
+
+/** A slot's own address has the port 0, since its agent has none. These clients call whatever they find there. */
+function withCallableAddress(ad: AdRecord, manager: NetworkAddress): AdRecord {
+  const { MyType, MyAddress, Name } = ad;
+  if (MyType !== "Machine" || typeof MyAddress !== "string" || typeof Name !== "string") return ad;
+  const [, host] = /:0\?alias=(.*)>$/.exec(MyAddress) ?? [];
+  const machine = Name.slice(Name.indexOf("@") + 1);
+  return host === undefined ? ad : { ...ad, MyAddress: sinfulOf(manager, host, startdSocketOf(machine)) };
 }
 
 function typesIn(query: ClassAd): string[] {

@@ -97,8 +97,18 @@ class Contents {
   }
 }
 
+/** A file on its own, outside a transfer. */
+export async function receiveSmallFile(channel: Channel, mostBytes: number): Promise<Buffer> {
+  const contents = new Contents(channel, (await channel.receive()).integer());
+  if (contents.size > mostBytes) throw malformed(`a file is over ${mostBytes} bytes`);
+  const pieces: Buffer[] = [];
+  for await (const piece of contents.pieces()) pieces.push(piece);
+  await contents.skipRest();
+  return Buffer.concat(pieces);
+}
+
 /** The sender signs a new key of the receiver's, so that its own never travels. */
-async function receiveProxy(channel: Channel): Promise<Buffer> {
+export async function receiveProxy(channel: Channel): Promise<Buffer> {
   const { requestProxy } = await import("../net/certificates.ts");
   const { request, assemble } = await requestProxy();
   await channel.send(request);

@@ -1,10 +1,8 @@
-import { UserError } from "../base/errors.ts";
 import { BEST_PRIORITY } from "../core/accounting/accountant.ts";
 import { rolledUp } from "../core/accounting/rollup.ts";
-import { type AdRecord, ClassAd, printValue, realField } from "../languages/classad/index.ts";
-import { negotiatorSocketOf } from "../protocol/addresses.ts";
-import { pagesOf } from "../protocol/pages.ts";
+import { type AdRecord, type ClassAd, printValue, realField } from "../languages/classad/index.ts";
 import type { PoolRequest, RequestOf } from "../protocol/requests.ts";
+import { adsOf, calledDaemon } from "./called-daemon.ts";
 import type { CommandContext, Handler, Service } from "./service.ts";
 import { type Incoming, textOf } from "./values.ts";
 
@@ -89,25 +87,8 @@ function sendNumbered({ channel }: Context, records: readonly AdRecord[], own: A
   return channel.sendPart([lines.length, ...lines]).then(() => channel.send());
 }
 
-/** Several negotiators share the manager's port, and the address in each one's ad tells them apart. */
+/** Undefined if the pool has only one. */
 async function calledNegotiator(context: Context): Promise<string | undefined> {
-  const { socketName } = context;
-  if (!socketName?.startsWith("kuntur_negotiator")) return undefined;
-  const names = (await adsOf(context, { type: "Negotiator", projection: ["Name"] })).map(
-    (ad) => ad.string("Name") ?? "",
-  );
-  const name = names.find((known) => negotiatorSocketOf(known) === socketName);
-  if (name !== undefined) return name;
-  throw new UserError({
-    code: "no-such-negotiator",
-    problem: "that negotiator is not running",
-    cure: "locate it again",
-  });
-}
-
-export async function adsOf({ handler }: Context, query: Omit<RequestOf<"queryAds">, "kind">): Promise<ClassAd[]> {
-  const ads: ClassAd[] = [];
-  for await (const { rows } of pagesOf((paging) => handler.call({ kind: "queryAds", ...query, ...paging })))
-    for (const row of rows) ads.push(ClassAd.fromRecord(row));
-  return ads;
+  const called = await calledDaemon(context);
+  return called?.daemon === "NEGOTIATOR" ? called.name : undefined;
 }

@@ -1,15 +1,23 @@
 import type { Config } from "../languages/config/index.ts";
+import type { Principal } from "../protocol/principal.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
+import type { DaemonAnswer, DaemonRequest } from "../protocol/supervisor-messages.ts";
 import { CREDD } from "./credd.ts";
+import { daemonCommands } from "./daemon-commands.ts";
 import type { RunFactory } from "./factory.ts";
 import { actOnJobs } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
+import { PROXIES } from "./proxies.ts";
 import { QueueCalls } from "./queue-calls.ts";
 import { type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
 import { spoolJobFiles, transferData } from "./spooling.ts";
 
 /** What an access point answers, as HTCondor's schedd. */
-export function schedd(runFactory: RunFactory, config: () => Config): Service<QueueRequest> {
+export function schedd(
+  runFactory: RunFactory,
+  config: () => Config,
+  askSupervisor: (caller: Principal, request: DaemonRequest) => Promise<DaemonAnswer>,
+): Service<QueueRequest> {
   const callsAt = (level: "READ" | "WRITE"): Handler<QueueRequest> => ({
     level,
     serve: (context) => new QueueCalls(context, runFactory, config).serve(level),
@@ -18,6 +26,8 @@ export function schedd(runFactory: RunFactory, config: () => Config): Service<Qu
     ...NO_OPS,
     ...SECURITY_COMMANDS,
     ...CREDD,
+    ...PROXIES,
+    ...daemonCommands<QueueRequest>(({ caller }, requestFor) => askSupervisor(caller, requestFor("SCHEDD"))),
     QUERY_JOB_ADS: { level: "READ", serve: queryJobs },
     QUERY_JOB_ADS_WITH_AUTH: { level: "READ", serve: queryJobs },
     QUERY_SCHEDD_HISTORY: { level: "READ", serve: queryHistory },

@@ -1,23 +1,27 @@
 /**
- * HTCondor's wire protocol, CEDAR, for its tools and Python bindings. A connection negotiates its security, authenticates
- * or resumes a session, and then carries a command, which collector.ts or schedd.ts translates to Kuntur's own requests.
- * So a command has the same authorization and the same effect as any other caller's. Until a client has passed the
- * handshake, it has only the limits of an unauthenticated caller.
+ * HTCondor's wire protocol, CEDAR, for its tools and Python bindings. A connection negotiates its security, authenticates,
+ * and then carries a command, which collector.ts or schedd.ts translates to Kuntur's own requests. So a command has the
+ * same authorization and the same effect as any other caller's. Until a client has passed the handshake, it has only the
+ * limits of an unauthenticated caller.
  */
-import { randomBytes, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { getOrAdd } from "../base/collections.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { CONDOR_VERSION_BANNER } from "../base/version.ts";
-import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { ClassAd } from "../languages/classad/index.ts";
 import type { Config } from "../languages/config/index.ts";
 import { keyNamesOf, trustDomainOf } from "../net/id-token-files.ts";
 import { IdTokenIssuer } from "../net/id-token-issuer.ts";
-import { localPeer } from "../os/pool-account.ts";
 import type { NetworkAddress } from "../protocol/addresses.ts";
-import { type Level, methodNamed, methodsFor, type Requester } from "../protocol/authorization.ts";
+import {
+  type Level,
+  methodNamed,
+  methodsFor,
+  principalOfRequester,
+  type Requester,
+} from "../protocol/authorization.ts";
 import { tokenKeyOf } from "../protocol/id-token.ts";
 import { Limit, UNAUTHENTICATED, USER } from "../protocol/limits.ts";
 import { HUNG_UP, MANAGER_AWAY, type Proof } from "../protocol/link.ts";
@@ -27,7 +31,7 @@ import type { Request } from "../protocol/requests.ts";
 import { authenticate, type Method, type User } from "./authentication.ts";
 import { Channel, Disconnected } from "./channel.ts";
 import { agreeOnKey } from "./cipher.ts";
-import { nameOfCommand, numbersOf } from "./command-names.ts";
+import { nameOfCommand } from "./command-names.ts";
 import type { CommandContext, Service } from "./service.ts";
 import type { Incoming } from "./values.ts";
 
@@ -55,8 +59,12 @@ const RETRY_MS = 200;
 /** The client has proved itself already, and this daemon repeats that to the manager. */
 const CEDAR_BINDING = "cedar";
 
-/** After a release, clients send a hint by UDP, which nobody reads, and complain if they have no older cipher for it. */
-const CIPHERS_LISTED = "AES,BLOWFISH";
+/**
+ * How long a session lasts, in seconds. A client whose session the daemon has forgotten fails its call and does not try
+ * again, so a program that kept one would break at each restart or failover. Given one that has ended, it drops that at
+ * its next call and shakes hands again. The day allows for its clock being set back.
+ */
+const ENDED_ALREADY = "-86400";
 
 /** A client during its handshake. */
 interface Entry {
@@ -67,9 +75,10 @@ interface Entry {
   socketName?: string;
 }
 
+type Admitted<R extends Request> = Pick<CommandContext<R>, "handler" | "caller">;
+
 /** Takes HTCondor's clients through their handshake, and hands each command to the service. */
 export class CedarServer<R extends Request> {
-  private readonly sessions = new Sessions();
   private readonly issuer: IdTokenIssuer;
 
   constructor(private readonly options: CedarOptions<R>) {
@@ -108,15 +117,24 @@ export class CedarServer<R extends Request> {
       return this.serve(entry, await this.admit(entry, undefined, refusal), async () => message);
     }
     const offer = ClassAd.fromRecord(message.ad());
+    const [sent, meant] = [
+      nameOfCommand(offer.number("Command") ?? -1),
+      nameOfCommand(offer.number("AuthCommand") ?? -1),
+    ];
     // A ping asks whether another command would be allowed.
-    const isPing = nameOfCommand(offer.number("Command") ?? -1) === "DC_SEC_QUERY";
-    entry.command = nameOfCommand(offer.number(isPing ? "AuthCommand" : "Command") ?? -1);
-    const handler = await (offer.string("UseSession") === "YES"
-      ? this.resume(entry, offer)
-      : this.negotiate(entry, offer));
+    const isPing = sent === "DC_SEC_QUERY";
+    // After a release, clients shake hands here and then send a hint by UDP. Nobody reads UDP, so only that hint may go there.
+    const isForHint = sent === "DC_AUTHENTICATE" && meant === "RESCHEDULE";
+    entry.command = isPing || isForHint ? meant : sent;
+    if (offer.string("UseSession") === "YES") {
+      await channel.send({ ReturnCode: "SID_NOT_FOUND" });
+      throw new Disconnected("it tries to resume a session that is not this daemon's");
+    }
+    const admitted = await this.negotiate(entry, offer);
+    if (isForHint) return;
     return isPing
       ? channel.send({ AuthorizationSucceeded: true })
-      : this.serve(entry, handler, () => channel.receive());
+      : this.serve(entry, admitted, () => channel.receive());
   }
 
   private async receiveCommand(entry: Entry): Promise<Incoming> {
@@ -125,7 +143,7 @@ export class CedarServer<R extends Request> {
     return message;
   }
 
-  private async negotiate(entry: Entry, offer: ClassAd): Promise<RequestHandler<R>> {
+  private async negotiate(entry: Entry, offer: ClassAd): Promise<Admitted<R>> {
     const { channel, connection } = entry;
     const config = this.options.config();
     const { methods, mayFail, encrypts, refusal } = this.termsOf(entry, offer);
@@ -140,10 +158,10 @@ export class CedarServer<R extends Request> {
       // A client whose methods all fail then stays to hear why.
       ...(listed[0] && { AuthMethods: listed[0], AuthMethodsList: listed.join(), AuthRequired: false }),
       ...(methods.includes("IDTOKENS") && { IssuerKeys: keyNamesOf(config).join() }),
-      ...(exchange && { CryptoMethods: "AES", CryptoMethodsList: CIPHERS_LISTED, ECDHPublicKey: exchange.ours }),
+      ...(exchange && { CryptoMethods: "AES", CryptoMethodsList: "AES", ECDHPublicKey: exchange.ours }),
       RemoteVersion: CONDOR_VERSION_BANNER,
-      SessionDuration: String(SESSION_SECONDS),
-      SessionLease: SESSION_SECONDS,
+      SessionDuration: ENDED_ALREADY,
+      SessionLease: 0,
       NegotiatedSession: true,
       TrustDomain: trustDomainOf(config),
     });
@@ -152,47 +170,22 @@ export class CedarServer<R extends Request> {
     const { method, user, failures = [] } = methods.length > 0 ? await authenticate(channel, methods, venue) : {};
     if (exchange) channel.encrypt(exchange.key);
     const holder = user && "claims" in user ? this.issuer.recordOf(user.claims) : undefined;
-    const [User, seconds] = holder
-      ? [nameOf(principalOf(holder)), ((holder.expiresAtMs ?? Number.POSITIVE_INFINITY) - Date.now()) / 1000]
-      : [
-          user && "uid" in user ? `${user.account}@${config.string("UID_DOMAIN")}` : "unauthenticated@unmapped",
-          SESSION_SECONDS,
-        ];
+    const local = user && "uid" in user ? `${user.account}@${config.string("UID_DOMAIN")}` : "unauthenticated@unmapped";
+    const User = holder ? nameOf(principalOf(holder)) : local;
     const failed = method || mayFail ? undefined : failures[0];
-    const handler = await this.admitOrTell(entry, user, refusal ?? failed, { User, Sid: "none", ValidCommands: "" });
-    // Without a key, a session's id would be all that anybody needs to take it over.
-    const Sid =
-      exchange &&
-      this.sessions.add(user ? User : connection.address, { key: exchange.key, user, method }, performance.now());
-    const valid = Object.entries(this.options.service).flatMap(([name, { level }]) =>
-      Sid && (user || level === "READ") ? name : [],
-    );
-    await channel.send({
-      ReturnCode: "AUTHORIZED",
-      User,
-      Sid: Sid ?? nonce(),
-      ValidCommands: numbersOf(valid).join(),
-      TriedAuthentication: true,
-      SessionDuration: String(Math.max(1, Math.floor(Math.min(SESSION_SECONDS, seconds)))),
-    });
-    return handler;
-  }
-
-  private async resume(entry: Entry, offer: ClassAd): Promise<RequestHandler<R>> {
-    const { channel, connection } = entry;
-    const session = this.sessions.find(offer.string("Sid") ?? "", performance.now());
-    // FS has shown who a client is on this machine only, and for as long as it has that account.
-    const user = session?.user && "uid" in session.user ? session.user : undefined;
-    if (!session || (user && !(connection.isThisMachine && localPeer(user.uid).account === user.account))) {
-      await channel.send({ ReturnCode: "SID_NOT_FOUND" });
-      throw new Disconnected("its session has ended, or is from before a restart");
+    const reply = { User, Sid: `kuntur:${randomUUID()}`, TriedAuthentication: true };
+    try {
+      const admitted = await this.admit(entry, user, refusal ?? failed);
+      // A client finds the ended session, and so drops it, by the command that it sent. `condor_ping` looks under the other.
+      const ValidCommands = ["Command", "AuthCommand"].flatMap((name) => offer.number(name) ?? []).join();
+      await channel.send({ ...reply, ReturnCode: "AUTHORIZED", ValidCommands });
+      return admitted;
+    } catch (error) {
+      // Clients print the return code, so that is where they learn the cause.
+      const ReturnCode = `DENIED: ${messageOf(error).replace(/\s*\n\s*/g, ". ")}`;
+      await channel.send({ ...reply, ReturnCode, ValidCommands: "" });
+      throw error;
     }
-    const reply = { RemoteVersion: CONDOR_VERSION_BANNER, Nonce: nonce() };
-    const { refusal } = this.termsOf(entry, resumingOffer(session.method ?? "ANONYMOUS"));
-    const handler = await this.admitOrTell(entry, session.user, refusal, reply);
-    await channel.send({ ...reply, ReturnCode: "AUTHORIZED" });
-    channel.encrypt(session.key);
-    return handler;
   }
 
   private termsOf({ command, connection }: Entry, offer: ClassAd): ReturnType<typeof termsFor> {
@@ -200,28 +193,13 @@ export class CedarServer<R extends Request> {
     return termsFor(offer, service[command]?.level ?? "READ", config(), connection.isThisMachine);
   }
 
-  /** Clients print the return code, so that is where they learn the cause. */
-  private async admitOrTell(
-    entry: Entry,
-    user: User | undefined,
-    refusal: UserError | undefined,
-    reply: AdRecord,
-  ): Promise<RequestHandler<R>> {
-    try {
-      return await this.admit(entry, user, refusal);
-    } catch (error) {
-      await entry.channel.send({ ...reply, ReturnCode: `DENIED: ${messageOf(error).replace(/\s*\n\s*/g, ". ")}` });
-      throw error;
-    }
-  }
-
   private async admit(
     { connection, channel, command, socketName = "" }: Entry,
     user: User | undefined,
     refusal?: UserError,
-  ): Promise<RequestHandler<R>> {
+  ): Promise<Admitted<R>> {
     const served = this.options.service[command];
-    if (!served || !socketName.startsWith(served.socketPrefix ?? "")) {
+    if (!served || served.sockets?.test(socketName) === false) {
       const cure = "see whether one of Kuntur's own commands does it";
       throw new UserError({ code: "unsupported-command", problem: `Kuntur does not support ${command} here`, cure });
     }
@@ -235,13 +213,11 @@ export class CedarServer<R extends Request> {
               isRemote: !isThisMachine,
             },
           }
-        : user;
-    const handler = this.options.handlerFor(
-      requester ?? { hosts: [address, ...(await connection.names())], isThisMachine },
-    );
+        : (user ?? { hosts: [address, ...(await connection.names())], isThisMachine });
+    const handler = this.options.handlerFor(requester);
     handler.require(served.level);
     channel.changeLimit(new Limit(handler.name, USER));
-    return handler;
+    return { handler, caller: principalOfRequester(requester) };
   }
 
   /** The manager knows what has been revoked. A token that only this machine has the key for is judged here alone. */
@@ -272,70 +248,10 @@ export class CedarServer<R extends Request> {
 
   private async serve(
     { channel, command, socketName }: Entry,
-    handler: RequestHandler<R>,
+    admitted: Admitted<R>,
     opening: CommandContext<R>["opening"],
   ): Promise<void> {
-    await this.options.service[command]?.serve({ channel, handler, opening, socketName, log: this.options.log });
-  }
-}
-
-/** What a client that resumes a session has shown itself able to do. */
-function resumingOffer(AuthMethods: Method): ClassAd {
-  return ClassAd.fromRecord({
-    Authentication: "OPTIONAL",
-    AuthMethods,
-    Encryption: "OPTIONAL",
-    CryptoMethods: "AES",
-    ECDHPublicKey: "",
-  });
-}
-
-function nonce(): string {
-  return randomBytes(33).toString("base64");
-}
-
-const SESSION_SECONDS = 3600;
-const MAX_PER_CALLER = 256;
-const MOST = 16_384;
-/** A client counts a session's time from a little later than the server does. */
-const SLACK_MS = 60_000;
-
-export interface Session {
-  readonly key: Buffer;
-  /** Absent if the client was not authenticated. */
-  readonly user: User | undefined;
-  readonly method?: Method;
-}
-
-/** What lets a client skip the handshake on its next connection. A caller who opens many loses their own oldest. */
-export class Sessions {
-  /** Oldest first. */
-  private readonly all = new Map<string, Session & { readonly caller: string; readonly endsAtMs: number }>();
-  private readonly idsByCaller = new Map<string, Set<string>>();
-
-  add(caller: string, session: Session, nowMs: number): string {
-    const own = this.idsByCaller.get(caller);
-    if (own && own.size >= MAX_PER_CALLER) this.delete(own.values().next().value ?? "");
-    for (const [id, { endsAtMs }] of this.all) {
-      if (endsAtMs > nowMs && this.all.size < MOST) break;
-      this.delete(id);
-    }
-    const id = `kuntur:${randomUUID()}`;
-    this.all.set(id, { ...session, caller, endsAtMs: nowMs + 1000 * SESSION_SECONDS + SLACK_MS });
-    getOrAdd(this.idsByCaller, caller, () => new Set<string>()).add(id);
-    return id;
-  }
-
-  find(id: string, nowMs: number): Session | undefined {
-    const session = this.all.get(id);
-    return session && nowMs < session.endsAtMs ? session : undefined;
-  }
-
-  private delete(id: string): void {
-    const caller = this.all.get(id)?.caller ?? "";
-    this.all.delete(id);
-    this.idsByCaller.get(caller)?.delete(id);
-    if (this.idsByCaller.get(caller)?.size === 0) this.idsByCaller.delete(caller);
+    await this.options.service[command]?.serve({ ...admitted, channel, opening, socketName, log: this.options.log });
   }
 }
 

@@ -2,6 +2,7 @@ import { UserError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { ClassAd } from "../languages/classad/index.ts";
 import type { Level } from "../protocol/authorization.ts";
+import type { Principal } from "../protocol/principal.ts";
 import type { RequestHandler } from "../protocol/request-handler.ts";
 import type { Request, RequestOf } from "../protocol/requests.ts";
 import type { Channel } from "./channel.ts";
@@ -11,6 +12,7 @@ import type { Incoming } from "./values.ts";
 export interface CommandContext<R extends Request> {
   readonly channel: Channel;
   readonly handler: RequestHandler<R>;
+  readonly caller: Principal;
   readonly log: Log;
   /** The `sock` of the address that the client called. */
   readonly socketName?: string;
@@ -20,13 +22,17 @@ export interface CommandContext<R extends Request> {
 
 export interface Handler<R extends Request> {
   readonly level: Level;
-  /** It is served only at an address whose `sock` starts with this. */
-  readonly socketPrefix?: string;
+  /** It is served only at an address whose `sock` fits this. */
+  readonly sockets?: RegExp;
   serve(context: CommandContext<R>): Promise<void>;
 }
 
 /** What one daemon answers, by the commands' names. */
 export type Service<R extends Request> = Readonly<Record<string, Handler<R>>>;
+
+export function onlyAt<R extends Request>(sockets: RegExp, service: Service<R>): Service<R> {
+  return Object.fromEntries(Object.entries(service).map(([name, handler]) => [name, { ...handler, sockets }]));
+}
 
 /** Clients send these to end a conversation, or to see whether they are authorized. */
 export const NO_OPS = {

@@ -15,7 +15,7 @@ import { describePeer, exchange, greet, isLocal, MANAGER_AWAY, PROTOCOL_VERSION 
 import { guestRefusal } from "../protocol/principal.ts";
 import type { Answers } from "../protocol/requests.ts";
 import { type Admission, receive, serveCalls } from "../protocol/serving.ts";
-import { type RelayAnswer, type RelayRequest, relayRequest } from "../protocol/supervisor-messages.ts";
+import { type LocalRequest, localRequest, type RelayAnswer } from "../protocol/supervisor-messages.ts";
 import type { TokenKey } from "../protocol/token.ts";
 import type { Control } from "../supervisor/control.ts";
 import type { LiveConfig } from "../supervisor/live-config.ts";
@@ -24,10 +24,14 @@ import type { LiveConfig } from "../supervisor/live-config.ts";
 export function serveCommands(link: CallerLink, config: LiveConfig, control: Control, log: Log): void {
   const host = config.current.string("FULL_HOSTNAME");
   const account = describePeer(link.peer);
-  const answer = async ({ request }: RelayRequest): Promise<RelayAnswer> => ({
-    ...(await control.answer({ account }, request)),
-    host,
-  });
+  const answer = async ({ request, onBehalfOf }: LocalRequest): Promise<RelayAnswer> => {
+    if (onBehalfOf && !(isLocal(link.peer) && isOwnAccount(link.peer)))
+      throw new UserError({
+        code: "permission-denied",
+        problem: `permission denied: ${account} cannot ask for others`,
+      });
+    return { ...(await control.answer(onBehalfOf ?? { account }, request)), host };
+  };
   receive(link, log, (greeting) => {
     config.authorize({ account }, { subsystem: "MASTER" }, "READ");
     if (greeting.role === "reader") return passOn(link, config, account, greeting.accessPoint);
@@ -36,7 +40,7 @@ export function serveCommands(link: CallerLink, config: LiveConfig, control: Con
     return {
       welcome: { name: host, address: `<${host}>`, account },
       callerKind: { kind: "user", name: account },
-      serve: () => serveCalls(link, relayRequest, log, answer),
+      serve: () => serveCalls(link, localRequest, log, answer),
     };
   });
 }

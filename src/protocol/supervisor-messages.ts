@@ -64,6 +64,9 @@ const daemonRequest = z.discriminatedUnion("kind", [
 /** Asked of the manager, which passes it on with the caller's account. The host's own `ALLOW_*` decide. */
 export const relayRequest = z.object({ kind: z.literal("relay"), host: name, request: daemonRequest });
 
+/** Asked of a supervisor on its own machine. Only its own account may ask for somebody else, as its access point does. */
+export const localRequest = relayRequest.extend({ onBehalfOf: principal.optional() });
+
 const complaint = z.object({
   code: z.string(),
   problem: z.string(),
@@ -111,6 +114,7 @@ export type LogPiece = z.infer<typeof logPiece>;
 export type DaemonRequest = z.infer<typeof daemonRequest>;
 export type DaemonAnswer = z.infer<typeof daemonAnswer>;
 export type RelayRequest = z.infer<typeof relayRequest>;
+export type LocalRequest = z.infer<typeof localRequest>;
 export type ToSupervisor = z.infer<typeof toSupervisor>;
 export type FromSupervisor = z.infer<typeof fromSupervisor>;
 

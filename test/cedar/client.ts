@@ -34,18 +34,9 @@ export async function startCommand(address, command, { uid, offer = {}, makeFold
   const secret = terms.Encryption === "YES" && exchange.computeSecret(terms.ECDHPublicKey, "base64");
   const key = secret && Buffer.from(hkdfSync("sha256", secret, "htcondor", "keygen", 32));
   if (key) channel.encrypt(key);
-  const { ReturnCode, User, Sid } = (await channel.receive()).ad();
+  const { ReturnCode, User } = (await channel.receive()).ad();
   if (ReturnCode !== "AUTHORIZED") throw new Error(ReturnCode);
-  return Object.assign(channel, { user: User, session: { Sid, key } });
-}
-
-export async function resumeCommand(address, command, { Sid, key }) {
-  const channel = await openChannel(address);
-  await channel.send(numberOf("DC_AUTHENTICATE"), { Command: numberOf(command), UseSession: "YES", Sid });
-  const { ReturnCode } = (await channel.receive()).ad();
-  if (ReturnCode !== "AUTHORIZED") throw new Error(ReturnCode);
-  channel.encrypt(key);
-  return channel;
+  return Object.assign(channel, { user: User });
 }
 
 function folderOf(uid) {

@@ -4,7 +4,6 @@ import { expect, test } from "vitest";
 import { UserError } from "../../src/base/errors.ts";
 import { Channel, Disconnected } from "../../src/cedar/channel.ts";
 import { expandFactory } from "../../src/cedar/factory.ts";
-import { Sessions } from "../../src/cedar/server.ts";
 import { encode, Incoming } from "../../src/cedar/values.ts";
 import { diskFiles } from "../../src/client/submission.ts";
 import { configFromText } from "../../src/languages/config/index.ts";
@@ -100,14 +99,6 @@ test("spoiled bytes are read, or refused as the client's fault", async () => {
     { seed: 8, numRuns },
   );
   expect(outcomes).toEqual(new Set(["object", "malformed-message", "classad-syntax", "ended"]));
-});
-
-test("sessions end with their time, and a caller who opens many loses only their own", () => {
-  const sessions = new Sessions();
-  const other = sessions.add("bob", { key: KEY }, 0);
-  const own = Array.from({ length: 257 }, () => sessions.add("ann", { key: KEY }, 0));
-  expect([other, own[0], own[1]].map((id) => Boolean(sessions.find(id, 1)))).toEqual([true, false, true]);
-  expect(sessions.find(other, 2 * 3600_000)).toBeUndefined();
 });
 
 function expanded(factory) {

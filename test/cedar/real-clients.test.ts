@@ -185,6 +185,17 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
       expect(await resultOf(PYTHON, "spooling.py")).toEqual({ made: "spooled" });
     });
 
+    test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the bindings replace a spooled job's proxy", async () => {
+      pool.write("first.pem", await proxyOf(await certify("CN=Ana")));
+      pool.write("second.pem", await proxyOf(await certify("CN=Ana"), { seconds: 7000 }));
+      expect(await resultOf(PYTHON, "proxy.py")).toEqual({
+        delegated: 2,
+        unspooled: "refused",
+        copied: 1,
+        junk: "refused",
+      });
+    });
+
     test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the bindings store a token, which their job gets", async () => {
       expect(await resultOf(PYTHON, "credd.py")).toEqual({
         refusal: expect.stringContaining("add-oauth -s box -H read"),

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { lacks } from "../support/needs.ts";
 import { startPool, until } from "../support/pool.ts";
-import { addressesOf, adsFrom, call, numberOf, openChannel, resumeCommand, startCommand } from "./client.ts";
+import { addressesOf, adsFrom, call, numberOf, openChannel, startCommand } from "./client.ts";
 
 const ANONYMOUS = { offer: { Authentication: "NEVER" } };
 /** Root may not submit. */
@@ -52,15 +52,23 @@ beforeAll(async () => {
 afterAll(() => pool.stop());
 
 describe("the handshake", () => {
-  test("names a client by its folder, and lets it resume with the same key", async () => {
+  test("names a client by its folder", async () => {
     const first = await startCommand(collector, "QUERY_STARTD_ADS");
     expect(first.user).toMatch(/^\w+@pool\.test$/);
     expect(await adsFrom(first, { Projection: "Cpus" })).toEqual([{ MyType: "Machine", Cpus: 4 }]);
-    const second = await resumeCommand(collector, "QUERY_SCHEDD_ADS", first.session);
+    const second = await startCommand(collector, "QUERY_SCHEDD_ADS");
     expect(await adsFrom(second, {})).toMatchObject([{ MyAddress: expect.stringContaining(`:${schedd.port}?`) }]);
-    await expect(resumeCommand(collector, "QUERY_ANY_ADS", { Sid: "other" })).rejects.toThrow("SID_NOT_FOUND");
-    const thief = await resumeCommand(collector, "QUERY_ANY_ADS", { ...first.session, key: Buffer.alloc(32) });
-    await expect(adsFrom(thief, {})).rejects.toThrow("closed the connection");
+  });
+
+  test("tells a client to forget a session that it has from another daemon", async () => {
+    const channel = await openChannel(collector);
+    await channel.send(numberOf("DC_AUTHENTICATE"), {
+      Command: numberOf("QUERY_ANY_ADS"),
+      UseSession: "YES",
+      Sid: "x",
+    });
+    expect((await channel.receive()).ad()).toEqual({ ReturnCode: "SID_NOT_FOUND" });
+    await channel.close();
   });
 
   test.each([
@@ -74,7 +82,7 @@ describe("the handshake", () => {
   test("lets a client without a name query, and never write, whatever the lists say", async () => {
     const channel = await startCommand(collector, "QUERY_STARTD_ADS", ANONYMOUS);
     expect([channel.user, (await adsFrom(channel, {})).length]).toEqual(["unauthenticated@unmapped", 1]);
-    await expect(resumeCommand(collector, "UPDATE_AD_GENERIC", channel.session)).rejects.toThrow("DENIED");
+    await expect(startCommand(collector, "UPDATE_AD_GENERIC", ANONYMOUS)).rejects.toThrow("DENIED");
     const reading = await startCommand(schedd, "QMGMT_READ_CMD", ANONYMOUS);
     expect((await call(reading, "NewCluster")).result).toBe(-1);
     await reading.close();

@@ -44,7 +44,7 @@ test("each daemon's ad tells of its own process", async () => {
   const constraint = `${isSound} && ${isRecent}`;
   const types = await pool.output(["status", "-any", "-constraint", constraint, "-af", "MyType"]);
   expect(new Set(types.split("\n"))).toEqual(
-    new Set(["Collector", "DaemonMaster", "Machine", "Negotiator", "Scheduler"]),
+    new Set(["Collector", "DaemonMaster", "Machine", "Negotiator", "Scheduler", "StartD"]),
   );
 });
 

@@ -3,7 +3,10 @@ import { existsSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { UserError } from "../../base/errors.ts";
 import { print } from "../../client/command.ts";
+import { machineNameOf } from "../../core/slots/advertise.ts";
 import { ClassAd } from "../../languages/classad/index.ts";
+import { masterSocketOf } from "../../protocol/addresses.ts";
+import { SOLE_NEGOTIATOR_SOCKET, startdSocketOf } from "../../protocol/daemon-sockets.ts";
 import { type Column, Table } from "../listing/table.ts";
 import { executableOf, lastEntryOf, parentOf, type Target } from "./supervisors.ts";
 
@@ -26,12 +29,24 @@ export async function readinessOf(
   }
 }
 
-/** Only the manager and the access point have a port. */
+/** Only the manager and the access point have a port. On the manager's machine, the others have an address at its port. */
 function withAddresses(ad: ClassAd, { config }: Target): ClassAd {
-  for (const [daemon, owner] of Object.entries({ COLLECTOR: "COLLECTOR", NEGOTIATOR: "COLLECTOR", SCHEDD: "SCHEDD" })) {
-    const file = ad.string(daemon) === "Alive" ? config?.get(`${owner}_ADDRESS_FILE`) : undefined;
-    if (file && existsSync(file)) ad.setValue(`${daemon}_Addr`, readFileSync(file, "utf8").split("\n")[0]);
-  }
+  if (!config) return ad;
+  const addressOf = (daemon: string): string | undefined => {
+    const file = ad.string(daemon) === "Alive" ? config.get(`${daemon}_ADDRESS_FILE`) : undefined;
+    return file && existsSync(file) ? readFileSync(file, "utf8").split("\n")[0] : undefined;
+  };
+  const [collector, schedd] = [addressOf("COLLECTOR"), addressOf("SCHEDD")];
+  const behind = (socket: string): string | undefined => collector?.replace(/>$/, `&sock=${socket}>`);
+  const addresses = {
+    COLLECTOR: collector,
+    SCHEDD: schedd,
+    NEGOTIATOR: behind(SOLE_NEGOTIATOR_SOCKET),
+    MASTER: behind(masterSocketOf(config.string("FULL_HOSTNAME"))),
+    STARTD: behind(startdSocketOf(machineNameOf(config.forSubsystem("STARTD")))),
+  };
+  for (const [daemon, address] of Object.entries(addresses))
+    if (address && ad.string(daemon) === "Alive") ad.setValue(`${daemon}_Addr`, address);
   return ad;
 }
 

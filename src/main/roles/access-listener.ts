@@ -1,14 +1,20 @@
+import { readFileSync } from "node:fs";
 import type { AccessPoint } from "../../access/access-point.ts";
 import { Turns } from "../../base/collections.ts";
-import { messageOf } from "../../base/errors.ts";
+import { attempt, messageOf, UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
 import type { Config } from "../../languages/config/index.ts";
+import { dialLocally } from "../../net/local-socket.ts";
 import type { CallerLink } from "../../net/transfer-channel.ts";
+import { readSupervisorAddress } from "../../os/daemon/address.ts";
 import { writeAddressFile, writeAdFile } from "../../os/daemon/address-files.ts";
-import { isPersonalPool } from "../../os/pool-account.ts";
+import { isPersonalPool, isPoolAccount } from "../../os/pool-account.ts";
 import type { Account } from "../../os/system.ts";
-import { accessPointNameOf, type NetworkAddress, sinfulOf } from "../../protocol/addresses.ts";
+import { accessPointNameOf, type NetworkAddress, networkAddressOf, sinfulOf } from "../../protocol/addresses.ts";
+import { exchange, greet, PROTOCOL_VERSION } from "../../protocol/link.ts";
+import type { Principal } from "../../protocol/principal.ts";
 import type { QueueRequest } from "../../protocol/requests.ts";
+import type { DaemonAnswer, DaemonRequest, LocalRequest } from "../../protocol/supervisor-messages.ts";
 import { expandFactoryAs } from "./drafter-process.ts";
 import { Listener } from "./listener.ts";
 
@@ -34,6 +40,7 @@ export async function openAccessListener(
       (await import("../../cedar/schedd.ts")).schedd(
         (factory) => factories.take(factory.account, () => expandFactoryAs(accountOf(factory.account), factory)),
         config,
+        (caller, request) => askSupervisor(config(), caller, request),
       ),
   });
   if (isPersonalPool(config())) {
@@ -54,7 +61,10 @@ export async function openAccessListener(
   }
   const isChosen = config().get(PORT_KNOB) !== undefined;
   const listening = listener.port.listen(isChosen ? config().integer(PORT_KNOB) : USUAL_PORT, PORT_KNOB);
-  await (isChosen ? listening : listening.catch(() => listener.port.listen(0, PORT_KNOB)));
+  // A program that uses HTCondor's bindings keeps the address that it found first.
+  const elsewhere = (): Promise<void> =>
+    listener.port.listen(lastPortOf(config()), PORT_KNOB).catch(() => listener.port.listen(0, PORT_KNOB));
+  await (isChosen ? listening : listening.catch(elsewhere));
 
   const address = {
     host: config().get("TCP_FORWARDING_HOST") ?? config().string("IP_ADDRESS"),
@@ -62,6 +72,24 @@ export async function openAccessListener(
   };
   announce(config(), address, log);
   return { address, present: (credentials) => listener.present(credentials) };
+}
+
+function lastPortOf(config: Config): number {
+  const [address] = attempt(() => readFileSync(config.string("SCHEDD_ADDRESS_FILE"), "utf8"))?.match(/^<.*>/) ?? [];
+  return address ? networkAddressOf(address).port : 0;
+}
+
+async function askSupervisor(config: Config, onBehalfOf: Principal, request: DaemonRequest): Promise<DaemonAnswer> {
+  const link = await dialLocally(readSupervisorAddress(config), (uid) => isPoolAccount(config, uid));
+  try {
+    await greet(link, { protocol: PROTOCOL_VERSION, role: "client" });
+    const asked: LocalRequest = { kind: "relay", host: config.string("FULL_HOSTNAME"), request, onBehalfOf };
+    const { answer, complaint } = await exchange(link, { id: 1, request: asked });
+    if (complaint) throw new UserError(complaint);
+    return answer as DaemonAnswer;
+  } finally {
+    link.close();
+  }
 }
 
 function announce(config: Config, address: NetworkAddress, log: Log): void {

@@ -43,7 +43,8 @@ function listenerOptionsOf(config: () => Config, manager: Manager): ListenerOpti
     handlerFor: (requester) => manager.handlerFor(requester),
     lacksAuthority: () => manager.parts.authority.certificate === undefined,
     identify: async (proof, binding) => principalOf(await manager.parts.tokens.identify(proof, binding)),
-    loadService: async () => (await import("../../cedar/collector.ts")).COLLECTOR,
+    loadService: async () =>
+      (await import("../../cedar/collector.ts")).collector(config, () => manager.parts.authority.address),
   };
 }
 
@@ -93,6 +94,7 @@ async function openPort(config: () => Config, manager: Manager, web: WebListener
     if (listener.port.number !== undefined) return;
     await listener.port.listen(port, "COLLECTOR_HOST");
     const address = { host: config().string("IP_ADDRESS"), port: listener.port.number ?? port };
+    manager.parts.authority.listensAt = { ...address, host: config().get("TCP_FORWARDING_HOST") ?? address.host };
     writeAddressFile(config(), "COLLECTOR_ADDRESS_FILE", sinfulOf(address, config().string("FULL_HOSTNAME")), log);
   };
   // As HTCondor's collector does.

@@ -6,13 +6,15 @@ import { isInPartition } from "../../core/matching/eligibility.ts";
 import { emptyTally, hasOneSubmitter, localUniverseOf, Status, sumOf, type Tally } from "../../core/queue/job.ts";
 import { amountOf } from "../../core/queue/outcome.ts";
 import type { Slot } from "../../core/slots/slot.ts";
+import { machineAttributesOf } from "../../core/slots/whole-machine.ts";
 import { type AdRecord, ClassAd, isTrue, realField } from "../../languages/classad/index.ts";
 import { formatAddress, masterSocketOf, negotiatorSocketOf, sinfulOf } from "../../protocol/addresses.ts";
+import { SOLE_NEGOTIATOR_SOCKET, startdSocketOf } from "../../protocol/daemon-sockets.ts";
 import type { DaemonHealth } from "../../protocol/records.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoint, AccessPoints } from "../links/access-points.ts";
 import type { Supervisors } from "../links/supervisors.ts";
-import type { Machines } from "../machines/machines.ts";
+import type { Machines, PoolMachine } from "../machines/machines.ts";
 import type { Negotiator } from "../scheduling/negotiators.ts";
 import { accountingAds } from "../scheduling/priorities.ts";
 import type { Scheduler } from "../scheduling/scheduler.ts";
@@ -73,6 +75,20 @@ export class DaemonAds {
         ...(hello && { PID: hello.pid, LinuxCapabilities: `0x${hello.health.capabilities}` }),
       }),
     );
+  }
+
+  /** None for a machine that has no slots now. */
+  startds({ name, slots, health, lastHeardMs }: PoolMachine): ClassAd[] {
+    const [first] = slots;
+    if (!first) return [];
+    const host = first.ad.string("Machine") ?? name;
+    const own = {
+      ...machineAttributesOf(first.ad),
+      MyAddress: sinfulOf(this.parts.authority.address, host, startdSocketOf(name)),
+      LastHeardFrom: secondsOf(lastHeardMs),
+      TotalSlots: sumOf(slots.map(adCountOf)),
+    };
+    return [this.daemonAd("StartD", name, host, health, own)];
   }
 
   scheduler({ name, settings, address, report, statistics }: AccessPoint): ClassAd {
@@ -216,8 +232,8 @@ export class DaemonAds {
     };
     const attributes = Object.entries(figures ?? {}).map(([name, figure]) => [`LastNegotiationCycle${name}0`, figure]);
     const { host, negotiators } = this.context.settings;
-    if (negotiators.length > 1)
-      attributes.push(["MyAddress", sinfulOf(this.parts.authority.address, host, negotiatorSocketOf(settings.name))]);
+    const socket = negotiators.length > 1 ? negotiatorSocketOf(settings.name) : SOLE_NEGOTIATOR_SOCKET;
+    attributes.push(["MyAddress", sinfulOf(this.parts.authority.address, host, socket)]);
     return this.daemonAd("Negotiator", settings.name, host, health?.(), Object.fromEntries(attributes));
   }
 

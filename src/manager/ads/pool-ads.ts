@@ -82,6 +82,7 @@ export class PoolAds {
       for (const item of items) sources.push({ key: `${type} ${item.name}`, ads: () => ads(item) });
     };
     add("Machine", machines.all, (machine) => slotAds.of(machine));
+    add("StartD", machines.all, (machine) => daemons.startds(machine));
     add("DaemonMaster", [{ name: "" }], () => daemons.masters());
     for (const { type, name, ad } of this.advertised.all) add(type, [{ name: `${name} advertised` }], () => [ad]);
     add("Scheduler", linked, (accessPoint) => [daemons.scheduler(accessPoint)]);

@@ -238,6 +238,8 @@ export interface Network {
 export class Authority {
   /** Also after a rotation. */
   onCreated: () => void = () => {};
+  /** `COLLECTOR_HOST` may have a name or the port 0, and HTCondor's clients take neither in an ad. */
+  listensAt: NetworkAddress | undefined;
   private own: AuthorityRecord | undefined;
   private network: Network | undefined;
   private creating: Promise<string> | undefined;
@@ -250,7 +252,7 @@ export class Authority {
 
   /** Where this manager listens. */
   get address(): NetworkAddress {
-    return this.network?.personalPort?.address ?? networkAddressOf(this.context.settings.address);
+    return this.network?.personalPort?.address ?? this.listensAt ?? networkAddressOf(this.context.settings.address);
   }
 
   /** Where the holder of a token finds the pool. */
