@@ -9,6 +9,8 @@ export const seeds = [
   "SPLICE s inner\nSPLICE t inner DIR .\nINCLUDE more\nPARENT s CHILD t m\nMAXJOBS s+c 1\nMAXJOBS +all 2",
   "SUBDAG EXTERNAL a inner\nABORT-DAG-ON a 1 RETURN 0\nSCRIPT POST a x\nCONFIG c\nDOT g UPDATE INCLUDE h",
   "JOB a s\nNODE_STATUS_FILE f 3 ALWAYS-UPDATE\nSET_JOB_ATTR x = 1 + 2\nENV GET A B\nENV SET A=1;B=2\nDONE a",
+  "PROVISIONER p s\nSERVICE v s\nJOB a s\nJOB b s\nWEAK PARENT a CHILD b\nTOLERANCE a 5% WAIT\nSAVE_POINT_FILE b 'x y'",
+  "// pins\nSPLICE s pins\nSPLICE t pins\nCONNECT s t\nJOBSTATE_LOG f\nVARS s+p x=1 y='2'",
 ];
 
 export const tokens = [
@@ -16,7 +18,11 @@ export const tokens = [
   [" ALL_NODES", " DIR ", " a", " b", " s+p", " main", " inner", " {\n", "\n}\n", " @=", "\\\n", "+"],
 ].flat();
 
-const OTHERS = { inner: "JOB p s\nJOB q s\nPARENT p CHILD q\nCATEGORY p c\nCATEGORY q +all", more: "JOB m s" };
+const OTHERS = {
+  inner: "JOB p s\nJOB q s\nPARENT p CHILD q\nCATEGORY p c\nCATEGORY q +all",
+  more: "JOB m s",
+  pins: "JOB p s\nPIN_IN p 1\nPIN_OUT p 1",
+};
 
 /** A DAG that is accepted must run to its end, with nothing left waiting. */
 export function fuzz(text) {
@@ -36,5 +42,5 @@ export function fuzz(text) {
     if (effects.some((effect) => effect.kind === "cancel")) scripts.length = 0;
     scripts.push(...effects.filter((effect) => effect.kind === "runScript"));
   }
-  assert.ok(workflow.isStopped || workflow.counts.done === dag.nodes.length, "every node has run");
+  assert.ok(workflow.isStopped || workflow.counts.done === workflow.total, "every node has run");
 }

@@ -26,10 +26,14 @@ export async function dispatch(catalog: Catalog, program: string, words: readonl
     if (program === "kuntur") return await runSubcommand(catalog, words);
     return await runCommand(catalog, program, words);
   } catch (error) {
-    if (!(error instanceof UserError)) throw error;
-    printError(`ERROR: ${error.message}\n`);
-    return 1;
+    return failed(error, 1);
   }
+}
+
+function failed(error: unknown, status: number): number {
+  if (!(error instanceof UserError)) throw error;
+  printError(`ERROR: ${error.message}\n`);
+  return status;
 }
 
 /** `condor_q` is `kuntur q`, and `condor_config_val` is `kuntur config_val`. `kuntur run` is not `condor_run`. */
@@ -97,11 +101,15 @@ async function loadCommand(catalog: Catalog, program: string): Promise<Command> 
 async function runCommand(catalog: Catalog, program: string, words: readonly string[]): Promise<number> {
   const command = await loadCommand(catalog, program);
   const options = { ...command.options, help: HELP_OPTION };
-  const args = parseArguments<string>({ ...command, options }, words);
-  if (args.has("help")) print(helpText(program, command));
-  else if (args.has("version")) print(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
-  else return command.run(args);
-  return 0;
+  try {
+    const args = parseArguments<string>({ ...command, options }, words);
+    if (args.has("help")) print(helpText(program, command));
+    else if (args.has("version")) print(`${CONDOR_VERSION_BANNER}\n${CONDOR_PLATFORM_BANNER}\n`);
+    else return await command.run(args);
+    return 0;
+  } catch (error) {
+    return failed(error, command.errorStatus ?? 1);
+  }
 }
 
 export const HELP_OPTION: Option = { help: "Show how the command is used", shortest: 1 };

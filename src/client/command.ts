@@ -34,6 +34,8 @@ export interface Command<Name extends string = string> {
   readonly optionsEndAtOperand?: true | ((args: Arguments) => boolean);
   /** Options may be written in any letter case. The table has them in lower case. */
   readonly ignoresCase?: true;
+  /** The exit status after a `UserError`, for a command whose status 1 means something else. */
+  readonly errorStatus?: number;
   /** Returns the exit status. A thrown `UserError` is printed, and the status is 1. */
   run(args: Arguments<Name>): number | Promise<number>;
 }

@@ -3,9 +3,24 @@ import { type RunFiles, writing } from "./run-files.ts";
 import type { WorkflowEvent } from "./workflow/events.ts";
 import type { JobEvent, NodeCluster } from "./workflow/node-jobs.ts";
 
+export interface GivenFile {
+  readonly file: string;
+  readonly text: string;
+}
+
 export type JournalEntry =
   /** The numbers of the rescue file that the run read, and of the one that it would write. 0 is none. */
-  | { readonly kind: "begun"; readonly rescueRead: number; readonly rescueToWrite: number }
+  | {
+      readonly kind: "begun";
+      readonly rescueRead: number;
+      readonly rescueToWrite: number;
+      /** The save point or named rescue file that it read, which the run itself may replace. */
+      readonly given?: GivenFile;
+      readonly job?: string;
+      readonly nodesLog?: string;
+    }
+  /** The node's save point has been written. */
+  | { readonly kind: "saved"; readonly node: string }
   /** Synced before they are submitted. `past` is what happened to them under HTCondor, perhaps with other ids. */
   | {
       readonly kind: "clusters";

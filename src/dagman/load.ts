@@ -1,10 +1,13 @@
+import { dirname, resolve } from "node:path";
 import { type ErrorInfo, UserError } from "../base/errors.ts";
 import type { Arguments } from "../client/command.ts";
 import { type Config, readConfig } from "../languages/config/index.ts";
 import { findKnob } from "../languages/config/knobs/lookup.ts";
-import { type Dag, readDag } from "../languages/dag/index.ts";
+import { type Dag, type DagReading, readDag, type Tolerance } from "../languages/dag/index.ts";
+import { decodeUserText } from "../languages/text.ts";
 import { configHost } from "../os/config.ts";
-import { recordsSuccess } from "./journal.ts";
+import { type GivenFile, recordsSuccess } from "./journal.ts";
+import { refuseConflicts } from "./options.ts";
 import type { RunFiles } from "./run-files.ts";
 import type { WorkflowRules } from "./workflow/workflow.ts";
 
@@ -20,21 +23,51 @@ export interface LoadedDag {
   readonly settings: DagSettings;
   /** The number of the rescue file that was read, or 0. */
   readonly rescue: number;
+  /** What was read in its place. */
+  readonly given?: GivenFile;
 }
 
 /** By default, the options and the files that are there decide which rescue file counts. */
-export function loadDag({ dagFiles, args, config }: DagRequest, files: RunFiles, rescue?: number): LoadedDag {
-  const reading = readDag({ files: dagFiles, usesDagFolder: args.has("usedagdir") }, files.host.includes);
-  const { dag } = reading;
-  const settings = settingsOf(args, dag, config);
-  const newest = (): number => {
-    const last = settings.usesRescue ? files.lastRescue(settings.maxRescues) : 0;
-    // A success has used the rescue files up. To read one again would pass old results off as new.
-    return last > 0 && !recordsSuccess(files) ? last : 0;
+export function loadDag(request: DagRequest, files: RunFiles, start?: Pick<LoadedDag, "rescue" | "given">): LoadedDag {
+  const { dagFiles, args, config } = request;
+  refuseConflicts(args);
+  const given = start ? start.given : givenFileOf(args, files);
+  const host = {
+    read: (path: string) => (path === given?.file ? Buffer.from(given.text) : files.host.includes.read(path)),
   };
-  const number = rescue ?? (args.integer("dorescuefrom", 0) || newest());
-  if (number > 0) reading.rescue(files.rescue(number));
-  return { dag, settings, rescue: number };
+  const read = (rules: NameRules): DagReading =>
+    readDag({ files: dagFiles, usesDagFolder: args.has("usedagdir"), ...rules }, host);
+  // The rules for names may be in a file that the DAG itself names.
+  let reading = read({ keepsNames: false, allowsAnyName: true });
+  const settings = settingsOf(args, reading.dag, config);
+  const { keepsNames, allowsAnyName } = settings;
+  if ((keepsNames && dagFiles.length > 1) || (reading.hasOddName && !allowsAnyName))
+    reading = read({ keepsNames, allowsAnyName });
+  const choose = (): number => {
+    const named = args.value("rescuefile");
+    if (named !== undefined) return files.rescueNumberOf(named);
+    const last = settings.usesRescue && !given ? files.lastRescue(settings.maxRescues) : 0;
+    // A success has used the rescue files up. To read one again would pass old results off as new.
+    return args.integer("dorescuefrom", 0) || (last > 0 && !recordsSuccess(files) ? last : 0);
+  };
+  const rescue = start?.rescue ?? choose();
+  if (given || rescue > 0) reading.rescue(given?.file ?? files.rescue(rescue));
+  return { dag: reading.dag, settings, rescue, given };
+}
+
+function givenFileOf(args: Arguments, files: RunFiles): GivenFile | undefined {
+  const save = args.value("load_save");
+  const file = save === undefined ? args.value("rescuefile") : files.savePoint(save, savesFolderOf(args, files, "."));
+  if (file === undefined) return undefined;
+  const bytes = files.host.includes.read(file);
+  if (bytes) return { file, text: decodeUserText(bytes, file) };
+  const problem = `the ${save === undefined ? "rescue file" : "save point"} ${file} does not exist`;
+  throw new UserError({ code: "no-dag-file", problem, cure: "check its name" });
+}
+
+/** What the path of a save point is relative to. */
+export function savesFolderOf(args: Arguments, files: RunFiles, folder: string): string {
+  return args.has("usedagdir") ? dirname(files.first) : folder;
 }
 
 /** Each limit's option, knob, and attribute in the ad of the DAG's job. */
@@ -46,6 +79,7 @@ export const THROTTLES = {
   HOLD: ["maxhold", "DAGMAN_MAX_HOLD_SCRIPTS", "DAGMan_MaxHoldScripts"],
 } as const;
 
+const NODES_LOG = "DAGMAN_DEFAULT_NODE_LOG";
 const MAX_HOLDS = "DAGMAN_MAX_JOB_HOLDS";
 
 export type Throttle = keyof typeof THROTTLES;
@@ -60,7 +94,21 @@ export class Throttles extends Map<Throttle, number> {
   }
 }
 
-export interface DagSettings extends WorkflowRules {
+interface NameRules {
+  readonly keepsNames: boolean;
+  readonly allowsAnyName: boolean;
+}
+
+export interface DagSettings extends WorkflowRules, NameRules {
+  readonly configFile?: string;
+  readonly tolerance: Tolerance;
+  readonly inherited: { readonly names: readonly string[]; readonly prefix: string };
+  readonly machineAttributes?: string;
+  /** With macros such as `@(DAG_FILE)` still in it. */
+  readonly nodesLog?: string;
+  readonly metrics: { readonly version: number; readonly hasGraph: boolean };
+  /** For the submit file of the DAG's job. */
+  readonly ownJob: { readonly copied: readonly string[]; readonly ending?: string; readonly insertedFile?: string };
   readonly throttles: Throttles;
   readonly priority: number;
   readonly usesRescue: boolean;
@@ -81,14 +129,34 @@ export interface DagSettings extends WorkflowRules {
 
 /** An option overrides the DAG's own configuration file, and that overrides the site's. */
 function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings {
-  const own = ownConfigOf(args, dag, site);
-  const from = (knob: string): Config => (own?.isSet(knob) ? own : site);
+  const configFile = configFileOf(args, dag, site);
+  const own = configFile === undefined ? undefined : readOwnConfig(configFile);
+  const from = (knob: string): Config => (own?.originOf(knob) ? own : site);
+  const text = (knob: string): string | undefined => from(knob).get(knob);
+  const list = (knob: string): string[] => from(knob).list(knob);
   const integer = (knob: string): number => from(knob).integer(knob);
   const boolean = (knob: string): boolean => from(knob).boolean(knob);
   const limitOf = ([option, knob]: (typeof THROTTLES)[Throttle]): number =>
     args.integer(option, 0) ?? Math.max(0, integer(knob));
   const autoRescue = args.value("autorescue");
   return {
+    configFile,
+    keepsNames: !boolean("DAGMAN_MUNGE_NODE_NAMES"),
+    allowsAnyName: boolean("DAGMAN_ALLOW_ANY_NODE_NAME_CHARACTERS"),
+    tolerance: {
+      failures: Math.max(0, integer("DAGMAN_NODE_JOB_FAILURE_TOLERANCE")),
+      removesRest: boolean("DAGMAN_REMOVE_JOB_LIST_ON_FAILURE"),
+    },
+    holdsFailedJobs: boolean("DAGMAN_PUT_FAILED_JOBS_ON_HOLD"),
+    inherited: { names: list("DAGMAN_INHERIT_ATTRS"), prefix: text("DAGMAN_INHERIT_ATTRS_PREFIX") ?? "" },
+    machineAttributes: text("DAGMAN_RECORD_MACHINE_ATTRS"),
+    nodesLog: from(NODES_LOG).isSet(NODES_LOG) ? text(NODES_LOG) : undefined,
+    metrics: { version: integer("DAGMAN_METRICS_FILE_VERSION"), hasGraph: boolean("DAGMAN_REPORT_GRAPH_METRICS") },
+    ownJob: {
+      copied: list("DAGMAN_MANAGER_JOB_APPEND_GETENV"),
+      ending: text("DAGMAN_ON_EXIT_REMOVE"),
+      insertedFile: text("DAGMAN_INSERT_SUB_FILE"),
+    },
     throttles: new Throttles(THROTTLE_NAMES.map((name) => [name, limitOf(THROTTLES[name])])),
     priority: args.integer("priority") ?? integer("DAGMAN_DEFAULT_PRIORITY"),
     alwaysRunPost: args.has("alwaysrunpost") || (!args.has("dontalwaysrunpost") && boolean("DAGMAN_ALWAYS_RUN_POST")),
@@ -113,14 +181,16 @@ function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings {
   };
 }
 
-function ownConfigOf(args: Arguments, dag: Dag, site: Config): Config | undefined {
+function configFileOf(args: Arguments, { config }: Dag, site: Config): string | undefined {
   const given = args.value("config");
-  if (given !== undefined && dag.configFile !== undefined && given !== dag.configFile) {
-    const problem = `-config names ${given}, but the DAG's CONFIG line names ${dag.configFile}`;
+  if (given !== undefined && config && resolve(given) !== resolve(config.file)) {
+    const problem = `-config names ${given}, but the DAG's CONFIG line names ${config.file}`;
     throw new UserError({ code: "two-dag-configs", problem, cure: "put all settings in one file" });
   }
-  const file = given ?? dag.configFile ?? site.get("DAGMAN_CONFIG_FILE");
-  if (file === undefined) return undefined;
+  return given ?? config?.file ?? site.get("DAGMAN_CONFIG_FILE");
+}
+
+function readOwnConfig(file: string): Config {
   const host = { ...configHost(process.env, file), environment: {}, userFolder: () => undefined };
   if (host.read(file)) return readConfig(host, { subsystem: "DAGMAN", files: [file] });
   throw new UserError({

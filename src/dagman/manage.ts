@@ -6,7 +6,7 @@
  * - A node's cluster ids are synced before its jobs are submitted, so a crash never makes a node's try run twice.
  * - While the pool is away or its disk is full, the DAG waits. A DAG that fails writes a rescue file.
  */
-import { resolve } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import { usageError } from "../client/command.ts";
 import type { Connection } from "../client/connection.ts";
@@ -15,12 +15,15 @@ import type { Config } from "../languages/config/index.ts";
 import { holderOf } from "../os/pid-file.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
 import { type DagHost, REAL_HOST } from "./host.ts";
-import { Journal, recordsSuccess } from "./journal.ts";
-import { type DagRequest, loadDag } from "./load.ts";
+import { JobStateLog } from "./job-state-log.ts";
+import { Journal, type JournalEntry, recordsSuccess } from "./journal.ts";
+import { type DagRequest, type LoadedDag, loadDag } from "./load.ts";
+import { namesStart } from "./options.ts";
 import { type DagRun, HANDOVER, OwnJob } from "./own-job.ts";
 import { refuseIfRunning } from "./prepare-dag.ts";
 import { replay } from "./recovery.ts";
 import { failureLines, Report } from "./report.ts";
+import { rescueText, SavePoints, writeMetrics } from "./results.ts";
 import { RetryPauses } from "./retry-pauses.ts";
 import { RunFiles, writing } from "./run-files.ts";
 import { Inbox, Runner } from "./runner.ts";
@@ -41,6 +44,7 @@ export async function manageDag(
   if (dagFiles[0] === undefined)
     throw usageError("name a DAG file with -Dag", "or let condor_submit_dag start condor_dagman");
   const files = new RunFiles(resolve(dagFiles[0]), dagFiles.length > 1, args.value("outfile_dir"), host);
+  const startMs = host.clock.nowMs();
   const report = new Report(host);
   const inbox = new Inbox();
   let runner: Runner | undefined;
@@ -72,7 +76,10 @@ export async function manageDag(
     const entries = journal.read();
     const [first, last] = [entries[0], entries.at(-1)];
     if (last?.kind === "finished" && last.job === job) return last.exitStatus;
-    const earlier = first?.kind === "begun" && last?.kind !== "finished" ? first : undefined;
+    const unfinished = first?.kind === "begun" && last?.kind !== "finished" ? first : undefined;
+    // A new job that is told where to start does not carry on with another job's run.
+    const isTold = (args.has("load_save") || args.has("rescuefile")) && !args.has("dorecovery") && !hasBegun;
+    const earlier = isTold && (unfinished?.job ?? job) !== job ? undefined : unfinished;
     isUnderWay = earlier !== undefined || hasBegun;
     if (isUnderWay && !earlier) {
       const problem = `${files.journal} is gone, and to begin again would run nodes twice`;
@@ -80,26 +87,30 @@ export async function manageDag(
       throw new UserError({ code: "no-journal", problem, cure });
     }
 
-    report.say(`Parsing ${dagFiles.length} dagfiles`, ...dagFiles.map((file) => `Parsing ${file} ...`));
-    const { dag, settings, rescue } = loadDag(request, files, earlier?.rescueRead);
-    if (rescue > 0)
-      report.say(
-        `Found rescue DAG number ${rescue}; running ${files.rescue(rescue)} in combination with normal DAG file`,
-      );
+    const { dag, settings, rescue, given } = parse(request, files, report, earlier);
+    files.nodesLog = earlier ? (earlier.nodesLog ?? files.nodesLog) : nodesLogOf(settings.nodesLog, files, ownJob);
     for (const warning of [...dag.warnings, ...settings.warnings]) report.warn(warning);
-    report.say(`Dag contains ${dag.nodes.length} total jobs`, `Default node log file is: <${files.nodesLog}>`);
     ownJob?.adoptThrottles(settings.throttles);
     const workflow = new Workflow(dag, settings);
+    report.say(
+      `Dag contains ${workflow.total} total jobs`,
+      `Default node log file is: <${files.nodesLog}>`,
+      `Number of pre-completed nodes: ${workflow.counts.done}`,
+    );
     const pauses = new RetryPauses(settings.maxRetryPauseSeconds, host.clock);
-    const parts = { host, files, settings, workflow, pauses, journal, report, queue, ownJob };
-    const run: DagRun = { ...request, ...parts, folder: host.process.cwd(), jobs: new NodeJobs() };
-    const rescueToWrite = earlier?.rescueToWrite ?? begin(run, rescue);
+    const inherited = (await ownJob?.inheritance(settings.inherited)) ?? {};
+    const parts = { host, files, settings, workflow, pauses, journal, report, queue, ownJob, rescue, inherited };
+    const begun: DagRun = { ...request, ...parts, folder: host.process.cwd(), jobs: new NodeJobs(settings.tolerance) };
+    const rescueToWrite = earlier?.rescueToWrite ?? begin(begun, { given, job });
     isUnderWay = true;
-    if (earlier) replay(run, entries);
+    if (earlier) replay(begun, entries);
+    const run = { ...begun, jobStates: openJobStates(begun, earlier !== undefined) };
     files.touchNodesLog();
-    runner = new Runner(run, inbox);
+    runner = new Runner(run, inbox, new SavePoints(run, earlier ? entries : []));
     await runner.drive();
     conclude(run, rescueToWrite);
+    writeMetrics(run, startMs);
+    run.jobStates?.internal(`DAGMAN_FINISHED ${workflow.exitStatus}`);
     journal.add({ kind: "finished", job, exitStatus: workflow.exitStatus, needsRescue: workflow.needsRescue });
     return workflow.exitStatus;
   };
@@ -137,12 +148,58 @@ export async function manageDag(
   return status;
 }
 
+type Begun = Extract<JournalEntry, { kind: "begun" }>;
+
+function parse(request: DagRequest, files: RunFiles, report: Report, earlier: Begun | undefined): LoadedDag {
+  const { dagFiles, args } = request;
+  report.say(`Parsing ${dagFiles.length} dagfiles`, ...dagFiles.map((file) => `Parsing ${file} ...`));
+  try {
+    const loaded = loadDag(request, files, earlier && { rescue: earlier.rescueRead, given: earlier.given });
+    const { given, rescue } = loaded;
+    const named = args.has("load_save") ? `Loading saved progress from ${given?.file}` : "Rescue DAG file specified";
+    const [why, file] = given ? [named, given.file] : [`Found rescue DAG number ${rescue}`, files.rescue(rescue)];
+    if (given || rescue > 0) report.say(`${why}; running ${file} in combination with normal DAG file`);
+    return loaded;
+  } catch (error) {
+    report.say(`Failed to parse ${dagFiles.join(", ")}`);
+    throw error;
+  }
+}
+
+function nodesLogOf(pattern: string | undefined, { first, nodesLog }: RunFiles, ownJob?: OwnJob): string {
+  if (pattern === undefined) return nodesLog;
+  const macros = new Map([
+    ["DAG_DIR", dirname(first)],
+    ["DAG_FILE", basename(first)],
+    ["CLUSTER", String(ownJob?.cluster ?? -1)],
+    ["OWNER", ownJob?.ad.string("Owner") ?? "undef"],
+    ["NODE_NAME", ownJob?.ad.string("DAGNodeName") ?? "undef"],
+  ]);
+  const expand = (macro: string, name: string): string => {
+    const cure = `use only ${[...macros.keys()].join(", ")}`;
+    const value = macros.get(name);
+    if (value !== undefined) return value;
+    throw new UserError({ code: "bad-knob", problem: `DAGMAN_DEFAULT_NODE_LOG has the unknown ${macro}`, cure });
+  };
+  return resolve(pattern.replace(/@\((\w*)\)/g, expand));
+}
+
+function openJobStates({ workflow, folder, host }: DagRun, isRecovery: boolean): JobStateLog | undefined {
+  const file = workflow.dag.jobStateFile;
+  if (file === undefined) return undefined;
+  const log = new JobStateLog(file, folder, host, isRecovery ? workflow.active : []);
+  log.internal(`DAGMAN_STARTED ${host.process.env.CONDOR_ID ?? "-1.-1"}`);
+  for (const event of isRecovery ? ["RECOVERY_STARTED", "RECOVERY_FINISHED"] : []) log.internal(event);
+  return log;
+}
+
 /** Clears away the run before, and returns the number of the rescue file that this one would write. */
-function begin({ files, journal, settings, args, host }: DagRun, rescueRead: number): number {
-  if (args.integer("dorescuefrom", 0) || recordsSuccess(files)) files.retireRescuesAfter(rescueRead);
+function begin(run: DagRun, start: Pick<Begun, "given" | "job">): number {
+  const { files, journal, settings, args, host, rescue: rescueRead } = run;
+  if (namesStart(args) || recordsSuccess(files)) files.retireRescuesAfter(rescueRead);
   const rescueToWrite = Math.min(files.lastRescue(settings.maxRescues) + 1, settings.maxRescues);
   writing(files.nodesLog, () => host.fs.rmSync(files.nodesLog, { force: true }));
-  journal.begin({ kind: "begun", rescueRead, rescueToWrite });
+  journal.begin({ kind: "begun", rescueRead, rescueToWrite, nodesLog: files.nodesLog, ...start });
   return rescueToWrite;
 }
 
@@ -170,25 +227,4 @@ async function patientQueue(config: Config, report: Report, host: DagHost): Prom
     });
   const queue = await withRetries(() => host.connectToQueue(config));
   return { about: queue.about, call: (request) => withRetries(() => queue.call(request)) };
-}
-
-/** What a later run reads after the DAG file, so that it does only what is left. */
-function rescueText({ workflow: { states, counts }, dagFiles, settings, host }: DagRun): string {
-  const commands = states.flatMap(({ node, stage, retry }) => {
-    if (node.isFinal) return [];
-    if (stage === "done") return `DONE ${node.name}`;
-    return settings.resetsRetries || retry === 0 ? [] : `RETRY ${node.name} ${node.retries - retry}`;
-  });
-  const failed = states.flatMap(({ node, stage }) => (stage === "failed" ? `${node.name},` : []));
-  const heading = [
-    "Rescue DAG file, created after running",
-    `  the ${dagFiles.join(", ")} DAG file`,
-    `Created ${new Date(host.clock.nowMs()).toISOString()}`,
-    "Rescue DAG version: 2.0.1 (partial)",
-    `Total number of Nodes: ${states.length}`,
-    `Nodes premarked DONE: ${counts.done}`,
-    `Nodes that failed: ${counts.failed}`,
-    `  ${failed.join("")}<ENDLIST>`,
-  ];
-  return `${[...heading.map((line) => `# ${line}`), "", ...commands].join("\n")}\n`;
 }

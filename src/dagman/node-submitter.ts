@@ -1,16 +1,18 @@
 import { resolve } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
 import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
-import { Arguments } from "../client/command.ts";
+import { Arguments, type GivenOption } from "../client/command.ts";
 import type { Submission } from "../client/submission.ts";
 import { avoiding } from "../core/queue/waiting.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { DagNode, Dependency } from "../languages/dag/index.ts";
 import { type ClusterDraft, SimilarDrafter } from "../languages/submit/index.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
-import { DEEP_OPTIONS } from "./options.ts";
+import { DEEP_OPTIONS, namesStart } from "./options.ts";
 import type { DagRun } from "./own-job.ts";
 import { linesAround, prepareDag, withQueueStatement } from "./prepare-dag.ts";
+import { RunFiles } from "./run-files.ts";
+import { variablesIn } from "./submit-file.ts";
 import { NO_EXIT, type WorkflowEvent } from "./workflow/events.ts";
 
 interface Drafted {
@@ -49,10 +51,14 @@ export class NodeSubmitter {
   /** The node whose turn it is, if the limits let it go now. */
   get due(): DagNode | undefined {
     const { workflow, jobs, settings, host } = this.run;
+    const { next, dag, counts } = workflow;
+    // A provisioner stays in the queue, and would leave the others no room.
+    const lasting = dag.provisioner && workflow.stateOf(dag.provisioner).stage === "queued" ? 1 : 0;
     const hasRoom =
-      settings.throttles.allows("jobs", workflow.counts.queued) &&
-      settings.throttles.allows("idle", jobs.counts.idle + jobs.counts.held);
-    return hasRoom && host.clock.monotonicMs() >= this.#pausedUntilMs ? workflow.next : undefined;
+      next?.role !== "worker" ||
+      (settings.throttles.allows("jobs", counts.queued - lasting) &&
+        settings.throttles.allows("idle", jobs.counts.idle + jobs.counts.held));
+    return hasRoom && host.clock.monotonicMs() >= this.#pausedUntilMs ? next : undefined;
   }
 
   async submitBatch(): Promise<void> {
@@ -77,13 +83,15 @@ export class NodeSubmitter {
 
   /** Nothing is returned if the node has no jobs to submit. */
   async #draft(node: DagNode, drafter: SimilarDrafter): Promise<ClusterDraft[] | undefined> {
-    const { jobs, journal, report } = this.run;
+    const { jobs, journal, report, jobStates, workflow } = this.run;
     this.outcomes.record({ kind: "submitted", node: node.name });
     report.submitting(node);
     if (node.isNoop) {
       const job = { cluster: 0, proc: 0 };
-      report.jobEvent(node, { ...job, kind: "submit" });
-      report.jobEvent(node, { ...job, kind: "terminated", exit: { kind: "code", code: 0 } });
+      for (const event of [{ kind: "submit" }, { kind: "terminated", exit: { kind: "code", code: 0 } }] as const) {
+        report.jobEvent(node, { ...job, ...event });
+        jobStates?.jobEvent(workflow.stateOf(node), { ...job, ...event });
+      }
       this.outcomes.record({ kind: "jobsEnded", node: node.name, result: { value: 0, exits: [0], cluster: 0 } });
       return undefined;
     }
@@ -159,6 +167,7 @@ export class NodeSubmitter {
 
 /** Past this many, a node's parents go unnamed, as in HTCondor. */
 const MAX_PARENTS_NAMED = 100;
+const SUBMITTED_BY_DAGMAN = 1;
 const INLINE_TEXT = "inline submit description";
 
 /** Turns nodes into job ads, as `condor_submit` would in the node's folder. */
@@ -188,8 +197,11 @@ class NodeDrafts {
       }
       if (clusters.length === 0)
         throw new UserError({ code: "no-jobs", problem: "its description queues no jobs", at: node.at });
-      if (this.run.settings.prohibitsMultiJobs && clusters.reduce((sum, { jobs }) => sum + jobs.length, 0) > 1) {
-        const problem = "its description queues more than one job, which DAGMAN_PROHIBIT_MULTI_JOBS forbids";
+      const isProvisioner = node.role === "provisioner";
+      const jobCount = clusters.reduce((sum, { jobs }) => sum + jobs.length, 0);
+      if (jobCount > 1 && (isProvisioner || this.run.settings.prohibitsMultiJobs)) {
+        const rule = isProvisioner ? "a PROVISIONER cannot" : "DAGMAN_PROHIBIT_MULTI_JOBS forbids";
+        const problem = `its description queues more than one job, which ${rule}`;
         throw new UserError({ code: "several-jobs", problem, cure: "give each job a node of its own", at: node.at });
       }
       const attributes = this.#attributesOf(node, parents);
@@ -200,9 +212,10 @@ class NodeDrafts {
   }
 
   #submissionOf(node: DagNode, parents: string): Submission {
-    const { workflow, settings, ownJob, args } = this.run;
+    const { workflow, settings, ownJob, args, files, inherited } = this.run;
     const priority = node.priority + settings.priority;
     const macros = {
+      ...inherited,
       JOB: node.name,
       dag_node_name: node.name,
       RETRY: workflow.stateOf(node).retry,
@@ -210,6 +223,9 @@ class NodeDrafts {
       FAILED_COUNT: workflow.counts.failed,
       DAG_PARENT_NAMES: parents,
       DAGManJobId: ownJob?.cluster,
+      dagman_log: files.nodesLog,
+      hold: workflow.stateOf(node).isOnHold ? "true" : undefined,
+      job_machine_attrs: settings.machineAttributes,
       priority: priority || undefined,
       accounting_group: ownJob?.ad.string("AcctGroup"),
       accounting_group_user: ownJob?.ad.string("AcctGroupUser"),
@@ -226,21 +242,37 @@ class NodeDrafts {
     // A retry carries on from the rescue file of the try before.
     const isDeep = (name: string): boolean =>
       DEEP_OPTIONS.has(name) && (name !== "force" || workflow.stateOf(node).retry === 0);
+    const { copied, given: set } = workflow.dag.environment;
+    const kept = set.flatMap(variablesIn).map(([name]) => name);
+    const rescue = this.#rescueFor(node, work.file);
+    const option = (name: string, ...values: string[]): GivenOption => ({ name, values, modifiers: "" });
     const given = [
       ...args.given.filter(({ name }) => isDeep(name)),
-      { name: "update_submit", values: [], modifiers: "" },
-      { name: "priority", values: [String(priority)], modifiers: "" },
+      ...(copied.length > 0 ? [option("include_env", copied.join())] : []),
+      ...(kept.length > 0 ? [option("keep-env", kept.join())] : []),
+      ...(rescue > 0 ? [option("dorescuefrom", String(rescue))] : []),
+      option("update_submit"),
+      option("priority", String(priority)),
     ];
     const { files, warnings } = prepareDag({ dagFiles: [work.file], args: new Arguments(given, []), config });
     for (const warning of warnings) report.warn(warning);
     return { file: files.submit };
   }
 
+  /** A DAG that goes back to a numbered rescue file takes its sub-DAGs back to theirs, where they have one. */
+  #rescueFor(node: DagNode, dagFile: string): number {
+    const { args, rescue, workflow, host } = this.run;
+    if (rescue === 0 || !namesStart(args) || workflow.stateOf(node).retry > 0) return 0;
+    return host.fs.existsSync(new RunFiles(dagFile, false).rescue(rescue)) ? rescue : 0;
+  }
+
   #attributesOf(node: DagNode, parents: string): AdRecord {
-    const { ownJob, files, workflow } = this.run;
+    const { ownJob, files, workflow, args } = this.run;
     return {
       ...(ownJob && { ...ownJob.ad.toRecord(["JobBatchName", "JobBatchId"]), DAGManJobId: ownJob.cluster }),
       ...avoiding(workflow.stateOf(node).failedOn ?? []),
+      ...(node.role === "service" && { DAGLifetimeJob: true }),
+      ...(args.value("submitmethod") !== "0" && { JobSubmitMethod: SUBMITTED_BY_DAGMAN }),
       DAGNodeName: node.name,
       DAGManNodeRetry: workflow.stateOf(node).retry,
       DAGParentNodeNames: parents,

@@ -1,4 +1,4 @@
-import type { Arguments, Option } from "../client/command.ts";
+import { type Arguments, type Option, usageError } from "../client/command.ts";
 
 /** What `condor_submit_dag` passes on to `condor_dagman`. */
 export const DAG_OPTIONS = {
@@ -14,6 +14,8 @@ export const DAG_OPTIONS = {
   outfile_dir: { help: "Put the .dagman.out file in this folder", values: ["FOLDER"], shortest: 3 },
   autorescue: { help: "Whether to carry on from the newest rescue file", values: ["0|1"], shortest: 5 },
   dorescuefrom: { help: "Carry on from this rescue file, and set later ones aside", values: ["N"], shortest: 5 },
+  rescuefile: { help: "Carry on from the rescue file with this name", values: ["FILE"], shortest: 3 },
+  load_save: { help: "Run again from this save point", values: ["FILE"], shortest: 2 },
   dorecovery: { help: "Carry on with a run whose job has left the queue without finishing", shortest: 5 },
   alwaysrunpost: { help: "Run a node's POST script even if its PRE script has failed", shortest: 7 },
   dontalwaysrunpost: { help: "Do not, which is the default", shortest: 6 },
@@ -23,6 +25,7 @@ export const DAG_OPTIONS = {
   import_env: { help: "Give the DAG's job your whole environment", shortest: 3 },
   include_env: { help: "Give it these of your variables too", values: ["NAME,..."], shortest: 3 },
   insert_env: { help: "Set these variables for it", values: ["NAME=VALUE;..."], shortest: 8 },
+  "keep-env": { help: "Set these variables for it to the values that they have now", values: ["NAME,..."] },
   notification: {
     help: "When the DAG's own job sends mail: Never, Always, Complete, Error or Start",
     values: ["WHEN"],
@@ -33,7 +36,11 @@ export const DAG_OPTIONS = {
   debug: { help: "Changes nothing: the .dagman.out file has one level of detail", values: ["LEVEL"], shortest: 2 },
   verbose: { help: "Changes nothing: errors are always given in full", shortest: 4 },
   allowversionmismatch: { help: "Changes nothing: versions are not compared", shortest: 6 },
-  submitmethod: { help: "Changes nothing: nodes are always submitted directly", values: ["N"], shortest: 7 },
+  submitmethod: {
+    help: "With 0, nodes get JobSubmitMethod = 0; they are always submitted directly",
+    values: ["N"],
+    shortest: 7,
+  },
   update_submit: { help: "Replace the .condor.sub file of an earlier run", shortest: 2 },
   no_recurse: { help: "Prepare a sub-DAG only when its turn comes, which is the default", shortest: 4 },
   do_recurse: {
@@ -41,7 +48,6 @@ export const DAG_OPTIONS = {
     shortest: 3,
     unsupported: true,
   },
-  load_save: { help: "there are no save files; mark the finished nodes DONE", shortest: 2, unsupported: true },
   dumprescue: { help: "check a DAG with -no_submit", shortest: 2, unsupported: true },
 } as const satisfies Record<string, Option>;
 
@@ -60,7 +66,27 @@ export const DEEP_OPTIONS: ReadonlySet<string> = new Set<keyof typeof DAG_OPTION
   "import_env",
   "include_env",
   "insert_env",
+  "keep-env",
+  "submitmethod",
 ]);
+
+const EXCLUSIONS = [
+  ["load_save", "dorecovery"],
+  ["load_save", "dorescuefrom"],
+  ["load_save", "rescuefile"],
+  ["rescuefile", "dorescuefrom"],
+] as const;
+
+export function refuseConflicts(args: Arguments): void {
+  const isGiven = (name: string): boolean => args.has(name) && args.value(name) !== "0";
+  const [one, other] = EXCLUSIONS.find((pair) => pair.every(isGiven)) ?? [];
+  if (one) throw usageError(`-${one} can not be used with the following flag: -${other}`, "leave one of them out");
+}
+
+/** Whether the options name the file that the run starts from. */
+export function namesStart(args: Arguments): boolean {
+  return args.has("load_save") || args.has("rescuefile") || Boolean(args.integer("dorescuefrom", 0));
+}
 
 export function valuesOf(args: Arguments, option: string): string[] {
   return args.all(option).flatMap(({ values }) => values);

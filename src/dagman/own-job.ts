@@ -1,20 +1,23 @@
 import { secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
 import type { Connection } from "../client/connection.ts";
-import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { DAG_ORDER, DAG_ORDER_REASON } from "../core/queue/dag-orders.ts";
+import { type AdRecord, ClassAd, printExpr } from "../languages/classad/index.ts";
 import type { QueueRequest, Selection } from "../protocol/requests.ts";
 import type { DagHost } from "./host.ts";
+import type { JobStateLog } from "./job-state-log.ts";
 import type { Journal } from "./journal.ts";
 import { type DagRequest, type DagSettings, THROTTLE_NAMES, THROTTLES, type Throttles } from "./load.ts";
 import { failureLines, type Report } from "./report.ts";
 import type { RetryPauses } from "./retry-pauses.ts";
 import type { RunFiles } from "./run-files.ts";
+import type { DagStatus } from "./workflow/events.ts";
 import type { NodeJobs } from "./workflow/node-jobs.ts";
 import { GRAPH_ATTRIBUTE, graphOf, NODES_ATTRIBUTE, nodesOf } from "./workflow/picture.ts";
 import type { Workflow } from "./workflow/workflow.ts";
 
 const THROTTLE_ATTRIBUTES = THROTTLE_NAMES.map((name) => THROTTLES[name][2]);
-const INHERITED = ["JobBatchName", "JobBatchId", "AcctGroup", "AcctGroupUser"];
+const IDENTITY = ["JobBatchName", "JobBatchId", "AcctGroup", "AcctGroupUser", "DAGManJobId", "DAGNodeName", "Owner"];
 /** Set by `kuntur import` for a DAG that HTCondor began, until that has been taken over. */
 export const HANDOVER = "KunturDagHandover";
 const MAX_FAILURES_PUBLISHED = 20;
@@ -33,7 +36,7 @@ export class OwnJob {
   static async find(queue: Connection<QueueRequest>, id: string): Promise<OwnJob | undefined> {
     const [cluster = 0, proc = 0] = id.split(".").map((part) => Number.parseInt(part, 10) || 0);
     const selection = { targets: [{ cluster, proc }], mine: true };
-    const projection = ["GlobalJobId", "JobStatus", HANDOVER, "DAG_AdUpdateTime", ...INHERITED, ...THROTTLE_ATTRIBUTES];
+    const projection = ["GlobalJobId", "JobStatus", HANDOVER, "DAG_AdUpdateTime", ...IDENTITY, ...THROTTLE_ATTRIBUTES];
     const [row] = (await queue.call({ kind: "queryJobs", selection, projection })).rows;
     return row && new OwnJob(queue, selection, cluster, ClassAd.fromRecord(row));
   }
@@ -46,10 +49,35 @@ export class OwnJob {
     }
   }
 
-  async refreshThrottles(throttles: Throttles): Promise<void> {
-    const { queue, selection } = this;
-    const { rows } = await queue.call({ kind: "queryJobs", selection, projection: THROTTLE_ATTRIBUTES });
-    if (rows[0]) this.adoptThrottles(throttles, ClassAd.fromRecord(rows[0]));
+  /** Takes over the limits, and returns the order that the DAG has been given, if any. */
+  async readOrders(throttles: Throttles): Promise<{ order?: string; reason?: string }> {
+    const ad = await this.#read([...THROTTLE_ATTRIBUTES, DAG_ORDER, DAG_ORDER_REASON]);
+    this.adoptThrottles(throttles, ad);
+    return { order: ad.string(DAG_ORDER)?.toLowerCase(), reason: ad.string(DAG_ORDER_REASON) };
+  }
+
+  /** Leaves alone an order that has come since. */
+  async clearOrder(order: string): Promise<void> {
+    const selection = { ...this.selection, constraint: `${DAG_ORDER} == "${order}"` };
+    await this.queue.call({ kind: "editJobs", selection, set: { [DAG_ORDER]: "", [DAG_ORDER_REASON]: "" } });
+  }
+
+  /** What its nodes inherit, as submit commands. The job of a sub-DAG has got them with the prefix already. */
+  async inheritance({ names, prefix }: DagSettings["inherited"]): Promise<Record<string, string>> {
+    if (names.length === 0) return {};
+    const ad = await this.#read(names.flatMap((name) => [name, prefix + name]));
+    const isSubdag = this.ad.has("DAGManJobId");
+    return Object.fromEntries(
+      names.flatMap((name) => {
+        const expr = (isSubdag ? ad.get(prefix + name) : undefined) ?? ad.get(name);
+        return expr ? [[`My.${prefix}${name}`, printExpr(expr)]] : [];
+      }),
+    );
+  }
+
+  async #read(projection: string[]): Promise<ClassAd> {
+    const { rows } = await this.queue.call({ kind: "queryJobs", selection: this.selection, projection });
+    return ClassAd.fromRecord(rows[0] ?? {});
   }
 
   /** Throws the pool's refusal. */
@@ -63,7 +91,7 @@ export class OwnJob {
 }
 
 /** Puts the DAG's progress in its job's ad. The limits go there once, so that no edit of them is overwritten. */
-export async function publishProgress(run: DagRun, withThrottles: boolean): Promise<void> {
+export async function publishProgress(run: DagRun, status: DagStatus, withThrottles: boolean): Promise<void> {
   const { workflow, jobs, pauses, settings, ownJob, report } = run;
   const { counts } = workflow;
   const throttles = THROTTLE_NAMES.map((name) => [THROTTLES[name][2], settings.throttles.get(name) ?? 0] as const);
@@ -73,9 +101,9 @@ export async function publishProgress(run: DagRun, withThrottles: boolean): Prom
       ...(graph !== undefined && { [GRAPH_ATTRIBUTE]: graph, [NODES_ATTRIBUTE]: nodesOf(workflow, jobs) }),
       ...Object.fromEntries(withThrottles ? throttles : []),
       DAG_AdUpdateTime: secondsOf(run.host.clock.nowMs()),
-      DAG_Status: workflow.status,
+      DAG_Status: status,
       DAG_InRecovery: 0,
-      DAG_NodesTotal: workflow.states.length,
+      DAG_NodesTotal: workflow.total,
       DAG_NodesDone: counts.done,
       DAG_NodesPrerun: counts.pre,
       DAG_NodesQueued: counts.queued,
@@ -108,6 +136,11 @@ export interface DagRun extends DagRequest {
   readonly workflow: Workflow;
   readonly jobs: NodeJobs;
   readonly pauses: RetryPauses;
+  /** The number of the rescue file that was read, or 0. */
+  readonly rescue: number;
+  /** Submit commands for every node. */
+  readonly inherited: Readonly<Record<string, string>>;
+  readonly jobStates?: JobStateLog;
   readonly journal: Journal;
   readonly report: Report;
   readonly queue: Connection<QueueRequest>;

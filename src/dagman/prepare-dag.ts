@@ -13,7 +13,7 @@ import { holderOf } from "../os/pid-file.ts";
 import { currentEnvironment, currentFolder } from "../os/system.ts";
 import { overwritesIn } from "../transfer/overwrites.ts";
 import { type DagRequest, type DagSettings, type LoadedDag, loadDag } from "./load.ts";
-import { valuesOf } from "./options.ts";
+import { namesStart, valuesOf } from "./options.ts";
 import { RunFiles, writing } from "./run-files.ts";
 import { hasQueueStatement, literal, submitFileText } from "./submit-file.ts";
 
@@ -36,11 +36,14 @@ export function prepareDag(request: DagRequest): PreparedDag {
     throw new UserError({ code: "not-utf8", problem, cure: "rename it" });
   }
   const files = new RunFiles(first, dagFiles.length > 1, args.value("outfile_dir"));
-  const startsAfresh = args.has("force") && !args.integer("dorescuefrom", 0);
-  const loaded = loadDag(request, files, startsAfresh ? 0 : undefined);
-  const text = submitFileText(request, loaded.dag, files);
+  const startsAfresh = args.has("force") && !namesStart(args);
+  const loaded = loadDag(request, files, startsAfresh ? { rescue: 0 } : undefined);
+  const text = submitFileText(request, loaded, files);
   refuseIfRunning(files);
-  const mayReplace = loaded.rescue > 0 || ["force", "update_submit", "dorecovery"].some((option) => args.has(option));
+  const mayReplace =
+    loaded.rescue > 0 ||
+    namesStart(args) ||
+    ["force", "update_submit", "dorecovery"].some((option) => args.has(option));
   if (!mayReplace && existsSync(files.submit)) {
     throw new UserError({
       code: "dag-files-exist",
@@ -74,14 +77,14 @@ export function refuseIfRunning({ first, lock }: Pick<RunFiles, "first" | "lock"
 }
 
 /** Only of the nodes that start at once: a script or an earlier node may yet write the others' files. */
-function missingFiles({ nodes, dependencies }: Dag): ErrorInfo[] {
+function missingFiles({ nodes, dependencies, provisioner }: Dag): ErrorInfo[] {
   const children = new Set(dependencies.flatMap((dependency) => dependency.children));
   const checked = new Set<string>();
   const problems: ErrorInfo[] = [];
   for (const node of nodes) {
     const { work, name, at } = node;
-    if (work.kind === "inline" || node.isNoop || node.isDone || node.isFinal || node.scripts.PRE || children.has(node))
-      continue;
+    const waits = node.role === "final" || children.has(node) || (provisioner && node.role === "worker");
+    if (work.kind === "inline" || node.isNoop || node.isDone || node.scripts.PRE || waits) continue;
     const path = resolve(node.folder, work.file);
     if (!checked.has(path) && !existsSync(path))
       problems.push({ code: "no-submit-file", problem: `node ${name} will fail, since ${path} does not exist`, at });
@@ -160,8 +163,8 @@ function sharedNodeOutputs(request: DagRequest, { dag, settings }: LoadedDag): E
 function sampleOf(level: readonly DagNode[]): DagNode[] {
   const alike = new Map<string, DagNode[]>();
   for (const node of level) {
-    const { work, isNoop, isDone, isFinal } = node;
-    if (work.kind === "subdag" || isNoop || isDone || isFinal) continue;
+    const { work, isNoop, isDone, role } = node;
+    if (work.kind === "subdag" || isNoop || isDone || role === "final") continue;
     const group = getOrAdd(alike, descriptionOf(node), () => []);
     if (group.length < MAX_NODES_PER_DESCRIPTION) group.push(node);
   }

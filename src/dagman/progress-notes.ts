@@ -1,13 +1,13 @@
 import { resolve } from "node:path";
-import { UserError } from "../base/errors.ts";
-import { printValue } from "../languages/classad/index.ts";
 import type { DagNode, DotRequest } from "../languages/dag/index.ts";
 import { decodeUserText } from "../languages/text.ts";
+import type { Halts } from "./halts.ts";
 import { type DagRun, publishProgress } from "./own-job.ts";
-import type { Stage } from "./workflow/events.ts";
+import { orWarn } from "./results.ts";
+import { statusText } from "./status-file.ts";
+import { DagStatus, type Stage } from "./workflow/events.ts";
 
 const MIN_GAP_MS = 1000;
-const THROTTLE_CHECK_MS = 10_000;
 /** A large DAG's snapshots get no more than this share of the time. */
 const MAX_SHARE = 0.05;
 
@@ -17,9 +17,11 @@ export class ProgressNotes {
   #hasChanged = true;
   #isFirst = true;
   #dueAtMs = 0;
-  #checkedAtMs = 0;
 
-  constructor(private readonly run: DagRun) {
+  constructor(
+    private readonly run: DagRun,
+    private readonly halts: Halts,
+  ) {
     this.#snapshots = new Snapshots(run);
   }
 
@@ -28,7 +30,7 @@ export class ProgressNotes {
   }
 
   async update(): Promise<void> {
-    const { workflow, jobs, report, ownJob, settings, host } = this.run;
+    const { workflow, jobs, report, host } = this.run;
     const startMs = host.clock.monotonicMs();
     if (startMs < this.#dueAtMs) return;
     const [hasChanged, isFirst] = [this.#hasChanged, this.#isFirst];
@@ -36,20 +38,17 @@ export class ProgressNotes {
     this.#snapshots.update(hasChanged);
     if (hasChanged) {
       this.#dueAtMs = startMs + Math.max(MIN_GAP_MS, (host.clock.monotonicMs() - startMs) / MAX_SHARE);
-      report.progress(workflow, jobs.counts.held);
-      await publishProgress(this.run, isFirst);
+      const status = this.halts.pace === "halted" ? DagStatus.halted : workflow.status;
+      report.progress(workflow, status, jobs.counts.held);
+      await publishProgress(this.run, status, isFirst);
     }
-    if (isFirst) this.#checkedAtMs = startMs;
-    if (isFirst || (!hasChanged && startMs - this.#checkedAtMs < THROTTLE_CHECK_MS)) return;
-    this.#checkedAtMs = startMs;
-    await ownJob?.refreshThrottles(settings.throttles);
   }
 
   async finish(): Promise<void> {
     const { workflow, jobs, report } = this.run;
     this.#snapshots.update(true, true);
-    report.progress(workflow, jobs.counts.held);
-    await publishProgress(this.run, this.#isFirst);
+    report.progress(workflow, workflow.status, jobs.counts.held);
+    await publishProgress(this.run, workflow.status, this.#isFirst);
   }
 }
 
@@ -65,8 +64,6 @@ const DOT_LOOKS: Readonly<Record<Stage, readonly [label: string, style: string]>
 };
 /** A dependency with more pairs than this is drawn through one point. */
 const MAX_DRAWN_PAIRS = 100;
-/** `NodeStatus` is the index. */
-const STATUS_CODES: readonly Stage[] = ["unready", "ready", "pre", "queued", "post", "done", "failed", "futile"];
 
 /** The files that show the whole DAG at one moment: its DOT graph and its node status file. */
 class Snapshots {
@@ -86,16 +83,11 @@ class Snapshots {
     const isDue = statusFile && this.#isStatusStale && nowMs - this.#statusWrittenMs >= 1000 * statusFile.minGapSeconds;
     if (!statusFile || !(isDue || isLast)) return;
     [this.#statusWrittenMs, this.#isStatusStale] = [nowMs, false];
-    this.#write(statusFile.file, () => this.#statusText(isLast ? undefined : statusFile.minGapSeconds));
+    this.#write(statusFile.file, () => statusText(this.run, isLast ? undefined : statusFile.minGapSeconds));
   }
 
   #write(file: string, text: () => string): void {
-    try {
-      this.run.files.replace(resolve(this.run.folder, file), text());
-    } catch (error) {
-      if (!(error instanceof UserError)) throw error;
-      this.run.report.warn(error.complaint);
-    }
+    orWarn(this.run, () => this.run.files.replace(resolve(this.run.folder, file), text()));
   }
 
   #nextDotFile({ file, overwrites }: DotRequest): string {
@@ -133,43 +125,4 @@ class Snapshots {
     ].map((line) => `    ${line};\n`);
     return `digraph DAG {\n${header ? decodeUserText(header, headerFile ?? "") : ""}\n${lines.join("")}}\n`;
   }
-
-  /** Without a gap, no update will follow. */
-  #statusText(gapSeconds: number | undefined): string {
-    const { workflow, jobs, dagFiles } = this.run;
-    const { counts, states, exitStatus } = workflow;
-    const now = Math.floor(this.run.host.clock.nowMs() / 1000);
-    const whole = {
-      Type: '"DagStatus"',
-      DagFiles: `{ ${dagFiles.map((file) => printValue(file)).join(", ")} }`,
-      Timestamp: now,
-      DagStatus: STATUS_CODES.indexOf(gapSeconds === undefined ? (exitStatus === 0 ? "done" : "failed") : "queued"),
-      NodesTotal: states.length,
-      ...Object.fromEntries(
-        STATUS_CODES.map((stage) => [`Nodes${stage.replace(/./, (first) => first.toUpperCase())}`, counts[stage]]),
-      ),
-      JobProcsHeld: jobs.counts.held,
-      JobProcsIdle: jobs.counts.idle + jobs.counts.held,
-    };
-    const nodes = states.map(({ node, stage, failure, retry }) => {
-      const { queued, held } = jobs.tallyOf(node);
-      return {
-        Type: '"NodeStatus"',
-        Node: printValue(node.name),
-        NodeStatus: STATUS_CODES.indexOf(stage),
-        StatusDetails: printValue(failure?.cause ?? ""),
-        RetryCount: retry,
-        JobProcsQueued: queued,
-        JobProcsHeld: held,
-      };
-    });
-    const end = { Type: '"StatusEnd"', EndTime: now, NextUpdate: gapSeconds === undefined ? 0 : now + gapSeconds };
-    return [whole, ...nodes, end].map(adText).join("");
-  }
-}
-
-function adText(attributes: Readonly<Record<string, string | number>>): string {
-  return `[\n${Object.entries(attributes)
-    .map(([name, value]) => `  ${name} = ${value};\n`)
-    .join("")}]\n`;
 }

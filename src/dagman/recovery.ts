@@ -13,7 +13,7 @@ const ENDING_ATTRIBUTES = ["ProcId", "JobStatus", "ExitBySignal", "ExitSignal", 
 export function replay({ workflow, jobs, pauses, files, report }: DagRun, entries: readonly JournalEntry[]): void {
   report.say("Running in RECOVERY mode...");
   for (const entry of entries) {
-    if (entry.kind === "begun" || entry.kind === "finished") continue;
+    if (entry.kind === "begun" || entry.kind === "finished" || entry.kind === "saved") continue;
     const node = "node" in entry ? workflow.named(entry.node) : undefined;
     if (entry.kind === "clusters") {
       if (node) jobs.add(node, entry.clusters);

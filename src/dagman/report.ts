@@ -3,11 +3,11 @@ import { CONDOR_PLATFORM_BANNER, CONDOR_VERSION_BANNER } from "../base/version.t
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
 import type { DagHost } from "./host.ts";
 import { writing } from "./run-files.ts";
-import type { NodeState, Result } from "./workflow/events.ts";
+import type { DagStatus, NodeState, Result } from "./workflow/events.ts";
 import type { JobEvent } from "./workflow/node-jobs.ts";
 import type { Workflow } from "./workflow/workflow.ts";
 
-const EVENT_NAMES: Partial<Record<JobEvent["kind"], string>> = {
+export const EVENT_NAMES: Partial<Record<JobEvent["kind"], string>> = {
   submit: "SUBMIT",
   execute: "EXECUTE",
   evicted: "JOB_EVICTED",
@@ -98,11 +98,11 @@ export class Report {
     this.say(`Event: ULOG_${type} for HTCondor Node ${node} ${id} {${stamp(this.host.clock.nowMs())}}`);
   }
 
-  progress({ counts, status, states }: Workflow, heldJobs: number): void {
+  progress({ counts, total }: Workflow, status: DagStatus, heldJobs: number): void {
     const tally: Readonly<Record<string, number>> = counts;
     this.say(
       `DAG status: ${status} (DAG_STATUS_${STATUS_NAMES[status]})`,
-      `Of ${states.length} nodes total:`,
+      `Of ${total} nodes total:`,
       " Done     Pre   Queued    Post   Ready   Un-Ready   Failed   Futile",
       COLUMNS.map(([, width]) => "===".padStart(width)).join(""),
       COLUMNS.map(([stage, width]) => ` ${tally[stage]}`.padStart(width)).join(""),
@@ -120,7 +120,7 @@ export function endingOf(value: number): string {
 export function failureLines({ states, counts }: Workflow, max = Number.POSITIVE_INFINITY): string[] {
   const lines: string[] = [];
   for (const { node, stage, retry, failure } of counts.failed > 0 ? states : []) {
-    if (stage !== "failed") continue;
+    if (stage !== "failed" || node.role === "service") continue;
     if (lines.length === max) return [...lines, `... and ${counts.failed - max} more.`];
     lines.push(`Node ${node.name} failed${retry > 0 ? ` after ${retry + 1} tries` : ""}: ${failure?.cause}`);
   }

@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { basename, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { messageOf, UserError } from "../base/errors.ts";
 import { encodeBytes } from "../languages/classad/index.ts";
 import { includeHost } from "../os/config.ts";
@@ -15,10 +15,12 @@ export class RunFiles {
   readonly output: string;
   readonly error: string;
   readonly log: string;
-  readonly nodesLog: string;
+  /** The DAG's configuration may move it. */
+  nodesLog: string;
   readonly journal: string;
   readonly lock: string;
   readonly halt: string;
+  readonly metrics: string;
 
   constructor(
     readonly first: string,
@@ -35,10 +37,22 @@ export class RunFiles {
     this.journal = `${first}.journal`;
     this.lock = `${first}.lock`;
     this.halt = `${first}.halt`;
+    this.metrics = `${first}.metrics`;
   }
 
   rescue(number: number): string {
     return `${this.first}${this.hasSeveralDags ? "_multi" : ""}.rescue${String(number).padStart(3, "0")}`;
+  }
+
+  /** The number of one of this DAG's own rescue files, or 0 for any other file. */
+  rescueNumberOf(file: string): number {
+    const number = Number(/\.rescue(\d{3})$/.exec(file)?.[1] ?? 0);
+    return resolve(file) === resolve(this.rescue(number)) ? number : 0;
+  }
+
+  /** A name without a folder is in `save_files`, beside the DAG file. */
+  savePoint(name: string, folder: string): string {
+    return name.includes("/") ? resolve(folder, name) : join(dirname(this.first), "save_files", name);
   }
 
   /** 0 if there is none. */

@@ -5,21 +5,34 @@ import { removerOf } from "../core/queue/dependents.ts";
 import type { DagNode, ScriptKind } from "../languages/dag/index.ts";
 import { adOf } from "../protocol/pages.ts";
 import type { QueueRequest } from "../protocol/requests.ts";
+import { Halts } from "./halts.ts";
 import { NodeSubmitter } from "./node-submitter.ts";
 import type { DagRun } from "./own-job.ts";
 import { ProgressNotes } from "./progress-notes.ts";
 import { traceAbsent } from "./recovery.ts";
+import type { SavePoints } from "./results.ts";
 import { describePause } from "./retry-pauses.ts";
 import { Scripts } from "./scripts.ts";
-import { type Effect, type JobsResult, NO_EXIT, type Result, type WorkflowEvent } from "./workflow/events.ts";
+import {
+  type Effect,
+  type JobsResult,
+  NO_EXIT,
+  outlastsStop,
+  type Result,
+  type WorkflowEvent,
+} from "./workflow/events.ts";
 import type { JobEvent, Sighting } from "./workflow/node-jobs.ts";
 
 const RECHECK_MS = 30_000;
+const PROVISIONER_CHECK_MS = 500;
+/** The `ProvisionerState` that lets the other nodes start. */
+const PROVISIONED = 2;
 
 /** Drives a workflow to its end. Whatever happens waits in the inbox, and one pass after another deals with it. */
 export class Runner {
   readonly #scripts: Scripts;
   readonly #submitter: NodeSubmitter;
+  readonly #halts: Halts;
   readonly #notes: ProgressNotes;
   readonly #removals: { clusters: readonly number[]; reason: string }[] = [];
   readonly #failedSubdags: { node: DagNode; cluster: number; result: JobsResult }[] = [];
@@ -28,11 +41,12 @@ export class Runner {
   /** Their clusters. The log is read again from its start, and Pegasus would take a second submit event for a new try. */
   readonly #announced = new Set<number>();
   #recheckAtMs = 0;
-  #isHalted = false;
+  #provisionerCheckAtMs = 0;
 
   constructor(
     private readonly run: DagRun,
     private readonly inbox: Inbox,
+    private readonly savePoints: SavePoints,
   ) {
     this.#scripts = new Scripts(
       run,
@@ -43,7 +57,8 @@ export class Runner {
       record: (event) => this.#record(event),
       reconcile: (nodes) => this.#reconcile(nodes),
     });
-    this.#notes = new ProgressNotes(run);
+    this.#halts = new Halts(run);
+    this.#notes = new ProgressNotes(run, this.#halts);
   }
 
   async drive(): Promise<void> {
@@ -58,17 +73,22 @@ export class Runner {
         if (failure) throw failure;
         await this.#checkInherited();
         await this.#endFailedSubdags();
-        this.#heedHalt();
+        await this.#checkProvisioner();
+        this.#endPauses();
+        await this.#heedHalt();
         await this.#removeJobs();
         if (workflow.isOver) break;
-        this.#endPauses();
-        this.#scripts.startDue(this.#isHalted);
-        const isBusy = !this.#isHalted && this.#submitter.due !== undefined;
+        const { pace } = this.#halts;
+        if (pace === "running") this.savePoints.writeDue();
+        if (pace !== "paused") this.#scripts.startDue(pace === "halted");
+        const isBusy = pace === "running" && this.#submitter.due !== undefined;
         if (isBusy) await this.#submitter.submitBatch();
         await this.#notes.update();
         report.flush();
         await this.inbox.wait(isBusy, this.run.host.clock);
       }
+      this.#removeNodes(this.run.jobs.nodes, "its DAG has ended");
+      await this.#removeJobs();
       await this.#notes.finish();
     } finally {
       ending.abort();
@@ -121,6 +141,17 @@ export class Runner {
     }
   }
 
+  async #checkProvisioner(): Promise<void> {
+    const { workflow, jobs, queue, report, host } = this.run;
+    const [cluster] = workflow.awaited ? jobs.clustersOf(workflow.awaited) : [];
+    if (!cluster || host.clock.monotonicMs() < this.#provisionerCheckAtMs) return;
+    this.#provisionerCheckAtMs = host.clock.monotonicMs() + PROVISIONER_CHECK_MS;
+    const ad = await adOf(queue, { cluster: cluster.id, proc: 0 }, ["ProvisionerState"]);
+    if (ad?.number("ProvisionerState") !== PROVISIONED) return;
+    report.say("The provisioner is ready, so the other nodes may start");
+    this.#record({ kind: "provisioned" });
+  }
+
   /** The log is also looked at twice a second, which is when a halt file or the end of a pause is noticed. */
   async #follow(signal: AbortSignal): Promise<void> {
     for await (const { events } of this.run.host.followLog(this.run.files.nodesLog, { signal, minGapMs: 0 })) {
@@ -131,11 +162,12 @@ export class Runner {
   }
 
   #see(event: JobEvent): void {
-    const { jobs, report, ownJob } = this.run;
+    const { jobs, report, ownJob, jobStates, workflow } = this.run;
     const sighting = jobs.see(event);
     if (!sighting) return;
     const { node, doomed, holds, result } = sighting;
     if (event.kind !== "submit" || !this.#announced.has(event.cluster)) report.jobEvent(node, event);
+    jobStates?.jobEvent(workflow.stateOf(node), event);
     this.#notes.changed();
     if (event.kind === "held") this.#scripts.add(node, "HOLD");
     if (holds) this.#limitHolds(node, holds);
@@ -191,15 +223,17 @@ export class Runner {
 
   #scriptEnded(node: DagNode, kind: ScriptKind, result: Result): void {
     this.run.report.scriptEnded(this.run.workflow.stateOf(node), kind, result);
+    this.run.jobStates?.scriptEnded(this.run.workflow.stateOf(node), kind, result);
     if (kind !== "HOLD") this.#record({ kind: kind === "PRE" ? "preEnded" : "postEnded", node: node.name, result });
   }
 
   #record(event: WorkflowEvent): void {
-    const { workflow, journal, jobs } = this.run;
+    const { workflow, journal, jobs, jobStates } = this.run;
+    const node = "node" in event && workflow.named(event.node);
+    if (node && event.kind === "jobsEnded") jobStates?.jobsEnded(workflow.stateOf(node), event.result);
     const effects = workflow.step(event);
     invariant(effects, "an event finds its node at the stage that it ends");
     journal.add(event);
-    const node = "node" in event && workflow.named(event.node);
     if (node) jobs.forget(node);
     this.#notes.changed();
     for (const effect of effects) this.#perform(effect);
@@ -208,20 +242,21 @@ export class Runner {
   #perform(effect: Effect): void {
     const { workflow, jobs, pauses, report } = this.run;
     if (effect.kind === "cancel") {
-      for (const { node } of workflow.states) if (!node.isFinal) pauses.end(node);
-      const nodes = jobs.nodes.filter(({ isFinal }) => !isFinal);
-      const clusters = nodes.flatMap((node) => jobs.clustersOf(node).map(({ id }) => id));
-      if (clusters.length > 0) this.#removals.push({ clusters, reason: "its DAG was stopped" });
-      for (const node of nodes) jobs.forget(node);
-      return this.#scripts.cancel(workflow.dag.final);
+      for (const { node } of workflow.states) if (!outlastsStop(node)) pauses.end(node);
+      this.#removeNodes(
+        jobs.nodes.filter((node) => !outlastsStop(node)),
+        "its DAG was stopped",
+      );
+      return this.#scripts.cancel(outlastsStop);
     }
     const { node } = effect;
-    const { retry, failure } = workflow.stateOf(node);
+    const { retry, failure, isOnHold } = workflow.stateOf(node);
     switch (effect.kind) {
       case "runScript":
         return pauses.has(node) ? undefined : this.#scripts.add(node, effect.script);
       case "retrying":
-        report.say(`Retrying node ${node.name} (retry #${retry} of ${node.retries})...`);
+        if (isOnHold) report.say(`Node ${node.name} is submitted again on hold, since ${failure?.cause}`);
+        else report.say(`Retrying node ${node.name} (retry #${retry} of ${node.retries})...`);
         return this.#pause(node);
       case "failed":
         return report.say(`Node ${node.name} has failed: ${failure?.cause}`);
@@ -230,23 +265,26 @@ export class Runner {
     }
   }
 
-  /** A halted DAG starts nothing new, and ends when nothing of it is left running. */
-  #heedHalt(): void {
-    const { workflow, files, report } = this.run;
-    const isEnding =
-      workflow.isStopped ||
-      workflow.isOver ||
-      (workflow.dag.final && workflow.stateOf(workflow.dag.final).stage !== "unready");
-    const isHalted = !isEnding && files.host.fs.existsSync(files.halt);
-    if (isHalted !== this.#isHalted && !isEnding)
-      report.say(
-        isHalted ? `DAG is halted because halt file ${files.halt} exists` : "DAG going from halted to not halted",
-      );
-    this.#isHalted = isHalted;
-    if (!isHalted || workflow.counts.queued + workflow.counts.post + this.#scripts.runningCount("PRE") > 0) return;
+  /** A halted DAG ends when nothing of it is left running. */
+  async #heedHalt(): Promise<void> {
+    const { workflow, report } = this.run;
+    const update = async (next: Parameters<Halts["update"]>[0]): Promise<boolean> => {
+      if (await this.#halts.update(next)) this.#notes.changed();
+      return this.#halts.pace === "halted";
+    };
+    if (!(await update(this.#scripts.isPreDue || this.#submitter.due ? "start" : "wait"))) return;
+    const busy = workflow.counts.queued + workflow.counts.post + this.#scripts.runningCount("PRE");
+    if (busy > 0 || !(await update("end"))) return;
     report.say("Exiting because DAG is halted and no jobs or scripts are running");
-    this.#isHalted = false;
     this.#record({ kind: "stopped", why: "halted" });
+    await update("wait");
+  }
+
+  #removeNodes(nodes: readonly DagNode[], reason: string): void {
+    const { jobs } = this.run;
+    const clusters = nodes.flatMap((node) => jobs.clustersOf(node).map(({ id }) => id));
+    if (clusters.length > 0) this.#removals.push({ clusters, reason });
+    for (const node of nodes) jobs.forget(node);
   }
 
   async #removeJobs(): Promise<void> {

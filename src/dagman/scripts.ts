@@ -39,6 +39,10 @@ export class Scripts {
     return this.#running[kind].size;
   }
 
+  get isPreDue(): boolean {
+    return this.#waiting.PRE.size > 0;
+  }
+
   add(node: DagNode, kind: ScriptKind): void {
     const script = node.scripts[kind];
     if (script) this.#waiting[kind].add({ node, kind, script });
@@ -55,10 +59,10 @@ export class Scripts {
   }
 
   /** Their ends are not reported. */
-  cancel(spared?: DagNode): void {
+  cancel(spares?: (node: DagNode) => boolean): void {
     for (const tasks of [...Object.values(this.#waiting), ...Object.values(this.#running), this.#deferred]) {
       for (const task of tasks) {
-        if (task.node === spared) continue;
+        if (spares?.(task.node)) continue;
         tasks.delete(task);
         task.cancelTimer?.();
         task.child?.kill("SIGKILL");
@@ -73,6 +77,7 @@ export class Scripts {
       end({ value: CANNOT_RUN_STATUS, cause: `its ${kind} script could not be run: ${messageOf(error)}` });
     this.#running[kind].add(task);
     this.run.report.say(`Running ${kind} script of Node ${node.name}...`);
+    this.run.jobStates?.scriptStarted(this.run.workflow.stateOf(node), kind);
     try {
       task.child = this.#spawn(task)
         .on("error", cannotRun)
@@ -129,7 +134,7 @@ function expandScriptWords(words: readonly string[], workflow: Workflow, node: D
       $NODE: node.name,
       $RETRY: retry,
       $MAX_RETRIES: node.retries,
-      $NODE_COUNT: workflow.states.length,
+      $NODE_COUNT: workflow.total,
       $QUEUED_COUNT: counts.queued,
       $DONE_COUNT: counts.done,
       $FAILED_COUNT: counts.failed,

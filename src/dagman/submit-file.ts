@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
-import { usageError } from "../client/command.ts";
+import { type Arguments, usageError } from "../client/command.ts";
 import { printValue } from "../languages/classad/index.ts";
 import type { Dag } from "../languages/dag/index.ts";
 import { joinQuotedWords } from "../languages/submit/index.ts";
@@ -9,42 +9,40 @@ import { parsePlainEnvironment } from "../languages/submit/quoting.ts";
 import { decodeUserText } from "../languages/text.ts";
 import { includeHost } from "../os/config.ts";
 import { kunturCommand } from "../os/node-program.ts";
-import type { DagRequest } from "./load.ts";
+import { currentEnvironment } from "../os/system.ts";
+import type { DagRequest, LoadedDag } from "./load.ts";
 import { DAG_OPTIONS, valuesOf } from "./options.ts";
 import type { RunFiles } from "./run-files.ts";
 
-/** HTCondor's choice, and what finds a personal pool. */
+/** HTCondor's choice. */
 const COPIED_VARIABLES =
-  "CONDOR_CONFIG,_CONDOR_*,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,USER,LANG,LC_ALL,BEARER_TOKEN,BEARER_TOKEN_FILE,X509_USER_PROXY,XDG_RUNTIME_DIR,XDG_STATE_HOME,KUNTUR_HOME";
+  "CONDOR_CONFIG,_CONDOR_*,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,USER,LANG,LC_ALL,ASAN_OPTIONS,LSAN_OPTIONS,BEARER_TOKEN,BEARER_TOKEN_FILE,XDG_RUNTIME_DIR";
+/** What finds a personal pool and a proxy. These are set by value, since tools expect the list above. */
+const KEPT_VARIABLES = ["XDG_STATE_HOME", "KUNTUR_HOME", "X509_USER_PROXY"];
 const HIGHEST_OWN_STATUS = 2;
 
 /** The `.condor.sub` file. Tools edit it, so its commands are HTCondor's. */
-export function submitFileText({ dagFiles, args, config }: DagRequest, dag: Dag, files: RunFiles): string {
+export function submitFileText(request: DagRequest, loaded: LoadedDag, files: RunFiles): string {
+  const { dagFiles, args } = request;
+  const { dag, settings } = loaded;
   const [executable = "", ...leading] = args.has("dagman") ? valuesOf(args, "dagman").slice(-1) : dagmanCommand();
   const passed = args.given.flatMap(({ name, values }) => {
     if (name !== "insert_env") return Object.hasOwn(DAG_OPTIONS, name) ? [`-${name}`, ...values] : [];
     // Anyone can read a command line, so sub-DAGs copy the values from this job's environment.
     const names = values.flatMap(variablesIn).map(([variable]) => variable);
-    return names.length > 0 ? ["-include_env", names.join()] : [];
+    return names.length > 0 ? ["-keep-env", names.join()] : [];
   });
   const words = [...leading, "-Lockfile", files.lock, ...dagFiles.flatMap((file) => ["-Dag", file]), ...passed];
-  const copied = [
-    ...dag.environment.copied,
-    ...valuesOf(args, "include_env"),
-    ...config.list("DAGMAN_MANAGER_JOB_APPEND_GETENV"),
-  ];
+  const copied = [...dag.environment.copied, ...namesIn(args, "include_env"), ...settings.ownJob.copied];
   const copiesAll = args.has("import_env") || copied.some((name) => /^true$/i.test(name));
-  const given = [...dag.environment.given, ...valuesOf(args, "insert_env")]
-    .flatMap(variablesIn)
-    .map(([name, value]) => `${name}=${value}`);
   const batchName = args.value("batch-name");
   const lines = [
     `# Written by condor_submit_dag for ${literal(dagFiles.join(" "))}`,
     "universe = scheduler",
     `executable = ${literal(executable)}`,
     `arguments = ${quoted(words)}`,
-    `getenv = ${copiesAll ? "true" : [COPIED_VARIABLES, ...copied].join(",")}`,
-    `environment = ${quoted([`_CONDOR_DAGMAN_LOG=${files.report}`, ...given])}`,
+    `getenv = ${copiesAll ? "true" : [...new Set([...COPIED_VARIABLES.split(","), ...copied])].join()}`,
+    `environment = ${quoted(environmentOf(request, loaded, files))}`,
     `output = ${literal(files.output)}`,
     `error = ${literal(files.error)}`,
     `log = ${literal(files.log)}`,
@@ -56,19 +54,40 @@ export function submitFileText({ dagFiles, args, config }: DagRequest, dag: Dag,
     ...valuesOf(args, "notify_webhook").map((url) => `notify_webhook = ${literal(url)}`),
     "remove_kill_sig = SIGUSR1",
     'My.OtherJobRemoveRequirements = "DAGManJobId =?= $(Cluster)"',
-    `My.DAG_NodesTotal = ${dag.nodes.length}`,
+    `My.DAG_NodesTotal = ${dag.nodes.filter(({ role }) => role !== "service").length}`,
     `My.KunturDagReport = ${literal(printValue(resolve(files.report)))}`,
     "# After any other ending, such as a kill, the job runs again and carries on where it was.",
-    `on_exit_remove = ${config.get("DAGMAN_ON_EXIT_REMOVE") ?? endingOf(dag)}`,
+    `on_exit_remove = ${settings.ownJob.ending ?? endingOf(dag)}`,
     ...Array.from(dag.jobAttributes, ([name, expression]) => `My.${name} = ${expression}`),
-    ...insertedText(args.value("insert_sub_file") ?? config.get("DAGMAN_INSERT_SUB_FILE")),
+    ...insertedText(args.value("insert_sub_file") ?? settings.ownJob.insertedFile),
     ...valuesOf(args, "append"),
     "queue",
   ];
   return `${lines.join("\n")}\n`;
 }
 
-function variablesIn(list: string): (readonly [name: string, value: string])[] {
+function environmentOf({ args, config }: DagRequest, { dag, settings }: LoadedDag, files: RunFiles): string[] {
+  const present = currentEnvironment();
+  const variables = new Map<string, string | undefined>([
+    ...[...KEPT_VARIABLES, ...namesIn(args, "keep-env")].map((name) => [name, present[name]] as const),
+    ...Object.entries({
+      _CONDOR_MAX_DAGMAN_LOG: "0",
+      _CONDOR_SCHEDD_ADDRESS_FILE: config.get("SCHEDD_ADDRESS_FILE"),
+      _CONDOR_SCHEDD_DAEMON_AD_FILE: config.get("SCHEDD_DAEMON_AD_FILE"),
+      // A sub-DAG that names no file of its own gets this one.
+      _CONDOR_DAGMAN_CONFIG_FILE: settings.configFile && resolve(settings.configFile),
+    }),
+    ...[...dag.environment.given, ...valuesOf(args, "insert_env")].flatMap(variablesIn),
+    ["_CONDOR_DAGMAN_LOG", files.report],
+  ]);
+  return [...variables].flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
+}
+
+function namesIn(args: Arguments, option: string): string[] {
+  return valuesOf(args, option).flatMap((list) => list.match(/[^\s,]+/g) ?? []);
+}
+
+export function variablesIn(list: string): (readonly [name: string, value: string])[] {
   return [...parsePlainEnvironment(list, list.startsWith("|") ? "|" : ";")];
 }
 

@@ -3,7 +3,7 @@
 import { getOrAdd } from "../base/collections.ts";
 import { UserError } from "../base/errors.ts";
 import { type IdSpan, newIdOf } from "../core/queue/imported-ids.ts";
-import type { DagNode } from "../languages/dag/index.ts";
+import type { DagNode, Tolerance } from "../languages/dag/index.ts";
 import type { ReadEvent } from "../languages/joblog/index.ts";
 import type { DagHost } from "./host.ts";
 import type { JournalEntry } from "./journal.ts";
@@ -33,23 +33,28 @@ export async function takeOver(request: DagRequest, files: RunFiles, host: DagHo
   for await (const batch of host.followLog(log, { signal: AbortSignal.abort() })) events.push(...batch.events);
   // A journal from before HTCondor's run would decide which rescue file counts.
   host.fs.rmSync(files.journal, { force: true });
-  const { dag, settings, rescue } = loadDag(request, files);
+  const { dag, settings, rescue, given } = loadDag(request, files);
   const rescueToWrite = Math.min(files.lastRescue(settings.maxRescues) + 1, settings.maxRescues);
   const entries = [
-    { kind: "begun", rescueRead: rescue, rescueToWrite },
-    ...journalOf(new Workflow(dag, settings), events, handover),
+    { kind: "begun", rescueRead: rescue, rescueToWrite, given },
+    ...journalOf(new Workflow(dag, settings), events, handover, settings.tolerance),
   ];
   const text = entries.map((entry) => `${JSON.stringify(entry)}\n`).join("");
   writing(files.journal, () => host.replaceDurably(files.journal, text));
 }
 
-export function journalOf(workflow: Workflow, log: readonly ReadEvent[], handover: Handover): JournalEntry[] {
+export function journalOf(
+  workflow: Workflow,
+  log: readonly ReadEvent[],
+  handover: Handover,
+  tolerance?: Tolerance,
+): JournalEntry[] {
   const events = log.map((event) => ({ ...event, cluster: newIdOf(handover.moved, event.cluster) ?? event.cluster }));
   const queued = new Map(handover.nodes.map(({ node, ...cluster }) => [cluster.id, { node, cluster }]));
   const sizes = new Map<number, number>();
   for (const { kind, cluster, proc } of events)
     if (kind === "submit") sizes.set(cluster, Math.max(sizes.get(cluster) ?? 0, proc + 1));
-  const replay = new Replay(workflow);
+  const replay = new Replay(workflow, new NodeJobs(tolerance));
   for (const event of events) {
     const { kind, number, cluster: id, text } = event;
     const name = /^ +DAG Node: (.+)$/m.exec(text)?.[1] ?? queued.get(id)?.node;
@@ -74,11 +79,13 @@ function resultIn(text: string): Result {
 /** The log has no event for a PRE script, or for a submission that failed. They follow from what it does have. */
 class Replay {
   private readonly entries: JournalEntry[] = [];
-  private readonly jobs = new NodeJobs();
   private readonly past = new Map<DagNode, JobEvent[]>();
   private readonly known = new Set<number>();
 
-  constructor(private readonly workflow: Workflow) {}
+  constructor(
+    private readonly workflow: Workflow,
+    private readonly jobs: NodeJobs,
+  ) {}
 
   submitted(name: string, cluster: NodeCluster): void {
     if (this.known.has(cluster.id)) return;
@@ -137,6 +144,10 @@ class Replay {
   private nodeOf(name: string): DagNode {
     const node = this.workflow.named(name);
     if (!node) throw cannotTakeOver(`its log names a node ${name}, which the DAG file lacks`);
+    if (node.role === "worker" && this.workflow.awaited) {
+      this.workflow.step({ kind: "provisioned" });
+      this.entries.push({ kind: "provisioned" });
+    }
     return node;
   }
 }

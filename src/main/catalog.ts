@@ -40,6 +40,7 @@ export const catalog: Catalog = {
   condor_evicted_files: () => import("../cli/commands/evicted-files.ts"),
   condor_submit_dag: () => import("../cli/commands/submit-dag.ts"),
   condor_dagman: () => import("../cli/commands/dagman.ts"),
+  condor_dag_checker: () => import("../cli/commands/dag-checker.ts"),
   condor_run: () => import("../cli/commands/condor-run.ts"),
   condor_userlog: () => import("../cli/commands/userlog.ts"),
   condor_wait: () => import("../cli/commands/wait.ts"),

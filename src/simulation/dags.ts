@@ -187,7 +187,7 @@ export class SimulatedDag {
   private async submit(): Promise<void> {
     const { pool, request, folder } = this;
     const files = new RunFiles(DAG_FILE, false, undefined, this.newProcess("0.0"));
-    const text = submitFileText(request, loadDag(request, files).dag, files);
+    const text = submitFileText(request, loadDag(request, files), files);
     const submission = {
       from: { name: files.submit, text },
       appended: [`requirements = TARGET.Machine == "${LOCAL}"`],

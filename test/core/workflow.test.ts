@@ -32,6 +32,12 @@ test.each([
   ["an abort overrules retries", "RETRY a 5\nABORT-DAG-ON a 3 RETURN 9\nJOB c s", { "a PRE": [3] }, "a PRE", 9],
   ["the final node has the last word", "FINAL z s", { "a PRE": [1] }, "a PRE, z", 0],
   ["it also follows an abort", "FINAL z s\nABORT-DAG-ON a 3 RETURN 0", { "a PRE": [3], z: [5] }, "a PRE, z", 1],
+  ["a weak child follows a failure", "JOB c s\nWEAK PARENT a CHILD c", { "a PRE": [1] }, "a PRE, c", 1],
+  ["but not a node that never ran", "JOB c s\nWEAK PARENT b CHILD c", { "a PRE": [1] }, "a PRE", 1],
+  ["a strong dependency overrules a weak one", "WEAK PARENT a CHILD b", { "a PRE": [1] }, "a PRE", 1],
+  ["a service goes first, and may fail", "DONE a\nPRIORITY b 9\nSERVICE v s", { v: [1] }, "v, b", 0],
+  ["the workers wait for a provisioner", "PROVISIONER p s", {}, "p, a PRE, a, a POST, b", 0],
+  ["and never start if it fails", "PROVISIONER p s\nFINAL z s", { p: [1], z: [1] }, "p, z", 1],
   ["priority goes before order", "DONE a\nJOB c s\nPRIORITY c 1", {}, "c, b", 0],
 ])("%s", (_, more, values, trace, exitStatus) => {
   expect(play(SCRIPTED + more, values)).toMatchObject({ trace, exitStatus });
@@ -39,6 +45,44 @@ test.each([
 
 test("a POST script can be made to follow a failed PRE script", () => {
   expect(play(SCRIPTED, { "a PRE": [1] }, { alwaysRunPost: true }).trace).toBe("a PRE, a POST, b");
+});
+
+test("workers start once the provisioner is ready, and a service outlasts a removal", () => {
+  const dag = dagOf("JOB a s\nPROVISIONER p s\nSERVICE v s\nFINAL z s");
+  const workflow = new Workflow(dag, {});
+  const stages = () => workflow.states.map(({ stage }) => stage).join(" ");
+  for (const node of ["v", "p"]) workflow.step({ kind: "submitted", node });
+  expect(stages()).toBe("unready queued queued unready");
+  workflow.step({ kind: "provisioned" });
+  expect(stages()).toBe("ready queued queued unready");
+  workflow.step({ kind: "stopped", why: "removed" });
+  expect([stages(), workflow.total]).toEqual(["unready unready queued ready", 3]);
+});
+
+test("failed jobs can be submitted again on hold, until they are removed", () => {
+  const outcome = play("JOB a s\nRETRY a 1", { a: [1, 1, -1002] }, { holdsFailedJobs: true });
+  expect(outcome).toMatchObject({ trace: "a, a, a", exitStatus: 1 });
+});
+
+test.each([
+  ["", 2, [0, 3, 4, 0], undefined, 0],
+  ["", 1, [0, 3, 4, 0], 2, 3],
+  ["", 1, [null, 3, 0, 0], 1, 3],
+  ["TOLERANCE a 50%", 0, [1, 1, 0, 0], undefined, 0],
+  ["TOLERANCE a 49%", 9, [1, 1, 0, 0], 1, 1],
+  ["TOLERANCE a 0 WAIT", 0, [5, 0, 0, 0], undefined, 5],
+])("%j with a usual tolerance of %i and the exits %j", (line, failures, codes, doomedBy, value) => {
+  const jobs = new NodeJobs({ failures });
+  jobs.add(dagOf(`JOB a s\n${line}`).nodes[0], [{ id: 5, size: 4, isLate: false }]);
+  const sightings = codes.map((code, proc) =>
+    jobs.see({
+      cluster: 5,
+      proc,
+      ...(code === null ? { kind: "aborted" } : { kind: "terminated", exit: { kind: "code", code } }),
+    }),
+  );
+  expect(sightings.flatMap(({ doomed }, proc) => (doomed ? proc : []))).toEqual([doomedBy ?? []].flat());
+  expect(sightings.map(({ result }) => result?.value)).toEqual([undefined, undefined, undefined, value]);
 });
 
 test("neither depth nor width is a limit", () => {

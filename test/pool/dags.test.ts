@@ -59,7 +59,8 @@ describe.concurrent("a DAG", () => {
       /Event: ULOG_POST_SCRIPT_TERMINATED for HTCondor Node a \(\d+\.0\.0\) .*\n.* POST Script of node a completed succ/,
     );
     expect(flow.read("flow.dot")).toMatch(/"bad \(E\)"[^]*"bad" -> "sub";/);
-    expect(flow.read("status")).toMatch(/NodesFailed = 2;[^]*Node = "sub";\n {2}NodeStatus = 7;/);
+    expect(flow.read("status")).toMatch(/NodesFailed = 2;[^]*Node = "sub";\n {2}NodeStatus = 7; \/\* "STATUS_FUTILE"/);
+    expect(JSON.parse(flow.read("flow.dag.metrics"))).toMatchObject({ exitcode: 1, nodes_failed: 2, dag_nodes: 1 });
 
     flow.delete("bad.fail");
     flow.write("later.sh", "#!/bin/sh\n");
@@ -103,6 +104,77 @@ describe.concurrent("a DAG", () => {
     flow.delete("b.wait");
     await pool.finished(await flow.submit(), "ExitCode");
     expect(flow.trace().slice(3)).toEqual(["b", "z 0"]);
+  });
+
+  test("waits for its provisioner, and keeps its service until the final node has run", async () => {
+    const flow = flowIn("special", "PROVISIONER p n\nSERVICE s n\nJOB a n\nFINAL z n", {
+      "p.wait": "",
+      "s.wait": "",
+      "a.wait": "",
+      "z.wait": "",
+    });
+    const id = await flow.submit("-maxjobs", "1");
+    const mine = `DAGManJobId == ${id}`;
+    const queued = async () =>
+      (await pool.output(["q", "-constraint", `${mine} && JobStatus != 3`, "-af", "DAGNodeName"]))
+        .split("\n")
+        .sort()
+        .join("");
+    await flow.started("p", "s");
+    expect(await queued()).toBe("ps");
+    await pool.output(["qedit", "-constraint", `${mine} && DAGNodeName == "p"`, "ProvisionerState", "2"]);
+    await flow.started("a");
+    await pool.output(["rm", String(id)]);
+    await flow.started("z");
+    expect(await queued()).toBe("sz");
+    flow.delete("z.wait");
+    expect(await pool.finished(id, "DAG_NodesTotal")).toBe("3");
+    expect(await queued()).toBe("");
+  });
+
+  test("runs again from a save point or a named rescue file", async () => {
+    const dag =
+      "JOB a n\nJOB b n\nJOB c n\nPARENT a CHILD b\nPARENT b CHILD c\nSAVE_POINT_FILE b\nSAVE_POINT_FILE c ./late";
+    const flow = flowIn("saved", dag);
+    await pool.finished(await flow.submit(), "ExitCode");
+    await pool.finished(await flow.submit("-load_save", "b-flow.dag.save"), "ExitCode");
+    flow.write("flow.dag.rescue001", "DONE a\nDONE b\nDONE c");
+    await pool.finished(await flow.submit("-RescueFile", "late.old"), "ExitCode");
+    expect(flow.trace().join("")).toBe("abcbcc");
+    expect(flow.read("flow.dag.rescue001.old")).toContain("DONE c");
+    expect((await flow.run("submit_dag", "-load_save", "gone", "flow.dag")).stderr).toContain(
+      "save_files/gone does not",
+    );
+    expect((await flow.run("submit_dag", "-load_save", "x", "-DoRecov", "flow.dag")).stderr).toContain(
+      "can not be used",
+    );
+  });
+
+  test("hands its attributes, environment and knobs down to its sub-DAGs", async () => {
+    const dag = 'CONFIG knobs\nSET_JOB_ATTR Project = "x"\nENV SET COLOR=deep red\nSUBDAG EXTERNAL sub inner.dag';
+    const flow = flowIn("inherits", dag, {
+      knobs:
+        "DAGMAN_INHERIT_ATTRS = Project\nDAGMAN_INHERIT_ATTRS_PREFIX = Top\nDAGMAN_DEFAULT_NODE_LOG = @(NODE_NAME).events",
+      "inner.dag": 'JOB heir n\nVARS heir more="$ENV(COLOR) $ENV(SIZE)"',
+    });
+    expect(await pool.finished(await flow.submit("-insert_env", "SIZE=9"), "ExitCode")).toBe("0");
+    expect(flow.trace()).toEqual(["heir deep red 9"]);
+    expect(flow.read("sub.events")).toContain("DAG Node: heir");
+    const heir = () => pool.output(["history", "-constraint", 'DAGNodeName == "heir"', "-af", "TopProject"]);
+    expect(await until(heir)).toBe("x");
+  });
+
+  test("is checked for all its mistakes at once", async () => {
+    const flow = flowIn("checked", "JOB a n\nRETRY b 1\nCONFIG gone", { "good.dag": "JOB a n" });
+    expect(await flow.run("dag_checker", "good.dag", "flow.dag")).toMatchObject({
+      status: 1,
+      stdout: expect.stringMatching(
+        /^Detected 2 issues in flow.dag:\n.*flow.dag:2: there is no node b[^]*gone does not/,
+      ),
+    });
+    const { status, stdout } = await flow.run("dag_checker", "-JSON", "good.dag");
+    expect([status, JSON.parse(stdout)]).toMatchObject([0, [{ DagFile: "good.dag", NumNodes: 1, WidthByDepth: [1] }]]);
+    expect((await flow.run("dag_checker", "-nonsense", "good.dag")).status).toBe(2);
   });
 
   test("names the cause within a sub-DAG that fails, and shows its report for its own job", async () => {

@@ -60,6 +60,24 @@ describe.skipIf(lacks("other accounts"))("an ordinary account's personal pool", 
     expect(await kuntur(["up"], { CONDOR_CONFIG, KUNTUR_HOME: undefined })).toContain("up already");
   });
 
+  test.skipIf(lacks("KUNTUR_TEST_PYTHON", Boolean(PYTHON)))(
+    "lets the bindings pause, resume and halt a DAG",
+    async () => {
+      pool.write("halted.dag", "JOB a {\nexecutable = /bin/true\nhold = true\n}\nJOB b x NOOP\nPARENT a CHILD b\n");
+      const [, dag] = /cluster (\d+)/.exec(await kuntur(["submit_dag", "halted.dag"]));
+      const node = await until(() => kuntur(["q", "-constraint", `DAGManJobId == ${dag}`, "-af", "ClusterId"]));
+      const script = `
+dag = h.DAGMan(${dag})
+print(dag.halt("first", True)[0], dag.resume()[0], dag.halt("for a test")[0], h.DAGMan(${node}).halt()[1])`;
+      expect(await python(script, OWNER, JSON.parse(await kuntur(["env", "--json"])))).toBe(
+        `True True True there is no DAG ${node} in the queue`,
+      );
+      await kuntur(["release", node]);
+      expect(await until(() => kuntur(["history", dag, "-af", "DAG_Status", "DAG_NodesDone"]))).toBe("6 1");
+      expect(pool.read("halted.dag.dagman.out")).toContain("DAG is halted: for a test");
+    },
+  );
+
   test.skipIf(lacks("KUNTUR_TEST_PYTHON", Boolean(PYTHON)))("serves its owner's bindings, and no other's", async () => {
     const script = `
 job = h.Schedd().submit(h.Submit(executable="/bin/echo", arguments="hello", output="said", log="bindings.log"))

@@ -76,6 +76,51 @@ test("a DAG whose journal is lost is held, and runs no node again", async () => 
   expect([dag.status, dag.jobCount]).toEqual([REMOVED_STATUS, 2]);
 });
 
+test.each([1, 3])("the job state log has each event once, though DAGMan is killed after %i s", async (seconds) => {
+  const nodes = chain({ hasPre: true, seconds: 4, retries: 1, failingTries: 1 });
+  const { pool, dag } = start(
+    nodes,
+    (text) => `${text.replace("queue", '+pegasus_site = "here"\nqueue')}JOBSTATE_LOG states`,
+  );
+  await pool.advance(seconds + 0.5);
+  dag.inject("kill");
+  await dag.finish();
+
+  const text = dag.folder.files.get("/home/dana/states").text;
+  const attempt = (ending, sequence) =>
+    ["PRE_SCRIPT_STARTED", "PRE_SCRIPT_SUCCESS", "SUBMIT", "EXECUTE", "JOB_TERMINATED", ending].map(
+      (event) => `${event} ${sequence}`,
+    );
+  const events = Array.from(text.matchAll(/^\d+ A (\w+) \S+ here - (\d+)$/gm), (line) => `${line[1]} ${line[2]}`);
+  expect(events).toEqual([...attempt("JOB_FAILURE", 1), ...attempt("JOB_SUCCESS", 2)]);
+  expect(text).toMatch(/DAGMAN_STARTED \d+\.0[^]*RECOVERY_FINISHED[^]* B JOB_SUCCESS 0 - - 3\n.*DAGMAN_FINISHED 0 /);
+  const metrics = JSON.parse(dag.folder.files.get(dag.files.metrics).text);
+  expect(metrics).toMatchObject({ exitcode: 0, nodes_succeeded: 2, jobs_submitted: 3, jobs_failed: 1 });
+});
+
+test("a paused DAG starts nothing, also after a restart, until it is resumed", async () => {
+  const { pool, dag } = start(chain());
+  const order = (KunturDagOrder) =>
+    pool.track(
+      pool.ask("dana", {
+        kind: "editJobs",
+        selection: { targets: [{ cluster: dag.cluster }] },
+        set: { KunturDagOrder },
+      }),
+    );
+  await pool.advance(1);
+  order("pause");
+  await pool.advance(20);
+  dag.inject("kill");
+  await pool.advance(20);
+  expect([dag.status, dag.jobCount]).toEqual([undefined, 2]);
+  dag.folder.put(dag.files.halt, "");
+  order("resume");
+  await dag.finish();
+
+  expect(dag.status).toBe(0);
+});
+
 describe("the invariants notice a DAGMan that", () => {
   test.each([
     ["ignores an edge", chain().reverse(), /PARENT.*/, "", "node B starts after its parents have succeeded"],

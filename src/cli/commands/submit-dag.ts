@@ -2,7 +2,7 @@ import { describeError } from "../../base/errors.ts";
 import { defineCommand, print, printError } from "../../client/command.ts";
 import { type Connection, connectToQueue } from "../../client/connection.ts";
 import { prepareSubmission } from "../../client/submission.ts";
-import { DAG_OPTIONS } from "../../dagman/options.ts";
+import { DAG_OPTIONS, refuseConflicts } from "../../dagman/options.ts";
 import { prepareDag } from "../../dagman/prepare-dag.ts";
 import type { RunFiles } from "../../dagman/run-files.ts";
 import type { Config } from "../../languages/config/index.ts";
@@ -43,6 +43,7 @@ export const command = defineCommand({
     "schedd-daemon-ad-file": { help: ONLY_HERE, shortest: 8, aliases: { "schedd-address-file": 8 }, unsupported: true },
   },
   async run(args) {
+    refuseConflicts(args);
     const config = loadConfig({ subsystem: "SUBMIT" });
     // Without a pool, no file is left behind to stand in the way of the next try.
     const queue = args.has("no_submit") || args.operands.length === 0 ? undefined : await connectToQueue(config);

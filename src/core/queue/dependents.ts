@@ -6,6 +6,8 @@ import { idOf, type Job } from "./job.ts";
 export interface Dependents {
   readonly requirements: Expr;
   readonly reason: string;
+  /** A DAG's services stay for as long as its job still runs, since the final node may need them. */
+  readonly sparesServices: boolean;
 }
 
 const ATTRIBUTE = "OtherJobRemoveRequirements";
@@ -16,7 +18,7 @@ export function dependentsOf(job: Readonly<Job>): Dependents | undefined {
   const text = job.ad.string(ATTRIBUTE);
   if (!text) return undefined;
   const reason = `removed because <${ATTRIBUTE} = ${text.slice(0, MAX_QUOTED_CHARACTERS)}> fired when job (${idOf(job)}) was removed`;
-  return unlessMistaken(() => ({ requirements: parseExpr(text), reason }));
+  return unlessMistaken(() => ({ requirements: parseExpr(text), reason, sparesServices: job.run !== undefined }));
 }
 
 /** The cluster whose removal this reason tells of, if it tells of one. */

@@ -31,12 +31,14 @@ export type WorkflowEvent =
   | { readonly kind: "withdrawn"; readonly node: string }
   | { readonly kind: "jobsEnded"; readonly node: string; readonly result: JobsResult }
   | { readonly kind: "preEnded" | "postEnded"; readonly node: string; readonly result: Result }
+  /** The provisioner says that the workers may start. */
+  | { readonly kind: "provisioned" }
   | { readonly kind: "stopped"; readonly why: "removed" | "halted" };
 
 export type Effect =
   | { readonly kind: "runScript"; readonly node: DagNode; readonly script: "PRE" | "POST" }
   | { readonly kind: "retrying" | "failed" | "aborting"; readonly node: DagNode }
-  /** Kill the scripts and remove the jobs of all nodes but the final one. */
+  /** Kill the scripts and remove the jobs of all nodes but those that `outlastsStop` names. */
   | { readonly kind: "cancel" };
 
 export interface NodeState {
@@ -50,4 +52,13 @@ export interface NodeState {
   failure?: Result;
   /** The machines of its earlier tries. */
   failedOn?: readonly string[];
+  /** Its jobs have used up their retries, and are submitted on hold. */
+  isOnHold?: boolean;
+  /** Where it was when the DAG was stopped. */
+  stoppedAt?: Stage;
+}
+
+/** Services go on while the final node runs. */
+export function outlastsStop({ role }: DagNode): boolean {
+  return role === "final" || role === "service";
 }

@@ -1,5 +1,5 @@
 import { machineOfSlot, withMachine } from "../../core/queue/waiting.ts";
-import type { DagNode } from "../../languages/dag/index.ts";
+import type { DagNode, Tolerance } from "../../languages/dag/index.ts";
 import type { ReadEvent } from "../../languages/joblog/index.ts";
 import { type JobsResult, NO_EXIT, type Result } from "./events.ts";
 
@@ -29,6 +29,12 @@ interface Tracked extends NodeCluster {
 interface Attempt {
   readonly node: DagNode;
   readonly clusters: Tracked[];
+  tolerated: number;
+  removesRest: boolean;
+  /** The first of its jobs' failures, though an exit status says more than a removal. */
+  firstFailure?: Result;
+  failures: number;
+  /** Set once more have failed than the node tolerates. */
   failure?: Result;
   failedOn?: string;
   holds: number;
@@ -37,7 +43,7 @@ interface Attempt {
 /** What an event means for its node. */
 export interface Sighting {
   readonly node: DagNode;
-  /** The first failure among its jobs: the others, in these clusters, are to be removed. */
+  /** Too many of its jobs have failed: the others, in these clusters, are to be removed. */
   readonly doomed?: readonly number[];
   /** After a hold: how many that makes, for the job and for all the jobs of its node. */
   readonly holds?: { readonly job: number; readonly node: number };
@@ -60,8 +66,13 @@ const PHASE_AFTER: Partial<Record<JobEvent["kind"], Phase>> = {
 /** Follows the jobs of queued nodes through their events. A job counts as idle from before it is submitted. */
 export class NodeJobs {
   readonly counts: Record<Phase, number> = { idle: 0, running: 0, held: 0, ended: 0 };
+  /** How many jobs were still of an unfinished try when it was given up. */
+  cutShort = 0;
   readonly #byId = new Map<number, Tracked>();
   readonly #attempts = new Map<DagNode, Attempt>();
+
+  /** `usual` is for the nodes that have no TOLERANCE. */
+  constructor(private readonly usual: Tolerance = { failures: 0 }) {}
 
   get nodes(): DagNode[] {
     return [...this.#attempts.keys()];
@@ -88,7 +99,11 @@ export class NodeJobs {
 
   add(node: DagNode, clusters: readonly NodeCluster[]): void {
     this.forget(node);
-    const attempt: Attempt = { node, clusters: [], holds: 0 };
+    const { failures, isPercent } = node.tolerance ?? this.usual;
+    const size = clusters.reduce((sum, cluster) => sum + cluster.size, 0);
+    const tolerated = isPercent ? Math.floor((size * failures) / 100) : failures;
+    const removesRest = node.tolerance?.removesRest ?? this.usual.removesRest ?? true;
+    const attempt: Attempt = { node, clusters: [], tolerated, removesRest, failures: 0, holds: 0 };
     this.#attempts.set(node, attempt);
     for (const cluster of clusters) {
       const tracked = { ...cluster, attempt, phases: [], exits: [], machines: [], holds: [], ended: 0 };
@@ -99,8 +114,11 @@ export class NodeJobs {
   }
 
   forget(node: DagNode): void {
-    for (const cluster of this.#attempts.get(node)?.clusters ?? []) {
+    const attempt = this.#attempts.get(node);
+    const isCutShort = attempt !== undefined && !hasEnded(attempt);
+    for (const cluster of attempt?.clusters ?? []) {
       this.#byId.delete(cluster.id);
+      if (isCutShort) this.cutShort += cluster.phases.length;
       for (let proc = 0; proc < cluster.size; proc++) {
         const phase = phaseOf(cluster, proc);
         if (phase && phase !== "ended") this.counts[phase]--;
@@ -131,12 +149,33 @@ export class NodeJobs {
     const ending = endingOf(event);
     cluster.exits[event.proc] = event.exit ? ending.value : null;
     cluster.ended++;
-    const isFirstFailure = ending.value !== 0 && !attempt.failure;
-    if (isFirstFailure) [attempt.failure, attempt.failedOn] = [ending, cluster.machines[event.proc]];
+    // The removal of a late cluster drops the jobs that it has not made yet, and they would never have an event.
+    const mayHaveDropped = cluster.isLate && !event.exit && cluster.phases.length < cluster.size;
+    const wasWaiting = mayHaveDropped && !attempt.removesRest;
+    if (mayHaveDropped) [attempt.tolerated, attempt.removesRest] = [0, true];
+    const isFatal = ending.value !== 0 && countFailure(attempt, ending);
+    if (isFatal) attempt.failedOn = cluster.machines[event.proc];
     const hasOthers = attempt.clusters.some(({ ended, size }) => ended < size);
-    const doomed = isFirstFailure && hasOthers ? attempt.clusters.map(({ id }) => id) : undefined;
+    const doomed =
+      (isFatal || wasWaiting) && attempt.removesRest && hasOthers ? attempt.clusters.map(({ id }) => id) : undefined;
     return { node: attempt.node, doomed, result: resultOf(attempt) };
   }
+}
+
+/** Whether this is the failure that fails the try. */
+function countFailure(attempt: Attempt, ending: Result): boolean {
+  if (attempt.failure) return false;
+  const first = attempt.firstFailure?.value === NO_EXIT.removed ? ending : (attempt.firstFailure ?? ending);
+  attempt.firstFailure = first;
+  if (++attempt.failures <= attempt.tolerated) return false;
+  const more = `; ${attempt.failures} of its jobs failed, and it tolerates ${attempt.tolerated}`;
+  attempt.failure = attempt.tolerated > 0 ? { ...first, cause: `${first.cause}${more}` } : first;
+  return true;
+}
+
+function hasEnded({ clusters, failure, removesRest }: Attempt): boolean {
+  const isRemoved = failure !== undefined && removesRest;
+  return clusters.every(({ ended, size, isLate, phases }) => ended >= (isLate && isRemoved ? phases.length : size));
 }
 
 function phaseOf({ phases, isLate }: Tracked, proc: number): Phase | undefined {
@@ -150,9 +189,9 @@ function endingOf({ cluster, proc, exit, reason }: JobEvent): Result {
   return exit.code === 0 ? { value: 0 } : { value: exit.code, cause: `${job} failed with status ${exit.code}` };
 }
 
-function resultOf({ clusters, failure, failedOn }: Attempt): JobsResult | undefined {
-  if (clusters.some(({ ended, size, isLate, phases }) => ended < (isLate && failure ? phases.length : size)))
-    return undefined;
+function resultOf(attempt: Attempt): JobsResult | undefined {
+  if (!hasEnded(attempt)) return undefined;
+  const { clusters, failure, failedOn } = attempt;
   const machines = failure
     ? [failedOn ?? []].flat()
     : clusters.flatMap(({ machines }) => machines).reduce(withMachine, []);

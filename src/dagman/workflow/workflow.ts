@@ -7,6 +7,7 @@ import {
   type Effect,
   NO_EXIT,
   type NodeState,
+  outlastsStop,
   type Result,
   type Stage,
   type WorkflowEvent,
@@ -17,6 +18,8 @@ export interface WorkflowRules {
   readonly alwaysRunPost: boolean;
   readonly retriesFirst: boolean;
   readonly depthFirst: boolean;
+  /** Failed jobs with no retry left are submitted again, on hold. */
+  readonly holdsFailedJobs: boolean;
 }
 
 const STAGE_BEFORE = {
@@ -34,7 +37,8 @@ const ACTIVE_STAGES: readonly Stage[] = ["pre", "ready", "queued", "post"];
  *     unready -> pre -> ready -> queued -> post -> done | failed
  *
  * A node without a script skips that stage, and a retry starts again at `pre`. The descendants of a failed node are
- * `futile`. Stopping the DAG returns its active nodes to `unready`.
+ * `futile`. Stopping the DAG returns its active nodes to `unready`. The workers wait for a provisioner, and the final
+ * node for all of those. Services are in no count, and nothing waits for them.
  */
 export class Workflow {
   readonly states: readonly NodeState[];
@@ -48,9 +52,12 @@ export class Workflow {
     failed: 0,
     futile: 0,
   };
+  /** The jobs of the tries that have ended. */
+  readonly endedJobs = { all: 0, succeeded: 0 };
   readonly #byName = new Map<string, NodeState>();
   readonly #precedence: Precedence;
   readonly #ready: ReadyQueue;
+  #isProvisioned = false;
   #effects: Effect[] = [];
   #stop: { readonly status: DagStatus; readonly exitStatus: number } | undefined;
 
@@ -64,16 +71,31 @@ export class Workflow {
     this.states = dag.nodes.map((node) => ({ node, stage: node.isDone ? "done" : "unready", retry: 0 }));
     for (const state of this.states) {
       this.#byName.set(state.node.name, state);
-      this.counts[state.stage]++;
+      if (state.node.role !== "service") this.counts[state.stage]++;
       if (state.stage === "done") this.#precedence.complete(state.node);
     }
-    for (const node of dag.nodes) if (!node.isFinal && this.#precedence.isFree(node)) this.#free(node);
+    for (const node of dag.nodes) if (node.role === "service" || node.role === "provisioner") this.#free(node);
+    if (!dag.provisioner) this.#freeWorkers();
     this.#beginFinalIfDue();
   }
 
   /** The node to submit next, if the categories leave one. */
   get next(): DagNode | undefined {
     return this.#ready.first;
+  }
+
+  /** How many nodes `counts` has. */
+  get total(): number {
+    return Object.values(this.counts).reduce((sum, count) => sum + count);
+  }
+
+  /** The provisioner, while the workers wait for it. */
+  get awaited(): DagNode | undefined {
+    return this.#isProvisioned ? undefined : this.dag.provisioner;
+  }
+
+  get active(): Readonly<NodeState>[] {
+    return this.states.filter(({ stage }) => ACTIVE_STAGES.includes(stage));
   }
 
   get isStopped(): boolean {
@@ -84,9 +106,9 @@ export class Workflow {
     return ACTIVE_STAGES.every((stage) => this.counts[stage] === 0);
   }
 
-  /** A final node decides the status. */
+  /** A final node decides the status, unless a halt has left work undone. */
   get status(): DagStatus {
-    if (this.#final?.stage === "done") return DagStatus.ok;
+    if (this.#final?.stage === "done" && this.#stop?.status !== DagStatus.halted) return DagStatus.ok;
     return this.#stop?.status ?? (this.counts.failed > 0 ? DagStatus.nodeFailed : DagStatus.ok);
   }
 
@@ -98,6 +120,12 @@ export class Workflow {
   /** Whether it needs a rescue file. A final node's success does not finish the work of a DAG that was stopped. */
   get needsRescue(): boolean {
     return this.exitStatus !== 0 || (this.#stop?.exitStatus ?? 0) !== 0;
+  }
+
+  /** Whether a later run skips the node. A failure has done its part if only weak dependencies wait for it. */
+  isSettled(node: DagNode): boolean {
+    const { stage } = this.stateOf(node);
+    return node.role === "worker" && (stage === "done" || (stage === "failed" && this.#precedence.mayFail(node)));
   }
 
   named(name: string): DagNode | undefined {
@@ -133,6 +161,8 @@ export class Workflow {
     this.#effects = [];
     if (event.kind === "stopped") {
       this.#stopAll(DagStatus[event.why], event.why === "removed" ? 2 : 1);
+    } else if (event.kind === "provisioned") {
+      this.#freeWorkers();
     } else {
       const state = this.#byName.get(event.node);
       if (state?.stage !== STAGE_BEFORE[event.kind]) return undefined;
@@ -142,7 +172,7 @@ export class Workflow {
     return this.#effects;
   }
 
-  #advance(state: NodeState, event: Exclude<WorkflowEvent, { kind: "stopped" }>): void {
+  #advance(state: NodeState, event: Extract<WorkflowEvent, { node: string }>): void {
     const { node } = state;
     switch (event.kind) {
       case "preEnded":
@@ -159,6 +189,10 @@ export class Workflow {
         return this.#move(state, "ready");
       case "jobsEnded":
         state.jobs = event.result;
+        for (const exit of node.isNoop ? [] : event.result.exits) {
+          this.endedJobs.all++;
+          if (exit === 0) this.endedJobs.succeeded++;
+        }
         return node.scripts.POST ? this.#move(state, "post") : this.#judge(state, event.result);
       case "postEnded":
         return this.#judge(state, event.result);
@@ -169,9 +203,13 @@ export class Workflow {
   #judge(state: NodeState, result: Result): void {
     const { node } = state;
     const abort = node.abortOn?.value === result.value ? node.abortOn : undefined;
+    const hasRetry = state.retry < node.retries && result.value !== node.unlessExit;
+    // A job that was removed stays away, so that its owner can give the node up.
+    const mayHold = this.rules.holdsFailedJobs && result === state.jobs && result.value > NO_EXIT.submitFailed;
     if (result.value === 0) {
       this.#succeed(state);
-    } else if (!abort && state.retry < node.retries && result.value !== node.unlessExit) {
+    } else if (!abort && (hasRetry || mayHold)) {
+      if (!hasRetry) state.isOnHold = true;
       state.failedOn = state.jobs?.machines?.reduce(withMachine, state.failedOn ?? []) ?? state.failedOn;
       Object.assign(state, { retry: state.retry + 1, failure: result, pre: undefined, jobs: undefined });
       this.#effects.push({ kind: "retrying", node });
@@ -188,13 +226,24 @@ export class Workflow {
     state.failure = undefined;
     this.#move(state, "done");
     for (const child of this.#precedence.complete(state.node)) this.#free(child);
+    if (state.node === this.awaited) this.#freeWorkers();
+  }
+
+  #freeWorkers(): void {
+    this.#isProvisioned = true;
+    if (this.#stop) return;
+    for (const node of this.dag.nodes) if (node.role === "worker" && this.#precedence.isFree(node)) this.#free(node);
   }
 
   #fail(state: NodeState, result: Result): void {
     state.failure = result;
     this.#move(state, "failed");
     this.#effects.push({ kind: "failed", node: state.node });
-    const barred = this.#precedence.bar(state.node);
+    for (const child of this.#precedence.complete(state.node, true)) this.#free(child);
+    const barred =
+      state.node === this.awaited
+        ? this.dag.nodes.filter(({ role }) => role === "worker")
+        : this.#precedence.bar(state.node, true);
     for (const { index } of barred) {
       const descendant = this.#stateAt(index);
       if (descendant.stage !== "unready") continue;
@@ -207,9 +256,13 @@ export class Workflow {
   #stopAll(status: DagStatus, exitStatus: number): void {
     if (this.#stop) return;
     this.#stop = { status, exitStatus };
-    for (const state of this.states)
-      if (!state.node.isFinal && ACTIVE_STAGES.includes(state.stage)) this.#move(state, "unready");
-    this.#effects = [...this.#effects.filter(({ kind }) => kind !== "runScript"), { kind: "cancel" }];
+    for (const state of this.states) {
+      if (outlastsStop(state.node) || !ACTIVE_STAGES.includes(state.stage)) continue;
+      state.stoppedAt = state.stage;
+      this.#move(state, "unready");
+    }
+    const kept = this.#effects.filter((effect) => effect.kind !== "runScript" || outlastsStop(effect.node));
+    this.#effects = [...kept, { kind: "cancel" }];
   }
 
   #beginFinalIfDue(): void {
@@ -229,8 +282,10 @@ export class Workflow {
     const { node, stage: before } = state;
     if (before === "ready") this.#ready.take(node);
     if (before === "queued" || (before === "ready" && stage !== "queued")) this.#ready.release(node);
-    this.counts[before]--;
-    this.counts[stage]++;
+    if (node.role !== "service") {
+      this.counts[before]--;
+      this.counts[stage]++;
+    }
     state.stage = stage;
     if (stage === "ready") this.#enqueue(state);
     if (stage === "pre" || stage === "post")
@@ -264,8 +319,11 @@ interface CategoryQueue extends HeapItem {
   room: number;
 }
 
+const ROLE_ORDER: readonly DagNode["role"][] = ["service", "provisioner", "worker", "final"];
+
 function precedes(a: Entry | undefined, b: Entry | undefined): boolean {
   if (!a || !b) return false;
+  if (a.node.role !== b.node.role) return ROLE_ORDER.indexOf(a.node.role) < ROLE_ORDER.indexOf(b.node.role);
   return a.node.priority === b.node.priority ? a.turn < b.turn : a.node.priority > b.node.priority;
 }
 

@@ -26,6 +26,17 @@ export interface InlineText {
 export type Work =
   { readonly kind: "file" | "subdag"; readonly file: string } | ({ readonly kind: "inline" } & InlineText);
 
+/** Only a worker has dependencies. The provisioner runs before the workers, services beside them, and the final node after them. */
+export type Role = "worker" | "provisioner" | "service" | "final";
+
+/** How many of a node's jobs may fail. */
+export interface Tolerance {
+  readonly failures: number;
+  readonly isPercent?: boolean;
+  /** Whether one more failure removes the other jobs; if absent, the configuration decides. */
+  readonly removesRest?: boolean;
+}
+
 export interface DagNode {
   /** Its place among the DAG's nodes. */
   readonly index: number;
@@ -34,7 +45,7 @@ export interface DagNode {
   readonly at: SourcePosition;
   /** Relative to the folder that the DAG runs in, unless it is absolute. */
   readonly folder: string;
-  readonly isFinal: boolean;
+  readonly role: Role;
   readonly isNoop: boolean;
   work: Work;
   isDone: boolean;
@@ -47,12 +58,17 @@ export interface DagNode {
   preSkip?: number;
   abortOn?: { readonly value: number; readonly exitStatus: number };
   category?: string;
+  tolerance?: Tolerance;
+  /** Is written when the node first starts. */
+  saveFile?: string;
 }
 
 /** Each child waits for every parent. It is kept whole, since there may be too many pairs to list. */
 export interface Dependency {
   readonly parents: readonly DagNode[];
   readonly children: readonly DagNode[];
+  /** A parent that has run and failed satisfies it too. */
+  readonly isWeak?: boolean;
   readonly at: SourcePosition;
 }
 
@@ -80,7 +96,9 @@ export interface Dag {
   readonly environment: { readonly copied: string[]; readonly given: string[] };
   readonly warnings: ErrorInfo[];
   final?: DagNode;
-  configFile?: string;
+  provisioner?: DagNode;
+  config?: { readonly file: string; readonly at: SourcePosition };
+  jobStateFile?: string;
   dot?: DotRequest;
   statusFile?: StatusRequest;
 }

@@ -27,22 +27,28 @@ export class Precedence {
   }
 
   /** Returns the nodes that waited only for this one. */
-  complete({ index }: DagNode): DagNode[] {
+  complete({ index }: DagNode, hasFailed = false): DagNode[] {
     const freed: DagNode[] = [];
     for (const gate of this.#gatesAfter[index] ?? []) {
-      if (--gate.unfinishedParents > 0) continue;
+      if ((hasFailed && !gate.dependency.isWeak) || --gate.unfinishedParents > 0) continue;
       for (const child of gate.dependency.children) if (this.#countGate(child, -1) === 0) freed.push(child);
     }
     return freed;
   }
 
   /** For a node that will never complete: its children, less those that another parent on the same line has barred. */
-  bar({ index }: DagNode): DagNode[] {
+  bar({ index }: DagNode, hasRun = false): DagNode[] {
     return (this.#gatesAfter[index] ?? []).flatMap((gate) => {
-      if (gate.isBarred) return [];
+      if (gate.isBarred || (hasRun && gate.dependency.isWeak)) return [];
       gate.isBarred = true;
       return gate.dependency.children;
     });
+  }
+
+  /** Whether it has children, and none of them needs it to succeed. */
+  mayFail({ index }: DagNode): boolean {
+    const gates = this.#gatesAfter[index] ?? [];
+    return gates.length > 0 && gates.every(({ dependency }) => dependency.isWeak);
   }
 
   #countGate({ index }: DagNode, change: number): number {

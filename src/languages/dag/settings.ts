@@ -1,8 +1,9 @@
+import { posix } from "node:path";
 import { parseExpr } from "../classad/index.ts";
 import { excerpt, located } from "../macros/index.ts";
-import { plainExpression, plainSpaces } from "../text.ts";
+import { hasCurlyQuotes, plainExpression, plainSpaces } from "../text.ts";
 import type { Dag, DagNode, Script, Variable } from "./dag.ts";
-import type { Keyword, Statement } from "./statement.ts";
+import { DagMistake, type Keyword, type Statement, unquoted } from "./statement.ts";
 
 /** What a command does, and to which node. */
 interface NodeSetting {
@@ -13,28 +14,28 @@ interface NodeSetting {
 /** `prefix` is that of the names in the command's splice. */
 type SettingReader = (statement: Statement, prefix: string) => NodeSetting;
 
-const VARIABLE = /\s*(\+?[\w.]+)\s*=\s*"([^"\\]*(?:\\.[^"\\]*)*)"/y;
+const VARIABLE =
+  /\s*(\+?[\w.]+)\s*=\s*(?:("[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')|([^\s"'=](?:"[^"]*"|'[^']*'|[^\s"']+)*))/y;
 const HIGHEST_STATUS = 255;
 
 export const NODE_SETTINGS: Readonly<Partial<Record<Keyword, SettingReader>>> = {
   SCRIPT(statement) {
-    const defer = statement.option("DEFER") && {
-      status: statement.integer("the status"),
-      seconds: statement.integer("the delay", 0, 2 ** 21),
-    };
-    const debug = statement.option("DEBUG") && {
-      file: statement.word("a file"),
-      streams: statement.choice("STDOUT", "STDERR", "ALL"),
-    };
+    let defer: Script["defer"];
+    let debug: Script["debug"];
+    for (let option = statement.option("DEFER", "DEBUG"); option; option = statement.option("DEFER", "DEBUG")) {
+      if (option === "DEFER")
+        defer = { status: statement.integer("the status"), seconds: statement.integer("the delay", 0, 2 ** 21) };
+      else debug = { file: statement.word("a file"), streams: statement.choice("STDOUT", "STDERR", "ALL") };
+    }
     const kind = statement.choice("PRE", "POST", "HOLD");
-    const target = statement.word("a node");
+    const target = statement.node();
     const program = statement.word("a program");
     const script: Script = { words: [program, ...(plainSpaces(statement.rest()).match(/\S+/g) ?? [])], defer, debug };
     return { target, apply: (node) => (node.scripts = { ...node.scripts, [kind]: script }) };
   },
 
   VARS(statement) {
-    const target = statement.word("a node");
+    const target = statement.node();
     const variables = variablesOf(statement);
     return {
       target,
@@ -59,6 +60,23 @@ export const NODE_SETTINGS: Readonly<Partial<Record<Keyword, SettingReader>>> = 
   PRIORITY: setting((statement) => ({ priority: statement.integer("the priority") })),
   CATEGORY: setting((statement, prefix) => ({ category: categoryOf(statement, prefix) })),
   DONE: setting(() => ({ isDone: true })),
+
+  TOLERANCE: setting((statement) => {
+    const [, count, percent] = /^(\d{1,9})(%)?$/.exec(statement.word("a count")) ?? [];
+    if (count === undefined || (percent && Number(count) > 100))
+      throw statement.mistake("TOLERANCE needs a whole number, or a percentage up to 100%");
+    const mode = statement.option("FAIL-FAST", "WAIT");
+    const removesRest = mode && mode === "FAIL-FAST";
+    return { tolerance: { failures: Number(count), isPercent: percent !== undefined, removesRest } };
+  }),
+
+  SAVE_POINT_FILE(statement, prefix) {
+    const target = statement.node();
+    const given = statement.isAtEnd ? undefined : statement.word("a file");
+    const usual = ({ name }: DagNode): string =>
+      `${name.slice(prefix.length)}-${posix.basename(statement.at.file)}.save`;
+    return { target, apply: (node) => (node.saveFile = given ?? usual(node)) };
+  },
 };
 
 /** A name that starts with `+` is the same in every splice. */
@@ -69,7 +87,7 @@ function categoryOf(statement: Statement, prefix: string): string {
 
 function setting(read: (statement: Statement, prefix: string) => Partial<DagNode>): SettingReader {
   return (statement, prefix) => {
-    const target = statement.word("a node");
+    const target = statement.node();
     const fields = read(statement, prefix);
     return { target, apply: (node) => Object.assign(node, fields) };
   };
@@ -82,11 +100,11 @@ function variablesOf(statement: Statement): Variable[] {
   const variables: Variable[] = [];
   for (let offset = 0; offset < text.length; offset = VARIABLE.lastIndex) {
     VARIABLE.lastIndex = offset;
-    const [, name, value = ""] = VARIABLE.exec(text) ?? [];
-    if (name === undefined) throw statement.unexpected(text.slice(offset).trim());
+    const [, name, quoted, bare = ""] = VARIABLE.exec(text) ?? [];
+    if (name === undefined || hasCurlyQuotes(bare.charAt(0))) throw statement.unexpected(text.slice(offset).trim());
     if (/^queue/i.test(name))
       throw statement.mistake(`a variable's name cannot start with queue, as ${excerpt(name)} does`, "rename it");
-    variables.push({ name: name.replace(/^\+/, "MY."), value: value.replace(/\\(["\\])/g, "$1"), place });
+    variables.push({ name: name.replace(/^\+/, "MY."), value: quoted ? unquoted(quoted) : bare, place });
   }
   return variables;
 }
@@ -109,9 +127,23 @@ export const DAG_SETTINGS: Readonly<Partial<Record<Keyword, (statement: Statemen
 
     CONFIG(statement, dag, place) {
       const file = place.pathOf(statement.word("a file"));
-      if (dag.configFile !== undefined && dag.configFile !== file)
-        throw statement.mistake(`the DAG has a CONFIG file already, ${dag.configFile}`, "put all settings in one file");
-      dag.configFile = file;
+      if (dag.config && posix.normalize(dag.config.file) !== posix.normalize(file))
+        throw statement.mistake(
+          `the DAG has a CONFIG file already, ${dag.config.file}`,
+          "put all settings in one file",
+          "DAG configuration file is already defined",
+        );
+      dag.config ??= { file, at: statement.at };
+    },
+
+    REJECT({ at }) {
+      const complaint = { code: "bad-dag", problem: "REJECT forbids running this file", cure: "take the line out", at };
+      throw new DagMistake(complaint, undefined, "DAG marked with REJECT command");
+    },
+
+    JOBSTATE_LOG(statement, dag, place) {
+      const file = place.pathOf(statement.word("a file"));
+      if (counts(statement, dag, place, dag.jobStateFile)) dag.jobStateFile = file;
     },
 
     DOT(statement, dag, place) {
@@ -128,9 +160,11 @@ export const DAG_SETTINGS: Readonly<Partial<Record<Keyword, (statement: Statemen
 
     NODE_STATUS_FILE(statement, dag, place) {
       const file = place.pathOf(statement.word("a file"));
-      const early = statement.option("ALWAYS-UPDATE");
-      const minGapSeconds = statement.isAtEnd ? STATUS_GAP_SECONDS : statement.integer("the seconds", 0);
-      const always = (early ?? statement.option("ALWAYS-UPDATE")) !== undefined;
+      let [minGapSeconds, always] = [STATUS_GAP_SECONDS, false];
+      while (!statement.isAtEnd) {
+        if (statement.option("ALWAYS-UPDATE")) always = true;
+        else minGapSeconds = Math.max(0, statement.integer("the seconds"));
+      }
       if (counts(statement, dag, place, dag.statusFile)) dag.statusFile = { file, minGapSeconds, always };
     },
 
@@ -149,7 +183,8 @@ export const DAG_SETTINGS: Readonly<Partial<Record<Keyword, (statement: Statemen
       const isCopied = statement.choice("GET", "SET") === "GET";
       const text = statement.rest();
       if (isCopied ? text === "" : !text.includes("=")) throw statement.mistake("ENV names no variable");
-      (isCopied ? environment.copied : environment.given).push(text);
+      if (!isCopied) environment.given.push(text);
+      else for (const name of text.match(/[^\s,]+/g) ?? []) environment.copied.push(name);
     },
   };
 

@@ -1,4 +1,4 @@
-import { type SourcePosition, UserError } from "../../base/errors.ts";
+import { type ErrorInfo, type SourcePosition, UserError } from "../../base/errors.ts";
 import { excerpt } from "../macros/index.ts";
 import { hasCurlyQuotes, plainSpaces } from "../text.ts";
 import type { InlineText } from "./dag.ts";
@@ -10,11 +10,17 @@ const NODE_OPTIONS = "[DIR FOLDER] [NOOP] [DONE]";
 export const USAGES = {
   JOB: `NAME SUBMIT_FILE ${NODE_OPTIONS}`,
   FINAL: "NAME SUBMIT_FILE [DIR FOLDER] [NOOP]",
+  PROVISIONER: "NAME SUBMIT_FILE [DIR FOLDER] [NOOP]",
+  SERVICE: "NAME SUBMIT_FILE [DIR FOLDER] [NOOP]",
   SUBDAG: `EXTERNAL NAME DAG_FILE ${NODE_OPTIONS}`,
   SPLICE: "NAME DAG_FILE [DIR FOLDER]",
   INCLUDE: "FILE",
   "SUBMIT-DESCRIPTION": "NAME {, the submit commands, and } on a line of its own",
   PARENT: "NODE... CHILD NODE...",
+  WEAK: "PARENT NODE... CHILD NODE...",
+  CONNECT: "SPLICE SPLICE",
+  PIN_IN: "NODE NUMBER",
+  PIN_OUT: "NODE NUMBER",
   SCRIPT: `[DEFER STATUS SECONDS] [DEBUG FILE STDOUT|STDERR|ALL] PRE|POST|HOLD ${NODES} PROGRAM [ARGUMENT]...`,
   VARS: `${NODES} [PREPEND|APPEND] NAME="VALUE"...`,
   RETRY: `${NODES} COUNT [UNLESS-EXIT VALUE]`,
@@ -22,18 +28,42 @@ export const USAGES = {
   PRE_SKIP: `${NODES} STATUS`,
   PRIORITY: `${NODES} NUMBER`,
   CATEGORY: `${NODES} CATEGORY`,
+  TOLERANCE: `${NODES} COUNT[%] [FAIL-FAST|WAIT]`,
   DONE: "NODE",
+  SAVE_POINT_FILE: "NODE [FILE]",
   MAXJOBS: "CATEGORY COUNT",
   CONFIG: "FILE",
   DOT: "FILE [UPDATE|DONT-UPDATE] [OVERWRITE|DONT-OVERWRITE] [INCLUDE FILE]",
   NODE_STATUS_FILE: "FILE [SECONDS] [ALWAYS-UPDATE]",
+  JOBSTATE_LOG: "FILE",
+  REJECT: "with nothing after it",
   SET_JOB_ATTR: "NAME = EXPRESSION",
   ENV: "GET NAME... or ENV SET NAME=VALUE;NAME=VALUE",
 } as const;
 
 export type Keyword = keyof typeof USAGES;
 
-const WORD = /\s*(?:"([^"]*)"(?!\S)|(\S+))/y;
+/** A mistake that `condor_dag_checker -json` gives in HTCondor's words, since programs compare them. */
+export class DagMistake extends UserError {
+  constructor(
+    complaint: ErrorInfo,
+    readonly command?: Keyword,
+    readonly reason?: string,
+  ) {
+    super(complaint);
+  }
+}
+
+const BARE_WORD = /\s*(\S+)/y;
+/** A single quote opens only a word or a part of a path, so that a name may have an apostrophe. */
+const QUOTED = /"[^"\\]*(?:\\.[^"\\]*)*"|(?<![^\s/])'[^'\\]*(?:\\.[^'\\]*)*'/g;
+const WORD = new RegExp(String.raw`\s*((?:${QUOTED.source}|[^\s"']+|\S)+)`, "y");
+
+/** Takes the quotes off, and the backslash before a quote or a backslash. */
+export function unquoted(text: string): string {
+  return text.slice(1, -1).replace(text.startsWith('"') ? /\\(["\\])/g : /\\(['\\])/g, "$1");
+}
+
 const LARGEST_NUMBER = 2 ** 31 - 1;
 
 /** One command of a DAG file, whose words are taken one after another. */
@@ -52,14 +82,21 @@ export class Statement {
     return this.#offset >= this.text.length;
   }
 
-  /** Double quotes keep a name with spaces together. */
-  word(what: string): string {
-    WORD.lastIndex = this.#offset;
-    const found = WORD.exec(this.text);
-    const word = plainSpaces(found?.[1] ?? found?.[2] ?? "");
-    if (word === "") throw this.mistake(`${this.keyword} lacks ${what}`);
-    this.#offset = WORD.lastIndex;
-    return word;
+  /** Quotes keep a name with spaces together. */
+  word(what: string, reason?: string): string {
+    BARE_WORD.lastIndex = this.#offset;
+    let [pattern, word] = [BARE_WORD, BARE_WORD.exec(this.text)?.[1] ?? ""];
+    if (/["']/.test(word)) {
+      WORD.lastIndex = this.#offset;
+      [pattern, word] = [WORD, WORD.exec(this.text)?.[1]?.replace(QUOTED, unquoted) ?? ""];
+    }
+    if (word === "") throw this.mistake(`${this.keyword} lacks ${what}`, undefined, reason);
+    this.#offset = pattern.lastIndex;
+    return plainSpaces(word);
+  }
+
+  node(): string {
+    return this.word("a node", "No node name specified");
   }
 
   words(): string[] {
@@ -70,10 +107,10 @@ export class Statement {
 
   /** Takes the next word if it is one of these, in any letter case. */
   option<const Choice extends string>(...choices: Choice[]): Choice | undefined {
-    WORD.lastIndex = this.#offset;
-    const word = WORD.exec(this.text)?.[2]?.toUpperCase();
+    BARE_WORD.lastIndex = this.#offset;
+    const word = BARE_WORD.exec(this.text)?.[1]?.toUpperCase();
     const choice = choices.find((candidate) => candidate === word);
-    if (choice) this.#offset = WORD.lastIndex;
+    if (choice) this.#offset = BARE_WORD.lastIndex;
     return choice;
   }
 
@@ -109,7 +146,7 @@ export class Statement {
     return this.mistake(problem, hasCurlyQuotes(text) ? 'use straight quotes: "' : undefined);
   }
 
-  mistake(problem: string, cure = `write ${this.keyword} ${USAGES[this.keyword]}`): UserError {
-    return new UserError({ code: "bad-dag", problem, cure, at: this.at });
+  mistake(problem: string, cure = `write ${this.keyword} ${USAGES[this.keyword]}`, reason?: string): DagMistake {
+    return new DagMistake({ code: "bad-dag", problem, cure, at: this.at }, this.keyword, reason);
   }
 }

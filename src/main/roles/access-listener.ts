@@ -30,22 +30,27 @@ export async function openAccessListener(
   accountOf: (owner: string) => Account,
 ): Promise<Pick<Listener<QueueRequest>, "present"> & { readonly address: NetworkAddress }> {
   const factories = new Turns(1);
+  let announced = "";
   const listener = new Listener<QueueRequest>({
     config,
     log,
     accept,
     handlerFor: (requester) => accessPoint().handlerFor(requester),
     identify: (proof, binding) => accessPoint().holderOf(proof, binding),
-    loadService: async () =>
-      (await import("../../cedar/schedd.ts")).schedd(
+    loadService: async () => ({
+      ...(await import("../../cedar/schedd.ts")).schedd(
         (factory) => factories.take(factory.account, () => expandFactoryAs(accountOf(factory.account), factory)),
         config,
         (caller, request) => askSupervisor(config(), caller, request),
       ),
+      ...(await import("../../cedar/dagman.ts")).dagman(() => announced),
+    }),
   });
   if (isPersonalPool(config())) {
     const { PersonalPort } = await import("./personal-port.ts");
-    const port = new PersonalPort(config(), listener.port, "access", (address) => announce(config(), address, log));
+    const port = new PersonalPort(config(), listener.port, "access", (address) => {
+      announced = announce(config(), address, log);
+    });
     await port.open();
     return {
       get address() {
@@ -70,7 +75,7 @@ export async function openAccessListener(
     host: config().get("TCP_FORWARDING_HOST") ?? config().string("IP_ADDRESS"),
     port: listener.port.number ?? 0,
   };
-  announce(config(), address, log);
+  announced = announce(config(), address, log);
   return { address, present: (credentials) => listener.present(credentials) };
 }
 
@@ -92,10 +97,12 @@ async function askSupervisor(config: Config, onBehalfOf: Principal, request: Dae
   }
 }
 
-function announce(config: Config, address: NetworkAddress, log: Log): void {
+/** Returns the address as those files have it. */
+function announce(config: Config, address: NetworkAddress, log: Log): string {
   const Machine = config.string("FULL_HOSTNAME");
   const MyAddress = sinfulOf(address, Machine);
   for (const knob of ["SCHEDD_ADDRESS_FILE", "CREDD_ADDRESS_FILE"]) writeAddressFile(config, knob, MyAddress, log);
   const ad = { MyType: "Scheduler", Name: accessPointNameOf(config), Machine, MyAddress, CredDIpAddr: MyAddress };
   writeAdFile(config, "SCHEDD_DAEMON_AD_FILE", ad, log);
+  return MyAddress;
 }

@@ -568,9 +568,10 @@ class DependentRemover {
     this.due.length = 0;
   }
 
-  private remove({ owner, accessPoint }: Cluster, { requirements, reason }: Dependents): void {
+  private remove({ owner, accessPoint }: Cluster, { requirements, reason, sparesServices }: Dependents): void {
     const { queue, env } = this.context;
-    const goes = (ad: ClassAd): boolean => isTrue(evaluate(requirements, ad, undefined, env));
+    const goes = (ad: ClassAd): boolean =>
+      isTrue(evaluate(requirements, ad, undefined, env)) && !(sparesServices && ad.boolean("DAGLifetimeJob"));
     for (const cluster of queue.clustersFrom(0)) {
       if (cluster.owner !== owner || cluster.accessPoint !== accessPoint) continue;
       if (cluster.materialized < cluster.jobs.length && goes(cluster.template)) this.jobs.dropUnmaterialized(cluster);

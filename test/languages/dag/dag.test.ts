@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { shapeOf } from "../../../src/languages/dag/index.ts";
 import { dagOf, readingOf } from "./fixture.ts";
 
 const names = (nodes) => nodes.map(({ name }) => name).join(" ");
@@ -35,7 +36,7 @@ test("commands may come in any order and letter case, and the last word on a nod
       scripts: { POST: { words: ["check", "$RETURN"], defer: { status: 4, seconds: 10 }, debug: { file: "out" } } },
     },
     { isDone: true, retries: 3, abortOn: { value: 300, exitStatus: 44 } },
-    { isFinal: true, retries: 0 },
+    { role: "final", retries: 0 },
   ]);
   expect([...categoryLimits]).toEqual([["big", 2]]);
 });
@@ -83,11 +84,16 @@ test.each([
   ["PARENT a b", /:3: PARENT lacks a child/],
   ["JOB c s # why", /:3: .*\n.*comment on a line of its own/],
   ["RETRY a many", /:3: the count must be a whole number/],
-  ["VARS a x=1", /:3: VARS does not take "x=1"/],
+  ["VARS a x=1 y", /:3: VARS does not take "y"/],
+  ['VARS a x="1', /:3: VARS does not take/],
+  ["TOLERANCE a 101%", /:3: TOLERANCE needs/],
+  ["DONE ALL_NODES", /:3: DONE cannot name ALL_NODES/],
+  ["CONNECT a b", /:3: there is no splice a/],
+  ["PROVISIONER p s\nPROVISIONER q s", /:4: p is the PROVISIONER node already/],
   ["VARS a x=\u201c1\u201d", /:3: .*\n.*straight quotes/],
   ["JOB c {\nx = 1", /:3: this submit description is never closed/],
   ["FINAL z s\nPARENT a CHILD z", /:4: PARENT cannot name the FINAL node/],
-  ["SERVICE c s", /:3: Kuntur does not support SERVICE/],
+  ["SERVICE c s\nPARENT c CHILD a", /:4: PARENT cannot name the SERVICE node/],
   ["INCLUDE nowhere", /:3: the DAG file nowhere does not exist/],
   ["SPLICE x ./main.dag", /:3: .*main.dag -> main.dag/],
   ["CATEGORY b c\nMAXJOBS c 0", /:2: b could never start/],
@@ -96,10 +102,71 @@ test.each([
   expect(() => dagOf(`JOB a s\nJOB b s\n${text}`)).toThrow(message);
 });
 
-test("a command that is not acted on is warned of", () => {
-  expect(dagOf("JOB a s\nJOBSTATE_LOG x").warnings).toMatchObject([
-    { problem: "Kuntur writes no JOBSTATE_LOG", at: { line: 2 } },
+test("HTCondor 25's spellings are taken", () => {
+  const { nodes, statusFile } = dagOf(
+    [
+      "// a remark",
+      "submit_description d @=step-one # why\n// more\nx = 1\n@step-one",
+      "JOB o'neil 'my a.sub' DIR up/\"two words\"",
+      "JOB b\\\n// between\n\nd",
+      "VARS b seed=42 title='it\\'s so' call=f(\"a b\") empty=''",
+      "ABORT_DAG_ON b 9\nPRE-SKIP b 7",
+      "SCRIPT DEBUG pre.txt ALL DEFER 4 10 PRE b /bin/true",
+      "NODE-STATUS-FILE status ALWAYS-UPDATE 5",
+    ].join("\n"),
+  );
+  expect(nodes).toMatchObject([
+    { name: "o'neil", work: { file: "my a.sub" }, folder: "up/two words" },
+    {
+      work: { text: "#\nx = 1\n" },
+      variables: ["42", "it's so", 'f("a b")', ""].map((value) => ({ value })),
+      abortOn: { value: 9 },
+      preSkip: 7,
+      scripts: { PRE: { defer: { status: 4 }, debug: { file: "pre.txt" } } },
+    },
   ]);
+  expect(statusFile).toEqual({ file: "status", minGapSeconds: 5, always: true });
+});
+
+test("a description is known in the whole DAG, and an outer one overrides a splice's with a warning", () => {
+  const describe = (name, text) => `SUBMIT-DESCRIPTION ${name} {\n${text}\n}\n`;
+  const { nodes, warnings } = dagOf(`JOB a inner\nSPLICE x in\n${describe("both", "outer")}`, {
+    in: `JOB b both\n${describe("both", "lost")}${describe("inner", "inner")}`,
+  });
+  expect(nodes.map(({ work }) => work.text)).toEqual(["inner\n", "outer\n"]);
+  expect(warnings).toMatchObject([{ code: "overridden-description", at: { file: "in" } }]);
+});
+
+test("CONNECT joins two splices pin by pin", () => {
+  const files = {
+    out: "JOB p s\nJOB q s\nPIN_OUT p 1\nPIN_OUT q 2",
+    in: "JOB r s\nJOB t s\nPIN_IN r 1\nPIN_IN t 1\nPIN_IN t 2",
+  };
+  const text = "SPLICE x out\nSPLICE y in\nCONNECT x y";
+  expect(edgesOf(dagOf(text, files))).toEqual(["x+p > y+r y+t", "x+q > y+t"]);
+  expect(() => dagOf(text, { ...files, in: `${files.in}\nPIN_IN t 3` })).toThrow("x has no PIN_OUT 3");
+  expect(() => dagOf(text, { ...files, in: `${files.in}\nJOB u s` })).toThrow("y+u has neither a parent nor a PIN_IN");
+});
+
+test("a check goes on after each mistake", () => {
+  const found = [];
+  const onMistake = ({ reason, complaint }, file) => found.push(`${file}:${complaint.at.line} ${reason}`);
+  const text = "JOB a s\nJOB a s\nSPLICE x in DIR d\nPARENT a u CHILD v\nREJECT";
+  readingOf(text, { "d/in": "NONSENSE" }, { onMistake });
+  expect(found).toEqual([
+    "main.dag:2 Node a is already defined in the DAG",
+    "in:1 'NONSENSE' is not a valid DAG command",
+    "main.dag:4 References to undefined nodes: Parents [u] Children [v]",
+    "main.dag:5 DAG marked with REJECT command",
+  ]);
+});
+
+test("a graph is measured with or without join nodes, and its cycle is named", () => {
+  const jobs = "JOB a s\nJOB b s\nJOB c s\nJOB d s\nJOB e s\nFINAL z s\nPARENT a b CHILD c d e\n";
+  expect(shapeOf(dagOf(jobs))).toEqual({ joins: 1, arcs: 5, widths: [2, 1, 3] });
+  expect(shapeOf(dagOf(jobs), false)).toEqual({ joins: 0, arcs: 6, widths: [2, 3] });
+  const cyclic = dagOf(`${jobs}PARENT c CHILD d\nPARENT d CHILD c`, {}, { onMistake() {} });
+  expect(shapeOf(cyclic, false).cycle).toBe("a -> c -> d -> c");
 });
 
 test("files that take each other in over and over are refused", () => {

@@ -39,6 +39,25 @@ export const DAGS: Topic = {
       default: "true",
     }),
     acted("DAGMAN_GENERATE_SUBDAG_SUBMITS", "boolean", "Writes each sub-DAG's .condor.sub file", { default: "true" }),
+    acted("DAGMAN_NODE_JOB_FAILURE_TOLERANCE", "integer", "How many of a node's jobs may fail", { default: "0" }),
+    acted("DAGMAN_REMOVE_JOB_LIST_ON_FAILURE", "boolean", "One more failure removes the node's other jobs", {
+      default: "true",
+    }),
+    acted("DAGMAN_PUT_FAILED_JOBS_ON_HOLD", "boolean", "Failed jobs with no retry left are submitted again, on hold", {
+      default: "false",
+    }),
+    acted("DAGMAN_INHERIT_ATTRS", "list", "Attributes of a DAG's job that its nodes and sub-DAGs get"),
+    acted("DAGMAN_INHERIT_ATTRS_PREFIX", "text", "Is put before the names of those attributes"),
+    acted("DAGMAN_RECORD_MACHINE_ATTRS", "list", "The default job_machine_attrs of nodes"),
+    acted("DAGMAN_MUNGE_NODE_NAMES", "boolean", "Puts 0., 1. and so on before the nodes of several DAG files", {
+      default: "true",
+    }),
+    acted("DAGMAN_ALLOW_ANY_NODE_NAME_CHARACTERS", "boolean", "Allows + in the names of nodes", { default: "false" }),
+    acted("DAGMAN_DEFAULT_NODE_LOG", "text", "The log of all nodes' events; it must differ for each DAG", {
+      default: "@(DAG_DIR)/@(DAG_FILE).nodes.log",
+    }),
+    acted("DAGMAN_METRICS_FILE_VERSION", "integer", "The format of the .metrics file, 1 or 2", { default: "2" }),
+    acted("DAGMAN_REPORT_GRAPH_METRICS", "boolean", "Adds the graph's size to the .metrics file", { default: "false" }),
     acted("DAGMAN_CONFIG_FILE", "path", "Knobs for a DAG that names no file of its own"),
     acted("DAGMAN_INSERT_SUB_FILE", "path", "Lines for every .condor.sub file"),
     acted("DAGMAN_MANAGER_JOB_APPEND_GETENV", "list", "Further variables to copy to a DAG's job"),

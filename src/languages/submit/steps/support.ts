@@ -95,7 +95,6 @@ const GAPS: readonly Gap[] = [
   warn("space out job starts", { NextJobStartDelay: "next_job_start_delay" }),
   warn("keep a slot idle for a later job", { KeepClaimIdle: "keep_claim_idle" }),
   warn("group jobs in sets; batch_name groups them in condor_q", { JobSetName: "jobset" }),
-  warn("spare a node's jobs when their DAG is removed", { DAGLifetimeJob: "" }),
   warn("stream input, which is copied when the job starts", { StreamIn: "stream_input" }),
   warn("record these details of a run", {
     LastMatchListLength: "match_list_length",
