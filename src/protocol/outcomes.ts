@@ -8,7 +8,7 @@ import {
   type Transfer,
   type Usage,
 } from "../core/queue/outcome.ts";
-import { count } from "./records.ts";
+import { adRecords, count } from "./records.ts";
 
 const amount = z.number().nonnegative();
 
@@ -33,6 +33,7 @@ export const transfer: z.ZodType<Transfer> = z.object({
   startedAtMs: amount,
   finishedAtMs: amount,
   files: z.record(z.string(), count),
+  bytes: z.record(z.string(), amount).optional(),
 });
 
 /** Only a monitor's names, so that a machine cannot set a job's other attributes. */
@@ -55,11 +56,12 @@ export const leftovers: z.ZodType<Leftovers> = z.object({
   skipped: z.array(z.string()),
 });
 
+const urlAds = z.object({ results: adRecords, calls: adRecords }).optional();
 const tail = z.object({ base64: z.string().max(2 * MAX_PRINTED_BYTES), size: count }).optional();
 
 export const outcome: z.ZodType<Outcome> = z.object({
   ending: z.discriminatedUnion("kind", [
-    z.object({ kind: z.literal("exited"), exit }),
+    z.object({ kind: z.literal("exited"), exit, isSkipped: z.boolean().optional() }),
     z.object({ kind: z.literal("failed"), hold }),
     z.object({ kind: z.enum(["stopped", "lost"]), reason: z.string(), code: z.int().optional() }),
     z.object({ kind: z.literal("refused"), reason: z.string(), byChoice: z.boolean().optional() }),
@@ -69,6 +71,7 @@ export const outcome: z.ZodType<Outcome> = z.object({
   receipt: z.string().optional(),
   undelivered: z.object({ exit, lacksOutput: z.boolean().optional() }).optional(),
   leftovers: leftovers.optional(),
+  urlHistory: z.object({ Input: urlAds, Output: urlAds, Checkpoint: urlAds }).optional(),
   printed: z.object({ output: tail, error: tail }).optional(),
 });
 

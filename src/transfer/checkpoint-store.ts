@@ -53,6 +53,21 @@ export class CheckpointStore {
     return problems.first ?? (latest && `${this.folder}/saved-${latest}`);
   }
 
+  /** A checkpoint at a URL gets a folder of this number, so that no run can write into another's. */
+  async reserveNumber(): Promise<{ number?: number; hold?: Hold }> {
+    const problems = new Problems("keepCheckpoint");
+    let number: number | undefined;
+    await problems.attempt(this.folder, async () => {
+      this.requireLatestRun();
+      const previous = this.last("number");
+      number = Number(previous ?? -1) + 1;
+      if (previous === undefined) writeFileSync(`${this.folder}/number-${number}`, "");
+      else renameSync(`${this.folder}/number-${previous}`, `${this.folder}/number-${number}`);
+      await syncFolder(this.folder);
+    });
+    return problems.first ? { hold: problems.first } : { number };
+  }
+
   async receive(peer: Conversation): Promise<Hold | undefined> {
     const problems = new Problems("keepCheckpoint");
     const draft = `${this.folder}/draft-${randomUUID()}`;
@@ -83,7 +98,7 @@ export class CheckpointStore {
     if (inOrder(this.last("run") ?? this.run, this.run) > 0) throw new BrokenChannel("a later run has the job");
   }
 
-  private last(kind: "run" | "saved"): string | undefined {
+  private last(kind: "run" | "saved" | "number"): string | undefined {
     const names = readdirSync(this.folder).filter((name) => name.startsWith(`${kind}-`));
     return names
       .sort(inOrder)
@@ -92,7 +107,9 @@ export class CheckpointStore {
   }
 
   private async removeAllBut(saved: string | undefined): Promise<void> {
-    const others = readdirSync(this.folder).filter((name) => name !== `run-${this.run}` && name !== `saved-${saved}`);
+    const others = readdirSync(this.folder).filter(
+      (name) => name !== `run-${this.run}` && name !== `saved-${saved}` && !name.startsWith("number-"),
+    );
     // An earlier run may still be writing to its draft, and then removes it by itself.
     for (const name of others) await removeTree(`${this.folder}/${name}`).catch(() => {});
   }

@@ -71,6 +71,10 @@ function sandboxFilesBy(helper: Helper, account: Account): SandboxFiles {
     stageOutputs: (folder, inputs, scope, channel) => helper.call("stageOutputs", folder, inputs, scope, channel),
     readPiece: (path, range) => helper.call("readPiece", path, range),
     saveCheckpoint: (folder, inputs, channel) => helper.call("saveCheckpoint", folder, inputs, channel),
+    listCheckpoint: (folder, inputs, url) => helper.call("listCheckpoint", folder, inputs, url),
+    readIndex: (folder) => helper.call("readIndex", folder),
+    settleCheckpoint: (folder, inputs, index) => helper.call("settleCheckpoint", folder, inputs, index),
+    beginManifest: (folder, name, environment) => helper.call("beginManifest", folder, name, environment),
     listUploads: (folder, inputs, scope) => helper.call("listUploads", folder, inputs, scope),
     moveUrls(order, signal) {
       const lifeline = new PassThrough();

@@ -5,6 +5,7 @@ import type { AdRecord } from "../languages/classad/index.ts";
 import { emptyFolder } from "./disk.ts";
 import { OwnUserFiles, ownSandboxFiles as sandbox, workOnSpool } from "./own-files.ts";
 import { readPiece } from "./read-piece.ts";
+import type { CheckpointIndex } from "./remote-checkpoints.ts";
 import type { Arrival, Inputs, OutputScope } from "./sandbox-files.ts";
 import { type TunnelFrame, Tunnels } from "./tunnels.ts";
 import type { UrlOrder } from "./urls/built-in.ts";
@@ -28,6 +29,12 @@ const CALLS = {
   stageOutputs: (folder: string, inputs: Inputs, scope: OutputScope, channel: Duplex) =>
     sandbox.stageOutputs(folder, inputs, scope, channel),
   saveCheckpoint: (folder: string, inputs: Inputs, channel: Duplex) => sandbox.saveCheckpoint(folder, inputs, channel),
+  listCheckpoint: (folder: string, inputs: Inputs, url: string) => sandbox.listCheckpoint(folder, inputs, url),
+  readIndex: (folder: string) => sandbox.readIndex(folder),
+  settleCheckpoint: (folder: string, inputs: Inputs, index: CheckpointIndex) =>
+    sandbox.settleCheckpoint(folder, inputs, index),
+  beginManifest: (folder: string, name: string, environment: readonly string[]) =>
+    sandbox.beginManifest(folder, name, environment),
   listUploads: (folder: string, inputs: Inputs, scope: OutputScope) => sandbox.listUploads(folder, inputs, scope),
   /** The channel carries nothing. Its end calls the work off. */
   moveUrls: (order: UrlOrder, channel: Duplex) => {

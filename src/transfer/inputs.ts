@@ -60,6 +60,8 @@ export async function sendInputs(peer: Conversation, plan: Plan, terms: Terms): 
     outputs: plan.listedOutputs(),
     failureOutputs: plan.failureOutputs(),
     checkpointFiles: plan.checkpointFiles(),
+    checkpointUrl: plan.checkpointUrl(),
+    manifest: plan.manifest(),
     restored: checkpoint === undefined || problems.first ? undefined : namesIn(checkpoint),
     routing: plan.urlRouting(),
     plugins: plan.plugins().flatMap(({ methods, name }) => methods.map((method): [string, string] => [method, name])),
@@ -241,11 +243,13 @@ async function receive(entry: Entry, folder: string, path: string): Promise<numb
 
 function describe(folder: string, job: AdRecord, layout: Layout, bytes: number): Inputs {
   const { executable, stdin, stdout, stderr, streamed, outputs, checkpointFiles, restored, routing } = layout;
-  for (const name of [executable, stdin, stdout, stderr, ...streamed]) if (name !== undefined) checkName(name);
+  const { checkpointUrl, manifest } = layout;
+  for (const name of [executable, stdin, stdout, stderr, manifest, ...streamed])
+    if (name !== undefined) checkName(name);
   for (const [, name] of layout.plugins) checkName(name);
   const onFailure = failureRule(ClassAd.fromRecord(job), layout);
   const stamps = outputs ? [] : stampFiles(folder, restored);
-  const snapshot = { outputs, onFailure, streamed, checkpointFiles, routing, stamps };
+  const snapshot = { outputs, onFailure, streamed, checkpointFiles, checkpointUrl, manifest, routing, stamps };
   const uploads = routing && true;
   return { executable, stdin, stdout, stderr, streamed: streamed.length > 0, bytes, restored, uploads, snapshot };
 }

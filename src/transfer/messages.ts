@@ -32,6 +32,9 @@ const layout = z.object({
   outputs: names.optional(),
   failureOutputs: names,
   checkpointFiles: names.optional(),
+  checkpointUrl: z.string().optional(),
+  /** The folder for the manifest. */
+  manifest: z.string().optional(),
   /** The names at the top of the checkpoint that this run begins from. */
   restored: names.optional(),
   /** Only if some output goes to a URL. */
@@ -46,6 +49,7 @@ const layout = z.object({
  *     agent:  fetch                                              access point:  FILE..., layout, (FILE | offer | download)..., done
  *     agent:  want                                               access point:  (FILE, version)..., done
  *     agent:  checkpoint, FILE..., end                           access point:  done
+ *     agent:  dataflow | sign | number                           access point:  done, with the answer
  *     agent:  follow, (append, FILE)...                          access point:  copies, and done only with a hold
  *     agent:  nothing, on a channel for credentials                access point:  credentials, done
  *     agent:  upload, (append, FILE | output, FILE...)..., end   access point:  copies if it resumes, done
@@ -72,6 +76,12 @@ export const frame = z.discriminatedUnion("kind", [
     recheckSeconds: z.number().positive().optional(),
   }),
   z.object({ kind: z.literal("checkpoint") }),
+  /** Asks whether the job's outputs are newer than its inputs. */
+  z.object({ kind: z.literal("dataflow"), isInPlace: z.boolean() }),
+  /** Asks for `https` URLs that stand for these of S3. */
+  z.object({ kind: z.literal("sign"), action: z.enum(["download", "upload", "delete"]), urls: names }),
+  /** Asks for a number that no other of the job's checkpoints has. */
+  z.object({ kind: z.literal("number") }),
   z.object({ kind: z.literal("follow") }),
   z.object({ kind: z.literal("copies"), copies: z.array(streamCopy) }),
   z.object({ kind: z.literal("append"), stream: z.string(), restarts: z.boolean() }),
@@ -93,6 +103,9 @@ export const frame = z.discriminatedUnion("kind", [
     hold: hold.optional(),
     receipt: z.string().optional(),
     skipped: names.optional(),
+    isUpToDate: z.boolean().optional(),
+    urls: names.optional(),
+    number: z.int().nonnegative().optional(),
   }),
 ]);
 
@@ -108,3 +121,4 @@ export type Layout = z.infer<typeof layout>;
 export type Routing = z.infer<typeof routing>;
 export type Offer = Extract<Message, { kind: "offer" }>;
 export type Download = Extract<Message, { kind: "download" }>;
+export type Question = Extract<Message, { kind: "dataflow" | "sign" | "number" }>;

@@ -26,11 +26,13 @@ import {
   syncFolder,
   withFile,
 } from "./disk.ts";
+import { endManifest } from "./manifest.ts";
 import type { Verdict } from "./messages.ts";
 import { landingName, type Output, OutputRoutes, type Plan } from "./plan.ts";
 import {
   AD_FILES,
   below,
+  CHECKPOINT_INDEX,
   checkName,
   DETECTED,
   FileProblem,
@@ -107,7 +109,9 @@ export async function stageOutputs(
   const streams = isNamed ? [] : await presentStreams(folder, inputs, scope, problems);
   const isStaged = (name: string): boolean =>
     !followed.some(({ stream }) => stream === name) && !routing?.streams.some(([stream]) => stream === name);
-  for (const source of new Set([...(listed ?? []), ...streams].filter(isStaged))) {
+  const manifest = manifestFor(inputs, scope);
+  for (const name of manifest) await problems.attempt(`${folder}/${name}`, () => endManifest(folder, name));
+  for (const source of new Set([...(listed ?? []), ...manifest, ...streams].filter(isStaged))) {
     landing = routing && !streams.includes(source) ? landingName(source, routing.keepsPaths) : undefined;
     await peer.send({ kind: "output", source });
     await sender.send(sourcePath(folder, source), "");
@@ -128,7 +132,7 @@ export async function stageOutputs(
 }
 
 /** Whether a path leads to the job's credentials, also by a link. */
-function isSecret(path: string, folder: string, { secrets }: Inputs): boolean {
+export function isSecret(path: string, folder: string, { secrets }: Inputs): boolean {
   const target = secrets && attempt(() => `${realpath(path)}/`);
   return Boolean(target && secrets.some((name) => target.startsWith(`${realpath(folder)}/${name}/`)));
 }
@@ -149,6 +153,10 @@ function listedFor({ snapshot }: Inputs, scope: OutputScope): readonly string[] 
   const { onFailure, outputs } = snapshot;
   const succeeded = scope.exit.kind === "code" && scope.exit.code === onFailure?.successCode;
   return onFailure && !succeeded ? onFailure.outputs : outputs;
+}
+
+function manifestFor({ snapshot: { manifest } }: Inputs, scope: OutputScope): string[] {
+  return manifest !== undefined && scope.kind === "everything" ? [manifest] : [];
 }
 
 async function sendDetected(peer: Conversation, sender: TreeSender, folder: string, names: string[]): Promise<void> {
@@ -178,7 +186,7 @@ async function presentStreams(
   return present;
 }
 
-function sourcePath(folder: string, source: string): string {
+export function sourcePath(folder: string, source: string): string {
   return isAbsolute(source) ? source : `${folder}/${source}`;
 }
 
@@ -191,7 +199,6 @@ function withExit(hold: Hold, exit: Exit): Hold {
 
 /** Without a list of its own, a checkpoint is the output so far. Files keep their paths, to be found there again. */
 export async function sendCheckpoint(peer: Conversation, folder: string, inputs: Inputs): Promise<Staged> {
-  const { checkpointFiles, outputs } = inputs.snapshot;
   const problems = new Problems("readCheckpoint");
   const names = new Names("rename one of them");
   const admit: Admit = (path, name, stats) =>
@@ -200,18 +207,25 @@ export async function sendCheckpoint(peer: Conversation, folder: string, inputs:
     !isSecret(path, folder, inputs) &&
     (names.take(path, name, stats) || stats.isDirectory());
   const sender = new TreeSender(peer, problems, { admit, sandbox: folder });
-  const existing = (sources: readonly (string | undefined)[]): string[] =>
-    sources.filter((source) => source !== undefined).filter((source) => !isMissing(sourcePath(folder, source)));
   await peer.send({ kind: "checkpoint" });
   await problems.attempt(folder, async () => {
-    const files = checkpointFiles ?? existing(outputs ?? workSoFar(folder, inputs));
-    for (const source of new Set([...files, ...existing([inputs.stdout, inputs.stderr])])) {
+    const files = inputs.snapshot.checkpointUrl === undefined ? checkpointSources(folder, inputs) : [CHECKPOINT_INDEX];
+    for (const source of new Set([...files, ...existing(folder, [inputs.stdout, inputs.stderr])])) {
       await sender.send(sourcePath(folder, source), landingName(source, true));
     }
   });
   await peer.send({ kind: "end", isSpoiled: problems.first !== undefined });
   const { hold } = await peer.expect("done");
   return { bytes: sender.bytes, skipped: sender.skipped.list(), hold: problems.first ?? hold };
+}
+
+export function checkpointSources(folder: string, inputs: Inputs): readonly string[] {
+  const { checkpointFiles, outputs } = inputs.snapshot;
+  return checkpointFiles ?? existing(folder, outputs ?? workSoFar(folder, inputs));
+}
+
+function existing(folder: string, sources: readonly (string | undefined)[]): string[] {
+  return sources.filter((source) => source !== undefined).filter((source) => !isMissing(sourcePath(folder, source)));
 }
 
 /** With the folders, or a job would go on from a state that tells of files which are gone. */
@@ -268,7 +282,7 @@ export async function listUploads(folder: string, inputs: Inputs, scope: OutputS
     );
 
   const listed = listedFor(inputs, scope);
-  for (const source of listed ?? detectOutputs(folder, inputs).files) {
+  for (const source of [...(listed ?? detectOutputs(folder, inputs).files), ...manifestFor(inputs, scope)]) {
     const name = landingName(source, routing.keepsPaths);
     await visit(sourcePath(folder, source), name, routes.urlOf(name), listed !== undefined);
   }
@@ -324,7 +338,7 @@ function detectOutputs(folder: string, { executable, snapshot, secrets }: Inputs
   const detected: Detected = { files: [], folders: [], strays: [] };
   for (const entry of entriesOf(folder)) {
     const { name } = entry;
-    if (isOwn(name) || name === executable || secrets?.includes(name)) continue;
+    if (isOwn(name) || name === executable || name === snapshot.manifest || secrets?.includes(name)) continue;
     const stats = entry.isDirectory() ? undefined : targetOf(`${folder}/${name}`);
     if (!stats?.isFile()) (entry.isDirectory() ? detected.folders : detected.strays).push(name);
     else if (stamps.get(name) !== stampOf(stats)) detected.files.push(name);

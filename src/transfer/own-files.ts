@@ -15,14 +15,17 @@ import type { Account } from "../os/system.ts";
 import { appendLog } from "./append-log.ts";
 import { CheckpointStore } from "./checkpoint-store.ts";
 import { BrokenChannel, type Conversation, converse, type Entry } from "./conversation.ts";
+import { isUpToDate } from "./dataflow.ts";
 import { diskUsage, removeTree, rename } from "./disk.ts";
 import { fetchInputs, sendInputs, sendWanted, settleInputs } from "./inputs.ts";
+import { beginManifest } from "./manifest.ts";
 import type { Message, Verdict } from "./messages.ts";
 import { listUploads, receiveOutputs, sendCheckpoint, stageOutputs, stampAt } from "./outputs.ts";
 import { Plan } from "./plan.ts";
 import { FileProblem, holdFor, holdForAd, Problems, STAGING_PREFIX, UPDATE_AD, UPDATE_AD_DRAFT } from "./problems.ts";
 import { publish } from "./publish.ts";
 import { readPiece } from "./read-piece.ts";
+import { listCheckpoint, readIndex, settleCheckpoint } from "./remote-checkpoints.ts";
 import type { SandboxFiles } from "./sandbox-files.ts";
 import type { SpoolResult, SpoolWork } from "./spool-folder.ts";
 import { Disturbed, removeStaged } from "./staging.ts";
@@ -32,6 +35,11 @@ import { briefPlugin, debriefPlugin } from "./urls/plugin-files.ts";
 import type { LogAppend, LogResult, RunFiles, UserFiles } from "./user-files.ts";
 
 const MAX_DISTURBANCES = 3;
+const NO_CHECKPOINTS: Hold = {
+  code: HoldCode.transferOutputError,
+  subcode: 0,
+  reason: "The job made a checkpoint, but its ad no longer asks for any. To fix: release it.",
+};
 
 /** The access point's side, with the rights of this process. */
 export class OwnUserFiles implements UserFiles {
@@ -48,7 +56,9 @@ export class OwnUserFiles implements UserFiles {
     return converse(channel, async (peer) => {
       const request = await peer.receive();
       if (request.kind === "chirp") return (await import("./chirp-files.ts")).serveChirpFiles(peer, request, files);
-      const isInput = request.kind === "fetch" || request.kind === "want";
+      const isInput =
+        ["fetch", "want", "dataflow"].includes(request.kind) ||
+        (request.kind === "sign" && request.action === "download");
       let verdict: Verdict;
       try {
         verdict = await this.answer(peer, request, files, channel);
@@ -98,7 +108,7 @@ export class OwnUserFiles implements UserFiles {
   ): Promise<Verdict> {
     const plan = new Plan(files);
     // What a superseded run, or a connection that was given up, still sends must not reach the streamed files.
-    if (request.kind !== "want" && request.kind !== "checkpoint" && plan.streamed().length > 0) {
+    if (["fetch", "follow", "upload"].includes(request.kind) && plan.streamed().length > 0) {
       for (const [follower, other] of this.followers) if (isSameJob(files, other)) follower.destroy();
     }
     switch (request.kind) {
@@ -108,6 +118,14 @@ export class OwnUserFiles implements UserFiles {
         return { hold: await sendWanted(peer, plan, request.names) };
       case "checkpoint":
         return { hold: await this.inTurn(files.run, () => receiveCheckpoint(peer, files, plan), peer) };
+      case "number":
+        return files.spool === undefined
+          ? { hold: NO_CHECKPOINTS }
+          : new CheckpointStore(files.spool, plan.identity, files.run).reserveNumber();
+      case "dataflow":
+        return { isUpToDate: await isUpToDate(plan, request.isInPlace) };
+      case "sign":
+        return (await import("./urls/s3.ts")).signUrls(plan, request.action, request.urls);
       case "follow":
         this.followers.set(channel, files);
         return { hold: await receiveStreams(peer, plan) };
@@ -164,8 +182,7 @@ async function beginRun(peer: Conversation, files: RunFiles, plan: Plan, cacheBy
 
 async function receiveCheckpoint(peer: Conversation, { spool, run }: RunFiles, plan: Plan): Promise<Hold | undefined> {
   if (spool !== undefined) return new CheckpointStore(spool, plan.identity, run).receive(peer);
-  const reason = "The job made a checkpoint, but its ad no longer asks for any. To fix: release it.";
-  return { code: HoldCode.transferOutputError, subcode: 0, reason };
+  return NO_CHECKPOINTS;
 }
 
 async function withPlan(files: RunFiles, use: (plan: Plan) => Promise<Hold | undefined>): Promise<Hold | undefined> {
@@ -192,6 +209,10 @@ export const ownSandboxFiles: SandboxFiles = {
     converse(channel, (peer) => stageOutputs(peer, folder, inputs, scope)),
   readPiece,
   saveCheckpoint: (folder, inputs, channel) => converse(channel, (peer) => sendCheckpoint(peer, folder, inputs)),
+  listCheckpoint,
+  readIndex,
+  settleCheckpoint,
+  beginManifest,
   listUploads,
   moveUrls,
   briefPlugin,

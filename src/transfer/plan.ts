@@ -1,9 +1,9 @@
 import { basename, dirname, isAbsolute, normalize, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
-import type { FileAttribute } from "../core/queue/file-attributes.ts";
+import { type FileAttribute, S3_KEY_ATTRIBUTES } from "../core/queue/file-attributes.ts";
 import type { Hold } from "../core/queue/outcome.ts";
 import { ClassAd, evaluate, fromField, ListValue, toNumber } from "../languages/classad/index.ts";
-import { expandMatchMacros, isUrl, parseRemaps } from "../languages/submit/paths.ts";
+import { expandMatchMacros, inputListsOf, isUrl, parseRemaps } from "../languages/submit/paths.ts";
 import { FolderGuard } from "./folder-limits.ts";
 import type { Routing } from "./messages.ts";
 import { DETECTED, NOWHERE, Quota, STDERR_NAME, STDOUT_NAME } from "./problems.ts";
@@ -101,7 +101,8 @@ export class Plan {
   inputs(): Input[] {
     // An interactive job's own executable is among them.
     const program = this.text("OrigCmd");
-    const listed = (this.list("TransferInput") ?? []).map((path) =>
+    const names = new Set(inputListsOf(this.job).flatMap((attribute) => this.namesIn(attribute) ?? []));
+    const listed = [...names].map((path) =>
       isUrl(path)
         ? { path, name: nameForUrl(path) }
         : // `resolve` would drop a closing slash, and take `link/..` for `.`.
@@ -112,6 +113,12 @@ export class Plan {
           },
     );
     return [this.executable(), this.stdin(), ...this.plugins(), ...listed].filter((input) => input !== undefined);
+  }
+
+  /** The executable and the standard input, if the job reads them where they are. */
+  sharedInputs(): string[] {
+    const paths = [this.executable() ? undefined : this.text("Cmd"), this.stdin() ? undefined : this.text("In")];
+    return paths.flatMap((path) => (path && path !== NOWHERE ? resolve(this.iwd, path) : []));
   }
 
   /** The job's own limit comes before the site's. */
@@ -165,6 +172,35 @@ export class Plan {
     return this.list("TransferCheckpoint");
   }
 
+  /** The folder of this job's checkpoints, if they go to a URL. */
+  checkpointUrl(): string | undefined {
+    const url = this.text("CheckpointDestination");
+    if (!url) return undefined;
+    if (isUrl(url)) return urlBelow(url, this.identity.replace(/[#/]/g, "_"));
+    throw badAd("checkpoint_destination is not a URL", "write file:///PATH for a folder");
+  }
+
+  /** The folder in the sandbox, if the job wants a manifest. */
+  manifest(): string | undefined {
+    const named = this.text("ManifestDir");
+    if (named && (isAbsolute(named) || /(^|\/)\.\.?(\/|$)/.test(trimmed(named))))
+      throw badAd(
+        `manifest_dir is ${named}, which is no folder in the sandbox`,
+        "give a name, and remap it if need be",
+      );
+    if (named) return trimmed(named);
+    const [, cluster = 0, proc = 0] = /#(\d+)\.(\d+)#/.exec(this.identity) ?? [];
+    return this.job.boolean(known("ManifestDesired")) ? `${cluster}_${proc}_manifest` : undefined;
+  }
+
+  /** The paths of the files that have the keys. */
+  s3Terms(): Partial<Record<"keyId" | "secret" | "token" | "region", string>> {
+    const [keyId, secret, token] = S3_KEY_ATTRIBUTES.map((name) => this.text(name)).map(
+      (path) => path && resolve(this.iwd, path),
+    );
+    return { keyId, secret, token, region: this.text("AWSRegion") };
+  }
+
   listedOutputs(): string[] | undefined {
     return this.list("TransferOutput");
   }
@@ -178,6 +214,8 @@ export class Plan {
     if (this.knownOutputs) return this.knownOutputs;
     const streams = this.distinctStreams();
     const sources = new Set([...(this.listedOutputs() ?? [DETECTED]), ...this.failureOutputs()]);
+    const manifest = this.manifest();
+    if (manifest !== undefined) sources.add(manifest);
     for (const { source } of streams) sources.delete(source);
     const files = [...sources].map((source) => {
       const name = landingName(source, this.keepsPaths);
@@ -234,15 +272,23 @@ export class Plan {
     return isUrl(path) ? path : resolve(this.iwd, path);
   }
 
-  /** The strings of a ClassAd list are taken as they are, so they may have commas. */
   private list(attribute: FileAttribute): string[] | undefined {
+    return this.namesIn(attribute);
+  }
+
+  /** The strings of a ClassAd list are taken as they are, so they may have commas. */
+  private namesIn(attribute: string): string[] | undefined {
     const value = this.job.evaluate(attribute);
     if (value instanceof ListValue) return [...new Set(value.values().map((name) => asFileName(attribute, name)))];
-    const names = this.text(attribute)?.split(",");
+    const names = this.textIn(attribute)?.split(",");
     return names && [...new Set(names.map((name) => name.trim()))].filter((name) => name !== "");
   }
 
   private text(attribute: FileAttribute): string | undefined {
+    return this.textIn(attribute);
+  }
+
+  private textIn(attribute: string): string | undefined {
     const written = this.job.string(attribute, this.slot);
     const text = written && expandMatchMacros(written, this.job, this.slot);
     if (text?.includes("\0")) throw badAd(`${attribute} has a NUL character in it`, "correct it with condor_qedit");
@@ -255,7 +301,7 @@ function known(attribute: FileAttribute): string {
   return attribute;
 }
 
-function asFileName(attribute: FileAttribute, value: unknown): string {
+function asFileName(attribute: string, value: unknown): string {
   if (typeof value === "string" && value !== "" && !value.includes("\0")) return value;
   throw badAd(`${attribute} lists something that is not the name of a file`, "correct it with condor_qedit");
 }

@@ -32,6 +32,16 @@ const STEPS = {
     opening: "Transfer checkpoint files failure at execution point: reading from file",
     ifMissing: "make the job write this file, or take it out of transfer_checkpoint_files",
   },
+  readKey: {
+    code: HoldCode.transferOutputError,
+    opening: "Transfer output files failure at access point: reading the key in",
+    ifMissing: "restore the file or correct its name in the submit file",
+  },
+  restoreCheckpoint: {
+    code: HoldCode.transferInputError,
+    opening: "Transfer checkpoint files failure at execution point: restoring",
+    ifMissing: "check the checkpoint's files at checkpoint_destination",
+  },
   keepCheckpoint: {
     code: HoldCode.transferOutputError,
     opening: "Transfer checkpoint files failure at access point: writing to",
@@ -173,6 +183,9 @@ export const OWN_PREFIX = ".kuntur-";
 
 /** Begins the name of everything that is staged. Such names are never transferred, in either direction. */
 export const STAGING_PREFIX = ".kuntur-staging-";
+
+/** Stands in a checkpoint for the files that went to a URL. */
+export const CHECKPOINT_INDEX = `${OWN_PREFIX}checkpoint`;
 
 /** Refuses a name from a peer, unless it stays below the folder that it is joined to. */
 export function checkName(name: string): void {

@@ -5,6 +5,7 @@ import type { Exit } from "../languages/joblog/events.ts";
 import type { Piece } from "../protocol/peeking.ts";
 import type { Download, Layout, Offer, Routing } from "./messages.ts";
 import type { Range } from "./read-piece.ts";
+import type { CheckpointIndex } from "./remote-checkpoints.ts";
 import type { UrlOrder } from "./urls/built-in.ts";
 import type { PluginReport } from "./urls/plugin-files.ts";
 import type { UrlMove } from "./urls/url.ts";
@@ -42,6 +43,9 @@ export interface Snapshot {
   /** The standard streams that are sent as they grow, and so are not staged. */
   readonly streamed: readonly string[];
   readonly checkpointFiles?: readonly string[];
+  readonly checkpointUrl?: string;
+  /** The folder for the manifest. */
+  readonly manifest?: string;
   readonly routing?: Routing;
   readonly stamps: readonly (readonly [name: string, stamp: string])[];
 }
@@ -121,6 +125,13 @@ export interface SandboxFiles {
   readPiece(path: string, range: Range): Promise<Piece>;
   /** With a hold, the access point keeps the checkpoint that it had. */
   saveCheckpoint(folder: string, inputs: Inputs, channel: Duplex): Promise<Staged>;
+  /** For a checkpoint that goes to `url`. It leaves the index in the sandbox, for `saveCheckpoint` to send. */
+  listCheckpoint(folder: string, inputs: Inputs, url: string): Promise<CheckpointIndex | Hold>;
+  /** Undefined if the sandbox has none. */
+  readIndex(folder: string): Promise<CheckpointIndex | Hold | undefined>;
+  /** Checks the downloaded files of a checkpoint, and moves them into place. */
+  settleCheckpoint(folder: string, inputs: Inputs, index: CheckpointIndex): Promise<Settled>;
+  beginManifest(folder: string, name: string, environment: readonly string[]): Promise<Hold | undefined>;
   listUploads(folder: string, inputs: Inputs, scope: OutputScope): Promise<Uploads>;
   moveUrls(order: UrlOrder, signal: AbortSignal): Promise<Hold | undefined>;
   briefPlugin(folder: string, ads: readonly AdRecord[]): Promise<void>;

@@ -2,15 +2,16 @@
 // have there. As in HTCondor, each changed attribute keeps its first value under `SUBMIT_Name`.
 import { basename, isAbsolute, resolve } from "node:path";
 import { UserError } from "../base/errors.ts";
+import { S3_KEY_ATTRIBUTES } from "../core/queue/file-attributes.ts";
 import { type AdRecord, ClassAd, exprField, type Field } from "../languages/classad/index.ts";
-import { fileNamesField, fileNamesIn, isUrl, parseRemaps } from "../languages/submit/paths.ts";
+import { fileNamesField, fileNamesIn, inputListsOf, isUrl, parseRemaps } from "../languages/submit/paths.ts";
 import { type Input, landingName, type Output, Plan, trimmed } from "./plan.ts";
 import { NOWHERE, OWN_PREFIX, STDERR_NAME, STDOUT_NAME } from "./problems.ts";
 
 const SAVED = "SUBMIT_";
 const ABSENT: Field = { expr: "undefined" };
 const VANILLA = 5;
-const CREDENTIALS = ["x509userproxy", "ScitokensFile"];
+const CREDENTIALS = ["x509userproxy", "ScitokensFile", ...S3_KEY_ATTRIBUTES];
 
 /** How long a completed job waits for its output to be fetched. */
 export const FOR_TEN_DAYS: Field = exprField(
@@ -55,8 +56,10 @@ export function spoolingOf(job: ClassAd, folder: string, stays = (_path: string)
   if (job.boolean("TransferIn") !== false) takeOne("In", 0o644);
   for (const attribute of CREDENTIALS) takeOne(attribute, 0o600);
   const keepsPaths = job.boolean("PreserveRelativePaths") === true;
-  const listed = fileNamesIn(job, "TransferInput").map((path) => take(path, landingName(path, keepsPaths)));
-  if (listed.length > 0) change("TransferInput", fileNamesField(listed));
+  for (const attribute of inputListsOf(job)) {
+    const listed = fileNamesIn(job, attribute).map((path) => take(path, landingName(path, keepsPaths)));
+    if (listed.length > 0) change(attribute, fileNamesField(listed));
+  }
   const plugins = job.string("TransferPlugins");
   const takePlugin = (_all: string, path: string): string => `=${take(path, basename(path), 0o755)}`;
   if (plugins) change("TransferPlugins", plugins.replace(/=\s*([^;]*[^;\s])/g, takePlugin));
@@ -126,6 +129,8 @@ export function asSubmitted(record: AdRecord): AdRecord {
 const AS_FOUND: AdRecord = {
   TransferOutput: ABSENT,
   FailureFiles: "",
+  ManifestDesired: false,
+  ManifestDir: "",
   StreamOut: false,
   StreamErr: false,
   JobRunCount: 0,

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { canSwitchUsers, preparePool, until } from "../support/pool.ts";
@@ -28,7 +28,7 @@ beforeAll(async () => {
 afterAll(() => pool.stop());
 
 test("a job with URLs matches, and gets a sandbox even on a shared file system", async () => {
-  expect(await pool.output(["status", "-af", "HasFileTransferPluginMethods"])).toBe("file,http,https,whoami");
+  expect(await pool.output(["status", "-af", "HasFileTransferPluginMethods"])).toBe("file,http,https,s3,gs,whoami");
   pool.write("cat.sh", "#!/bin/sh\ncat - me >result");
   pool.write("stdin", "from a URL\n");
   const lines = [
@@ -92,4 +92,22 @@ test("a job that runs in place does not complete without its listed output, or w
   expect(await pool.finished(await submit("echo 2 >placed", "placed"), "ExitCode")).toBe("0");
   expect(await pool.finished(await submit("true", "placed", "transfer_input_files = placed"), "ExitCode")).toBe("0");
   expect(await pool.finished(await submit("exit 3", "unwritten"), "ExitCode")).toBe("3");
+});
+
+test("a job has common inputs, a manifest and a history of its URLs, and is skipped once its result is there", async () => {
+  pool.write("flow.sh", "#!/bin/sh\ncat shared me >flowed");
+  pool.write("shared", "common\n");
+  utimesSync(pool.path("flow.sh"), 1, 1);
+  utimesSync(pool.path("shared"), 1, 1);
+  const lines = `executable = flow.sh\nshould_transfer_files = YES\ntransfer_common_input = shared\nlog = flow.log
+    transfer_output_files = flowed\nskip_if_dataflow = true`;
+  const more = "transfer_input_files = whoami://host/me\nmanifest_dir = told\nenvironment = A=b";
+  const first = await pool.submit(`${lines}\n${more}\nqueue`, user);
+  expect(await pool.finished(first, "DataflowJobSkipped")).toBe("false");
+  expect(await pool.finished(first, "InputPluginInvocations[0].ExitCode")).toBe("0");
+  expect(pool.read("flowed")).toBe(`common\n${uid}\n`);
+  expect(["in", "out"].map((name) => pool.read(`told/${name}`).includes("./flowed\n"))).toEqual([false, true]);
+  expect(pool.read("told/environment")).toContain("A=b\n");
+  expect(await pool.finished(await pool.submit(`${lines}\nqueue`, user), "DataflowJobSkipped")).toBe("true");
+  expect(pool.read("flow.log")).toMatch(/^046 .* Dataflow job was skipped.\n...\n005 /m);
 });

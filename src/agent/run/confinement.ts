@@ -10,7 +10,7 @@ import type { Log } from "../../base/log.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { type ClassAd, type Expr, evaluate, toNumber } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
-import { fileNamesIn } from "../../languages/submit/paths.ts";
+import { fileNamesIn, inputListsOf } from "../../languages/submit/paths.ts";
 import { holderOf } from "../../os/pid-file.ts";
 import { ownUid, supervisorPidFile } from "../../os/pool-account.ts";
 import { distFile, figureIn, readKernelFile } from "../../os/system.ts";
@@ -227,7 +227,7 @@ function pathsOf(
   { folder, remoteFolder = folder, executable, input, output, error, wrapper, streams }: Launch,
   usual: readonly string[],
 ): string[] {
-  const listed = ["TransferInput", "TransferOutput"]
+  const listed = [...inputListsOf(job), "TransferOutput"]
     .flatMap((name) => fileNamesIn(job, name))
     .filter((name, index) => /^(\.\.)?\//.test(name) || (streams === "shared" && index < MAX_RELATIVE_NAMES));
   const named = [...NAMES_OF_FILES.flatMap((name) => job.string(name) ?? []), ...listed];

@@ -5,7 +5,7 @@ import { constants } from "node:os";
 import { resolve } from "node:path";
 import { type Hold, HoldCode } from "../../core/queue/outcome.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
-import { fileNamesIn } from "../../languages/submit/paths.ts";
+import { fileNamesIn, inputListsOf } from "../../languages/submit/paths.ts";
 import type { ExpectedOutputs, Scratch } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 
@@ -16,7 +16,7 @@ export function expectOutputs(job: ClassAd, scratch: Scratch): Promise<ExpectedO
   const pathsIn = (attribute: string): string[] =>
     fileNamesIn(job, attribute).map((name) => resolve(job.string("Iwd") ?? "/", name));
   const paths = pathsIn("TransferOutput");
-  const inputs = pathsIn("TransferInput");
+  const inputs = inputListsOf(job).flatMap(pathsIn);
   const resumes =
     Boolean(job.number("NumJobStarts")) && job.number("LastHoldReasonCode") !== HoldCode.transferOutputError;
   // An input may return as it came, and a job that starts again may build on what it wrote before.

@@ -4,7 +4,7 @@ import { CREDENTIAL_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
 import { ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
-import { fileNamesIn } from "../../languages/submit/paths.ts";
+import { fileNamesIn, inputNamesOf } from "../../languages/submit/paths.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { nodeProgram } from "../../os/node-program.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
@@ -35,6 +35,11 @@ export function needsSandbox(job: ClassAd, settings: Settings): boolean {
   // URLs are on no shared file system.
   if (job.has("WantTransferPluginMethods") || job.has("TransferPlugins")) return true;
   return job.string("FileSystemDomain")?.toLowerCase() !== settings.fileSystemDomain;
+}
+
+/** Once a job has run, the outputs that are there may be those of its failure. */
+export function maySkip(job: ClassAd): boolean {
+  return job.boolean("SkipIfDataflow") === true && !job.number("NumJobStarts") && !job.number("KunturRetries");
 }
 
 export function namesOf(job: ClassAd, container: ContainerChoice | undefined): JobNames {
@@ -106,6 +111,14 @@ export async function planLaunch(
   return launch;
 }
 
+export function bareEnvironmentOf(
+  placement: Placement,
+  header: RunHeader,
+  inputs: Inputs | undefined,
+): readonly string[] {
+  return planBareLaunch(placement, header, inputs).environment;
+}
+
 function planBareLaunch(placement: Placement, header: RunHeader, inputs: Inputs | undefined): Launch {
   const { job, slot, settings, identity } = placement;
   const scratch = header.scratch.path;
@@ -169,7 +182,7 @@ function refuseOverwrites(job: ClassAd, { folder, output, error }: JobNames): vo
   const streams = [output, error].filter((name) => name !== NOTHING).map((name) => resolve(folder, name));
   if (streams.length === 0) return;
   const logs = ["UserLog", "DAGManNodesLog"].flatMap((name) => job.string(name) || []);
-  const others = [...logs, ...fileNamesIn(job, "TransferInput")];
+  const others = [...logs, ...inputNamesOf(job)];
   const shared = others.find((name) => streams.includes(resolve(folder, name.trim())));
   if (shared === undefined) return;
   const role = logs.includes(shared) ? "the job's log" : "one of the job's input files";

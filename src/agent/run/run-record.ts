@@ -1,6 +1,6 @@
 // A run's record: the lines that let a later agent, also of a later release, adopt the run. Their fields are stored data.
 
-import type { Hold, Outcome, StopOrder, Usage } from "../../core/queue/outcome.ts";
+import type { Hold, Outcome, StopOrder, UrlHistory, Usage } from "../../core/queue/outcome.ts";
 import type { CheckpointRule } from "../../core/queue/transitions.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Account } from "../../os/system.ts";
@@ -115,6 +115,10 @@ export interface UrlSetup {
   readonly pluginData?: AdRecord;
   /** What the log of transfers says of the job. */
   readonly job?: AdRecord;
+  /** S3 URLs are signed by the access point, and then moved by `https`. */
+  readonly signsS3?: boolean;
+  /** As of the end of the inputs. */
+  readonly history?: UrlHistory;
 }
 
 export interface PluginSetup {

@@ -10,7 +10,7 @@
 // - no job is launched after a stop;
 // - a job with a sandbox counts as exited only if all its output is staged.
 import { constants } from "node:os";
-import type { Ending, Hold, Leftovers, Outcome, Usage } from "../../core/queue/outcome.ts";
+import type { Ending, Hold, Leftovers, Outcome, UrlHistory, Usage } from "../../core/queue/outcome.ts";
 import { type CheckpointNews, isCheckpointExit } from "../../core/queue/transitions.ts";
 import type { Inputs, OutputScope, Staged } from "../../transfer/sandbox-files.ts";
 import type { JobExit } from "../linux/shim/records.ts";
@@ -29,6 +29,8 @@ import type { Placement } from "./settings.ts";
 
 /** How long a stopped run's output may take to return: as long as the grace, within these bounds. */
 const HURRIED_SECONDS = { min: 10, max: 3600 };
+
+const SKIPPED: Ending = { kind: "exited", exit: { kind: "code", code: 0 }, isSkipped: true };
 
 /** What outlasts one launch of the job, which starts again after each checkpoint that it asks for. */
 interface Progress {
@@ -87,6 +89,7 @@ export type RunEvent =
   | { readonly kind: "created" }
   | { readonly kind: "fetched"; readonly inputs?: Inputs; readonly expected?: ExpectedOutputs }
   | { readonly kind: "notFetched"; readonly hold?: Hold }
+  | { readonly kind: "upToDate" }
   | { readonly kind: "planned"; readonly launch: Launch }
   | { readonly kind: "shimEnded"; readonly end: ShimEnd }
   | { readonly kind: "settled"; readonly hasReachedLimit?: boolean }
@@ -132,6 +135,7 @@ export type RunStep = [RunState, ...RunEffect[]];
 export interface Moment {
   readonly nowMs: number;
   readonly usage: Usage;
+  readonly urlHistory?: UrlHistory;
 }
 
 export function beginRun(header: RunHeader, placement: Placement): RunStep {
@@ -186,6 +190,9 @@ export function stepRun(run: RunState, event: RunEvent, now: Moment): RunStep {
     case "notFetched":
       if (run.state !== "fetching") return [run];
       return finish(run, event.hold && !run.stop ? { kind: "failed", hold: event.hold } : stoppedEnding(run), now);
+    case "upToDate":
+      if (run.state !== "fetching") return [run];
+      return finish(run, run.stop ? stoppedEnding(run) : SKIPPED, now);
     case "planned": {
       if (run.state !== "planning") return [run];
       if (run.stop) return finish(run, stoppedEnding(run), now);
@@ -407,11 +414,14 @@ function finish(run: Live, ending: Ending, now: Moment, result?: EventOf<"staged
     receipt: staged?.receipt,
     undelivered: isUndelivered ? { exit: run.end.exit, lacksOutput: staged?.lacksOutput } : undefined,
     leftovers: result?.leftovers,
+    urlHistory: now.urlHistory,
   };
   const end = { atMs: "end" in run && run.end.kind === "exit" ? run.end.atMs : now.nowMs, outcome };
   const step: RunStep = [{ state: "ended", inputs, outcome }, report({ kind: "ended", ...end })];
   // In the commonest case the shim's last line says it all.
-  return !inputs && ending.kind === "exited" ? step : after([{ kind: "record", word: "end", entry: end }], step);
+  return !inputs && ending.kind === "exited" && !ending.isSkipped
+    ? step
+    : after([{ kind: "record", word: "end", entry: end }], step);
 }
 
 /** What arrived in the run's sandbox, if it has one. */

@@ -15,7 +15,16 @@ import { EarlyEnd, errnoOf, oneLine } from "./failures.ts";
 import { Hooks, type JobInfo, readJobAd } from "./hooks.ts";
 import { checkOutputs, expectOutputs } from "./in-place-outputs.ts";
 import type { KeptFiles } from "./kept-sandboxes.ts";
-import { asSubmitted, namesOf, needsSandbox, planLaunch, printAd, withRequestsEvaluated } from "./launch-plan.ts";
+import {
+  asSubmitted,
+  bareEnvironmentOf,
+  maySkip,
+  namesOf,
+  needsSandbox,
+  planLaunch,
+  printAd,
+  withRequestsEvaluated,
+} from "./launch-plan.ts";
 import { type Entries, entryLine, type Restart, type RunHeader, type RunRecord } from "./run-record.ts";
 import {
   adoptRun,
@@ -197,7 +206,7 @@ export class Run implements Sampled {
   }
 
   private now(): Moment {
-    return { nowMs: Date.now(), usage: this.meter.whole };
+    return { nowMs: Date.now(), usage: this.meter.whole, urlHistory: this.openLink?.urls?.history };
   }
 
   /** A job without a sandbox never has one made. */
@@ -268,6 +277,7 @@ export class Run implements Sampled {
           keeper.keepFresh();
         }
         if (settings.isLocal) return { kind: "fetched" };
+        if (maySkip(job) && (await this.link.isUpToDate(!needsSandbox(job, settings)))) return { kind: "upToDate" };
         if (this.hooks) await this.hooks.prepare("PREPARE_JOB_BEFORE_TRANSFER", this.planning.signal);
         if (this.hooks && this.planning.signal.aborted) return { kind: "notFetched" };
         if (!needsSandbox(job, settings))
@@ -278,8 +288,7 @@ export class Run implements Sampled {
       case "plan":
         if (task.inputs) services.records.append(id, entryLine("inputs", task.inputs));
         if (task.inputs) meter.noteReceived(task.inputs);
-        if (this.hooks) return { kind: "planned", launch: await this.planWith(this.hooks, task) };
-        return { kind: "planned", launch: await planLaunch(task.placement, header, task.inputs, this.planning) };
+        return { kind: "planned", launch: await this.plan(task) };
       case "launch":
       case "relaunch":
         if (task.kind === "launch" && task.relaunch) services.records.append(id, entryLine("relaunch", task.relaunch));
@@ -306,6 +315,22 @@ export class Run implements Sampled {
         return { kind: "staged", staged, leftovers: staged && services.leftoversOf(task.inputs, staged) };
       }
     }
+  }
+
+  private async plan(task: Extract<RunTask, { kind: "plan" }>): Promise<Launch> {
+    const { header, hooks } = this;
+    const launch = await (hooks
+      ? this.planWith(hooks, task)
+      : planLaunch(task.placement, header, task.inputs, this.planning));
+    const manifest = task.inputs?.snapshot.manifest;
+    if (manifest === undefined) return launch;
+    // A container's launch has the environment of its runtime.
+    const environment = task.placement.container
+      ? bareEnvironmentOf(task.placement, header, task.inputs)
+      : launch.environment;
+    const hold = await filesOf(header.scratch).beginManifest(header.scratch.path, manifest, environment);
+    if (hold) throw new EarlyEnd({ kind: "failed", hold });
+    return launch;
   }
 
   /** The hooks may have changed what is to run. */

@@ -3,12 +3,24 @@ import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { type Hold, HoldCode, type Leftovers, type RunId, type Usage } from "../../core/queue/outcome.ts";
+import {
+  amountOf,
+  type Hold,
+  HoldCode,
+  type Leftovers,
+  type RunId,
+  type UrlHistory,
+  type Usage,
+} from "../../core/queue/outcome.ts";
+import { BUILT_IN_METHODS } from "../../core/slots/transfer-methods.ts";
 import type { AdRecord } from "../../languages/classad/index.ts";
+import { schemeOf } from "../../languages/submit/paths.ts";
 import type { ChannelPurpose, TransferPurpose } from "../../protocol/link.ts";
 import { converse } from "../../transfer/conversation.ts";
 import { failureRuleRecordOf, fetchOffered } from "../../transfer/inputs.ts";
-import { CREDENTIALS_FOLDER } from "../../transfer/problems.ts";
+import type { Question, Verdict } from "../../transfer/messages.ts";
+import { CHECKPOINT_INDEX, CREDENTIALS_FOLDER } from "../../transfer/problems.ts";
+import { downloadsOf, removalsOf, uploadsOf } from "../../transfer/remote-checkpoints.ts";
 import {
   type Arrival,
   type Inputs,
@@ -17,9 +29,8 @@ import {
   type SandboxFiles,
   type Settled,
   type Staged,
-  type Uploads,
 } from "../../transfer/sandbox-files.ts";
-import type { Direction, UrlMove } from "../../transfer/urls/url.ts";
+import { type Action, isS3, type UrlMove, urlBelow } from "../../transfer/urls/url.ts";
 import type { RecordFolder } from "../linux/shim/records.ts";
 import type { CredentialKeeper } from "./credentials.ts";
 import { EarlyEnd, lacksRoomAtAccessPoint, oneLine, refusalFor } from "./failures.ts";
@@ -29,6 +40,7 @@ import { entryLine, type RunHeader, type UrlSetup } from "./run-record.ts";
 import { filesOf } from "./scratch.ts";
 import type { Placement } from "./settings.ts";
 import type { SitePlugin } from "./site-plugins.ts";
+import { forHistory } from "./transfer-history.ts";
 import { UrlMover } from "./url-mover.ts";
 import { urlSetupOf } from "./url-setup.ts";
 
@@ -39,6 +51,7 @@ const WRITE_FAULTS = [constants.errno.ENOSPC, constants.errno.EDQUOT, constants.
 /** Each try sends all the output again, so the pauses grow long. */
 const ROOM_PAUSE_MS = { first: 500, longest: 30_000 };
 const STREAM_START_MS = 2000;
+const SIGNED_TOGETHER = 100;
 
 export interface LinkServices {
   readonly log: Log;
@@ -51,7 +64,7 @@ export interface LinkServices {
   leftoversOf(inputs: Inputs, staged: Staged): Leftovers | undefined;
 }
 
-interface Uploaded extends Staged, Pick<Uploads, "moves"> {
+interface Uploaded extends Staged {
   /** What a plug-in said to an output that the sandbox lacks. */
   readonly refusal?: Hold;
 }
@@ -66,6 +79,8 @@ export class SandboxLink {
   private readonly files: SandboxFiles;
   private readonly lastTry = new AbortController();
   private readonly breakOff = new AbortController();
+  /** The results of the URLs that the transfer under way has moved. */
+  private moved: AdRecord[] = [];
   private following: AbortController | undefined;
   private readonly deadlines: NodeJS.Timeout[] = [];
 
@@ -93,15 +108,22 @@ export class SandboxLink {
     );
     if (fetched?.kind !== "fetched") return fetched && failure(fetched.hold);
     const { inputs, pending } = fetched;
-    if (inputs.uploads || pending.downloads.length > 0) {
+    const isRemote = inputs.restored?.includes(CHECKPOINT_INDEX);
+    if (inputs.uploads || inputs.snapshot.checkpointUrl || isRemote || pending.downloads.length > 0) {
       this.urls = urlSetupOf(placement, this.scratch, this.services.sitePlugins(), pending.plugins);
       this.services.records.append(this.run, entryLine("urls", this.urls));
     }
     const cached = pending.offers.length > 0 ? await this.takeOffers(placement, inputs, pending) : fetched;
-    const settled =
+    const downloaded =
       cached?.kind === "fetched" && pending.downloads.length > 0 ? await this.download(cached.inputs, pending) : cached;
+    const settled = downloaded?.kind === "fetched" && isRemote ? await this.restore(downloaded.inputs) : downloaded;
     if (settled?.kind !== "fetched") return settled;
-    const transfer = transferSince(startedAtMs, fetched.files + pending.offers.length, pending.downloads);
+    if (this.urls?.history) this.services.records.append(this.run, entryLine("urls", this.urls));
+    const direct = {
+      files: fetched.files + pending.offers.length,
+      bytes: cached?.kind === "fetched" ? cached.inputs.bytes : 0,
+    };
+    const transfer = transferSince(startedAtMs, direct, this.moved.splice(0));
     const { credentialFiles } = this.header;
     const secrets = credentialFiles && [CREDENTIALS_FOLDER, credentialFiles.proxy ?? []].flat();
     return { kind: "fetched", inputs: { ...settled.inputs, transfer, secrets } };
@@ -138,24 +160,41 @@ export class SandboxLink {
       this.perform("outputs", (channel) => this.files.stageOutputs(this.scratch, inputs, scope, channel));
     const staged = await (scope.kind === "everything" ? this.awaitingRoom(stage, ({ hold }) => hold) : stage());
     if (!staged) return undefined;
-    if (!inputs.uploads) return { ...staged, transfer: transferSince(startedAtMs, staged.files ?? 0, []) };
+    if (!inputs.uploads) return { ...staged, transfer: transferSince(startedAtMs, staged, []) };
     // Only now, since the access point refuses a superseded run and a URL cannot.
     const uploaded = await this.upload(inputs, scope);
     if (this.breakOff.signal.aborted) return undefined;
     return {
       ...staged,
       bytes: staged.bytes + uploaded.bytes,
-      transfer: transferSince(startedAtMs, staged.files ?? 0, uploaded.moves),
+      transfer: transferSince(startedAtMs, staged, this.moved.splice(0)),
       hold: uploaded.refusal ?? staged.hold ?? uploaded.hold,
       lacksOutput: staged.lacksOutput || uploaded.lacksOutput,
       skipped: [...new Set([...(staged.skipped ?? []), ...(uploaded.skipped ?? [])])],
     };
   }
 
-  saveCheckpoint(inputs: Inputs): Promise<Staged | undefined> {
-    const save = (): Promise<Staged | undefined> =>
-      this.perform("outputs", (channel) => this.files.saveCheckpoint(this.scratch, inputs, channel));
-    return this.awaitingRoom(save, ({ hold }) => hold);
+  async saveCheckpoint(inputs: Inputs): Promise<Staged | undefined> {
+    const { checkpointUrl } = inputs.snapshot;
+    if (checkpointUrl === undefined) return this.sendCheckpoint(inputs);
+    const reserved = await this.ask("outputs", { kind: "number" });
+    if (reserved?.number === undefined) return reserved && { bytes: 0, hold: reserved.hold };
+    const previous = await this.files.readIndex(this.scratch);
+    const url = urlBelow(checkpointUrl, String(reserved.number).padStart(4, "0"));
+    const index = await this.files.listCheckpoint(this.scratch, inputs, url);
+    if ("code" in index) return { bytes: 0, hold: index };
+    const hold = await this.move("Checkpoint", uploadsOf(index));
+    this.moved.length = 0;
+    if (this.breakOff.signal.aborted) return undefined;
+    const saved = hold ? { bytes: 0, hold } : await this.sendCheckpoint(inputs);
+    // With no answer from the access point, either of the two may be the one that counts.
+    const needless = hold ? index : saved && !saved.hold ? previous : undefined;
+    if (needless && "url" in needless) await this.remove(removalsOf(needless));
+    return saved && { ...saved, bytes: index.files.reduce((sum, { size }) => sum + size, saved.bytes) };
+  }
+
+  async isUpToDate(isInPlace: boolean): Promise<boolean> {
+    return (await this.ask("inputs", { kind: "dataflow", isInPlace }))?.isUpToDate === true;
   }
 
   /** Allows one more try, which must end within the time given. */
@@ -169,6 +208,21 @@ export class SandboxLink {
     this.lastTry.abort(CALLED_OFF);
     this.breakOff.abort(CALLED_OFF);
     for (const deadline of this.deadlines) clearTimeout(deadline);
+  }
+
+  private sendCheckpoint(inputs: Inputs): Promise<Staged | undefined> {
+    const save = (): Promise<Staged | undefined> =>
+      this.perform("outputs", (channel) => this.files.saveCheckpoint(this.scratch, inputs, channel));
+    return this.awaitingRoom(save, ({ hold }) => hold);
+  }
+
+  /** Fetches the files of a checkpoint that is at a URL. */
+  private async restore(inputs: Inputs): Promise<Settled | undefined> {
+    const index = await this.files.readIndex(this.scratch);
+    if (!index || "code" in index) return index && failure(index);
+    const hold = await this.move("Input", downloadsOf(this.scratch, index));
+    if (this.breakOff.signal.aborted) return undefined;
+    return hold ? { kind: "failed", hold } : this.files.settleCheckpoint(this.scratch, inputs, index);
   }
 
   private async takeOffers(
@@ -188,21 +242,21 @@ export class SandboxLink {
     return arrivals && failure(arrivals);
   }
 
-  private async download(inputs: Inputs, { downloads }: Pending): Promise<Settled> {
+  private async download(inputs: Inputs, { downloads }: Pending): Promise<Settled | undefined> {
     const moves = downloads.map(({ url, name }) => ({ url, path: `${this.scratch}/${name}` }));
-    const hold = await this.move("download", moves);
+    const hold = await this.move("Input", moves);
+    if (this.breakOff.signal.aborted) return undefined;
     const arrivals = downloads.map(({ name, mode }): Arrival => ({ name, mode }));
     return hold ? { kind: "failed", hold } : this.files.settleInputs(this.scratch, inputs, arrivals);
   }
 
   private async upload(inputs: Inputs, scope: OutputScope): Promise<Uploaded> {
     const { moves, absent = [], bytes, hold, skipped } = await this.files.listUploads(this.scratch, inputs, scope);
-    const failure = await this.move("upload", moves);
+    const failure = await this.move("Output", moves);
     // As in HTCondor, a plug-in is asked even for a missing output, and its failure gives the subcode. The job is held either way.
     const offered = failure ? [] : absent.filter(({ url }) => this.mover()?.hasPluginFor(url));
-    const refusal = offered.length > 0 ? await this.move("upload", offered) : undefined;
+    const refusal = offered.length > 0 ? await this.move("Output", offered) : undefined;
     return {
-      moves: failure ? [] : moves,
       bytes,
       skipped,
       hold: failure ?? hold,
@@ -211,11 +265,54 @@ export class SandboxLink {
     };
   }
 
-  private async move(direction: Direction, moves: readonly UrlMove[]): Promise<Hold | undefined> {
+  private async move(purpose: keyof UrlHistory, moves: readonly UrlMove[]): Promise<Hold | undefined> {
+    const { urls } = this;
     const mover = this.mover();
-    const hold = await mover?.move(direction, moves, this.breakOff.signal);
-    this.services.logTransfers(mover?.results.map((result) => ({ ...result, ...this.urls?.job })) ?? []);
+    if (!urls || !mover || moves.length === 0) return undefined;
+    const direction = purpose === "Input" ? "download" : "upload";
+    const signed = await this.signed(direction, moves);
+    if (!Array.isArray(signed)) return signed;
+    const hold = await mover.move(direction, signed, this.breakOff.signal);
+    this.services.logTransfers(mover.results.map((result) => ({ ...result, ...urls.job })));
+    if (!hold) this.moved = [...this.moved, ...mover.results];
+    const earlier = purpose === "Checkpoint" ? undefined : urls.history?.[purpose];
+    const results = forHistory([...(earlier?.results ?? []), ...mover.results]);
+    const calls = forHistory([...(earlier?.calls ?? []), ...mover.calls]);
+    this.urls = { ...urls, history: { ...urls.history, [purpose]: { results, calls } } };
     return hold;
+  }
+
+  /** As far as the built-in methods can. What stays costs only space. */
+  private async remove(moves: readonly UrlMove[]): Promise<void> {
+    const signed = await this.signed(
+      "delete",
+      moves.filter(({ url }) => !isS3(url) || !url.endsWith("/")),
+    );
+    if (!this.urls || !Array.isArray(signed)) return;
+    const possible = signed.filter(({ url }) => BUILT_IN_METHODS.includes(schemeOf(url) ?? ""));
+    const terms = { ...this.urls.terms, retries: 0 };
+    await this.files.moveUrls({ direction: "delete", moves: possible, terms }, this.breakOff.signal);
+  }
+
+  private async signed(action: Action, moves: readonly UrlMove[]): Promise<UrlMove[] | Hold | undefined> {
+    const unsigned = this.urls?.signsS3 ? moves.map(({ url }) => url).filter(isS3) : [];
+    const signed = new Map<string, string>();
+    for (let first = 0; first < unsigned.length; first += SIGNED_TOGETHER) {
+      const urls = unsigned.slice(first, first + SIGNED_TOGETHER);
+      const answer = await this.ask(action === "download" ? "inputs" : "outputs", { kind: "sign", action, urls });
+      if (!answer || answer.hold) return answer?.hold;
+      for (const [place, url] of urls.entries()) signed.set(url, answer.urls?.[place] ?? url);
+    }
+    return moves.map(({ url, path }) => ({ url: signed.get(url) ?? url, path }));
+  }
+
+  /** Undefined only once the transfer has been called off, so that no caller takes it for success. */
+  private async ask(purpose: TransferPurpose, question: Question): Promise<Verdict | undefined> {
+    const answer = await this.perform(purpose, (channel) =>
+      converse(channel, (peer) => peer.send(question).then(() => peer.expect("done"))),
+    );
+    if (!answer) this.callOff();
+    return answer;
   }
 
   private mover(): UrlMover | undefined {
@@ -275,13 +372,20 @@ export function credentialKeeperOf(
   );
 }
 
-function transferSince(startedAtMs: number, cedar: number, urls: readonly { readonly url: string }[]): Usage["input"] {
-  const files: Record<string, number> = { cedar };
-  for (const { url } of urls) {
-    const method = url.slice(0, url.indexOf(":")).toUpperCase();
+function transferSince(
+  startedAtMs: number,
+  direct: Pick<Staged, "files" | "bytes">,
+  results: readonly AdRecord[],
+): Usage["input"] {
+  const files: Record<string, number> = { cedar: direct.files ?? 0 };
+  const bytes: Record<string, number> = { cedar: direct.bytes };
+  for (const { TransferProtocol: protocol, TransferTotalBytes: size } of results) {
+    const method =
+      typeof protocol === "string" && /^[a-z][\w+.-]{0,40}$/i.test(protocol) ? protocol.toUpperCase() : "OTHER";
     files[method] = (files[method] ?? 0) + 1;
+    bytes[method] = amountOf((bytes[method] ?? 0) + (typeof size === "number" ? Math.round(size) : 0));
   }
-  return { startedAtMs, finishedAtMs: Date.now(), files };
+  return { startedAtMs, finishedAtMs: Date.now(), files, bytes };
 }
 
 function failure(hold: Hold): Settled {

@@ -48,6 +48,7 @@ export interface Settings extends AccountSettings, FolderSettings {
 interface UrlSettings {
   readonly areEnabled: boolean;
   readonly allowsOwnPlugins: boolean;
+  readonly signsS3: boolean;
   readonly pluginSeconds: number;
   readonly silenceSeconds: number;
   readonly retries: number;
@@ -90,6 +91,7 @@ export function settingsOf(config: Config): Settings {
     urls: {
       areEnabled: config.boolean("ENABLE_URL_TRANSFERS"),
       allowsOwnPlugins: allowsOwnPlugins(config),
+      signsS3: config.boolean("SIGN_S3_URLS"),
       pluginSeconds: config.number("MAX_FILE_TRANSFER_PLUGIN_LIFETIME"),
       silenceSeconds: Math.max(0, config.number("KUNTUR_URL_TIMEOUT")),
       retries: config.integer("KUNTUR_URL_RETRIES"),

@@ -7,6 +7,7 @@ import type { Config } from "../../languages/config/index.ts";
 import { type UrlMove, withoutSecrets } from "../../transfer/urls/url.ts";
 
 const MAX_LOG_BYTES = 5_000_000;
+const MAX_LIST_CHARACTERS = 16_384;
 
 /** An attribute is left out if it cannot be read any more without them. */
 export function withoutSecretsOf(result: AdRecord, moves: readonly UrlMove[]): AdRecord {
@@ -19,6 +20,16 @@ export function withoutSecretsOf(result: AdRecord, moves: readonly UrlMove[]): A
     return unlessMistaken(() => fromField(cleaned)) ? [[name, cleaned]] : [];
   });
   return Object.fromEntries(entries);
+}
+
+/** As many as a job's ad has room for. If not all fit, the failures come first. */
+export function forHistory(ads: readonly AdRecord[]): AdRecord[] {
+  const sizeOf = (data: unknown): number => JSON.stringify(data).length;
+  if (sizeOf(ads) <= MAX_LIST_CHARACTERS) return [...ads];
+  let room = MAX_LIST_CHARACTERS;
+  return ads
+    .toSorted((a, b) => Number(a.TransferSuccess === true) - Number(b.TransferSuccess === true))
+    .filter((ad) => (room -= sizeOf(ad)) >= 0);
 }
 
 /** Appends to `FILE_TRANSFER_STATS_LOG`, in HTCondor's format. No trouble with it stops a job. */

@@ -27,7 +27,7 @@ export function urlSetupOf(
   sitePlugins: ReadonlyMap<string, SitePlugin>,
   ownPlugins: Pending["plugins"],
 ): UrlSetup {
-  const { areEnabled, allowsOwnPlugins, pluginSeconds, ...terms } = settings.urls;
+  const { areEnabled, allowsOwnPlugins, signsS3, pluginSeconds, ...terms } = settings.urls;
   const { home } = identity.account;
   const surroundings = { slot, settings, home, scratch, workingFolder: scratch };
   const jobs = holdingMistakes(HoldCode.failedToCreateProcess, () => buildEnvironment(job, surroundings)).map(
@@ -65,6 +65,8 @@ export function urlSetupOf(
         PROXY_VARIABLES.map((name) => [name, process.env[name] ?? process.env[name.toUpperCase()]]),
       ),
     },
+    // A job without keys may have a plug-in for S3.
+    signsS3: signsS3 && (job.has("EC2AccessKeyId") || !methods.some(([method]) => method === "s3" || method === "gs")),
     pluginSeconds,
     credentials: identity.credentials,
     environment: [],

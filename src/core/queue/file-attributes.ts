@@ -1,8 +1,15 @@
 export const CREDENTIAL_ATTRIBUTES = ["x509userproxy", "ScitokensFile", "OAuthServicesNeeded"] as const;
 
+/** Each names a file. */
+export const S3_KEY_ATTRIBUTES = ["EC2AccessKeyId", "EC2SecretAccessKey", "EC2SessionToken"] as const;
+
 /** All that an access point reads of a job to move its files. */
 export const FILE_ATTRIBUTES = [
+  "_x_common_input_catalogs",
+  "AWSRegion",
+  "CheckpointDestination",
   "Cmd",
+  "CommonInputFiles",
   "DAGManNodesLog",
   "Err",
   "FailureFiles",
@@ -11,6 +18,8 @@ export const FILE_ATTRIBUTES = [
   "Iwd",
   "JobRunCount",
   "KunturKeepExisting",
+  "ManifestDesired",
+  "ManifestDir",
   "MaxTransferInputMB",
   "MaxTransferOutputMB",
   "OrigCmd",
@@ -32,6 +41,7 @@ export const FILE_ATTRIBUTES = [
   "UserLog",
   "WantIOProxy",
   ...CREDENTIAL_ATTRIBUTES,
+  ...S3_KEY_ATTRIBUTES,
 ] as const;
 
 /** What tells where a job's standard streams are after its run. */

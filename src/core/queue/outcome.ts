@@ -1,3 +1,4 @@
+import type { AdRecord } from "../../languages/classad/index.ts";
 import type { Effort, Exit } from "../../languages/joblog/events.ts";
 
 /** Names one attempt at one job, across the pool and for ever: `EPOCH-SERIAL`. */
@@ -82,7 +83,14 @@ export interface Transfer {
   readonly finishedAtMs: number;
   /** By the scheme of their URLs, and under `cedar` those that came from the access point or went there. */
   readonly files: Readonly<Record<string, number>>;
+  /** Under the same names. */
+  readonly bytes?: Readonly<Record<string, number>>;
 }
+
+/** What a run's transfers by URL gave, failed ones too: an ad for each file, and one for each call of a plug-in. */
+export type UrlHistory = Readonly<
+  Partial<Record<"Input" | "Output" | "Checkpoint", Readonly<Record<"results" | "calls", readonly AdRecord[]>>>>
+>;
 
 /** What monitors have measured, by attribute, such as `GPUsMemoryUsage`. */
 export type Figures = Readonly<Record<string, number>>;
@@ -111,8 +119,8 @@ export const NO_USAGE: Usage = {
 };
 
 export type Ending =
-  /** The job ended by itself. */
-  | { readonly kind: "exited"; readonly exit: Exit }
+  /** The job ended by itself, or `skip_if_dataflow` found that it need not run. */
+  | { readonly kind: "exited"; readonly exit: Exit; readonly isSkipped?: boolean }
   /** The job cannot run, or its output cannot return, until its owner mends something. */
   | { readonly kind: "failed"; readonly hold: Hold }
   /** Kuntur ended the job, or the machine took away what it needed. */
@@ -149,6 +157,7 @@ export interface Outcome {
   /** The job ended by itself, but its output has not all returned, perhaps because the sandbox lacks some. */
   readonly undelivered?: { readonly exit: Exit; readonly lacksOutput?: boolean };
   readonly leftovers?: Leftovers;
+  readonly urlHistory?: UrlHistory;
   /** Only if the job may run again, and so replace its files. */
   readonly printed?: Printed;
 }

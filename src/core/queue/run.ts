@@ -11,6 +11,7 @@
 // current run, and reports about any other change nothing.
 
 import { secondsOf } from "../../base/clock.ts";
+import { unlessMistaken } from "../../base/errors.ts";
 import {
   type AdChanges,
   type AdRecord,
@@ -72,6 +73,7 @@ import {
   type RunId,
   type StopOrder,
   type Transfer,
+  type UrlHistory,
   type Usage,
   VacateCode,
 } from "./outcome.ts";
@@ -335,12 +337,15 @@ export function rotated({ ad }: Readonly<Job>, { names, length }: MachineHistory
 
 function transferred(job: Readonly<Job>, way: "In" | "Out", transfer: Transfer): AdChanges {
   const { startedAtMs, finishedAtMs } = transfer;
+  const figures = Object.entries({ FilesCount: transfer.files, SizeBytes: transfer.bytes ?? {} });
   const counts = (suffix: string): Record<string, number> =>
     Object.fromEntries(
-      Object.entries(transfer.files).map(([method, count]) => [
-        `${method === "cedar" ? "Cedar" : method.toUpperCase().replace(/\W/g, "_")}FilesCount${suffix}`,
-        count,
-      ]),
+      figures.flatMap(([figure, byMethod]) =>
+        Object.entries(byMethod).map(([method, count]) => [
+          `${method === "cedar" ? "Cedar" : method.toUpperCase().replace(/\W/g, "_")}${figure}${suffix}`,
+          count,
+        ]),
+      ),
     );
   const stats = `Transfer${way}putStats`;
   const earlier = countersIn(job.ad, stats)
@@ -354,6 +359,27 @@ function transferred(job: Readonly<Job>, way: "In" | "Out", transfer: Transfer):
       ...counts("LastRun"),
     }),
   };
+}
+
+const URL_LISTS = (["Input", "Output", "Checkpoint"] as const).flatMap(
+  (way) =>
+    [
+      [`${way}PluginResultList`, way, "results"],
+      [`${way}PluginInvocations`, way, "calls"],
+    ] as const,
+);
+
+/** They take the place of an earlier run's lists. */
+function urlLists({ ad }: Readonly<Job>, history: UrlHistory | undefined): { set: AdChanges; unset: string[] } {
+  const set: AdChanges = {};
+  const unset: string[] = [];
+  for (const [name, way, part] of URL_LISTS) {
+    const records = history?.[way]?.[part] ?? [];
+    const items = records.flatMap((record) => unlessMistaken(() => literal(ClassAd.fromRecord(record))) ?? []);
+    if (items.length > 0) set[name] = toField({ kind: "list", items });
+    else if (ad.hasOwn(name)) unset.push(name);
+  }
+  return { set, unset };
 }
 
 /** An agent's clock may differ from the manager's. */
@@ -426,7 +452,8 @@ export function sampled(job: Readonly<Job>, usage: Usage, nowSeconds: number): S
 }
 
 /** The first half of a run's end: what happened. `concluded` then decides what follows, from the updated ad. */
-export function accounted(job: Readonly<Job>, run: StoredRun, { ending, usage }: Outcome, endedAtMs: number): Step {
+export function accounted(job: Readonly<Job>, run: StoredRun, outcome: Outcome, endedAtMs: number): Step {
+  const { ending, usage } = outcome;
   if (ending.kind === "refused") {
     const uncounted = { NumShadowStarts: plus(job, "NumShadowStarts", -1), JobRunCount: plus(job, "JobRunCount", -1) };
     return { set: { ...uncounted, CurrentHosts: 0, LastRejMatchReason: ending.reason }, unset: WHILE_RUNNING };
@@ -445,6 +472,10 @@ export function accounted(job: Readonly<Job>, run: StoredRun, { ending, usage }:
   if (usage.output) Object.assign(set, transferred(job, "Out", usage.output));
   const isTimed = startOf(run) !== undefined && job.ad.hasOwn("ActivationDuration");
   const unset = isTimed ? [...WHILE_RUNNING, ...DURATIONS] : [...WHILE_RUNNING];
+  const lists = urlLists(job, outcome.urlHistory);
+  Object.assign(set, lists.set);
+  unset.push(...lists.unset);
+  if (job.ad.has("SkipIfDataflow")) set.DataflowJobSkipped = ending.kind === "exited" && ending.isSkipped === true;
   if (job.ad.hasOwn("LastRejMatchReason")) unset.push("LastRejMatchReason");
   if (ending.kind !== "exited" || stopOf(run)) {
     const { code, subcode, reason } = vacateReasonOf(job, run, ending);
@@ -595,6 +626,10 @@ function nextState(
   }
   switch (ending.kind) {
     case "exited":
+      if (ending.isSkipped) {
+        const step = afterExit(job, ending.exit, effortOf(usage), [], { kind: "complete" }, env);
+        return { ...step, log: [{ kind: "dataflowSkipped" }, ...(step.log ?? [])] };
+      }
       return afterExit(
         job,
         ending.exit,
@@ -734,6 +769,7 @@ const RECIPE = [
   "Arguments",
   "In",
   "TransferInput",
+  "CommonInputFiles",
   "Env",
   "Environment",
   "ContainerImage",

@@ -9,6 +9,9 @@ export function allowsOwnPlugins(config: Config): boolean {
 
 /** What the `Requirements` of a job with URLs ask about. */
 export function urlAttributes(config: Config, pluginMethods: Iterable<string> = []): AdRecord {
-  const methods = config.boolean("ENABLE_URL_TRANSFERS") ? new Set([...BUILT_IN_METHODS, ...pluginMethods]) : [];
+  const signed = config.boolean("SIGN_S3_URLS") ? ["s3", "gs"] : [];
+  const methods = config.boolean("ENABLE_URL_TRANSFERS")
+    ? new Set([...BUILT_IN_METHODS, ...signed, ...pluginMethods])
+    : [];
   return { HasFileTransferPluginMethods: [...methods].join(","), HasJobTransferPlugins: allowsOwnPlugins(config) };
 }

@@ -27,6 +27,7 @@ const TYPE_NAMES: Readonly<Record<LogEvent["kind"] | "transfer", string>> = {
   released: "JOB_RELEASED",
   reconnectFailed: "JOB_RECONNECT_FAILED",
   transfer: "FILE_TRANSFER",
+  dataflowSkipped: "DATAFLOW_JOB_SKIPPED",
 };
 
 /** Takes the words of `EVENT_LOG_FORMAT_OPTIONS`. A `!` before one turns it off. */

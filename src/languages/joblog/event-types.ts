@@ -16,4 +16,5 @@ export const EVENT_TYPES: Readonly<Record<EventBody["kind"], { readonly number: 
   released: { number: 13, name: "JobReleaseEvent" },
   reconnectFailed: { number: 24, name: "JobReconnectFailedEvent" },
   transfer: { number: 40, name: "FileTransferEvent" },
+  dataflowSkipped: { number: 46, name: "DataflowJobSkippedEvent" },
 };

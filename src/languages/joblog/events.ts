@@ -70,6 +70,7 @@ export type EventBody =
   | FileTransfer
   | { readonly kind: "suspended"; readonly processes: number }
   | { readonly kind: "unsuspended" }
+  | { readonly kind: "dataflowSkipped" }
   /** The job's own words. */
   | { readonly kind: "generic"; readonly text: string }
   | { readonly kind: "exception"; readonly reason: string }

@@ -82,6 +82,8 @@ function body(event: LogEvent): string {
       return `Job was suspended.\n\tNumber of processes actually suspended: ${event.processes}\n`;
     case "unsuspended":
       return "Job was unsuspended.\n";
+    case "dataflowSkipped":
+      return "Dataflow job was skipped.\n";
     case "held":
       return `Job was held.\n${detail(event.reason)}\tCode ${event.code} Subcode ${event.subcode}\n`;
     case "released":
@@ -259,6 +261,7 @@ function xmlBody(event: LogEvent): string {
     case "suspended":
       return xmlAmount("NumberOfPIDs", event.processes);
     case "unsuspended":
+    case "dataflowSkipped":
       return "";
     case "held":
       return (

@@ -124,3 +124,13 @@ function valueNamed(name: string, job: ClassAd, slot: ClassAd): Value {
   if (name.toUpperCase() === "DOLLARDOLLAR") return "$$";
   return slot.has(name) ? slot.evaluate(name, job) : job.evaluate(name, slot);
 }
+
+/** The attributes that list a job's inputs. Common inputs are like any others, since machines cache what jobs share. */
+export function inputListsOf(job: ClassAd): string[] {
+  const catalogs = fileNamesIn(job, "_x_common_input_catalogs").map((name) => `_x_catalog_${name}`);
+  return ["TransferInput", "CommonInputFiles", ...catalogs];
+}
+
+export function inputNamesOf(job: ClassAd): string[] {
+  return inputListsOf(job).flatMap((attribute) => fileNamesIn(job, attribute));
+}

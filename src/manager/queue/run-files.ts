@@ -36,7 +36,7 @@ function fileAttributesOf(job: ClassAd): AdRecord | undefined {
   const isPlain = Object.values(record).every((field) =>
     typeof field === "string" ? !field.includes("$$(") : typeof field !== "object",
   );
-  return isPlain ? record : undefined;
+  return isPlain && !job.has("_x_common_input_catalogs") ? record : undefined;
 }
 
 /** Undefined unless the job may have checkpoints at its access point. */

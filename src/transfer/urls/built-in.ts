@@ -7,16 +7,16 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../base/errors.ts";
 import type { Hold } from "../../core/queue/outcome.ts";
 import { systemPath } from "../../languages/classad/bytes.ts";
-import { makeFolders, open, rename, stat } from "../disk.ts";
+import { makeFolders, open, rename, rmdir, stat } from "../disk.ts";
 import { FileProblem, STAGING_PREFIX } from "../problems.ts";
 import { copyInto } from "../publish.ts";
 import { followLinks, inheritAccess, requireWritable } from "../staging.ts";
 import { holdForUrl, UrlFailure, type UrlProblem } from "./failure.ts";
 import type { HttpTerms } from "./http.ts";
-import { type Direction, escapeStrayBytes, type UrlMove, unescaped } from "./url.ts";
+import { type Action, escapeStrayBytes, type UrlMove, unescaped } from "./url.ts";
 
 const PAUSE_MS = { first: 1000, longest: 60_000 };
-const FILE = { download: fileGet, upload: filePut };
+const FILE = { download: fileGet, upload: filePut, remove: fileDelete };
 
 export interface UrlTerms extends HttpTerms {
   /** How many more tries follow a fault that may pass. */
@@ -24,7 +24,7 @@ export interface UrlTerms extends HttpTerms {
 }
 
 export interface UrlOrder {
-  readonly direction: Direction;
+  readonly direction: Action;
   readonly moves: readonly UrlMove[];
   readonly terms: UrlTerms;
 }
@@ -33,9 +33,9 @@ export interface UrlOrder {
 export async function moveUrls({ direction, moves, terms }: UrlOrder, signal: AbortSignal): Promise<Hold | undefined> {
   for (const move of moves) {
     const methods = /^file:/i.test(move.url) ? FILE : await import("./http.ts");
-    const attempt = (): Promise<void> => methods[direction](move, terms, signal);
+    const attempt = (): Promise<void> => methods[direction === "delete" ? "remove" : direction](move, terms, signal);
     const problem = await persistently(attempt, terms.retries, signal);
-    if (problem) return holdForUrl(direction, move.url, problem);
+    if (problem) return holdForUrl(direction === "download" ? direction : "upload", move.url, problem);
   }
   return undefined;
 }
@@ -116,4 +116,10 @@ async function filePut({ url, path }: UrlMove, _terms: UrlTerms, signal: AbortSi
   } finally {
     rmSync(systemPath(draft), { force: true });
   }
+}
+
+/** A folder's URL ends in a slash. */
+async function fileDelete({ url }: UrlMove): Promise<void> {
+  if (url.endsWith("/")) rmdir(pathOf(url));
+  else rmSync(systemPath(pathOf(url)), { force: true });
 }

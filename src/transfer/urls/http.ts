@@ -18,6 +18,7 @@ const EXPECTATION_FAILED = 417;
 const STATUSES = {
   GET: { done: [200], doubt: "which is not the whole file" },
   PUT: { done: [200, 201, 204], doubt: "which does not say that the file is stored" },
+  DELETE: { done: [200, 202, 204, 404], doubt: "which does not say that the file is gone" },
 };
 const PASSING_STATUSES = [202, 408, 425, 429, 500, 502, 503, 504];
 /** Old servers never ask for an upload's body. A small one fits in the network's buffers, so it need not wait long. */
@@ -36,7 +37,7 @@ export interface HttpTerms {
 }
 
 export async function download({ url, path }: UrlMove, terms: HttpTerms, signal: AbortSignal): Promise<void> {
-  const { response, stream, isClosedOnPurpose } = await follow(url, undefined, terms, signal);
+  const { response, stream, isClosedOnPurpose } = await follow(url, { method: "GET" }, terms, signal);
   try {
     requirePlainFile(response, path);
     await withFile(open(path, OVERWRITE, 0o644), async (file) => {
@@ -65,7 +66,7 @@ function requirePlainFile({ headers }: IncomingMessage, path: string): void {
 
 export async function upload({ url, path }: UrlMove, terms: HttpTerms, signal: AbortSignal): Promise<void> {
   const { size } = stat(path);
-  const { stream, body } = await follow(url, { path, size, waits: size > 0 }, terms, signal);
+  const { stream, body } = await follow(url, { method: "PUT", file: { path, size, waits: size > 0 } }, terms, signal);
   try {
     if (!body) return;
     // A server may say yes before it has read the file.
@@ -76,6 +77,10 @@ export async function upload({ url, path }: UrlMove, terms: HttpTerms, signal: A
   } finally {
     stream.destroy();
   }
+}
+
+export async function remove({ url }: UrlMove, terms: HttpTerms, signal: AbortSignal): Promise<void> {
+  (await follow(url, { method: "DELETE" }, terms, signal)).stream.destroy();
 }
 
 interface Upload {
@@ -100,17 +105,17 @@ interface Answer {
 }
 
 /** A redirect to another server leaves the URL's password or token behind. */
-async function follow(start: string, put: Upload | undefined, terms: HttpTerms, signal: AbortSignal): Promise<Answer> {
-  const { done, doubt } = STATUSES[put ? "PUT" : "GET"];
+async function follow(start: string, first: Asking, terms: HttpTerms, signal: AbortSignal): Promise<Answer> {
+  const { done, doubt } = STATUSES[first.method];
   const [, service, address = start] = /^([\w+.-]+)\+(\w+:.*)$/s.exec(start) ?? [];
   let url = parsed(escapeStrayBytes(address));
-  let file = put;
+  let { method, file } = first;
   const { origin } = url;
   const token = service && (await authorizationFor(service, url, terms));
   const credentials = token || basicCredentialsOf(url);
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const authorization = url.origin === origin ? credentials : basicCredentialsOf(url);
-    const answer = await ask(url, { file, authorization }, terms, signal);
+    const answer = await ask(url, { method, file, authorization }, terms, signal);
     const { response, stream, body } = answer;
     const { statusCode: status = 0, headers } = response;
     if (done.includes(status)) return answer;
@@ -124,7 +129,7 @@ async function follow(start: string, put: Upload | undefined, terms: HttpTerms, 
     if (!REDIRECTS.includes(status) || !headers.location || isPremature) {
       throw refusalOf(response, doubt, redirects > 0 ? url : undefined);
     }
-    if (status === SEE_OTHER) file = undefined;
+    if (status === SEE_OTHER) [method, file] = ["GET", undefined];
     const next = parsed(headers.location, url);
     if (url.protocol === "https:" && next.protocol === "http:") {
       throw new UrlFailure({ problem: "The server redirects from https to http, which is not safe", subcode: status });
@@ -155,11 +160,17 @@ function parsed(text: string, base?: URL): URL {
 }
 
 interface Asking {
+  readonly method: keyof typeof STATUSES;
   readonly file?: Upload;
   readonly authorization?: string;
 }
 
-async function ask(url: URL, { file, authorization }: Asking, terms: HttpTerms, signal: AbortSignal): Promise<Answer> {
+async function ask(
+  url: URL,
+  { method, file, authorization }: Asking,
+  terms: HttpTerms,
+  signal: AbortSignal,
+): Promise<Answer> {
   const proxy = proxyFor(url, terms.proxies);
   const isSecure = url.protocol === "https:";
   const ca = isSecure || proxy?.protocol === "https:" ? authoritiesOf(terms) : undefined;
@@ -171,7 +182,7 @@ async function ask(url: URL, { file, authorization }: Asking, terms: HttpTerms, 
   const relay = isSecure ? undefined : proxy;
   const path = `${relay ? url.origin : ""}${url.pathname}${url.search}`;
   const stream = got.stream(url.origin, {
-    method: file ? "PUT" : "GET",
+    method,
     headers: {
       host: url.host,
       "user-agent": "Kuntur",
@@ -182,7 +193,7 @@ async function ask(url: URL, { file, authorization }: Asking, terms: HttpTerms, 
       "proxy-authorization": relay && basicCredentialsOf(relay),
     },
     // The connection is open already, with its TLS. The path goes as it is written, which a signed URL needs.
-    request: (_url, { method, headers }) => nativeRequest({ method, path, headers, createConnection: () => socket }),
+    request: (_url, { headers }) => nativeRequest({ method, path, headers, createConnection: () => socket }),
     signal,
     followRedirect: false,
     throwHttpErrors: false,
@@ -194,6 +205,7 @@ async function ask(url: URL, { file, authorization }: Asking, terms: HttpTerms, 
     stream.on("error", (error) => reject(failureOf(error)));
     stream.once("response", (response: IncomingMessage) => resolve({ response, stream, body, isClosedOnPurpose }));
     stream.once("request", (request: ClientRequest) => {
+      if (method === "DELETE") stream.end();
       body = file && sendFile(file, stream, request);
       request.setTimeout(silenceMs, () => stream.destroy(new Error(silenceOf(silenceMs))));
       // From then on the body shows whether it is whole. An error that follows its end must not count against it.

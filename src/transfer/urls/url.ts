@@ -11,6 +11,12 @@ export interface UrlMove {
 }
 
 export type Direction = "download" | "upload";
+/** Only the built-in methods can delete. */
+export type Action = Direction | "delete";
+
+export function isS3(url: string): boolean {
+  return /^(s3|gs):\/\//i.test(url);
+}
 
 /** The last part of the URL's path. */
 export function fileNameOf(url: string): string {
@@ -25,7 +31,7 @@ export function urlBelow(url: string, name: string): string {
 }
 
 /** Like `encodeURIComponent`, which throws on a byte that is not UTF-8. */
-function escaped(name: string): string {
+export function escaped(name: string): string {
   return toBytes(name).replace(
     /[^\w.!~*'()-]/g,
     (byte) => `%${Buffer.from(byte, "latin1").toString("hex").toUpperCase()}`,

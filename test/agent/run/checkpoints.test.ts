@@ -1,3 +1,4 @@
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { AccessPoint } from "./access-point.ts";
 import { AT_ONCE, AWAIT_GATE, Machine, until } from "./machine.ts";
@@ -109,4 +110,22 @@ test("ON_EXIT_OR_EVICT keeps what an evicted job wrote, ahead of its inputs, unl
   expect(machine.read("state")).toBe("input\n");
   await finish(machine.script("echo last", job));
   expect([machine.read("state"), machine.read("out")]).toEqual(["input\ngentle\n", "gentle\nlast\n"]);
+});
+
+test("a checkpoint at a URL replaces the one before, is restored whole, and is refused if it has changed", async () => {
+  const { machine, finish } = pool();
+  const store = `${machine.home}/store/ap_1.0_5`;
+  const job = { ...BY_EXIT, GlobalJobId: "ap#1.0#5", CheckpointDestination: `file://${machine.home}/store` };
+  const first = machine.script(COUNTER, job);
+  await machine.pid("gate.reached");
+  machine.runner.stop(first, AT_ONCE);
+  await machine.outcome(first);
+  expect(readFileSync(`${store}/0000/d/n`, "utf8")).toBe("1\n");
+
+  writeFileSync(`${store}/0000/d/n`, "2\n");
+  const refusal = { hold: { code: 13, reason: expect.stringContaining("not the file that was saved") } };
+  expect(await machine.ending(machine.script(COUNTER, job))).toMatchObject(refusal);
+  writeFileSync(`${store}/0000/d/n`, "1\n");
+  expect(await finish(machine.script(COUNTER, job))).toEqual(SUCCESS);
+  expect([machine.read("out"), readdirSync(store)]).toEqual([STEPS, ["0001"]]);
 });

@@ -70,13 +70,40 @@ test.each([
   expect(JSON.stringify(ending)).not.toContain("hunter22");
 });
 
-test.skipIf(lacks("openssl"))("https trusts only known authorities", async () => {
-  const { machine, run } = pool();
+function certificateOf(machine: Machine) {
   const [key, cert] = [`${machine.root}/key`, `${machine.home}/cert`];
   const words =
     "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
   execFileSync("openssl", [...words.split(" "), "-keyout", key, "-out", cert], { stdio: "ignore" });
-  const host = await serve((_, response) => response.end("safe"), { key: readFileSync(key), cert: readFileSync(cert) });
+  return { key: readFileSync(key), cert: readFileSync(cert) };
+}
+
+test.skipIf(lacks("openssl"))("the access point signs S3 URLs, and the keys stay there", async () => {
+  const { machine, run } = pool();
+  const asked: string[] = [];
+  const host = await serve(async (request, response) => {
+    asked.push(
+      `${request.method} ${request.url?.replace(/\?.*Credential=(\w+).*Signature=\w{64}$/, " $1")} ${await text(request)}`,
+    );
+    response.end("far");
+  }, certificateOf(machine));
+  machine.write("id", "AKID\n");
+  machine.write("secret", "hunter22\n");
+  const job = {
+    TransferInput: `s3://${host}/bucket/a+b, cert`,
+    OutputDestination: `s3://${host}/bucket/results/`,
+    Environment: "SSL_CERT_FILE=cert",
+    EC2AccessKeyId: "id",
+    EC2SecretAccessKey: "secret",
+  };
+  expect(await run("cp a+b 'r 1'; ! grep -rq hunter2[2] .", job)).toEqual(SUCCESS);
+  expect(asked).toEqual(["GET /bucket/a%2Bb AKID ", "PUT /bucket/results/r%201 AKID far"]);
+  expect(await run("true", { ...job, EC2SecretAccessKey: "absent" })).toMatchObject({ hold: { code: 13, subcode: 2 } });
+});
+
+test.skipIf(lacks("openssl"))("https trusts only known authorities", async () => {
+  const { machine, run } = pool();
+  const host = await serve((_, response) => response.end("safe"), certificateOf(machine));
   const job = { TransferInput: `https://${host}/data, cert` };
   expect(await run("cat data", job)).toMatchObject({ hold: { reason: expect.stringContaining("self-signed") } });
   expect(await run("cat data", { ...job, Environment: "SSL_CERT_FILE=cert" })).toEqual(SUCCESS);

@@ -3,7 +3,7 @@ import { UserError } from "../../../base/errors.ts";
 import { HoldCode } from "../../../core/queue/outcome.ts";
 import { type ClassAd, type Expr, evaluate, toNumber } from "../../../languages/classad/index.ts";
 import type { Config } from "../../../languages/config/index.ts";
-import { fileNamesIn } from "../../../languages/submit/paths.ts";
+import { inputNamesOf } from "../../../languages/submit/paths.ts";
 import { splitArguments } from "../../../languages/submit/quoting.ts";
 import { EarlyEnd, holdFor } from "../../run/failures.ts";
 
@@ -219,7 +219,7 @@ function canRun(runtime: Runtime, { image, needs }: Wish): boolean {
  */
 export function locateImage(image: string, job: ClassAd, folder: string, hasSandbox: boolean): string {
   if (URL_START.test(image)) return image;
-  const listed = fileNamesIn(job, "TransferInput").findLast((input) => basename(input) === image);
+  const listed = inputNamesOf(job).findLast((input) => basename(input) === image);
   if (listed === undefined || URL_START.test(listed)) return resolve(folder, image);
   const keepsPath = job.boolean("PreserveRelativePaths") && !/^\/|(^|\/)\.\.(\/|$)/.test(listed);
   return resolve(folder, hasSandbox && !keepsPath ? image : listed);

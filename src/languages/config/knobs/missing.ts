@@ -118,7 +118,8 @@ export const MISSING_FAMILIES: readonly Family[] = [
   },
   {
     support: "missing",
-    reason: "Checkpoints stay at the access point, inputs are not published, and plug-ins never run as root",
+    reason:
+      "No program clears checkpoints away at their URLs, inputs are not published, and plug-ins never run as root",
     names: `
       ASSUME_COMPATIBLE_MULTIFILE_PLUGINS CHECKPOINT_CLEANUP_TIMEOUT
       CHECKPOINT_DESTINATION_MAPFILE=$(LOCAL_DIR)/checkpoint-destination-mapfile CHECK_REACTIVATE_AFTER_CHECKPOINT
@@ -126,7 +127,7 @@ export const MISSING_FAMILIES: readonly Family[] = [
       ENABLE_HTTP_PUBLIC_FILES=false
       HTTP_PUBLIC_FILES_<Name> MAX_CHECKPOINT_CLEANUP_PROCS
       PERIODIC_CHECKPOINT PLUGINS PLUGIN_DIR
-      RUN_FILETRANSFER_PLUGINS_WITH_ROOT=false SCHEDD_CHECKPOINT_CLEANUP_TIMEOUT SIGN_S3_URLS=true`,
+      RUN_FILETRANSFER_PLUGINS_WITH_ROOT=false SCHEDD_CHECKPOINT_CLEANUP_TIMEOUT`,
   },
   {
     support: "missing",

@@ -7,6 +7,9 @@ export const TRANSFERS: Topic = {
     acted("ENABLE_URL_TRANSFERS", "boolean", "Lets jobs fetch and send files by URL", { default: "true" }),
     acted("KUNTUR_URL_TIMEOUT", "number", "Seconds that a web server may stay silent", { default: "120" }),
     acted("KUNTUR_URL_RETRIES", "integer", "Further tries after a web server's passing fault", { default: "5" }),
+    acted("SIGN_S3_URLS", "boolean", "Has the access point turn `s3` and `gs` URLs into `https` ones", {
+      default: "true",
+    }),
     acted("FILETRANSFER_PLUGINS", "list", "The site's transfer plug-ins, by absolute path"),
     acted("FILETRANSFER_PLUGIN_CLASSAD_TIMEOUT", "number", "Seconds in which one must answer `-classad`", {
       default: "20",

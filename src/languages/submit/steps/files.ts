@@ -82,7 +82,7 @@ export function setInputSize(job: Job): void {
   const stdin = job.get("TransferIn") === false ? NULL_FILE : (textOf(job, "In") ?? NULL_FILE);
   const executableKiB = job.get("ExecutableSize");
   let totalKiB = typeof executableKiB === "number" ? executableKiB : 0;
-  for (const path of [stdin, ...commaList(textOf(job, "TransferInput") ?? "")]) {
+  for (const path of [stdin, ...inputFilesOf(job)]) {
     if (path === NULL_FILE || !isKnownNow(path)) continue;
     totalKiB += job.submitter.files.sizeKiB(fullPath(initialFolderOf(job), path));
   }
@@ -151,7 +151,8 @@ export function setPluginMethods(job: Job): void {
   const own = (textOf(job, "TransferPlugins") ?? "")
     .split(";")
     .flatMap((entry) => commaList(entry.split("=")[0] ?? ""));
-  const paths = ["Cmd", "In", "Out", "Err", "TransferInput", "TransferOutputRemaps", "OutputDestination"]
+  const inputs = ["Cmd", "In", "TransferInput", "CommonInputFiles"];
+  const paths = [...inputs, "Out", "Err", "TransferOutputRemaps", "OutputDestination", "CheckpointDestination"]
     .map((attribute) => textOf(job, attribute) ?? "")
     .filter((text) => text.includes("://"))
     .flatMap((text) => text.split(/[,;=]/));
@@ -271,7 +272,7 @@ function checkInputFiles(job: Job): void {
 }
 
 function inputFilesOf(job: Job): string[] {
-  return commaList(textOf(job, "TransferInput") ?? "");
+  return ["TransferInput", "CommonInputFiles"].flatMap((attribute) => commaList(textOf(job, attribute) ?? ""));
 }
 
 function checkReadable(job: Job, command: string, name: string): void {

@@ -1,0 +1,42 @@
+// A job's manifest: a folder that returns with its output, and tells what its sandbox and environment had.
+import { writeFileSync } from "node:fs";
+import { attempt } from "../base/errors.ts";
+import type { Hold } from "../core/queue/outcome.ts";
+import { encodeBytes, systemPath } from "../languages/classad/bytes.ts";
+import { entriesOf, makeFolders } from "./disk.ts";
+import { OWN_PREFIX, Problems } from "./problems.ts";
+
+export async function beginManifest(
+  folder: string,
+  name: string,
+  environment: readonly string[],
+): Promise<Hold | undefined> {
+  const problems = new Problems("writeInput");
+  await problems.attempt(`${folder}/${name}`, () => {
+    write(`${folder}/${name}`, "in", listing(folder, "."));
+    write(`${folder}/${name}`, "environment", environment);
+  });
+  return problems.first;
+}
+
+export function endManifest(folder: string, name: string): void {
+  write(`${folder}/${name}`, "out", listing(folder, "."));
+}
+
+/** For the owner alone, since the environment may hold secrets. */
+function write(manifest: string, name: string, lines: readonly string[]): void {
+  makeFolders(manifest, 0o700);
+  const text = lines.map((line) => `${line}\n`).join("");
+  writeFileSync(systemPath(`${manifest}/${name}`), encodeBytes(text), { mode: 0o600 });
+}
+
+function listing(top: string, inner: string): string[] {
+  // The job may have locked a folder.
+  const entries = attempt(() => entriesOf(`${top}/${inner}`)) ?? [];
+  return entries
+    .filter(({ name }) => !name.startsWith(OWN_PREFIX))
+    .flatMap((entry) => [
+      `${inner}/${entry.name}`,
+      ...(entry.isDirectory() ? listing(top, `${inner}/${entry.name}`) : []),
+    ]);
+}

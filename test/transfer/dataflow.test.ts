@@ -1,0 +1,35 @@
+import { mkdirSync, mkdtempSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { afterAll, expect, test } from "vitest";
+import { isUpToDate } from "../../src/transfer/dataflow.ts";
+import { Plan } from "../../src/transfer/plan.ts";
+
+const Iwd = mkdtempSync(`${tmpdir()}/kuntur-dataflow-`);
+afterAll(() => rmSync(Iwd, { recursive: true }));
+for (const folder of ["d", "empty"]) mkdirSync(`${Iwd}/${folder}`);
+for (const [name, seconds] of Object.entries({ old: 1, result: 2, new: 3, "d/new": 3, "d/old": 1 })) {
+  writeFileSync(`${Iwd}/${name}`, "");
+  utimesSync(`${Iwd}/${name}`, seconds, seconds);
+}
+utimesSync(`${Iwd}/d`, 1, 1);
+
+test.each([
+  [{}, true],
+  [{ Cmd: "new", TransferExecutable: false }, false],
+  [{ In: "new" }, false],
+  [{ TransferInput: "result" }, false],
+  [{ TransferInput: "d" }, false],
+  [{ TransferInput: "absent" }, false],
+  [{ TransferInput: "https://store.test/a" }, false],
+  [{ CommonInputFiles: "new" }, false],
+  [{ _x_common_input_catalogs: "A", _x_catalog_A: "new" }, false],
+  [{ TransferOutput: "" }, false],
+  [{ TransferOutput: "result, absent" }, false],
+  [{ TransferOutput: "d" }, false],
+  [{ TransferOutput: "empty" }, false],
+  [{ TransferOutputRemaps: "result = old" }, false],
+  [{ TransferOutput: "r", TransferOutputRemaps: "r = d/new" }, true],
+])("with %j the output is up to date: %s", async (more, expected) => {
+  const job = { Iwd, Cmd: "old", TransferOutput: "result", ...more };
+  expect(await isUpToDate(new Plan({ run: "", job }), false)).toBe(expected);
+});
