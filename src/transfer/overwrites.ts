@@ -26,7 +26,7 @@ export interface Overwrite extends ErrorInfo {
 
 interface Write {
   readonly job: DraftJob;
-  readonly command: "output" | "error" | "transfer_output_files" | "transfer_output_remaps";
+  readonly command: "output" | "error" | "transfer_output_files" | "transfer_output_remaps" | "manifest_dir";
   /** As the command names it. */
   readonly name: string;
   /** A path or a URL. */
@@ -45,8 +45,8 @@ const STREAMS = [
   { command: "error", attribute: "Err", transfer: "TransferErr", sandboxName: STDERR_NAME },
 ] as const;
 const ROUTING = ["TransferOutputRemaps", "OutputDestination", "PreserveRelativePaths"];
-const READING = ["Iwd", "Cmd", "In", "TransferInput", "UserLog"];
-const NAMING = ["Out", "Err", "TransferOutput", "OutputDirectory", ...ROUTING, ...READING];
+const READING = ["Iwd", "Cmd", "In", "TransferInput", "CommonInputFiles", "UserLog"];
+const NAMING = ["Out", "Err", "TransferOutput", "OutputDirectory", "ManifestDir", ...ROUTING, ...READING];
 const SWITCHES = ["ShouldTransferFiles", "WantTransferPluginMethods", "TransferOut", "TransferErr", "IsNoopJob"];
 /** This many jobs stand for a larger cluster whose names are regular. */
 const SAMPLE_JOBS = 1000;
@@ -258,13 +258,15 @@ function writesOf(job: DraftJob, routes: OutputRoutes): Write[] {
     push(command, name, job.path(from ? routes.remapped(from) : name));
   }
   const listed = job.field("TransferOutput");
-  if (listed === undefined && routes.routing.remaps.length === 0) return writes;
+  const manifest = job.text("ManifestDir");
+  if (listed === undefined && manifest === undefined && routes.routing.remaps.length === 0) return writes;
   const directory = job.text("OutputDirectory");
   const folder = directory === undefined ? undefined : job.path(directory);
   const add = (command: Write["command"], name: string, landing: string): void => {
     push(command, name, routes.urlOf(landing) ?? job.path(routes.remapped(landing), folder));
     taken.add(landing);
   };
+  if (manifest !== undefined) add("manifest_dir", manifest, landingName(manifest, routes.routing.keepsPaths));
   const sources = new Map(
     commaList(job.text("TransferOutput") ?? "").map((name) => [name.replace(LEADING_DOTS, ""), name]),
   );
@@ -287,7 +289,7 @@ function readsOf(job: DraftJob, submitFile: string | undefined): [string, Use][]
     [job.text("Cmd"), "executable"],
     [submitFile, "submit file"],
     [job.text("UserLog"), "log"],
-    ...commaList(job.text("TransferInput") ?? "").map((name): [string, Use] => [name, "input file"]),
+    ...["TransferInput", "CommonInputFiles"].flatMap((list) => commaList(job.text(list) ?? "")).map((name): [string, Use] => [name, "input file"]),
   ];
   return named.flatMap(([name, use]): [string, Use][] => (name === undefined ? [] : [[job.path(name), use]]));
 }
@@ -304,7 +306,7 @@ function sharedOutput(first: DraftJob, second: Write): Overwrite {
   const remap = `transfer_output_remaps = "${basename(second.name)} = $(Process).${basename(second.name)}"`;
   const isListed = second.command === "transfer_output_files";
   // Nothing shows whether a name that is not there yet will be a file or a folder, and folders merge.
-  const mayBeFolder = !isStream(second) && !isUrl(second.path) && extname(second.name) === "";
+  const mayBeFolder = second.command.startsWith("transfer") && !isUrl(second.path) && extname(second.name) === "";
   const cure = isListed
     ? `give each job its own name for it, as with ${remap}`
     : "put $(Process) or a queue variable in the name";

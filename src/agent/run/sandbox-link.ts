@@ -378,7 +378,7 @@ function transferSince(
   results: readonly AdRecord[],
 ): Usage["input"] {
   const files: Record<string, number> = { cedar: direct.files ?? 0 };
-  const bytes: Record<string, number> = { cedar: direct.bytes };
+  const bytes: Record<string, number> = direct.bytes > 0 ? { cedar: direct.bytes } : {};
   for (const { TransferProtocol: protocol, TransferTotalBytes: size } of results) {
     const method =
       typeof protocol === "string" && /^[a-z][\w+.-]{0,40}$/i.test(protocol) ? protocol.toUpperCase() : "OTHER";
