@@ -60,7 +60,9 @@ const JOB_ATTRIBUTES = `
   ActivationSetupDuration ActivationTeardownDuration AllowedExecuteDuration AllowedJobDuration AllRemoteHosts Args
   Arguments AssignedGPUs AuthTokenGroups AuthTokenId AuthTokenIssuer AuthTokenScopes AuthTokenSubject AutoRetryMemory
   AutoRetryMemoryMax BatchExtraSubmitArgs BatchProject BatchQueue BatchRuntime BlockReadKbytes BlockReads
-  BlockWriteKbytes BlockWrites BytesRecvd BytesSent CheckpointDestination CloudLabelNames ClusterId Cmd
+  BlockWriteKbytes BlockWrites BytesRecvd BytesSent CheckpointDestination CommonInputFiles DataflowJobSkipped
+  InputPluginInvocations InputPluginResultList OutputPluginInvocations OutputPluginResultList SkipIfDataflow
+  CloudLabelNames ClusterId Cmd
   CommittedSlotTime CommittedSuspensionTime CommittedTime CompletionDate ConcurrencyLimits CondorPlatform
   CondorVersion ContainerImageSource ContainerTargetDir CpusProvisioned CpusUsage CronDayOfMonth CronDayOfWeek
   CronHour CronMinute CronMonth CumulativeRemoteSysCpu CumulativeRemoteUserCpu CumulativeSlotTime

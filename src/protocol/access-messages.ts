@@ -117,6 +117,7 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   event.extend({ kind: z.literal("reconnectFailed"), reason, slotName: z.string() }),
   event.extend({ kind: z.literal("suspended"), processes: figure }),
   event.extend({ kind: z.literal("unsuspended") }),
+  event.extend({ kind: z.literal("dataflowSkipped") }),
   event.extend({ kind: z.literal("generic"), text: z.string() }),
   event.extend({ kind: z.enum(["exception", "aborted", "released"]), reason }),
 ]);

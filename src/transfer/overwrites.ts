@@ -289,7 +289,9 @@ function readsOf(job: DraftJob, submitFile: string | undefined): [string, Use][]
     [job.text("Cmd"), "executable"],
     [submitFile, "submit file"],
     [job.text("UserLog"), "log"],
-    ...["TransferInput", "CommonInputFiles"].flatMap((list) => commaList(job.text(list) ?? "")).map((name): [string, Use] => [name, "input file"]),
+    ...["TransferInput", "CommonInputFiles"]
+      .flatMap((list) => commaList(job.text(list) ?? ""))
+      .map((name): [string, Use] => [name, "input file"]),
   ];
   return named.flatMap(([name, use]): [string, Use][] => (name === undefined ? [] : [[job.path(name), use]]));
 }

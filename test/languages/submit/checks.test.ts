@@ -27,8 +27,7 @@ test("a missing folder for output draws no warning, since the job makes it, unle
 test.each([
   ["universe = java\narguments = Main", /outside the vanilla, local and scheduler universes/],
   ["should_transfer_files = NO\noutput = https://a.test/out", /names a URL/],
-  ["+SkipIfDataflow = true", /skip jobs/],
-  ["checkpoint_destination = s3://a", /checkpoints/],
+  ["+EncryptExecuteDirectory = true", /encrypt sandboxes/],
 ])("%j passes a dry run but is not queued", (commands, message) => {
   expect(submit(`${commands}\nqueue 2`, { files }).ads).toHaveLength(2);
   expect(() => run(commands)).toThrow(message);
@@ -40,6 +39,8 @@ test.each([
   ["transfer_input_files = mon/, tue/", /both arrive as a.csv/],
   ["executable = bom.sh", /byte order mark/],
   ["executable = mon", /is a folder/],
+  ["manifest = true", /no effect if the job runs on a shared file system/],
+  ["skip_if_dataflow = true\nuniverse = local", /no effect in this universe/],
   ["copy_to_spool = true", /read when each job starts/],
   ['request_memory = "2GB"', /not a number/],
   ["request_memory = $(size)GB", /not a number/],

@@ -87,10 +87,6 @@ describe("no command passes in silence", () => {
 });
 
 test.each([
-  "transfer_common_input = data",
-  'MY.CommonInputFiles = "data"',
-  "s3_access_key_id_file = key",
-  "gs_secret_access_key_file = key",
   "docker_send_credentials = true",
   "tool_daemon_cmd = watch",
   'MY.PreCmd = "prepare"',
@@ -128,8 +124,7 @@ test("unused lines past the twentieth are still named", () => {
 });
 
 test("a ready ad or an edit meets the same table, in any letter case", () => {
-  expect(() => gapsIn({ commoninputfiles: "data" })).toThrow("transfer_common_input (CommonInputFiles)");
-  expect(() => gapsIn({ _x_common_input_catalogs: "image" })).toThrow("common inputs");
+  expect(() => gapsIn({ publicinputfiles: "data" })).toThrow("public_input_files (PublicInputFiles)");
   expect(gapsIn({ KeepClaimIdle: 20, EncryptExecuteDirectory: false, PostCmd: { expr: "UNDEFINED" } })).toEqual([
     "keep_claim_idle (KeepClaimIdle) is ignored: Kuntur does not keep a slot idle for a later job",
   ]);

@@ -5,7 +5,7 @@
 import { type ErrorInfo, UserError } from "../../../base/errors.ts";
 import type { AdRecord, Field } from "../../classad/index.ts";
 import { booleanOf, type Job, type Step } from "../job.ts";
-import { hasImage, UNIVERSE } from "./program.ts";
+import { hasImage, runsOnSlot, UNIVERSE } from "./program.ts";
 
 interface Gap {
   /** What Kuntur lacks, to follow "Kuntur does not". */
@@ -28,15 +28,6 @@ const GAPS: readonly Gap[] = [
   },
   refuse("start several jobs together", { WantParallelScheduling: "" }),
   refuse("publish inputs on a web server", { PublicInputFiles: "public_input_files" }),
-  {
-    ...refuse("keep a separate list of common inputs", {
-      CommonInputFiles: "transfer_common_input common_input_files",
-      _x_common_input_catalogs: "",
-    }),
-    cure: "list the files in transfer_input_files and leave container_is_common out; machines cache large inputs",
-  },
-  refuse("keep checkpoints anywhere but at the access point", { CheckpointDestination: "checkpoint_destination" }),
-  refuse("skip jobs whose output is up to date", { SkipIfDataflow: "skip_if_dataflow" }),
   refuse("encrypt sandboxes or single files", {
     EncryptExecuteDirectory: "encrypt_execute_directory",
     EncryptInputFiles: "encrypt_input_files",
@@ -46,13 +37,6 @@ const GAPS: readonly Gap[] = [
     DockerSendCredentials: "docker_send_credentials",
     SendCredential: "",
   }),
-  {
-    ...refuse("sign s3:// and gs:// URLs", {
-      EC2AccessKeyId: "aws_access_key_id_file s3_access_key_id_file gs_access_key_id_file",
-      EC2SecretAccessKey: "aws_secret_access_key_file s3_secret_access_key_file gs_secret_access_key_file",
-    }),
-    cure: "leave the keys out, and name presigned https URLs or bring a plug-in with transfer_plugins",
-  },
   refuse("change a job's root folder or group", {
     RequestedChroot: "",
     PrimaryUnixGroup: "primary_unix_group",
@@ -78,7 +62,6 @@ const GAPS: readonly Gap[] = [
     }),
     isUsed: always,
   },
-  warn("sign s3:// and gs:// URLs", { AWSRegion: "aws_region" }),
   warn("shorten the life of a job's proxy", {
     DelegateJobGSICredentialsLifetime: "delegate_job_GSI_credentials_lifetime",
   }),
@@ -101,8 +84,6 @@ const GAPS: readonly Gap[] = [
     JobAdInformationAttrs: "job_ad_information_attrs",
     UserLogExecuteEventAttrs: "ulog_execute_attrs",
     SubmitEventNotesAttrs: "submit_event_notes_attrs",
-    ManifestDesired: "manifest",
-    ManifestDir: "manifest_dir",
     JobStarterDebug: "starter_debug",
     JobStarterLog: "starter_log",
     StarterUserLog: "",
@@ -161,9 +142,11 @@ const SIGNS: ReadonlyMap<string, Sign> = new Map(
   ),
 );
 
-export const supportSteps: readonly Step[] = [checkGaps, checkNetwork, checkIgnoredCommands].map((check) => (job) => {
-  if (job.options.purpose === "run") check(job);
-});
+export const supportSteps: readonly Step[] = [checkGaps, checkNetwork, checkIgnoredCommands, checkPlace].map(
+  (check) => (job) => {
+    if (job.options.purpose === "run") check(job);
+  },
+);
 
 /** For attributes that come without a description. Throws a refusal, or returns the warnings. */
 export function gapsIn(record: AdRecord): string[] {
@@ -202,6 +185,26 @@ export function checkNetwork(job: Pick<Job, "get"> & Partial<Pick<Job, "position
   const gap = { lacks: "cut a job without a container off from the network", cure: "give the job a container_image" };
   const at = job.positionOf?.("docker_network_type", "MY.DockerNetworkType");
   throw new UserError({ ...refusal("docker_network_type", gap), at });
+}
+
+/** Some commands count only on a slot, or only in a sandbox. */
+function checkPlace(job: Job): void {
+  const isOnSlot = runsOnSlot(job);
+  const wishes = [
+    ["skip_if_dataflow", "SkipIfDataflow"],
+    ["manifest", "ManifestDesired"],
+    ["manifest_dir", "ManifestDir"],
+  ] as const;
+  for (const [command, attribute] of wishes) {
+    const isMet = isOnSlot && (attribute === "SkipIfDataflow" || job.get("ShouldTransferFiles") === "YES");
+    if (isMet || !job.get(attribute)) continue;
+    job.warn({
+      code: `not acted on: ${attribute}`,
+      problem: `${command} has no effect ${isOnSlot ? "if the job runs on a shared file system" : "in this universe"}`,
+      cure: isOnSlot ? "set should_transfer_files = YES" : "use the vanilla universe",
+      at: job.positionOf(command, `MY.${attribute}`),
+    });
+  }
 }
 
 /** These leave no attribute either. */
