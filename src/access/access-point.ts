@@ -9,6 +9,7 @@ import type { Config } from "../languages/config/index.ts";
 import {
   type FromAccessPoint,
   foundRun,
+  KNOB_OF_STREAM,
   type QueueSettings,
   type RecordBatch,
   type ToAccessPoint,
@@ -67,7 +68,7 @@ export interface AccessPointOptions extends ClientsOptions {
   filesOf(owner: string): UserFiles;
   readonly spool?: CheckpointSpool;
   readonly jobSpool?: JobSpool;
-  /** To `EVENT_LOG` or `PER_JOB_HISTORY_DIR`. It is safe to repeat. */
+  /** To the site's own files, such as `EVENT_LOG`. It is safe to repeat. */
   writeRecords?(batch: RecordBatch): Promise<void>;
   readonly notify?: SendNotification;
   hasMailer?(config: Config): boolean;
@@ -348,7 +349,7 @@ export class AccessPoint {
         this.uplink.send({ kind: "recorded", stream, lastSerial: records.at(-1)?.[0] ?? 0 }),
       );
     } catch (error) {
-      const knob = stream === "event" ? "EVENT_LOG" : "PER_JOB_HISTORY_DIR";
+      const knob = KNOB_OF_STREAM[stream];
       if (!hasFailed)
         log.warn({ knob, problem: messageOf(error) }, "cannot write there, so its records wait until that is fixed");
       later(RECORD_RETRY_MS, () => void this.record(batch, links, true));

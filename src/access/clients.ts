@@ -253,6 +253,7 @@ interface Privileges {
 const READING: ReadonlySet<QueueRequest["kind"]> = new Set([
   "queryJobs",
   "groupJobs",
+  "queryClusters",
   "queryHistory",
   "queryUsers",
   "whyJob",

@@ -1,10 +1,12 @@
 import { secondsOf } from "../base/clock.ts";
 import { UserError } from "../base/errors.ts";
-import { emptyTally, Status, sumOf } from "../core/queue/job.ts";
-import { autoclusterRows, factoryRows, IS_LATE, isOfTheRow, uniqueRows } from "../core/queue/job-rows.ts";
-import { type AdRecord, ClassAd, evaluate, isTrue, parseExpr } from "../languages/classad/index.ts";
+import { emptyTally } from "../core/queue/job.ts";
+import { autoclusterRows, isOfTheRow, uniqueRows } from "../core/queue/job-rows.ts";
+import { countsOf } from "../core/queue/job-sets.ts";
+import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
+import { recordTypesIn } from "../languages/joblog/history-records.ts";
 import { pagesOf } from "../protocol/pages.ts";
-import type { QueueRequest, QueueTotals, Selection, StatusCounts } from "../protocol/requests.ts";
+import type { QueueRequest, QueueTotals, Selection } from "../protocol/requests.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
 import type { CommandContext } from "./service.ts";
 
@@ -22,12 +24,11 @@ export async function queryJobs(context: CommandContext<QueueRequest>): Promise<
     }
     const isSummaryOnly = query.boolean("SummaryOnly") === true;
     const projection = isSummaryOnly ? ["JobStatus"] : projectionOf(query)?.concat("JobStatus", "ServerTime");
+    const room = await sendClusterAds(context, query, selection);
     const selected = emptyTally();
     let totals: QueueTotals | undefined;
-    for await (const page of pagesOf(
-      (paging) => handler.call({ kind: "queryJobs", selection, projection, ...paging }),
-      limitOf(query),
-    )) {
+    const pages = pagesOf((paging) => handler.call({ kind: "queryJobs", selection, projection, ...paging }), room);
+    for await (const page of query.boolean("NoProcAds") || room === 0 ? [] : pages) {
       ({ totals } = page);
       for (const { JobStatus: status } of page.rows)
         if (typeof status === "number") selected[status] = (selected[status] ?? 0) + 1;
@@ -43,6 +44,27 @@ export async function queryJobs(context: CommandContext<QueueRequest>): Promise<
   });
 }
 
+/** Sends the ads of job sets and of clusters that the query includes. Returns how many more ads its limit allows. */
+async function sendClusterAds(
+  { channel, handler }: CommandContext<QueueRequest>,
+  query: ClassAd,
+  selection: Selection,
+): Promise<number | undefined> {
+  let room = limitOf(query);
+  for (const [of, flag] of [
+    ["jobSets", "IncludeJobsetAds"],
+    ["clusters", "IncludeClusterAd"],
+  ] as const) {
+    if (!query.boolean(flag) || query.boolean("SummaryOnly") || room === 0) continue;
+    const request = { kind: "queryClusters", of, selection, projection: projectionOf(query) } as const;
+    for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging }), room)) {
+      await channel.sendEach(rows);
+      if (room !== undefined) room -= rows.length;
+    }
+  }
+  return room;
+}
+
 /** Undefined if the query is for the jobs themselves. */
 async function rowsForSeveralJobs(
   { handler }: CommandContext<QueueRequest>,
@@ -55,26 +77,12 @@ async function rowsForSeveralJobs(
     for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging })))
       yield rows.map((row) => ClassAd.fromRecord(row));
   }
-  async function* lateGroups(): AsyncGenerator<{ ad: ClassAd; counts: StatusCounts }[]> {
-    const request = { kind: "groupJobs" as const, selection: { ...selection, constraint: IS_LATE } };
-    for await (const { rows } of pagesOf((paging) => handler.call({ ...request, ...paging })))
-      yield rows.map(({ ad, counts }) => ({ ad: ClassAd.fromRecord(ad), counts }));
-  }
   if (query.boolean("QueryDefaultAutocluster")) return autoclusterRows(jobs, shown);
   if (query.boolean("ProjectionIsGroupBy"))
     return uniqueRows(
       jobs,
       shown.filter((name) => !isOfTheRow(name, "unique")),
     );
-  // That is how `condor_q -factory` tells a factory's ad from other clusters'. No job can meet its condition.
-  const { constraint = "" } = selection;
-  if (query.boolean("IncludeClusterAd") && /\bJobMaterializeDigestFile\b/i.test(constraint)) {
-    const condition = parseExpr(constraint);
-    return (await factoryRows(lateGroups()))
-      .map((row) => ClassAd.fromRecord({ JobMaterializeDigestFile: "", JobMaterializePaused: 0, ...row.toRecord() }))
-      .filter((row) => isTrue(evaluate(condition, row)));
-  }
-  if (query.boolean("NoProcAds")) throw unsupported("queries with NoProcAds");
   return undefined;
 }
 
@@ -84,13 +92,14 @@ export async function queryHistory(context: CommandContext<QueueRequest>): Promi
   const query = ClassAd.fromRecord((await opening()).ad());
   await endingWithAnyRefusal(context, async () => {
     const source = query.string("HistoryRecordSource") ?? "JOB";
-    if (!/^(job|job_epoch|schedd)?$/i.test(source)) throw unsupported(`a history of ${source}`);
+    if (!/^(job|job_epoch|schedd|daemon)?$/i.test(source)) throw unsupported(`a history of ${source}`);
     const epochs = /epoch/i.test(source);
-    const types = (epochs && query.string("HistoryAdTypeFilter")) || "EPOCH";
-    if (!/\b(epoch|all)\b/i.test(types)) throw unsupported(`a history of ${types}`);
+    const types = recordTypesIn(query.string("HistoryAdTypeFilter") || "EPOCH");
     const request = {
       kind: "queryHistory" as const,
       epochs,
+      types,
+      daemon: /^daemon$/i.test(source),
       selection: { constraint: constraintOf(query) },
       projection: projectionOf(query),
       since: constraintOf(query, "Since"),
@@ -125,14 +134,6 @@ async function endingWithAnyRefusal(
     if (error instanceof UserError) await channel.send({ Owner: 0, ErrorCode: 1, ErrorString: error.message });
     throw error;
   }
-}
-
-function countsOf(prefix: string, counts: StatusCounts): AdRecord {
-  const byStatus = Object.entries(Status).map(([word, status]) => [
-    `${prefix}${word.replace(/./, (letter) => letter.toUpperCase())}`,
-    counts[status] ?? 0,
-  ]);
-  return { [`${prefix}Jobs`]: sumOf(counts), ...Object.fromEntries(byStatus) };
 }
 
 function unsupported(what: string): UserError {

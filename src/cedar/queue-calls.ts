@@ -70,6 +70,8 @@ export class QueueCalls {
         return [0];
       case "SendMaterializeData":
         return this.takeItems(message);
+      case "SendJobQueueAd":
+        return this.takeJobSet(message);
       case "SetJobFactory":
         return this.takeDigest(message);
       case "CommitTransaction":
@@ -178,6 +180,15 @@ export class QueueCalls {
     const items = message.rest();
     cluster.items = items;
     return [ITEMS_FILE, items.filter((byte) => byte === 10).length, 0];
+  }
+
+  /** The cluster's template names its job set too, so this ad adds nothing that Kuntur keeps. */
+  private takeJobSet(message: Incoming): Answer {
+    this.transaction.cluster(message.integer());
+    message.integer();
+    message.integer();
+    if (Object.keys(message.ad()).every((name) => /^(JobSetName|MyType|TargetType)$/i.test(name))) return [0];
+    throw new UserError({ code: "unsupported-command", problem: "Kuntur gives a job set no attributes of its own" });
   }
 
   private takeDigest(message: Incoming): Answer {

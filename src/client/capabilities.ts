@@ -16,7 +16,7 @@ export function capabilitiesOf(given: Config, withHelpText: boolean): AdRecord {
   return {
     LateMaterialize: config.boolean("SCHEDD_ALLOW_LATE_MATERIALIZE"),
     LateMaterializeVersion: 2,
-    UseJobsets: false,
+    UseJobsets: config.boolean("USE_JOBSETS"),
     ...(commands.names().length > 0 && { ExtendedSubmitCommands: toField(literal(commands)) }),
     ...(help && (isRead ? { ExtendedSubmitHelp: helpIn(help) } : { ExtendedSubmitHelpFile: help })),
   };
@@ -30,6 +30,7 @@ export function describeCapabilities(config: Config): string {
   const lines = [
     `Schedd ${accessPointNameOf(config)}`,
     ...(ad.boolean("LateMaterialize") ? [" Has Late Materialization enabled"] : []),
+    ...(ad.boolean("UseJobsets") ? [" Has Jobsets enabled"] : []),
     ...(commands.length > 0 ? [" Has Extended submit commands:"] : []),
     ...commands
       .toSorted(([a], [b]) => a.localeCompare(b))

@@ -34,6 +34,7 @@ export const catalog: Catalog = {
   condor_suspend: async () => ({ command: (await import("../cli/commands/job-actions.ts")).suspend }),
   condor_continue: async () => ({ command: (await import("../cli/commands/job-actions.ts")).resume }),
   condor_qedit: () => import("../cli/commands/qedit.ts"),
+  condor_now: () => import("../cli/commands/now.ts"),
   condor_prio: () => import("../cli/commands/prio.ts"),
   condor_submit: () => import("../cli/commands/submit.ts"),
   condor_transfer_data: () => import("../cli/commands/transfer-data.ts"),

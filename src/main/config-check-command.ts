@@ -133,7 +133,7 @@ function trialsOf(whole: Config, isThisMachine: boolean): Trial[] {
         (fault) => ({ ...fault, severity: "warning" }),
       ),
     ),
-    ...(["EVENT_LOG", "PER_JOB_HISTORY_DIR"] as const).flatMap((knob) =>
+    ...(["EVENT_LOG", "PER_JOB_HISTORY_DIR", "JOB_EPOCH_HISTORY", "JOB_EPOCH_HISTORY_DIR"] as const).flatMap((knob) =>
       here(
         "SCHEDD",
         (config) => checkFolder(config, knob),
@@ -161,9 +161,9 @@ function checkHook(config: Config, knob: string): void {
   throw new UserError({ code: "no-such-hook", problem, cure, at: config.originOf(knob) });
 }
 
-function checkFolder(config: Config, knob: "EVENT_LOG" | "PER_JOB_HISTORY_DIR"): void {
+function checkFolder(config: Config, knob: string): void {
   const path = config.get(knob);
-  const folder = path && knob === "EVENT_LOG" ? dirname(path) : path;
+  const folder = path && !knob.endsWith("_DIR") ? dirname(path) : path;
   // The daemons make these two as they start.
   if (!folder || ["LOG", "SPOOL"].some((own) => resolve(config.string(own)) === resolve(folder))) return;
   if (existsSync(`${folder}/.`)) return;

@@ -7,7 +7,7 @@ import type { Answers, PoolRequest, QueueRequest } from "../protocol/requests.ts
 import type { Context } from "./context.ts";
 import type { Asker } from "./links/access-points.ts";
 import type { Parts } from "./parts.ts";
-import { groupJobs, queryHistory, queryJobs } from "./queue/queries.ts";
+import { groupJobs, queryClusters, queryHistory, queryJobs } from "./queue/queries.ts";
 import { setAccount } from "./scheduling/priorities.ts";
 import { whyJob } from "./why/job.ts";
 import { whyMachine } from "./why/machine.ts";
@@ -187,6 +187,12 @@ export async function answerQueue(
       return queryJobs(context, asker, request);
     case "groupJobs":
       return groupJobs(context, asker, request);
+    case "queryClusters":
+      return queryClusters(context, parts.jobs.sets, asker, request);
+    case "runNow":
+      return auditedIfPrivileged(async () =>
+        (await import("./scheduling/run-now.ts")).runNow(context, parts, asker, request),
+      );
     case "queryHistory":
       return queryHistory(context, asker, request);
     case "whyJob":
@@ -242,6 +248,7 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "lendToken",
   "queryJobs",
   "groupJobs",
+  "queryClusters",
   "queryHistory",
   "whyJob",
   "whyCluster",

@@ -9,7 +9,7 @@
 import { UserError } from "../base/errors.ts";
 import type { Config } from "../languages/config/index.ts";
 import { isPoolAccount, type Trust } from "../os/pool-account.ts";
-import { accessPointSubject, managerAddress, type NetworkAddress } from "../protocol/addresses.ts";
+import { accessPointSubject, keepsOwnQueue, managerAddress, type NetworkAddress } from "../protocol/addresses.ts";
 import { watchForSilence } from "./heartbeat.ts";
 import type { SocketLink } from "./socket-link.ts";
 import { hasJoined, readMachineToken, type TokenSource } from "./token-files.ts";
@@ -38,6 +38,7 @@ export async function dialAsRole(config: Config, managers: readonly string[]): P
 }
 
 export function runsHere(config: Config, daemon: string): boolean {
+  if (daemon === "COLLECTOR" && keepsOwnQueue(config)) return true;
   return config.list("DAEMON_LIST").some((listed) => listed.toUpperCase() === daemon);
 }
 

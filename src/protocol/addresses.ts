@@ -14,11 +14,27 @@ export function managersOf(config: Config, given?: string): [string, ...string[]
   const listed = given?.split(/[\s,]+/).filter(Boolean) ?? config.list("COLLECTOR_HOST");
   const [first, ...others] = listed.map((manager) => spelledOut(manager, config));
   if (first) return [first, ...others];
+  if (given === undefined && keepsOwnQueue(config)) return [spelledOut("127.0.0.1:0", config)];
   throw new UserError({
     code: "no-collector-host",
     problem: "the configuration does not say where the pool's manager is",
     cure: "set CONDOR_HOST or COLLECTOR_HOST",
     at: config.files[0] ? { file: config.files[0] } : undefined,
+  });
+}
+
+/**
+ * Whether this is an access point that no collector could serve. It then runs a manager of its own, which holds its queue.
+ * A manager at port 0 is found by its address file, so one whose file is in this machine's `LOG` can be no other's.
+ */
+export function keepsOwnQueue(config: Config): boolean {
+  const daemons = config.list("DAEMON_LIST").map((name) => name.toUpperCase());
+  if (!daemons.includes("SCHEDD") || daemons.includes("COLLECTOR")) return false;
+  return config.list("COLLECTOR_HOST").every((manager) => {
+    const { host, port } = networkAddressOf(manager.toLowerCase());
+    const isHere = ["localhost", "127.0.0.1", ...ownNamesOf(config)].some((name) => name.toLowerCase() === host);
+    const hasOwnFile = config.string("COLLECTOR_ADDRESS_FILE").startsWith(`${config.string("LOG")}/`);
+    return isHere && port === 0 && !manager.includes("sock=") && hasOwnFile;
   });
 }
 

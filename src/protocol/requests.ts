@@ -127,6 +127,7 @@ const paging = {
   after: z.string().optional(),
 };
 
+const jobId = z.object({ cluster: count, proc: count });
 const jobAction = z.enum(["hold", "release", "remove", "forceRemove", "vacate", "vacateFast", "suspend", "continue"]);
 
 /** A machine's name in full or short, or the name of one of its slots. One that fits no machine is an error. */
@@ -402,12 +403,20 @@ export const queueRequest = z.discriminatedUnion("kind", [
   /** In order of job id. */
   z.object({ kind: z.literal("queryJobs"), selection, ...paging }),
   z.object({ kind: z.literal("groupJobs"), selection, ...paging }),
+  /** The ads of clusters or of job sets. The selection's constraint is about those ads. */
+  z.object({ kind: z.literal("queryClusters"), of: z.enum(["clusters", "jobSets"]), selection, ...paging }),
+  /** Vacates the victims, and keeps their room for the job. */
+  z.object({ kind: z.literal("runNow"), job: jobId, victims: z.array(jobId).min(1).max(10_000) }),
   /** Newest first. `since` ends the scan, before the first job that it is true of. */
   z.object({
     kind: z.literal("queryHistory"),
     selection,
     /** An ad for each run, in place of one for each job. */
     epochs: z.boolean().optional(),
+    /** With `epochs`: the runs' records of these types, such as `INPUT`. */
+    types: z.array(word(/^\w+$/)).max(32).optional(),
+    /** The access point's own ads of the past, in place of jobs. */
+    daemon: z.boolean().optional(),
     oldestFirst: z.boolean().optional(),
     since: constraint.optional(),
     ...paging,
@@ -557,6 +566,8 @@ export interface Answers extends TokenAnswers {
   submit: { warnings: string[] };
   queryJobs: Page<AdRecord> & { totals: QueueTotals };
   groupJobs: Page<JobGroup> & { totals: QueueTotals };
+  queryClusters: Page<AdRecord>;
+  runNow: Record<string, never>;
   queryHistory: Page<AdRecord>;
   /** All zeros means that no job was selected. */
   /** `refusal` says why some of the caller's own jobs were denied. */

@@ -41,7 +41,7 @@ export interface Tables {
     key: [cluster: number];
     body: { accessPoint: string; owner: string; template: AdRecord; size: number; revealed: number } & Pick<
       Cluster,
-      "lessons" | "nodeLessons"
+      "lessons" | "nodeLessons" | "departures"
     >;
   };
   jobs: { key: [cluster: number, proc: number]; body: AdRecord };
@@ -96,6 +96,7 @@ export interface Tables {
 
 export interface AccessPointRecord {
   readonly writesHistoryFiles?: boolean;
+  readonly writesRunFiles?: boolean;
   /** Present if it has an event log: the attributes of the job that follow each event. */
   readonly eventLogAttributes?: readonly string[];
   /** The accounts that `condor_qusers` has named. */

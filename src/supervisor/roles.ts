@@ -1,4 +1,5 @@
 import { type Config, negotiatorsOf } from "../languages/config/index.ts";
+import { keepsOwnQueue } from "../protocol/addresses.ts";
 
 export type Role = "manager" | "access" | "agent";
 
@@ -36,5 +37,6 @@ export function unknownDaemonsOf(config: Config): string[] {
 }
 
 function listed(config: Config): string[] {
-  return [...new Set(config.list("DAEMON_LIST").map((name) => name.toUpperCase()))];
+  const names = config.list("DAEMON_LIST").map((name) => name.toUpperCase());
+  return [...new Set(keepsOwnQueue(config) ? [...names, "COLLECTOR"] : names)];
 }

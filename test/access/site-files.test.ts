@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, statSync, truncateSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
@@ -16,6 +16,12 @@ afterEach(() => rmSync(spool, { recursive: true }));
 const atMs = Date.UTC(2030, 0, 2, 3, 4, 5, 67);
 const RECORDS = {
   history: (proc) => ({ kind: "history", cluster: 1, proc, ad: { ProcId: proc, Cmd: "ñ" } }),
+  epoch: (serial) => ({
+    kind: "epoch",
+    cluster: 1,
+    proc: serial % 2,
+    ad: { ClusterId: 1, ProcId: serial % 2, EpochAdType: "EPOCH" },
+  }),
   event: (proc, attributes) => ({
     kind: "event",
     jobCount: 1,
@@ -74,4 +80,22 @@ test.each([
 ])("EVENT_LOG_FORMAT_OPTIONS = %s", async (options, text) => {
   await write("event", [1], `EVENT_LOG_FORMAT_OPTIONS = ${options}`, [["Note", "a"]]);
   expect(readFileSync(path("log"), "utf8")).toContain(text);
+});
+
+test("a repeated batch mends a torn record of a run and writes none twice, and the file of all runs is rotated", async () => {
+  const knobs = `JOB_EPOCH_HISTORY = ${path("runs")}\nJOB_EPOCH_HISTORY_DIR = ${path()}\n`;
+  const banners = (name) => readFileSync(path(name), "utf8").match(/^\*\*\* EPOCH ClusterId=1 ProcId=\d .*=0\n/gm);
+  await write("epoch", [1, 2], knobs);
+  truncateSync(path("runs"), statSync(path("runs")).size - 6);
+  await write("epoch", [1, 2, 3], knobs);
+  expect(["runs", "job.runs.1.0.ads", "job.runs.1.1.ads"].map((name) => banners(name).length)).toEqual([3, 1, 2]);
+
+  for (const year of [2001, 2002]) writeFileSync(path(`runs.${year}0101T000000`), "");
+  await write("epoch", [4], `${knobs}MAX_EPOCH_HISTORY_LOG = 10`);
+  expect(readdirSync(path()).filter((name) => name.startsWith("runs"))).toEqual([
+    "runs",
+    "runs.20020101T000000",
+    expect.stringMatching(/^runs\.\d{8}T\d{6}$/),
+  ]);
+  expect(banners("runs")).toHaveLength(1);
 });

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { isAlive, startPool, until } from "../support/pool.ts";
+import { canSwitchUsers, isAlive, preparePool, startPool, until } from "../support/pool.ts";
 
 let pool;
 beforeAll(async () => {
@@ -64,4 +64,20 @@ test("it stops with its access point, and starts again with it", async () => {
   pool.write("d.go", "");
   await pool.output(["on", "-schedd"]);
   expect(await pool.finished(job, "ExitCode", "NumJobStarts")).toBe("0 2");
+});
+
+test("an access point that no collector could serve keeps a queue of its own, and starts its jobs by priority", async () => {
+  const alone = preparePool({
+    config: "COLLECTOR_HOST =\nDAEMON_LIST = MASTER SCHEDD\nMAX_RUNNING_SCHEDULER_JOBS_PER_OWNER = 1",
+  });
+  const user = canSwitchUsers ? { uid: 65534, gid: 65534 } : {};
+  try {
+    await alone.start({ hasMachine: false });
+    const job = "universe = scheduler\nexecutable = /bin/true\npriority = $(p)\nlog = log\nqueue p in (1, 3, 2)";
+    await alone.submit(job, user);
+    await until(() => alone.events("log").filter((code) => code === "005").length === 3);
+    expect(alone.read("log").match(/(?<=^001 \(001\.00)\d/gm)).toEqual(["1", "2", "0"]);
+  } finally {
+    await alone.stop();
+  }
 });

@@ -1,5 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { recordsOfRun } from "../../src/core/queue/run-records.ts";
+import { ClassAd } from "../../src/languages/classad/index.ts";
 import { simulate } from "../support/simulation.ts";
 
 /** Three clusters, whose jobs end in turn. The last is longer than a page. */
@@ -82,4 +84,26 @@ test("a site can keep environments out of the history", async () => {
   expect(await pool.jobValues("Environment")).toEqual(["KEY=common", "KEY=own"]);
   await pool.advance(5);
   expect(await pool.pastValues("Environment")).toEqual([undefined, undefined]);
+});
+
+test("an access point's ad is kept while it has work, and is no job or run", async () => {
+  const pool = await simulate({}, "SCHEDD_HISTORY_RECORD_INTERVAL = 10");
+  await pool.advance(25);
+  await pool.queue(3);
+  await pool.advance(8);
+  await pool.act("remove", { cluster: 1 });
+  await pool.advance(60);
+  const { rows } = await pool.call({ kind: "queryHistory", selection: {}, daemon: true });
+  expect(rows).toMatchObject([0, 3].map((TotalIdleJobs) => ({ TotalIdleJobs, RecordWriteDate: expect.any(Number) })));
+  expect([(await idsOf(pool, { selection: {} })).length, await idsOf(pool, { selection: {}, epochs: true })]).toEqual([3, []]);
+});
+
+test("a run's transfers have records of their own, and an earlier run's do not count again", () => {
+  const dates = { JobCurrentStartDate: 100, TransferInFinished: 101, TransferOutFinished: 90 };
+  const run = ClassAd.fromRecord({ ClusterId: 1, EpochAdType: "EPOCH", Environment: "KEY=1", ...dates });
+  const [input, ...others] = recordsOfRun(run, ["ALL"]);
+  expect([input.toRecord(), others]).toEqual([
+    { ClusterId: 1, EpochAdType: "INPUT", TransferClass: "INPUT", TransferInFinished: 101, EpochWriteDate: 101 },
+    [run],
+  ]);
 });

@@ -113,7 +113,7 @@ export function preparePool({ knobs = {}, config } = {}) {
     events: (name) => (pool.read(name) ?? "").match(/^\d{3}(?= \()/gm) ?? [],
     /** `master`, `manager`, `access` or `agent`. */
     pidOf: (role) => Number.parseInt(readFileSync(join(home, `state/lock/kuntur-${role}.pid`), "utf8"), 10),
-    async start() {
+    async start({ hasMachine = true } = {}) {
       const master = spawn(process.execPath, [KUNTUR, "master", "-f"], {
         env: { ...env, KUNTUR_REPORT_START: "1" },
         stdio: ["ignore", "ignore", "ignore", "pipe"],
@@ -122,7 +122,8 @@ export function preparePool({ knobs = {}, config } = {}) {
       // Slots show before their agent has finished starting, and may be those of a killed master's agent.
       let report = "";
       master.stdio[3].on("data", (text) => (report += text));
-      const isUp = async () => (await run(["status", "-af", "Name"])).stdout && (await run(["q"])).status === 0;
+      const isUp = async () =>
+        (!hasMachine || (await run(["status", "-af", "Name"])).stdout) && (await run(["q"])).status === 0;
       await until(async () => hasEnded(master) || (report === "ready" && (await isUp())), "the pool");
       if (hasEnded(master)) throw new Error(`condor_master exited ${master.exitCode ?? master.signalCode} ${report}`);
       return pool;

@@ -1,11 +1,13 @@
 import { invariant, UserError } from "../../base/errors.ts";
 import { defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { adsOf, Session } from "../../client/connection.ts";
-import { adWriter, type ClassAd, printValue } from "../../languages/classad/index.ts";
+import { printValue } from "../../languages/classad/index.ts";
+import { historyRecordOf } from "../../languages/joblog/history-records.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { LogRequest, RelayAnswer } from "../../protocol/supervisor-messages.ts";
 import { DAEMON_FLAGS, targetOptions, theOneOf } from "../daemons/options.ts";
 import { Supervisors } from "../daemons/send.ts";
+import { lastRanOn } from "../jobs/targets.ts";
 import { gather } from "../listing/listing.ts";
 import { printAdText } from "../listing/text.ts";
 
@@ -81,10 +83,9 @@ async function printHistory(session: Session, host: string, isOfAgent: boolean):
       problem: "no log file by that name",
       cure: `${host} has no access point`,
     });
-  const ranHere = `split(LastRemoteHost, "@")[size(split(LastRemoteHost, "@")) - 1] == ${name}`;
   const request = {
     kind: "queryHistory" as const,
-    selection: isOfAgent ? { constraint: ranHere } : {},
+    selection: isOfAgent ? { constraint: lastRanOn(host) } : {},
     oldestFirst: true,
   };
   for (const accessPoint of accessPoints) {
@@ -92,11 +93,4 @@ async function printHistory(session: Session, host: string, isOfAgent: boolean):
     for await (const jobs of adsOf(pagesOf((paging) => queue.call({ ...request, ...paging }))))
       printAdText(jobs.map(historyRecordOf).join(""));
   }
-}
-
-function historyRecordOf(job: ClassAd): string {
-  const banner = ["ClusterId", "ProcId", "Owner", "CompletionDate"].map(
-    (name) => `${name} = ${printValue(job.evaluate(name) ?? 0)}`,
-  );
-  return `${adWriter("long").ad(job).trimEnd()}\n*** ${banner.join(" ")}\n`;
 }

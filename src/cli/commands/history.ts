@@ -1,15 +1,17 @@
-import { type Arguments, defineCommand } from "../../client/command.ts";
+import { type Arguments, defineCommand, print, printError, usageError } from "../../client/command.ts";
 import { adsOf, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
-import { type ClassAd, parseAds } from "../../languages/classad/index.ts";
+import type { ClassAd } from "../../languages/classad/index.ts";
+import { recordTypesIn } from "../../languages/joblog/history-records.ts";
+import { hostOf } from "../../protocol/addresses.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
+import type { ListedFiles } from "../jobs/history-files.ts";
 import { COMMAND, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
-import { isJobId, parseTarget, selectionOf, selects, TARGET_OPERANDS, targetConstraint } from "../jobs/targets.ts";
-import { readText } from "../listing/ad-files.ts";
+import { isJobId, lastRanOn, parseTarget, selectionOf, selects, TARGET_OPERANDS, targetConstraint } from "../jobs/targets.ts";
 import { type AdColumn, dateColumn, numberColumn, tableListing } from "../listing/columns.ts";
-import { allOf, type Projection, parseGiven, satisfies } from "../listing/expressions.ts";
+import { allOf, type Projection, parseGiven, satisfies, unionOf } from "../listing/expressions.ts";
 import { JOB_ID_ATTRIBUTES, jobIdOf } from "../listing/job-id.ts";
-import { type AdPages, printListing } from "../listing/listing.ts";
+import { type AdPages, gather, printListing } from "../listing/listing.ts";
 import {
   addedColumnsOf,
   LISTING_DETAILS,
@@ -25,6 +27,8 @@ import { duration } from "../listing/text.ts";
 interface Scan {
   readonly selection: Selection;
   readonly epochs: boolean;
+  readonly types: string[] | undefined;
+  readonly daemon: boolean;
   readonly oldestFirst: boolean;
   /** The scan ends before the first job that this is true of. */
   readonly since: string | undefined;
@@ -41,9 +45,23 @@ const COLUMNS: readonly AdColumn[] = [
   COMMAND,
 ];
 
-/** In HTCondor's history files, a line of this form follows each ad. */
-const BANNER = /^\*\*\*.*$/gm;
-const ONLY_FINISHED_JOBS = "the history is in the store; use -epochs for runs, and the job's log for transfers";
+/** Kuntur does not know the size of a transfer that waits, so the columns `WaitingMB` are blank for its own ads. */
+const DAEMON_COLUMNS: readonly AdColumn[] = [
+  dateColumn("TIMESTAMP", "RecordWriteDate"),
+  numberColumn("DUTY_CYCLE", "RecentDaemonCoreDutyCycle", (share) => `${(100 * share).toFixed(2)}%`),
+  numberColumn("RunningJobs", "TotalRunningJobs"),
+  numberColumn("  IdleJobs", "TotalIdleJobs"),
+  numberColumn("  HeldJobs", "TotalHeldJobs"),
+  ...(["Download", "Upload"] as const).flatMap((way) => [
+    numberColumn(way.padStart(8), `TransferQueueNum${way}ing`),
+    numberColumn("Waiting", `TransferQueueNumWaitingTo${way}`),
+    numberColumn("WaitingMB", `FileTransferMBWaitingTo${way}`, (size) => size.toFixed(2)),
+  ]),
+];
+
+const SOURCES = ["schedd", "startd", "epochs", "transfer-history", "daemon"];
+const TRANSFER_TYPES: Readonly<Record<string, string>> = { i: "INPUT", o: "OUTPUT", c: "CHECKPOINT" };
+const DEFAULT_EXTRACT_LIMIT = 100_000;
 
 export const command = defineCommand({
   summary: "List the jobs that have left the queue, newest first",
@@ -69,39 +87,110 @@ export const command = defineCommand({
     local: { help: "Ask this machine's access point, which is the default", shortest: 3 },
     schedd: { help: "List the history of jobs, which is the default", shortest: 3 },
     "no-librarian": { help: "Changes nothing: there is no librarian", shortest: 4 },
-    startd: { help: "select a machine's jobs with -constraint on LastRemoteHost", shortest: 3, unsupported: true },
-    epochs: { help: "List each run that has ended, also of jobs that are still in the queue", shortest: 2 },
-    "transfer-history": { help: ONLY_FINISHED_JOBS, modifiers: "TYPES", shortest: 2, unsupported: true },
-    directory: { help: ONLY_FINISHED_JOBS, shortest: 3, unsupported: true },
-    daemon: {
-      help: "daemons' ads are not kept; condor_status -schedd shows the present",
+    startd: { help: "List the runs that have ended on this machine, or on the one of -name", shortest: 3 },
+    epochs: {
+      help: "List each run that has ended, also of jobs that are still in the queue; :d is -directory, and deletes each file that is listed whole",
+      modifiers: "d",
       shortest: 2,
-      unsupported: true,
     },
-    search: { help: "read each of the files with -file", shortest: 2, unsupported: true },
-    extract: { help: "save the output of -forwards -long, which -file can read", shortest: 2, unsupported: true },
+    type: { help: "With -epochs or a file, the records of these types: EPOCH, INPUT, OUTPUT or ALL", values: ["TYPES"], shortest: 3 },
+    "transfer-history": {
+      help: "List the runs' transfers, with -long, -af or the like; :i is those of input, :o of output, :c of checkpoints in a file",
+      modifiers: "ioc",
+      shortest: 2,
+    },
+    directory: { help: "With -epochs, read the files in JOB_EPOCH_HISTORY_DIR, or in the folder of -search", shortest: 3 },
+    daemon: { help: "List the access point's own ads of the past", modifiers: "SCHEDD", shortest: 2 },
+    search: { help: "Read the jobs from this file and its rotations, FILE.YYYYMMDDTHHMMSS", values: ["FILE"], shortest: 2 },
+    extract: {
+      help: `Write the selected jobs, by default at most ${DEFAULT_EXTRACT_LIMIT}, to a new file that -file can read`,
+      values: ["FILE"],
+      shortest: 2,
+    },
   },
   async run(args) {
+    checkSources(args);
     const session = new Session(args);
     const format = await printFormatOf(args, session.config);
     refuseAggregates(format);
     const order = args.given.findLast(({ name }) => name === "forwards" || name === "backwards");
     const scan: Scan = {
       selection: selectionOf(args, allOf(format?.constraints ?? [])),
-      epochs: args.has("epochs"),
+      epochs: args.has("epochs") || args.has("startd") || args.has("transfer-history"),
+      types: typesOf(args),
+      daemon: args.has("daemon"),
       oldestFirst: order ? order.name === "forwards" : args.has("userlog"),
       since: sinceOf(args),
       limit: limitOf(args, "limit"),
     };
+    const extract = args.value("extract");
+    if (extract !== undefined) return extractTo(extract, args, session, scan);
     const [addedColumns, screenWidth] = [addedColumnsOf(args, session), screenWidthOf(args)];
     const listing =
       scriptListingOf(args, session, { printsEmptyList: true }) ??
       format?.listing({ evaluation: session, screenWidth, addedColumns }) ??
-      tableListing([...COLUMNS, ...addedColumns], { screenWidth, heading: "always" });
-    await printListing(listing, await jobsOf(args, session, scan, listing.projection));
+      tableListing([...columnsOf(args), ...addedColumns], { screenWidth, heading: "always" });
+    const deletes = args.all("epochs").some(({ modifiers }) => modifiers === "d");
+    const cut = deletes && (args.has("limit") ? "-limit or -match" : args.has("scanlimit") && "-scanlimit");
+    if (cut) {
+      // Scripts expect HTCondor's heading, and compare this line whole.
+      await printListing(listing, []);
+      printError(`Error: -epoch:d (delete) cannot be used with ${cut}.\n`);
+      return 1;
+    }
+    const listed = deletes ? new (await import("../jobs/history-files.ts")).ListedFiles() : undefined;
+    const jobs = await jobsOf(args, session, scan, listing.projection, listed);
+    await printListing(listing, listed?.noting(jobs) ?? jobs);
+    listed?.delete();
     return 0;
   },
 });
+
+function checkSources(args: Arguments): void {
+  for (const group of [SOURCES, ["file", "userlog", "search"], ["file", "userlog", "directory"]]) {
+    const [one, other] = group.filter((name) => args.has(name));
+    if (other) throw usageError(`-${one} and -${other} exclude each other`, "give one of them");
+  }
+  for (const { name, modifiers } of args.given) {
+    if (name === "epochs" && !/^d?$/.test(modifiers)) throw usageError("-epochs takes only d after a colon");
+    if (name === "daemon" && !/^(schedd)?$/i.test(modifiers))
+      throw usageError(`there is no history of ${modifiers}, only of access points`, "write -daemon");
+    if (name === "epochs" && modifiers && (args.has("file") || args.has("userlog") || args.has("extract")))
+      throw usageError("-epochs:d goes with none of -file, -userlog and -extract", "leave out :d");
+  }
+  if (args.has("directory") && !args.has("epochs")) throw usageError("-directory is only for runs", "add -epochs");
+  if (args.has("type") && !args.has("epochs") && !args.has("file") && !args.has("search"))
+    throw usageError("-type chooses among the records of runs or of a file", "add -epochs, -file or -search");
+}
+
+function typesOf(args: Arguments): string[] | undefined {
+  const transfers = args.all("transfer-history").flatMap(({ modifiers }) =>
+    Array.from(modifiers || "ioc", (letter) => {
+      const type = TRANSFER_TYPES[letter.toLowerCase()];
+      if (!type) throw usageError(`-transfer-history has no type "${letter}"`, "use i, o or c after the colon");
+      return type;
+    }),
+  );
+  if (transfers.length > 0) return transfers;
+  const list = args.value("type") ?? (args.has("epochs") ? "EPOCH" : undefined);
+  return list === undefined ? undefined : recordTypesIn(list);
+}
+
+function columnsOf(args: Arguments): readonly AdColumn[] {
+  if (args.has("transfer-history"))
+    throw usageError("-transfer-history has no table of its own", "add -long, -json, -af or -print-format");
+  return args.has("daemon") ? DAEMON_COLUMNS : COLUMNS;
+}
+
+async function extractTo(file: string, args: Arguments, session: Session, scan: Scan): Promise<number> {
+  if (scan.selection.targets === undefined && scan.selection.constraint === undefined)
+    throw usageError("-extract needs to know which jobs to copy", "name jobs or users, or add -constraint");
+  const limit = args.has("limit") ? scan.limit : DEFAULT_EXTRACT_LIMIT;
+  const jobs = await gather(await jobsOf(args, session, { ...scan, limit }, undefined));
+  (await import("../jobs/history-files.ts")).writeHistoryFile(file, scan.oldestFirst ? jobs : jobs.reverse());
+  print(`Wrote ${jobs.length} record${jobs.length === 1 ? "" : "s"} to ${file}\n`);
+  return 0;
+}
 
 /** Zero and below mean no limit. */
 function limitOf(args: Arguments, name: string): number | undefined {
@@ -119,27 +208,90 @@ function sinceOf(args: Arguments): string | undefined {
   return stops.join(" || ") || undefined;
 }
 
-/** Oldest first. Undefined if no file is named. */
-async function jobsInFile(args: Arguments, { config }: Session): Promise<ClassAd[] | undefined> {
-  const [file, log] = [args.value("file"), args.value("userlog")];
+/** Reads a file at a time, in the scan's order. Undefined if the history is to come from the pool. */
+async function jobsInFiles(
+  args: Arguments,
+  { config }: Session,
+  { oldestFirst, types }: Scan,
+  listed: ListedFiles | undefined,
+): Promise<Iterable<ClassAd[]> | undefined> {
+  const inOrder = <Item>(items: Item[]): Item[] => (oldestFirst ? items : items.toReversed());
+  const [file, log, search] = [args.value("file"), args.value("userlog"), args.value("search")];
   if (log !== undefined)
-    return (await (await import("../jobs/from-log.ts")).readJobLog(log, config.string("USERNAME"))).jobs;
-  return file === undefined ? undefined : parseAds(readText(file).replace(BANNER, ""), "auto", file);
+    return [inOrder((await (await import("../jobs/from-log.ts")).readJobLog(log, config.string("USERNAME"))).jobs)];
+  const isFolder = listed !== undefined || args.has("directory");
+  const path = file ?? search ?? (isFolder ? config.forSubsystem("SCHEDD").get("JOB_EPOCH_HISTORY_DIR") : undefined);
+  if (path === undefined && isFolder)
+    throw usageError("JOB_EPOCH_HISTORY_DIR is not set", "name a folder with -search, or give only -epochs");
+  if (path === undefined) return undefined;
+  const { readHistoryFile, rotationsOf, runFilesIn } = await import("../jobs/history-files.ts");
+  const files = isFolder ? runFilesIn(path) : file === undefined ? rotationsOf(path) : [file];
+  return (function* () {
+    for (const each of inOrder(files))
+      yield inOrder(listed?.read(each, types) ?? readHistoryFile(each, types));
+  })();
 }
 
-async function jobsOf(args: Arguments, session: Session, scan: Scan, projection: Projection): Promise<AdPages> {
+async function jobsOf(
+  args: Arguments,
+  session: Session,
+  scan: Scan,
+  projection: Projection,
+  listed?: ListedFiles,
+): Promise<AdPages> {
   const scanLimit = limitOf(args, "scanlimit");
-  const jobs = await jobsInFile(args, session);
-  if (jobs) return scanHere([(scan.oldestFirst ? jobs : jobs.reverse()).slice(0, scanLimit)], scan, session);
-  if (scanLimit === undefined) return scanAtAccessPoint(session, scan, projection);
-  const everything = { ...scan, selection: {}, since: undefined, limit: scanLimit };
-  return scanHere(scanAtAccessPoint(session, everything, undefined), scan, session);
+  const jobs = await jobsInFiles(args, session, scan, listed);
+  if (jobs) return scanHere(firstOf(jobs, scanLimit), scan, session);
+  const machine = args.has("startd") && hostOf(args.value("name") ?? session.config.string("FULL_HOSTNAME"));
+  const ask = (asked: Scan, attributes: Projection): AdPages =>
+    machine ? scanAtMachine(session, machine, asked, attributes) : scanAtAccessPoint(session, asked, attributes);
+  if (scanLimit === undefined) return ask(scan, projection);
+  return scanHere(ask({ ...scan, selection: {}, since: undefined, limit: scanLimit }, undefined), scan, session);
 }
 
-async function* scanAtAccessPoint(session: Session, scan: Scan, attributes: Projection): AsyncGenerator<ClassAd[]> {
-  const queue = await session.queue();
+function* firstOf(pages: Iterable<ClassAd[]>, limit = Number.POSITIVE_INFINITY): Generator<ClassAd[]> {
+  let left = limit;
+  for (const page of pages) {
+    yield page.slice(0, left);
+    left -= page.length;
+    if (left <= 0) return;
+  }
+}
+
+async function* scanAtAccessPoint(
+  session: Session,
+  scan: Scan,
+  attributes: Projection,
+  name?: string,
+): AsyncGenerator<ClassAd[]> {
+  const queue = await session.queue(name);
   const request = { kind: "queryHistory" as const, ...scan, projection: attributes && [...attributes] };
   yield* adsOf(pagesOf((paging) => queue.call({ ...request, ...paging }), scan.limit));
+}
+
+/** A machine keeps no history, so its runs come from those of all access points. */
+async function* scanAtMachine(
+  session: Session,
+  machine: string,
+  scan: Scan,
+  attributes: Projection,
+): AsyncGenerator<ClassAd[]> {
+  const ranThere = `JobUniverse =!= 7 && JobUniverse =!= 12 && (${lastRanOn(machine)})`;
+  const selection = { ...scan.selection, constraint: allOf([ranThere, scan.selection.constraint]) };
+  // Where the scan ends is known only once the access points' runs are in one order.
+  const asked = scan.since === undefined ? { ...scan, selection } : { ...scan, ...wholeScanOf(ranThere) };
+  const projection = scan.since === undefined ? unionOf([attributes, ["EpochWriteDate"]]) : undefined;
+  const accessPoints = await gather(session.poolAds({ type: "Scheduler", projection: ["Name"] }));
+  const runs: ClassAd[][] = [];
+  for (const accessPoint of accessPoints)
+    runs.push(await gather(scanAtAccessPoint(session, asked, projection, accessPoint.string("Name"))));
+  const dateOf = (run: ClassAd): number => (scan.oldestFirst ? 1 : -1) * (run.number("EpochWriteDate") ?? 0);
+  const merged = runs.flat().sort((a, b) => dateOf(a) - dateOf(b));
+  yield* scanHere([merged], scan.since === undefined ? { ...scan, selection: {} } : scan, session);
+}
+
+function wholeScanOf(constraint: string): Partial<Scan> {
+  return { selection: { constraint }, since: undefined, limit: undefined };
 }
 
 async function* scanHere(pages: AdPages, scan: Scan, { environment }: Session): AsyncGenerator<ClassAd[]> {

@@ -46,13 +46,14 @@ function analyzes(args: QueueArguments): boolean {
 function aggregateKindOf(args: QueueArguments, format: LoadedFormat | undefined): AggregateKind | undefined {
   const kinds: readonly (AggregateKind | false)[] = [
     args.has("factory") && "factory",
+    args.has("jobset") && "jobset",
     (args.has("autocluster") || format?.from === "AUTOCLUSTER") && "autocluster",
     (args.has("group-by") || format?.isUnique === true) && "unique",
   ];
   const [kind, other] = kinds.filter((candidate) => candidate !== false);
   if (other || (kind && (analyzes(args) || args.has("unmatchable") || args.has("batch"))))
     throw usageError(
-      "-factory, -autocluster, -group-by, -batch and an analysis exclude each other",
+      "-factory, -jobset, -autocluster, -group-by, -batch and an analysis exclude each other",
       "give one of them",
     );
   return kind;

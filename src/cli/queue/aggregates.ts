@@ -38,6 +38,20 @@ const FACTORY_VIEW: JobView = {
   hasTotals: false,
 };
 
+const JOB_SET_VIEW: JobView = {
+  columns: [
+    numberColumn("JOBSETID", "JobSetId"),
+    valueColumn("NAME", "JobSetName"),
+    OWNER,
+    numberColumn("COMPLETE", "NumCompleted"),
+    numberColumn("REMOVED", "NumRemoved"),
+    numberColumn("   IDLE", "NumIdle"),
+    numberColumn("RUNNING", "NumRunning"),
+    numberColumn("   HELD", "NumHeld"),
+  ],
+  hasTotals: false,
+};
+
 const AUTOCLUSTER_VIEW: JobView = {
   columns: [
     numberColumn("   ID", "AutoClusterId"),
@@ -56,6 +70,7 @@ const AUTOCLUSTER_VIEW: JobView = {
 
 /** The limit counts rows. A condition applies to the rows if only they can meet it, and otherwise to the jobs. */
 export function aggregateOf(kind: AggregateKind, args: QueueArguments, session: Session, query: JobQuery): Aggregate {
+  if (kind === "jobset") return { query, view: JOB_SET_VIEW, over: jobSetsOf };
   const { selection, limit } = query;
   const clauses = selection.constraint === undefined ? [] : conjuncts(parseExpr(selection.constraint));
   const ofRows = clauses.filter(
@@ -85,6 +100,12 @@ export function aggregateOf(kind: AggregateKind, args: QueueArguments, session: 
       },
     }),
   };
+}
+
+function jobSetsOf(source: JobSource): JobSource {
+  const jobs = source.jobSets?.bind(source);
+  if (!jobs) throw usageError("a file of jobs has no job sets", "leave out -jobset, or ask an access point");
+  return { title: source.title, jobs, groups: (projection) => source.groups(projection) };
 }
 
 /** With `-slotads`, jobs are grouped as those slots would have them, and not as their queue does. */

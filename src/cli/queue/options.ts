@@ -26,6 +26,7 @@ export const OPTIONS = {
   currentrun: { help: "Run time is that of the current or last run, which is the default", shortest: 3 },
   "cumulative-time": { help: "Run time is the sum over all runs", shortest: 3 },
   factory: { help: "Clusters whose jobs materialize late, and how far each has come", shortest: 4 },
+  jobset: { help: "Job sets, with counts of their jobs", shortest: 4 },
   autocluster: { help: "One line for everyone's jobs that match alike", shortest: 5 },
   "group-by": {
     help: "One line for everyone's jobs that agree on the attributes of -af or -print-format",
@@ -62,7 +63,6 @@ export const OPTIONS = {
     shortest: 5,
     unsupported: true,
   },
-  jobset: { help: "there are no job sets; group jobs with batch_name", shortest: 4, unsupported: true },
   grid: { help: "there is no grid universe; leave the option out", modifiers: "FORM", shortest: 2, unsupported: true },
   goodput: { help: "use -af:jh CommittedTime RemoteWallClockTime", shortest: 2, unsupported: true },
 } as const satisfies Record<string, Option>;

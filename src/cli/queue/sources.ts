@@ -1,6 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import { printError } from "../../client/command.ts";
-import type { Connection, Session } from "../../client/connection.ts";
+import { adsOf, type Connection, type Session } from "../../client/connection.ts";
 import { emptyTally } from "../../core/queue/job.ts";
 import { ClassAd, printValue } from "../../languages/classad/index.ts";
 import { pagesOf } from "../../protocol/pages.ts";
@@ -30,6 +30,8 @@ export interface JobSource {
   readonly title: string;
   jobs(projection: Projection): AdPages;
   groups(projection: Projection): AsyncIterable<readonly Group[]>;
+  /** Absent, as `queue` is, where the jobs come from a file. */
+  jobSets?(projection: Projection): AdPages;
   /** Known once the jobs of an access point have been read. */
   readonly wholeQueue?: WholeQueue;
   /** Absent where the jobs are not those of a running pool. */
@@ -167,6 +169,13 @@ class LiveSource implements JobSource {
       this.note(totals);
       yield rows.map((group) => ({ ...group, ad: ClassAd.fromRecord(group.ad) }));
     }
+  }
+
+  jobSets(attributes: Projection): AdPages {
+    const { selection, limit } = this.query;
+    const projection = attributes && [...attributes];
+    const request = { kind: "queryClusters", of: "jobSets", selection, projection } as const;
+    return adsOf(pagesOf((paging) => this.queue.call({ ...request, ...paging }), limit));
   }
 
   private note(totals: QueueTotals): void {

@@ -20,7 +20,7 @@ export interface JobView {
   readonly hasTotals: boolean;
 }
 
-export type AggregateKind = "factory" | "autocluster" | "unique";
+export type AggregateKind = "factory" | "jobset" | "autocluster" | "unique";
 
 /** The options that choose a table, each of which a site may replace with a print format. */
 const TABLE_OPTIONS = ["autocluster", "factory", "totals", "hold-codes", "hold", "run", "idle", "io"] as const;

@@ -48,7 +48,7 @@ export function proxyChanges(job: ClassAd, found: AdRecord): AdRecord {
 const VOUCHED_FOR = new Set(
   `ClusterId ProcId GlobalJobId Owner User OsUser MyType TargetType TotalSubmitProcs OriginalRequestMemory MemoryLearnedFrom
    KunturTimeline KunturRetries KunturRecordedRun KunturKeptRun KunturLeftRun KunturLeftFolders KunturKeptUntil
-   AuthTokenSubject AuthTokenIssuer AuthTokenGroups AuthTokenId AuthTokenScopes
+   JobSetId AuthTokenSubject AuthTokenIssuer AuthTokenGroups AuthTokenId AuthTokenScopes
    ${PROXY_ATTRIBUTES.join(" ")}`
     .toLowerCase()
     .split(/\s+/),

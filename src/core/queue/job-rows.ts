@@ -2,7 +2,7 @@
 // `condor_q` and the wire protocol both form them from the answers to ordinary queries.
 import { getOrAdd } from "../../base/collections.ts";
 import { type AdRecord, ClassAd, closureOf, printValue } from "../../languages/classad/index.ts";
-import { emptyTally, Status, sumOf, type Tally } from "./job.ts";
+import { type Cluster, emptyTally, Status, sumOf, type Tally } from "./job.ts";
 
 /** Jobs that differ in these are never alike, whatever the slots read. */
 export const ALWAYS_SIGNIFICANT =
@@ -32,23 +32,46 @@ export async function factoryRows(pages: Pages<{ ad: ClassAd; counts: readonly n
     }
   }
   return Array.from(clusters.values(), ({ ad, tally }) => {
-    const countOf = (status: number): number => tally[status] ?? 0;
     const total = ad.number("TotalSubmitProcs") ?? sumOf(tally);
-    const next = ad.number("JobMaterializeNextProcId") ?? total;
     const isOfTheJob = (name: string): boolean =>
       /^(?:ProcId|JobStatus|GlobalJobId|AutoCluster(?:Id|Attrs))$/i.test(name);
     return ClassAd.fromRecord({
       JobMaterializeLimit: total,
       ...Object.fromEntries(Object.entries(ad.toRecord()).filter(([name]) => !isOfTheJob(name))),
-      JobFactoryTotalProcs: total,
-      JobMaterializeNextProcId: next,
-      ...(next >= total && { JobMaterializePaused: MATERIALIZED_ALL }),
-      JobsPresent: sumOf(tally),
-      JobsIdle: countOf(Status.idle),
-      JobsRunning: countOf(Status.running) + countOf(TRANSFERRING_OUTPUT),
-      JobsHeld: countOf(Status.held),
+      ...progressOf(total, ad.number("JobMaterializeNextProcId") ?? total),
+      ...presenceOf(tally),
     });
   });
+}
+
+/** A cluster's own ad, which has no `ProcId`. Clients know a factory by its `JobMaterializeDigestFile`. */
+export function clusterAdOf({ template, tally, jobs, materialized }: Cluster): ClassAd {
+  const isLate = template.has("JobMaterializeLimit") || template.has("JobMaterializeMaxIdle");
+  const factory = isLate && {
+    JobMaterializeDigestFile: "",
+    JobMaterializePaused: 0,
+    ...(!template.has("JobMaterializeLimit") && { JobMaterializeLimit: jobs.length }),
+    ...progressOf(jobs.length, materialized),
+  };
+  return ClassAd.fromRecord({ ...factory, ...presenceOf(tally), ClusterSize: sumOf(tally) }, template);
+}
+
+function progressOf(total: number, next: number): AdRecord {
+  return {
+    JobFactoryTotalProcs: total,
+    JobMaterializeNextProcId: next,
+    ...(next >= total && { JobMaterializePaused: MATERIALIZED_ALL }),
+  };
+}
+
+function presenceOf(tally: Tally): AdRecord {
+  const countOf = (status: number): number => tally[status] ?? 0;
+  return {
+    JobsPresent: sumOf(tally),
+    JobsIdle: countOf(Status.idle),
+    JobsRunning: countOf(Status.running) + countOf(TRANSFERRING_OUTPUT),
+    JobsHeld: countOf(Status.held),
+  };
 }
 
 /** Jobs without an `AutoClusterId`, as from a log, are grouped by the significant attributes and get unused ids. */

@@ -42,6 +42,7 @@ export const IMPLIED_ATTRIBUTES = new ImpliedAttributes({
   ExecutableSize_RAW: "MY.ExecutableSize",
   NumHolds: ifSubmittedOnHold("1"),
   NumHoldsByReason: ifSubmittedOnHold("[SubmittedOnHold = 1]"),
+  InitialWaitDuration: "MY.JobStartDate > 0 ? MY.JobStartDate - MY.QDate : undefined",
   OrigMaxHosts: "MY.NumJobMatches > 0 ? MY.MaxHosts : undefined",
   GPUsProvisioned: "MY.CpusProvisioned > 0 ? 0 : undefined",
   MachineAttrCpus0: "MY.CpusProvisioned",
@@ -72,6 +73,8 @@ export interface Cluster {
   lessons?: readonly Lesson[];
   /** In a DAG's own cluster: the lessons of the nodes that have ended most recently. */
   nodeLessons?: readonly (readonly [node: string, lessons: readonly Lesson[]])[];
+  /** In a job set: counts of the set's jobs that have left the queue. See `job-sets.ts`. */
+  departures?: Readonly<Record<string, number>>;
 }
 
 /** One job, which first asked for `request`, has outgrown that. Those of its cluster that ask the same get more. */

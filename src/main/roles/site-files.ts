@@ -1,15 +1,17 @@
-// Writes an access point's `EVENT_LOG` and `PER_JOB_HISTORY_DIR`. The manager repeats a batch until it hears that it
-// is written, and by then a collector may have taken the files away. So before anything shows, a note in `SPOOL` says
-// which records are done, and holds what is needed to finish them after a crash.
-import { existsSync, readFileSync, statSync } from "node:fs";
+// Writes an access point's `EVENT_LOG`, `PER_JOB_HISTORY_DIR` and files of runs. The manager repeats a batch until it hears
+// that it is written, and by then a collector may have taken the files away. So before anything shows, a note in `SPOOL`
+// says which records are done, and holds what is needed to finish them after a crash.
+import { constants, existsSync, readFileSync, statSync } from "node:fs";
 import { open, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { eventsOf } from "../../access/log-writer.ts";
-import { Turns } from "../../base/collections.ts";
+import { getOrAdd, Turns } from "../../base/collections.ts";
 import { adWriter, ClassAd, encodeBytes } from "../../languages/classad/index.ts";
 import type { Config } from "../../languages/config/index.ts";
 import { eventLogHeader, eventLogStyleOf, eventLogText } from "../../languages/joblog/event-log.ts";
+import { historyRecordOf, runsFileOf } from "../../languages/joblog/history-records.ts";
 import { replaceDurably } from "../../os/durable-file.ts";
+import { historyFilesOf } from "../../os/htcondor-spool.ts";
 import type { RecordBatch } from "../../protocol/access-messages.ts";
 import { parseBody } from "../../store/store.ts";
 
@@ -21,10 +23,22 @@ interface Note {
   readonly names?: readonly string[];
   /** The event log's number among its rotations, and the latest write to it. */
   readonly sequence?: number;
-  readonly write?: { readonly inode: string; readonly offset: number; readonly text: string };
+  readonly write?: Write;
+  /** The latest writes to the files of runs, by path. */
+  readonly writes?: Readonly<Record<string, Write>>;
+}
+
+interface Write {
+  readonly inode: string;
+  readonly offset: number;
+  readonly text: string;
 }
 
 type Records = RecordBatch["records"];
+
+/** Others may write to the folder of runs, so a link or a pipe that lies there is not written through. */
+const APPEND_OR_MAKE =
+  constants.O_WRONLY | constants.O_APPEND | constants.O_CREAT | constants.O_NOFOLLOW | constants.O_NONBLOCK;
 
 const turns = new Turns(1);
 
@@ -37,7 +51,7 @@ export function writeRecords(config: Config, { stream, records }: RecordBatch): 
     const save = (next: Note): void =>
       replaceDurably(notePath, JSON.stringify({ first: records[0]?.[0], ...next }), 0o600);
     const unfinished = fresh.length < records.length ? note : { sequence: note.sequence };
-    await (stream === "event" ? appendEvents : writeHistoryFiles)(config, fresh, unfinished, save);
+    await { event: appendEvents, history: writeHistoryFiles, epoch: appendRuns }[stream](config, fresh, unfinished, save);
   });
 }
 
@@ -101,12 +115,44 @@ async function appendEvents(config: Config, records: Records, note: Note, save: 
   }
 }
 
+async function appendRuns(config: Config, records: Records, note: Note, save: (note: Note) => void): Promise<void> {
+  for (const [path, write] of Object.entries(note.writes ?? {})) await finishWrite(path, write, APPEND_OR_MAKE);
+  const [file, folder] = [config.get("JOB_EPOCH_HISTORY"), config.get("JOB_EPOCH_HISTORY_DIR")];
+  const texts = new Map<string, string[]>();
+  for (const [, record] of records) {
+    if (record.kind !== "epoch") continue;
+    const text = historyRecordOf(ClassAd.fromRecord(record.ad));
+    for (const path of [file, folder && join(folder, runsFileOf(record.cluster, record.proc))])
+      if (path) getOrAdd(texts, path, () => []).push(text);
+  }
+  if (texts.size === 0) return;
+  if (file) await rotateByDate(file, config.integer("MAX_EPOCH_HISTORY_LOG"), config.integer("MAX_EPOCH_HISTORY_ROTATIONS"));
+  const writes: Record<string, Write> = {};
+  for (const [path, parts] of texts) {
+    await writeFile(path, "", { flag: APPEND_OR_MAKE, mode: 0o644 });
+    const { ino, size } = statSync(path, { bigint: true });
+    writes[path] = { inode: String(ino), offset: Number(size), text: parts.join("") };
+  }
+  for (const parent of new Set(Array.from(texts.keys(), dirname))) await syncFolder(parent);
+  save({ last: records.at(-1)?.[0], writes });
+  for (const [path, write] of Object.entries(writes)) await finishWrite(path, write, APPEND_OR_MAKE);
+}
+
+async function rotateByDate(path: string, maxBytes: number, rotations: number): Promise<void> {
+  if (maxBytes <= 0 || (statSync(path, { throwIfNoEntry: false })?.size ?? 0) < maxBytes) return;
+  const rotated = `${path}.${new Date().toISOString().replace(/[-:]|\..*/g, "")}`;
+  // Within one second, the file grows on rather than replace its last rotation.
+  if (existsSync(rotated)) return;
+  await rename(path, rotated);
+  for (const old of historyFilesOf(path).slice(0, -Math.max(1, rotations))) await rm(old, { force: true });
+}
+
 /** Appends what the file still lacks of a write. */
-async function finishWrite(path: string, { inode, offset, text }: NonNullable<Note["write"]>): Promise<void> {
+async function finishWrite(path: string, { inode, offset, text }: Write, flag: string | number = "a"): Promise<void> {
   const stats = statSync(path, { bigint: true, throwIfNoEntry: false });
   const written = Number(stats?.size) - offset;
   if (String(stats?.ino) !== inode || written < 0) return;
-  await writeFile(path, encodeBytes(text).subarray(written), { flag: "a", flush: stats?.isFile() });
+  await writeFile(path, encodeBytes(text).subarray(written), { flag, flush: stats?.isFile() });
 }
 
 /** It shifts files only up to the first gap, so that it loses none if it was cut short before. */

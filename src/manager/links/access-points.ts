@@ -186,8 +186,8 @@ export class AccessPoints {
       isOnManagersMachine: accessPoint.link !== undefined && isLocal(accessPoint.link.peer),
     };
     accessPoint.settings = settings;
-    const { writesHistoryFiles, eventLogAttributes } = settings;
-    this.amend(accessPoint, { writesHistoryFiles, eventLogAttributes });
+    const { writesHistoryFiles, writesRunFiles, eventLogAttributes } = settings;
+    this.amend(accessPoint, { writesHistoryFiles, writesRunFiles, eventLogAttributes });
   }
 
   requireEnabled({ accessPoint, account, settings }: Asker): void {

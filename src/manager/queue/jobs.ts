@@ -20,6 +20,7 @@ import {
   stopOf,
   sumOf,
 } from "../../core/queue/job.ts";
+import { isInJobSet, JobSets } from "../../core/queue/job-sets.ts";
 import {
   type Figures,
   type Hold,
@@ -93,6 +94,7 @@ export class Jobs {
   /** Those whose own policy may come to act on them. */
   readonly watched: JobSet;
   readonly holds: Holds;
+  readonly sets = new JobSets();
   readonly eventCounts: Vitals["events"] = {};
   readonly waitingLocally: LocalQueue;
   /** Hears of each job that leaves the queue. */
@@ -134,12 +136,14 @@ export class Jobs {
     const materializedCounts = new Map<Cluster, number>();
     await store.scan(
       "clusters",
-      ([id], { accessPoint, owner, template, size, revealed: materialized, lessons, nodeLessons }) => {
+      ([id], { accessPoint, owner, template, size, revealed: materialized, lessons, nodeLessons, departures }) => {
         const cluster = newCluster(id, accessPoint, owner);
         if (lessons ?? nodeLessons) Object.assign(cluster, { lessons, nodeLessons });
         cluster.template.assign(template);
         cluster.jobs.length = size;
+        if (departures) cluster.departures = departures;
         queue.add(cluster);
+        this.sets.add(cluster);
         materializedCounts.set(cluster, materialized);
       },
     );
@@ -160,6 +164,7 @@ export class Jobs {
   /** The cluster's jobs are saved already. With its own row, they all count. */
   open(cluster: Cluster): void {
     this.context.queue.add(cluster);
+    this.sets.add(cluster);
     this.lessons.inherit(cluster);
     this.grow(cluster);
   }
@@ -168,6 +173,7 @@ export class Jobs {
   readmit(cluster: Cluster, jobs: readonly Job[]): void {
     const { queue } = this.context;
     if (!queue.cluster(cluster.id)) queue.add(cluster);
+    this.sets.add(cluster);
     // A cluster that an earlier retry has brought back may not reach as far as some, and grows to them.
     const within = jobs.filter(({ proc }) => proc < cluster.materialized);
     for (const job of within) queue.readmit(job);
@@ -358,6 +364,7 @@ export class Jobs {
   /** Keeps the job's ad as a run has left it, unless the job is about to enter the history as it is. */
   recordRun(job: Job): void {
     const { env, unitOfWork } = this.context;
+    this.outbox.siteRecords.addRun(job);
     if (isFinished(job) && !job.ad.boolean("LeaveJobInQueue", undefined, env)) return;
     unitOfWork.archive({ ...this.pastJobOf(job), isRun: true });
     job.ad.setValue(RECORDED_RUN, job.ad.number("NumShadowStarts"));
@@ -414,16 +421,21 @@ export class Jobs {
     queue.removeJob(job);
     this.context.feed.job("archived", job);
     this.onLeft(job);
-    if (isSpent(cluster)) this.saveCluster(cluster);
+    if (isInJobSet(cluster)) this.sets.countDeparture(cluster, job.status);
+    if (isInJobSet(cluster) || isSpent(cluster)) this.saveCluster(cluster);
     // A DAG may have submitted more between its removal and its end.
     if (job.status === Status.removed) this.dependents.follow(job);
   }
 
   saveCluster(cluster: Cluster): void {
     const { queue, unitOfWork } = this.context;
-    if (isSpent(cluster)) queue.remove(cluster);
+    if (isSpent(cluster)) {
+      queue.remove(cluster);
+      const heir = this.sets.remove(cluster);
+      if (heir) this.saveCluster(heir);
+    }
     unitOfWork.save(cluster, () => {
-      const { id, accessPoint, owner, jobs, materialized, lessons, nodeLessons } = cluster;
+      const { id, accessPoint, owner, jobs, materialized, lessons, nodeLessons, departures } = cluster;
       const body = {
         accessPoint,
         owner,
@@ -432,6 +444,7 @@ export class Jobs {
         revealed: materialized,
         lessons,
         nodeLessons,
+        departures,
       };
       return { table: "clusters", key: [id], body: isSpent(cluster) ? undefined : body };
     });
@@ -457,20 +470,36 @@ export function isSpent({ materialized, jobs, tally }: Cluster): boolean {
 
 /** Idle jobs that are to run on their access points. */
 class LocalQueue {
-  readonly byCluster = new Map<Cluster, JobSet>();
   /** Counts the arrivals and edits. */
   changes = 0;
+  private readonly byPriority = new Map<number, Map<Cluster, JobSet>>();
+  private readonly priorities = new Map<JobKey, number>();
 
   constructor(private readonly table: Queue) {}
 
+  /** The jobs that share a cluster and a priority: the highest priority first, and then the oldest cluster. */
+  *inOrder(): Generator<[Cluster, JobSet]> {
+    for (const [, clusters] of [...this.byPriority].sort(([a], [b]) => b - a))
+      yield* [...clusters].sort(([a], [b]) => a.id - b.id);
+  }
+
   add(job: Job): void {
-    getOrAdd(this.byCluster, job.cluster, () => new JobSet(this.table)).add(job);
+    const priority = job.ad.number("JobPrio") || 0;
+    if (this.priorities.get(keyOf(job)) !== priority) this.delete(job);
+    this.priorities.set(keyOf(job), priority);
+    const clusters = getOrAdd(this.byPriority, priority, () => new Map<Cluster, JobSet>());
+    getOrAdd(clusters, job.cluster, () => new JobSet(this.table)).add(job);
     this.changes++;
   }
 
   delete(job: Job): void {
-    const jobs = this.byCluster.get(job.cluster);
-    if (jobs?.delete(job) && jobs.size === 0) this.byCluster.delete(job.cluster);
+    const priority = this.priorities.get(keyOf(job));
+    if (priority === undefined) return;
+    this.priorities.delete(keyOf(job));
+    const clusters = this.byPriority.get(priority);
+    const jobs = clusters?.get(job.cluster);
+    if (jobs?.delete(job) && jobs.size === 0) clusters?.delete(job.cluster);
+    if (clusters?.size === 0) this.byPriority.delete(priority);
   }
 }
 

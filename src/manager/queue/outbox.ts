@@ -1,9 +1,10 @@
 import { getOrAdd } from "../../base/collections.ts";
 import type { Job } from "../../core/queue/job.ts";
+import { markAsEpoch } from "../../core/queue/run-records.ts";
 import { maskUrlsIn, publicAd } from "../../core/queue/secrets.ts";
-import { closureOf, Real } from "../../languages/classad/index.ts";
+import { ClassAd, closureOf, Real } from "../../languages/classad/index.ts";
 import type { LogEvent, LogFormat } from "../../languages/joblog/events.ts";
-import type { LogDelivery, SiteRecord } from "../../protocol/access-messages.ts";
+import { KNOB_OF_STREAM, type LogDelivery, type SiteRecord } from "../../protocol/access-messages.ts";
 import type { BodyOf, KeyOf, PendingEvent } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import type { AccessPoints } from "../links/access-points.ts";
@@ -217,11 +218,11 @@ interface RecordStream {
   hasOverflowed?: boolean;
 }
 
-const RECORDS_PER_BATCH = { history: 100, event: 2000 };
+const RECORDS_PER_BATCH = { history: 100, epoch: 100, event: 2000 };
 const CHARACTERS_PER_BATCH = 2 ** 20;
-const MAX_WAITING_RECORDS = { history: 100_000, event: 1_000_000 };
+const MAX_WAITING_RECORDS = { history: 100_000, epoch: 100_000, event: 1_000_000 };
 
-/** What is on its way to `EVENT_LOG` and `PER_JOB_HISTORY_DIR`. It is stored as events are, but no job waits for it. */
+/** What is on its way to an access point's own files, such as `EVENT_LOG`. It is stored as events are, but no job waits for it. */
 class SiteRecords {
   private readonly streams = new Map<string, RecordStream>();
   private lastSerial = 0;
@@ -265,6 +266,14 @@ class SiteRecords {
       this.add(accessPoint, { kind: "history", cluster, proc, ad: publicAd(ad).toRecord() });
   }
 
+  /** For the run that has just ended. */
+  addRun({ cluster: { id: cluster, accessPoint }, proc, ad }: Job): void {
+    if (!this.accessPoints.named(accessPoint).record.writesRunFiles) return;
+    const run = ClassAd.fromRecord(publicAd(ad).toRecord());
+    if (markAsEpoch(run, this.context.clock.nowMs()))
+      this.add(accessPoint, { kind: "epoch", cluster, proc, ad: run.toRecord() });
+  }
+
   resend(accessPoint: string): void {
     for (const stream of this.streams.values()) if (stream.accessPoint === accessPoint) this.send(stream);
   }
@@ -288,7 +297,7 @@ class SiteRecords {
     const { unitOfWork, clock, log } = this.context;
     const stream = this.streamOf(accessPoint, record.kind);
     if (stream.waiting.size >= MAX_WAITING_RECORDS[record.kind]) {
-      const knob = record.kind === "event" ? "EVENT_LOG" : "PER_JOB_HISTORY_DIR";
+      const knob = KNOB_OF_STREAM[record.kind];
       if (!stream.hasOverflowed)
         log.error({ accessPoint, knob }, "too many records wait to be written, so new ones are dropped");
       stream.hasOverflowed = true;

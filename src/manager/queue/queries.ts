@@ -1,11 +1,12 @@
-import { secondsOf } from "../../base/clock.ts";
 import { getOrAdd } from "../../base/collections.ts";
 import { namesAutocluster } from "../../core/matching/autocluster-ids.ts";
 import { emptyTally, IMPLIED_ATTRIBUTES, idOf, type Job } from "../../core/queue/job.ts";
-import { RECORDED_RUN } from "../../core/queue/run.ts";
+import { clusterAdOf } from "../../core/queue/job-rows.ts";
+import type { JobSets } from "../../core/queue/job-sets.ts";
+import { markAsEpoch, recordsOfRun } from "../../core/queue/run-records.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
 import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
-import type { HistoryQuery, PastJob, Store } from "../../store/store.ts";
+import type { HistoryQuery, Store } from "../../store/store.ts";
 import type { Context } from "../context.ts";
 import { PageBudget } from "../pages.ts";
 import type { Reader } from "./readers.ts";
@@ -35,6 +36,26 @@ export function groupJobs(context: Context, asker: Reader, request: RequestOf<"g
     open.group.counts[job.status] = (open.group.counts[job.status] ?? 0) + 1;
   });
   return { rows, ...rest };
+}
+
+export function queryClusters(
+  context: Context,
+  sets: JobSets,
+  asker: Reader,
+  request: RequestOf<"queryClusters">,
+): Answers["queryClusters"] {
+  const selector = new Selector(request.selection, asker, context);
+  const budget = new PageBudget(context.clock, request);
+  const rows: AdRecord[] = [];
+  for (const cluster of selector.clusters(context.queue, Number.parseInt(request.after ?? "", 10) || 0)) {
+    if (!budget.allowsMore()) return { rows, next: String(cluster.id) };
+    if (!selector.namesWhole(cluster.owner, cluster.id)) continue;
+    const set = request.of === "jobSets" ? sets.adLedBy(cluster) : undefined;
+    const ad = request.of === "clusters" ? clusterAdOf(cluster) : set && ClassAd.fromRecord(set);
+    if (ad && selector.meetsConstraint(ad, cluster.accessPoint))
+      rows.push(budget.project(selector.view(ad, cluster.accessPoint)));
+  }
+  return { rows };
 }
 
 /** Visits the selected jobs of one page. */
@@ -72,6 +93,9 @@ function presented({ cluster }: Job, ad: ClassAd, ServerTime: number): ClassAd {
   );
 }
 
+/** No job has this id. The history keeps access points' ads under it, as rows of runs. */
+export const DAEMON_CLUSTER = 0;
+
 const ROWS_PER_READ = 500;
 /** With more, one pass over the history is the better way. */
 const MAX_LOOKUPS = 250;
@@ -85,14 +109,15 @@ export async function queryHistory(
   const selector = new Selector(request.selection, asker, context);
   const isTheEnd = constraintTest(request.since ?? "false", env);
   let afterSerial = request.after === undefined ? undefined : Number.parseInt(request.after, 10) || 0;
-  const keys = request.since === undefined ? selector.historyKeys : [];
+  const jobKeys = request.since === undefined ? selector.historyKeys : [];
+  const keys = request.daemon ? [{ cluster: DAEMON_CLUSTER }] : jobKeys;
   // A job that has just left the queue is in the history only once that is committed.
   await unitOfWork.reportable();
   const { past, hasMore } = await read(store, keys.length > 0 && keys.length <= MAX_LOOKUPS ? keys : [undefined], {
     accessPoint: asker.accessPoint,
     oldestFirst: request.oldestFirst ?? false,
     afterSerial,
-    withRuns: request.epochs,
+    withRuns: request.epochs || request.daemon,
   });
   const budget = new PageBudget(clock, request);
   const templates = new Map<AdRecord, ClassAd>();
@@ -105,23 +130,17 @@ export async function queryHistory(
       job.attributes,
       getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template, IMPLIED_ATTRIBUTES)),
     );
-    if (request.epochs && !markAsEpoch(ad, job)) continue;
-    if (request.since !== undefined && isTheEnd(selector.view(ad, job.accessPoint))) return { rows };
-    if (selector.names(job.owner, job) && selector.meetsConstraint(ad, job.accessPoint))
-      rows.push(budget.project(selector.view(ad, job.accessPoint)));
+    if (request.epochs && !markAsEpoch(ad, job.leftAtMs)) continue;
+    const view = (record: ClassAd): ClassAd => selector.view(record, job.accessPoint);
+    const records = request.epochs && request.types ? recordsOfRun(ad, request.types) : undefined;
+    for (const record of (request.oldestFirst ? records : records?.reverse()) ?? [ad]) {
+      if (request.since !== undefined && isTheEnd(view(record))) return { rows };
+      if (selector.names(job.owner, job) && selector.meetsConstraint(record, job.accessPoint))
+        rows.push(budget.project(view(record)));
+      if (records && rows.length === request.limit) return { rows };
+    }
   }
   return { rows, next: hasMore ? String(afterSerial) : undefined };
-}
-
-/** False for a job that never ran or whose last run has a record of its own, and for a row of what a run printed. */
-function markAsEpoch(ad: ClassAd, { leftAtMs }: PastJob): boolean {
-  const runs = ad.number("NumShadowStarts") ?? 0;
-  if (runs < 1 || ad.number(RECORDED_RUN) === runs) return false;
-  ad.assign({ RunInstanceID: runs - 1, EpochAdType: "EPOCH", EpochWriteDate: secondsOf(leftAtMs) });
-  // HTCondor writes the record while the job still has its slot, so scripts look for that here.
-  const slot = ad.string("LastRemoteHost");
-  if (slot !== undefined) ad.setValue("RemoteHost", slot);
-  return true;
 }
 
 /** Merges the keys' next rows, up to where the first of them that has more breaks off. */

@@ -32,6 +32,7 @@ const MAX_UNUSED_RESERVATIONS = 10_000;
 /** Staged jobs count against their owner's limits, so those of a submit that was interrupted must not linger. */
 const STAGING_TIMEOUT_MS = 5000;
 const LOG_TIMEOUT_MS = 15_000;
+const NO_JOB_SETS = "the jobs are queued, but in no job set, since USE_JOBSETS is false at this access point";
 const LOG_IS_STUCK = "the jobs are queued, but their log cannot be written yet; see whether its disk is full";
 
 /** It has the code of `condor_hold`, which no policy releases. */
@@ -218,6 +219,8 @@ export class Submissions {
     );
     if (!needsScreening(this.context, asker, clusters)) this.open(asker, clusters);
     else warnings.push(...(await this.screenAndOpen(asker, clusters)));
+    if (!asker.settings.usesJobSets && clusters.some(({ template }) => template.has("JobSetName")))
+      warnings.push(NO_JOB_SETS);
     return {
       warnings: [
         ...warnings,
@@ -284,6 +287,8 @@ export class Submissions {
     for (const cluster of clusters) {
       this.staged.delete(cluster.id);
       this.record(cluster.id, { ...this.reservationOf(asker, cluster.id), used: true, size: cluster.jobs.length });
+      if (asker.settings.usesJobSets && cluster.template.string("JobSetName"))
+        cluster.template.setValue("JobSetId", this.jobs.sets.idFor(cluster));
       this.jobs.open(cluster);
     }
   }

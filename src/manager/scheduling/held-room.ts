@@ -13,6 +13,7 @@ import {
   machineOf,
   reportedActivityOf,
   Status,
+  stopOf,
 } from "../../core/queue/job.ts";
 import { heldBy, type Resources, type Slot } from "../../core/slots/slot.ts";
 import type { Context } from "../context.ts";
@@ -87,6 +88,8 @@ export class HeldRooms {
     this.settle(heldRoom);
     const reason = `preempted by job ${idOf(job)} of ${submitterOf(job.ad)}`;
     for (const victim of victims) {
+      // A notice without grounds is `condor_now`'s, whose owner loses nothing to others.
+      if (victim.run.notice?.for && !victim.run.notice.grounds) continue;
       negotiator.accountant.notePreempted(victim.run.charge.submitter, clock.nowMs());
       const claimed = slot.adOf(claimOf(victim.run));
       const rankOf = ({ ad }: Job): number => claimed.number("Rank", ad, env) || 0;
@@ -112,7 +115,7 @@ export class HeldRooms {
   }
 
   /** Runs ahead of matching. Starts the jobs whose room is there, and drops what has lost its point. */
-  review(mayStart: (job: Job) => boolean): void {
+  review(mayStart: (job: Job, leaving?: number) => boolean): void {
     for (const heldRoom of this.byJob.values()) {
       const { machine, slot, victims } = heldRoom;
       if (machine.obstacle?.kind === "unreachable" || !machine.slots.includes(slot)) {
@@ -124,8 +127,10 @@ export class HeldRooms {
     }
     for (const pledge of this.interruptions.resume(mayStart)) this.make(pledge);
     for (const heldRoom of this.byJob.values()) {
-      const { job, machine } = heldRoom;
-      const outcome = isWaiting(job) && !machine.obstacle && mayStart(job) ? this.attempt(heldRoom) : "never";
+      const { job, machine, victims } = heldRoom;
+      const leaving = victims.filter((victim) => victim.job.cluster.accessPoint === job.cluster.accessPoint);
+      const stands = isWaiting(job) && !machine.obstacle && mayStart(job, leaving.length);
+      const outcome = !stands ? "never" : mayStart(job) ? this.attempt(heldRoom) : "later";
       if (outcome === "later") continue;
       this.cancel(heldRoom);
       if (outcome !== "never") this.runs.start(outcome);
@@ -279,7 +284,7 @@ class Interruptions {
     for (const interruption of this.byJob.values()) {
       const { job, machine, slotId, sinceMs } = interruption;
       const victims = interruption.victims.filter(({ run }) => machine.claims.has(run.id));
-      const isRevocable = victims.length > 0 && victims.every(({ run }) => reportedActivityOf(run) === "Retiring");
+      const isRevocable = victims.length > 0 && victims.every(({ run }) => reportedActivityOf(run) === "Retiring" && !stopOf(run));
       if (isRevocable || !isWaiting(job) || clock.monotonicMs() - sinceMs > TIMEOUT_MS) {
         this.end(job);
         continue;

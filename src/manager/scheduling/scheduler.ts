@@ -6,6 +6,7 @@ import { accepts, isInPartition, takesUp, wouldFitIfEmpty } from "../../core/mat
 import type { Avoidance } from "../../core/matching/matchmaker.ts";
 import { EVIDENCE_LIFETIME_MS } from "../../core/orders/watchdog.ts";
 import {
+  type Cluster,
   type Job,
   type JobKey,
   keyOf,
@@ -87,7 +88,7 @@ export class Scheduler {
     jobs.lessons.teach();
     this.weighPool();
     this.parts.localStarter.pass();
-    heldRooms.review((job) => this.mayStart(job));
+    heldRooms.review((job, leaving) => this.mayStart(job, leaving));
     this.beforeMatching?.();
     this.isCaughtUp = true;
     for (const negotiator of negotiators.all.filter((negotiator) => this.isOn(negotiator))) {
@@ -124,11 +125,11 @@ export class Scheduler {
   }
 
   /** Without their access point, jobs would only hold slots while they wait for their files. */
-  mayStart({ cluster: { accessPoint } }: Job): boolean {
+  mayStart({ cluster: { accessPoint } }: Job, leaving = 0): boolean {
     const maxRunning = this.parts.accessPoints.named(accessPoint).settings?.maxRunning;
     if (maxRunning === undefined) return false;
     const tally = this.context.queue.tally(accessPoint);
-    const running = (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0);
+    const running = (tally[Status.running] ?? 0) + (tally[Status.suspended] ?? 0) - leaving;
     // A DAG must not use up the limit that its own jobs need.
     return (
       running < maxRunning || running - this.parts.machines.named(localAgentOf(accessPoint)).claims.size < maxRunning
@@ -271,15 +272,20 @@ export interface LocalHindrance {
 class Census {
   readonly running: Record<LocalUniverse, number> = { local: 0, scheduler: 0 };
   readonly schedulersByOwner = new Map<string, number>();
+  /** The clusters of which a job of the scheduler universe is being started. */
+  readonly starting = new Set<Cluster>();
 
-  add({ ad, cluster: { owner } }: Job): void {
+  add({ ad, cluster, run }: Job): void {
+    const { owner } = cluster;
     const universe = localUniverseOf(ad) ?? "local";
     this.running[universe]++;
-    if (universe === "scheduler") this.schedulersByOwner.set(owner, (this.schedulersByOwner.get(owner) ?? 0) + 1);
+    if (universe !== "scheduler") return;
+    this.schedulersByOwner.set(owner, (this.schedulersByOwner.get(owner) ?? 0) + 1);
+    if (!run || run.state === "starting") this.starting.add(cluster);
   }
 }
 
-/** Starts jobs of the local and scheduler universes, oldest first, within their access point's limits. */
+/** Starts jobs of the local and scheduler universes, by priority and then by age, within their access point's limits. */
 export class LocalStarter {
   /** A job starts at most once a tick, so one that fails at once cannot keep the manager busy. */
   private readonly justStarted = new Set<JobKey>();
@@ -300,15 +306,25 @@ export class LocalStarter {
     const changes = waitingLocally.changes + this.parts.machines.localChanges;
     if (changes === this.seenChanges) return;
     const censuses = new Map<string, Census>();
-    for (const [{ accessPoint }, jobs] of waitingLocally.byCluster) {
-      const census = getOrAdd(censuses, accessPoint, () => this.censusOf(accessPoint));
+    const hindered = new Set<Cluster>();
+    let awaitsStart = false;
+    for (const [cluster, jobs] of waitingLocally.inOrder()) {
+      const census = getOrAdd(censuses, cluster.accessPoint, () => this.censusOf(cluster.accessPoint));
       for (const job of jobs) {
+        if (hindered.has(cluster)) break;
         const verdict = this.justStarted.has(keyOf(job)) ? undefined : this.judge(job, census);
-        if (verdict && "slot" in verdict) this.start(job, verdict.slot, census);
-        else if (verdict && !verdict.isOwn) break;
+        if (!verdict) continue;
+        if (!("slot" in verdict)) {
+          if (!verdict.isOwn) hindered.add(cluster);
+        } else if (census.starting.has(cluster)) {
+          // An agent starts its jobs side by side, so they would overtake each other. The place stays this job's.
+          census.add(job);
+          hindered.add(cluster);
+          awaitsStart = true;
+        } else this.start(job, verdict.slot, census);
       }
     }
-    this.seenChanges = waitingLocally.changes + this.parts.machines.localChanges;
+    this.seenChanges = awaitsStart ? -1 : waitingLocally.changes + this.parts.machines.localChanges;
   }
 
   hindranceOf(job: Job): LocalHindrance | undefined {

@@ -133,6 +133,7 @@ function asCount(setting: Setting): number {
 const PLAIN_COMMANDS: readonly Row[] = [
   ["priority", "JobPrio", integerOf, "prio"],
   ["batch_name", "JobBatchName", asName],
+  ["jobset", "JobSetName", asName, "jobset.name"],
   ["batch_id", "JobBatchId", asName],
   ["description", "JobDescription", asText],
   ["project_name", "ProjectName", asName],

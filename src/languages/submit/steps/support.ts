@@ -77,7 +77,6 @@ const GAPS: readonly Gap[] = [
   warn("flush the access point's NFS cache", { IwdFlushNFSCache: "" }),
   warn("space out job starts", { NextJobStartDelay: "next_job_start_delay" }),
   warn("keep a slot idle for a later job", { KeepClaimIdle: "keep_claim_idle" }),
-  warn("group jobs in sets; batch_name groups them in condor_q", { JobSetName: "jobset" }),
   warn("stream input, which is copied when the job starts", { StreamIn: "stream_input" }),
   warn("record these details of a run", {
     LastMatchListLength: "match_list_length",
