@@ -95,7 +95,10 @@ test("an access point's ad is kept while it has work, and is no job or run", asy
   await pool.advance(60);
   const { rows } = await pool.call({ kind: "queryHistory", selection: {}, daemon: true });
   expect(rows).toMatchObject([0, 3].map((TotalIdleJobs) => ({ TotalIdleJobs, RecordWriteDate: expect.any(Number) })));
-  expect([(await idsOf(pool, { selection: {} })).length, await idsOf(pool, { selection: {}, epochs: true })]).toEqual([3, []]);
+  expect([(await idsOf(pool, { selection: {} })).length, await idsOf(pool, { selection: {}, epochs: true })]).toEqual([
+    3,
+    [],
+  ]);
 });
 
 test("a run's transfers have records of their own, and an earlier run's do not count again", () => {

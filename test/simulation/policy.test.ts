@@ -157,3 +157,14 @@ describe("condor_suspend", () => {
     expect(await pool.jobValues("HoldReason")).toEqual([expect.stringMatching(/suspended .* lost its slot/)]);
   });
 });
+
+test("a periodic rule does not remove a job that has completed and only waits for its log", async () => {
+  const pool = await simulate({ node: "NUM_CPUS = 1" });
+  await pool.queue(1, { RunsForSeconds: 5, PeriodicRemove: expr("JobStatus == 4") });
+  await pool.advance(2);
+  pool.disk.isFull = true;
+  await pool.advance(10);
+  pool.disk.isFull = false;
+  await pool.advance(30);
+  expect(await pool.pastValues("JobStatus")).toEqual([4]);
+});

@@ -33,7 +33,10 @@ test.each([
 });
 
 test("a static slot goes to the named job", async () => {
-  const pool = await busyPool({}, "NUM_SLOTS = 4\nNUM_SLOTS_TYPE_1 = 4\nSLOT_TYPE_1 = cpus=1\nSLOT_TYPE_1_PARTITIONABLE = false");
+  const pool = await busyPool(
+    {},
+    "NUM_SLOTS = 4\nNUM_SLOTS_TYPE_1 = 4\nSLOT_TYPE_1 = cpus=1\nSLOT_TYPE_1_PARTITIONABLE = false",
+  );
   await expect(now(pool, ["3.0", "1.2", "1.3"])).rejects.toThrow("not in one partitionable slot");
   await now(pool, ["3.0", "1.2"]);
   await pool.advance(5);

@@ -5,9 +5,17 @@ import { recordTypesIn } from "../../languages/joblog/history-records.ts";
 import { hostOf } from "../../protocol/addresses.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
-import type { ListedFiles } from "../jobs/history-files.ts";
 import { COMMAND, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
-import { isJobId, lastRanOn, parseTarget, selectionOf, selects, TARGET_OPERANDS, targetConstraint } from "../jobs/targets.ts";
+import type { ListedFiles } from "../jobs/history-files.ts";
+import {
+  isJobId,
+  lastRanOn,
+  parseTarget,
+  selectionOf,
+  selects,
+  TARGET_OPERANDS,
+  targetConstraint,
+} from "../jobs/targets.ts";
 import { type AdColumn, dateColumn, numberColumn, tableListing } from "../listing/columns.ts";
 import { allOf, type Projection, parseGiven, satisfies, unionOf } from "../listing/expressions.ts";
 import { JOB_ID_ATTRIBUTES, jobIdOf } from "../listing/job-id.ts";
@@ -93,15 +101,26 @@ export const command = defineCommand({
       modifiers: "d",
       shortest: 2,
     },
-    type: { help: "With -epochs or a file, the records of these types: EPOCH, INPUT, OUTPUT or ALL", values: ["TYPES"], shortest: 3 },
+    type: {
+      help: "With -epochs or a file, the records of these types: EPOCH, INPUT, OUTPUT or ALL",
+      values: ["TYPES"],
+      shortest: 3,
+    },
     "transfer-history": {
       help: "List the runs' transfers, with -long, -af or the like; :i is those of input, :o of output, :c of checkpoints in a file",
       modifiers: "ioc",
       shortest: 2,
     },
-    directory: { help: "With -epochs, read the files in JOB_EPOCH_HISTORY_DIR, or in the folder of -search", shortest: 3 },
+    directory: {
+      help: "With -epochs, read the files in JOB_EPOCH_HISTORY_DIR, or in the folder of -search",
+      shortest: 3,
+    },
     daemon: { help: "List the access point's own ads of the past", modifiers: "SCHEDD", shortest: 2 },
-    search: { help: "Read the jobs from this file and its rotations, FILE.YYYYMMDDTHHMMSS", values: ["FILE"], shortest: 2 },
+    search: {
+      help: "Read the jobs from this file and its rotations, FILE.YYYYMMDDTHHMMSS",
+      values: ["FILE"],
+      shortest: 2,
+    },
     extract: {
       help: `Write the selected jobs, by default at most ${DEFAULT_EXTRACT_LIMIT}, to a new file that -file can read`,
       values: ["FILE"],
@@ -227,8 +246,7 @@ async function jobsInFiles(
   const { readHistoryFile, rotationsOf, runFilesIn } = await import("../jobs/history-files.ts");
   const files = isFolder ? runFilesIn(path) : file === undefined ? rotationsOf(path) : [file];
   return (function* () {
-    for (const each of inOrder(files))
-      yield inOrder(listed?.read(each, types) ?? readHistoryFile(each, types));
+    for (const each of inOrder(files)) yield inOrder(listed?.read(each, types) ?? readHistoryFile(each, types));
   })();
 }
 

@@ -67,6 +67,8 @@ export function periodicStep(
   maxReleases = Number.POSITIVE_INFINITY,
 ): Step | undefined {
   if (job.status === Status.removed || job.run?.state === "publishing") return undefined;
+  // Such a job only waits for its last event to be written, and must not reach the history as removed.
+  if (job.status === Status.completed && !job.ad.boolean("LeaveJobInQueue", undefined, env)) return undefined;
   const overrun = overrunOf(job, env);
   if (overrun) return held(job, overrun);
   const removalTime = job.ad.number("TimerRemove", undefined, env) ?? -1;

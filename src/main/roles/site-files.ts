@@ -51,7 +51,12 @@ export function writeRecords(config: Config, { stream, records }: RecordBatch): 
     const save = (next: Note): void =>
       replaceDurably(notePath, JSON.stringify({ first: records[0]?.[0], ...next }), 0o600);
     const unfinished = fresh.length < records.length ? note : { sequence: note.sequence };
-    await { event: appendEvents, history: writeHistoryFiles, epoch: appendRuns }[stream](config, fresh, unfinished, save);
+    await { event: appendEvents, history: writeHistoryFiles, epoch: appendRuns }[stream](
+      config,
+      fresh,
+      unfinished,
+      save,
+    );
   });
 }
 
@@ -126,7 +131,8 @@ async function appendRuns(config: Config, records: Records, note: Note, save: (n
       if (path) getOrAdd(texts, path, () => []).push(text);
   }
   if (texts.size === 0) return;
-  if (file) await rotateByDate(file, config.integer("MAX_EPOCH_HISTORY_LOG"), config.integer("MAX_EPOCH_HISTORY_ROTATIONS"));
+  if (file)
+    await rotateByDate(file, config.integer("MAX_EPOCH_HISTORY_LOG"), config.integer("MAX_EPOCH_HISTORY_ROTATIONS"));
   const writes: Record<string, Write> = {};
   for (const [path, parts] of texts) {
     await writeFile(path, "", { flag: APPEND_OR_MAKE, mode: 0o644 });

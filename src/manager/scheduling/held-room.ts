@@ -284,7 +284,8 @@ class Interruptions {
     for (const interruption of this.byJob.values()) {
       const { job, machine, slotId, sinceMs } = interruption;
       const victims = interruption.victims.filter(({ run }) => machine.claims.has(run.id));
-      const isRevocable = victims.length > 0 && victims.every(({ run }) => reportedActivityOf(run) === "Retiring" && !stopOf(run));
+      const isRevocable =
+        victims.length > 0 && victims.every(({ run }) => reportedActivityOf(run) === "Retiring" && !stopOf(run));
       if (isRevocable || !isWaiting(job) || clock.monotonicMs() - sinceMs > TIMEOUT_MS) {
         this.end(job);
         continue;

@@ -45,10 +45,17 @@ export const QUEUE: Topic = {
     acted("MAX_EPOCH_HISTORY_LOG", "integer", "Bytes at which JOB_EPOCH_HISTORY is rotated; 0 is never", {
       default: "20971520",
     }),
-    acted("MAX_EPOCH_HISTORY_ROTATIONS", "integer", "How many rotations of JOB_EPOCH_HISTORY are kept", { default: "2" }),
-    acted("SCHEDD_HISTORY_RECORD_INTERVAL", "integer", "Seconds between the ads of condor_history -daemon; 0 keeps none", {
-      default: "900",
+    acted("MAX_EPOCH_HISTORY_ROTATIONS", "integer", "How many rotations of JOB_EPOCH_HISTORY are kept", {
+      default: "2",
     }),
+    acted(
+      "SCHEDD_HISTORY_RECORD_INTERVAL",
+      "integer",
+      "Seconds between the ads of condor_history -daemon; 0 keeps none",
+      {
+        default: "900",
+      },
+    ),
     acted("USE_JOBSETS", "boolean", "Groups a user's jobs with one JobSetName in a job set", { default: "false" }),
     acted("EVENT_LOG", "path", "A file that gets the events of all jobs"),
     acted(
