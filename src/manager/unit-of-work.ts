@@ -140,8 +140,9 @@ export class UnitOfWork {
       const { effects } = this;
       this.effects = [];
       this.wanted = false;
-      if (this.changes.size > 0 && effects.length === 0) this.linger();
-      else if (this.changes.size > 0) await this.write();
+      const hasRows = this.changes.size > 0 || this.history.length > 0;
+      if (hasRows && effects.length === 0) this.linger();
+      else if (hasRows) await this.write();
       this.isStalled = false;
       if (this.isClosed()) return;
       for (const effect of effects) effect();

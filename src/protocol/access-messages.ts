@@ -42,6 +42,9 @@ const queueSettings = z.object({
   machineHistory: z.object({ names: z.array(z.string()), length: count }),
   historyHasEnvironment: z.boolean(),
   writesHistoryFiles: z.boolean().optional(),
+  writesRunFiles: z.boolean().optional(),
+  daemonHistorySeconds: count.optional(),
+  usesJobSets: z.boolean().optional(),
   hasMailer: z.boolean().optional(),
   webhookHosts: z.array(z.string()).optional(),
   /** Present if it has an event log. */
@@ -124,7 +127,7 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
 
 /** For the site's own files, without the job's secrets. `attributes` are values of the job's that follow the event. */
 export const siteRecord = z.discriminatedUnion("kind", [
-  z.object({ kind: z.literal("history"), cluster: count, proc: count, ad: adRecord }),
+  z.object({ kind: z.enum(["history", "epoch"]), cluster: count, proc: count, ad: adRecord }),
   z.object({
     kind: z.literal("event"),
     event: logEvent,
@@ -132,7 +135,12 @@ export const siteRecord = z.discriminatedUnion("kind", [
     attributes: z.array(z.tuple([z.string(), z.union([z.string(), z.number(), z.boolean()])])).optional(),
   }),
 ]);
-const stream = z.enum(["history", "event"]);
+const stream = z.enum(["history", "epoch", "event"]);
+export const KNOB_OF_STREAM = {
+  history: "PER_JOB_HISTORY_DIR",
+  epoch: "JOB_EPOCH_HISTORY or JOB_EPOCH_HISTORY_DIR",
+  event: "EVENT_LOG",
+} as const;
 
 export const runFiles = z.object({
   run: runId,
