@@ -181,6 +181,16 @@ describe("the queue", () => {
     expect(await pool.queued(cluster, "Tag", "TotalSubmitProcs")).toBe("x 3\ny 3");
   });
 
+  test("sends a cluster's ad ahead of its jobs, and counts it towards the limit", async () => {
+    const { cluster } = await submit(HELD);
+    const channel = await startCommand(schedd, "QUERY_JOB_ADS_WITH_AUTH", OWNER);
+    const query = { IncludeClusterAd: true, Projection: "ProcId JobsHeld", LimitResults: 1 };
+    await channel.send({ Requirements: { expr: `ClusterId == ${cluster}` }, ...query });
+    expect((await channel.receive()).ad()).toEqual({ JobsHeld: 1 });
+    expect((await channel.receive()).ad()).toMatchObject({ Owner: 0, MyType: "Summary" });
+    await channel.close();
+  });
+
   test("reports on each job of an action, and then has it in the history", async () => {
     const { cluster } = await submit(HELD);
     const id = `job_${cluster}_0`;
