@@ -98,3 +98,22 @@ function totalsOf(results: readonly [string, number][]): AdRecord {
   const countOf = (result: number): number => results.filter(([, other]) => other === result).length;
   return Object.fromEntries(Object.values(RESULTS).map((result) => [`result_total_${result}`, countOf(result)]));
 }
+
+/** What `condor_now` sends. */
+export async function reassignSlot({ channel, handler, opening }: CommandContext<QueueRequest>): Promise<void> {
+  const order = ClassAd.fromRecord((await opening()).ad());
+  const idsIn = (name: string): { cluster: number; proc: number }[] =>
+    Array.from((order.string(name) ?? "").matchAll(/(\d+)\.(\d+)/g), ([, cluster, proc]) => ({
+      cluster: Number(cluster),
+      proc: Number(proc),
+    }));
+  try {
+    const [job] = idsIn("BeneficiaryJobID");
+    if (!job) throw new UserError({ code: "usage", problem: "the request names no job to start" });
+    await handler.call({ kind: "runNow", job, victims: idsIn("VictimJobIDs") });
+    await channel.send({ Result: true });
+  } catch (error) {
+    if (error instanceof UserError) await channel.send({ Result: false, ErrorString: error.message });
+    throw error;
+  }
+}

@@ -6,7 +6,7 @@ import { countsOf } from "../core/queue/job-sets.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import { recordTypesIn } from "../languages/joblog/history-records.ts";
 import { pagesOf } from "../protocol/pages.ts";
-import type { QueueRequest, QueueTotals, Selection } from "../protocol/requests.ts";
+import type { Page, QueueRequest, QueueTotals, Request, RequestOf, Selection } from "../protocol/requests.ts";
 import { constraintOf, limitOf, projectionOf } from "./query-ad.ts";
 import type { CommandContext } from "./service.ts";
 
@@ -86,20 +86,27 @@ async function rowsForSeveralJobs(
   return undefined;
 }
 
-/** All in one message, newest first. */
-export async function queryHistory(context: CommandContext<QueueRequest>): Promise<void> {
-  const { channel, handler, opening } = context;
-  const query = ClassAd.fromRecord((await opening()).ad());
-  await endingWithAnyRefusal(context, async () => {
+export function queryHistory(context: CommandContext<QueueRequest>): Promise<void> {
+  return sendHistory(context, (query, scan) => {
     const source = query.string("HistoryRecordSource") ?? "JOB";
     if (!/^(job|job_epoch|schedd|daemon)?$/i.test(source)) throw unsupported(`a history of ${source}`);
-    const epochs = /epoch/i.test(source);
+    const [epochs, daemon] = [/epoch/i.test(source), /^daemon$/i.test(source)];
     const types = recordTypesIn(query.string("HistoryAdTypeFilter") || "EPOCH");
-    const request = {
-      kind: "queryHistory" as const,
-      epochs,
-      types,
-      daemon: /^daemon$/i.test(source),
+    return context.handler.call({ kind: "queryHistory", epochs, daemon, types, ...scan });
+  });
+}
+
+type HistoryScan = Omit<RequestOf<"queryMachineRuns">, "kind" | "machine">;
+
+/** All in one message, newest first. */
+export async function sendHistory<R extends Request>(
+  context: CommandContext<R>,
+  pageOf: (query: ClassAd, scan: HistoryScan) => Promise<Page<AdRecord>>,
+): Promise<void> {
+  const { channel, opening } = context;
+  const query = ClassAd.fromRecord((await opening()).ad());
+  await endingWithAnyRefusal(context, async () => {
+    const scan = {
       selection: { constraint: constraintOf(query) },
       projection: projectionOf(query),
       since: constraintOf(query, "Since"),
@@ -107,7 +114,7 @@ export async function queryHistory(context: CommandContext<QueueRequest>): Promi
     };
     let count = 0;
     for await (const { rows } of pagesOf(
-      (paging) => handler.call({ ...request, ...paging }),
+      (paging) => pageOf(query, { ...scan, ...paging }),
       limitOf(query, "NumJobMatches"),
     )) {
       count += rows.length;
@@ -124,8 +131,8 @@ function ownJobsOf({ handler }: CommandContext<QueueRequest>, query: ClassAd): S
   return owner ? { targets: [{ owner }] } : {};
 }
 
-async function endingWithAnyRefusal(
-  { channel }: CommandContext<QueueRequest>,
+async function endingWithAnyRefusal<R extends Request>(
+  { channel }: CommandContext<R>,
   answer: () => Promise<AdRecord>,
 ): Promise<void> {
   try {

@@ -5,7 +5,7 @@ import type { DaemonAnswer, DaemonRequest } from "../protocol/supervisor-message
 import { CREDD } from "./credd.ts";
 import { daemonCommands } from "./daemon-commands.ts";
 import type { RunFactory } from "./factory.ts";
-import { actOnJobs } from "./job-actions.ts";
+import { actOnJobs, reassignSlot } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
 import { PROXIES } from "./proxies.ts";
 import { QueueCalls } from "./queue-calls.ts";
@@ -34,6 +34,7 @@ export function schedd(
     QMGMT_READ_CMD: callsAt("READ"),
     QMGMT_WRITE_CMD: callsAt("WRITE"),
     ACT_ON_JOBS: { level: "WRITE", serve: actOnJobs },
+    REASSIGN_SLOT: { level: "WRITE", serve: reassignSlot },
     SPOOL_JOB_FILES_WITH_PERMS: { level: "WRITE", serve: spoolJobFiles },
     TRANSFER_DATA_WITH_PERMS: { level: "WRITE", serve: transferData },
     // Whatever it would ask to be looked at has been already.

@@ -3,6 +3,7 @@ import { UserError } from "../base/errors.ts";
 import { type AdRecord, ClassAd } from "../languages/classad/index.ts";
 import type { PoolRequest, RequestOf } from "../protocol/requests.ts";
 import { calledDaemon } from "./called-daemon.ts";
+import { sendHistory } from "./job-queries.ts";
 import { constraintOf } from "./query-ad.ts";
 import type { CommandContext, Handler, Service } from "./service.ts";
 
@@ -15,6 +16,13 @@ const COMPLETIONS: readonly Drain["onCompletion"][] = ["nothing", "resume", "exi
 export const STARTD: Service<PoolRequest> = {
   DRAIN_JOBS: answering(drain),
   CANCEL_DRAIN_JOBS: answering(cancelDrain),
+  GET_HISTORY: {
+    level: "READ",
+    serve: (context) =>
+      sendHistory(context, async (_query, scan) =>
+        context.handler.call({ kind: "queryMachineRuns", machine: await calledMachine(context), ...scan }),
+      ),
+  },
   VACATE_ALL_CLAIMS: vacating("machine", false),
   VACATE_ALL_FAST: vacating("machine", true),
   VACATE_CLAIM: vacating("slot", false),

@@ -8,6 +8,7 @@ import type { Context } from "./context.ts";
 import type { Asker } from "./links/access-points.ts";
 import type { Parts } from "./parts.ts";
 import { groupJobs, queryClusters, queryHistory, queryJobs } from "./queue/queries.ts";
+import { poolReader } from "./queue/readers.ts";
 import { setAccount } from "./scheduling/priorities.ts";
 import { whyJob } from "./why/job.ts";
 import { whyMachine } from "./why/machine.ts";
@@ -17,6 +18,7 @@ const LEVELS: Readonly<Record<PoolRequest["kind"], Level>> = {
   queryAds: "READ",
   queryOrders: "READ",
   whyMachine: "READ",
+  queryMachineRuns: "READ",
   queryUsage: "READ",
   viewPool: "READ",
   viewMachines: "READ",
@@ -91,6 +93,10 @@ async function carryOut(
       return ads.invalidate(request);
     case "whyMachine":
       return whyMachine(context, parts, request.machine);
+    case "queryMachineRuns": {
+      const runs = { ...request, kind: "queryHistory", epochs: true } as const;
+      return queryHistory(context, poolReader(context, parts.accessPoints, caller), runs, request.machine);
+    }
     case "queryUsage":
       return (await import("./usage/ledger.ts")).ledgerOf(context, parts).report(request);
     case "viewPool":
@@ -237,6 +243,7 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "queryAds",
   "queryOrders",
   "whyMachine",
+  "queryMachineRuns",
   "queryUsage",
   "queryUsers",
   "viewPool",
@@ -264,5 +271,5 @@ export function asksForReport({ kind }: Request): boolean {
 
 /** Staged jobs are no promise, an import of history waits for its commits by itself, and the history is read from what is committed already. */
 export function needsNoCommit({ kind }: Request): boolean {
-  return kind === "stageJobs" || kind === "importHistory" || kind === "queryHistory";
+  return kind === "stageJobs" || kind === "importHistory" || kind === "queryHistory" || kind === "queryMachineRuns";
 }

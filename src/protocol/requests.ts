@@ -199,6 +199,15 @@ export const poolRequest = z.discriminatedUnion("kind", [
   /** Evicts the jobs of a machine, or of just the slot named. Unless it is fast, they keep their retirement time. */
   z.object({ kind: z.literal("vacate"), machines, fast: z.boolean() }),
   z.object({ kind: z.literal("whyMachine"), machine }),
+  /** As `queryHistory` with `epochs`, for the runs of all access points' jobs on one machine, which may be gone. */
+  z.object({
+    kind: z.literal("queryMachineRuns"),
+    machine: z.string().max(512),
+    selection,
+    oldestFirst: z.boolean().optional(),
+    since: constraint.optional(),
+    ...paging,
+  }),
   z.object({ kind: z.literal("viewPool"), span: z.enum(["hour", "day", "week"]) }),
   z.object({
     kind: z.literal("queryUsage"),
@@ -567,6 +576,7 @@ export interface Answers extends TokenAnswers {
   queryJobs: Page<AdRecord> & { totals: QueueTotals };
   groupJobs: Page<JobGroup> & { totals: QueueTotals };
   queryClusters: Page<AdRecord>;
+  queryMachineRuns: Page<AdRecord>;
   runNow: Record<string, never>;
   queryHistory: Page<AdRecord>;
   /** All zeros means that no job was selected. */

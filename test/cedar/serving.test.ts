@@ -191,6 +191,14 @@ describe("the queue", () => {
     await channel.close();
   });
 
+  test("tells condor_now why a job cannot start", async () => {
+    const { cluster } = await submit(HELD);
+    const channel = await startCommand(schedd, "REASSIGN_SLOT", OWNER);
+    await channel.send({ BeneficiaryJobID: `${cluster}.0`, VictimJobIDs: "998.0, 999.0" });
+    expect((await channel.receive()).ad()).toEqual({ Result: false, ErrorString: expect.stringContaining("is not idle") });
+    await channel.close();
+  });
+
   test("reports on each job of an action, and then has it in the history", async () => {
     const { cluster } = await submit(HELD);
     const id = `job_${cluster}_0`;

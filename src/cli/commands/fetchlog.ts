@@ -7,7 +7,6 @@ import { pagesOf } from "../../protocol/pages.ts";
 import type { LogRequest, RelayAnswer } from "../../protocol/supervisor-messages.ts";
 import { DAEMON_FLAGS, targetOptions, theOneOf } from "../daemons/options.ts";
 import { Supervisors } from "../daemons/send.ts";
-import { lastRanOn } from "../jobs/targets.ts";
 import { gather } from "../listing/listing.ts";
 import { printAdText } from "../listing/text.ts";
 
@@ -83,9 +82,10 @@ async function printHistory(session: Session, host: string, isOfAgent: boolean):
       problem: "no log file by that name",
       cure: `${host} has no access point`,
     });
+  const ranHere = `split(LastRemoteHost, "@")[size(split(LastRemoteHost, "@")) - 1] == ${name}`;
   const request = {
     kind: "queryHistory" as const,
-    selection: isOfAgent ? { constraint: lastRanOn(host) } : {},
+    selection: isOfAgent ? { constraint: ranHere } : {},
     oldestFirst: true,
   };
   for (const accessPoint of accessPoints) {

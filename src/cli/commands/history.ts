@@ -2,14 +2,13 @@ import { type Arguments, defineCommand, print, printError, usageError } from "..
 import { adsOf, QUEUE_OPTIONS, Session } from "../../client/connection.ts";
 import type { ClassAd } from "../../languages/classad/index.ts";
 import { recordTypesIn } from "../../languages/joblog/history-records.ts";
-import { hostOf } from "../../protocol/addresses.ts";
 import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import { COMMAND, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
 import type { ListedFiles } from "../jobs/history-files.ts";
 import {
   isJobId,
-  lastRanOn,
+ 
   parseTarget,
   selectionOf,
   selects,
@@ -17,7 +16,7 @@ import {
   targetConstraint,
 } from "../jobs/targets.ts";
 import { type AdColumn, dateColumn, numberColumn, tableListing } from "../listing/columns.ts";
-import { allOf, type Projection, parseGiven, satisfies, unionOf } from "../listing/expressions.ts";
+import { allOf, type Projection, parseGiven, satisfies } from "../listing/expressions.ts";
 import { JOB_ID_ATTRIBUTES, jobIdOf } from "../listing/job-id.ts";
 import { type AdPages, gather, printListing } from "../listing/listing.ts";
 import {
@@ -260,7 +259,7 @@ async function jobsOf(
   const scanLimit = limitOf(args, "scanlimit");
   const jobs = await jobsInFiles(args, session, scan, listed);
   if (jobs) return scanHere(firstOf(jobs, scanLimit), scan, session);
-  const machine = args.has("startd") && hostOf(args.value("name") ?? session.config.string("FULL_HOSTNAME"));
+  const machine = args.has("startd") && (args.value("name") ?? session.config.string("FULL_HOSTNAME"));
   const ask = (asked: Scan, attributes: Projection): AdPages =>
     machine ? scanAtMachine(session, machine, asked, attributes) : scanAtAccessPoint(session, asked, attributes);
   if (scanLimit === undefined) return ask(scan, projection);
@@ -280,36 +279,22 @@ async function* scanAtAccessPoint(
   session: Session,
   scan: Scan,
   attributes: Projection,
-  name?: string,
 ): AsyncGenerator<ClassAd[]> {
-  const queue = await session.queue(name);
+  const queue = await session.queue();
   const request = { kind: "queryHistory" as const, ...scan, projection: attributes && [...attributes] };
   yield* adsOf(pagesOf((paging) => queue.call({ ...request, ...paging }), scan.limit));
 }
 
-/** A machine keeps no history, so its runs come from those of all access points. */
 async function* scanAtMachine(
   session: Session,
   machine: string,
-  scan: Scan,
+  { selection, oldestFirst, since, limit }: Scan,
   attributes: Projection,
 ): AsyncGenerator<ClassAd[]> {
-  const ranThere = `JobUniverse =!= 7 && JobUniverse =!= 12 && (${lastRanOn(machine)})`;
-  const selection = { ...scan.selection, constraint: allOf([ranThere, scan.selection.constraint]) };
-  // Where the scan ends is known only once the access points' runs are in one order.
-  const asked = scan.since === undefined ? { ...scan, selection } : { ...scan, ...wholeScanOf(ranThere) };
-  const projection = scan.since === undefined ? unionOf([attributes, ["EpochWriteDate"]]) : undefined;
-  const accessPoints = await gather(session.poolAds({ type: "Scheduler", projection: ["Name"] }));
-  const runs: ClassAd[][] = [];
-  for (const accessPoint of accessPoints)
-    runs.push(await gather(scanAtAccessPoint(session, asked, projection, accessPoint.string("Name"))));
-  const dateOf = (run: ClassAd): number => (scan.oldestFirst ? 1 : -1) * (run.number("EpochWriteDate") ?? 0);
-  const merged = runs.flat().sort((a, b) => dateOf(a) - dateOf(b));
-  yield* scanHere([merged], scan.since === undefined ? { ...scan, selection: {} } : scan, session);
-}
-
-function wholeScanOf(constraint: string): Partial<Scan> {
-  return { selection: { constraint }, since: undefined, limit: undefined };
+  const pool = await session.pool();
+  const request = { kind: "queryMachineRuns" as const, machine, selection, oldestFirst, since };
+  const projection = attributes && [...attributes];
+  yield* adsOf(pagesOf((paging) => pool.call({ ...request, projection, ...paging }), limit));
 }
 
 async function* scanHere(pages: AdPages, scan: Scan, { environment }: Session): AsyncGenerator<ClassAd[]> {

@@ -55,9 +55,3 @@ function names(target: Target, job: ClassAd): boolean {
 function ownerAttribute(owner: string): string {
   return owner.includes("@") ? "User" : "Owner";
 }
-
-/** True of a job whose last run was on this machine, named in full or short. */
-export function lastRanOn(machine: string): string {
-  const [host, name] = ['split(LastRemoteHost, "@")[size(split(LastRemoteHost, "@")) - 1]', printValue(machine)];
-  return `${host} == ${name} || split(${host}, ".")[0] == ${name}`;
-}

@@ -1,10 +1,11 @@
 import { getOrAdd } from "../../base/collections.ts";
 import { namesAutocluster } from "../../core/matching/autocluster-ids.ts";
-import { emptyTally, IMPLIED_ATTRIBUTES, idOf, type Job } from "../../core/queue/job.ts";
+import { emptyTally, IMPLIED_ATTRIBUTES, idOf, type Job, localUniverseOf } from "../../core/queue/job.ts";
 import { clusterAdOf } from "../../core/queue/job-rows.ts";
 import type { JobSets } from "../../core/queue/job-sets.ts";
 import { markAsEpoch, recordsOfRun } from "../../core/queue/run-records.ts";
 import { type AdRecord, ClassAd } from "../../languages/classad/index.ts";
+import { hostOf } from "../../protocol/addresses.ts";
 import type { Answers, JobGroup, QueueTotals, RequestOf } from "../../protocol/requests.ts";
 import type { HistoryQuery, Store } from "../../store/store.ts";
 import type { Context } from "../context.ts";
@@ -104,6 +105,7 @@ export async function queryHistory(
   context: Context,
   asker: Reader,
   request: RequestOf<"queryHistory">,
+  machine?: string,
 ): Promise<Answers["queryHistory"]> {
   const { store, unitOfWork, clock, env } = context;
   const selector = new Selector(request.selection, asker, context);
@@ -131,6 +133,7 @@ export async function queryHistory(
       getOrAdd(templates, job.template, () => ClassAd.fromRecord(job.template, IMPLIED_ATTRIBUTES)),
     );
     if (request.epochs && !markAsEpoch(ad, job.leftAtMs)) continue;
+    if (machine !== undefined && !ranOn(ad, machine)) continue;
     const view = (record: ClassAd): ClassAd => selector.view(record, job.accessPoint);
     const records = request.epochs && request.types ? recordsOfRun(ad, request.types) : undefined;
     for (const record of (request.oldestFirst ? records : records?.reverse()) ?? [ad]) {
@@ -141,6 +144,12 @@ export async function queryHistory(
     }
   }
   return { rows, next: hasMore ? String(afterSerial) : undefined };
+}
+
+/** The machine may be named in full or short. */
+function ranOn(run: ClassAd, machine: string): boolean {
+  const [host, wanted] = [hostOf(run.string("LastRemoteHost") ?? ""), hostOf(machine)];
+  return !localUniverseOf(run) && (host === wanted || host.split(".")[0] === wanted);
 }
 
 /** Merges the keys' next rows, up to where the first of them that has more breaks off. */
