@@ -195,7 +195,10 @@ describe("the queue", () => {
     const { cluster } = await submit(HELD);
     const channel = await startCommand(schedd, "REASSIGN_SLOT", OWNER);
     await channel.send({ BeneficiaryJobID: `${cluster}.0`, VictimJobIDs: "998.0, 999.0" });
-    expect((await channel.receive()).ad()).toEqual({ Result: false, ErrorString: expect.stringContaining("is not idle") });
+    expect((await channel.receive()).ad()).toEqual({
+      Result: false,
+      ErrorString: expect.stringContaining("is not idle"),
+    });
     await channel.close();
   });
 

@@ -68,7 +68,8 @@ test("it stops with its access point, and starts again with it", async () => {
 
 test("an access point that no collector could serve keeps a queue of its own, and starts its jobs by priority", async () => {
   const alone = preparePool({
-    config: "COLLECTOR_HOST =\nDAEMON_LIST = MASTER SCHEDD\nALLOW_READ = *\nALLOW_WRITE = *\nMAX_RUNNING_SCHEDULER_JOBS_PER_OWNER = 1",
+    config:
+      "COLLECTOR_HOST =\nDAEMON_LIST = MASTER SCHEDD\nALLOW_READ = *\nALLOW_WRITE = *\nMAX_RUNNING_SCHEDULER_JOBS_PER_OWNER = 1",
   });
   const user = canSwitchUsers ? { uid: 65534, gid: 65534 } : {};
   try {

@@ -6,15 +6,7 @@ import { pagesOf } from "../../protocol/pages.ts";
 import type { Selection } from "../../protocol/requests.ts";
 import { COMMAND, OWNER, STATUS, SUBMITTED } from "../jobs/columns.ts";
 import type { ListedFiles } from "../jobs/history-files.ts";
-import {
-  isJobId,
- 
-  parseTarget,
-  selectionOf,
-  selects,
-  TARGET_OPERANDS,
-  targetConstraint,
-} from "../jobs/targets.ts";
+import { isJobId, parseTarget, selectionOf, selects, TARGET_OPERANDS, targetConstraint } from "../jobs/targets.ts";
 import { type AdColumn, dateColumn, numberColumn, tableListing } from "../listing/columns.ts";
 import { allOf, type Projection, parseGiven, satisfies } from "../listing/expressions.ts";
 import { JOB_ID_ATTRIBUTES, jobIdOf } from "../listing/job-id.ts";
@@ -275,11 +267,7 @@ function* firstOf(pages: Iterable<ClassAd[]>, limit = Number.POSITIVE_INFINITY):
   }
 }
 
-async function* scanAtAccessPoint(
-  session: Session,
-  scan: Scan,
-  attributes: Projection,
-): AsyncGenerator<ClassAd[]> {
+async function* scanAtAccessPoint(session: Session, scan: Scan, attributes: Projection): AsyncGenerator<ClassAd[]> {
   const queue = await session.queue();
   const request = { kind: "queryHistory" as const, ...scan, projection: attributes && [...attributes] };
   yield* adsOf(pagesOf((paging) => queue.call({ ...request, ...paging }), scan.limit));
