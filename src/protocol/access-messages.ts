@@ -116,6 +116,7 @@ const logEvent: z.ZodType<LogEvent> = z.discriminatedUnion("kind", [
   }),
   event.extend({ kind: z.literal("terminated"), exit, run: effort, total: effort, resources, prelude }),
   event.extend(imageSize.shape),
+  event.extend(transfer.shape),
   event.extend({ kind: z.literal("held"), reason, code: figure, subcode: figure }),
   event.extend({ kind: z.literal("reconnectFailed"), reason, slotName: z.string() }),
   event.extend({ kind: z.literal("suspended"), processes: figure }),

@@ -240,7 +240,9 @@ export function checkpointed(job: Readonly<Job>, run: Run, { atMs, count }: Chec
     NumCkpts: plus(job, "NumCkpts", count - (run.checkpoints?.count ?? 0)),
     JobLastCheckpointTime: secondsOf(atMs),
   };
-  return { set };
+  // An eviction's own event tells of the checkpoint that it saves.
+  if (stopOf(run)) return { set };
+  return { set, log: [false, true].map((isFinished) => ({ kind: "transfer", way: "output", isFinished })) };
 }
 
 /** Credits the time since the run's start or its last checkpoint. */

@@ -78,7 +78,7 @@ export class Outbox {
     this.siteRecords.addEvent(job, event);
     for (const log of logsOf(job)) {
       if (!log.isForDag) this.add(job, log, event, 1);
-      else if (event.kind !== "imageSize")
+      else if (event.kind !== "imageSize" && event.kind !== "transfer")
         this.add(job, log, "prelude" in event ? { ...event, prelude: undefined } : event, 1);
     }
   }
