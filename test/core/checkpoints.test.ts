@@ -22,8 +22,9 @@ test.each([
 
 test("time is committed once, by a checkpoint or by the exit", () => {
   const first = running(undefined);
-  const { set } = checkpointed(first.job, first.run, { atMs: 90_000, count: 1, isSaving: false });
+  const { set, log } = checkpointed(first.job, first.run, { atMs: 90_000, count: 1, isSaving: false });
   expect(set).toMatchObject({ CommittedTime: 90, NumCkpts: 1, JobLastCheckpointTime: 90 });
+  expect(log).toMatchObject([false, true].map((isFinished) => ({ kind: "transfer", way: "output", isFinished })));
   const later = running({ count: 1, isSaving: false, savedAtMs: 90_000 });
   expect(committed(later.job, later.run, 120_000).CommittedTime).toBe(120);
 });
