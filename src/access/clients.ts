@@ -158,7 +158,8 @@ export class Clients {
     const local = (user: string): string =>
       user.endsWith(`@${queue.domain}`) ? user.slice(0, user.lastIndexOf("@")) : user;
     const owner = local(request.user ?? caller.account);
-    const mayActForOthers = client.isOwnAccount || credentialSuperUsers.map(local).includes(caller.account);
+    const mayActForOthers =
+      request.action !== "fetch" && (client.isOwnAccount || credentialSuperUsers.map(local).includes(caller.account));
     if (caller.principal.token?.machine !== undefined || (owner !== caller.account && !mayActForOthers)) {
       const problem = `permission denied: ${nameOf(caller.principal)} may not manage the credentials of ${owner}`;
       throw new UserError({ code: "permission-denied", problem, cure: "run the command as that user" });
@@ -256,6 +257,7 @@ const READING: ReadonlySet<QueueRequest["kind"]> = new Set([
   "queryClusters",
   "queryHistory",
   "queryUsers",
+  "queryOwnAds",
   "whyJob",
   "whyCluster",
 ]);

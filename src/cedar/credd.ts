@@ -15,6 +15,7 @@ const MAX_TOKENS = 100;
 export const CREDD: Service<QueueRequest> = {
   STORE_CRED: { level: "WRITE", serve: store },
   CREDD_CHECK_CREDS: { level: "WRITE", serve: check },
+  CREDD_GET_TOKEN: { level: "WRITE", serve: fetchAccessToken },
 };
 
 function termsIn(ad: ClassAd): Pick<RequestOf<"storeCredential">, "service" | "handle" | "scopes" | "audience"> {
@@ -71,4 +72,20 @@ async function check({ channel, handler, opening }: CommandContext<QueueRequest>
     return channel.send(`${problem}. Store one with condor_store_cred add-oauth ${options} -i FILE`);
   }
   await channel.send("");
+}
+
+/** A caller gets what their own jobs would, and never a refresh token. */
+async function fetchAccessToken({ channel, handler, opening }: CommandContext<QueueRequest>): Promise<void> {
+  const { service, handle } = termsIn(ClassAd.fromRecord((await opening()).ad()));
+  try {
+    if (!channel.isEncrypted) {
+      const cure = "set SEC_CLIENT_ENCRYPTION = REQUIRED";
+      throw new UserError({ code: "not-authenticated", problem: "a token is not sent in clear", cure });
+    }
+    const { accessToken = "" } = await handler.call({ kind: "storeCredential", action: "fetch", service, handle });
+    await channel.send({ Token: accessToken });
+  } catch (error) {
+    if (error instanceof UserError) await channel.send({ ErrorString: error.message });
+    throw error;
+  }
 }

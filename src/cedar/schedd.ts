@@ -7,8 +7,10 @@ import { daemonCommands } from "./daemon-commands.ts";
 import type { RunFactory } from "./factory.ts";
 import { actOnJobs, reassignSlot } from "./job-actions.ts";
 import { queryHistory, queryJobs } from "./job-queries.ts";
+import { OWN_ADS } from "./own-ads.ts";
 import { PROXIES } from "./proxies.ts";
 import { QueueCalls } from "./queue-calls.ts";
+import { RECORDS } from "./records.ts";
 import { type Handler, NO_OPS, SECURITY_COMMANDS, type Service } from "./service.ts";
 import { spoolJobFiles, transferData } from "./spooling.ts";
 
@@ -27,6 +29,8 @@ export function schedd(
     ...SECURITY_COMMANDS,
     ...CREDD,
     ...PROXIES,
+    ...RECORDS,
+    ...OWN_ADS,
     ...daemonCommands<QueueRequest>(({ caller }, requestFor) => askSupervisor(caller, requestFor("SCHEDD"))),
     QUERY_JOB_ADS: { level: "READ", serve: queryJobs },
     QUERY_JOB_ADS_WITH_AUTH: { level: "READ", serve: queryJobs },

@@ -173,8 +173,10 @@ export async function answerQueue(
       ? audited(context.audit, { hosts: [accessPoint], ...principal }, { accessPoint, ...request }, act)
       : act();
   switch (request.kind) {
+    case "queryOwnAds":
+      return parts.ads.queryOf(accessPoint, request);
     case "queryUsers":
-      return (await import("./queue/users.ts")).queryUsers(context, parts, asker);
+      return (await import("./queue/users.ts")).queryUsers(context, parts, asker, request);
     case "setUsers":
       return auditedIfPrivileged(async () =>
         (await import("./queue/users.ts")).setUsers(context, parts, asker, request),
@@ -246,6 +248,7 @@ const REPORTS: ReadonlySet<Request["kind"]> = new Set([
   "queryMachineRuns",
   "queryUsage",
   "queryUsers",
+  "queryOwnAds",
   "viewPool",
   "viewMachines",
   "viewShares",

@@ -141,6 +141,9 @@ const targets = z.union([
 ]);
 const reason = z.string().max(4096).optional();
 
+/** By default users. */
+const recordKind = z.enum(["users", "projects"]).optional();
+
 const amount = z.number().nonnegative();
 const importedAccount = z.object({
   name: z.string().min(1).max(1024),
@@ -433,7 +436,7 @@ export const queueRequest = z.discriminatedUnion("kind", [
   /** The access point answers it itself. Without a service, a query or a deletion is for all the user's OAuth tokens. */
   z.object({
     kind: z.literal("storeCredential"),
-    action: z.enum(["add", "query", "delete"]),
+    action: z.enum(["add", "query", "delete", "fetch"]),
     user: z.string().max(512).optional(),
     service: z.string().max(256).optional(),
     handle: z.string().max(256).optional(),
@@ -442,12 +445,22 @@ export const queueRequest = z.discriminatedUnion("kind", [
     scopes: z.string().max(4096).optional(),
     audience: z.string().max(4096).optional(),
   }),
-  z.object({ kind: z.literal("queryUsers") }),
-  /** `users` are accounts or `USER@DOMAIN`. One that is disabled cannot submit. */
+  /** The access point's own ad, its submitters' ads, or those of the slots that run its jobs. */
+  z.object({
+    kind: z.literal("queryOwnAds"),
+    type: z.enum(["Scheduler", "Submitter", "Machine"]),
+    constraint: constraint.optional(),
+    ...paging,
+  }),
+  z.object({ kind: z.literal("queryUsers"), of: recordKind }),
+  /** `users` are accounts or `USER@DOMAIN`, or the names of projects. A user who is disabled cannot submit. */
   z.object({
     kind: z.literal("setUsers"),
     users: z.array(word(/^\w[\w.$-]*(@[\w.-]+)?$/)).max(10_000),
-    change: z.enum(["add", "enable", "disable", "remove"]),
+    of: recordKind,
+    change: z.enum(["add", "enable", "disable", "remove", "edit"]),
+    /** What to set in each one's record, in the same order. */
+    attributes: adRecords.optional(),
     reason,
   }),
   z.object({ kind: z.literal("whyJob"), cluster: count, proc: count }),
@@ -552,10 +565,12 @@ export interface Answers extends TokenAnswers {
   /** `isLatest` says that the run's files, or its machine, have all that it printed. */
   readRun: { runs: number; isLatest: boolean; printed?: Printed };
   queryUsage: UsageReport;
+  queryOwnAds: Page<AdRecord>;
   queryUsers: Page<AdRecord>;
-  /** `differs` if a query names other scopes or another audience than are stored. */
-  storeCredential: { tokens: StoredToken[]; differs: boolean };
-  setUsers: Record<string, never>;
+  /** `differs` if a query names other scopes or another audience than are stored. Only a fetch gives the access token. */
+  storeCredential: { tokens: StoredToken[]; differs: boolean; accessToken?: string };
+  /** `ignored` are the attributes that were given, but that only the access point sets. */
+  setUsers: { ignored?: string[] };
   viewPool: PoolView;
   viewMachines: MachineMapView;
   viewShares: SharesView;

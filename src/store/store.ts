@@ -100,7 +100,13 @@ export interface AccessPointRecord {
   /** Present if it has an event log: the attributes of the job that follow each event. */
   readonly eventLogAttributes?: readonly string[];
   /** The accounts that `condor_qusers` has named. */
-  readonly users?: readonly { readonly account: string; readonly isEnabled: boolean; readonly reason?: string }[];
+  readonly users?: readonly {
+    readonly account: string;
+    readonly isEnabled: boolean;
+    readonly reason?: string;
+    readonly attributes?: AdRecord;
+  }[];
+  readonly projects?: readonly { readonly name: string; readonly attributes?: AdRecord }[];
 }
 
 export interface PendingEvent {

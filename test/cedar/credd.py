@@ -21,6 +21,7 @@ except htcondor.HTCondorException as error:
 
 credd.add_user_service_cred(OAUTH, b"secret", "box", "read")
 stored = credd.query_user_service_cred(OAUTH, "box", "read").split(" ")[0]
+fetched = credd.get_oauth2_credential("box", "read")
 job.issue_credentials()
 htcondor.Schedd().submit(job)
 for event in htcondor.JobEventLog("credd.log").events(45):
@@ -28,4 +29,4 @@ for event in htcondor.JobEventLog("credd.log").events(45):
         break
 credd.delete_user_service_cred(OAUTH, "box", "read")
 left = credd.query_user_service_cred(OAUTH, "box", "read")
-print(json.dumps({"refusal": refusal, "stored": stored, "output": open("credd.out").read(), "left": left}))
+print(json.dumps({"refusal": refusal, "stored": stored, "fetched": fetched, "output": open("credd.out").read(), "left": left}))

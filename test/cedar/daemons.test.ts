@@ -1,6 +1,11 @@
 import { execFile } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { constants } from "node:os";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { socketPathOf } from "../../src/os/pool-account.ts";
+import { PROTOCOL_VERSION } from "../../src/protocol/link.ts";
 import { lacks } from "../support/needs.ts";
 import { startPool, until } from "../support/pool.ts";
 import { freePort } from "../support/ports.ts";
@@ -73,12 +78,30 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_PYTHON", PYTHON))(
     expect(await python(1, lines)).toEqual(["refused", "refused"]);
   });
 
+  test("reach the supervisor in a caller's name only through the access point", async () => {
+    const address = readFileSync(join(pool.home, "state/lock/kuntur-master.address"), "utf8").trim();
+    const request = { kind: "relay", host: "here", request: { kind: "reconfig" }, onBehalfOf: { account: "daemon" } };
+    const lines = [
+      "import socket",
+      "link = socket.socket(socket.AF_UNIX)",
+      `link.connect(${JSON.stringify(socketPathOf(address))})`,
+      "lines = link.makefile('rw')",
+      ...[
+        { protocol: PROTOCOL_VERSION, role: "client" },
+        { id: 1, request },
+      ].map((message) => `print('${JSON.stringify(message)}', file=lines, flush=True); answer = lines.readline()`),
+      "print(answer)",
+    ];
+    expect(await python(2, lines)).toEqual([expect.stringContaining("bin cannot ask for others")]);
+  });
+
   test("get only a daemon's own ads when they ask it directly", async () => {
     const lines = [
       "for command in ('UPDATE_MASTER_AD', 'UPDATE_STARTD_AD'): collector.advertise([ClassAd({'Name': 'a.far'})], command)",
       "until(lambda: len(collector.query(constraint='Name == \"a.far\"')) == 2)",
       "for daemon in ('Master', 'Startd'): print(sorted(found['Name'] for found in h.Collector(collector.locate(h.DaemonType[daemon])).query()))",
       "print(collector.directQuery(h.DaemonType.Startd, projection=['Cpus'])['Cpus'])",
+      "print(collector.directQuery(h.DaemonType.Schedd)['MyType'])",
       "print([found['TotalCpus'] for found in collector.query(h.AdType.StartDaemon)])",
       "for command in ('INVALIDATE_MASTER_ADS', 'INVALIDATE_STARTD_ADS'): collector.advertise([ClassAd({'Name': 'a.far'})], command)",
       "until(lambda: not collector.query(constraint='Name == \"a.far\"'))",
@@ -87,11 +110,12 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_PYTHON", PYTHON))(
       "['node.pool.test']",
       "['node.pool.test', 'slot1@node.pool.test']",
       "4",
+      "Scheduler",
       "[4.0]",
     ]);
   });
 
-  test("vacate and drain a machine", async () => {
+  test("vacate and drain a machine, and list its claims and runs", async () => {
     const lines = [
       "schedd, startd = h.Schedd(), h.Startd()",
       "job = schedd.submit(h.Submit({'executable': '/bin/sleep', 'arguments': '90', 'log': 'vacated.log'})).cluster()",
@@ -99,6 +123,7 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_PYTHON", PYTHON))(
       "def after(name): next(event for event in events if event.type.name == name)",
       "def slot(): return collector.query(h.AdType.Startd, 'PartitionableSlot')[0]",
       "after('EXECUTE')",
+      "print([claim['JobId'] == f'{job}.0' for claim in schedd.get_claims(projection=['JobId'])])",
       "startd.vacateSlot(collector.query(h.AdType.Startd, 'DynamicSlot')[0]['Name'], h.VacateType.Fast)",
       "after('JOB_EVICTED'); after('EXECUTE')",
       "startd.vacate()",
@@ -108,15 +133,20 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_PYTHON", PYTHON))(
       "after('JOB_EVICTED')",
       "print(slot()['DrainReason'], slot()['DrainingRequestId'] == request)",
       "schedd.act(h.JobAction.Remove, job)",
+      "until(lambda: len(startd.history(f'ClusterId == {job}', ['NumShadowStarts'])) == 3)",
+      "print([run['NumShadowStarts'] for run in startd.history(projection=['NumShadowStarts'], match=2)])",
       "attempt(lambda: startd.cancelDrainJobs('999'))",
       "startd.cancelDrainJobs(request)",
       "until(lambda: not slot().get('Draining'))",
     ];
-    expect(await python(1, lines)).toEqual(["refused", "new disks True", "refused"]);
-    expect(await python(2, ["attempt(h.Startd().drainJobs)", "attempt(h.Startd().vacate)"])).toEqual([
-      "refused",
-      "refused",
-    ]);
+    expect(await python(1, lines)).toEqual(["[True]", "refused", "new disks True", "[3, 2]", "refused"]);
+    expect(
+      await python(2, [
+        "attempt(h.Startd().drainJobs)",
+        "attempt(h.Startd().vacate)",
+        "print(h.Schedd().disableUserRec('daemon')['Result'])",
+      ]),
+    ).toEqual(["refused", "refused", String(constants.errno.EACCES)]);
   });
 
   test("switch a daemon off at its own address, and on at its master's", async () => {

@@ -196,10 +196,25 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
       });
     });
 
+    test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the bindings keep records of users and projects", async () => {
+      expect(await resultOf(PYTHON, "records.py")).toEqual({
+        added: 1,
+        disabled: [{ Enabled: false, Room: 7, DisableReason: "away" }],
+        ignored: "NumJobs",
+        refused: [true, true],
+        edited: [{ Enabled: true, Room: 8 }],
+        removed: [],
+        projects: { fern: [0, null], moss: [2, "B"] },
+        inUse: expect.stringContaining("moss has jobs in the queue"),
+        left: ["moss"],
+      });
+    });
+
     test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the bindings store a token, which their job gets", async () => {
       expect(await resultOf(PYTHON, "credd.py")).toEqual({
         refusal: expect.stringContaining("add-oauth -s box -H read"),
         stored: "box_read",
+        fetched: "secret",
         output: "secret",
         left: "",
       });

@@ -50,7 +50,10 @@ export class PoolAds {
     return { removed };
   }
 
-  query(request: RequestOf<"queryAds">): Answers["queryAds"] {
+  query(
+    request: Omit<RequestOf<"queryAds">, "kind">,
+    isInScope = (_ad: ClassAd): boolean => true,
+  ): Answers["queryAds"] {
     const { clock, env } = this.context;
     const meetsConstraint = constraintTest(request.constraint, env);
     const [, skipped = "0", fromKey = ""] = /^(\d+) (.*)$/s.exec(request.after ?? "") ?? [];
@@ -61,10 +64,16 @@ export class PoolAds {
       for (const [index, ad] of source.ads().entries()) {
         if (source.key === fromKey && index < Number(skipped)) continue;
         if (!budget.allowsMore()) return { rows, next: `${index} ${source.key}` };
-        if (isAdmitted(this.context, ad) && meetsConstraint(ad)) rows.push(budget.project(ad));
+        if (isInScope(ad) && isAdmitted(this.context, ad) && meetsConstraint(ad)) rows.push(budget.project(ad));
       }
     }
     return { rows };
+  }
+
+  /** The ads of one type that are about an access point. */
+  queryOf(accessPoint: string, request: RequestOf<"queryOwnAds">): Answers["queryOwnAds"] {
+    const attribute = { Scheduler: "Name", Submitter: "ScheddName", Machine: "RemoteScheddName" }[request.type];
+    return this.query(request, (ad) => ad.string(attribute) === accessPoint);
   }
 
   private sources(wanted: string | undefined): Source[] {

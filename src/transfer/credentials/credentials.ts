@@ -131,6 +131,12 @@ export class Credentials implements CredentialService {
     const grant = { ...(scopes && { scopes }), ...(audience && { audience }) };
     const before = this.tokens.list(owner, name);
     if (action === "query") return { tokens: before, differs: before.some((token) => differs(token, grant)) };
+    if (action === "fetch" && !name) throw credentialError("the name of the token's service is needed");
+    if (action === "fetch" && name) {
+      const { text: accessToken } = await this.tokens.accessToken(owner, name);
+      this.log.info({ owner, token: fileNameOf(name) }, "gave an access token to its owner");
+      return { tokens: before, differs: false, accessToken };
+    }
     if (action === "delete") await this.tokens.remove(owner, name);
     else if (name && text) await this.tokens.add(owner, name, text, grant, isAccessToken);
     else throw credentialError("a token and the name of its service are needed", "give -s SERVICE and -i FILE");
