@@ -210,6 +210,15 @@ describe.skipIf(lacks("other accounts") || lacks("KUNTUR_TEST_HTCONDOR", RELEASE
       });
     });
 
+    test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the manual's count of methods adds up", async () => {
+      const { calls } = await resultOf(PYTHON, "methods.py");
+      const manual = readFileSync(join(import.meta.dirname, "../../docs/compatibility.md"), "utf8");
+      const [section] = /### The bindings' methods[^]*?\n## /.exec(manual);
+      const absent = section.match(/^\| `.*? \|/gm).flatMap((cell) => cell.match(/[\w.]+/g));
+      expect(calls).toEqual(expect.arrayContaining(absent));
+      expect(section).toContain(`${calls.length - absent.length} of the ${calls.length} calls`);
+    });
+
     test.skipIf(lacks("KUNTUR_TEST_PYTHON", PYTHON))("the bindings store a token, which their job gets", async () => {
       expect(await resultOf(PYTHON, "credd.py")).toEqual({
         refusal: expect.stringContaining("add-oauth -s box -H read"),
