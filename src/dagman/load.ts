@@ -16,6 +16,8 @@ export interface DagRequest {
   readonly dagFiles: readonly string[];
   readonly args: Arguments;
   readonly config: Config;
+  /** The configuration file of an outer DAG that has not started yet. One that runs passes it on in the environment. */
+  readonly outerConfigFile?: string;
 }
 
 export interface LoadedDag {
@@ -29,7 +31,7 @@ export interface LoadedDag {
 
 /** By default, the options and the files that are there decide which rescue file counts. */
 export function loadDag(request: DagRequest, files: RunFiles, start?: Pick<LoadedDag, "rescue" | "given">): LoadedDag {
-  const { dagFiles, args, config } = request;
+  const { dagFiles, args } = request;
   refuseConflicts(args);
   const given = start ? start.given : givenFileOf(args, files);
   const host = {
@@ -39,7 +41,7 @@ export function loadDag(request: DagRequest, files: RunFiles, start?: Pick<Loade
     readDag({ files: dagFiles, usesDagFolder: args.has("usedagdir"), ...rules }, host);
   // The rules for names may be in a file that the DAG itself names.
   let reading = read({ keepsNames: false, allowsAnyName: true });
-  const settings = settingsOf(args, reading.dag, config);
+  const settings = settingsOf(request, reading.dag);
   const { keepsNames, allowsAnyName } = settings;
   if ((keepsNames && dagFiles.length > 1) || (reading.hasOddName && !allowsAnyName))
     reading = read({ keepsNames, allowsAnyName });
@@ -51,8 +53,14 @@ export function loadDag(request: DagRequest, files: RunFiles, start?: Pick<Loade
     return args.integer("dorescuefrom", 0) || (last > 0 && !recordsSuccess(files) ? last : 0);
   };
   const rescue = start?.rescue ?? choose();
-  if (given || rescue > 0) reading.rescue(given?.file ?? files.rescue(rescue));
+  if (given || rescue > 0) reading.rescue(given?.file ?? files.rescue(rescue), settings.strictness <= 0);
   return { dag: reading.dag, settings, rescue, given };
+}
+
+/** For the start of a run only, so that a stricter site does not stop the DAGs that are under way. */
+export function refuseWarnings({ dag, settings: { strictness } }: LoadedDag): void {
+  const warning = dag.warnings.find(({ code }) => strictness >= (code === "unused-category" ? 2 : 3));
+  if (warning) throw new UserError({ ...warning, cure: `fix that, or lower DAGMAN_USE_STRICT from ${strictness}` });
 }
 
 function givenFileOf(args: Arguments, files: RunFiles): GivenFile | undefined {
@@ -101,6 +109,7 @@ interface NameRules {
 
 export interface DagSettings extends WorkflowRules, NameRules {
   readonly configFile?: string;
+  readonly strictness: number;
   readonly tolerance: Tolerance;
   readonly inherited: { readonly names: readonly string[]; readonly prefix: string };
   readonly machineAttributes?: string;
@@ -128,8 +137,8 @@ export interface DagSettings extends WorkflowRules, NameRules {
 }
 
 /** An option overrides the DAG's own configuration file, and that overrides the site's. */
-function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings {
-  const configFile = configFileOf(args, dag, site);
+function settingsOf({ args, config: site, outerConfigFile }: DagRequest, dag: Dag): DagSettings {
+  const configFile = configFileOf(args, dag) ?? outerConfigFile ?? site.get("DAGMAN_CONFIG_FILE");
   const own = configFile === undefined ? undefined : readOwnConfig(configFile);
   const from = (knob: string): Config => (own?.originOf(knob) ? own : site);
   const text = (knob: string): string | undefined => from(knob).get(knob);
@@ -141,6 +150,7 @@ function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings {
   const autoRescue = args.value("autorescue");
   return {
     configFile,
+    strictness: integer("DAGMAN_USE_STRICT"),
     keepsNames: !boolean("DAGMAN_MUNGE_NODE_NAMES"),
     allowsAnyName: boolean("DAGMAN_ALLOW_ANY_NODE_NAME_CHARACTERS"),
     tolerance: {
@@ -181,13 +191,13 @@ function settingsOf(args: Arguments, dag: Dag, site: Config): DagSettings {
   };
 }
 
-function configFileOf(args: Arguments, { config }: Dag, site: Config): string | undefined {
+function configFileOf(args: Arguments, { config }: Dag): string | undefined {
   const given = args.value("config");
   if (given !== undefined && config && resolve(given) !== resolve(config.file)) {
     const problem = `-config names ${given}, but the DAG's CONFIG line names ${config.file}`;
     throw new UserError({ code: "two-dag-configs", problem, cure: "put all settings in one file" });
   }
-  return given ?? config?.file ?? site.get("DAGMAN_CONFIG_FILE");
+  return given ?? config?.file;
 }
 
 function readOwnConfig(file: string): Config {

@@ -17,7 +17,7 @@ import type { QueueRequest } from "../protocol/requests.ts";
 import { type DagHost, REAL_HOST } from "./host.ts";
 import { JobStateLog } from "./job-state-log.ts";
 import { Journal, type JournalEntry, recordsSuccess } from "./journal.ts";
-import { type DagRequest, type LoadedDag, loadDag } from "./load.ts";
+import { type DagRequest, type LoadedDag, loadDag, refuseWarnings } from "./load.ts";
 import { namesStart } from "./options.ts";
 import { type DagRun, HANDOVER, OwnJob } from "./own-job.ts";
 import { refuseIfRunning } from "./prepare-dag.ts";
@@ -155,6 +155,7 @@ function parse(request: DagRequest, files: RunFiles, report: Report, earlier: Be
   report.say(`Parsing ${dagFiles.length} dagfiles`, ...dagFiles.map((file) => `Parsing ${file} ...`));
   try {
     const loaded = loadDag(request, files, earlier && { rescue: earlier.rescueRead, given: earlier.given });
+    if (!earlier) refuseWarnings(loaded);
     const { given, rescue } = loaded;
     const named = args.has("load_save") ? `Loading saved progress from ${given?.file}` : "Rescue DAG file specified";
     const [why, file] = given ? [named, given.file] : [`Found rescue DAG number ${rescue}`, files.rescue(rescue)];
@@ -181,7 +182,9 @@ function nodesLogOf(pattern: string | undefined, { first, nodesLog }: RunFiles, 
     if (value !== undefined) return value;
     throw new UserError({ code: "bad-knob", problem: `DAGMAN_DEFAULT_NODE_LOG has the unknown ${macro}`, cure });
   };
-  return resolve(pattern.replace(/@\((\w*)\)/g, expand));
+  const named = resolve(pattern.replace(/@\((\w*)\)/g, expand));
+  // A sub-DAG inherits the knob, and would delete the log that its parent is following.
+  return named === ownJob?.ad.string("DAGManNodesLog") ? nodesLog : named;
 }
 
 function openJobStates({ workflow, folder, host }: DagRun, isRecovery: boolean): JobStateLog | undefined {

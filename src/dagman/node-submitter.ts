@@ -1,14 +1,14 @@
 import { resolve } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
 import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
-import { Arguments, type GivenOption } from "../client/command.ts";
+import { Arguments } from "../client/command.ts";
 import type { Submission } from "../client/submission.ts";
 import { avoiding } from "../core/queue/waiting.ts";
 import type { AdRecord } from "../languages/classad/index.ts";
 import type { DagNode, Dependency } from "../languages/dag/index.ts";
 import { type ClusterDraft, SimilarDrafter } from "../languages/submit/index.ts";
 import { submitClusters } from "../protocol/submit-clusters.ts";
-import { DEEP_OPTIONS, namesStart } from "./options.ts";
+import { namesStart, option, subdagOptions } from "./options.ts";
 import type { DagRun } from "./own-job.ts";
 import { linesAround, prepareDag, withQueueStatement } from "./prepare-dag.ts";
 import { RunFiles } from "./run-files.ts";
@@ -239,20 +239,14 @@ class NodeDrafts {
     if (work.kind === "file") return { file: work.file === "-" ? "./-" : work.file };
     const { args, config, workflow, settings, report } = this.run;
     if (!settings.preparesSubdags) return { file: `${work.file}.condor.sub` };
-    // A retry carries on from the rescue file of the try before.
-    const isDeep = (name: string): boolean =>
-      DEEP_OPTIONS.has(name) && (name !== "force" || workflow.stateOf(node).retry === 0);
-    const { copied, given: set } = workflow.dag.environment;
-    const kept = set.flatMap(variablesIn).map(([name]) => name);
     const rescue = this.#rescueFor(node, work.file);
-    const option = (name: string, ...values: string[]): GivenOption => ({ name, values, modifiers: "" });
+    const kept = workflow.dag.environment.given.flatMap(variablesIn).map(([name]) => name);
+    // A retry carries on from the rescue file of the try before.
+    const outer = args.given.filter(({ name }) => name !== "force" || workflow.stateOf(node).retry === 0);
     const given = [
-      ...args.given.filter(({ name }) => isDeep(name)),
-      ...(copied.length > 0 ? [option("include_env", copied.join())] : []),
+      ...subdagOptions(outer, workflow.dag, priority),
       ...(kept.length > 0 ? [option("keep-env", kept.join())] : []),
       ...(rescue > 0 ? [option("dorescuefrom", String(rescue))] : []),
-      option("update_submit"),
-      option("priority", String(priority)),
     ];
     const { files, warnings } = prepareDag({ dagFiles: [work.file], args: new Arguments(given, []), config });
     for (const warning of warnings) report.warn(warning);

@@ -1,4 +1,5 @@
-import { type Arguments, type Option, usageError } from "../client/command.ts";
+import { type Arguments, type GivenOption, type Option, usageError } from "../client/command.ts";
+import type { Dag } from "../languages/dag/index.ts";
 
 /** What `condor_submit_dag` passes on to `condor_dagman`. */
 export const DAG_OPTIONS = {
@@ -43,16 +44,12 @@ export const DAG_OPTIONS = {
   },
   update_submit: { help: "Replace the .condor.sub file of an earlier run", shortest: 2 },
   no_recurse: { help: "Prepare a sub-DAG only when its turn comes, which is the default", shortest: 4 },
-  do_recurse: {
-    help: "sub-DAGs are prepared when their turn comes; leave the option out",
-    shortest: 3,
-    unsupported: true,
-  },
+  do_recurse: { help: "Check the sub-DAGs now, and write their .condor.sub files", shortest: 3 },
   dumprescue: { help: "check a DAG with -no_submit", shortest: 2, unsupported: true },
 } as const satisfies Record<string, Option>;
 
 /** The options that hold for sub-DAGs too. */
-export const DEEP_OPTIONS: ReadonlySet<string> = new Set<keyof typeof DAG_OPTIONS>([
+const DEEP_OPTIONS: ReadonlySet<string> = new Set<keyof typeof DAG_OPTIONS>([
   "force",
   "usedagdir",
   "autorescue",
@@ -70,11 +67,26 @@ export const DEEP_OPTIONS: ReadonlySet<string> = new Set<keyof typeof DAG_OPTION
   "submitmethod",
 ]);
 
+export function option(name: string, ...values: string[]): GivenOption {
+  return { name, values, modifiers: "" };
+}
+
+/** What a sub-DAG gets from the options and the file of the DAG that it is a node of. */
+export function subdagOptions(outer: readonly GivenOption[], { environment }: Dag, priority: number): GivenOption[] {
+  return [
+    ...outer.filter(({ name }) => DEEP_OPTIONS.has(name)),
+    ...(environment.copied.length > 0 ? [option("include_env", environment.copied.join())] : []),
+    option("update_submit"),
+    option("priority", String(priority)),
+  ];
+}
+
 const EXCLUSIONS = [
   ["load_save", "dorecovery"],
   ["load_save", "dorescuefrom"],
   ["load_save", "rescuefile"],
   ["rescuefile", "dorescuefrom"],
+  ["do_recurse", "no_recurse"],
 ] as const;
 
 export function refuseConflicts(args: Arguments): void {

@@ -36,7 +36,15 @@ export class OwnJob {
   static async find(queue: Connection<QueueRequest>, id: string): Promise<OwnJob | undefined> {
     const [cluster = 0, proc = 0] = id.split(".").map((part) => Number.parseInt(part, 10) || 0);
     const selection = { targets: [{ cluster, proc }], mine: true };
-    const projection = ["GlobalJobId", "JobStatus", HANDOVER, "DAG_AdUpdateTime", ...IDENTITY, ...THROTTLE_ATTRIBUTES];
+    const projection = [
+      "GlobalJobId",
+      "JobStatus",
+      HANDOVER,
+      "DAG_AdUpdateTime",
+      "DAGManNodesLog",
+      ...IDENTITY,
+      ...THROTTLE_ATTRIBUTES,
+    ];
     const [row] = (await queue.call({ kind: "queryJobs", selection, projection })).rows;
     return row && new OwnJob(queue, selection, cluster, ClassAd.fromRecord(row));
   }

@@ -1,19 +1,20 @@
 import { existsSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
 import { getOrAdd } from "../base/collections.ts";
-import { type ErrorInfo, UserError } from "../base/errors.ts";
-import { type Arguments, usageError } from "../client/command.ts";
+import { type ErrorInfo, messageOf, UserError } from "../base/errors.ts";
+import { Arguments, usageError } from "../client/command.ts";
 import { diskFiles, type Submission, thisSubmitter } from "../client/submission.ts";
 import { systemPath } from "../languages/classad/index.ts";
 import type { Dag, DagNode, Dependency, Variable } from "../languages/dag/index.ts";
+import { located } from "../languages/macros/index.ts";
 import { type ClusterDraft, draftClusters, readDescription } from "../languages/submit/index.ts";
 import { decodeKeepingBytes } from "../languages/text.ts";
 import { includeHost } from "../os/config.ts";
 import { holderOf } from "../os/pid-file.ts";
 import { currentEnvironment, currentFolder } from "../os/system.ts";
 import { overwritesIn } from "../transfer/overwrites.ts";
-import { type DagRequest, type DagSettings, type LoadedDag, loadDag } from "./load.ts";
-import { namesStart, valuesOf } from "./options.ts";
+import { type DagRequest, type DagSettings, type LoadedDag, loadDag, refuseWarnings } from "./load.ts";
+import { namesStart, option, subdagOptions, valuesOf } from "./options.ts";
 import { RunFiles, writing } from "./run-files.ts";
 import { hasQueueStatement, literal, submitFileText } from "./submit-file.ts";
 
@@ -26,6 +27,57 @@ const MAX_MISSING_NAMED = 10;
 
 /** Checks the DAG, and writes the submit file of the job that is to run it. A refusal leaves every file as it was. */
 export function prepareDag(request: DagRequest): PreparedDag {
+  const { write, ...prepared } = checkDag(request);
+  const inner = request.args.has("do_recurse") ? checkSubdags(request, prepared, new Set()) : [];
+  for (const subdag of inner) subdag.write();
+  write();
+  return { ...prepared, warnings: [prepared, ...inner].flatMap(({ warnings }) => warnings) };
+}
+
+interface CheckedDag extends PreparedDag {
+  readonly write: () => void;
+}
+
+/** `seen` ends the descent where a DAG runs itself. */
+function checkSubdags({ args, config }: DagRequest, { dag, settings }: LoadedDag, seen: Set<string>): CheckedDag[] {
+  const outerConfigFile = settings.configFile && resolve(settings.configFile);
+  return dag.nodes.flatMap(({ work, folder, priority, isDone, isNoop, at }) => {
+    if (work.kind !== "subdag" || isDone || isNoop || seen.has(resolve(folder, work.file))) return [];
+    seen.add(resolve(folder, work.file));
+    const given = [
+      ...subdagOptions(args.given, dag, priority + settings.priority),
+      ...dag.environment.given.map((variables) => option("insert_env", variables)),
+    ];
+    const request = { dagFiles: [work.file], args: new Arguments(given, []), config, outerConfigFile };
+    const absolute = resolve(folder);
+    try {
+      return within(absolute, () => {
+        const checked = checkDag(request);
+        return [{ ...checked, write: () => within(absolute, checked.write) }, ...checkSubdags(request, checked, seen)];
+      });
+    } catch (error) {
+      throw located(error, at);
+    }
+  });
+}
+
+/** The names in a sub-DAG are relative to its node's folder. */
+function within<Result>(folder: string, work: () => Result): Result {
+  const before = process.cwd();
+  try {
+    process.chdir(folder);
+  } catch (error) {
+    const problem = `cannot enter the folder ${folder}: ${messageOf(error)}`;
+    throw new UserError({ code: "no-dag-file", problem, cure: "check the node's DIR, or leave -do_recurse out" });
+  }
+  try {
+    return work();
+  } finally {
+    process.chdir(before);
+  }
+}
+
+function checkDag(request: DagRequest): CheckedDag {
   const { dagFiles, args } = request;
   const [first] = dagFiles;
   if (first === undefined) throw usageError("name a DAG file", "for example: condor_submit_dag flow.dag");
@@ -38,12 +90,11 @@ export function prepareDag(request: DagRequest): PreparedDag {
   const files = new RunFiles(first, dagFiles.length > 1, args.value("outfile_dir"));
   const startsAfresh = args.has("force") && !namesStart(args);
   const loaded = loadDag(request, files, startsAfresh ? { rescue: 0 } : undefined);
+  refuseWarnings(loaded);
   const text = submitFileText(request, loaded, files);
   refuseIfRunning(files);
   const mayReplace =
-    loaded.rescue > 0 ||
-    namesStart(args) ||
-    ["force", "update_submit", "dorecovery"].some((option) => args.has(option));
+    loaded.rescue > 0 || namesStart(args) || ["force", "update_submit", "dorecovery"].some((name) => args.has(name));
   if (!mayReplace && existsSync(files.submit)) {
     throw new UserError({
       code: "dag-files-exist",
@@ -52,12 +103,14 @@ export function prepareDag(request: DagRequest): PreparedDag {
     });
   }
   const stale = [files.halt, ...(args.has("force") ? [files.output, files.error, files.log, files.journal] : [])];
-  for (const file of stale) writing(file, () => rmSync(file, { force: true }));
-  if (startsAfresh) files.retireRescuesAfter(0);
-  files.replace(files.submit, text);
   return {
     ...loaded,
     files,
+    write() {
+      for (const file of stale) writing(file, () => rmSync(file, { force: true }));
+      if (startsAfresh) files.retireRescuesAfter(0);
+      files.replace(files.submit, text);
+    },
     warnings: [
       ...loaded.dag.warnings,
       ...loaded.settings.warnings,

@@ -46,15 +46,22 @@ export class SavePoints {
   }
 
   writeDue(): void {
+    for (const node of this.#pending) this.#writeIfDue(node);
+  }
+
+  writeFor(name: string): void {
+    const node = this.run.workflow.named(name);
+    if (node && this.#pending.has(node)) this.#writeIfDue(node);
+  }
+
+  #writeIfDue(node: DagNode): void {
     const { workflow, journal } = this.run;
-    for (const node of this.#pending) {
-      const { stage, retry } = workflow.stateOf(node);
-      if (stage === "unready") continue;
-      this.#pending.delete(node);
-      if (retry > 0 || (stage !== "pre" && stage !== "ready")) continue;
-      this.#write(node, node.saveFile ?? "");
-      journal.add({ kind: "saved", node: node.name });
-    }
+    const { stage, retry } = workflow.stateOf(node);
+    if (stage === "unready") return;
+    this.#pending.delete(node);
+    if (retry > 0 || (stage !== "pre" && stage !== "ready")) return;
+    this.#write(node, node.saveFile ?? "");
+    journal.add({ kind: "saved", node: node.name });
   }
 
   #write(node: DagNode, name: string): void {

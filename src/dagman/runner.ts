@@ -54,7 +54,11 @@ export class Runner {
       (...ending) => this.#scriptEnded(...ending),
     );
     this.#submitter = new NodeSubmitter(run, {
-      record: (event) => this.#record(event),
+      record: (event) => {
+        // A node can become ready within a batch, as the child of a NOOP node does.
+        if (event.kind === "submitted") savePoints.writeFor(event.node);
+        this.#record(event);
+      },
       reconcile: (nodes) => this.#reconcile(nodes),
     });
     this.#halts = new Halts(run);

@@ -134,7 +134,7 @@ describe.concurrent("a DAG", () => {
 
   test("runs again from a save point or a named rescue file", async () => {
     const dag =
-      "JOB a n\nJOB b n\nJOB c n\nPARENT a CHILD b\nPARENT b CHILD c\nSAVE_POINT_FILE b\nSAVE_POINT_FILE c ./late";
+      "JOB a n\nJOB j n NOOP\nJOB b n\nJOB c n\nPARENT a CHILD j\nPARENT j CHILD b\nPARENT b CHILD c\nSAVE_POINT_FILE b\nSAVE_POINT_FILE c ./late";
     const flow = flowIn("saved", dag);
     await pool.finished(await flow.submit(), "ExitCode");
     await pool.finished(await flow.submit("-load_save", "b-flow.dag.save"), "ExitCode");
@@ -164,6 +164,30 @@ describe.concurrent("a DAG", () => {
     expect(await until(heir)).toBe("x");
   });
 
+  test("has its sub-DAGs checked and prepared with -do_recurse", async () => {
+    const flow = flowIn("recursed", "CONFIG knobs\nENV SET A=b\nSUBDAG EXTERNAL sub mid.dag DIR in", {
+      knobs: "DAGMAN_USE_STRICT = 2",
+      "in/mid.dag": "SUBDAG EXTERNAL again mid.dag\nSUBDAG EXTERNAL low low.dag",
+      "in/low.dag": "JOB a n\nMAXJOBS typo 1",
+    });
+    const prepare = () => flow.run("submit_dag", "-no_submit", "-do_recurse", "flow.dag");
+    expect((await prepare()).stderr).toMatch(/mid.dag:2: MAXJOBS limits typo[^]*DAGMAN_USE_STRICT/);
+    expect(flow.read("in/mid.dag.condor.sub") + flow.read("flow.dag.condor.sub")).toBe("");
+    flow.write("in/low.dag", "JOB a n");
+    expect((await prepare()).status).toBe(0);
+    expect(flow.read("in/low.dag.condor.sub")).toMatch(/^environment = .*recursed\/knobs.* A=b /m);
+  });
+
+  test("may lack a node of its rescue file only with DAGMAN_USE_STRICT = 0", async () => {
+    const flow = flowIn("lenient", "JOB a n", { "flow.dag.rescue001": "DONE gone", lax: "DAGMAN_USE_STRICT = 0" });
+    const stderr = expect.stringContaining("there is no node gone");
+    expect(await flow.run("submit_dag", "-no_submit", "flow.dag")).toMatchObject({ status: 1, stderr });
+    expect(await flow.run("submit_dag", "-no_submit", "-config", "lax", "flow.dag")).toMatchObject({
+      status: 0,
+      stderr,
+    });
+  });
+
   test("is checked for all its mistakes at once", async () => {
     const flow = flowIn("checked", "JOB a n\nRETRY b 1\nCONFIG gone", { "good.dag": "JOB a n" });
     expect(await flow.run("dag_checker", "good.dag", "flow.dag")).toMatchObject({
@@ -179,12 +203,15 @@ describe.concurrent("a DAG", () => {
 
   test("names the cause within a sub-DAG that fails, and shows its report for its own job", async () => {
     const flow = flowIn("within", "SUBDAG EXTERNAL sub inner.dag", {
-      "inner.dag": "JOB deep n",
+      "inner.dag": "CONFIG inner.conf\nJOB deep n",
+      "inner.conf": "DAGMAN_DEFAULT_NODE_LOG = events",
+      "outer.conf": "DAGMAN_DEFAULT_NODE_LOG = events\nDAGMAN_NODE_JOB_FAILURE_TOLERANCE = 1",
       "deep.wait": "",
       "deep.fail": "",
     });
-    const id = String(await flow.submit());
+    const id = String(await flow.submit("-config", "outer.conf"));
     await flow.started("deep");
+    expect(flow.read("events").match(/DAG Node: .*/g)).toEqual(["DAG Node: sub"]);
     expect(await flow.run("tail", "-maxbytes", "9999", id)).toEqual({
       status: 0,
       stdout: expect.stringContaining("Submitting HTCondor Node sub"),

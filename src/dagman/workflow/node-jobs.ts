@@ -101,7 +101,9 @@ export class NodeJobs {
     this.forget(node);
     const { failures, isPercent } = node.tolerance ?? this.usual;
     const size = clusters.reduce((sum, cluster) => sum + cluster.size, 0);
-    const tolerated = isPercent ? Math.floor((size * failures) / 100) : failures;
+    const allowed = isPercent ? Math.floor((size * failures) / 100) : failures;
+    // The knob is meant for lists of jobs. It would make every sub-DAG succeed, however many of its nodes had failed.
+    const tolerated = node.work.kind === "subdag" && !node.tolerance ? 0 : allowed;
     const removesRest = node.tolerance?.removesRest ?? this.usual.removesRest ?? true;
     const attempt: Attempt = { node, clusters: [], tolerated, removesRest, failures: 0, holds: 0 };
     this.#attempts.set(node, attempt);

@@ -42,11 +42,10 @@ export class DagFiles {
   /** Passes on each command of the file, and of those that it includes from `folder`. */
   read(file: string, folder: string, from: Inclusion | undefined, take: (statement: Statement) => void): void {
     const lines = new LineReader({ file, text: this.#enter(file, from) });
-    for (let line = nextCommand(lines); line; line = nextCommand(lines)) {
-      const command = line;
+    for (const line of commandsOf(lines)) {
       if (++this.#spent.statements > MAX_STATEMENTS) throw tooLarge(`${MAX_STATEMENTS} commands`, line.at);
       this.attempt(() => {
-        const statement = statementOf(command, lines);
+        const statement = statementOf(line, lines);
         if (statement.keyword !== "INCLUDE") return take(statement);
         const name = statement.word("a file");
         statement.end();
@@ -128,23 +127,39 @@ const KEYWORDS = new Map<string, Keyword>([
   ...(Object.keys(USAGES) as Keyword[]).map((keyword) => [keyword.replaceAll("-", "_"), keyword] as const),
 ]);
 
-/** Unlike in a submit file, a space stands between the parts of a continued line. */
-function nextCommand(lines: LineReader): Line | undefined {
+function keywordOf(word: string): Keyword | undefined {
+  return KEYWORDS.get(word.toUpperCase().replaceAll("-", "_"));
+}
+
+/**
+ * Unlike in a submit file, a space stands between the parts of a continued line, and it goes on past blank lines.
+ * A command that follows those stands alone, since a stray backslash would turn it into a script's arguments.
+ */
+function* commandsOf(lines: LineReader): Generator<Line> {
   let command: Line | undefined;
+  let followsBlank = false;
   for (let line = lines.nextPhysical(); line; line = lines.nextPhysical()) {
     const text = line.text.trim();
+    followsBlank ||= text === "";
     if (text === "" || COMMENT.test(text)) continue;
+    if (command && followsBlank && keywordOf(/^(\S+)\s/.exec(text)?.[1] ?? "")) {
+      yield command;
+      command = undefined;
+    }
+    followsBlank = false;
     const isContinued = text.endsWith("\\");
     const part = isContinued ? text.slice(0, -1) : text;
     command = command ? { text: `${command.text} ${part}`, at: command.at } : { text: part, at: line.at };
-    if (!isContinued) break;
+    if (isContinued) continue;
+    yield command;
+    command = undefined;
   }
-  return command;
+  if (command) yield command;
 }
 
 function statementOf({ text: whole, at }: Line, lines: LineReader): Statement {
   const [lead = "", first = ""] = /^\s*(\S*)/.exec(whole) ?? [];
-  const keyword = KEYWORDS.get(first.toUpperCase().replaceAll("-", "_"));
+  const keyword = keywordOf(first);
   if (!keyword) throw refusal(first, at);
   const text = whole.slice(lead.length).trim();
   return TAKES_INLINE_TEXT.has(keyword)

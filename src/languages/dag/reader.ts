@@ -7,7 +7,7 @@ import type { Dag, DagNode, Dependency, InlineText, Role, Work } from "./dag.ts"
 import { DagFiles, type DagHost, type Inclusion, pathWithin, tooLarge } from "./files.ts";
 import { Precedence } from "./precedence.ts";
 import { DAG_SETTINGS, NODE_SETTINGS, type Place } from "./settings.ts";
-import type { Keyword, Statement } from "./statement.ts";
+import { DagMistake, type Keyword, type Statement } from "./statement.ts";
 
 export interface DagInput {
   /** Several run as one DAG, in which their nodes' names start with `0.`, `1.` and so on. */
@@ -27,11 +27,13 @@ export interface DagReading {
   readonly spliceCount: number;
   /** Whether a name needed `allowsAnyName`. */
   readonly hasOddName: boolean;
-  /** Marks the nodes that a rescue file says are done. It names them in full. */
-  readonly rescue: (file: string) => void;
+  /** Marks the nodes that a rescue file says are done. It names them in full. If lenient, an unknown one is only a warning. */
+  readonly rescue: (file: string, isLenient?: boolean) => void;
 }
 
 const MAX_WARNINGS = 20;
+
+class UnknownNode extends DagMistake {}
 
 /** A mistake is thrown as a `UserError`. */
 export function readDag(input: DagInput, host: DagHost): DagReading {
@@ -69,10 +71,10 @@ export function readDag(input: DagInput, host: DagHost): DagReading {
   dagFiles.attempt(() => checkCategories(dag));
   dag.warnings.splice(MAX_WARNINGS);
   const { spliceCount, hasOddName } = reading;
-  return { dag, spliceCount, hasOddName, rescue: (file) => readRescue(file, reading) };
+  return { dag, spliceCount, hasOddName, rescue: (file, isLenient = false) => readRescue(file, reading, isLenient) };
 }
 
-function readRescue(file: string, reading: Reading): void {
+function readRescue(file: string, reading: Reading, isLenient: boolean): void {
   const scope = new Scope(reading, "", ".");
   reading.files.read(file, ".", undefined, (statement) => {
     if (statement.keyword !== "DONE" && statement.keyword !== "RETRY")
@@ -81,7 +83,10 @@ function readRescue(file: string, reading: Reading): void {
       scope.apply(statement, true);
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      throw new UserError({ ...error.complaint, cure: "fix or delete the line, or start afresh with -force" });
+      if (!isLenient || !(error instanceof UnknownNode))
+        throw new UserError({ ...error.complaint, cure: "fix or delete the line, or start afresh with -force" });
+      const { warnings } = reading.dag;
+      if (warnings.length < MAX_WARNINGS) warnings.push({ ...error.complaint, cure: "the line is ignored" });
     }
   });
 }
@@ -438,7 +443,8 @@ class Scope implements Place {
     if (name.startsWith("#")) return statement.unexpected(name);
     const nearest = nearestName(this.prefix + name, this.reading.byName.keys())?.slice(this.prefix.length);
     const cure = nearest ? `did you mean ${nearest}?` : "declare it with JOB";
-    return statement.mistake(`there is no node ${excerpt(name)}`, cure, reason);
+    const { complaint } = statement.mistake(`there is no node ${excerpt(name)}`, cure);
+    return new UnknownNode(complaint, statement.keyword, reason);
   }
 
   #mention(nodes: readonly DagNode[], { at }: Statement): readonly DagNode[] {

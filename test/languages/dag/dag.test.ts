@@ -175,3 +175,8 @@ test("files that take each other in over and over are refused", () => {
   );
   expect(() => dagOf("INCLUDE 0", { ...files, 40: "" })).toThrow(/past the limit/);
 });
+
+test("a continued line goes on past a blank one, but does not swallow the command after it", () => {
+  const dag = dagOf("JOB a n\nJOB b n\nSCRIPT PRE a p \\\n\nPARENT a \\\n\nCHILD b");
+  expect([dag.nodes[0].scripts.PRE.words, edgesOf(dag)]).toEqual([["p"], ["a > b"]]);
+});

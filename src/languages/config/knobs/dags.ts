@@ -56,6 +56,7 @@ export const DAGS: Topic = {
     acted("DAGMAN_DEFAULT_NODE_LOG", "text", "The log of all nodes' events; it must differ for each DAG", {
       default: "@(DAG_DIR)/@(DAG_FILE).nodes.log",
     }),
+    acted("DAGMAN_USE_STRICT", "integer", "Which warnings about a DAG are errors, from 0 to 3", { default: "1" }),
     acted("DAGMAN_METRICS_FILE_VERSION", "integer", "The format of the .metrics file, 1 or 2", { default: "2" }),
     acted("DAGMAN_REPORT_GRAPH_METRICS", "boolean", "Adds the graph's size to the .metrics file", { default: "false" }),
     acted("DAGMAN_CONFIG_FILE", "path", "Knobs for a DAG that names no file of its own"),
