@@ -111,3 +111,12 @@ test("a job has common inputs, a manifest and a history of its URLs, and is skip
   expect(await pool.finished(await pool.submit(`${lines}\nqueue`, user), "DataflowJobSkipped")).toBe("true");
   expect(pool.read("flow.log")).toMatch(/^046 .* Dataflow job was skipped.\n...\n005 /m);
 });
+
+test("the history has what a plug-in said of a transfer that failed", async () => {
+  pool.write("failing", `#!/bin/sh\necho '[ TransferSuccess = false; TransferError = "no luck" ]' >"$4"; exit 3`);
+  const lines = "transfer_plugins = bad = failing\ntransfer_input_files = bad://host/x";
+  const job = await pool.submit(`executable = /bin/true\n${lines}\nqueue`, user);
+  const told = ["history", String(job), "-transfer-history:i", "-af", "InputPluginResultList[0].TransferError"];
+  await until(async () => (await pool.output(told)) === "no luck");
+  expect(await pool.queued(job, "HoldReasonSubCode")).toBe("768");
+});

@@ -23,10 +23,17 @@ export function recordsOfRun(epoch: ClassAd, types: readonly string[]): ClassAd[
     const type = `${way.toUpperCase()}PUT`;
     const finished = epoch.number(`Transfer${way}Finished`) ?? 0;
     // The ad keeps the dates of an earlier run's transfer.
-    if (!wants(type) || finished < (epoch.number("JobCurrentStartDate") ?? 1)) return [];
+    const isFinished = finished >= (epoch.number("JobCurrentStartDate") ?? 1);
+    // A transfer that failed has no dates, but may have a plug-in's results.
+    const hasResults = epoch.has(`${way}putPluginResultList`) || epoch.has(`${way}putPluginInvocations`);
+    if (!wants(type) || !(isFinished || hasResults)) return [];
     const own = new RegExp(`^(Transfer${way}(Started|Finished|putStats)$|${way}putPlugin)`, "i");
-    const copied = epoch.toRecord([...OF_EVERY_RECORD, ...epoch.names().filter((name) => own.test(name))]);
-    return ClassAd.fromRecord({ ...copied, EpochAdType: type, TransferClass: type, EpochWriteDate: finished });
+    const copied = epoch.toRecord([
+      ...OF_EVERY_RECORD,
+      ...epoch.names().filter((name) => own.test(name) && (isFinished || /Plugin/i.test(name))),
+    ]);
+    const date = isFinished ? finished : (epoch.number("EpochWriteDate") ?? 0);
+    return ClassAd.fromRecord({ ...copied, EpochAdType: type, TransferClass: type, EpochWriteDate: date });
   });
   return wants("EPOCH") ? [...transfers, epoch] : transfers;
 }
