@@ -2,8 +2,8 @@
 import { isAbsolute, resolve } from "node:path";
 import { systemCodeOf } from "../base/errors.ts";
 import { isUrl } from "../languages/submit/paths.ts";
-import { identityOf, namesIn, pacer, stat } from "./disk.ts";
-import { landingName, type Plan } from "./plan.ts";
+import { identityOf, lstat, namesIn, pacer, stat } from "./disk.ts";
+import { landingName, type Plan, trimmed } from "./plan.ts";
 
 /** `isInPlace` is for a job that would run on a shared file system, where nothing is remapped. */
 export async function isUpToDate(plan: Plan, isInPlace: boolean): Promise<boolean> {
@@ -20,7 +20,11 @@ export async function isUpToDate(plan: Plan, isInPlace: boolean): Promise<boolea
     });
   try {
     let newestMs = Number.NEGATIVE_INFINITY;
-    for (const path of inputs) for await (const { ms } of timesBelow(path)) newestMs = Math.max(newestMs, ms);
+    for (const path of inputs) {
+      // A link may have been turned to another file, which is old.
+      newestMs = Math.max(newestMs, lstat(trimmed(path)).mtimeMs);
+      for await (const { ms } of timesBelow(path)) newestMs = Math.max(newestMs, ms);
+    }
     for (const path of outputs) if (path === undefined || !(await isNewer(path, newestMs))) return false;
     return outputs.length > 0;
   } catch (error) {

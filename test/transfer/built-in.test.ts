@@ -207,6 +207,23 @@ test.each([303, 200])("a %i from a server that has not taken the file does not c
   expect((await move("upload", url))?.code).toBe(12);
 });
 
+test("a 303 to another host's login does not count, even after the whole file", async () => {
+  writeFileSync(`${folder}/file`, "result");
+  const location = (await saying(`${OK}\r\n`)).replace("127.0.0.1", "localhost");
+  const { origin } = await webServer((request, response) =>
+    text(request).then(() => response.writeHead(303, { location }).end()),
+  );
+  expect(await move("upload", `${origin}/file`)).toMatchObject({ code: 12, subcode: 303 });
+});
+
+test("a token for this machine does not pass through a proxy", async () => {
+  writeFileSync(`${folder}/box.use`, '{"access_token": "access-7"}');
+  const own = await webServer(({ headers }, response) => response.end(headers.authorization));
+  const proxy = await webServer((_request, response) => response.end());
+  await move("download", `box+${own.origin}/file`, { tokens: folder, proxies: { http_proxy: proxy.origin } });
+  expect([proxy.asked, fetched()]).toEqual([[], "Bearer access-7"]);
+});
+
 test("an address that refuses gives way to the next, and all failures are told", async () => {
   const port = Number(new URL(await saying("")).port);
   const { signal } = new AbortController();

@@ -1,6 +1,8 @@
-import { mkdirSync, mkdtempSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { afterAll, expect, test } from "vitest";
+import { maySkip } from "../../src/agent/run/launch-plan.ts";
+import { ClassAd } from "../../src/languages/classad/index.ts";
 import { isUpToDate } from "../../src/transfer/dataflow.ts";
 import { Plan } from "../../src/transfer/plan.ts";
 
@@ -12,6 +14,7 @@ for (const [name, seconds] of Object.entries({ old: 1, result: 2, new: 3, "d/new
   utimesSync(`${Iwd}/${name}`, seconds, seconds);
 }
 utimesSync(`${Iwd}/d`, 1, 1);
+symlinkSync("old", `${Iwd}/turned`);
 
 test.each([
   [{}, true],
@@ -19,6 +22,7 @@ test.each([
   [{ In: "new" }, false],
   [{ TransferInput: "result" }, false],
   [{ TransferInput: "d" }, false],
+  [{ TransferInput: "turned" }, false],
   [{ TransferInput: "absent" }, false],
   [{ TransferInput: "https://store.test/a" }, false],
   [{ CommonInputFiles: "new" }, false],
@@ -32,4 +36,9 @@ test.each([
 ])("with %j the output is up to date: %s", async (more, expected) => {
   const job = { Iwd, Cmd: "old", TransferOutput: "result", ...more };
   expect(await isUpToDate(new Plan({ run: "", job }), false)).toBe(expected);
+});
+
+test.each(["NumJobStarts", "KunturRetries", "DAGManNodeRetry"])("a job runs again once %s counts a try", (name) => {
+  const skips = [0, 1].map((count) => maySkip(ClassAd.fromRecord({ SkipIfDataflow: true, [name]: count })));
+  expect(skips).toEqual([true, false]);
 });

@@ -4,7 +4,7 @@ import { CREDENTIAL_ATTRIBUTES } from "../../core/queue/file-attributes.ts";
 import { HoldCode } from "../../core/queue/outcome.ts";
 import { attributesFor, resourceNamesIn } from "../../core/slots/slot.ts";
 import { ClassAd, evaluate, printLine, Real, toNumber } from "../../languages/classad/index.ts";
-import { fileNamesIn, inputNamesOf } from "../../languages/submit/paths.ts";
+import { fileNamesIn, inputListsOf, inputNamesOf } from "../../languages/submit/paths.ts";
 import { argumentsOf, environmentOf } from "../../languages/submit/quoting.ts";
 import { nodeProgram } from "../../os/node-program.ts";
 import { jobOpenFilesLimit } from "../../os/system.ts";
@@ -37,9 +37,10 @@ export function needsSandbox(job: ClassAd, settings: Settings): boolean {
   return job.string("FileSystemDomain")?.toLowerCase() !== settings.fileSystemDomain;
 }
 
-/** Once a job has run, the outputs that are there may be those of its failure. */
+/** Once a job or its DAG node has run, the outputs that are there may be those of its failure. */
 export function maySkip(job: ClassAd): boolean {
-  return job.boolean("SkipIfDataflow") === true && !job.number("NumJobStarts") && !job.number("KunturRetries");
+  const counts = ["NumJobStarts", "KunturRetries", "DAGManNodeRetry"];
+  return job.boolean("SkipIfDataflow") === true && !counts.some((name) => job.number(name));
 }
 
 export function namesOf(job: ClassAd, container: ContainerChoice | undefined): JobNames {
@@ -59,7 +60,7 @@ export function credentialFilesOf(job: ClassAd): CredentialFiles | undefined {
   if (!proxy && !tokenFile && !services) return undefined;
   const name = basename(proxy ?? "");
   const pathOf = (file: string): string => resolve("/", job.string("Iwd") ?? "", file.trim());
-  const isTaken = ["Cmd", "In", "TransferInput"]
+  const isTaken = ["Cmd", "In", ...inputListsOf(job)]
     .flatMap((attribute) => fileNamesIn(job, attribute))
     .some((file) => basename(file.trim()) === name && pathOf(file) !== pathOf(proxy ?? ""));
   const tokenName = /(^|[\s,])scitokens($|[\s,])/.test(services ?? "") ? "bearer_token" : "scitokens.use";

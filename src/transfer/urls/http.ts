@@ -115,7 +115,14 @@ async function follow(start: string, first: Asking, terms: HttpTerms, signal: Ab
   const credentials = token || basicCredentialsOf(url);
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const authorization = url.origin === origin ? credentials : basicCredentialsOf(url);
-    const answer = await ask(url, { method, file, authorization }, terms, signal);
+    // A token goes unencrypted only to this machine, and a proxy would read it on the way.
+    const isDirect = token && authorization === token && url.protocol === "http:";
+    const answer = await ask(
+      url,
+      { method, file, authorization },
+      isDirect ? { ...terms, proxies: {} } : terms,
+      signal,
+    );
     const { response, stream, body } = answer;
     const { statusCode: status = 0, headers } = response;
     if (done.includes(status)) return answer;
@@ -131,6 +138,11 @@ async function follow(start: string, first: Asking, terms: HttpTerms, signal: Ab
     }
     if (status === SEE_OTHER) [method, file] = ["GET", undefined];
     const next = parsed(headers.location, url);
+    // A door that wants a login may read the whole file before it says so.
+    if (first.file && !file && next.hostname !== url.hostname) {
+      const problem = `The server answers with a page at ${next.host}, which does not say that the file is stored`;
+      throw new UrlFailure({ problem, subcode: status, cure: "check whether the server wants a login" });
+    }
     if (url.protocol === "https:" && next.protocol === "http:") {
       throw new UrlFailure({ problem: "The server redirects from https to http, which is not safe", subcode: status });
     }
