@@ -1,5 +1,5 @@
 import { writeSync } from "node:fs";
-import { systemCodeOf, UserError } from "../base/errors.ts";
+import { messageOf, systemCodeOf, UserError } from "../base/errors.ts";
 import { nearestName } from "../base/names.ts";
 import { systemPath } from "../languages/classad/bytes.ts";
 
@@ -191,7 +191,10 @@ function writeAll(descriptor: number, text: string | Uint8Array): void {
     } catch (error) {
       const code = systemCodeOf(error);
       if (code === "EPIPE" || code === "EIO") return readerHasGone();
-      if (code !== "EAGAIN") throw error;
+      if (code !== "EAGAIN") {
+        const problem = `cannot write the output: ${messageOf(error)}`;
+        throw new UserError({ code: "unwritable-file", problem, cure: "make room, or send it elsewhere" });
+      }
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, FULL_PIPE_PAUSE_MS);
     }
   }
