@@ -189,12 +189,13 @@ test("an upload passes a door that reads none of it, a 417, and a 303 that follo
   const { origin, asked } = await webServer(async (request, response) => {
     if (request.url === "/door") return response.writeHead(307, { location: "/disk", connection: "close" }).end();
     if (request.url === "/receipt") return response.end("stored");
+    if (request.method === "GET") return response.writeHead(405).end();
     if (request.headers.expect) return response.writeHead(417).end();
     stored = await text(request);
     return response.writeHead(303, { location: "/receipt" }).end();
   });
   expect(await move("upload", `${origin}/door`)).toBeUndefined();
-  expect(asked).toEqual(["PUT /door", "PUT /disk", "PUT /disk", "GET /receipt"]);
+  expect(asked).toEqual(["PUT /door", "PUT /disk", "PUT /disk", "GET /disk", "GET /receipt"]);
   expect(stored.length).toBe(LARGE.length);
 });
 
@@ -213,6 +214,16 @@ test("a 303 to another host's login does not count, even after the whole file", 
   const { origin } = await webServer((request, response) =>
     text(request).then(() => response.writeHead(303, { location }).end()),
   );
+  expect(await move("upload", `${origin}/file`)).toMatchObject({ code: 12, subcode: 303 });
+});
+
+test("a 303 to the server's own login does not count", async () => {
+  writeFileSync(`${folder}/file`, "result");
+  const { origin } = await webServer(async (request, response) => {
+    await text(request);
+    if (request.url.startsWith("/login")) return response.end("who are you?");
+    return response.writeHead(request.method === "PUT" ? 303 : 302, { location: `/login?for=${request.method}` }).end();
+  });
   expect(await move("upload", `${origin}/file`)).toMatchObject({ code: 12, subcode: 303 });
 });
 

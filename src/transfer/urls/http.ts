@@ -117,12 +117,9 @@ async function follow(start: string, first: Asking, terms: HttpTerms, signal: Ab
     const authorization = url.origin === origin ? credentials : basicCredentialsOf(url);
     // A token goes unencrypted only to this machine, and a proxy would read it on the way.
     const isDirect = token && authorization === token && url.protocol === "http:";
-    const answer = await ask(
-      url,
-      { method, file, authorization },
-      isDirect ? { ...terms, proxies: {} } : terms,
-      signal,
-    );
+    const request = (asking: Asking): Promise<Answer> =>
+      ask(url, { ...asking, authorization }, isDirect ? { ...terms, proxies: {} } : terms, signal);
+    const answer = await request({ method, file });
     const { response, stream, body } = answer;
     const { statusCode: status = 0, headers } = response;
     if (done.includes(status)) return answer;
@@ -138,9 +135,11 @@ async function follow(start: string, first: Asking, terms: HttpTerms, signal: Ab
     }
     if (status === SEE_OTHER) [method, file] = ["GET", undefined];
     const next = parsed(headers.location, url);
-    // A door that wants a login may read the whole file before it says so.
-    if (first.file && !file && next.hostname !== url.hostname) {
-      const problem = `The server answers with a page at ${next.host}, which does not say that the file is stored`;
+    // A door that wants a login may read the whole file before it says so. It sends a plain GET to the same page.
+    const isLogin = async (): Promise<boolean> =>
+      next.hostname !== url.hostname || (body !== undefined && leadsTo(next, await request({ method: "GET" })));
+    if (first.file && !file && (await isLogin())) {
+      const problem = `The server answers with the page ${next.host}${next.pathname}, which does not say that the file is stored`;
       throw new UrlFailure({ problem, subcode: status, cure: "check whether the server wants a login" });
     }
     if (url.protocol === "https:" && next.protocol === "http:") {
@@ -149,6 +148,11 @@ async function follow(start: string, first: Asking, terms: HttpTerms, signal: Ab
     url = next;
   }
   throw new UrlFailure({ problem: `The server redirects more than ${MAX_REDIRECTS} times`, subcode: 0 });
+}
+
+function leadsTo(page: URL, { response: { statusCode = 0, headers }, stream }: Answer): boolean {
+  stream.destroy();
+  return REDIRECTS.includes(statusCode) && parsed(headers.location ?? "", page).pathname === page.pathname;
 }
 
 /** For `SERVICE+https://` and `SERVICE.HANDLE+https://`. The token is read for each try, since it may have been renewed. */
